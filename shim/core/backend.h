@@ -1,0 +1,230 @@
+/* The table that each back end fills in. It is private: libmpsnn and the engine ship together.
+ *
+ * The core has checked every argument, knows every shape, and counts reads, so a back end only does the work.
+ * Its objects are opaque pointers. Each one written to an out-parameter is the core's, until release().
+ * No exception leaves an entry: a failure is a status, with its text in last_error().
+ */
+#ifndef MPSNN_BACKEND_H
+#define MPSNN_BACKEND_H
+
+#include "mpsnn.h"
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MPSNN_BACKEND_VERSION 1
+#define MPSNN_NO_INDEX UINT32_MAX
+
+typedef struct {
+    void *device;
+    char name[128];
+    uint64_t working_set_size, max_buffer_length;
+    bool has_unified_memory, is_low_power, is_removable;
+    bool has_separate_copies; /* managed storage must really be synchronized */
+    bool is_supported;        /* by the back end's own account */
+    bool looks_virtual;       /* so that account cannot be trusted either way */
+} mpsnn_device_facts;
+
+/* `error` is null on success. Times are seconds of a monotonic clock. */
+typedef void (*mpsnn_completion)(void *context, mpsnn_status outcome, const char *error, double start,
+                                 double end);
+
+/* A box of one image; in memory it is dense, channels last. */
+typedef struct {
+    uint64_t image, x, y, first_channel;
+    mpsnn_size size;
+} mpsnn_box;
+
+/* Rows of 32-bit elements in a buffer. A null buffer is an absent operand. */
+typedef struct {
+    void *buffer;
+    uint64_t offset, rows, columns, row_bytes;
+} mpsnn_rows;
+
+typedef struct {
+    mpsnn_rows gradient, values, momentum, velocity, maximum_velocity, result;
+} mpsnn_optimizer_operands;
+
+typedef struct {
+    mpsnn_size size, loss_size;
+    const float *labels, *weights;      /* dense, channels last; null when images are given */
+    void *labels_image, *weights_image; /* weights are optional in both forms */
+} mpsnn_labels_source;
+
+typedef struct {
+    void *state, *loss_image;
+    void *labels_image, *weights_image; /* only those that were made from values */
+} mpsnn_labels_objects;
+
+/* ---- A graph is a flat list of operations over numbered images, producers first ---- */
+
+typedef enum {
+    MPSNN_FAMILY_CONVOLUTION,
+    MPSNN_FAMILY_NEURON,
+    MPSNN_FAMILY_POOLING,
+    MPSNN_FAMILY_DROPOUT,
+    MPSNN_FAMILY_SOFT_MAX,
+    MPSNN_FAMILY_LOSS
+} mpsnn_family;
+
+typedef union {
+    mpsnn_neuron neuron;
+    mpsnn_window pooling;
+    mpsnn_dropout dropout;
+    mpsnn_loss loss; /* with the defaults filled in */
+} mpsnn_op_parameters;
+
+typedef struct {
+    mpsnn_family family;
+    uint32_t kind; /* within the family, as in its constructor */
+    mpsnn_op_parameters parameters;
+    const uint32_t *sources; /* images; a gradient has the incoming gradient, then the forward image */
+    uint32_t source_count;
+    uint32_t result;
+    uint32_t forward; /* for a gradient, the operation whose state it reads; else MPSNN_NO_INDEX */
+    bool is_derived;  /* a gradient that is exactly what the forward node would make by itself */
+    uint32_t layer;   /* a convolution's weights, else MPSNN_NO_INDEX */
+    uint32_t labels;  /* which source state a loss reads, else MPSNN_NO_INDEX */
+    bool updates;     /* a convolution gradient that calls the update hook */
+    uint32_t accumulator_precision;
+    uint64_t padding;
+    const char *label; /* may be null */
+} mpsnn_op;
+
+typedef struct {
+    uint32_t format;   /* NONE takes the format of each encode */
+    bool is_exported;  /* returned beside the first result; every further needed result is */
+    bool is_temporary; /* how it is allocated when exported */
+    bool synchronize;
+} mpsnn_graph_image;
+
+/* Weights are always float32 here. */
+typedef struct {
+    mpsnn_convolution convolution;
+    bool keeps_float32; /* else the kernel rounds the weights, but not the biases, to half precision */
+    const float *weights;
+    size_t weight_count;
+    const float *biases; /* null, or one for each output channel */
+} mpsnn_layer;
+
+typedef struct {
+    const mpsnn_op *ops;
+    const mpsnn_graph_image *images;
+    const mpsnn_layer *layers;
+    const uint32_t *sources; /* the images that an encode is given, in that order */
+    const uint32_t *results;
+    const uint8_t *results_needed;
+    const uint32_t *outputs; /* what an encode returns, each once: a needed first result, and the exports */
+    uint32_t op_count, image_count, layer_count, source_count, result_count, output_count, state_count;
+} mpsnn_graph_description;
+
+typedef struct {
+    mpsnn_size size;
+    uint32_t format; /* never NONE */
+} mpsnn_image_shape;
+
+/* Output pixel i, tap j reads source position i * stride - before + j * dilation. */
+typedef struct {
+    mpsnn_window window;
+    int64_t before_x, before_y;
+    uint32_t edge_mode;
+} mpsnn_geometry;
+
+/* Float32 weights and biases in buffers. The bias buffer may be null. */
+typedef struct {
+    void *weights, *biases;
+    uint64_t weights_offset, biases_offset;
+} mpsnn_layer_buffers;
+
+/* Called during an encode, right after operation `op`; work that it encodes runs in that place. The buffers of
+ * `gradient` and `source` pass to the hook, and their contents hold for that work alone. The hook lends
+ * `result`, and leaves its weights null to keep the old ones. */
+typedef void (*mpsnn_update_hook)(void *context, uint32_t op, const mpsnn_layer_buffers *gradient,
+                                  const mpsnn_layer_buffers *source, mpsnn_layer_buffers *result);
+
+typedef struct {
+    uint32_t batch_size;
+    uint32_t format;
+    uint64_t options;
+    bool result_is_temporary;
+    const mpsnn_image_shape *shapes;  /* of each image */
+    const mpsnn_geometry *geometries; /* of each operation; a gradient has that of its forward operation */
+    void *const *sources;             /* one batch after another, as are the next two */
+    void *const *states;
+    void **outputs; /* out */
+    mpsnn_update_hook update;
+    void *context;
+} mpsnn_graph_encoding;
+
+typedef struct {
+    uint32_t version;
+    const char *(*last_error)(void); /* of this thread */
+    void (*release)(void *object);   /* from any thread */
+
+    /* The system's default device comes first. */
+    mpsnn_status (*list_devices)(mpsnn_device_facts *devices, size_t capacity, size_t *count);
+    mpsnn_status (*allocated_size)(void *device, uint64_t *length);
+    mpsnn_status (*set_label)(void *object, const char *label);
+
+    /* The core never has more than `capacity` unfinished command buffers on a queue. */
+    mpsnn_status (*queue_create)(void *device, uint32_t capacity, void **queue);
+    mpsnn_status (*commands_create)(void *queue, void **commands);
+    mpsnn_status (*commands_prefetch)(void *commands, uint64_t length);
+    /* On success `completion` runs once, on another thread. Unless `next` is null, it receives a new command
+     * buffer that inherits the temporaries. */
+    mpsnn_status (*commands_commit)(void *commands, mpsnn_completion completion, void *context, void **next);
+
+    /* Filled with zeros. `contents` is null for private storage. */
+    mpsnn_status (*buffer_create)(void *device, uint64_t length, uint64_t options, void **buffer,
+                                  void **contents);
+    mpsnn_status (*buffer_create_temporary)(void *commands, uint64_t length, void **buffer, void **lease);
+    mpsnn_status (*buffer_did_modify)(void *buffer, uint64_t offset, uint64_t length); /* managed only */
+    mpsnn_status (*buffer_synchronize)(void *buffer, void *commands);                  /* managed only */
+
+    /* Temporary unless `commands` is null. A temporary image is its own lease. */
+    mpsnn_status (*image_create)(void *device, void *commands, const mpsnn_image_descriptor *descriptor,
+                                 void **image);
+    mpsnn_status (*image_view)(void *parent, uint64_t first_slice, uint64_t slice_count, uint64_t channels,
+                               void **image);
+    mpsnn_status (*image_read)(void *image, const mpsnn_box *box, void *bytes);
+    mpsnn_status (*image_write)(void *image, const mpsnn_box *box, const void *bytes);
+    mpsnn_status (*image_synchronize)(void *image, void *commands); /* managed only */
+
+    /* A temporary lasts, however often it is read, until this gives its memory back. That happens once, before
+     * its command buffer ends, and to a view before its parent. */
+    mpsnn_status (*end_lease)(void *lease);
+
+    mpsnn_status (*labels_create)(void *device, const mpsnn_labels_source *source,
+                                  mpsnn_labels_objects *objects);
+
+    /* The distribution of a float32 kernel is never DEFAULT. */
+    mpsnn_status (*random_create)(void *device, const mpsnn_random *parameters, void **kernel);
+    /* `parameters` are the kernel's, with the position before this draw. */
+    mpsnn_status (*random_encode)(void *kernel, void *commands, const mpsnn_random *parameters,
+                                  const mpsnn_rows *destination);
+
+    mpsnn_status (*optimizer_create)(void *device, const mpsnn_optimizer *parameters, void **optimizer);
+    /* `parameters` are current, and their time step counts the steps before this one. Only the elements of the
+     * operands may be written. */
+    mpsnn_status (*optimizer_encode)(void *optimizer, void *commands, const mpsnn_optimizer *parameters,
+                                     const mpsnn_optimizer_operands *operands);
+
+    /* Copies what it needs of the description. */
+    mpsnn_status (*graph_create)(void *device, const mpsnn_graph_description *description, void **graph);
+    /* The same layers with new values. No work of the graph is pending. */
+    mpsnn_status (*graph_reload)(void *graph, const mpsnn_layer *layers);
+    mpsnn_status (*graph_encode)(void *graph, void *commands, const mpsnn_graph_encoding *encoding);
+} mpsnn_backend_table;
+
+/* The engine's one exported function. */
+__attribute__((visibility("default"))) const mpsnn_backend_table *mpsnn_engine_table(void);
+/* Part of libmpsnn wherever it is built with shim/metal. */
+const mpsnn_backend_table *mpsnn_metal_table(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,619 @@
+/* libmpsnn: a flat C interface to the training API of Metal Performance Shaders.
+ *
+ * The same calls run on Apple's framework or on the portable engine; see mpsnn_backend().
+ *
+ * Handles   A handle is a checked 64-bit id, and 0 is the null handle. Every handle that a call writes to an
+ *           out-parameter is yours, to be given to mpsnn_release() once. An object has one id for as long as
+ *           anybody holds it, so handles can be compared. Objects keep what they depend on alive, and so
+ *           does encoded work: release in any order.
+ * Errors    A call returns MPSNN_OK or another status, and then leaves a message in mpsnn_last_error().
+ *           A refused call changes nothing. A null, stale or wrong-kind handle is refused.
+ * Pointers  A length counts bytes and a count counts elements. Nothing is kept after a call returns unless
+ *           its comment says so. Start every struct from zero: `mpsnn_neuron neuron = {0};`.
+ * Callbacks A callback may call this library. It returns 0, or any other value to fail the call that caused
+ *           it, which then returns that same value. The library's own statuses are never negative.
+ * Threads   Any thread may make any call. One graph, and one command buffer, encodes on one thread at a
+ *           time; a second thread is refused, not blocked.
+ */
+#ifndef MPSNN_H
+#define MPSNN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "mpsnn_enums.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* ---- Library ---------------------------------------------------------------------------------------- */
+
+/* Rises when something is added. A library serves every program built for its version or a lower one. */
+#define MPSNN_ABI_VERSION 1
+
+typedef int32_t mpsnn_status;
+enum {
+    MPSNN_OK = 0,
+    MPSNN_ERROR_VALUE = 1,       /* an argument is out of range, or does not fit another */
+    MPSNN_ERROR_TYPE = 2,        /* a live handle, or a property, of the wrong kind */
+    MPSNN_ERROR_HANDLE = 3,      /* a null or stale handle */
+    MPSNN_ERROR_STATE = 4,       /* the call is right, but not now */
+    MPSNN_ERROR_MEMORY = 5,      /* an allocation failed */
+    MPSNN_ERROR_BACKEND = 6,     /* the back end is missing, or failed */
+    MPSNN_ERROR_UNSUPPORTED = 7, /* Apple allows it and this library does not */
+    MPSNN_ERROR_TIMEOUT = 8      /* a wait ran out of time */
+};
+
+uint32_t mpsnn_abi_version(void);
+
+/* The message of this thread's latest failure, valid until its next one. Never null. */
+const char *mpsnn_last_error(void);
+
+typedef struct {
+    const char *name;     /* "metal" or "portable"; both strings live as long as the process */
+    const char *reason;   /* why it was chosen */
+    uint32_t is_fallback; /* this build has Metal, nobody named a back end, and Metal was unusable */
+} mpsnn_backend_info;
+
+/* The process's back end, chosen once: the one named by PYMPSNN_BACKEND, else Metal where it has a usable
+ * device, else the engine. A fallback is reported once on stderr, unless this call came first. */
+mpsnn_status mpsnn_backend(mpsnn_backend_info *info);
+
+/* ---- Handles and properties ------------------------------------------------------------------------- */
+
+typedef uint64_t mpsnn_handle;
+typedef mpsnn_handle mpsnn_device, mpsnn_queue, mpsnn_command_buffer, mpsnn_inbox, mpsnn_buffer, mpsnn_image,
+    mpsnn_matrix, mpsnn_vector, mpsnn_state, mpsnn_kernel, mpsnn_data_source, mpsnn_image_node,
+    mpsnn_state_node, mpsnn_filter_node;
+
+enum {
+    MPSNN_KIND_ANY = 0,
+    MPSNN_KIND_DEVICE = 1,
+    MPSNN_KIND_QUEUE = 2,
+    MPSNN_KIND_COMMAND_BUFFER = 3,
+    MPSNN_KIND_INBOX = 4,
+    MPSNN_KIND_BUFFER = 5,
+    MPSNN_KIND_IMAGE = 6,
+    MPSNN_KIND_MATRIX = 7,
+    MPSNN_KIND_VECTOR = 8,
+    MPSNN_KIND_STATE = 9,
+    MPSNN_KIND_KERNEL = 10, /* graphs, optimizers and random kernels */
+    MPSNN_KIND_DATA_SOURCE = 11,
+    MPSNN_KIND_IMAGE_NODE = 12,
+    MPSNN_KIND_STATE_NODE = 13,
+    MPSNN_KIND_FILTER_NODE = 14
+};
+
+/* Makes the handle need one more release. */
+mpsnn_status mpsnn_retain(mpsnn_handle handle);
+/* Releasing the null handle does nothing. */
+mpsnn_status mpsnn_release(mpsnn_handle handle);
+/* Releases every good handle of the array, and reports the first bad one. */
+mpsnn_status mpsnn_release_all(const mpsnn_handle *handles, size_t count);
+/* How many objects of a kind exist, with or without a handle. For finding leaks. */
+mpsnn_status mpsnn_live_objects(uint32_t kind, uint64_t *count);
+
+/* A property has Apple's name and meaning, on each class where Apple has it. The letter is its type: u for
+ * mpsnn_get_uint() (sizes, enums and booleans), r real, s string, o object, l list. A w marks it writable. */
+typedef uint32_t mpsnn_property;
+enum {
+    /* every object */
+    MPSNN_PROPERTY_KIND = 1,       /* u */
+    MPSNN_PROPERTY_CLASS_NAME = 2, /* s  the name of Apple's class */
+    MPSNN_PROPERTY_LABEL = 3,      /* sw */
+    MPSNN_PROPERTY_DEVICE = 4,     /* o  all but nodes, data sources and inboxes */
+    /* devices */
+    MPSNN_PROPERTY_NAME = 100,                             /* s */
+    MPSNN_PROPERTY_HAS_UNIFIED_MEMORY = 101,               /* u */
+    MPSNN_PROPERTY_RECOMMENDED_MAX_WORKING_SET_SIZE = 102, /* u */
+    MPSNN_PROPERTY_CURRENT_ALLOCATED_SIZE = 103,           /* u */
+    MPSNN_PROPERTY_MAX_BUFFER_LENGTH = 104,                /* u */
+    MPSNN_PROPERTY_IS_SUPPORTED = 105,                     /* u  whether MPS can use it */
+    /* command buffers */
+    MPSNN_PROPERTY_COMMAND_QUEUE = 200,       /* o */
+    MPSNN_PROPERTY_STATUS = 201,              /* u */
+    MPSNN_PROPERTY_ERROR = 202,               /* s */
+    MPSNN_PROPERTY_GPU_START_TIME = 203,      /* r */
+    MPSNN_PROPERTY_GPU_END_TIME = 204,        /* r */
+    MPSNN_PROPERTY_COMMAND_BUFFER = 205,      /* o */
+    MPSNN_PROPERTY_ROOT_COMMAND_BUFFER = 206, /* o */
+    /* buffers, images, matrices, vectors and states */
+    MPSNN_PROPERTY_READ_COUNT = 300,             /* uw */
+    MPSNN_PROPERTY_IS_TEMPORARY = 301,           /* u */
+    MPSNN_PROPERTY_RESOURCE_SIZE = 302,          /* u */
+    MPSNN_PROPERTY_LENGTH = 303,                 /* u */
+    MPSNN_PROPERTY_STORAGE_MODE = 304,           /* u */
+    MPSNN_PROPERTY_WIDTH = 305,                  /* u */
+    MPSNN_PROPERTY_HEIGHT = 306,                 /* u */
+    MPSNN_PROPERTY_FEATURE_CHANNELS = 307,       /* u */
+    MPSNN_PROPERTY_NUMBER_OF_IMAGES = 308,       /* u */
+    MPSNN_PROPERTY_FEATURE_CHANNEL_FORMAT = 309, /* u */
+    MPSNN_PROPERTY_PRECISION = 310,              /* u */
+    MPSNN_PROPERTY_PIXEL_SIZE = 311,             /* u */
+    MPSNN_PROPERTY_USAGE = 312,                  /* u */
+    MPSNN_PROPERTY_PARENT = 313,                 /* o */
+    MPSNN_PROPERTY_ROWS = 314,                   /* u */
+    MPSNN_PROPERTY_COLUMNS = 315,                /* u */
+    MPSNN_PROPERTY_MATRICES = 316,               /* u */
+    MPSNN_PROPERTY_ROW_BYTES = 317,              /* u */
+    MPSNN_PROPERTY_MATRIX_BYTES = 318,           /* u */
+    MPSNN_PROPERTY_VECTORS = 319,                /* u */
+    MPSNN_PROPERTY_VECTOR_BYTES = 320,           /* u */
+    MPSNN_PROPERTY_DATA_TYPE = 321,              /* u */
+    MPSNN_PROPERTY_OFFSET = 322,                 /* u */
+    MPSNN_PROPERTY_DATA = 323,                   /* o */
+    /* states */
+    MPSNN_PROPERTY_RESOURCE_COUNT = 400,              /* u */
+    MPSNN_PROPERTY_WEIGHTS = 401,                     /* o */
+    MPSNN_PROPERTY_BIASES = 402,                      /* o */
+    MPSNN_PROPERTY_WEIGHTS_OFFSET = 403,              /* u */
+    MPSNN_PROPERTY_BIASES_OFFSET = 404,               /* u */
+    MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS = 405,        /* o */
+    MPSNN_PROPERTY_GRADIENT_FOR_BIASES = 406,         /* o */
+    MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS_LAYOUT = 407, /* u */
+    MPSNN_PROPERTY_SOURCE_WIDTH = 408,                /* u */
+    MPSNN_PROPERTY_SOURCE_HEIGHT = 409,               /* u */
+    MPSNN_PROPERTY_LOSS_IMAGE = 410,                  /* o */
+    MPSNN_PROPERTY_LABELS_IMAGE = 411,                /* o */
+    MPSNN_PROPERTY_WEIGHTS_IMAGE = 412,               /* o */
+    /* kernels */
+    MPSNN_PROPERTY_OPTIONS = 500,               /* uw */
+    MPSNN_PROPERTY_DESTINATION_DATA_TYPE = 501, /* u */
+    MPSNN_PROPERTY_DISTRIBUTION_TYPE = 502,     /* u */
+    MPSNN_PROPERTY_BATCH_START = 503,           /* uw */
+    MPSNN_PROPERTY_BATCH_SIZE = 504,            /* uw */
+    /* optimizers */
+    MPSNN_PROPERTY_LEARNING_RATE = 600,           /* rw */
+    MPSNN_PROPERTY_GRADIENT_RESCALE = 601,        /* r */
+    MPSNN_PROPERTY_APPLY_GRADIENT_CLIPPING = 602, /* uw */
+    MPSNN_PROPERTY_GRADIENT_CLIP_MAX = 603,       /* r */
+    MPSNN_PROPERTY_GRADIENT_CLIP_MIN = 604,       /* r */
+    MPSNN_PROPERTY_REGULARIZATION_SCALE = 605,    /* r */
+    MPSNN_PROPERTY_REGULARIZATION_TYPE = 606,     /* u */
+    MPSNN_PROPERTY_MOMENTUM_SCALE = 607,          /* r */
+    MPSNN_PROPERTY_USE_NESTEROV_MOMENTUM = 608,   /* u */
+    MPSNN_PROPERTY_DECAY = 609,                   /* r */
+    MPSNN_PROPERTY_BETA1 = 610,                   /* r */
+    MPSNN_PROPERTY_BETA2 = 611,                   /* r */
+    MPSNN_PROPERTY_EPSILON = 612,                 /* r */
+    MPSNN_PROPERTY_TIME_STEP = 613,               /* uw */
+    /* graphs */
+    MPSNN_PROPERTY_FORMAT = 700,                   /* uw image nodes too */
+    MPSNN_PROPERTY_IMAGE_IS_TEMPORARY = 701,       /* uw which allocator makes the result; image nodes too */
+    MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED = 702,   /* u */
+    MPSNN_PROPERTY_SOURCE_IMAGE_NODES = 703,       /* l  in the order of an encode; filter nodes too */
+    MPSNN_PROPERTY_SOURCE_STATE_NODES = 704,       /* l  likewise */
+    MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES = 705, /* l  in the order that an encode returns them */
+    /* image and state nodes */
+    MPSNN_PROPERTY_PRODUCER = 800,             /* o  the filter node that it belongs to, or null */
+    MPSNN_PROPERTY_EXPORT_FROM_GRAPH = 801,    /* uw */
+    MPSNN_PROPERTY_SYNCHRONIZE_RESOURCE = 802, /* uw */
+    MPSNN_PROPERTY_STOP_GRADIENT = 803,        /* uw */
+    /* filter nodes */
+    MPSNN_PROPERTY_RESULT_IMAGE = 900,          /* o  graphs too */
+    MPSNN_PROPERTY_RESULT_STATE = 901,          /* o */
+    MPSNN_PROPERTY_INPUT_LABELS = 902,          /* o */
+    MPSNN_PROPERTY_PADDING = 903,               /* uw a padding method, or a MPSNN_PADDING_TENSORFLOW_ preset */
+    MPSNN_PROPERTY_TRAINING_STYLE = 904,        /* uw */
+    MPSNN_PROPERTY_ACCUMULATOR_PRECISION = 905, /* uw */
+    MPSNN_PROPERTY_NEURON_TYPE = 906,           /* u */
+    MPSNN_PROPERTY_A = 907,                     /* r */
+    MPSNN_PROPERTY_B = 908,                     /* r */
+    MPSNN_PROPERTY_C = 909,                     /* r */
+    MPSNN_PROPERTY_KERNEL_WIDTH = 910,          /* u */
+    MPSNN_PROPERTY_KERNEL_HEIGHT = 911,         /* u */
+    MPSNN_PROPERTY_STRIDE_IN_PIXELS_X = 912,    /* u */
+    MPSNN_PROPERTY_STRIDE_IN_PIXELS_Y = 913,    /* u */
+    MPSNN_PROPERTY_DILATION_RATE_X = 914,       /* u */
+    MPSNN_PROPERTY_DILATION_RATE_Y = 915,       /* u */
+    MPSNN_PROPERTY_KEEP_PROBABILITY = 916,      /* r */
+    MPSNN_PROPERTY_SEED = 917,                  /* u */
+    MPSNN_PROPERTY_MASK_STRIDE_X = 918,         /* u */
+    MPSNN_PROPERTY_MASK_STRIDE_Y = 919,         /* u */
+    MPSNN_PROPERTY_MASK_STRIDE_CHANNELS = 920   /* u */
+};
+
+mpsnn_status mpsnn_get_uint(mpsnn_handle handle, mpsnn_property property, uint64_t *value);
+mpsnn_status mpsnn_set_uint(mpsnn_handle handle, mpsnn_property property, uint64_t value);
+mpsnn_status mpsnn_get_real(mpsnn_handle handle, mpsnn_property property, double *value);
+mpsnn_status mpsnn_set_real(mpsnn_handle handle, mpsnn_property property, double value);
+/* Sets `needed` to the length of the UTF-8 text with its terminator, or to 0 where Apple has nil. The text is
+ * written only if it fits in `capacity`. */
+mpsnn_status mpsnn_get_string(mpsnn_handle handle, mpsnn_property property, char *text, size_t capacity,
+                              size_t *needed);
+/* `length` leaves out any terminator. A null `text` sets nil. */
+mpsnn_status mpsnn_set_string(mpsnn_handle handle, mpsnn_property property, const char *text, size_t length);
+/* Gives the null handle where Apple has nil. */
+mpsnn_status mpsnn_get_object(mpsnn_handle handle, mpsnn_property property, mpsnn_handle *value);
+/* mpsnn_get_object() for a whole batch: `values` has `count` entries too. */
+mpsnn_status mpsnn_get_object_of_each(const mpsnn_handle *handles, size_t count, mpsnn_property property,
+                                      mpsnn_handle *values);
+/* Sets `count`. The handles are written, and become yours, only if they all fit in `capacity`. */
+mpsnn_status mpsnn_get_list(mpsnn_handle handle, mpsnn_property property, mpsnn_handle *values,
+                            size_t capacity, size_t *count);
+
+/* ---- Devices, queues and command buffers ------------------------------------------------------------ */
+
+/* The best usable device. `options` are MPSNN_DEVICE_OPTIONS_ bits; 0 gives the system's default. */
+mpsnn_status mpsnn_device_preferred(uint64_t options, mpsnn_device *device);
+/* Every device of the back end, in the manner of mpsnn_get_list(). */
+mpsnn_status mpsnn_device_list(mpsnn_device *devices, size_t capacity, size_t *count);
+
+mpsnn_status mpsnn_queue_create(mpsnn_device device, mpsnn_queue *queue);
+
+/* Like Metal's, it waits while 64 buffers of the queue are committed and unfinished. */
+mpsnn_status mpsnn_command_buffer_create(mpsnn_queue queue, mpsnn_command_buffer *commands);
+/* An MPSCommandBuffer: it stands for `inner`, and for each buffer that follows by commit-and-continue. */
+mpsnn_status mpsnn_command_buffer_wrap(mpsnn_command_buffer inner, mpsnn_command_buffer *commands);
+/* Starts the work. Buffers of one queue complete in the order of their commits. */
+mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands);
+/* For a wrapper: commits its root and goes on with a new one, in which its temporaries remain valid. */
+mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer commands);
+/* Waits for a committed buffer and its handlers; a negative time has no limit. MPSNN_OK says that the buffer
+ * has finished, and its STATUS and ERROR say how. */
+mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds);
+/* A hint that the temporaries to come need this many bytes. */
+mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length);
+
+/* Runs once, on a thread of the back end, with MPSNN_OK or the reason of the buffer's failure. Calls that
+ * would have to wait are refused there. If the buffer is released uncommitted, it never runs. */
+typedef void (*mpsnn_completed_handler)(void *context, mpsnn_status outcome);
+mpsnn_status mpsnn_command_buffer_add_handler(mpsnn_command_buffer commands, mpsnn_completed_handler handler,
+                                              void *context);
+
+/* An inbox is a queue of tokens. It brings completions to a thread of your own, where you may wait. */
+mpsnn_status mpsnn_inbox_create(mpsnn_inbox *inbox);
+mpsnn_status mpsnn_inbox_post(mpsnn_inbox inbox, uint64_t token);
+mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buffer commands, uint64_t token);
+mpsnn_status mpsnn_inbox_take(mpsnn_inbox inbox, double seconds, uint64_t *token);
+
+/* ---- Resources -------------------------------------------------------------------------------------- */
+
+/* An `owner` is a device, for a permanent resource, or a command buffer, for a temporary one. A temporary
+ * serves that buffer alone and the CPU cannot reach it. Its READ_COUNT starts at 1 and drops with each encode
+ * that reads it; at 0 it is gone. Releasing it unread is fine. */
+
+/* Encodes the copy of managed resources back to the CPU's side. */
+mpsnn_status mpsnn_synchronize(mpsnn_command_buffer commands, const mpsnn_handle *resources, size_t count);
+/* Waits for all committed work that writes the resources, and synchronizes those that need it, so that the
+ * CPU sees the results. Refused if a writer is uncommitted or has failed. A negative time has no limit. */
+mpsnn_status mpsnn_wait_readable(const mpsnn_handle *resources, size_t count, double seconds);
+/* Changes the read count of each distinct live temporary, stopping at 0, and counts the distinct resources. */
+mpsnn_status mpsnn_add_read_count(const mpsnn_handle *resources, size_t count, int64_t amount,
+                                  size_t *distinct);
+
+/* Copies `length` bytes, or starts from zeros if `bytes` is null. `options` are MPSNN_RESOURCE_ bits. */
+mpsnn_status mpsnn_buffer_create(mpsnn_device device, const void *bytes, size_t length, uint64_t options,
+                                 mpsnn_buffer *buffer);
+/* The CPU's side of the buffer, valid while you hold the handle. It neither waits nor synchronizes. */
+mpsnn_status mpsnn_buffer_contents(mpsnn_buffer buffer, void **bytes, size_t *length);
+/* Call it after writing to the contents. It does nothing unless the storage is managed. */
+mpsnn_status mpsnn_buffer_did_modify(mpsnn_buffer buffer, uint64_t offset, uint64_t length);
+
+typedef struct {
+    uint64_t width, height, channels;
+} mpsnn_size;
+
+typedef struct {
+    mpsnn_size size;
+    uint64_t number_of_images; /* 1, unless you batch in the old way */
+    uint32_t format;           /* MPSNN_FORMAT_ */
+    uint32_t storage_mode;     /* Apple's default, MPSNN_STORAGE_MODE_MANAGED, is not 0 */
+    uint32_t cpu_cache_mode;
+    uint32_t usage; /* MPSNN_TEXTURE_USAGE_ bits; 0 allows everything */
+} mpsnn_image_descriptor;
+
+/* Makes `count` images. Unless `bytes` is null it fills them: dense, channels last, one after another. */
+mpsnn_status mpsnn_images_create(mpsnn_handle owner, const mpsnn_image_descriptor *descriptor,
+                                 const void *bytes, size_t length, mpsnn_image *images, size_t count);
+/* Copies out images of one size and format, in that same order. It neither waits nor synchronizes. */
+mpsnn_status mpsnn_images_read(const mpsnn_image *images, size_t count, void *bytes, size_t length);
+/* An image that shares slices of its parent. A slice is four channels, and an image starts on a new one. */
+mpsnn_status mpsnn_image_view(mpsnn_image parent, uint64_t first_slice, uint64_t slice_count,
+                              uint64_t channels, mpsnn_image *image);
+
+/* A part of an image and its arrangement in your memory. All zeros mean the whole first image, dense. */
+typedef struct {
+    uint32_t layout; /* MPSNN_DATA_LAYOUT_ */
+    uint64_t x, y, first_channel, first_image;
+    uint64_t width, height, channels; /* 0 takes the rest */
+    uint64_t images;                  /* 0 takes one */
+    uint64_t bytes_per_column, bytes_per_row, bytes_per_image;
+} mpsnn_image_part;
+
+/* Elements have the image's own type. Neither call waits or synchronizes. */
+mpsnn_status mpsnn_image_read(mpsnn_image image, const mpsnn_image_part *part, void *bytes, size_t length);
+mpsnn_status mpsnn_image_write(mpsnn_image image, const mpsnn_image_part *part, const void *bytes,
+                               size_t length);
+
+typedef struct {
+    uint64_t rows, columns, matrices;
+    uint64_t row_bytes, matrix_bytes;
+    uint32_t data_type; /* MPSNN_DATA_TYPE_ */
+} mpsnn_matrix_descriptor;
+
+typedef struct {
+    uint64_t length, vectors;
+    uint64_t vector_bytes;
+    uint32_t data_type;
+} mpsnn_vector_descriptor;
+
+/* Here the owner may also be a buffer, whose bytes from `offset` on are used. A device gives managed storage,
+ * filled with zeros. */
+mpsnn_status mpsnn_matrix_create(mpsnn_handle owner, uint64_t offset,
+                                 const mpsnn_matrix_descriptor *descriptor, mpsnn_matrix *matrix);
+mpsnn_status mpsnn_vector_create(mpsnn_handle owner, uint64_t offset,
+                                 const mpsnn_vector_descriptor *descriptor, mpsnn_vector *vector);
+/* The size of one element, and the row stride that Apple recommends for `columns` of them. */
+mpsnn_status mpsnn_row_bytes(uint64_t columns, uint32_t data_type, uint64_t *element_bytes,
+                             uint64_t *row_bytes);
+
+/* A plain MPSState with one buffer. A temporary one may have a length of 0, and then has no buffer. */
+mpsnn_status mpsnn_state_create(mpsnn_handle owner, uint64_t length, mpsnn_state *state);
+/* The length of the state's resource at `index`, or 0 if that is no buffer. */
+mpsnn_status mpsnn_state_buffer_size(mpsnn_state state, uint64_t index, uint64_t *length);
+
+/* ---- Kernels ---------------------------------------------------------------------------------------- */
+
+/* A plain MPSKernel, which has properties and nothing to encode. */
+mpsnn_status mpsnn_kernel_create(mpsnn_device device, mpsnn_kernel *kernel);
+
+enum { MPSNN_RANDOM_PHILOX = 0, MPSNN_RANDOM_MTGP32 = 1 };
+
+typedef struct {
+    uint32_t kind;         /* MPSNN_RANDOM_ */
+    uint32_t data_type;    /* UINT32 or FLOAT32 */
+    uint32_t distribution; /* MPSNN_DISTRIBUTION_ */
+    float minimum, maximum; /* a normal distribution is cut to these: pass infinities to leave it whole */
+    float mean, standard_deviation;
+    uint64_t seed;
+    uint64_t position; /* how many blocks of four values have been drawn already */
+} mpsnn_random;
+
+mpsnn_status mpsnn_random_create(mpsnn_device device, const mpsnn_random *parameters, mpsnn_kernel *kernel);
+/* The parameters from which a new kernel would carry on where this one stands. */
+mpsnn_status mpsnn_random_describe(mpsnn_kernel kernel, mpsnn_random *parameters);
+/* Fills a matrix or a vector. */
+mpsnn_status mpsnn_random_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                                 mpsnn_handle destination);
+
+enum { MPSNN_OPTIMIZER_GRADIENT_DESCENT = 0, MPSNN_OPTIMIZER_RMS_PROP = 1, MPSNN_OPTIMIZER_ADAM = 2 };
+
+typedef struct {
+    uint32_t kind; /* MPSNN_OPTIMIZER_ */
+    float learning_rate;
+    float gradient_rescale; /* usually 1 */
+    uint32_t apply_gradient_clipping;
+    float gradient_clip_max, gradient_clip_min;
+    uint32_t regularization_type; /* MPSNN_REGULARIZATION_ */
+    float regularization_scale;
+    float momentum_scale;           /* gradient descent */
+    uint32_t use_nesterov_momentum; /* gradient descent */
+    float epsilon;                  /* RMSProp and Adam */
+    double decay;                   /* RMSProp */
+    double beta1, beta2;            /* Adam */
+    uint64_t time_step;             /* Adam */
+} mpsnn_optimizer;
+
+/* The running sums that you own and the optimizer updates in place; null where there is none. Entry 0 belongs
+ * to the values or weights, and entry 1 to the biases. RMSProp keeps its sum of squares in `velocity`. */
+typedef struct {
+    mpsnn_handle momentum[2], velocity[2], maximum_velocity[2];
+} mpsnn_moments;
+
+mpsnn_status mpsnn_optimizer_create(mpsnn_device device, const mpsnn_optimizer *parameters,
+                                    mpsnn_kernel *optimizer);
+/* One step, in float32. The operands are all vectors, or all matrices, or a convolution's gradient state and
+ * two weights states with vectors for moments. `result` may be `values`, and `moments` may be null. Where the
+ * weights have moments and the biases have none, the biases are left out. */
+mpsnn_status mpsnn_optimizer_encode(mpsnn_kernel optimizer, mpsnn_command_buffer commands,
+                                    mpsnn_handle gradient, mpsnn_handle values, const mpsnn_moments *moments,
+                                    mpsnn_handle result);
+
+/* ---- Weights and labels ----------------------------------------------------------------------------- */
+
+typedef struct {
+    uint32_t type; /* MPSNN_NEURON_ */
+    float a, b, c;
+    const float *slopes; /* PReLU alone: one for each channel */
+    size_t slope_count;
+} mpsnn_neuron;
+
+typedef struct {
+    uint64_t kernel_width, kernel_height;
+    uint64_t stride_x, stride_y;
+    uint64_t dilation_x, dilation_y; /* 1 for none */
+} mpsnn_window;
+
+typedef struct {
+    mpsnn_window window;
+    uint64_t input_channels, output_channels;
+    uint64_t groups;     /* 1 for none */
+    mpsnn_neuron neuron; /* fused; a convolution that has one cannot be trained */
+    uint64_t reserved[16];
+} mpsnn_convolution;
+
+typedef struct {
+    mpsnn_convolution convolution;
+    uint32_t data_type;        /* of `weights`: FLOAT32 or FLOAT16 */
+    uint32_t kernel_data_type; /* what the kernel keeps: 0 is Apple's default, FLOAT16 */
+    const void *weights;       /* [output channel][row][column][input channel of the group] */
+    size_t weights_length;
+    const float *biases; /* one for each output channel, or null */
+    size_t bias_count;
+    uint64_t reserved[8];
+} mpsnn_weights;
+
+typedef struct {
+    void *context;
+    /* Fills `weights`, whose pointers must hold until purge. It runs on the thread that creates or reloads a
+     * graph, once for each node. */
+    int32_t (*load)(void *context, mpsnn_weights *weights);
+    /* Follows each load that succeeded. Optional. */
+    int32_t (*purge)(void *context);
+    /* Runs during an encode, before anything is computed, so it can only encode more work: usually an
+     * optimizer. The three handles are lent, and the two states are gone when it returns. It may set `result`
+     * to a weights state, which stays yours, to give the graph new weights. Optional. */
+    int32_t (*update)(void *context, mpsnn_command_buffer commands, mpsnn_state gradient, mpsnn_state source,
+                      mpsnn_state *result);
+    /* Runs once, on any thread, when no node or graph needs the source any more. Optional. */
+    void (*release)(void *context);
+    uint64_t reserved[4];
+} mpsnn_data_source_callbacks;
+
+/* Give `weights`, which are copied, or a `load` callback. Either pointer may be null. */
+mpsnn_status mpsnn_data_source_create(const mpsnn_weights *weights,
+                                      const mpsnn_data_source_callbacks *callbacks,
+                                      mpsnn_data_source *source);
+
+/* An MPSCNNConvolutionWeightsAndBiasesState with new float32 buffers. */
+mpsnn_status mpsnn_weights_state_create(mpsnn_handle owner, const mpsnn_convolution *convolution,
+                                        mpsnn_state *state);
+/* The same over your buffers. `biases` may be null. Without `convolution`, the buffers are used whole. */
+mpsnn_status mpsnn_weights_state_wrap(mpsnn_buffer weights, uint64_t weights_offset, mpsnn_buffer biases,
+                                      uint64_t biases_offset, const mpsnn_convolution *convolution,
+                                      mpsnn_state *state);
+
+typedef struct {
+    mpsnn_size size; /* of one image's worth */
+    uint32_t layout; /* MPSNN_DATA_LAYOUT_ */
+    const float *values;
+    size_t value_count;
+} mpsnn_loss_data;
+
+/* Makes `count` MPSCNNLossLabels from dense values, one after another. `weights` may be null. A null
+ * `loss_size` is 1 x 1 x 1. */
+mpsnn_status mpsnn_labels_create(mpsnn_device device, const mpsnn_size *loss_size,
+                                 const mpsnn_loss_data *labels, const mpsnn_loss_data *weights,
+                                 mpsnn_state *states, size_t count);
+/* The same over permanent images, which are read when the loss runs. */
+mpsnn_status mpsnn_labels_wrap(mpsnn_device device, const mpsnn_size *loss_size, mpsnn_image labels,
+                               mpsnn_image weights, mpsnn_state *state);
+
+/* ---- Nodes ------------------------------------------------------------------------------------------ */
+
+/* An input of a graph. */
+mpsnn_status mpsnn_image_node_create(mpsnn_image_node *node);
+
+/* Each constructor below makes a family's forward node if `gradient` is null, and else its gradient node. */
+typedef struct {
+    mpsnn_image_node source_gradient;
+    mpsnn_state_node state; /* the forward node's RESULT_STATE */
+} mpsnn_gradient_inputs;
+
+enum { MPSNN_CONVOLUTION_PLAIN = 0, MPSNN_CONVOLUTION_FULLY_CONNECTED = 1 };
+
+/* A gradient node with null `weights` uses the forward node's. */
+mpsnn_status mpsnn_convolution_node_create(uint32_t kind, mpsnn_image_node source, mpsnn_data_source weights,
+                                           const mpsnn_gradient_inputs *gradient, mpsnn_filter_node *node);
+
+mpsnn_status mpsnn_neuron_node_create(mpsnn_image_node source, const mpsnn_neuron *neuron,
+                                      const mpsnn_gradient_inputs *gradient, mpsnn_filter_node *node);
+
+enum {
+    MPSNN_POOLING_MAX = 0,
+    MPSNN_POOLING_AVERAGE = 1,
+    MPSNN_POOLING_L2_NORM = 2,
+    MPSNN_POOLING_DILATED_MAX = 3
+};
+
+/* Values of the PADDING property for MPSNNDefaultPadding's two presets, which also repeat edge pixels. */
+enum { MPSNN_PADDING_TENSORFLOW_SAME = 0x401C, MPSNN_PADDING_TENSORFLOW_VALID_ONLY = 0x400D };
+
+mpsnn_status mpsnn_pooling_node_create(uint32_t kind, mpsnn_image_node source, const mpsnn_window *window,
+                                       const mpsnn_gradient_inputs *gradient, mpsnn_filter_node *node);
+
+typedef struct {
+    float keep_probability;
+    uint64_t seed;
+    mpsnn_size mask_stride; /* on each axis 1, or 0 to share the mask along it */
+} mpsnn_dropout;
+
+mpsnn_status mpsnn_dropout_node_create(mpsnn_image_node source, const mpsnn_dropout *dropout,
+                                       const mpsnn_gradient_inputs *gradient, mpsnn_filter_node *node);
+
+enum { MPSNN_SOFT_MAX_PLAIN = 0, MPSNN_SOFT_MAX_LOG = 1 };
+
+/* The `source` of a gradient node is the forward node's result. */
+mpsnn_status mpsnn_soft_max_node_create(uint32_t kind, mpsnn_image_node source,
+                                        const mpsnn_gradient_inputs *gradient, mpsnn_filter_node *node);
+
+enum {
+    MPSNN_GIVEN_LABEL_SMOOTHING = 1,   /* softmax and sigmoid cross-entropy */
+    MPSNN_GIVEN_NUMBER_OF_CLASSES = 2, /* softmax cross-entropy */
+    MPSNN_GIVEN_EPSILON = 4,           /* log loss */
+    MPSNN_GIVEN_DELTA = 8              /* Huber loss */
+};
+
+typedef struct {
+    uint32_t type;      /* MPSNN_LOSS_ */
+    uint32_t reduction; /* MPSNN_REDUCTION_ */
+    uint32_t reduce_across_batch;
+    float weight;
+    uint32_t given; /* MPSNN_GIVEN_ bits for the fields below; the others take Apple's defaults */
+    float label_smoothing, epsilon, delta;
+    uint64_t number_of_classes;
+} mpsnn_loss;
+
+/* Its result image is the gradient. The loss goes to the LOSS_IMAGE of the labels that an encode is given. */
+mpsnn_status mpsnn_loss_node_create(mpsnn_image_node source, const mpsnn_loss *loss, mpsnn_filter_node *node);
+
+/* The gradient node of `forward`, with its source, state and settings wired in. */
+mpsnn_status mpsnn_node_gradient(mpsnn_filter_node forward, mpsnn_image_node source_gradient,
+                                 mpsnn_filter_node *node);
+
+/* Sees each new node before the next is made. The handles are lent. */
+typedef int32_t (*mpsnn_gradient_handler)(void *context, mpsnn_filter_node gradient,
+                                          mpsnn_filter_node forward, mpsnn_image_node forward_source,
+                                          mpsnn_image_node source_gradient);
+
+/* Builds the backward pass from `last` to the inputs. A null `source_gradient` is the node's own result, and
+ * `handler` may be null. The final nodes are returned as by mpsnn_get_list(): if they do not fit, nothing is
+ * built and `count` says how many there would be. */
+mpsnn_status mpsnn_node_training_graph(mpsnn_filter_node last, mpsnn_image_node source_gradient,
+                                       mpsnn_gradient_handler handler, void *context,
+                                       mpsnn_filter_node *ends, size_t capacity, size_t *count);
+
+/* The constructors' own checks, for bindings whose descriptors report a mistake where it is made. */
+mpsnn_status mpsnn_check_padding_method(uint64_t method);
+mpsnn_status mpsnn_check_neuron(const mpsnn_neuron *neuron);
+mpsnn_status mpsnn_check_convolution(const mpsnn_convolution *convolution);
+mpsnn_status mpsnn_check_loss(const mpsnn_loss *loss);
+mpsnn_status mpsnn_check_loss_data(const mpsnn_loss_data *data);
+
+/* ---- Graphs ----------------------------------------------------------------------------------------- */
+
+/* Copies the settings and the weights of every node that the results depend on. `needed` has `count` entries
+ * too, or is null if all are; an unneeded result is not returned, but its weights are still trained. */
+mpsnn_status mpsnn_graph_create(mpsnn_device device, const mpsnn_image_node *results, const uint8_t *needed,
+                                size_t count, mpsnn_kernel *graph);
+/* Waits for the graph's committed work, then loads all its weights again. */
+mpsnn_status mpsnn_graph_reload(mpsnn_kernel graph);
+
+/* Each array holds one whole batch after another, in the order of the graph's _NODES lists. */
+typedef struct {
+    size_t batch_size;
+    const mpsnn_image *source_images;
+    size_t source_image_count;
+    const mpsnn_state *source_states;
+    size_t source_state_count;
+    mpsnn_image *results; /* out: one batch if the result is needed; a count of 0 drops it */
+    size_t result_count;
+    mpsnn_image *intermediate_images; /* out; a count of 0 drops them */
+    size_t intermediate_image_count;
+    uint64_t reserved[4];
+} mpsnn_graph_arguments;
+
+/* If an update callback fails, the rest is encoded without updates: drop the command buffer uncommitted to
+ * leave the weights as they were. */
+mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
+                                const mpsnn_graph_arguments *arguments);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif
