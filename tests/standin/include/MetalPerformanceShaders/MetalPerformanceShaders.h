@@ -1,0 +1,8 @@
+/* The stand-in's Metal Performance Shaders. */
+#pragma once
+
+#import <Metal/Metal.h>
+
+typedef float vector_float2 __attribute__((ext_vector_type(2)));
+
+#include <standin_mps.h>

@@ -1,0 +1,3 @@
+#import <Metal/Metal.h>
+
+NSString *const MTLCommandBufferErrorDomain = @"MTLCommandBufferErrorDomain";
