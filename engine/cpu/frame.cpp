@@ -1,0 +1,116 @@
+#include "cpu/frame.h"
+
+#include "cpu/threads.h"
+
+namespace engine::cpu {
+namespace {
+
+size_t extent(size_t kernel, size_t dilation) { return (kernel - 1) * dilation + 1; }
+
+size_t framed_length(size_t source, size_t result, size_t stride, size_t span, int64_t before) {
+    const int64_t reach = static_cast<int64_t>((result - 1) * stride + span) - before;
+    return static_cast<size_t>(std::max<int64_t>(before, 0) + std::max(reach, static_cast<int64_t>(source)));
+}
+
+// The source position nearest to a position of the frame.
+size_t nearest(size_t position, size_t border, size_t length) {
+    return std::clamp(position, border, border + length - 1) - border;
+}
+
+} // namespace
+
+Frame::Frame(const ConvolutionShape &shape, Scratch &scratch) : shape_(shape), scratch_(scratch) {
+    const mpsnn_geometry &g = shape.geometry;
+    const mpsnn_window &k = g.window;
+    left_ = static_cast<size_t>(std::max<int64_t>(g.before_x, 0));
+    top_ = static_cast<size_t>(std::max<int64_t>(g.before_y, 0));
+    width_ = framed_length(shape.source.width, shape.result.width, k.stride_x,
+                           extent(k.kernel_width, k.dilation_x), g.before_x);
+    height_ = framed_length(shape.source.height, shape.result.height, k.stride_y,
+                            extent(k.kernel_height, k.dilation_y), g.before_y);
+    is_padded_ = width_ != shape.source.width || height_ != shape.source.height;
+    if (is_padded_)
+        scratch.reserve(Scratch::Padded, floats());
+}
+
+Layout Frame::patches() const {
+    const mpsnn_window &k = shape_.geometry.window;
+    const size_t row = row_floats(), pixel = shape_.source.channels;
+    return {{{shape_.batch, height_ * row},
+             {shape_.result.height, k.stride_y * row},
+             {shape_.result.width, k.stride_x * pixel}},
+            {{k.kernel_height, k.dilation_y * row}, {k.kernel_width, k.dilation_x * pixel}, {shape_.inputs(), 1}}};
+}
+
+size_t Frame::origin() const {
+    // Negative padding skips pixels at the start.
+    const auto skipped = [](int64_t before) { return static_cast<size_t>(std::max<int64_t>(-before, 0)); };
+    return skipped(shape_.geometry.before_y) * row_floats() +
+           skipped(shape_.geometry.before_x) * shape_.source.channels;
+}
+
+size_t Frame::overlap() const {
+    const mpsnn_window &k = shape_.geometry.window;
+    const auto sharing = [](size_t span, size_t stride, size_t result) {
+        return std::min((span + stride - 1) / stride, result);
+    };
+    const size_t down = sharing(extent(k.kernel_height, k.dilation_y), k.stride_y, shape_.result.height);
+    const size_t across = sharing(extent(k.kernel_width, k.dilation_x), k.stride_x, shape_.result.width);
+    return down * across == 1 ? 0 : (down - 1) * shape_.result.width + across;
+}
+
+bool Frame::is_covered() const {
+    return !overlap() && shape_.result_pixels() * shape_.patch() * shape_.groups == floats();
+}
+
+const float *Frame::surround(const float *x) const {
+    if (!is_padded_)
+        return x;
+    float *framed = scratch_[Scratch::Padded];
+    const mpsnn_size &size = shape_.source;
+    const size_t pixel = size.channels, inner = size.width * pixel;
+    const bool clamps = shape_.geometry.edge_mode == MPSNN_EDGE_CLAMP;
+    parallel_ranges(shape_.batch * height_, row_floats(), [&](size_t row, size_t end) {
+        for (; row < end; row++) {
+            const size_t y = nearest(row % height_, top_, size.height);
+            const float *from = x + (row / height_ * size.height + y) * inner;
+            float *to = framed + row * row_floats();
+            if (clamps)
+                for (size_t column = 0; column < width_; column++)
+                    std::copy_n(from + nearest(column, left_, size.width) * pixel, pixel, to + column * pixel);
+            else if (y + top_ != row % height_)
+                std::fill_n(to, row_floats(), 0.0f);
+            else {
+                float *rest = std::copy_n(from, inner, std::fill_n(to, left_ * pixel, 0.0f));
+                std::fill(rest, to + row_floats(), 0.0f);
+            }
+        }
+    });
+    return framed;
+}
+
+void Frame::fold(float *dx) const {
+    if (!is_padded_)
+        return;
+    const mpsnn_size &size = shape_.source;
+    const size_t pixel = size.channels, inner = size.width * pixel;
+    parallel_ranges(shape_.batch, height_ * row_floats(), [&](size_t image, size_t end) {
+        for (; image < end; image++) {
+            const float *from = scratch_[Scratch::Padded] + image * height_ * row_floats();
+            float *to = dx + image * size.height * inner;
+            for (size_t y = 0; y < size.height; y++)
+                std::copy_n(from + (y + top_) * row_floats() + left_ * pixel, inner, to + y * inner);
+            if (shape_.geometry.edge_mode != MPSNN_EDGE_CLAMP)
+                continue;
+            // A repeated edge pixel gets the gradients of all its copies.
+            for (size_t row = 0; row < height_; row++)
+                for (size_t column = 0; column < width_; column++) {
+                    const size_t y = nearest(row, top_, size.height), x = nearest(column, left_, size.width);
+                    if (y + top_ != row || x + left_ != column)
+                        isa().add(from + row * row_floats() + column * pixel, to + y * inner + x * pixel, pixel);
+                }
+        }
+    });
+}
+
+} // namespace engine::cpu

@@ -1,0 +1,36 @@
+// A convolution's source with its padding made real, so that every patch is a base plus the same offsets.
+#pragma once
+
+#include "cpu/convolution.h"
+#include "cpu/product.h"
+
+namespace engine::cpu {
+
+class Frame {
+public:
+    Frame(const ConvolutionShape &shape, Scratch &scratch);
+
+    // One row for each result pixel and one column for each weight of an output, counted from origin().
+    Layout patches() const;
+    size_t origin() const;
+    // Patches this many result pixels apart share nothing; 0 if no two patches do.
+    size_t overlap() const;
+    bool is_covered() const; // every pixel lies in a patch
+
+    // The framed source. It is `x` itself when there is no padding.
+    const float *surround(const float *x) const;
+    // Where to build the framed gradient, and how it then reaches `dx`.
+    float *gradient_space(float *dx) const { return is_padded_ ? scratch_[Scratch::Padded] : dx; }
+    void fold(float *dx) const;
+    size_t floats() const { return shape_.batch * height_ * row_floats(); }
+
+private:
+    size_t row_floats() const { return width_ * shape_.source.channels; }
+
+    ConvolutionShape shape_;
+    const Scratch &scratch_;
+    size_t left_, top_, width_, height_;
+    bool is_padded_;
+};
+
+} // namespace engine::cpu

@@ -1,0 +1,71 @@
+// The inner loops, built once for each instruction set from isa_kernels.inc and picked at run time.
+#pragma once
+
+#include "backend.h"
+#include "formulas/optimizer.h"
+#include "formulas/storage.h"
+
+#include <algorithm>
+#include <cstddef>
+
+namespace engine::cpu {
+
+constexpr size_t tile_rows = 6;
+
+// Element (i, j) is data[rows[i] + columns[j]]. That covers a plain matrix, its transpose, and the patches of
+// a convolution without unfolding them. Columns are contiguous in stretches of `run`.
+template <class Element>
+struct Window {
+    Element *data;
+    const ptrdiff_t *rows, *columns;
+    size_t row_count, column_count;
+    size_t run, first_column;
+};
+
+// What happens to a product on its way out.
+struct Epilogue {
+    const float *biases = nullptr; // by column
+    bool rectifies = false;
+    float slope = 0;
+    bool rounds_to_half = false;
+    bool adds = false; // to what is there; excludes the others
+};
+
+// One image of a pooling operation. Edges are clamped, as they are for all of Apple's pooling nodes.
+struct PoolingShape {
+    uint32_t kind;
+    mpsnn_geometry geometry;
+    mpsnn_size source, result;
+};
+
+struct Isa {
+    const char *name;
+    bool uses_reference; // convolutions take the plain loops instead of the matrix kernel
+    size_t lanes, panel; // floats in a vector, and columns in a packed panel
+
+    // Writes panels of [depth][panel] floats; the last is as narrow as whole vectors allow.
+    void (*pack)(const Window<const float> &b, float *packed, size_t depth);
+    // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
+    void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first, size_t columns,
+                     float *sums, size_t sums_stride, bool continues);
+    void (*store)(const float *sums, size_t sums_stride, const Window<float> &c, const Epilogue &epilogue);
+
+    void (*round_to_half)(const float *from, float *to, size_t count);
+    void (*add)(const float *from, float *to, size_t count);
+    // Both start at channel 0 of a pixel.
+    void (*neuron)(const mpsnn_neuron &neuron, const float *x, float *y, size_t count);
+    void (*neuron_gradient)(const mpsnn_neuron &neuron, const float *x, const float *dy, float *dx, size_t count);
+    void (*pool_row)(const PoolingShape &shape, const float *source, size_t y, float *row);
+    // Adds what one row of the result's gradient gives to the source's.
+    void (*pool_gradient_row)(const PoolingShape &shape, const float *source, size_t y, const float *row,
+                              float *gradient);
+    void (*optimize)(const OptimizerStep &step, const float *gradient, const float *values, float *momentum,
+                     float *velocity, float *maximum, float *result, size_t count);
+};
+
+// The one that PYMPSNN_KERNELS names, or else the widest that this processor has.
+const Isa &isa();
+
+Isa baseline_isa(), avx2_isa(), avx512_isa();
+
+} // namespace engine::cpu

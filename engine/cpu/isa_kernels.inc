@@ -1,0 +1,12 @@
+// The body of each isa_*.cpp, which sets `name`, `lanes` and `panel_vectors`. The matrix kernel is written in
+// vectors; the other loops are plain, and the compiler vectorizes them for the target.
+
+constexpr size_t panel = lanes * panel_vectors;
+using Vector = float __attribute__((vector_size(lanes * sizeof(float)), aligned(alignof(float)), may_alias));
+
+#include "cpu/isa_matrix.inc"
+#include "cpu/isa_pointwise.inc"
+#include "cpu/isa_pooling.inc"
+
+constexpr Isa kernels = {name,      false, lanes,  panel,           pack,     multiply,          store,
+                         round_all, add,   neuron, neuron_gradient, pool_row, pool_gradient_row, optimize};

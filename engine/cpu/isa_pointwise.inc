@@ -1,0 +1,59 @@
+// Loops that treat each element by itself. A destination may be one of its sources.
+
+void round_all(const float *from, float *to, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        to[i] = round_to_half(from[i]);
+}
+
+void add(const float *from, float *to, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        to[i] += from[i];
+}
+
+// With `dy` it gives the gradient instead of the value. Each type has its own loop, free of the switch.
+template <uint32_t type = MPSNN_NEURON_GELU>
+void apply_neuron(const mpsnn_neuron &neuron, const float *x, const float *dy, float *y, size_t count) {
+    if constexpr (type > 0)
+        if (neuron.type != type)
+            return apply_neuron<type - 1>(neuron, x, dy, y, count);
+    constexpr bool by_channel = type == MPSNN_NEURON_PRELU;
+    const float a = neuron.a, b = neuron.b, c = neuron.c, *slopes = neuron.slopes;
+    const size_t run = by_channel ? neuron.slope_count : count;
+    for (size_t start = 0; start < count; start += run)
+        if (dy)
+            for (size_t i = 0; i < run; i++)
+                y[start + i] = dy[start + i] * neuron_slope(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
+        else
+            for (size_t i = 0; i < run; i++)
+                y[start + i] = neuron_value(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
+}
+
+void neuron(const mpsnn_neuron &settings, const float *x, float *y, size_t count) {
+    apply_neuron(settings, x, nullptr, y, count);
+}
+
+void neuron_gradient(const mpsnn_neuron &settings, const float *x, const float *dy, float *dx, size_t count) {
+    apply_neuron(settings, x, dy, dx, count);
+}
+
+template <Rule rule = Rule::AmsGrad>
+void optimize_by(const OptimizerStep step, const float *gradient, const float *values, float *__restrict momentum,
+                 float *__restrict velocity, float *__restrict maximum, float *result, size_t count) {
+    if constexpr (rule != Rule::Plain)
+        if (step.rule != rule)
+            return optimize_by<static_cast<Rule>(static_cast<int>(rule) - 1)>(step, gradient, values, momentum,
+                                                                              velocity, maximum, result, count);
+    // The result is either apart from a source or exactly on it, so no element depends on another.
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
+    for (size_t i = 0; i < count; i++)
+        result[i] = optimized<rule>(step, gradient[i], values[i], momentum, velocity, maximum, i);
+}
+
+void optimize(const OptimizerStep &step, const float *gradient, const float *values, float *momentum,
+              float *velocity, float *maximum, float *result, size_t count) {
+    optimize_by(step, gradient, values, momentum, velocity, maximum, result, count);
+}

@@ -1,0 +1,42 @@
+// The CPU's kernels: one builder for each family of operations, and the few that run outside a graph.
+#pragma once
+
+#include "cpu/program.h"
+
+namespace engine::cpu {
+
+// Each builds the forward pass or the gradient, as the operation says, and rounds its result.
+Kernel build_convolution(const Site &site);
+Kernel build_neuron(const Site &site);
+Kernel build_pooling(const Site &site);
+Kernel build_dropout(const Site &site);
+Kernel build_soft_max(const Site &site);
+Kernel build_loss(const Site &site);
+
+// Copies values as an image format would store them. The two places may be the same.
+void copy_rounded(const float *from, float *to, size_t count, uint32_t format);
+void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32_t format);
+inline void round_in_place(float *values, size_t count, uint32_t format) {
+    copy_rounded(values, values, count, format);
+}
+
+// One pixel's channels.
+void log_soft_max(const float *x, float *y, size_t channels);
+
+struct Rows {
+    std::shared_ptr<Memory> memory; // null for an absent operand
+    size_t offset, rows, columns, row_bytes;
+
+    float *at(size_t row, size_t column) const {
+        return memory ? memory->floats(offset + row * row_bytes) + column : nullptr;
+    }
+};
+
+struct OptimizerRows {
+    Rows gradient, values, momentum, velocity, maximum_velocity, result;
+};
+
+void optimize(const mpsnn_optimizer &settings, const OptimizerRows &rows);
+void fill_random(const mpsnn_random &settings, const Rows &destination);
+
+} // namespace engine::cpu

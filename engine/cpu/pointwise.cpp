@@ -1,0 +1,124 @@
+// Operations that work within one pixel: rounding, neurons, dropout and softmax.
+#include "cpu/isa.h"
+#include "cpu/kernels.h"
+#include "cpu/threads.h"
+#include "formulas/random.h"
+
+namespace engine::cpu {
+namespace {
+
+// Calls body(first element, count) on whole pixels, and rounds what it wrote.
+template <class Body>
+void for_pixels(const Tensor &result, size_t cost, const Body &body) {
+    const size_t channels = result.size.channels;
+    parallel_ranges(result.pixels(), channels * cost, [&](size_t begin, size_t end) {
+        body(begin * channels, (end - begin) * channels);
+        round_in_place(result.data + begin * channels, (end - begin) * channels, result.format);
+    });
+}
+
+// Each image of each encode has a stream of its own (graph question 13). The gradient draws the same one.
+void apply_mask(const mpsnn_dropout &dropout, uint64_t stream, const mpsnn_size &size, const float *x, float *y) {
+    const mpsnn_size &stride = dropout.mask_stride;
+    const size_t mask_width = stride.width ? size.width : 1, mask_channels = stride.channels ? size.channels : 1;
+    const float keep = dropout.keep_probability, scale = 1 / keep;
+    Words words{};
+    size_t drawn = SIZE_MAX;
+    for (size_t row = 0; row < size.height; row++)
+        for (size_t column = 0; column < size.width; column++) {
+            const size_t pixel = (row * stride.height * mask_width + column * stride.width) * mask_channels;
+            for (size_t channel = 0; channel < size.channels; channel++, x++, y++) {
+                const size_t index = pixel + channel * stride.channels;
+                if (index / 4 != drawn)
+                    words = philox(dropout.seed, stream, drawn = index / 4);
+                // Masking the bits avoids a branch that no predictor could learn.
+                const uint32_t kept = unit_interval(words[index % 4]) < keep;
+                *y = float_of(bits_of(*x * scale) & -kept);
+            }
+        }
+}
+
+// `y` is the forward result.
+void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, size_t channels) {
+    double total = 0;
+    for (size_t c = 0; c < channels; c++)
+        total += is_log ? dy[c] : dy[c] * y[c];
+    const auto sum = static_cast<float>(total);
+    for (size_t c = 0; c < channels; c++)
+        dx[c] = is_log ? dy[c] - std::exp(y[c]) * sum : y[c] * (dy[c] - sum);
+}
+
+} // namespace
+
+void copy_rounded(const float *from, float *to, size_t count, uint32_t format) {
+    if (format == MPSNN_FORMAT_FLOAT16)
+        isa().round_to_half(from, to, count);
+    else if (format != MPSNN_FORMAT_FLOAT32) {
+        const float top = format == MPSNN_FORMAT_UNORM8 ? 255 : 65535;
+        for (size_t i = 0; i < count; i++)
+            to[i] = to_unorm(from[i], top) / top;
+    } else if (from != to)
+        std::memmove(to, from, count * sizeof(float));
+}
+
+void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32_t format) {
+    if (from != to || format != MPSNN_FORMAT_FLOAT32)
+        parallel_ranges(count, 1, [&](size_t begin, size_t end) {
+            copy_rounded(from + begin, to + begin, end - begin, format);
+        });
+}
+
+void log_soft_max(const float *x, float *y, size_t channels) {
+    const float top = *std::max_element(x, x + channels);
+    double total = 0;
+    for (size_t c = 0; c < channels; c++)
+        total += std::exp(x[c] - top);
+    const auto log_total = static_cast<float>(std::log(total));
+    for (size_t c = 0; c < channels; c++)
+        y[c] = x[c] - top - log_total;
+}
+
+Kernel build_neuron(const Site &site) {
+    const float *x = site.sources.back().data, *dy = site.op.is_gradient() ? site.sources[0].data : nullptr;
+    return [neuron = site.op.parameters.neuron, x, dy, y = site.result](const Run &) {
+        for_pixels(y, 1, [&](size_t first, size_t count) {
+            if (dy)
+                isa().neuron_gradient(neuron, x + first, dy + first, y.data + first, count);
+            else
+                isa().neuron(neuron, x + first, y.data + first, count);
+        });
+    };
+}
+
+Kernel build_dropout(const Site &site) {
+    // Two nodes with one seed still get different masks.
+    const uint64_t node = uint64_t{(site.op.is_gradient() ? site.op.forward : site.step.op) + 1} << 44;
+    return [dropout = site.op.parameters.dropout, node, x = site.sources[0].data, y = site.result](const Run &run) {
+        const size_t each = y.per_image();
+        parallel_ranges(y.batch, 4 * each, [&](size_t image, size_t end) {
+            for (; image < end; image++) {
+                apply_mask(dropout, node + run.first_image + image, y.size, x + image * each, y.data + image * each);
+                round_in_place(y.data + image * each, each, y.format);
+            }
+        });
+    };
+}
+
+Kernel build_soft_max(const Site &site) {
+    const float *x = site.sources.back().data, *dy = site.op.is_gradient() ? site.sources[0].data : nullptr;
+    return [is_log = site.op.kind == MPSNN_SOFT_MAX_LOG, x, dy, y = site.result](const Run &) {
+        const size_t channels = y.size.channels;
+        for_pixels(y, 16, [&](size_t first, size_t count) {
+            for (size_t at = first; at < first + count; at += channels)
+                if (dy)
+                    soft_max_gradient(is_log, x + at, dy + at, y.data + at, channels);
+                else
+                    log_soft_max(x + at, y.data + at, channels);
+            if (!dy && !is_log)
+                for (size_t at = first; at < first + count; at++)
+                    y.data[at] = std::exp(y.data[at]);
+        });
+    };
+}
+
+} // namespace engine::cpu

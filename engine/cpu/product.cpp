@@ -1,0 +1,191 @@
+#include "cpu/product.h"
+
+#include "cpu/threads.h"
+
+namespace engine::cpu {
+namespace {
+
+// A block's sums stay in the second-level cache, and one panel of B in the first.
+constexpr size_t block_rows = 16 * tile_rows, block_columns = 256;
+constexpr size_t panel_floats = 6 * 1024, packing_depth = 128;
+static_assert((block_rows + packing_depth) * block_columns <= workspace_floats);
+
+size_t pieces(size_t total, size_t piece) { return (total + piece - 1) / piece; }
+size_t round_up(size_t value, size_t unit) { return pieces(value, unit) * unit; }
+
+// Rough cycles for m x k times k x n: the multiplications, packing B, and storing C.
+double cost(const Isa &set, size_t m, size_t k, const Axis &b_columns, const Axis &c_columns, bool packs) {
+    const size_t n = b_columns.size(), vectors = pieces(n, set.lanes);
+    const auto per_element = [&](const Axis &axis) { return axis.run >= set.lanes ? 0.3 : 2.0; };
+    // A narrow tile waits on the latency of its few sums.
+    const double multiplying = std::max(0.5 * static_cast<double>(m * vectors),
+                                        4.0 * static_cast<double>(pieces(m, tile_rows) * pieces(n, set.panel)));
+    return multiplying * static_cast<double>(k) + (packs ? per_element(b_columns) * static_cast<double>(k * n) : 0) +
+           per_element(c_columns) * static_cast<double>(m * n);
+}
+
+template <class Element, class Range>
+Window<Element> window(Element *data, const Layout &layout, Range rows, Range columns) {
+    return {data,
+            layout.rows.offsets.data() + rows.begin,
+            layout.columns.offsets.data() + columns.begin,
+            rows.size(),
+            columns.size(),
+            layout.columns.run,
+            columns.begin};
+}
+
+} // namespace
+
+Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
+    bool consecutive = true;
+    for (auto loop = std::rbegin(loops); loop != std::rend(loops); ++loop) {
+        const size_t inner = offsets.size();
+        offsets.resize(inner * loop->count);
+        for (size_t i = inner; i < offsets.size(); i++)
+            offsets[i] = offsets[i - inner] + static_cast<ptrdiff_t>(loop->stride);
+        consecutive = consecutive && (loop->count == 1 || loop->stride == inner);
+        run = consecutive ? offsets.size() : run;
+    }
+}
+
+Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
+    : a_(std::move(a)), b_(std::move(b)), c_(std::move(c)), traits_(traits), scratch_(scratch) {
+    // Only B is packed, so a large B that is used once does better in A's place.
+    const size_t m = a_.rows.size(), k = a_.columns.size(), n = b_.columns.size();
+    transposed_ = !traits_.overlap && cost(isa_, n, k, a_.rows, c_.rows, true) <
+                                          cost(isa_, m, k, b_.columns, c_.columns, !traits_.b_is_steady);
+    if (transposed_) {
+        std::swap(a_, b_);
+        for (Layout *layout : {&a_, &b_, &c_})
+            std::swap(layout->rows, layout->columns);
+        traits_.b_is_steady = false;
+    }
+    divide_work();
+    if (packs_ahead_ && !traits_.b_is_steady)
+        scratch.reserve(Scratch::Packed, packed_floats());
+    if (splits_ > 1)
+        scratch.reserve(Scratch::Partial, splits_ * c_.rows.size() * round_up(c_.columns.size(), isa_.lanes));
+}
+
+void Product::divide_work() {
+    const size_t m = a_.rows.size(), k = a_.columns.size(), n = b_.columns.size();
+    // Several tasks for each thread even out their speeds, but a task must be worth handing over.
+    const size_t wanted = std::clamp<size_t>(m * n * k / 200'000, 1, thread_count() == 1 ? 1 : 8 * thread_count());
+    task_rows_ = block_rows;
+    task_columns_ = block_columns;
+    if (traits_.overlap) {
+        task_rows_ = round_up(traits_.overlap, block_rows);
+        task_columns_ = n;
+    } else if (k >= 2048 && k >= 4 * std::max(m, n) && m * n <= 64 * 1024) {
+        // A small result with a long sum, as in a weight gradient: divide the sum.
+        splits_ = std::min(wanted, k / 512);
+    }
+    const auto tasks = [&] { return pieces(m, task_rows_) * pieces(n, task_columns_); };
+    if (splits_ == 1 && !traits_.overlap) {
+        while (tasks() < wanted && m <= block_rows && task_columns_ > std::max<size_t>(isa_.panel, 128))
+            task_columns_ /= 2;
+        while (tasks() < wanted && m > block_rows && task_rows_ > 4 * tile_rows)
+            task_rows_ /= 2;
+        while (tasks() < wanted && task_columns_ > isa_.panel)
+            task_columns_ /= 2;
+    }
+    packs_ahead_ = traits_.b_is_steady || (splits_ == 1 && m > std::min(task_rows_, block_rows));
+}
+
+size_t Product::packed_floats() const { return b_.rows.size() * round_up(b_.columns.size(), isa_.lanes); }
+
+PackedCopy Product::make_copy() const { return {traits_.b_is_steady ? make_floats(packed_floats()) : nullptr, 0}; }
+
+void Product::pack_all(const float *b, float *packed) const {
+    const size_t k = b_.rows.size(), n = b_.columns.size(), bands = pieces(k, block_columns);
+    parallel_ranges(bands * pieces(n, isa_.panel), std::min(k, block_columns) * isa_.panel, [&](size_t i, size_t end) {
+        for (; i < end; i++) {
+            const size_t top = i % bands * block_columns, left = i / bands * isa_.panel;
+            const Range rows{top, std::min(k, top + block_columns)}, columns{left, std::min(n, left + isa_.panel)};
+            isa_.pack(window(b, b_, rows, columns), packed + left * k + top * round_up(columns.size(), isa_.lanes), k);
+        }
+    });
+}
+
+void Product::accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
+                         size_t stride, float *packing_space) const {
+    const size_t k = a_.columns.size();
+    // With a single row of tiles no panel is used twice, so nothing is gained by short ones.
+    const size_t longest = !operands.packed ? packing_depth : rows.size() <= tile_rows ? k : panel_floats / isa_.panel;
+    const size_t step = pieces(depth.size(), pieces(depth.size(), longest));
+    for (size_t first = depth.begin; first < depth.end; first += step) {
+        const Range part{first, std::min(depth.end, first + step)};
+        const bool continues = first > depth.begin;
+        const auto a = window(operands.a, a_, rows, part);
+        if (operands.packed)
+            isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), sums, stride, continues);
+        else {
+            isa_.pack(window(operands.b, b_, part, columns), packing_space, part.size());
+            isa_.multiply(a, packing_space, part.size(), 0, columns.size(), sums, stride, continues);
+        }
+    }
+}
+
+void Product::store(const float *sums, size_t stride, Range rows, Range columns, float *c,
+                    const Epilogue &epilogue) const {
+    isa_.store(sums, stride, window(c, c_, rows, columns), epilogue);
+}
+
+void Product::run_block(const Operands &operands, Range rows, Range columns, float *c, const Epilogue &epilogue,
+                        float *workspace) const {
+    for (size_t top = rows.begin; top < rows.end; top += block_rows)
+        for (size_t left = columns.begin; left < columns.end; left += block_columns) {
+            const Range down{top, std::min(rows.end, top + block_rows)};
+            const Range across{left, std::min(columns.end, left + block_columns)};
+            const size_t stride = round_up(across.size(), isa_.lanes);
+            accumulate(operands, down, across, {0, a_.columns.size()}, workspace, stride,
+                       workspace + block_rows * block_columns);
+            store(workspace, stride, down, across, c, epilogue);
+        }
+}
+
+void Product::run_split(const Operands &operands, float *c, const Epilogue &epilogue) const {
+    const size_t m = a_.rows.size(), k = a_.columns.size(), n = b_.columns.size();
+    const size_t stride = round_up(n, isa_.lanes);
+    float *partial = scratch_[Scratch::Partial];
+    parallel_tasks(splits_, [&](size_t split, float *workspace) {
+        for (size_t left = 0; left < n; left += block_columns)
+            accumulate(operands, {0, m}, {left, std::min(n, left + block_columns)},
+                       {k * split / splits_, k * (split + 1) / splits_}, partial + split * m * stride + left, stride,
+                       workspace);
+    });
+    parallel_ranges(m, splits_ * stride / 4, [&](size_t top, size_t bottom) {
+        for (size_t split = 1; split < splits_; split++)
+            isa_.add(partial + (split * m + top) * stride, partial + top * stride, (bottom - top) * stride);
+        store(partial + top * stride, stride, {top, bottom}, {0, n}, c, epilogue);
+    });
+}
+
+void Product::run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy,
+                  uint64_t b_version) const {
+    Operands operands{transposed_ ? b : a, transposed_ ? a : b, nullptr};
+    if (packs_ahead_) {
+        const bool kept = copy && copy->memory;
+        float *packed = kept ? copy->memory->floats() : scratch_[Scratch::Packed];
+        if (!kept || copy->version != b_version)
+            pack_all(operands.b, packed);
+        if (kept)
+            copy->version = b_version;
+        operands.packed = packed;
+    }
+    if (splits_ > 1)
+        return run_split(operands, c, epilogue);
+
+    // Where rows overlap, only neighbouring bands touch, so the even bands go first and then the odd ones.
+    const size_t m = a_.rows.size(), n = b_.columns.size(), passes = traits_.overlap ? 2 : 1;
+    const size_t bands = pieces(m, task_rows_), across = pieces(n, task_columns_);
+    for (size_t pass = 0; pass < passes; pass++)
+        parallel_tasks(pieces(bands - pass, passes) * across, [&](size_t task, float *workspace) {
+            const size_t top = (task / across * passes + pass) * task_rows_, left = task % across * task_columns_;
+            run_block(operands, {top, std::min(m, top + task_rows_)}, {left, std::min(n, left + task_columns_)}, c,
+                      epilogue, workspace);
+        });
+}
+
+} // namespace engine::cpu

@@ -1,0 +1,79 @@
+// A threaded matrix product C = A B, planned once for the layouts of its three operands.
+#pragma once
+
+#include "cpu/isa.h"
+#include "cpu/scratch.h"
+
+#include <initializer_list>
+#include <vector>
+
+namespace engine::cpu {
+
+// The offsets of a matrix's rows, or of its columns.
+struct Axis {
+    struct Loop {
+        size_t count, stride;
+    };
+    // Nested loops, the outermost first.
+    Axis(std::initializer_list<Loop> loops);
+    size_t size() const { return offsets.size(); }
+
+    std::vector<ptrdiff_t> offsets;
+    size_t run = 1; // offsets are consecutive in stretches of this length
+};
+
+struct Layout {
+    Axis rows, columns;
+};
+
+// A packed copy of B that is kept until B changes.
+struct PackedCopy {
+    std::shared_ptr<Memory> memory;
+    uint64_t version = 0;
+};
+
+class Product {
+public:
+    struct Traits {
+        bool b_is_steady = false; // it changes so rarely that a packed copy is worth keeping
+        // If not 0, elements of C may coincide, though never those of rows this far apart. C is then added to.
+        size_t overlap = 0;
+    };
+
+    Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch);
+
+    // A product may be computed as its transpose, and then its biases would run the wrong way.
+    bool takes_biases() const { return !transposed_; }
+    // What to pass to run() for each different B.
+    PackedCopy make_copy() const;
+    void run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy = nullptr,
+             uint64_t b_version = 0) const;
+
+private:
+    struct Range {
+        size_t begin, end;
+        size_t size() const { return end - begin; }
+    };
+    struct Operands {
+        const float *a, *b, *packed; // without `packed`, each task packs its own part of B
+    };
+
+    void divide_work();
+    size_t packed_floats() const;
+    void pack_all(const float *b, float *packed) const;
+    void accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums, size_t stride,
+                    float *packing_space) const;
+    void store(const float *sums, size_t stride, Range rows, Range columns, float *c, const Epilogue &epilogue) const;
+    void run_block(const Operands &operands, Range rows, Range columns, float *c, const Epilogue &epilogue,
+                   float *workspace) const;
+    void run_split(const Operands &operands, float *c, const Epilogue &epilogue) const;
+
+    const Isa &isa_ = isa();
+    Layout a_, b_, c_;
+    Traits traits_;
+    const Scratch &scratch_;
+    bool transposed_ = false, packs_ahead_ = false;
+    size_t task_rows_ = 0, task_columns_ = 0, splits_ = 1;
+};
+
+} // namespace engine::cpu

@@ -1,0 +1,62 @@
+// A plan made runnable on the CPU: an arena, and a kernel bound to it for each step.
+#pragma once
+
+#include "cpu/scratch.h"
+#include "planner.h"
+
+#include <functional>
+
+namespace engine::cpu {
+
+// What differs from one encode to the next. Each list holds one batch after another.
+struct Run {
+    std::vector<Image> sources, outputs;
+    std::vector<Labels> labels;
+    uint64_t first_image = 0; // how many images the graph has had before, which keeps dropout's masks apart
+};
+
+// A batch in the arena.
+struct Tensor {
+    float *data; // null for a result that nobody reads
+    size_t batch;
+    mpsnn_size size;
+    uint32_t format;
+
+    size_t per_image() const { return elements(size); }
+    size_t pixels() const { return batch * size.width * size.height; }
+    size_t count() const { return batch * per_image(); }
+};
+
+// What a family needs to build the kernel of one step.
+struct Site {
+    const Op &op;
+    const Step &step;
+    const mpsnn_geometry &geometry;
+    Model &model;
+    Scratch &scratch;
+    std::vector<Tensor> sources;
+    Tensor result;
+};
+
+using Kernel = std::function<void(const Run &)>;
+
+class Program {
+public:
+    Program(std::shared_ptr<Model> model, Plan plan);
+    const Plan &plan() const { return plan_; }
+
+    void load(const Run &run) const;
+    void compute(size_t first_step, size_t end_step, const Run &run) const;
+    void store(const Run &run) const;
+
+private:
+    Tensor tensor(uint32_t image) const;
+
+    std::shared_ptr<Model> model_;
+    Plan plan_;
+    std::shared_ptr<Memory> arena_;
+    Scratch scratch_;
+    std::vector<Kernel> kernels_;
+};
+
+} // namespace engine::cpu

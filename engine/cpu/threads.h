@@ -1,0 +1,47 @@
+// The threads that share a kernel's work. Only the thread that runs command buffers may start any.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+namespace engine::cpu {
+
+// PYMPSNN_THREADS, or else the processors that this process may use.
+size_t thread_count();
+
+// For the child of a fork, in which the threads no longer exist.
+void forget_threads();
+
+// Denormal floats are many times slower on some processors, and Apple's GPUs flush them too.
+class FlushDenormals {
+public:
+    FlushDenormals();
+    ~FlushDenormals();
+
+private:
+    uint64_t saved_;
+};
+
+// Floats that belong to one thread for the length of one task.
+constexpr size_t workspace_floats = 80 * 1024;
+
+using Task = void (*)(const void *context, size_t index, float *workspace);
+void run_tasks(size_t count, Task task, const void *context);
+
+// Calls body(index, workspace) for each index. The body must not throw.
+template <class Body>
+void parallel_tasks(size_t count, const Body &body) {
+    run_tasks(
+        count, [](const void *b, size_t index, float *space) { (*static_cast<const Body *>(b))(index, space); }, &body);
+}
+
+// Calls body(begin, end) on pieces of [0, count), where one item costs about `weight` simple operations.
+template <class Body>
+void parallel_ranges(size_t count, size_t weight, const Body &body) {
+    const size_t piece = std::max<size_t>(1, 16384 / std::max<size_t>(1, weight));
+    parallel_tasks((count + piece - 1) / piece,
+                   [&](size_t index, float *) { body(index * piece, std::min(count, (index + 1) * piece)); });
+}
+
+} // namespace engine::cpu

@@ -1,0 +1,67 @@
+// One element's step under each optimizer.
+#pragma once
+
+#include "formulas/neuron.h"
+
+namespace engine {
+
+enum class Rule { Plain, Momentum, Nesterov, RmsProp, Adam, AmsGrad };
+
+// The settings of one encode, rounded to float as Apple's are.
+struct OptimizerStep {
+    Rule rule;
+    float rate, low, high, rescale, l1, l2, epsilon;
+    float keep_momentum, take_momentum, keep_velocity, take_velocity;
+};
+
+inline OptimizerStep optimizer_step(const mpsnn_optimizer &settings, bool has_momentum, bool has_maximum) {
+    OptimizerStep step{};
+    step.rate = settings.learning_rate;
+    step.low = settings.apply_gradient_clipping ? settings.gradient_clip_min : -INFINITY;
+    step.high = settings.apply_gradient_clipping ? settings.gradient_clip_max : INFINITY;
+    step.rescale = settings.gradient_rescale;
+    step.l1 = settings.regularization_type == MPSNN_REGULARIZATION_L1 ? settings.regularization_scale : 0;
+    step.l2 = settings.regularization_type == MPSNN_REGULARIZATION_L2 ? settings.regularization_scale : 0;
+    step.epsilon = settings.epsilon;
+    const bool adam = settings.kind == MPSNN_OPTIMIZER_ADAM;
+    const double decay = adam ? settings.beta2 : settings.decay;
+    step.keep_velocity = static_cast<float>(decay);
+    step.take_velocity = static_cast<float>(1 - decay);
+    step.keep_momentum = adam ? static_cast<float>(settings.beta1) : settings.momentum_scale;
+    step.take_momentum = static_cast<float>(1 - settings.beta1);
+    if (adam) {
+        // The bias correction goes into the rate, so epsilon meets the uncorrected velocity.
+        const double t = static_cast<double>(settings.time_step) + 1;
+        step.rate = static_cast<float>(settings.learning_rate * std::sqrt(1 - std::pow(settings.beta2, t)) /
+                                       (1 - std::pow(settings.beta1, t)));
+        step.rule = has_maximum ? Rule::AmsGrad : Rule::Adam;
+    } else if (settings.kind == MPSNN_OPTIMIZER_RMS_PROP)
+        step.rule = Rule::RmsProp;
+    else
+        step.rule = !has_momentum ? Rule::Plain : settings.use_nesterov_momentum ? Rule::Nesterov : Rule::Momentum;
+    return step;
+}
+
+// Returns the new value of element i, and updates the moments that the rule has.
+template <Rule rule>
+[[gnu::always_inline]] inline float optimized(const OptimizerStep &s, float gradient, float value, float *m,
+                                              float *v, float *maximum, size_t i) {
+    // Clip, rescale, regularize, in that order (recurrent question 14).
+    const float g = clamp(gradient, s.low, s.high) * s.rescale + s.l1 * sign(value) + s.l2 * value;
+    if constexpr (rule == Rule::Plain)
+        return value - s.rate * g;
+    else if constexpr (rule == Rule::Momentum)
+        return value - (m[i] = s.keep_momentum * m[i] + s.rate * g);
+    else if constexpr (rule == Rule::Nesterov)
+        return value - s.rate * (g + s.keep_momentum * (m[i] = s.keep_momentum * m[i] + g));
+    else {
+        float square = v[i] = s.keep_velocity * v[i] + s.take_velocity * g * g, direction = g;
+        if constexpr (rule != Rule::RmsProp)
+            direction = m[i] = s.keep_momentum * m[i] + s.take_momentum * g;
+        if constexpr (rule == Rule::AmsGrad)
+            square = maximum[i] = maximum[i] > square ? maximum[i] : square;
+        return value - s.rate * direction / (std::sqrt(square) + s.epsilon);
+    }
+}
+
+} // namespace engine

@@ -1,0 +1,141 @@
+#include "memory.h"
+
+#include "formats.h"
+#include "formulas/storage.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+namespace engine {
+namespace {
+
+constexpr size_t cache_line = 64;
+std::atomic<uint64_t> allocated{0};
+
+// Calls copy(stored, dense, count), in elements, for each stretch that is contiguous on both sides. Lanes of a
+// view that lie beyond the stored channels have no place, and are skipped.
+template <class Copy>
+void for_each_stretch(const Image &image, const mpsnn_box &box, Copy copy) {
+    const uint64_t depth = image.stored_channels, lanes = 4 * mpsnn_slices(depth), width = image.size.width;
+    const uint64_t first = 4 * (image.first_slice + box.image * mpsnn_slices(image.size.channels));
+    for (uint64_t done = 0; done < box.size.channels;) {
+        const uint64_t lane = first + box.first_channel + done, channel = lane % lanes;
+        const uint64_t taken = std::min(box.size.channels - done, lanes - channel);
+        const uint64_t count = std::min(taken, depth - channel);
+        const bool whole_pixels = count == depth && count == box.size.channels;
+        for (uint64_t y = 0; y < box.size.height; y++) {
+            const uint64_t stored = ((lane / lanes * image.size.height + box.y + y) * width + box.x) * depth;
+            const uint64_t dense = y * box.size.width * box.size.channels + done;
+            if (whole_pixels)
+                copy(stored, dense, box.size.width * depth);
+            else
+                for (uint64_t x = 0; x < box.size.width; x++)
+                    copy(stored + x * depth + channel, dense + x * box.size.channels, count);
+        }
+        done += taken;
+    }
+}
+
+bool is_view(const Image &image) { return image.first_slice || image.size.channels != image.stored_channels; }
+
+template <class Element, class Decode>
+void decode_all(const Image &image, float *values, Decode decode) {
+    const auto *stored = reinterpret_cast<const Element *>(image.memory->bytes());
+    for_each_stretch(image, {0, 0, 0, 0, image.size}, [&](size_t from, size_t to, size_t count) {
+        for (size_t i = 0; i < count; i++)
+            values[to + i] = decode(stored[from + i]);
+    });
+}
+
+template <class Element, class Encode>
+void encode_all(const Image &image, const float *values, Encode encode) {
+    auto *stored = reinterpret_cast<Element *>(image.memory->bytes());
+    for_each_stretch(image, {0, 0, 0, 0, image.size}, [&](size_t to, size_t from, size_t count) {
+        for (size_t i = 0; i < count; i++)
+            stored[to + i] = static_cast<Element>(encode(values[from + i]));
+    });
+}
+
+} // namespace
+
+Memory::Memory(size_t length, When when) : length_(length) {
+    if (when == When::Now)
+        bytes();
+}
+
+Memory::~Memory() {
+    if (allocation_)
+        allocated -= length_;
+    std::free(allocation_);
+}
+
+std::byte *Memory::bytes() {
+    if (!start_) {
+        // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
+        allocation_ = std::calloc(length_ + cache_line, 1);
+        if (!allocation_)
+            throw std::bad_alloc();
+        allocated += length_;
+        start_ = static_cast<std::byte *>(allocation_) + (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
+    }
+    return start_;
+}
+
+uint64_t Memory::total() { return allocated; }
+
+std::shared_ptr<Memory> make_floats(size_t count, Memory::When when) {
+    return std::make_shared<Memory>(count * sizeof(float), when);
+}
+
+Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when)
+    : memory(std::make_shared<Memory>(elements(image_size) * images * mpsnn_element_bytes(image_format), when)),
+      size(image_size), format(image_format), stored_channels(image_size.channels) {}
+
+Image Image::view(uint64_t slice, uint64_t channels) const {
+    Image child = *this;
+    child.first_slice += slice;
+    child.size.channels = channels;
+    return child;
+}
+
+void Image::read(const mpsnn_box &box, void *bytes) const {
+    const size_t unit = mpsnn_element_bytes(format);
+    if (is_view(*this))
+        std::memset(bytes, 0, elements(box.size) * unit);
+    for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
+        std::memcpy(static_cast<std::byte *>(bytes) + dense * unit, memory->bytes() + stored * unit, count * unit);
+    });
+}
+
+void Image::write(const mpsnn_box &box, const void *bytes) const {
+    const size_t unit = mpsnn_element_bytes(format);
+    for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
+        std::memcpy(memory->bytes() + stored * unit, static_cast<const std::byte *>(bytes) + dense * unit,
+                    count * unit);
+    });
+}
+
+void Image::load(float *values) const {
+    if (is_view(*this))
+        std::fill_n(values, elements(size), 0.0f);
+    switch (format) {
+    case MPSNN_FORMAT_UNORM8: return decode_all<uint8_t>(*this, values, [](float code) { return code / 255; });
+    case MPSNN_FORMAT_UNORM16: return decode_all<uint16_t>(*this, values, [](float code) { return code / 65535; });
+    case MPSNN_FORMAT_FLOAT16: return decode_all<uint16_t>(*this, values, mpsnn_from_half);
+    default: return decode_all<float>(*this, values, [](float value) { return value; });
+    }
+}
+
+void Image::store(const float *values) const {
+    switch (format) {
+    case MPSNN_FORMAT_UNORM8: return encode_all<uint8_t>(*this, values, [](float x) { return to_unorm(x, 255); });
+    case MPSNN_FORMAT_UNORM16:
+        return encode_all<uint16_t>(*this, values, [](float x) { return to_unorm(x, 65535); });
+    case MPSNN_FORMAT_FLOAT16: return encode_all<uint16_t>(*this, values, to_half);
+    default: return encode_all<float>(*this, values, [](float value) { return value; });
+    }
+}
+
+} // namespace engine

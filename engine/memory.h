@@ -1,0 +1,85 @@
+// The engine's storage: blocks of memory, and the buffers and images that refer to them.
+#pragma once
+
+#include "backend.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+
+namespace engine {
+
+// Everything that crosses the table. Encoded work copies what it needs, so an object can go at any time.
+struct Object {
+    virtual ~Object() = default;
+    virtual void end_lease() {}
+};
+
+// Zeroed bytes that start on a cache line.
+class Memory {
+public:
+    // A deferred block is allocated by the first work that touches it, so that temporaries which follow one
+    // another in a command buffer never exist together.
+    enum class When { Now, Deferred };
+
+    explicit Memory(size_t length, When when = When::Now);
+    Memory(const Memory &) = delete;
+    Memory &operator=(const Memory &) = delete;
+    ~Memory();
+
+    std::byte *bytes();
+    float *floats(size_t byte_offset = 0) { return reinterpret_cast<float *>(bytes() + byte_offset); }
+    static uint64_t total();
+
+private:
+    size_t length_;
+    void *allocation_ = nullptr;
+    std::byte *start_ = nullptr;
+};
+
+std::shared_ptr<Memory> make_floats(size_t count, Memory::When when = Memory::When::Now);
+
+struct Buffer final : Object {
+    explicit Buffer(std::shared_ptr<Memory> block) : memory(std::move(block)) {}
+    std::shared_ptr<Memory> memory;
+};
+
+struct BufferLease final : Object {
+    explicit BufferLease(Buffer *leased) : buffer(leased) {}
+    void end_lease() override { buffer->memory.reset(); }
+    Buffer *buffer;
+};
+
+inline size_t elements(const mpsnn_size &size) { return size.width * size.height * size.channels; }
+
+// Pixels are stored densely, channels last. Apple's slices of four channels only say where a view starts.
+struct Image final : Object {
+    Image() = default;
+    Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when);
+    void end_lease() override { memory.reset(); }
+
+    Image view(uint64_t slice, uint64_t channels) const;
+    void read(const mpsnn_box &box, void *bytes) const;
+    void write(const mpsnn_box &box, const void *bytes) const;
+    // The whole first image, as float32.
+    void load(float *values) const;
+    void store(const float *values) const;
+
+    std::shared_ptr<Memory> memory;
+    mpsnn_size size{};
+    uint32_t format = 0;
+    uint64_t stored_channels = 0, first_slice = 0;
+};
+
+struct Labels final : Object {
+    Image labels, weights, loss; // `weights` has no memory when there are none
+};
+
+template <class T>
+T &as(void *object) {
+    return *static_cast<T *>(static_cast<Object *>(object));
+}
+
+inline void *hand_over(std::unique_ptr<Object> object) { return object.release(); }
+
+} // namespace engine

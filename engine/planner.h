@@ -1,0 +1,33 @@
+// Decides, for one set of shapes, which operations run, which are fused, and where each image lives.
+// It knows nothing of devices.
+#pragma once
+
+#include "model.h"
+
+#include <optional>
+
+namespace engine {
+
+struct Step {
+    uint32_t op;
+    uint32_t result;                     // the neuron's, if one is fused
+    bool result_is_read;                 // if not, only the side effect is wanted
+    std::optional<mpsnn_neuron> neuron;  // applied before the result is rounded
+};
+
+struct Plan {
+    Plan(const Model &model, const mpsnn_graph_encoding &encoding);
+    bool suits(const mpsnn_graph_encoding &encoding) const;
+
+    static constexpr size_t nowhere = SIZE_MAX;
+
+    uint32_t batch_size;
+    std::vector<mpsnn_image_shape> shapes;
+    std::vector<mpsnn_geometry> geometries;
+    std::vector<Step> steps;
+    // A batch is one float32 block in the arena, with its values rounded to the image's format.
+    std::vector<size_t> offsets; // of each image, in floats
+    size_t arena_floats = 0;
+};
+
+} // namespace engine

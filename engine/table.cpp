@@ -1,0 +1,175 @@
+// The engine's side of the back-end table.
+#include "cpu/isa.h"
+#include "cpu/kernels.h"
+#include "cpu/threads.h"
+#include "graph.h"
+
+#include <cstdio>
+#include <unistd.h>
+
+namespace engine {
+namespace {
+
+thread_local char message[256];
+
+template <class Body>
+mpsnn_status guarded(Body body) noexcept {
+    try {
+        body();
+        return MPSNN_OK;
+    } catch (const std::bad_alloc &) {
+        std::snprintf(message, sizeof message, "out of memory");
+        return MPSNN_ERROR_MEMORY;
+    } catch (const std::exception &error) {
+        std::snprintf(message, sizeof message, "%s", error.what());
+        return MPSNN_ERROR_BACKEND;
+    }
+}
+
+template <class T, class... Arguments>
+mpsnn_status create(void **out, const Arguments &...arguments) noexcept {
+    return guarded([&] { *out = hand_over(std::make_unique<T>(arguments...)); });
+}
+
+// There is one copy of all memory, so there is nothing to synchronize, and nothing shows labels.
+template <class... Arguments>
+mpsnn_status nothing_to_do(Arguments...) {
+    return MPSNN_OK;
+}
+
+mpsnn_status list_devices(mpsnn_device_facts *devices, size_t capacity, size_t *count) {
+    return guarded([&] {
+        *count = 0;
+        if (capacity == 0)
+            return;
+        mpsnn_device_facts facts{};
+        std::snprintf(facts.name, sizeof facts.name, "CPU (%s kernels, %zu thread%s)", cpu::isa().name,
+                      cpu::thread_count(), cpu::thread_count() == 1 ? "" : "s");
+        facts.working_set_size = facts.max_buffer_length =
+            static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+        facts.has_unified_memory = facts.is_supported = true;
+        facts.device = hand_over(std::make_unique<Object>());
+        devices[(*count)++] = facts;
+    });
+}
+
+mpsnn_status commands_commit(void *commands, mpsnn_completion completion, void *context, void **next) {
+    return guarded([&] {
+        auto following = next ? std::make_unique<Commands>() : nullptr;
+        commit(as<Commands>(commands), completion, context);
+        if (next)
+            *next = hand_over(std::move(following));
+    });
+}
+
+mpsnn_status buffer_create(void *, uint64_t length, uint64_t options, void **out, void **contents) {
+    return guarded([&] {
+        auto buffer = std::make_unique<Buffer>(std::make_shared<Memory>(length));
+        *contents = options & MPSNN_RESOURCE_STORAGE_MODE_PRIVATE ? nullptr : buffer->memory->bytes();
+        *out = hand_over(std::move(buffer));
+    });
+}
+
+mpsnn_status buffer_create_temporary(void *, uint64_t length, void **out, void **lease) {
+    return guarded([&] {
+        auto buffer = std::make_unique<Buffer>(std::make_shared<Memory>(length, Memory::When::Deferred));
+        *lease = hand_over(std::make_unique<BufferLease>(buffer.get()));
+        *out = hand_over(std::move(buffer));
+    });
+}
+
+mpsnn_status labels_create(void *, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
+    return guarded([&] {
+        auto state = std::make_unique<Labels>();
+        const auto fill = [&](Image &image, const float *values, void *given) -> std::unique_ptr<Object> {
+            if (given)
+                image = as<Image>(given);
+            if (!values)
+                return nullptr;
+            image = Image(source->size, 1, MPSNN_FORMAT_FLOAT32, Memory::When::Now);
+            image.store(values);
+            return std::make_unique<Image>(image);
+        };
+        auto labels = fill(state->labels, source->labels, source->labels_image);
+        auto weights = fill(state->weights, source->weights, source->weights_image);
+        state->loss = Image(source->loss_size, 1, MPSNN_FORMAT_FLOAT32, Memory::When::Now);
+        auto loss = std::make_unique<Image>(state->loss);
+        *objects = {hand_over(std::move(state)), hand_over(std::move(loss)), hand_over(std::move(labels)),
+                    hand_over(std::move(weights))};
+    });
+}
+
+cpu::Rows rows_of(const mpsnn_rows &rows) {
+    return {rows.buffer ? as<Buffer>(rows.buffer).memory : nullptr, rows.offset, rows.rows, rows.columns,
+            rows.row_bytes};
+}
+
+mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameters, const mpsnn_rows *rows) {
+    return guarded([&] {
+        as<Commands>(commands).work.emplace_back(
+            [settings = *parameters, destination = rows_of(*rows)] { cpu::fill_random(settings, destination); });
+    });
+}
+
+mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *parameters,
+                              const mpsnn_optimizer_operands *o) {
+    return guarded([&] {
+        const cpu::OptimizerRows rows{rows_of(o->gradient), rows_of(o->values),           rows_of(o->momentum),
+                                      rows_of(o->velocity), rows_of(o->maximum_velocity), rows_of(o->result)};
+        as<Commands>(commands).work.emplace_back([settings = *parameters, rows] { cpu::optimize(settings, rows); });
+    });
+}
+
+mpsnn_backend_table make_table() {
+    mpsnn_backend_table t{};
+    t.version = MPSNN_BACKEND_VERSION;
+    t.last_error = []() -> const char * { return message; };
+    t.release = [](void *object) { delete static_cast<Object *>(object); };
+    t.list_devices = list_devices;
+    t.allocated_size = [](void *, uint64_t *length) { return guarded([&] { *length = Memory::total(); }); };
+    t.set_label = nothing_to_do;
+    t.queue_create = [](void *, uint32_t, void **out) { return create<Object>(out); };
+    t.commands_create = [](void *, void **out) { return create<Commands>(out); };
+    t.commands_prefetch = nothing_to_do;
+    t.commands_commit = commands_commit;
+    t.buffer_create = buffer_create;
+    t.buffer_create_temporary = buffer_create_temporary;
+    t.buffer_did_modify = nothing_to_do;
+    t.buffer_synchronize = nothing_to_do;
+    t.image_create = [](void *, void *commands, const mpsnn_image_descriptor *d, void **out) {
+        const auto when = commands ? Memory::When::Deferred : Memory::When::Now;
+        return create<Image>(out, d->size, d->number_of_images, d->format, when);
+    };
+    t.image_view = [](void *parent, uint64_t first_slice, uint64_t, uint64_t channels, void **out) {
+        return create<Image>(out, as<Image>(parent).view(first_slice, channels));
+    };
+    t.image_read = [](void *image, const mpsnn_box *box, void *bytes) {
+        return guarded([&] { as<Image>(image).read(*box, bytes); });
+    };
+    t.image_write = [](void *image, const mpsnn_box *box, const void *bytes) {
+        return guarded([&] { as<Image>(image).write(*box, bytes); });
+    };
+    t.image_synchronize = nothing_to_do;
+    t.end_lease = [](void *lease) { return guarded([&] { as<Object>(lease).end_lease(); }); };
+    t.labels_create = labels_create;
+    t.random_create = [](void *, const mpsnn_random *, void **out) { return create<Object>(out); };
+    t.random_encode = random_encode;
+    t.optimizer_create = [](void *, const mpsnn_optimizer *, void **out) { return create<Object>(out); };
+    t.optimizer_encode = optimizer_encode;
+    t.graph_create = [](void *, const mpsnn_graph_description *d, void **out) { return create<Graph>(out, *d); };
+    t.graph_reload = [](void *graph, const mpsnn_layer *layers) {
+        return guarded([&] { as<Graph>(graph).reload(layers); });
+    };
+    t.graph_encode = [](void *graph, void *commands, const mpsnn_graph_encoding *encoding) {
+        return guarded([&] { as<Graph>(graph).encode(as<Commands>(commands), *encoding); });
+    };
+    return t;
+}
+
+} // namespace
+} // namespace engine
+
+const mpsnn_backend_table *mpsnn_engine_table(void) {
+    static const mpsnn_backend_table table = engine::make_table();
+    return &table;
+}
