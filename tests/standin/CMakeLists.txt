@@ -31,7 +31,8 @@ add_custom_command(
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.m)
 add_library(metal_standin SHARED ${sources} ${headers})
-set_target_properties(metal_standin PROPERTIES OBJC_VISIBILITY_PRESET default LINKER_LANGUAGE C)
+# CMake gives a target that links as Objective-C neither a soname nor a run path on Linux.
+set_target_properties(metal_standin PROPERTIES LINKER_LANGUAGE C)
 target_include_directories(metal_standin PRIVATE "${generated}/private" "${repository}/shim/core"
                                                  "${repository}/shim/include")
 target_include_directories(metal_standin SYSTEM PUBLIC include "${generated}/public" "${GNUSTEP_INCLUDE_DIR}")
@@ -42,3 +43,7 @@ target_compile_options(metal_standin PUBLIC "$<$<COMPILE_LANGUAGE:OBJC>:${objc_o
 target_link_libraries(metal_standin
     PUBLIC "${BLOCKS_RUNTIME_LIBRARY}" "${GNUSTEP_BASE_LIBRARY}" objc Threads::Threads
     PRIVATE mpsnn_engine mpsnn_warnings m)
+
+add_executable(metal_standin_selftest selftest.m selftest_misuse.m selftest_support.m)
+set_target_properties(metal_standin_selftest PROPERTIES LINKER_LANGUAGE C)
+target_link_libraries(metal_standin_selftest PRIVATE metal_standin mpsnn_warnings m)

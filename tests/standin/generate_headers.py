@@ -137,7 +137,7 @@ class Headers:
         yield from (f"@synthesize {p['name']} = _{p['name']};" for p in self.stored(name))
         methods = {method["selector"]: method for method in self.members(name, "methods")}
         for selector, method in methods.items():
-            initializer = re.sub(r"^\+[a-z]\w*?With", "-initWith", selector)
+            initializer = re.sub(r"^\+(?!exported)[a-z]\w*?With", "-initWith", selector)
             if initializer != selector and initializer in methods:
                 pieces = zip(initializer[1:-1].split(":"), method["parameters"], strict=True)
                 message = " ".join(f"{label}:{word}_" for label, (word, _) in pieces)

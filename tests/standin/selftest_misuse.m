@@ -1,0 +1,215 @@
+#import "selftest_support.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const float zeros[16];
+
+static void expect_abort(int line, const char *reason, void (^mistake)(void)) {
+    int ends[2], status;
+    CHECK(pipe(ends) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+        dup2(ends[1], STDERR_FILENO);
+        alarm(20);
+        with_device(mistake);
+        _exit(0);
+    }
+    close(ends[1]);
+    FILE *stream = fdopen(ends[0], "r");
+    char output[1024] = "";
+    fread(output, 1, sizeof output - 1, stream);
+    fclose(stream);
+    CHECK(waitpid(child, &status, 0) == child);
+    if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGABRT || !strstr(output, reason))
+        report_failure(__FILE__, line, *output ? output : "the child said nothing");
+}
+
+#define ABORTS(reason, ...)                                                                                  \
+    expect_abort(__LINE__, reason, ^{                                                                        \
+        __VA_ARGS__;                                                                                         \
+    })
+
+static id<MTLCommandBuffer> committed(void) {
+    id<MTLCommandBuffer> commands = [queue commandBuffer];
+    [commands commit];
+    return commands;
+}
+
+static MPSTemporaryImage *temporary(id<MTLCommandBuffer> commands) {
+    return [MPSTemporaryImage temporaryImageWithCommandBuffer:commands
+                                              imageDescriptor:descriptor_of(1, 1, 1)];
+}
+
+static MPSTemporaryImage *spent(id<MTLCommandBuffer> commands) {
+    MPSTemporaryImage *image = temporary(commands);
+    image.readCount = 0;
+    return image;
+}
+
+static MPSNNFilterNode *relu(void) { return [MPSCNNNeuronReLUNode nodeWithSource:input()]; }
+
+static MPSNNFilterNode *convolution(Weights *weights) {
+    return [MPSCNNConvolutionNode nodeWithSource:input() weights:weights];
+}
+
+static void encode(id<MTLCommandBuffer> commands, NSArray<MPSImageBatch *> *sources) {
+    [graph_of(relu().resultImage) encodeBatchToCommandBuffer:commands sourceImages:sources sourceStates:nil];
+}
+
+static MPSCNNLossDescriptor *squared_error(void) {
+    return [MPSCNNLossDescriptor cnnLossDescriptorWithType:MPSCNNLossTypeMeanSquaredError
+                                             reductionType:MPSCNNReductionTypeSum];
+}
+
+static void train(Weights *weights) {
+    evaluate(
+        [convolution(weights) trainingGraphWithSourceGradient:nil nodeHandler:nil].firstObject.resultImage,
+        image_of(1, 1, 1, zeros), nil);
+}
+
+static void *make_node(void *unused) {
+    (void)unused;
+    return input();
+}
+
+static void misuse_objects(void) {
+    ABORTS("deallocated MPSNNImageNode", [input() release]);
+    ABORTS("once too often", [device release]);
+    ABORTS("no pool", pthread_t thread; pthread_create(&thread, NULL, make_node, NULL);
+           pthread_join(thread, NULL));
+    ABORTS("not modelled",
+           [(id<NSCoding>)graph_of(relu().resultImage) encodeWithCoder:(NSCoder *)[NSNull null]]);
+}
+
+static void misuse_command_buffers(void) {
+    ABORTS("committed twice", [committed() commit]);
+    ABORTS("encoded to after commit", temporary(committed()));
+    ABORTS("added after commit",
+           [committed() addCompletedHandler:^(__attribute__((unused)) id<MTLCommandBuffer> done){
+           }]);
+    ABORTS("uncommitted", [[queue commandBuffer] waitUntilCompleted]);
+    ABORTS("open encoder", run(^(MPSCommandBuffer *commands) {
+               [commands blitCommandEncoder];
+           }));
+    ABORTS("managed storage", [[[queue commandBuffer] blitCommandEncoder]
+                                  synchronizeResource:[device newBufferWithLength:4 options:0]]);
+}
+
+static void misuse_resources(void) {
+    ABORTS("managed storage", [[device newBufferWithLength:4 options:0] didModifyRange:NSMakeRange(0, 4)]);
+    ABORTS("outside the buffer", [vector_of(1, NULL).data didModifyRange:NSMakeRange(2, 4)]);
+    ABORTS("size of 0", image_of(1, 1, 0, NULL));
+    ABORTS("2048 slices", image_of(1, 1, 8193, NULL));
+    ABORTS("never written", values_of(image_of(1, 1, 1, NULL)));
+    ABORTS("outside its image", [image_of(1, 1, 1, NULL) writeBytes:zeros dataLayout:0 imageIndex:1]);
+    ABORTS("shared textures", {
+        setenv("METAL_STANDIN_DEVICE", "discrete", 1);
+        MPSImageDescriptor *descriptor = descriptor_of(1, 1, 1);
+        descriptor.storageMode = MTLStorageModeShared;
+        [[[MPSImage alloc] initWithDevice:MTLCreateSystemDefaultDevice() imageDescriptor:descriptor] release];
+    });
+    ABORTS("valid stride", {
+        MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:1 columns:2 rowBytes:4
+                                                                               dataType:MPSDataTypeFloat32];
+        [[[MPSMatrix alloc] initWithDevice:device descriptor:descriptor] release];
+    });
+}
+
+static void misuse_temporaries(void) {
+    ABORTS("deallocated with read count 1", temporary([queue commandBuffer]));
+    ABORTS("changed from 0", spent([queue commandBuffer]).readCount = 1);
+    ABORTS("CPU cannot reach", values_of(temporary([queue commandBuffer])));
+    ABORTS("at read count 0", run(^(MPSCommandBuffer *commands) {
+               encode(commands, @[ @[ spent(commands) ] ]);
+           }));
+    ABORTS("another command buffer",
+           encode([queue commandBuffer], @[ @[ temporary([queue commandBuffer]) ] ]));
+    ABORTS("temporary state was synchronized", run(^(MPSCommandBuffer *commands) {
+               [[MPSState temporaryStateWithCommandBuffer:commands
+                                               bufferSize:4] synchronizeOnCommandBuffer:commands];
+           }));
+    ABORTS("permanent MPSCNNLossLabels", labels_of(1, zeros).readCount = 1);
+}
+
+static void misuse_nodes(void) {
+    ABORTS("makes it was deallocated", {
+        MPSNNImageNode *orphan;
+        @autoreleasepool {
+            orphan = [relu().resultImage retain];
+        }
+        graph_of(orphan);
+    });
+    ABORTS("weights are nil", convolution(nil));
+    ABORTS("of 0", [MPSCNNPoolingMaxNode nodeWithSource:input() filterSize:0]);
+    ABORTS("abstract", [MPSCNNPoolingNode nodeWithSource:input() filterSize:2]);
+    ABORTS("multiple of 4", [Weights kernel:1 from:4 to:4]->_descriptor.groups = 2);
+    ABORTS("keep probability", [MPSCNNDropoutNode nodeWithSource:input() keepProbability:0 seed:0
+                                              maskStrideInPixels:MTLSizeMake(1, 1, 1)]);
+    ABORTS("PReLU", [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:MPSCNNNeuronTypePReLU]);
+    ABORTS("no gradient node", [[relu() gradientFilterWithSource:input()] gradientFiltersWithSource:input()]);
+    ABORTS("custom policy", [MPSNNDefaultPadding paddingWithMethod:MPSNNPaddingMethodCustom]);
+    ABORTS("labelSmoothing", squared_error().labelSmoothing = 0);
+    ABORTS("numberOfClasses", squared_error().numberOfClasses = 1);
+    ABORTS("epsilon", squared_error().epsilon = 1e-7f);
+    ABORTS("delta", squared_error().delta = 1);
+}
+
+static void misuse_graphs(void) {
+    ABORTS("1 source images was given 0", encode([queue commandBuffer], @[]));
+    ABORTS("empty batch", encode([queue commandBuffer], @[ @[] ]));
+    ABORTS("differ in size",
+           encode([queue commandBuffer], @[ @[ image_of(1, 1, 1, zeros), image_of(2, 1, 1, zeros) ] ]));
+    ABORTS("1 source states was given 0",
+           evaluate([MPSCNNLossNode nodeWithSource:input() lossDescriptor:squared_error()].resultImage,
+                    image_of(1, 1, 1, zeros), nil));
+    ABORTS("does not fit weights", train([Weights kernel:1 from:2 to:1]));
+    ABORTS("left a read count", Weights *weights = [Weights kernel:1 from:1 to:1]; weights->_isLazy = YES;
+           train(weights));
+    ABORTS("fused neuron", {
+        Weights *weights = [Weights kernel:1 from:1 to:1];
+        weights->_descriptor.fusedNeuronDescriptor =
+            [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:MPSCNNNeuronTypeSigmoid];
+        train(weights);
+    });
+    ABORTS("GPU may be using it", {
+        metal_standin_configure("graph-hangs");
+        MPSNNGraph *graph = graph_of(relu().resultImage);
+        id<MTLCommandBuffer> commands = [queue commandBuffer];
+        [graph encodeToCommandBuffer:commands sourceImages:@[ image_of(1, 1, 1, zeros) ]];
+        [commands commit];
+        [graph reloadFromDataSources];
+    });
+}
+
+static void misuse_kernels(void) {
+    ABORTS("unlike the gradient", Weights *weights = [Weights kernel:1 from:1 to:1];
+           weights->_velocity = @[ vector_of(2, NULL) ]; train(weights));
+    ABORTS("is empty", Weights *weights = [Weights kernel:1 from:1 to:1]; weights->_momentum = @[];
+           train(weights));
+    ABORTS("needs is nil", Weights *weights = [Weights kernel:1 from:1 to:1]; weights->_momentum = nil;
+           train(weights));
+    ABORTS("copy of an Adam", Weights *weights = [Weights kernel:1 from:1 to:1];
+           weights->_optimizer = [weights->_optimizer copy]; train(weights));
+    ABORTS("batch size of 1", {
+        MPSMatrixRandom *random = [[MPSMatrixRandomPhilox alloc] initWithDevice:device
+                                                            destinationDataType:MPSDataTypeFloat32
+                                                                           seed:0];
+        random.batchSize = 0;
+        [random encodeToCommandBuffer:[queue commandBuffer] destinationVector:vector_of(4, NULL)];
+    });
+}
+
+void check_misuse(void) {
+    misuse_objects();
+    misuse_command_buffers();
+    misuse_resources();
+    misuse_temporaries();
+    misuse_nodes();
+    misuse_graphs();
+    misuse_kernels();
+}

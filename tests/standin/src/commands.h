@@ -1,0 +1,59 @@
+/* Devices, queues and command buffers. */
+#pragma once
+
+#import "api.h"
+
+@interface StandInDevice : StandInObject <MTLDevice> {
+@public
+    BOOL _isDiscrete, _isLowPower;
+    _Atomic NSUInteger _allocatedSize;
+}
+@end
+
+@interface StandInCommandQueue : StandInObject <MTLCommandQueue> {
+    StandInDevice *_device;
+    NSString *_label;
+    NSCondition *_condition;
+    NSUInteger _capacity, _unfinished, _committed;
+}
+- (instancetype)initWithDevice:(StandInDevice *)device capacity:(NSUInteger)capacity;
+- (void)takeSlot;
+- (void)noteCommit;
+- (void)freeSlotOfCommittedBuffer:(BOOL)wasCommitted;
+@end
+
+/* A list of steps that starts to run at commit. A step is a command buffer of the engine, or a block. */
+@interface StandInCommandBuffer : StandInObject <MTLCommandBuffer> {
+    StandInCommandQueue *_commandQueue;
+    NSString *_label;
+    NSError *_error;
+    NSMutableArray *_steps, *_handlers, *_kept;
+    NSCondition *_condition;
+    StandInEngineObject *_openStep;
+    _Atomic MTLCommandBufferStatus _status;
+    CFTimeInterval _GPUStartTime, _GPUEndTime;
+    BOOL _hasRunHandlers;
+@public
+    NSObject *_family; /* shared with the buffers that continue this one */
+    BOOL _hasOpenEncoder;
+    BOOL _isEncodingGraph; /* so the engine is using the open step, which must stay open */
+}
+- (instancetype)initWithQueue:(StandInCommandQueue *)queue;
+/* Commits, and returns a new buffer of the same family. */
+- (StandInCommandBuffer *)commitAndSucceed;
+/* Where to encode the engine's work. */
+- (void *)engineCommands;
+/* Adds work that the engine has no entry for. Inside a graph's encode, it follows the whole graph. */
+- (void)addStep:(void (^)(void))block;
+/* Retains an object until the work is done. */
+- (void)keep:(id)object;
+- (void)checkDevice:(id<MTLDevice>)device;
+@end
+
+#pragma GCC visibility push(hidden)
+
+StandInDevice *standin_device(id<MTLDevice> device);
+/* The buffer that takes the work, which must be ready for it. */
+StandInCommandBuffer *standin_commands(id<MTLCommandBuffer> commandBuffer);
+
+#pragma GCC visibility pop

@@ -1,0 +1,38 @@
+/* The stand-in's hold on the engine, which computes its numbers. */
+#import "object.h"
+
+#include <pthread.h>
+
+void standin_check(mpsnn_status status) {
+    REQUIRE(status == MPSNN_OK, "the engine failed: %s", ENGINE->last_error());
+}
+
+static void *device;
+
+static void find_device(void) {
+    mpsnn_device_facts facts;
+    size_t count;
+    standin_check(ENGINE->list_devices(&facts, 1, &count));
+    device = facts.device;
+}
+
+void *standin_engine_device(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_device);
+    return device;
+}
+
+@implementation StandInEngineObject
+
++ (instancetype)adopt:(void *)pointer {
+    StandInEngineObject *object = NEW(StandInEngineObject);
+    object->_pointer = pointer;
+    return object;
+}
+
+- (void)dealloc {
+    ENGINE->release(_pointer);
+    [super dealloc];
+}
+
+@end

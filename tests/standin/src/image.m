@@ -1,0 +1,283 @@
+#import "resources.h"
+
+static const MTLTextureUsage readAndWrite = MTLTextureUsageShaderRead | MTLTextureUsageShaderWrite;
+
+mpsnn_image_descriptor standin_plain_layout(mpsnn_size size, MPSImageFeatureChannelFormat format) {
+    return (mpsnn_image_descriptor){size, 1, format, MTLStorageModeManaged, .usage = readAndWrite};
+}
+
+static mpsnn_image_descriptor layout_of(const MPSImageDescriptor *descriptor) {
+    REQUIRE(descriptor, "the image descriptor is nil");
+    return (mpsnn_image_descriptor){{descriptor->_width, descriptor->_height, descriptor->_featureChannels},
+                                    descriptor->_numberOfImages,
+                                    descriptor->_channelFormat,
+                                    descriptor->_storageMode,
+                                    descriptor->_cpuCacheMode,
+                                    descriptor->_usage};
+}
+
+@implementation MPSImageDescriptor
+
+MECHANICAL_MPSImageDescriptor
+
+    + (instancetype)imageDescriptorWithChannelFormat : (MPSImageFeatureChannelFormat)format width
+    : (NSUInteger)width height : (NSUInteger)height featureChannels : (NSUInteger)channels {
+    return [self imageDescriptorWithChannelFormat:format width:width height:height featureChannels:channels
+                                   numberOfImages:1
+                                            usage:readAndWrite];
+}
+
++ (instancetype)imageDescriptorWithChannelFormat:(MPSImageFeatureChannelFormat)format
+                                           width:(NSUInteger)width
+                                          height:(NSUInteger)height
+                                 featureChannels:(NSUInteger)channels
+                                  numberOfImages:(NSUInteger)count
+                                           usage:(MTLTextureUsage)usage {
+    MPSImageDescriptor *descriptor = [[self new] autorelease];
+    descriptor.channelFormat = format;
+    descriptor.width = width;
+    descriptor.height = height;
+    descriptor.featureChannels = channels;
+    descriptor.numberOfImages = count;
+    descriptor.usage = usage;
+    descriptor.storageMode = MTLStorageModeManaged;
+    return descriptor;
+}
+
+- (instancetype)copyWithZone:(NSZone *)zone {
+    return [self newClone];
+}
+
+@end
+
+/* The two default allocators. */
+@interface StandInImageAllocator : StandInObject <MPSImageAllocator>
+@end
+
+static StandInImageAllocator *permanentAllocator, *temporaryAllocator;
+
+@implementation StandInImageAllocator
+
+- (MPSImage *)imageForCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                    imageDescriptor:(MPSImageDescriptor *)descriptor
+                             kernel:(MPSKernel *)kernel {
+    if (self == temporaryAllocator)
+        return [MPSTemporaryImage temporaryImageWithCommandBuffer:commandBuffer imageDescriptor:descriptor];
+    return [[[MPSImage alloc] initWithDevice:commandBuffer.device imageDescriptor:descriptor] autorelease];
+}
+
+@end
+
+@implementation MPSImage
+
+MECHANICAL_MPSImage
+
+    + (void)initialize {
+    if (self != [MPSImage class])
+        return;
+    permanentAllocator = [[ALLOC(StandInImageAllocator) init] makePermanent];
+    temporaryAllocator = [[ALLOC(StandInImageAllocator) init] makePermanent];
+}
+
++ (id<MPSImageAllocator>)defaultAllocator {
+    return permanentAllocator;
+}
+
+- (instancetype)initWithStandInTexture:(StandInTexture *)texture {
+    if (!texture) {
+        [self release];
+        return nil;
+    }
+    self = [super init];
+    const mpsnn_image_descriptor *layout = &texture->_layout;
+    _texture = [texture retain];
+    _device = [texture.device retain];
+    if ([self isKindOfClass:[MPSTemporaryImage class]])
+        _lease = [texture->_lease retain];
+    _width = layout->size.width;
+    _height = layout->size.height;
+    _featureChannels = layout->size.channels;
+    _numberOfImages = layout->number_of_images;
+    _featureChannelFormat = layout->format;
+    _usage = layout->usage;
+    _precision = (NSUInteger[]){0, 8, 16, 11, 24}[layout->format];
+    _pixelSize = standin_element_size(layout->format) * (_featureChannels <= 2 ? _featureChannels : 4);
+    return self;
+}
+
+- (instancetype)initWithDevice:(id<MTLDevice>)device imageDescriptor:(const MPSImageDescriptor *)descriptor {
+    REQUIRE(![self isKindOfClass:[MPSTemporaryImage class]], "a temporary image needs a command buffer");
+    return [self initWithStandInTexture:[StandInTexture textureOn:device layout:layout_of(descriptor)
+                                                            lease:nil
+                                                         adopting:NULL]];
+}
+
+- (instancetype)initWithParentImage:(MPSImage *)parent
+                         sliceRange:(NSRange)slices
+                    featureChannels:(NSUInteger)channels {
+    REQUIRE(parent, "the parent image is nil");
+    StandInLease *lease = parent->_texture->_lease;
+    if ([self isKindOfClass:[MPSTemporaryImage class]]) {
+        REQUIRE(lease, "a temporary image cannot be a view of a permanent one");
+        lease = [lease sublease];
+    }
+    _parent = [parent retain];
+    return [self initWithStandInTexture:[parent->_texture viewOfSlices:slices channels:channels lease:lease]];
+}
+
+- (MPSImage *)viewOfSlices:(NSRange)slices channels:(NSUInteger)channels {
+    return [[[[self class] alloc] initWithParentImage:self sliceRange:slices
+                                      featureChannels:channels] autorelease];
+}
+
+- (MPSImageBatch *)batchRepresentation {
+    return [self batchRepresentationWithSubRange:NSMakeRange(0, _numberOfImages)];
+}
+
+- (MPSImageBatch *)batchRepresentationWithSubRange:(NSRange)range {
+    NSMutableArray *batch = [NSMutableArray array];
+    NSUInteger slices = standin_slices(_featureChannels);
+    for (NSUInteger i = range.location; i < NSMaxRange(range); i++)
+        [batch addObject:[self viewOfSlices:NSMakeRange(i * slices, slices) channels:_featureChannels]];
+    return batch;
+}
+
+- (MPSImage *)subImageWithFeatureChannelRange:(NSRange)range {
+    REQUIRE(range.location % 4 == 0 && range.length % 4 == 0 && range.location < _featureChannels,
+            "the channels of a sub-image must start inside it, and be multiples of 4");
+    REQUIRE(_numberOfImages == 1, "a sub-image of several images is not modelled");
+    NSUInteger channels = MIN(range.length, _featureChannels - range.location);
+    return [self viewOfSlices:NSMakeRange(range.location / 4, standin_slices(channels)) channels:channels];
+}
+
+- (NSUInteger)resourceSize {
+    return _width * _height * _pixelSize * standin_slices(_featureChannels) * _numberOfImages;
+}
+
+- (void)synchronizeOnCommandBuffer:(id<MTLCommandBuffer>)commandBuffer {
+    [_texture synchronizeOn:standin_commands(commandBuffer)];
+}
+
+- (void)transferWholeImage:(NSUInteger)index
+                   isWrite:(BOOL)isWrite
+                     bytes:(const void *)bytes
+                    layout:(MPSDataLayout)layout {
+    standin_transfer(_texture, isWrite, bytes, (StandInStrides){.layout = layout},
+                     MTLRegionMake3D(0, 0, 0, _width, _height, 1),
+                     (MPSImageReadWriteParams){0, _featureChannels}, index);
+}
+
+- (void)readBytes:(void *)bytes dataLayout:(MPSDataLayout)layout imageIndex:(NSUInteger)index {
+    [self transferWholeImage:index isWrite:NO bytes:bytes layout:layout];
+}
+
+- (void)writeBytes:(const void *)bytes dataLayout:(MPSDataLayout)layout imageIndex:(NSUInteger)index {
+    [self transferWholeImage:index isWrite:YES bytes:bytes layout:layout];
+}
+
+/* Apple's methods have no default for a stride. */
+static NSUInteger given(NSUInteger stride) {
+    REQUIRE(stride > 0, "a stride of an image transfer is 0");
+    return stride;
+}
+
+- (void)readBytes:(void *)bytes
+            dataLayout:(MPSDataLayout)layout
+           bytesPerRow:(NSUInteger)row
+                region:(MTLRegion)region
+    featureChannelInfo:(MPSImageReadWriteParams)channels
+            imageIndex:(NSUInteger)index {
+    standin_transfer(_texture, NO, bytes, (StandInStrides){layout, 0, given(row), 0}, region, channels,
+                     index);
+}
+
+- (void)writeBytes:(const void *)bytes
+            dataLayout:(MPSDataLayout)layout
+           bytesPerRow:(NSUInteger)row
+                region:(MTLRegion)region
+    featureChannelInfo:(MPSImageReadWriteParams)channels
+            imageIndex:(NSUInteger)index {
+    standin_transfer(_texture, YES, bytes, (StandInStrides){layout, 0, given(row), 0}, region, channels,
+                     index);
+}
+
+- (void)readBytes:(void *)bytes
+            dataLayout:(MPSDataLayout)layout
+           bytesPerRow:(NSUInteger)row
+         bytesPerImage:(NSUInteger)image
+                region:(MTLRegion)region
+    featureChannelInfo:(MPSImageReadWriteParams)channels
+            imageIndex:(NSUInteger)index {
+    StandInStrides strides = {layout, 0, given(row), given(image)};
+    standin_transfer(_texture, NO, bytes, strides, region, channels, index);
+}
+
+- (void)writeBytes:(const void *)bytes
+            dataLayout:(MPSDataLayout)layout
+           bytesPerRow:(NSUInteger)row
+         bytesPerImage:(NSUInteger)image
+                region:(MTLRegion)region
+    featureChannelInfo:(MPSImageReadWriteParams)channels
+            imageIndex:(NSUInteger)index {
+    StandInStrides strides = {layout, 0, given(row), given(image)};
+    standin_transfer(_texture, YES, bytes, strides, region, channels, index);
+}
+
+- (void)writeBytes:(const void *)bytes
+            dataLayout:(MPSDataLayout)layout
+        bytesPerColumn:(NSUInteger)column
+           bytesPerRow:(NSUInteger)row
+         bytesPerImage:(NSUInteger)image
+                region:(MTLRegion)region
+    featureChannelInfo:(MPSImageReadWriteParams)channels
+            imageIndex:(NSUInteger)index {
+    StandInStrides strides = {layout, given(column), given(row), given(image)};
+    standin_transfer(_texture, YES, bytes, strides, region, channels, index);
+}
+
+@end
+
+@implementation MPSImage (StandIn)
+
++ (MPSImage *)imageWithTexture:(StandInTexture *)texture {
+    REQUIRE(texture, "there is no memory for an image");
+    MPSImage *image = texture->_lease ? ALLOC(MPSTemporaryImage) : ALLOC(MPSImage);
+    return [[image initWithStandInTexture:texture] autorelease];
+}
+
+- (mpsnn_size)extent {
+    return _texture->_layout.size;
+}
+
+- (void)readOn:(StandInCommandBuffer *)commands {
+    REQUIRE(_usage == MTLTextureUsageUnknown || _usage & MTLTextureUsageShaderRead,
+            "an image's usage does not let a kernel read it");
+    [_texture useOn:commands];
+    [_texture checkWritten];
+}
+
+@end
+
+@implementation MPSTemporaryImage
+
+TEMPORARY_METHODS
+
++ (id<MPSImageAllocator>)defaultAllocator {
+    return temporaryAllocator;
+}
+
++ (instancetype)temporaryImageWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                                imageDescriptor:(const MPSImageDescriptor *)descriptor {
+    StandInCommandBuffer *commands = standin_commands(commandBuffer);
+    StandInTexture *texture = [StandInTexture textureOn:commands.device layout:layout_of(descriptor)
+                                                  lease:[StandInLease leaseOn:commands]
+                                               adopting:NULL];
+    return [[[self alloc] initWithStandInTexture:texture] autorelease];
+}
+
++ (void)prefetchStorageWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                     imageDescriptorList:(NSArray<MPSImageDescriptor *> *)descriptors {
+    standin_commands(commandBuffer);
+}
+
+@end

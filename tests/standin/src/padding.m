@@ -1,0 +1,84 @@
+#import "nodes.h"
+
+static const MPSNNPaddingMethod customBits =
+    MPSNNPaddingMethodCustom | MPSNNPaddingMethodCustomAllowForNodeFusion;
+static const MPSNNPaddingMethod presetBits =
+    MPSNNPaddingMethodCustom | MPSNNPaddingMethodAddRemainderToBottomRight;
+
+@implementation MPSNNDefaultPadding
+
+- (instancetype)initWithMethod:(MPSNNPaddingMethod)method {
+    self = [super init];
+    _method = method;
+    return self;
+}
+
++ (instancetype)paddingWithMethod:(MPSNNPaddingMethod)method {
+    REQUIRE(!(method & customBits), "paddingWithMethod: cannot make a custom policy");
+    if ((method & MPSNNPaddingMethodAlignMask) == MPSNNPaddingMethodAlignMask)
+        return nil;
+    return [[[self alloc] initWithMethod:method] autorelease];
+}
+
++ (instancetype)paddingForTensorflowAveragePooling {
+    return [[[self alloc] initWithMethod:presetBits | MPSNNPaddingMethodSizeSame] autorelease];
+}
+
++ (instancetype)paddingForTensorflowAveragePoolingValidOnly {
+    return [[[self alloc] initWithMethod:presetBits | MPSNNPaddingMethodAlignTopLeft] autorelease];
+}
+
+- (MPSNNPaddingMethod)paddingMethod {
+    return _method;
+}
+
+- (NSString *)label {
+    return [NSString stringWithFormat:@"padding method %#lx", _method];
+}
+
+@end
+
+id<MPSNNPadding> standin_padding(MPSNNPaddingMethod method) {
+    return [[ALLOC(MPSNNDefaultPadding) initWithMethod:method] autorelease];
+}
+
+MPSNNPaddingMethod standin_padding_method(id<MPSNNPadding> policy) {
+    REQUIRE(policy, "a node's padding policy is nil");
+    MPSNNPaddingMethod method = [policy paddingMethod];
+    REQUIRE(!(method & customBits) || [policy isKindOfClass:[MPSNNDefaultPadding class]],
+            "custom padding policies are not modelled");
+    return method;
+}
+
+/* One axis. Changes `size` to the result's, and returns how far the first window starts before the source. */
+static int64_t place(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEnd, int64_t kernel,
+                     int64_t stride, int64_t dilation, uint64_t *size) {
+    int64_t source = *size, reach = (kernel - 1) * dilation, positions;
+    switch (method & MPSNNPaddingMethodSizeMask) {
+    case MPSNNPaddingMethodSizeValidOnly: positions = source - reach; break;
+    case MPSNNPaddingMethodSizeSame: positions = source; break;
+    case MPSNNPaddingMethodSizeFull: positions = source + reach; break;
+    default: standin_fail("padding method %#lx names no size", method);
+    }
+    REQUIRE(positions > 0, "a node's result has a size of 0");
+    int64_t lastStart = (positions - 1) / stride * stride;
+    int64_t excess = lastStart + reach + 1 - source;
+    *size = lastStart / stride + 1;
+    switch (method & MPSNNPaddingMethodAlignMask) {
+    case MPSNNPaddingMethodAlignTopLeft: return 0;
+    case MPSNNPaddingMethodAlignBottomRight: return excess;
+    default: {
+        double half = (excess + !(method & remainderAtEnd)) / 2.0;
+        return standin_switch("graph-3") ? trunc(half) : floor(half);
+    }
+    }
+}
+
+mpsnn_geometry standin_geometry(MPSNNPaddingMethod method, mpsnn_window window, mpsnn_size *size) {
+    return (mpsnn_geometry){window,
+                            place(method, MPSNNPaddingMethodAddRemainderToTopRight, window.kernel_width,
+                                  window.stride_x, window.dilation_x, &size->width),
+                            place(method, MPSNNPaddingMethodAddRemainderToBottomLeft, window.kernel_height,
+                                  window.stride_y, window.dilation_y, &size->height),
+                            method & MPSNNPaddingMethodCustom ? MPSImageEdgeModeClamp : MPSImageEdgeModeZero};
+}

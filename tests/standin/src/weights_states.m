@@ -1,0 +1,73 @@
+/* The states that carry a convolution's weights and their gradients. */
+#import "weights.h"
+
+@implementation MPSCNNConvolutionGradientState
+
+MECHANICAL_MPSCNNConvolutionGradientState
+
+    @end
+
+@implementation MPSCNNConvolutionWeightsAndBiasesState
+
+MECHANICAL_MPSCNNConvolutionWeightsAndBiasesState
+
+    - (instancetype)initWithWeights : (id<MTLBuffer>)weights biases : (id<MTLBuffer>)biases {
+    NSArray *buffers =
+        [NSArray arrayWithObjects:standin_buffer(weights), biases ? standin_buffer(biases) : nil, nil];
+    self = [self initWithStandInResources:buffers lease:nil];
+    _weights = [weights retain];
+    _biases = [biases retain];
+    _weightCount = weights.length / sizeof(float);
+    _biasCount = biases.length / sizeof(float);
+    return self;
+}
+
+- (instancetype)initWithWeights:(id<MTLBuffer>)weights
+                  weightsOffset:(NSUInteger)weightsOffset
+                         biases:(id<MTLBuffer>)biases
+                   biasesOffset:(NSUInteger)biasesOffset
+       cnnConvolutionDescriptor:(MPSCNNConvolutionDescriptor *)descriptor {
+    REQUIRE(descriptor, "the convolution descriptor is nil");
+    self = [self initWithWeights:weights biases:biases];
+    _weightsOffset = weightsOffset;
+    _biasesOffset = biasesOffset;
+    _weightCount = descriptor.weightCount;
+    _biasCount = biases ? descriptor.outputFeatureChannels : 0;
+    REQUIRE(weightsOffset + _weightCount * sizeof(float) <= weights.length &&
+                (!biases || biasesOffset + _biasCount * sizeof(float) <= biases.length),
+            "a buffer is too short for the convolution's weights or biases");
+    return self;
+}
+
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+                    descriptor:(MPSCNNConvolutionDescriptor *)descriptor
+                         lease:(StandInLease *)lease {
+    REQUIRE(descriptor, "the convolution descriptor is nil");
+    NSUInteger counts[] = {descriptor.weightCount, descriptor.outputFeatureChannels};
+    StandInBuffer *buffers[2];
+    for (int i = 0; i < 2; i++)
+        buffers[i] = [StandInBuffer bufferOn:device length:counts[i] * sizeof(float)
+                                        mode:MTLStorageModeManaged
+                                       lease:lease];
+    if (!buffers[0] || !buffers[1]) {
+        [self release];
+        return nil;
+    }
+    self = [self initWithWeights:buffers[0] biases:buffers[1]];
+    _lease = [lease retain];
+    return self;
+}
+
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+      cnnConvolutionDescriptor:(MPSCNNConvolutionDescriptor *)descriptor {
+    return [self initWithDevice:device descriptor:descriptor lease:nil];
+}
+
++ (instancetype)
+    temporaryCNNConvolutionWeightsAndBiasesStateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                                         cnnConvolutionDescriptor:(MPSCNNConvolutionDescriptor *)descriptor {
+    StandInLease *lease = [StandInLease leaseOn:standin_commands(commandBuffer)];
+    return [[[self alloc] initWithDevice:commandBuffer.device descriptor:descriptor lease:lease] autorelease];
+}
+
+@end
