@@ -58,8 +58,8 @@ class Headers:
         self.classes: dict[str, Entry] = table["classes"]
         self.private = private
         self.supplement = (HERE / "include/Metal/Metal.h").read_text()
-        blocks = re.findall(r"^(\w+) \{\n(.*?)^\}", (HERE / "src/ivars.txt").read_text(), re.M | re.S)
-        self.extra_ivars: dict[str, str] = dict(blocks)
+        ivars = (HERE / "src/ivars.txt").read_text()
+        self.extra_ivars: dict[str, str] = dict(re.findall(r"(\w+) \{\n([^}]*)\}", ivars))
 
     def types(self) -> Iterator[str]:
         for name, enum in self.table["enums"].items():
@@ -83,7 +83,8 @@ class Headers:
             if name.startswith(prefix):
                 parameters = ", ".join(declarator(kind, word) for word, kind in function["parameters"])
                 owned = " __attribute__((ns_returns_retained))" * bool(re.search("Create|Copy", name))
-                yield f"METAL_STANDIN_EXPORT {plain(function['returns'])} {name}({parameters or 'void'}){owned};"
+                returns = plain(function["returns"])
+                yield f"METAL_STANDIN_EXPORT {returns} {name}({parameters or 'void'}){owned};"
 
     def lineage(self, name: str) -> list[str]:
         """The class and those of its ancestors that the table holds."""

@@ -151,7 +151,8 @@ static void misuse_nodes(void) {
     ABORTS("keep probability", [MPSCNNDropoutNode nodeWithSource:input() keepProbability:0 seed:0
                                               maskStrideInPixels:MTLSizeMake(1, 1, 1)]);
     ABORTS("PReLU", [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:MPSCNNNeuronTypePReLU]);
-    ABORTS("no gradient node", [[relu() gradientFilterWithSource:input()] gradientFiltersWithSource:input()]);
+    ABORTS("no gradient node",
+           [(MPSNNFilterNode *)[relu() gradientFilterWithSource:input()] gradientFiltersWithSource:input()]);
     ABORTS("custom policy", [MPSNNDefaultPadding paddingWithMethod:MPSNNPaddingMethodCustom]);
     ABORTS("labelSmoothing", squared_error().labelSmoothing = 0);
     ABORTS("numberOfClasses", squared_error().numberOfClasses = 1);

@@ -3,9 +3,9 @@
 
 @implementation MPSNNNeuronDescriptor
 
-MECHANICAL_MPSNNNeuronDescriptor
+MECHANICAL_MPSNNNeuronDescriptor;
 
-    + (MPSNNNeuronDescriptor *)cnnNeuronDescriptorWithType : (MPSCNNNeuronType)type {
++ (MPSNNNeuronDescriptor *)cnnNeuronDescriptorWithType:(MPSCNNNeuronType)type {
     return [self cnnNeuronDescriptorWithType:type a:1];
 }
 
@@ -55,11 +55,12 @@ mpsnn_neuron standin_neuron(MPSNNNeuronDescriptor *descriptor) {
 
 @implementation MPSCNNConvolutionDescriptor
 
-MECHANICAL_MPSCNNConvolutionDescriptor
+MECHANICAL_MPSCNNConvolutionDescriptor;
 
-    + (instancetype)cnnConvolutionDescriptorWithKernelWidth : (NSUInteger)width kernelHeight
-    : (NSUInteger)height inputFeatureChannels : (NSUInteger)inputs outputFeatureChannels
-    : (NSUInteger)outputs {
++ (instancetype)cnnConvolutionDescriptorWithKernelWidth:(NSUInteger)width
+                                           kernelHeight:(NSUInteger)height
+                                   inputFeatureChannels:(NSUInteger)inputs
+                                  outputFeatureChannels:(NSUInteger)outputs {
     MPSCNNConvolutionDescriptor *descriptor = [[self new] autorelease];
     descriptor.kernelWidth = width;
     descriptor.kernelHeight = height;

@@ -20,10 +20,11 @@ static NSArray *as_batches(NSArray *objects) {
 
 @implementation MPSNNGraph
 
-MECHANICAL_MPSNNGraph
+MECHANICAL_MPSNNGraph;
 
-    - (instancetype)initWithDevice : (id<MTLDevice>)device resultImage
-    : (MPSNNImageNode *)result resultImageIsNeeded : (BOOL)isNeeded {
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+                   resultImage:(MPSNNImageNode *)result
+           resultImageIsNeeded:(BOOL)isNeeded {
     return [self initWithDevice:device resultImages:result ? @[ result ] : nil resultsAreNeeded:&isNeeded];
 }
 

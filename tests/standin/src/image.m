@@ -18,10 +18,12 @@ static mpsnn_image_descriptor layout_of(const MPSImageDescriptor *descriptor) {
 
 @implementation MPSImageDescriptor
 
-MECHANICAL_MPSImageDescriptor
+MECHANICAL_MPSImageDescriptor;
 
-    + (instancetype)imageDescriptorWithChannelFormat : (MPSImageFeatureChannelFormat)format width
-    : (NSUInteger)width height : (NSUInteger)height featureChannels : (NSUInteger)channels {
++ (instancetype)imageDescriptorWithChannelFormat:(MPSImageFeatureChannelFormat)format
+                                           width:(NSUInteger)width
+                                          height:(NSUInteger)height
+                                 featureChannels:(NSUInteger)channels {
     return [self imageDescriptorWithChannelFormat:format width:width height:height featureChannels:channels
                                    numberOfImages:1
                                             usage:readAndWrite];
@@ -70,9 +72,9 @@ static StandInImageAllocator *permanentAllocator, *temporaryAllocator;
 
 @implementation MPSImage
 
-MECHANICAL_MPSImage
+MECHANICAL_MPSImage;
 
-    + (void)initialize {
++ (void)initialize {
     if (self != [MPSImage class])
         return;
     permanentAllocator = [[ALLOC(StandInImageAllocator) init] makePermanent];
@@ -260,7 +262,7 @@ static NSUInteger given(NSUInteger stride) {
 
 @implementation MPSTemporaryImage
 
-TEMPORARY_METHODS
+TEMPORARY_METHODS;
 
 + (id<MPSImageAllocator>)defaultAllocator {
     return temporaryAllocator;

@@ -2,9 +2,9 @@
 
 @implementation MPSKernel
 
-MECHANICAL_MPSKernel
+MECHANICAL_MPSKernel;
 
-    - (instancetype)initWithDevice : (id<MTLDevice>)device {
+- (instancetype)initWithDevice:(id<MTLDevice>)device {
     self = [super init];
     _device = [standin_device(device) retain];
     return self;

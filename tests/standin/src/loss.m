@@ -3,10 +3,10 @@
 
 @implementation MPSCNNLossDescriptor
 
-MECHANICAL_MPSCNNLossDescriptor
+MECHANICAL_MPSCNNLossDescriptor;
 
-    + (MPSCNNLossDescriptor *)cnnLossDescriptorWithType : (MPSCNNLossType)type reductionType
-    : (MPSCNNReductionType)reduction {
++ (MPSCNNLossDescriptor *)cnnLossDescriptorWithType:(MPSCNNLossType)type
+                                      reductionType:(MPSCNNReductionType)reduction {
     MPSCNNLossDescriptor *descriptor = [[self new] autorelease];
     descriptor.lossType = type;
     descriptor.reductionType = reduction;
@@ -59,10 +59,11 @@ static BOOL fits_in(mpsnn_size inner, mpsnn_size outer) {
 
 @implementation MPSCNNLossDataDescriptor
 
-MECHANICAL_MPSCNNLossDataDescriptor
+MECHANICAL_MPSCNNLossDataDescriptor;
 
-    + (MPSCNNLossDataDescriptor *)cnnLossDataDescriptorWithData : (NSData *)data layout
-    : (MPSDataLayout)layout size : (MTLSize)size {
++ (MPSCNNLossDataDescriptor *)cnnLossDataDescriptorWithData:(NSData *)data
+                                                     layout:(MPSDataLayout)layout
+                                                       size:(MTLSize)size {
     REQUIRE(data, "the loss data is nil");
     MPSCNNLossDataDescriptor *descriptor = [[self new] autorelease];
     if (!descriptor)

@@ -31,10 +31,12 @@ static id with_new_buffer(id object, id descriptor, NSUInteger length, id<MTLDev
 
 @implementation MPSMatrixDescriptor
 
-MECHANICAL_MPSMatrixDescriptor
+MECHANICAL_MPSMatrixDescriptor;
 
-    + (instancetype)matrixDescriptorWithRows : (NSUInteger)rows columns : (NSUInteger)columns rowBytes
-    : (NSUInteger)rowBytes dataType : (MPSDataType)type {
++ (instancetype)matrixDescriptorWithRows:(NSUInteger)rows
+                                 columns:(NSUInteger)columns
+                                rowBytes:(NSUInteger)rowBytes
+                                dataType:(MPSDataType)type {
     return [self matrixDescriptorWithRows:rows columns:columns matrices:1 rowBytes:rowBytes
                               matrixBytes:rows * rowBytes
                                  dataType:type];
@@ -74,9 +76,9 @@ MECHANICAL_MPSMatrixDescriptor
 
 @implementation MPSVectorDescriptor
 
-MECHANICAL_MPSVectorDescriptor
+MECHANICAL_MPSVectorDescriptor;
 
-    + (instancetype)vectorDescriptorWithLength : (NSUInteger)length dataType : (MPSDataType)type {
++ (instancetype)vectorDescriptorWithLength:(NSUInteger)length dataType:(MPSDataType)type {
     return [self vectorDescriptorWithLength:length vectors:1 vectorBytes:length * size_of(type)
                                    dataType:type];
 }
@@ -107,9 +109,9 @@ MECHANICAL_MPSVectorDescriptor
 
 @implementation MPSMatrix
 
-MECHANICAL_MPSMatrix
+MECHANICAL_MPSMatrix;
 
-    - (instancetype)initWithBuffer : (id<MTLBuffer>)buffer descriptor : (MPSMatrixDescriptor *)descriptor {
+- (instancetype)initWithBuffer:(id<MTLBuffer>)buffer descriptor:(MPSMatrixDescriptor *)descriptor {
     return [self initWithBuffer:buffer offset:0 descriptor:descriptor];
 }
 
@@ -149,9 +151,9 @@ MECHANICAL_MPSMatrix
 
 @implementation MPSVector
 
-MECHANICAL_MPSVector
+MECHANICAL_MPSVector;
 
-    - (instancetype)initWithBuffer : (id<MTLBuffer>)buffer descriptor : (MPSVectorDescriptor *)descriptor {
+- (instancetype)initWithBuffer:(id<MTLBuffer>)buffer descriptor:(MPSVectorDescriptor *)descriptor {
     return [self initWithBuffer:buffer offset:0 descriptor:descriptor];
 }
 
@@ -195,7 +197,7 @@ static id make_temporary(Class kind, id descriptor, id<MTLCommandBuffer> command
 
 @implementation MPSTemporaryMatrix
 
-TEMPORARY_METHODS
+TEMPORARY_METHODS;
 
 + (instancetype)temporaryMatrixWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
                                 matrixDescriptor:(MPSMatrixDescriptor *)descriptor {
@@ -211,7 +213,7 @@ TEMPORARY_METHODS
 
 @implementation MPSTemporaryVector
 
-TEMPORARY_METHODS
+TEMPORARY_METHODS;
 
 + (instancetype)temporaryVectorWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
                                       descriptor:(MPSVectorDescriptor *)descriptor {

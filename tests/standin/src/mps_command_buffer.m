@@ -7,15 +7,20 @@
 
 @implementation MPSCommandBuffer
 
-MECHANICAL_MPSCommandBuffer
+MECHANICAL_MPSCommandBuffer;
 
-    FORWARD(id<MTLDevice>, device) FORWARD(id<MTLCommandQueue>, commandQueue) FORWARD(NSString *, label)
-        FORWARD(CFTimeInterval, GPUStartTime) FORWARD(CFTimeInterval, GPUEndTime)
-            FORWARD(MTLCommandBufferStatus, status) FORWARD(NSError *, error)
-                FORWARD(id<MTLBlitCommandEncoder>, blitCommandEncoder) FORWARD(void, commit)
-                    FORWARD(void, waitUntilCompleted)
+FORWARD(id<MTLDevice>, device);
+FORWARD(id<MTLCommandQueue>, commandQueue);
+FORWARD(NSString *, label);
+FORWARD(CFTimeInterval, GPUStartTime);
+FORWARD(CFTimeInterval, GPUEndTime);
+FORWARD(MTLCommandBufferStatus, status);
+FORWARD(NSError *, error);
+FORWARD(id<MTLBlitCommandEncoder>, blitCommandEncoder);
+FORWARD(void, commit);
+FORWARD(void, waitUntilCompleted);
 
-    + (instancetype)commandBufferFromCommandQueue : (id<MTLCommandQueue>)queue {
++ (instancetype)commandBufferFromCommandQueue:(id<MTLCommandQueue>)queue {
     REQUIRE(queue, "the command queue is nil");
     id<MTLCommandBuffer> inner = [queue commandBuffer];
     return inner ? [self commandBufferWithCommandBuffer:inner] : nil;

@@ -8,9 +8,9 @@ MPSNNFilterNode *standin_producer(StandInOrigin origin) {
 
 @implementation MPSNNImageNode
 
-MECHANICAL_MPSNNImageNode
+MECHANICAL_MPSNNImageNode;
 
-    - (instancetype)initWithHandle : (NSObject<MPSHandle> *)handle {
+- (instancetype)initWithHandle:(NSObject<MPSHandle> *)handle {
     self = [super init];
     _handle = [handle retain];
     _imageAllocator = [[MPSTemporaryImage defaultAllocator] retain];
@@ -27,9 +27,9 @@ MECHANICAL_MPSNNImageNode
 
 @implementation MPSNNStateNode
 
-MECHANICAL_MPSNNStateNode
+MECHANICAL_MPSNNStateNode;
 
-    @end
+@end
 
 @implementation MPSNNGradientStateNode
 @end
@@ -49,9 +49,9 @@ static MPSNNImageNode *checked(MPSNNImageNode *node) {
 
 @implementation MPSNNFilterNode
 
-MECHANICAL_MPSNNFilterNode
+MECHANICAL_MPSNNFilterNode;
 
-    - (instancetype)init {
+- (instancetype)init {
     standin_fail("%s is abstract, or was made without a source", object_getClassName(self));
 }
 

@@ -5,10 +5,9 @@
 
 @implementation MPSCNNConvolutionNode
 
-MECHANICAL_MPSCNNConvolutionNode
+MECHANICAL_MPSCNNConvolutionNode;
 
-    - (instancetype)initWithSource : (MPSNNImageNode *)source weights
-    : (id<MPSCNNConvolutionDataSource>)weights {
+- (instancetype)initWithSource:(MPSNNImageNode *)source weights:(id<MPSCNNConvolutionDataSource>)weights {
     REQUIRE(weights, "a convolution node's weights are nil");
     self = [self initWithSource:source family:MPSNN_FAMILY_CONVOLUTION kind:MPSNN_CONVOLUTION_PLAIN];
     _dataSource = [weights retain];
@@ -34,10 +33,9 @@ MECHANICAL_MPSCNNConvolutionNode
 
 @implementation MPSCNNFullyConnectedNode
 
-MECHANICAL_MPSCNNFullyConnectedNode
+MECHANICAL_MPSCNNFullyConnectedNode;
 
-    - (instancetype)initWithSource : (MPSNNImageNode *)source weights
-    : (id<MPSCNNConvolutionDataSource>)weights {
+- (instancetype)initWithSource:(MPSNNImageNode *)source weights:(id<MPSCNNConvolutionDataSource>)weights {
     self = [super initWithSource:source weights:weights];
     _op.kind = MPSNN_CONVOLUTION_FULLY_CONNECTED;
     self.paddingPolicy = standin_padding(MPSNNPaddingMethodSizeValidOnly);
@@ -48,11 +46,12 @@ MECHANICAL_MPSCNNFullyConnectedNode
 
 @implementation MPSCNNConvolutionGradientNode
 
-MECHANICAL_MPSCNNConvolutionGradientNode
+MECHANICAL_MPSCNNConvolutionGradientNode;
 
-    - (instancetype)initWithSourceGradient : (MPSNNImageNode *)gradient sourceImage
-    : (MPSNNImageNode *)source convolutionGradientState : (MPSCNNConvolutionGradientStateNode *)state weights
-    : (id<MPSCNNConvolutionDataSource>)weights {
+- (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
+                           sourceImage:(MPSNNImageNode *)source
+              convolutionGradientState:(MPSCNNConvolutionGradientStateNode *)state
+                               weights:(id<MPSCNNConvolutionDataSource>)weights {
     BOOL isFullyConnected = [self isKindOfClass:[MPSCNNFullyConnectedGradientNode class]];
     self = [self initWithSourceGradient:gradient sourceImage:source state:state
                                  family:MPSNN_FAMILY_CONVOLUTION

@@ -12,9 +12,9 @@ static mpsnn_dropout dropout(float keep, NSUInteger seed, MTLSize stride) {
 
 @implementation MPSCNNDropoutNode
 
-MECHANICAL_MPSCNNDropoutNode
+MECHANICAL_MPSCNNDropoutNode;
 
-    - (instancetype)initWithSource : (MPSNNImageNode *)source {
+- (instancetype)initWithSource:(MPSNNImageNode *)source {
     return [self initWithSource:source keepProbability:defaultKeepProbability];
 }
 
@@ -49,11 +49,14 @@ MECHANICAL_MPSCNNDropoutNode
 
 @implementation MPSCNNDropoutGradientNode
 
-MECHANICAL_MPSCNNDropoutGradientNode
+MECHANICAL_MPSCNNDropoutGradientNode;
 
-    - (instancetype)initWithSourceGradient : (MPSNNImageNode *)gradient sourceImage
-    : (MPSNNImageNode *)source gradientState : (MPSNNGradientStateNode *)state keepProbability
-    : (float)keep seed : (NSUInteger)seed maskStrideInPixels : (MTLSize)stride {
+- (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
+                           sourceImage:(MPSNNImageNode *)source
+                         gradientState:(MPSNNGradientStateNode *)state
+                       keepProbability:(float)keep
+                                  seed:(NSUInteger)seed
+                    maskStrideInPixels:(MTLSize)stride {
     self = [self initWithSourceGradient:gradient sourceImage:source state:state family:MPSNN_FAMILY_DROPOUT
                                    kind:0];
     _op.parameters.dropout = dropout(_keepProbability = keep, _seed = seed, _maskStrideInPixels = stride);

@@ -2,35 +2,41 @@
 #import "nodes.h"
 
 /* A forward class and its gradient class, which reads the forward result. */
-#define SOFT_MAX_NODES(Name, KIND)                                                                           \
-    @implementation Name                                                                                     \
-    ##Node MECHANICAL_##Name##Node - (instancetype)initWithSource : (MPSNNImageNode *)source {               \
-        return [self initWithSource:source family:MPSNN_FAMILY_SOFT_MAX kind:KIND];                          \
-    }                                                                                                        \
-    -(MPSNNGradientFilterNode *)newGradientWithSource : (MPSNNImageNode *)gradient {                         \
-        return [[Name##GradientNode alloc] initWithSourceGradient:gradient sourceImage:_resultImage          \
-                                                    gradientState:standin_state_of(self)];                   \
-    }                                                                                                        \
-    @end                                                                                                     \
-    @implementation Name                                                                                     \
-    ##GradientNode MECHANICAL_##Name##GradientNode - (instancetype)initWithSourceGradient                    \
-        : (MPSNNImageNode *)gradient sourceImage : (MPSNNImageNode *)source gradientState                    \
-        : (MPSNNGradientStateNode *)state {                                                                  \
-        return [self initWithSourceGradient:gradient sourceImage:source state:state                          \
-                                     family:MPSNN_FAMILY_SOFT_MAX                                            \
-                                       kind:KIND];                                                           \
-    }                                                                                                        \
+// clang-format off
+#define SOFT_MAX_NODES(Name, KIND) \
+    @implementation Name##Node \
+    MECHANICAL_##Name##Node \
+    - (instancetype)initWithSource:(MPSNNImageNode *)source { \
+        return [self initWithSource:source family:MPSNN_FAMILY_SOFT_MAX kind:KIND]; \
+    } \
+    - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient { \
+        return [[Name##GradientNode alloc] initWithSourceGradient:gradient \
+                                                      sourceImage:_resultImage \
+                                                    gradientState:standin_state_of(self)]; \
+    } \
+    @end \
+    @implementation Name##GradientNode \
+    MECHANICAL_##Name##GradientNode \
+    - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient \
+                               sourceImage:(MPSNNImageNode *)source \
+                             gradientState:(MPSNNGradientStateNode *)state { \
+        return [self initWithSourceGradient:gradient \
+                                sourceImage:source \
+                                      state:state \
+                                     family:MPSNN_FAMILY_SOFT_MAX \
+                                       kind:KIND]; \
+    } \
     @end
+// clang-format on
 
-SOFT_MAX_NODES(MPSCNNSoftMax, MPSNN_SOFT_MAX_PLAIN)
-SOFT_MAX_NODES(MPSCNNLogSoftMax, MPSNN_SOFT_MAX_LOG)
+SOFT_MAX_NODES(MPSCNNSoftMax, MPSNN_SOFT_MAX_PLAIN);
+SOFT_MAX_NODES(MPSCNNLogSoftMax, MPSNN_SOFT_MAX_LOG);
 
 @implementation MPSCNNLossNode
 
-MECHANICAL_MPSCNNLossNode
+MECHANICAL_MPSCNNLossNode;
 
-    - (instancetype)initWithSource : (MPSNNImageNode *)source lossDescriptor
-    : (MPSCNNLossDescriptor *)descriptor {
+- (instancetype)initWithSource:(MPSNNImageNode *)source lossDescriptor:(MPSCNNLossDescriptor *)descriptor {
     REQUIRE(descriptor, "the loss descriptor is nil");
     self = [self initWithSource:source family:MPSNN_FAMILY_LOSS kind:0];
     mpsnn_loss loss = {.type = descriptor.lossType,

@@ -33,10 +33,12 @@ static id init_forward(MPSNNFilterNode *node, MPSNNImageNode *source, mpsnn_wind
 
 @implementation MPSCNNPoolingGradientNode
 
-MECHANICAL_MPSCNNPoolingGradientNode
+MECHANICAL_MPSCNNPoolingGradientNode;
 
-    - (instancetype)initWithSourceGradient : (MPSNNImageNode *)gradient sourceImage
-    : (MPSNNImageNode *)source state : (MPSNNStateNode *)state window : (mpsnn_window)window {
+- (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
+                           sourceImage:(MPSNNImageNode *)source
+                                 state:(MPSNNStateNode *)state
+                                window:(mpsnn_window)window {
     self = [self initWithSourceGradient:gradient sourceImage:source state:state family:MPSNN_FAMILY_POOLING
                                    kind:kind_of(self, gradientClasses)];
     REQUIRE(!memcmp(&window, &standin_producer(state->_origin)->_op.parameters.pooling, sizeof window),
@@ -76,10 +78,12 @@ MECHANICAL_MPSCNNPoolingGradientNode
 
 @implementation MPSCNNDilatedPoolingMaxGradientNode
 
-MECHANICAL_MPSCNNDilatedPoolingMaxGradientNode
+MECHANICAL_MPSCNNDilatedPoolingMaxGradientNode;
 
-    - (instancetype)initWithSourceGradient : (MPSNNImageNode *)gradient sourceImage
-    : (MPSNNImageNode *)source state : (MPSNNStateNode *)state window : (mpsnn_window)window {
+- (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
+                           sourceImage:(MPSNNImageNode *)source
+                                 state:(MPSNNStateNode *)state
+                                window:(mpsnn_window)window {
     _dilationRateX = window.dilation_x;
     _dilationRateY = window.dilation_y;
     return [super initWithSourceGradient:gradient sourceImage:source state:state window:window];
@@ -110,9 +114,9 @@ static MPSNNGradientFilterNode *new_gradient(MPSNNFilterNode *forward, MPSNNImag
 
 @implementation MPSCNNPoolingNode
 
-MECHANICAL_MPSCNNPoolingNode
+MECHANICAL_MPSCNNPoolingNode;
 
-    - (instancetype)initWithSource : (MPSNNImageNode *)source filterSize : (NSUInteger)size {
+- (instancetype)initWithSource:(MPSNNImageNode *)source filterSize:(NSUInteger)size {
     return [self initWithSource:source filterSize:size stride:size];
 }
 
@@ -152,9 +156,9 @@ MECHANICAL_MPSCNNPoolingNode
 
 @implementation MPSCNNDilatedPoolingMaxNode
 
-MECHANICAL_MPSCNNDilatedPoolingMaxNode
+MECHANICAL_MPSCNNDilatedPoolingMaxNode;
 
-    - (instancetype)initWithSource : (MPSNNImageNode *)source filterSize : (NSUInteger)size {
+- (instancetype)initWithSource:(MPSNNImageNode *)source filterSize:(NSUInteger)size {
     return [self initWithSource:source filterSize:size stride:size dilationRate:size];
 }
 

@@ -2,10 +2,12 @@
 
 @implementation MPSNNOptimizerDescriptor
 
-MECHANICAL_MPSNNOptimizerDescriptor
+MECHANICAL_MPSNNOptimizerDescriptor;
 
-    - (instancetype)initWithLearningRate : (float)rate gradientRescale : (float)rescale regularizationType
-    : (MPSNNRegularizationType)type regularizationScale : (float)scale {
+- (instancetype)initWithLearningRate:(float)rate
+                     gradientRescale:(float)rescale
+                  regularizationType:(MPSNNRegularizationType)type
+                 regularizationScale:(float)scale {
     return [self initWithLearningRate:rate gradientRescale:rescale applyGradientClipping:NO gradientClipMax:1
                       gradientClipMin:-1
                    regularizationType:type
@@ -83,9 +85,9 @@ static void widen_to_fours(StandInRows *rows) {
 
 @implementation MPSNNOptimizer
 
-MECHANICAL_MPSNNOptimizer
+MECHANICAL_MPSNNOptimizer;
 
-    - (void)setLearningRate : (float)rate {
+- (void)setLearningRate:(float)rate {
     _learningRate = rate;
 }
 
@@ -188,9 +190,9 @@ MECHANICAL_MPSNNOptimizer
 
 @implementation MPSNNOptimizerStochasticGradientDescent
 
-MECHANICAL_MPSNNOptimizerStochasticGradientDescent
+MECHANICAL_MPSNNOptimizerStochasticGradientDescent;
 
-    - (instancetype)initWithDevice : (id<MTLDevice>)device learningRate : (float)rate {
+- (instancetype)initWithDevice:(id<MTLDevice>)device learningRate:(float)rate {
     return [self initWithDevice:device momentumScale:0 useNesterovMomentum:NO
             optimizerDescriptor:plain_descriptor(rate)];
 }
@@ -255,9 +257,9 @@ MECHANICAL_MPSNNOptimizerStochasticGradientDescent
 
 @implementation MPSNNOptimizerRMSProp
 
-MECHANICAL_MPSNNOptimizerRMSProp
+MECHANICAL_MPSNNOptimizerRMSProp;
 
-    - (instancetype)initWithDevice : (id<MTLDevice>)device learningRate : (float)rate {
+- (instancetype)initWithDevice:(id<MTLDevice>)device learningRate:(float)rate {
     return [self initWithDevice:device decay:0.9 epsilon:1e-8f optimizerDescriptor:plain_descriptor(rate)];
 }
 
@@ -312,9 +314,9 @@ MECHANICAL_MPSNNOptimizerRMSProp
 
 @implementation MPSNNOptimizerAdam
 
-MECHANICAL_MPSNNOptimizerAdam
+MECHANICAL_MPSNNOptimizerAdam;
 
-    - (instancetype)initWithDevice : (id<MTLDevice>)device learningRate : (float)rate {
+- (instancetype)initWithDevice:(id<MTLDevice>)device learningRate:(float)rate {
     return [self initWithDevice:device beta1:0.9 beta2:0.999 epsilon:1e-8f timeStep:0
             optimizerDescriptor:plain_descriptor(rate)];
 }

@@ -2,10 +2,11 @@
 
 @implementation MPSMatrixRandomDistributionDescriptor
 
-MECHANICAL_MPSMatrixRandomDistributionDescriptor
+MECHANICAL_MPSMatrixRandomDistributionDescriptor;
 
-    + (instancetype)descriptorOfType : (MPSMatrixRandomDistribution)type minimum : (float)minimum maximum
-    : (float)maximum {
++ (instancetype)descriptorOfType:(MPSMatrixRandomDistribution)type
+                         minimum:(float)minimum
+                         maximum:(float)maximum {
     MPSMatrixRandomDistributionDescriptor *descriptor = [[self new] autorelease];
     descriptor.distributionType = type;
     descriptor.minimum = minimum;
@@ -47,11 +48,14 @@ MECHANICAL_MPSMatrixRandomDistributionDescriptor
 
 @implementation MPSMatrixRandom
 
-MECHANICAL_MPSMatrixRandom
+MECHANICAL_MPSMatrixRandom;
 
-    /* A nil `distribution` is the default one. */
-    - (instancetype)initWithDevice : (id<MTLDevice>)device kind : (uint32_t)kind type : (MPSDataType)type seed
-    : (NSUInteger)seed distribution : (MPSMatrixRandomDistributionDescriptor *)distribution {
+/* A nil `distribution` is the default one. */
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+                          kind:(uint32_t)kind
+                          type:(MPSDataType)type
+                          seed:(NSUInteger)seed
+                  distribution:(MPSMatrixRandomDistributionDescriptor *)distribution {
     self = [super initWithDevice:device];
     _destinationDataType = type;
     _distributionType = distribution ? distribution.distributionType : MPSMatrixRandomDistributionDefault;
@@ -118,29 +122,34 @@ MECHANICAL_MPSMatrixRandom
 
 @end
 
-#define INITIALIZERS(KIND)                                                                                   \
-    -(instancetype)initWithDevice : (id<MTLDevice>)device {                                                  \
-        return [self initWithDevice:device destinationDataType:MPSDataTypeUInt32 seed:0];                    \
-    }                                                                                                        \
-    -(instancetype)initWithDevice : (id<MTLDevice>)device destinationDataType : (MPSDataType)type seed       \
-        : (NSUInteger)seed {                                                                                 \
-        return [self initWithDevice:device kind:KIND type:type seed:seed distribution:nil];                  \
-    }                                                                                                        \
-    -(instancetype)initWithDevice : (id<MTLDevice>)device destinationDataType : (MPSDataType)type seed       \
-        : (NSUInteger)seed distributionDescriptor : (MPSMatrixRandomDistributionDescriptor *)descriptor {    \
-        REQUIRE(descriptor, "the distribution descriptor is nil");                                           \
-        return [self initWithDevice:device kind:KIND type:type seed:seed distribution:descriptor];           \
+// clang-format off
+#define INITIALIZERS(KIND) \
+    - (instancetype)initWithDevice:(id<MTLDevice>)device { \
+        return [self initWithDevice:device destinationDataType:MPSDataTypeUInt32 seed:0]; \
+    } \
+    - (instancetype)initWithDevice:(id<MTLDevice>)device \
+               destinationDataType:(MPSDataType)type \
+                              seed:(NSUInteger)seed { \
+        return [self initWithDevice:device kind:KIND type:type seed:seed distribution:nil]; \
+    } \
+    - (instancetype)initWithDevice:(id<MTLDevice>)device \
+               destinationDataType:(MPSDataType)type \
+                              seed:(NSUInteger)seed \
+            distributionDescriptor:(MPSMatrixRandomDistributionDescriptor *)descriptor { \
+        REQUIRE(descriptor, "the distribution descriptor is nil"); \
+        return [self initWithDevice:device kind:KIND type:type seed:seed distribution:descriptor]; \
     }
+// clang-format on
 
 @implementation MPSMatrixRandomPhilox
 
-INITIALIZERS(MPSNN_RANDOM_PHILOX)
+INITIALIZERS(MPSNN_RANDOM_PHILOX);
 
 @end
 
 @implementation MPSMatrixRandomMTGP32
 
-INITIALIZERS(MPSNN_RANDOM_MTGP32)
+INITIALIZERS(MPSNN_RANDOM_MTGP32);
 
 - (void)synchronizeStateOnCommandBuffer:(id<MTLCommandBuffer>)commandBuffer {
     [self beginEncoding:commandBuffer];

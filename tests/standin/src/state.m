@@ -2,10 +2,10 @@
 
 @implementation MPSState
 
-MECHANICAL_MPSState TEMPORARY_METHODS
+MECHANICAL_MPSState;
+TEMPORARY_METHODS;
 
-    - (instancetype)initWithDevice : (id<MTLDevice>)device bufferSize : (size_t)size lease
-    : (StandInLease *)lease {
+- (instancetype)initWithDevice:(id<MTLDevice>)device bufferSize:(size_t)size lease:(StandInLease *)lease {
     StandInBuffer *buffer = [StandInBuffer bufferOn:device length:size mode:MTLStorageModeManaged
                                               lease:lease];
     if (!buffer) {

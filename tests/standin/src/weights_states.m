@@ -3,15 +3,15 @@
 
 @implementation MPSCNNConvolutionGradientState
 
-MECHANICAL_MPSCNNConvolutionGradientState
+MECHANICAL_MPSCNNConvolutionGradientState;
 
-    @end
+@end
 
 @implementation MPSCNNConvolutionWeightsAndBiasesState
 
-MECHANICAL_MPSCNNConvolutionWeightsAndBiasesState
+MECHANICAL_MPSCNNConvolutionWeightsAndBiasesState;
 
-    - (instancetype)initWithWeights : (id<MTLBuffer>)weights biases : (id<MTLBuffer>)biases {
+- (instancetype)initWithWeights:(id<MTLBuffer>)weights biases:(id<MTLBuffer>)biases {
     NSArray *buffers =
         [NSArray arrayWithObjects:standin_buffer(weights), biases ? standin_buffer(biases) : nil, nil];
     self = [self initWithStandInResources:buffers lease:nil];
