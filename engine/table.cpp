@@ -143,6 +143,9 @@ mpsnn_backend_table make_table() {
     t.image_view = [](void *parent, uint64_t first_slice, uint64_t, uint64_t channels, void **out) {
         return create<Image>(out, as<Image>(parent).view(first_slice, channels));
     };
+    t.image_shape = [](void *image, mpsnn_image_shape *shape) {
+        return guarded([&] { *shape = {as<Image>(image).size, as<Image>(image).format}; });
+    };
     t.image_read = [](void *image, const mpsnn_box *box, void *bytes) {
         return guarded([&] { as<Image>(image).read(*box, bytes); });
     };

@@ -188,6 +188,8 @@ typedef struct {
                                  void **image);
     mpsnn_status (*image_view)(void *parent, uint64_t first_slice, uint64_t slice_count, uint64_t channels,
                                void **image);
+    /* What an image that the back end made by itself really is. */
+    mpsnn_status (*image_shape)(void *image, mpsnn_image_shape *shape);
     mpsnn_status (*image_read)(void *image, const mpsnn_box *box, void *bytes);
     mpsnn_status (*image_write)(void *image, const mpsnn_box *box, const void *bytes);
     mpsnn_status (*image_synchronize)(void *image, void *commands); /* managed only */

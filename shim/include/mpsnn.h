@@ -119,6 +119,7 @@ enum {
     MPSNN_PROPERTY_GPU_END_TIME = 204,        /* r */
     MPSNN_PROPERTY_COMMAND_BUFFER = 205,      /* o */
     MPSNN_PROPERTY_ROOT_COMMAND_BUFFER = 206, /* o */
+    MPSNN_PROPERTY_OUTCOME = 207,             /* u  the mpsnn_status that goes with ERROR */
     /* buffers, images, matrices, vectors and states */
     MPSNN_PROPERTY_READ_COUNT = 300,             /* uw */
     MPSNN_PROPERTY_IS_TEMPORARY = 301,           /* u */
@@ -249,6 +250,8 @@ mpsnn_status mpsnn_command_buffer_create(mpsnn_queue queue, mpsnn_command_buffer
 mpsnn_status mpsnn_command_buffer_wrap(mpsnn_command_buffer inner, mpsnn_command_buffer *commands);
 /* Starts the work. Buffers of one queue complete in the order of their commits. */
 mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands);
+/* Drops the work of an uncommitted buffer, as releasing its last handle does. It cannot be used again. */
+mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands);
 /* For a wrapper: commits its root and goes on with a new one, in which its temporaries remain valid. */
 mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer commands);
 /* Waits for a committed buffer and its handlers; a negative time has no limit. MPSNN_OK says that the buffer
@@ -606,7 +609,7 @@ typedef struct {
     uint64_t reserved[4];
 } mpsnn_graph_arguments;
 
-/* If an update callback fails, the rest is encoded without updates: drop the command buffer uncommitted to
+/* If an update callback fails, the rest is encoded without updates: discard the command buffer to
  * leave the weights as they were. */
 mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
                                 const mpsnn_graph_arguments *arguments);

@@ -1,0 +1,38 @@
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp)
+add_library(mpsnn SHARED ${core_sources})
+target_include_directories(mpsnn PUBLIC include PRIVATE core)
+target_link_libraries(mpsnn PRIVATE mpsnn_warnings Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(mpsnn PRIVATE MPSNN_ENGINE_FILE="$<TARGET_FILE_NAME:mpsnn_engine>"
+                                         MPSNN_HAS_METAL=$<OR:$<BOOL:${APPLE}>,$<BOOL:${MPSNN_STANDIN}>>)
+mpsnn_export_only(mpsnn mpsnn_*)
+add_dependencies(mpsnn mpsnn_engine)
+
+if(APPLE OR MPSNN_STANDIN)
+  file(GLOB metal_sources CONFIGURE_DEPENDS metal/*.m)
+  target_sources(mpsnn PRIVATE ${metal_sources})
+endif()
+if(MPSNN_STANDIN)
+  target_link_libraries(mpsnn PRIVATE metal_standin)
+  set_target_properties(mpsnn PROPERTIES INSTALL_RPATH ${PROJECT_BINARY_DIR}/lib)
+elseif(APPLE)
+  # Nothing of CoreGraphics is called, but without it a process has no default device.
+  target_link_libraries(mpsnn PRIVATE "-framework Foundation" "-framework Metal"
+                                      "-framework MetalPerformanceShaders" "-Wl,-needed_framework,CoreGraphics")
+endif()
+
+install(TARGETS mpsnn LIBRARY DESTINATION pympsnn/lib)
+install(DIRECTORY include DESTINATION pympsnn)
+
+if(MPSNN_PYTHON)
+  set(binding ${CMAKE_CURRENT_BINARY_DIR}/_mpsnn.c)
+  add_custom_command(
+    OUTPUT ${binding}
+    COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/tools/emit_cffi.py ${binding}
+    DEPENDS ${PROJECT_SOURCE_DIR}/tools/emit_cffi.py include/mpsnn.h include/mpsnn_enums.h
+    VERBATIM)
+  # cffi's own header selects the limited API, so one module serves every later Python.
+  Python_add_library(_mpsnn MODULE ${binding})
+  set_target_properties(_mpsnn PROPERTIES SUFFIX .abi3.so INSTALL_RPATH ${origin}/lib)
+  target_link_libraries(_mpsnn PRIVATE mpsnn)
+  install(TARGETS _mpsnn LIBRARY DESTINATION pympsnn)
+endif()

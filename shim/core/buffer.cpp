@@ -1,0 +1,96 @@
+#include "resource.h"
+
+#include <cstring>
+
+namespace core {
+namespace {
+
+constexpr unsigned storage_mode_shift = 4;
+
+void require_length(const Device &device, uint64_t length) {
+    require(length > 0, "length is 0; a buffer needs at least one byte");
+    if (length > device.facts.max_buffer_length)
+        fail(MPSNN_ERROR_MEMORY, "length is ", length, " bytes; the device's longest buffer has ",
+             device.facts.max_buffer_length);
+}
+
+} // namespace
+
+Ref<Buffer> Buffer::create(const Owner &owner, uint64_t length, const Ref<Lease> &lease) {
+    if (!owner.commands)
+        return create(owner.device, length, MPSNN_RESOURCE_STORAGE_MODE_MANAGED);
+    owner.device->for_mps();
+    require_length(*owner.device, length);
+    void *object = nullptr, *leased = nullptr;
+    check(backend().buffer_create_temporary(owner.commands->native.get(), length, &object, &leased));
+    const Native native = adopt(object);
+    lease->cover(adopt(leased), native);
+    auto buffer = std::make_shared<Buffer>(owner.device, native, length, MPSNN_STORAGE_MODE_PRIVATE, nullptr);
+    buffer->lease = lease;
+    return buffer;
+}
+
+Ref<Buffer> Buffer::create(const Ref<Device> &device, uint64_t length, uint64_t options) {
+    constexpr uint64_t modes = MPSNN_RESOURCE_STORAGE_MODE_MEMORYLESS;
+    constexpr uint64_t tracking =
+        MPSNN_RESOURCE_HAZARD_TRACKING_MODE_UNTRACKED | MPSNN_RESOURCE_HAZARD_TRACKING_MODE_TRACKED;
+    require_bits(options, MPSNN_RESOURCE_CPU_CACHE_MODE_WRITE_COMBINED | modes | tracking, "options");
+    require((options & modes) != modes && (options & tracking) != tracking, "options is ", Hex{options},
+            "; it must name shared, managed or private storage, and at most one way of tracking hazards");
+    require_length(*device, length);
+    void *object = nullptr, *contents = nullptr;
+    check(backend().buffer_create(device->facts.device, length, options, &object, &contents));
+    return std::make_shared<Buffer>(device, adopt(object), length, (options & modes) >> storage_mode_shift, contents);
+}
+
+Buffer::Buffer(Ref<Device> owner, Native native, uint64_t bytes, uint32_t mode, void *memory)
+    : Resource(MPSNN_KIND_BUFFER, "MTLBuffer", std::move(owner)),
+      storage(std::make_shared<Storage>(Storage::Kind::Buffer, std::move(native), mode)), length(bytes),
+      contents(memory) {}
+
+Value Buffer::get(mpsnn_property property) {
+    switch (property) {
+    case MPSNN_PROPERTY_LENGTH: return length;
+    case MPSNN_PROPERTY_STORAGE_MODE: return storage->mode;
+    default: return Resource::get(property);
+    }
+}
+
+void Buffer::did_modify(uint64_t offset, uint64_t count) {
+    require(sum({offset, count}) <= length, "range is (", offset, ", ", count, "); it must lie within the buffer's ",
+            length, " bytes");
+    if (storage->mode == MPSNN_STORAGE_MODE_MANAGED && count > 0)
+        check(backend().buffer_did_modify(storage->native.get(), offset, count));
+    storage->written_by_cpu();
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_buffer_create(mpsnn_device device, const void *bytes, size_t length, uint64_t options,
+                                 mpsnn_buffer *out) {
+    return create("MTLDevice.new_buffer", out, [&] {
+        const auto buffer = Buffer::create(find<Device>(device, "device"), length, options);
+        if (bytes) {
+            buffer->require_cpu_access("a buffer made from bytes");
+            unlocked([&] { return std::memcpy(buffer->contents, bytes, length); });
+            buffer->did_modify(0, length);
+        }
+        return buffer;
+    });
+}
+
+mpsnn_status mpsnn_buffer_contents(mpsnn_buffer handle, void **bytes, size_t *length) {
+    return call("MTLBuffer.contents", [&] {
+        const auto buffer = find<Buffer>(handle, "buffer");
+        buffer->require_cpu_access("the buffer");
+        pointee(length, "length");
+        pointee(bytes, "bytes") = buffer->contents;
+        *length = buffer->length;
+    });
+}
+
+mpsnn_status mpsnn_buffer_did_modify(mpsnn_buffer buffer, uint64_t offset, uint64_t length) {
+    return call("MTLBuffer.did_modify_range", [&] { find<Buffer>(buffer, "buffer")->did_modify(offset, length); });
+}

@@ -1,0 +1,153 @@
+// What every entry point shares: the core's lock, the guard that turns failures into statuses, and messages.
+#pragma once
+
+#include "backend.h"
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <type_traits>
+
+namespace core {
+
+template <class T>
+using Ref = std::shared_ptr<T>;
+
+// ---- Messages ----
+
+struct Failure {
+    mpsnn_status status;
+    std::string message;
+};
+
+struct Hex {
+    uint64_t value;
+};
+
+void append(std::string &text, const std::string &part);
+void append(std::string &text, double part);
+void append(std::string &text, Hex part);
+void append(std::string &text, const mpsnn_size &part);
+template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
+void append(std::string &text, Integer part) {
+    text += std::to_string(part);
+}
+
+template <class... Parts>
+std::string text(const Parts &...parts) {
+    std::string joined;
+    (append(joined, parts), ...);
+    return joined;
+}
+
+// Names the class or member that the messages of this scope are about.
+class Subject {
+public:
+    explicit Subject(const char *name);
+    Subject(const Subject &) = delete;
+    ~Subject();
+
+private:
+    const char *outer_;
+};
+
+[[noreturn]] void raise(mpsnn_status status, const std::string &message);
+
+template <class... Parts>
+[[noreturn]] void fail(mpsnn_status status, const Parts &...parts) {
+    raise(status, text(parts...));
+}
+
+template <class... Parts>
+void require(bool holds, const Parts &...parts) {
+    if (!holds)
+        fail(MPSNN_ERROR_VALUE, parts...);
+}
+
+template <class... Parts>
+void require_state(bool holds, const Parts &...parts) {
+    if (!holds)
+        fail(MPSNN_ERROR_STATE, parts...);
+}
+
+// ---- Checks that many calls make ----
+
+template <class T>
+T &pointee(T *pointer, const char *name) {
+    if (!pointer)
+        fail(MPSNN_ERROR_VALUE, name, " is null; it must point to valid memory");
+    return *pointer;
+}
+
+void require_array(const void *pointer, size_t count, const char *name);
+void require_range(uint64_t value, uint64_t lowest, uint64_t highest, const char *name);
+void require_bits(uint64_t value, uint64_t allowed, const char *name);
+void require_finite(double value, const char *name);
+
+template <size_t count>
+void require_zeros(const uint64_t (&reserved)[count]) {
+    for (uint64_t word : reserved)
+        require(word == 0, "a reserved field is ", word, "; start every struct from zero");
+}
+
+// Sizes stop growing at a bound that no real length reaches, so a comparison refuses what would overflow.
+constexpr uint64_t huge = uint64_t{1} << 60;
+uint64_t product(std::initializer_list<uint64_t> factors);
+uint64_t sum(std::initializer_list<uint64_t> terms);
+
+inline bool operator==(const mpsnn_size &a, const mpsnn_size &b) {
+    return a.width == b.width && a.height == b.height && a.channels == b.channels;
+}
+
+// ---- The lock ----
+
+// One lock covers all of the core's objects. It is never held while waiting or while a user's callback runs.
+// Both scopes do nothing if this thread is already in the state that they ask for.
+template <bool wanted>
+class LockScope {
+public:
+    LockScope();
+    LockScope(const LockScope &) = delete;
+    ~LockScope();
+
+private:
+    bool changed_;
+};
+using Locked = LockScope<true>;
+using Unlocked = LockScope<false>;
+
+template <class Body>
+auto unlocked(Body body) {
+    const Unlocked scope;
+    return body();
+}
+
+// ---- The guard ----
+
+// Inside a catch block: records the exception as this thread's last error, and returns its status.
+mpsnn_status report_exception() noexcept;
+
+template <class Body>
+mpsnn_status call(const char *subject, Body body) noexcept {
+    const Subject named(subject);
+    try {
+        const Locked lock;
+        body();
+        return MPSNN_OK;
+    } catch (...) {
+        return report_exception();
+    }
+}
+
+// Runs a user's callback without the lock, and fails with what it returns unless that is 0.
+void callback_failed(int32_t returned, const std::string &name, uint64_t errors_before);
+uint64_t errors_so_far();
+
+template <class Body>
+void run_callback(const std::string &name, Body body) {
+    const uint64_t errors = errors_so_far();
+    if (const int32_t returned = unlocked(body))
+        callback_failed(returned, name, errors);
+}
+
+} // namespace core

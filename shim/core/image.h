@@ -1,0 +1,40 @@
+// Images and their views.
+#pragma once
+
+#include "resource.h"
+
+namespace core {
+
+// Metal's limits on a texture, which every image of a graph must meet too.
+void require_image_size(const mpsnn_size &size, uint64_t images, const char *name);
+void require_format(uint64_t format, const char *name);
+void require_layout(uint32_t layout);
+std::string describe(const mpsnn_size &size, uint32_t format);
+
+class Image final : public Resource {
+public:
+    static constexpr const char *noun = "an MPSImage";
+
+    // Takes an image that the back end made. It is a temporary unless `its_lease` is null.
+    Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &given, Ref<Lease> its_lease,
+          Ref<Image> its_parent = nullptr);
+    // One that the back end made by itself, with Apple's defaults.
+    static Ref<Image> made_by_backend(const Owner &owner, Native object);
+
+    Value get(mpsnn_property property) override;
+    std::vector<Ref<Storage>> storages() const override { return {storage}; }
+    uint64_t resource_size() const override;
+    void require_contents(const char *name) const;
+    // Whether work in this command buffer may read it.
+    void require_source(const Commands &commands, const char *name) const;
+
+    const mpsnn_image_descriptor descriptor;
+    const Native native;
+    const Ref<Image> parent;
+    const Ref<Storage> storage; // a view shares its parent's
+
+private:
+    uint64_t pixel_size() const;
+};
+
+} // namespace core

@@ -1,0 +1,76 @@
+// States. Each is a list of buffers or images that the core holds.
+#pragma once
+
+#include "image.h"
+
+namespace core {
+
+class State : public Resource {
+public:
+    static constexpr const char *noun = "an MPSState";
+
+    State(const char *name, Ref<Device> owner) : Resource(MPSNN_KIND_STATE, name, std::move(owner)) {}
+    Value get(mpsnn_property property) override;
+    std::vector<Ref<Storage>> storages() const override;
+    uint64_t resource_size() const override;
+    void require_usable(const Commands &commands, const char *name) const override;
+
+    std::vector<Ref<Resource>> parts;
+};
+
+// Float32 values in a buffer, which may be absent.
+struct Span {
+    Ref<Buffer> buffer;
+    uint64_t offset = 0, count = 0;
+
+    void *native() const { return buffer ? buffer->storage->native.get() : nullptr; }
+    mpsnn_rows rows() const { return {native(), offset, 1, count, count * sizeof(float)}; }
+};
+
+// A value, or a gradient, for each weight and bias of a layer.
+class LayerState : public State {
+public:
+    LayerState(const char *name, Span its_weights, Span its_biases, Ref<Lease> its_lease);
+
+    const Span weights, biases;
+};
+
+class WeightsState final : public LayerState {
+public:
+    static constexpr const char *noun = "an MPSCNNConvolutionWeightsAndBiasesState";
+
+    WeightsState(Span its_weights, Span its_biases, Ref<Lease> its_lease)
+        : LayerState("MPSCNNConvolutionWeightsAndBiasesState", std::move(its_weights), std::move(its_biases),
+                     std::move(its_lease)) {}
+    Value get(mpsnn_property property) override;
+    void require_counts(uint64_t weight_count, uint64_t bias_count, const char *name) const;
+};
+
+class ConvolutionGradientState final : public LayerState {
+public:
+    static constexpr const char *noun = "an MPSCNNConvolutionGradientState";
+
+    ConvolutionGradientState(Span its_weights, Span its_biases, Ref<Lease> its_lease, const mpsnn_size &source)
+        : LayerState("MPSCNNConvolutionGradientState", std::move(its_weights), std::move(its_biases),
+                     std::move(its_lease)),
+          source_(source) {}
+    Value get(mpsnn_property property) override;
+
+private:
+    mpsnn_size source_;
+};
+
+class Labels final : public State {
+public:
+    static constexpr const char *noun = "an MPSCNNLossLabels";
+
+    Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights);
+    Value get(mpsnn_property property) override;
+    // Whether a loss of this kind can compare them with a prediction of this size.
+    void require_fit(const Commands &commands, const mpsnn_loss &settings, const mpsnn_size &prediction) const;
+
+    const Native native;
+    const Ref<Image> loss, labels, weights; // `weights` may be null
+};
+
+} // namespace core

@@ -1,0 +1,92 @@
+// The progress of one command buffer. The back end's thread reports to it without taking the core's lock.
+#pragma once
+
+#include "device.h"
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+
+namespace core {
+
+// Something that other threads change and that a call can wait for.
+class Signal {
+public:
+    // The end of a wait that may take several turns. A negative time has no end.
+    struct Deadline {
+        explicit Deadline(double seconds);
+        std::optional<std::chrono::steady_clock::time_point> at;
+    };
+
+    // Calls `ready` under the mutex until it is true. Drops the core's lock meanwhile.
+    void wait(const Deadline &deadline, const std::function<bool()> &ready);
+
+    template <class Body>
+    void change(Body body) {
+        {
+            const std::lock_guard lock(mutex_);
+            body();
+        }
+        changed_.notify_all();
+    }
+
+private:
+    std::mutex mutex_;
+    std::condition_variable changed_;
+};
+
+// How many of a queue's command buffers are unfinished.
+struct Traffic {
+    Signal signal;
+    std::atomic<uint32_t> open{0}, committed{0};
+};
+
+class Submission {
+public:
+    enum class Stage { Open, Abandoned, Committed, Finished, Settled }; // settled: its handlers have run too
+
+    explicit Submission(Ref<Traffic> traffic);
+    ~Submission();
+
+    Stage stage() const { return stage_; }
+    bool has_failed() const { return stage_ >= Stage::Finished && outcome != MPSNN_OK; }
+    void wait(Stage wanted, const Signal::Deadline &deadline);
+    void abandon();
+    // Returns the buffer that follows, if one is wanted.
+    static Native commit(const Ref<Submission> &self, const Native &commands, bool continues);
+
+    // Only while open.
+    std::vector<Native> kept;
+    std::vector<std::function<void(mpsnn_status)>> handlers;
+    // Only once finished.
+    mpsnn_status outcome = MPSNN_OK;
+    std::string error;
+    double start_time = 0, end_time = 0;
+
+private:
+    void finish(mpsnn_status status, const char *message, double start, double end);
+
+    Ref<Traffic> traffic_;
+    Signal signal_;
+    std::atomic<Stage> stage_{Stage::Open};
+};
+
+// The command buffers that still have work for one object, or that had the latest.
+class PendingWork {
+public:
+    void add(const Ref<Submission> &submission);
+    void forget_finished();
+    // Whether any work has been done or is still to come.
+    bool exists() const;
+    bool has_uncommitted(const Submission *except = nullptr) const;
+    // Waits for all that is committed. Returns one that failed, if any did.
+    Ref<Submission> wait(const Signal::Deadline &deadline) const;
+
+private:
+    std::vector<Ref<Submission>> list_;
+    bool had_work_ = false;
+};
+
+} // namespace core

@@ -1,0 +1,114 @@
+// Devices, queues and command buffers.
+#import "shim.h"
+
+#include <stdio.h>
+
+static mpsnn_device_facts factsOf(id<MTLDevice> device) {
+    mpsnn_device_facts facts = {0};
+    snprintf(facts.name, sizeof facts.name, "%s", device.name.UTF8String);
+    facts.working_set_size = device.recommendedMaxWorkingSetSize;
+    facts.max_buffer_length = device.maxBufferLength;
+    facts.has_unified_memory = device.hasUnifiedMemory;
+    facts.is_low_power = device.isLowPower;
+    facts.is_removable = device.isRemovable;
+    facts.has_separate_copies = true; // Metal asks for the same care where memory is unified
+    facts.is_supported = MPSSupportsMTLDevice(device);
+    facts.looks_virtual = ![device supportsFamily:MTLGPUFamilyMac2] ||
+                          [device.name rangeOfString:@"virtual" options:NSCaseInsensitiveSearch].length > 0;
+    facts.device = PMNHandOver(device);
+    return facts;
+}
+
+// Either the default device or the list can be empty while the other is not, so both are asked.
+static mpsnn_status listDevices(mpsnn_device_facts *devices, size_t capacity, size_t *count) {
+    return PMNGuard(^{
+        id<MTLDevice> preferred = PMNPooled(MTLCreateSystemDefaultDevice());
+        NSArray<id<MTLDevice>> *all = PMNPooled(MTLCopyAllDevices());
+        *count = 0;
+        if (preferred && *count < capacity)
+            devices[(*count)++] = factsOf(preferred);
+        for (id<MTLDevice> device in all)
+            if (*count < capacity && (!preferred || device.registryID != preferred.registryID))
+                devices[(*count)++] = factsOf(device);
+    });
+}
+
+static mpsnn_status allocatedSize(void *device, uint64_t *length) {
+    return PMNGuard(^{
+        *length = ((id<MTLDevice>)device).currentAllocatedSize;
+    });
+}
+
+static mpsnn_status setLabel(void *object, const char *label) {
+    return PMNGuard(^{
+        [(id<MTLCommandQueue>)object setLabel:PMNString(label)]; // command buffers and kernels have the same setter
+    });
+}
+
+static mpsnn_status queueCreate(void *handle, uint32_t capacity, void **out) {
+    return PMNGuard(^{
+        id<MTLDevice> device = handle;
+        id<MTLCommandQueue> queue = PMNPooled([device newCommandQueueWithMaxCommandBufferCount:capacity]);
+        *out = PMNHandOver(PMNMade(queue, "MTLCommandQueue", device));
+    });
+}
+
+// Graphs get Metal's own buffer, never an MPSCommandBuffer: they would commit pieces of that one by themselves,
+// and the failure of such a piece would reach nobody.
+static mpsnn_status commandsCreate(void *handle, void **out) {
+    return PMNGuard(^{
+        id<MTLCommandQueue> queue = handle;
+        *out = PMNHandOver(PMNMade([queue commandBuffer], "MTLCommandBuffer", queue.device));
+    });
+}
+
+static MPSCommandBuffer *wrapperOf(id<MTLCommandBuffer> commands) {
+    return PMNMade([MPSCommandBuffer commandBufferWithCommandBuffer:commands], "MPSCommandBuffer", commands.device);
+}
+
+static mpsnn_status commandsPrefetch(void *commands, uint64_t length) {
+    return PMNGuard(^{
+        [wrapperOf(commands) prefetchHeapForWorkloadSize:length];
+    });
+}
+
+static void report(id<MTLCommandBuffer> commands, mpsnn_completion completion, void *context) {
+    NSError *error = commands.error;
+    mpsnn_status outcome = MPSNN_OK;
+    const char *message = NULL;
+    if (commands.status == MTLCommandBufferStatusError) {
+        const bool isMemory = [error.domain isEqualToString:MTLCommandBufferErrorDomain] &&
+                              error.code == (NSInteger)MTLCommandBufferErrorOutOfMemory;
+        outcome = isMemory ? MPSNN_ERROR_MEMORY : MPSNN_ERROR_BACKEND;
+        message = error ? error.localizedDescription.UTF8String : "Metal gave no reason";
+    }
+    completion(context, outcome, message, commands.GPUStartTime, commands.GPUEndTime);
+}
+
+static mpsnn_status commandsCommit(void *handle, mpsnn_completion completion, void *context, void **next) {
+    return PMNGuard(^{
+        id<MTLCommandBuffer> commands = handle;
+        MPSCommandBuffer *wrapper = next ? wrapperOf(commands) : nil;
+        [commands addCompletedHandler:^(id<MTLCommandBuffer> finished) {
+            PMNGuard(^{
+                report(finished, completion, context);
+            });
+        }];
+        if (!next) {
+            [commands commit];
+            return;
+        }
+        [wrapper commitAndContinue];
+        *next = PMNHandOver(wrapper.rootCommandBuffer);
+    });
+}
+
+void PMNAddDevices(mpsnn_backend_table *table) {
+    table->list_devices = listDevices;
+    table->allocated_size = allocatedSize;
+    table->set_label = setLabel;
+    table->queue_create = queueCreate;
+    table->commands_create = commandsCreate;
+    table->commands_prefetch = commandsPrefetch;
+    table->commands_commit = commandsCommit;
+}

@@ -1,0 +1,209 @@
+// The random kernels and the optimizers.
+#import "shim.h"
+
+#include <math.h>
+
+static MPSMatrix *matrixOver(mpsnn_rows rows, MPSDataType type) {
+    id<MTLBuffer> buffer = rows.buffer;
+    if (!buffer)
+        return nil;
+    MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:rows.rows
+                                                                            columns:rows.columns
+                                                                           rowBytes:rows.row_bytes
+                                                                           dataType:type];
+    return PMNMade(PMNPooled([[MPSMatrix alloc] initWithBuffer:buffer offset:rows.offset descriptor:descriptor]),
+                   "MPSMatrix", buffer.device);
+}
+
+// ---- Random kernels ----
+
+@interface PMNRandom : PMNKeeper {
+  @public
+    MPSMatrixRandom *kernel;
+    bool hasDrawn;
+}
+@end
+
+@implementation PMNRandom
+- (void)setLabel:(NSString *)label {
+    kernel.label = label;
+}
+@end
+
+static MPSMatrixRandomDistributionDescriptor *distributionOf(const mpsnn_random *p) {
+    if (p->distribution == MPSNN_DISTRIBUTION_DEFAULT)
+        return [MPSMatrixRandomDistributionDescriptor defaultDistributionDescriptor];
+    if (p->distribution == MPSNN_DISTRIBUTION_UNIFORM)
+        return [MPSMatrixRandomDistributionDescriptor uniformDistributionDescriptorWithMinimum:p->minimum maximum:p->maximum];
+    if (isinf(p->minimum) && isinf(p->maximum))
+        return [MPSMatrixRandomDistributionDescriptor normalDistributionDescriptorWithMean:p->mean
+                                                                         standardDeviation:p->standard_deviation];
+    return [MPSMatrixRandomDistributionDescriptor normalDistributionDescriptorWithMean:p->mean
+                                                                     standardDeviation:p->standard_deviation
+                                                                               minimum:p->minimum
+                                                                               maximum:p->maximum];
+}
+
+static mpsnn_status randomCreate(void *handle, const mpsnn_random *p, void **out) {
+    return PMNGuard(^{
+        id<MTLDevice> device = handle;
+        if (p->position > UINT32_MAX)
+            PMNFail(MPSNN_ERROR_UNSUPPORTED, "position is %llu; Apple's kernels cannot seek, so it must be below 2^32",
+                    (unsigned long long)p->position);
+        MPSMatrixRandomDistributionDescriptor *distribution =
+            PMNMade(distributionOf(p), "MPSMatrixRandomDistributionDescriptor", device);
+        const bool isPhilox = p->kind == MPSNN_RANDOM_PHILOX;
+        MPSMatrixRandom *kernel = isPhilox ? PMNPooled([[MPSMatrixRandomPhilox alloc] initWithDevice:device
+                                                                                 destinationDataType:(MPSDataType)p->data_type
+                                                                                                seed:p->seed
+                                                                              distributionDescriptor:distribution])
+                                           : PMNPooled([[MPSMatrixRandomMTGP32 alloc] initWithDevice:device
+                                                                                 destinationDataType:(MPSDataType)p->data_type
+                                                                                                seed:p->seed
+                                                                              distributionDescriptor:distribution]);
+        PMNMade(kernel, isPhilox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", device);
+        kernel.batchSize = 1;
+        PMNRandom *random = PMNPooled([PMNRandom new]);
+        random->kernel = [random keep:kernel as:@"kernel"];
+        *out = PMNHandOver(random);
+    });
+}
+
+// Apple's kernels cannot seek, so a copy draws and drops what its original had drawn.
+static void skipBlocks(MPSMatrixRandom *kernel, id<MTLCommandBuffer> commands, uint64_t blocks) {
+    for (uint64_t piece = 0; blocks > 0; blocks -= piece) {
+        piece = blocks < 1 << 22 ? blocks : 1 << 22;
+        MPSTemporaryVector *dropped = PMNTemporaryVector(commands, 4 * piece, kernel.destinationDataType);
+        [kernel encodeToCommandBuffer:commands destinationVector:dropped];
+        dropped.readCount = 0;
+    }
+}
+
+static mpsnn_status randomEncode(void *handle, void *commands, const mpsnn_random *p, const mpsnn_rows *rows) {
+    return PMNGuard(^{
+        PMNRandom *random = handle;
+        const MPSDataType type = (MPSDataType)p->data_type;
+        if (!random->hasDrawn)
+            skipBlocks(random->kernel, commands, p->position);
+        random->hasDrawn = true;
+        if (rows->rows > 1 || rows->offset > 0) {
+            [random->kernel encodeToCommandBuffer:commands destinationMatrix:matrixOver(*rows, type)];
+            return;
+        }
+        // The form that Apple's sample uses.
+        MPSVectorDescriptor *descriptor = [MPSVectorDescriptor vectorDescriptorWithLength:rows->columns
+                                                                                  vectors:1
+                                                                              vectorBytes:4 * rows->columns
+                                                                                 dataType:type];
+        MPSVector *vector = PMNPooled([[MPSVector alloc] initWithBuffer:rows->buffer descriptor:descriptor]);
+        [random->kernel encodeToCommandBuffer:commands destinationVector:PMNMade(vector, "MPSVector", random->kernel.device)];
+    });
+}
+
+// ---- Optimizers ----
+
+static MPSNNOptimizer *optimizerOf(id<MTLDevice> device, const mpsnn_optimizer *p) {
+    MPSNNOptimizerDescriptor *descriptor =
+        [MPSNNOptimizerDescriptor optimizerDescriptorWithLearningRate:p->learning_rate
+                                                      gradientRescale:p->gradient_rescale
+                                                applyGradientClipping:p->apply_gradient_clipping != 0
+                                                      gradientClipMax:p->gradient_clip_max
+                                                      gradientClipMin:p->gradient_clip_min
+                                                   regularizationType:(MPSNNRegularizationType)p->regularization_type
+                                                  regularizationScale:p->regularization_scale];
+    PMNMade(descriptor, "MPSNNOptimizerDescriptor", device);
+    if (p->kind == MPSNN_OPTIMIZER_ADAM)
+        return PMNMade(PMNPooled([[MPSNNOptimizerAdam alloc] initWithDevice:device
+                                                                      beta1:p->beta1
+                                                                      beta2:p->beta2
+                                                                    epsilon:p->epsilon
+                                                                   timeStep:p->time_step
+                                                        optimizerDescriptor:descriptor]),
+                       "MPSNNOptimizerAdam", device);
+    if (p->kind == MPSNN_OPTIMIZER_RMS_PROP)
+        return PMNMade(PMNPooled([[MPSNNOptimizerRMSProp alloc] initWithDevice:device
+                                                                         decay:p->decay
+                                                                       epsilon:p->epsilon
+                                                           optimizerDescriptor:descriptor]),
+                       "MPSNNOptimizerRMSProp", device);
+    return PMNMade(PMNPooled([[MPSNNOptimizerStochasticGradientDescent alloc] initWithDevice:device
+                                                                               momentumScale:p->momentum_scale
+                                                                         useNesterovMomentum:p->use_nesterov_momentum != 0
+                                                                         optimizerDescriptor:descriptor]),
+                   "MPSNNOptimizerStochasticGradientDescent", device);
+}
+
+static mpsnn_status optimizerCreate(void *device, const mpsnn_optimizer *parameters, void **out) {
+    return PMNGuard(^{
+        *out = PMNHandOver(optimizerOf(device, parameters));
+    });
+}
+
+enum { PMNGradient, PMNValues, PMNMomentum, PMNVelocity, PMNMaximum, PMNResult, PMNOperandCount };
+
+// Always the matrix forms, because the vector forms ignore offsets.
+static void encodeStep(MPSNNOptimizer *optimizer, id<MTLCommandBuffer> commands, const mpsnn_optimizer *p,
+                       const mpsnn_rows *operands) {
+    MPSMatrix *m[PMNOperandCount];
+    for (int i = 0; i < PMNOperandCount; i++)
+        m[i] = matrixOver(operands[i], MPSDataTypeFloat32);
+    if (p->kind == MPSNN_OPTIMIZER_ADAM) {
+        MPSNNOptimizerAdam *adam = (MPSNNOptimizerAdam *)optimizer;
+        adam.timeStep = p->time_step; // each encode adds one, and one step may take several
+        [adam encodeToCommandBuffer:commands
+                inputGradientMatrix:m[PMNGradient]
+                  inputValuesMatrix:m[PMNValues]
+                inputMomentumMatrix:m[PMNMomentum]
+                inputVelocityMatrix:m[PMNVelocity]
+              maximumVelocityMatrix:m[PMNMaximum]
+                 resultValuesMatrix:m[PMNResult]];
+    } else if (p->kind == MPSNN_OPTIMIZER_RMS_PROP)
+        [(MPSNNOptimizerRMSProp *)optimizer encodeToCommandBuffer:commands
+                                              inputGradientMatrix:m[PMNGradient]
+                                                inputValuesMatrix:m[PMNValues]
+                                          inputSumOfSquaresMatrix:m[PMNVelocity]
+                                               resultValuesMatrix:m[PMNResult]];
+    else
+        [(MPSNNOptimizerStochasticGradientDescent *)optimizer encodeToCommandBuffer:commands
+                                                                inputGradientMatrix:m[PMNGradient]
+                                                                  inputValuesMatrix:m[PMNValues]
+                                                                inputMomentumMatrix:m[PMNMomentum]
+                                                                 resultValuesMatrix:m[PMNResult]];
+}
+
+// When every row stride is a multiple of 16 bytes, Apple's optimizers work in fours, past the end of a row.
+// Where that would do harm, each row goes by itself, with a stride that is no such multiple.
+static mpsnn_status optimizerEncode(void *handle, void *commands, const mpsnn_optimizer *p,
+                                    const mpsnn_optimizer_operands *given) {
+    return PMNGuard(^{
+        MPSNNOptimizer *optimizer = handle;
+        [optimizer setLearningRate:p->learning_rate];
+        optimizer.applyGradientClipping = p->apply_gradient_clipping != 0;
+        const mpsnn_rows whole[PMNOperandCount] = {given->gradient, given->values,           given->momentum,
+                                                   given->velocity, given->maximum_velocity, given->result};
+        const uint64_t columns = given->gradient.columns;
+        bool worksInFours = true, foursAreSafe = columns % 4 == 0;
+        for (int i = 0; i < PMNOperandCount; i++) {
+            worksInFours = worksInFours && whole[i].row_bytes % 16 == 0;
+            foursAreSafe = foursAreSafe && whole[i].offset % 16 == 0;
+        }
+        if (!worksInFours || foursAreSafe) {
+            encodeStep(optimizer, commands, p, whole);
+            return;
+        }
+        for (uint64_t row = 0; row < given->gradient.rows; row++) {
+            mpsnn_rows single[PMNOperandCount];
+            for (int i = 0; i < PMNOperandCount; i++)
+                single[i] = (mpsnn_rows){whole[i].buffer, whole[i].offset + row * whole[i].row_bytes, 1, columns,
+                                         4 * (columns | 1)};
+            encodeStep(optimizer, commands, p, single);
+        }
+    });
+}
+
+void PMNAddKernels(mpsnn_backend_table *table) {
+    table->random_create = randomCreate;
+    table->random_encode = randomEncode;
+    table->optimizer_create = optimizerCreate;
+    table->optimizer_encode = optimizerEncode;
+}

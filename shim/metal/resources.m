@@ -1,0 +1,211 @@
+// Buffers, images, temporaries and loss labels.
+#import "shim.h"
+
+#include "formats.h"
+
+static const NSUInteger PMNPinnedCount = 1 << 30;
+static const MPSDataLayout PMNChannelsLast = MPSDataLayoutHeightxWidthxFeatureChannels;
+
+// ---- Buffers ----
+
+static mpsnn_status bufferCreate(void *handle, uint64_t length, uint64_t options, void **out, void **contents) {
+    return PMNGuard(^{
+        id<MTLDevice> device = handle;
+        id<MTLBuffer> buffer = PMNPooled([device newBufferWithLength:length options:(MTLResourceOptions)options]);
+        if (!buffer)
+            PMNFail(MPSNN_ERROR_MEMORY, "the device '%s' could not make an MTLBuffer of %llu bytes",
+                    device.name.UTF8String, (unsigned long long)length);
+        *contents = buffer.storageMode == MTLStorageModePrivate ? NULL : [buffer contents];
+        *out = PMNHandOver(buffer);
+    });
+}
+
+MPSTemporaryVector *PMNTemporaryVector(id<MTLCommandBuffer> commands, NSUInteger length, MPSDataType type) {
+    MPSVectorDescriptor *descriptor = [MPSVectorDescriptor vectorDescriptorWithLength:length dataType:type];
+    return PMNMade([MPSTemporaryVector temporaryVectorWithCommandBuffer:commands descriptor:descriptor],
+                   "MPSTemporaryVector", commands.device);
+}
+
+// No kernel is ever given the vector itself, so its count stays at 1 until the lease ends.
+static mpsnn_status bufferCreateTemporary(void *handle, uint64_t length, void **out, void **lease) {
+    return PMNGuard(^{
+        id<MTLCommandBuffer> commands = handle;
+        MPSTemporaryVector *vector = PMNTemporaryVector(commands, (length + 3) / 4, MPSDataTypeFloat32);
+        id<MTLBuffer> buffer = vector.data;
+        if (!buffer)
+            vector.readCount = 0;
+        *out = PMNHandOver(PMNMade(buffer, "MTLBuffer", commands.device));
+        *lease = PMNHandOver(vector);
+    });
+}
+
+static mpsnn_status bufferDidModify(void *buffer, uint64_t offset, uint64_t length) {
+    return PMNGuard(^{
+        [(id<MTLBuffer>)buffer didModifyRange:NSMakeRange(offset, length)];
+    });
+}
+
+static mpsnn_status bufferSynchronize(void *buffer, void *handle) {
+    return PMNGuard(^{
+        id<MTLCommandBuffer> commands = handle;
+        id<MTLBlitCommandEncoder> blit = PMNMade([commands blitCommandEncoder], "MTLBlitCommandEncoder", commands.device);
+        [blit synchronizeResource:(id<MTLBuffer>)buffer];
+        [blit endEncoding];
+    });
+}
+
+// ---- Images ----
+
+MPSImage *PMNPinned(MPSImage *image) {
+    if ([image isKindOfClass:[MPSTemporaryImage class]])
+        ((MPSTemporaryImage *)image).readCount = PMNPinnedCount;
+    return image;
+}
+
+static mpsnn_status imageCreate(void *deviceHandle, void *commands, const mpsnn_image_descriptor *given, void **out) {
+    return PMNGuard(^{
+        id<MTLDevice> device = deviceHandle;
+        MPSImageDescriptor *descriptor =
+            [MPSImageDescriptor imageDescriptorWithChannelFormat:(MPSImageFeatureChannelFormat)given->format
+                                                           width:given->size.width
+                                                          height:given->size.height
+                                                 featureChannels:given->size.channels
+                                                  numberOfImages:given->number_of_images
+                                                           usage:(MTLTextureUsage)given->usage];
+        PMNMade(descriptor, "MPSImageDescriptor", device);
+        descriptor.storageMode = (MTLStorageMode)given->storage_mode;
+        descriptor.cpuCacheMode = (MTLCPUCacheMode)given->cpu_cache_mode;
+        MPSImage *image = commands ? [MPSTemporaryImage temporaryImageWithCommandBuffer:commands imageDescriptor:descriptor]
+                                   : PMNPooled([[MPSImage alloc] initWithDevice:device imageDescriptor:descriptor]);
+        *out = PMNHandOver(PMNPinned(PMNMade(image, commands ? "MPSTemporaryImage" : "MPSImage", device)));
+    });
+}
+
+static mpsnn_status imageView(void *handle, uint64_t firstSlice, uint64_t sliceCount, uint64_t channels, void **out) {
+    return PMNGuard(^{
+        MPSImage *parent = handle;
+        Class kind = [parent isKindOfClass:[MPSTemporaryImage class]] ? [MPSTemporaryImage class] : [MPSImage class];
+        MPSImage *image = PMNPooled([(MPSImage *)[kind alloc] initWithParentImage:parent
+                                                                       sliceRange:NSMakeRange(firstSlice, sliceCount)
+                                                                  featureChannels:channels]);
+        *out = PMNHandOver(PMNPinned(PMNMade(image, "MPSImage", parent.device)));
+    });
+}
+
+static mpsnn_status imageShape(void *handle, mpsnn_image_shape *shape) {
+    return PMNGuard(^{
+        MPSImage *image = handle;
+        shape->size = (mpsnn_size){image.width, image.height, image.featureChannels};
+        shape->format = (uint32_t)image.featureChannelFormat;
+    });
+}
+
+// A box in the terms of the long forms of readBytes and writeBytes.
+typedef struct {
+    bool isWhole;
+    NSUInteger bytesPerRow;
+    MTLRegion region;
+    MPSImageReadWriteParams channels;
+} PMNPart;
+
+static PMNPart partOf(MPSImage *image, const mpsnn_box *box) {
+    const mpsnn_size size = box->size;
+    return (PMNPart){
+        size.width == image.width && size.height == image.height && size.channels == image.featureChannels,
+        size.width * size.channels * mpsnn_element_bytes((uint32_t)image.featureChannelFormat),
+        MTLRegionMake3D(box->x, box->y, 0, size.width, size.height, 1),
+        {box->first_channel, size.channels},
+    };
+}
+
+static mpsnn_status imageRead(void *handle, const mpsnn_box *box, void *bytes) {
+    return PMNGuard(^{
+        MPSImage *image = handle;
+        const PMNPart part = partOf(image, box);
+        if (part.isWhole)
+            [image readBytes:bytes dataLayout:PMNChannelsLast imageIndex:box->image];
+        else
+            [image readBytes:bytes
+                        dataLayout:PMNChannelsLast
+                       bytesPerRow:part.bytesPerRow
+                            region:part.region
+                featureChannelInfo:part.channels
+                        imageIndex:box->image];
+    });
+}
+
+static mpsnn_status imageWrite(void *handle, const mpsnn_box *box, const void *bytes) {
+    return PMNGuard(^{
+        MPSImage *image = handle;
+        const PMNPart part = partOf(image, box);
+        if (part.isWhole)
+            [image writeBytes:bytes dataLayout:PMNChannelsLast imageIndex:box->image];
+        else
+            [image writeBytes:bytes
+                        dataLayout:PMNChannelsLast
+                       bytesPerRow:part.bytesPerRow
+                            region:part.region
+                featureChannelInfo:part.channels
+                        imageIndex:box->image];
+    });
+}
+
+static mpsnn_status imageSynchronize(void *image, void *commands) {
+    return PMNGuard(^{
+        [(MPSImage *)image synchronizeOnCommandBuffer:commands];
+    });
+}
+
+static mpsnn_status endLease(void *handle) {
+    return PMNGuard(^{
+        MPSTemporaryImage *temporary = handle; // a temporary vector has the same property
+        if ([temporary respondsToSelector:@selector(setReadCount:)] && temporary.readCount > 0)
+            temporary.readCount = 0;
+    });
+}
+
+// ---- Labels ----
+
+static MPSCNNLossDataDescriptor *lossData(const float *values, mpsnn_size size, id<MTLDevice> device) {
+    if (!values)
+        return nil;
+    NSData *data = [NSData dataWithBytes:values length:size.width * size.height * size.channels * sizeof(float)];
+    return PMNMade([MPSCNNLossDataDescriptor cnnLossDataDescriptorWithData:data layout:PMNChannelsLast size:PMNSize(size)],
+                   "MPSCNNLossDataDescriptor", device);
+}
+
+static mpsnn_status labelsCreate(void *handle, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
+    return PMNGuard(^{
+        id<MTLDevice> device = handle;
+        MPSCNNLossDataDescriptor *labelsData = lossData(source->labels, source->size, device);
+        MPSCNNLossDataDescriptor *weightsData = lossData(source->weights, source->size, device);
+        MPSCNNLossLabels *state = labelsData ? PMNPooled([[MPSCNNLossLabels alloc] initWithDevice:device
+                                                                                    lossImageSize:PMNSize(source->loss_size)
+                                                                                 labelsDescriptor:labelsData
+                                                                                weightsDescriptor:weightsData])
+                                             : PMNPooled([[MPSCNNLossLabels alloc] initWithDevice:device
+                                                                                    lossImageSize:PMNSize(source->loss_size)
+                                                                                      labelsImage:source->labels_image
+                                                                                     weightsImage:source->weights_image]);
+        PMNMade(state, "MPSCNNLossLabels", device);
+        MPSImage *loss = PMNMade([state lossImage], "MPSImage for the loss", device);
+        MPSImage *labels = labelsData ? PMNMade([state labelsImage], "MPSImage for the labels", device) : nil;
+        MPSImage *weights = weightsData ? PMNMade([state weightsImage], "MPSImage for the weights", device) : nil;
+        *objects = (mpsnn_labels_objects){PMNHandOver(state), PMNHandOver(loss), PMNHandOver(labels), PMNHandOver(weights)};
+    });
+}
+
+void PMNAddResources(mpsnn_backend_table *table) {
+    table->buffer_create = bufferCreate;
+    table->buffer_create_temporary = bufferCreateTemporary;
+    table->buffer_did_modify = bufferDidModify;
+    table->buffer_synchronize = bufferSynchronize;
+    table->image_create = imageCreate;
+    table->image_view = imageView;
+    table->image_shape = imageShape;
+    table->image_read = imageRead;
+    table->image_write = imageWrite;
+    table->image_synchronize = imageSynchronize;
+    table->end_lease = endLease;
+    table->labels_create = labelsCreate;
+}

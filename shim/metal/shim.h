@@ -1,0 +1,50 @@
+// What the Objective-C files share. They translate the back-end table into messages, and hold no policy.
+//
+// Reference counts are manual and live in guard.m. Everything else holds only autoreleased objects, so an
+// exception leaks nothing. Instance variables sit in @interface, and blocks are never treated as objects, so
+// that the same source also builds with GCC's runtime.
+#import <Foundation/Foundation.h>
+#import <Metal/Metal.h>
+#import <MetalPerformanceShaders/MetalPerformanceShaders.h>
+
+#include "backend.h"
+
+// ---- guard.m ----
+
+// Runs the body in an autorelease pool, and turns any exception into a status and a message.
+mpsnn_status PMNGuard(void (^body)(void));
+const char *PMNLastError(void);
+__attribute__((noreturn, format(printf, 2, 3))) void PMNFail(mpsnn_status status, const char *format, ...);
+// Returns the object, or fails because Apple's `what` came back nil.
+id PMNMade(id object, const char *what, id<MTLDevice> device);
+
+// Takes the reference that alloc, new or copy gave, and leaves it to the pool.
+id PMNPooled(id NS_RELEASES_ARGUMENT object);
+// A reference for the core, which gives it back to PMNRelease(). Nil stays null.
+void *PMNHandOver(id object);
+void PMNRelease(void *object);
+
+// Whatever keeps objects beyond one call keeps them here, and its instance variables only point to them.
+@interface PMNKeeper : NSObject <NSCopying> {
+    NSMutableDictionary *_kept;
+}
+// Replaces what was kept under that name, and returns `object`, which may be nil.
+- (id)keep:(id)object as:(NSString *)name;
+@end
+
+// ---- Each file fills in its part of the table ----
+
+void PMNAddDevices(mpsnn_backend_table *table);
+void PMNAddResources(mpsnn_backend_table *table);
+void PMNAddKernels(mpsnn_backend_table *table);
+void PMNAddGraphs(mpsnn_backend_table *table);
+
+// ---- resources.m ----
+
+// The core does the counting, so a temporary gets more reads than it will ever see, until its lease ends.
+MPSImage *PMNPinned(MPSImage *image);
+// A temporary vector of this many 32-bit elements. Its read count is 1.
+MPSTemporaryVector *PMNTemporaryVector(id<MTLCommandBuffer> commands, NSUInteger length, MPSDataType type);
+
+static inline MTLSize PMNSize(mpsnn_size size) { return MTLSizeMake(size.width, size.height, size.channels); }
+static inline NSString *PMNString(const char *text) { return text ? [NSString stringWithUTF8String:text] : nil; }

@@ -1,0 +1,21 @@
+#import "shim.h"
+
+#include <pthread.h>
+
+static mpsnn_backend_table table;
+
+static void fillTable(void) {
+    table.version = MPSNN_BACKEND_VERSION;
+    table.last_error = PMNLastError;
+    table.release = PMNRelease;
+    PMNAddDevices(&table);
+    PMNAddResources(&table);
+    PMNAddKernels(&table);
+    PMNAddGraphs(&table);
+}
+
+const mpsnn_backend_table *mpsnn_metal_table(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fillTable);
+    return &table;
+}
