@@ -15,7 +15,8 @@ uint32_t rounding_of(const Layer &layer) {
 // Biases are never rounded (graph question 6).
 void set_biases(Layer &layer, const float *biases) {
     if (biases && layer.biases)
-        cpu::copy_rounded(biases, layer.biases->floats(), layer.convolution.output_channels, MPSNN_FORMAT_FLOAT32);
+        cpu::copy_rounded(biases, layer.biases->floats(), layer.convolution.output_channels,
+                          MPSNN_FORMAT_FLOAT32);
 }
 
 std::unique_ptr<Object> buffer_over(const std::shared_ptr<Memory> &memory) {
@@ -62,11 +63,13 @@ void Graph::encode_update(Commands &commands, uint32_t index, const mpsnn_graph_
     encoding.update(encoding.context, index, &gradient, &source, &result);
     if (!result.weights)
         return;
-    commands.work.emplace_back([model = model_, own, forward, result, weights = as<Buffer>(result.weights).memory,
+    commands.work.emplace_back([model = model_, own, forward, result,
+                                weights = as<Buffer>(result.weights).memory,
                                 biases = result.biases ? as<Buffer>(result.biases).memory : nullptr] {
         const auto take = [&](Layer &layer) {
             const float *from = weights->floats(result.weights_offset);
-            cpu::copy_rounded_in_parallel(from, layer.weights->floats(), layer.weight_count, rounding_of(layer));
+            cpu::copy_rounded_in_parallel(from, layer.weights->floats(), layer.weight_count,
+                                          rounding_of(layer));
             set_biases(layer, biases ? biases->floats(result.biases_offset) : nullptr);
             layer.version++;
         };

@@ -14,8 +14,8 @@ namespace {
 constexpr size_t cache_line = 64;
 std::atomic<uint64_t> allocated{0};
 
-// Calls copy(stored, dense, count), in elements, for each stretch that is contiguous on both sides. Lanes of a
-// view that lie beyond the stored channels have no place, and are skipped.
+// Calls copy(stored, dense, count), in elements, for each stretch that is contiguous on both sides. Lanes of
+// a view that lie beyond the stored channels have no place, and are skipped.
 template <class Copy>
 void for_each_stretch(const Image &image, const mpsnn_box &box, Copy copy) {
     const uint64_t depth = image.stored_channels, lanes = 4 * mpsnn_slices(depth), width = image.size.width;
@@ -78,7 +78,8 @@ std::byte *Memory::bytes() {
         if (!allocation_)
             throw std::bad_alloc();
         allocated += length_;
-        start_ = static_cast<std::byte *>(allocation_) + (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
+        start_ =
+            static_cast<std::byte *>(allocation_) + (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
     }
     return start_;
 }
@@ -90,7 +91,8 @@ std::shared_ptr<Memory> make_floats(size_t count, Memory::When when) {
 }
 
 Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when)
-    : memory(std::make_shared<Memory>(elements(image_size) * images * mpsnn_element_bytes(image_format), when)),
+    : memory(
+          std::make_shared<Memory>(elements(image_size) * images * mpsnn_element_bytes(image_format), when)),
       size(image_size), format(image_format), stored_channels(image_size.channels) {}
 
 Image Image::view(uint64_t slice, uint64_t channels) const {
@@ -105,7 +107,8 @@ void Image::read(const mpsnn_box &box, void *bytes) const {
     if (is_view(*this))
         std::memset(bytes, 0, elements(box.size) * unit);
     for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
-        std::memcpy(static_cast<std::byte *>(bytes) + dense * unit, memory->bytes() + stored * unit, count * unit);
+        std::memcpy(static_cast<std::byte *>(bytes) + dense * unit, memory->bytes() + stored * unit,
+                    count * unit);
     });
 }
 
@@ -121,8 +124,10 @@ void Image::load(float *values) const {
     if (is_view(*this))
         std::fill_n(values, elements(size), 0.0f);
     switch (format) {
-    case MPSNN_FORMAT_UNORM8: return decode_all<uint8_t>(*this, values, [](float code) { return code / 255; });
-    case MPSNN_FORMAT_UNORM16: return decode_all<uint16_t>(*this, values, [](float code) { return code / 65535; });
+    case MPSNN_FORMAT_UNORM8:
+        return decode_all<uint8_t>(*this, values, [](float code) { return code / 255; });
+    case MPSNN_FORMAT_UNORM16:
+        return decode_all<uint16_t>(*this, values, [](float code) { return code / 65535; });
     case MPSNN_FORMAT_FLOAT16: return decode_all<uint16_t>(*this, values, mpsnn_from_half);
     default: return decode_all<float>(*this, values, [](float value) { return value; });
     }
@@ -130,7 +135,8 @@ void Image::load(float *values) const {
 
 void Image::store(const float *values) const {
     switch (format) {
-    case MPSNN_FORMAT_UNORM8: return encode_all<uint8_t>(*this, values, [](float x) { return to_unorm(x, 255); });
+    case MPSNN_FORMAT_UNORM8:
+        return encode_all<uint8_t>(*this, values, [](float x) { return to_unorm(x, 255); });
     case MPSNN_FORMAT_UNORM16:
         return encode_all<uint16_t>(*this, values, [](float x) { return to_unorm(x, 65535); });
     case MPSNN_FORMAT_FLOAT16: return encode_all<uint16_t>(*this, values, to_half);

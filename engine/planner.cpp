@@ -97,7 +97,9 @@ std::vector<Step> fuse_neurons(const Model &model, const std::vector<Step> &step
     return fused;
 }
 
-auto key(const mpsnn_image_shape &s) { return std::tie(s.size.width, s.size.height, s.size.channels, s.format); }
+auto key(const mpsnn_image_shape &s) {
+    return std::tie(s.size.width, s.size.height, s.size.channels, s.format);
+}
 auto key(const mpsnn_geometry &g) { return std::tie(g.before_x, g.before_y, g.edge_mode); }
 
 } // namespace
@@ -110,7 +112,9 @@ Plan::Plan(const Model &model, const mpsnn_graph_encoding &encoding)
     steps = fuse_neurons(model, needed_steps(model, readers), readers);
 
     Gaps gaps;
-    const auto length = [&](uint32_t image) { return (batch_size * elements(shapes[image].size) + 15) / 16 * 16; };
+    const auto length = [&](uint32_t image) {
+        return (batch_size * elements(shapes[image].size) + 15) / 16 * 16;
+    };
     for (uint32_t image : model.sources)
         if (readers[image])
             offsets[image] = gaps.take(length(image));
@@ -127,7 +131,8 @@ Plan::Plan(const Model &model, const mpsnn_graph_encoding &encoding)
 
 bool Plan::suits(const mpsnn_graph_encoding &encoding) const {
     const auto same = [](const auto &a, const auto &b) { return key(a) == key(b); };
-    return batch_size == encoding.batch_size && std::equal(shapes.begin(), shapes.end(), encoding.shapes, same) &&
+    return batch_size == encoding.batch_size &&
+           std::equal(shapes.begin(), shapes.end(), encoding.shapes, same) &&
            std::equal(geometries.begin(), geometries.end(), encoding.geometries, same);
 }
 

@@ -10,9 +10,9 @@ namespace engine {
 
 struct Step {
     uint32_t op;
-    uint32_t result;                     // the neuron's, if one is fused
-    bool result_is_read;                 // if not, only the side effect is wanted
-    std::optional<mpsnn_neuron> neuron;  // applied before the result is rounded
+    uint32_t result;                    // the neuron's, if one is fused
+    bool result_is_read;                // if not, only the side effect is wanted
+    std::optional<mpsnn_neuron> neuron; // applied before the result is rounded
 };
 
 struct Plan {

@@ -106,17 +106,20 @@ cpu::Rows rows_of(const mpsnn_rows &rows) {
 
 mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameters, const mpsnn_rows *rows) {
     return guarded([&] {
-        as<Commands>(commands).work.emplace_back(
-            [settings = *parameters, destination = rows_of(*rows)] { cpu::fill_random(settings, destination); });
+        as<Commands>(commands).work.emplace_back([settings = *parameters, destination = rows_of(*rows)] {
+            cpu::fill_random(settings, destination);
+        });
     });
 }
 
 mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *parameters,
                               const mpsnn_optimizer_operands *o) {
     return guarded([&] {
-        const cpu::OptimizerRows rows{rows_of(o->gradient), rows_of(o->values),           rows_of(o->momentum),
-                                      rows_of(o->velocity), rows_of(o->maximum_velocity), rows_of(o->result)};
-        as<Commands>(commands).work.emplace_back([settings = *parameters, rows] { cpu::optimize(settings, rows); });
+        const cpu::OptimizerRows rows{rows_of(o->gradient),         rows_of(o->values),
+                                      rows_of(o->momentum),         rows_of(o->velocity),
+                                      rows_of(o->maximum_velocity), rows_of(o->result)};
+        as<Commands>(commands).work.emplace_back(
+            [settings = *parameters, rows] { cpu::optimize(settings, rows); });
     });
 }
 
@@ -159,7 +162,9 @@ mpsnn_backend_table make_table() {
     t.random_encode = random_encode;
     t.optimizer_create = [](void *, const mpsnn_optimizer *, void **out) { return create<Object>(out); };
     t.optimizer_encode = optimizer_encode;
-    t.graph_create = [](void *, const mpsnn_graph_description *d, void **out) { return create<Graph>(out, *d); };
+    t.graph_create = [](void *, const mpsnn_graph_description *d, void **out) {
+        return create<Graph>(out, *d);
+    };
     t.graph_reload = [](void *graph, const mpsnn_layer *layers) {
         return guarded([&] { as<Graph>(graph).reload(layers); });
     };

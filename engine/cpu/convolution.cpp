@@ -10,7 +10,9 @@ namespace {
 Layout transposed(Layout layout) { return {std::move(layout.columns), std::move(layout.rows)}; }
 
 // One group's part of the result, pixels by outputs, and of the weights, outputs by patch.
-Layout results(const ConvolutionShape &s) { return {{{s.result_pixels(), s.result.channels}}, {{s.outputs(), 1}}}; }
+Layout results(const ConvolutionShape &s) {
+    return {{{s.result_pixels(), s.result.channels}}, {{s.outputs(), 1}}};
+}
 Layout weights(const ConvolutionShape &s) { return {{{s.outputs(), s.patch()}}, {{s.patch(), 1}}}; }
 
 // Adds the biases, applies the neuron and rounds, where the product has not.
@@ -70,7 +72,8 @@ Kernel build_forward(const Site &site, const ConvolutionShape &s, const Layer &l
         };
 
     const Frame frame(s, site.scratch);
-    Product product(frame.patches(), transposed(weights(s)), results(s), {!layer.is_trained, 0}, site.scratch);
+    Product product(frame.patches(), transposed(weights(s)), results(s), {!layer.is_trained, 0},
+                    site.scratch);
     std::vector<PackedCopy> copies(s.groups);
     std::generate(copies.begin(), copies.end(), [&] { return product.make_copy(); });
     const bool in_product = product.takes_biases() && (!neuron || neuron->type == MPSNN_NEURON_RELU) &&
@@ -83,8 +86,8 @@ Kernel build_forward(const Site &site, const ConvolutionShape &s, const Layer &l
             if (in_product)
                 epilogue = {biases ? biases + first : nullptr, neuron.has_value(), neuron ? neuron->a : 0,
                             y.format == MPSNN_FORMAT_FLOAT16, false};
-            product.run(patches + group * s.inputs(), layer.weights->floats() + first * s.patch(), y.data + first,
-                        epilogue, &copies[group], layer.version);
+            product.run(patches + group * s.inputs(), layer.weights->floats() + first * s.patch(),
+                        y.data + first, epilogue, &copies[group], layer.version);
         }
         if (!in_product)
             finish(y, biases, neuron ? &*neuron : nullptr);
@@ -94,18 +97,22 @@ Kernel build_forward(const Site &site, const ConvolutionShape &s, const Layer &l
 Kernel build_data_gradient(const Site &site, const ConvolutionShape &s, const Layer &layer) {
     const Tensor dy = site.sources[0], dx = site.result;
     if (isa().uses_reference)
-        return [=, &layer](const Run &) { reference_data_gradient(s, dy.data, layer.weights->floats(), dx.data); };
+        return [=, &layer](const Run &) {
+            reference_data_gradient(s, dy.data, layer.weights->floats(), dx.data);
+        };
 
     const Frame frame(s, site.scratch);
     Product product(results(s), weights(s), frame.patches(), {false, frame.overlap()}, site.scratch);
     return [=, &layer, product = std::move(product)](const Run &) {
         float *framed = frame.gradient_space(dx.data);
         if (!frame.is_covered())
-            parallel_ranges(frame.floats(), 1, [&](size_t begin, size_t end) { std::fill(framed + begin, framed + end, 0.0f); });
+            parallel_ranges(frame.floats(), 1,
+                            [&](size_t begin, size_t end) { std::fill(framed + begin, framed + end, 0.0f); });
         Epilogue epilogue;
         epilogue.adds = frame.overlap() > 0;
         for (size_t group = 0; group < s.groups; group++)
-            product.run(dy.data + group * s.outputs(), layer.weights->floats() + group * s.outputs() * s.patch(),
+            product.run(dy.data + group * s.outputs(),
+                        layer.weights->floats() + group * s.outputs() * s.patch(),
                         framed + frame.origin() + group * s.inputs(), epilogue);
         frame.fold(dx.data);
     };
@@ -139,13 +146,14 @@ Kernel build_convolution(const Site &site) {
     std::vector<Kernel> parts;
     if (site.step.result_is_read) {
         parts.push_back(build_data_gradient(site, shape, layer));
-        parts.emplace_back(
-            [dx = site.result](const Run &) { copy_rounded_in_parallel(dx.data, dx.data, dx.count(), dx.format); });
+        parts.emplace_back([dx = site.result](const Run &) {
+            copy_rounded_in_parallel(dx.data, dx.data, dx.count(), dx.format);
+        });
     }
     if (site.op.updates) {
         parts.push_back(build_weight_gradient(site, shape));
-        parts.emplace_back(
-            [sum = BiasGradient(y, site.scratch), db = site.op.bias_gradient->floats()](const Run &) { sum(db); });
+        parts.emplace_back([sum = BiasGradient(y, site.scratch),
+                            db = site.op.bias_gradient->floats()](const Run &) { sum(db); });
     }
     return [parts = std::move(parts)](const Run &run) {
         for (const Kernel &part : parts)

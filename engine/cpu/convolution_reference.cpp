@@ -24,10 +24,10 @@ void sum_terms(const ConvolutionShape &s, float *out, size_t out_count, Term ter
         const size_t column = pixel % s.result.width, row = pixel / s.result.width % s.result.height;
         const size_t image = pixel / s.result.width / s.result.height;
         for (size_t tap = 0; tap < k.kernel_height * k.kernel_width; tap++) {
-            const int64_t y = source_position(row * k.stride_y + tap / k.kernel_width * k.dilation_y, g.before_y,
-                                              s.source.height, g.edge_mode);
-            const int64_t x = source_position(column * k.stride_x + tap % k.kernel_width * k.dilation_x, g.before_x,
-                                              s.source.width, g.edge_mode);
+            const int64_t y = source_position(row * k.stride_y + tap / k.kernel_width * k.dilation_y,
+                                              g.before_y, s.source.height, g.edge_mode);
+            const int64_t x = source_position(column * k.stride_x + tap % k.kernel_width * k.dilation_x,
+                                              g.before_x, s.source.width, g.edge_mode);
             if (x < 0 || y < 0)
                 continue;
             const size_t from = (image * s.source.height + size_t(y)) * s.source.width + size_t(x);

@@ -39,7 +39,9 @@ Layout Frame::patches() const {
     return {{{shape_.batch, height_ * row},
              {shape_.result.height, k.stride_y * row},
              {shape_.result.width, k.stride_x * pixel}},
-            {{k.kernel_height, k.dilation_y * row}, {k.kernel_width, k.dilation_x * pixel}, {shape_.inputs(), 1}}};
+            {{k.kernel_height, k.dilation_y * row},
+             {k.kernel_width, k.dilation_x * pixel},
+             {shape_.inputs(), 1}}};
 }
 
 size_t Frame::origin() const {
@@ -77,7 +79,8 @@ const float *Frame::surround(const float *x) const {
             float *to = framed + row * row_floats();
             if (clamps)
                 for (size_t column = 0; column < width_; column++)
-                    std::copy_n(from + nearest(column, left_, size.width) * pixel, pixel, to + column * pixel);
+                    std::copy_n(from + nearest(column, left_, size.width) * pixel, pixel,
+                                to + column * pixel);
             else if (y + top_ != row % height_)
                 std::fill_n(to, row_floats(), 0.0f);
             else {
@@ -107,7 +110,8 @@ void Frame::fold(float *dx) const {
                 for (size_t column = 0; column < width_; column++) {
                     const size_t y = nearest(row, top_, size.height), x = nearest(column, left_, size.width);
                     if (y + top_ != row || x + left_ != column)
-                        isa().add(from + row * row_floats() + column * pixel, to + y * inner + x * pixel, pixel);
+                        isa().add(from + row * row_floats() + column * pixel, to + y * inner + x * pixel,
+                                  pixel);
                 }
         }
     });

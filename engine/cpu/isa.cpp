@@ -4,19 +4,40 @@
 #include <stdexcept>
 #include <string>
 #include <vector>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 namespace engine::cpu {
 namespace {
+
+#if defined(__x86_64__)
+struct X86Features {
+    bool avx2, avx512;
+};
+
+// The processor must have the instructions, and the system must save their registers.
+X86Features x86_features() {
+    unsigned a = 0, b = 0, basic = 0, d = 0, extended = 0, c = 0, saved = 0;
+    if (!__get_cpuid(1, &a, &b, &basic, &d) || !(basic & bit_OSXSAVE) ||
+        !__get_cpuid_count(7, 0, &a, &extended, &c, &d))
+        return {};
+    asm("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    const auto has = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
+    const bool avx2 = has(basic, bit_FMA) && has(extended, bit_AVX2) && has(saved, 0x06);
+    return {avx2, avx2 && has(extended, bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW) &&
+                      has(saved, 0xE0)};
+}
+#endif
 
 // The best comes first.
 std::vector<Isa> usable() {
     std::vector<Isa> sets;
 #if defined(__x86_64__)
-    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw"))
+    const X86Features features = x86_features();
+    if (features.avx512)
         sets.push_back(avx512_isa());
-    if (has_avx2)
+    if (features.avx2)
         sets.push_back(avx2_isa());
 #endif
     sets.push_back(baseline_isa());

@@ -46,15 +46,16 @@ struct Isa {
     // Writes panels of [depth][panel] floats; the last is as narrow as whole vectors allow.
     void (*pack)(const Window<const float> &b, float *packed, size_t depth);
     // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
-    void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first, size_t columns,
-                     float *sums, size_t sums_stride, bool continues);
+    void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first,
+                     size_t columns, float *sums, size_t sums_stride, bool continues);
     void (*store)(const float *sums, size_t sums_stride, const Window<float> &c, const Epilogue &epilogue);
 
     void (*round_to_half)(const float *from, float *to, size_t count);
     void (*add)(const float *from, float *to, size_t count);
     // Both start at channel 0 of a pixel.
     void (*neuron)(const mpsnn_neuron &neuron, const float *x, float *y, size_t count);
-    void (*neuron_gradient)(const mpsnn_neuron &neuron, const float *x, const float *dy, float *dx, size_t count);
+    void (*neuron_gradient)(const mpsnn_neuron &neuron, const float *x, const float *dy, float *dx,
+                            size_t count);
     void (*pool_row)(const PoolingShape &shape, const float *source, size_t y, float *row);
     // Adds what one row of the result's gradient gives to the source's.
     void (*pool_gradient_row)(const PoolingShape &shape, const float *source, size_t y, const float *row,

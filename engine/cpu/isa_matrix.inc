@@ -1,6 +1,8 @@
 // The matrix kernel: packing, a register tile, and the way out.
 
-size_t panel_width(size_t columns_left) { return std::min(panel, (columns_left + lanes - 1) / lanes * lanes); }
+size_t panel_width(size_t columns_left) {
+    return std::min(panel, (columns_left + lanes - 1) / lanes * lanes);
+}
 
 void pack(const Window<const float> &b, float *packed, size_t depth) {
     // A few rows at a time across all panels, so that neither a row-major nor a transposed source is read
@@ -26,7 +28,8 @@ void pack(const Window<const float> &b, float *packed, size_t depth) {
 }
 
 template <size_t rows, size_t vectors>
-void tile(const Window<const float> &a, size_t top, const float *b, float *sums, size_t stride, bool continues) {
+void tile(const Window<const float> &a, size_t top, const float *b, float *sums, size_t stride,
+          bool continues) {
     const float *row[rows];
     Vector sum[rows][vectors];
 #pragma GCC unroll 8

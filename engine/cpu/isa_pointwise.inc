@@ -22,7 +22,8 @@ void apply_neuron(const mpsnn_neuron &neuron, const float *x, const float *dy, f
     for (size_t start = 0; start < count; start += run)
         if (dy)
             for (size_t i = 0; i < run; i++)
-                y[start + i] = dy[start + i] * neuron_slope(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
+                y[start + i] =
+                    dy[start + i] * neuron_slope(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
         else
             for (size_t i = 0; i < run; i++)
                 y[start + i] = neuron_value(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
@@ -37,13 +38,14 @@ void neuron_gradient(const mpsnn_neuron &settings, const float *x, const float *
 }
 
 template <Rule rule = Rule::AmsGrad>
-void optimize_by(const OptimizerStep step, const float *gradient, const float *values, float *__restrict momentum,
-                 float *__restrict velocity, float *__restrict maximum, float *result, size_t count) {
+void optimize_by(const OptimizerStep step, const float *gradient, const float *values,
+                 float *__restrict momentum, float *__restrict velocity, float *__restrict maximum,
+                 float *result, size_t count) {
     if constexpr (rule != Rule::Plain)
         if (step.rule != rule)
-            return optimize_by<static_cast<Rule>(static_cast<int>(rule) - 1)>(step, gradient, values, momentum,
-                                                                              velocity, maximum, result, count);
-    // The result is either apart from a source or exactly on it, so no element depends on another.
+            return optimize_by<static_cast<Rule>(static_cast<int>(rule) - 1)>(
+                step, gradient, values, momentum, velocity, maximum, result, count);
+            // The result is either apart from a source or exactly on it, so no element depends on another.
 #if defined(__clang__)
 #pragma clang loop vectorize(assume_safety)
 #else

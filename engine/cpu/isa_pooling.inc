@@ -12,17 +12,21 @@ struct Taps {
         count = std::max<int64_t>(0, std::min(start + count, last + 1) - std::max<int64_t>(start, 0));
         start = std::max<int64_t>(start, 0);
     }
-    size_t operator[](int64_t tap) const { return static_cast<size_t>(std::clamp<int64_t>(start + tap * step, 0, last)); }
+    size_t operator[](int64_t tap) const {
+        return static_cast<size_t>(std::clamp<int64_t>(start + tap * step, 0, last));
+    }
 
     int64_t start, step, last, count;
 };
 
 struct PoolingWindow {
     PoolingWindow(const PoolingShape &s, size_t x, size_t y)
-        : across(s.kind != MPSNN_POOLING_AVERAGE, x, s.geometry.window.kernel_width, s.geometry.window.stride_x,
-                 s.geometry.window.dilation_x, s.geometry.before_x, s.source.width),
-          down(s.kind != MPSNN_POOLING_AVERAGE, y, s.geometry.window.kernel_height, s.geometry.window.stride_y,
-               s.geometry.window.dilation_y, s.geometry.before_y, s.source.height),
+        : across(s.kind != MPSNN_POOLING_AVERAGE, x, s.geometry.window.kernel_width,
+                 s.geometry.window.stride_x, s.geometry.window.dilation_x, s.geometry.before_x,
+                 s.source.width),
+          down(s.kind != MPSNN_POOLING_AVERAGE, y, s.geometry.window.kernel_height,
+               s.geometry.window.stride_y, s.geometry.window.dilation_y, s.geometry.before_y,
+               s.source.height),
           width(s.source.width), channels(s.source.channels) {}
     size_t at(int64_t i, int64_t j) const { return (down[i] * width + across[j]) * channels; }
     float share() const { return 1.0f / static_cast<float>(std::max<int64_t>(1, across.count * down.count)); }
@@ -40,7 +44,7 @@ void pool_pixel(const PoolingWindow &window, const float *source, float *__restr
             const float *__restrict x = source + window.at(i, j);
             for (size_t c = 0; c < count; c++)
                 // A NaN wins the maximum, so that it shows in the loss.
-                out[c] = kind == MPSNN_POOLING_MAX       ? ((x[c] > out[c]) | (x[c] != x[c]) ? x[c] : out[c])
+                out[c] = kind == MPSNN_POOLING_MAX       ? (x[c] > out[c] || x[c] != x[c] ? x[c] : out[c])
                          : kind == MPSNN_POOLING_AVERAGE ? out[c] + x[c]
                                                          : out[c] + x[c] * x[c];
         }
@@ -87,7 +91,8 @@ void pool_row(const PoolingShape &shape, const float *source, size_t y, float *r
         pixel(PoolingWindow(shape, x, y), source, row + x * shape.source.channels, shape.source.channels);
 }
 
-void pool_gradient_row(const PoolingShape &shape, const float *source, size_t y, const float *row, float *gradient) {
+void pool_gradient_row(const PoolingShape &shape, const float *source, size_t y, const float *row,
+                       float *gradient) {
     const auto pixel = shape.kind == MPSNN_POOLING_AVERAGE   ? pool_gradient_pixel<MPSNN_POOLING_AVERAGE>
                        : shape.kind == MPSNN_POOLING_L2_NORM ? pool_gradient_pixel<MPSNN_POOLING_L2_NORM>
                                                              : pool_gradient_pixel<MPSNN_POOLING_MAX>;

@@ -35,7 +35,8 @@ public:
             }
         // Backwards, so that a state listed twice ends with the first image's loss.
         for (size_t image = y_.batch; image-- > 0;)
-            publish(labels[image].loss, image, &space_[3 * each * image + 2 * each], &space_[3 * each * image]);
+            publish(labels[image].loss, image, &space_[3 * each * image + 2 * each],
+                    &space_[3 * each * image]);
     }
 
 private:
@@ -76,7 +77,8 @@ private:
             for (size_t pixel = 0; pixel < y_.size.width * y_.size.height; pixel++)
                 std::copy_n(terms + pixel * channels, channels, values + pixel * destination.size.channels);
         else {
-            const double divisor = loss_.reduction == MPSNN_REDUCTION_SUM ? 1 : std::max(divisors_[image], 1.0);
+            const double divisor =
+                loss_.reduction == MPSNN_REDUCTION_SUM ? 1 : std::max(divisors_[image], 1.0);
             values[0] = static_cast<float>(totals_[image] / divisor);
         }
         destination.store(values);

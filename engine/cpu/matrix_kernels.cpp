@@ -21,19 +21,21 @@ void for_stretches(const Rows &shape, size_t cost, const Body &body) {
 } // namespace
 
 void optimize(const mpsnn_optimizer &settings, const OptimizerRows &r) {
-    for (const Rows *rows : {&r.gradient, &r.values, &r.momentum, &r.velocity, &r.maximum_velocity, &r.result})
+    for (const Rows *rows :
+         {&r.gradient, &r.values, &r.momentum, &r.velocity, &r.maximum_velocity, &r.result})
         rows->at(0, 0); // a temporary is allocated here, where a failure can be reported
     const OptimizerStep step = optimizer_step(settings, !!r.momentum.memory, !!r.maximum_velocity.memory);
     for_stretches(r.gradient, 1, [&](size_t row, size_t column, size_t count) {
         isa().optimize(step, r.gradient.at(row, column), r.values.at(row, column), r.momentum.at(row, column),
-                       r.velocity.at(row, column), r.maximum_velocity.at(row, column), r.result.at(row, column),
-                       count);
+                       r.velocity.at(row, column), r.maximum_velocity.at(row, column),
+                       r.result.at(row, column), count);
     });
 }
 
 void fill_random(const mpsnn_random &settings, const Rows &destination) {
     destination.at(0, 0);
-    // MTGP32's parameters are unpublished, so it gets another Philox stream: only the distribution is Apple's.
+    // MTGP32's parameters are unpublished, so it gets another Philox stream: only the distribution is
+    // Apple's.
     const uint64_t stream = settings.kind == MPSNN_RANDOM_MTGP32 ? 1 : 0;
     const Distribution draw(settings);
     for_stretches(destination, 8, [&](size_t row, size_t column, size_t count) {

@@ -18,9 +18,11 @@ void for_pixels(const Tensor &result, size_t cost, const Body &body) {
 }
 
 // Each image of each encode has a stream of its own (graph question 13). The gradient draws the same one.
-void apply_mask(const mpsnn_dropout &dropout, uint64_t stream, const mpsnn_size &size, const float *x, float *y) {
+void apply_mask(const mpsnn_dropout &dropout, uint64_t stream, const mpsnn_size &size, const float *x,
+                float *y) {
     const mpsnn_size &stride = dropout.mask_stride;
-    const size_t mask_width = stride.width ? size.width : 1, mask_channels = stride.channels ? size.channels : 1;
+    const size_t mask_width = stride.width ? size.width : 1,
+                 mask_channels = stride.channels ? size.channels : 1;
     const float keep = dropout.keep_probability, scale = 1 / keep;
     Words words{};
     size_t drawn = SIZE_MAX;
@@ -93,11 +95,13 @@ Kernel build_neuron(const Site &site) {
 Kernel build_dropout(const Site &site) {
     // Two nodes with one seed still get different masks.
     const uint64_t node = uint64_t{(site.op.is_gradient() ? site.op.forward : site.step.op) + 1} << 44;
-    return [dropout = site.op.parameters.dropout, node, x = site.sources[0].data, y = site.result](const Run &run) {
+    return [dropout = site.op.parameters.dropout, node, x = site.sources[0].data,
+            y = site.result](const Run &run) {
         const size_t each = y.per_image();
         parallel_ranges(y.batch, 4 * each, [&](size_t image, size_t end) {
             for (; image < end; image++) {
-                apply_mask(dropout, node + run.first_image + image, y.size, x + image * each, y.data + image * each);
+                apply_mask(dropout, node + run.first_image + image, y.size, x + image * each,
+                           y.data + image * each);
                 round_in_place(y.data + image * each, each, y.format);
             }
         });

@@ -25,8 +25,8 @@ Kernel build_pooling(const Site &site) {
                 float *gradient = out.data + image * each;
                 std::fill_n(gradient, each, 0.0f);
                 for (size_t y = 0; y < rows; y++)
-                    isa().pool_gradient_row(shape, x.data + image * each, y, pooled.data + (image * rows + y) * row,
-                                            gradient);
+                    isa().pool_gradient_row(shape, x.data + image * each, y,
+                                            pooled.data + (image * rows + y) * row, gradient);
                 round_in_place(gradient, each, out.format);
             }
         });

@@ -18,9 +18,11 @@ double cost(const Isa &set, size_t m, size_t k, const Axis &b_columns, const Axi
     const size_t n = b_columns.size(), vectors = pieces(n, set.lanes);
     const auto per_element = [&](const Axis &axis) { return axis.run >= set.lanes ? 0.3 : 2.0; };
     // A narrow tile waits on the latency of its few sums.
-    const double multiplying = std::max(0.5 * static_cast<double>(m * vectors),
-                                        4.0 * static_cast<double>(pieces(m, tile_rows) * pieces(n, set.panel)));
-    return multiplying * static_cast<double>(k) + (packs ? per_element(b_columns) * static_cast<double>(k * n) : 0) +
+    const double multiplying =
+        std::max(0.5 * static_cast<double>(m * vectors),
+                 4.0 * static_cast<double>(pieces(m, tile_rows) * pieces(n, set.panel)));
+    return multiplying * static_cast<double>(k) +
+           (packs ? per_element(b_columns) * static_cast<double>(k * n) : 0) +
            per_element(c_columns) * static_cast<double>(m * n);
 }
 
@@ -71,7 +73,8 @@ Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
 void Product::divide_work() {
     const size_t m = a_.rows.size(), k = a_.columns.size(), n = b_.columns.size();
     // Several tasks for each thread even out their speeds, but a task must be worth handing over.
-    const size_t wanted = std::clamp<size_t>(m * n * k / 200'000, 1, thread_count() == 1 ? 1 : 8 * thread_count());
+    const size_t wanted =
+        std::clamp<size_t>(m * n * k / 200'000, 1, thread_count() == 1 ? 1 : 8 * thread_count());
     task_rows_ = block_rows;
     task_columns_ = block_columns;
     if (traits_.overlap) {
@@ -95,31 +98,39 @@ void Product::divide_work() {
 
 size_t Product::packed_floats() const { return b_.rows.size() * round_up(b_.columns.size(), isa_.lanes); }
 
-PackedCopy Product::make_copy() const { return {traits_.b_is_steady ? make_floats(packed_floats()) : nullptr, 0}; }
+PackedCopy Product::make_copy() const {
+    return {traits_.b_is_steady ? make_floats(packed_floats()) : nullptr, 0};
+}
 
 void Product::pack_all(const float *b, float *packed) const {
     const size_t k = b_.rows.size(), n = b_.columns.size(), bands = pieces(k, block_columns);
-    parallel_ranges(bands * pieces(n, isa_.panel), std::min(k, block_columns) * isa_.panel, [&](size_t i, size_t end) {
-        for (; i < end; i++) {
-            const size_t top = i % bands * block_columns, left = i / bands * isa_.panel;
-            const Range rows{top, std::min(k, top + block_columns)}, columns{left, std::min(n, left + isa_.panel)};
-            isa_.pack(window(b, b_, rows, columns), packed + left * k + top * round_up(columns.size(), isa_.lanes), k);
-        }
-    });
+    parallel_ranges(bands * pieces(n, isa_.panel), std::min(k, block_columns) * isa_.panel,
+                    [&](size_t i, size_t end) {
+                        for (; i < end; i++) {
+                            const size_t top = i % bands * block_columns, left = i / bands * isa_.panel;
+                            const Range rows{top, std::min(k, top + block_columns)},
+                                columns{left, std::min(n, left + isa_.panel)};
+                            isa_.pack(window(b, b_, rows, columns),
+                                      packed + left * k + top * round_up(columns.size(), isa_.lanes), k);
+                        }
+                    });
 }
 
 void Product::accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
                          size_t stride, float *packing_space) const {
     const size_t k = a_.columns.size();
     // With a single row of tiles no panel is used twice, so nothing is gained by short ones.
-    const size_t longest = !operands.packed ? packing_depth : rows.size() <= tile_rows ? k : panel_floats / isa_.panel;
+    const size_t longest = !operands.packed           ? packing_depth
+                           : rows.size() <= tile_rows ? k
+                                                      : panel_floats / isa_.panel;
     const size_t step = pieces(depth.size(), pieces(depth.size(), longest));
     for (size_t first = depth.begin; first < depth.end; first += step) {
         const Range part{first, std::min(depth.end, first + step)};
         const bool continues = first > depth.begin;
         const auto a = window(operands.a, a_, rows, part);
         if (operands.packed)
-            isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), sums, stride, continues);
+            isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), sums, stride,
+                          continues);
         else {
             isa_.pack(window(operands.b, b_, part, columns), packing_space, part.size());
             isa_.multiply(a, packing_space, part.size(), 0, columns.size(), sums, stride, continues);
@@ -132,8 +143,8 @@ void Product::store(const float *sums, size_t stride, Range rows, Range columns,
     isa_.store(sums, stride, window(c, c_, rows, columns), epilogue);
 }
 
-void Product::run_block(const Operands &operands, Range rows, Range columns, float *c, const Epilogue &epilogue,
-                        float *workspace) const {
+void Product::run_block(const Operands &operands, Range rows, Range columns, float *c,
+                        const Epilogue &epilogue, float *workspace) const {
     for (size_t top = rows.begin; top < rows.end; top += block_rows)
         for (size_t left = columns.begin; left < columns.end; left += block_columns) {
             const Range down{top, std::min(rows.end, top + block_rows)};
@@ -152,8 +163,8 @@ void Product::run_split(const Operands &operands, float *c, const Epilogue &epil
     parallel_tasks(splits_, [&](size_t split, float *workspace) {
         for (size_t left = 0; left < n; left += block_columns)
             accumulate(operands, {0, m}, {left, std::min(n, left + block_columns)},
-                       {k * split / splits_, k * (split + 1) / splits_}, partial + split * m * stride + left, stride,
-                       workspace);
+                       {k * split / splits_, k * (split + 1) / splits_}, partial + split * m * stride + left,
+                       stride, workspace);
     });
     parallel_ranges(m, splits_ * stride / 4, [&](size_t top, size_t bottom) {
         for (size_t split = 1; split < splits_; split++)
@@ -182,9 +193,10 @@ void Product::run(const float *a, const float *b, float *c, const Epilogue &epil
     const size_t bands = pieces(m, task_rows_), across = pieces(n, task_columns_);
     for (size_t pass = 0; pass < passes; pass++)
         parallel_tasks(pieces(bands - pass, passes) * across, [&](size_t task, float *workspace) {
-            const size_t top = (task / across * passes + pass) * task_rows_, left = task % across * task_columns_;
-            run_block(operands, {top, std::min(m, top + task_rows_)}, {left, std::min(n, left + task_columns_)}, c,
-                      epilogue, workspace);
+            const size_t top = (task / across * passes + pass) * task_rows_,
+                         left = task % across * task_columns_;
+            run_block(operands, {top, std::min(m, top + task_rows_)},
+                      {left, std::min(n, left + task_columns_)}, c, epilogue, workspace);
         });
 }
 

@@ -36,7 +36,8 @@ class Product {
 public:
     struct Traits {
         bool b_is_steady = false; // it changes so rarely that a packed copy is worth keeping
-        // If not 0, elements of C may coincide, though never those of rows this far apart. C is then added to.
+        // If not 0, elements of C may coincide, though never those of rows this far apart. C is then added
+        // to.
         size_t overlap = 0;
     };
 
@@ -61,9 +62,10 @@ private:
     void divide_work();
     size_t packed_floats() const;
     void pack_all(const float *b, float *packed) const;
-    void accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums, size_t stride,
-                    float *packing_space) const;
-    void store(const float *sums, size_t stride, Range rows, Range columns, float *c, const Epilogue &epilogue) const;
+    void accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
+                    size_t stride, float *packing_space) const;
+    void store(const float *sums, size_t stride, Range rows, Range columns, float *c,
+               const Epilogue &epilogue) const;
     void run_block(const Operands &operands, Range rows, Range columns, float *c, const Epilogue &epilogue,
                    float *workspace) const;
     void run_split(const Operands &operands, float *c, const Epilogue &epilogue) const;

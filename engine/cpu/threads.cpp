@@ -28,7 +28,8 @@ size_t choose_thread_count() {
         const long count = std::strtol(text, &end, 10);
         if (*end || count < 1 || count > most_threads)
             throw std::invalid_argument("PYMPSNN_THREADS is '" + std::string(text) +
-                                        "'; it must be a whole number from 1 to " + std::to_string(most_threads));
+                                        "'; it must be a whole number from 1 to " +
+                                        std::to_string(most_threads));
         return static_cast<size_t>(count);
     }
 #if defined(__linux__)
@@ -38,8 +39,8 @@ size_t choose_thread_count() {
     return std::max(1u, std::thread::hardware_concurrency());
 }
 
-// Each thread owns an even share of the tasks, so that it meets the same data in one kernel after another, and
-// takes from the others' shares when its own is done. Nobody waits for a thread that is still asleep.
+// Each thread owns an even share of the tasks, so that it meets the same data in one kernel after another,
+// and takes from the others' shares when its own is done. Nobody waits for a thread that is still asleep.
 class Pool {
 public:
     Pool()

@@ -33,7 +33,9 @@ void run_tasks(size_t count, Task task, const void *context);
 template <class Body>
 void parallel_tasks(size_t count, const Body &body) {
     run_tasks(
-        count, [](const void *b, size_t index, float *space) { (*static_cast<const Body *>(b))(index, space); }, &body);
+        count,
+        [](const void *b, size_t index, float *space) { (*static_cast<const Body *>(b))(index, space); },
+        &body);
 }
 
 // Calls body(begin, end) on pieces of [0, count), where one item costs about `weight` simple operations.

@@ -29,7 +29,8 @@ inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share)
     case MPSNN_LOSS_CATEGORICAL_CROSS_ENTROPY: return {times_label(t, -std::log(y)), times_label(t, -1 / y)};
     case MPSNN_LOSS_HINGE: return u * y >= 1 ? LossTerm{0, 0} : LossTerm{1 - u * y, -u};
     case MPSNN_LOSS_HUBER:
-        return {std::fabs(r) <= delta ? r * r / 2 : delta * (std::fabs(r) - delta / 2), clamp(r, -delta, delta)};
+        return {std::fabs(r) <= delta ? r * r / 2 : delta * (std::fabs(r) - delta / 2),
+                clamp(r, -delta, delta)};
     case MPSNN_LOSS_COSINE_DISTANCE: return {share - y * t, -t};
     case MPSNN_LOSS_LOG:
         return {times_label(t, -std::log(y + epsilon)) + times_label(1 - t, -std::log(1 - y + epsilon)),

@@ -53,7 +53,8 @@ inline float log_of_base(float base) { return base == -1 ? 1.0f : std::log(base)
     case MPSNN_NEURON_POWER: return c == 0 ? 0 : a * c * std::pow(a * x + b, c - 1);
     case MPSNN_NEURON_EXPONENTIAL: return a * log_of_base(c) * std::exp((a * x + b) * log_of_base(c));
     case MPSNN_NEURON_LOGARITHM: return a / ((a * x + b) * log_of_base(c));
-    case MPSNN_NEURON_GELU: return 0.5f * std::erfc(-0.70710678f * x) + 0.39894228f * x * std::exp(-0.5f * x * x);
+    case MPSNN_NEURON_GELU:
+        return 0.5f * std::erfc(-0.70710678f * x) + 0.39894228f * x * std::exp(-0.5f * x * x);
     default: return 1;
     }
 }

@@ -38,7 +38,9 @@ inline OptimizerStep optimizer_step(const mpsnn_optimizer &settings, bool has_mo
     } else if (settings.kind == MPSNN_OPTIMIZER_RMS_PROP)
         step.rule = Rule::RmsProp;
     else
-        step.rule = !has_momentum ? Rule::Plain : settings.use_nesterov_momentum ? Rule::Nesterov : Rule::Momentum;
+        step.rule = !has_momentum                    ? Rule::Plain
+                    : settings.use_nesterov_momentum ? Rule::Nesterov
+                                                     : Rule::Momentum;
     return step;
 }
 

@@ -62,7 +62,8 @@ public:
         }
         // u = 0 would give an infinity, so it counts as half a step.
         const double z = side_ * normal_quantile(from_ + (to_ - from_) * std::fmax(u, 0x1p-24f));
-        return std::fmin(std::fmax(static_cast<float>(p_.mean + p_.standard_deviation * z), p_.minimum), p_.maximum);
+        return std::fmin(std::fmax(static_cast<float>(p_.mean + p_.standard_deviation * z), p_.minimum),
+                         p_.maximum);
     }
 
 private:

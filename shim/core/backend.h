@@ -138,8 +138,8 @@ typedef struct {
     uint64_t weights_offset, biases_offset;
 } mpsnn_layer_buffers;
 
-/* Called during an encode, right after operation `op`; work that it encodes runs in that place. The buffers of
- * `gradient` and `source` pass to the hook, and their contents hold for that work alone. The hook lends
+/* Called during an encode, right after operation `op`; work that it encodes runs in that place. The buffers
+ * of `gradient` and `source` pass to the hook, and their contents hold for that work alone. The hook lends
  * `result`, and leaves its weights null to keep the old ones. */
 typedef void (*mpsnn_update_hook)(void *context, uint32_t op, const mpsnn_layer_buffers *gradient,
                                   const mpsnn_layer_buffers *source, mpsnn_layer_buffers *result);
@@ -194,8 +194,8 @@ typedef struct {
     mpsnn_status (*image_write)(void *image, const mpsnn_box *box, const void *bytes);
     mpsnn_status (*image_synchronize)(void *image, void *commands); /* managed only */
 
-    /* A temporary lasts, however often it is read, until this gives its memory back. That happens once, before
-     * its command buffer ends, and to a view before its parent. */
+    /* A temporary lasts, however often it is read, until this gives its memory back. That happens once,
+     * before its command buffer ends, and to a view before its parent. */
     mpsnn_status (*end_lease)(void *lease);
 
     mpsnn_status (*labels_create)(void *device, const mpsnn_labels_source *source,
@@ -208,8 +208,8 @@ typedef struct {
                                   const mpsnn_rows *destination);
 
     mpsnn_status (*optimizer_create)(void *device, const mpsnn_optimizer *parameters, void **optimizer);
-    /* `parameters` are current, and their time step counts the steps before this one. Only the elements of the
-     * operands may be written. */
+    /* `parameters` are current, and their time step counts the steps before this one. Only the elements of
+     * the operands may be written. */
     mpsnn_status (*optimizer_encode)(void *optimizer, void *commands, const mpsnn_optimizer *parameters,
                                      const mpsnn_optimizer_operands *operands);
 

@@ -73,8 +73,8 @@ private:
         if (node.forward) {
             const NodeSettings &other = node.forward->settings;
             flat.forward = op_of_.at(node.forward.get());
-            flat.is_derived = node.sources[1] == node.forward->image_for_gradient() && s.weights == other.weights &&
-                              s.family->agree(s.parameters, other.parameters);
+            flat.is_derived = node.sources[1] == node.forward->image_for_gradient() &&
+                              s.weights == other.weights && s.family->agree(s.parameters, other.parameters);
             flat.updates = s.weights && s.weights->callbacks.update &&
                            s.training_style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU;
             if (flat.is_derived)
@@ -104,7 +104,8 @@ Blueprint::Blueprint(const std::vector<Ref<ImageNode>> &result_nodes, std::vecto
     require(!result_nodes.empty(), "result_images is empty; a graph needs at least one");
     Walk walk(*this);
     for (const auto &node : result_nodes) {
-        require(node->producer, "result image ", results.size(), " is an input; it must be a filter node's result_image");
+        require(node->producer, "result image ", results.size(),
+                " is an input; it must be a filter node's result_image");
         results.push_back(walk.visit(node));
     }
     result_node = result_nodes[0];
@@ -120,8 +121,12 @@ Blueprint::Blueprint(const std::vector<Ref<ImageNode>> &result_nodes, std::vecto
     const auto give_back = [&](uint32_t image) {
         const auto &node = walk.image_nodes[image];
         const bool is_source = !node->producer, is_first = image == results[0] && results_needed[0];
-        const auto source = is_source ? std::find(sources.begin(), sources.end(), image) - sources.begin() : 0;
-        intermediates.push_back({node, is_source, static_cast<uint32_t>(is_source ? source : is_first ? 0 : outputs.size())});
+        const auto source =
+            is_source ? std::find(sources.begin(), sources.end(), image) - sources.begin() : 0;
+        intermediates.push_back({node, is_source,
+                                 static_cast<uint32_t>(is_source  ? source
+                                                       : is_first ? 0
+                                                                  : outputs.size())});
         if (!is_source && !is_first)
             outputs.push_back(image);
         images[image].is_exported = !is_source && !is_first;
@@ -147,7 +152,8 @@ void Blueprint::keep_losses() {
     for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
         const uint32_t image = op->flat.result;
         if (op->flat.family == MPSNN_FAMILY_LOSS && !is_read[image]) {
-            const auto place = static_cast<size_t>(std::find(results.begin(), results.end(), image) - results.begin());
+            const auto place =
+                static_cast<size_t>(std::find(results.begin(), results.end(), image) - results.begin());
             if (place == results.size())
                 results.push_back(image);
             results_needed.resize(results.size());
@@ -172,7 +178,8 @@ void Blueprint::require_form(const Op &op, const LayerForm &form) const {
     if (op.flat.forward == MPSNN_NO_INDEX)
         return;
     const LayerForm &forward = forms[ops[op.flat.forward].flat.layer];
-    require(form == forward, "its weights are ", form.describe(), "; they must be like the forward node's, ", forward.describe());
+    require(form == forward, "its weights are ", form.describe(), "; they must be like the forward node's, ",
+            forward.describe());
     require(c.neuron.type == MPSNN_NEURON_NONE, "its descriptor has the fused neuron ", c.neuron.type,
             ", which has no gradient; use a neuron node after the convolution instead");
 }
@@ -186,7 +193,8 @@ Blueprint::Layers Blueprint::load_layers() {
         if (is_first)
             forms.push_back(form);
         const LayerForm &known = forms[layers.size() - 1];
-        require(form == known, "its data source now gives ", form.describe(), "; a reload must keep ", known.describe());
+        require(form == known, "its data source now gives ", form.describe(), "; a reload must keep ",
+                known.describe());
     }
     for (Op &op : ops)
         if (is_first && op.flat.layer != MPSNN_NO_INDEX) {
@@ -199,7 +207,8 @@ Blueprint::Layers Blueprint::load_layers() {
     return layers;
 }
 
-mpsnn_graph_description Blueprint::description(const std::vector<mpsnn_layer> &layers, std::vector<mpsnn_op> &flat_ops) const {
+mpsnn_graph_description Blueprint::description(const std::vector<mpsnn_layer> &layers,
+                                               std::vector<mpsnn_op> &flat_ops) const {
     const auto count = [](const auto &list) { return static_cast<uint32_t>(list.size()); };
     for (const Op &op : ops) {
         mpsnn_op &flat = flat_ops.emplace_back(op.flat);
@@ -207,12 +216,13 @@ mpsnn_graph_description Blueprint::description(const std::vector<mpsnn_layer> &l
         flat.source_count = count(op.sources);
         flat.label = op.label ? op.label->c_str() : nullptr;
     }
-    return {flat_ops.data(), images.data(), layers.data(), sources.data(), results.data(), results_needed.data(),
-            outputs.data(),  count(ops),    count(images), count(layers),  count(sources), count(results),
-            count(outputs),  count(losses)};
+    return {flat_ops.data(),       images.data(),  layers.data(),  sources.data(), results.data(),
+            results_needed.data(), outputs.data(), count(ops),     count(images),  count(layers),
+            count(sources),        count(results), count(outputs), count(losses)};
 }
 
-Blueprint::Shapes Blueprint::infer(const std::vector<mpsnn_image_shape> &source_shapes, uint32_t format) const {
+Blueprint::Shapes Blueprint::infer(const std::vector<mpsnn_image_shape> &source_shapes,
+                                   uint32_t format) const {
     Shapes shapes{std::vector<mpsnn_image_shape>(images.size()), {}};
     for (size_t i = 0; i < sources.size(); i++)
         shapes.images[sources[i]] = source_shapes[i];
@@ -224,13 +234,15 @@ Blueprint::Shapes Blueprint::infer(const std::vector<mpsnn_image_shape> &source_
         if (op.flat.forward == MPSNN_NO_INDEX) {
             placed = op.settings.family->place(op.settings, form, size_of(op.sources[0]));
             require(placed.size.width > 0 && placed.size.height > 0, "its source is ", size_of(op.sources[0]),
-                    ", which leaves a result of ", placed.size, "; the source must be at least as large as the kernel");
+                    ", which leaves a result of ", placed.size,
+                    "; the source must be at least as large as the kernel");
             require_image_size(placed.size, 1, "its result");
         } else {
             const Op &forward = ops[op.flat.forward];
             placed = {size_of(forward.sources[0]), shapes.geometries[op.flat.forward]};
-            require(size_of(op.sources[0]) == size_of(forward.flat.result), "its source_gradient is ", size_of(op.sources[0]),
-                    " (width x height x channels); it must be the forward result's ", size_of(forward.flat.result));
+            require(size_of(op.sources[0]) == size_of(forward.flat.result), "its source_gradient is ",
+                    size_of(op.sources[0]), " (width x height x channels); it must be the forward result's ",
+                    size_of(forward.flat.result));
             require(size_of(op.sources[1]) == placed.size, "its source_image is ", size_of(op.sources[1]),
                     " (width x height x channels); it must be the forward source's ", placed.size);
             if (op.flat.family == MPSNN_FAMILY_NEURON)

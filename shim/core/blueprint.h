@@ -33,7 +33,8 @@ public:
 
     // Drops the lock. The first load fixes each layer's form, and a later one must keep it.
     Layers load_layers();
-    mpsnn_graph_description description(const std::vector<mpsnn_layer> &layers, std::vector<mpsnn_op> &flat_ops) const;
+    mpsnn_graph_description description(const std::vector<mpsnn_layer> &layers,
+                                        std::vector<mpsnn_op> &flat_ops) const;
     // Fails, naming the node, where a shape does not fit.
     Shapes infer(const std::vector<mpsnn_image_shape> &source_shapes, uint32_t format) const;
 

@@ -40,7 +40,8 @@ Ref<Buffer> Buffer::create(const Ref<Device> &device, uint64_t length, uint64_t 
     require_length(*device, length);
     void *object = nullptr, *contents = nullptr;
     check(backend().buffer_create(device->facts.device, length, options, &object, &contents));
-    return std::make_shared<Buffer>(device, adopt(object), length, (options & modes) >> storage_mode_shift, contents);
+    return std::make_shared<Buffer>(device, adopt(object), length, (options & modes) >> storage_mode_shift,
+                                    contents);
 }
 
 Buffer::Buffer(Ref<Device> owner, Native native, uint64_t bytes, uint32_t mode, void *memory)
@@ -57,8 +58,8 @@ Value Buffer::get(mpsnn_property property) {
 }
 
 void Buffer::did_modify(uint64_t offset, uint64_t count) {
-    require(sum({offset, count}) <= length, "range is (", offset, ", ", count, "); it must lie within the buffer's ",
-            length, " bytes");
+    require(sum({offset, count}) <= length, "range is (", offset, ", ", count,
+            "); it must lie within the buffer's ", length, " bytes");
     if (storage->mode == MPSNN_STORAGE_MODE_MANAGED && count > 0)
         check(backend().buffer_did_modify(storage->native.get(), offset, count));
     storage->written_by_cpu();
@@ -92,5 +93,6 @@ mpsnn_status mpsnn_buffer_contents(mpsnn_buffer handle, void **bytes, size_t *le
 }
 
 mpsnn_status mpsnn_buffer_did_modify(mpsnn_buffer buffer, uint64_t offset, uint64_t length) {
-    return call("MTLBuffer.did_modify_range", [&] { find<Buffer>(buffer, "buffer")->did_modify(offset, length); });
+    return call("MTLBuffer.did_modify_range",
+                [&] { find<Buffer>(buffer, "buffer")->did_modify(offset, length); });
 }

@@ -63,7 +63,9 @@ void append(std::string &joined, const mpsnn_size &part) {
 Subject::Subject(const char *name) : outer_(std::exchange(subject, name)) {}
 Subject::~Subject() { subject = outer_; }
 
-void raise(mpsnn_status status, const std::string &message) { throw Failure{status, text(subject, ": ", message)}; }
+void raise(mpsnn_status status, const std::string &message) {
+    throw Failure{status, text(subject, ": ", message)};
+}
 
 void require_array(const void *pointer, size_t count, const char *name) {
     require(pointer || count == 0, name, " is null but its count is ", count, "; it must point to that many");
@@ -71,7 +73,8 @@ void require_array(const void *pointer, size_t count, const char *name) {
 }
 
 void require_range(uint64_t value, uint64_t lowest, uint64_t highest, const char *name) {
-    require(value >= lowest && value <= highest, name, " is ", value, "; it must be from ", lowest, " to ", highest);
+    require(value >= lowest && value <= highest, name, " is ", value, "; it must be from ", lowest, " to ",
+            highest);
 }
 
 void require_bits(uint64_t value, uint64_t allowed, const char *name) {
@@ -136,7 +139,8 @@ mpsnn_status report_exception() noexcept {
 uint64_t errors_so_far() { return error_count; }
 
 void callback_failed(int32_t returned, const std::string &name, uint64_t errors_before) {
-    fail(returned, name, " returned ", returned, error_count == errors_before ? "" : text(", after: ", last_error));
+    fail(returned, name, " returned ", returned,
+         error_count == errors_before ? "" : text(", after: ", last_error));
 }
 
 } // namespace core

@@ -14,7 +14,8 @@ public:
     explicit Wrapper(Ref<Object> wrapped)
         : Object(MPSNN_KIND_COMMAND_BUFFER, "MPSCommandBuffer"), inner_(std::move(wrapped)) {
         const auto other = std::dynamic_pointer_cast<Wrapper>(inner_);
-        root = other ? other->root : std::make_shared<Ref<Commands>>(cast<Commands>(inner_, "command_buffer"));
+        root =
+            other ? other->root : std::make_shared<Ref<Commands>>(cast<Commands>(inner_, "command_buffer"));
         if (!other)
             inner_ = nullptr;
     }
@@ -46,7 +47,8 @@ uint64_t status_of(const Submission &submission) {
     if (stage < Submission::Stage::Finished)
         return stage == Submission::Stage::Committed ? MPSNN_COMMAND_BUFFER_STATUS_COMMITTED
                                                      : MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED;
-    return submission.has_failed() ? MPSNN_COMMAND_BUFFER_STATUS_ERROR : MPSNN_COMMAND_BUFFER_STATUS_COMPLETED;
+    return submission.has_failed() ? MPSNN_COMMAND_BUFFER_STATUS_ERROR
+                                   : MPSNN_COMMAND_BUFFER_STATUS_COMPLETED;
 }
 
 } // namespace
@@ -101,13 +103,15 @@ Value Commands::get(mpsnn_property property) {
 void Commands::require_open() const {
     const Submission::Stage stage = submission->stage();
     require_state(stage == Submission::Stage::Open, "the command buffer has been ",
-                  stage == Submission::Stage::Abandoned ? "discarded" : "committed", "; take a new one from the queue");
+                  stage == Submission::Stage::Abandoned ? "discarded" : "committed",
+                  "; take a new one from the queue");
     require_state(!is_busy, "another thread is encoding into the command buffer; give each thread its own");
 }
 
 void Commands::require_committable() const {
     require_open();
-    require_state(graphs_encoding == 0, "a graph is being encoded into the command buffer; commit after that returns");
+    require_state(graphs_encoding == 0,
+                  "a graph is being encoded into the command buffer; commit after that returns");
 }
 
 void Commands::commit() {
@@ -150,7 +154,8 @@ Owner::Owner(mpsnn_handle handle) {
 using namespace core;
 
 mpsnn_status mpsnn_queue_create(mpsnn_device device, mpsnn_queue *queue) {
-    return create("MTLCommandQueue", queue, [&] { return std::make_shared<Queue>(find<Device>(device, "device")); });
+    return create("MTLCommandQueue", queue,
+                  [&] { return std::make_shared<Queue>(find<Device>(device, "device")); });
 }
 
 mpsnn_status mpsnn_command_buffer_create(mpsnn_queue queue, mpsnn_command_buffer *commands) {

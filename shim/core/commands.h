@@ -44,7 +44,7 @@ public:
 
     const Ref<Queue> queue;
     const Ref<Submission> submission;
-    Ref<Scope> scope;           // null once a later buffer has inherited it
+    Ref<Scope> scope;             // null once a later buffer has inherited it
     uint32_t graphs_encoding = 0; // nested through update callbacks
     bool is_busy = false;         // the back end is encoding into it, without the lock
 };

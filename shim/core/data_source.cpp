@@ -15,8 +15,8 @@ constexpr uint64_t longest_step = 16384, most_channels = 8192;
 void require_types(const mpsnn_weights &given) {
     const auto require_float = [](uint32_t type, const char *name) {
         if (type != MPSNN_DATA_TYPE_FLOAT32 && type != MPSNN_DATA_TYPE_FLOAT16)
-            fail(type == MPSNN_DATA_TYPE_UINT8 ? MPSNN_ERROR_UNSUPPORTED : MPSNN_ERROR_VALUE, "the data source's ", name,
-                 " is ", data_type_name(type), "; it must be FLOAT32 or FLOAT16");
+            fail(type == MPSNN_DATA_TYPE_UINT8 ? MPSNN_ERROR_UNSUPPORTED : MPSNN_ERROR_VALUE,
+                 "the data source's ", name, " is ", data_type_name(type), "; it must be FLOAT32 or FLOAT16");
     };
     require_float(given.data_type, "data_type");
     if (given.kernel_data_type)
@@ -38,11 +38,12 @@ void require_window(const mpsnn_window &w) {
 
 void require_neuron(const mpsnn_neuron &n) {
     require_range(n.type, 0, MPSNN_NEURON_GELU, "the neuron's type");
-    require(!std::isnan(n.a) && !std::isnan(n.b) && !std::isnan(n.c), "the neuron's a, b and c are ", n.a, ", ", n.b,
-            " and ", n.c, "; they must be numbers");
+    require(!std::isnan(n.a) && !std::isnan(n.b) && !std::isnan(n.c), "the neuron's a, b and c are ", n.a,
+            ", ", n.b, " and ", n.c, "; they must be numbers");
     if (n.type == MPSNN_NEURON_PRELU)
         require(n.slopes && n.slope_count > 0 && n.slope_count <= most_channels, "the neuron is PRELU with ",
-                n.slopes ? n.slope_count : 0, " slopes; it takes one for each channel, as data, instead of a, b and c");
+                n.slopes ? n.slope_count : 0,
+                " slopes; it takes one for each channel, as data, instead of a, b and c");
     else
         require(n.slope_count == 0, "the neuron has ", n.slope_count, " slopes; only PRELU takes any");
 }
@@ -52,12 +53,14 @@ void require_convolution(const mpsnn_convolution &c) {
     require_range(c.input_channels, 1, most_channels, "input_feature_channels");
     require_range(c.output_channels, 1, most_channels, "output_feature_channels");
     require_range(c.groups, 1, most_channels, "groups");
-    require(c.groups == 1 || (c.input_channels % (4 * c.groups) == 0 && c.output_channels % (4 * c.groups) == 0),
+    require(c.groups == 1 ||
+                (c.input_channels % (4 * c.groups) == 0 && c.output_channels % (4 * c.groups) == 0),
             "groups is ", c.groups, " for ", c.input_channels, " input and ", c.output_channels,
             " output channels; each group must have a whole multiple of 4 of both");
     require_neuron(c.neuron);
-    require(c.neuron.type != MPSNN_NEURON_PRELU || c.neuron.slope_count == c.output_channels, "the fused PRELU has ",
-            c.neuron.slope_count, " slopes; it needs one for each of the ", c.output_channels, " output channels");
+    require(c.neuron.type != MPSNN_NEURON_PRELU || c.neuron.slope_count == c.output_channels,
+            "the fused PRELU has ", c.neuron.slope_count, " slopes; it needs one for each of the ",
+            c.output_channels, " output channels");
     require_zeros(c.reserved);
 }
 
@@ -96,10 +99,11 @@ bool LayerForm::operator==(const LayerForm &other) const {
 
 std::string LayerForm::describe() const {
     const mpsnn_convolution &c = convolution;
-    return text("(kernel ", c.window.kernel_width, "x", c.window.kernel_height, ", stride ", c.window.stride_x, "x",
-                c.window.stride_y, ", dilation ", c.window.dilation_x, "x", c.window.dilation_y, ", ", c.input_channels,
-                " to ", c.output_channels, " channels, groups ", c.groups, ", neuron ", c.neuron.type,
-                keeps_float32 ? ", FLOAT32" : ", FLOAT16", has_biases ? ", biases)" : ", no biases)");
+    return text("(kernel ", c.window.kernel_width, "x", c.window.kernel_height, ", stride ",
+                c.window.stride_x, "x", c.window.stride_y, ", dilation ", c.window.dilation_x, "x",
+                c.window.dilation_y, ", ", c.input_channels, " to ", c.output_channels, " channels, groups ",
+                c.groups, ", neuron ", c.neuron.type, keeps_float32 ? ", FLOAT32" : ", FLOAT16",
+                has_biases ? ", biases)" : ", no biases)");
 }
 
 LoadedLayer::LoadedLayer(const mpsnn_weights &given) {
@@ -115,7 +119,8 @@ LoadedLayer::LoadedLayer(const mpsnn_weights &given) {
     require(given.bias_count == (given.biases ? outputs : 0), "the data source has ", given.bias_count,
             " bias_terms; it must have none, or one for each of the ", outputs, " output channels");
 
-    form = {given.convolution, nullptr, given.kernel_data_type == MPSNN_DATA_TYPE_FLOAT32, given.biases != nullptr};
+    form = {given.convolution, nullptr, given.kernel_data_type == MPSNN_DATA_TYPE_FLOAT32,
+            given.biases != nullptr};
     form.slopes = own_slopes(form.convolution.neuron);
     weights.resize(count);
     biases.resize(given.bias_count);
@@ -131,11 +136,13 @@ LoadedLayer::LoadedLayer(const mpsnn_weights &given) {
 }
 
 mpsnn_layer LoadedLayer::for_backend() const {
-    return {form.convolution, form.keeps_float32, weights.data(), weights.size(), form.has_biases ? biases.data() : nullptr};
+    return {form.convolution, form.keeps_float32, weights.data(), weights.size(),
+            form.has_biases ? biases.data() : nullptr};
 }
 
 DataSource::DataSource(Ref<const LoadedLayer> fixed, const mpsnn_data_source_callbacks &given)
-    : Object(MPSNN_KIND_DATA_SOURCE, "MPSCNNConvolutionDataSource"), callbacks(given), fixed_(std::move(fixed)) {}
+    : Object(MPSNN_KIND_DATA_SOURCE, "MPSCNNConvolutionDataSource"), callbacks(given),
+      fixed_(std::move(fixed)) {}
 
 DataSource::~DataSource() {
     if (callbacks.release)
@@ -168,11 +175,13 @@ mpsnn_status mpsnn_data_source_create(const mpsnn_weights *weights, const mpsnn_
     return create("MPSCNNConvolutionDataSource", source, [&] {
         const auto callbacks = given ? *given : mpsnn_data_source_callbacks{};
         require_zeros(callbacks.reserved);
-        require(!weights != !callbacks.load, weights ? "both weights and a load callback are" : "neither weights nor a load callback is",
+        require(!weights != !callbacks.load,
+                weights ? "both weights and a load callback are" : "neither weights nor a load callback is",
                 " given; give exactly one");
         // Once the source exists its release callback is owed, so nothing may fail after that.
         reserve_handles(1);
-        return std::make_shared<DataSource>(weights ? std::make_shared<const LoadedLayer>(*weights) : nullptr, callbacks);
+        return std::make_shared<DataSource>(weights ? std::make_shared<const LoadedLayer>(*weights) : nullptr,
+                                            callbacks);
     });
 }
 
@@ -181,5 +190,6 @@ mpsnn_status mpsnn_check_neuron(const mpsnn_neuron *neuron) {
 }
 
 mpsnn_status mpsnn_check_convolution(const mpsnn_convolution *convolution) {
-    return call("MPSCNNConvolutionDescriptor", [&] { require_convolution(pointee(convolution, "convolution")); });
+    return call("MPSCNNConvolutionDescriptor",
+                [&] { require_convolution(pointee(convolution, "convolution")); });
 }

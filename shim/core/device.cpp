@@ -61,7 +61,8 @@ Value Device::get(mpsnn_property property) {
 }
 
 void *Device::for_mps() const {
-    require(facts.is_supported, "device is '", facts.name, "', which MPS cannot use; take MPSGetPreferredDevice()");
+    require(facts.is_supported, "device is '", facts.name,
+            "', which MPS cannot use; take MPSGetPreferredDevice()");
     return facts.device;
 }
 
@@ -70,8 +71,8 @@ Value DeviceObject::get(mpsnn_property property) {
 }
 
 void DeviceObject::require_device(const Device &wanted, const char *name) const {
-    require(device.get() == &wanted, name, " belongs to the device '", device->facts.name, "'; it must belong to '",
-            wanted.facts.name, "'");
+    require(device.get() == &wanted, name, " belongs to the device '", device->facts.name,
+            "'; it must belong to '", wanted.facts.name, "'");
 }
 
 } // namespace core
@@ -88,7 +89,8 @@ mpsnn_status mpsnn_backend(mpsnn_backend_info *info) {
 
 mpsnn_status mpsnn_device_preferred(uint64_t options, mpsnn_device *device) {
     return create("MPSGetPreferredDevice", device, [&] {
-        require_bits(options, MPSNN_DEVICE_OPTIONS_LOW_POWER | MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE, "options");
+        require_bits(options, MPSNN_DEVICE_OPTIONS_LOW_POWER | MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE,
+                     "options");
         const auto merit = [&](const mpsnn_device_facts &facts) {
             return 4 * facts.is_supported +
                    2 * (options & MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE && !facts.is_removable) +
@@ -103,7 +105,6 @@ mpsnn_status mpsnn_device_preferred(uint64_t options, mpsnn_device *device) {
 }
 
 mpsnn_status mpsnn_device_list(mpsnn_device *handles, size_t capacity, size_t *count) {
-    return call("MTLCopyAllDevices", [&] {
-        publish_list(Objects(devices().begin(), devices().end()), handles, capacity, count);
-    });
+    return call("MTLCopyAllDevices",
+                [&] { publish_list(Objects(devices().begin(), devices().end()), handles, capacity, count); });
 }

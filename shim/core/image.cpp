@@ -18,7 +18,8 @@ void require_descriptor(const mpsnn_image_descriptor &d, const Owner &owner) {
     require(d.storage_mode <= MPSNN_STORAGE_MODE_PRIVATE, "storage_mode is ", d.storage_mode,
             "; it must be shared, managed or private");
     require(d.storage_mode != MPSNN_STORAGE_MODE_SHARED || owner.device->facts.has_unified_memory,
-            "storage_mode is shared, which images cannot have on '", owner.device->facts.name, "'; use managed");
+            "storage_mode is shared, which images cannot have on '", owner.device->facts.name,
+            "'; use managed");
 }
 
 Ref<Image> create_image(const Owner &owner, const mpsnn_image_descriptor &descriptor) {
@@ -36,9 +37,9 @@ void require_image_size(const mpsnn_size &size, uint64_t images, const char *nam
     require(size.width <= longest_side && size.height <= longest_side, name, " is ", size,
             "; width and height must be at most ", longest_side);
     require(images >= 1, "number_of_images is 0; it must be at least 1");
-    require(size.channels <= 4 * most_slices && product({images, mpsnn_slices(size.channels)}) <= most_slices, name,
-            " has ", size.channels, " feature_channels and number_of_images ", images, "; it must fit in ",
-            most_slices, " slices of 4 channels");
+    require(size.channels <= 4 * most_slices && product({images, mpsnn_slices(size.channels)}) <= most_slices,
+            name, " has ", size.channels, " feature_channels and number_of_images ", images,
+            "; it must fit in ", most_slices, " slices of 4 channels");
 }
 
 void require_format(uint64_t format, const char *name) {
@@ -57,11 +58,12 @@ std::string describe(const mpsnn_size &size, uint32_t format) {
 
 Image::Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &given, Ref<Lease> its_lease,
              Ref<Image> its_parent)
-    : Resource(MPSNN_KIND_IMAGE, its_lease ? "MPSTemporaryImage" : "MPSImage", std::move(owner)), descriptor(given),
-      native(std::move(object)), parent(std::move(its_parent)),
-      storage(parent ? parent->storage
-                     : std::make_shared<Storage>(Storage::Kind::Image, native,
-                                                 its_lease ? MPSNN_STORAGE_MODE_PRIVATE : given.storage_mode)) {
+    : Resource(MPSNN_KIND_IMAGE, its_lease ? "MPSTemporaryImage" : "MPSImage", std::move(owner)),
+      descriptor(given), native(std::move(object)), parent(std::move(its_parent)),
+      storage(parent
+                  ? parent->storage
+                  : std::make_shared<Storage>(Storage::Kind::Image, native,
+                                              its_lease ? MPSNN_STORAGE_MODE_PRIVATE : given.storage_mode)) {
     lease = std::move(its_lease);
     if (lease)
         lease->cover(native, nullptr);
@@ -73,7 +75,8 @@ Ref<Image> Image::made_by_backend(const Owner &owner, Native object) {
     check(backend().image_shape(object.get(), &shape));
     require_format(shape.format, "the format that the device chose");
     const uint32_t usage = MPSNN_TEXTURE_USAGE_SHADER_READ | MPSNN_TEXTURE_USAGE_SHADER_WRITE;
-    const mpsnn_image_descriptor descriptor{shape.size, 1, shape.format, MPSNN_STORAGE_MODE_MANAGED, 0, usage};
+    const mpsnn_image_descriptor descriptor{shape.size, 1,    shape.format, MPSNN_STORAGE_MODE_MANAGED,
+                                            0,          usage};
     return std::make_shared<Image>(owner.device, std::move(object), descriptor, owner.new_lease());
 }
 
@@ -81,12 +84,15 @@ uint64_t Image::pixel_size() const {
     if (parent)
         return parent->pixel_size();
     // Textures have one, two or four channels.
-    return (descriptor.size.channels > 2 ? 4 : descriptor.size.channels) * mpsnn_element_bytes(descriptor.format);
+    return (descriptor.size.channels > 2 ? 4 : descriptor.size.channels) *
+           mpsnn_element_bytes(descriptor.format);
 }
 
 uint64_t Image::resource_size() const {
     const mpsnn_size &size = descriptor.size;
-    return parent ? 0 : size.width * size.height * descriptor.number_of_images * mpsnn_slices(size.channels) * pixel_size();
+    return parent ? 0
+                  : size.width * size.height * descriptor.number_of_images * mpsnn_slices(size.channels) *
+                        pixel_size();
 }
 
 Value Image::get(mpsnn_property property) {
@@ -107,7 +113,8 @@ Value Image::get(mpsnn_property property) {
 }
 
 void Image::require_contents(const char *name) const {
-    require_state(storage->has_contents(), name, " has never been written; write its bytes or encode into it first");
+    require_state(storage->has_contents(), name,
+                  " has never been written; write its bytes or encode into it first");
 }
 
 void Image::require_source(const Commands &commands, const char *name) const {
@@ -124,8 +131,8 @@ void Image::require_source(const Commands &commands, const char *name) const {
 
 using namespace core;
 
-mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_descriptor *given, const void *bytes,
-                                 size_t length, mpsnn_image *handles, size_t count) {
+mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_descriptor *given,
+                                 const void *bytes, size_t length, mpsnn_image *handles, size_t count) {
     return call("MPSImage", [&] {
         const Owner owner(owner_handle);
         const Subject subject(owner.commands ? "MPSTemporaryImage" : "MPSImage");
@@ -136,7 +143,8 @@ mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_de
         require_array(handles, count, "images");
         const uint64_t each = d.size.width * d.size.height * d.size.channels * mpsnn_element_bytes(d.format);
         const uint64_t total = product({count, d.number_of_images, each});
-        require(length == (bytes ? total : 0), "the data has ", length, " bytes; it must have ", bytes ? total : 0);
+        require(length == (bytes ? total : 0), "the data has ", length, " bytes; it must have ",
+                bytes ? total : 0);
         if (total > owner.device->facts.working_set_size)
             fail(MPSNN_ERROR_MEMORY, count, " of ", describe(d.size, d.format), " take ", total,
                  " bytes; the device has ", owner.device->facts.working_set_size);
@@ -144,7 +152,8 @@ mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_de
         std::vector<Ref<Image>> images;
         for (const auto *next = static_cast<const std::byte *>(bytes); images.size() < count;) {
             const Image &image = *images.emplace_back(create_image(owner, d));
-            for (mpsnn_box box{0, 0, 0, 0, d.size}; bytes && box.image < d.number_of_images; box.image++, next += each) {
+            for (mpsnn_box box{0, 0, 0, 0, d.size}; bytes && box.image < d.number_of_images;
+                 box.image++, next += each) {
                 image.require_cpu_access("an image made from bytes");
                 check(backend().image_write(image.native.get(), &box, next));
                 image.storage->written_by_cpu();
@@ -154,17 +163,18 @@ mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_de
     });
 }
 
-mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t slice_count, uint64_t channels,
-                              mpsnn_image *out) {
+mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t slice_count,
+                              uint64_t channels, mpsnn_image *out) {
     return create("MPSImage", out, [&] {
         const auto parent = find<Image>(handle, "parent_image");
         mpsnn_image_descriptor d = parent->descriptor;
         const uint64_t slices = d.number_of_images * mpsnn_slices(d.size.channels);
-        require(slice_count > 0 && sum({first_slice, slice_count}) <= slices, "slice_range is (", first_slice, ", ",
-                slice_count, "); it must be a part of the parent's ", slices, " slices");
-        require_range(channels, 1, d.size.channels > 2 ? 4 * slice_count : d.size.channels, "feature_channels");
-        require(slice_count % mpsnn_slices(channels) == 0, "slice_range has ", slice_count, " slices; with ", channels,
-                " feature_channels it must have a multiple of ", mpsnn_slices(channels));
+        require(slice_count > 0 && sum({first_slice, slice_count}) <= slices, "slice_range is (", first_slice,
+                ", ", slice_count, "); it must be a part of the parent's ", slices, " slices");
+        require_range(channels, 1, d.size.channels > 2 ? 4 * slice_count : d.size.channels,
+                      "feature_channels");
+        require(slice_count % mpsnn_slices(channels) == 0, "slice_range has ", slice_count, " slices; with ",
+                channels, " feature_channels it must have a multiple of ", mpsnn_slices(channels));
         d.size.channels = channels;
         d.number_of_images = slice_count / mpsnn_slices(channels);
         Ref<Lease> lease;
@@ -172,7 +182,8 @@ mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t
             parent->lease->require_usable(parent->lease->scope().get(), "parent_image");
             lease = Lease::create(parent->lease->scope(), parent->lease);
         }
-        Native native = make_native(backend().image_view, parent->native.get(), first_slice, slice_count, channels);
+        Native native =
+            make_native(backend().image_view, parent->native.get(), first_slice, slice_count, channels);
         return std::make_shared<Image>(parent->device, std::move(native), d, std::move(lease), parent);
     });
 }

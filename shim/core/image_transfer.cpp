@@ -29,8 +29,8 @@ uint64_t extent(uint64_t first, uint64_t given, uint64_t whole, const char *name
 struct Transfer {
     Transfer(const Image &image, const mpsnn_image_part &part, const void *bytes, size_t length)
         : box(box_of(image.descriptor, part)), images(part.images ? part.images : 1),
-          arrangement(box.size, mpsnn_element_bytes(image.descriptor.format), part.layout, part.bytes_per_column,
-                      part.bytes_per_row) {
+          arrangement(box.size, mpsnn_element_bytes(image.descriptor.format), part.layout,
+                      part.bytes_per_column, part.bytes_per_row) {
         image.require_cpu_access("the image");
         extent(box.image, images, image.descriptor.number_of_images, "images");
         if (images > 1)
@@ -48,8 +48,8 @@ struct Transfer {
                               extent(part.first_channel, part.channels, d.size.channels, "channels")};
         require(part.first_channel % 4 == 0, "feature_channel_offset is ", part.first_channel,
                 "; it must be a multiple of 4");
-        require(part.first_channel == 0 || size.channels % 4 == 0, "the number of feature channels is ", size.channels,
-                "; after an offset it must be a multiple of 4");
+        require(part.first_channel == 0 || size.channels % 4 == 0, "the number of feature channels is ",
+                size.channels, "; after an offset it must be a multiple of 4");
         return {part.first_image, part.x, part.y, part.first_channel, size};
     }
 
@@ -72,8 +72,8 @@ void read(const Image &image, const mpsnn_image_part &part, void *bytes, size_t 
 
 } // namespace
 
-Arrangement::Arrangement(const mpsnn_size &box, size_t element_bytes, uint32_t layout, uint64_t bytes_per_column,
-                         uint64_t bytes_per_row)
+Arrangement::Arrangement(const mpsnn_size &box, size_t element_bytes, uint32_t layout,
+                         uint64_t bytes_per_column, uint64_t bytes_per_row)
     : size(box), unit(element_bytes) {
     require_layout(layout);
     const bool planar = layout == MPSNN_DATA_LAYOUT_FEATURE_CHANNELS_X_HEIGHT_X_WIDTH;
@@ -110,20 +110,22 @@ mpsnn_status mpsnn_image_read(mpsnn_image image, const mpsnn_image_part *part, v
                 [&] { read(*find<Image>(image, "image"), pointee(part, "part"), bytes, length); });
 }
 
-mpsnn_status mpsnn_image_write(mpsnn_image handle, const mpsnn_image_part *part, const void *bytes, size_t length) {
+mpsnn_status mpsnn_image_write(mpsnn_image handle, const mpsnn_image_part *part, const void *bytes,
+                               size_t length) {
     return call("MPSImage.write_bytes", [&] {
         const auto image = find<Image>(handle, "image");
         Transfer t(*image, pointee(part, "part"), bytes, length);
         // A texture is written a whole slice at a time.
         require(t.box.size.channels % 4 == 0 || t.box.size.channels == image->descriptor.size.channels,
-                "the number of feature channels is ", t.box.size.channels, "; it must be a multiple of 4, or all ",
-                image->descriptor.size.channels);
+                "the number of feature channels is ", t.box.size.channels,
+                "; it must be a multiple of 4, or all ", image->descriptor.size.channels);
         std::vector<std::byte> staging(t.arrangement.is_dense() ? 0 : t.arrangement.dense_bytes());
         for (uint64_t i = 0; i < t.images; i++, t.box.image++) {
             const std::byte *from = static_cast<const std::byte *>(bytes) + i * t.arrangement.image;
             if (!staging.empty())
                 t.arrangement.gather(from, staging.data());
-            check(backend().image_write(image->native.get(), &t.box, staging.empty() ? from : staging.data()));
+            check(
+                backend().image_write(image->native.get(), &t.box, staging.empty() ? from : staging.data()));
         }
         image->storage->written_by_cpu();
     });
@@ -136,13 +138,15 @@ mpsnn_status mpsnn_images_read(const mpsnn_image *handles, size_t count, void *b
         const mpsnn_image_descriptor &first = images[0]->descriptor;
         for (size_t i = 0; i < count; i++) {
             const mpsnn_image_descriptor &d = images[i]->descriptor;
-            require(d.size == first.size && d.format == first.format && d.number_of_images == first.number_of_images,
+            require(d.size == first.size && d.format == first.format &&
+                        d.number_of_images == first.number_of_images,
                     "image ", i, " is ", describe(d.size, d.format), "; it must be like the first, ",
                     describe(first.size, first.format));
             images[i]->require_cpu_access("an image");
             images[i]->require_contents("an image");
         }
-        const uint64_t each = Arrangement(first.size, mpsnn_element_bytes(first.format), 0).image * first.number_of_images;
+        const uint64_t each =
+            Arrangement(first.size, mpsnn_element_bytes(first.format), 0).image * first.number_of_images;
         require(bytes && length == product({count, each}), "the destination has ", bytes ? length : 0,
                 " bytes; it must have ", product({count, each}));
         mpsnn_image_part part{};

@@ -10,7 +10,9 @@ struct Arrangement {
     Arrangement(const mpsnn_size &box, size_t element_bytes, uint32_t layout, uint64_t bytes_per_column = 0,
                 uint64_t bytes_per_row = 0);
 
-    bool is_dense() const { return channel == unit && column == size.channels * unit && row == size.width * column; }
+    bool is_dense() const {
+        return channel == unit && column == size.channels * unit && row == size.width * column;
+    }
     uint64_t dense_bytes() const { return size.width * size.height * size.channels * unit; }
     // From the first element to the end of the last.
     uint64_t span() const;

@@ -38,11 +38,13 @@ mpsnn_status mpsnn_inbox_post(mpsnn_inbox inbox, uint64_t token) {
     });
 }
 
-mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buffer commands, uint64_t token) {
+mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buffer commands,
+                                            uint64_t token) {
     return call("MTLCommandBuffer.add_completed_handler", [&] {
         const Ref<Tokens> tokens = find<Inbox>(inbox, "inbox")->tokens;
         const auto letter = std::make_shared<std::list<uint64_t>>(1, token);
-        find_open_commands(commands)->submission->handlers.emplace_back([=](mpsnn_status) { tokens->post(*letter); });
+        find_open_commands(commands)->submission->handlers.emplace_back(
+            [=](mpsnn_status) { tokens->post(*letter); });
     });
 }
 

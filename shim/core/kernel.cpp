@@ -25,5 +25,6 @@ Ref<Commands> Kernel::begin_encode(mpsnn_handle commands_handle) const {
 
 mpsnn_status mpsnn_kernel_create(mpsnn_device device, mpsnn_kernel *kernel) {
     using namespace core;
-    return create("MPSKernel", kernel, [&] { return std::make_shared<Kernel>("MPSKernel", find<Device>(device, "device")); });
+    return create("MPSKernel", kernel,
+                  [&] { return std::make_shared<Kernel>("MPSKernel", find<Device>(device, "device")); });
 }

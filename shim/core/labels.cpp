@@ -15,13 +15,15 @@ void require_data(const mpsnn_loss_data &data, size_t images, const char *name) 
             " float32 values; size ", data.size, " needs ", wanted);
 }
 
-mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size &labels, const mpsnn_size *weights) {
+mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size &labels,
+                                  const mpsnn_size *weights) {
     const mpsnn_size loss = loss_size ? *loss_size : scalar;
     require_image_size(loss, 1, "loss_image_size");
     require(loss.width <= labels.width && loss.height <= labels.height && loss.channels <= labels.channels,
             "loss_image_size is ", loss, "; it must not exceed the labels' ", labels);
     if (weights)
-        require(*weights == labels, "the weights are ", *weights, "; they must have the labels' size, ", labels);
+        require(*weights == labels, "the weights are ", *weights, "; they must have the labels' size, ",
+                labels);
     return {labels, loss, nullptr, nullptr, nullptr, nullptr};
 }
 
@@ -69,19 +71,23 @@ Value Labels::get(mpsnn_property property) {
     }
 }
 
-void Labels::require_fit(const Commands &commands, const mpsnn_loss &settings, const mpsnn_size &prediction) const {
+void Labels::require_fit(const Commands &commands, const mpsnn_loss &settings,
+                         const mpsnn_size &prediction) const {
     labels->require_source(commands, "the labels' image");
     if (weights)
         weights->require_source(commands, "the labels' weights image");
     const auto covers = [&](const mpsnn_size &size) {
-        return size.width == prediction.width && size.height == prediction.height && size.channels >= prediction.channels;
+        return size.width == prediction.width && size.height == prediction.height &&
+               size.channels >= prediction.channels;
     };
     require(covers(labels->descriptor.size), "the labels are ", labels->descriptor.size,
-            " (width x height x channels); they must be the source's ", prediction, ", or have more channels");
+            " (width x height x channels); they must be the source's ", prediction,
+            ", or have more channels");
     const mpsnn_size &size = loss->descriptor.size;
     const bool reduces = settings.reduction != MPSNN_REDUCTION_NONE;
-    require(covers(size) || (reduces && size == scalar), "the labels' loss_image_size is ", size, "; it must be ",
-            reduces ? "1x1x1 or " : "", "the source's ", prediction, reduces ? "" : " when nothing is reduced");
+    require(covers(size) || (reduces && size == scalar), "the labels' loss_image_size is ", size,
+            "; it must be ", reduces ? "1x1x1 or " : "", "the source's ", prediction,
+            reduces ? "" : " when nothing is reduced");
 }
 
 } // namespace core
@@ -92,15 +98,17 @@ mpsnn_status mpsnn_check_loss_data(const mpsnn_loss_data *data) {
     return call("MPSCNNLossDataDescriptor", [&] { require_data(pointee(data, "data"), 1, "data"); });
 }
 
-mpsnn_status mpsnn_labels_create(mpsnn_device handle, const mpsnn_size *loss_size, const mpsnn_loss_data *labels,
-                                 const mpsnn_loss_data *weights, mpsnn_state *states, size_t count) {
+mpsnn_status mpsnn_labels_create(mpsnn_device handle, const mpsnn_size *loss_size,
+                                 const mpsnn_loss_data *labels, const mpsnn_loss_data *weights,
+                                 mpsnn_state *states, size_t count) {
     return call("MPSCNNLossLabels", [&] {
         const auto device = find<Device>(handle, "device");
         require_array(states, count, "states");
         require_data(pointee(labels, "labels"), count, "labels");
         if (weights)
             require_data(*weights, count, "weights");
-        mpsnn_labels_source source = checked_sizes(loss_size, labels->size, weights ? &weights->size : nullptr);
+        mpsnn_labels_source source =
+            checked_sizes(loss_size, labels->size, weights ? &weights->size : nullptr);
         std::vector<Ref<Labels>> made;
         std::vector<float> staging[2];
         for (size_t i = 0; i < count; i++) {
@@ -121,7 +129,8 @@ mpsnn_status mpsnn_labels_wrap(mpsnn_device handle, const mpsnn_size *loss_size,
         const auto native_of = [&](const Image &image, const char *name) {
             image.require_device(*device, name);
             require(!image.lease && image.descriptor.number_of_images == 1, name, " is an ", image.class_name,
-                    " with number_of_images ", image.descriptor.number_of_images, "; it must be one permanent image");
+                    " with number_of_images ", image.descriptor.number_of_images,
+                    "; it must be one permanent image");
             return image.native.get();
         };
         mpsnn_labels_source source =

@@ -44,8 +44,8 @@ Lease::~Lease() { add(-static_cast<int64_t>(count_)); }
 void Lease::cover(Native lease, Native object) { covered_.emplace_back(std::move(lease), std::move(object)); }
 
 void Lease::set_count(uint64_t count) {
-    require_state(count_ > 0 || count == 0, "read_count is 0, so the contents are gone and it cannot become ", count,
-                  "; raise it before the last read");
+    require_state(count_ > 0 || count == 0, "read_count is 0, so the contents are gone and it cannot become ",
+                  count, "; raise it before the last read");
     require_range(count, 0, highest_count, "read_count");
     add(static_cast<int64_t>(count) - static_cast<int64_t>(count_));
 }
@@ -83,10 +83,12 @@ void Lease::end() {
 
 void Lease::require_usable(const Scope *scope, const char *name) const {
     for (const Lease *lease = this; lease; lease = lease->parent_.get())
-        require_state(lease->count_ > 0, name, " is a temporary whose read_count is 0, so its contents are gone; ",
+        require_state(lease->count_ > 0, name,
+                      " is a temporary whose read_count is 0, so its contents are gone; ",
                       "set read_count to the number of reads before the first one");
-    require_state(scope == scope_.get() && !ended_, name,
-                  " is a temporary of another or a committed command buffer; use it only in the one that made it");
+    require_state(
+        scope == scope_.get() && !ended_, name,
+        " is a temporary of another or a committed command buffer; use it only in the one that made it");
 }
 
 } // namespace core

@@ -9,12 +9,18 @@ struct DataType {
 };
 
 constexpr DataType data_types[] = {
-    {MPSNN_DATA_TYPE_FLOAT32, "FLOAT32"}, {MPSNN_DATA_TYPE_FLOAT16, "FLOAT16"},
-    {MPSNN_DATA_TYPE_INT8, "INT8"},       {MPSNN_DATA_TYPE_INT16, "INT16"},
-    {MPSNN_DATA_TYPE_INT32, "INT32"},     {MPSNN_DATA_TYPE_INT64, "INT64"},
-    {MPSNN_DATA_TYPE_UINT8, "UINT8"},     {MPSNN_DATA_TYPE_UINT16, "UINT16"},
-    {MPSNN_DATA_TYPE_UINT32, "UINT32"},   {MPSNN_DATA_TYPE_UINT64, "UINT64"},
-    {MPSNN_DATA_TYPE_BOOL, "BOOL"},       {MPSNN_DATA_TYPE_UNORM8, "UNORM8"},
+    {MPSNN_DATA_TYPE_FLOAT32, "FLOAT32"},
+    {MPSNN_DATA_TYPE_FLOAT16, "FLOAT16"},
+    {MPSNN_DATA_TYPE_INT8, "INT8"},
+    {MPSNN_DATA_TYPE_INT16, "INT16"},
+    {MPSNN_DATA_TYPE_INT32, "INT32"},
+    {MPSNN_DATA_TYPE_INT64, "INT64"},
+    {MPSNN_DATA_TYPE_UINT8, "UINT8"},
+    {MPSNN_DATA_TYPE_UINT16, "UINT16"},
+    {MPSNN_DATA_TYPE_UINT32, "UINT32"},
+    {MPSNN_DATA_TYPE_UINT64, "UINT64"},
+    {MPSNN_DATA_TYPE_BOOL, "BOOL"},
+    {MPSNN_DATA_TYPE_UNORM8, "UNORM8"},
     {MPSNN_DATA_TYPE_COMPLEX_FLOAT32, "COMPLEX_FLOAT32"},
     {MPSNN_DATA_TYPE_COMPLEX_FLOAT16, "COMPLEX_FLOAT16"},
 };
@@ -27,7 +33,8 @@ const char *known_name(uint32_t data_type) {
 }
 
 uint64_t element_bytes(uint32_t data_type) {
-    require(known_name(data_type), "data_type is ", Hex{data_type}, "; it must be a type of whole bytes, such as FLOAT32");
+    require(known_name(data_type), "data_type is ", Hex{data_type},
+            "; it must be a type of whole bytes, such as FLOAT32");
     return (data_type & 0xFFFF) / 8;
 }
 
@@ -36,19 +43,22 @@ void require_stride(uint64_t stride, uint64_t unit, uint64_t least, const char *
             " and at least ", least);
 }
 
-Ref<Matrix> create_matrix(uint32_t kind, mpsnn_handle owner_handle, uint64_t offset, const mpsnn_matrix_descriptor &d) {
+Ref<Matrix> create_matrix(uint32_t kind, mpsnn_handle owner_handle, uint64_t offset,
+                          const mpsnn_matrix_descriptor &d) {
     const uint64_t unit = element_bytes(d.data_type);
     if (const auto buffer = std::dynamic_pointer_cast<Buffer>(find_object(owner_handle, "owner"))) {
         require(offset % unit == 0, "offset is ", offset, "; it must be a multiple of ", unit);
         const uint64_t needed = sum({offset, product({d.matrices - 1, d.matrix_bytes}),
                                      product({d.rows - 1, d.row_bytes}), product({d.columns, unit})});
-        require(needed <= buffer->length, "buffer has ", buffer->length, " bytes; the descriptor and offset need ", needed);
+        require(needed <= buffer->length, "buffer has ", buffer->length,
+                " bytes; the descriptor and offset need ", needed);
         return std::make_shared<Matrix>(kind, buffer, offset, d, nullptr);
     }
     const Owner owner(owner_handle);
     require(offset == 0, "offset is ", offset, "; without a buffer it must be 0");
     const Ref<Lease> lease = owner.new_lease();
-    return std::make_shared<Matrix>(kind, Buffer::create(owner, product({d.matrices, d.matrix_bytes}), lease), 0, d, lease);
+    return std::make_shared<Matrix>(kind, Buffer::create(owner, product({d.matrices, d.matrix_bytes}), lease),
+                                    0, d, lease);
 }
 
 } // namespace
@@ -57,8 +67,8 @@ std::string data_type_name(uint32_t data_type) {
     return known_name(data_type) ? known_name(data_type) : text(Hex{data_type});
 }
 
-Matrix::Matrix(uint32_t object_kind, Ref<Buffer> its_buffer, uint64_t its_offset, const mpsnn_matrix_descriptor &given,
-               Ref<Lease> its_lease)
+Matrix::Matrix(uint32_t object_kind, Ref<Buffer> its_buffer, uint64_t its_offset,
+               const mpsnn_matrix_descriptor &given, Ref<Lease> its_lease)
     : Resource(object_kind,
                object_kind == MPSNN_KIND_VECTOR ? (its_lease ? "MPSTemporaryVector" : "MPSVector")
                                                 : (its_lease ? "MPSTemporaryMatrix" : "MPSMatrix"),
@@ -86,12 +96,14 @@ Value Matrix::get(mpsnn_property property) {
     }
 }
 
-void Matrix::require_usable(const Commands &commands, const char *name) const { buffer->require_usable(commands, name); }
+void Matrix::require_usable(const Commands &commands, const char *name) const {
+    buffer->require_usable(commands, name);
+}
 
 void Matrix::require_type(uint32_t data_type, const char *name) const {
     if (descriptor.data_type != data_type)
-        fail(MPSNN_ERROR_TYPE, name, " has data_type ", data_type_name(descriptor.data_type), "; it must have ",
-             data_type_name(data_type));
+        fail(MPSNN_ERROR_TYPE, name, " has data_type ", data_type_name(descriptor.data_type),
+             "; it must have ", data_type_name(data_type));
 }
 
 mpsnn_rows Matrix::rows(uint64_t matrix) const {
@@ -103,8 +115,8 @@ mpsnn_rows Matrix::rows(uint64_t matrix) const {
 
 using namespace core;
 
-mpsnn_status mpsnn_matrix_create(mpsnn_handle owner, uint64_t offset, const mpsnn_matrix_descriptor *descriptor,
-                                 mpsnn_matrix *matrix) {
+mpsnn_status mpsnn_matrix_create(mpsnn_handle owner, uint64_t offset,
+                                 const mpsnn_matrix_descriptor *descriptor, mpsnn_matrix *matrix) {
     return create("MPSMatrix", matrix, [&] {
         const mpsnn_matrix_descriptor &d = pointee(descriptor, "descriptor");
         const uint64_t unit = element_bytes(d.data_type);
@@ -117,8 +129,8 @@ mpsnn_status mpsnn_matrix_create(mpsnn_handle owner, uint64_t offset, const mpsn
     });
 }
 
-mpsnn_status mpsnn_vector_create(mpsnn_handle owner, uint64_t offset, const mpsnn_vector_descriptor *descriptor,
-                                 mpsnn_vector *vector) {
+mpsnn_status mpsnn_vector_create(mpsnn_handle owner, uint64_t offset,
+                                 const mpsnn_vector_descriptor *descriptor, mpsnn_vector *vector) {
     return create("MPSVector", vector, [&] {
         const mpsnn_vector_descriptor &d = pointee(descriptor, "descriptor");
         const uint64_t unit = element_bytes(d.data_type);

@@ -12,8 +12,8 @@ class Matrix final : public Resource {
 public:
     static constexpr const char *noun = "an MPSMatrix or an MPSVector";
 
-    Matrix(uint32_t object_kind, Ref<Buffer> its_buffer, uint64_t its_offset, const mpsnn_matrix_descriptor &given,
-           Ref<Lease> its_lease);
+    Matrix(uint32_t object_kind, Ref<Buffer> its_buffer, uint64_t its_offset,
+           const mpsnn_matrix_descriptor &given, Ref<Lease> its_lease);
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override { return buffer->storages(); }
     uint64_t resource_size() const override { return buffer->length; }

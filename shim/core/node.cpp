@@ -15,7 +15,8 @@ Ref<FilterNode> gradient_of(const Ref<FilterNode> &node, const Ref<ImageNode> &i
     if (node->forward || !class_of(node->settings, true))
         fail(MPSNN_ERROR_VALUE, node->title(), " has no gradient node; ",
              node->is_loss() ? "its result_image is the gradient already" : "only forward nodes have one");
-    return std::make_shared<FilterNode>(node->settings, std::vector{incoming, node->image_for_gradient()}, node);
+    return std::make_shared<FilterNode>(node->settings, std::vector{incoming, node->image_for_gradient()},
+                                        node);
 }
 
 // An image that stops the gradient leaves its producer without a gradient node (graph question 25).
@@ -26,7 +27,8 @@ Ref<FilterNode> next_to_differentiate(const ImageNode &image) {
 } // namespace
 
 Value Port::get(mpsnn_property property) {
-    return property == MPSNN_PROPERTY_PRODUCER ? (producer ? producer->self() : nullptr) : Object::get(property);
+    return property == MPSNN_PROPERTY_PRODUCER ? (producer ? producer->self() : nullptr)
+                                               : Object::get(property);
 }
 
 Value ImageNode::get(mpsnn_property property) {
@@ -55,7 +57,8 @@ bool ImageNode::set(mpsnn_property property, const Value &value) {
     }
 }
 
-FilterNode::FilterNode(NodeSettings given, std::vector<Ref<ImageNode>> its_sources, Ref<FilterNode> its_forward)
+FilterNode::FilterNode(NodeSettings given, std::vector<Ref<ImageNode>> its_sources,
+                       Ref<FilterNode> its_forward)
     : Object(MPSNN_KIND_FILTER_NODE, class_of(given, its_forward != nullptr)), settings(std::move(given)),
       sources(std::move(its_sources)), forward(std::move(its_forward)) {
     result.settings.format = sources[0]->settings.format;
@@ -109,7 +112,8 @@ bool FilterNode::set(mpsnn_property property, const Value &value) {
     case MPSNN_PROPERTY_TRAINING_STYLE:
         require_range(value.uint(), 0, MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU, "training_style");
         if (value.uint() == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU)
-            fail(MPSNN_ERROR_UNSUPPORTED, "training_style is UPDATE_DEVICE_CPU; use UPDATE_DEVICE_GPU or UPDATE_DEVICE_NONE");
+            fail(MPSNN_ERROR_UNSUPPORTED,
+                 "training_style is UPDATE_DEVICE_CPU; use UPDATE_DEVICE_GPU or UPDATE_DEVICE_NONE");
         settings.training_style = static_cast<uint32_t>(value.uint());
         return true;
     case MPSNN_PROPERTY_ACCUMULATOR_PRECISION:
@@ -120,19 +124,23 @@ bool FilterNode::set(mpsnn_property property, const Value &value) {
     }
 }
 
-Ref<FilterNode> make_node(NodeSettings settings, mpsnn_image_node source_handle, const mpsnn_gradient_inputs *gradient) {
+Ref<FilterNode> make_node(NodeSettings settings, mpsnn_image_node source_handle,
+                          const mpsnn_gradient_inputs *gradient) {
     if (!gradient)
-        return std::make_shared<FilterNode>(std::move(settings), std::vector{find<ImageNode>(source_handle, "source")}, nullptr);
+        return std::make_shared<FilterNode>(std::move(settings),
+                                            std::vector{find<ImageNode>(source_handle, "source")}, nullptr);
     const std::vector sources{find<ImageNode>(gradient->source_gradient, "source_gradient"),
                               find<ImageNode>(source_handle, "source_image")};
     const auto forward = find<StateNode>(gradient->state, "gradient_state")->producer->self();
     const NodeSettings &other = forward->settings;
     // One neuron's state serves any other, since it holds nothing but sizes.
     const bool any_kind = settings.family->id == MPSNN_FAMILY_NEURON;
-    require(other.family == settings.family && (any_kind || other.kind == settings.kind), "gradient_state comes from ",
-            forward->title(), "; it must come from an ", class_of(settings, false));
+    require(other.family == settings.family && (any_kind || other.kind == settings.kind),
+            "gradient_state comes from ", forward->title(), "; it must come from an ",
+            class_of(settings, false));
     require(any_kind || settings.family->agree(settings.parameters, other.parameters),
-            "its settings differ from those of the ", forward->title(), " that made gradient_state; pass the same ones");
+            "its settings differ from those of the ", forward->title(),
+            " that made gradient_state; pass the same ones");
     settings.padding = other.padding;
     if (!settings.weights)
         settings.weights = other.weights;
@@ -147,7 +155,8 @@ mpsnn_status mpsnn_image_node_create(mpsnn_image_node *node) {
     return create("MPSNNImageNode", node, [] { return std::make_shared<ImageNode>(nullptr); });
 }
 
-mpsnn_status mpsnn_node_gradient(mpsnn_filter_node forward, mpsnn_image_node source_gradient, mpsnn_filter_node *node) {
+mpsnn_status mpsnn_node_gradient(mpsnn_filter_node forward, mpsnn_image_node source_gradient,
+                                 mpsnn_filter_node *node) {
     return create("MPSNNFilterNode.gradient_filter", node, [&] {
         return gradient_of(find<FilterNode>(forward, "forward"), find<ImageNode>(source_gradient, "source"));
     });
@@ -158,9 +167,11 @@ mpsnn_status mpsnn_node_training_graph(mpsnn_filter_node last_handle, mpsnn_imag
                                        size_t capacity, size_t *count) {
     return call("MPSNNFilterNode.training_graph", [&] {
         const auto last = find<FilterNode>(last_handle, "last");
-        Ref<ImageNode> incoming = source_gradient ? find<ImageNode>(source_gradient, "source_gradient") : last->result_image();
-        require(!last->is_loss() || incoming.get() == &last->result, "source_gradient is another node's image; for ",
-                last->title(), " it must be absent, or its own result_image");
+        Ref<ImageNode> incoming =
+            source_gradient ? find<ImageNode>(source_gradient, "source_gradient") : last->result_image();
+        require(!last->is_loss() || incoming.get() == &last->result,
+                "source_gradient is another node's image; for ", last->title(),
+                " it must be absent, or its own result_image");
         require_array(ends, capacity, "ends");
         // Every node has one source, so the walk is a chain with at most one end.
         Ref<FilterNode> end = last->is_loss() ? last : nullptr;
@@ -171,8 +182,11 @@ mpsnn_status mpsnn_node_training_graph(mpsnn_filter_node last_handle, mpsnn_imag
         for (; node; node = next_to_differentiate(*node->sources[0])) {
             end = gradient_of(node, incoming);
             if (handler) {
-                const Loan gradient(end), forward(node), forward_source(node->sources[0]), lent_incoming(incoming);
-                run_callback("node_handler", [&] { return handler(context, gradient, forward, forward_source, lent_incoming); });
+                const Loan gradient(end), forward(node), forward_source(node->sources[0]),
+                    lent_incoming(incoming);
+                run_callback("node_handler", [&] {
+                    return handler(context, gradient, forward, forward_source, lent_incoming);
+                });
             }
             incoming = end->result_image();
         }

@@ -10,7 +10,8 @@ class FilterNode;
 // An image or a state node. One that belongs to a filter is a member of it, and keeps the whole filter alive.
 class Port : public Object {
 public:
-    Port(uint32_t object_kind, const char *name, FilterNode *owner) : Object(object_kind, name), producer(owner) {}
+    Port(uint32_t object_kind, const char *name, FilterNode *owner)
+        : Object(object_kind, name), producer(owner) {}
     Value get(mpsnn_property property) override;
 
     FilterNode *const producer; // null for an input of the graph
@@ -83,7 +84,9 @@ public:
     Ref<StateNode> state_node() { return state ? Ref<StateNode>(self(), &*state) : nullptr; }
     bool is_loss() const { return settings.family->id == MPSNN_FAMILY_LOSS; }
     // The forward image that its gradient node reads.
-    Ref<ImageNode> image_for_gradient() { return settings.family->gradient_reads_result ? result_image() : sources[0]; }
+    Ref<ImageNode> image_for_gradient() {
+        return settings.family->gradient_reads_result ? result_image() : sources[0];
+    }
 
     NodeSettings settings;
     std::vector<Ref<ImageNode>> sources;
@@ -93,6 +96,7 @@ public:
 };
 
 // A family's node from a constructor's arguments.
-Ref<FilterNode> make_node(NodeSettings settings, mpsnn_image_node source, const mpsnn_gradient_inputs *gradient);
+Ref<FilterNode> make_node(NodeSettings settings, mpsnn_image_node source,
+                          const mpsnn_gradient_inputs *gradient);
 
 } // namespace core

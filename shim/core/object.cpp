@@ -36,7 +36,8 @@ Slot *slot_of(mpsnn_handle handle) {
 Slot &live_slot(mpsnn_handle handle, const char *name) {
     Slot *slot = slot_of(handle);
     if (!slot)
-        fail(MPSNN_ERROR_HANDLE, name, " is ", handle ? text("the stale or invalid handle ", Hex{handle}) : "null",
+        fail(MPSNN_ERROR_HANDLE, name, " is ",
+             handle ? text("the stale or invalid handle ", Hex{handle}) : "null",
              "; it must be a handle that has not been released");
     return *slot;
 }
@@ -106,7 +107,8 @@ mpsnn_handle publish(const Ref<Object> &object) {
         const size_t index = table().free.back();
         table().free.pop_back();
         table().slots[index].object = object;
-        object->handle = (uint64_t{object->kind} << field_bits | table().slots[index].generation) << field_bits | index;
+        object->handle =
+            (uint64_t{object->kind} << field_bits | table().slots[index].generation) << field_bits | index;
     }
     table().slots[object->handle & field_mask].holders++;
     return object->handle;

@@ -23,8 +23,8 @@ void require_parameters(const mpsnn_optimizer &p) {
     require_finite(p.momentum_scale, "momentum_scale");
     require_finite(p.epsilon, "epsilon");
     require_finite(p.decay, "decay");
-    require(p.beta1 >= 0 && p.beta1 < 1 && p.beta2 >= 0 && p.beta2 < 1, "beta1 is ", p.beta1, " and beta2 ", p.beta2,
-            "; each must be at least 0 and below 1");
+    require(p.beta1 >= 0 && p.beta1 < 1 && p.beta2 >= 0 && p.beta2 < 1, "beta1 is ", p.beta1, " and beta2 ",
+            p.beta2, "; each must be at least 0 and below 1");
     require(!p.apply_gradient_clipping || p.gradient_clip_min <= p.gradient_clip_max, "gradient_clip_min is ",
             p.gradient_clip_min, "; it must not exceed gradient_clip_max, ", p.gradient_clip_max);
     require_range(p.time_step, 0, huge, "time_step");
@@ -35,7 +35,9 @@ struct Operand {
     Ref<Buffer> buffer; // null if absent
     mpsnn_rows rows;
 
-    uint64_t end() const { return rows.offset + (rows.rows - 1) * rows.row_bytes + rows.columns * sizeof(float); }
+    uint64_t end() const {
+        return rows.offset + (rows.rows - 1) * rows.row_bytes + rows.columns * sizeof(float);
+    }
 };
 
 Operand operand_of(const Span &span, const char *name) { return {name, span.buffer, span.rows()}; }
@@ -60,7 +62,8 @@ bool overlap(const Operand &a, const Operand &b) {
         return false;
     // Two blocks of columns of one wider matrix interleave without touching.
     const uint64_t stride = a.rows.row_bytes, width = a.rows.columns * sizeof(float);
-    const uint64_t shift = (std::max(a.rows.offset, b.rows.offset) - std::min(a.rows.offset, b.rows.offset)) % stride;
+    const uint64_t shift =
+        (std::max(a.rows.offset, b.rows.offset) - std::min(a.rows.offset, b.rows.offset)) % stride;
     return stride != b.rows.row_bytes || shift < width || shift + width > stride;
 }
 
@@ -69,16 +72,18 @@ struct Step {
 
     void require_fit() const {
         for (const Operand *other : {&values, &momentum, &velocity, &maximum_velocity, &result})
-            require(!other->buffer || (other->rows.rows == gradient.rows.rows && other->rows.columns == gradient.rows.columns),
-                    other->name, " is ", other->rows.rows, "x", other->rows.columns, "; it must be the gradient's ",
-                    gradient.rows.rows, "x", gradient.rows.columns);
+            require(!other->buffer || (other->rows.rows == gradient.rows.rows &&
+                                       other->rows.columns == gradient.rows.columns),
+                    other->name, " is ", other->rows.rows, "x", other->rows.columns,
+                    "; it must be the gradient's ", gradient.rows.rows, "x", gradient.rows.columns);
         for (const Operand *written : {&momentum, &velocity, &maximum_velocity, &result})
             for (const Operand *other : {&gradient, &values, &momentum, &velocity, &maximum_velocity}) {
                 const bool in_place = written == &result && (other == &values || other == &gradient) &&
                                       other->rows.offset == result.rows.offset &&
                                       other->rows.row_bytes == result.rows.row_bytes;
-                require(written == other || in_place || !overlap(*written, *other), written->name, " overlaps ",
-                        other->name, "; each needs its own memory, except that the result may replace the values");
+                require(written == other || in_place || !overlap(*written, *other), written->name,
+                        " overlaps ", other->name,
+                        "; each needs its own memory, except that the result may replace the values");
             }
     }
 };
@@ -87,12 +92,15 @@ class Optimizer final : public Kernel {
 public:
     static constexpr const char *noun = "an MPSNNOptimizer";
 
-    Optimizer(const Ref<Device> &owner, const mpsnn_optimizer &given) : Kernel(class_of(given.kind), owner), p_(given) {
+    Optimizer(const Ref<Device> &owner, const mpsnn_optimizer &given)
+        : Kernel(class_of(given.kind), owner), p_(given) {
         native = make_native(backend().optimizer_create, owner->for_mps(), &p_);
     }
 
     Value get(mpsnn_property property) override {
-        const auto only = [&](uint32_t optimizer, Value value) { return p_.kind == optimizer ? value : Value(); };
+        const auto only = [&](uint32_t optimizer, Value value) {
+            return p_.kind == optimizer ? value : Value();
+        };
         switch (property) {
         case MPSNN_PROPERTY_LEARNING_RATE: return p_.learning_rate;
         case MPSNN_PROPERTY_GRADIENT_RESCALE: return p_.gradient_rescale;
@@ -102,12 +110,14 @@ public:
         case MPSNN_PROPERTY_REGULARIZATION_SCALE: return p_.regularization_scale;
         case MPSNN_PROPERTY_REGULARIZATION_TYPE: return p_.regularization_type;
         case MPSNN_PROPERTY_MOMENTUM_SCALE: return only(MPSNN_OPTIMIZER_GRADIENT_DESCENT, p_.momentum_scale);
-        case MPSNN_PROPERTY_USE_NESTEROV_MOMENTUM: return only(MPSNN_OPTIMIZER_GRADIENT_DESCENT, p_.use_nesterov_momentum != 0);
+        case MPSNN_PROPERTY_USE_NESTEROV_MOMENTUM:
+            return only(MPSNN_OPTIMIZER_GRADIENT_DESCENT, p_.use_nesterov_momentum != 0);
         case MPSNN_PROPERTY_DECAY: return only(MPSNN_OPTIMIZER_RMS_PROP, p_.decay);
         case MPSNN_PROPERTY_BETA1: return only(MPSNN_OPTIMIZER_ADAM, p_.beta1);
         case MPSNN_PROPERTY_BETA2: return only(MPSNN_OPTIMIZER_ADAM, p_.beta2);
         case MPSNN_PROPERTY_TIME_STEP: return only(MPSNN_OPTIMIZER_ADAM, p_.time_step);
-        case MPSNN_PROPERTY_EPSILON: return p_.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT ? Value() : p_.epsilon;
+        case MPSNN_PROPERTY_EPSILON:
+            return p_.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT ? Value() : p_.epsilon;
         default: return Kernel::get(property);
         }
     }
@@ -116,7 +126,9 @@ public:
         mpsnn_optimizer changed = p_;
         switch (property) {
         case MPSNN_PROPERTY_LEARNING_RATE: changed.learning_rate = static_cast<float>(value.real()); break;
-        case MPSNN_PROPERTY_APPLY_GRADIENT_CLIPPING: changed.apply_gradient_clipping = value.uint() != 0; break;
+        case MPSNN_PROPERTY_APPLY_GRADIENT_CLIPPING:
+            changed.apply_gradient_clipping = value.uint() != 0;
+            break;
         case MPSNN_PROPERTY_TIME_STEP: changed.time_step = value.uint(); break;
         default: return Kernel::set(property, value);
         }
@@ -131,8 +143,8 @@ public:
         const auto of = [&](const Ref<Matrix> &matrix, const char *name) {
             return operand_of(matrix->handle, gradient->kind, commands, name);
         };
-        run(commands, {step_of(of(gradient, "the gradient"), of(values, "the values"), of(result, "the result"), moments,
-                               0, gradient->kind, commands)});
+        run(commands, {step_of(of(gradient, "the gradient"), of(values, "the values"),
+                               of(result, "the result"), moments, 0, gradient->kind, commands)});
         // Apple's vector forms leave read counts alone.
         if (gradient->kind == MPSNN_KIND_MATRIX)
             count_reads({gradient.get(), values.get()});
@@ -143,18 +155,21 @@ public:
         gradient.require_usable(commands, "convolution_gradient_state");
         source.require_usable(commands, "convolution_source_state");
         result.require_usable(commands, "result_state");
-        // Without any moments both parameters are updated; with one set, only the weights (recurrent question 15).
+        // Without any moments both parameters are updated; with one set, only the weights (recurrent question
+        // 15).
         const bool with_biases = source.biases.buffer && gradient.biases.buffer &&
                                  (has_moments(moments, 1) || !has_moments(moments, 0));
-        source.require_counts(gradient.weights.count, with_biases ? gradient.biases.count : 0, "convolution_source_state");
+        source.require_counts(gradient.weights.count, with_biases ? gradient.biases.count : 0,
+                              "convolution_source_state");
         result.require_counts(source.weights.count, source.biases.count, "result_state");
         std::vector<Step> steps;
         for (size_t index = 0; index < (with_biases ? 2u : 1u); index++) {
             const auto of = [&](const LayerState &state, const char *name) {
                 return operand_of(index == 0 ? state.weights : state.biases, name);
             };
-            steps.push_back(step_of(of(gradient, "convolution_gradient_state"), of(source, "convolution_source_state"),
-                                    of(result, "result_state"), moments, index, MPSNN_KIND_VECTOR, commands));
+            steps.push_back(step_of(of(gradient, "convolution_gradient_state"),
+                                    of(source, "convolution_source_state"), of(result, "result_state"),
+                                    moments, index, MPSNN_KIND_VECTOR, commands));
         }
         run(commands, steps);
         count_reads({&gradient, &source});
@@ -165,10 +180,12 @@ private:
         return m.momentum[index] || m.velocity[index] || m.maximum_velocity[index];
     }
 
-    Step step_of(Operand gradient, Operand values, Operand result, const mpsnn_moments &m, size_t index, uint32_t form,
-                 const Commands &commands) const {
-        const bool adam = p_.kind == MPSNN_OPTIMIZER_ADAM, descent = p_.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT;
-        const auto moment = [&](const mpsnn_handle(&pair)[2], bool is_needed, bool is_allowed, const char *name) {
+    Step step_of(Operand gradient, Operand values, Operand result, const mpsnn_moments &m, size_t index,
+                 uint32_t form, const Commands &commands) const {
+        const bool adam = p_.kind == MPSNN_OPTIMIZER_ADAM,
+                   descent = p_.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT;
+        const auto moment = [&](const mpsnn_handle(&pair)[2], bool is_needed, bool is_allowed,
+                                const char *name) {
             // The biases must have the same moments as the weights.
             is_needed = is_needed || pair[0];
             is_allowed = is_allowed && (index == 0 || pair[0]);
@@ -177,12 +194,13 @@ private:
             require(!pair[index] || is_allowed, name, whose, " is given; this step has none");
             return operand_of(pair[index], form, commands, name);
         };
-        const Step step{std::move(gradient),
-                        std::move(values),
-                        moment(m.momentum, adam, adam || descent, "the momentum"),
-                        moment(m.velocity, !descent, !descent, adam || descent ? "the velocity" : "the sum of squares"),
-                        moment(m.maximum_velocity, false, adam, "the maximum velocity"),
-                        std::move(result)};
+        const Step step{
+            std::move(gradient),
+            std::move(values),
+            moment(m.momentum, adam, adam || descent, "the momentum"),
+            moment(m.velocity, !descent, !descent, adam || descent ? "the velocity" : "the sum of squares"),
+            moment(m.maximum_velocity, false, adam, "the maximum velocity"),
+            std::move(result)};
         step.require_fit();
         return step;
     }
@@ -207,26 +225,30 @@ private:
 
 } // namespace
 
-mpsnn_status mpsnn_optimizer_create(mpsnn_device device, const mpsnn_optimizer *parameters, mpsnn_kernel *optimizer) {
+mpsnn_status mpsnn_optimizer_create(mpsnn_device device, const mpsnn_optimizer *parameters,
+                                    mpsnn_kernel *optimizer) {
     return create(parameters ? class_of(parameters->kind) : "MPSNNOptimizer", optimizer, [&] {
         require_parameters(pointee(parameters, "parameters"));
         return std::make_shared<Optimizer>(find<Device>(device, "device"), *parameters);
     });
 }
 
-mpsnn_status mpsnn_optimizer_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle, mpsnn_handle gradient,
-                                    mpsnn_handle values, const mpsnn_moments *given, mpsnn_handle result) {
+mpsnn_status mpsnn_optimizer_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
+                                    mpsnn_handle gradient, mpsnn_handle values, const mpsnn_moments *given,
+                                    mpsnn_handle result) {
     return call("MPSNNOptimizer", [&] {
         const auto optimizer = find<Optimizer>(handle, "optimizer");
         const Subject subject(optimizer->class_name);
         const auto commands = optimizer->begin_encode(commands_handle);
         const mpsnn_moments moments = given ? *given : mpsnn_moments{};
         if (find_object(gradient, "the gradient")->kind == MPSNN_KIND_STATE)
-            optimizer->encode_states(*commands, *find<ConvolutionGradientState>(gradient, "convolution_gradient_state"),
+            optimizer->encode_states(*commands,
+                                     *find<ConvolutionGradientState>(gradient, "convolution_gradient_state"),
                                      *find<WeightsState>(values, "convolution_source_state"), moments,
                                      *find<WeightsState>(result, "result_state"));
         else
-            optimizer->encode_matrices(*commands, find<Matrix>(gradient, "the gradient"), find<Matrix>(values, "the values"),
-                                       moments, find<Matrix>(result, "the result"));
+            optimizer->encode_matrices(*commands, find<Matrix>(gradient, "the gradient"),
+                                       find<Matrix>(values, "the values"), moments,
+                                       find<Matrix>(result, "the result"));
     });
 }

@@ -10,8 +10,9 @@ bool is_preset(uint64_t padding) {
 }
 
 void require_method(uint64_t method) {
-    require(!(method & (MPSNN_PADDING_CUSTOM | MPSNN_PADDING_CUSTOM_ALLOW_FOR_NODE_FUSION)), "the padding method is ",
-            Hex{method}, ", which has a CUSTOM bit; use one size, one alignment and one remainder, or a preset");
+    require(!(method & (MPSNN_PADDING_CUSTOM | MPSNN_PADDING_CUSTOM_ALLOW_FOR_NODE_FUSION)),
+            "the padding method is ", Hex{method},
+            ", which has a CUSTOM bit; use one size, one alignment and one remainder, or a preset");
     require_bits(method,
                  MPSNN_PADDING_ALIGN_MASK | MPSNN_PADDING_ADD_REMAINDER_TO_MASK | MPSNN_PADDING_SIZE_SAME |
                      MPSNN_PADDING_SIZE_FULL | MPSNN_PADDING_EXCLUDE_EDGES,
@@ -49,10 +50,10 @@ void require_padding(uint64_t padding) {
 mpsnn_geometry place_window(uint64_t padding, const mpsnn_window &w, uint32_t default_edge_mode,
                             const mpsnn_size &source, mpsnn_size &result) {
     return {w,
-            place_axis(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_TOP_RIGHT, w.kernel_width, w.stride_x,
-                       w.dilation_x, source.width, result.width),
-            place_axis(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_BOTTOM_LEFT, w.kernel_height, w.stride_y,
-                       w.dilation_y, source.height, result.height),
+            place_axis(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_TOP_RIGHT, w.kernel_width,
+                       w.stride_x, w.dilation_x, source.width, result.width),
+            place_axis(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_BOTTOM_LEFT, w.kernel_height,
+                       w.stride_y, w.dilation_y, source.height, result.height),
             is_preset(padding) ? MPSNN_EDGE_CLAMP : default_edge_mode};
 }
 

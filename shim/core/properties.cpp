@@ -15,8 +15,8 @@ T read(Object &object, mpsnn_property property) {
         fail(MPSNN_ERROR_TYPE, "an ", object.class_name, " has no property ", property,
              "; mpsnn.h lists those of each class");
     if (!std::holds_alternative<T>(value.held))
-        fail(MPSNN_ERROR_TYPE, "property ", property, " of an ", object.class_name, " is ", types[value.held.index()],
-             "; use the accessor of that type");
+        fail(MPSNN_ERROR_TYPE, "property ", property, " of an ", object.class_name, " is ",
+             types[value.held.index()], "; use the accessor of that type");
     return std::get<T>(std::move(value.held));
 }
 
@@ -85,7 +85,8 @@ mpsnn_status mpsnn_get_object_of_each(const mpsnn_handle *handles, size_t count,
     });
 }
 
-mpsnn_status mpsnn_get_list(mpsnn_handle handle, mpsnn_property property, mpsnn_handle *values, size_t capacity,
-                            size_t *count) {
-    return call("mpsnn_get_list", [&] { publish_list(read<Objects>(handle, property), values, capacity, count); });
+mpsnn_status mpsnn_get_list(mpsnn_handle handle, mpsnn_property property, mpsnn_handle *values,
+                            size_t capacity, size_t *count) {
+    return call("mpsnn_get_list",
+                [&] { publish_list(read<Objects>(handle, property), values, capacity, count); });
 }

@@ -21,7 +21,8 @@ void require_parameters(const mpsnn_random &p) {
         return;
     require(p.data_type == MPSNN_DATA_TYPE_FLOAT32,
             "destination_data_type is UINT32; a uniform or normal distribution needs FLOAT32");
-    require(p.minimum <= p.maximum, "minimum is ", p.minimum, "; it must not exceed the maximum, ", p.maximum);
+    require(p.minimum <= p.maximum, "minimum is ", p.minimum, "; it must not exceed the maximum, ",
+            p.maximum);
     if (p.distribution == MPSNN_DISTRIBUTION_UNIFORM)
         return require_finite(p.maximum - p.minimum, "maximum - minimum");
     require_finite(p.mean, "mean");
@@ -33,7 +34,8 @@ class Random final : public Kernel {
 public:
     static constexpr const char *noun = "an MPSMatrixRandom";
 
-    Random(const Ref<Device> &owner, const mpsnn_random &given) : Kernel(class_of(given.kind), owner), parameters(given) {
+    Random(const Ref<Device> &owner, const mpsnn_random &given)
+        : Kernel(class_of(given.kind), owner), parameters(given) {
         const mpsnn_random settings = for_backend();
         native = make_native(backend().random_create, owner->for_mps(), &settings);
     }
@@ -61,15 +63,17 @@ public:
         destination.require_type(parameters.data_type, "destination");
         const bool is_philox = parameters.kind == MPSNN_RANDOM_PHILOX;
         require(!is_philox || batch_size_ == 1, "batch_size is ", batch_size_, "; Philox needs 1");
-        require(batch_size_ > 0 && sum({batch_start_, batch_size_}) <= destination.descriptor.matrices, "batch_start is ",
-                batch_start_, " and batch_size ", batch_size_, "; they must select some of the destination's ",
-                destination.descriptor.matrices, " matrices or vectors");
+        require(batch_size_ > 0 && sum({batch_start_, batch_size_}) <= destination.descriptor.matrices,
+                "batch_start is ", batch_start_, " and batch_size ", batch_size_,
+                "; they must select some of the destination's ", destination.descriptor.matrices,
+                " matrices or vectors");
         destination.buffer->storage->written_by(commands);
         for (uint64_t index = batch_start_; index < batch_start_ + batch_size_; index++) {
             mpsnn_rows rows = destination.rows(index);
             if (is_philox) {
                 // Philox fills the padding of rows too, though here never beyond the buffer.
-                const uint64_t length = std::min(rows.rows * rows.row_bytes, destination.buffer->length - rows.offset) / 4;
+                const uint64_t length =
+                    std::min(rows.rows * rows.row_bytes, destination.buffer->length - rows.offset) / 4;
                 rows = {rows.buffer, rows.offset, 1, length, 4 * length};
             }
             const mpsnn_random settings = for_backend();
@@ -85,7 +89,8 @@ private:
     // Raw bits mean nothing as floats, so those are uniform on [0, 1).
     mpsnn_random for_backend() const {
         mpsnn_random settings = parameters;
-        if (settings.data_type == MPSNN_DATA_TYPE_FLOAT32 && settings.distribution == MPSNN_DISTRIBUTION_DEFAULT) {
+        if (settings.data_type == MPSNN_DATA_TYPE_FLOAT32 &&
+            settings.distribution == MPSNN_DISTRIBUTION_DEFAULT) {
             settings.distribution = MPSNN_DISTRIBUTION_UNIFORM;
             settings.minimum = 0;
             settings.maximum = 1;
@@ -106,10 +111,12 @@ mpsnn_status mpsnn_random_create(mpsnn_device device, const mpsnn_random *parame
 }
 
 mpsnn_status mpsnn_random_describe(mpsnn_kernel kernel, mpsnn_random *parameters) {
-    return call("MPSMatrixRandom", [&] { pointee(parameters, "parameters") = find<Random>(kernel, "kernel")->parameters; });
+    return call("MPSMatrixRandom",
+                [&] { pointee(parameters, "parameters") = find<Random>(kernel, "kernel")->parameters; });
 }
 
-mpsnn_status mpsnn_random_encode(mpsnn_kernel handle, mpsnn_command_buffer commands, mpsnn_handle destination) {
+mpsnn_status mpsnn_random_encode(mpsnn_kernel handle, mpsnn_command_buffer commands,
+                                 mpsnn_handle destination) {
     return call("MPSMatrixRandom", [&] {
         const auto kernel = find<Random>(handle, "kernel");
         const Subject subject(kernel->class_name);

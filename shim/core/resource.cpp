@@ -127,13 +127,15 @@ using namespace core;
 mpsnn_status mpsnn_synchronize(mpsnn_command_buffer handle, const mpsnn_handle *handles, size_t count) {
     return call("synchronize", [&] {
         const auto resources = find_all<Resource>(handles, count, "resource");
-        const std::string name = resources.empty() ? "synchronize" : text(resources[0]->class_name, ".synchronize");
+        const std::string name =
+            resources.empty() ? "synchronize" : text(resources[0]->class_name, ".synchronize");
         const Subject subject(name.c_str());
         const auto commands = find_open_commands(handle);
         for (const auto &resource : resources) {
             resource->require_device(*commands->device, "the resource");
-            require_state(!resource->lease || resource->kind != MPSNN_KIND_STATE,
-                          "the state is a temporary, which the CPU cannot reach; synchronize permanent states only");
+            require_state(
+                !resource->lease || resource->kind != MPSNN_KIND_STATE,
+                "the state is a temporary, which the CPU cannot reach; synchronize permanent states only");
         }
         for (const auto &storage : storages_of(resources))
             storage->synchronize(*commands);
@@ -151,7 +153,8 @@ mpsnn_status mpsnn_wait_readable(const mpsnn_handle *handles, size_t count, doub
     });
 }
 
-mpsnn_status mpsnn_add_read_count(const mpsnn_handle *handles, size_t count, int64_t amount, size_t *distinct) {
+mpsnn_status mpsnn_add_read_count(const mpsnn_handle *handles, size_t count, int64_t amount,
+                                  size_t *distinct) {
     return call("mpsnn_add_read_count", [&] {
         auto resources = find_all<Resource>(handles, count, "resource");
         keep_distinct(resources);

@@ -10,7 +10,8 @@ class Storage {
 public:
     enum class Kind { Buffer, Image };
 
-    Storage(Kind kind, Native object, uint32_t storage_mode) : native(std::move(object)), mode(storage_mode), kind_(kind) {}
+    Storage(Kind kind, Native object, uint32_t storage_mode)
+        : native(std::move(object)), mode(storage_mode), kind_(kind) {}
 
     void written_by(Commands &commands);
     void written_by_cpu();

@@ -10,13 +10,15 @@ Span span_of(const Ref<Buffer> &buffer, uint64_t offset, uint64_t count, const c
         return {};
     require(offset % sizeof(float) == 0, name, "_offset is ", offset, "; it must be a multiple of 4");
     const uint64_t needed = sum({offset, product({count, sizeof(float)})});
-    require(needed <= buffer->length, name, " has ", buffer->length, " bytes; the descriptor and offset need ", needed);
+    require(needed <= buffer->length, name, " has ", buffer->length,
+            " bytes; the descriptor and offset need ", needed);
     return {buffer, offset, count};
 }
 
 uint64_t whole_floats(const Ref<Buffer> &buffer, const char *name) {
     const uint64_t length = buffer ? buffer->length : 0;
-    require(length % sizeof(float) == 0, name, " has ", length, " bytes; float32 values take a multiple of 4");
+    require(length % sizeof(float) == 0, name, " has ", length,
+            " bytes; float32 values take a multiple of 4");
     return length / sizeof(float);
 }
 
@@ -47,7 +49,8 @@ void State::require_usable(const Commands &commands, const char *name) const {
 }
 
 LayerState::LayerState(const char *name, Span its_weights, Span its_biases, Ref<Lease> its_lease)
-    : State(name, its_weights.buffer->device), weights(std::move(its_weights)), biases(std::move(its_biases)) {
+    : State(name, its_weights.buffer->device), weights(std::move(its_weights)),
+      biases(std::move(its_biases)) {
     lease = std::move(its_lease);
     parts.push_back(weights.buffer);
     if (biases.buffer)
@@ -67,7 +70,8 @@ Value WeightsState::get(mpsnn_property property) {
 void WeightsState::require_counts(uint64_t weight_count, uint64_t bias_count, const char *name) const {
     // Spare biases are harmless where there is nothing to put in them.
     require(weights.count == weight_count && (bias_count == 0 || biases.count == bias_count), name, " has ",
-            weights.count, " weights and ", biases.count, " biases; it must have ", weight_count, " and ", bias_count);
+            weights.count, " weights and ", biases.count, " biases; it must have ", weight_count, " and ",
+            bias_count);
 }
 
 Value ConvolutionGradientState::get(mpsnn_property property) {
@@ -115,12 +119,14 @@ mpsnn_status mpsnn_weights_state_create(mpsnn_handle owner_handle, const mpsnn_c
         const auto span = [&](uint64_t count) {
             return Span{Buffer::create(owner, product({count, sizeof(float)}), lease), 0, count};
         };
-        return std::make_shared<WeightsState>(span(weight_count(*convolution)), span(convolution->output_channels), lease);
+        return std::make_shared<WeightsState>(span(weight_count(*convolution)),
+                                              span(convolution->output_channels), lease);
     });
 }
 
-mpsnn_status mpsnn_weights_state_wrap(mpsnn_buffer weights_handle, uint64_t weights_offset, mpsnn_buffer biases_handle,
-                                      uint64_t biases_offset, const mpsnn_convolution *convolution, mpsnn_state *out) {
+mpsnn_status mpsnn_weights_state_wrap(mpsnn_buffer weights_handle, uint64_t weights_offset,
+                                      mpsnn_buffer biases_handle, uint64_t biases_offset,
+                                      const mpsnn_convolution *convolution, mpsnn_state *out) {
     return create("MPSCNNConvolutionWeightsAndBiasesState", out, [&] {
         const auto weights = find<Buffer>(weights_handle, "weights");
         const auto biases = find_optional<Buffer>(biases_handle, "biases");
@@ -131,8 +137,10 @@ mpsnn_status mpsnn_weights_state_wrap(mpsnn_buffer weights_handle, uint64_t weig
         else
             require(weights_offset == 0 && biases_offset == 0, "the offsets are ", weights_offset, " and ",
                     biases_offset, "; without cnn_convolution_descriptor both must be 0");
-        const uint64_t weight_total = convolution ? weight_count(*convolution) : whole_floats(weights, "weights");
-        const uint64_t bias_total = convolution ? convolution->output_channels : whole_floats(biases, "biases");
+        const uint64_t weight_total =
+            convolution ? weight_count(*convolution) : whole_floats(weights, "weights");
+        const uint64_t bias_total =
+            convolution ? convolution->output_channels : whole_floats(biases, "biases");
         return std::make_shared<WeightsState>(span_of(weights, weights_offset, weight_total, "weights"),
                                               span_of(biases, biases_offset, bias_total, "biases"), nullptr);
     });

@@ -50,7 +50,8 @@ class ConvolutionGradientState final : public LayerState {
 public:
     static constexpr const char *noun = "an MPSCNNConvolutionGradientState";
 
-    ConvolutionGradientState(Span its_weights, Span its_biases, Ref<Lease> its_lease, const mpsnn_size &source)
+    ConvolutionGradientState(Span its_weights, Span its_biases, Ref<Lease> its_lease,
+                             const mpsnn_size &source)
         : LayerState("MPSCNNConvolutionGradientState", std::move(its_weights), std::move(its_biases),
                      std::move(its_lease)),
           source_(source) {}
@@ -67,7 +68,8 @@ public:
     Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights);
     Value get(mpsnn_property property) override;
     // Whether a loss of this kind can compare them with a prediction of this size.
-    void require_fit(const Commands &commands, const mpsnn_loss &settings, const mpsnn_size &prediction) const;
+    void require_fit(const Commands &commands, const mpsnn_loss &settings,
+                     const mpsnn_size &prediction) const;
 
     const Native native;
     const Ref<Image> loss, labels, weights; // `weights` may be null

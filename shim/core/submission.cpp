@@ -20,7 +20,8 @@ Signal::Deadline::Deadline(double seconds) {
 void Signal::wait(const Deadline &deadline, const std::function<bool()> &ready) {
     if (const std::lock_guard lock(mutex_); ready())
         return;
-    require_state(!in_handler, "this would wait inside a completion handler; use an inbox, and wait on your own thread");
+    require_state(!in_handler,
+                  "this would wait inside a completion handler; use an inbox, and wait on your own thread");
     const Unlocked scope;
     std::unique_lock lock(mutex_);
     if (!deadline.at)
@@ -48,8 +49,8 @@ void Submission::abandon() {
 
 Native Submission::commit(const Ref<Submission> &self, const Native &commands, bool continues) {
     auto *context = new Ref<Submission>(self);
-    const mpsnn_completion completion = [](void *given, mpsnn_status status, const char *message, double start,
-                                           double end) {
+    const mpsnn_completion completion = [](void *given, mpsnn_status status, const char *message,
+                                           double start, double end) {
         const std::unique_ptr<Ref<Submission>> owner(static_cast<Ref<Submission> *>(given));
         (*owner)->finish(status, message, start, end);
     };

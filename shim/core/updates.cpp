@@ -29,8 +29,8 @@ private:
 
 } // namespace
 
-void Updates::hook(void *context, uint32_t op, const mpsnn_layer_buffers *gradient, const mpsnn_layer_buffers *source,
-                   mpsnn_layer_buffers *result) noexcept {
+void Updates::hook(void *context, uint32_t op, const mpsnn_layer_buffers *gradient,
+                   const mpsnn_layer_buffers *source, mpsnn_layer_buffers *result) noexcept {
     auto &self = *static_cast<Updates *>(context);
     const Locked lock;
     try {
@@ -48,8 +48,10 @@ mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, const mpsnn_layer_b
     const Subject subject(op.title.c_str());
     const LayerForm &form = blueprint_.forms[op.flat.layer];
     const uint64_t weights = weight_count(form.convolution), outputs = form.convolution.output_channels;
-    const Ref<Lease> gradient_lease = Lease::create(commands_.scope), source_lease = Lease::create(commands_.scope);
-    const auto span = [&](const Native &native, uint64_t offset, uint64_t count, const Ref<Lease> &lease) -> Span {
+    const Ref<Lease> gradient_lease = Lease::create(commands_.scope),
+                     source_lease = Lease::create(commands_.scope);
+    const auto span = [&](const Native &native, uint64_t offset, uint64_t count,
+                          const Ref<Lease> &lease) -> Span {
         if (!native || count == 0)
             return {};
         auto buffer = std::make_shared<Buffer>(commands_.device, native, offset + count * sizeof(float),
@@ -80,13 +82,14 @@ mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, const mpsnn_layer_b
     result->require_usable(commands_, name);
     result->require_counts(weights, form.bias_count(), name);
     for (const auto &part : result->parts) {
-        require(result == source || (part->lease != gradient_lease && part->lease != source_lease), name,
-                " uses a buffer of a state that it was lent; it must have its own, or be source_state itself");
+        require(
+            result == source || (part->lease != gradient_lease && part->lease != source_lease), name,
+            " uses a buffer of a state that it was lent; it must have its own, or be source_state itself");
         commands_.keep(part->storages().front()->native);
     }
     returned_.push_back(result);
-    return {result->weights.native(), form.has_biases ? result->biases.native() : nullptr, result->weights.offset,
-            result->biases.offset};
+    return {result->weights.native(), form.has_biases ? result->biases.native() : nullptr,
+            result->weights.offset, result->biases.offset};
 }
 
 void Updates::finish() {

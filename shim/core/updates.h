@@ -11,11 +11,12 @@ namespace core {
 class Updates {
 public:
     // `given` is the command buffer as the caller named it, which may be a wrapper of `commands`.
-    Updates(const Blueprint &blueprint, const Blueprint::Shapes &shapes, Ref<Object> given, Commands &commands)
+    Updates(const Blueprint &blueprint, const Blueprint::Shapes &shapes, Ref<Object> given,
+            Commands &commands)
         : blueprint_(blueprint), shapes_(shapes), given_(std::move(given)), commands_(commands) {}
 
-    static void hook(void *context, uint32_t op, const mpsnn_layer_buffers *gradient, const mpsnn_layer_buffers *source,
-                     mpsnn_layer_buffers *result) noexcept;
+    static void hook(void *context, uint32_t op, const mpsnn_layer_buffers *gradient,
+                     const mpsnn_layer_buffers *source, mpsnn_layer_buffers *result) noexcept;
     // After the encode: counts the reads of the returned states, and throws the first failure.
     void finish();
 

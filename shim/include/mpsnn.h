@@ -193,11 +193,11 @@ enum {
     MPSNN_PROPERTY_SYNCHRONIZE_RESOURCE = 802, /* uw */
     MPSNN_PROPERTY_STOP_GRADIENT = 803,        /* uw */
     /* filter nodes */
-    MPSNN_PROPERTY_RESULT_IMAGE = 900,          /* o  graphs too */
-    MPSNN_PROPERTY_RESULT_STATE = 901,          /* o */
-    MPSNN_PROPERTY_INPUT_LABELS = 902,          /* o */
-    MPSNN_PROPERTY_PADDING = 903,               /* uw a padding method, or a MPSNN_PADDING_TENSORFLOW_ preset */
-    MPSNN_PROPERTY_TRAINING_STYLE = 904,        /* uw */
+    MPSNN_PROPERTY_RESULT_IMAGE = 900,   /* o  graphs too */
+    MPSNN_PROPERTY_RESULT_STATE = 901,   /* o */
+    MPSNN_PROPERTY_INPUT_LABELS = 902,   /* o */
+    MPSNN_PROPERTY_PADDING = 903,        /* uw a padding method, or a MPSNN_PADDING_TENSORFLOW_ preset */
+    MPSNN_PROPERTY_TRAINING_STYLE = 904, /* uw */
     MPSNN_PROPERTY_ACCUMULATOR_PRECISION = 905, /* uw */
     MPSNN_PROPERTY_NEURON_TYPE = 906,           /* u */
     MPSNN_PROPERTY_A = 907,                     /* r */
@@ -283,7 +283,8 @@ mpsnn_status mpsnn_synchronize(mpsnn_command_buffer commands, const mpsnn_handle
 /* Waits for all committed work that writes the resources, and synchronizes those that need it, so that the
  * CPU sees the results. Refused if a writer is uncommitted or has failed. A negative time has no limit. */
 mpsnn_status mpsnn_wait_readable(const mpsnn_handle *resources, size_t count, double seconds);
-/* Changes the read count of each distinct live temporary, stopping at 0, and counts the distinct resources. */
+/* Changes the read count of each distinct live temporary, stopping at 0, and counts the distinct resources.
+ */
 mpsnn_status mpsnn_add_read_count(const mpsnn_handle *resources, size_t count, int64_t amount,
                                   size_t *distinct);
 
@@ -366,9 +367,9 @@ mpsnn_status mpsnn_kernel_create(mpsnn_device device, mpsnn_kernel *kernel);
 enum { MPSNN_RANDOM_PHILOX = 0, MPSNN_RANDOM_MTGP32 = 1 };
 
 typedef struct {
-    uint32_t kind;         /* MPSNN_RANDOM_ */
-    uint32_t data_type;    /* UINT32 or FLOAT32 */
-    uint32_t distribution; /* MPSNN_DISTRIBUTION_ */
+    uint32_t kind;          /* MPSNN_RANDOM_ */
+    uint32_t data_type;     /* UINT32 or FLOAT32 */
+    uint32_t distribution;  /* MPSNN_DISTRIBUTION_ */
     float minimum, maximum; /* a normal distribution is cut to these: pass infinities to leave it whole */
     float mean, standard_deviation;
     uint64_t seed;
@@ -576,8 +577,8 @@ typedef int32_t (*mpsnn_gradient_handler)(void *context, mpsnn_filter_node gradi
  * `handler` may be null. The final nodes are returned as by mpsnn_get_list(): if they do not fit, nothing is
  * built and `count` says how many there would be. */
 mpsnn_status mpsnn_node_training_graph(mpsnn_filter_node last, mpsnn_image_node source_gradient,
-                                       mpsnn_gradient_handler handler, void *context,
-                                       mpsnn_filter_node *ends, size_t capacity, size_t *count);
+                                       mpsnn_gradient_handler handler, void *context, mpsnn_filter_node *ends,
+                                       size_t capacity, size_t *count);
 
 /* The constructors' own checks, for bindings whose descriptors report a mistake where it is made. */
 mpsnn_status mpsnn_check_padding_method(uint64_t method);

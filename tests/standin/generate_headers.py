@@ -126,9 +126,7 @@ class Headers:
 
         def own(owner: str) -> dict[str, Entry]:
             protocols = [p for p in self.classes[owner]["conforms"] if p.startswith("MPS")]
-            return {
-                p["name"]: p for source in [*protocols, owner] for p in self.members(source, "properties")
-            }
+            return {p["name"]: p for source in [*protocols, owner] for p in self.members(source, "properties")}
 
         inherited = {key for ancestor in self.lineage(name)[1:] for key in own(ancestor)}
         return [entry for key, entry in own(name).items() if key not in inherited]

@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Builds pympsnn for development, into .venv/ and build/, and runs things with it. Each command sets itself up.
+set -euo pipefail
+caller=$PWD
+cd "$(dirname "$0")"
+
+usage() {
+    cat <<'EOF'
+usage: ./build.sh [COMMAND] [ARGUMENTS]
+
+  build        build; then .venv/bin/python can import pympsnn (the default)
+  demo         train the digit classifier; takes the example's arguments
+  test         run the tests; takes pytest's arguments
+  bench        time the benchmarks beside PyTorch
+  check-metal  check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
+  lint         ruff, mypy and clang-format
+
+PYTHON names the interpreter, and CC and CXX the compilers.
+EOF
+}
+
+source tools/setup.sh
+
+command=${1:-build}
+shift || true
+case $command in
+build)
+    build_native
+    ;;
+demo)
+    build_native
+    cd "$caller"
+    "$python" -m pympsnn.examples.digits "$@"
+    ;;
+test)
+    build_native test
+    "$python" -m pytest "$@"
+    ;;
+bench)
+    build_native bench
+    "$python" -m benchmarks "$@"
+    ;;
+check-metal)
+    source tools/check_metal.sh
+    check_metal "$@"
+    ;;
+lint)
+    prepare lint
+    "$python" -m ruff check
+    "$python" -m ruff format --check
+    "$python" -m mypy
+    find engine shim tests examples -type f \( -name '*.[chm]' -o -name '*.cpp' -o -name '*.inc' \) \
+        ! -name mpsnn_enums.h -print0 | xargs -0 "$venv/bin/clang-format" --dry-run --Werror
+    ;;
+help | -h | --help)
+    usage
+    ;;
+*)
+    echo "build.sh: there is no command '$command'" >&2
+    usage >&2
+    exit 2
+    ;;
+esac

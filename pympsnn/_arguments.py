@@ -1,0 +1,161 @@
+"""Turning Python arguments into C ones. These check types; the C library checks values.
+
+Each takes `where`, the class or member that a message is about, and the argument's name.
+"""
+
+import enum
+import numbers
+import operator
+import reprlib
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._abi import ffi
+from .errors import MPSTypeError, MPSValueError
+
+# Anything with the buffer protocol. Python 3.11 has no type that says so.
+Bytes: TypeAlias = Any
+Array: TypeAlias = NDArray[Any]
+
+T = TypeVar("T")
+E = TypeVar("E", bound=enum.Enum)
+
+
+def wrong_type(where: str, name: str, value: object, wanted: str) -> MPSTypeError:
+    shown = "None" if value is None else f"{reprlib.repr(value)} ({type(value).__name__})"
+    return MPSTypeError(f"{where}: {name} is {shown}; it must be {wanted}")
+
+
+def integer(where: str, name: str, value: Any, lowest: int = 0, highest: int = 2**64 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise wrong_type(where, name, value, "an integer") from None
+    if not lowest <= number <= highest:
+        bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
+        raise MPSValueError(f"{where}: {name} is {number}; it must be {bound}")
+    return number
+
+
+def real(where: str, name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real):
+        raise wrong_type(where, name, value, "a number")
+    try:
+        return float(value)
+    except OverflowError:
+        raise MPSValueError(f"{where}: {name} is {reprlib.repr(value)}; it must fit in a float") from None
+
+
+def boolean(where: str, name: str, value: object) -> bool:
+    if not isinstance(value, (numbers.Integral, np.bool_)):
+        raise wrong_type(where, name, value, "True or False")
+    return bool(value)
+
+
+def member(where: str, name: str, value: object, kind: type[E]) -> E:
+    """A member of the enum, given as one or as its number."""
+    if isinstance(value, kind):
+        return value
+    if isinstance(value, enum.Enum):
+        raise wrong_type(where, name, value, f"an {kind.__name__}")
+    number = integer(where, name, value)
+    try:
+        return kind(number)
+    except ValueError:
+        choices = ", ".join(kind.__members__)
+        raise MPSValueError(f"{where}: {name} is {number}; it must be an {kind.__name__}: {choices}") from None
+
+
+def instance(where: str, name: str, value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise wrong_type(where, name, value, f"an {kind.__name__}")
+    return value
+
+
+def converted(where: str, name: str, value: object, kind: Any) -> Any:
+    """The value as `kind`: int, float, bool, an enum, or any other class."""
+    if scalar := {int: integer, float: real, bool: boolean}.get(kind):
+        return scalar(where, name, value)
+    return (member if issubclass(kind, enum.Enum) else instance)(where, name, value, kind)
+
+
+def items(where: str, name: str, value: object, wanted: str = "a sequence") -> Sequence[Any]:
+    if isinstance(value, (str, bytes)) or not isinstance(value, Iterable):
+        raise wrong_type(where, name, value, wanted)
+    return value if isinstance(value, Sequence) else list(value)
+
+
+def fields(where: str, name: str, value: object, struct: Any) -> Sequence[Any]:
+    """The fields of one of Apple's structs, given as the named tuple or a plain one."""
+    wanted = f"an {struct.__name__} or a tuple ({', '.join(struct._fields)})"
+    values = items(where, name, value, wanted)
+    if len(values) != len(struct._fields):
+        raise wrong_type(where, name, value, wanted)
+    return values
+
+
+def integers(where: str, name: str, value: object, struct: Any, lowest: int = 0) -> tuple[int, ...]:
+    """A struct whose fields are all unsigned."""
+    values = zip(struct._fields, fields(where, name, value, struct), strict=True)
+    return tuple(integer(where, f"{name}.{field}", number, lowest) for field, number in values)
+
+
+def merge(where: str, leading: Sequence[object], order: Sequence[str], named: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of one overload by name, with None for those left out. Refuses any of another overload."""
+    form = f"this form takes ({', '.join(order)})"
+    if len(leading) > len(order):
+        raise MPSTypeError(f"{where}: {len(leading)} positional arguments are given; {form}")
+    merged = dict.fromkeys(order) | dict(zip(order, leading, strict=False))
+    for name, value in named.items():
+        if value is not None:
+            if name not in order[len(leading) :]:
+                raise MPSTypeError(f"{where}: {name} is {'repeated' if name in order else 'unexpected'}; {form}")
+            merged[name] = value
+    return merged
+
+
+def memory(where: str, name: str, value: Bytes, dtype: DTypeLike | None = None, *, writable: bool = False) -> Any:
+    """A C view of a buffer, whose len() is in bytes. Its elements must be `dtype`, unless it is plain bytes."""
+    if not isinstance(value, np.ndarray):
+        try:
+            view = memoryview(value)
+        except TypeError:
+            raise wrong_type(where, name, value, "a NumPy array, bytes, or another buffer") from None
+        dtype = None if view.format in "Bbc" else dtype
+        value = np.asarray(view)
+    if dtype is not None and value.dtype != dtype:
+        wanted = np.dtype(dtype).name
+        raise MPSTypeError(f"{where}: {name} holds {value.dtype}; it must hold {wanted}, as from .astype('{wanted}')")
+    if value.dtype.hasobject:
+        raise MPSTypeError(f"{where}: {name} holds Python objects; it must hold numbers")
+    if writable and not (value.flags.c_contiguous and value.flags.writeable):
+        raise MPSValueError(f"{where}: {name} is read-only or has gaps; it must be writable and C-contiguous")
+    return ffi.from_buffer(np.require(value, requirements=[] if writable else ["C", "A"]))
+
+
+def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:
+    """A C array of float32 that keeps its memory alive, and its count."""
+    raw = memory(where, name, value, np.float32)
+    if len(raw) % 4:
+        raise MPSValueError(f"{where}: {name} has {len(raw)} bytes; float32 values take a multiple of 4")
+    values = np.require(np.frombuffer(ffi.buffer(raw), np.float32), requirements=["A"])
+    return ffi.from_buffer("float[]", values), len(values)
+
+
+def array(where: str, name: str, value: object, shapes: dict[int, str], dtypes: Iterable[np.dtype[Any]]) -> Array:
+    """A contiguous array with one of the element types, and as many axes as one of `shapes` describes."""
+    try:
+        values = np.asarray(value)
+    except ValueError:
+        raise wrong_type(where, name, value, "an array") from None
+    native = values.dtype.newbyteorder("=")
+    if native not in dtypes:
+        names = ", ".join(map(str, dtypes))
+        raise MPSTypeError(f"{where}: {name} holds {values.dtype}; it must hold one of {names}: use .astype()")
+    if values.ndim not in shapes or values.size == 0:
+        wanted = " or ".join(shapes.values())
+        raise MPSValueError(f"{where}: {name} has shape {values.shape}; it must be {wanted}, and not empty")
+    return np.require(values, native, ["C", "A"])

@@ -1,0 +1,121 @@
+"""Runs completion handlers on a thread that Python owns, so that no thread of a back end ever needs the GIL."""
+
+import atexit
+import itertools
+import os
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ._abi import check, ffi, lib
+from ._object import new_handle
+
+_STOP = 0
+
+
+class Handler:
+    """One handler of one command buffer. It keeps its exception for whoever waits on the buffer."""
+
+    def __init__(self, commands: Any, block: Callable[[Any], object]) -> None:
+        self.token = next(_tokens)
+        self.error: BaseException | None = None
+        self.call: tuple[Any, Callable[[Any], object]] | None = (commands, block)
+
+    def run(self) -> None:
+        if self.call:
+            commands, block = self.call
+            try:
+                block(commands)
+            except BaseException as error:
+                self.error = error
+
+    def take_error(self) -> BaseException:
+        error, self.error = self.error, None
+        assert error is not None
+        return error
+
+    def __del__(self, show: Callable[..., None] = traceback.print_exception, system: Any = sys) -> None:
+        if self.error:
+            print("Exception in a completion handler, whose buffer nobody waited on:", file=system.stderr)
+            show(self.error)
+
+
+class _Dispatcher:
+    def __init__(self) -> None:
+        self.inbox = new_handle(lib.mpsnn_inbox_create)
+        # Only a commit keeps a handler alive, so that a buffer that is dropped uncommitted is collected.
+        self.added: weakref.WeakValueDictionary[int, Handler] = weakref.WeakValueDictionary()
+        self.committed: dict[int, Handler] = {}
+        self.progress = threading.Condition()
+        self.thread = threading.Thread(target=self._serve, name="pympsnn completions", daemon=True)
+        self.thread.start()
+
+    def _serve(self) -> None:
+        token = ffi.new("uint64_t *")
+        while lib.mpsnn_inbox_take(self.inbox, -1, token) == lib.MPSNN_OK and token[0] != _STOP:
+            self._run(token[0])
+            with self.progress:
+                self.progress.notify_all()
+
+    def _run(self, token: int) -> None:
+        if handler := self.added.get(token):
+            handler.run()
+            handler.call = None
+            self.committed.pop(token, None)
+
+
+_tokens = itertools.count(_STOP + 1)
+_dispatcher: _Dispatcher | None = None
+_starting = threading.Lock()
+
+
+def add(commands: Any, block: Callable[[Any], object]) -> Handler:
+    global _dispatcher
+    with _starting:
+        _dispatcher = dispatcher = _dispatcher or _Dispatcher()
+    handler = Handler(commands, block)
+    dispatcher.added[handler.token] = handler
+    check(lib.mpsnn_inbox_post_on_completion(dispatcher.inbox, commands._handle, handler.token))
+    return handler
+
+
+def commit(handlers: tuple[Handler, ...], function: Callable[[int], int], handle: int) -> None:
+    """Commit with one of the C functions, and keep the handlers until they have run."""
+    check(function(handle))
+    for handler in handlers:
+        if _dispatcher:
+            _dispatcher.committed[handler.token] = handler
+            if not handler.call:  # it has run already
+                _dispatcher.committed.pop(handler.token, None)
+
+
+def wait_for_handlers(commands: Any) -> None:
+    """Wait until the finished buffers of this one's queue have run their handlers, as Metal does."""
+    dispatcher = _dispatcher
+    if dispatcher is None or not dispatcher.added or threading.current_thread() is dispatcher.thread:
+        return
+    queue = commands.command_queue
+    calls = [(handler, handler.call) for handler in (*commands._handlers, *list(dispatcher.committed.values()))]
+    due = [handler for handler, call in calls if call and call[0].command_queue is queue and call[0]._is_finished]
+    del calls
+    with dispatcher.progress:
+        dispatcher.progress.wait_for(lambda: not any(handler.call for handler in due))
+
+
+@atexit.register
+def _stop() -> None:
+    """Handlers that are due still run; those of unfinished buffers do not."""
+    if _dispatcher:
+        lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
+        _dispatcher.thread.join(timeout=5)
+
+
+def _forget() -> None:
+    global _dispatcher, _starting
+    _dispatcher, _starting = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,92 @@
+"""What Apple's classes have in common in Python: typed properties, and refusing those that do not exist."""
+
+import copy
+import difflib
+import re
+from typing import Any, Generic, Self, TypeVar, overload
+
+from ._arguments import converted
+from .errors import MPSAttributeError, MPSError
+
+T = TypeVar("T")
+
+
+class Strict:
+    """Refuses to set a property that the class lacks. In a port, `node.paddingPolicy = …` would go unnoticed."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        kind = type(self)
+        if name[0] != "_" and not hasattr(kind, name) and kind.__module__.startswith("pympsnn."):
+            snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+            close = difflib.get_close_matches(snake, [known for known in dir(kind) if known[0] != "_"], n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise MPSAttributeError(f"{kind.__name__} has no property {name}{hint}")
+        object.__setattr__(self, name, value)
+
+
+class TypedProperty(property, Generic[T]):
+    """A property that learns its name from the class, and whose docstring names Apple's."""
+
+    def __init__(self, kind: Any, doc: str, *, writable: bool = False, mirrors: str | None = None) -> None:
+        super().__init__(self._read, self._write if writable else None)
+        self.kind, self._doc, self._mirrors = kind, doc, mirrors
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        apple = self._mirrors or re.sub(r"_(.)", lambda match: match[1].upper(), name)
+        self.__doc__ = f"{self._doc} Mirrors ``{apple}``."
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> T: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Self | T:
+        return self if instance is None else self._read(instance)
+
+    def __set__(self, instance: object, value: T) -> None:
+        if self.fset is None:
+            raise MPSAttributeError(f"{type(instance).__name__}: {self.name} is read-only")
+        self._write(instance, value)
+
+    def _read(self, instance: Any) -> T:
+        value: T = instance._values[self.name]
+        return value
+
+    def _write(self, instance: Any, value: T) -> None:
+        instance._assign(**{self.name: value})
+
+
+class Field(TypedProperty[T]):
+    """A property of a descriptor."""
+
+    def __init__(self, kind: type[T], doc: str, *, writable: bool = True) -> None:
+        super().__init__(kind, doc, writable=writable)
+
+
+class Descriptor(Strict):
+    """Settings that live in Python alone, until an object is made from them."""
+
+    _values: dict[str, Any] = {}  # noqa: RUF012 (never changed: each assignment makes a new one)
+
+    def _assign(self, **values: object) -> None:
+        """Set fields, and leave them all as they were if that is refused."""
+        kind, before = type(self), self._values
+        self._values = before | {
+            name: converted(kind.__name__, name, value, getattr(kind, name).kind) for name, value in values.items()
+        }
+        try:
+            self._check()
+        except MPSError:
+            self._values = before
+            raise
+
+    def _check(self) -> None:
+        """Refuse settings on which Apple's setters would abort."""
+
+    def copy(self) -> Self:
+        """An independent copy. Mirrors ``copyWithZone:``."""
+        return copy.deepcopy(self)
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={getattr(value, 'name', None) or value}" for name, value in self._values.items())
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,189 @@
+"""Python objects that own a handle of the C library."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn, TypeVar, overload
+
+from ._abi import check, ffi, lib
+from ._arguments import converted, instance, wrong_type
+from ._members import Strict, TypedProperty
+from .errors import MPSTypeError, MPSValueError
+
+T = TypeVar("T")
+
+# One wrapper for each handle, so that `node.result_image is node.result_image`.
+wrappers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+classes: dict[str, type["NativeObject"]] = {}
+
+
+class NativeObject(Strict):
+    """Owns one reference to a handle."""
+
+    _handle = 0
+    _made_by: ClassVar[str] = "use one of its subclasses"
+    _shown: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
+
+    def __init_subclass__(cls) -> None:
+        classes.setdefault(cls.__name__, cls)
+
+    def __init__(self, *arguments: object, **named: object) -> None:
+        raise MPSTypeError(f"{self._name} cannot be made directly; {self._made_by}")
+
+    def _create(self, function: Callable[..., int], *arguments: object) -> None:
+        self._adopt(new_handle(function, *arguments))
+
+    def _adopt(self, handle: int) -> None:
+        if self._handle:
+            lib.mpsnn_release(handle)
+            raise MPSTypeError(f"{self._name} is initialized already; make a new one")
+        self._handle = handle
+        wrappers[handle] = self
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    # The function is bound here because a module's names may be gone when the interpreter exits.
+    def __del__(self, release: Callable[[int], int] = lib.mpsnn_release) -> None:
+        release(self._handle)
+
+    def __reduce__(self) -> NoReturn:
+        raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
+
+    def __repr__(self) -> str:
+        if not self._handle:
+            return f"<{self._name}, uninitialized>"
+        label = get_string(self._handle, lib.MPSNN_PROPERTY_LABEL)
+        values = ((name, getattr(self, name)) for name in self._shown)
+        shown = "".join(f" {name}={getattr(value, 'name', None) or repr(value)}" for name, value in values)
+        return f"<{self._name}{'' if label is None else f' {label!r}'}{shown}>"
+
+
+def new_handle(function: Callable[..., int], *arguments: object) -> int:
+    """Call a function whose last parameter receives a handle."""
+    out = ffi.new("mpsnn_handle *")
+    check(function(*arguments, out))
+    handle: int = out[0]
+    return handle
+
+
+def wrap(handle: int, kind: type[NativeObject] | None = None) -> Any:
+    """The wrapper of a handle, which takes over the caller's reference. The null handle gives None."""
+    if not handle:
+        return None
+    if (known := wrappers.get(handle)) is not None:
+        lib.mpsnn_release(handle)
+        return known
+    name = kind.__name__ if kind else get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
+    kind = kind or classes.get(name or "")
+    if kind is None:
+        lib.mpsnn_release(handle)
+        raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
+    made = kind.__new__(kind)
+    made._adopt(handle)
+    return made
+
+
+def borrow(handle: int) -> Any:
+    """The wrapper of a handle that stays the caller's."""
+    if (known := wrappers.get(handle)) is not None:
+        return known
+    check(lib.mpsnn_retain(handle))
+    return wrap(handle)
+
+
+def handle_of(where: str, name: str, value: object, class_name: str) -> int:
+    return instance(where, name, value, classes[class_name])._handle
+
+
+def optional_handle(where: str, name: str, value: object, class_name: str) -> int:
+    return 0 if value is None else handle_of(where, name, value, class_name)
+
+
+def commands_of(where: str, command_buffer: object) -> int:
+    return handle_of(where, "command_buffer", command_buffer, "MTLCommandBuffer")
+
+
+def device_of(where: str, device: object) -> int:
+    return handle_of(where, "device", device, "MTLDevice")
+
+
+def list_handles(function: Callable[..., int], *arguments: object) -> list[int]:
+    """Call a function that ends in an array, its capacity and a count. The handles are the caller's."""
+    count = ffi.new("size_t *", 4)
+    while True:
+        handles = ffi.new("mpsnn_handle[]", count[0])
+        check(function(*arguments, handles, len(handles), count))
+        if count[0] <= len(handles):
+            return list(handles[0 : count[0]])
+
+
+def get_list(handle: int, property_id: int) -> list[Any]:
+    return [wrap(item) for item in list_handles(lib.mpsnn_get_list, handle, property_id)]
+
+
+def get_object(handle: int, property_id: int) -> Any:
+    return wrap(new_handle(lib.mpsnn_get_object, handle, property_id))
+
+
+def get_uint(handle: int, property_id: int) -> int:
+    return new_handle(lib.mpsnn_get_uint, handle, property_id)
+
+
+def get_real(handle: int, property_id: int) -> float:
+    out = ffi.new("double *")
+    check(lib.mpsnn_get_real(handle, property_id, out))
+    return float(out[0])
+
+
+def get_string(handle: int, property_id: int) -> str | None:
+    needed = ffi.new("size_t *", 64)
+    while True:
+        text = ffi.new("char[]", needed[0])
+        check(lib.mpsnn_get_string(handle, property_id, text, len(text), needed))
+        if needed[0] <= len(text):
+            return str(ffi.unpack(text, needed[0] - 1), errors="replace") if needed[0] else None
+
+
+def set_string(where: str, name: str, handle: int, property_id: int, value: object) -> None:
+    if value is not None and not isinstance(value, str):
+        raise wrong_type(where, name, value, "a string or None")
+    try:
+        text = b"" if value is None else value.encode()
+    except UnicodeEncodeError:
+        raise MPSValueError(f"{where}: {name} is {value!r}; it must be valid Unicode") from None
+    check(lib.mpsnn_set_string(handle, property_id, ffi.NULL if value is None else text, len(text)))
+
+
+class Property(TypedProperty[T]):
+    """The C library's property of the same name. `kind` is int, float, bool, str, an enum, or None for an object."""
+
+    @overload
+    def __init__(self, kind: type[T], doc: str, *, writable: bool = ..., mirrors: str | None = ...) -> None: ...
+    @overload
+    def __init__(self, kind: None, doc: str) -> None: ...
+    def __init__(self, kind: Any, doc: str, *, writable: bool = False, mirrors: str | None = None) -> None:
+        super().__init__(kind, doc, writable=writable, mirrors=mirrors)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        self._id = getattr(lib, "MPSNN_PROPERTY_" + name.lstrip("_").upper())
+
+    def _read(self, instance: Any) -> Any:
+        if self.kind is None:
+            return get_object(instance._handle, self._id)
+        if self.kind is str:
+            return get_string(instance._handle, self._id)
+        return self.kind((get_real if self.kind is float else get_uint)(instance._handle, self._id))
+
+    def _write(self, instance: Any, value: T) -> None:
+        if self.kind is str:
+            set_string(instance._name, self.name, instance._handle, self._id, value)
+        else:
+            setter = lib.mpsnn_set_real if self.kind is float else lib.mpsnn_set_uint
+            check(setter(instance._handle, self._id, converted(instance._name, self.name, value, self.kind)))
+
+
+def label_property() -> "Property[str | None]":
+    kind: Any = str
+    return Property(kind, "A name for messages and for Xcode's captures, or None.", writable=True)

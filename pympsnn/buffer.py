@@ -1,0 +1,34 @@
+"""MTLBuffer."""
+
+from ._abi import check, ffi, lib
+from ._arguments import integers
+from ._object import NativeObject, Property
+from .enums import MTLStorageMode
+from .structs import NSRange
+
+
+class MTLBuffer(NativeObject):
+    """Untyped memory of a device."""
+
+    _made_by = "call device.new_buffer()"
+    _shown = ("length", "storage_mode")
+
+    length = Property(int, "Its size in bytes.")
+    storage_mode = Property(MTLStorageMode, "Whether the CPU shares it, has a copy of it, or cannot reach it.")
+
+    def contents(self) -> memoryview:
+        """The CPU's side, as writable bytes that keep the buffer alive. Mirrors ``contents``.
+
+        It neither waits for the device nor synchronizes.
+        """
+        start, length = ffi.new("void **"), ffi.new("size_t *")
+        check(lib.mpsnn_buffer_contents(self._handle, start, length))
+        # The destructor does nothing; its job is to hold on to this object for as long as the pointer lives.
+        pointer = ffi.gc(start[0], lambda _, owner=self: None)
+        return memoryview(ffi.buffer(pointer, length[0]))
+
+    def did_modify_range(self, range: NSRange | tuple[int, int]) -> None:
+        """Say that the CPU wrote these bytes, which managed storage needs to know. Mirrors ``didModifyRange:``."""
+        check(
+            lib.mpsnn_buffer_did_modify(self._handle, *integers("MTLBuffer.did_modify_range", "range", range, NSRange))
+        )

@@ -1,0 +1,40 @@
+"""The C ABI under this package, for calling it directly or building against it. See docs/c-abi.md.
+
+`ffi` and `lib` are cffi's view of mpsnn.h, on the same library that the wrappers use, so handles pass both ways.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from . import _mpsnn
+from ._abi import check, ffi, lib
+from ._arguments import integer, wrong_type
+from ._object import NativeObject, borrow, new_handle
+
+__all__ = ["check", "ffi", "from_handle", "handle_of", "include_dir", "lib", "library_path", "live_objects"]
+
+_FOLDER = Path(_mpsnn.__file__).resolve().parent
+
+library_path: Path = _FOLDER / "lib" / f"libmpsnn.{'dylib' if sys.platform == 'darwin' else 'so'}"
+"""libmpsnn itself, for ctypes or a linker."""
+
+include_dir: Path = _FOLDER / "include"
+"""The folder of mpsnn.h."""
+
+
+def handle_of(wrapper: object) -> int:
+    """The raw handle of a wrapper. It is valid while the wrapper lives, unless you mpsnn_retain() it."""
+    if not isinstance(wrapper, NativeObject):
+        raise wrong_type("capi.handle_of", "wrapper", wrapper, "a device, buffer, image, kernel, node or the like")
+    return wrapper._handle
+
+
+def from_handle(handle: int) -> Any:
+    """The wrapper of a raw handle. It takes a reference of its own, so you still release yours."""
+    return borrow(integer("capi.from_handle", "handle", handle))
+
+
+def live_objects(kind: int = lib.MPSNN_KIND_ANY) -> int:
+    """How many native objects exist, of one MPSNN_KIND_ or of all. For finding leaks."""
+    return new_handle(lib.mpsnn_live_objects, integer("capi.live_objects", "kind", kind, highest=2**32 - 1))

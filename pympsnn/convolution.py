@@ -1,0 +1,171 @@
+"""A convolution's descriptor, and the states that carry its weights and their gradients."""
+
+from typing import TYPE_CHECKING, Any, overload
+
+from ._abi import check, ffi, lib
+from ._arguments import instance, integer, merge
+from ._members import Descriptor, Field
+from ._object import Property, commands_of, device_of, handle_of, new_handle, optional_handle, wrap
+from .buffer import MTLBuffer
+from .device import MTLDevice
+from .enums import MPSCNNConvolutionWeightsLayout, MPSCNNNeuronType
+from .neuron import MPSNNNeuronDescriptor
+from .state import MPSNNGradientState, MPSState
+
+if TYPE_CHECKING:
+    from .commands import MTLCommandBuffer
+
+
+class MPSCNNConvolutionDescriptor(Descriptor):
+    """The sizes of a convolution or a fully connected layer."""
+
+    kernel_width = Field(int, "Taps across. A fully connected layer has its source's width.")
+    kernel_height = Field(int, "Taps down. A fully connected layer has its source's height.")
+    input_feature_channels = Field(int, "Channels of the source.")
+    output_feature_channels = Field(int, "Channels of the result.")
+    stride_in_pixels_x = Field(int, "Source pixels between two results, across.")
+    stride_in_pixels_y = Field(int, "Source pixels between two results, down.")
+    groups = Field(int, "Independent parts, each with a multiple of 4 input and output channels.")
+    dilation_rate_x = Field(int, "Source pixels between two taps, across.")
+    dilation_rate_y = Field(int, "Source pixels between two taps, down.")
+    fused_neuron_descriptor = Field(
+        MPSNNNeuronDescriptor, "Applied after the bias. A layer with one cannot be trained."
+    )
+
+    def __init__(
+        self, kernel_width: int, kernel_height: int, input_feature_channels: int, output_feature_channels: int
+    ) -> None:
+        """Mirrors ``cnnConvolutionDescriptorWithKernelWidth:kernelHeight:…:outputFeatureChannels:``."""
+        self._assign(
+            kernel_width=kernel_width,
+            kernel_height=kernel_height,
+            input_feature_channels=input_feature_channels,
+            output_feature_channels=output_feature_channels,
+            stride_in_pixels_x=1,
+            stride_in_pixels_y=1,
+            groups=1,
+            dilation_rate_x=1,
+            dilation_rate_y=1,
+            fused_neuron_descriptor=MPSNNNeuronDescriptor(MPSCNNNeuronType.NONE),
+        )
+
+    def _fill(self, struct: Any, *, with_neuron: bool = False) -> Any:
+        """Fill an mpsnn_convolution. Returns the memory that it then points to."""
+        struct.window = (
+            self.kernel_width,
+            self.kernel_height,
+            self.stride_in_pixels_x,
+            self.stride_in_pixels_y,
+            self.dilation_rate_x,
+            self.dilation_rate_y,
+        )
+        struct.input_channels, struct.output_channels = (
+            self.input_feature_channels,
+            self.output_feature_channels,
+        )
+        struct.groups = self.groups
+        return self.fused_neuron_descriptor._fill(struct.neuron) if with_neuron else None
+
+    def _sizes(self) -> Any:
+        struct = ffi.new("mpsnn_convolution *")
+        self._fill(struct)
+        return struct
+
+    def _check(self) -> None:
+        check(lib.mpsnn_check_convolution(self._sizes()))
+
+
+def _sizes_of(where: str, descriptor: object) -> Any:
+    return instance(where, "cnn_convolution_descriptor", descriptor, MPSCNNConvolutionDescriptor)._sizes()
+
+
+class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
+    """Buffers of float32 weights, [output][row][column][input], and of biases."""
+
+    weights: Property[MTLBuffer] = Property(None, "The buffer with the weights.")
+    biases: Property[MTLBuffer | None] = Property(None, "The buffer with the biases, if there are any.")
+    weights_offset = Property(int, "Where the weights start in their buffer, in bytes.")
+    biases_offset = Property(int, "Where the biases start in their buffer, in bytes.")
+
+    @overload
+    def __init__(self, weights: MTLBuffer, biases: MTLBuffer | None = None) -> None: ...
+    @overload
+    def __init__(self, device: MTLDevice, cnn_convolution_descriptor: MPSCNNConvolutionDescriptor) -> None: ...
+    @overload
+    def __init__(
+        self,
+        weights: MTLBuffer,
+        weights_offset: int,
+        biases: MTLBuffer | None,
+        biases_offset: int,
+        cnn_convolution_descriptor: MPSCNNConvolutionDescriptor,
+    ) -> None: ...
+    def __init__(
+        self,
+        *leading: object,
+        weights: object = None,
+        weights_offset: object = None,
+        biases: object = None,
+        biases_offset: object = None,
+        device: object = None,
+        cnn_convolution_descriptor: object = None,
+    ) -> None:
+        """Use whole buffers, parts of them, or new ones of zeros.
+
+        Mirrors ``initWithWeights:biases:``, its form with offsets, and ``initWithDevice:cnnConvolutionDescriptor:``.
+        """
+        where, last = self._name, "cnn_convolution_descriptor"
+        named = {
+            "weights": weights,
+            "weights_offset": weights_offset,
+            "biases": biases,
+            "biases_offset": biases_offset,
+        }
+        named |= {"device": device, last: cnn_convolution_descriptor}
+        if device is not None or (leading and isinstance(leading[0], MTLDevice)):
+            given = merge(where, leading, ("device", last), named)
+            self._create(
+                lib.mpsnn_weights_state_create,
+                device_of(where, given["device"]),
+                _sizes_of(where, given[last]),
+            )
+            return
+        has_offset = len(leading) > 1 and not isinstance(leading[1], MTLBuffer | None)
+        middle = ("weights_offset", "biases") if has_offset else ("biases", "weights_offset")
+        given = merge(where, leading, ("weights", *middle, "biases_offset", last), named)
+        self._create(
+            lib.mpsnn_weights_state_wrap,
+            handle_of(where, "weights", given["weights"], "MTLBuffer"),
+            integer(where, "weights_offset", given["weights_offset"] or 0),
+            optional_handle(where, "biases", given["biases"], "MTLBuffer"),
+            integer(where, "biases_offset", given["biases_offset"] or 0),
+            ffi.NULL if given[last] is None else _sizes_of(where, given[last]),
+        )
+
+    @staticmethod
+    def temporary_cnn_convolution_weights_and_biases_state(
+        command_buffer: "MTLCommandBuffer", cnn_convolution_descriptor: MPSCNNConvolutionDescriptor
+    ) -> "MPSCNNConvolutionWeightsAndBiasesState":
+        """Make a temporary one.
+
+        Mirrors ``temporaryCNNConvolutionWeightsAndBiasesStateWithCommandBuffer:cnnConvolutionDescriptor:``.
+        """
+        where = "MPSCNNConvolutionWeightsAndBiasesState"
+        owner, sizes = commands_of(where, command_buffer), _sizes_of(where, cnn_convolution_descriptor)
+        state: MPSCNNConvolutionWeightsAndBiasesState = wrap(new_handle(lib.mpsnn_weights_state_create, owner, sizes))
+        return state
+
+
+class MPSImageSizeEncodingState:
+    """A state that remembers the size of its kernel's source."""
+
+    source_width = Property(int, "Pixels across the forward source.")
+    source_height = Property(int, "Pixels down the forward source.")
+
+
+class MPSCNNConvolutionGradientState(MPSNNGradientState, MPSImageSizeEncodingState):
+    """The float32 gradients of a layer's weights and biases, summed over the batch."""
+
+    gradient_for_weights: Property[MTLBuffer] = Property(None, "One for each weight, in the same order.")
+    gradient_for_biases: Property[MTLBuffer] = Property(None, "One for each output channel.")
+    gradient_for_weights_layout = Property(MPSCNNConvolutionWeightsLayout, "The order of the weights.")

@@ -1,0 +1,80 @@
+"""MPSKernel: what graphs, optimizers and random kernels share."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from . import _archive
+from ._abi import lib
+from ._arguments import Bytes
+from ._object import NativeObject, Property, classes, device_of, label_property
+from .enums import MPSKernelOptions
+from .errors import MPSTypeError, MPSValueError
+
+if TYPE_CHECKING:
+    from .device import MTLDevice
+
+
+class MPSKernel(NativeObject):
+    """Something that encodes work for one device."""
+
+    # The writable properties that a copy takes over.
+    _copied: ClassVar[tuple[str, ...]] = ("options", "label")
+
+    options = Property(
+        MPSKernelOptions, "Hints for Apple's framework. Arguments are checked regardless.", writable=True
+    )
+    device: "Property[MTLDevice]" = Property(None, "The device that it runs on.")
+    label = label_property()
+
+    def __init__(self, device: "MTLDevice") -> None:
+        """Mirrors ``initWithDevice:``."""
+        self._start(device_of(self._name, device), {})
+
+    def _settings(self) -> dict[str, Any]:
+        """Plain values from which _start() makes the same kernel."""
+        return {}
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        self._create(lib.mpsnn_kernel_create, device)
+
+    def _describe(self) -> dict[str, Any]:
+        apple = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("pympsnn."))
+        properties = {name: getattr(self, name) for name in self._copied}
+        return {"class": apple.__name__, "settings": self._settings(), "properties": properties}
+
+    @classmethod
+    def _rebuild(cls, device: int, description: dict[str, Any]) -> Self:
+        kernel = cls.__new__(cls)
+        kernel._start(device, description["settings"])
+        for name in cls._copied:
+            setattr(kernel, name, description["properties"][name])
+        return kernel
+
+    def copy(self, device: "MTLDevice | None" = None) -> Self:
+        """An independent kernel in the same state, by default on the same device. Mirrors ``copyWithZone:device:``."""
+        return self._rebuild(device_of(f"{self._name}.copy", device or self.device), self._describe())
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def archive(self) -> bytes:
+        """The kernel as bytes that open on any back end, and hold no code. Mirrors ``encodeWithCoder:``."""
+        return _archive.write(self._describe())
+
+    @classmethod
+    def unarchive(cls, data: Bytes, device: "MTLDevice") -> Self:
+        """The kernel that archive() saved, which must be of this class. Mirrors ``initWithCoder:device:``."""
+        where = f"{cls.__name__}.unarchive"
+        handle, description = device_of(where, device), _archive.read(where, data)
+        saved: Any = classes.get(str(description.get("class")))
+        if saved is None or not issubclass(saved, cls):
+            # A user's subclass can open what its base class saved.
+            if saved is None or not issubclass(cls, saved) or cls.__module__.startswith("pympsnn."):
+                raise MPSTypeError(f"{where}: data holds an {description.get('class')}; it must hold an {cls.__name__}")
+            saved = cls
+        try:
+            kernel: Self = saved._rebuild(handle, description)
+        except (KeyError, TypeError, OverflowError, AttributeError) as error:
+            raise MPSValueError(
+                f"{where}: data has the bad entry {error}; it must be the result of archive()"
+            ) from None
+        return kernel

@@ -1,0 +1,60 @@
+"""MPSNNNeuronDescriptor."""
+
+from typing import Any
+
+from ._abi import check, ffi, lib
+from ._arguments import Bytes, floats
+from ._members import Descriptor, Field
+from .enums import MPSCNNNeuronType
+
+
+class MPSNNNeuronDescriptor(Descriptor):
+    """An activation function and its parameters."""
+
+    _data: bytes | None = None
+
+    neuron_type = Field(MPSCNNNeuronType, "Which function it is.")
+    a = Field(float, "Its first parameter.")
+    b = Field(float, "Its second parameter.")
+    c = Field(float, "Its third parameter.")
+
+    def __init__(self, type: MPSCNNNeuronType, a: float = 1.0, b: float = 1.0, c: float = 1.0) -> None:
+        """Every parameter left out is 1, as Apple's are: a ReLU needs `a=0`, or it changes nothing.
+
+        Mirrors ``cnnNeuronDescriptorWithType:`` and its forms with a, b and c.
+        """
+        self._assign(neuron_type=type, a=a, b=b, c=c)
+
+    @classmethod
+    def cnn_neuron_prelu_descriptor(cls, data: Bytes, no_copy: bool = False) -> "MPSNNNeuronDescriptor":
+        """A ReLU with a float32 slope for each channel, always copied.
+
+        Mirrors ``cnnNeuronPReLUDescriptorWithData:noCopy:``.
+        """
+        descriptor = cls(MPSCNNNeuronType.NONE)
+        descriptor.data = data
+        descriptor.neuron_type = MPSCNNNeuronType.PRELU
+        return descriptor
+
+    @property
+    def data(self) -> bytes | None:
+        """The float32 slopes of a PReLU. Mirrors ``data``."""
+        return self._data
+
+    @data.setter
+    def data(self, value: Bytes | None) -> None:
+        self._data = None if value is None else bytes(ffi.buffer(floats("MPSNNNeuronDescriptor", "data", value)[0]))
+
+    def _fill(self, struct: Any) -> Any:
+        """Fill an mpsnn_neuron. Returns the memory that it then points to."""
+        struct.type, struct.a, struct.b, struct.c = self.neuron_type, self.a, self.b, self.c
+        if self.neuron_type != MPSCNNNeuronType.PRELU or self._data is None:
+            return None
+        slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", self._data)
+        struct.slopes = slopes
+        return slopes
+
+    def _check(self) -> None:
+        struct = ffi.new("mpsnn_neuron *")
+        _slopes = self._fill(struct)
+        check(lib.mpsnn_check_neuron(struct))

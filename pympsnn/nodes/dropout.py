@@ -1,0 +1,72 @@
+"""Dropout nodes."""
+
+import secrets
+from typing import Any
+
+from .._abi import ffi, lib
+from .._arguments import integer, integers, real
+from .._object import NativeObject, Property, get_uint
+from ..structs import MTLSize
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNGradientStateNode, MPSNNImageNode
+
+Size = MTLSize | tuple[int, int, int]
+
+
+class _Dropout(NativeObject):
+    _shown = ("keep_probability",)
+
+    keep_probability = Property(float, "The chance that a value is kept, not that it is dropped.")
+    seed = Property(int, "Where its masks come from.")
+
+    @property
+    def mask_stride_in_pixels(self) -> MTLSize:
+        """For width, height and channels: 1, or 0 to share the mask along that axis. Mirrors ``maskStrideInPixels``."""
+        axes = (
+            lib.MPSNN_PROPERTY_MASK_STRIDE_X,
+            lib.MPSNN_PROPERTY_MASK_STRIDE_Y,
+            lib.MPSNN_PROPERTY_MASK_STRIDE_CHANNELS,
+        )
+        return MTLSize(*(get_uint(self._handle, axis) for axis in axes))
+
+    def _make(self, source: int, gradient: Any, keep: object, seed: object, stride: object) -> None:
+        settings = (
+            real(self._name, "keep_probability", keep),
+            integer(self._name, "seed", seed),
+            integers(self._name, "mask_stride_in_pixels", stride, MTLSize),
+        )
+        self._create(lib.mpsnn_dropout_node_create, source, ffi.new("mpsnn_dropout *", settings), gradient)
+
+
+class MPSCNNDropoutNode(_Dropout, MPSNNFilterNode):
+    """Zeroes random values and scales the rest by 1 / keep_probability. For inference, leave the node out."""
+
+    def __init__(
+        self,
+        source: MPSNNImageNode,
+        keep_probability: float = 0.5,
+        seed: int | None = None,
+        mask_stride_in_pixels: Size = (1, 1, 1),
+    ) -> None:
+        """The seed is random unless given. Mirrors ``initWithSource:keepProbability:seed:maskStrideInPixels:``."""
+        chosen = secrets.randbits(32) if seed is None else seed
+        self._make(self._source(source), ffi.NULL, keep_probability, chosen, mask_stride_in_pixels)
+
+
+class MPSCNNDropoutGradientNode(_Dropout, MPSNNGradientFilterNode):
+    """Applies the forward node's mask to the gradient."""
+
+    def __init__(
+        self,
+        source_gradient: MPSNNImageNode,
+        source_image: MPSNNImageNode,
+        gradient_state: MPSNNGradientStateNode,
+        keep_probability: float,
+        seed: int,
+        mask_stride_in_pixels: Size,
+    ) -> None:
+        """The probability and the strides must be the forward node's.
+
+        Mirrors ``initWithSourceGradient:sourceImage:gradientState:keepProbability:seed:maskStrideInPixels:``.
+        """
+        inputs = self._gradient_inputs(source_gradient, source_image, gradient_state)
+        self._make(*inputs, keep_probability, seed, mask_stride_in_pixels)

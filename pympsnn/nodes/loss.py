@@ -1,0 +1,34 @@
+"""The loss node."""
+
+from .._abi import lib
+from .._arguments import instance
+from .._object import get_object
+from ..loss import MPSCNNLossDescriptor
+from .base import MPSNNFilterNode, MPSNNImageNode, MPSNNStateNode
+
+
+class MPSNNLabelsNode(MPSNNStateNode):
+    """The place of a loss's labels among a graph's source states."""
+
+    _made_by = "take a loss node's input_labels"
+
+
+class MPSCNNLossNode(MPSNNFilterNode):
+    """Compares its source with labels. Its result image is the gradient; the loss goes to the labels' loss image.
+
+    The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
+    """
+
+    def __init__(self, source: MPSNNImageNode, loss_descriptor: MPSCNNLossDescriptor) -> None:
+        """Mirrors ``initWithSource:lossDescriptor:``."""
+        descriptor = instance(self._name, "loss_descriptor", loss_descriptor, MPSCNNLossDescriptor)
+        self._create(lib.mpsnn_loss_node_create, self._source(source), descriptor._struct())
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        self._labels: MPSNNLabelsNode = get_object(handle, lib.MPSNN_PROPERTY_INPUT_LABELS)
+
+    @property
+    def input_labels(self) -> MPSNNLabelsNode:
+        """The node of its labels, whose handle a graph lists. Mirrors ``inputLabels``."""
+        return self._labels

@@ -1,0 +1,130 @@
+"""What the optimizers share: their descriptor, their common settings, and the forms of encode()."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from ._abi import check, ffi, lib
+from ._arguments import instance, merge, real
+from ._members import Descriptor, Field
+from ._object import NativeObject, Property, commands_of, device_of, handle_of, optional_handle
+from .batches import handles_of
+from .enums import MPSNNRegularizationType
+from .errors import MPSTypeError, MPSValueError
+from .kernel import MPSKernel
+from .matrix import MPSMatrix
+from .state import MPSState
+
+DEFAULT_LEARNING_RATE = 0.001
+
+
+class MPSNNOptimizerDescriptor(Descriptor):
+    """What every optimizer does to a gradient first: clip it, rescale it, then add the regularization."""
+
+    learning_rate = Field(float, "The size of a step.")
+    gradient_rescale = Field(float, "A factor on the gradient.")
+    apply_gradient_clipping = Field(bool, "Whether each element of the gradient is clipped.")
+    gradient_clip_max = Field(float, "The upper clip.")
+    gradient_clip_min = Field(float, "The lower clip.")
+    regularization_scale = Field(float, "The factor on the value (L2) or its sign (L1) that is added to the gradient.")
+    regularization_type = Field(MPSNNRegularizationType, "None, L1 or L2.")
+
+    def __init__(
+        self,
+        learning_rate: float = DEFAULT_LEARNING_RATE,
+        gradient_rescale: float = 1.0,
+        regularization_type: MPSNNRegularizationType = MPSNNRegularizationType.NONE,
+        regularization_scale: float = 0.0,
+        *,
+        apply_gradient_clipping: bool = False,
+        gradient_clip_max: float = 1.0,
+        gradient_clip_min: float = -1.0,
+    ) -> None:
+        """Mirrors ``initWithLearningRate:gradientRescale:regularizationType:regularizationScale:`` and the rest."""
+        self._assign(
+            learning_rate=learning_rate,
+            gradient_rescale=gradient_rescale,
+            apply_gradient_clipping=apply_gradient_clipping,
+            gradient_clip_max=gradient_clip_max,
+            gradient_clip_min=gradient_clip_min,
+            regularization_scale=regularization_scale,
+            regularization_type=regularization_type,
+        )
+
+
+class MPSNNOptimizer(MPSKernel):
+    """Encodes training steps in float32. Its settings are captured by each encode."""
+
+    _kind: ClassVar[int]
+    _own_settings: ClassVar[tuple[str, ...]]
+    # The stem of each moment's keyword, in Apple's order, and its field in mpsnn_moments.
+    _moments: ClassVar[dict[str, str]]
+    _shown = ("learning_rate",)
+    __init__ = NativeObject.__init__
+
+    learning_rate = Property(float, "The size of a step. set_learning_rate() changes it too.", writable=True)
+    gradient_rescale = Property(float, "A factor on the gradient.")
+    apply_gradient_clipping = Property(bool, "Whether each element of the gradient is clipped.", writable=True)
+    gradient_clip_max = Property(float, "The upper clip.")
+    gradient_clip_min = Property(float, "The lower clip.")
+    regularization_scale = Property(float, "The factor on the regularization.")
+    regularization_type = Property(MPSNNRegularizationType, "None, L1 or L2.")
+
+    def set_learning_rate(self, new_learning_rate: float) -> None:
+        """Change the size of the steps to come. Mirrors ``setLearningRate:``."""
+        self.learning_rate = new_learning_rate
+
+    def _make(self, device: object, learning_rate: object, descriptor: object, **own: object) -> None:
+        where = self._name
+        if descriptor is None:
+            rate = DEFAULT_LEARNING_RATE if learning_rate is None else real(where, "learning_rate", learning_rate)
+            descriptor = MPSNNOptimizerDescriptor(rate)
+        elif learning_rate is not None:
+            raise MPSTypeError(f"{where}: both learning_rate and optimizer_descriptor are given; give one")
+        common = instance(where, "optimizer_descriptor", descriptor, MPSNNOptimizerDescriptor)._values
+        self._start(device_of(where, device), common | own)
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        self._create(lib.mpsnn_optimizer_create, device, ffi.new("mpsnn_optimizer *", settings | {"kind": self._kind}))
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*MPSNNOptimizerDescriptor()._values, *self._own_settings)}
+
+    def _encode(self, command_buffer: object, leading: Sequence[object], named: dict[str, object]) -> None:
+        where = f"{self._name}.encode"
+        first = leading[0] if leading else None
+        has_states = isinstance(first, MPSState) or any(name.endswith("_state") for name in named)
+        if has_states:
+            suffix, names = (
+                "vectors",
+                ("convolution_gradient_state", "convolution_source_state", "result_state"),
+            )
+            kinds = ("MPSCNNConvolutionGradientState", *["MPSCNNConvolutionWeightsAndBiasesState"] * 2)
+        else:
+            is_matrix = isinstance(first, MPSMatrix) or any(name.endswith("_matrix") for name in named)
+            suffix, kinds = ("matrix", ("MPSMatrix",) * 3) if is_matrix else ("vector", ("MPSVector",) * 3)
+            names = (f"input_gradient_{suffix}", f"input_values_{suffix}", f"result_values_{suffix}")
+        moment_names = {f"{stem}_{suffix}": field for stem, field in self._moments.items()}
+        order = [*names[:2], *moment_names, names[2]]
+        if len(leading) == len(order) - 1 and names[2] not in named:  # the optional moment is left out
+            order[-2:] = order[:-3:-1]
+        given = merge(where, leading, order, named)
+
+        moments = ffi.new("mpsnn_moments *")
+        for name, field in moment_names.items():
+            if not has_states:
+                getattr(moments, field)[0] = optional_handle(where, name, given[name], kinds[0])
+            elif given[name] is not None:
+                handles = handles_of(where, name, given[name], "MPSVector")
+                if len(handles) not in (1, 2):
+                    raise MPSValueError(
+                        f"{where}: {name} has {len(handles)} vectors; it must be [weights] or [weights, biases]"
+                    )
+                setattr(moments, field, handles)
+        gradient, values, result = (
+            handle_of(where, name, given[name], kind) for name, kind in zip(names, kinds, strict=True)
+        )
+        check(
+            lib.mpsnn_optimizer_encode(
+                self._handle, commands_of(where, command_buffer), gradient, values, moments, result
+            )
+        )

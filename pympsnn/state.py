@@ -1,0 +1,71 @@
+"""MPSState."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ._abi import lib
+from ._arguments import instance, integer
+from ._object import Property, commands_of, device_of, label_property, new_handle, wrap
+from ._resource import Resource, read_count_property
+from .image_descriptor import MPSImageDescriptor
+
+if TYPE_CHECKING:
+    from .commands import MTLCommandBuffer
+    from .device import MTLDevice
+    from .image import MPSImage
+    from .kernel import MPSKernel
+
+
+class MPSState(Resource):
+    """What a kernel needs or leaves besides images. Subclasses say what it holds."""
+
+    _shown = ("resource_count", "is_temporary")
+
+    resource_count = Property(int, "How many buffers and images it holds.")
+    read_count = read_count_property()
+    is_temporary = Property(bool, "Whether it serves one command buffer only. If not, its read count is 0.")
+    label = label_property()
+
+    def __init__(self, device: "MTLDevice", buffer_size: int) -> None:
+        """Make a permanent state with one buffer. Mirrors ``initWithDevice:bufferSize:``."""
+        self._create(
+            lib.mpsnn_state_create,
+            device_of(self._name, device),
+            integer(self._name, "buffer_size", buffer_size),
+        )
+
+    @staticmethod
+    def temporary_state(command_buffer: "MTLCommandBuffer", buffer_size: int = 0) -> "MPSState":
+        """Make a temporary state with one buffer, or with none if the size is 0.
+
+        Mirrors ``temporaryStateWithCommandBuffer:`` and ``temporaryStateWithCommandBuffer:bufferSize:``.
+        """
+        where = "MPSState.temporary_state"
+        size = integer(where, "buffer_size", buffer_size)
+        state: MPSState = wrap(new_handle(lib.mpsnn_state_create, commands_of(where, command_buffer), size))
+        return state
+
+    def buffer_size(self, index: int) -> int:
+        """The bytes of the resource at that index, or 0 if it is no buffer. Mirrors ``bufferSizeAtIndex:``."""
+        return new_handle(lib.mpsnn_state_buffer_size, self._handle, integer("MPSState.buffer_size", "index", index))
+
+    def destination_image_descriptor(
+        self,
+        source_images: "Sequence[MPSImage]",
+        source_states: "Sequence[MPSState] | None" = None,
+        for_kernel: "MPSKernel | None" = None,
+        suggested_descriptor: MPSImageDescriptor | None = None,
+    ) -> MPSImageDescriptor:
+        """The state's say in the size of a kernel's result. A plain state agrees with the suggestion.
+
+        Mirrors ``destinationImageDescriptorForSourceImages:sourceStates:forKernel:suggestedDescriptor:``.
+        """
+        where = f"{self._name}.destination_image_descriptor"
+        return instance(where, "suggested_descriptor", suggested_descriptor, MPSImageDescriptor)
+
+
+class MPSNNGradientState(MPSState):
+    """What a forward kernel leaves for its gradient."""
+
+    _made_by = "a graph gives it to a data source's update()"
+    __init__ = Resource.__init__

@@ -1,0 +1,44 @@
+import gc
+import zlib
+
+import numpy as np
+import pytest
+from support import STANDIN, standin_live_objects
+
+import pympsnn as mps
+from pympsnn import capi
+
+
+def pytest_report_header():
+    backend = mps.backend().name + (" (stand-in)" if STANDIN else "")
+    return f"pympsnn: {backend} on {mps.MTLCreateSystemDefaultDevice().name}"
+
+
+@pytest.fixture(scope="session")
+def device():
+    return mps.MTLCreateSystemDefaultDevice()
+
+
+@pytest.fixture
+def queue(device):
+    return device.new_command_queue()
+
+
+@pytest.fixture
+def rng(request):
+    """Seeded by the test's name, so that each case has its own data and always the same."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _nothing_leaks(request):
+    """Fails a module whose tests leave native objects behind."""
+    yield
+    if request.session.testsfailed:  # a failure's traceback holds objects
+        return
+    gc.collect()
+    assert capi.live_objects() == capi.live_objects(capi.lib.MPSNN_KIND_DEVICE) + capi.live_objects(
+        capi.lib.MPSNN_KIND_INBOX
+    )
+    if STANDIN:
+        assert standin_live_objects() == (0, "")
