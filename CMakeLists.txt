@@ -7,6 +7,7 @@ project(pympsnn LANGUAGES NONE)
 option(MPSNN_WERROR "Treat warnings as errors" OFF)
 option(MPSNN_PYTHON "Build the cffi module" ON)
 option(MPSNN_STANDIN "Build shim/metal against the stand-in in tests/standin" OFF)
+option(MPSNN_COVERAGE "Count the lines of shim/metal that run; needs clang" OFF)
 
 include(CheckLanguage)
 check_language(CXX)

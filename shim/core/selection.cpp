@@ -1,5 +1,7 @@
 #include "selection.h"
 
+#include "trial.h"
+
 #include <algorithm>
 #include <cstdlib>
 #include <dlfcn.h>
@@ -19,7 +21,21 @@ const std::string *const own_folder = [] {
     return new std::string(path.substr(0, path.rfind('/') + 1));
 }();
 
-// Returns why the back end is unusable, or nothing.
+// Decides whether the device is supported. Returns what a trial showed, if it needed one.
+std::string judge(mpsnn_device_facts &facts, size_t index) {
+    if (const auto on_trial = device_on_trial()) {
+        facts.is_supported = index == *on_trial;
+        return "";
+    }
+    if (facts.is_supported && !facts.looks_virtual)
+        return "";
+    const std::string trouble = run_trial(*own_folder + MPSNN_TRIAL_FILE, index);
+    facts.is_supported = trouble.empty();
+    return text("'", facts.name, "' ", facts.is_supported ? "passed" : "failed",
+                " a trial in a child process", facts.is_supported ? "" : ": ", trouble);
+}
+
+// Returns why the back end is unusable, or nothing. The reason of a usable one gets the trials, if any.
 std::string open_devices(Selection &selection, const char *name, const mpsnn_backend_table *table) {
     if (table->version != MPSNN_BACKEND_VERSION)
         return "it comes from another build; reinstall pympsnn";
@@ -28,18 +44,17 @@ std::string open_devices(Selection &selection, const char *name, const mpsnn_bac
     if (table->list_devices(devices.data(), devices.size(), &count) != MPSNN_OK)
         return table->last_error();
     devices.resize(count);
+    std::string trials;
+    for (size_t index = 0; index < count; index++)
+        if (const std::string verdict = judge(devices[index], index); !verdict.empty())
+            trials += (trials.empty() ? "" : "; ") + verdict;
     if (std::any_of(devices.begin(), devices.end(), [](const auto &facts) { return facts.is_supported; })) {
-        selection.table = table;
-        selection.name = name;
-        selection.devices = std::move(devices);
+        selection = {table, name, trials.empty() ? "" : " (" + trials + ")", false, std::move(devices)};
         return "";
     }
-    std::string reason = devices.empty() ? "it found no device" : "";
-    for (const mpsnn_device_facts &facts : devices) {
-        reason += text(reason.empty() ? "" : "; ", "MPS does not support the device '", facts.name, "'");
+    for (const mpsnn_device_facts &facts : devices)
         table->release(facts.device);
-    }
-    return reason;
+    return trials.empty() ? "it found no device" : trials;
 }
 
 std::string open_engine(Selection &selection) {
@@ -72,12 +87,12 @@ Selection select_backend() {
         const std::string trouble = wanted == "metal" ? open_metal(selection) : open_engine(selection);
         if (!trouble.empty())
             fail(MPSNN_ERROR_BACKEND, "PYMPSNN_BACKEND asks for ", wanted, ", which is unusable: ", trouble);
-        selection.reason = "PYMPSNN_BACKEND asks for it";
+        selection.reason.insert(0, "PYMPSNN_BACKEND asks for it");
         return selection;
     }
     const std::string no_metal = open_metal(selection);
     if (no_metal.empty()) {
-        selection.reason = "Metal has a usable device";
+        selection.reason.insert(0, "Metal has a usable device");
         return selection;
     }
     if (const std::string trouble = open_engine(selection); !trouble.empty())

@@ -41,7 +41,8 @@ static mpsnn_status allocatedSize(void *device, uint64_t *length) {
 
 static mpsnn_status setLabel(void *object, const char *label) {
     return PMNGuard(^{
-        [(id<MTLCommandQueue>)object setLabel:PMNString(label)]; // command buffers and kernels have the same setter
+        [(id<MTLCommandQueue>)object
+            setLabel:PMNString(label)]; // command buffers and kernels have the same setter
     });
 }
 
@@ -53,8 +54,8 @@ static mpsnn_status queueCreate(void *handle, uint32_t capacity, void **out) {
     });
 }
 
-// Graphs get Metal's own buffer, never an MPSCommandBuffer: they would commit pieces of that one by themselves,
-// and the failure of such a piece would reach nobody.
+// Graphs get Metal's own buffer, never an MPSCommandBuffer: they would commit pieces of that one by
+// themselves, and the failure of such a piece would reach nobody.
 static mpsnn_status commandsCreate(void *handle, void **out) {
     return PMNGuard(^{
         id<MTLCommandQueue> queue = handle;
@@ -63,7 +64,8 @@ static mpsnn_status commandsCreate(void *handle, void **out) {
 }
 
 static MPSCommandBuffer *wrapperOf(id<MTLCommandBuffer> commands) {
-    return PMNMade([MPSCommandBuffer commandBufferWithCommandBuffer:commands], "MPSCommandBuffer", commands.device);
+    return PMNMade([MPSCommandBuffer commandBufferWithCommandBuffer:commands], "MPSCommandBuffer",
+                   commands.device);
 }
 
 static mpsnn_status commandsPrefetch(void *commands, uint64_t length) {

@@ -1,9 +1,10 @@
 // Builds an MPSNNGraph from the core's description, and encodes it.
 #import "nodes.h"
 
-// Apple orders a graph's inputs and exports as it likes, so each gets a handle with its place in the core's order.
+// Apple orders a graph's inputs and exports as it likes, so each gets a handle with its place in the core's
+// order.
 @interface PMNHandle : NSObject <MPSHandle> {
-  @public
+@public
     NSUInteger place;
 }
 @end
@@ -37,7 +38,7 @@ static PMNHandle *handleFor(NSUInteger place) {
 }
 
 @interface PMNGraph : PMNKeeper {
-  @public
+@public
     MPSNNGraph *graph;
     NSArray<PMNWeights *> *layers;
     NSUInteger outputCount, resultPlace; // the latter is NSNotFound if the result is not returned
@@ -55,10 +56,11 @@ static id<MPSImageAllocator> allocatorOf(bool isTemporary) {
 }
 
 // Returns the filter nodes, and fills in the node of each image.
-static NSArray *makeNodes(id<MTLDevice> device, const mpsnn_graph_description *d, NSArray<PMNWeights *> *layers,
-                          MPSNNImageNode **images) {
+static NSArray *makeNodes(id<MTLDevice> device, const mpsnn_graph_description *d,
+                          NSArray<PMNWeights *> *layers, MPSNNImageNode **images) {
     for (uint32_t i = 0; i < d->source_count; i++)
-        images[d->sources[i]] = PMNMade([MPSNNImageNode nodeWithHandle:handleFor(i)], "MPSNNImageNode", device);
+        images[d->sources[i]] =
+            PMNMade([MPSNNImageNode nodeWithHandle:handleFor(i)], "MPSNNImageNode", device);
     NSMutableArray<MPSNNFilterNode *> *filters = [NSMutableArray array];
     for (uint32_t index = 0; index < d->op_count; index++) {
         const mpsnn_op *op = &d->ops[index];
@@ -67,7 +69,7 @@ static NSArray *makeNodes(id<MTLDevice> device, const mpsnn_graph_description *d
             [sources addObject:images[op->sources[i]]];
         const PMNNodeParts parts = {op, device, sources,
                                     op->forward == MPSNN_NO_INDEX ? nil : [filters objectAtIndex:op->forward],
-                                    op->layer == MPSNN_NO_INDEX ? nil : [layers objectAtIndex:op->layer]};
+                                    op -> layer == MPSNN_NO_INDEX ? nil : [layers objectAtIndex:op->layer]};
         MPSNNFilterNode *filter = PMNNode(&parts);
         [filters addObject:filter];
         if (op->updates && parts.weights)
@@ -81,9 +83,11 @@ static NSArray *makeNodes(id<MTLDevice> device, const mpsnn_graph_description *d
     return filters;
 }
 
-static MPSNNGraph *makeGraph(id<MTLDevice> device, const mpsnn_graph_description *d, MPSNNImageNode **images) {
+static MPSNNGraph *makeGraph(id<MTLDevice> device, const mpsnn_graph_description *d,
+                             MPSNNImageNode **images) {
     if (d->result_count == 1)
-        return [MPSNNGraph graphWithDevice:device resultImage:images[d->results[0]] resultImageIsNeeded:d->results_needed[0]];
+        return [MPSNNGraph graphWithDevice:device resultImage:images[d->results[0]]
+                       resultImageIsNeeded:d->results_needed[0]];
     NSMutableArray<MPSNNImageNode *> *results = [NSMutableArray array];
     BOOL *needed = [[NSMutableData dataWithLength:d->result_count * sizeof(BOOL)] mutableBytes];
     for (uint32_t i = 0; i < d->result_count; i++) {
@@ -134,19 +138,21 @@ static mpsnn_status graphReload(void *handle, const mpsnn_layer *layers) {
 static NSArray *batchesFor(NSArray *handles, void *const *objects, NSUInteger batchSize) {
     NSMutableArray *batches = [NSMutableArray array];
     for (PMNHandle *handle in handles)
-        [batches addObject:[NSArray arrayWithObjects:(const id *)objects + handle->place * batchSize count:batchSize]];
+        [batches addObject:[NSArray arrayWithObjects:(const id *)objects + handle->place * batchSize
+                                               count:batchSize]];
     return batches.count > 0 ? batches : nil;
 }
 
 // The graph's batches in the core's order.
-static NSArray<MPSImageBatch *> *outputsOf(PMNGraph *made, MPSImageBatch *result, NSArray<MPSImageBatch *> *exports,
-                                           NSUInteger batchSize) {
+static NSArray<MPSImageBatch *> *outputsOf(PMNGraph *made, MPSImageBatch *result,
+                                           NSArray<MPSImageBatch *> *exports, NSUInteger batchSize) {
     NSMutableArray<MPSImageBatch *> *outputs = [NSMutableArray array];
     while (outputs.count < made->outputCount)
         [outputs addObject:outputs.count == made->resultPlace && result ? result : [NSArray array]];
     NSArray *handles = made->graph.intermediateImageHandles;
     for (NSUInteger i = 0; i < handles.count && i < exports.count; i++)
-        [outputs replaceObjectAtIndex:((PMNHandle *)[handles objectAtIndex:i])->place withObject:[exports objectAtIndex:i]];
+        [outputs replaceObjectAtIndex:((PMNHandle *)[handles objectAtIndex:i])->place
+                           withObject:[exports objectAtIndex:i]];
     for (MPSImageBatch *batch in outputs)
         if (batch.count != batchSize)
             PMNFail(MPSNN_ERROR_BACKEND, "MPSNNGraph on '%s' returned %lu images where %lu were due",
@@ -163,13 +169,15 @@ static void encodeGraph(PMNGraph *made, id<MTLCommandBuffer> commands, const mps
     NSMutableArray<MPSImageBatch *> *exports = [NSMutableArray array];
     MPSImageBatch *result =
         [graph encodeBatchToCommandBuffer:commands
-                             sourceImages:(NSArray *_Nonnull)batchesFor(graph.sourceImageHandles, encoding->sources, batchSize)
+                             sourceImages:(NSArray *_Nonnull)batchesFor(graph.sourceImageHandles,
+                                                                        encoding->sources, batchSize)
                              sourceStates:batchesFor(graph.sourceStateHandles, encoding->states, batchSize)
                        intermediateImages:exports
                         destinationStates:nil];
     for (PMNWeights *layer in made->layers)
         if (layer->updateFailed)
-            PMNFail(MPSNN_ERROR_BACKEND, "the device '%s' could not make an MPSCNNConvolutionWeightsAndBiasesState for an update",
+            PMNFail(MPSNN_ERROR_BACKEND,
+                    "the device '%s' could not make an MPSCNNConvolutionWeightsAndBiasesState for an update",
                     graph.device.name.UTF8String);
     void **next = encoding->outputs;
     for (MPSImageBatch *batch in outputsOf(made, result, exports, batchSize))

@@ -18,7 +18,8 @@ mpsnn_status PMNGuard(void (^body)(void)) {
                 status = lastStatus;
             else {
                 status = MPSNN_ERROR_BACKEND;
-                snprintf(lastError, sizeof lastError, "Apple's framework raised %s: %s", exception.name.UTF8String,
+                snprintf(lastError, sizeof lastError, "Apple's framework raised %s: %s",
+                         exception.name.UTF8String,
                          exception.reason ? exception.reason.UTF8String : "no reason given");
             }
         }
@@ -43,7 +44,7 @@ id PMNMade(id object, const char *what, id<MTLDevice> device) {
     return object;
 }
 
-id PMNPooled(id NS_RELEASES_ARGUMENT object) { return [object autorelease]; }
+id PMNPooled(__attribute__((ns_consumed)) id object) { return [object autorelease]; }
 
 void *PMNHandOver(id object) { return [object retain]; }
 

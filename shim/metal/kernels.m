@@ -11,14 +11,15 @@ static MPSMatrix *matrixOver(mpsnn_rows rows, MPSDataType type) {
                                                                             columns:rows.columns
                                                                            rowBytes:rows.row_bytes
                                                                            dataType:type];
-    return PMNMade(PMNPooled([[MPSMatrix alloc] initWithBuffer:buffer offset:rows.offset descriptor:descriptor]),
+    return PMNMade(PMNPooled([[MPSMatrix alloc] initWithBuffer:buffer offset:rows.offset
+                                                    descriptor:descriptor]),
                    "MPSMatrix", buffer.device);
 }
 
 // ---- Random kernels ----
 
 @interface PMNRandom : PMNKeeper {
-  @public
+@public
     MPSMatrixRandom *kernel;
     bool hasDrawn;
 }
@@ -34,10 +35,12 @@ static MPSMatrixRandomDistributionDescriptor *distributionOf(const mpsnn_random 
     if (p->distribution == MPSNN_DISTRIBUTION_DEFAULT)
         return [MPSMatrixRandomDistributionDescriptor defaultDistributionDescriptor];
     if (p->distribution == MPSNN_DISTRIBUTION_UNIFORM)
-        return [MPSMatrixRandomDistributionDescriptor uniformDistributionDescriptorWithMinimum:p->minimum maximum:p->maximum];
+        return [MPSMatrixRandomDistributionDescriptor uniformDistributionDescriptorWithMinimum:p->minimum
+                                                                                       maximum:p->maximum];
     if (isinf(p->minimum) && isinf(p->maximum))
-        return [MPSMatrixRandomDistributionDescriptor normalDistributionDescriptorWithMean:p->mean
-                                                                         standardDeviation:p->standard_deviation];
+        return [MPSMatrixRandomDistributionDescriptor
+            normalDistributionDescriptorWithMean:p->mean
+                               standardDeviation:p->standard_deviation];
     return [MPSMatrixRandomDistributionDescriptor normalDistributionDescriptorWithMean:p->mean
                                                                      standardDeviation:p->standard_deviation
                                                                                minimum:p->minimum
@@ -48,19 +51,21 @@ static mpsnn_status randomCreate(void *handle, const mpsnn_random *p, void **out
     return PMNGuard(^{
         id<MTLDevice> device = handle;
         if (p->position > UINT32_MAX)
-            PMNFail(MPSNN_ERROR_UNSUPPORTED, "position is %llu; Apple's kernels cannot seek, so it must be below 2^32",
+            PMNFail(MPSNN_ERROR_UNSUPPORTED,
+                    "position is %llu; Apple's kernels cannot seek, so it must be below 2^32",
                     (unsigned long long)p->position);
         MPSMatrixRandomDistributionDescriptor *distribution =
             PMNMade(distributionOf(p), "MPSMatrixRandomDistributionDescriptor", device);
         const bool isPhilox = p->kind == MPSNN_RANDOM_PHILOX;
-        MPSMatrixRandom *kernel = isPhilox ? PMNPooled([[MPSMatrixRandomPhilox alloc] initWithDevice:device
-                                                                                 destinationDataType:(MPSDataType)p->data_type
-                                                                                                seed:p->seed
-                                                                              distributionDescriptor:distribution])
-                                           : PMNPooled([[MPSMatrixRandomMTGP32 alloc] initWithDevice:device
-                                                                                 destinationDataType:(MPSDataType)p->data_type
-                                                                                                seed:p->seed
-                                                                              distributionDescriptor:distribution]);
+        MPSMatrixRandom *kernel =
+            isPhilox ? PMNPooled([[MPSMatrixRandomPhilox alloc] initWithDevice:device
+                                                           destinationDataType:(MPSDataType)p->data_type
+                                                                          seed:p->seed
+                                                        distributionDescriptor:distribution])
+                     : PMNPooled([[MPSMatrixRandomMTGP32 alloc] initWithDevice:device
+                                                           destinationDataType:(MPSDataType)p->data_type
+                                                                          seed:p->seed
+                                                        distributionDescriptor:distribution]);
         PMNMade(kernel, isPhilox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", device);
         kernel.batchSize = 1;
         PMNRandom *random = PMNPooled([PMNRandom new]);
@@ -79,7 +84,8 @@ static void skipBlocks(MPSMatrixRandom *kernel, id<MTLCommandBuffer> commands, u
     }
 }
 
-static mpsnn_status randomEncode(void *handle, void *commands, const mpsnn_random *p, const mpsnn_rows *rows) {
+static mpsnn_status randomEncode(void *handle, void *commands, const mpsnn_random *p,
+                                 const mpsnn_rows *rows) {
     return PMNGuard(^{
         PMNRandom *random = handle;
         const MPSDataType type = (MPSDataType)p->data_type;
@@ -96,40 +102,40 @@ static mpsnn_status randomEncode(void *handle, void *commands, const mpsnn_rando
                                                                               vectorBytes:4 * rows->columns
                                                                                  dataType:type];
         MPSVector *vector = PMNPooled([[MPSVector alloc] initWithBuffer:rows->buffer descriptor:descriptor]);
-        [random->kernel encodeToCommandBuffer:commands destinationVector:PMNMade(vector, "MPSVector", random->kernel.device)];
+        [random->kernel encodeToCommandBuffer:commands
+                            destinationVector:PMNMade(vector, "MPSVector", random->kernel.device)];
     });
 }
 
 // ---- Optimizers ----
 
 static MPSNNOptimizer *optimizerOf(id<MTLDevice> device, const mpsnn_optimizer *p) {
-    MPSNNOptimizerDescriptor *descriptor =
-        [MPSNNOptimizerDescriptor optimizerDescriptorWithLearningRate:p->learning_rate
-                                                      gradientRescale:p->gradient_rescale
-                                                applyGradientClipping:p->apply_gradient_clipping != 0
-                                                      gradientClipMax:p->gradient_clip_max
-                                                      gradientClipMin:p->gradient_clip_min
-                                                   regularizationType:(MPSNNRegularizationType)p->regularization_type
-                                                  regularizationScale:p->regularization_scale];
+    MPSNNOptimizerDescriptor *descriptor = [MPSNNOptimizerDescriptor
+        optimizerDescriptorWithLearningRate:p->learning_rate
+                            gradientRescale:p->gradient_rescale
+                      applyGradientClipping:p->apply_gradient_clipping != 0
+                            gradientClipMax:p->gradient_clip_max
+                            gradientClipMin:p->gradient_clip_min
+                         regularizationType:(MPSNNRegularizationType)p->regularization_type
+                        regularizationScale:p->regularization_scale];
     PMNMade(descriptor, "MPSNNOptimizerDescriptor", device);
     if (p->kind == MPSNN_OPTIMIZER_ADAM)
-        return PMNMade(PMNPooled([[MPSNNOptimizerAdam alloc] initWithDevice:device
-                                                                      beta1:p->beta1
+        return PMNMade(PMNPooled([[MPSNNOptimizerAdam alloc] initWithDevice:device beta1:p->beta1
                                                                       beta2:p->beta2
                                                                     epsilon:p->epsilon
                                                                    timeStep:p->time_step
                                                         optimizerDescriptor:descriptor]),
                        "MPSNNOptimizerAdam", device);
     if (p->kind == MPSNN_OPTIMIZER_RMS_PROP)
-        return PMNMade(PMNPooled([[MPSNNOptimizerRMSProp alloc] initWithDevice:device
-                                                                         decay:p->decay
+        return PMNMade(PMNPooled([[MPSNNOptimizerRMSProp alloc] initWithDevice:device decay:p->decay
                                                                        epsilon:p->epsilon
                                                            optimizerDescriptor:descriptor]),
                        "MPSNNOptimizerRMSProp", device);
-    return PMNMade(PMNPooled([[MPSNNOptimizerStochasticGradientDescent alloc] initWithDevice:device
-                                                                               momentumScale:p->momentum_scale
-                                                                         useNesterovMomentum:p->use_nesterov_momentum != 0
-                                                                         optimizerDescriptor:descriptor]),
+    return PMNMade(PMNPooled([[MPSNNOptimizerStochasticGradientDescent alloc]
+                            initWithDevice:device
+                             momentumScale:p->momentum_scale
+                       useNesterovMomentum:p->use_nesterov_momentum != 0
+                       optimizerDescriptor:descriptor]),
                    "MPSNNOptimizerStochasticGradientDescent", device);
 }
 
@@ -150,16 +156,13 @@ static void encodeStep(MPSNNOptimizer *optimizer, id<MTLCommandBuffer> commands,
     if (p->kind == MPSNN_OPTIMIZER_ADAM) {
         MPSNNOptimizerAdam *adam = (MPSNNOptimizerAdam *)optimizer;
         adam.timeStep = p->time_step; // each encode adds one, and one step may take several
-        [adam encodeToCommandBuffer:commands
-                inputGradientMatrix:m[PMNGradient]
-                  inputValuesMatrix:m[PMNValues]
+        [adam encodeToCommandBuffer:commands inputGradientMatrix:m[PMNGradient] inputValuesMatrix:m[PMNValues]
                 inputMomentumMatrix:m[PMNMomentum]
                 inputVelocityMatrix:m[PMNVelocity]
               maximumVelocityMatrix:m[PMNMaximum]
                  resultValuesMatrix:m[PMNResult]];
     } else if (p->kind == MPSNN_OPTIMIZER_RMS_PROP)
-        [(MPSNNOptimizerRMSProp *)optimizer encodeToCommandBuffer:commands
-                                              inputGradientMatrix:m[PMNGradient]
+        [(MPSNNOptimizerRMSProp *)optimizer encodeToCommandBuffer:commands inputGradientMatrix:m[PMNGradient]
                                                 inputValuesMatrix:m[PMNValues]
                                           inputSumOfSquaresMatrix:m[PMNVelocity]
                                                resultValuesMatrix:m[PMNResult]];
@@ -194,8 +197,8 @@ static mpsnn_status optimizerEncode(void *handle, void *commands, const mpsnn_op
         for (uint64_t row = 0; row < given->gradient.rows; row++) {
             mpsnn_rows single[PMNOperandCount];
             for (int i = 0; i < PMNOperandCount; i++)
-                single[i] = (mpsnn_rows){whole[i].buffer, whole[i].offset + row * whole[i].row_bytes, 1, columns,
-                                         4 * (columns | 1)};
+                single[i] = (mpsnn_rows){whole[i].buffer, whole[i].offset + row * whole[i].row_bytes, 1,
+                                         columns, 4 * (columns | 1)};
             encodeStep(optimizer, commands, p, single);
         }
     });

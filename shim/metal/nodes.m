@@ -11,7 +11,8 @@ typedef struct {
 static id<MPSNNPadding> paddingOf(const mpsnn_op *op) {
     switch (op->padding) {
     case MPSNN_PADDING_TENSORFLOW_SAME: return [MPSNNDefaultPadding paddingForTensorflowAveragePooling];
-    case MPSNN_PADDING_TENSORFLOW_VALID_ONLY: return [MPSNNDefaultPadding paddingForTensorflowAveragePoolingValidOnly];
+    case MPSNN_PADDING_TENSORFLOW_VALID_ONLY:
+        return [MPSNNDefaultPadding paddingForTensorflowAveragePoolingValidOnly];
     default: return [MPSNNDefaultPadding paddingWithMethod:(MPSNNPaddingMethod)op->padding];
     }
 }
@@ -22,7 +23,8 @@ static MPSNNFilterNode *convolution(PMNInputs in, PMNWeights *weights, MPSCNNCon
         return [isFull ? [MPSCNNFullyConnectedGradientNode class] : [MPSCNNConvolutionGradientNode class]
               nodeWithSourceGradient:in.gradient
                          sourceImage:in.source
-            convolutionGradientState:(MPSCNNConvolutionGradientStateNode *_Nonnull)forward.convolutionGradientState
+            convolutionGradientState:(MPSCNNConvolutionGradientStateNode *_Nonnull)
+                                         forward.convolutionGradientState
                              weights:weights];
     MPSCNNConvolutionNode *node = isFull ? [MPSCNNFullyConnectedNode nodeWithSource:in.source weights:weights]
                                          : [MPSCNNConvolutionNode nodeWithSource:in.source weights:weights];
@@ -37,8 +39,7 @@ static MPSNNFilterNode *neuron(PMNInputs in) {
     const mpsnn_neuron *n = &in.op->parameters.neuron;
     MPSNNImageNode *x = in.source;
     if (in.gradient)
-        return [MPSCNNNeuronGradientNode nodeWithSourceGradient:in.gradient
-                                                    sourceImage:x
+        return [MPSCNNNeuronGradientNode nodeWithSourceGradient:in.gradient sourceImage:x
                                                   gradientState:in.state
                                                      descriptor:PMNNeuronDescriptor(n)];
     switch (n->type) {
@@ -63,8 +64,7 @@ static MPSNNFilterNode *neuron(PMNInputs in) {
 
 static MPSNNFilterNode *dilatedPooling(PMNInputs in, const mpsnn_window *w) {
     if (in.gradient)
-        return [MPSCNNDilatedPoolingMaxGradientNode nodeWithSourceGradient:in.gradient
-                                                               sourceImage:in.source
+        return [MPSCNNDilatedPoolingMaxGradientNode nodeWithSourceGradient:in.gradient sourceImage:in.source
                                                              gradientState:in.state
                                                                kernelWidth:w->kernel_width
                                                               kernelHeight:w->kernel_height
@@ -72,8 +72,7 @@ static MPSNNFilterNode *dilatedPooling(PMNInputs in, const mpsnn_window *w) {
                                                            strideInPixelsY:w->stride_y
                                                              dilationRateX:w->dilation_x
                                                              dilationRateY:w->dilation_y];
-    return PMNPooled([[MPSCNNDilatedPoolingMaxNode alloc] initWithSource:in.source
-                                                             kernelWidth:w->kernel_width
+    return PMNPooled([[MPSCNNDilatedPoolingMaxNode alloc] initWithSource:in.source kernelWidth:w->kernel_width
                                                             kernelHeight:w->kernel_height
                                                          strideInPixelsX:w->stride_x
                                                          strideInPixelsY:w->stride_y
@@ -84,18 +83,20 @@ static MPSNNFilterNode *dilatedPooling(PMNInputs in, const mpsnn_window *w) {
 static MPSNNFilterNode *plainPooling(PMNInputs in, const mpsnn_window *w) {
     Class classes[][2] = {
         [MPSNN_POOLING_MAX] = {[MPSCNNPoolingMaxNode class], [MPSCNNPoolingMaxGradientNode class]},
-        [MPSNN_POOLING_AVERAGE] = {[MPSCNNPoolingAverageNode class], [MPSCNNPoolingAverageGradientNode class]},
+        [MPSNN_POOLING_AVERAGE] = {[MPSCNNPoolingAverageNode class],
+                                   [MPSCNNPoolingAverageGradientNode class]},
         [MPSNN_POOLING_L2_NORM] = {[MPSCNNPoolingL2NormNode class], [MPSCNNPoolingL2NormGradientNode class]},
     };
     if (in.gradient)
-        return PMNPooled([(MPSCNNPoolingGradientNode *)[classes[in.op->kind][1] alloc] initWithSourceGradient:in.gradient
-                                                                                                  sourceImage:in.source
-                                                                                                gradientState:in.state
-                                                                                                  kernelWidth:w->kernel_width
-                                                                                                 kernelHeight:w->kernel_height
-                                                                                              strideInPixelsX:w->stride_x
-                                                                                              strideInPixelsY:w->stride_y
-                                                                                                paddingPolicy:paddingOf(in.op)]);
+        return PMNPooled([(MPSCNNPoolingGradientNode *)[classes[in.op->kind][1] alloc]
+            initWithSourceGradient:in.gradient
+                       sourceImage:in.source
+                     gradientState:in.state
+                       kernelWidth:w->kernel_width
+                      kernelHeight:w->kernel_height
+                   strideInPixelsX:w->stride_x
+                   strideInPixelsY:w->stride_y
+                     paddingPolicy:paddingOf(in.op)]);
     return PMNPooled([(MPSCNNPoolingNode *)[classes[in.op->kind][0] alloc] initWithSource:in.source
                                                                               kernelWidth:w->kernel_width
                                                                              kernelHeight:w->kernel_height
@@ -105,7 +106,8 @@ static MPSNNFilterNode *plainPooling(PMNInputs in, const mpsnn_window *w) {
 
 static MPSNNFilterNode *pooling(PMNInputs in) {
     const mpsnn_window *window = &in.op->parameters.pooling;
-    MPSNNFilterNode *node = in.op->kind == MPSNN_POOLING_DILATED_MAX ? dilatedPooling(in, window) : plainPooling(in, window);
+    MPSNNFilterNode *node =
+        in.op->kind == MPSNN_POOLING_DILATED_MAX ? dilatedPooling(in, window) : plainPooling(in, window);
     if (!in.gradient)
         node.paddingPolicy = paddingOf(in.op);
     return node;
@@ -115,24 +117,22 @@ static MPSNNFilterNode *pooling(PMNInputs in) {
 static MPSNNFilterNode *dropout(PMNInputs in) {
     const mpsnn_dropout *d = &in.op->parameters.dropout;
     if (in.gradient)
-        return [MPSCNNDropoutGradientNode nodeWithSourceGradient:in.gradient
-                                                     sourceImage:in.source
+        return [MPSCNNDropoutGradientNode nodeWithSourceGradient:in.gradient sourceImage:in.source
                                                    gradientState:in.state
                                                  keepProbability:d->keep_probability
                                                             seed:d->seed
                                               maskStrideInPixels:PMNSize(d->mask_stride)];
-    return [MPSCNNDropoutNode nodeWithSource:in.source
-                             keepProbability:d->keep_probability
-                                        seed:d->seed
+    return [MPSCNNDropoutNode nodeWithSource:in.source keepProbability:d->keep_probability seed:d->seed
                           maskStrideInPixels:PMNSize(d->mask_stride)];
 }
 
 static MPSNNFilterNode *softMax(PMNInputs in) {
     if (in.op->kind == MPSNN_SOFT_MAX_LOG)
-        return in.gradient ? (MPSNNFilterNode *)[MPSCNNLogSoftMaxGradientNode nodeWithSourceGradient:in.gradient
-                                                                                         sourceImage:in.source
-                                                                                       gradientState:in.state]
-                           : [MPSCNNLogSoftMaxNode nodeWithSource:in.source];
+        return in.gradient
+                   ? (MPSNNFilterNode *)[MPSCNNLogSoftMaxGradientNode nodeWithSourceGradient:in.gradient
+                                                                                 sourceImage:in.source
+                                                                               gradientState:in.state]
+                   : [MPSCNNLogSoftMaxNode nodeWithSource:in.source];
     return in.gradient ? (MPSNNFilterNode *)[MPSCNNSoftMaxGradientNode nodeWithSourceGradient:in.gradient
                                                                                   sourceImage:in.source
                                                                                 gradientState:in.state]
@@ -141,8 +141,9 @@ static MPSNNFilterNode *softMax(PMNInputs in) {
 
 static MPSNNFilterNode *loss(PMNInputs in, id<MTLDevice> device) {
     const mpsnn_loss *l = &in.op->parameters.loss;
-    MPSCNNLossDescriptor *descriptor = [MPSCNNLossDescriptor cnnLossDescriptorWithType:(MPSCNNLossType)l->type
-                                                                         reductionType:(MPSCNNReductionType)l->reduction];
+    MPSCNNLossDescriptor *descriptor =
+        [MPSCNNLossDescriptor cnnLossDescriptorWithType:(MPSCNNLossType)l->type
+                                          reductionType:(MPSCNNReductionType)l->reduction];
     PMNMade(descriptor, "MPSCNNLossDescriptor", device);
     descriptor.weight = l->weight;
     descriptor.reduceAcrossBatch = l->reduce_across_batch != 0;
@@ -165,7 +166,8 @@ static MPSNNFilterNode *explicitNode(const PMNNodeParts *parts) {
         in.state = PMNMade(parts->forward.resultState, "MPSNNGradientStateNode", parts->device);
     }
     switch (parts->op->family) {
-    case MPSNN_FAMILY_CONVOLUTION: return convolution(in, parts->weights, (MPSCNNConvolutionNode *)parts->forward);
+    case MPSNN_FAMILY_CONVOLUTION:
+        return convolution(in, parts->weights, (MPSCNNConvolutionNode *)parts->forward);
     case MPSNN_FAMILY_NEURON: return neuron(in);
     case MPSNN_FAMILY_POOLING: return pooling(in);
     case MPSNN_FAMILY_DROPOUT: return dropout(in);
@@ -177,9 +179,11 @@ static MPSNNFilterNode *explicitNode(const PMNNodeParts *parts) {
 
 MPSNNFilterNode *PMNNode(const PMNNodeParts *parts) {
     const mpsnn_op *op = parts->op;
-    // Where it can, the forward node makes its own gradient node, which is the path that Apple's clients take.
-    MPSNNFilterNode *node =
-        op->is_derived ? [parts->forward gradientFilterWithSource:[parts->sources objectAtIndex:0]] : explicitNode(parts);
+    // Where it can, the forward node makes its own gradient node, which is the path that Apple's clients
+    // take.
+    MPSNNFilterNode *node = op->is_derived
+                                ? [parts->forward gradientFilterWithSource:[parts->sources objectAtIndex:0]]
+                                : explicitNode(parts);
     PMNMade(node, "MPSNNFilterNode", parts->device);
     if (op->label)
         node.label = PMNString(op->label);

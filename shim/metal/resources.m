@@ -8,10 +8,12 @@ static const MPSDataLayout PMNChannelsLast = MPSDataLayoutHeightxWidthxFeatureCh
 
 // ---- Buffers ----
 
-static mpsnn_status bufferCreate(void *handle, uint64_t length, uint64_t options, void **out, void **contents) {
+static mpsnn_status bufferCreate(void *handle, uint64_t length, uint64_t options, void **out,
+                                 void **contents) {
     return PMNGuard(^{
         id<MTLDevice> device = handle;
-        id<MTLBuffer> buffer = PMNPooled([device newBufferWithLength:length options:(MTLResourceOptions)options]);
+        id<MTLBuffer> buffer = PMNPooled([device newBufferWithLength:length
+                                                             options:(MTLResourceOptions)options]);
         if (!buffer)
             PMNFail(MPSNN_ERROR_MEMORY, "the device '%s' could not make an MTLBuffer of %llu bytes",
                     device.name.UTF8String, (unsigned long long)length);
@@ -48,7 +50,8 @@ static mpsnn_status bufferDidModify(void *buffer, uint64_t offset, uint64_t leng
 static mpsnn_status bufferSynchronize(void *buffer, void *handle) {
     return PMNGuard(^{
         id<MTLCommandBuffer> commands = handle;
-        id<MTLBlitCommandEncoder> blit = PMNMade([commands blitCommandEncoder], "MTLBlitCommandEncoder", commands.device);
+        id<MTLBlitCommandEncoder> blit =
+            PMNMade([commands blitCommandEncoder], "MTLBlitCommandEncoder", commands.device);
         [blit synchronizeResource:(id<MTLBuffer>)buffer];
         [blit endEncoding];
     });
@@ -62,7 +65,8 @@ MPSImage *PMNPinned(MPSImage *image) {
     return image;
 }
 
-static mpsnn_status imageCreate(void *deviceHandle, void *commands, const mpsnn_image_descriptor *given, void **out) {
+static mpsnn_status imageCreate(void *deviceHandle, void *commands, const mpsnn_image_descriptor *given,
+                                void **out) {
     return PMNGuard(^{
         id<MTLDevice> device = deviceHandle;
         MPSImageDescriptor *descriptor =
@@ -75,19 +79,23 @@ static mpsnn_status imageCreate(void *deviceHandle, void *commands, const mpsnn_
         PMNMade(descriptor, "MPSImageDescriptor", device);
         descriptor.storageMode = (MTLStorageMode)given->storage_mode;
         descriptor.cpuCacheMode = (MTLCPUCacheMode)given->cpu_cache_mode;
-        MPSImage *image = commands ? [MPSTemporaryImage temporaryImageWithCommandBuffer:commands imageDescriptor:descriptor]
-                                   : PMNPooled([[MPSImage alloc] initWithDevice:device imageDescriptor:descriptor]);
+        MPSImage *image =
+            commands ? [MPSTemporaryImage temporaryImageWithCommandBuffer:commands imageDescriptor:descriptor]
+                     : PMNPooled([[MPSImage alloc] initWithDevice:device imageDescriptor:descriptor]);
         *out = PMNHandOver(PMNPinned(PMNMade(image, commands ? "MPSTemporaryImage" : "MPSImage", device)));
     });
 }
 
-static mpsnn_status imageView(void *handle, uint64_t firstSlice, uint64_t sliceCount, uint64_t channels, void **out) {
+static mpsnn_status imageView(void *handle, uint64_t firstSlice, uint64_t sliceCount, uint64_t channels,
+                              void **out) {
     return PMNGuard(^{
         MPSImage *parent = handle;
-        Class kind = [parent isKindOfClass:[MPSTemporaryImage class]] ? [MPSTemporaryImage class] : [MPSImage class];
-        MPSImage *image = PMNPooled([(MPSImage *)[kind alloc] initWithParentImage:parent
-                                                                       sliceRange:NSMakeRange(firstSlice, sliceCount)
-                                                                  featureChannels:channels]);
+        Class kind =
+            [parent isKindOfClass:[MPSTemporaryImage class]] ? [MPSTemporaryImage class] : [MPSImage class];
+        MPSImage *image =
+            PMNPooled([(MPSImage *)[kind alloc] initWithParentImage:parent
+                                                         sliceRange:NSMakeRange(firstSlice, sliceCount)
+                                                    featureChannels:channels]);
         *out = PMNHandOver(PMNPinned(PMNMade(image, "MPSImage", parent.device)));
     });
 }
@@ -125,10 +133,7 @@ static mpsnn_status imageRead(void *handle, const mpsnn_box *box, void *bytes) {
         if (part.isWhole)
             [image readBytes:bytes dataLayout:PMNChannelsLast imageIndex:box->image];
         else
-            [image readBytes:bytes
-                        dataLayout:PMNChannelsLast
-                       bytesPerRow:part.bytesPerRow
-                            region:part.region
+            [image readBytes:bytes dataLayout:PMNChannelsLast bytesPerRow:part.bytesPerRow region:part.region
                 featureChannelInfo:part.channels
                         imageIndex:box->image];
     });
@@ -141,10 +146,7 @@ static mpsnn_status imageWrite(void *handle, const mpsnn_box *box, const void *b
         if (part.isWhole)
             [image writeBytes:bytes dataLayout:PMNChannelsLast imageIndex:box->image];
         else
-            [image writeBytes:bytes
-                        dataLayout:PMNChannelsLast
-                       bytesPerRow:part.bytesPerRow
-                            region:part.region
+            [image writeBytes:bytes dataLayout:PMNChannelsLast bytesPerRow:part.bytesPerRow region:part.region
                 featureChannelInfo:part.channels
                         imageIndex:box->image];
     });
@@ -169,29 +171,35 @@ static mpsnn_status endLease(void *handle) {
 static MPSCNNLossDataDescriptor *lossData(const float *values, mpsnn_size size, id<MTLDevice> device) {
     if (!values)
         return nil;
-    NSData *data = [NSData dataWithBytes:values length:size.width * size.height * size.channels * sizeof(float)];
-    return PMNMade([MPSCNNLossDataDescriptor cnnLossDataDescriptorWithData:data layout:PMNChannelsLast size:PMNSize(size)],
+    NSData *data = [NSData dataWithBytes:values
+                                  length:size.width * size.height * size.channels * sizeof(float)];
+    return PMNMade([MPSCNNLossDataDescriptor cnnLossDataDescriptorWithData:data layout:PMNChannelsLast
+                                                                      size:PMNSize(size)],
                    "MPSCNNLossDataDescriptor", device);
 }
 
-static mpsnn_status labelsCreate(void *handle, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
+static mpsnn_status labelsCreate(void *handle, const mpsnn_labels_source *source,
+                                 mpsnn_labels_objects *objects) {
     return PMNGuard(^{
         id<MTLDevice> device = handle;
         MPSCNNLossDataDescriptor *labelsData = lossData(source->labels, source->size, device);
         MPSCNNLossDataDescriptor *weightsData = lossData(source->weights, source->size, device);
-        MPSCNNLossLabels *state = labelsData ? PMNPooled([[MPSCNNLossLabels alloc] initWithDevice:device
-                                                                                    lossImageSize:PMNSize(source->loss_size)
-                                                                                 labelsDescriptor:labelsData
-                                                                                weightsDescriptor:weightsData])
-                                             : PMNPooled([[MPSCNNLossLabels alloc] initWithDevice:device
-                                                                                    lossImageSize:PMNSize(source->loss_size)
-                                                                                      labelsImage:source->labels_image
-                                                                                     weightsImage:source->weights_image]);
+        MPSCNNLossLabels *state =
+            labelsData ? PMNPooled([[MPSCNNLossLabels alloc] initWithDevice:device
+                                                              lossImageSize:PMNSize(source->loss_size)
+                                                           labelsDescriptor:labelsData
+                                                          weightsDescriptor:weightsData])
+                       : PMNPooled([[MPSCNNLossLabels alloc] initWithDevice:device
+                                                              lossImageSize:PMNSize(source->loss_size)
+                                                                labelsImage:source->labels_image
+                                                               weightsImage:source->weights_image]);
         PMNMade(state, "MPSCNNLossLabels", device);
         MPSImage *loss = PMNMade([state lossImage], "MPSImage for the loss", device);
         MPSImage *labels = labelsData ? PMNMade([state labelsImage], "MPSImage for the labels", device) : nil;
-        MPSImage *weights = weightsData ? PMNMade([state weightsImage], "MPSImage for the weights", device) : nil;
-        *objects = (mpsnn_labels_objects){PMNHandOver(state), PMNHandOver(loss), PMNHandOver(labels), PMNHandOver(weights)};
+        MPSImage *weights =
+            weightsData ? PMNMade([state weightsImage], "MPSImage for the weights", device) : nil;
+        *objects = (mpsnn_labels_objects){PMNHandOver(state), PMNHandOver(loss), PMNHandOver(labels),
+                                          PMNHandOver(weights)};
     });
 }
 

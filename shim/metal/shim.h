@@ -19,7 +19,7 @@ __attribute__((noreturn, format(printf, 2, 3))) void PMNFail(mpsnn_status status
 id PMNMade(id object, const char *what, id<MTLDevice> device);
 
 // Takes the reference that alloc, new or copy gave, and leaves it to the pool.
-id PMNPooled(id NS_RELEASES_ARGUMENT object);
+id PMNPooled(__attribute__((ns_consumed)) id object);
 // A reference for the core, which gives it back to PMNRelease(). Nil stays null.
 void *PMNHandOver(id object);
 void PMNRelease(void *object);
@@ -47,4 +47,6 @@ MPSImage *PMNPinned(MPSImage *image);
 MPSTemporaryVector *PMNTemporaryVector(id<MTLCommandBuffer> commands, NSUInteger length, MPSDataType type);
 
 static inline MTLSize PMNSize(mpsnn_size size) { return MTLSizeMake(size.width, size.height, size.channels); }
-static inline NSString *PMNString(const char *text) { return text ? [NSString stringWithUTF8String:text] : nil; }
+static inline NSString *PMNString(const char *text) {
+    return text ? [NSString stringWithUTF8String:text] : nil;
+}

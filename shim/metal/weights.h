@@ -1,5 +1,5 @@
-// The data source that Apple's convolution nodes read. It keeps a copy of the weights that the core loaded, so
-// Apple may ask for them at any time and on any thread, and no user's code runs except for an update.
+// The data source that Apple's convolution nodes read. It keeps a copy of the weights that the core loaded,
+// so Apple may ask for them at any time and on any thread, and no user's code runs except for an update.
 #import "shim.h"
 
 MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron);
@@ -9,7 +9,7 @@ NSData *PMNSlopes(const mpsnn_neuron *neuron);
     MPSCNNConvolutionDescriptor *_descriptor;
     NSData *_weights, *_biases;
     bool _keepsFloat32;
-  @public
+@public
     uint32_t updatingOp;
     const mpsnn_graph_encoding *encoding; // only while the graph is being encoded
     bool updateFailed;

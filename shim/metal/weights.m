@@ -7,7 +7,9 @@ NSData *PMNSlopes(const mpsnn_neuron *neuron) {
 MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron) {
     if (neuron->type == MPSNN_NEURON_PRELU)
         return [MPSNNNeuronDescriptor cnnNeuronPReLUDescriptorWithData:PMNSlopes(neuron) noCopy:false];
-    return [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:(MPSCNNNeuronType)neuron->type a:neuron->a b:neuron->b c:neuron->c];
+    return [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:(MPSCNNNeuronType)neuron->type a:neuron->a
+                                                            b:neuron->b
+                                                            c:neuron->c];
 }
 
 static void countOneRead(MPSState *state) {
@@ -31,7 +33,8 @@ static void countOneRead(MPSState *state) {
     descriptor.dilationRateY = c->window.dilation_y;
     if (c->groups > 1)
         descriptor.groups = c->groups;
-    descriptor.fusedNeuronDescriptor = PMNMade(PMNNeuronDescriptor(&c->neuron), "MPSNNNeuronDescriptor", device);
+    descriptor.fusedNeuronDescriptor =
+        PMNMade(PMNNeuronDescriptor(&c->neuron), "MPSNNNeuronDescriptor", device);
 
     PMNWeights *source = PMNPooled([PMNWeights new]);
     source->_descriptor = [source keep:descriptor as:@"descriptor"];
@@ -42,8 +45,10 @@ static void countOneRead(MPSState *state) {
 
 - (void)takeValuesOf:(const mpsnn_layer *)layer {
     const NSUInteger biasLength = layer->convolution.output_channels * sizeof(float);
-    _weights = [self keep:[NSData dataWithBytes:layer->weights length:layer->weight_count * sizeof(float)] as:@"weights"];
-    _biases = [self keep:layer->biases ? [NSData dataWithBytes:layer->biases length:biasLength] : nil as:@"biases"];
+    _weights = [self keep:[NSData dataWithBytes:layer->weights length:layer->weight_count * sizeof(float)]
+                       as:@"weights"];
+    _biases = [self keep:layer->biases ? [NSData dataWithBytes:layer->biases length:biasLength] : nil
+                      as:@"biases"];
 }
 
 - (void)endEncoding {
@@ -88,31 +93,36 @@ static void countOneRead(MPSState *state) {
     // The short form, which Apple's sample uses, takes buffers of exactly the right length.
     MPSCNNConvolutionWeightsAndBiasesState *state =
         weights.length == _weights.length && biases.length == _biases.length
-            ? PMNPooled([[MPSCNNConvolutionWeightsAndBiasesState alloc] initWithWeights:weights biases:biases])
-            : PMNPooled([[MPSCNNConvolutionWeightsAndBiasesState alloc] initWithWeights:weights
-                                                                          weightsOffset:buffers->weights_offset
-                                                                                 biases:biases
-                                                                           biasesOffset:buffers->biases_offset
-                                                               cnnConvolutionDescriptor:_descriptor]);
+            ? PMNPooled([[MPSCNNConvolutionWeightsAndBiasesState alloc] initWithWeights:weights
+                                                                                 biases:biases])
+            : PMNPooled([[MPSCNNConvolutionWeightsAndBiasesState alloc]
+                           initWithWeights:weights
+                             weightsOffset:buffers->weights_offset
+                                    biases:biases
+                              biasesOffset:buffers->biases_offset
+                  cnnConvolutionDescriptor:_descriptor]);
     return PMNMade(state, "MPSCNNConvolutionWeightsAndBiasesState", weights.device);
 }
 
-// The hook only ever sees the states' buffers, so no kernel counts a read of the states, and that falls to us.
-- (MPSCNNConvolutionWeightsAndBiasesState *)updateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
-                                                      gradientState:(MPSCNNConvolutionGradientState *)gradientState
-                                                        sourceState:(MPSCNNConvolutionWeightsAndBiasesState *)sourceState {
+// The hook only ever sees the states' buffers, so no kernel counts a read of the states, and that falls to
+// us.
+- (MPSCNNConvolutionWeightsAndBiasesState *)
+    updateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+              gradientState:(MPSCNNConvolutionGradientState *)gradientState
+                sourceState:(MPSCNNConvolutionWeightsAndBiasesState *)sourceState {
     (void)commandBuffer; // the one that the core is encoding into
     MPSCNNConvolutionWeightsAndBiasesState *updated = nil, **out = &updated;
     const mpsnn_status status = PMNGuard(^{
         id<MTLBuffer> inUse = sourceState.weights;
         const mpsnn_layer_buffers gradient = {PMNHandOver(gradientState.gradientForWeights),
                                               PMNHandOver(gradientState.gradientForBiases), 0, 0};
-        const mpsnn_layer_buffers source = {PMNHandOver(inUse), PMNHandOver(sourceState.biases), sourceState.weightsOffset,
-                                            sourceState.biasesOffset};
+        const mpsnn_layer_buffers source = {PMNHandOver(inUse), PMNHandOver(sourceState.biases),
+                                            sourceState.weightsOffset, sourceState.biasesOffset};
         mpsnn_layer_buffers result = {0};
         self->encoding->update(self->encoding->context, self->updatingOp, &gradient, &source, &result);
         if (result.weights)
-            *out = result.weights == (void *)inUse ? sourceState : [self keep:[self stateOver:&result] as:@"result"];
+            *out = result.weights == (void *)inUse ? sourceState
+                                                   : [self keep:[self stateOver:&result] as:@"result"];
     });
     updateFailed = updateFailed || status != MPSNN_OK;
     countOneRead(gradientState);

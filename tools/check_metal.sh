@@ -1,0 +1,110 @@
+# `./build.sh check-metal`: all that can be learnt about shim/metal without running it on a Mac.
+# Sourced after setup.sh. docs/development.md describes the parts.
+
+standin_packages="clang-16 llvm-16 libclang-rt-16-dev gobjc libgnustep-base-dev libblocksruntime-dev"
+
+# The path of an LLVM tool: Debian's version 16, else the plain name, else Xcode's.
+llvm_tool() {
+    command -v "$1-16" || command -v "$1" || xcrun --find "$1" 2>/dev/null ||
+        die "$1 is missing; on Debian, run: sudo apt-get install $standin_packages lld-16"
+}
+
+# build_with_clang NAME [CMAKE OPTION...]
+build_with_clang() {
+    local clang clangxx
+    clang=$(llvm_tool clang)
+    clangxx=$(llvm_tool clang++)
+    MPSNN_WERROR=ON build_variant "$@" -DCMAKE_C_COMPILER="$clang" -DCMAKE_OBJC_COMPILER="$clang" \
+        -DCMAKE_CXX_COMPILER="$clangxx"
+}
+
+build_standin() {
+    [ -e /usr/include/GNUstep/Foundation/Foundation.h ] ||
+        die "the stand-in needs GNUstep; on Debian, run: sudo apt-get install $standin_packages"
+    build_with_clang "$@" -DMPSNN_STANDIN=ON
+}
+
+# through_standin VARIANT DEVICE PYTHON-ARGUMENT...
+through_standin() {
+    local folder=$PWD/build/$1 device=$2
+    shift 2
+    env ${preload:+"LD_PRELOAD=$preload"} PYTHONPATH="$folder/site" PYMPSNN_BACKEND=metal METAL_STANDIN_DEVICE="$device" \
+        METAL_STANDIN_LIBRARY="$folder/lib/libmetal_standin.so" LLVM_PROFILE_FILE="$folder/profiles/%8m.profraw" \
+        "$python" "$@"
+}
+
+check_standin() {
+    build_standin standin -DMPSNN_COVERAGE=ON
+    rm -rf build/standin/profiles
+    build/standin/tests/standin/metal_standin_selftest
+    for device in unified discrete; do
+        echo "== The suite and the digit example, through shim/metal on the stand-in's $device device"
+        through_standin standin $device -m pytest -q
+        through_standin standin $device -m pympsnn.examples.digits | tail -n 1
+    done
+    "$(llvm_tool llvm-profdata)" merge -o build/standin/all.profdata build/standin/profiles/*.profraw
+    "$(llvm_tool llvm-cov)" export -summary-only -instr-profile build/standin/all.profdata build/standin/lib/libmpsnn.so |
+        "$python" tools/coverage_report.py
+}
+
+check_sanitized() {
+    local flags="-fsanitize=address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all -shared-libasan -O1 -g"
+    local runtime preload
+    runtime=$("$(llvm_tool clang)" -print-file-name="libclang_rt.asan-$(uname -m).so")
+    build_standin sanitized -DCMAKE_BUILD_TYPE=None -DCMAKE_{C,CXX,OBJC}_FLAGS="$flags" \
+        -DCMAKE_{EXE,SHARED,MODULE}_LINKER_FLAGS="-Wl,-rpath,$(dirname "$runtime")"
+    # Python is not instrumented, so the sanitizer must be loaded first, and with it what it intercepts.
+    preload="$runtime $("$(llvm_tool clang++)" -print-file-name=libstdc++.so.6)"
+    # Python keeps memory until it exits; the suite counts the core's and the stand-in's objects instead.
+    export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
+    for device in unified discrete; do
+        echo "== The same under AddressSanitizer and UBSan, on the $device device"
+        through_standin sanitized $device -m pytest -q
+        through_standin sanitized $device -m pympsnn.examples.digits --steps 20 | tail -n 1
+    done
+}
+
+check_sdk() {
+    local clang arch cross=()
+    clang=$(llvm_tool clang)
+    mkdir -p build
+    "$python" tools/apple_assertions.py >build/apple_assertions.m
+    for arch in arm64 x86_64; do
+        echo "== Compiling, analysing and linking for $arch-apple-macos12"
+        local options=(-target "$arch-apple-macos12" -isysroot "$SDKROOT" -Ishim/include -Ishim/core -Werror)
+        "$clang" "${options[@]}" -fsyntax-only build/apple_assertions.m
+        find shim -name '*.m' -print0 | xargs -0 -n 1 -P 2 "$clang" "${options[@]}" --analyze -o /dev/null \
+            -Xanalyzer -analyzer-output=text -Xanalyzer -analyzer-werror
+        [ "$(uname)" = Darwin ] || cross=(-DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_{C,CXX,OBJC}_COMPILER_TARGET="$arch-apple-macos12"
+            -DCMAKE_CXX_FLAGS=-stdlib=libc++ -DCMAKE_{EXE,SHARED}_LINKER_FLAGS=-fuse-ld=lld
+            -DCMAKE_INSTALL_NAME_TOOL="$(llvm_tool llvm-install-name-tool)")
+        build_with_clang "macos-$arch" -DMPSNN_PYTHON=OFF -DCMAKE_OSX_SYSROOT="$SDKROOT" -DCMAKE_OSX_ARCHITECTURES=$arch \
+            ${cross[@]+"${cross[@]}"}
+        "$python" tools/inspect_dylibs.py "$(llvm_tool llvm-objdump)" "build/macos-$arch/site/pympsnn/lib"
+    done
+}
+
+check_metal() {
+    local part parts=${*:-standin sanitize sdk} summary=""
+    build_native test
+    for part in $parts; do
+        local skipped=""
+        case $part in
+        standin | sanitize) [ "$(uname)" = Linux ] || skipped="the stand-in runs on Linux" ;;
+        sdk) [ -d "${SDKROOT:-}/System/Library/Frameworks/Metal.framework" ] || skipped="SDKROOT names no macOS SDK" ;;
+        *) die "check-metal has no part '$part'; it has standin, sanitize and sdk" ;;
+        esac
+        if [ -n "$skipped" ]; then
+            [ $# = 0 ] || die "the part '$part' cannot run: $skipped"
+            summary+="  $part: not run, since $skipped"$'\n'
+            continue
+        fi
+        case $part in
+        standin) check_standin ;;
+        sanitize) check_sanitized ;;
+        sdk) check_sdk ;;
+        esac
+        summary+="  $part: passed"$'\n'
+    done
+    printf 'check-metal, which runs nothing on Apple'"'"'s framework:\n%s' "$summary"
+}
