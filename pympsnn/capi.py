@@ -11,8 +11,19 @@ from . import _mpsnn
 from ._abi import check, ffi, lib
 from ._arguments import integer, wrong_type
 from ._object import NativeObject, borrow, new_handle
+from .data_source import update_callback
 
-__all__ = ["check", "ffi", "from_handle", "handle_of", "include_dir", "lib", "library_path", "live_objects"]
+__all__ = [
+    "check",
+    "ffi",
+    "from_handle",
+    "handle_of",
+    "include_dir",
+    "lib",
+    "library_path",
+    "live_objects",
+    "update_callback",
+]
 
 _FOLDER = Path(_mpsnn.__file__).resolve().parent
 

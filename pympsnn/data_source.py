@@ -4,6 +4,7 @@ import abc
 import itertools
 import threading
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,7 +83,7 @@ class MPSCNNConvolutionDataSource(abc.ABC):
 
 
 # The C library holds only tokens, so a cycle through a data source is collected like any other.
-_bridges: "weakref.WeakValueDictionary[int, Bridge]" = weakref.WeakValueDictionary()
+_bridges: "weakref.WeakValueDictionary[int, Bridge | update_callback]" = weakref.WeakValueDictionary()
 _tokens = itertools.count(1)
 _WEIGHT_TYPES = {MPSDataType.FLOAT32: np.float32, MPSDataType.FLOAT16: np.float16}
 
@@ -95,6 +96,29 @@ class _Lent(threading.local):
 
 
 _lent = _Lent()
+
+
+def _context_of(bridge: "Bridge | update_callback") -> Any:
+    token = next(_tokens)
+    _bridges[token] = bridge
+    return ffi.cast("void *", token)
+
+
+class update_callback:
+    """An mpsnn_data_source_callbacks, in `struct`, whose update calls a Python function on raw handles.
+
+    `function(commands, gradient, source)` returns the state with the new weights, or 0. Keep this object alive for
+    as long as the data source is used. An exception comes back from check() of the encode.
+    """
+
+    def __init__(self, function: Callable[[int, int, int], int]) -> None:
+        self._function = function
+        self.struct = ffi.new(
+            "mpsnn_data_source_callbacks *", {"context": _context_of(self), "update": lib.pympsnn_update}
+        )
+
+    def _update(self, commands: int, gradient: int, source: int, result: Any) -> None:
+        result[0] = self._function(commands, gradient, source)
 
 
 class Bridge(NativeObject):
@@ -155,13 +179,13 @@ class Bridge(NativeObject):
         )
 
 
-def _call(context: Any, method: Any, *arguments: object) -> None:
+def _call(context: Any, method: str, *arguments: object) -> None:
     bridge = _bridges.get(int(ffi.cast("uintptr_t", context)))
     if bridge is None:
         raise MPSStateError("a data source has been collected; keep the Python node or graph while you use its handle")
-    method(bridge, *arguments)
+    getattr(bridge, method)(*arguments)
 
 
-ffi.def_extern("pympsnn_load")(lambda context, struct: shielded(_call, context, Bridge._load, struct))
-ffi.def_extern("pympsnn_purge")(lambda context: shielded(_call, context, Bridge._purge))
-ffi.def_extern("pympsnn_update")(lambda context, *handles: shielded(_call, context, Bridge._update, *handles))
+ffi.def_extern("pympsnn_load")(lambda context, struct: shielded(_call, context, "_load", struct))
+ffi.def_extern("pympsnn_purge")(lambda context: shielded(_call, context, "_purge"))
+ffi.def_extern("pympsnn_update")(lambda context, *handles: shielded(_call, context, "_update", *handles))

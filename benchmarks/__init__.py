@@ -1,0 +1,1 @@
+"""Times pympsnn beside PyTorch: `./build.sh bench`. docs/performance.md gives the method."""

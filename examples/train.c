@@ -1,0 +1,148 @@
+/* Teaches a network of two fully connected layers the exclusive or, through the C ABI alone.
+ * docs/c-abi.md says how to compile it. */
+#include <mpsnn.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { BATCH = 4, HIDDEN = 8, STEPS = 300 };
+
+static void check(mpsnn_status status) {
+    if (status != MPSNN_OK) {
+        fprintf(stderr, "%s\n", mpsnn_last_error());
+        exit(1);
+    }
+}
+
+static mpsnn_handle object_of(mpsnn_handle handle, mpsnn_property property) {
+    mpsnn_handle value;
+    check(mpsnn_get_object(handle, property, &value));
+    return value;
+}
+
+/* Trades a filter node for its result image, which keeps the filter alive. */
+static mpsnn_image_node result_of(mpsnn_filter_node filter) {
+    const mpsnn_image_node image = object_of(filter, MPSNN_PROPERTY_RESULT_IMAGE);
+    check(mpsnn_release(filter));
+    return image;
+}
+
+typedef struct {
+    mpsnn_kernel optimizer;
+    mpsnn_state state; /* receives the new weights */
+} Trainer;
+
+/* The graph calls this for each layer while it encodes. */
+static int32_t update(void *context, mpsnn_command_buffer commands, mpsnn_state gradient, mpsnn_state source,
+                      mpsnn_state *result) {
+    const Trainer *trainer = context;
+    *result = trainer->state;
+    return mpsnn_optimizer_encode(trainer->optimizer, commands, gradient, source, NULL, trainer->state);
+}
+
+static mpsnn_filter_node dense(mpsnn_device device, mpsnn_image_node source, size_t inputs, size_t outputs,
+                               Trainer *trainer) {
+    float values[2 * HIDDEN], biases[HIDDEN] = {0};
+    for (size_t i = 0; i < inputs * outputs; i++)
+        values[i] = (float)((i * 7 + 3) % 11) / 5 - 1;
+    const mpsnn_weights weights = {
+        .convolution = {.window = {1, 1, 1, 1, 1, 1},
+                        .input_channels = inputs,
+                        .output_channels = outputs,
+                        .groups = 1},
+        .data_type = MPSNN_DATA_TYPE_FLOAT32,
+        .kernel_data_type = MPSNN_DATA_TYPE_FLOAT32,
+        .weights = values,
+        .weights_length = inputs * outputs * sizeof(float),
+        .biases = biases,
+        .bias_count = outputs,
+    };
+    const mpsnn_optimizer descent = {
+        .kind = MPSNN_OPTIMIZER_GRADIENT_DESCENT, .learning_rate = 0.1f, .gradient_rescale = 1};
+    check(mpsnn_optimizer_create(device, &descent, &trainer->optimizer));
+    check(mpsnn_weights_state_create(device, &weights.convolution, &trainer->state));
+
+    const mpsnn_data_source_callbacks callbacks = {.context = trainer, .update = update};
+    mpsnn_data_source data_source;
+    mpsnn_filter_node node;
+    check(mpsnn_data_source_create(&weights, &callbacks, &data_source));
+    check(mpsnn_convolution_node_create(MPSNN_CONVOLUTION_FULLY_CONNECTED, source, data_source, NULL, &node));
+    check(mpsnn_release(data_source));
+    return node;
+}
+
+static mpsnn_kernel make_graph(mpsnn_device device, Trainer trainers[2]) {
+    const mpsnn_neuron tanh_of = {.type = MPSNN_NEURON_TANH, .a = 1, .b = 1};
+    const mpsnn_loss squares = {
+        .type = MPSNN_LOSS_MEAN_SQUARED_ERROR, .reduction = MPSNN_REDUCTION_SUM, .weight = 1.0f / BATCH};
+    mpsnn_image_node images[5];
+    mpsnn_filter_node neuron, loss, last;
+    size_t count;
+    check(mpsnn_image_node_create(&images[0]));
+    images[1] = result_of(dense(device, images[0], 2, HIDDEN, &trainers[0]));
+    check(mpsnn_neuron_node_create(images[1], &tanh_of, NULL, &neuron));
+    images[2] = result_of(neuron);
+    images[3] = result_of(dense(device, images[2], HIDDEN, 1, &trainers[1]));
+    check(mpsnn_loss_node_create(images[3], &squares, &loss));
+    check(mpsnn_node_training_graph(loss, 0, NULL, NULL, &last, 1, &count));
+    images[4] = result_of(last);
+
+    const uint8_t is_needed = 0;
+    mpsnn_kernel graph;
+    check(mpsnn_graph_create(device, &images[4], &is_needed, 1, &graph));
+    check(mpsnn_release_all(images, 5));
+    check(mpsnn_release(loss));
+    return graph;
+}
+
+int main(void) {
+    mpsnn_device device;
+    mpsnn_queue queue;
+    Trainer trainers[2];
+    check(mpsnn_device_preferred(0, &device));
+    check(mpsnn_queue_create(device, &queue));
+    const mpsnn_kernel graph = make_graph(device, trainers);
+
+    const float inputs[BATCH][2] = {{0, 0}, {0, 1}, {1, 0}, {1, 1}}, targets[BATCH] = {0, 1, 1, 0};
+    const mpsnn_image_descriptor descriptor = {.size = {1, 1, 2},
+                                               .number_of_images = 1,
+                                               .format = MPSNN_FORMAT_FLOAT32,
+                                               .storage_mode = MPSNN_STORAGE_MODE_MANAGED};
+    const mpsnn_loss_data target_data = {.size = {1, 1, 1}, .values = targets, .value_count = BATCH};
+    mpsnn_handle images[BATCH], labels[BATCH], loss_images[BATCH];
+    check(mpsnn_images_create(device, &descriptor, inputs, sizeof inputs, images, BATCH));
+    check(mpsnn_labels_create(device, NULL, &target_data, NULL, labels, BATCH));
+    check(mpsnn_get_object_of_each(labels, BATCH, MPSNN_PROPERTY_LOSS_IMAGE, loss_images));
+
+    const mpsnn_graph_arguments arguments = {.batch_size = BATCH,
+                                             .source_images = images,
+                                             .source_image_count = BATCH,
+                                             .source_states = labels,
+                                             .source_state_count = BATCH};
+    for (int step = 0; step <= STEPS; step++) {
+        mpsnn_command_buffer commands;
+        check(mpsnn_command_buffer_create(queue, &commands));
+        check(mpsnn_graph_encode(graph, commands, &arguments));
+        check(mpsnn_command_buffer_commit(commands));
+        check(mpsnn_release(commands));
+        if (step % 100 == 0) {
+            float losses[BATCH];
+            check(mpsnn_wait_readable(loss_images, BATCH, -1));
+            check(mpsnn_images_read(loss_images, BATCH, losses, sizeof losses));
+            printf("step %d: loss %f\n", step, losses[0] + losses[1] + losses[2] + losses[3]);
+        }
+    }
+
+    const mpsnn_handle rest[] = {graph,
+                                 queue,
+                                 device,
+                                 trainers[0].optimizer,
+                                 trainers[0].state,
+                                 trainers[1].optimizer,
+                                 trainers[1].state};
+    check(mpsnn_release_all(images, BATCH));
+    check(mpsnn_release_all(labels, BATCH));
+    check(mpsnn_release_all(loss_images, BATCH));
+    check(mpsnn_release_all(rest, sizeof rest / sizeof *rest));
+    return 0;
+}

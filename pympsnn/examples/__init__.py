@@ -1,0 +1,1 @@
+"""Runnable examples: `python -m pympsnn.examples.digits`."""

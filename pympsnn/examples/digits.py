@@ -1,0 +1,243 @@
+"""Trains a classifier of handwritten digits.
+
+It has the network and the sequence of calls of Apple's sample "Training a Neural Network with Metal Performance
+Shaders": one graph to train and one to classify, data sources that own their optimizers, and two command buffers
+in flight.
+"""
+
+import argparse
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import pympsnn as mps
+from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, DataError, Examples, read_examples
+
+BATCH_SIZE = 40
+STEPS_PER_REPORT, STEPS_PER_TEST = 20, 100
+FLOAT32 = mps.MPSDataType.FLOAT32
+CHANNELS_LAST = mps.MPSDataLayout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS
+Format = mps.MPSImageFeatureChannelFormat
+
+
+class TrainedWeights(mps.MPSCNNConvolutionDataSource):
+    """One layer's weights and biases, which live on the device, and the Adam that updates them there."""
+
+    def __init__(
+        self, queue: mps.MTLCommandQueue, name: str, kernel: int, inputs: int, outputs: int, rate: float, seed: int
+    ) -> None:
+        device = queue.device
+        self.queue, self.name = queue, name
+        self.sizes = mps.MPSCNNConvolutionDescriptor(kernel, kernel, inputs, outputs)
+        self.optimizer = mps.MPSNNOptimizerAdam(
+            device, beta1=0.9, beta2=0.999, epsilon=1e-8, optimizer_descriptor=mps.MPSNNOptimizerDescriptor(rate)
+        )
+
+        # Each is a pair, for the weights and for the biases. A new vector holds zeros.
+        lengths = (outputs * kernel * kernel * inputs, outputs)
+        self.values, self.momenta, self.velocities = (
+            [mps.MPSVector(device, mps.MPSVectorDescriptor(length, FLOAT32)) for length in lengths] for _ in range(3)
+        )
+        weights, biases = self.values
+        self.state = mps.MPSCNNConvolutionWeightsAndBiasesState(weights.data, biases.data)
+
+        np.frombuffer(biases.data.contents(), np.float32)[:] = 0.1
+        biases.data.did_modify_range((0, biases.data.length))
+        uniform = mps.MPSMatrixRandomDistributionDescriptor.uniform_distribution_descriptor(-0.2, 0.2)
+        with mps.MPSCommandBuffer(queue) as commands:
+            mps.MPSMatrixRandomMTGP32(device, FLOAT32, seed, uniform).encode(commands, weights)
+
+    def data_type(self) -> mps.MPSDataType:
+        return FLOAT32
+
+    def descriptor(self) -> mps.MPSCNNConvolutionDescriptor:
+        return self.sizes
+
+    def weights(self) -> memoryview:
+        return self.values[0].data.contents()
+
+    def bias_terms(self) -> memoryview:
+        return self.values[1].data.contents()
+
+    def label(self) -> str:
+        return self.name
+
+    def load(self) -> bool:
+        """A graph is about to read the CPU's side of the weights, so bring the device's there."""
+        with mps.MPSCommandBuffer(self.queue) as commands:
+            self.state.synchronize(commands)
+        return True
+
+    def update(
+        self,
+        command_buffer: mps.MTLCommandBuffer,
+        gradient_state: mps.MPSCNNConvolutionGradientState,
+        source_state: mps.MPSCNNConvolutionWeightsAndBiasesState,
+    ) -> mps.MPSCNNConvolutionWeightsAndBiasesState:
+        self.optimizer.encode(
+            command_buffer,
+            convolution_gradient_state=gradient_state,
+            convolution_source_state=source_state,
+            input_momentum_vectors=self.momenta,
+            input_velocity_vectors=self.velocities,
+            result_state=self.state,
+        )
+        return self.state
+
+
+class Classifier:
+    """Two graphs over the same four data sources. Each graph keeps its own copy of the weights."""
+
+    weights_class = TrainedWeights
+    format = Format.FLOAT16
+
+    def __init__(self, queue: mps.MTLCommandQueue, learning_rate: float, seed: int) -> None:
+        layers = [("conv1", 5, 1, 32), ("conv2", 5, 32, 64), ("fc1", SIDE // 4, 64, 1024), ("fc2", 1, 1024, CLASSES)]
+        self.sources = [
+            self.weights_class(queue, *layer, learning_rate, 4 * seed + i) for i, layer in enumerate(layers)
+        ]
+        self.seed = seed
+
+        def keep_small_gradients(gradient_node: mps.MPSNNFilterNode, *_: object) -> None:
+            gradient_node.result_image.format = Format.FLOAT32  # half precision would flush them to 0
+
+        (first_layer_gradient,) = self.make_nodes(is_training=True).training_graph(None, keep_small_gradients) or ()
+        self.training_graph = mps.MPSNNGraph(queue.device, first_layer_gradient.result_image, False)
+        self.inference_graph = mps.MPSNNGraph(queue.device, self.make_nodes(is_training=False).result_image)
+        self.training_graph.format = self.inference_graph.format = self.format
+
+    def make_nodes(self, *, is_training: bool) -> mps.MPSNNFilterNode:
+        """A fresh set of nodes. Returns the last."""
+        conv1, conv2, fc1, fc2 = self.sources
+        image = mps.MPSNNImageNode(handle="digit")
+        for weights in (conv1, conv2):
+            convolution = mps.MPSCNNConvolutionNode(image, weights)
+            convolution.padding_policy = mps.MPSNNDefaultPadding(mps.MPSNNPaddingMethod.SIZE_SAME)
+            relu = mps.MPSCNNNeuronReLUNode(convolution.result_image, a=0)
+            pooling = mps.MPSCNNPoolingMaxNode(relu.result_image, filter_size=2, stride=2)
+            pooling.padding_policy = mps.MPSNNDefaultPadding.padding_for_tensorflow_average_pooling()
+            image = pooling.result_image
+        image = mps.MPSCNNNeuronReLUNode(mps.MPSCNNFullyConnectedNode(image, fc1).result_image, a=0).result_image
+        if is_training:
+            image = mps.MPSCNNDropoutNode(image, keep_probability=0.5, seed=self.seed + 1).result_image
+        logits = mps.MPSCNNFullyConnectedNode(image, fc2).result_image
+        if not is_training:
+            return mps.MPSCNNSoftMaxNode(logits)
+        loss = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.SOFT_MAX_CROSS_ENTROPY, mps.MPSCNNReductionType.SUM)
+        loss.weight = 1 / BATCH_SIZE  # gradients are summed over the batch, and this makes the sum a mean
+        return mps.MPSCNNLossNode(logits, loss)
+
+
+class DoubleBuffer:
+    """Lets the CPU encode one command buffer while the device runs another, and no more."""
+
+    def __init__(self, queue: mps.MTLCommandQueue) -> None:
+        self.queue = queue
+        self.slots = threading.Semaphore(2)
+        self.in_flight: list[mps.MPSCommandBuffer] = []
+
+    def begin(self) -> mps.MPSCommandBuffer:
+        self.slots.acquire()
+        self.finish(leaving=1)
+        return mps.MPSCommandBuffer(self.queue)
+
+    def commit(self, commands: mps.MPSCommandBuffer, when_done: Callable[[], None]) -> None:
+        def completed(finished: mps.MTLCommandBuffer) -> None:
+            self.slots.release()
+            if finished.error:
+                raise finished.error
+            when_done()
+
+        commands.add_completed_handler(completed)
+        commands.commit()
+        self.in_flight.append(commands)
+
+    def finish(self, leaving: int = 0) -> None:
+        """Wait for the older buffers, which raises what their handlers raised."""
+        while len(self.in_flight) > leaving:
+            self.in_flight.pop(0).wait_until_completed()
+
+
+def train_step(classifier: Classifier, buffers: DoubleBuffer, batch: Examples, losses: list[float]) -> None:
+    """Encode and commit one step. Its loss joins `losses` when it is done."""
+    device = buffers.queue.device
+    images = mps.MPSImageBatch.from_numpy(device, batch.images)  # bytes become Unorm8, which reads as 0 to 1
+    targets = [
+        mps.MPSCNNLossLabels(device, mps.MPSCNNLossDataDescriptor(one_hot, CHANNELS_LAST, (1, 1, 12)))
+        for one_hot in np.eye(12, dtype=np.float32)[batch.labels]  # whole slices of four channels
+    ]
+    commands = buffers.begin()
+    classifier.training_graph.encode_batch(commands, source_images=[images], source_states=[targets])
+    loss_images = mps.MPSImageBatch(target.loss_image() for target in targets)
+    mps.MPSImageBatchSynchronize(loss_images, commands)
+    buffers.commit(commands, lambda: losses.append(float(loss_images.numpy().sum())))
+
+
+def measure_accuracy(classifier: Classifier, buffers: DoubleBuffer, examples: Examples) -> float:
+    buffers.finish()
+    classifier.inference_graph.reload_from_data_sources()
+    correct: list[int] = []
+
+    def classify(batch: Examples) -> None:
+        images = mps.MPSImageBatch.from_numpy(buffers.queue.device, batch.images)
+        commands = buffers.begin()
+        chances = classifier.inference_graph.encode_batch(commands, source_images=[images])
+        assert chances is not None
+        mps.MPSImageBatchSynchronize(chances, commands)
+        buffers.commit(commands, lambda: correct.append(np.sum(chances.numpy()[:, 0, 0].argmax(1) == batch.labels)))
+
+    for first in range(0, len(examples.labels), BATCH_SIZE):
+        classify(Examples(*(part[first : first + BATCH_SIZE] for part in examples)))
+    buffers.finish()
+    return sum(correct) / len(examples.labels)
+
+
+def train(folder: Path, steps: int, learning_rate: float, seed: int) -> None:
+    training, testing = read_examples(folder, "train"), read_examples(folder, "t10k")
+    device = mps.MTLCreateSystemDefaultDevice()
+    print(f"back end: {mps.backend().name}, on {device.name}")
+    print(f"{len(training.labels)} training and {len(testing.labels)} test images; {steps} steps of {BATCH_SIZE}")
+    queue = device.new_command_queue()
+    classifier, buffers = Classifier(queue, learning_rate, seed), DoubleBuffer(queue)
+
+    rng, start = np.random.default_rng(seed), time.perf_counter()
+    losses: list[float] = []
+    for step in range(1, steps + 1):
+        chosen = rng.integers(len(training.labels), size=BATCH_SIZE)
+        train_step(classifier, buffers, Examples(*(part[chosen] for part in training)), losses)
+        if step % STEPS_PER_REPORT == 0 or step == steps:
+            buffers.finish()
+            line = f"step {step:>4}  loss {np.mean(losses):8.4f}  {time.perf_counter() - start:5.1f} s"
+            if step % STEPS_PER_TEST == 0 and step < steps:
+                line += f"  {measure_accuracy(classifier, buffers, testing):.1%} right so far"
+            print(line, flush=True)
+            losses.clear()
+    print(f"test accuracy: {measure_accuracy(classifier, buffers, testing):.1%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.digits", description=__doc__)
+    parser.add_argument(
+        "--data", type=Path, default=BUNDLED, metavar="FOLDER", help="four IDX files (default: 5,000 MNIST digits)"
+    )
+    parser.add_argument("--steps", type=int, default=300, help="default: %(default)s")
+    parser.add_argument("--learning-rate", type=float, default=0.001, metavar="RATE", help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    options = parser.parse_args()
+    if options.steps < 0 or not 0 <= options.seed < 2**32 or not 0 < options.learning_rate < math.inf:
+        parser.error("--steps must be at least 0, --seed from 0 to 4294967295, and --learning-rate above 0")
+    try:
+        train(options.data.expanduser(), options.steps, options.learning_rate, options.seed)
+    except (DataError, mps.MPSError) as error:
+        sys.exit(f"digits: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
