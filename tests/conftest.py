@@ -42,3 +42,8 @@ def _nothing_leaks(request):
     )
     if STANDIN:
         assert standin_live_objects() == (0, "")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item):
+    item.funcargs.clear()  # or the last test's arguments would count as leaks

@@ -1,0 +1,88 @@
+"""Float64 NumPy, written from the formulas. Arrays are (batch, height, width, channels)."""
+
+import math
+
+import numpy as np
+
+SAME, FULL, TOP_LEFT, BOTTOM_RIGHT, TENSORFLOW_SAME, TENSORFLOW_VALID = 16, 32, 1, 2, 0x401C, 0x400D
+
+
+def positions(n, kernel, stride, dilation, method, remainder_bit):
+    """The source position of each tap of each result, on one axis. Some may lie outside."""
+    span = (kernel - 1) * dilation + 1
+    growth = {0: -1, SAME: 0, FULL: 1}[method & 48]
+    count = math.ceil(max(0, n + growth * (span - 1)) / stride)
+    excess = (count - 1) * stride + span - n
+    before = [math.floor((excess + (0 if method & remainder_bit else 1)) / 2), 0, excess][method & 3]
+    return np.arange(count)[:, None] * stride - before + np.arange(kernel) * dilation
+
+
+class Windows:
+    """Every window of an image, as (batch, row, column, tap row, tap column, channel). Pairs are (down, across)."""
+
+    def __init__(self, shape, kernel, stride, dilation, method):
+        self.shape = shape
+        ys = positions(shape[1], kernel[0], stride[0], dilation[0], method, 8)[:, None, :, None]
+        xs = positions(shape[2], kernel[1], stride[1], dilation[1], method, 4)[None, :, None, :]
+        self.inside = ((ys >= 0) & (ys < shape[1]) & (xs >= 0) & (xs < shape[2]))[..., None]
+        self.index = (slice(None), ys.clip(0, shape[1] - 1), xs.clip(0, shape[2] - 1))
+
+    def take(self, x, *, repeat_edge):
+        return np.asarray(x, np.float64)[self.index] * (repeat_edge | self.inside)
+
+    def give(self, gradients, *, repeat_edge):
+        """The transpose of take()."""
+        total = np.zeros(self.shape)
+        np.add.at(total, self.index, gradients * (repeat_edge | self.inside))
+        return total
+
+
+class Convolution:
+    def __init__(self, x, w, stride=(1, 1), dilation=(1, 1), method=SAME, groups=1):
+        self.windows = Windows(x.shape, w.shape[1:3], stride, dilation, method)
+        self.repeat_edge = method in (TENSORFLOW_SAME, TENSORFLOW_VALID)
+        patches = self.windows.take(x, repeat_edge=self.repeat_edge)
+        self.patches = patches.reshape(*patches.shape[:-1], groups, -1)
+        self.w = np.asarray(w, np.float64).reshape(groups, -1, *w.shape[1:])
+        y = np.einsum("nyxijgc,goijc->nyxgo", self.patches, self.w, optimize=True)
+        self.result = y.reshape(*y.shape[:3], -1)
+
+    def gradients(self, dy):
+        """Of the source, the weights and the biases."""
+        grouped = np.asarray(dy, np.float64).reshape(*dy.shape[:3], len(self.w), -1)
+        spread = np.einsum("nyxgo,goijc->nyxijgc", grouped, self.w, optimize=True)
+        dx = self.windows.give(spread.reshape(*spread.shape[:5], -1), repeat_edge=self.repeat_edge)
+        dw = np.einsum("nyxgo,nyxijgc->goijc", grouped, self.patches, optimize=True)
+        return dx, dw.reshape(-1, *dw.shape[2:]), grouped.sum((0, 1, 2)).ravel()
+
+
+def pool(kind, x, kernel, stride, dilation, method):
+    windows = Windows(x.shape, kernel, stride, dilation, method)
+    taps = windows.take(x, repeat_edge=kind != "average")
+    if kind == "average":
+        return taps.sum((3, 4)) / np.maximum(windows.inside.sum((2, 3)), 1)
+    return np.sqrt((taps**2).sum((3, 4))) if kind == "l2" else taps.max((3, 4))
+
+
+def log_soft_max(x):
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def numeric_gradient(function, x, dy=1.0, step=1e-6):
+    """The gradient of sum(function(x) * dy), by central differences."""
+    x = np.array(x, np.float64)
+    gradient = np.zeros_like(x)
+    for index in np.ndindex(x.shape):
+        value = x[index]
+        sides = []
+        for x[index] in (value + step, value - step):
+            sides.append(np.sum(function(x) * dy))
+        x[index] = value
+        gradient[index] = (sides[0] - sides[1]) / (2 * step)
+    return gradient
+
+
+def to_half(x):
+    with np.errstate(over="ignore"):
+        return np.asarray(x).astype(np.float16).astype(np.float64)

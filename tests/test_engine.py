@@ -1,0 +1,59 @@
+"""The portable engine's own settings: its kernel sets and threads."""
+
+import platform
+
+import pytest
+from support import ROOT, needs_engine, run_code, run_python
+
+pytestmark = needs_engine
+SHOW_DEVICE = "import pympsnn; print(pympsnn.MTLCreateSystemDefaultDevice().name)"
+NUMERICAL = [ROOT / "tests" / f"test_{name}.py" for name in ("convolution", "nodes", "graph")]
+KERNEL_SETS = ["avx512", "avx2", "baseline"] if platform.machine() == "x86_64" else ["neon"]
+
+
+@pytest.mark.parametrize(
+    ("kernels", "threads"), [*((name, "3") for name in KERNEL_SETS), (KERNEL_SETS[-1], "1"), ("reference", "2")]
+)
+def test_each_kernel_set_passes_the_numerical_tests(kernels, threads):
+    settings = {"PYMPSNN_KERNELS": kernels, "PYMPSNN_THREADS": threads}
+    child = run_python("-c", SHOW_DEVICE, **settings)
+    if "this processor can run" in child.stderr:
+        pytest.skip(f"this processor has no {kernels}")
+    assert f"{kernels} kernels, {threads} thread" in child.stdout
+    child = run_python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *NUMERICAL, timeout=600, **settings)
+    assert child.returncode == 0, child.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "advice"),
+    [
+        ("PYMPSNN_KERNELS", "sse9", "this processor can run"),
+        ("PYMPSNN_THREADS", "0", "a whole number from 1"),
+        ("PYMPSNN_THREADS", "two", "a whole number from 1"),
+        ("PYMPSNN_BACKEND", "cuda", "it must be metal or portable"),
+    ],
+)
+def test_a_bad_setting_is_named(name, value, advice):
+    child = run_python("-c", SHOW_DEVICE, **{name: value})
+    assert child.returncode == 1
+    assert f"{name} is '{value}'" in child.stderr
+    assert advice in child.stderr
+
+
+@pytest.mark.skipif(platform.system() == "Darwin", reason="Metal may exist")
+def test_a_missing_back_end_that_is_asked_for_is_an_error():
+    assert "asks for metal, which is unusable" in run_python("-c", SHOW_DEVICE, PYMPSNN_BACKEND="metal").stderr
+
+
+def test_the_same_threads_give_the_same_bits():
+    code = """
+        from networks import Spy, backward, normal
+        device, rng = mps.MTLCreateSystemDefaultDevice(), np.random.default_rng(0)
+        layer, x, dy = Spy(device, normal(rng, 24, 3, 3, 9)), normal(rng, 8, 30, 30, 9), normal(rng, 8, 30, 30, 24)
+        results = set()
+        for _ in range(10):
+            dx = backward(device, lambda source: mps.MPSCNNConvolutionNode(source, layer), x, dy)
+            results.add(b"".join(values.tobytes() for values in (dx, *layer.gradients())))
+        print(len(results))
+    """
+    assert run_code(code, PYMPSNN_THREADS="4") == "1\n"
