@@ -8,12 +8,13 @@ usage() {
     cat <<'EOF'
 usage: ./build.sh [COMMAND] [ARGUMENTS]
 
-  build        build; then .venv/bin/python can import pympsnn (the default)
-  demo         train the digit classifier; takes the example's arguments
-  test         run the tests; takes pytest's arguments
-  bench        time the benchmarks beside PyTorch
-  check-metal  check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
-  lint         ruff, mypy and clang-format
+  build          build; then .venv/bin/python can import pympsnn (the default)
+  demo           train the digit classifier; takes the example's arguments
+  test           run the tests; takes pytest's arguments
+  bench          time the benchmarks beside PyTorch
+  check-metal    check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
+  check-package  install a wheel built from the sdist, and from git, and run each outside the checkout
+  lint           ruff, mypy and clang-format
 
 PYTHON names the interpreter, and CC and CXX the compilers.
 EOF
@@ -43,6 +44,10 @@ bench)
 check-metal)
     source tools/check_metal.sh
     check_metal "$@"
+    ;;
+check-package)
+    source tools/check_package.sh
+    check_package
     ;;
 lint)
     prepare lint

@@ -115,7 +115,7 @@ def test_plain_ctypes_needs_nothing_of_the_package():
         assert lib.mpsnn_device_preferred(c_uint64(0), byref(device)) == 0
         assert lib.mpsnn_buffer_create(device, b"hello", c_size_t(5), c_uint64(0), byref(buffer)) == 0
         assert lib.mpsnn_buffer_contents(buffer, byref(start), byref(length)) == 0
-        print(lib.mpsnn_abi_version(), string_at(start, length.value), lib.mpsnn_release(buffer), lib.mpsnn_release(buffer))
+        print(lib.mpsnn_abi_version(), string_at(start, length.value), *map(lib.mpsnn_release, [buffer, buffer]))
         print(lib.mpsnn_last_error().decode())
     """
     child = run_python("-I", "-S", "-c", code, capi.library_path)
