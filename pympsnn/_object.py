@@ -16,6 +16,22 @@ wrappers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary(
 classes: dict[str, type["NativeObject"]] = {}
 
 
+class _Reference:
+    """Releases a handle when its wrapper is gone.
+
+    The wrapper's own __del__ would be too early: `wrappers` still has it then, and could give it to another thread.
+    """
+
+    __slots__ = ("handle",)
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    # The function is bound here because a module's names may be gone when the interpreter exits.
+    def __del__(self, release: Callable[[int], int] = lib.mpsnn_release) -> None:
+        release(self.handle)
+
+
 class NativeObject(Strict):
     """Owns one reference to a handle."""
 
@@ -36,16 +52,12 @@ class NativeObject(Strict):
         if self._handle:
             lib.mpsnn_release(handle)
             raise MPSTypeError(f"{self._name} is initialized already; make a new one")
-        self._handle = handle
+        self._handle, self._reference = handle, _Reference(handle)
         wrappers[handle] = self
 
     @property
     def _name(self) -> str:
         return type(self).__name__
-
-    # The function is bound here because a module's names may be gone when the interpreter exits.
-    def __del__(self, release: Callable[[int], int] = lib.mpsnn_release) -> None:
-        release(self._handle)
 
     def __reduce__(self) -> NoReturn:
         raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
