@@ -38,7 +38,7 @@ class Handler:
         return error
 
     def __del__(self, show: Callable[..., None] = traceback.print_exception, system: Any = sys) -> None:
-        if self.error:
+        if self.error is not None:
             print("Exception in a completion handler, whose buffer nobody waited on:", file=system.stderr)
             show(self.error)
 
@@ -68,6 +68,7 @@ class _Dispatcher:
 
 
 _tokens = itertools.count(_STOP + 1)
+_turns = itertools.count()
 _dispatcher: _Dispatcher | None = None
 _starting = threading.Lock()
 
@@ -82,25 +83,32 @@ def add(commands: Any, block: Callable[[Any], object]) -> Handler:
     return handler
 
 
-def commit(handlers: tuple[Handler, ...], function: Callable[[int], int], handle: int) -> None:
-    """Commit with one of the C functions, and keep the handlers until they have run."""
+def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
+    """Commit with one of the C functions, and keep the root buffer's handlers until they have run."""
+    turn = next(_turns)
     check(function(handle))
-    for handler in handlers:
-        if _dispatcher:
+    root._turn = turn
+    for handler in root._handlers:
+        if _dispatcher and handler.token in _dispatcher.added:
             _dispatcher.committed[handler.token] = handler
             if not handler.call:  # it has run already
                 _dispatcher.committed.pop(handler.token, None)
 
 
 def wait_for_handlers(commands: Any) -> None:
-    """Wait until the finished buffers of this one's queue have run their handlers, as Metal does."""
+    """Wait until this finished buffer, and those before it in its queue, have run their handlers, as Metal does."""
     dispatcher = _dispatcher
     if dispatcher is None or not dispatcher.added or threading.current_thread() is dispatcher.thread:
         return
     queue = commands.command_queue
-    calls = [(handler, handler.call) for handler in (*commands._handlers, *list(dispatcher.committed.values()))]
-    due = [handler for handler, call in calls if call and call[0].command_queue is queue and call[0]._is_finished]
-    del calls
+
+    def is_due(handler: Handler) -> bool:
+        # One that was added before a fork is not this dispatcher's, and never runs.
+        if not (call := handler.call) or handler.token not in dispatcher.added:
+            return False
+        return bool(call[0]._turn <= commands._turn and call[0].command_queue is queue and call[0]._is_finished)
+
+    due = list(filter(is_due, (*commands._handlers, *list(dispatcher.committed.values()))))
     with dispatcher.progress:
         dispatcher.progress.wait_for(lambda: not any(handler.call for handler in due))
 
@@ -111,6 +119,7 @@ def _stop() -> None:
     if _dispatcher:
         lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
         _dispatcher.thread.join(timeout=5)
+        _forget()  # so that a later exit function does not wait for this thread
 
 
 def _forget() -> None:

@@ -1,5 +1,6 @@
 """Queues and command buffers."""
 
+import math
 from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, overload
@@ -47,6 +48,7 @@ class MTLCommandBuffer(NativeObject):
     _made_by = "call queue.command_buffer(), or use MPSCommandBuffer(queue)"
     _shown = ("status",)
     _handlers: tuple[_completion.Handler, ...] = ()
+    _turn = math.inf  # its place in the order of commits
 
     device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
     command_queue: Property[MTLCommandQueue] = Property(None, "The queue that made it.")
@@ -71,9 +73,15 @@ class MTLCommandBuffer(NativeObject):
     def _is_finished(self) -> bool:
         return self.status >= MTLCommandBufferStatus.COMPLETED
 
+    @property
+    def _has_news(self) -> bool:
+        """Whether a wait may still have something to report about it or its handlers."""
+        pending = any(handler.call or handler.error is not None for handler in self._handlers)
+        return pending or self.status != MTLCommandBufferStatus.COMPLETED
+
     def commit(self) -> None:
         """Start the work, and return at once. Mirrors ``commit``."""
-        _completion.commit(self._root._handlers, lib.mpsnn_command_buffer_commit, self._handle)
+        _completion.commit(self._root, lib.mpsnn_command_buffer_commit, self._handle)
 
     def add_completed_handler(self, block: Callable[["MTLCommandBuffer"], object]) -> None:
         """Have `block(buffer)` called once the work is done. Mirrors ``addCompletedHandler:``.
@@ -90,9 +98,10 @@ class MTLCommandBuffer(NativeObject):
         root = self._root
         wait(lib.mpsnn_command_buffer_wait, root._handle)
         _completion.wait_for_handlers(root)
-        for handler in root._handlers:
-            if handler.error:
-                raise handler.take_error()
+        for commands in self._parts():
+            for handler in commands._handlers:
+                if handler.error is not None:
+                    raise handler.take_error()
 
     def __enter__(self) -> Self:
         return self
@@ -117,7 +126,7 @@ class MTLCommandBuffer(NativeObject):
 class MPSCommandBuffer(MTLCommandBuffer):
     """A command buffer that can commit what it has and carry on, keeping its temporaries."""
 
-    # The root, after those earlier ones that are unfinished or failed. All wrappers of one stack share the list.
+    # The root, after those earlier ones that have news. All wrappers of one stack share the list.
     _roots: list[MTLCommandBuffer]
 
     @overload
@@ -157,18 +166,18 @@ class MPSCommandBuffer(MTLCommandBuffer):
     def _root(self) -> MTLCommandBuffer:
         root: MTLCommandBuffer = get_object(self._handle, lib.MPSNN_PROPERTY_ROOT_COMMAND_BUFFER)
         if root not in self._roots:
-            self._roots[:] = [
-                *(old for old in self._roots if old.status != MTLCommandBufferStatus.COMPLETED),
-                root,
-            ]
+            self._roots[:] = [*(old for old in self._roots if old._has_news), root]
         return root
 
     def _parts(self) -> list[MTLCommandBuffer]:
         return self._roots
 
     def commit_and_continue(self) -> None:
-        """Commit the root buffer, with the handlers added so far, and take a new one. Mirrors ``commitAndContinue``."""
-        _completion.commit(self._root._handlers, lib.mpsnn_command_buffer_commit_and_continue, self._handle)
+        """Commit the root buffer, with the handlers added so far, and take a new one. Mirrors ``commitAndContinue``.
+
+        It waits while 64 buffers of the queue are in flight.
+        """
+        _completion.commit(self._root, lib.mpsnn_command_buffer_commit_and_continue, self._handle)
 
     def prefetch_heap(self, workload_size: int) -> None:
         """Say how many bytes the temporaries to come will need. Mirrors ``prefetchHeapForWorkloadSize:``."""

@@ -37,7 +37,9 @@ private:
     Ref<Object> inner_; // null if that is the root
 };
 
-void require_room(const Traffic &traffic) {
+// Drops the lock while it waits for committed buffers to finish.
+void make_room(Traffic &traffic) {
+    traffic.signal.wait(Signal::Deadline(-1), [&] { return traffic.committed < most_committed; });
     require_state(traffic.open + traffic.committed < most_unfinished, "the queue has ", traffic.open.load(),
                   " uncommitted command buffers, which is its limit; commit or release some");
 }
@@ -66,9 +68,7 @@ Queue::Queue(const Ref<Device> &owner) : Labelled(MPSNN_KIND_QUEUE, "MTLCommandQ
 }
 
 Ref<Commands> Commands::create(const Ref<Queue> &queue) {
-    Traffic &traffic = *queue->traffic;
-    traffic.signal.wait(Signal::Deadline(-1), [&] { return traffic.committed < most_committed; });
-    require_room(traffic);
+    make_room(*queue->traffic);
     auto commands = std::make_shared<Commands>(queue, std::make_shared<Scope>());
     commands->native = make_native(backend().commands_create, queue->native.get());
     return commands;
@@ -121,8 +121,8 @@ void Commands::commit() {
 }
 
 Ref<Commands> Commands::commit_and_continue() {
+    make_room(*queue->traffic);
     require_committable();
-    require_room(*queue->traffic);
     auto next = std::make_shared<Commands>(queue, nullptr);
     next->scope = std::move(scope);
     next->native = Submission::commit(submission, Native(std::move(native)), true);
@@ -190,6 +190,9 @@ mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer comma
 mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds) {
     return call("MTLCommandBuffer.wait_until_completed", [&] {
         const auto root = root_of(find_object(commands, "command_buffer"), "command_buffer");
+        require_state(
+            root->submission->stage() != Submission::Stage::Abandoned,
+            "the command buffer has been discarded, so it never runs; take a new one from the queue");
         require_state(root->submission->stage() >= Submission::Stage::Committed,
                       "the command buffer is not committed, so the wait would never end; commit it first");
         root->submission->wait(Submission::Stage::Settled, Signal::Deadline(seconds));
