@@ -44,10 +44,12 @@ def read(where: str, data: Bytes) -> dict[str, Any]:
     try:
         tensors = json.loads(raw[_LENGTH.size : end])
         metadata = tensors.pop("__metadata__")
-        version = int(metadata["version"]) if metadata["format"] == "pympsnn" else 0
+        if metadata["format"] != "pympsnn":
+            raise ValueError
+        version = int(metadata["version"])
         is_whole = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, raw[end:])
         structure = dict(json.loads(metadata["structure"])) if is_whole else {}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise refuse("is damaged, or not an archive of pympsnn") from None
     if version > VERSION:
         raise MPSValueError(f"{where}: data has format version {version}, and this pympsnn reads {VERSION}; upgrade it")

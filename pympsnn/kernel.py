@@ -36,10 +36,14 @@ class MPSKernel(NativeObject):
     def _start(self, device: int, settings: dict[str, Any]) -> None:
         self._create(lib.mpsnn_kernel_create, device)
 
+    @classmethod
+    def _apple_class(cls) -> type:
+        """This class, or the one that a user derived it from."""
+        return next(kind for kind in cls.__mro__ if kind.__module__.startswith("pympsnn."))
+
     def _describe(self) -> dict[str, Any]:
-        apple = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("pympsnn."))
         properties = {name: getattr(self, name) for name in self._copied}
-        return {"class": apple.__name__, "settings": self._settings(), "properties": properties}
+        return {"class": self._apple_class().__name__, "settings": self._settings(), "properties": properties}
 
     @classmethod
     def _rebuild(cls, device: int, description: dict[str, Any]) -> Self:
@@ -51,7 +55,8 @@ class MPSKernel(NativeObject):
 
     def copy(self, device: "MTLDevice | None" = None) -> Self:
         """An independent kernel in the same state, by default on the same device. Mirrors ``copyWithZone:device:``."""
-        return self._rebuild(device_of(f"{self._name}.copy", device or self.device), self._describe())
+        handle = device_of(f"{self._name}.copy", self.device if device is None else device)
+        return self._rebuild(handle, self._describe())
 
     def __copy__(self) -> Self:
         return self.copy()
@@ -66,11 +71,11 @@ class MPSKernel(NativeObject):
         where = f"{cls.__name__}.unarchive"
         handle, description = device_of(where, device), _archive.read(where, data)
         saved: Any = classes.get(str(description.get("class")))
-        if saved is None or not issubclass(saved, cls):
-            # A user's subclass can open what its base class saved.
-            if saved is None or not issubclass(cls, saved) or cls.__module__.startswith("pympsnn."):
-                raise MPSTypeError(f"{where}: data holds an {description.get('class')}; it must hold an {cls.__name__}")
+        if saved is cls._apple_class():
             saved = cls
+        elif saved is None or not issubclass(saved, cls):
+            wanted = cls._apple_class().__name__
+            raise MPSTypeError(f"{where}: data holds an {description.get('class')}; it must hold an {wanted}")
         try:
             kernel: Self = saved._rebuild(handle, description)
         except (KeyError, TypeError, OverflowError, AttributeError) as error:

@@ -1,0 +1,139 @@
+"""Archives: their layout, their refusals, and old ones."""
+
+import hashlib
+import json
+import struct
+
+import pytest
+from refusals import refused
+from support import ROOT
+
+import pympsnn as mps
+
+Adam = mps.MPSNNOptimizerAdam
+
+
+@pytest.fixture
+def archive(device):
+    return Adam(device, 0.25, beta1=0.5, time_step=7).archive()
+
+
+def header_of(data):
+    (length,) = struct.unpack("<Q", data[:8])
+    return json.loads(data[8 : 8 + length], parse_constant=pytest.fail), data[8 + length :]
+
+
+def packed(header):
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text
+
+
+def rewritten(data, change):
+    """The archive with another structure, and a checksum to match."""
+    header, _ = header_of(data)
+    metadata = header["__metadata__"]
+    metadata["structure"] = json.dumps(change(json.loads(metadata["structure"])))
+    metadata["sha256"] = hashlib.sha256(metadata["structure"].encode() + b"{}").hexdigest()
+    return packed(header)
+
+
+def test_the_layout_is_that_of_safetensors(device, archive):
+    for data in (archive, mps.MPSMatrixRandomPhilox(device).archive()):  # the second holds infinities
+        header, payload = header_of(data)
+        metadata = header.pop("__metadata__")
+        assert data[8:9] == b"{"
+        assert (len(data) - len(payload)) % 8 == 0
+        assert {type(value) for value in metadata.values()} == {str}
+        assert (metadata["format"], metadata["version"]) == ("pympsnn", "1")
+        assert max((tensor["data_offsets"][1] for tensor in header.values()), default=0) == len(payload)
+    assert json.loads(header_of(archive)[0]["__metadata__"]["structure"])["class"] == "MPSNNOptimizerAdam"
+
+
+def test_a_plain_kernel_keeps_its_label_and_options(device):
+    kernel = mps.MPSKernel(device)
+    kernel.label, kernel.options = 'größe "1"', mps.MPSKernelOptions.SKIP_API_VALIDATION
+    data = kernel.archive()
+    for other in (kernel.copy(device), *(mps.MPSKernel.unarchive(kind(data), device) for kind in (bytes, memoryview))):
+        assert other is not kernel
+        assert (other.label, other.options, other.device) == (kernel.label, kernel.options, device)
+        assert other.archive() == data
+    with refused(TypeError, "MPSKernel.copy", "device is 0"):
+        kernel.copy(0)
+    with refused(ValueError, "MPSKernel", "options is 0x100"):
+        kernel.options = 256
+
+
+def test_a_file_of_version_1_still_opens(device):
+    adam = Adam.unarchive((ROOT / "tests/data/adam-version-1.safetensors").read_bytes(), device)
+    assert (adam.label, adam.learning_rate, adam.gradient_rescale, adam.time_step) == ("old", 0.25, 2, 41)
+    assert (adam.beta1, adam.beta2, adam.epsilon) == (0.8, 0.95, 2**-10)
+    assert (adam.apply_gradient_clipping, adam.gradient_clip_min, adam.gradient_clip_max) == (True, -3, 4)
+    assert (adam.regularization_type, adam.regularization_scale) == (mps.MPSNNRegularizationType.L1, 0.5)
+
+
+def test_every_cut_and_every_altered_byte_is_refused(device, archive):
+    for index in range(len(archive)):
+        with refused(ValueError, "MPSNNOptimizerAdam.unarchive: data", "cut short" if index > 8 else "not an archive"):
+            Adam.unarchive(archive[:index], device)
+        altered = bytearray(archive)
+        altered[index] ^= 1
+        with refused(ValueError, "MPSNNOptimizerAdam.unarchive: data"):
+            Adam.unarchive(altered, device)
+    with refused(ValueError, "checksum"):
+        Adam.unarchive(archive + b"\0", device)
+    assert Adam.unarchive(archive, device).time_step == 7
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"version": "2"}, "format version 2, and this pympsnn reads 1; upgrade"),
+        ({"version": "one"}, "damaged"),
+        ({"version": float("inf")}, "damaged"),
+        ({"format": "pt"}, "not an archive of pympsnn"),
+        ({"structure": None}, "damaged"),
+    ],
+)
+def test_newer_and_foreign_files_are_told_apart(device, archive, changes, words):
+    with refused(ValueError, words):
+        Adam.unarchive(packed({"__metadata__": header_of(archive)[0]["__metadata__"] | changes}), device)
+
+
+def test_an_archive_opens_as_its_own_class_only(device, archive):
+    class Mine(Adam):
+        pass
+
+    assert type(mps.MPSKernel.unarchive(archive, device)) is Adam
+    assert type(Mine.unarchive(archive, device)) is type(Mine(device).copy()) is Mine
+    assert type(Adam.unarchive(Mine(device).archive(), device)) is Adam
+    with refused(TypeError, "holds an MPSNNOptimizerAdam", "must hold an MPSNNOptimizerRMSProp"):
+        mps.MPSNNOptimizerRMSProp.unarchive(archive, device)
+    for kind in (Adam, Mine):
+        with refused(TypeError, "holds an MPSKernel", "must hold an MPSNNOptimizerAdam"):
+            kind.unarchive(mps.MPSKernel(device).archive(), device)
+    with refused(TypeError, "data is 'adam.bin'"):
+        Adam.unarchive("adam.bin", device)
+    with refused(TypeError, "device is None"):
+        Adam.unarchive(archive, None)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda structure: structure | {"class": "MTLBuffer"},
+        lambda structure: structure | {"class": "os.system"},
+        lambda structure: structure | {"class": "MPSNNOptimizer"},
+        lambda structure: structure | {"class": "MPSMatrixRandomPhilox"},
+        lambda structure: structure | {"properties": {}},
+        lambda structure: structure | {"properties": {"options": -1, "label": None}},
+        lambda structure: structure | {"settings": [1]},
+        lambda structure: structure | {"settings": {"time_step": -1}},
+        lambda structure: structure | {"settings": {"beta1": "x"}},
+        lambda structure: structure | {"settings": {"beta1": 2}},
+        lambda structure: [structure],
+    ],
+)
+def test_a_checksum_does_not_excuse_bad_contents(device, archive, change):
+    assert mps.MPSKernel.unarchive(rewritten(archive, dict), device).beta1 == 0.5
+    with refused(mps.MPSError):
+        mps.MPSKernel.unarchive(rewritten(archive, change), device)
