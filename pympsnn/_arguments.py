@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._abi import ffi
-from .errors import MPSTypeError, MPSValueError
+from .errors import MPSMemoryError, MPSTypeError, MPSValueError
 
 # Anything with the buffer protocol. Python 3.11 has no type that says so.
 Bytes: TypeAlias = Any
@@ -24,8 +24,15 @@ T = TypeVar("T")
 E = TypeVar("E", bound=enum.Enum)
 
 
+def _shown(value: object) -> str:
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return "too long to print"
+
+
 def wrong_type(where: str, name: str, value: object, wanted: str) -> MPSTypeError:
-    shown = "None" if value is None else f"{reprlib.repr(value)} ({type(value).__name__})"
+    shown = "None" if value is None else f"{_shown(value)} ({type(value).__name__})"
     return MPSTypeError(f"{where}: {name} is {shown}; it must be {wanted}")
 
 
@@ -36,7 +43,7 @@ def integer(where: str, name: str, value: Any, lowest: int = 0, highest: int = 2
         raise wrong_type(where, name, value, "an integer") from None
     if not lowest <= number <= highest:
         bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
-        raise MPSValueError(f"{where}: {name} is {number}; it must be {bound}")
+        raise MPSValueError(f"{where}: {name} is {_shown(number)}; it must be {bound}")
     return number
 
 
@@ -46,7 +53,7 @@ def real(where: str, name: str, value: object) -> float:
     try:
         return float(value)
     except OverflowError:
-        raise MPSValueError(f"{where}: {name} is {reprlib.repr(value)}; it must fit in a float") from None
+        raise MPSValueError(f"{where}: {name} is {_shown(value)}; it must fit in a float") from None
 
 
 def boolean(where: str, name: str, value: object) -> bool:
@@ -57,9 +64,7 @@ def boolean(where: str, name: str, value: object) -> bool:
 
 def member(where: str, name: str, value: object, kind: type[E]) -> E:
     """A member of the enum, given as one or as its number."""
-    if isinstance(value, kind):
-        return value
-    if isinstance(value, enum.Enum):
+    if isinstance(value, enum.Enum) and not isinstance(value, kind):
         raise wrong_type(where, name, value, f"an {kind.__name__}")
     number = integer(where, name, value)
     try:
@@ -83,7 +88,7 @@ def converted(where: str, name: str, value: object, kind: Any) -> Any:
 
 
 def items(where: str, name: str, value: object, wanted: str = "a sequence") -> Sequence[Any]:
-    if isinstance(value, (str, bytes)) or not isinstance(value, Iterable):
+    if isinstance(value, (str, bytes)) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
         raise wrong_type(where, name, value, wanted)
     return value if isinstance(value, Sequence) else list(value)
 
@@ -117,15 +122,22 @@ def merge(where: str, leading: Sequence[object], order: Sequence[str], named: di
     return merged
 
 
+def _contiguous(where: str, name: str, values: Array, dtype: DTypeLike | None = None) -> Array:
+    try:
+        return np.require(values, dtype, ["C", "A"])
+    except MemoryError:
+        raise MPSMemoryError(f"{where}: {name} has shape {values.shape}; a dense copy must fit in memory") from None
+
+
 def memory(where: str, name: str, value: Bytes, dtype: DTypeLike | None = None, *, writable: bool = False) -> Any:
     """A C view of a buffer, whose len() is in bytes. Its elements must be `dtype`, unless it is plain bytes."""
     if not isinstance(value, np.ndarray):
         try:
             view = memoryview(value)
-        except TypeError:
+            value = np.asarray(view)
+        except (TypeError, ValueError, BufferError):
             raise wrong_type(where, name, value, "a NumPy array, bytes, or another buffer") from None
         dtype = None if view.format in "Bbc" else dtype
-        value = np.asarray(view)
     if dtype is not None and value.dtype != dtype:
         wanted = np.dtype(dtype).name
         raise MPSTypeError(f"{where}: {name} holds {value.dtype}; it must hold {wanted}, as from .astype('{wanted}')")
@@ -133,7 +145,10 @@ def memory(where: str, name: str, value: Bytes, dtype: DTypeLike | None = None, 
         raise MPSTypeError(f"{where}: {name} holds Python objects; it must hold numbers")
     if writable and not (value.flags.c_contiguous and value.flags.writeable):
         raise MPSValueError(f"{where}: {name} is read-only or has gaps; it must be writable and C-contiguous")
-    return ffi.from_buffer(np.require(value, requirements=[] if writable else ["C", "A"]))
+    try:
+        return ffi.from_buffer(value if writable else _contiguous(where, name, value))
+    except ValueError:
+        raise MPSTypeError(f"{where}: {name} holds {value.dtype}; it must hold numbers") from None
 
 
 def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:
@@ -151,11 +166,11 @@ def array(where: str, name: str, value: object, shapes: dict[int, str], dtypes: 
         values = np.asarray(value)
     except ValueError:
         raise wrong_type(where, name, value, "an array") from None
-    native = values.dtype.newbyteorder("=")
+    native = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
     if native not in dtypes:
         names = ", ".join(map(str, dtypes))
         raise MPSTypeError(f"{where}: {name} holds {values.dtype}; it must hold one of {names}: use .astype()")
     if values.ndim not in shapes or values.size == 0:
         wanted = " or ".join(shapes.values())
         raise MPSValueError(f"{where}: {name} has shape {values.shape}; it must be {wanted}, and not empty")
-    return np.require(values, native, ["C", "A"])
+    return _contiguous(where, name, values, native)

@@ -3,12 +3,12 @@
 import abc
 from typing import TYPE_CHECKING
 
-from ._arguments import integer, wrong_type
+from ._arguments import instance, integer, wrong_type
 from ._object import commands_of
 from .batches import MPSImageBatch
 from .commands import MTLCommandBuffer
 from .errors import MPSUnsupportedError
-from .image import MPSImage, MPSTemporaryImage
+from .image import MPSImage, create_images
 from .image_descriptor import MPSImageDescriptor
 
 if TYPE_CHECKING:
@@ -46,10 +46,16 @@ class _DefaultAllocator(MPSImageAllocator):
     def image(
         self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor, kernel: "MPSKernel"
     ) -> MPSImage:
-        commands_of("MPSImageAllocator.image", command_buffer)
-        if self.is_temporary:
-            return MPSTemporaryImage(command_buffer, image_descriptor)
-        return MPSImage(command_buffer.device, image_descriptor)
+        return self.image_batch(command_buffer, image_descriptor, kernel, 1)[0]
+
+    def image_batch(
+        self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor, kernel: "MPSKernel", count: int
+    ) -> MPSImageBatch:
+        where = "MPSImageAllocator"
+        commands, device = commands_of(where, command_buffer), command_buffer.device
+        owner = commands if self.is_temporary else device._handle
+        struct = instance(where, "image_descriptor", image_descriptor, MPSImageDescriptor)._struct()
+        return MPSImageBatch._owning(create_images(owner, struct, integer(where, "count", count)))
 
     def __repr__(self) -> str:
         return f"{'MPSTemporaryImage' if self.is_temporary else 'MPSImage'}.default_allocator()"

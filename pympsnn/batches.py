@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, overlo
 
 from ._abi import check, ffi, lib
 from ._arguments import Array, array, instance, integer, items, wrong_type
-from ._object import borrow, classes, commands_of, device_of, get_uint
+from ._object import borrow, classes, device_of, get_uint, handle_of
 from ._resource import as_array
 from .errors import MPSTypeError, MPSValueError
 from .image import MPSImage, create_images, read_images
@@ -51,6 +51,7 @@ class Batch(Sequence[T]):
     def __getitem__(self, index: int | slice) -> T | Self:
         if isinstance(index, slice):
             return type(self)(self[i] for i in range(len(self))[index])
+        index = integer(type(self).__name__, "index", index, NS_INTEGER_MIN)
         if not -len(self) <= index < len(self):
             raise IndexError(f"{type(self).__name__}: index is {index}; the batch has {len(self)}")
         element: T = borrow(self._handles[index % len(self)])
@@ -117,7 +118,7 @@ def _add_read_count(where: str, batch: object, amount: int, class_name: str) -> 
 
 def _synchronize(where: str, batch: object, command_buffer: object, class_name: str) -> None:
     handles = handles_of(where, "batch", batch, class_name)
-    check(lib.mpsnn_synchronize(commands_of(where, command_buffer), handles, len(handles)))
+    check(lib.mpsnn_synchronize(handle_of(where, "cmd_buf", command_buffer, "MTLCommandBuffer"), handles, len(handles)))
 
 
 def _resource_size(where: str, batch: object, class_name: str) -> int:

@@ -73,7 +73,7 @@ class MTLDevice(NativeObject):
         size = len(data) if has_bytes and given["length"] is None else integer(where, "length", given["length"])
         if has_bytes and size > len(data):
             raise MPSValueError(f"{where}: length is {size}; it must be at most the {len(data)} bytes given")
-        bits = member(where, "options", given["options"] or 0, MTLResourceOptions)
+        bits = member(where, "options", 0 if given["options"] is None else given["options"], MTLResourceOptions)
         handle = new_handle(lib.mpsnn_buffer_create, self._handle, data, size, bits)
         buffer: MTLBuffer = wrap(handle, classes["MTLBuffer"])
         return buffer

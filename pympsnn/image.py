@@ -10,7 +10,7 @@ from ._arguments import Array, Bytes, array, fields, instance, integer, integers
 from ._object import Property, commands_of, device_of, handle_of, label_property, new_handle, wrap
 from ._resource import Resource, as_array, prefetch, read_count_property
 from .enums import MPSDataLayout, MPSImageFeatureChannelFormat, MTLTextureUsage
-from .errors import MPSTypeError, MPSValueError
+from .errors import MPSMemoryError, MPSTypeError, MPSValueError
 from .image_descriptor import DTYPES, FORMATS, MPSImageDescriptor, c_descriptor
 from .structs import MPSImageReadWriteParams, MTLOrigin, MTLRegion, MTLSize, NSRange
 
@@ -28,7 +28,10 @@ Channels = MPSImageReadWriteParams | tuple[int, int]
 
 def create_images(owner: int, descriptor: Any, count: int, values: Array | None = None) -> Any:
     """A C array of new handles."""
-    handles = ffi.new("mpsnn_handle[]", count)
+    try:
+        handles = ffi.new("mpsnn_handle[]", count)
+    except (MemoryError, OverflowError):
+        raise MPSMemoryError(f"MPSImageBatch: count is {count}; that many images must fit in memory") from None
     data, length = (ffi.NULL, 0) if values is None else (ffi.from_buffer(values), values.nbytes)
     check(lib.mpsnn_images_create(owner, descriptor, data, length, handles, count))
     return handles

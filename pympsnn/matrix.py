@@ -77,6 +77,7 @@ class MPSMatrixDescriptor(Descriptor):
         if row_bytes is None:
             row_bytes = _strides(where, "columns", columns, data_type)[0]
         self._assign(rows=rows, columns=columns, matrices=matrices, data_type=data_type, row_bytes=row_bytes)
+        self._is_tight = matrix_bytes is None
         self._assign(matrix_bytes=self.rows * self.row_bytes if matrix_bytes is None else matrix_bytes)
 
     @staticmethod
@@ -91,7 +92,8 @@ class MPSMatrixDescriptor(Descriptor):
 
     def _struct(self) -> Any:
         # With a single matrix the step to the next is never taken, so one left stale by a change does no harm.
-        step = self.matrix_bytes if self.matrices > 1 else min(self.rows * self.row_bytes, 2**64 - 1)
+        follows = self._is_tight and self.matrices == 1
+        step = min(self.rows * self.row_bytes, 2**64 - 1) if follows else self.matrix_bytes
         values = (self.rows, self.columns, self.matrices, self.row_bytes, step, self.data_type)
         return ffi.new("mpsnn_matrix_descriptor *", values)
 
@@ -150,8 +152,8 @@ class _Elements(Resource):
     offset = Property(int, "Where it starts in its buffer, in bytes.")
     data: Property[MTLBuffer] = Property(None, "The buffer that holds it.")
 
-    def _make(self, owner: int, offset: object, descriptor: object) -> None:
-        struct = instance(self._name, "descriptor", descriptor, self._descriptor)._struct()
+    def _make(self, owner: int, offset: object, descriptor: object, name: str = "descriptor") -> None:
+        struct = instance(self._name, name, descriptor, self._descriptor)._struct()
         self._create(self._constructor, owner, integer(self._name, "offset", offset), struct)
 
     def _make_permanent(self, leading: Sequence[object], **named: object) -> None:
@@ -163,7 +165,7 @@ class _Elements(Resource):
         order = ("buffer", "offset", "descriptor") if offset_first else ("buffer", "descriptor", "offset")
         given = merge(self._name, leading, order, named)
         buffer = handle_of(self._name, "buffer", given["buffer"], "MTLBuffer")
-        self._make(buffer, given["offset"] or 0, given["descriptor"])
+        self._make(buffer, 0 if given["offset"] is None else given["offset"], given["descriptor"])
 
     def _fill(self, values: Array) -> None:
         buffer = self.data
@@ -217,6 +219,7 @@ class MPSMatrix(_Elements):
         """A new, tight matrix with a copy of the array, in the same type."""
         shapes = {2: "(rows, columns)", 3: "(matrices, rows, columns)"}
         values = array("MPSMatrix.from_numpy", "values", values, shapes, DATA_TYPES)
+        device_of("MPSMatrix.from_numpy", device)  # the constructor would take a buffer too
         matrices, rows, columns = (1, *values.shape)[-3:]
         matrix = MPSMatrix(
             device, MPSMatrixDescriptor(rows, columns, None, DATA_TYPES[values.dtype], matrices=matrices)
@@ -263,6 +266,7 @@ class MPSVector(_Elements):
     def from_numpy(device: "MTLDevice", values: Array) -> "MPSVector":
         """A new, tight vector with a copy of the array, in the same type."""
         values = array("MPSVector.from_numpy", "values", values, {1: "(length,)", 2: "(vectors, length)"}, DATA_TYPES)
+        device_of("MPSVector.from_numpy", device)
         vectors, length = (1, *values.shape)[-2:]
         vector = MPSVector(device, MPSVectorDescriptor(length, DATA_TYPES[values.dtype], vectors=vectors))
         vector._fill(values)
@@ -280,7 +284,7 @@ class MPSTemporaryMatrix(MPSMatrix):
 
     def __init__(self, command_buffer: "MTLCommandBuffer", matrix_descriptor: MPSMatrixDescriptor) -> None:
         """Mirrors ``temporaryMatrixWithCommandBuffer:matrixDescriptor:``."""
-        self._make(commands_of(self._name, command_buffer), 0, matrix_descriptor)
+        self._make(commands_of(self._name, command_buffer), 0, matrix_descriptor, "matrix_descriptor")
 
     @staticmethod
     def prefetch_storage(

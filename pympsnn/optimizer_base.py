@@ -71,7 +71,7 @@ class MPSNNOptimizer(MPSKernel):
 
     def set_learning_rate(self, new_learning_rate: float) -> None:
         """Change the size of the steps to come. Mirrors ``setLearningRate:``."""
-        self.learning_rate = new_learning_rate
+        self.learning_rate = real(f"{self._name}.set_learning_rate", "new_learning_rate", new_learning_rate)
 
     def _make(self, device: object, learning_rate: object, descriptor: object, **own: object) -> None:
         where = self._name

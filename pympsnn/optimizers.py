@@ -39,7 +39,8 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
         optimizer_descriptor: MPSNNOptimizerDescriptor | None = None,
     ) -> None:
         """Mirrors ``initWithDevice:learningRate:`` and the forms with a momentum and a descriptor."""
-        looks_ahead = boolean(self._name, "use_nesterov_momentum", use_nesterov_momentum or use_nestrov_momentum)
+        looks_ahead = boolean(self._name, "use_nesterov_momentum", use_nesterov_momentum)
+        looks_ahead |= boolean(self._name, "use_nestrov_momentum", use_nestrov_momentum)
         scale = real(self._name, "momentum_scale", momentum_scale)
         self._make(
             device,

@@ -7,20 +7,20 @@ namespace {
 
 constexpr unsigned storage_mode_shift = 4;
 
-void require_length(const Device &device, uint64_t length) {
-    require(length > 0, "length is 0; a buffer needs at least one byte");
+void require_length(const Device &device, uint64_t length, const char *name) {
+    require(length > 0, name, " is 0; a buffer needs at least one byte");
     if (length > device.facts.max_buffer_length)
-        fail(MPSNN_ERROR_MEMORY, "length is ", length, " bytes; the device's longest buffer has ",
+        fail(MPSNN_ERROR_MEMORY, name, " is ", length, " bytes; the device's longest buffer has ",
              device.facts.max_buffer_length);
 }
 
 } // namespace
 
-Ref<Buffer> Buffer::create(const Owner &owner, uint64_t length, const Ref<Lease> &lease) {
+Ref<Buffer> Buffer::create(const Owner &owner, uint64_t length, const Ref<Lease> &lease, const char *name) {
+    require_length(*owner.device, length, name);
     if (!owner.commands)
         return create(owner.device, length, MPSNN_RESOURCE_STORAGE_MODE_MANAGED);
     owner.device->for_mps();
-    require_length(*owner.device, length);
     void *object = nullptr, *leased = nullptr;
     check(backend().buffer_create_temporary(owner.commands->native.get(), length, &object, &leased));
     const Native native = adopt(object);
@@ -37,7 +37,7 @@ Ref<Buffer> Buffer::create(const Ref<Device> &device, uint64_t length, uint64_t 
     require_bits(options, MPSNN_RESOURCE_CPU_CACHE_MODE_WRITE_COMBINED | modes | tracking, "options");
     require((options & modes) != modes && (options & tracking) != tracking, "options is ", Hex{options},
             "; it must name shared, managed or private storage, and at most one way of tracking hazards");
-    require_length(*device, length);
+    require_length(*device, length, "length");
     void *object = nullptr, *contents = nullptr;
     check(backend().buffer_create(device->facts.device, length, options, &object, &contents));
     return std::make_shared<Buffer>(device, adopt(object), length, (options & modes) >> storage_mode_shift,

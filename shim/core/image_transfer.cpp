@@ -138,10 +138,11 @@ mpsnn_status mpsnn_images_read(const mpsnn_image *handles, size_t count, void *b
         const mpsnn_image_descriptor &first = images[0]->descriptor;
         for (size_t i = 0; i < count; i++) {
             const mpsnn_image_descriptor &d = images[i]->descriptor;
-            require(d.size == first.size && d.format == first.format &&
-                        d.number_of_images == first.number_of_images,
-                    "image ", i, " is ", describe(d.size, d.format), "; it must be like the first, ",
+            require(d.size == first.size && d.format == first.format, "image ", i, " is ",
+                    describe(d.size, d.format), "; it must be like the first, ",
                     describe(first.size, first.format));
+            require(d.number_of_images == first.number_of_images, "image ", i, " has number_of_images ",
+                    d.number_of_images, "; it must have the first's, ", first.number_of_images);
             images[i]->require_cpu_access("an image");
             images[i]->require_contents("an image");
         }

@@ -41,6 +41,8 @@ uint64_t element_bytes(uint32_t data_type) {
 void require_stride(uint64_t stride, uint64_t unit, uint64_t least, const char *name) {
     require(stride >= least && stride % unit == 0, name, " is ", stride, "; it must be a multiple of ", unit,
             " and at least ", least);
+    // A step that is never taken is not held to the buffer's length, and must not overflow either.
+    require_range(stride, least, huge - 1, name);
 }
 
 Ref<Matrix> create_matrix(uint32_t kind, mpsnn_handle owner_handle, uint64_t offset,
@@ -57,8 +59,9 @@ Ref<Matrix> create_matrix(uint32_t kind, mpsnn_handle owner_handle, uint64_t off
     const Owner owner(owner_handle);
     require(offset == 0, "offset is ", offset, "; without a buffer it must be 0");
     const Ref<Lease> lease = owner.new_lease();
-    return std::make_shared<Matrix>(kind, Buffer::create(owner, product({d.matrices, d.matrix_bytes}), lease),
-                                    0, d, lease);
+    const auto buffer =
+        Buffer::create(owner, product({d.matrices, d.matrix_bytes}), lease, "the descriptor's size");
+    return std::make_shared<Matrix>(kind, buffer, 0, d, lease);
 }
 
 } // namespace
@@ -143,8 +146,8 @@ mpsnn_status mpsnn_vector_create(mpsnn_handle owner, uint64_t offset,
 }
 
 mpsnn_status mpsnn_row_bytes(uint64_t columns, uint32_t data_type, uint64_t *element, uint64_t *row_bytes) {
-    return call("MPSMatrixDescriptor", [&] {
-        require_range(columns, 0, UINT32_MAX, "columns");
+    return call("MPSMatrixDescriptor or MPSVectorDescriptor", [&] {
+        require_range(columns, 0, UINT32_MAX, "columns or length");
         pointee(row_bytes, "row_bytes");
         const uint64_t unit = pointee(element, "element_bytes") = element_bytes(data_type);
         const uint64_t multiple = columns == 1 ? 1 : data_type == MPSNN_DATA_TYPE_FLOAT16 ? 8 : 4;

@@ -25,6 +25,8 @@ void require_parameters(const mpsnn_random &p) {
             p.maximum);
     if (p.distribution == MPSNN_DISTRIBUTION_UNIFORM)
         return require_finite(p.maximum - p.minimum, "maximum - minimum");
+    require(p.minimum < INFINITY && p.maximum > -INFINITY, "minimum is ", p.minimum, " and maximum ",
+            p.maximum, "; some finite value must lie between them");
     require_finite(p.mean, "mean");
     require(p.standard_deviation >= 0 && std::isfinite(p.standard_deviation), "standard_deviation is ",
             p.standard_deviation, "; it must be finite and not negative");

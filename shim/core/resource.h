@@ -55,8 +55,9 @@ class Buffer final : public Resource {
 public:
     static constexpr const char *noun = "an MTLBuffer";
 
-    // Managed if permanent. A temporary one is covered by `lease`.
-    static Ref<Buffer> create(const Owner &owner, uint64_t length, const Ref<Lease> &lease);
+    // Managed if permanent. A temporary one is covered by `lease`. Messages call the length `name`.
+    static Ref<Buffer> create(const Owner &owner, uint64_t length, const Ref<Lease> &lease,
+                              const char *name = "length");
     static Ref<Buffer> create(const Ref<Device> &device, uint64_t length, uint64_t options);
     Buffer(Ref<Device> owner, Native native, uint64_t bytes, uint32_t mode, void *memory);
     Value get(mpsnn_property property) override;

@@ -95,7 +95,7 @@ mpsnn_status mpsnn_state_create(mpsnn_handle owner_handle, uint64_t length, mpsn
         auto state = std::make_shared<State>("MPSState", owner.device);
         state->lease = owner.new_lease();
         if (length > 0 || !state->lease)
-            state->parts.push_back(Buffer::create(owner, length, state->lease));
+            state->parts.push_back(Buffer::create(owner, length, state->lease, "buffer_size"));
         return state;
     });
 }
