@@ -1,0 +1,187 @@
+"""One valid call of each function of mpsnn.h, for tests that spoil its arguments one by one."""
+
+import functools
+
+from pympsnn import capi
+from pympsnn.capi import check, ffi, lib
+
+FLOAT32 = lib.MPSNN_DATA_TYPE_FLOAT32
+
+
+def new(name, *leading, **named):
+    struct = ffi.new(f"mpsnn_{name} *", leading)
+    for field, value in named.items():
+        setattr(struct, field, value)
+    return struct
+
+
+def out(count=1):
+    return ffi.new("uint64_t[]", count)
+
+
+def size():
+    return ffi.new("size_t *")
+
+
+def made_by(name):
+    """The object that the function's valid call makes, when it is first needed."""
+    return functools.cached_property(lambda o: o.make(name, *CALLS[name](o)[:-1]))
+
+
+class Objects:
+    """Raw handles of each kind, released at the end of a `with`. Everything holds six floats."""
+
+    def __init__(self, device):
+        self.device, self.owned = capi.handle_of(device), []
+        self.floats = ffi.new("float[]", [1, 2, 3, 4, 5, 6])
+        self.convolution = new("convolution", (3, 2, 1, 1, 1, 1), 1, 1, 1)
+        self.neuron, self.loss = new("neuron", lib.MPSNN_NEURON_RELU), new("loss", weight=1)
+        self.loss_data = new("loss_data", (3, 2, 1), 0, self.floats, 6)
+
+    def __enter__(self):
+        for name in ("buffer", "inbox", "source"):  # the wrong kinds, made before anybody counts objects
+            getattr(self, name)
+        return self
+
+    def __exit__(self, *_):
+        check(lib.mpsnn_release_all(self.owned, len(self.owned)))
+
+    def make(self, name, *arguments, then=()):
+        made = out()
+        check(getattr(lib, f"mpsnn_{name}")(*arguments, made, *then))
+        self.owned.append(made[0])
+        return made[0]
+
+    def stale(self):
+        """A released handle whose slot is in use again."""
+        self.make("image_node_create")
+        check(lib.mpsnn_release(handle := self.owned.pop()))
+        self.make("image_node_create")
+        return handle
+
+    def after(self, name, *arguments):
+        """The first argument, once the function has been called."""
+        check(getattr(lib, f"mpsnn_{name}")(*arguments))
+        return arguments[0]
+
+    def weights(self):
+        return new("weights", self.convolution[0], FLOAT32, 0, self.floats, 24)
+
+    def result_of(self, node):
+        return self.make("get_object", node, lib.MPSNN_PROPERTY_RESULT_IMAGE)
+
+    queue, commands = made_by("queue_create"), made_by("command_buffer_create")
+    wrapper, inbox = made_by("command_buffer_wrap"), made_by("inbox_create")
+    buffer, vector, state = made_by("buffer_create"), made_by("vector_create"), made_by("state_create")
+    random, optimizer, graph = made_by("random_create"), made_by("optimizer_create"), made_by("graph_create")
+    source, input = made_by("data_source_create"), made_by("image_node_create")
+    filter = made_by("neuron_node_create")
+
+    @functools.cached_property
+    def image(self):
+        return self.make("images_create", *CALLS["images_create"](self)[:-2], then=[1])
+
+    @functools.cached_property
+    def sources(self):
+        return ffi.new("mpsnn_image[]", [self.image])
+
+
+# The parameters that may be null in these calls.
+OPTIONAL = {
+    "release handle",
+    "command_buffer_add_handler context",
+    "buffer_create bytes",
+    "optimizer_encode moments",
+    "data_source_create callbacks",
+    "weights_state_wrap biases",
+    "weights_state_wrap convolution",
+    *(f"labels_{name} {parameter}" for name in ("create", "wrap") for parameter in ("loss_size", "weights")),
+    *(f"{name}_node_create gradient" for name in ("convolution", "neuron", "pooling", "dropout", "soft_max")),
+    *(f"node_training_graph {parameter}" for parameter in ("source_gradient", "handler", "context")),
+    "graph_create needed",
+}
+
+NULL = ffi.NULL
+CALLS = {
+    "backend": lambda o: [new("backend_info")],
+    "retain": lambda o: [o.owned.append(o.buffer) or o.buffer],
+    "release": lambda o: [o.after("retain", o.buffer)],
+    "release_all": lambda o: [[o.after("retain", o.buffer)], 1],
+    "live_objects": lambda o: [lib.MPSNN_KIND_ANY, out()],
+    "get_uint": lambda o: [o.buffer, lib.MPSNN_PROPERTY_KIND, out()],
+    "set_uint": lambda o: [o.optimizer, lib.MPSNN_PROPERTY_OPTIONS, 1],
+    "get_real": lambda o: [o.optimizer, lib.MPSNN_PROPERTY_LEARNING_RATE, ffi.new("double *")],
+    "set_real": lambda o: [o.optimizer, lib.MPSNN_PROPERTY_LEARNING_RATE, 0.5],
+    "get_string": lambda o: [o.buffer, lib.MPSNN_PROPERTY_CLASS_NAME, ffi.new("char[20]"), 20, size()],
+    "set_string": lambda o: [o.queue, lib.MPSNN_PROPERTY_LABEL, b"mine", 4],
+    "get_object": lambda o: [o.vector, lib.MPSNN_PROPERTY_DATA, out()],
+    "get_object_of_each": lambda o: [[o.vector, o.image], 2, lib.MPSNN_PROPERTY_DEVICE, out(2)],
+    "get_list": lambda o: [o.graph, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, out(3), 3, size()],
+    "device_preferred": lambda o: [0, out()],
+    "device_list": lambda o: [out(8), 8, size()],
+    "queue_create": lambda o: [o.device, out()],
+    "command_buffer_create": lambda o: [o.queue, out()],
+    "command_buffer_wrap": lambda o: [o.commands, out()],
+    "command_buffer_commit": lambda o: [o.commands],
+    "command_buffer_discard": lambda o: [o.commands],
+    "command_buffer_commit_and_continue": lambda o: [o.wrapper],
+    "command_buffer_wait": lambda o: [o.after("command_buffer_commit", o.commands), -1],
+    "command_buffer_prefetch": lambda o: [o.commands, 100],
+    # The buffer is never committed, so this handler is never called.
+    "command_buffer_add_handler": lambda o: [o.commands, ffi.cast("mpsnn_completed_handler", 1), NULL],
+    "inbox_create": lambda o: [out()],
+    "inbox_post": lambda o: [o.inbox, 5],
+    "inbox_post_on_completion": lambda o: [o.inbox, o.commands, 5],
+    "inbox_take": lambda o: [o.after("inbox_post", o.inbox, 5), 0, out()],
+    "synchronize": lambda o: [o.commands, [o.vector, o.image, o.state], 3],
+    "wait_readable": lambda o: [[o.vector, o.image, o.state], 3, -1],
+    "add_read_count": lambda o: [[o.state], 1, -1, size()],
+    "buffer_create": lambda o: [o.device, o.floats, 24, lib.MPSNN_RESOURCE_STORAGE_MODE_MANAGED, out()],
+    "buffer_contents": lambda o: [o.buffer, ffi.new("void **"), size()],
+    "buffer_did_modify": lambda o: [o.buffer, 0, 24],
+    "images_create": lambda o: [
+        o.device,
+        new("image_descriptor", (3, 2, 1), 1, lib.MPSNN_FORMAT_FLOAT32, lib.MPSNN_STORAGE_MODE_MANAGED),
+        o.floats,
+        24,
+        out(2),
+        1,
+    ],
+    "images_read": lambda o: [[o.image], 1, o.floats, 24],
+    "image_view": lambda o: [o.image, 0, 1, 1, out()],
+    "image_read": lambda o: [o.image, new("image_part"), o.floats, 24],
+    "image_write": lambda o: [o.image, new("image_part"), o.floats, 24],
+    "matrix_create": lambda o: [o.buffer, 0, new("matrix_descriptor", 2, 3, 1, 12, 24, FLOAT32), out()],
+    "vector_create": lambda o: [o.buffer, 0, new("vector_descriptor", 6, 1, 24, FLOAT32), out()],
+    "row_bytes": lambda o: [5, FLOAT32, out(), out()],
+    "state_create": lambda o: [o.device, 24, out()],
+    "state_buffer_size": lambda o: [o.state, 0, out()],
+    "kernel_create": lambda o: [o.device, out()],
+    "random_create": lambda o: [o.device, new("random", 0, FLOAT32, lib.MPSNN_DISTRIBUTION_UNIFORM, 1, 2), out()],
+    "random_describe": lambda o: [o.random, new("random")],
+    "random_encode": lambda o: [o.random, o.commands, o.vector],
+    "optimizer_create": lambda o: [o.device, new("optimizer", lib.MPSNN_OPTIMIZER_GRADIENT_DESCENT, 0.5, 1), out()],
+    "optimizer_encode": lambda o: [o.optimizer, o.commands, o.vector, o.vector, NULL, o.vector],
+    "data_source_create": lambda o: [o.weights(), NULL, out()],
+    "weights_state_create": lambda o: [o.device, o.convolution, out()],
+    "weights_state_wrap": lambda o: [o.buffer, 0, o.buffer, 0, o.convolution, out()],
+    "labels_create": lambda o: [o.device, NULL, o.loss_data, NULL, out(2), 1],
+    "labels_wrap": lambda o: [o.device, NULL, o.image, o.image, out()],
+    "image_node_create": lambda o: [out()],
+    "convolution_node_create": lambda o: [lib.MPSNN_CONVOLUTION_PLAIN, o.input, o.source, NULL, out()],
+    "neuron_node_create": lambda o: [o.input, o.neuron, NULL, out()],
+    "pooling_node_create": lambda o: [lib.MPSNN_POOLING_MAX, o.input, new("window", 2, 2, 2, 2, 1, 1), NULL, out()],
+    "dropout_node_create": lambda o: [o.input, new("dropout", 0.5, 0, (1, 1, 1)), NULL, out()],
+    "soft_max_node_create": lambda o: [lib.MPSNN_SOFT_MAX_PLAIN, o.input, NULL, out()],
+    "loss_node_create": lambda o: [o.input, o.loss, out()],
+    "node_gradient": lambda o: [o.filter, o.make("image_node_create"), out()],
+    "node_training_graph": lambda o: [o.filter, o.make("image_node_create"), NULL, NULL, out(2), 2, size()],
+    "check_padding_method": lambda o: [lib.MPSNN_PADDING_SIZE_SAME],
+    "check_neuron": lambda o: [o.neuron],
+    "check_convolution": lambda o: [o.convolution],
+    "check_loss": lambda o: [o.loss],
+    "check_loss_data": lambda o: [o.loss_data],
+    "graph_create": lambda o: [o.device, [o.result_of(o.filter)], NULL, 1, out()],
+    "graph_reload": lambda o: [o.graph],
+    "graph_encode": lambda o: [o.graph, o.commands, new("graph_arguments", 1, o.sources, 1)],
+}
