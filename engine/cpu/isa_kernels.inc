@@ -2,7 +2,8 @@
 // vectors; the other loops are plain, and the compiler vectorizes them for the target.
 
 constexpr size_t panel = lanes * panel_vectors;
-using Vector = float __attribute__((vector_size(lanes * sizeof(float)), aligned(alignof(float)), may_alias));
+// A typedef, because in an alias declaration clang ignores the lower alignment.
+typedef float Vector __attribute__((vector_size(lanes * sizeof(float)), aligned(alignof(float)), may_alias));
 
 #include "cpu/isa_matrix.inc"
 #include "cpu/isa_pointwise.inc"
