@@ -3,6 +3,7 @@
 #import "plan.h"
 #import "worker.h"
 
+#include <math.h>
 #include <unistd.h>
 
 @interface StandInEncoding : StandInObject {
@@ -28,6 +29,31 @@ static void update(void *context, uint32_t index, const mpsnn_layer_buffers *gra
                        encoding -> _shapes[op->result].size, encoding->_commandBuffer, gradient, source,
                        result);
     }
+}
+
+static void pool_over_zeros(BOOL isL2, mpsnn_geometry geometry, MPSImage *source, MPSImage *result) {
+    const mpsnn_window window = geometry.window;
+    const mpsnn_size from = source.extent, to = result.extent;
+    const void *values = [source->_texture gpuImage:0].bytes;
+    NSMutableData *data = [result->_texture gpuImage:0];
+    for (uint64_t i = 0; i < standin_volume(to); i++) {
+        const uint64_t pixel = i / to.channels;
+        float pooled = isL2 ? 0 : -INFINITY;
+        for (uint64_t tap = 0; tap < window.kernel_width * window.kernel_height; tap++) {
+            /* Unsigned, so a position before the edge wraps round to one far beyond it. */
+            uint64_t x = pixel % to.width * window.stride_x + tap % window.kernel_width * window.dilation_x -
+                         geometry.before_x;
+            uint64_t y = pixel / to.width * window.stride_y + tap / window.kernel_width * window.dilation_y -
+                         geometry.before_y;
+            uint64_t index = (y * from.width + x) * from.channels + i % to.channels;
+            float value = x < from.width && y < from.height
+                              ? standin_element(values, source.featureChannelFormat, index)
+                              : 0;
+            pooled = isL2 ? hypotf(pooled, value) : fmaxf(pooled, value);
+        }
+        ((float *)data.mutableBytes)[i] = pooled;
+    }
+    [result->_texture setGPUImage:0 to:data];
 }
 
 @implementation StandInEncoding
@@ -122,6 +148,26 @@ static void update(void *context, uint32_t index, const mpsnn_layer_buffers *gra
     [_batches setObject:batch forKey:@(index)];
 }
 
+/* The engine knows one answer to graph question 4, so for the other its result is written over. */
+- (void)poolAgainWithGeometries:(const mpsnn_geometry *)geometries {
+    for (uint32_t i = 0; i < _plan->_filters.count; i++) {
+        const mpsnn_op *op = [_plan op:i];
+        BOOL isL2 = op->kind == MPSNN_POOLING_L2_NORM;
+        if (op->family != MPSNN_FAMILY_POOLING || !(isL2 || op->kind == MPSNN_POOLING_DILATED_MAX))
+            continue;
+        MPSImageBatch *sources = [self batchOf:op->sources[0]], *results = [self batchOf:op->result];
+        REQUIRE(_plan->_filters.count == 1 &&
+                    results.firstObject.featureChannelFormat == MPSImageFeatureChannelFormatFloat32,
+                "graph-4 is not modelled beyond a graph of one node with a Float32 result");
+        mpsnn_geometry geometry = geometries[i];
+        [_laterSteps addObject:[StandInTask taskWithBlock:^{
+                         for (NSUInteger image = 0; image < sources.count; image++)
+                             pool_over_zeros(isL2, geometry, [sources objectAtIndex:image],
+                                             [results objectAtIndex:image]);
+                     }]];
+    }
+}
+
 - (void)runEngineWithSources:(NSArray<MPSImageBatch *> *)sources states:(NSArray<MPSStateBatch *> *)states {
     MPSImageFeatureChannelFormat format = _graph.format ? _graph.format : MPSImageFeatureChannelFormatFloat16;
     standin_element_size(format);
@@ -146,6 +192,8 @@ static void update(void *context, uint32_t index, const mpsnn_layer_buffers *gra
     _commands->_isEncodingGraph = isNested;
     for (uint32_t i = 0; i < _plan->_outputs.count; i++)
         [self adoptOutput:_plan->_outputs.at[i] from:encoding.outputs + i * _batchSize];
+    if (standin_switch("graph-4"))
+        [self poolAgainWithGeometries:geometries];
     for (StandInTask *step in _laterSteps)
         [_commands addStep:step->_run];
 }

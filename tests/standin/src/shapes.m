@@ -24,9 +24,7 @@ static mpsnn_geometry convolve(const mpsnn_op *op, const mpsnn_convolution *conv
 
 static mpsnn_geometry pool(const mpsnn_op *op, mpsnn_size *size) {
     mpsnn_geometry geometry = standin_geometry(op->padding, op->parameters.pooling, size);
-    BOOL isInDoubt = op->kind == MPSNN_POOLING_L2_NORM || op->kind == MPSNN_POOLING_DILATED_MAX;
-    geometry.edge_mode =
-        isInDoubt && standin_switch("graph-4") ? MPSImageEdgeModeZero : MPSImageEdgeModeClamp;
+    geometry.edge_mode = MPSImageEdgeModeClamp;
     return geometry;
 }
 
