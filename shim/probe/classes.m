@@ -1,0 +1,157 @@
+// The probe's handles, padding policy and data sources.
+#import "probe.h"
+
+@implementation ProbeName
+
++ (instancetype)named:(NSString *)label {
+    ProbeName *name = [[self new] autorelease];
+    name->_label = [label copy];
+    return name;
+}
+
+- (NSString *)label {
+    return _label;
+}
+
++ (BOOL)supportsSecureCoding {
+    return YES;
+}
+
+- (void)encodeWithCoder:(NSCoder *)coder {
+    [coder encodeObject:_label forKey:@"label"];
+}
+
+- (instancetype)initWithCoder:(NSCoder *)coder {
+    if ((self = [super init]))
+        _label = [[coder decodeObjectOfClass:[NSString class] forKey:@"label"] copy];
+    return self;
+}
+
+- (void)dealloc {
+    [_label release];
+    [super dealloc];
+}
+
+@end
+
+@implementation ProbeFusingPadding
+
+- (MPSNNPaddingMethod)paddingMethod {
+    return MPSNNPaddingMethodSizeSame | MPSNNPaddingMethodCustomAllowForNodeFusion;
+}
+
++ (BOOL)supportsSecureCoding {
+    return YES;
+}
+
+- (void)encodeWithCoder:(NSCoder *)UNUSED coder {
+}
+
+- (instancetype)initWithCoder:(NSCoder *)UNUSED coder {
+    return [super init];
+}
+
+@end
+
+@implementation ProbeWeights
+
++ (instancetype)weight:(float)weight bias:(float)bias {
+    ProbeWeights *made = [[self new] autorelease];
+    made->_descriptor = [[MPSCNNConvolutionDescriptor cnnConvolutionDescriptorWithKernelWidth:1 kernelHeight:1
+                                                                         inputFeatureChannels:1
+                                                                        outputFeatureChannels:1] retain];
+    made->_weight = weight;
+    made->_bias = bias;
+    made->calls = [NSMutableArray new];
+    return made;
+}
+
+- (void)dealloc {
+    [_descriptor release];
+    [calls release];
+    [super dealloc];
+}
+
+- (id)copyWithZone:(NSZone *)UNUSED zone {
+    return [self retain]; // so that a copy's calls are seen too
+}
+
+// Apple may call from any thread.
+- (void)log:(SEL)selector {
+    @synchronized(self) {
+        [calls addObject:NSStringFromSelector(selector)];
+    }
+}
+
+- (MPSDataType)dataType {
+    [self log:_cmd];
+    return MPSDataTypeFloat32;
+}
+
+- (MPSCNNConvolutionDescriptor *)descriptor {
+    [self log:_cmd];
+    return _descriptor;
+}
+
+- (void *)weights {
+    [self log:_cmd];
+    return &_weight;
+}
+
+- (float *)biasTerms {
+    [self log:_cmd];
+    return &_bias;
+}
+
+- (BOOL)load {
+    [self log:_cmd];
+    return YES;
+}
+
+- (void)purge {
+    [self log:_cmd];
+}
+
+- (NSString *)label {
+    [self log:_cmd];
+    return nil;
+}
+
+@end
+
+@implementation ProbeTrainedWeights
+
+- (MPSCNNConvolutionWeightsAndBiasesState *)
+    updateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+              gradientState:(MPSCNNConvolutionGradientState *)gradientState
+                sourceState:(MPSCNNConvolutionWeightsAndBiasesState *)sourceState {
+    update(commandBuffer, gradientState, sourceState);
+    return nil;
+}
+
+@end
+
+void trainOnce(float weight, float bias, ProbeUpdate update) {
+    ProbeTrainedWeights *weights = [ProbeTrainedWeights weight:weight bias:bias];
+    weights->update = update;
+    MPSNNFilterNode *layer = [MPSCNNConvolutionNode nodeWithSource:inputNode() weights:weights];
+    evaluate(graphOf(trainingOf(layer)), @[ onePixel() ], @[ zeroLabel() ]);
+    weights->update = NULL;
+}
+
+MPSCNNConvolutionWeightsAndBiasesState *prefilledState(void) {
+    return [[[MPSCNNConvolutionWeightsAndBiasesState alloc] initWithWeights:rampBuffer(1, 9, 0)
+                                                                     biases:rampBuffer(1, 9, 0)] autorelease];
+}
+
+MPSNNOptimizerStochasticGradientDescent *descentAt(float rate) {
+    return [[[MPSNNOptimizerStochasticGradientDescent alloc] initWithDevice:device
+                                                               learningRate:rate] autorelease];
+}
+
+NSArray<MPSVector *> *zeroMoments(NSUInteger count) {
+    NSMutableArray<MPSVector *> *moments = [NSMutableArray array];
+    while (moments.count < count)
+        [moments addObject:vectorOver(rampBuffer(1, 0, 0), 0, 1, sizeof(float))];
+    return moments;
+}

@@ -1,0 +1,139 @@
+// Experiments on optimizers, random kernels and their operands.
+#import "probe.h"
+
+#include <string.h>
+
+// Every operand lies in a buffer of this many floats, so that a stray write stays inside it.
+enum { Capacity = 8 };
+
+static MPSMatrix *matrixOver(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger rows, NSUInteger columns,
+                             NSUInteger stride) {
+    MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:rows columns:columns
+                                                                           rowBytes:stride
+                                                                           dataType:MPSDataTypeFloat32];
+    return [[[MPSMatrix alloc] initWithBuffer:buffer offset:offset descriptor:descriptor] autorelease];
+}
+
+// One step with no gradient, which copies `length` values from 1, 2, ... 8 over a result of -1s.
+static const float *copyByDescent(BOOL usesMatrices, NSUInteger offset, NSUInteger length,
+                                  NSUInteger stride) {
+    id<MTLBuffer> zeros = rampBuffer(Capacity, 0, 0), values = rampBuffer(Capacity, 1, 1),
+                  result = rampBuffer(Capacity, -1, 0);
+    run(^(id<MTLCommandBuffer> commands) {
+        if (usesMatrices)
+            [descentAt(1) encodeToCommandBuffer:commands
+                            inputGradientMatrix:matrixOver(zeros, 0, 1, length, stride)
+                              inputValuesMatrix:matrixOver(values, offset, 1, length, stride)
+                            inputMomentumMatrix:nil
+                             resultValuesMatrix:matrixOver(result, 0, 1, length, stride)];
+        else
+            [descentAt(1) encodeToCommandBuffer:commands
+                            inputGradientVector:vectorOver(zeros, 0, length, stride)
+                              inputValuesVector:vectorOver(values, offset, length, stride)
+                            inputMomentumVector:nil
+                             resultValuesVector:vectorOver(result, 0, length, stride)];
+    });
+    return valuesOf(result);
+}
+
+static void sayFour(const float *values) { say("%g %g %g %g", values[0], values[1], values[2], values[3]); }
+static void sayOverrun(const float *values) {
+    say("%d", (values[5] != -1) + (values[6] != -1) + (values[7] != -1));
+}
+
+EXPERIMENT(vector_offset) { sayFour(copyByDescent(NO, 16, 4, 16)); }
+EXPERIMENT(matrix_offset) { sayFour(copyByDescent(YES, 16, 4, 16)); }
+EXPERIMENT(past_the_end) { sayOverrun(copyByDescent(NO, 0, 5, 32)); }
+EXPERIMENT(odd_stride) { sayOverrun(copyByDescent(YES, 0, 5, 20)); }
+
+// A weight of 2 and a bias of 1 both get a gradient of 6.
+static void descendWith(NSArray<MPSVector *> *momentum) {
+    MPSCNNConvolutionWeightsAndBiasesState *result = prefilledState();
+    trainOnce(2, 1,
+              ^(id<MTLCommandBuffer> commands, MPSCNNConvolutionGradientState *gradient,
+                MPSCNNConvolutionWeightsAndBiasesState *source) {
+                  [descentAt(0.5f) encodeToCommandBuffer:commands convolutionGradientState:gradient
+                                  convolutionSourceState:source
+                                    inputMomentumVectors:momentum
+                                             resultState:result];
+              });
+    say("%g %g", valuesOf(result.weights)[0], valuesOf(result.biases)[0]);
+}
+
+EXPERIMENT(no_momentum) { descendWith(nil); }
+EXPERIMENT(one_momentum) { descendWith(zeroMoments(1)); }
+
+// A rate of 0 copies the source, which it reads as float32.
+EXPERIMENT(source_state) {
+    MPSCNNConvolutionWeightsAndBiasesState *result = prefilledState();
+    __block BOOL isTemporary = NO;
+    trainOnce(0.1f, 0,
+              ^(id<MTLCommandBuffer> commands, MPSCNNConvolutionGradientState *gradient,
+                MPSCNNConvolutionWeightsAndBiasesState *source) {
+                  isTemporary = source.isTemporary;
+                  say("%lu bytes of weights; read counts %lu and %lu", (unsigned long)source.weights.length,
+                      (unsigned long)gradient.readCount, (unsigned long)source.readCount);
+                  [descentAt(0) encodeToCommandBuffer:commands convolutionGradientState:gradient
+                               convolutionSourceState:source
+                                 inputMomentumVectors:zeroMoments(2)
+                                          resultState:result];
+              });
+    say("%s; %g", isTemporary ? "temporary" : "permanent", valuesOf(result.weights)[0]);
+}
+
+EXPERIMENT(copied_adam) {
+    MPSNNOptimizerAdam *original = [[[MPSNNOptimizerAdam alloc] initWithDevice:device
+                                                                  learningRate:1] autorelease];
+    MPSNNOptimizerAdam *copy = [[original copyWithZone:NULL device:device] autorelease];
+    trainOnce(2, 1,
+              ^(id<MTLCommandBuffer> commands, MPSCNNConvolutionGradientState *gradient,
+                MPSCNNConvolutionWeightsAndBiasesState *source) {
+                  [copy encodeToCommandBuffer:commands convolutionGradientState:gradient
+                        convolutionSourceState:source
+                          inputMomentumVectors:zeroMoments(2)
+                          inputVelocityVectors:zeroMoments(2)
+                                   resultState:prefilledState()];
+              });
+}
+
+EXPERIMENT(vector_bytes) {
+    MPSVectorDescriptor *descriptor = [MPSVectorDescriptor vectorDescriptorWithLength:5
+                                                                             dataType:MPSDataTypeFloat32];
+    say("%lu", (unsigned long)descriptor.vectorBytes);
+}
+
+EXPERIMENT(random_batch_size) {
+    MPSMatrixRandom *philox = [[[MPSMatrixRandomPhilox alloc] initWithDevice:device] autorelease];
+    MPSMatrixRandom *twister = [[[MPSMatrixRandomMTGP32 alloc] initWithDevice:device] autorelease];
+    say("%lu %lu", (unsigned long)philox.batchSize, (unsigned long)twister.batchSize);
+}
+
+// Philox's floats in rows that are 16 bytes apart, over -1s.
+static const float *drawRows(MPSMatrixRandomDistributionDescriptor *distribution, NSUInteger columns) {
+    MPSMatrixRandom *kernel = [[[MPSMatrixRandomPhilox alloc] initWithDevice:device
+                                                         destinationDataType:MPSDataTypeFloat32
+                                                                        seed:1
+                                                      distributionDescriptor:distribution] autorelease];
+    kernel.batchSize = 1;
+    id<MTLBuffer> buffer = rampBuffer(Capacity, -1, 0);
+    run(^(id<MTLCommandBuffer> commands) {
+        [kernel encodeToCommandBuffer:commands destinationMatrix:matrixOver(buffer, 0, 2, columns, 16)];
+    });
+    return valuesOf(buffer);
+}
+
+static MPSMatrixRandomDistributionDescriptor *unitInterval(void) {
+    return [MPSMatrixRandomDistributionDescriptor uniformDistributionDescriptorWithMinimum:0 maximum:1];
+}
+
+EXPERIMENT(philox_padding) {
+    const float *values = drawRows(unitInterval(), 3);
+    say("%d", (values[3] != -1) + (values[7] != -1));
+}
+
+EXPERIMENT(default_floats) {
+    const float *values = drawRows([MPSMatrixRandomDistributionDescriptor defaultDistributionDescriptor], 4);
+    sayFour(values);
+    if (!memcmp(values, drawRows(unitInterval(), 4), Capacity * sizeof(float)))
+        say("uniform on [0, 1)");
+}
