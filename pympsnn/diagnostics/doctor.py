@@ -1,0 +1,64 @@
+"""`python -m pympsnn doctor`: what is installed, and whether each back end can train."""
+
+import json
+from contextlib import closing
+from typing import Any
+
+from pympsnn import capi
+
+from . import machine
+from .children import Variables, run_jobs
+
+
+def _examine(chosen: Variables, timeout: float) -> dict[str, Any]:
+    with closing(run_jobs(["open", "train"], chosen, timeout)) as outcomes:
+        backend = machine.judge_backend(chosen, next(outcomes))
+        if backend["status"] == "usable" and (trouble := next(outcomes).trouble):
+            backend |= {"status": "failed", "trouble": f"one training step: {trouble}"}
+    return backend
+
+
+def _gather(timeout: float) -> dict[str, Any]:
+    default = machine.open_backend({}, timeout)
+    backends = {"metal": _examine(machine.METAL, timeout), "portable": _examine(machine.PORTABLE, timeout)}
+    return {
+        "versions": machine.versions(),
+        "library": machine.without_home(str(capi.library_path)),
+        "variables": machine.variables(),
+        "backends": backends,
+        "default": {key: default[key] for key in ("status", "name", "reason", "trouble") if key in default},
+        "passed": all(each["status"] != "failed" for each in (default, *backends.values())),
+    }
+
+
+def _verdict(backend: dict[str, Any], otherwise: str) -> str:
+    if backend["status"] == "usable":
+        return otherwise
+    return f"{'not available' if backend['status'] == 'absent' else 'FAILED'}: {backend['trouble']}"
+
+
+def _show(report: dict[str, Any]) -> None:
+    settings = " ".join(f"{name}={value}" for name, value in report["variables"].items())
+    rows = [*report["versions"].items(), ("library", report["library"]), ("variables", settings or "none set")]
+    for name, backend in report["backends"].items():
+        rows += [("", ""), (name, _verdict(backend, "trained one step correctly"))]
+        if backend.get("standin"):
+            rows.append(("", machine.STANDIN_NOTICE))
+        for device in backend.get("devices", ()):
+            memory = f"{device['working_set_bytes'] / 2**30:.1f} GiB {'unified' if device['unified_memory'] else 'own'}"
+            rows.append(("", f"{device['name']}, {memory} memory{'' if device['supported'] else ', not supported'}"))
+    default = report["default"]
+    rows += [("", ""), ("default", _verdict(default, f"{default.get('name')}, because {default.get('reason')}"))]
+    for name, text in rows:
+        print(f"{name:<11}{text}".rstrip())
+    print("\nAll is well." if report["passed"] else "\nSomething FAILED. For a bug report, run this again with --json.")
+
+
+def run(*, as_json: bool, timeout: float) -> bool:
+    """Print the report, and return whether all is well."""
+    report = _gather(timeout)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        _show(report)
+    return bool(report["passed"])
