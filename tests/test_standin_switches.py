@@ -53,7 +53,7 @@ def test_an_initializer_that_returns_nil_names_the_class_and_the_device(device, 
     with switched(f"nil:{name}"), pytest.raises(mps.MPSError) as caught:
         use_everything(device, rng)
     assert device.name in str(caught.value)
-    assert name in str(caught.value) or (name, "MPSTemporaryImage" in str(caught.value)) == ("MPSImage", True)
+    assert name in str(caught.value).replace("MPSTemporaryImage", "MPSTemporaryImage, an MPSImage")
     assert use_everything(device, rng) > 0
 
 
@@ -102,10 +102,10 @@ def test_gelu_and_dropout_avoid_the_slips_and_need_none(device, rng):
 
 CHOICE = """
     import warnings
-    from networks import Regression
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         devices = [mps.MTLCreateSystemDefaultDevice(), *mps.MTLCopyAllDevices()]
+    from networks import Regression
     assert Regression(devices[0], np.random.default_rng(0)).build().step() > 0
     assert all(mps.backend().reason in str(warning.message) for warning in caught)
     print(mps.backend().name, len(set(devices)), len(caught), mps.backend().reason)

@@ -90,6 +90,7 @@ typedef struct {
     bool updates;     /* a convolution gradient that calls the update hook */
     uint32_t accumulator_precision;
     uint64_t padding;
+    const char *class_name;
     const char *label; /* may be null */
 } mpsnn_op;
 

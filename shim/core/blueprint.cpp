@@ -65,6 +65,7 @@ private:
         mpsnn_op &flat = op.flat;
         flat.family = s.family->id;
         flat.kind = s.kind;
+        flat.class_name = node.class_name;
         flat.parameters = s.parameters;
         flat.result = add_image(node.result_image());
         flat.forward = flat.layer = flat.labels = MPSNN_NO_INDEX;

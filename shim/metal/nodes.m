@@ -184,7 +184,7 @@ MPSNNFilterNode *PMNNode(const PMNNodeParts *parts) {
     MPSNNFilterNode *node = op->is_derived
                                 ? [parts->forward gradientFilterWithSource:[parts->sources objectAtIndex:0]]
                                 : explicitNode(parts);
-    PMNMade(node, "MPSNNFilterNode", parts->device);
+    PMNMade(node, op->class_name, parts->device);
     if (op->label)
         node.label = PMNString(op->label);
     if (parts->forward && parts->weights)
