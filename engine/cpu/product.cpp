@@ -13,17 +13,21 @@ static_assert((block_rows + packing_depth) * block_columns <= workspace_floats);
 size_t pieces(size_t total, size_t piece) { return (total + piece - 1) / piece; }
 size_t round_up(size_t value, size_t unit) { return pieces(value, unit) * unit; }
 
-// Rough cycles for m x k times k x n: the multiplications, packing B, and storing C.
-double cost(const Isa &set, size_t m, size_t k, const Axis &b_columns, const Axis &c_columns, bool packs) {
-    const size_t n = b_columns.size(), vectors = pieces(n, set.lanes);
-    const auto per_element = [&](const Axis &axis) { return axis.run >= set.lanes ? 0.3 : 2.0; };
+// Rough cycles for a product whose A has `m` rows: the multiplications, reading A, packing B, and storing C.
+double cost(const Isa &set, size_t m, const Axis &a_columns, const Axis &b_columns, const Axis &c_columns,
+            bool packs) {
+    const size_t k = a_columns.size(), n = b_columns.size(), vectors = pieces(n, set.lanes);
+    const auto moving = [&](const Axis &axis, size_t elements) {
+        return (axis.run >= set.lanes ? 0.3 : 2.0) * static_cast<double>(elements);
+    };
     // A narrow tile waits on the latency of its few sums.
     const double multiplying =
         std::max(0.5 * static_cast<double>(m * vectors),
                  4.0 * static_cast<double>(pieces(m, tile_rows) * pieces(n, set.panel)));
-    return multiplying * static_cast<double>(k) +
-           (packs ? per_element(b_columns) * static_cast<double>(k * n) : 0) +
-           per_element(c_columns) * static_cast<double>(m * n);
+    // No prefetcher follows a row of A that leaves its page with every step.
+    const bool a_is_scattered = k > 1 && a_columns.offsets[1] >= 1024;
+    return multiplying * static_cast<double>(k) + (a_is_scattered ? moving(a_columns, m * k) : 0) +
+           (packs ? moving(b_columns, k * n) : 0) + moving(c_columns, m * n);
 }
 
 template <class Element, class Range>
@@ -54,9 +58,9 @@ Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
 Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
     : a_(std::move(a)), b_(std::move(b)), c_(std::move(c)), traits_(traits), scratch_(scratch) {
     // Only B is packed, so a large B that is used once does better in A's place.
-    const size_t m = a_.rows.size(), k = a_.columns.size(), n = b_.columns.size();
-    transposed_ = !traits_.overlap && cost(isa_, n, k, a_.rows, c_.rows, true) <
-                                          cost(isa_, m, k, b_.columns, c_.columns, !traits_.b_is_steady);
+    transposed_ = !traits_.overlap &&
+                  cost(isa_, b_.columns.size(), b_.rows, a_.rows, c_.rows, true) <
+                      cost(isa_, a_.rows.size(), a_.columns, b_.columns, c_.columns, !traits_.b_is_steady);
     if (transposed_) {
         std::swap(a_, b_);
         for (Layout *layout : {&a_, &b_, &c_})

@@ -252,7 +252,8 @@ mpsnn_status mpsnn_command_buffer_wrap(mpsnn_command_buffer inner, mpsnn_command
 mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands);
 /* Drops the work of an uncommitted buffer, as releasing its last handle does. It cannot be used again. */
 mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands);
-/* For a wrapper: commits its root and goes on with a new one, in which its temporaries remain valid. */
+/* For a wrapper: commits its root and goes on with a new one, in which its temporaries remain valid. It waits
+ * where mpsnn_command_buffer_create() would. */
 mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer commands);
 /* Waits for a committed buffer and its handlers; a negative time has no limit. MPSNN_OK says that the buffer
  * has finished, and its STATUS and ERROR say how. */
