@@ -7,9 +7,21 @@ target_compile_definitions(mpsnn PRIVATE MPSNN_ENGINE_FILE="$<TARGET_FILE_NAME:m
 mpsnn_export_only(mpsnn mpsnn_*)
 add_dependencies(mpsnn mpsnn_engine)
 
+function(mpsnn_link_metal target)
+  if(MPSNN_STANDIN)
+    target_link_libraries(${target} PRIVATE metal_standin)
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH ${PROJECT_BINARY_DIR}/lib LINKER_LANGUAGE CXX)
+  else()
+    # Nothing of CoreGraphics is called, but without it a process has no default device.
+    target_link_libraries(${target} PRIVATE "-framework Foundation" "-framework Metal"
+                                            "-framework MetalPerformanceShaders" "-Wl,-needed_framework,CoreGraphics")
+  endif()
+endfunction()
+
 if(APPLE OR MPSNN_STANDIN)
   file(GLOB metal_sources CONFIGURE_DEPENDS metal/*.m)
   target_sources(mpsnn PRIVATE ${metal_sources})
+  mpsnn_link_metal(mpsnn)
   if(MPSNN_COVERAGE)
     set_source_files_properties(${metal_sources} PROPERTIES COMPILE_OPTIONS "-fprofile-instr-generate;-fcoverage-mapping")
     target_link_options(mpsnn PRIVATE -fprofile-instr-generate)
@@ -20,14 +32,6 @@ if(APPLE OR MPSNN_STANDIN)
   set_target_properties(mpsnn_trial PROPERTIES INSTALL_RPATH ${origin})
   install(TARGETS mpsnn_trial RUNTIME DESTINATION pympsnn/lib)
   add_subdirectory(probe)
-endif()
-if(MPSNN_STANDIN)
-  target_link_libraries(mpsnn PRIVATE metal_standin)
-  set_target_properties(mpsnn PROPERTIES INSTALL_RPATH ${PROJECT_BINARY_DIR}/lib LINKER_LANGUAGE CXX)
-elseif(APPLE)
-  # Nothing of CoreGraphics is called, but without it a process has no default device.
-  target_link_libraries(mpsnn PRIVATE "-framework Foundation" "-framework Metal"
-                                      "-framework MetalPerformanceShaders" "-Wl,-needed_framework,CoreGraphics")
 endif()
 
 install(TARGETS mpsnn LIBRARY DESTINATION pympsnn/lib)

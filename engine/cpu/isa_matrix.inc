@@ -14,6 +14,10 @@ void pack(const Window<const float> &b, float *packed, size_t depth) {
             const size_t width = panel_width(b.column_count - j), real = std::min(width, b.column_count - j);
             float *to = packed + j * depth;
             if (real == panel && (b.first_column + j) % b.run + panel <= b.run) {
+                // Rows lie too far apart for the processor to foresee the next band.
+                for (size_t k = bottom; k < std::min(b.row_count, bottom + band); k++)
+                    for (size_t n = 0; n < panel; n += 16)
+                        __builtin_prefetch(b.data + b.rows[k] + b.columns[j] + n);
                 for (size_t k = top; k < bottom; k++)
                     for (size_t v = 0; v < panel_vectors; v++)
                         reinterpret_cast<Vector *>(to + k * panel)[v] =

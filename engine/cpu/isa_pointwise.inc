@@ -10,31 +10,36 @@ void add(const float *from, float *to, size_t count) {
         to[i] += from[i];
 }
 
-// With `dy` it gives the gradient instead of the value. Each type has its own loop, free of the switch.
-template <uint32_t type = MPSNN_NEURON_GELU>
-void apply_neuron(const mpsnn_neuron &neuron, const float *x, const float *dy, float *y, size_t count) {
-    if constexpr (type > 0)
-        if (neuron.type != type)
-            return apply_neuron<type - 1>(neuron, x, dy, y, count);
+template <uint32_t type, bool is_gradient>
+void neuron_loop(const mpsnn_neuron &neuron, const float *x, const float *dy, float *y, size_t count) {
     constexpr bool by_channel = type == MPSNN_NEURON_PRELU;
     const float a = neuron.a, b = neuron.b, c = neuron.c, *slopes = neuron.slopes;
     const size_t run = by_channel ? neuron.slope_count : count;
     for (size_t start = 0; start < count; start += run)
-        if (dy)
-            for (size_t i = 0; i < run; i++)
+        for (size_t i = 0; i < run; i++)
+            if constexpr (is_gradient)
                 y[start + i] =
                     dy[start + i] * neuron_slope(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
-        else
-            for (size_t i = 0; i < run; i++)
+            else
                 y[start + i] = neuron_value(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
 }
 
+// A table of loops, because a compiler takes the later branches of a long chain for cold and leaves them
+// scalar.
+template <bool is_gradient, uint32_t... types>
+auto neuron_loop_of(uint32_t type, std::integer_sequence<uint32_t, types...>) {
+    static constexpr decltype(&neuron_loop<0, is_gradient>) loops[] = {neuron_loop<types, is_gradient>...};
+    return loops[type];
+}
+
+using NeuronTypes = std::make_integer_sequence<uint32_t, MPSNN_NEURON_GELU + 1>;
+
 void neuron(const mpsnn_neuron &settings, const float *x, float *y, size_t count) {
-    apply_neuron(settings, x, nullptr, y, count);
+    neuron_loop_of<false>(settings.type, NeuronTypes{})(settings, x, nullptr, y, count);
 }
 
 void neuron_gradient(const mpsnn_neuron &settings, const float *x, const float *dy, float *dx, size_t count) {
-    apply_neuron(settings, x, dy, dx, count);
+    neuron_loop_of<true>(settings.type, NeuronTypes{})(settings, x, dy, dx, count);
 }
 
 template <Rule rule = Rule::AmsGrad>

@@ -1,7 +1,6 @@
 // Each neuron and its derivative. Derivatives take the forward input; their kinks follow graph question 9.
 #pragma once
 
-#include "formulas/storage.h"
 #include "mpsnn.h"
 
 #include <cmath>
@@ -12,10 +11,8 @@ inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 inline float soft_plus(float x) { return std::fmax(x, 0.0f) + std::log1p(std::exp(-std::fabs(x))); }
 inline float sign(float x) { return x > 0 ? 1.0f : x < 0 ? -1.0f : 0.0f; }
 inline float clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
-// A slope of 0 gives 0 even for minus infinity. Masking the bits, unlike a second choice, vectorizes.
-inline float rectify(float x, float slope) {
-    return x < 0 ? float_of(bits_of(slope * x) & -static_cast<uint32_t>(slope != 0)) : x;
-}
+// A slope of 0 gives 0 even for minus infinity.
+inline float rectify(float x, float slope) { return x < 0 ? (slope == 0 ? 0.0f : slope * x) : x; }
 // A base of -1 stands for e.
 inline float log_of_base(float base) { return base == -1 ? 1.0f : std::log(base); }
 
