@@ -74,7 +74,8 @@ std::vector<Step> needed_steps(const Model &model, std::vector<uint32_t> &reader
 
 // A neuron that is a convolution's only reader joins it, which skips one rounding (graph question 2).
 std::vector<Step> fuse_neurons(const Model &model, const std::vector<Step> &steps,
-                               const std::vector<uint32_t> &readers) {
+                               const std::vector<uint32_t> &readers,
+                               const std::vector<mpsnn_image_shape> &shapes) {
     std::vector<Step> fused;
     std::vector<size_t> open(model.images.size(), Plan::nowhere); // the convolution that could take a neuron
     for (Step step : steps) {
@@ -87,9 +88,11 @@ std::vector<Step> fuse_neurons(const Model &model, const std::vector<Step> &step
         }
         if (op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient()) {
             const mpsnn_neuron &own = model.layers[op.layer].convolution.neuron;
+            const bool clamps =
+                shapes[op.result].format < MPSNN_FORMAT_FLOAT16; // which is more than a rounding
             if (own.type != MPSNN_NEURON_NONE)
                 step.neuron = own;
-            else if (readers[op.result] == 1 && !(op.padding & MPSNN_PADDING_CUSTOM))
+            else if (readers[op.result] == 1 && !(op.padding & MPSNN_PADDING_CUSTOM) && !clamps)
                 open[op.result] = fused.size();
         }
         fused.push_back(step);
@@ -109,7 +112,7 @@ Plan::Plan(const Model &model, const mpsnn_graph_encoding &encoding)
       geometries(encoding.geometries, encoding.geometries + model.ops.size()),
       offsets(model.images.size(), nowhere) {
     std::vector<uint32_t> readers(model.images.size());
-    steps = fuse_neurons(model, needed_steps(model, readers), readers);
+    steps = fuse_neurons(model, needed_steps(model, readers), readers, shapes);
 
     Gaps gaps;
     const auto length = [&](uint32_t image) {

@@ -47,7 +47,7 @@ mpsnn_status list_devices(mpsnn_device_facts *devices, size_t capacity, size_t *
                       cpu::thread_count(), cpu::thread_count() == 1 ? "" : "s");
         facts.working_set_size = facts.max_buffer_length =
             static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-        facts.has_unified_memory = facts.is_supported = true;
+        facts.has_unified_memory = facts.allows_shared_images = facts.is_supported = true;
         facts.device = hand_over(std::make_unique<Object>());
         devices[(*count)++] = facts;
     });

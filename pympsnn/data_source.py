@@ -18,7 +18,7 @@ from .convolution import (
     MPSCNNConvolutionWeightsAndBiasesState,
 )
 from .enums import MPSCNNConvolutionWeightsLayout, MPSDataType
-from .errors import MPSStateError
+from .errors import MPSStateError, MPSValueError
 
 if TYPE_CHECKING:
     from .commands import MTLCommandBuffer
@@ -98,6 +98,15 @@ class _Lent(threading.local):
 _lent = _Lent()
 
 
+def _refuse_pytorch_layout(where: str, values: object, sizes: MPSCNNConvolutionDescriptor) -> None:
+    """Such an array has the right length, so nothing else would notice."""
+    outputs, inputs = sizes.output_feature_channels, sizes.input_feature_channels // sizes.groups
+    taps = (sizes.kernel_height, sizes.kernel_width)
+    theirs, ours = (outputs, inputs, *taps), (outputs, *taps, inputs)
+    if getattr(values, "shape", None) == theirs != ours and inputs > 1 and taps != (1, 1):
+        raise MPSValueError(f"{where}: weights() has shape {theirs}; it must be {ours}, as from .transpose(0, 2, 3, 1)")
+
+
 def _context_of(bridge: "Bridge | update_callback") -> Any:
     token = next(_tokens)
     _bridges[token] = bridge
@@ -159,7 +168,9 @@ class Bridge(NativeObject):
         struct.kernel_data_type = member(
             where, "kernel_weights_data_type()", source.kernel_weights_data_type(), MPSDataType
         )
-        struct.weights = weights = memory(where, "weights()", source.weights(), _WEIGHT_TYPES.get(data_type))
+        values = source.weights()
+        _refuse_pytorch_layout(where, values, descriptor)
+        struct.weights = weights = memory(where, "weights()", values, _WEIGHT_TYPES.get(data_type))
         struct.weights_length = len(weights)
         if (biases := source.bias_terms()) is not None:
             biases, struct.bias_count = floats(where, "bias_terms()", biases)

@@ -334,3 +334,24 @@ def test_a_graph_keeps_its_data_source_and_a_cycle_through_it_is_collected(devic
     del net
     gc.collect()
     assert layer() is None
+
+
+def test_an_update_that_writes_the_source_state_must_return_it(device, rng):
+    def update(self, commands, gradient, source):
+        self.optimizer.encode(commands, gradient, source, None, source)
+
+    with pytest.raises(mps.MPSValueError, match="wrote into source_state and did not return it"):
+        with_update(device, rng, update).step()
+
+
+def test_two_backward_passes_through_one_trained_layer_are_refused(device, rng):
+    net = Regression(device, rng)
+    with pytest.raises(mps.MPSUnsupportedError, match="a second MPSCNNFullyConnectedGradientNode"):
+        graph_of(device, *net.loss.training_graph(), *net.loss.training_graph())
+
+
+def test_weights_in_pytorchs_layout_are_refused(device):
+    layer = Layer(np.ones((2, 3, 3, 4)))
+    layer.values = layer.values.transpose(0, 3, 1, 2)
+    with pytest.raises(mps.MPSValueError, match=r"shape \(2, 4, 3, 3\); it must be \(2, 3, 3, 4\), as from .transpose"):
+        inference_graph(device, layer)

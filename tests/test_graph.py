@@ -208,3 +208,24 @@ def test_steps_in_one_command_buffer_follow_one_another(device, queue):
     with mps.MPSCommandBuffer(queue) as commands:
         labels = [together.encode(commands) for _ in range(3)]
     assert [batch.loss_images().numpy().sum() for batch in labels] == [apart.step() for _ in range(3)]
+
+
+def test_a_reader_cannot_be_committed_before_the_first_writer(device, queue):
+    graph, first, second = (
+        graph_of(device, times(mps.MPSNNImageNode(), 2)),
+        queue.command_buffer(),
+        queue.command_buffer(),
+    )
+    result = graph.encode(second, [graph.encode(first, [mps.MPSImage.from_numpy(device, np.ones((1, 1, 1), "f"))])])
+    with pytest.raises(mps.MPSStateError, match="first written by a command buffer that is not committed"):
+        second.commit()
+    first.commit()
+    second.commit()
+    assert result.numpy().item() == 4
+
+
+def test_a_unorm_image_clamps_even_before_a_neuron(device):
+    convolution = mps.MPSCNNConvolutionNode(mps.MPSNNImageNode(), Layer(np.full((1, 1, 1, 1), 5)))
+    last = times(convolution.result_image, 2)
+    convolution.result_image.format = Format.UNORM8
+    assert run_graph(graph_of(device, last), np.ones((1, 1, 1, 1), "f")).item() == 2

@@ -164,3 +164,15 @@ def test_objects_of_two_devices_do_not_mix():
         print(first.name in str(caught.value))
     """
     assert run_code(code, METAL_STANDIN="two-devices") == "True\n"
+
+
+def test_a_failed_encode_leaves_no_temporary_with_reads(device, rng):
+    net = Regression(device, rng)
+    net.node.result_image.export_from_graph = True
+    net.build()
+    with (
+        switched("nil:MPSCNNConvolutionWeightsAndBiasesState"),
+        pytest.raises(mps.MPSBackendError, match="for an update"),
+    ):
+        net.step()
+    assert net.step() > net.step()

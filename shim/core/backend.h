@@ -21,7 +21,7 @@ typedef struct {
     void *device;
     char name[128];
     uint64_t working_set_size, max_buffer_length;
-    bool has_unified_memory, is_low_power, is_removable;
+    bool has_unified_memory, allows_shared_images, is_low_power, is_removable;
     bool has_separate_copies; /* managed storage must really be synchronized */
     bool is_supported;        /* by the back end's own account */
     bool looks_virtual;       /* so that account cannot be trusted either way */

@@ -56,6 +56,14 @@ private:
         b_.source_nodes.push_back(node);
     }
 
+    // An update takes effect at once, so a second gradient node of the layer would see the wrong weights.
+    void claim_weights(const mpsnn_op &gradient, const std::string &title) {
+        const auto [earlier, is_first] = is_updated_.emplace(gradient.forward, gradient.updates);
+        if (!is_first && (earlier->second || gradient.updates))
+            fail(MPSNN_ERROR_UNSUPPORTED, "a trained layer has a second ", title,
+                 "; give each backward pass a graph of its own");
+    }
+
     void add_op(FilterNode &node) {
         const auto index = static_cast<uint32_t>(b_.ops.size());
         const NodeSettings &s = node.settings;
@@ -78,6 +86,8 @@ private:
                               s.weights == other.weights && s.family->agree(s.parameters, other.parameters);
             flat.updates = s.weights && s.weights->callbacks.update &&
                            s.training_style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU;
+            if (s.weights)
+                claim_weights(flat, op.title);
             if (flat.is_derived)
                 flat.parameters = other.parameters;
             else if (flat.family == MPSNN_FAMILY_DROPOUT)
@@ -96,6 +106,7 @@ private:
     }
 
     Blueprint &b_;
+    std::unordered_map<uint32_t, bool> is_updated_; // by forward operation
     std::unordered_map<const FilterNode *, uint32_t> op_of_;
     std::unordered_map<const ImageNode *, uint32_t> image_of_;
 };

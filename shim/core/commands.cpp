@@ -109,6 +109,12 @@ void Commands::require_open() const {
 }
 
 void Commands::require_committable() const {
+    require_idle();
+    for (const auto &check_order : commit_checks)
+        check_order(*this);
+}
+
+void Commands::require_idle() const {
     require_open();
     require_state(graphs_encoding == 0,
                   "a graph is being encoded into the command buffer; commit after that returns");
@@ -175,7 +181,7 @@ mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands) {
 mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands) {
     return call("MTLCommandBuffer", [&] {
         const auto root = find_open_commands(commands);
-        root->require_committable();
+        root->require_idle();
         root->discard();
     });
 }

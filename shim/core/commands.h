@@ -36,6 +36,7 @@ public:
     Value get(mpsnn_property property) override;
 
     void require_open() const;
+    void require_idle() const;
     void require_committable() const;
     void commit();
     void discard();
@@ -44,7 +45,8 @@ public:
 
     const Ref<Queue> queue;
     const Ref<Submission> submission;
-    Ref<Scope> scope;             // null once a later buffer has inherited it
+    Ref<Scope> scope; // null once a later buffer has inherited it
+    std::vector<std::function<void(const Commands &)>> commit_checks;
     uint32_t graphs_encoding = 0; // nested through update callbacks
     bool is_busy = false;         // the back end is encoding into it, without the lock
 };

@@ -138,8 +138,7 @@ private:
         require_array(a.intermediate_images, a.intermediate_image_count, "intermediate_images");
     }
 
-    static std::vector<mpsnn_image_shape> shapes_of(const Images &sources, size_t batch,
-                                                    const Commands &commands) {
+    static std::vector<mpsnn_image_shape> shapes_of(const Images &sources, size_t batch, Commands &commands) {
         std::vector<mpsnn_image_shape> shapes;
         for (size_t i = 0; i < sources.size(); i++) {
             sources[i]->require_source(commands, "a source image");

@@ -17,7 +17,7 @@ void require_descriptor(const mpsnn_image_descriptor &d, const Owner &owner) {
                  "usage");
     require(d.storage_mode <= MPSNN_STORAGE_MODE_PRIVATE, "storage_mode is ", d.storage_mode,
             "; it must be shared, managed or private");
-    require(d.storage_mode != MPSNN_STORAGE_MODE_SHARED || owner.device->facts.has_unified_memory,
+    require(d.storage_mode != MPSNN_STORAGE_MODE_SHARED || owner.device->facts.allows_shared_images,
             "storage_mode is shared, which images cannot have on '", owner.device->facts.name,
             "'; use managed");
 }
@@ -117,9 +117,15 @@ void Image::require_contents(const char *name) const {
                   " has never been written; write its bytes or encode into it first");
 }
 
-void Image::require_source(const Commands &commands, const char *name) const {
+void Image::require_source(Commands &commands, const char *name) const {
     require_usable(commands, name);
     require_contents(name);
+    if (!storage->has_contents_for(*commands.submission))
+        commands.commit_checks.emplace_back([awaited = storage, name](const Commands &reader) {
+            require_state(
+                awaited->has_contents_for(*reader.submission), name,
+                " is first written by a command buffer that is not committed; commit that one before this");
+        });
     require(descriptor.usage == 0 || descriptor.usage & MPSNN_TEXTURE_USAGE_SHADER_READ, name, " has usage ",
             Hex{descriptor.usage}, "; it must include SHADER_READ");
     if (descriptor.number_of_images != 1)

@@ -25,8 +25,8 @@ public:
     std::vector<Ref<Storage>> storages() const override { return {storage}; }
     uint64_t resource_size() const override;
     void require_contents(const char *name) const;
-    // Whether work in this command buffer may read it.
-    void require_source(const Commands &commands, const char *name) const;
+    // Whether work in this command buffer may read it. `name` must be a literal.
+    void require_source(Commands &commands, const char *name) const;
 
     const mpsnn_image_descriptor descriptor;
     const Native native;

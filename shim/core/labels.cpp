@@ -71,8 +71,7 @@ Value Labels::get(mpsnn_property property) {
     }
 }
 
-void Labels::require_fit(const Commands &commands, const mpsnn_loss &settings,
-                         const mpsnn_size &prediction) const {
+void Labels::require_fit(Commands &commands, const mpsnn_loss &settings, const mpsnn_size &prediction) const {
     labels->require_source(commands, "the labels' image");
     if (weights)
         weights->require_source(commands, "the labels' weights image");

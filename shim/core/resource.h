@@ -16,6 +16,7 @@ public:
     void written_by(Commands &commands);
     void written_by_cpu();
     bool has_contents() const { return cpu_wrote_ || writers_.exists(); }
+    bool has_contents_for(const Submission &reader) const { return cpu_wrote_ || writers_.precedes(reader); }
     void synchronize(Commands &commands);
     static void wait_readable(const std::vector<Ref<Storage>> &storages, const Signal::Deadline &deadline);
 

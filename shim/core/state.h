@@ -68,8 +68,7 @@ public:
     Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights);
     Value get(mpsnn_property property) override;
     // Whether a loss of this kind can compare them with a prediction of this size.
-    void require_fit(const Commands &commands, const mpsnn_loss &settings,
-                     const mpsnn_size &prediction) const;
+    void require_fit(Commands &commands, const mpsnn_loss &settings, const mpsnn_size &prediction) const;
 
     const Native native;
     const Ref<Image> loss, labels, weights; // `weights` may be null

@@ -113,6 +113,12 @@ bool PendingWork::exists() const {
            });
 }
 
+bool PendingWork::precedes(const Submission &reader) const {
+    return had_work_ || std::any_of(list_.begin(), list_.end(), [&](const Ref<Submission> &submission) {
+               return submission.get() == &reader || submission->stage() >= Submission::Stage::Committed;
+           });
+}
+
 bool PendingWork::has_uncommitted(const Submission *except) const {
     return std::any_of(list_.begin(), list_.end(), [&](const Ref<Submission> &submission) {
         return submission.get() != except && submission->stage() == Submission::Stage::Open;

@@ -74,6 +74,11 @@ mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, const mpsnn_layer_b
     run_callback("the data source's update", [&] {
         return callbacks.update(callbacks.context, lent_commands, lent_gradient, lent_source, &handle);
     });
+    // On the engine these are the weights in use and on Metal a copy, so writing them alone would differ.
+    for (const auto &storage : source->storages())
+        require(!storage->has_contents() || handle == lent_source,
+                "update wrote into source_state and did not return it; ",
+                "return it, or write into a state of your own");
     if (!handle)
         return {};
 

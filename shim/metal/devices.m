@@ -9,6 +9,8 @@ static mpsnn_device_facts factsOf(id<MTLDevice> device) {
     facts.working_set_size = device.recommendedMaxWorkingSetSize;
     facts.max_buffer_length = device.maxBufferLength;
     facts.has_unified_memory = device.hasUnifiedMemory;
+    facts.allows_shared_images =
+        [device supportsFamily:MTLGPUFamilyApple7]; // not Intel's, though it is unified
     facts.is_low_power = device.isLowPower;
     facts.is_removable = device.isRemovable;
     facts.has_separate_copies = true; // Metal asks for the same care where memory is unified
@@ -41,8 +43,8 @@ static mpsnn_status allocatedSize(void *device, uint64_t *length) {
 
 static mpsnn_status setLabel(void *object, const char *label) {
     return PMNGuard(^{
-        [(id<MTLCommandQueue>)object
-            setLabel:PMNString(label)]; // command buffers and kernels have the same setter
+        // Command buffers and kernels have the same setter. Some of Metal's refuse nil.
+        [(id<MTLCommandQueue>)object setLabel:PMNString(label) ?: @""];
     });
 }
 

@@ -41,6 +41,7 @@ static PMNHandle *handleFor(NSUInteger place) {
 @public
     MPSNNGraph *graph;
     NSArray<PMNWeights *> *layers;
+    MPSKernelOptions ownOptions;         // what Apple's graph chose for itself
     NSUInteger outputCount, resultPlace; // the latter is NSNotFound if the result is not returned
 }
 @end
@@ -110,6 +111,9 @@ static mpsnn_status graphCreate(void *device, const mpsnn_graph_description *d, 
 
         made->outputCount = d->output_count;
         made->resultPlace = NSNotFound;
+        // Apple may return an unneeded result all the same, and a gap among the handles raises.
+        for (uint32_t i = 1; i < d->result_count; i++)
+            images[d->results[i]].handle = handleFor(NSNotFound);
         for (uint32_t place = 0; place < d->output_count; place++) {
             const uint32_t index = d->outputs[place];
             if (index == d->results[0]) {
@@ -121,6 +125,7 @@ static mpsnn_status graphCreate(void *device, const mpsnn_graph_description *d, 
             images[index].imageAllocator = allocatorOf(d->images[index].is_temporary);
         }
         made->graph = [made keep:PMNMade(makeGraph(device, d, images), "MPSNNGraph", device) as:@"graph"];
+        made->ownOptions = made->graph.options;
         *out = PMNHandOver(made);
     });
 }
@@ -150,9 +155,11 @@ static NSArray<MPSImageBatch *> *outputsOf(PMNGraph *made, MPSImageBatch *result
     while (outputs.count < made->outputCount)
         [outputs addObject:outputs.count == made->resultPlace && result ? result : [NSArray array]];
     NSArray *handles = made->graph.intermediateImageHandles;
-    for (NSUInteger i = 0; i < handles.count && i < exports.count; i++)
-        [outputs replaceObjectAtIndex:((PMNHandle *)[handles objectAtIndex:i])->place
-                           withObject:[exports objectAtIndex:i]];
+    for (NSUInteger i = 0; i < handles.count && i < exports.count; i++) {
+        const NSUInteger place = ((PMNHandle *)[handles objectAtIndex:i])->place;
+        if (place != NSNotFound)
+            [outputs replaceObjectAtIndex:place withObject:[exports objectAtIndex:i]];
+    }
     for (MPSImageBatch *batch in outputs)
         if (batch.count != batchSize)
             PMNFail(MPSNN_ERROR_BACKEND, "MPSNNGraph on '%s' returned %lu images where %lu were due",
@@ -160,12 +167,14 @@ static NSArray<MPSImageBatch *> *outputsOf(PMNGraph *made, MPSImageBatch *result
     return outputs;
 }
 
-static void encodeGraph(PMNGraph *made, id<MTLCommandBuffer> commands, const mpsnn_graph_encoding *encoding) {
+// Adds every batch that Apple returns to `returned`.
+static void encodeGraph(PMNGraph *made, id<MTLCommandBuffer> commands, const mpsnn_graph_encoding *encoding,
+                        NSMutableArray<MPSImageBatch *> *returned) {
     MPSNNGraph *graph = made->graph;
     const NSUInteger batchSize = encoding->batch_size;
     graph.format = (MPSImageFeatureChannelFormat)encoding->format;
     graph.destinationImageAllocator = allocatorOf(encoding->result_is_temporary);
-    graph.options = (MPSKernelOptions)encoding->options;
+    graph.options = made->ownOptions | (MPSKernelOptions)encoding->options;
     NSMutableArray<MPSImageBatch *> *exports = [NSMutableArray array];
     MPSImageBatch *result =
         [graph encodeBatchToCommandBuffer:commands
@@ -174,6 +183,9 @@ static void encodeGraph(PMNGraph *made, id<MTLCommandBuffer> commands, const mps
                              sourceStates:batchesFor(graph.sourceStateHandles, encoding->states, batchSize)
                        intermediateImages:exports
                         destinationStates:nil];
+    [returned addObjectsFromArray:exports];
+    if (result)
+        [returned addObject:result];
     for (PMNWeights *layer in made->layers)
         if (layer->updateFailed)
             PMNFail(MPSNN_ERROR_BACKEND,
@@ -190,9 +202,13 @@ static mpsnn_status graphEncode(void *handle, void *commands, const mpsnn_graph_
         PMNGraph *made = handle;
         for (PMNWeights *layer in made->layers)
             layer->encoding = encoding;
+        NSMutableArray<MPSImageBatch *> *returned = [NSMutableArray array];
         @try {
-            encodeGraph(made, commands, encoding);
+            encodeGraph(made, commands, encoding, returned);
         } @finally {
+            for (MPSImageBatch *batch in returned)
+                for (MPSImage *image in batch)
+                    PMNDropUnlessPinned(image);
             for (PMNWeights *layer in made->layers)
                 [layer endEncoding];
         }

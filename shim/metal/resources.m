@@ -65,6 +65,12 @@ MPSImage *PMNPinned(MPSImage *image) {
     return image;
 }
 
+void PMNDropUnlessPinned(MPSImage *image) {
+    MPSTemporaryImage *temporary = [image isKindOfClass:[MPSTemporaryImage class]] ? (id)image : nil;
+    if (temporary.readCount > 0 && temporary.readCount != PMNPinnedCount)
+        temporary.readCount = 0;
+}
+
 static mpsnn_status imageCreate(void *deviceHandle, void *commands, const mpsnn_image_descriptor *given,
                                 void **out) {
     return PMNGuard(^{

@@ -43,6 +43,8 @@ void PMNAddGraphs(mpsnn_backend_table *table);
 
 // The core does the counting, so a temporary gets more reads than it will ever see, until its lease ends.
 MPSImage *PMNPinned(MPSImage *image);
+// A temporary that the core never gets must not be released with reads left.
+void PMNDropUnlessPinned(MPSImage *image);
 // A temporary vector of this many 32-bit elements. Its read count is 1.
 MPSTemporaryVector *PMNTemporaryVector(id<MTLCommandBuffer> commands, NSUInteger length, MPSDataType type);
 
