@@ -64,6 +64,7 @@ BAD_NODES = [
     (lambda: mps.MPSCNNNeuronPReLUNode(image(), np.ones(3)), TypeError, "holds float64"),
     (lambda: mps.MPSCNNConvolutionDescriptor(0, 1, 1, 1), ValueError, "MPSCNNConvolutionDescriptor: kernel_width is 0"),
     (lambda: mps.MPSCNNConvolutionDescriptor(1, 1, 0, 1), ValueError, "input_feature_channels is 0"),
+    (lambda: layer(1, 3, 1, 1, dilation_rate_y=9000), ValueError, "the dilated kernel spans 1x18001 pixels"),
     (lambda: layer(stride_in_pixels_y=0), ValueError, "stride_in_pixels_y is 0"),
     (lambda: layer(6, 1, 1, 4, groups=2), ValueError, "groups is 2 for 8 input and 6 output channels"),
     (lambda: layer(strideInPixelsX=2), AttributeError, "did you mean stride_in_pixels_x"),

@@ -34,6 +34,10 @@ void require_window(const mpsnn_window &w) {
     require_range(w.stride_y, 1, longest_step, "stride_in_pixels_y");
     require_range(w.dilation_x, 1, longest_step, "dilation_rate_x");
     require_range(w.dilation_y, 1, longest_step, "dilation_rate_y");
+    const uint64_t across = (w.kernel_width - 1) * w.dilation_x + 1,
+                   down = (w.kernel_height - 1) * w.dilation_y + 1;
+    require(std::max(across, down) <= longest_step, "the dilated kernel spans ", across, "x", down,
+            " pixels; it must span at most ", longest_step, ", as an image does");
 }
 
 void require_neuron(const mpsnn_neuron &n) {
