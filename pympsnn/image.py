@@ -11,7 +11,7 @@ from ._object import Property, commands_of, device_of, handle_of, label_property
 from ._resource import Resource, as_array, prefetch, read_count_property
 from .enums import MPSDataLayout, MPSImageFeatureChannelFormat, MTLTextureUsage
 from .errors import MPSMemoryError, MPSTypeError, MPSValueError
-from .image_descriptor import DTYPES, FORMATS, MPSImageDescriptor, c_descriptor
+from .image_descriptor import DTYPES, FORMATS, MPSImageDescriptor, c_descriptor, slice_count
 from .structs import MPSImageReadWriteParams, MTLOrigin, MTLRegion, MTLSize, NSRange
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class MPSImage(Resource):
         first, count = (0, total) if sub_range is None else integers(where, "sub_range", sub_range, NSRange)
         if first + count > total:
             raise MPSValueError(f"{where}: sub_range is {(first, count)}; it must lie within the {total} images")
-        slices = -(-self.feature_channels // 4)
+        slices = slice_count(self.feature_channels)
         return MPSImageBatch(self._view(i * slices, slices, self.feature_channels) for i in range(first, first + count))
 
     def sub_image(self, feature_channel_range: Range) -> "MPSImage":
@@ -166,7 +166,7 @@ class MPSImage(Resource):
                 f"{where}: number_of_images is {self.number_of_images}; use batch_representation() first"
             )
         count = min(count, total - first)
-        return self._view(first // 4, -(-count // 4), count)
+        return self._view(first // 4, slice_count(count), count)
 
     def read_bytes(
         self,

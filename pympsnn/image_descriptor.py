@@ -19,6 +19,11 @@ FORMATS = {dtype: format for format, dtype in DTYPES.items()}
 READ_WRITE = MTLTextureUsage.SHADER_READ | MTLTextureUsage.SHADER_WRITE
 
 
+def slice_count(channels: int) -> int:
+    """How many slices of four channels an image takes."""
+    return -(-channels // 4)
+
+
 def c_descriptor(
     format: int,
     size: tuple[int, int, int],
@@ -79,4 +84,4 @@ class MPSImageDescriptor(Descriptor):
 
     def _bytes(self) -> int:
         itemsize = DTYPES.get(self.channel_format, np.dtype(np.float32)).itemsize
-        return self.width * self.height * -(-self.feature_channels // 4) * 4 * self.number_of_images * itemsize
+        return self.width * self.height * slice_count(self.feature_channels) * 4 * self.number_of_images * itemsize

@@ -1,6 +1,7 @@
 #include "data_source.h"
 
 #include "formats.h"
+#include "image.h"
 #include "matrix.h"
 
 #include <algorithm>
@@ -9,8 +10,6 @@
 
 namespace core {
 namespace {
-
-constexpr uint64_t longest_step = 16384, most_channels = 8192;
 
 void require_types(const mpsnn_weights &given) {
     const auto require_float = [](uint32_t type, const char *name) {
@@ -28,16 +27,16 @@ void require_types(const mpsnn_weights &given) {
 } // namespace
 
 void require_window(const mpsnn_window &w) {
-    require_range(w.kernel_width, 1, longest_step, "kernel_width");
-    require_range(w.kernel_height, 1, longest_step, "kernel_height");
-    require_range(w.stride_x, 1, longest_step, "stride_in_pixels_x");
-    require_range(w.stride_y, 1, longest_step, "stride_in_pixels_y");
-    require_range(w.dilation_x, 1, longest_step, "dilation_rate_x");
-    require_range(w.dilation_y, 1, longest_step, "dilation_rate_y");
+    require_range(w.kernel_width, 1, longest_side, "kernel_width");
+    require_range(w.kernel_height, 1, longest_side, "kernel_height");
+    require_range(w.stride_x, 1, longest_side, "stride_in_pixels_x");
+    require_range(w.stride_y, 1, longest_side, "stride_in_pixels_y");
+    require_range(w.dilation_x, 1, longest_side, "dilation_rate_x");
+    require_range(w.dilation_y, 1, longest_side, "dilation_rate_y");
     const uint64_t across = (w.kernel_width - 1) * w.dilation_x + 1,
                    down = (w.kernel_height - 1) * w.dilation_y + 1;
-    require(std::max(across, down) <= longest_step, "the dilated kernel spans ", across, "x", down,
-            " pixels; it must span at most ", longest_step, ", as an image does");
+    require(std::max(across, down) <= longest_side, "the dilated kernel spans ", across, "x", down,
+            " pixels; it must span at most ", longest_side, ", as an image does");
 }
 
 void require_neuron(const mpsnn_neuron &n) {

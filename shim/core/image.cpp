@@ -5,8 +5,6 @@
 namespace core {
 namespace {
 
-constexpr uint64_t longest_side = 16384, most_slices = 2048;
-
 void require_descriptor(const mpsnn_image_descriptor &d, const Owner &owner) {
     require_image_size(d.size, d.number_of_images, "the image");
     require_format(d.format, "channel_format");
@@ -37,7 +35,7 @@ void require_image_size(const mpsnn_size &size, uint64_t images, const char *nam
     require(size.width <= longest_side && size.height <= longest_side, name, " is ", size,
             "; width and height must be at most ", longest_side);
     require(images >= 1, "number_of_images is 0; it must be at least 1");
-    require(size.channels <= 4 * most_slices && product({images, mpsnn_slices(size.channels)}) <= most_slices,
+    require(size.channels <= most_channels && product({images, mpsnn_slices(size.channels)}) <= most_slices,
             name, " has ", size.channels, " feature_channels and number_of_images ", images,
             "; it must fit in ", most_slices, " slices of 4 channels");
 }

@@ -6,6 +6,8 @@
 namespace core {
 
 // Metal's limits on a texture, which every image of a graph must meet too.
+constexpr uint64_t longest_side = 16384, most_slices = 2048, most_channels = 4 * most_slices;
+
 void require_image_size(const mpsnn_size &size, uint64_t images, const char *name);
 void require_format(uint64_t format, const char *name);
 void require_layout(uint32_t layout);
