@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define MPSNN_BACKEND_VERSION 1
+#define MPSNN_BACKEND_VERSION 2
 #define MPSNN_NO_INDEX UINT32_MAX
 
 typedef struct {
@@ -107,7 +107,8 @@ typedef struct {
     bool keeps_float32; /* else the kernel rounds the weights, but not the biases, to half precision */
     const float *weights;
     size_t weight_count;
-    const float *biases; /* null, or one for each output channel */
+    const float *biases;    /* null, or one for each output channel */
+    const uint16_t *halves; /* the same weights as the data source gave them, if that was in half precision */
 } mpsnn_layer;
 
 typedef struct {
@@ -159,6 +160,73 @@ typedef struct {
     void *context;
 } mpsnn_graph_encoding;
 
+/* ---- Matrix kernels ---- */
+
+/* A matrix, or a vector as one row, and the origin in it where a kernel starts. A null buffer is absent. */
+typedef struct {
+    void *buffer;
+    uint64_t offset;
+    mpsnn_matrix_descriptor shape; /* several matrices only in a multiplication, which does them all */
+    uint64_t row, column;
+} mpsnn_view;
+
+/* One encode. The sizes are those of the windows that start at the views' origins:
+ *
+ *   multiplication            the result is rows x columns, and `depth` is the interior
+ *   fully connected, both     rows of `depth` inputs and `columns` outputs
+ *   sum, copy                 rows x columns, before any transposition
+ *   image copies              `rows` images of `columns` elements
+ *   the others                every matrix is rows x columns
+ */
+typedef struct {
+    uint64_t rows, columns, depth;
+    double alpha;
+    mpsnn_neuron neuron;
+    bool for_weights;
+    const mpsnn_view *sources; /* the primary and any secondary, or those of a sum or a copy */
+    size_t source_count;
+    const mpsnn_view *results; /* one; in a copy, one for each source; none in a copy to images */
+    mpsnn_view bias, bias_gradient;
+    /* These are read when the work runs, from their `column` on. Offsets replace the views' origins. */
+    mpsnn_view scales, offsets, row_order, column_order;
+    void *const *images; /* each holds one image, unless it is the only entry */
+    size_t image_count;
+} mpsnn_matrix_work;
+
+/* ---- Recurrent layers ---- */
+
+enum { MPSNN_INPUT_WEIGHTS, MPSNN_RECURRENT_WEIGHTS, MPSNN_MEMORY_WEIGHTS, MPSNN_SOURCES_OF_A_GATE };
+
+typedef struct {
+    mpsnn_rnn_descriptor settings; /* no handles, a p-norm above 0, and zeros for other cells' settings */
+    /* By gate. An absent source has null weights, and a diagonal one has one input channel. */
+    mpsnn_layer sources[4][MPSNN_SOURCES_OF_A_GATE];
+} mpsnn_cell;
+
+/* A matrix that the back end made. The buffer of `view` is the core's, and is null if there is no matrix. */
+typedef struct {
+    mpsnn_view view;
+    uint64_t length; /* these three are the buffer's */
+    uint32_t storage_mode;
+    void *contents;
+} mpsnn_made_matrix;
+
+/* Each array of views has one for each step, or is null. Their origins are 0, and offsets are added in. */
+typedef struct {
+    uint32_t pass;
+    size_t steps; /* at least 1 */
+    const mpsnn_view *sources, *source_gradients, *destinations, *backward_destinations;
+    const mpsnn_view *weights, *weight_gradients; /* `weight_count` of each; the gradients are optional */
+    size_t weight_count;
+    void **training_states; /* out of a training layer's forward pass, and into its gradient pass */
+    void *input_state;
+    void **output_states;      /* out. A single one is that of the step that runs last */
+    size_t output_state_count; /* 0, 1 or `steps` */
+    bool training_states_are_temporary, output_states_are_temporary; /* such a state is its own lease */
+    bool accumulates;
+    uint32_t combine_mode;
+} mpsnn_rnn_encoding;
+
 typedef struct {
     uint32_t version;
     const char *(*last_error)(void); /* of this thread */
@@ -181,6 +249,7 @@ typedef struct {
     mpsnn_status (*buffer_create)(void *device, uint64_t length, uint64_t options, void **buffer,
                                   void **contents);
     mpsnn_status (*buffer_create_temporary)(void *commands, uint64_t length, void **buffer, void **lease);
+    mpsnn_status (*buffer_clear)(void *buffer, void *commands);
     mpsnn_status (*buffer_did_modify)(void *buffer, uint64_t offset, uint64_t length); /* managed only */
     mpsnn_status (*buffer_synchronize)(void *buffer, void *commands);                  /* managed only */
 
@@ -219,6 +288,23 @@ typedef struct {
     /* The same layers with new values. No work of the graph is pending. */
     mpsnn_status (*graph_reload)(void *graph, const mpsnn_layer *layers);
     mpsnn_status (*graph_encode)(void *graph, void *commands, const mpsnn_graph_encoding *encoding);
+
+    mpsnn_status (*matrix_kernel_create)(void *device, const mpsnn_matrix_kernel *parameters, void **kernel);
+    mpsnn_status (*matrix_kernel_encode)(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
+                                         const mpsnn_matrix_work *work);
+
+    /* An inference layer if `weights` is null. Else one cell is trained, and `weights`, which has room for
+     * MPSNN_RNN_MOST_WEIGHTS, receives its set. Encodes are given any matrices of those shapes. */
+    mpsnn_status (*rnn_create)(void *device, const mpsnn_cell *cells, size_t count,
+                               mpsnn_made_matrix *weights, size_t *weight_count, void **layer);
+    /* `matrix` is tight, starts its buffer, and has exactly the id's shape. */
+    mpsnn_status (*rnn_copy_weights)(void *layer, void *commands, const mpsnn_view *weights, size_t count,
+                                     uint32_t matrix_id, const mpsnn_view *matrix, bool to_matrix);
+    mpsnn_status (*rnn_encode)(void *layer, void *commands, const mpsnn_rnn_encoding *encoding);
+    /* What a recurrent state holds for one layer: its output, and any memory cell. */
+    mpsnn_status (*rnn_state_matrices)(void *state, size_t layer, mpsnn_made_matrix *output,
+                                       mpsnn_made_matrix *cell);
+    mpsnn_status (*state_size)(void *state, uint64_t *length);
 } mpsnn_backend_table;
 
 /* The engine's one exported function. */

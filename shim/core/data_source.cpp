@@ -139,8 +139,12 @@ LoadedLayer::LoadedLayer(const mpsnn_weights &given) {
 }
 
 mpsnn_layer LoadedLayer::for_backend() const {
-    return {form.convolution, form.keeps_float32, weights.data(), weights.size(),
-            form.has_biases ? biases.data() : nullptr};
+    return {form.convolution,
+            form.keeps_float32,
+            weights.data(),
+            weights.size(),
+            form.has_biases ? biases.data() : nullptr,
+            halves.empty() ? nullptr : halves.data()};
 }
 
 DataSource::DataSource(Ref<const LoadedLayer> fixed, const mpsnn_data_source_callbacks &given)

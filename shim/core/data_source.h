@@ -32,6 +32,7 @@ struct LoadedLayer {
 
     LayerForm form;
     std::vector<float> weights, biases;
+    std::vector<uint16_t> halves; // empty unless the weights came that way
 };
 
 class DataSource final : public Object {

@@ -31,7 +31,7 @@ extern "C" {
 /* ---- Library ---------------------------------------------------------------------------------------- */
 
 /* Rises when something is added. A library serves every program built for its version or a lower one. */
-#define MPSNN_ABI_VERSION 1
+#define MPSNN_ABI_VERSION 2
 
 typedef int32_t mpsnn_status;
 enum {
@@ -79,7 +79,7 @@ enum {
     MPSNN_KIND_MATRIX = 7,
     MPSNN_KIND_VECTOR = 8,
     MPSNN_KIND_STATE = 9,
-    MPSNN_KIND_KERNEL = 10, /* graphs, optimizers and random kernels */
+    MPSNN_KIND_KERNEL = 10, /* every MPSKernel: graphs, optimizers and recurrent layers too */
     MPSNN_KIND_DATA_SOURCE = 11,
     MPSNN_KIND_IMAGE_NODE = 12,
     MPSNN_KIND_STATE_NODE = 13,
@@ -96,7 +96,8 @@ mpsnn_status mpsnn_release_all(const mpsnn_handle *handles, size_t count);
 mpsnn_status mpsnn_live_objects(uint32_t kind, uint64_t *count);
 
 /* A property has Apple's name and meaning, on each class where Apple has it. The letter is its type: u for
- * mpsnn_get_uint() (sizes, enums and booleans), r real, s string, o object, l list. A w marks it writable. */
+ * mpsnn_get_uint() (sizes, enums and booleans), r real, t tuple, s string, o object, l list. A w marks it
+ * writable. */
 typedef uint32_t mpsnn_property;
 enum {
     /* every object */
@@ -213,13 +214,51 @@ enum {
     MPSNN_PROPERTY_SEED = 917,                  /* u */
     MPSNN_PROPERTY_MASK_STRIDE_X = 918,         /* u */
     MPSNN_PROPERTY_MASK_STRIDE_Y = 919,         /* u */
-    MPSNN_PROPERTY_MASK_STRIDE_CHANNELS = 920   /* u */
+    MPSNN_PROPERTY_MASK_STRIDE_CHANNELS = 920,  /* u */
+    /* matrix kernels, which also have BATCH_START, BATCH_SIZE, ROWS, COLUMNS, NEURON_TYPE, A, B and C */
+    MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN = 1000,             /* tw every origin is a row, a column, and 0 */
+    MPSNN_PROPERTY_PRIMARY_SOURCE_MATRIX_ORIGIN = 1001,     /* tw */
+    MPSNN_PROPERTY_SECONDARY_SOURCE_MATRIX_ORIGIN = 1002,   /* tw */
+    MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN = 1003,               /* tw */
+    MPSNN_PROPERTY_RIGHT_MATRIX_ORIGIN = 1004,              /* tw */
+    MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN = 1005,             /* tw */
+    MPSNN_PROPERTY_DESTINATION_MATRIX_ORIGIN = 1006,        /* tw */
+    MPSNN_PROPERTY_SOURCE_MATRIX_BATCH_INDEX = 1007,        /* uw */
+    MPSNN_PROPERTY_DESTINATION_MATRIX_BATCH_INDEX = 1008,   /* uw */
+    MPSNN_PROPERTY_SOURCE_ROWS = 1009,                      /* uw */
+    MPSNN_PROPERTY_SOURCE_COLUMNS = 1010,                   /* uw */
+    MPSNN_PROPERTY_SOURCE_NUMBER_OF_FEATURE_VECTORS = 1011, /* uw */
+    MPSNN_PROPERTY_SOURCE_INPUT_FEATURE_CHANNELS = 1012,    /* uw */
+    MPSNN_PROPERTY_SOURCE_OUTPUT_FEATURE_CHANNELS = 1013,   /* uw */
+    MPSNN_PROPERTY_ALPHA = 1014,                            /* rw */
+    MPSNN_PROPERTY_COPY_ROWS = 1015,                        /* u */
+    MPSNN_PROPERTY_COPY_COLUMNS = 1016,                     /* u */
+    MPSNN_PROPERTY_SOURCES_ARE_TRANSPOSED = 1017,           /* u */
+    MPSNN_PROPERTY_DESTINATIONS_ARE_TRANSPOSED = 1018,      /* u */
+    MPSNN_PROPERTY_COUNT = 1019,                            /* u */
+    MPSNN_PROPERTY_TRANSPOSE = 1020,                        /* u */
+    MPSNN_PROPERTY_DATA_LAYOUT = 1021,                      /* u */
+    /* recurrent layers and their states */
+    MPSNN_PROPERTY_INPUT_FEATURE_CHANNELS = 1100,        /* u */
+    MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS = 1101,       /* u */
+    MPSNN_PROPERTY_NUMBER_OF_LAYERS = 1102,              /* u */
+    MPSNN_PROPERTY_STORE_ALL_INTERMEDIATE_STATES = 1103, /* uw */
+    MPSNN_PROPERTY_RECURRENT_OUTPUT_IS_TEMPORARY = 1104, /* uw */
+    MPSNN_PROPERTY_TRAINING_STATE_IS_TEMPORARY = 1105,   /* uw */
+    MPSNN_PROPERTY_ACCUMULATE_WEIGHT_GRADIENTS = 1106,   /* uw */
+    MPSNN_PROPERTY_BIDIRECTIONAL_COMBINE_MODE = 1107,    /* uw */
+    MPSNN_PROPERTY_RECURRENT_OUTPUT_MATRICES = 1108,     /* l  one for each layer */
+    MPSNN_PROPERTY_MEMORY_CELL_MATRICES = 1109 /* l  likewise, and null for a layer that is no LSTM */
 };
 
 mpsnn_status mpsnn_get_uint(mpsnn_handle handle, mpsnn_property property, uint64_t *value);
 mpsnn_status mpsnn_set_uint(mpsnn_handle handle, mpsnn_property property, uint64_t value);
 mpsnn_status mpsnn_get_real(mpsnn_handle handle, mpsnn_property property, double *value);
 mpsnn_status mpsnn_set_real(mpsnn_handle handle, mpsnn_property property, double value);
+/* A struct of integers, such as an MTLOrigin. `count` must be its number of fields. */
+mpsnn_status mpsnn_get_tuple(mpsnn_handle handle, mpsnn_property property, uint64_t *values, size_t count);
+mpsnn_status mpsnn_set_tuple(mpsnn_handle handle, mpsnn_property property, const uint64_t *values,
+                             size_t count);
 /* Sets `needed` to the length of the UTF-8 text with its terminator, or to 0 where Apple has nil. The text is
  * written only if it fits in `capacity`. */
 mpsnn_status mpsnn_get_string(mpsnn_handle handle, mpsnn_property property, char *text, size_t capacity,
@@ -454,7 +493,7 @@ typedef struct {
 typedef struct {
     void *context;
     /* Fills `weights`, whose pointers must hold until purge. It runs on the thread that creates or reloads a
-     * graph, once for each node. */
+     * graph, once for each node, or that creates a recurrent layer. */
     int32_t (*load)(void *context, mpsnn_weights *weights);
     /* Follows each load that succeeded. Optional. */
     int32_t (*purge)(void *context);
@@ -472,6 +511,9 @@ typedef struct {
 mpsnn_status mpsnn_data_source_create(const mpsnn_weights *weights,
                                       const mpsnn_data_source_callbacks *callbacks,
                                       mpsnn_data_source *source);
+
+/* The weights of a source that has no load callback. The pointers hold while you hold the handle. */
+mpsnn_status mpsnn_data_source_describe(mpsnn_data_source source, mpsnn_weights *weights);
 
 /* An MPSCNNConvolutionWeightsAndBiasesState with new float32 buffers. */
 mpsnn_status mpsnn_weights_state_create(mpsnn_handle owner, const mpsnn_convolution *convolution,
@@ -615,6 +657,186 @@ typedef struct {
  * leave the weights as they were. */
 mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
                                 const mpsnn_graph_arguments *arguments);
+
+/* ---- Matrix kernels --------------------------------------------------------------------------------- */
+
+/* Beside each kind are the operands of its encode, in the order of mpsnn_matrix_operands. */
+enum {
+    MPSNN_MATRIX_MULTIPLICATION = 0,           /* left, right, result */
+    MPSNN_MATRIX_SOFT_MAX = 1,                 /* input, result */
+    MPSNN_MATRIX_LOG_SOFT_MAX = 2,             /* likewise */
+    MPSNN_MATRIX_SOFT_MAX_GRADIENT = 3,        /* gradient, forward output, result */
+    MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT = 4,    /* likewise */
+    MPSNN_MATRIX_NEURON = 5,                   /* input, bias, result */
+    MPSNN_MATRIX_NEURON_GRADIENT = 6,          /* gradient, forward input, bias, result, bias gradient */
+    MPSNN_MATRIX_FULLY_CONNECTED = 7,          /* input, weights as [input][output], bias, result */
+    MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT = 8, /* gradient, weights, result; or see `for_weights` */
+    MPSNN_MATRIX_SUM = 9,                      /* mpsnn_matrix_sum_encode() */
+    MPSNN_MATRIX_COPY = 10,                    /* mpsnn_matrix_copy_encode() */
+    MPSNN_MATRIX_FROM_IMAGE = 11,              /* mpsnn_image_copy_encode() */
+    MPSNN_MATRIX_TO_IMAGE = 12                 /* likewise */
+};
+
+/* What is fixed when a kernel is made. A kind ignores the fields that do not name it. */
+typedef struct {
+    uint32_t kind;             /* MPSNN_MATRIX_ */
+    uint64_t rows, columns;    /* multiplication: of the result; sum: of a source; copy: of each window */
+    uint64_t interior_columns; /* multiplication */
+    uint64_t count;            /* sum: how many sources */
+    uint32_t transposes[2];    /* multiplication: left, right; copy: sources, destinations; sum: the first */
+    double alpha, beta;        /* multiplication */
+    uint32_t data_layout;      /* image copies */
+    uint64_t reserved[4];
+} mpsnn_matrix_kernel;
+
+mpsnn_status mpsnn_matrix_kernel_create(mpsnn_device device, const mpsnn_matrix_kernel *parameters,
+                                        mpsnn_kernel *kernel);
+mpsnn_status mpsnn_matrix_kernel_describe(mpsnn_kernel kernel, mpsnn_matrix_kernel *parameters);
+/* For the neuron kernels, the fully connected kernel and the sum. Only the first two take PReLU. */
+mpsnn_status mpsnn_kernel_set_neuron(mpsnn_kernel kernel, const mpsnn_neuron *neuron);
+/* The slopes hold until the neuron is set again. */
+mpsnn_status mpsnn_kernel_get_neuron(mpsnn_kernel kernel, mpsnn_neuron *neuron);
+
+/* Both vectors are optional, and what a kind does not take must be null. */
+typedef struct {
+    mpsnn_matrix primary, secondary;
+    mpsnn_vector bias;
+    mpsnn_matrix result;
+    mpsnn_vector bias_gradient;
+    uint32_t for_weights; /* fully connected gradient: gradient, forward input, result, bias gradient */
+    uint64_t reserved[4];
+} mpsnn_matrix_operands;
+
+mpsnn_status mpsnn_matrix_kernel_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                                        const mpsnn_matrix_operands *operands);
+
+/* Each vector is optional. */
+typedef struct {
+    mpsnn_vector scales;  /* FLOAT32, one for each source */
+    mpsnn_vector offsets; /* UINT32, a row and a column for each source */
+    uint64_t start_index; /* how many sources' worth of both to skip */
+    mpsnn_vector bias;
+} mpsnn_sum_vectors;
+
+/* `vectors` may be null. */
+mpsnn_status mpsnn_matrix_sum_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                                     const mpsnn_matrix *sources, size_t count,
+                                     const mpsnn_sum_vectors *vectors, mpsnn_matrix result);
+
+typedef struct {
+    mpsnn_matrix source, destination;
+    uint32_t source_row, source_column, destination_row, destination_column;
+} mpsnn_matrix_copy;
+
+/* Each vector is optional, and UINT32. */
+typedef struct {
+    mpsnn_vector offsets;                 /* four for each copy, which replace its own */
+    uint64_t offsets_byte_offset;         /* a multiple of 16 */
+    mpsnn_vector row_order, column_order; /* where in the destination's window each row or column goes */
+    uint64_t row_order_start, column_order_start;
+} mpsnn_copy_vectors;
+
+/* `vectors` may be null. */
+mpsnn_status mpsnn_matrix_copy_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                                      const mpsnn_matrix_copy *copies, size_t count,
+                                      const mpsnn_copy_vectors *vectors);
+
+/* Copies between images and rows of a matrix, in the kernel's direction. */
+mpsnn_status mpsnn_image_copy_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                                     const mpsnn_image *images, size_t count, mpsnn_matrix matrix);
+
+/* ---- Recurrent layers ------------------------------------------------------------------------------- */
+
+enum { MPSNN_CELL_SINGLE_GATE = 0, MPSNN_CELL_GRU = 1, MPSNN_CELL_LSTM = 2 };
+
+/* Sources of 1 x 1 convolutions. A null one stands for zeros, and is never trained. */
+typedef struct {
+    mpsnn_data_source input_weights; /* it also gives the gate its bias and its neuron */
+    mpsnn_data_source recurrent_weights;
+    mpsnn_data_source
+        memory_weights; /* an LSTM's peephole, or outputGateInputGateWeights in a GRU's last gate */
+} mpsnn_rnn_gate;
+
+typedef struct {
+    uint32_t cell; /* MPSNN_CELL_ */
+    uint64_t input_channels, output_channels;
+    uint32_t use_layer_input_unit_transform_mode;
+    uint32_t use_float32_weights; /* training needs it */
+    uint32_t direction;           /* MPSNN_RNN_SEQUENCE_DIRECTION_ */
+    mpsnn_rnn_gate gates[4];      /* GRU: input, recurrent, output. LSTM: input, forget, cell, output */
+    float gate_pnorm_value;       /* GRU; 0 is 1 */
+    uint32_t flip_output_gates;   /* GRU */
+    uint32_t memory_weights_are_diagonal; /* LSTM */
+    mpsnn_neuron cell_to_output;          /* LSTM; usually TANH with a and b of 1 */
+    uint64_t reserved[4];
+} mpsnn_rnn_descriptor;
+
+/* No set of weights has more matrices than this. How many it has, and their layout, is up to the back end. */
+#define MPSNN_RNN_MOST_WEIGHTS 64
+
+/* A stack of `count` layers, which keeps its weights. */
+mpsnn_status mpsnn_rnn_inference_create(mpsnn_device device, const mpsnn_rnn_descriptor *descriptors,
+                                        size_t count, mpsnn_kernel *layer);
+/* A layer, and a set of weights with the values of the data sources. `capacity` must be at least
+ * MPSNN_RNN_MOST_WEIGHTS. */
+mpsnn_status mpsnn_rnn_training_create(mpsnn_device device, const mpsnn_rnn_descriptor *descriptor,
+                                       mpsnn_matrix *weights, size_t capacity, size_t *count,
+                                       mpsnn_kernel *layer);
+/* The descriptor that makes layer `index` again. Its data sources are new, yours, and have the values that
+ * were first read. */
+mpsnn_status mpsnn_rnn_describe(mpsnn_kernel layer, uint64_t index, mpsnn_rnn_descriptor *descriptor);
+
+/* A set of zeros, returned as by mpsnn_get_list(). A `data_type` of 0 gives the types of the weights. */
+mpsnn_status mpsnn_rnn_weights_create(mpsnn_kernel layer, mpsnn_handle owner, uint32_t data_type,
+                                      mpsnn_matrix *matrices, size_t capacity, size_t *count);
+
+typedef struct {
+    uint32_t matrix_id; /* MPSNN_RNN_MATRIX_ID_ */
+    mpsnn_matrix matrix;
+    uint64_t row, column; /* where in `matrix` the values lie */
+    uint32_t from_weights_to_matrix;
+} mpsnn_weights_copy;
+
+/* Copies between a set, of weights or of their gradients, and a plain float32 matrix. */
+mpsnn_status mpsnn_rnn_copy_weights(mpsnn_kernel layer, mpsnn_command_buffer commands,
+                                    const mpsnn_matrix *weights, size_t count,
+                                    const mpsnn_weights_copy *copy);
+
+/* One float32 matrix for each step, in the order of time. No step has more rows than the one before. */
+typedef struct {
+    const mpsnn_matrix *matrices;
+    size_t count;
+    const uint64_t *offsets; /* bytes, one for each step; null for none */
+    size_t offset_count;
+} mpsnn_sequence;
+
+enum {
+    MPSNN_RNN_FORWARD = 0,      /* either kind of layer */
+    MPSNN_RNN_GRADIENT = 1,     /* a training layer */
+    MPSNN_RNN_BIDIRECTIONAL = 2 /* an inference layer; it takes no offsets and no states */
+};
+
+/* What a pass does not take must be empty. */
+typedef struct {
+    uint32_t pass;          /* MPSNN_RNN_ */
+    mpsnn_sequence sources; /* of the forward pass, in a gradient pass too */
+    mpsnn_sequence source_gradients;
+    mpsnn_sequence destinations;          /* optional in a gradient pass */
+    mpsnn_sequence backward_destinations; /* ignored unless the combine mode is NONE */
+    const mpsnn_matrix *weights;
+    size_t weight_count;
+    const mpsnn_matrix *weight_gradients; /* optional */
+    size_t weight_gradient_count;
+    mpsnn_state *training_states; /* one for each step: out of a forward pass, and into a gradient pass */
+    size_t training_state_count;
+    mpsnn_state recurrent_input_state;    /* optional */
+    mpsnn_state *recurrent_output_states; /* out: one, or one for each step if the layer stores them all */
+    size_t recurrent_output_state_count;  /* 0 drops them, and is the count if there are no steps */
+    uint64_t reserved[4];
+} mpsnn_rnn_arguments;
+
+mpsnn_status mpsnn_rnn_encode(mpsnn_kernel layer, mpsnn_command_buffer commands,
+                              const mpsnn_rnn_arguments *arguments);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus
