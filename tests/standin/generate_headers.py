@@ -97,6 +97,8 @@ class Headers:
             for member in self.classes[name][kind]
             if "excluded" not in member
             and not (hides and NOT_MODELLED.search(member.get("selector") or member["name"]))
+            # Declaring it again would oblige each kernel to define it again.
+            and not (hides and name != "MPSKernel" and member.get("selector") == "-copyWithZone:device:")
         ]
 
     def interface(self, name: str) -> Iterator[str]:

@@ -258,6 +258,46 @@ static void check_other_answers(void) {
     }
 }
 
+static void check_recurrent_layer(void) {
+    NSMutableArray<MPSMatrix *> *weights = [NSMutableArray array], *ofCopy = [NSMutableArray array];
+    MPSRNNMatrixTrainingLayer *layer = lstm_layer(weights);
+    CHECK(weights.count == 2 && weights.firstObject.rows == 16 && weights.lastObject.columns == 16);
+    [[[layer copyWithZone:NULL device:nil] autorelease] createWeightMatrices:ofCopy];
+    CHECK(ofCopy.count == 0);
+
+    NSMutableArray<MPSRNNRecurrentMatrixState *> *outputs = [NSMutableArray array];
+    MPSMatrix *forget = matrix_of(4, 3), *result = matrix_of(1, 4);
+    run(^(MPSCommandBuffer *commands) {
+        MPSMatrixDescriptor *row = [MPSMatrixDescriptor matrixDescriptorWithRows:1 columns:3 rowBytes:12
+                                                                        dataType:MPSDataTypeFloat32];
+        MPSTemporaryMatrix *source = [MPSTemporaryMatrix temporaryMatrixWithCommandBuffer:commands
+                                                                         matrixDescriptor:row];
+        id<MTLBlitCommandEncoder> blit = [commands blitCommandEncoder];
+        [blit fillBuffer:source.data range:NSMakeRange(0, 12) value:0x3F]; /* about 0.75 */
+        [blit endEncoding];
+        [layer encodeForwardSequenceToCommandBuffer:commands sourceMatrices:@[ source ] sourceOffsets:NULL
+                                destinationMatrices:@[ result ]
+                                 destinationOffsets:NULL
+                                     trainingStates:[NSMutableArray array]
+                                recurrentInputState:nil
+                              recurrentOutputStates:outputs
+                                            weights:weights];
+        CHECK(source.readCount == 0);
+        [layer encodeCopyWeightsToCommandBuffer:commands weights:weights
+                                       matrixId:MPSRNNMatrixIdLSTMForgetGateInputWeights
+                                         matrix:forget
+                        copyFromWeightsToMatrix:YES
+                                   matrixOffset:MTLOriginMake(0, 0, 0)];
+        for (id resource in @[ forget, result, outputs.firstObject ])
+            [resource synchronizeOnCommandBuffer:commands];
+    });
+    const float *fused = weights.firstObject.data.contents, *copied = forget.data.contents;
+    CHECK(copied[4] != 0 && copied[4] == fused[5 * 4 + 1]);
+    const float *state = [outputs.firstObject getRecurrentOutputMatrixForLayerIndex:0].data.contents;
+    CHECK(fabsf(state[0]) > 0 && !memcmp(state, result.data.contents, 4 * sizeof(float)));
+    CHECK(![outputs.firstObject getMemoryCellMatrixForLayerIndex:1]);
+}
+
 static void check_faults(void) {
     metal_standin_configure("no-default-device,two-devices");
     CHECK(!MTLCreateSystemDefaultDevice() && [[MTLCopyAllDevices() autorelease] count] == 2);
@@ -296,6 +336,7 @@ int main(void) {
                                    check_padding,
                                    check_gradient_nodes,
                                    check_slips,
+                                   check_recurrent_layer,
                                    check_other_answers,
                                    check_faults};
     for (int isDiscrete = 0; isDiscrete < 2; isDiscrete++) {

@@ -205,6 +205,40 @@ static void misuse_kernels(void) {
     });
 }
 
+static void run_lstm(NSArray<MPSMatrix *> *sources, NSArray<MPSMatrix *> *destinations) {
+    NSMutableArray<MPSMatrix *> *weights = [NSMutableArray array];
+    [lstm_layer(weights) encodeForwardSequenceToCommandBuffer:[queue commandBuffer] sourceMatrices:sources
+                                          destinationMatrices:destinations
+                                               trainingStates:[NSMutableArray array]
+                                                      weights:weights];
+}
+
+static void multiply(MPSMatrix *left, MPSMatrix *right, MPSMatrix *result) {
+    [[[MPSMatrixMultiplication alloc] initWithDevice:device resultRows:2 resultColumns:2
+                                     interiorColumns:2] encodeToCommandBuffer:[queue commandBuffer]
+                                                                   leftMatrix:left
+                                                                  rightMatrix:right
+                                                                 resultMatrix:result];
+}
+
+static void misuse_matrices(void) {
+    ABORTS("outside its matrix", multiply(matrix_of(2, 1), matrix_of(2, 2), matrix_of(2, 2)));
+    ABORTS("aliases", MPSMatrix *both = matrix_of(2, 2); multiply(both, matrix_of(2, 2), both));
+    ABORTS("two sources", [[MPSMatrixSum alloc] initWithDevice:device count:1 rows:1 columns:1 transpose:NO]);
+    ABORTS("2 columns in place of 3", run_lstm(@[ matrix_of(1, 2) ], @[ matrix_of(1, 4) ]));
+    ABORTS("differ in rows", run_lstm(@[ matrix_of(2, 3) ], @[ matrix_of(1, 4) ]));
+    ABORTS("more rows",
+           run_lstm(@[ matrix_of(1, 3), matrix_of(2, 3) ], @[ matrix_of(1, 4), matrix_of(2, 4) ]));
+    ABORTS("no matrix with id 4", {
+        NSMutableArray<MPSMatrix *> *weights = [NSMutableArray array];
+        [lstm_layer(weights) encodeCopyWeightsToCommandBuffer:[queue commandBuffer] weights:weights
+                                                     matrixId:MPSRNNMatrixIdLSTMInputGateRecurrentWeights
+                                                       matrix:matrix_of(4, 4)
+                                      copyFromWeightsToMatrix:YES
+                                                 matrixOffset:MTLOriginMake(0, 0, 0)];
+    });
+}
+
 void check_misuse(void) {
     misuse_objects();
     misuse_command_buffers();
@@ -213,4 +247,5 @@ void check_misuse(void) {
     misuse_nodes();
     misuse_graphs();
     misuse_kernels();
+    misuse_matrices();
 }

@@ -22,6 +22,10 @@ MPSImageDescriptor *descriptor_of(NSUInteger width, NSUInteger height, NSUIntege
 MPSImage *image_of(NSUInteger width, NSUInteger height, NSUInteger channels, const float *values);
 const float *values_of(MPSImage *image);
 MPSVector *vector_of(NSUInteger length, const float *values);
+/* Zeros, in tight rows. */
+MPSMatrix *matrix_of(NSUInteger rows, NSUInteger columns);
+/* An LSTM from 3 to 4 channels with input weights alone, whose set is appended to `weights`. */
+MPSRNNMatrixTrainingLayer *lstm_layer(NSMutableArray<MPSMatrix *> *weights);
 MPSCNNLossLabels *labels_of(NSUInteger channels, const float *values);
 MPSCNNLossNode *loss_of(MPSNNImageNode *source, MPSCNNLossType type, MPSCNNReductionType reduction);
 MPSNNImageNode *input(void);

@@ -57,6 +57,23 @@ MPSVector *vector_of(NSUInteger length, const float *values) {
     return [vector autorelease];
 }
 
+MPSMatrix *matrix_of(NSUInteger rows, NSUInteger columns) {
+    MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:rows columns:columns
+                                                                           rowBytes:columns * sizeof(float)
+                                                                           dataType:MPSDataTypeFloat32];
+    return [[[MPSMatrix alloc] initWithDevice:device descriptor:descriptor] autorelease];
+}
+
+MPSRNNMatrixTrainingLayer *lstm_layer(NSMutableArray<MPSMatrix *> *weights) {
+    MPSLSTMDescriptor *cell = [MPSLSTMDescriptor createLSTMDescriptorWithInputFeatureChannels:3
+                                                                        outputFeatureChannels:4];
+    cell.useFloat32Weights = YES;
+    cell.inputGateInputWeights = cell.forgetGateInputWeights = [Weights kernel:1 from:3 to:4];
+    cell.cellGateInputWeights = cell.outputGateInputWeights = cell.inputGateInputWeights;
+    return [[[MPSRNNMatrixTrainingLayer alloc] initWithDevice:device rnnDescriptor:cell
+                                             trainableWeights:weights] autorelease];
+}
+
 MPSCNNLossLabels *labels_of(NSUInteger channels, const float *values) {
     NSData *data = [NSData dataWithBytes:values length:channels * sizeof(float)];
     MPSCNNLossDataDescriptor *descriptor =

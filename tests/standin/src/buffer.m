@@ -44,6 +44,36 @@ enum { SLACK = 12 };
     return buffer;
 }
 
++ (instancetype)adopt:(const mpsnn_made_matrix *)made on:(id<MTLDevice>)device lease:(StandInLease *)lease {
+    REQUIRE(made->contents, "the engine made a matrix that the CPU cannot reach");
+    NSUInteger length = made->view.shape.rows * made->view.shape.row_bytes;
+    StandInBuffer *buffer = NEW(StandInBuffer);
+    [buffer placeOn:device mode:MTLStorageModeManaged lease:lease size:length];
+    buffer->_gpu = [[StandInEngineObject adopt:made->view.buffer] retain];
+    buffer->_start = made->view.offset;
+    buffer->_length = buffer->_capacity = length;
+    buffer->_gpuBytes = (char *)made->contents + made->view.offset;
+    REQUIRE(!buffer.hasSeparateCopies || (buffer->_cpuBytes = calloc(1, length)),
+            "there is no memory for a matrix");
+    return buffer;
+}
+
+- (void)fill:(NSRange)range value:(uint8_t)value on:(StandInCommandBuffer *)commands {
+    REQUIRE(range.length > 0 && range.location < _length && range.length <= _length - range.location,
+            "the range to fill is empty or ends outside the buffer");
+    REQUIRE(range.location % 4 == 0 && range.length % 4 == 0, "the range to fill is not in multiples of 4");
+    [self useOn:commands];
+    BOOL isOwnAllocation = _capacity > _length;
+    if (isOwnAllocation && range.length == _length && value == 0) {
+        standin_check(ENGINE->buffer_clear(_gpu->_pointer, commands.engineCommands));
+        return;
+    }
+    REQUIRE(_gpuBytes, "filling a graph's own buffer is not modelled");
+    [commands addStep:^{
+        memset((char *)_gpuBytes + range.location, value, range.length);
+    }];
+}
+
 - (void)dealloc {
     free(_cpuBytes);
     [super dealloc];

@@ -15,6 +15,11 @@ NSString *const MTLCommandBufferErrorDomain = @"MTLCommandBufferErrorDomain";
 
 @implementation StandInBlitEncoder
 
+- (void)fillBuffer:(id<MTLBuffer>)buffer range:(NSRange)range value:(uint8_t)value {
+    REQUIRE(!_hasEnded, "a blit encoder was used after endEncoding");
+    [standin_buffer(buffer) fill:range value:value on:_commands];
+}
+
 - (void)synchronizeResource:(id<MTLResource>)resource {
     REQUIRE(!_hasEnded, "a blit encoder was used after endEncoding");
     REQUIRE([resource isKindOfClass:[StandInResource class]] && resource.storageMode == MTLStorageModeManaged,

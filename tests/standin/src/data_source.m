@@ -78,10 +78,26 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
     StandInLayer *layer = NEW(StandInLayer);
     BOOL isLoaded = while_loaded(source, ^{
         MPSCNNConvolutionDescriptor *descriptor = [source descriptor];
-        REQUIRE(descriptor, "a data source has no descriptor");
         [layer readDescriptor:descriptor];
         [layer readWeights:source];
         [layer readBiases:source fusing:descriptor];
+    });
+    return isLoaded ? layer : nil;
+}
+
++ (instancetype)gateFrom:(id<MPSCNNConvolutionDataSource>)source count:(NSUInteger)count {
+    StandInLayer *layer = NEW(StandInLayer);
+    BOOL isLoaded = while_loaded(source, ^{
+        [layer readDescriptor:[source descriptor]];
+        if (count)
+            layer->_values.weight_count = count;
+        [layer readWeights:source];
+        const float *biases = [source biasTerms];
+        if (biases)
+            layer->_biases = [[NSMutableData alloc]
+                initWithBytes:biases
+                       length:layer->_values.convolution.output_channels * sizeof(float)];
+        layer->_values.biases = layer->_biases.bytes;
     });
     return isLoaded ? layer : nil;
 }
@@ -92,6 +108,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
 }
 
 - (void)readDescriptor:(MPSCNNConvolutionDescriptor *)descriptor {
+    REQUIRE(descriptor, "a data source has no descriptor");
     mpsnn_neuron neuron = standin_neuron(descriptor.fusedNeuronDescriptor);
     _slopes = [[NSData alloc] initWithBytes:neuron.slopes length:neuron.slope_count * sizeof(float)];
     neuron.slopes = _slopes.bytes;
@@ -122,6 +139,8 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
     switch (type) {
     case MPSDataTypeFloat32: memcpy(weights, given, _weights.length); break;
     case MPSDataTypeFloat16:
+        _halves = [[NSData alloc] initWithBytes:given length:count * sizeof(uint16_t)];
+        _values.halves = _halves.bytes;
         for (NSUInteger i = 0; i < count; i++)
             weights[i] = standin_element(given, MPSImageFeatureChannelFormatFloat16, i);
         break;

@@ -258,6 +258,13 @@ static NSUInteger given(NSUInteger stride) {
     [_texture checkWritten];
 }
 
+- (void)writeOn:(StandInCommandBuffer *)commands {
+    REQUIRE(_usage == MTLTextureUsageUnknown || _usage & MTLTextureUsageShaderWrite,
+            "an image's usage does not let a kernel write it");
+    [_texture useOn:commands];
+    [_texture markWritten];
+}
+
 @end
 
 @implementation MPSTemporaryImage

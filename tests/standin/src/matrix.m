@@ -1,19 +1,19 @@
 /* Matrices and vectors. A vector is laid out as a matrix with one row for each of its `vectors`. */
 #import "resources.h"
 
-static NSUInteger size_of(MPSDataType type) {
+NSUInteger standin_size_of(MPSDataType type) {
     NSUInteger size = (type & 0xFFFF) / 8;
     REQUIRE(size > 0, "a matrix or vector cannot have data type %#x", type);
     return size;
 }
 
 static size_t recommended_row_bytes(NSUInteger columns, MPSDataType type) {
-    NSUInteger size = size_of(type), multiple = columns == 1 ? 1 : MAX(4, 16 / size);
+    NSUInteger size = standin_size_of(type), multiple = columns == 1 ? 1 : MAX(4, 16 / size);
     return (columns + multiple - 1) / multiple * multiple * size;
 }
 
 static void check_row_bytes(NSUInteger rowBytes, NSUInteger columns, MPSDataType type) {
-    REQUIRE(rowBytes % size_of(type) == 0 && rowBytes / size_of(type) >= columns,
+    REQUIRE(rowBytes % standin_size_of(type) == 0 && rowBytes / standin_size_of(type) >= columns,
             "%lu bytes are not a valid stride for %lu elements", rowBytes, columns);
 }
 
@@ -79,7 +79,7 @@ MECHANICAL_MPSMatrixDescriptor;
 MECHANICAL_MPSVectorDescriptor;
 
 + (instancetype)vectorDescriptorWithLength:(NSUInteger)length dataType:(MPSDataType)type {
-    return [self vectorDescriptorWithLength:length vectors:1 vectorBytes:length * size_of(type)
+    return [self vectorDescriptorWithLength:length vectors:1 vectorBytes:length * standin_size_of(type)
                                    dataType:type];
 }
 

@@ -55,4 +55,4 @@ typedef struct {
     BOOL isFreed;
 } StandInOrigin;
 
-@class StandInLayer, StandInLease, StandInPlan, StandInTexture;
+@class StandInCell, StandInLayer, StandInLease, StandInPlan, StandInTexture, StandInWeightLayout;

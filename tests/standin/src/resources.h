@@ -23,6 +23,7 @@
 - (mpsnn_size)extent;
 /* Checks that a kernel may read the image. The read is not counted. */
 - (void)readOn:(StandInCommandBuffer *)commands;
+- (void)writeOn:(StandInCommandBuffer *)commands;
 @end
 
 @interface MPSState (StandIn)

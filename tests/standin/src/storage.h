@@ -61,6 +61,9 @@
                length:(NSUInteger)length
                    on:(StandInCommandBuffer *)commands
                 lease:(StandInLease *)lease;
+/* The part of the engine's buffer that a matrix of its making covers. Managed, unless there is a lease. */
++ (instancetype)adopt:(const mpsnn_made_matrix *)made on:(id<MTLDevice>)device lease:(StandInLease *)lease;
+- (void)fill:(NSRange)range value:(uint8_t)value on:(StandInCommandBuffer *)commands;
 @end
 
 /* 32-bit elements in a buffer, which is nil for an absent operand. */
@@ -100,6 +103,7 @@ BOOL standin_rows_fit(StandInRows rows, NSUInteger length);
 /* Uses the buffer on the command buffer, and gives the rows in the engine's terms. */
 mpsnn_rows standin_use_rows(StandInRows rows, StandInCommandBuffer *commands);
 
+NSUInteger standin_size_of(MPSDataType type);
 NSUInteger standin_element_size(MPSImageFeatureChannelFormat format);
 float standin_element(const void *bytes, MPSImageFeatureChannelFormat format, NSUInteger index);
 static inline NSUInteger standin_slices(NSUInteger channels) { return (channels + 3) / 4; }

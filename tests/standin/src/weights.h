@@ -6,13 +6,15 @@
 /* What one load of a data source gave. */
 @interface StandInLayer : StandInObject {
     NSMutableData *_weights, *_biases;
-    NSData *_slopes;
+    NSData *_slopes, *_halves;
 @public
-    mpsnn_layer _values; /* points into the three above */
+    mpsnn_layer _values; /* points into the four above */
     BOOL _hasFusedWork;
 }
 /* Nil if the data source fails to load. */
 + (instancetype)layerFrom:(id<MPSCNNConvolutionDataSource>)source;
+/* For a recurrent layer. A `count` above 0 replaces the descriptor's number of weights. */
++ (instancetype)gateFrom:(id<MPSCNNConvolutionDataSource>)source count:(NSUInteger)count;
 /* Whether the two differ in nothing but their values. */
 - (BOOL)isShapedLike:(StandInLayer *)other;
 @end

@@ -40,6 +40,7 @@ static inline MTLRegion MTLRegionMake3D(NSUInteger x, NSUInteger y, NSUInteger z
 @end
 
 @protocol MTLBlitCommandEncoder <NSObject>
+- (void)fillBuffer:(id<MTLBuffer>)buffer range:(NSRange)range value:(uint8_t)value;
 - (void)synchronizeResource:(id<MTLResource>)resource;
 - (void)endEncoding;
 @end

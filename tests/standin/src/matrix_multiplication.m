@@ -1,0 +1,80 @@
+#import "windows.h"
+
+static BOOL can_multiply(MPSDataType left, MPSDataType right, MPSDataType result) {
+    if (left != right)
+        return left == MPSDataTypeFloat32 && right == MPSDataTypeFloat16 && result == MPSDataTypeFloat32;
+    if (left == MPSDataTypeFloat16 || left == MPSDataTypeInt8)
+        return result == MPSDataTypeFloat16 || result == MPSDataTypeFloat32;
+    return (left == MPSDataTypeFloat32 || left == MPSDataTypeInt16) && result == MPSDataTypeFloat32;
+}
+
+static mpsnn_view view_of_batch(MPSMatrix *matrix, StandInWindow window, BOOL isTransposed, NSUInteger count,
+                                StandInCommandBuffer *commands) {
+    if (isTransposed)
+        window = (StandInWindow){window.origin, window.columns, window.rows, 0};
+    mpsnn_view view = standin_view(matrix, window, commands);
+    window.index = count - 1;
+    standin_view(matrix, window, commands);
+    view.shape.matrices = count;
+    return view;
+}
+
+@implementation MPSMatrixMultiplication
+
+MECHANICAL_MPSMatrixMultiplication;
+
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+                 transposeLeft:(BOOL)transposeLeft
+                transposeRight:(BOOL)transposeRight
+                    resultRows:(NSUInteger)rows
+                 resultColumns:(NSUInteger)columns
+               interiorColumns:(NSUInteger)interior
+                         alpha:(double)alpha
+                          beta:(double)beta {
+    REQUIRE(rows && columns && interior, "a multiplication has a size of 0");
+    self = [self initWithDevice:device
+                          fixed:(mpsnn_matrix_kernel){MPSNN_MATRIX_MULTIPLICATION, rows, columns, interior,
+                                                      .transposes = {transposeLeft, transposeRight},
+                                                      .alpha = alpha, .beta = beta}];
+    _batchSize = NSUIntegerMax;
+    return self;
+}
+
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+                    resultRows:(NSUInteger)rows
+                 resultColumns:(NSUInteger)columns
+               interiorColumns:(NSUInteger)interior {
+    return [self initWithDevice:device transposeLeft:NO transposeRight:NO resultRows:rows
+                  resultColumns:columns
+                interiorColumns:interior
+                          alpha:1
+                           beta:0];
+}
+
+- (void)encodeToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                   leftMatrix:(MPSMatrix *)left
+                  rightMatrix:(MPSMatrix *)right
+                 resultMatrix:(MPSMatrix *)result {
+    StandInCommandBuffer *commands = [self beginEncoding:commandBuffer];
+    REQUIRE(can_multiply(left.dataType, right.dataType, result.dataType),
+            "a multiplication cannot mix these data types");
+    /* Apple's slip: the batch is checked, and then every matrix is multiplied. */
+    NSUInteger count = MIN(result.matrices, MIN(left.matrices, right.matrices));
+    REQUIRE(_batchStart < count, "the batch starts outside a matrix");
+    NSUInteger rows = _fixed.rows, columns = _fixed.columns, depth = _fixed.interior_columns;
+    mpsnn_view sources[] = {view_of_batch(left, (StandInWindow){_leftMatrixOrigin, rows, depth, 0},
+                                          _fixed.transposes[0], count, commands),
+                            view_of_batch(right, (StandInWindow){_rightMatrixOrigin, depth, columns, 0},
+                                          _fixed.transposes[1], count, commands)};
+    mpsnn_view product =
+        view_of_batch(result, (StandInWindow){_resultMatrixOrigin, rows, columns, 0}, NO, count, commands);
+    standin_check_apart(sources[0], product);
+    standin_check_apart(sources[1], product);
+    if (_batchSize > 0)
+        [self run:(mpsnn_matrix_work){rows, columns, depth, _fixed.alpha, .sources = sources,
+                                      .source_count = 2, .results = &product}
+               on:commands];
+    standin_count_reads((id[]){left, right, _fixed.beta != 0 ? result : nil}, 3);
+}
+
+@end

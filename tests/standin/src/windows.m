@@ -1,0 +1,120 @@
+#import "windows.h"
+
+static mpsnn_view use(id<MTLBuffer> data, NSUInteger offset, mpsnn_matrix_descriptor shape,
+                      StandInCommandBuffer *commands) {
+    StandInBuffer *buffer = standin_buffer(data);
+    NSUInteger size = standin_size_of(shape.data_type);
+    REQUIRE(shape.rows > 0 && shape.columns > 0, "a kernel was given an empty matrix or vector");
+    REQUIRE(offset <= buffer.length &&
+                (shape.rows - 1) * shape.row_bytes + shape.columns * size <= buffer.length - offset,
+            "a kernel would run past the end of a buffer");
+    REQUIRE(offset % size == 0, "the offset %lu is not aligned", offset);
+    [buffer useOn:commands];
+    return (mpsnn_view){buffer->_gpu->_pointer, buffer->_start + offset, shape, 0, 0};
+}
+
+mpsnn_view standin_view_at(const MPSMatrix *matrix, NSUInteger offset, StandInCommandBuffer *commands) {
+    REQUIRE(matrix, "a matrix that a kernel needs is nil");
+    mpsnn_matrix_descriptor shape = {.rows = matrix->_rows,
+                                     .columns = matrix->_columns,
+                                     .matrices = 1,
+                                     .row_bytes = matrix->_rowBytes,
+                                     .matrix_bytes = matrix->_matrixBytes,
+                                     .data_type = matrix->_dataType};
+    return use(matrix->_data, offset, shape, commands);
+}
+
+static BOOL fits(NSUInteger first, NSUInteger count, NSUInteger limit) {
+    return first <= limit && count <= limit - first;
+}
+
+mpsnn_view standin_view(const MPSMatrix *matrix, StandInWindow window, StandInCommandBuffer *commands) {
+    REQUIRE(matrix, "a matrix that a kernel needs is nil");
+    REQUIRE(window.origin.z == 0, "the z of a matrix origin must be 0");
+    REQUIRE(fits(window.origin.x, window.rows, matrix->_rows) &&
+                fits(window.origin.y, window.columns, matrix->_columns) && window.index < matrix->_matrices,
+            "a window lies outside its matrix");
+    mpsnn_view view =
+        standin_view_at(matrix, matrix->_offset + window.index * matrix->_matrixBytes, commands);
+    view.row = window.origin.x;
+    view.column = window.origin.y;
+    return view;
+}
+
+mpsnn_view standin_vector_view(MPSVector *vector, MPSDataType type, NSUInteger first, NSUInteger count,
+                               StandInCommandBuffer *commands) {
+    if (!vector)
+        return (mpsnn_view){0};
+    REQUIRE(vector.dataType == type, "a vector has data type %#x in place of %#x", vector.dataType, type);
+    REQUIRE(fits(first, count, vector.length), "a vector is too short");
+    mpsnn_matrix_descriptor shape = {.rows = 1,
+                                     .columns = vector.length,
+                                     .matrices = 1,
+                                     .row_bytes = vector.vectorBytes,
+                                     .matrix_bytes = vector.vectorBytes,
+                                     .data_type = type};
+    mpsnn_view view = use(vector.data, vector.offset, shape, commands);
+    view.column = first;
+    return view;
+}
+
+NSUInteger standin_extent(NSUInteger limit, NSUInteger size, NSUInteger start) {
+    REQUIRE(limit > 0 && start < size, "a window is empty, or starts outside its matrix");
+    return MIN(limit, size - start);
+}
+
+MPSDataType standin_float_type(const MPSMatrix *matrix) {
+    REQUIRE(matrix, "a matrix that a kernel needs is nil");
+    REQUIRE(matrix->_dataType == MPSDataTypeFloat32 || matrix->_dataType == MPSDataTypeFloat16,
+            "a matrix is neither Float32 nor Float16");
+    return matrix->_dataType;
+}
+
+static NSUInteger first_byte(mpsnn_view view) {
+    return view.offset + view.row * view.shape.row_bytes +
+           view.column * standin_size_of(view.shape.data_type);
+}
+
+void standin_check_apart(mpsnn_view source, mpsnn_view result) {
+    REQUIRE(source.buffer != result.buffer || first_byte(source) != first_byte(result),
+            "a result aliases a source");
+}
+
+void standin_count_reads(const id *operands, size_t count) {
+    NSMutableArray *temporaries = [NSMutableArray array];
+    for (size_t i = 0; i < count; i++)
+        if ([operands[i] respondsToSelector:@selector(readCount)])
+            [temporaries addObject:operands[i]];
+    for (MPSTemporaryMatrix *temporary in standin_distinct(temporaries))
+        temporary.readCount--;
+}
+
+mpsnn_neuron standin_plain_neuron(MPSCNNNeuronType type, float a, float b, float c) {
+    REQUIRE(type >= MPSCNNNeuronTypeNone && type <= MPSCNNNeuronTypeGeLU, "there is no neuron type %d", type);
+    REQUIRE(type != MPSCNNNeuronTypePReLU, "PReLU needs slopes, not a, b and c");
+    return (mpsnn_neuron){type, a, b, c, NULL, 0};
+}
+
+@implementation MPSKernel (StandInMatrices)
+
+- (instancetype)initWithDevice:(id<MTLDevice>)device fixed:(mpsnn_matrix_kernel)fixed {
+    /* Subclasses call this from their -initWithDevice:, so it cannot call that. */
+    self = [super init];
+    _device = [standin_device(device) retain];
+    _fixed = fixed;
+    _neuron = standin_plain_neuron(MPSCNNNeuronTypeNone, 1, 1, 1);
+    void *pointer;
+    standin_check(ENGINE->matrix_kernel_create(standin_engine_device(), &_fixed, &pointer));
+    _engineKernel = [[StandInEngineObject adopt:pointer] retain];
+    return self;
+}
+
+- (void)run:(mpsnn_matrix_work)work on:(StandInCommandBuffer *)commands {
+    REQUIRE(_neuron.type != MPSCNNNeuronTypePReLU || _neuron.slope_count == work.columns,
+            "PReLU needs one slope for each column");
+    work.neuron = _neuron;
+    standin_check(
+        ENGINE->matrix_kernel_encode(_engineKernel->_pointer, commands.engineCommands, &_fixed, &work));
+}
+
+@end
