@@ -3,7 +3,6 @@
 #include "formats.h"
 #include "formulas/storage.h"
 
-#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <new>
@@ -60,7 +59,7 @@ void encode_all(const Image &image, const float *values, Encode encode) {
 
 } // namespace
 
-Memory::Memory(size_t length, When when) : length_(length) {
+Memory::Memory(size_t length, When when) : length_(length), when_(when) {
     if (when == When::Now)
         bytes();
 }
@@ -71,23 +70,32 @@ Memory::~Memory() {
     std::free(allocation_);
 }
 
-std::byte *Memory::bytes() {
-    if (!start_) {
-        // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
-        allocation_ = std::calloc(length_ + cache_line, 1);
-        if (!allocation_)
-            throw std::bad_alloc();
-        allocated += length_;
-        start_ =
-            static_cast<std::byte *>(allocation_) + (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
-    }
-    return start_;
+std::byte *Memory::allocate() {
+    // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
+    allocation_ = std::calloc(length_ + cache_line, 1);
+    if (!allocation_)
+        throw std::bad_alloc();
+    allocated += length_;
+    return start_ = static_cast<std::byte *>(allocation_) +
+                    (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
 }
 
 uint64_t Memory::total() { return allocated; }
 
 std::shared_ptr<Memory> make_floats(size_t count, Memory::When when) {
     return std::make_shared<Memory>(count * sizeof(float), when);
+}
+
+std::shared_ptr<Memory> Recycler::take(size_t floats) {
+    std::unique_ptr<Memory> block(spare_->block.exchange(nullptr));
+    if (!block || block->length() < floats * sizeof(float)) {
+        block.reset();
+        block = std::make_unique<Memory>(floats * sizeof(float));
+    }
+    return {block.release(), [owner = std::weak_ptr(spare_)](Memory *used) {
+                const auto spare = owner.lock();
+                delete (spare ? spare->block.exchange(used) : used);
+            }};
 }
 
 Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when)

@@ -4,6 +4,7 @@
 #include "backend.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 
@@ -13,6 +14,7 @@ namespace engine {
 struct Object {
     virtual ~Object() = default;
     virtual void end_lease() {}
+    virtual size_t state_bytes() const { return 0; } // the bytes of a state
 };
 
 // Zeroed bytes that start on a cache line.
@@ -27,17 +29,36 @@ public:
     Memory &operator=(const Memory &) = delete;
     ~Memory();
 
-    std::byte *bytes();
+    std::byte *bytes() { return start_ ? start_ : allocate(); }
     float *floats(size_t byte_offset = 0) { return reinterpret_cast<float *>(bytes() + byte_offset); }
+    size_t length() const { return length_; }
+    bool is_deferred() const { return when_ == When::Deferred; }
     static uint64_t total();
 
 private:
+    std::byte *allocate();
+
     size_t length_;
+    When when_;
     void *allocation_ = nullptr;
     std::byte *start_ = nullptr;
 };
 
 std::shared_ptr<Memory> make_floats(size_t count, Memory::When when = Memory::When::Now);
+
+// Keeps the last block that came back, so that work which repeats touches no fresh pages.
+class Recycler {
+public:
+    // The contents are unspecified. The block may outlive this, and be dropped on any thread.
+    std::shared_ptr<Memory> take(size_t floats);
+
+private:
+    struct Spare {
+        ~Spare() { delete block.load(); }
+        std::atomic<Memory *> block{nullptr};
+    };
+    std::shared_ptr<Spare> spare_ = std::make_shared<Spare>();
+};
 
 struct Buffer final : Object {
     explicit Buffer(std::shared_ptr<Memory> block) : memory(std::move(block)) {}

@@ -32,6 +32,9 @@ void run(Job &job) {
             piece();
             piece = nullptr; // frees the temporaries that it was the last to use
         }
+    } catch (const Refusal &refusal) {
+        outcome = MPSNN_ERROR_VALUE;
+        error = refusal.message;
     } catch (const std::bad_alloc &) {
         outcome = MPSNN_ERROR_MEMORY;
         error = "the engine ran out of memory; use a smaller batch";

@@ -1,10 +1,13 @@
 // The engine's side of the back-end table.
+#include "cpu/dense.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 #include "graph.h"
+#include "recurrent.h"
 
 #include <cstdio>
+#include <cstring>
 #include <unistd.h>
 
 namespace engine {
@@ -99,14 +102,9 @@ mpsnn_status labels_create(void *, const mpsnn_labels_source *source, mpsnn_labe
     });
 }
 
-cpu::Rows rows_of(const mpsnn_rows &rows) {
-    return {rows.buffer ? as<Buffer>(rows.buffer).memory : nullptr, rows.offset, rows.rows, rows.columns,
-            rows.row_bytes};
-}
-
 mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameters, const mpsnn_rows *rows) {
     return guarded([&] {
-        as<Commands>(commands).work.emplace_back([settings = *parameters, destination = rows_of(*rows)] {
+        as<Commands>(commands).work.emplace_back([settings = *parameters, destination = Rows::of(*rows)] {
             cpu::fill_random(settings, destination);
         });
     });
@@ -115,12 +113,59 @@ mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameter
 mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *parameters,
                               const mpsnn_optimizer_operands *o) {
     return guarded([&] {
-        const cpu::OptimizerRows rows{rows_of(o->gradient),         rows_of(o->values),
-                                      rows_of(o->momentum),         rows_of(o->velocity),
-                                      rows_of(o->maximum_velocity), rows_of(o->result)};
+        const cpu::OptimizerRows rows{Rows::of(o->gradient),         Rows::of(o->values),
+                                      Rows::of(o->momentum),         Rows::of(o->velocity),
+                                      Rows::of(o->maximum_velocity), Rows::of(o->result)};
         as<Commands>(commands).work.emplace_back(
             [settings = *parameters, rows] { cpu::optimize(settings, rows); });
     });
+}
+
+mpsnn_status buffer_clear(void *buffer, void *commands) {
+    return guarded([&] {
+        as<Commands>(commands).work.emplace_back(
+            [memory = as<Buffer>(buffer).memory] { std::memset(memory->bytes(), 0, memory->length()); });
+    });
+}
+
+struct MatrixKernel final : Object {
+    std::shared_ptr<cpu::Scratch> scratch = std::make_shared<cpu::Scratch>();
+};
+
+mpsnn_status matrix_kernel_encode(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
+                                  const mpsnn_matrix_work *given) {
+    return guarded([&] {
+        as<Commands>(commands).work.emplace_back(
+            [work = std::make_shared<const MatrixWork>(*parameters, *given),
+             scratch = as<MatrixKernel>(kernel).scratch] { cpu::run_matrix_kernel(*work, *scratch); });
+    });
+}
+
+void add_recurrent_layers(mpsnn_backend_table &t) {
+    t.rnn_create = [](void *, const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights,
+                      size_t *weight_count, void **out) {
+        return create<RecurrentLayer>(out, cells, count, weights, weight_count);
+    };
+    t.rnn_copy_weights = [](void *layer, void *commands, const mpsnn_view *weights, size_t,
+                            uint32_t matrix_id, const mpsnn_view *matrix, bool to_matrix) {
+        return guarded([&] {
+            as<RecurrentLayer>(layer).copy_weights(as<Commands>(commands), weights, matrix_id, *matrix,
+                                                   to_matrix);
+        });
+    };
+    t.rnn_encode = [](void *layer, void *commands, const mpsnn_rnn_encoding *encoding) {
+        return guarded([&] { as<RecurrentLayer>(layer).encode(as<Commands>(commands), *encoding); });
+    };
+    t.rnn_state_matrices = [](void *state, size_t layer, mpsnn_made_matrix *output, mpsnn_made_matrix *cell) {
+        return guarded([&] {
+            const Carried &carried = as<RecurrentState>(state).layers[layer];
+            *output = hand_over(carried.output);
+            *cell = hand_over(carried.cell);
+        });
+    };
+    t.state_size = [](void *state, uint64_t *length) {
+        return guarded([&] { *length = as<Object>(state).state_bytes(); });
+    };
 }
 
 mpsnn_backend_table make_table() {
@@ -137,6 +182,7 @@ mpsnn_backend_table make_table() {
     t.commands_commit = commands_commit;
     t.buffer_create = buffer_create;
     t.buffer_create_temporary = buffer_create_temporary;
+    t.buffer_clear = buffer_clear;
     t.buffer_did_modify = nothing_to_do;
     t.buffer_synchronize = nothing_to_do;
     t.image_create = [](void *, void *commands, const mpsnn_image_descriptor *d, void **out) {
@@ -171,6 +217,11 @@ mpsnn_backend_table make_table() {
     t.graph_encode = [](void *graph, void *commands, const mpsnn_graph_encoding *encoding) {
         return guarded([&] { as<Graph>(graph).encode(as<Commands>(commands), *encoding); });
     };
+    t.matrix_kernel_create = [](void *, const mpsnn_matrix_kernel *, void **out) {
+        return create<MatrixKernel>(out);
+    };
+    t.matrix_kernel_encode = matrix_kernel_encode;
+    add_recurrent_layers(t);
     return t;
 }
 

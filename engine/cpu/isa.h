@@ -2,6 +2,8 @@
 #pragma once
 
 #include "backend.h"
+#include "cpu/cell_stages.h"
+#include "formulas/gru.h"
 #include "formulas/optimizer.h"
 #include "formulas/storage.h"
 
@@ -63,6 +65,7 @@ struct Isa {
                               float *gradient);
     void (*optimize)(const OptimizerStep &step, const float *gradient, const float *values, float *momentum,
                      float *velocity, float *maximum, float *result, size_t count);
+    void (*cell_stage)(Stage stage, const CellRow &row);
 };
 
 // The one that PYMPSNN_KERNELS names, or else the widest that this processor has.

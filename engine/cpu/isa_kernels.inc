@@ -8,6 +8,9 @@ typedef float Vector __attribute__((vector_size(lanes * sizeof(float)), aligned(
 #include "cpu/isa_matrix.inc"
 #include "cpu/isa_pointwise.inc"
 #include "cpu/isa_pooling.inc"
+// This one uses the neurons.
+#include "cpu/isa_cells.inc"
 
 constexpr Isa kernels = {name,      false, lanes,  panel,           pack,     multiply,          store,
-                         round_all, add,   neuron, neuron_gradient, pool_row, pool_gradient_row, optimize};
+                         round_all, add,   neuron, neuron_gradient, pool_row, pool_gradient_row, optimize,
+                         cell_stage};

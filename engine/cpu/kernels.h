@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/program.h"
+#include "rows.h"
 
 namespace engine::cpu {
 
@@ -20,17 +21,9 @@ inline void round_in_place(float *values, size_t count, uint32_t format) {
     copy_rounded(values, values, count, format);
 }
 
-// One pixel's channels.
-void log_soft_max(const float *x, float *y, size_t channels);
-
-struct Rows {
-    std::shared_ptr<Memory> memory; // null for an absent operand
-    size_t offset, rows, columns, row_bytes;
-
-    float *at(size_t row, size_t column) const {
-        return memory ? memory->floats(offset + row * row_bytes) + column : nullptr;
-    }
-};
+// One pixel's channels, or one row. The gradient takes the forward result. A result may replace a source.
+void soft_max(bool is_log, const float *x, float *y, size_t channels);
+void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, size_t channels);
 
 struct OptimizerRows {
     Rows gradient, values, momentum, velocity, maximum_velocity, result;

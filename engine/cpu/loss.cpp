@@ -48,7 +48,7 @@ private:
         const float *y = y_.data + image * count;
         if (loss_.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY) {
             for (size_t at = 0; at < count; at += channels)
-                log_soft_max(y + at, terms + at, channels);
+                soft_max(true, y + at, terms + at, channels);
             y = terms;
         }
         float *gradient = gradient_.data ? gradient_.data + image * count : nullptr;

@@ -40,16 +40,6 @@ void apply_mask(const mpsnn_dropout &dropout, uint64_t stream, const mpsnn_size 
         }
 }
 
-// `y` is the forward result.
-void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, size_t channels) {
-    double total = 0;
-    for (size_t c = 0; c < channels; c++)
-        total += is_log ? dy[c] : dy[c] * y[c];
-    const auto sum = static_cast<float>(total);
-    for (size_t c = 0; c < channels; c++)
-        dx[c] = is_log ? dy[c] - std::exp(y[c]) * sum : y[c] * (dy[c] - sum);
-}
-
 } // namespace
 
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format) {
@@ -70,14 +60,27 @@ void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32
         });
 }
 
-void log_soft_max(const float *x, float *y, size_t channels) {
+void soft_max(bool is_log, const float *x, float *y, size_t channels) {
     const float top = *std::max_element(x, x + channels);
     double total = 0;
+    for (size_t c = 0; c < channels; c++) {
+        const float below = x[c] - top, share = std::exp(below);
+        total += share;
+        y[c] = is_log ? below : share;
+    }
+    const auto divisor = static_cast<float>(is_log ? std::log(total) : total);
     for (size_t c = 0; c < channels; c++)
-        total += std::exp(x[c] - top);
-    const auto log_total = static_cast<float>(std::log(total));
+        y[c] = is_log ? y[c] - divisor : y[c] / divisor;
+}
+
+// The logarithm's is the true derivative, not the formula in Apple's header (recurrent question 17).
+void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, size_t channels) {
+    double total = 0;
     for (size_t c = 0; c < channels; c++)
-        y[c] = x[c] - top - log_total;
+        total += is_log ? dy[c] : dy[c] * y[c];
+    const auto sum = static_cast<float>(total);
+    for (size_t c = 0; c < channels; c++)
+        dx[c] = is_log ? dy[c] - std::exp(y[c]) * sum : y[c] * (dy[c] - sum);
 }
 
 Kernel build_neuron(const Site &site) {
@@ -117,10 +120,7 @@ Kernel build_soft_max(const Site &site) {
                 if (dy)
                     soft_max_gradient(is_log, x + at, dy + at, y.data + at, channels);
                 else
-                    log_soft_max(x + at, y.data + at, channels);
-            if (!dy && !is_log)
-                for (size_t at = first; at < first + count; at++)
-                    y.data[at] = std::exp(y.data[at]);
+                    soft_max(is_log, x + at, y.data + at, channels);
         });
     };
 }

@@ -1,7 +1,5 @@
 #include "cpu/product.h"
 
-#include "cpu/threads.h"
-
 namespace engine::cpu {
 namespace {
 
@@ -9,9 +7,6 @@ namespace {
 constexpr size_t block_rows = 16 * tile_rows, block_columns = 256;
 constexpr size_t panel_floats = 6 * 1024, packing_depth = 128;
 static_assert((block_rows + packing_depth) * block_columns <= workspace_floats);
-
-size_t pieces(size_t total, size_t piece) { return (total + piece - 1) / piece; }
-size_t round_up(size_t value, size_t unit) { return pieces(value, unit) * unit; }
 
 // Rough cycles for a product whose A has `m` rows: the multiplications, reading A, packing B, and storing C.
 double cost(const Isa &set, size_t m, const Axis &a_columns, const Axis &b_columns, const Axis &c_columns,
@@ -30,7 +25,7 @@ double cost(const Isa &set, size_t m, const Axis &a_columns, const Axis &b_colum
            (packs ? moving(b_columns, k * n) : 0) + moving(c_columns, m * n);
 }
 
-template <class Element, class Range>
+template <class Element>
 Window<Element> window(Element *data, const Layout &layout, Range rows, Range columns) {
     return {data,
             layout.rows.offsets.data() + rows.begin,

@@ -3,6 +3,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/scratch.h"
+#include "cpu/threads.h"
 
 #include <initializer_list>
 #include <vector>
@@ -51,10 +52,6 @@ public:
              uint64_t b_version = 0) const;
 
 private:
-    struct Range {
-        size_t begin, end;
-        size_t size() const { return end - begin; }
-    };
     struct Operands {
         const float *a, *b, *packed; // without `packed`, each task packs its own part of B
     };

@@ -1,9 +1,10 @@
-// Working memory that the steps of one program share. They reserve it when built, and find it when run.
+// Working memory that the steps of a program share. They reserve it when built, and find it when run.
 #pragma once
 
 #include "memory.h"
 
 #include <array>
+#include <utility>
 
 namespace engine::cpu {
 
@@ -13,9 +14,12 @@ public:
     enum Slot { Padded, Packed, Partial, SlotCount };
 
     void reserve(Slot slot, size_t floats) { floats_[slot] = std::max(floats_[slot], floats); }
+    // Serves the reservations since the last call. Blocks only grow.
     void allocate() {
+        const auto wanted = std::exchange(floats_, {});
         for (size_t slot = 0; slot < SlotCount; slot++)
-            blocks_[slot] = make_floats(floats_[slot]);
+            if (!blocks_[slot] || blocks_[slot]->length() < wanted[slot] * sizeof(float))
+                blocks_[slot] = make_floats(wanted[slot]);
     }
     float *operator[](Slot slot) const { return blocks_[slot]->floats(); }
 

@@ -7,6 +7,17 @@
 
 namespace engine::cpu {
 
+struct Range {
+    size_t begin, end;
+    size_t size() const { return end - begin; }
+};
+
+inline size_t pieces(size_t total, size_t piece) { return (total + piece - 1) / piece; }
+inline size_t round_up(size_t value, size_t unit) { return pieces(value, unit) * unit; }
+inline Range piece_of(size_t index, size_t piece, size_t total) {
+    return {index * piece, std::min(total, (index + 1) * piece)};
+}
+
 // PYMPSNN_THREADS, or else the processors that this process may use.
 size_t thread_count();
 
@@ -42,7 +53,7 @@ void parallel_tasks(size_t count, const Body &body) {
 template <class Body>
 void parallel_ranges(size_t count, size_t weight, const Body &body) {
     const size_t piece = std::max<size_t>(1, 16384 / std::max<size_t>(1, weight));
-    parallel_tasks((count + piece - 1) / piece,
+    parallel_tasks(pieces(count, piece),
                    [&](size_t index, float *) { body(index * piece, std::min(count, (index + 1) * piece)); });
 }
 

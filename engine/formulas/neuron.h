@@ -1,13 +1,21 @@
 // Each neuron and its derivative. Derivatives take the forward input; their kinks follow graph question 9.
 #pragma once
 
+#include "formulas/exponential.h"
 #include "mpsnn.h"
 
 #include <cmath>
 
 namespace engine {
 
-inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+[[gnu::always_inline]] inline float sigmoid(float x) {
+    const float small = Decay(-std::fabs(x)).value();
+    return (x < 0 ? small : 1) * (1 / (1 + small));
+}
+[[gnu::always_inline]] inline float hyperbolic_tangent(float x) {
+    const float below_one = Decay(-2 * std::fabs(x)).minus_one();
+    return std::copysign(below_one / (below_one + 2), x);
+}
 inline float soft_plus(float x) { return std::fmax(x, 0.0f) + std::log1p(std::exp(-std::fabs(x))); }
 inline float sign(float x) { return x > 0 ? 1.0f : x < 0 ? -1.0f : 0.0f; }
 inline float clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
@@ -24,7 +32,7 @@ inline float log_of_base(float base) { return base == -1 ? 1.0f : std::log(base)
     case MPSNN_NEURON_LINEAR: return a * x + b;
     case MPSNN_NEURON_SIGMOID: return sigmoid(x);
     case MPSNN_NEURON_HARD_SIGMOID: return clamp(a * x + b, 0, 1);
-    case MPSNN_NEURON_TANH: return a * std::tanh(b * x);
+    case MPSNN_NEURON_TANH: return a * hyperbolic_tangent(b * x);
     case MPSNN_NEURON_ABSOLUTE: return std::fabs(x);
     case MPSNN_NEURON_SOFT_PLUS: return a * soft_plus(b * x);
     case MPSNN_NEURON_SOFT_SIGN: return x / (1 + std::fabs(x));
@@ -45,7 +53,7 @@ inline float log_of_base(float base) { return base == -1 ? 1.0f : std::log(base)
     case MPSNN_NEURON_LINEAR: return a;
     case MPSNN_NEURON_SIGMOID: return sigmoid(x) * sigmoid(-x);
     case MPSNN_NEURON_HARD_SIGMOID: return a * x + b >= 0 && a * x + b <= 1 ? a : 0;
-    case MPSNN_NEURON_TANH: return a * b * (1 - std::tanh(b * x) * std::tanh(b * x));
+    case MPSNN_NEURON_TANH: return a * b * (1 - hyperbolic_tangent(b * x) * hyperbolic_tangent(b * x));
     case MPSNN_NEURON_ABSOLUTE: return sign(x);
     case MPSNN_NEURON_SOFT_PLUS: return a * b * sigmoid(b * x);
     case MPSNN_NEURON_SOFT_SIGN: return 1 / ((1 + std::fabs(x)) * (1 + std::fabs(x)));

@@ -294,7 +294,8 @@ typedef struct {
                                          const mpsnn_matrix_work *work);
 
     /* An inference layer if `weights` is null. Else one cell is trained, and `weights`, which has room for
-     * MPSNN_RNN_MOST_WEIGHTS, receives its set. Encodes are given any matrices of those shapes. */
+     * MPSNN_RNN_MOST_WEIGHTS, receives its set. Encodes are given any matrices of those shapes. Matrices that
+     * are handed over before a failure are the core's too. */
     mpsnn_status (*rnn_create)(void *device, const mpsnn_cell *cells, size_t count,
                                mpsnn_made_matrix *weights, size_t *weight_count, void **layer);
     /* `matrix` is tight, starts its buffer, and has exactly the id's shape. */

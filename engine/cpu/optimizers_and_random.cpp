@@ -23,7 +23,7 @@ void for_stretches(const Rows &shape, size_t cost, const Body &body) {
 void optimize(const mpsnn_optimizer &settings, const OptimizerRows &r) {
     for (const Rows *rows :
          {&r.gradient, &r.values, &r.momentum, &r.velocity, &r.maximum_velocity, &r.result})
-        rows->at(0, 0); // a temporary is allocated here, where a failure can be reported
+        rows->allocate();
     const OptimizerStep step = optimizer_step(settings, !!r.momentum.memory, !!r.maximum_velocity.memory);
     for_stretches(r.gradient, 1, [&](size_t row, size_t column, size_t count) {
         isa().optimize(step, r.gradient.at(row, column), r.values.at(row, column), r.momentum.at(row, column),
@@ -33,7 +33,7 @@ void optimize(const mpsnn_optimizer &settings, const OptimizerRows &r) {
 }
 
 void fill_random(const mpsnn_random &settings, const Rows &destination) {
-    destination.at(0, 0);
+    destination.allocate();
     // MTGP32's parameters are unpublished, so it gets another Philox stream: only the distribution is
     // Apple's.
     const uint64_t stream = settings.kind == MPSNN_RANDOM_MTGP32 ? 1 : 0;

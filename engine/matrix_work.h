@@ -1,0 +1,28 @@
+// One encode of a matrix kernel, which holds everything that it needs until it has run.
+#pragma once
+
+#include "rows.h"
+
+#include <vector>
+
+namespace engine {
+
+// The fields are those of mpsnn_matrix_work.
+struct MatrixWork {
+    MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix_work &given);
+    MatrixWork(const MatrixWork &) = delete; // the neuron points into it
+
+    mpsnn_matrix_kernel kernel;
+    size_t rows, columns, depth;
+    float alpha;
+    std::vector<float> slopes;
+    mpsnn_neuron neuron;
+    bool for_weights;
+    std::vector<Rows> sources, results;
+    Rows bias, bias_gradient, scales, offsets, row_order, column_order;
+    std::vector<Image> images;
+    // A multiplication's batch, and the bytes between its left, right and result matrices.
+    size_t matrices = 1, steps[3] = {};
+};
+
+} // namespace engine
