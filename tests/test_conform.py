@@ -20,6 +20,8 @@ from pympsnn.diagnostics.experiments.table import PROBE
 
 ABSTRACT = {
     "MPSKernel",
+    "MPSMatrixUnaryKernel",
+    "MPSMatrixBinaryKernel",
     "MPSMatrixRandom",
     "MPSNNOptimizer",
     "MPSNNFilterNode",
@@ -71,6 +73,11 @@ def test_every_node_and_kernel_class_is_in_a_case(monkeypatch):
     assert {kind.__name__ for kind in wanted - made} == ABSTRACT
 
 
+def test_every_recurrent_question_has_an_experiment():
+    asked = {name.partition("/")[0] for name in EXPERIMENTS if name.startswith("recurrent-")}
+    assert asked == {f"recurrent-{number}" for number in range(1, 21)}
+
+
 @pytest.mark.skipif(sys.platform == "darwin", reason="Apple's framework may differ; the command reports how")
 def test_unchanged_everything_agrees_and_nothing_is_settled(tmp_path):
     # The stand-in has no validation layer, so one of those runs does for all.
@@ -106,8 +113,15 @@ def test_the_probe_and_the_table_have_the_same_experiments():
         ("graph-22", {"weights": [6]}),
         ("graph-23", {"loss-node": {"loss": [1], "gradient": [0.5] * 4}}),
         ("graph-25", {"stop-gradient": "handled: none; last: loss"}),
+        ("recurrent-3", {"temporary-gradients": "zeros"}),
+        ("recurrent-5", {"short-form": "2"}),
+        ("recurrent-6", {"state-read-counts": "training: 1 0; recurrent: 1 1"}),
+        ("recurrent-7", {"copied-layer": "kept kept kept"}),
+        ("recurrent-12", {"last-state-only": "even: right; odd: right"}),
+        ("recurrent-13", {"image-read-count": "1 0"}),
         ("recurrent-15", {"no-momentum": "-1 9"}),
         ("recurrent-19", {"second-encode": "restarts"}),
+        ("recurrent-20", {"wide-source": "fatal", "wide-source-validated": "fatal"}),
     ],
     ids=lambda value: value if isinstance(value, str) else "+".join(value),
 )

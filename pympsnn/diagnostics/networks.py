@@ -28,6 +28,14 @@ def vector(values: ArrayLike) -> mps.MPSVector:
     return mps.MPSVector.from_numpy(device(), floats(values).ravel())
 
 
+def matrix(values: ArrayLike) -> mps.MPSMatrix:
+    return mps.MPSMatrix.from_numpy(device(), floats(values))
+
+
+def indices(values: ArrayLike) -> mps.MPSVector:
+    return mps.MPSVector.from_numpy(device(), np.asarray(values, np.uint32).ravel())
+
+
 def configured(target: T, **settings: object) -> T:
     for name, value in settings.items():
         setattr(target, name, value)

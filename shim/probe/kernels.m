@@ -6,14 +6,6 @@
 // Every operand lies in a buffer of this many floats, so that a stray write stays inside it.
 enum { Capacity = 8 };
 
-static MPSMatrix *matrixOver(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger rows, NSUInteger columns,
-                             NSUInteger stride) {
-    MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:rows columns:columns
-                                                                           rowBytes:stride
-                                                                           dataType:MPSDataTypeFloat32];
-    return [[[MPSMatrix alloc] initWithBuffer:buffer offset:offset descriptor:descriptor] autorelease];
-}
-
 // One step with no gradient, which copies `length` values from 1, 2, ... 8 over a result of -1s.
 static const float *copyByDescent(BOOL usesMatrices, NSUInteger offset, NSUInteger length,
                                   NSUInteger stride) {

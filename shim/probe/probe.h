@@ -44,6 +44,9 @@ id<MTLBuffer> rampBuffer(NSUInteger count, float first, float step);
 // Waits for the GPU's values.
 const float *valuesOf(id<MTLBuffer> buffer);
 MPSVector *vectorOver(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger length, NSUInteger stride);
+MPSMatrix *matrixOver(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger rows, NSUInteger columns,
+                      NSUInteger stride);
+MPSMatrix *scalarMatrix(float value);
 
 // Zeros for one pixel with this many channels, from data of `count` floats.
 MPSCNNLossDataDescriptor *lossData(NSUInteger channels, NSUInteger count);

@@ -84,6 +84,16 @@ MPSVector *vectorOver(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger length
     return [[[MPSVector alloc] initWithBuffer:buffer offset:offset descriptor:descriptor] autorelease];
 }
 
+MPSMatrix *matrixOver(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger rows, NSUInteger columns,
+                      NSUInteger stride) {
+    MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:rows columns:columns
+                                                                           rowBytes:stride
+                                                                           dataType:MPSDataTypeFloat32];
+    return [[[MPSMatrix alloc] initWithBuffer:buffer offset:offset descriptor:descriptor] autorelease];
+}
+
+MPSMatrix *scalarMatrix(float value) { return matrixOver(rampBuffer(1, value, 0), 0, 1, 1, sizeof(float)); }
+
 // ---- Losses ----
 
 MPSCNNLossDataDescriptor *lossData(NSUInteger channels, NSUInteger count) {

@@ -1,6 +1,6 @@
 """What is assumed of the probe's observations. Their code is in shim/probe/."""
 
-from .table import FATAL, probe
+from .table import FATAL, SURVIVED, probe
 
 probe("graph-8/gelu-descriptor", "Which node does a GeLU descriptor make?", "MPSCNNNeuronLogarithmNode")
 probe("graph-8/keep-probability", "What does a dropout node without a seed keep when asked for 0.9?", "0.5")
@@ -22,14 +22,28 @@ probe(
     "sources: a b g c; states: la lb; others: a2 a1 B C; result: A",
 )
 probe("graph-28/nil-handle", "Does a nil handle before another break the list of handles?", FATAL)
+probe("recurrent-3/temporary-gradients", "What does a new temporary gradient set hold?", "garbage")
+probe("recurrent-5/short-form", "What is a bias gradient of 1 after the short form has run twice?", "1")
+probe(
+    "recurrent-6/state-read-counts",
+    "What are the counts of temporary states, when new and after one use?",
+    "training: 1 1; recurrent: 1 1",
+)
+probe("recurrent-7/copied-layer", "Does a copied single gate, GRU or LSTM keep its weights' layout?", "kept lost lost")
+probe("recurrent-7/decoded-layer", "Does a decoded single gate, GRU or LSTM keep it?", "lost lost lost")
+probe("recurrent-12/last-state-only", "Does a lone LSTM gradient state link two chunks?", "even: wrong; odd: right")
+probe("recurrent-12/all-states", "Does the first of all its gradient states link them?", "even: right; odd: right")
+probe("recurrent-13/image-read-count", "What is a temporary's count after a copy to a matrix, then less one?", "0 0")
 probe("recurrent-15/no-momentum", "Without momentum vectors, which weight and bias are written over 9 and 9?", "-1 -2")
 probe("recurrent-15/one-momentum", "With one momentum vector, which weight and bias are written over 9 and 9?", "-1 9")
+probe("recurrent-20/wide-source", "Is a source with one column too many fatal?", SURVIVED, also_validated=True)
 
 # Slips of Apple's that the Metal back end steers round.
 probe("slip/vector-offset", "Which of 1 to 8 does an optimizer read from a vector that starts at 5?", "1 2 3 4")
 probe("slip/past-the-end", "How many values does an optimizer write after a vector of 5?", "3")
 probe("slip/copied-adam", "Is it fatal to give states to a copy of an Adam optimizer?", FATAL)
 probe("slip/philox-padding", "How many padding values does Philox fill in 2 rows of 3, 16 bytes apart?", "2")
+probe("slip/copy-weights-offset", "What are a buffer's start and a matrix further in, once 0.5 is copied?", "0.5 -1")
 
 # What shim/metal/ and shim/core/ rely on, where Apple's headers are silent.
 probe("shim/matrix-offset", "Which of 1 to 8 does an optimizer read from a matrix that starts at 5?", "5 6 7 8")
@@ -42,3 +56,10 @@ probe("shim/vector-bytes", "What is the stride of a vector of 5 floats that was 
 probe("shim/source-state", "What is an update's source state, for a half weight of 0.1?", "temporary; 0.0999756")
 probe("shim/unneeded-loss", "What loss does a graph write for an error of 3 if its result is not needed?", "9")
 probe("shim/plain-command-buffer", "Does a graph leave Metal's own command buffer uncommitted?", "uncommitted")
+probe("shim/product-default-batch", "Which of the squares of 2 and 3 does a new multiplication write over -1s?", "4 9")
+probe("shim/product-batch-start", "Which does it write with a batch start and size of 1?", "4 9")
+probe("shim/product-empty-batch", "Which does it write with a batch size of 0?", "-1 -1")
+probe("shim/neuron-batch-start", "Which of 2 and 3 does a neuron write with a batch start and size of 1?", "-1 3")
+probe("shim/neuron-defaults", "What are a, b and c of a new matrix neuron?", "1 1 1")
+probe("shim/cleared-temporary", "What does a temporary matrix hold once a blit has filled its buffer with 0?", "0")
+probe("shim/recurrent-storage", "Can the CPU reach an LSTM's weights, its state's output and its cell?", "yes yes yes")

@@ -1,0 +1,170 @@
+"""The questions about recurrent layers that can be asked through the public API. Every gate here is linear."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import pympsnn as mps
+
+from ..cells import KINDS, Cell, Id, Trainer, joined, matrices_of, source
+from ..networks import Array, commands, device, matrix
+from .table import Seen, experiment
+
+
+def uniform(kind: str, width: int = 1, *, has_inputs: bool = True, **settings: object) -> Cell:
+    """Every weight is 0.5 and every bias 0.25, apart from the sources among the settings."""
+    weights, biases = np.full((width, width), 0.5), np.full(width, 0.25)
+    sources = {f"{gate}recurrent_weights": source(weights) for gate in KINDS[kind].gates}
+    if has_inputs:
+        sources |= {f"{gate}input_weights": source(weights, biases) for gate in KINDS[kind].gates}
+    return Cell(kind, width, width, **sources | settings)
+
+
+_TWO_BY_TWO: list[ArrayLike] = [[[0.25], [-0.5]], [[0.5], [0.25]]]
+
+
+def without_inputs(kind: str) -> Array:
+    return Trainer(uniform(kind, has_inputs=False)).outputs(_TWO_BY_TWO).ravel()
+
+
+def unit_transform(kind: str) -> Seen:
+    ones = {f"{gate}input_weights": source([[1]], [0.25]) for gate in KINDS[kind].gates}
+    expected = Trainer(uniform(kind, 1, has_inputs=False, **ones)).outputs(_TWO_BY_TWO)
+    seen = Trainer(uniform(kind, use_layer_input_unit_transform_mode=True)).outputs(_TWO_BY_TWO)
+    return Seen("yes" if np.allclose(seen, expected, atol=1e-5) else "no", [seen, expected])
+
+
+def carried_state(kind: str) -> dict[str, str]:
+    trainer = Trainer(uniform(kind))
+    with commands() as buffer:
+        (state,) = trainer.forward(buffer, [[[1]]]).states
+        trainer.backward(buffer, trainer.forward(buffer, [[[0.5]]], state), [[[1]]])
+    gradients = trainer.read(trainer.gradients)
+
+    def nonzero(part: str) -> str:
+        found = [values.any() for matrix_id, values in gradients.items() if matrix_id.name.endswith(part)]
+        return "all" if all(found) else "some" if any(found) else "none"
+
+    return {"input": nonzero("INPUT_WEIGHTS"), "recurrent": nonzero("RECURRENT_WEIGHTS")}
+
+
+for _kind in KINDS:
+    experiment(f"recurrent-1/{_kind}-no-inputs", "What does the cell give without input weights?", [0] * 4)(
+        partial(without_inputs, _kind)
+    )
+    experiment(f"recurrent-1/{_kind}-unit", "Is the unit transform a weight of 1 that keeps the bias?", "yes")(
+        partial(unit_transform, _kind)
+    )
+    experiment(
+        f"recurrent-11/{_kind}",
+        "Which weights get a gradient from one step after a carried state?",
+        {"input": "all", "recurrent": "none"},
+    )(partial(carried_state, _kind))
+
+
+@experiment(
+    "recurrent-2/half-weights",
+    "By how many 2048ths do weights 1 and 3 of them above 1 exceed it as halves, and a sum with a bias of 1 of them?",
+    [0, 4, 1],
+)
+def half_weights() -> Array:
+    step = 2.0**-11
+    layer = source([[1 + step], [1 + 3 * step], [1]], [0, 0, step])
+    return (
+        Trainer(Cell("single", 1, 3, input_weights=layer, use_float32_weights=False)).outputs([[[1]]])[0] - 1
+    ) / step
+
+
+@experiment("recurrent-4/gradient-set", "Does a copy out of a gradient set match finite differences?", "yes")
+def gradient_set() -> Seen:
+    def total(weight: float) -> float:
+        return float(
+            Trainer(uniform("lstm", input_gate_input_weights=source([[weight]], [0.25]))).outputs([[[1]]]).sum()
+        )
+
+    trainer = Trainer(uniform("lstm"))
+    with commands() as buffer:
+        trainer.backward(buffer, trainer.forward(buffer, [[[1]]]), [[[1]]])
+    copied = trainer.read(trainer.gradients)[Id.LSTM_INPUT_GATE_INPUT_WEIGHTS].item()
+    slope = (total(0.51) - total(0.49)) / 0.02
+    return Seen("yes" if np.isclose(copied, slope, rtol=1e-2) else "no", [copied, slope])
+
+
+@experiment("recurrent-8/ragged-states", "How many rows have the states of steps with 3, 2 and 1 rows?", [3, 2, 1])
+def ragged_states() -> list[int]:
+    trainer = Trainer(uniform("lstm"), store_all_intermediate_states=True)
+    with commands() as buffer:
+        done = trainer.forward(buffer, [np.ones((rows, 1)) for rows in (3, 2, 1)])
+    return [matrices_of(state)[0].rows for state in done.states]
+
+
+# Every gate is 0.5 + 0.25, so the new cell is 0.75 * 2 + 0.75 * 0.75.
+@experiment(
+    "recurrent-9/overwritten-state", "What is an LSTM's cell after a state is overwritten with 1 and 2?", 2.0625
+)
+def overwritten_state() -> float:
+    trainer, copy = Trainer(uniform("lstm")), mps.MPSMatrixCopy(device(), 1, 1)
+    with commands() as buffer:
+        (state,) = trainer.forward(buffer, [[[0]]]).states
+        for value, target in zip((1, 2), matrices_of(state), strict=True):
+            copy.encode(buffer, mps.MPSMatrixCopyDescriptor(matrix([[value]]), target, (0, 0, 0, 0)))
+        (after,) = trainer.forward(buffer, [[[0]]], state).states
+    return float(matrices_of(after)[1].numpy().item())
+
+
+def gradient_state(cell: Cell) -> list[Array]:
+    trainer, ones = Trainer(cell), np.ones((1, cell.outputs))
+    with commands() as buffer:
+        (state,) = trainer.backward(buffer, trainer.forward(buffer, [ones]), [ones]).states
+    return [each.numpy().ravel() for each in matrices_of(state)]
+
+
+@experiment("recurrent-10/delta", "What does a gradient state hold for a gradient of 1 at a gate of slope 3?", [3])
+def delta() -> Array:
+    steep = source([[0.5]], None, mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType.LINEAR, a=3, b=0))
+    return gradient_state(uniform("single", input_weights=steep))[0]
+
+
+@experiment(
+    "recurrent-10/widths",
+    "How wide are the gradient states of cells with 2 outputs?",
+    {"single": [2], "gru": [16], "lstm": [8, 4]},
+)
+def widths() -> Seen:
+    states = {kind: gradient_state(uniform(kind, 2)) for kind in KINDS}
+    return Seen({kind: [each.size for each in held] for kind, held in states.items()}, states)
+
+
+def last_cell(cell: Cell, values: list[ArrayLike]) -> Array:
+    trainer = Trainer(cell)
+    with commands() as buffer:
+        (state,) = trainer.forward(buffer, values).states
+    return matrices_of(state)[1].numpy().ravel()
+
+
+@experiment("shim/some-biases", "What is the cell of an LSTM whose input gate alone lacks its bias of 0.25?", [0.375])
+def some_biases() -> Array:
+    return last_cell(uniform("lstm", input_gate_input_weights=source([[0.5]])), [[[1]]])
+
+
+# The first step leaves cells of 1, and in the second the forget gate is the peephole alone.
+@experiment("shim/diagonal-peephole", "What do peepholes of 2 and 3, given as 1 input and 2 outputs, add to 1?", [3, 4])
+def diagonal_peephole() -> Array:
+    one = source(np.zeros((2, 1)), [1, 1])
+    sources = {f"{gate}_gate_input_weights": one for gate in ("input", "cell", "output")}
+    sources["forget_gate_input_weights"] = source(np.zeros((2, 1)), [0, 0])
+    sources["forget_gate_memory_weights"] = source([[2], [3]])
+    return last_cell(Cell("lstm", 1, 2, memory_weights_are_diagonal=True, **sources), [[[0]], [[0]]])
+
+
+@experiment(
+    "shim/own-weight-set", "What does a layer give for 1 with a weight of 3 in matrices that it did not make?", [3]
+)
+def own_weight_set() -> Array:
+    trainer = Trainer(uniform("single"))
+    trainer.weights = trainer.layer.create_weight_matrices()  # which the core allocates
+    with commands() as buffer:
+        trainer.layer.encode_copy_weights(buffer, trainer.weights, Id.SINGLE_GATE_INPUT_WEIGHTS, matrix([[3]]), False)
+        done = trainer.forward(buffer, [[[1]]])
+    return joined(done.results).ravel()

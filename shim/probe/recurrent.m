@@ -1,0 +1,276 @@
+// Experiments on the recurrent training layer. Every cell has one input, one output and linear gates.
+#import "probe.h"
+
+#include <math.h>
+
+typedef NSMutableArray<MPSMatrix *> Matrices;
+typedef NSMutableArray<MPSRNNMatrixTrainingState *> TrainingStates;
+typedef NSMutableArray<MPSRNNRecurrentMatrixState *> RecurrentStates;
+
+static ProbeWeights *gate(void) { return [ProbeWeights weight:0.5f bias:0.25f]; }
+
+static MPSRNNDescriptor *singleGate(void) {
+    MPSRNNSingleGateDescriptor *cell =
+        [MPSRNNSingleGateDescriptor createRNNSingleGateDescriptorWithInputFeatureChannels:1
+                                                                    outputFeatureChannels:1];
+    cell.inputWeights = cell.recurrentWeights = gate();
+    return cell;
+}
+
+static MPSRNNDescriptor *gru(void) {
+    MPSGRUDescriptor *cell = [MPSGRUDescriptor createGRUDescriptorWithInputFeatureChannels:1
+                                                                     outputFeatureChannels:1];
+    cell.inputGateInputWeights = cell.inputGateRecurrentWeights = gate();
+    cell.recurrentGateInputWeights = cell.recurrentGateRecurrentWeights = gate();
+    cell.outputGateInputWeights = cell.outputGateRecurrentWeights = gate();
+    return cell;
+}
+
+static MPSRNNDescriptor *lstm(void) {
+    MPSLSTMDescriptor *cell = [MPSLSTMDescriptor createLSTMDescriptorWithInputFeatureChannels:1
+                                                                        outputFeatureChannels:1];
+    cell.inputGateInputWeights = cell.inputGateRecurrentWeights = gate();
+    cell.forgetGateInputWeights = cell.forgetGateRecurrentWeights = gate();
+    cell.cellGateInputWeights = cell.cellGateRecurrentWeights = gate();
+    cell.outputGateInputWeights = cell.outputGateRecurrentWeights = gate();
+    return cell;
+}
+
+static MPSRNNMatrixTrainingLayer *layerOf(MPSRNNDescriptor *cell, Matrices *weights) {
+    cell.useFloat32Weights = YES;
+    return [[[MPSRNNMatrixTrainingLayer alloc] initWithDevice:device rnnDescriptor:cell
+                                             trainableWeights:weights] autorelease];
+}
+
+static Matrices *sequence(NSUInteger steps, float value) {
+    Matrices *matrices = [Matrices array];
+    while (matrices.count < steps)
+        [matrices addObject:scalarMatrix(value)];
+    return matrices;
+}
+
+static void copyOut(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands, Matrices *set,
+                    MPSRNNMatrixId matrixId, MPSMatrix *matrix) {
+    [layer encodeCopyWeightsToCommandBuffer:commands weights:set matrixId:matrixId matrix:matrix
+                    copyFromWeightsToMatrix:YES
+                               matrixOffset:MTLOriginMake(0, 0, 0)];
+}
+
+static void forward(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands, Matrices *weights,
+                    Matrices *sources, TrainingStates *states, MPSRNNRecurrentMatrixState *carried,
+                    RecurrentStates *outputs) {
+    [layer encodeForwardSequenceToCommandBuffer:commands sourceMatrices:sources sourceOffsets:NULL
+                            destinationMatrices:sequence(sources.count, 0)
+                             destinationOffsets:NULL
+                                 trainingStates:states
+                            recurrentInputState:carried
+                          recurrentOutputStates:outputs
+                                        weights:weights];
+}
+
+// Every source is 0.5 and every incoming gradient is 1. Returns the first step's result.
+static MPSMatrix *backward(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands, Matrices *weights,
+                           NSArray<MPSRNNMatrixTrainingState *> *states, MPSRNNRecurrentMatrixState *carried,
+                           RecurrentStates *outputs) {
+    Matrices *results = sequence(states.count, 0);
+    [layer encodeGradientSequenceToCommandBuffer:commands forwardSources:sequence(states.count, 0.5f)
+                            forwardSourceOffsets:NULL
+                                 sourceGradients:sequence(states.count, 1)
+                           sourceGradientOffsets:NULL
+                            destinationGradients:results
+                              destinationOffsets:NULL
+                                 weightGradients:nil
+                                  trainingStates:states
+                             recurrentInputState:carried
+                           recurrentOutputStates:outputs
+                                         weights:weights];
+    return [results objectAtIndex:0];
+}
+
+static void giveUp(NSArray *temporaries) {
+    for (MPSTemporaryMatrix *each in temporaries) // a state answers the same two messages
+        if (each.readCount > 0)
+            each.readCount = 0;
+}
+
+// The weight of a temporary set whose memory has probably just held 7s.
+static float weightOfTemporarySet(BOOL clears) {
+    MPSRNNMatrixTrainingLayer *layer = layerOf(singleGate(), [Matrices array]);
+    MPSMatrix *result = scalarMatrix(-1);
+    run(^(id<MTLCommandBuffer> commands) {
+        Matrices *dirty = [Matrices array], *fresh = [Matrices array];
+        [layer createTemporaryWeightGradientMatrices:dirty dataType:MPSDataTypeFloat32
+                                       commandBuffer:commands];
+        for (MPSRNNMatrixId each = 0; each <= MPSRNNMatrixIdSingleGateBiasTerms; each++)
+            [layer encodeCopyWeightsToCommandBuffer:commands weights:dirty matrixId:each
+                                             matrix:scalarMatrix(7)
+                            copyFromWeightsToMatrix:NO
+                                       matrixOffset:MTLOriginMake(0, 0, 0)];
+        giveUp(dirty);
+        [layer createTemporaryWeightGradientMatrices:fresh dataType:MPSDataTypeFloat32
+                                       commandBuffer:commands];
+        for (MPSMatrix *each in clears ? fresh : nil) {
+            id<MTLBuffer> buffer = each.data;
+            id<MTLBlitCommandEncoder> blit = [commands blitCommandEncoder];
+            [blit fillBuffer:buffer range:NSMakeRange(0, buffer.length) value:0];
+            [blit endEncoding];
+        }
+        copyOut(layer, commands, fresh, MPSRNNMatrixIdSingleGateInputWeights, result);
+        giveUp(fresh);
+    });
+    return valuesOf(result.data)[0];
+}
+
+EXPERIMENT(temporary_gradients) {
+    float weight = weightOfTemporarySet(NO);
+    say("%g", weight);
+    say(weight == 0 ? "zeros" : "garbage");
+}
+
+EXPERIMENT(cleared_temporary) { say("%g", weightOfTemporarySet(YES)); }
+
+EXPERIMENT(short_form) {
+    Matrices *weights = [Matrices array], *gradients = [Matrices array], *sources = sequence(1, 1);
+    MPSRNNMatrixTrainingLayer *layer = layerOf(singleGate(), weights);
+    [layer createWeightGradientMatrices:gradients dataType:MPSDataTypeFloat32];
+    MPSMatrix *result = scalarMatrix(-1);
+    run(^(id<MTLCommandBuffer> commands) {
+        TrainingStates *states = [TrainingStates array];
+        [layer encodeForwardSequenceToCommandBuffer:commands sourceMatrices:sources
+                                destinationMatrices:sequence(1, 0)
+                                     trainingStates:states
+                                            weights:weights];
+        for (int turn = 0; turn < 2; turn++)
+            [layer encodeGradientSequenceToCommandBuffer:commands forwardSources:sources
+                                         sourceGradients:sequence(1, 1)
+                                    destinationGradients:nil
+                                         weightGradients:gradients
+                                          trainingStates:states
+                                                 weights:weights];
+        copyOut(layer, commands, gradients, MPSRNNMatrixIdSingleGateBiasTerms, result);
+    });
+    say("%g", valuesOf(result.data)[0]);
+}
+
+EXPERIMENT(state_read_counts) {
+    Matrices *weights = [Matrices array];
+    MPSRNNMatrixTrainingLayer *layer = layerOf(lstm(), weights);
+    layer.trainingStateIsTemporary = layer.recurrentOutputIsTemporary = YES;
+    run(^(id<MTLCommandBuffer> commands) {
+        TrainingStates *states = [TrainingStates array], *later = [TrainingStates array];
+        RecurrentStates *carried = [RecurrentStates array];
+        forward(layer, commands, weights, sequence(1, 0.5f), states, nil, carried);
+        MPSState *training = states.firstObject, *recurrent = carried.firstObject;
+        unsigned long made[] = {training.readCount, recurrent.readCount};
+        forward(layer, commands, weights, sequence(1, 0.5f), later, carried.firstObject, nil);
+        backward(layer, commands, weights, states, nil, nil);
+        say("training: %lu %lu; recurrent: %lu %lu", made[0], (unsigned long)training.readCount, made[1],
+            (unsigned long)recurrent.readCount);
+        giveUp(states);
+        giveUp(later);
+        giveUp(carried);
+    });
+}
+
+static void sayLayouts(MPSRNNMatrixTrainingLayer *(*duplicate)(MPSRNNMatrixTrainingLayer *)) {
+    NSMutableArray<NSString *> *answers = [NSMutableArray array];
+    for (MPSRNNDescriptor *cell in @[ singleGate(), gru(), lstm() ]) {
+        Matrices *weights = [Matrices array], *again = [Matrices array];
+        [duplicate(layerOf(cell, weights)) createWeightMatrices:again];
+        say("%lu of %lu matrices", (unsigned long)again.count, (unsigned long)weights.count);
+        [answers addObject:again.count == weights.count ? @"kept" : @"lost"];
+    }
+    say("%s", joined(answers));
+}
+
+static MPSRNNMatrixTrainingLayer *copied(MPSRNNMatrixTrainingLayer *layer) {
+    return [[layer copyWithZone:NULL device:device] autorelease];
+}
+
+// GNUstep has only the older initializers of the two coders.
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wdeprecated-declarations"
+static MPSRNNMatrixTrainingLayer *decoded(MPSRNNMatrixTrainingLayer *layer) {
+    NSMutableData *data = [NSMutableData data];
+    NSKeyedArchiver *writer = [[[NSKeyedArchiver alloc] initForWritingWithMutableData:data] autorelease];
+    [layer encodeWithCoder:writer];
+    [writer finishEncoding];
+    NSKeyedUnarchiver *reader = [[[NSKeyedUnarchiver alloc] initForReadingWithData:data] autorelease];
+    return [[[MPSRNNMatrixTrainingLayer alloc] initWithCoder:reader device:device] autorelease];
+}
+#pragma clang diagnostic pop
+
+EXPERIMENT(copied_layer) { sayLayouts(copied); }
+EXPERIMENT(decoded_layer) { sayLayouts(decoded); }
+
+// The gradient of the first of four steps, when the last `later` of them are a chunk of their own.
+static float chainedGradient(NSUInteger later, BOOL storesAll) {
+    enum { Steps = 4 };
+    Matrices *weights = [Matrices array];
+    MPSRNNMatrixTrainingLayer *layer = layerOf(lstm(), weights);
+    layer.storeAllIntermediateStates = storesAll;
+    __block MPSMatrix *result = nil;
+    run(^(id<MTLCommandBuffer> commands) {
+        TrainingStates *states = [TrainingStates array];
+        RecurrentStates *link = [RecurrentStates array];
+        forward(layer, commands, weights, sequence(Steps, 0.5f), states, nil, nil);
+        if (later > 0)
+            backward(layer, commands, weights, [states subarrayWithRange:NSMakeRange(Steps - later, later)],
+                     nil, link);
+        result = backward(layer, commands, weights, [states subarrayWithRange:NSMakeRange(0, Steps - later)],
+                          link.firstObject, nil);
+    });
+    return valuesOf(result.data)[0];
+}
+
+static void sayChains(BOOL storesAll) {
+    float whole = chainedGradient(0, storesAll), even = chainedGradient(2, storesAll),
+          odd = chainedGradient(3, storesAll);
+    say("whole %g; 2 + 2 %g; 1 + 3 %g", whole, even, odd);
+    say("even: %s; odd: %s", fabsf(even / whole - 1) < 1e-4f ? "right" : "wrong",
+        fabsf(odd / whole - 1) < 1e-4f ? "right" : "wrong");
+}
+
+EXPERIMENT(last_state_only) { sayChains(NO); }
+EXPERIMENT(all_states) { sayChains(YES); }
+
+EXPERIMENT(wide_source) {
+    Matrices *weights = [Matrices array];
+    Matrices *sources = [Matrices arrayWithObject:matrixOver(rampBuffer(4, 1, 0), 0, 1, 2, 16)];
+    MPSRNNMatrixTrainingLayer *layer = layerOf(singleGate(), weights);
+    run(^(id<MTLCommandBuffer> commands) {
+        forward(layer, commands, weights, sources, [TrainingStates array], nil, nil);
+    });
+}
+
+EXPERIMENT(copy_weights_offset) {
+    Matrices *weights = [Matrices array];
+    MPSRNNMatrixTrainingLayer *layer = layerOf(singleGate(), weights);
+    id<MTLBuffer> buffer = rampBuffer(8, -1, 0);
+    run(^(id<MTLCommandBuffer> commands) {
+        copyOut(layer, commands, weights, MPSRNNMatrixIdSingleGateInputWeights,
+                matrixOver(buffer, 16, 1, 1, sizeof(float)));
+    });
+    const float *values = valuesOf(buffer);
+    say("%g %g", values[0], values[4]);
+}
+
+static const char *reach(MPSMatrix *matrix) {
+    MTLStorageMode mode = matrix.data.storageMode;
+    say("storage mode %lu, offset %lu, %lu bytes", (unsigned long)mode, (unsigned long)matrix.offset,
+        (unsigned long)matrix.data.length);
+    return mode == MTLStorageModePrivate ? "no" : "yes";
+}
+
+EXPERIMENT(recurrent_storage) {
+    Matrices *weights = [Matrices array];
+    RecurrentStates *outputs = [RecurrentStates array];
+    MPSRNNMatrixTrainingLayer *layer = layerOf(lstm(), weights);
+    run(^(id<MTLCommandBuffer> commands) {
+        forward(layer, commands, weights, sequence(1, 0.5f), [TrainingStates array], nil, outputs);
+    });
+    const char *ofWeights = reach(weights.firstObject);
+    const char *ofOutput = reach([outputs.firstObject getRecurrentOutputMatrixForLayerIndex:0]);
+    const char *ofCell = reach([outputs.firstObject getMemoryCellMatrixForLayerIndex:0]);
+    say("%s %s %s", ofWeights, ofOutput, ofCell);
+}
