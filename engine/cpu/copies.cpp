@@ -11,7 +11,7 @@ namespace {
 
 void copy_element(const std::byte *from, std::byte *to, size_t bytes) {
     // With a constant length each is a single move.
-    bytes == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, 2);
+    bytes == 4 ? std::memmove(to, from, 4) : std::memmove(to, from, 2);
 }
 
 std::vector<size_t> order_of(const Rows &vector, size_t count, size_t room) {
@@ -34,8 +34,9 @@ void transpose(const std::byte *from, std::byte *to, size_t rows, size_t columns
 size_t index_at(const Rows &vector, size_t index, size_t highest) {
     const size_t value = reinterpret_cast<const uint32_t *>(vector.address(0))[index];
     if (value > highest)
-        throw Refusal{"a vector of offsets or of permuted indices points outside a matrix; "
-                      "each window and index must lie within its matrix"};
+        throw Refusal{
+            "a vector of offsets or indices for an MPSMatrixCopy or an MPSMatrixSum points outside a matrix; "
+            "each window and index must lie within its matrix"};
     return value;
 }
 
@@ -91,7 +92,7 @@ void copy_matrices(const MatrixWork &w) {
                 const std::byte *source = turns ? from.address(0, i) : from.address(i);
                 std::byte *result = to.address(down[i]);
                 if (!turns && !w.column_order)
-                    std::memcpy(result, source, columns * bytes);
+                    std::memmove(result, source, columns * bytes);
                 else
                     for (size_t j = 0; j < columns; j++)
                         copy_element(source + j * step, result + across[j] * bytes, bytes);

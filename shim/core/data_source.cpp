@@ -129,13 +129,22 @@ LoadedLayer::LoadedLayer(const mpsnn_weights &given) {
     biases.resize(given.bias_count);
     if (given.biases)
         memcpy(biases.data(), given.biases, outputs * sizeof(float));
-    if (!is_half)
-        memcpy(weights.data(), given.weights, given.weights_length);
-    for (size_t i = 0; is_half && i < count; i++) {
-        uint16_t half;
-        memcpy(&half, static_cast<const std::byte *>(given.weights) + i * unit, unit);
-        weights[i] = mpsnn_from_half(half);
-    }
+    halves.resize(is_half ? count : 0);
+    memcpy(is_half ? static_cast<void *>(halves.data()) : weights.data(), given.weights,
+           given.weights_length);
+    std::transform(halves.begin(), halves.end(), weights.begin(), mpsnn_from_half);
+}
+
+mpsnn_weights LoadedLayer::describe() const {
+    const bool is_half = !halves.empty();
+    return {form.convolution,
+            is_half ? MPSNN_DATA_TYPE_FLOAT16 : MPSNN_DATA_TYPE_FLOAT32,
+            form.keeps_float32 ? MPSNN_DATA_TYPE_FLOAT32 : MPSNN_DATA_TYPE_FLOAT16,
+            is_half ? static_cast<const void *>(halves.data()) : weights.data(),
+            weights.size() * (is_half ? 2 : 4),
+            form.has_biases ? biases.data() : nullptr,
+            biases.size(),
+            {}};
 }
 
 mpsnn_layer LoadedLayer::for_backend() const {
@@ -156,15 +165,20 @@ DataSource::~DataSource() {
         unlocked([&] { callbacks.release(callbacks.context); });
 }
 
-Ref<const LoadedLayer> DataSource::load() const {
+Ref<const LoadedLayer> DataSource::load(const std::function<void(mpsnn_weights &)> &adjust) const {
+    const auto copy = [&](mpsnn_weights given) {
+        if (adjust)
+            adjust(given);
+        return std::make_shared<const LoadedLayer>(given);
+    };
     if (fixed_)
-        return fixed_;
+        return adjust ? copy(fixed_->describe()) : fixed_;
     mpsnn_weights given{};
     run_callback("the data source's load", [&] { return callbacks.load(callbacks.context, &given); });
     const auto purge = [&] { return callbacks.purge ? callbacks.purge(callbacks.context) : 0; };
     Ref<const LoadedLayer> layer;
     try {
-        layer = unlocked([&] { return std::make_shared<const LoadedLayer>(given); });
+        layer = unlocked([&] { return copy(given); });
     } catch (...) {
         unlocked(purge);
         throw;
@@ -189,6 +203,14 @@ mpsnn_status mpsnn_data_source_create(const mpsnn_weights *weights, const mpsnn_
         reserve_handles(1);
         return std::make_shared<DataSource>(weights ? std::make_shared<const LoadedLayer>(*weights) : nullptr,
                                             callbacks);
+    });
+}
+
+mpsnn_status mpsnn_data_source_describe(mpsnn_data_source handle, mpsnn_weights *weights) {
+    return call("MPSCNNConvolutionDataSource", [&] {
+        const auto source = find<DataSource>(handle, "source");
+        require(!source->callbacks.load, "source has a load callback; it must have been made from weights");
+        pointee(weights, "weights") = source->load()->describe();
     });
 }
 

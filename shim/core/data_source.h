@@ -3,6 +3,8 @@
 
 #include "object.h"
 
+#include <functional>
+
 namespace core {
 
 void require_window(const mpsnn_window &window);
@@ -29,6 +31,7 @@ struct LayerForm {
 struct LoadedLayer {
     explicit LoadedLayer(const mpsnn_weights &given);
     mpsnn_layer for_backend() const;
+    mpsnn_weights describe() const;
 
     LayerForm form;
     std::vector<float> weights, biases;
@@ -41,8 +44,9 @@ public:
 
     DataSource(Ref<const LoadedLayer> fixed, const mpsnn_data_source_callbacks &given);
     ~DataSource() override;
-    // Drops the lock while the callbacks run.
-    Ref<const LoadedLayer> load() const;
+    // Drops the lock while the callbacks run. `adjust` may change what the source gave before that is
+    // checked.
+    Ref<const LoadedLayer> load(const std::function<void(mpsnn_weights &)> &adjust = nullptr) const;
 
     const mpsnn_data_source_callbacks callbacks;
 

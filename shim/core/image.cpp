@@ -115,7 +115,17 @@ void Image::require_contents(const char *name) const {
                   " has never been written; write its bytes or encode into it first");
 }
 
-void Image::require_source(Commands &commands, const char *name) const {
+void Image::require_usage(uint32_t bit, const char *bit_name, const char *name) const {
+    require(descriptor.usage == 0 || descriptor.usage & bit, name, " has usage ", Hex{descriptor.usage},
+            "; it must include ", bit_name);
+}
+
+void Image::require_destination(const Commands &commands, const char *name) const {
+    require_usable(commands, name);
+    require_usage(MPSNN_TEXTURE_USAGE_SHADER_WRITE, "SHADER_WRITE", name);
+}
+
+void Image::require_readable(Commands &commands, const char *name) const {
     require_usable(commands, name);
     require_contents(name);
     if (!storage->has_contents_for(*commands.submission))
@@ -124,8 +134,11 @@ void Image::require_source(Commands &commands, const char *name) const {
                 awaited->has_contents_for(*reader.submission), name,
                 " is first written by a command buffer that is not committed; commit that one before this");
         });
-    require(descriptor.usage == 0 || descriptor.usage & MPSNN_TEXTURE_USAGE_SHADER_READ, name, " has usage ",
-            Hex{descriptor.usage}, "; it must include SHADER_READ");
+    require_usage(MPSNN_TEXTURE_USAGE_SHADER_READ, "SHADER_READ", name);
+}
+
+void Image::require_source(Commands &commands, const char *name) const {
+    require_readable(commands, name);
     if (descriptor.number_of_images != 1)
         fail(MPSNN_ERROR_UNSUPPORTED, name, " has number_of_images ", descriptor.number_of_images,
              "; pass its batch_representation() as a batch instead");

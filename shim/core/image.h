@@ -28,7 +28,10 @@ public:
     uint64_t resource_size() const override;
     void require_contents(const char *name) const;
     // Whether work in this command buffer may read it. `name` must be a literal.
+    void require_readable(Commands &commands, const char *name) const;
+    // The same for work that takes one image from each.
     void require_source(Commands &commands, const char *name) const;
+    void require_destination(const Commands &commands, const char *name) const;
 
     const mpsnn_image_descriptor descriptor;
     const Native native;
@@ -37,6 +40,7 @@ public:
 
 private:
     uint64_t pixel_size() const;
+    void require_usage(uint32_t bit, const char *bit_name, const char *name) const;
 };
 
 } // namespace core

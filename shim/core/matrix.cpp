@@ -32,12 +32,6 @@ const char *known_name(uint32_t data_type) {
     return nullptr;
 }
 
-uint64_t element_bytes(uint32_t data_type) {
-    require(known_name(data_type), "data_type is ", Hex{data_type},
-            "; it must be a type of whole bytes, such as FLOAT32");
-    return (data_type & 0xFFFF) / 8;
-}
-
 void require_stride(uint64_t stride, uint64_t unit, uint64_t least, const char *name) {
     require(stride >= least && stride % unit == 0, name, " is ", stride, "; it must be a multiple of ", unit,
             " and at least ", least);
@@ -68,6 +62,18 @@ Ref<Matrix> create_matrix(uint32_t kind, mpsnn_handle owner_handle, uint64_t off
 
 std::string data_type_name(uint32_t data_type) {
     return known_name(data_type) ? known_name(data_type) : text(Hex{data_type});
+}
+
+uint64_t element_bytes(uint32_t data_type) {
+    require(known_name(data_type), "data_type is ", Hex{data_type},
+            "; it must be a type of whole bytes, such as FLOAT32");
+    return (data_type & 0xFFFF) / 8;
+}
+
+uint32_t require_float_type(uint32_t data_type, const std::string &lead) {
+    if (data_type != MPSNN_DATA_TYPE_FLOAT32 && data_type != MPSNN_DATA_TYPE_FLOAT16)
+        fail(MPSNN_ERROR_TYPE, lead, data_type_name(data_type), "; it must be FLOAT32 or FLOAT16");
+    return data_type;
 }
 
 Matrix::Matrix(uint32_t object_kind, Ref<Buffer> its_buffer, uint64_t its_offset,

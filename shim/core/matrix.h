@@ -6,6 +6,9 @@
 namespace core {
 
 std::string data_type_name(uint32_t data_type);
+uint64_t element_bytes(uint32_t data_type);
+// Returns the type. A message starts with `lead`, and goes on with its name.
+uint32_t require_float_type(uint32_t data_type, const std::string &lead);
 
 // A vector is a matrix of one row, and its `vectors` are the matrices.
 class Matrix final : public Resource {

@@ -12,6 +12,7 @@ namespace core {
 class Object;
 using Text = std::optional<std::string>;
 using Objects = std::vector<Ref<Object>>;
+using Tuple = std::vector<uint64_t>;
 
 struct Value {
     Value() = default; // the object has no such property
@@ -19,6 +20,7 @@ struct Value {
     Value(Integer value) : held(static_cast<uint64_t>(value)) {}
     Value(double value) : held(value) {}
     Value(Text value) : held(std::move(value)) {}
+    Value(Tuple value) : held(std::move(value)) {}
     template <class T>
     Value(Ref<T> value) : held(Ref<Object>(std::move(value))) {}
     template <class T>
@@ -27,7 +29,7 @@ struct Value {
     uint64_t uint() const { return std::get<uint64_t>(held); }
     double real() const { return std::get<double>(held); }
 
-    std::variant<std::monostate, uint64_t, double, Text, Ref<Object>, Objects> held;
+    std::variant<std::monostate, uint64_t, double, Text, Ref<Object>, Objects, Tuple> held;
 };
 
 // How messages name an object: its class, with the label if there is one.

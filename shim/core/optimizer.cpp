@@ -1,7 +1,7 @@
 // The optimizers. Each of Apple's encode forms comes down to one or two steps over rows of float32.
 #include "kernel.h"
-#include "matrix.h"
 #include "state.h"
+#include "window.h"
 
 using namespace core;
 
@@ -35,8 +35,10 @@ struct Operand {
     Ref<Buffer> buffer; // null if absent
     mpsnn_rows rows;
 
-    uint64_t end() const {
-        return rows.offset + (rows.rows - 1) * rows.row_bytes + rows.columns * sizeof(float);
+    void add_to(Footprint &footprint, unsigned use) const {
+        if (buffer)
+            footprint.add(*buffer, {rows.offset, rows.rows, rows.columns * sizeof(float), rows.row_bytes},
+                          name, use);
     }
 };
 
@@ -44,27 +46,13 @@ Operand operand_of(const Span &span, const char *name) { return {name, span.buff
 
 // A vector operand is its first vector alone, as Apple's is.
 Operand operand_of(mpsnn_handle handle, uint32_t kind, const Commands &commands, const char *name) {
-    if (!handle)
+    const Window window = Window::optional(handle, kind, commands, name);
+    if (!window)
         return {name, nullptr, {}};
-    const auto matrix = find<Matrix>(handle, name);
-    if (matrix->kind != kind)
-        fail(MPSNN_ERROR_TYPE, name, " is an ", matrix->class_name, "; in this form it must be an ",
-             kind == MPSNN_KIND_VECTOR ? "MPSVector" : "MPSMatrix");
-    matrix->require_usable(commands, name);
-    matrix->require_type(MPSNN_DATA_TYPE_FLOAT32, name);
-    require(kind == MPSNN_KIND_VECTOR || matrix->descriptor.matrices == 1, name, " holds ",
-            matrix->descriptor.matrices, " matrices; it must hold 1");
-    return {name, matrix->buffer, matrix->rows()};
-}
-
-bool overlap(const Operand &a, const Operand &b) {
-    if (!a.buffer || a.buffer != b.buffer || a.end() <= b.rows.offset || b.end() <= a.rows.offset)
-        return false;
-    // Two blocks of columns of one wider matrix interleave without touching.
-    const uint64_t stride = a.rows.row_bytes, width = a.rows.columns * sizeof(float);
-    const uint64_t shift =
-        (std::max(a.rows.offset, b.rows.offset) - std::min(a.rows.offset, b.rows.offset)) % stride;
-    return stride != b.rows.row_bytes || shift < width || shift + width > stride;
+    window.require_type(MPSNN_DATA_TYPE_FLOAT32);
+    if (kind == MPSNN_KIND_MATRIX)
+        window.require_single();
+    return {name, window.matrix->buffer, window.matrix->rows()};
 }
 
 struct Step {
@@ -76,15 +64,14 @@ struct Step {
                                        other->rows.columns == gradient.rows.columns),
                     other->name, " is ", other->rows.rows, "x", other->rows.columns,
                     "; it must be the gradient's ", gradient.rows.rows, "x", gradient.rows.columns);
-        for (const Operand *written : {&momentum, &velocity, &maximum_velocity, &result})
-            for (const Operand *other : {&gradient, &values, &momentum, &velocity, &maximum_velocity}) {
-                const bool in_place = written == &result && (other == &values || other == &gradient) &&
-                                      other->rows.offset == result.rows.offset &&
-                                      other->rows.row_bytes == result.rows.row_bytes;
-                require(written == other || in_place || !overlap(*written, *other), written->name,
-                        " overlaps ", other->name,
-                        "; each needs its own memory, except that the result may replace the values");
-            }
+    }
+
+    void add_to(Footprint &footprint) const {
+        gradient.add_to(footprint, Footprint::InPlace);
+        values.add_to(footprint, Footprint::InPlace);
+        for (const Operand *moment : {&momentum, &velocity, &maximum_velocity})
+            moment->add_to(footprint, Footprint::Write);
+        result.add_to(footprint, Footprint::Write | Footprint::InPlace);
     }
 };
 
@@ -207,12 +194,12 @@ private:
 
     // Weights and biases together count as one step in time.
     void run(Commands &commands, const std::vector<Step> &steps) {
+        Footprint footprint;
+        for (const Step &step : steps)
+            step.add_to(footprint);
+        footprint.require_apart();
+        footprint.record(commands);
         for (const Step &s : steps) {
-            commands.keep(s.gradient.buffer->storage->native);
-            commands.keep(s.values.buffer->storage->native);
-            for (const Operand *written : {&s.momentum, &s.velocity, &s.maximum_velocity, &s.result})
-                if (written->buffer)
-                    written->buffer->storage->written_by(commands);
             const mpsnn_optimizer_operands operands{s.gradient.rows, s.values.rows,           s.momentum.rows,
                                                     s.velocity.rows, s.maximum_velocity.rows, s.result.rows};
             check(backend().optimizer_encode(native.get(), commands.native.get(), &p_, &operands));

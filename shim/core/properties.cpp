@@ -1,6 +1,7 @@
 // The entry points that read and write properties by id.
 #include "object.h"
 
+#include <algorithm>
 #include <cstring>
 
 using namespace core;
@@ -9,7 +10,8 @@ namespace {
 
 template <class T>
 T read(Object &object, mpsnn_property property) {
-    static constexpr const char *types[] = {"", "an integer", "a real", "a string", "an object", "a list"};
+    static constexpr const char *types[] = {"",          "an integer", "a real", "a string",
+                                            "an object", "a list",     "a tuple"};
     Value value = object.get(property);
     if (value.held.index() == 0)
         fail(MPSNN_ERROR_TYPE, "an ", object.class_name, " has no property ", property,
@@ -34,6 +36,14 @@ void write(mpsnn_handle handle, mpsnn_property property, T value) {
         fail(MPSNN_ERROR_TYPE, "property ", property, " is read-only; mpsnn.h marks the writable ones");
 }
 
+Tuple read_tuple(mpsnn_handle handle, mpsnn_property property, const uint64_t *values, size_t count) {
+    Tuple tuple = read<Tuple>(handle, property);
+    require_array(values, count, "values");
+    require(count == tuple.size(), "count is ", count, "; property ", property, " has ", tuple.size(),
+            " fields");
+    return tuple;
+}
+
 } // namespace
 
 mpsnn_status mpsnn_get_uint(mpsnn_handle handle, mpsnn_property property, uint64_t *value) {
@@ -50,6 +60,19 @@ mpsnn_status mpsnn_get_real(mpsnn_handle handle, mpsnn_property property, double
 
 mpsnn_status mpsnn_set_real(mpsnn_handle handle, mpsnn_property property, double value) {
     return call("mpsnn_set_real", [&] { write(handle, property, value); });
+}
+
+mpsnn_status mpsnn_get_tuple(mpsnn_handle handle, mpsnn_property property, uint64_t *values, size_t count) {
+    return call("mpsnn_get_tuple",
+                [&] { std::copy_n(read_tuple(handle, property, values, count).begin(), count, values); });
+}
+
+mpsnn_status mpsnn_set_tuple(mpsnn_handle handle, mpsnn_property property, const uint64_t *values,
+                             size_t count) {
+    return call("mpsnn_set_tuple", [&] {
+        read_tuple(handle, property, values, count);
+        write(handle, property, Tuple(values, values + count));
+    });
 }
 
 mpsnn_status mpsnn_get_string(mpsnn_handle handle, mpsnn_property property, char *text, size_t capacity,

@@ -29,6 +29,7 @@ void require_success(const Ref<Submission> &submission) {
 
 void Storage::written_by(Commands &commands) {
     commands.keep(native);
+    version_++;
     writers_.add(commands.submission);
     if (mode == MPSNN_STORAGE_MODE_MANAGED && commands.device->facts.has_separate_copies)
         stale_on_ = commands.queue;
@@ -37,6 +38,7 @@ void Storage::written_by(Commands &commands) {
 
 void Storage::written_by_cpu() {
     cpu_wrote_ = true;
+    version_++;
     writers_.forget_finished();
 }
 

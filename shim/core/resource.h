@@ -17,6 +17,10 @@ public:
     void written_by_cpu();
     bool has_contents() const { return cpu_wrote_ || writers_.exists(); }
     bool has_contents_for(const Submission &reader) const { return cpu_wrote_ || writers_.precedes(reader); }
+    // Whether the CPU's side has every write that was ever encoded.
+    bool is_settled() const { return !stale_on_ && writers_.is_over(); }
+    // Rises with each write that is encoded or announced.
+    uint64_t version() const { return version_; }
     void synchronize(Commands &commands);
     static void wait_readable(const std::vector<Ref<Storage>> &storages, const Signal::Deadline &deadline);
 
@@ -27,6 +31,7 @@ private:
     Kind kind_;
     PendingWork writers_;
     bool cpu_wrote_ = false;
+    uint64_t version_ = 0;
     // Set while the device's copy may be newer than the CPU's, until `synchronizer_` finishes.
     Ref<Queue> stale_on_;
     Ref<Submission> synchronizer_;

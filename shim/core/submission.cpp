@@ -9,6 +9,11 @@ namespace {
 // The back end completes one buffer at a time, so a wait in a handler would never end.
 thread_local bool in_handler;
 
+bool has_ended(const Ref<Submission> &submission) {
+    const Submission::Stage stage = submission->stage();
+    return stage == Submission::Stage::Abandoned || stage >= Submission::Stage::Finished;
+}
+
 } // namespace
 
 Signal::Deadline::Deadline(double seconds) {
@@ -99,13 +104,14 @@ void PendingWork::add(const Ref<Submission> &submission) {
 }
 
 void PendingWork::forget_finished() {
-    const auto is_over = [&](const Ref<Submission> &submission) {
-        const Submission::Stage stage = submission->stage();
-        had_work_ = had_work_ || stage >= Submission::Stage::Committed;
-        return stage == Submission::Stage::Abandoned || stage >= Submission::Stage::Finished;
+    const auto forget = [&](const Ref<Submission> &submission) {
+        had_work_ = had_work_ || submission->stage() >= Submission::Stage::Committed;
+        return has_ended(submission);
     };
-    list_.erase(std::remove_if(list_.begin(), list_.end(), is_over), list_.end());
+    list_.erase(std::remove_if(list_.begin(), list_.end(), forget), list_.end());
 }
+
+bool PendingWork::is_over() const { return std::all_of(list_.begin(), list_.end(), has_ended); }
 
 bool PendingWork::exists() const {
     return had_work_ || std::any_of(list_.begin(), list_.end(), [](const Ref<Submission> &submission) {

@@ -82,6 +82,7 @@ public:
     bool exists() const;
     // Whether any work is sure to run before the later part of `reader`.
     bool precedes(const Submission &reader) const;
+    bool is_over() const;
     bool has_uncommitted(const Submission *except = nullptr) const;
     // Waits for all that is committed. Returns one that failed, if any did.
     Ref<Submission> wait(const Signal::Deadline &deadline) const;

@@ -1,0 +1,26 @@
+// One recurrent descriptor, checked, with its data sources read.
+#pragma once
+
+#include "cells.h"
+#include "data_source.h"
+
+namespace core {
+
+class LoadedCell {
+public:
+    // Drops the lock while the sources load. Messages start with `subject`.
+    LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &subject);
+
+    mpsnn_cell for_backend() const;
+    // With handles of new data sources, which the caller must release.
+    mpsnn_rnn_descriptor describe() const;
+    // Fails unless the cell has that matrix.
+    mpsnn_cell_part part(uint32_t matrix_id) const;
+
+    mpsnn_rnn_descriptor settings{}; // as in mpsnn_cell
+
+private:
+    Ref<const LoadedLayer> sources_[4][MPSNN_SOURCES_OF_A_GATE];
+};
+
+} // namespace core
