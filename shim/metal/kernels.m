@@ -1,19 +1,11 @@
 // The random kernels and the optimizers.
-#import "shim.h"
+#import "views.h"
 
 #include <math.h>
 
 static MPSMatrix *matrixOver(mpsnn_rows rows, MPSDataType type) {
-    id<MTLBuffer> buffer = rows.buffer;
-    if (!buffer)
-        return nil;
-    MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:rows.rows
-                                                                            columns:rows.columns
-                                                                           rowBytes:rows.row_bytes
-                                                                           dataType:type];
-    return PMNMade(PMNPooled([[MPSMatrix alloc] initWithBuffer:buffer offset:rows.offset
-                                                    descriptor:descriptor]),
-                   "MPSMatrix", buffer.device);
+    return PMNMatrix(
+        (mpsnn_view){rows.buffer, rows.offset, {rows.rows, rows.columns, 1, rows.row_bytes, 0, type}, 0, 0});
 }
 
 // ---- Random kernels ----

@@ -3,7 +3,6 @@
 
 #include "formats.h"
 
-static const NSUInteger PMNPinnedCount = 1 << 30;
 static const MPSDataLayout PMNChannelsLast = MPSDataLayoutHeightxWidthxFeatureChannels;
 
 // ---- Buffers ----
@@ -47,11 +46,22 @@ static mpsnn_status bufferDidModify(void *buffer, uint64_t offset, uint64_t leng
     });
 }
 
-static mpsnn_status bufferSynchronize(void *buffer, void *handle) {
+static id<MTLBlitCommandEncoder> blitOn(id<MTLCommandBuffer> commands) {
+    return PMNMade([commands blitCommandEncoder], "MTLBlitCommandEncoder", commands.device);
+}
+
+static mpsnn_status bufferClear(void *handle, void *commands) {
     return PMNGuard(^{
-        id<MTLCommandBuffer> commands = handle;
-        id<MTLBlitCommandEncoder> blit =
-            PMNMade([commands blitCommandEncoder], "MTLBlitCommandEncoder", commands.device);
+        id<MTLBuffer> buffer = handle;
+        id<MTLBlitCommandEncoder> blit = blitOn(commands);
+        [blit fillBuffer:buffer range:NSMakeRange(0, buffer.length) value:0];
+        [blit endEncoding];
+    });
+}
+
+static mpsnn_status bufferSynchronize(void *buffer, void *commands) {
+    return PMNGuard(^{
+        id<MTLBlitCommandEncoder> blit = blitOn(commands);
         [blit synchronizeResource:(id<MTLBuffer>)buffer];
         [blit endEncoding];
     });
@@ -166,7 +176,7 @@ static mpsnn_status imageSynchronize(void *image, void *commands) {
 
 static mpsnn_status endLease(void *handle) {
     return PMNGuard(^{
-        MPSTemporaryImage *temporary = handle; // a temporary vector has the same property
+        MPSTemporaryImage *temporary = handle; // vectors and states have the same property
         if ([temporary respondsToSelector:@selector(setReadCount:)] && temporary.readCount > 0)
             temporary.readCount = 0;
     });
@@ -212,6 +222,7 @@ static mpsnn_status labelsCreate(void *handle, const mpsnn_labels_source *source
 void PMNAddResources(mpsnn_backend_table *table) {
     table->buffer_create = bufferCreate;
     table->buffer_create_temporary = bufferCreateTemporary;
+    table->buffer_clear = bufferClear;
     table->buffer_did_modify = bufferDidModify;
     table->buffer_synchronize = bufferSynchronize;
     table->image_create = imageCreate;

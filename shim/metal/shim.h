@@ -37,11 +37,14 @@ void PMNRelease(void *object);
 void PMNAddDevices(mpsnn_backend_table *table);
 void PMNAddResources(mpsnn_backend_table *table);
 void PMNAddKernels(mpsnn_backend_table *table);
+void PMNAddMatrixKernels(mpsnn_backend_table *table);
+void PMNAddRecurrentLayers(mpsnn_backend_table *table);
 void PMNAddGraphs(mpsnn_backend_table *table);
 
 // ---- resources.m ----
 
 // The core does the counting, so a temporary gets more reads than it will ever see, until its lease ends.
+static const NSUInteger PMNPinnedCount = 1 << 30;
 MPSImage *PMNPinned(MPSImage *image);
 // A temporary that the core never gets must not be released with reads left.
 void PMNDropUnlessPinned(MPSImage *image);

@@ -11,6 +11,8 @@ static void fillTable(void) {
     PMNAddDevices(&table);
     PMNAddResources(&table);
     PMNAddKernels(&table);
+    PMNAddMatrixKernels(&table);
+    PMNAddRecurrentLayers(&table);
     PMNAddGraphs(&table);
 }
 

@@ -43,6 +43,16 @@ static void countOneRead(MPSState *state) {
     return source;
 }
 
++ (instancetype)gateWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device {
+    PMNWeights *source = [self weightsWithLayer:layer device:device];
+    source->_givesHalves = layer->halves != NULL;
+    if (layer->halves)
+        source->_weights = [source keep:[NSData dataWithBytes:layer->halves
+                                                       length:layer->weight_count * sizeof(uint16_t)]
+                                     as:@"weights"];
+    return source;
+}
+
 - (void)takeValuesOf:(const mpsnn_layer *)layer {
     const NSUInteger biasLength = layer->convolution.output_channels * sizeof(float);
     _weights = [self keep:[NSData dataWithBytes:layer->weights length:layer->weight_count * sizeof(float)]
@@ -58,7 +68,7 @@ static void countOneRead(MPSState *state) {
 }
 
 - (MPSDataType)dataType {
-    return MPSDataTypeFloat32;
+    return _givesHalves ? MPSDataTypeFloat16 : MPSDataTypeFloat32;
 }
 
 - (MPSDataType)kernelWeightsDataType {

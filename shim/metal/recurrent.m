@@ -1,0 +1,244 @@
+// The recurrent layers. The core holds their flags, so each encode sets them.
+#import "views.h"
+#import "weights.h"
+
+// ---- Making a layer ----
+
+static PMNWeights *sourceOf(const mpsnn_cell *cell, size_t gate, size_t part, id<MTLDevice> device) {
+    const mpsnn_layer *layer = &cell->sources[gate][part];
+    return layer->weights ? [PMNWeights gateWithLayer:layer device:device] : nil;
+}
+
+static MPSRNNDescriptor *singleGateOf(const mpsnn_cell *cell, id<MTLDevice> device) {
+    MPSRNNSingleGateDescriptor *d = [MPSRNNSingleGateDescriptor
+        createRNNSingleGateDescriptorWithInputFeatureChannels:cell->settings.input_channels
+                                        outputFeatureChannels:cell->settings.output_channels];
+    d.inputWeights = sourceOf(cell, 0, MPSNN_INPUT_WEIGHTS, device);
+    d.recurrentWeights = sourceOf(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
+    return d;
+}
+
+static MPSRNNDescriptor *gruOf(const mpsnn_cell *cell, id<MTLDevice> device) {
+    MPSGRUDescriptor *d =
+        [MPSGRUDescriptor createGRUDescriptorWithInputFeatureChannels:cell->settings.input_channels
+                                                outputFeatureChannels:cell->settings.output_channels];
+    d.inputGateInputWeights = sourceOf(cell, 0, MPSNN_INPUT_WEIGHTS, device);
+    d.inputGateRecurrentWeights = sourceOf(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
+    d.recurrentGateInputWeights = sourceOf(cell, 1, MPSNN_INPUT_WEIGHTS, device);
+    d.recurrentGateRecurrentWeights = sourceOf(cell, 1, MPSNN_RECURRENT_WEIGHTS, device);
+    d.outputGateInputWeights = sourceOf(cell, 2, MPSNN_INPUT_WEIGHTS, device);
+    d.outputGateRecurrentWeights = sourceOf(cell, 2, MPSNN_RECURRENT_WEIGHTS, device);
+    d.outputGateInputGateWeights = sourceOf(cell, 2, MPSNN_MEMORY_WEIGHTS, device);
+    d.gatePnormValue = cell->settings.gate_pnorm_value;
+    d.flipOutputGates = cell->settings.flip_output_gates != 0;
+    return d;
+}
+
+static MPSRNNDescriptor *lstmOf(const mpsnn_cell *cell, id<MTLDevice> device) {
+    MPSLSTMDescriptor *d =
+        [MPSLSTMDescriptor createLSTMDescriptorWithInputFeatureChannels:cell->settings.input_channels
+                                                  outputFeatureChannels:cell->settings.output_channels];
+    d.inputGateInputWeights = sourceOf(cell, 0, MPSNN_INPUT_WEIGHTS, device);
+    d.inputGateRecurrentWeights = sourceOf(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
+    d.inputGateMemoryWeights = sourceOf(cell, 0, MPSNN_MEMORY_WEIGHTS, device);
+    d.forgetGateInputWeights = sourceOf(cell, 1, MPSNN_INPUT_WEIGHTS, device);
+    d.forgetGateRecurrentWeights = sourceOf(cell, 1, MPSNN_RECURRENT_WEIGHTS, device);
+    d.forgetGateMemoryWeights = sourceOf(cell, 1, MPSNN_MEMORY_WEIGHTS, device);
+    d.cellGateInputWeights = sourceOf(cell, 2, MPSNN_INPUT_WEIGHTS, device);
+    d.cellGateRecurrentWeights = sourceOf(cell, 2, MPSNN_RECURRENT_WEIGHTS, device);
+    d.cellGateMemoryWeights = sourceOf(cell, 2, MPSNN_MEMORY_WEIGHTS, device);
+    d.outputGateInputWeights = sourceOf(cell, 3, MPSNN_INPUT_WEIGHTS, device);
+    d.outputGateRecurrentWeights = sourceOf(cell, 3, MPSNN_RECURRENT_WEIGHTS, device);
+    d.outputGateMemoryWeights = sourceOf(cell, 3, MPSNN_MEMORY_WEIGHTS, device);
+    d.memoryWeightsAreDiagonal = cell->settings.memory_weights_are_diagonal != 0;
+    d.cellToOutputNeuronType = (MPSCNNNeuronType)cell->settings.cell_to_output.type;
+    d.cellToOutputNeuronParamA = cell->settings.cell_to_output.a;
+    d.cellToOutputNeuronParamB = cell->settings.cell_to_output.b;
+    d.cellToOutputNeuronParamC = cell->settings.cell_to_output.c;
+    return d;
+}
+
+static MPSRNNDescriptor *descriptorOf(const mpsnn_cell *cell, id<MTLDevice> device) {
+    const mpsnn_rnn_descriptor *settings = &cell->settings;
+    MPSRNNDescriptor *d = settings->cell == MPSNN_CELL_LSTM  ? lstmOf(cell, device)
+                          : settings->cell == MPSNN_CELL_GRU ? gruOf(cell, device)
+                                                             : singleGateOf(cell, device);
+    d.useLayerInputUnitTransformMode = settings->use_layer_input_unit_transform_mode != 0;
+    d.useFloat32Weights = settings->use_float32_weights != 0;
+    d.layerSequenceDirection = (MPSRNNSequenceDirection)settings->direction;
+    return PMNMade(d, "MPSRNNDescriptor", device);
+}
+
+static mpsnn_status layerCreate(void *handle, const mpsnn_cell *cells, size_t count,
+                                mpsnn_made_matrix *weights, size_t *weightCount, void **out) {
+    return PMNGuard(^{
+        id<MTLDevice> device = handle;
+        if (!weights) {
+            NSMutableArray<const MPSRNNDescriptor *> *stack = [NSMutableArray array];
+            for (size_t i = 0; i < count; i++)
+                [stack addObject:descriptorOf(&cells[i], device)];
+            *out = PMNHandOver(PMNMade(PMNPooled([[MPSRNNMatrixInferenceLayer alloc] initWithDevice:device
+                                                                                     rnnDescriptors:stack]),
+                                       "MPSRNNMatrixInferenceLayer", device));
+            return;
+        }
+        MPSRNNDescriptor *descriptor = descriptorOf(cells, device);
+        NSMutableArray<MPSMatrix *> *set = [NSMutableArray array];
+        id layer = PMNMade(PMNPooled([[MPSRNNMatrixTrainingLayer alloc] initWithDevice:device
+                                                                         rnnDescriptor:descriptor
+                                                                      trainableWeights:set]),
+                           "MPSRNNMatrixTrainingLayer", device);
+        if (set.count > MPSNN_RNN_MOST_WEIGHTS)
+            PMNFail(MPSNN_ERROR_BACKEND, "Apple's layer has %zu weight matrices; at most %d were foreseen",
+                    (size_t)set.count, MPSNN_RNN_MOST_WEIGHTS);
+        for (*weightCount = 0; *weightCount < set.count; ++*weightCount)
+            weights[*weightCount] = PMNHandOverMatrix([set objectAtIndex:*weightCount]);
+        *out = PMNHandOver(layer);
+    });
+}
+
+static mpsnn_status copyWeights(void *layer, void *commands, const mpsnn_view *weights, size_t count,
+                                uint32_t matrixId, const mpsnn_view *matrix, bool toMatrix) {
+    return PMNGuard(^{
+        [(MPSRNNMatrixTrainingLayer *)layer encodeCopyWeightsToCommandBuffer:commands
+                                                                     weights:PMNMatrices(weights, count)
+                                                                    matrixId:(MPSRNNMatrixId)matrixId
+                                                                      matrix:PMNMatrix(*matrix)
+                                                     copyFromWeightsToMatrix:toMatrix
+                                                                matrixOffset:MTLOriginMake(0, 0, 0)];
+    });
+}
+
+// ---- Passes ----
+
+typedef struct {
+    NSArray<MPSMatrix *> *matrices;
+    NSUInteger *offsets;
+} PMNSequence;
+
+// Matrices at the start of their buffers, with byte offsets beside them: the form that Turi Create uses.
+static PMNSequence sequenceOf(const mpsnn_view *views, size_t steps) {
+    if (!views)
+        return (PMNSequence){nil, NULL};
+    NSMutableArray<MPSMatrix *> *matrices = [NSMutableArray arrayWithCapacity:steps];
+    NSUInteger *offsets = [[NSMutableData dataWithLength:steps * sizeof *offsets] mutableBytes];
+    for (size_t t = 0; t < steps; t++) {
+        mpsnn_view view = views[t];
+        offsets[t] = view.offset;
+        view.offset = 0;
+        [matrices addObject:PMNMatrix(view)];
+    }
+    return (PMNSequence){matrices, offsets};
+}
+
+static void infer(MPSRNNMatrixInferenceLayer *layer, id<MTLCommandBuffer> commands,
+                  const mpsnn_rnn_encoding *e, NSMutableArray *outputStates) {
+    layer.storeAllIntermediateStates = e->output_state_count > 1;
+    layer.recurrentOutputIsTemporary = e->output_states_are_temporary;
+    layer.bidirectionalCombineMode = (MPSRNNBidirectionalCombineMode)e->combine_mode;
+    if (e->pass == MPSNN_RNN_BIDIRECTIONAL) {
+        [layer encodeBidirectionalSequenceToCommandBuffer:commands
+                                           sourceSequence:PMNMatrices(e->sources, e->steps)
+                               destinationForwardMatrices:PMNMatrices(e->destinations, e->steps)
+                              destinationBackwardMatrices:PMNMatrices(e->backward_destinations, e->steps)];
+        return;
+    }
+    const PMNSequence x = sequenceOf(e->sources, e->steps), h = sequenceOf(e->destinations, e->steps);
+    [layer encodeSequenceToCommandBuffer:commands sourceMatrices:x.matrices sourceOffsets:x.offsets
+                     destinationMatrices:h.matrices
+                      destinationOffsets:h.offsets
+                     recurrentInputState:e->input_state
+                   recurrentOutputStates:outputStates];
+}
+
+static void train(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands,
+                  const mpsnn_rnn_encoding *e, NSMutableArray *trainingStates, NSMutableArray *outputStates) {
+    const bool isGradient = e->pass == MPSNN_RNN_GRADIENT;
+    // A lone gradient state is wrong after an even number of steps (recurrent question 12). The first of all
+    // is right.
+    layer.storeAllIntermediateStates = e->output_state_count > (isGradient ? 0 : 1);
+    layer.recurrentOutputIsTemporary = e->output_states_are_temporary;
+    layer.trainingStateIsTemporary = e->training_states_are_temporary;
+    layer.accumulateWeightGradients = e->accumulates;
+    NSArray<MPSMatrix *> *weights = e->weights ? PMNMatrices(e->weights, e->weight_count) : [NSArray array];
+    const PMNSequence x = sequenceOf(e->sources, e->steps), result = sequenceOf(e->destinations, e->steps);
+    if (!isGradient) {
+        [layer encodeForwardSequenceToCommandBuffer:commands sourceMatrices:x.matrices sourceOffsets:x.offsets
+                                destinationMatrices:result.matrices
+                                 destinationOffsets:result.offsets
+                                     trainingStates:trainingStates
+                                recurrentInputState:e->input_state
+                              recurrentOutputStates:outputStates
+                                            weights:weights];
+        return;
+    }
+    const PMNSequence dh = sequenceOf(e->source_gradients, e->steps);
+    [layer encodeGradientSequenceToCommandBuffer:commands forwardSources:x.matrices
+                            forwardSourceOffsets:x.offsets
+                                 sourceGradients:dh.matrices
+                           sourceGradientOffsets:dh.offsets
+                            destinationGradients:result.matrices
+                              destinationOffsets:result.offsets
+                                 weightGradients:PMNMatrices(e->weight_gradients, e->weight_count)
+                                  trainingStates:[NSArray arrayWithObjects:(const id *)e->training_states
+                                                                     count:e->steps]
+                             recurrentInputState:e->input_state
+                           recurrentOutputStates:outputStates
+                                         weights:weights];
+}
+
+// The first `count` stay usable until their leases end. A temporary must not be released with reads left.
+static void keepFirst(NSArray<MPSState *> *states, size_t count) {
+    for (NSUInteger i = 0; i < states.count; i++) {
+        MPSState *state = [states objectAtIndex:i];
+        if (state.isTemporary && state.readCount > 0)
+            state.readCount = i < count ? PMNPinnedCount : 0;
+    }
+}
+
+static mpsnn_status layerEncode(void *layer, void *commands, const mpsnn_rnn_encoding *e) {
+    return PMNGuard(^{
+        NSMutableArray *training = [NSMutableArray array],
+                       *outputs = e->output_state_count ? [NSMutableArray array] : nil;
+        const size_t trainingCount = e->training_states && e->pass == MPSNN_RNN_FORWARD ? e->steps : 0;
+        if (e->training_states)
+            train(layer, commands, e, training, outputs);
+        else
+            infer(layer, commands, e, outputs);
+        const bool isWhole = training.count == trainingCount && outputs.count >= e->output_state_count;
+        keepFirst(training, isWhole ? trainingCount : 0);
+        keepFirst(outputs, isWhole ? e->output_state_count : 0);
+        if (!isWhole)
+            PMNFail(
+                MPSNN_ERROR_BACKEND,
+                "Apple's layer gave %zu training states and %zu recurrent states; %zu and %zu were expected",
+                (size_t)training.count, (size_t)outputs.count, trainingCount, e->output_state_count);
+        for (size_t i = 0; i < trainingCount; i++)
+            e->training_states[i] = PMNHandOver([training objectAtIndex:i]);
+        for (size_t i = 0; i < e->output_state_count; i++)
+            e->output_states[i] = PMNHandOver([outputs objectAtIndex:i]);
+    });
+}
+
+static mpsnn_status stateMatrices(void *handle, size_t layer, mpsnn_made_matrix *output,
+                                  mpsnn_made_matrix *cell) {
+    return PMNGuard(^{
+        MPSRNNRecurrentMatrixState *state = handle;
+        *output = PMNHandOverMatrix([state getRecurrentOutputMatrixForLayerIndex:layer]);
+        *cell = PMNHandOverMatrix([state getMemoryCellMatrixForLayerIndex:layer]);
+    });
+}
+
+static mpsnn_status stateSize(void *state, uint64_t *length) {
+    return PMNGuard(^{
+        *length = [(MPSState *)state resourceSize];
+    });
+}
+
+void PMNAddRecurrentLayers(mpsnn_backend_table *table) {
+    table->rnn_create = layerCreate;
+    table->rnn_copy_weights = copyWeights;
+    table->rnn_encode = layerEncode;
+    table->rnn_state_matrices = stateMatrices;
+    table->state_size = stateSize;
+}

@@ -1,0 +1,59 @@
+#import "views.h"
+
+MPSMatrix *PMNMatrix(mpsnn_view view) {
+    id<MTLBuffer> buffer = view.buffer;
+    if (!buffer)
+        return nil;
+    const mpsnn_matrix_descriptor shape = view.shape;
+    const MPSDataType type = (MPSDataType)shape.data_type;
+    MPSMatrixDescriptor *descriptor =
+        shape.matrices > 1 ? [MPSMatrixDescriptor matrixDescriptorWithRows:shape.rows columns:shape.columns
+                                                                  matrices:shape.matrices
+                                                                  rowBytes:shape.row_bytes
+                                                               matrixBytes:shape.matrix_bytes
+                                                                  dataType:type]
+                           : [MPSMatrixDescriptor matrixDescriptorWithRows:shape.rows columns:shape.columns
+                                                                  rowBytes:shape.row_bytes
+                                                                  dataType:type];
+    PMNMade(descriptor, "MPSMatrixDescriptor", buffer.device);
+    return PMNMade(PMNPooled([[MPSMatrix alloc] initWithBuffer:buffer offset:view.offset
+                                                    descriptor:descriptor]),
+                   "MPSMatrix", buffer.device);
+}
+
+NSArray<MPSMatrix *> *PMNMatrices(const mpsnn_view *views, size_t count) {
+    NSMutableArray<MPSMatrix *> *matrices = views ? [NSMutableArray arrayWithCapacity:count] : nil;
+    for (size_t i = 0; views && i < count; i++)
+        [matrices addObject:PMNMatrix(views[i])];
+    return matrices;
+}
+
+MPSVector *PMNVector(mpsnn_view view) {
+    id<MTLBuffer> buffer = view.buffer;
+    if (!buffer)
+        return nil;
+    MPSVectorDescriptor *descriptor =
+        [MPSVectorDescriptor vectorDescriptorWithLength:view.shape.columns vectors:1
+                                            vectorBytes:view.shape.row_bytes
+                                               dataType:(MPSDataType)view.shape.data_type];
+    PMNMade(descriptor, "MPSVectorDescriptor", buffer.device);
+    return PMNMade(PMNPooled([[MPSVector alloc] initWithBuffer:buffer offset:view.offset
+                                                    descriptor:descriptor]),
+                   "MPSVector", buffer.device);
+}
+
+mpsnn_made_matrix PMNHandOverMatrix(MPSMatrix *matrix) {
+    if (!matrix)
+        return (mpsnn_made_matrix){0};
+    id<MTLBuffer> buffer = PMNMade(matrix.data, "MTLBuffer", matrix.device);
+    const MTLStorageMode mode = buffer.storageMode;
+    const NSUInteger rows = matrix.rows, rowBytes = matrix.rowBytes;
+    mpsnn_made_matrix made = {
+        .view = {.offset = matrix.offset,
+                 .shape = {rows, matrix.columns, 1, rowBytes, rows * rowBytes, (uint32_t)matrix.dataType}},
+        .length = buffer.length,
+        .storage_mode = (uint32_t)mode,
+        .contents = mode == MTLStorageModePrivate ? NULL : [buffer contents]};
+    made.view.buffer = PMNHandOver(buffer);
+    return made;
+}
