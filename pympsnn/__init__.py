@@ -93,6 +93,19 @@ from .matrix import (
     MPSVector,
     MPSVectorDescriptor,
 )
+from .matrix_arithmetic import MPSMatrixMultiplication, MPSMatrixSum
+from .matrix_copy import MPSImageCopyToMatrix, MPSMatrixCopy, MPSMatrixCopyDescriptor, MPSMatrixCopyToImage
+from .matrix_kernel import MPSMatrixBinaryKernel, MPSMatrixUnaryKernel
+from .matrix_layers import (
+    MPSMatrixFullyConnected,
+    MPSMatrixFullyConnectedGradient,
+    MPSMatrixLogSoftMax,
+    MPSMatrixLogSoftMaxGradient,
+    MPSMatrixNeuron,
+    MPSMatrixNeuronGradient,
+    MPSMatrixSoftMax,
+    MPSMatrixSoftMaxGradient,
+)
 from .matrix_random import (
     MPSMatrixRandom,
     MPSMatrixRandomDistributionDescriptor,
@@ -158,6 +171,10 @@ from .nodes.soft_max import (
 from .optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 from .optimizers import MPSNNOptimizerAdam, MPSNNOptimizerRMSProp, MPSNNOptimizerStochasticGradientDescent
 from .padding import MPSNNDefaultPadding, MPSNNPadding
+from .recurrent.descriptors import MPSGRUDescriptor, MPSLSTMDescriptor, MPSRNNDescriptor, MPSRNNSingleGateDescriptor
+from .recurrent.inference import MPSRNNMatrixInferenceLayer
+from .recurrent.states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
+from .recurrent.training import MPSRNNMatrixTrainingLayer
 from .state import MPSNNGradientState, MPSState
 from .structs import (
     MPSImageCoordinate,
@@ -241,6 +258,7 @@ __all__ = [
     "MPSDeviceOptions",
     "MPSError",
     "MPSFallbackWarning",
+    "MPSGRUDescriptor",
     "MPSGetPreferredDevice",
     "MPSHandle",
     "MPSImage",
@@ -251,6 +269,7 @@ __all__ = [
     "MPSImageBatchResourceSize",
     "MPSImageBatchSynchronize",
     "MPSImageCoordinate",
+    "MPSImageCopyToMatrix",
     "MPSImageDescriptor",
     "MPSImageEdgeMode",
     "MPSImageFeatureChannelFormat",
@@ -258,14 +277,30 @@ __all__ = [
     "MPSImageSizeEncodingState",
     "MPSKernel",
     "MPSKernelOptions",
+    "MPSLSTMDescriptor",
     "MPSMatrix",
+    "MPSMatrixBinaryKernel",
+    "MPSMatrixCopy",
+    "MPSMatrixCopyDescriptor",
     "MPSMatrixCopyOffsets",
+    "MPSMatrixCopyToImage",
     "MPSMatrixDescriptor",
+    "MPSMatrixFullyConnected",
+    "MPSMatrixFullyConnectedGradient",
+    "MPSMatrixLogSoftMax",
+    "MPSMatrixLogSoftMaxGradient",
+    "MPSMatrixMultiplication",
+    "MPSMatrixNeuron",
+    "MPSMatrixNeuronGradient",
     "MPSMatrixRandom",
     "MPSMatrixRandomDistribution",
     "MPSMatrixRandomDistributionDescriptor",
     "MPSMatrixRandomMTGP32",
     "MPSMatrixRandomPhilox",
+    "MPSMatrixSoftMax",
+    "MPSMatrixSoftMaxGradient",
+    "MPSMatrixSum",
+    "MPSMatrixUnaryKernel",
     "MPSMemoryError",
     "MPSNNComparisonType",
     "MPSNNConvolutionAccumulatorPrecisionOption",
@@ -292,8 +327,14 @@ __all__ = [
     "MPSOffset",
     "MPSOrigin",
     "MPSRNNBidirectionalCombineMode",
+    "MPSRNNDescriptor",
     "MPSRNNMatrixId",
+    "MPSRNNMatrixInferenceLayer",
+    "MPSRNNMatrixTrainingLayer",
+    "MPSRNNMatrixTrainingState",
+    "MPSRNNRecurrentMatrixState",
     "MPSRNNSequenceDirection",
+    "MPSRNNSingleGateDescriptor",
     "MPSRegion",
     "MPSScaleTransform",
     "MPSSize",

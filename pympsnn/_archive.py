@@ -5,30 +5,54 @@ import json
 import struct
 from typing import Any
 
+import numpy as np
+
 from ._abi import ffi
-from ._arguments import Bytes, memory
+from ._arguments import Array, Bytes, memory
 from .errors import MPSValueError
 
 VERSION = 1
 _LENGTH = struct.Struct("<Q")
+_DTYPES = {"F32": "<f4", "F16": "<f2"}
 
 
-def _checksum(structure: str, tensors: dict[str, Any], payload: bytes) -> str:
+def _checksum(structure: str, tensors: dict[str, Any], payload: bytes | bytearray) -> str:
     index = json.dumps(tensors, sort_keys=True)
     return hashlib.sha256(structure.encode() + index.encode() + payload).hexdigest()
 
 
 def write(structure: dict[str, Any]) -> bytes:
-    text = json.dumps(structure, sort_keys=True)
+    """Each array of the structure becomes a tensor, and leaves {"tensor": its name} in its place."""
+    tensors: dict[str, Any] = {}
+    payload = bytearray()
+
+    def hoist(values: Array) -> dict[str, str]:
+        name, start, dtype = str(len(tensors)), len(payload), f"F{8 * values.itemsize}"
+        payload.extend(values.astype(_DTYPES[dtype]).tobytes())
+        tensors[name] = {"dtype": dtype, "shape": list(values.shape), "data_offsets": [start, len(payload)]}
+        return {"tensor": name}
+
+    text = json.dumps(structure, sort_keys=True, default=hoist)
     metadata = {
         "format": "pympsnn",
         "version": str(VERSION),
         "structure": text,
-        "sha256": _checksum(text, {}, b""),
+        "sha256": _checksum(text, tensors, payload),
     }
-    header = json.dumps({"__metadata__": metadata}).encode()
+    header = json.dumps({"__metadata__": metadata} | tensors).encode()
     header += b" " * (-len(header) % 8)
-    return _LENGTH.pack(len(header)) + header
+    return _LENGTH.pack(len(header)) + header + payload
+
+
+def _structure(text: str, tensors: dict[str, Any], payload: bytes) -> dict[str, Any]:
+    def lower(entry: dict[str, Any]) -> object:
+        if entry.keys() != {"tensor"}:
+            return entry
+        tensor = tensors[entry["tensor"]]
+        start, end = tensor["data_offsets"]
+        return np.frombuffer(memoryview(payload)[start:end], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+
+    return dict(json.loads(text, object_hook=lower))
 
 
 def read(where: str, data: Bytes) -> dict[str, Any]:
@@ -48,7 +72,7 @@ def read(where: str, data: Bytes) -> dict[str, Any]:
             raise ValueError
         version = int(metadata["version"])
         is_whole = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, raw[end:])
-        structure = dict(json.loads(metadata["structure"])) if is_whole else {}
+        structure = _structure(metadata["structure"], tensors, raw[end:]) if is_whole else {}
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise refuse("is damaged, or not an archive of pympsnn") from None
     if version > VERSION:

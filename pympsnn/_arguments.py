@@ -93,6 +93,13 @@ def items(where: str, name: str, value: object, wanted: str = "a sequence") -> S
     return value if isinstance(value, Sequence) else list(value)
 
 
+def list_to_fill(where: str, name: str, value: object) -> list[Any]:
+    """What stands for an NSMutableArray."""
+    if not isinstance(value, list):
+        raise wrong_type(where, name, value, "a list, to be appended to")
+    return value
+
+
 def fields(where: str, name: str, value: object, struct: Any) -> Sequence[Any]:
     """The fields of one of Apple's structs, given as the named tuple or a plain one."""
     wanted = f"an {struct.__name__} or a tuple ({', '.join(struct._fields)})"
@@ -102,10 +109,12 @@ def fields(where: str, name: str, value: object, struct: Any) -> Sequence[Any]:
     return values
 
 
-def integers(where: str, name: str, value: object, struct: Any, lowest: int = 0) -> tuple[int, ...]:
+def integers(
+    where: str, name: str, value: object, struct: Any, lowest: int = 0, highest: int = 2**64 - 1
+) -> tuple[int, ...]:
     """A struct whose fields are all unsigned."""
     values = zip(struct._fields, fields(where, name, value, struct), strict=True)
-    return tuple(integer(where, f"{name}.{field}", number, lowest) for field, number in values)
+    return tuple(integer(where, f"{name}.{field}", number, lowest, highest) for field, number in values)
 
 
 def merge(where: str, leading: Sequence[object], order: Sequence[str], named: dict[str, Any]) -> dict[str, Any]:
@@ -158,6 +167,11 @@ def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:
         raise MPSValueError(f"{where}: {name} has {len(raw)} bytes; float32 values take a multiple of 4")
     values = np.require(np.frombuffer(ffi.buffer(raw), np.float32), requirements=["A"])
     return ffi.from_buffer("float[]", values), len(values)
+
+
+def copy_of(pointer: Any, count: int, dtype: DTypeLike) -> Array:
+    """The elements of a C array."""
+    return np.frombuffer(ffi.buffer(pointer, count * np.dtype(dtype).itemsize), dtype).copy()
 
 
 def array(where: str, name: str, value: object, shapes: dict[int, str], dtypes: Iterable[np.dtype[Any]]) -> Array:

@@ -3,7 +3,7 @@
 import copy
 import difflib
 import re
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Literal, Self, TypeVar, overload
 
 from ._arguments import converted
 from .errors import MPSAttributeError, MPSError
@@ -59,8 +59,16 @@ class TypedProperty(property, Generic[T]):
 class Field(TypedProperty[T]):
     """A property of a descriptor."""
 
-    def __init__(self, kind: type[T], doc: str, *, writable: bool = True) -> None:
+    @overload
+    def __init__(self, kind: type[T], doc: str, *, writable: bool = ...) -> None: ...
+    @overload
+    def __init__(self, kind: Any, doc: str, *, optional: Literal[True]) -> None: ...
+    def __init__(self, kind: Any, doc: str, *, writable: bool = True, optional: bool = False) -> None:
         super().__init__(kind, doc, writable=writable)
+        self._optional = optional
+
+    def convert(self, where: str, value: object) -> Any:
+        return None if value is None and self._optional else converted(where, self.name, value, self.kind)
 
 
 class Descriptor(Strict):
@@ -72,7 +80,7 @@ class Descriptor(Strict):
         """Set fields, and leave them all as they were if that is refused."""
         kind, before = type(self), self._values
         self._values = before | {
-            name: converted(kind.__name__, name, value, getattr(kind, name).kind) for name, value in values.items()
+            name: getattr(kind, name).convert(kind.__name__, value) for name, value in values.items()
         }
         try:
             self._check()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, TypeVar, overload
 
 from ._abi import check, ffi, lib
-from ._arguments import converted, instance, wrong_type
+from ._arguments import converted, instance, integers, wrong_type
 from ._members import Strict, TypedProperty
 from .errors import MPSTypeError, MPSValueError
 
@@ -168,7 +168,10 @@ def set_string(where: str, name: str, handle: int, property_id: int, value: obje
 
 
 class Property(TypedProperty[T]):
-    """The C library's property of the same name. `kind` is int, float, bool, str, an enum, or None for an object."""
+    """The C library's property of the same name.
+
+    `kind` is int, float, bool, str, an enum, a struct of integers, or None for an object.
+    """
 
     @overload
     def __init__(self, kind: type[T], doc: str, *, writable: bool = ..., mirrors: str | None = ...) -> None: ...
@@ -186,11 +189,18 @@ class Property(TypedProperty[T]):
             return get_object(instance._handle, self._id)
         if self.kind is str:
             return get_string(instance._handle, self._id)
+        if issubclass(self.kind, tuple):
+            values = ffi.new("uint64_t[]", len(self.kind._fields))
+            check(lib.mpsnn_get_tuple(instance._handle, self._id, values, len(values)))
+            return self.kind(*values)
         return self.kind((get_real if self.kind is float else get_uint)(instance._handle, self._id))
 
     def _write(self, instance: Any, value: T) -> None:
         if self.kind is str:
             set_string(instance._name, self.name, instance._handle, self._id, value)
+        elif issubclass(self.kind, tuple):
+            values = integers(instance._name, self.name, value, self.kind)
+            check(lib.mpsnn_set_tuple(instance._handle, self._id, values, len(values)))
         else:
             setter = lib.mpsnn_set_real if self.kind is float else lib.mpsnn_set_uint
             check(setter(instance._handle, self._id, converted(instance._name, self.name, value, self.kind)))

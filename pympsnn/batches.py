@@ -28,8 +28,8 @@ class Batch(Sequence[T]):
     _objects: Sequence[T] | None = ()  # if None, the batch owns the handles itself
 
     def __init__(self, objects: Iterable[T] = ()) -> None:
-        self._objects = tuple(items(type(self).__name__, "its argument", objects))
-        self._handles = handles_of(type(self).__name__, "its argument", self._objects, self._element)
+        self._objects = tuple(items(type(self).__name__, "objects", objects))
+        self._handles = handles_of(type(self).__name__, "objects", self._objects, self._element)
 
     @classmethod
     def _owning(cls, handles: Any) -> Self:
@@ -74,7 +74,10 @@ def handles_of(where: str, name: str, batch: object, class_name: str) -> Any:
         return batch._handles
     if not isinstance(batch, Sequence) or isinstance(batch, (str, bytes)):
         raise wrong_type(where, name, batch, f"a sequence of {class_name}")
-    return [instance(where, f"entry {i} of {name}", each, kind)._handle for i, each in enumerate(batch)]
+    return [
+        (each if isinstance(each, kind) else instance(where, f"{name}[{i}]", each, kind))._handle
+        for i, each in enumerate(batch)
+    ]
 
 
 class MPSImageBatch(Batch[MPSImage]):

@@ -35,6 +35,10 @@ def backend() -> Backend:
     return chosen
 
 
+# Devices last as long as the process, and so do their wrappers, so that the handle of `kernel.device` stays good.
+_devices: list["MTLDevice"] = []
+
+
 class MTLDevice(NativeObject):
     """A GPU, or the CPU on the portable engine."""
 
@@ -46,6 +50,10 @@ class MTLDevice(NativeObject):
     recommended_max_working_set_size = Property(int, "How many bytes it can use without slowing down.")
     current_allocated_size = Property(int, "How many bytes its resources take now.")
     max_buffer_length = Property(int, "The length of the longest buffer that it can make.")
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        _devices.append(self)
 
     def new_command_queue(self) -> "MTLCommandQueue":
         """Make a queue. Mirrors ``newCommandQueue``."""

@@ -1,4 +1,4 @@
-"""MPSKernel: what graphs, optimizers and random kernels share."""
+"""MPSKernel: what graphs, optimizers, recurrent layers and the other kernels share."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -30,7 +30,7 @@ class MPSKernel(NativeObject):
         self._start(device_of(self._name, device), {})
 
     def _settings(self) -> dict[str, Any]:
-        """Plain values from which _start() makes the same kernel."""
+        """Plain values and arrays from which _start() makes the same kernel."""
         return {}
 
     def _start(self, device: int, settings: dict[str, Any]) -> None:
@@ -78,7 +78,9 @@ class MPSKernel(NativeObject):
             raise MPSTypeError(f"{where}: data holds an {description.get('class')}; it must hold an {wanted}")
         try:
             kernel: Self = saved._rebuild(handle, description)
-        except (KeyError, TypeError, OverflowError, AttributeError) as error:
+        except MPSValueError:
+            raise
+        except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:
             raise MPSValueError(
                 f"{where}: data has the bad entry {error}; it must be the result of archive()"
             ) from None

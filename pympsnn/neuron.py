@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from ._abi import check, ffi, lib
-from ._arguments import Bytes, floats
+from ._arguments import Bytes, copy_of, floats
 from ._members import Descriptor, Field
 from .enums import MPSCNNNeuronType
 
@@ -58,3 +60,19 @@ class MPSNNNeuronDescriptor(Descriptor):
         struct = ffi.new("mpsnn_neuron *")
         _slopes = self._fill(struct)
         check(lib.mpsnn_check_neuron(struct))
+
+
+def save_neuron(struct: Any) -> dict[str, Any]:
+    """An mpsnn_neuron as plain values."""
+    slopes = copy_of(struct.slopes, struct.slope_count, np.float32) if struct.slope_count else None
+    return {"type": struct.type, "a": struct.a, "b": struct.b, "c": struct.c, "slopes": slopes}
+
+
+def restore_neuron(saved: dict[str, Any], struct: Any) -> Any:
+    """Fill an mpsnn_neuron from save_neuron()'s values. Returns the memory that it then points to."""
+    struct.type, struct.a, struct.b, struct.c = saved["type"], saved["a"], saved["b"], saved["c"]
+    if saved["slopes"] is None:
+        return None
+    slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", saved["slopes"])
+    struct.slopes = slopes
+    return slopes

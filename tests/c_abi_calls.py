@@ -5,7 +5,7 @@ import functools
 from pympsnn import capi
 from pympsnn.capi import check, ffi, lib
 
-FLOAT32 = lib.MPSNN_DATA_TYPE_FLOAT32
+FLOAT32, MOST_WEIGHTS = lib.MPSNN_DATA_TYPE_FLOAT32, lib.MPSNN_RNN_MOST_WEIGHTS
 
 
 def new(name, *leading, **named):
@@ -32,7 +32,7 @@ class Objects:
     """Raw handles of each kind, released at the end of a `with`. Everything holds six floats."""
 
     def __init__(self, device):
-        self.device, self.owned = capi.handle_of(device), []
+        self.device, self.owned, self.arrays, self.filled = capi.handle_of(device), [], [], []
         self.floats = ffi.new("float[]", [1, 2, 3, 4, 5, 6])
         self.convolution = new("convolution", (3, 2, 1, 1, 1, 1), 1, 1, 1)
         self.neuron, self.loss = new("neuron", lib.MPSNN_NEURON_RELU), new("loss", weight=1)
@@ -44,6 +44,7 @@ class Objects:
         return self
 
     def __exit__(self, *_):
+        self.owned += [handle for handles in self.filled for handle in handles]
         check(lib.mpsnn_release_all(self.owned, len(self.owned)))
 
     def make(self, name, *arguments, then=()):
@@ -85,6 +86,67 @@ class Objects:
     def sources(self):
         return ffi.new("mpsnn_image[]", [self.image])
 
+    neuron_kernel, training = made_by("matrix_kernel_create"), made_by("rnn_training_create")
+    inference = made_by("rnn_inference_create")
+
+    def matrix_kernel(self, kind):
+        return self.make("matrix_kernel_create", self.device, matrix_kernel(kind))
+
+    def matrix(self, rows=2, columns=3):
+        descriptor = new("matrix_descriptor", rows, columns, 1, 4 * columns, 4 * rows * columns, FLOAT32)
+        return self.make("matrix_create", self.device, 0, descriptor)
+
+    def rnn_descriptor(self, **changes):
+        """A single gate from three channels to two."""
+        weights = new("weights", ((1,) * 6, 3, 2, 1), FLOAT32, 0, self.floats, 24)
+        gates = [(self.make("data_source_create", weights, NULL), 0, 0)]
+        return new(
+            "rnn_descriptor",
+            **{"input_channels": 3, "output_channels": 2, "use_float32_weights": 1, "gates": gates} | changes,
+        )
+
+    def weight_set(self):
+        """An array of zeroed weights for the training layer, and their number."""
+        matrices, count = out(MOST_WEIGHTS), size()
+        check(lib.mpsnn_rnn_weights_create(self.training, self.device, 0, matrices, MOST_WEIGHTS, count))
+        self.owned.extend(matrices[0 : count[0]])
+        return self.array(*matrices[0 : count[0]]), count[0]
+
+    def array(self, *values):
+        """It lives as long as the objects do, so a struct may point to it."""
+        self.arrays.append(ffi.new("uint64_t[]", values))
+        return self.arrays[-1]
+
+    def results(self, count):
+        """An array for a call to fill with handles, which are released with the others."""
+        self.filled.append(out(count))
+        return self.filled[-1]
+
+    def described(self):
+        descriptor = new("rnn_descriptor")
+        self.arrays.append(descriptor)
+        self.filled.append(ffi.cast("uint64_t *", descriptor.gates)[0:12])
+        return descriptor
+
+    def sequence(self, columns):
+        return self.array(self.matrix(2, columns), self.matrix(2, columns)), 2
+
+    def rnn_arguments(self, **changes):
+        weights, count = self.weight_set()
+        fields = {
+            "sources": self.sequence(3),
+            "destinations": self.sequence(2),
+            "weights": weights,
+            "weight_count": count,
+        }
+        return new(
+            "rnn_arguments", **fields | {"training_states": self.results(2), "training_state_count": 2} | changes
+        )
+
+
+def matrix_kernel(kind, **changes):
+    return new("matrix_kernel", kind, 2, 3, 1, 2, **changes)
+
 
 # The parameters that may be null in these calls.
 OPTIONAL = {
@@ -99,6 +161,8 @@ OPTIONAL = {
     *(f"{name}_node_create gradient" for name in ("convolution", "neuron", "pooling", "dropout", "soft_max")),
     *(f"node_training_graph {parameter}" for parameter in ("source_gradient", "handler", "context")),
     "graph_create needed",
+    "matrix_sum_encode vectors",
+    "matrix_copy_encode vectors",
 }
 
 NULL = ffi.NULL
@@ -112,6 +176,8 @@ CALLS = {
     "set_uint": lambda o: [o.optimizer, lib.MPSNN_PROPERTY_OPTIONS, 1],
     "get_real": lambda o: [o.optimizer, lib.MPSNN_PROPERTY_LEARNING_RATE, ffi.new("double *")],
     "set_real": lambda o: [o.optimizer, lib.MPSNN_PROPERTY_LEARNING_RATE, 0.5],
+    "get_tuple": lambda o: [o.neuron_kernel, lib.MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN, out(3), 3],
+    "set_tuple": lambda o: [o.neuron_kernel, lib.MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN, [1, 2, 0], 3],
     "get_string": lambda o: [o.buffer, lib.MPSNN_PROPERTY_CLASS_NAME, ffi.new("char[20]"), 20, size()],
     "set_string": lambda o: [o.queue, lib.MPSNN_PROPERTY_LABEL, b"mine", 4],
     "get_object": lambda o: [o.vector, lib.MPSNN_PROPERTY_DATA, out()],
@@ -163,6 +229,7 @@ CALLS = {
     "optimizer_create": lambda o: [o.device, new("optimizer", lib.MPSNN_OPTIMIZER_GRADIENT_DESCENT, 0.5, 1), out()],
     "optimizer_encode": lambda o: [o.optimizer, o.commands, o.vector, o.vector, NULL, o.vector],
     "data_source_create": lambda o: [o.weights(), NULL, out()],
+    "data_source_describe": lambda o: [o.source, new("weights")],
     "weights_state_create": lambda o: [o.device, o.convolution, out()],
     "weights_state_wrap": lambda o: [o.buffer, 0, o.buffer, 0, o.convolution, out()],
     "labels_create": lambda o: [o.device, NULL, o.loss_data, NULL, out(2), 1],
@@ -184,4 +251,47 @@ CALLS = {
     "graph_create": lambda o: [o.device, [o.result_of(o.filter)], NULL, 1, out()],
     "graph_reload": lambda o: [o.graph],
     "graph_encode": lambda o: [o.graph, o.commands, new("graph_arguments", 1, o.sources, 1)],
+    "matrix_kernel_create": lambda o: [o.device, matrix_kernel(lib.MPSNN_MATRIX_NEURON), out()],
+    "matrix_kernel_describe": lambda o: [o.neuron_kernel, new("matrix_kernel")],
+    "kernel_set_neuron": lambda o: [o.neuron_kernel, o.neuron],
+    "kernel_get_neuron": lambda o: [o.neuron_kernel, new("neuron")],
+    "matrix_kernel_encode": lambda o: [
+        o.neuron_kernel,
+        o.commands,
+        new("matrix_operands", o.matrix(), 0, o.vector, o.matrix()),
+    ],
+    "matrix_sum_encode": lambda o: [
+        o.matrix_kernel(lib.MPSNN_MATRIX_SUM),
+        o.commands,
+        *o.sequence(3),
+        NULL,
+        o.matrix(),
+    ],
+    "matrix_copy_encode": lambda o: [
+        o.matrix_kernel(lib.MPSNN_MATRIX_COPY),
+        o.commands,
+        new("matrix_copy", o.matrix(), o.matrix()),
+        1,
+        NULL,
+    ],
+    "image_copy_encode": lambda o: [
+        o.matrix_kernel(lib.MPSNN_MATRIX_FROM_IMAGE),
+        o.commands,
+        [o.image],
+        1,
+        o.matrix(1, 6),
+    ],
+    "rnn_inference_create": lambda o: [o.device, o.rnn_descriptor(), 1, out()],
+    "rnn_training_create": lambda o: [
+        o.device,
+        o.rnn_descriptor(),
+        o.results(MOST_WEIGHTS),
+        MOST_WEIGHTS,
+        size(),
+        out(),
+    ],
+    "rnn_describe": lambda o: [o.training, 0, o.described()],
+    "rnn_weights_create": lambda o: [o.training, o.device, FLOAT32, out(MOST_WEIGHTS), MOST_WEIGHTS, size()],
+    "rnn_copy_weights": lambda o: [o.training, o.commands, *o.weight_set(), new("weights_copy", 0, o.matrix())],
+    "rnn_encode": lambda o: [o.training, o.commands, o.rnn_arguments()],
 }

@@ -64,6 +64,52 @@ def pool(kind, x, kernel, stride, dilation, method):
     return np.sqrt((taps**2).sum((3, 4))) if kind == "l2" else taps.max((3, 4))
 
 
+def neuron(x, kind, a=1.0, b=1.0, c=1.0):
+    """`kind` is the name of an MPSCNNNeuronType. For PRELU, `a` has a slope for each column."""
+    return {
+        "NONE": lambda: x,
+        "RELU": lambda: np.where(x >= 0, x, a * x),
+        "PRELU": lambda: np.where(x >= 0, x, a * x),
+        "RELUN": lambda: np.minimum(np.where(x >= 0, x, a * x), b),
+        "LINEAR": lambda: a * x + b,
+        "SIGMOID": lambda: np.exp(-np.logaddexp(0, -x)),
+        "HARD_SIGMOID": lambda: np.clip(a * x + b, 0, 1),
+        "TANH": lambda: a * np.tanh(b * x),
+        "ABSOLUTE": lambda: np.abs(x),
+        "SOFT_PLUS": lambda: a * np.logaddexp(0, b * x),
+        "SOFT_SIGN": lambda: x / (1 + np.abs(x)),
+        "ELU": lambda: np.where(x >= 0, x, a * np.expm1(x)),
+        "POWER": lambda: (a * x + b) ** c,
+        "EXPONENTIAL": lambda: c ** (a * x + b),
+        "LOGARITHM": lambda: np.log(a * x + b) / np.log(c),
+        "GELU": lambda: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
+    }[kind]()
+
+
+def some_neuron(kind, columns):
+    """The arguments of neuron() after x. The parameters differ from each other, and suit any x above -20."""
+    parameters = {
+        "RELU": [0.25],
+        "PRELU": [np.linspace(-0.5, 0.75, columns, dtype="f")],
+        "RELUN": [0.125, 0.75],
+        "LINEAR": [-0.5, 0.25],
+        "HARD_SIGMOID": [0.375, 0.5],
+        "TANH": [1.25, 0.75],
+        "SOFT_PLUS": [0.5, 1.5],
+        "ELU": [0.75],
+        "POWER": [0.03125, 0.75, 2.5],
+        "EXPONENTIAL": [0.25, -0.5, 3],
+        "LOGARITHM": [0.125, 2.5, 3],
+    }
+    return kind, *parameters.get(kind, [])
+
+
+def slope(function, x, step=1e-6):
+    """The derivative of a function that works on each element alone."""
+    x = np.asarray(x, np.float64)
+    return (function(x + step) - function(x - step)) / (2 * step)
+
+
 def log_soft_max(x):
     shifted = x - x.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

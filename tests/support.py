@@ -51,6 +51,86 @@ def assert_close(actual, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
+class Guarded:
+    """A vector, a matrix or a batch of matrices, as `it`, in a buffer whose other elements must survive.
+
+    The offset and the padding of each row count elements. A batch also has spare rows between its matrices.
+    """
+
+    def __init__(self, device, values, offset=0, padding=0):
+        self.values = values.astype(np.float64)
+        count, rows, columns = (1, 1, *values.shape)[-3:]
+        size, row = values.itemsize, columns + padding
+        matrix = row * (rows + padding)
+        self.places = (offset + np.tensordot([matrix, row, 1], np.indices((count, rows, columns)), 1)).reshape(
+            values.shape
+        )
+        self.before = np.full(self.places.max() + 9, 123, values.dtype)
+        self.before[self.places] = values
+        self.whole = mps.MPSVector.from_numpy(device, self.before)
+        kind = self.whole.data_type
+        if values.ndim == 1:
+            self.it = mps.MPSVector(self.whole.data, size * offset, mps.MPSVectorDescriptor(columns, kind))
+        else:
+            layout = mps.MPSMatrixDescriptor(
+                rows, columns, size * row, kind, matrices=count, matrix_bytes=size * matrix
+            )
+            self.it = mps.MPSMatrix(self.whole.data, size * offset, layout)
+
+    def check(self, expected=None, window=..., tolerance=None):
+        """The window holds what is expected, and nothing else in the buffer has changed."""
+        after = self.whole.numpy()
+        if tolerance is None:
+            tolerance = 1e-3 if after.dtype == np.float16 else 1e-5
+        if expected is not None:
+            places = self.places[window]
+            assert_close(after[places], expected, tolerance)
+            after[places] = self.before[places]
+        np.testing.assert_array_equal(after, self.before)
+
+
+def placed(device, rng, shape, origin=(0, 0), spare=0, dtype="f", count=1):
+    """A Guarded of random values in a random layout, and the window of that shape at the origin."""
+    origin = origin[: len(shape)]
+    whole = [start + size + spare for start, size in zip(origin, shape, strict=True)]
+    values = rng.normal(size=whole if count == 1 else [count, *whole]) * (1 if np.dtype(dtype).kind == "f" else 30)
+    window = (..., *(slice(start, start + size) for start, size in zip(origin, shape, strict=True)))
+    return Guarded(device, values.astype(dtype), int(rng.integers(6)), int(rng.integers(3))), window
+
+
+def temporary_copy(commands, values, read_count=1):
+    """A temporary matrix that holds the array."""
+    source = mps.MPSMatrix.from_numpy(commands.device, values)
+    temporary = mps.MPSTemporaryMatrix(commands, mps.MPSMatrixDescriptor(*values.shape, source.data_type))
+    mps.MPSMatrixCopy(commands.device, *values.shape).encode(
+        commands, mps.MPSMatrixCopyDescriptor(source, temporary, (0, 0, 0, 0))
+    )
+    temporary.read_count = read_count
+    return temporary
+
+
+def permanent_copy(commands, matrix):
+    """A matrix that the CPU can read. This counts as a read of a temporary."""
+    shape = matrix.rows, matrix.columns
+    copy = mps.MPSMatrix(commands.device, mps.MPSMatrixDescriptor(*shape, matrix.data_type))
+    mps.MPSMatrixCopy(commands.device, *shape).encode(commands, mps.MPSMatrixCopyDescriptor(matrix, copy, (0, 0, 0, 0)))
+    return copy
+
+
+def assign(target, **properties):
+    for name, value in properties.items():
+        setattr(target, name, value)
+    return target
+
+
+# Ways to get a kernel that must behave as the given one does.
+REMAKES = {
+    "same": lambda kernel: kernel,
+    "copy": lambda kernel: kernel.copy(),
+    "archive": lambda kernel: type(kernel).unarchive(kernel.archive(), kernel.device),
+}
+
+
 class Layer(mps.MPSCNNConvolutionDataSource):
     """Fixed weights, shaped (out, height, width, in per group). Settings go to the descriptor."""
 
@@ -60,8 +140,7 @@ class Layer(mps.MPSCNNConvolutionDataSource):
         self.keeps_float32 = keeps_float32
         outputs, height, width, inputs = self.values.shape
         self.settings = mps.MPSCNNConvolutionDescriptor(width, height, inputs * groups, outputs)
-        for name, value in (settings | {"groups": groups}).items():
-            setattr(self.settings, name, value)
+        assign(self.settings, **settings, groups=groups)
 
     def data_type(self):
         return mps.MPSDataType.FLOAT32

@@ -95,10 +95,11 @@ def present(name, kind):
     return [member for member in members(name, kind) if has(name, member)]
 
 
-def test_the_core_group_is_complete():
-    core = [name for name, entry in CLASSES.items() if entry["group"] == "core"]
-    assert set(core) <= set(EXPORTED)
-    assert not [entry for entry in MISSING if entry.split()[0] in core]
+@pytest.mark.parametrize("group", ["core", "recurrent"])
+def test_a_group_is_complete(group):
+    names = {name for name, entry in CLASSES.items() if entry["group"] == group}
+    assert set() < names <= set(EXPORTED)
+    assert not [entry for entry in MISSING if entry.split()[0] in names]
 
 
 def test_exactly_the_listed_members_are_missing():
@@ -239,7 +240,12 @@ def test_a_misspelt_or_read_only_property_cannot_be_set(device):
 
 
 @pytest.mark.parametrize(
-    "name", ["MTLDevice", "MTLCommandQueue", "MTLCommandBuffer", "MTLBuffer", "MPSMatrixRandom", "MPSNNOptimizer"]
+    "name",
+    [
+        *("MTLDevice", "MTLCommandQueue", "MTLCommandBuffer", "MTLBuffer", "MPSMatrixRandom", "MPSNNOptimizer"),
+        *("MPSMatrixUnaryKernel", "MPSMatrixBinaryKernel"),
+        *("MPSRNNDescriptor", "MPSRNNRecurrentMatrixState", "MPSRNNMatrixTrainingState"),
+    ],
 )
 def test_abstract_classes_say_what_to_use(device, name):
     with pytest.raises(mps.MPSTypeError, match=f"{name} cannot be made directly; "):

@@ -1,12 +1,15 @@
 """Archives: their layout, their refusals, and old ones."""
 
+import contextlib
 import hashlib
 import json
 import struct
 
+import numpy as np
 import pytest
+from cells import Cell
 from refusals import refused
-from support import ROOT
+from support import ROOT, run_code
 
 import pympsnn as mps
 
@@ -30,11 +33,12 @@ def packed(header):
 
 def rewritten(data, change):
     """The archive with another structure, and a checksum to match."""
-    header, _ = header_of(data)
-    metadata = header["__metadata__"]
+    tensors, payload = header_of(data)
+    metadata = tensors.pop("__metadata__")
     metadata["structure"] = json.dumps(change(json.loads(metadata["structure"])))
-    metadata["sha256"] = hashlib.sha256(metadata["structure"].encode() + b"{}").hexdigest()
-    return packed(header)
+    checked = metadata["structure"] + json.dumps(tensors, sort_keys=True)
+    metadata["sha256"] = hashlib.sha256(checked.encode() + payload).hexdigest()
+    return packed({"__metadata__": metadata} | tensors) + payload
 
 
 def test_the_layout_is_that_of_safetensors(device, archive):
@@ -137,3 +141,50 @@ def test_a_checksum_does_not_excuse_bad_contents(device, archive, change):
     assert mps.MPSKernel.unarchive(rewritten(archive, dict), device).beta1 == 0.5
     with refused(mps.MPSError):
         mps.MPSKernel.unarchive(rewritten(archive, change), device)
+
+
+def test_weights_are_tensors_that_the_checksum_covers(device, rng):
+    cell = Cell(rng, "single", without="Ug")
+    data = mps.MPSRNNMatrixInferenceLayer(device, cell.descriptor()).archive()
+    header, payload = header_of(data)
+    del header["__metadata__"]
+    saved = {tuple(each["shape"]): (each["dtype"], payload[slice(*each["data_offsets"])]) for each in header.values()}
+    assert saved == {(5, 3): ("F32", cell.values["Wg"].tobytes()), (5,): ("F32", cell.values["bg"].tobytes())}
+    for bad in (data[:-1], data[:-1] + bytes([data[-1] ^ 1])):
+        with refused(ValueError, "checksum"):
+            mps.MPSKernel.unarchive(bad, device)
+
+
+def spoilt(value):
+    """The value with each one of its parts replaced by something wrong, or left out."""
+    yield from (None, -1, 2**70, 9000, "x", [], [[1]], {}, {"tensor": "0"}, {"tensor": "none"})
+    if isinstance(value, dict):
+        for name in value:
+            yield {other: part for other, part in value.items() if other != name}
+            yield from (value | {name: part} for part in spoilt(value[name]))
+    if isinstance(value, list):
+        yield value * 2
+        for i in range(len(value)):
+            yield from ([*value[:i], part, *value[i + 1 :]] for part in spoilt(value[i]))
+
+
+def test_any_structure_opens_or_raises_our_error(device, rng):
+    descriptor, neuron = Cell(rng, "single").descriptor(), mps.MPSMatrixNeuron(device)
+    neuron.set_neuron_to_prelu(np.ones(3, "f"))
+    layers = mps.MPSRNNMatrixInferenceLayer(device, descriptor), mps.MPSRNNMatrixTrainingLayer(device, descriptor, [])
+    for kernel in (*layers, neuron):
+        data, opened = kernel.archive(), []
+        structures = list(spoilt(json.loads(header_of(data)[0]["__metadata__"]["structure"])))
+        for structure in structures:
+            with contextlib.suppress(mps.MPSError):
+                opened.append(type(mps.MPSKernel.unarchive(rewritten(data, lambda _, new=structure: new), device)))
+        assert set(opened) == {type(kernel)}
+        assert len(opened) < len(structures) / 3
+
+
+def test_a_kernel_is_copied_when_nothing_else_holds_its_device():
+    code = """
+        kernel = mps.MPSNNOptimizerAdam(mps.MTLCreateSystemDefaultDevice(), learning_rate=0.5)
+        print(kernel.copy().learning_rate)
+    """
+    assert run_code(code) == "0.5\n"

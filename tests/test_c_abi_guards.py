@@ -3,52 +3,20 @@
 import ctypes
 import gc
 import math
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from c_abi_calls import CALLS, OPTIONAL, Objects, new, out
+from c_abi_calls import CALLS, OPTIONAL, Objects, matrix_kernel, new, out
+from c_abi_checks import FUNCTIONS, HANDLE, HANDLES, TOP, TYPE, VALUE, assert_refuses, assert_succeeds, message
 from refusals import refused
 
 import pympsnn as mps
 from pympsnn import capi
 from pympsnn.capi import check, ffi, lib
 
-HEADER = re.sub(r"/\*.*?\*/", "", (capi.include_dir / "mpsnn.h").read_text(), flags=re.DOTALL)
-HANDLES = {"mpsnn_handle", *re.findall(r"\w+", re.search(r"typedef mpsnn_handle ([^;]+);", HEADER)[1])}
-# The name of each function, with the type and name of each parameter.
-FUNCTIONS = {
-    name: [re.fullmatch(r"\s*(.*?)\s*(\w+)", each, re.DOTALL).groups() for each in parameters.split(",")]
-    for name, parameters in re.findall(r"^mpsnn_status mpsnn_(\w+)\(([^)]*)\);", HEADER, re.MULTILINE)
-}
 TAKE_ANY_KIND = {"retain", "release", "release_all", "get_uint", "get_string", "set_string"}
-VALUE, TYPE, HANDLE = lib.MPSNN_ERROR_VALUE, lib.MPSNN_ERROR_TYPE, lib.MPSNN_ERROR_HANDLE
-
-
-def message():
-    return ffi.string(lib.mpsnn_last_error()).decode()
-
-
-def assert_refuses(name, arguments, statuses, /, **changes):
-    """The call fails with these parameters replaced, says why, and leaves nothing behind."""
-    given = dict(zip((parameter for _, parameter in FUNCTIONS[name]), arguments, strict=True))
-    assert changes.keys() <= given.keys()
-    lib.mpsnn_live_objects(99, out())  # so that the last message is not mistaken for this call's
-    old, before = message(), capi.live_objects()
-    status = getattr(lib, f"mpsnn_{name}")(*(given | changes).values())
-    assert status in statuses, (name, changes, status, message())
-    assert message() != old
-    assert re.fullmatch(r".+: .+; .+", message()), (name, changes, message())
-    assert capi.live_objects() <= before
-
-
-def assert_succeeds(name, arguments):
-    check(getattr(lib, f"mpsnn_{name}")(*arguments))
-    for (kind, _), argument in zip(FUNCTIONS[name], arguments, strict=True):
-        if kind.removesuffix(" *") in HANDLES and kind.endswith("*"):
-            check(lib.mpsnn_release_all(argument, len(argument)))
 
 
 def test_every_function_has_a_case():
@@ -88,7 +56,6 @@ def image_descriptor(**changes):
     )
 
 
-TOP = 2**64 - 1
 BAD_VALUES = {
     "live_objects": [{"kind": 15}],
     "get_uint": [{"property": 0}, {"property": lib.MPSNN_PROPERTY_LABEL}, {"property": lib.MPSNN_PROPERTY_WIDTH}],
@@ -169,6 +136,33 @@ BAD_VALUES = {
     "check_padding_method": [{"method": TOP}],
     "graph_create": [{"count": 0}],
     "graph_encode": [{"arguments": new("graph_arguments")}, {"arguments": new("graph_arguments", 1, ffi.NULL, 1)}],
+    "get_tuple": [{"count": 2}, {"count": 4}, {"property": lib.MPSNN_PROPERTY_ALPHA}],
+    "set_tuple": [{"count": 2}, {"values": [0, 0, 1]}, {"property": lib.MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN}],
+    "matrix_kernel_create": [
+        {"parameters": matrix_kernel(13)},
+        {"parameters": matrix_kernel(lib.MPSNN_MATRIX_NEURON, reserved=[0, 1])},
+        {"parameters": matrix_kernel(lib.MPSNN_MATRIX_SUM, count=1)},
+        {"parameters": matrix_kernel(lib.MPSNN_MATRIX_MULTIPLICATION, beta=math.nan)},
+        {"parameters": matrix_kernel(lib.MPSNN_MATRIX_TO_IMAGE, data_layout=2)},
+    ],
+    "kernel_set_neuron": [
+        {"neuron": new("neuron", 99)},
+        {"neuron": new("neuron", lib.MPSNN_NEURON_PRELU, slope_count=3)},
+    ],
+    "matrix_sum_encode": [{"count": 0}, {"count": 1}],
+    "image_copy_encode": [{"count": 0}],
+    "rnn_inference_create": [{"count": 0}, {"descriptors": new("rnn_descriptor", 3, 1, 1)}],
+    "rnn_training_create": [
+        {"capacity": lib.MPSNN_RNN_MOST_WEIGHTS - 1},
+        {"descriptor": new("rnn_descriptor")},
+        {"descriptor": new("rnn_descriptor", 0, TOP, TOP)},
+        {"descriptor": new("rnn_descriptor", 0, 1, 1, direction=2)},
+        {"descriptor": new("rnn_descriptor", 0, 1, 1, reserved=[0, 1])},
+        {"descriptor": new("rnn_descriptor", lib.MPSNN_CELL_LSTM, 1, 1, cell_to_output=[99])},
+    ],
+    "rnn_describe": [{"index": 1}, {"index": TOP}],
+    "rnn_weights_create": [{"data_type": lib.MPSNN_DATA_TYPE_INT8}, {"data_type": 1}],
+    "rnn_copy_weights": [{"count": 0}],
 }
 
 
@@ -181,37 +175,17 @@ def test_wrong_lengths_and_overflowing_sizes_are_refused(device, name):
         assert_succeeds(name, arguments)
 
 
-def test_handles_and_lengths_inside_structs_are_checked(device):
-    with Objects(device) as o:
-        arguments = CALLS["optimizer_encode"](o)
-        for moments, status in [([o.stale()], HANDLE), ([o.image], TYPE), ([0, o.vector], VALUE)]:
-            assert_refuses("optimizer_encode", arguments, [status], moments=new("moments", moments))
-
-        arguments = CALLS["graph_encode"](o)
-        for source, status in [(0, HANDLE), (o.stale(), HANDLE), (o.vector, TYPE)]:
-            o.sources[0] = source
-            assert_refuses("graph_encode", arguments, [status])
-        o.sources[0] = o.image
-        for field, value in [("batch_size", 2), ("batch_size", 2**63), ("result_count", 1), ("source_state_count", 1)]:
-            bad = new("graph_arguments", 1, o.sources, 1)
-            setattr(bad, field, value)
-            assert_refuses("graph_encode", arguments, [VALUE], arguments=bad)
-        assert_succeeds("graph_encode", arguments)
-
-        for name in ("convolution", "neuron", "pooling", "dropout", "soft_max"):
-            arguments = CALLS[f"{name}_node_create"](o)
-            for inputs, status in [((0, 0), HANDLE), ((o.input, o.stale()), HANDLE), ((o.input, o.state), TYPE)]:
-                assert_refuses(f"{name}_node_create", arguments, [status], gradient=new("gradient_inputs", *inputs))
-
-        arguments = CALLS["data_source_create"](o)
-        for field, value in [("weights", ffi.NULL), ("weights_length", 20), ("bias_count", 3), ("data_type", 0)]:
-            bad = o.weights()
-            setattr(bad, field, value)
-            assert_refuses("data_source_create", arguments, [VALUE, TYPE], weights=bad)
-
-
 def test_a_kernel_of_another_family_is_the_wrong_kind(device):
     with Objects(device) as o:
+        kernels = {"matrix_kernel_encode": o.matrix_kernel(lib.MPSNN_MATRIX_SUM), "rnn_weights_create": o.inference}
+        kernels |= dict.fromkeys(
+            ["matrix_sum_encode", "matrix_copy_encode", "image_copy_encode", "rnn_encode", "rnn_describe"],
+            o.neuron_kernel,
+        )
+        kernels |= {"rnn_copy_weights": o.inference, "kernel_set_neuron": o.matrix_kernel(lib.MPSNN_MATRIX_SOFT_MAX)}
+        for name, kernel in kernels.items():
+            for other in (kernel, o.random):
+                assert_refuses(name, [other, *CALLS[name](o)[1:]], [TYPE])
         assert_refuses("random_encode", CALLS["random_encode"](o), [TYPE], kernel=o.optimizer)
         assert_refuses("optimizer_encode", CALLS["optimizer_encode"](o), [TYPE], optimizer=o.random)
         assert_refuses("graph_reload", [o.random], [TYPE])

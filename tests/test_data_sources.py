@@ -267,7 +267,7 @@ def test_the_state_form_refuses_what_does_not_fit(device, rng):
             (([], []), self.state, "input_momentum_vectors has 0 vectors"),
             ((spare[:2], spare[2:3]), self.state, "the velocity of the biases is missing"),
             ((spare[1::-1], spare[2:]), self.state, "the momentum is 1x2; it must be the gradient's 1x6"),
-            ((spare[:2], spare[:2]), self.state, "the momentum overlaps the velocity"),
+            ((spare[:2], spare[:2]), self.state, "the velocity overlaps the momentum"),
             ((spare[:2], spare[2:]), State(biases.data, weights.data), "result_state has 2 weights and 6 biases"),
         ]:
             with pytest.raises(mps.MPSValueError, match=message):

@@ -2,12 +2,14 @@
 
 import platform
 
+import numpy as np
 import pytest
+from recurrent import assert_all_close
 from support import ROOT, needs_engine, run_code, run_python
 
 pytestmark = needs_engine
 SHOW_DEVICE = "import pympsnn; print(pympsnn.MTLCreateSystemDefaultDevice().name)"
-NUMERICAL = [ROOT / "tests" / f"test_{name}.py" for name in ("convolution", "nodes", "graph")]
+NUMERICAL = [ROOT / "tests" / f"test_{name}.py" for name in ("convolution", "nodes", "graph", "recurrent_sizes")]
 KERNEL_SETS = ["avx512", "avx2", "baseline"] if platform.machine() == "x86_64" else ["neon"]
 
 
@@ -43,6 +45,25 @@ def test_a_bad_setting_is_named(name, value, advice):
 @pytest.mark.skipif(platform.system() == "Darwin", reason="Metal may exist")
 def test_a_missing_back_end_that_is_asked_for_is_an_error():
     assert "asks for metal, which is unusable" in run_python("-c", SHOW_DEVICE, PYMPSNN_BACKEND="metal").stderr
+
+
+def test_recurrent_results_depend_on_neither_threads_nor_kernels(tmp_path):
+    code = """
+        from cells import VARIANTS, Cell
+        from recurrent import Trainer
+        queue, rng, results = mps.MTLCreateSystemDefaultDevice().new_command_queue(), np.random.default_rng(0), {}
+        for variant, settings in VARIANTS.items():
+            cell = Cell(rng, **settings, inputs=37, outputs=200)
+            for name, values in Trainer(queue, cell).results(*cell.data(rng, (43, 43, 20, 3))).items():
+                results[f"{variant} {name}"] = values
+        np.savez("results", **results)
+    """
+    runs = []
+    for kernels, threads in [(None, "1"), (None, "3"), (KERNEL_SETS[-1], "3")]:
+        run_code(code, cwd=tmp_path, PYMPSNN_KERNELS=kernels, PYMPSNN_THREADS=threads)
+        with np.load(tmp_path / "results.npz") as results:
+            runs.append(dict(results))
+        assert_all_close(runs[-1], runs[0])
 
 
 def test_the_same_threads_give_the_same_bits():

@@ -119,7 +119,9 @@ def test_plain_ctypes_needs_nothing_of_the_package():
         print(lib.mpsnn_last_error().decode())
     """
     child = run_python("-I", "-S", "-c", code, capi.library_path)
-    assert child.stdout.startswith("1 b'hello' 0 3\nmpsnn_release: handle is the stale"), child.stderr
+    assert child.stdout.startswith(f"{capi.lib.MPSNN_ABI_VERSION} b'hello' 0 3\nmpsnn_release: handle is the stale"), (
+        child.stderr
+    )
 
 
 def test_the_library_has_every_function_of_the_installed_header():

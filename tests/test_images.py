@@ -176,7 +176,7 @@ def test_the_batch_functions_see_each_image_once(device, queue, rng):
     np.testing.assert_array_equal(mps.MPSImageBatch(batch), before)
     with refused(TypeError, "MPSImageBatchSynchronize", "cmd_buf is None"):
         mps.MPSImageBatchSynchronize(batch, None)
-    with refused(TypeError, "MPSImageBatchResourceSize", "entry 1 of batch is 7"):
+    with refused(TypeError, "MPSImageBatchResourceSize", "batch[1] is 7"):
         mps.MPSImageBatchResourceSize([a, 7])
     with refused(TypeError, "MPSImageBatchIterate", "iterator_block is 3"):
         mps.MPSImageBatchIterate(batch, 3)

@@ -1,32 +1,56 @@
 import os
+import textwrap
 
 import pytest
 from support import STANDIN, run_code
 
+# Each defines step(commands), which returns something to read once the command buffer has run.
+GRAPH = """
+    from networks import Regression
+    net = Regression(device, rng).build()
+
+    def step(commands):
+        return net.encode(commands).loss_images()
+"""
+RECURRENT = """
+    from cells import Cell
+    from recurrent import Trainer
+    cell, states = Cell(rng, "lstm"), [None]
+    trainer, (xs, dhs) = Trainer(queue, cell), cell.data(rng, (2, 2))
+
+    def step(commands):  # the state is carried on for ever, and must not keep its past alive
+        trainer.layer.training_state_is_temporary ^= True
+        forward = trainer.forward(commands, xs, states.pop())
+        states.extend(forward.states)
+        return trainer.backward(commands, forward, dhs)[0][0]
+"""
+
 
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="AddressSanitizer holds freed memory back")
-def test_memory_is_flat_over_many_steps():
-    # The stand-in's zombies take a while to reach their bound, so growth is measured after a warm-up.
-    code = f"""
+@pytest.mark.parametrize(("model", "steps"), [(GRAPH, 10_000), (RECURRENT, 4000)], ids=["graph", "recurrent"])
+def test_memory_is_flat_over_many_steps(model, steps):
+    start = """
         import gc, resource, sys
-        from networks import Regression
         from pympsnn import capi
 
-        device = mps.MTLCreateSystemDefaultDevice()
-        net, queue = Regression(device, np.random.default_rng(0)).build(), device.new_command_queue()
-
+        device, rng = mps.MTLCreateSystemDefaultDevice(), np.random.default_rng(0)
+        queue = device.new_command_queue()
+    """
+    # The stand-in's zombies take a while to reach their bound, so growth is measured after a warm-up.
+    measure = f"""
         def train(steps):
             for _ in range(steps):
                 with mps.MPSCommandBuffer(queue) as commands:
-                    labels = net.encode(commands)
+                    result = step(commands)
                     commands.add_completed_handler(lambda finished: None)
-                labels.loss_images().numpy()
+                result.numpy()
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
             return peak, capi.live_objects(), len(gc.get_objects())
 
         gc.disable()  # a steady step must not rely on the cycle collector
-        print(*np.subtract(*[train(steps) for steps in (2000, {3000 if STANDIN else 10_000})][::-1]))
+        print(*np.subtract(*[train(steps) for steps in (2000, {3000 if STANDIN else steps})][::-1]))
     """
+    code = "".join(map(textwrap.dedent, (start, model, measure)))
     peak_bytes, native_objects, python_objects = map(int, run_code(code, timeout=600).split())
     assert native_objects == 0
     assert python_objects < 100

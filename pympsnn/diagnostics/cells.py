@@ -53,9 +53,9 @@ class Cell:
         if name.endswith("MEMORY_WEIGHTS") and self.descriptor.memory_weights_are_diagonal:
             rows, columns = 1, self.outputs
         if not (is_input and self.descriptor.use_layer_input_unit_transform_mode):
-            self.shapes[Id[name]] = rows, columns
+            self.shapes[mps.MPSRNNMatrixId[name]] = rows, columns
         if is_input and layer.biases is not None:
-            self.shapes[Id[name.replace("INPUT_WEIGHTS", "BIAS_TERMS")]] = 1, self.outputs
+            self.shapes[mps.MPSRNNMatrixId[name.replace("INPUT_WEIGHTS", "BIAS_TERMS")]] = 1, self.outputs
 
 
 def like(sequence: Sequence[mps.MPSMatrix], columns: int) -> list[mps.MPSMatrix]:

@@ -1,5 +1,6 @@
 """The matrix kernels. All of each result's buffer is compared, so that a stray write shows."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ import pympsnn as mps
 from ..networks import Array, commands, configured, device, indices, vector
 from .table import EXACT, HALF, SINGLE, Outputs, Rng, add, slug
 
-Type, Layout = mps.MPSCNNNeuronType, mps.MPSDataLayout
+Type = mps.MPSCNNNeuronType
+Layout = mps.MPSDataLayout
 ROWS, INPUTS, OUTPUTS = 5, 7, 9
 _PRIMARY, _SECONDARY, _RESULT = (1, 2, 0), (2, 1, 0), (3, 1, 0)
 
@@ -158,6 +160,15 @@ def copy(rng: Rng, form: Form, flips: tuple[bool, bool], *, permutes: bool = Fal
     return {"first": whole(results[0]), "second": whole(results[1])}
 
 
+def several_in_one(values: Array) -> mps.MPSImage:
+    count, height, width, channels = values.shape
+    format = mps.MPSImageFeatureChannelFormat[values.dtype.name.upper()]
+    image = mps.MPSImage(device(), mps.MPSImageDescriptor(format, width, height, channels, number_of_images=count))
+    for index, pixels in enumerate(values):
+        image.write_bytes(pixels, Layout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS, image_index=index)
+    return image
+
+
 def image_copies(rng: Rng, form: Form, layout: Layout, *, as_batch: bool = True) -> Outputs:
     shape = (3, 2, 4, 5)
     index, origin = form.matrices - 1, _PRIMARY if form.is_window else (0, 0, 0)
@@ -171,8 +182,8 @@ def image_copies(rng: Rng, form: Form, layout: Layout, *, as_batch: bool = True)
     )
     filled, emptied = (form.matrix(rng, shape[0], int(np.prod(shape[1:]))) for _ in range(2))
     values = rng.normal(size=shape).astype(form.dtype)
-    kind: Any = mps.MPSImageBatch if as_batch else mps.MPSImage
-    read, written = kind.from_numpy(device(), values), kind.from_numpy(device(), np.zeros_like(values))
+    make: Any = partial(mps.MPSImageBatch.from_numpy, device()) if as_batch else several_in_one
+    read, written = make(values), make(np.zeros_like(values))
     with commands() as buffer:
         (gather.encode_batch if as_batch else gather.encode)(buffer, read, filled)
         (scatter.encode_batch if as_batch else scatter.encode)(buffer, emptied, written)

@@ -11,7 +11,8 @@ from ..cells import KINDS, Cell, Id, State, Trainer, joined, like, matrices_of, 
 from ..networks import Array, commands, configured, device, matrix
 from .table import EXACT, HALF, Outputs, Rng, add
 
-Type, Mode = mps.MPSCNNNeuronType, mps.MPSRNNBidirectionalCombineMode
+Type = mps.MPSCNNNeuronType
+Mode = mps.MPSRNNBidirectionalCombineMode
 MakeCell = Callable[..., Cell]
 INPUTS, OUTPUTS = 3, 5
 RAGGED = (4, 4, 3, 3, 1)  # the rows of each step

@@ -68,12 +68,11 @@ for _kind in KINDS:
     "By how many 2048ths do weights 1 and 3 of them above 1 exceed it as halves, and a sum with a bias of 1 of them?",
     [0, 4, 1],
 )
-def half_weights() -> Array:
-    step = 2.0**-11
-    layer = source([[1 + step], [1 + 3 * step], [1]], [0, 0, step])
-    return (
-        Trainer(Cell("single", 1, 3, input_weights=layer, use_float32_weights=False)).outputs([[[1]]])[0] - 1
-    ) / step
+def half_weights() -> ArrayLike:
+    step = 1 / 2048
+    layer = source([[1 + step], [1 + 3 * step], [1.0]], [0, 0, step])
+    outputs = Trainer(Cell("single", 1, 3, input_weights=layer, use_float32_weights=False)).outputs([[[1]]])
+    return [(float(value) - 1) / step for value in outputs.ravel()]
 
 
 @experiment("recurrent-4/gradient-set", "Does a copy out of a gradient set match finite differences?", "yes")

@@ -1,0 +1,1 @@
+"""The recurrent layers, their descriptors and their states."""

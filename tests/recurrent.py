@@ -1,0 +1,130 @@
+"""Running the recurrent layers on the cells of cells.py."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from cells import GATES, VARIANTS
+from support import assert_close, assign
+
+import pympsnn as mps
+
+RAGGED = (7, 7, 4, 3, 1)
+each_kind = pytest.mark.parametrize("kind", GATES)
+each_variant = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
+
+
+def matrices(device, arrays):
+    return [mps.MPSMatrix.from_numpy(device, np.asarray(array, "f")) for array in arrays]
+
+
+def blanks(device, like, columns):
+    """Destinations for a sequence. They hold NaN, which shows if they are read, added to or skipped."""
+    return matrices(device, [np.full((len(step), columns), np.nan) for step in like])
+
+
+def stacked(sequence):
+    return np.vstack([np.asarray(matrix) for matrix in sequence])
+
+
+def assert_all_close(actual, expected, tolerance=1e-5):
+    assert actual.keys() == expected.keys()
+    for name, values in expected.items():
+        assert np.isfinite(values).all(), name
+        try:
+            assert_close(actual[name], values, tolerance)
+        except AssertionError as error:
+            error.add_note(f"in {name}")
+            raise
+
+
+class Pass(NamedTuple):
+    """What a forward encode took and gave."""
+
+    xs: list
+    hs: list
+    training_states: list
+    states: list
+
+    def steps(self, start, stop):
+        return Pass(*(each[start:stop] for each in self))
+
+
+class Trainer:
+    """A training layer for a cell, with its weights and one set of gradients. Flags go to the layer."""
+
+    def __init__(self, queue, cell, **flags):
+        self.queue, self.device, self.cell, self.weights = queue, queue.device, cell, []
+        self.layer = assign(mps.MPSRNNMatrixTrainingLayer(self.device, cell.descriptor(), self.weights), **flags)
+        self.gradients = self.layer.create_weight_gradient_matrices()
+
+    def forward(self, commands, xs, state=None):
+        made = Pass(matrices(self.device, xs), blanks(self.device, xs, self.cell.outputs), [], [])
+        self.layer.encode_forward_sequence(
+            commands, *made[:3], self.weights, recurrent_input_state=state, recurrent_output_states=made.states
+        )
+        return made
+
+    def backward(self, commands, forward, dhs, state=None):
+        """The gradients of the inputs, and the gradient states."""
+        dxs, states = blanks(self.device, dhs, self.cell.inputs), []
+        self.layer.encode_gradient_sequence(
+            commands,
+            forward.xs,
+            matrices(self.device, dhs),
+            dxs,
+            self.gradients,
+            forward.training_states,
+            self.weights,
+            recurrent_input_state=state,
+            recurrent_output_states=states,
+        )
+        return dxs, states
+
+    def copy_out(self, commands, weights):
+        plain = {name: blanks(self.device, [values], values.shape[1])[0] for name, values in self.cell.values.items()}
+        for name, matrix in plain.items():
+            self.layer.encode_copy_weights(commands, weights, self.cell.id_of(name), matrix, True)
+        return plain
+
+    def read(self, weights):
+        """A set, as Cell.values has it."""
+        with self.queue.command_buffer() as commands:
+            plain = self.copy_out(commands, weights)
+        return {name: matrix.numpy() for name, matrix in plain.items()}
+
+    def collect(self, hs, dxs):
+        """As Cell.results() has them."""
+        return {"h": stacked(hs), "dx": stacked(dxs)} | self.read(self.gradients)
+
+    def results(self, xs, dhs, state=None):
+        with self.queue.command_buffer() as commands:
+            forward = self.forward(commands, xs, state)
+            dxs, _ = self.backward(commands, forward, dhs)
+        return self.collect(forward.hs, dxs)
+
+
+def infer(queue, layer, xs, state=None):
+    """The outputs of an inference layer, one step below the other, and its states."""
+    hs, states = blanks(queue.device, xs, layer.output_feature_channels), []
+    with queue.command_buffer() as commands:
+        layer.encode_sequence(commands, matrices(queue.device, xs), hs, state, states)
+    return stacked(hs), states
+
+
+def check_state(state, cell, h, c, layer_index=0):
+    assert_close(state.get_recurrent_output_matrix(layer_index).numpy(), h)
+    if cell.kind == "lstm":
+        assert_close(state.get_memory_cell_matrix(layer_index).numpy(), c)
+    else:
+        assert state.get_memory_cell_matrix(layer_index) is None
+
+
+def check_cell(queue, rng, cell, rows=RAGGED, tolerance=1e-5):
+    """Both layers give what the formula gives. Returns the data and the training layer's results."""
+    xs, dhs = cell.data(rng, rows)
+    actual, expected = Trainer(queue, cell).results(xs, dhs), cell.results(xs, dhs)
+    assert_all_close(actual, expected, tolerance)
+    inference = mps.MPSRNNMatrixInferenceLayer(queue.device, cell.descriptor())
+    assert_close(infer(queue, inference, xs)[0], expected["h"], tolerance)
+    return xs, dhs, actual
