@@ -35,22 +35,24 @@ def main() -> None:
 
     import pympsnn as mps
 
-    from .digits import WORKLOADS
+    from . import digits, recurrent
+    from .workload import OURS
 
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
+    workloads = digits.WORKLOADS | recurrent.WORKLOADS
+    if unknown := set(options.workloads) - set(workloads):
+        parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(workloads)}")
     torch.set_num_threads(options.threads)
     device = mps.MTLCreateSystemDefaultDevice()
     print(f"pympsnn on {device.name}; PyTorch {torch.__version__} on the CPU with {options.threads} threads; float32")
-    print(f"{'workload':<14}{'pympsnn, ms':>24}{'PyTorch, ms':>24}{'speed-up':>10}{'GFLOP/s':>9}  PyTorch's layout")
-    for name in options.workloads or WORKLOADS:
-        make_contenders, gigaflop = WORKLOADS[name]
+    print(f"{'workload':<14}{'pympsnn, ms':>24}{'PyTorch, ms':>24}{'speed-up':>10}{'GFLOP/s':>9}  PyTorch's setting")
+    for name in options.workloads or workloads:
+        make_contenders, gigaflop = workloads[name]
         times = time_in_turns(make_contenders(device), options.seconds)
         quartiles = {contender: statistics.quantiles(values * 2, n=4) for contender, values in times.items()}
-        ours = quartiles.pop("pympsnn")
-        layout, theirs = min(quartiles.items(), key=lambda item: item[1][1])
+        ours = quartiles.pop(OURS)
+        setting, theirs = min(quartiles.items(), key=lambda item: item[1][1])
         cells = "".join(f"{f'{median:.3g} ({low:.3g}-{high:.3g})':>24}" for low, median, high in (ours, theirs))
-        print(f"{name:<14}{cells}{theirs[1] / ours[1]:>9.2f}x{1000 * gigaflop / ours[1]:>9.0f}  {layout}")
+        print(f"{name:<14}{cells}{theirs[1] / ours[1]:>9.2f}x{1000 * gigaflop / ours[1]:>9.0f}  {setting}")
     print("Each time is the median, with the quartiles.")
 
 

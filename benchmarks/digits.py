@@ -1,4 +1,4 @@
-"""The digit classifier's two workloads. A step runs from a NumPy batch to a result that Python can read."""
+"""The digit classifier's two workloads."""
 
 import itertools
 from collections.abc import Callable
@@ -11,7 +11,8 @@ import pympsnn as mps
 from pympsnn.examples import digits
 from pympsnn.examples.idx import BUNDLED, read_examples
 
-Contenders = dict[str, Callable[[], object]]
+from .workload import OURS, Contenders, Workload, assert_same_work
+
 LAYOUTS = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
 
 
@@ -83,7 +84,7 @@ def digits_train(device: mps.MTLDevice) -> Contenders:
 
         return step
 
-    return {"pympsnn": ours} | {name: theirs(layout) for name, layout in LAYOUTS.items()}
+    return {OURS: ours} | {name: theirs(layout) for name, layout in LAYOUTS.items()}
 
 
 def digits_infer(device: mps.MTLDevice) -> Contenders:
@@ -102,11 +103,10 @@ def digits_infer(device: mps.MTLDevice) -> Contenders:
             with torch.inference_mode():
                 return network(torch_images(pixels, layout)).numpy()
 
-        np.testing.assert_allclose(ours().ravel(), step().ravel(), atol=1e-3)  # both sides do the same work
+        assert_same_work(ours(), step())
         return step
 
-    return {"pympsnn": ours} | {name: theirs(layout) for name, layout in LAYOUTS.items()}
+    return {OURS: ours} | {name: theirs(layout) for name, layout in LAYOUTS.items()}
 
 
-# Each workload's contenders, and its GFLOP.
-WORKLOADS = {"digits_train": (digits_train, 3.3), "digits_infer": (digits_infer, 0.028)}
+WORKLOADS = {"digits_train": Workload(digits_train, 3.3), "digits_infer": Workload(digits_infer, 0.028)}

@@ -1,0 +1,130 @@
+"""Trains an LSTM or a GRU to predict the next character, scores it beside a bigram model, and lets it write."""
+
+import argparse
+import io
+import math
+import os
+import re
+import sys
+import time
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+import pympsnn as mps
+from pympsnn.examples.bigram import Bigram
+from pympsnn.examples.cells import GATES
+from pympsnn.examples.char_model import Trainer, Weights, sample, score
+from pympsnn.examples.corpus import Corpus
+from pympsnn.examples.text import MAX_CHARACTERS, TextError, python_manual, read_text
+
+ROWS, TRUNCATION = 32, 32  # a batch's places in the text, and the characters that it reads at each
+STEPS_PER_REPORT = 100
+PATIENCE = 4  # reports without a better validation figure, after which training stops
+MAX_HIDDEN = 2048
+
+
+def train(queue: mps.MTLCommandQueue, corpus: Corpus, weights: Weights, steps: int, learning_rate: float) -> Weights:
+    """Returns the weights that did best on the validation text."""
+    trainer, start = Trainer(queue, weights, TRUNCATION, ROWS), time.perf_counter()
+    # A short text is learnt by heart in a few passes, so look after each.
+    steps_per_report = min(STEPS_PER_REPORT, max(5, len(corpus.training) // (ROWS * TRUNCATION)))
+    best, best_bits, best_step, losses = weights, math.inf, 0, []
+    for step, batch in zip(range(1, steps + 1), corpus.batches(TRUNCATION, ROWS), strict=False):
+        # Full speed for half of the run, then down towards 0.
+        losses.append(trainer.step(batch, learning_rate * min(1, 2 * (steps + 1 - step) / steps)))
+        if step % steps_per_report and step < steps:
+            continue
+        weights = trainer.weights()
+        bits = score(queue, weights, corpus.symbols, corpus.validation) / len(corpus.validation)
+        figures = f"bits per symbol: training {np.mean(losses):.3f}, validation {bits:.3f}"
+        print(f"step {step:>4}  {figures}  {time.perf_counter() - start:5.1f} s", flush=True)
+        losses.clear()
+        if bits < best_bits:
+            best, best_bits, best_step = weights, bits, step
+        elif step - best_step >= PATIENCE * steps_per_report and step < steps:
+            print("stopping early: the validation figure no longer improves")
+            break
+    if best is not weights:
+        print(f"keeping the weights of step {best_step}")
+    return best
+
+
+def run(options: argparse.Namespace) -> None:
+    text = read_text(options.text_file, options.encoding) if options.text_file else python_manual()
+    corpus, rng = Corpus(text), np.random.default_rng(options.seed)
+    alphabet, held_out, name = corpus.alphabet, corpus.held_out, options.cell.upper()
+    device = mps.MTLCreateSystemDefaultDevice()
+    print(f"back end: {mps.backend().name}, on {device.name}")
+    print(
+        f"{len(corpus.training):,} training, {len(corpus.validation):,} validation and {len(held_out):,} held-out"
+        f" characters; {len(alphabet.common)} have a symbol each, and the rarer ones share one"
+    )
+    print(f"{name} of {options.hidden} units; {options.steps} steps of {ROWS} x {TRUNCATION} characters", flush=True)
+
+    queue = device.new_command_queue()
+    weights = Weights.random(options.cell, len(alphabet), options.hidden, rng)
+    weights = train(queue, corpus, weights, options.steps, options.learning_rate)
+
+    if options.length:
+        prompt = unicodedata.normalize("NFC", options.prompt)
+        symbols = sample(queue, weights, alphabet.encode(prompt or "\n"), options.length, options.temperature, rng)
+        # A model that has learnt control characters must not drive the terminal with them.
+        written = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", prompt + alphabet.decode(symbols, rng))
+        print(f"\n{written}\n")
+
+    ours = corpus.bits_per_character(held_out, score(queue, weights, corpus.symbols, held_out))
+    bigram = corpus.bits_per_character(held_out, Bigram(corpus.training, len(alphabet)).bits(corpus.symbols, held_out))
+    print(f"held-out bits per character: {name} {ours:.3f}, bigram {bigram:.3f}")
+    if not ours < bigram:
+        print(f"the {name} did not beat the bigram model: it needs more text, more steps or another learning rate")
+    sys.stdout.flush()  # here, where a closed pipe is caught
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.char_rnn", description=__doc__)
+    add, default = parser.add_argument, "default: %(default)s"
+    add(
+        "text_file",
+        nargs="?",
+        type=Path,
+        metavar="TEXT_FILE",
+        help=f"its first {MAX_CHARACTERS:,} characters are read (default: the topics of Python's help)",
+    )
+    add("--encoding", help="of the file, such as cp1252 (default: UTF-8, UTF-16 or UTF-32, by its first bytes)")
+    add("--cell", choices=list(GATES), default="lstm", help=default)
+    add("--hidden", type=int, default=160, metavar="UNITS", help=default)
+    add("--steps", type=int, default=1200, help=default)
+    add("--learning-rate", type=float, default=0.01, metavar="RATE", help=default)
+    add("--seed", type=int, default=0, help=default)
+    add("--prompt", default="", metavar="TEXT", help="how the sample begins")
+    add("--length", type=int, default=400, metavar="CHARACTERS", help=f"of the sample ({default})")
+    add("--temperature", type=float, default=0.7, help=f"0 always takes the likeliest character ({default})")
+    options = parser.parse_args()
+    for name in ("steps", "seed", "length", "temperature"):
+        if not 0 <= getattr(options, name) < math.inf:
+            parser.error(f"--{name} must be a number from 0 up")
+    if not 1 <= options.hidden <= MAX_HIDDEN:
+        parser.error(f"--hidden must be from 1 to {MAX_HIDDEN}")
+    if not 0 < options.learning_rate <= 1:
+        parser.error("--learning-rate must be above 0, and at most 1")
+    return options
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the sample may have characters that the terminal lacks
+    try:
+        run(parse_options())
+    except (TextError, mps.MPSError) as error:
+        sys.exit(f"char_rnn: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
+        sys.exit(141)
+
+
+if __name__ == "__main__":
+    main()
