@@ -4,12 +4,43 @@ size_t panel_width(size_t columns_left) {
     return std::min(panel, (columns_left + lanes - 1) / lanes * lanes);
 }
 
+// The first or the second halves of two vectors, interleaved.
+template <size_t half, size_t... lane>
+Vector zip(Vector a, Vector b, std::index_sequence<lane...>) {
+    return __builtin_shufflevector(a, b, (half * lanes / 2 + lane / 2 + lane % 2 * lanes)...);
+}
+
+// A square of `lanes` runs, which start at `from` plus their offsets, becomes as many rows.
+void transpose(const float *from, const ptrdiff_t *offsets, float *to, size_t stride) {
+    Vector now[lanes], next[lanes];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < lanes; i++)
+        now[i] = *reinterpret_cast<const Vector *>(from + offsets[i]);
+#pragma GCC unroll 4
+    for (size_t round = 1; round < lanes; round *= 2) {
+#pragma GCC unroll 8
+        for (size_t i = 0; i < lanes / 2; i++) {
+            next[2 * i] = zip<0>(now[i], now[i + lanes / 2], std::make_index_sequence<lanes>());
+            next[2 * i + 1] = zip<1>(now[i], now[i + lanes / 2], std::make_index_sequence<lanes>());
+        }
+#pragma GCC unroll 16
+        for (size_t i = 0; i < lanes; i++)
+            now[i] = next[i];
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < lanes; i++)
+        *reinterpret_cast<Vector *>(to + i * stride) = now[i];
+}
+
 void pack(const Window<const float> &b, float *packed, size_t depth) {
     // A few rows at a time across all panels, so that neither a row-major nor a transposed source is read
     // against its grain.
     constexpr size_t band = 16;
     for (size_t top = 0; top < b.row_count; top += band) {
         const size_t bottom = std::min(b.row_count, top + band);
+        bool is_transposed = bottom - top == band;
+        for (size_t k = top + 1; is_transposed && k < bottom; k++)
+            is_transposed = b.rows[k] == b.rows[k - 1] + 1;
         for (size_t j = 0; j < b.column_count; j += panel) {
             const size_t width = panel_width(b.column_count - j), real = std::min(width, b.column_count - j);
             float *to = packed + j * depth;
@@ -24,7 +55,11 @@ void pack(const Window<const float> &b, float *packed, size_t depth) {
                             reinterpret_cast<const Vector *>(b.data + b.rows[k] + b.columns[j])[v];
                 continue;
             }
-            for (size_t n = 0; n < width; n++)
+            size_t n = 0;
+            for (; is_transposed && n + lanes <= real; n += lanes)
+                for (size_t k = top; k < bottom; k += lanes)
+                    transpose(b.data + b.rows[k], b.columns + j + n, to + k * width + n, width);
+            for (; n < width; n++)
                 for (size_t k = top; k < bottom; k++)
                     to[k * width + n] = n < real ? b.data[b.rows[k] + b.columns[j + n]] : 0.0f;
         }

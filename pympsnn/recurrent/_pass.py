@@ -1,5 +1,6 @@
 """The arguments of one encode of a recurrent layer."""
 
+import operator
 from typing import Any
 
 from .._abi import check, ffi, lib
@@ -34,10 +35,13 @@ class Pass:
         struct, where = getattr(self._struct, field), self._where
         struct.matrices, struct.count = self._handles(name, matrices)
         if offsets is not None:
-            given = enumerate(items(where, offsets_name, offsets, "a sequence of byte offsets"))
-            struct.offsets, struct.offset_count = self._array(
-                [integer(where, f"{offsets_name}[{t}]", each) for t, each in given]
-            )
+            given = items(where, offsets_name, offsets, "a sequence of byte offsets")
+            try:
+                struct.offsets, struct.offset_count = self._array(list(map(operator.index, given)))
+            except (TypeError, OverflowError):
+                for t, each in enumerate(given):  # the slow way, to name the entry
+                    integer(where, f"{offsets_name}[{t}]", each)
+                raise
 
     def weights(self, weights: object, weight_gradients: object = None) -> None:
         struct = self._struct
