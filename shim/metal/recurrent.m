@@ -118,8 +118,6 @@ typedef struct {
 
 // Matrices at the start of their buffers, with byte offsets beside them: the form that Turi Create uses.
 static PMNSequence sequenceOf(const mpsnn_view *views, size_t steps) {
-    if (!views)
-        return (PMNSequence){nil, NULL};
     NSMutableArray<MPSMatrix *> *matrices = [NSMutableArray arrayWithCapacity:steps];
     NSUInteger *offsets = [[NSMutableData dataWithLength:steps * sizeof *offsets] mutableBytes];
     for (size_t t = 0; t < steps; t++) {
@@ -161,11 +159,12 @@ static void train(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> command
     layer.trainingStateIsTemporary = e->training_states_are_temporary;
     layer.accumulateWeightGradients = e->accumulates;
     NSArray<MPSMatrix *> *weights = e->weights ? PMNMatrices(e->weights, e->weight_count) : [NSArray array];
-    const PMNSequence x = sequenceOf(e->sources, e->steps), result = sequenceOf(e->destinations, e->steps);
+    const PMNSequence x = sequenceOf(e->sources, e->steps);
     if (!isGradient) {
+        const PMNSequence h = sequenceOf(e->destinations, e->steps);
         [layer encodeForwardSequenceToCommandBuffer:commands sourceMatrices:x.matrices sourceOffsets:x.offsets
-                                destinationMatrices:result.matrices
-                                 destinationOffsets:result.offsets
+                                destinationMatrices:h.matrices
+                                 destinationOffsets:h.offsets
                                      trainingStates:trainingStates
                                 recurrentInputState:e->input_state
                               recurrentOutputStates:outputStates
@@ -173,12 +172,13 @@ static void train(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> command
         return;
     }
     const PMNSequence dh = sequenceOf(e->source_gradients, e->steps);
+    const PMNSequence dx = e->destinations ? sequenceOf(e->destinations, e->steps) : (PMNSequence){nil, NULL};
     [layer encodeGradientSequenceToCommandBuffer:commands forwardSources:x.matrices
                             forwardSourceOffsets:x.offsets
                                  sourceGradients:dh.matrices
                            sourceGradientOffsets:dh.offsets
-                            destinationGradients:result.matrices
-                              destinationOffsets:result.offsets
+                            destinationGradients:dx.matrices
+                              destinationOffsets:dx.offsets
                                  weightGradients:PMNMatrices(e->weight_gradients, e->weight_count)
                                   trainingStates:[NSArray arrayWithObjects:(const id *)e->training_states
                                                                      count:e->steps]
