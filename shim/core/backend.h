@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define MPSNN_BACKEND_VERSION 2
+#define MPSNN_BACKEND_VERSION 3
 #define MPSNN_NO_INDEX UINT32_MAX
 
 typedef struct {
@@ -60,36 +60,33 @@ typedef struct {
 
 /* ---- A graph is a flat list of operations over numbered images, producers first ---- */
 
-typedef enum {
-    MPSNN_FAMILY_CONVOLUTION,
-    MPSNN_FAMILY_NEURON,
-    MPSNN_FAMILY_POOLING,
-    MPSNN_FAMILY_DROPOUT,
-    MPSNN_FAMILY_SOFT_MAX,
-    MPSNN_FAMILY_LOSS
-} mpsnn_family;
+/* Which calls of the update hook an operation makes. */
+enum { MPSNN_UPDATES_WEIGHTS = 1, MPSNN_UPDATES_STATISTICS = 2 };
 
-typedef union {
-    mpsnn_neuron neuron;
-    mpsnn_window pooling;
-    mpsnn_dropout dropout;
-    mpsnn_loss loss; /* with the defaults filled in */
-} mpsnn_op_parameters;
-
+/* A gradient has the parameters that it is to use, whatever its forward operation has. */
 typedef struct {
     mpsnn_family family;
-    uint32_t kind; /* within the family, as in its constructor */
-    mpsnn_op_parameters parameters;
-    const uint32_t *sources; /* images; a gradient has the incoming gradient, then the forward image */
+    uint32_t kind;
+    mpsnn_node_parameters
+        parameters; /* a loss has its defaults filled in, and a batch's flags are never AUTOMATIC */
+    mpsnn_floats arrays[4];
+    /* Images. A gradient has the incoming gradient, then a forward image: the result for a softmax, the other
+     * factor for a product, all the sources for a loss, and else the source that it is for. */
+    const uint32_t *sources;
     uint32_t source_count;
     uint32_t result;
-    uint32_t forward; /* for a gradient, the operation whose state it reads; else MPSNN_NO_INDEX */
-    bool is_derived;  /* a gradient that is exactly what the forward node would make by itself */
-    uint32_t layer;   /* a convolution's weights, else MPSNN_NO_INDEX */
-    uint32_t labels;  /* which source state a loss reads, else MPSNN_NO_INDEX */
-    bool updates;     /* a convolution gradient that calls the update hook */
+    bool is_gradient;
+    uint32_t operand; /* for which of the forward sources */
+    uint32_t forward; /* the operation whose state it reads, else MPSNN_NO_INDEX. See mpsnn_node's `state` */
+    bool is_derived;  /* a gradient that is exactly what the forward node should make by itself */
+    uint32_t layer;   /* the values of a convolution or a normalization, else MPSNN_NO_INDEX */
+    uint32_t labels;  /* which source state a loss or a YOLO loss reads, else MPSNN_NO_INDEX */
+    uint32_t updates; /* MPSNN_UPDATES_ bits, of a gradient. A layer that has any has no other gradient */
+    bool exports_state; /* of a forward operation. Any gradient of its layer then has MPSNN_UPDATES_WEIGHTS */
+    bool has_callback;  /* its factor or its transforms may change with each encode */
     uint32_t accumulator_precision;
     uint64_t padding;
+    bool has_custom_padding; /* only each encode's geometry and shape say what it comes to */
     const char *class_name;
     const char *label; /* may be null */
 } mpsnn_op;
@@ -99,16 +96,22 @@ typedef struct {
     bool is_exported;  /* returned beside the first result; every further needed result is */
     bool is_temporary; /* how it is allocated when exported */
     bool synchronize;
+    bool has_allocator; /* if it is exported, each encode is given its images */
 } mpsnn_graph_image;
 
-/* Weights are always float32 here. */
+/* Weights are always float32 here: the core has undone any quantization, and folded in any fused
+ * normalization. */
 typedef struct {
-    mpsnn_convolution convolution;
+    mpsnn_convolution convolution; /* its sub_pixel_scale_factor is at least 1 */
     bool keeps_float32; /* else the kernel rounds the weights, but not the biases, to half precision */
     const float *weights;
     size_t weight_count;
     const float *biases;    /* null, or one for each output channel */
     const uint16_t *halves; /* the same weights as the data source gave them, if that was in half precision */
+    const uint32_t *bits;   /* likewise for a binary convolution, whose `weights` are 0 and 1 */
+    size_t word_count;
+    /* A normalization has only this, with all four arrays. For a convolution it has 0 channels. */
+    mpsnn_normalization normalization;
 } mpsnn_layer;
 
 typedef struct {
@@ -127,35 +130,83 @@ typedef struct {
     uint32_t format; /* never NONE */
 } mpsnn_image_shape;
 
-/* Output pixel i, tap j reads source position i * stride - before + j * dilation. */
+/* Output pixel i, tap j reads source position i * stride - before + j * dilation. In a transposed convolution
+ * it reads position i - before + j * dilation of the source with stride - 1 zeros between its pixels. A
+ * sub-pixel convolution's output is counted before it is spread. The edge mode is ZERO or CLAMP, and for a
+ * transpose ZERO. */
 typedef struct {
     mpsnn_window window;
     int64_t before_x, before_y;
     uint32_t edge_mode;
+    mpsnn_size
+        strides[2]; /* arithmetic: of each forward operand, with 0 on every axis along which it is repeated */
 } mpsnn_geometry;
 
-/* Float32 weights and biases in buffers. The bias buffer may be null. */
+/* What may change with each encode, and without a new plan. */
+typedef struct {
+    float factor; /* always the weight of a forward loss, or the alpha of a Gram matrix, and so for their
+                     gradients */
+    const mpsnn_transform *transforms; /* of a scale with a callback, one for each image; else null */
+} mpsnn_op_inputs;
+
+/* A normalization's weights and biases are gamma and beta. */
+enum {
+    MPSNN_PART_WEIGHTS,
+    MPSNN_PART_BIASES,
+    MPSNN_PART_MEAN,
+    MPSNN_PART_VARIANCE,
+    MPSNN_PART_WEIGHT_GRADIENT,
+    MPSNN_PART_BIAS_GRADIENT,
+    MPSNN_PARTS_OF_A_STATE
+};
+
+/* Float32 values. The buffer is the core's, and is null for a part that the state lacks. */
+typedef struct {
+    void *buffer;
+    uint64_t offset;       /* 0, except in a convolution's weights and biases */
+    uint32_t storage_mode; /* these two are read for a permanent export alone */
+    void *contents;
+} mpsnn_part;
+
+/* A convolution has the two gradients, and in an update its weights and any biases too. An instance or a
+ * group normalization has those four, for one image. A batch normalization has all six, but no gradients
+ * without a gradient operation; its mean and variance are those that it normalized with. Other states have
+ * none. */
+typedef struct {
+    mpsnn_part parts[MPSNN_PARTS_OF_A_STATE];
+} mpsnn_state_parts;
+
+/* Float32 weights and biases, or a mean and a variance, in buffers. A convolution's bias buffer may be null.
+ */
 typedef struct {
     void *weights, *biases;
     uint64_t weights_offset, biases_offset;
 } mpsnn_layer_buffers;
 
-/* Called during an encode, right after operation `op`; work that it encodes runs in that place. The buffers
- * of `gradient` and `source` pass to the hook, and their contents hold for that work alone. The hook lends
- * `result`, and leaves its weights null to keep the old ones. */
-typedef void (*mpsnn_update_hook)(void *context, uint32_t op, const mpsnn_layer_buffers *gradient,
-                                  const mpsnn_layer_buffers *source, mpsnn_layer_buffers *result);
+/* Called during an encode, right after operation `op`, once for each of its `updates`, which is `what`. Work
+ * that it encodes runs in that place. There is one state, or one for each image in an instance or a group
+ * normalization. Their contents hold for that work alone, and are not written, unless they are a
+ * convolution's weights that become the result. The hook lends `result`, and leaves its weights null to keep
+ * the old values. */
+typedef void (*mpsnn_update_hook)(void *context, uint32_t op, uint32_t what, const mpsnn_state_parts *states,
+                                  size_t count, mpsnn_layer_buffers *result);
 
 typedef struct {
     uint32_t batch_size;
     uint32_t format;
     uint64_t options;
-    bool result_is_temporary;
+    bool result_is_temporary, result_has_allocator, states_are_temporary;
     const mpsnn_image_shape *shapes;  /* of each image */
     const mpsnn_geometry *geometries; /* of each operation; a gradient has that of its forward operation */
-    void *const *sources;             /* one batch after another, as are the next two */
+    const mpsnn_op_inputs *inputs;    /* of each operation */
+    void *const *sources;             /* one batch after another, as are the next three */
     void *const *states;
-    void **outputs; /* out */
+    void **outputs; /* out; but those with an allocator are the core's own images, to be written and left in
+                       place */
+    /* Out, for the operations that export a state, in their order. The state of a convolution or a batch
+     * normalization serves the whole batch: only its first entry is set. A temporary state is its own lease.
+     */
+    void **output_states;
     mpsnn_update_hook update;
     void *context;
 } mpsnn_graph_encoding;
@@ -306,6 +357,11 @@ typedef struct {
     mpsnn_status (*rnn_state_matrices)(void *state, size_t layer, mpsnn_made_matrix *output,
                                        mpsnn_made_matrix *cell);
     mpsnn_status (*state_size)(void *state, uint64_t *length);
+
+    /* These are for what a graph exports, and `op` is the operation whose state it is. */
+    mpsnn_status (*state_parts)(void *state, const mpsnn_op *op, mpsnn_state_parts *parts);
+    mpsnn_status (*state_synchronize)(void *state, void *commands); /* a permanent one, with all its parts */
+    mpsnn_status (*dropout_mask)(void *state, void *bytes, size_t capacity, size_t *length);
 } mpsnn_backend_table;
 
 /* The engine's one exported function. */

@@ -160,6 +160,13 @@ enum {
     MPSNN_PROPERTY_LOSS_IMAGE = 410,                  /* o */
     MPSNN_PROPERTY_LABELS_IMAGE = 411,                /* o */
     MPSNN_PROPERTY_WEIGHTS_IMAGE = 412,               /* o */
+    MPSNN_PROPERTY_GAMMA = 413,                       /* o  null where Apple has nil, as for the next five */
+    MPSNN_PROPERTY_BETA = 414,               /* o  r on a local normalization's node, where it is writable */
+    MPSNN_PROPERTY_MEAN = 415,               /* o */
+    MPSNN_PROPERTY_VARIANCE = 416,           /* o */
+    MPSNN_PROPERTY_GRADIENT_FOR_GAMMA = 417, /* o */
+    MPSNN_PROPERTY_GRADIENT_FOR_BETA = 418,  /* o */
+    MPSNN_PROPERTY_KERNEL = 419,             /* o  of a convolution's or a normalization's gradient state */
     /* kernels */
     MPSNN_PROPERTY_OPTIONS = 500,               /* uw */
     MPSNN_PROPERTY_DESTINATION_DATA_TYPE = 501, /* u */
@@ -182,23 +189,28 @@ enum {
     MPSNN_PROPERTY_EPSILON = 612,                 /* r */
     MPSNN_PROPERTY_TIME_STEP = 613,               /* uw */
     /* graphs */
-    MPSNN_PROPERTY_FORMAT = 700,                   /* uw image nodes too */
-    MPSNN_PROPERTY_IMAGE_IS_TEMPORARY = 701,       /* uw which allocator makes the result; image nodes too */
-    MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED = 702,   /* u */
-    MPSNN_PROPERTY_SOURCE_IMAGE_NODES = 703,       /* l  in the order of an encode; filter nodes too */
-    MPSNN_PROPERTY_SOURCE_STATE_NODES = 704,       /* l  likewise */
-    MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES = 705, /* l  in the order that an encode returns them */
+    MPSNN_PROPERTY_FORMAT = 700,                    /* uw image nodes too */
+    MPSNN_PROPERTY_IMAGE_IS_TEMPORARY = 701,        /* uw which allocator makes the result; image nodes too */
+    MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED = 702,    /* u */
+    MPSNN_PROPERTY_SOURCE_IMAGE_NODES = 703,        /* l  in the order of an encode; filter nodes too */
+    MPSNN_PROPERTY_SOURCE_STATE_NODES = 704,        /* l  likewise */
+    MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES = 705,  /* l  in the order that an encode returns them */
+    MPSNN_PROPERTY_RESULT_STATE_NODES = 706,        /* l  the exported ones, likewise */
+    MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY = 707, /* uw */
+    MPSNN_PROPERTY_RESULTS_ARE_NEEDED = 708,        /* t  with a field for each result */
+    MPSNN_PROPERTY_ALLOCATOR_CONTEXT = 709,         /* u  0 without mpsnn_set_allocator(); image nodes too */
     /* image and state nodes */
     MPSNN_PROPERTY_PRODUCER = 800,             /* o  the filter node that it belongs to, or null */
     MPSNN_PROPERTY_EXPORT_FROM_GRAPH = 801,    /* uw */
     MPSNN_PROPERTY_SYNCHRONIZE_RESOURCE = 802, /* uw */
     MPSNN_PROPERTY_STOP_GRADIENT = 803,        /* uw */
     /* filter nodes */
-    MPSNN_PROPERTY_RESULT_IMAGE = 900,   /* o  graphs too */
-    MPSNN_PROPERTY_RESULT_STATE = 901,   /* o */
-    MPSNN_PROPERTY_INPUT_LABELS = 902,   /* o */
-    MPSNN_PROPERTY_PADDING = 903,        /* uw a padding method, or a MPSNN_PADDING_TENSORFLOW_ preset */
-    MPSNN_PROPERTY_TRAINING_STYLE = 904, /* uw */
+    MPSNN_PROPERTY_RESULT_IMAGE = 900, /* o  graphs too */
+    MPSNN_PROPERTY_RESULT_STATE = 901, /* o */
+    MPSNN_PROPERTY_INPUT_LABELS = 902, /* o */
+    MPSNN_PROPERTY_PADDING =
+        903, /* uw a padding method, or a MPSNN_PADDING_TENSORFLOW_ preset; setting it drops a callback */
+    MPSNN_PROPERTY_TRAINING_STYLE = 904,        /* uw */
     MPSNN_PROPERTY_ACCUMULATOR_PRECISION = 905, /* uw */
     MPSNN_PROPERTY_NEURON_TYPE = 906,           /* u */
     MPSNN_PROPERTY_A = 907,                     /* r */
@@ -215,6 +227,41 @@ enum {
     MPSNN_PROPERTY_MASK_STRIDE_X = 918,         /* u */
     MPSNN_PROPERTY_MASK_STRIDE_Y = 919,         /* u */
     MPSNN_PROPERTY_MASK_STRIDE_CHANNELS = 920,  /* u */
+    MPSNN_PROPERTY_PADDING_CONTEXT = 921,       /* u  that of its callback, or 0 */
+    MPSNN_PROPERTY_CALLBACK_CONTEXT = 922,      /* u  that of its factor or transform callback, or 0 */
+    MPSNN_PROPERTY_FLAGS = 923,                 /* uw batch normalization */
+    /* local normalizations, which also have ALPHA, BETA, KERNEL_WIDTH and KERNEL_HEIGHT, all writable */
+    MPSNN_PROPERTY_DELTA = 924, /* rw r on a loss */
+    MPSNN_PROPERTY_P0 = 925,    /* rw */
+    MPSNN_PROPERTY_PM = 926,    /* rw */
+    MPSNN_PROPERTY_PS = 927,    /* rw */
+    /* arithmetic */
+    MPSNN_PROPERTY_PRIMARY_SCALE = 928,                        /* rw */
+    MPSNN_PROPERTY_SECONDARY_SCALE = 929,                      /* rw */
+    MPSNN_PROPERTY_BIAS = 930,                                 /* rw */
+    MPSNN_PROPERTY_MINIMUM_VALUE = 931,                        /* rw */
+    MPSNN_PROPERTY_MAXIMUM_VALUE = 932,                        /* rw */
+    MPSNN_PROPERTY_PRIMARY_STRIDE_IN_PIXELS_X = 933,           /* uw */
+    MPSNN_PROPERTY_PRIMARY_STRIDE_IN_PIXELS_Y = 934,           /* uw */
+    MPSNN_PROPERTY_PRIMARY_STRIDE_IN_FEATURE_CHANNELS = 935,   /* uw */
+    MPSNN_PROPERTY_SECONDARY_STRIDE_IN_PIXELS_X = 936,         /* uw */
+    MPSNN_PROPERTY_SECONDARY_STRIDE_IN_PIXELS_Y = 937,         /* uw */
+    MPSNN_PROPERTY_SECONDARY_STRIDE_IN_FEATURE_CHANNELS = 938, /* uw */
+    MPSNN_PROPERTY_COMPARISON_TYPE = 939,                      /* uw */
+    MPSNN_PROPERTY_OPERAND = 940,                              /* u  of any gradient node; see mpsnn_node */
+    /* pads, upsampling and reductions. A Gram matrix has ALPHA */
+    MPSNN_PROPERTY_FILL_VALUE = 941,       /* rw */
+    MPSNN_PROPERTY_SCALE_FACTOR_X = 942,   /* u */
+    MPSNN_PROPERTY_SCALE_FACTOR_Y = 943,   /* u */
+    MPSNN_PROPERTY_ALIGN_CORNERS = 944,    /* u */
+    MPSNN_PROPERTY_CLIP_RECT_SOURCE = 945, /* tw x, y, z, width, height, depth */
+    MPSNN_PROPERTY_WEIGHT = 946,           /* rw r on a loss */
+    /* forward losses, which also have EPSILON */
+    MPSNN_PROPERTY_LOSS_TYPE = 947,           /* u */
+    MPSNN_PROPERTY_REDUCTION_TYPE = 948,      /* u */
+    MPSNN_PROPERTY_NUMBER_OF_CLASSES = 949,   /* u */
+    MPSNN_PROPERTY_REDUCE_ACROSS_BATCH = 950, /* u */
+    MPSNN_PROPERTY_LABEL_SMOOTHING = 951,     /* r */
     /* matrix kernels, which also have BATCH_START, BATCH_SIZE, ROWS, COLUMNS, NEURON_TYPE, A, B and C */
     MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN = 1000,             /* tw every origin is a row, a column, and 0 */
     MPSNN_PROPERTY_PRIMARY_SOURCE_MATRIX_ORIGIN = 1001,     /* tw */
@@ -248,7 +295,29 @@ enum {
     MPSNN_PROPERTY_ACCUMULATE_WEIGHT_GRADIENTS = 1106,   /* uw */
     MPSNN_PROPERTY_BIDIRECTIONAL_COMBINE_MODE = 1107,    /* uw */
     MPSNN_PROPERTY_RECURRENT_OUTPUT_MATRICES = 1108,     /* l  one for each layer */
-    MPSNN_PROPERTY_MEMORY_CELL_MATRICES = 1109 /* l  likewise, and null for a layer that is no LSTM */
+    MPSNN_PROPERTY_MEMORY_CELL_MATRICES = 1109 /* l  likewise, and null for a layer that is no LSTM */,
+    /* The kernels of a graph, which states and callbacks hand out. They also have PADDING, PADDING_CONTEXT,
+     * the window's properties, the channel counts, EPSILON and ACCUMULATOR_PRECISION, where Apple's do.
+     * Signed values are two's complement. Only a padding callback may change one, and only an offset or an
+     * edge mode: any other write must leave the value as it is. */
+    MPSNN_PROPERTY_KERNEL_OFFSET = 1200,                      /* tw Apple's `offset`: x, y, z */
+    MPSNN_PROPERTY_EDGE_MODE = 1201,                          /* uw */
+    MPSNN_PROPERTY_KERNEL_OFFSET_X = 1202,                    /* uw a transposed convolution */
+    MPSNN_PROPERTY_KERNEL_OFFSET_Y = 1203,                    /* uw */
+    MPSNN_PROPERTY_CLIP_RECT = 1204,                          /* tw */
+    MPSNN_PROPERTY_DESTINATION_FEATURE_CHANNEL_OFFSET = 1205, /* uw */
+    MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_OFFSET = 1206,      /* uw */
+    MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT = 1207,   /* uw */
+    MPSNN_PROPERTY_IS_BACKWARDS = 1208,                       /* u */
+    MPSNN_PROPERTY_IS_STATE_MODIFIED = 1209,                  /* u */
+    MPSNN_PROPERTY_DATA_SOURCE = 1210,                        /* o */
+    MPSNN_PROPERTY_GROUPS = 1211,                             /* u */
+    MPSNN_PROPERTY_SUB_PIXEL_SCALE_FACTOR = 1212,             /* u */
+    MPSNN_PROPERTY_CHANNEL_MULTIPLIER = 1213,                 /* u */
+    MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS = 1214,         /* u */
+    /* A binary kernel has the strides of its node. For its other pairs, the plain id is the primary's, and
+     * this plus the plain id is the secondary's. */
+    MPSNN_PROPERTY_SECONDARY = 10000
 };
 
 mpsnn_status mpsnn_get_uint(mpsnn_handle handle, mpsnn_property property, uint64_t *value);
@@ -450,7 +519,8 @@ typedef struct {
 mpsnn_status mpsnn_optimizer_create(mpsnn_device device, const mpsnn_optimizer *parameters,
                                     mpsnn_kernel *optimizer);
 /* One step, in float32. The operands are all vectors, or all matrices, or a convolution's gradient state and
- * two weights states with vectors for moments. `result` may be `values`, and `moments` may be null. Where the
+ * two weights states with vectors for moments, or likewise two batch normalization states, which may be
+ * one, and a state for gamma and beta. `result` may be `values`, and `moments` may be null. Where the
  * weights have moments and the biases have none, the biases are left out. */
 mpsnn_status mpsnn_optimizer_encode(mpsnn_kernel optimizer, mpsnn_command_buffer commands,
                                     mpsnn_handle gradient, mpsnn_handle values, const mpsnn_moments *moments,
@@ -474,20 +544,41 @@ typedef struct {
 typedef struct {
     mpsnn_window window;
     uint64_t input_channels, output_channels;
-    uint64_t groups;     /* 1 for none */
-    mpsnn_neuron neuron; /* fused; a convolution that has one cannot be trained */
-    uint64_t reserved[16];
+    uint64_t groups;                 /* 1 for none */
+    mpsnn_neuron neuron;             /* fused; a convolution that has one cannot be trained */
+    uint64_t is_depthwise;           /* each channel by itself: one group, and as many outputs as inputs */
+    uint64_t sub_pixel_scale_factor; /* 0 or 1 for none */
+    uint64_t reserved[14];
 } mpsnn_convolution;
+
+/* A null pointer is an absent array. */
+typedef struct {
+    const float *values;
+    size_t count;
+} mpsnn_floats;
+
+/* Each array has a value for each channel. An absent gamma or variance is 1, and beta or mean 0. */
+typedef struct {
+    uint64_t channels;
+    uint64_t groups; /* of a group normalization; else 0 */
+    float epsilon;   /* Apple's default is FLT_MIN */
+    mpsnn_floats gamma, beta, mean, variance;
+    uint64_t reserved[4];
+} mpsnn_normalization;
 
 typedef struct {
     mpsnn_convolution convolution;
-    uint32_t data_type;        /* of `weights`: FLOAT32 or FLOAT16 */
+    uint32_t data_type; /* of `weights`: FLOAT32, FLOAT16, UINT8, or UINT32 for a binary convolution's bits */
     uint32_t kernel_data_type; /* what the kernel keeps: 0 is Apple's default, FLOAT16 */
     const void *weights;       /* [output channel][row][column][input channel of the group] */
     size_t weights_length;
     const float *biases; /* one for each output channel, or null */
     size_t bias_count;
-    uint64_t reserved[8];
+    uint64_t quantization; /* MPSNN_QUANTIZATION_, for UINT8 */
+    mpsnn_floats table;    /* the lowest and highest weight of each output channel, or 256 weights */
+    const mpsnn_normalization
+        *fused_normalization; /* optional; a layer with it, or with UINT8, cannot be trained */
+    uint64_t reserved[4];
 } mpsnn_weights;
 
 typedef struct {
@@ -504,7 +595,11 @@ typedef struct {
                       mpsnn_state *result);
     /* Runs once, on any thread, when no node or graph needs the source any more. Optional. */
     void (*release)(void *context);
-    uint64_t reserved[4];
+    /* For UPDATE_DEVICE_CPU. It runs like a completed handler, with permanent states that can be read at
+     * once. Unless it clears `succeeded`, the graph loads the source again before its next encode. If it
+     * fails, so does the first wait for the command buffer, or else that encode. Optional. */
+    int32_t (*update_on_cpu)(void *context, mpsnn_state gradient, mpsnn_state source, uint32_t *succeeded);
+    uint64_t reserved[3];
 } mpsnn_data_source_callbacks;
 
 /* Give `weights`, which are copied, or a `load` callback. Either pointer may be null. */
@@ -514,6 +609,45 @@ mpsnn_status mpsnn_data_source_create(const mpsnn_weights *weights,
 
 /* The weights of a source that has no load callback. The pointers hold while you hold the handle. */
 mpsnn_status mpsnn_data_source_describe(mpsnn_data_source source, mpsnn_weights *weights);
+
+enum { MPSNN_GAMMA_AND_BETA = 0, MPSNN_MEAN_AND_VARIANCE = 1 };
+
+/* As for a convolution. A batch normalization has one state, and the others one for each image. Both arrays
+ * of updates are indexed by MPSNN_GAMMA_AND_BETA and MPSNN_MEAN_AND_VARIANCE, and the second is for batches
+ * only. */
+typedef struct {
+    void *context;
+    int32_t (*load)(void *context, mpsnn_normalization *values);
+    int32_t (*purge)(void *context);
+    int32_t (*update[2])(void *context, mpsnn_command_buffer commands, const mpsnn_state *states,
+                         size_t count, mpsnn_state *result);
+    int32_t (*update_on_cpu[2])(void *context, const mpsnn_state *states, size_t count, uint32_t *succeeded);
+    void (*release)(void *context);
+    uint64_t reserved[4];
+} mpsnn_normalization_callbacks;
+
+/* A data source for any of the three normalizations, in the manner of the two functions above. */
+mpsnn_status mpsnn_normalization_source_create(const mpsnn_normalization *values,
+                                               const mpsnn_normalization_callbacks *callbacks,
+                                               mpsnn_data_source *source);
+mpsnn_status mpsnn_normalization_source_describe(mpsnn_data_source source, mpsnn_normalization *values);
+
+/* A new source, without callbacks, that has what `source` gives now. Quantized weights and a fused
+ * normalization come out as plain float32. */
+mpsnn_status mpsnn_data_source_snapshot(mpsnn_data_source source, mpsnn_data_source *snapshot);
+
+/* What a normalization's update returns: with new buffers of zeros, or over whole buffers of yours. `pair` is
+ * MPSNN_GAMMA_AND_BETA or MPSNN_MEAN_AND_VARIANCE. */
+mpsnn_status mpsnn_normalization_state_create(uint32_t pair, mpsnn_handle owner, uint64_t channels,
+                                              mpsnn_state *state);
+mpsnn_status mpsnn_normalization_state_wrap(uint32_t pair, mpsnn_buffer first, mpsnn_buffer second,
+                                            mpsnn_state *state);
+/* Makes a batch normalization's state as it was before any batch: no statistics, and no gradients. */
+mpsnn_status mpsnn_normalization_state_reset(mpsnn_state state);
+/* Sets `length`, and copies a dropout state's mask if it fits in `capacity`. It neither waits nor
+ * synchronizes. The engine's is float32, channels last, with 1 for a kept value and without the axes that
+ * share the mask. */
+mpsnn_status mpsnn_dropout_state_mask(mpsnn_state state, void *bytes, size_t capacity, size_t *length);
 
 /* An MPSCNNConvolutionWeightsAndBiasesState with new float32 buffers. */
 mpsnn_status mpsnn_weights_state_create(mpsnn_handle owner, const mpsnn_convolution *convolution,
@@ -550,7 +684,13 @@ typedef struct {
     mpsnn_state_node state; /* the forward node's RESULT_STATE */
 } mpsnn_gradient_inputs;
 
-enum { MPSNN_CONVOLUTION_PLAIN = 0, MPSNN_CONVOLUTION_FULLY_CONNECTED = 1 };
+enum {
+    MPSNN_CONVOLUTION_PLAIN = 0,
+    MPSNN_CONVOLUTION_FULLY_CONNECTED = 1,
+    MPSNN_CONVOLUTION_TRANSPOSE = 2,
+    MPSNN_CONVOLUTION_BINARY = 3, /* the last two need mpsnn_node_create() */
+    MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED = 4
+};
 
 /* A gradient node with null `weights` uses the forward node's. */
 mpsnn_status mpsnn_convolution_node_create(uint32_t kind, mpsnn_image_node source, mpsnn_data_source weights,
@@ -607,11 +747,196 @@ typedef struct {
 /* Its result image is the gradient. The loss goes to the LOSS_IMAGE of the labels that an encode is given. */
 mpsnn_status mpsnn_loss_node_create(mpsnn_image_node source, const mpsnn_loss *loss, mpsnn_filter_node *node);
 
-/* The gradient node of `forward`, with its source, state and settings wired in. */
+/* Every family, for mpsnn_node_create(). Beside each are its kinds, and its member of mpsnn_node_parameters.
+ */
+typedef uint32_t mpsnn_family;
+enum {
+    MPSNN_FAMILY_CONVOLUTION = 0,          /* MPSNN_CONVOLUTION_; binary, for those kinds */
+    MPSNN_FAMILY_NEURON = 1,               /* MPSNN_NEURON_; neuron */
+    MPSNN_FAMILY_POOLING = 2,              /* MPSNN_POOLING_; pooling */
+    MPSNN_FAMILY_DROPOUT = 3,              /* dropout */
+    MPSNN_FAMILY_SOFT_MAX = 4,             /* MPSNN_SOFT_MAX_ */
+    MPSNN_FAMILY_LOSS = 5,                 /* loss */
+    MPSNN_FAMILY_YOLO_LOSS = 6,            /* yolo */
+    MPSNN_FAMILY_FORWARD_LOSS = 7,         /* loss */
+    MPSNN_FAMILY_INITIAL_GRADIENT = 8,     /* none */
+    MPSNN_FAMILY_NORMALIZATION = 9,        /* MPSNN_NORMALIZATION_; flags, for a batch */
+    MPSNN_FAMILY_LOCAL_NORMALIZATION = 10, /* MPSNN_LOCAL_; local */
+    MPSNN_FAMILY_ARITHMETIC = 11,          /* MPSNN_ARITHMETIC_; arithmetic */
+    MPSNN_FAMILY_CONCATENATION = 12,       /* none */
+    MPSNN_FAMILY_RESHAPE = 13,             /* size */
+    MPSNN_FAMILY_PAD = 14,                 /* pad */
+    MPSNN_FAMILY_UPSAMPLING = 15,          /* MPSNN_UPSAMPLING_; upsampling */
+    MPSNN_FAMILY_SCALE = 16,               /* MPSNN_SCALE_; size, whose channels are ignored */
+    MPSNN_FAMILY_REDUCTION = 17,           /* an MPSNN_REDUCE_ operation plus an axis; reduction */
+    MPSNN_FAMILY_GRAM_MATRIX = 18          /* alpha */
+};
+
+enum { MPSNN_NORMALIZATION_BATCH = 0, MPSNN_NORMALIZATION_INSTANCE = 1, MPSNN_NORMALIZATION_GROUP = 2 };
+enum { MPSNN_LOCAL_CROSS_CHANNEL = 0, MPSNN_LOCAL_SPATIAL = 1, MPSNN_LOCAL_CONTRAST = 2 };
+enum {
+    MPSNN_ARITHMETIC_ADD = 0,
+    MPSNN_ARITHMETIC_SUBTRACT = 1,
+    MPSNN_ARITHMETIC_MULTIPLY = 2,
+    MPSNN_ARITHMETIC_DIVIDE = 3,
+    MPSNN_ARITHMETIC_COMPARE = 4
+};
+enum { MPSNN_UPSAMPLING_NEAREST = 0, MPSNN_UPSAMPLING_BILINEAR = 1 };
+enum { MPSNN_SCALE_BILINEAR = 0, MPSNN_SCALE_LANCZOS = 1 };
+enum {
+    MPSNN_REDUCE_ROW = 0, /* to a width of 1 */
+    MPSNN_REDUCE_COLUMN = 1,
+    MPSNN_REDUCE_CHANNELS = 2,
+    MPSNN_REDUCE_SPATIAL = 3, /* the mean only */
+    MPSNN_REDUCE_AXIS_MASK = 3,
+    MPSNN_REDUCE_MIN = 0,
+    MPSNN_REDUCE_MAX = 4,
+    MPSNN_REDUCE_MEAN = 8,
+    MPSNN_REDUCE_SUM = 12,
+    MPSNN_REDUCE_ARGUMENT_MIN = 16, /* over channels only, as is the next */
+    MPSNN_REDUCE_ARGUMENT_MAX = 20
+};
+
+typedef struct {
+    uint32_t type, flags; /* MPSNN_BINARY_CONVOLUTION_TYPE_ and _FLAGS_ */
+    uint32_t has_terms;   /* the node's arrays replace `scale` and the data source's biases */
+    float scale;
+} mpsnn_binary_convolution;
+
+/* The places of its terms in the node's arrays. */
+enum { MPSNN_OUTPUT_BIASES = 0, MPSNN_OUTPUT_SCALES = 1, MPSNN_INPUT_BIASES = 2, MPSNN_INPUT_SCALES = 3 };
+
+/* The node's first array has the width and the height of each anchor. */
+typedef struct {
+    mpsnn_loss xy, wh, confidence, classes; /* their reductions are ignored */
+    uint32_t reduction, reduce_across_batch, rescore;
+    float scale_xy, scale_wh, scale_no_object, scale_object, scale_class;
+    float min_iou_for_object_presence, max_iou_for_object_absence;
+} mpsnn_yolo;
+
+typedef struct {
+    uint64_t kernel_width, kernel_height; /* square; across channels, the width alone */
+    float alpha, beta, delta;
+    float p0, pm, ps; /* local contrast */
+} mpsnn_local_normalization;
+
+typedef struct {
+    float primary_scale, secondary_scale, bias;  /* usually 1, 1 and 0; a comparison ignores them */
+    float minimum_value, maximum_value;          /* usually infinite */
+    mpsnn_size primary_stride, secondary_stride; /* on each axis 1, or 0 to repeat the first element */
+    uint32_t comparison_type;
+} mpsnn_arithmetic;
+
+typedef struct {
+    mpsnn_size before, after;
+    uint32_t edge_mode; /* MPSNN_EDGE_ */
+    float fill_value;
+} mpsnn_pad;
+
+typedef struct {
+    uint64_t scale_factor_x, scale_factor_y;
+    uint32_t align_corners;
+} mpsnn_upsampling;
+
+typedef struct {
+    uint64_t clip_rect_source[6]; /* as the property; sizes of UINT64_MAX take the rest */
+    float weight;                 /* of a sum over channels; usually 1 */
+} mpsnn_reduction;
+
+typedef union {
+    uint64_t all[40]; /* first, so that {0} clears every member */
+    mpsnn_binary_convolution binary;
+    mpsnn_neuron neuron;
+    mpsnn_window pooling;
+    mpsnn_dropout dropout;
+    mpsnn_loss loss;
+    mpsnn_yolo yolo;
+    uint32_t flags; /* MPSNN_BATCH_NORMALIZATION_FLAGS_ */
+    mpsnn_local_normalization local;
+    mpsnn_arithmetic arithmetic;
+    mpsnn_size size;
+    mpsnn_pad pad;
+    mpsnn_upsampling upsampling;
+    mpsnn_reduction reduction;
+    float alpha;
+} mpsnn_node_parameters;
+
+/* A gradient node takes the parameters of its forward node, except for these. Of pooling, dropout and
+ * upsampling they must be given, and agree, but for the seed and align_corners. Of a neuron, arithmetic, a
+ * local normalization, a Gram matrix and a forward loss they are its own, so start from the forward node's.
+ */
+typedef struct {
+    mpsnn_family family;
+    uint32_t kind;
+    mpsnn_node_parameters parameters;
+    mpsnn_floats arrays[4];
+    mpsnn_data_source weights; /* convolutions and normalizations; a gradient node may leave it null */
+    uint32_t is_gradient;
+    /* For which of the forward node's sources the gradient is. In a concatenation it may be UINT32_MAX, for
+     * the first one that is the node's own forward image. */
+    uint32_t operand;
+    /* The forward node's RESULT_STATE, which only a loss gradient may leave null. A forward transposed
+     * convolution may give that of a convolution, to get the size of its source. */
+    mpsnn_state_node state;
+    uint64_t reserved[8];
+} mpsnn_node;
+
+/* Arithmetic has two sources, a concatenation any number, and a forward loss a prediction, labels and
+ * optional weights. A gradient node has the incoming gradient and then a forward image, or all those of a
+ * loss. For a product that image is the other factor, though either source of the forward node will do. */
+mpsnn_status mpsnn_node_create(const mpsnn_node *description, const mpsnn_image_node *sources, size_t count,
+                               mpsnn_filter_node *node);
+/* What would make the node again, with its SOURCE_IMAGE_NODES. The two handles are yours, and the pointers
+ * hold while you hold the node. */
+mpsnn_status mpsnn_node_describe(mpsnn_filter_node node, mpsnn_node *description);
+
+/* The next four kinds of callback run at the start of each encode, on its thread, and are lent their handles.
+ * An image that the graph has yet to compute comes as a spent temporary, which has only its size and format.
+ * A graph copies the function and the context, so both must last as long as it does. A null function removes
+ * one. */
+
+/* Gets the first image of each source, and the size and offset that `method` suggests. It may change the
+ * descriptor's width, height and format, and in a convolution or a pooling also the kernel's offsets and edge
+ * mode. */
+typedef int32_t (*mpsnn_padding_callback)(void *context, const mpsnn_image *sources, size_t count,
+                                          mpsnn_kernel kernel, mpsnn_image_descriptor *descriptor);
+/* `method` has the CUSTOM bit. */
+mpsnn_status mpsnn_node_set_padding_callback(mpsnn_filter_node node, uint64_t method,
+                                             mpsnn_padding_callback function, void *context);
+
+/* Gives a forward loss or a loss gradient its weight, or a Gram matrix its alpha, for the whole batch. */
+typedef int32_t (*mpsnn_factor_callback)(void *context, mpsnn_image source, mpsnn_image destination,
+                                         float *value);
+mpsnn_status mpsnn_node_set_factor_callback(mpsnn_filter_node node, mpsnn_factor_callback function,
+                                            void *context);
+
+/* A point of the source goes to scale * point + translation in the result. */
+typedef struct {
+    double scale_x, scale_y, translate_x, translate_y;
+} mpsnn_transform;
+
+/* Runs for each image of a scale node's batch. */
+typedef int32_t (*mpsnn_transform_callback)(void *context, mpsnn_image source, mpsnn_transform *transform);
+mpsnn_status mpsnn_node_set_transform_callback(mpsnn_filter_node node, mpsnn_transform_callback function,
+                                               void *context);
+
+/* Sets `count` distinct images of the descriptor's size and format, whose handles stay yours. */
+typedef int32_t (*mpsnn_allocator)(void *context, mpsnn_command_buffer commands,
+                                   const mpsnn_image_descriptor *descriptor, mpsnn_kernel kernel,
+                                   mpsnn_image *images, size_t count);
+/* For a graph's result, or for an image node that is exported. Setting IMAGE_IS_TEMPORARY removes it. */
+mpsnn_status mpsnn_set_allocator(mpsnn_handle graph_or_node, mpsnn_allocator function, void *context);
+
+/* The gradient node of `forward`, with its source, state and settings wired in. That of a forward loss is for
+ * the prediction. Arithmetic and concatenations need the next function. */
 mpsnn_status mpsnn_node_gradient(mpsnn_filter_node forward, mpsnn_image_node source_gradient,
                                  mpsnn_filter_node *node);
+/* One for each source but a loss's weights, returned as by mpsnn_get_list(). */
+mpsnn_status mpsnn_node_gradients(mpsnn_filter_node forward, mpsnn_image_node source_gradient,
+                                  mpsnn_filter_node *nodes, size_t capacity, size_t *count);
 
-/* Sees each new node before the next is made. The handles are lent. */
+/* Sees each new node before the next is made. The handles are lent. `forward` is null for an addition, which
+ * joins the gradients of an image that has several readers. */
 typedef int32_t (*mpsnn_gradient_handler)(void *context, mpsnn_filter_node gradient,
                                           mpsnn_filter_node forward, mpsnn_image_node forward_source,
                                           mpsnn_image_node source_gradient);
@@ -639,6 +964,11 @@ mpsnn_status mpsnn_graph_create(mpsnn_device device, const mpsnn_image_node *res
 /* Waits for the graph's committed work, then loads all its weights again. */
 mpsnn_status mpsnn_graph_reload(mpsnn_kernel graph);
 
+/* The results of new nodes that have the graph's own settings, data sources and callbacks, returned as by
+ * mpsnn_get_list(). A graph of them takes and returns everything in the same order. */
+mpsnn_status mpsnn_graph_copy_nodes(mpsnn_kernel graph, mpsnn_image_node *results, size_t capacity,
+                                    size_t *count);
+
 /* Each array holds one whole batch after another, in the order of the graph's _NODES lists. */
 typedef struct {
     size_t batch_size;
@@ -650,11 +980,15 @@ typedef struct {
     size_t result_count;
     mpsnn_image *intermediate_images; /* out; a count of 0 drops them */
     size_t intermediate_image_count;
-    uint64_t reserved[4];
+    mpsnn_state
+        *destination_states; /* out, likewise. A state that serves a whole batch is listed for each image */
+    size_t destination_state_count;
+    uint64_t reserved[2];
 } mpsnn_graph_arguments;
 
 /* If an update callback fails, the rest is encoded without updates: discard the command buffer to
- * leave the weights as they were. */
+ * leave the weights as they were. A graph that updates on the CPU first waits for its last encode to
+ * complete. */
 mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
                                 const mpsnn_graph_arguments *arguments);
 
