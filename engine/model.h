@@ -18,8 +18,6 @@ struct Layer {
 
 struct Op : mpsnn_op {
     std::shared_ptr<Memory> weight_gradient, bias_gradient; // of an operation that updates
-
-    bool is_gradient() const { return forward != MPSNN_NO_INDEX; }
 };
 
 class Model {

@@ -80,13 +80,13 @@ std::vector<Step> fuse_neurons(const Model &model, const std::vector<Step> &step
     std::vector<size_t> open(model.images.size(), Plan::nowhere); // the convolution that could take a neuron
     for (Step step : steps) {
         const Op &op = model.ops[step.op];
-        if (op.family == MPSNN_FAMILY_NEURON && !op.is_gradient() && open[op.sources[0]] != Plan::nowhere) {
+        if (op.family == MPSNN_FAMILY_NEURON && !op.is_gradient && open[op.sources[0]] != Plan::nowhere) {
             Step &convolution = fused[open[op.sources[0]]];
             convolution.neuron = op.parameters.neuron;
             convolution.result = op.result;
             continue;
         }
-        if (op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient()) {
+        if (op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient) {
             const mpsnn_neuron &own = model.layers[op.layer].convolution.neuron;
             const bool clamps =
                 shapes[op.result].format < MPSNN_FORMAT_FLOAT16; // which is more than a rounding

@@ -138,9 +138,9 @@ Kernel build_weight_gradient(const Site &site, const ConvolutionShape &s) {
 
 Kernel build_convolution(const Site &site) {
     const Layer &layer = site.model.layers[site.op.layer];
-    const Tensor &x = site.sources.back(), &y = site.op.is_gradient() ? site.sources[0] : site.result;
+    const Tensor &x = site.sources.back(), &y = site.op.is_gradient ? site.sources[0] : site.result;
     const ConvolutionShape shape{x.batch, layer.convolution.groups, x.size, y.size, site.geometry};
-    if (!site.op.is_gradient())
+    if (!site.op.is_gradient)
         return build_forward(site, shape, layer);
 
     std::vector<Kernel> parts;

@@ -13,6 +13,18 @@ Kernel build_pooling(const Site &site);
 Kernel build_dropout(const Site &site);
 Kernel build_soft_max(const Site &site);
 Kernel build_loss(const Site &site);
+Kernel build_yolo_loss(const Site &site);
+Kernel build_forward_loss(const Site &site);
+Kernel build_initial_gradient(const Site &site);
+Kernel build_local_normalization(const Site &site);
+Kernel build_arithmetic(const Site &site);
+Kernel build_concatenation(const Site &site);
+Kernel build_reshape(const Site &site);
+Kernel build_pad(const Site &site);
+Kernel build_upsampling(const Site &site);
+Kernel build_scale(const Site &site);
+Kernel build_reduction(const Site &site);
+Kernel build_gram_matrix(const Site &site);
 
 // Copies values as an image format would store them. The two places may be the same.
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format);

@@ -84,7 +84,7 @@ void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, 
 }
 
 Kernel build_neuron(const Site &site) {
-    const float *x = site.sources.back().data, *dy = site.op.is_gradient() ? site.sources[0].data : nullptr;
+    const float *x = site.sources.back().data, *dy = site.op.is_gradient ? site.sources[0].data : nullptr;
     return [neuron = site.op.parameters.neuron, x, dy, y = site.result](const Run &) {
         for_pixels(y, 1, [&](size_t first, size_t count) {
             if (dy)
@@ -97,7 +97,7 @@ Kernel build_neuron(const Site &site) {
 
 Kernel build_dropout(const Site &site) {
     // Two nodes with one seed still get different masks.
-    const uint64_t node = uint64_t{(site.op.is_gradient() ? site.op.forward : site.step.op) + 1} << 44;
+    const uint64_t node = uint64_t{(site.op.is_gradient ? site.op.forward : site.step.op) + 1} << 44;
     return [dropout = site.op.parameters.dropout, node, x = site.sources[0].data,
             y = site.result](const Run &run) {
         const size_t each = y.per_image();
@@ -112,7 +112,7 @@ Kernel build_dropout(const Site &site) {
 }
 
 Kernel build_soft_max(const Site &site) {
-    const float *x = site.sources.back().data, *dy = site.op.is_gradient() ? site.sources[0].data : nullptr;
+    const float *x = site.sources.back().data, *dy = site.op.is_gradient ? site.sources[0].data : nullptr;
     return [is_log = site.op.kind == MPSNN_SOFT_MAX_LOG, x, dy, y = site.result](const Run &) {
         const size_t channels = y.size.channels;
         for_pixels(y, 16, [&](size_t first, size_t count) {

@@ -13,6 +13,9 @@ struct Run {
     std::vector<Image> sources, outputs;
     std::vector<Labels> labels;
     uint64_t first_image = 0; // how many images the graph has had before, which keeps dropout's masks apart
+    // By operation. Only a scale with a callback has transforms, one for each image.
+    std::vector<float> factors;
+    std::vector<std::vector<mpsnn_transform>> transforms;
 };
 
 // A batch in the arena.
@@ -36,6 +39,8 @@ struct Site {
     Scratch &scratch;
     std::vector<Tensor> sources;
     Tensor result;
+    // Of all the forward operation's sources. A loss gradient without one has none.
+    std::vector<mpsnn_size> forward_sizes;
 };
 
 using Kernel = std::function<void(const Run &)>;
