@@ -1,0 +1,178 @@
+"""Names what pictures show with ResNet-18, or fine-tunes it on classes of your own."""
+
+import argparse
+import io
+import itertools
+import math
+import os
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import pympsnn as mps
+from pympsnn.examples import checkpoint
+from pympsnn.examples.checkpoint import Checkpoint
+from pympsnn.examples.helpers import InputError, require
+from pympsnn.examples.layers import Format
+from pympsnn.examples.pictures import Folder, normalized, read_picture
+from pympsnn.examples.resnet_model import Predictor, ResNet, Trainer, one_hot, tensor_shapes
+
+STEPS_PER_REPORT = 5
+MAX_BATCH_SIZE = 128
+HEAD_SPEED = 10  # the last layer has the most to learn, so its rate is this much higher
+TRAINING_DEFAULTS = {"save": None, "steps": 60, "batch_size": 16, "learning_rate": 0.0002, "seed": 0}
+
+
+def with_classes(start: Checkpoint, classes: list[str]) -> Checkpoint:
+    """Other classes need another last layer, which begins with no opinion."""
+    if classes == start.classes:
+        return start
+    shapes = tensor_shapes(len(classes))
+    head = {name: np.zeros(shapes[name], np.float32) for name in ("fc.weight", "fc.bias")}
+    return Checkpoint(start.tensors | head, classes)
+
+
+def train(device: mps.MTLDevice, start: Checkpoint, folder: Folder, options: argparse.Namespace) -> Checkpoint:
+    def adam(layer: str) -> mps.MPSNNOptimizerAdam:
+        return mps.MPSNNOptimizerAdam(device, options.learning_rate * (HEAD_SPEED if layer == "fc" else 1))
+
+    size, count = min(options.batch_size, len(folder.training)), len(folder.classes)
+    print(
+        f"{count} classes; {len(folder.training)} training and {len(folder.held_out)} held-out pictures;"
+        f" {options.steps} steps of {size}",
+        flush=True,
+    )
+    network = ResNet(device, with_classes(start, folder.classes).tensors, options.format, adam)
+    trainer = Trainer(device, network.make_nodes(), options.format, size)
+    rng, began, losses = np.random.default_rng(options.seed), time.perf_counter(), []
+    shuffled = (folder.training[i] for _ in itertools.count() for i in rng.permutation(len(folder.training)))
+    for step in range(1, options.steps + 1):
+        pictures, labels = folder.batch(list(itertools.islice(shuffled, size)))
+        losses.append(trainer.step(pictures, one_hot(labels, count)))
+        if not math.isfinite(losses[-1]):
+            break
+        if step % STEPS_PER_REPORT == 0 or step in (1, options.steps):
+            print(f"step {step:>4}  loss {np.mean(losses):8.4f}  {time.perf_counter() - began:5.1f} s", flush=True)
+            losses.clear()
+    tensors = network.tensors()
+    if not (np.isfinite(losses).all() and all(np.isfinite(values).all() for values in tensors.values())):
+        raise InputError("the training has diverged; try a lower --learning-rate, or --float32")
+    return Checkpoint(tensors, folder.classes)
+
+
+def report_held_out(predictor: Predictor, folder: Folder, batch_size: int) -> None:
+    right, total = 0, len(folder.held_out)
+    for first in range(0, total, batch_size):
+        pictures, labels = folder.batch(folder.held_out[first : first + batch_size])
+        right += int(np.sum(predictor.logits(pictures).argmax(1) == labels))
+    commonest = max(Counter(label for _, label in folder.held_out).values())
+    print(
+        f"held-out accuracy: {right / total:.1%} ({right} of {total}); one answer for all gets {commonest / total:.1%}"
+    )
+
+
+def classify(predictor: Predictor, classes: list[str], path: Path, top: int) -> None:
+    (logits,) = predictor.logits(normalized([read_picture(path)]))
+    if not np.isfinite(logits).all():
+        advice = "" if predictor.graph.format == Format.FLOAT32 else "; try --float32"
+        raise InputError(f"these weights give NaN or infinity for {path}{advice}")
+    odds = np.exp(logits - logits.max())
+    print(path)
+    for index in np.argsort(-logits, kind="stable")[:top]:
+        print(f"  {odds[index] / odds.sum():6.1%}  {index:>3}  {classes[index]}")
+    sys.stdout.flush()
+
+
+def run(options: argparse.Namespace) -> bool:
+    """Returns whether every picture could be classified."""
+    require("PIL", "safetensors", *([] if options.weights else ["huggingface_hub"]))
+    if options.save:
+        checkpoint.check_writable(options.save)
+    folder = Folder(options.fine_tune) if options.fine_tune else None
+    model = checkpoint.load(options.weights or checkpoint.download())
+    device = mps.MTLCreateSystemDefaultDevice()
+    precision = "float32" if options.format == Format.FLOAT32 else "half precision"
+    print(f"back end: {mps.backend().name}, on {device.name}; {precision}", flush=True)
+    if folder:
+        if not options.save:
+            print("the result will not be kept; --save FILE would keep it")
+        model = train(device, model, folder, options)
+        if options.save:
+            checkpoint.save(options.save, model)
+            print(f"saved {options.save}; give it to --weights to use it")
+
+    predictor, all_went_well = Predictor(ResNet(device, model.tensors, options.format)), True
+    if folder:
+        report_held_out(predictor, folder, options.batch_size)
+    for path in options.images:
+        try:
+            classify(predictor, model.classes, path, options.top)
+        except InputError as error:
+            print(f"resnet: {error}", file=sys.stderr)
+            all_went_well = False
+    sys.stdout.flush()  # here, where a closed pipe is caught
+    return all_went_well
+
+
+def parse_options() -> argparse.Namespace:
+    def path(text: str) -> Path:
+        return Path(os.path.expanduser(text))
+
+    parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.resnet", description=__doc__)
+    add = parser.add_argument
+    add("images", nargs="*", type=path, metavar="IMAGE", help="a picture, such as a JPEG or a PNG")
+    add("--weights", type=path, metavar="FILE", help=f"safetensors (default: {checkpoint.REPOSITORY}, downloaded once)")
+    add("--top", type=int, default=5, metavar="COUNT", help="of classes to show (default: %(default)s)")
+    add(
+        "--float32",
+        dest="format",
+        action="store_const",
+        const=Format.FLOAT32,
+        default=Format.FLOAT16,
+        help="for images and weights (default: half precision, as in MPS)",
+    )
+    add = parser.add_argument_group("fine-tuning").add_argument
+    default = {name: f"default: {value}" for name, value in TRAINING_DEFAULTS.items()}
+    add("--fine-tune", type=path, metavar="FOLDER", help="has one subfolder of pictures for each class")
+    add("--save", type=path, metavar="FILE", help="keeps the new weights and class names, for --weights")
+    add("--steps", type=int, help=default["steps"])
+    add("--batch-size", type=int, metavar="PICTURES", help=default["batch_size"])
+    add("--learning-rate", type=float, metavar="RATE", help=default["learning_rate"])
+    add("--seed", type=int, help=default["seed"])
+    options = parser.parse_intermixed_args()
+    if not options.images and not options.fine_tune:
+        parser.error("give an IMAGE, or --fine-tune FOLDER")
+    for name, value in TRAINING_DEFAULTS.items():
+        if getattr(options, name) is None:
+            setattr(options, name, value)
+        elif not options.fine_tune:
+            parser.error(f"--{name.replace('_', '-')} needs --fine-tune FOLDER")
+    if options.top < 1 or options.steps < 1 or options.seed < 0:
+        parser.error("--top and --steps must be at least 1, and --seed at least 0")
+    if not 2 <= options.batch_size <= MAX_BATCH_SIZE:
+        parser.error(f"--batch-size must be from 2 to {MAX_BATCH_SIZE}")
+    if not 0 < options.learning_rate <= 1:
+        parser.error("--learning-rate must be above 0, and at most 1")
+    return options
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name may have characters that the terminal lacks
+    try:
+        if not run(parse_options()):
+            sys.exit(1)
+    except (InputError, mps.MPSError) as error:
+        sys.exit(f"resnet: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
+        sys.exit(141)
+
+
+if __name__ == "__main__":
+    main()
