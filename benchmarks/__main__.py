@@ -35,16 +35,16 @@ def main() -> None:
 
     import pympsnn as mps
 
-    from . import digits, recurrent
+    from . import batch_norm, digits, recurrent
     from .workload import OURS
 
-    workloads = digits.WORKLOADS | recurrent.WORKLOADS
+    workloads = digits.WORKLOADS | batch_norm.WORKLOADS | recurrent.WORKLOADS
     if unknown := set(options.workloads) - set(workloads):
         parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(workloads)}")
     torch.set_num_threads(options.threads)
     device = mps.MTLCreateSystemDefaultDevice()
     print(f"pympsnn on {device.name}; PyTorch {torch.__version__} on the CPU with {options.threads} threads; float32")
-    print(f"{'workload':<14}{'pympsnn, ms':>24}{'PyTorch, ms':>24}{'speed-up':>10}{'GFLOP/s':>9}  PyTorch's setting")
+    print(f"{'workload':<16}{'pympsnn, ms':>24}{'PyTorch, ms':>24}{'speed-up':>10}{'GFLOP/s':>9}  PyTorch's setting")
     for name in options.workloads or workloads:
         make_contenders, gigaflop = workloads[name]
         times = time_in_turns(make_contenders(device), options.seconds)
@@ -52,7 +52,7 @@ def main() -> None:
         ours = quartiles.pop(OURS)
         setting, theirs = min(quartiles.items(), key=lambda item: item[1][1])
         cells = "".join(f"{f'{median:.3g} ({low:.3g}-{high:.3g})':>24}" for low, median, high in (ours, theirs))
-        print(f"{name:<14}{cells}{theirs[1] / ours[1]:>9.2f}x{1000 * gigaflop / ours[1]:>9.0f}  {setting}")
+        print(f"{name:<16}{cells}{theirs[1] / ours[1]:>9.2f}x{1000 * gigaflop / ours[1]:>9.0f}  {setting}")
     print("Each time is the median, with the quartiles.")
 
 
