@@ -28,6 +28,11 @@ ABSTRACT = {
     "MPSNNGradientFilterNode",
     "MPSCNNPoolingNode",
     "MPSCNNPoolingGradientNode",
+    "MPSCNNNormalizationNode",
+    "MPSNNArithmeticGradientNode",
+    "MPSNNBinaryArithmeticNode",
+    "MPSNNScaleNode",
+    "MPSNNUnaryReductionNode",
 }
 
 
@@ -73,9 +78,10 @@ def test_every_node_and_kernel_class_is_in_a_case(monkeypatch):
     assert {kind.__name__ for kind in wanted - made} == ABSTRACT
 
 
-def test_every_recurrent_question_has_an_experiment():
-    asked = {name.partition("/")[0] for name in EXPERIMENTS if name.startswith("recurrent-")}
-    assert asked == {f"recurrent-{number}" for number in range(1, 21)}
+@pytest.mark.parametrize(("topic", "count"), [("graph", 29), ("recurrent", 20)])
+def test_every_question_has_an_experiment(topic, count):
+    asked = {name.partition("/")[0] for name in EXPERIMENTS if name.startswith(f"{topic}-")}
+    assert asked == {f"{topic}-{number}" for number in range(1, count + 1)}
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="Apple's framework may differ; the command reports how")

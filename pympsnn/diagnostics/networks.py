@@ -53,11 +53,13 @@ class Layer(mps.MPSCNNConvolutionDataSource):
         rate: float = 1,
         half: bool = False,
         groups: int = 1,
+        descriptor_class: type[mps.MPSCNNConvolutionDescriptor] = mps.MPSCNNConvolutionDescriptor,
         **settings: object,
     ) -> None:
         self.values, self.biases, self.half = floats(weights), None if biases is None else floats(biases), half
         outputs, height, width, inputs = self.values.shape
-        self.settings = mps.MPSCNNConvolutionDescriptor(width, height, inputs * groups, outputs)
+        is_depthwise = descriptor_class is mps.MPSCNNDepthWiseConvolutionDescriptor
+        self.settings = descriptor_class(width, height, outputs if is_depthwise else inputs * groups, outputs)
         configured(self.settings, groups=groups, **settings)
         self.parts = [self.values.ravel(), *([] if self.biases is None else [self.biases])]
         self.vectors = [vector(part) for part in self.parts]
@@ -126,14 +128,17 @@ def graph_of(node: mps.MPSNNFilterNode, format: Format = Format.FLOAT32) -> mps.
     return configured(mps.MPSNNGraph(device(), node.result_image), format=format)
 
 
+def sources_for(graph: mps.MPSNNGraph, inputs: dict[str, ArrayLike]) -> list[mps.MPSImageBatch]:
+    return [mps.MPSImageBatch.from_numpy(device(), floats(inputs[name])) for name in graph.source_image_handles]
+
+
 def run(
     target: mps.MPSNNFilterNode | mps.MPSNNGraph, labels: mps.MPSCNNLossLabelsBatch | None = None, **inputs: ArrayLike
 ) -> Array:
     """One encode of a graph, or of a node in float32. Each input is a batch, named by its node's handle."""
     graph = target if isinstance(target, mps.MPSNNGraph) else graph_of(target)
-    sources = [mps.MPSImageBatch.from_numpy(device(), floats(inputs[name])) for name in graph.source_image_handles]
     with commands() as buffer:
-        result = graph.encode_batch(buffer, sources, None if labels is None else [labels])
+        result = graph.encode_batch(buffer, sources_for(graph, inputs), None if labels is None else [labels])
     assert result is not None
     return result.numpy()
 

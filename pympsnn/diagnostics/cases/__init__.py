@@ -1,17 +1,39 @@
 """The operations that `conform` runs on both back ends. Importing a family's module adds its cases to the table."""
 
-from . import convolution, images, losses, matrices, optimizers, pointwise, pooling, random, recurrent
+from . import (
+    arithmetic,
+    callbacks,
+    convolution,
+    convolution_kinds,
+    images,
+    losses,
+    matrices,
+    normalization,
+    optimizers,
+    pointwise,
+    pooling,
+    random,
+    recurrent,
+    shapes,
+    states,
+)
 from .table import CASES
 
 __all__ = [
     "CASES",
+    "arithmetic",
+    "callbacks",
     "convolution",
+    "convolution_kinds",
     "images",
     "losses",
     "matrices",
+    "normalization",
     "optimizers",
     "pointwise",
     "pooling",
     "random",
     "recurrent",
+    "shapes",
+    "states",
 ]

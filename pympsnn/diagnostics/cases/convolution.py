@@ -7,7 +7,7 @@ import numpy as np
 import pympsnn as mps
 
 from ..networks import Format, Layer, backward, configured, graph_of, labels_for, loss_node, run
-from .table import HALF, PADDINGS, SHAPE, MakeGradient, Outputs, Rng, add, both_ways
+from .table import HALF, PADDINGS, SHAPE, MakeGradient, Outputs, Rng, add, both_ways, forward_only
 
 
 def random_layer(rng: Rng, *shape: int, has_biases: bool = True, **settings: Any) -> Layer:
@@ -40,7 +40,7 @@ def fully_connected(rng: Rng, shape: tuple[int, int, int, int], outputs: int, **
 
 def fused(rng: Rng, neuron: mps.MPSNNNeuronDescriptor) -> Outputs:
     layer = random_layer(rng, 7, 3, 2, SHAPE[3], fused_neuron_descriptor=neuron)
-    return {"result": run(mps.MPSCNNConvolutionNode(mps.MPSNNImageNode("x"), layer), x=rng.normal(size=SHAPE))}
+    return forward_only(rng, lambda x: mps.MPSCNNConvolutionNode(x, layer))
 
 
 def network(rng: Rng) -> Outputs:

@@ -1,4 +1,4 @@
-"""Each optimizer on vectors, on matrices and on a convolution's states, for a few steps."""
+"""Each optimizer for a few steps: on vectors, on matrices, and on the states of a convolution or a normalization."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +10,7 @@ import pympsnn as mps
 
 from ..networks import Array, commands, device, floats, graph_of, run, vector
 from .convolution import random_layer
+from .normalization import BatchNormalization
 from .table import SHAPE, Outputs, Rng, add
 
 STEPS = 3
@@ -65,6 +66,17 @@ def on_states(rng: Rng, make: Make, moments: list[str]) -> Outputs:
     return {"gradient": gradient} | layer.changes()
 
 
+def on_normalization(rng: Rng, make: Make, moments: list[str], *, has_two_states: bool = False) -> Outputs:
+    layer = BatchNormalization(rng)
+    layer.optimizer, layer.states_per_update = make(device()), 2 if has_two_states else 1
+    layer.moments = {f"{name}_vectors": [vector(np.zeros(SHAPE[3])) for _ in layer.vectors] for name in moments}
+    node = mps.MPSCNNBatchNormalizationNode(mps.MPSNNImageNode("x"), layer)
+    graph = graph_of(node.gradient_filter(mps.MPSNNImageNode("g")))
+    for _ in range(STEPS):
+        gradient = run(graph, x=rng.normal(size=SHAPE), g=rng.normal(0, 0.1, SHAPE))
+    return {"gradient": gradient} | layer.changes()
+
+
 def as_vector(buffer: mps.MTLBuffer) -> mps.MPSVector:
     return mps.MPSVector(buffer, 16, mps.MPSVectorDescriptor(37, vector_bytes=160))
 
@@ -77,3 +89,5 @@ for label, recipe in OPTIMIZERS.items():
     add(f"optimizer/{label}-vectors", on_buffers, *recipe, "vector", as_vector)
     add(f"optimizer/{label}-matrices", on_buffers, *recipe, "matrix", as_matrix)
     add(f"optimizer/{label}-states", on_states, *recipe)
+    add(f"optimizer/{label}-normalization", on_normalization, *recipe)
+    add(f"optimizer/{label}-normalization-two-states", on_normalization, *recipe, has_two_states=True)

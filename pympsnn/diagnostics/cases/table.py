@@ -1,5 +1,6 @@
 """The table of cases, and what most of them do."""
 
+import enum
 import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from ..networks import Array, Format, MakeNode, graph_of, run
+from ..networks import Array, Format, MakeNode, configured, graph_of, run
 
 Rng = np.random.Generator
 Outputs = dict[str, Array]
@@ -41,7 +42,7 @@ def add(name: str, body: Callable[..., Outputs], *arguments: object, tolerance: 
     CASES[name] = Case(lambda rng: body(rng, *arguments, **named), tolerance)
 
 
-def slug(member: mps.MPSCNNNeuronType | mps.MPSCNNLossType | mps.MPSCNNReductionType | Format) -> str:
+def slug(member: enum.Enum) -> str:
     return member.name.lower().replace("_", "-")
 
 
@@ -59,6 +60,18 @@ def both_ways(
     result = run(graph_of(node, format), x=values)
     gradient = by_hand(incoming, x, node) if by_hand else node.gradient_filter(incoming)
     return {"result": result, "gradient": run(graph_of(gradient, format), x=values, g=rng.normal(size=result.shape))}
+
+
+def forward_only(
+    rng: Rng, make: MakeNode, shape: tuple[int, ...] = SHAPE, *, format: Format = Format.FLOAT32
+) -> Outputs:
+    """The result of a node that has no gradient."""
+    return {"result": run(graph_of(make(mps.MPSNNImageNode("x")), format), x=rng.normal(size=shape))}
+
+
+def from_state(kind: Callable[..., mps.MPSNNFilterNode], *arguments: object, **settings: object) -> MakeGradient:
+    """The usual constructor of a gradient node, with any further arguments, and then properties."""
+    return lambda g, x, node: configured(kind(g, x, node.result_state, *arguments), **settings)
 
 
 _Method = mps.MPSNNPaddingMethod
