@@ -1,15 +1,33 @@
 """Float64 NumPy, written from the formulas. Arrays are (batch, height, width, channels)."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 SAME, FULL, TOP_LEFT, BOTTOM_RIGHT, TENSORFLOW_SAME, TENSORFLOW_VALID = 16, 32, 1, 2, 0x401C, 0x400D
 
 
-def positions(n, kernel, stride, dilation, method, remainder_bit):
-    """The source position of each tap of each result, on one axis. Some may lie outside."""
-    span = (kernel - 1) * dilation + 1
+class Custom(NamedTuple):
+    """What a custom padding policy sets, in place of a method. Pairs are (down, across)."""
+
+    size: tuple
+    offset: tuple
+    edge: str = "ZERO"
+
+
+def repeats_edge(method, by_default):
+    if isinstance(method, Custom):
+        return method.edge == "CLAMP"
+    return by_default or method in (TENSORFLOW_SAME, TENSORFLOW_VALID)
+
+
+def positions(n, kernel, stride, dilation, method, axis):
+    """The source position of each tap of each result, down (axis 0) or across. Some may lie outside."""
+    span, remainder_bit = (kernel - 1) * dilation + 1, (8, 4)[axis]
+    if isinstance(method, Custom):
+        centres = np.arange(method.size[axis]) * stride + method.offset[axis]
+        return centres[:, None] - span // 2 + np.arange(kernel) * dilation
     growth = {0: -1, SAME: 0, FULL: 1}[method & 48]
     count = math.ceil(max(0, n + growth * (span - 1)) / stride)
     excess = (count - 1) * stride + span - n
@@ -22,8 +40,8 @@ class Windows:
 
     def __init__(self, shape, kernel, stride, dilation, method):
         self.shape = shape
-        ys = positions(shape[1], kernel[0], stride[0], dilation[0], method, 8)[:, None, :, None]
-        xs = positions(shape[2], kernel[1], stride[1], dilation[1], method, 4)[None, :, None, :]
+        ys = positions(shape[1], kernel[0], stride[0], dilation[0], method, 0)[:, None, :, None]
+        xs = positions(shape[2], kernel[1], stride[1], dilation[1], method, 1)[None, :, None, :]
         self.inside = ((ys >= 0) & (ys < shape[1]) & (xs >= 0) & (xs < shape[2]))[..., None]
         self.index = (slice(None), ys.clip(0, shape[1] - 1), xs.clip(0, shape[2] - 1))
 
@@ -40,7 +58,7 @@ class Windows:
 class Convolution:
     def __init__(self, x, w, stride=(1, 1), dilation=(1, 1), method=SAME, groups=1):
         self.windows = Windows(x.shape, w.shape[1:3], stride, dilation, method)
-        self.repeat_edge = method in (TENSORFLOW_SAME, TENSORFLOW_VALID)
+        self.repeat_edge = repeats_edge(method, by_default=False)
         patches = self.windows.take(x, repeat_edge=self.repeat_edge)
         self.patches = patches.reshape(*patches.shape[:-1], groups, -1)
         self.w = np.asarray(w, np.float64).reshape(groups, -1, *w.shape[1:])
@@ -58,9 +76,10 @@ class Convolution:
 
 def pool(kind, x, kernel, stride, dilation, method):
     windows = Windows(x.shape, kernel, stride, dilation, method)
-    taps = windows.take(x, repeat_edge=kind != "average")
+    is_clamped = repeats_edge(method, by_default=True)
+    taps = windows.take(x, repeat_edge=is_clamped and kind != "average")
     if kind == "average":
-        return taps.sum((3, 4)) / np.maximum(windows.inside.sum((2, 3)), 1)
+        return taps.sum((3, 4)) / (np.maximum(windows.inside.sum((2, 3)), 1) if is_clamped else math.prod(kernel))
     return np.sqrt((taps**2).sum((3, 4))) if kind == "l2" else taps.max((3, 4))
 
 

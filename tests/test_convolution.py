@@ -3,7 +3,7 @@ import pytest
 import reference
 from networks import Spy, backward, forward, normal, padded
 from reference import FULL, SAME, TENSORFLOW_SAME, TENSORFLOW_VALID, to_half
-from support import Layer, assert_close, graph_of, needs_engine, run_graph
+from support import Layer, assert_close, assign, graph_of, needs_engine, run_graph
 
 import pympsnn as mps
 
@@ -28,30 +28,51 @@ def check_convolution(
         assert_close(actual, wanted)
 
 
+class Watching(mps.MPSNNPadding):
+    """Accepts what a method suggests, and notes the offset."""
+
+    def __init__(self, method):
+        self.method = method
+
+    def padding_method(self):
+        return mps.MPSNNPaddingMethod(self.method) | mps.MPSNNPaddingMethod.CUSTOM
+
+    def destination_image_descriptor(self, source_images, source_states, for_kernel, suggested_descriptor):
+        self.offset = for_kernel.offset
+        return suggested_descriptor
+
+
 @pytest.mark.parametrize(
-    ("n", "kernel", "stride", "dilation", "method", "count", "before"),
+    ("n", "kernel", "stride", "dilation", "method", "count", "before", "after", "offset"),
     [
-        (8, 3, 2, 1, 16, 4, 1),
-        (8, 3, 2, 1, 28, 4, 0),
-        (7, 2, 2, 1, 16, 4, 1),
-        (9, 3, 4, 1, 0, 2, -1),
-        (7, 2, 2, 1, TENSORFLOW_VALID, 3, 0),
-        (8, 1, 2, 1, 28, 4, -1),
-        (5, 3, 2, 1, 32, 4, 2),
-        (10, 2, 1, 3, 16, 10, 2),
+        (8, 3, 2, 1, 16, 4, 1, 0, 0),
+        (8, 3, 2, 1, 28, 4, 0, 1, 1),
+        (7, 2, 2, 1, 16, 4, 1, 0, 0),
+        (9, 3, 4, 1, 0, 2, -1, -1, 2),
+        (7, 2, 2, 1, TENSORFLOW_VALID, 3, 0, -1, 1),
+        (8, 1, 2, 1, 28, 4, -1, 0, 1),
+        (5, 3, 2, 1, 32, 4, 2, 2, -1),
+        (10, 2, 1, 3, 16, 10, 2, 1, 0),
     ],
 )
 @pytest.mark.parametrize("axis", "xy")
 def test_each_tap_reads_the_pixel_that_the_padding_says(
-    device, axis, n, kernel, stride, dilation, method, count, before
+    device, axis, n, kernel, stride, dilation, method, count, before, after, offset
 ):
     turn = (lambda a: a) if axis == "x" else (lambda a: a.swapaxes(1, 2))
     ramp = np.arange(1, n + 1, dtype=np.float32).reshape(1, 1, n, 1)
     one_tap_each = np.eye(kernel).reshape(kernel, 1, kernel, 1)
     layer = Layer(turn(one_tap_each), **{f"stride_in_pixels_{axis}": stride, f"dilation_rate_{axis}": dilation})
-    read = turn(forward(device, lambda x: padded(mps.MPSCNNConvolutionNode(x, layer), method), turn(ramp)))[0, 0]
     position = np.arange(count)[:, None] * stride - before + np.arange(kernel) * dilation
-    np.testing.assert_array_equal(read, np.where((position >= 0) & (position < n), position + 1, 0))
+    assert position[-1, -1] == n - 1 + after
+    watching = Watching(method)
+    for make in (
+        lambda x: padded(mps.MPSCNNConvolutionNode(x, layer), method),
+        lambda x: assign(mps.MPSCNNConvolutionNode(x, layer), padding_policy=watching),
+    ):
+        read = turn(forward(device, make, turn(ramp)))[0, 0]
+        np.testing.assert_array_equal(read, np.where((position >= 0) & (position < n), position + 1, 0))
+    assert getattr(watching.offset, axis) == offset
 
 
 @pytest.mark.parametrize("case", range(60))

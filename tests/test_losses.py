@@ -1,103 +1,20 @@
+"""Labels, loss descriptors and extreme logits. The formulas are in the table of numerical cases."""
+
 import numpy as np
 import pytest
 from networks import normal
-from reference import log_soft_max, numeric_gradient
 from support import assert_close, graph_of, run_graph
 
 import pympsnn as mps
 
 Loss, Reduction, Layout = mps.MPSCNNLossType, mps.MPSCNNReductionType, mps.MPSDataLayout
-SHAPE, SIZE = (3, 2, 4, 5), (4, 2, 5)
 
 
-def huber(r, delta):
-    return np.where(np.abs(r) <= delta, r**2 / 2, delta * (np.abs(r) - delta / 2))
-
-
-def sigmoid_cross_entropy(y, t):
-    return np.maximum(y, 0) - y * t + np.log1p(np.exp(-np.abs(y)))
-
-
-def log_loss(y, t, epsilon):
-    return -t * np.log(y + epsilon) - (1 - t) * np.log(1 - y + epsilon)
-
-
-CASES = [
-    ("MEAN_ABSOLUTE_ERROR", {}, lambda y, t: np.abs(y - t)),
-    ("MEAN_SQUARED_ERROR", {}, lambda y, t: (y - t) ** 2),
-    ("SOFT_MAX_CROSS_ENTROPY", {}, lambda y, t: -t * log_soft_max(y)),
-    (
-        "SOFT_MAX_CROSS_ENTROPY",
-        {"label_smoothing": 0.2, "number_of_classes": 5},
-        lambda y, t: -(0.8 * t + 0.04) * log_soft_max(y),
-    ),
-    ("SIGMOID_CROSS_ENTROPY", {}, sigmoid_cross_entropy),
-    ("SIGMOID_CROSS_ENTROPY", {"label_smoothing": 0.2}, lambda y, t: sigmoid_cross_entropy(y, 0.8 * t + 0.1)),
-    ("CATEGORICAL_CROSS_ENTROPY", {}, lambda y, t: -t * np.log(y)),
-    ("HINGE", {}, lambda y, t: np.maximum(0, 1 - (2 * t - 1) * y)),
-    ("HUBER", {}, lambda y, t: huber(y - t, 1)),
-    ("HUBER", {"delta": 0.3}, lambda y, t: huber(y - t, 0.3)),
-    ("LOG", {}, lambda y, t: log_loss(y, t, 1e-7)),
-    ("LOG", {"epsilon": 0.1}, lambda y, t: log_loss(y, t, 0.1)),
-    ("KULLBACK_LEIBLER_DIVERGENCE", {}, lambda y, t: t * (np.log(t) - y)),
-]
-
-
-def run_loss(device, y, labels, kind, reduction, **settings):
+def run_loss(device, y, labels, kind, reduction):
     """The losses and the gradient."""
     descriptor = mps.MPSCNNLossDescriptor(kind, reduction)
-    for name, value in settings.items():
-        setattr(descriptor, name, value)
     gradient = run_graph(graph_of(device, mps.MPSCNNLossNode(mps.MPSNNImageNode(), descriptor)), y, labels=labels)
     return np.stack([each.loss_image().numpy() for each in labels]), gradient
-
-
-@pytest.mark.parametrize(("name", "settings", "term"), CASES, ids=[f"{n}-{len(s)}" for n, s, _ in CASES])
-@pytest.mark.parametrize("reduction", [Reduction.NONE, Reduction.SUM, Reduction.MEAN], ids=lambda r: r.name)
-def test_each_loss(device, rng, name, settings, term, reduction):
-    y = (
-        rng.uniform(0.05, 0.95, SHAPE).astype("f")
-        if name in ("CATEGORICAL_CROSS_ENTROPY", "LOG")
-        else 2 * normal(rng, *SHAPE)
-    )
-    t = (rng.integers(2, size=SHAPE) if name == "HINGE" else rng.dirichlet(np.ones(5), SHAPE[:3])).astype("f")
-    labels = mps.MPSCNNLossLabelsBatch.from_numpy(
-        device, t, loss_image_size=SIZE if reduction == Reduction.NONE else None
-    )
-    losses, gradient = run_loss(device, y, labels, Loss[name], reduction, weight=0.7, **settings)
-
-    expected = 0.7 * term(y.astype(np.float64), t.astype(np.float64))
-    if reduction != Reduction.NONE:
-        divisor = 1 if reduction == Reduction.SUM else 8 if name == "SOFT_MAX_CROSS_ENTROPY" else 40
-        expected = expected.sum((1, 2, 3), keepdims=True) / divisor
-    assert_close(losses, expected)
-    # Whatever the reduction, the gradient is that of the sum.
-    assert_close(gradient, numeric_gradient(lambda values: 0.7 * term(values, t.astype(np.float64)), y))
-
-
-def test_cosine_distance(device, rng):
-    y, t = normal(rng, 3, 1, 1, 7), normal(rng, 3, 1, 1, 7)
-    labels = mps.MPSCNNLossLabelsBatch.from_numpy(device, t)
-    losses, gradient = run_loss(device, y, labels, Loss.COSINE_DISTANCE, Reduction.SUM, weight=2)
-    assert_close(losses, 2 * (1 - (y * t).sum(3, keepdims=True)))
-    assert_close(gradient, -2 * t)
-
-
-@pytest.mark.parametrize(
-    "reduction", [Reduction.SUM, Reduction.MEAN, Reduction.SUM_BY_NON_ZERO_WEIGHTS], ids=lambda r: r.name
-)
-@pytest.mark.parametrize("across", [False, True])
-def test_element_weights_and_reductions(device, rng, reduction, across):
-    y, t, weights = normal(rng, *SHAPE), normal(rng, *SHAPE), rng.choice([0, 0.5, 3], SHAPE).astype("f")
-    labels = mps.MPSCNNLossLabelsBatch.from_numpy(device, t, weights)
-    losses, gradient = run_loss(
-        device, y, labels, Loss.MEAN_SQUARED_ERROR, reduction, weight=9, reduce_across_batch=across
-    )
-    axes = None if across else (1, 2, 3)
-    counted = {Reduction.MEAN: np.ones(SHAPE), Reduction.SUM_BY_NON_ZERO_WEIGHTS: weights != 0}.get(reduction)
-    expected = (weights * (y - t) ** 2).sum(axes) / (1 if counted is None else counted.sum(axes))
-    assert_close(losses.ravel(), [expected, 0, 0] if across else expected)
-    assert_close(gradient, 2 * weights * (y - t))
 
 
 @pytest.mark.parametrize("form", ["channels last", "channels first", "images"])

@@ -1,81 +1,13 @@
-"""Neurons, pooling, softmax and dropout, with their gradients."""
-
-import math
+"""What the table of numerical cases cannot show: kinks, ties, random masks and the settings of gradient nodes."""
 
 import numpy as np
 import pytest
 import reference
-from networks import Spy, backward, forward, normal, padded
-from reference import FULL, SAME, TENSORFLOW_SAME, TENSORFLOW_VALID, numeric_gradient
+from networks import Spy, backward, forward, normal
+from reference import SAME
 from support import Layer, assert_close, graph_of, run_graph
 
 import pympsnn as mps
-
-
-def leaky(x, a):
-    return np.where(x >= 0, x, a * x)
-
-
-SLOPES = np.array([0.5, -1, 0, 2, 0.1], np.float32)
-NEURONS = [
-    ("Absolute", {}, np.abs),
-    ("ELU", {}, lambda x: np.where(x >= 0, x, np.expm1(x))),
-    ("ELU", {"a": 0.3}, lambda x: np.where(x >= 0, x, 0.3 * np.expm1(x))),
-    ("ReLU", {}, lambda x: leaky(x, 0)),
-    ("ReLU", {"a": 0.2}, lambda x: leaky(x, 0.2)),
-    ("ReLUN", {}, lambda x: np.minimum(x, 6)),
-    ("ReLUN", {"a": 0.1, "b": 1.5}, lambda x: np.minimum(leaky(x, 0.1), 1.5)),
-    ("PReLU", {"a_data": SLOPES}, lambda x: leaky(x, SLOPES)),
-    ("Linear", {}, lambda x: x),
-    ("Linear", {"a": -2, "b": 0.5}, lambda x: 0.5 - 2 * x),
-    ("Sigmoid", {}, lambda x: 1 / (1 + np.exp(-x))),
-    ("HardSigmoid", {}, lambda x: np.clip(0.2 * x + 0.5, 0, 1)),
-    ("HardSigmoid", {"a": 0.4, "b": 0.3}, lambda x: np.clip(0.4 * x + 0.3, 0, 1)),
-    ("SoftPlus", {}, lambda x: np.logaddexp(0, x)),
-    ("SoftPlus", {"a": 0.5, "b": 30}, lambda x: 0.5 * np.logaddexp(0, 30 * x)),
-    ("SoftSign", {}, lambda x: x / (1 + np.abs(x))),
-    ("TanH", {}, np.tanh),
-    ("TanH", {"a": 1.7, "b": 0.6}, lambda x: 1.7 * np.tanh(0.6 * x)),
-    ("Power", {}, lambda x: x),
-    ("Power", {"a": 0.5, "b": 9, "c": 1.5}, lambda x: (0.5 * x + 9) ** 1.5),
-    ("Exponential", {}, np.exp),
-    ("Exponential", {"a": 0.5, "b": 0.25, "c": 3}, lambda x: 3 ** (0.5 * x + 0.25)),
-    ("Logarithm", {"b": 20}, lambda x: np.log(x + 20)),
-    ("Logarithm", {"a": 0.5, "b": 9, "c": 10}, lambda x: np.log10(0.5 * x + 9)),
-    ("GeLU", {}, lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2),
-]
-
-
-@pytest.mark.parametrize(("name", "settings", "formula"), NEURONS, ids=[f"{n}-{len(s)}" for n, s, _ in NEURONS])
-def test_neuron(device, rng, name, settings, formula):
-    def make(source):
-        return getattr(mps, f"MPSCNNNeuron{name}Node")(source, **settings)
-
-    def explicit(node, incoming, source):
-        descriptor = node.gradient_filter(incoming).descriptor
-        return mps.MPSCNNNeuronGradientNode(
-            incoming, mps.MPSCNNNeuronLinearNode(source).result_image, node.result_state, descriptor
-        )
-
-    x, dy = 3 * normal(rng, 2, 3, 4, 5), normal(rng, 2, 3, 4, 5)
-    assert_close(forward(device, make, x), formula(x.astype(np.float64)))
-    assert_close(backward(device, make, x, dy), numeric_gradient(formula, x, dy))
-    assert_close(backward(device, make, x, dy, explicit), numeric_gradient(formula, x, dy))
-
-
-@pytest.mark.parametrize(
-    ("kind", "settings", "formula"),
-    [
-        ("NONE", {}, lambda x: x),
-        ("RELU", {}, lambda x: x),
-        ("LINEAR", {}, lambda x: x + 1),
-        ("GELU", {}, NEURONS[-1][2]),
-        ("TANH", {"b": 2}, lambda x: np.tanh(2 * x)),
-    ],
-)
-def test_a_descriptor_fills_its_parameters_with_ones(device, rng, kind, settings, formula):
-    descriptor, x = mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType[kind], **settings), normal(rng, 1, 2, 3, 5)
-    assert_close(forward(device, lambda source: mps.MPSCNNNeuronNode(source, descriptor), x), formula(x))
 
 
 @pytest.mark.parametrize(
@@ -90,40 +22,6 @@ def test_a_descriptor_fills_its_parameters_with_ones(device, rng, kind, settings
 )
 def test_slopes_at_kinks(device, make, x, slope):
     assert backward(device, make, np.full((1, 1, 1, 1), x, "f"), np.ones((1, 1, 1, 1), "f")).item() == slope
-
-
-POOLS = {"max": "PoolingMax", "average": "PoolingAverage", "l2": "PoolingL2Norm", "dilated": "DilatedPoolingMax"}
-
-
-@pytest.mark.parametrize("kind", POOLS)
-@pytest.mark.parametrize("method", [0, 1, SAME, SAME + 6, SAME + 8, FULL, FULL + 1, TENSORFLOW_SAME, TENSORFLOW_VALID])
-def test_pooling(device, rng, kind, method):
-    kernel, stride = (tuple(map(int, rng.permutation([1, 2, 3])[:2])) for _ in range(2))
-    dilation = (2, 3) if kind == "dilated" else (1, 1)
-    sizes = {
-        "kernel_height": kernel[0],
-        "kernel_width": kernel[1],
-        "stride_in_pixels_y": stride[0],
-        "stride_in_pixels_x": stride[1],
-    }
-    sizes |= {"dilation_rate_y": 2, "dilation_rate_x": 3} if kind == "dilated" else {}
-
-    def make(source):
-        return padded(getattr(mps, f"MPSCNN{POOLS[kind]}Node")(source, **sizes), method)
-
-    def explicit(node, incoming, source):
-        copy = mps.MPSCNNNeuronLinearNode(source).result_image
-        return getattr(mps, f"MPSCNN{POOLS[kind]}GradientNode")(incoming, copy, node.result_state, **sizes)
-
-    def formula(x):
-        return reference.pool(kind, x, kernel, stride, dilation, method)
-
-    x = normal(rng, 1, 5, 7, 2) - 1  # mostly negative, so that a zero beyond the edge would win
-    assert_close(forward(device, make, x), formula(x))
-    dy = normal(rng, *formula(x).shape)
-    expected = numeric_gradient(formula, x, dy)
-    assert_close(backward(device, make, x, dy), expected)
-    assert_close(backward(device, make, x, dy, explicit), expected)
 
 
 def test_max_pooling_of_many_channels_and_images(device, rng):
@@ -153,23 +51,7 @@ def test_the_short_pooling_forms():
     assert node.padding_policy.padding_method() == mps.MPSNNPaddingMethod.SIZE_SAME
 
 
-@pytest.mark.parametrize("name", ["SoftMax", "LogSoftMax"])
-def test_soft_max(device, rng, name):
-    def formula(x):
-        return reference.log_soft_max(x) if name == "LogSoftMax" else np.exp(reference.log_soft_max(x))
-
-    def explicit(node, incoming, source):
-        copy = mps.MPSCNNNeuronLinearNode(node.result_image).result_image
-        return getattr(mps, f"MPSCNN{name}GradientNode")(incoming, copy, node.result_state)
-
-    make, x, dy = getattr(mps, f"MPSCNN{name}Node"), 3 * normal(rng, 2, 2, 3, 7), normal(rng, 2, 2, 3, 7)
-    x[0, 0, 0] += 500  # would overflow unless the maximum is taken out
-    assert_close(forward(device, make, x), formula(x.astype(np.float64)))
-    assert_close(backward(device, make, x, dy), numeric_gradient(formula, x, dy))
-    assert_close(backward(device, make, x, dy, explicit), numeric_gradient(formula, x, dy))
-
-
-@pytest.mark.parametrize("kind", ["Convolution", "FullyConnected"])
+@pytest.mark.parametrize("kind", ["Convolution", "FullyConnected", "ConvolutionTranspose"])
 @pytest.mark.parametrize("has_own_weights", [False, True])
 def test_an_explicit_convolution_gradient(device, rng, kind, has_own_weights):
     x, w, other = normal(rng, 2, 3, 2, 5), normal(rng, 6, 3, 2, 5), normal(rng, 6, 3, 2, 5)
@@ -178,11 +60,11 @@ def test_an_explicit_convolution_gradient(device, rng, kind, has_own_weights):
 
     def explicit(node, incoming, source):
         doubled = mps.MPSCNNNeuronLinearNode(source, a=2).result_image
-        return getattr(mps, f"MPSCNN{kind}GradientNode")(incoming, doubled, node.convolution_gradient_state, used)
+        return getattr(mps, f"MPSCNN{kind}GradientNode")(incoming, doubled, node.result_state, used)
 
-    expected = reference.Convolution(2 * x, used.values, method=SAME if kind == "Convolution" else 0)
+    expected = reference.Convolution(2 * x, used.values, method=0 if kind == "FullyConnected" else SAME)
     dy = normal(rng, *expected.result.shape)
-    dx = backward(device, lambda source: getattr(mps, f"MPSCNN{kind}Node")(source, layers[0]), x, dy, explicit)
+    dx = backward(device, lambda source: getattr(mps, f"MPSCNN{kind}Node")(source, weights=layers[0]), x, dy, explicit)
     for actual, wanted in zip((dx, *used.gradients()), expected.gradients(dy), strict=True):
         assert_close(actual, wanted)
 

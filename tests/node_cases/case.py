@@ -1,0 +1,145 @@
+"""One node with its settings and its seeded data, and how to run it."""
+
+import copy
+import zlib
+
+import numpy as np
+from networks import normal
+from support import FLOAT32
+
+import pympsnn as mps
+
+from .api import construct, constructors, writable
+
+
+def evaluate(device, results, arrays, format=FLOAT32, labels=None):
+    """The arrays of the image nodes, and the exported states. An input's handle is its key in `arrays`."""
+    for result in results[1:]:
+        result.image_allocator = mps.MPSImage.default_allocator()
+    graph = mps.MPSNNGraph(device, results)
+    graph.format = format
+    sources = [mps.MPSImageBatch.from_numpy(device, arrays[handle]) for handle in graph.source_image_handles]
+    with mps.MPSCommandBuffer(device.new_command_queue()) as commands:
+        first = graph.encode_batch(commands, sources, None if labels is None else [labels], others := [], states := [])
+    return [batch.numpy() for batch in (first, *others)], states
+
+
+class Inputs(dict):
+    """Makes each input node when it is first wanted."""
+
+    def __missing__(self, name):
+        return self.setdefault(name, mps.MPSNNImageNode(name))
+
+
+def pair(settings, y, x, default=1):
+    return settings.get(y, default), settings.get(x, default)
+
+
+class Case:
+    """Each family overrides formula(), and whatever else differs. Settings have the API table's names."""
+
+    has_gradient = True
+    operands = ("x",)  # the sources that get gradients, in the order of gradient_filters()
+    own = ()  # what an explicit gradient node is told itself, while its forward node keeps the default
+
+    def __init__(self, name, shape=(2, 3, 4, 5), **settings):
+        self.name, self.shape, self.settings = name, shape, settings
+        self.base, self.varied = self, {}
+
+    def __repr__(self):
+        words = [self.name.removeprefix("MPSCNN").removeprefix("MPSNN").removesuffix("Node"), self.shape]
+        words += [f"{key}={value}" for key, value in self.settings.items()]
+        return "-".join(map(str, words)).replace(" ", "").replace("'", "")
+
+    def but(self, settings):
+        other = copy.copy(self)
+        other.settings = settings
+        return other
+
+    def varying(self, *together, **choices):
+        """This case, and one on the same data for each choice. A list holds several, and a dict changes several."""
+        lists = {key: values if isinstance(values, list) else [values] for key, values in choices.items()}
+        cases = [self]
+        for change in [*together, *({key: value} for key, values in lists.items() for value in values)]:
+            cases.append(self.but(self.settings | change))
+            cases[-1].varied = change
+        return cases
+
+    def rng(self, name):
+        return np.random.default_rng(zlib.crc32(f"{self.base} {name}".encode()))
+
+    def normal(self, name, shape):
+        return normal(self.rng(name), *shape)
+
+    def arrays(self):
+        """The sources and the weights, by name."""
+        return {"x": self.normal("x", self.shape)}
+
+    def formula(self, **arrays):
+        """The result, from float64 arrays."""
+        raise NotImplementedError
+
+    def objective(self, origin, **arrays):
+        """What the gradient at `origin` is the derivative of."""
+        return self.formula(**arrays)
+
+    def node(self, inputs, arrays):
+        return construct(self.name, source=inputs["x"], **self.settings)
+
+    def result(self, device, arrays, format=FLOAT32):
+        return evaluate(device, [self.node(Inputs(), arrays).result_image], arrays, format)[0][0]
+
+    def incoming(self, arrays):
+        """The gradient of the result."""
+        return self.normal("dy", self.objective(doubles(arrays), **doubles(arrays)).shape)
+
+    @property
+    def gradient_name(self):
+        return self.name.replace("Node", "GradientNode")
+
+    def differentiated(self):
+        return self.operands
+
+    weight_gradients = None  # of a trained node: a function from its batch of states to arrays by name
+
+    def ways(self):
+        """The ways to make its gradient node by hand: a constructor's form, and arguments to override."""
+        return [(form, {}) for form in constructors(self.gradient_name)]
+
+    def gradient_arguments(self, node, inputs, arrays, operand):
+        """What those forms choose from, beside the settings."""
+        return {}
+
+    def explicit(self, node, inputs, arrays, operand, way):
+        form, overrides = way
+        # A copy, to show that the node needs no more than what it is given.
+        image = mps.MPSCNNNeuronLinearNode(inputs[operand]).result_image
+        known = self.settings | {"source_gradient": inputs["dy"], "source_image": image}
+        known |= {"gradient_state": node.result_state} | self.gradient_arguments(node, inputs, arrays, operand)
+        known |= overrides
+        properties = writable(self.gradient_name).keys() & known.keys() - {"padding_policy"}
+        return construct(self.gradient_name, **{key: known[key] for key in [*form, *sorted(properties)]})
+
+    def gradients(self, device, arrays, dy, way=None, format=FLOAT32):
+        """By name, from gradient_filters() or from nodes made in the given way."""
+        inputs, names = Inputs(), self.differentiated()
+        if way is None:
+            node = self.node(inputs, arrays)
+            made = dict(zip(self.operands, node.gradient_filters(inputs["dy"]), strict=True))
+            assert {type(each).__name__ for each in made.values()} == {self.gradient_name}
+        else:
+            forward = self.but({key: value for key, value in self.settings.items() if key not in self.own})
+            node = forward.node(inputs, arrays)
+            made = {name: self.explicit(node, inputs, arrays, name, way) for name in names}
+        if self.weight_gradients:
+            node.result_state.export_from_graph = True
+        values, states = evaluate(device, [made[name].result_image for name in names], arrays | {"dy": dy}, format)
+        found = dict(zip(names, values, strict=True))
+        for name, flat in self.weight_gradients(*states).items() if self.weight_gradients else ():
+            if name in arrays:
+                found[name] = flat.reshape(arrays[name].shape)
+        return found
+
+
+def doubles(arrays):
+    return {name: values.astype(np.float64) for name, values in arrays.items()}

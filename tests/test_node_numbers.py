@@ -1,0 +1,67 @@
+"""Every case of the table, against its formula and that formula's finite differences."""
+
+import numpy as np
+import pytest
+from node_cases import CASES
+from node_cases.case import doubles
+from reference import numeric_gradient
+from support import assert_close
+
+import pympsnn as mps
+
+HALF = mps.MPSImageFeatureChannelFormat.FLOAT16
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", list(cases), ids=repr)
+
+
+def check_gradient(case, name, gradient, origin, dy):
+    """Element by element where that is quick. Else along random directions, in which any wrong element shows."""
+
+    def function(values):
+        return case.objective(origin, **origin | {name: values})
+
+    x = origin[name]
+    assert gradient.shape == x.shape
+    if x.size <= (8 if case.varied else 150):
+        assert_close(gradient, numeric_gradient(function, x, dy))
+        return
+    directions, step = case.rng("directions").normal(size=(4, *x.shape)), 1e-7
+    slopes = [np.sum((function(x + step * d) - function(x - step * d)) * dy) / (2 * step) for d in directions]
+    assert_close([np.sum(gradient * direction) for direction in directions], slopes)
+
+
+@each(CASES)
+def test_the_result_follows_the_formula(device, case):
+    arrays = case.arrays()
+    assert_close(case.result(device, arrays), case.formula(**doubles(arrays)))
+
+
+@each(case for case in CASES if case.has_gradient)
+def test_gradients_are_derivatives_however_they_are_made(device, case):
+    arrays = case.arrays()
+    dy = case.incoming(arrays)
+    automatic = case.gradients(device, arrays, dy)
+    for name, gradient in automatic.items():
+        check_gradient(case, name, gradient, doubles(arrays), dy)
+    for way in case.ways():
+        explicit = case.gradients(device, arrays, dy, way)
+        for name, gradient in automatic.items():
+            assert_close(explicit[name], gradient, 1e-6)
+
+
+@each(case for case in CASES if not case.varied)
+def test_half_precision(device, case):
+    arrays = case.arrays()
+    arrays |= {name: arrays[name].astype(np.float16) for name in case.operands}
+    result = case.result(device, arrays, HALF)
+    assert_close(result, case.formula(**doubles(arrays)), 1e-3)
+    assert result.dtype == (np.float32 if case.gradient_name is None else np.float16)  # a loss image is never half
+    if case.has_gradient:
+        dy = case.incoming(arrays)
+        halves = case.gradients(device, arrays, dy, format=HALF)
+        for name, gradient in case.gradients(device, arrays, dy).items():
+            assert halves[name].dtype == (np.float16 if name in case.operands else np.float32)
+            # The gradient of a softmax starts from the rounded result.
+            assert_close(halves[name], gradient, 4e-3 if "SoftMax" in case.name else 1e-3)
