@@ -1,194 +1,98 @@
+// Picks the family's function, and sets what all nodes have.
 #import "nodes.h"
 
-// Each family has one function, which makes a forward node, or a gradient node from its explicit arguments.
-// There `source` is the forward image, and `gradient` and `state` are nil for a forward node.
-typedef struct {
-    const mpsnn_op *op;
-    MPSNNImageNode *source, *gradient;
-    MPSNNGradientStateNode *state;
-} PMNInputs;
+id PMNKeptNode(const PMNNodeParts *parts, id node) {
+    [parts->kept addObject:PMNMade(node, parts->op->class_name, parts->device)];
+    return node;
+}
 
-static id<MPSNNPadding> paddingOf(const mpsnn_op *op) {
-    switch (op->padding) {
+MPSNNFilterNode *PMNPlainGradient(Class kind, PMNInputs in) {
+    return [kind nodeWithSourceGradient:in.gradient sourceImage:in.source gradientState:in.state];
+}
+
+// The others are in no graph, as when a client leaves out an end of the training graph.
+MPSNNFilterNode *PMNOperandGradient(PMNInputs in) {
+    NSArray<MPSNNGradientFilterNode *> *all =
+        [in.parts->forward gradientFiltersWithSources:[NSArray arrayWithObject:in.gradient]];
+    return [PMNKeptNode(in.parts, all) objectAtIndex:in.op->operand];
+}
+
+static const uint64_t PMNBuiltInBits =
+    ~(uint64_t)(MPSNN_PADDING_CUSTOM | MPSNN_PADDING_CUSTOM_ALLOW_FOR_NODE_FUSION);
+
+id<MPSNNPadding> PMNBuiltInPadding(const mpsnn_op *op) {
+    const uint64_t method = op->has_custom_padding ? MPSNN_PADDING_SIZE_SAME : op->padding;
+    switch (method) {
     case MPSNN_PADDING_TENSORFLOW_SAME: return [MPSNNDefaultPadding paddingForTensorflowAveragePooling];
     case MPSNN_PADDING_TENSORFLOW_VALID_ONLY:
         return [MPSNNDefaultPadding paddingForTensorflowAveragePoolingValidOnly];
-    default: return [MPSNNDefaultPadding paddingWithMethod:(MPSNNPaddingMethod)op->padding];
+    default: return [MPSNNDefaultPadding paddingWithMethod:(MPSNNPaddingMethod)(method & PMNBuiltInBits)];
     }
 }
 
-static MPSNNFilterNode *convolution(PMNInputs in, PMNWeights *weights, MPSCNNConvolutionNode *forward) {
-    const bool isFull = in.op->kind == MPSNN_CONVOLUTION_FULLY_CONNECTED;
-    if (in.gradient)
-        return [isFull ? [MPSCNNFullyConnectedGradientNode class] : [MPSCNNConvolutionGradientNode class]
-              nodeWithSourceGradient:in.gradient
-                         sourceImage:in.source
-            convolutionGradientState:(MPSCNNConvolutionGradientStateNode *_Nonnull)
-                                         forward.convolutionGradientState
-                             weights:weights];
-    MPSCNNConvolutionNode *node = isFull ? [MPSCNNFullyConnectedNode nodeWithSource:in.source weights:weights]
-                                         : [MPSCNNConvolutionNode nodeWithSource:in.source weights:weights];
-    node.accumulatorPrecision = (MPSNNConvolutionAccumulatorPrecisionOption)in.op->accumulator_precision;
-    if (!isFull)
-        node.paddingPolicy = paddingOf(in.op);
-    return node;
-}
+static const struct {
+    MPSNNFilterNode *(*make)(PMNInputs);
+    bool makesDerived; // else a derived gradient is left to the forward node, as Apple's clients do
+} families[] = {
+    [MPSNN_FAMILY_CONVOLUTION] = {PMNConvolutionNode, false},
+    [MPSNN_FAMILY_NEURON] = {PMNNeuronNode, false},
+    [MPSNN_FAMILY_POOLING] = {PMNPoolingNode, false},
+    [MPSNN_FAMILY_DROPOUT] = {PMNDropoutNode, false},
+    [MPSNN_FAMILY_SOFT_MAX] = {PMNSoftMaxNode, false},
+    [MPSNN_FAMILY_LOSS] = {PMNLossNode, false},
+    [MPSNN_FAMILY_YOLO_LOSS] = {PMNYoloLossNode, false},
+    [MPSNN_FAMILY_FORWARD_LOSS] = {PMNForwardLossNode, true},
+    [MPSNN_FAMILY_INITIAL_GRADIENT] = {PMNInitialGradientNode, false},
+    [MPSNN_FAMILY_NORMALIZATION] = {PMNNormalizationNode, false},
+    [MPSNN_FAMILY_LOCAL_NORMALIZATION] = {PMNLocalNormalizationNode, true},
+    [MPSNN_FAMILY_ARITHMETIC] = {PMNArithmeticNode, true},
+    [MPSNN_FAMILY_CONCATENATION] = {PMNConcatenationNode, true},
+    [MPSNN_FAMILY_RESHAPE] = {PMNReshapeNode, false},
+    [MPSNN_FAMILY_PAD] = {PMNPadNode, false},
+    [MPSNN_FAMILY_UPSAMPLING] = {PMNUpsamplingNode, false},
+    [MPSNN_FAMILY_SCALE] = {PMNScaleNode, false},
+    [MPSNN_FAMILY_REDUCTION] = {PMNReductionNode, false},
+    [MPSNN_FAMILY_GRAM_MATRIX] = {PMNGramMatrixNode, false},
+};
 
-// By class, because the factory that takes a descriptor turns GeLU into a logarithm (graph question 8).
-static MPSNNFilterNode *neuron(PMNInputs in) {
-    const mpsnn_neuron *n = &in.op->parameters.neuron;
-    MPSNNImageNode *x = in.source;
-    if (in.gradient)
-        return [MPSCNNNeuronGradientNode nodeWithSourceGradient:in.gradient sourceImage:x
-                                                  gradientState:in.state
-                                                     descriptor:PMNNeuronDescriptor(n)];
-    switch (n->type) {
-    case MPSNN_NEURON_RELU: return [MPSCNNNeuronReLUNode nodeWithSource:x a:n->a];
-    case MPSNN_NEURON_LINEAR: return [MPSCNNNeuronLinearNode nodeWithSource:x a:n->a b:n->b];
-    case MPSNN_NEURON_SIGMOID: return [MPSCNNNeuronSigmoidNode nodeWithSource:x];
-    case MPSNN_NEURON_HARD_SIGMOID: return [MPSCNNNeuronHardSigmoidNode nodeWithSource:x a:n->a b:n->b];
-    case MPSNN_NEURON_TANH: return [MPSCNNNeuronTanHNode nodeWithSource:x a:n->a b:n->b];
-    case MPSNN_NEURON_ABSOLUTE: return [MPSCNNNeuronAbsoluteNode nodeWithSource:x];
-    case MPSNN_NEURON_SOFT_PLUS: return [MPSCNNNeuronSoftPlusNode nodeWithSource:x a:n->a b:n->b];
-    case MPSNN_NEURON_SOFT_SIGN: return [MPSCNNNeuronSoftSignNode nodeWithSource:x];
-    case MPSNN_NEURON_ELU: return [MPSCNNNeuronELUNode nodeWithSource:x a:n->a];
-    case MPSNN_NEURON_PRELU: return [MPSCNNNeuronPReLUNode nodeWithSource:x aData:PMNSlopes(n)];
-    case MPSNN_NEURON_RELUN: return [MPSCNNNeuronReLUNNode nodeWithSource:x a:n->a b:n->b];
-    case MPSNN_NEURON_POWER: return [MPSCNNNeuronPowerNode nodeWithSource:x a:n->a b:n->b c:n->c];
-    case MPSNN_NEURON_EXPONENTIAL: return [MPSCNNNeuronExponentialNode nodeWithSource:x a:n->a b:n->b c:n->c];
-    case MPSNN_NEURON_LOGARITHM: return [MPSCNNNeuronLogarithmNode nodeWithSource:x a:n->a b:n->b c:n->c];
-    case MPSNN_NEURON_GELU: return [MPSCNNNeuronGeLUNode nodeWithSource:x];
-    default: return [MPSCNNNeuronLinearNode nodeWithSource:x a:1 b:0]; // type None has no class
-    }
-}
-
-static MPSNNFilterNode *dilatedPooling(PMNInputs in, const mpsnn_window *w) {
-    if (in.gradient)
-        return [MPSCNNDilatedPoolingMaxGradientNode nodeWithSourceGradient:in.gradient sourceImage:in.source
-                                                             gradientState:in.state
-                                                               kernelWidth:w->kernel_width
-                                                              kernelHeight:w->kernel_height
-                                                           strideInPixelsX:w->stride_x
-                                                           strideInPixelsY:w->stride_y
-                                                             dilationRateX:w->dilation_x
-                                                             dilationRateY:w->dilation_y];
-    return PMNPooled([[MPSCNNDilatedPoolingMaxNode alloc] initWithSource:in.source kernelWidth:w->kernel_width
-                                                            kernelHeight:w->kernel_height
-                                                         strideInPixelsX:w->stride_x
-                                                         strideInPixelsY:w->stride_y
-                                                           dilationRateX:w->dilation_x
-                                                           dilationRateY:w->dilation_y]);
-}
-
-static MPSNNFilterNode *plainPooling(PMNInputs in, const mpsnn_window *w) {
-    Class classes[][2] = {
-        [MPSNN_POOLING_MAX] = {[MPSCNNPoolingMaxNode class], [MPSCNNPoolingMaxGradientNode class]},
-        [MPSNN_POOLING_AVERAGE] = {[MPSCNNPoolingAverageNode class],
-                                   [MPSCNNPoolingAverageGradientNode class]},
-        [MPSNN_POOLING_L2_NORM] = {[MPSCNNPoolingL2NormNode class], [MPSCNNPoolingL2NormGradientNode class]},
-    };
-    if (in.gradient)
-        return PMNPooled([(MPSCNNPoolingGradientNode *)[classes[in.op->kind][1] alloc]
-            initWithSourceGradient:in.gradient
-                       sourceImage:in.source
-                     gradientState:in.state
-                       kernelWidth:w->kernel_width
-                      kernelHeight:w->kernel_height
-                   strideInPixelsX:w->stride_x
-                   strideInPixelsY:w->stride_y
-                     paddingPolicy:paddingOf(in.op)]);
-    return PMNPooled([(MPSCNNPoolingNode *)[classes[in.op->kind][0] alloc] initWithSource:in.source
-                                                                              kernelWidth:w->kernel_width
-                                                                             kernelHeight:w->kernel_height
-                                                                          strideInPixelsX:w->stride_x
-                                                                          strideInPixelsY:w->stride_y]);
-}
-
-static MPSNNFilterNode *pooling(PMNInputs in) {
-    const mpsnn_window *window = &in.op->parameters.pooling;
-    MPSNNFilterNode *node =
-        in.op->kind == MPSNN_POOLING_DILATED_MAX ? dilatedPooling(in, window) : plainPooling(in, window);
-    if (!in.gradient)
-        node.paddingPolicy = paddingOf(in.op);
-    return node;
-}
-
-// Always with a seed, because the shorter form ignores its probability (graph question 8).
-static MPSNNFilterNode *dropout(PMNInputs in) {
-    const mpsnn_dropout *d = &in.op->parameters.dropout;
-    if (in.gradient)
-        return [MPSCNNDropoutGradientNode nodeWithSourceGradient:in.gradient sourceImage:in.source
-                                                   gradientState:in.state
-                                                 keepProbability:d->keep_probability
-                                                            seed:d->seed
-                                              maskStrideInPixels:PMNSize(d->mask_stride)];
-    return [MPSCNNDropoutNode nodeWithSource:in.source keepProbability:d->keep_probability seed:d->seed
-                          maskStrideInPixels:PMNSize(d->mask_stride)];
-}
-
-static MPSNNFilterNode *softMax(PMNInputs in) {
-    if (in.op->kind == MPSNN_SOFT_MAX_LOG)
-        return in.gradient
-                   ? (MPSNNFilterNode *)[MPSCNNLogSoftMaxGradientNode nodeWithSourceGradient:in.gradient
-                                                                                 sourceImage:in.source
-                                                                               gradientState:in.state]
-                   : [MPSCNNLogSoftMaxNode nodeWithSource:in.source];
-    return in.gradient ? (MPSNNFilterNode *)[MPSCNNSoftMaxGradientNode nodeWithSourceGradient:in.gradient
-                                                                                  sourceImage:in.source
-                                                                                gradientState:in.state]
-                       : [MPSCNNSoftMaxNode nodeWithSource:in.source];
-}
-
-static MPSNNFilterNode *loss(PMNInputs in, id<MTLDevice> device) {
-    const mpsnn_loss *l = &in.op->parameters.loss;
-    MPSCNNLossDescriptor *descriptor =
-        [MPSCNNLossDescriptor cnnLossDescriptorWithType:(MPSCNNLossType)l->type
-                                          reductionType:(MPSCNNReductionType)l->reduction];
-    PMNMade(descriptor, "MPSCNNLossDescriptor", device);
-    descriptor.weight = l->weight;
-    descriptor.reduceAcrossBatch = l->reduce_across_batch != 0;
-    // These setters abort on a loss type that has no use for them.
-    if (l->given & MPSNN_GIVEN_LABEL_SMOOTHING)
-        descriptor.labelSmoothing = l->label_smoothing;
-    if (l->given & MPSNN_GIVEN_NUMBER_OF_CLASSES)
-        descriptor.numberOfClasses = l->number_of_classes;
-    if (l->given & MPSNN_GIVEN_EPSILON)
-        descriptor.epsilon = l->epsilon;
-    if (l->given & MPSNN_GIVEN_DELTA)
-        descriptor.delta = l->delta;
-    return [MPSCNNLossNode nodeWithSource:in.source lossDescriptor:descriptor];
-}
-
-static MPSNNFilterNode *explicitNode(const PMNNodeParts *parts) {
-    PMNInputs in = {parts->op, parts->sources.lastObject, nil, nil};
-    if (parts->forward) {
-        in.gradient = parts->sources.firstObject;
+static MPSNNFilterNode *makeNode(const PMNNodeParts *parts) {
+    const mpsnn_op *op = parts->op;
+    PMNInputs in = {parts, op, [parts->sources objectAtIndex:op->is_gradient], nil, nil};
+    if (op->is_gradient)
+        in.gradient = [parts->sources objectAtIndex:0];
+    if (op->is_derived && !families[op->family].makesDerived)
+        return [parts->forward gradientFilterWithSource:(MPSNNImageNode *_Nonnull)in.gradient];
+    if (op->is_gradient && parts->forward)
         in.state = PMNMade(parts->forward.resultState, "MPSNNGradientStateNode", parts->device);
-    }
-    switch (parts->op->family) {
-    case MPSNN_FAMILY_CONVOLUTION:
-        return convolution(in, parts->weights, (MPSCNNConvolutionNode *)parts->forward);
-    case MPSNN_FAMILY_NEURON: return neuron(in);
-    case MPSNN_FAMILY_POOLING: return pooling(in);
-    case MPSNN_FAMILY_DROPOUT: return dropout(in);
-    case MPSNN_FAMILY_SOFT_MAX: return softMax(in);
-    case MPSNN_FAMILY_LOSS: break;
-    }
-    return loss(in, parts->device);
+    return families[op->family].make(in);
+}
+
+static void setPadding(MPSNNFilterNode *node, const PMNNodeParts *parts) {
+    const mpsnn_op *op = parts->op;
+    const bool isConvolution = op->family == MPSNN_FAMILY_CONVOLUTION;
+    const bool isFullyConnected = isConvolution && (op->kind == MPSNN_CONVOLUTION_FULLY_CONNECTED ||
+                                                    op->kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED);
+    // A preset would give a transposed convolution the wrong edge mode.
+    const bool isPresetTranspose =
+        isConvolution && op->kind == MPSNN_CONVOLUTION_TRANSPOSE && (op->padding & MPSNN_PADDING_CUSTOM);
+    if (op->has_custom_padding || op->family == MPSNN_FAMILY_ARITHMETIC || isPresetTranspose ||
+        PMNIsClipped(op))
+        [PMNPadding steer:node op:op place:parts->place of:parts->run];
+    else if (op->family == MPSNN_FAMILY_POOLING || (isConvolution && !isFullyConnected))
+        node.paddingPolicy = PMNBuiltInPadding(op);
 }
 
 MPSNNFilterNode *PMNNode(const PMNNodeParts *parts) {
     const mpsnn_op *op = parts->op;
-    // Where it can, the forward node makes its own gradient node, which is the path that Apple's clients
-    // take.
-    MPSNNFilterNode *node = op->is_derived
-                                ? [parts->forward gradientFilterWithSource:[parts->sources objectAtIndex:0]]
-                                : explicitNode(parts);
-    PMNMade(node, op->class_name, parts->device);
+    MPSNNFilterNode *node = PMNKeptNode(parts, makeNode(parts));
     if (op->label)
         node.label = PMNString(op->label);
-    if (parts->forward && parts->weights)
+    if (!op->is_gradient)
+        setPadding(node, parts);
+    else if (parts->layer)
         ((id<MPSNNTrainableNode>)node).trainingStyle =
             op->updates ? MPSNNTrainingStyleUpdateDeviceGPU : MPSNNTrainingStyleUpdateDeviceNone;
+    if (op->updates)
+        [(PMNLayer *)parts->layer update:op->updates at:(uint32_t)parts->place of:parts->run];
     return node;
 }

@@ -40,6 +40,7 @@ void PMNAddKernels(mpsnn_backend_table *table);
 void PMNAddMatrixKernels(mpsnn_backend_table *table);
 void PMNAddRecurrentLayers(mpsnn_backend_table *table);
 void PMNAddGraphs(mpsnn_backend_table *table);
+void PMNAddStates(mpsnn_backend_table *table);
 
 // ---- resources.m ----
 

@@ -14,6 +14,7 @@ static void fillTable(void) {
     PMNAddMatrixKernels(&table);
     PMNAddRecurrentLayers(&table);
     PMNAddGraphs(&table);
+    PMNAddStates(&table);
 }
 
 const mpsnn_backend_table *mpsnn_metal_table(void) {

@@ -1,23 +1,67 @@
-// The data source that Apple's convolution nodes and recurrent layers read. It keeps a copy of the weights
-// that the core loaded, so Apple may ask for them at any time and on any thread, and no user's code runs
-// except for an update.
-#import "shim.h"
+// The data sources that Apple's nodes and recurrent layers read. Each keeps a copy of the values that the
+// core loaded, so Apple may ask for them at any time and on any thread, and no user's code runs except for an
+// update.
+#import "replay.h"
 
 MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron);
 NSData *PMNSlopes(const mpsnn_neuron *neuron);
+// A copy, or nil for an absent array.
+NSData *PMNFloats(mpsnn_floats array);
 
-@interface PMNWeights : PMNKeeper <MPSCNNConvolutionDataSource> {
+// ---- layers.m ----
+
+@interface PMNLayer : PMNKeeper {
+    PMNRun *_run;
+    uint32_t _op, _updates;
+}
+// From now on Apple's update messages go to the core's hook for this gradient operation.
+- (void)update:(uint32_t)updates at:(uint32_t)op of:(PMNRun *)run;
+// Calls the hook, if the operation has that update, and returns the state that `wrap` makes of the new
+// values, or nil. It counts the one read that Apple expects of each of the states.
+- (id)update:(uint32_t)what
+      states:(NSArray<MPSState *> *)states
+       parts:(mpsnn_state_parts (^)(id state))parts
+        wrap:(id (^)(const mpsnn_layer_buffers *result))wrap;
+- (BOOL)load;
+- (void)purge;
+- (NSString *)label;
+@end
+
+@protocol PMNReloadable
+- (void)takeValuesOf:(const mpsnn_layer *)layer;
+@end
+
+// The hook only ever sees a state's buffers, so no kernel counts a read of it, and that falls to us.
+void PMNCountOneRead(MPSState *state);
+
+// ---- weights.m ----
+
+@interface PMNWeights : PMNLayer <MPSCNNConvolutionDataSource, PMNReloadable> {
     MPSCNNConvolutionDescriptor *_descriptor;
     NSData *_weights, *_biases;
-    bool _keepsFloat32, _givesHalves;
-@public
-    uint32_t updatingOp;
-    const mpsnn_graph_encoding *encoding; // only while the graph is being encoded
-    bool updateFailed;
+    MPSDataType _dataType;
+    bool _keepsFloat32;
 }
 + (instancetype)weightsWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device;
 // A recurrent layer keeps the type that its source gives.
 + (instancetype)gateWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device;
-- (void)takeValuesOf:(const mpsnn_layer *)layer;
-- (void)endEncoding;
 @end
+
+// ---- normalization.m ----
+
+@interface PMNNormalization
+    : PMNLayer <MPSCNNBatchNormalizationDataSource, MPSCNNInstanceNormalizationDataSource,
+                MPSCNNGroupNormalizationDataSource, PMNReloadable> {
+    NSData *_gamma, *_beta, *_mean, *_variance;
+    NSUInteger _channels, _groups;
+    float _epsilon;
+}
++ (instancetype)normalizationWithLayer:(const mpsnn_layer *)layer;
+@end
+
+// ---- states.m ----
+
+// These hand their buffers over to the core.
+mpsnn_part PMNPartOver(id<MTLBuffer> buffer, NSUInteger offset);
+mpsnn_state_parts PMNConvolutionParts(MPSCNNConvolutionGradientState *state);
+mpsnn_state_parts PMNNormalizationParts(id state, bool isBatch);

@@ -12,20 +12,16 @@ MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron) {
                                                             c:neuron->c];
 }
 
-static void countOneRead(MPSState *state) {
-    if (state.isTemporary && state.readCount > 0)
-        state.readCount -= 1;
-}
-
-@implementation PMNWeights
-
-+ (instancetype)weightsWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device {
-    const mpsnn_convolution *c = &layer->convolution;
+static MPSCNNConvolutionDescriptor *descriptorOf(const mpsnn_convolution *c, id<MTLDevice> device) {
+    const bool isSubPixel = c->sub_pixel_scale_factor > 1;
+    Class kind = c->is_depthwise ? [MPSCNNDepthWiseConvolutionDescriptor class]
+                 : isSubPixel    ? [MPSCNNSubPixelConvolutionDescriptor class]
+                                 : [MPSCNNConvolutionDescriptor class];
     MPSCNNConvolutionDescriptor *descriptor =
-        [MPSCNNConvolutionDescriptor cnnConvolutionDescriptorWithKernelWidth:c->window.kernel_width
-                                                                kernelHeight:c->window.kernel_height
-                                                        inputFeatureChannels:c->input_channels
-                                                       outputFeatureChannels:c->output_channels];
+        [kind cnnConvolutionDescriptorWithKernelWidth:c->window.kernel_width
+                                         kernelHeight:c->window.kernel_height
+                                 inputFeatureChannels:c->input_channels
+                                outputFeatureChannels:c->output_channels];
     PMNMade(descriptor, "MPSCNNConvolutionDescriptor", device);
     descriptor.strideInPixelsX = c->window.stride_x;
     descriptor.strideInPixelsY = c->window.stride_y;
@@ -33,42 +29,51 @@ static void countOneRead(MPSState *state) {
     descriptor.dilationRateY = c->window.dilation_y;
     if (c->groups > 1)
         descriptor.groups = c->groups;
+    if (isSubPixel)
+        ((MPSCNNSubPixelConvolutionDescriptor *)descriptor).subPixelScaleFactor = c->sub_pixel_scale_factor;
     descriptor.fusedNeuronDescriptor =
         PMNMade(PMNNeuronDescriptor(&c->neuron), "MPSNNNeuronDescriptor", device);
+    return descriptor;
+}
 
+@implementation PMNWeights
+
++ (instancetype)weightsWithLayer:(const mpsnn_layer *)layer
+                            type:(MPSDataType)type
+                          device:(id<MTLDevice>)device {
     PMNWeights *source = PMNPooled([PMNWeights new]);
-    source->_descriptor = [source keep:descriptor as:@"descriptor"];
+    source->_descriptor = [source keep:descriptorOf(&layer->convolution, device) as:@"descriptor"];
+    source->_dataType = type;
     source->_keepsFloat32 = layer->keeps_float32;
     [source takeValuesOf:layer];
     return source;
 }
 
++ (instancetype)weightsWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device {
+    return [self weightsWithLayer:layer type:layer->bits ? MPSDataTypeUInt32 : MPSDataTypeFloat32
+                           device:device];
+}
+
 + (instancetype)gateWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device {
-    PMNWeights *source = [self weightsWithLayer:layer device:device];
-    source->_givesHalves = layer->halves != NULL;
-    if (layer->halves)
-        source->_weights = [source keep:[NSData dataWithBytes:layer->halves
-                                                       length:layer->weight_count * sizeof(uint16_t)]
-                                     as:@"weights"];
-    return source;
+    return [self weightsWithLayer:layer type:layer->halves ? MPSDataTypeFloat16 : MPSDataTypeFloat32
+                           device:device];
 }
 
 - (void)takeValuesOf:(const mpsnn_layer *)layer {
-    const NSUInteger biasLength = layer->convolution.output_channels * sizeof(float);
-    _weights = [self keep:[NSData dataWithBytes:layer->weights length:layer->weight_count * sizeof(float)]
-                       as:@"weights"];
-    _biases = [self keep:layer->biases ? [NSData dataWithBytes:layer->biases length:biasLength] : nil
+    NSData *weights;
+    if (_dataType == MPSDataTypeUInt32)
+        weights = [NSData dataWithBytes:layer->bits length:layer->word_count * sizeof(uint32_t)];
+    else if (_dataType == MPSDataTypeFloat16)
+        weights = [NSData dataWithBytes:layer->halves length:layer->weight_count * sizeof(uint16_t)];
+    else
+        weights = PMNFloats((mpsnn_floats){layer->weights, layer->weight_count});
+    _weights = [self keep:weights as:@"weights"];
+    _biases = [self keep:PMNFloats((mpsnn_floats){layer->biases, layer->convolution.output_channels})
                       as:@"biases"];
 }
 
-- (void)endEncoding {
-    encoding = NULL;
-    updateFailed = false;
-    [self keep:nil as:@"result"];
-}
-
 - (MPSDataType)dataType {
-    return _givesHalves ? MPSDataTypeFloat16 : MPSDataTypeFloat32;
+    return _dataType;
 }
 
 - (MPSDataType)kernelWeightsDataType {
@@ -87,17 +92,6 @@ static void countOneRead(MPSState *state) {
     return (float *)_biases.bytes;
 }
 
-- (BOOL)load {
-    return YES;
-}
-
-- (void)purge {
-}
-
-- (NSString *)label {
-    return nil;
-}
-
 - (MPSCNNConvolutionWeightsAndBiasesState *)stateOver:(const mpsnn_layer_buffers *)buffers {
     id<MTLBuffer> weights = buffers->weights, biases = buffers->biases;
     // The short form, which Apple's sample uses, takes buffers of exactly the right length.
@@ -111,33 +105,27 @@ static void countOneRead(MPSState *state) {
                                     biases:biases
                               biasesOffset:buffers->biases_offset
                   cnnConvolutionDescriptor:_descriptor]);
-    return PMNMade(state, "MPSCNNConvolutionWeightsAndBiasesState", weights.device);
+    return PMNMade(state, "MPSCNNConvolutionWeightsAndBiasesState for an update", weights.device);
 }
 
-// The hook only ever sees the states' buffers, so no kernel counts a read of the states, and that falls to
-// us.
 - (MPSCNNConvolutionWeightsAndBiasesState *)
     updateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
               gradientState:(MPSCNNConvolutionGradientState *)gradientState
                 sourceState:(MPSCNNConvolutionWeightsAndBiasesState *)sourceState {
     (void)commandBuffer; // the one that the core is encoding into
-    MPSCNNConvolutionWeightsAndBiasesState *updated = nil, **out = &updated;
-    const mpsnn_status status = PMNGuard(^{
-        id<MTLBuffer> inUse = sourceState.weights;
-        const mpsnn_layer_buffers gradient = {PMNHandOver(gradientState.gradientForWeights),
-                                              PMNHandOver(gradientState.gradientForBiases), 0, 0};
-        const mpsnn_layer_buffers source = {PMNHandOver(inUse), PMNHandOver(sourceState.biases),
-                                            sourceState.weightsOffset, sourceState.biasesOffset};
-        mpsnn_layer_buffers result = {0};
-        self->encoding->update(self->encoding->context, self->updatingOp, &gradient, &source, &result);
-        if (result.weights)
-            *out = result.weights == (void *)inUse ? sourceState
-                                                   : [self keep:[self stateOver:&result] as:@"result"];
-    });
-    updateFailed = updateFailed || status != MPSNN_OK;
-    countOneRead(gradientState);
+    mpsnn_state_parts (^parts)(id) = ^(id state) {
+        mpsnn_state_parts all = PMNConvolutionParts(state);
+        all.parts[MPSNN_PART_WEIGHTS] = PMNPartOver(sourceState.weights, sourceState.weightsOffset);
+        all.parts[MPSNN_PART_BIASES] = PMNPartOver(sourceState.biases, sourceState.biasesOffset);
+        return all;
+    };
+    id (^wrap)(const mpsnn_layer_buffers *) = ^id(const mpsnn_layer_buffers *result) {
+        return result->weights == (void *)sourceState.weights ? sourceState : [self stateOver:result];
+    };
+    id updated = [self update:MPSNN_UPDATES_WEIGHTS states:[NSArray arrayWithObject:gradientState] parts:parts
+                         wrap:wrap];
     if (updated != sourceState) // else the graph's own read of it is the last
-        countOneRead(sourceState);
+        PMNCountOneRead(sourceState);
     return updated;
 }
 

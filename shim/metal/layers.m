@@ -1,0 +1,57 @@
+// What all data sources have in common, which is mostly the way to the core's update hook.
+#import "weights.h"
+
+#include <stdio.h>
+
+NSData *PMNFloats(mpsnn_floats array) {
+    return array.values ? [NSData dataWithBytes:array.values length:array.count * sizeof(float)] : nil;
+}
+
+void PMNCountOneRead(MPSState *state) {
+    if (state.isTemporary && state.readCount > 0)
+        state.readCount -= 1;
+}
+
+@implementation PMNLayer
+
+- (void)update:(uint32_t)updates at:(uint32_t)op of:(PMNRun *)run {
+    _run = [self keep:run as:@"run"];
+    _op = op;
+    _updates = updates;
+}
+
+- (id)update:(uint32_t)what
+      states:(NSArray<MPSState *> *)states
+       parts:(mpsnn_state_parts (^)(id state))parts
+        wrap:(id (^)(const mpsnn_layer_buffers *result))wrap {
+    id updated = nil, *out = &updated;
+    const mpsnn_status status = !(_updates & what) ? MPSNN_OK : PMNGuard(^{
+        const NSUInteger count = states.count;
+        mpsnn_state_parts *all = [[NSMutableData dataWithLength:count * sizeof *all] mutableBytes];
+        for (NSUInteger i = 0; i < count; i++)
+            all[i] = parts([states objectAtIndex:i]);
+        mpsnn_layer_buffers result = {0};
+        const mpsnn_graph_encoding *encoding = self->_run->encoding;
+        encoding->update(encoding->context, self->_op, what, all, count, &result);
+        if (result.weights)
+            *out = [self->_run hold:wrap(&result)];
+    });
+    if (status != MPSNN_OK && !_run->failure[0])
+        snprintf(_run->failure, sizeof _run->failure, "%s", PMNLastError());
+    for (MPSState *state in states)
+        PMNCountOneRead(state);
+    return updated;
+}
+
+- (BOOL)load {
+    return YES;
+}
+
+- (void)purge {
+}
+
+- (NSString *)label {
+    return nil;
+}
+
+@end

@@ -1,0 +1,92 @@
+// One data source for batch, instance and group normalization. It has only the updates on the GPU.
+#import "weights.h"
+
+@implementation PMNNormalization
+
+@synthesize numberOfFeatureChannels = _channels;
+@synthesize numberOfGroups = _groups;
+
++ (instancetype)normalizationWithLayer:(const mpsnn_layer *)layer {
+    PMNNormalization *source = PMNPooled([PMNNormalization new]);
+    [source takeValuesOf:layer];
+    return source;
+}
+
+- (void)takeValuesOf:(const mpsnn_layer *)layer {
+    const mpsnn_normalization *n = &layer->normalization;
+    _channels = n->channels;
+    _groups = n->groups;
+    _epsilon = n->epsilon;
+    _gamma = [self keep:PMNFloats(n->gamma) as:@"gamma"];
+    _beta = [self keep:PMNFloats(n->beta) as:@"beta"];
+    _mean = [self keep:PMNFloats(n->mean) as:@"mean"];
+    _variance = [self keep:PMNFloats(n->variance) as:@"variance"];
+}
+
+- (float *)gamma {
+    return (float *)_gamma.bytes;
+}
+
+- (float *)beta {
+    return (float *)_beta.bytes;
+}
+
+- (float *)mean {
+    return (float *)_mean.bytes;
+}
+
+- (float *)variance {
+    return (float *)_variance.bytes;
+}
+
+- (float)epsilon {
+    return _epsilon;
+}
+
+- (id)update:(uint32_t)what states:(NSArray *)states isBatch:(bool)isBatch {
+    mpsnn_state_parts (^parts)(id) = ^(id state) {
+        return PMNNormalizationParts(state, isBatch);
+    };
+    id (^wrap)(const mpsnn_layer_buffers *) = ^id(const mpsnn_layer_buffers *result) {
+        id<MTLBuffer> first = result->weights, second = result->biases;
+        if (what == MPSNN_UPDATES_STATISTICS)
+            return PMNMade(PMNPooled([[MPSCNNNormalizationMeanAndVarianceState alloc] initWithMean:first
+                                                                                          variance:second]),
+                           "MPSCNNNormalizationMeanAndVarianceState for an update", first.device);
+        return PMNMade(PMNPooled([[MPSCNNNormalizationGammaAndBetaState alloc] initWithGamma:first
+                                                                                        beta:second]),
+                       "MPSCNNNormalizationGammaAndBetaState for an update", first.device);
+    };
+    return [self update:what states:states parts:parts wrap:wrap];
+}
+
+// Apple is taken to send these two after the gradient, in this order (shim/normalization-update-order).
+- (MPSCNNNormalizationGammaAndBetaState *)updateGammaAndBetaWithCommandBuffer:(id<MTLCommandBuffer>)commands
+                                                      batchNormalizationState:
+                                                          (MPSCNNBatchNormalizationState *)state {
+    (void)commands;
+    return [self update:MPSNN_UPDATES_WEIGHTS states:[NSArray arrayWithObject:state] isBatch:true];
+}
+
+- (MPSCNNNormalizationMeanAndVarianceState *)
+    updateMeanAndVarianceWithCommandBuffer:(id<MTLCommandBuffer>)commands
+                   batchNormalizationState:(MPSCNNBatchNormalizationState *)state {
+    (void)commands;
+    return [self update:MPSNN_UPDATES_STATISTICS states:[NSArray arrayWithObject:state] isBatch:true];
+}
+
+- (MPSCNNNormalizationGammaAndBetaState *)
+    updateGammaAndBetaWithCommandBuffer:(id<MTLCommandBuffer>)commands
+        instanceNormalizationStateBatch:(NSArray<MPSCNNInstanceNormalizationGradientState *> *)states {
+    (void)commands;
+    return [self update:MPSNN_UPDATES_WEIGHTS states:states isBatch:false];
+}
+
+- (MPSCNNNormalizationGammaAndBetaState *)
+    updateGammaAndBetaWithCommandBuffer:(id<MTLCommandBuffer>)commands
+           groupNormalizationStateBatch:(NSArray<MPSCNNGroupNormalizationGradientState *> *)states {
+    (void)commands;
+    return [self update:MPSNN_UPDATES_WEIGHTS states:states isBatch:false];
+}
+
+@end

@@ -1,0 +1,58 @@
+// The buffers of gradient states.
+#import "weights.h"
+
+#include <string.h>
+
+mpsnn_part PMNPartOver(id<MTLBuffer> buffer, NSUInteger offset) {
+    if (!buffer)
+        return (mpsnn_part){0};
+    const MTLStorageMode mode = buffer.storageMode;
+    void *contents = mode == MTLStorageModePrivate ? NULL : [buffer contents];
+    return (mpsnn_part){PMNHandOver(buffer), offset, (uint32_t)mode, contents};
+}
+
+mpsnn_state_parts PMNConvolutionParts(MPSCNNConvolutionGradientState *state) {
+    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHT_GRADIENT] = PMNPartOver(state.gradientForWeights, 0),
+                                [MPSNN_PART_BIAS_GRADIENT] = PMNPartOver(state.gradientForBiases, 0)}};
+}
+
+mpsnn_state_parts PMNNormalizationParts(id given, bool isBatch) {
+    MPSCNNBatchNormalizationState *state = given; // the other two classes have the same four getters
+    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHTS] = PMNPartOver([state gamma], 0),
+                                [MPSNN_PART_BIASES] = PMNPartOver([state beta], 0),
+                                [MPSNN_PART_MEAN] = PMNPartOver(isBatch ? [state mean] : nil, 0),
+                                [MPSNN_PART_VARIANCE] = PMNPartOver(isBatch ? [state variance] : nil, 0),
+                                [MPSNN_PART_WEIGHT_GRADIENT] = PMNPartOver([state gradientForGamma], 0),
+                                [MPSNN_PART_BIAS_GRADIENT] = PMNPartOver([state gradientForBeta], 0)}};
+}
+
+static mpsnn_status stateParts(void *state, const mpsnn_op *op, mpsnn_state_parts *parts) {
+    return PMNGuard(^{
+        *parts = (mpsnn_state_parts){0};
+        if (op->family == MPSNN_FAMILY_CONVOLUTION)
+            *parts = PMNConvolutionParts(state);
+        else if (op->family == MPSNN_FAMILY_NORMALIZATION)
+            *parts = PMNNormalizationParts(state, op->kind == MPSNN_NORMALIZATION_BATCH);
+    });
+}
+
+static mpsnn_status stateSynchronize(void *state, void *commands) {
+    return PMNGuard(^{
+        [(MPSState *)state synchronizeOnCommandBuffer:commands];
+    });
+}
+
+static mpsnn_status dropoutMask(void *state, void *bytes, size_t capacity, size_t *length) {
+    return PMNGuard(^{
+        NSData *mask = [(MPSCNNDropoutGradientState *)state maskData];
+        *length = mask.length;
+        if (*length > 0 && *length <= capacity)
+            memcpy(bytes, mask.bytes, *length);
+    });
+}
+
+void PMNAddStates(mpsnn_backend_table *table) {
+    table->state_parts = stateParts;
+    table->state_synchronize = stateSynchronize;
+    table->dropout_mask = dropoutMask;
+}
