@@ -86,6 +86,36 @@ class Objects:
     def sources(self):
         return ffi.new("mpsnn_image[]", [self.image])
 
+    normalization_source = made_by("normalization_source_create")
+
+    def normalization(self, **changes):
+        return new("normalization", **{"channels": 6, "epsilon": 0.5, "gamma": (self.floats, 6)} | changes)
+
+    def node(self, family, *sources, **fields):
+        """A filter node of any family, by default on the input."""
+        sources = sources or [self.input]
+        return self.make("node_create", new("node", family, **fields), sources, len(sources))
+
+    def exported_state(self, node):
+        """The state of a node on the input, from a graph that has run."""
+        state_node = self.make("get_object", node, lib.MPSNN_PROPERTY_RESULT_STATE)
+        check(lib.mpsnn_set_uint(state_node, lib.MPSNN_PROPERTY_EXPORT_FROM_GRAPH, 1))
+        graph, states = self.make("graph_create", self.device, [self.result_of(node)], NULL, 1), self.results(1)
+        self.run(graph, destination_states=states, destination_state_count=1)
+        check(lib.mpsnn_wait_readable(states, 1, -1))
+        return states[0]
+
+    def run(self, graph, **fields):
+        """Encode the graph for the image, and wait."""
+        commands = self.make("command_buffer_create", self.queue)
+        check(lib.mpsnn_graph_encode(graph, commands, new("graph_arguments", 1, self.sources, 1, **fields)))
+        check(lib.mpsnn_command_buffer_commit(commands))
+        check(lib.mpsnn_command_buffer_wait(commands, -1))
+
+    def batch_normalization(self):
+        source = self.make("normalization_source_create", self.normalization(channels=1, gamma=(NULL, 0)), NULL)
+        return self.node(lib.MPSNN_FAMILY_NORMALIZATION, weights=source)
+
     neuron_kernel, training = made_by("matrix_kernel_create"), made_by("rnn_training_create")
     inference = made_by("rnn_inference_create")
 
@@ -155,6 +185,9 @@ OPTIONAL = {
     "buffer_create bytes",
     "optimizer_encode moments",
     "data_source_create callbacks",
+    "normalization_source_create callbacks",
+    *(f"node_set_{name}_callback context" for name in ("padding", "factor", "transform")),
+    "set_allocator context",
     "weights_state_wrap biases",
     "weights_state_wrap convolution",
     *(f"labels_{name} {parameter}" for name in ("create", "wrap") for parameter in ("loss_size", "weights")),
@@ -230,6 +263,23 @@ CALLS = {
     "optimizer_encode": lambda o: [o.optimizer, o.commands, o.vector, o.vector, NULL, o.vector],
     "data_source_create": lambda o: [o.weights(), NULL, out()],
     "data_source_describe": lambda o: [o.source, new("weights")],
+    "normalization_source_create": lambda o: [o.normalization(), NULL, out()],
+    "normalization_source_describe": lambda o: [o.normalization_source, new("normalization")],
+    "data_source_snapshot": lambda o: [o.source, out()],
+    "normalization_state_create": lambda o: [lib.MPSNN_GAMMA_AND_BETA, o.device, 6, out()],
+    "normalization_state_wrap": lambda o: [
+        lib.MPSNN_MEAN_AND_VARIANCE,
+        o.buffer,
+        o.make("buffer_create", *CALLS["buffer_create"](o)[:-1]),
+        out(),
+    ],
+    "normalization_state_reset": lambda o: [o.exported_state(o.batch_normalization())],
+    "dropout_state_mask": lambda o: [
+        o.exported_state(o.make("dropout_node_create", *CALLS["dropout_node_create"](o)[:-1])),
+        o.floats,
+        24,
+        size(),
+    ],
     "weights_state_create": lambda o: [o.device, o.convolution, out()],
     "weights_state_wrap": lambda o: [o.buffer, 0, o.buffer, 0, o.convolution, out()],
     "labels_create": lambda o: [o.device, NULL, o.loss_data, NULL, out(2), 1],
@@ -241,6 +291,27 @@ CALLS = {
     "dropout_node_create": lambda o: [o.input, new("dropout", 0.5, 0, (1, 1, 1)), NULL, out()],
     "soft_max_node_create": lambda o: [lib.MPSNN_SOFT_MAX_PLAIN, o.input, NULL, out()],
     "loss_node_create": lambda o: [o.input, o.loss, out()],
+    "node_create": lambda o: [new("node", lib.MPSNN_FAMILY_CONCATENATION), [o.input, o.input], 2, out()],
+    "node_describe": lambda o: [o.filter, new("node")],
+    # No graph is encoded, so these four functions are never called.
+    "node_set_padding_callback": lambda o: [
+        o.filter,
+        lib.MPSNN_PADDING_CUSTOM,
+        ffi.cast("mpsnn_padding_callback", 1),
+        NULL,
+    ],
+    "node_set_factor_callback": lambda o: [
+        o.node(lib.MPSNN_FAMILY_GRAM_MATRIX),
+        ffi.cast("mpsnn_factor_callback", 1),
+        NULL,
+    ],
+    "node_set_transform_callback": lambda o: [
+        o.node(lib.MPSNN_FAMILY_SCALE, parameters={"size": (2, 2, 1)}),
+        ffi.cast("mpsnn_transform_callback", 1),
+        NULL,
+    ],
+    "set_allocator": lambda o: [o.graph, ffi.cast("mpsnn_allocator", 1), NULL],
+    "node_gradients": lambda o: [o.filter, o.make("image_node_create"), out(2), 2, size()],
     "node_gradient": lambda o: [o.filter, o.make("image_node_create"), out()],
     "node_training_graph": lambda o: [o.filter, o.make("image_node_create"), NULL, NULL, out(2), 2, size()],
     "check_padding_method": lambda o: [lib.MPSNN_PADDING_SIZE_SAME],
@@ -250,6 +321,7 @@ CALLS = {
     "check_loss_data": lambda o: [o.loss_data],
     "graph_create": lambda o: [o.device, [o.result_of(o.filter)], NULL, 1, out()],
     "graph_reload": lambda o: [o.graph],
+    "graph_copy_nodes": lambda o: [o.graph, out(2), 2, size()],
     "graph_encode": lambda o: [o.graph, o.commands, new("graph_arguments", 1, o.sources, 1)],
     "matrix_kernel_create": lambda o: [o.device, matrix_kernel(lib.MPSNN_MATRIX_NEURON), out()],
     "matrix_kernel_describe": lambda o: [o.neuron_kernel, new("matrix_kernel")],

@@ -41,3 +41,13 @@ def assert_succeeds(name, arguments):
         if kind.removesuffix(" *") in HANDLES and kind.endswith("*"):
             check(lib.mpsnn_release_all(argument, len(argument)))
             argument[0 : len(argument)] = [0] * len(argument)
+
+
+def assert_fields_are_checked(name, arguments, struct, **bad_values):
+    """Each bad value of each field is refused. The struct is one of the arguments, or part of one."""
+    for field, values in bad_values.items():
+        good = getattr(struct, field)
+        for value in values:
+            setattr(struct, field, value)
+            assert_refuses(name, arguments, [VALUE, TYPE, HANDLE])
+        setattr(struct, field, good)

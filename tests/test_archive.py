@@ -1,12 +1,11 @@
 """Archives: their layout, their refusals, and old ones."""
 
 import contextlib
-import hashlib
 import json
-import struct
 
 import numpy as np
 import pytest
+from archives import header_of, packed, rewritten, spoilt
 from cells import Cell
 from refusals import refused
 from support import ROOT, run_code
@@ -19,26 +18,6 @@ Adam = mps.MPSNNOptimizerAdam
 @pytest.fixture
 def archive(device):
     return Adam(device, 0.25, beta1=0.5, time_step=7).archive()
-
-
-def header_of(data):
-    (length,) = struct.unpack("<Q", data[:8])
-    return json.loads(data[8 : 8 + length], parse_constant=pytest.fail), data[8 + length :]
-
-
-def packed(header):
-    text = json.dumps(header).encode()
-    return struct.pack("<Q", len(text)) + text
-
-
-def rewritten(data, change):
-    """The archive with another structure, and a checksum to match."""
-    tensors, payload = header_of(data)
-    metadata = tensors.pop("__metadata__")
-    metadata["structure"] = json.dumps(change(json.loads(metadata["structure"])))
-    checked = metadata["structure"] + json.dumps(tensors, sort_keys=True)
-    metadata["sha256"] = hashlib.sha256(checked.encode() + payload).hexdigest()
-    return packed({"__metadata__": metadata} | tensors) + payload
 
 
 def test_the_layout_is_that_of_safetensors(device, archive):
@@ -153,19 +132,6 @@ def test_weights_are_tensors_that_the_checksum_covers(device, rng):
     for bad in (data[:-1], data[:-1] + bytes([data[-1] ^ 1])):
         with refused(ValueError, "checksum"):
             mps.MPSKernel.unarchive(bad, device)
-
-
-def spoilt(value):
-    """The value with each one of its parts replaced by something wrong, or left out."""
-    yield from (None, -1, 2**70, 9000, "x", [], [[1]], {}, {"tensor": "0"}, {"tensor": "none"})
-    if isinstance(value, dict):
-        for name in value:
-            yield {other: part for other, part in value.items() if other != name}
-            yield from (value | {name: part} for part in spoilt(value[name]))
-    if isinstance(value, list):
-        yield value * 2
-        for i in range(len(value)):
-            yield from ([*value[:i], part, *value[i + 1 :]] for part in spoilt(value[i]))
 
 
 def test_any_structure_opens_or_raises_our_error(device, rng):

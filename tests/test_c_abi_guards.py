@@ -124,7 +124,11 @@ BAD_VALUES = {
         {"labels": new("loss_data", (3, 2, 1), 0, ffi.NULL, 6)},
         {"loss_size": new("size", TOP, 1, 1)},
     ],
-    "convolution_node_create": [{"kind": 2}],
+    "normalization_state_create": [{"pair": 2}, {"channels": 0}, {"channels": 2**62}, {"channels": TOP}],
+    "normalization_state_wrap": [{"pair": 2}],
+    "node_create": [{"count": 0}, {"description": new("node", 19)}, {"description": new("node", 2**32 - 1)}],
+    "node_set_padding_callback": [{"method": lib.MPSNN_PADDING_SIZE_SAME}, {"method": TOP}],
+    "convolution_node_create": [{"kind": 5}, {"kind": lib.MPSNN_CONVOLUTION_BINARY}],
     "neuron_node_create": [
         {"neuron": new("neuron", 99)},
         {"neuron": new("neuron", lib.MPSNN_NEURON_PRELU, slope_count=3)},

@@ -1,7 +1,7 @@
 """The handles, pointers and counts inside the structs of mpsnn.h are checked as parameters are."""
 
 from c_abi_calls import CALLS, Objects, new
-from c_abi_checks import HANDLE, TOP, TYPE, VALUE, assert_refuses, assert_succeeds
+from c_abi_checks import HANDLE, TOP, TYPE, VALUE, assert_fields_are_checked, assert_refuses, assert_succeeds
 
 from pympsnn.capi import ffi, lib
 
@@ -17,7 +17,8 @@ def test_handles_and_lengths_inside_structs_are_checked(device):
             o.sources[0] = source
             assert_refuses("graph_encode", arguments, [status])
         o.sources[0] = o.image
-        for field, value in [("batch_size", 2), ("batch_size", 2**63), ("result_count", 1), ("source_state_count", 1)]:
+        counts = [(f"{name}_count", 1) for name in ("result", "source_state", "destination_state")]
+        for field, value in [("batch_size", 2), ("batch_size", 2**63), ("reserved", [0, 1]), *counts]:
             bad = new("graph_arguments", 1, o.sources, 1)
             setattr(bad, field, value)
             assert_refuses("graph_encode", arguments, [VALUE], arguments=bad)
@@ -33,16 +34,6 @@ def test_handles_and_lengths_inside_structs_are_checked(device):
             bad = o.weights()
             setattr(bad, field, value)
             assert_refuses("data_source_create", arguments, [VALUE, TYPE], weights=bad)
-
-
-def assert_fields_are_checked(name, arguments, struct, **bad_values):
-    """Each bad value of each field is refused. The struct is one of the arguments, or part of one."""
-    for field, values in bad_values.items():
-        good = getattr(struct, field)
-        for value in values:
-            setattr(struct, field, value)
-            assert_refuses(name, arguments, [VALUE, TYPE, HANDLE])
-        setattr(struct, field, good)
 
 
 def test_the_structs_of_matrix_kernels_are_checked(device):

@@ -82,12 +82,11 @@ BAD_NODES = [
         ValueError,
         "MPSCNNPoolingMaxNode: the padding method",
     ),
-    (lambda: setattr(pool(), "padding_policy", CustomPadding(0x401C)), mps.MPSUnsupportedError, "the CUSTOM bit"),
     (lambda: setattr(image(), "format", 9), ValueError, "format is 9"),
     (
-        lambda: setattr(mps.MPSCNNConvolutionNode(image(), layer()), "training_style", 1),
-        mps.MPSUnsupportedError,
-        "DEVICE_CPU",
+        lambda: setattr(mps.MPSCNNConvolutionNode(image(), layer()), "training_style", 3),
+        ValueError,
+        "training_style is",
     ),
     (lambda: squared_loss(image()).gradient_filter(image()), ValueError, "MPSCNNLossNode has no gradient node"),
     (lambda: relu().gradient_filter(image()).gradient_filter(image()), ValueError, "only forward nodes have one"),
@@ -256,14 +255,6 @@ def test_a_loss_without_a_reduction_needs_a_large_loss_image(device):
         run_graph(graph_of(device, mps.MPSCNNLossNode(image(), descriptor)), np.ones((1, 1, 1, 3), "f"), labels=labels)
 
 
-def test_what_a_graph_does_not_support_is_refused_by_name(device):
-    class Allocator(mps.MPSImageAllocator):
-        def image(self, command_buffer, image_descriptor, kernel):
-            return mps.MPSImage(device, image_descriptor)
-
-    graph = graph_of(device, relu())
-    for action in (graph.copy, graph.archive, lambda: setattr(graph, "destination_image_allocator", Allocator())):
-        with pytest.raises(mps.MPSUnsupportedError, match="MPSNNGraph"):
-            action()
+def test_a_graph_needs_a_format(device):
     with pytest.raises(mps.MPSValueError, match="format is 0; it must be UNORM8"):
-        graph.format = mps.MPSImageFeatureChannelFormat.NONE
+        graph_of(device, relu()).format = mps.MPSImageFeatureChannelFormat.NONE

@@ -1,0 +1,257 @@
+"""Data sources that update their weights on the CPU, once the command buffer has run."""
+
+import gc
+import threading
+import traceback
+import weakref
+
+import numpy as np
+import pytest
+from graph_runs import Style, encode, image, run
+from networks import normal, squared_loss
+from node_samples import with_labels
+from reference import to_half
+from refusals import refused
+from support import Layer, TrainedLayer, assert_close, assign, graph_of
+
+import pympsnn as mps
+
+CPU, GPU, RATE = Style.UPDATE_DEVICE_CPU, Style.UPDATE_DEVICE_GPU, 2**-7
+
+
+class OnCpu(Layer):
+    loads = 0
+
+    def load(self):
+        self.loads += 1
+        return True
+
+    def update_on_cpu(self, gradient_state, source_state):
+        self.values = self.values - RATE * gradient_state.gradient_for_weights.numpy().reshape(self.values.shape)
+        self.biases = self.biases - RATE * gradient_state.gradient_for_biases.numpy()
+        return True
+
+
+class Net:
+    """Linear layers of three channels in a row, and the same in float64."""
+
+    def __init__(self, device, rng, *kinds, styles=None, node_class=mps.MPSCNNConvolutionNode, **settings):
+        self.model = [[normal(rng, 3, 3) / 2, normal(rng, 3)] for _ in kinds]
+        self.layers = [kind(w[:, None, None], b, **settings) for kind, (w, b) in zip(kinds, self.model, strict=True)]
+        self.inputs, source = {"x": normal(rng, 4, 1, 1, 3), "labels": normal(rng, 4, 1, 1, 3)}, image()
+        for layer, style in zip(self.layers, styles or [CPU] * len(kinds), strict=True):
+            source = assign(node_class(source=source, weights=layer), training_style=style).result_image
+        self.graph = graph_of(device, *with_labels(squared_loss(source)).training_graph())
+
+    def expected(self, *, trains=True):
+        """The gradient of the input. The model takes a step."""
+        xs = [self.inputs["x"][:, 0, 0].astype(float)]
+        for w, b in self.model:
+            xs.append(xs[-1] @ w.T + b)
+        d = 2 * (xs.pop() - self.inputs["labels"][:, 0, 0])
+        for layer in reversed(self.model):
+            w, b = layer
+            if trains:
+                layer[:] = w - RATE * d.T @ xs.pop(), b - RATE * d.sum(0)
+            d = d @ w
+        return d[:, None, None]
+
+    def encode(self, commands):
+        return encode(self.graph, commands, **self.inputs).images["x"]
+
+    def check_step(self, **options):
+        assert_close(run(self.graph, **self.inputs).arrays()["x"], self.expected(**options))
+
+    def check_weights(self):
+        for layer, (w, b) in zip(self.layers, self.model, strict=True):
+            assert_close(layer.weights()[:, 0, 0], w)
+            assert_close(layer.bias_terms(), b)
+
+
+def with_update(function):
+    return type("Custom", (OnCpu,), {"update_on_cpu": function})
+
+
+@pytest.mark.parametrize(
+    "node_class", [mps.MPSCNNConvolutionNode, mps.MPSCNNFullyConnectedNode, mps.MPSCNNConvolutionTransposeNode]
+)
+def test_each_step_is_done_when_the_wait_returns_and_loaded_at_the_next_encode(device, rng, node_class):
+    net = Net(device, rng, OnCpu, OnCpu, node_class=node_class)
+    for loads in (1, 2, 3):
+        net.check_step()
+        net.check_weights()
+        assert [layer.loads for layer in net.layers] == [loads] * 2
+
+
+@pytest.mark.parametrize("styles", [(CPU, GPU, CPU), (GPU, CPU, GPU)])
+def test_one_graph_may_mix_both_styles(device, rng, styles):
+    class OnGpu(TrainedLayer):
+        """It keeps its first weights for loads, so a reload would undo its training."""
+
+        def __init__(self, *values):
+            super().__init__(mps.MPSNNOptimizerStochasticGradientDescent(device, RATE), *values)
+
+        weights, bias_terms = Layer.weights, Layer.bias_terms
+
+    net = Net(device, rng, *(OnCpu if style == CPU else OnGpu for style in styles), styles=styles)
+    for _ in range(4):
+        net.check_step()
+
+
+def test_an_encode_waits_for_the_update_before_it(device, queue, rng):
+    net, results = Net(device, rng, OnCpu), []
+    with mps.MPSCommandBuffer(queue) as commands:
+        for _ in range(3):
+            results.append(net.encode(commands))
+            commands.commit_and_continue()
+    for _ in range(3):
+        results.append(net.encode(commands := queue.command_buffer()))
+        commands.commit()
+    commands.wait_until_completed()
+    for result in results:
+        assert_close(result.numpy(), net.expected())
+    net.check_weights()
+
+
+def test_a_second_encode_before_the_commit_is_refused(device, queue, rng):
+    net, other = Net(device, rng, OnCpu), queue.command_buffer()
+    with mps.MPSCommandBuffer(queue) as commands:
+        result = net.encode(commands)
+        for each in (commands, other):
+            with refused(mps.MPSStateError, "MPSNNGraph", "commit"):
+                net.encode(each)
+    assert_close(result.numpy(), net.expected())
+    net.check_step()
+
+
+def test_a_command_buffer_that_is_dropped_takes_no_step(device, queue, rng):
+    def fail():
+        with mps.MPSCommandBuffer(queue) as commands:
+            net.encode(commands)
+            raise KeyError
+
+    net = Net(device, rng, OnCpu)
+    with pytest.raises(KeyError):
+        fail()
+    net.encode(queue.command_buffer())
+    gc.collect()
+    net.check_step()
+    net.check_weights()
+
+
+def test_the_states_are_permanent_and_the_source_state_has_the_weights_in_use(device, rng):
+    def update(self, gradient_state, source_state):
+        self.states, self.raw = (
+            (gradient_state, source_state),
+            np.frombuffer(source_state.weights.contents(), "f").copy(),
+        )
+        return OnCpu.update_on_cpu(self, gradient_state, source_state)
+
+    net = Net(device, rng, with_update(update), keeps_float32=False)
+    (layer,), seen = net.layers, []
+    for _ in range(2):
+        before = layer.values, layer.biases
+        run(net.graph, **net.inputs)
+        np.testing.assert_array_equal(layer.raw, to_half(before[0]).ravel())
+        seen.append((*layer.states, *before, layer.biases))
+    for gradient, source, weights, biases, new_biases in seen:  # later encodes leave them alone
+        assert (gradient.is_temporary, source.is_temporary, gradient.convolution.data_source) == (False, False, layer)
+        np.testing.assert_array_equal(source.weights.numpy(), to_half(weights).ravel())
+        np.testing.assert_array_equal(source.biases.numpy(), biases)
+        assert_close(gradient.gradient_for_biases.numpy(), (biases - new_biases) / RATE, 1e-4)
+
+
+def test_false_keeps_the_weights_in_use(device, rng):
+    net = Net(device, rng, with_update(lambda self, *states: not OnCpu.update_on_cpu(self, *states)))
+    for _ in range(2):
+        net.check_step(trains=False)
+    assert net.layers[0].loads == 1
+
+
+def test_a_source_without_the_method_of_the_style_is_not_trained(device, rng):
+    def on_gpu(*values):
+        return TrainedLayer(mps.MPSNNOptimizerStochasticGradientDescent(device, 1), *values)
+
+    net = Net(device, rng, OnCpu, on_gpu, styles=(GPU, CPU))
+    for _ in range(2):
+        net.check_step(trains=False)
+    net.check_weights()
+
+
+@pytest.mark.parametrize("kind", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_exception_comes_back_from_the_wait(device, queue, rng, kind):
+    def culprit(*_):
+        raise kind
+
+    net, commands = Net(device, rng, OnCpu), queue.command_buffer()
+    net.layers[0].update_on_cpu = culprit
+    net.encode(commands)
+    commands.commit()
+    with pytest.raises(kind) as caught:
+        commands.wait_until_completed()
+    assert traceback.extract_tb(caught.tb)[-1].name == "culprit"
+    del net.layers[0].update_on_cpu
+    net.check_step()
+    net.check_step()
+
+
+def test_an_exception_that_nobody_waits_for_comes_back_from_the_next_encode(device, queue, rng):
+    net, commands = Net(device, rng, with_update(lambda *_: 1 / 0)), queue.command_buffer()
+    net.encode(commands)
+    commands.commit()
+    with pytest.raises(ZeroDivisionError):
+        net.encode(queue.command_buffer())
+
+
+def test_a_failed_load_is_tried_again(device, rng):
+    net = Net(device, rng, OnCpu)
+    net.check_step()
+    net.layers[0].load = lambda: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        net.check_step()
+    del net.layers[0].load
+    net.check_step()
+
+
+def test_an_update_cannot_wait_for_its_own_command_buffer(device, queue, rng):
+    def update(self, *states):
+        for action in (commands.wait_until_completed, net.graph.reload_from_data_sources, lambda: net.encode(spare)):
+            with refused(mps.MPSStateError):
+                action()
+        return OnCpu.update_on_cpu(self, *states)
+
+    net, spare = Net(device, rng, with_update(update)), queue.command_buffer()
+    with mps.MPSCommandBuffer(queue) as commands:
+        net.encode(commands)
+    net.expected()
+    net.check_weights()
+
+
+def test_an_update_outlives_its_graph_and_is_then_let_go(device, queue, rng):
+    net, commands = Net(device, rng, OnCpu), queue.command_buffer()
+    net.encode(commands)
+    net.expected()
+    del net.graph
+    gc.collect()
+    commands.commit()
+    commands.wait_until_completed()
+    net.check_weights()
+    layer = weakref.ref(net.layers.pop())
+    del commands
+    gc.collect()
+    assert layer() is None
+
+
+def test_threads_train_side_by_side(device):
+    def train():
+        net = Net(device, np.random.default_rng(5), OnCpu, OnCpu)
+        for _ in range(20):
+            net.check_step()
+        done.append(True)
+
+    done, threads = [], [threading.Thread(target=train) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(60)
+    assert done == [True] * 3
