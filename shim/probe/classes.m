@@ -53,21 +53,15 @@
 
 @end
 
-@implementation ProbeWeights
+@implementation ProbeSource
 
-+ (instancetype)weight:(float)weight bias:(float)bias {
-    ProbeWeights *made = [[self new] autorelease];
-    made->_descriptor = [[MPSCNNConvolutionDescriptor cnnConvolutionDescriptorWithKernelWidth:1 kernelHeight:1
-                                                                         inputFeatureChannels:1
-                                                                        outputFeatureChannels:1] retain];
-    made->_weight = weight;
-    made->_bias = bias;
-    made->calls = [NSMutableArray new];
-    return made;
+- (instancetype)init {
+    if ((self = [super init]))
+        calls = [NSMutableArray new];
+    return self;
 }
 
 - (void)dealloc {
-    [_descriptor release];
     [calls release];
     [super dealloc];
 }
@@ -81,6 +75,102 @@
     @synchronized(self) {
         [calls addObject:NSStringFromSelector(selector)];
     }
+}
+
+- (BOOL)load {
+    [self log:_cmd];
+    return YES;
+}
+
+- (void)purge {
+    [self log:_cmd];
+}
+
+- (NSString *)label {
+    [self log:_cmd];
+    return nil;
+}
+
+@end
+
+@implementation ProbeNormalization
+
+- (instancetype)init {
+    if ((self = [super init]))
+        _variance = 4;
+    return self;
+}
+
+- (void)dealloc {
+    [updated release];
+    [super dealloc];
+}
+
+- (NSUInteger)numberOfFeatureChannels {
+    [self log:_cmd];
+    return 1;
+}
+
+- (float *)gamma {
+    [self log:_cmd];
+    return NULL;
+}
+
+- (float *)beta {
+    [self log:_cmd];
+    return NULL;
+}
+
+- (float *)mean {
+    [self log:_cmd];
+    return &_mean;
+}
+
+- (float *)variance {
+    [self log:_cmd];
+    return &_variance;
+}
+
+- (id)countRead:(MPSState *)state {
+    [state retain];
+    [updated release];
+    updated = state;
+    say("an update found a count of %lu", (unsigned long)state.readCount);
+    if (state.isTemporary)
+        state.readCount -= 1;
+    return nil;
+}
+
+- (MPSCNNNormalizationGammaAndBetaState *)updateGammaAndBetaWithCommandBuffer:(id<MTLCommandBuffer>)UNUSED
+                                          commands
+                                                      batchNormalizationState:
+                                                          (MPSCNNBatchNormalizationState *)state {
+    return [self countRead:state];
+}
+
+- (MPSCNNNormalizationMeanAndVarianceState *)
+    updateMeanAndVarianceWithCommandBuffer:(id<MTLCommandBuffer>)UNUSED commands
+                   batchNormalizationState:(MPSCNNBatchNormalizationState *)state {
+    return [self countRead:state];
+}
+
+@end
+
+@implementation ProbeWeights
+
++ (instancetype)weight:(float)weight bias:(float)bias {
+    ProbeWeights *made = [[self new] autorelease];
+    made->_descriptor = [[MPSCNNConvolutionDescriptor cnnConvolutionDescriptorWithKernelWidth:1 kernelHeight:1
+                                                                         inputFeatureChannels:1
+                                                                        outputFeatureChannels:1] retain];
+    made->_weight = weight;
+    made->_bias = bias;
+    return made;
+}
+
+- (void)dealloc {
+    [_descriptor release];
+    [super dealloc];
 }
 
 - (MPSDataType)dataType {
@@ -101,20 +191,6 @@
 - (float *)biasTerms {
     [self log:_cmd];
     return &_bias;
-}
-
-- (BOOL)load {
-    [self log:_cmd];
-    return YES;
-}
-
-- (void)purge {
-    [self log:_cmd];
-}
-
-- (NSString *)label {
-    [self log:_cmd];
-    return nil;
 }
 
 @end

@@ -38,24 +38,35 @@ EXPERIMENT(stop_gradient) {
 }
 
 // Notes all calls since the last time, and returns those that matter, with the values' getters as one "read".
-static const char *takeCalls(ProbeWeights *weights) {
+static const char *takeCalls(ProbeSource *weights) {
     say("%s", joined(weights->calls));
     NSMutableArray<NSString *> *steps = [NSMutableArray array];
     for (NSString *call in weights->calls)
         if ([@[ @"load", @"purge" ] containsObject:call])
             [steps addObject:call];
-        else if ([@[ @"weights", @"biasTerms" ] containsObject:call] && ![steps.lastObject isEqual:@"read"])
+        else if ([@[ @"weights", @"biasTerms", @"gamma", @"beta", @"mean", @"variance" ]
+                     containsObject:call] &&
+                 ![steps.lastObject isEqual:@"read"])
             [steps addObject:@"read"];
     [weights->calls removeAllObjects];
     return joined(steps);
 }
 
+static void sayCalls(MPSNNFilterNode *node, ProbeSource *source) {
+    MPSNNGraph *graph = graphOf(node);
+    const char *atInit = takeCalls(source);
+    [graph reloadFromDataSources];
+    say("init: %s; reload: %s", atInit, takeCalls(source));
+}
+
 EXPERIMENT(data_source_calls) {
     ProbeWeights *weights = [ProbeWeights weight:2 bias:0];
-    MPSNNGraph *graph = graphOf(layerOf(inputNode(), weights));
-    const char *atInit = takeCalls(weights);
-    [graph reloadFromDataSources];
-    say("init: %s; reload: %s", atInit, takeCalls(weights));
+    sayCalls(layerOf(inputNode(), weights), weights);
+}
+
+EXPERIMENT(normalization_calls) {
+    ProbeNormalization *source = [[ProbeNormalization new] autorelease];
+    sayCalls([MPSCNNBatchNormalizationNode nodeWithSource:inputNode() dataSource:source], source);
 }
 
 // With weights of 2, each of two images gives each layer a gradient of 16.
@@ -84,11 +95,6 @@ EXPERIMENT(no_update_method) {
     MPSNNGraph *graph = graphOf(trainingOf(layerOf(inputNode(), [ProbeWeights weight:2 bias:0])));
     const float first = firstValue(evaluate(graph, @[ onePixel() ], @[ zeroLabel() ]).firstObject);
     say("%g %g", first, firstValue(evaluate(graph, @[ onePixel() ], @[ zeroLabel() ]).firstObject));
-}
-
-static MPSNNImageNode *named(MPSNNImageNode *image, NSString *name) {
-    image.handle = [ProbeName named:name];
-    return image;
 }
 
 static MPSNNImageNode *exported(MPSNNFilterNode *node, NSString *name) {
@@ -122,6 +128,48 @@ EXPERIMENT(handle_order) {
     say("sources: %s; states: %s; others: %s; result: %s", namesOf(graph.sourceImageHandles),
         namesOf(graph.sourceStateHandles), namesOf(graph.intermediateImageHandles),
         ([graph.resultHandle label] ?: @"unnamed").UTF8String);
+}
+
+// Exports both the image and the state.
+static MPSNNImageNode *sideOf(MPSNNImageNode *top, NSString *input, NSString *name) {
+    MPSNNFilterNode *node = [MPSNNAdditionNode nodeWithLeftSource:top rightSource:named(inputNode(), input)];
+    node.resultState.handle = [ProbeName named:name];
+    node.resultState.exportFromGraph = YES;
+    return exported(node, name);
+}
+
+EXPERIMENT(diamond) {
+    MPSNNImageNode *top = reluOf(named(inputNode(), @"a")).resultImage;
+    MPSNNImageNode *right = sideOf(top, @"c", @"right"), *left = sideOf(top, @"b", @"left");
+    MPSNNImageNode *second = named(reluOf(right).resultImage, @"B");
+    MPSNNImageNode *first =
+        named([MPSNNAdditionNode nodeWithLeftSource:left rightSource:right].resultImage, @"A");
+    BOOL needed[] = {YES, YES};
+    MPSNNGraph *graph = [MPSNNGraph graphWithDevice:device resultImages:@[ first, second ]
+                                   resultsAreNeeded:needed];
+    say("sources: %s; others: %s; exported states: %s; result: %s", namesOf(graph.sourceImageHandles),
+        namesOf(graph.intermediateImageHandles), namesOf(graph.resultStateHandles),
+        ([graph.resultHandle label] ?: @"unnamed").UTF8String);
+}
+
+EXPERIMENT(exported_state) {
+    MPSNNFilterNode *node = layerOf(inputNode(), [ProbeWeights weight:2 bias:0]);
+    node.resultState.exportFromGraph = YES;
+    MPSNNGraph *graph = graphOf(node);
+    graph.outputStateIsTemporary = YES;
+    run(^(id<MTLCommandBuffer> commands) {
+        NSMutableArray<MPSStateBatch *> *batches = [NSMutableArray array];
+        [graph encodeBatchToCommandBuffer:commands sourceImages:@[ @[ onePixel(), onePixel() ] ]
+                             sourceStates:nil
+                       intermediateImages:nil
+                        destinationStates:batches];
+        MPSStateBatch *states = batches.firstObject;
+        say("%s; count %lu", states.firstObject == states.lastObject ? "shared" : "separate",
+            (unsigned long)((MPSState *)states.firstObject).readCount);
+        for (MPSState *state in states)
+            if (state.readCount > 0)
+                state.readCount = 0;
+    });
 }
 
 EXPERIMENT(nil_handle) {

@@ -115,6 +115,7 @@ EXPERIMENT(freed_producer) {
 }
 
 EXPERIMENT(nil_source) { use(reluOf(nothing())); }
+EXPERIMENT(no_sources) { use([MPSNNConcatenationNode nodeWithSources:@[]]); }
 EXPERIMENT(nil_weights) { use(convolution(nothing())); }
 EXPERIMENT(abstract_node) { use([MPSCNNPoolingNode nodeWithSource:inputNode() filterSize:1]); }
 EXPERIMENT(zero_window) { use([MPSCNNPoolingMaxNode nodeWithSource:inputNode() filterSize:0 stride:1]); }
@@ -129,6 +130,18 @@ EXPERIMENT(zero_stride) {
     ProbeWeights *weights = someWeights();
     [weights descriptor].strideInPixelsX = 0;
     use(convolution(weights));
+}
+
+// Both operands are one input.
+static id arithmetic(Class kind) {
+    MPSNNImageNode *source = inputNode();
+    return [kind nodeWithLeftSource:source rightSource:source];
+}
+
+EXPERIMENT(long_stride) {
+    MPSNNAdditionNode *node = arithmetic([MPSNNAdditionNode class]);
+    node.primaryStrideInPixelsX = 2;
+    use(node);
 }
 
 EXPERIMENT(bad_groups) {
@@ -161,6 +174,25 @@ EXPERIMENT(gradient_of_loss) { differentiate(squaredErrorOf(inputNode())); }
 EXPERIMENT(gradient_of_gradient) {
     differentiate([reluOf(inputNode()) gradientFilterWithSource:inputNode()]);
 }
+
+EXPERIMENT(gradient_of_initial) { differentiate([MPSNNInitialGradientNode nodeWithSource:inputNode()]); }
+EXPERIMENT(gradient_of_reduction) { differentiate([MPSNNReductionRowSumNode nodeWithSource:inputNode()]); }
+EXPERIMENT(one_gradient_of_sum) { differentiate(arithmetic([MPSNNAdditionNode class])); }
+
+EXPERIMENT(gradient_of_scale) {
+    differentiate([MPSNNBilinearScaleNode nodeWithSource:inputNode() outputSize:MTLSizeMake(2, 2, 1)]);
+}
+
+EXPERIMENT(one_gradient_of_concatenation) {
+    differentiate([MPSNNConcatenationNode nodeWithSources:@[ inputNode(), inputNode() ]]);
+}
+
+static void differentiateBoth(MPSNNFilterNode *node) {
+    say("%lu nodes", (unsigned long)[node gradientFiltersWithSources:@[ inputNode() ]].count);
+}
+
+EXPERIMENT(gradient_of_division) { differentiateBoth(arithmetic([MPSNNDivisionNode class])); }
+EXPERIMENT(gradient_of_comparison) { differentiateBoth(arithmetic([MPSNNComparisonNode class])); }
 
 EXPERIMENT(gradient_with_fusion) {
     MPSNNFilterNode *node = convolution(someWeights());

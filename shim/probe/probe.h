@@ -36,8 +36,11 @@ MPSImageDescriptor *imageDescriptor(NSUInteger width, NSUInteger height, NSUInte
 MPSImage *unwrittenImage(NSUInteger width, NSUInteger height, NSUInteger channels);
 MPSImage *onesImage(NSUInteger width, NSUInteger height, NSUInteger channels);
 MPSImage *onePixel(void);
+// One channel, filled with first, first + step, and so on.
+MPSImage *rampImage(NSUInteger width, float first, float step);
 MPSTemporaryImage *temporaryImage(id<MTLCommandBuffer> commands, NSUInteger channels);
 float firstValue(MPSImage *image);
+const char *allValues(MPSImage *image);
 
 // Managed, and filled with first, first + step, and so on.
 id<MTLBuffer> rampBuffer(NSUInteger count, float first, float step);
@@ -54,6 +57,7 @@ MPSCNNLossLabels *zeroLabel(void);
 MPSCNNLossDescriptor *lossDescriptor(MPSCNNLossType type);
 
 MPSNNImageNode *inputNode(void);
+MPSNNImageNode *named(MPSNNImageNode *image, NSString *name);
 MPSNNFilterNode *reluOf(MPSNNImageNode *source);
 MPSCNNLossNode *squaredErrorOf(MPSNNImageNode *source);
 // The last node of the backward pass from a squared error of the node's result.
@@ -62,6 +66,8 @@ MPSNNFilterNode *trainingOf(MPSNNFilterNode *node);
 MPSNNGraph *graphOf(MPSNNFilterNode *node);
 // One encode, whose result is synchronized. `labels` may be nil.
 MPSImageBatch *evaluate(MPSNNGraph *graph, MPSImageBatch *images, MPSStateBatch *labels);
+// The same for one image of each input, by the name of its handle.
+MPSImage *evaluateNamed(MPSNNGraph *graph, NSDictionary<NSString *, MPSImage *> *images);
 
 // ---- classes.m ----
 
@@ -76,12 +82,30 @@ MPSImageBatch *evaluate(MPSNNGraph *graph, MPSImageBatch *images, MPSStateBatch 
 @interface ProbeFusingPadding : NSObject <MPSNNPadding>
 @end
 
-// A convolution of one weight and one bias, with no update method.
-@interface ProbeWeights : NSObject <MPSCNNConvolutionDataSource> {
-    MPSCNNConvolutionDescriptor *_descriptor;
-    float _weight, _bias;
+// What the data sources share.
+@interface ProbeSource : NSObject <NSCopying> {
 @public
     NSMutableArray<NSString *> *calls; // the selectors that it has been sent
+}
+- (void)log:(SEL)selector;
+- (BOOL)load;
+- (void)purge;
+- (NSString *)label;
+@end
+
+// A batch normalization of one channel, with a mean of 0, a variance of 4, and NULL for gamma and beta. Each
+// of its two updates counts a read, and keeps the old values.
+@interface ProbeNormalization : ProbeSource <MPSCNNBatchNormalizationDataSource> {
+    float _mean, _variance;
+@public
+    MPSState *updated; // the last state that it was given
+}
+@end
+
+// A convolution of one weight and one bias, with no update method.
+@interface ProbeWeights : ProbeSource <MPSCNNConvolutionDataSource> {
+    MPSCNNConvolutionDescriptor *_descriptor;
+    float _weight, _bias;
 }
 + (instancetype)weight:(float)weight bias:(float)bias;
 @end

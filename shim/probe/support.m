@@ -47,6 +47,12 @@ MPSImage *onesImage(NSUInteger width, NSUInteger height, NSUInteger channels) {
 
 MPSImage *onePixel(void) { return onesImage(1, 1, 1); }
 
+MPSImage *rampImage(NSUInteger width, float first, float step) {
+    MPSImage *image = unwrittenImage(width, 1, 1);
+    [image writeBytes:ramp(width, first, step) dataLayout:channelsLast imageIndex:0];
+    return image;
+}
+
 // A graph's result, so that it has been written.
 MPSTemporaryImage *temporaryImage(id<MTLCommandBuffer> commands, NSUInteger channels) {
     MPSNNGraph *graph = graphOf(reluOf(inputNode()));
@@ -55,10 +61,22 @@ MPSTemporaryImage *temporaryImage(id<MTLCommandBuffer> commands, NSUInteger chan
                                                 sourceImages:@[ onesImage(1, 1, channels) ]];
 }
 
-float firstValue(MPSImage *image) {
-    float *values = ramp(image.width * image.height * image.featureChannels, 0, 0);
+static NSUInteger valueCount(MPSImage *image) { return image.width * image.height * image.featureChannels; }
+
+static const float *contentsOf(MPSImage *image) {
+    float *values = ramp(valueCount(image), 0, 0);
     [image readBytes:values dataLayout:channelsLast imageIndex:0];
-    return values[0];
+    return values;
+}
+
+float firstValue(MPSImage *image) { return contentsOf(image)[0]; }
+
+const char *allValues(MPSImage *image) {
+    const float *values = contentsOf(image);
+    NSMutableArray<NSString *> *words = [NSMutableArray array];
+    for (NSUInteger i = 0; i < valueCount(image); i++)
+        [words addObject:[NSString stringWithFormat:@"%.4g", values[i]]];
+    return joined(words);
 }
 
 // ---- Buffers ----
@@ -115,6 +133,11 @@ MPSCNNLossDescriptor *lossDescriptor(MPSCNNLossType type) {
 
 MPSNNImageNode *inputNode(void) { return [MPSNNImageNode nodeWithHandle:nil]; }
 
+MPSNNImageNode *named(MPSNNImageNode *image, NSString *name) {
+    image.handle = [ProbeName named:name];
+    return image;
+}
+
 MPSNNFilterNode *reluOf(MPSNNImageNode *source) { return [MPSCNNNeuronReLUNode nodeWithSource:source]; }
 
 MPSCNNLossNode *squaredErrorOf(MPSNNImageNode *source) {
@@ -149,6 +172,19 @@ MPSImageBatch *evaluate(MPSNNGraph *graph, MPSImageBatch *images, MPSStateBatch 
             MPSImageBatchSynchronize(result, commands);
         if (labels)
             MPSStateBatchSynchronize(labels, commands);
+    });
+    return result;
+}
+
+MPSImage *evaluateNamed(MPSNNGraph *graph, NSDictionary<NSString *, MPSImage *> *images) {
+    NSMutableArray<MPSImageBatch *> *sources = [NSMutableArray array];
+    for (id<MPSHandle> handle in graph.sourceImageHandles)
+        [sources addObject:@[ (MPSImage *_Nonnull)[images objectForKey:(NSString *_Nonnull)[handle label]] ]];
+    __block MPSImage *result = nil;
+    run(^(id<MTLCommandBuffer> commands) {
+        result =
+            [graph encodeBatchToCommandBuffer:commands sourceImages:sources sourceStates:nil].firstObject;
+        [result synchronizeOnCommandBuffer:commands];
     });
     return result;
 }

@@ -1,6 +1,21 @@
 """The experiments on what pympsnn assumes about Apple's framework. Importing a module adds its own to the table."""
 
-from . import graph, kernels, matrices, misuse, probed, recurrent
+from . import callbacks, graph, kernels, losses, matrices, misuse, normalization, probed, recurrent, shapes, states
 from .table import EXPERIMENTS, Experiment, Probe
 
-__all__ = ["EXPERIMENTS", "Experiment", "Probe", "graph", "kernels", "matrices", "misuse", "probed", "recurrent"]
+__all__ = [
+    "EXPERIMENTS",
+    "Experiment",
+    "Probe",
+    "callbacks",
+    "graph",
+    "kernels",
+    "losses",
+    "matrices",
+    "misuse",
+    "normalization",
+    "probed",
+    "recurrent",
+    "shapes",
+    "states",
+]

@@ -1,4 +1,4 @@
-"""The graph questions that can be asked through the public API."""
+"""The graph questions on formats, windows, neurons and dropout, and short ways to ask them."""
 
 import math
 from functools import partial
@@ -8,17 +8,20 @@ from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from ..networks import Array, Format, Layer, MakeNode, configured, graph_of, run, run_loss
+from ..networks import Array, Format, Layer, MakeNode, configured, graph_of, run
 from .table import experiment
 
 Method = mps.MPSNNPaddingMethod
-Loss = mps.MPSCNNLossType
-Reduction = mps.MPSCNNReductionType
 
 
 def row(values: ArrayLike) -> Array:
     """A batch of one image with one channel, from one row or several."""
     return np.atleast_2d(values)[None, :, :, None]
+
+
+def pixel(values: ArrayLike) -> Array:
+    """A batch of one image with one pixel."""
+    return np.reshape(values, (1, 1, 1, -1))
 
 
 def result_of(make: MakeNode, values: ArrayLike, format: Format = Format.FLOAT32) -> Array:
@@ -132,40 +135,3 @@ def kinks() -> dict[str, float]:
 def masks() -> int:
     graph = graph_of(mps.MPSCNNDropoutNode(mps.MPSNNImageNode("x"), 0.5, seed=1))
     return len({image.tobytes() for _ in range(2) for image in run(graph, x=np.ones((2, 8, 8, 4)))})
-
-
-_Y, _T = np.array([-3, 0.5, 1, 0.25]), np.array([0, 0.5, 1, 0])
-_SOFT_MAX = np.exp(_Y) / np.exp(_Y).sum()
-
-
-def flat_loss(kind: Loss, reduction: Reduction, y: Array, t: Array, **settings: object) -> dict[str, Array]:
-    found = run_loss(y.reshape(1, 1, 1, -1), t.reshape(1, 1, 1, -1), kind, reduction, None, **settings)
-    return {name: values.ravel() for name, values in found.items()}
-
-
-for _name, _kind, _terms, _slopes in (
-    ("absolute", Loss.MEAN_ABSOLUTE_ERROR, [3, 0, 0, 0.25], [-1, 0, 0, 1]),
-    ("soft-max", Loss.SOFT_MAX_CROSS_ENTROPY, (-_T * np.log(_SOFT_MAX)).tolist(), (_SOFT_MAX - _T).tolist()),
-    ("hinge", Loss.HINGE, [0, 1, 0, 1.25], [0, 0, 0, 1]),
-    ("huber", Loss.HUBER, [2.5, 0, 0, 0.03125], [-1, 0, 0, 0.25]),
-    ("divergence", Loss.KULLBACK_LEIBLER_DIVERGENCE, [0, -0.596574, -1, 0], [0, -0.5, -1, 0]),
-):
-    experiment(
-        f"graph-21/{_name}",
-        f"What does {_kind.name} make of {_Y.tolist()} with labels {_T.tolist()}?",
-        {"loss": _terms, "gradient": _slopes},
-    )(partial(flat_loss, _kind, Reduction.NONE, _Y, _T))
-
-
-@experiment("graph-22/weights", "What does an error of 1 cost with a weight of 2 and an element weight of 3?", [3])
-def element_weights() -> Array:
-    return run_loss(row(1), row(0), Loss.MEAN_SQUARED_ERROR, Reduction.SUM, row(3), weight=2)["loss"].ravel()
-
-
-@experiment(
-    "graph-23/loss-node",
-    "Does a loss node divide the gradient of a mean of four squared errors of 1?",
-    {"loss": [1], "gradient": [2, 2, 2, 2]},
-)
-def mean_divisor() -> dict[str, Array]:
-    return flat_loss(Loss.MEAN_SQUARED_ERROR, Reduction.MEAN, np.ones(4), np.zeros(4))

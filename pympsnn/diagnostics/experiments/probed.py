@@ -4,6 +4,13 @@ from .table import FATAL, SURVIVED, probe
 
 probe("graph-8/gelu-descriptor", "Which node does a GeLU descriptor make?", "MPSCNNNeuronLogarithmNode")
 probe("graph-8/keep-probability", "What does a dropout node without a seed keep when asked for 0.9?", "0.5")
+probe("graph-10/null-gamma", "What do 0 and 2 become in a batch norm whose gamma and beta are NULL?", "-1 1")
+probe("graph-12/default-sizes", "What are the default windows across channels, in space and of contrast?", "5 5 5")
+probe("graph-14/larger-primary", "What size is a 4 x 4 plus a 3 x 3?", "4 x 4")
+probe("graph-14/smaller-primary", "What size is a 3 x 3 plus a 4 x 4?", "3 x 3")
+probe("graph-16/sum-gradients", "What are the gradients of 2x + y, clamped to 1, at 3 and 5?", "1 1")
+probe("graph-16/product-gradients", "What are the gradients of 2x * y, clamped to 1, at 3 and 5?", "5 3")
+probe("graph-19/scale-8-channels", "Is it fatal to scale an image of 8 channels?", FATAL)
 probe(
     "graph-25/stop-gradient",
     "Which of two layers get gradient nodes when the image between them stops the gradient?",
@@ -14,12 +21,22 @@ probe(
     "In which order is a data source loaded, read and purged?",
     "init: load read purge; reload: load read purge",
 )
+probe(
+    "graph-26/normalization-calls",
+    "In which order is a batch norm's data source loaded, read and purged?",
+    "init: load read purge; reload: load read purge",
+)
 probe("graph-27/shared-weights", "Which gradients reach a data source that two layers share?", "32 32")
 probe("graph-27/no-update-method", "Which gradient do two encodes give without an update method?", "8 8")
 probe(
     "graph-28/handle-order",
     "In which order does a graph with three results list its inputs and exports?",
     "sources: a b g c; states: la lb; others: a2 a1 B C; result: A",
+)
+probe(
+    "graph-28/diamond",
+    "In which order does a diamond with two results list its inputs, exported images and exported states?",
+    "sources: a b c; others: right left B; exported states: right left; result: A",
 )
 probe("graph-28/nil-handle", "Does a nil handle before another break the list of handles?", FATAL)
 probe("recurrent-3/temporary-gradients", "What does a new temporary gradient set hold?", "garbage")
@@ -44,6 +61,8 @@ probe("slip/past-the-end", "How many values does an optimizer write after a vect
 probe("slip/copied-adam", "Is it fatal to give states to a copy of an Adam optimizer?", FATAL)
 probe("slip/philox-padding", "How many padding values does Philox fill in 2 rows of 3, 16 bytes apart?", "2")
 probe("slip/copy-weights-offset", "What are a buffer's start and a matrix further in, once 0.5 is copied?", "0.5 -1")
+probe("slip/sticky-stride", "What is 0, 0 plus 1, 2 in a graph that has broadcast its second source before?", "1 1")
+probe("slip/unused-consumer", "What do 0 and 2 become in a batch norm whose gradient node is in no graph?", "-1 1")
 
 # What shim/metal/ and shim/core/ rely on, where Apple's headers are silent.
 probe("shim/matrix-offset", "Which of 1 to 8 does an optimizer read from a matrix that starts at 5?", "5 6 7 8")
@@ -55,6 +74,9 @@ probe("shim/random-batch-size", "What is the batch size of a new Philox and a ne
 probe("shim/vector-bytes", "What is the stride of a vector of 5 floats that was given none?", "20")
 probe("shim/source-state", "What is an update's source state, for a half weight of 0.1?", "temporary; 0.0999756")
 probe("shim/unneeded-loss", "What loss does a graph write for an error of 3 if its result is not needed?", "9")
+probe("shim/exported-state", "What is a convolution's temporary state in a batch of two?", "shared; count 1")
+probe("shim/normalization-reads", "How many reads has a batch norm's state left after both updates count one?", "0")
+probe("shim/gram-gradient-alpha", "What is the slope at 1 of a Gram matrix of alpha 2, if its gradient has 3?", "4")
 probe("shim/plain-command-buffer", "Does a graph leave Metal's own command buffer uncommitted?", "uncommitted")
 probe("shim/product-default-batch", "Which of the squares of 2 and 3 does a new multiplication write over -1s?", "4 9")
 probe("shim/product-batch-start", "Which does it write with a batch start and size of 1?", "4 9")

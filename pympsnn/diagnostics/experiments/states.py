@@ -1,0 +1,78 @@
+"""What the core relies on in exported states and in a reload."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import pympsnn as mps
+
+from ..networks import Array, Layer, commands, configured, graph_of, run, sources_for
+from .graph import row
+from .table import experiment
+
+
+def exported_states(node: Any, values: ArrayLike) -> tuple[Array, Any]:
+    """The node's result, and the batch of its states."""
+    configured(node.result_state, export_from_graph=True, synchronize_resource=True)
+    graph, states = graph_of(node), list[Any]()
+    with commands() as buffer:
+        result = graph.encode_batch(buffer, sources_for(graph, {"x": values}), destination_states=states)
+    return np.asarray(result), states[0]
+
+
+@experiment("shim/unused-gradients", "What does a convolution's state hold without a gradient node?", [0, 0])
+def unused_gradients() -> Array:
+    _, states = exported_states(mps.MPSCNNConvolutionNode(mps.MPSNNImageNode("x"), Layer([[[[2]]]], [3])), row([1]))
+    return np.concatenate([states[0].gradient_for_weights.numpy(), states[0].gradient_for_biases.numpy()])
+
+
+@experiment(
+    "shim/mask-layout",
+    "Is a dropout mask one float for each value, channels last?",
+    {"length": 90, "values": [0, 1], "order": "channels last"},
+)
+def mask_layout() -> dict[str, object]:
+    result, states = exported_states(mps.MPSCNNDropoutNode(mps.MPSNNImageNode("x"), 0.5, 1), np.ones((1, 3, 5, 6)))
+    mask = states[0].mask_data()
+    order = "channels last" if np.array_equal(mask != 0, result.ravel() != 0) else "another"
+    return {"length": mask.size, "values": np.unique(mask), "order": order}
+
+
+class Bits(mps.MPSCNNConvolutionDataSource):
+    """Three taps across, on one channel, which all have this bit."""
+
+    bit = 1
+
+    def data_type(self) -> mps.MPSDataType:
+        return mps.MPSDataType.UINT32
+
+    def descriptor(self) -> mps.MPSCNNConvolutionDescriptor:
+        return mps.MPSCNNConvolutionDescriptor(3, 1, 1, 1)
+
+    def weights(self) -> Array:
+        return np.full(3, self.bit, np.uint32)
+
+
+def binary_graph(bits: Bits, flags: mps.MPSCNNBinaryConvolutionFlags) -> mps.MPSNNGraph:
+    x, kind = mps.MPSNNImageNode("x"), mps.MPSCNNBinaryConvolutionType.XNOR
+    return graph_of(mps.MPSCNNBinaryConvolutionNode(x, bits, scale_value=1, type=kind, flags=flags))
+
+
+@experiment(
+    "shim/binary-edges",
+    "What do three XNOR taps make of 3, 3, 3, without and with beta?",
+    {"plain": [2, 3, 2], "beta": [4, 9, 4]},
+)
+def binary_edges() -> dict[str, Array]:
+    flags = {"plain": mps.MPSCNNBinaryConvolutionFlags.NONE, "beta": mps.MPSCNNBinaryConvolutionFlags.USE_BETA_SCALING}
+    return {name: run(binary_graph(Bits(), each), x=row([3, 3, 3])).ravel() for name, each in flags.items()}
+
+
+@experiment("shim/binary-reload", "What is the middle of those sums once the bits are cleared and reloaded?", -3)
+def binary_reload() -> float:
+    bits = Bits()
+    graph = binary_graph(bits, mps.MPSCNNBinaryConvolutionFlags.NONE)
+    bits.bit = 0
+    graph.reload_from_data_sources()
+    return float(run(graph, x=row([3, 3, 3])).ravel()[1])
