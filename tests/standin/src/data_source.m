@@ -1,12 +1,16 @@
-/* Every message that the stand-in sends to a convolution's data source. */
+/* How the stand-in calls its clients, and what it loads from their data sources. */
 #import "weights.h"
 #import "worker.h"
+
+#include <float.h>
 
 static struct {
     const char *selector;
     _Atomic unsigned count;
 } calls[] = {{"load", 0}, {"purge", 0}, {"updateWithCommandBuffer:gradientState:sourceState:", 0}};
 enum { LOAD, PURGE, UPDATE };
+
+void standin_count_update(void) { calls[UPDATE].count++; }
 
 unsigned metal_standin_call_count(const char *selector) {
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
@@ -15,14 +19,13 @@ unsigned metal_standin_call_count(const char *selector) {
     standin_fail("calls of %s are not counted", selector);
 }
 
-/* What the data source autoreleases is gone when this returns. */
-static void call_back(void (^messages)(void)) {
+void standin_call_back(void (^messages)(void)) {
     void (^guarded)(void) = ^{
         @autoreleasepool {
             @try {
                 messages();
             } @catch (id exception) {
-                standin_fail("an exception left a data source: %s", [exception description].UTF8String);
+                standin_fail("an exception left a callback: %s", [exception description].UTF8String);
             }
         }
     };
@@ -32,28 +35,34 @@ static void call_back(void (^messages)(void)) {
         guarded();
 }
 
-static BOOL while_loaded(id<MPSCNNConvolutionDataSource> source, void (^read)(void)) {
-    __block BOOL isLoaded;
-    call_back(^{
-        calls[LOAD].count++;
-        isLoaded = [source load];
+BOOL standin_while_loaded(id source, void (^read)(void)) {
+    id<MPSCNNConvolutionDataSource> loadable = source;
+    __block BOOL isLoaded = YES;
+    standin_call_back(^{
+        if ([source respondsToSelector:@selector(load)]) {
+            calls[LOAD].count++;
+            isLoaded = [loadable load];
+        }
         if (!isLoaded)
             return;
         read();
-        calls[PURGE].count++;
-        [source purge];
+        if ([source respondsToSelector:@selector(purge)]) {
+            calls[PURGE].count++;
+            [loadable purge];
+        }
     });
     return isLoaded;
 }
 
-BOOL standin_touch(id<MPSCNNConvolutionDataSource> source) {
-    return while_loaded(source, ^{
-        [source descriptor];
-        [source label];
+BOOL standin_touch(id source) {
+    return standin_while_loaded(source, ^{
+        if ([source conformsToProtocol:@protocol(MPSCNNConvolutionDataSource)])
+            [(id<MPSCNNConvolutionDataSource>)source descriptor];
+        [(id<MPSCNNConvolutionDataSource>)source label];
     });
 }
 
-void standin_maybe_touch(id<MPSCNNConvolutionDataSource> source) {
+void standin_maybe_touch(id source) {
     if (standin_switch("reload-often"))
         standin_touch(source);
 }
@@ -76,7 +85,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
 
 + (instancetype)layerFrom:(id<MPSCNNConvolutionDataSource>)source {
     StandInLayer *layer = NEW(StandInLayer);
-    BOOL isLoaded = while_loaded(source, ^{
+    BOOL isLoaded = standin_while_loaded(source, ^{
         MPSCNNConvolutionDescriptor *descriptor = [source descriptor];
         [layer readDescriptor:descriptor];
         [layer readWeights:source];
@@ -87,7 +96,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
 
 + (instancetype)gateFrom:(id<MPSCNNConvolutionDataSource>)source count:(NSUInteger)count {
     StandInLayer *layer = NEW(StandInLayer);
-    BOOL isLoaded = while_loaded(source, ^{
+    BOOL isLoaded = standin_while_loaded(source, ^{
         [layer readDescriptor:[source descriptor]];
         if (count)
             layer->_values.weight_count = count;
@@ -102,9 +111,47 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
     return isLoaded ? layer : nil;
 }
 
+- (void)readNormalization:(id)source kind:(uint32_t)kind {
+    id<MPSCNNBatchNormalizationDataSource> batch = source; /* the other two protocols are parts of this one */
+    mpsnn_normalization *values = &_values.normalization;
+    NSUInteger count = values->channels = [batch numberOfFeatureChannels];
+    REQUIRE(count > 0, "a normalization has 0 channels");
+    if (kind == MPSNN_NORMALIZATION_GROUP) {
+        values->groups = [(id<MPSCNNGroupNormalizationDataSource>)source numberOfGroups];
+        REQUIRE(values->groups > 0 && count % values->groups == 0, "%lu channels do not make %lu groups",
+                count, values->groups);
+    }
+    values->epsilon = [source respondsToSelector:@selector(epsilon)] ? [batch epsilon] : FLT_MIN;
+    BOOL isBatch = kind == MPSNN_NORMALIZATION_BATCH;
+    const float *given[] = {
+        [batch gamma], [batch beta], isBatch ? [batch mean] : NULL, isBatch ? [batch variance] : NULL};
+    const float absent[] = {1, 0, 0, 1}; /* graph question 10 */
+    mpsnn_floats *arrays[] = {&values->gamma, &values->beta, &values->mean, &values->variance};
+    _weights = [[NSMutableData alloc] initWithLength:4 * count * sizeof(float)];
+    float *next = _weights.mutableBytes;
+    for (int array = 0; array < 4; array++) {
+        *arrays[array] = (mpsnn_floats){next, count};
+        for (NSUInteger i = 0; i < count; i++)
+            *next++ = given[array] ? given[array][i] : absent[array];
+    }
+}
+
++ (instancetype)normalizationFrom:(id)source kind:(uint32_t)kind {
+    StandInLayer *layer = NEW(StandInLayer);
+    void (^read)(void) = ^{
+        [layer readNormalization:source kind:kind];
+    };
+    if (kind != MPSNN_NORMALIZATION_GROUP)
+        return standin_while_loaded(source, read) ? layer : nil;
+    standin_call_back(read); /* its protocol has no load */
+    return layer;
+}
+
 - (BOOL)isShapedLike:(StandInLayer *)other {
     return !memcmp(&_values.convolution, &other->_values.convolution, offsetof(mpsnn_convolution, neuron)) &&
-           !_biases == !other->_biases;
+           _values.weight_count == other->_values.weight_count &&
+           _values.normalization.channels == other->_values.normalization.channels &&
+           _values.normalization.groups == other->_values.normalization.groups && !_biases == !other->_biases;
 }
 
 - (void)readDescriptor:(MPSCNNConvolutionDescriptor *)descriptor {
@@ -113,19 +160,39 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
     _slopes = [[NSData alloc] initWithBytes:neuron.slopes length:neuron.slope_count * sizeof(float)];
     neuron.slopes = _slopes.bytes;
     _values.weight_count = descriptor.weightCount;
+    NSUInteger factor = [descriptor isKindOfClass:[MPSCNNSubPixelConvolutionDescriptor class]]
+                            ? ((MPSCNNSubPixelConvolutionDescriptor *)descriptor).subPixelScaleFactor
+                            : 1;
+    REQUIRE(factor > 0 && descriptor.outputFeatureChannels % (factor * factor) == 0,
+            "%lu channels cannot be spread by a sub-pixel factor of %lu", descriptor.outputFeatureChannels,
+            factor);
     _values.convolution = (mpsnn_convolution){
         .window = {descriptor.kernelWidth, descriptor.kernelHeight, descriptor.strideInPixelsX,
                    descriptor.strideInPixelsY, descriptor.dilationRateX, descriptor.dilationRateY},
         .input_channels = descriptor.inputFeatureChannels,
         .output_channels = descriptor.outputFeatureChannels,
         .groups = descriptor.groups,
-        .neuron = neuron};
+        .neuron = neuron,
+        .is_depthwise = [descriptor isKindOfClass:[MPSCNNDepthWiseConvolutionDescriptor class]],
+        .sub_pixel_scale_factor = factor};
     _hasFusedWork = neuron.type != MPSCNNNeuronTypeNone || descriptor->_fusedScales;
+}
+
+/* Each tap starts a new word. */
+- (void)readBits:(const uint32_t *)words {
+    NSUInteger inputs = _values.convolution.input_channels, wordsPerTap = (inputs + 31) / 32;
+    REQUIRE(_values.convolution.groups == 1, "a binary convolution cannot have groups");
+    _values.word_count = _values.weight_count / inputs * wordsPerTap;
+    _original = [[NSData alloc] initWithBytes:words length:_values.word_count * sizeof(uint32_t)];
+    _values.bits = _original.bytes;
+    float *weights = _weights.mutableBytes;
+    for (NSUInteger i = 0; i < _values.weight_count; i++)
+        weights[i] = words[i / inputs * wordsPerTap + i % inputs / 32] >> i % inputs % 32 & 1;
 }
 
 - (void)readWeights:(id<MPSCNNConvolutionDataSource>)source {
     MPSDataType type = [source dataType], kept = MPSDataTypeFloat16;
-    if ([source respondsToSelector:@selector(kernelWeightsDataType)])
+    if (type != MPSDataTypeUInt32 && [source respondsToSelector:@selector(kernelWeightsDataType)])
         kept = [source kernelWeightsDataType];
     _values.keeps_float32 = kept == MPSDataTypeFloat32;
     REQUIRE(kept == MPSDataTypeFloat16 || (_values.keeps_float32 && type == MPSDataTypeFloat32),
@@ -139,12 +206,13 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
     switch (type) {
     case MPSDataTypeFloat32: memcpy(weights, given, _weights.length); break;
     case MPSDataTypeFloat16:
-        _halves = [[NSData alloc] initWithBytes:given length:count * sizeof(uint16_t)];
-        _values.halves = _halves.bytes;
+        _original = [[NSData alloc] initWithBytes:given length:count * sizeof(uint16_t)];
+        _values.halves = _original.bytes;
         for (NSUInteger i = 0; i < count; i++)
             weights[i] = standin_element(given, MPSImageFeatureChannelFormatFloat16, i);
         break;
     case MPSDataTypeUInt8: dequantize(source, weights, count, _values.convolution.output_channels); break;
+    case MPSDataTypeUInt32: [self readBits:given]; break;
     default: standin_fail("weights cannot have data type %#x", type);
     }
 }
@@ -168,82 +236,3 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
 }
 
 @end
-
-/* The engine's buffers as temporaries that share a lease: the weights, then the biases if there are any. */
-static NSArray<StandInBuffer *> *adopt_buffers(const mpsnn_layer_buffers *buffers, StandInLayer *layer,
-                                               StandInCommandBuffer *commands) {
-    StandInLease *lease = [StandInLease leaseOn:commands];
-    StandInBuffer *weights = [StandInBuffer adopt:buffers->weights start:buffers->weights_offset
-                                           length:layer->_values.weight_count * sizeof(float)
-                                               on:commands
-                                            lease:lease];
-    if (!buffers->biases)
-        return @[ weights ];
-    NSUInteger length = layer->_values.convolution.output_channels * sizeof(float);
-    return @[
-        weights, [StandInBuffer adopt:buffers->biases start:buffers->biases_offset length:length on:commands
-                                lease:lease]
-    ];
-}
-
-static MPSCNNConvolutionGradientState *gradient_state(NSArray<StandInBuffer *> *buffers, StandInLayer *layer,
-                                                      mpsnn_size sourceSize) {
-    StandInBuffer *weights = buffers.firstObject;
-    /* A layer without biases still has a buffer for their gradient. */
-    if (buffers.count == 1)
-        buffers = [buffers
-            arrayByAddingObject:[StandInBuffer
-                                    bufferOn:weights.device
-                                      length:layer->_values.convolution.output_channels * sizeof(float)
-                                        mode:MTLStorageModePrivate
-                                       lease:weights->_lease]];
-    MPSCNNConvolutionGradientState *state =
-        [ALLOC(MPSCNNConvolutionGradientState) initWithStandInResources:buffers lease:weights->_lease];
-    state->_gradientForWeights = [weights retain];
-    state->_gradientForBiases = [buffers.lastObject retain];
-    state->_sourceWidth = sourceSize.width;
-    state->_sourceHeight = sourceSize.height;
-    return [state autorelease];
-}
-
-static MPSCNNConvolutionWeightsAndBiasesState *source_state(NSArray<StandInBuffer *> *buffers) {
-    MPSCNNConvolutionWeightsAndBiasesState *state = [ALLOC(MPSCNNConvolutionWeightsAndBiasesState)
-        initWithWeights:buffers.firstObject
-                 biases:buffers.count == 2 ? buffers.lastObject : nil];
-    state->_lease = [buffers.firstObject->_lease retain];
-    return [state autorelease];
-}
-
-static mpsnn_layer_buffers read_result(MPSCNNConvolutionWeightsAndBiasesState *state, StandInLayer *layer,
-                                       StandInCommandBuffer *commands) {
-    REQUIRE([state isKindOfClass:[MPSCNNConvolutionWeightsAndBiasesState class]], "an update returned a %s",
-            object_getClassName(state));
-    StandInRows weights = {(StandInBuffer *)state.weights, state.weightsOffset, 1,
-                           layer->_values.weight_count, 0};
-    StandInRows biases = {layer->_values.biases ? (StandInBuffer *)state.biases : nil, state.biasesOffset, 1,
-                          layer->_values.convolution.output_channels, 0};
-    REQUIRE(state->_weightCount >= weights.columns && (!biases.buffer || state->_biasCount >= biases.columns),
-            "an update returned too few weights or biases");
-    mpsnn_rows used[] = {standin_use_rows(weights, commands), standin_use_rows(biases, commands)};
-    [state->_lease countRead];
-    return (mpsnn_layer_buffers){used[0].buffer, used[1].buffer, used[0].offset, used[1].offset};
-}
-
-void standin_update(id<MPSCNNConvolutionDataSource> source, StandInLayer *layer, mpsnn_size sourceSize,
-                    id<MTLCommandBuffer> commandBuffer, const mpsnn_layer_buffers *gradient,
-                    const mpsnn_layer_buffers *inUse, mpsnn_layer_buffers *result) {
-    StandInCommandBuffer *commands = standin_commands(commandBuffer);
-    MPSCNNConvolutionGradientState *gradientState =
-        gradient_state(adopt_buffers(gradient, layer, commands), layer, sourceSize);
-    MPSCNNConvolutionWeightsAndBiasesState *sourceState = source_state(adopt_buffers(inUse, layer, commands));
-    call_back(^{
-        calls[UPDATE].count++;
-        MPSCNNConvolutionWeightsAndBiasesState *updated = [source updateWithCommandBuffer:commandBuffer
-                                                                            gradientState:gradientState
-                                                                              sourceState:sourceState];
-        if (updated)
-            *result = read_result(updated, layer, standin_commands(commandBuffer));
-    });
-    REQUIRE(gradientState.readCount == 0 && sourceState.readCount == 0,
-            "an update left a read count on its gradient state or its source state");
-}

@@ -112,7 +112,32 @@ MECHANICAL_MPSCNNConvolutionDescriptor;
                 _dilationRateY && _inputFeatureChannels && _outputFeatureChannels,
             "a convolution has a kernel size, stride, dilation or channel count of 0");
     self.groups = _groups; /* the channel counts may have changed since */
-    return _outputFeatureChannels * _kernelHeight * _kernelWidth * _inputFeatureChannels / _groups;
+    NSUInteger taps = _outputFeatureChannels * _kernelHeight * _kernelWidth;
+    if (![self isKindOfClass:[MPSCNNDepthWiseConvolutionDescriptor class]])
+        return taps * _inputFeatureChannels / _groups;
+    REQUIRE(_groups == 1 && _inputFeatureChannels == _outputFeatureChannels,
+            "a depthwise convolution needs one group and a channel multiplier of 1");
+    return taps;
+}
+
+@end
+
+@implementation MPSCNNDepthWiseConvolutionDescriptor
+
+- (NSUInteger)channelMultiplier {
+    return _inputFeatureChannels ? _outputFeatureChannels / _inputFeatureChannels : 1;
+}
+
+@end
+
+@implementation MPSCNNSubPixelConvolutionDescriptor
+
+MECHANICAL_MPSCNNSubPixelConvolutionDescriptor;
+
+- (instancetype)init {
+    self = [super init];
+    _subPixelScaleFactor = 1;
+    return self;
 }
 
 @end

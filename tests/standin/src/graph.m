@@ -47,6 +47,7 @@ MECHANICAL_MPSNNGraph;
         return nil;
     }
     ASSIGN(_engineKernel, [_plan engineGraphWithLayers:_layers]);
+    ASSIGN(_kernels, standin_kernels(_plan, _layers, _device));
     return self;
 }
 
@@ -83,6 +84,10 @@ MECHANICAL_MPSNNGraph;
     return _plan->_intermediates.count ? handles_of([self imagesAt:_plan->_intermediates]) : nil;
 }
 
+- (NSArray<id<MPSHandle>> *)resultStateHandles {
+    return _plan->_exportedStates.count ? handles_of(_plan->_exportedStates) : nil;
+}
+
 - (NSUInteger)readCountForSourceImageAtIndex:(NSUInteger)index {
     REQUIRE(index < _plan->_sourceImages.count, "the graph has no source image %lu", index);
     return 1;
@@ -98,13 +103,13 @@ MECHANICAL_MPSNNGraph;
                                  sourceStates:(NSArray<MPSStateBatch *> *)states
                            intermediateImages:(NSMutableArray<MPSImageBatch *> *)intermediates
                             destinationStates:(NSMutableArray<MPSStateBatch *> *)destinationStates {
-    return standin_encode_graph(self, commandBuffer, images, states, intermediates);
+    return standin_encode_graph(self, commandBuffer, images, states, intermediates, destinationStates);
 }
 
 - (MPSImageBatch *)encodeBatchToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
                                  sourceImages:(NSArray<MPSImageBatch *> *)images
                                  sourceStates:(NSArray<MPSStateBatch *> *)states {
-    return standin_encode_graph(self, commandBuffer, images, states, nil);
+    return standin_encode_graph(self, commandBuffer, images, states, nil, nil);
 }
 
 - (MPSImage *)encodeToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
@@ -113,16 +118,19 @@ MECHANICAL_MPSNNGraph;
                  intermediateImages:(NSMutableArray<MPSImage *> *)intermediates
                   destinationStates:(NSMutableArray<MPSState *> *)destinationStates {
     NSMutableArray *batches = intermediates ? [NSMutableArray array] : nil;
-    MPSImageBatch *result =
-        standin_encode_graph(self, commandBuffer, as_batches(images), as_batches(states), batches);
+    NSMutableArray *stateBatches = destinationStates ? [NSMutableArray array] : nil;
+    MPSImageBatch *result = standin_encode_graph(self, commandBuffer, as_batches(images), as_batches(states),
+                                                 batches, stateBatches);
     for (MPSImageBatch *batch in batches)
         [intermediates addObjectsFromArray:batch];
+    for (MPSStateBatch *batch in stateBatches)
+        [destinationStates addObjectsFromArray:batch];
     return result.firstObject;
 }
 
 - (MPSImage *)encodeToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
                        sourceImages:(NSArray<MPSImage *> *)images {
-    return standin_encode_graph(self, commandBuffer, as_batches(images), nil, nil).firstObject;
+    return standin_encode_graph(self, commandBuffer, as_batches(images), nil, nil, nil).firstObject;
 }
 
 - (MPSImage *)executeAsyncWithSourceImages:(NSArray<MPSImage *> *)images

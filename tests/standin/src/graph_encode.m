@@ -1,59 +1,23 @@
 /* One encode of a graph. */
+#import "encoding.h"
 #import "loss.h"
-#import "plan.h"
-#import "worker.h"
 
-#include <math.h>
 #include <unistd.h>
 
-@interface StandInEncoding : StandInObject {
-@public
-    MPSNNGraph *_graph;
-    StandInPlan *_plan;
-    id<MTLCommandBuffer> _commandBuffer; /* as the client gave it */
-    StandInCommandBuffer *_commands;
-    NSMutableDictionary<NSNumber *, MPSImageBatch *> *_batches; /* of the sources and outputs, by image */
-    NSMutableArray<StandInTask *> *_laterSteps;
-    NSUInteger _batchSize;
-    mpsnn_image_shape *_shapes;
-}
-@end
-
-static void update(void *context, uint32_t index, const mpsnn_layer_buffers *gradient,
-                   const mpsnn_layer_buffers *source, mpsnn_layer_buffers *result) {
-    StandInEncoding *encoding = context;
-    const mpsnn_op *op = [encoding->_plan op:index];
+static void update(void *context, uint32_t index, uint32_t what, const mpsnn_state_parts *states,
+                   size_t count, mpsnn_layer_buffers *result) {
     @autoreleasepool {
-        standin_update([encoding->_plan->_dataSources objectAtIndex:op->layer],
-                       [encoding->_graph->_layers objectAtIndex:op->layer],
-                       encoding -> _shapes[op->result].size, encoding->_commandBuffer, gradient, source,
-                       result);
+        *result = [(StandInEncoding *)context update:what at:index parts:states count:count];
     }
 }
 
-static void pool_over_zeros(BOOL isL2, mpsnn_geometry geometry, MPSImage *source, MPSImage *result) {
-    const mpsnn_window window = geometry.window;
-    const mpsnn_size from = source.extent, to = result.extent;
-    const void *values = [source->_texture gpuImage:0].bytes;
-    NSMutableData *data = [result->_texture gpuImage:0];
-    for (uint64_t i = 0; i < standin_volume(to); i++) {
-        const uint64_t pixel = i / to.channels;
-        float pooled = isL2 ? 0 : -INFINITY;
-        for (uint64_t tap = 0; tap < window.kernel_width * window.kernel_height; tap++) {
-            /* Unsigned, so a position before the edge wraps round to one far beyond it. */
-            uint64_t x = pixel % to.width * window.stride_x + tap % window.kernel_width * window.dilation_x -
-                         geometry.before_x;
-            uint64_t y = pixel / to.width * window.stride_y + tap / window.kernel_width * window.dilation_y -
-                         geometry.before_y;
-            uint64_t index = (y * from.width + x) * from.channels + i % to.channels;
-            float value = x < from.width && y < from.height
-                              ? standin_element(values, source.featureChannelFormat, index)
-                              : 0;
-            pooled = isL2 ? hypotf(pooled, value) : fmaxf(pooled, value);
-        }
-        ((float *)data.mutableBytes)[i] = pooled;
-    }
-    [result->_texture setGPUImage:0 to:data];
+/* Only the reduction matters to the labels of a YOLO loss. */
+static mpsnn_loss loss_of(const mpsnn_op *op) {
+    if (op->family == MPSNN_FAMILY_LOSS)
+        return op->parameters.loss;
+    return (mpsnn_loss){.reduction =
+                            op->parameters.yolo.reduction ? MPSCNNReductionTypeSum : MPSCNNReductionTypeNone,
+                        .weight = 1};
 }
 
 @implementation StandInEncoding
@@ -99,7 +63,7 @@ static void pool_over_zeros(BOOL isL2, mpsnn_geometry geometry, MPSImage *source
             MPSCNNLossLabels *labels = (MPSCNNLossLabels *)[batch objectAtIndex:i];
             REQUIRE([labels isKindOfClass:[MPSCNNLossLabels class]], "a loss node wants labels, not a %s",
                     object_getClassName(labels));
-            pointers[op->labels * _batchSize + i] = [labels engineStateFor:op->parameters.loss
+            pointers[op->labels * _batchSize + i] = [labels engineStateFor:loss_of(op)
                                                                 sourceSize:_shapes[op->result].size
                                                                  batchSize:_batchSize
                                                                         on:_commands
@@ -122,17 +86,54 @@ static void pool_over_zeros(BOOL isL2, mpsnn_geometry geometry, MPSImage *source
         }]];
 }
 
-- (BOOL)isResult:(uint32_t)image {
-    return _plan->_isFirstResultNeeded && image == _plan->_results.at[0];
+- (id<MPSImageAllocator>)allocatorOf:(uint32_t)image {
+    id<MPSImageAllocator> allocator = [_plan isResult:image]
+                                          ? _graph.destinationImageAllocator
+                                          : [_plan->_images objectAtIndex:image].imageAllocator;
+    REQUIRE(allocator, "an image allocator is nil");
+    return allocator;
+}
+
+/* Has a client's allocator make an output, for the engine to write. */
+- (void)allocate:(uint32_t)index into:(void **)pointers {
+    id<MPSImageAllocator> allocator = [self allocatorOf:index];
+    uint32_t maker = 0;
+    while ([_plan op:maker]->result != index)
+        maker++;
+    MPSKernel *kernel = [_graph->_kernels objectAtIndex:maker];
+    MPSImageDescriptor *descriptor = standin_descriptor(_shapes[index]);
+    NSMutableArray *batch = [NSMutableArray array];
+    standin_call_back(^{
+        if ([allocator respondsToSelector:@selector(imageBatchForCommandBuffer:
+                                                               imageDescriptor:kernel:count:)]) {
+            [batch addObjectsFromArray:[allocator imageBatchForCommandBuffer:_commandBuffer
+                                                             imageDescriptor:descriptor
+                                                                      kernel:kernel
+                                                                       count:_batchSize]];
+            return;
+        }
+        for (NSUInteger i = 0; i < _batchSize; i++) {
+            MPSImage *image = [allocator imageForCommandBuffer:_commandBuffer imageDescriptor:descriptor
+                                                        kernel:kernel];
+            REQUIRE(image, "an allocator returned nil");
+            [batch addObject:image];
+        }
+    });
+    REQUIRE(batch.count == _batchSize && standin_distinct(batch).count == _batchSize,
+            "an allocator did not return %lu different images", _batchSize);
+    for (MPSImage *image in batch) {
+        REQUIRE(standin_same_size(image.extent, _shapes[index].size) && image.numberOfImages == 1 &&
+                    image.featureChannelFormat == _shapes[index].format,
+                "an allocator returned an image unlike its descriptor");
+        [image writeOn:_commands];
+        [self maybeSpoil:image];
+        *pointers++ = image->_texture->_gpu->_pointer;
+    }
+    [_batches setObject:batch forKey:@(index)];
 }
 
 - (void)adoptOutput:(uint32_t)index from:(void *const *)pointers {
-    id<MPSImageAllocator> allocator = [self isResult:index]
-                                          ? _graph.destinationImageAllocator
-                                          : [_plan->_images objectAtIndex:index].imageAllocator;
-    BOOL isTemporary = allocator == [MPSTemporaryImage defaultAllocator];
-    REQUIRE(isTemporary || allocator == [MPSImage defaultAllocator],
-            "only the two default allocators are modelled");
+    BOOL isTemporary = [self allocatorOf:index] == [MPSTemporaryImage defaultAllocator];
     mpsnn_image_descriptor layout = standin_plain_layout(_shapes[index].size, _shapes[index].format);
     NSMutableArray *batch = [NSMutableArray array];
     for (NSUInteger i = 0; i < _batchSize; i++) {
@@ -148,52 +149,44 @@ static void pool_over_zeros(BOOL isL2, mpsnn_geometry geometry, MPSImage *source
     [_batches setObject:batch forKey:@(index)];
 }
 
-/* The engine knows one answer to graph question 4, so for the other its result is written over. */
-- (void)poolAgainWithGeometries:(const mpsnn_geometry *)geometries {
-    for (uint32_t i = 0; i < _plan->_filters.count; i++) {
-        const mpsnn_op *op = [_plan op:i];
-        BOOL isL2 = op->kind == MPSNN_POOLING_L2_NORM;
-        if (op->family != MPSNN_FAMILY_POOLING || !(isL2 || op->kind == MPSNN_POOLING_DILATED_MAX))
-            continue;
-        MPSImageBatch *sources = [self batchOf:op->sources[0]], *results = [self batchOf:op->result];
-        REQUIRE(_plan->_filters.count == 1 &&
-                    results.firstObject.featureChannelFormat == MPSImageFeatureChannelFormatFloat32,
-                "graph-4 is not modelled beyond a graph of one node with a Float32 result");
-        mpsnn_geometry geometry = geometries[i];
-        [_laterSteps addObject:[StandInTask taskWithBlock:^{
-                         for (NSUInteger image = 0; image < sources.count; image++)
-                             pool_over_zeros(isL2, geometry, [sources objectAtIndex:image],
-                                             [results objectAtIndex:image]);
-                     }]];
-    }
-}
-
 - (void)runEngineWithSources:(NSArray<MPSImageBatch *> *)sources states:(NSArray<MPSStateBatch *> *)states {
-    MPSImageFeatureChannelFormat format = _graph.format ? _graph.format : MPSImageFeatureChannelFormatFloat16;
-    standin_element_size(format);
-    mpsnn_geometry *geometries = SCRATCH(mpsnn_geometry, _plan->_filters.count);
+    _format = _graph.format ? _graph.format : MPSImageFeatureChannelFormatFloat16;
+    standin_element_size(_format);
+    _geometries = SCRATCH(mpsnn_geometry, _plan->_filters.count);
+    _inputs = SCRATCH(mpsnn_op_inputs, _plan->_filters.count);
     _shapes = SCRATCH(mpsnn_image_shape, _plan->_images.count);
     void **sourcePointers = [self takeSources:sources];
-    standin_shapes(_plan, _graph->_layers, format, _shapes, geometries);
+    for (uint32_t i = 0; i < _plan->_filters.count; i++) {
+        [self shapeOperation:i];
+        [self askForInputsOf:i];
+    }
     mpsnn_graph_encoding encoding = {.batch_size = _batchSize,
-                                     .format = format,
+                                     .format = _format,
                                      .options = _graph.options,
+                                     .result_has_allocator =
+                                         _plan->_isFirstResultNeeded &&
+                                         standin_is_custom(_graph.destinationImageAllocator),
                                      .shapes = _shapes,
-                                     .geometries = geometries,
+                                     .geometries = _geometries,
+                                     .inputs = _inputs,
                                      .sources = sourcePointers,
                                      .states = [self takeStates:states],
                                      .outputs = SCRATCH(void *, _plan->_outputs.count *_batchSize),
+                                     .output_states = SCRATCH(void *, _plan->_exporters.count *_batchSize),
                                      .update = update,
                                      .context = self};
+    for (uint32_t i = 0; i < _plan->_outputs.count; i++)
+        if (standin_is_custom([self allocatorOf:_plan->_outputs.at[i]]))
+            [self allocate:_plan->_outputs.at[i] into:encoding.outputs + i * _batchSize];
     void *engineCommands = _commands.engineCommands;
     BOOL isNested = _commands->_isEncodingGraph;
     _commands->_isEncodingGraph = YES;
     standin_check(ENGINE->graph_encode(_graph->_engineKernel->_pointer, engineCommands, &encoding));
     _commands->_isEncodingGraph = isNested;
     for (uint32_t i = 0; i < _plan->_outputs.count; i++)
-        [self adoptOutput:_plan->_outputs.at[i] from:encoding.outputs + i * _batchSize];
-    if (standin_switch("graph-4"))
-        [self poolAgainWithGeometries:geometries];
+        if (![self batchOf:_plan->_outputs.at[i]])
+            [self adoptOutput:_plan->_outputs.at[i] from:encoding.outputs + i * _batchSize];
+    [self adoptStates:encoding.output_states];
     for (StandInTask *step in _laterSteps)
         [_commands addStep:step->_run];
 }
@@ -216,7 +209,7 @@ static void pool_over_zeros(BOOL isL2, mpsnn_geometry geometry, MPSImage *source
         MPSImageBatchIncrementReadCount(intermediates.lastObject, +1);
     }
     for (uint32_t i = 0; i < _plan->_outputs.count; i++)
-        if (![self isResult:_plan->_outputs.at[i]])
+        if (![_plan isResult:_plan->_outputs.at[i]])
             MPSImageBatchIncrementReadCount([self batchOf:_plan->_outputs.at[i]], -1);
     for (MPSImageBatch *batch in sources)
         for (MPSImage *image in standin_distinct(batch))
@@ -233,14 +226,16 @@ static void misbehave(MPSNNGraph *graph, StandInCommandBuffer *commands) {
                 usleep(10000);
         }];
     if (!graph->_hasEncoded)
-        for (id<MPSCNNConvolutionDataSource> source in graph->_plan->_dataSources)
-            standin_maybe_touch(source);
+        for (MPSNNFilterNode *filter in graph->_plan->_filters)
+            if (filter->_op.family == MPSNN_FAMILY_CONVOLUTION)
+                standin_maybe_touch(filter->_dataSource);
     graph->_hasEncoded = YES;
 }
 
 MPSImageBatch *standin_encode_graph(MPSNNGraph *graph, id<MTLCommandBuffer> commandBuffer,
                                     NSArray<MPSImageBatch *> *sources, NSArray<MPSStateBatch *> *states,
-                                    NSMutableArray<MPSImageBatch *> *intermediates) {
+                                    NSMutableArray<MPSImageBatch *> *intermediates,
+                                    NSMutableArray<MPSStateBatch *> *destinationStates) {
     StandInEncoding *encoding = NEW(StandInEncoding);
     StandInPlan *plan = graph->_plan;
     encoding->_commands = [[graph beginEncoding:commandBuffer] retain];
@@ -248,11 +243,13 @@ MPSImageBatch *standin_encode_graph(MPSNNGraph *graph, id<MTLCommandBuffer> comm
     encoding->_graph = [graph retain];
     encoding->_plan = [plan retain];
     encoding->_batches = [NSMutableDictionary new];
+    encoding->_resultStates = [NSMutableDictionary new];
     encoding->_laterSteps = [NSMutableArray new];
     misbehave(graph, encoding->_commands);
     [encoding runEngineWithSources:sources states:states];
     [encoding synchronizeWithStates:states];
     [encoding settleCountsWithSources:sources intermediates:intermediates];
+    [encoding exportStatesTo:destinationStates sourceStates:states];
     if (standin_switch("graph-continues") && [commandBuffer isKindOfClass:[MPSCommandBuffer class]])
         [(MPSCommandBuffer *)commandBuffer commitAndContinue];
     return plan->_isFirstResultNeeded ? [encoding batchOf:plan->_results.at[0]] : nil;

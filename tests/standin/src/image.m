@@ -52,6 +52,18 @@ MECHANICAL_MPSImageDescriptor;
 
 @end
 
+MPSImageDescriptor *standin_descriptor(mpsnn_image_shape shape) {
+    MPSImageDescriptor *descriptor = NEW(MPSImageDescriptor);
+    descriptor.channelFormat = shape.format;
+    descriptor.width = shape.size.width;
+    descriptor.height = shape.size.height;
+    descriptor.featureChannels = shape.size.channels;
+    descriptor.numberOfImages = 1;
+    descriptor.usage = readAndWrite;
+    descriptor.storageMode = MTLStorageModeManaged;
+    return descriptor;
+}
+
 /* The two default allocators. */
 @interface StandInImageAllocator : StandInObject <MPSImageAllocator>
 @end

@@ -31,14 +31,39 @@ MECHANICAL_MPSNNStateNode;
 
 @end
 
-@implementation MPSNNGradientStateNode
-@end
+PLAIN_CLASS(MPSNNGradientStateNode);
+PLAIN_CLASS(MPSCNNConvolutionGradientStateNode);
+PLAIN_CLASS(MPSCNNConvolutionTransposeGradientStateNode);
+PLAIN_CLASS(MPSNNBinaryGradientStateNode);
+PLAIN_CLASS(MPSNNArithmeticGradientStateNode);
+PLAIN_CLASS(MPSNNMultiaryGradientStateNode);
+PLAIN_CLASS(MPSNNLabelsNode);
 
-@implementation MPSCNNConvolutionGradientStateNode
-@end
+uint32_t standin_kind_of(MPSNNFilterNode *node, const char *const *classes, size_t count) {
+    for (uint32_t kind = 0; kind < count; kind++)
+        if (classes[kind] && [node isKindOfClass:objc_getClass(classes[kind])])
+            return kind;
+    standin_fail("%s is abstract", object_getClassName(node));
+}
 
-@implementation MPSNNLabelsNode
-@end
+/* Nil for the nodes that have no gradient. */
+static Class state_class(mpsnn_family family, uint32_t kind) {
+    switch (family) {
+    case MPSNN_FAMILY_CONVOLUTION:
+        if (kind == MPSNN_CONVOLUTION_TRANSPOSE)
+            return [MPSCNNConvolutionTransposeGradientStateNode class];
+        return kind < MPSNN_CONVOLUTION_BINARY ? [MPSCNNConvolutionGradientStateNode class] : Nil;
+    case MPSNN_FAMILY_ARITHMETIC:
+        return kind < MPSNN_ARITHMETIC_DIVIDE ? [MPSNNArithmeticGradientStateNode class] : Nil;
+    case MPSNN_FAMILY_REDUCTION:
+        return kind == MPSNN_REDUCE_MEAN + MPSNN_REDUCE_SPATIAL ? [MPSNNGradientStateNode class] : Nil;
+    case MPSNN_FAMILY_LOSS:
+    case MPSNN_FAMILY_YOLO_LOSS:
+    case MPSNN_FAMILY_INITIAL_GRADIENT:
+    case MPSNN_FAMILY_SCALE: return Nil;
+    default: return [MPSNNGradientStateNode class];
+    }
+}
 
 static MPSNNImageNode *checked(MPSNNImageNode *node) {
     REQUIRE([node isKindOfClass:[MPSNNImageNode class]], "an image node was expected, not %s",
@@ -55,13 +80,17 @@ MECHANICAL_MPSNNFilterNode;
     standin_fail("%s is abstract, or was made without a source", object_getClassName(self));
 }
 
-- (instancetype)initWithSources:(NSArray<MPSNNImageNode *> *)sources
-                         family:(mpsnn_family)family
-                           kind:(uint32_t)kind {
+- (instancetype)initWithImages:(NSArray<MPSNNImageNode *> *)sources
+                        family:(mpsnn_family)family
+                          kind:(uint32_t)kind {
+    REQUIRE(sources.count > 0, "a %s has no sources", object_getClassName(self));
+    for (MPSNNImageNode *source in sources)
+        checked(source);
     self = [super init];
-    _sources = [sources retain];
+    _sources = [sources copy];
     _op.family = family;
     _op.kind = kind;
+    _op.class_name = object_getClassName(self);
     _paddingPolicy = [standin_padding(MPSNNPaddingMethodSizeSame) retain];
     _resultImage = [ALLOC(MPSNNImageNode) initWithHandle:nil];
     _resultImage.format = sources.firstObject.format;
@@ -84,19 +113,13 @@ MECHANICAL_MPSNNFilterNode;
 }
 
 - (MPSNNGradientFilterNode *)gradientFilterWithSource:(MPSNNImageNode *)gradient {
-    REQUIRE([self respondsToSelector:@selector(newGradientWithSource:)], "%s has no gradient node",
-            object_getClassName(self));
-    REQUIRE(!([_paddingPolicy paddingMethod] & MPSNNPaddingMethodCustomAllowForNodeFusion),
-            "a node whose padding allows fusion has no gradient node");
-    MPSNNGradientFilterNode *node = [(id<StandInDifferentiable>)self newGradientWithSource:gradient];
-    if (node)
-        node->_op.is_derived = true;
-    return [node autorelease];
+    return [self gradientFilterWithSources:@[ checked(gradient) ]];
 }
 
 - (MPSNNGradientFilterNode *)gradientFilterWithSources:(NSArray<MPSNNImageNode *> *)gradients {
-    REQUIRE(gradients.count == 1, "a gradient node takes one incoming gradient, not %lu", gradients.count);
-    return [self gradientFilterWithSource:gradients.firstObject];
+    REQUIRE(_op.family != MPSNN_FAMILY_ARITHMETIC && _op.family != MPSNN_FAMILY_CONCATENATION,
+            "a %s has a gradient node for each source, not a single one", object_getClassName(self));
+    return [self derivedGradients:gradients].firstObject;
 }
 
 - (NSArray<MPSNNGradientFilterNode *> *)gradientFiltersWithSource:(MPSNNImageNode *)gradient {
@@ -104,36 +127,12 @@ MECHANICAL_MPSNNFilterNode;
 }
 
 - (NSArray<MPSNNGradientFilterNode *> *)gradientFiltersWithSources:(NSArray<MPSNNImageNode *> *)gradients {
-    MPSNNGradientFilterNode *node = [self gradientFilterWithSources:gradients];
-    return node ? @[ node ] : nil;
+    return [self derivedGradients:gradients];
 }
 
-/* The node that the backward pass comes to after this one. */
-- (MPSNNFilterNode *)nextBackward {
-    MPSNNImageNode *source = _sources.firstObject;
-    MPSNNFilterNode *next = source.stopGradient ? nil : standin_producer(source->_origin);
-    return next && next->_sources.firstObject.stopGradient && standin_switch("graph-25") ? nil : next;
-}
-
-/* Every modelled forward node has one source, so the backward pass is a chain. */
 - (NSArray<MPSNNFilterNode *> *)trainingGraphWithSourceGradient:(MPSNNImageNode *)gradient
                                                     nodeHandler:(MPSGradientNodeBlock)handler {
-    BOOL isLoss = _op.family == MPSNN_FAMILY_LOSS;
-    REQUIRE(!isLoss || !gradient || gradient == _resultImage, "a loss node makes its own source gradient");
-    gradient = gradient ? gradient : _resultImage;
-    MPSNNFilterNode *last = isLoss ? self : nil;
-    for (MPSNNFilterNode *forward = isLoss ? self.nextBackward : self; forward;
-         forward = forward.nextBackward) {
-        MPSNNImageNode *source = forward->_sources.firstObject;
-        if (!(last = [forward gradientFilterWithSource:gradient]))
-            return nil;
-        if (handler)
-            handler(last, forward, source, gradient);
-        else
-            last.resultImage.handle = source.handle;
-        gradient = last.resultImage;
-    }
-    return @[ last ];
+    return standin_training_graph(self, gradient, handler);
 }
 
 @end
@@ -141,20 +140,62 @@ MECHANICAL_MPSNNFilterNode;
 @implementation MPSNNFilterNode (StandIn)
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source family:(mpsnn_family)family kind:(uint32_t)kind {
-    self = [self initWithSources:@[ checked(source) ] family:family kind:kind];
-    if (family != MPSNN_FAMILY_LOSS) {
-        BOOL hasWeights = family == MPSNN_FAMILY_CONVOLUTION;
-        _resultState =
-            [hasWeights ? ALLOC(MPSCNNConvolutionGradientStateNode) : ALLOC(MPSNNGradientStateNode) init];
+    return [self initWithSources:@[ checked(source) ] family:family kind:kind];
+}
+
+- (instancetype)initWithSources:(NSArray<MPSNNImageNode *> *)sources
+                         family:(mpsnn_family)family
+                           kind:(uint32_t)kind {
+    self = [self initWithImages:sources family:family kind:kind];
+    Class stateClass = state_class(family, kind);
+    if (stateClass) {
+        _resultState = [(MPSNNStateNode *)standin_alloc(stateClass) init];
         _resultState->_origin.filter = self;
     }
     return self;
 }
 
+- (MPSNNFilterNode *)consume:(MPSNNStateNode *)state {
+    REQUIRE([state isKindOfClass:[MPSNNStateNode class]] && standin_producer(state->_origin),
+            "a gradient state node was expected, not %s", object_getClassName(state));
+    state->_isConsumed = YES;
+    _sourceState = [state retain];
+    return standin_producer(state->_origin);
+}
+
+- (void)addArray:(const float *)values count:(NSUInteger)count {
+    if (!_arrays)
+        _arrays = [NSMutableArray new];
+    NSData *data = [NSData dataWithBytes:values length:values ? count * sizeof(float) : 0];
+    if (values)
+        _op.arrays[_arrays.count] = (mpsnn_floats){data.bytes, count};
+    [_arrays addObject:data];
+}
+
+- (void)completeWithForward:(MPSNNFilterNode *)forward {
+}
+
+- (NSArray<MPSNNGradientFilterNode *> *)derivedGradients:(NSArray<MPSNNImageNode *> *)gradients {
+    REQUIRE(_resultState, "%s has no gradient node", object_getClassName(self));
+    REQUIRE(gradients.count == 1, "a gradient node takes one incoming gradient, not %lu", gradients.count);
+    REQUIRE(!([_paddingPolicy paddingMethod] & MPSNNPaddingMethodCustomAllowForNodeFusion),
+            "a node whose padding allows fusion has no gradient node");
+    NSMutableArray *nodes = [NSMutableArray array];
+    NSUInteger count = _op.family == MPSNN_FAMILY_FORWARD_LOSS ? 2 : _sources.count;
+    for (uint32_t i = 0; i < count; i++) {
+        MPSNNGradientFilterNode *node =
+            [(id<StandInDifferentiable>)self newGradientWithSource:gradients.firstObject operand:i];
+        if (!node)
+            return nil;
+        node->_op.operand = i;
+        [nodes addObject:[node autorelease]];
+    }
+    return nodes;
+}
+
 @end
 
-@implementation MPSNNGradientFilterNode
-@end
+PLAIN_CLASS(MPSNNGradientFilterNode);
 
 @implementation MPSNNGradientFilterNode (StandIn)
 
@@ -163,13 +204,20 @@ MECHANICAL_MPSNNFilterNode;
                                  state:(MPSNNStateNode *)state
                                 family:(mpsnn_family)family
                                   kind:(uint32_t)kind {
-    REQUIRE([state isKindOfClass:[MPSNNGradientStateNode class]],
-            "a gradient state node was expected, not %s", object_getClassName(state));
-    MPSNNFilterNode *forward = standin_producer(state->_origin);
-    REQUIRE(forward->_op.family == family && forward->_op.kind == kind, "a %s was given the state of a %s",
-            object_getClassName(self), object_getClassName(forward));
-    self = [self initWithSources:@[ checked(gradient), checked(source) ] family:family kind:kind];
-    _forwardState = [state retain];
+    return [self initWithSources:@[ checked(gradient), checked(source) ] state:state family:family kind:kind];
+}
+
+- (instancetype)initWithSources:(NSArray<MPSNNImageNode *> *)sources
+                          state:(MPSNNStateNode *)state
+                         family:(mpsnn_family)family
+                           kind:(uint32_t)kind {
+    self = [self initWithImages:sources family:family kind:kind];
+    _op.is_gradient = true;
+    if (state || family != MPSNN_FAMILY_FORWARD_LOSS) {
+        MPSNNFilterNode *forward = [self consume:state];
+        REQUIRE(forward->_op.family == family && (forward->_op.kind == kind || family == MPSNN_FAMILY_NEURON),
+                "a %s was given the state of a %s", object_getClassName(self), object_getClassName(forward));
+    }
     return self;
 }
 

@@ -37,7 +37,7 @@ MECHANICAL_MPSCNNDropoutNode;
     return self;
 }
 
-- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient {
+- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
     return [[MPSCNNDropoutGradientNode alloc] initWithSourceGradient:gradient sourceImage:_sources.firstObject
                                                        gradientState:standin_state_of(self)
                                                      keepProbability:_keepProbability

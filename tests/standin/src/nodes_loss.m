@@ -1,4 +1,4 @@
-/* The nodes at the end of a network: the two softmaxes, and the loss. */
+/* The nodes at the end of a network: the two softmaxes, and the losses that read labels from a state. */
 #import "nodes.h"
 
 /* A forward class and its gradient class, which reads the forward result. */
@@ -9,7 +9,7 @@
     - (instancetype)initWithSource:(MPSNNImageNode *)source { \
         return [self initWithSource:source family:MPSNN_FAMILY_SOFT_MAX kind:KIND]; \
     } \
-    - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient { \
+    - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand { \
         return [[Name##GradientNode alloc] initWithSourceGradient:gradient \
                                                       sourceImage:_resultImage \
                                                     gradientState:standin_state_of(self)]; \
@@ -32,13 +32,8 @@
 SOFT_MAX_NODES(MPSCNNSoftMax, MPSNN_SOFT_MAX_PLAIN);
 SOFT_MAX_NODES(MPSCNNLogSoftMax, MPSNN_SOFT_MAX_LOG);
 
-@implementation MPSCNNLossNode
-
-MECHANICAL_MPSCNNLossNode;
-
-- (instancetype)initWithSource:(MPSNNImageNode *)source lossDescriptor:(MPSCNNLossDescriptor *)descriptor {
+mpsnn_loss standin_loss(MPSCNNLossDescriptor *descriptor) {
     REQUIRE(descriptor, "the loss descriptor is nil");
-    self = [self initWithSource:source family:MPSNN_FAMILY_LOSS kind:0];
     mpsnn_loss loss = {.type = descriptor.lossType,
                        .reduction = descriptor.reductionType,
                        .reduce_across_batch = descriptor.reduceAcrossBatch,
@@ -52,8 +47,96 @@ MECHANICAL_MPSCNNLossNode;
             "there is no such loss or reduction type");
     REQUIRE(loss.type != MPSCNNLossTypeCosineDistance || loss.reduction == MPSCNNReductionTypeSum,
             "the cosine distance can only be reduced by a sum");
-    _op.parameters.loss = loss;
+    return loss;
+}
+
+@implementation MPSCNNLossNode
+
+MECHANICAL_MPSCNNLossNode;
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source lossDescriptor:(MPSCNNLossDescriptor *)descriptor {
+    self = [self initWithSource:source family:MPSNN_FAMILY_LOSS kind:0];
+    _op.parameters.loss = standin_loss(descriptor);
     _inputLabels = [ALLOC(MPSNNLabelsNode) init];
+    _labels = [_inputLabels retain];
+    return self;
+}
+
+@end
+
+static MPSCNNLossDescriptor *new_part(MPSCNNLossType type, MPSCNNReductionType reduction) {
+    MPSCNNLossDescriptor *part = [ALLOC(MPSCNNLossDescriptor) init];
+    part.lossType = type;
+    part.reductionType = reduction;
+    return part;
+}
+
+@implementation MPSCNNYOLOLossDescriptor
+
+MECHANICAL_MPSCNNYOLOLossDescriptor;
+
++ (MPSCNNYOLOLossDescriptor *)cnnLossDescriptorWithXYLossType:(MPSCNNLossType)xy
+                                                   WHLossType:(MPSCNNLossType)wh
+                                           confidenceLossType:(MPSCNNLossType)confidence
+                                              classesLossType:(MPSCNNLossType)classes
+                                                reductionType:(MPSCNNReductionType)reduction
+                                                  anchorBoxes:(NSData *)anchors
+                                          numberOfAnchorBoxes:(NSUInteger)count {
+    MPSCNNYOLOLossDescriptor *descriptor = [[self new] autorelease];
+    if (!descriptor)
+        return nil;
+    descriptor->_XYLossDescriptor = new_part(xy, reduction);
+    descriptor->_WHLossDescriptor = new_part(wh, reduction);
+    descriptor->_confidenceLossDescriptor = new_part(confidence, reduction);
+    descriptor->_classesLossDescriptor = new_part(classes, reduction);
+    descriptor.reductionType = reduction;
+    descriptor.anchorBoxes = anchors;
+    descriptor.numberOfAnchorBoxes = count;
+    descriptor.rescore = YES;
+    descriptor.scaleXY = descriptor.scaleWH = 10;
+    descriptor.scaleNoObject = 5;
+    descriptor.scaleObject = 100;
+    descriptor.scaleClass = 2;
+    descriptor.minIOUForObjectPresence = 0.7f;
+    descriptor.maxIOUForObjectAbsence = 0.3f;
+    return descriptor;
+}
+
+- (id)copyWithZone:(NSZone *)zone {
+    return [self newClone];
+}
+
+@end
+
+@implementation MPSCNNYOLOLossNode
+
+MECHANICAL_MPSCNNYOLOLossNode;
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source
+                lossDescriptor:(MPSCNNYOLOLossDescriptor *)descriptor {
+    REQUIRE([descriptor isKindOfClass:[MPSCNNYOLOLossDescriptor class]],
+            "a YOLO descriptor was expected, not %s", object_getClassName(descriptor));
+    NSUInteger count = 2 * descriptor.numberOfAnchorBoxes;
+    REQUIRE(count > 0 && descriptor.anchorBoxes.length >= count * sizeof(float),
+            "a YOLO loss has no anchor boxes, or too little data for them");
+    self = [self initWithSource:source family:MPSNN_FAMILY_YOLO_LOSS kind:0];
+    _op.parameters.yolo = (mpsnn_yolo){.xy = standin_loss(descriptor.XYLossDescriptor),
+                                       .wh = standin_loss(descriptor.WHLossDescriptor),
+                                       .confidence = standin_loss(descriptor.confidenceLossDescriptor),
+                                       .classes = standin_loss(descriptor.classesLossDescriptor),
+                                       .reduction = descriptor.reductionType,
+                                       .reduce_across_batch = descriptor.reduceAcrossBatch,
+                                       .rescore = descriptor.rescore,
+                                       .scale_xy = descriptor.scaleXY,
+                                       .scale_wh = descriptor.scaleWH,
+                                       .scale_no_object = descriptor.scaleNoObject,
+                                       .scale_object = descriptor.scaleObject,
+                                       .scale_class = descriptor.scaleClass,
+                                       .min_iou_for_object_presence = descriptor.minIOUForObjectPresence,
+                                       .max_iou_for_object_absence = descriptor.maxIOUForObjectAbsence};
+    [self addArray:descriptor.anchorBoxes.bytes count:count];
+    _inputLabels = [ALLOC(MPSNNLabelsNode) init];
+    _labels = [_inputLabels retain];
     return self;
 }
 

@@ -21,7 +21,7 @@ static Class class_for(MPSCNNNeuronType type) {
 MECHANICAL_MPSCNNNeuronNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source neuron:(mpsnn_neuron)neuron {
-    self = [self initWithSource:source family:MPSNN_FAMILY_NEURON kind:0];
+    self = [self initWithSource:source family:MPSNN_FAMILY_NEURON kind:neuron.type];
     take_neuron(self, neuron);
     _a = neuron.a;
     _b = neuron.b;
@@ -45,7 +45,7 @@ MECHANICAL_MPSCNNNeuronNode;
     return [[[class_for(neuron.type) alloc] initWithSource:source neuron:neuron] autorelease];
 }
 
-- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient {
+- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
     MPSNNNeuronDescriptor *descriptor = NEW(MPSNNNeuronDescriptor);
     descriptor.neuronType = _op.parameters.neuron.type;
     descriptor.a = _a;
@@ -121,7 +121,7 @@ MECHANICAL_MPSCNNNeuronGradientNode;
                          gradientState:(MPSNNGradientStateNode *)state
                             descriptor:(MPSNNNeuronDescriptor *)descriptor {
     self = [self initWithSourceGradient:gradient sourceImage:source state:state family:MPSNN_FAMILY_NEURON
-                                   kind:0];
+                                   kind:descriptor.neuronType];
     take_neuron(self, standin_neuron(descriptor));
     _descriptor = [descriptor copy];
     return self;

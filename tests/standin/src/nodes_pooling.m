@@ -10,13 +10,6 @@ static const char *const gradientClasses[] = {[MPSNN_POOLING_MAX] = "MPSCNNPooli
                                               [MPSNN_POOLING_DILATED_MAX] =
                                                   "MPSCNNDilatedPoolingMaxGradientNode"};
 
-static uint32_t kind_of(MPSNNFilterNode *node, const char *const *classes) {
-    for (uint32_t kind = 0; kind <= MPSNN_POOLING_DILATED_MAX; kind++)
-        if ([node isKindOfClass:objc_getClass(classes[kind])])
-            return kind;
-    standin_fail("%s is abstract", object_getClassName(node));
-}
-
 static id with_window(MPSNNFilterNode *node, mpsnn_window window) {
     REQUIRE(window.kernel_width && window.kernel_height && window.stride_x && window.stride_y &&
                 window.dilation_x && window.dilation_y,
@@ -27,7 +20,7 @@ static id with_window(MPSNNFilterNode *node, mpsnn_window window) {
 
 static id init_forward(MPSNNFilterNode *node, MPSNNImageNode *source, mpsnn_window window) {
     return with_window([node initWithSource:source family:MPSNN_FAMILY_POOLING
-                                       kind:kind_of(node, forwardClasses)],
+                                       kind:KIND_OF(node, forwardClasses)],
                        window);
 }
 
@@ -40,7 +33,7 @@ MECHANICAL_MPSCNNPoolingGradientNode;
                                  state:(MPSNNStateNode *)state
                                 window:(mpsnn_window)window {
     self = [self initWithSourceGradient:gradient sourceImage:source state:state family:MPSNN_FAMILY_POOLING
-                                   kind:kind_of(self, gradientClasses)];
+                                   kind:KIND_OF(self, gradientClasses)];
     REQUIRE(!memcmp(&window, &standin_producer(state->_origin)->_op.parameters.pooling, sizeof window),
             "a pooling gradient's window differs from its forward node's");
     _kernelWidth = window.kernel_width;
@@ -139,7 +132,7 @@ MECHANICAL_MPSCNNPoolingNode;
     return init_forward(self, source, (mpsnn_window){width, height, strideX, strideY, 1, 1});
 }
 
-- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient {
+- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
     return new_gradient(self, gradient);
 }
 
@@ -184,7 +177,7 @@ MECHANICAL_MPSCNNDilatedPoolingMaxNode;
     return init_forward(self, source, (mpsnn_window){width, height, strideX, strideY, dilationX, dilationY});
 }
 
-- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient {
+- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
     return new_gradient(self, gradient);
 }
 

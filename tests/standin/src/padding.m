@@ -42,14 +42,6 @@ id<MPSNNPadding> standin_padding(MPSNNPaddingMethod method) {
     return [[ALLOC(MPSNNDefaultPadding) initWithMethod:method] autorelease];
 }
 
-MPSNNPaddingMethod standin_padding_method(id<MPSNNPadding> policy) {
-    REQUIRE(policy, "a node's padding policy is nil");
-    MPSNNPaddingMethod method = [policy paddingMethod];
-    REQUIRE(!(method & customBits) || [policy isKindOfClass:[MPSNNDefaultPadding class]],
-            "custom padding policies are not modelled");
-    return method;
-}
-
 /* One axis. Changes `size` to the result's, and returns how far the first window starts before the source. */
 static int64_t place(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEnd, int64_t kernel,
                      int64_t stride, int64_t dilation, uint64_t *size) {
@@ -60,10 +52,9 @@ static int64_t place(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEn
     case MPSNNPaddingMethodSizeFull: positions = source + reach; break;
     default: standin_fail("padding method %#lx names no size", method);
     }
-    REQUIRE(positions > 0, "a node's result has a size of 0");
-    int64_t lastStart = (positions - 1) / stride * stride;
-    int64_t excess = lastStart + reach + 1 - source;
-    *size = lastStart / stride + 1;
+    int64_t count = (MAX(positions, 0) + stride - 1) / stride;
+    int64_t excess = (count - 1) * stride + reach + 1 - source;
+    *size = count;
     switch (method & MPSNNPaddingMethodAlignMask) {
     case MPSNNPaddingMethodAlignTopLeft: return 0;
     case MPSNNPaddingMethodAlignBottomRight: return excess;
@@ -75,10 +66,10 @@ static int64_t place(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEn
 }
 
 mpsnn_geometry standin_geometry(MPSNNPaddingMethod method, mpsnn_window window, mpsnn_size *size) {
-    return (mpsnn_geometry){window,
-                            place(method, MPSNNPaddingMethodAddRemainderToTopRight, window.kernel_width,
-                                  window.stride_x, window.dilation_x, &size->width),
-                            place(method, MPSNNPaddingMethodAddRemainderToBottomLeft, window.kernel_height,
-                                  window.stride_y, window.dilation_y, &size->height),
-                            method & MPSNNPaddingMethodCustom ? MPSImageEdgeModeClamp : MPSImageEdgeModeZero};
+    return (mpsnn_geometry){
+        .window = window,
+        .before_x = place(method, MPSNNPaddingMethodAddRemainderToTopRight, window.kernel_width,
+                          window.stride_x, window.dilation_x, &size->width),
+        .before_y = place(method, MPSNNPaddingMethodAddRemainderToBottomLeft, window.kernel_height,
+                          window.stride_y, window.dilation_y, &size->height)};
 }

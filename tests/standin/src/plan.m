@@ -40,12 +40,35 @@ static uint32_t add_clone(NSMutableArray *clones, NSMapTable *table, StandInObje
     return clones.count - 1;
 }
 
-static BOOL has_gpu_update(id<MPSCNNConvolutionDataSource> source, MPSNNTrainingStyle style) {
-    REQUIRE(!(style & MPSNNTrainingStyleUpdateDeviceCPU) ||
-                ![source respondsToSelector:@selector(updateWithGradientState:sourceState:)],
+/* The MPSNN_UPDATES_ bits of a gradient node's style that its data source has a method for. */
+static uint32_t updates_of(MPSNNFilterNode *filter) {
+    const SEL byKind[][2] = {
+        [MPSNN_NORMALIZATION_BATCH] = {@selector(updateGammaAndBetaWithCommandBuffer:
+                                                             batchNormalizationState:),
+                                       @selector(updateGammaAndBetaWithBatchNormalizationState:)},
+        [MPSNN_NORMALIZATION_INSTANCE] = {@selector(updateGammaAndBetaWithCommandBuffer:
+                                                        instanceNormalizationStateBatch:),
+                                          @selector(updateGammaAndBetaWithInstanceNormalizationStateBatch:)},
+        [MPSNN_NORMALIZATION_GROUP] = {@selector(updateGammaAndBetaWithCommandBuffer:
+                                                        groupNormalizationStateBatch:),
+                                       @selector(updateGammaAndBetaWithGroupNormalizationStateBatch:)}};
+    const SEL ofConvolution[] = {
+        @selector(updateWithCommandBuffer:gradientState:sourceState:),
+        @selector(updateWithGradientState:sourceState:)
+    };
+    BOOL isConvolution = filter->_op.family == MPSNN_FAMILY_CONVOLUTION;
+    const SEL *methods = isConvolution ? ofConvolution : byKind[filter->_op.kind];
+    id source = filter->_dataSource;
+    MPSNNTrainingStyle style = [(id<MPSNNTrainableNode>)filter trainingStyle];
+    REQUIRE(!(style & MPSNNTrainingStyleUpdateDeviceCPU) || ![source respondsToSelector:methods[1]],
             "updates on the CPU are not modelled");
-    return style & MPSNNTrainingStyleUpdateDeviceGPU &&
-           [source respondsToSelector:@selector(updateWithCommandBuffer:gradientState:sourceState:)];
+    if (!(style & MPSNNTrainingStyleUpdateDeviceGPU))
+        return 0;
+    BOOL hasStatistics = !isConvolution && filter->_op.kind == MPSNN_NORMALIZATION_BATCH &&
+                         [source respondsToSelector:@selector(updateMeanAndVarianceWithCommandBuffer:
+                                                                             batchNormalizationState:)];
+    return ([source respondsToSelector:methods[0]] ? MPSNN_UPDATES_WEIGHTS : 0) |
+           (hasStatistics ? MPSNN_UPDATES_STATISTICS : 0);
 }
 
 @implementation StandInPlan
@@ -60,15 +83,15 @@ static BOOL has_gpu_update(id<MPSCNNConvolutionDataSource> source, MPSNNTraining
     _filters = [NSMutableArray new];
     _states = [NSMutableArray new];
     _dataSources = [NSMutableArray new];
+    _exportedStates = [NSMutableArray new];
     for (MPSNNImageNode *result in results) {
         REQUIRE(standin_producer(result->_origin), "a graph's result is not made by any filter node");
         uint8_t isNeeded = !needed || needed[_results.count];
         [_needed appendBytes:&isNeeded length:1];
         append(&_results, [self visitImage:result]);
     }
-    for (uint32_t i = 0; i < _filters.count; i++)
-        [_filters objectAtIndex:i]->_op.sources = _links.at + 2 * i;
     [self listOutputs];
+    [self listExportedStates];
     if (standin_switch("shuffle-handles"))
         [self reverseOrders];
     return self;
@@ -79,12 +102,16 @@ static BOOL has_gpu_update(id<MPSCNNConvolutionDataSource> source, MPSNNTraining
     free(_results.at);
     free(_intermediates.at);
     free(_outputs.at);
-    free(_links.at);
+    free(_exporters.at);
     [super dealloc];
 }
 
 - (const mpsnn_op *)op:(uint32_t)index {
     return &[_filters objectAtIndex:index]->_op;
+}
+
+- (BOOL)isResult:(uint32_t)image {
+    return _isFirstResultNeeded && image == _results.at[0];
 }
 
 - (uint32_t)visitImage:(MPSNNImageNode *)image {
@@ -101,49 +128,68 @@ static BOOL has_gpu_update(id<MPSCNNConvolutionDataSource> source, MPSNNTraining
 }
 
 - (void)visitFilter:(MPSNNFilterNode *)original result:(uint32_t)result {
-    REQUIRE(!original.resultState.exportFromGraph, "exporting a state from a graph is not modelled");
-    uint32_t sources[2] = {0}, count = 0, forward = MPSNN_NO_INDEX;
+    NSMutableData *links = [NSMutableData data];
     for (MPSNNImageNode *source in original->_sources)
-        sources[count++] = [self visitImage:source];
-    if ([original isKindOfClass:[MPSNNGradientFilterNode class]]) {
-        MPSNNFilterNode *maker =
-            standin_producer(((MPSNNGradientFilterNode *)original)->_forwardState->_origin);
+        [links appendBytes:&(uint32_t){[self visitImage:source]} length:sizeof(uint32_t)];
+    uint32_t forward = MPSNN_NO_INDEX;
+    if (original->_sourceState) {
+        MPSNNFilterNode *maker = standin_producer(original->_sourceState->_origin);
         [self visitImage:maker.resultImage];
         forward = index_in(_filterIndices, maker);
     }
-    append(&_links, sources[0]);
-    append(&_links, sources[1]);
 
     MPSNNFilterNode *filter = [_filters objectAtIndex:add_clone(_filters, _filterIndices, original)];
+    REQUIRE(filter.paddingPolicy, "a node's padding policy is nil");
+    filter->_links = [links retain];
     mpsnn_op *op = &filter->_op;
-    op->source_count = count;
+    op->sources = links.bytes;
+    op->source_count = original->_sources.count;
     op->result = result;
     op->forward = forward;
     op->layer = op->labels = MPSNN_NO_INDEX;
-    op->padding = standin_padding_method(filter.paddingPolicy);
-    if (op->family == MPSNN_FAMILY_CONVOLUTION)
-        [self linkConvolution:filter];
-    if (op->family == MPSNN_FAMILY_LOSS) {
+    op->padding = [filter.paddingPolicy paddingMethod];
+    op->has_custom_padding = op->padding & MPSNNPaddingMethodCustom &&
+                             ![filter.paddingPolicy isKindOfClass:[MPSNNDefaultPadding class]];
+    op->exports_state = filter.resultState.exportFromGraph;
+    [filter completeWithForward:forward == MPSNN_NO_INDEX ? nil : [_filters objectAtIndex:forward]];
+    if (filter->_dataSource)
+        [self linkLayerOf:filter];
+    if (filter->_labels) {
         op->labels = _states.count;
-        [_states addObject:[[((MPSCNNLossNode *)filter).inputLabels newClone] autorelease]];
+        [_states addObject:[[filter->_labels newClone] autorelease]];
     }
 }
 
-- (void)linkConvolution:(MPSNNFilterNode *)filter {
+- (void)linkLayerOf:(MPSNNFilterNode *)filter {
     mpsnn_op *op = &filter->_op;
-    if (op->forward == MPSNN_NO_INDEX) {
-        op->accumulator_precision = ((MPSCNNConvolutionNode *)filter).accumulatorPrecision;
-    } else {
-        MPSNNFilterNode *forward = [_filters objectAtIndex:op->forward];
-        op->accumulator_precision = forward->_op.accumulator_precision;
-        op->updates =
-            has_gpu_update(filter->_dataSource, ((MPSCNNConvolutionGradientNode *)filter).trainingStyle);
-        if (forward->_dataSource == filter->_dataSource)
-            op->layer = forward->_op.layer;
-    }
-    if (op->layer == MPSNN_NO_INDEX) {
+    MPSNNFilterNode *forward = op->is_gradient ? [_filters objectAtIndex:op->forward] : nil;
+    if (forward)
+        op->updates = filter->_updates = updates_of(filter);
+    if (!forward || forward->_dataSource != filter->_dataSource) {
         op->layer = _dataSources.count;
         [_dataSources addObject:filter->_dataSource];
+        return;
+    }
+    op->layer = forward->_op.layer;
+    if (forward->_op.exports_state)
+        op->updates |= MPSNN_UPDATES_WEIGHTS;
+    for (MPSNNFilterNode *other in _filters)
+        REQUIRE(other == filter || !other->_op.is_gradient || other->_op.layer != op->layer ||
+                    !(other->_op.updates | op->updates),
+                "a second gradient node of a layer that is trained or exported is not modelled");
+}
+
+/* In the order of their filters' results, and so consumers first (graph question 28). */
+- (void)listExportedStates {
+    for (MPSNNImageNode *image in _images) {
+        uint32_t index =
+            image->_origin.filter ? index_in(_filterIndices, image->_origin.filter) : MPSNN_NO_INDEX;
+        MPSNNFilterNode *filter = index == MPSNN_NO_INDEX ? nil : [_filters objectAtIndex:index];
+        MPSNNStateNode *state = filter && filter->_labels ? filter->_labels : filter.resultState;
+        if (state.exportFromGraph) {
+            append(&_exporters, index);
+            [_exportedStates addObject:[[state newClone] autorelease]];
+        }
     }
 }
 
@@ -165,6 +211,8 @@ static BOOL has_gpu_update(id<MPSCNNConvolutionDataSource> source, MPSNNTraining
 - (void)reverseOrders {
     reverse(_sourceImages);
     reverse(_intermediates);
+    reverse(_exporters);
+    [_exportedStates setArray:_exportedStates.reverseObjectEnumerator.allObjects];
     [_states setArray:_states.reverseObjectEnumerator.allObjects];
     for (MPSNNFilterNode *filter in _filters)
         if (filter->_op.labels != MPSNN_NO_INDEX)
@@ -178,14 +226,16 @@ static BOOL has_gpu_update(id<MPSCNNConvolutionDataSource> source, MPSNNTraining
         const mpsnn_op *op = &filter->_op;
         if (op->layer == MPSNN_NO_INDEX)
             continue;
-        BOOL isShared = op->layer < layers.count;
-        StandInLayer *layer =
-            isShared ? [layers objectAtIndex:op->layer] : [StandInLayer layerFrom:filter->_dataSource];
-        if (!layer || (isShared && !standin_touch(filter->_dataSource)))
+        BOOL isConvolution = op->family == MPSNN_FAMILY_CONVOLUTION;
+        StandInLayer *layer = isConvolution
+                                  ? [StandInLayer layerFrom:filter->_dataSource]
+                                  : [StandInLayer normalizationFrom:filter->_dataSource kind:op->kind];
+        if (!layer)
             return nil;
-        if (!isShared)
+        if (op->layer == layers.count)
             [layers addObject:layer];
-        [self check:op layers:layers];
+        if (isConvolution)
+            [self check:op layers:layers];
     }
     return layers;
 }
@@ -196,13 +246,20 @@ static BOOL has_gpu_update(id<MPSCNNConvolutionDataSource> source, MPSNNTraining
     REQUIRE(!layer->_values.keeps_float32 ||
                 op->accumulator_precision == MPSNNConvolutionAccumulatorPrecisionOptionFloat,
             "Float32 kernel weights need the Float accumulator");
-    REQUIRE(op->kind == MPSNN_CONVOLUTION_PLAIN ||
+    REQUIRE(!standin_is_fully_connected(op) ||
                 (convolution->groups == 1 && convolution->window.stride_x == 1 &&
                  convolution->window.stride_y == 1),
             "a fully connected layer must have strides and groups of 1");
-    if (op->forward == MPSNN_NO_INDEX)
+    REQUIRE(!layer->_values.bits == (op->kind < MPSNN_CONVOLUTION_BINARY),
+            "a binary convolution, and no other, has UInt32 weights");
+    REQUIRE(op->kind == MPSNN_CONVOLUTION_PLAIN ||
+                (!convolution->is_depthwise && convolution->sub_pixel_scale_factor == 1),
+            "a %s cannot be depthwise or sub-pixel", op->class_name);
+    if (!op->is_gradient)
         return;
     StandInLayer *forward = [layers objectAtIndex:[self op:op->forward]->layer];
+    REQUIRE(forward->_values.convolution.sub_pixel_scale_factor == 1,
+            "a sub-pixel convolution has no gradient");
     REQUIRE(!layer->_hasFusedWork && !forward->_hasFusedWork,
             "a convolution with a fused neuron or batch norm has no gradient");
     REQUIRE([layer isShapedLike:forward], "a convolution's gradient has another shape than the convolution");
@@ -213,9 +270,14 @@ static BOOL has_gpu_update(id<MPSCNNConvolutionDataSource> source, MPSNNTraining
     for (uint32_t i = 0; i < _filters.count; i++)
         ops[i] = *[self op:i];
     mpsnn_graph_image *images = SCRATCH(mpsnn_graph_image, _images.count);
-    for (uint32_t i = 0; i < _images.count; i++)
-        images[i] = (mpsnn_graph_image){.format = [_images objectAtIndex:i].format,
-                                        .is_exported = contains(_intermediates, i) && contains(_outputs, i)};
+    for (uint32_t i = 0; i < _images.count; i++) {
+        MPSNNImageNode *node = [_images objectAtIndex:i];
+        BOOL isExported = contains(_intermediates, i) && contains(_outputs, i);
+        images[i] = (mpsnn_graph_image){.format = node.format,
+                                        .is_exported = isExported,
+                                        .has_allocator = isExported && ![self isResult:i] &&
+                                                         standin_is_custom(node.imageAllocator)};
+    }
     mpsnn_graph_description description = {.ops = ops,
                                            .images = images,
                                            .layers = standin_layer_values(layers),

@@ -75,6 +75,3 @@ TEMPORARY_METHODS;
 }
 
 @end
-
-@implementation MPSNNGradientState
-@end

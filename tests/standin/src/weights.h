@@ -1,4 +1,4 @@
-/* A convolution's weights on their way from a data source to the engine. */
+/* A layer's values on their way from a data source to the engine. */
 #pragma once
 
 #import "resources.h"
@@ -6,13 +6,14 @@
 /* What one load of a data source gave. */
 @interface StandInLayer : StandInObject {
     NSMutableData *_weights, *_biases;
-    NSData *_slopes, *_halves;
+    NSData *_slopes, *_original;
 @public
     mpsnn_layer _values; /* points into the four above */
     BOOL _hasFusedWork;
 }
 /* Nil if the data source fails to load. */
 + (instancetype)layerFrom:(id<MPSCNNConvolutionDataSource>)source;
++ (instancetype)normalizationFrom:(id)source kind:(uint32_t)kind;
 /* For a recurrent layer. A `count` above 0 replaces the descriptor's number of weights. */
 + (instancetype)gateFrom:(id<MPSCNNConvolutionDataSource>)source count:(NSUInteger)count;
 /* Whether the two differ in nothing but their values. */
@@ -29,14 +30,14 @@
 /* The slopes point into `descriptor.data`. */
 mpsnn_neuron standin_neuron(MPSNNNeuronDescriptor *descriptor);
 
+/* Sends messages to an object of the client's. What it autoreleases is gone when this returns. */
+void standin_call_back(void (^messages)(void));
+/* Calls `read` between a load and a purge, where the data source has those. False if the load fails. */
+BOOL standin_while_loaded(id source, void (^read)(void));
 /* A load and a purge whose values nobody wants. */
-BOOL standin_touch(id<MPSCNNConvolutionDataSource> source);
+BOOL standin_touch(id source);
 /* The same, at a time when the framework might do it, if "reload-often" is set. */
-void standin_maybe_touch(id<MPSCNNConvolutionDataSource> source);
-
-/* The work of the engine's update hook, for a data source that has the GPU's update method. */
-void standin_update(id<MPSCNNConvolutionDataSource> source, StandInLayer *layer, mpsnn_size sourceSize,
-                    id<MTLCommandBuffer> commandBuffer, const mpsnn_layer_buffers *gradient,
-                    const mpsnn_layer_buffers *inUse, mpsnn_layer_buffers *result);
+void standin_maybe_touch(id source);
+void standin_count_update(void);
 
 #pragma GCC visibility pop

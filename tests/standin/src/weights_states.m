@@ -1,11 +1,5 @@
-/* The states that carry a convolution's weights and their gradients. */
+/* The states that carry a layer's values. */
 #import "weights.h"
-
-@implementation MPSCNNConvolutionGradientState
-
-MECHANICAL_MPSCNNConvolutionGradientState;
-
-@end
 
 @implementation MPSCNNConvolutionWeightsAndBiasesState
 
@@ -71,3 +65,36 @@ MECHANICAL_MPSCNNConvolutionWeightsAndBiasesState;
 }
 
 @end
+
+/* A class whose states have a value for each channel in each of two buffers. */
+// clang-format off
+#define PAIR_STATE(Name, First, first, second) \
+    @implementation MPSCNNNormalization##Name##State \
+    MECHANICAL_MPSCNNNormalization##Name##State \
+    - (instancetype)initWith##First:(id<MTLBuffer>)a second:(id<MTLBuffer>)b { \
+        self = [self initWithStandInResources:@[ standin_buffer(a), standin_buffer(b) ] lease:nil]; \
+        _##first = [a retain]; \
+        _##second = [b retain]; \
+        return self; \
+    } \
+    + (instancetype)temporaryStateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer \
+                            numberOfFeatureChannels:(NSUInteger)count { \
+        StandInLease *lease = [StandInLease leaseOn:standin_commands(commandBuffer)]; \
+        MPSState *state = [[self alloc] initWith##First:channel_buffer(commandBuffer, count, lease) \
+                                                 second:channel_buffer(commandBuffer, count, lease)]; \
+        if (state) \
+            state->_lease = [lease retain]; \
+        return [(id)state autorelease]; \
+    } \
+    @end
+// clang-format on
+
+static StandInBuffer *channel_buffer(id<MTLCommandBuffer> commandBuffer, NSUInteger count,
+                                     StandInLease *lease) {
+    return [StandInBuffer bufferOn:commandBuffer.device length:count * sizeof(float)
+                              mode:MTLStorageModePrivate
+                             lease:lease];
+}
+
+PAIR_STATE(GammaAndBeta, Gamma, gamma, beta);
+PAIR_STATE(MeanAndVariance, Mean, mean, variance);

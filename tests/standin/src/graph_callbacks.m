@@ -1,0 +1,85 @@
+/* What an encode asks of its client before anything is computed. */
+#import "encoding.h"
+
+@implementation StandInEncoding (Callbacks)
+
+/* An image that the graph computes has only a size and a format to show. */
+- (MPSImage *)image:(uint32_t)image at:(NSUInteger)index {
+    if ([self batchOf:image])
+        return [[self batchOf:image] objectAtIndex:index];
+    StandInLease *spent = [StandInLease leaseOn:_commands];
+    [spent countRead];
+    StandInTexture *texture = NEW(StandInTexture);
+    [texture placeOn:_graph.device mode:MTLStorageModePrivate lease:spent size:0];
+    texture->_layout = standin_plain_layout(_shapes[image].size, _shapes[image].format);
+    return [MPSImage imageWithTexture:texture];
+}
+
+- (mpsnn_image_shape)askPolicyOf:(uint32_t)index suggesting:(mpsnn_image_shape)shape {
+    const mpsnn_op *op = [_plan op:index];
+    if (!op->has_custom_padding)
+        return shape;
+    id<MPSNNPadding> policy = [_plan->_filters objectAtIndex:index].paddingPolicy;
+    REQUIRE([policy respondsToSelector:@selector
+                    (destinationImageDescriptorForSourceImages:sourceStates:forKernel:suggestedDescriptor:)],
+            "a custom padding policy lacks the method that gives the descriptor");
+    NSMutableArray *sources = [NSMutableArray array];
+    for (uint32_t i = 0; i < op->source_count; i++)
+        [sources addObject:[self image:op->sources[i] at:0]];
+    __block mpsnn_image_shape chosen;
+    standin_call_back(^{
+        MPSImageDescriptor *descriptor =
+            [policy destinationImageDescriptorForSourceImages:sources sourceStates:nil
+                                                    forKernel:[_graph->_kernels objectAtIndex:index]
+                                          suggestedDescriptor:standin_descriptor(shape)];
+        REQUIRE(descriptor, "a custom padding policy returned nil");
+        chosen = (mpsnn_image_shape){{descriptor.width, descriptor.height, descriptor.featureChannels},
+                                     descriptor.channelFormat};
+    });
+    REQUIRE(chosen.size.channels == shape.size.channels,
+            "a padding policy that changes the channels is not modelled");
+    standin_element_size(chosen.format);
+    return chosen;
+}
+
+- (const mpsnn_transform *)transformsOf:(uint32_t)image from:(id<MPSImageTransformProvider>)provider {
+    mpsnn_transform *transforms = SCRATCH(mpsnn_transform, _batchSize);
+    id<MPSHandle> handle = [_plan->_images objectAtIndex:image].handle;
+    standin_call_back(^{
+        for (NSUInteger i = 0; i < _batchSize; i++) {
+            MPSScaleTransform given = [provider transformForSourceImage:[self image:image at:i]
+                                                                 handle:handle];
+            transforms[i] = (mpsnn_transform){given.scaleX, given.scaleY, given.translateX, given.translateY};
+        }
+    });
+    return transforms;
+}
+
+- (float)factorOf:(const mpsnn_op *)op from:(id)callback {
+    BOOL isLoss = op->family == MPSNN_FAMILY_FORWARD_LOSS;
+    if (!op->has_callback)
+        return isLoss ? op->parameters.loss.weight : op->parameters.alpha;
+    if (op->forward != MPSNN_NO_INDEX)
+        return _inputs[op->forward].factor;
+    __block float factor;
+    standin_call_back(^{
+        MPSImage *source = [self image:op->sources[op->is_gradient] at:0], *result = [self image:op->result
+                                                                                              at:0];
+        factor = isLoss ? [(id<MPSNNLossCallback>)callback scalarWeightForSourceImage:source
+                                                                     destinationImage:result]
+                        : [(id<MPSNNGramMatrixCallback>)callback alphaForSourceImage:source
+                                                                    destinationImage:result];
+    });
+    return factor;
+}
+
+- (void)askForInputsOf:(uint32_t)index {
+    MPSNNFilterNode *filter = [_plan->_filters objectAtIndex:index];
+    const mpsnn_op *op = &filter->_op;
+    if (op->family == MPSNN_FAMILY_FORWARD_LOSS || op->family == MPSNN_FAMILY_GRAM_MATRIX)
+        _inputs[index].factor = [self factorOf:op from:filter->_callback];
+    if (op->family == MPSNN_FAMILY_SCALE && op->has_callback)
+        _inputs[index].transforms = [self transformsOf:op->sources[0] from:filter->_callback];
+}
+
+@end

@@ -1,0 +1,216 @@
+/* The states that an encode hands to data sources and exports. A state that does both is one object, whose
+ * read count covers all its readers. */
+#import "encoding.h"
+
+static BOOL serves_whole_batch(const mpsnn_op *op) {
+    return op->family == MPSNN_FAMILY_CONVOLUTION ||
+           (op->family == MPSNN_FAMILY_NORMALIZATION && op->kind == MPSNN_NORMALIZATION_BATCH);
+}
+
+static NSUInteger count_of(int part, const mpsnn_layer *layer) {
+    if (layer->normalization.channels)
+        return layer->normalization.channels;
+    return part == MPSNN_PART_WEIGHTS || part == MPSNN_PART_WEIGHT_GRADIENT
+               ? layer->weight_count
+               : layer->convolution.output_channels;
+}
+
+static StandInRows rows_of(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger count) {
+    REQUIRE(!buffer || offset + count * sizeof(float) <= buffer.length, "an update returned too few values");
+    return (StandInRows){(StandInBuffer *)buffer, offset, 1, count, 0};
+}
+
+/* Reads the state that an update returned. */
+static mpsnn_layer_buffers read_result(MPSState *state, uint32_t what, const mpsnn_layer *layer,
+                                       StandInCommandBuffer *commands) {
+    NSUInteger channels = layer->normalization.channels;
+    Class wanted = !channels                       ? [MPSCNNConvolutionWeightsAndBiasesState class]
+                   : what == MPSNN_UPDATES_WEIGHTS ? [MPSCNNNormalizationGammaAndBetaState class]
+                                                   : [MPSCNNNormalizationMeanAndVarianceState class];
+    REQUIRE([state isKindOfClass:wanted], "an update returned a %s", object_getClassName(state));
+    StandInRows first, second;
+    if (channels) {
+        first = rows_of(state->_resources.firstObject, 0, channels);
+        second = rows_of(state->_resources.lastObject, 0, channels);
+    } else {
+        MPSCNNConvolutionWeightsAndBiasesState *values = (MPSCNNConvolutionWeightsAndBiasesState *)state;
+        first = rows_of(values.weights, values.weightsOffset, layer->weight_count);
+        second = rows_of(layer->biases ? values.biases : nil, values.biasesOffset,
+                         layer->convolution.output_channels);
+        REQUIRE(values->_weightCount >= first.columns &&
+                    (!second.buffer || values->_biasCount >= second.columns),
+                "an update returned too few values");
+    }
+    mpsnn_rows used[] = {standin_use_rows(first, commands), standin_use_rows(second, commands)};
+    [state->_lease countRead];
+    return (mpsnn_layer_buffers){used[0].buffer, used[1].buffer, used[0].offset, used[1].offset};
+}
+
+@implementation StandInEncoding (States)
+
+/* The states of forward operation `index`, made at the first call for `key`. */
+- (MPSStateBatch *)statesOf:(uint32_t)index key:(uint32_t)key updates:(uint32_t)updates {
+    if ([_resultStates objectForKey:@(key)])
+        return [_resultStates objectForKey:@(key)];
+    const mpsnn_op *op = [_plan op:index];
+    BOOL isExported = key == index && op->exports_state;
+    NSMutableArray *states = [NSMutableArray array];
+    for (NSUInteger i = 0; i < (serves_whole_batch(op) ? 1 : _batchSize); i++) {
+        StandInLease *lease =
+            isExported && !_graph.outputStateIsTemporary ? nil : [StandInLease leaseOn:_commands];
+        lease.readCount = __builtin_popcount(updates) + isExported;
+        [states addObject:standin_state_for(op, [_graph->_kernels objectAtIndex:index],
+                                            _shapes[op->sources[0]].size, lease)];
+    }
+    [_resultStates setObject:states forKey:@(key)];
+    return states;
+}
+
+/* Takes over the engine's buffers, and gives them to a state. In an update the CPU cannot reach them. For a
+ * convolution's update it returns the state of the weights in use. */
+- (MPSCNNConvolutionWeightsAndBiasesState *)fill:(MPSState *)state
+                                           parts:(const mpsnn_state_parts *)given
+                                           layer:(const mpsnn_layer *)layer
+                                        isExport:(BOOL)isExport {
+    BOOL isConvolution = !layer->normalization.channels;
+    StandInLease *inUse = isConvolution && !isExport ? [StandInLease leaseOn:_commands] : nil;
+    StandInBuffer *parts[MPSNN_PARTS_OF_A_STATE] = {nil};
+    for (int i = 0; i < MPSNN_PARTS_OF_A_STATE; i++) {
+        mpsnn_part part = given->parts[i];
+        NSUInteger length = count_of(i, layer) * sizeof(float);
+        StandInLease *lease = inUse && i <= MPSNN_PART_BIASES ? inUse : state->_lease;
+        mpsnn_made_matrix made = {
+            .view = {.buffer = part.buffer, .offset = part.offset, .shape = {.rows = 1, .row_bytes = length}},
+            .contents = part.contents};
+        if (part.buffer && isExport)
+            parts[i] = [StandInBuffer adopt:&made on:_graph.device lease:lease];
+        else if (part.buffer)
+            parts[i] = [StandInBuffer adopt:part.buffer start:part.offset length:length on:_commands
+                                      lease:lease];
+    }
+    [state takeParts:parts];
+    if (!inUse)
+        return nil;
+    MPSCNNConvolutionWeightsAndBiasesState *source =
+        [ALLOC(MPSCNNConvolutionWeightsAndBiasesState) initWithWeights:parts[MPSNN_PART_WEIGHTS]
+                                                                biases:parts[MPSNN_PART_BIASES]];
+    source->_lease = [inUse retain];
+    return [source autorelease];
+}
+
+- (MPSState *)send:(uint32_t)what
+                to:(MPSNNFilterNode *)filter
+            states:(NSArray *)states
+             inUse:(MPSCNNConvolutionWeightsAndBiasesState *)inUse {
+    id source = filter->_dataSource;
+    if (inUse) {
+        standin_count_update();
+        return [source updateWithCommandBuffer:_commandBuffer gradientState:states.firstObject
+                                   sourceState:inUse];
+    }
+    if (what == MPSNN_UPDATES_STATISTICS)
+        return [source updateMeanAndVarianceWithCommandBuffer:_commandBuffer
+                                      batchNormalizationState:states.firstObject];
+    switch (filter->_op.kind) {
+    case MPSNN_NORMALIZATION_BATCH:
+        return [source updateGammaAndBetaWithCommandBuffer:_commandBuffer
+                                   batchNormalizationState:states.firstObject];
+    case MPSNN_NORMALIZATION_INSTANCE:
+        return [source updateGammaAndBetaWithCommandBuffer:_commandBuffer
+                           instanceNormalizationStateBatch:states];
+    default:
+        return [source updateGammaAndBetaWithCommandBuffer:_commandBuffer
+                              groupNormalizationStateBatch:states];
+    }
+}
+
+- (mpsnn_layer_buffers)update:(uint32_t)what
+                           at:(uint32_t)index
+                        parts:(const mpsnn_state_parts *)parts
+                        count:(size_t)count {
+    MPSNNFilterNode *filter = [_plan->_filters objectAtIndex:index];
+    const mpsnn_op *op = &filter->_op;
+    const mpsnn_layer *layer = &[_graph->_layers objectAtIndex:op->layer]->_values;
+    /* A gradient with weights of its own has nothing for its forward operation's state. */
+    uint32_t key = op->layer == [_plan op:op->forward]->layer ? op -> forward : index;
+    MPSStateBatch *states = [self statesOf:op->forward key:key updates:filter->_updates];
+    MPSCNNConvolutionWeightsAndBiasesState *inUse = nil;
+    for (size_t i = 0; i < count; i++)
+        inUse = [self fill:[states objectAtIndex:i] parts:parts + i layer:layer isExport:NO];
+    __block mpsnn_layer_buffers result = {0};
+    if (!(filter->_updates & what)) {
+        inUse.readCount = 0;
+        return result;
+    }
+    NSUInteger readCount = states.firstObject.readCount;
+    standin_call_back(^{
+        MPSState *updated = [self send:what to:filter states:states inUse:inUse];
+        if (updated)
+            result = read_result(updated, what, layer, standin_commands(_commandBuffer));
+    });
+    REQUIRE(inUse.readCount == 0, "an update left a read count on its source state");
+    for (MPSState *state in states) {
+        REQUIRE(!state.isTemporary || state.readCount < readCount,
+                "an update left a read count on its gradient state");
+        REQUIRE(!state.isTemporary || state.readCount == readCount - 1,
+                "an update took more than one read count");
+    }
+    return result;
+}
+
+- (void)copyMaskOf:(StandInEngineObject *)engineState to:(MPSState *)state {
+    size_t length;
+    standin_check(ENGINE->dropout_mask(engineState->_pointer, NULL, 0, &length));
+    StandInBuffer *mask = [StandInBuffer bufferOn:_graph.device length:length mode:MTLStorageModeManaged
+                                            lease:state->_lease];
+    REQUIRE(mask, "there is no memory for a dropout mask");
+    ASSIGN(state->_resources, @[ mask ]);
+    [_laterSteps
+        addObject:[StandInTask taskWithBlock:^{
+            size_t copied;
+            standin_check(ENGINE->dropout_mask(engineState->_pointer, mask->_gpuBytes, length, &copied));
+        }]];
+}
+
+- (void)adoptStates:(void *const *)pointers {
+    for (uint32_t index = 0; index < _plan->_filters.count; index++) {
+        const mpsnn_op *op = [_plan op:index];
+        if (!op->exports_state)
+            continue;
+        MPSStateBatch *states = [self statesOf:index key:index updates:0];
+        for (NSUInteger i = 0; i < states.count; i++) {
+            MPSState *state = [states objectAtIndex:i];
+            StandInEngineObject *engineState = [StandInEngineObject adopt:pointers[i]];
+            [_commands keep:engineState];
+            if (op->layer != MPSNN_NO_INDEX) {
+                mpsnn_state_parts parts = {0};
+                standin_check(ENGINE->state_parts(engineState->_pointer, op, &parts));
+                [self fill:state parts:&parts layer:&[_graph->_layers objectAtIndex:op->layer]->_values
+                    isExport:YES];
+            } else if (op->family == MPSNN_FAMILY_DROPOUT) {
+                [self copyMaskOf:engineState to:state];
+            }
+            [state useOn:_commands];
+        }
+        pointers += _batchSize;
+    }
+}
+
+- (void)exportStatesTo:(NSMutableArray<MPSStateBatch *> *)destinations
+          sourceStates:(NSArray<MPSStateBatch *> *)sources {
+    for (uint32_t i = 0; i < _plan->_exporters.count; i++) {
+        uint32_t index = _plan->_exporters.at[i], labels = [_plan op:index]->labels;
+        MPSStateBatch *states =
+            labels == MPSNN_NO_INDEX ? [_resultStates objectForKey:@(index)] : [sources objectAtIndex:labels];
+        if ([_plan->_exportedStates objectAtIndex:i].synchronizeResource && !states.firstObject.isTemporary)
+            MPSStateBatchSynchronize(states, _commands);
+        NSMutableArray *batch = [NSMutableArray array];
+        for (NSUInteger image = 0; image < _batchSize; image++)
+            [batch addObject:[states objectAtIndex:image % states.count]];
+        [destinations addObject:batch];
+        if (!destinations)
+            MPSStateBatchIncrementReadCount(states, -1);
+    }
+}
+
+@end
