@@ -13,7 +13,7 @@ from .errors import MPSValueError
 
 VERSION = 1
 _LENGTH = struct.Struct("<Q")
-_DTYPES = {"F32": "<f4", "F16": "<f2"}
+_DTYPES = {"F32": "<f4", "F16": "<f2", "U32": "<u4"}
 
 
 def _checksum(structure: str, tensors: dict[str, Any], payload: bytes | bytearray) -> str:
@@ -27,7 +27,7 @@ def write(structure: dict[str, Any]) -> bytes:
     payload = bytearray()
 
     def hoist(values: Array) -> dict[str, str]:
-        name, start, dtype = str(len(tensors)), len(payload), f"F{8 * values.itemsize}"
+        name, start, dtype = str(len(tensors)), len(payload), f"{values.dtype.kind.upper()}{8 * values.itemsize}"
         payload.extend(values.astype(_DTYPES[dtype]).tobytes())
         tensors[name] = {"dtype": dtype, "shape": list(values.shape), "data_offsets": [start, len(payload)]}
         return {"tensor": name}

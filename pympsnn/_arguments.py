@@ -20,11 +20,13 @@ from .errors import MPSMemoryError, MPSTypeError, MPSValueError
 Bytes: TypeAlias = Any
 Array: TypeAlias = NDArray[Any]
 
+FLT_MIN = float(np.finfo(np.float32).tiny)
+
 T = TypeVar("T")
 E = TypeVar("E", bound=enum.Enum)
 
 
-def _shown(value: object) -> str:
+def shown(value: object) -> str:
     try:
         return reprlib.repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits
@@ -32,8 +34,8 @@ def _shown(value: object) -> str:
 
 
 def wrong_type(where: str, name: str, value: object, wanted: str) -> MPSTypeError:
-    shown = "None" if value is None else f"{_shown(value)} ({type(value).__name__})"
-    return MPSTypeError(f"{where}: {name} is {shown}; it must be {wanted}")
+    given = "None" if value is None else f"{shown(value)} ({type(value).__name__})"
+    return MPSTypeError(f"{where}: {name} is {given}; it must be {wanted}")
 
 
 def integer(where: str, name: str, value: Any, lowest: int = 0, highest: int = 2**64 - 1) -> int:
@@ -43,7 +45,7 @@ def integer(where: str, name: str, value: Any, lowest: int = 0, highest: int = 2
         raise wrong_type(where, name, value, "an integer") from None
     if not lowest <= number <= highest:
         bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
-        raise MPSValueError(f"{where}: {name} is {_shown(number)}; it must be {bound}")
+        raise MPSValueError(f"{where}: {name} is {shown(number)}; it must be {bound}")
     return number
 
 
@@ -53,7 +55,7 @@ def real(where: str, name: str, value: object) -> float:
     try:
         return float(value)
     except OverflowError:
-        raise MPSValueError(f"{where}: {name} is {_shown(value)}; it must fit in a float") from None
+        raise MPSValueError(f"{where}: {name} is {shown(value)}; it must fit in a float") from None
 
 
 def boolean(where: str, name: str, value: object) -> bool:
@@ -167,6 +169,15 @@ def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:
         raise MPSValueError(f"{where}: {name} has {len(raw)} bytes; float32 values take a multiple of 4")
     values = np.require(np.frombuffer(ffi.buffer(raw), np.float32), requirements=["A"])
     return ffi.from_buffer("float[]", values), len(values)
+
+
+def fill_floats(where: str, name: str, value: Bytes | None, struct: Any) -> Any:
+    """Fill an mpsnn_floats, unless the value is None. Returns the memory that it then points to."""
+    if value is None:
+        return None
+    values, struct.count = floats(where, name, value)
+    struct.values = values
+    return values
 
 
 def copy_of(pointer: Any, count: int, dtype: DTypeLike) -> Array:

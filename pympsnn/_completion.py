@@ -1,4 +1,4 @@
-"""Runs completion handlers on a thread that Python owns, so that no thread of a back end ever needs the GIL."""
+"""Runs completion handlers on a thread that Python owns, so that they keep no thread of a back end waiting."""
 
 import atexit
 import itertools
@@ -21,6 +21,7 @@ class Handler:
 
     def __init__(self, commands: Any, block: Callable[[Any], object]) -> None:
         self.token = next(_tokens)
+        self.delays_exit = False
         self.error: BaseException | None = None
         self.call: tuple[Any, Callable[[Any], object]] | None = (commands, block)
 
@@ -83,6 +84,16 @@ def add(commands: Any, block: Callable[[Any], object]) -> Handler:
     return handler
 
 
+def expect_callbacks(commands: Any, receivers: object) -> None:
+    """For a buffer whose completion calls Python from a back end's thread, as an update on the CPU does.
+
+    The receivers are kept until then, and so is the interpreter, since such a call cannot be made while it exits.
+    """
+    root = commands._root
+    root._handlers += (add(root, lambda _: receivers),)
+    root._handlers[-1].delays_exit = True
+
+
 def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
     """Commit with one of the C functions, and keep the root buffer's handlers until they have run."""
     turn = next(_turns)
@@ -117,6 +128,9 @@ def wait_for_handlers(commands: Any) -> None:
 def _stop() -> None:
     """Handlers that are due still run; those of unfinished buffers do not."""
     if _dispatcher:
+        for handler in list(_dispatcher.committed.values()):
+            if handler.delays_exit and (call := handler.call):
+                lib.mpsnn_command_buffer_wait(call[0]._handle, -1)
         lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
         _dispatcher.thread.join(timeout=5)
         _forget()  # so that a later exit function does not wait for this thread

@@ -60,11 +60,13 @@ class Field(TypedProperty[T]):
     """A property of a descriptor."""
 
     @overload
-    def __init__(self, kind: type[T], doc: str, *, writable: bool = ...) -> None: ...
+    def __init__(self, kind: type[T], doc: str, *, writable: bool = ..., mirrors: str | None = ...) -> None: ...
     @overload
     def __init__(self, kind: Any, doc: str, *, optional: Literal[True]) -> None: ...
-    def __init__(self, kind: Any, doc: str, *, writable: bool = True, optional: bool = False) -> None:
-        super().__init__(kind, doc, writable=writable)
+    def __init__(
+        self, kind: Any, doc: str, *, writable: bool = True, optional: bool = False, mirrors: str | None = None
+    ) -> None:
+        super().__init__(kind, doc, writable=writable, mirrors=mirrors)
         self._optional = optional
 
     def convert(self, where: str, value: object) -> Any:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, TypeVar, overload
 
 from ._abi import check, ffi, lib
-from ._arguments import converted, instance, integers, wrong_type
+from ._arguments import converted, fields, instance, integer, integers, wrong_type
 from ._members import Strict, TypedProperty
 from .errors import MPSTypeError, MPSValueError
+from .structs import MTLOrigin, MTLRegion, MTLSize
 
 T = TypeVar("T")
 
@@ -148,6 +149,12 @@ def get_real(handle: int, property_id: int) -> float:
     return float(out[0])
 
 
+def get_tuple(handle: int, property_id: int, count: int) -> list[int]:
+    values = ffi.new("uint64_t[]", count)
+    check(lib.mpsnn_get_tuple(handle, property_id, values, count))
+    return list(values)
+
+
 def get_string(handle: int, property_id: int) -> str | None:
     needed = ffi.new("size_t *", 64)
     while True:
@@ -168,21 +175,24 @@ def set_string(where: str, name: str, handle: int, property_id: int, value: obje
 
 
 class Property(TypedProperty[T]):
-    """The C library's property of the same name.
+    """The C library's property of the same name, or the one that `id` gives.
 
     `kind` is int, float, bool, str, an enum, a struct of integers, or None for an object.
     """
 
     @overload
-    def __init__(self, kind: type[T], doc: str, *, writable: bool = ..., mirrors: str | None = ...) -> None: ...
+    def __init__(
+        self, kind: type[T], doc: str, *, writable: bool = ..., mirrors: str | None = ..., id: int = ...
+    ) -> None: ...
     @overload
-    def __init__(self, kind: None, doc: str) -> None: ...
-    def __init__(self, kind: Any, doc: str, *, writable: bool = False, mirrors: str | None = None) -> None:
+    def __init__(self, kind: None, doc: str, *, id: int = ...) -> None: ...
+    def __init__(self, kind: Any, doc: str, *, writable: bool = False, mirrors: str | None = None, id: int = 0) -> None:
         super().__init__(kind, doc, writable=writable, mirrors=mirrors)
+        self._id = id
 
     def __set_name__(self, owner: type, name: str) -> None:
         super().__set_name__(owner, name)
-        self._id = getattr(lib, "MPSNN_PROPERTY_" + name.lstrip("_").upper())
+        self._id = self._id or getattr(lib, "MPSNN_PROPERTY_" + name.lstrip("_").upper())
 
     def _read(self, instance: Any) -> Any:
         if self.kind is None:
@@ -190,9 +200,7 @@ class Property(TypedProperty[T]):
         if self.kind is str:
             return get_string(instance._handle, self._id)
         if issubclass(self.kind, tuple):
-            values = ffi.new("uint64_t[]", len(self.kind._fields))
-            check(lib.mpsnn_get_tuple(instance._handle, self._id, values, len(values)))
-            return self.kind(*values)
+            return self.kind(*get_tuple(instance._handle, self._id, len(self.kind._fields)))
         return self.kind((get_real if self.kind is float else get_uint)(instance._handle, self._id))
 
     def _write(self, instance: Any, value: T) -> None:
@@ -204,6 +212,46 @@ class Property(TypedProperty[T]):
         else:
             setter = lib.mpsnn_set_real if self.kind is float else lib.mpsnn_set_uint
             check(setter(instance._handle, self._id, converted(instance._name, self.name, value, self.kind)))
+
+
+class SignedProperty(Property[T]):
+    """A writable integer, or struct of them, which the C library holds in two's complement."""
+
+    def __init__(self, kind: type[T], doc: str, *, id: int = 0) -> None:
+        super().__init__(kind, doc, writable=True, id=id)
+
+    def _read(self, instance: Any) -> Any:
+        value = super()._read(instance)
+        return self.kind(*((number + 2**63) % 2**64 - 2**63 for number in ([value] if self.kind is int else value)))
+
+    def _write(self, instance: Any, value: T) -> None:
+        where, bounds = instance._name, (-(2**63), 2**63 - 1)
+        unsigned: Any
+        if self.kind is int:
+            unsigned = integer(where, self.name, value, *bounds) % 2**64
+        else:
+            unsigned = [number % 2**64 for number in integers(where, self.name, value, self.kind, *bounds)]
+        super()._write(instance, unsigned)
+
+
+class RegionProperty(Property[Any]):
+    """A writable MTLRegion."""
+
+    def __init__(self, doc: str) -> None:
+        super().__init__(MTLRegion, doc, writable=True)
+
+    def _read(self, instance: Any) -> MTLRegion:
+        values = get_tuple(instance._handle, self._id, 6)
+        return MTLRegion(MTLOrigin(*values[:3]), MTLSize(*values[3:]))
+
+    def _write(self, instance: Any, value: object) -> None:
+        where, name = instance._name, self.name
+        origin, size = fields(where, name, value, MTLRegion)
+        values = (
+            *integers(where, f"{name}.origin", origin, MTLOrigin),
+            *integers(where, f"{name}.size", size, MTLSize),
+        )
+        check(lib.mpsnn_set_tuple(instance._handle, self._id, values, len(values)))
 
 
 def label_property() -> "Property[str | None]":

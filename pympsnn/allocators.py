@@ -1,13 +1,16 @@
-"""MPSImageAllocator, and the two allocators that MPS provides."""
+"""MPSImageAllocator, the two allocators that MPS provides, and how the C library calls any other."""
 
 import abc
-from typing import TYPE_CHECKING
+import threading
+from typing import TYPE_CHECKING, Any
 
-from ._arguments import instance, integer, wrong_type
-from ._object import commands_of
-from .batches import MPSImageBatch
+from ._abi import check, lib
+from ._arguments import instance, integer
+from ._callbacks import Hook, route
+from ._object import NativeObject, Property, borrow, commands_of
+from .batches import MPSImageBatch, handles_of
 from .commands import MTLCommandBuffer
-from .errors import MPSUnsupportedError
+from .errors import MPSValueError
 from .image import MPSImage, create_images
 from .image_descriptor import MPSImageDescriptor
 
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class MPSImageAllocator(abc.ABC):
-    """Makes the images that a kernel writes."""
+    """Makes the images that a kernel writes. A graph asks one for its result, and for what it exports."""
 
     @abc.abstractmethod
     def image(
@@ -68,10 +71,45 @@ def default_allocator(*, is_temporary: bool) -> MPSImageAllocator:
     return _DEFAULTS[is_temporary]
 
 
-def makes_temporaries(where: str, name: str, allocator: object) -> bool:
-    """Which of the default allocators this is. A graph takes no other."""
-    if isinstance(allocator, _DefaultAllocator):
-        return allocator.is_temporary
-    if not isinstance(allocator, MPSImageAllocator):
-        raise wrong_type(where, name, allocator, "an MPSImageAllocator")
-    raise MPSUnsupportedError(f"{where}: {name} is {allocator!r}; a graph takes {_DEFAULTS[0]} or {_DEFAULTS[1]}")
+class _Lent(threading.local):
+    """The images that an allocator last gave this thread's encode, which borrows them when the call has returned."""
+
+    images: object = None
+
+
+lent = _Lent()
+
+
+class _AllocatorHook(Hook[MPSImageAllocator]):
+    def _allocate(self, commands: int, struct: Any, kernel: int, images: Any, count: int) -> None:
+        descriptor, name = MPSImageDescriptor._from_struct(struct), "what image_batch() returned"
+        lent.images = made = self.target.image_batch(borrow(commands), descriptor, borrow(kernel), count)
+        handles = handles_of(self.where, name, made, "MPSImage")
+        if len(handles) != count:
+            raise MPSValueError(f"{self.where}: {name} has {len(handles)} images; it must have {count}")
+        images[0:count] = list(handles)
+
+
+route("pympsnn_allocate", "an allocator", "_allocate")
+
+
+class Allocating(NativeObject):
+    """A graph or an image node."""
+
+    _image_is_temporary = Property(bool, "Which default allocator it has, unless it has a hook.", writable=True)
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        self._allocator_hook = _AllocatorHook.of(handle, lib.MPSNN_PROPERTY_ALLOCATOR_CONTEXT)
+
+    def _allocator(self) -> MPSImageAllocator:
+        hook = self._allocator_hook
+        return hook.target if hook else default_allocator(is_temporary=self._image_is_temporary)
+
+    def _set_allocator(self, name: str, allocator: object) -> None:
+        if isinstance(allocator, _DefaultAllocator):
+            self._image_is_temporary, self._allocator_hook = allocator.is_temporary, None
+            return
+        hook = _AllocatorHook(instance(self._name, name, allocator, MPSImageAllocator))  # type: ignore[type-abstract]
+        check(lib.mpsnn_set_allocator(self._handle, lib.pympsnn_allocate, hook.context))
+        self._allocator_hook = hook

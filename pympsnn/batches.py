@@ -112,6 +112,12 @@ class MPSStateBatch(Batch[S]):
     _element = "MPSState"
 
 
+def state_batch(states: Sequence[Any]) -> MPSStateBatch[Any]:
+    """These states of one class, in the batch class that is named after it, if there is one."""
+    named = (kind for kind in MPSStateBatch.__subclasses__() if classes.get(kind._element) is type(states[0]))
+    return next(named, MPSStateBatch)(states)
+
+
 def _add_read_count(where: str, batch: object, amount: int, class_name: str) -> int:
     handles, distinct = handles_of(where, "batch", batch, class_name), ffi.new("size_t *")
     change = integer(where, "amount", amount, NS_INTEGER_MIN, 2**63 - 1)

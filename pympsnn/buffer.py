@@ -1,9 +1,14 @@
 """MTLBuffer."""
 
-from ._abi import check, ffi, lib
-from ._arguments import integers
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._abi import check, ffi, lib, wait
+from ._arguments import Array, integers, wrong_type
 from ._object import NativeObject, Property
+from ._resource import as_array
 from .enums import MTLStorageMode
+from .errors import MPSValueError
 from .structs import NSRange
 
 
@@ -26,6 +31,24 @@ class MTLBuffer(NativeObject):
         # The destructor does nothing; its job is to hold on to this object for as long as the pointer lives.
         pointer = ffi.gc(start[0], lambda _, owner=self: None)
         return memoryview(ffi.buffer(pointer, length[0]))
+
+    def numpy(self, dtype: DTypeLike = np.float32) -> Array:
+        """A flat copy of its bytes, taken as `dtype`. Waits for the work that writes it."""
+        where = "MTLBuffer.numpy"
+        try:
+            element = np.dtype(dtype)
+        except (TypeError, ValueError):
+            element = np.dtype(object)
+        if element.kind not in "biufc":
+            raise wrong_type(where, "dtype", dtype, "a NumPy type of numbers")
+        if self.length % element.itemsize:
+            raise MPSValueError(
+                f"{where}: dtype is {element}; its {element.itemsize} bytes must divide the length {self.length}"
+            )
+        wait(lib.mpsnn_wait_readable, [self._handle], 1)
+        return np.frombuffer(self.contents(), element).copy()
+
+    __array__ = as_array
 
     def did_modify_range(self, range: NSRange | tuple[int, int]) -> None:
         """Say that the CPU wrote these bytes, which managed storage needs to know. Mirrors ``didModifyRange:``."""

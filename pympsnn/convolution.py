@@ -1,11 +1,12 @@
 """A convolution's descriptor, and the states that carry its weights and their gradients."""
 
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from ._abi import check, ffi, lib
-from ._arguments import instance, integer, merge
+from ._arguments import FLT_MIN, Bytes, fill_floats, floats, instance, integer, merge, real
 from ._members import Descriptor, Field
 from ._object import Property, commands_of, device_of, handle_of, new_handle, optional_handle, wrap
+from .batches import MPSStateBatch
 from .buffer import MTLBuffer
 from .device import MTLDevice
 from .enums import MPSCNNConvolutionWeightsLayout, MPSCNNNeuronType
@@ -13,11 +14,15 @@ from .neuron import MPSNNNeuronDescriptor
 from .state import MPSNNGradientState, MPSState
 
 if TYPE_CHECKING:
+    from .cnn_kernel import MPSCNNConvolution, MPSCNNConvolutionTranspose
     from .commands import MTLCommandBuffer
 
 
 class MPSCNNConvolutionDescriptor(Descriptor):
     """The sizes of a convolution or a fully connected layer."""
+
+    _is_depthwise: ClassVar[bool] = False
+    _normalization: tuple[dict[str, bytes], float] | None = None
 
     kernel_width = Field(int, "Taps across. A fully connected layer has its source's width.")
     kernel_height = Field(int, "Taps down. A fully connected layer has its source's height.")
@@ -49,6 +54,36 @@ class MPSCNNConvolutionDescriptor(Descriptor):
             fused_neuron_descriptor=MPSNNNeuronDescriptor(MPSCNNNeuronType.NONE),
         )
 
+    def set_batch_normalization_parameters_for_inference(
+        self,
+        mean: Bytes | None = None,
+        variance: Bytes | None = None,
+        gamma: Bytes | None = None,
+        beta: Bytes | None = None,
+        epsilon: float = FLT_MIN,
+    ) -> None:
+        """Fold a batch normalization into the layer, which then cannot be trained. Four Nones take it out again.
+
+        Each array has a float32 for each output channel, and is copied. It acts after the bias and before the neuron.
+        Mirrors ``setBatchNormalizationParametersForInferenceWithMean:variance:gamma:beta:epsilon:``.
+        """
+        where = f"{type(self).__name__}.set_batch_normalization_parameters_for_inference"
+        given = {"mean": mean, "variance": variance, "gamma": gamma, "beta": beta}
+        arrays = {
+            name: bytes(ffi.buffer(floats(where, name, value)[0])) for name, value in given.items() if value is not None
+        }
+        number = real(where, "epsilon", epsilon)
+        self._normalization = (arrays, number) if arrays else None
+
+    def _fill_normalization(self, weights: Any) -> object:
+        """Give an mpsnn_weights its fused normalization. Returns the memory that it then points to."""
+        if self._normalization is None:
+            return None
+        (arrays, epsilon), where = self._normalization, type(self).__name__
+        struct = ffi.new("mpsnn_normalization *", {"channels": self.output_feature_channels, "epsilon": epsilon})
+        weights.fused_normalization = struct
+        return struct, [fill_floats(where, name, values, getattr(struct, name)) for name, values in arrays.items()]
+
     def _fill(self, struct: Any, *, with_neuron: bool = False) -> Any:
         """Fill an mpsnn_convolution. Returns the memory that it then points to."""
         struct.window = (
@@ -63,7 +98,8 @@ class MPSCNNConvolutionDescriptor(Descriptor):
             self.input_feature_channels,
             self.output_feature_channels,
         )
-        struct.groups = self.groups
+        struct.groups, struct.is_depthwise = self.groups, self._is_depthwise
+        struct.sub_pixel_scale_factor = self._values.get("sub_pixel_scale_factor", 1)
         return self.fused_neuron_descriptor._fill(struct.neuron) if with_neuron else None
 
     def _sizes(self) -> Any:
@@ -73,6 +109,32 @@ class MPSCNNConvolutionDescriptor(Descriptor):
 
     def _check(self) -> None:
         check(lib.mpsnn_check_convolution(self._sizes()))
+
+
+class MPSCNNSubPixelConvolutionDescriptor(MPSCNNConvolutionDescriptor):
+    """A convolution that spreads each pixel's channels over a block, row by row. It has no gradient.
+
+    Each pixel of the block takes a run of neighbouring channels, unlike in PyTorch's PixelShuffle.
+    """
+
+    _values = {"sub_pixel_scale_factor": 1}  # noqa: RUF012 (never changed)
+
+    sub_pixel_scale_factor = Field(int, "The side of the block, whose square must divide the output channels.")
+
+    def _check(self) -> None:
+        integer(type(self).__name__, "sub_pixel_scale_factor", self.sub_pixel_scale_factor, lowest=1)
+        super()._check()
+
+
+class MPSCNNDepthWiseConvolutionDescriptor(MPSCNNConvolutionDescriptor):
+    """A convolution of each channel by itself, whose weights are [channel][row][column]."""
+
+    _is_depthwise = True
+
+    @property
+    def channel_multiplier(self) -> int:
+        """The outputs for each input, which must be 1. Mirrors ``channelMultiplier``."""
+        return self.output_feature_channels // self.input_feature_channels
 
 
 def _sizes_of(where: str, descriptor: object) -> Any:
@@ -169,3 +231,24 @@ class MPSCNNConvolutionGradientState(MPSNNGradientState, MPSImageSizeEncodingSta
     gradient_for_weights: Property[MTLBuffer] = Property(None, "One for each weight, in the same order.")
     gradient_for_biases: Property[MTLBuffer] = Property(None, "One for each output channel.")
     gradient_for_weights_layout = Property(MPSCNNConvolutionWeightsLayout, "The order of the weights.")
+    convolution: "Property[MPSCNNConvolution]" = Property(None, "The layer's kernel.", id=lib.MPSNN_PROPERTY_KERNEL)
+
+
+class MPSCNNConvolutionTransposeGradientState(MPSCNNConvolutionGradientState):
+    """The same for a transposed convolution, whose `convolution` is its `convolution_transpose`."""
+
+    convolution_transpose: "Property[MPSCNNConvolutionTranspose]" = Property(
+        None, "The layer's kernel.", id=lib.MPSNN_PROPERTY_KERNEL
+    )
+
+
+class MPSCNNConvolutionGradientStateBatch(MPSStateBatch[MPSCNNConvolutionGradientState]):
+    """One state, listed for each image. Mirrors ``MPSCNNConvolutionGradientStateBatch``."""
+
+    _element = "MPSCNNConvolutionGradientState"
+
+
+class MPSCNNConvolutionTransposeGradientStateBatch(MPSStateBatch[MPSCNNConvolutionTransposeGradientState]):
+    """One state, listed for each image. Mirrors ``MPSCNNConvolutionTransposeGradientStateBatch``."""
+
+    _element = "MPSCNNConvolutionTransposeGradientState"

@@ -1,24 +1,23 @@
 """MPSCNNConvolutionDataSource, and the callbacks through which the C library reads one."""
 
 import abc
-import itertools
-import threading
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._abi import ffi, lib, shielded
-from ._arguments import Bytes, floats, instance, member, memory
-from ._object import NativeObject, borrow, optional_handle, set_string
+from ._abi import ffi, lib
+from ._arguments import Bytes, fill_floats, floats, instance, member, memory
+from ._bridge import SourceBridge
+from ._callbacks import context_of, overrides, route
+from ._object import borrow
 from .convolution import (
     MPSCNNConvolutionDescriptor,
     MPSCNNConvolutionGradientState,
     MPSCNNConvolutionWeightsAndBiasesState,
 )
-from .enums import MPSCNNConvolutionWeightsLayout, MPSDataType
-from .errors import MPSStateError, MPSValueError
+from .enums import MPSCNNConvolutionWeightsLayout, MPSCNNWeightsQuantizationType, MPSDataType
+from .errors import MPSValueError
 
 if TYPE_CHECKING:
     from .commands import MTLCommandBuffer
@@ -32,7 +31,10 @@ class MPSCNNConvolutionDataSource(abc.ABC):
 
     @abc.abstractmethod
     def data_type(self) -> MPSDataType:
-        """The type of weights(): FLOAT32 or FLOAT16. Mirrors ``dataType``."""
+        """The type of weights(): FLOAT32, FLOAT16, quantized UINT8, or UINT32 for a binary convolution's bits.
+
+        Mirrors ``dataType``.
+        """
 
     @abc.abstractmethod
     def descriptor(self) -> MPSCNNConvolutionDescriptor:
@@ -68,6 +70,22 @@ class MPSCNNConvolutionDataSource(abc.ABC):
         """
         return MPSDataType.FLOAT16
 
+    def weights_quantization_type(self) -> MPSCNNWeightsQuantizationType:
+        """Which of the next two methods decodes UINT8 weights; by default the one that you override.
+
+        Quantized weights cannot be trained. Mirrors ``weightsQuantizationType``.
+        """
+        kinds = (kind for kind, method in _TABLES.items() if overrides(self, MPSCNNConvolutionDataSource, method))
+        return next(kinds, MPSCNNWeightsQuantizationType.NONE)
+
+    def ranges_for_uint8_kernel(self) -> Bytes | None:
+        """For each output channel, the float32 weights that 0 and 255 stand for. Mirrors ``rangesForUInt8Kernel``."""
+        return None
+
+    def lookup_table_for_uint8_kernel(self) -> Bytes | None:
+        """The 256 float32 weights that the bytes stand for. Mirrors ``lookupTableForUInt8Kernel``."""
+        return None
+
     def update(
         self,
         command_buffer: "MTLCommandBuffer",
@@ -81,21 +99,27 @@ class MPSCNNConvolutionDataSource(abc.ABC):
         """
         return None
 
+    def update_on_cpu(
+        self, gradient_state: MPSCNNConvolutionGradientState, source_state: MPSCNNConvolutionWeightsAndBiasesState
+    ) -> bool:
+        """For UPDATE_DEVICE_CPU: change your weights, and return True to have the graph's next encode load them.
 
-# The C library holds only tokens, so a cycle through a data source is collected like any other.
-_bridges: "weakref.WeakValueDictionary[int, Bridge | update_callback]" = weakref.WeakValueDictionary()
-_tokens = itertools.count(1)
-_WEIGHT_TYPES = {MPSDataType.FLOAT32: np.float32, MPSDataType.FLOAT16: np.float16}
-
-
-class _Lent(threading.local):
-    """The memory that this thread's loads have lent, until their purges."""
-
-    def __init__(self) -> None:
-        self.stack: list[object] = []
+        It runs on another thread when the command buffer completes. Both states can be read, but nothing can be
+        waited for. wait_until_completed() raises what it raises. Mirrors ``updateWithGradientState:sourceState:``.
+        """
+        return False
 
 
-_lent = _Lent()
+WEIGHT_TYPES: dict[int, Any] = {
+    MPSDataType.FLOAT32: np.float32,
+    MPSDataType.FLOAT16: np.float16,
+    MPSDataType.UINT8: np.uint8,
+    MPSDataType.UINT32: np.uint32,
+}
+_TABLES = {
+    MPSCNNWeightsQuantizationType.LINEAR: "ranges_for_uint8_kernel",
+    MPSCNNWeightsQuantizationType.LOOKUP_TABLE: "lookup_table_for_uint8_kernel",
+}
 
 
 def _refuse_pytorch_layout(where: str, values: object, sizes: MPSCNNConvolutionDescriptor) -> None:
@@ -103,14 +127,8 @@ def _refuse_pytorch_layout(where: str, values: object, sizes: MPSCNNConvolutionD
     outputs, inputs = sizes.output_feature_channels, sizes.input_feature_channels // sizes.groups
     taps = (sizes.kernel_height, sizes.kernel_width)
     theirs, ours = (outputs, inputs, *taps), (outputs, *taps, inputs)
-    if getattr(values, "shape", None) == theirs != ours and inputs > 1 and taps != (1, 1):
+    if getattr(values, "shape", None) == theirs != ours and inputs > 1 and taps != (1, 1) and not sizes._is_depthwise:
         raise MPSValueError(f"{where}: weights() has shape {theirs}; it must be {ours}, as from .transpose(0, 2, 3, 1)")
-
-
-def _context_of(bridge: "Bridge | update_callback") -> Any:
-    token = next(_tokens)
-    _bridges[token] = bridge
-    return ffi.cast("void *", token)
 
 
 class update_callback:
@@ -123,44 +141,24 @@ class update_callback:
     def __init__(self, function: Callable[[int, int, int], int]) -> None:
         self._function = function
         self.struct = ffi.new(
-            "mpsnn_data_source_callbacks *", {"context": _context_of(self), "update": lib.pympsnn_update}
+            "mpsnn_data_source_callbacks *", {"context": context_of(self), "update": lib.pympsnn_update}
         )
 
     def _update(self, commands: int, gradient: int, source: int, result: Any) -> None:
         result[0] = self._function(commands, gradient, source)
 
 
-class Bridge(NativeObject):
-    """The C library's data source for a Python one."""
-
+class Bridge(SourceBridge):
     def __init__(self, source: MPSCNNConvolutionDataSource) -> None:
-        self._source = source
-        self._returned: object = None
-        token = next(_tokens)
-        _bridges[token] = self
-        callbacks = {
-            "context": ffi.cast("void *", token),
-            "load": lib.pympsnn_load,
-            "purge": lib.pympsnn_purge,
-        }
-        # A layer without update() has no use for the gradient of its weights.
-        if getattr(source.update, "__func__", None) is not MPSCNNConvolutionDataSource.update:
-            callbacks["update"] = lib.pympsnn_update
-        self._create(lib.mpsnn_data_source_create, ffi.NULL, ffi.new("mpsnn_data_source_callbacks *", callbacks))
-
-    def _load(self, struct: Any) -> None:
-        loaded: object = self._source.load()
-        if loaded is not None and not loaded:
-            raise MPSStateError(f"{type(self._source).__name__}: load() returned {loaded!r}; it must return True")
-        try:
-            _lent.stack.append(self._describe(struct))
-        except BaseException:
-            self._source.purge()
-            raise
+        callbacks = {"load": lib.pympsnn_load}
+        # A layer without an update has no use for the gradient of its weights.
+        for method in ("update", "update_on_cpu"):
+            if overrides(source, MPSCNNConvolutionDataSource, method):
+                callbacks[method] = getattr(lib, f"pympsnn_{method}")
+        self._start(source, lib.mpsnn_data_source_create, "mpsnn_data_source_callbacks", callbacks)
 
     def _describe(self, struct: Any) -> object:
-        source, where = self._source, type(self._source).__name__
-        set_string(where, "label()", self._handle, lib.MPSNN_PROPERTY_LABEL, source.label())
+        source, where = self._source, self._where
         descriptor = instance(where, "descriptor()", source.descriptor(), MPSCNNConvolutionDescriptor)
         slopes = descriptor._fill(struct.convolution, with_neuron=True)
         member(where, "weights_layout()", source.weights_layout(), MPSCNNConvolutionWeightsLayout)
@@ -170,33 +168,30 @@ class Bridge(NativeObject):
         )
         values = source.weights()
         _refuse_pytorch_layout(where, values, descriptor)
-        struct.weights = weights = memory(where, "weights()", values, _WEIGHT_TYPES.get(data_type))
+        struct.weights = weights = memory(where, "weights()", values, WEIGHT_TYPES.get(data_type))
         struct.weights_length = len(weights)
         if (biases := source.bias_terms()) is not None:
             biases, struct.bias_count = floats(where, "bias_terms()", biases)
             struct.biases = biases
-        return slopes, weights, biases
+        table = self._describe_quantization(struct) if data_type == MPSDataType.UINT8 else None
+        return slopes, weights, biases, table, descriptor._fill_normalization(struct)
 
-    def _purge(self) -> None:
-        _lent.stack.pop()
-        self._source.purge()
+    def _describe_quantization(self, struct: Any) -> object:
+        source, where = self._source, self._where
+        struct.quantization = kind = member(
+            where, "weights_quantization_type()", source.weights_quantization_type(), MPSCNNWeightsQuantizationType
+        )
+        method = _TABLES.get(kind)
+        return method and fill_floats(where, f"{method}()", getattr(source, method)(), struct.table)
 
     def _update(self, commands: int, gradient: int, source: int, result: Any) -> None:
-        # The C library only borrows the state, so it must outlive this call.
-        self._returned = self._source.update(borrow(commands), borrow(gradient), borrow(source))
-        where = type(self._source).__name__
-        result[0] = optional_handle(
-            where, "what update() returned", self._returned, "MPSCNNConvolutionWeightsAndBiasesState"
-        )
+        state = self._source.update(borrow(commands), borrow(gradient), borrow(source))
+        result[0] = self._lend("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
+
+    def _update_on_cpu(self, gradient: int, source: int, succeeded: Any) -> None:
+        succeeded[0] = self._succeeded("update_on_cpu", self._source.update_on_cpu(borrow(gradient), borrow(source)))
 
 
-def _call(context: Any, method: str, *arguments: object) -> None:
-    bridge = _bridges.get(int(ffi.cast("uintptr_t", context)))
-    if bridge is None:
-        raise MPSStateError("a data source has been collected; keep the Python node or graph while you use its handle")
-    getattr(bridge, method)(*arguments)
-
-
-ffi.def_extern("pympsnn_load")(lambda context, struct: shielded(_call, context, "_load", struct))
-ffi.def_extern("pympsnn_purge")(lambda context: shielded(_call, context, "_purge"))
-ffi.def_extern("pympsnn_update")(lambda context, *handles: shielded(_call, context, "_update", *handles))
+route("pympsnn_load", "a data source", "_load")
+route("pympsnn_update", "a data source", "_update")
+route("pympsnn_update_on_cpu", "a data source", "_update_on_cpu")

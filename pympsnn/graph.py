@@ -1,29 +1,46 @@
 """MPSNNGraph."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, overload
 
+from . import _completion, _saved_graph, allocators
 from ._abi import check, ffi, lib
 from ._arguments import boolean, integer, items, merge, wrong_type
-from ._object import Property, commands_of, device_of, get_list, get_object
-from .allocators import MPSImageAllocator, default_allocator, makes_temporaries
-from .batches import MPSImageBatch, handles_of
-from .enums import MPSImageFeatureChannelFormat
-from .errors import MPSUnsupportedError, MPSValueError
-from .image import MPSImage
+from ._object import Property, commands_of, device_of, get_list, get_object, get_tuple, list_handles, wrap
+from .allocators import Allocating, MPSImageAllocator
+from .batches import MPSImageBatch, MPSStateBatch, handles_of, state_batch
+from .enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
+from .errors import MPSError, MPSValueError
+from .image import MPSImage, MPSTemporaryImage
 from .kernel import MPSKernel
-from .nodes.base import MPSNNImageNode
-from .state import MPSState
+from .nodes.ports import MPSNNImageNode
+from .nodes.walk import inputs_of, nodes_behind, update_style
+from .state import MPSNNGradientState, MPSState
 
 if TYPE_CHECKING:
-    from .commands import MTLCommandBuffer
+    from .commands import MTLCommandBuffer, MTLCommandQueue
     from .device import MTLDevice
 
+_LISTS = {
+    "source_image_handles": lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES,
+    "source_state_handles": lib.MPSNN_PROPERTY_SOURCE_STATE_NODES,
+    "intermediate_image_handles": lib.MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES,
+    "result_state_handles": lib.MPSNN_PROPERTY_RESULT_STATE_NODES,
+}
 
-class MPSNNGraph(MPSKernel):
-    """The nodes that some results depend on, with its own copy of their settings and weights."""
+
+class MPSNNGraph(MPSKernel, Allocating):
+    """The nodes that some results depend on, with its own copy of their settings and weights.
+
+    archive() saves what the data sources give at that time. It refuses a graph that would call Python: for padding,
+    an allocator, a callback or an update. Handles must be None, numbers, strings, or tuples or lists of them.
+    """
 
     _shown = ("format",)
+    _copied = (*MPSKernel._copied, "format", "output_state_is_temporary")
+    _kept: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
+    _updates_on_cpu = False
+    _queue: "MTLCommandQueue | None" = None
 
     format = Property(
         MPSImageFeatureChannelFormat,
@@ -31,7 +48,7 @@ class MPSNNGraph(MPSKernel):
         writable=True,
     )
     result_image_is_needed = Property(bool, "Whether an encode returns the result.")
-    _image_is_temporary = Property(bool, "Which default allocator makes the result.", writable=True)
+    output_state_is_temporary = Property(bool, "Whether exported states are temporaries; at first not.", writable=True)
 
     @overload
     def __init__(
@@ -68,67 +85,92 @@ class MPSNNGraph(MPSKernel):
             if not isinstance(results, MPSNNImageNode):
                 raise wrong_type(where, "result_image", results, "an MPSNNImageNode, such as a node's result_image")
             results, needed = [results], None if needed is None else [needed]
-        handles = handles_of(where, order[0], results, "MPSNNImageNode")
-        flags = (
-            [True] * len(handles)
-            if needed is None
-            else [boolean(where, order[1], flag) for flag in items(where, order[1], needed)]
-        )
-        if len(flags) != len(handles):
-            raise MPSValueError(f"{where}: results_are_needed has {len(flags)} entries; it must have {len(handles)}")
-        self._results = tuple(results)  # which keep every node and data source alive
-        self._create(lib.mpsnn_graph_create, device_of(where, device), handles, flags, len(handles))
+        handles_of(where, order[0], results, "MPSNNImageNode")
+        flags = [True] * len(results) if needed is None else items(where, order[1], needed)
+        self._build(device_of(where, device), results, [boolean(where, order[1], flag) for flag in flags])
+
+    def _build(self, device: int, results: Sequence[MPSNNImageNode], needed: Sequence[int]) -> None:
+        if len(needed) != len(results):
+            raise MPSValueError(
+                f"{self._name}: results_are_needed has {len(needed)} entries; it must have {len(results)}"
+            )
+        nodes = nodes_behind(results)
+        images = [*inputs_of(nodes), *(node.result_image for node in nodes)]
+        hooks = [(node._padding_hook, node._callback_hook, node._describe().weights) for node in nodes]
+        kept = (nodes, hooks, [image._allocator_hook for image in images])
+        updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in map(update_style, nodes)
+        self._create(lib.mpsnn_graph_create, device, [image._handle for image in results], needed, len(results))
+        self._kept, self._updates_on_cpu = kept, updates_on_cpu
 
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
-        lists = (
-            lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES,
-            lib.MPSNN_PROPERTY_SOURCE_STATE_NODES,
-            lib.MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES,
-        )
-        self._sources, self._states, self._intermediates = (
-            [node.handle for node in get_list(handle, which)] for which in lists
-        )
-        self._result = get_object(handle, lib.MPSNN_PROPERTY_RESULT_IMAGE).handle
+        self._tags = {name: [node.handle for node in get_list(handle, which)] for name, which in _LISTS.items()}
+        self._tags["result_handle"] = [get_object(handle, lib.MPSNN_PROPERTY_RESULT_IMAGE).handle]
         self._returns = self.result_image_is_needed
 
-    def _settings(self) -> NoReturn:
-        raise MPSUnsupportedError("MPSNNGraph: a graph cannot be copied or archived; make another from the same nodes")
+    def _copy_results(self) -> tuple[list[MPSNNImageNode], list[int]]:
+        """New nodes with the settings that it was made with, and which of them are needed."""
+        results = [wrap(node) for node in list_handles(lib.mpsnn_graph_copy_nodes, self._handle)]
+        return results, get_tuple(self._handle, lib.MPSNN_PROPERTY_RESULTS_ARE_NEEDED, len(results))
 
-    def _start(self, device: int, settings: dict[str, Any]) -> NoReturn:
-        self._settings()
+    def copy(self, device: "MTLDevice | None" = None) -> Self:
+        """A graph with the same data sources, callbacks and handles, which loads the weights again.
+
+        Mirrors ``copyWithZone:device:``.
+        """
+        graph = type(self).__new__(type(self))
+        graph._build(device_of(f"{self._name}.copy", self.device if device is None else device), *self._copy_results())
+        graph._tags = self._tags
+        for name in (*self._copied, "destination_image_allocator"):
+            setattr(graph, name, getattr(self, name))
+        return graph
+
+    def _settings(self) -> dict[str, Any]:
+        _saved_graph.refuse_allocator("the graph", "destination_image_allocator", self)
+        tags = {name: [_saved_graph.save_handle(name, tag) for tag in tags] for name, tags in self._tags.items()}
+        results, needed = self._copy_results()
+        own = {"needed": needed, "handles": tags, "result_is_temporary": self._image_is_temporary}
+        return own | _saved_graph.save_nodes(results)
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        self._build(device, _saved_graph.restore_nodes(settings), [bool(flag) for flag in settings["needed"]])
+        self._image_is_temporary = settings["result_is_temporary"]
+        for name, tags in self._tags.items():
+            tags[:] = [_saved_graph.restore_handle(tag) for tag, _ in zip(settings["handles"][name], tags, strict=True)]
 
     @property
     def source_image_handles(self) -> list[Any]:
         """The handle of each input, or None, in the order that an encode takes them. Mirrors ``sourceImageHandles``."""
-        return list(self._sources)
+        return list(self._tags["source_image_handles"])
 
     @property
     def source_state_handles(self) -> list[Any] | None:
         """The same for the states, if it takes any. Mirrors ``sourceStateHandles``."""
-        return list(self._states) or None
+        return list(self._tags["source_state_handles"]) or None
 
     @property
     def intermediate_image_handles(self) -> list[Any] | None:
         """The same for what an encode adds to `intermediate_images`. Mirrors ``intermediateImageHandles``."""
-        return list(self._intermediates) or None
+        return list(self._tags["intermediate_image_handles"]) or None
+
+    @property
+    def result_state_handles(self) -> list[Any] | None:
+        """The same for what an encode adds to `destination_states`. Mirrors ``resultStateHandles``."""
+        return list(self._tags["result_state_handles"]) or None
 
     @property
     def result_handle(self) -> Any:
         """The handle of the first result. Mirrors ``resultHandle``."""
-        return self._result
+        return self._tags["result_handle"][0]
 
     @property
     def destination_image_allocator(self) -> MPSImageAllocator:
-        """What makes the result: permanent images, unless you set MPSTemporaryImage's.
-
-        Mirrors ``destinationImageAllocator``.
-        """
-        return default_allocator(is_temporary=self._image_is_temporary)
+        """What makes the result: permanent images, unless you set another. Mirrors ``destinationImageAllocator``."""
+        return self._allocator()
 
     @destination_image_allocator.setter
     def destination_image_allocator(self, allocator: MPSImageAllocator) -> None:
-        self._image_is_temporary = makes_temporaries(self._name, "destination_image_allocator", allocator)
+        self._set_allocator("destination_image_allocator", allocator)
 
     def reload_from_data_sources(self) -> None:
         """Wait for its committed work, then read all its weights again. Mirrors ``reloadFromDataSources``."""
@@ -136,12 +178,17 @@ class MPSNNGraph(MPSKernel):
 
     def read_count_for_source_image(self, index: int) -> int:
         """What an encode takes from a temporary source: always 1. Mirrors ``readCountForSourceImageAtIndex:``."""
-        integer("MPSNNGraph.read_count_for_source_image", "index", index, highest=len(self._sources) - 1)
+        integer("MPSNNGraph.read_count_for_source_image", "index", index, highest=len(self.source_image_handles) - 1)
         return 1
 
     def read_count_for_source_state(self, index: int) -> int:
         """The same for a state. Mirrors ``readCountForSourceStateAtIndex:``."""
-        integer("MPSNNGraph.read_count_for_source_state", "index", index, highest=len(self._states) - 1)
+        integer(
+            "MPSNNGraph.read_count_for_source_state",
+            "index",
+            index,
+            highest=len(self._tags["source_state_handles"]) - 1,
+        )
         return 1
 
     def encode(
@@ -162,9 +209,13 @@ class MPSNNGraph(MPSKernel):
             [handle]
             for handle in handles_of(where, "source_states", () if source_states is None else source_states, "MPSState")
         ]
-        result, exports = self._encode(where, command_buffer, images, states, intermediate_images, destination_states)
+        result, exports, made = self._encode(
+            where, command_buffer, images, states, intermediate_images, destination_states
+        )
         if intermediate_images is not None:
             intermediate_images.extend(batch[0] for batch in exports)
+        if destination_states is not None:
+            destination_states.extend(batch[0] for batch in made)
         return None if result is None else result[0]
 
     def encode_batch(
@@ -188,9 +239,41 @@ class MPSNNGraph(MPSKernel):
         )
         images = [handles_of(where, f"source_images[{i}]", batch, "MPSImage") for i, batch in enumerate(image_batches)]
         states = [handles_of(where, f"source_states[{i}]", batch, "MPSState") for i, batch in enumerate(state_batches)]
-        result, exports = self._encode(where, command_buffer, images, states, intermediate_images, destination_states)
+        result, exports, made = self._encode(
+            where, command_buffer, images, states, intermediate_images, destination_states
+        )
         if intermediate_images is not None:
             intermediate_images.extend(exports)
+        if destination_states is not None:
+            destination_states.extend(made)
+        return result
+
+    def execute_async(
+        self,
+        source_images: Sequence[MPSImage],
+        completion_handler: Callable[[MPSImage | None, MPSError | None], object],
+    ) -> MPSImage | None:
+        """Start it on a queue of its own, and return the image that will hold the result if that is needed.
+
+        `completion_handler(result, error)` then runs on the handlers' thread, with None for the result after an error.
+        Mirrors ``executeAsyncWithSourceImages:completionHandler:``.
+        """
+        where = "MPSNNGraph.execute_async"
+        if not callable(completion_handler):
+            raise wrong_type(where, "completion_handler", completion_handler, "a function")
+        images = [[handle] for handle in handles_of(where, "source_images", source_images, "MPSImage")]
+        self._queue = self._queue or self.device.new_command_queue()
+        commands = self._queue.command_buffer()
+        try:
+            batch = self._encode(where, commands, images, [], None, None)[0]
+            result = None if batch is None else batch[0]
+            if result is not None and not isinstance(result, MPSTemporaryImage):
+                result.synchronize(commands)
+        except BaseException:
+            lib.mpsnn_command_buffer_discard(commands._handle)
+            raise
+        commands.add_completed_handler(lambda done: completion_handler(None if done.error else result, done.error))
+        commands.commit()
         return result
 
     def _encode(
@@ -201,7 +284,7 @@ class MPSNNGraph(MPSKernel):
         states: list[Any],
         exports: object,
         made_states: object,
-    ) -> tuple[MPSImageBatch | None, list[MPSImageBatch]]:
+    ) -> tuple[MPSImageBatch | None, list[MPSImageBatch], list[MPSStateBatch[Any]]]:
         for name, given in (("intermediate_images", exports), ("destination_states", made_states)):
             if not isinstance(given, list | None):
                 raise wrong_type(where, name, given, "a list to append to, or None")
@@ -216,9 +299,22 @@ class MPSNNGraph(MPSKernel):
         sources = ffi.new("mpsnn_handle[]", [handle for batch in images for handle in batch])
         labels = ffi.new("mpsnn_handle[]", [handle for batch in states for handle in batch[0:size]])
         results = ffi.new("mpsnn_handle[]", size if self._returns else 0)
-        others = ffi.new("mpsnn_handle[]", 0 if exports is None else size * len(self._intermediates))
-        arrays = (sources, len(sources), labels, len(labels), results, len(results), others, len(others))
-        arguments = ffi.new("mpsnn_graph_arguments *", (size, *arrays))
-        check(lib.mpsnn_graph_encode(self._handle, commands_of(where, command_buffer), arguments))
+        others, left = (
+            ffi.new("mpsnn_handle[]", 0 if given is None else size * len(self._tags[name]))
+            for name, given in (("intermediate_image_handles", exports), ("result_state_handles", made_states))
+        )
+        arrays = [part for array in (sources, labels, results, others, left) for part in (array, len(array))]
+        arguments, commands = ffi.new("mpsnn_graph_arguments *", (size, *arrays)), commands_of(where, command_buffer)
+        status = lib.mpsnn_graph_encode(self._handle, commands, arguments)
+        allocators.lent.images = None
+        # A status below 0 is a callback's exception, before which some updates may have been encoded.
+        if self._updates_on_cpu and status <= 0:
+            _completion.expect_callbacks(command_buffer, self._kept)
+        check(status)
         made = [MPSImageBatch._owning(list(others[first : first + size])) for first in range(0, len(others), size)]
-        return MPSImageBatch._owning(results) if self._returns else None, made
+        exported = [wrap(handle) for handle in left]
+        for state in exported:
+            if isinstance(state, MPSNNGradientState):
+                state._kept = self._kept
+        state_batches = [state_batch(exported[first : first + size]) for first in range(0, len(left), size)]
+        return MPSImageBatch._owning(results) if self._returns else None, made, state_batches

@@ -68,6 +68,13 @@ class MPSImageDescriptor(Descriptor):
             cpu_cache_mode=MTLCPUCacheMode.DEFAULT_CACHE,
         )
 
+    @classmethod
+    def _from_struct(cls, struct: Any) -> "MPSImageDescriptor":
+        size = struct.size
+        descriptor = cls(struct.format, size.width, size.height, size.channels, struct.number_of_images, struct.usage)
+        descriptor._assign(storage_mode=struct.storage_mode, cpu_cache_mode=struct.cpu_cache_mode)
+        return descriptor
+
     def _check(self) -> None:
         integer("MPSImageDescriptor", "usage", self.usage, highest=2**32 - 1)
 

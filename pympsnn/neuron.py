@@ -62,6 +62,13 @@ class MPSNNNeuronDescriptor(Descriptor):
         check(lib.mpsnn_check_neuron(struct))
 
 
+def descriptor_of(struct: Any) -> MPSNNNeuronDescriptor:
+    """The descriptor of an mpsnn_neuron."""
+    if struct.type == MPSCNNNeuronType.PRELU:
+        return MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(copy_of(struct.slopes, struct.slope_count, np.float32))
+    return MPSNNNeuronDescriptor(struct.type, struct.a, struct.b, struct.c)
+
+
 def save_neuron(struct: Any) -> dict[str, Any]:
     """An mpsnn_neuron as plain values."""
     slopes = copy_of(struct.slopes, struct.slope_count, np.float32) if struct.slope_count else None

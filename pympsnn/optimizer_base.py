@@ -12,6 +12,7 @@ from .enums import MPSNNRegularizationType
 from .errors import MPSTypeError, MPSValueError
 from .kernel import MPSKernel
 from .matrix import MPSMatrix
+from .normalization import MPSCNNBatchNormalizationState
 from .state import MPSState
 
 DEFAULT_LEARNING_RATE = 0.001
@@ -49,6 +50,22 @@ class MPSNNOptimizerDescriptor(Descriptor):
             regularization_scale=regularization_scale,
             regularization_type=regularization_type,
         )
+
+
+def _form(leading: Sequence[object], named: dict[str, object]) -> tuple[str, dict[str, str]]:
+    """Which encode() is meant: how its moments' keywords end, and the classes of its other operands by keyword."""
+    first, second = (*leading, None, None)[:2]
+    if isinstance(first, MPSCNNBatchNormalizationState) or any(name.startswith("batch_") for name in named):
+        pair = ("batch_normalization_gradient_state", "batch_normalization_source_state")
+        has_two = isinstance(second, MPSCNNBatchNormalizationState) or named.keys() & pair
+        states = dict.fromkeys(pair if has_two else ["batch_normalization_state"], "MPSCNNBatchNormalizationState")
+        return "vectors", states | {"result_state": "MPSCNNNormalizationGammaAndBetaState"}
+    if isinstance(first, MPSState) or any(name.endswith("_state") for name in named):
+        weights = dict.fromkeys(("convolution_source_state", "result_state"), "MPSCNNConvolutionWeightsAndBiasesState")
+        return "vectors", {"convolution_gradient_state": "MPSCNNConvolutionGradientState"} | weights
+    is_matrix = isinstance(first, MPSMatrix) or any(name.endswith("_matrix") for name in named)
+    suffix, kind = ("matrix", "MPSMatrix") if is_matrix else ("vector", "MPSVector")
+    return suffix, {f"{stem}_{suffix}": kind for stem in ("input_gradient", "input_values", "result_values")}
 
 
 class MPSNNOptimizer(MPSKernel):
@@ -91,28 +108,18 @@ class MPSNNOptimizer(MPSKernel):
 
     def _encode(self, command_buffer: object, leading: Sequence[object], named: dict[str, object]) -> None:
         where = f"{self._name}.encode"
-        first = leading[0] if leading else None
-        has_states = isinstance(first, MPSState) or any(name.endswith("_state") for name in named)
-        if has_states:
-            suffix, names = (
-                "vectors",
-                ("convolution_gradient_state", "convolution_source_state", "result_state"),
-            )
-            kinds = ("MPSCNNConvolutionGradientState", *["MPSCNNConvolutionWeightsAndBiasesState"] * 2)
-        else:
-            is_matrix = isinstance(first, MPSMatrix) or any(name.endswith("_matrix") for name in named)
-            suffix, kinds = ("matrix", ("MPSMatrix",) * 3) if is_matrix else ("vector", ("MPSVector",) * 3)
-            names = (f"input_gradient_{suffix}", f"input_values_{suffix}", f"result_values_{suffix}")
+        suffix, kinds = _form(leading, named)
+        *inputs, last = kinds
         moment_names = {f"{stem}_{suffix}": field for stem, field in self._moments.items()}
-        order = [*names[:2], *moment_names, names[2]]
-        if len(leading) == len(order) - 1 and names[2] not in named:  # the optional moment is left out
+        order = [*inputs, *moment_names, last]
+        if len(leading) == len(order) - 1 and last not in named:  # the optional moment is left out
             order[-2:] = order[:-3:-1]
         given = merge(where, leading, order, named)
 
         moments = ffi.new("mpsnn_moments *")
         for name, field in moment_names.items():
-            if not has_states:
-                getattr(moments, field)[0] = optional_handle(where, name, given[name], kinds[0])
+            if suffix != "vectors":
+                getattr(moments, field)[0] = optional_handle(where, name, given[name], kinds[last])
             elif given[name] is not None:
                 handles = handles_of(where, name, given[name], "MPSVector")
                 if len(handles) not in (1, 2):
@@ -121,7 +128,7 @@ class MPSNNOptimizer(MPSKernel):
                     )
                 setattr(moments, field, handles)
         gradient, values, result = (
-            handle_of(where, name, given[name], kind) for name, kind in zip(names, kinds, strict=True)
+            handle_of(where, name, given[name], kinds[name]) for name in (inputs[0], inputs[-1], last)
         )
         check(
             lib.mpsnn_optimizer_encode(

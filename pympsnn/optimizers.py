@@ -1,7 +1,7 @@
 """Gradient descent, RMSProp and Adam.
 
-Each encodes on vectors, on matrices, or on a convolution's states. The result may be the values themselves. You own
-the moments, which start as zeros; in the state form they are [for the weights, for the biases].
+Each encodes on vectors, on matrices, or on the states of a convolution or a batch normalization. The result may be the
+values themselves. You own the moments, which start as zeros; for states they are [weights, biases] or [gamma, beta].
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from .convolution import MPSCNNConvolutionGradientState as GradientState
 from .convolution import MPSCNNConvolutionWeightsAndBiasesState as WeightsState
 from .device import MTLDevice
 from .matrix import MPSMatrix, MPSVector
+from .normalization import MPSCNNBatchNormalizationState as BatchState
+from .normalization import MPSCNNNormalizationGammaAndBetaState as GammaAndBetaState
 from .optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 
 
@@ -82,11 +84,28 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
         input_momentum_vectors: Sequence[MPSVector] | None = None,
         result_state: WeightsState = ...,
     ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        batch_normalization_state: BatchState,
+        input_momentum_vectors: Sequence[MPSVector] | None = None,
+        result_state: GammaAndBetaState = ...,
+    ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        batch_normalization_gradient_state: BatchState,
+        batch_normalization_source_state: BatchState,
+        input_momentum_vectors: Sequence[MPSVector] | None = None,
+        result_state: GammaAndBetaState = ...,
+    ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *operands: object, **named: object) -> None:
         """Encode one step.
 
         Mirrors ``encodeToCommandBuffer:inputGradientVector:inputValuesVector:inputMomentumVector:resultValuesVector:``
-        and its forms for matrices and convolution states.
+        and its forms for matrices and states.
         """
         self._encode(command_buffer, operands, named)
 
@@ -141,11 +160,28 @@ class MPSNNOptimizerRMSProp(MPSNNOptimizer):
         input_sum_of_squares_vectors: Sequence[MPSVector],
         result_state: WeightsState,
     ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        batch_normalization_state: BatchState,
+        input_sum_of_squares_vectors: Sequence[MPSVector],
+        result_state: GammaAndBetaState,
+    ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        batch_normalization_gradient_state: BatchState,
+        batch_normalization_source_state: BatchState,
+        input_sum_of_squares_vectors: Sequence[MPSVector],
+        result_state: GammaAndBetaState,
+    ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *operands: object, **named: object) -> None:
         """Encode one step.
 
         Mirrors ``encodeToCommandBuffer:inputGradientVector:…:inputSumOfSquaresVector:resultValuesVector:``
-        and its forms for matrices and convolution states.
+        and its forms for matrices and states.
         """
         self._encode(command_buffer, operands, named)
 
@@ -222,10 +258,31 @@ class MPSNNOptimizerAdam(MPSNNOptimizer):
         maximum_velocity_vectors: Sequence[MPSVector] | None = None,
         result_state: WeightsState = ...,
     ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        batch_normalization_state: BatchState,
+        input_momentum_vectors: Sequence[MPSVector],
+        input_velocity_vectors: Sequence[MPSVector],
+        maximum_velocity_vectors: Sequence[MPSVector] | None = None,
+        result_state: GammaAndBetaState = ...,
+    ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        batch_normalization_gradient_state: BatchState,
+        batch_normalization_source_state: BatchState,
+        input_momentum_vectors: Sequence[MPSVector],
+        input_velocity_vectors: Sequence[MPSVector],
+        maximum_velocity_vectors: Sequence[MPSVector] | None = None,
+        result_state: GammaAndBetaState = ...,
+    ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *operands: object, **named: object) -> None:
         """Encode one step, and add 1 to time_step.
 
         Mirrors ``encodeToCommandBuffer:inputGradientVector:…:inputVelocityVector:resultValuesVector:``
-        and its forms for matrices, convolution states and a maximum velocity.
+        and its forms for matrices, states and a maximum velocity.
         """
         self._encode(command_buffer, operands, named)

@@ -1,11 +1,20 @@
 """Padding policies, which decide a result's size and where the kernel's window starts."""
 
 import abc
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from ._abi import check, lib
-from ._arguments import member, wrong_type
-from .enums import MPSNNPaddingMethod
-from .errors import MPSUnsupportedError
+from ._arguments import instance, member, wrong_type
+from ._callbacks import Hook, overrides, route
+from ._object import borrow, classes
+from .enums import MPSImageEdgeMode, MPSNNPaddingMethod
+from .image_descriptor import MPSImageDescriptor
+
+if TYPE_CHECKING:
+    from .image import MPSImage
+    from .kernel import MPSKernel
+    from .state import MPSState
 
 _PRESETS = {
     lib.MPSNN_PADDING_TENSORFLOW_SAME: "padding_for_tensorflow_average_pooling",
@@ -23,6 +32,24 @@ class MPSNNPadding(abc.ABC):
     def label(self) -> str:
         """A description for people. Mirrors ``label``."""
         return type(self).__name__
+
+    def destination_image_descriptor(
+        self,
+        source_images: "Sequence[MPSImage]",
+        source_states: "Sequence[MPSState] | None",
+        for_kernel: "MPSKernel",
+        suggested_descriptor: MPSImageDescriptor,
+    ) -> MPSImageDescriptor:
+        """Called in each encode if the method has the CUSTOM bit, with the size and offset that its other bits give.
+
+        It may change the size and the format, and set the kernel's `offset` and `edge_mode`. Of the images, only
+        the sizes can be read. Mirrors ``destinationImageDescriptorForSourceImages:…:suggestedDescriptor:``.
+        """
+        return suggested_descriptor
+
+    def inverse(self) -> "MPSNNPadding | None":
+        """A policy for the way back, if there is one. No graph asks for it. Mirrors ``inverse``."""
+        return None
 
 
 class MPSNNDefaultPadding(MPSNNPadding):
@@ -63,6 +90,29 @@ class MPSNNDefaultPadding(MPSNNPadding):
         edges = " | EXCLUDE_EDGES" if self._method & MPSNNPaddingMethod.EXCLUDE_EDGES else ""
         return f"{size} | {align} | ADD_REMAINDER_TO_{corner}{edges}"
 
+    def destination_image_descriptor(
+        self,
+        source_images: "Sequence[MPSImage]",
+        source_states: "Sequence[MPSState] | None",
+        for_kernel: "MPSKernel",
+        suggested_descriptor: MPSImageDescriptor,
+    ) -> MPSImageDescriptor:
+        """Agrees with the suggestion. A preset also has the kernel repeat edge pixels.
+
+        Mirrors ``destinationImageDescriptorForSourceImages:…:suggestedDescriptor:``.
+        """
+        if self._method in _PRESETS:
+            kernel: Any = instance("MPSNNDefaultPadding", "for_kernel", for_kernel, classes["MPSCNNKernel"])
+            kernel.edge_mode = MPSImageEdgeMode.CLAMP
+        return suggested_descriptor
+
+    def inverse(self) -> "MPSNNDefaultPadding | None":
+        """The same with SIZE_VALID_ONLY and SIZE_FULL exchanged, or None for a preset. Mirrors ``inverse``."""
+        if self._method & MPSNNPaddingMethod.CUSTOM:
+            return None
+        is_same = self._method & MPSNNPaddingMethod.SIZE_SAME
+        return MPSNNDefaultPadding(self._method if is_same else self._method ^ MPSNNPaddingMethod.SIZE_FULL)
+
     def __repr__(self) -> str:
         return f"<MPSNNDefaultPadding {self.label()}>"
 
@@ -71,7 +121,23 @@ def padding_value(where: str, policy: object) -> int:
     """What the C library takes for a policy."""
     if not isinstance(policy, MPSNNPadding):
         raise wrong_type(where, "padding_policy", policy, "an MPSNNPadding, such as MPSNNDefaultPadding(method)")
-    method = member(where, "the policy's padding_method", policy.padding_method(), MPSNNPaddingMethod)
-    if method & MPSNNPaddingMethod.CUSTOM and not isinstance(policy, MPSNNDefaultPadding):
-        raise MPSUnsupportedError(f"{where}: padding_policy has the CUSTOM bit; use a plain method or a preset")
-    return method
+    return member(where, "the policy's padding_method", policy.padding_method(), MPSNNPaddingMethod)
+
+
+class PaddingHook(Hook[MPSNNPadding]):
+    @staticmethod
+    def is_needed(policy: MPSNNPadding) -> bool:
+        """Whether it is custom. The presets have the bit too, but the C library knows them."""
+        return bool(policy.padding_method() & MPSNNPaddingMethod.CUSTOM) and (
+            policy.padding_method() not in _PRESETS
+            or overrides(policy, MPSNNDefaultPadding, "destination_image_descriptor")
+        )
+
+    def _place(self, sources: Any, count: int, kernel: int, struct: Any) -> None:
+        images, suggested = [borrow(image) for image in sources[0:count]], MPSImageDescriptor._from_struct(struct)
+        answer = self.target.destination_image_descriptor(images, None, borrow(kernel), suggested)
+        chosen = instance(self.where, "what destination_image_descriptor() returned", answer, MPSImageDescriptor)
+        struct[0] = chosen._struct()[0]
+
+
+route("pympsnn_padding", "a padding policy", "_place")

@@ -1,4 +1,4 @@
-"""MPSState."""
+"""MPSState, and the gradient states that show nothing of what they hold."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -64,8 +64,19 @@ class MPSState(Resource):
         return instance(where, "suggested_descriptor", suggested_descriptor, MPSImageDescriptor)
 
 
-class MPSNNGradientState(MPSState):
+class _FromAGraph(MPSState):
+    _made_by = "a graph gives it to a data source's update(), or exports it"
+    __init__ = Resource.__init__
+    _kept: object = None  # the Python objects that its kernel refers to
+
+
+class MPSNNGradientState(_FromAGraph):
     """What a forward kernel leaves for its gradient."""
 
-    _made_by = "a graph gives it to a data source's update()"
-    __init__ = Resource.__init__
+
+class MPSNNBinaryGradientState(_FromAGraph):
+    """What a forward kernel with two sources leaves for its gradients."""
+
+
+class MPSNNMultiaryGradientState(_FromAGraph):
+    """What a forward kernel with any number of sources leaves for its gradients."""

@@ -16,38 +16,20 @@ TABLE = json.loads((ROOT / "spec/apple-api.json").read_text())
 CLASSES = TABLE["classes"]
 EXPORTED = [name for name in CLASSES if hasattr(mps, name)]
 
-# What the exported classes still lack.
-_BATCH_NORMALIZATION = ("batchNormalizationState:", "batchNormalizationGradientState:batchNormalizationSourceState:")
+# What the exported classes still lack. Of the `kernels` group there are only the kernels that a graph hands out,
+# with their properties and without their constructors or encodes.
 MISSING = {
-    "MPSCNNConvolutionDataSource -lookupTableForUInt8Kernel",
-    "MPSCNNConvolutionDataSource -rangesForUInt8Kernel",
-    "MPSCNNConvolutionDataSource -updateWithGradientState:sourceState:",
-    "MPSCNNConvolutionDataSource -weightsQuantizationType",
-    "MPSCNNConvolutionDescriptor -setBatchNormalizationParametersForInferenceWithMean:variance:gamma:beta:epsilon:",
-    "MPSCNNConvolutionGradientState convolution",
-    "MPSNNGraph -executeAsyncWithSourceImages:completionHandler:",
-    "MPSNNGraph outputStateIsTemporary",
-    "MPSNNGraph resultStateHandles",
-    "MPSNNPadding -destinationImageDescriptorForSourceImages:sourceStates:forKernel:suggestedDescriptor:",
-    "MPSNNPadding -inverse",
-    "MPSNNStateNode exportFromGraph",
-    "MPSNNStateNode synchronizeResource",
-    *(
-        f"MPSNNOptimizer{optimizer} -encodeToCommandBuffer:{states}{moments}resultState:"
-        for states in _BATCH_NORMALIZATION
-        for optimizer, moments in [
-            ("StochasticGradientDescent", "inputMomentumVectors:"),
-            ("RMSProp", "inputSumOfSquaresVectors:"),
-            ("Adam", "inputMomentumVectors:inputVelocityVectors:"),
-            ("Adam", "inputMomentumVectors:inputVelocityVectors:maximumVelocityVectors:"),
-        ]
-    ),
+    f"{name} {method['selector']}"
+    for name in EXPORTED
+    for method in CLASSES[name]["methods"]
+    if CLASSES[name]["group"] == "kernels" and "excluded" not in method and method["python"] != "unarchive"
 }
 
 # What the package has beyond Apple's API.
 ADDED_NAMES = {"backend", "MPSFallbackWarning"}
 NUMPY = {"from_numpy", "numpy"}
 ADDED_MEMBERS = {"MPSImage": NUMPY, "MPSMatrix": NUMPY, "MPSVector": NUMPY, "MPSKernel": {"archive"}}
+ADDED_MEMBERS |= {"MTLBuffer": {"numpy"}}
 
 
 def members(name, kind):
@@ -95,7 +77,7 @@ def present(name, kind):
     return [member for member in members(name, kind) if has(name, member)]
 
 
-@pytest.mark.parametrize("group", ["core", "recurrent"])
+@pytest.mark.parametrize("group", ["core", "graph", "recurrent"])
 def test_a_group_is_complete(group):
     names = {name for name, entry in CLASSES.items() if entry["group"] == group}
     assert set() < names <= set(EXPORTED)
@@ -245,6 +227,8 @@ def test_a_misspelt_or_read_only_property_cannot_be_set(device):
         *("MTLDevice", "MTLCommandQueue", "MTLCommandBuffer", "MTLBuffer", "MPSMatrixRandom", "MPSNNOptimizer"),
         *("MPSMatrixUnaryKernel", "MPSMatrixBinaryKernel"),
         *("MPSRNNDescriptor", "MPSRNNRecurrentMatrixState", "MPSRNNMatrixTrainingState"),
+        *("MPSCNNKernel", "MPSCNNBinaryKernel", "MPSCNNConvolution", "MPSNNBinaryGradientState"),
+        *("MPSNNUnaryReductionNode", "MPSCNNNormalizationNode", "MPSNNBinaryArithmeticNode"),
     ],
 )
 def test_abstract_classes_say_what_to_use(device, name):

@@ -15,6 +15,19 @@ extern "Python" int32_t pympsnn_purge(void *);
 extern "Python" int32_t pympsnn_update(void *, mpsnn_command_buffer, mpsnn_state, mpsnn_state, mpsnn_state *);
 extern "Python" int32_t pympsnn_gradient_handler(
     void *, mpsnn_filter_node, mpsnn_filter_node, mpsnn_image_node, mpsnn_image_node);
+extern "Python" {
+    int32_t pympsnn_update_on_cpu(void *, mpsnn_state, mpsnn_state, uint32_t *);
+    int32_t pympsnn_load_normalization(void *, mpsnn_normalization *);
+    int32_t pympsnn_update_gamma_and_beta(void *, mpsnn_command_buffer, const mpsnn_state *, size_t, mpsnn_state *);
+    int32_t pympsnn_update_mean_and_variance(void *, mpsnn_command_buffer, const mpsnn_state *, size_t, mpsnn_state *);
+    int32_t pympsnn_update_gamma_and_beta_on_cpu(void *, const mpsnn_state *, size_t, uint32_t *);
+    int32_t pympsnn_update_mean_and_variance_on_cpu(void *, const mpsnn_state *, size_t, uint32_t *);
+    int32_t pympsnn_padding(void *, const mpsnn_image *, size_t, mpsnn_kernel, mpsnn_image_descriptor *);
+    int32_t pympsnn_factor(void *, mpsnn_image, mpsnn_image, float *);
+    int32_t pympsnn_transform(void *, mpsnn_image, mpsnn_transform *);
+    int32_t pympsnn_allocate(
+        void *, mpsnn_command_buffer, const mpsnn_image_descriptor *, mpsnn_kernel, mpsnn_image *, size_t);
+}
 """
 
 

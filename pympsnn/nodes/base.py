@@ -1,15 +1,18 @@
-"""Image, state and filter nodes."""
+"""What all filter nodes share."""
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any, ClassVar, NamedTuple, overload
 
-from .._abi import ffi, lib, shielded
-from .._arguments import merge, wrong_type
+from .._abi import check, ffi, lib, shielded
+from .._arguments import fill_floats, merge, wrong_type
+from .._bridge import NativeSource
+from .._callbacks import Hook
 from .._object import (
     NativeObject,
     Property,
     borrow,
+    get_list,
     get_object,
     handle_of,
     label_property,
@@ -17,94 +20,28 @@ from .._object import (
     new_handle,
     optional_handle,
     wrap,
-    wrappers,
 )
-from ..allocators import MPSImageAllocator, default_allocator, makes_temporaries
 from ..batches import handles_of
-from ..enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
+from ..enums import MPSNNTrainingStyle
 from ..errors import MPSValueError
-from ..padding import MPSNNDefaultPadding, MPSNNPadding, padding_value
+from ..padding import MPSNNDefaultPadding, MPSNNPadding, PaddingHook, padding_value
+from .ports import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, existing_wrappers
 
 GradientHandler = Callable[["MPSNNFilterNode", "MPSNNFilterNode | None", "MPSNNImageNode", "MPSNNImageNode"], object]
 
 
-def _existing_wrappers(handles: list[int]) -> list[object]:
-    """Gives the handles back. Wrappers hold what only Python knows, so each keeps those of its inputs alive."""
-    found = [wrappers.get(handle) for handle in handles]
-    lib.mpsnn_release_all(handles, len(handles))
-    return found
+def named_images(where: str, name: str, images: Any) -> dict[str, object]:
+    """A list of image nodes as _make_node() takes them."""
+    handles_of(where, name, images, "MPSNNImageNode")
+    return {f"{name}[{i}]": image for i, image in enumerate(images)}
 
 
-class MPSHandle:
-    """Names an input or an export of a graph. Any Python object will do as well."""
+class Description(NamedTuple):
+    """An mpsnn_node, which holds while its node lives, and the owners of its two handles."""
 
-    def label(self) -> str | None:
-        """A description for people. Mirrors ``label``."""
-        return None
-
-
-class _Port(NativeObject):
-    _tag: object = None
-
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
-        self._producer = _existing_wrappers([new_handle(lib.mpsnn_get_object, handle, lib.MPSNN_PROPERTY_PRODUCER)])
-
-    @property
-    def handle(self) -> Any:
-        """Any object, by which a graph lists this node. Mirrors ``handle``."""
-        return self._tag
-
-    @handle.setter
-    def handle(self, value: Any) -> None:
-        self._tag = value
-
-
-class MPSNNImageNode(_Port):
-    """The place of an image in a graph: an input, or a filter's result."""
-
-    _shown = ("handle",)
-
-    format = Property(
-        MPSImageFeatureChannelFormat,
-        "What it is rounded to; NONE takes the graph's. Later nodes copy it.",
-        writable=True,
-    )
-    export_from_graph = Property(bool, "Whether an encode adds it to `intermediate_images`.", writable=True)
-    synchronize_resource = Property(bool, "Whether an encode synchronizes it for the CPU.", writable=True)
-    stop_gradient = Property(bool, "Whether training_graph() stops short of its producer.", writable=True)
-    _image_is_temporary = Property(bool, "Which default allocator it has.", writable=True)
-
-    def __init__(self, handle: object = None) -> None:
-        """Make an input. Mirrors ``initWithHandle:`` and ``nodeWithHandle:``."""
-        self._create(lib.mpsnn_image_node_create)
-        self._tag = handle
-
-    @classmethod
-    def exported_node(cls, handle: object = None) -> "MPSNNImageNode":
-        """Make an input that is also exported. Mirrors ``exportedNodeWithHandle:``."""
-        node = cls(handle)
-        node.export_from_graph = True
-        return node
-
-    @property
-    def image_allocator(self) -> MPSImageAllocator:
-        """What makes it when it is exported: temporaries, unless you set MPSImage's. Mirrors ``imageAllocator``."""
-        return default_allocator(is_temporary=self._image_is_temporary)
-
-    @image_allocator.setter
-    def image_allocator(self, allocator: MPSImageAllocator) -> None:
-        self._image_is_temporary = makes_temporaries(self._name, "image_allocator", allocator)
-
-
-class MPSNNStateNode(_Port):
-    """The place of a state in a graph."""
-
-    _made_by = "take a filter node's result_state"
-
-
-class MPSNNGradientStateNode(MPSNNStateNode):
-    """What a forward node leaves for its gradient node."""
+    struct: Any
+    weights: NativeSource | None
+    forward: "MPSNNFilterNode | None"  # the node whose state it reads
 
 
 class MPSNNTrainableNode:
@@ -112,7 +49,7 @@ class MPSNNTrainableNode:
 
     training_style = Property(
         MPSNNTrainingStyle,
-        "Whether the data source's update() is called. A gradient node copies it when made.",
+        "Which of the data source's updates is called, if any. A gradient node copies it when made.",
         writable=True,
     )
 
@@ -120,6 +57,10 @@ class MPSNNTrainableNode:
 class MPSNNFilterNode(NativeObject):
     """One operation of a graph. A graph copies its settings when the graph is made."""
 
+    _family: ClassVar[int]
+    _kind: ClassVar[int | None] = 0  # None in an abstract class
+    _callback_name: ClassVar[str | None] = None  # what gives it a callback, in the classes that can have one
+    _callback_hook: Hook[Any] | None = None
     _policy: MPSNNPadding | None = None
 
     label = label_property()
@@ -128,9 +69,40 @@ class MPSNNFilterNode(NativeObject):
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
         lists = (lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
-        self._inputs = [_existing_wrappers(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
+        self._inputs = [existing_wrappers(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
         self._result_image: MPSNNImageNode = get_object(handle, lib.MPSNN_PROPERTY_RESULT_IMAGE)
         self._result_state: MPSNNStateNode | None = get_object(handle, lib.MPSNN_PROPERTY_RESULT_STATE)
+        self._padding_hook = PaddingHook.of(handle, lib.MPSNN_PROPERTY_PADDING_CONTEXT)
+        if self._callback_name:
+            self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)
+
+    def _make_node(
+        self,
+        images: dict[str, object],
+        parameters: object = (),
+        arrays: dict[str, object] | None = None,
+        **fields: int,
+    ) -> None:
+        """The images and the arrays come by the names of their arguments, and the rest as an mpsnn_node has it."""
+        if self._kind is None:
+            NativeObject.__init__(self)
+        handles = [handle_of(self._name, name, image, "MPSNNImageNode") for name, image in images.items()]
+        struct = ffi.new("mpsnn_node *", fields | {"family": self._family, "kind": self._kind})
+        struct.parameters, struct.is_gradient = parameters, isinstance(self, MPSNNGradientFilterNode)
+        _kept = [fill_floats(self._name, *given, struct.arrays[i]) for i, given in enumerate((arrays or {}).items())]
+        self._create(lib.mpsnn_node_create, struct, handles, len(handles))
+
+    def _describe(self) -> Description:
+        struct = ffi.new("mpsnn_node *")
+        check(lib.mpsnn_node_describe(self._handle, struct))
+        weights, state = wrap(struct.weights, NativeSource), wrap(struct.state)
+        return Description(struct, weights, state._filter() if state else None)
+
+    def _source_images(self) -> list[MPSNNImageNode]:
+        return get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)
+
+    def _own_state(self) -> MPSNNStateNode | None:
+        return self._result_state
 
     def _source(self, source: object) -> int:
         return handle_of(self._name, "source", source, "MPSNNImageNode")
@@ -153,28 +125,39 @@ class MPSNNFilterNode(NativeObject):
     @property
     def padding_policy(self) -> MPSNNPadding:
         """What decides its result's size. Even pooling defaults to SIZE_SAME. Mirrors ``paddingPolicy``."""
-        return self._policy or MPSNNDefaultPadding._from_value(self._padding)
+        if self._padding_hook:
+            return self._padding_hook.target
+        return MPSNNDefaultPadding._from_value(self._padding) if self._policy is None else self._policy
 
     @padding_policy.setter
     def padding_policy(self, policy: MPSNNPadding) -> None:
-        self._padding = padding_value(self._name, policy)
-        self._policy = policy
+        method = padding_value(self._name, policy)
+        hook = PaddingHook(policy) if PaddingHook.is_needed(policy) else None
+        if hook:
+            check(lib.mpsnn_node_set_padding_callback(self._handle, method, lib.pympsnn_padding, hook.context))
+        else:
+            self._padding = method
+        self._policy, self._padding_hook = policy, hook
+
+    def _incoming(self, method: str, source: object, sources: object) -> int:
+        where = f"{self._name}.{method}"
+        given = merge(where, () if source is None else (source,), ("sources",), {"sources": sources})["sources"]
+        handles = handles_of(where, "sources", given if isinstance(given, Sequence) else [given], "MPSNNImageNode")
+        if len(handles) != 1:
+            raise MPSValueError(f"{where}: sources has {len(handles)} images; it takes just the incoming gradient")
+        return int(handles[0])
 
     @overload
     def gradient_filter(self, source: MPSNNImageNode) -> "MPSNNGradientFilterNode": ...
     @overload
     def gradient_filter(self, sources: Sequence[MPSNNImageNode]) -> "MPSNNGradientFilterNode": ...
     def gradient_filter(self, source: object = None, *, sources: object = None) -> "MPSNNGradientFilterNode":  # type: ignore[misc]
-        """Make its gradient node, given the gradient of its result.
+        """Make its gradient node, given the gradient of its result. Arithmetic and concatenation need the plural.
 
         Mirrors ``gradientFilterWithSource:`` and ``gradientFilterWithSources:``.
         """
-        where = f"{self._name}.gradient_filter"
-        given = merge(where, () if source is None else (source,), ("sources",), {"sources": sources})["sources"]
-        handles = handles_of(where, "sources", given if isinstance(given, Sequence) else [given], "MPSNNImageNode")
-        if len(handles) != 1:
-            raise MPSValueError(f"{where}: sources has {len(handles)} images; it takes just the incoming gradient")
-        node: MPSNNGradientFilterNode = wrap(new_handle(lib.mpsnn_node_gradient, self._handle, handles[0]))
+        incoming = self._incoming("gradient_filter", source, sources)
+        node: MPSNNGradientFilterNode = wrap(new_handle(lib.mpsnn_node_gradient, self._handle, incoming))
         return node
 
     def gradient_filters(
@@ -183,11 +166,12 @@ class MPSNNFilterNode(NativeObject):
         *,
         sources: Sequence[MPSNNImageNode] | None = None,
     ) -> "list[MPSNNGradientFilterNode]":
-        """Make a gradient node for each of its sources.
+        """Make a gradient node for each of its sources, but for a loss's weights.
 
         Mirrors ``gradientFiltersWithSource:`` and ``gradientFiltersWithSources:``.
         """
-        return [self.gradient_filter(source, sources=sources)]  # type: ignore[call-overload]
+        incoming = self._incoming("gradient_filters", source, sources)
+        return [wrap(node) for node in list_handles(lib.mpsnn_node_gradients, self._handle, incoming)]
 
     def training_graph(
         self, source_gradient: MPSNNImageNode | None = None, node_handler: GradientHandler | None = None
@@ -195,7 +179,8 @@ class MPSNNFilterNode(NativeObject):
         """Build the backward pass from here to the inputs, and return its last nodes, or None if there are none.
 
         `node_handler(gradient node, forward node, forward source, incoming gradient)` sees each new node before
-        the next is made. Without one, each gradient image gets the handle of its forward image.
+        the next is made. The forward node is None for an addition that joins the gradients of an image with several
+        readers. Without a handler, each gradient image gets the handle of its forward image.
         Mirrors ``trainingGraphWithSourceGradient:nodeHandler:``.
         """
         where = f"{self._name}.training_graph"
@@ -225,6 +210,32 @@ class MPSNNGradientFilterNode(MPSNNFilterNode):
             (incoming, handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")),
         )
         return handle_of(self._name, "source_image", source_image, "MPSNNImageNode"), inputs
+
+    def _make_gradient(
+        self, source_gradient: object, source_image: object, state: object, parameters: object = (), operand: int = 0
+    ) -> None:
+        images = {"source_gradient": source_gradient, "source_image": source_image}
+        handle = handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")
+        self._make_node(images, parameters, state=handle, operand=operand)
+
+    def _forward_parameters(self, state: object, defaults: dict[str, Any]) -> Any:
+        """A copy of those of the state's node. A state of the wrong kind gives the defaults, and is refused later."""
+        forward = state._filter() if isinstance(state, MPSNNStateNode) else None
+        struct = forward._describe().struct if forward else None
+        given = struct.parameters if struct and struct.family == self._family else defaults
+        return ffi.new("mpsnn_node_parameters *", given)[0]
+
+
+class PlainGradientNode(MPSNNGradientFilterNode):
+    """One that takes all its settings from the forward node."""
+
+    _operand: ClassVar[int] = 0
+
+    def __init__(
+        self, source_gradient: MPSNNImageNode, source_image: MPSNNImageNode, gradient_state: MPSNNGradientStateNode
+    ) -> None:
+        """Mirrors ``initWithSourceGradient:sourceImage:gradientState:``."""
+        self._make_gradient(source_gradient, source_image, gradient_state, operand=self._operand)
 
 
 # The handler of each training_graph() in progress, and the nodes that it has seen, which must outlive the walk.

@@ -7,7 +7,8 @@ from .._abi import ffi, lib
 from .._arguments import integer, integers, real
 from .._object import NativeObject, Property, get_uint
 from ..structs import MTLSize
-from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNGradientStateNode, MPSNNImageNode
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode
+from .ports import MPSNNGradientStateNode, MPSNNImageNode
 
 Size = MTLSize | tuple[int, int, int]
 

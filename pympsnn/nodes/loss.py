@@ -1,10 +1,12 @@
-"""The loss node."""
+"""The loss nodes whose labels are states, and whose result is the gradient."""
 
 from .._abi import lib
 from .._arguments import instance
 from .._object import get_object
 from ..loss import MPSCNNLossDescriptor
-from .base import MPSNNFilterNode, MPSNNImageNode, MPSNNStateNode
+from ..yolo import MPSCNNYOLOLossDescriptor
+from .base import MPSNNFilterNode
+from .ports import MPSNNImageNode, MPSNNStateNode
 
 
 class MPSNNLabelsNode(MPSNNStateNode):
@@ -13,7 +15,21 @@ class MPSNNLabelsNode(MPSNNStateNode):
     _made_by = "take a loss node's input_labels"
 
 
-class MPSCNNLossNode(MPSNNFilterNode):
+class _Labelled(MPSNNFilterNode):
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        self._labels: MPSNNLabelsNode = get_object(handle, lib.MPSNN_PROPERTY_INPUT_LABELS)
+
+    def _own_state(self) -> MPSNNLabelsNode:
+        return self._labels
+
+    @property
+    def input_labels(self) -> MPSNNLabelsNode:
+        """The node of its labels, whose handle a graph lists. Mirrors ``inputLabels``."""
+        return self._labels
+
+
+class MPSCNNLossNode(_Labelled):
     """Compares its source with labels. Its result image is the gradient; the loss goes to the labels' loss image.
 
     The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
@@ -24,11 +40,13 @@ class MPSCNNLossNode(MPSNNFilterNode):
         descriptor = instance(self._name, "loss_descriptor", loss_descriptor, MPSCNNLossDescriptor)
         self._create(lib.mpsnn_loss_node_create, self._source(source), descriptor._struct())
 
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
-        self._labels: MPSNNLabelsNode = get_object(handle, lib.MPSNN_PROPERTY_INPUT_LABELS)
 
-    @property
-    def input_labels(self) -> MPSNNLabelsNode:
-        """The node of its labels, whose handle a graph lists. Mirrors ``inputLabels``."""
-        return self._labels
+class MPSCNNYOLOLossNode(_Labelled):
+    """The same for a detector. Each anchor's labels are its object's x, y, width, height, 1 and classes, or zeros."""
+
+    _family = lib.MPSNN_FAMILY_YOLO_LOSS
+
+    def __init__(self, source: MPSNNImageNode, loss_descriptor: MPSCNNYOLOLossDescriptor) -> None:
+        """Mirrors ``initWithSource:lossDescriptor:``."""
+        descriptor = instance(self._name, "loss_descriptor", loss_descriptor, MPSCNNYOLOLossDescriptor)
+        self._make_node({"source": source}, {"yolo": descriptor._struct()[0]}, {"anchor_boxes": descriptor._anchors()})

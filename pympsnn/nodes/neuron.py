@@ -7,7 +7,8 @@ from .._arguments import Bytes, instance, real
 from .._object import Property, get_list, get_object
 from ..enums import MPSCNNNeuronType
 from ..neuron import MPSNNNeuronDescriptor
-from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNGradientStateNode, MPSNNImageNode
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode
+from .ports import MPSNNGradientStateNode, MPSNNImageNode
 
 
 def _create(node: MPSNNFilterNode, source: int, descriptor: object, gradient: Any) -> MPSNNNeuronDescriptor:

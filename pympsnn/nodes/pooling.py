@@ -7,7 +7,8 @@ from .._arguments import integer
 from .._object import NativeObject, Property
 from ..errors import MPSTypeError
 from ..padding import MPSNNPadding, padding_value
-from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNGradientStateNode, MPSNNImageNode
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode
+from .ports import MPSNNGradientStateNode, MPSNNImageNode
 
 _FIELDS = (
     "kernel_width",

@@ -1,22 +1,17 @@
 """Softmax nodes, which work across the channels of each pixel."""
 
-from typing import ClassVar
-
 from .._abi import ffi, lib
-from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNGradientStateNode, MPSNNImageNode
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode
+from .ports import MPSNNGradientStateNode, MPSNNImageNode
 
 
 class _Forward(MPSNNFilterNode):
-    _kind: ClassVar[int]
-
     def __init__(self, source: MPSNNImageNode) -> None:
         """Mirrors ``initWithSource:``."""
         self._create(lib.mpsnn_soft_max_node_create, self._kind, self._source(source), ffi.NULL)
 
 
 class _Gradient(MPSNNGradientFilterNode):
-    _kind: ClassVar[int]
-
     def __init__(
         self,
         source_gradient: MPSNNImageNode,

@@ -1,0 +1,106 @@
+"""Image and state nodes: what filter nodes read and produce."""
+
+from typing import TYPE_CHECKING, Any
+
+from .._abi import lib
+from .._object import NativeObject, Property, get_object, new_handle, wrappers
+from ..allocators import Allocating, MPSImageAllocator
+from ..enums import MPSImageFeatureChannelFormat
+
+if TYPE_CHECKING:
+    from .base import MPSNNFilterNode
+
+
+def existing_wrappers(handles: list[int]) -> list[object]:
+    """Gives the handles back. Wrappers hold what only Python knows, so each keeps those of its inputs alive."""
+    found = [wrappers.get(handle) for handle in handles]
+    lib.mpsnn_release_all(handles, len(handles))
+    return found
+
+
+class MPSHandle:
+    """Names an input or an export of a graph. Any Python object will do as well."""
+
+    def label(self) -> str | None:
+        """A description for people. Mirrors ``label``."""
+        return None
+
+
+class _Port(NativeObject):
+    _tag: object = None
+
+    synchronize_resource = Property(
+        bool, "Whether an encode that exports it synchronizes it for the CPU.", writable=True
+    )
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        self._producer = existing_wrappers([new_handle(lib.mpsnn_get_object, handle, lib.MPSNN_PROPERTY_PRODUCER)])
+
+    def _filter(self) -> "MPSNNFilterNode | None":
+        node: MPSNNFilterNode | None = get_object(self._handle, lib.MPSNN_PROPERTY_PRODUCER)
+        return node
+
+    @property
+    def handle(self) -> Any:
+        """Any object, by which a graph lists this node. Mirrors ``handle``."""
+        return self._tag
+
+    @handle.setter
+    def handle(self, value: Any) -> None:
+        self._tag = value
+
+
+class MPSNNImageNode(_Port, Allocating):
+    """The place of an image in a graph: an input, or a filter's result."""
+
+    _shown = ("handle",)
+
+    format = Property(
+        MPSImageFeatureChannelFormat,
+        "What it is rounded to; NONE takes the graph's. Later nodes copy it.",
+        writable=True,
+    )
+    export_from_graph = Property(bool, "Whether an encode adds it to `intermediate_images`.", writable=True)
+    stop_gradient = Property(bool, "Whether training_graph() stops short of its producer.", writable=True)
+
+    def __init__(self, handle: object = None) -> None:
+        """Make an input. Mirrors ``initWithHandle:`` and ``nodeWithHandle:``."""
+        self._create(lib.mpsnn_image_node_create)
+        self._tag = handle
+
+    @classmethod
+    def exported_node(cls, handle: object = None) -> "MPSNNImageNode":
+        """Make an input that is also exported. Mirrors ``exportedNodeWithHandle:``."""
+        node = cls(handle)
+        node.export_from_graph = True
+        return node
+
+    @property
+    def image_allocator(self) -> MPSImageAllocator:
+        """What makes it when it is exported: temporaries, unless you set another. Mirrors ``imageAllocator``."""
+        return self._allocator()
+
+    @image_allocator.setter
+    def image_allocator(self, allocator: MPSImageAllocator) -> None:
+        self._set_allocator("image_allocator", allocator)
+
+
+class MPSNNStateNode(_Port):
+    """The place of a state in a graph."""
+
+    _made_by = "take a filter node's result_state"
+
+    export_from_graph = Property(bool, "Whether an encode adds it to `destination_states`.", writable=True)
+
+
+class MPSNNGradientStateNode(MPSNNStateNode):
+    """What a forward node leaves for its gradient node."""
+
+
+class MPSNNBinaryGradientStateNode(MPSNNStateNode):
+    """What a forward node with two sources leaves for its gradient nodes."""
+
+
+class MPSNNMultiaryGradientStateNode(MPSNNStateNode):
+    """What a forward node with any number of sources leaves for its gradient nodes."""

@@ -1,0 +1,40 @@
+"""Finding the nodes that some images depend on."""
+
+from collections.abc import Iterable, Sequence
+
+from ..enums import MPSNNTrainingStyle
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNTrainableNode
+from .ports import MPSNNImageNode
+
+
+def _producers(images: Iterable[MPSNNImageNode]) -> list[MPSNNFilterNode]:
+    return [node for image in images if (node := image._filter()) is not None]
+
+
+def nodes_behind(results: Sequence[MPSNNImageNode]) -> list[MPSNNFilterNode]:
+    """Each node once, after all those that it reads. A long chain would be too deep for recursion."""
+    ordered: list[MPSNNFilterNode] = []
+    seen: set[MPSNNFilterNode] = set()
+    stack = [(node, False) for node in reversed(_producers(results))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            ordered.append(node)
+        elif node not in seen:
+            seen.add(node)
+            earlier = [*_producers(node._source_images()), node._describe().forward]
+            stack += [(node, True), *((other, False) for other in reversed(earlier) if other is not None)]
+    return ordered
+
+
+def inputs_of(nodes: Iterable[MPSNNFilterNode]) -> list[MPSNNImageNode]:
+    """Each of their sources that no node produces."""
+    return list({image: None for node in nodes for image in node._source_images() if image._filter() is None})
+
+
+def update_style(node: MPSNNFilterNode) -> MPSNNTrainingStyle | None:
+    """How a graph with this node has a Python data source trained, if it does."""
+    if not (isinstance(node, MPSNNGradientFilterNode) and isinstance(node, MPSNNTrainableNode)):
+        return None
+    weights = node._describe().weights
+    return node.training_style if weights and node.training_style in weights._styles else None
