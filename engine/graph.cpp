@@ -12,15 +12,40 @@ uint32_t rounding_of(const Layer &layer) {
     return layer.keeps_float32 ? MPSNN_FORMAT_FLOAT32 : MPSNN_FORMAT_FLOAT16;
 }
 
-// Biases are never rounded (graph question 6).
-void set_biases(Layer &layer, const float *biases) {
-    if (biases && layer.biases)
-        cpu::copy_rounded(biases, layer.biases->floats(), layer.convolution.output_channels,
-                          MPSNN_FORMAT_FLOAT32);
+// Biases are never rounded (graph question 6), nor is anything of a normalization.
+void set_exactly(const std::shared_ptr<Memory> &part, const float *values) {
+    if (part && values)
+        cpu::copy_rounded(values, part->floats(), part->float_count(), MPSNN_FORMAT_FLOAT32);
 }
 
-std::unique_ptr<Object> buffer_over(const std::shared_ptr<Memory> &memory) {
-    return memory ? std::make_unique<Buffer>(memory) : nullptr;
+void load_normalization(Layer &layer, const mpsnn_normalization &given) {
+    set_exactly(layer.weights, given.gamma.values);
+    set_exactly(layer.biases, given.beta.values);
+    set_exactly(layer.mean, given.mean.values);
+    set_exactly(layer.variance, given.variance.values);
+    layer.epsilon = given.epsilon;
+}
+
+void load_convolution(Layer &layer, const mpsnn_layer &given) {
+    const size_t count = layer.weights->float_count();
+    if (layer.has_signs)
+        std::transform(given.weights, given.weights + count, layer.weights->floats(),
+                       [](float bit) { return 2 * bit - 1; });
+    else
+        cpu::copy_rounded(given.weights, layer.weights->floats(), count, rounding_of(layer));
+    set_exactly(layer.biases, given.biases);
+}
+
+void update(Layer &layer, uint32_t what, const float *first, const float *second) {
+    if (what == MPSNN_UPDATES_STATISTICS) {
+        set_exactly(layer.mean, first);
+        set_exactly(layer.variance, second);
+        return;
+    }
+    cpu::copy_rounded_in_parallel(first, layer.weights->floats(), layer.weights->float_count(),
+                                  rounding_of(layer));
+    set_exactly(layer.biases, second);
+    layer.version++;
 }
 
 } // namespace
@@ -31,8 +56,8 @@ Graph::Graph(const mpsnn_graph_description &description) : model_(std::make_shar
 
 void Graph::reload(const mpsnn_layer *layers) {
     for (Layer &layer : model_->layers) {
-        cpu::copy_rounded(layers->weights, layer.weights->floats(), layer.weight_count, rounding_of(layer));
-        set_biases(layer, layers++->biases);
+        const mpsnn_layer &given = *layers++;
+        layer.mean ? load_normalization(layer, given.normalization) : load_convolution(layer, given);
         layer.version++;
     }
 }
@@ -50,55 +75,88 @@ std::shared_ptr<cpu::Program> Graph::program_for(const mpsnn_graph_encoding &enc
     return programs_.front();
 }
 
-void Graph::encode_update(Commands &commands, uint32_t index, const mpsnn_graph_encoding &encoding) {
+void Graph::take_inputs(cpu::Run &run, const mpsnn_graph_encoding &encoding) {
+    const size_t batch = encoding.batch_size;
+    run.first_image = images_encoded_;
+    images_encoded_ += batch;
+    for (size_t i = 0; i < model_->sources.size() * batch; i++)
+        run.sources.push_back(as<Image>(encoding.sources[i]));
+    for (size_t i = 0; i < model_->state_count * batch; i++)
+        run.labels.push_back(as<Labels>(encoding.states[i]));
+    run.factors.resize(model_->ops.size());
+    run.transforms.resize(model_->ops.size());
+    for (size_t op = 0; op < model_->ops.size(); op++) {
+        run.factors[op] = encoding.inputs[op].factor;
+        if (const mpsnn_transform *transforms = encoding.inputs[op].transforms)
+            run.transforms[op].assign(transforms, transforms + batch);
+    }
+}
+
+void Graph::make_outputs(cpu::Run &run, const mpsnn_graph_encoding &encoding, Deliveries &deliveries) const {
+    void **place = encoding.outputs;
+    for (uint32_t image : model_->outputs) {
+        const bool is_result = image == model_->first_result;
+        const bool is_given = is_result ? encoding.result_has_allocator : model_->images[image].has_allocator;
+        const bool temporary = is_result ? encoding.result_is_temporary : model_->images[image].is_temporary;
+        for (size_t i = 0; i < encoding.batch_size; i++, place++)
+            if (is_given)
+                run.outputs.push_back(as<Image>(*place));
+            else {
+                run.outputs.emplace_back(encoding.shapes[image].size, 1, encoding.shapes[image].format,
+                                         temporary ? Memory::When::Deferred : Memory::When::Now);
+                deliveries.emplace_back(place, std::make_unique<Image>(run.outputs.back()));
+            }
+    }
+}
+
+void Graph::make_exports(cpu::Run &run, const cpu::Program &program, const mpsnn_graph_encoding &encoding,
+                         Deliveries &deliveries) const {
+    const auto when = encoding.states_are_temporary ? Memory::When::Deferred : Memory::When::Now;
+    void **places = encoding.output_states;
+    for (uint32_t op = 0; op < model_->ops.size(); op++) {
+        if (!model_->ops[op].exports_state)
+            continue;
+        for (size_t i = 0; i < model_->ops[op].state_count(encoding.batch_size); i++) {
+            run.exports.push_back({op, i, program.make_export(op, i, when)});
+            deliveries.emplace_back(places + i, std::make_unique<GraphState>(run.exports.back().state));
+        }
+        places += encoding.batch_size;
+    }
+}
+
+void Graph::encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
+                          const mpsnn_graph_encoding &encoding) {
     const Op &op = model_->ops[index];
     const uint32_t own = op.layer, forward = model_->ops[op.forward].layer;
-    // The hook sees the weights in use themselves, which saves a copy in every step.
-    const Layer &in_use = model_->layers[forward];
-    std::unique_ptr<Object> buffers[] = {buffer_over(op.weight_gradient), buffer_over(op.bias_gradient),
-                                         buffer_over(in_use.weights), buffer_over(in_use.biases)};
-    const mpsnn_layer_buffers gradient{buffers[0].release(), buffers[1].release(), 0, 0};
-    const mpsnn_layer_buffers source{buffers[2].release(), buffers[3].release(), 0, 0};
+    std::vector<Parts> states = program.states(op.forward);
+    if (op.family == MPSNN_FAMILY_CONVOLUTION) {
+        // The hook sees the weights in use themselves, which saves a copy in every step.
+        states[0][MPSNN_PART_WEIGHTS] = model_->layers[forward].weights;
+        states[0][MPSNN_PART_BIASES] = model_->layers[forward].biases;
+    }
+    const std::vector<mpsnn_state_parts> shown = hand_over(states);
     mpsnn_layer_buffers result{};
-    encoding.update(encoding.context, index, &gradient, &source, &result);
+    encoding.update(encoding.context, index, what, shown.data(), shown.size(), &result);
     if (!result.weights)
         return;
-    commands.work.emplace_back([model = model_, own, forward, result,
+    commands.work.emplace_back([model = model_, own, forward, what, result,
                                 weights = as<Buffer>(result.weights).memory,
                                 biases = result.biases ? as<Buffer>(result.biases).memory : nullptr] {
-        const auto take = [&](Layer &layer) {
-            const float *from = weights->floats(result.weights_offset);
-            cpu::copy_rounded_in_parallel(from, layer.weights->floats(), layer.weight_count,
-                                          rounding_of(layer));
-            set_biases(layer, biases ? biases->floats(result.biases_offset) : nullptr);
-            layer.version++;
-        };
+        const float *first = weights->floats(result.weights_offset),
+                    *second = biases ? biases->floats(result.biases_offset) : nullptr;
         if (own != forward)
-            take(model->layers[own]);
-        take(model->layers[forward]);
+            update(model->layers[own], what, first, second);
+        update(model->layers[forward], what, first, second);
     });
 }
 
 void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
     const auto program = program_for(encoding);
-    const size_t batch = encoding.batch_size;
     const auto run = std::make_shared<cpu::Run>();
-    run->first_image = images_encoded_;
-    images_encoded_ += batch;
-    for (size_t i = 0; i < model_->sources.size() * batch; i++)
-        run->sources.push_back(as<Image>(encoding.sources[i]));
-    for (size_t i = 0; i < model_->state_count * batch; i++)
-        run->labels.push_back(as<Labels>(encoding.states[i]));
-    std::vector<std::unique_ptr<Object>> outputs;
-    for (uint32_t image : model_->outputs) {
-        const bool temporary =
-            image == model_->first_result ? encoding.result_is_temporary : model_->images[image].is_temporary;
-        for (size_t i = 0; i < batch; i++) {
-            run->outputs.emplace_back(encoding.shapes[image].size, 1, encoding.shapes[image].format,
-                                      temporary ? Memory::When::Deferred : Memory::When::Now);
-            outputs.push_back(std::make_unique<Image>(run->outputs.back()));
-        }
-    }
+    Deliveries deliveries;
+    take_inputs(*run, encoding);
+    make_outputs(*run, encoding, deliveries);
+    make_exports(*run, *program, encoding, deliveries);
 
     commands.work.emplace_back([program, run] { program->load(*run); });
     const std::vector<Step> &steps = program->plan().steps;
@@ -108,12 +166,13 @@ void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
             continue;
         commands.work.emplace_back([program, run, first, end] { program->compute(first, end, *run); });
         first = end;
-        if (model_->ops[op].updates)
-            encode_update(commands, op, encoding);
+        for (uint32_t what : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
+            if (model_->ops[op].updates & what)
+                encode_update(commands, *program, op, what, encoding);
     }
     commands.work.emplace_back([program, run] { program->store(*run); });
-    for (size_t i = 0; i < outputs.size(); i++)
-        encoding.outputs[i] = hand_over(std::move(outputs[i]));
+    for (auto &[place, object] : deliveries)
+        *place = hand_over(std::move(object));
 }
 
 } // namespace engine

@@ -13,8 +13,16 @@ public:
     void encode(Commands &commands, const mpsnn_graph_encoding &encoding);
 
 private:
+    // New objects, and where each is to be written once nothing more can fail.
+    using Deliveries = std::vector<std::pair<void **, std::unique_ptr<Object>>>;
+
     std::shared_ptr<cpu::Program> program_for(const mpsnn_graph_encoding &encoding);
-    void encode_update(Commands &commands, uint32_t index, const mpsnn_graph_encoding &encoding);
+    void take_inputs(cpu::Run &run, const mpsnn_graph_encoding &encoding);
+    void make_outputs(cpu::Run &run, const mpsnn_graph_encoding &encoding, Deliveries &deliveries) const;
+    void make_exports(cpu::Run &run, const cpu::Program &program, const mpsnn_graph_encoding &encoding,
+                      Deliveries &deliveries) const;
+    void encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
+                       const mpsnn_graph_encoding &encoding);
 
     std::shared_ptr<Model> model_;
     std::vector<std::shared_ptr<cpu::Program>> programs_; // the most recently used first

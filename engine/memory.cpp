@@ -82,8 +82,16 @@ std::byte *Memory::allocate() {
 
 uint64_t Memory::total() { return allocated; }
 
+size_t checked_product(std::initializer_list<size_t> factors) {
+    size_t product = 1;
+    for (size_t factor : factors)
+        if (__builtin_mul_overflow(product, factor, &product) || product > size_t{1} << 56)
+            throw std::bad_alloc();
+    return product;
+}
+
 std::shared_ptr<Memory> make_floats(size_t count, Memory::When when) {
-    return std::make_shared<Memory>(count * sizeof(float), when);
+    return std::make_shared<Memory>(checked_product({count, sizeof(float)}), when);
 }
 
 std::shared_ptr<Memory> Recycler::take(size_t floats) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <initializer_list>
 #include <memory>
 
 namespace engine {
@@ -32,6 +33,7 @@ public:
     std::byte *bytes() { return start_ ? start_ : allocate(); }
     float *floats(size_t byte_offset = 0) { return reinterpret_cast<float *>(bytes() + byte_offset); }
     size_t length() const { return length_; }
+    size_t float_count() const { return length_ / sizeof(float); }
     bool is_deferred() const { return when_ == When::Deferred; }
     static uint64_t total();
 
@@ -43,6 +45,9 @@ private:
     void *allocation_ = nullptr;
     std::byte *start_ = nullptr;
 };
+
+// Throws std::bad_alloc at a size that no machine has, long before it or a few sums of it could overflow.
+size_t checked_product(std::initializer_list<size_t> factors);
 
 std::shared_ptr<Memory> make_floats(size_t count, Memory::When when = Memory::When::Now);
 

@@ -16,7 +16,7 @@ public:
             size_t offset = end_;
             if (!by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == end_)
                 remove(offset = by_offset_.rbegin()->first);
-            end_ = offset + length;
+            end_ = checked_product({offset + length});
             return offset;
         }
         const auto [found, offset] = *fit;
@@ -59,51 +59,69 @@ std::vector<Step> needed_steps(const Model &model, std::vector<uint32_t> &reader
     for (uint32_t image : model.outputs)
         readers[image]++;
     std::vector<Step> steps;
+    std::vector<bool> state_is_read(model.ops.size());
     for (auto index = static_cast<uint32_t>(model.ops.size()); index-- > 0;) {
         const Op &op = model.ops[index];
         const bool is_read = readers[op.result] > 0;
-        if (!is_read && !op.updates && op.family != MPSNN_FAMILY_LOSS)
+        const bool writes_loss = op.family == MPSNN_FAMILY_LOSS || op.family == MPSNN_FAMILY_YOLO_LOSS;
+        // No other state holds anything that its forward step computes.
+        const bool writes_state =
+            op.family == MPSNN_FAMILY_NORMALIZATION && (op.exports_state || state_is_read[index]);
+        if (!is_read && !op.updates && !writes_loss && !writes_state)
             continue;
         steps.push_back({index, op.result, is_read, std::nullopt});
         for (uint32_t i = 0; i < op.source_count; i++)
             readers[op.sources[i]]++;
+        if (op.is_gradient && op.forward != MPSNN_NO_INDEX)
+            state_is_read[op.forward] = true;
     }
     std::reverse(steps.begin(), steps.end());
     return steps;
 }
 
-// A neuron that is a convolution's only reader joins it, which skips one rounding (graph question 2).
+bool may_fuse(const Op &op) {
+    return !op.is_gradient && !op.exports_state && !op.has_custom_padding &&
+           !(op.padding & MPSNN_PADDING_CUSTOM);
+}
+
+// A neuron that is the only reader of a convolution, or of a batch normalization from stored statistics,
+// joins it, which skips one rounding (graph question 2).
 std::vector<Step> fuse_neurons(const Model &model, const std::vector<Step> &steps,
                                const std::vector<uint32_t> &readers,
                                const std::vector<mpsnn_image_shape> &shapes) {
     std::vector<Step> fused;
-    std::vector<size_t> open(model.images.size(), Plan::nowhere); // the convolution that could take a neuron
+    std::vector<size_t> open(model.images.size(), Plan::nowhere); // the step that could take a neuron
     for (Step step : steps) {
         const Op &op = model.ops[step.op];
-        if (op.family == MPSNN_FAMILY_NEURON && !op.is_gradient && open[op.sources[0]] != Plan::nowhere) {
-            Step &convolution = fused[open[op.sources[0]]];
-            convolution.neuron = op.parameters.neuron;
-            convolution.result = op.result;
+        if (op.family == MPSNN_FAMILY_NEURON && may_fuse(op) && open[op.sources[0]] != Plan::nowhere) {
+            Step &producer = fused[open[op.sources[0]]];
+            producer.neuron = op.parameters.neuron;
+            producer.result = op.result;
             continue;
         }
+        bool takes_neuron = op.uses_stored_statistics();
         if (op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient) {
-            const mpsnn_neuron &own = model.layers[op.layer].convolution.neuron;
-            const bool clamps =
-                shapes[op.result].format < MPSNN_FORMAT_FLOAT16; // which is more than a rounding
-            if (own.type != MPSNN_NEURON_NONE)
-                step.neuron = own;
-            else if (readers[op.result] == 1 && !(op.padding & MPSNN_PADDING_CUSTOM) && !clamps)
-                open[op.result] = fused.size();
+            const mpsnn_convolution &convolution = model.layers[op.layer].convolution;
+            if (convolution.neuron.type != MPSNN_NEURON_NONE)
+                step.neuron = convolution.neuron;
+            takes_neuron = !step.neuron && convolution.sub_pixel_scale_factor == 1;
         }
+        const bool clamps = shapes[op.result].format < MPSNN_FORMAT_FLOAT16; // which is more than a rounding
+        if (takes_neuron && may_fuse(op) && readers[op.result] == 1 && !clamps)
+            open[op.result] = fused.size();
         fused.push_back(step);
     }
     return fused;
 }
 
-auto key(const mpsnn_image_shape &s) {
-    return std::tie(s.size.width, s.size.height, s.size.channels, s.format);
+auto key(const mpsnn_size &s) { return std::tie(s.width, s.height, s.channels); }
+auto key(const mpsnn_image_shape &s) { return std::tuple_cat(key(s.size), std::tie(s.format)); }
+auto key(const mpsnn_geometry &g) {
+    const mpsnn_window &k = g.window;
+    return std::tuple_cat(std::tie(k.kernel_width, k.kernel_height, k.stride_x, k.stride_y, k.dilation_x,
+                                   k.dilation_y, g.before_x, g.before_y, g.edge_mode),
+                          key(g.strides[0]), key(g.strides[1]));
 }
-auto key(const mpsnn_geometry &g) { return std::tie(g.before_x, g.before_y, g.edge_mode); }
 
 } // namespace
 
@@ -116,7 +134,8 @@ Plan::Plan(const Model &model, const mpsnn_graph_encoding &encoding)
 
     Gaps gaps;
     const auto length = [&](uint32_t image) {
-        return (batch_size * elements(shapes[image].size) + 15) / 16 * 16;
+        const mpsnn_size &size = shapes[image].size;
+        return (checked_product({batch_size, size.width, size.height, size.channels}) + 15) / 16 * 16;
     };
     for (uint32_t image : model.sources)
         if (readers[image])

@@ -163,8 +163,23 @@ void add_recurrent_layers(mpsnn_backend_table &t) {
             *cell = hand_over(carried.cell);
         });
     };
+}
+
+void add_states(mpsnn_backend_table &t) {
     t.state_size = [](void *state, uint64_t *length) {
         return guarded([&] { *length = as<Object>(state).state_bytes(); });
+    };
+    t.state_parts = [](void *state, const mpsnn_op *, mpsnn_state_parts *parts) {
+        return guarded([&] { *parts = hand_over(std::vector{as<GraphState>(state).parts})[0]; });
+    };
+    t.state_synchronize = nothing_to_do;
+    t.dropout_mask = [](void *state, void *bytes, size_t capacity, size_t *length) {
+        return guarded([&] {
+            const auto &mask = as<GraphState>(state).mask;
+            *length = mask ? mask->length() : 0;
+            if (mask && mask->length() <= capacity)
+                std::memcpy(bytes, mask->bytes(), mask->length());
+        });
     };
 }
 
@@ -222,6 +237,7 @@ mpsnn_backend_table make_table() {
     };
     t.matrix_kernel_encode = matrix_kernel_encode;
     add_recurrent_layers(t);
+    add_states(t);
     return t;
 }
 

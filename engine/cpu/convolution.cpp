@@ -1,33 +1,12 @@
-// Convolution and both its gradients as matrix products over the patches of a frame:
-//     y = patches w',    d(patches) += dy w,    dw = dy' patches.
-#include "cpu/frame.h"
+// Each kind of convolution and of its gradient, put together from the three passes.
+#include "cpu/convolution.h"
+
+#include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 
 namespace engine::cpu {
 namespace {
-
-Layout transposed(Layout layout) { return {std::move(layout.columns), std::move(layout.rows)}; }
-
-// One group's part of the result, pixels by outputs, and of the weights, outputs by patch.
-Layout results(const ConvolutionShape &s) {
-    return {{{s.result_pixels(), s.result.channels}}, {{s.outputs(), 1}}};
-}
-Layout weights(const ConvolutionShape &s) { return {{{s.outputs(), s.patch()}}, {{s.patch(), 1}}}; }
-
-// Adds the biases, applies the neuron and rounds, where the product has not.
-void finish(const Tensor &y, const float *biases, const mpsnn_neuron *neuron) {
-    const size_t channels = y.size.channels;
-    parallel_ranges(y.pixels(), channels, [&](size_t begin, size_t end) {
-        float *values = y.data + begin * channels;
-        const size_t count = (end - begin) * channels;
-        for (size_t at = 0; biases && at < count; at += channels)
-            isa().add(biases, values + at, channels);
-        if (neuron)
-            isa().neuron(*neuron, values, values, count);
-        round_in_place(values, count, y.format);
-    });
-}
 
 // Sums in blocks, which is both parallel and more exact than one long sum.
 class BiasGradient {
@@ -60,77 +39,77 @@ private:
     size_t blocks_;
 };
 
-const float *biases_of(const Layer &layer) { return layer.biases ? layer.biases->floats() : nullptr; }
+// A transposed convolution is the data gradient of this one, so its stuffed zeros are never multiplied.
+ConvolutionShape mirror_of(ConvolutionShape shape) {
+    mpsnn_geometry &g = shape.geometry;
+    g.before_x = static_cast<int64_t>(extent(g.window.kernel_width, g.window.dilation_x) - 1) - g.before_x;
+    g.before_y = static_cast<int64_t>(extent(g.window.kernel_height, g.window.dilation_y) - 1) - g.before_y;
+    std::swap(shape.source, shape.result);
+    shape.is_mirror = true;
+    return shape;
+}
 
-Kernel build_forward(const Site &site, const ConvolutionShape &s, const Layer &layer) {
-    const Tensor x = site.sources[0], y = site.result;
-    const std::optional<mpsnn_neuron> neuron = site.step.neuron;
-    if (isa().uses_reference)
-        return [=, &layer](const Run &) {
-            reference_convolution(s, x.data, layer.weights->floats(), y.data);
-            finish(y, biases_of(layer), neuron ? &*neuron : nullptr);
-        };
-
-    const Frame frame(s, site.scratch);
-    Product product(frame.patches(), transposed(weights(s)), results(s), {!layer.is_trained, 0},
-                    site.scratch);
-    std::vector<PackedCopy> copies(s.groups);
-    std::generate(copies.begin(), copies.end(), [&] { return product.make_copy(); });
-    const bool in_product = product.takes_biases() && (!neuron || neuron->type == MPSNN_NEURON_RELU) &&
-                            (y.format == MPSNN_FORMAT_FLOAT32 || y.format == MPSNN_FORMAT_FLOAT16);
-    return [=, &layer, product = std::move(product)](const Run &) mutable {
-        const float *patches = frame.surround(x.data) + frame.origin(), *biases = biases_of(layer);
-        for (size_t group = 0; group < s.groups; group++) {
-            const size_t first = group * s.outputs();
-            Epilogue epilogue;
-            if (in_product)
-                epilogue = {biases ? biases + first : nullptr, neuron.has_value(), neuron ? neuron->a : 0,
-                            y.format == MPSNN_FORMAT_FLOAT16, false};
-            product.run(patches + group * s.inputs(), layer.weights->floats() + first * s.patch(),
-                        y.data + first, epilogue, &copies[group], layer.version);
-        }
-        if (!in_product)
-            finish(y, biases, neuron ? &*neuron : nullptr);
+// The channels of each pixel become a square of pixels, in row order.
+Kernel build_sub_pixel(const Site &site, ConvolutionShape s, const Layer &layer, const Ending &ending) {
+    const Tensor y = site.result;
+    const size_t side = layer.convolution.sub_pixel_scale_factor;
+    s.result = {pieces(y.size.width, side), pieces(y.size.height, side), layer.convolution.output_channels};
+    site.scratch.reserve(Scratch::Staged, s.batch * elements(s.result));
+    return [=, x = site.sources[0].data, &scratch = site.scratch,
+            convolve = gathering(s, layer, ending, site.scratch)](const Run &) {
+        float *staged = scratch[Scratch::Staged];
+        convolve(x, staged);
+        const size_t row_floats = y.size.width * y.size.channels, run = side * y.size.channels;
+        parallel_ranges(y.batch * y.size.height, row_floats, [&](size_t row, size_t end) {
+            for (; row < end; row++) {
+                const size_t image = row / y.size.height, down = row % y.size.height;
+                const float *from = staged +
+                                    (image * s.result.height + down / side) * s.result.width * side * run +
+                                    down % side * run;
+                for (size_t at = 0; at < row_floats; at += run, from += side * run)
+                    std::copy_n(from, std::min(run, row_floats - at), y.data + row * row_floats + at);
+            }
+        });
     };
 }
 
-Kernel build_data_gradient(const Site &site, const ConvolutionShape &s, const Layer &layer) {
-    const Tensor dy = site.sources[0], dx = site.result;
-    if (isa().uses_reference)
-        return [=, &layer](const Run &) {
-            reference_data_gradient(s, dy.data, layer.weights->floats(), dx.data);
-        };
-
-    const Frame frame(s, site.scratch);
-    Product product(results(s), weights(s), frame.patches(), {false, frame.overlap()}, site.scratch);
-    return [=, &layer, product = std::move(product)](const Run &) {
-        float *framed = frame.gradient_space(dx.data);
-        if (!frame.is_covered())
-            parallel_ranges(frame.floats(), 1,
-                            [&](size_t begin, size_t end) { std::fill(framed + begin, framed + end, 0.0f); });
-        Epilogue epilogue;
-        epilogue.adds = frame.overlap() > 0;
-        for (size_t group = 0; group < s.groups; group++)
-            product.run(dy.data + group * s.outputs(),
-                        layer.weights->floats() + group * s.outputs() * s.patch(),
-                        framed + frame.origin() + group * s.inputs(), epilogue);
-        frame.fold(dx.data);
+Kernel from_first_source(const Site &site, Pass pass) {
+    return [pass = std::move(pass), from = site.sources[0].data, to = site.result.data](const Run &) {
+        pass(from, to);
     };
 }
 
-Kernel build_weight_gradient(const Site &site, const ConvolutionShape &s) {
-    const Tensor dy = site.sources[0], x = site.sources[1];
-    float *dw = site.op.weight_gradient->floats();
-    if (isa().uses_reference)
-        return [=](const Run &) { reference_weight_gradient(s, dy.data, x.data, dw); };
+Kernel build_forward(const Site &site, const ConvolutionShape &shape, const Layer &layer) {
+    if (site.op.is_binary_convolution())
+        return build_binary_convolution(site, shape);
+    const Ending ending{layer.bias_values(), site.step.neuron, site.result.format};
+    if (layer.convolution.sub_pixel_scale_factor > 1)
+        return build_sub_pixel(site, shape, layer, ending);
+    return from_first_source(site,
+                             (shape.is_mirror ? scattering : gathering)(shape, layer, ending, site.scratch));
+}
 
-    const Frame frame(s, site.scratch);
-    Product product(transposed(results(s)), frame.patches(), weights(s), {}, site.scratch);
-    return [=, product = std::move(product)](const Run &) {
-        const float *patches = frame.surround(x.data) + frame.origin();
-        for (size_t group = 0; group < s.groups; group++)
-            product.run(dy.data + group * s.outputs(), patches + group * s.inputs(),
-                        dw + group * s.outputs() * s.patch(), {});
+Kernel build_gradient(const Site &site, const ConvolutionShape &shape, const Layer &layer) {
+    std::vector<Kernel> parts;
+    if (site.step.result_is_read) {
+        const Ending ending{nullptr, std::nullopt, site.result.format};
+        parts.push_back(from_first_source(
+            site, (shape.is_mirror ? gathering : scattering)(shape, layer, ending, site.scratch)));
+    }
+    if (site.op.updates) {
+        const Parts &state = site.record->states[0];
+        const float *result_side = site.sources[shape.is_mirror].data,
+                    *source_side = site.sources[!shape.is_mirror].data;
+        parts.emplace_back([=, weigh = weighing(shape, site.scratch),
+                            dw = state[MPSNN_PART_WEIGHT_GRADIENT]->floats()](const Run &) {
+            weigh(result_side, source_side, dw);
+        });
+        parts.emplace_back([sum = BiasGradient(site.sources[0], site.scratch),
+                            db = state[MPSNN_PART_BIAS_GRADIENT]->floats()](const Run &) { sum(db); });
+    }
+    return [parts = std::move(parts)](const Run &run) {
+        for (const Kernel &part : parts)
+            part(run);
     };
 }
 
@@ -139,26 +118,11 @@ Kernel build_weight_gradient(const Site &site, const ConvolutionShape &s) {
 Kernel build_convolution(const Site &site) {
     const Layer &layer = site.model.layers[site.op.layer];
     const Tensor &x = site.sources.back(), &y = site.op.is_gradient ? site.sources[0] : site.result;
-    const ConvolutionShape shape{x.batch, layer.convolution.groups, x.size, y.size, site.geometry};
-    if (!site.op.is_gradient)
-        return build_forward(site, shape, layer);
-
-    std::vector<Kernel> parts;
-    if (site.step.result_is_read) {
-        parts.push_back(build_data_gradient(site, shape, layer));
-        parts.emplace_back([dx = site.result](const Run &) {
-            copy_rounded_in_parallel(dx.data, dx.data, dx.count(), dx.format);
-        });
-    }
-    if (site.op.updates) {
-        parts.push_back(build_weight_gradient(site, shape));
-        parts.emplace_back([sum = BiasGradient(y, site.scratch),
-                            db = site.op.bias_gradient->floats()](const Run &) { sum(db); });
-    }
-    return [parts = std::move(parts)](const Run &run) {
-        for (const Kernel &part : parts)
-            part(run);
-    };
+    const size_t groups = layer.convolution.is_depthwise ? x.size.channels : layer.convolution.groups;
+    ConvolutionShape shape{x.batch, groups, x.size, y.size, site.geometry};
+    if (site.op.kind == MPSNN_CONVOLUTION_TRANSPOSE)
+        shape = mirror_of(shape);
+    return (site.op.is_gradient ? build_gradient : build_forward)(site, shape, layer);
 }
 
 } // namespace engine::cpu

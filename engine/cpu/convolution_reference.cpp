@@ -1,5 +1,4 @@
 #include "cpu/convolution.h"
-#include "memory.h"
 
 #include <vector>
 
@@ -23,7 +22,7 @@ void sum_terms(const ConvolutionShape &s, float *out, size_t out_count, Term ter
     for (size_t pixel = 0; pixel < s.result_pixels(); pixel++) {
         const size_t column = pixel % s.result.width, row = pixel / s.result.width % s.result.height;
         const size_t image = pixel / s.result.width / s.result.height;
-        for (size_t tap = 0; tap < k.kernel_height * k.kernel_width; tap++) {
+        for (size_t tap = 0; tap < s.taps(); tap++) {
             const int64_t y = source_position(row * k.stride_y + tap / k.kernel_width * k.dilation_y,
                                               g.before_y, s.source.height, g.edge_mode);
             const int64_t x = source_position(column * k.stride_x + tap % k.kernel_width * k.dilation_x,
@@ -34,7 +33,7 @@ void sum_terms(const ConvolutionShape &s, float *out, size_t out_count, Term ter
             for (size_t o = 0; o < s.result.channels; o++)
                 for (size_t i = 0; i < s.inputs(); i++)
                     term(sums, from * s.source.channels + o / s.outputs() * s.inputs() + i,
-                         o * s.patch() + tap * s.inputs() + i, pixel * s.result.channels + o);
+                         s.weight_index(o, tap, i), pixel * s.result.channels + o);
         }
     }
     std::transform(sums.begin(), sums.end(), out, [](double sum) { return static_cast<float>(sum); });

@@ -5,11 +5,13 @@
 namespace engine::cpu {
 namespace {
 
-size_t extent(size_t kernel, size_t dilation) { return (kernel - 1) * dilation + 1; }
-
-size_t framed_length(size_t source, size_t result, size_t stride, size_t span, int64_t before) {
-    const int64_t reach = static_cast<int64_t>((result - 1) * stride + span) - before;
-    return static_cast<size_t>(std::max<int64_t>(before, 0) + std::max(reach, static_cast<int64_t>(source)));
+// The length of the frame on one axis. Windows that all lie beyond an edge read the same wherever they are,
+// so `before` moves them up to it.
+size_t framed_length(size_t source, size_t result, size_t stride, size_t span, int64_t &before) {
+    const auto covered = static_cast<int64_t>(checked_product({result - 1, stride}) + span);
+    const auto length = static_cast<int64_t>(source);
+    before = std::clamp(before, -length, covered);
+    return static_cast<size_t>(std::max<int64_t>(before, 0) + std::max(covered - before, length));
 }
 
 // The source position nearest to a position of the frame.
@@ -20,17 +22,18 @@ size_t nearest(size_t position, size_t border, size_t length) {
 } // namespace
 
 Frame::Frame(const ConvolutionShape &shape, Scratch &scratch) : shape_(shape), scratch_(scratch) {
-    const mpsnn_geometry &g = shape.geometry;
+    mpsnn_geometry &g = shape_.geometry;
     const mpsnn_window &k = g.window;
-    left_ = static_cast<size_t>(std::max<int64_t>(g.before_x, 0));
-    top_ = static_cast<size_t>(std::max<int64_t>(g.before_y, 0));
     width_ = framed_length(shape.source.width, shape.result.width, k.stride_x,
                            extent(k.kernel_width, k.dilation_x), g.before_x);
     height_ = framed_length(shape.source.height, shape.result.height, k.stride_y,
                             extent(k.kernel_height, k.dilation_y), g.before_y);
+    left_ = static_cast<size_t>(std::max<int64_t>(g.before_x, 0));
+    top_ = static_cast<size_t>(std::max<int64_t>(g.before_y, 0));
     is_padded_ = width_ != shape.source.width || height_ != shape.source.height;
     if (is_padded_)
-        scratch.reserve(Scratch::Padded, floats());
+        scratch.reserve(Scratch::Padded,
+                        checked_product({shape.batch, height_, width_, shape.source.channels}));
 }
 
 Layout Frame::patches() const {
@@ -89,6 +92,14 @@ const float *Frame::surround(const float *x) const {
             }
         }
     });
+    return framed;
+}
+
+float *Frame::gradient_space(float *dx) const {
+    float *framed = is_padded_ ? scratch_[Scratch::Padded] : dx;
+    if (!is_covered())
+        parallel_ranges(floats(), 1,
+                        [&](size_t begin, size_t end) { std::fill(framed + begin, framed + end, 0.0f); });
     return framed;
 }
 

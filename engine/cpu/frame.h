@@ -15,16 +15,17 @@ public:
     size_t origin() const;
     // Patches this many result pixels apart share nothing; 0 if no two patches do.
     size_t overlap() const;
-    bool is_covered() const; // every pixel lies in a patch
 
     // The framed source. It is `x` itself when there is no padding.
     const float *surround(const float *x) const;
-    // Where to build the framed gradient, and how it then reaches `dx`.
-    float *gradient_space(float *dx) const { return is_padded_ ? scratch_[Scratch::Padded] : dx; }
+    // Where to build the framed gradient, and how it then reaches `dx`. Patches that overlap find zeros to
+    // add to, and others must be written.
+    float *gradient_space(float *dx) const;
     void fold(float *dx) const;
-    size_t floats() const { return shape_.batch * height_ * row_floats(); }
 
 private:
+    bool is_covered() const; // every pixel lies in exactly one patch
+    size_t floats() const { return shape_.batch * height_ * row_floats(); }
     size_t row_floats() const { return width_ * shape_.source.channels; }
 
     ConvolutionShape shape_;

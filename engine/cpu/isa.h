@@ -41,6 +41,26 @@ struct PoolingShape {
     mpsnn_size source, result;
 };
 
+// Pixels that are taken `width` floats at a time, which is a whole number of them, though the last row may be
+// short. Each array that goes with them has `width` values.
+struct PixelRows {
+    const float *x, *dy; // `dy` is null in a forward pass
+    size_t count, width;
+};
+
+// (x - centre) * scale + offset, and with a gradient also (dy - dy_centre) * dy_scale.
+struct Affine {
+    float *centre, *scale, *offset, *dy_centre, *dy_scale;
+};
+
+// The terms of one sum in a depthwise convolution: the pixels at `offsets`, each with a row of `factors`.
+struct DepthwiseTerms {
+    const ptrdiff_t *offsets;
+    size_t count;
+    const float *factors;
+    size_t stride, channels; // from one row of factors to the next, and how many of each to use
+};
+
 struct Isa {
     const char *name;
     bool uses_reference; // convolutions take the plain loops instead of the matrix kernel
@@ -66,6 +86,13 @@ struct Isa {
     void (*optimize)(const OptimizerStep &step, const float *gradient, const float *values, float *momentum,
                      float *velocity, float *maximum, float *result, size_t count);
     void (*cell_stage)(Stage stage, const CellRow &row);
+
+    // With d = x - centre, adds d and d * d to the sums; or with a gradient, dy and dy * d.
+    void (*sum_moments)(const PixelRows &rows, const double *centre, double *first, double *second);
+    void (*affine)(const PixelRows &rows, const Affine &terms, float *result);
+    // sums (+)= each pixel times its factors, and the reverse: each pixel (+)= `values` times its factors.
+    void (*depthwise_gather)(const DepthwiseTerms &terms, const float *pixels, float *sums, bool adds);
+    void (*depthwise_scatter)(const DepthwiseTerms &terms, const float *values, float *pixels, bool adds);
 };
 
 // The one that PYMPSNN_KERNELS names, or else the widest that this processor has.

@@ -16,6 +16,7 @@ Kernel build_loss(const Site &site);
 Kernel build_yolo_loss(const Site &site);
 Kernel build_forward_loss(const Site &site);
 Kernel build_initial_gradient(const Site &site);
+Kernel build_normalization(const Site &site);
 Kernel build_local_normalization(const Site &site);
 Kernel build_arithmetic(const Site &site);
 Kernel build_concatenation(const Site &site);
@@ -25,6 +26,10 @@ Kernel build_upsampling(const Site &site);
 Kernel build_scale(const Site &site);
 Kernel build_reduction(const Site &site);
 Kernel build_gram_matrix(const Site &site);
+
+// A dropout's mask lacks the axes that share it, and has 1 for a kept value. `image` counts all of a graph's.
+mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image);
+void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count);
 
 // Copies values as an image format would store them. The two places may be the same.
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format);

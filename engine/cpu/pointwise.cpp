@@ -17,30 +17,53 @@ void for_pixels(const Tensor &result, size_t cost, const Body &body) {
     });
 }
 
-// Each image of each encode has a stream of its own (graph question 13). The gradient draws the same one.
-void apply_mask(const mpsnn_dropout &dropout, uint64_t stream, const mpsnn_size &size, const float *x,
-                float *y) {
-    const mpsnn_size &stride = dropout.mask_stride;
-    const size_t mask_width = stride.width ? size.width : 1,
-                 mask_channels = stride.channels ? size.channels : 1;
-    const float keep = dropout.keep_probability, scale = 1 / keep;
-    Words words{};
-    size_t drawn = SIZE_MAX;
+// Each image of each node and encode has a stream of its own (graph question 13). The gradient and an export
+// draw the same one.
+class Mask {
+public:
+    Mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image)
+        : seed_(dropout.seed), stream_(((uint64_t{op} + 1) << 44) + image), keep_(dropout.keep_probability) {}
+
+    bool keeps(size_t index) {
+        if (index / 4 != drawn_)
+            words_ = philox(seed_, stream_, drawn_ = index / 4);
+        return unit_interval(words_[index % 4]) < keep_;
+    }
+
+private:
+    uint64_t seed_, stream_;
+    float keep_;
+    Words words_{};
+    size_t drawn_ = SIZE_MAX;
+};
+
+void apply_mask(const mpsnn_dropout &dropout, Mask mask, const mpsnn_size &size, const float *x, float *y) {
+    const mpsnn_size stride = dropout.mask_stride, own = mask_size(dropout, size);
+    const float scale = 1 / dropout.keep_probability;
     for (size_t row = 0; row < size.height; row++)
         for (size_t column = 0; column < size.width; column++) {
-            const size_t pixel = (row * stride.height * mask_width + column * stride.width) * mask_channels;
+            const size_t pixel = (row * stride.height * own.width + column * stride.width) * own.channels;
             for (size_t channel = 0; channel < size.channels; channel++, x++, y++) {
-                const size_t index = pixel + channel * stride.channels;
-                if (index / 4 != drawn)
-                    words = philox(dropout.seed, stream, drawn = index / 4);
                 // Masking the bits avoids a branch that no predictor could learn.
-                const uint32_t kept = unit_interval(words[index % 4]) < keep;
+                const uint32_t kept = mask.keeps(pixel + channel * stride.channels);
                 *y = float_of(bits_of(*x * scale) & -kept);
             }
         }
 }
 
 } // namespace
+
+mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image) {
+    const mpsnn_size &stride = dropout.mask_stride;
+    return {stride.width ? image.width : 1, stride.height ? image.height : 1,
+            stride.channels ? image.channels : 1};
+}
+
+void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count) {
+    Mask mask(dropout, op, image);
+    for (size_t i = 0; i < count; i++)
+        values[i] = mask.keeps(i);
+}
 
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format) {
     if (format == MPSNN_FORMAT_FLOAT16)
@@ -96,14 +119,13 @@ Kernel build_neuron(const Site &site) {
 }
 
 Kernel build_dropout(const Site &site) {
-    // Two nodes with one seed still get different masks.
-    const uint64_t node = uint64_t{(site.op.is_gradient ? site.op.forward : site.step.op) + 1} << 44;
+    const uint32_t node = site.op.is_gradient ? site.op.forward : site.step.op;
     return [dropout = site.op.parameters.dropout, node, x = site.sources[0].data,
             y = site.result](const Run &run) {
         const size_t each = y.per_image();
         parallel_ranges(y.batch, 4 * each, [&](size_t image, size_t end) {
             for (; image < end; image++) {
-                apply_mask(dropout, node + run.first_image + image, y.size, x + image * each,
+                apply_mask(dropout, Mask(dropout, node, run.first_image + image), y.size, x + image * each,
                            y.data + image * each);
                 round_in_place(y.data + image * each, each, y.format);
             }

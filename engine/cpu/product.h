@@ -13,7 +13,7 @@ namespace engine::cpu {
 // The offsets of a matrix's rows, or of its columns.
 struct Axis {
     struct Loop {
-        size_t count, stride;
+        size_t count, stride; // a negated stride runs backwards
     };
     // Nested loops, the outermost first.
     Axis(std::initializer_list<Loop> loops);

@@ -3,15 +3,23 @@
 
 #include "cpu/scratch.h"
 #include "planner.h"
+#include "states.h"
 
 #include <functional>
 
 namespace engine::cpu {
 
+struct Export {
+    uint32_t op;
+    size_t index; // among the operation's states
+    GraphState state;
+};
+
 // What differs from one encode to the next. Each list holds one batch after another.
 struct Run {
     std::vector<Image> sources, outputs;
     std::vector<Labels> labels;
+    std::vector<Export> exports;
     uint64_t first_image = 0; // how many images the graph has had before, which keeps dropout's masks apart
     // By operation. Only a scale with a callback has transforms, one for each image.
     std::vector<float> factors;
@@ -30,6 +38,12 @@ struct Tensor {
     size_t count() const { return batch * per_image(); }
 };
 
+// What a forward operation and its gradient leave for each other, for updates and for exports.
+struct Record {
+    std::vector<Parts> states;
+    std::vector<double> means, variances; // of a normalization, by state and channel
+};
+
 // What a family needs to build the kernel of one step.
 struct Site {
     const Op &op;
@@ -41,6 +55,7 @@ struct Site {
     Tensor result;
     // Of all the forward operation's sources. A loss gradient without one has none.
     std::vector<mpsnn_size> forward_sizes;
+    Record *record; // the forward operation's, if there is one
 };
 
 using Kernel = std::function<void(const Run &)>;
@@ -50,17 +65,25 @@ public:
     Program(std::shared_ptr<Model> model, Plan plan);
     const Plan &plan() const { return plan_; }
 
+    // Of a forward operation. Each run writes over their contents.
+    const std::vector<Parts> &states(uint32_t op) const { return records_[op].states; }
+    // Room for a copy of one of them, which store() fills.
+    GraphState make_export(uint32_t op, size_t index, Memory::When when) const;
+
     void load(const Run &run) const;
     void compute(size_t first_step, size_t end_step, const Run &run) const;
     void store(const Run &run) const;
 
 private:
     Tensor tensor(uint32_t image) const;
+    Site site_of(const Step &step);
+    void fill(const Export &exported, const Run &run) const;
 
     std::shared_ptr<Model> model_;
     Plan plan_;
     std::shared_ptr<Memory> arena_;
     Scratch scratch_;
+    std::vector<Record> records_; // by operation
     std::vector<Kernel> kernels_;
 };
 

@@ -11,7 +11,7 @@ namespace engine::cpu {
 class Scratch {
 public:
     // Uses that can be live at the same time.
-    enum Slot { Padded, Packed, Partial, SlotCount };
+    enum Slot { Padded, Packed, Partial, Staged, SlotCount };
 
     void reserve(Slot slot, size_t floats) { floats_[slot] = std::max(floats_[slot], floats); }
     // Serves the reservations since the last call. Blocks only grow.
