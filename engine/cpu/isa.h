@@ -3,6 +3,7 @@
 
 #include "backend.h"
 #include "cpu/cell_stages.h"
+#include "formulas/arithmetic.h"
 #include "formulas/gru.h"
 #include "formulas/optimizer.h"
 #include "formulas/storage.h"
@@ -34,7 +35,7 @@ struct Epilogue {
     bool adds = false; // to what is there; excludes the others
 };
 
-// One image of a pooling operation. Edges are clamped, as they are for all of Apple's pooling nodes.
+// One image of a pooling operation.
 struct PoolingShape {
     uint32_t kind;
     mpsnn_geometry geometry;
@@ -93,6 +94,9 @@ struct Isa {
     // sums (+)= each pixel times its factors, and the reverse: each pixel (+)= `values` times its factors.
     void (*depthwise_gather)(const DepthwiseTerms &terms, const float *pixels, float *sums, bool adds);
     void (*depthwise_scatter)(const DepthwiseTerms &terms, const float *values, float *pixels, bool adds);
+    // The result is apart from both operands.
+    void (*arithmetic)(uint32_t kind, const mpsnn_arithmetic &settings, const float *x, const float *y,
+                       float *result, size_t count);
 };
 
 // The one that PYMPSNN_KERNELS names, or else the widest that this processor has.

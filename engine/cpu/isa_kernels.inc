@@ -5,6 +5,7 @@ constexpr size_t panel = lanes * panel_vectors;
 // A typedef, because in an alias declaration clang ignores the lower alignment.
 typedef float Vector __attribute__((vector_size(lanes * sizeof(float)), aligned(alignof(float)), may_alias));
 
+#include "cpu/isa_arithmetic.inc"
 #include "cpu/isa_channels.inc"
 #include "cpu/isa_matrix.inc"
 #include "cpu/isa_pointwise.inc"
@@ -30,4 +31,5 @@ constexpr Isa kernels = {name,
                          sum_moments,
                          affine,
                          depthwise_gather,
-                         depthwise_scatter};
+                         depthwise_scatter,
+                         arithmetic};

@@ -1,98 +1,138 @@
-// MPSCNNLossNode: the loss goes to the labels' loss image, and the gradient is the result.
-#include "formulas/loss.h"
+// The parts that all losses share, and MPSCNNLossNode.
+#include "cpu/loss.h"
 
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
+#include "formulas/loss.h"
 
+#include <cstring>
+#include <numeric>
 #include <utility>
 
 namespace engine::cpu {
-namespace {
 
-class Loss {
-public:
-    explicit Loss(const Site &site)
-        : loss_(site.op.parameters.loss), state_(site.op.labels), y_(site.sources[0]), gradient_(site.result),
-          totals_(y_.batch), divisors_(y_.batch) {}
+size_t LossOperands::non_zero_weights(const mpsnn_loss &loss) const {
+    if (!weights)
+        return loss.weight != 0 ? count : 0;
+    return count - static_cast<size_t>(std::count(weights, weights + count, 0.0f));
+}
 
-    void operator()(const Run &run) {
-        const Labels *labels = &run.labels[state_ * y_.batch];
-        // Labels may have more channels than the prediction, so their size is only known now.
-        size_t each = 0;
-        for (size_t image = 0; image < y_.batch; image++)
-            each = std::max(each, elements(labels[image].labels.size));
-        space_.resize(3 * each * y_.batch);
-        parallel_ranges(y_.batch, 16 * each, [&](size_t image, size_t end) {
-            for (; image < end; image++) {
-                float *space = &space_[3 * each * image];
-                evaluate(labels[image], image, space, space + each, space + 2 * each);
-            }
-        });
-        if (loss_.reduce_across_batch)
-            for (size_t image = 1; image < y_.batch; image++) {
-                totals_[0] += std::exchange(totals_[image], 0);
-                divisors_[0] += divisors_[image];
-            }
-        // Backwards, so that a state listed twice ends with the first image's loss.
-        for (size_t image = y_.batch; image-- > 0;)
-            publish(labels[image].loss, image, &space_[3 * each * image + 2 * each],
-                    &space_[3 * each * image]);
-    }
-
-private:
-    void evaluate(const Labels &given, size_t image, float *labels, float *weights, float *terms) {
-        given.labels.load(labels);
-        if (given.weights.memory)
-            given.weights.load(weights);
-        const size_t channels = y_.size.channels, count = y_.per_image();
-        const float *y = y_.data + image * count;
-        if (loss_.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY) {
-            for (size_t at = 0; at < count; at += channels)
-                soft_max(true, y + at, terms + at, channels);
-            y = terms;
+void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, Slope slope,
+                   float *slopes) {
+    const bool is_soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
+    const bool couples_channels = is_soft_max && slope == Slope::ForPrediction;
+    const float *y = is_soft_max ? terms : operands.y, share = 1 / static_cast<float>(operands.count);
+    for (size_t first = 0; first < operands.count; first += operands.channels) {
+        const size_t end = first + operands.channels;
+        if (is_soft_max)
+            soft_max(true, operands.y + first, terms + first, operands.channels);
+        double mass = 0;
+        if (couples_channels)
+            for (size_t i = first; i < end; i++)
+                mass += operands.weight(loss, i) * smoothed_label(loss, operands.labels[i]);
+        for (size_t i = first; i < end; i++) {
+            const float weight = operands.weight(loss, i), t = smoothed_label(loss, operands.labels[i]);
+            const LossTerm term = loss_term(loss, y[i], t, share);
+            if (slopes)
+                slopes[i] = couples_channels ? std::exp(y[i]) * static_cast<float>(mass) - weight * t
+                            : slope == Slope::ForLabels ? weight * label_slope(loss, y[i], t)
+                                                        : weight * term.slope;
+            terms[i] = weight * term.value;
         }
-        float *gradient = gradient_.data ? gradient_.data + image * count : nullptr;
-        double total = 0, non_zero = 0;
-        for (size_t i = 0; i < count; i++) {
-            const size_t at = i / channels * given.labels.size.channels + i % channels;
-            // An element's own weight replaces the descriptor's (graph question 22).
-            const float weight = given.weights.memory ? weights[at] : loss_.weight;
-            const LossTerm term =
-                loss_term(loss_, y[i], smoothed_label(loss_, labels[at]), 1 / static_cast<float>(count));
-            total += terms[i] = weight * term.value;
-            non_zero += weight != 0;
-            if (gradient)
-                gradient[i] = weight * term.slope;
-        }
-        if (gradient)
-            round_in_place(gradient, count, gradient_.format);
-        totals_[image] = total;
-        divisors_[image] = loss_divisor(loss_, y_.size, non_zero);
     }
+}
 
-    void publish(const Image &destination, size_t image, const float *terms, float *values) const {
+void LossTotals::record(size_t image, const float *terms, size_t non_zero_weights) {
+    totals_[image] = terms ? std::accumulate(terms, terms + elements(size_), 0.0) : 0;
+    divisors_[image] = loss_divisor(loss_, size_, static_cast<double>(non_zero_weights));
+}
+
+void LossTotals::combine() {
+    if (loss_.reduce_across_batch)
+        for (size_t image = 1; image < totals_.size(); image++) {
+            totals_[0] += std::exchange(totals_[image], 0);
+            divisors_[0] += divisors_[image];
+        }
+}
+
+double LossTotals::divisor(size_t image) const {
+    return loss_.reduction == MPSNN_REDUCTION_SUM ? 1 : std::max(divisors_[holder(image)], 1.0);
+}
+
+void LabelsBatch::load(const Run &run) {
+    labels_ = &run.labels[state_ * y_.batch];
+    // Labels may have more channels than the prediction, so their size is only known now.
+    each_ = 0;
+    for (size_t image = 0; image < y_.batch; image++) {
+        each_ = std::max(each_, elements(labels_[image].labels.size));
+        // A temporary is allocated here, where a failure can be reported.
+        for (const Image *given : {&labels_[image].labels, &labels_[image].weights})
+            if (given->memory)
+                given->memory->bytes();
+    }
+    space_.resize(PartCount * each_ * y_.batch);
+    parallel_ranges(y_.batch, each_, [&](size_t image, size_t end) {
+        for (; image < end; image++) {
+            load_channels(labels_[image].labels, &space_[place(image, Values)]);
+            if (labels_[image].weights.memory)
+                load_channels(labels_[image].weights, &space_[place(image, Weights)]);
+        }
+    });
+}
+
+// Keeps the channels that the prediction has.
+void LabelsBatch::load_channels(const Image &image, float *values) const {
+    image.load(values);
+    const size_t kept = y_.size.channels, given = image.size.channels;
+    if (given != kept)
+        for (size_t pixel = 1; pixel < y_.size.width * y_.size.height; pixel++)
+            std::memmove(values + pixel * kept, values + pixel * given, kept * sizeof(float));
+}
+
+LossOperands LabelsBatch::operands(size_t image) const {
+    return {y_.data + image * y_.per_image(), &space_[place(image, Values)],
+            labels_[image].weights.memory ? &space_[place(image, Weights)] : nullptr, y_.per_image(),
+            y_.size.channels};
+}
+
+void LabelsBatch::publish(const LossTotals &totals) {
+    const size_t channels = y_.size.channels;
+    // Backwards, so that a state listed twice ends with the first image's loss.
+    for (size_t image = y_.batch; image-- > 0;) {
+        const Image &destination = labels_[image].loss;
+        float *values = &space_[place(image, Values)];
         std::fill_n(values, elements(destination.size), 0.0f);
-        const size_t channels = y_.size.channels;
-        if (loss_.reduction == MPSNN_REDUCTION_NONE)
+        if (totals.reduces())
+            values[0] = totals.value(image);
+        else
             for (size_t pixel = 0; pixel < y_.size.width * y_.size.height; pixel++)
-                std::copy_n(terms + pixel * channels, channels, values + pixel * destination.size.channels);
-        else {
-            const double divisor =
-                loss_.reduction == MPSNN_REDUCTION_SUM ? 1 : std::max(divisors_[image], 1.0);
-            values[0] = static_cast<float>(totals_[image] / divisor);
-        }
+                std::copy_n(terms(image) + pixel * channels, channels,
+                            values + pixel * destination.size.channels);
         destination.store(values);
     }
+}
 
-    mpsnn_loss loss_;
-    size_t state_;
-    Tensor y_, gradient_;
-    std::vector<double> totals_, divisors_;
-    std::vector<float> space_;
-};
-
-} // namespace
-
-Kernel build_loss(const Site &site) { return Loss(site); }
+// The loss goes to the labels' loss image. The result is the gradient, without the reduction's divisor (graph
+// question 23).
+Kernel build_loss(const Site &site) {
+    const mpsnn_loss &loss = site.op.parameters.loss;
+    return [loss, labels = LabelsBatch(site), totals = LossTotals(loss, site.sources[0]),
+            out = site.result](const Run &run) mutable {
+        labels.load(run);
+        const size_t each = out.per_image();
+        parallel_ranges(out.batch, loss_cost * each, [&](size_t image, size_t end) {
+            for (; image < end; image++) {
+                const LossOperands operands = labels.operands(image);
+                float *gradient = out.data ? out.data + image * each : nullptr;
+                evaluate_loss(loss, operands, labels.terms(image), Slope::OfLossNode, gradient);
+                if (gradient)
+                    round_in_place(gradient, each, out.format);
+                totals.record(image, labels.terms(image), operands.non_zero_weights(loss));
+            }
+        });
+        totals.combine();
+        labels.publish(totals);
+    };
+}
 
 } // namespace engine::cpu

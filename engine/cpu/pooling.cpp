@@ -6,11 +6,11 @@ namespace engine::cpu {
 
 Kernel build_pooling(const Site &site) {
     const Tensor x = site.sources.back(), out = site.result;
-    const Tensor pooled = site.op.is_gradient() ? site.sources[0] : out;
+    const Tensor pooled = site.op.is_gradient ? site.sources[0] : out;
     const PoolingShape shape{site.op.kind, site.geometry, x.size, pooled.size};
     const size_t rows = pooled.size.height, row = pooled.size.width * pooled.size.channels;
     const size_t row_cost = row * shape.geometry.window.kernel_width * shape.geometry.window.kernel_height;
-    if (!site.op.is_gradient())
+    if (!site.op.is_gradient)
         return [=](const Run &) {
             parallel_ranges(x.batch * rows, row_cost, [&](size_t begin, size_t end) {
                 for (size_t i = begin; i < end; i++)

@@ -1,4 +1,4 @@
-// One element's term of each loss, and its slope with respect to the prediction (graph question 21).
+// One element's term of each loss, and its slopes (graph question 21).
 #pragma once
 
 #include "formulas/neuron.h"
@@ -39,7 +39,21 @@ inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share)
     }
 }
 
-// What the sum of one image's terms is divided by. The gradient never is (graph question 23).
+// The same term's slope with respect to the label as it was given, where `t` is the smoothed one.
+inline float label_slope(const mpsnn_loss &loss, float y, float t) {
+    switch (loss.type) {
+    case MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY:
+    case MPSNN_LOSS_SIGMOID_CROSS_ENTROPY: return -y * (1 - loss.label_smoothing);
+    case MPSNN_LOSS_CATEGORICAL_CROSS_ENTROPY: return -std::log(y);
+    case MPSNN_LOSS_HINGE: return (2 * t - 1) * y >= 1 ? 0 : -2 * y;
+    case MPSNN_LOSS_COSINE_DISTANCE: return -y;
+    case MPSNN_LOSS_LOG: return std::log(1 - y + loss.epsilon) - std::log(y + loss.epsilon);
+    case MPSNN_LOSS_KULLBACK_LEIBLER_DIVERGENCE: return (t == 0 ? 0 : std::log(t) + 1) - y;
+    default: return -loss_term(loss, y, t, 0).slope; // the others depend on y - t alone
+    }
+}
+
+// What the sum of one image's terms is divided by, unless the reduction is a plain sum.
 inline double loss_divisor(const mpsnn_loss &loss, const mpsnn_size &size, double non_zero_weights) {
     const uint64_t per_pixel = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY ? 1 : size.channels;
     return loss.reduction == MPSNN_REDUCTION_MEAN ? static_cast<double>(size.width * size.height * per_pixel)

@@ -1,0 +1,74 @@
+// What the loss node, the YOLO loss and the forward loss have in common.
+#pragma once
+
+#include "cpu/program.h"
+
+namespace engine::cpu {
+
+constexpr size_t loss_cost = 16; // of one element, for parallel_ranges()
+
+// `count` elements, in pixels of `channels`.
+struct LossOperands {
+    const float *y, *labels;
+    const float *weights; // if not null, they replace the loss's own (graph question 22)
+    size_t count, channels;
+
+    float weight(const mpsnn_loss &loss, size_t i) const { return weights ? weights[i] : loss.weight; }
+    size_t non_zero_weights(const mpsnn_loss &loss) const;
+};
+
+// A loss node's slope is the prediction's, except that its softmax takes the weighted labels to sum to the
+// element's weight (graph question 21).
+enum class Slope { OfLossNode, ForPrediction, ForLabels };
+
+// Writes each element's term and, unless `slopes` is null, its slope. Both are weighted.
+void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, Slope slope,
+                   float *slopes);
+
+// The sums of a batch's terms, and what the reduction makes of them.
+class LossTotals {
+public:
+    LossTotals(const mpsnn_loss &loss, const Tensor &y)
+        : loss_(loss), size_(y.size), totals_(y.batch), divisors_(y.batch) {}
+
+    // Any thread may do this for an image. A gradient, which needs only the divisors, gives no terms.
+    void record(size_t image, const float *terms, size_t non_zero_weights);
+    // Once every image is recorded.
+    void combine();
+
+    bool reduces() const { return loss_.reduction != MPSNN_REDUCTION_NONE; }
+    // The image whose result has the terms of this one.
+    size_t holder(size_t image) const { return loss_.reduce_across_batch ? 0 : image; }
+    double divisor(size_t image) const;
+    float value(size_t image) const { return static_cast<float>(totals_[image] / divisor(image)); }
+
+private:
+    mpsnn_loss loss_;
+    mpsnn_size size_;
+    std::vector<double> totals_, divisors_;
+};
+
+// The labels states of one operation: where its labels come from, and where its loss goes.
+class LabelsBatch {
+public:
+    explicit LabelsBatch(const Site &site) : state_(site.op.labels), y_(site.sources[0]) {}
+
+    // The rest holds for this run.
+    void load(const Run &run);
+    LossOperands operands(size_t image) const;
+    float *terms(size_t image) { return &space_[place(image, Terms)]; }
+    void publish(const LossTotals &totals);
+
+private:
+    enum Part { Values, Weights, Terms, PartCount };
+    size_t place(size_t image, Part part) const { return (image * PartCount + part) * each_; }
+    void load_channels(const Image &image, float *values) const;
+
+    size_t state_;
+    Tensor y_;
+    const Labels *labels_ = nullptr;
+    size_t each_ = 0;
+    std::vector<float> space_;
+};
+
+} // namespace engine::cpu

@@ -1,0 +1,144 @@
+// Reductions along rows, columns or channels, and the mean over all pixels.
+#include "formulas/reduction.h"
+
+#include "cpu/kernels.h"
+#include "cpu/threads.h"
+
+#include <numeric>
+
+namespace engine::cpu {
+namespace {
+
+// The pixels of a source that lie inside the node's rectangle.
+struct Part {
+    Part(const mpsnn_reduction &settings, const mpsnn_size &source)
+        : across(clip(settings.clip_rect_source[0], settings.clip_rect_source[3], source.width)),
+          down(clip(settings.clip_rect_source[1], settings.clip_rect_source[4], source.height)) {}
+    static Range clip(uint64_t origin, uint64_t length, uint64_t extent) {
+        return {origin, origin + std::min(length, extent - origin)};
+    }
+
+    Range across, down;
+};
+
+class Reduction {
+public:
+    explicit Reduction(const Site &site)
+        : axis_(site.op.kind & MPSNN_REDUCE_AXIS_MASK), operation_(site.op.kind - axis_),
+          weight_(site.op.parameters.reduction.weight), x_(site.sources[0]), out_(site.result),
+          part_(site.op.parameters.reduction, x_.size),
+          columns_(axis_ == MPSNN_REDUCE_ROW || axis_ == MPSNN_REDUCE_SPATIAL ? part_.across.size() : 1),
+          rows_(axis_ == MPSNN_REDUCE_COLUMN || axis_ == MPSNN_REDUCE_SPATIAL ? part_.down.size() : 1) {}
+
+    void operator()(const Run &) const {
+        const size_t channels = x_.size.channels, bands = pieces(channels, band);
+        if (axis_ == MPSNN_REDUCE_CHANNELS)
+            parallel_ranges(out_.pixels(), 4 * channels, [&](size_t pixel, size_t end) {
+                for (; pixel < end; pixel++)
+                    out_.data[pixel] = reduce_channels(corner(pixel));
+            });
+        else
+            parallel_ranges(out_.pixels() * bands, rows_ * columns_ * std::min(channels, band),
+                            [&](size_t i, size_t end) {
+                                for (; i < end; i++) {
+                                    const Range deep = piece_of(i % bands, band, channels);
+                                    reduce_pixels(corner(i / bands) + deep.begin,
+                                                  out_.data + i / bands * channels + deep.begin, deep.size());
+                                }
+                            });
+        copy_rounded_in_parallel(out_.data, out_.data, out_.count(), out_.format);
+    }
+
+private:
+    static constexpr size_t band = 128; // channels that are reduced side by side
+
+    bool adds() const { return operation_ == MPSNN_REDUCE_SUM || operation_ == MPSNN_REDUCE_MEAN; }
+    bool wants_maximum() const {
+        return operation_ == MPSNN_REDUCE_MAX || operation_ == MPSNN_REDUCE_ARGUMENT_MAX;
+    }
+
+    // The first source pixel of a pixel of the result.
+    const float *corner(size_t pixel) const {
+        const size_t row = pixel / out_.size.width, image = row / out_.size.height;
+        const size_t y = part_.down.begin + row % out_.size.height,
+                     x = part_.across.begin + pixel % out_.size.width;
+        return x_.data + ((image * x_.size.height + y) * x_.size.width + x) * x_.size.channels;
+    }
+
+    float reduce_channels(const float *x) const {
+        const size_t count = x_.size.channels;
+        if (adds()) {
+            const double total = std::accumulate(x, x + count, 0.0);
+            return static_cast<float>(operation_ == MPSNN_REDUCE_SUM ? total * weight_
+                                                                     : total / static_cast<double>(count));
+        }
+        size_t best = 0;
+        for (size_t c = 1; c < count; c++)
+            best = replaces(wants_maximum(), x[c], x[best]) ? c : best;
+        return operation_ >= MPSNN_REDUCE_ARGUMENT_MIN ? static_cast<float>(best) : x[best];
+    }
+
+    template <class Body>
+    void for_each_pixel(const float *first, const Body &body) const {
+        for (size_t y = 0; y < rows_; y++)
+            for (size_t x = 0; x < columns_; x++)
+                body(first + (y * x_.size.width + x) * x_.size.channels);
+    }
+
+    void reduce_pixels(const float *first, float *out, size_t count) const {
+        if (!adds()) {
+            std::copy_n(first, count, out);
+            return for_each_pixel(first, [=, maximum = wants_maximum()](const float *x) {
+                for (size_t c = 0; c < count; c++)
+                    out[c] = replaces(maximum, x[c], out[c]) ? x[c] : out[c];
+            });
+        }
+        // A float32 sum over a large image would stop growing.
+        double totals[band];
+        std::fill_n(totals, count, 0.0);
+        for_each_pixel(first, [&](const float *x) {
+            for (size_t c = 0; c < count; c++)
+                totals[c] += x[c];
+        });
+        const auto divisor = static_cast<double>(operation_ == MPSNN_REDUCE_MEAN ? rows_ * columns_ : 1);
+        for (size_t c = 0; c < count; c++)
+            out[c] = static_cast<float>(totals[c] / divisor);
+    }
+
+    uint32_t axis_, operation_;
+    float weight_;
+    Tensor x_, out_;
+    Part part_;
+    size_t columns_, rows_; // of the pixels that become one
+};
+
+Kernel build_spatial_mean_gradient(const Site &site) {
+    const Tensor out = site.result;
+    return
+        [part = Part(site.op.parameters.reduction, out.size), dy = site.sources[0].data, out](const Run &) {
+            const size_t channels = out.size.channels, row = out.size.width * channels;
+            const auto area = static_cast<float>(part.across.size() * part.down.size());
+            parallel_ranges(out.batch * out.size.height, row, [&](size_t i, size_t end) {
+                std::fill(out.data + i * row, out.data + end * row, 0.0f);
+                for (; i < end; i++) {
+                    const size_t image = i / out.size.height, y = i % out.size.height;
+                    if (y < part.down.begin || y >= part.down.end)
+                        continue;
+                    float *first = out.data + i * row + part.across.begin * channels;
+                    for (size_t c = 0; c < channels; c++)
+                        first[c] = dy[image * channels + c] / area;
+                    round_in_place(first, channels, out.format);
+                    for (size_t x = 1; x < part.across.size(); x++)
+                        std::copy_n(first, channels, first + x * channels);
+                }
+            });
+        };
+}
+
+} // namespace
+
+Kernel build_reduction(const Site &site) {
+    return site.op.is_gradient ? build_spatial_mean_gradient(site) : Reduction(site);
+}
+
+} // namespace engine::cpu

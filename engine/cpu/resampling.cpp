@@ -1,0 +1,145 @@
+// Pads, upsampling and scaling, each as the maps of its axes.
+#include "cpu/kernels.h"
+#include "cpu/separable.h"
+#include "formulas/sampling.h"
+
+#include <cstring>
+#include <optional>
+
+namespace engine::cpu {
+namespace {
+
+// describe(map, axis, source extent, result extent) gives the forward pass on each axis that grows.
+template <class Describe>
+Kernel build_enlargement(const Site &site, float fill, const Describe &describe) {
+    const Tensor in = site.sources[0], out = site.result;
+    const bool is_gradient = site.op.is_gradient;
+    const auto from = SeparableMap::extents((is_gradient ? out : in).size),
+               to = SeparableMap::extents((is_gradient ? in : out).size);
+    SeparableMap map;
+    map.fill = is_gradient ? 0 : fill;
+    for (size_t axis = 0; axis < SeparableMap::AxisCount; axis++) {
+        if (from[axis] != to[axis])
+            describe(map.axes[axis], axis, from[axis], to[axis]);
+        if (is_gradient)
+            map.axes[axis] = map.axes[axis].transposed(from[axis]);
+    }
+    site.scratch.reserve(Scratch::Padded, SeparableMap::space(in, out));
+    return [map = std::move(map), in, out, &scratch = site.scratch](const Run &) {
+        map.run(in, out, scratch[Scratch::Padded]);
+    };
+}
+
+class Scale {
+public:
+    explicit Scale(const Site &site)
+        : op_(site.step.op), kind_(site.op.kind), in_(site.sources[0]), out_(site.result),
+          scratch_(site.scratch) {
+        site.scratch.reserve(Scratch::Padded, SeparableMap::space(in_, out_));
+    }
+
+    void operator()(const Run &run) {
+        const std::vector<mpsnn_transform> &transforms = run.transforms[op_];
+        const auto ratio = [](uint64_t to, uint64_t from) {
+            return static_cast<double>(to) / static_cast<double>(from);
+        };
+        if (transforms.empty())
+            return apply(
+                {ratio(out_.size.width, in_.size.width), ratio(out_.size.height, in_.size.height), 0, 0}, in_,
+                out_);
+        for (size_t image = 0; image < in_.batch; image++)
+            apply(transforms[image], one_image(in_, image), one_image(out_, image));
+    }
+
+private:
+    static Tensor one_image(Tensor batch, size_t image) {
+        batch.data += image * batch.per_image();
+        batch.batch = 1;
+        return batch;
+    }
+
+    void apply(const mpsnn_transform &t, const Tensor &in, const Tensor &out) {
+        if (!described_ || std::memcmp(&*described_, &t, sizeof t) != 0) {
+            described_.reset();
+            describe(map_.axes[SeparableMap::Across], in.size.width, out.size.width, t.scale_x,
+                     t.translate_x);
+            describe(map_.axes[SeparableMap::Down], in.size.height, out.size.height, t.scale_y,
+                     t.translate_y);
+            described_ = t;
+        }
+        map_.run(in, out, scratch_[Scratch::Padded]);
+    }
+
+    // Edges repeat, and only Lanczos widens its filter to shrink an image (graph question 19).
+    void describe(AxisMap &map, size_t from, size_t to, double scale, double translation) {
+        // The limits keep the work finite for any transform. No image is wider than `widest`, and a filter
+        // beyond an edge reads the same pixel wherever it is.
+        constexpr double widest = 16384;
+        const double width =
+            kind_ == MPSNN_SCALE_LANCZOS ? std::fmin(std::fmax(1 / std::fabs(scale), 1.0), widest) : 1;
+        const double radius = filter_radius(kind_) * width;
+        const auto inside = [&](int64_t position) {
+            return static_cast<size_t>(edge_position(MPSNN_EDGE_CLAMP, position, static_cast<int64_t>(from)));
+        };
+        map.clear();
+        for (size_t index = 0; index < to; index++) {
+            const double centre = std::fmin(std::fmax(scaled_position(index, scale, translation), -radius),
+                                            static_cast<double>(from) + radius);
+            const auto first = static_cast<int64_t>(std::ceil(centre - radius)),
+                       last = static_cast<int64_t>(std::floor(centre + radius));
+            weights_.assign(inside(last) - inside(first) + 1, 0);
+            double total = 0;
+            for (int64_t position = first; position <= last; position++) {
+                const double weight = filter_weight(kind_, (static_cast<double>(position) - centre) / width);
+                weights_[inside(position) - inside(first)] += weight;
+                total += weight;
+            }
+            for (size_t i = 0; i < weights_.size(); i++)
+                map.add(inside(first) + i, static_cast<float>(weights_[i] / total));
+            map.next();
+        }
+    }
+
+    size_t op_;
+    uint32_t kind_;
+    Tensor in_, out_;
+    const Scratch &scratch_;
+    SeparableMap map_;
+    std::optional<mpsnn_transform> described_; // what `map_` holds
+    std::vector<double> weights_;
+};
+
+} // namespace
+
+Kernel build_pad(const Site &site) {
+    const mpsnn_pad &pad = site.op.parameters.pad;
+    const float fill = pad.edge_mode == MPSNN_EDGE_CONSTANT ? pad.fill_value : 0;
+    return build_enlargement(site, fill, [&](AxisMap &map, size_t axis, size_t from, size_t to) {
+        const auto before = static_cast<int64_t>(SeparableMap::extents(pad.before)[axis]);
+        for (int64_t index = 0; index < static_cast<int64_t>(to); index++) {
+            const int64_t position = edge_position(pad.edge_mode, index - before, static_cast<int64_t>(from));
+            if (position >= 0)
+                map.add(static_cast<size_t>(position), 1);
+            map.next();
+        }
+    });
+}
+
+Kernel build_upsampling(const Site &site) {
+    const bool is_bilinear = site.op.kind == MPSNN_UPSAMPLING_BILINEAR;
+    const bool aligns = is_bilinear && site.op.parameters.upsampling.align_corners;
+    return build_enlargement(site, 0, [&](AxisMap &map, size_t, size_t from, size_t to) {
+        for (size_t index = 0; index < to; index++) {
+            const Sample sample = upsampled_position(index, from, to, aligns);
+            map.add(sample.position, is_bilinear ? 1 - sample.fraction : 1);
+            // Beyond the last pixel it reads 0 (graph question 19).
+            if (is_bilinear && sample.position + 1 < from)
+                map.add(sample.position + 1, sample.fraction);
+            map.next();
+        }
+    });
+}
+
+Kernel build_scale(const Site &site) { return Scale(site); }
+
+} // namespace engine::cpu

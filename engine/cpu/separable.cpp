@@ -1,0 +1,112 @@
+#include "cpu/separable.h"
+
+#include "cpu/kernels.h"
+#include "cpu/threads.h"
+
+#include <numeric>
+
+namespace engine::cpu {
+namespace {
+
+using Extents = SeparableMap::Extents;
+
+size_t product(const Extents &extents, size_t first, size_t end) {
+    return std::accumulate(extents.begin() + first, extents.begin() + end, size_t{1}, std::multiplies<>());
+}
+
+// Rows are the cheapest to combine, so they are taken while the image is at its largest.
+Extents order_of_passes(const Tensor &from, const Tensor &to) {
+    using S = SeparableMap;
+    return to.count() <= from.count() ? Extents{S::Down, S::Across, S::Channels}
+                                      : Extents{S::Channels, S::Across, S::Down};
+}
+
+// `from` is [outer][extent][inner], and `to` is the same with the map's size in the middle.
+void apply(const AxisMap &map, float fill, const float *from, size_t outer, size_t extent, size_t inner,
+           float *to, uint32_t format) {
+    const size_t size = map.size();
+    parallel_ranges(outer * size, (inner + 4) * pieces(extent, size), [&](size_t begin, size_t end) {
+        const float *block = from + begin / size * extent * inner;
+        for (size_t i = begin, index = begin % size; i < end; i++) {
+            float *__restrict sums = to + i * inner;
+            const AxisMap::Tap *first = map.begin(index), *last = map.end(index);
+            if (first == last)
+                std::fill_n(sums, inner, fill);
+            for (const AxisMap::Tap *tap = first; tap != last; tap++) {
+                const float *__restrict x = block + tap->position * inner, weight = tap->weight;
+                if (tap == first)
+                    for (size_t k = 0; k < inner; k++)
+                        sums[k] = weight * x[k];
+                else
+                    for (size_t k = 0; k < inner; k++)
+                        sums[k] += weight * x[k];
+            }
+            if (++index == size) {
+                index = 0;
+                block += extent * inner;
+            }
+        }
+        round_in_place(to + begin * inner, (end - begin) * inner, format);
+    });
+}
+
+} // namespace
+
+void AxisMap::clear() {
+    taps_.clear();
+    ends_.clear();
+}
+
+void AxisMap::add(size_t position, float weight) {
+    if (weight != 0)
+        taps_.push_back({position, weight});
+}
+
+AxisMap AxisMap::transposed(size_t source_extent) const {
+    AxisMap result;
+    if (ends_.empty())
+        return result;
+    std::vector<std::vector<Tap>> readers(source_extent);
+    for (size_t index = 0; index < size(); index++)
+        for (const Tap *tap = begin(index); tap != end(index); tap++)
+            readers[tap->position].push_back({index, tap->weight});
+    for (const std::vector<Tap> &taps : readers) {
+        result.taps_.insert(result.taps_.end(), taps.begin(), taps.end());
+        result.next();
+    }
+    return result;
+}
+
+size_t SeparableMap::space(const Tensor &from, const Tensor &to) {
+    const Extents order = order_of_passes(from, to);
+    Extents now = extents(from.size);
+    size_t floats = 0;
+    for (const size_t axis : {order[0], order[1]}) {
+        now[axis] = extents(to.size)[axis];
+        floats += from.batch * product(now, 0, AxisCount);
+    }
+    return floats;
+}
+
+void SeparableMap::run(const Tensor &from, const Tensor &to, float *space) const {
+    auto passes = std::count_if(axes.begin(), axes.end(), [](const AxisMap &map) { return map.size() > 0; });
+    if (passes == 0)
+        return copy_rounded_in_parallel(from.data, to.data, to.count(), to.format);
+    Extents now = extents(from.size);
+    const float *source = from.data;
+    for (const size_t axis : order_of_passes(from, to)) {
+        if (axes[axis].size() == 0)
+            continue;
+        const bool is_last = --passes == 0;
+        apply(axes[axis], fill, source, from.batch * product(now, 0, axis), now[axis],
+              product(now, axis + 1, AxisCount), is_last ? to.data : space,
+              is_last ? to.format : MPSNN_FORMAT_FLOAT32);
+        if (is_last)
+            return;
+        now[axis] = axes[axis].size();
+        source = space;
+        space += from.batch * product(now, 0, AxisCount);
+    }
+}
+
+} // namespace engine::cpu

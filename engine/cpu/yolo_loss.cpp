@@ -1,0 +1,135 @@
+// MPSCNNYOLOLossNode: four losses on each anchor, scaled as graph question 24 assumes.
+#include "cpu/kernels.h"
+#include "cpu/loss.h"
+#include "cpu/threads.h"
+#include "formulas/yolo.h"
+
+#include <numeric>
+
+namespace engine::cpu {
+namespace {
+
+// Totals need only a loss's reduction, and a weight that counts every element.
+mpsnn_loss reduction_of(const mpsnn_yolo &yolo) {
+    mpsnn_loss loss{};
+    loss.reduction = yolo.reduction;
+    loss.reduce_across_batch = yolo.reduce_across_batch;
+    loss.weight = 1;
+    return loss;
+}
+
+// The same channels of each array.
+struct Channels {
+    const float *raw, *labels, *given_weights; // the last may be null
+    float *weights, *terms, *slopes;
+
+    Channels operator+(size_t offset) const {
+        return {raw + offset,     labels + offset, given_weights ? given_weights + offset : nullptr,
+                weights + offset, terms + offset,  slopes + offset};
+    }
+};
+
+void score(const mpsnn_loss &loss, float scale, const Channels &at, const float *y, const float *targets,
+           size_t count) {
+    for (size_t i = 0; i < count; i++)
+        at.weights[i] = scale * loss.weight * (at.given_weights ? at.given_weights[i] : 1);
+    evaluate_loss(loss, {y, targets, at.weights, count, count}, at.terms, Slope::ForPrediction, at.slopes);
+}
+
+// One channel that passes through a sigmoid, unless the loss has its own.
+void score_squashed(const mpsnn_loss &loss, float scale, const Channels &at, float target) {
+    if (loss.type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY)
+        return score(loss, scale, at, at.raw, &target, 1);
+    const float y = sigmoid(*at.raw);
+    score(loss, scale, at, &y, &target, 1);
+    *at.slopes *= y * sigmoid(-*at.raw);
+}
+
+class YoloLoss {
+public:
+    explicit YoloLoss(const Site &site)
+        : yolo_(site.op.parameters.yolo),
+          anchors_(site.op.arrays[0].values, site.op.arrays[0].values + site.op.arrays[0].count),
+          out_(site.result), anchor_count_(anchors_.size() / 2),
+          per_anchor_(out_.size.channels / anchor_count_), labels_(site),
+          totals_(reduction_of(yolo_), site.sources[0]), responsible_(out_.batch), scratch_(site.scratch) {
+        site.scratch.reserve(Scratch::Padded, 2 * out_.count());
+    }
+
+    void operator()(const Run &run) {
+        labels_.load(run);
+        parallel_ranges(out_.batch, out_.per_image(), [&](size_t image, size_t end) {
+            for (; image < end; image++) {
+                size_t count = 0;
+                for_each_anchor(labels_.operands(image), [&](size_t, const float *, YoloRole role, float) {
+                    count += role == YoloRole::Responsible;
+                });
+                responsible_[image] = count;
+            }
+        });
+        const size_t objects = std::accumulate(responsible_.begin(), responsible_.end(), size_t{0});
+        parallel_ranges(out_.batch, loss_cost * out_.per_image(), [&](size_t image, size_t end) {
+            for (; image < end; image++)
+                evaluate(image, static_cast<float>(std::max<size_t>(1, objects)));
+        });
+        totals_.combine();
+        labels_.publish(totals_);
+    }
+
+private:
+    // Calls body(its first element, its width and height, its role, its IoU).
+    template <class Body>
+    void for_each_anchor(const LossOperands &given, const Body &body) const {
+        for (size_t cell = 0; cell < given.count; cell += given.channels) {
+            const size_t best = best_anchor(anchors_.data(), anchor_count_, given.labels + cell, per_anchor_);
+            for (size_t a = 0; a < anchor_count_; a++) {
+                const size_t at = cell + a * per_anchor_;
+                const float iou = predicted_iou(&anchors_[2 * a], given.y + at, given.labels + at);
+                body(at, &anchors_[2 * a], yolo_role(yolo_, given.labels + at, a == best, iou), iou);
+            }
+        }
+    }
+
+    void evaluate(size_t image, float objects) {
+        const LossOperands given = labels_.operands(image);
+        float *space = scratch_[Scratch::Padded] + 2 * image * given.count;
+        float *slopes = out_.data ? out_.data + image * given.count : space + given.count;
+        const Channels all{given.y, given.labels, given.weights, space, labels_.terms(image), slopes};
+        std::fill_n(all.terms, given.count, 0.0f);
+        std::fill_n(slopes, given.count, 0.0f);
+        const auto cells = static_cast<float>(out_.size.width * out_.size.height);
+        for_each_anchor(given, [&](size_t first, const float *anchor, YoloRole role, float iou) {
+            const Channels at = all + first;
+            if (role == YoloRole::Empty)
+                score_squashed(yolo_.confidence, yolo_.scale_no_object / cells, at + YoloConfidence, 0);
+            if (role != YoloRole::Responsible)
+                return;
+            const float sizes[] = {std::log(at.labels[YoloWidth] / anchor[0]),
+                                   std::log(at.labels[YoloHeight] / anchor[1])};
+            for (const size_t axis : {YoloX, YoloY})
+                score_squashed(yolo_.xy, yolo_.scale_xy / objects, at + axis, at.labels[axis]);
+            score(yolo_.wh, yolo_.scale_wh / objects, at + YoloWidth, at.raw + YoloWidth, sizes, 2);
+            score_squashed(yolo_.confidence, yolo_.scale_object / cells, at + YoloConfidence,
+                           yolo_.rescore ? iou : 1);
+            score(yolo_.classes, yolo_.scale_class / objects, at + YoloClasses, at.raw + YoloClasses,
+                  at.labels + YoloClasses, per_anchor_ - YoloClasses);
+        });
+        round_in_place(slopes, given.count, out_.format);
+        totals_.record(image, all.terms, given.non_zero_weights(reduction_of(yolo_)));
+    }
+
+    mpsnn_yolo yolo_;
+    std::vector<float> anchors_;
+    Tensor out_;
+    size_t anchor_count_, per_anchor_;
+    LabelsBatch labels_;
+    LossTotals totals_;
+    std::vector<size_t> responsible_; // anchors, in each image
+    const Scratch &scratch_;
+};
+
+} // namespace
+
+Kernel build_yolo_loss(const Site &site) { return YoloLoss(site); }
+
+} // namespace engine::cpu

@@ -1,0 +1,51 @@
+// One element of each arithmetic node, and of a comparison.
+#pragma once
+
+#include "formulas/neuron.h"
+
+namespace engine {
+
+constexpr float equality_threshold = 1e-5f; // graph question 15
+
+[[gnu::always_inline]] inline bool compare(uint32_t type, float x, float y) {
+    // Equal infinities have no difference to measure.
+    const bool is_equal = std::fabs(x - y) <= equality_threshold || x == y;
+    switch (type) {
+    case MPSNN_COMPARISON_TYPE_EQUAL: return is_equal;
+    case MPSNN_COMPARISON_TYPE_NOT_EQUAL: return !is_equal;
+    case MPSNN_COMPARISON_TYPE_LESS: return x < y;
+    case MPSNN_COMPARISON_TYPE_LESS_OR_EQUAL: return x <= y;
+    case MPSNN_COMPARISON_TYPE_GREATER: return x > y;
+    default: return x >= y;
+    }
+}
+
+[[gnu::always_inline]] inline float arithmetic_value(uint32_t kind, const mpsnn_arithmetic &settings, float x,
+                                                     float y) {
+    if (kind == MPSNN_ARITHMETIC_COMPARE)
+        return compare(settings.comparison_type, x, y) ? 1.0f : 0.0f;
+    const float a = settings.primary_scale * x, b = settings.secondary_scale * y;
+    const float joined = kind == MPSNN_ARITHMETIC_ADD        ? a + b
+                         : kind == MPSNN_ARITHMETIC_SUBTRACT ? a - b
+                         : kind == MPSNN_ARITHMETIC_MULTIPLY ? a * b
+                                                             : a / b;
+    return clamp(joined + settings.bias, settings.minimum_value, settings.maximum_value);
+}
+
+// The slope of a sum or a difference for one operand. The scales count, and the clamp does not (graph
+// question 16).
+inline float sum_slope(uint32_t kind, const mpsnn_arithmetic &settings, uint32_t operand) {
+    if (operand == 0)
+        return settings.primary_scale;
+    return kind == MPSNN_ARITHMETIC_SUBTRACT ? -settings.secondary_scale : settings.secondary_scale;
+}
+
+// The settings under which a product of the incoming gradient and the other factor is a product's gradient.
+inline mpsnn_arithmetic product_gradient(mpsnn_arithmetic settings) {
+    settings.bias = 0;
+    settings.minimum_value = -INFINITY;
+    settings.maximum_value = INFINITY;
+    return settings;
+}
+
+} // namespace engine

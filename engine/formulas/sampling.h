@@ -1,0 +1,54 @@
+// Where pads, upsampling and scaling read their source, on one axis.
+#pragma once
+
+#include "mpsnn.h"
+
+#include <cmath>
+
+namespace engine {
+
+// The position inside [0, extent) that stands for this one, or -1 for the fill value.
+inline int64_t edge_position(uint32_t edge_mode, int64_t position, int64_t extent) {
+    if (position >= 0 && position < extent)
+        return position;
+    if (edge_mode == MPSNN_EDGE_ZERO || edge_mode == MPSNN_EDGE_CONSTANT)
+        return -1;
+    if (edge_mode == MPSNN_EDGE_CLAMP || extent == 1)
+        return position < 0 ? 0 : extent - 1;
+    const int64_t repeats = edge_mode == MPSNN_EDGE_MIRROR_WITH_EDGE, period = 2 * (extent - 1 + repeats);
+    const int64_t phase = (position % period + period) % period;
+    return phase < extent ? phase : period - repeats - phase;
+}
+
+// A pixel, and how far it is from there to the next.
+struct Sample {
+    uint64_t position;
+    float fraction;
+};
+
+// Bilinear upsampling does not use pixel centres (graph question 19).
+inline Sample upsampled_position(uint64_t index, uint64_t from, uint64_t to, bool align_corners) {
+    const uint64_t scaled = index * (from - align_corners), unit = to - align_corners;
+    if (unit == 0)
+        return {0, 0};
+    return {scaled / unit, static_cast<float>(scaled % unit) / static_cast<float>(unit)};
+}
+
+// The scale nodes do.
+inline double scaled_position(uint64_t index, double scale, double translation) {
+    return (static_cast<double>(index) + 0.5 - translation) / scale - 0.5;
+}
+
+inline double filter_radius(uint32_t kind) { return kind == MPSNN_SCALE_LANCZOS ? 3 : 1; }
+
+inline double filter_weight(uint32_t kind, double distance) {
+    const double d = std::fabs(distance), lobes = filter_radius(kind), angle = 3.14159265358979323846 * d;
+    if (d >= lobes)
+        return 0;
+    // At whole distances the two agree, and the sine would not be exactly 0.
+    if (kind != MPSNN_SCALE_LANCZOS || d == std::floor(d))
+        return std::fmax(1 - d, 0.0);
+    return lobes * std::sin(angle) * std::sin(angle / lobes) / (angle * angle);
+}
+
+} // namespace engine
