@@ -66,7 +66,7 @@ def bits(rng, width=3, height=2):
 
 
 def fused(rng):
-    descriptor = sizes(fused_neuron_descriptor=mps.MPSNNNeuronDescriptor(normal(rng, 5)))
+    descriptor = sizes(fused_neuron_descriptor=mps.MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(normal(rng, 5)))
     descriptor.set_batch_normalization_parameters_for_inference(*rng.uniform(0.5, 2, (4, 5)).astype("f"), 0.25)
     return Given(descriptor, normal(rng, 5, 2, 3, 4).astype(np.float16), normal(rng, 5))
 

@@ -135,11 +135,12 @@ def test_what_an_allocator_must_not_give(device, queue, rng):
 
     graph, x, other = graph_of(device, times(image(), 2)), normal(rng, 2, 1, 2, 3), queue.command_buffer()
     one, sources = sized(2, 1, 3)(), mps.MPSImageBatch.from_numpy(device, x)
+    inputs = list(sources)
     for function, error, words in [
         (sized(3, 1, 3), ValueError, ["3x1x3", "2x1x3"]),
         (sized(2, 1, 3, format=mps.MPSImageFeatureChannelFormat.FLOAT16), ValueError, ["FLOAT16", "FLOAT32"]),
         (lambda *_: one, ValueError, ["allocator"]),
-        (lambda *_, each=iter(sources): next(each), ValueError, ["allocator"]),  # the kernel would read what it writes
+        (lambda *_: inputs.pop(), ValueError, ["allocator"]),  # the kernel would read what it writes
         (lambda *_: None, TypeError, ["None", "MPSImage"]),
         (lambda commands, wanted, _: mps.MPSTemporaryImage(other, wanted), mps.MPSError, ["command buffer"]),
     ]:
