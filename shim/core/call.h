@@ -99,6 +99,18 @@ inline bool operator==(const mpsnn_size &a, const mpsnn_size &b) {
     return a.width == b.width && a.height == b.height && a.channels == b.channels;
 }
 
+// Sets a flag, or raises a count, for the length of a scope.
+template <class T>
+class Raised {
+public:
+    explicit Raised(T &value) : value_(value) { value_ = static_cast<T>(value_ + 1); }
+    Raised(const Raised &) = delete;
+    ~Raised() { value_ = static_cast<T>(value_ - 1); }
+
+private:
+    T &value_;
+};
+
 // ---- The lock ----
 
 // One lock covers all of the core's objects. It is never held while waiting or while a user's callback runs.

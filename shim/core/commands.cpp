@@ -202,6 +202,7 @@ mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double sec
         require_state(root->submission->stage() >= Submission::Stage::Committed,
                       "the command buffer is not committed, so the wait would never end; commit it first");
         root->submission->wait(Submission::Stage::Settled, Signal::Deadline(seconds));
+        root->submission->report_update_failure();
     });
 }
 

@@ -60,6 +60,7 @@ Ref<Commands> find_open_commands(mpsnn_handle handle);
 struct Owner {
     explicit Owner(mpsnn_handle handle);
     explicit Owner(Ref<Device> permanent) : device(std::move(permanent)) {}
+    explicit Owner(Ref<Commands> temporary) : device(temporary->device), commands(std::move(temporary)) {}
     Ref<Lease> new_lease() const { return commands ? Lease::create(commands->scope) : nullptr; }
 
     Ref<Device> device;

@@ -49,6 +49,15 @@ void require_layout(uint32_t layout) {
     require_range(layout, 0, MPSNN_DATA_LAYOUT_FEATURE_CHANNELS_X_HEIGHT_X_WIDTH, "data_layout");
 }
 
+mpsnn_image_descriptor default_descriptor(const mpsnn_image_shape &shape) {
+    return {shape.size,
+            1,
+            shape.format,
+            MPSNN_STORAGE_MODE_MANAGED,
+            0,
+            MPSNN_TEXTURE_USAGE_SHADER_READ | MPSNN_TEXTURE_USAGE_SHADER_WRITE};
+}
+
 std::string describe(const mpsnn_size &size, uint32_t format) {
     static constexpr const char *names[] = {"NONE", "UNORM8", "UNORM16", "FLOAT16", "FLOAT32"};
     return text(size, " ", names[format]);
@@ -63,7 +72,7 @@ Image::Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &giv
                   : std::make_shared<Storage>(Storage::Kind::Image, native,
                                               its_lease ? MPSNN_STORAGE_MODE_PRIVATE : given.storage_mode)) {
     lease = std::move(its_lease);
-    if (lease)
+    if (lease && native)
         lease->cover(native, nullptr);
 }
 
@@ -72,10 +81,14 @@ Ref<Image> Image::made_by_backend(const Owner &owner, Native object) {
     mpsnn_image_shape shape{};
     check(backend().image_shape(object.get(), &shape));
     require_format(shape.format, "the format that the device chose");
-    const uint32_t usage = MPSNN_TEXTURE_USAGE_SHADER_READ | MPSNN_TEXTURE_USAGE_SHADER_WRITE;
-    const mpsnn_image_descriptor descriptor{shape.size, 1,    shape.format, MPSNN_STORAGE_MODE_MANAGED,
-                                            0,          usage};
-    return std::make_shared<Image>(owner.device, std::move(object), descriptor, owner.new_lease());
+    return std::make_shared<Image>(owner.device, std::move(object), default_descriptor(shape),
+                                   owner.new_lease());
+}
+
+Ref<Image> Image::spent(const Commands &commands, const mpsnn_image_shape &shape) {
+    Ref<Lease> lease = Lease::create(commands.scope);
+    lease->add(-1);
+    return std::make_shared<Image>(commands.device, nullptr, default_descriptor(shape), std::move(lease));
 }
 
 uint64_t Image::pixel_size() const {

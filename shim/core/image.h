@@ -11,6 +11,8 @@ constexpr uint64_t longest_side = 16384, most_slices = 2048, most_channels = 4 *
 void require_image_size(const mpsnn_size &size, uint64_t images, const char *name);
 void require_format(uint64_t format, const char *name);
 void require_layout(uint32_t layout);
+// With Apple's defaults.
+mpsnn_image_descriptor default_descriptor(const mpsnn_image_shape &shape);
 std::string describe(const mpsnn_size &size, uint32_t format);
 
 class Image final : public Resource {
@@ -22,6 +24,8 @@ public:
           Ref<Image> its_parent = nullptr);
     // One that the back end made by itself, with Apple's defaults.
     static Ref<Image> made_by_backend(const Owner &owner, Native object);
+    // A temporary without reads or storage, which shows a callback a size and a format.
+    static Ref<Image> spent(const Commands &commands, const mpsnn_image_shape &shape);
 
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override { return {storage}; }

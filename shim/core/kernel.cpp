@@ -14,6 +14,11 @@ bool Kernel::set(mpsnn_property property, const Value &value) {
     return true;
 }
 
+mpsnn_neuron Kernel::neuron() const {
+    fail(MPSNN_ERROR_TYPE, "kernel is an ", class_name,
+         ", which has no neuron; it must be a matrix kernel or a convolution");
+}
+
 Ref<Commands> Kernel::begin_encode(mpsnn_handle commands_handle) const {
     auto commands = find_open_commands(commands_handle);
     commands->require_device(*device, "command_buffer");

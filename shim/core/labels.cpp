@@ -71,7 +71,7 @@ Value Labels::get(mpsnn_property property) {
     }
 }
 
-void Labels::require_fit(Commands &commands, const mpsnn_loss &settings, const mpsnn_size &prediction) const {
+void Labels::require_fit(Commands &commands, uint32_t reduction, const mpsnn_size &prediction) const {
     labels->require_source(commands, "the labels' image");
     if (weights)
         weights->require_source(commands, "the labels' weights image");
@@ -83,7 +83,7 @@ void Labels::require_fit(Commands &commands, const mpsnn_loss &settings, const m
             " (width x height x channels); they must be the source's ", prediction,
             ", or have more channels");
     const mpsnn_size &size = loss->descriptor.size;
-    const bool reduces = settings.reduction != MPSNN_REDUCTION_NONE;
+    const bool reduces = reduction != MPSNN_REDUCTION_NONE;
     require(covers(size) || (reduces && size == scalar), "the labels' loss_image_size is ", size,
             "; it must be ", reduces ? "1x1x1 or " : "", "the source's ", prediction,
             reduces ? "" : " when nothing is reduced");

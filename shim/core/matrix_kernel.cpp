@@ -160,7 +160,7 @@ Origin MatrixKernel::origin(mpsnn_property property) const {
     return {value[0], value[1]};
 }
 
-const mpsnn_neuron &MatrixKernel::neuron() const {
+mpsnn_neuron MatrixKernel::neuron() const {
     if (!(with_a_neuron & of(parameters.kind)))
         fail(MPSNN_ERROR_TYPE, "kernel is an ", class_name,
              ", which has no neuron; it must be a neuron kernel, ", "a fully connected kernel or a sum");
@@ -228,6 +228,5 @@ mpsnn_status mpsnn_kernel_set_neuron(mpsnn_kernel handle, const mpsnn_neuron *ne
 }
 
 mpsnn_status mpsnn_kernel_get_neuron(mpsnn_kernel kernel, mpsnn_neuron *neuron) {
-    return call("MPSKernel",
-                [&] { pointee(neuron, "neuron") = find<MatrixKernel>(kernel, "kernel")->neuron(); });
+    return call("MPSKernel", [&] { pointee(neuron, "neuron") = find<Kernel>(kernel, "kernel")->neuron(); });
 }

@@ -20,7 +20,7 @@ public:
     uint64_t setting(mpsnn_property property) const { return settings_.at(property).uint(); }
     Origin origin(mpsnn_property property) const;
     void set_neuron(const mpsnn_neuron &given);
-    const mpsnn_neuron &neuron() const;
+    mpsnn_neuron neuron() const override;
 
     // Work of these sizes, with the kernel's alpha and neuron.
     mpsnn_matrix_work work(uint64_t rows, uint64_t columns, uint64_t depth = 0) const;

@@ -3,6 +3,7 @@
 
 #include "call.h"
 
+#include <deque>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -118,6 +119,21 @@ public:
 
 private:
     mpsnn_handle handle_;
+};
+
+// An array of them.
+class Loans {
+public:
+    template <class T>
+    explicit Loans(const std::vector<Ref<T>> &objects) {
+        for (const auto &object : objects)
+            handles_.push_back(loans_.emplace_back(object));
+    }
+    const mpsnn_handle *data() const { return handles_.data(); }
+
+private:
+    std::deque<Loan> loans_;
+    std::vector<mpsnn_handle> handles_;
 };
 
 } // namespace core

@@ -1,6 +1,5 @@
 // The optimizers. Each of Apple's encode forms comes down to one or two steps over rows of float32.
-#include "kernel.h"
-#include "state.h"
+#include "gradient_state.h"
 #include "window.h"
 
 using namespace core;
@@ -137,34 +136,61 @@ public:
             count_reads({gradient.get(), values.get()});
     }
 
-    void encode_states(Commands &commands, ConvolutionGradientState &gradient, WeightsState &source,
-                       const mpsnn_moments &moments, const WeightsState &result) {
-        gradient.require_usable(commands, "convolution_gradient_state");
-        source.require_usable(commands, "convolution_source_state");
-        result.require_usable(commands, "result_state");
-        // Without any moments both parameters are updated; with one set, only the weights (recurrent question
-        // 15).
-        const bool with_biases = source.biases.buffer && gradient.biases.buffer &&
-                                 (has_moments(moments, 1) || !has_moments(moments, 0));
-        source.require_counts(gradient.weights.count, with_biases ? gradient.biases.count : 0,
-                              "convolution_source_state");
+    void encode_convolution(Commands &commands, GradientState &gradient, WeightsState &source,
+                            const mpsnn_moments &moments, const WeightsState &result) {
+        const char *const names[] = {"convolution_gradient_state", "convolution_source_state"};
+        const Span &weights = gradient.spans[MPSNN_PART_WEIGHT_GRADIENT],
+                   &biases = gradient.spans[MPSNN_PART_BIAS_GRADIENT];
+        const bool with_biases = source.biases.buffer && biases.buffer && updates_second(moments);
+        source.require_counts(weights.count, with_biases ? biases.count : 0, names[1]);
         result.require_counts(source.weights.count, source.biases.count, "result_state");
-        std::vector<Step> steps;
-        for (size_t index = 0; index < (with_biases ? 2u : 1u); index++) {
-            const auto of = [&](const LayerState &state, const char *name) {
-                return operand_of(index == 0 ? state.weights : state.biases, name);
-            };
-            steps.push_back(step_of(of(gradient, "convolution_gradient_state"),
-                                    of(source, "convolution_source_state"), of(result, "result_state"),
-                                    moments, index, MPSNN_KIND_VECTOR, commands));
-        }
-        run(commands, steps);
-        count_reads({&gradient, &source});
+        encode_states(commands, gradient, source, {source.weights, with_biases ? source.biases : Span{}},
+                      moments, result, names);
+    }
+
+    void encode_normalization(Commands &commands, GradientState &gradient, GradientState &source,
+                              const mpsnn_moments &moments, const NormalizationState &result) {
+        const bool is_one = &gradient == &source;
+        const char *const names[] = {
+            is_one ? "batch_normalization_state" : "batch_normalization_gradient_state",
+            is_one ? "batch_normalization_state" : "batch_normalization_source_state"};
+        gradient.require_class(gradient.is_of_batch_normalization(),
+                               "MPSCNNBatchNormalizationState or an MPSCNNConvolutionGradientState",
+                               names[0]);
+        source.require_class(source.is_of_batch_normalization(), "MPSCNNBatchNormalizationState", names[1]);
+        require_state(
+            gradient.spans[MPSNN_PART_WEIGHT_GRADIENT].buffer != nullptr, names[0],
+            " has no gradients; it must come from a graph with the gradient node, and not have been reset");
+        const Span &gamma = source.spans[MPSNN_PART_WEIGHTS], &beta = source.spans[MPSNN_PART_BIASES];
+        result.require_fit(MPSNN_GAMMA_AND_BETA, gamma.count, "result_state");
+        encode_states(commands, gradient, source, {gamma, updates_second(moments) ? beta : Span{}}, moments,
+                      result, names);
     }
 
 private:
     static bool has_moments(const mpsnn_moments &m, size_t index) {
         return m.momentum[index] || m.velocity[index] || m.maximum_velocity[index];
+    }
+
+    // Without any moments both parameters are updated; with one set, only the weights (recurrent question
+    // 15).
+    static bool updates_second(const mpsnn_moments &m) { return has_moments(m, 1) || !has_moments(m, 0); }
+
+    // `values` are those of `source` that are to be updated.
+    void encode_states(Commands &commands, GradientState &gradient, State &source,
+                       const std::array<Span, 2> &values, const mpsnn_moments &moments,
+                       const LayerState &result, const char *const (&names)[2]) {
+        gradient.require_usable(commands, names[0]);
+        source.require_usable(commands, names[1]);
+        result.require_usable(commands, "result_state");
+        std::vector<Step> steps;
+        for (size_t index = 0; index < 2 && values[index].buffer; index++)
+            steps.push_back(step_of(operand_of(gradient.spans[MPSNN_PART_WEIGHT_GRADIENT + index], names[0]),
+                                    operand_of(values[index], names[1]),
+                                    operand_of(index == 0 ? result.weights : result.biases, "result_state"),
+                                    moments, index, MPSNN_KIND_VECTOR, commands));
+        run(commands, steps);
+        count_reads({&gradient, &source});
     }
 
     Step step_of(Operand gradient, Operand values, Operand result, const mpsnn_moments &m, size_t index,
@@ -228,14 +254,18 @@ mpsnn_status mpsnn_optimizer_encode(mpsnn_kernel handle, mpsnn_command_buffer co
         const Subject subject(optimizer->class_name);
         const auto commands = optimizer->begin_encode(commands_handle);
         const mpsnn_moments moments = given ? *given : mpsnn_moments{};
-        if (find_object(gradient, "the gradient")->kind == MPSNN_KIND_STATE)
-            optimizer->encode_states(*commands,
-                                     *find<ConvolutionGradientState>(gradient, "convolution_gradient_state"),
-                                     *find<WeightsState>(values, "convolution_source_state"), moments,
-                                     *find<WeightsState>(result, "result_state"));
+        if (find_object(gradient, "the gradient")->kind != MPSNN_KIND_STATE)
+            return optimizer->encode_matrices(*commands, find<Matrix>(gradient, "the gradient"),
+                                              find<Matrix>(values, "the values"), moments,
+                                              find<Matrix>(result, "the result"));
+        const auto state = find<GradientState>(gradient, "the gradient state");
+        if (state->family == MPSNN_FAMILY_CONVOLUTION)
+            optimizer->encode_convolution(*commands, *state,
+                                          *find<WeightsState>(values, "convolution_source_state"), moments,
+                                          *find<WeightsState>(result, "result_state"));
         else
-            optimizer->encode_matrices(*commands, find<Matrix>(gradient, "the gradient"),
-                                       find<Matrix>(values, "the values"), moments,
-                                       find<Matrix>(result, "the result"));
+            optimizer->encode_normalization(*commands, *state,
+                                            *find<GradientState>(values, "batch_normalization_source_state"),
+                                            moments, *find<NormalizationState>(result, "result_state"));
     });
 }

@@ -10,8 +10,7 @@ bool is_preset(uint64_t padding) {
 }
 
 void require_method(uint64_t method) {
-    require(!(method & (MPSNN_PADDING_CUSTOM | MPSNN_PADDING_CUSTOM_ALLOW_FOR_NODE_FUSION)),
-            "the padding method is ", Hex{method},
+    require(!(method & custom_bits), "the padding method is ", Hex{method},
             ", which has a CUSTOM bit; use one size, one alignment and one remainder, or a preset");
     require_bits(method,
                  MPSNN_PADDING_ALIGN_MASK | MPSNN_PADDING_ADD_REMAINDER_TO_MASK | MPSNN_PADDING_SIZE_SAME |
@@ -46,6 +45,12 @@ void require_padding(uint64_t padding) {
         require_method(padding);
 }
 
+void require_custom_method(uint64_t method) {
+    require(method & custom_bits, "the padding method is ", Hex{method},
+            "; with a callback it must have the CUSTOM bit");
+    require_method(method & ~custom_bits);
+}
+
 // EXCLUDE_EDGES changes nothing with these sizes (graph question 5).
 mpsnn_geometry place_window(uint64_t padding, const mpsnn_window &w, uint32_t default_edge_mode,
                             const mpsnn_size &source, mpsnn_size &result) {
@@ -54,7 +59,31 @@ mpsnn_geometry place_window(uint64_t padding, const mpsnn_window &w, uint32_t de
                        w.stride_x, w.dilation_x, source.width, result.width),
             place_axis(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_BOTTOM_LEFT, w.kernel_height,
                        w.stride_y, w.dilation_y, source.height, result.height),
-            is_preset(padding) ? MPSNN_EDGE_CLAMP : default_edge_mode};
+            is_preset(padding) ? MPSNN_EDGE_CLAMP : default_edge_mode,
+            {}};
+}
+
+// The rule of a plain window with a stride of 1, over the source with zeros between its pixels.
+mpsnn_geometry place_transposed(uint64_t padding, const mpsnn_window &w, const mpsnn_size &source,
+                                mpsnn_size &result) {
+    mpsnn_window dense = w;
+    dense.stride_x = dense.stride_y = 1;
+    const mpsnn_size stuffed{(source.width - 1) * w.stride_x + 1, (source.height - 1) * w.stride_y + 1, 0};
+    mpsnn_geometry geometry = place_window(padding, dense, MPSNN_EDGE_ZERO, stuffed, result);
+    geometry.window = w;
+    return geometry;
+}
+
+uint64_t *field_of(mpsnn_window &window, mpsnn_property property) {
+    switch (property) {
+    case MPSNN_PROPERTY_KERNEL_WIDTH: return &window.kernel_width;
+    case MPSNN_PROPERTY_KERNEL_HEIGHT: return &window.kernel_height;
+    case MPSNN_PROPERTY_STRIDE_IN_PIXELS_X: return &window.stride_x;
+    case MPSNN_PROPERTY_STRIDE_IN_PIXELS_Y: return &window.stride_y;
+    case MPSNN_PROPERTY_DILATION_RATE_X: return &window.dilation_x;
+    case MPSNN_PROPERTY_DILATION_RATE_Y: return &window.dilation_y;
+    default: return nullptr;
+    }
 }
 
 } // namespace core

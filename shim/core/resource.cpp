@@ -46,7 +46,9 @@ void Storage::synchronize(Commands &commands) {
     if (mode != MPSNN_STORAGE_MODE_MANAGED)
         return;
     commands.keep(native);
-    const auto entry = kind_ == Kind::Image ? backend().image_synchronize : backend().buffer_synchronize;
+    const auto entry = kind_ == Kind::Image   ? backend().image_synchronize
+                       : kind_ == Kind::State ? backend().state_synchronize
+                                              : backend().buffer_synchronize;
     check(entry(native.get(), commands.native.get()));
     // It only counts if it is sure to run after every write.
     if (stale_on_ == commands.queue && !writers_.has_uncommitted(commands.submission.get()))

@@ -8,7 +8,7 @@ namespace core {
 // One allocation of the back end, and the work that writes it.
 class Storage {
 public:
-    enum class Kind { Buffer, Image };
+    enum class Kind { Buffer, Image, State };
 
     Storage(Kind kind, Native object, uint32_t storage_mode)
         : native(std::move(object)), mode(storage_mode), kind_(kind) {}

@@ -1,6 +1,7 @@
 #include "rnn_cell.h"
 
 #include "image.h"
+#include "matrix.h"
 
 #include <cmath>
 
@@ -64,6 +65,7 @@ void fit(mpsnn_weights &given, const mpsnn_rnn_descriptor &d, size_t part) {
     mpsnn_convolution &c = given.convolution;
     const uint64_t outputs = d.output_channels,
                    inputs = part == MPSNN_INPUT_WEIGHTS ? d.input_channels : outputs;
+    require_float_type(given.data_type, "its data_type is ");
     const bool is_half = given.data_type == MPSNN_DATA_TYPE_FLOAT16;
     if (part == MPSNN_MEMORY_WEIGHTS && d.memory_weights_are_diagonal) {
         // Apple names no descriptor for these, so any will do.
@@ -72,12 +74,16 @@ void fit(mpsnn_weights &given, const mpsnn_rnn_descriptor &d, size_t part) {
                 " weights; with memory_weights_are_diagonal it must have ", outputs);
         c.input_channels = 1;
         c.output_channels = outputs;
+        c.is_depthwise = c.sub_pixel_scale_factor = 0;
+        given.fused_normalization = nullptr;
     } else
         require(c.window.kernel_width == 1 && c.window.kernel_height == 1 && c.groups == 1 &&
                     c.input_channels == inputs && c.output_channels == outputs,
                 "its descriptor has a ", c.window.kernel_width, "x", c.window.kernel_height, " kernel from ",
                 c.input_channels, " to ", c.output_channels, " channels in ", c.groups,
                 " groups; it must have a 1x1 kernel from ", inputs, " to ", outputs, " in one");
+    require(!c.is_depthwise && c.sub_pixel_scale_factor <= 1 && !given.fused_normalization,
+            "its descriptor is depthwise or sub-pixel, or has a fused normalization; it must be a plain one");
     c.window = {1, 1, 1, 1, 1, 1};
     c.groups = 1;
     given.kernel_data_type =
@@ -101,8 +107,9 @@ LoadedCell::LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &sub
             if (const mpsnn_data_source handle = given.gates[gate].*fields[part]) {
                 require(mpsnn_matrix_id(settings.cell, gate, part) != MPSNN_NO_INDEX, "source ", part,
                         " of gate ", gate, " is given; this kind of cell has none, so it must be null");
-                found[gate][part] =
-                    find<DataSource>(handle, property_name(settings.cell, gate, part).c_str());
+                const std::string name = property_name(settings.cell, gate, part);
+                (found[gate][part] = find<DataSource>(handle, name.c_str()))
+                    ->require_kind(false, name.c_str());
             }
     for (size_t gate = 0; gate < 4; gate++)
         for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)

@@ -1,9 +1,30 @@
 #include "state.h"
 
-#include "data_source.h"
+#include "layer.h"
 
 namespace core {
 namespace {
+
+constexpr struct Pair {
+    const char *class_name, *names[2];
+    mpsnn_property properties[2];
+} pairs[] = {
+    {"MPSCNNNormalizationGammaAndBetaState", {"gamma", "beta"}, {MPSNN_PROPERTY_GAMMA, MPSNN_PROPERTY_BETA}},
+    {"MPSCNNNormalizationMeanAndVarianceState",
+     {"mean", "variance"},
+     {MPSNN_PROPERTY_MEAN, MPSNN_PROPERTY_VARIANCE}}};
+
+template <class Body>
+mpsnn_status create_pair(uint32_t pair, mpsnn_state *out, const Body &body) {
+    return create(pairs[pair == MPSNN_MEAN_AND_VARIANCE].class_name, out, [&] {
+        require_range(pair, 0, MPSNN_MEAN_AND_VARIANCE, "pair");
+        return body(pairs[pair].names);
+    });
+}
+
+Span new_span(const Owner &owner, uint64_t count, const Ref<Lease> &lease) {
+    return {Buffer::create(owner, product({count, sizeof(float)}), lease), 0, count};
+}
 
 Span span_of(const Ref<Buffer> &buffer, uint64_t offset, uint64_t count, const char *name) {
     if (!buffer)
@@ -74,15 +95,23 @@ void WeightsState::require_counts(uint64_t weight_count, uint64_t bias_count, co
             bias_count);
 }
 
-Value ConvolutionGradientState::get(mpsnn_property property) {
-    switch (property) {
-    case MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS: return weights.buffer;
-    case MPSNN_PROPERTY_GRADIENT_FOR_BIASES: return biases.buffer;
-    case MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS_LAYOUT: return MPSNN_CONVOLUTION_WEIGHTS_LAYOUT_OHWI;
-    case MPSNN_PROPERTY_SOURCE_WIDTH: return source_.width;
-    case MPSNN_PROPERTY_SOURCE_HEIGHT: return source_.height;
-    default: return State::get(property);
-    }
+NormalizationState::NormalizationState(uint32_t its_pair, Span first, Span second, Ref<Lease> its_lease)
+    : LayerState(pairs[its_pair].class_name, std::move(first), std::move(second), std::move(its_lease)),
+      pair_(its_pair) {}
+
+Value NormalizationState::get(mpsnn_property property) {
+    const Pair &own = pairs[pair_];
+    return property == own.properties[0]   ? weights.buffer
+           : property == own.properties[1] ? biases.buffer
+                                           : State::get(property);
+}
+
+void NormalizationState::require_fit(uint32_t wanted_pair, uint64_t channels, const char *name) const {
+    if (wanted_pair != pair_)
+        fail(MPSNN_ERROR_TYPE, name, " is an ", class_name, "; it must be an ",
+             pairs[wanted_pair].class_name);
+    require(weights.count == channels, name, " has ", weights.count,
+            " values in each buffer; it must have one for each of the ", channels, " channels");
 }
 
 } // namespace core
@@ -116,11 +145,8 @@ mpsnn_status mpsnn_weights_state_create(mpsnn_handle owner_handle, const mpsnn_c
         const Owner owner(owner_handle);
         require_convolution(pointee(convolution, "cnn_convolution_descriptor"));
         const Ref<Lease> lease = owner.new_lease();
-        const auto span = [&](uint64_t count) {
-            return Span{Buffer::create(owner, product({count, sizeof(float)}), lease), 0, count};
-        };
-        return std::make_shared<WeightsState>(span(weight_count(*convolution)),
-                                              span(convolution->output_channels), lease);
+        return std::make_shared<WeightsState>(new_span(owner, weight_count(*convolution), lease),
+                                              new_span(owner, convolution->output_channels, lease), lease);
     });
 }
 
@@ -143,5 +169,30 @@ mpsnn_status mpsnn_weights_state_wrap(mpsnn_buffer weights_handle, uint64_t weig
             convolution ? convolution->output_channels : whole_floats(biases, "biases");
         return std::make_shared<WeightsState>(span_of(weights, weights_offset, weight_total, "weights"),
                                               span_of(biases, biases_offset, bias_total, "biases"), nullptr);
+    });
+}
+
+mpsnn_status mpsnn_normalization_state_create(uint32_t pair, mpsnn_handle owner_handle, uint64_t channels,
+                                              mpsnn_state *out) {
+    return create_pair(pair, out, [&](const char *const *) {
+        const Owner owner(owner_handle);
+        require_range(channels, 1, most_channels, "number_of_feature_channels");
+        const Ref<Lease> lease = owner.new_lease();
+        return std::make_shared<NormalizationState>(pair, new_span(owner, channels, lease),
+                                                    new_span(owner, channels, lease), lease);
+    });
+}
+
+mpsnn_status mpsnn_normalization_state_wrap(uint32_t pair, mpsnn_buffer first_handle,
+                                            mpsnn_buffer second_handle, mpsnn_state *out) {
+    return create_pair(pair, out, [&](const char *const *names) {
+        const auto first = find<Buffer>(first_handle, names[0]),
+                   second = find<Buffer>(second_handle, names[1]);
+        second->require_device(*first->device, names[1]);
+        const uint64_t count = whole_floats(first, names[0]);
+        require(second->length == first->length, names[1], " has ", second->length,
+                " bytes; it must have the ", first->length, " of ", names[0]);
+        return std::make_shared<NormalizationState>(pair, Span{first, 0, count}, Span{second, 0, count},
+                                                    nullptr);
     });
 }

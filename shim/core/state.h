@@ -27,7 +27,7 @@ struct Span {
     mpsnn_rows rows() const { return {native(), offset, 1, count, count * sizeof(float)}; }
 };
 
-// A value, or a gradient, for each weight and bias of a layer.
+// A value for each weight and bias of a layer, or two for each channel of a normalization.
 class LayerState : public State {
 public:
     LayerState(const char *name, Span its_weights, Span its_biases, Ref<Lease> its_lease);
@@ -46,20 +46,24 @@ public:
     void require_counts(uint64_t weight_count, uint64_t bias_count, const char *name) const;
 };
 
-class ConvolutionGradientState final : public LayerState {
+class NormalizationState final : public LayerState {
 public:
-    static constexpr const char *noun = "an MPSCNNConvolutionGradientState";
+    static constexpr const char *noun =
+        "an MPSCNNNormalizationGammaAndBetaState or an MPSCNNNormalizationMeanAndVarianceState";
 
-    ConvolutionGradientState(Span its_weights, Span its_biases, Ref<Lease> its_lease,
-                             const mpsnn_size &source)
-        : LayerState("MPSCNNConvolutionGradientState", std::move(its_weights), std::move(its_biases),
-                     std::move(its_lease)),
-          source_(source) {}
+    // `its_pair` is MPSNN_GAMMA_AND_BETA or MPSNN_MEAN_AND_VARIANCE.
+    NormalizationState(uint32_t its_pair, Span first, Span second, Ref<Lease> its_lease);
     Value get(mpsnn_property property) override;
+    void require_fit(uint32_t wanted_pair, uint64_t channels, const char *name) const;
 
 private:
-    mpsnn_size source_;
+    uint32_t pair_;
 };
+
+// The values that an MPSNN_UPDATES_ bit replaces.
+inline uint32_t pair_of(uint32_t update) {
+    return update == MPSNN_UPDATES_WEIGHTS ? MPSNN_GAMMA_AND_BETA : MPSNN_MEAN_AND_VARIANCE;
+}
 
 class Labels final : public State {
 public:
@@ -67,8 +71,8 @@ public:
 
     Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights);
     Value get(mpsnn_property property) override;
-    // Whether a loss of this kind can compare them with a prediction of this size.
-    void require_fit(Commands &commands, const mpsnn_loss &settings, const mpsnn_size &prediction) const;
+    // Whether a loss with this reduction can compare them with a prediction of this size.
+    void require_fit(Commands &commands, uint32_t reduction, const mpsnn_size &prediction) const;
 
     const Native native;
     const Ref<Image> loss, labels, weights; // `weights` may be null

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace core {
 namespace {
@@ -41,6 +42,11 @@ Submission::~Submission() { abandon(); }
 
 void Submission::wait(Stage wanted, const Signal::Deadline &deadline) {
     signal_.wait(deadline, [&] { return stage_ >= wanted; });
+}
+
+void Submission::report_update_failure() {
+    if (update_failure)
+        std::rethrow_exception(std::exchange(update_failure, nullptr));
 }
 
 void Submission::abandon() {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <functional>
 #include <mutex>
 
@@ -54,6 +55,8 @@ public:
     bool has_failed() const { return stage_ >= Stage::Finished && outcome != MPSNN_OK; }
     void wait(Stage wanted, const Signal::Deadline &deadline);
     void abandon();
+    // Throws `update_failure`, once.
+    void report_update_failure();
     // Returns the buffer that follows, if one is wanted.
     static Native commit(const Ref<Submission> &self, const Native &commands, bool continues);
 
@@ -64,6 +67,7 @@ public:
     mpsnn_status outcome = MPSNN_OK;
     std::string error;
     double start_time = 0, end_time = 0;
+    std::exception_ptr update_failure; // of an update on the CPU. The core's lock covers it
 
 private:
     void finish(mpsnn_status status, const char *message, double start, double end);

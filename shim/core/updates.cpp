@@ -1,20 +1,21 @@
 #include "updates.h"
 
+#include <algorithm>
 #include <thread>
 
 namespace core {
 namespace {
 
+constexpr const char *returned = "the state that update returned";
+
 // Lets a callback encode into a command buffer that the back end is in the middle of.
 class Interlude {
 public:
-    Interlude(Commands &commands, std::initializer_list<Ref<Lease>> lent) : commands_(commands), lent_(lent) {
-        commands_.is_busy = false;
-    }
+    explicit Interlude(Commands &commands) : commands_(commands) { commands_.is_busy = false; }
 
     ~Interlude() {
         // Whatever the callback did with the counts, the lent states end here.
-        for (const Ref<Lease> &lease : lent_)
+        for (const Ref<Lease> &lease : lent)
             lease->add(INT64_MIN);
         // The callback may have handed the buffer to a thread that is still at it.
         while (commands_.is_busy)
@@ -22,84 +23,137 @@ public:
         commands_.is_busy = true;
     }
 
+    std::vector<Ref<Lease>> lent;
+
 private:
     Commands &commands_;
-    std::vector<Ref<Lease>> lent_;
 };
 
 } // namespace
 
-void Updates::hook(void *context, uint32_t op, const mpsnn_layer_buffers *gradient,
-                   const mpsnn_layer_buffers *source, mpsnn_layer_buffers *result) noexcept {
+bool Updates::Lent::covers(const Span &span) const {
+    return span.buffer && std::find(leases.begin(), leases.end(), span.buffer->lease) != leases.end();
+}
+
+void Updates::hook(void *context, uint32_t index, uint32_t what, const mpsnn_state_parts *states,
+                   size_t count, mpsnn_layer_buffers *result) noexcept {
     auto &self = *static_cast<Updates *>(context);
     const Locked lock;
     try {
-        const Native natives[] = {adopt(gradient->weights), adopt(gradient->biases), adopt(source->weights),
-                                  adopt(source->biases)};
-        if (!self.failure_)
-            *result = self.update(self.blueprint_.ops[op], *gradient, *source, natives);
+        const std::vector<MadeParts> parts(states, states + count);
+        const Blueprint::Op &op = self.pass_.blueprint.ops[index];
+        if (!self.failure_ && (op.updates & what))
+            *result = self.update(op, what, parts);
     } catch (...) {
         self.failure_ = self.failure_ ? self.failure_ : std::current_exception();
     }
 }
 
-mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, const mpsnn_layer_buffers &gradient_buffers,
-                                    const mpsnn_layer_buffers &source_buffers, const Native (&natives)[4]) {
-    const Subject subject(op.title.c_str());
-    const LayerForm &form = blueprint_.forms[op.flat.layer];
-    const uint64_t weights = weight_count(form.convolution), outputs = form.convolution.output_channels;
-    const Ref<Lease> gradient_lease = Lease::create(commands_.scope),
-                     source_lease = Lease::create(commands_.scope);
-    const auto span = [&](const Native &native, uint64_t offset, uint64_t count,
-                          const Ref<Lease> &lease) -> Span {
-        if (!native || count == 0)
-            return {};
-        auto buffer = std::make_shared<Buffer>(commands_.device, native, offset + count * sizeof(float),
-                                               MPSNN_STORAGE_MODE_PRIVATE, nullptr);
-        buffer->lease = lease;
-        return {buffer, offset, count};
-    };
-    const auto gradient = std::make_shared<ConvolutionGradientState>(
-        span(natives[0], gradient_buffers.weights_offset, weights, gradient_lease),
-        span(natives[1], gradient_buffers.biases_offset, outputs, gradient_lease), gradient_lease,
-        shapes_.images[op.sources[1]].size);
-    const auto source = std::make_shared<WeightsState>(
-        span(natives[2], source_buffers.weights_offset, weights, source_lease),
-        span(natives[3], source_buffers.biases_offset, form.bias_count(), source_lease), source_lease);
+Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts) const {
+    const Blueprint::Op &forward = pass_.blueprint.ops[op.flat.forward];
+    const LayerForm &form = *pass_.blueprint.form_of(op);
+    const bool on_cpu = op.updates_on_cpu();
+    Lent lent;
+    for (const MadeParts &each : parts) {
+        const Ref<Lease> lease = lent.leases.emplace_back(Lease::create(commands_.scope));
+        Spans spans = each.spans(commands_.device, form, lease);
+        for (Span &span : spans)
+            span = on_cpu ? CpuUpdates::copy_for_cpu(commands_, span) : span;
+        if (!form.is_normalization()) {
+            const Ref<Lease> own =
+                on_cpu ? nullptr : lent.leases.emplace_back(Lease::create(commands_.scope));
+            lent.weights =
+                std::make_shared<WeightsState>(spans[MPSNN_PART_WEIGHTS], spans[MPSNN_PART_BIASES], own);
+            for (const auto &buffer : lent.weights->parts)
+                buffer->lease = own;
+        }
+        lent.states.push_back(std::make_shared<GradientState>(
+            forward, pass_.kernels.of(op.flat.forward, shapes_), shapes_.size(op.sources[1]),
+            std::move(spans), on_cpu ? nullptr : lease));
+    }
+    return lent;
+}
 
-    const Interlude interlude(commands_, {gradient_lease, source_lease});
-    const Loan lent_commands(given_), lent_gradient(gradient), lent_source(source);
+mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, uint32_t what,
+                                    const std::vector<MadeParts> &parts) {
+    const Subject subject(op.title.c_str());
+    Interlude interlude(commands_);
+    const Lent lent = lend(op, parts);
+    interlude.lent = lent.leases;
+    if (op.updates_on_cpu()) {
+        jobs_.push_back(CpuUpdates::ask_data_source(op, what, lent.states, lent.weights));
+        return {};
+    }
+    const Ref<LayerState> result =
+        lent.weights ? ask_convolution(op, lent) : ask_normalization(op, pair_of(what), lent);
+    if (!result)
+        return {};
+    for (const auto &storage : result->storages())
+        commands_.keep(storage->native);
+    returned_.push_back(result);
+    if (on_cpu_)
+        jobs_.push_back(CpuUpdates::follow(commands_, op.flat.layer, what, *result));
+    return {result->weights.native(),
+            pass_.blueprint.form_of(op)->has_biases ? result->biases.native() : nullptr,
+            result->weights.offset, result->biases.offset};
+}
+
+Ref<LayerState> Updates::ask_convolution(const Blueprint::Op &op, const Lent &lent) const {
+    const Loan commands(pass_.given_commands), gradient(lent.states[0]), source(lent.weights);
     const mpsnn_data_source_callbacks &callbacks = op.settings.weights->callbacks;
     mpsnn_state handle = 0;
-    run_callback("the data source's update", [&] {
-        return callbacks.update(callbacks.context, lent_commands, lent_gradient, lent_source, &handle);
-    });
+    run_callback("the data source's update",
+                 [&] { return callbacks.update(callbacks.context, commands, gradient, source, &handle); });
     // On the engine these are the weights in use and on Metal a copy, so writing them alone would differ.
-    for (const auto &storage : source->storages())
-        require(!storage->has_contents() || handle == lent_source,
+    for (const auto &storage : lent.weights->storages())
+        require(!storage->has_contents() || handle == source,
                 "update wrote into source_state and did not return it; ",
                 "return it, or write into a state of your own");
     if (!handle)
-        return {};
-
-    const char *name = "the state that update returned";
-    const auto result = find<WeightsState>(handle, name);
-    result->require_usable(commands_, name);
-    result->require_counts(weights, form.bias_count(), name);
-    for (const auto &part : result->parts) {
-        require(
-            result == source || (part->lease != gradient_lease && part->lease != source_lease), name,
+        return nullptr;
+    const LayerForm &form = *pass_.blueprint.form_of(op);
+    const auto result = find<WeightsState>(handle, returned);
+    result->require_usable(commands_, returned);
+    result->require_counts(form.weights(), form.bias_count(), returned);
+    require(result == lent.weights || (!lent.covers(result->weights) && !lent.covers(result->biases)),
+            returned,
             " uses a buffer of a state that it was lent; it must have its own, or be source_state itself");
-        commands_.keep(part->storages().front()->native);
-    }
-    returned_.push_back(result);
-    return {result->weights.native(), form.has_biases ? result->biases.native() : nullptr,
-            result->weights.offset, result->biases.offset};
+    return result;
+}
+
+Ref<LayerState> Updates::ask_normalization(const Blueprint::Op &op, uint32_t pair, const Lent &lent) const {
+    const Loan commands(pass_.given_commands);
+    const Loans states(lent.states);
+    const mpsnn_normalization_callbacks &callbacks = op.settings.weights->normalization_callbacks;
+    mpsnn_state handle = 0;
+    run_callback("the data source's update", [&] {
+        return callbacks.update[pair](callbacks.context, commands, states.data(), lent.states.size(),
+                                      &handle);
+    });
+    for (const auto &state : lent.states)
+        for (size_t part = 0; part < MPSNN_PART_WEIGHT_GRADIENT; part++)
+            require(!state->spans[part].buffer || !state->spans[part].buffer->storage->has_contents(),
+                    "update wrote into the gamma, beta, mean or variance of the state that it was lent; "
+                    "write into a state of your own");
+    const auto result = find_optional<NormalizationState>(handle, returned);
+    if (!result)
+        return nullptr;
+    result->require_usable(commands_, returned);
+    result->require_fit(pair, pass_.blueprint.form_of(op)->outputs(), returned);
+    if (!lent.covers(result->weights) && !lent.covers(result->biases))
+        return result;
+    // Handing back the batch's own statistics is the usual way to keep them, but they end with this call.
+    const Owner owner(pass_.commands);
+    const Ref<Lease> lease = owner.new_lease();
+    return std::make_shared<NormalizationState>(pair, copy_of(commands_, result->weights, owner, lease),
+                                                copy_of(commands_, result->biases, owner, lease), lease);
 }
 
 void Updates::finish() {
     for (const auto &state : returned_)
         count_reads({state.get()});
+    if (on_cpu_)
+        on_cpu_->schedule(commands_, std::move(jobs_));
     if (failure_)
         std::rethrow_exception(failure_);
 }

@@ -1,8 +1,8 @@
 // Carries a back end's update hook to the data sources during one encode of a graph.
 #pragma once
 
-#include "blueprint.h"
-#include "state.h"
+#include "cpu_updates.h"
+#include "graph_callbacks.h"
 
 #include <exception>
 
@@ -10,25 +10,36 @@ namespace core {
 
 class Updates {
 public:
-    // `given` is the command buffer as the caller named it, which may be a wrapper of `commands`.
-    Updates(const Blueprint &blueprint, const Blueprint::Shapes &shapes, Ref<Object> given,
-            Commands &commands)
-        : blueprint_(blueprint), shapes_(shapes), given_(std::move(given)), commands_(commands) {}
+    // `on_cpu` is null unless some layer of the graph is updated there.
+    Updates(const Pass &pass, const Shapes &shapes, CpuUpdates *on_cpu)
+        : pass_(pass), shapes_(shapes), commands_(*pass.commands), on_cpu_(on_cpu) {}
 
-    static void hook(void *context, uint32_t op, const mpsnn_layer_buffers *gradient,
-                     const mpsnn_layer_buffers *source, mpsnn_layer_buffers *result) noexcept;
+    static void hook(void *context, uint32_t op, uint32_t what, const mpsnn_state_parts *states, size_t count,
+                     mpsnn_layer_buffers *result) noexcept;
     // After the encode: counts the reads of the returned states, and throws the first failure.
     void finish();
 
 private:
-    mpsnn_layer_buffers update(const Blueprint::Op &op, const mpsnn_layer_buffers &gradient,
-                               const mpsnn_layer_buffers &source, const Native (&natives)[4]);
+    // What one call of the hook lends.
+    struct Lent {
+        std::vector<Ref<GradientState>> states;
+        Ref<WeightsState> weights; // of a convolution
+        std::vector<Ref<Lease>> leases;
 
-    const Blueprint &blueprint_;
-    const Blueprint::Shapes &shapes_;
-    const Ref<Object> given_;
+        bool covers(const Span &span) const;
+    };
+
+    Lent lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts) const;
+    mpsnn_layer_buffers update(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts);
+    Ref<LayerState> ask_convolution(const Blueprint::Op &op, const Lent &lent) const;
+    Ref<LayerState> ask_normalization(const Blueprint::Op &op, uint32_t pair, const Lent &lent) const;
+
+    const Pass &pass_;
+    const Shapes &shapes_;
     Commands &commands_;
-    std::vector<Ref<WeightsState>> returned_;
+    CpuUpdates *const on_cpu_;
+    std::vector<Ref<LayerState>> returned_;
+    std::vector<CpuUpdates::Job> jobs_;
     std::exception_ptr failure_;
 };
 

@@ -1,0 +1,113 @@
+// All that the core knows of each family of nodes: Apple's classes, the parameters, and the shape rule.
+#pragma once
+
+#include "data_source.h"
+
+#include <array>
+
+namespace core {
+
+template <class Function>
+struct Callback {
+    Function function = nullptr;
+    void *context = nullptr;
+
+    explicit operator bool() const { return function != nullptr; }
+    uint64_t token() const { return function ? reinterpret_cast<uintptr_t>(context) : 0; }
+};
+
+struct Family;
+
+// What a forward node and its gradient node have in common.
+struct NodeSettings {
+    const Family *family;
+    uint32_t kind = 0;
+    mpsnn_node_parameters parameters{};
+    std::array<mpsnn_floats, 4> arrays{};
+    std::array<Floats, 4> owned{}; // what the arrays, or a neuron's slopes, point to
+    Ref<DataSource> weights{};
+    uint64_t padding = MPSNN_PADDING_SIZE_SAME;
+    uint32_t training_style = MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU;
+    uint32_t accumulator_precision = MPSNN_ACCUMULATOR_FLOAT;
+    Callback<mpsnn_padding_callback> custom_padding{};
+    Callback<mpsnn_factor_callback> factor{};
+    Callback<mpsnn_transform_callback> transform{};
+
+    bool is(mpsnn_family id) const;
+    bool is(mpsnn_family id, uint32_t its_kind) const { return is(id) && kind == its_kind; }
+    // Which forward source a gradient for `operand` reads.
+    size_t source_for_gradient(size_t operand) const {
+        return is(MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_MULTIPLY) ? 1 - operand : operand;
+    }
+};
+
+// A forward operation's result, and where its window lies.
+struct Placement {
+    mpsnn_size size;
+    mpsnn_geometry geometry;
+};
+
+// What a shape rule works from.
+struct Arrival {
+    const NodeSettings &settings;
+    uint64_t padding;       // the method, or a preset
+    const LayerForm *layer; // null for a family without weights
+    std::vector<mpsnn_size> sources;
+    std::optional<Placement> undone; // the source and the window of the convolution that a transpose reverses
+};
+
+// Where a property lies among the parameters.
+struct Slot {
+    std::variant<std::monostate, uint32_t *, uint64_t *, float *, uint64_t (*)[6]> place;
+    bool is_writable;
+};
+
+template <class T>
+Slot fixed(T &field) {
+    return {&field, false};
+}
+
+template <class T>
+Slot writable(T &field) {
+    return {&field, true};
+}
+
+struct Family {
+    // Null for a kind that does not exist, or that has no gradient and no state.
+    struct Classes {
+        const char *forward, *gradient = nullptr, *state = "MPSNNGradientStateNode";
+    };
+
+    Family(mpsnn_family its_id, std::vector<Classes> by_kind) : id(its_id), classes(std::move(by_kind)) {}
+
+    mpsnn_family id;
+    std::vector<Classes> classes;
+    size_t fewest_sources = 1, most_sources = 1;
+    size_t parameter_bytes = 0;
+    bool has_weights = false, takes_labels = false, gradient_has_own_parameters = false;
+    // Checks new or changed parameters, and completes them.
+    void (*check)(NodeSettings &settings) = nullptr;
+    Slot (*slot)(NodeSettings &settings, mpsnn_property property) = nullptr;
+    // Whether a gradient node's parameters suit those of its forward node.
+    bool (*agree)(const mpsnn_node_parameters &gradient, const mpsnn_node_parameters &forward) = nullptr;
+    // Whether the values of a data source suit the node.
+    void (*require_layer)(const NodeSettings &settings, const LayerForm &form, bool is_gradient) = nullptr;
+    // Without one, the result has the size of the first source.
+    Placement (*place)(const Arrival &arrival) = nullptr;
+};
+
+inline bool NodeSettings::is(mpsnn_family id) const { return family->id == id; }
+
+const Family &family_of(mpsnn_family id);
+
+// One for each family_*.cpp.
+void add_window_families(std::vector<Family> &families);
+void add_pointwise_families(std::vector<Family> &families);
+void add_normalization_families(std::vector<Family> &families);
+void add_shape_families(std::vector<Family> &families);
+void add_loss_families(std::vector<Family> &families);
+
+// A size as messages first give it.
+inline std::string explained(const mpsnn_size &size) { return text(size, " (width x height x channels)"); }
+
+} // namespace core

@@ -1,0 +1,158 @@
+#include "gradient_state.h"
+
+namespace core {
+namespace {
+
+constexpr const char *of_batches = "MPSCNNBatchNormalizationState",
+                     *of_dropout = "MPSCNNDropoutGradientState";
+
+const char *class_of(const NodeSettings &s) {
+    constexpr const char *normalizations[] = {of_batches, "MPSCNNInstanceNormalizationGradientState",
+                                              "MPSCNNGroupNormalizationGradientState"};
+    switch (s.family->id) {
+    case MPSNN_FAMILY_CONVOLUTION:
+        return s.kind == MPSNN_CONVOLUTION_TRANSPOSE ? "MPSCNNConvolutionTransposeGradientState"
+                                                     : "MPSCNNConvolutionGradientState";
+    case MPSNN_FAMILY_NORMALIZATION: return normalizations[s.kind];
+    case MPSNN_FAMILY_DROPOUT: return of_dropout;
+    case MPSNN_FAMILY_ARITHMETIC: return "MPSCNNArithmeticGradientState";
+    default: return "MPSNNGradientState";
+    }
+}
+
+} // namespace
+
+MadeParts::MadeParts(const mpsnn_state_parts &given) : parts_(given) {
+    for (size_t i = 0; i < natives_.size(); i++)
+        natives_[i] = adopt(given.parts[i].buffer);
+}
+
+Spans MadeParts::spans(const Ref<Device> &device, const LayerForm &form, const Ref<Lease> &lease) const {
+    Spans made;
+    for (size_t i = 0; i < made.size(); i++) {
+        const mpsnn_part &part = parts_.parts[i];
+        const uint64_t count = i == MPSNN_PART_WEIGHTS || i == MPSNN_PART_WEIGHT_GRADIENT ? form.weights()
+                               : i == MPSNN_PART_BIASES                                   ? form.bias_count()
+                                                                                          : form.outputs();
+        if (!natives_[i] || count == 0)
+            continue;
+        made[i] = {std::make_shared<Buffer>(device, natives_[i], part.offset + count * sizeof(float),
+                                            lease ? uint32_t{MPSNN_STORAGE_MODE_PRIVATE} : part.storage_mode,
+                                            lease ? nullptr : part.contents),
+                   part.offset, count};
+        made[i].buffer->lease = lease;
+    }
+    return made;
+}
+
+GradientState::GradientState(const Blueprint::Op &forward, Ref<NodeKernel> its_kernel,
+                             const mpsnn_size &source, Spans its_spans, Ref<Lease> its_lease)
+    : State(class_of(forward.settings), its_kernel->device), family(forward.flat.family),
+      node_kind(forward.flat.kind), spans(std::move(its_spans)), kernel_(std::move(its_kernel)),
+      source_(source) {
+    lease = std::move(its_lease);
+    if (family == MPSNN_FAMILY_CONVOLUTION) // its weights are a state of their own
+        spans[MPSNN_PART_WEIGHTS] = spans[MPSNN_PART_BIASES] = {};
+    list_parts();
+}
+
+Ref<GradientState> GradientState::exported(const Blueprint &blueprint, uint32_t index, const Shapes &shapes,
+                                           Ref<NodeKernel> kernel, Native object, Commands &commands,
+                                           bool is_temporary) {
+    const Blueprint::Op &op = blueprint.ops[index];
+    commands.keep(object);
+    const Ref<Lease> lease = is_temporary ? Lease::create(commands.scope) : nullptr;
+    if (lease)
+        lease->cover(object, nullptr);
+    Spans spans;
+    if (const LayerForm *form = blueprint.form_of(op)) {
+        const mpsnn_op flat = op.described();
+        mpsnn_state_parts parts{};
+        const mpsnn_status status = backend().state_parts(object.get(), &flat, &parts);
+        const MadeParts made(parts);
+        check(status);
+        spans = made.spans(commands.device, *form, lease);
+    }
+    const auto state = std::make_shared<GradientState>(op, std::move(kernel), shapes.size(op.sources[0]),
+                                                       std::move(spans), lease);
+    if (state->parts.empty())
+        state->whole_ = std::make_shared<Storage>(
+            Storage::Kind::State, object, lease ? MPSNN_STORAGE_MODE_PRIVATE : MPSNN_STORAGE_MODE_MANAGED);
+    state->native = std::move(object);
+    for (const auto &storage : state->storages()) {
+        storage->written_by(commands);
+        if (op.state.synchronizes)
+            storage->synchronize(commands);
+    }
+    return state;
+}
+
+void GradientState::list_parts() {
+    parts.clear();
+    for (const Span &span : spans)
+        if (span.buffer)
+            parts.push_back(span.buffer);
+}
+
+void GradientState::reset() {
+    require_class(is_of_batch_normalization(), of_batches, "state");
+    std::fill(spans.begin() + MPSNN_PART_MEAN, spans.end(), Span{});
+    list_parts();
+}
+
+Value GradientState::get(mpsnn_property property) {
+    const bool convolves = family == MPSNN_FAMILY_CONVOLUTION,
+               normalizes = family == MPSNN_FAMILY_NORMALIZATION;
+    const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
+    switch (property) {
+    case MPSNN_PROPERTY_KERNEL: return only(convolves || normalizes, kernel_);
+    case MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS:
+        return only(convolves, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_BIASES: return only(convolves, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS_LAYOUT:
+        return only(convolves, uint32_t{MPSNN_CONVOLUTION_WEIGHTS_LAYOUT_OHWI});
+    case MPSNN_PROPERTY_SOURCE_WIDTH: return only(convolves, source_.width);
+    case MPSNN_PROPERTY_SOURCE_HEIGHT: return only(convolves, source_.height);
+    case MPSNN_PROPERTY_GAMMA: return only(normalizes, spans[MPSNN_PART_WEIGHTS].buffer);
+    case MPSNN_PROPERTY_BETA: return only(normalizes, spans[MPSNN_PART_BIASES].buffer);
+    case MPSNN_PROPERTY_MEAN: return only(is_of_batch_normalization(), spans[MPSNN_PART_MEAN].buffer);
+    case MPSNN_PROPERTY_VARIANCE: return only(is_of_batch_normalization(), spans[MPSNN_PART_VARIANCE].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_GAMMA: return only(normalizes, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_BETA: return only(normalizes, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
+    default: return State::get(property);
+    }
+}
+
+std::vector<Ref<Storage>> GradientState::storages() const {
+    return whole_ ? std::vector{whole_} : State::storages();
+}
+
+uint64_t GradientState::resource_size() const {
+    uint64_t length = State::resource_size();
+    if (whole_)
+        check(backend().state_size(native.get(), &length));
+    return length;
+}
+
+void GradientState::require_class(bool holds, const char *wanted, const char *name) const {
+    if (!holds)
+        fail(MPSNN_ERROR_TYPE, name, " is an ", class_name, "; it must be an ", wanted);
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_normalization_state_reset(mpsnn_state state) {
+    return call("MPSCNNBatchNormalizationState.reset", [&] { find<GradientState>(state, "state")->reset(); });
+}
+
+mpsnn_status mpsnn_dropout_state_mask(mpsnn_state handle, void *bytes, size_t capacity, size_t *length) {
+    return call("MPSCNNDropoutGradientState.mask_data", [&] {
+        const auto state = find<GradientState>(handle, "state");
+        state->require_class(state->family == MPSNN_FAMILY_DROPOUT, of_dropout, "state");
+        state->require_cpu_access("the state");
+        require_array(bytes, capacity, "bytes");
+        check(backend().dropout_mask(state->native.get(), bytes, capacity, &pointee(length, "length")));
+    });
+}

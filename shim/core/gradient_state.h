@@ -1,0 +1,63 @@
+// What a node leaves for its gradient: lent to an update, or exported.
+#pragma once
+
+#include "node_kernel.h"
+#include "state.h"
+
+namespace core {
+
+using Spans = std::array<Span, MPSNN_PARTS_OF_A_STATE>;
+
+// Owns the buffers of a back end's parts from the moment that they are handed over.
+class MadeParts {
+public:
+    explicit MadeParts(const mpsnn_state_parts &given);
+    // Temporaries if there is a lease.
+    Spans spans(const Ref<Device> &device, const LayerForm &form, const Ref<Lease> &lease) const;
+
+private:
+    mpsnn_state_parts parts_;
+    std::array<Native, MPSNN_PARTS_OF_A_STATE> natives_;
+};
+
+class GradientState final : public State {
+public:
+    static constexpr const char *noun = "an MPSNNGradientState";
+
+    // `forward` made it, from a source of that size.
+    GradientState(const Blueprint::Op &forward, Ref<NodeKernel> its_kernel, const mpsnn_size &source,
+                  Spans its_spans, Ref<Lease> its_lease);
+    // One that the back end made during an encode.
+    static Ref<GradientState> exported(const Blueprint &blueprint, uint32_t op, const Shapes &shapes,
+                                       Ref<NodeKernel> kernel, Native object, Commands &commands,
+                                       bool is_temporary);
+
+    Value get(mpsnn_property property) override;
+    std::vector<Ref<Storage>> storages() const override;
+    uint64_t resource_size() const override;
+    bool is_of_batch_normalization() const {
+        return family == MPSNN_FAMILY_NORMALIZATION && node_kind == MPSNN_NORMALIZATION_BATCH;
+    }
+    // Fails unless it has that class, or for a convolution's a subclass.
+    void require_class(bool holds, const char *wanted, const char *name) const;
+    void reset();
+
+    const mpsnn_family family;
+    const uint32_t node_kind;
+    Spans spans;
+    Native native; // null unless it was exported
+
+private:
+    void list_parts();
+
+    const Ref<NodeKernel> kernel_;
+    const mpsnn_size source_;
+    Ref<Storage> whole_; // of an exported state that shows no buffers
+};
+
+// Whether one state serves a whole batch.
+inline bool has_one_state(const NodeSettings &s) {
+    return s.is(MPSNN_FAMILY_CONVOLUTION) || s.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
+}
+
+} // namespace core
