@@ -6,13 +6,6 @@
 
 static const float ramp[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
-static BOOL holds(const float *values, NSArray<NSNumber *> *expected) {
-    for (NSNumber *number in expected)
-        if (!(fabsf(*values++ - number.floatValue) < 1e-5f))
-            return NO;
-    return YES;
-}
-
 static MPSNNImageNode *classifier(Weights *first, Weights *second, BOOL isTraining) {
     MPSNNFilterNode *node = [MPSCNNConvolutionNode nodeWithSource:input() weights:first];
     node = [MPSCNNNeuronReLUNode nodeWithSource:node.resultImage];
@@ -336,6 +329,10 @@ int main(void) {
                                    check_padding,
                                    check_gradient_nodes,
                                    check_slips,
+                                   check_batch_normalization,
+                                   check_arithmetic,
+                                   check_branches,
+                                   check_custom_padding,
                                    check_recurrent_layer,
                                    check_other_answers,
                                    check_faults};

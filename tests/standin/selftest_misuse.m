@@ -154,6 +154,14 @@ static void misuse_nodes(void) {
     ABORTS("no gradient node",
            [(MPSNNFilterNode *)[relu() gradientFilterWithSource:input()] gradientFiltersWithSource:input()]);
     ABORTS("custom policy", [MPSNNDefaultPadding paddingWithMethod:MPSNNPaddingMethodCustom]);
+    ABORTS("no sources", [MPSNNConcatenationNode nodeWithSources:@[]]);
+    ABORTS("not a single one", [[MPSNNAdditionNode nodeWithLeftSource:input() rightSource:input()]
+                                   gradientFilterWithSource:input()]);
+    ABORTS("no gradient node",
+           [[MPSNNReductionRowSumNode nodeWithSource:input()] gradientFilterWithSource:input()]);
+    ABORTS("the state of a",
+           [MPSNNPadGradientNode nodeWithSourceGradient:input() sourceImage:input()
+                                          gradientState:(MPSNNGradientStateNode *)relu().resultState]);
     ABORTS("labelSmoothing", squared_error().labelSmoothing = 0);
     ABORTS("numberOfClasses", squared_error().numberOfClasses = 1);
     ABORTS("epsilon", squared_error().epsilon = 1e-7f);

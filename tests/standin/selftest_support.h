@@ -21,6 +21,8 @@ MPSImageDescriptor *descriptor_of(NSUInteger width, NSUInteger height, NSUIntege
 /* Null values leave the image unwritten. */
 MPSImage *image_of(NSUInteger width, NSUInteger height, NSUInteger channels, const float *values);
 const float *values_of(MPSImage *image);
+/* Whether the values start with these numbers. */
+BOOL holds(const float *values, NSArray<NSNumber *> *expected);
 MPSVector *vector_of(NSUInteger length, const float *values);
 /* Zeros, in tight rows. */
 MPSMatrix *matrix_of(NSUInteger rows, NSUInteger columns);
@@ -56,3 +58,8 @@ const float *evaluate(MPSNNImageNode *result, MPSImage *source, MPSCNNLossLabels
 
 /* Each mistake must abort a child process, with its own message. */
 void check_misuse(void);
+
+void check_batch_normalization(void);
+void check_arithmetic(void);
+void check_branches(void);
+void check_custom_padding(void);

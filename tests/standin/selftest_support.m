@@ -46,6 +46,13 @@ const float *values_of(MPSImage *image) {
     return data.bytes;
 }
 
+BOOL holds(const float *values, NSArray<NSNumber *> *expected) {
+    for (NSNumber *number in expected)
+        if (!(fabsf(*values++ - number.floatValue) < 1e-5f))
+            return NO;
+    return YES;
+}
+
 MPSVector *vector_of(NSUInteger length, const float *values) {
     MPSVectorDescriptor *descriptor = [MPSVectorDescriptor vectorDescriptorWithLength:length
                                                                              dataType:MPSDataTypeFloat32];

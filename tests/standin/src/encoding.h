@@ -15,11 +15,14 @@
     NSMutableArray<StandInTask *> *_laterSteps;
     NSUInteger _batchSize;
     MPSImageFeatureChannelFormat _format;
+    void **_sourcePointers; /* the engine's images */
     mpsnn_image_shape *_shapes;
     mpsnn_geometry *_geometries;
     mpsnn_op_inputs *_inputs;
 }
 - (MPSImageBatch *)batchOf:(uint32_t)image;
+/* Gives the engine copies of a source that are cut, or filled with zeros, to a size. */
+- (void)fitSource:(uint32_t)image to:(mpsnn_size)size;
 @end
 
 @interface StandInEncoding (Shapes)

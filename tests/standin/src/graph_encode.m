@@ -49,6 +49,30 @@ static mpsnn_loss loss_of(const mpsnn_op *op) {
     return pointers;
 }
 
+- (void)fitSource:(uint32_t)image to:(mpsnn_size)size {
+    REQUIRE(_plan->_filters.count == 1,
+            "operands of different sizes are not modelled beyond a graph of one node");
+    mpsnn_size own = _shapes[image].size;
+    mpsnn_box common = {
+        .size = {MIN(own.width, size.width), MIN(own.height, size.height), MIN(own.channels, size.channels)}};
+    _shapes[image].size = size;
+    void **pointers = _sourcePointers + (_plan->_sourceImages.at[0] == image ? 0 : _batchSize);
+    for (MPSImage *source in [self batchOf:image]) {
+        StandInTexture *copy = [StandInTexture textureOn:_graph.device
+                                                  layout:standin_plain_layout(size, _shapes[image].format)
+                                                   lease:nil
+                                                adopting:NULL];
+        REQUIRE(copy, "there is no memory for an image");
+        [copy useOn:_commands];
+        [_commands addStep:^{
+            float *bytes = SCRATCH(float, standin_volume(common.size));
+            standin_check(ENGINE->image_read(source->_texture->_gpu->_pointer, &common, bytes));
+            standin_check(ENGINE->image_write(copy->_gpu->_pointer, &common, bytes));
+        }];
+        *pointers++ = copy->_gpu->_pointer;
+    }
+}
+
 - (void **)takeStates:(NSArray<MPSStateBatch *> *)states {
     REQUIRE(states.count == _plan->_states.count, "a graph with %lu source states was given %lu",
             _plan->_states.count, states.count);
@@ -155,7 +179,7 @@ static mpsnn_loss loss_of(const mpsnn_op *op) {
     _geometries = SCRATCH(mpsnn_geometry, _plan->_filters.count);
     _inputs = SCRATCH(mpsnn_op_inputs, _plan->_filters.count);
     _shapes = SCRATCH(mpsnn_image_shape, _plan->_images.count);
-    void **sourcePointers = [self takeSources:sources];
+    _sourcePointers = [self takeSources:sources];
     for (uint32_t i = 0; i < _plan->_filters.count; i++) {
         [self shapeOperation:i];
         [self askForInputsOf:i];
@@ -169,7 +193,7 @@ static mpsnn_loss loss_of(const mpsnn_op *op) {
                                      .shapes = _shapes,
                                      .geometries = _geometries,
                                      .inputs = _inputs,
-                                     .sources = sourcePointers,
+                                     .sources = _sourcePointers,
                                      .states = [self takeStates:states],
                                      .outputs = SCRATCH(void *, _plan->_outputs.count *_batchSize),
                                      .output_states = SCRATCH(void *, _plan->_exporters.count *_batchSize),

@@ -3,9 +3,9 @@
 
 #pragma clang diagnostic ignored "-Wincomplete-implementation"
 
-#define KERNEL_CLASS(Name)                                                                                   \
-    @implementation Name                                                                                     \
-    MECHANICAL_##Name @end
+// clang-format off
+#define KERNEL_CLASS(Name) @implementation Name MECHANICAL_##Name @end
+// clang-format on
 
 KERNEL_CLASS(MPSCNNKernel);
 KERNEL_CLASS(MPSCNNConvolution);

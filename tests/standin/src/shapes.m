@@ -74,7 +74,9 @@ static mpsnn_size plain_size(const mpsnn_op *op, const mpsnn_image_shape *shapes
     case MPSNN_FAMILY_REDUCTION: return reduced(op, size);
     case MPSNN_FAMILY_FORWARD_LOSS: return loss_size(op, 0, shapes);
     case MPSNN_FAMILY_GRAM_MATRIX: return (mpsnn_size){size.channels, 1, size.channels};
-    case MPSNN_FAMILY_SCALE: return (mpsnn_size){given->size.width, given->size.height, size.channels};
+    case MPSNN_FAMILY_SCALE:
+        REQUIRE(size.channels <= 4, "a scale node has more than 4 channels"); /* graph question 19 */
+        return (mpsnn_size){given->size.width, given->size.height, size.channels};
     case MPSNN_FAMILY_UPSAMPLING:
         return (mpsnn_size){size.width * given->upsampling.scale_factor_x,
                             size.height * given->upsampling.scale_factor_y, size.channels};
@@ -136,8 +138,13 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
     mpsnn_image_shape shape = [self askPolicyOf:index suggesting:(mpsnn_image_shape){size, format}];
     s = _geometries[index].strides[0] = broadcast(kernel, 0, a);
     t = _geometries[index].strides[1] = broadcast(kernel, 1, b);
-    REQUIRE(agree(a, shape.size, s) && agree(b, shape.size, t),
-            "arithmetic on images of different sizes is not modelled");
+    REQUIRE(agree(a, shape.size, s), "a padding policy that resizes an arithmetic node is not modelled");
+    /* The primary's size wins (graph question 14). */
+    if (!agree(b, shape.size, t))
+        [self fitSource:[_plan op : index] -> sources[1] to:(mpsnn_size) {
+            t.width ? shape.size.width : b.width, t.height ? shape.size.height : b.height,
+                t.channels ? shape.size.channels : b.channels
+        }];
     return shape;
 }
 
