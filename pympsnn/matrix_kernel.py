@@ -138,7 +138,7 @@ class WithNeuronGetters(WithNeuron):
 class WithSlopes(WithNeuronGetters):
     def set_neuron_to_prelu(self, parameters_a: Bytes) -> None:
         """Choose a ReLU with a float32 slope for each column. Mirrors ``setNeuronToPReLUWithParametersA:``."""
-        struct = self._neuron()
+        struct = ffi.new("mpsnn_neuron *")
         slopes, struct.slope_count = floats(f"{self._name}.set_neuron_to_prelu", "parameters_a", parameters_a)
         struct.type, struct.slopes = MPSCNNNeuronType.PRELU, slopes
         check(lib.mpsnn_kernel_set_neuron(self._handle, struct))

@@ -193,6 +193,12 @@ def test_operands_of_a_copy(device, bench):
     good = {"copy_descriptor": Copies(source, target, (0, 0, 1, 1))}
     for changes, error, words in [
         ({"row_permute_indices": bench.indices(0)}, ValueError, ["row_permute_indices", "1"]),
+        ({"row_permute_indices": bench.indices(1, 1)}, ValueError, ["row_permute_indices", "twice"]),
+        (
+            {"copy_descriptor": Copies(target, target, (0, 0, 0, 0)), "row_permute_indices": bench.indices(2, 0)},
+            ValueError,
+            ["overlaps"],
+        ),
         ({"row_permute_indices": bench.indices(0, 3)}, ValueError, ["row_permute_indices", "3"]),
         ({"row_permute_indices": bench.indices(1, 0), "row_permute_offset": TOP}, ValueError, ["row_permute"]),
         ({"column_permute_indices": bench.indices(0, 1, 7)}, ValueError, ["column_permute_indices", "7"]),

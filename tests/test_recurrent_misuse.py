@@ -249,6 +249,26 @@ def test_training_states_are_stale_once_the_weights_are_written(device, queue, r
     assert_all_close(trainer.results(xs, dhs), cell.results(xs, dhs))
 
 
+def test_training_states_take_a_new_copy_of_their_input_but_not_that_of_a_later_pass(device, queue, rng):
+    cell = Cell(rng, "lstm")
+    trainer, (xs, dhs) = Trainer(queue, cell), cell.data(rng, ROWS)
+    with queue.command_buffer() as commands:
+        first, second = trainer.forward(commands, xs), trainer.forward(commands, cell.data(rng, ROWS)[0])
+        with refused(RuntimeError, TRAINING, "training_states[0]", "forward_sources[0]", "later"):
+            trainer.backward(commands, first._replace(xs=second.xs), dhs)
+        dxs, _ = trainer.backward(commands, first._replace(xs=matrices(device, xs)), dhs)
+    assert_all_close(trainer.collect(first.hs, dxs), cell.results(xs, dhs))
+
+
+def test_a_set_must_have_the_row_bytes_of_the_layers_own(device, queue, rng):
+    cell = Cell(rng, "gru")
+    trainer = Trainer(queue, cell)
+    own = trainer.weights[0]
+    trainer.weights[0] = mps.MPSMatrix(device, mps.MPSMatrixDescriptor(own.rows, own.columns, own.row_bytes + 16))
+    with queue.command_buffer() as commands, refused(ValueError, TRAINING, "weights[0]", "row_bytes"):
+        trainer.forward(commands, cell.data(rng, ROWS)[0])
+
+
 @each_kind
 @pytest.mark.parametrize("method", [FORWARD, GRADIENT])
 def test_an_input_state_must_be_of_this_layer_and_this_pass(queue, rng, kind, method):

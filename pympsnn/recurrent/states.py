@@ -38,7 +38,7 @@ class MPSRNNRecurrentMatrixState(MPSState):
 
 
 class MPSRNNMatrixTrainingState(MPSState):
-    """What one step of a forward pass leaves for its gradient. It is stale once the weights are written."""
+    """What one step of a forward pass leaves for its gradient. It is stale once an encode writes the weights."""
 
     _made_by = "encode_forward_sequence() appends it to training_states"
     __init__ = Resource.__init__

@@ -18,6 +18,11 @@ struct Order {
         const uint32_t *known = indices.known_indices();
         if (indices)
             reach = known ? uint64_t{*std::max_element(known, known + count)} + 1 : 1;
+        is_known = !indices || known;
+        std::unordered_set<uint32_t> seen;
+        for (uint64_t i = 0; known && i < count; i++)
+            require(seen.insert(known[i]).second, indices.name, " holds ", known[i],
+                    " twice; each index may appear once");
         fills_window = !indices || (known && reach == count);
     }
 
@@ -28,7 +33,7 @@ struct Order {
 
     Window indices;
     uint64_t reach; // as far as is known
-    bool fills_window;
+    bool is_known, fills_window;
 };
 
 void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_matrix_copy *copies,
@@ -57,6 +62,9 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
     std::vector<Window> sources(count);
     std::vector<mpsnn_view> from, to;
     const unsigned placing = offsets && !known ? unsigned{Footprint::Unknown} : 0;
+    // Several copies may scatter into each other's gaps.
+    const bool owns_window =
+        count == 1 ? down.is_known && across.is_known : down.fills_window && across.fills_window;
     for (size_t i = 0; i < count; i++) {
         const mpsnn_matrix_copy &copy = copies[i];
         Window &source =
@@ -77,9 +85,7 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
         across.require_within(destination, at[3], destination.columns);
         destination.place({at[2], at[3]}, down.reach, across.reach);
         source.add_to(footprint, placing);
-        destination.add_to(footprint,
-                           Footprint::Write |
-                               (down.fills_window && across.fills_window ? placing : Footprint::Unknown));
+        destination.add_to(footprint, Footprint::Write | (owns_window ? placing : Footprint::Unknown));
         from.push_back(offsets ? whole[0] : source.view());
         to.push_back(offsets ? whole[1] : destination.view());
         read.push_back(&source);

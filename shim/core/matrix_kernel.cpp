@@ -171,6 +171,8 @@ void MatrixKernel::set_neuron(const mpsnn_neuron &given) {
     neuron();
     require(given.type != MPSNN_NEURON_PRELU || neurons & of(parameters.kind),
             "the neuron is PRELU, which this kernel cannot fuse; follow it with an MPSMatrixNeuron");
+    require(given.type != MPSNN_NEURON_PRELU || given.slopes,
+            "the neuron is PRELU without slopes; give them to set_neuron_to_prelu()");
     require_neuron(given);
     mpsnn_neuron copy = given;
     slopes_ = own_slopes(copy);

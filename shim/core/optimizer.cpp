@@ -48,6 +48,10 @@ Operand operand_of(mpsnn_handle handle, uint32_t kind, const Commands &commands,
     const Window window = Window::optional(handle, kind, commands, name);
     if (!window)
         return {name, nullptr, {}};
+    if (window.shape().data_type == MPSNN_DATA_TYPE_FLOAT16)
+        fail(MPSNN_ERROR_TYPE, name,
+             " has data_type FLOAT16; it must have FLOAT32, which for a recurrent layer's weights takes "
+             "use_float32_weights");
     window.require_type(MPSNN_DATA_TYPE_FLOAT32);
     if (kind == MPSNN_KIND_MATRIX)
         window.require_single();

@@ -54,7 +54,7 @@ std::vector<Native> adopt_all(const std::vector<void *> &objects) {
 
 class Pass {
 public:
-    Pass(const RecurrentLayer &layer, Commands &commands, const mpsnn_rnn_arguments &given)
+    Pass(RecurrentLayer &layer, Commands &commands, const mpsnn_rnn_arguments &given)
         : layer_(layer), commands_(commands), given_(given), steps_(given.sources.count),
           is_gradient_(given.pass == MPSNN_RNN_GRADIENT) {
         require_zeros(given.reserved);
@@ -193,7 +193,7 @@ private:
         require_array(given_.training_states, count, "training_states");
         require(count == steps_, "training_states has ", count, " entries; it must have one for each of the ",
                 steps_, " steps", count > steps_ ? ", so empty the list before each forward pass" : "");
-        const WeightMarks marks = marks_of(weights_);
+        const Marks marks = marks_of(weights_);
         for (size_t t = 0; is_gradient_ && t < steps_; t++) {
             const std::string name = entry_name("training_states", t);
             const auto state = find<TrainingState>(given_.training_states[t], name.c_str());
@@ -205,6 +205,14 @@ private:
                 (before && before->weights == state->weights) || *state->weights == marks, name,
                 " is stale: the weights are not those of its forward pass, or have been written since; "
                 "encode the forward pass again");
+            // A source may have been copied anew for this pass, so only the input of a later one is sure to
+            // be wrong.
+            const Mark source = mark_of(sources_[t]);
+            require_state(
+                state->source == source || t >= layer_.latest_sources.size() ||
+                    !(layer_.latest_sources[t] == source),
+                name, " is stale: ", sources_[t].name,
+                " is the input of a later forward pass; give that pass's states, or this state's input");
             require(
                 !before || before->step.number == state->step.previous, name,
                 " is not of the step after the entry before it; give the states of one sequence, in order");
@@ -281,11 +289,13 @@ private:
             return is_gradient_ ? training_states_[t]->step
                                 : StepOfPass{first + t, t > 0 ? first + t - 1 : start, sources_[t].rows};
         };
-        const auto marks = std::make_shared<const WeightMarks>(marks_of(weights_));
+        const auto marks = std::make_shared<const Marks>(marks_of(weights_));
+        if (!training.empty())
+            layer_.latest_sources = marks_of(sources_);
         Objects made_for_training, made_to_carry;
         for (size_t t = 0; t < training.size(); t++)
-            made_for_training.push_back(
-                std::make_shared<TrainingState>(layer_, commands_, training[t], step(t), marks));
+            made_for_training.push_back(std::make_shared<TrainingState>(
+                layer_, commands_, training[t], step(t), marks, layer_.latest_sources[t]));
         for (size_t i = 0; i < outputs.size(); i++)
             made_to_carry.push_back(std::make_shared<RecurrentState>(
                 layer_, commands_, outputs[i], step(is_gradient_ ? i : steps_ - outputs.size() + i),
@@ -294,7 +304,7 @@ private:
         publish_all(made_to_carry, given_.recurrent_output_states);
     }
 
-    const RecurrentLayer &layer_;
+    RecurrentLayer &layer_;
     Commands &commands_;
     const mpsnn_rnn_arguments &given_;
     const size_t steps_;
@@ -310,7 +320,7 @@ private:
 
 mpsnn_status mpsnn_rnn_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
                               const mpsnn_rnn_arguments *arguments) {
-    return call_layer(handle, [&](const RecurrentLayer &layer) {
+    return call_layer(handle, [&](RecurrentLayer &layer) {
         const auto commands = layer.begin_encode(commands_handle);
         Pass(layer, *commands, pointee(arguments, "arguments")).encode();
     });

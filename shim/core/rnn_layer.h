@@ -33,6 +33,7 @@ public:
     bool stores_all = false, outputs_are_temporary = false, training_states_are_temporary = false,
          accumulates = false;
     uint32_t combine_mode = MPSNN_RNN_BIDIRECTIONAL_COMBINE_MODE_NONE;
+    Marks latest_sources; // of its last forward pass
 
 private:
     bool *flag(mpsnn_property property);

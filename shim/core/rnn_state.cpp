@@ -2,20 +2,6 @@
 
 namespace core {
 
-bool WeightMark::operator==(const WeightMark &other) const {
-    return !storage.owner_before(other.storage) && !other.storage.owner_before(storage) &&
-           offset == other.offset && version == other.version;
-}
-
-WeightMarks marks_of(const std::vector<Window> &weights) {
-    WeightMarks marks;
-    for (const Window &each : weights) {
-        const Ref<Storage> &storage = each.matrix->buffer->storage;
-        marks.push_back({storage, each.matrix->offset, storage->version()});
-    }
-    return marks;
-}
-
 SequenceState::SequenceState(const char *name, const RecurrentLayer &layer, Commands &maker, Native object,
                              const StepOfPass &its_step, bool is_temporary)
     : State(name, layer.device), native(std::move(object)), step(its_step), layer_id_(layer.id),
@@ -43,10 +29,10 @@ void SequenceState::require_from(const RecurrentLayer &layer, Commands &commands
 }
 
 TrainingState::TrainingState(const RecurrentLayer &layer, Commands &maker, Native object,
-                             const StepOfPass &its_step, Ref<const WeightMarks> its_weights)
+                             const StepOfPass &its_step, Ref<const Marks> its_weights, Mark its_source)
     : SequenceState("MPSRNNMatrixTrainingState", layer, maker, std::move(object), its_step,
                     layer.training_states_are_temporary),
-      weights(std::move(its_weights)) {}
+      weights(std::move(its_weights)), source(std::move(its_source)) {}
 
 uint64_t TrainingState::resource_size() const {
     uint64_t length = 0;

@@ -7,16 +7,6 @@
 
 namespace core {
 
-// A set of weights as an encode found it. Equal marks mean the same, unwritten matrices.
-struct WeightMark {
-    std::weak_ptr<Storage> storage;
-    uint64_t offset, version;
-
-    bool operator==(const WeightMark &other) const;
-};
-using WeightMarks = std::vector<WeightMark>;
-WeightMarks marks_of(const std::vector<Window> &weights);
-
 // One step of a forward pass. No number is used twice, and 0 is the start of a sequence.
 struct StepOfPass {
     uint64_t number, previous, rows;
@@ -44,10 +34,11 @@ public:
     static constexpr const char *noun = "an MPSRNNMatrixTrainingState";
 
     TrainingState(const RecurrentLayer &layer, Commands &maker, Native object, const StepOfPass &its_step,
-                  Ref<const WeightMarks> its_weights);
+                  Ref<const Marks> its_weights, Mark its_source);
     uint64_t resource_size() const override;
 
-    const Ref<const WeightMarks> weights;
+    const Ref<const Marks> weights;
+    const Mark source;
 };
 
 class RecurrentState final : public SequenceState {

@@ -17,6 +17,10 @@ std::vector<Window> RecurrentLayer::find_set(const mpsnn_matrix *handles, size_t
         require(window.rows == layout[i].rows && window.columns == layout[i].columns, window.name, " is ",
                 window.rows, "x", window.columns, "; it must be ", layout[i].rows, "x", layout[i].columns,
                 advice);
+        require(window.rows == 1 || window.shape().data_type != layout[i].data_type ||
+                    window.shape().row_bytes == layout[i].row_bytes,
+                window.name, " has row_bytes ", window.shape().row_bytes, "; it must have ",
+                layout[i].row_bytes, advice);
     }
     return set;
 }

@@ -86,4 +86,21 @@ const uint32_t *Window::known_indices() const {
     return static_cast<const uint32_t *>(matrix->buffer->contents) + matrix->offset / 4 + origin.column;
 }
 
+bool Mark::operator==(const Mark &other) const {
+    return !storage.owner_before(other.storage) && !other.storage.owner_before(storage) &&
+           offset == other.offset && version == other.version;
+}
+
+Mark mark_of(const Window &window) {
+    const Ref<Storage> &storage = window.matrix->buffer->storage;
+    return {storage, window.matrix->offset + window.shift, storage->version()};
+}
+
+Marks marks_of(const std::vector<Window> &windows) {
+    Marks marks;
+    for (const Window &each : windows)
+        marks.push_back(mark_of(each));
+    return marks;
+}
+
 } // namespace core

@@ -45,4 +45,15 @@ struct Window {
     uint64_t shift = 0; // bytes after the matrix's own offset
 };
 
+// A matrix as an encode found it. Equal marks mean the same, unwritten elements.
+struct Mark {
+    std::weak_ptr<Storage> storage;
+    uint64_t offset, version;
+
+    bool operator==(const Mark &other) const;
+};
+using Marks = std::vector<Mark>;
+Mark mark_of(const Window &window);
+Marks marks_of(const std::vector<Window> &windows);
+
 } // namespace core
