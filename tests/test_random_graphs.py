@@ -7,7 +7,8 @@ import pytest
 from networks import normal
 from node_cases.api import construct, policy
 from node_cases.case import evaluate
-from node_cases.layers import TERMS, Weights, gamma_and_beta_gradients
+from node_cases.convolutions import Weights
+from node_cases.normalizations import TERMS, gamma_and_beta_gradients
 from reference import FULL, TOP_LEFT, Custom
 from support import assert_close, assign
 

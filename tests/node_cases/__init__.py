@@ -2,9 +2,10 @@
 
 from reference import FULL, SAME, TENSORFLOW_SAME, TENSORFLOW_VALID, Custom
 
+from .convolutions import Binary, Convolution, Transpose
 from .filters import COMPARISONS, OPERATIONS, STRIDES, Arithmetic, Dropout, LocalNormalization, Neuron, Pooling, SoftMax
-from .layers import Binary, Convolution, Normalization, Transpose
 from .losses import SIGMOID, SOFT_MAX, ForwardLoss, Loss, Yolo
+from .normalizations import Normalization
 from .shapes import Concatenation, Gram, InitialGradient, Pad, Reduction, Reshape, Scale, Upsampling
 
 LARGE = (3, 17, 23, 37)  # shared among threads, with a ragged last vector at every width
@@ -16,7 +17,7 @@ CUSTOM = [Custom((5, 4), (-1, 2)), Custom((5, 4), (-1, 2), "CLAMP"), Custom((2, 
 SLOPES = (0.5, -1, 0, 2, 0.1)
 
 
-def convolutions():
+def _convolutions():
     statistics = [("mean", "variance", "gamma", "beta"), ("mean", "gamma"), ("variance", "beta")]
     stored = {"weights": 1, "bias_terms": [1, None], "data_type": "FLOAT16", "kernel_weights_data_type": "FLOAT16"}
     fused = {"fused_neuron_descriptor": ["TANH", "PRELU"], Convolution.FUSED_NORMALIZATION: statistics}
@@ -60,7 +61,7 @@ def convolutions():
     yield Binary("MPSCNNBinaryConvolutionNode", LARGE, type="AND", scale_value=0.25, output_feature_channels=19)
 
 
-def normalizations():
+def _normalizations():
     terms = {"gamma": [1, None], "beta": [1, None], "epsilon": 0.5, "number_of_feature_channels": 18}
     statistics = {"mean": [1, None], "variance": [1, None]}
     yield from Normalization("Batch").varying(**terms, **statistics, flags=["ALWAYS", "NEVER"])
@@ -84,7 +85,7 @@ def normalizations():
         yield LocalNormalization(kind, LARGE, kernel_size=3, **constants)
 
 
-def neurons():
+def _neurons():
     for kind in ("Absolute", "Sigmoid", "SoftSign", "GeLU", "Power"):
         yield Neuron(kind)
     yield from Neuron("ELU").varying(a=0.3)
@@ -114,7 +115,7 @@ def neurons():
     yield Dropout(LARGE)
 
 
-def pools():
+def _pools():
     sizes = {"kernel_width": 2, "kernel_height": 3, "stride_in_pixels_x": 1, "stride_in_pixels_y": 2}
     methods = [0, 1, 2, SAME + 1, SAME + 6, SAME + 8, FULL, FULL + 1, TENSORFLOW_SAME, TENSORFLOW_VALID, *CUSTOM]
     for kind in ("PoolingMax", "PoolingAverage", "PoolingL2Norm", "DilatedPoolingMax"):
@@ -128,7 +129,7 @@ def pools():
         yield Pooling(name, LARGE, filter_size=3, stride=2, padding_policy=Custom((9, 12), (0, 0)))
 
 
-def arithmetic():
+def _arithmetic():
     strides = {f"{operand}_{stride}": 0 for operand in ("primary", "secondary") for stride in STRIDES}
     scales = {"primary_scale": 1.5, "secondary_scale": -0.75, "bias": 0.3, "minimum_value": -0.5, "maximum_value": 0.7}
     shapes = [(2, 3, 4, 5), (2, 1, 4, 5), (2, 3, 1, 5), (2, 3, 4, 1), (2, 1, 1, 5), (2, 1, 1, 1)]
@@ -144,7 +145,7 @@ def arithmetic():
     yield Arithmetic("Comparison", LARGE, (3, 17, 1, 1), comparison_type="LESS", primary_scale=-2, bias=3)
 
 
-def shapes():
+def _shapes():
     yield Concatenation((2, 3, 4, 3), (2, 3, 4, 5))
     yield Concatenation((2, 3, 2, 4), (2, 2, 5, 1), (2, 4, 3, 9))
     yield Concatenation((2, 3, 2, 6))
@@ -174,7 +175,7 @@ def shapes():
         yield Scale(name, (1, 1, 2, 1), output_size=(5, 3, 1))
 
 
-def reductions():
+def _reductions():
     kinds = [(axis, each) for axis in ("Row", "Column", "FeatureChannels") for each in ("Min", "Max", "Mean", "Sum")]
     kinds += [("FeatureChannels", "ArgumentMin"), ("FeatureChannels", "ArgumentMax"), ("Spatial", "Mean")]
     for kind in kinds:
@@ -187,7 +188,7 @@ def reductions():
     yield InitialGradient("MPSNNInitialGradientNode")
 
 
-def losses():
+def _losses():
     special = {
         "MEAN_ABSOLUTE_ERROR": {},
         "MEAN_SQUARED_ERROR": {"loss_type": "HUBER"},
@@ -235,5 +236,5 @@ def losses():
     yield Yolo((5, 13, 11, 20), share_of_objects=0.2)
 
 
-FAMILIES = (convolutions, normalizations, neurons, pools, arithmetic, shapes, reductions, losses)
+FAMILIES = (_convolutions, _normalizations, _neurons, _pools, _arithmetic, _shapes, _reductions, _losses)
 CASES = [case for family in FAMILIES for case in family()]
