@@ -40,6 +40,7 @@ EXEMPT = {
     "*ContrastNormalizationGradientNode.pm": "a constant has no slope",
     "*DropoutGradientNode.seed": "the mask is the forward node's",
     "*Descriptor.neuron": "is fused_neuron_descriptor again, as a kernel object",
+    "*DataSource.supports_secure_coding": "is about archives",
     "*DataSource.weights_layout": "there is only one",
     "*DataSource.load": "gives no values",
     "*DataSource.purge": "gives no values",
@@ -93,7 +94,7 @@ def effective(name):
         before, after = outcome(case.base, is_gradient), outcome(case, is_gradient)
         if any(differ(after[key], before[key]) for key in after.keys() & before.keys()):
             found |= case.varied.keys()
-        if is_gradient and len(before) > 1 and differ(*(before[operand] for operand in case.operands[:2])):
+        if is_gradient and len(case.operands) == 2 and differ(*(before[operand] for operand in case.operands[:2])):
             found |= {"is_secondary_source_filter", "is_labels_gradient_filter"}
     return found | {RENAMED[key] for key in found if key in RENAMED}
 

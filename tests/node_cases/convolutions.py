@@ -26,7 +26,8 @@ class Weights(mps.MPSCNNConvolutionDataSource):
         return mps.MPSDataType[self.values.dtype.name.upper()]
 
     def kernel_weights_data_type(self):
-        return mps.MPSDataType[self.settings.get("kernel_weights_data_type", "FLOAT32")]
+        default = "FLOAT32" if self.values.dtype == np.float32 else "FLOAT16"
+        return mps.MPSDataType[self.settings.get("kernel_weights_data_type", default)]
 
     def descriptor(self):
         return self.sizes

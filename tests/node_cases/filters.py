@@ -142,8 +142,6 @@ class LocalNormalization(Case):
         return get("pm", 0) + get("ps", 1) * (x - get("p0", 1) * mean) / spread
 
     def gradient_arguments(self, node, inputs, arrays, operand):
-        if self.kind == "Spatial":  # whose size can be changed afterwards
-            return {"kernel_size": self.settings.get("kernel_size", 5)}
         return dict.fromkeys(["kernel_size", "kernel_width", "kernel_height"], self.size)
 
 
@@ -185,7 +183,7 @@ class Arithmetic(Case):
 
     def read(self, name, values):
         first = [slice(None) if self.settings.get(f"{name}_{stride}", 1) else slice(1) for stride in STRIDES]
-        return np.broadcast_to(values[:, *first], values.shape)
+        return np.broadcast_to(values[:, *first], np.maximum(self.shape, self.other))
 
     def objective(self, origin, primary, secondary):
         """The clamp is not differentiated."""
