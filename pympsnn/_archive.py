@@ -50,7 +50,10 @@ def _structure(text: str, tensors: dict[str, Any], payload: bytes) -> dict[str, 
             return entry
         tensor = tensors[entry["tensor"]]
         start, end = tensor["data_offsets"]
-        return np.frombuffer(memoryview(payload)[start:end], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        values = np.frombuffer(memoryview(payload)[start:end], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        if not values.size:  # such an array could claim any number of rows
+            raise ValueError
+        return values
 
     return dict(json.loads(text, object_hook=lower))
 
