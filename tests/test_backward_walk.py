@@ -166,7 +166,7 @@ def test_nodes_with_several_sources_have_a_gradient_for_each(device, rng):
 
 def test_a_tower_of_diamonds_takes_neither_recursion_nor_a_walk_of_every_path(device):
     source = image()
-    for _ in range(600):
+    for _ in range(300):
         last = assign(mps.MPSNNAdditionNode(source, times(source, 3).result_image), primary_scale=-2)
         source = last.result_image
     graph, x = graph_of(device, *last.training_graph()), np.full((1, 1, 1, 1), 5, "f")

@@ -101,7 +101,7 @@ PARAMETERS = [
     ("PAD", "pad", (), 1, 1, {"edge_mode": [5]}),
     ("UPSAMPLING", "upsampling", (2, 2), 1, 2, {"scale_factor_x": [0, 2**63], "scale_factor_y": [0, TOP]}),
     ("SCALE", "size", (2, 2, 0), 1, 2, {"width": [0, TOP], "height": [0, 2**32]}),
-    ("REDUCTION", "reduction", (WHOLE, 1), 1, lib.MPSNN_REDUCE_SPATIAL, {"weight": [NAN]}),
+    ("REDUCTION", "reduction", (WHOLE, 1), 1, lib.MPSNN_REDUCE_SPATIAL, {}),
     ("REDUCTION", "reduction", (WHOLE, 1), 1, lib.MPSNN_REDUCE_ARGUMENT_MIN, {}),
     ("REDUCTION", "reduction", (WHOLE, 1), 1, 26, {}),
     ("FORWARD_LOSS", "loss", {"weight": 1}, 3, 1, {"type": [10], "reduction": [4]}),
@@ -164,7 +164,7 @@ def pixels_from(o, graph):
 
 def function(o, kind, body):
     """A C function of that type. ctypes makes it, since cffi cannot on every Mac."""
-    kind = ffi.typeof(kind)
+    kind = ffi.typeof(kind)  # from its name, or from a pointer
 
     def call(*words):
         given = [
@@ -237,8 +237,8 @@ def test_an_update_on_the_cpu(device):
 
     with Objects(device) as o:
         weight, callbacks = ffi.new("float[]", [4]), new("data_source_callbacks")
-        callbacks.load = function(o, ffi.typeof(callbacks.load), load)
-        callbacks.update_on_cpu = function(o, ffi.typeof(callbacks.update_on_cpu), update)
+        callbacks.load = function(o, callbacks.load, load)
+        callbacks.update_on_cpu = function(o, callbacks.update_on_cpu, update)
         node = o.node(lib.MPSNN_FAMILY_CONVOLUTION, weights=o.make("data_source_create", NULL, callbacks))
         check(lib.mpsnn_set_uint(node, lib.MPSNN_PROPERTY_TRAINING_STYLE, lib.MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU))
         graph = graph_on(o, o.make("node_gradient", node, o.result_of(node)))

@@ -12,7 +12,7 @@ from networks import normal, squared_loss
 from node_samples import with_labels
 from reference import to_half
 from refusals import refused
-from support import Layer, TrainedLayer, assert_close, assign, graph_of
+from support import Layer, TrainedLayer, assert_close, assign, graph_of, run_code
 
 import pympsnn as mps
 
@@ -240,6 +240,17 @@ def test_an_update_outlives_its_graph_and_is_then_let_go(device, queue, rng):
     del commands
     gc.collect()
     assert layer() is None
+
+
+def test_a_program_may_end_with_an_update_under_way():
+    code = """
+        from test_cpu_updates import Net, with_update
+        device = mps.MTLCreateSystemDefaultDevice()
+        net = Net(device, np.random.default_rng(0), with_update(lambda *_: print("updated")))
+        net.encode(commands := device.new_command_queue().command_buffer())
+        commands.commit()
+    """
+    assert run_code(code) == "updated\n"
 
 
 def test_threads_train_side_by_side(device):

@@ -346,7 +346,7 @@ def test_an_update_that_writes_the_source_state_must_return_it(device, rng):
 
 def test_two_backward_passes_through_one_trained_layer_are_refused(device, rng):
     net = Regression(device, rng)
-    with pytest.raises(mps.MPSUnsupportedError, match="a second MPSCNNFullyConnectedGradientNode"):
+    with pytest.raises(mps.MPSUnsupportedError, match="MPSCNNFullyConnectedGradientNode: it is the second"):
         graph_of(device, *net.loss.training_graph(), *net.loss.training_graph())
 
 

@@ -157,21 +157,23 @@ HOLDERS = {
 } | {name: (kind, lambda it: it.node(image())) for name, kind in NORMS.items()}
 
 
-@pytest.mark.parametrize("name", HOLDERS)
-def test_a_graph_keeps_what_it_calls_and_a_cycle_through_that_is_collected(device, rng, name):
+def test_a_graph_keeps_what_it_calls_and_a_cycle_through_that_is_collected(device, rng):
     def live():
         gc.collect()
         return capi.live_objects() - capi.live_objects(capi.lib.MPSNN_KIND_INBOX)
 
-    before, (make, hold) = live(), HOLDERS[name]
-    node = hold(it := make(rng))
-    if node.result_state:
-        exported(node.result_state, "state")
-    graph, watch = graph_of(device, node), weakref.ref(it)
-    it.owners = [node, graph, graph.copy(), run(graph, **ONES)]
-    first = result_of(graph, **ONES)
-    del it, node
+    def tangled(make, hold):
+        node = hold(it := make(rng))
+        if node.result_state:
+            exported(node.result_state, "state")
+        graph = graph_of(device, node)
+        it.owners = [node, graph, graph.copy(), run(graph, **ONES)]
+        return weakref.ref(it), graph
+
+    before, watches, graphs = live(), {}, {}
+    for name, functions in HOLDERS.items():
+        watches[name], graphs[name] = tangled(*functions)
     assert live() > before
-    np.testing.assert_array_equal(result_of(watch().owners[2], **ONES), first)
-    del graph
-    assert (live(), watch()) == (before, None)
+    for name, watch in watches.items():
+        np.testing.assert_array_equal(result_of(watch().owners[2], **ONES), result_of(graphs.pop(name), **ONES))
+    assert (live(), [name for name, watch in watches.items() if watch()]) == (before, [])

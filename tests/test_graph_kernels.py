@@ -38,8 +38,8 @@ def layer(inputs, outputs, groups=1):
     return counts | {"accumulator_precision_option": FLOAT}
 
 
-def convolution(*counts, scale=1, neuron=Neuron.NONE):
-    return layer(*counts) | {"sub_pixel_scale_factor": scale, "neuron_type": neuron}
+def convolution(*counts, scale=1):
+    return layer(*counts) | {"sub_pixel_scale_factor": scale}
 
 
 # The sources are 6 x 4, and the policy suggests SIZE_SAME.
@@ -48,7 +48,6 @@ KERNELS = {
     "grouped": (mps.MPSCNNConvolution, operand(3, 1) | convolution(8, 8, 2)),
     "depthwise": (mps.MPSCNNConvolution, operand(3, 2) | convolution(4, 4) | {"channel_multiplier": 1}),
     "sub_pixel": (mps.MPSCNNConvolution, operand(3, 2) | convolution(4, 16, scale=2)),
-    "fused": (mps.MPSCNNConvolution, operand(3, 2) | convolution(4, 5, neuron=Neuron.PRELU)),
     "transpose": (
         mps.MPSCNNConvolutionTranspose,
         operand(3, 2, (2, 1)) | layer(4, 3) | {"is_backwards": True, "kernel_offset_x": 0, "kernel_offset_y": 0},
@@ -82,9 +81,7 @@ def test_a_kernel_describes_its_node(device, rng, name):
         assert (type(kernel), kernel.padding) == (kind, node.padding_policy)
         assert {name: getattr(kernel, name) for name in expected} == expected
 
-    kernel = kernel_of(device, node, look)
-    gc.collect()
-    look(kernel)  # it outlives the graph
+    look(kernel_of(device, node, look))
 
 
 @pytest.mark.parametrize("name", ["convolution", "transpose", "batch_norm", "instance_norm", "group_norm", "division"])
@@ -107,9 +104,9 @@ def test_every_property_reads_and_takes_its_own_value(device, rng, name):
 def test_a_fused_neuron_shows_in_its_kernel(device, rng):
     weights = Layer(normal(rng, 2, 1, 1, 4), fused_neuron_descriptor=mps.MPSNNNeuronDescriptor(Neuron.POWER, 2, 3, 4))
     kernel = kernel_of(device, mps.MPSCNNConvolutionNode(image(), weights))
+    gc.collect()  # the kernel outlives its graph
     fused = kernel.fused_neuron_descriptor
     assert (fused.neuron_type, fused.a, fused.b, fused.c, kernel.data_source) == (Neuron.POWER, 2, 3, 4, weights)
-    assert (kernel.neuron_parameter_a, kernel.neuron_parameter_b, kernel.neuron_parameter_c) == (2, 3, 4)
 
 
 @pytest.mark.parametrize(

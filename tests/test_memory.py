@@ -12,6 +12,19 @@ GRAPH = """
     def step(commands):
         return net.encode(commands).loss_images()
 """
+CALLBACKS = """
+    from graph_runs import Allocator, Style, encode, exported, image, with_policy
+    from norm_sources import BatchNorm, having
+    from support import graph_of
+    node = having(BatchNorm, update_gamma_and_beta_on_cpu=lambda *_: True)(rng).node(image())
+    with_policy(node, lambda *_: None).training_style = Style.UPDATE_DEVICE_CPU
+    exported(node.result_state, "state")
+    graph = graph_of(device, *node.training_graph())
+    graph.destination_image_allocator = Allocator()
+
+    def step(commands):
+        return encode(graph, commands, x=np.ones((2, 1, 1, 6), "f")).states["state"][0].mean()
+"""
 RECURRENT = """
     from cells import Cell
     from recurrent import Trainer
@@ -27,7 +40,9 @@ RECURRENT = """
 
 
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="AddressSanitizer holds freed memory back")
-@pytest.mark.parametrize(("model", "steps"), [(GRAPH, 10_000), (RECURRENT, 4000)], ids=["graph", "recurrent"])
+@pytest.mark.parametrize(
+    ("model", "steps"), [(GRAPH, 10_000), (CALLBACKS, 3000), (RECURRENT, 4000)], ids=["graph", "callbacks", "recurrent"]
+)
 def test_memory_is_flat_over_many_steps(model, steps):
     start = """
         import gc, resource, sys

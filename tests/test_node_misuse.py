@@ -33,6 +33,10 @@ def sample(name):
     return lambda rng: SAMPLES[name](image(), rng)
 
 
+def setting(name, **settings):
+    return lambda x, rng: assign(SAMPLES[name](x, rng), **settings)
+
+
 def gradient_of(name, index=0):
     return lambda rng: SAMPLES[name](image(), rng).gradient_filters(image("dy"))[index]
 
@@ -46,9 +50,9 @@ def with_other_image(rng):
     return mps.MPSNNPadGradientNode(image("dy"), image("y"), node.result_state)
 
 
-def resumed(rng):
+def resumed(rng, size=3):
     down = mps.MPSCNNConvolutionNode(image(), Layer(np.ones((4, 3, 3, 4)), stride_in_pixels_x=2))
-    weights = Layer(np.ones((4, 3, 3, 4)), stride_in_pixels_x=2)
+    weights = Layer(np.ones((4, size, size, 4)), stride_in_pixels_x=2)
     return mps.MPSCNNConvolutionTransposeNode(image("y"), down.convolution_gradient_state, weights)
 
 
@@ -96,7 +100,10 @@ BAD_SHAPES = {
     "forward image": (with_other_image, {"y": "5x4x4", "dy": "10x6x5"}, ["source_image", "6x4x4"]),
     "resumed transpose": (resumed, {"y": "3x4x5"}, ["4"]),
 }
-TOO_LARGE = {
+MISFITS = {
+    "spatial": (lambda rng: setting("spatial", kernel_width=3)(image(), rng), "3x2"),
+    "contrast": (lambda rng: setting("contrast", kernel_height=2)(image(), rng), "3x2"),
+    "kernel of a resumed transpose": (lambda rng: resumed(rng, 5), "5x5"),
     "pad": (lambda rng: mps.MPSNNPadNode(image(), (16000, 0, 0), (1000, 0, 0), Edge.ZERO), "17006x4x4"),
     "upsampling": (lambda rng: mps.MPSCNNUpsamplingNearestNode(image(), 3000, 1), "18000x4x4"),
     "repeated operand": (
@@ -130,9 +137,9 @@ def test_a_shape_that_does_not_fit(queue, rng, name):
     assert_nothing_is_encoded(queue, make(rng), shapes, next(iter(shapes.values())), *words)
 
 
-@pytest.mark.parametrize("name", TOO_LARGE)
-def test_a_result_that_cannot_be(queue, rng, name):
-    make, word = TOO_LARGE[name]
+@pytest.mark.parametrize("name", MISFITS)
+def test_a_setting_that_an_encode_refuses(queue, rng, name):
+    make, word = MISFITS[name]
     assert_nothing_is_encoded(queue, make(rng), {}, word)
 
 
@@ -175,10 +182,6 @@ def state_of(name, rng):
     return WITH_GRADIENTS[name](image(), rng).result_state
 
 
-def setting(name, **settings):
-    return lambda x, rng: assign(SAMPLES[name](x, rng), **settings)
-
-
 def convolution(make):
     return lambda x, rng: mps.MPSCNNConvolutionNode(x, make(rng))
 
@@ -206,8 +209,6 @@ BAD_SETTINGS = [
     (setting("comparison", comparison_type=6), ValueError, ["MPSNNComparisonNode", "comparison_type", "6"]),
     (setting("batch_norm", flags=3), ValueError, ["MPSCNNBatchNormalizationNode", "flags", "3"]),
     (setting("group_norm", training_style=3), ValueError, ["MPSCNNGroupNormalizationNode", "training_style", "3"]),
-    (setting("spatial", kernel_width=3), ValueError, ["MPSCNNSpatialNormalizationNode", "3", "2"]),
-    (setting("contrast", kernel_height=2), ValueError, ["MPSCNNLocalContrastNormalizationNode", "3", "2"]),
     (setting("cross_channel", kernel_size_in_feature_channels=0), ValueError, ["CrossChannel", "0"]),
     (setting("channel_sum", clip_rect_source=(1, 2)), TypeError, ["FeatureChannelsSumNode", "clip_rect_source"]),
     (lambda x, rng: mps.MPSNNReshapeNode(x, 1, 0, 1), ValueError, ["MPSNNReshapeNode", "0"]),
@@ -238,13 +239,6 @@ BAD_SETTINGS = [
         lambda x, rng: mps.MPSNNConcatenationGradientNode(x, x, state_of("concatenation", rng)),
         ValueError,
         ["MPSNNConcatenationGradientNode", "source_image"],
-    ),
-    (
-        lambda x, rng: mps.MPSCNNConvolutionTransposeNode(
-            x, state_of("convolution", rng), Layer(np.ones((4, 5, 5, 5)))
-        ),
-        ValueError,
-        ["MPSCNNConvolutionTransposeNode", "5x5", "3x2"],
     ),
     (lambda x, rng: mps.MPSCNNConvolutionTransposeNode(x, None, depthwise(rng)), ValueError, ["TransposeNode"]),
     (lambda x, rng: mps.MPSCNNFullyConnectedNode(x, sub_pixel(rng)), ValueError, ["MPSCNNFullyConnectedNode"]),

@@ -21,9 +21,9 @@ def batch(rng, count=3):
     return {"x": 2 * normal(rng, count, 2, 5, CHANNELS) + 1, "dy": normal(rng, count, 2, 5, CHANNELS)}
 
 
-def training(device, source, **settings):
+def training(device, source, *others, **settings):
     node = assign(kept(source.node(image()), "y"), **settings)
-    return graph_of(device, node, kept(node.gradient_filter(image("dy")), "dx"))
+    return graph_of(device, node, kept(node.gradient_filter(image("dy")), "dx"), *others)
 
 
 def gradient_buffers(states):
@@ -165,7 +165,8 @@ def test_running_statistics_reach_an_inference_graph_by_a_reload(device, rng, ki
     assert_close(result_of(inference, x=x), model.formulas(x, stored=True)[0])
 
 
-def test_new_statistics_replace_those_of_the_layer(device, rng):
+@pytest.mark.parametrize("beside", [Style.UPDATE_DEVICE_NONE, CPU], ids=["alone", "beside a reloaded layer"])
+def test_new_statistics_replace_those_of_the_layer(device, rng, beside):
     def update(self, command_buffer, state):
         result = MeanAndVariance.temporary_state(command_buffer, CHANNELS)
         for values, buffer in zip(new.values(), (result.mean, result.variance), strict=True):
@@ -175,12 +176,33 @@ def test_new_statistics_replace_those_of_the_layer(device, rng):
 
     new = {name: rng.uniform(1, 3, CHANNELS).astype("f") for name in ("mean", "variance")}
     source, inputs = having(BatchNorm, update_mean_and_variance=update)(rng), batch(rng)
-    graph = training(device, source, flags=Flags.CALCULATE_STATISTICS_NEVER)
+    other = assign(trainable(GroupNorm)(rng).node(image("other")), training_style=beside).training_graph()
+    graph = training(device, source, kept(*other, "ignored"), flags=Flags.CALCULATE_STATISTICS_NEVER)
     for _ in range(2):
-        outputs, (y, dx, *_) = run(graph, **inputs).arrays(), source.formulas(**inputs, stored=True)
+        outputs, (y, dx, *_) = run(graph, **inputs, other=inputs["x"]).arrays(), source.formulas(**inputs, stored=True)
         assert_close(outputs["y"], y)
         assert_close(outputs["dx"], dx)
         source.values |= new
+
+
+def test_an_update_may_hand_back_the_buffers_that_it_was_lent(device, rng):
+    def update(self, command_buffer, state):
+        return GammaAndBeta(state.beta(), state.gamma())
+
+    source, inputs = having(BatchNorm, update_gamma_and_beta=update)(rng), batch(rng)
+    graph = training(device, source)
+    for _ in range(3):
+        assert_close(result_of(graph, **inputs), source.formulas(**inputs)[0])
+        source.values |= {"gamma": source.beta(), "beta": source.gamma()}
+
+
+def test_an_update_must_not_write_the_values_that_it_was_lent(device, rng):
+    def update(self, command_buffer, state):
+        gamma = vector_over(state.gamma())
+        Descent(device).encode(command_buffer, vector_over(state.gradient_for_gamma()), gamma, None, gamma)
+
+    with refused(ValueError, "MPSCNNBatchNormalizationGradientNode", "gamma"):
+        run(training(device, having(BatchNorm, update_gamma_and_beta=update)(rng)), **batch(rng))
 
 
 @pytest.mark.parametrize("flags", [0, 1, 2], ids=["automatic", "always", "never"])

@@ -44,11 +44,6 @@ Family neurons() {
     return family;
 }
 
-void require_strides(const mpsnn_size &stride, const char *name, const char *meaning) {
-    require((stride.width | stride.height | stride.channels) <= 1, name, " is ", stride,
-            "; each must be 1, or 0 to ", meaning);
-}
-
 Slot dropout_slot(NodeSettings &s, mpsnn_property property) {
     mpsnn_dropout &dropout = s.parameters.dropout;
     switch (property) {
@@ -70,7 +65,8 @@ Family dropouts() {
         const mpsnn_dropout &d = s.parameters.dropout;
         require(d.keep_probability > 0 && d.keep_probability <= 1, "keep_probability is ", d.keep_probability,
                 "; it must be above 0 and at most 1");
-        require_strides(d.mask_stride, "mask_stride_in_pixels", "share the mask");
+        require((d.mask_stride.width | d.mask_stride.height | d.mask_stride.channels) <= 1,
+                "mask_stride_in_pixels is ", d.mask_stride, "; each must be 1, or 0 to share the mask");
     };
     family.slot = dropout_slot;
     family.agree = [](const auto &a, const auto &b) {
@@ -100,6 +96,14 @@ Slot arithmetic_slot(NodeSettings &s, mpsnn_property property) {
     }
 }
 
+void require_strides(const mpsnn_size &stride, const char *operand) {
+    for (const auto &[value, axis] : {std::pair(stride.width, "pixels_x"),
+                                      {stride.height, "pixels_y"},
+                                      {stride.channels, "feature_channels"}})
+        require(value <= 1, operand, "_stride_in_", axis, " is ", value,
+                "; it must be 1, or 0 to repeat the first element");
+}
+
 void check_arithmetic(NodeSettings &s) {
     const mpsnn_arithmetic &p = s.parameters.arithmetic;
     require_finite(p.primary_scale, "primary_scale");
@@ -107,8 +111,8 @@ void check_arithmetic(NodeSettings &s) {
     require_finite(p.bias, "bias");
     require(!std::isnan(p.minimum_value) && !std::isnan(p.maximum_value), "minimum_value is ",
             p.minimum_value, " and maximum_value ", p.maximum_value, "; both must be numbers");
-    require_strides(p.primary_stride, "the primary stride", "repeat the first element");
-    require_strides(p.secondary_stride, "the secondary stride", "repeat the first element");
+    require_strides(p.primary_stride, "primary");
+    require_strides(p.secondary_stride, "secondary");
     require_range(p.comparison_type, 0, MPSNN_COMPARISON_TYPE_GREATER_OR_EQUAL, "comparison_type");
 }
 

@@ -62,7 +62,8 @@ std::string shown(const Value &value) {
 } // namespace
 
 NodeKernel::NodeKernel(Ref<Device> owner, const Blueprint::Op &op, const LayerForm *form)
-    : Kernel(class_of(op), std::move(owner)), settings_(op.settings), is_binary_(has_two_sources(op)),
+    : Kernel(class_of(op), std::move(owner)), title_(op.title), settings_(op.settings),
+      is_binary_(has_two_sources(op)),
       has_window_(!is_binary_ && has_moving_window(op.flat.family, op.flat.kind)),
       form_(form && !is_binary_ ? std::optional(*form) : std::nullopt) {
     label = op.label;
@@ -187,10 +188,13 @@ bool NodeKernel::set(mpsnn_property property, const Value &value) {
     const char *name = name_of_fixed(property);
     if (!name)
         return Kernel::set(property, value);
+    const Subject subject(title_.c_str());
+    const bool is_paired = is_binary_ && of_source(property % MPSNN_PROPERTY_SECONDARY).held.index();
+    const char *operand = !is_paired ? "" : property > MPSNN_PROPERTY_SECONDARY ? "secondary_" : "primary_";
     const Value rounded =
         property == MPSNN_PROPERTY_EPSILON ? Value(static_cast<float>(value.real())) : value;
     if (!(is_in_padding_callback && move(property, value)) && rounded.held != get(property).held)
-        fail(MPSNN_ERROR_UNSUPPORTED, name, " cannot become ", shown(value),
+        fail(MPSNN_ERROR_UNSUPPORTED, operand, name, " cannot become ", shown(value),
              " in a graph; only a padding policy may change a kernel, and only its edge_mode, or the x and y "
              "offsets of a convolution or a pooling");
     return true;

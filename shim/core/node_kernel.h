@@ -28,6 +28,7 @@ private:
         return !is_binary_ && settings_.is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_TRANSPOSE);
     }
 
+    const std::string title_; // its node's, which is what the user made
     NodeSettings settings_;
     const bool is_binary_, has_window_;
     const std::optional<LayerForm> form_;
