@@ -200,4 +200,7 @@ def test_a_random_graph_matches_pytorch(device, rng, seed):
         values.append(np.concatenate(source.seen))
         expected.append(torch.cat([parameter.grad.ravel() for parameter in parameters]))
     for actual, wanted in zip(values, expected, strict=True):
-        assert_close(actual, wanted.numpy(), 1e-4)
+        if wanted.abs().max() < 1e-12:  # terms that cancel, which give no scale for a relative error
+            assert np.abs(actual).max() < 1e-5
+        else:
+            assert_close(actual, wanted.numpy(), 1e-4)

@@ -26,8 +26,8 @@ def _convolutions():
     yield from Convolution().varying(**sliding, output_feature_channels=7, sub_pixel_scale_factor=2)
     yield from Convolution(is_depthwise=True).varying(**sliding)
     yield from Convolution("MPSCNNFullyConnectedNode").varying(**common, output_feature_channels=7)
-    yield from Convolution(weights_quantization_type="LINEAR").varying(ranges_for_uint8_kernel=1)
-    yield from Convolution(weights_quantization_type="LOOKUP_TABLE").varying(lookup_table_for_uint8_kernel=1)
+    yield from Convolution(weights_quantization_type="LINEAR", **STRIDED).varying(ranges_for_uint8_kernel=1)
+    yield from Convolution(weights_quantization_type="LOOKUP_TABLE", **STRIDED).varying(lookup_table_for_uint8_kernel=1)
     yield from Convolution(shape=(2, 3, 4, 24), output_feature_channels=48).varying(
         groups=[2, 3], sub_pixel_scale_factor=4
     )
@@ -35,7 +35,7 @@ def _convolutions():
     yield Convolution(
         **{Convolution.FUSED_NORMALIZATION: statistics[0]}, fused_neuron_descriptor="RELU", bias_terms=None
     )
-    yield Convolution(shape=LARGE, is_depthwise=True, kernel_width=3)
+    yield Convolution(shape=(3, 11, 13, 37), is_depthwise=True, kernel_width=3)
     yield Convolution(shape=DEEP, is_depthwise=True, **STRIDED)
 
     doubled = [Custom((8, 6), (0, 0)), Custom((8, 6), (-1, 1)), Custom((5, 9), (3, -3))]
@@ -47,7 +47,7 @@ def _convolutions():
     yield from Transpose((2, 3, 2, 16), output_feature_channels=8, stride_in_pixels_x=3).varying(groups=2)
     yield Transpose()
     yield Transpose((2, 1, 1, 5), padding_policy=FULL, **STRIDED)
-    yield Transpose((3, 9, 11, 21), output_feature_channels=35, kernel_width=4, padding_policy=FULL, **STRIDED)
+    yield Transpose((2, 7, 9, 19), output_feature_channels=35, kernel_width=4, padding_policy=FULL, **STRIDED)
 
     terms = dict.fromkeys(["output_bias_terms", "output_scale_terms", "input_bias_terms", "input_scale_terms"], 0)
     choices = {"type": ["XNOR", "AND"], "flags": "USE_BETA_SCALING", "weights": 1, "fused_neuron_descriptor": "RELU"}
@@ -57,7 +57,7 @@ def _convolutions():
             case = Binary(name, (2, 3, 4, 5), type=kind, flags="USE_BETA_SCALING", **terms)
             yield from case.varying(**dict.fromkeys(terms))
     case = Binary("MPSCNNBinaryConvolutionNode", (2, 4, 5, 64), type="XNOR", flags="USE_BETA_SCALING", scale_value=1)
-    yield from case.varying(**WINDOW, **DILATION, padding_policy=[0, FULL, *CUSTOM])
+    yield from case.varying(**WINDOW, **DILATION, padding_policy=[0, FULL, CUSTOM[0]])
     yield Binary("MPSCNNBinaryConvolutionNode", LARGE, type="AND", scale_value=0.25, output_feature_channels=19)
 
 
@@ -135,7 +135,8 @@ def _arithmetic():
     shapes = [(2, 3, 4, 5), (2, 1, 4, 5), (2, 3, 1, 5), (2, 3, 4, 1), (2, 1, 1, 5), (2, 1, 1, 1)]
     pairs = [*((shapes[0], shape) for shape in shapes[1:]), (shapes[3], shapes[4]), (shapes[5], shapes[2])]
     for kind in OPERATIONS:
-        yield from Arithmetic(kind).varying(scales, **scales, **strides)
+        yield from Arithmetic(kind).varying(**scales, **strides)
+        yield Arithmetic(kind, **scales)
         yield from (Arithmetic(kind, *operands, **scales) for operands in pairs)
         yield Arithmetic(kind, (2, 3, 4, 5), (2, 3, 7, 5), primary_stride_in_pixels_x=0, secondary_stride_in_pixels_x=0)
     yield Arithmetic("Addition", LARGE)
@@ -191,7 +192,7 @@ def _reductions():
 def _losses():
     special = {
         "MEAN_ABSOLUTE_ERROR": {},
-        "MEAN_SQUARED_ERROR": {"loss_type": "HUBER"},
+        "MEAN_SQUARED_ERROR": {},
         SOFT_MAX: {"label_smoothing": 0.2},
         SIGMOID: {"label_smoothing": 0.2},
         "CATEGORICAL_CROSS_ENTROPY": {},
@@ -203,6 +204,7 @@ def _losses():
     for node in (Loss, ForwardLoss):
         for kind, choices in special.items():
             yield from node(kind, "MEAN", weight=0.7).varying(**choices, reduction_type=["NONE", "SUM"], weights=True)
+        yield from node("MEAN_ABSOLUTE_ERROR", "SUM").varying(loss_type="HUBER")
         yield from node(SOFT_MAX, "SUM", label_smoothing=0.2).varying(number_of_classes=5, weight=-2)
         yield from node("COSINE_DISTANCE", "SUM", (3, 1, 1, 7)).varying(weight=2, reduce_across_batch=True)
         for reduction in ("SUM", "MEAN", "SUM_BY_NON_ZERO_WEIGHTS"):

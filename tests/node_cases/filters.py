@@ -106,7 +106,8 @@ class Dropout(Case):
         return x * mask / self.settings["keep_probability"]
 
     def gradient_arguments(self, node, inputs, arrays, operand):
-        return {"seed": 99}  # which must make no difference
+        # No copy of the source, since a mask depends on its node's place in the graph. The seed must not matter.
+        return {"source_image": inputs["x"], "seed": 99}
 
 
 def window_mean(x, size, axes):
@@ -119,11 +120,10 @@ def window_mean(x, size, axes):
 
 
 class LocalNormalization(Case):
-    own = ("alpha", "beta", "delta", "p0", "pm", "ps")
-
     def __init__(self, kind, shape=(1, 4, 5, 7), **settings):
         super().__init__(f"MPSCNN{kind}NormalizationNode", shape, **settings)
         self.kind = kind
+        self.own = () if kind == "CrossChannel" else ("alpha", "beta", "delta", "p0", "pm", "ps")
 
     @property
     def size(self):
