@@ -72,19 +72,14 @@ private:
 
     // Edges repeat, and only Lanczos widens its filter to shrink an image (graph question 19).
     void describe(AxisMap &map, size_t from, size_t to, double scale, double translation) {
-        // The limits keep the work finite for any transform. No image is wider than `widest`, and a filter
-        // beyond an edge reads the same pixel wherever it is.
-        constexpr double widest = 16384;
-        const double width =
-            kind_ == MPSNN_SCALE_LANCZOS ? std::fmin(std::fmax(1 / std::fabs(scale), 1.0), widest) : 1;
+        const double width = kind_ == MPSNN_SCALE_LANCZOS ? std::max(1 / scale, 1.0) : 1;
         const double radius = filter_radius(kind_) * width;
         const auto inside = [&](int64_t position) {
             return static_cast<size_t>(edge_position(MPSNN_EDGE_CLAMP, position, static_cast<int64_t>(from)));
         };
         map.clear();
         for (size_t index = 0; index < to; index++) {
-            const double centre = std::fmin(std::fmax(scaled_position(index, scale, translation), -radius),
-                                            static_cast<double>(from) + radius);
+            const double centre = scaled_position(index, scale, translation);
             const auto first = static_cast<int64_t>(std::ceil(centre - radius)),
                        last = static_cast<int64_t>(std::floor(centre + radius));
             weights_.assign(inside(last) - inside(first) + 1, 0);
