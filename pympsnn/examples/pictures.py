@@ -72,7 +72,7 @@ def read_picture(path: Path) -> Pixels:
 
 def normalized(pictures: Iterable[Pixels]) -> NDArray[np.float32]:
     """A batch for the network."""
-    return (np.stack(list(pictures)).astype(np.float32) / np.float32(255) - MEAN) / DEVIATION
+    return np.asarray((np.stack(list(pictures)) / np.float32(255) - MEAN) / DEVIATION, np.float32)
 
 
 class Example(NamedTuple):

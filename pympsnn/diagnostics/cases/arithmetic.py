@@ -43,7 +43,7 @@ def arithmetic(
     elif gradients_from == "state":
         gradients = [gradient(g, source, node.result_state, source is y) for source in (x, y)]
     elif gradients_from == "forward-filter":
-        gradients = [gradient([g], node, is_secondary) for is_secondary in (False, True)]
+        gradients = [gradient([g, source], node, source is y) for source in (x, y)]
     else:
         gradients = node.gradient_filters([g])
     return each_way(

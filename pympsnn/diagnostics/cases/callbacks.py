@@ -14,7 +14,8 @@ from .convolution_kinds import transpose_node
 from .normalization import KINDS, WIDE
 from .table import HALF, SHAPE, Outputs, Rng, add, both_ways
 
-Edge, Method = mps.MPSImageEdgeMode, mps.MPSNNPaddingMethod
+Edge = mps.MPSImageEdgeMode
+Method = mps.MPSNNPaddingMethod
 STRIDES: dict[str, Any] = {"stride_in_pixels_x": 2, "stride_in_pixels_y": 2}
 
 
@@ -34,7 +35,7 @@ class Custom(mps.MPSNNPadding):
         for_kernel: Any,
         suggested_descriptor: mps.MPSImageDescriptor,
     ) -> mps.MPSImageDescriptor:
-        images = [*source_images, suggested_descriptor]
+        images: list[Any] = [*source_images, suggested_descriptor]
         self.suggested = [size for image in images for size in (image.width, image.height, image.feature_channels)]
         is_binary = isinstance(for_kernel, mps.MPSCNNBinaryKernel)
         self.suggested += for_kernel.primary_offset if is_binary else for_kernel.offset

@@ -10,7 +10,8 @@ from ..networks import Array, Format, configured, floats, run
 from .convolution import convolution, random_layer
 from .table import HALF, SHAPE, Outputs, Rng, add, both_ways, forward_only, from_state, slug
 
-Binary, Quantization = mps.MPSCNNBinaryConvolutionType, mps.MPSCNNWeightsQuantizationType
+Binary = mps.MPSCNNBinaryConvolutionType
+Quantization = mps.MPSCNNWeightsQuantizationType
 BinaryFlags = mps.MPSCNNBinaryConvolutionFlags
 OUTPUTS = 7
 STRIDES: dict[str, Any] = {"stride_in_pixels_x": 3, "stride_in_pixels_y": 2}

@@ -9,7 +9,8 @@ import pympsnn as mps
 from ..networks import Array, Format, MakeNode, configured, device, floats, graph_of, run, vector
 from .table import HALF, SHAPE, Outputs, Rng, add, both_ways, from_state
 
-Flags, Style = mps.MPSCNNBatchNormalizationFlags, mps.MPSNNTrainingStyle
+Flags = mps.MPSCNNBatchNormalizationFlags
+Style = mps.MPSNNTrainingStyle
 RATE = 0.02
 
 
