@@ -179,15 +179,13 @@ static uint32_t updates_of(MPSNNFilterNode *filter) {
                 "a second gradient node of a layer that is trained or exported is not modelled");
 }
 
-/* In the order of their filters' results, and so consumers first (graph question 28). */
+/* Consumers come first, as for images (graph question 28). */
 - (void)listExportedStates {
-    for (MPSNNImageNode *image in _images) {
-        uint32_t index =
-            image->_origin.filter ? index_in(_filterIndices, image->_origin.filter) : MPSNN_NO_INDEX;
-        MPSNNFilterNode *filter = index == MPSNN_NO_INDEX ? nil : [_filters objectAtIndex:index];
-        MPSNNStateNode *state = filter && filter->_labels ? filter->_labels : filter.resultState;
+    for (uint32_t i = _filters.count; i-- > 0;) {
+        MPSNNFilterNode *filter = [_filters objectAtIndex:i];
+        MPSNNStateNode *state = filter->_labels ? filter->_labels : filter.resultState;
         if (state.exportFromGraph) {
-            append(&_exporters, index);
+            append(&_exporters, i);
             [_exportedStates addObject:[[state newClone] autorelease]];
         }
     }
@@ -195,9 +193,12 @@ static uint32_t updates_of(MPSNNFilterNode *filter) {
 
 - (void)listOutputs {
     const uint8_t *needed = _needed.bytes;
-    for (uint32_t i = 0; i < _images.count; i++)
-        if ([_images objectAtIndex:i].exportFromGraph)
-            append(&_intermediates, i);
+    for (uint32_t i = _filters.count; i-- > 0;)
+        if ([_images objectAtIndex:[self op:i]->result].exportFromGraph)
+            append(&_intermediates, [self op:i]->result);
+    for (uint32_t i = 0; i < _sourceImages.count; i++)
+        if ([_images objectAtIndex:_sourceImages.at[i]].exportFromGraph)
+            append(&_intermediates, _sourceImages.at[i]);
     for (uint32_t i = 1; i < _results.count; i++)
         if (needed[i])
             append_once(&_intermediates, _results.at[i]);
