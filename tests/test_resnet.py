@@ -66,6 +66,8 @@ def test_the_logits_are_pytorchs(device, rng, torch):
 
 
 def test_three_steps_of_gradient_descent_are_pytorchs(device, rng, torch):
+    # With some seeds a late ReLU's input is within rounding of 0, and PyTorch's own float32 and float64 part ways.
+    # This one keeps those inputs 3e-5 or more from 0 in the first step.
     start, rate = random_tensors(rng, 5), 0.001
     pixels, labels = rng.standard_normal((6, 64, 48, 3), np.float32), [0, 3, 1, 4, 3, 2]
     network = ResNet(device, start, FLOAT32, lambda _: mps.MPSNNOptimizerStochasticGradientDescent(device, rate))

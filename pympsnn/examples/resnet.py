@@ -22,7 +22,7 @@ from pympsnn.examples.resnet_model import Predictor, ResNet, Trainer, one_hot, t
 
 STEPS_PER_REPORT = 5
 MAX_BATCH_SIZE = 128
-HEAD_SPEED = 10  # the last layer has the most to learn, so its rate is this much higher
+HEAD_SPEED = 50  # the last layer has the most to learn, so its rate is this much higher
 TRAINING_DEFAULTS = {"save": None, "steps": 60, "batch_size": 16, "learning_rate": 0.0002, "seed": 0}
 
 
