@@ -39,6 +39,7 @@ EXEMPT = {
     "*SubtractionGradientNode.secondary_stride_*": "nor does that of a difference",
     "*ContrastNormalizationGradientNode.pm": "a constant has no slope",
     "*DropoutGradientNode.seed": "the mask is the forward node's",
+    "*GramMatrixCalculationGradientNode.alpha": "the state brings the forward node's",
     "*Descriptor.neuron": "is fused_neuron_descriptor again, as a kernel object",
     "*DataSource.supports_secure_coding": "is about archives",
     "*DataSource.weights_layout": "there is only one",

@@ -51,7 +51,7 @@ class MPSNNGramMatrixCalculationGradientNode(_Gram, MPSNNGradientFilterNode):
         gradient_state: MPSNNGradientStateNode,
         alpha: float | None = None,
     ) -> None:
-        """Alpha defaults to the forward node's.
+        """The forward node's alpha comes with the state, and is used whatever `alpha` says.
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:alpha:`` and the shorter form.
         """

@@ -33,7 +33,7 @@ void follow(Blueprint::Op &op, const Blueprint::Op &forward) {
         s.parameters = other.parameters;
     s.padding = other.padding;
     s.custom_padding = other.custom_padding;
-    op.takes_forward_factor = is_loss || other.factor;
+    op.takes_forward_factor = is_loss || s.is(MPSNN_FAMILY_GRAM_MATRIX);
     if (op.takes_forward_factor)
         s.factor = other.factor;
 }

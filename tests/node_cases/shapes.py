@@ -6,7 +6,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from .api import construct, constructors
+from .api import construct
 from .case import Case, pair
 
 
@@ -129,17 +129,12 @@ class Reduction(Case):
 
 
 class Gram(Case):
-    own = ("alpha",)
-
     def formula(self, x):
         rows = x.reshape(len(x), 1, -1, x.shape[3])
         return self.settings.get("property_call_back", self.settings.get("alpha", 1)) * rows.swapaxes(2, 3) @ rows
 
-    def ways(self):
-        return [(form, {}) for form in constructors(self.gradient_name) if "alpha" in form or not self.settings]
-
     def gradient_arguments(self, node, inputs, arrays, operand):
-        return {"alpha": self.settings.get("alpha", 1)}
+        return {"alpha": 7}  # which the state overrides
 
 
 class InitialGradient(Case):
