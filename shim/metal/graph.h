@@ -8,7 +8,6 @@
     NSArray<id<PMNReloadable>> *layers;
     NSArray<MPSNNImageNode *> *results;
     NSData *resultsNeeded;
-    bool hasBinaryLayer;
     MPSKernelOptions ownOptions; // what Apple's graph chose for itself
     NSUInteger outputCount, stateCount;
     NSUInteger resultPlace;          // NSNotFound if the result is not returned

@@ -12,11 +12,9 @@ static PMNPlace *handleFor(NSUInteger place) { return [PMNPlace place:place of:n
 
 static void makeLayers(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_description *d) {
     NSMutableArray *layers = [NSMutableArray array];
-    for (const mpsnn_layer *layer = d->layers; layer < d->layers + d->layer_count; layer++) {
+    for (const mpsnn_layer *layer = d->layers; layer < d->layers + d->layer_count; layer++)
         [layers addObject:layer->normalization.channels ? (id)[PMNNormalization normalizationWithLayer:layer]
                                                         : [PMNWeights weightsWithLayer:layer device:device]];
-        made->hasBinaryLayer = made->hasBinaryLayer || layer->bits;
-    }
     made->layers = [made keep:layers as:@"layers"];
 }
 
@@ -130,9 +128,14 @@ static mpsnn_status graphCreate(void *device, const mpsnn_graph_description *d, 
 static mpsnn_status graphReload(void *handle, const mpsnn_layer *layers) {
     return PMNGuard(^{
         PMNGraph *made = handle;
-        for (NSUInteger i = 0; i < made->layers.count; i++)
-            [[made->layers objectAtIndex:i] takeValuesOf:&layers[i]];
-        if (made->hasBinaryLayer) // Apple's binary kernels have no way to reload
+        bool hasNewBits = false;
+        for (NSUInteger i = 0; i < made->layers.count; i++) {
+            id layer = [made->layers objectAtIndex:i];
+            hasNewBits = hasNewBits || (layers[i].bits && ![layer hasValuesOf:&layers[i]]);
+            [layer takeValuesOf:&layers[i]];
+        }
+        // Apple's binary kernels have no way to reload. A new graph starts its dropout masks again.
+        if (hasNewBits)
             makeGraph(made, made->graph.device);
         else
             [made->graph reloadFromDataSources];

@@ -102,7 +102,7 @@ MPSNNFilterNode *PMNInitialGradientNode(PMNInputs in) {
     return [MPSNNInitialGradientNode nodeWithSource:in.source];
 }
 
-// A gradient takes a callback's alpha from the state (shim/gram-gradient-alpha).
+// A gradient takes its alpha from the state, and so from any callback (shim/gram-gradient-alpha).
 MPSNNFilterNode *PMNGramMatrixNode(PMNInputs in) {
     const float alpha = in.op->parameters.alpha;
     if (in.gradient)

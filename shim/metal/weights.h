@@ -45,6 +45,7 @@ void PMNCountOneRead(MPSState *state);
 + (instancetype)weightsWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device;
 // A recurrent layer keeps the type that its source gives.
 + (instancetype)gateWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device;
+- (bool)hasValuesOf:(const mpsnn_layer *)layer;
 @end
 
 // ---- normalization.m ----

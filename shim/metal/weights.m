@@ -36,6 +36,10 @@ static MPSCNNConvolutionDescriptor *descriptorOf(const mpsnn_convolution *c, id<
     return descriptor;
 }
 
+static NSData *biasesOf(const mpsnn_layer *layer) {
+    return PMNFloats((mpsnn_floats){layer->biases, layer->convolution.output_channels});
+}
+
 @implementation PMNWeights
 
 + (instancetype)weightsWithLayer:(const mpsnn_layer *)layer
@@ -59,17 +63,22 @@ static MPSCNNConvolutionDescriptor *descriptorOf(const mpsnn_convolution *c, id<
                            device:device];
 }
 
-- (void)takeValuesOf:(const mpsnn_layer *)layer {
-    NSData *weights;
+- (NSData *)weightsOf:(const mpsnn_layer *)layer {
     if (_dataType == MPSDataTypeUInt32)
-        weights = [NSData dataWithBytes:layer->bits length:layer->word_count * sizeof(uint32_t)];
-    else if (_dataType == MPSDataTypeFloat16)
-        weights = [NSData dataWithBytes:layer->halves length:layer->weight_count * sizeof(uint16_t)];
-    else
-        weights = PMNFloats((mpsnn_floats){layer->weights, layer->weight_count});
-    _weights = [self keep:weights as:@"weights"];
-    _biases = [self keep:PMNFloats((mpsnn_floats){layer->biases, layer->convolution.output_channels})
-                      as:@"biases"];
+        return [NSData dataWithBytes:layer->bits length:layer->word_count * sizeof(uint32_t)];
+    if (_dataType == MPSDataTypeFloat16)
+        return [NSData dataWithBytes:layer->halves length:layer->weight_count * sizeof(uint16_t)];
+    return PMNFloats((mpsnn_floats){layer->weights, layer->weight_count});
+}
+
+- (void)takeValuesOf:(const mpsnn_layer *)layer {
+    _weights = [self keep:[self weightsOf:layer] as:@"weights"];
+    _biases = [self keep:biasesOf(layer) as:@"biases"];
+}
+
+- (bool)hasValuesOf:(const mpsnn_layer *)layer {
+    NSData *biases = biasesOf(layer);
+    return [_weights isEqual:[self weightsOf:layer]] && (_biases == biases || [_biases isEqual:biases]);
 }
 
 - (MPSDataType)dataType {
