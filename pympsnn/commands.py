@@ -19,7 +19,7 @@ from ._object import (
     wrap,
 )
 from .enums import MTLCommandBufferStatus
-from .errors import MPSError
+from .errors import MPSError, MPSStateError
 
 if TYPE_CHECKING:
     from .device import MTLDevice
@@ -98,6 +98,8 @@ class MTLCommandBuffer(NativeObject):
         root = self._root
         try:
             wait(lib.mpsnn_command_buffer_wait, root._handle)
+        except MPSStateError:  # the wait was refused, and one for the handlers would never end either
+            raise
         except Exception:  # an update on the CPU may have raised, and the handlers run all the same
             _completion.wait_for_handlers(root)
             raise
