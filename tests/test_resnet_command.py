@@ -213,10 +213,11 @@ def command(monkeypatch, capsys, tmp_path):
 
 def test_fine_tuning_learns_and_its_result_can_be_used(command, weights, tmp_path, rng):
     make_folder(tmp_path / "data", rng, red=10, grün=10)
-    options = "--steps", 20, "--batch-size", 4, "--save", "tuned"
+    options = "--steps", 20, "--batch-size", 8, "--save", "tuned"
+    options += "--learning-rate", 5e-5  # the default suits the real weights, whose features are smaller
     ending, output, errors = command("--weights", weights, "--fine-tune", "data", "data/red/0.png", *options)
     assert (ending, errors) == (0, "")
-    assert "2 classes; 16 training and 4 held-out pictures; 20 steps of 4" in output
+    assert "2 classes; 16 training and 4 held-out pictures; 20 steps of 8" in output
     losses = [float(loss) for loss in re.findall(r"^step +\d+  loss +(\S+)", output, re.MULTILINE)]
     assert losses[0] == pytest.approx(np.log(2), abs=1e-3)
     assert losses[-1] < losses[0] / 2
@@ -226,6 +227,19 @@ def test_fine_tuning_learns_and_its_result_can_be_used(command, weights, tmp_pat
     assert (ending, again.splitlines()[1:]) == (0, output.splitlines()[-3:])
     assert [line.split()[-1] for line in again.splitlines()[-2:]] == ["red", "grün"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "tuned"]
+
+
+def test_values_too_large_for_half_precision(command, tensors, tmp_path, rng):
+    checkpoint.save(
+        tmp_path / "large", checkpoint.Checkpoint(tensors | {"fc.weight": 1e8 * tensors["fc.weight"]}, [*"abc"])
+    )
+    make_folder(tmp_path / "data", rng, a=2, b=2, c=2)
+    ending, _, errors = command("--weights", "large", "data/a/0.png")
+    assert (ending, errors) == (1, "resnet: these weights give NaN or infinity for data/a/0.png; try --float32\n")
+    assert command("--weights", "large", "data/a/0.png", "--float32")[0] == 0
+    ending, *_ = command("--weights", "large", "--fine-tune", "data", "--save", "tuned")
+    assert ending.startswith("resnet: the training has diverged; try")
+    assert not (tmp_path / "tuned").exists()
 
 
 def test_a_bad_picture_does_not_stop_the_others(command, weights, tmp_path):
