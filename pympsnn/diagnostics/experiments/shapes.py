@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,25 @@ def strides_reset() -> dict[str, Array]:
 def summed_gradient() -> Array:
     gradient = mps.MPSNNAdditionNode(Node("x"), Node("y")).gradient_filters([Node("g")])[0]
     return run(gradient, x=row([0]), y=row([0, 0, 0]), g=row([1, 2, 3])).ravel()
+
+
+@experiment(
+    "shim/arithmetic-by-hand",
+    "What do ones give the second source, 5, 7, of a sum, a difference and a product with 2, 3, if made by hand?",
+    {"sum": [1, 1], "difference": [-1, -1], "product": [2, 3]},
+)
+def arithmetic_by_hand() -> dict[str, Array]:
+    """Each gradient node gets an image that is not the forward node's own, so that node cannot make it."""
+    kinds: dict[str, tuple[Any, Any, list[int]]] = {
+        "sum": (mps.MPSNNAdditionNode, mps.MPSNNAdditionGradientNode, [5, 7]),
+        "difference": (mps.MPSNNSubtractionNode, mps.MPSNNSubtractionGradientNode, [5, 7]),
+        "product": (mps.MPSNNMultiplicationNode, mps.MPSNNMultiplicationGradientNode, [2, 3]),
+    }
+    found = {}
+    for name, (forward, gradient, read) in kinds.items():
+        node = gradient(Node("g"), Node("again"), forward(Node("x"), Node("y")).result_state, True)
+        found[name] = run(node, x=row([2, 3]), y=row([5, 7]), again=row(read), g=row([1, 1])).ravel()
+    return found
 
 
 def concatenation_gradients(x: Array, y: Array, incoming: Array) -> list[Array]:

@@ -39,6 +39,15 @@ def mask_layout() -> dict[str, object]:
     return {"length": mask.size, "values": np.unique(mask), "order": order}
 
 
+@experiment("shim/mask-from-state", "Does a dropout gradient made by hand have its state's mask?", "yes")
+def mask_from_state() -> str:
+    node: Any = mps.MPSCNNDropoutNode(mps.MPSNNImageNode("x"), 0.5, 1)
+    ones = mps.MPSNNImageNode("ones")
+    gradient = mps.MPSCNNDropoutGradientNode(ones, ones, node.result_state, 0.5, 1, (1, 1, 1))
+    difference = mps.MPSNNSubtractionNode(node.result_image, gradient.result_image)
+    return "no" if run(difference, x=np.ones((1, 8, 8, 4)), ones=np.ones((1, 8, 8, 4))).any() else "yes"
+
+
 class Bits(mps.MPSCNNConvolutionDataSource):
     """Three taps across, on one channel, which all have this bit."""
 
