@@ -19,7 +19,7 @@ from ._object import (
     wrap,
 )
 from .enums import MTLCommandBufferStatus
-from .errors import MPSError
+from .errors import MPSError, MPSStateError
 
 if TYPE_CHECKING:
     from .device import MTLDevice
@@ -96,7 +96,13 @@ class MTLCommandBuffer(NativeObject):
     def wait_until_completed(self) -> None:
         """Wait for the work and its handlers. A failure is left in `error`. Mirrors ``waitUntilCompleted``."""
         root = self._root
-        wait(lib.mpsnn_command_buffer_wait, root._handle)
+        try:
+            wait(lib.mpsnn_command_buffer_wait, root._handle)
+        except MPSStateError:  # the wait was refused, and one for the handlers would never end either
+            raise
+        except Exception:  # an update on the CPU may have raised, and the handlers run all the same
+            _completion.wait_for_handlers(root)
+            raise
         _completion.wait_for_handlers(root)
         for commands in self._parts():
             for handler in commands._handlers:
