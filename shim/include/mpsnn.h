@@ -864,6 +864,8 @@ typedef union {
 /* A gradient node takes the parameters of its forward node, except for these. Of pooling, dropout and
  * upsampling they must be given, and agree, but for the seed and align_corners. Of a neuron, arithmetic, a
  * local normalization, a Gram matrix and a forward loss they are its own, so start from the forward node's.
+ * A window's size must agree, and so must a loss's type and reduction. With a state, the forward node's
+ * settings win in a loss and a Gram matrix.
  */
 typedef struct {
     mpsnn_family family;
