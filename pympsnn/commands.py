@@ -19,7 +19,7 @@ from ._object import (
     wrap,
 )
 from .enums import MTLCommandBufferStatus
-from .errors import MPSError, MPSStateError
+from .errors import MPSError
 
 if TYPE_CHECKING:
     from .device import MTLDevice
@@ -98,10 +98,10 @@ class MTLCommandBuffer(NativeObject):
         root = self._root
         try:
             wait(lib.mpsnn_command_buffer_wait, root._handle)
-        except MPSStateError:  # the wait was refused, and one for the handlers would never end either
-            raise
-        except Exception:  # an update on the CPU may have raised, and the handlers run all the same
-            _completion.wait_for_handlers(root)
+        except Exception:
+            # If the wait is over, an update on the CPU raised, and the handlers run all the same.
+            if lib.mpsnn_command_buffer_wait(root._handle, 0) == lib.MPSNN_OK:
+                _completion.wait_for_handlers(root)
             raise
         _completion.wait_for_handlers(root)
         for commands in self._parts():

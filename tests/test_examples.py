@@ -131,7 +131,9 @@ def test_the_library_has_every_function_of_the_installed_header():
     assert [name for name in declared if not hasattr(library, name)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/graphs.md", "docs/recurrent.md", "docs/c-abi.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/graphs.md", "docs/recurrent.md", "docs/c-abi.md"]
+)
 def test_the_manuals_code_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert "assert " in "".join(blocks)
