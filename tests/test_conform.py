@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 
@@ -91,6 +92,7 @@ def test_unchanged_everything_agrees_and_nothing_is_settled(tmp_path):
     child, report = run_conform(tmp_path, "--only", *names, "graph-29/commit-twice-validated")
     assert child.returncode == 0, child.stdout
     assert verdicts(report["cases"]) == dict.fromkeys(CASES, "agrees")
+    assert len({line.index(" of ") for line in child.stdout.splitlines() if re.search(r" of \d+ agree$", line)}) == 1
     assert len(report["experiments"]) == len(names) - len(CASES) + 1
     for name, entry in report["experiments"].items():
         can_run = STANDIN or not isinstance(EXPERIMENTS[name], Probe)

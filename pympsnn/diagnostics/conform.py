@@ -53,6 +53,7 @@ def _question_order(name: str) -> tuple[str, int]:
 
 def _run_cases(names: list[str], sides: dict[str, Variables], timeout: float) -> Entries:
     entries: Entries = {}
+    width = max(len(_family(name)) for name in names) + 1
     tested, expected = (run_jobs(names, chosen, timeout) for chosen in sides.values())
     with closing(tested), closing(expected):
         for family, members in groupby(names, _family):
@@ -63,7 +64,7 @@ def _run_cases(names: list[str], sides: dict[str, Variables], timeout: float) ->
                 verdicts.append(entry["verdict"])
                 if entry["verdict"] != "agrees":
                     print(f"  {_SHOWN[entry['verdict']]} {name}: {entry['trouble']}", flush=True)
-            print(f"  {family:<18}{verdicts.count('agrees'):>3} of {len(verdicts)} agree", flush=True)
+            print(f"  {family:<{width}}{verdicts.count('agrees'):>3} of {len(verdicts)} agree", flush=True)
     return entries
 
 
@@ -77,7 +78,8 @@ def _text(value: object) -> str:
 
 def _run_experiments(names: list[str], chosen: Variables, metal_device: str | None, timeout: float) -> Entries:
     entries: Entries = {}
-    print(f"  {'':<8}{'':<48}{'assumed':<32}  observed")
+    width = max(map(len, names)) + 2
+    print(f"  {'':<8}{'':<{width}}{'assumed':<32}  observed")
     with closing(run_jobs([n for n in names if isinstance(EXPERIMENTS[n], Experiment)], chosen, timeout)) as outcomes:
         for name in names:
             experiment = EXPERIMENTS[name]
@@ -89,7 +91,7 @@ def _run_experiments(names: list[str], chosen: Variables, metal_device: str | No
             else:
                 entry["verdict"] = "not run"
                 continue
-            columns = f"{_SHOWN[entry['verdict']]:<8}{name:<48}{_text(entry['assumed']):<32}"
+            columns = f"{_SHOWN[entry['verdict']]:<8}{name:<{width}}{_text(entry['assumed']):<32}"
             print(f"  {columns}  {_text(entry['observed'])}", flush=True)
             if entry["verdict"] == "differs":
                 print(f"  {'':<8}{experiment.question}")
