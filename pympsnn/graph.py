@@ -95,6 +95,8 @@ class MPSNNGraph(MPSKernel, Allocating):
                 f"{self._name}: results_are_needed has {len(needed)} entries; it must have {len(results)}"
             )
         nodes = nodes_behind(results)
+        for node in nodes:
+            node._prepare_for_graph()
         images = [*inputs_of(nodes), *(node.result_image for node in nodes)]
         hooks = [(node._padding_hook, node._callback_hook, node._describe().weights) for node in nodes]
         kept = (nodes, hooks, [image._allocator_hook for image in images])

@@ -89,6 +89,19 @@ def test_a_transform_provider_is_asked_for_each_image(device, rng):
         assert_close(result, source[1:, np.clip(np.arange(5) - shift, 0, 3)])
 
 
+def test_a_transform_provider_gets_the_handle_that_its_graph_was_made_with(device):
+    seen, source = [], image("old")
+    node = mps.MPSNNBilinearScaleNode(source, Transform(lambda _, name: seen.append(name) or (1, 1, 0, 0)), (2, 2, 1))
+    first = graph_of(device, node)
+    source.handle = "new"
+    second = graph_of(device, node)
+    source.handle = "newest"
+    gc.collect()
+    for graph in (first, second, first.copy()):
+        run(graph, old=SMALL["x"], new=SMALL["x"])
+    assert seen == ["old", "new", "old"]
+
+
 ONES = dict.fromkeys("xt", np.ones((1, 2, 2, 6), "f"))
 SMALL = dict.fromkeys("xt", np.ones((1, 2, 2, 1), "f"))
 

@@ -101,6 +101,9 @@ class MPSNNFilterNode(NativeObject):
     def _source_images(self) -> list[MPSNNImageNode]:
         return get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)
 
+    def _prepare_for_graph(self) -> None:
+        """Fix the settings that only Python knows, since the graph that is about to be made cannot copy them."""
+
     def _own_state(self) -> MPSNNStateNode | None:
         return self._result_state
 

@@ -111,17 +111,18 @@ class MPSImageTransformProvider(abc.ABC):
     def transform(self, source_image: MPSImage, handle: Any) -> MPSScaleTransform | tuple[float, float, float, float]:
         """What takes a point of the source to `scale * point + translate` in the result.
 
-        It runs in each encode, with the handle of the node's source. Mirrors ``transformForSourceImage:handle:``.
+        It runs in each encode, with the handle that the node's source had when the graph was made.
+        Mirrors ``transformForSourceImage:handle:``.
         """
 
 
 class _TransformHook(Hook[MPSImageTransformProvider]):
-    def __init__(self, provider: MPSImageTransformProvider, source: MPSNNImageNode) -> None:
+    def __init__(self, provider: MPSImageTransformProvider, handle: object) -> None:
         super().__init__(provider)
-        self._source = source
+        self._source_handle = handle
 
     def _transform(self, image: int, struct: Any) -> None:
-        answer = self.target.transform(borrow(image), self._source.handle)
+        answer = self.target.transform(borrow(image), self._source_handle)
         values = fields(self.where, "what transform() returned", answer, MPSScaleTransform)
         for name, value in zip(MPSScaleTransform._fields, values, strict=True):
             setattr(struct, name, real(self.where, f"the {name} of transform()", value))
@@ -136,6 +137,7 @@ class MPSNNScaleNode(MPSNNFilterNode):
     _family = lib.MPSNN_FAMILY_SCALE
     _kind: ClassVar[int | None] = None
     _callback_name = "transform_provider"
+    _provider: MPSImageTransformProvider | None = None  # None in a graph's copy too, which keeps that graph's hook
 
     @overload
     def __init__(self, source: MPSNNImageNode, output_size: Size) -> None: ...
@@ -154,9 +156,14 @@ class MPSNNScaleNode(MPSNNFilterNode):
         if provider is not None:
             instance(where, "transform_provider", provider, MPSImageTransformProvider)  # type: ignore[type-abstract]
         self._make_node({"source": source}, {"size": size})
-        if provider is not None:
-            self._callback_hook = hook = _TransformHook(provider, source)
+        self._provider = provider
+        self._prepare_for_graph()
+
+    def _prepare_for_graph(self) -> None:
+        if self._provider is not None:
+            hook = _TransformHook(self._provider, self._source_images()[0].handle)
             check(lib.mpsnn_node_set_transform_callback(self._handle, lib.pympsnn_transform, hook.context))
+            self._callback_hook = hook
 
 
 class MPSNNBilinearScaleNode(MPSNNScaleNode):
