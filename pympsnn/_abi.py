@@ -16,7 +16,7 @@ except ModuleNotFoundError as error:
         "or `./build.sh` and then .venv/bin/python."
     ) from None
 
-__all__ = ["check", "error_for", "ffi", "lib", "shielded", "wait"]
+__all__ = ["check", "error_for", "ffi", "lib", "shielded", "unclaimed", "wait"]
 
 if lib.mpsnn_abi_version() < lib.MPSNN_ABI_VERSION:
     raise ImportError(
@@ -61,6 +61,11 @@ def shielded(body: Callable[..., None], *arguments: Any) -> int:
         _raised[ticket] = error
         return ticket
     return 0
+
+
+def unclaimed() -> list[BaseException]:
+    """The exceptions of callbacks that no call has raised yet."""
+    return list(_raised.values())
 
 
 def wait(function: Callable[..., int], *arguments: Any) -> None:

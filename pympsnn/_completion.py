@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._abi import check, ffi, lib
+from ._abi import check, ffi, lib, unclaimed
 from ._object import new_handle
 
 _STOP = 0
@@ -21,7 +21,7 @@ class Handler:
 
     def __init__(self, commands: Any, block: Callable[[Any], object]) -> None:
         self.token = next(_tokens)
-        self.delays_exit = False
+        self.follows_updates = False
         self.error: BaseException | None = None
         self.call: tuple[Any, Callable[[Any], object]] | None = (commands, block)
 
@@ -32,6 +32,11 @@ class Handler:
                 block(commands)
             except BaseException as error:
                 self.error = error
+
+    @property
+    def has_news(self) -> bool:
+        # Only a wait can tell whose an unclaimed exception is.
+        return bool(self.call or self.error is not None or (self.follows_updates and unclaimed()))
 
     def take_error(self) -> BaseException:
         error, self.error = self.error, None
@@ -91,7 +96,7 @@ def expect_callbacks(commands: Any, receivers: object) -> None:
     """
     root = commands._root
     root._handlers += (add(root, lambda _: receivers),)
-    root._handlers[-1].delays_exit = True
+    root._handlers[-1].follows_updates = True
 
 
 def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
@@ -129,11 +134,14 @@ def _stop() -> None:
     """Handlers that are due still run; those of unfinished buffers do not."""
     if _dispatcher:
         for handler in list(_dispatcher.committed.values()):
-            if handler.delays_exit and (call := handler.call):
+            if handler.follows_updates and (call := handler.call):
                 lib.mpsnn_command_buffer_wait(call[0]._handle, -1)
         lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
         _dispatcher.thread.join(timeout=5)
         _forget()  # so that a later exit function does not wait for this thread
+        for error in unclaimed():
+            print("Exception in a callback, whose buffer nobody waited on:", file=sys.stderr)
+            traceback.print_exception(error)
 
 
 def _forget() -> None:

@@ -76,7 +76,7 @@ class MTLCommandBuffer(NativeObject):
     @property
     def _has_news(self) -> bool:
         """Whether a wait may still have something to report about it or its handlers."""
-        pending = any(handler.call or handler.error is not None for handler in self._handlers)
+        pending = any(handler.has_news for handler in self._handlers)
         return pending or self.status != MTLCommandBufferStatus.COMPLETED
 
     def commit(self) -> None:
@@ -105,6 +105,8 @@ class MTLCommandBuffer(NativeObject):
             raise
         _completion.wait_for_handlers(root)
         for commands in self._parts():
+            if commands._turn < root._turn and any(handler.follows_updates for handler in commands._handlers):
+                wait(lib.mpsnn_command_buffer_wait, commands._handle)
             for handler in commands._handlers:
                 if handler.error is not None:
                     raise handler.take_error()

@@ -4,15 +4,16 @@ import gc
 import threading
 import traceback
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
-from graph_runs import Style, encode, image, run
+from graph_runs import Style, encode, image, kept, run
 from networks import normal, squared_loss
 from node_samples import with_labels
 from reference import to_half
 from refusals import refused
-from support import Layer, TrainedLayer, assert_close, assign, graph_of, run_code
+from support import Layer, TrainedLayer, assert_close, assign, graph_of, run_code, run_python
 
 import pympsnn as mps
 
@@ -30,6 +31,16 @@ class OnCpu(Layer):
         self.values = self.values - RATE * gradient_state.gradient_for_weights.numpy().reshape(self.values.shape)
         self.biases = self.biases - RATE * gradient_state.gradient_for_biases.numpy()
         return True
+
+
+class OnGpu(TrainedLayer):
+    """It keeps its first weights for loads, so a reload would undo its training."""
+
+    def __init__(self, *values):
+        device = mps.MTLCreateSystemDefaultDevice()
+        super().__init__(mps.MPSNNOptimizerStochasticGradientDescent(device, RATE), *values)
+
+    weights, bias_terms = Layer.weights, Layer.bias_terms
 
 
 class Net:
@@ -85,17 +96,44 @@ def test_each_step_is_done_when_the_wait_returns_and_loaded_at_the_next_encode(d
 
 @pytest.mark.parametrize("styles", [(CPU, GPU, CPU), (GPU, CPU, GPU)])
 def test_one_graph_may_mix_both_styles(device, rng, styles):
-    class OnGpu(TrainedLayer):
-        """It keeps its first weights for loads, so a reload would undo its training."""
-
-        def __init__(self, *values):
-            super().__init__(mps.MPSNNOptimizerStochasticGradientDescent(device, RATE), *values)
-
-        weights, bias_terms = Layer.weights, Layer.bias_terms
-
     net = Net(device, rng, *(OnCpu if style == CPU else OnGpu for style in styles), styles=styles)
     for _ in range(4):
         net.check_step()
+
+
+def test_an_exception_on_the_cpu_undoes_no_step_on_the_gpu(device, rng):
+    net = Net(device, rng, OnGpu, OnCpu, OnCpu, styles=(GPU, CPU, CPU))
+    net.layers[1].update_on_cpu, untrained = lambda *_: 1 / 0, net.model[1][:]
+    with pytest.raises(ZeroDivisionError):
+        net.check_step()
+    net.expected()
+    net.model[1] = untrained
+    del net.layers[1].update_on_cpu
+    net.check_step()
+
+
+@pytest.mark.parametrize("has_own_source", [False, True])
+@pytest.mark.parametrize("styles", [(CPU, GPU), (Style.UPDATE_DEVICE_NONE, CPU)])
+def test_explicit_gradient_nodes_train_as_automatic_ones_do(device, rng, styles, has_own_source):
+    def steps(*, is_explicit):
+        images, forward, gradient = [image()], [], image("dy")
+        makers = [partial(OnCpu if style == CPU else OnGpu, weights, [0, 0, 0]) for style in styles]
+        for make, style in zip(makers, styles, strict=True):
+            forward.append(assign(mps.MPSCNNConvolutionNode(images[-1], make()), training_style=style))
+            images.append(forward[-1].result_image)
+        for i in (1, 0):
+            own = makers[i]() if has_own_source else None
+            last = (
+                mps.MPSCNNConvolutionGradientNode(gradient, images[i], forward[i].result_state, own)
+                if is_explicit
+                else forward[i].gradient_filter(gradient)
+            )
+            gradient = last.result_image
+        graph = graph_of(device, kept(forward[-1], "y"), kept(last, "dx"))
+        return [list(run(graph, x=x, dy=x).arrays().values()) for _ in range(3)]
+
+    weights, x = normal(rng, 3, 1, 1, 3), normal(rng, 4, 1, 1, 3)
+    assert_close(steps(is_explicit=True), steps(is_explicit=False))
 
 
 def test_an_encode_waits_for_the_update_before_it(device, queue, rng):
@@ -201,6 +239,32 @@ def test_an_exception_that_nobody_waits_for_comes_back_from_the_next_encode(devi
     commands.commit()
     with pytest.raises(ZeroDivisionError):
         net.encode(queue.command_buffer())
+
+
+def test_an_exception_before_commit_and_continue_comes_back_from_the_wait(device, queue, rng):
+    net, commands = Net(device, rng, with_update(lambda *_: 1 / 0)), mps.MPSCommandBuffer(queue)
+    net.encode(commands)
+    commands.commit_and_continue()
+    with queue.command_buffer():
+        pass  # after which the first part has run its handlers too
+    commands.commit_and_continue()
+    commands.commit()
+    with pytest.raises(ZeroDivisionError):
+        commands.wait_until_completed()
+    commands.wait_until_completed()
+
+
+def test_an_exception_that_nothing_brings_back_is_printed_at_exit():
+    code = """
+from test_cpu_updates import Net, mps, np, with_update
+device = mps.MTLCreateSystemDefaultDevice()
+net = Net(device, np.random.default_rng(0), with_update(lambda *_: 1 / 0))
+net.encode(commands := device.new_command_queue().command_buffer())
+commands.commit()
+"""
+    child = run_python("-c", code)
+    assert (child.returncode, child.stderr.count("ZeroDivisionError")) == (0, 1)
+    assert "nobody waited on" in child.stderr
 
 
 def test_a_failed_load_is_tried_again(device, rng):

@@ -38,14 +38,14 @@ Span CpuUpdates::copy_for_cpu(Commands &commands, const Span &span) {
 
 void CpuUpdates::start_from(Blueprint::Layers loaded) {
     is_changed_.assign(loaded.size(), false);
-    layers_ = std::move(loaded);
+    installed_ = layers_ = std::move(loaded);
 }
 
 CpuUpdates::Job CpuUpdates::ask_data_source(const Blueprint::Op &op, uint32_t what,
                                             std::vector<Ref<GradientState>> states,
                                             Ref<WeightsState> weights) {
-    return [title = op.title, source = op.settings.weights, layer = op.flat.layer, what,
-            states = std::move(states), weights = std::move(weights)](CpuUpdates &self) {
+    auto run = [title = op.title, source = op.settings.weights, layer = op.flat.layer, what,
+                states = std::move(states), weights = std::move(weights)](CpuUpdates &self) {
         const Subject subject(title.c_str());
         const Loans lent(states);
         const Loan lent_weights(weights);
@@ -59,18 +59,20 @@ CpuUpdates::Job CpuUpdates::ask_data_source(const Blueprint::Op &op, uint32_t wh
         });
         self.is_changed_[layer] = self.is_changed_[layer] || succeeded;
     };
+    return {true, std::move(run)};
 }
 
 CpuUpdates::Job CpuUpdates::follow(Commands &commands, uint32_t layer, uint32_t what,
                                    const LayerState &values) {
-    return [layer, what, first = copy_for_cpu(commands, values.weights),
-            second = copy_for_cpu(commands, values.biases)](CpuUpdates &self) {
+    auto run = [layer, what, first = copy_for_cpu(commands, values.weights),
+                second = copy_for_cpu(commands, values.biases)](CpuUpdates &self) {
         const auto changed = std::make_shared<LoadedLayer>(*self.layers_[layer]);
         read_into(what == MPSNN_UPDATES_WEIGHTS ? changed->weights : changed->means, first);
         read_into(what == MPSNN_UPDATES_WEIGHTS ? changed->biases : changed->variances, second);
         changed->halves.clear();
         self.layers_[layer] = changed;
     };
+    return {false, std::move(run)};
 }
 
 void CpuUpdates::schedule(Commands &commands, std::vector<Job> jobs) {
@@ -81,8 +83,8 @@ void CpuUpdates::schedule(Commands &commands, std::vector<Job> jobs) {
             // The jobs hold objects, which must end under the lock.
             for (const Job &job : std::vector(std::move(jobs)))
                 try {
-                    if (outcome == MPSNN_OK && !submission->update_failure)
-                        job(*self);
+                    if (outcome == MPSNN_OK && !(job.asks_data_source && submission->update_failure))
+                        job.run(*self);
                 } catch (...) {
                     submission->update_failure = std::current_exception();
                 }
@@ -109,6 +111,10 @@ const Blueprint::Layers *CpuUpdates::load_changed(const Blueprint &blueprint) {
     for (size_t i = 0; i < loaded.size(); i++)
         if (is_changed_[i])
             loaded[i] = blueprint.reload_layer(i);
+    // A gradient node with a data source of its own trains the forward node too, as it does on the GPU.
+    for (const Blueprint::Op &op : blueprint.ops)
+        if (op.updates && loaded[op.flat.layer] != installed_[op.flat.layer])
+            loaded[blueprint.ops[op.flat.forward].flat.layer] = loaded[op.flat.layer];
     start_from(std::move(loaded));
     return &layers_;
 }

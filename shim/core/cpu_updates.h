@@ -9,7 +9,10 @@ namespace core {
 class CpuUpdates : public std::enable_shared_from_this<CpuUpdates> {
 public:
     // Runs under the lock, once the command buffer has succeeded.
-    using Job = std::function<void(CpuUpdates &)>;
+    struct Job {
+        bool asks_data_source; // if so, it is left out after another has failed
+        std::function<void(CpuUpdates &)> run;
+    };
 
     explicit CpuUpdates(Blueprint::Layers loaded) { start_from(std::move(loaded)); }
     void start_from(Blueprint::Layers loaded);
@@ -29,7 +32,7 @@ public:
     const Blueprint::Layers *load_changed(const Blueprint &blueprint);
 
 private:
-    Blueprint::Layers layers_;
+    Blueprint::Layers installed_, layers_; // at the last load, and with the GPU's updates since
     std::vector<bool> is_changed_;
     Ref<Submission> last_;
 };

@@ -77,6 +77,7 @@ void inherit(NodeSettings &settings, const FilterNode &forward) {
         settings.parameters = other.parameters;
     settings.padding = other.padding;
     settings.custom_padding = other.custom_padding;
+    settings.training_style = other.training_style;
     if (!settings.weights)
         settings.weights = other.weights;
 }
