@@ -33,15 +33,31 @@ through_standin() {
         "$python" "$@"
 }
 
+# on_both_devices VARIANT DIGITS-ARGUMENT...: the suite and the digit example, with the two devices side by side.
+on_both_devices() {
+    local variant=$1 device jobs=() waited=0 failed=0
+    shift
+    for device in unified discrete; do
+        # A sanitizer writes its report to the file descriptor, which pytest would swallow.
+        {
+            through_standin "$variant" $device -m pytest -q --capture=sys -p no:cacheprovider &&
+                through_standin "$variant" $device -m pympsnn.examples.digits "$@" | tail -n 1
+        } >"build/$variant/$device.log" 2>&1 &
+        jobs+=($!)
+    done
+    for device in unified discrete; do
+        wait "${jobs[waited++]}" || failed=1
+        echo "== The suite and the digit example, through shim/metal on the stand-in's $device device ($variant)"
+        cat "build/$variant/$device.log"
+    done
+    return $failed
+}
+
 check_standin() {
     build_standin standin -DMPSNN_COVERAGE=ON
     rm -rf build/standin/profiles
     build/standin/tests/standin/metal_standin_selftest
-    for device in unified discrete; do
-        echo "== The suite and the digit example, through shim/metal on the stand-in's $device device"
-        through_standin standin $device -m pytest -q
-        through_standin standin $device -m pympsnn.examples.digits | tail -n 1
-    done
+    on_both_devices standin
     "$(llvm_tool llvm-profdata)" merge -o build/standin/all.profdata build/standin/profiles/*.profraw
     "$(llvm_tool llvm-cov)" export -summary-only -instr-profile build/standin/all.profdata build/standin/lib/libmpsnn.so |
         "$python" tools/coverage_report.py
@@ -57,11 +73,7 @@ check_sanitized() {
     preload="$runtime $("$(llvm_tool clang++)" -print-file-name=libstdc++.so.6)"
     # Python keeps memory until it exits; the suite counts the core's and the stand-in's objects instead.
     export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
-    for device in unified discrete; do
-        echo "== The same under AddressSanitizer and UBSan, on the $device device"
-        through_standin sanitized $device -m pytest -q
-        through_standin sanitized $device -m pympsnn.examples.digits --steps 20 | tail -n 1
-    done
+    on_both_devices sanitized --steps 20
 }
 
 check_sdk() {

@@ -12,9 +12,11 @@ static PMNPlace *handleFor(NSUInteger place) { return [PMNPlace place:place of:n
 
 static void makeLayers(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_description *d) {
     NSMutableArray *layers = [NSMutableArray array];
-    for (const mpsnn_layer *layer = d->layers; layer < d->layers + d->layer_count; layer++)
+    for (uint32_t i = 0; i < d->layer_count; i++) {
+        const mpsnn_layer *layer = &d->layers[i];
         [layers addObject:layer->normalization.channels ? (id)[PMNNormalization normalizationWithLayer:layer]
                                                         : [PMNWeights weightsWithLayer:layer device:device]];
+    }
     made->layers = [made keep:layers as:@"layers"];
 }
 
