@@ -22,6 +22,8 @@ constexpr long most_threads = 1024;
 // Long enough to bridge the gap between two kernels, and short enough that an idle engine uses no CPU.
 constexpr std::chrono::microseconds patience{200};
 
+thread_local size_t own_index = 0;
+
 size_t choose_thread_count() {
     if (const char *text = std::getenv("PYMPSNN_THREADS"); text && *text) {
         char *end = nullptr;
@@ -100,6 +102,7 @@ private:
 
     [[noreturn]] void serve(size_t thread) {
         const FlushDenormals flush;
+        own_index = thread;
         for (;;) {
             const uint64_t seen = round_;
             work(thread);
@@ -152,6 +155,8 @@ size_t thread_count() {
     static const size_t count = choose_thread_count();
     return count;
 }
+
+size_t this_thread() { return own_index; }
 
 void forget_threads() { pool = nullptr; }
 

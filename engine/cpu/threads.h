@@ -21,6 +21,9 @@ inline Range piece_of(size_t index, size_t piece, size_t total) {
 // PYMPSNN_THREADS, or else the processors that this process may use.
 size_t thread_count();
 
+// Which thread runs the current task, below thread_count(). It is 0 outside a task.
+size_t this_thread();
+
 // For the child of a fork, in which the threads no longer exist.
 void forget_threads();
 
