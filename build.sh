@@ -11,7 +11,7 @@ usage: ./build.sh [COMMAND] [ARGUMENTS]
   build          build; then .venv/bin/python can import pympsnn (the default)
   demo           train the digit classifier; takes the example's arguments
   test           run the tests; takes pytest's arguments
-  bench          time the benchmarks beside PyTorch
+  bench          time the workloads beside PyTorch and ONNX Runtime; see bench --help
   check-metal    check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
   check-package  install a wheel built from the sdist, and from git, and run each outside the checkout
   lint           ruff, mypy and clang-format

@@ -1,1 +1,4 @@
-"""Times pympsnn beside PyTorch: `./build.sh bench`. docs/performance.md gives the method."""
+"""Times pympsnn beside PyTorch and ONNX Runtime: `./build.sh bench`. docs/performance.md gives the method.
+
+Only the modules named `pytorch*` and `onnx_runtime` import a peer, so that our side can run without one.
+"""

@@ -1,19 +1,18 @@
-"""The digit classifier's two workloads."""
+"""Our side of the digit classifier's two workloads."""
 
 import itertools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
 import pympsnn as mps
 from pympsnn.examples import digits
-from pympsnn.examples.idx import BUNDLED, read_examples
+from pympsnn.examples.idx import BUNDLED, CLASSES, read_examples
+from pympsnn.examples.layers import Floats, Format
 
-from .workload import OURS, Contenders, Workload, assert_same_work
-
-LAYOUTS = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
+RATE = 0.001
+Batches = Iterator[tuple[Floats, NDArray[np.int64]]]
 
 
 class Float32Weights(digits.TrainedWeights):
@@ -23,90 +22,60 @@ class Float32Weights(digits.TrainedWeights):
 
 class Float32Classifier(digits.Classifier):
     weights_class = Float32Weights
-    format = mps.MPSImageFeatureChannelFormat.FLOAT32
+    format = Format.FLOAT32
 
 
-def torch_network(classifier: digits.Classifier, layout: Any, *, is_training: bool) -> Any:
-    """The same network, from the same initial weights."""
-    nn = torch.nn
-    layers = [
-        nn.Conv2d(1, 32, 5, padding=2),
-        nn.Conv2d(32, 64, 5, padding=2),
-        nn.Linear(3136, 1024),
-        nn.Linear(1024, 10),
-    ]
-    for layer, source in zip(layers, classifier.sources, strict=True):
-        sizes, (weights, biases) = source.sizes, (torch.from_numpy(vector.numpy()) for vector in source.values)
-        weights = weights.view(-1, sizes.kernel_height, sizes.kernel_width, sizes.input_feature_channels)
-        layer.load_state_dict({"weight": weights.permute(0, 3, 1, 2).reshape(layer.weight.shape), "bias": biases})
-    convolutions = [part for layer in layers[:2] for part in (layer, nn.ReLU(inplace=True), nn.MaxPool2d(2))]
-    head = [nn.Dropout(0.5), layers[3]] if is_training else [layers[3], nn.Softmax(1)]
-    network = nn.Sequential(*convolutions, nn.Flatten(), layers[2], nn.ReLU(inplace=True), *head)
-    return network.to(memory_format=layout).train(is_training)
-
-
-def torch_images(pixels: Any, layout: Any) -> Any:
-    return torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous(memory_format=layout)
-
-
-def batches(size: int) -> Any:
+def batches(size: int) -> Batches:
     """Real digits without end, so that training keeps its usual values."""
     images, labels = read_examples(BUNDLED, "train")
-    pixels = images.astype(np.float32) / 255
-    return itertools.cycle(
-        [(pixels[i : i + size], labels[i : i + size].astype(np.int64)) for i in range(0, 4000, size)]
-    )
+    pixels, starts = images.astype(np.float32) / 255, range(0, len(images) - size + 1, size)
+    return itertools.cycle([(pixels[i : i + size], labels[i : i + size].astype(np.int64)) for i in starts])
 
 
-def digits_train(device: mps.MTLDevice) -> Contenders:
-    queue = device.new_command_queue()
-    classifier, feed, one_hot = Float32Classifier(queue, 0.001, 0), batches(digits.BATCH_SIZE), np.eye(10, dtype="f")
+class Network:
+    def __init__(self, device: mps.MTLDevice, format: Format) -> None:
+        self.device, self.queue = device, device.new_command_queue()
+        self.classifier = (Float32Classifier if format == Format.FLOAT32 else digits.Classifier)(self.queue, RATE, 0)
 
-    def ours() -> float:
-        pixels, classes = next(feed)
-        images = mps.MPSImageBatch.from_numpy(device, pixels)
-        labels = mps.MPSCNNLossLabelsBatch.from_numpy(device, one_hot[classes])
-        with mps.MPSCommandBuffer(queue) as commands:
-            classifier.training_graph.encode_batch(commands, [images], [labels])
-        return float(labels.loss_images().numpy().sum())
+    def layers(self) -> list[tuple[Floats, Floats]]:
+        """The weights as the peers order them, (outputs, inputs, height, width), and the biases."""
+        found = []
+        for source in self.classifier.sources:
+            sizes, (weights, biases) = source.sizes, (vector.numpy() for vector in source.values)
+            weights = weights.reshape(-1, sizes.kernel_height, sizes.kernel_width, sizes.input_feature_channels)
+            found.append((weights.transpose(0, 3, 1, 2).copy(), biases))
+        return found
 
-    def theirs(layout: Any) -> Callable[[], float]:
-        network, feed = torch_network(classifier, layout, is_training=True), batches(digits.BATCH_SIZE)
-        optimizer = torch.optim.Adam(network.parameters(), 0.001, fused=True)
-
-        def step() -> float:
-            pixels, classes = next(feed)
-            optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(network(torch_images(pixels, layout)), torch.from_numpy(classes))
-            loss.backward()
-            optimizer.step()
-            return float(loss.item())
-
-        return step
-
-    return {OURS: ours} | {name: theirs(layout) for name, layout in LAYOUTS.items()}
-
-
-def digits_infer(device: mps.MTLDevice) -> Contenders:
-    queue = device.new_command_queue()
-    classifier, (pixels, _) = Float32Classifier(queue, 0.001, 0), next(batches(1))
-
-    def ours() -> Any:
-        with mps.MPSCommandBuffer(queue) as commands:
-            chances = classifier.inference_graph.encode_batch(commands, [mps.MPSImageBatch.from_numpy(device, pixels)])
+    def chances(self, pixels: Floats) -> Floats:
+        images = mps.MPSImageBatch.from_numpy(self.device, pixels)
+        with mps.MPSCommandBuffer(self.queue) as commands:
+            chances = self.classifier.inference_graph.encode_batch(commands, [images])
         return np.asarray(chances)
 
-    def theirs(layout: Any) -> Callable[[], Any]:
-        network = torch_network(classifier, layout, is_training=False)
 
-        def step() -> Any:
-            with torch.inference_mode():
-                return network(torch_images(pixels, layout)).numpy()
-
-        assert_same_work(ours(), step())
-        return step
-
-    return {OURS: ours} | {name: theirs(layout) for name, layout in LAYOUTS.items()}
+def logarithm(chances: Floats) -> Floats:
+    """For comparing: nearly all chances are so close to 0 that any two networks would agree on them."""
+    return np.log(np.maximum(chances, 1e-30))
 
 
-WORKLOADS = {"digits_train": Workload(digits_train, 3.3), "digits_infer": Workload(digits_infer, 0.028)}
+class Training(Network):
+    def __init__(self, device: mps.MTLDevice, format: Format, scale: int) -> None:
+        super().__init__(device, format)
+        self.feed, self.one_hot = batches(scale * digits.BATCH_SIZE), np.eye(CLASSES, dtype=np.float32)
+
+    def step(self) -> float:
+        pixels, classes = next(self.feed)
+        images = mps.MPSImageBatch.from_numpy(self.device, pixels)
+        labels = mps.MPSCNNLossLabelsBatch.from_numpy(self.device, self.one_hot[classes])
+        with mps.MPSCommandBuffer(self.queue) as commands:
+            self.classifier.training_graph.encode_batch(commands, [images], [labels])
+        return float(labels.loss_images().numpy().sum())
+
+
+class Inference(Network):
+    def __init__(self, device: mps.MTLDevice, format: Format, scale: int) -> None:
+        super().__init__(device, format)
+        self.pixels, _ = next(batches(scale))
+
+    def step(self) -> Floats:
+        return self.chances(self.pixels)

@@ -1,0 +1,40 @@
+"""The workloads."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pympsnn as mps
+from pympsnn.examples.layers import Format
+
+from . import digits, recurrent, resnet, vgg
+from .workload import Settings
+
+PYTORCH, ONNX_RUNTIME = "PyTorch", "ONNX Runtime"
+
+
+class Workload(NamedTuple):
+    # Makes what has our `step()`. The number multiplies the batch, or a sequence's length.
+    make_ours: Callable[[mps.MTLDevice, Format, int], Any]
+    peer: str
+    gigaflop: float  # of the direct algorithms
+
+
+WORKLOADS = {
+    "digits_train": Workload(digits.Training, PYTORCH, 3.3),
+    "vgg_bn_train": Workload(vgg.Training, PYTORCH, 7.4),
+    "lstm_train": Workload(recurrent.Recurrent("lstm", 20, 32, 64, 200).training, PYTORCH, 0.81),
+    "gru_train": Workload(recurrent.Recurrent("gru", 64, 32, 128, 256).training, PYTORCH, 3.6),
+    "digits_infer": Workload(digits.Inference, ONNX_RUNTIME, 0.028),
+    "resnet18_infer": Workload(resnet.Inference, ONNX_RUNTIME, 3.6),
+}
+
+
+def peer_settings(name: str, ours: Any, threads: int) -> Settings:
+    """The peer's steps, from the weights of ours, which must be new. They are checked to give the same results."""
+    if WORKLOADS[name].peer == ONNX_RUNTIME:
+        from . import onnx_runtime
+
+        return onnx_runtime.settings(name, ours, threads)
+    from . import pytorch
+
+    return pytorch.settings(name, ours, threads)

@@ -1,0 +1,53 @@
+"""The table of the workloads, and what every report says about the run."""
+
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pympsnn as mps
+from pympsnn.examples.layers import Format
+
+from . import peak
+from .catalog import WORKLOADS, peer_settings
+from .timing import Comparison, compare
+
+TURNS = 10
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.split(":", 1)[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def describe(device: mps.MTLDevice) -> dict[str, Any]:
+    peers = (found for package in ("torch", "onnxruntime") for found in metadata.distributions(name=package))
+    versions = {"pympsnn": mps.__version__} | {found.name: found.version for found in peers}
+    return {"device": device.name, "processor": processor(), "versions": versions}
+
+
+def record(result: Comparison) -> dict[str, Any]:
+    spreads = {"ours_ms": result.ours, "theirs_ms": result.theirs, "ratio": result.ratio}
+    return {name: spread._asdict() for name, spread in spreads.items()} | {"setting": result.setting}
+
+
+def run(device: mps.MTLDevice, names: list[str], threads: int, seconds: float) -> dict[str, Any]:
+    kernels = peak.kernel_set(device.name)
+    best = peak.measure(kernels, threads) if kernels else None
+    if best:
+        print(f"The peak is {best:.0f} GFLOP/s, measured with a loop of {kernels} multiply-adds on the same threads.")
+    print(f"{'workload':<15}{'pympsnn, ms':>22}{'peer, ms':>22}{'speed-up':>20}{'GFLOP/s':>9}{'of peak':>9}  peer")
+    rows = {}
+    for name in names:
+        make_ours, peer, gigaflop = WORKLOADS[name]
+        ours = make_ours(device, Format.FLOAT32, 1)
+        result = compare(ours.step, peer_settings(name, ours, threads), seconds, TURNS)
+        rate = 1000 * gigaflop / result.ours.median
+        share = rate / best if best else None
+        rows[name] = record(result) | {"peer": peer, "gigaflops": rate, "share_of_peak": share}
+        times = f"{result.ours!s:>22}{result.theirs!s:>22}{result.ratio!s:>20}"
+        print(f"{name:<15}{times}{rate:>9.0f}{f'{share:.0%}' if share else '-':>9}  {peer}, {result.setting}")
+    print("Medians, with the quartiles of the steps' times and of the rounds' speed-ups.")
+    print("GFLOP/s counts the operations of the direct algorithms, so one that needs fewer can pass the peak.")
+    return {"peak_gigaflops": best, "workloads": rows}

@@ -1,0 +1,62 @@
+"""Our side of a small VGG with batch normalization, which trains."""
+
+import itertools
+
+import numpy as np
+
+import pympsnn as mps
+from pympsnn.examples import resnet_model
+from pympsnn.examples.layers import BatchNormalization, Convolution, Floats, Format
+
+from .digits import RATE, Batches
+
+BATCH_SIZE, SIDE, CLASSES, STAGES = 32, 32, 10, (32, 64, 128)
+
+
+def initial_weights() -> list[Floats]:
+    """Two convolutions a stage, then the last layer, as (outputs, inputs, height, width). Any biases start at 0."""
+    channels, side = [3, *(outputs for outputs in STAGES for _ in range(2))], SIDE >> len(STAGES)
+    shapes = [(outputs, inputs, 3, 3) for inputs, outputs in itertools.pairwise(channels)]
+    rng = np.random.default_rng(0)
+    return [
+        (rng.uniform(-1, 1, shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
+        for shape in [*shapes, (CLASSES, STAGES[-1], side, side)]
+    ]
+
+
+def batches(size: int) -> Batches:
+    """The two cycles differ in length, so nothing is learnt by heart, which would make the gradients denormal."""
+    rng = np.random.default_rng(0)
+    pictures = rng.standard_normal((8, size, SIDE, SIDE, 3), np.float32)
+    return zip(itertools.cycle(pictures), itertools.cycle(rng.integers(CLASSES, size=(509, size))))
+
+
+def make_nodes(device: mps.MTLDevice, format: Format) -> mps.MPSNNImageNode:
+    """The normalizations make the convolutions' biases useless. Like PyTorch's, they keep running averages."""
+
+    def adam() -> mps.MPSNNOptimizerAdam:
+        return mps.MPSNNOptimizerAdam(device, RATE)
+
+    *convolutions, last = (weights.transpose(0, 2, 3, 1) for weights in initial_weights())
+    image = mps.MPSNNImageNode()
+    for index, weights in enumerate(convolutions):
+        ones, zeros = np.ones(len(weights), np.float32), np.zeros(len(weights), np.float32)
+        convolution = Convolution(device, f"conv{index}", weights, format=format, optimizer=adam())
+        normalization = BatchNormalization(device, f"bn{index}", ones, zeros, zeros, ones, optimizer=adam())
+        image = mps.MPSCNNConvolutionNode(image, convolution).result_image
+        image = mps.MPSCNNBatchNormalizationNode(image, normalization).result_image
+        image = mps.MPSCNNNeuronReLUNode(image).result_image
+        if index % 2:
+            image = mps.MPSCNNPoolingMaxNode(image, 2).result_image
+    head = Convolution(device, "fc", last, np.zeros(CLASSES, np.float32), format=format, optimizer=adam())
+    return mps.MPSCNNFullyConnectedNode(image, head).result_image
+
+
+class Training:
+    def __init__(self, device: mps.MTLDevice, format: Format, scale: int) -> None:
+        self.trainer = resnet_model.Trainer(device, make_nodes(device, format), format, scale * BATCH_SIZE)
+        self.feed, self.one_hot = batches(scale * BATCH_SIZE), np.eye(CLASSES, dtype=np.float32)
+
+    def step(self) -> float:
+        pixels, classes = next(self.feed)
+        return self.trainer.step(pixels, self.one_hot[classes])
