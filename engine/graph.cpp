@@ -1,5 +1,6 @@
 #include "graph.h"
 
+#include "costs.h"
 #include "cpu/kernels.h"
 
 namespace engine {
@@ -51,6 +52,11 @@ void update(Layer &layer, uint32_t what, const float *first, const float *second
 } // namespace
 
 Graph::Graph(const mpsnn_graph_description &description) : model_(std::make_shared<Model>(description)) {
+    for (const mpsnn_op *op = description.ops; op < description.ops + description.op_count; op++) {
+        const bool inherits = !op->label && op->is_gradient && op->forward != MPSNN_NO_INDEX;
+        const char *label = inherits ? description.ops[op->forward].label : op->label;
+        nodes_.push_back(std::make_shared<Origin>(Origin{op->class_name, label ? label : ""}));
+    }
     reload(description.layers);
 }
 
@@ -124,6 +130,14 @@ void Graph::make_exports(cpu::Run &run, const cpu::Program &program, const mpsnn
     }
 }
 
+Piece Graph::transfer(const char *name, const std::vector<Image> &images, size_t batch,
+                      std::function<void()> run) const {
+    size_t count = 0;
+    for (const Image &image : images)
+        count += elements(image.size);
+    return {{name, {count ? batch : 0, count / batch}, origin_}, cost_of_copy(count), std::move(run)};
+}
+
 void Graph::encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
                           const mpsnn_graph_encoding &encoding) {
     const Op &op = model_->ops[index];
@@ -136,18 +150,24 @@ void Graph::encode_update(Commands &commands, const cpu::Program &program, uint3
     }
     const std::vector<mpsnn_state_parts> shown = hand_over(states);
     mpsnn_layer_buffers result{};
+    const size_t before = commands.work.size();
     encoding.update(encoding.context, index, what, shown.data(), shown.size(), &result);
+    for (size_t i = before; i < commands.work.size(); i++)
+        if (Title &title = commands.work[i].title; !title.origin)
+            title.origin = nodes_[index];
     if (!result.weights)
         return;
-    commands.work.emplace_back([model = model_, own, forward, what, result,
-                                weights = as<Buffer>(result.weights).memory,
-                                biases = result.biases ? as<Buffer>(result.biases).memory : nullptr] {
+    const size_t count = model_->layers[forward].weights->float_count();
+    auto work = [model = model_, own, forward, what, result, weights = as<Buffer>(result.weights).memory,
+                 biases = result.biases ? as<Buffer>(result.biases).memory : nullptr] {
         const float *first = weights->floats(result.weights_offset),
                     *second = biases ? biases->floats(result.biases_offset) : nullptr;
         if (own != forward)
             update(model->layers[own], what, first, second);
         update(model->layers[forward], what, first, second);
-    });
+    };
+    const char *name = what == MPSNN_UPDATES_WEIGHTS ? "update weights" : "update statistics";
+    commands.work.push_back({{name, {count}, nodes_[index]}, cost_of_copy(count), std::move(work)});
 }
 
 void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
@@ -158,19 +178,24 @@ void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
     make_outputs(*run, encoding, deliveries);
     make_exports(*run, *program, encoding, deliveries);
 
-    commands.work.emplace_back([program, run] { program->load(*run); });
-    const std::vector<Step> &steps = program->plan().steps;
-    for (size_t first = 0, end = 1; end <= steps.size(); end++) {
-        const uint32_t op = steps[end - 1].op;
-        if (!model_->ops[op].updates && end < steps.size())
-            continue;
-        commands.work.emplace_back([program, run, first, end] { program->compute(first, end, *run); });
-        first = end;
+    const Plan &plan = program->plan();
+    const size_t batch = plan.batch_size;
+    commands.work.push_back(
+        transfer("load images", run->sources, batch, [program, run] { program->load(*run); }));
+    for (size_t i = 0; i < plan.steps.size(); i++) {
+        const Step &step = plan.steps[i];
+        const mpsnn_size &size = plan.shapes[step.result].size;
+        const auto &node = nodes_[step.op];
+        commands.work.push_back(
+            {{node->class_name.c_str(), {batch, size.height, size.width, size.channels}, node},
+             cost_of(*model_, plan, step),
+             [program, run, i] { program->compute(i, i + 1, *run); }});
         for (uint32_t what : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
-            if (model_->ops[op].updates & what)
-                encode_update(commands, *program, op, what, encoding);
+            if (model_->ops[step.op].updates & what)
+                encode_update(commands, *program, step.op, what, encoding);
     }
-    commands.work.emplace_back([program, run] { program->store(*run); });
+    commands.work.push_back(
+        transfer("store images", run->outputs, batch, [program, run] { program->store(*run); }));
     for (auto &[place, object] : deliveries)
         *place = hand_over(std::move(object));
 }

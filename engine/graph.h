@@ -21,10 +21,14 @@ private:
     void make_outputs(cpu::Run &run, const mpsnn_graph_encoding &encoding, Deliveries &deliveries) const;
     void make_exports(cpu::Run &run, const cpu::Program &program, const mpsnn_graph_encoding &encoding,
                       Deliveries &deliveries) const;
+    Piece transfer(const char *name, const std::vector<Image> &images, size_t batch,
+                   std::function<void()> run) const;
     void encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
                        const mpsnn_graph_encoding &encoding);
 
     std::shared_ptr<Model> model_;
+    std::shared_ptr<const Origin> origin_ = std::make_shared<Origin>();
+    std::vector<std::shared_ptr<const Origin>> nodes_;    // by operation
     std::vector<std::shared_ptr<cpu::Program>> programs_; // the most recently used first
     uint64_t images_encoded_ = 0;
 };

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "memory.h"
+#include "piece.h"
 
-#include <functional>
 #include <vector>
 
 namespace engine {
 
 struct Commands final : Object {
-    std::vector<std::function<void()>> work;
+    std::vector<Piece> work;
 };
 
 // Work throws this at a mistake that only shows when it runs. It fails the command buffer.
@@ -19,5 +19,10 @@ struct Refusal {
 
 // Takes the buffer's work.
 void commit(Commands &commands, mpsnn_completion completion, void *context);
+
+// Buffers that are committed while it is on add to the profile. Turning it on starts a new one. Returns
+// whether it was on.
+bool record_profile(bool is_on);
+std::vector<mpsnn_profile_entry> read_profile();
 
 } // namespace engine

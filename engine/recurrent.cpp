@@ -1,5 +1,6 @@
 #include "recurrent.h"
 
+#include "costs.h"
 #include "cpu/dense.h"
 
 #include <deque>
@@ -181,6 +182,26 @@ Work gradient(const std::shared_ptr<Stack> &stack, const mpsnn_rnn_encoding &e, 
     return [stack, &cell, pass = std::move(pass)] { cpu::run_gradient(cell, pass, stack->space); };
 }
 
+Title title_of(const Stack &stack, const mpsnn_rnn_encoding &e) {
+    const Cell &cell = stack.levels.back().cell;
+    if (e.pass == MPSNN_RNN_GRADIENT)
+        return {"MPSRNNMatrixTrainingLayer gradient", {e.steps, e.sources[0].shape.rows, cell.inputs}};
+    return {e.training_states ? "MPSRNNMatrixTrainingLayer forward" : "MPSRNNMatrixInferenceLayer",
+            {e.steps, e.sources[0].shape.rows, cell.units}};
+}
+
+Cost cost_of(const Stack &stack, const mpsnn_rnn_encoding &e) {
+    size_t rows = 0;
+    for (size_t step = 0; step < e.steps; step++)
+        rows += e.sources[step].shape.rows;
+    Cost total{};
+    for (const Level &level : stack.levels) {
+        const Cost cost = engine::cost_of(level.cell, rows, e.weight_gradients ? 2 : 1);
+        total = {total.flops + cost.flops, total.values + cost.values};
+    }
+    return total;
+}
+
 } // namespace
 
 size_t RecurrentState::state_bytes() const {
@@ -227,10 +248,12 @@ void RecurrentLayer::copy_weights(Commands &commands, const mpsnn_view *weights,
     const Cell &cell = stack_->levels[0].cell;
     cell.for_each_part([&](size_t gate, size_t part) {
         if (const mpsnn_view &view = *weights++; mpsnn_matrix_id(cell.kind, gate, part) == matrix_id)
-            commands.work.emplace_back(
-                [from = Rows::of(to_matrix ? view : matrix), to = Rows::of(to_matrix ? matrix : view)] {
-                    cpu::copy_rows(from, to);
-                });
+            commands.work.push_back(
+                {{"copy recurrent weights", {matrix.shape.rows, matrix.shape.columns}},
+                 cost_of_copy(matrix.shape.rows * matrix.shape.columns),
+                 [from = Rows::of(to_matrix ? view : matrix), to = Rows::of(to_matrix ? matrix : view)] {
+                     cpu::copy_rows(from, to);
+                 }});
     });
 }
 
@@ -240,9 +263,10 @@ void RecurrentLayer::encode(Commands &commands, const mpsnn_rnn_encoding &e) con
     for (const auto &layers : states)
         outputs.emplace_back(std::make_unique<RecurrentState>())->layers = layers;
     std::vector<std::unique_ptr<TrainingState>> made;
-    commands.work.push_back(e.pass == MPSNN_RNN_GRADIENT ? gradient(stack_, e, states)
-                            : e.training_states          ? training(stack_, e, states, made)
-                                                         : inference(stack_, e, states));
+    commands.work.push_back({title_of(*stack_, e), cost_of(*stack_, e),
+                             e.pass == MPSNN_RNN_GRADIENT ? gradient(stack_, e, states)
+                             : e.training_states          ? training(stack_, e, states, made)
+                                                          : inference(stack_, e, states)});
     for (size_t i = 0; i < outputs.size(); i++)
         e.output_states[i] = hand_over(std::move(outputs[i]));
     for (size_t i = 0; i < made.size(); i++)

@@ -1,4 +1,6 @@
 // The engine's side of the back-end table.
+#include "class_names.h"
+#include "costs.h"
 #include "cpu/dense.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
@@ -104,9 +106,13 @@ mpsnn_status labels_create(void *, const mpsnn_labels_source *source, mpsnn_labe
 
 mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameters, const mpsnn_rows *rows) {
     return guarded([&] {
-        as<Commands>(commands).work.emplace_back([settings = *parameters, destination = Rows::of(*rows)] {
-            cpu::fill_random(settings, destination);
-        });
+        const bool is_philox = parameters->kind == MPSNN_RANDOM_PHILOX;
+        as<Commands>(commands).work.push_back(
+            {{is_philox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", {rows->rows, rows->columns}},
+             cost_of_copy(rows->rows * rows->columns),
+             [settings = *parameters, destination = Rows::of(*rows)] {
+                 cpu::fill_random(settings, destination);
+             }});
     });
 }
 
@@ -116,15 +122,20 @@ mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *par
         const cpu::OptimizerRows rows{Rows::of(o->gradient),         Rows::of(o->values),
                                       Rows::of(o->momentum),         Rows::of(o->velocity),
                                       Rows::of(o->maximum_velocity), Rows::of(o->result)};
-        as<Commands>(commands).work.emplace_back(
-            [settings = *parameters, rows] { cpu::optimize(settings, rows); });
+        as<Commands>(commands).work.push_back(
+            {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
+             cost_of(*parameters, o->result.rows * o->result.columns),
+             [settings = *parameters, rows] { cpu::optimize(settings, rows); }});
     });
 }
 
 mpsnn_status buffer_clear(void *buffer, void *commands) {
     return guarded([&] {
-        as<Commands>(commands).work.emplace_back(
-            [memory = as<Buffer>(buffer).memory] { std::memset(memory->bytes(), 0, memory->length()); });
+        const auto memory = as<Buffer>(buffer).memory;
+        as<Commands>(commands).work.push_back(
+            {{"clear a buffer", {memory->length()}}, cost_of_copy(memory->float_count()), [memory] {
+                 std::memset(memory->bytes(), 0, memory->length());
+             }});
     });
 }
 
@@ -132,12 +143,23 @@ struct MatrixKernel final : Object {
     std::shared_ptr<cpu::Scratch> scratch = std::make_shared<cpu::Scratch>();
 };
 
+std::array<uint64_t, 4> shape_of(const MatrixWork &w) {
+    if (w.kernel.kind == MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT)
+        return {w.for_weights ? w.depth : w.rows, w.for_weights ? w.columns : w.depth};
+    if (w.matrices > 1)
+        return {w.matrices, w.rows, w.columns};
+    return {w.rows, w.columns};
+}
+
 mpsnn_status matrix_kernel_encode(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
                                   const mpsnn_matrix_work *given) {
     return guarded([&] {
-        as<Commands>(commands).work.emplace_back(
-            [work = std::make_shared<const MatrixWork>(*parameters, *given),
-             scratch = as<MatrixKernel>(kernel).scratch] { cpu::run_matrix_kernel(*work, *scratch); });
+        const auto work = std::make_shared<const MatrixWork>(*parameters, *given);
+        as<Commands>(commands).work.push_back({{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
+                                               cost_of(*work),
+                                               [work, scratch = as<MatrixKernel>(kernel).scratch] {
+                                                   cpu::run_matrix_kernel(*work, *scratch);
+                                               }});
     });
 }
 
@@ -181,6 +203,15 @@ void add_states(mpsnn_backend_table &t) {
                 std::memcpy(bytes, mask->bytes(), mask->length());
         });
     };
+}
+
+mpsnn_status profile_read(mpsnn_profile_entry *entries, size_t capacity, size_t *count) {
+    return guarded([&] {
+        const std::vector<mpsnn_profile_entry> all = read_profile();
+        *count = all.size();
+        if (all.size() <= capacity)
+            std::copy(all.begin(), all.end(), entries);
+    });
 }
 
 mpsnn_backend_table make_table() {
@@ -236,6 +267,10 @@ mpsnn_backend_table make_table() {
         return create<MatrixKernel>(out);
     };
     t.matrix_kernel_encode = matrix_kernel_encode;
+    t.profile_record = [](bool is_on, bool *was_on) {
+        return guarded([&] { *was_on = record_profile(is_on); });
+    };
+    t.profile_read = profile_read;
     add_recurrent_layers(t);
     add_states(t);
     return t;

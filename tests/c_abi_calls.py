@@ -2,6 +2,9 @@
 
 import functools
 
+import pytest
+
+import pympsnn as mps
 from pympsnn import capi
 from pympsnn.capi import check, ffi, lib
 
@@ -44,6 +47,7 @@ class Objects:
         return self
 
     def __exit__(self, *_):
+        lib.mpsnn_profile_end(self.device)  # refused, harmlessly, if none has begun
         self.owned += [handle for handles in self.filled for handle in handles]
         check(lib.mpsnn_release_all(self.owned, len(self.owned)))
 
@@ -64,6 +68,12 @@ class Objects:
         """The first argument, once the function has been called."""
         check(getattr(lib, f"mpsnn_{name}")(*arguments))
         return arguments[0]
+
+    def profiled(self):
+        """The device, if it has profiles."""
+        if mps.backend().name != "portable":
+            pytest.skip("needs the portable engine")
+        return self.device
 
     def weights(self):
         return new("weights", self.convolution[0], FLOAT32, 0, self.floats, 24)
@@ -218,6 +228,9 @@ CALLS = {
     "get_list": lambda o: [o.graph, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, out(3), 3, size()],
     "device_preferred": lambda o: [0, out()],
     "device_list": lambda o: [out(8), 8, size()],
+    "profile_begin": lambda o: [o.profiled()],
+    "profile_end": lambda o: [o.after("profile_begin", o.profiled())],
+    "profile_read": lambda o: [o.profiled(), ffi.new("mpsnn_profile_entry[2]"), 2, size()],
     "queue_create": lambda o: [o.device, out()],
     "command_buffer_create": lambda o: [o.queue, out()],
     "command_buffer_wrap": lambda o: [o.commands, out()],

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define MPSNN_BACKEND_VERSION 3
+#define MPSNN_BACKEND_VERSION 4
 #define MPSNN_NO_INDEX UINT32_MAX
 
 typedef struct {
@@ -362,6 +362,11 @@ typedef struct {
     mpsnn_status (*state_parts)(void *state, const mpsnn_op *op, mpsnn_state_parts *parts);
     mpsnn_status (*state_synchronize)(void *state, void *commands); /* a permanent one, with all its parts */
     mpsnn_status (*dropout_mask)(void *state, void *bytes, size_t capacity, size_t *length);
+
+    /* Null in a back end that cannot time its work. Turning the recording from off to on drops the last
+     * profile. Both are called without the core's lock, which a fork takes after the back end's. */
+    mpsnn_status (*profile_record)(bool is_on, bool *was_on);
+    mpsnn_status (*profile_read)(mpsnn_profile_entry *entries, size_t capacity, size_t *count);
 } mpsnn_backend_table;
 
 /* The engine's one exported function. */

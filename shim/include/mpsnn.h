@@ -31,7 +31,7 @@ extern "C" {
 /* ---- Library ---------------------------------------------------------------------------------------- */
 
 /* Rises when something is added. A library serves every program built for its version or a lower one. */
-#define MPSNN_ABI_VERSION 2
+#define MPSNN_ABI_VERSION 3
 
 typedef int32_t mpsnn_status;
 enum {
@@ -380,6 +380,28 @@ mpsnn_status mpsnn_inbox_create(mpsnn_inbox *inbox);
 mpsnn_status mpsnn_inbox_post(mpsnn_inbox inbox, uint64_t token);
 mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buffer commands, uint64_t token);
 mpsnn_status mpsnn_inbox_take(mpsnn_inbox inbox, double seconds, uint64_t *token);
+
+/* ---- Profiles --------------------------------------------------------------------------------------- */
+
+/* All the runs of one operation at one shape. Both texts are terminated, and cut to fit. */
+typedef struct {
+    char name[64];   /* the class of a node or a kernel, or words such as "load images" */
+    char label[128]; /* of a node, or of the gradient node whose update the work belongs to; may be empty */
+    uint64_t
+        shape[4]; /* of the result, up to the first 0. A node has its batch size, height, width, channels */
+    uint64_t calls;
+    double seconds, flops; /* of all calls. Operations count by the textbook, whatever the kernel saves */
+    uint64_t reserved[4];
+} mpsnn_profile_entry;
+
+/* Starts a new profile, which times the work of every buffer that is committed until mpsnn_profile_end(). A
+ * process records one at a time. On Metal these three give MPSNN_ERROR_UNSUPPORTED. */
+mpsnn_status mpsnn_profile_begin(mpsnn_device device);
+mpsnn_status mpsnn_profile_end(mpsnn_device device);
+/* What the latest profile has so far, in the order of first runs and in the manner of mpsnn_get_list(). It
+ * does not wait. */
+mpsnn_status mpsnn_profile_read(mpsnn_device device, mpsnn_profile_entry *entries, size_t capacity,
+                                size_t *count);
 
 /* ---- Resources -------------------------------------------------------------------------------------- */
 
