@@ -2,6 +2,7 @@ import argparse
 import json
 import math
 import os
+from functools import partial
 from pathlib import Path
 
 from .timing import Spread, take_turn
@@ -14,57 +15,79 @@ AVX2_ONLY = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 AVX2_NOTICE = "PyTorch is limited to AVX2 too. ONNX Runtime cannot be, and uses AVX-512 if the processor has it."
+SECONDS = {"workloads": 4, "sweep": 0.16, "limits": 1.5}
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="./build.sh bench", description="Time pympsnn beside its peers.")
-    add = parser.add_argument
-    add("workloads", nargs="*", help="default: all")
+    add, parts = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("names", nargs="*", help="only the cases whose names contain one of these (default: all)")
+    add_part = partial(parts.add_argument, dest="part", action="store_const", default="workloads")
+    add_part("--sweep", const="sweep", help="time single layers of many shapes, and not the workloads")
+    add_part("--limits", const="limits", help="measure memory, half precision, threads, idleness and growth")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     add("--threads", type=int, default=cores, help="for both sides (default: %(default)s)")
-    add("--seconds", type=float, default=4, help="for each contender (default: %(default)s)")
+    defaults = ", ".join(f"{seconds} for the {part}" for part, seconds in SECONDS.items())
+    add("--seconds", type=float, help=f"for each contender (default: {defaults})")
     add("--avx2", action="store_true", help="limit us and PyTorch to AVX2; ONNX Runtime has no such setting")
     add("--alone", action="store_true", help="run only our side, without a pause, as for a profiler")
-    add("--half", action="store_true", help="with --alone: give graphs their default, half precision")
+    add("--half", action="store_true", help="with --alone: give a workload's graph its default, half precision")
     add("--json", type=Path, metavar="FILE", help="write the figures there too")
     add("--chart", type=Path, metavar="FILE", help="draw the workloads' speed-ups there, as SVG")
     return parser
 
 
-def main() -> None:
-    parser = make_parser()
+def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     options = parser.parse_intermixed_args()
+    if options.seconds is None:
+        options.seconds = SECONDS[options.part]
     if options.threads < 1 or not 0 < options.seconds < math.inf:
         parser.error("--threads and --seconds must be above 0")
     if options.half and not options.alone:
         parser.error("--half needs --alone, since the peers compute in float32")
-    if options.alone and (options.json or options.chart):
-        parser.error("--alone compares nothing, so it writes neither --json nor --chart")
+    if options.alone and (options.json or options.chart or options.part == "limits"):
+        parser.error("--alone compares nothing, so it takes none of --json, --chart and --limits")
+    if (options.chart or options.half) and options.part != "workloads":
+        parser.error(f"--chart and --half are for the workloads, not for --{options.part}")
     for path in filter(None, (options.json, options.chart)):
         if path.is_dir() or not path.parent.is_dir():
             parser.error(f"{path} is a folder, or its folder does not exist")
-    os.environ.update({"PYMPSNN_THREADS": str(options.threads)} | (AVX2_ONLY if options.avx2 else {}))
+    return options
+
+
+def main() -> None:
+    parser = make_parser()
+    options = parse(parser)
+    part, threads, seconds = options.part, options.threads, options.seconds
+    os.environ.update({"PYMPSNN_THREADS": str(threads)} | (AVX2_ONLY if options.avx2 else {}))
 
     import pympsnn as mps
     from pympsnn.examples.layers import Format
 
-    from . import chart, report
+    from . import chart, limits, report, sweep
     from .catalog import WORKLOADS
 
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
-    names, device = options.workloads or list(WORKLOADS), mps.MTLCreateSystemDefaultDevice()
-    results = report.describe(device) | {"threads": options.threads, "avx2_only": options.avx2}
+    known = {"workloads": list(WORKLOADS), "sweep": sweep.CASES, "limits": list(limits.CASES)}[part]
+    if unknown := [name for name in options.names if not any(name in case for case in known)]:
+        parser.error(f"there is no {', '.join(unknown)} in the {part}; choose from {', '.join(known)}")
+    cases = list(dict.fromkeys(case for name in options.names or [""] for case in known if name in case))
+
+    device = mps.MTLCreateSystemDefaultDevice()
+    results = report.describe(device) | {"threads": threads, "seconds": seconds, "avx2_only": options.avx2}
     versions = ", ".join(f"{package} {version}" for package, version in results["versions"].items())
     print(f"{device.name} on {results['processor']}; {versions}")
     if options.alone:
-        for name in names:
-            ours = WORKLOADS[name].make_ours(device, Format.FLOAT16 if options.half else Format.FLOAT32, 1)
-            print(f"{name:<15}{Spread.of(take_turn(ours.step, options.seconds))} ms")
+        format = Format.FLOAT16 if options.half else Format.FLOAT32
+        for case in cases:
+            ours = sweep.make_ours(device, case) if part == "sweep" else WORKLOADS[case].make_ours(device, format, 1)
+            print(f"{case:<31}{Spread.of(take_turn(ours.step, seconds))} ms")
         return
     if options.avx2:
         print(AVX2_NOTICE)
-    results |= report.run(device, names, options.threads, options.seconds)
+    if part == "limits":
+        results |= limits.run(cases, threads, seconds)
+    else:
+        results |= (sweep if part == "sweep" else report).run(device, cases, threads, seconds)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
     if options.chart:

@@ -28,7 +28,7 @@ class Float32Classifier(digits.Classifier):
 def batches(size: int) -> Batches:
     """Real digits without end, so that training keeps its usual values."""
     images, labels = read_examples(BUNDLED, "train")
-    pixels, starts = images.astype(np.float32) / 255, range(0, len(images) - size + 1, size)
+    pixels, starts = np.divide(images, 255, dtype=np.float32), range(0, len(images) - size + 1, size)
     return itertools.cycle([(pixels[i : i + size], labels[i : i + size].astype(np.int64)) for i in starts])
 
 

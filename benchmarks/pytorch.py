@@ -9,10 +9,10 @@ from pympsnn.examples.digits import BATCH_SIZE
 from pympsnn.examples.layers import Floats
 
 from . import digits, pytorch_recurrent, vgg
-from .workload import Settings, assert_same_work
+from .workload import LAYOUT_NAMES, Settings, assert_same_work
 
 nn = torch.nn
-LAYOUTS = {"channels first": torch.contiguous_format, "channels last": torch.channels_last}
+LAYOUTS = dict(zip(LAYOUT_NAMES, (torch.contiguous_format, torch.channels_last), strict=True))
 
 
 def images(pixels: Floats, layout: Any) -> Any:

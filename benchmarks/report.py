@@ -47,7 +47,9 @@ def run(device: mps.MTLDevice, names: list[str], threads: int, seconds: float) -
         share = rate / best if best else None
         rows[name] = record(result) | {"peer": peer, "gigaflops": rate, "share_of_peak": share}
         times = f"{result.ours!s:>22}{result.theirs!s:>22}{result.ratio!s:>20}"
-        print(f"{name:<15}{times}{rate:>9.0f}{f'{share:.0%}' if share else '-':>9}  {peer}, {result.setting}")
+        print(
+            f"{name:<15}{times}{rate:>9.0f}{f'{share:.0%}' if share else '-':>9}  {peer}, {result.setting}", flush=True
+        )
     print("Medians, with the quartiles of the steps' times and of the rounds' speed-ups.")
     print("GFLOP/s counts the operations of the direct algorithms, so one that needs fewer can pass the peak.")
     return {"peak_gigaflops": best, "workloads": rows}

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 OURS = "pympsnn"
+LAYOUT_NAMES = ("channels first", "channels last")  # PyTorch's
 Step = Callable[[], object]
 # A step for each of a peer's settings, of which the fastest counts.
 Settings = dict[str, Step]

@@ -1,0 +1,93 @@
+"""One side of a workload in a process of its own, which has its own memory and threads."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pympsnn as mps
+from pympsnn.examples.layers import Format
+
+from .catalog import WORKLOADS
+from .timing import processor_share, take_turn
+from .workload import Step
+
+
+class Job(NamedTuple):
+    workload: str
+    threads: int
+    scale: int = 1
+    is_half: bool = False
+    pytorch_layout: str | None = None  # for PyTorch's side
+
+
+class Child:
+    """It works only when asked to, so that several can take turns."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, pipe = job, subprocess.PIPE
+        command, variables = [sys.executable, "-m", __name__, json.dumps(job)], {"PYMPSNN_THREADS": str(job.threads)}
+        root = Path(__file__).resolve().parent.parent
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, text=True, cwd=root, env=os.environ | variables
+        )
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+
+    def ask(self, question: str, seconds: float = 0) -> Any:
+        """serve() lists the questions."""
+        assert self.process.stdin
+        assert self.process.stdout
+        print(question, seconds, file=self.process.stdin, flush=True)
+        if not (answer := self.process.stdout.readline()):
+            raise RuntimeError(f"the process for {self.job} ended with status {self.process.wait()}")
+        return json.loads(answer)
+
+
+def peak_megabytes() -> float:
+    """The most that has been resident. On Linux getrusage() would also count the parent, from before exec."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def make_step(job: Job) -> tuple[Step, float]:
+    """Also returns the memory that the imports alone have taken."""
+    if job.pytorch_layout:
+        import torch
+
+        from . import pytorch
+
+        torch.set_num_threads(job.threads)
+        imports = peak_megabytes()
+        return pytorch.TRAININGS[job.workload](pytorch.LAYOUTS[job.pytorch_layout]).step, imports
+    assert "torch" not in sys.modules
+    imports, format = peak_megabytes(), Format.FLOAT16 if job.is_half else Format.FLOAT32
+    return WORKLOADS[job.workload].make_ours(mps.MTLCreateSystemDefaultDevice(), format, job.scale).step, imports
+
+
+def serve(job: Job) -> None:
+    step, imports = make_step(job)
+
+    def idle(seconds: float) -> dict[str, float]:
+        step()
+        return {"settling_ms": 1000 * seconds * processor_share(seconds), "share": processor_share(seconds)}
+
+    answers = {
+        "times": lambda seconds: take_turn(step, seconds),
+        "memory": lambda _: {"peak_mb": peak_megabytes(), "imports_mb": imports},
+        "idle": idle,
+    }
+    for question, seconds in map(str.split, sys.stdin):
+        print(json.dumps(answers[question](float(seconds))), flush=True)
+
+
+if __name__ == "__main__":
+    serve(Job(*json.loads(sys.argv[1])))

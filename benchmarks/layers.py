@@ -1,0 +1,127 @@
+"""Our side of one layer of a graph: its forward pass alone, or with its gradients and a step of descent."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+import pympsnn as mps
+from pympsnn.examples.layers import BatchNormalization, Convolution, Floats, Format
+
+RATE, DENORMAL = 0.001, 1e-40
+Kind = Literal["convolution", "transposed", "fully connected", "max pool", "average pool", "mean", "batch norm"]
+
+
+class Layer(NamedTuple):
+    """Its images are square. A window is padded to keep their size, before the stride; a transposed one is not."""
+
+    kind: Kind
+    batch: int
+    side: int
+    inputs: int
+    outputs: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    groups: int = 1
+    has_denormals: bool = False  # as half of the source and of the incoming gradient
+
+    @property
+    def result_side(self) -> int:
+        if self.kind == "transposed":
+            return (self.side - 1) * self.stride + self.kernel
+        return 1 if self.kind in ("fully connected", "mean") else math.ceil(self.side / self.stride)
+
+
+class Pass:
+    """What both passes have: random data, the data source if there is one, and the forward node."""
+
+    source: Convolution | BatchNormalization | None = None
+
+    def __init__(self, device: mps.MTLDevice, shape: Layer) -> None:
+        self.device, self.queue, self.shape = device, device.new_command_queue(), shape
+        self.rng = np.random.default_rng(0)
+        self.x = self._images(shape.side, shape.inputs)
+        self.node = self._make_node(mps.MPSNNImageNode("x"))
+
+    def parameters(self) -> list[Floats]:
+        """The weights and the biases, or gamma and beta, as they are now."""
+        if isinstance(self.source, Convolution):
+            return [self.source.weights(), self.source.values[1].numpy()]
+        return [vector.numpy() for vector in self.source.values] if self.source else []
+
+    def _images(self, side: int, channels: int) -> Floats:
+        values = self.rng.standard_normal((self.shape.batch, side, side, channels), np.float32)
+        if self.shape.has_denormals:
+            values[self.rng.random(values.shape) < 0.5] *= DENORMAL
+        return values
+
+    def _terms(self) -> Floats:
+        return self.rng.uniform(0.5, 1, self.shape.outputs).astype(np.float32)
+
+    def _convolution(self, optimizer: mps.MPSNNOptimizerStochasticGradientDescent) -> Convolution:
+        shape = self.shape
+        taps = (shape.kernel, shape.kernel, shape.inputs // shape.groups)
+        weights = self.rng.standard_normal((shape.outputs, *taps), np.float32)
+        weights /= math.sqrt(math.prod(taps))
+        source = Convolution(self.device, "layer", weights, self._terms(), format=Format.FLOAT32, optimizer=optimizer)
+        is_depthwise = shape.groups == shape.inputs > 1
+        descriptor = mps.MPSCNNDepthWiseConvolutionDescriptor if is_depthwise else mps.MPSCNNConvolutionDescriptor
+        source.sizes = sizes = descriptor(shape.kernel, shape.kernel, shape.inputs, shape.outputs)
+        sizes.stride_in_pixels_x = sizes.stride_in_pixels_y = shape.stride
+        sizes.dilation_rate_x = sizes.dilation_rate_y = shape.dilation
+        sizes.groups = 1 if is_depthwise else shape.groups
+        return source
+
+    def _make_node(self, image: mps.MPSNNImageNode) -> mps.MPSNNFilterNode:
+        shape, optimizer = self.shape, mps.MPSNNOptimizerStochasticGradientDescent(self.device, RATE)
+        match shape.kind:
+            case "max pool":
+                return mps.MPSCNNPoolingMaxNode(image, shape.kernel, shape.stride)
+            case "average pool":
+                return mps.MPSCNNPoolingAverageNode(image, shape.kernel, shape.stride)
+            case "mean":
+                return mps.MPSNNReductionSpatialMeanNode(image)
+            case "batch norm":
+                terms = (self._terms() for _ in range(4))
+                self.source = BatchNormalization(self.device, "layer", *terms, optimizer=optimizer)
+                return mps.MPSCNNBatchNormalizationNode(image, self.source)
+        self.source = weights = self._convolution(optimizer)
+        if shape.kind == "transposed":
+            node = mps.MPSCNNConvolutionTransposeNode(image, weights)
+            node.padding_policy = mps.MPSNNDefaultPadding(mps.MPSNNPaddingMethod.SIZE_FULL)
+            return node
+        is_whole = shape.kind == "fully connected"
+        return (mps.MPSCNNFullyConnectedNode if is_whole else mps.MPSCNNConvolutionNode)(image, weights)
+
+
+class Inference(Pass):
+    def __init__(self, device: mps.MTLDevice, shape: Layer) -> None:
+        super().__init__(device, shape)
+        self.graph = mps.MPSNNGraph(device, self.node.result_image)
+        self.graph.format = Format.FLOAT32
+
+    def step(self) -> list[Floats]:
+        images = mps.MPSImageBatch.from_numpy(self.device, self.x)
+        with mps.MPSCommandBuffer(self.queue) as commands:
+            result = self.graph.encode_batch(commands, [images])
+        return [np.asarray(result)]
+
+
+class Training(Pass):
+    def __init__(self, device: mps.MTLDevice, shape: Layer) -> None:
+        super().__init__(device, shape)
+        self.incoming = self._images(shape.result_side, shape.outputs)
+        gradient = self.node.gradient_filter(mps.MPSNNImageNode("incoming")).result_image
+        gradient.image_allocator = mps.MPSImage.default_allocator()
+        self.graph = mps.MPSNNGraph(device, [self.node.result_image, gradient])
+        self.graph.format = Format.FLOAT32
+        self.arrays = [{"x": self.x, "incoming": self.incoming}[name] for name in self.graph.source_image_handles]
+
+    def step(self) -> list[Floats]:
+        """Returns the result and the source's gradient. Both are read, so that neither can be skipped."""
+        images = [mps.MPSImageBatch.from_numpy(self.device, array) for array in self.arrays]
+        gradients: list[mps.MPSImageBatch] = []
+        with mps.MPSCommandBuffer(self.queue) as commands:
+            result = self.graph.encode_batch(commands, images, None, gradients)
+        return [np.asarray(result), np.asarray(gradients[0])]

@@ -1,0 +1,84 @@
+"""PyTorch's side of one layer."""
+
+from typing import Any
+
+import torch
+
+from pympsnn.examples.layers import BatchNormalization, Floats
+
+from . import layers
+from .pytorch import LAYOUTS, images
+from .workload import Settings, assert_same_work
+
+functional = torch.nn.functional
+
+
+class Layer:
+    """It starts from our values. Its results stay in its own layout, as views."""
+
+    def __init__(self, ours: layers.Pass, layout: Any) -> None:
+        self.shape, self.x, self.layout = ours.shape, ours.x, layout
+        self.incoming = ours.incoming if isinstance(ours, layers.Training) else None
+        self.parameters = [self.arrange(values).requires_grad_() for values in ours.parameters()]
+        averages = ours.source.averages if isinstance(ours.source, BatchNormalization) else []
+        self.averages = [torch.tensor(vector.numpy()) for vector in averages]
+
+    def arrange(self, parameter: Floats) -> Any:
+        """A copy of one of ours, in PyTorch's order."""
+        values = torch.tensor(parameter)
+        if values.ndim == 1:
+            return values
+        if self.shape.kind == "fully connected":
+            return values.flatten(1)
+        is_transposed = self.shape.kind == "transposed"
+        values = values.flip(1, 2).permute(3, 0, 1, 2) if is_transposed else values.permute(0, 3, 1, 2)
+        return values.clone(memory_format=self.layout)
+
+    def tensor(self, pixels: Floats) -> Any:
+        is_flat = self.shape.kind == "fully connected"
+        return torch.from_numpy(pixels).flatten(1) if is_flat else images(pixels, self.layout)
+
+    def forward(self, x: Any) -> Any:
+        shape = self.shape
+        padding = (shape.kernel - 1) * shape.dilation // 2
+        match shape.kind:
+            case "convolution":
+                return functional.conv2d(x, *self.parameters, shape.stride, padding, shape.dilation, shape.groups)
+            case "transposed":
+                return functional.conv_transpose2d(x, *self.parameters, shape.stride)
+            case "fully connected":
+                return functional.linear(x, *self.parameters)
+            case "max pool":
+                return functional.max_pool2d(x, shape.kernel, shape.stride, padding)
+            case "average pool":
+                return functional.avg_pool2d(x, shape.kernel, shape.stride, padding, count_include_pad=False)
+            case "mean":
+                return functional.adaptive_avg_pool2d(x, 1)
+            case "batch norm":
+                return functional.batch_norm(x, *self.averages, *self.parameters, training=self.incoming is not None)
+
+    def step(self) -> list[Any]:
+        if self.incoming is None:
+            with torch.inference_mode():
+                results = [self.forward(self.tensor(self.x))]
+        else:
+            x = self.tensor(self.x).requires_grad_()
+            y = self.forward(x)
+            dx, *gradients = torch.autograd.grad(y, [x, *self.parameters], self.tensor(self.incoming))
+            for parameter, gradient in zip(self.parameters, gradients, strict=True):
+                parameter.detach().sub_(gradient, alpha=layers.RATE)  # an optimizer object would only add time
+            results = [y.detach(), dx]
+        return [result.movedim(1, -1).numpy() for result in results]
+
+
+def settings(ours: layers.Inference | layers.Training) -> Settings:
+    layouts = {"rows": None} if ours.shape.kind == "fully connected" else LAYOUTS
+    peers = {name: Layer(ours, layout) for name, layout in layouts.items()}
+    before, results, after = ours.parameters(), ours.step(), ours.parameters()
+    for peer in peers.values():
+        for our_result, their_result in zip(results, peer.step(), strict=True):
+            assert_same_work(our_result, their_result)
+        if isinstance(ours, layers.Training):
+            for old, new, theirs in zip(before, after, peer.parameters, strict=True):
+                assert_same_work(peer.arrange(new - old).numpy(), (theirs.detach() - peer.arrange(old)).numpy())
+    return {name: peer.step for name, peer in peers.items()}

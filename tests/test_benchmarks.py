@@ -1,0 +1,138 @@
+"""The benchmark's pieces work. Nothing here depends on how long anything takes."""
+
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from support import FLOAT32, ROOT, needs_engine, run_python
+
+from benchmarks import catalog, chart, sweep, timing
+from benchmarks.layers import Layer
+from benchmarks.workload import OURS, assert_same_work
+
+pytestmark = needs_engine
+MODULES = {catalog.PYTORCH: ["torch"], catalog.ONNX_RUNTIME: ["onnx", "onnxruntime"]}
+
+
+@pytest.fixture(autouse=True)
+def _no_telemetry(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+
+
+def require(peer):
+    """Returns a number of threads that leaves PyTorch as other tests expect it."""
+    first, *_ = (pytest.importorskip(name) for name in MODULES[peer])
+    return first.get_num_threads() if peer == catalog.PYTORCH else 1
+
+
+def bench(*arguments):
+    return run_python("-m", "benchmarks", "--seconds", "0.001", *arguments, cwd=ROOT)
+
+
+def figures(folder, *arguments):
+    child = bench("--json", folder / "figures.json", *arguments)
+    assert child.returncode == 0, child.stderr
+    return json.loads((folder / "figures.json").read_text())
+
+
+def test_contenders_alternate_and_the_first_round_is_dropped():
+    clock = iter(range(100))
+    takers = dict.fromkeys("ab", lambda seconds: [next(clock), seconds])
+    assert timing.alternate(takers, 10, 2) == {"a": [[2, 5], [4, 5]], "b": [[3, 5], [5, 5]]}
+
+
+def test_the_peers_fastest_setting_counts():
+    result = timing.summarize({OURS: [[1, 2, 9]] * 3, "slow": [[1, 8, 8]] * 3, "fast": [[4], [6], [10]]})
+    assert (result.setting, result.ours.median, result.theirs.median, result.ratio) == ("fast", 2, 6, (2, 3, 5))
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [([1, 2.01], [1, 2]), ([0], [0]), ([np.nan], [np.nan]), ([np.nan], [1])])
+def test_results_that_differ_or_say_nothing_are_refused(ours, theirs):
+    with pytest.raises(AssertionError):
+        assert_same_work(ours, theirs)
+
+
+def test_the_charts_bars_are_in_proportion():
+    rows = {
+        name: {"peer": "<peer>", "ours_ms": {"median": 1}, "theirs_ms": {"median": ratio}, "ratio": {"median": ratio}}
+        for name, ratio in (("faster", 2.5), ("slower", 0.5))
+    }
+    widths = np.array([float(bar.get("width")) for bar in ElementTree.XML(chart.draw(rows, "&")).findall("{*}rect")])
+    np.testing.assert_allclose(widths / widths[1], [2.5, 1, 0.5, 1], rtol=0.01)
+
+
+@pytest.mark.parametrize("name", catalog.WORKLOADS)
+def test_each_workload_agrees_with_its_peer(device, name):
+    make_ours, peer, _ = catalog.WORKLOADS[name]
+    threads = require(peer)
+    assert catalog.peer_settings(name, make_ours(device, FLOAT32, 1), threads)
+
+
+@pytest.mark.parametrize("case", sweep.CASES)
+def test_each_shape_agrees_with_pytorch(device, case, monkeypatch):
+    threads, name = require(catalog.PYTORCH), case.split("/")[0]
+    shape = sweep.SHAPES[name]
+    smaller = shape._replace(batch=min(shape.batch, 2)) if isinstance(shape, Layer) else shape._replace(steps=5)
+    monkeypatch.setitem(sweep.SHAPES, name, smaller)
+    assert sweep.peer_settings(sweep.make_ours(device, case), threads)
+
+
+def test_a_peer_with_other_weights_is_noticed(device):
+    threads, ours = require(catalog.PYTORCH), sweep.make_ours(device, "lstm_batch_1/forward")
+    ours.cell.bias_terms[0] += 0.1
+    with pytest.raises(AssertionError, match="Mismatched"):
+        sweep.peer_settings(ours, threads)
+
+
+def test_a_run_writes_its_figures_and_its_chart(tmp_path):
+    require(catalog.ONNX_RUNTIME)
+    found = figures(tmp_path, "digits_infer", "--threads", "1", "--chart", tmp_path / "chart.svg")
+    ((name, row),) = found["workloads"].items()
+    assert (name, row["peer"]) == ("digits_infer", "ONNX Runtime")
+    assert "1 thread" in found["device"]
+    assert row["ratio"]["median"] == pytest.approx(row["theirs_ms"]["median"] / row["ours_ms"]["median"])
+    assert row["share_of_peak"] == pytest.approx(28 / row["ours_ms"]["median"] / found["peak_gigaflops"])
+    assert f"{row['ratio']['median']:.2f}x" in (tmp_path / "chart.svg").read_text()
+
+
+def test_a_part_of_the_sweep_is_summed_up(tmp_path):
+    require(catalog.PYTORCH)
+    found = figures(tmp_path, "--sweep", "spatial")
+    assert list(found["sweep"]) == ["spatial_mean/forward", "spatial_mean/training"]
+    low, high = sorted(row["ratio"]["median"] for row in found["sweep"].values())
+    assert (found["lowest"], found["geometric_mean"]) == pytest.approx((low, (low * high) ** 0.5))
+
+
+def test_each_child_counts_its_own_memory(tmp_path):
+    found = figures(tmp_path, "--limits", "growth/lstm", "idle")["limits"]
+    large, small = found["growth/lstm_train"]["mb"]
+    assert large > small > 0
+    assert set(found["idle/vgg_bn_train"]) == {"settling_ms", "share"}
+
+
+def test_our_side_runs_alone_without_a_peer():
+    child = run_python(
+        "-X", "importtime", "-m", "benchmarks", "--alone", "--half", "--seconds=0.001", "digits", cwd=ROOT
+    )
+    assert child.returncode == 0, child.stderr
+    assert [line.split()[0] for line in child.stdout.splitlines()[1:]] == ["digits_train", "digits_infer"]
+    imported = {line.split()[-1] for line in child.stderr.splitlines()}
+    assert imported & {"pympsnn", "torch", "onnxruntime"} == {"pympsnn"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["alexnet"], "choose from digits_train"),
+        (["--threads", "0"], "must be above 0"),
+        (["--half"], "needs --alone"),
+        (["--alone", "--limits"], "compares nothing"),
+        (["--sweep", "--chart", "chart.svg"], "are for the workloads"),
+        (["--json", "no/such/folder.json"], "does not exist"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, advice):
+    child = bench(*arguments)
+    assert child.returncode == 2
+    assert advice in child.stderr
