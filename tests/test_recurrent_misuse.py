@@ -153,6 +153,26 @@ def test_no_destination_may_overlap_anything(device, queue, rng, method):
         call.refuses(ValueError, f"{first}[2]", f"{last}[0]", "overlaps", **changes)
 
 
+def test_steps_in_one_buffer_are_refused_exactly_if_they_overlap(device, queue, rng):
+    """Each sequence is batch-major, time-major, or one matrix again and again, from a random element on."""
+    layer = mps.MPSRNNMatrixInferenceLayer(device, Cell(rng, "gru", 2, 2).descriptor())
+    buffer, steps, rows, outcomes = device.new_buffer(4 * 200), 4, 3, []
+
+    def sequence():
+        start, (row, step) = rng.integers(60), [(8, 2), (16, 2), (16, 4), (2, 6), (3, 9), (2, 0)][rng.integers(6)]
+        shape, firsts = mps.MPSMatrixDescriptor(rows, 2, 4 * row), start + step * rng.permutation(steps)
+        elements = [first + row * y + x for first in firsts for y in range(rows) for x in range(2)]
+        return [mps.MPSMatrix(buffer, 4 * first, shape) for first in firsts], elements
+
+    with queue.command_buffer() as commands:
+        for _ in range(400):
+            (sources, read), (destinations, written) = sequence(), sequence()
+            outcomes.append(len(set(written) - set(read)) == len(written))
+            with contextlib.nullcontext() if outcomes[-1] else refused(ValueError, "overlaps"):
+                layer.encode_sequence(commands, sources, destinations)
+    assert 50 < sum(outcomes) < 350
+
+
 def test_inputs_and_their_gradients_each_share_one_row_bytes(device, queue, rng):
     with Call(queue, rng, GRADIENT) as call:
         for name in ("forward_sources", "destination_gradients"):

@@ -42,8 +42,8 @@ double crowding(const std::vector<Interval> &intervals) {
 
 } // namespace
 
-void Footprint::add(const Buffer &buffer, const Bytes &bytes, std::string name, unsigned use) {
-    parts_.push_back({buffer.storage, bytes, std::move(name), use});
+void Footprint::add(const Buffer &buffer, const Bytes &bytes, const Name &name, unsigned use) {
+    parts_.push_back({buffer.storage, bytes, name, use});
 }
 
 bool Footprint::clash(const Part &a, const Part &b) {
@@ -53,15 +53,24 @@ bool Footprint::clash(const Part &a, const Part &b) {
     return (a.use | b.use) & Write && !in_place && overlap(x, y);
 }
 
+void Footprint::require_apart(const Part &a, const Part &b) {
+    const Part &earlier = &a < &b ? a : b, &later = &a < &b ? b : a;
+    if (!clash(earlier, later))
+        return;
+    const Part &written = later.use & Write ? later : earlier, &other = later.use & Write ? earlier : later;
+    fail(MPSNN_ERROR_VALUE, written.name, " overlaps ", other.name, "; each needs its own memory",
+         written.use & other.use & InPlace ? ", unless both are the very same elements" : "");
+}
+
 // The steps of a sequence lie one below the other or side by side. A sweep along the right axis finds each
 // few neighbours, so that a long sequence takes no quadratic time.
-void Footprint::require_apart(const Parts &parts) {
-    uint64_t base = huge;
-    for (const Part *part : parts)
-        base = std::min(base, part->bytes.offset);
-    const uint64_t stride = parts[0]->bytes.stride;
+void Footprint::require_apart(const Part *const *parts, size_t count) {
+    const uint64_t base = parts[0]->bytes.offset;
+    const uint64_t stride = (*std::max_element(parts, parts + count, [](const Part *a, const Part *b) {
+                                return a->bytes.rows < b->bytes.rows;
+                            }))->bytes.stride;
     std::vector<Interval> down, across;
-    for (size_t i = 0; i < parts.size(); i++) {
+    for (size_t i = 0; i < count; i++) {
         const Bytes &bytes = parts[i]->bytes;
         down.push_back({bytes.offset - base, bytes.end() - base, i});
         const uint64_t column = (bytes.offset - base) % stride;
@@ -71,32 +80,46 @@ void Footprint::require_apart(const Parts &parts) {
     auto &axis = across.size() == down.size() && crowding(across) < crowding(down) ? across : down;
     std::stable_sort(axis.begin(), axis.end(),
                      [](const Interval &a, const Interval &b) { return a.start < b.start; });
-    for (auto first = axis.begin(); first != axis.end(); ++first)
-        for (auto second = first + 1; second != axis.end() && second->start < first->end; ++second) {
-            const Part &earlier = *parts[std::min(first->index, second->index)];
-            const Part &later = *parts[std::max(first->index, second->index)];
-            if (!clash(earlier, later))
-                continue;
-            const Part &written = later.use & Write ? later : earlier,
-                       &other = later.use & Write ? earlier : later;
-            fail(MPSNN_ERROR_VALUE, written.name, " overlaps ", other.name, "; each needs its own memory",
-                 written.use & other.use & InPlace ? ", unless both are the very same elements" : "");
-        }
+    // Reads never meet each other, since every step may read the same matrix.
+    std::vector<Interval> reads, writes;
+    for (const Interval &next : axis) {
+        const Part &part = *parts[next.index];
+        const auto meet = [&](std::vector<Interval> &open) {
+            const auto has_ended = [&](const Interval &each) { return each.end <= next.start; };
+            open.erase(std::remove_if(open.begin(), open.end(), has_ended), open.end());
+            for (const Interval &each : open)
+                require_apart(*parts[each.index], part);
+        };
+        if (part.use & Write)
+            meet(reads);
+        meet(writes);
+        (part.use & Write ? writes : reads).push_back(next);
+    }
 }
 
 void Footprint::require_apart() const {
     std::unordered_map<const Storage *, size_t> places;
     for (const Part &part : parts_)
         if (part.use & Write)
-            places.emplace(part.storage.get(), places.size());
-    std::vector<Parts> groups(places.size());
+            places.try_emplace(part.storage.get(), places.size());
+    std::vector<std::vector<const Part *>> groups(places.size());
     for (const Part &part : parts_)
         if (const auto place = places.find(part.storage.get());
             place != places.end() && !(part.use & Unknown))
             groups[place->second].push_back(&part);
-    for (const Parts &group : groups)
-        if (group.size() > 1)
-            require_apart(group);
+    for (auto &group : groups) {
+        std::sort(group.begin(), group.end(), [](const Part *a, const Part *b) {
+            return std::pair(a->bytes.offset, a) < std::pair(b->bytes.offset, b);
+        });
+        // Each stretch of a buffer may have a layout of its own.
+        for (size_t first = 0, last = 0; first < group.size(); first = last) {
+            uint64_t end = group[last++]->bytes.end();
+            while (last < group.size() && group[last]->bytes.offset < end)
+                end = std::max(end, group[last++]->bytes.end());
+            if (last - first > 1)
+                require_apart(&group[first], last - first);
+        }
+    }
 }
 
 void Footprint::record(Commands &commands) const {

@@ -1,6 +1,7 @@
 // The memory that one encode reads and writes.
 #pragma once
 
+#include "name.h"
 #include "resource.h"
 
 namespace core {
@@ -20,7 +21,7 @@ public:
         uint64_t end() const { return offset + (rows - 1) * stride + width; }
     };
 
-    void add(const Buffer &buffer, const Bytes &bytes, std::string name, unsigned use);
+    void add(const Buffer &buffer, const Bytes &bytes, const Name &name, unsigned use);
     // Fails if anything that is written shares an element with anything else.
     void require_apart() const;
     // From now on the command buffer keeps it all alive, and is known as the writer.
@@ -30,13 +31,14 @@ private:
     struct Part {
         Ref<Storage> storage;
         Bytes bytes;
-        std::string name;
+        Name name;
         unsigned use;
     };
-    using Parts = std::vector<const Part *>;
 
     static bool clash(const Part &a, const Part &b);
-    static void require_apart(const Parts &of_one_buffer);
+    static void require_apart(const Part &a, const Part &b);
+    // Of one buffer, in the order of their offsets.
+    static void require_apart(const Part *const *parts, size_t count);
 
     std::vector<Part> parts_;
 };

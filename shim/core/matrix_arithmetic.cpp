@@ -239,7 +239,7 @@ void encode_sum(const MatrixKernel &kernel, Commands &commands, const mpsnn_matr
     std::vector<mpsnn_view> views;
     for (size_t i = 0; i < count; i++) {
         Window &source =
-            sources.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, entry_name("source_matrices", i));
+            sources.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, Name("source_matrices", i));
         source.require_type(type);
         views.push_back(source.view());
         source.place(known ? Origin{known[2 * i], known[2 * i + 1]} : Origin{}, p.rows, p.columns);

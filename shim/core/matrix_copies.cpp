@@ -67,10 +67,8 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
         count == 1 ? down.is_known && across.is_known : down.fills_window && across.fills_window;
     for (size_t i = 0; i < count; i++) {
         const mpsnn_matrix_copy &copy = copies[i];
-        Window &source =
-            sources[i] = {copy.source, MPSNN_KIND_MATRIX, commands, entry_name("source_matrices", i)};
-        Window destination(copy.destination, MPSNN_KIND_MATRIX, commands,
-                           entry_name("destination_matrices", i));
+        Window &source = sources[i] = {copy.source, MPSNN_KIND_MATRIX, commands, Name("source_matrices", i)};
+        Window destination(copy.destination, MPSNN_KIND_MATRIX, commands, Name("destination_matrices", i));
         destination.require_type(source.require_floats());
         const uint32_t own[] = {copy.source_row, copy.source_column, copy.destination_row,
                                 copy.destination_column},
@@ -104,7 +102,7 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
     count_reads(read);
 }
 
-void require_fit(const Image &image, const std::string &name, const Image &first, size_t count,
+void require_fit(const Image &image, const Name &name, const Image &first, size_t count,
                  const Window &matrix) {
     const mpsnn_image_descriptor &d = image.descriptor;
     const uint32_t type = matrix.require_floats();
@@ -128,8 +126,7 @@ void encode_image_copy(const MatrixKernel &kernel, Commands &commands, const mps
     std::vector<void *> natives;
     std::unordered_set<const Image *> written;
     for (size_t i = 0; i < count; i++) {
-        const std::string name =
-            count == 1 ? to_images ? "destination_image" : "source_image" : entry_name(list, i);
+        const Name name = count == 1 ? to_images ? "destination_image" : "source_image" : Name(list, i);
         require_fit(*images[i], name, *images[0], count, matrix);
         require(!to_images || written.insert(images[i].get()).second, name,
                 " is listed twice; each row needs its own image");

@@ -40,6 +40,7 @@ using Windows = std::vector<Window>;
 
 std::vector<mpsnn_view> views_of(const Windows &windows) {
     std::vector<mpsnn_view> views;
+    views.reserve(windows.size());
     for (const Window &window : windows)
         views.push_back(window.view());
     return views;
@@ -136,9 +137,10 @@ private:
             require_one_each(sequence.offset_count, role.offsets);
         }
         Windows windows;
+        windows.reserve(steps_);
         for (size_t t = 0; t < steps_; t++) {
             Window &step = windows.emplace_back(sequence.matrices[t], MPSNN_KIND_MATRIX, commands_,
-                                                entry_name(role.matrices, t));
+                                                Name(role.matrices, t));
             step.require_type(MPSNN_DATA_TYPE_FLOAT32);
             step.require_single();
             require(step.columns == columns, step.name, " has ", step.columns, " columns; it must have ",
@@ -167,8 +169,8 @@ private:
         const uint64_t room = matrix.buffer->length - matrix.offset -
                               (step.rows - 1) * step.shape().row_bytes - step.columns * sizeof(float);
         if (offset % sizeof(float) != 0 || offset > room)
-            fail(MPSNN_ERROR_VALUE, entry_name(name, t), " is ", offset, "; it counts bytes, and for ",
-                 step.name, " must be a multiple of 4 and at most ", room);
+            fail(MPSNN_ERROR_VALUE, Name(name, t), " is ", offset, "; it counts bytes, and for ", step.name,
+                 " must be a multiple of 4 and at most ", room);
         step.shift = offset;
     }
 
@@ -195,7 +197,7 @@ private:
                 steps_, " steps", count > steps_ ? ", so empty the list before each forward pass" : "");
         const Marks marks = marks_of(weights_);
         for (size_t t = 0; is_gradient_ && t < steps_; t++) {
-            const std::string name = entry_name("training_states", t);
+            const Name name("training_states", t);
             const auto state = find<TrainingState>(given_.training_states[t], name.c_str());
             const TrainingState *before = t > 0 ? training_states_.back().get() : nullptr;
             state->require_from(layer_, commands_, name);

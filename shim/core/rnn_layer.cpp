@@ -18,7 +18,7 @@ Chain chain_of(const std::vector<LoadedCell> &cells, std::optional<uint32_t> dir
             continue;
         const uint64_t arriving = chain.width ? chain.width : cells[0].settings.input_channels;
         if (d.input_channels != arriving)
-            chain.misfit = text(entry_name("rnn_descriptors", i), " has ", d.input_channels,
+            chain.misfit = text(Name("rnn_descriptors", i), " has ", d.input_channels,
                                 " input_feature_channels; it must have the ", arriving, " that reach it",
                                 direction ? " in its own direction" : " in a chain of all the layers");
         chain.width = d.output_channels;
@@ -131,9 +131,8 @@ mpsnn_status mpsnn_rnn_inference_create(mpsnn_device device, const mpsnn_rnn_des
         require(count > 0, "rnn_descriptors has 0 entries; it must have at least one");
         std::vector<LoadedCell> cells;
         for (size_t i = 0; i < count; i++)
-            cells.emplace_back(
-                descriptors[i],
-                text(RecurrentLayer::inference, count > 1 ? ", " + entry_name("rnn_descriptors", i) : ""));
+            cells.emplace_back(descriptors[i], text(RecurrentLayer::inference,
+                                                    count > 1 ? text(", ", Name("rnn_descriptors", i)) : ""));
         return std::make_shared<RecurrentLayer>(owner, std::move(cells), nullptr);
     });
 }

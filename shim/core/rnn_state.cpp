@@ -13,8 +13,7 @@ SequenceState::SequenceState(const char *name, const RecurrentLayer &layer, Comm
     }
 }
 
-void SequenceState::require_from(const RecurrentLayer &layer, Commands &commands,
-                                 const std::string &name) const {
+void SequenceState::require_from(const RecurrentLayer &layer, Commands &commands, const Name &name) const {
     require(layer_id_ == layer.id, name,
             " comes from another layer; a layer, and a copy of it too, takes only its own");
     require_usable(commands, name.c_str());

@@ -15,7 +15,7 @@ struct StepOfPass {
 class SequenceState : public State {
 public:
     // Whether this layer may read it in this command buffer.
-    void require_from(const RecurrentLayer &layer, Commands &commands, const std::string &name) const;
+    void require_from(const RecurrentLayer &layer, Commands &commands, const Name &name) const;
 
     const Native native;
     const StepOfPass step;

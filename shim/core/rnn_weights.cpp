@@ -10,8 +10,9 @@ std::vector<Window> RecurrentLayer::find_set(const mpsnn_matrix *handles, size_t
     require_array(handles, count, name);
     require(count == layout.size(), name, " has ", count, " matrices; it must have ", layout.size(), advice);
     std::vector<Window> set;
+    set.reserve(count);
     for (size_t i = 0; i < count; i++) {
-        const Window &window = set.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, entry_name(name, i));
+        const Window &window = set.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, Name(name, i));
         window.require_type(is_weights ? layout[i].data_type : window.require_floats());
         window.require_single();
         require(window.rows == layout[i].rows && window.columns == layout[i].columns, window.name, " is ",

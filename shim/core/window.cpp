@@ -2,12 +2,10 @@
 
 namespace core {
 
-std::string entry_name(const char *list, size_t index) { return text(list, "[", index, "]"); }
+Window::Window(Ref<Matrix> whole, const Name &its_name)
+    : matrix(std::move(whole)), name(its_name), rows(shape().rows), columns(shape().columns) {}
 
-Window::Window(Ref<Matrix> whole, std::string its_name)
-    : matrix(std::move(whole)), name(std::move(its_name)), rows(shape().rows), columns(shape().columns) {}
-
-Window::Window(mpsnn_handle handle, uint32_t kind, const Commands &commands, const std::string &its_name)
+Window::Window(mpsnn_handle handle, uint32_t kind, const Commands &commands, const Name &its_name)
     : Window(find<Matrix>(handle, its_name.c_str()), its_name) {
     if (matrix->kind != kind)
         fail(MPSNN_ERROR_TYPE, name, " is an ", matrix->class_name, "; here it must be an ",
@@ -25,7 +23,7 @@ void Window::require_type(uint32_t data_type) const {
 }
 
 uint32_t Window::require_floats() const {
-    return require_float_type(shape().data_type, name + " has data_type ");
+    return require_float_type(shape().data_type, text(name, " has data_type "));
 }
 
 void Window::require_single() const {
@@ -98,6 +96,7 @@ Mark mark_of(const Window &window) {
 
 Marks marks_of(const std::vector<Window> &windows) {
     Marks marks;
+    marks.reserve(windows.size());
     for (const Window &each : windows)
         marks.push_back(mark_of(each));
     return marks;

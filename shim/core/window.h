@@ -10,14 +10,12 @@ struct Origin {
     uint64_t row = 0, column = 0;
 };
 
-std::string entry_name(const char *list, size_t index);
-
 struct Window {
     Window() = default; // an absent operand
     // All of the first matrix or vector.
-    Window(Ref<Matrix> whole, std::string its_name);
+    Window(Ref<Matrix> whole, const Name &its_name);
     // The same for an argument, which must be of that kind, and usable in the command buffer.
-    Window(mpsnn_handle handle, uint32_t kind, const Commands &commands, const std::string &its_name);
+    Window(mpsnn_handle handle, uint32_t kind, const Commands &commands, const Name &its_name);
     static Window optional(mpsnn_handle handle, uint32_t kind, const Commands &commands, const char *name);
 
     explicit operator bool() const { return matrix != nullptr; }
@@ -39,7 +37,7 @@ struct Window {
     const uint32_t *known_indices() const;
 
     Ref<Matrix> matrix;
-    std::string name;
+    Name name;
     Origin origin;
     uint64_t rows = 0, columns = 0;
     uint64_t shift = 0; // bytes after the matrix's own offset

@@ -1,0 +1,35 @@
+// What messages call an argument, or one entry of it. A pass has several for each step and hardly ever shows
+// one, so making and copying them allocates nothing.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <string>
+
+namespace core {
+
+class Name {
+public:
+    Name(const char *argument = "") { *start(argument) = 0; }
+
+    Name(const char *list, size_t index) {
+        char *end = start(list);
+        *end++ = '[';
+        std::memcpy(std::to_chars(end, end + most_digits, index).ptr, "]", 2);
+    }
+
+    const char *c_str() const { return text_; }
+    operator std::string() const { return text_; }
+
+private:
+    static constexpr size_t most_letters = 57, most_digits = 20;
+
+    char *start(const char *word) {
+        return std::copy_n(word, std::min(std::strlen(word), most_letters), text_);
+    }
+
+    char text_[most_letters + most_digits + sizeof "[]"];
+};
+
+} // namespace core
