@@ -7,7 +7,7 @@ import enum
 import numbers
 import operator
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -50,7 +50,7 @@ def integer(where: str, name: str, value: Any, lowest: int = 0, highest: int = 2
 
 
 def real(where: str, name: str, value: object) -> float:
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, (float, int, numbers.Real)):
         raise wrong_type(where, name, value, "a number")
     try:
         return float(value)
@@ -59,18 +59,18 @@ def real(where: str, name: str, value: object) -> float:
 
 
 def boolean(where: str, name: str, value: object) -> bool:
-    if not isinstance(value, (numbers.Integral, np.bool_)):
+    if not isinstance(value, (int, np.bool_, numbers.Integral)):
         raise wrong_type(where, name, value, "True or False")
     return bool(value)
 
 
 def member(where: str, name: str, value: object, kind: type[E]) -> E:
     """A member of the enum, given as one or as its number."""
-    if isinstance(value, enum.Enum) and not isinstance(value, kind):
+    if not isinstance(value, kind) and isinstance(value, enum.Enum):
         raise wrong_type(where, name, value, f"an {kind.__name__}")
     number = integer(where, name, value)
     try:
-        return kind(number)
+        return value if isinstance(value, kind) else kind(number)
     except ValueError:
         choices = ", ".join(kind.__members__)
         raise MPSValueError(f"{where}: {name} is {number}; it must be an {kind.__name__}: {choices}") from None
@@ -82,14 +82,19 @@ def instance(where: str, name: str, value: object, kind: type[T]) -> T:
     return value
 
 
+_SCALARS: dict[type, Callable[[str, str, Any], Any]] = {int: integer, float: real, bool: boolean}
+
+
 def converted(where: str, name: str, value: object, kind: Any) -> Any:
     """The value as `kind`: int, float, bool, an enum, or any other class."""
-    if scalar := {int: integer, float: real, bool: boolean}.get(kind):
+    if scalar := _SCALARS.get(kind):
         return scalar(where, name, value)
     return (member if issubclass(kind, enum.Enum) else instance)(where, name, value, kind)
 
 
 def items(where: str, name: str, value: object, wanted: str = "a sequence") -> Sequence[Any]:
+    if isinstance(value, (list, tuple)):  # abstract classes are slow to ask
+        return value
     if isinstance(value, (str, bytes)) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
         raise wrong_type(where, name, value, wanted)
     return value if isinstance(value, Sequence) else list(value)
@@ -104,6 +109,8 @@ def list_to_fill(where: str, name: str, value: object) -> list[Any]:
 
 def fields(where: str, name: str, value: object, struct: Any) -> Sequence[Any]:
     """The fields of one of Apple's structs, given as the named tuple or a plain one."""
+    if isinstance(value, tuple) and len(value) == len(struct._fields):
+        return value
     wanted = f"an {struct.__name__} or a tuple ({', '.join(struct._fields)})"
     values = items(where, name, value, wanted)
     if len(values) != len(struct._fields):
@@ -121,19 +128,28 @@ def integers(
 
 def merge(where: str, leading: Sequence[object], order: Sequence[str], named: dict[str, Any]) -> dict[str, Any]:
     """The arguments of one overload by name, with None for those left out. Refuses any of another overload."""
-    form = f"this form takes ({', '.join(order)})"
-    if len(leading) > len(order):
-        raise MPSTypeError(f"{where}: {len(leading)} positional arguments are given; {form}")
-    merged = dict.fromkeys(order) | dict(zip(order, leading, strict=False))
+    count = len(leading)
+    if count > len(order):
+        raise _wrong_form(where, f"{count} positional arguments are given", order)
+    merged: dict[str, Any] = dict.fromkeys(order)
+    for index, value in enumerate(leading):
+        merged[order[index]] = value
     for name, value in named.items():
         if value is not None:
-            if name not in order[len(leading) :]:
-                raise MPSTypeError(f"{where}: {name} is {'repeated' if name in order else 'unexpected'}; {form}")
+            if name not in order[count:]:
+                raise _wrong_form(where, f"{name} is {'repeated' if name in order else 'unexpected'}", order)
             merged[name] = value
     return merged
 
 
+def _wrong_form(where: str, fault: str, order: Sequence[str]) -> MPSTypeError:
+    return MPSTypeError(f"{where}: {fault}; this form takes ({', '.join(order)})")
+
+
 def _contiguous(where: str, name: str, values: Array, dtype: DTypeLike | None = None) -> Array:
+    flags = values.flags
+    if flags.c_contiguous and flags.aligned and (dtype is None or dtype is values.dtype):
+        return values
     try:
         return np.require(values, dtype, ["C", "A"])
     except MemoryError:

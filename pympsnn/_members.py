@@ -3,7 +3,7 @@
 import copy
 import difflib
 import re
-from typing import Any, Generic, Literal, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from ._arguments import converted
 from .errors import MPSAttributeError, MPSError
@@ -36,12 +36,13 @@ class TypedProperty(property, Generic[T]):
         apple = self._mirrors or re.sub(r"_(.)", lambda match: match[1].upper(), name)
         self.__doc__ = f"{self._doc} Mirrors ``{apple}``."
 
-    @overload
-    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
-    @overload
-    def __get__(self, instance: object, owner: type | None = None) -> T: ...
-    def __get__(self, instance: object, owner: type | None = None) -> Self | T:
-        return self if instance is None else self._read(instance)
+    if TYPE_CHECKING:  # property's own method calls _read()
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(self, instance: object, owner: type | None = None) -> T: ...
+        def __get__(self, instance: object, owner: type | None = None) -> Self | T: ...
 
     def __set__(self, instance: object, value: T) -> None:
         if self.fset is None:
@@ -81,9 +82,10 @@ class Descriptor(Strict):
     def _assign(self, **values: object) -> None:
         """Set fields, and leave them all as they were if that is refused."""
         kind, before = type(self), self._values
-        self._values = before | {
-            name: getattr(kind, name).convert(kind.__name__, value) for name, value in values.items()
-        }
+        where = kind.__name__
+        for name, value in values.items():
+            values[name] = getattr(kind, name).convert(where, value)
+        self._values = before | values
         try:
             self._check()
         except MPSError:

@@ -1,7 +1,7 @@
 """Python objects that own a handle of the C library."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NoReturn, TypeVar, overload
 
 from ._abi import check, ffi, lib
@@ -13,24 +13,30 @@ from .structs import MTLOrigin, MTLRegion, MTLSize
 T = TypeVar("T")
 
 # One wrapper for each handle, so that `node.result_image is node.result_image`.
-wrappers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+# A WeakValueDictionary would double what a wrapper costs.
+_wrappers: "dict[int, weakref.ref[Any]]" = {}
 classes: dict[str, type["NativeObject"]] = {}
 
 
 class _Reference:
     """Releases a handle when its wrapper is gone.
 
-    The wrapper's own __del__ would be too early: `wrappers` still has it then, and could give it to another thread.
+    The wrapper's own __del__ would be too early: `_wrappers` still has it then, and could give it to another thread.
     """
 
-    __slots__ = ("handle",)
+    __slots__ = ("entry", "handle")
 
-    def __init__(self, handle: int) -> None:
+    def __init__(self, wrapper: object, handle: int) -> None:
         self.handle = handle
+        self.entry = _wrappers[handle] = weakref.ref(wrapper)
 
-    # The function is bound here because a module's names may be gone when the interpreter exits.
-    def __del__(self, release: Callable[[int], int] = lib.mpsnn_release) -> None:
-        release(self.handle)
+    # These are bound here because a module's names may be gone when the interpreter exits.
+    def __del__(self, release: Callable[[int], int] = lib.mpsnn_release, wrappers: dict[int, Any] = _wrappers) -> None:
+        handle = self.handle
+        # The handle may have a new wrapper by now. No call comes between the test and the removal, so no thread does.
+        if handle in wrappers and wrappers[handle] is self.entry:
+            del wrappers[handle]
+        release(handle)
 
 
 class NativeObject(Strict):
@@ -53,8 +59,8 @@ class NativeObject(Strict):
         if self._handle:
             lib.mpsnn_release(handle)
             raise MPSTypeError(f"{self._name} is initialized already; make a new one")
-        self._handle, self._reference = handle, _Reference(handle)
-        wrappers[handle] = self
+        attributes = self.__dict__  # quicker than through Strict
+        attributes["_handle"], attributes["_reference"] = handle, _Reference(self, handle)
 
     @property
     def _name(self) -> str:
@@ -80,33 +86,48 @@ def new_handle(function: Callable[..., int], *arguments: object) -> int:
     return handle
 
 
+def existing_wrapper(handle: int) -> Any:
+    """None if the handle has none."""
+    return entry() if (entry := _wrappers.get(handle)) else None
+
+
 def wrap(handle: int, kind: type[NativeObject] | None = None) -> Any:
     """The wrapper of a handle, which takes over the caller's reference. The null handle gives None."""
     if not handle:
         return None
-    if (known := wrappers.get(handle)) is not None:
+    if (known := existing_wrapper(handle)) is not None:
         lib.mpsnn_release(handle)
         return known
-    name = kind.__name__ if kind else get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
-    kind = kind or classes.get(name or "")
-    if kind is None:
-        lib.mpsnn_release(handle)
-        raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
+    return new_wrapper(handle, kind or _class_of(handle))
+
+
+def new_wrapper(handle: int, kind: type[NativeObject]) -> Any:
+    """The same for an object that has only just been made."""
     made = kind.__new__(kind)
     made._adopt(handle)
     return made
 
 
+def _class_of(handle: int) -> type[NativeObject]:
+    """Releases the handle if there is none."""
+    name = get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
+    if name not in classes:
+        lib.mpsnn_release(handle)
+        raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
+    return classes[name]
+
+
 def borrow(handle: int) -> Any:
     """The wrapper of a handle that stays the caller's."""
-    if (known := wrappers.get(handle)) is not None:
+    if (known := existing_wrapper(handle)) is not None:
         return known
     check(lib.mpsnn_retain(handle))
     return wrap(handle)
 
 
 def handle_of(where: str, name: str, value: object, class_name: str) -> int:
-    return instance(where, name, value, classes[class_name])._handle
+    kind = classes[class_name]
+    return (value if isinstance(value, kind) else instance(where, name, value, kind))._handle
 
 
 def optional_handle(where: str, name: str, value: object, class_name: str) -> int:
@@ -136,11 +157,24 @@ def get_list(handle: int, property_id: int) -> list[Any]:
 
 
 def get_object(handle: int, property_id: int) -> Any:
-    return wrap(new_handle(lib.mpsnn_get_object, handle, property_id))
+    out = ffi.new("mpsnn_handle *")
+    check(lib.mpsnn_get_object(handle, property_id, out))
+    return wrap(out[0])
 
 
 def get_uint(handle: int, property_id: int) -> int:
-    return new_handle(lib.mpsnn_get_uint, handle, property_id)
+    out = ffi.new("uint64_t *")
+    check(lib.mpsnn_get_uint(handle, property_id, out))
+    value: int = out[0]
+    return value
+
+
+def get_uints(handle: int, property_ids: Iterable[int]) -> list[Any]:
+    out, values = ffi.new("uint64_t *"), []
+    for property_id in property_ids:
+        check(lib.mpsnn_get_uint(handle, property_id, out))
+        values.append(out[0])
+    return values
 
 
 def get_real(handle: int, property_id: int) -> float:
@@ -195,6 +229,8 @@ class Property(TypedProperty[T]):
         self._id = self._id or getattr(lib, "MPSNN_PROPERTY_" + name.lstrip("_").upper())
 
     def _read(self, instance: Any) -> Any:
+        if self.kind is int:
+            return get_uint(instance._handle, self._id)
         if self.kind is None:
             return get_object(instance._handle, self._id)
         if self.kind is str:

@@ -70,14 +70,16 @@ class Batch(Sequence[T]):
 def handles_of(where: str, name: str, batch: object, class_name: str) -> Any:
     """The handles of a batch or another sequence, which the caller must keep alive."""
     kind = classes[class_name]
-    if isinstance(batch, Batch) and issubclass(classes[batch._element], kind):
-        return batch._handles
-    if not isinstance(batch, Sequence) or isinstance(batch, (str, bytes)):
-        raise wrong_type(where, name, batch, f"a sequence of {class_name}")
-    return [
-        (each if isinstance(each, kind) else instance(where, f"{name}[{i}]", each, kind))._handle
-        for i, each in enumerate(batch)
-    ]
+    if not isinstance(batch, (list, tuple)):  # abstract classes are slow to ask
+        if isinstance(batch, Batch) and issubclass(classes[batch._element], kind):
+            return batch._handles
+        if not isinstance(batch, Sequence) or isinstance(batch, (str, bytes)):
+            raise wrong_type(where, name, batch, f"a sequence of {class_name}")
+    handles = [each._handle for each in batch if isinstance(each, kind)]
+    if len(handles) < len(batch):
+        for i, each in enumerate(batch):  # the slow way, to name the entry
+            instance(where, f"{name}[{i}]", each, kind)
+    return handles
 
 
 class MPSImageBatch(Batch[MPSImage]):
@@ -96,9 +98,9 @@ class MPSImageBatch(Batch[MPSImage]):
 
     def numpy(self) -> Array:
         """A copy as (batch, height, width, channels), in the images' own type. Waits for the work that writes them."""
-        if not self:
+        if not len(self._handles):
             raise MPSValueError("MPSImageBatch.numpy: the batch is empty; it needs an image to give the shape")
-        return read_images(self[0], self._handles)
+        return read_images(self._handles)
 
     __array__ = as_array
 

@@ -16,7 +16,7 @@ from ._object import (
     get_uint,
     label_property,
     new_handle,
-    wrap,
+    new_wrapper,
 )
 from .enums import MTLCommandBufferStatus
 from .errors import MPSError
@@ -35,7 +35,8 @@ class MTLCommandQueue(NativeObject):
 
     def command_buffer(self) -> "MTLCommandBuffer":
         """Make an empty command buffer. It waits while 64 are in flight. Mirrors ``commandBuffer``."""
-        commands: MTLCommandBuffer = wrap(new_handle(lib.mpsnn_command_buffer_create, self._handle), MTLCommandBuffer)
+        handle = new_handle(lib.mpsnn_command_buffer_create, self._handle)
+        commands: MTLCommandBuffer = new_wrapper(handle, MTLCommandBuffer)
         return commands
 
 
@@ -60,10 +61,9 @@ class MTLCommandBuffer(NativeObject):
     @property
     def error(self) -> MPSError | None:
         """Why it failed, or None. Mirrors ``error``."""
-        message = get_string(self._handle, lib.MPSNN_PROPERTY_ERROR)
-        if message is None:
+        if not (outcome := get_uint(self._handle, lib.MPSNN_PROPERTY_OUTCOME)):
             return None
-        return error_for(get_uint(self._handle, lib.MPSNN_PROPERTY_OUTCOME), f"{self._name}: {message}")
+        return error_for(outcome, f"{self._name}: {get_string(self._handle, lib.MPSNN_PROPERTY_ERROR)}")
 
     @property
     def _root(self) -> "MTLCommandBuffer":
@@ -118,7 +118,7 @@ class MTLCommandBuffer(NativeObject):
         if kind is not None:
             lib.mpsnn_command_buffer_discard(self._handle)  # refused, harmlessly, if the block has committed
             return
-        if self.status == MTLCommandBufferStatus.NOT_ENQUEUED:
+        if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:
             self.commit()
         self.wait_until_completed()
         for commands in self._parts():
@@ -149,23 +149,25 @@ class MPSCommandBuffer(MTLCommandBuffer):
 
         Mirrors ``commandBufferFromCommandQueue:``, ``commandBufferWithCommandBuffer:`` and ``initWithCommandBuffer:``.
         """
+        where = self._name
         wraps = command_buffer is not None or (leading and isinstance(leading[0], MTLCommandBuffer))
         name = "command_buffer" if wraps else "command_queue"
         named = {"command_queue": command_queue, "command_buffer": command_buffer}
-        given = merge(self._name, leading, (name,), named)[name]
+        given = merge(where, leading, (name,), named)[name]
         if wraps:
-            inner = instance(self._name, name, given, MTLCommandBuffer)
+            inner = instance(where, name, given, MTLCommandBuffer)
         else:
-            inner = instance(self._name, name, given, MTLCommandQueue).command_buffer()
-        self._roots = inner._roots if isinstance(inner, MPSCommandBuffer) else []
-        self._create(lib.mpsnn_command_buffer_wrap, inner._handle)
+            inner = instance(where, name, given, MTLCommandQueue).command_buffer()
+        super()._adopt(new_handle(lib.mpsnn_command_buffer_wrap, inner._handle))
+        self._roots = inner._parts()
 
     command_buffer: Property[MTLCommandBuffer] = Property(None, "The buffer that it wraps, which may be a wrapper too.")
     root_command_buffer: Property[MTLCommandBuffer] = Property(None, "Metal's own buffer, which work goes into now.")
 
     def _adopt(self, handle: int) -> None:
+        """For one that was made through the C ABI."""
         super()._adopt(handle)
-        vars(self).setdefault("_roots", [])
+        self._roots = []
         _ = self._root
 
     @property

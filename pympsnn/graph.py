@@ -1,6 +1,6 @@
 """MPSNNGraph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from . import _completion, _saved_graph, allocators
@@ -27,6 +27,20 @@ _LISTS = {
     "intermediate_image_handles": lib.MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES,
     "result_state_handles": lib.MPSNN_PROPERTY_RESULT_STATE_NODES,
 }
+
+
+def _joined(where: str, name: str, batches: list[Any], size: int, *, may_be_longer: bool) -> Any:
+    """The C library takes one array of all the batches, so only here can their lengths be told apart."""
+    handles: list[int] = []
+    for i, batch in enumerate(batches):
+        if len(batch) < size or (len(batch) > size and not may_be_longer):
+            raise MPSValueError(f"{where}: {name}[{i}] has {len(batch)} entries; the first batch of images has {size}")
+        handles.extend(batch[0:size])
+    return ffi.new("mpsnn_handle[]", handles)
+
+
+def _split(entries: list[Any], size: int) -> list[list[Any]]:
+    return [entries[first : first + size] for first in range(0, len(entries), size)]
 
 
 class MPSNNGraph(MPSKernel, Allocating):
@@ -234,8 +248,8 @@ class MPSNNGraph(MPSKernel, Allocating):
         where = "MPSNNGraph.encode_batch"
         # The lists keep the batches alive.
         image_batches = items(where, "source_images", source_images, "a list of batches")
-        state_batches = items(
-            where, "source_states", () if source_states is None else source_states, "a list of batches"
+        state_batches = (
+            () if source_states is None else items(where, "source_states", source_states, "a list of batches")
         )
         images = [handles_of(where, f"source_images[{i}]", batch, "MPSImage") for i, batch in enumerate(image_batches)]
         states = [handles_of(where, f"source_states[{i}]", batch, "MPSState") for i, batch in enumerate(state_batches)]
@@ -286,35 +300,40 @@ class MPSNNGraph(MPSKernel, Allocating):
         made_states: object,
     ) -> tuple[MPSImageBatch | None, list[MPSImageBatch], list[MPSStateBatch[Any]]]:
         for name, given in (("intermediate_images", exports), ("destination_states", made_states)):
-            if not isinstance(given, list | None):
+            if given is not None and not isinstance(given, list):
                 raise wrong_type(where, name, given, "a list to append to, or None")
-        # The C library takes one array of all the batches, so only here can their lengths be told apart.
         size = len(images[0]) if images else 1
-        for name, batches in (("source_images", images), ("source_states", states)):
-            for i, batch in enumerate(batches):
-                if len(batch) < size or (len(batch) > size and batches is images):
-                    raise MPSValueError(
-                        f"{where}: {name}[{i}] has {len(batch)} entries; the first batch of images has {size}"
-                    )
-        sources = ffi.new("mpsnn_handle[]", [handle for batch in images for handle in batch])
-        labels = ffi.new("mpsnn_handle[]", [handle for batch in states for handle in batch[0:size]])
-        results = ffi.new("mpsnn_handle[]", size if self._returns else 0)
-        others, left = (
-            ffi.new("mpsnn_handle[]", 0 if given is None else size * len(self._tags[name]))
-            for name, given in (("intermediate_image_handles", exports), ("result_state_handles", made_states))
-        )
-        arrays = [part for array in (sources, labels, results, others, left) for part in (array, len(array))]
-        arguments, commands = ffi.new("mpsnn_graph_arguments *", (size, *arrays)), commands_of(where, command_buffer)
-        status = lib.mpsnn_graph_encode(self._handle, commands, arguments)
+        arguments, others, left = ffi.new("mpsnn_graph_arguments *"), (), ()
+        arguments.batch_size = size
+        arguments.source_images = sources = _joined(where, "source_images", images, size, may_be_longer=False)
+        arguments.source_image_count = len(sources)
+        if states:
+            arguments.source_states = labels = _joined(where, "source_states", states, size, may_be_longer=True)
+            arguments.source_state_count = len(labels)
+        if self._returns:
+            arguments.results = results = ffi.new("mpsnn_handle[]", size)
+            arguments.result_count = size
+        if exports is not None:
+            arguments.intermediate_image_count = count = size * len(self._tags["intermediate_image_handles"])
+            arguments.intermediate_images = others = ffi.new("mpsnn_handle[]", count)
+        if made_states is not None:
+            arguments.destination_state_count = count = size * len(self._tags["result_state_handles"])
+            arguments.destination_states = left = ffi.new("mpsnn_handle[]", count)
+        status = lib.mpsnn_graph_encode(self._handle, commands_of(where, command_buffer), arguments)
         allocators.lent.images = None
         # A status below 0 is a callback's exception, before which some updates may have been encoded.
         if self._updates_on_cpu and status <= 0:
             _completion.expect_callbacks(command_buffer, self._kept)
         check(status)
-        made = [MPSImageBatch._owning(list(others[first : first + size])) for first in range(0, len(others), size)]
-        exported = [wrap(handle) for handle in left]
-        for state in exported:
+        return (
+            MPSImageBatch._owning(results) if self._returns else None,
+            [MPSImageBatch._owning(batch) for batch in _split(list(others), size)] if others else [],
+            [state_batch(batch) for batch in _split(self._wrap_states(left), size)] if left else [],
+        )
+
+    def _wrap_states(self, handles: Iterable[int]) -> list[MPSState]:
+        states = [wrap(handle) for handle in handles]
+        for state in states:
             if isinstance(state, MPSNNGradientState):
                 state._kept = self._kept
-        state_batches = [state_batch(exported[first : first + size]) for first in range(0, len(left), size)]
-        return MPSImageBatch._owning(results) if self._returns else None, made, state_batches
+        return states

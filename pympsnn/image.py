@@ -7,7 +7,7 @@ import numpy as np
 
 from ._abi import check, ffi, lib, wait
 from ._arguments import Array, Bytes, array, fields, instance, integer, integers, member, memory, merge
-from ._object import Property, commands_of, device_of, handle_of, label_property, new_handle, wrap
+from ._object import Property, commands_of, device_of, get_uints, handle_of, label_property, new_handle, wrap
 from ._resource import Resource, as_array, prefetch, read_count_property
 from .enums import MPSDataLayout, MPSImageFeatureChannelFormat, MTLTextureUsage
 from .errors import MPSMemoryError, MPSTypeError, MPSValueError
@@ -37,13 +37,23 @@ def create_images(owner: int, descriptor: Any, count: int, values: Array | None 
     return handles
 
 
-def read_images(first: "MPSImage", handles: Any) -> Array:
-    """Images like `first` as one array, once the device has written them."""
-    wait(lib.mpsnn_wait_readable, handles, len(handles))
-    old_style = (images,) if (images := first.number_of_images) > 1 else ()
-    shape = (len(handles), *old_style, first.height, first.width, first.feature_channels)
-    values = np.empty(shape, DTYPES[first.feature_channel_format])
-    check(lib.mpsnn_images_read(handles, len(handles), ffi.from_buffer(values), values.nbytes))
+_SHAPE_AND_FORMAT = (
+    lib.MPSNN_PROPERTY_NUMBER_OF_IMAGES,
+    lib.MPSNN_PROPERTY_HEIGHT,
+    lib.MPSNN_PROPERTY_WIDTH,
+    lib.MPSNN_PROPERTY_FEATURE_CHANNELS,
+    lib.MPSNN_PROPERTY_FEATURE_CHANNEL_FORMAT,
+)
+
+
+def read_images(handles: Any) -> Array:
+    """Images like the first as one array, once the device has written them."""
+    count = len(handles)
+    wait(lib.mpsnn_wait_readable, handles, count)
+    images, height, width, channels, format = get_uints(handles[0], _SHAPE_AND_FORMAT)
+    shape = (count, images, height, width, channels) if images > 1 else (count, height, width, channels)
+    values = np.empty(shape, DTYPES[format])
+    check(lib.mpsnn_images_read(handles, count, ffi.from_buffer(values), values.nbytes))
     return values
 
 
@@ -122,7 +132,7 @@ class MPSImage(Resource):
 
         Where `number_of_images` is above 1, that axis comes first.
         """
-        values: Array = read_images(self, [self._handle])[0]
+        values: Array = read_images([self._handle])[0]
         return values
 
     __array__ = as_array

@@ -1,5 +1,6 @@
 """Matrices and vectors, and their descriptors."""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, overload
 
@@ -41,8 +42,13 @@ DTYPES: dict[MPSDataType, np.dtype[Any]] = {data_type: dtype for dtype, data_typ
 
 def _strides(where: str, name: str, count: int, data_type: object) -> tuple[int, int]:
     """The bytes of `count` elements: tight, and as Apple recommends."""
-    out, count = ffi.new("uint64_t[2]"), integer(where, name, count)
-    check(lib.mpsnn_row_bytes(count, member(where, "data_type", data_type, MPSDataType), out, out + 1))
+    return _row_bytes(integer(where, name, count), member(where, "data_type", data_type, MPSDataType))
+
+
+@functools.lru_cache
+def _row_bytes(count: int, data_type: MPSDataType) -> tuple[int, int]:
+    out = ffi.new("uint64_t[2]")
+    check(lib.mpsnn_row_bytes(count, data_type, out, out + 1))
     return out[0] * count, out[1]
 
 

@@ -1,7 +1,8 @@
 """What the optimizers share: their descriptor, their common settings, and the forms of encode()."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ._abi import check, ffi, lib
 from ._arguments import instance, merge, real
@@ -52,20 +53,41 @@ class MPSNNOptimizerDescriptor(Descriptor):
         )
 
 
-def _form(leading: Sequence[object], named: dict[str, object]) -> tuple[str, dict[str, str]]:
+def _operands(first: type, second: type, keywords: tuple[str, ...]) -> tuple[str, dict[str, str]]:
     """Which encode() is meant: how its moments' keywords end, and the classes of its other operands by keyword."""
-    first, second = (*leading, None, None)[:2]
-    if isinstance(first, MPSCNNBatchNormalizationState) or any(name.startswith("batch_") for name in named):
+    if issubclass(first, MPSCNNBatchNormalizationState) or any(name.startswith("batch_") for name in keywords):
         pair = ("batch_normalization_gradient_state", "batch_normalization_source_state")
-        has_two = isinstance(second, MPSCNNBatchNormalizationState) or named.keys() & pair
+        has_two = issubclass(second, MPSCNNBatchNormalizationState) or any(name in pair for name in keywords)
         states = dict.fromkeys(pair if has_two else ["batch_normalization_state"], "MPSCNNBatchNormalizationState")
         return "vectors", states | {"result_state": "MPSCNNNormalizationGammaAndBetaState"}
-    if isinstance(first, MPSState) or any(name.endswith("_state") for name in named):
+    if issubclass(first, MPSState) or any(name.endswith("_state") for name in keywords):
         weights = dict.fromkeys(("convolution_source_state", "result_state"), "MPSCNNConvolutionWeightsAndBiasesState")
         return "vectors", {"convolution_gradient_state": "MPSCNNConvolutionGradientState"} | weights
-    is_matrix = isinstance(first, MPSMatrix) or any(name.endswith("_matrix") for name in named)
+    is_matrix = issubclass(first, MPSMatrix) or any(name.endswith("_matrix") for name in keywords)
     suffix, kind = ("matrix", "MPSMatrix") if is_matrix else ("vector", "MPSVector")
     return suffix, {f"{stem}_{suffix}": kind for stem in ("input_gradient", "input_values", "result_values")}
+
+
+class _Form(NamedTuple):
+    """One overload of encode()."""
+
+    order: tuple[str, ...]
+    operands: list[tuple[str, str]]  # the keyword and the class of the gradient, the values and the result
+    moments: dict[str, str]  # the field in mpsnn_moments for each keyword
+    takes_pairs: bool  # of moments
+
+
+@functools.lru_cache  # a training loop makes the same few calls again and again
+def _form(optimizer: Any, leading: tuple[type, ...], keywords: tuple[str, ...]) -> _Form:
+    first, second = (*leading, object, object)[:2]
+    suffix, kinds = _operands(first, second, keywords)
+    *inputs, last = kinds
+    moments = {f"{stem}_{suffix}": field for stem, field in optimizer._moments.items()}
+    order = [*inputs, *moments, last]
+    if len(leading) == len(order) - 1 and last not in keywords:  # the optional moment is left out
+        order[-2:] = order[:-3:-1]
+    operands = [(name, kinds[name]) for name in (inputs[0], inputs[-1], last)]
+    return _Form(tuple(order), operands, moments, suffix == "vectors")
 
 
 class MPSNNOptimizer(MPSKernel):
@@ -108,18 +130,13 @@ class MPSNNOptimizer(MPSKernel):
 
     def _encode(self, command_buffer: object, leading: Sequence[object], named: dict[str, object]) -> None:
         where = f"{self._name}.encode"
-        suffix, kinds = _form(leading, named)
-        *inputs, last = kinds
-        moment_names = {f"{stem}_{suffix}": field for stem, field in self._moments.items()}
-        order = [*inputs, *moment_names, last]
-        if len(leading) == len(order) - 1 and last not in named:  # the optional moment is left out
-            order[-2:] = order[:-3:-1]
-        given = merge(where, leading, order, named)
+        form = _form(type(self), tuple(map(type, leading)), tuple(named))
+        given = merge(where, leading, form.order, named)
 
         moments = ffi.new("mpsnn_moments *")
-        for name, field in moment_names.items():
-            if suffix != "vectors":
-                getattr(moments, field)[0] = optional_handle(where, name, given[name], kinds[last])
+        for name, field in form.moments.items():
+            if not form.takes_pairs:
+                getattr(moments, field)[0] = optional_handle(where, name, given[name], form.operands[-1][1])
             elif given[name] is not None:
                 handles = handles_of(where, name, given[name], "MPSVector")
                 if len(handles) not in (1, 2):
@@ -127,9 +144,7 @@ class MPSNNOptimizer(MPSKernel):
                         f"{where}: {name} has {len(handles)} vectors; it must be [weights] or [weights, biases]"
                     )
                 setattr(moments, field, handles)
-        gradient, values, result = (
-            handle_of(where, name, given[name], kinds[name]) for name in (inputs[0], inputs[-1], last)
-        )
+        gradient, values, result = [handle_of(where, name, given[name], kind) for name, kind in form.operands]
         check(
             lib.mpsnn_optimizer_encode(
                 self._handle, commands_of(where, command_buffer), gradient, values, moments, result

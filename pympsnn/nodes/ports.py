@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from .._abi import lib
-from .._object import NativeObject, Property, get_object, new_handle, wrappers
+from .._object import NativeObject, Property, existing_wrapper, get_object, new_handle
 from ..allocators import Allocating, MPSImageAllocator
 from ..enums import MPSImageFeatureChannelFormat
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def existing_wrappers(handles: list[int]) -> list[object]:
     """Gives the handles back. Wrappers hold what only Python knows, so each keeps those of its inputs alive."""
-    found = [wrappers.get(handle) for handle in handles]
+    found = [existing_wrapper(handle) for handle in handles]
     lib.mpsnn_release_all(handles, len(handles))
     return found
 
