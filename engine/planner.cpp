@@ -54,64 +54,10 @@ private:
     size_t end_ = 0;
 };
 
-// The operations that an output or a side effect depends on. Counts each image's readers, outputs included.
-std::vector<Step> needed_steps(const Model &model, std::vector<uint32_t> &readers) {
-    for (uint32_t image : model.outputs)
-        readers[image]++;
-    std::vector<Step> steps;
-    std::vector<bool> state_is_read(model.ops.size());
-    for (auto index = static_cast<uint32_t>(model.ops.size()); index-- > 0;) {
-        const Op &op = model.ops[index];
-        const bool is_read = readers[op.result] > 0;
-        const bool writes_loss = op.family == MPSNN_FAMILY_LOSS || op.family == MPSNN_FAMILY_YOLO_LOSS;
-        // No other state holds anything that its forward step computes.
-        const bool writes_state =
-            op.family == MPSNN_FAMILY_NORMALIZATION && (op.exports_state || state_is_read[index]);
-        if (!is_read && !op.updates && !writes_loss && !writes_state)
-            continue;
-        steps.push_back({index, op.result, is_read, std::nullopt});
-        for (uint32_t i = 0; i < op.source_count; i++)
-            readers[op.sources[i]]++;
-        if (op.is_gradient && op.forward != MPSNN_NO_INDEX)
-            state_is_read[op.forward] = true;
-    }
-    std::reverse(steps.begin(), steps.end());
-    return steps;
-}
-
-bool may_fuse(const Op &op) {
-    return !op.is_gradient && !op.exports_state && !op.has_custom_padding &&
-           !(op.padding & MPSNN_PADDING_CUSTOM);
-}
-
-// A neuron that is the only reader of a convolution, or of a batch normalization from stored statistics,
-// joins it, which skips one rounding (graph question 2).
-std::vector<Step> fuse_neurons(const Model &model, const std::vector<Step> &steps,
-                               const std::vector<uint32_t> &readers,
-                               const std::vector<mpsnn_image_shape> &shapes) {
-    std::vector<Step> fused;
-    std::vector<size_t> open(model.images.size(), Plan::nowhere); // the step that could take a neuron
-    for (Step step : steps) {
-        const Op &op = model.ops[step.op];
-        if (op.family == MPSNN_FAMILY_NEURON && may_fuse(op) && open[op.sources[0]] != Plan::nowhere) {
-            Step &producer = fused[open[op.sources[0]]];
-            producer.neuron = op.parameters.neuron;
-            producer.result = op.result;
-            continue;
-        }
-        bool takes_neuron = op.uses_stored_statistics();
-        if (op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient) {
-            const mpsnn_convolution &convolution = model.layers[op.layer].convolution;
-            if (convolution.neuron.type != MPSNN_NEURON_NONE)
-                step.neuron = convolution.neuron;
-            takes_neuron = !step.neuron && convolution.sub_pixel_scale_factor == 1;
-        }
-        const bool clamps = shapes[op.result].format < MPSNN_FORMAT_FLOAT16; // which is more than a rounding
-        if (takes_neuron && may_fuse(op) && readers[op.result] == 1 && !clamps)
-            open[op.result] = fused.size();
-        fused.push_back(step);
-    }
-    return fused;
+// Whether each value of the result depends on the first source's value at its own place, once any sums are
+// taken.
+bool works_in_place(const Op &op) {
+    return op.family == MPSNN_FAMILY_NEURON || op.family == MPSNN_FAMILY_NORMALIZATION;
 }
 
 auto key(const mpsnn_size &s) { return std::tie(s.width, s.height, s.channels); }
@@ -130,7 +76,12 @@ Plan::Plan(const Model &model, const mpsnn_graph_encoding &encoding)
       geometries(encoding.geometries, encoding.geometries + model.ops.size()),
       offsets(model.images.size(), nowhere) {
     std::vector<uint32_t> readers(model.images.size());
-    steps = fuse_neurons(model, needed_steps(model, readers), readers, shapes);
+    steps = choose_steps(model, shapes, geometries);
+    for (uint32_t image : model.outputs)
+        readers[image]++;
+    for (const Step &step : steps)
+        for (uint32_t image : step.reads())
+            readers[image]++;
 
     Gaps gaps;
     const auto length = [&](uint32_t image) {
@@ -141,12 +92,14 @@ Plan::Plan(const Model &model, const mpsnn_graph_encoding &encoding)
         if (readers[image])
             offsets[image] = gaps.take(length(image));
     for (const Step &step : steps) {
+        const uint32_t first = step.sources[0];
+        const bool replaces =
+            step.result_is_read && works_in_place(model.ops[step.op]) && readers[first] == 1;
         if (step.result_is_read)
-            offsets[step.result] = gaps.take(length(step.result));
-        const Op &op = model.ops[step.op];
-        for (uint32_t i = 0; i < op.source_count; i++)
-            if (--readers[op.sources[i]] == 0)
-                gaps.give_back(offsets[op.sources[i]], length(op.sources[i]));
+            offsets[step.result] = replaces ? offsets[first] : gaps.take(length(step.result));
+        for (uint32_t image : step.reads())
+            if (--readers[image] == 0 && !(replaces && image == first))
+                gaps.give_back(offsets[image], length(image));
     }
     arena_floats = gaps.end();
 }

@@ -1,19 +1,10 @@
-// Decides, for one set of shapes, which operations run, which are fused, and where each image lives.
+// Decides, for one set of shapes, the steps, and where each image lives.
 // It knows nothing of devices.
 #pragma once
 
-#include "model.h"
-
-#include <optional>
+#include "steps.h"
 
 namespace engine {
-
-struct Step {
-    uint32_t op;
-    uint32_t result;                    // the neuron's, if one is fused
-    bool result_is_read;                // if not, only the side effect is wanted
-    std::optional<mpsnn_neuron> neuron; // applied before the result is rounded
-};
 
 struct Plan {
     Plan(const Model &model, const mpsnn_graph_encoding &encoding);

@@ -16,7 +16,9 @@ import pympsnn as mps
 
 pytestmark = needs_engine
 SHOW_DEVICE = "import pympsnn; print(pympsnn.MTLCreateSystemDefaultDevice().name)"
-NUMERICAL = [ROOT / "tests" / f"test_{name}.py" for name in ("convolution", "nodes", "graph", "recurrent_sizes")]
+NUMERICAL = [
+    ROOT / "tests" / f"test_{name}.py" for name in ("convolution", "fast_paths", "nodes", "graph", "recurrent_sizes")
+]
 KERNEL_SETS = ["avx512", "avx2", "baseline"] if platform.machine() == "x86_64" else ["neon"]
 
 

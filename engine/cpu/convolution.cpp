@@ -39,15 +39,29 @@ private:
     size_t blocks_;
 };
 
-// A transposed convolution is the data gradient of this one, so its stuffed zeros are never multiplied.
-ConvolutionShape mirror_of(ConvolutionShape shape) {
-    mpsnn_geometry &g = shape.geometry;
-    g.before_x = static_cast<int64_t>(extent(g.window.kernel_width, g.window.dilation_x) - 1) - g.before_x;
-    g.before_y = static_cast<int64_t>(extent(g.window.kernel_height, g.window.dilation_y) - 1) - g.before_y;
-    std::swap(shape.source, shape.result);
-    shape.is_mirror = true;
-    return shape;
-}
+// The terms of a normalization that has joined a convolution. No gradient reads it, so only a reload changes
+// them.
+class StoredNormalization {
+public:
+    explicit StoredNormalization(const Layer &layer) : layer_(layer), scales_(layer.weights->float_count()) {
+        terms = {layer.mean->floats(), scales_.data(), layer.biases->floats(), nullptr, nullptr};
+    }
+
+    void refresh() {
+        if (std::exchange(version_, layer_.version) != layer_.version)
+            for (size_t c = 0; c < scales_.size(); c++)
+                scales_[c] =
+                    static_cast<float>(layer_.weights->floats()[c] *
+                                       inverse_deviation(layer_.variance->floats()[c], layer_.epsilon));
+    }
+
+    Affine terms;
+
+private:
+    const Layer &layer_;
+    std::vector<float> scales_;
+    uint64_t version_ = 0;
+};
 
 // The channels of each pixel become a square of pixels, in row order.
 Kernel build_sub_pixel(const Site &site, ConvolutionShape s, const Layer &layer, const Ending &ending) {
@@ -82,11 +96,23 @@ Kernel from_first_source(const Site &site, Pass pass) {
 Kernel build_forward(const Site &site, const ConvolutionShape &shape, const Layer &layer) {
     if (site.op.is_binary_convolution())
         return build_binary_convolution(site, shape);
-    const Ending ending{layer.bias_values(), site.step.neuron, site.result.format};
+    Ending ending{layer.bias_values(), site.step.neuron, site.result.format};
     if (layer.convolution.sub_pixel_scale_factor > 1)
         return build_sub_pixel(site, shape, layer, ending);
-    return from_first_source(site,
-                             (shape.is_mirror ? scattering : gathering)(shape, layer, ending, site.scratch));
+    if (site.addend)
+        ending.addend = site.addend - site.result.data;
+    const auto stored = site.step.normalization == MPSNN_NO_INDEX
+                            ? nullptr
+                            : std::make_shared<StoredNormalization>(
+                                  site.model.layers[site.model.ops[site.step.normalization].layer]);
+    ending.normalization = stored ? &stored->terms : nullptr;
+    return [stored,
+            convolve = from_first_source(site, (shape.is_mirror ? scattering : gathering)(
+                                                   shape, layer, ending, site.scratch))](const Run &run) {
+        if (stored)
+            stored->refresh();
+        convolve(run);
+    };
 }
 
 Kernel build_gradient(const Site &site, const ConvolutionShape &shape, const Layer &layer) {
@@ -115,13 +141,24 @@ Kernel build_gradient(const Site &site, const ConvolutionShape &shape, const Lay
 
 } // namespace
 
+ConvolutionShape ConvolutionShape::mirrored() const {
+    ConvolutionShape other = *this;
+    mpsnn_geometry &g = other.geometry;
+    g.before_x = static_cast<int64_t>(extent(g.window.kernel_width, g.window.dilation_x) - 1) - g.before_x;
+    g.before_y = static_cast<int64_t>(extent(g.window.kernel_height, g.window.dilation_y) - 1) - g.before_y;
+    std::swap(other.source, other.result);
+    other.is_mirror = !is_mirror;
+    return other;
+}
+
 Kernel build_convolution(const Site &site) {
     const Layer &layer = site.model.layers[site.op.layer];
     const Tensor &x = site.sources.back(), &y = site.op.is_gradient ? site.sources[0] : site.result;
     const size_t groups = layer.convolution.is_depthwise ? x.size.channels : layer.convolution.groups;
     ConvolutionShape shape{x.batch, groups, x.size, y.size, site.geometry};
+    // A transposed convolution is the data gradient of this one, so its stuffed zeros are never multiplied.
     if (site.op.kind == MPSNN_CONVOLUTION_TRANSPOSE)
-        shape = mirror_of(shape);
+        shape = shape.mirrored();
     return (site.op.is_gradient ? build_gradient : build_forward)(site, shape, layer);
 }
 

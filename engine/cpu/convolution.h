@@ -1,6 +1,7 @@
 // The sizes of one convolution, and the three passes that every kind of convolution is made of.
 #pragma once
 
+#include "cpu/isa.h"
 #include "cpu/program.h"
 
 namespace engine::cpu {
@@ -20,7 +21,9 @@ struct ConvolutionShape {
     size_t taps() const { return geometry.window.kernel_height * geometry.window.kernel_width; }
     size_t patch() const { return taps() * inputs(); }
     size_t result_pixels() const { return batch * result.height * result.width; }
-    bool is_depthwise() const { return groups > 1 && inputs() == 1 && outputs() == 1 && !is_mirror; }
+    bool is_depthwise() const { return groups > 1 && inputs() == 1 && outputs() == 1; }
+    // At a stride of 1, the convolution that gives the data gradient of this one.
+    ConvolutionShape mirrored() const;
 
     // The output is counted over all groups, and the input within its group.
     size_t weight_index(size_t output, size_t tap, size_t input) const {
@@ -29,6 +32,7 @@ struct ConvolutionShape {
         return ((output / outputs() * inputs() + input) * taps() + taps() - 1 - tap) * outputs() +
                output % outputs();
     }
+    size_t first_weight(size_t group) const { return weight_index(group * outputs(), 0, 0); }
 };
 
 // What happens to sums before they are stored.
@@ -36,7 +40,12 @@ struct Ending {
     const float *biases = nullptr;
     std::optional<mpsnn_neuron> neuron;
     uint32_t format = MPSNN_FORMAT_FLOAT32;
+    // With either of these, the neuron is a ReLU and the format a float. See Epilogue.
+    const Affine *normalization = nullptr;
+    std::optional<ptrdiff_t> addend{};
 
+    // If a product can do it all on its way out.
+    std::optional<Epilogue> epilogue() const;
     void apply(float *values, size_t pixels, size_t channels) const;
     void apply_in_parallel(float *values, size_t pixels, size_t channels) const;
 };

@@ -44,7 +44,8 @@ void multiply(const Factor &a, const Factor &b, const Rows &c, Scratch &scratch,
     const Product product(a.layout(), b.layout(), Factor(c, c.rows, c.columns).layout(), {}, scratch);
     scratch.allocate();
     Epilogue epilogue;
-    epilogue.adds = adds;
+    if (adds)
+        epilogue.addend = 0;
     product.run(a.stored.at(0), b.stored.at(0), c.at(0), epilogue);
 }
 

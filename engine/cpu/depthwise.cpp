@@ -19,28 +19,24 @@ struct Patches {
     size_t channels;
 };
 
-void transpose(const float *from, float *to, size_t rows, size_t columns) {
-    for (size_t i = 0; i < rows; i++)
-        for (size_t j = 0; j < columns; j++)
-            to[j * rows + i] = from[i * columns + j];
-}
-
 // The weights with channels last, which are kept until the layer changes.
 class TapWeights {
 public:
     TapWeights(const ConvolutionShape &shape, const Layer &layer)
-        : layer_(layer), taps_(shape.taps()), copy_{make_floats(layer.weights->float_count()), 0} {}
+        : layer_(layer), shape_(shape), copy_{make_floats(layer.weights->float_count()), 0} {}
 
     const float *get() {
         if (std::exchange(copy_.version, layer_.version) != layer_.version)
-            transpose(layer_.weights->floats(), copy_.memory->floats(), copy_.memory->float_count() / taps_,
-                      taps_);
+            for (size_t tap = 0, channels = shape_.groups; tap < shape_.taps(); tap++)
+                for (size_t c = 0; c < channels; c++)
+                    copy_.memory->floats()[tap * channels + c] =
+                        layer_.weights->floats()[shape_.weight_index(c, tap, 0)];
         return copy_.memory->floats();
     }
 
 private:
     const Layer &layer_;
-    size_t taps_;
+    ConvolutionShape shape_;
     PackedCopy copy_;
 };
 
@@ -103,7 +99,9 @@ WeightPass depthwise_weighing(const ConvolutionShape &s, Scratch &scratch) {
         });
         for (size_t block = 1; block < blocks; block++)
             isa().add(partial + block * stride, partial, count);
-        transpose(partial, dw, s.taps(), p.channels);
+        for (size_t tap = 0; tap < s.taps(); tap++)
+            for (size_t c = 0; c < p.channels; c++)
+                dw[s.weight_index(c, tap, 0)] = partial[tap * p.channels + c];
     };
 }
 

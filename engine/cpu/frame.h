@@ -6,6 +6,9 @@
 
 namespace engine::cpu {
 
+// One group's weights, outputs by patch, counted from its first weight.
+Layout weights_of(const ConvolutionShape &shape);
+
 class Frame {
 public:
     Frame(const ConvolutionShape &shape, Scratch &scratch);

@@ -24,7 +24,7 @@ X86Features x86_features() {
         return {};
     asm("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     const auto has = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
-    const bool avx2 = has(basic, bit_FMA) && has(extended, bit_AVX2) && has(saved, 0x06);
+    const bool avx2 = has(basic, bit_FMA | bit_F16C) && has(extended, bit_AVX2) && has(saved, 0x06);
     return {avx2, avx2 && has(extended, bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW) &&
                       has(saved, 0xE0)};
 }

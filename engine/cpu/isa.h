@@ -3,13 +3,16 @@
 
 #include "backend.h"
 #include "cpu/cell_stages.h"
+#include "cpu/threads.h"
 #include "formulas/arithmetic.h"
 #include "formulas/gru.h"
 #include "formulas/optimizer.h"
 #include "formulas/storage.h"
+#include "formulas/winograd.h"
 
 #include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <utility>
 
 namespace engine::cpu {
@@ -26,13 +29,66 @@ struct Window {
     size_t run, first_column;
 };
 
-// What happens to a product on its way out.
+// (x - centre) * scale + offset, and with a gradient also (dy - dy_centre) * dy_scale.
+struct Affine {
+    float *centre, *scale, *offset, *dy_centre, *dy_scale;
+};
+
+// What happens to a product on its way out, in this order. The arrays go by column.
 struct Epilogue {
-    const float *biases = nullptr; // by column
+    const float *biases = nullptr;
+    const Affine *normalization = nullptr;
+    std::optional<ptrdiff_t> addend{}; // how far from each result the value to add lies
     bool rectifies = false;
     float slope = 0;
-    bool rounds_to_half = false;
-    bool adds = false; // to what is there; excludes the others
+    bool rounds_to_half = false; // the result, and whatever would have been an image on the way
+    size_t first_column = 0;     // where column 0 lies in the arrays
+
+    bool needs_columns() const { return biases || normalization; }
+    Epilogue from_column(size_t column) const {
+        Epilogue later = *this;
+        later.first_column += column;
+        return later;
+    }
+};
+
+// c (+)= a b. The rows of b and c have room for whole vectors.
+struct DenseProduct {
+    const float *a, *b;
+    float *c;
+    size_t rows, depth, columns;
+    size_t a_row, a_column, b_row, c_row; // floats from one to the next
+    bool continues;
+    const float *ahead; // the next b, if it is worth fetching meanwhile
+};
+
+// How a batch is cut into tiles, which start `step` pixels apart.
+struct Tiling {
+    mpsnn_size size;
+    size_t across, down, step;
+    int64_t before_x, before_y;
+    bool clamps;
+};
+
+// Some channels of some tiles at each of Winograd's points, with room for whole vectors.
+struct Points {
+    float *data;
+    Range tiles;
+    size_t channels, tile_step, point_step;
+
+    float *at(size_t point) const { return data + point * point_step; }
+};
+
+// The transforms for square tiles of results, and a square kernel.
+struct WinogradForm {
+    size_t outputs, taps;
+    void (*from_source)(const Tiling &tiling, const float *x, const Points &points);
+    void (*from_gradient)(const Tiling &tiling, const float *dy, const Points &points);
+    void (*to_result)(const Tiling &tiling, const Points &points, float *y, size_t first_channel,
+                      const Epilogue &epilogue);
+    // Between a plane of `count` floats for each tap and one for each point.
+    void (*from_weights)(const float *taps, size_t tap_step, float *points, size_t point_step, size_t count);
+    void (*to_weights)(const float *points, size_t point_step, float *taps, size_t tap_step, size_t count);
 };
 
 // One image of a pooling operation.
@@ -47,11 +103,9 @@ struct PoolingShape {
 struct PixelRows {
     const float *x, *dy; // `dy` is null in a forward pass
     size_t count, width;
-};
-
-// (x - centre) * scale + offset, and with a gradient also (dy - dy_centre) * dy_scale.
-struct Affine {
-    float *centre, *scale, *offset, *dy_centre, *dy_scale;
+    // If these terms map `x` to less than the limit, `dy` counts as 0.
+    const Affine *gate;
+    float limit;
 };
 
 // The terms of one sum in a depthwise convolution: the pixels at `offsets`, each with a row of `factors`.
@@ -73,6 +127,9 @@ struct Isa {
     void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first,
                      size_t columns, float *sums, size_t sums_stride, bool continues);
     void (*store)(const float *sums, size_t sums_stride, const Window<float> &c, const Epilogue &epilogue);
+    void (*finish)(float *values, size_t rows, size_t columns, const Epilogue &epilogue); // in place
+    void (*multiply_dense)(const DenseProduct &product);
+    WinogradForm winograd[3];
 
     void (*round_to_half)(const float *from, float *to, size_t count);
     void (*add)(const float *from, float *to, size_t count);
@@ -89,8 +146,9 @@ struct Isa {
     void (*cell_stage)(Stage stage, const CellRow &row);
 
     // With d = x - centre, adds d and d * d to the sums; or with a gradient, dy and dy * d.
-    void (*sum_moments)(const PixelRows &rows, const double *centre, double *first, double *second);
-    void (*affine)(const PixelRows &rows, const Affine &terms, float *result);
+    void (*sum_moments)(const PixelRows &rows, const float *centre, double *first, double *second);
+    void (*affine)(const PixelRows &rows, const Affine &terms, bool rectifies,
+                   float *result); // maybe in place
     // sums (+)= each pixel times its factors, and the reverse: each pixel (+)= `values` times its factors.
     void (*depthwise_gather)(const DepthwiseTerms &terms, const float *pixels, float *sums, bool adds);
     void (*depthwise_scatter)(const DepthwiseTerms &terms, const float *values, float *pixels, bool adds);

@@ -1,35 +1,108 @@
 // Loops in which each channel has values of its own: normalizations and depthwise convolution.
 
-template <bool is_gradient>
-void sum_moments_as(const PixelRows &rows, const double *__restrict centre, double *__restrict first,
-                    double *__restrict second) {
-    for (size_t start = 0; start < rows.count; start += rows.width) {
-        const float *x = rows.x + start, *dy = is_gradient ? rows.dy + start : nullptr;
-        for (size_t i = 0, count = std::min(rows.width, rows.count - start); i < count; i++) {
-            const double deviation = x[i] - centre[i], term = is_gradient ? dy[i] : deviation;
-            first[i] += term;
-            second[i] += term * deviation;
+enum class Sweep { Forward, Gradient, Gated };
+
+// One vector of the columns of PixelRows.
+template <Sweep sweep, bool is_whole>
+struct Column {
+    MPSNN_INLINE Column(const PixelRows &given, size_t its_column, size_t its_count)
+        : rows(given), column(its_column), count(its_count) {
+        if constexpr (sweep == Sweep::Gated)
+            gate[0] = of(rows.gate->centre), gate[1] = of(rows.gate->scale), gate[2] = of(rows.gate->offset);
+    }
+    MPSNN_INLINE Vector of(const float *row) const { return load_some<is_whole>(row + column, count); }
+    MPSNN_INLINE Vector dy(size_t start, Vector x) const {
+        const Vector given = of(rows.dy + start);
+        if constexpr (sweep == Sweep::Gated) // a product, as in the ReLU's own gradient, so that NaN passes
+            return (x - gate[0]) * gate[1] + gate[2] < rows.limit ? given * 0 : given;
+        return given;
+    }
+
+    MPSNN_INLINE void add_moments(Range starts, const float *centres, double *first, double *second) const {
+        const Vector centre = of(centres);
+        Vector sums[2] = {};
+        for (size_t start = starts.begin; start < starts.end; start += rows.width) {
+            const Vector x = of(rows.x + start), deviation = x - centre,
+                         term = sweep == Sweep::Forward ? deviation : dy(start, x);
+            sums[0] += term;
+            sums[1] += term * deviation;
         }
+        float values[2][lanes];
+        vector_at(values[0]) = sums[0], vector_at(values[1]) = sums[1];
+        for (size_t lane = 0; lane < (is_whole ? lanes : count); lane++)
+            first[column + lane] += values[0][lane];
+        for (size_t lane = 0; lane < (is_whole ? lanes : count); lane++)
+            second[column + lane] += values[1][lane];
+    }
+
+    MPSNN_INLINE void map(Range starts, const Affine &terms, bool rectifies, float *result) const {
+        const Vector centre = of(terms.centre), scale = of(terms.scale), offset = of(terms.offset);
+        const Vector dy_centre = of(terms.dy_centre), dy_scale = of(terms.dy_scale);
+        for (size_t start = starts.begin; start < starts.end; start += rows.width) {
+            const Vector x = of(rows.x + start);
+            Vector value = (x - centre) * scale + offset;
+            if constexpr (sweep != Sweep::Forward)
+                value += (dy(start, x) - dy_centre) * dy_scale;
+            else if (rectifies)
+                value = value < 0 ? Vector{} : value;
+            store_some<is_whole>(result + start + column, value, count);
+        }
+    }
+
+    const PixelRows rows;
+    const size_t column, count;
+    Vector gate[3] = {};
+};
+
+struct Summing {
+    template <class Column>
+    MPSNN_INLINE void operator()(const Column &column, Range starts) const {
+        column.add_moments(starts, centre, first, second);
+    }
+
+    const float *centre;
+    double *first, *second;
+};
+
+struct Mapping {
+    template <class Column>
+    MPSNN_INLINE void operator()(const Column &column, Range starts) const {
+        column.map(starts, terms, rectifies, result);
+    }
+
+    const Affine &terms;
+    bool rectifies;
+    float *result;
+};
+
+// Goes down a few rows at a time, so that sums in float32 stay short, and the terms in registers.
+template <Sweep sweep, class Body>
+void sweep_as(const PixelRows &rows, const Body &body) {
+    const size_t whole = rows.count / rows.width * rows.width, band = 16 * rows.width;
+    for (size_t start = 0, end; start < rows.count; start = end) {
+        end = start < whole ? std::min(whole, start + band) : rows.count;
+        const size_t width = std::min(rows.width, end - start);
+        for (size_t c = 0; c < width; c += lanes)
+            if (c + lanes <= width)
+                body(Column<sweep, true>(rows, c, lanes), {start, end});
+            else
+                body(Column<sweep, false>(rows, c, width - c), {start, end});
     }
 }
 
-void sum_moments(const PixelRows &rows, const double *centre, double *first, double *second) {
-    (rows.dy ? sum_moments_as<true> : sum_moments_as<false>)(rows, centre, first, second);
+template <class Body>
+void sweep_rows(const PixelRows &rows, const Body &body) {
+    (rows.gate ? sweep_as<Sweep::Gated, Body>
+     : rows.dy ? sweep_as<Sweep::Gradient, Body>
+               : sweep_as<Sweep::Forward, Body>)(rows, body);
 }
 
-template <bool is_gradient>
-void affine_as(const PixelRows rows, const Affine terms, float *__restrict result) {
-    for (size_t start = 0; start < rows.count; start += rows.width)
-        for (size_t i = 0, count = std::min(rows.width, rows.count - start); i < count; i++) {
-            float value = (rows.x[start + i] - terms.centre[i]) * terms.scale[i] + terms.offset[i];
-            if constexpr (is_gradient)
-                value += (rows.dy[start + i] - terms.dy_centre[i]) * terms.dy_scale[i];
-            result[start + i] = value;
-        }
+void sum_moments(const PixelRows &rows, const float *centre, double *first, double *second) {
+    sweep_rows(rows, Summing{centre, first, second});
 }
 
-void affine(const PixelRows &rows, const Affine &terms, float *result) {
-    (rows.dy ? affine_as<true> : affine_as<false>)(rows, terms, result);
+void affine(const PixelRows &rows, const Affine &terms, bool rectifies, float *result) {
+    sweep_rows(rows, Mapping{terms, rectifies, result});
 }
 
 // A float or a vector. As a template argument, a vector would lose its lower alignment.

@@ -1,17 +1,21 @@
-// The body of each isa_*.cpp, which sets `name`, `lanes` and `panel_vectors`. The matrix kernel is written in
-// vectors; the other loops are plain, and the compiler vectorizes them for the target.
+// The body of each isa_*.cpp, which sets `name`, `panel_vectors` and the vector type. Products and transforms
+// are written in vectors; the other loops are plain, and the compiler vectorizes them for the target.
 
-constexpr size_t panel = lanes * panel_vectors;
-// A typedef, because in an alias declaration clang ignores the lower alignment.
-typedef float Vector __attribute__((vector_size(lanes * sizeof(float)), aligned(alignof(float)), may_alias));
+constexpr size_t lanes = sizeof(Lanes) / sizeof(float), panel = lanes * panel_vectors;
+// The same at any address. A typedef, because in an alias declaration clang ignores the lower alignment.
+typedef float Vector __attribute__((vector_size(sizeof(Lanes)), aligned(alignof(float)), may_alias));
+
+#include "cpu/isa_vectors.inc"
 
 #include "cpu/isa_arithmetic.inc"
 #include "cpu/isa_channels.inc"
 #include "cpu/isa_matrix.inc"
 #include "cpu/isa_pointwise.inc"
 #include "cpu/isa_pooling.inc"
-// This one uses the neurons.
+#include "cpu/isa_winograd.inc"
+// These use the neurons and the panels.
 #include "cpu/isa_cells.inc"
+#include "cpu/isa_dense.inc"
 
 constexpr Isa kernels = {name,
                          false,
@@ -20,6 +24,9 @@ constexpr Isa kernels = {name,
                          pack,
                          multiply,
                          store,
+                         finish_rows,
+                         multiply_dense,
+                         {winograd_form<4, 3>, winograd_form<2, 3>, winograd_form<2, 5>},
                          round_all,
                          add,
                          neuron,

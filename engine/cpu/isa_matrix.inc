@@ -4,6 +4,19 @@ size_t panel_width(size_t columns_left) {
     return std::min(panel, (columns_left + lanes - 1) / lanes * lanes);
 }
 
+// The height of the next tile. The last two are evened out, since a flat one waits on the latency of its few
+// sums.
+size_t even_rows(size_t rows_left) {
+    return rows_left >= 2 * tile_rows ? tile_rows : rows_left > tile_rows ? (rows_left + 1) / 2 : rows_left;
+}
+
+bool are_consecutive(const ptrdiff_t *offsets, Range range) {
+    for (size_t i = range.begin + 1; i < range.end; i++)
+        if (offsets[i] != offsets[i - 1] + 1)
+            return false;
+    return true;
+}
+
 // The first or the second halves of two vectors, interleaved.
 template <size_t half, size_t... lane>
 Vector zip(Vector a, Vector b, std::index_sequence<lane...>) {
@@ -32,15 +45,44 @@ void transpose(const float *from, const ptrdiff_t *offsets, float *to, size_t st
         *reinterpret_cast<Vector *>(to + i * stride) = now[i];
 }
 
+// Both pack some rows of one panel. Its spare lanes get zeros or copies, which nobody stores.
+void pack_turned(const Window<const float> &b, Range rows, Range columns, float *to, size_t width) {
+    for (size_t n = 0; n < width; n += lanes) {
+        ptrdiff_t offsets[lanes];
+        for (size_t i = 0; i < lanes; i++)
+            offsets[i] = b.columns[std::min(columns.begin + n + i, columns.end - 1)];
+        for (size_t k = rows.begin; k < rows.end; k += lanes)
+            transpose(b.data + b.rows[k], offsets, to + k * width + n, width);
+    }
+}
+
+void pack_stretches(const Window<const float> &b, Range rows, Range columns, float *to, size_t width) {
+    const ptrdiff_t *const offsets = b.rows;
+    for (size_t k = rows.begin; columns.size() < width && k < rows.end; k++)
+        vector_at(to + (k + 1) * width - lanes) = Vector{};
+    for (size_t n = 0, left = b.run - (b.first_column + columns.begin) % b.run, count; n < columns.size();
+         n += count) {
+        count = std::min(std::min(lanes, left), columns.size() - n);
+        const float *from = b.data + b.columns[columns.begin + n];
+        for (size_t k = rows.begin; k < rows.end; k++)
+            if (count == lanes)
+                vector_at(to + k * width + n) = vector_at(from + offsets[k]);
+            else if (count == 1)
+                to[k * width + n] = from[offsets[k]];
+            else
+                store_first(to + k * width + n, load_first(from + offsets[k], count), count);
+        left = left > count ? left - count : b.run;
+    }
+}
+
 void pack(const Window<const float> &b, float *packed, size_t depth) {
     // A few rows at a time across all panels, so that neither a row-major nor a transposed source is read
     // against its grain.
     constexpr size_t band = 16;
     for (size_t top = 0; top < b.row_count; top += band) {
         const size_t bottom = std::min(b.row_count, top + band);
-        bool is_transposed = bottom - top == band;
-        for (size_t k = top + 1; is_transposed && k < bottom; k++)
-            is_transposed = b.rows[k] == b.rows[k - 1] + 1;
+        const bool is_transposed =
+            b.run < lanes && bottom - top == band && are_consecutive(b.rows, {top, bottom});
         for (size_t j = 0; j < b.column_count; j += panel) {
             const size_t width = panel_width(b.column_count - j), real = std::min(width, b.column_count - j);
             float *to = packed + j * depth;
@@ -55,13 +97,10 @@ void pack(const Window<const float> &b, float *packed, size_t depth) {
                             reinterpret_cast<const Vector *>(b.data + b.rows[k] + b.columns[j])[v];
                 continue;
             }
-            size_t n = 0;
-            for (; is_transposed && n + lanes <= real; n += lanes)
-                for (size_t k = top; k < bottom; k += lanes)
-                    transpose(b.data + b.rows[k], b.columns + j + n, to + k * width + n, width);
-            for (; n < width; n++)
-                for (size_t k = top; k < bottom; k++)
-                    to[k * width + n] = n < real ? b.data[b.rows[k] + b.columns[j + n]] : 0.0f;
+            if (is_transposed)
+                pack_turned(b, {top, bottom}, {j, j + real}, to, width);
+            else
+                pack_stretches(b, {top, bottom}, {j, j + real}, to, width);
         }
     }
 }
@@ -115,46 +154,51 @@ void multiply(const Window<const float> &a, const float *packed, size_t depth, s
     for (size_t j = 0; j < columns; j += panel) {
         const size_t width = panel_width(columns - j);
         const float *b = packed + j * depth + first * width;
-        for (size_t top = 0; top < a.row_count; top += tile_rows)
-            tile_of(a.row_count - top, width / lanes)(a, top, b, sums + top * stride + j, stride, continues);
+        for (size_t top = 0, rows; top < a.row_count; top += rows)
+            tile_of(rows = even_rows(a.row_count - top), width / lanes)(a, top, b, sums + top * stride + j,
+                                                                        stride, continues);
     }
 }
 
-template <bool has_biases, bool rectifies, bool rounds, bool adds>
-void store_as(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue) {
-    const float slope = epilogue.slope;
-    for (size_t j = 0, count = 0; j < c.column_count; j += count) {
-        count = std::min(c.column_count - j, c.run - (c.first_column + j) % c.run);
-        const float *__restrict biases = has_biases ? epilogue.biases + c.first_column + j : nullptr;
-        for (size_t i = 0; i < c.row_count; i++) {
-            const float *__restrict from = sums + i * stride + j;
-            float *__restrict to = c.data + c.rows[i] + c.columns[j];
-            for (size_t n = 0; n < count; n++) {
-                float value = has_biases ? from[n] + biases[n] : from[n];
-                value = rectifies ? rectify(value, slope) : value;
-                to[n] = adds ? to[n] + value : rounds ? round_to_half(value) : value;
-            }
-        }
-    }
+template <bool is_whole>
+MPSNN_INLINE void store_column(const float *sums, size_t stride, const Window<float> &c, size_t j,
+                               size_t count, const Epilogue &epilogue, Range rows) {
+    const Finish<is_whole> finish(epilogue, c.first_column + j, count);
+    float *const first = c.data + c.columns[j];
+    const ptrdiff_t *const offsets = c.rows;
+    for (size_t i = rows.begin; i < rows.end; i++)
+        finish.store(first + offsets[i], load_some<is_whole>(sums + i * stride + j, count));
 }
 
-// Turns the epilogue's flags into template arguments, one at a time.
-template <bool... chosen>
-void store_with(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue) {
-    if constexpr (sizeof...(chosen) == 3)
-        store_as<chosen..., false>(sums, stride, c, epilogue);
-    else {
-        const bool flags[] = {epilogue.biases != nullptr, epilogue.rectifies, epilogue.rounds_to_half};
-        if (flags[sizeof...(chosen)])
-            store_with<chosen..., true>(sums, stride, c, epilogue);
-        else
-            store_with<chosen..., false>(sums, stride, c, epilogue);
+// Rows that lie side by side, while columns do not, are turned a square at a time.
+void store_turned(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue,
+                  Range rows) {
+    const Finish<false> finish(epilogue, 0, rows.size());
+    ptrdiff_t offsets[lanes];
+    for (size_t i = 0; i < lanes; i++)
+        offsets[i] = static_cast<ptrdiff_t>(std::min(rows.begin + i, rows.end - 1) * stride);
+    float square[lanes * lanes];
+    for (size_t j = 0; j < c.column_count; j += lanes) {
+        transpose(sums + j, offsets, square, lanes);
+        for (size_t n = j; n < std::min(c.column_count, j + lanes); n++)
+            finish.store(c.data + c.rows[rows.begin] + c.columns[n], vector_at(square + (n - j) * lanes));
     }
 }
 
 void store(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue) {
-    if (epilogue.adds)
-        store_as<false, false, false, true>(sums, stride, c, epilogue);
-    else
-        store_with<>(sums, stride, c, epilogue);
+    for (size_t top = 0; top < c.row_count; top += lanes) {
+        const Range rows{top, std::min(c.row_count, top + lanes)};
+        if (c.run == 1 && c.column_count > 1 && !epilogue.needs_columns() && are_consecutive(c.rows, rows)) {
+            store_turned(sums, stride, c, epilogue, rows);
+            continue;
+        }
+        for (size_t j = 0, left = c.run - c.first_column % c.run, count; j < c.column_count; j += count) {
+            count = std::min(std::min(lanes, left), c.column_count - j);
+            if (count == lanes)
+                store_column<true>(sums, stride, c, j, count, epilogue, rows);
+            else
+                store_column<false>(sums, stride, c, j, count, epilogue, rows);
+            left = left > count ? left - count : c.run;
+        }
+    }
 }

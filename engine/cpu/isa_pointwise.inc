@@ -1,8 +1,11 @@
 // Loops that treat each element by itself. A destination may be one of its sources.
 
 void round_all(const float *from, float *to, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        to[i] = round_to_half(from[i]);
+    const size_t whole = count / lanes * lanes;
+    for (size_t i = 0; i < whole; i += lanes)
+        vector_at(to + i) = rounded_to_half(vector_at(from + i));
+    if (whole < count)
+        store_first(to + whole, rounded_to_half(load_first(from + whole, count - whole)), count - whole);
 }
 
 void add(const float *from, float *to, size_t count) {

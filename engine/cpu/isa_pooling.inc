@@ -49,73 +49,111 @@ struct PoolingWindow {
     size_t width, channels, area;
 };
 
-template <uint32_t kind>
-void pool_pixel(const PoolingWindow &window, const float *source, float *__restrict out, size_t count) {
-    const float initial = kind == MPSNN_POOLING_MAX && !window.has_zero() ? -INFINITY : 0.0f;
-    for (size_t c = 0; c < count; c++)
-        out[c] = initial;
-    for (int64_t i = 0; i < window.down.count; i++)
-        for (int64_t j = 0; j < window.across.count; j++) {
-            const float *__restrict x = source + window.at(i, j);
-            for (size_t c = 0; c < count; c++)
-                // A NaN wins the maximum, so that it shows in the loss.
-                out[c] = kind == MPSNN_POOLING_MAX       ? (x[c] > out[c] || x[c] != x[c] ? x[c] : out[c])
-                         : kind == MPSNN_POOLING_AVERAGE ? out[c] + x[c]
-                                                         : out[c] + x[c] * x[c];
-        }
-    if constexpr (kind != MPSNN_POOLING_MAX)
-        for (size_t c = 0; c < count; c++)
-            out[c] = kind == MPSNN_POOLING_AVERAGE ? out[c] * window.share() : std::sqrt(out[c]);
-}
+// `count` vectors of one window, or else the first `channels` lanes of one.
+template <uint32_t kind, size_t count, bool is_whole>
+struct Pooled {
+    MPSNN_INLINE Pooled(const PoolingWindow &its_window, const float *its_source, size_t its_channels)
+        : window(its_window), source(its_source), channels(its_channels) {}
+    MPSNN_INLINE Vector at(const float *pixel, size_t v) const {
+        return load_some<is_whole>(pixel + v * lanes, channels);
+    }
 
-// The first maximum in row order takes the whole gradient, even if it is a zero outside the source, and an L2
-// window of zeros takes none (graph question 7).
-template <uint32_t kind>
-void pool_gradient_pixel(const PoolingWindow &window, const float *source, const float *dy, float *gradient) {
-    constexpr size_t most = 128;
-    float pooled[most], owed[most];
-    for (size_t first = 0; first < window.channels; first += most) {
-        const size_t count = std::min(most, window.channels - first);
+    MPSNN_INLINE void compute(Vector *out) const {
+        const float initial = kind == MPSNN_POOLING_MAX && !window.has_zero() ? -INFINITY : 0.0f;
+        for (size_t v = 0; v < count; v++)
+            out[v] = Vector{} + initial;
+        for (int64_t i = 0; i < window.down.count; i++)
+            for (int64_t j = 0; j < window.across.count; j++)
+#pragma GCC unroll 4
+                for (size_t v = 0; v < count; v++) {
+                    const Vector x = at(source + window.at(i, j), v);
+                    if constexpr (kind == MPSNN_POOLING_MAX) // a NaN wins, so that it shows in the loss
+                        out[v] = x != x ? x : x > out[v] ? x : out[v];
+                    else
+                        out[v] += kind == MPSNN_POOLING_AVERAGE ? x : x * x;
+                }
+        for (size_t v = 0; v < count; v++)
+            if constexpr (kind == MPSNN_POOLING_AVERAGE)
+                out[v] *= window.share();
+            else if constexpr (kind == MPSNN_POOLING_L2_NORM)
+                for (size_t lane = 0; lane < lanes; lane++)
+                    out[v][lane] = std::sqrt(out[v][lane]);
+    }
+
+    MPSNN_INLINE void run(const float *, float *result, std::false_type) const {
+        Vector out[count];
+        compute(out);
+        for (size_t v = 0; v < count; v++)
+            store_some<is_whole>(result + v * lanes, out[v], channels);
+    }
+
+    // The first maximum in row order takes the whole gradient, even if it is a zero outside the source, and
+    // an L2 window of zeros takes none (graph question 7).
+    MPSNN_INLINE void run(const float *dy, float *gradient, std::true_type) const {
+        Vector pooled[count] = {}, owed[count];
         if constexpr (kind != MPSNN_POOLING_AVERAGE)
-            pool_pixel<kind>(window, source + first, pooled, count);
-        for (size_t c = 0; c < count; c++)
-            owed[c] = kind == MPSNN_POOLING_MAX       ? dy[first + c]
-                      : kind == MPSNN_POOLING_AVERAGE ? dy[first + c] * window.share()
-                      : pooled[c] == 0                ? 0.0f
-                                                      : dy[first + c] / pooled[c];
+            compute(pooled);
+        for (size_t v = 0; v < count; v++)
+            owed[v] = kind == MPSNN_POOLING_MAX       ? at(dy, v)
+                      : kind == MPSNN_POOLING_AVERAGE ? at(dy, v) * window.share()
+                                                      : (pooled[v] == 0 ? Vector{} : at(dy, v) / pooled[v]);
         for (int64_t i = 0; i < window.down.count; i++) {
-            if (kind == MPSNN_POOLING_MAX && window.has_zero_before(i))
-                for (size_t c = 0; c < count; c++)
-                    owed[c] = pooled[c] == 0 ? 0.0f : owed[c];
+            for (size_t v = 0; kind == MPSNN_POOLING_MAX && v < count && window.has_zero_before(i); v++)
+                owed[v] = pooled[v] == 0 ? Vector{} : owed[v];
             for (int64_t j = 0; j < window.across.count; j++) {
-                const float *__restrict x = source + window.at(i, j) + first;
-                float *__restrict dx = gradient + window.at(i, j) + first;
-                for (size_t c = 0; c < count; c++)
+                const size_t place = window.at(i, j);
+#pragma GCC unroll 4
+                for (size_t v = 0; v < count; v++) {
+                    Vector term = owed[v];
                     if constexpr (kind == MPSNN_POOLING_MAX) {
-                        const bool wins = x[c] == pooled[c];
-                        const float due = owed[c];
-                        dx[c] += wins ? due : 0.0f;
-                        owed[c] = wins ? 0.0f : due;
-                    } else
-                        dx[c] += kind == MPSNN_POOLING_AVERAGE ? owed[c] : owed[c] * x[c];
+                        term = at(source + place, v) == pooled[v] ? owed[v] : Vector{};
+                        owed[v] = at(source + place, v) == pooled[v] ? Vector{} : owed[v];
+                    } else if constexpr (kind == MPSNN_POOLING_L2_NORM)
+                        term *= at(source + place, v);
+                    store_some<is_whole>(gradient + place + v * lanes, at(gradient + place, v) + term,
+                                         channels);
+                }
             }
         }
     }
+
+    const PoolingWindow &window;
+    const float *source;
+    size_t channels;
+};
+
+template <uint32_t kind, bool is_gradient>
+void pool_row_as(const PoolingShape &shape, const float *source, size_t y, const float *dy, float *out) {
+    constexpr std::bool_constant<is_gradient> direction;
+    const size_t channels = shape.source.channels;
+    for (size_t x = 0; x < shape.result.width; x++) {
+        const PoolingWindow window(shape, x, y);
+        const size_t pixel = x * channels;
+        const float *from = is_gradient ? dy + pixel : source;
+        float *to = is_gradient ? out : out + pixel;
+        size_t c = 0;
+        for (; c + 4 * lanes <= channels; c += 4 * lanes)
+            Pooled<kind, 4, true>(window, source + c, lanes).run(from + c, to + c, direction);
+        for (; c + 2 * lanes <= channels; c += 2 * lanes)
+            Pooled<kind, 2, true>(window, source + c, lanes).run(from + c, to + c, direction);
+        for (; c < channels; c += lanes)
+            Pooled<kind, 1, false>(window, source + c, std::min(lanes, channels - c))
+                .run(from + c, to + c, direction);
+    }
+}
+
+template <bool is_gradient>
+auto pool_row_of(uint32_t kind) {
+    return kind == MPSNN_POOLING_AVERAGE   ? pool_row_as<MPSNN_POOLING_AVERAGE, is_gradient>
+           : kind == MPSNN_POOLING_L2_NORM ? pool_row_as<MPSNN_POOLING_L2_NORM, is_gradient>
+                                           : pool_row_as<MPSNN_POOLING_MAX, is_gradient>;
 }
 
 void pool_row(const PoolingShape &shape, const float *source, size_t y, float *row) {
-    const auto pixel = shape.kind == MPSNN_POOLING_AVERAGE   ? pool_pixel<MPSNN_POOLING_AVERAGE>
-                       : shape.kind == MPSNN_POOLING_L2_NORM ? pool_pixel<MPSNN_POOLING_L2_NORM>
-                                                             : pool_pixel<MPSNN_POOLING_MAX>;
-    for (size_t x = 0; x < shape.result.width; x++)
-        pixel(PoolingWindow(shape, x, y), source, row + x * shape.source.channels, shape.source.channels);
+    pool_row_of<false>(shape.kind)(shape, source, y, nullptr, row);
 }
 
 void pool_gradient_row(const PoolingShape &shape, const float *source, size_t y, const float *row,
                        float *gradient) {
-    const auto pixel = shape.kind == MPSNN_POOLING_AVERAGE   ? pool_gradient_pixel<MPSNN_POOLING_AVERAGE>
-                       : shape.kind == MPSNN_POOLING_L2_NORM ? pool_gradient_pixel<MPSNN_POOLING_L2_NORM>
-                                                             : pool_gradient_pixel<MPSNN_POOLING_MAX>;
-    for (size_t x = 0; x < shape.result.width; x++)
-        pixel(PoolingWindow(shape, x, y), source, row + x * shape.source.channels, gradient);
+    pool_row_of<true>(shape.kind)(shape, source, y, row, gradient);
 }

@@ -4,6 +4,8 @@
 #include "cpu/program.h"
 #include "rows.h"
 
+#include <cmath>
+
 namespace engine::cpu {
 
 // Each builds the forward pass or the gradient, as the operation says, and rounds its result.
@@ -30,6 +32,8 @@ Kernel build_gram_matrix(const Site &site);
 // A dropout's mask lacks the axes that share it, and has 1 for a kept value. `image` counts all of a graph's.
 mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image);
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count);
+
+inline double inverse_deviation(double variance, float epsilon) { return 1 / std::sqrt(variance + epsilon); }
 
 // Copies values as an image format would store them. The two places may be the same.
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format);

@@ -1,6 +1,6 @@
 // Batch, instance and group normalization. Either direction sums over the pixels of each channel, in double
-// precision, and then maps every value with terms that depend on its channel alone. A set is the pixels that
-// share statistics: the batch, or one image.
+// precision but for a few at a time, and then maps every value with terms that depend on its channel alone. A
+// set is the pixels that share statistics: the batch, or one image.
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
@@ -13,24 +13,31 @@ namespace {
 // The two sweeps over a batch. Each set is cut into blocks, whose sums are added in a fixed order.
 class Sweeps {
 public:
-    Sweeps(const Tensor &x, const float *dy, size_t set_count)
+    // `gate` is the forward pass's record, if the gradient passes a ReLU first.
+    Sweeps(const Tensor &x, const float *dy, size_t set_count, const Record *gate)
         : sets(set_count), channels(x.size.channels), pixels(x.pixels() / sets), x_(x.data), dy_(dy),
-          width_(row_width()), rows_(pieces(pixels * channels, width_)),
+          gate_(gate), width_(row_width()), rows_(pieces(pixels * channels, width_)),
           blocks_(std::clamp<size_t>(pixels * channels / 16384, 1,
                                      std::min(rows_, pieces(8 * thread_count(), sets)))),
           sums_stride_(round_up(3 * width_, 16)), terms_stride_(round_up(width_, 16)),
           sums_(std::make_shared<Memory>(checked_product({sets, blocks_, sums_stride_, sizeof(double)}))),
           terms_(make_floats(checked_product({sets, 5, terms_stride_}))) {}
 
-    // Takes the moments (see Isa) about a centre for each set and channel.
+    // Takes the moments (see Isa) about a centre for each set and channel. Without a gradient it must fit a
+    // float.
     void sum(const double *centres) const {
         parallel_ranges(sets * blocks_, rows_ / blocks_ * width_, [&](size_t task, size_t end) {
             for (; task < end; task++) {
-                double *first = sums_of(task), *second = first + width_, *centre = second + width_;
+                double *first = sums_of(task), *second = first + width_;
+                float *centre = reinterpret_cast<float *>(second + width_);
                 std::fill_n(first, 2 * width_, 0.0);
                 std::copy_n(centres + task / blocks_ * channels, channels, centre);
                 repeat(centre);
-                isa().sum_moments(rows_in(range_of(task)), centre, first, second);
+                Affine gate;
+                isa().sum_moments(rows_in(range_of(task), task / blocks_, gate), centre, first, second);
+                // From the centres as float32 has them to the true ones.
+                for (size_t c = 0; dy_ && c < width_; c++)
+                    second[c] += (centre[c] - centres[task / blocks_ * channels + c % channels]) * first[c];
                 for (size_t at = channels; at < width_; at += channels)
                     add_sums(first + at, first);
             }
@@ -50,7 +57,7 @@ public:
     void map(const Tensor &result, const std::optional<mpsnn_neuron> &neuron, const Choose &choose) const {
         parallel_ranges(sets, 32 * channels, [&](size_t set, size_t end) {
             for (; set < end; set++) {
-                const Affine t = terms_of(set);
+                const Affine t = terms_of(*terms_, set);
                 choose(set, t);
                 for (float *values : {t.centre, t.scale, t.offset, t.dy_centre, t.dy_scale})
                     repeat(values);
@@ -59,21 +66,26 @@ public:
         if (!result.data)
             return;
         // The neuron and the rounding find each piece still in cache.
-        const size_t piece = std::max<size_t>(1, 2048 / width_) * width_;
+        const size_t piece = std::max<size_t>(4, 2048 / width_) * width_;
+        const bool rectifies = neuron && neuron->type == MPSNN_NEURON_RELU && neuron->a == 0;
         parallel_ranges(sets * blocks_, rows_ / blocks_ * width_, [&](size_t task, size_t end) {
             for (; task < end; task++) {
                 const Range block = range_of(task);
                 for (size_t at = block.begin; at < block.end; at += piece) {
                     const Range range{at, std::min(block.end, at + piece)};
                     float *values = result.data + at;
-                    isa().affine(rows_in(range), terms_of(task / blocks_), values);
-                    if (neuron)
+                    Affine gate;
+                    isa().affine(rows_in(range, task / blocks_, gate), terms_of(*terms_, task / blocks_),
+                                 rectifies, values);
+                    if (neuron && !rectifies)
                         isa().neuron(*neuron, values, values, range.size());
                     round_in_place(values, range.size(), result.format);
                 }
             }
         });
     }
+
+    const std::shared_ptr<Memory> &terms() const { return terms_; }
 
     const size_t sets, channels, pixels; // the pixels of one set
 
@@ -89,14 +101,22 @@ private:
         return {start + rows_ * block / blocks_ * width_,
                 start + std::min(length, rows_ * (block + 1) / blocks_ * width_)};
     }
-    PixelRows rows_in(Range r) const {
-        return {x_ + r.begin, dy_ ? dy_ + r.begin : nullptr, r.size(), width_};
+    PixelRows rows_in(Range r, size_t set, Affine &gate) const {
+        if (gate_)
+            gate = terms_of(*gate_->terms, set);
+        // Half precision rounds the smallest negative numbers to a zero, which passes.
+        return {x_ + r.begin,
+                dy_ ? dy_ + r.begin : nullptr,
+                r.size(),
+                width_,
+                gate_ ? &gate : nullptr,
+                gate_ && gate_->format == MPSNN_FORMAT_FLOAT16 ? -0x1p-25f : 0};
     }
     double *sums_of(size_t task) const {
         return reinterpret_cast<double *>(sums_->bytes()) + task * sums_stride_;
     }
-    Affine terms_of(size_t set) const {
-        const auto array = [&](size_t i) { return terms_->floats() + (5 * set + i) * terms_stride_; };
+    Affine terms_of(Memory &terms, size_t set) const {
+        const auto array = [&](size_t i) { return terms.floats() + (5 * set + i) * terms_stride_; };
         return {array(0), array(1), array(2), array(3), array(4)};
     }
 
@@ -112,6 +132,7 @@ private:
     }
 
     const float *x_, *dy_;
+    const Record *gate_;
     size_t width_, rows_, blocks_, sums_stride_, terms_stride_;
     std::shared_ptr<Memory> sums_, terms_;
 };
@@ -130,9 +151,15 @@ public:
         : op_(site.op), layer_(site.model.layers[op_.layer]),
           forward_layer_(op_.is_gradient ? site.model.layers[site.model.ops[op_.forward].layer] : layer_),
           record_(*site.record), x_(site.sources.back()), result_(site.result), neuron_(site.step.neuron),
-          sweeps_(x_, op_.is_gradient ? site.sources[0].data : nullptr, op_.state_count(x_.batch)),
+          sweeps_(x_, op_.is_gradient ? site.sources[0].data : nullptr, op_.state_count(x_.batch),
+                  site.step.is_gated ? &record_ : nullptr),
           channels_(x_.size.channels),
-          group_(op_.kind == MPSNN_NORMALIZATION_GROUP ? channels_ / forward_layer_.groups : 1) {}
+          group_(op_.kind == MPSNN_NORMALIZATION_GROUP ? channels_ / forward_layer_.groups : 1) {
+        if (!op_.is_gradient) {
+            record_.terms = sweeps_.terms();
+            record_.format = result_.format;
+        }
+    }
 
     void operator()(const Run &) const { op_.is_gradient ? backward() : forward(); }
 
@@ -143,9 +170,8 @@ private:
             std::copy_n(layer_.mean->floats(), channels_, means(0));
             std::copy_n(layer_.variance->floats(), channels_, variances(0));
         } else {
-            // Moments about a value of the data lose nothing to a large mean, and are 0 for a constant.
             for (size_t set = 0; set < sweeps_.sets; set++)
-                std::copy_n(x_.data + set * sweeps_.pixels * channels_, channels_, means(set));
+                guess_means(set);
             sweeps_.sum(means(0));
         }
         sweeps_.map(result_, neuron_, [&](size_t set, const Affine &terms) {
@@ -157,6 +183,18 @@ private:
         });
         if (!record_.states.empty())
             show(record_.states[0]);
+    }
+
+    // Moments about the mean of a few pixels lose nothing to a large mean, and are 0 for a constant.
+    void guess_means(size_t set) const {
+        constexpr size_t samples = 8;
+        const float *x = x_.data + set * sweeps_.pixels * channels_;
+        for (size_t c = 0; c < channels_; c++) {
+            double total = 0;
+            for (size_t i = 0; i < samples; i++)
+                total += x[sweeps_.pixels * (1 + 11 * i) / (11 * samples + 1) * channels_ + c];
+            means(set)[c] = static_cast<float>(total / samples);
+        }
     }
 
     // The variance divides by the count (graph question 10).
@@ -241,7 +279,7 @@ private:
     double *means(size_t set) const { return record_.means.data() + set * channels_; }
     double *variances(size_t set) const { return record_.variances.data() + set * channels_; }
     double inverse_deviation(size_t set, size_t c) const {
-        return 1 / std::sqrt(variances(set)[c] + forward_layer_.epsilon);
+        return cpu::inverse_deviation(variances(set)[c], forward_layer_.epsilon);
     }
 
     const Op &op_;

@@ -18,16 +18,35 @@ Kernel build_pooling(const Site &site) {
                 round_in_place(out.data + begin * row, (end - begin) * row, out.format);
             });
         };
-    // Windows may overlap, so one thread takes a whole image.
+    // Where windows share rows, one thread takes a whole image. Each row is cleared just before its first
+    // window.
+    const mpsnn_window &k = shape.geometry.window;
+    const size_t span = (k.kernel_height - 1) * k.dilation_y + 1, source_row = x.size.width * x.size.channels;
+    const auto start_of = [=](size_t y, size_t further) {
+        const int64_t top = static_cast<int64_t>(y * k.stride_y + further) - shape.geometry.before_y;
+        return static_cast<size_t>(std::clamp<int64_t>(top, 0, static_cast<int64_t>(x.size.height)));
+    };
+    // A window that lies wholly outside repeats the edge row, which is another's.
+    const bool are_apart =
+        span <= k.stride_y && start_of(0, span) > 0 && start_of(rows - 1, 0) < x.size.height;
+    const size_t band = are_apart ? std::min(rows, pieces(16384, row_cost)) : rows,
+                 bands = pieces(rows, band);
     return [=](const Run &) {
-        parallel_ranges(x.batch, rows * row_cost, [&](size_t image, size_t end) {
-            for (const size_t each = x.per_image(); image < end; image++) {
-                float *gradient = out.data + image * each;
-                std::fill_n(gradient, each, 0.0f);
-                for (size_t y = 0; y < rows; y++)
-                    isa().pool_gradient_row(shape, x.data + image * each, y,
+        parallel_ranges(x.batch * bands, band * row_cost, [&](size_t task, size_t end) {
+            for (; task < end; task++) {
+                const size_t image = task / bands;
+                const Range own = piece_of(task % bands, band, rows);
+                const size_t top = own.begin == 0 ? 0 : start_of(own.begin, 0),
+                             bottom = own.end == rows ? x.size.height : start_of(own.end, 0);
+                float *gradient = out.data + image * x.per_image();
+                for (size_t y = own.begin, cleared = top; y < own.end; y++) {
+                    const size_t reach = y + 1 == own.end ? bottom : std::max<size_t>(1, start_of(y, span));
+                    std::fill(gradient + cleared * source_row, gradient + reach * source_row, 0.0f);
+                    cleared = reach;
+                    isa().pool_gradient_row(shape, x.data + image * x.per_image(), y,
                                             pooled.data + (image * rows + y) * row, gradient);
-                round_in_place(gradient, each, out.format);
+                }
+                round_in_place(gradient + top * source_row, (bottom - top) * source_row, out.format);
             }
         });
     };

@@ -44,8 +44,8 @@ public:
 
     Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch);
 
-    // A product may be computed as its transpose, and then its biases would run the wrong way.
-    bool takes_biases() const { return !transposed_; }
+    // A product may be computed as its transpose, and then an epilogue's arrays would run the wrong way.
+    bool keeps_columns() const { return !transposed_; }
     // What to pass to run() for each different B.
     PackedCopy make_copy() const;
     void run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy = nullptr,

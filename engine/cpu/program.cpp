@@ -90,8 +90,10 @@ Program::Program(std::shared_ptr<Model> model, Plan plan)
 Site Program::site_of(const Step &step) {
     const Op &op = model_->ops[step.op];
     Site site{op, step, plan_.geometries[step.op], *model_, scratch_, {}, tensor(step.result), {}, nullptr};
-    for (uint32_t i = 0; i < op.source_count; i++)
-        site.sources.push_back(tensor(op.sources[i]));
+    for (uint32_t image : step.sources)
+        site.sources.push_back(tensor(image));
+    if (step.addend != MPSNN_NO_INDEX)
+        site.addend = tensor(step.addend).data;
     if (const uint32_t index = op.is_gradient ? op.forward : step.op; index != MPSNN_NO_INDEX) {
         const Op &forward = model_->ops[index];
         for (uint32_t i = 0; i < forward.source_count; i++)

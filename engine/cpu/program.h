@@ -42,6 +42,9 @@ struct Tensor {
 struct Record {
     std::vector<Parts> states;
     std::vector<double> means, variances; // of a normalization, by state and channel
+    // What its forward pass mapped with, and the format that it rounded to.
+    std::shared_ptr<Memory> terms;
+    uint32_t format = 0;
 };
 
 // What a family needs to build the kernel of one step.
@@ -56,6 +59,7 @@ struct Site {
     // Of all the forward operation's sources. A loss gradient without one has none.
     std::vector<mpsnn_size> forward_sizes;
     Record *record; // the forward operation's, if there is one
+    const float *addend = nullptr;
 };
 
 using Kernel = std::function<void(const Run &)>;

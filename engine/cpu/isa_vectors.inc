@@ -1,0 +1,72 @@
+// What the loops that are written in vectors share. Each isa_*.cpp supplies the three operations that no
+// compiler finds.
+
+#define MPSNN_INLINE [[gnu::always_inline]] inline
+
+MPSNN_INLINE Vector &vector_at(float *place) { return *reinterpret_cast<Vector *>(place); }
+MPSNN_INLINE Vector vector_at(const float *place) { return *reinterpret_cast<const Vector *>(place); }
+
+// A whole vector, or else its first `count` lanes, with zeros in the others.
+template <bool is_whole>
+MPSNN_INLINE Vector load_some(const float *from, size_t count) {
+    return is_whole ? vector_at(from) : load_first(from, count);
+}
+
+template <bool is_whole>
+MPSNN_INLINE void store_some(float *to, Vector value, size_t count) {
+    if constexpr (is_whole)
+        vector_at(to) = value;
+    else
+        store_first(to, value, count);
+}
+
+// An epilogue for one vector of channels.
+template <bool is_whole>
+struct Finish {
+    MPSNN_INLINE Finish(const Epilogue &given, size_t channel, size_t its_count)
+        : e(given), count(its_count) {
+        channel += e.first_column;
+        if (e.biases)
+            biases = load_some<is_whole>(e.biases + channel, count);
+        if (e.normalization) {
+            centres = load_some<is_whole>(e.normalization->centre + channel, count);
+            scales = load_some<is_whole>(e.normalization->scale + channel, count);
+            offsets = load_some<is_whole>(e.normalization->offset + channel, count);
+        }
+    }
+
+    MPSNN_INLINE Vector stored(Vector value) const {
+        return e.rounds_to_half ? rounded_to_half(value) : value;
+    }
+
+    MPSNN_INLINE void store(float *to, Vector value) const {
+        value += biases;
+        if (e.normalization)
+            value = (stored(value) - centres) * scales + offsets;
+        if (e.addend)
+            value = stored(stored(value) + load_some<is_whole>(to + *e.addend, count));
+        if (e.rectifies) // as rectify() does
+            value = value < 0 ? (e.slope == 0 ? Vector{} : e.slope * value) : value;
+        store_some<is_whole>(to, stored(value), count);
+    }
+
+    const Epilogue e;
+    const size_t count;
+    Vector biases{}, centres{}, scales{}, offsets{};
+};
+
+template <bool is_whole>
+MPSNN_INLINE void finish_column(float *place, size_t rows, size_t stride, const Finish<is_whole> finish) {
+    for (; rows > 0; rows--, place += stride)
+        finish.store(place, load_some<is_whole>(place, finish.count));
+}
+
+void finish_rows(float *values, size_t rows, size_t columns, const Epilogue &epilogue) {
+    constexpr size_t band = 8;
+    for (size_t top = 0; top < rows; top += band)
+        for (size_t c = 0, height = std::min(band, rows - top); c < columns; c += lanes)
+            if (c + lanes <= columns)
+                finish_column<true>(values + top * columns + c, height, columns, {epilogue, c, lanes});
+            else
+                finish_column<false>(values + top * columns + c, height, columns, {epilogue, c, columns - c});
+}

@@ -1,0 +1,161 @@
+// Winograd's transforms on both axes of a tile, for one vector of channels at a time.
+
+// from(i, j) gives a value, and to(i, j, value) takes one.
+template <class Line, class From, class To>
+MPSNN_INLINE void on_both_axes(const From &from, const To &to) {
+    Lanes half[Line::to][Line::from], before[Line::from], after[Line::to];
+#pragma GCC unroll 6
+    for (size_t j = 0; j < Line::from; j++) {
+#pragma GCC unroll 6
+        for (size_t i = 0; i < Line::from; i++)
+            before[i] = from(i, j);
+        Line::apply(before, after);
+#pragma GCC unroll 6
+        for (size_t i = 0; i < Line::to; i++)
+            half[i][j] = after[i];
+    }
+#pragma GCC unroll 6
+    for (size_t i = 0; i < Line::to; i++) {
+        Line::apply(half[i], after);
+#pragma GCC unroll 6
+        for (size_t j = 0; j < Line::to; j++)
+            to(i, j, after[j]);
+    }
+}
+
+// A square of vectors at equal distances.
+template <size_t side, class Element>
+struct Grid {
+    MPSNN_INLINE Vector operator()(size_t i, size_t j) const {
+        return vector_at(first + (i * side + j) * step);
+    }
+    MPSNN_INLINE void operator()(size_t i, size_t j, Vector value) const {
+        vector_at(first + (i * side + j) * step) = value;
+    }
+
+    Element *first;
+    size_t step;
+};
+
+// Counts through the tiles of a batch.
+struct TilePlace {
+    TilePlace(const Tiling &its_tiling, size_t index)
+        : t(its_tiling), column(index % t.across), row(index / t.across % t.down),
+          image(index / t.across / t.down) {}
+    void next() {
+        if (++column == t.across && (column = 0, ++row == t.down))
+            row = 0, image++;
+    }
+    int64_t left() const { return static_cast<int64_t>(column * t.step) - t.before_x; }
+    int64_t top() const { return static_cast<int64_t>(row * t.step) - t.before_y; }
+
+    const Tiling &t;
+    size_t column, row, image;
+};
+
+// Which floats of the batch one axis of a tile starts at, or -1 for zeros.
+template <size_t side>
+MPSNN_INLINE void find_lines(int64_t first, size_t length, size_t stride, size_t start, bool clamps,
+                             ptrdiff_t *lines) {
+#pragma GCC unroll 6
+    for (size_t i = 0; i < side; i++) {
+        const int64_t wanted = first + static_cast<int64_t>(i),
+                      nearest = std::clamp<int64_t>(wanted, 0, static_cast<int64_t>(length) - 1);
+        lines[i] = clamps || wanted == nearest
+                       ? static_cast<ptrdiff_t>(start + static_cast<size_t>(nearest) * stride)
+                       : -1;
+    }
+}
+
+template <size_t side>
+struct TilePixels {
+    MPSNN_INLINE explicit TilePixels(const TilePlace &place) {
+        const mpsnn_size &size = place.t.size;
+        find_lines<side>(place.top(), size.height, size.width * size.channels, place.image * elements(size),
+                         place.t.clamps, rows);
+        find_lines<side>(place.left(), size.width, size.channels, 0, place.t.clamps, columns);
+    }
+    MPSNN_INLINE bool has(size_t i, size_t j) const { return (rows[i] | columns[j]) >= 0; }
+    MPSNN_INLINE bool has_all() const { return has(0, 0) && has(side - 1, side - 1); }
+
+    ptrdiff_t rows[side], columns[side];
+};
+
+template <size_t side, bool is_inside, bool is_whole>
+struct PixelReader {
+    MPSNN_INLINE Vector operator()(size_t i, size_t j) const {
+        return is_inside || pixels.has(i, j)
+                   ? load_some<is_whole>(data + pixels.rows[i] + pixels.columns[j], count)
+                   : Vector{};
+    }
+
+    const TilePixels<side> &pixels;
+    const float *data;
+    size_t count;
+};
+
+template <size_t side, bool is_whole>
+struct PixelWriter {
+    MPSNN_INLINE void operator()(size_t i, size_t j, Vector value) const {
+        if (pixels.has(i, j))
+            finish.store(data + pixels.rows[i] + pixels.columns[j], value);
+    }
+
+    const TilePixels<side> &pixels;
+    float *data;
+    Finish<is_whole> finish;
+};
+
+template <class Line>
+void from_pixels(const Tiling &tiling, const float *data, const Points &out) {
+    constexpr size_t side = Line::from;
+    TilePlace place(tiling, out.tiles.begin);
+    for (size_t tile = 0; tile < out.tiles.size(); tile++, place.next()) {
+        const TilePixels<side> pixels(place);
+        for (size_t c = 0; c < out.channels; c += lanes) {
+            const Grid<Line::to, float> to{out.data + tile * out.tile_step + c, out.point_step};
+            if (c + lanes > out.channels)
+                on_both_axes<Line>(PixelReader<side, false, false>{pixels, data + c, out.channels - c}, to);
+            else if (pixels.has_all())
+                on_both_axes<Line>(PixelReader<side, true, true>{pixels, data + c, lanes}, to);
+            else
+                on_both_axes<Line>(PixelReader<side, false, true>{pixels, data + c, lanes}, to);
+        }
+    }
+}
+
+template <class Line>
+void to_pixels(const Tiling &tiling, const Points &in, float *data, size_t first_channel,
+               const Epilogue &epilogue) {
+    constexpr size_t side = Line::to;
+    TilePlace place(tiling, in.tiles.begin);
+    for (size_t tile = 0; tile < in.tiles.size(); tile++, place.next()) {
+        const TilePixels<side> pixels(place);
+        for (size_t c = 0; c < in.channels; c += lanes) {
+            const Grid<Line::from, const float> from{in.data + tile * in.tile_step + c, in.point_step};
+            const size_t channel = first_channel + c;
+            if (c + lanes > in.channels)
+                on_both_axes<Line>(from, PixelWriter<side, false>{
+                                             pixels, data + channel, {epilogue, channel, in.channels - c}});
+            else
+                on_both_axes<Line>(
+                    from, PixelWriter<side, true>{pixels, data + channel, {epilogue, channel, lanes}});
+        }
+    }
+}
+
+template <class Line>
+void between_planes(const float *from, size_t from_step, float *to, size_t to_step, size_t count) {
+    for (size_t at = 0; at < count; at += lanes)
+        on_both_axes<Line>(Grid<Line::from, const float>{from + at, from_step},
+                           Grid<Line::to, float>{to + at, to_step});
+}
+
+template <size_t outputs, size_t taps, class W = Winograd<outputs, taps>>
+constexpr WinogradForm winograd_form = {outputs,
+                                        taps,
+                                        from_pixels<typename W::Spread>,
+                                        from_pixels<typename W::template Evaluate<outputs, false>>,
+                                        to_pixels<typename W::template Collect<outputs, false>>,
+                                        between_planes<typename W::template Evaluate<taps, true>>,
+                                        between_planes<typename W::template Collect<taps, true>>};

@@ -1,0 +1,104 @@
+"""Shapes at which the engine takes Winograd's transforms, and graphs whose nodes it fuses."""
+
+import numpy as np
+import pytest
+from networks import normal
+from node_cases.case import doubles, evaluate
+from node_cases.convolutions import Convolution, Transpose
+from norm_sources import BatchNorm, GroupNorm
+from reference import FULL, SAME, Custom
+from support import Layer, assert_close, assign, needs_engine
+from test_node_numbers import check_gradient
+
+import pympsnn as mps
+from pympsnn import profiling
+
+Format = mps.MPSImageFeatureChannelFormat
+each_format = pytest.mark.parametrize("format", [Format.FLOAT32, Format.FLOAT16], ids=lambda format: format.name)
+
+
+def square(side, shape, outputs, **settings):
+    return Convolution(shape=shape, kernel_width=side, kernel_height=side, output_feature_channels=outputs, **settings)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        square(3, (2, 16, 12, 32), 32),
+        square(3, (3, 19, 15, 37), 67, padding_policy=0),
+        square(3, (1, 7, 8, 131), 150, padding_policy=FULL),
+        square(3, (40, 2, 2, 70), 48),
+        square(3, (2, 14, 15, 72), 80, groups=2),
+        square(3, (2, 11, 14, 40), 33, padding_policy=Custom((19, 16), (-4, 2), "CLAMP")),
+        square(3, (2, 20, 14, 40), 33, padding_policy=Custom((16, 20), (7, -3))),
+        square(3, (2, 12, 12, 48), 35, fused_neuron_descriptor="RELU"),
+        square(3, (2, 12, 12, 48), 35, fused_neuron_descriptor="PRELU"),
+        square(5, (3, 13, 10, 33), 41),
+        square(5, (2, 12, 12, 32), 64, padding_policy=Custom((11, 13), (3, -1), "CLAMP")),
+        Transpose((2, 12, 15, 35), kernel_width=3, kernel_height=3, output_feature_channels=50, padding_policy=SAME),
+    ],
+    ids=repr,
+)
+def test_wide_square_convolutions(device, case):
+    arrays = case.arrays()
+    assert_close(case.result(device, arrays), case.formula(**doubles(arrays)))
+    if case.has_gradient:
+        dy = case.incoming(arrays)
+        for name, gradient in case.gradients(device, arrays, dy).items():
+            check_gradient(case, name, gradient, doubles(arrays), dy)
+
+
+def fused_and_apart(device, results, between, arrays, format):
+    """The results, which do not change when the images between are wanted too, and how many steps fusion saves."""
+    runs, steps = [], []
+    for images in (results, results + between):
+        with profiling.record(device) as profile:
+            runs.append(evaluate(device, images, arrays, format)[0][: len(results)])
+        steps.append(sum(entry.calls for entry in profile.entries if entry.name.endswith("Node")))
+    for fused, apart in zip(*runs, strict=True):
+        np.testing.assert_array_equal(fused, apart)
+    return steps[1] - steps[0]
+
+
+@needs_engine
+@each_format
+@pytest.mark.parametrize(
+    ("shape", "kernel", "depthwise"),
+    [((2, 12, 12, 35), 3, False), ((2, 9, 7, 19), 2, False), ((1, 1, 2, 300), 1, False), ((2, 6, 5, 21), 3, True)],
+)
+@pytest.mark.parametrize("shortcut_is_first", [False, True])
+def test_a_residual_block_is_one_step(device, rng, format, shape, kernel, depthwise, shortcut_is_first):
+    channels, x = shape[3], mps.MPSNNImageNode("x")
+    layer = Layer(normal(rng, channels, kernel, kernel, 1 if depthwise else channels) / 8, normal(rng, channels))
+    if depthwise:
+        layer.descriptor = lambda: mps.MPSCNNDepthWiseConvolutionDescriptor(kernel, kernel, channels, channels)
+    between = [mps.MPSCNNConvolutionNode(x, layer).result_image]
+    between.append(BatchNorm(rng, channels).node(between[-1]).result_image)
+    between.append(mps.MPSNNAdditionNode([x, between[-1]][:: 1 if shortcut_is_first else -1]).result_image)
+    result = mps.MPSCNNNeuronReLUNode(between[-1]).result_image
+    assert fused_and_apart(device, [result], between, {"x": normal(rng, *shape)}, format) == 3
+
+
+@needs_engine
+@pytest.mark.parametrize(
+    "settings", [{"secondary_scale": 2}, {"bias": 1}, {"maximum_value": 1}, {"primary_stride_in_pixels_x": 0}]
+)
+def test_any_other_sum_stays_a_step(device, rng, settings):
+    x = mps.MPSNNImageNode("x")
+    image = mps.MPSCNNConvolutionNode(x, Layer(normal(rng, 5, 1, 1, 5))).result_image
+    result = assign(mps.MPSNNAdditionNode([x, image]), **settings).result_image
+    assert fused_and_apart(device, [result], [image], {"x": normal(rng, 2, 3, 4, 5)}, Format.FLOAT32) == 0
+
+
+@needs_engine
+@each_format
+@pytest.mark.parametrize(("kind", "channels"), [(BatchNorm, 37), (BatchNorm, 131), (GroupNorm, 24)])
+def test_a_relu_and_its_gradient_join_a_normalization(device, rng, format, kind, channels):
+    source, arrays = kind(rng, channels), {name: normal(rng, 3, 9, 11, channels) for name in ("x", "dy")}
+    # At exactly 0 the slope is 1, and so it is where half precision rounds to 0.
+    source.values["gamma"][:3], source.values["beta"][:3] = (0, 1e-8, 1e-7), 0
+    normalization = source.node(mps.MPSNNImageNode("x"))
+    relu = mps.MPSCNNNeuronReLUNode(normalization.result_image)
+    gate = relu.gradient_filter(mps.MPSCNNNeuronLinearNode(mps.MPSNNImageNode("dy")).result_image).result_image
+    results = [relu.result_image, normalization.gradient_filter(gate).result_image]
+    assert fused_and_apart(device, results, [normalization.result_image, gate], arrays, format) == 2
