@@ -1,4 +1,5 @@
-// Command buffers, and the one thread that runs them in the order of their commits.
+// Command buffers, which run one at a time in the order of their commits: on a thread of the engine, or on
+// one that waits for them.
 #pragma once
 
 #include "memory.h"
@@ -19,6 +20,8 @@ struct Refusal {
 
 // Takes the buffer's work.
 void commit(Commands &commands, mpsnn_completion completion, void *context);
+// The table's `commands_lend_thread`.
+void lend_thread(const void *context, double seconds);
 
 // Buffers that are committed while it is on add to the profile. Turning it on starts a new one. Returns
 // whether it was on.

@@ -226,6 +226,7 @@ mpsnn_backend_table make_table() {
     t.commands_create = [](void *, void **out) { return create<Commands>(out); };
     t.commands_prefetch = nothing_to_do;
     t.commands_commit = commands_commit;
+    t.commands_lend_thread = lend_thread;
     t.buffer_create = buffer_create;
     t.buffer_create_temporary = buffer_create_temporary;
     t.buffer_clear = buffer_clear;

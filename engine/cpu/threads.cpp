@@ -1,5 +1,6 @@
 #include "cpu/threads.h"
 
+#include "cpu/quota.h"
 #include "memory.h"
 
 #include <atomic>
@@ -18,9 +19,13 @@
 namespace engine::cpu {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr long most_threads = 1024;
 // Long enough to bridge the gap between two kernels, and short enough that an idle engine uses no CPU.
 constexpr std::chrono::microseconds patience{200};
+// Long enough for Python to get from a commit to its wait.
+constexpr std::chrono::microseconds soon{50};
 
 thread_local size_t own_index = 0;
 
@@ -36,9 +41,26 @@ size_t choose_thread_count() {
     }
 #if defined(__linux__)
     if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        return static_cast<size_t>(CPU_COUNT(&allowed));
+        return std::min(static_cast<size_t>(CPU_COUNT(&allowed)), processor_quota());
 #endif
-    return std::max(1u, std::thread::hardware_concurrency());
+    return std::min<size_t>(std::max(1u, std::thread::hardware_concurrency()), processor_quota());
+}
+
+// Spins for a microsecond or so. Unless that was enough it offers the core, which the awaited thread may
+// need.
+template <class Ready>
+bool spin(const Ready &is_ready) {
+    for (int i = 0; i < 64; i++) {
+        if (is_ready())
+            return true;
+#if defined(__x86_64__)
+        _mm_pause();
+#elif defined(__aarch64__)
+        asm volatile("isb");
+#endif
+    }
+    std::this_thread::yield();
+    return false;
 }
 
 // Each thread owns an even share of the tasks, so that it meets the same data in one kernel after another,
@@ -51,8 +73,10 @@ public:
 
     void start() {
         try {
-            for (size_t thread = 1; thread < threads_; thread++)
+            for (size_t thread = 1; thread < threads_; thread++) {
                 std::thread(&Pool::serve, this, thread).detach();
+                has_threads_ = true;
+            }
         } catch (const std::exception &) {
             // The threads that exist take over the shares of those that could not be started.
         }
@@ -66,23 +90,38 @@ public:
         }
         task_ = task;
         context_ = context;
-        unfinished_ = count;
+        unfinished_.store(count, std::memory_order_relaxed);
         for (size_t thread = 0; thread < threads_; thread++)
-            shares_[thread].range = (count * thread / threads_) << 32 | count * (thread + 1) / threads_;
-        round_++;
-        if (sleepers_ > 0) {
-            const std::lock_guard lock(mutex_);
-            wake_.notify_all();
-        }
+            shares_[thread].range.store((count * thread / threads_) << 32 | count * (thread + 1) / threads_,
+                                        std::memory_order_release);
+        start_round();
         work(0);
-        while (unfinished_ > 0)
-            std::this_thread::yield();
+        while (!spin([&] { return unfinished_ == 0; })) {
+        }
+    }
+
+    bool call_soon(void (*function)()) {
+        if (has_threads_) {
+            due_ = Clock::now() + soon;
+            errand_ = function;
+            start_round();
+        }
+        return has_threads_;
     }
 
 private:
     struct alignas(128) Share {
         std::atomic<uint64_t> range{0}; // the first task left in the upper half, the end in the lower
     };
+
+    void start_round() {
+        round_++;
+        if (sleepers_ > 0) {
+            mutex_.lock(); // so that no sleeper is between its test and its wait
+            mutex_.unlock();
+            wake_.notify_all();
+        }
+    }
 
     void work(size_t thread) {
         float *workspace = workspaces_.floats() + thread * workspace_floats;
@@ -97,22 +136,31 @@ private:
                 finished++;
             }
         }
-        unfinished_ -= finished;
+        if (finished)
+            unfinished_ -= finished;
     }
 
     [[noreturn]] void serve(size_t thread) {
-        const FlushDenormals flush;
+        const FloatMode mode;
         own_index = thread;
         for (;;) {
             const uint64_t seen = round_;
             work(thread);
-            const auto until = std::chrono::steady_clock::now() + patience;
-            while (round_ == seen && std::chrono::steady_clock::now() < until)
-                std::this_thread::yield();
-            if (round_ == seen) {
+            await_round(seen);
+        }
+    }
+
+    void await_round(uint64_t seen) {
+        const auto has_begun = [&] { return round_ != seen; };
+        for (const auto until = Clock::now() + patience; !spin(has_begun);) {
+            const auto now = Clock::now();
+            if (errand_ && now >= due_.load())
+                if (const auto errand = errand_.exchange(nullptr))
+                    errand();
+            if (now >= until && !errand_) {
                 std::unique_lock lock(mutex_);
                 sleepers_++;
-                wake_.wait(lock, [&] { return round_ != seen; });
+                wake_.wait(lock, has_begun);
                 sleepers_--;
             }
         }
@@ -121,22 +169,27 @@ private:
     const size_t threads_;
     std::unique_ptr<Share[]> shares_;
     Memory workspaces_;
+    bool has_threads_ = false;
+    // What idle threads read, and what busy ones write, have cache lines of their own.
+    alignas(128) std::atomic<uint64_t> round_{0};
     Task task_ = nullptr;
     const void *context_ = nullptr;
-    std::atomic<size_t> unfinished_{0}, sleepers_{0};
-    std::atomic<uint64_t> round_{0};
-    std::mutex mutex_;
+    std::atomic<void (*)()> errand_{nullptr};
+    std::atomic<Clock::time_point> due_{Clock::time_point()};
+    std::atomic<size_t> sleepers_{0};
+    alignas(128) std::atomic<size_t> unfinished_{0};
+    alignas(128) std::mutex mutex_;
     std::condition_variable wake_;
 };
 
 Pool *pool = nullptr; // never destroyed: its threads run until the process ends
 
 #if defined(__x86_64__)
-constexpr uint64_t flush_bits = 0x8040;
+constexpr uint64_t own_mode = 0x1F80 | 0x8040; // the default, and the two bits that flush
 uint64_t float_mode() { return _mm_getcsr(); }
 void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
 #elif defined(__aarch64__)
-constexpr uint64_t flush_bits = uint64_t{1} << 24;
+constexpr uint64_t own_mode = uint64_t{1} << 24;
 uint64_t float_mode() {
     uint64_t mode;
     asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -144,7 +197,7 @@ uint64_t float_mode() {
 }
 void set_float_mode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #else
-constexpr uint64_t flush_bits = 0;
+constexpr uint64_t own_mode = 0;
 uint64_t float_mode() { return 0; }
 void set_float_mode(uint64_t) {}
 #endif
@@ -160,8 +213,10 @@ size_t this_thread() { return own_index; }
 
 void forget_threads() { pool = nullptr; }
 
-FlushDenormals::FlushDenormals() : saved_(float_mode()) { set_float_mode(saved_ | flush_bits); }
-FlushDenormals::~FlushDenormals() { set_float_mode(saved_); }
+bool call_soon(void (*function)()) { return pool && pool->call_soon(function); }
+
+FloatMode::FloatMode() : saved_(float_mode()) { set_float_mode(own_mode); }
+FloatMode::~FloatMode() { set_float_mode(saved_); }
 
 void run_tasks(size_t count, Task task, const void *context) {
     if (!pool) {

@@ -1,4 +1,4 @@
-// The threads that share a kernel's work. Only the thread that runs command buffers may start any.
+// The threads that share a kernel's work. Only the thread that is running a command buffer may start any.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@ inline Range piece_of(size_t index, size_t piece, size_t total) {
     return {index * piece, std::min(total, (index + 1) * piece)};
 }
 
-// PYMPSNN_THREADS, or else the processors that this process may use.
+// PYMPSNN_THREADS, or else the processors that this process may use, within any quota of its container.
 size_t thread_count();
 
 // Which thread runs the current task, below thread_count(). It is 0 outside a task.
@@ -27,11 +27,16 @@ size_t this_thread();
 // For the child of a fork, in which the threads no longer exist.
 void forget_threads();
 
-// Denormal floats are many times slower on some processors, and Apple's GPUs flush them too.
-class FlushDenormals {
+// Wakes the threads, and has one of them call the function in a few dozen microseconds, or else once it is
+// idle. Returns false if there is no such thread. Only while no command buffer is running.
+bool call_soon(void (*function)());
+
+// For a scope, whatever this thread has chosen: rounding to nearest, no traps, and denormals flushed to zero.
+// Those are many times slower on some processors, and Apple's GPUs flush them too.
+class FloatMode {
 public:
-    FlushDenormals();
-    ~FlushDenormals();
+    FloatMode();
+    ~FloatMode();
 
 private:
     uint64_t saved_;

@@ -292,9 +292,12 @@ typedef struct {
     mpsnn_status (*queue_create)(void *device, uint32_t capacity, void **queue);
     mpsnn_status (*commands_create)(void *queue, void **commands);
     mpsnn_status (*commands_prefetch)(void *commands, uint64_t length);
-    /* On success `completion` runs once, on another thread. Unless `next` is null, it receives a new command
-     * buffer that inherits the temporaries. */
+    /* On success `completion` runs once, on another thread or on a lent one. Unless `next` is null, it
+     * receives a new command buffer that inherits the temporaries. */
     mpsnn_status (*commands_commit)(void *commands, mpsnn_completion completion, void *context, void **next);
+    /* May be null. This thread is about to wait for the buffer that was committed with `context`, so it may
+     * do that buffer's work, and complete it, for about this long. With 0 it does neither. */
+    void (*commands_lend_thread)(const void *context, double seconds);
 
     /* Filled with zeros. `contents` is null for private storage. */
     mpsnn_status (*buffer_create)(void *device, uint64_t length, uint64_t options, void **buffer,

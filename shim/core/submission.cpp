@@ -23,12 +23,20 @@ Signal::Deadline::Deadline(double seconds) {
         at = std::chrono::steady_clock::now() + std::chrono::nanoseconds(static_cast<int64_t>(seconds * 1e9));
 }
 
-void Signal::wait(const Deadline &deadline, const std::function<bool()> &ready) {
+double Signal::Deadline::seconds_left() const {
+    return at ? std::max(0.0, std::chrono::duration<double>(*at - std::chrono::steady_clock::now()).count())
+              : INFINITY;
+}
+
+void Signal::wait(const Deadline &deadline, const std::function<bool()> &ready,
+                  const std::function<void()> &prepare) {
     if (const std::lock_guard lock(mutex_); ready())
         return;
     require_state(!in_handler,
                   "this would wait inside a completion handler; use an inbox, and wait on your own thread");
     const Unlocked scope;
+    if (prepare)
+        prepare();
     std::unique_lock lock(mutex_);
     if (!deadline.at)
         changed_.wait(lock, ready);
@@ -41,7 +49,12 @@ Submission::Submission(Ref<Traffic> traffic) : traffic_(std::move(traffic)) { tr
 Submission::~Submission() { abandon(); }
 
 void Submission::wait(Stage wanted, const Signal::Deadline &deadline) {
-    signal_.wait(deadline, [&] { return stage_ >= wanted; });
+    const auto lend_thread = [&] {
+        if (const auto lend = backend().commands_lend_thread)
+            lend(this, may_finish_anywhere_ ? deadline.seconds_left() : 0);
+    };
+    signal_.wait(
+        deadline, [&] { return stage_ >= wanted; }, lend_thread);
 }
 
 void Submission::report_update_failure() {
@@ -59,12 +72,13 @@ void Submission::abandon() {
 }
 
 Native Submission::commit(const Ref<Submission> &self, const Native &commands, bool continues) {
-    auto *context = new Ref<Submission>(self);
+    Submission *context = (self->in_flight_ = self).get();
     const mpsnn_completion completion = [](void *given, mpsnn_status status, const char *message,
                                            double start, double end) {
-        const std::unique_ptr<Ref<Submission>> owner(static_cast<Ref<Submission> *>(given));
-        (*owner)->finish(status, message, start, end);
+        const Ref<Submission> owner = std::move(static_cast<Submission *>(given)->in_flight_);
+        owner->finish(status, message, start, end);
     };
+    self->may_finish_anywhere_ = self->handlers.empty();
     self->stage_ = Stage::Committed;
     self->traffic_->committed++;
     self->traffic_->open--;

@@ -18,11 +18,14 @@ public:
     // The end of a wait that may take several turns. A negative time has no end.
     struct Deadline {
         explicit Deadline(double seconds);
+        double seconds_left() const;
         std::optional<std::chrono::steady_clock::time_point> at;
     };
 
-    // Calls `ready` under the mutex until it is true. Drops the core's lock meanwhile.
-    void wait(const Deadline &deadline, const std::function<bool()> &ready);
+    // Calls `ready` under the mutex until it is true. Drops the core's lock meanwhile, and calls any
+    // `prepare` before it sleeps.
+    void wait(const Deadline &deadline, const std::function<bool()> &ready,
+              const std::function<void()> &prepare = nullptr);
 
     template <class Body>
     void change(Body body) {
@@ -73,6 +76,8 @@ private:
     void finish(mpsnn_status status, const char *message, double start, double end);
 
     Ref<Traffic> traffic_;
+    Ref<Submission> in_flight_;        // itself, while the back end has its address
+    bool may_finish_anywhere_ = false; // it was committed without handlers
     Signal signal_;
     std::atomic<Stage> stage_{Stage::Open};
 };

@@ -364,7 +364,8 @@ mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands);
  * where mpsnn_command_buffer_create() would. */
 mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer commands);
 /* Waits for a committed buffer and its handlers; a negative time has no limit. MPSNN_OK says that the buffer
- * has finished, and its STATUS and ERROR say how. */
+ * has finished, and its STATUS and ERROR say how. On the engine, a thread that waits here or in
+ * mpsnn_wait_readable() may do the buffer's work itself, unless the buffer has a handler or the time is 0. */
 mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds);
 /* A hint that the temporaries to come need this many bytes. */
 mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length);
