@@ -6,12 +6,24 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <sys/mman.h>
 
 namespace engine {
 namespace {
 
 constexpr size_t cache_line = 64;
 std::atomic<uint64_t> allocated{0};
+
+// Walking a large block in small pages misses the TLB all the time. Only huge pages that lie wholly inside it
+// are asked for, so it takes no more memory than its length.
+void prefer_huge_pages([[maybe_unused]] void *block, [[maybe_unused]] size_t length) {
+#if defined(MADV_HUGEPAGE)
+    constexpr size_t huge_page = 2 << 20;
+    if (const size_t skipped = -reinterpret_cast<uintptr_t>(block) % huge_page; length >= skipped + huge_page)
+        madvise(static_cast<std::byte *>(block) + skipped, (length - skipped) / huge_page * huge_page,
+                MADV_HUGEPAGE);
+#endif
+}
 
 // Calls copy(stored, dense, count), in elements, for each stretch that is contiguous on both sides. Lanes of
 // a view that lie beyond the stored channels have no place, and are skipped.
@@ -24,11 +36,12 @@ void for_each_stretch(const Image &image, const mpsnn_box &box, Copy copy) {
         const uint64_t taken = std::min(box.size.channels - done, lanes - channel);
         const uint64_t count = std::min(taken, depth - channel);
         const bool whole_pixels = count == depth && count == box.size.channels;
-        for (uint64_t y = 0; y < box.size.height; y++) {
+        const uint64_t rows_at_once = whole_pixels && box.size.width == width ? box.size.height : 1;
+        for (uint64_t y = 0; y < box.size.height; y += rows_at_once) {
             const uint64_t stored = ((lane / lanes * image.size.height + box.y + y) * width + box.x) * depth;
             const uint64_t dense = y * box.size.width * box.size.channels + done;
             if (whole_pixels)
-                copy(stored, dense, box.size.width * depth);
+                copy(stored, dense, rows_at_once * box.size.width * depth);
             else
                 for (uint64_t x = 0; x < box.size.width; x++)
                     copy(stored + x * depth + channel, dense + x * box.size.channels, count);
@@ -76,6 +89,7 @@ std::byte *Memory::allocate() {
     if (!allocation_)
         throw std::bad_alloc();
     allocated += length_;
+    prefer_huge_pages(allocation_, length_);
     return start_ = static_cast<std::byte *>(allocation_) +
                     (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
 }
@@ -144,7 +158,8 @@ void Image::load(float *values) const {
         return decode_all<uint8_t>(*this, values, [](float code) { return code / 255; });
     case MPSNN_FORMAT_UNORM16:
         return decode_all<uint16_t>(*this, values, [](float code) { return code / 65535; });
-    case MPSNN_FORMAT_FLOAT16: return decode_all<uint16_t>(*this, values, mpsnn_from_half);
+    case MPSNN_FORMAT_FLOAT16:
+        return decode_all<uint16_t>(*this, values, [](uint16_t half) { return mpsnn_from_half(half); });
     default: return decode_all<float>(*this, values, [](float value) { return value; });
     }
 }
@@ -155,7 +170,7 @@ void Image::store(const float *values) const {
         return encode_all<uint8_t>(*this, values, [](float x) { return to_unorm(x, 255); });
     case MPSNN_FORMAT_UNORM16:
         return encode_all<uint16_t>(*this, values, [](float x) { return to_unorm(x, 65535); });
-    case MPSNN_FORMAT_FLOAT16: return encode_all<uint16_t>(*this, values, to_half);
+    case MPSNN_FORMAT_FLOAT16: return encode_all<uint16_t>(*this, values, [](float x) { return to_half(x); });
     default: return encode_all<float>(*this, values, [](float value) { return value; });
     }
 }

@@ -33,7 +33,7 @@ void Rows::load(size_t row, float *values) const {
     switch (data_type) {
     case MPSNN_DATA_TYPE_FLOAT16: {
         const auto *halves = reinterpret_cast<const uint16_t *>(from);
-        std::transform(halves, halves + columns, values, mpsnn_from_half);
+        std::transform(halves, halves + columns, values, [](uint16_t half) { return mpsnn_from_half(half); });
         break;
     }
     case MPSNN_DATA_TYPE_INT8: std::copy_n(reinterpret_cast<const int8_t *>(from), columns, values); break;
@@ -44,7 +44,8 @@ void Rows::load(size_t row, float *values) const {
 
 void Rows::store(size_t row, const float *values) const {
     if (data_type == MPSNN_DATA_TYPE_FLOAT16)
-        std::transform(values, values + columns, reinterpret_cast<uint16_t *>(address(row)), to_half);
+        std::transform(values, values + columns, reinterpret_cast<uint16_t *>(address(row)),
+                       [](float value) { return to_half(value); });
     else
         std::memmove(address(row), values, columns * sizeof(float));
 }

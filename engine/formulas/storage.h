@@ -31,19 +31,20 @@ inline float round_to_half(float value) {
     return std::copysign(rounded > 65504.0f ? INFINITY : rounded, value);
 }
 
+// Like the next, it has only selections, so loops over it vectorize.
 inline uint32_t to_half(float value) {
     const float magnitude = std::fabs(round_to_half(value));
-    const uint32_t sign = bits_of(value) >> 16 & 0x8000u;
-    if (!(magnitude <= 65504.0f))
-        return sign | (std::isnan(value) ? 0x7E00u : 0x7C00u);
-    if (magnitude < 0x1p-14f)
-        return sign | static_cast<uint32_t>(magnitude * 0x1p24f);
-    return sign | (bits_of(magnitude) - 0x38000000u) >> 13;
+    // The last place of 0.5 is that of the denormal halves.
+    const uint32_t denormal = bits_of(magnitude + 0.5f) - bits_of(0.5f);
+    const uint32_t normal = (bits_of(magnitude > 0x1p16f ? 0x1p16f : magnitude) - 0x38000000u) >> 13;
+    const uint32_t number = magnitude < 0x1p-14f ? denormal : normal;
+    return (bits_of(value) >> 16 & 0x8000u) | (value == value ? number : 0x7E00u);
 }
 
 // The code, from 0 to `top`, of a value clamped to [0, 1]. NaN gives 0.
 inline float to_unorm(float value, float top) {
-    return std::nearbyint((value > 1 ? 1 : value > 0 ? value : 0) * top);
+    const float scaled = value * top, positive = scaled > 0 ? scaled : 0;
+    return ((positive < top ? positive : top) + 0x1p23f) - 0x1p23f; // the sum has no bits for a fraction
 }
 
 } // namespace engine
