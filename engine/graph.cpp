@@ -37,14 +37,16 @@ void load_convolution(Layer &layer, const mpsnn_layer &given) {
     set_exactly(layer.biases, given.biases);
 }
 
+// Null weights are those that the layer has been given already.
 void update(Layer &layer, uint32_t what, const float *first, const float *second) {
     if (what == MPSNN_UPDATES_STATISTICS) {
         set_exactly(layer.mean, first);
         set_exactly(layer.variance, second);
         return;
     }
-    cpu::copy_rounded_in_parallel(first, layer.weights->floats(), layer.weights->float_count(),
-                                  rounding_of(layer));
+    if (first)
+        cpu::copy_rounded_in_parallel(first, layer.weights->floats(), layer.weights->float_count(),
+                                      rounding_of(layer));
     set_exactly(layer.biases, second);
     layer.version++;
 }
@@ -141,7 +143,7 @@ Piece Graph::transfer(const char *name, const std::vector<Image> &images, size_t
 void Graph::encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
                           const mpsnn_graph_encoding &encoding) {
     const Op &op = model_->ops[index];
-    const uint32_t own = op.layer, forward = model_->ops[op.forward].layer;
+    const uint32_t forward = model_->ops[op.forward].layer;
     std::vector<Parts> states = program.states(op.forward);
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
         // The hook sees the weights in use themselves, which saves a copy in every step.
@@ -155,19 +157,31 @@ void Graph::encode_update(Commands &commands, const cpu::Program &program, uint3
     for (size_t i = before; i < commands.work.size(); i++)
         if (Title &title = commands.work[i].title; !title.origin)
             title.origin = nodes_[index];
-    if (!result.weights)
-        return;
-    const size_t count = model_->layers[forward].weights->float_count();
-    auto work = [model = model_, own, forward, what, result, weights = as<Buffer>(result.weights).memory,
-                 biases = result.biases ? as<Buffer>(result.biases).memory : nullptr] {
-        const float *first = weights->floats(result.weights_offset),
-                    *second = biases ? biases->floats(result.biases_offset) : nullptr;
-        if (own != forward)
-            update(model->layers[own], what, first, second);
-        update(model->layers[forward], what, first, second);
-    };
-    const char *name = what == MPSNN_UPDATES_WEIGHTS ? "update weights" : "update statistics";
-    commands.work.push_back({{name, {count}, nodes_[index]}, cost_of_copy(count), std::move(work)});
+    if (result.weights)
+        commands.work.push_back(take_update(commands, before, index, what, result));
+}
+
+Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t what,
+                         const mpsnn_layer_buffers &result) const {
+    const Op &op = model_->ops[index];
+    std::vector<Layer *> layers{&model_->layers[op.layer]};
+    if (const uint32_t forward = model_->ops[op.forward].layer; forward != op.layer)
+        layers.push_back(&model_->layers[forward]);
+    const size_t count = layers[0]->weights->float_count();
+    Rows first = Rows::of(mpsnn_rows{result.weights, result.weights_offset, 1, count, count * sizeof(float)});
+    const Rows second = Rows::of(mpsnn_rows{result.biases, result.biases_offset, 1, 0, 0});
+
+    std::vector<OptimizerWork::Copy> copies;
+    for (const Layer *layer : layers)
+        copies.push_back({layer->weights, rounding_of(*layer)});
+    if (what == MPSNN_UPDATES_WEIGHTS && copy_in_optimizer(commands.work, first_of_hook, first, copies))
+        first = {};
+    return {{what == MPSNN_UPDATES_WEIGHTS ? "update weights" : "update statistics", {count}, nodes_[index]},
+            cost_of_copy(first ? count : 0),
+            [model = model_, layers = std::move(layers), what, first, second] {
+                for (Layer *layer : layers)
+                    update(*layer, what, first.at(0), second.at(0));
+            }};
 }
 
 void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {

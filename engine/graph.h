@@ -25,6 +25,8 @@ private:
                    std::function<void()> run) const;
     void encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
                        const mpsnn_graph_encoding &encoding);
+    Piece take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t what,
+                      const mpsnn_layer_buffers &result) const;
 
     std::shared_ptr<Model> model_;
     std::shared_ptr<const Origin> origin_ = std::make_shared<Origin>();

@@ -6,6 +6,7 @@
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 #include "graph.h"
+#include "optimizer_work.h"
 #include "recurrent.h"
 
 #include <cstdio>
@@ -119,13 +120,10 @@ mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameter
 mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *parameters,
                               const mpsnn_optimizer_operands *o) {
     return guarded([&] {
-        const cpu::OptimizerRows rows{Rows::of(o->gradient),         Rows::of(o->values),
-                                      Rows::of(o->momentum),         Rows::of(o->velocity),
-                                      Rows::of(o->maximum_velocity), Rows::of(o->result)};
         as<Commands>(commands).work.push_back(
             {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
              cost_of(*parameters, o->result.rows * o->result.columns),
-             [settings = *parameters, rows] { cpu::optimize(settings, rows); }});
+             OptimizerWork(*parameters, *o)});
     });
 }
 

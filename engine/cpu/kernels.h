@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/program.h"
-#include "rows.h"
+#include "optimizer_work.h"
 
 #include <cmath>
 
@@ -46,11 +46,7 @@ inline void round_in_place(float *values, size_t count, uint32_t format) {
 void soft_max(bool is_log, const float *x, float *y, size_t channels);
 void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, size_t channels);
 
-struct OptimizerRows {
-    Rows gradient, values, momentum, velocity, maximum_velocity, result;
-};
-
-void optimize(const mpsnn_optimizer &settings, const OptimizerRows &rows);
+void optimize(const OptimizerWork &work);
 void fill_random(const mpsnn_random &settings, const Rows &destination);
 
 } // namespace engine::cpu

@@ -20,15 +20,18 @@ void for_stretches(const Rows &shape, size_t cost, const Body &body) {
 
 } // namespace
 
-void optimize(const mpsnn_optimizer &settings, const OptimizerRows &r) {
+void optimize(const OptimizerWork &r) {
     for (const Rows *rows :
          {&r.gradient, &r.values, &r.momentum, &r.velocity, &r.maximum_velocity, &r.result})
         rows->allocate();
-    const OptimizerStep step = optimizer_step(settings, !!r.momentum.memory, !!r.maximum_velocity.memory);
+    const OptimizerStep step = optimizer_step(r.settings, !!r.momentum.memory, !!r.maximum_velocity.memory);
     for_stretches(r.gradient, 1, [&](size_t row, size_t column, size_t count) {
         isa().optimize(step, r.gradient.at(row, column), r.values.at(row, column), r.momentum.at(row, column),
                        r.velocity.at(row, column), r.maximum_velocity.at(row, column),
                        r.result.at(row, column), count);
+        for (const auto &[memory, format] : r.copies)
+            copy_rounded(r.result.at(row, column), memory->floats() + row * r.result.columns + column, count,
+                         format);
     });
 }
 
