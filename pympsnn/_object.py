@@ -102,7 +102,7 @@ def wrap(handle: int, kind: type[NativeObject] | None = None) -> Any:
 
 
 def new_wrapper(handle: int, kind: type[NativeObject]) -> Any:
-    """The same for an object that has only just been made."""
+    """The same for a handle that is known to have none yet."""
     made = kind.__new__(kind)
     made._adopt(handle)
     return made
@@ -122,7 +122,7 @@ def borrow(handle: int) -> Any:
     if (known := existing_wrapper(handle)) is not None:
         return known
     check(lib.mpsnn_retain(handle))
-    return wrap(handle)
+    return new_wrapper(handle, _class_of(handle))
 
 
 def handle_of(where: str, name: str, value: object, class_name: str) -> int:
@@ -190,12 +190,13 @@ def get_tuple(handle: int, property_id: int, count: int) -> list[int]:
 
 
 def get_string(handle: int, property_id: int) -> str | None:
-    needed = ffi.new("size_t *", 64)
+    needed, capacity = ffi.new("size_t *"), 64
     while True:
-        text = ffi.new("char[]", needed[0])
-        check(lib.mpsnn_get_string(handle, property_id, text, len(text), needed))
-        if needed[0] <= len(text):
-            return str(ffi.unpack(text, needed[0] - 1), errors="replace") if needed[0] else None
+        text = ffi.new("char[]", capacity)
+        check(lib.mpsnn_get_string(handle, property_id, text, capacity, needed))
+        if (length := needed[0]) <= capacity:
+            return ffi.unpack(text, length - 1).decode("utf-8", "replace") if length else None
+        capacity = length
 
 
 def set_string(where: str, name: str, handle: int, property_id: int, value: object) -> None:

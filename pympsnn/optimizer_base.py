@@ -78,11 +78,11 @@ class _Form(NamedTuple):
 
 
 @functools.lru_cache  # a training loop makes the same few calls again and again
-def _form(optimizer: Any, leading: tuple[type, ...], keywords: tuple[str, ...]) -> _Form:
+def _form(stems: tuple[tuple[str, str], ...], leading: tuple[type, ...], keywords: tuple[str, ...]) -> _Form:
     first, second = (*leading, object, object)[:2]
     suffix, kinds = _operands(first, second, keywords)
     *inputs, last = kinds
-    moments = {f"{stem}_{suffix}": field for stem, field in optimizer._moments.items()}
+    moments = {f"{stem}_{suffix}": field for stem, field in stems}
     order = [*inputs, *moments, last]
     if len(leading) == len(order) - 1 and last not in keywords:  # the optional moment is left out
         order[-2:] = order[:-3:-1]
@@ -130,7 +130,7 @@ class MPSNNOptimizer(MPSKernel):
 
     def _encode(self, command_buffer: object, leading: Sequence[object], named: dict[str, object]) -> None:
         where = f"{self._name}.encode"
-        form = _form(type(self), tuple(map(type, leading)), tuple(named))
+        form = _form(tuple(self._moments.items()), tuple(map(type, leading)), tuple(named))
         given = merge(where, leading, form.order, named)
 
         moments = ffi.new("mpsnn_moments *")
