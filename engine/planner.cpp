@@ -7,6 +7,9 @@
 namespace engine {
 namespace {
 
+// Floats that keep the same place of images of round sizes out of one set of a cache.
+constexpr size_t skew = 80;
+
 // Hands out stretches of an arena that grows as needed, taking the smallest gap that fits.
 class Gaps {
 public:
@@ -86,7 +89,7 @@ Plan::Plan(const Model &model, const mpsnn_graph_encoding &encoding)
     Gaps gaps;
     const auto length = [&](uint32_t image) {
         const mpsnn_size &size = shapes[image].size;
-        return (checked_product({batch_size, size.width, size.height, size.channels}) + 15) / 16 * 16;
+        return (checked_product({batch_size, size.width, size.height, size.channels}) + 15) / 16 * 16 + skew;
     };
     for (uint32_t image : model.sources)
         if (readers[image])

@@ -30,7 +30,8 @@ public:
     }
 
     std::vector<Step> fuse() {
-        for (auto join : {&Fusion::join_neuron, &Fusion::join_convolution, &Fusion::join_gate}) {
+        for (auto join :
+             {&Fusion::join_neuron, &Fusion::join_convolution, &Fusion::join_gate, &Fusion::join_pooling}) {
             for (uint32_t index = 0; index < steps_.size(); index++)
                 if (steps_[index].op != none)
                     (this->*join)(index);
@@ -83,7 +84,8 @@ private:
     // The step that makes an image with this many readers, if it has no neuron yet.
     Step *open_producer(uint32_t image, size_t readers = 1) {
         Step *step = producers_[image] == none ? nullptr : &steps_[producers_[image]];
-        return step && !step->neuron && readers_[image].size() == readers ? step : nullptr;
+        return step && step->op != none && !step->neuron && readers_[image].size() == readers ? step
+                                                                                              : nullptr;
     }
 
     bool is_whole_convolution(const Op &op) const {
@@ -173,6 +175,28 @@ private:
         step.sources[0] = gate->sources[0];
         step.is_gated = true;
         gate->op = none;
+    }
+
+    // The same for a ReLU that only a pooling and its gradient read.
+    void join_pooling(uint32_t index) {
+        Step &gate = steps_[index];
+        const Op &op = op_of(gate);
+        Step *gradient = is_plain_relu(op) && op.is_gradient ? open_producer(gate.sources[0]) : nullptr;
+        if (!gradient || op_of(*gradient).family != MPSNN_FAMILY_POOLING || !op_of(*gradient).is_gradient ||
+            !have_one_format(gate.result, gradient->result))
+            return;
+        const uint32_t source = gate.sources[1], between = gradient->sources[1];
+        const Op &pooling = model_.ops[op_of(*gradient).forward];
+        Step *relu = open_producer(between, 2);
+        if (!relu || !is_plain_relu(op_of(*relu)) || op_of(*relu).is_gradient || relu->sources[0] != source ||
+            pooling.sources[0] != between || producers_[pooling.result] == none ||
+            !have_one_format(source, between))
+            return;
+        Step &forward = steps_[producers_[pooling.result]];
+        forward.sources[0] = gradient->sources[1] = source;
+        forward.rectifies_source = gradient->rectifies_source = true;
+        relu->op = none;
+        absorb(*gradient, gate);
     }
 
     const Model &model_;

@@ -20,6 +20,8 @@ struct Step {
     std::optional<mpsnn_neuron> neuron{};
     // The gradient of a normalization starts with that of the ReLU after it, whose source it works out again.
     bool is_gated = false;
+    // A pooling, or its gradient, applies the ReLU before it, or that one's gradient, by itself.
+    bool rectifies_source = false;
 
     std::vector<uint32_t> reads() const;
 };

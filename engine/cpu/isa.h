@@ -52,6 +52,12 @@ struct Epilogue {
     }
 };
 
+// Cache lines for a product to fetch while it multiplies, one with each step of a tile.
+struct Errands {
+    const float *const *next = nullptr;
+    size_t count = 0;
+};
+
 // c (+)= a b. The rows of b and c have room for whole vectors.
 struct DenseProduct {
     const float *a, *b;
@@ -96,6 +102,7 @@ struct PoolingShape {
     uint32_t kind;
     mpsnn_geometry geometry;
     mpsnn_size source, result;
+    bool rectifies; // the source passes a ReLU first
 };
 
 // Pixels that are taken `width` floats at a time, which is a whole number of them, though the last row may be
@@ -125,11 +132,11 @@ struct Isa {
     void (*pack)(const Window<const float> &b, float *packed, size_t depth);
     // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
     void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first,
-                     size_t columns, float *sums, size_t sums_stride, bool continues);
+                     size_t columns, float *sums, size_t sums_stride, bool continues, Errands errands);
     void (*store)(const float *sums, size_t sums_stride, const Window<float> &c, const Epilogue &epilogue);
     void (*finish)(float *values, size_t rows, size_t columns, const Epilogue &epilogue); // in place
     void (*multiply_dense)(const DenseProduct &product);
-    WinogradForm winograd[3];
+    WinogradForm winograd[4];
 
     void (*round_to_half)(const float *from, float *to, size_t count);
     void (*add)(const float *from, float *to, size_t count);

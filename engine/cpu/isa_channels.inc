@@ -1,5 +1,6 @@
 // Loops in which each channel has values of its own: normalizations and depthwise convolution.
 
+constexpr size_t band_rows = 16;
 enum class Sweep { Forward, Gradient, Gated };
 
 // One vector of the columns of PixelRows.
@@ -18,10 +19,20 @@ struct Column {
         return given;
     }
 
+    // No prefetcher foresees a walk down the columns.
+    MPSNN_INLINE void fetch(size_t start, float *result) const {
+        fetch_beyond(rows.x, start + column);
+        if (sweep != Sweep::Forward)
+            fetch_beyond(rows.dy, start + column);
+        if (result)
+            fetch_beyond(result, start + column);
+    }
+
     MPSNN_INLINE void add_moments(Range starts, const float *centres, double *first, double *second) const {
         const Vector centre = of(centres);
         Vector sums[2] = {};
         for (size_t start = starts.begin; start < starts.end; start += rows.width) {
+            fetch(start + ahead, nullptr);
             const Vector x = of(rows.x + start), deviation = x - centre,
                          term = sweep == Sweep::Forward ? deviation : dy(start, x);
             sums[0] += term;
@@ -39,6 +50,7 @@ struct Column {
         const Vector centre = of(terms.centre), scale = of(terms.scale), offset = of(terms.offset);
         const Vector dy_centre = of(terms.dy_centre), dy_scale = of(terms.dy_scale);
         for (size_t start = starts.begin; start < starts.end; start += rows.width) {
+            fetch(start + ahead, result);
             const Vector x = of(rows.x + start);
             Vector value = (x - centre) * scale + offset;
             if constexpr (sweep != Sweep::Forward)
@@ -50,7 +62,7 @@ struct Column {
     }
 
     const PixelRows rows;
-    const size_t column, count;
+    const size_t column, count, ahead = band_rows * rows.width;
     Vector gate[3] = {};
 };
 
@@ -78,7 +90,7 @@ struct Mapping {
 // Goes down a few rows at a time, so that sums in float32 stay short, and the terms in registers.
 template <Sweep sweep, class Body>
 void sweep_as(const PixelRows &rows, const Body &body) {
-    const size_t whole = rows.count / rows.width * rows.width, band = 16 * rows.width;
+    const size_t whole = rows.count / rows.width * rows.width, band = band_rows * rows.width;
     for (size_t start = 0, end; start < rows.count; start = end) {
         end = start < whole ? std::min(whole, start + band) : rows.count;
         const size_t width = std::min(rows.width, end - start);

@@ -13,7 +13,7 @@ void dense_tile(const DenseProduct &p, const float *a, const float *b, float *c,
     for (size_t left = p.depth; left > 0; left--, a += a_column, b += b_row, ahead += ahead_step) {
 #pragma GCC unroll 2
         for (size_t line = 0; line < vectors * lanes; line += 32)
-            __builtin_prefetch(ahead + line / 2, 0, 2);
+            fetch_beyond(ahead, line / 2);
 #pragma GCC unroll 8
         for (size_t i = 0; i < rows; i++) {
             const float scalar = a[i * a_row];

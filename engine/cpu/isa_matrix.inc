@@ -87,10 +87,6 @@ void pack(const Window<const float> &b, float *packed, size_t depth) {
             const size_t width = panel_width(b.column_count - j), real = std::min(width, b.column_count - j);
             float *to = packed + j * depth;
             if (real == panel && (b.first_column + j) % b.run + panel <= b.run) {
-                // Rows lie too far apart for the processor to foresee the next band.
-                for (size_t k = bottom; k < std::min(b.row_count, bottom + band); k++)
-                    for (size_t n = 0; n < panel; n += 16)
-                        __builtin_prefetch(b.data + b.rows[k] + b.columns[j] + n);
                 for (size_t k = top; k < bottom; k++)
                     for (size_t v = 0; v < panel_vectors; v++)
                         reinterpret_cast<Vector *>(to + k * panel)[v] =
@@ -106,10 +102,22 @@ void pack(const Window<const float> &b, float *packed, size_t depth) {
 }
 
 template <size_t rows, size_t vectors>
+MPSNN_INLINE void add_outer_product(const float *const (&row)[rows], ptrdiff_t offset, const float *b,
+                                    Lanes (&sum)[rows][vectors]) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+        const float scalar = row[i][offset];
+#pragma GCC unroll 4
+        for (size_t v = 0; v < vectors; v++)
+            sum[i][v] += scalar * vector_at(b + v * lanes);
+    }
+}
+
+template <size_t rows, size_t vectors>
 void tile(const Window<const float> &a, size_t top, const float *b, float *sums, size_t stride,
-          bool continues) {
+          bool continues, Errands &errands) {
     const float *row[rows];
-    Vector sum[rows][vectors];
+    Lanes sum[rows][vectors];
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++) {
         row[i] = a.data + a.rows[top + i];
@@ -117,18 +125,18 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
         for (size_t v = 0; v < vectors; v++)
             sum[i][v] = continues ? reinterpret_cast<const Vector *>(sums + i * stride)[v] : Vector{};
     }
-    const ptrdiff_t *const end = a.columns + a.column_count;
-#pragma GCC unroll 2
-    for (const ptrdiff_t *column = a.columns; column != end; column++, b += vectors * lanes) {
-        const ptrdiff_t offset = *column;
-#pragma GCC unroll 8
-        for (size_t i = 0; i < rows; i++) {
-            const float scalar = row[i][offset];
-#pragma GCC unroll 4
-            for (size_t v = 0; v < vectors; v++)
-                sum[i][v] += scalar * reinterpret_cast<const Vector *>(b)[v];
+    const ptrdiff_t *column = a.columns, *const end = column + a.column_count;
+    if (const size_t taken = std::min(errands.count, a.column_count)) {
+        const float *const *line = errands.next;
+        errands = {line + taken, errands.count - taken};
+        for (const auto *last = errands.next; line != last; line++, column++, b += vectors * lanes) {
+            fetch_beyond(*line, 0);
+            add_outer_product(row, *column, b, sum);
         }
     }
+#pragma GCC unroll 2
+    for (; column != end; column++, b += vectors * lanes)
+        add_outer_product(row, *column, b, sum);
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++)
 #pragma GCC unroll 4
@@ -136,7 +144,7 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
             reinterpret_cast<Vector *>(sums + i * stride)[v] = sum[i][v];
 }
 
-using Tile = void (*)(const Window<const float> &, size_t, const float *, float *, size_t, bool);
+using Tile = void (*)(const Window<const float> &, size_t, const float *, float *, size_t, bool, Errands &);
 
 template <size_t rows = tile_rows, size_t vectors = panel_vectors>
 Tile tile_of(size_t wanted_rows, size_t wanted_vectors) {
@@ -150,13 +158,13 @@ Tile tile_of(size_t wanted_rows, size_t wanted_vectors) {
 }
 
 void multiply(const Window<const float> &a, const float *packed, size_t depth, size_t first, size_t columns,
-              float *sums, size_t stride, bool continues) {
+              float *sums, size_t stride, bool continues, Errands errands) {
     for (size_t j = 0; j < columns; j += panel) {
         const size_t width = panel_width(columns - j);
         const float *b = packed + j * depth + first * width;
         for (size_t top = 0, rows; top < a.row_count; top += rows)
             tile_of(rows = even_rows(a.row_count - top), width / lanes)(a, top, b, sums + top * stride + j,
-                                                                        stride, continues);
+                                                                        stride, continues, errands);
     }
 }
 

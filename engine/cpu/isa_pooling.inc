@@ -32,7 +32,8 @@ struct PoolingWindow {
           width(s.source.width), channels(s.source.channels),
           area(s.geometry.edge_mode == MPSNN_EDGE_ZERO
                    ? s.geometry.window.kernel_width * s.geometry.window.kernel_height
-                   : static_cast<size_t>(across.count * down.count)) {}
+                   : static_cast<size_t>(across.count * down.count)),
+          floor(s.rectifies ? 0 : -INFINITY) {}
     // With clamped edges the average leaves out what is outside, and the others repeat (graph question 4).
     static bool repeats_edge(const PoolingShape &s) {
         return s.geometry.edge_mode != MPSNN_EDGE_ZERO && s.kind != MPSNN_POOLING_AVERAGE;
@@ -47,6 +48,7 @@ struct PoolingWindow {
 
     Taps across, down;
     size_t width, channels, area;
+    float floor; // what any lower value of the source counts as
 };
 
 // `count` vectors of one window, or else the first `channels` lanes of one.
@@ -58,6 +60,8 @@ struct Pooled {
         return load_some<is_whole>(pixel + v * lanes, channels);
     }
 
+    MPSNN_INLINE Vector raised(Vector x) const { return x < window.floor ? Vector{} + window.floor : x; }
+
     MPSNN_INLINE void compute(Vector *out) const {
         const float initial = kind == MPSNN_POOLING_MAX && !window.has_zero() ? -INFINITY : 0.0f;
         for (size_t v = 0; v < count; v++)
@@ -66,7 +70,7 @@ struct Pooled {
             for (int64_t j = 0; j < window.across.count; j++)
 #pragma GCC unroll 4
                 for (size_t v = 0; v < count; v++) {
-                    const Vector x = at(source + window.at(i, j), v);
+                    const Vector x = raised(at(source + window.at(i, j), v));
                     if constexpr (kind == MPSNN_POOLING_MAX) // a NaN wins, so that it shows in the loss
                         out[v] = x != x ? x : x > out[v] ? x : out[v];
                     else
@@ -104,12 +108,14 @@ struct Pooled {
                 const size_t place = window.at(i, j);
 #pragma GCC unroll 4
                 for (size_t v = 0; v < count; v++) {
+                    const Vector given = at(source + place, v), x = raised(given);
                     Vector term = owed[v];
                     if constexpr (kind == MPSNN_POOLING_MAX) {
-                        term = at(source + place, v) == pooled[v] ? owed[v] : Vector{};
-                        owed[v] = at(source + place, v) == pooled[v] ? Vector{} : owed[v];
+                        term = x == pooled[v] ? owed[v] : Vector{};
+                        owed[v] = x == pooled[v] ? Vector{} : owed[v];
                     } else if constexpr (kind == MPSNN_POOLING_L2_NORM)
-                        term *= at(source + place, v);
+                        term *= x;
+                    term = given < window.floor ? term * 0 : term;
                     store_some<is_whole>(gradient + place + v * lanes, at(gradient + place, v) + term,
                                          channels);
                 }
@@ -117,7 +123,7 @@ struct Pooled {
         }
     }
 
-    const PoolingWindow &window;
+    const PoolingWindow window;
     const float *source;
     size_t channels;
 };

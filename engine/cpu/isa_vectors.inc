@@ -6,6 +6,12 @@
 MPSNN_INLINE Vector &vector_at(float *place) { return *reinterpret_cast<Vector *>(place); }
 MPSNN_INLINE Vector vector_at(const float *place) { return *reinterpret_cast<const Vector *>(place); }
 
+// Into the second-level cache. The place may lie past the end of the array.
+MPSNN_INLINE void fetch_beyond(const float *array, size_t index) {
+    __builtin_prefetch(
+        reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(array) + index * sizeof(float)), 0, 2);
+}
+
 // A whole vector, or else its first `count` lanes, with zeros in the others.
 template <bool is_whole>
 MPSNN_INLINE Vector load_some(const float *from, size_t count) {

@@ -4,20 +4,20 @@
 template <class Line, class From, class To>
 MPSNN_INLINE void on_both_axes(const From &from, const To &to) {
     Lanes half[Line::to][Line::from], before[Line::from], after[Line::to];
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (size_t j = 0; j < Line::from; j++) {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
         for (size_t i = 0; i < Line::from; i++)
             before[i] = from(i, j);
         Line::apply(before, after);
-#pragma GCC unroll 6
+#pragma GCC unroll 8
         for (size_t i = 0; i < Line::to; i++)
             half[i][j] = after[i];
     }
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (size_t i = 0; i < Line::to; i++) {
         Line::apply(half[i], after);
-#pragma GCC unroll 6
+#pragma GCC unroll 8
         for (size_t j = 0; j < Line::to; j++)
             to(i, j, after[j]);
     }
@@ -57,7 +57,7 @@ struct TilePlace {
 template <size_t side>
 MPSNN_INLINE void find_lines(int64_t first, size_t length, size_t stride, size_t start, bool clamps,
                              ptrdiff_t *lines) {
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (size_t i = 0; i < side; i++) {
         const int64_t wanted = first + static_cast<int64_t>(i),
                       nearest = std::clamp<int64_t>(wanted, 0, static_cast<int64_t>(length) - 1);

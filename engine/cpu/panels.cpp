@@ -80,7 +80,7 @@ void PackedCell::add_product(size_t gate, size_t part, const float *a, size_t a_
             isa().multiply({a + top * a_stride + k, offsets.data(), consecutive.data(),
                             std::min(piece_rows, rows - top), count, count, 0},
                            b.panels + columns.begin * b.depth, b.depth, k, columns.size(),
-                           sums + top * stride, stride, true);
+                           sums + top * stride, stride, true, {});
         }
 }
 

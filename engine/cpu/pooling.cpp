@@ -7,7 +7,7 @@ namespace engine::cpu {
 Kernel build_pooling(const Site &site) {
     const Tensor x = site.sources.back(), out = site.result;
     const Tensor pooled = site.op.is_gradient ? site.sources[0] : out;
-    const PoolingShape shape{site.op.kind, site.geometry, x.size, pooled.size};
+    const PoolingShape shape{site.op.kind, site.geometry, x.size, pooled.size, site.step.rectifies_source};
     const size_t rows = pooled.size.height, row = pooled.size.width * pooled.size.channels;
     const size_t row_cost = row * shape.geometry.window.kernel_width * shape.geometry.window.kernel_height;
     if (!site.op.is_gradient)

@@ -36,6 +36,36 @@ Window<Element> window(Element *data, const Layout &layout, Range rows, Range co
             columns.begin};
 }
 
+// An operand that is read or written once, and is too large for the second-level cache, is fetched ahead.
+constexpr size_t far_floats = 128 * 1024, line_floats = 16;
+
+class ErrandList {
+public:
+    void add(const float *data, const Layout &layout, Range rows, Range columns) {
+        const bool by_rows = layout.columns.run >= line_floats;
+        if (!by_rows && layout.rows.run < line_floats)
+            return;
+        const std::vector<ptrdiff_t> &outer = (by_rows ? layout.rows : layout.columns).offsets,
+                                     &inner = (by_rows ? layout.columns : layout.rows).offsets;
+        const Range slow = by_rows ? rows : columns, fast = by_rows ? columns : rows;
+        for (size_t i = slow.begin;
+             i < slow.end && count_ + pieces(fast.size(), line_floats) <= lines_.size(); i++)
+            for (size_t j = fast.begin; j < fast.end; j += line_floats)
+                lines_[count_++] = data + outer[i] + inner[j];
+    }
+
+    void add(const float *data, size_t count) {
+        for (size_t i = 0; i < count && count_ < lines_.size(); i += line_floats)
+            lines_[count_++] = data + i;
+    }
+
+    Errands errands() const { return {lines_.data(), count_}; }
+
+private:
+    std::array<const float *, 3072> lines_;
+    size_t count_ = 0;
+};
+
 } // namespace
 
 Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
@@ -63,6 +93,9 @@ Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
         traits_.b_is_steady = false;
     }
     divide_work();
+    // The patches of a convolution overlap, and so find most of their values in cache.
+    const size_t values = a_.rows.size() * a_.columns.size();
+    fetches_a_ = values >= far_floats && a_.rows.reach() + a_.columns.reach() + 1 >= values;
     if (packs_ahead_ && !traits_.b_is_steady)
         scratch.reserve(Scratch::Packed, packed_floats());
     if (splits_ > 1)
@@ -124,15 +157,30 @@ void Product::accumulate(const Operands &operands, Range rows, Range columns, Ra
                                                       : panel_floats / isa_.panel;
     const size_t step = pieces(depth.size(), pieces(depth.size(), longest));
     for (size_t first = depth.begin; first < depth.end; first += step) {
-        const Range part{first, std::min(depth.end, first + step)};
+        const Range part{first, std::min(depth.end, first + step)},
+            next{part.end, std::min(depth.end, part.end + step)};
+        ErrandList list;
+        if (fetches_a_)
+            list.add(operands.a, a_, rows, next);
+        if (!operands.packed && b_.rows.size() * b_.columns.size() >= far_floats)
+            list.add(operands.b, b_, next, columns);
+        for (size_t left = columns.begin;
+             operands.packed && packed_floats() >= far_floats && left < columns.end; left += isa_.panel) {
+            const size_t width = std::min(isa_.panel, round_up(columns.end - left, isa_.lanes));
+            list.add(operands.packed + left * k + next.begin * width, next.size() * width);
+        }
+        if (splits_ == 1 && next.size() == 0 && c_.rows.size() * c_.columns.size() >= far_floats)
+            list.add(operands.c, c_, rows, columns);
+
         const bool continues = first > depth.begin;
         const auto a = window(operands.a, a_, rows, part);
         if (operands.packed)
             isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), sums, stride,
-                          continues);
+                          continues, list.errands());
         else {
             isa_.pack(window(operands.b, b_, part, columns), packing_space, part.size());
-            isa_.multiply(a, packing_space, part.size(), 0, columns.size(), sums, stride, continues);
+            isa_.multiply(a, packing_space, part.size(), 0, columns.size(), sums, stride, continues,
+                          list.errands());
         }
     }
 }
@@ -174,7 +222,7 @@ void Product::run_split(const Operands &operands, float *c, const Epilogue &epil
 
 void Product::run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy,
                   uint64_t b_version) const {
-    Operands operands{transposed_ ? b : a, transposed_ ? a : b, nullptr};
+    Operands operands{transposed_ ? b : a, transposed_ ? a : b, nullptr, c};
     if (packs_ahead_) {
         const bool kept = copy && copy->memory;
         float *packed = kept ? copy->memory->floats() : scratch_[Scratch::Packed];

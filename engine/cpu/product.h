@@ -5,6 +5,7 @@
 #include "cpu/scratch.h"
 #include "cpu/threads.h"
 
+#include <cstdlib>
 #include <initializer_list>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct Axis {
     // Nested loops, the outermost first.
     Axis(std::initializer_list<Loop> loops);
     size_t size() const { return offsets.size(); }
+    size_t reach() const { return offsets.empty() ? 0 : static_cast<size_t>(std::abs(offsets.back())); }
 
     std::vector<ptrdiff_t> offsets;
     size_t run = 1; // offsets are consecutive in stretches of this length
@@ -54,6 +56,7 @@ public:
 private:
     struct Operands {
         const float *a, *b, *packed; // without `packed`, each task packs its own part of B
+        const float *c;
     };
 
     void divide_work();
@@ -71,7 +74,7 @@ private:
     Layout a_, b_, c_;
     Traits traits_;
     const Scratch &scratch_;
-    bool transposed_ = false, packs_ahead_ = false;
+    bool transposed_ = false, packs_ahead_ = false, fetches_a_ = false;
     size_t task_rows_ = 0, task_columns_ = 0, splits_ = 1;
 };
 

@@ -1,4 +1,4 @@
-// Winograd's minimal filtering along one axis, at the points 0, +-a, infinity and, for 6 values, +-b:
+// Winograd's minimal filtering along one axis, at the points 0, infinity, and pairs of opposite sign:
 //     y = evaluate' (scale evaluate(w) * spread(x)),    dw = evaluate' scale (evaluate(dy) * spread(x)).
 // It is written over any type with arithmetic, so that a kernel can pass vectors.
 #pragma once
@@ -11,41 +11,75 @@ namespace engine {
 template <size_t its_outputs, size_t its_taps>
 struct Winograd {
     static constexpr size_t outputs = its_outputs, taps = its_taps, points = outputs + taps - 1;
-    static_assert(points == 4 || points == 6);
-    // These lose a few times less to rounding than the usual 1 and 2.
-    static constexpr float a = points == 4 ? 1 : 0.625f, b = 1.5f, aa = a * a, bb = b * b;
+    static constexpr size_t pairs = points / 2 - 1;
+    static_assert(points == 4 || points == 6 || points == 8);
+
+    // These lose a few times less to rounding than the usual 1, 2 and 1/2.
+    static constexpr float root(size_t pair) {
+        constexpr float roots[3][3] = {{1}, {0.625f, 1.5f}, {0.5625f, 1, 1.75f}};
+        return roots[pairs - 1][pair];
+    }
 
     static constexpr float power(size_t pair, size_t exponent) {
-        return exponent == 0 ? 1 : (pair == 0 ? a : b) * power(pair, exponent - 1);
+        return exponent == 0 ? 1 : root(pair) * power(pair, exponent - 1);
     }
 
-    static constexpr float scale(size_t point) {
-        if (point == points - 1)
-            return 1;
-        if (points == 4)
-            return point == 0 ? -1 / aa : 1 / (2 * aa);
-        return 1 / (point == 0 ? aa * bb : point <= 2 ? 2 * aa * (aa - bb) : 2 * bb * (bb - aa));
+    // Of one pair, or of the point 0 if `pair` is `pairs`.
+    static constexpr float scale(size_t pair) {
+        const double square = pair < pairs ? power(pair, 2) : 0;
+        double product = 1;
+        for (size_t other = 0; other < pairs; other++)
+            product *= other == pair ? 2 * square : square - power(other, 2);
+        return static_cast<float>(1 / product);
     }
+
+    // Tables, since a compiler need not call a constexpr function before run time.
+    struct Constants {
+        constexpr Constants() {
+            for (size_t pair = 0; pair <= pairs; pair++)
+                scales[pair] = scale(pair);
+            for (size_t pair = 0; pair < pairs; pair++)
+                for (size_t exponent = 0; exponent < points; exponent++)
+                    powers[pair][exponent] = power(pair, exponent);
+        }
+        float scales[pairs + 1] = {}, powers[pairs][points] = {};
+    };
 
     struct Spread {
         static constexpr size_t from = points, to = points;
 
+        // Every second value, weighed by the polynomial whose roots are the squares of all pairs but one.
+        template <class T>
+        [[gnu::always_inline]] static void reduce(const T *x, size_t skipped, T &result) {
+            constexpr Constants k;
+            T terms[pairs + 1];
+            size_t count = skipped < pairs ? pairs : pairs + 1;
+#pragma GCC unroll 4
+            for (size_t i = 0; i < count; i++)
+                terms[i] = x[2 * i];
+#pragma GCC unroll 3
+            for (size_t pair = 0; pair < pairs; pair++) {
+                count -= pair != skipped;
+#pragma GCC unroll 3
+                for (size_t i = 0; i < pairs; i++)
+                    if (pair != skipped && i < count)
+                        terms[i] = terms[i + 1] - k.powers[pair][2] * terms[i];
+            }
+            result = terms[0];
+        }
+
         template <class T>
         [[gnu::always_inline]] static void apply(const T *x, T *v) {
-            if constexpr (points == 4) {
-                v[0] = x[2] - aa * x[0];
-                v[1] = x[2] + a * x[1];
-                v[2] = x[2] - a * x[1];
-                v[3] = x[3] - aa * x[1];
-            } else {
-                const T even_a = x[4] - bb * x[2], odd_a = x[3] - bb * x[1], even_b = x[4] - aa * x[2],
-                        odd_b = x[3] - aa * x[1];
-                v[0] = even_a - aa * (x[2] - bb * x[0]);
-                v[1] = even_a + a * odd_a;
-                v[2] = even_a - a * odd_a;
-                v[3] = even_b + b * odd_b;
-                v[4] = even_b - b * odd_b;
-                v[5] = x[5] - bb * x[3] - aa * odd_a;
+            constexpr Constants k;
+            reduce(x, pairs, v[0]);
+            reduce(x + 1, pairs, v[points - 1]);
+#pragma GCC unroll 3
+            for (size_t pair = 0; pair < pairs; pair++) {
+                T even, odd;
+                reduce(x + 2, pair, even);
+                reduce(x + 1, pair, odd);
+                v[2 * pair + 1] = even + k.powers[pair][1] * odd;
+                v[2 * pair + 2] = even - k.powers[pair][1] * odd;
             }
         }
     };
@@ -57,15 +91,16 @@ struct Winograd {
 
         template <class T>
         [[gnu::always_inline]] static void apply(const T *c, T *v) {
-            v[0] = is_scaled ? scale(0) * c[0] : c[0];
+            constexpr Constants k;
+            v[0] = is_scaled ? k.scales[pairs] * c[0] : c[0];
             v[points - 1] = c[count - 1];
-#pragma GCC unroll 2
-            for (size_t pair = 0; pair < points / 2 - 1; pair++) {
-                const float factor = is_scaled ? scale(2 * pair + 1) : 1;
-                T halves[] = {factor * c[0], factor * power(pair, 1) * c[1]};
+#pragma GCC unroll 3
+            for (size_t pair = 0; pair < pairs; pair++) {
+                const float factor = is_scaled ? k.scales[pair] : 1;
+                T halves[] = {factor * c[0], factor * k.powers[pair][1] * c[1]};
 #pragma GCC unroll 4
                 for (size_t j = 2; j < count; j++)
-                    halves[j % 2] += factor * power(pair, j) * c[j];
+                    halves[j % 2] += factor * k.powers[pair][j] * c[j];
                 v[2 * pair + 1] = halves[0] + halves[1];
                 v[2 * pair + 2] = halves[0] - halves[1];
             }
@@ -79,17 +114,18 @@ struct Winograd {
 
         template <class T>
         [[gnu::always_inline]] static void apply(const T *v, T *c) {
-#pragma GCC unroll 2
-            for (size_t pair = 0; pair < points / 2 - 1; pair++) {
-                const float factor = is_scaled ? scale(2 * pair + 1) : 1;
+            constexpr Constants k;
+#pragma GCC unroll 3
+            for (size_t pair = 0; pair < pairs; pair++) {
+                const float factor = is_scaled ? k.scales[pair] : 1;
                 const T halves[] = {v[2 * pair + 1] + v[2 * pair + 2], v[2 * pair + 1] - v[2 * pair + 2]};
 #pragma GCC unroll 5
                 for (size_t j = 0; j < count; j++) {
-                    const T term = factor * power(pair, j) * halves[j % 2];
+                    const T term = factor * k.powers[pair][j] * halves[j % 2];
                     c[j] = pair == 0 ? term : c[j] + term;
                 }
             }
-            c[0] += is_scaled ? scale(0) * v[0] : v[0];
+            c[0] += is_scaled ? k.scales[pairs] * v[0] : v[0];
             c[count - 1] += v[points - 1];
         }
     };
