@@ -22,8 +22,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr long most_threads = 1024;
-// Long enough to bridge the gap between two kernels, and short enough that an idle engine uses no CPU.
-constexpr std::chrono::microseconds patience{200};
+// Long enough to bridge the gap between two kernels, or what Python does between two steps, and short enough
+// that an idle engine uses no CPU.
+constexpr std::chrono::microseconds patience{1000};
 // Long enough for Python to get from a commit to its wait.
 constexpr std::chrono::microseconds soon{50};
 
@@ -46,11 +47,11 @@ size_t choose_thread_count() {
     return std::min<size_t>(std::max(1u, std::thread::hardware_concurrency()), processor_quota());
 }
 
-// Spins for a microsecond or so. Unless that was enough it offers the core, which the awaited thread may
+// Spins for a few microseconds. Unless that was enough it offers the core, which the awaited thread may
 // need.
 template <class Ready>
 bool spin(const Ready &is_ready) {
-    for (int i = 0; i < 64; i++) {
+    for (int i = 0; i < 256; i++) {
         if (is_ready())
             return true;
 #if defined(__x86_64__)
