@@ -13,6 +13,7 @@ usage: ./build.sh [COMMAND] [ARGUMENTS]
   test           run the tests; takes pytest's arguments
   bench          time the workloads beside PyTorch and ONNX Runtime; see bench --help
   check-metal    check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
+  check-neon     run the numerical tests on the NEON kernels, under QEMU on Debian; takes pytest's arguments
   check-package  install a wheel built from the sdist, and from git, and run each outside the checkout
   lint           ruff, mypy and clang-format
 
@@ -44,6 +45,10 @@ bench)
 check-metal)
     source tools/check_metal.sh
     check_metal "$@"
+    ;;
+check-neon)
+    source tools/check_neon.sh
+    check_neon "$@"
     ;;
 check-package)
     source tools/check_package.sh

@@ -55,7 +55,7 @@ jobs:
         if: ${{ !cancelled() && matrix.os == 'macos-15' }}
         run: SDKROOT=$(xcrun --show-sdk-path) ./build.sh check-metal sdk
 
-  # Lint, packaging, and the Objective-C against its stand-in, which needs Debian's clang and GNUstep.
+  # Lint, packaging, NEON under QEMU, and the Objective-C against its stand-in, which needs Debian's clang and GNUstep.
   debian:
     runs-on: ubuntu-24.04
     container: python:3.11-bookworm
