@@ -8,7 +8,6 @@ from node_cases.convolutions import Convolution, Transpose
 from norm_sources import BatchNorm, GroupNorm
 from reference import FULL, SAME, Custom
 from support import Layer, assert_close, assign, needs_engine
-from test_node_numbers import check_gradient
 
 import pympsnn as mps
 from pympsnn import profiling
@@ -33,19 +32,25 @@ def square(side, shape, outputs, **settings):
         square(3, (2, 20, 14, 40), 33, padding_policy=Custom((16, 20), (7, -3))),
         square(3, (2, 12, 12, 48), 35, fused_neuron_descriptor="RELU"),
         square(3, (2, 12, 12, 48), 35, fused_neuron_descriptor="PRELU"),
+        square(5, (8, 16, 15, 32), 48),
         square(5, (3, 13, 10, 33), 41),
         square(5, (2, 12, 12, 32), 64, padding_policy=Custom((11, 13), (3, -1), "CLAMP")),
         Transpose((2, 12, 15, 35), kernel_width=3, kernel_height=3, output_feature_channels=50, padding_policy=SAME),
     ],
     ids=repr,
 )
-def test_wide_square_convolutions(device, case):
+def test_wide_square_convolutions(device, rng, case):
     arrays = case.arrays()
-    assert_close(case.result(device, arrays), case.formula(**doubles(arrays)))
-    if case.has_gradient:
-        dy = case.incoming(arrays)
-        for name, gradient in case.gradients(device, arrays, dy).items():
-            check_gradient(case, name, gradient, doubles(arrays), dy)
+    expected = case.formula(**doubles(arrays))
+    assert_close(case.result(device, arrays), expected)
+    if not case.has_gradient:
+        return
+    # The formula is linear in each array, so a whole step along a random direction gives the exact slope.
+    dy = case.incoming(arrays)
+    for name, gradient in case.gradients(device, arrays, dy).items():
+        step = rng.normal(size=gradient.shape)
+        slope = np.sum((case.formula(**doubles(arrays) | {name: arrays[name] + step}) - expected) * dy)
+        assert abs(np.sum(gradient * step) - slope) < 3e-5 * np.linalg.norm(gradient)
 
 
 def fused_and_apart(device, results, between, arrays, format):
@@ -102,3 +107,18 @@ def test_a_relu_and_its_gradient_join_a_normalization(device, rng, format, kind,
     gate = relu.gradient_filter(mps.MPSCNNNeuronLinearNode(mps.MPSNNImageNode("dy")).result_image).result_image
     results = [relu.result_image, normalization.gradient_filter(gate).result_image]
     assert fused_and_apart(device, results, [normalization.result_image, gate], arrays, format) == 2
+
+
+@needs_engine
+@each_format
+@pytest.mark.parametrize("kind", ["Max", "Average", "L2Norm"])
+@pytest.mark.parametrize(("side", "stride"), [(2, 2), (3, 2), (2, 3)])
+def test_a_relu_and_its_gradient_join_a_pooling(device, rng, format, kind, side, stride):
+    x = mps.MPSCNNNeuronLinearNode(mps.MPSNNImageNode("x")).result_image
+    relu = mps.MPSCNNNeuronReLUNode(x)
+    pooling = getattr(mps, f"MPSCNNPooling{kind}Node")(relu.result_image, side, stride)
+    spread = pooling.gradient_filter(mps.MPSNNImageNode("dy")).result_image
+    results = [pooling.result_image, relu.gradient_filter(spread).result_image]
+    # Whole numbers, for many zeros and ties.
+    arrays = {"x": normal(rng, 2, 66, 6, 115).round(), "dy": normal(rng, 2, 66 // stride, 6 // stride, 115)}
+    assert fused_and_apart(device, results, [relu.result_image, spread], arrays, format) == 2
