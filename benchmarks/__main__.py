@@ -32,6 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--avx2", action="store_true", help="limit us and PyTorch to AVX2; ONNX Runtime has no such setting")
     add("--alone", action="store_true", help="run only our side, without a pause, as for a profiler")
     add("--half", action="store_true", help="with --alone: give a workload's graph its default, half precision")
+    add("--numpy", action="store_true", help="with --sweep: each step of a layer goes from NumPy to NumPy")
     add("--json", type=Path, metavar="FILE", help="write the figures there too")
     add("--chart", type=Path, metavar="FILE", help="draw the workloads' speed-ups there, as SVG")
     return parser
@@ -43,6 +44,8 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
         options.seconds = SECONDS[options.part]
     if options.threads < 1 or not 0 < options.seconds < math.inf:
         parser.error("--threads and --seconds must be above 0")
+    if options.numpy and (options.part != "sweep" or options.alone):
+        parser.error("--numpy needs --sweep, without --alone; the workloads always pay for NumPy")
     if options.half and not options.alone:
         parser.error("--half needs --alone, since the peers compute in float32")
     if options.alone and (options.json or options.chart or options.part == "limits"):
@@ -86,8 +89,10 @@ def main() -> None:
         print(AVX2_NOTICE)
     if part == "limits":
         results |= limits.run(cases, threads, seconds)
+    elif part == "sweep":
+        results |= sweep.run(device, cases, threads, seconds, copies=options.numpy)
     else:
-        results |= (sweep if part == "sweep" else report).run(device, cases, threads, seconds)
+        results |= report.run(device, cases, threads, seconds)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
     if options.chart:

@@ -1,7 +1,7 @@
 """Our side of one layer of a graph: its forward pass alone, or with its gradients and a step of descent."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -34,12 +34,16 @@ class Layer(NamedTuple):
 
 
 class Pass:
-    """What both passes have: random data, the data source if there is one, and the forward node."""
+    """What both passes have: random data, the data source if there is one, and the forward node.
+
+    Inside a network a layer finds its source in place, and leaves its result there. With `copies` it pays for NumPy.
+    """
 
     source: Convolution | BatchNormalization | None = None
 
-    def __init__(self, device: mps.MTLDevice, shape: Layer) -> None:
+    def __init__(self, device: mps.MTLDevice, shape: Layer, *, copies: bool) -> None:
         self.device, self.queue, self.shape = device, device.new_command_queue(), shape
+        self.copies, self._batches = copies, dict[int, mps.MPSImageBatch]()
         self.rng = np.random.default_rng(0)
         self.x = self._images(shape.side, shape.inputs)
         self.node = self._make_node(mps.MPSNNImageNode("x"))
@@ -49,6 +53,14 @@ class Pass:
         if isinstance(self.source, Convolution):
             return [self.source.weights(), self.source.values[1].numpy()]
         return [vector.numpy() for vector in self.source.values] if self.source else []
+
+    def _batch(self, array: Floats) -> mps.MPSImageBatch:
+        if self.copies or id(array) not in self._batches:
+            self._batches[id(array)] = mps.MPSImageBatch.from_numpy(self.device, array)
+        return self._batches[id(array)]
+
+    def _results(self, *batches: Any) -> list[Any]:
+        return [np.asarray(batch) if self.copies else batch for batch in batches]
 
     def _images(self, side: int, channels: int) -> Floats:
         values = self.rng.standard_normal((self.shape.batch, side, side, channels), np.float32)
@@ -96,21 +108,21 @@ class Pass:
 
 
 class Inference(Pass):
-    def __init__(self, device: mps.MTLDevice, shape: Layer) -> None:
-        super().__init__(device, shape)
+    def __init__(self, device: mps.MTLDevice, shape: Layer, *, copies: bool) -> None:
+        super().__init__(device, shape, copies=copies)
         self.graph = mps.MPSNNGraph(device, self.node.result_image)
         self.graph.format = Format.FLOAT32
 
-    def step(self) -> list[Floats]:
-        images = mps.MPSImageBatch.from_numpy(self.device, self.x)
+    def step(self) -> list[Any]:
+        images = self._batch(self.x)
         with mps.MPSCommandBuffer(self.queue) as commands:
             result = self.graph.encode_batch(commands, [images])
-        return [np.asarray(result)]
+        return self._results(result)
 
 
 class Training(Pass):
-    def __init__(self, device: mps.MTLDevice, shape: Layer) -> None:
-        super().__init__(device, shape)
+    def __init__(self, device: mps.MTLDevice, shape: Layer, *, copies: bool) -> None:
+        super().__init__(device, shape, copies=copies)
         self.incoming = self._images(shape.result_side, shape.outputs)
         gradient = self.node.gradient_filter(mps.MPSNNImageNode("incoming")).result_image
         gradient.image_allocator = mps.MPSImage.default_allocator()
@@ -118,10 +130,10 @@ class Training(Pass):
         self.graph.format = Format.FLOAT32
         self.arrays = [{"x": self.x, "incoming": self.incoming}[name] for name in self.graph.source_image_handles]
 
-    def step(self) -> list[Floats]:
+    def step(self) -> list[Any]:
         """Returns the result and the source's gradient. Both are read, so that neither can be skipped."""
-        images = [mps.MPSImageBatch.from_numpy(self.device, array) for array in self.arrays]
+        images = [self._batch(array) for array in self.arrays]
         gradients: list[mps.MPSImageBatch] = []
         with mps.MPSCommandBuffer(self.queue) as commands:
             result = self.graph.encode_batch(commands, images, None, gradients)
-        return [np.asarray(result), np.asarray(gradients[0])]
+        return self._results(result, gradients[0])

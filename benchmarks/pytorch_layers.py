@@ -18,6 +18,7 @@ class Layer:
 
     def __init__(self, ours: layers.Pass, layout: Any) -> None:
         self.shape, self.x, self.layout = ours.shape, ours.x, layout
+        self.copies, self._tensors = ours.copies, dict[int, Any]()
         self.incoming = ours.incoming if isinstance(ours, layers.Training) else None
         self.parameters = [self.arrange(values).requires_grad_() for values in ours.parameters()]
         averages = ours.source.averages if isinstance(ours.source, BatchNormalization) else []
@@ -35,8 +36,10 @@ class Layer:
         return values.clone(memory_format=self.layout)
 
     def tensor(self, pixels: Floats) -> Any:
-        is_flat = self.shape.kind == "fully connected"
-        return torch.from_numpy(pixels).flatten(1) if is_flat else images(pixels, self.layout)
+        if self.copies or id(pixels) not in self._tensors:
+            is_flat = self.shape.kind == "fully connected"
+            self._tensors[id(pixels)] = torch.from_numpy(pixels).flatten(1) if is_flat else images(pixels, self.layout)
+        return self._tensors[id(pixels)]
 
     def forward(self, x: Any) -> Any:
         shape = self.shape
@@ -62,7 +65,7 @@ class Layer:
             with torch.inference_mode():
                 results = [self.forward(self.tensor(self.x))]
         else:
-            x = self.tensor(self.x).requires_grad_()
+            x = self.tensor(self.x).detach().requires_grad_()
             y = self.forward(x)
             dx, *gradients = torch.autograd.grad(y, [x, *self.parameters], self.tensor(self.incoming))
             for parameter, gradient in zip(self.parameters, gradients, strict=True):

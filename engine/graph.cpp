@@ -106,14 +106,16 @@ void Graph::make_outputs(cpu::Run &run, const mpsnn_graph_encoding &encoding, De
         const bool is_result = image == model_->first_result;
         const bool is_given = is_result ? encoding.result_has_allocator : model_->images[image].has_allocator;
         const bool temporary = is_result ? encoding.result_is_temporary : model_->images[image].is_temporary;
-        for (size_t i = 0; i < encoding.batch_size; i++, place++)
-            if (is_given)
-                run.outputs.push_back(as<Image>(*place));
-            else {
-                run.outputs.emplace_back(encoding.shapes[image].size, 1, encoding.shapes[image].format,
-                                         temporary ? Memory::When::Deferred : Memory::When::Now);
-                deliveries.emplace_back(place, std::make_unique<Image>(run.outputs.back()));
-            }
+        for (size_t i = 0; is_given && i < encoding.batch_size; i++)
+            run.outputs.push_back(as<Image>(*place++));
+        if (is_given)
+            continue;
+        for (Image &made :
+             Image::batch(encoding.shapes[image].size, encoding.batch_size, encoding.shapes[image].format,
+                          temporary ? Memory::When::Deferred : Memory::When::Now)) {
+            deliveries.emplace_back(place++, std::make_unique<Image>(made));
+            run.outputs.push_back(std::move(made));
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include "formats.h"
 #include "formulas/storage.h"
+#include "spare_blocks.h"
 
 #include <cstdlib>
 #include <cstring>
@@ -77,15 +78,32 @@ Memory::Memory(size_t length, When when) : length_(length), when_(when) {
         bytes();
 }
 
+std::vector<std::shared_ptr<Memory>> Memory::side_by_side(size_t length, size_t count, When when) {
+    const auto whole = std::make_shared<Memory>(checked_product({length, count}), When::Deferred);
+    whole->is_zeroed_ = false;
+    std::vector<std::shared_ptr<Memory>> parts(count);
+    for (size_t i = 0; i < count; i++) {
+        Memory &part = *(parts[i] = std::make_shared<Memory>(length, When::Deferred));
+        part.whole_ = whole;
+        part.offset_ = i * length;
+        if ((part.when_ = when) == When::Now)
+            part.allocate();
+    }
+    return parts;
+}
+
 Memory::~Memory() {
-    if (allocation_)
-        allocated -= length_;
-    std::free(allocation_);
+    if (!allocation_)
+        return;
+    allocated -= length_;
+    is_zeroed_ ? std::free(allocation_) : give_back_block(allocation_, length_ + cache_line);
 }
 
 std::byte *Memory::allocate() {
+    if (whole_)
+        return start_ = whole_->bytes() + offset_;
     // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
-    allocation_ = std::calloc(length_ + cache_line, 1);
+    allocation_ = is_zeroed_ ? std::calloc(length_ + cache_line, 1) : take_block(length_ + cache_line);
     if (!allocation_)
         throw std::bad_alloc();
     allocated += length_;
@@ -124,6 +142,28 @@ Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memo
     : memory(
           std::make_shared<Memory>(elements(image_size) * images * mpsnn_element_bytes(image_format), when)),
       size(image_size), format(image_format), stored_channels(image_size.channels) {}
+
+std::vector<Image> Image::batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when) {
+    std::vector<Image> images;
+    images.reserve(count);
+    for (auto &memory : Memory::side_by_side(elements(size) * mpsnn_element_bytes(format), count, when)) {
+        Image &image = images.emplace_back();
+        image.memory = std::move(memory);
+        image.size = size;
+        image.format = format;
+        image.stored_channels = size.channels;
+    }
+    return images;
+}
+
+float *Image::as_floats(const Image *images, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (images[i].format != MPSNN_FORMAT_FLOAT32 || is_view(images[i]) ||
+            (i > 0 &&
+             images[i].memory->floats() != images[i - 1].memory->floats() + elements(images[i].size)))
+            return nullptr;
+    return images[0].memory->floats();
+}
 
 Image Image::view(uint64_t slice, uint64_t channels) const {
     Image child = *this;

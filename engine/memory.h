@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <initializer_list>
 #include <memory>
+#include <vector>
 
 namespace engine {
 
@@ -26,6 +27,8 @@ public:
     enum class When { Now, Deferred };
 
     explicit Memory(size_t length, When when = When::Now);
+    // `count` equal parts of one block, which lasts as long as any of them. They are not zeroed.
+    static std::vector<std::shared_ptr<Memory>> side_by_side(size_t length, size_t count, When when);
     Memory(const Memory &) = delete;
     Memory &operator=(const Memory &) = delete;
     ~Memory();
@@ -44,6 +47,9 @@ private:
     When when_;
     void *allocation_ = nullptr;
     std::byte *start_ = nullptr;
+    bool is_zeroed_ = true;
+    std::shared_ptr<Memory> whole_; // of which it is the part at `offset_`
+    size_t offset_ = 0;
 };
 
 // Throws std::bad_alloc at a size that no machine has, long before it or a few sums of it could overflow.
@@ -82,6 +88,10 @@ inline size_t elements(const mpsnn_size &size) { return size.width * size.height
 struct Image final : Object {
     Image() = default;
     Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when);
+    // Single images that lie side by side, and that the caller will write whole.
+    static std::vector<Image> batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when);
+    // Their values, if a graph can use them as they lie. Else null.
+    static float *as_floats(const Image *images, size_t count);
     void end_lease() override { memory.reset(); }
 
     Image view(uint64_t slice, uint64_t channels) const;

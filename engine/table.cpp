@@ -84,6 +84,18 @@ mpsnn_status buffer_create_temporary(void *, uint64_t length, void **out, void *
     });
 }
 
+mpsnn_status images_create(void *, const mpsnn_image_descriptor *d, const void *bytes, size_t count,
+                           void **out) {
+    return guarded([&] {
+        std::vector<std::unique_ptr<Image>> made;
+        for (Image &image : Image::batch(d->size, count, d->format, Memory::When::Now))
+            made.push_back(std::make_unique<Image>(std::move(image)));
+        std::memcpy(made[0]->memory->bytes(), bytes, count * made[0]->memory->length());
+        for (auto &image : made)
+            *out++ = hand_over(std::move(image));
+    });
+}
+
 mpsnn_status labels_create(void *, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
     return guarded([&] {
         auto state = std::make_unique<Labels>();
@@ -234,6 +246,7 @@ mpsnn_backend_table make_table() {
         const auto when = commands ? Memory::When::Deferred : Memory::When::Now;
         return create<Image>(out, d->size, d->number_of_images, d->format, when);
     };
+    t.images_create = images_create;
     t.image_view = [](void *parent, uint64_t first_slice, uint64_t, uint64_t channels, void **out) {
         return create<Image>(out, as<Image>(parent).view(first_slice, channels));
     };

@@ -2,18 +2,32 @@
 
 import numpy as np
 import pytest
-from networks import normal
+from networks import forward, normal
 from node_cases.case import doubles, evaluate
 from node_cases.convolutions import Convolution, Transpose
 from norm_sources import BatchNorm, GroupNorm
 from reference import FULL, SAME, Custom
-from support import Layer, assert_close, assign, needs_engine
+from support import Layer, assert_close, assign, graph_of, needs_engine
 
 import pympsnn as mps
 from pympsnn import profiling
 
 Format = mps.MPSImageFeatureChannelFormat
 each_format = pytest.mark.parametrize("format", [Format.FLOAT32, Format.FLOAT16], ids=lambda format: format.name)
+
+
+def check_linear_case(device, rng, case):
+    arrays = case.arrays()
+    expected = case.formula(**doubles(arrays))
+    assert_close(case.result(device, arrays), expected)
+    if not case.has_gradient:
+        return
+    # The formula is linear in each array, so a whole step along a random direction gives the exact slope.
+    dy = case.incoming(arrays)
+    for name, gradient in case.gradients(device, arrays, dy).items():
+        step = rng.normal(size=gradient.shape)
+        slope = np.sum((case.formula(**doubles(arrays) | {name: arrays[name] + step}) - expected) * dy)
+        assert abs(np.sum(gradient * step) - slope) < 3e-5 * np.linalg.norm(gradient)
 
 
 def square(side, shape, outputs, **settings):
@@ -40,17 +54,45 @@ def square(side, shape, outputs, **settings):
     ids=repr,
 )
 def test_wide_square_convolutions(device, rng, case):
-    arrays = case.arrays()
-    expected = case.formula(**doubles(arrays))
-    assert_close(case.result(device, arrays), expected)
-    if not case.has_gradient:
-        return
-    # The formula is linear in each array, so a whole step along a random direction gives the exact slope.
-    dy = case.incoming(arrays)
-    for name, gradient in case.gradients(device, arrays, dy).items():
-        step = rng.normal(size=gradient.shape)
-        slope = np.sum((case.formula(**doubles(arrays) | {name: arrays[name] + step}) - expected) * dy)
-        assert abs(np.sum(gradient * step) - slope) < 3e-5 * np.linalg.norm(gradient)
+    check_linear_case(device, rng, case)
+
+
+@pytest.mark.parametrize("groups", [5, 9])
+@pytest.mark.parametrize("each", [4, 8])
+@pytest.mark.parametrize(
+    "settings", [{}, {"stride_in_pixels_x": 2, "padding_policy": Custom((9, 15), (-1, 1), "CLAMP")}]
+)
+def test_narrow_groups(device, rng, groups, each, settings):
+    channels = groups * each
+    check_linear_case(device, rng, square(3, (2, 9, 15, channels), channels, groups=groups, **settings))
+    check_linear_case(
+        device,
+        rng,
+        Transpose((2, 3, 9, channels), output_feature_channels=channels, groups=groups, stride_in_pixels_x=2),
+    )
+
+
+def test_one_image_skips_its_zeros_unless_a_weight_is_infinite(device, rng):
+    x, w = np.maximum(normal(rng, 1, 3, 3, 31), 0), normal(rng, 83, 3, 3, 31)
+    x[0, 1, 1, 5] = 0
+    expected = np.einsum("nhwc,ohwc->no", x.astype(float), w)
+    assert_close(forward(device, lambda image: mps.MPSCNNFullyConnectedNode(image, Layer(w)), x)[:, 0, 0], expected)
+    w[70, 1, 1, 5] = np.inf
+    result = forward(device, lambda image: mps.MPSCNNFullyConnectedNode(image, Layer(w)), x)
+    assert np.flatnonzero(np.isnan(result)).tolist() == [70]
+
+
+def test_a_batch_gives_the_same_however_its_images_lie(device, rng):
+    x = normal(rng, 4, 3, 5, 6)
+    batch, graph = (
+        mps.MPSImageBatch.from_numpy(device, x),
+        graph_of(device, mps.MPSCNNNeuronAbsoluteNode(mps.MPSNNImageNode())),
+    )
+    for order in ([0, 1, 2, 3], [3, 2, 1, 0], [1, 2], [0, 2], [1, 1]):
+        with mps.MPSCommandBuffer(device.new_command_queue()) as commands:
+            result = graph.encode_batch(commands, [[batch[i] for i in order]])
+        np.testing.assert_array_equal(result.numpy(), np.abs(x[order]))
+    np.testing.assert_array_equal(batch.numpy(), x)  # a neuron works in place only in the graph's own memory
 
 
 def fused_and_apart(device, results, between, arrays, format):

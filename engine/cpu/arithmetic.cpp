@@ -98,7 +98,7 @@ Kernel build_gradient(const Site &site) {
         }
     site.scratch.reserve(Scratch::Padded, dy.count() + SeparableMap::space(dy, out));
     return [write = unsummed_gradient(site), sums, dy, out, &scratch = site.scratch](const Run &) {
-        const Tensor unsummed{scratch[Scratch::Padded], dy.batch, dy.size, MPSNN_FORMAT_FLOAT32};
+        const Tensor unsummed{Place(scratch[Scratch::Padded]), dy.batch, dy.size, MPSNN_FORMAT_FLOAT32};
         write(unsummed);
         sums.run(unsummed, out, unsummed.data + unsummed.count());
     };

@@ -99,8 +99,8 @@ Kernel build_forward(const Site &site, const ConvolutionShape &shape, const Laye
     Ending ending{layer.bias_values(), site.step.neuron, site.result.format};
     if (layer.convolution.sub_pixel_scale_factor > 1)
         return build_sub_pixel(site, shape, layer, ending);
-    if (site.addend)
-        ending.addend = site.addend - site.result.data;
+    ending.addend = site.addend;
+    ending.result = site.result.data;
     const auto stored = site.step.normalization == MPSNN_NO_INDEX
                             ? nullptr
                             : std::make_shared<StoredNormalization>(
@@ -124,8 +124,8 @@ Kernel build_gradient(const Site &site, const ConvolutionShape &shape, const Lay
     }
     if (site.op.updates) {
         const Parts &state = site.record->states[0];
-        const float *result_side = site.sources[shape.is_mirror].data,
-                    *source_side = site.sources[!shape.is_mirror].data;
+        const Place result_side = site.sources[shape.is_mirror].data,
+                    source_side = site.sources[!shape.is_mirror].data;
         parts.emplace_back([=, weigh = weighing(shape, site.scratch),
                             dw = state[MPSNN_PART_WEIGHT_GRADIENT]->floats()](const Run &) {
             weigh(result_side, source_side, dw);

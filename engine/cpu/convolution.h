@@ -21,7 +21,10 @@ struct ConvolutionShape {
     size_t taps() const { return geometry.window.kernel_height * geometry.window.kernel_width; }
     size_t patch() const { return taps() * inputs(); }
     size_t result_pixels() const { return batch * result.height * result.width; }
-    bool is_depthwise() const { return groups > 1 && inputs() == 1 && outputs() == 1; }
+    // Depthwise, or in groups so narrow that several fill a vector.
+    bool is_depthwise() const {
+        return groups > 1 && inputs() == outputs() && inputs() < isa().lanes && isa().lanes % inputs() == 0;
+    }
     // At a stride of 1, the convolution that gives the data gradient of this one.
     ConvolutionShape mirrored() const;
 
@@ -42,7 +45,7 @@ struct Ending {
     uint32_t format = MPSNN_FORMAT_FLOAT32;
     // With either of these, the neuron is a ReLU and the format a float. See Epilogue.
     const Affine *normalization = nullptr;
-    std::optional<ptrdiff_t> addend{};
+    Place addend{}, result{};
 
     // If a product can do it all on its way out.
     std::optional<Epilogue> epilogue() const;

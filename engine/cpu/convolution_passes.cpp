@@ -66,7 +66,7 @@ std::optional<Epilogue> Ending::epilogue() const {
         return std::nullopt;
     return Epilogue{biases,
                     normalization,
-                    addend,
+                    addend ? std::optional(addend - result) : std::nullopt,
                     neuron.has_value(),
                     neuron ? neuron->a : 0,
                     format == MPSNN_FORMAT_FLOAT16};

@@ -1,42 +1,86 @@
-// Depthwise convolution and its gradients, across the channels of one pixel at a time.
+// Depthwise convolution and its gradients, and those of narrow groups, a row of results at a time.
 #include "cpu/frame.h"
 
 namespace engine::cpu {
 namespace {
 
-// The frame, with the start of each result pixel's patch and the offsets of a patch's taps.
-struct Patches {
-    Patches(const ConvolutionShape &shape, Scratch &scratch)
-        : frame(shape, scratch), layout(frame.patches()), channels(shape.source.channels) {}
-    const std::vector<ptrdiff_t> &starts() const { return layout.rows.offsets; }
-    const std::vector<ptrdiff_t> &taps() const { return layout.columns.offsets; }
-    DepthwiseTerms terms(const float *weights, size_t count) const {
-        return {taps().data(), taps().size(), weights, channels, count};
+// A task takes a band of one image's rows, and frames only what those read.
+class Bands {
+public:
+    Bands(const ConvolutionShape &shape, Scratch &scratch)
+        : s(shape), frame(shape, scratch), row_floats(s.result.width * s.result.channels), scratch_(scratch) {
+        const mpsnn_window &k = s.geometry.window;
+        taps_ = Axis{{k.kernel_height, k.dilation_y * frame.row_floats()},
+                     {k.kernel_width, k.dilation_x * s.source.channels}}
+                    .offsets;
+        span_ = extent(k.kernel_height, k.dilation_y);
+        // Enough rows to repay those that two bands share.
+        const size_t wanted = std::max(2 * span_, 48 * 1024 / (frame.row_floats() * k.stride_y));
+        per_image_ = std::min<size_t>(
+            s.result.height, std::max(pieces(s.result.height, wanted), pieces(thread_count(), s.batch)));
+        height_ = pieces(s.result.height, per_image_);
+        per_image_ = pieces(s.result.height, height_);
+        space_ = round_up(rows_read(height_) * frame.row_floats(), 32);
+        scratch.reserve(Scratch::Packed, thread_count() * space_);
     }
 
-    Frame frame;
-    Layout layout;
-    size_t channels;
+    size_t count() const { return s.batch * per_image_; }
+    size_t cost() const { return height_ * row_floats * s.patch() / 8; }
+    DepthwiseRow row() const {
+        return {taps_.data(),      taps_.size(),
+                s.result.width,    s.geometry.window.stride_x * s.source.channels,
+                s.source.channels, s.inputs()};
+    }
+
+    // Calls body(the first patch of a row, where that row starts in the result).
+    template <class Body>
+    void for_rows(size_t band, const float *x, const Body &body) const {
+        const size_t image = band / per_image_, stride = s.geometry.window.stride_y;
+        const Range rows = piece_of(band % per_image_, height_, s.result.height);
+        const float *patches = frame.surround_rows(x, image, rows.begin * stride, rows_read(rows.size()),
+                                                   scratch_[Scratch::Packed] + this_thread() * space_);
+        for (size_t y = rows.begin; y < rows.end; y++, patches += stride * frame.row_floats())
+            body(patches, (image * s.result.height + y) * row_floats);
+    }
+
+    // Calls body(index in the kernels' order, index in the layer's) for each weight.
+    template <class Body>
+    void for_weights(const Body &body) const {
+        const size_t channels = s.source.channels, group = s.inputs();
+        for (size_t first = 0, index = 0; first < s.patch(); first++)
+            for (size_t c = 0, tap = first / group, turn = first % group; c < channels; c++)
+                body(index++, group == 1 && !s.is_mirror ? c * s.taps() + tap
+                                                         : s.weight_index(c, tap, (c ^ turn) & (group - 1)));
+    }
+
+    const ConvolutionShape s;
+    const Frame frame;
+    const size_t row_floats; // of the result
+
+private:
+    size_t rows_read(size_t rows) const { return (rows - 1) * s.geometry.window.stride_y + span_; }
+
+    const Scratch &scratch_;
+    std::vector<ptrdiff_t> taps_;
+    size_t span_, per_image_, height_, space_;
 };
 
-// The weights with channels last, which are kept until the layer changes.
+// The weights in the kernels' order, which are kept until the layer changes.
 class TapWeights {
 public:
-    TapWeights(const ConvolutionShape &shape, const Layer &layer)
-        : layer_(layer), shape_(shape), copy_{make_floats(layer.weights->float_count()), 0} {}
+    explicit TapWeights(const Layer &layer)
+        : layer_(layer), copy_{make_floats(layer.weights->float_count()), 0} {}
 
-    const float *get() {
+    const float *get(const Bands &bands) {
+        float *own = copy_.memory->floats();
         if (std::exchange(copy_.version, layer_.version) != layer_.version)
-            for (size_t tap = 0, channels = shape_.groups; tap < shape_.taps(); tap++)
-                for (size_t c = 0; c < channels; c++)
-                    copy_.memory->floats()[tap * channels + c] =
-                        layer_.weights->floats()[shape_.weight_index(c, tap, 0)];
-        return copy_.memory->floats();
+            bands.for_weights(
+                [own, given = layer_.weights->floats()](size_t to, size_t from) { own[to] = given[from]; });
+        return own;
     }
 
 private:
     const Layer &layer_;
-    ConvolutionShape shape_;
     PackedCopy copy_;
 };
 
@@ -44,64 +88,58 @@ private:
 
 Pass depthwise_gathering(const ConvolutionShape &s, const Layer &layer, const Ending &ending,
                          Scratch &scratch) {
-    return [=, p = Patches(s, scratch), weights = TapWeights(s, layer)](const float *x, float *y) mutable {
-        const float *framed = p.frame.surround(x) + p.frame.origin();
-        const DepthwiseTerms terms = p.terms(weights.get(), p.channels);
-        const auto gather = isa().depthwise_gather;
-        parallel_ranges(s.result_pixels(), p.channels * s.taps() / 4, [&](size_t begin, size_t end) {
-            for (size_t pixel = begin; pixel < end; pixel++)
-                gather(terms, framed + p.starts()[pixel], y + pixel * p.channels, false);
-            ending.apply(y + begin * p.channels, end - begin, p.channels);
+    return [=, bands = Bands(s, scratch), weights = TapWeights(layer)](const float *x, float *y) mutable {
+        const float *factors = weights.get(bands);
+        const auto epilogue = ending.epilogue();
+        parallel_ranges(bands.count(), bands.cost(), [&](size_t band, size_t end) {
+            for (; band < end; band++)
+                bands.for_rows(band, x, [&](const float *patches, size_t at) {
+                    isa().depthwise_gather(bands.row(), patches, factors, y + at,
+                                           epilogue.value_or(Epilogue{}));
+                    if (!epilogue)
+                        ending.apply(y + at, s.result.width, s.result.channels);
+                });
         });
     };
 }
 
 Pass depthwise_scattering(const ConvolutionShape &s, const Layer &layer, Scratch &scratch) {
-    return [=, p = Patches(s, scratch), weights = TapWeights(s, layer)](const float *dy, float *dx) mutable {
-        float *framed = p.frame.gradient_space(dx) + p.frame.origin();
-        const float *factors = weights.get();
-        const auto scatter = isa().depthwise_scatter;
-        // Patches may overlap, so a task takes some channels of a whole image.
-        constexpr size_t width = 64;
-        const size_t across = pieces(p.channels, width), pixels = s.result.height * s.result.width;
-        const bool adds = p.frame.overlap() > 0;
-        parallel_ranges(s.batch * across, pixels * width * s.taps() / 4, [&](size_t task, size_t end) {
-            for (; task < end; task++) {
-                const Range part = piece_of(task % across, width, p.channels);
-                const DepthwiseTerms terms = p.terms(factors + part.begin, part.size());
-                for (size_t pixel = task / across * pixels, last = pixel + pixels; pixel < last; pixel++)
-                    scatter(terms, dy + pixel * p.channels + part.begin,
-                            framed + p.starts()[pixel] + part.begin, adds);
+    return [=, bands = Bands(s, scratch), weights = TapWeights(layer)](const float *dy, float *dx) mutable {
+        const float *factors = weights.get(bands);
+        const Frame &frame = bands.frame;
+        // Patches may overlap, so a task takes a whole image.
+        parallel_ranges(s.batch, bands.cost() * bands.count() / s.batch, [&](size_t image, size_t end) {
+            for (; image < end; image++) {
+                float *patches = frame.clear_image(dx, image) + frame.origin();
+                for (size_t y = 0; y < s.result.height; y++)
+                    isa().depthwise_scatter(bands.row(),
+                                            dy + (image * s.result.height + y) * bands.row_floats, factors,
+                                            patches + y * s.geometry.window.stride_y * frame.row_floats());
+                frame.fold_image(dx, image);
             }
         });
-        p.frame.fold(dx);
     };
 }
 
 WeightPass depthwise_weighing(const ConvolutionShape &s, Scratch &scratch) {
-    // Each tap goes over a short stretch of pixels while that is in cache.
-    const size_t stretch = std::max<size_t>(8, 2048 / s.source.channels), pixels = s.result_pixels();
-    const size_t count = s.taps() * s.source.channels, stride = round_up(count, 32);
-    const size_t blocks = std::clamp<size_t>(pixels / (4 * stretch), 1, 8 * thread_count());
+    const Bands bands(s, scratch);
+    const size_t count = s.patch() * s.source.channels, stride = round_up(count, 32),
+                 blocks = std::min(bands.count(), 4 * thread_count());
     scratch.reserve(Scratch::Partial, blocks * stride);
-    return [=, &scratch, p = Patches(s, scratch)](const float *dy, const float *x, float *dw) {
-        const float *framed = p.frame.surround(x) + p.frame.origin();
+    return [=, &scratch](const float *dy, const float *x, float *dw) {
         float *partial = scratch[Scratch::Partial];
         parallel_tasks(blocks, [&](size_t block, float *) {
-            const size_t begin = pixels * block / blocks, end = pixels * (block + 1) / blocks;
-            for (size_t first = begin; first < end; first += stretch) {
-                const DepthwiseTerms terms{&p.starts()[first], std::min(stretch, end - first),
-                                           dy + first * p.channels, p.channels, p.channels};
-                for (size_t tap = 0; tap < s.taps(); tap++)
-                    isa().depthwise_gather(terms, framed + p.taps()[tap],
-                                           partial + block * stride + tap * p.channels, first > begin);
-            }
+            float *sums = partial + block * stride;
+            std::fill_n(sums, count, 0.0f);
+            for (size_t band = bands.count() * block / blocks; band < bands.count() * (block + 1) / blocks;
+                 band++)
+                bands.for_rows(band, x, [&](const float *patches, size_t at) {
+                    isa().depthwise_weigh(bands.row(), dy + at, patches, sums);
+                });
         });
         for (size_t block = 1; block < blocks; block++)
             isa().add(partial + block * stride, partial, count);
-        for (size_t tap = 0; tap < s.taps(); tap++)
-            for (size_t c = 0; c < p.channels; c++)
-                dw[s.weight_index(c, tap, 0)] = partial[tap * p.channels + c];
+        bands.for_weights([&](size_t from, size_t to) { dw[to] = partial[from]; });
     };
 }
 

@@ -11,7 +11,7 @@ public:
     explicit ForwardLoss(const Site &site)
         : op_(site.step.op), loss_(site.op.parameters.loss),
           slope_(site.op.operand ? Slope::ForLabels : Slope::ForPrediction),
-          incoming_(site.op.is_gradient ? site.sources[0].data : nullptr),
+          incoming_(site.op.is_gradient ? site.sources[0].data : Place()),
           sources_(site.sources.begin() + site.op.is_gradient, site.sources.end()), out_(site.result),
           each_(sources_[0].per_image()), totals_(loss_, sources_[0]), scratch_(site.scratch) {
         site.scratch.reserve(Scratch::Padded, (site.op.is_gradient ? 2 : 1) * out_.batch * each_);
@@ -79,7 +79,7 @@ private:
     size_t op_;
     mpsnn_loss loss_;
     Slope slope_;
-    const float *incoming_;       // null in the forward pass
+    Place incoming_;              // null in the forward pass
     std::vector<Tensor> sources_; // the prediction, the labels and any weights
     Tensor out_;
     size_t each_;

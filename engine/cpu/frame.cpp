@@ -68,30 +68,45 @@ bool Frame::is_covered() const {
     return !overlap() && shape_.result_pixels() * shape_.patch() * shape_.groups == floats();
 }
 
+// `row` counts through the frames of the whole batch.
+void Frame::copy_row(const float *x, size_t row, float *to) const {
+    const mpsnn_size &size = shape_.source;
+    const size_t pixel = size.channels, inner = size.width * pixel,
+                 y = nearest(row % height_, top_, size.height);
+    const float *from = x + (row / height_ * size.height + y) * inner;
+    if (shape_.geometry.edge_mode == MPSNN_EDGE_CLAMP)
+        for (size_t column = 0; column < width_; column++)
+            std::copy_n(from + nearest(column, left_, size.width) * pixel, pixel, to + column * pixel);
+    else if (y + top_ != row % height_)
+        std::fill_n(to, row_floats(), 0.0f);
+    else
+        std::fill(std::copy_n(from, inner, std::fill_n(to, left_ * pixel, 0.0f)), to + row_floats(), 0.0f);
+}
+
 const float *Frame::surround(const float *x) const {
     if (!is_padded_)
         return x;
     float *framed = scratch_[Scratch::Padded];
-    const mpsnn_size &size = shape_.source;
-    const size_t pixel = size.channels, inner = size.width * pixel;
-    const bool clamps = shape_.geometry.edge_mode == MPSNN_EDGE_CLAMP;
     parallel_ranges(shape_.batch * height_, row_floats(), [&](size_t row, size_t end) {
-        for (; row < end; row++) {
-            const size_t y = nearest(row % height_, top_, size.height);
-            const float *from = x + (row / height_ * size.height + y) * inner;
-            float *to = framed + row * row_floats();
-            if (clamps)
-                for (size_t column = 0; column < width_; column++)
-                    std::copy_n(from + nearest(column, left_, size.width) * pixel, pixel,
-                                to + column * pixel);
-            else if (y + top_ != row % height_)
-                std::fill_n(to, row_floats(), 0.0f);
-            else {
-                float *rest = std::copy_n(from, inner, std::fill_n(to, left_ * pixel, 0.0f));
-                std::fill(rest, to + row_floats(), 0.0f);
-            }
-        }
+        for (; row < end; row++)
+            copy_row(x, row, framed + row * row_floats());
     });
+    return framed;
+}
+
+const float *Frame::surround_rows(const float *x, size_t image, size_t first, size_t count,
+                                  float *space) const {
+    const size_t top = image * height_ + origin() / row_floats() + first, left = origin() % row_floats();
+    if (!is_padded_)
+        return x + top * row_floats() + left;
+    for (size_t row = 0; row < count; row++)
+        copy_row(x, top + row, space + row * row_floats());
+    return space + left;
+}
+
+float *Frame::clear_image(float *dx, size_t image) const {
+    float *framed = (is_padded_ ? scratch_[Scratch::Padded] : dx) + image * height_ * row_floats();
+    std::fill_n(framed, height_ * row_floats(), 0.0f);
     return framed;
 }
 
@@ -103,29 +118,32 @@ float *Frame::gradient_space(float *dx) const {
     return framed;
 }
 
-void Frame::fold(float *dx) const {
+void Frame::fold_image(float *dx, size_t image) const {
     if (!is_padded_)
         return;
     const mpsnn_size &size = shape_.source;
     const size_t pixel = size.channels, inner = size.width * pixel;
-    parallel_ranges(shape_.batch, height_ * row_floats(), [&](size_t image, size_t end) {
-        for (; image < end; image++) {
-            const float *from = scratch_[Scratch::Padded] + image * height_ * row_floats();
-            float *to = dx + image * size.height * inner;
-            for (size_t y = 0; y < size.height; y++)
-                std::copy_n(from + (y + top_) * row_floats() + left_ * pixel, inner, to + y * inner);
-            if (shape_.geometry.edge_mode != MPSNN_EDGE_CLAMP)
-                continue;
-            // A repeated edge pixel gets the gradients of all its copies.
-            for (size_t row = 0; row < height_; row++)
-                for (size_t column = 0; column < width_; column++) {
-                    const size_t y = nearest(row, top_, size.height), x = nearest(column, left_, size.width);
-                    if (y + top_ != row || x + left_ != column)
-                        isa().add(from + row * row_floats() + column * pixel, to + y * inner + x * pixel,
-                                  pixel);
-                }
+    const float *from = scratch_[Scratch::Padded] + image * height_ * row_floats();
+    float *to = dx + image * size.height * inner;
+    for (size_t y = 0; y < size.height; y++)
+        std::copy_n(from + (y + top_) * row_floats() + left_ * pixel, inner, to + y * inner);
+    if (shape_.geometry.edge_mode != MPSNN_EDGE_CLAMP)
+        return;
+    // A repeated edge pixel gets the gradients of all its copies.
+    for (size_t row = 0; row < height_; row++)
+        for (size_t column = 0; column < width_; column++) {
+            const size_t y = nearest(row, top_, size.height), x = nearest(column, left_, size.width);
+            if (y + top_ != row || x + left_ != column)
+                isa().add(from + row * row_floats() + column * pixel, to + y * inner + x * pixel, pixel);
         }
-    });
+}
+
+void Frame::fold(float *dx) const {
+    if (is_padded_)
+        parallel_ranges(shape_.batch, height_ * row_floats(), [&](size_t image, size_t end) {
+            for (; image < end; image++)
+                fold_image(dx, image);
+        });
 }
 
 } // namespace engine::cpu

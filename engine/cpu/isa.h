@@ -58,6 +58,12 @@ struct Errands {
     size_t count = 0;
 };
 
+// A value of a row of A that is not 0.
+struct Term {
+    uint32_t column;
+    float value;
+};
+
 // c (+)= a b. The rows of b and c have room for whole vectors.
 struct DenseProduct {
     const float *a, *b;
@@ -115,12 +121,13 @@ struct PixelRows {
     float limit;
 };
 
-// The terms of one sum in a depthwise convolution: the pixels at `offsets`, each with a row of `factors`.
-struct DepthwiseTerms {
-    const ptrdiff_t *offsets;
-    size_t count;
-    const float *factors;
-    size_t stride, channels; // from one row of factors to the next, and how many of each to use
+// One row of results of a convolution whose groups of channels are narrower than a vector. A depthwise one
+// has groups of 1.
+struct DepthwiseRow {
+    const ptrdiff_t *taps; // where each lies in the framed source, from the start of a patch
+    size_t tap_count;
+    size_t pixels, step; // the second is the floats from one patch to the next
+    size_t channels, group;
 };
 
 struct Isa {
@@ -133,6 +140,8 @@ struct Isa {
     // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
     void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first,
                      size_t columns, float *sums, size_t sums_stride, bool continues, Errands errands);
+    // sums = some terms of one row, times one panel that is `width` wide.
+    void (*multiply_row)(const Term *terms, size_t count, const float *panel, size_t width, float *sums);
     void (*store)(const float *sums, size_t sums_stride, const Window<float> &c, const Epilogue &epilogue);
     void (*finish)(float *values, size_t rows, size_t columns, const Epilogue &epilogue); // in place
     void (*multiply_dense)(const DenseProduct &product);
@@ -156,9 +165,12 @@ struct Isa {
     void (*sum_moments)(const PixelRows &rows, const float *centre, double *first, double *second);
     void (*affine)(const PixelRows &rows, const Affine &terms, bool rectifies,
                    float *result); // maybe in place
-    // sums (+)= each pixel times its factors, and the reverse: each pixel (+)= `values` times its factors.
-    void (*depthwise_gather)(const DepthwiseTerms &terms, const float *pixels, float *sums, bool adds);
-    void (*depthwise_scatter)(const DepthwiseTerms &terms, const float *values, float *pixels, bool adds);
+    // Weights are [tap][turn][channel]. In turn t, output c meets input c ^ t. The last two add to what is
+    // there.
+    void (*depthwise_gather)(const DepthwiseRow &row, const float *x, const float *weights, float *y,
+                             const Epilogue &epilogue);
+    void (*depthwise_scatter)(const DepthwiseRow &row, const float *dy, const float *weights, float *dx);
+    void (*depthwise_weigh)(const DepthwiseRow &row, const float *dy, const float *x, float *dw);
     // The result is apart from both operands.
     void (*arithmetic)(uint32_t kind, const mpsnn_arithmetic &settings, const float *x, const float *y,
                        float *result, size_t count);

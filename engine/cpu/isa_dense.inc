@@ -27,7 +27,7 @@ void dense_tile(const DenseProduct &p, const float *a, const float *b, float *c,
     for (size_t i = 0; i < rows; i++)
 #pragma GCC unroll 4
         for (size_t v = 0; v < vectors; v++)
-            vector_at(c + i * c_row + v * lanes) = sum[i][v];
+            store_vector(c + i * c_row + v * lanes, sum[i][v]);
 }
 
 template <size_t... index>

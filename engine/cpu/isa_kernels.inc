@@ -8,8 +8,9 @@ typedef float Vector __attribute__((vector_size(sizeof(Lanes)), aligned(alignof(
 #include "cpu/isa_vectors.inc"
 
 #include "cpu/isa_arithmetic.inc"
-#include "cpu/isa_channels.inc"
+#include "cpu/isa_depthwise.inc"
 #include "cpu/isa_matrix.inc"
+#include "cpu/isa_normalization.inc"
 #include "cpu/isa_pointwise.inc"
 #include "cpu/isa_pooling.inc"
 #include "cpu/isa_winograd.inc"
@@ -23,6 +24,7 @@ constexpr Isa kernels = {name,
                          panel,
                          pack,
                          multiply,
+                         multiply_row,
                          store,
                          finish_rows,
                          multiply_dense,
@@ -39,4 +41,5 @@ constexpr Isa kernels = {name,
                          affine,
                          depthwise_gather,
                          depthwise_scatter,
+                         depthwise_weigh,
                          arithmetic};

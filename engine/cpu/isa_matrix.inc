@@ -59,14 +59,14 @@ void pack_turned(const Window<const float> &b, Range rows, Range columns, float 
 void pack_stretches(const Window<const float> &b, Range rows, Range columns, float *to, size_t width) {
     const ptrdiff_t *const offsets = b.rows;
     for (size_t k = rows.begin; columns.size() < width && k < rows.end; k++)
-        vector_at(to + (k + 1) * width - lanes) = Vector{};
+        store_vector(to + (k + 1) * width - lanes, Vector{});
     for (size_t n = 0, left = b.run - (b.first_column + columns.begin) % b.run, count; n < columns.size();
          n += count) {
         count = std::min(std::min(lanes, left), columns.size() - n);
         const float *from = b.data + b.columns[columns.begin + n];
         for (size_t k = rows.begin; k < rows.end; k++)
             if (count == lanes)
-                vector_at(to + k * width + n) = vector_at(from + offsets[k]);
+                store_vector(to + k * width + n, vector_at(from + offsets[k]));
             else if (count == 1)
                 to[k * width + n] = from[offsets[k]];
             else
@@ -167,6 +167,27 @@ void multiply(const Window<const float> &a, const float *packed, size_t depth, s
                                                                         stride, continues, errands);
     }
 }
+
+template <size_t vectors = panel_vectors>
+void multiply_row_as(const Term *terms, size_t count, const float *b, size_t width, float *sums) {
+    if constexpr (vectors > 1)
+        if (width < vectors * lanes)
+            return multiply_row_as<vectors - 1>(terms, count, b, width, sums);
+    constexpr size_t row = vectors * lanes, ahead = 1024 / row;
+    Lanes sum[vectors] = {};
+    for (size_t i = 0; i < count; i++) {
+#pragma GCC unroll 4
+        for (size_t line = 0; line < row; line += 16)
+            __builtin_prefetch(b + terms[std::min(i + ahead, count - 1)].column * row + line);
+#pragma GCC unroll 4
+        for (size_t v = 0; v < vectors; v++)
+            sum[v] += terms[i].value * vector_at(b + terms[i].column * row + v * lanes);
+    }
+    for (size_t v = 0; v < vectors; v++)
+        store_vector(sums + v * lanes, sum[v]);
+}
+
+constexpr auto multiply_row = multiply_row_as<>;
 
 template <bool is_whole>
 MPSNN_INLINE void store_column(const float *sums, size_t stride, const Window<float> &c, size_t j,

@@ -3,7 +3,7 @@
 void round_all(const float *from, float *to, size_t count) {
     const size_t whole = count / lanes * lanes;
     for (size_t i = 0; i < whole; i += lanes)
-        vector_at(to + i) = rounded_to_half(vector_at(from + i));
+        store_vector(to + i, rounded_to_half(vector_at(from + i)));
     if (whole < count)
         store_first(to + whole, rounded_to_half(load_first(from + whole, count - whole)), count - whole);
 }

@@ -3,7 +3,8 @@
 
 #define MPSNN_INLINE [[gnu::always_inline]] inline
 
-MPSNN_INLINE Vector &vector_at(float *place) { return *reinterpret_cast<Vector *>(place); }
+// Not through a reference, which clang takes to be aligned whatever the typedef says.
+MPSNN_INLINE void store_vector(float *place, Vector value) { *reinterpret_cast<Vector *>(place) = value; }
 MPSNN_INLINE Vector vector_at(const float *place) { return *reinterpret_cast<const Vector *>(place); }
 
 // Into the second-level cache. The place may lie past the end of the array.
@@ -21,7 +22,7 @@ MPSNN_INLINE Vector load_some(const float *from, size_t count) {
 template <bool is_whole>
 MPSNN_INLINE void store_some(float *to, Vector value, size_t count) {
     if constexpr (is_whole)
-        vector_at(to) = value;
+        store_vector(to, value);
     else
         store_first(to, value, count);
 }

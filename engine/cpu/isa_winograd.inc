@@ -30,7 +30,7 @@ struct Grid {
         return vector_at(first + (i * side + j) * step);
     }
     MPSNN_INLINE void operator()(size_t i, size_t j, Vector value) const {
-        vector_at(first + (i * side + j) * step) = value;
+        store_vector(first + (i * side + j) * step, value);
     }
 
     Element *first;

@@ -61,7 +61,7 @@ Kernel build_local_normalization(const Site &site) {
     const LocalFormula formula(site.op.kind, site.op.parameters.local);
     const size_t side = site.op.parameters.local.kernel_width;
     const Windows windows{out.size, site.op.kind != MPSNN_LOCAL_CROSS_CHANNEL, side / 2, (side - 1) / 2};
-    const float *x = site.sources.back().data;
+    const Place x = site.sources.back().data;
     const auto powers = [x](size_t i) { return WindowMeans{x[i], double{x[i]} * x[i]}; };
     if (!site.op.is_gradient)
         return [=](const Run &) {

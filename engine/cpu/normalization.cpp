@@ -14,7 +14,7 @@ namespace {
 class Sweeps {
 public:
     // `gate` is the forward pass's record, if the gradient passes a ReLU first.
-    Sweeps(const Tensor &x, const float *dy, size_t set_count, const Record *gate)
+    Sweeps(const Tensor &x, Place dy, size_t set_count, const Record *gate)
         : sets(set_count), channels(x.size.channels), pixels(x.pixels() / sets), x_(x.data), dy_(dy),
           gate_(gate), width_(row_width()), rows_(pieces(pixels * channels, width_)),
           blocks_(std::clamp<size_t>(pixels * channels / 16384, 1,
@@ -131,7 +131,7 @@ private:
                 to[c] += from[c];
     }
 
-    const float *x_, *dy_;
+    Place x_, dy_;
     const Record *gate_;
     size_t width_, rows_, blocks_, sums_stride_, terms_stride_;
     std::shared_ptr<Memory> sums_, terms_;
@@ -151,7 +151,7 @@ public:
         : op_(site.op), layer_(site.model.layers[op_.layer]),
           forward_layer_(op_.is_gradient ? site.model.layers[site.model.ops[op_.forward].layer] : layer_),
           record_(*site.record), x_(site.sources.back()), result_(site.result), neuron_(site.step.neuron),
-          sweeps_(x_, op_.is_gradient ? site.sources[0].data : nullptr, op_.state_count(x_.batch),
+          sweeps_(x_, op_.is_gradient ? site.sources[0].data : Place(), op_.state_count(x_.batch),
                   site.step.is_gated ? &record_ : nullptr),
           channels_(x_.size.channels),
           group_(op_.kind == MPSNN_NORMALIZATION_GROUP ? channels_ / forward_layer_.groups : 1) {

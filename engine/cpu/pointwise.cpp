@@ -107,7 +107,7 @@ void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, 
 }
 
 Kernel build_neuron(const Site &site) {
-    const float *x = site.sources.back().data, *dy = site.op.is_gradient ? site.sources[0].data : nullptr;
+    const Place x = site.sources.back().data, dy = site.op.is_gradient ? site.sources[0].data : Place();
     return [neuron = site.op.parameters.neuron, x, dy, y = site.result](const Run &) {
         for_pixels(y, 1, [&](size_t first, size_t count) {
             if (dy)
@@ -134,7 +134,7 @@ Kernel build_dropout(const Site &site) {
 }
 
 Kernel build_soft_max(const Site &site) {
-    const float *x = site.sources.back().data, *dy = site.op.is_gradient ? site.sources[0].data : nullptr;
+    const Place x = site.sources.back().data, dy = site.op.is_gradient ? site.sources[0].data : Place();
     return [is_log = site.op.kind == MPSNN_SOFT_MAX_LOG, x, dy, y = site.result](const Run &) {
         const size_t channels = y.size.channels;
         for_pixels(y, 16, [&](size_t first, size_t count) {

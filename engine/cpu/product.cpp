@@ -98,7 +98,9 @@ Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
     fetches_a_ = values >= far_floats && a_.rows.reach() + a_.columns.reach() + 1 >= values;
     if (packs_ahead_ && !traits_.b_is_steady)
         scratch.reserve(Scratch::Packed, packed_floats());
-    if (splits_ > 1)
+    if (is_one_row())
+        scratch.reserve(Scratch::Partial, a_.columns.size() * sizeof(Term) / sizeof(float));
+    else if (splits_ > 1)
         scratch.reserve(Scratch::Partial, splits_ * c_.rows.size() * round_up(c_.columns.size(), isa_.lanes));
 }
 
@@ -220,6 +222,27 @@ void Product::run_split(const Operands &operands, float *c, const Epilogue &epil
     });
 }
 
+// One row takes as long as B takes to read, and after a ReLU much of B meets only zeros.
+void Product::run_row(const Operands &operands, bool skips_zeros, float *c, const Epilogue &epilogue) const {
+    const size_t k = a_.columns.size(), n = b_.columns.size();
+    auto *terms = reinterpret_cast<Term *>(scratch_[Scratch::Partial]);
+    size_t count = 0;
+    for (uint32_t column = 0; column < k; column++) {
+        const float value = operands.a[a_.rows.offsets[0] + a_.columns.offsets[column]];
+        terms[count] = {column, value};
+        count += value != 0 || !skips_zeros;
+    }
+    const size_t together = pieces(32 * 1024, k * isa_.panel) * isa_.panel;
+    parallel_tasks(pieces(n, together), [&](size_t task, float *sums) {
+        for (size_t left = task * together; left < std::min(n, (task + 1) * together); left += isa_.panel) {
+            const Range columns{left, std::min(n, left + isa_.panel)};
+            isa_.multiply_row(terms, count, operands.packed + left * k, round_up(columns.size(), isa_.lanes),
+                              sums);
+            store(sums, 0, {0, 1}, columns, c, epilogue);
+        }
+    });
+}
+
 void Product::run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy,
                   uint64_t b_version) const {
     Operands operands{transposed_ ? b : a, transposed_ ? a : b, nullptr, c};
@@ -228,10 +251,15 @@ void Product::run(const float *a, const float *b, float *c, const Epilogue &epil
         float *packed = kept ? copy->memory->floats() : scratch_[Scratch::Packed];
         if (!kept || copy->version != b_version)
             pack_all(operands.b, packed);
+        if (kept && copy->version != b_version && is_one_row())
+            copy->is_finite = std::all_of(packed, packed + packed_floats(),
+                                          [](float value) { return std::isfinite(value); });
         if (kept)
             copy->version = b_version;
         operands.packed = packed;
     }
+    if (is_one_row())
+        return run_row(operands, copy && copy->is_finite, c, epilogue);
     if (splits_ > 1)
         return run_split(operands, c, epilogue);
 

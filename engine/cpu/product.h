@@ -33,6 +33,7 @@ struct Layout {
 struct PackedCopy {
     std::shared_ptr<Memory> memory;
     uint64_t version = 0;
+    bool is_finite = false; // known only where that lets zeros of A be skipped
 };
 
 class Product {
@@ -59,6 +60,10 @@ private:
         const float *c;
     };
 
+    bool is_one_row() const {
+        return a_.rows.size() == 1 && traits_.b_is_steady && !traits_.overlap &&
+               a_.columns.size() <= UINT32_MAX;
+    }
     void divide_work();
     size_t packed_floats() const;
     void pack_all(const float *b, float *packed) const;
@@ -68,6 +73,7 @@ private:
                const Epilogue &epilogue) const;
     void run_block(const Operands &operands, Range rows, Range columns, float *c, const Epilogue &epilogue,
                    float *workspace) const;
+    void run_row(const Operands &operands, bool skips_zeros, float *c, const Epilogue &epilogue) const;
     void run_split(const Operands &operands, float *c, const Epilogue &epilogue) const;
 
     const Isa &isa_ = isa();

@@ -79,7 +79,8 @@ void for_each_image(const Image *images, const Tensor &tensor, const Body &body)
 } // namespace
 
 Program::Program(std::shared_ptr<Model> model, Plan plan)
-    : model_(std::move(model)), plan_(std::move(plan)), arena_(make_floats(plan_.arena_floats)) {
+    : model_(std::move(model)), plan_(std::move(plan)), arena_(make_floats(plan_.arena_floats)),
+      places_(model_->images.size()) {
     for (const Op &op : model_->ops)
         records_.push_back(record_of(op, *model_, plan_.batch_size));
     for (const Step &step : plan_.steps)
@@ -129,15 +130,29 @@ void Program::fill(const Export &exported, const Run &run) const {
 }
 
 Tensor Program::tensor(uint32_t image) const {
-    const size_t offset = plan_.offsets[image];
-    return {offset == Plan::nowhere ? nullptr : arena_->floats() + offset, plan_.batch_size,
+    return {plan_.offsets[image] == Plan::nowhere ? Place() : Place(&places_[image]), plan_.batch_size,
             plan_.shapes[image].size, plan_.shapes[image].format};
 }
 
+float *Program::in_arena(uint32_t image) const {
+    return plan_.offsets[image] == Plan::nowhere ? nullptr : arena_->floats() + plan_.offsets[image];
+}
+
+// Batches of float32 images are read and written where they lie.
 void Program::load(const Run &run) const {
+    const size_t batch = plan_.batch_size;
+    for (uint32_t image = 0; image < places_.size(); image++)
+        places_[image] = in_arena(image);
+    for (size_t i = 0; i < model_->outputs.size(); i++)
+        if (float *own = Image::as_floats(&run.outputs[i * batch], batch))
+            places_[model_->outputs[i]] = own;
     for (size_t i = 0; i < model_->sources.size(); i++)
-        if (const Tensor source = tensor(model_->sources[i]); source.data)
-            for_each_image(&run.sources[i * source.batch], source,
+        if (const Tensor source = tensor(model_->sources[i]); !source.data)
+            continue;
+        else if (float *own = Image::as_floats(&run.sources[i * batch], batch))
+            places_[model_->sources[i]] = own;
+        else
+            for_each_image(&run.sources[i * batch], source,
                            [](const Image &image, float *values) { image.load(values); });
 }
 
@@ -148,8 +163,9 @@ void Program::compute(size_t first_step, size_t end_step, const Run &run) const 
 
 void Program::store(const Run &run) const {
     for (size_t i = 0; i < model_->outputs.size(); i++)
-        for_each_image(&run.outputs[i * plan_.batch_size], tensor(model_->outputs[i]),
-                       [](const Image &image, const float *values) { image.store(values); });
+        if (places_[model_->outputs[i]] == in_arena(model_->outputs[i]))
+            for_each_image(&run.outputs[i * plan_.batch_size], tensor(model_->outputs[i]),
+                           [](const Image &image, const float *values) { image.store(values); });
     for (const Export &exported : run.exports)
         fill(exported, run);
 }

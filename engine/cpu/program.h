@@ -26,9 +26,22 @@ struct Run {
     std::vector<std::vector<mpsnn_transform>> transforms;
 };
 
-// A batch in the arena.
+// Where a batch lies: in the arena, or in the caller's own images. Only a run knows, so a kernel keeps this
+// and not the pointer.
+class Place {
+public:
+    Place() = default;
+    explicit Place(float *fixed) : fixed_(fixed) {}
+    explicit Place(float *const *slot) : slot_(slot) {}
+    operator float *() const { return slot_ ? *slot_ : fixed_; }
+
+private:
+    float *const *slot_ = nullptr;
+    float *fixed_ = nullptr;
+};
+
 struct Tensor {
-    float *data; // null for a result that nobody reads
+    Place data; // null for a result that nobody reads
     size_t batch;
     mpsnn_size size;
     uint32_t format;
@@ -59,7 +72,7 @@ struct Site {
     // Of all the forward operation's sources. A loss gradient without one has none.
     std::vector<mpsnn_size> forward_sizes;
     Record *record; // the forward operation's, if there is one
-    const float *addend = nullptr;
+    Place addend{};
 };
 
 using Kernel = std::function<void(const Run &)>;
@@ -80,12 +93,14 @@ public:
 
 private:
     Tensor tensor(uint32_t image) const;
+    float *in_arena(uint32_t image) const;
     Site site_of(const Step &step);
     void fill(const Export &exported, const Run &run) const;
 
     std::shared_ptr<Model> model_;
     Plan plan_;
     std::shared_ptr<Memory> arena_;
+    mutable std::vector<float *> places_; // by image; load() sets them
     Scratch scratch_;
     std::vector<Record> records_; // by operation
     std::vector<Kernel> kernels_;

@@ -53,7 +53,7 @@ public:
 
 private:
     static Tensor one_image(Tensor batch, size_t image) {
-        batch.data += image * batch.per_image();
+        batch.data = Place(batch.data + image * batch.per_image());
         batch.batch = 1;
         return batch;
     }

@@ -370,6 +370,11 @@ typedef struct {
      * profile. Both are called without the core's lock, which a fork takes after the back end's. */
     mpsnn_status (*profile_record)(bool is_on, bool *was_on);
     mpsnn_status (*profile_read)(mpsnn_profile_entry *entries, size_t capacity, size_t *count);
+
+    /* Optional: at least one permanent image, each single and filled from the bytes, in the way that suits a
+     * batch. */
+    mpsnn_status (*images_create)(void *device, const mpsnn_image_descriptor *descriptor, const void *bytes,
+                                  size_t count, void **images);
 } mpsnn_backend_table;
 
 /* The engine's one exported function. */

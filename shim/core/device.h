@@ -13,6 +13,13 @@ void check(mpsnn_status status);
 // One of the back end's objects. The last copy releases it, on any thread and without the lock.
 using Native = std::shared_ptr<void>;
 Native adopt(void *object);
+inline std::vector<Native> adopt_all(const std::vector<void *> &objects) {
+    std::vector<Native> natives;
+    natives.reserve(objects.size());
+    for (void *object : objects)
+        natives.push_back(adopt(object));
+    return natives;
+}
 
 // Calls an entry whose last parameter is the object that it makes.
 template <class Entry, class... Arguments>

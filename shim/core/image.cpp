@@ -27,6 +27,17 @@ Ref<Image> create_image(const Owner &owner, const mpsnn_image_descriptor &descri
     return std::make_shared<Image>(owner.device, std::move(native), descriptor, std::move(lease));
 }
 
+std::vector<Ref<Image>> create_batch(const Ref<Device> &device, const mpsnn_image_descriptor &descriptor,
+                                     const void *bytes, size_t count) {
+    std::vector<void *> made(count);
+    check(backend().images_create(device->for_mps(), &descriptor, bytes, count, made.data()));
+    std::vector<Ref<Image>> images;
+    for (Native &native : adopt_all(made))
+        images.emplace_back(std::make_shared<Image>(device, std::move(native), descriptor, nullptr))
+            ->storage->written_by_cpu();
+    return images;
+}
+
 } // namespace
 
 void require_image_size(const mpsnn_size &size, uint64_t images, const char *name) {
@@ -179,6 +190,10 @@ mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_de
             fail(MPSNN_ERROR_MEMORY, count, " of ", describe(d.size, d.format), " take ", total,
                  " bytes; the device has ", owner.device->facts.working_set_size);
 
+        const bool is_batch =
+            bytes && count > 0 && d.number_of_images == 1 && d.storage_mode != MPSNN_STORAGE_MODE_PRIVATE;
+        if (is_batch && backend().images_create)
+            return publish_all(create_batch(owner.device, d, bytes, count), handles);
         std::vector<Ref<Image>> images;
         for (const auto *next = static_cast<const std::byte *>(bytes); images.size() < count;) {
             const Image &image = *images.emplace_back(create_image(owner, d));

@@ -1,27 +1,12 @@
 #include "matrix_kernel.h"
 
+#include "class_names.h"
+
 #include "data_source.h"
 #include "image.h"
 
 namespace core {
 namespace {
-
-const char *class_of(uint32_t kind) {
-    static constexpr const char *names[] = {"MPSMatrixMultiplication",
-                                            "MPSMatrixSoftMax",
-                                            "MPSMatrixLogSoftMax",
-                                            "MPSMatrixSoftMaxGradient",
-                                            "MPSMatrixLogSoftMaxGradient",
-                                            "MPSMatrixNeuron",
-                                            "MPSMatrixNeuronGradient",
-                                            "MPSMatrixFullyConnected",
-                                            "MPSMatrixFullyConnectedGradient",
-                                            "MPSMatrixSum",
-                                            "MPSMatrixCopy",
-                                            "MPSImageCopyToMatrix",
-                                            "MPSMatrixCopyToImage"};
-    return kind < std::size(names) ? names[kind] : "MPSKernel";
-}
 
 // Sets of kinds, a bit for each.
 constexpr uint32_t of(uint32_t first, uint32_t last) { return (2u << last) - (1u << first); }
@@ -110,7 +95,7 @@ const char *name_of_setting(mpsnn_property property) {
 }
 
 MatrixKernel::MatrixKernel(const Ref<Device> &owner, const mpsnn_matrix_kernel &given)
-    : Kernel(class_of(given.kind), owner), parameters(checked(given)) {
+    : Kernel(mpsnn_matrix_kernel_class(given.kind), owner), parameters(checked(given)) {
     const Value starts[] = {Tuple{0, 0, 0}, 0, UINT64_MAX, 1.0};
     for (const Setting &setting : settings)
         if (setting.kinds & of(parameters.kind))
@@ -209,7 +194,7 @@ using namespace core;
 
 mpsnn_status mpsnn_matrix_kernel_create(mpsnn_device device, const mpsnn_matrix_kernel *parameters,
                                         mpsnn_kernel *kernel) {
-    return create(class_of(parameters ? parameters->kind : UINT32_MAX), kernel, [&] {
+    return create(mpsnn_matrix_kernel_class(parameters ? parameters->kind : UINT32_MAX), kernel, [&] {
         return std::make_shared<MatrixKernel>(find<Device>(device, "device"),
                                               pointee(parameters, "parameters"));
     });

@@ -1,16 +1,11 @@
 // The optimizers. Each of Apple's encode forms comes down to one or two steps over rows of float32.
+#include "class_names.h"
 #include "gradient_state.h"
 #include "window.h"
 
 using namespace core;
 
 namespace {
-
-const char *class_of(uint32_t kind) {
-    return kind == MPSNN_OPTIMIZER_ADAM       ? "MPSNNOptimizerAdam"
-           : kind == MPSNN_OPTIMIZER_RMS_PROP ? "MPSNNOptimizerRMSProp"
-                                              : "MPSNNOptimizerStochasticGradientDescent";
-}
 
 // Negative rates and scales are allowed: running averages are kept that way.
 void require_parameters(const mpsnn_optimizer &p) {
@@ -83,7 +78,7 @@ public:
     static constexpr const char *noun = "an MPSNNOptimizer";
 
     Optimizer(const Ref<Device> &owner, const mpsnn_optimizer &given)
-        : Kernel(class_of(given.kind), owner), p_(given) {
+        : Kernel(mpsnn_optimizer_class(given.kind), owner), p_(given) {
         native = make_native(backend().optimizer_create, owner->for_mps(), &p_);
     }
 
@@ -244,7 +239,7 @@ private:
 
 mpsnn_status mpsnn_optimizer_create(mpsnn_device device, const mpsnn_optimizer *parameters,
                                     mpsnn_kernel *optimizer) {
-    return create(parameters ? class_of(parameters->kind) : "MPSNNOptimizer", optimizer, [&] {
+    return create(mpsnn_optimizer_class(parameters ? parameters->kind : UINT32_MAX), optimizer, [&] {
         require_parameters(pointee(parameters, "parameters"));
         return std::make_shared<Optimizer>(find<Device>(device, "device"), *parameters);
     });

@@ -46,13 +46,6 @@ std::vector<mpsnn_view> views_of(const Windows &windows) {
     return views;
 }
 
-std::vector<Native> adopt_all(const std::vector<void *> &objects) {
-    std::vector<Native> natives;
-    for (void *object : objects)
-        natives.push_back(adopt(object));
-    return natives;
-}
-
 class Pass {
 public:
     Pass(RecurrentLayer &layer, Commands &commands, const mpsnn_rnn_arguments &given)

@@ -1,4 +1,4 @@
-// Loops in which each channel has values of its own: normalizations and depthwise convolution.
+// The sweeps of a normalization, in which each channel has terms of its own.
 
 constexpr size_t band_rows = 16;
 enum class Sweep { Forward, Gradient, Gated };
@@ -39,7 +39,7 @@ struct Column {
             sums[1] += term * deviation;
         }
         float values[2][lanes];
-        vector_at(values[0]) = sums[0], vector_at(values[1]) = sums[1];
+        store_vector(values[0], sums[0]), store_vector(values[1], sums[1]);
         for (size_t lane = 0; lane < (is_whole ? lanes : count); lane++)
             first[column + lane] += values[0][lane];
         for (size_t lane = 0; lane < (is_whole ? lanes : count); lane++)
@@ -115,59 +115,4 @@ void sum_moments(const PixelRows &rows, const float *centre, double *first, doub
 
 void affine(const PixelRows &rows, const Affine &terms, bool rectifies, float *result) {
     sweep_rows(rows, Mapping{terms, rectifies, result});
-}
-
-// A float or a vector. As a template argument, a vector would lose its lower alignment.
-template <bool is_wide>
-struct Unit {
-    typedef float Type;
-};
-template <>
-struct Unit<true> {
-    typedef float Type __attribute__((vector_size(sizeof(Vector)), aligned(alignof(float)), may_alias));
-};
-
-// Each of these two takes `count` vectors or floats at a time from channel `c` on, and says where it stopped.
-template <bool is_wide, size_t count>
-size_t gather_channels(const DepthwiseTerms &terms, size_t c, const float *pixels, float *sums, bool adds) {
-    typedef typename Unit<is_wide>::Type Value;
-    for (constexpr size_t step = count * (is_wide ? lanes : 1); c + step <= terms.channels; c += step) {
-        Value sum[count] = {};
-        for (size_t t = 0; t < terms.count; t++)
-#pragma GCC unroll 4
-            for (size_t v = 0; v < count; v++)
-                sum[v] += reinterpret_cast<const Value *>(pixels + terms.offsets[t] + c)[v] *
-                          reinterpret_cast<const Value *>(terms.factors + t * terms.stride + c)[v];
-        Value *to = reinterpret_cast<Value *>(sums + c);
-#pragma GCC unroll 4
-        for (size_t v = 0; v < count; v++)
-            to[v] = adds ? to[v] + sum[v] : sum[v];
-    }
-    return c;
-}
-
-template <bool is_wide>
-size_t scatter_channels(const DepthwiseTerms terms, size_t c, const float *values, float *pixels, bool adds) {
-    typedef typename Unit<is_wide>::Type Value;
-    for (constexpr size_t step = is_wide ? lanes : 1; c + step <= terms.channels; c += step) {
-        const Value value = *reinterpret_cast<const Value *>(values + c);
-        for (size_t t = 0; t < terms.count; t++) {
-            const Value term = value * *reinterpret_cast<const Value *>(terms.factors + t * terms.stride + c);
-            Value *to = reinterpret_cast<Value *>(pixels + terms.offsets[t] + c);
-            *to = adds ? *to + term : term;
-        }
-    }
-    return c;
-}
-
-void depthwise_gather(const DepthwiseTerms &terms, const float *pixels, float *sums, bool adds) {
-    size_t c = gather_channels<true, 4>(terms, 0, pixels, sums, adds);
-    c = gather_channels<true, 1>(terms, c, pixels, sums, adds);
-    c = gather_channels<false, 4>(terms, c, pixels, sums, adds);
-    gather_channels<false, 1>(terms, c, pixels, sums, adds);
-}
-
-void depthwise_scatter(const DepthwiseTerms &terms, const float *values, float *pixels, bool adds) {
-    const size_t c = scatter_channels<true>(terms, 0, values, pixels, adds);
-    scatter_channels<false>(terms, c, values, pixels, adds);
 }

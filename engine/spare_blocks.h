@@ -1,0 +1,13 @@
+// A few large blocks that batches of images have given back. Each step makes new batches, and fresh pages
+// cost more than the copy that fills them. It takes no lock, so a fork finds it whole.
+#pragma once
+
+#include <cstddef>
+
+namespace engine {
+
+// As malloc and free, but the length must be given again.
+void *take_block(size_t length);
+void give_back_block(void *block, size_t length);
+
+} // namespace engine
