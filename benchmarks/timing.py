@@ -74,7 +74,7 @@ def pooled(turns: Turns) -> Spread:
 
 
 def ratio(above: Turns, below: Turns) -> Spread:
-    """That of the two medians, between the quartiles of each round's own ratio."""
+    """That of the two medians, with the quartiles of the rounds' own ratios, which need not enclose it."""
     rounds = Spread.of(statistics.median(a) / statistics.median(b) for a, b in zip(above, below, strict=True))
     return rounds._replace(median=pooled(above).median / pooled(below).median)
 
