@@ -140,8 +140,10 @@ struct Isa {
     // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
     void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first,
                      size_t columns, float *sums, size_t sums_stride, bool continues, Errands errands);
-    // sums = some terms of one row, times one panel that is `width` wide.
-    void (*multiply_row)(const Term *terms, size_t count, const float *panel, size_t width, float *sums);
+    // sums = some terms of one row, times `width` columns, which are whole vectors and at most a panel.
+    void (*multiply_row)(const Term *terms, size_t count, const float *b, size_t stride, size_t width,
+                         float *sums);
+    float (*dot)(const float *a, const float *b, size_t count);
     void (*store)(const float *sums, size_t sums_stride, const Window<float> &c, const Epilogue &epilogue);
     void (*finish)(float *values, size_t rows, size_t columns, const Epilogue &epilogue); // in place
     void (*multiply_dense)(const DenseProduct &product);

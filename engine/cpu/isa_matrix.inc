@@ -134,7 +134,8 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
             add_outer_product(row, *column, b, sum);
         }
     }
-#pragma GCC unroll 2
+    // Unrolled, it would run out of registers.
+#pragma GCC unroll 1
     for (; column != end; column++, b += vectors * lanes)
         add_outer_product(row, *column, b, sum);
 #pragma GCC unroll 8
@@ -169,25 +170,43 @@ void multiply(const Window<const float> &a, const float *packed, size_t depth, s
 }
 
 template <size_t vectors = panel_vectors>
-void multiply_row_as(const Term *terms, size_t count, const float *b, size_t width, float *sums) {
+void multiply_row_as(const Term *terms, size_t count, const float *b, size_t stride, size_t width,
+                     float *sums) {
     if constexpr (vectors > 1)
         if (width < vectors * lanes)
-            return multiply_row_as<vectors - 1>(terms, count, b, width, sums);
+            return multiply_row_as<vectors - 1>(terms, count, b, stride, width, sums);
     constexpr size_t row = vectors * lanes, ahead = 1024 / row;
     Lanes sum[vectors] = {};
     for (size_t i = 0; i < count; i++) {
 #pragma GCC unroll 4
         for (size_t line = 0; line < row; line += 16)
-            __builtin_prefetch(b + terms[std::min(i + ahead, count - 1)].column * row + line);
+            __builtin_prefetch(b + terms[std::min(i + ahead, count - 1)].column * stride + line);
 #pragma GCC unroll 4
         for (size_t v = 0; v < vectors; v++)
-            sum[v] += terms[i].value * vector_at(b + terms[i].column * row + v * lanes);
+            sum[v] += terms[i].value * vector_at(b + terms[i].column * stride + v * lanes);
     }
     for (size_t v = 0; v < vectors; v++)
         store_vector(sums + v * lanes, sum[v]);
 }
 
 constexpr auto multiply_row = multiply_row_as<>;
+
+float dot(const float *a, const float *b, size_t count) {
+    Lanes sums[4] = {};
+    size_t i = 0;
+    for (; i + 4 * lanes <= count; i += 4 * lanes)
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++)
+            sums[v] += vector_at(a + i + v * lanes) * vector_at(b + i + v * lanes);
+    for (; i < count; i += lanes)
+        sums[0] +=
+            load_first(a + i, std::min(lanes, count - i)) * load_first(b + i, std::min(lanes, count - i));
+    const Lanes all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    float total = 0;
+    for (size_t lane = 0; lane < lanes; lane++)
+        total += all[lane];
+    return total;
+}
 
 template <bool is_whole>
 MPSNN_INLINE void store_column(const float *sums, size_t stride, const Window<float> &c, size_t j,

@@ -3,9 +3,10 @@
 namespace engine::cpu {
 namespace {
 
-// A block's sums stay in the second-level cache, and one panel of B in the first.
+// A block's sums and its stretch of both operands stay in the second-level cache. A tile keeps up from there,
+// and long stretches repay the loading and storing of its sums.
 constexpr size_t block_rows = 16 * tile_rows, block_columns = 256;
-constexpr size_t panel_floats = 6 * 1024, packing_depth = 128;
+constexpr size_t packed_depth = 384, packing_depth = 192;
 static_assert((block_rows + packing_depth) * block_columns <= workspace_floats);
 
 // Rough cycles for a product whose A has `m` rows: the multiplications, reading A, packing B, and storing C.
@@ -48,21 +49,23 @@ public:
         const std::vector<ptrdiff_t> &outer = (by_rows ? layout.rows : layout.columns).offsets,
                                      &inner = (by_rows ? layout.columns : layout.rows).offsets;
         const Range slow = by_rows ? rows : columns, fast = by_rows ? columns : rows;
-        for (size_t i = slow.begin;
-             i < slow.end && count_ + pieces(fast.size(), line_floats) <= lines_.size(); i++)
-            for (size_t j = fast.begin; j < fast.end; j += line_floats)
-                lines_[count_++] = data + outer[i] + inner[j];
+        const size_t each = pieces(fast.size(), line_floats);
+        for (size_t i = slow.begin; i < slow.end && count_ + each <= lines_.size(); i++, count_ += each)
+            for (size_t j = 0; j < each; j++)
+                lines_[count_ + j] = data + outer[i] + inner[fast.begin + j * line_floats];
     }
 
-    void add(const float *data, size_t count) {
-        for (size_t i = 0; i < count && count_ < lines_.size(); i += line_floats)
-            lines_[count_++] = data + i;
+    void add(const float *data, size_t floats) {
+        const size_t first = count_, count = std::min(pieces(floats, line_floats), lines_.size() - first);
+        for (size_t i = 0; i < count; i++)
+            lines_[first + i] = data + i * line_floats;
+        count_ += count;
     }
 
     Errands errands() const { return {lines_.data(), count_}; }
 
 private:
-    std::array<const float *, 3072> lines_;
+    std::array<const float *, 4096> lines_;
     size_t count_ = 0;
 };
 
@@ -72,6 +75,7 @@ Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
     bool consecutive = true;
     for (auto loop = std::rbegin(loops); loop != std::rend(loops); ++loop) {
         const size_t inner = offsets.size();
+        is_even = is_even && (inner == 1 || loop->count == 1);
         offsets.resize(inner * loop->count);
         for (size_t i = inner; i < offsets.size(); i++)
             offsets[i] = offsets[i - inner] + static_cast<ptrdiff_t>(loop->stride);
@@ -82,6 +86,11 @@ Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
 
 Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
     : a_(std::move(a)), b_(std::move(b)), c_(std::move(c)), traits_(traits), scratch_(scratch) {
+    if ((row_ = choose_row()) != Row::None) {
+        packs_ahead_ = row_ == Row::Packed;
+        scratch.reserve(Scratch::Partial, a_.columns.size() * sizeof(Term) / sizeof(float));
+        return;
+    }
     // Only B is packed, so a large B that is used once does better in A's place.
     transposed_ = !traits_.overlap &&
                   cost(isa_, b_.columns.size(), b_.rows, a_.rows, c_.rows, true) <
@@ -98,10 +107,20 @@ Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
     fetches_a_ = values >= far_floats && a_.rows.reach() + a_.columns.reach() + 1 >= values;
     if (packs_ahead_ && !traits_.b_is_steady)
         scratch.reserve(Scratch::Packed, packed_floats());
-    if (is_one_row())
-        scratch.reserve(Scratch::Partial, a_.columns.size() * sizeof(Term) / sizeof(float));
-    else if (splits_ > 1)
+    if (splits_ > 1)
         scratch.reserve(Scratch::Partial, splits_ * c_.rows.size() * round_up(c_.columns.size(), isa_.lanes));
+}
+
+Product::Row Product::choose_row() const {
+    const size_t k = a_.columns.size(), n = b_.columns.size();
+    if (a_.rows.size() != 1 || traits_.overlap || k < 2 || k > UINT32_MAX)
+        return Row::None;
+    if (traits_.b_is_steady)
+        return Row::Packed;
+    if (a_.columns.run == k && b_.rows.run == k)
+        return Row::ByColumns;
+    const bool has_even_rows = b_.rows.offsets[1] > 0 && b_.rows.is_even;
+    return has_even_rows && b_.columns.run == n && n % isa_.lanes == 0 ? Row::ByRows : Row::None;
 }
 
 void Product::divide_work() {
@@ -154,10 +173,10 @@ void Product::accumulate(const Operands &operands, Range rows, Range columns, Ra
                          size_t stride, float *packing_space) const {
     const size_t k = a_.columns.size();
     // With a single row of tiles no panel is used twice, so nothing is gained by short ones.
-    const size_t longest = !operands.packed           ? packing_depth
-                           : rows.size() <= tile_rows ? k
-                                                      : panel_floats / isa_.panel;
+    const size_t longest = !operands.packed ? packing_depth : rows.size() <= tile_rows ? k : packed_depth;
     const size_t step = pieces(depth.size(), pieces(depth.size(), longest));
+    const bool streams_b =
+        operands.packed && packed_floats() >= far_floats && a_.rows.size() <= 4 * block_rows;
     for (size_t first = depth.begin; first < depth.end; first += step) {
         const Range part{first, std::min(depth.end, first + step)},
             next{part.end, std::min(depth.end, part.end + step)};
@@ -166,8 +185,7 @@ void Product::accumulate(const Operands &operands, Range rows, Range columns, Ra
             list.add(operands.a, a_, rows, next);
         if (!operands.packed && b_.rows.size() * b_.columns.size() >= far_floats)
             list.add(operands.b, b_, next, columns);
-        for (size_t left = columns.begin;
-             operands.packed && packed_floats() >= far_floats && left < columns.end; left += isa_.panel) {
+        for (size_t left = columns.begin; streams_b && left < columns.end; left += isa_.panel) {
             const size_t width = std::min(isa_.panel, round_up(columns.end - left, isa_.lanes));
             list.add(operands.packed + left * k + next.begin * width, next.size() * width);
         }
@@ -227,7 +245,7 @@ void Product::run_row(const Operands &operands, bool skips_zeros, float *c, cons
     const size_t k = a_.columns.size(), n = b_.columns.size();
     auto *terms = reinterpret_cast<Term *>(scratch_[Scratch::Partial]);
     size_t count = 0;
-    for (uint32_t column = 0; column < k; column++) {
+    for (uint32_t column = 0; row_ != Row::ByColumns && column < k; column++) {
         const float value = operands.a[a_.rows.offsets[0] + a_.columns.offsets[column]];
         terms[count] = {column, value};
         count += value != 0 || !skips_zeros;
@@ -236,8 +254,15 @@ void Product::run_row(const Operands &operands, bool skips_zeros, float *c, cons
     parallel_tasks(pieces(n, together), [&](size_t task, float *sums) {
         for (size_t left = task * together; left < std::min(n, (task + 1) * together); left += isa_.panel) {
             const Range columns{left, std::min(n, left + isa_.panel)};
-            isa_.multiply_row(terms, count, operands.packed + left * k, round_up(columns.size(), isa_.lanes),
-                              sums);
+            const size_t width = round_up(columns.size(), isa_.lanes);
+            if (row_ == Row::Packed)
+                isa_.multiply_row(terms, count, operands.packed + left * k, width, width, sums);
+            else if (row_ == Row::ByRows)
+                isa_.multiply_row(terms, count, operands.b + left, static_cast<size_t>(b_.rows.offsets[1]),
+                                  width, sums);
+            else
+                for (size_t j = left; j < columns.end; j++)
+                    sums[j - left] = isa_.dot(operands.a, operands.b + b_.columns.offsets[j], k);
             store(sums, 0, {0, 1}, columns, c, epilogue);
         }
     });
@@ -251,14 +276,14 @@ void Product::run(const float *a, const float *b, float *c, const Epilogue &epil
         float *packed = kept ? copy->memory->floats() : scratch_[Scratch::Packed];
         if (!kept || copy->version != b_version)
             pack_all(operands.b, packed);
-        if (kept && copy->version != b_version && is_one_row())
+        if (kept && copy->version != b_version && row_ == Row::Packed)
             copy->is_finite = std::all_of(packed, packed + packed_floats(),
                                           [](float value) { return std::isfinite(value); });
         if (kept)
             copy->version = b_version;
         operands.packed = packed;
     }
-    if (is_one_row())
+    if (row_ != Row::None)
         return run_row(operands, copy && copy->is_finite, c, epilogue);
     if (splits_ > 1)
         return run_split(operands, c, epilogue);

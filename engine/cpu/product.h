@@ -22,7 +22,8 @@ struct Axis {
     size_t reach() const { return offsets.empty() ? 0 : static_cast<size_t>(std::abs(offsets.back())); }
 
     std::vector<ptrdiff_t> offsets;
-    size_t run = 1; // offsets are consecutive in stretches of this length
+    size_t run = 1;      // offsets are consecutive in stretches of this length
+    bool is_even = true; // at most one of its loops goes round
 };
 
 struct Layout {
@@ -60,10 +61,10 @@ private:
         const float *c;
     };
 
-    bool is_one_row() const {
-        return a_.rows.size() == 1 && traits_.b_is_steady && !traits_.overlap &&
-               a_.columns.size() <= UINT32_MAX;
-    }
+    // How a product with one row reads B, since it is too short to repay any packing of its own.
+    enum class Row { None, Packed, ByRows, ByColumns };
+
+    Row choose_row() const;
     void divide_work();
     size_t packed_floats() const;
     void pack_all(const float *b, float *packed) const;
@@ -80,6 +81,7 @@ private:
     Layout a_, b_, c_;
     Traits traits_;
     const Scratch &scratch_;
+    Row row_ = Row::None;
     bool transposed_ = false, packs_ahead_ = false, fetches_a_ = false;
     size_t task_rows_ = 0, task_columns_ = 0, splits_ = 1;
 };

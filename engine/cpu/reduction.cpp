@@ -1,6 +1,7 @@
 // Reductions along rows, columns or channels, and the mean over all pixels.
 #include "formulas/reduction.h"
 
+#include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 
@@ -50,7 +51,7 @@ public:
     }
 
 private:
-    static constexpr size_t band = 128; // channels that are reduced side by side
+    static constexpr size_t band = 512; // channels that are reduced side by side
 
     bool adds() const { return operation_ == MPSNN_REDUCE_SUM || operation_ == MPSNN_REDUCE_MEAN; }
     bool wants_maximum() const {
@@ -96,10 +97,18 @@ private:
         // A float32 sum over a large image would stop growing.
         double totals[band];
         std::fill_n(totals, count, 0.0);
-        for_each_pixel(first, [&](const float *x) {
+        float recent[band] = {};
+        const auto flush = [&] {
             for (size_t c = 0; c < count; c++)
-                totals[c] += x[c];
+                totals[c] += std::exchange(recent[c], 0.0f);
+        };
+        size_t seen = 0;
+        for_each_pixel(first, [&, add = isa().add](const float *x) {
+            add(x, recent, count);
+            if (++seen % 32 == 0)
+                flush();
         });
+        flush();
         const auto divisor = static_cast<double>(operation_ == MPSNN_REDUCE_MEAN ? rows_ * columns_ : 1);
         for (size_t c = 0; c < count; c++)
             out[c] = static_cast<float>(totals[c] / divisor);

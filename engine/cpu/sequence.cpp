@@ -55,6 +55,16 @@ Carried Tape::after(const Cell &cell, size_t step) const {
 }
 
 Rows gather(const std::vector<Rows> &pieces, size_t columns, Recycler &recycler) {
+    Rows joined = pieces.empty() ? Rows{} : pieces[0].leading(0, columns);
+    for (const Rows &piece : pieces)
+        if (piece.rows > 0 && (piece.memory != joined.memory || piece.row_bytes != joined.row_bytes ||
+                               piece.offset != joined.offset + joined.rows * joined.row_bytes))
+            joined.memory = nullptr;
+        else
+            joined.rows += piece.rows;
+    if (joined.memory)
+        return joined.allocate();
+
     std::vector<const float *> rows;
     for (const Rows &piece : pieces)
         for (size_t row = 0; row < piece.rows; row++)

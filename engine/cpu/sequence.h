@@ -52,7 +52,7 @@ struct RecurrentSpace {
     Scratch scratch;
 };
 
-// The rows of all the pieces, one after another. A piece without memory gives zeros.
+// The rows of all the pieces, one after another, in place if they lie so. A piece without memory gives zeros.
 Rows gather(const std::vector<Rows> &pieces, size_t columns, Recycler &recycler);
 
 // Calls body(step, stage, rows, units) until every stage of every step is done, for a sequence whose steps

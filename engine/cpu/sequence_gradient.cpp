@@ -223,11 +223,11 @@ private:
         const size_t rows = gates.size() * cell_.units;
         if (x.rows == 0)
             return Rows::create(rows, x.columns);
-        const Rows all{space_.products.take(rows * x.columns), 0, rows, x.columns, x.row_bytes};
+        const Rows all{space_.products.take(rows * x.columns), 0, rows, x.columns, x.columns * sizeof(float)};
         const Axis across{{x.columns, 1}};
         const Product product(
             {{{gates.size(), sums_.plane_floats}, {cell_.units, 1}}, {{x.rows, sums_.pitch}}},
-            {{{x.rows, x.columns}}, across}, {{{rows, x.columns}}, across}, {}, space_.scratch);
+            {{{x.rows, x.stride()}}, across}, {{{rows, x.columns}}, across}, {}, space_.scratch);
         space_.scratch.allocate();
         product.run(sums_.at(records.begin, gates.begin), x.at(0), all.at(0), {});
         return all;
