@@ -175,7 +175,7 @@ void multiply_row_as(const Term *terms, size_t count, const float *b, size_t str
     if constexpr (vectors > 1)
         if (width < vectors * lanes)
             return multiply_row_as<vectors - 1>(terms, count, b, stride, width, sums);
-    constexpr size_t row = vectors * lanes, ahead = 1024 / row;
+    constexpr size_t row = vectors * lanes, ahead = 3072 / row;
     Lanes sum[vectors] = {};
     for (size_t i = 0; i < count; i++) {
 #pragma GCC unroll 4

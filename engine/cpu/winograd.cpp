@@ -3,14 +3,8 @@
 
 #include "cpu/frame.h"
 
-#include <cstdlib>
-
 namespace engine::cpu {
 namespace {
-size_t knob(const char *n, size_t d) {
-    const char *t = getenv(n);
-    return t ? atoi(t) : d;
-}
 
 // The same place of different points must not fall into one set of a cache.
 size_t skewed(size_t floats) { return round_up(floats, 32) + 16; }
@@ -58,9 +52,7 @@ public:
           panels_(pieces(s.outputs(), isa().panel)),
           group_floats_(points * s.inputs() * round_up(s.outputs(), isa().lanes)) {
         // Larger weights need more tiles to pay for each reading of them.
-        const size_t most =
-                         group_floats_ <= 96 * 1024 ? knob("WS", 2) * tile_rows : knob("WL", 5) * tile_rows,
-                     threads = thread_count();
+        const size_t most = (group_floats_ <= 96 * 1024 ? 2 : 5) * tile_rows, threads = thread_count();
         blocks_ = pieces(tiles, most);
         if (blocks_ >= threads)
             blocks_ = std::min(tiles, round_up(blocks_, threads));
@@ -155,15 +147,15 @@ public:
         : Tiled(shape, its_form), down_(pieces(s.outputs(), patch_side)),
           across_(pieces(s.inputs(), patch_side)), rows_(pieces(s.outputs(), down_)),
           width_(round_up(pieces(s.inputs(), across_), isa().lanes)),
-          splits_(std::min(pieces(tiles, block_), pieces(thread_count(), patches()))),
-          sums_step_(skewed(rows_ * width_)), source_step_(skewed(block_ * width_)),
-          gradient_step_(skewed(block_ * round_up(rows_, isa().lanes))) {
+          splits_(std::min(pieces(tiles, block_tiles), pieces(thread_count(), patches()))),
+          sums_step_(skewed(rows_ * width_)), source_step_(skewed(block_tiles * width_)),
+          gradient_step_(skewed(block_tiles * round_up(rows_, isa().lanes))) {
         across_ = pieces(s.inputs(), width_);
     }
 
     double cost() const {
         return static_cast<double>(points * s.outputs() * vectors(s.inputs()) *
-                                   (tiles + 3 * pieces(tiles, block_) + 12 * splits_)) +
+                                   (tiles + 3 * pieces(tiles, block_tiles) + 12 * splits_)) +
                static_cast<double>(down_) * transforming(s.inputs()) +
                static_cast<double>(across_) * transforming(s.outputs());
     }
@@ -189,7 +181,7 @@ public:
     }
 
 private:
-    static constexpr size_t patch_side = 64;
+    static constexpr size_t patch_side = 64, block_tiles = 32;
 
     size_t patches() const { return s.groups * down_ * across_; }
     size_t space() const { return points * (sums_step_ + source_step_ + gradient_step_); }
@@ -200,7 +192,7 @@ private:
         const Range outputs = share_of(task / across_ % down_, down_, s.outputs()),
                     inputs = piece_of(task % across_, width_, s.inputs()),
                     own = share_of(task / patches(), splits_, tiles);
-        const size_t blocks = pieces(own.size(), block_);
+        const size_t blocks = pieces(own.size(), block_tiles);
         for (size_t index = 0; index < blocks; index++) {
             const Range part = share_of(index, blocks, own.size()),
                         block{own.begin + part.begin, own.begin + part.end};
@@ -224,7 +216,6 @@ private:
                         {});
     }
 
-    size_t block_ = knob("WB", 32);
     size_t down_, across_, rows_, width_, splits_, sums_step_, source_step_, gradient_step_;
 };
 
@@ -235,7 +226,7 @@ std::optional<Method> cheapest(const ConvolutionShape &s, double plain, const Ar
     std::optional<Method> best;
     if (k.kernel_width == k.kernel_height && k.stride_x * k.stride_y * k.dilation_x * k.dilation_y == 1)
         for (const WinogradForm &form : isa().winograd)
-            if (form.taps == k.kernel_width && form.outputs != knob("WNO", 0))
+            if (form.taps == k.kernel_width)
                 if (const Method method(s, form, arguments...);
                     method.cost() < (best ? best->cost() : 0.85 * plain))
                     best = method;
