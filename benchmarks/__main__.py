@@ -1,59 +1,103 @@
 import argparse
+import json
+import math
 import os
-import statistics
-import time
-from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from .timing import Spread, take_turn
+
+# Each library reads its own variable as it loads. ONNX Runtime has none.
+AVX2_ONLY = {
+    "PYMPSNN_KERNELS": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+AVX2_NOTICE = "PyTorch is limited to AVX2 too. ONNX Runtime cannot be, and uses AVX-512 if the processor has it."
+SECONDS = {"workloads": 4, "sweep": 0.16, "limits": 1.5}
 
 
-def time_in_turns(contenders: dict[str, Callable[[], object]], seconds: float) -> dict[str, list[float]]:
-    """The time of each step, in milliseconds. Short turns expose every contender to the same noise."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for turn in range(-1, 10):  # the first only warms up
-        for name, step in contenders.items():
-            time.sleep(0.25)  # the last contender's threads spin for a while before they park
-            step()
-            end = time.perf_counter() + seconds / 10
-            while (start := time.perf_counter()) < end:
-                step()
-                if turn >= 0:
-                    times[name].append(1000 * (time.perf_counter() - start))
-    return times
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="./build.sh bench", description="Time pympsnn beside its peers.")
+    add, parts = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("names", nargs="*", help="only the cases whose names contain one of these (default: all)")
+    add_part = partial(parts.add_argument, dest="part", action="store_const", default="workloads")
+    add_part("--sweep", const="sweep", help="time single layers of many shapes, and not the workloads")
+    add_part("--limits", const="limits", help="measure memory, half precision, threads, idleness and growth")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    add("--threads", type=int, default=cores, help="for both sides (default: %(default)s)")
+    defaults = ", ".join(f"{seconds} for the {part}" for part, seconds in SECONDS.items())
+    add("--seconds", type=float, help=f"for each contender (default: {defaults})")
+    add("--avx2", action="store_true", help="limit us and PyTorch to AVX2; ONNX Runtime has no such setting")
+    add("--alone", action="store_true", help="run only our side, without a pause, as for a profiler")
+    add("--half", action="store_true", help="with --alone: give a workload's graph its default, half precision")
+    add("--numpy", action="store_true", help="with --sweep: each step of a layer goes from NumPy to NumPy")
+    add("--json", type=Path, metavar="FILE", help="write the figures there too")
+    add("--chart", type=Path, metavar="FILE", help="draw the workloads' speed-ups there, as SVG")
+    return parser
+
+
+def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    options = parser.parse_intermixed_args()
+    if options.seconds is None:
+        options.seconds = SECONDS[options.part]
+    if options.threads < 1 or not 0 < options.seconds < math.inf:
+        parser.error("--threads and --seconds must be above 0")
+    if options.numpy and (options.part != "sweep" or options.alone):
+        parser.error("--numpy needs --sweep, without --alone; the workloads always pay for NumPy")
+    if options.half and not options.alone:
+        parser.error("--half needs --alone, since the peers compute in float32")
+    if options.alone and (options.json or options.chart or options.part == "limits"):
+        parser.error("--alone compares nothing, so it takes none of --json, --chart and --limits")
+    if (options.chart or options.half) and options.part != "workloads":
+        parser.error(f"--chart and --half are for the workloads, not for --{options.part}")
+    for path in filter(None, (options.json, options.chart)):
+        if path.is_dir() or not path.parent.is_dir():
+            parser.error(f"{path} is a folder, or its folder does not exist")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./build.sh bench", description="Time pympsnn beside PyTorch.")
-    parser.add_argument("workloads", nargs="*", help="default: all")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    parser.add_argument("--threads", type=int, default=cores, help="for both sides (default: %(default)s)")
-    parser.add_argument("--seconds", type=float, default=4, help="for each contender (default: %(default)s)")
-    options = parser.parse_args()
-    if options.threads < 1 or not options.seconds > 0:
-        parser.error("--threads and --seconds must be above 0")
-    os.environ["PYMPSNN_THREADS"] = str(options.threads)
-
-    import torch
+    parser = make_parser()
+    options = parse(parser)
+    part, threads, seconds = options.part, options.threads, options.seconds
+    os.environ.update({"PYMPSNN_THREADS": str(threads)} | (AVX2_ONLY if options.avx2 else {}))
 
     import pympsnn as mps
+    from pympsnn.examples.layers import Format
 
-    from . import batch_norm, digits, recurrent
-    from .workload import OURS
+    from . import chart, limits, report, sweep
+    from .catalog import WORKLOADS
 
-    workloads = digits.WORKLOADS | batch_norm.WORKLOADS | recurrent.WORKLOADS
-    if unknown := set(options.workloads) - set(workloads):
-        parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(workloads)}")
-    torch.set_num_threads(options.threads)
+    known = {"workloads": list(WORKLOADS), "sweep": sweep.CASES, "limits": list(limits.CASES)}[part]
+    if unknown := [name for name in options.names if not any(name in case for case in known)]:
+        parser.error(f"there is no {', '.join(unknown)} in the {part}; choose from {', '.join(known)}")
+    cases = list(dict.fromkeys(case for name in options.names or [""] for case in known if name in case))
+
     device = mps.MTLCreateSystemDefaultDevice()
-    print(f"pympsnn on {device.name}; PyTorch {torch.__version__} on the CPU with {options.threads} threads; float32")
-    print(f"{'workload':<16}{'pympsnn, ms':>24}{'PyTorch, ms':>24}{'speed-up':>10}{'GFLOP/s':>9}  PyTorch's setting")
-    for name in options.workloads or workloads:
-        make_contenders, gigaflop = workloads[name]
-        times = time_in_turns(make_contenders(device), options.seconds)
-        quartiles = {contender: statistics.quantiles(values * 2, n=4) for contender, values in times.items()}
-        ours = quartiles.pop(OURS)
-        setting, theirs = min(quartiles.items(), key=lambda item: item[1][1])
-        cells = "".join(f"{f'{median:.3g} ({low:.3g}-{high:.3g})':>24}" for low, median, high in (ours, theirs))
-        print(f"{name:<16}{cells}{theirs[1] / ours[1]:>9.2f}x{1000 * gigaflop / ours[1]:>9.0f}  {setting}")
-    print("Each time is the median, with the quartiles.")
+    results = report.describe(device) | {"threads": threads, "seconds": seconds, "avx2_only": options.avx2}
+    versions = ", ".join(f"{package} {version}" for package, version in results["versions"].items())
+    print(f"{device.name} on {results['processor']}; {versions}")
+    if options.alone:
+        format = Format.FLOAT16 if options.half else Format.FLOAT32
+        for case in cases:
+            ours = sweep.make_ours(device, case) if part == "sweep" else WORKLOADS[case].make_ours(device, format, 1)
+            print(f"{case:<31}{Spread.of(take_turn(ours.step, seconds))} ms")
+        return
+    if options.avx2:
+        print(AVX2_NOTICE)
+    if part == "limits":
+        results |= limits.run(cases, threads, seconds)
+    elif part == "sweep":
+        results |= sweep.run(device, cases, threads, seconds, copies=options.numpy)
+    else:
+        results |= report.run(device, cases, threads, seconds)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=2) + "\n")
+    if options.chart:
+        caption = f"{results['processor']}, {device.name}; float32; the median time of one step"
+        options.chart.write_text(chart.draw(results["workloads"], caption))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 #include "graph.h"
 
+#include "costs.h"
 #include "cpu/kernels.h"
 
 namespace engine {
@@ -36,14 +37,16 @@ void load_convolution(Layer &layer, const mpsnn_layer &given) {
     set_exactly(layer.biases, given.biases);
 }
 
+// Null weights are those that the layer has been given already.
 void update(Layer &layer, uint32_t what, const float *first, const float *second) {
     if (what == MPSNN_UPDATES_STATISTICS) {
         set_exactly(layer.mean, first);
         set_exactly(layer.variance, second);
         return;
     }
-    cpu::copy_rounded_in_parallel(first, layer.weights->floats(), layer.weights->float_count(),
-                                  rounding_of(layer));
+    if (first)
+        cpu::copy_rounded_in_parallel(first, layer.weights->floats(), layer.weights->float_count(),
+                                      rounding_of(layer));
     set_exactly(layer.biases, second);
     layer.version++;
 }
@@ -51,6 +54,11 @@ void update(Layer &layer, uint32_t what, const float *first, const float *second
 } // namespace
 
 Graph::Graph(const mpsnn_graph_description &description) : model_(std::make_shared<Model>(description)) {
+    for (const mpsnn_op *op = description.ops; op < description.ops + description.op_count; op++) {
+        const bool inherits = !op->label && op->is_gradient && op->forward != MPSNN_NO_INDEX;
+        const char *label = inherits ? description.ops[op->forward].label : op->label;
+        nodes_.push_back(std::make_shared<Origin>(Origin{op->class_name, label ? label : ""}));
+    }
     reload(description.layers);
 }
 
@@ -98,14 +106,16 @@ void Graph::make_outputs(cpu::Run &run, const mpsnn_graph_encoding &encoding, De
         const bool is_result = image == model_->first_result;
         const bool is_given = is_result ? encoding.result_has_allocator : model_->images[image].has_allocator;
         const bool temporary = is_result ? encoding.result_is_temporary : model_->images[image].is_temporary;
-        for (size_t i = 0; i < encoding.batch_size; i++, place++)
-            if (is_given)
-                run.outputs.push_back(as<Image>(*place));
-            else {
-                run.outputs.emplace_back(encoding.shapes[image].size, 1, encoding.shapes[image].format,
-                                         temporary ? Memory::When::Deferred : Memory::When::Now);
-                deliveries.emplace_back(place, std::make_unique<Image>(run.outputs.back()));
-            }
+        for (size_t i = 0; is_given && i < encoding.batch_size; i++)
+            run.outputs.push_back(as<Image>(*place++));
+        if (is_given)
+            continue;
+        for (Image &made :
+             Image::batch(encoding.shapes[image].size, encoding.batch_size, encoding.shapes[image].format,
+                          temporary ? Memory::When::Deferred : Memory::When::Now)) {
+            deliveries.emplace_back(place++, std::make_unique<Image>(made));
+            run.outputs.push_back(std::move(made));
+        }
     }
 }
 
@@ -124,10 +134,18 @@ void Graph::make_exports(cpu::Run &run, const cpu::Program &program, const mpsnn
     }
 }
 
+Piece Graph::transfer(const char *name, const std::vector<Image> &images, size_t batch,
+                      std::function<void()> run) const {
+    size_t count = 0;
+    for (const Image &image : images)
+        count += elements(image.size);
+    return {{name, {count ? batch : 0, count / batch}, origin_}, cost_of_copy(count), std::move(run)};
+}
+
 void Graph::encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
                           const mpsnn_graph_encoding &encoding) {
     const Op &op = model_->ops[index];
-    const uint32_t own = op.layer, forward = model_->ops[op.forward].layer;
+    const uint32_t forward = model_->ops[op.forward].layer;
     std::vector<Parts> states = program.states(op.forward);
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
         // The hook sees the weights in use themselves, which saves a copy in every step.
@@ -136,18 +154,36 @@ void Graph::encode_update(Commands &commands, const cpu::Program &program, uint3
     }
     const std::vector<mpsnn_state_parts> shown = hand_over(states);
     mpsnn_layer_buffers result{};
+    const size_t before = commands.work.size();
     encoding.update(encoding.context, index, what, shown.data(), shown.size(), &result);
-    if (!result.weights)
-        return;
-    commands.work.emplace_back([model = model_, own, forward, what, result,
-                                weights = as<Buffer>(result.weights).memory,
-                                biases = result.biases ? as<Buffer>(result.biases).memory : nullptr] {
-        const float *first = weights->floats(result.weights_offset),
-                    *second = biases ? biases->floats(result.biases_offset) : nullptr;
-        if (own != forward)
-            update(model->layers[own], what, first, second);
-        update(model->layers[forward], what, first, second);
-    });
+    for (size_t i = before; i < commands.work.size(); i++)
+        if (Title &title = commands.work[i].title; !title.origin)
+            title.origin = nodes_[index];
+    if (result.weights)
+        commands.work.push_back(take_update(commands, before, index, what, result));
+}
+
+Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t what,
+                         const mpsnn_layer_buffers &result) const {
+    const Op &op = model_->ops[index];
+    std::vector<Layer *> layers{&model_->layers[op.layer]};
+    if (const uint32_t forward = model_->ops[op.forward].layer; forward != op.layer)
+        layers.push_back(&model_->layers[forward]);
+    const size_t count = layers[0]->weights->float_count();
+    Rows first = Rows::of(mpsnn_rows{result.weights, result.weights_offset, 1, count, count * sizeof(float)});
+    const Rows second = Rows::of(mpsnn_rows{result.biases, result.biases_offset, 1, 0, 0});
+
+    std::vector<OptimizerWork::Copy> copies;
+    for (const Layer *layer : layers)
+        copies.push_back({layer->weights, rounding_of(*layer)});
+    if (what == MPSNN_UPDATES_WEIGHTS && copy_in_optimizer(commands.work, first_of_hook, first, copies))
+        first = {};
+    return {{what == MPSNN_UPDATES_WEIGHTS ? "update weights" : "update statistics", {count}, nodes_[index]},
+            cost_of_copy(first ? count : 0),
+            [model = model_, layers = std::move(layers), what, first, second] {
+                for (Layer *layer : layers)
+                    update(*layer, what, first.at(0), second.at(0));
+            }};
 }
 
 void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
@@ -158,19 +194,24 @@ void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
     make_outputs(*run, encoding, deliveries);
     make_exports(*run, *program, encoding, deliveries);
 
-    commands.work.emplace_back([program, run] { program->load(*run); });
-    const std::vector<Step> &steps = program->plan().steps;
-    for (size_t first = 0, end = 1; end <= steps.size(); end++) {
-        const uint32_t op = steps[end - 1].op;
-        if (!model_->ops[op].updates && end < steps.size())
-            continue;
-        commands.work.emplace_back([program, run, first, end] { program->compute(first, end, *run); });
-        first = end;
+    const Plan &plan = program->plan();
+    const size_t batch = plan.batch_size;
+    commands.work.push_back(
+        transfer("load images", run->sources, batch, [program, run] { program->load(*run); }));
+    for (size_t i = 0; i < plan.steps.size(); i++) {
+        const Step &step = plan.steps[i];
+        const mpsnn_size &size = plan.shapes[step.result].size;
+        const auto &node = nodes_[step.op];
+        commands.work.push_back(
+            {{node->class_name.c_str(), {batch, size.height, size.width, size.channels}, node},
+             cost_of(*model_, plan, step),
+             [program, run, i] { program->compute(i, i + 1, *run); }});
         for (uint32_t what : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
-            if (model_->ops[op].updates & what)
-                encode_update(commands, *program, op, what, encoding);
+            if (model_->ops[step.op].updates & what)
+                encode_update(commands, *program, step.op, what, encoding);
     }
-    commands.work.emplace_back([program, run] { program->store(*run); });
+    commands.work.push_back(
+        transfer("store images", run->outputs, batch, [program, run] { program->store(*run); }));
     for (auto &[place, object] : deliveries)
         *place = hand_over(std::move(object));
 }

@@ -1,15 +1,16 @@
-// Command buffers, and the one thread that runs them in the order of their commits.
+// Command buffers, which run one at a time in the order of their commits: on a thread of the engine, or on
+// one that waits for them.
 #pragma once
 
 #include "memory.h"
+#include "piece.h"
 
-#include <functional>
 #include <vector>
 
 namespace engine {
 
 struct Commands final : Object {
-    std::vector<std::function<void()>> work;
+    std::vector<Piece> work;
 };
 
 // Work throws this at a mistake that only shows when it runs. It fails the command buffer.
@@ -19,5 +20,12 @@ struct Refusal {
 
 // Takes the buffer's work.
 void commit(Commands &commands, mpsnn_completion completion, void *context);
+// The table's `commands_lend_thread`.
+void lend_thread(const void *context, double seconds);
+
+// Buffers that are committed while it is on add to the profile. Turning it on starts a new one. Returns
+// whether it was on.
+bool record_profile(bool is_on);
+std::vector<mpsnn_profile_entry> read_profile();
 
 } // namespace engine

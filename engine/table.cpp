@@ -1,9 +1,12 @@
 // The engine's side of the back-end table.
+#include "class_names.h"
+#include "costs.h"
 #include "cpu/dense.h"
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 #include "graph.h"
+#include "optimizer_work.h"
 #include "recurrent.h"
 
 #include <cstdio>
@@ -81,6 +84,18 @@ mpsnn_status buffer_create_temporary(void *, uint64_t length, void **out, void *
     });
 }
 
+mpsnn_status images_create(void *, const mpsnn_image_descriptor *d, const void *bytes, size_t count,
+                           void **out) {
+    return guarded([&] {
+        std::vector<std::unique_ptr<Image>> made;
+        for (Image &image : Image::batch(d->size, count, d->format, Memory::When::Now))
+            made.push_back(std::make_unique<Image>(std::move(image)));
+        std::memcpy(made[0]->memory->bytes(), bytes, count * made[0]->memory->length());
+        for (auto &image : made)
+            *out++ = hand_over(std::move(image));
+    });
+}
+
 mpsnn_status labels_create(void *, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
     return guarded([&] {
         auto state = std::make_unique<Labels>();
@@ -104,27 +119,33 @@ mpsnn_status labels_create(void *, const mpsnn_labels_source *source, mpsnn_labe
 
 mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameters, const mpsnn_rows *rows) {
     return guarded([&] {
-        as<Commands>(commands).work.emplace_back([settings = *parameters, destination = Rows::of(*rows)] {
-            cpu::fill_random(settings, destination);
-        });
+        const bool is_philox = parameters->kind == MPSNN_RANDOM_PHILOX;
+        as<Commands>(commands).work.push_back(
+            {{is_philox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", {rows->rows, rows->columns}},
+             cost_of_copy(rows->rows * rows->columns),
+             [settings = *parameters, destination = Rows::of(*rows)] {
+                 cpu::fill_random(settings, destination);
+             }});
     });
 }
 
 mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *parameters,
                               const mpsnn_optimizer_operands *o) {
     return guarded([&] {
-        const cpu::OptimizerRows rows{Rows::of(o->gradient),         Rows::of(o->values),
-                                      Rows::of(o->momentum),         Rows::of(o->velocity),
-                                      Rows::of(o->maximum_velocity), Rows::of(o->result)};
-        as<Commands>(commands).work.emplace_back(
-            [settings = *parameters, rows] { cpu::optimize(settings, rows); });
+        as<Commands>(commands).work.push_back(
+            {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
+             cost_of(*parameters, o->result.rows * o->result.columns),
+             OptimizerWork(*parameters, *o)});
     });
 }
 
 mpsnn_status buffer_clear(void *buffer, void *commands) {
     return guarded([&] {
-        as<Commands>(commands).work.emplace_back(
-            [memory = as<Buffer>(buffer).memory] { std::memset(memory->bytes(), 0, memory->length()); });
+        const auto memory = as<Buffer>(buffer).memory;
+        as<Commands>(commands).work.push_back(
+            {{"clear a buffer", {memory->length()}}, cost_of_copy(memory->float_count()), [memory] {
+                 std::memset(memory->bytes(), 0, memory->length());
+             }});
     });
 }
 
@@ -132,12 +153,23 @@ struct MatrixKernel final : Object {
     std::shared_ptr<cpu::Scratch> scratch = std::make_shared<cpu::Scratch>();
 };
 
+std::array<uint64_t, 4> shape_of(const MatrixWork &w) {
+    if (w.kernel.kind == MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT)
+        return {w.for_weights ? w.depth : w.rows, w.for_weights ? w.columns : w.depth};
+    if (w.matrices > 1)
+        return {w.matrices, w.rows, w.columns};
+    return {w.rows, w.columns};
+}
+
 mpsnn_status matrix_kernel_encode(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
                                   const mpsnn_matrix_work *given) {
     return guarded([&] {
-        as<Commands>(commands).work.emplace_back(
-            [work = std::make_shared<const MatrixWork>(*parameters, *given),
-             scratch = as<MatrixKernel>(kernel).scratch] { cpu::run_matrix_kernel(*work, *scratch); });
+        const auto work = std::make_shared<const MatrixWork>(*parameters, *given);
+        as<Commands>(commands).work.push_back({{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
+                                               cost_of(*work),
+                                               [work, scratch = as<MatrixKernel>(kernel).scratch] {
+                                                   cpu::run_matrix_kernel(*work, *scratch);
+                                               }});
     });
 }
 
@@ -183,6 +215,15 @@ void add_states(mpsnn_backend_table &t) {
     };
 }
 
+mpsnn_status profile_read(mpsnn_profile_entry *entries, size_t capacity, size_t *count) {
+    return guarded([&] {
+        const std::vector<mpsnn_profile_entry> all = read_profile();
+        *count = all.size();
+        if (all.size() <= capacity)
+            std::copy(all.begin(), all.end(), entries);
+    });
+}
+
 mpsnn_backend_table make_table() {
     mpsnn_backend_table t{};
     t.version = MPSNN_BACKEND_VERSION;
@@ -195,6 +236,7 @@ mpsnn_backend_table make_table() {
     t.commands_create = [](void *, void **out) { return create<Commands>(out); };
     t.commands_prefetch = nothing_to_do;
     t.commands_commit = commands_commit;
+    t.commands_lend_thread = lend_thread;
     t.buffer_create = buffer_create;
     t.buffer_create_temporary = buffer_create_temporary;
     t.buffer_clear = buffer_clear;
@@ -204,6 +246,7 @@ mpsnn_backend_table make_table() {
         const auto when = commands ? Memory::When::Deferred : Memory::When::Now;
         return create<Image>(out, d->size, d->number_of_images, d->format, when);
     };
+    t.images_create = images_create;
     t.image_view = [](void *parent, uint64_t first_slice, uint64_t, uint64_t channels, void **out) {
         return create<Image>(out, as<Image>(parent).view(first_slice, channels));
     };
@@ -236,6 +279,10 @@ mpsnn_backend_table make_table() {
         return create<MatrixKernel>(out);
     };
     t.matrix_kernel_encode = matrix_kernel_encode;
+    t.profile_record = [](bool is_on, bool *was_on) {
+        return guarded([&] { *was_on = record_profile(is_on); });
+    };
+    t.profile_read = profile_read;
     add_recurrent_layers(t);
     add_states(t);
     return t;

@@ -4,6 +4,19 @@ size_t panel_width(size_t columns_left) {
     return std::min(panel, (columns_left + lanes - 1) / lanes * lanes);
 }
 
+// The height of the next tile. The last two are evened out, since a flat one waits on the latency of its few
+// sums.
+size_t even_rows(size_t rows_left) {
+    return rows_left >= 2 * tile_rows ? tile_rows : rows_left > tile_rows ? (rows_left + 1) / 2 : rows_left;
+}
+
+bool are_consecutive(const ptrdiff_t *offsets, Range range) {
+    for (size_t i = range.begin + 1; i < range.end; i++)
+        if (offsets[i] != offsets[i - 1] + 1)
+            return false;
+    return true;
+}
+
 // The first or the second halves of two vectors, interleaved.
 template <size_t half, size_t... lane>
 Vector zip(Vector a, Vector b, std::index_sequence<lane...>) {
@@ -32,45 +45,79 @@ void transpose(const float *from, const ptrdiff_t *offsets, float *to, size_t st
         *reinterpret_cast<Vector *>(to + i * stride) = now[i];
 }
 
+// Both pack some rows of one panel. Its spare lanes get zeros or copies, which nobody stores.
+void pack_turned(const Window<const float> &b, Range rows, Range columns, float *to, size_t width) {
+    for (size_t n = 0; n < width; n += lanes) {
+        ptrdiff_t offsets[lanes];
+        for (size_t i = 0; i < lanes; i++)
+            offsets[i] = b.columns[std::min(columns.begin + n + i, columns.end - 1)];
+        for (size_t k = rows.begin; k < rows.end; k += lanes)
+            transpose(b.data + b.rows[k], offsets, to + k * width + n, width);
+    }
+}
+
+void pack_stretches(const Window<const float> &b, Range rows, Range columns, float *to, size_t width) {
+    const ptrdiff_t *const offsets = b.rows;
+    for (size_t k = rows.begin; columns.size() < width && k < rows.end; k++)
+        store_vector(to + (k + 1) * width - lanes, Vector{});
+    for (size_t n = 0, left = b.run - (b.first_column + columns.begin) % b.run, count; n < columns.size();
+         n += count) {
+        count = std::min(std::min(lanes, left), columns.size() - n);
+        const float *from = b.data + b.columns[columns.begin + n];
+        for (size_t k = rows.begin; k < rows.end; k++)
+            if (count == lanes)
+                store_vector(to + k * width + n, vector_at(from + offsets[k]));
+            else if (count == 1)
+                to[k * width + n] = from[offsets[k]];
+            else
+                store_first(to + k * width + n, load_first(from + offsets[k], count), count);
+        left = left > count ? left - count : b.run;
+    }
+}
+
 void pack(const Window<const float> &b, float *packed, size_t depth) {
     // A few rows at a time across all panels, so that neither a row-major nor a transposed source is read
     // against its grain.
     constexpr size_t band = 16;
     for (size_t top = 0; top < b.row_count; top += band) {
         const size_t bottom = std::min(b.row_count, top + band);
-        bool is_transposed = bottom - top == band;
-        for (size_t k = top + 1; is_transposed && k < bottom; k++)
-            is_transposed = b.rows[k] == b.rows[k - 1] + 1;
+        const bool is_transposed =
+            b.run < lanes && bottom - top == band && are_consecutive(b.rows, {top, bottom});
         for (size_t j = 0; j < b.column_count; j += panel) {
             const size_t width = panel_width(b.column_count - j), real = std::min(width, b.column_count - j);
             float *to = packed + j * depth;
             if (real == panel && (b.first_column + j) % b.run + panel <= b.run) {
-                // Rows lie too far apart for the processor to foresee the next band.
-                for (size_t k = bottom; k < std::min(b.row_count, bottom + band); k++)
-                    for (size_t n = 0; n < panel; n += 16)
-                        __builtin_prefetch(b.data + b.rows[k] + b.columns[j] + n);
                 for (size_t k = top; k < bottom; k++)
                     for (size_t v = 0; v < panel_vectors; v++)
                         reinterpret_cast<Vector *>(to + k * panel)[v] =
                             reinterpret_cast<const Vector *>(b.data + b.rows[k] + b.columns[j])[v];
                 continue;
             }
-            size_t n = 0;
-            for (; is_transposed && n + lanes <= real; n += lanes)
-                for (size_t k = top; k < bottom; k += lanes)
-                    transpose(b.data + b.rows[k], b.columns + j + n, to + k * width + n, width);
-            for (; n < width; n++)
-                for (size_t k = top; k < bottom; k++)
-                    to[k * width + n] = n < real ? b.data[b.rows[k] + b.columns[j + n]] : 0.0f;
+            if (is_transposed)
+                pack_turned(b, {top, bottom}, {j, j + real}, to, width);
+            else
+                pack_stretches(b, {top, bottom}, {j, j + real}, to, width);
         }
     }
 }
 
 template <size_t rows, size_t vectors>
+MPSNN_INLINE void add_outer_product(const float *const (&row)[rows], ptrdiff_t offset, const float *b,
+                                    Lanes (&sum)[rows][vectors]) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < rows; i++) {
+        const float scalar = row[i][offset];
+#pragma GCC unroll 4
+        for (size_t v = 0; v < vectors; v++)
+            sum[i][v] += scalar * vector_at(b + v * lanes);
+    }
+}
+
+template <size_t rows, size_t vectors>
 void tile(const Window<const float> &a, size_t top, const float *b, float *sums, size_t stride,
-          bool continues) {
+          bool continues, Errands &errands) {
     const float *row[rows];
-    Vector sum[rows][vectors];
+    Lanes sum[rows][vectors];
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++) {
         row[i] = a.data + a.rows[top + i];
@@ -78,18 +125,19 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
         for (size_t v = 0; v < vectors; v++)
             sum[i][v] = continues ? reinterpret_cast<const Vector *>(sums + i * stride)[v] : Vector{};
     }
-    const ptrdiff_t *const end = a.columns + a.column_count;
-#pragma GCC unroll 2
-    for (const ptrdiff_t *column = a.columns; column != end; column++, b += vectors * lanes) {
-        const ptrdiff_t offset = *column;
-#pragma GCC unroll 8
-        for (size_t i = 0; i < rows; i++) {
-            const float scalar = row[i][offset];
-#pragma GCC unroll 4
-            for (size_t v = 0; v < vectors; v++)
-                sum[i][v] += scalar * reinterpret_cast<const Vector *>(b)[v];
+    const ptrdiff_t *column = a.columns, *const end = column + a.column_count;
+    if (const size_t taken = std::min(errands.count, a.column_count)) {
+        const float *const *line = errands.next;
+        errands = {line + taken, errands.count - taken};
+        for (const auto *last = errands.next; line != last; line++, column++, b += vectors * lanes) {
+            fetch_beyond(*line, 0);
+            add_outer_product(row, *column, b, sum);
         }
     }
+    // Unrolled, it would run out of registers.
+#pragma GCC unroll 1
+    for (; column != end; column++, b += vectors * lanes)
+        add_outer_product(row, *column, b, sum);
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++)
 #pragma GCC unroll 4
@@ -97,7 +145,7 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
             reinterpret_cast<Vector *>(sums + i * stride)[v] = sum[i][v];
 }
 
-using Tile = void (*)(const Window<const float> &, size_t, const float *, float *, size_t, bool);
+using Tile = void (*)(const Window<const float> &, size_t, const float *, float *, size_t, bool, Errands &);
 
 template <size_t rows = tile_rows, size_t vectors = panel_vectors>
 Tile tile_of(size_t wanted_rows, size_t wanted_vectors) {
@@ -111,50 +159,94 @@ Tile tile_of(size_t wanted_rows, size_t wanted_vectors) {
 }
 
 void multiply(const Window<const float> &a, const float *packed, size_t depth, size_t first, size_t columns,
-              float *sums, size_t stride, bool continues) {
+              float *sums, size_t stride, bool continues, Errands errands) {
     for (size_t j = 0; j < columns; j += panel) {
         const size_t width = panel_width(columns - j);
         const float *b = packed + j * depth + first * width;
-        for (size_t top = 0; top < a.row_count; top += tile_rows)
-            tile_of(a.row_count - top, width / lanes)(a, top, b, sums + top * stride + j, stride, continues);
+        for (size_t top = 0, rows; top < a.row_count; top += rows)
+            tile_of(rows = even_rows(a.row_count - top), width / lanes)(a, top, b, sums + top * stride + j,
+                                                                        stride, continues, errands);
     }
 }
 
-template <bool has_biases, bool rectifies, bool rounds, bool adds>
-void store_as(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue) {
-    const float slope = epilogue.slope;
-    for (size_t j = 0, count = 0; j < c.column_count; j += count) {
-        count = std::min(c.column_count - j, c.run - (c.first_column + j) % c.run);
-        const float *__restrict biases = has_biases ? epilogue.biases + c.first_column + j : nullptr;
-        for (size_t i = 0; i < c.row_count; i++) {
-            const float *__restrict from = sums + i * stride + j;
-            float *__restrict to = c.data + c.rows[i] + c.columns[j];
-            for (size_t n = 0; n < count; n++) {
-                float value = has_biases ? from[n] + biases[n] : from[n];
-                value = rectifies ? rectify(value, slope) : value;
-                to[n] = adds ? to[n] + value : rounds ? round_to_half(value) : value;
-            }
-        }
+template <size_t vectors = panel_vectors>
+void multiply_row_as(const Term *terms, size_t count, const float *b, size_t stride, size_t width,
+                     float *sums) {
+    if constexpr (vectors > 1)
+        if (width < vectors * lanes)
+            return multiply_row_as<vectors - 1>(terms, count, b, stride, width, sums);
+    constexpr size_t row = vectors * lanes, ahead = 3072 / row;
+    Lanes sum[vectors] = {};
+    for (size_t i = 0; i < count; i++) {
+#pragma GCC unroll 4
+        for (size_t line = 0; line < row; line += 16)
+            __builtin_prefetch(b + terms[std::min(i + ahead, count - 1)].column * stride + line);
+#pragma GCC unroll 4
+        for (size_t v = 0; v < vectors; v++)
+            sum[v] += terms[i].value * vector_at(b + terms[i].column * stride + v * lanes);
     }
+    for (size_t v = 0; v < vectors; v++)
+        store_vector(sums + v * lanes, sum[v]);
 }
 
-// Turns the epilogue's flags into template arguments, one at a time.
-template <bool... chosen>
-void store_with(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue) {
-    if constexpr (sizeof...(chosen) == 3)
-        store_as<chosen..., false>(sums, stride, c, epilogue);
-    else {
-        const bool flags[] = {epilogue.biases != nullptr, epilogue.rectifies, epilogue.rounds_to_half};
-        if (flags[sizeof...(chosen)])
-            store_with<chosen..., true>(sums, stride, c, epilogue);
-        else
-            store_with<chosen..., false>(sums, stride, c, epilogue);
+constexpr auto multiply_row = multiply_row_as<>;
+
+float dot(const float *a, const float *b, size_t count) {
+    Lanes sums[4] = {};
+    size_t i = 0;
+    for (; i + 4 * lanes <= count; i += 4 * lanes)
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++)
+            sums[v] += vector_at(a + i + v * lanes) * vector_at(b + i + v * lanes);
+    for (; i < count; i += lanes)
+        sums[0] +=
+            load_first(a + i, std::min(lanes, count - i)) * load_first(b + i, std::min(lanes, count - i));
+    const Lanes all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    float total = 0;
+    for (size_t lane = 0; lane < lanes; lane++)
+        total += all[lane];
+    return total;
+}
+
+template <bool is_whole>
+MPSNN_INLINE void store_column(const float *sums, size_t stride, const Window<float> &c, size_t j,
+                               size_t count, const Epilogue &epilogue, Range rows) {
+    const Finish<is_whole> finish(epilogue, c.first_column + j, count);
+    float *const first = c.data + c.columns[j];
+    const ptrdiff_t *const offsets = c.rows;
+    for (size_t i = rows.begin; i < rows.end; i++)
+        finish.store(first + offsets[i], load_some<is_whole>(sums + i * stride + j, count));
+}
+
+// Rows that lie side by side, while columns do not, are turned a square at a time.
+void store_turned(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue,
+                  Range rows) {
+    const Finish<false> finish(epilogue, 0, rows.size());
+    ptrdiff_t offsets[lanes];
+    for (size_t i = 0; i < lanes; i++)
+        offsets[i] = static_cast<ptrdiff_t>(std::min(rows.begin + i, rows.end - 1) * stride);
+    float square[lanes * lanes];
+    for (size_t j = 0; j < c.column_count; j += lanes) {
+        transpose(sums + j, offsets, square, lanes);
+        for (size_t n = j; n < std::min(c.column_count, j + lanes); n++)
+            finish.store(c.data + c.rows[rows.begin] + c.columns[n], vector_at(square + (n - j) * lanes));
     }
 }
 
 void store(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue) {
-    if (epilogue.adds)
-        store_as<false, false, false, true>(sums, stride, c, epilogue);
-    else
-        store_with<>(sums, stride, c, epilogue);
+    for (size_t top = 0; top < c.row_count; top += lanes) {
+        const Range rows{top, std::min(c.row_count, top + lanes)};
+        if (c.run == 1 && c.column_count > 1 && !epilogue.needs_columns() && are_consecutive(c.rows, rows)) {
+            store_turned(sums, stride, c, epilogue, rows);
+            continue;
+        }
+        for (size_t j = 0, left = c.run - c.first_column % c.run, count; j < c.column_count; j += count) {
+            count = std::min(std::min(lanes, left), c.column_count - j);
+            if (count == lanes)
+                store_column<true>(sums, stride, c, j, count, epilogue, rows);
+            else
+                store_column<false>(sums, stride, c, j, count, epilogue, rows);
+            left = left > count ? left - count : c.run;
+        }
+    }
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "cpu/program.h"
-#include "rows.h"
+#include "optimizer_work.h"
+
+#include <cmath>
 
 namespace engine::cpu {
 
@@ -31,6 +33,8 @@ Kernel build_gram_matrix(const Site &site);
 mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image);
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count);
 
+inline double inverse_deviation(double variance, float epsilon) { return 1 / std::sqrt(variance + epsilon); }
+
 // Copies values as an image format would store them. The two places may be the same.
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format);
 void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32_t format);
@@ -42,11 +46,7 @@ inline void round_in_place(float *values, size_t count, uint32_t format) {
 void soft_max(bool is_log, const float *x, float *y, size_t channels);
 void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, size_t channels);
 
-struct OptimizerRows {
-    Rows gradient, values, momentum, velocity, maximum_velocity, result;
-};
-
-void optimize(const mpsnn_optimizer &settings, const OptimizerRows &rows);
+void optimize(const OptimizerWork &work);
 void fill_random(const mpsnn_random &settings, const Rows &destination);
 
 } // namespace engine::cpu

@@ -3,9 +3,10 @@
 namespace engine::cpu {
 namespace {
 
-// A block's sums stay in the second-level cache, and one panel of B in the first.
+// A block's sums and its stretch of both operands stay in the second-level cache. A tile keeps up from there,
+// and long stretches repay the loading and storing of its sums.
 constexpr size_t block_rows = 16 * tile_rows, block_columns = 256;
-constexpr size_t panel_floats = 6 * 1024, packing_depth = 128;
+constexpr size_t packed_depth = 384, packing_depth = 192;
 static_assert((block_rows + packing_depth) * block_columns <= workspace_floats);
 
 // Rough cycles for a product whose A has `m` rows: the multiplications, reading A, packing B, and storing C.
@@ -36,12 +37,45 @@ Window<Element> window(Element *data, const Layout &layout, Range rows, Range co
             columns.begin};
 }
 
+// An operand that is read or written once, and is too large for the second-level cache, is fetched ahead.
+constexpr size_t far_floats = 128 * 1024, line_floats = 16;
+
+class ErrandList {
+public:
+    void add(const float *data, const Layout &layout, Range rows, Range columns) {
+        const bool by_rows = layout.columns.run >= line_floats;
+        if (!by_rows && layout.rows.run < line_floats)
+            return;
+        const std::vector<ptrdiff_t> &outer = (by_rows ? layout.rows : layout.columns).offsets,
+                                     &inner = (by_rows ? layout.columns : layout.rows).offsets;
+        const Range slow = by_rows ? rows : columns, fast = by_rows ? columns : rows;
+        const size_t each = pieces(fast.size(), line_floats);
+        for (size_t i = slow.begin; i < slow.end && count_ + each <= lines_.size(); i++, count_ += each)
+            for (size_t j = 0; j < each; j++)
+                lines_[count_ + j] = data + outer[i] + inner[fast.begin + j * line_floats];
+    }
+
+    void add(const float *data, size_t floats) {
+        const size_t first = count_, count = std::min(pieces(floats, line_floats), lines_.size() - first);
+        for (size_t i = 0; i < count; i++)
+            lines_[first + i] = data + i * line_floats;
+        count_ += count;
+    }
+
+    Errands errands() const { return {lines_.data(), count_}; }
+
+private:
+    std::array<const float *, 4096> lines_;
+    size_t count_ = 0;
+};
+
 } // namespace
 
 Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
     bool consecutive = true;
     for (auto loop = std::rbegin(loops); loop != std::rend(loops); ++loop) {
         const size_t inner = offsets.size();
+        is_even = is_even && (inner == 1 || loop->count == 1);
         offsets.resize(inner * loop->count);
         for (size_t i = inner; i < offsets.size(); i++)
             offsets[i] = offsets[i - inner] + static_cast<ptrdiff_t>(loop->stride);
@@ -52,6 +86,11 @@ Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
 
 Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
     : a_(std::move(a)), b_(std::move(b)), c_(std::move(c)), traits_(traits), scratch_(scratch) {
+    if ((row_ = choose_row()) != Row::None) {
+        packs_ahead_ = row_ == Row::Packed;
+        scratch.reserve(Scratch::Partial, a_.columns.size() * sizeof(Term) / sizeof(float));
+        return;
+    }
     // Only B is packed, so a large B that is used once does better in A's place.
     transposed_ = !traits_.overlap &&
                   cost(isa_, b_.columns.size(), b_.rows, a_.rows, c_.rows, true) <
@@ -63,10 +102,25 @@ Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
         traits_.b_is_steady = false;
     }
     divide_work();
+    // The patches of a convolution overlap, and so find most of their values in cache.
+    const size_t values = a_.rows.size() * a_.columns.size();
+    fetches_a_ = values >= far_floats && a_.rows.reach() + a_.columns.reach() + 1 >= values;
     if (packs_ahead_ && !traits_.b_is_steady)
         scratch.reserve(Scratch::Packed, packed_floats());
     if (splits_ > 1)
         scratch.reserve(Scratch::Partial, splits_ * c_.rows.size() * round_up(c_.columns.size(), isa_.lanes));
+}
+
+Product::Row Product::choose_row() const {
+    const size_t k = a_.columns.size(), n = b_.columns.size();
+    if (a_.rows.size() != 1 || traits_.overlap || k < 2 || k > UINT32_MAX)
+        return Row::None;
+    if (traits_.b_is_steady)
+        return Row::Packed;
+    if (a_.columns.run == k && b_.rows.run == k)
+        return Row::ByColumns;
+    const bool has_even_rows = b_.rows.offsets[1] > 0 && b_.rows.is_even;
+    return has_even_rows && b_.columns.run == n && n % isa_.lanes == 0 ? Row::ByRows : Row::None;
 }
 
 void Product::divide_work() {
@@ -119,20 +173,34 @@ void Product::accumulate(const Operands &operands, Range rows, Range columns, Ra
                          size_t stride, float *packing_space) const {
     const size_t k = a_.columns.size();
     // With a single row of tiles no panel is used twice, so nothing is gained by short ones.
-    const size_t longest = !operands.packed           ? packing_depth
-                           : rows.size() <= tile_rows ? k
-                                                      : panel_floats / isa_.panel;
+    const size_t longest = !operands.packed ? packing_depth : rows.size() <= tile_rows ? k : packed_depth;
     const size_t step = pieces(depth.size(), pieces(depth.size(), longest));
+    const bool streams_b =
+        operands.packed && packed_floats() >= far_floats && a_.rows.size() <= 4 * block_rows;
     for (size_t first = depth.begin; first < depth.end; first += step) {
-        const Range part{first, std::min(depth.end, first + step)};
+        const Range part{first, std::min(depth.end, first + step)},
+            next{part.end, std::min(depth.end, part.end + step)};
+        ErrandList list;
+        if (fetches_a_)
+            list.add(operands.a, a_, rows, next);
+        if (!operands.packed && b_.rows.size() * b_.columns.size() >= far_floats)
+            list.add(operands.b, b_, next, columns);
+        for (size_t left = columns.begin; streams_b && left < columns.end; left += isa_.panel) {
+            const size_t width = std::min(isa_.panel, round_up(columns.end - left, isa_.lanes));
+            list.add(operands.packed + left * k + next.begin * width, next.size() * width);
+        }
+        if (splits_ == 1 && next.size() == 0 && c_.rows.size() * c_.columns.size() >= far_floats)
+            list.add(operands.c, c_, rows, columns);
+
         const bool continues = first > depth.begin;
         const auto a = window(operands.a, a_, rows, part);
         if (operands.packed)
             isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), sums, stride,
-                          continues);
+                          continues, list.errands());
         else {
             isa_.pack(window(operands.b, b_, part, columns), packing_space, part.size());
-            isa_.multiply(a, packing_space, part.size(), 0, columns.size(), sums, stride, continues);
+            isa_.multiply(a, packing_space, part.size(), 0, columns.size(), sums, stride, continues,
+                          list.errands());
         }
     }
 }
@@ -172,18 +240,51 @@ void Product::run_split(const Operands &operands, float *c, const Epilogue &epil
     });
 }
 
+// One row takes as long as B takes to read, and after a ReLU much of B meets only zeros.
+void Product::run_row(const Operands &operands, bool skips_zeros, float *c, const Epilogue &epilogue) const {
+    const size_t k = a_.columns.size(), n = b_.columns.size();
+    auto *terms = reinterpret_cast<Term *>(scratch_[Scratch::Partial]);
+    size_t count = 0;
+    for (uint32_t column = 0; row_ != Row::ByColumns && column < k; column++) {
+        const float value = operands.a[a_.rows.offsets[0] + a_.columns.offsets[column]];
+        terms[count] = {column, value};
+        count += value != 0 || !skips_zeros;
+    }
+    const size_t together = pieces(32 * 1024, k * isa_.panel) * isa_.panel;
+    parallel_tasks(pieces(n, together), [&](size_t task, float *sums) {
+        for (size_t left = task * together; left < std::min(n, (task + 1) * together); left += isa_.panel) {
+            const Range columns{left, std::min(n, left + isa_.panel)};
+            const size_t width = round_up(columns.size(), isa_.lanes);
+            if (row_ == Row::Packed)
+                isa_.multiply_row(terms, count, operands.packed + left * k, width, width, sums);
+            else if (row_ == Row::ByRows)
+                isa_.multiply_row(terms, count, operands.b + left, static_cast<size_t>(b_.rows.offsets[1]),
+                                  width, sums);
+            else
+                for (size_t j = left; j < columns.end; j++)
+                    sums[j - left] = isa_.dot(operands.a, operands.b + b_.columns.offsets[j], k);
+            store(sums, 0, {0, 1}, columns, c, epilogue);
+        }
+    });
+}
+
 void Product::run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy,
                   uint64_t b_version) const {
-    Operands operands{transposed_ ? b : a, transposed_ ? a : b, nullptr};
+    Operands operands{transposed_ ? b : a, transposed_ ? a : b, nullptr, c};
     if (packs_ahead_) {
         const bool kept = copy && copy->memory;
         float *packed = kept ? copy->memory->floats() : scratch_[Scratch::Packed];
         if (!kept || copy->version != b_version)
             pack_all(operands.b, packed);
+        if (kept && copy->version != b_version && row_ == Row::Packed)
+            copy->is_finite = std::all_of(packed, packed + packed_floats(),
+                                          [](float value) { return std::isfinite(value); });
         if (kept)
             copy->version = b_version;
         operands.packed = packed;
     }
+    if (row_ != Row::None)
+        return run_row(operands, copy && copy->is_finite, c, epilogue);
     if (splits_ > 1)
         return run_split(operands, c, epilogue);
 

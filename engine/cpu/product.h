@@ -5,6 +5,7 @@
 #include "cpu/scratch.h"
 #include "cpu/threads.h"
 
+#include <cstdlib>
 #include <initializer_list>
 #include <vector>
 
@@ -18,9 +19,11 @@ struct Axis {
     // Nested loops, the outermost first.
     Axis(std::initializer_list<Loop> loops);
     size_t size() const { return offsets.size(); }
+    size_t reach() const { return offsets.empty() ? 0 : static_cast<size_t>(std::abs(offsets.back())); }
 
     std::vector<ptrdiff_t> offsets;
-    size_t run = 1; // offsets are consecutive in stretches of this length
+    size_t run = 1;      // offsets are consecutive in stretches of this length
+    bool is_even = true; // at most one of its loops goes round
 };
 
 struct Layout {
@@ -31,6 +34,7 @@ struct Layout {
 struct PackedCopy {
     std::shared_ptr<Memory> memory;
     uint64_t version = 0;
+    bool is_finite = false; // known only where that lets zeros of A be skipped
 };
 
 class Product {
@@ -44,8 +48,8 @@ public:
 
     Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch);
 
-    // A product may be computed as its transpose, and then its biases would run the wrong way.
-    bool takes_biases() const { return !transposed_; }
+    // A product may be computed as its transpose, and then an epilogue's arrays would run the wrong way.
+    bool keeps_columns() const { return !transposed_; }
     // What to pass to run() for each different B.
     PackedCopy make_copy() const;
     void run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy = nullptr,
@@ -54,8 +58,13 @@ public:
 private:
     struct Operands {
         const float *a, *b, *packed; // without `packed`, each task packs its own part of B
+        const float *c;
     };
 
+    // How a product with one row reads B, since it is too short to repay any packing of its own.
+    enum class Row { None, Packed, ByRows, ByColumns };
+
+    Row choose_row() const;
     void divide_work();
     size_t packed_floats() const;
     void pack_all(const float *b, float *packed) const;
@@ -65,13 +74,15 @@ private:
                const Epilogue &epilogue) const;
     void run_block(const Operands &operands, Range rows, Range columns, float *c, const Epilogue &epilogue,
                    float *workspace) const;
+    void run_row(const Operands &operands, bool skips_zeros, float *c, const Epilogue &epilogue) const;
     void run_split(const Operands &operands, float *c, const Epilogue &epilogue) const;
 
     const Isa &isa_ = isa();
     Layout a_, b_, c_;
     Traits traits_;
     const Scratch &scratch_;
-    bool transposed_ = false, packs_ahead_ = false;
+    Row row_ = Row::None;
+    bool transposed_ = false, packs_ahead_ = false, fetches_a_ = false;
     size_t task_rows_ = 0, task_columns_ = 0, splits_ = 1;
 };
 

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define MPSNN_BACKEND_VERSION 3
+#define MPSNN_BACKEND_VERSION 4
 #define MPSNN_NO_INDEX UINT32_MAX
 
 typedef struct {
@@ -292,9 +292,12 @@ typedef struct {
     mpsnn_status (*queue_create)(void *device, uint32_t capacity, void **queue);
     mpsnn_status (*commands_create)(void *queue, void **commands);
     mpsnn_status (*commands_prefetch)(void *commands, uint64_t length);
-    /* On success `completion` runs once, on another thread. Unless `next` is null, it receives a new command
-     * buffer that inherits the temporaries. */
+    /* On success `completion` runs once, on another thread or on a lent one. Unless `next` is null, it
+     * receives a new command buffer that inherits the temporaries. */
     mpsnn_status (*commands_commit)(void *commands, mpsnn_completion completion, void *context, void **next);
+    /* May be null. This thread is about to wait for the buffer that was committed with `context`, so it may
+     * do that buffer's work, and complete it, for about this long. With 0 it does neither. */
+    void (*commands_lend_thread)(const void *context, double seconds);
 
     /* Filled with zeros. `contents` is null for private storage. */
     mpsnn_status (*buffer_create)(void *device, uint64_t length, uint64_t options, void **buffer,
@@ -362,6 +365,16 @@ typedef struct {
     mpsnn_status (*state_parts)(void *state, const mpsnn_op *op, mpsnn_state_parts *parts);
     mpsnn_status (*state_synchronize)(void *state, void *commands); /* a permanent one, with all its parts */
     mpsnn_status (*dropout_mask)(void *state, void *bytes, size_t capacity, size_t *length);
+
+    /* Null in a back end that cannot time its work. Turning the recording from off to on drops the last
+     * profile. Both are called without the core's lock, which a fork takes after the back end's. */
+    mpsnn_status (*profile_record)(bool is_on, bool *was_on);
+    mpsnn_status (*profile_read)(mpsnn_profile_entry *entries, size_t capacity, size_t *count);
+
+    /* Optional: at least one permanent image, each single and filled from the bytes, in the way that suits a
+     * batch. */
+    mpsnn_status (*images_create)(void *device, const mpsnn_image_descriptor *descriptor, const void *bytes,
+                                  size_t count, void **images);
 } mpsnn_backend_table;
 
 /* The engine's one exported function. */
