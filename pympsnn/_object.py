@@ -28,7 +28,7 @@ class _Reference:
 
     def __init__(self, wrapper: object, handle: int) -> None:
         self.handle = handle
-        self.entry = _wrappers[handle] = weakref.ref(wrapper)
+        self.entry = weakref.ref(wrapper)
 
     # These are bound here because a module's names may be gone when the interpreter exits.
     def __del__(self, release: Callable[[int], int] = lib.mpsnn_release, wrappers: dict[int, Any] = _wrappers) -> None:
@@ -43,6 +43,7 @@ class NativeObject(Strict):
     """Owns one reference to a handle."""
 
     _handle = 0
+    _reference: _Reference
     _made_by: ClassVar[str] = "use one of its subclasses"
     _shown: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
 
@@ -53,9 +54,15 @@ class NativeObject(Strict):
         raise MPSTypeError(f"{self._name} cannot be made directly; {self._made_by}")
 
     def _create(self, function: Callable[..., int], *arguments: object) -> None:
-        self._adopt(new_handle(function, *arguments))
+        self._own(new_handle(function, *arguments))
+
+    def _own(self, handle: int) -> None:
+        """Takes over a reference. Other threads find the wrapper only once it is whole."""
+        self._adopt(handle)
+        _wrappers[handle] = self._reference.entry
 
     def _adopt(self, handle: int) -> None:
+        """Subclasses add what they keep beside the handle."""
         if self._handle:
             lib.mpsnn_release(handle)
             raise MPSTypeError(f"{self._name} is initialized already; make a new one")
@@ -104,7 +111,7 @@ def wrap(handle: int, kind: type[NativeObject] | None = None) -> Any:
 def new_wrapper(handle: int, kind: type[NativeObject]) -> Any:
     """The same for a handle that is known to have none yet."""
     made = kind.__new__(kind)
-    made._adopt(handle)
+    made._own(handle)
     return made
 
 

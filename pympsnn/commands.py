@@ -160,17 +160,17 @@ class MPSCommandBuffer(MTLCommandBuffer):
             inner = instance(where, name, given, MTLCommandBuffer)
         else:
             inner = instance(where, name, given, MTLCommandQueue).command_buffer()
-        super()._adopt(new_handle(lib.mpsnn_command_buffer_wrap, inner._handle))
-        self._roots = inner._parts()
+        self.__dict__.setdefault("_roots", inner._parts())
+        self._create(lib.mpsnn_command_buffer_wrap, inner._handle)
 
     command_buffer: Property[MTLCommandBuffer] = Property(None, "The buffer that it wraps, which may be a wrapper too.")
     root_command_buffer: Property[MTLCommandBuffer] = Property(None, "Metal's own buffer, which work goes into now.")
 
     def _adopt(self, handle: int) -> None:
-        """For one that was made through the C ABI."""
         super()._adopt(handle)
-        self._roots = []
-        _ = self._root
+        if "_roots" not in self.__dict__:  # it was made through the C ABI
+            self._roots = []
+            _ = self._root
 
     @property
     def _root(self) -> MTLCommandBuffer:

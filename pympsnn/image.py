@@ -115,7 +115,7 @@ class MPSImage(Resource):
 
     def _make(self, owner: int, descriptor: object) -> None:
         struct = instance(self._name, "image_descriptor", descriptor, MPSImageDescriptor)._struct()
-        self._adopt(create_images(owner, struct, 1)[0])
+        self._own(create_images(owner, struct, 1)[0])
 
     @staticmethod
     def from_numpy(device: "MTLDevice", values: Array) -> "MPSImage":

@@ -14,6 +14,7 @@ from support import run_code
 
 import pympsnn as mps
 from pympsnn import capi
+from pympsnn._object import _wrappers, existing_wrapper
 
 Options = mps.MTLResourceOptions
 
@@ -168,3 +169,26 @@ def test_a_thread_never_gets_a_wrapper_that_another_is_dropping(device):
     finally:
         sys.setswitchinterval(interval)
     assert lengths == [{12}] * 4
+
+
+def test_a_wrapper_cannot_be_found_until_it_is_whole(device):
+    """Another thread could run before any instruction, so look before each."""
+    vector = mps.MPSVector.from_numpy(device, np.zeros(3, "f"))
+    pooling = mps.MPSCNNPoolingMaxNode(mps.MPSNNImageNode(), filter_size=2)
+    graph = mps.MPSNNGraph(device, pooling.result_image)
+    first_seen = {}
+
+    def look(frame, event, argument):
+        frame.f_trace_opcodes = True
+        for handle in _wrappers.keys() - older - first_seen.keys():
+            first_seen[handle] = set(vars(existing_wrapper(handle)))
+        return look
+
+    older, tracer = set(_wrappers), sys.gettrace()
+    sys.settrace(look)
+    try:
+        (copied,), _ = graph._copy_results()
+        made = [vector.data, copied, copied._filter()]
+    finally:
+        sys.settrace(tracer)
+    assert [first_seen[wrapper._handle] for wrapper in made] == [set(vars(wrapper)) for wrapper in made]

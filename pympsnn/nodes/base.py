@@ -70,11 +70,17 @@ class MPSNNFilterNode(NativeObject):
         super()._adopt(handle)
         lists = (lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
         self._inputs = [existing_wrappers(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
-        self._result_image: MPSNNImageNode = get_object(handle, lib.MPSNN_PROPERTY_RESULT_IMAGE)
-        self._result_state: MPSNNStateNode | None = get_object(handle, lib.MPSNN_PROPERTY_RESULT_STATE)
+        self._result_image: MPSNNImageNode = self._port(lib.MPSNN_PROPERTY_RESULT_IMAGE)
+        self._result_state: MPSNNStateNode | None = self._port(lib.MPSNN_PROPERTY_RESULT_STATE)
         self._padding_hook = PaddingHook.of(handle, lib.MPSNN_PROPERTY_PADDING_CONTEXT)
         if self._callback_name:
             self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)
+
+    def _port(self, property_id: int) -> Any:
+        """One of its own image and state nodes, which then keeps it alive."""
+        if (port := get_object(self._handle, property_id)) is not None:
+            port._producer = [self]
+        return port
 
     def _make_node(
         self,

@@ -2,7 +2,6 @@
 
 from .._abi import lib
 from .._arguments import instance
-from .._object import get_object
 from ..loss import MPSCNNLossDescriptor
 from ..yolo import MPSCNNYOLOLossDescriptor
 from .base import MPSNNFilterNode
@@ -18,7 +17,7 @@ class MPSNNLabelsNode(MPSNNStateNode):
 class _Labelled(MPSNNFilterNode):
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
-        self._labels: MPSNNLabelsNode = get_object(handle, lib.MPSNN_PROPERTY_INPUT_LABELS)
+        self._labels: MPSNNLabelsNode = self._port(lib.MPSNN_PROPERTY_INPUT_LABELS)
 
     def _own_state(self) -> MPSNNLabelsNode:
         return self._labels

@@ -63,7 +63,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         room, out = _room_for_a_set(), ffi.new("mpsnn_kernel *")
         check(lib.mpsnn_rnn_training_create(device, descriptor, *room, out))
         weights = _set_in(room)
-        self._adopt(out[0])
+        self._own(out[0])
         return weights
 
     def _settings(self) -> dict[str, Any]:
