@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define MPSNN_BACKEND_VERSION 4
+#define MPSNN_BACKEND_VERSION 5
 #define MPSNN_NO_INDEX UINT32_MAX
 
 typedef struct {
@@ -63,6 +63,17 @@ typedef struct {
 /* Which calls of the update hook an operation makes. */
 enum { MPSNN_UPDATES_WEIGHTS = 1, MPSNN_UPDATES_STATISTICS = 2 };
 
+/* What only a stand-alone kernel can be set to. */
+typedef struct {
+    bool is_alone;                        /* else the operation is a node's, and the rest is zeros */
+    mpsnn_neuron fused_neuron;            /* a batch normalization and its two gradients */
+    float epsilon;                        /* a forward normalization; it replaces the layer's */
+    float threshold;                      /* a comparison */
+    uint64_t zero_pad_x, zero_pad_y;      /* an average pooling, and its gradient */
+    uint64_t source_width, source_height; /* a pooling gradient takes the incoming one to be 0 beyond these */
+    uint32_t gradient_option;             /* a convolution's gradient */
+} mpsnn_kernel_terms;
+
 /* A gradient has the parameters that it is to use, whatever its forward operation has. */
 typedef struct {
     mpsnn_family family;
@@ -89,6 +100,7 @@ typedef struct {
     bool has_custom_padding; /* only each encode's geometry and shape say what it comes to */
     const char *class_name;
     const char *label; /* may be null */
+    mpsnn_kernel_terms terms;
 } mpsnn_op;
 
 typedef struct {
@@ -210,6 +222,52 @@ typedef struct {
     mpsnn_update_hook update;
     void *context;
 } mpsnn_graph_encoding;
+
+/* ---- Image kernels, in Apple's terms. docs/kernels.md says what each setting does ---- */
+
+#define MPSNN_MOST_KERNEL_SOURCES 4
+
+/* How one source is read. */
+typedef struct {
+    mpsnn_image_shape shape;          /* of the whole image */
+    int64_t x, y;                     /* Apple's offset; 0 where the kernel has no use for it */
+    uint64_t first_image;             /* 0 unless one MPSImage holds several */
+    uint64_t first_channel, channels; /* exactly those that are used */
+    uint32_t edge_mode;
+} mpsnn_reading;
+
+/* A kernel as it is set for one encode. */
+typedef struct {
+    /* Of its indices only source_count and operand mean anything. A reshape's size is that of the clip, a
+     * pad's edge mode is that of its reading, and a forward loss's factor is its weight. */
+    mpsnn_op op;
+    mpsnn_reading readings[MPSNN_MOST_KERNEL_SOURCES];
+    int64_t kernel_offset_x, kernel_offset_y; /* a transposed convolution */
+    mpsnn_image_shape destination;
+    /* Exactly what is written: never empty, and inside the destination. Statistics have no destination, and
+     * their clip is the size of what they read. */
+    mpsnn_box clip;
+} mpsnn_kernel_use;
+
+typedef struct {
+    const mpsnn_kernel_use *use;
+    /* For a gradient that has states, the encode that wrote them; else null. The incoming gradient has the
+     * size of that clip, and is read from (0, 0). The forward image is read as it was then, which for a
+     * softmax is from the origin of that clip. The gradient of the forward source's pixel (0, 0) goes to this
+     * clip's origin. */
+    const mpsnn_kernel_use *forward;
+    uint32_t batch_size;
+    /* How many images of each MPSImage are done. Above 1, the batch size is 1 and there are no states, or
+     * else they are a crop's regions, which all read one image. */
+    uint64_t images;
+    uint64_t options;
+    void *const *sources;      /* one batch after another */
+    void *const *destinations; /* null for statistics */
+    /* Each is null, or has one for each image, in which a state that serves a whole batch is repeated. A
+     * transposed convolution is given none of the convolution that it undoes, since its offsets say all. */
+    void *const *source_states, *const *destination_states;
+    bool continues; /* statistics, or their gradient: add to what the state has from the encode before */
+} mpsnn_kernel_encoding;
 
 /* ---- Matrix kernels ---- */
 
@@ -361,7 +419,9 @@ typedef struct {
                                        mpsnn_made_matrix *cell);
     mpsnn_status (*state_size)(void *state, uint64_t *length);
 
-    /* These are for what a graph exports, and `op` is the operation whose state it is. */
+    /* These are for what a graph exports or an image kernel makes, and `op` is the operation whose state it
+     * is. In a kernel's, a part may be missing until an encode writes it. So the core may ask again, and then
+     * drops the buffers that it has already, which stay the state's. */
     mpsnn_status (*state_parts)(void *state, const mpsnn_op *op, mpsnn_state_parts *parts);
     mpsnn_status (*state_synchronize)(void *state, void *commands); /* a permanent one, with all its parts */
     mpsnn_status (*dropout_mask)(void *state, void *bytes, size_t capacity, size_t *length);
@@ -375,6 +435,30 @@ typedef struct {
      * batch. */
     mpsnn_status (*images_create)(void *device, const mpsnn_image_descriptor *descriptor, const void *bytes,
                                   size_t count, void **images);
+    /* Optional: likewise, but an encode is about to write all of each. Temporary unless `commands` is null.
+     */
+    mpsnn_status (*destinations_create)(void *device, void *commands,
+                                        const mpsnn_image_descriptor *descriptor, size_t count,
+                                        void **images);
+
+    /* Never of the BASE family. `layer` is null if it has no weights. Both are copied. Each encode's
+     * operation has the same constructor's arguments, and whatever Apple lets change may differ. */
+    mpsnn_status (*kernel_create)(void *device, const mpsnn_op *op, const mpsnn_layer *layer, void **kernel);
+    mpsnn_status (*kernel_encode)(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding);
+    /* For that encode of a forward kernel, which has no states yet: one for each image, or only the first for
+     * a convolution or a batch normalization. Temporary unless `commands` is null, and then each is its own
+     * lease. A state may serve any number of encodes with sources of these sizes. */
+    mpsnn_status (*kernel_states)(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding,
+                                  void **states);
+    /* The destinations and the states of the encoding may be null. */
+    mpsnn_status (*kernel_storage_size)(void *kernel, const mpsnn_kernel_encoding *encoding,
+                                        uint64_t *length);
+    /* `what` is one MPSNN_UPDATES_ bit, in both. No work of the kernel is pending at a reload. */
+    mpsnn_status (*kernel_reload)(void *kernel, uint32_t what, const mpsnn_layer *layer);
+    mpsnn_status (*kernel_import)(void *kernel, void *commands, uint32_t what,
+                                  const mpsnn_layer_buffers *values);
+    /* A forward convolution's weights, and biases if it has any, in new permanent buffers. */
+    mpsnn_status (*kernel_export)(void *kernel, void *commands, mpsnn_state_parts *parts);
 } mpsnn_backend_table;
 
 /* The engine's one exported function. */

@@ -31,7 +31,7 @@ extern "C" {
 /* ---- Library ---------------------------------------------------------------------------------------- */
 
 /* Rises when something is added. A library serves every program built for its version or a lower one. */
-#define MPSNN_ABI_VERSION 3
+#define MPSNN_ABI_VERSION 4
 
 typedef int32_t mpsnn_status;
 enum {
@@ -296,13 +296,14 @@ enum {
     MPSNN_PROPERTY_BIDIRECTIONAL_COMBINE_MODE = 1107,    /* uw */
     MPSNN_PROPERTY_RECURRENT_OUTPUT_MATRICES = 1108,     /* l  one for each layer */
     MPSNN_PROPERTY_MEMORY_CELL_MATRICES = 1109 /* l  likewise, and null for a layer that is no LSTM */,
-    /* The kernels of a graph, which states and callbacks hand out. They also have PADDING, PADDING_CONTEXT,
-     * the window's properties, the channel counts, EPSILON and ACCUMULATOR_PRECISION, where Apple's do.
-     * Signed values are two's complement. Only a padding callback may change one, and only an offset or an
-     * edge mode: any other write must leave the value as it is. */
+    /* Image kernels. They also have the properties of their nodes, and PADDING, PADDING_CONTEXT,
+     * IMAGE_IS_TEMPORARY, ALLOCATOR_CONTEXT, the window's properties, the channel counts and EPSILON, each
+     * where Apple's has it, and writable where Apple's is. Signed values are two's complement. Only a padding
+     * callback may change a kernel of a graph, and only an offset or an edge mode: any other write must leave
+     * the value as it is. */
     MPSNN_PROPERTY_KERNEL_OFFSET = 1200,                      /* tw Apple's `offset`: x, y, z */
     MPSNN_PROPERTY_EDGE_MODE = 1201,                          /* uw */
-    MPSNN_PROPERTY_KERNEL_OFFSET_X = 1202,                    /* uw a transposed convolution */
+    MPSNN_PROPERTY_KERNEL_OFFSET_X = 1202,                    /* uw a transposed convolution, or a gradient */
     MPSNN_PROPERTY_KERNEL_OFFSET_Y = 1203,                    /* uw */
     MPSNN_PROPERTY_CLIP_RECT = 1204,                          /* tw */
     MPSNN_PROPERTY_DESTINATION_FEATURE_CHANNEL_OFFSET = 1205, /* uw */
@@ -315,8 +316,25 @@ enum {
     MPSNN_PROPERTY_SUB_PIXEL_SCALE_FACTOR = 1212,             /* u */
     MPSNN_PROPERTY_CHANNEL_MULTIPLIER = 1213,                 /* u */
     MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS = 1214,         /* u */
-    /* A binary kernel has the strides of its node. For its other pairs, the plain id is the primary's, and
-     * this plus the plain id is the secondary's. */
+    MPSNN_PROPERTY_SOURCE_COUNT = 1215,                       /* u */
+    MPSNN_PROPERTY_IS_RESULT_STATE_REUSED_ACROSS_BATCH = 1216, /* u */
+    MPSNN_PROPERTY_APPEND_BATCH_BARRIER = 1217,                /* u */
+    MPSNN_PROPERTY_GRADIENT_OPTION = 1218,                     /* uw */
+    MPSNN_PROPERTY_ZERO_PAD_SIZE_X = 1219,                     /* uw */
+    MPSNN_PROPERTY_ZERO_PAD_SIZE_Y = 1220,                     /* uw */
+    MPSNN_PROPERTY_SOURCE_SIZE = 1221,                         /* tw width, height, depth */
+    MPSNN_PROPERTY_THRESHOLD = 1222,                           /* rw */
+    MPSNN_PROPERTY_COMPUTE_LABEL_GRADIENTS = 1223,             /* uw the same as OPERAND */
+    MPSNN_PROPERTY_PADDING_SIZE_BEFORE = 1224,                 /* tw x, y, channel */
+    MPSNN_PROPERTY_PADDING_SIZE_AFTER = 1225,                  /* tw */
+    MPSNN_PROPERTY_USE_GRID_VALUE_AS_INPUT_COORDINATE = 1226,  /* uw */
+    MPSNN_PROPERTY_WINDOW_IN_X = 1227,                         /* uw */
+    MPSNN_PROPERTY_WINDOW_IN_Y = 1228,                         /* uw */
+    MPSNN_PROPERTY_STRIDE_IN_X = 1229,                         /* uw */
+    MPSNN_PROPERTY_STRIDE_IN_Y = 1230,                         /* uw */
+    /* A binary kernel's strides have ids of their own, as in its node. For its other pairs, CLIP_RECT_SOURCE
+     * among them, the plain id is the primary's, and this plus the plain id is the secondary's. Source i of a
+     * multiary kernel adds i times this. Whatever else is fixed is in mpsnn_image_kernel_describe(). */
     MPSNN_PROPERTY_SECONDARY = 10000
 };
 
@@ -792,8 +810,23 @@ enum {
     MPSNN_FAMILY_UPSAMPLING = 15,          /* MPSNN_UPSAMPLING_; upsampling */
     MPSNN_FAMILY_SCALE = 16,               /* MPSNN_SCALE_; size, whose channels are ignored */
     MPSNN_FAMILY_REDUCTION = 17,           /* an MPSNN_REDUCE_ operation plus an axis; reduction */
-    MPSNN_FAMILY_GRAM_MATRIX = 18          /* alpha */
+    MPSNN_FAMILY_GRAM_MATRIX = 18,         /* alpha */
+    /* These have no nodes: see mpsnn_image_kernel_create(). */
+    MPSNN_FAMILY_BASE = 19,        /* MPSNN_BASE_; source_count if multiary, and pooling for a pooling */
+    MPSNN_FAMILY_SLICE = 20,       /* none */
+    MPSNN_FAMILY_RESIZE = 21,      /* MPSNN_RESIZE_; resize */
+    MPSNN_FAMILY_GRID_SAMPLE = 22, /* flags, which are MPSNN_GRID_ */
+    MPSNN_FAMILY_WEIGHTED_REDUCTION = 23, /* MPSNN_WEIGHTED_; pair, whose windows are ignored */
+    MPSNN_FAMILY_CORRELATION = 24,        /* pair */
+    MPSNN_FAMILY_STATISTICS = 25          /* none; of a batch normalization */
 };
+
+/* Apple's base classes, which have properties and nothing to encode. As gradients, the first is
+ * MPSCNNGradientKernel and the last MPSCNNPoolingGradient. */
+enum { MPSNN_BASE_UNARY = 0, MPSNN_BASE_BINARY = 1, MPSNN_BASE_MULTIARY = 2, MPSNN_BASE_POOLING = 3 };
+enum { MPSNN_RESIZE_WHOLE = 0, MPSNN_RESIZE_REGIONS = 1 };
+enum { MPSNN_GRID_DISPLACEMENTS = 0, MPSNN_GRID_COORDINATES = 1 };
+enum { MPSNN_WEIGHTED_MEAN = 0, MPSNN_WEIGHTED_SUM = 1, MPSNN_WEIGHTED_SUM_BY_NONZERO_WEIGHTS = 2 };
 
 enum { MPSNN_NORMALIZATION_BATCH = 0, MPSNN_NORMALIZATION_INSTANCE = 1, MPSNN_NORMALIZATION_GROUP = 2 };
 enum { MPSNN_LOCAL_CROSS_CHANNEL = 0, MPSNN_LOCAL_SPATIAL = 1, MPSNN_LOCAL_CONTRAST = 2 };
@@ -850,6 +883,7 @@ typedef struct {
     uint32_t comparison_type;
 } mpsnn_arithmetic;
 
+/* A kernel's first array may have a fill value for each channel. */
 typedef struct {
     mpsnn_size before, after;
     uint32_t edge_mode; /* MPSNN_EDGE_ */
@@ -865,6 +899,17 @@ typedef struct {
     uint64_t clip_rect_source[6]; /* as the property; sizes of UINT64_MAX take the rest */
     float weight;                 /* of a sum over channels; usually 1 */
 } mpsnn_reduction;
+
+/* With regions, the first array has x, y, width and height for each, as fractions of the source. */
+typedef struct {
+    uint64_t width, height;
+    uint32_t align_corners; /* without regions */
+} mpsnn_resize;
+
+typedef struct {
+    uint64_t clip_rect_source[2][6]; /* of the primary and the secondary, as in mpsnn_reduction */
+    uint64_t window_x, window_y, stride_x, stride_y;
+} mpsnn_pair;
 
 typedef union {
     uint64_t all[40]; /* first, so that {0} clears every member */
@@ -882,6 +927,9 @@ typedef union {
     mpsnn_upsampling upsampling;
     mpsnn_reduction reduction;
     float alpha;
+    uint64_t source_count;
+    mpsnn_resize resize;
+    mpsnn_pair pair;
 } mpsnn_node_parameters;
 
 /* A gradient node takes the parameters of its forward node, except for these. Of pooling, dropout and
@@ -925,7 +973,7 @@ mpsnn_status mpsnn_node_describe(mpsnn_filter_node node, mpsnn_node *description
  * mode. */
 typedef int32_t (*mpsnn_padding_callback)(void *context, const mpsnn_image *sources, size_t count,
                                           mpsnn_kernel kernel, mpsnn_image_descriptor *descriptor);
-/* `method` has the CUSTOM bit. */
+/* `method` has the CUSTOM bit. `node` may be an image kernel. */
 mpsnn_status mpsnn_node_set_padding_callback(mpsnn_filter_node node, uint64_t method,
                                              mpsnn_padding_callback function, void *context);
 
@@ -949,7 +997,8 @@ mpsnn_status mpsnn_node_set_transform_callback(mpsnn_filter_node node, mpsnn_tra
 typedef int32_t (*mpsnn_allocator)(void *context, mpsnn_command_buffer commands,
                                    const mpsnn_image_descriptor *descriptor, mpsnn_kernel kernel,
                                    mpsnn_image *images, size_t count);
-/* For a graph's result, or for an image node that is exported. Setting IMAGE_IS_TEMPORARY removes it. */
+/* For the result of a graph or an image kernel, or for an image node that is exported. Setting
+ * IMAGE_IS_TEMPORARY removes it. */
 mpsnn_status mpsnn_set_allocator(mpsnn_handle graph_or_node, mpsnn_allocator function, void *context);
 
 /* The gradient node of `forward`, with its source, state and settings wired in. That of a forward loss is for
@@ -1016,6 +1065,74 @@ typedef struct {
  * complete. */
 mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
                                 const mpsnn_graph_arguments *arguments);
+
+/* ---- Image kernels ---------------------------------------------------------------------------------- */
+
+typedef struct {
+    /* As for a node, with a null state. Concatenation, scaling and a division's gradient have no kernel. A
+     * batch normalization ignores its flags. Only the gradient of a convolution has weights. A gradient whose
+     * Apple constructor takes no parameters ignores them, and uses those in the forward kernel's state. */
+    mpsnn_node operation;
+    mpsnn_neuron fused_neuron;    /* a batch normalization, its gradient and that of its statistics */
+    uint32_t is_deprecated_class; /* a neuron is then an MPSCNNNeuronReLU, or such, and not an MPSCNNNeuron */
+    uint64_t reserved[8];
+} mpsnn_image_kernel;
+
+/* It loads any weights now. */
+mpsnn_status mpsnn_image_kernel_create(mpsnn_device device, const mpsnn_image_kernel *description,
+                                       mpsnn_kernel *kernel);
+/* What would make it again as it is now, but for the properties that no parameter holds. The data source is
+ * yours, and the pointers hold while you hold the kernel. */
+mpsnn_status mpsnn_image_kernel_describe(mpsnn_kernel kernel, mpsnn_image_kernel *description);
+
+enum { MPSNN_STATES_GIVEN = 0, MPSNN_STATES_PERMANENT = 1, MPSNN_STATES_TEMPORARY = 2 };
+
+/* Apple's forms for one image are batches of 1. An array of states is empty, or has one for each image, in
+ * which a state that serves a whole batch is repeated. */
+typedef struct {
+    size_t batch_size;
+    /* One whole batch after another. A gradient has the incoming gradient and then the forward image, or all
+     * those of a forward loss. */
+    const mpsnn_image *sources;
+    size_t source_count;
+    /* The labels of a loss, the state of a batch normalization, what a forward kernel left for a gradient, or
+     * for a transposed convolution the state of the convolution that it undoes. */
+    const mpsnn_state *source_states;
+    size_t source_state_count;
+    mpsnn_image *destinations; /* none for statistics */
+    size_t destination_count;
+    uint32_t makes_destinations; /* they are then out, by the padding and the allocator */
+    mpsnn_state *destination_states;
+    size_t destination_state_count;
+    uint32_t makes_states; /* MPSNN_STATES_; those that it makes are null if the kernel has none */
+    mpsnn_size reshaped;   /* for a reshape that makes its destinations; zeros keep the source's size */
+    uint64_t reserved[4];
+} mpsnn_kernel_arguments;
+
+mpsnn_status mpsnn_image_kernel_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                                       const mpsnn_kernel_arguments *arguments);
+/* The destination that an encode would make. Like that encode it sets the kernel's offsets. It looks only at
+ * the sizes and formats of the sources, at their states, and at `reshaped`. Of a forward loss it needs just
+ * the first batch, as do the next two functions. */
+mpsnn_status mpsnn_image_kernel_destination(mpsnn_kernel kernel, const mpsnn_kernel_arguments *arguments,
+                                            mpsnn_image_descriptor *descriptor);
+/* Fills `destination_states` for an encode into the given destinations. `owner` says which kind, and
+ * `makes_states` is ignored. */
+mpsnn_status mpsnn_image_kernel_states(mpsnn_kernel kernel, mpsnn_handle owner,
+                                       const mpsnn_kernel_arguments *arguments);
+/* The back end's estimate of the memory that the encode needs for itself. The destinations may be absent. */
+mpsnn_status mpsnn_image_kernel_storage_size(mpsnn_kernel kernel, const mpsnn_kernel_arguments *arguments,
+                                             uint64_t *length);
+
+/* Waits for the kernel's committed work, then loads its data source again. `pair` is MPSNN_GAMMA_AND_BETA,
+ * which also means a convolution's weights and biases, or MPSNN_MEAN_AND_VARIANCE. */
+mpsnn_status mpsnn_image_kernel_reload(mpsnn_kernel kernel, uint32_t pair);
+/* Encodes the copy of a weights state, or of a normalization's pair, into the kernel. */
+mpsnn_status mpsnn_image_kernel_import(mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                                       mpsnn_state values);
+/* Encodes the copy of a convolution's weights and biases into a new, permanent state. */
+mpsnn_status mpsnn_image_kernel_export(mpsnn_kernel kernel, mpsnn_command_buffer commands,
+                                       mpsnn_state *values);
 
 /* ---- Matrix kernels --------------------------------------------------------------------------------- */
 
