@@ -139,7 +139,7 @@ struct Isa {
     void (*pack)(const Window<const float> &b, float *packed, size_t depth);
     // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
     void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first,
-                     size_t columns, float *sums, size_t sums_stride, bool continues, Errands errands);
+                     size_t columns, float *sums, size_t sums_stride, bool continues, Errands &errands);
     // sums = some terms of one row, times `width` columns, which are whole vectors and at most a panel.
     void (*multiply_row)(const Term *terms, size_t count, const float *b, size_t stride, size_t width,
                          float *sums);

@@ -159,7 +159,7 @@ Tile tile_of(size_t wanted_rows, size_t wanted_vectors) {
 }
 
 void multiply(const Window<const float> &a, const float *packed, size_t depth, size_t first, size_t columns,
-              float *sums, size_t stride, bool continues, Errands errands) {
+              float *sums, size_t stride, bool continues, Errands &errands) {
     for (size_t j = 0; j < columns; j += panel) {
         const size_t width = panel_width(columns - j);
         const float *b = packed + j * depth + first * width;

@@ -67,7 +67,7 @@ PackedCell::PackedCell(const Cell &cell, const CellWeights &weights, bool for_gr
 }
 
 void PackedCell::add_product(size_t gate, size_t part, const float *a, size_t a_stride, size_t rows,
-                             Range columns, float *sums, size_t stride) const {
+                             Range columns, float *sums, size_t stride, Errands &errands) const {
     static constexpr auto consecutive = steps_of<piece_depth>(1);
     const Matrix &b = matrices_[gate][part];
     if (!b.panels)
@@ -80,7 +80,7 @@ void PackedCell::add_product(size_t gate, size_t part, const float *a, size_t a_
             isa().multiply({a + top * a_stride + k, offsets.data(), consecutive.data(),
                             std::min(piece_rows, rows - top), count, count, 0},
                            b.panels + columns.begin * b.depth, b.depth, k, columns.size(),
-                           sums + top * stride, stride, true, {});
+                           sums + top * stride, stride, true, errands);
         }
 }
 

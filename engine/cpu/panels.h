@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cell.h"
-#include "cpu/threads.h"
+#include "cpu/errands.h"
 
 namespace engine::cpu {
 
@@ -17,7 +17,7 @@ public:
     // sums += a times one of the matrices, unless that is absent. `sums` is the first of the columns, and has
     // room for whole vectors. The columns start on a panel, and end on one or at the matrix's edge.
     void add_product(size_t gate, size_t part, const float *a, size_t a_stride, size_t rows, Range columns,
-                     float *sums, size_t stride) const;
+                     float *sums, size_t stride, Errands &errands) const;
 
     const float *biases[4] = {}, *diagonals[4] = {};
 

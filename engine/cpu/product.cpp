@@ -1,5 +1,7 @@
 #include "cpu/product.h"
 
+#include "cpu/errands.h"
+
 namespace engine::cpu {
 namespace {
 
@@ -38,36 +40,21 @@ Window<Element> window(Element *data, const Layout &layout, Range rows, Range co
 }
 
 // An operand that is read or written once, and is too large for the second-level cache, is fetched ahead.
-constexpr size_t far_floats = 128 * 1024, line_floats = 16;
+constexpr size_t far_floats = 128 * 1024;
 
-class ErrandList {
-public:
-    void add(const float *data, const Layout &layout, Range rows, Range columns) {
-        const bool by_rows = layout.columns.run >= line_floats;
-        if (!by_rows && layout.rows.run < line_floats)
-            return;
-        const std::vector<ptrdiff_t> &outer = (by_rows ? layout.rows : layout.columns).offsets,
-                                     &inner = (by_rows ? layout.columns : layout.rows).offsets;
-        const Range slow = by_rows ? rows : columns, fast = by_rows ? columns : rows;
-        const size_t each = pieces(fast.size(), line_floats);
-        for (size_t i = slow.begin; i < slow.end && count_ + each <= lines_.size(); i++, count_ += each)
-            for (size_t j = 0; j < each; j++)
-                lines_[count_ + j] = data + outer[i] + inner[fast.begin + j * line_floats];
+void add_window(ErrandList &list, const float *data, const Layout &layout, Range rows, Range columns) {
+    const bool by_rows = layout.columns.run >= ErrandList::line_floats;
+    const Axis &outer = by_rows ? layout.rows : layout.columns,
+               &inner = by_rows ? layout.columns : layout.rows;
+    const Range slow = by_rows ? rows : columns, fast = by_rows ? columns : rows;
+    if (inner.run < ErrandList::line_floats)
+        return;
+    for (size_t start = fast.begin, end; start < fast.end; start = end) {
+        end = std::min(fast.end, (start / inner.run + 1) * inner.run);
+        for (size_t i = slow.begin; i < slow.end; i++)
+            list.add(data + outer.offsets[i] + inner.offsets[start], end - start);
     }
-
-    void add(const float *data, size_t floats) {
-        const size_t first = count_, count = std::min(pieces(floats, line_floats), lines_.size() - first);
-        for (size_t i = 0; i < count; i++)
-            lines_[first + i] = data + i * line_floats;
-        count_ += count;
-    }
-
-    Errands errands() const { return {lines_.data(), count_}; }
-
-private:
-    std::array<const float *, 4096> lines_;
-    size_t count_ = 0;
-};
+}
 
 } // namespace
 
@@ -182,25 +169,25 @@ void Product::accumulate(const Operands &operands, Range rows, Range columns, Ra
             next{part.end, std::min(depth.end, part.end + step)};
         ErrandList list;
         if (fetches_a_)
-            list.add(operands.a, a_, rows, next);
+            add_window(list, operands.a, a_, rows, next);
         if (!operands.packed && b_.rows.size() * b_.columns.size() >= far_floats)
-            list.add(operands.b, b_, next, columns);
+            add_window(list, operands.b, b_, next, columns);
         for (size_t left = columns.begin; streams_b && left < columns.end; left += isa_.panel) {
             const size_t width = std::min(isa_.panel, round_up(columns.end - left, isa_.lanes));
             list.add(operands.packed + left * k + next.begin * width, next.size() * width);
         }
         if (splits_ == 1 && next.size() == 0 && c_.rows.size() * c_.columns.size() >= far_floats)
-            list.add(operands.c, c_, rows, columns);
+            add_window(list, operands.c, c_, rows, columns);
 
         const bool continues = first > depth.begin;
         const auto a = window(operands.a, a_, rows, part);
         if (operands.packed)
             isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), sums, stride,
-                          continues, list.errands());
+                          continues, list.errands);
         else {
             isa_.pack(window(operands.b, b_, part, columns), packing_space, part.size());
             isa_.multiply(a, packing_space, part.size(), 0, columns.size(), sums, stride, continues,
-                          list.errands());
+                          list.errands);
         }
     }
 }

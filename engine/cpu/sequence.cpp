@@ -47,6 +47,15 @@ Rows Records::part(Range records, size_t plane) const {
             starts_[records.end] - starts_[records.begin], units_, pitch * sizeof(float)};
 }
 
+void Records::foresee(size_t record, Range some_rows, Range units, ErrandList &list) const {
+    // Smaller ones stay in cache.
+    if (planes_ * plane_floats < 256 * 1024 || record >= count())
+        return;
+    for (size_t plane = 0; plane < planes_; plane++)
+        for (size_t row = some_rows.begin; row < std::min(some_rows.end, rows(record)); row++)
+            list.add(at(record, plane, row) + units.begin, units.size());
+}
+
 Tape::Tape(const Cell &cell, const Carried &initial, const Rows *sources, size_t steps)
     : Records(tape_rows(initial, sources, steps), cell.units, tape_planes(cell)) {}
 

@@ -24,6 +24,8 @@ public:
     float *at(size_t record, size_t plane, size_t row = 0) const {
         return memory_->floats() + plane * plane_floats + (starts_[record] + row) * pitch;
     }
+    // Asks for what a block will touch of every plane, if the record has those rows.
+    void foresee(size_t record, Range rows, Range units, ErrandList &list) const;
     Rows part(Range records, size_t plane) const;
     Rows part(size_t record, size_t plane) const { return part({record, record + 1}, plane); }
 

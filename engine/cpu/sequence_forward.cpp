@@ -24,8 +24,16 @@ void take_inputs(const Cell &cell, const PackedCell &weights, const Rows &x, con
                 if (cell.passes_input)
                     isa().add(x.at(row, units.begin), sums, units.size());
             }
+            ErrandList next;
+            if (const size_t following = task + 1; following / per_band * piece_rows < x.rows) {
+                const Range its_rows = piece_of(following / per_band, piece_rows, x.rows),
+                            its_units = piece_of(following % across, piece_columns, cell.units);
+                for (size_t row = its_rows.begin; row < its_rows.end; row++)
+                    next.add(tape.at(1, following % per_band / across, row) + its_units.begin,
+                             its_units.size());
+            }
             weights.add_product(gate, MPSNN_INPUT_WEIGHTS, x.at(rows.begin), x.stride(), rows.size(), units,
-                                tape.at(1, gate, rows.begin) + units.begin, tape.pitch);
+                                tape.at(1, gate, rows.begin) + units.begin, tape.pitch, next.errands);
         }
     });
 }
@@ -38,11 +46,12 @@ struct Block {
     const float *zeros;
     size_t record;
     Range rows, units;
+    Errands &errands;
 
     void add_product(size_t gate, size_t part, size_t from, size_t plane) const {
         if (const size_t end = std::min(rows.end, tape.rows(from)); rows.begin < end)
             weights.add_product(gate, part, tape.at(from, plane, rows.begin), tape.pitch, end - rows.begin,
-                                units, tape.at(record, gate, rows.begin) + units.begin, tape.pitch);
+                                units, tape.at(record, gate, rows.begin) + units.begin, tape.pitch, errands);
     }
     void add_recurrent(size_t gate) const {
         add_product(gate, MPSNN_RECURRENT_WEIGHTS, record - 1, cell.gates);
@@ -109,7 +118,10 @@ void run_forward(const Cell &cell, const PackedCell &weights, const Carried &ini
     const size_t stages = cell.kind == MPSNN_CELL_SINGLE_GATE ? 1 : 2;
     const bool joined = cell.kind == MPSNN_CELL_LSTM && !cell.has_full_memory(OutputGate);
     run_stages(cell, rows, stages, joined, [&](size_t step, size_t stage, Range band, Range units) {
-        const Block block{cell, weights, tape, zeros.data(), step + 1, band, units};
+        ErrandList next;
+        if (stage == 0)
+            tape.foresee(step + 2, band, units, next);
+        const Block block{cell, weights, tape, zeros.data(), step + 1, band, units, next.errands};
         cell.kind == MPSNN_CELL_LSTM  ? block.lstm(stage)
         : cell.kind == MPSNN_CELL_GRU ? block.gru(stage)
                                       : block.single_gate();

@@ -38,7 +38,10 @@ public:
         const size_t stages = cell_.kind == MPSNN_CELL_LSTM ? 3 : cell_.kind == MPSNN_CELL_GRU ? 2 : 1;
         run_stages(cell_, rows, stages, !mixes_units,
                    [&](size_t turn, size_t stage, Range band, Range units) {
-                       const Block block{steps_ - 1 - turn, band, units};
+                       ErrandList next;
+                       const Block block{steps_ - 1 - turn, band, units, next.errands};
+                       if (stage == 0 && block.step > 0)
+                           foresee(block.step - 1, block, next);
                        cell_.kind == MPSNN_CELL_LSTM  ? lstm(block, stage)
                        : cell_.kind == MPSNN_CELL_GRU ? gru(block, stage)
                                                       : single_gate(block);
@@ -64,8 +67,11 @@ public:
             std::fill_n(workspace, rows.size() * stride, 0.0f);
             for (size_t gate = 0; gate < cell_.gates; gate++) {
                 const float *sums = sums_.at(0, gate, rows.begin);
+                ErrandList next;
+                if (gate + 1 < cell_.gates)
+                    next.add(sums_.at(0, gate + 1, rows.begin), rows.size() * sums_.pitch);
                 weights_.add_product(gate, MPSNN_INPUT_WEIGHTS, sums, sums_.pitch, rows.size(), inputs,
-                                     workspace, stride);
+                                     workspace, stride, next.errands);
                 for (size_t i = 0; cell_.passes_input && i < rows.size(); i++)
                     isa().add(sums + i * sums_.pitch + inputs.begin, workspace + i * stride, inputs.size());
             }
@@ -108,7 +114,15 @@ private:
     struct Block {
         size_t step;
         Range rows, units;
+        Errands &errands;
     };
+
+    void foresee(size_t step, const Block &b, ErrandList &list) const {
+        sums_.foresee(step, b.rows, b.units, list);
+        pass_.steps[step].tape->foresee(pass_.steps[step].record, b.rows, b.units, list);
+        for (size_t row = b.rows.begin; list.errands.count > 0 && row < b.rows.end; row++)
+            list.add(pass_.source_gradients[step].at(row, b.units.begin), b.units.size());
+    }
 
     // The last record is the first step of the chunk that follows.
     std::vector<size_t> record_rows() const {
@@ -145,7 +159,7 @@ private:
         if (const size_t end = std::min(b.rows.end, sums_.rows(record)); b.rows.begin < end)
             weights_.add_product(gate, part, sums_.at(record, gate, b.rows.begin), sums_.pitch,
                                  end - b.rows.begin, b.units,
-                                 sums_.at(b.step, to, b.rows.begin) + b.units.begin, sums_.pitch);
+                                 sums_.at(b.step, to, b.rows.begin) + b.units.begin, sums_.pitch, b.errands);
     }
 
     // The output's gradient from above, and through the first `gates` gates of the next step.
