@@ -31,6 +31,8 @@ _LISTS = {
 
 def _joined(where: str, name: str, batches: list[Any], size: int, *, may_be_longer: bool) -> Any:
     """The C library takes one array of all the batches, so only here can their lengths be told apart."""
+    if len(batches) == 1 and len(batches[0]) == size and isinstance(batches[0], ffi.CData):
+        return batches[0]
     handles: list[int] = []
     for i, batch in enumerate(batches):
         if len(batch) < size or (len(batch) > size and not may_be_longer):

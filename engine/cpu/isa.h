@@ -151,6 +151,8 @@ struct Isa {
 
     void (*round_to_half)(const float *from, float *to, size_t count);
     void (*add)(const float *from, float *to, size_t count);
+    // totals += a few rows, whose own sum is in float32.
+    void (*add_rows)(const float *from, size_t stride, size_t rows, double *totals, size_t count);
     // Both start at channel 0 of a pixel.
     void (*neuron)(const mpsnn_neuron &neuron, const float *x, float *y, size_t count);
     void (*neuron_gradient)(const mpsnn_neuron &neuron, const float *x, const float *dy, float *dx,

@@ -13,6 +13,28 @@ void add(const float *from, float *to, size_t count) {
         to[i] += from[i];
 }
 
+template <size_t vectors, bool is_whole>
+MPSNN_INLINE void add_columns(const float *from, size_t stride, size_t rows, double *totals, size_t count) {
+    Vector sums[vectors] = {};
+    for (size_t row = 0; row < rows; row++)
+#pragma GCC unroll 8
+        for (size_t v = 0; v < vectors; v++)
+            sums[v] += load_some<is_whole>(from + row * stride + v * lanes, count);
+    float values[vectors * lanes];
+    for (size_t v = 0; v < vectors; v++)
+        store_vector(values + v * lanes, sums[v]);
+    for (size_t i = 0; i < count; i++)
+        totals[i] += values[i];
+}
+
+void add_rows(const float *from, size_t stride, size_t rows, double *totals, size_t count) {
+    size_t i = 0;
+    for (; i + 8 * lanes <= count; i += 8 * lanes)
+        add_columns<8, true>(from + i, stride, rows, totals + i, 8 * lanes);
+    for (; i < count; i += lanes)
+        add_columns<1, false>(from + i, stride, rows, totals + i, std::min(lanes, count - i));
+}
+
 template <uint32_t type, bool is_gradient>
 void neuron_loop(const mpsnn_neuron &neuron, const float *x, const float *dy, float *y, size_t count) {
     constexpr bool by_channel = type == MPSNN_NEURON_PRELU;

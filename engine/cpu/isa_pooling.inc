@@ -45,16 +45,48 @@ struct PoolingWindow {
         return down.lost_first || across.lost_first || (i > 0 && across.lost_last);
     }
     bool has_zero() const { return has_zero_before(1) || down.lost_last; }
+    int64_t rows() const { return down.count; }
+    int64_t columns() const { return across.count; }
 
     Taps across, down;
     size_t width, channels, area;
     float floor; // what any lower value of the source counts as
 };
 
+// The same for a window that lies wholly inside the source, and so can slide along its row for nothing.
+struct InnerWindow {
+    explicit InnerWindow(const PoolingWindow &w)
+        : start(w.at(0, 0)), down(static_cast<size_t>(w.down.step) * w.width * w.channels),
+          across(static_cast<size_t>(w.across.step) * w.channels), height(w.rows()), width(w.columns()),
+          each(w.share()), floor(w.floor) {}
+    size_t at(int64_t i, int64_t j) const {
+        return start + static_cast<size_t>(i) * down + static_cast<size_t>(j) * across;
+    }
+    float share() const { return each; }
+    bool has_zero_before(int64_t) const { return false; }
+    bool has_zero() const { return false; }
+    int64_t rows() const { return height; }
+    int64_t columns() const { return width; }
+
+    size_t start, down, across;
+    int64_t height, width;
+    float each, floor;
+};
+
+// The results on one axis whose windows lie inside the source.
+Range inner_results(uint64_t kernel, uint64_t stride, uint64_t dilation, int64_t before, uint64_t extent) {
+    const int64_t room =
+        static_cast<int64_t>(extent) - 1 - static_cast<int64_t>((kernel - 1) * dilation) + before;
+    return {pieces(static_cast<size_t>(std::max<int64_t>(0, before)), stride),
+            room < 0 ? 0 : static_cast<size_t>(room) / stride + 1};
+}
+
 // `count` vectors of one window, or else the first `channels` lanes of one.
-template <uint32_t kind, size_t count, bool is_whole>
+template <uint32_t kind, size_t count, bool is_whole, class Taken>
 struct Pooled {
-    MPSNN_INLINE Pooled(const PoolingWindow &its_window, const float *its_source, size_t its_channels)
+    static constexpr size_t ahead = 512; // the processor's own prefetcher loses track of several rows
+
+    MPSNN_INLINE Pooled(const Taken &its_window, const float *its_source, size_t its_channels)
         : window(its_window), source(its_source), channels(its_channels) {}
     MPSNN_INLINE Vector at(const float *pixel, size_t v) const {
         return load_some<is_whole>(pixel + v * lanes, channels);
@@ -66,10 +98,11 @@ struct Pooled {
         const float initial = kind == MPSNN_POOLING_MAX && !window.has_zero() ? -INFINITY : 0.0f;
         for (size_t v = 0; v < count; v++)
             out[v] = Vector{} + initial;
-        for (int64_t i = 0; i < window.down.count; i++)
-            for (int64_t j = 0; j < window.across.count; j++)
+        for (int64_t i = 0; i < window.rows(); i++)
+            for (int64_t j = 0; j < window.columns(); j++)
 #pragma GCC unroll 4
                 for (size_t v = 0; v < count; v++) {
+                    fetch_beyond(source, window.at(i, j) + v * lanes + ahead);
                     const Vector x = raised(at(source + window.at(i, j), v));
                     if constexpr (kind == MPSNN_POOLING_MAX) // a NaN wins, so that it shows in the loss
                         out[v] = x != x ? x : x > out[v] ? x : out[v];
@@ -101,10 +134,10 @@ struct Pooled {
             owed[v] = kind == MPSNN_POOLING_MAX       ? at(dy, v)
                       : kind == MPSNN_POOLING_AVERAGE ? at(dy, v) * window.share()
                                                       : (pooled[v] == 0 ? Vector{} : at(dy, v) / pooled[v]);
-        for (int64_t i = 0; i < window.down.count; i++) {
+        for (int64_t i = 0; i < window.rows(); i++) {
             for (size_t v = 0; kind == MPSNN_POOLING_MAX && v < count && window.has_zero_before(i); v++)
                 owed[v] = pooled[v] == 0 ? Vector{} : owed[v];
-            for (int64_t j = 0; j < window.across.count; j++) {
+            for (int64_t j = 0; j < window.columns(); j++) {
                 const size_t place = window.at(i, j);
 #pragma GCC unroll 4
                 for (size_t v = 0; v < count; v++) {
@@ -123,29 +156,43 @@ struct Pooled {
         }
     }
 
-    const PoolingWindow window;
+    const Taken window;
     const float *source;
     size_t channels;
 };
 
+template <uint32_t kind, bool is_gradient, class Taken>
+MPSNN_INLINE void pool_pixel(const Taken &window, size_t channels, const float *source, size_t x,
+                             const float *dy, float *out) {
+    constexpr std::bool_constant<is_gradient> direction;
+    const float *from = is_gradient ? dy + x * channels : source;
+    float *to = is_gradient ? out : out + x * channels;
+    size_t c = 0;
+    for (; c + 4 * lanes <= channels; c += 4 * lanes)
+        Pooled<kind, 4, true, Taken>(window, source + c, lanes).run(from + c, to + c, direction);
+    for (; c + 2 * lanes <= channels; c += 2 * lanes)
+        Pooled<kind, 2, true, Taken>(window, source + c, lanes).run(from + c, to + c, direction);
+    for (; c < channels; c += lanes)
+        Pooled<kind, 1, false, Taken>(window, source + c, std::min(lanes, channels - c))
+            .run(from + c, to + c, direction);
+}
+
 template <uint32_t kind, bool is_gradient>
 void pool_row_as(const PoolingShape &shape, const float *source, size_t y, const float *dy, float *out) {
-    constexpr std::bool_constant<is_gradient> direction;
-    const size_t channels = shape.source.channels;
-    for (size_t x = 0; x < shape.result.width; x++) {
-        const PoolingWindow window(shape, x, y);
-        const size_t pixel = x * channels;
-        const float *from = is_gradient ? dy + pixel : source;
-        float *to = is_gradient ? out : out + pixel;
-        size_t c = 0;
-        for (; c + 4 * lanes <= channels; c += 4 * lanes)
-            Pooled<kind, 4, true>(window, source + c, lanes).run(from + c, to + c, direction);
-        for (; c + 2 * lanes <= channels; c += 2 * lanes)
-            Pooled<kind, 2, true>(window, source + c, lanes).run(from + c, to + c, direction);
-        for (; c < channels; c += lanes)
-            Pooled<kind, 1, false>(window, source + c, std::min(lanes, channels - c))
-                .run(from + c, to + c, direction);
-    }
+    const mpsnn_geometry &g = shape.geometry;
+    const mpsnn_window &k = g.window;
+    const size_t channels = shape.source.channels, width = shape.result.width;
+    const Range rows =
+                    inner_results(k.kernel_height, k.stride_y, k.dilation_y, g.before_y, shape.source.height),
+                columns =
+                    inner_results(k.kernel_width, k.stride_x, k.dilation_x, g.before_x, shape.source.width);
+    const size_t end = y >= rows.begin && y < rows.end ? std::min(columns.end, width) : 0;
+    for (size_t x = 0; x < width;)
+        if (const PoolingWindow window(shape, x, y); x < columns.begin || x >= end)
+            pool_pixel<kind, is_gradient>(window, channels, source, x++, dy, out);
+        else
+            for (InnerWindow inner(window); x < end; inner.start += k.stride_x * channels)
+                pool_pixel<kind, is_gradient>(inner, channels, source, x++, dy, out);
 }
 
 template <bool is_gradient>

@@ -97,21 +97,18 @@ private:
         // A float32 sum over a large image would stop growing.
         double totals[band];
         std::fill_n(totals, count, 0.0);
-        float recent[band] = {};
-        const auto flush = [&] {
-            for (size_t c = 0; c < count; c++)
-                totals[c] += std::exchange(recent[c], 0.0f);
-        };
-        size_t seen = 0;
-        for_each_pixel(first, [&, add = isa().add](const float *x) {
-            add(x, recent, count);
-            if (++seen % 32 == 0)
-                flush();
-        });
-        flush();
-        const auto divisor = static_cast<double>(operation_ == MPSNN_REDUCE_MEAN ? rows_ * columns_ : 1);
+        // Whole rows, or a column, are one line of evenly spaced pixels.
+        const size_t channels = x_.size.channels, row = x_.size.width * channels, few = 16;
+        const bool is_one_line = columns_ == x_.size.width || columns_ == 1;
+        const size_t length = is_one_line ? rows_ * columns_ : columns_,
+                     stride = columns_ == 1 ? row : channels;
+        for (size_t line = 0; line < (is_one_line ? 1 : rows_); line++)
+            for (size_t at = 0; at < length; at += few)
+                isa().add_rows(first + line * row + at * stride, stride, std::min(few, length - at), totals,
+                               count);
+        const double share = operation_ == MPSNN_REDUCE_MEAN ? 1 / static_cast<double>(rows_ * columns_) : 1;
         for (size_t c = 0; c < count; c++)
-            out[c] = static_cast<float>(totals[c] / divisor);
+            out[c] = static_cast<float>(totals[c] * share);
     }
 
     uint32_t axis_, operation_;
