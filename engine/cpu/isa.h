@@ -139,7 +139,7 @@ struct Isa {
     void (*pack)(const Window<const float> &b, float *packed, size_t depth);
     // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
     void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first,
-                     size_t columns, float *sums, size_t sums_stride, bool continues, Errands errands);
+                     size_t columns, float *sums, size_t sums_stride, bool continues, Errands &errands);
     // sums = some terms of one row, times `width` columns, which are whole vectors and at most a panel.
     void (*multiply_row)(const Term *terms, size_t count, const float *b, size_t stride, size_t width,
                          float *sums);
@@ -151,6 +151,8 @@ struct Isa {
 
     void (*round_to_half)(const float *from, float *to, size_t count);
     void (*add)(const float *from, float *to, size_t count);
+    // totals += a few rows, whose own sum is in float32.
+    void (*add_rows)(const float *from, size_t stride, size_t rows, double *totals, size_t count);
     // Both start at channel 0 of a pixel.
     void (*neuron)(const mpsnn_neuron &neuron, const float *x, float *y, size_t count);
     void (*neuron_gradient)(const mpsnn_neuron &neuron, const float *x, const float *dy, float *dx,
