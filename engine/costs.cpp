@@ -25,6 +25,8 @@ double forward_flops(const Model &model, const Op &op, const mpsnn_window &windo
         return product(2, elements(y), side, op.kind == MPSNN_LOCAL_CROSS_CHANNEL ? 1 : side);
     }
     case MPSNN_FAMILY_GRAM_MATRIX: return product(2, elements(x), x.channels);
+    case MPSNN_FAMILY_CORRELATION:
+    case MPSNN_FAMILY_WEIGHTED_REDUCTION: return product(2, elements(y), x.channels);
     case MPSNN_FAMILY_INITIAL_GRADIENT:
     case MPSNN_FAMILY_CONCATENATION:
     case MPSNN_FAMILY_RESHAPE:

@@ -1,55 +1,13 @@
 #include "graph.h"
 
 #include "costs.h"
-#include "cpu/kernels.h"
+#include "optimizer_work.h"
 
 namespace engine {
 namespace {
 
 // Enough for training, evaluation and a last short batch of each. Every program holds an arena.
 constexpr size_t kept_programs = 4;
-
-uint32_t rounding_of(const Layer &layer) {
-    return layer.keeps_float32 ? MPSNN_FORMAT_FLOAT32 : MPSNN_FORMAT_FLOAT16;
-}
-
-// Biases are never rounded (graph question 6), nor is anything of a normalization.
-void set_exactly(const std::shared_ptr<Memory> &part, const float *values) {
-    if (part && values)
-        cpu::copy_rounded(values, part->floats(), part->float_count(), MPSNN_FORMAT_FLOAT32);
-}
-
-void load_normalization(Layer &layer, const mpsnn_normalization &given) {
-    set_exactly(layer.weights, given.gamma.values);
-    set_exactly(layer.biases, given.beta.values);
-    set_exactly(layer.mean, given.mean.values);
-    set_exactly(layer.variance, given.variance.values);
-    layer.epsilon = given.epsilon;
-}
-
-void load_convolution(Layer &layer, const mpsnn_layer &given) {
-    const size_t count = layer.weights->float_count();
-    if (layer.has_signs)
-        std::transform(given.weights, given.weights + count, layer.weights->floats(),
-                       [](float bit) { return 2 * bit - 1; });
-    else
-        cpu::copy_rounded(given.weights, layer.weights->floats(), count, rounding_of(layer));
-    set_exactly(layer.biases, given.biases);
-}
-
-// Null weights are those that the layer has been given already.
-void update(Layer &layer, uint32_t what, const float *first, const float *second) {
-    if (what == MPSNN_UPDATES_STATISTICS) {
-        set_exactly(layer.mean, first);
-        set_exactly(layer.variance, second);
-        return;
-    }
-    if (first)
-        cpu::copy_rounded_in_parallel(first, layer.weights->floats(), layer.weights->float_count(),
-                                      rounding_of(layer));
-    set_exactly(layer.biases, second);
-    layer.version++;
-}
 
 } // namespace
 
@@ -63,11 +21,8 @@ Graph::Graph(const mpsnn_graph_description &description) : model_(std::make_shar
 }
 
 void Graph::reload(const mpsnn_layer *layers) {
-    for (Layer &layer : model_->layers) {
-        const mpsnn_layer &given = *layers++;
-        layer.mean ? load_normalization(layer, given.normalization) : load_convolution(layer, given);
-        layer.version++;
-    }
+    for (Layer &layer : model_->layers)
+        layer.load(*layers++, MPSNN_UPDATES_WEIGHTS | MPSNN_UPDATES_STATISTICS);
 }
 
 std::shared_ptr<cpu::Program> Graph::program_for(const mpsnn_graph_encoding &encoding) {
@@ -76,7 +31,8 @@ std::shared_ptr<cpu::Program> Graph::program_for(const mpsnn_graph_encoding &enc
     if (found == programs_.end()) {
         if (programs_.size() == kept_programs)
             programs_.pop_back();
-        programs_.push_back(std::make_shared<cpu::Program>(model_, Plan(*model_, encoding)));
+        programs_.push_back(std::make_shared<cpu::Program>(
+            model_, Plan(*model_, encoding.batch_size, encoding.shapes, encoding.geometries)));
         found = programs_.end() - 1;
     }
     std::rotate(programs_.begin(), found, found + 1);
@@ -128,7 +84,7 @@ void Graph::make_exports(cpu::Run &run, const cpu::Program &program, const mpsnn
             continue;
         for (size_t i = 0; i < model_->ops[op].state_count(encoding.batch_size); i++) {
             run.exports.push_back({op, i, program.make_export(op, i, when)});
-            deliveries.emplace_back(places + i, std::make_unique<GraphState>(run.exports.back().state));
+            deliveries.emplace_back(places + i, std::make_unique<State>(run.exports.back().state));
         }
         places += encoding.batch_size;
     }
@@ -175,14 +131,14 @@ Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t inde
 
     std::vector<OptimizerWork::Copy> copies;
     for (const Layer *layer : layers)
-        copies.push_back({layer->weights, rounding_of(*layer)});
+        copies.push_back({layer->weights, layer->rounding()});
     if (what == MPSNN_UPDATES_WEIGHTS && copy_in_optimizer(commands.work, first_of_hook, first, copies))
         first = {};
-    return {{what == MPSNN_UPDATES_WEIGHTS ? "update weights" : "update statistics", {count}, nodes_[index]},
+    return {{name_of_update(what), {count}, nodes_[index]},
             cost_of_copy(first ? count : 0),
             [model = model_, layers = std::move(layers), what, first, second] {
                 for (Layer *layer : layers)
-                    update(*layer, what, first.at(0), second.at(0));
+                    layer->update(what, first.at(0), second.at(0));
             }};
 }
 

@@ -35,7 +35,7 @@ void for_each_stretch(const Image &image, const mpsnn_box &box, Copy copy) {
     for (uint64_t done = 0; done < box.size.channels;) {
         const uint64_t lane = first + box.first_channel + done, channel = lane % lanes;
         const uint64_t taken = std::min(box.size.channels - done, lanes - channel);
-        const uint64_t count = std::min(taken, depth - channel);
+        const uint64_t count = std::min(taken, depth - std::min(channel, depth));
         const bool whole_pixels = count == depth && count == box.size.channels;
         const uint64_t rows_at_once = whole_pixels && box.size.width == width ? box.size.height : 1;
         for (uint64_t y = 0; y < box.size.height; y += rows_at_once) {
@@ -53,22 +53,35 @@ void for_each_stretch(const Image &image, const mpsnn_box &box, Copy copy) {
 
 bool is_view(const Image &image) { return image.first_slice || image.size.channels != image.stored_channels; }
 
-template <class Element, class Decode>
-void decode_all(const Image &image, float *values, Decode decode) {
-    const auto *stored = reinterpret_cast<const Element *>(image.memory->bytes());
-    for_each_stretch(image, {0, 0, 0, 0, image.size}, [&](size_t from, size_t to, size_t count) {
+template <class Stored, class Value, class Decode>
+void decode_all(const Image &image, const mpsnn_box &box, Value *values, Decode decode) {
+    const auto *stored = reinterpret_cast<const Stored *>(image.memory->bytes());
+    for_each_stretch(image, box, [&](size_t from, size_t to, size_t count) {
         for (size_t i = 0; i < count; i++)
-            values[to + i] = decode(stored[from + i]);
+            values[to + i] = static_cast<Value>(decode(stored[from + i]));
     });
 }
 
-template <class Element, class Encode>
-void encode_all(const Image &image, const float *values, Encode encode) {
-    auto *stored = reinterpret_cast<Element *>(image.memory->bytes());
-    for_each_stretch(image, {0, 0, 0, 0, image.size}, [&](size_t to, size_t from, size_t count) {
+template <class Stored, class Value, class Encode>
+void encode_all(const Image &image, const mpsnn_box &box, const Value *values, Encode encode) {
+    auto *stored = reinterpret_cast<Stored *>(image.memory->bytes());
+    for_each_stretch(image, box, [&](size_t to, size_t from, size_t count) {
         for (size_t i = 0; i < count; i++)
-            stored[to + i] = static_cast<Element>(encode(values[from + i]));
+            stored[to + i] = static_cast<Stored>(encode(values[from + i]));
     });
+}
+
+Image without_memory(mpsnn_size size, uint32_t format, Memory::When when) {
+    Image image;
+    image.size = size;
+    image.format = format;
+    image.stored_channels = size.channels;
+    image.is_widened = format == MPSNN_FORMAT_FLOAT16 && when == Memory::When::Deferred;
+    return image;
+}
+
+size_t bytes_of(const Image &image) {
+    return elements(image.size) * mpsnn_element_bytes(image.stored_format());
 }
 
 } // namespace
@@ -92,11 +105,26 @@ std::vector<std::shared_ptr<Memory>> Memory::side_by_side(size_t length, size_t 
     return parts;
 }
 
-Memory::~Memory() {
+Memory::~Memory() { free(); }
+
+void Memory::free() {
     if (!allocation_)
         return;
     allocated -= length_;
     is_zeroed_ ? std::free(allocation_) : give_back_block(allocation_, length_ + cache_line);
+    allocation_ = nullptr;
+}
+
+float *Memory::floats_to_overwrite() {
+    if (!start_)
+        is_zeroed_ = false;
+    return floats();
+}
+
+void Memory::become(std::shared_ptr<Memory> other) {
+    start_ = other->bytes();
+    whole_ = std::move(other);
+    free();
 }
 
 std::byte *Memory::allocate() {
@@ -126,6 +154,12 @@ std::shared_ptr<Memory> make_floats(size_t count, Memory::When when) {
     return std::make_shared<Memory>(checked_product({count, sizeof(float)}), when);
 }
 
+std::shared_ptr<Memory> borrow_floats(size_t count) {
+    auto block = make_floats(count, Memory::When::Deferred);
+    block->floats_to_overwrite();
+    return block;
+}
+
 std::shared_ptr<Memory> Recycler::take(size_t floats) {
     std::unique_ptr<Memory> block(spare_->block.exchange(nullptr));
     if (!block || block->length() < floats * sizeof(float)) {
@@ -139,30 +173,30 @@ std::shared_ptr<Memory> Recycler::take(size_t floats) {
 }
 
 Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when)
-    : memory(
-          std::make_shared<Memory>(elements(image_size) * images * mpsnn_element_bytes(image_format), when)),
-      size(image_size), format(image_format), stored_channels(image_size.channels) {}
+    : Image(without_memory(image_size, image_format, when)) {
+    memory = std::make_shared<Memory>(bytes_of(*this) * images, when);
+}
 
-std::vector<Image> Image::batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when) {
-    std::vector<Image> images;
-    images.reserve(count);
-    for (auto &memory : Memory::side_by_side(elements(size) * mpsnn_element_bytes(format), count, when)) {
-        Image &image = images.emplace_back();
-        image.memory = std::move(memory);
-        image.size = size;
-        image.format = format;
-        image.stored_channels = size.channels;
-    }
+std::vector<Image> Image::batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
+                                uint64_t images_in_each) {
+    std::vector<Image> images(count, without_memory(size, format, when));
+    auto parts = Memory::side_by_side(bytes_of(images[0]) * images_in_each, count, when);
+    for (size_t i = 0; i < count; i++)
+        images[i].memory = std::move(parts[i]);
     return images;
 }
 
+float *Image::as_floats(uint64_t index) const {
+    const bool is_plain = stored_format() == MPSNN_FORMAT_FLOAT32 && !is_view(*this);
+    return is_plain ? memory->floats() + index * elements(size) : nullptr;
+}
+
 float *Image::as_floats(const Image *images, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (images[i].format != MPSNN_FORMAT_FLOAT32 || is_view(images[i]) ||
-            (i > 0 &&
-             images[i].memory->floats() != images[i - 1].memory->floats() + elements(images[i].size)))
+    float *first = images[0].as_floats(0);
+    for (size_t i = 1; first && i < count; i++)
+        if (images[i].as_floats(0) != images[i - 1].as_floats(1))
             return nullptr;
-    return images[0].memory->floats();
+    return first;
 }
 
 Image Image::view(uint64_t slice, uint64_t channels) const {
@@ -176,6 +210,8 @@ void Image::read(const mpsnn_box &box, void *bytes) const {
     const size_t unit = mpsnn_element_bytes(format);
     if (is_view(*this))
         std::memset(bytes, 0, elements(box.size) * unit);
+    if (is_widened)
+        return decode_all<float>(*this, box, static_cast<uint16_t *>(bytes), to_half);
     for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
         std::memcpy(static_cast<std::byte *>(bytes) + dense * unit, memory->bytes() + stored * unit,
                     count * unit);
@@ -183,6 +219,8 @@ void Image::read(const mpsnn_box &box, void *bytes) const {
 }
 
 void Image::write(const mpsnn_box &box, const void *bytes) const {
+    if (is_widened)
+        return encode_all<float>(*this, box, static_cast<const uint16_t *>(bytes), mpsnn_from_half);
     const size_t unit = mpsnn_element_bytes(format);
     for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
         std::memcpy(memory->bytes() + stored * unit, static_cast<const std::byte *>(bytes) + dense * unit,
@@ -190,28 +228,31 @@ void Image::write(const mpsnn_box &box, const void *bytes) const {
     });
 }
 
-void Image::load(float *values) const {
+void Image::load(const mpsnn_box &box, float *values) const {
     if (is_view(*this))
-        std::fill_n(values, elements(size), 0.0f);
-    switch (format) {
+        std::fill_n(values, elements(box.size), 0.0f);
+    switch (stored_format()) {
     case MPSNN_FORMAT_UNORM8:
-        return decode_all<uint8_t>(*this, values, [](float code) { return code / 255; });
+        return decode_all<uint8_t>(*this, box, values, [](float code) { return code / 255; });
     case MPSNN_FORMAT_UNORM16:
-        return decode_all<uint16_t>(*this, values, [](float code) { return code / 65535; });
+        return decode_all<uint16_t>(*this, box, values, [](float code) { return code / 65535; });
     case MPSNN_FORMAT_FLOAT16:
-        return decode_all<uint16_t>(*this, values, [](uint16_t half) { return mpsnn_from_half(half); });
-    default: return decode_all<float>(*this, values, [](float value) { return value; });
+        return decode_all<uint16_t>(*this, box, values, [](uint16_t half) { return mpsnn_from_half(half); });
+    default: return decode_all<float>(*this, box, values, [](float value) { return value; });
     }
 }
 
-void Image::store(const float *values) const {
+void Image::store(const mpsnn_box &box, const float *values) const {
+    if (is_widened)
+        return encode_all<float>(*this, box, values, [](float x) { return round_to_half(x); });
     switch (format) {
     case MPSNN_FORMAT_UNORM8:
-        return encode_all<uint8_t>(*this, values, [](float x) { return to_unorm(x, 255); });
+        return encode_all<uint8_t>(*this, box, values, [](float x) { return to_unorm(x, 255); });
     case MPSNN_FORMAT_UNORM16:
-        return encode_all<uint16_t>(*this, values, [](float x) { return to_unorm(x, 65535); });
-    case MPSNN_FORMAT_FLOAT16: return encode_all<uint16_t>(*this, values, [](float x) { return to_half(x); });
-    default: return encode_all<float>(*this, values, [](float value) { return value; });
+        return encode_all<uint16_t>(*this, box, values, [](float x) { return to_unorm(x, 65535); });
+    case MPSNN_FORMAT_FLOAT16:
+        return encode_all<uint16_t>(*this, box, values, [](float x) { return to_half(x); });
+    default: return encode_all<float>(*this, box, values, [](float value) { return value; });
     }
 }
 

@@ -35,6 +35,10 @@ public:
 
     std::byte *bytes() { return start_ ? start_ : allocate(); }
     float *floats(size_t byte_offset = 0) { return reinterpret_cast<float *>(bytes() + byte_offset); }
+    // For work that writes all of it, which spares a deferred block its zeros.
+    float *floats_to_overwrite();
+    // From now on it has the bytes of this block, which is as long.
+    void become(std::shared_ptr<Memory> other);
     size_t length() const { return length_; }
     size_t float_count() const { return length_ / sizeof(float); }
     bool is_deferred() const { return when_ == When::Deferred; }
@@ -42,6 +46,7 @@ public:
 
 private:
     std::byte *allocate();
+    void free();
 
     size_t length_;
     When when_;
@@ -56,6 +61,8 @@ private:
 size_t checked_product(std::initializer_list<size_t> factors);
 
 std::shared_ptr<Memory> make_floats(size_t count, Memory::When when = Memory::When::Now);
+// Not zeroed, and likely to be memory that other work has just given back.
+std::shared_ptr<Memory> borrow_floats(size_t count);
 
 // Keeps the last block that came back, so that work which repeats touches no fresh pages.
 class Recycler {
@@ -88,23 +95,30 @@ inline size_t elements(const mpsnn_size &size) { return size.width * size.height
 struct Image final : Object {
     Image() = default;
     Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when);
-    // Single images that lie side by side, and that the caller will write whole.
-    static std::vector<Image> batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when);
+    // They lie side by side, and the caller will write them whole.
+    static std::vector<Image> batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
+                                    uint64_t images_in_each = 1);
     // Their values, if a graph can use them as they lie. Else null.
     static float *as_floats(const Image *images, size_t count);
+    float *as_floats(uint64_t index) const; // the same for one of the images that it holds
     void end_lease() override { memory.reset(); }
+    uint32_t stored_format() const { return is_widened ? uint32_t{MPSNN_FORMAT_FLOAT32} : format; }
 
     Image view(uint64_t slice, uint64_t channels) const;
     void read(const mpsnn_box &box, void *bytes) const;
     void write(const mpsnn_box &box, const void *bytes) const;
-    // The whole first image, as float32.
-    void load(float *values) const;
-    void store(const float *values) const;
+    // As float32. Without a box, the whole first image.
+    void load(const mpsnn_box &box, float *values) const;
+    void store(const mpsnn_box &box, const float *values) const;
+    void load(float *values) const { load({0, 0, 0, 0, size}, values); }
+    void store(const float *values) const { store({0, 0, 0, 0, size}, values); }
 
     std::shared_ptr<Memory> memory;
     mpsnn_size size{};
     uint32_t format = 0;
     uint64_t stored_channels = 0, first_slice = 0;
+    // A temporary in half precision keeps its rounded values as float32, so that no kernel converts them.
+    bool is_widened = false;
 };
 
 struct Labels final : Object {

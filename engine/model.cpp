@@ -1,5 +1,7 @@
 #include "model.h"
 
+#include <numeric>
+
 namespace engine {
 
 Model::Model(const mpsnn_graph_description &d)
@@ -7,29 +9,30 @@ Model::Model(const mpsnn_graph_description &d)
       outputs(d.outputs, d.outputs + d.output_count),
       first_result(d.results_needed[0] ? d.results[0] : MPSNN_NO_INDEX), state_count(d.state_count) {
     for (uint32_t i = 0; i < d.layer_count; i++)
-        add_layer(d.layers[i]);
-    for (uint32_t i = 0; i < d.op_count; i++)
+        layers.emplace_back(d.layers[i]);
+    for (uint32_t i = 0; i < d.op_count; i++) {
         add_op(d.ops[i]);
+        if (d.ops[i].updates)
+            prepare_updates(ops.back());
+    }
+}
+
+Model::Model(mpsnn_op op, const Layer *layer, bool result_is_read)
+    : images(op.source_count + 1), sources(op.source_count), outputs(result_is_read, op.source_count),
+      first_result(MPSNN_NO_INDEX), state_count(0) {
+    std::iota(sources.begin(), sources.end(), 0);
+    if (layer)
+        layers.push_back(*layer);
+    op.sources = sources.data();
+    op.result = op.source_count;
+    op.forward = op.is_gradient ? 0 : MPSNN_NO_INDEX;
+    op.layer = layer ? 0 : MPSNN_NO_INDEX;
+    op.labels = 0;
+    add_op(op);
 }
 
 const float *Model::keep(const float *values, size_t count) {
     return values && count ? float_lists_.emplace_back(values, values + count).data() : nullptr;
-}
-
-void Model::add_layer(const mpsnn_layer &given) {
-    Layer &layer = layers.emplace_back();
-    if (const size_t channels = given.normalization.channels) {
-        for (auto *part : {&layer.weights, &layer.biases, &layer.mean, &layer.variance})
-            *part = make_floats(channels);
-        layer.groups = given.normalization.groups;
-        return;
-    }
-    layer.convolution = given.convolution;
-    mpsnn_neuron &neuron = layer.convolution.neuron;
-    neuron.slopes = keep(neuron.slopes, neuron.slope_count);
-    layer.keeps_float32 = given.keeps_float32;
-    layer.weights = make_floats(given.weight_count);
-    layer.biases = given.biases ? make_floats(given.convolution.output_channels) : nullptr;
 }
 
 void Model::add_op(const mpsnn_op &given) {
@@ -40,10 +43,13 @@ void Model::add_op(const mpsnn_op &given) {
         array.values = keep(array.values, array.count);
     if (mpsnn_neuron &neuron = op.parameters.neuron; op.family == MPSNN_FAMILY_NEURON)
         neuron.slopes = keep(neuron.slopes, neuron.slope_count);
+    mpsnn_neuron &fused = op.terms.fused_neuron;
+    fused.slopes = keep(fused.slopes, fused.slope_count);
     if (op.is_binary_convolution())
-        layers[op.layer].has_signs = op.parameters.binary.type != MPSNN_BINARY_CONVOLUTION_TYPE_AND;
-    if (!op.updates)
-        return;
+        layers[op.layer].has_signs = keeps_signs(op);
+}
+
+void Model::prepare_updates(const Op &op) {
     Op &forward = ops[op.forward];
     Layer &layer = layers[op.layer];
     layer.is_trained = layers[forward.layer].is_trained = forward.has_updates = true;

@@ -1,27 +1,26 @@
-// A graph's own copy of its description, and the weights in use.
+// A graph's own copy of its description, and the weights in use. A kernel is a graph of one operation.
 #pragma once
 
-#include "memory.h"
+#include "layer.h"
 
 #include <vector>
 
 namespace engine {
 
-// A normalization's weights and biases are gamma and beta.
-struct Layer {
-    mpsnn_convolution convolution{};
-    bool keeps_float32 = true;
-    bool is_trained = false;
-    bool has_signs = false;                  // its bits of 0 and 1 are kept as -1 and 1
-    std::shared_ptr<Memory> weights, biases; // `biases` may be null
-    uint64_t version = 1;                    // rises whenever the weights change
+inline bool is_binary_convolution(const mpsnn_op &op) {
+    return op.family == MPSNN_FAMILY_CONVOLUTION && op.kind >= MPSNN_CONVOLUTION_BINARY;
+}
 
-    std::shared_ptr<Memory> mean, variance; // these four are a normalization's alone
-    size_t groups = 0;
-    float epsilon = 0;
+// See Layer::has_signs.
+inline bool keeps_signs(const mpsnn_op &op) {
+    return is_binary_convolution(op) && op.parameters.binary.type != MPSNN_BINARY_CONVOLUTION_TYPE_AND;
+}
 
-    const float *bias_values() const { return biases ? biases->floats() : nullptr; }
-};
+// One state serves the whole batch.
+inline bool shares_its_state(const mpsnn_op &op) {
+    return op.family == MPSNN_FAMILY_CONVOLUTION || op.family == MPSNN_FAMILY_STATISTICS ||
+           (op.family == MPSNN_FAMILY_NORMALIZATION && op.kind == MPSNN_NORMALIZATION_BATCH);
+}
 
 struct Op : mpsnn_op {
     // Of a forward convolution whose gradient updates.
@@ -29,26 +28,22 @@ struct Op : mpsnn_op {
     bool has_updates = false; // a forward operation whose gradient updates
 
     bool is(mpsnn_family a_family, uint32_t a_kind) const { return family == a_family && kind == a_kind; }
-    bool is_binary_convolution() const {
-        return is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_BINARY) ||
-               is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED);
-    }
+    bool is_binary_convolution() const { return engine::is_binary_convolution(*this); }
     bool uses_stored_statistics() const {
         return is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) &&
                (parameters.flags & MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_MASK) ==
                    MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
     }
     // How many different states a batch has.
-    size_t state_count(size_t batch) const {
-        const bool is_shared =
-            family == MPSNN_FAMILY_CONVOLUTION || is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
-        return is_shared ? 1 : batch;
-    }
+    size_t state_count(size_t batch) const { return shares_its_state(*this) ? 1 : batch; }
 };
 
 class Model {
 public:
     explicit Model(const mpsnn_graph_description &description);
+    // Its images are the sources and then the result, and a gradient stands for its own forward operation.
+    // The layer, if any, shares its values with the one given.
+    Model(mpsnn_op op, const Layer *layer, bool result_is_read);
     Model(const Model &) = delete;
     Model &operator=(const Model &) = delete;
 
@@ -61,10 +56,10 @@ public:
 
 private:
     const float *keep(const float *values, size_t count);
-    void add_layer(const mpsnn_layer &given);
     void add_op(const mpsnn_op &given);
+    void prepare_updates(const Op &op); // of a gradient
 
-    // What the pointers inside `ops` and `layers` refer to.
+    // What the pointers inside `ops` refer to.
     std::vector<std::vector<uint32_t>> source_lists_;
     std::vector<std::vector<float>> float_lists_;
 };

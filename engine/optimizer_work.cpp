@@ -25,6 +25,13 @@ bool any_operand(const OptimizerWork &w, const Test &test) {
 
 } // namespace
 
+bool OptimizerWork::writes_exactly(const Rows &row) const { return matches(result, row); }
+
+bool OptimizerWork::touches(const Rows &rows) const {
+    return any_operand(*this, [&](const Rows &r) { return overlap(r, rows); }) ||
+           std::any_of(copies.begin(), copies.end(), [&](const Copy &c) { return c.memory == rows.memory; });
+}
+
 OptimizerWork::OptimizerWork(const mpsnn_optimizer &parameters, const mpsnn_optimizer_operands &o)
     : settings(parameters), gradient(Rows::of(o.gradient)), values(Rows::of(o.values)),
       momentum(Rows::of(o.momentum)), velocity(Rows::of(o.velocity)),
@@ -41,7 +48,7 @@ bool copy_in_optimizer(std::vector<Piece> &work, size_t first, const Rows &weigh
         OptimizerWork *step = work[i].run.target<OptimizerWork>();
         if (!step || !step->copies.empty())
             return false;
-        if (matches(step->result, weights)) {
+        if (step->writes_exactly(weights)) {
             // An operand that is a whole copy is safe, since each stretch is used before it is replaced.
             const auto is_shifted = [&](const Rows &r) {
                 return is_in_a_copy(r) && !matches(r, {r.memory, 0, 1, weights.columns, weights.row_bytes});
@@ -51,7 +58,7 @@ bool copy_in_optimizer(std::vector<Piece> &work, size_t first, const Rows &weigh
             step->copies = copies;
             return true;
         }
-        if (any_operand(*step, [&](const Rows &r) { return overlap(r, weights) || is_in_a_copy(r); }))
+        if (step->touches(weights) || any_operand(*step, is_in_a_copy))
             return false;
     }
     return false;

@@ -11,6 +11,8 @@ namespace engine {
 struct OptimizerWork {
     OptimizerWork(const mpsnn_optimizer &parameters, const mpsnn_optimizer_operands &operands);
     void operator()() const;
+    bool writes_exactly(const Rows &row) const;
+    bool touches(const Rows &rows) const;
 
     // Room for as many floats as the result has, which receives them rounded to a format.
     struct Copy {

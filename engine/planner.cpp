@@ -74,10 +74,10 @@ auto key(const mpsnn_geometry &g) {
 
 } // namespace
 
-Plan::Plan(const Model &model, const mpsnn_graph_encoding &encoding)
-    : batch_size(encoding.batch_size), shapes(encoding.shapes, encoding.shapes + model.images.size()),
-      geometries(encoding.geometries, encoding.geometries + model.ops.size()),
-      offsets(model.images.size(), nowhere) {
+Plan::Plan(const Model &model, uint32_t batch, const mpsnn_image_shape *its_shapes,
+           const mpsnn_geometry *its_geometries)
+    : batch_size(batch), shapes(its_shapes, its_shapes + model.images.size()),
+      geometries(its_geometries, its_geometries + model.ops.size()), offsets(model.images.size(), nowhere) {
     std::vector<uint32_t> readers(model.images.size());
     steps = choose_steps(model, shapes, geometries);
     for (uint32_t image : model.outputs)

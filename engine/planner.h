@@ -7,7 +7,9 @@
 namespace engine {
 
 struct Plan {
-    Plan(const Model &model, const mpsnn_graph_encoding &encoding);
+    // There is a shape for each of the model's images, and a geometry for each operation.
+    Plan(const Model &model, uint32_t batch, const mpsnn_image_shape *its_shapes,
+         const mpsnn_geometry *its_geometries);
     bool suits(const mpsnn_graph_encoding &encoding) const;
 
     static constexpr size_t nowhere = SIZE_MAX;

@@ -2,56 +2,64 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <cstring>
 
 namespace engine {
 namespace {
 
 // malloc reuses smaller blocks by itself.
-constexpr size_t shortest = 64 << 10, most_kept = 128 << 20, slot_count = 8;
+constexpr size_t shortest = 64 << 10, most_kept = 128 << 20;
+// Lengths are rounded up to one of four in each doubling, so that images of many sizes share blocks.
+constexpr size_t steps = 4, size_count = 11 * steps + 1, slots_of_a_size = 8;
 
-// A spare block starts with its length.
-std::atomic<void *> slots[slot_count];
+constexpr size_t length_of(size_t size) {
+    return (shortest / steps << size / steps) * (steps + size % steps);
+}
+static_assert(length_of(size_count - 1) == most_kept);
+
+std::atomic<void *> slots[size_count][slots_of_a_size];
 std::atomic<size_t> kept{0}, turn{0};
 
-size_t length_of(const void *block) {
-    size_t length;
-    std::memcpy(&length, block, sizeof length);
-    return length;
+bool is_worth_keeping(size_t length) { return length >= shortest && length <= most_kept; }
+
+size_t size_for(size_t length) {
+    size_t size = 0;
+    while (length_of(size) < length)
+        size++;
+    return size;
 }
 
-void drop(void *block) {
-    if (block)
-        kept -= length_of(block);
-    std::free(block);
+// The last one in is the likeliest to be in a cache.
+void *take_spare(size_t size) {
+    for (size_t i = slots_of_a_size; i-- > 0;)
+        if (void *block = slots[size][i].load() ? slots[size][i].exchange(nullptr) : nullptr) {
+            kept -= length_of(size);
+            return block;
+        }
+    return nullptr;
 }
 
 } // namespace
 
 void *take_block(size_t length) {
-    for (size_t i = 0; length >= shortest && i < slot_count; i++) {
-        void *block = slots[i].exchange(nullptr);
-        if (block && length_of(block) == length) {
-            kept -= length;
-            return block;
-        }
-        if (block)
-            drop(slots[i].exchange(block));
-    }
-    return std::malloc(length);
+    if (!is_worth_keeping(length))
+        return std::malloc(length);
+    const size_t size = size_for(length);
+    void *spare = take_spare(size);
+    return spare ? spare : std::malloc(length_of(size));
 }
 
 void give_back_block(void *block, size_t length) {
-    if (length < shortest || length > most_kept)
+    if (!is_worth_keeping(length))
         return std::free(block);
-    std::memcpy(block, &length, sizeof length);
-    kept += length;
-    for (size_t i = 0; kept > most_kept && i < slot_count; i++)
-        drop(slots[turn++ % slot_count].exchange(nullptr));
-    for (auto &slot : slots)
+    const size_t size = size_for(length);
+    kept += length_of(size);
+    for (size_t i = 0; kept > most_kept && i < size_count * slots_of_a_size; i++)
+        std::free(take_spare(turn++ % size_count));
+    for (auto &slot : slots[size])
         if (void *none = nullptr; slot.compare_exchange_strong(none, block))
             return;
-    drop(slots[turn++ % slot_count].exchange(block));
+    kept -= length_of(size);
+    std::free(block);
 }
 
 } // namespace engine

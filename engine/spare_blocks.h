@@ -1,5 +1,6 @@
-// A few large blocks that batches of images have given back. Each step makes new batches, and fresh pages
-// cost more than the copy that fills them. It takes no lock, so a fork finds it whole.
+// Large blocks that batches of images, and the working memory of kernels, have given back. Each step needs
+// them anew, and fresh pages cost more than the copy that fills them. It takes no lock, so a fork finds it
+// whole.
 #pragma once
 
 #include <cstddef>

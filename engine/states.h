@@ -1,4 +1,4 @@
-// What the states of a graph hold, and how the core is shown it.
+// What the states of graphs and kernels hold, and how the core is shown it.
 #pragma once
 
 #include "memory.h"
@@ -11,8 +11,20 @@ namespace engine {
 // By MPSNN_PART_, and null for a part that the state lacks.
 using Parts = std::array<std::shared_ptr<Memory>, MPSNN_PARTS_OF_A_STATE>;
 
-// An export. It shares no memory with the graph, or with the export of another encode.
-struct GraphState final : Object {
+// What the passes of a normalization kernel leave for each other. Only running work touches it.
+struct Moments {
+    explicit Moments(size_t channels)
+        : means(channels), variances(channels), first(channels), second(channels) {}
+
+    std::vector<double> means, variances;
+    std::vector<double> first, second; // the sums of dy, and of dy * (x - mean)
+    double count = 0; // of the pixels that were measured; with 0, the statistics are stored ones
+    size_t group = 1; // channels that share statistics
+    float epsilon = 0;
+};
+
+// A graph's export, or a kernel's state. It shares no memory with either, or with another state.
+struct State final : Object {
     void end_lease() override {
         parts = {};
         mask.reset();
@@ -21,6 +33,7 @@ struct GraphState final : Object {
 
     Parts parts;
     std::shared_ptr<Memory> mask; // a dropout's
+    std::shared_ptr<Moments> moments;
     size_t bytes = 0;
 };
 

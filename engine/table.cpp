@@ -1,4 +1,6 @@
 // The engine's side of the back-end table.
+#include "table.h"
+
 #include "class_names.h"
 #include "costs.h"
 #include "cpu/dense.h"
@@ -15,27 +17,6 @@
 
 namespace engine {
 namespace {
-
-thread_local char message[256];
-
-template <class Body>
-mpsnn_status guarded(Body body) noexcept {
-    try {
-        body();
-        return MPSNN_OK;
-    } catch (const std::bad_alloc &) {
-        std::snprintf(message, sizeof message, "out of memory");
-        return MPSNN_ERROR_MEMORY;
-    } catch (const std::exception &error) {
-        std::snprintf(message, sizeof message, "%s", error.what());
-        return MPSNN_ERROR_BACKEND;
-    }
-}
-
-template <class T, class... Arguments>
-mpsnn_status create(void **out, const Arguments &...arguments) noexcept {
-    return guarded([&] { *out = hand_over(std::make_unique<T>(arguments...)); });
-}
 
 // There is one copy of all memory, so there is nothing to synchronize, and nothing shows labels.
 template <class... Arguments>
@@ -84,16 +65,27 @@ mpsnn_status buffer_create_temporary(void *, uint64_t length, void **out, void *
     });
 }
 
-mpsnn_status images_create(void *, const mpsnn_image_descriptor *d, const void *bytes, size_t count,
-                           void **out) {
+mpsnn_status destinations_create(void *, void *commands, const mpsnn_image_descriptor *d, size_t count,
+                                 void **out) {
     return guarded([&] {
         std::vector<std::unique_ptr<Image>> made;
-        for (Image &image : Image::batch(d->size, count, d->format, Memory::When::Now))
+        for (Image &image : Image::batch(d->size, count, d->format, when_for(commands), d->number_of_images))
             made.push_back(std::make_unique<Image>(std::move(image)));
-        std::memcpy(made[0]->memory->bytes(), bytes, count * made[0]->memory->length());
         for (auto &image : made)
             *out++ = hand_over(std::move(image));
     });
+}
+
+mpsnn_status images_create(void *device, const mpsnn_image_descriptor *d, const void *bytes, size_t count,
+                           void **out) {
+    mpsnn_image_descriptor single = *d;
+    single.number_of_images = 1;
+    const mpsnn_status status = destinations_create(device, nullptr, &single, count, out);
+    if (status == MPSNN_OK) {
+        Memory &first = *as<Image>(out[0]).memory;
+        std::memcpy(first.bytes(), bytes, count * first.length());
+    }
+    return status;
 }
 
 mpsnn_status labels_create(void *, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
@@ -202,12 +194,12 @@ void add_states(mpsnn_backend_table &t) {
         return guarded([&] { *length = as<Object>(state).state_bytes(); });
     };
     t.state_parts = [](void *state, const mpsnn_op *, mpsnn_state_parts *parts) {
-        return guarded([&] { *parts = hand_over(std::vector{as<GraphState>(state).parts})[0]; });
+        return guarded([&] { *parts = hand_over(std::vector{as<State>(state).parts})[0]; });
     };
     t.state_synchronize = nothing_to_do;
     t.dropout_mask = [](void *state, void *bytes, size_t capacity, size_t *length) {
         return guarded([&] {
-            const auto &mask = as<GraphState>(state).mask;
+            const auto &mask = as<State>(state).mask;
             *length = mask ? mask->length() : 0;
             if (mask && mask->length() <= capacity)
                 std::memcpy(bytes, mask->bytes(), mask->length());
@@ -243,10 +235,10 @@ mpsnn_backend_table make_table() {
     t.buffer_did_modify = nothing_to_do;
     t.buffer_synchronize = nothing_to_do;
     t.image_create = [](void *, void *commands, const mpsnn_image_descriptor *d, void **out) {
-        const auto when = commands ? Memory::When::Deferred : Memory::When::Now;
-        return create<Image>(out, d->size, d->number_of_images, d->format, when);
+        return create<Image>(out, d->size, d->number_of_images, d->format, when_for(commands));
     };
     t.images_create = images_create;
+    t.destinations_create = destinations_create;
     t.image_view = [](void *parent, uint64_t first_slice, uint64_t, uint64_t channels, void **out) {
         return create<Image>(out, as<Image>(parent).view(first_slice, channels));
     };
@@ -285,6 +277,7 @@ mpsnn_backend_table make_table() {
     t.profile_read = profile_read;
     add_recurrent_layers(t);
     add_states(t);
+    add_image_kernels(t);
     return t;
 }
 

@@ -57,7 +57,7 @@ void for_pieces(const Tensor &out, const Body &body) {
     });
 }
 
-void combine(uint32_t kind, const mpsnn_arithmetic &settings, const Operand &x, const Operand &y,
+void combine(uint32_t kind, const Arithmetic &settings, const Operand &x, const Operand &y,
              const Tensor &out) {
     for_pieces(out, [&](Range range, float *space) {
         isa().arithmetic(kind, settings, x.read(range, space), y.read(range, space + piece_floats),
@@ -70,7 +70,7 @@ std::function<void(const Tensor &)> unsummed_gradient(const Site &site) {
     const Tensor &dy = site.sources[0];
     const mpsnn_arithmetic &settings = site.op.parameters.arithmetic;
     if (site.op.kind == MPSNN_ARITHMETIC_MULTIPLY)
-        return [product = product_gradient(settings), incoming = Operand(dy, {1, 1, 1}, dy.size),
+        return [product = product_gradient({settings}), incoming = Operand(dy, {1, 1, 1}, dy.size),
                 other = Operand(site.sources[1], site.geometry.strides[1 - site.op.operand], dy.size)](
                    const Tensor &out) { combine(MPSNN_ARITHMETIC_MULTIPLY, product, incoming, other, out); };
     mpsnn_neuron scaling{};
@@ -112,9 +112,10 @@ Kernel build_arithmetic(const Site &site) {
     const Tensor out = site.result;
     const Operand x(site.sources[0], site.geometry.strides[0], out.size),
         y(site.sources[1], site.geometry.strides[1], out.size);
-    return [kind = site.op.kind, settings = site.op.parameters.arithmetic, x, y, out](const Run &) {
-        combine(kind, settings, x, y, out);
-    };
+    Arithmetic settings{site.op.parameters.arithmetic};
+    if (site.op.terms.is_alone)
+        settings.threshold = site.op.terms.threshold;
+    return [kind = site.op.kind, settings, x, y, out](const Run &) { combine(kind, settings, x, y, out); };
 }
 
 } // namespace engine::cpu

@@ -123,15 +123,14 @@ Kernel build_gradient(const Site &site, const ConvolutionShape &shape, const Lay
             site, (shape.is_mirror ? gathering : scattering)(shape, layer, ending, site.scratch)));
     }
     if (site.op.updates) {
-        const Parts &state = site.record->states[0];
         const Place result_side = site.sources[shape.is_mirror].data,
                     source_side = site.sources[!shape.is_mirror].data;
-        parts.emplace_back([=, weigh = weighing(shape, site.scratch),
-                            dw = state[MPSNN_PART_WEIGHT_GRADIENT]->floats()](const Run &) {
-            weigh(result_side, source_side, dw);
+        parts.emplace_back([=, record = site.record, weigh = weighing(shape, site.scratch),
+                            sum = BiasGradient(site.sources[0], site.scratch)](const Run &run) {
+            const Parts &state = run.states.empty() ? record->states[0] : run.states[0].parts;
+            weigh(result_side, source_side, state[MPSNN_PART_WEIGHT_GRADIENT]->floats_to_overwrite());
+            sum(state[MPSNN_PART_BIAS_GRADIENT]->floats());
         });
-        parts.emplace_back([sum = BiasGradient(site.sources[0], site.scratch),
-                            db = state[MPSNN_PART_BIAS_GRADIENT]->floats()](const Run &) { sum(db); });
     }
     return [parts = std::move(parts)](const Run &run) {
         for (const Kernel &part : parts)

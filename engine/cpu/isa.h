@@ -176,7 +176,7 @@ struct Isa {
     void (*depthwise_scatter)(const DepthwiseRow &row, const float *dy, const float *weights, float *dx);
     void (*depthwise_weigh)(const DepthwiseRow &row, const float *dy, const float *x, float *dw);
     // The result is apart from both operands.
-    void (*arithmetic)(uint32_t kind, const mpsnn_arithmetic &settings, const float *x, const float *y,
+    void (*arithmetic)(uint32_t kind, const Arithmetic &settings, const float *x, const float *y,
                        float *result, size_t count);
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/program.h"
+#include "cpu/threads.h"
 #include "optimizer_work.h"
 
 #include <cmath>
@@ -28,6 +29,13 @@ Kernel build_upsampling(const Site &site);
 Kernel build_scale(const Site &site);
 Kernel build_reduction(const Site &site);
 Kernel build_gram_matrix(const Site &site);
+// These have no nodes. A crop's result has the images of its regions one below the other.
+Kernel build_crop(const Site &site);
+Kernel build_grid_sample(const Site &site);
+Kernel build_weighted_reduction(const Site &site);
+Kernel build_correlation(const Site &site);
+// Whatever a normalization, its statistics or their gradients do with the states of a run.
+Kernel build_normalization_pass(const Site &site);
 
 // A dropout's mask lacks the axes that share it, and has 1 for a kept value. `image` counts all of a graph's.
 mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image);
@@ -40,6 +48,18 @@ void copy_rounded(const float *from, float *to, size_t count, uint32_t format);
 void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32_t format);
 inline void round_in_place(float *values, size_t count, uint32_t format) {
     copy_rounded(values, values, count, format);
+}
+
+// Calls body(image, x, y, its values) for each pixel, one value of which costs so much, and rounds them.
+template <class Body>
+void for_result_pixels(const Tensor &out, size_t cost, const Body &body) {
+    const mpsnn_size &size = out.size;
+    parallel_ranges(out.pixels(), size.channels * cost + 16, [&](size_t begin, size_t end) {
+        for (size_t i = begin; i < end; i++)
+            body(i / size.width / size.height, i % size.width, i / size.width % size.height,
+                 out.data + i * size.channels);
+        round_in_place(out.data + begin * size.channels, (end - begin) * size.channels, out.format);
+    });
 }
 
 // One pixel's channels, or one row. The gradient takes the forward result. A result may replace a source.

@@ -24,6 +24,8 @@ void optimize(const OptimizerWork &r) {
     for (const Rows *rows :
          {&r.gradient, &r.values, &r.momentum, &r.velocity, &r.maximum_velocity, &r.result})
         rows->allocate();
+    for (const auto &copy : r.copies)
+        copy.memory->floats_to_overwrite();
     const OptimizerStep step = optimizer_step(r.settings, !!r.momentum.memory, !!r.maximum_velocity.memory);
     for_stretches(r.gradient, 1, [&](size_t row, size_t column, size_t count) {
         isa().optimize(step, r.gradient.at(row, column), r.values.at(row, column), r.momentum.at(row, column),

@@ -37,7 +37,14 @@ private:
     size_t drawn_ = SIZE_MAX;
 };
 
-void apply_mask(const mpsnn_dropout &dropout, Mask mask, const mpsnn_size &size, const float *x, float *y) {
+struct StoredMask {
+    bool keeps(size_t index) const { return values[index] != 0; }
+    const float *values;
+};
+
+template <class AnyMask>
+void apply_mask(const mpsnn_dropout &dropout, AnyMask mask, const mpsnn_size &size, const float *x,
+                float *y) {
     const mpsnn_size stride = dropout.mask_stride, own = mask_size(dropout, size);
     const float scale = 1 / dropout.keep_probability;
     for (size_t row = 0; row < size.height; row++)
@@ -120,14 +127,25 @@ Kernel build_neuron(const Site &site) {
 
 Kernel build_dropout(const Site &site) {
     const uint32_t node = site.op.is_gradient ? site.op.forward : site.step.op;
-    return [dropout = site.op.parameters.dropout, node, x = site.sources[0].data,
-            y = site.result](const Run &run) {
+    return [dropout = site.op.parameters.dropout, node, draws = !site.op.is_gradient,
+            x = site.sources[0].data, y = site.result](const Run &run) {
+        // A kernel's states may reach the gradient in any order, so each holds its mask.
+        for (const State &state : run.states)
+            state.mask->bytes();
         const size_t each = y.per_image();
         parallel_ranges(y.batch, 4 * each, [&](size_t image, size_t end) {
             for (; image < end; image++) {
-                apply_mask(dropout, Mask(dropout, node, run.first_image + image), y.size, x + image * each,
-                           y.data + image * each);
-                round_in_place(y.data + image * each, each, y.format);
+                const float *from = x + image * each;
+                float *to = y.data + image * each;
+                if (run.states.empty())
+                    apply_mask(dropout, Mask(dropout, node, run.first_image + image), y.size, from, to);
+                else {
+                    Memory &mask = *run.states[image].mask;
+                    if (draws)
+                        draw_mask(dropout, node, run.first_image + image, mask.floats(), mask.float_count());
+                    apply_mask(dropout, StoredMask{mask.floats()}, y.size, from, to);
+                }
+                round_in_place(to, each, y.format);
             }
         });
     };

@@ -29,6 +29,11 @@ Kernel build(const Site &site) {
     case MPSNN_FAMILY_SCALE: return build_scale(site);
     case MPSNN_FAMILY_REDUCTION: return build_reduction(site);
     case MPSNN_FAMILY_GRAM_MATRIX: return build_gram_matrix(site);
+    case MPSNN_FAMILY_RESIZE: return build_crop(site);
+    case MPSNN_FAMILY_GRID_SAMPLE: return build_grid_sample(site);
+    case MPSNN_FAMILY_WEIGHTED_REDUCTION: return build_weighted_reduction(site);
+    case MPSNN_FAMILY_CORRELATION: return build_correlation(site);
+    case MPSNN_FAMILY_STATISTICS: return build_normalization_pass(site);
     }
     throw std::invalid_argument("the engine does not know the family of an operation");
 }
@@ -78,14 +83,15 @@ void for_each_image(const Image *images, const Tensor &tensor, const Body &body)
 
 } // namespace
 
-Program::Program(std::shared_ptr<Model> model, Plan plan)
-    : model_(std::move(model)), plan_(std::move(plan)), arena_(make_floats(plan_.arena_floats)),
-      places_(model_->images.size()) {
+Program::Program(std::shared_ptr<Model> model, Plan plan, Room room)
+    : model_(std::move(model)), plan_(std::move(plan)),
+      arena_(room == Room::Own ? make_floats(plan_.arena_floats) : nullptr), places_(model_->images.size()) {
     for (const Op &op : model_->ops)
         records_.push_back(record_of(op, *model_, plan_.batch_size));
     for (const Step &step : plan_.steps)
         kernels_.push_back(build(site_of(step)));
-    scratch_.allocate();
+    if (room == Room::Own)
+        scratch_.allocate();
 }
 
 Site Program::site_of(const Step &step) {
@@ -104,8 +110,8 @@ Site Program::site_of(const Step &step) {
     return site;
 }
 
-GraphState Program::make_export(uint32_t op, size_t index, Memory::When when) const {
-    GraphState state;
+State Program::make_export(uint32_t op, size_t index, Memory::When when) const {
+    State state;
     const auto make = [&](size_t floats) {
         state.bytes += floats * sizeof(float);
         return make_floats(floats, when);
@@ -159,6 +165,12 @@ void Program::load(const Run &run) const {
 void Program::compute(size_t first_step, size_t end_step, const Run &run) const {
     for (size_t step = first_step; step < end_step; step++)
         kernels_[step](run);
+}
+
+void Program::compute_at(const std::vector<float *> &places, const Run &run) {
+    const auto loan = scratch_.borrow();
+    std::copy(places.begin(), places.end(), places_.begin());
+    compute(0, kernels_.size(), run);
 }
 
 void Program::store(const Run &run) const {

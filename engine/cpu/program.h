@@ -12,7 +12,7 @@ namespace engine::cpu {
 struct Export {
     uint32_t op;
     size_t index; // among the operation's states
-    GraphState state;
+    State state;
 };
 
 // What differs from one encode to the next. Each list holds one batch after another.
@@ -20,7 +20,9 @@ struct Run {
     std::vector<Image> sources, outputs;
     std::vector<Labels> labels;
     std::vector<Export> exports;
-    uint64_t first_image = 0; // how many images the graph has had before, which keeps dropout's masks apart
+    std::vector<State> states; // of a kernel, where they hold anything; one if it serves the batch
+    bool continues = false;    // see mpsnn_kernel_encoding
+    uint64_t first_image = 0;  // how many images the graph has had before, which keeps dropout's masks apart
     // By operation. Only a scale with a callback has transforms, one for each image.
     std::vector<float> factors;
     std::vector<std::vector<mpsnn_transform>> transforms;
@@ -49,6 +51,9 @@ struct Tensor {
     size_t per_image() const { return elements(size); }
     size_t pixels() const { return batch * size.width * size.height; }
     size_t count() const { return batch * per_image(); }
+    float *pixel(size_t image, size_t x, size_t y) const {
+        return data + ((image * size.height + y) * size.width + x) * size.channels;
+    }
 };
 
 // What a forward operation and its gradient leave for each other, for updates and for exports.
@@ -79,17 +84,24 @@ using Kernel = std::function<void(const Run &)>;
 
 class Program {
 public:
-    Program(std::shared_ptr<Model> model, Plan plan);
+    // A network has hundreds of kernels' programs, so those borrow their memory for each run.
+    enum class Room { Own, Borrowed };
+
+    Program(std::shared_ptr<Model> model, Plan plan, Room room = Room::Own);
     const Plan &plan() const { return plan_; }
 
     // Of a forward operation. Each run writes over their contents.
     const std::vector<Parts> &states(uint32_t op) const { return records_[op].states; }
     // Room for a copy of one of them, which store() fills.
-    GraphState make_export(uint32_t op, size_t index, Memory::When when) const;
+    State make_export(uint32_t op, size_t index, Memory::When when) const;
 
     void load(const Run &run) const;
     void compute(size_t first_step, size_t end_step, const Run &run) const;
     void store(const Run &run) const;
+
+    // With borrowed room: all the steps, on images that lie at these places.
+    void compute_at(const std::vector<float *> &places, const Run &run);
+    size_t borrowed_floats() const { return scratch_.reserved(); }
 
 private:
     Tensor tensor(uint32_t image) const;

@@ -1,4 +1,5 @@
-// Operations that only move values: concatenation and reshaping.
+// Operations that only move values: concatenation, reshaping and pads.
+#include "cpu/gather.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 
@@ -63,6 +64,21 @@ Kernel build_concatenation(const Site &site) {
 Kernel build_reshape(const Site &site) {
     return [from = site.sources[0].data, out = site.result](const Run &) {
         copy_rounded_in_parallel(from, out.data, out.count(), out.format);
+    };
+}
+
+Kernel build_pad(const Site &site) {
+    const mpsnn_pad &pad = site.op.parameters.pad;
+    const Tensor in = site.sources[0], out = site.result;
+    const bool is_gradient = site.op.is_gradient;
+    Cutout cutout =
+        Cutout::of((is_gradient ? out : in).size, -static_cast<int64_t>(pad.before.width),
+                   -static_cast<int64_t>(pad.before.height), (is_gradient ? in : out).size, pad.edge_mode);
+    cutout.pad_channels(pad, pad.edge_mode, {});
+    return [gather = Gather(cutout), in, out, is_gradient](const Run &) {
+        is_gradient ? gather.spread(in.data, out.batch, out.size, out.data)
+                    : gather.pick(in.data, out.batch, {0, 0, 0, 0, in.size}, out.data);
+        copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
     };
 }
 

@@ -1,4 +1,4 @@
-// Pads, upsampling and scaling, each as the maps of its axes.
+// Upsampling and scaling, each as the maps of its axes.
 #include "cpu/kernels.h"
 #include "cpu/separable.h"
 #include "formulas/sampling.h"
@@ -9,18 +9,17 @@
 namespace engine::cpu {
 namespace {
 
-// describe(map, axis, source extent, result extent) gives the forward pass on each axis that grows.
+// describe(map, source extent, result extent) gives the forward pass on each axis that changes.
 template <class Describe>
-Kernel build_enlargement(const Site &site, float fill, const Describe &describe) {
+Kernel build_enlargement(const Site &site, const Describe &describe) {
     const Tensor in = site.sources[0], out = site.result;
     const bool is_gradient = site.op.is_gradient;
     const auto from = SeparableMap::extents((is_gradient ? out : in).size),
                to = SeparableMap::extents((is_gradient ? in : out).size);
     SeparableMap map;
-    map.fill = is_gradient ? 0 : fill;
     for (size_t axis = 0; axis < SeparableMap::AxisCount; axis++) {
         if (from[axis] != to[axis])
-            describe(map.axes[axis], axis, from[axis], to[axis]);
+            describe(map.axes[axis], from[axis], to[axis]);
         if (is_gradient)
             map.axes[axis] = map.axes[axis].transposed(from[axis]);
     }
@@ -106,24 +105,10 @@ private:
 
 } // namespace
 
-Kernel build_pad(const Site &site) {
-    const mpsnn_pad &pad = site.op.parameters.pad;
-    const float fill = pad.edge_mode == MPSNN_EDGE_CONSTANT ? pad.fill_value : 0;
-    return build_enlargement(site, fill, [&](AxisMap &map, size_t axis, size_t from, size_t to) {
-        const auto before = static_cast<int64_t>(SeparableMap::extents(pad.before)[axis]);
-        for (int64_t index = 0; index < static_cast<int64_t>(to); index++) {
-            const int64_t position = edge_position(pad.edge_mode, index - before, static_cast<int64_t>(from));
-            if (position >= 0)
-                map.add(static_cast<size_t>(position), 1);
-            map.next();
-        }
-    });
-}
-
 Kernel build_upsampling(const Site &site) {
     const bool is_bilinear = site.op.kind == MPSNN_UPSAMPLING_BILINEAR;
     const bool aligns = is_bilinear && site.op.parameters.upsampling.align_corners;
-    return build_enlargement(site, 0, [&](AxisMap &map, size_t, size_t from, size_t to) {
+    return build_enlargement(site, [&](AxisMap &map, size_t from, size_t to) {
         for (size_t index = 0; index < to; index++) {
             const Sample sample = upsampled_position(index, from, to, aligns);
             map.add(sample.position, is_bilinear ? 1 - sample.fraction : 1);

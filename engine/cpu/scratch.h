@@ -4,6 +4,7 @@
 #include "memory.h"
 
 #include <array>
+#include <numeric>
 #include <utility>
 
 namespace engine::cpu {
@@ -21,6 +22,15 @@ public:
             if (!blocks_[slot] || blocks_[slot]->length() < wanted[slot] * sizeof(float))
                 blocks_[slot] = make_floats(wanted[slot]);
     }
+    // Instead of that, for one run at a time: the blocks last as long as the result.
+    auto borrow() {
+        const auto give_back = [](Scratch *scratch) { scratch->blocks_ = {}; };
+        std::unique_ptr<Scratch, decltype(give_back)> loan(this, give_back);
+        for (size_t slot = 0; slot < SlotCount; slot++)
+            blocks_[slot] = borrow_floats(floats_[slot]);
+        return loan;
+    }
+    size_t reserved() const { return std::accumulate(floats_.begin(), floats_.end(), size_t{0}); }
     float *operator[](Slot slot) const { return blocks_[slot]->floats(); }
 
 private:

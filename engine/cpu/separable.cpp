@@ -22,8 +22,8 @@ Extents order_of_passes(const Tensor &from, const Tensor &to) {
 }
 
 // `from` is [outer][extent][inner], and `to` is the same with the map's size in the middle.
-void apply(const AxisMap &map, float fill, const float *from, size_t outer, size_t extent, size_t inner,
-           float *to, uint32_t format) {
+void apply(const AxisMap &map, const float *from, size_t outer, size_t extent, size_t inner, float *to,
+           uint32_t format) {
     const size_t size = map.size();
     parallel_ranges(outer * size, (inner + 4) * pieces(extent, size), [&](size_t begin, size_t end) {
         const float *block = from + begin / size * extent * inner;
@@ -31,7 +31,7 @@ void apply(const AxisMap &map, float fill, const float *from, size_t outer, size
             float *__restrict sums = to + i * inner;
             const AxisMap::Tap *first = map.begin(index), *last = map.end(index);
             if (first == last)
-                std::fill_n(sums, inner, fill);
+                std::fill_n(sums, inner, 0.0f);
             for (const AxisMap::Tap *tap = first; tap != last; tap++) {
                 const float *__restrict x = block + tap->position * inner, weight = tap->weight;
                 if (tap == first)
@@ -98,7 +98,7 @@ void SeparableMap::run(const Tensor &from, const Tensor &to, float *space) const
         if (axes[axis].size() == 0)
             continue;
         const bool is_last = --passes == 0;
-        apply(axes[axis], fill, source, from.batch * product(now, 0, axis), now[axis],
+        apply(axes[axis], source, from.batch * product(now, 0, axis), now[axis],
               product(now, axis + 1, AxisCount), is_last ? to.data : space,
               is_last ? to.format : MPSNN_FORMAT_FLOAT32);
         if (is_last)

@@ -1,4 +1,4 @@
-// Linear maps of an image that treat each axis by itself. Pads, upsampling and scaling are such maps, and
+// Linear maps of an image that treat each axis by itself. Upsampling and scaling are such maps, and
 // their gradients are the transposed ones.
 #pragma once
 
@@ -43,7 +43,6 @@ public:
     void run(const Tensor &from, const Tensor &to, float *space) const;
 
     std::array<AxisMap, AxisCount> axes; // an empty one leaves its axis as it is
-    float fill = 0;                      // for a position without taps
 };
 
 } // namespace engine::cpu

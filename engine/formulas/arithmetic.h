@@ -5,11 +5,13 @@
 
 namespace engine {
 
-constexpr float equality_threshold = 1e-5f; // graph question 15
+struct Arithmetic : mpsnn_arithmetic {
+    float threshold = 1e-5f; // of equality. A node's is fixed (graph question 15)
+};
 
-[[gnu::always_inline]] inline bool compare(uint32_t type, float x, float y) {
+[[gnu::always_inline]] inline bool compare(uint32_t type, float threshold, float x, float y) {
     // Equal infinities have no difference to measure.
-    const bool is_equal = std::fabs(x - y) <= equality_threshold || x == y;
+    const bool is_equal = std::fabs(x - y) <= threshold || x == y;
     switch (type) {
     case MPSNN_COMPARISON_TYPE_EQUAL: return is_equal;
     case MPSNN_COMPARISON_TYPE_NOT_EQUAL: return !is_equal;
@@ -20,10 +22,10 @@ constexpr float equality_threshold = 1e-5f; // graph question 15
     }
 }
 
-[[gnu::always_inline]] inline float arithmetic_value(uint32_t kind, const mpsnn_arithmetic &settings, float x,
+[[gnu::always_inline]] inline float arithmetic_value(uint32_t kind, const Arithmetic &settings, float x,
                                                      float y) {
     if (kind == MPSNN_ARITHMETIC_COMPARE)
-        return compare(settings.comparison_type, x, y) ? 1.0f : 0.0f;
+        return compare(settings.comparison_type, settings.threshold, x, y) ? 1.0f : 0.0f;
     const float a = settings.primary_scale * x, b = settings.secondary_scale * y;
     const float joined = kind == MPSNN_ARITHMETIC_ADD        ? a + b
                          : kind == MPSNN_ARITHMETIC_SUBTRACT ? a - b
@@ -41,7 +43,7 @@ inline float sum_slope(uint32_t kind, const mpsnn_arithmetic &settings, uint32_t
 }
 
 // The settings under which a product of the incoming gradient and the other factor is a product's gradient.
-inline mpsnn_arithmetic product_gradient(mpsnn_arithmetic settings) {
+inline Arithmetic product_gradient(Arithmetic settings) {
     settings.bias = 0;
     settings.minimum_value = -INFINITY;
     settings.maximum_value = INFINITY;

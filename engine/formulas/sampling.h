@@ -1,4 +1,4 @@
-// Where pads, upsampling and scaling read their source, on one axis.
+// Where pads, upsampling, scaling and crops read their source, on one axis.
 #pragma once
 
 #include "mpsnn.h"
@@ -37,6 +37,17 @@ inline Sample upsampled_position(uint64_t index, uint64_t from, uint64_t to, boo
 // The scale nodes do.
 inline double scaled_position(uint64_t index, double scale, double translation) {
     return (static_cast<double>(index) + 0.5 - translation) / scale - 0.5;
+}
+
+// A region's first and last pixels lie on its ends, which are fractions of the way between the centres of the
+// source's. Returns -1 outside the source, though not for what float32 adds to an end that is meant to be 1.
+inline double cropped_position(uint64_t index, uint64_t count, double start, double length, uint64_t extent) {
+    const double along = count > 1 ? static_cast<double>(index) / static_cast<double>(count - 1) : 0.5;
+    const double fraction = start + along * length, slack = 2e-7, last = static_cast<double>(extent - 1);
+    const double position = fraction * last;
+    return position >= -slack * last && position <= last + slack * last
+               ? std::fmin(std::fmax(position, 0), last)
+               : -1;
 }
 
 inline double filter_radius(uint32_t kind) { return kind == MPSNN_SCALE_LANCZOS ? 3 : 1; }
