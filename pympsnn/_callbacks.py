@@ -27,7 +27,9 @@ def route(function: str, what: str, method: str, *leading: object) -> None:
     def call(context: Any, *arguments: object) -> None:
         receiver = _receivers.get(int(ffi.cast("uintptr_t", context)))
         if receiver is None:
-            raise MPSStateError(f"{what} has been collected; keep the Python node or graph while you use its handle")
+            raise MPSStateError(
+                f"{what} has been collected; keep the Python node, graph or kernel while you use its handle"
+            )
         getattr(receiver, method)(*leading, *arguments)
 
     ffi.def_extern(function)(lambda *arguments: shielded(call, *arguments))

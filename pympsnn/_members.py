@@ -11,12 +11,18 @@ from .errors import MPSAttributeError, MPSError
 T = TypeVar("T")
 
 
+def is_mirrored(kind: type) -> bool:
+    """Whether a class is part of the API, and not derived from one by a user or an example."""
+    module = kind.__module__
+    return module.startswith("pympsnn.") and not module.startswith(("pympsnn.examples.", "pympsnn.diagnostics."))
+
+
 class Strict:
     """Refuses to set a property that the class lacks. In a port, `node.paddingPolicy = …` would go unnoticed."""
 
     def __setattr__(self, name: str, value: object) -> None:
         kind = type(self)
-        if name[0] != "_" and not hasattr(kind, name) and kind.__module__.startswith("pympsnn."):
+        if name[0] != "_" and not hasattr(kind, name) and is_mirrored(kind):
             snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
             close = difflib.get_close_matches(snake, [known for known in dir(kind) if known[0] != "_"], n=1)
             hint = f"; did you mean {close[0]}?" if close else ""

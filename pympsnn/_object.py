@@ -1,5 +1,6 @@
 """Python objects that own a handle of the C library."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NoReturn, TypeVar, overload
@@ -69,18 +70,21 @@ class NativeObject(Strict):
         attributes = self.__dict__  # quicker than through Strict
         attributes["_handle"], attributes["_reference"] = handle, _Reference(self, handle)
 
-    @property
+    @functools.cached_property  # which, unlike a property, lets a subclass have an attribute of this name
     def _name(self) -> str:
         return type(self).__name__
 
     def __reduce__(self) -> NoReturn:
         raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
 
+    def _shown_now(self) -> tuple[str, ...]:
+        return self._shown
+
     def __repr__(self) -> str:
         if not self._handle:
             return f"<{self._name}, uninitialized>"
         label = get_string(self._handle, lib.MPSNN_PROPERTY_LABEL)
-        values = ((name, getattr(self, name)) for name in self._shown)
+        values = ((name, getattr(self, name)) for name in self._shown_now())
         shown = "".join(f" {name}={getattr(value, 'name', None) or repr(value)}" for name, value in values)
         return f"<{self._name}{'' if label is None else f' {label!r}'}{shown}>"
 
@@ -281,8 +285,8 @@ class SignedProperty(Property[T]):
 class RegionProperty(Property[Any]):
     """A writable MTLRegion."""
 
-    def __init__(self, doc: str) -> None:
-        super().__init__(MTLRegion, doc, writable=True)
+    def __init__(self, doc: str, *, id: int = 0) -> None:
+        super().__init__(MTLRegion, doc, writable=True, id=id)
 
     def _read(self, instance: Any) -> MTLRegion:
         values = get_tuple(instance._handle, self._id, 6)

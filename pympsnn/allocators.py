@@ -94,13 +94,17 @@ route("pympsnn_allocate", "an allocator", "_allocate")
 
 
 class Allocating(NativeObject):
-    """A graph or an image node."""
+    """A graph, an image node or an image kernel."""
+
+    _has_allocator = True  # the kernels inside a graph have none
+    _allocator_hook: _AllocatorHook | None = None
 
     _image_is_temporary = Property(bool, "Which default allocator it has, unless it has a hook.", writable=True)
 
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
-        self._allocator_hook = _AllocatorHook.of(handle, lib.MPSNN_PROPERTY_ALLOCATOR_CONTEXT)
+        if self._has_allocator:
+            self._allocator_hook = _AllocatorHook.of(handle, lib.MPSNN_PROPERTY_ALLOCATOR_CONTEXT)
 
     def _allocator(self) -> MPSImageAllocator:
         hook = self._allocator_hook

@@ -1,7 +1,7 @@
 """Batches, and Apple's functions on them. Any sequence of images or states serves as a batch too."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
 from ._abi import check, ffi, lib
 from ._arguments import Array, array, instance, integer, items, wrong_type
@@ -26,6 +26,7 @@ class Batch(Sequence[T]):
     _element: ClassVar[str]
     _handles: Any = ()
     _objects: Sequence[T] | None = ()  # if None, the batch owns the handles itself
+    _kept: object = None  # what each element must keep alive, once it has a Python object
 
     def __init__(self, objects: Iterable[T] = ()) -> None:
         self._objects = tuple(items(type(self).__name__, "objects", objects))
@@ -54,8 +55,10 @@ class Batch(Sequence[T]):
         index = integer(type(self).__name__, "index", index, NS_INTEGER_MIN)
         if not -len(self) <= index < len(self):
             raise IndexError(f"{type(self).__name__}: index is {index}; the batch has {len(self)}")
-        element: T = borrow(self._handles[index % len(self)])
-        return element
+        element = borrow(self._handles[index % len(self)])
+        if self._kept is not None:
+            element._kept = self._kept
+        return cast(T, element)
 
     def __add__(self, other: Iterable[Any]) -> Self:
         return type(self)((*self, *other))

@@ -10,12 +10,14 @@ from .batches import MPSStateBatch
 from .buffer import MTLBuffer
 from .device import MTLDevice
 from .enums import MPSCNNConvolutionWeightsLayout, MPSCNNNeuronType
-from .neuron import MPSNNNeuronDescriptor
+from .neuron import MPSNNNeuronDescriptor, descriptor_of
 from .state import MPSNNGradientState, MPSState
 
 if TYPE_CHECKING:
-    from .cnn_kernel import MPSCNNConvolution, MPSCNNConvolutionTranspose
     from .commands import MTLCommandBuffer
+    from .kernels.convolution import MPSCNNConvolution
+    from .kernels.neuron import MPSCNNNeuron
+    from .kernels.transpose import MPSCNNConvolutionTranspose
 
 
 class MPSCNNConvolutionDescriptor(Descriptor):
@@ -38,9 +40,21 @@ class MPSCNNConvolutionDescriptor(Descriptor):
     )
 
     def __init__(
-        self, kernel_width: int, kernel_height: int, input_feature_channels: int, output_feature_channels: int
+        self,
+        kernel_width: int,
+        kernel_height: int,
+        input_feature_channels: int,
+        output_feature_channels: int,
+        neuron_filter: "MPSCNNNeuron | None" = None,
     ) -> None:
-        """Mirrors ``cnnConvolutionDescriptorWithKernelWidth:kernelHeight:…:outputFeatureChannels:``."""
+        """A neuron kernel is the older way to give `fused_neuron_descriptor`.
+
+        Mirrors ``cnnConvolutionDescriptorWithKernelWidth:…:outputFeatureChannels:``, also with ``neuronFilter:``.
+        """
+        neuron = MPSNNNeuronDescriptor(MPSCNNNeuronType.NONE)
+        if neuron_filter is not None:
+            handle_of(type(self).__name__, "neuron_filter", neuron_filter, "MPSCNNNeuron")
+            neuron = descriptor_of(neuron_filter._description().operation.parameters.neuron)
         self._assign(
             kernel_width=kernel_width,
             kernel_height=kernel_height,
@@ -51,7 +65,7 @@ class MPSCNNConvolutionDescriptor(Descriptor):
             groups=1,
             dilation_rate_x=1,
             dilation_rate_y=1,
-            fused_neuron_descriptor=MPSNNNeuronDescriptor(MPSCNNNeuronType.NONE),
+            fused_neuron_descriptor=neuron,
         )
 
     def set_batch_normalization_parameters_for_inference(

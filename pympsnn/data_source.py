@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class MPSCNNConvolutionDataSource(abc.ABC):
     """Gives a layer its weights, and trains them. Subclass it.
 
-    A graph calls load(), the getters and purge() when it is made and when it reloads, and keeps its own copy.
+    A graph or a kernel calls load(), the getters and purge() when it is made or reloads, and keeps its own copy.
     """
 
     @abc.abstractmethod
@@ -122,13 +122,29 @@ _TABLES = {
 }
 
 
-def _refuse_pytorch_layout(where: str, values: object, sizes: MPSCNNConvolutionDescriptor) -> None:
+def _refuse_pytorch_layout(where: str, name: str, values: object, sizes: MPSCNNConvolutionDescriptor) -> None:
     """Such an array has the right length, so nothing else would notice."""
     outputs, inputs = sizes.output_feature_channels, sizes.input_feature_channels // sizes.groups
     taps = (sizes.kernel_height, sizes.kernel_width)
     theirs, ours = (outputs, inputs, *taps), (outputs, *taps, inputs)
     if getattr(values, "shape", None) == theirs != ours and inputs > 1 and taps != (1, 1) and not sizes._is_depthwise:
-        raise MPSValueError(f"{where}: weights() has shape {theirs}; it must be {ours}, as from .transpose(0, 2, 3, 1)")
+        raise MPSValueError(f"{where}: {name} has shape {theirs}; it must be {ours}, as from .transpose(0, 2, 3, 1)")
+
+
+def fill_weights(where: str, struct: Any, descriptor: MPSCNNConvolutionDescriptor, arrays: dict[str, Any]) -> object:
+    """Fill an mpsnn_weights that has its data type, from the weights and the biases by the names that the user knows.
+
+    Returns the memory that it then points to.
+    """
+    (name, values), (bias_name, biases) = arrays.items()
+    slopes = descriptor._fill(struct.convolution, with_neuron=True)
+    _refuse_pytorch_layout(where, name, values, descriptor)
+    struct.weights = weights = memory(where, name, values, WEIGHT_TYPES.get(struct.data_type))
+    struct.weights_length = len(weights)
+    if biases is not None:
+        biases, struct.bias_count = floats(where, bias_name, biases)
+        struct.biases = biases
+    return slopes, weights, biases, descriptor._fill_normalization(struct)
 
 
 class update_callback:
@@ -160,21 +176,15 @@ class Bridge(SourceBridge):
     def _describe(self, struct: Any) -> object:
         source, where = self._source, self._where
         descriptor = instance(where, "descriptor()", source.descriptor(), MPSCNNConvolutionDescriptor)
-        slopes = descriptor._fill(struct.convolution, with_neuron=True)
         member(where, "weights_layout()", source.weights_layout(), MPSCNNConvolutionWeightsLayout)
         struct.data_type = data_type = member(where, "data_type()", source.data_type(), MPSDataType)
         struct.kernel_data_type = member(
             where, "kernel_weights_data_type()", source.kernel_weights_data_type(), MPSDataType
         )
-        values = source.weights()
-        _refuse_pytorch_layout(where, values, descriptor)
-        struct.weights = weights = memory(where, "weights()", values, WEIGHT_TYPES.get(data_type))
-        struct.weights_length = len(weights)
-        if (biases := source.bias_terms()) is not None:
-            biases, struct.bias_count = floats(where, "bias_terms()", biases)
-            struct.biases = biases
-        table = self._describe_quantization(struct) if data_type == MPSDataType.UINT8 else None
-        return slopes, weights, biases, table, descriptor._fill_normalization(struct)
+        kept = fill_weights(
+            where, struct, descriptor, {"weights()": source.weights(), "bias_terms()": source.bias_terms()}
+        )
+        return kept, self._describe_quantization(struct) if data_type == MPSDataType.UINT8 else None
 
     def _describe_quantization(self, struct: Any) -> object:
         source, where = self._source, self._where
@@ -195,3 +205,7 @@ class Bridge(SourceBridge):
 route("pympsnn_load", "a data source", "_load")
 route("pympsnn_update", "a data source", "_update")
 route("pympsnn_update_on_cpu", "a data source", "_update_on_cpu")
+
+
+def bridge_to(where: str, name: str, source: object) -> Bridge:
+    return Bridge(instance(where, name, source, MPSCNNConvolutionDataSource))  # type: ignore[type-abstract]

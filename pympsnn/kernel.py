@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from . import _archive
 from ._abi import lib
 from ._arguments import Bytes
+from ._members import is_mirrored
 from ._object import NativeObject, Property, classes, device_of, label_property
 from .enums import MPSKernelOptions
 from .errors import MPSTypeError, MPSValueError
@@ -39,7 +40,7 @@ class MPSKernel(NativeObject):
     @classmethod
     def _apple_class(cls) -> type:
         """This class, or the one that a user derived it from."""
-        return next(kind for kind in cls.__mro__ if kind.__module__.startswith("pympsnn."))
+        return next(kind for kind in cls.__mro__ if is_mirrored(kind))
 
     def _describe(self) -> dict[str, Any]:
         properties = {name: getattr(self, name) for name in self._copied}

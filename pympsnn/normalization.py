@@ -10,8 +10,9 @@ from .buffer import MTLBuffer
 from .state import MPSNNGradientState, MPSState
 
 if TYPE_CHECKING:
-    from .cnn_kernel import MPSCNNBatchNormalization, MPSCNNGroupNormalization, MPSCNNInstanceNormalization
     from .commands import MTLCommandBuffer
+    from .kernels.batch_normalization import MPSCNNBatchNormalization
+    from .kernels.normalization import MPSCNNGroupNormalization, MPSCNNInstanceNormalization
 
 _KERNEL = lib.MPSNN_PROPERTY_KERNEL
 
@@ -89,11 +90,11 @@ class MPSCNNBatchNormalizationState(MPSNNGradientState):
         return self._buffer(lib.MPSNN_PROPERTY_VARIANCE)
 
     def gradient_for_gamma(self) -> MTLBuffer | None:
-        """The gradient of the scales, or None without a gradient node. Mirrors ``gradientForGamma``."""
+        """The gradient of the scales, or None before a gradient pass. Mirrors ``gradientForGamma``."""
         return self._buffer(lib.MPSNN_PROPERTY_GRADIENT_FOR_GAMMA)
 
     def gradient_for_beta(self) -> MTLBuffer | None:
-        """The gradient of the shifts, or None without a gradient node. Mirrors ``gradientForBeta``."""
+        """The gradient of the shifts, or None before a gradient pass. Mirrors ``gradientForBeta``."""
         return self._buffer(lib.MPSNN_PROPERTY_GRADIENT_FOR_BETA)
 
 

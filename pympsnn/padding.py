@@ -1,13 +1,14 @@
 """Padding policies, which decide a result's size and where the kernel's window starts."""
 
 import abc
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._abi import check, lib
 from ._arguments import instance, member, wrong_type
 from ._callbacks import Hook, overrides, route
-from ._object import borrow, classes
+from ._object import NativeObject, Property, borrow, classes
 from .enums import MPSImageEdgeMode, MPSNNPaddingMethod
 from .image_descriptor import MPSImageDescriptor
 
@@ -117,14 +118,24 @@ class MPSNNDefaultPadding(MPSNNPadding):
         return f"<MPSNNDefaultPadding {self.label()}>"
 
 
-def padding_value(where: str, policy: object) -> int:
+def padding_value(where: str, name: str, policy: object) -> int:
     """What the C library takes for a policy."""
     if not isinstance(policy, MPSNNPadding):
-        raise wrong_type(where, "padding_policy", policy, "an MPSNNPadding, such as MPSNNDefaultPadding(method)")
+        raise wrong_type(where, name, policy, "an MPSNNPadding, such as MPSNNDefaultPadding(method)")
     return member(where, "the policy's padding_method", policy.padding_method(), MPSNNPaddingMethod)
 
 
+class _InHand(threading.local):
+    """What this thread's encode has for a policy, and the C library's callback does not pass on."""
+
+    source_states: "Sequence[MPSState] | None" = None
+
+
 class PaddingHook(Hook[MPSNNPadding]):
+    def __init__(self, policy: MPSNNPadding) -> None:
+        super().__init__(policy)
+        self.in_hand = _InHand()
+
     @staticmethod
     def is_needed(policy: MPSNNPadding) -> bool:
         """Whether it is custom. The presets have the bit too, but the C library knows them."""
@@ -135,9 +146,35 @@ class PaddingHook(Hook[MPSNNPadding]):
 
     def _place(self, sources: Any, count: int, kernel: int, struct: Any) -> None:
         images, suggested = [borrow(image) for image in sources[0:count]], MPSImageDescriptor._from_struct(struct)
-        answer = self.target.destination_image_descriptor(images, None, borrow(kernel), suggested)
+        answer = self.target.destination_image_descriptor(images, self.in_hand.source_states, borrow(kernel), suggested)
         chosen = instance(self.where, "what destination_image_descriptor() returned", answer, MPSImageDescriptor)
         struct[0] = chosen._struct()[0]
 
 
 route("pympsnn_padding", "a padding policy", "_place")
+
+
+class Padded(NativeObject):
+    """A filter node or an image kernel."""
+
+    _given_policy: MPSNNPadding | None = None
+    _padding_value = Property(int, "The policy's method.", writable=True, id=lib.MPSNN_PROPERTY_PADDING)
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        self._padding_hook = PaddingHook.of(handle, lib.MPSNN_PROPERTY_PADDING_CONTEXT)
+
+    def _get_policy(self) -> MPSNNPadding:
+        if self._padding_hook:
+            return self._padding_hook.target
+        given = self._given_policy
+        return MPSNNDefaultPadding._from_value(self._padding_value) if given is None else given
+
+    def _set_policy(self, name: str, policy: MPSNNPadding) -> None:
+        method = padding_value(self._name, name, policy)
+        hook = PaddingHook(policy) if PaddingHook.is_needed(policy) else None
+        if hook:
+            check(lib.mpsnn_node_set_padding_callback(self._handle, method, lib.pympsnn_padding, hook.context))
+        else:
+            self._padding_value = method
+        self._given_policy, self._padding_hook = policy, hook

@@ -64,19 +64,19 @@ class MPSState(Resource):
         return instance(where, "suggested_descriptor", suggested_descriptor, MPSImageDescriptor)
 
 
-class _FromAGraph(MPSState):
-    _made_by = "a graph gives it to a data source's update(), or exports it"
+class _FromAKernel(MPSState):
+    _made_by = "ask a kernel's result_state() or its encode for one, or export it from a graph"
     __init__ = Resource.__init__
     _kept: object = None  # the Python objects that its kernel refers to
 
 
-class MPSNNGradientState(_FromAGraph):
+class MPSNNGradientState(_FromAKernel):
     """What a forward kernel leaves for its gradient."""
 
 
-class MPSNNBinaryGradientState(_FromAGraph):
+class MPSNNBinaryGradientState(_FromAKernel):
     """What a forward kernel with two sources leaves for its gradients."""
 
 
-class MPSNNMultiaryGradientState(_FromAGraph):
+class MPSNNMultiaryGradientState(_FromAKernel):
     """What a forward kernel with any number of sources leaves for its gradients."""

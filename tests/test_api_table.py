@@ -16,15 +16,6 @@ TABLE = json.loads((ROOT / "spec/apple-api.json").read_text())
 CLASSES = TABLE["classes"]
 EXPORTED = [name for name in CLASSES if hasattr(mps, name)]
 
-# What the exported classes still lack. Of the `kernels` group there are only the kernels that a graph hands out,
-# with their properties and without their constructors or encodes.
-MISSING = {
-    f"{name} {method['selector']}"
-    for name in EXPORTED
-    for method in CLASSES[name]["methods"]
-    if CLASSES[name]["group"] == "kernels" and "excluded" not in method and method["python"] != "unarchive"
-}
-
 # What the package has beyond Apple's API.
 ADDED_NAMES = {"backend", "MPSFallbackWarning"}
 NUMPY = {"from_numpy", "numpy"}
@@ -69,7 +60,8 @@ def has(name, member):
     found = getattr(getattr(mps, name), member["python"], None)
     if found is None or "selector" not in member or not callable(found):
         return found is not None
-    keywords = [keyword for keyword, _ in member["parameters"]]
+    # An object that Apple passes out through a pointer is returned.
+    keywords = [keyword for keyword, kind in member["parameters"] if "* _Nullable *" not in kind]
     return any(accepts(form, keywords) for form in forms(found))
 
 
@@ -77,21 +69,20 @@ def present(name, kind):
     return [member for member in members(name, kind) if has(name, member)]
 
 
-@pytest.mark.parametrize("group", ["core", "graph", "recurrent"])
+@pytest.mark.parametrize("group", ["core", "graph", "recurrent", "kernels"])
 def test_a_group_is_complete(group):
     names = {name for name, entry in CLASSES.items() if entry["group"] == group}
     assert set() < names <= set(EXPORTED)
-    assert not [entry for entry in MISSING if entry.split()[0] in names]
 
 
-def test_exactly_the_listed_members_are_missing():
+def test_no_member_is_missing():
     missing = {
         f"{name} {title(member)}"
         for name in EXPORTED
         for member in members(name, "properties") + members(name, "methods")
         if not has(name, member)
     }
-    assert missing == MISSING
+    assert missing == set()
 
 
 def test_classes_have_apples_names_and_ancestors():
@@ -227,7 +218,8 @@ def test_a_misspelt_or_read_only_property_cannot_be_set(device):
         *("MTLDevice", "MTLCommandQueue", "MTLCommandBuffer", "MTLBuffer", "MPSMatrixRandom", "MPSNNOptimizer"),
         *("MPSMatrixUnaryKernel", "MPSMatrixBinaryKernel"),
         *("MPSRNNDescriptor", "MPSRNNRecurrentMatrixState", "MPSRNNMatrixTrainingState"),
-        *("MPSCNNKernel", "MPSCNNBinaryKernel", "MPSCNNConvolution", "MPSNNBinaryGradientState"),
+        *("MPSCNNArithmetic", "MPSCNNArithmeticGradient", "MPSCNNUpsampling", "MPSCNNUpsamplingGradient"),
+        *("MPSNNReduceUnary", "MPSNNReduceBinary", "MPSNNBinaryGradientState"),
         *("MPSNNUnaryReductionNode", "MPSCNNNormalizationNode", "MPSNNBinaryArithmeticNode"),
     ],
 )

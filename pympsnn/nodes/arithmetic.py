@@ -12,7 +12,7 @@ from ..errors import MPSValueError
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode, named_images
 from .ports import MPSNNBinaryGradientStateNode, MPSNNImageNode
 
-_DEFAULTS = {
+DEFAULTS = {
     "primary_scale": 1,
     "secondary_scale": 1,
     "minimum_value": -math.inf,
@@ -26,20 +26,25 @@ class MPSNNArithmeticGradientStateNode(MPSNNBinaryGradientStateNode):
     """What an arithmetic node leaves for its two gradient nodes."""
 
 
-class _Arithmetic:
+class Terms:
+    """What arithmetic nodes and kernels share with their gradients."""
+
     _family = lib.MPSNN_FAMILY_ARITHMETIC
     _kind: ClassVar[int | None] = None
 
     primary_scale = Property(float, "A factor on the left source.", writable=True)
     secondary_scale = Property(float, "A factor on the right source.", writable=True)
     bias = Property(float, "What is added to the result.", writable=True)
-    secondary_stride_in_pixels_x = Property(int, "1, or 0 to repeat the right source's first column.", writable=True)
-    secondary_stride_in_pixels_y = Property(int, "1, or 0 to repeat the right source's first row.", writable=True)
     secondary_stride_in_feature_channels = Property(
         int, "1, or 0 to repeat the right source's first channel.", writable=True
     )
     minimum_value = Property(float, "The result's lower bound, which gradients ignore.", writable=True)
     maximum_value = Property(float, "The result's upper bound, which gradients ignore.", writable=True)
+
+
+class _Arithmetic(Terms):
+    secondary_stride_in_pixels_x = Property(int, "1, or 0 to repeat the right source's first column.", writable=True)
+    secondary_stride_in_pixels_y = Property(int, "1, or 0 to repeat the right source's first row.", writable=True)
 
 
 class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
@@ -84,7 +89,7 @@ class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
         handle = handle_of(where, "gradient_state", state, "MPSNNBinaryGradientStateNode")
         self._make_node(
             images,
-            self._forward_parameters(state, {"arithmetic": _DEFAULTS}),
+            self._forward_parameters(state, {"arithmetic": DEFAULTS}),
             state=handle,
             operand=boolean(where, side, is_secondary),
         )
@@ -130,7 +135,7 @@ class MPSNNBinaryArithmeticNode(_Arithmetic, MPSNNFilterNode):
             images = named_images(where, "sources", merge(where, leading, ("sources",), named)["sources"])
         else:
             images = merge(where, leading, ("left_source", "right_source"), named)
-        self._make_node(images, {"arithmetic": _DEFAULTS})
+        self._make_node(images, {"arithmetic": DEFAULTS})
 
     def gradient_class(self) -> type[MPSNNArithmeticGradientNode]:
         """The class of the two nodes that gradient_filters() makes. Mirrors ``gradientClass``."""

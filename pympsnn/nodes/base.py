@@ -24,7 +24,7 @@ from .._object import (
 from ..batches import handles_of
 from ..enums import MPSNNTrainingStyle
 from ..errors import MPSValueError
-from ..padding import MPSNNDefaultPadding, MPSNNPadding, PaddingHook, padding_value
+from ..padding import MPSNNPadding, Padded
 from .ports import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, existing_wrappers
 
 GradientHandler = Callable[["MPSNNFilterNode", "MPSNNFilterNode | None", "MPSNNImageNode", "MPSNNImageNode"], object]
@@ -54,17 +54,15 @@ class MPSNNTrainableNode:
     )
 
 
-class MPSNNFilterNode(NativeObject):
+class MPSNNFilterNode(Padded):
     """One operation of a graph. A graph copies its settings when the graph is made."""
 
     _family: ClassVar[int]
     _kind: ClassVar[int | None] = 0  # None in an abstract class
     _callback_name: ClassVar[str | None] = None  # what gives it a callback, in the classes that can have one
     _callback_hook: Hook[Any] | None = None
-    _policy: MPSNNPadding | None = None
 
     label = label_property()
-    _padding = Property(int, "The policy's value.", writable=True)
 
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
@@ -72,7 +70,6 @@ class MPSNNFilterNode(NativeObject):
         self._inputs = [existing_wrappers(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
         self._result_image: MPSNNImageNode = self._port(lib.MPSNN_PROPERTY_RESULT_IMAGE)
         self._result_state: MPSNNStateNode | None = self._port(lib.MPSNN_PROPERTY_RESULT_STATE)
-        self._padding_hook = PaddingHook.of(handle, lib.MPSNN_PROPERTY_PADDING_CONTEXT)
         if self._callback_name:
             self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)
 
@@ -134,19 +131,11 @@ class MPSNNFilterNode(NativeObject):
     @property
     def padding_policy(self) -> MPSNNPadding:
         """What decides its result's size. Even pooling defaults to SIZE_SAME. Mirrors ``paddingPolicy``."""
-        if self._padding_hook:
-            return self._padding_hook.target
-        return MPSNNDefaultPadding._from_value(self._padding) if self._policy is None else self._policy
+        return self._get_policy()
 
     @padding_policy.setter
     def padding_policy(self, policy: MPSNNPadding) -> None:
-        method = padding_value(self._name, policy)
-        hook = PaddingHook(policy) if PaddingHook.is_needed(policy) else None
-        if hook:
-            check(lib.mpsnn_node_set_padding_callback(self._handle, method, lib.pympsnn_padding, hook.context))
-        else:
-            self._padding = method
-        self._policy, self._padding_hook = policy, hook
+        self._set_policy("padding_policy", policy)
 
     def _incoming(self, method: str, source: object, sources: object) -> int:
         where = f"{self._name}.{method}"

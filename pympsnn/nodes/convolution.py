@@ -1,12 +1,13 @@
 """Convolution nodes: plain, fully connected, transposed and binary."""
 
 import numbers
+from collections.abc import Sequence
 from typing import cast, overload
 
 from .._abi import lib
-from .._arguments import Bytes, instance, member, merge, real
+from .._arguments import Bytes, member, merge, real
 from .._object import Property, handle_of, optional_handle
-from ..data_source import Bridge, MPSCNNConvolutionDataSource
+from ..data_source import Bridge, MPSCNNConvolutionDataSource, bridge_to
 from ..enums import (
     MPSCNNBinaryConvolutionFlags,
     MPSCNNBinaryConvolutionType,
@@ -18,8 +19,20 @@ from .ports import MPSNNGradientStateNode, MPSNNImageNode
 _TERMS = ("output_bias_terms", "output_scale_terms", "input_bias_terms", "input_scale_terms")
 
 
-def _bridge_to(where: str, weights: object) -> Bridge:
-    return Bridge(instance(where, "weights", weights, MPSCNNConvolutionDataSource))  # type: ignore[type-abstract]
+def binary_settings(
+    where: str, leading: Sequence[object], named: dict[str, object]
+) -> tuple[object, dict[str, object]]:
+    """A binary convolution's parameters and arrays, from the arguments that follow its data source."""
+    has_terms = bool(named.keys() & _TERMS or (leading and not isinstance(leading[0], numbers.Real)))
+    given = merge(where, leading, (*(_TERMS if has_terms else ["scale_value"]), "type", "flags"), named)
+    kind, flags, scale = given["type"], given["flags"], given.get("scale_value")
+    binary = (
+        member(where, "type", 0 if kind is None else kind, MPSCNNBinaryConvolutionType),
+        member(where, "flags", 0 if flags is None else flags, MPSCNNBinaryConvolutionFlags),
+        has_terms,
+        real(where, "scale_value", 1 if scale is None else scale),
+    )
+    return {"binary": binary}, {name: given.get(name) for name in _TERMS}
 
 
 class MPSCNNConvolutionGradientStateNode(MPSNNGradientStateNode):
@@ -44,7 +57,7 @@ class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
 
     def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource) -> None:
         """The weights are read when a graph is made. Mirrors ``initWithSource:weights:``."""
-        self._bridge = _bridge_to(self._name, weights)
+        self._bridge = bridge_to(self._name, "weights", weights)
         self._make_node({"source": source}, weights=self._bridge._handle)
 
     @property
@@ -81,7 +94,7 @@ class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
         where, order = self._name, ("convolution_gradient_state", "weights")
         given = merge(where, leading, order[::-1] if len(leading) == 1 and "weights" not in named else order, named)
         state = optional_handle(where, order[0], given[order[0]], "MPSCNNConvolutionGradientStateNode")
-        self._bridge = _bridge_to(where, given["weights"])
+        self._bridge = bridge_to(where, "weights", given["weights"])
         self._make_node({"source": source}, state=state, weights=self._bridge._handle)
 
 
@@ -120,18 +133,9 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
         ``initWithSource:weights:outputBiasTerms:outputScaleTerms:inputBiasTerms:inputScaleTerms:type:flags:``.
         """
         where = self._name
-        has_terms = bool(named.keys() & _TERMS or (leading and not isinstance(leading[0], numbers.Real)))
-        given = merge(where, leading, (*(_TERMS if has_terms else ["scale_value"]), "type", "flags"), named)
-        kind, flags, scale = given["type"], given["flags"], given.get("scale_value")
-        binary = (
-            member(where, "type", 0 if kind is None else kind, MPSCNNBinaryConvolutionType),
-            member(where, "flags", 0 if flags is None else flags, MPSCNNBinaryConvolutionFlags),
-            has_terms,
-            real(where, "scale_value", 1 if scale is None else scale),
-        )
-        self._bridge = _bridge_to(where, weights)
-        terms = {name: given.get(name) for name in _TERMS}
-        self._make_node({"source": source}, {"binary": binary}, terms, weights=self._bridge._handle)
+        parameters, terms = binary_settings(where, leading, named)
+        self._bridge = bridge_to(where, "weights", weights)
+        self._make_node({"source": source}, parameters, terms, weights=self._bridge._handle)
 
 
 class MPSCNNBinaryFullyConnectedNode(MPSCNNBinaryConvolutionNode):
@@ -164,7 +168,7 @@ class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode)
         handle = handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")
         forward = getattr(state._producer[0], "_bridge", None)
         is_shared = weights is None or (forward is not None and forward._source is weights)
-        self._bridge = None if is_shared else _bridge_to(self._name, weights)
+        self._bridge = None if is_shared else bridge_to(self._name, "weights", weights)
         images = {"source_gradient": source_gradient, "source_image": source_image}
         self._make_node(images, state=handle, weights=self._bridge._handle if self._bridge else 0)
 

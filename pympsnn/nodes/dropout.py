@@ -13,7 +13,7 @@ from .ports import MPSNNGradientStateNode, MPSNNImageNode
 Size = MTLSize | tuple[int, int, int]
 
 
-class _Dropout(NativeObject):
+class Masking(NativeObject):
     _shown = ("keep_probability",)
 
     keep_probability = Property(float, "The chance that a value is kept, not that it is dropped.")
@@ -29,13 +29,19 @@ class _Dropout(NativeObject):
         )
         return MTLSize(*(get_uint(self._handle, axis) for axis in axes))
 
-    def _make(self, source: int, gradient: Any, keep: object, seed: object, stride: object) -> None:
-        settings = (
+    def _dropout(self, keep: object, seed: object, stride: object) -> object:
+        """An mpsnn_dropout."""
+        return (
             real(self._name, "keep_probability", keep),
             integer(self._name, "seed", seed),
             integers(self._name, "mask_stride_in_pixels", stride, MTLSize),
         )
-        self._create(lib.mpsnn_dropout_node_create, source, ffi.new("mpsnn_dropout *", settings), gradient)
+
+
+class _Dropout(Masking):
+    def _make(self, source: int, gradient: Any, *settings: object) -> None:
+        struct = ffi.new("mpsnn_dropout *", self._dropout(*settings))
+        self._create(lib.mpsnn_dropout_node_create, source, struct, gradient)
 
 
 class MPSCNNDropoutNode(_Dropout, MPSNNFilterNode):

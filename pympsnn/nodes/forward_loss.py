@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 from .._abi import lib
 from .._arguments import boolean, instance, merge
@@ -26,10 +26,14 @@ class MPSNNLossCallback(abc.ABC):
         """
 
 
-class _Loss(MPSNNFilterNode):
-    _family = lib.MPSNN_FAMILY_FORWARD_LOSS
-    _callback_name = "property_call_back"
-    _shown = ("loss_type", "reduction_type")
+def loss_of(where: str, descriptor: object) -> dict[str, object]:
+    return {"loss": instance(where, "loss_descriptor", descriptor, MPSCNNLossDescriptor)._struct()[0]}
+
+
+class LossSettings:
+    """What the nodes and the kernels of a loss tell of their descriptor."""
+
+    _shown: ClassVar[tuple[str, ...]] = ("loss_type", "reduction_type")
 
     loss_type = Property(MPSCNNLossType, "The term for each element.")
     reduction_type = Property(MPSCNNReductionType, "How each image's terms become one value.")
@@ -39,6 +43,12 @@ class _Loss(MPSNNFilterNode):
     label_smoothing = Property(float, "How far the labels of a softmax or sigmoid cross-entropy are evened out.")
     epsilon = Property(float, "What the log loss adds inside its logarithms.")
     delta = Property(float, "Where the Huber loss turns from square to linear.")
+
+
+class _Loss(LossSettings, MPSNNFilterNode):
+    _family = lib.MPSNN_FAMILY_FORWARD_LOSS
+    _callback_name = "property_call_back"
+
     property_call_back = CallbackProperty[MPSNNLossCallback | None](
         MPSNNLossCallback, "scalar_weight", "What replaces the weight at each encode, or None."
     )
@@ -58,9 +68,6 @@ class _Loss(MPSNNFilterNode):
         order = (*others, "weights") if lacks_weights or "weights" in named else ("weights", *others)
         given = merge(self._name, leading, (*images, *order), named)
         return {name: given[name] for name in (*images, *["weights"] * (given["weights"] is not None))}, given
-
-    def _loss(self, descriptor: object) -> dict[str, object]:
-        return {"loss": instance(self._name, "loss_descriptor", descriptor, MPSCNNLossDescriptor)._struct()[0]}
 
 
 class MPSNNForwardLossNode(_Loss):
@@ -90,7 +97,7 @@ class MPSNNForwardLossNode(_Loss):
         ``initWithSources:lossDescriptor:``.
         """
         images, given = self._sort_out(leading, named, ("source", "labels"), ("loss_descriptor",))
-        self._make_node(images, self._loss(given["loss_descriptor"]))
+        self._make_node(images, loss_of(self._name, given["loss_descriptor"]))
 
 
 class MPSNNLossGradientNode(_Loss, MPSNNGradientFilterNode):
@@ -141,7 +148,7 @@ class MPSNNLossGradientNode(_Loss, MPSNNGradientFilterNode):
         )
         self._make_node(
             images,
-            self._loss(given["loss_descriptor"]),
+            loss_of(self._name, given["loss_descriptor"]),
             state=optional_handle(where, "gradient_state", given["gradient_state"], "MPSNNGradientStateNode"),
             operand=given[side] is not None and boolean(where, side, given[side]),
         )

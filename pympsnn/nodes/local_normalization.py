@@ -12,19 +12,19 @@ _KERNEL_SIZE = 5  # (graph question 12)
 _WIDTH = lib.MPSNN_PROPERTY_KERNEL_WIDTH
 
 
-def _defaults(kind: int | None, width: int, height: int) -> dict[str, object]:
+def local_defaults(kind: int | None, width: int, height: int, alpha: float = 1) -> dict[str, object]:
     beta, delta = (0.5, 1 / 1024) if kind == lib.MPSNN_LOCAL_CONTRAST else (5, 1)
     sizes = {"kernel_width": width, "kernel_height": height}
-    return {"local": sizes | {"alpha": 1, "beta": beta, "delta": delta, "p0": 1, "pm": 0, "ps": 1}}
+    return {"local": sizes | {"alpha": alpha, "beta": beta, "delta": delta, "p0": 1, "pm": 0, "ps": 1}}
 
 
-class _Divisor:
+class Divisor:
     alpha = Property(float, "The factor on the window's statistic.", writable=True)
     beta = Property(float, "The power of the divisor.", writable=True)
     delta = Property(float, "What is added inside the divisor.", writable=True)
 
 
-class _Contrast:
+class Contrast:
     p0 = Property(float, "The factor on the mean that is subtracted.", writable=True)
     pm = Property(float, "What is added to the result.", writable=True)
     ps = Property(float, "The factor on the quotient.", writable=True)
@@ -35,7 +35,7 @@ class _Square:
     kernel_height = Property(int, "Pixels down the window, which a graph needs to equal the width.", writable=True)
 
 
-class MPSCNNNormalizationNode(_Divisor, MPSNNFilterNode):
+class MPSCNNNormalizationNode(Divisor, MPSNNFilterNode):
     """Divides each value by `(delta + alpha * s) ** beta`. Its subclasses say what `s` is."""
 
     _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
@@ -47,7 +47,7 @@ class MPSCNNNormalizationNode(_Divisor, MPSNNFilterNode):
 
     def _make(self, source: object, kernel_size: object) -> None:
         size = integer(self._name, "kernel_size", kernel_size)
-        self._make_node({"source": source}, _defaults(self._kind, size, size))
+        self._make_node({"source": source}, local_defaults(self._kind, size, size))
 
 
 class _Sized(MPSCNNNormalizationNode):
@@ -70,7 +70,7 @@ class MPSCNNSpatialNormalizationNode(_Square, _Sized):
     _kind = lib.MPSNN_LOCAL_SPATIAL
 
 
-class MPSCNNLocalContrastNormalizationNode(_Square, _Contrast, _Sized):
+class MPSCNNLocalContrastNormalizationNode(_Square, Contrast, _Sized):
     """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`, over the neighbouring pixels."""
 
     _kind = lib.MPSNN_LOCAL_CONTRAST
@@ -80,7 +80,7 @@ class _Gradient(MPSNNGradientFilterNode):
     _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
 
     def _make(self, source_gradient: object, source_image: object, state: object, width: int, height: int) -> None:
-        parameters = self._forward_parameters(state, _defaults(self._kind, width, height))
+        parameters = self._forward_parameters(state, local_defaults(self._kind, width, height))
         parameters.local.kernel_width, parameters.local.kernel_height = width, height
         self._make_gradient(source_gradient, source_image, state, parameters)
 
@@ -109,13 +109,13 @@ class MPSCNNCrossChannelNormalizationGradientNode(_SizedGradient):
     kernel_size = Property(int, "Channels in the window.", id=_WIDTH)
 
 
-class MPSCNNSpatialNormalizationGradientNode(_Square, _Divisor, _SizedGradient):
+class MPSCNNSpatialNormalizationGradientNode(_Square, Divisor, _SizedGradient):
     """The gradient of a spatial normalization."""
 
     _kind = lib.MPSNN_LOCAL_SPATIAL
 
 
-class MPSCNNLocalContrastNormalizationGradientNode(_Contrast, _Divisor, _Gradient):
+class MPSCNNLocalContrastNormalizationGradientNode(Contrast, Divisor, _Gradient):
     """The gradient of a local contrast normalization."""
 
     _kind = lib.MPSNN_LOCAL_CONTRAST

@@ -20,11 +20,15 @@ _FIELDS = (
 )
 
 
+def window_of(where: str, sizes: tuple[object, ...]) -> list[int]:
+    """An mpsnn_window. `sizes` are those of _FIELDS, with or without the dilation."""
+    return [integer(where, name, size) for name, size in zip(_FIELDS, (*sizes, 1, 1), strict=False)]
+
+
 def _create(node: Any, source: int, sizes: tuple[object, ...], gradient: Any = ffi.NULL) -> None:
-    """`sizes` are those of _FIELDS, with or without the dilation."""
     if node._kind is None:
         NativeObject.__init__(node)
-    window = [integer(node._name, name, size) for name, size in zip(_FIELDS, (*sizes, 1, 1), strict=False)]
+    window = window_of(node._name, sizes)
     node._create(lib.mpsnn_pooling_node_create, node._kind, source, ffi.new("mpsnn_window *", window), gradient)
 
 
@@ -154,7 +158,7 @@ class MPSCNNPoolingGradientNode(_Window, MPSNNGradientFilterNode):
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:kernelWidth:…:paddingPolicy:``.
         """
         if padding_policy is not None:
-            padding_value(self._name, padding_policy)
+            padding_value(self._name, "padding_policy", padding_policy)
         source, inputs = self._gradient_inputs(source_gradient, source_image, gradient_state)
         _create(self, source, (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y), inputs)
 

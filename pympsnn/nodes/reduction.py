@@ -7,7 +7,7 @@ from .._object import Property, RegionProperty
 from .base import MPSNNFilterNode, PlainGradientNode
 from .ports import MPSNNImageNode
 
-_EVERYTHING = (0, 0, 0, *[2**64 - 1] * 3)
+EVERYTHING = (0, 0, 0, *[2**64 - 1] * 3)
 
 
 class MPSNNUnaryReductionNode(MPSNNFilterNode):
@@ -20,7 +20,7 @@ class MPSNNUnaryReductionNode(MPSNNFilterNode):
 
     def __init__(self, source: MPSNNImageNode) -> None:
         """Mirrors ``initWithSource:``."""
-        self._make_node({"source": source}, {"reduction": (_EVERYTHING, 1)})
+        self._make_node({"source": source}, {"reduction": (EVERYTHING, 1)})
 
 
 class MPSNNReductionRowMinNode(MPSNNUnaryReductionNode):

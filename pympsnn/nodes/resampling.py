@@ -23,7 +23,7 @@ class _Factor(Property[float]):
         return float(get_uint(instance._handle, self._id))
 
 
-class _Factors:
+class Factors:
     _family = lib.MPSNN_FAMILY_UPSAMPLING
     _shown: ClassVar[tuple[str, ...]] = ("scale_factor_x", "scale_factor_y")
 
@@ -31,14 +31,14 @@ class _Factors:
     scale_factor_y = _Factor(float, "How many times higher the forward result is.")
 
 
-class _Upsampling(_Factors, MPSNNFilterNode):
+def upsampling_of(where: str, x: object, y: object, align_corners: object) -> dict[str, object]:
+    factors = integer(where, "integer_scale_factor_x", x), integer(where, "integer_scale_factor_y", y)
+    return {"upsampling": (*factors, boolean(where, "align_corners", align_corners))}
+
+
+class _Upsampling(Factors, MPSNNFilterNode):
     def _make(self, source: object, x: object, y: object, align_corners: object) -> None:
-        upsampling = (
-            integer(self._name, "integer_scale_factor_x", x),
-            integer(self._name, "integer_scale_factor_y", y),
-            boolean(self._name, "align_corners", align_corners),
-        )
-        self._make_node({"source": source}, {"upsampling": upsampling})
+        self._make_node({"source": source}, upsampling_of(self._name, x, y, align_corners))
 
 
 class MPSCNNUpsamplingNearestNode(_Upsampling):
@@ -69,7 +69,7 @@ class MPSCNNUpsamplingBilinearNode(_Upsampling):
         self._make(source, integer_scale_factor_x, integer_scale_factor_y, align_corners)
 
 
-class _UpsamplingGradient(_Factors, MPSNNGradientFilterNode):
+class _UpsamplingGradient(Factors, MPSNNGradientFilterNode):
     def __init__(
         self,
         source_gradient: MPSNNImageNode,
