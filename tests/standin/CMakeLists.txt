@@ -44,6 +44,7 @@ target_link_libraries(metal_standin
     PUBLIC "${BLOCKS_RUNTIME_LIBRARY}" "${GNUSTEP_BASE_LIBRARY}" objc Threads::Threads
     PRIVATE mpsnn_engine mpsnn_warnings m)
 
-add_executable(metal_standin_selftest selftest.m selftest_misuse.m selftest_nodes.m selftest_support.m)
+add_executable(metal_standin_selftest selftest.m selftest_kernels.m selftest_misuse.m selftest_nodes.m
+                                      selftest_support.m)
 set_target_properties(metal_standin_selftest PROPERTIES LINKER_LANGUAGE C)
 target_link_libraries(metal_standin_selftest PRIVATE metal_standin mpsnn_warnings m)

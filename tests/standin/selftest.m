@@ -305,7 +305,7 @@ static void check_faults(void) {
     } @catch (NSException *exception) {
         CHECK([exception.name isEqual:NSInvalidArgumentException]);
     }
-    char report[256];
+    char report[4096];
     CHECK(metal_standin_live_objects(report, sizeof report) > 0 && strstr(report, "MPSNNGraph 1\n"));
 }
 
@@ -333,6 +333,11 @@ int main(void) {
                                    check_arithmetic,
                                    check_branches,
                                    check_custom_padding,
+                                   check_kernel_settings,
+                                   check_kernel_training,
+                                   check_kernel_weights,
+                                   check_kernel_statistics,
+                                   check_kernel_broadcast,
                                    check_recurrent_layer,
                                    check_other_answers,
                                    check_faults};
@@ -341,6 +346,7 @@ int main(void) {
         for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
             check(cases[i], "");
         check(check_training, "callback-thread,reload-often,shuffle-handles,graph-continues");
+        check(check_kernel_training, "callback-thread,reload-often");
     }
     puts("The stand-in passed its self-test.");
     return 0;

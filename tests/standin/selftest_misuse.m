@@ -247,6 +247,75 @@ static void misuse_matrices(void) {
     });
 }
 
+static MPSNNSlice *slice(void) { return [[MPSNNSlice alloc] initWithDevice:device]; }
+
+static MPSImage *blank(NSUInteger channels) { return image_of(2, 2, channels, NULL); }
+
+static MPSImage *filled(void) { return image_of(2, 2, 4, zeros); }
+
+static MPSCNNPoolingMax *pooling(void) {
+    return [[MPSCNNPoolingMax alloc] initWithDevice:device kernelWidth:2 kernelHeight:2 strideInPixelsX:1
+                                    strideInPixelsY:1];
+}
+
+static void apply(MPSCNNKernel *kernel, MPSImage *source, MPSImage *destination) {
+    [kernel encodeToCommandBuffer:[queue commandBuffer] sourceImage:source destinationImage:destination];
+}
+
+static void encode_with(MPSCNNKernel *kernel, MPSState *state) {
+    [kernel encodeToCommandBuffer:[queue commandBuffer] sourceImage:filled() destinationState:state
+                 destinationImage:blank(4)];
+}
+
+static MPSState *state_of(MPSCNNKernel *kernel) {
+    return [kernel resultStateForSourceImage:filled() sourceStates:nil destinationImage:blank(4)];
+}
+
+static void pool_backwards(MPSState *state) {
+    [[[MPSCNNPoolingMaxGradient alloc] initWithDevice:device kernelWidth:2
+                                         kernelHeight:2] encodeToCommandBuffer:[queue commandBuffer]
+                                                                sourceGradient:filled()
+                                                                   sourceImage:filled()
+                                                                 gradientState:state
+                                                           destinationGradient:blank(4)];
+}
+
+static void misuse_image_kernels(void) {
+    ABORTS("unavailable", [[MPSCNNPoolingMax alloc] initWithDevice:device]);
+    ABORTS("unavailable",
+           apply([[MPSCNNBatchNormalizationStatistics alloc] initWithDevice:device], filled(), blank(4)));
+    ABORTS("abstract", apply([[MPSCNNKernel alloc] initWithDevice:device], filled(), blank(4)));
+    ABORTS("never written", apply(slice(), blank(4), blank(4)));
+    ABORTS("too few channels", apply(slice(), filled(), blank(3)));
+    ABORTS("aliases", MPSImage *both = filled();
+           apply(slice(), both, [both subImageWithFeatureChannelRange:NSMakeRange(0, 4)]));
+    ABORTS("no multiple of 4", MPSCNNKernel *kernel = pooling(); kernel.destinationFeatureChannelOffset = 2;
+           apply(kernel, filled(), blank(8)));
+    ABORTS("edge mode", MPSCNNKernel *kernel = pooling(); kernel.edgeMode = MPSImageEdgeModeMirror;
+           apply(kernel, filled(), blank(4)));
+    ABORTS("read count 0", {
+        id<MTLCommandBuffer> commands = [queue commandBuffer];
+        MPSImage *once = [slice() encodeToCommandBuffer:commands sourceImage:filled()];
+        for (int i = 0; i < 2; i++)
+            [slice() encodeToCommandBuffer:commands sourceImage:once destinationImage:blank(4)];
+    });
+    ABORTS("another kernel", encode_with(pooling(), state_of(pooling())));
+    ABORTS("other settings", {
+        MPSCNNKernel *kernel = pooling();
+        MPSState *state = state_of(kernel);
+        kernel.edgeMode = MPSImageEdgeModeClamp;
+        encode_with(kernel, state);
+    });
+    ABORTS("the state of a MPSCNNSoftMax",
+           pool_backwards(state_of([[MPSCNNSoftMax alloc] initWithDevice:device])));
+    ABORTS("not configured", {
+        MPSCNNKernel *kernel = pooling();
+        MPSState *state = state_of(kernel);
+        encode_with(kernel, state);
+        pool_backwards(state);
+    });
+}
+
 void check_misuse(void) {
     misuse_objects();
     misuse_command_buffers();
@@ -255,5 +324,6 @@ void check_misuse(void) {
     misuse_nodes();
     misuse_graphs();
     misuse_kernels();
+    misuse_image_kernels();
     misuse_matrices();
 }

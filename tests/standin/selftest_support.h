@@ -63,3 +63,9 @@ void check_batch_normalization(void);
 void check_arithmetic(void);
 void check_branches(void);
 void check_custom_padding(void);
+
+void check_kernel_settings(void);
+void check_kernel_training(void);
+void check_kernel_weights(void);
+void check_kernel_statistics(void);
+void check_kernel_broadcast(void);

@@ -90,6 +90,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
         [layer readDescriptor:descriptor];
         [layer readWeights:source];
         [layer readBiases:source fusing:descriptor];
+        layer->_label = [[source label] copy];
     });
     return isLoaded ? layer : nil;
 }
@@ -121,6 +122,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
         REQUIRE(values->groups > 0 && count % values->groups == 0, "%lu channels do not make %lu groups",
                 count, values->groups);
     }
+    _label = [[batch label] copy];
     values->epsilon = [source respondsToSelector:@selector(epsilon)] ? [batch epsilon] : FLT_MIN;
     BOOL isBatch = kind == MPSNN_NORMALIZATION_BATCH;
     const float *given[] = {

@@ -53,6 +53,17 @@ mpsnn_neuron standin_neuron(MPSNNNeuronDescriptor *descriptor) {
                           descriptor.c, slopes.bytes, slopes.length / sizeof(float)};
 }
 
+MPSNNNeuronDescriptor *standin_neuron_descriptor(mpsnn_neuron neuron) {
+    MPSNNNeuronDescriptor *descriptor = NEW(MPSNNNeuronDescriptor);
+    descriptor.neuronType = neuron.type;
+    descriptor.a = neuron.a;
+    descriptor.b = neuron.b;
+    descriptor.c = neuron.c;
+    if (neuron.slope_count)
+        descriptor.data = [NSData dataWithBytes:neuron.slopes length:neuron.slope_count * sizeof(float)];
+    return descriptor;
+}
+
 @implementation MPSCNNConvolutionDescriptor
 
 MECHANICAL_MPSCNNConvolutionDescriptor;
@@ -66,6 +77,20 @@ MECHANICAL_MPSCNNConvolutionDescriptor;
     descriptor.kernelHeight = height;
     descriptor.inputFeatureChannels = inputs;
     descriptor.outputFeatureChannels = outputs;
+    return descriptor;
+}
+
++ (instancetype)cnnConvolutionDescriptorWithKernelWidth:(NSUInteger)width
+                                           kernelHeight:(NSUInteger)height
+                                   inputFeatureChannels:(NSUInteger)inputs
+                                  outputFeatureChannels:(NSUInteger)outputs
+                                           neuronFilter:(const MPSCNNNeuron *)neuron {
+    MPSCNNConvolutionDescriptor *descriptor = [self cnnConvolutionDescriptorWithKernelWidth:width
+                                                                               kernelHeight:height
+                                                                       inputFeatureChannels:inputs
+                                                                      outputFeatureChannels:outputs];
+    if (neuron)
+        descriptor.fusedNeuronDescriptor = standin_neuron_descriptor(neuron->_op.parameters.neuron);
     return descriptor;
 }
 

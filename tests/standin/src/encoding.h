@@ -2,7 +2,7 @@
 #pragma once
 
 #import "plan.h"
-#import "worker.h"
+#import "states.h"
 
 @interface StandInEncoding : StandInObject {
 @public
@@ -48,16 +48,3 @@
 - (void)exportStatesTo:(NSMutableArray<MPSStateBatch *> *)destinations
           sourceStates:(NSArray<MPSStateBatch *> *)sources;
 @end
-
-@interface MPSState (StandInParts)
-/* Shows these buffers, one for each MPSNN_PART_ or nil, in the properties that its class has. */
-- (void)takeParts:(StandInBuffer *const *)parts;
-@end
-
-#pragma GCC visibility push(hidden)
-
-/* An empty state of the class that a forward operation makes. */
-MPSState *standin_state_for(const mpsnn_op *op, MPSKernel *kernel, mpsnn_size sourceSize,
-                            StandInLease *lease);
-
-#pragma GCC visibility pop

@@ -1,5 +1,10 @@
-/* The states that a graph's forward operations make. */
-#import "encoding.h"
+/* The states that forward operations make, in a graph or alone. */
+#import "kernels.h"
+
+BOOL standin_serves_whole_batch(const mpsnn_op *op) {
+    return op->family == MPSNN_FAMILY_CONVOLUTION ||
+           (op->family == MPSNN_FAMILY_NORMALIZATION && op->kind == MPSNN_NORMALIZATION_BATCH);
+}
 
 @implementation MPSState (StandInParts)
 
@@ -9,6 +14,19 @@
         if (parts[i])
             [resources addObject:parts[i]];
     ASSIGN(_resources, resources);
+}
+
+- (StandInTask *)takeMaskOf:(StandInEngineObject *)engineState on:(id<MTLDevice>)device {
+    size_t length;
+    standin_check(ENGINE->dropout_mask(engineState->_pointer, NULL, 0, &length));
+    StandInBuffer *mask = [StandInBuffer bufferOn:device length:length mode:MTLStorageModeManaged
+                                            lease:_lease];
+    REQUIRE(mask, "there is no memory for a dropout mask");
+    ASSIGN(_resources, @[ mask ]);
+    return [StandInTask taskWithBlock:^{
+        size_t copied;
+        standin_check(ENGINE->dropout_mask(engineState->_pointer, mask->_gpuBytes, length, &copied));
+    }];
 }
 
 @end
@@ -22,6 +40,7 @@ PLAIN_CLASS(MPSCNNArithmeticGradientState);
 
 - (NSData *)maskData {
     StandInBuffer *mask = _resources.firstObject;
+    REQUIRE(mask, "a dropout state has no mask before its encode");
     return [NSData dataWithBytes:mask.contents length:mask.length];
 }
 
@@ -34,7 +53,7 @@ MECHANICAL_MPSCNNConvolutionGradientState;
 - (void)takeParts:(StandInBuffer *const *)parts {
     ASSIGN(_gradientForWeights, parts[MPSNN_PART_WEIGHT_GRADIENT]);
     ASSIGN(_gradientForBiases, parts[MPSNN_PART_BIAS_GRADIENT]);
-    ASSIGN(_resources, (@[ _gradientForWeights, _gradientForBiases ]));
+    [super takeParts:parts];
 }
 
 @end
@@ -99,11 +118,17 @@ MECHANICAL_MPSCNNBatchNormalizationState;
 }
 
 - (id<MTLBuffer>)gradientForGamma {
-    return _gradientForGamma;
+    return !_record || _record->_hasGradients ? _gradientForGamma : nil;
 }
 
 - (id<MTLBuffer>)gradientForBeta {
-    return _gradientForBeta;
+    return !_record || _record->_hasGradients ? _gradientForBeta : nil;
+}
+
+- (void)reset {
+    REQUIRE(_record, "a reset of a graph's state is not modelled");
+    _record->_isWritten = _record->_hasGradients = NO;
+    _record->_lastKernel = Nil;
 }
 
 @end

@@ -20,22 +20,13 @@
     if (!op->has_custom_padding)
         return shape;
     id<MPSNNPadding> policy = [_plan->_filters objectAtIndex:index].paddingPolicy;
-    REQUIRE([policy respondsToSelector:@selector
-                    (destinationImageDescriptorForSourceImages:sourceStates:forKernel:suggestedDescriptor:)],
-            "a custom padding policy lacks the method that gives the descriptor");
     NSMutableArray *sources = [NSMutableArray array];
     for (uint32_t i = 0; i < op->source_count; i++)
         [sources addObject:[self image:op->sources[i] at:0]];
-    __block mpsnn_image_shape chosen;
-    standin_call_back(^{
-        MPSImageDescriptor *descriptor =
-            [policy destinationImageDescriptorForSourceImages:sources sourceStates:nil
-                                                    forKernel:[_graph->_kernels objectAtIndex:index]
-                                          suggestedDescriptor:standin_descriptor(shape)];
-        REQUIRE(descriptor, "a custom padding policy returned nil");
-        chosen = (mpsnn_image_shape){{descriptor.width, descriptor.height, descriptor.featureChannels},
-                                     descriptor.channelFormat};
-    });
+    MPSImageDescriptor *descriptor = standin_ask_policy(
+        policy, sources, nil, [_graph->_kernels objectAtIndex:index], standin_descriptor(shape));
+    mpsnn_image_shape chosen = {{descriptor.width, descriptor.height, descriptor.featureChannels},
+                                descriptor.channelFormat};
     REQUIRE(chosen.size.channels == shape.size.channels,
             "a padding policy that changes the channels is not modelled");
     standin_element_size(chosen.format);

@@ -11,15 +11,6 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
     }
 }
 
-/* Only the reduction matters to the labels of a YOLO loss. */
-static mpsnn_loss loss_of(const mpsnn_op *op) {
-    if (op->family == MPSNN_FAMILY_LOSS)
-        return op->parameters.loss;
-    return (mpsnn_loss){.reduction =
-                            op->parameters.yolo.reduction ? MPSCNNReductionTypeSum : MPSCNNReductionTypeNone,
-                        .weight = 1};
-}
-
 @implementation StandInEncoding
 
 - (MPSImageBatch *)batchOf:(uint32_t)image {
@@ -87,7 +78,7 @@ static mpsnn_loss loss_of(const mpsnn_op *op) {
             MPSCNNLossLabels *labels = (MPSCNNLossLabels *)[batch objectAtIndex:i];
             REQUIRE([labels isKindOfClass:[MPSCNNLossLabels class]], "a loss node wants labels, not a %s",
                     object_getClassName(labels));
-            pointers[op->labels * _batchSize + i] = [labels engineStateFor:loss_of(op)
+            pointers[op->labels * _batchSize + i] = [labels engineStateFor:standin_loss_of(op)
                                                                 sourceSize:_shapes[op->result].size
                                                                  batchSize:_batchSize
                                                                         on:_commands
@@ -125,26 +116,8 @@ static mpsnn_loss loss_of(const mpsnn_op *op) {
     while ([_plan op:maker]->result != index)
         maker++;
     MPSKernel *kernel = [_graph->_kernels objectAtIndex:maker];
-    MPSImageDescriptor *descriptor = standin_descriptor(_shapes[index]);
-    NSMutableArray *batch = [NSMutableArray array];
-    standin_call_back(^{
-        if ([allocator respondsToSelector:@selector(imageBatchForCommandBuffer:
-                                                               imageDescriptor:kernel:count:)]) {
-            [batch addObjectsFromArray:[allocator imageBatchForCommandBuffer:_commandBuffer
-                                                             imageDescriptor:descriptor
-                                                                      kernel:kernel
-                                                                       count:_batchSize]];
-            return;
-        }
-        for (NSUInteger i = 0; i < _batchSize; i++) {
-            MPSImage *image = [allocator imageForCommandBuffer:_commandBuffer imageDescriptor:descriptor
-                                                        kernel:kernel];
-            REQUIRE(image, "an allocator returned nil");
-            [batch addObject:image];
-        }
-    });
-    REQUIRE(batch.count == _batchSize && standin_distinct(batch).count == _batchSize,
-            "an allocator did not return %lu different images", _batchSize);
+    MPSImageBatch *batch =
+        standin_allocate(allocator, _commandBuffer, standin_descriptor(_shapes[index]), kernel, _batchSize);
     for (MPSImage *image in batch) {
         REQUIRE(standin_same_size(image.extent, _shapes[index].size) && image.numberOfImages == 1 &&
                     image.featureChannelFormat == _shapes[index].format,

@@ -2,50 +2,6 @@
  * read count covers all its readers. */
 #import "encoding.h"
 
-static BOOL serves_whole_batch(const mpsnn_op *op) {
-    return op->family == MPSNN_FAMILY_CONVOLUTION ||
-           (op->family == MPSNN_FAMILY_NORMALIZATION && op->kind == MPSNN_NORMALIZATION_BATCH);
-}
-
-static NSUInteger count_of(int part, const mpsnn_layer *layer) {
-    if (layer->normalization.channels)
-        return layer->normalization.channels;
-    return part == MPSNN_PART_WEIGHTS || part == MPSNN_PART_WEIGHT_GRADIENT
-               ? layer->weight_count
-               : layer->convolution.output_channels;
-}
-
-static StandInRows rows_of(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger count) {
-    REQUIRE(!buffer || offset + count * sizeof(float) <= buffer.length, "an update returned too few values");
-    return (StandInRows){(StandInBuffer *)buffer, offset, 1, count, 0};
-}
-
-/* Reads the state that an update returned. */
-static mpsnn_layer_buffers read_result(MPSState *state, uint32_t what, const mpsnn_layer *layer,
-                                       StandInCommandBuffer *commands) {
-    NSUInteger channels = layer->normalization.channels;
-    Class wanted = !channels                       ? [MPSCNNConvolutionWeightsAndBiasesState class]
-                   : what == MPSNN_UPDATES_WEIGHTS ? [MPSCNNNormalizationGammaAndBetaState class]
-                                                   : [MPSCNNNormalizationMeanAndVarianceState class];
-    REQUIRE([state isKindOfClass:wanted], "an update returned a %s", object_getClassName(state));
-    StandInRows first, second;
-    if (channels) {
-        first = rows_of(state->_resources.firstObject, 0, channels);
-        second = rows_of(state->_resources.lastObject, 0, channels);
-    } else {
-        MPSCNNConvolutionWeightsAndBiasesState *values = (MPSCNNConvolutionWeightsAndBiasesState *)state;
-        first = rows_of(values.weights, values.weightsOffset, layer->weight_count);
-        second = rows_of(layer->biases ? values.biases : nil, values.biasesOffset,
-                         layer->convolution.output_channels);
-        REQUIRE(values->_weightCount >= first.columns &&
-                    (!second.buffer || values->_biasCount >= second.columns),
-                "an update returned too few values");
-    }
-    mpsnn_rows used[] = {standin_use_rows(first, commands), standin_use_rows(second, commands)};
-    [state->_lease countRead];
-    return (mpsnn_layer_buffers){used[0].buffer, used[1].buffer, used[0].offset, used[1].offset};
-}
-
 @implementation StandInEncoding (States)
 
 /* The states of forward operation `index`, made at the first call for `key`. */
@@ -55,7 +11,7 @@ static mpsnn_layer_buffers read_result(MPSState *state, uint32_t what, const mps
     const mpsnn_op *op = [_plan op:index];
     BOOL isExported = key == index && op->exports_state;
     NSMutableArray *states = [NSMutableArray array];
-    for (NSUInteger i = 0; i < (serves_whole_batch(op) ? 1 : _batchSize); i++) {
+    for (NSUInteger i = 0; i < (standin_serves_whole_batch(op) ? 1 : _batchSize); i++) {
         StandInLease *lease =
             isExported && !_graph.outputStateIsTemporary ? nil : [StandInLease leaseOn:_commands];
         lease.readCount = __builtin_popcount(updates) + isExported;
@@ -77,13 +33,10 @@ static mpsnn_layer_buffers read_result(MPSState *state, uint32_t what, const mps
     StandInBuffer *parts[MPSNN_PARTS_OF_A_STATE] = {nil};
     for (int i = 0; i < MPSNN_PARTS_OF_A_STATE; i++) {
         mpsnn_part part = given->parts[i];
-        NSUInteger length = count_of(i, layer) * sizeof(float);
+        NSUInteger length = standin_part_length(i, layer);
         StandInLease *lease = inUse && i <= MPSNN_PART_BIASES ? inUse : state->_lease;
-        mpsnn_made_matrix made = {
-            .view = {.buffer = part.buffer, .offset = part.offset, .shape = {.rows = 1, .row_bytes = length}},
-            .contents = part.contents};
         if (part.buffer && isExport)
-            parts[i] = [StandInBuffer adopt:&made on:_graph.device lease:lease];
+            parts[i] = standin_adopt_part(given, i, layer, _graph.device, lease);
         else if (part.buffer)
             parts[i] = [StandInBuffer adopt:part.buffer start:part.offset length:length on:_commands
                                       lease:lease];
@@ -146,7 +99,7 @@ static mpsnn_layer_buffers read_result(MPSState *state, uint32_t what, const mps
     standin_call_back(^{
         MPSState *updated = [self send:what to:filter states:states inUse:inUse];
         if (updated)
-            result = read_result(updated, what, layer, standin_commands(_commandBuffer));
+            result = standin_read_values(updated, what, layer, standin_commands(_commandBuffer));
     });
     REQUIRE(inUse.readCount == 0, "an update left a read count on its source state");
     for (MPSState *state in states) {
@@ -156,20 +109,6 @@ static mpsnn_layer_buffers read_result(MPSState *state, uint32_t what, const mps
                 "an update took more than one read count");
     }
     return result;
-}
-
-- (void)copyMaskOf:(StandInEngineObject *)engineState to:(MPSState *)state {
-    size_t length;
-    standin_check(ENGINE->dropout_mask(engineState->_pointer, NULL, 0, &length));
-    StandInBuffer *mask = [StandInBuffer bufferOn:_graph.device length:length mode:MTLStorageModeManaged
-                                            lease:state->_lease];
-    REQUIRE(mask, "there is no memory for a dropout mask");
-    ASSIGN(state->_resources, @[ mask ]);
-    [_laterSteps
-        addObject:[StandInTask taskWithBlock:^{
-            size_t copied;
-            standin_check(ENGINE->dropout_mask(engineState->_pointer, mask->_gpuBytes, length, &copied));
-        }]];
 }
 
 - (void)adoptStates:(void *const *)pointers {
@@ -188,7 +127,7 @@ static mpsnn_layer_buffers read_result(MPSState *state, uint32_t what, const mps
                 [self fill:state parts:&parts layer:&[_graph->_layers objectAtIndex:op->layer]->_values
                     isExport:YES];
             } else if (op->family == MPSNN_FAMILY_DROPOUT) {
-                [self copyMaskOf:engineState to:state];
+                [_laterSteps addObject:[state takeMaskOf:engineState on:_graph.device]];
             }
             [state useOn:_commands];
         }

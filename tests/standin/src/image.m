@@ -1,4 +1,4 @@
-#import "resources.h"
+#import "weights.h"
 
 static const MTLTextureUsage readAndWrite = MTLTextureUsageShaderRead | MTLTextureUsageShaderWrite;
 
@@ -62,6 +62,31 @@ MPSImageDescriptor *standin_descriptor(mpsnn_image_shape shape) {
     descriptor.usage = readAndWrite;
     descriptor.storageMode = MTLStorageModeManaged;
     return descriptor;
+}
+
+MPSImageBatch *standin_allocate(id<MPSImageAllocator> allocator, id<MTLCommandBuffer> commandBuffer,
+                                MPSImageDescriptor *descriptor, MPSKernel *kernel, NSUInteger count) {
+    REQUIRE(allocator, "an image allocator is nil");
+    NSMutableArray *batch = [NSMutableArray array];
+    standin_call_back(^{
+        if ([allocator respondsToSelector:@selector(imageBatchForCommandBuffer:
+                                                               imageDescriptor:kernel:count:)]) {
+            [batch addObjectsFromArray:[allocator imageBatchForCommandBuffer:commandBuffer
+                                                             imageDescriptor:descriptor
+                                                                      kernel:kernel
+                                                                       count:count]];
+            return;
+        }
+        for (NSUInteger i = 0; i < count; i++) {
+            MPSImage *image = [allocator imageForCommandBuffer:commandBuffer imageDescriptor:descriptor
+                                                        kernel:kernel];
+            REQUIRE(image, "an allocator returned nil");
+            [batch addObject:image];
+        }
+    });
+    REQUIRE(batch.count == count && standin_distinct(batch).count == count,
+            "an allocator did not return %lu different images", count);
+    return batch;
 }
 
 /* The two default allocators. */

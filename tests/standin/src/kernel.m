@@ -15,6 +15,7 @@ MECHANICAL_MPSKernel;
 }
 
 - (instancetype)copyWithZone:(NSZone *)zone device:(id<MTLDevice>)device {
+    REQUIRE(!_op.terms.is_alone, "a copy of a %s is not modelled", object_getClassName(self));
     MPSKernel *copy = [self newClone];
     if (device)
         ASSIGN(copy->_device, standin_device(device));
@@ -26,7 +27,7 @@ MECHANICAL_MPSKernel;
 @implementation MPSKernel (StandIn)
 
 - (StandInCommandBuffer *)beginEncoding:(id<MTLCommandBuffer>)commandBuffer {
-    REQUIRE(_engineKernel, "%s is abstract, or was made by an unavailable initializer",
+    REQUIRE(_engineKernel, "%s is abstract, belongs to a graph, or was made by an unavailable initializer",
             object_getClassName(self));
     StandInCommandBuffer *commands = standin_commands(commandBuffer);
     [commands checkDevice:_device];

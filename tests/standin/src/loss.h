@@ -1,4 +1,4 @@
-/* What a graph needs of losses and their labels. */
+/* What graphs and kernels need of losses and their labels. */
 #pragma once
 
 #import "resources.h"
@@ -11,3 +11,10 @@
                       on:(StandInCommandBuffer *)commands
               afterwards:(NSMutableArray *)tasks;
 @end
+
+#pragma GCC visibility push(hidden)
+
+/* Only the reduction matters to the labels of a YOLO loss. */
+mpsnn_loss standin_loss_of(const mpsnn_op *op);
+
+#pragma GCC visibility pop

@@ -51,6 +51,14 @@ MECHANICAL_MPSCNNLossDescriptor;
 
 @end
 
+mpsnn_loss standin_loss_of(const mpsnn_op *op) {
+    if (op->family == MPSNN_FAMILY_LOSS)
+        return op->parameters.loss;
+    return (mpsnn_loss){.reduction =
+                            op->parameters.yolo.reduction ? MPSCNNReductionTypeSum : MPSCNNReductionTypeNone,
+                        .weight = 1};
+}
+
 static mpsnn_size size_from(MTLSize size) { return (mpsnn_size){size.width, size.height, size.depth}; }
 
 static BOOL fits_in(mpsnn_size inner, mpsnn_size outer) {

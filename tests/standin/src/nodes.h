@@ -88,7 +88,13 @@ NSArray<MPSNNFilterNode *> *standin_training_graph(MPSNNFilterNode *last, MPSNNI
                                                    MPSGradientNodeBlock handler);
 
 mpsnn_loss standin_loss(MPSCNNLossDescriptor *descriptor);
+mpsnn_yolo standin_yolo(MPSCNNYOLOLossDescriptor *descriptor);
+mpsnn_dropout standin_dropout(float keep, NSUInteger seed, MTLSize stride);
 
+/* What a policy with the Custom bit makes of a suggestion. */
+MPSImageDescriptor *standin_ask_policy(id<MPSNNPadding> policy, NSArray<MPSImage *> *sources,
+                                       NSArray<MPSState *> *states, MPSKernel *kernel,
+                                       MPSImageDescriptor *suggestion);
 id<MPSNNPadding> standin_padding(MPSNNPaddingMethod method);
 /* Where a window lies on its source. `size` goes in as the source's, and comes out as the result's, which may
  * be empty. */

@@ -4,7 +4,7 @@
 
 static const float defaultKeepProbability = 0.5f;
 
-static mpsnn_dropout dropout(float keep, NSUInteger seed, MTLSize stride) {
+mpsnn_dropout standin_dropout(float keep, NSUInteger seed, MTLSize stride) {
     REQUIRE(keep > 0 && keep <= 1, "a keep probability lies outside (0, 1]");
     REQUIRE(stride.width <= 1 && stride.height <= 1 && stride.depth <= 1, "a mask stride is above 1");
     return (mpsnn_dropout){keep, seed, {stride.width, stride.height, stride.depth}};
@@ -33,7 +33,8 @@ MECHANICAL_MPSCNNDropoutNode;
                           seed:(NSUInteger)seed
             maskStrideInPixels:(MTLSize)stride {
     self = [self initWithSource:source family:MPSNN_FAMILY_DROPOUT kind:0];
-    _op.parameters.dropout = dropout(_keepProbability = keep, _seed = seed, _maskStrideInPixels = stride);
+    _op.parameters.dropout =
+        standin_dropout(_keepProbability = keep, _seed = seed, _maskStrideInPixels = stride);
     return self;
 }
 
@@ -59,7 +60,8 @@ MECHANICAL_MPSCNNDropoutGradientNode;
                     maskStrideInPixels:(MTLSize)stride {
     self = [self initWithSourceGradient:gradient sourceImage:source state:state family:MPSNN_FAMILY_DROPOUT
                                    kind:0];
-    _op.parameters.dropout = dropout(_keepProbability = keep, _seed = seed, _maskStrideInPixels = stride);
+    _op.parameters.dropout =
+        standin_dropout(_keepProbability = keep, _seed = seed, _maskStrideInPixels = stride);
     return self;
 }
 

@@ -108,33 +108,37 @@ MECHANICAL_MPSCNNYOLOLossDescriptor;
 
 @end
 
+mpsnn_yolo standin_yolo(MPSCNNYOLOLossDescriptor *descriptor) {
+    REQUIRE([descriptor isKindOfClass:[MPSCNNYOLOLossDescriptor class]],
+            "a YOLO descriptor was expected, not %s", object_getClassName(descriptor));
+    NSUInteger count = 2 * descriptor.numberOfAnchorBoxes;
+    REQUIRE(count > 0 && descriptor.anchorBoxes.length >= count * sizeof(float),
+            "a YOLO loss has no anchor boxes, or too little data for them");
+    return (mpsnn_yolo){.xy = standin_loss(descriptor.XYLossDescriptor),
+                        .wh = standin_loss(descriptor.WHLossDescriptor),
+                        .confidence = standin_loss(descriptor.confidenceLossDescriptor),
+                        .classes = standin_loss(descriptor.classesLossDescriptor),
+                        .reduction = descriptor.reductionType,
+                        .reduce_across_batch = descriptor.reduceAcrossBatch,
+                        .rescore = descriptor.rescore,
+                        .scale_xy = descriptor.scaleXY,
+                        .scale_wh = descriptor.scaleWH,
+                        .scale_no_object = descriptor.scaleNoObject,
+                        .scale_object = descriptor.scaleObject,
+                        .scale_class = descriptor.scaleClass,
+                        .min_iou_for_object_presence = descriptor.minIOUForObjectPresence,
+                        .max_iou_for_object_absence = descriptor.maxIOUForObjectAbsence};
+}
+
 @implementation MPSCNNYOLOLossNode
 
 MECHANICAL_MPSCNNYOLOLossNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source
                 lossDescriptor:(MPSCNNYOLOLossDescriptor *)descriptor {
-    REQUIRE([descriptor isKindOfClass:[MPSCNNYOLOLossDescriptor class]],
-            "a YOLO descriptor was expected, not %s", object_getClassName(descriptor));
-    NSUInteger count = 2 * descriptor.numberOfAnchorBoxes;
-    REQUIRE(count > 0 && descriptor.anchorBoxes.length >= count * sizeof(float),
-            "a YOLO loss has no anchor boxes, or too little data for them");
     self = [self initWithSource:source family:MPSNN_FAMILY_YOLO_LOSS kind:0];
-    _op.parameters.yolo = (mpsnn_yolo){.xy = standin_loss(descriptor.XYLossDescriptor),
-                                       .wh = standin_loss(descriptor.WHLossDescriptor),
-                                       .confidence = standin_loss(descriptor.confidenceLossDescriptor),
-                                       .classes = standin_loss(descriptor.classesLossDescriptor),
-                                       .reduction = descriptor.reductionType,
-                                       .reduce_across_batch = descriptor.reduceAcrossBatch,
-                                       .rescore = descriptor.rescore,
-                                       .scale_xy = descriptor.scaleXY,
-                                       .scale_wh = descriptor.scaleWH,
-                                       .scale_no_object = descriptor.scaleNoObject,
-                                       .scale_object = descriptor.scaleObject,
-                                       .scale_class = descriptor.scaleClass,
-                                       .min_iou_for_object_presence = descriptor.minIOUForObjectPresence,
-                                       .max_iou_for_object_absence = descriptor.maxIOUForObjectAbsence};
-    [self addArray:descriptor.anchorBoxes.bytes count:count];
+    _op.parameters.yolo = standin_yolo(descriptor);
+    [self addArray:descriptor.anchorBoxes.bytes count:2 * descriptor.numberOfAnchorBoxes];
     _inputLabels = [ALLOC(MPSNNLabelsNode) init];
     _labels = [_inputLabels retain];
     return self;

@@ -46,12 +46,7 @@ MECHANICAL_MPSCNNNeuronNode;
 }
 
 - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
-    MPSNNNeuronDescriptor *descriptor = NEW(MPSNNNeuronDescriptor);
-    descriptor.neuronType = _op.parameters.neuron.type;
-    descriptor.a = _a;
-    descriptor.b = _b;
-    descriptor.c = _c;
-    descriptor.data = _slopes;
+    MPSNNNeuronDescriptor *descriptor = standin_neuron_descriptor(_op.parameters.neuron);
     return [[MPSCNNNeuronGradientNode alloc] initWithSourceGradient:gradient sourceImage:_sources.firstObject
                                                       gradientState:standin_state_of(self)
                                                          descriptor:descriptor];

@@ -55,4 +55,5 @@ typedef struct {
     BOOL isFreed;
 } StandInOrigin;
 
-@class StandInCell, StandInLayer, StandInLease, StandInPlan, StandInTexture, StandInWeightLayout;
+@class StandInCell, StandInLayer, StandInLease, StandInPlan, StandInRecord, StandInTexture,
+    StandInWeightLayout;

@@ -46,6 +46,21 @@ typedef struct {
     id at[OPERAND_COUNT];
 } Operands;
 
+/* The two forms for a batch normalization. `VECTORS` are their parameters between the states and the result,
+ * and the rest is the three operands that those fill. */
+// clang-format off
+#define NORMALIZATION_FORMS(VECTORS, AFTERWARDS, ...) \
+    - (void)encodeToCommandBuffer:(id)commands batchNormalizationState:(id)state VECTORS resultState:(id)result { \
+        [self encodeNormalization:(Operands){{state, state, __VA_ARGS__, result}} on:commands]; \
+        AFTERWARDS; \
+    } \
+    - (void)encodeToCommandBuffer:(id)commands batchNormalizationGradientState:(id)gradient \
+        batchNormalizationSourceState:(id)values VECTORS resultState:(id)result { \
+        [self encodeNormalization:(Operands){{gradient, values, __VA_ARGS__, result}} on:commands]; \
+        AFTERWARDS; \
+    }
+// clang-format on
+
 static StandInRows rows_of_vector(MPSVector *vector) {
     REQUIRE(!vector || vector.dataType == MPSDataTypeFloat32, "an optimizer's operand is not Float32");
     /* Apple's slip: the offset is ignored. */
@@ -186,6 +201,27 @@ MECHANICAL_MPSNNOptimizer;
         [((MPSState *)operands.at[i])->_lease countRead];
 }
 
+- (void)encodeNormalization:(Operands)operands on:(id<MTLCommandBuffer>)commandBuffer {
+    MPSCNNBatchNormalizationState *gradient = operands.at[GRADIENT], *values = operands.at[VALUES];
+    MPSCNNNormalizationGammaAndBetaState *result = operands.at[RESULT];
+    for (int isBeta = 0; isBeta < 2; isBeta++) {
+        id<MTLBuffer> buffer = isBeta ? gradient.gradientForBeta : gradient.gradientForGamma;
+        NSUInteger count = buffer.length / sizeof(float);
+        StandInRows rows[OPERAND_COUNT] = {
+            [GRADIENT] = rows_of_buffer(buffer, 0, count),
+            [VALUES] = rows_of_buffer(isBeta ? values.beta : values.gamma, 0, count),
+            [RESULT] = rows_of_buffer(isBeta ? result.beta : result.gamma, 0, count)};
+        for (int i = MOMENTUM; i <= MAXIMUM; i++) {
+            NSArray *vectors = operands.at[i];
+            REQUIRE(!vectors || vectors.count == 2, "gamma and beta need a vector each");
+            rows[i] = rows_of_vector([vectors objectAtIndex:isBeta]);
+        }
+        [self encodeRows:rows on:commandBuffer];
+    }
+    for (MPSState *state in standin_distinct(@[ gradient, values ]))
+        [state->_lease countRead];
+}
+
 @end
 
 @implementation MPSNNOptimizerStochasticGradientDescent
@@ -253,6 +289,10 @@ MECHANICAL_MPSNNOptimizerStochasticGradientDescent;
     } withBiases:withBiases on:commands];
 }
 
+// clang-format off
+NORMALIZATION_FORMS(inputMomentumVectors:(id)momentum, , momentum, nil, nil)
+// clang-format on
+
 @end
 
 @implementation MPSNNOptimizerRMSProp
@@ -309,6 +349,10 @@ MECHANICAL_MPSNNOptimizerRMSProp;
         { gradient, values, nil, squares, nil, result }
     } withBiases:squares.count > 1 on:commands];
 }
+
+// clang-format off
+NORMALIZATION_FORMS(inputSumOfSquaresVectors:(id)squares, , nil, squares, nil)
+// clang-format on
 
 @end
 
@@ -416,12 +460,23 @@ MECHANICAL_MPSNNOptimizerAdam;
          inputVelocityVectors:(NSArray<MPSVector *> *)velocity
        maximumVelocityVectors:(NSArray<MPSVector *> *)maximum
                   resultState:(MPSCNNConvolutionWeightsAndBiasesState *)result {
-    REQUIRE(!_isCopy, "a copy of an Adam optimizer crashes in the forms that take states");
     REQUIRE(!maximum || maximum.count == velocity.count, "Adam's two arrays of velocities differ in length");
     [self encodeStates:(Operands) {
         { gradient, values, momentum, velocity, maximum, result }
     } withBiases:momentum.count == 2 && velocity.count == 2 on:commands];
+    [self countStepOnStates];
+}
+
+- (void)countStepOnStates {
+    REQUIRE(!_isCopy, "a copy of an Adam optimizer crashes in the forms that take states");
     _timeStep++;
 }
+
+// clang-format off
+NORMALIZATION_FORMS(inputMomentumVectors:(id)momentum inputVelocityVectors:(id)velocity,
+                    [self countStepOnStates], momentum, velocity, nil)
+NORMALIZATION_FORMS(inputMomentumVectors:(id)momentum inputVelocityVectors:(id)velocity
+                    maximumVelocityVectors:(id)maximum, [self countStepOnStates], momentum, velocity, maximum)
+// clang-format on
 
 @end

@@ -42,6 +42,22 @@ id<MPSNNPadding> standin_padding(MPSNNPaddingMethod method) {
     return [[ALLOC(MPSNNDefaultPadding) initWithMethod:method] autorelease];
 }
 
+MPSImageDescriptor *standin_ask_policy(id<MPSNNPadding> policy, NSArray<MPSImage *> *sources,
+                                       NSArray<MPSState *> *states, MPSKernel *kernel,
+                                       MPSImageDescriptor *suggestion) {
+    REQUIRE([policy respondsToSelector:@selector
+                    (destinationImageDescriptorForSourceImages:sourceStates:forKernel:suggestedDescriptor:)],
+            "a custom padding policy lacks the method that gives the descriptor");
+    __block MPSImageDescriptor *descriptor;
+    standin_call_back(^{
+        descriptor = [[policy destinationImageDescriptorForSourceImages:sources sourceStates:states
+                                                              forKernel:kernel
+                                                    suggestedDescriptor:suggestion] retain];
+    });
+    REQUIRE(descriptor, "a custom padding policy returned nil");
+    return [descriptor autorelease];
+}
+
 /* One axis. Changes `size` to the result's, and returns how far the first window starts before the source. */
 static int64_t place(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEnd, int64_t kernel,
                      int64_t stride, int64_t dilation, uint64_t *size) {

@@ -41,8 +41,10 @@
 /* One managed image, as the framework makes them for itself. */
 mpsnn_image_descriptor standin_plain_layout(mpsnn_size size, MPSImageFeatureChannelFormat format);
 
-/* What a graph suggests to a padding policy or an allocator. */
+/* What is suggested to a padding policy or an allocator. */
 MPSImageDescriptor *standin_descriptor(mpsnn_image_shape shape);
+MPSImageBatch *standin_allocate(id<MPSImageAllocator> allocator, id<MTLCommandBuffer> commandBuffer,
+                                MPSImageDescriptor *descriptor, MPSKernel *kernel, NSUInteger count);
 
 /* Where a box's elements lie in a client's memory. A stride of 0 is the dense one. */
 typedef struct {

@@ -77,6 +77,7 @@ typedef struct {
     StandInEngineObject *_cpu;
     StandInTexture *_parent;
     mpsnn_image_descriptor _layout;
+    NSUInteger _firstSlice; /* among those of the texture that is no view */
     BOOL _isWritten;
 }
 /* Takes over the engine's image `pointer`, or makes one if that is null. Nil if memory is short. */
@@ -85,6 +86,7 @@ typedef struct {
                     lease:(StandInLease *)lease
                  adopting:(void *)pointer;
 - (instancetype)viewOfSlices:(NSRange)slices channels:(NSUInteger)channels lease:(StandInLease *)lease;
+- (BOOL)overlaps:(StandInTexture *)other;
 - (void)checkWritten;
 - (void)markWritten;
 /* What the CPU sees. The bytes are dense, channels last. */

@@ -74,6 +74,7 @@ static StandInEngineObject *make_engine_view(StandInEngineObject *image, NSRange
     StandInTexture *view = NEW(StandInTexture);
     [view placeOn:_device mode:_storageMode lease:lease size:0];
     view->_parent = [self retain];
+    view->_firstSlice = _firstSlice + slices.location;
     view->_layout = _layout;
     view->_layout.size.channels = channels;
     view->_layout.number_of_images = slices.length / standin_slices(channels);
@@ -85,6 +86,18 @@ static StandInEngineObject *make_engine_view(StandInEngineObject *image, NSRange
 - (void)dealloc {
     DESTROY(_gpu); /* a view goes before its parent */
     [super dealloc];
+}
+
+- (StandInTexture *)root {
+    return _parent ? _parent.root : self;
+}
+
+- (NSRange)slices {
+    return NSMakeRange(_firstSlice, standin_slices(_layout.size.channels) * _layout.number_of_images);
+}
+
+- (BOOL)overlaps:(StandInTexture *)other {
+    return self.root == other.root && NSIntersectionRange(self.slices, other.slices).length > 0;
 }
 
 - (void)checkWritten {

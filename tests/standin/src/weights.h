@@ -9,6 +9,7 @@
     NSData *_slopes, *_original;
 @public
     mpsnn_layer _values; /* points into the four above */
+    NSString *_label;
     BOOL _hasFusedWork;
 }
 /* Nil if the data source fails to load. */
@@ -29,6 +30,16 @@
 
 /* The slopes point into `descriptor.data`. */
 mpsnn_neuron standin_neuron(MPSNNNeuronDescriptor *descriptor);
+MPSNNNeuronDescriptor *standin_neuron_descriptor(mpsnn_neuron neuron);
+
+/* In bytes, of an MPSNN_PART_. */
+NSUInteger standin_part_length(int part, const mpsnn_layer *layer);
+/* Takes over one of the engine's permanent buffers. Nil if there is none. */
+StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer *layer,
+                                  id<MTLDevice> device, StandInLease *lease);
+/* Checks a state with new values for a layer, and counts its read. `what` is one MPSNN_UPDATES_ bit. */
+mpsnn_layer_buffers standin_read_values(MPSState *state, uint32_t what, const mpsnn_layer *layer,
+                                        StandInCommandBuffer *commands);
 
 /* Sends messages to an object of the client's. What it autoreleases is gone when this returns. */
 void standin_call_back(void (^messages)(void));

@@ -1,6 +1,60 @@
 /* The states that carry a layer's values. */
 #import "weights.h"
 
+static NSUInteger count_of(int part, const mpsnn_layer *layer) {
+    if (layer->normalization.channels)
+        return layer->normalization.channels;
+    return part == MPSNN_PART_WEIGHTS || part == MPSNN_PART_WEIGHT_GRADIENT
+               ? layer->weight_count
+               : layer->convolution.output_channels;
+}
+
+NSUInteger standin_part_length(int part, const mpsnn_layer *layer) {
+    return count_of(part, layer) * sizeof(float);
+}
+
+StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer *layer,
+                                  id<MTLDevice> device, StandInLease *lease) {
+    mpsnn_part given = parts->parts[part];
+    mpsnn_made_matrix made = {.view = {.buffer = given.buffer,
+                                       .offset = given.offset,
+                                       .shape = {.rows = 1, .row_bytes = standin_part_length(part, layer)}},
+                              .contents = given.contents};
+    return given.buffer ? [StandInBuffer adopt:&made on:device lease:lease] : nil;
+}
+
+static StandInRows rows_of(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger count) {
+    REQUIRE(!buffer || offset + count * sizeof(float) <= buffer.length,
+            "a state has too few values for the layer");
+    return (StandInRows){(StandInBuffer *)buffer, offset, 1, count, 0};
+}
+
+mpsnn_layer_buffers standin_read_values(MPSState *state, uint32_t what, const mpsnn_layer *layer,
+                                        StandInCommandBuffer *commands) {
+    NSUInteger channels = layer->normalization.channels;
+    Class wanted = !channels                       ? [MPSCNNConvolutionWeightsAndBiasesState class]
+                   : what == MPSNN_UPDATES_WEIGHTS ? [MPSCNNNormalizationGammaAndBetaState class]
+                                                   : [MPSCNNNormalizationMeanAndVarianceState class];
+    REQUIRE([state isKindOfClass:wanted], "a %s cannot give the layer these values",
+            object_getClassName(state));
+    StandInRows first, second;
+    if (channels) {
+        first = rows_of(state->_resources.firstObject, 0, channels);
+        second = rows_of(state->_resources.lastObject, 0, channels);
+    } else {
+        MPSCNNConvolutionWeightsAndBiasesState *values = (MPSCNNConvolutionWeightsAndBiasesState *)state;
+        first = rows_of(values.weights, values.weightsOffset, layer->weight_count);
+        second = rows_of(layer->biases ? values.biases : nil, values.biasesOffset,
+                         layer->convolution.output_channels);
+        REQUIRE(values->_weightCount >= first.columns &&
+                    (!second.buffer || values->_biasCount >= second.columns),
+                "a state has too few values for the layer");
+    }
+    mpsnn_rows used[] = {standin_use_rows(first, commands), standin_use_rows(second, commands)};
+    [state->_lease countRead];
+    return (mpsnn_layer_buffers){used[0].buffer, used[1].buffer, used[0].offset, used[1].offset};
+}
+
 @implementation MPSCNNConvolutionWeightsAndBiasesState
 
 MECHANICAL_MPSCNNConvolutionWeightsAndBiasesState;
