@@ -12,11 +12,8 @@ static PMNPlace *handleFor(NSUInteger place) { return [PMNPlace place:place of:n
 
 static void makeLayers(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_description *d) {
     NSMutableArray *layers = [NSMutableArray array];
-    for (uint32_t i = 0; i < d->layer_count; i++) {
-        const mpsnn_layer *layer = &d->layers[i];
-        [layers addObject:layer->normalization.channels ? (id)[PMNNormalization normalizationWithLayer:layer]
-                                                        : [PMNWeights weightsWithLayer:layer device:device]];
-    }
+    for (uint32_t i = 0; i < d->layer_count; i++)
+        [layers addObject:PMNDataSource(&d->layers[i], device)];
     made->layers = [made keep:layers as:@"layers"];
 }
 
@@ -28,10 +25,8 @@ static id layerOf(PMNGraph *made, const mpsnn_graph_description *d, const mpsnn_
 }
 
 static void exportState(PMNGraph *made, MPSNNFilterNode *filter, const PMNNodeParts *parts) {
-    const mpsnn_op *op = parts->op;
     MPSNNStateNode *state = PMNMade(filter.resultState, "MPSNNStateNode", parts->device);
-    if (op->family == MPSNN_FAMILY_CONVOLUTION ||
-        (op->family == MPSNN_FAMILY_NORMALIZATION && op->kind == MPSNN_NORMALIZATION_BATCH))
+    if (PMNSharesState(parts->op))
         [made->sharedStates addIndex:made->stateCount];
     state.handle = handleFor(made->stateCount++);
     state.exportFromGraph = YES;

@@ -60,9 +60,7 @@ static void handOverStates(PMNGraph *made, NSArray<MPSStateBatch *> *batches) {
         const NSUInteger count = [made->sharedStates containsIndex:place] ? 1 : e->batch_size;
         for (NSUInteger i = 0; i < count; i++) {
             MPSState *state = [[batches objectAtIndex:place] objectAtIndex:i];
-            if (state.isTemporary)
-                state.readCount = PMNPinnedCount;
-            e->output_states[place * e->batch_size + i] = PMNHandOver(state);
+            e->output_states[place * e->batch_size + i] = PMNHandOver(PMNPinnedState(state));
         }
     }
 }

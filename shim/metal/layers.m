@@ -12,6 +12,11 @@ void PMNCountOneRead(MPSState *state) {
         state.readCount -= 1;
 }
 
+id PMNDataSource(const mpsnn_layer *layer, id<MTLDevice> device) {
+    return layer->normalization.channels ? (id)[PMNNormalization normalizationWithLayer:layer]
+                                         : [PMNWeights weightsWithLayer:layer device:device];
+}
+
 @implementation PMNLayer
 
 - (void)update:(uint32_t)updates at:(uint32_t)op of:(PMNRun *)run {

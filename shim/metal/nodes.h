@@ -1,4 +1,5 @@
 // Makes Apple's node for one operation.
+#import "parameters.h"
 #import "weights.h"
 
 typedef struct {

@@ -70,15 +70,13 @@ static MPSNNFilterNode *makeNode(const PMNNodeParts *parts) {
 static void setPadding(MPSNNFilterNode *node, const PMNNodeParts *parts) {
     const mpsnn_op *op = parts->op;
     const bool isConvolution = op->family == MPSNN_FAMILY_CONVOLUTION;
-    const bool isFullyConnected = isConvolution && (op->kind == MPSNN_CONVOLUTION_FULLY_CONNECTED ||
-                                                    op->kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED);
     // A preset would give a transposed convolution the wrong edge mode.
     const bool isPresetTranspose =
         isConvolution && op->kind == MPSNN_CONVOLUTION_TRANSPOSE && (op->padding & MPSNN_PADDING_CUSTOM);
     if (op->has_custom_padding || op->family == MPSNN_FAMILY_ARITHMETIC || isPresetTranspose ||
         PMNIsClipped(op))
         [PMNPadding steer:node op:op place:parts->place of:parts->run];
-    else if (op->family == MPSNN_FAMILY_POOLING || (isConvolution && !isFullyConnected))
+    else if (op->family == MPSNN_FAMILY_POOLING || (isConvolution && !PMNIsFullyConnected(op)))
         node.paddingPolicy = PMNBuiltInPadding(op);
 }
 

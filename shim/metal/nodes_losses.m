@@ -1,68 +1,19 @@
 // Losses, and the nodes that go with them.
 #import "nodes.h"
 
-static MPSCNNLossDescriptor *descriptorOf(const mpsnn_loss *l, id<MTLDevice> device) {
-    MPSCNNLossDescriptor *descriptor =
-        [MPSCNNLossDescriptor cnnLossDescriptorWithType:(MPSCNNLossType)l->type
-                                          reductionType:(MPSCNNReductionType)l->reduction];
-    PMNMade(descriptor, "MPSCNNLossDescriptor", device);
-    descriptor.weight = l->weight;
-    descriptor.reduceAcrossBatch = l->reduce_across_batch != 0;
-    // These setters abort on a loss type that has no use for them.
-    if (l->given & MPSNN_GIVEN_LABEL_SMOOTHING)
-        descriptor.labelSmoothing = l->label_smoothing;
-    if (l->given & MPSNN_GIVEN_NUMBER_OF_CLASSES)
-        descriptor.numberOfClasses = l->number_of_classes;
-    if (l->given & MPSNN_GIVEN_EPSILON)
-        descriptor.epsilon = l->epsilon;
-    if (l->given & MPSNN_GIVEN_DELTA)
-        descriptor.delta = l->delta;
-    return descriptor;
-}
-
 static PMNPlace *labelsHandle(PMNInputs in) { return [PMNPlace place:in.op->labels of:nil]; }
 
 MPSNNFilterNode *PMNLossNode(PMNInputs in) {
     MPSCNNLossNode *node =
         [MPSCNNLossNode nodeWithSource:in.source
-                        lossDescriptor:descriptorOf(&in.op->parameters.loss, in.parts->device)];
+                        lossDescriptor:PMNLossDescriptor(&in.op->parameters.loss, in.parts->device)];
     node.inputLabels.handle = labelsHandle(in);
     return node;
 }
 
-// All four parts must be reduced alike.
-static MPSCNNLossDescriptor *partOf(const mpsnn_yolo *yolo, mpsnn_loss part, id<MTLDevice> device) {
-    part.reduction = yolo->reduction;
-    part.reduce_across_batch = yolo->reduce_across_batch;
-    return descriptorOf(&part, device);
-}
-
 MPSNNFilterNode *PMNYoloLossNode(PMNInputs in) {
-    const mpsnn_yolo *y = &in.op->parameters.yolo;
-    id<MTLDevice> device = in.parts->device;
-    MPSCNNYOLOLossDescriptor *descriptor = [MPSCNNYOLOLossDescriptor
-        cnnLossDescriptorWithXYLossType:(MPSCNNLossType)y->xy.type
-                             WHLossType:(MPSCNNLossType)y->wh.type
-                     confidenceLossType:(MPSCNNLossType)y->confidence.type
-                        classesLossType:(MPSCNNLossType)y->classes.type
-                          reductionType:(MPSCNNReductionType)y->reduction
-                            anchorBoxes:(NSData *_Nonnull)PMNFloats(in.op->arrays[0])
-                    numberOfAnchorBoxes:in.op->arrays[0].count / 2];
-    PMNMade(descriptor, "MPSCNNYOLOLossDescriptor", device);
-    descriptor.XYLossDescriptor = partOf(y, y->xy, device);
-    descriptor.WHLossDescriptor = partOf(y, y->wh, device);
-    descriptor.confidenceLossDescriptor = partOf(y, y->confidence, device);
-    descriptor.classesLossDescriptor = partOf(y, y->classes, device);
-    descriptor.reduceAcrossBatch = y->reduce_across_batch != 0;
-    descriptor.rescore = y->rescore != 0;
-    descriptor.scaleXY = y->scale_xy;
-    descriptor.scaleWH = y->scale_wh;
-    descriptor.scaleNoObject = y->scale_no_object;
-    descriptor.scaleObject = y->scale_object;
-    descriptor.scaleClass = y->scale_class;
-    descriptor.minIOUForObjectPresence = y->min_iou_for_object_presence;
-    descriptor.maxIOUForObjectAbsence = y->max_iou_for_object_absence;
-    MPSCNNYOLOLossNode *node = [MPSCNNYOLOLossNode nodeWithSource:in.source lossDescriptor:descriptor];
+    MPSCNNYOLOLossNode *node = [MPSCNNYOLOLossNode nodeWithSource:in.source
+                                                   lossDescriptor:PMNYoloDescriptor(in.op, in.parts->device)];
     node.inputLabels.handle = labelsHandle(in);
     return node;
 }
@@ -89,7 +40,7 @@ static MPSNNFilterNode *lossGradient(PMNInputs in, MPSCNNLossDescriptor *descrip
 }
 
 MPSNNFilterNode *PMNForwardLossNode(PMNInputs in) {
-    MPSCNNLossDescriptor *descriptor = descriptorOf(&in.op->parameters.loss, in.parts->device);
+    MPSCNNLossDescriptor *descriptor = PMNLossDescriptor(&in.op->parameters.loss, in.parts->device);
     if (in.gradient)
         return lossGradient(in, descriptor);
     MPSNNForwardLossNode *node = [MPSNNForwardLossNode nodeWithSources:in.parts->sources

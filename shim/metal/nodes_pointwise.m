@@ -82,7 +82,7 @@ static MPSNNFilterNode *forwardArithmetic(PMNInputs in) {
 // Leaves out the scales. The forward node makes it, unless the image is not one of that node's own.
 static MPSNNFilterNode *unscaledGradient(PMNInputs in) {
     const mpsnn_op *forward = &in.parts->graph->ops[in.op->forward];
-    const uint32_t read = in.op->kind == MPSNN_ARITHMETIC_MULTIPLY ? 1 - in.op->operand : in.op->operand;
+    const uint32_t read = PMNOperandRead(in.op);
     if (in.op->sources[1] == forward->sources[read])
         return PMNOperandGradient(in);
     Class classes[] = {
@@ -107,10 +107,7 @@ static MPSNNFilterNode *unscaledGradient(PMNInputs in) {
 MPSNNFilterNode *PMNArithmeticNode(PMNInputs in) {
     if (!in.gradient)
         return forwardArithmetic(in);
-    const mpsnn_arithmetic *a = &in.op->parameters.arithmetic;
-    const float scale = in.op->kind == MPSNN_ARITHMETIC_MULTIPLY ? a->primary_scale * a->secondary_scale
-                        : in.op->operand == 0                    ? a->primary_scale
-                                                                 : a->secondary_scale;
+    const float scale = PMNGradientScale(in.op);
     MPSNNFilterNode *node = unscaledGradient(in);
     if (scale == 1)
         return node;

@@ -61,16 +61,12 @@ MPSNNFilterNode *PMNReshapeNode(PMNInputs in) {
                       resultFeatureChannels:size.channels];
 }
 
-static MPSImageCoordinate coordinateOf(mpsnn_size size) {
-    return (MPSImageCoordinate){size.width, size.height, size.channels};
-}
-
 MPSNNFilterNode *PMNPadNode(PMNInputs in) {
     const mpsnn_pad *pad = &in.op->parameters.pad;
     if (in.gradient)
         return PMNPlainGradient([MPSNNPadGradientNode class], in);
-    MPSNNPadNode *node = [MPSNNPadNode nodeWithSource:in.source paddingSizeBefore:coordinateOf(pad->before)
-                                     paddingSizeAfter:coordinateOf(pad->after)
+    MPSNNPadNode *node = [MPSNNPadNode nodeWithSource:in.source paddingSizeBefore:PMNCoordinate(pad->before)
+                                     paddingSizeAfter:PMNCoordinate(pad->after)
                                              edgeMode:(MPSImageEdgeMode)pad->edge_mode];
     node.fillValue = pad->fill_value;
     return node;
@@ -109,21 +105,8 @@ MPSNNFilterNode *PMNScaleNode(PMNInputs in) {
 
 // ---- Reductions ----
 
-// More than any image has, yet small enough for Apple to add to an origin.
-static const uint64_t PMNWholeAxis = 1 << 20;
-
-static MTLRegion clipOf(const mpsnn_op *op) {
-    const uint64_t *clip = op->parameters.reduction.clip_rect_source;
-    return MTLRegionMake3D(clip[0], clip[1], 0, MIN(clip[3], PMNWholeAxis), MIN(clip[4], PMNWholeAxis),
-                           PMNWholeAxis);
-}
-
 bool PMNIsClipped(const mpsnn_op *op) {
-    if (op->family != MPSNN_FAMILY_REDUCTION)
-        return false;
-    const MTLRegion clip = clipOf(op);
-    return clip.origin.x > 0 || clip.origin.y > 0 || clip.size.width < PMNWholeAxis ||
-           clip.size.height < PMNWholeAxis;
+    return op->family == MPSNN_FAMILY_REDUCTION && PMNClipsSource(op->parameters.reduction.clip_rect_source);
 }
 
 MPSNNFilterNode *PMNReductionNode(PMNInputs in) {
@@ -151,7 +134,7 @@ MPSNNFilterNode *PMNReductionNode(PMNInputs in) {
     MPSNNUnaryReductionNode *node =
         PMNPooled([(MPSNNUnaryReductionNode *)[classes[in.op->kind] alloc] initWithSource:in.source]);
     if (PMNIsClipped(in.op))
-        node.clipRectSource = clipOf(in.op);
+        node.clipRectSource = PMNSourceClip(in.op->parameters.reduction.clip_rect_source);
     if (in.op->kind == MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS)
         ((MPSNNReductionFeatureChannelsSumNode *)node).weight = in.op->parameters.reduction.weight;
     return node;

@@ -1,6 +1,16 @@
 // One data source for batch, instance and group normalization. It has only the updates on the GPU.
 #import "weights.h"
 
+id PMNNormalizationState(uint32_t what, const mpsnn_layer_buffers *values) {
+    id<MTLBuffer> first = values->weights, second = values->biases;
+    if (what == MPSNN_UPDATES_STATISTICS)
+        return PMNMade(PMNPooled([[MPSCNNNormalizationMeanAndVarianceState alloc] initWithMean:first
+                                                                                      variance:second]),
+                       "MPSCNNNormalizationMeanAndVarianceState for an update", first.device);
+    return PMNMade(PMNPooled([[MPSCNNNormalizationGammaAndBetaState alloc] initWithGamma:first beta:second]),
+                   "MPSCNNNormalizationGammaAndBetaState for an update", first.device);
+}
+
 @implementation PMNNormalization
 
 @synthesize numberOfFeatureChannels = _channels;
@@ -48,14 +58,7 @@
         return PMNNormalizationParts(state, isBatch);
     };
     id (^wrap)(const mpsnn_layer_buffers *) = ^id(const mpsnn_layer_buffers *result) {
-        id<MTLBuffer> first = result->weights, second = result->biases;
-        if (what == MPSNN_UPDATES_STATISTICS)
-            return PMNMade(PMNPooled([[MPSCNNNormalizationMeanAndVarianceState alloc] initWithMean:first
-                                                                                          variance:second]),
-                           "MPSCNNNormalizationMeanAndVarianceState for an update", first.device);
-        return PMNMade(PMNPooled([[MPSCNNNormalizationGammaAndBetaState alloc] initWithGamma:first
-                                                                                        beta:second]),
-                       "MPSCNNNormalizationGammaAndBetaState for an update", first.device);
+        return PMNNormalizationState(what, result);
     };
     return [self update:what states:states parts:parts wrap:wrap];
 }

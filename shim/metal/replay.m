@@ -1,4 +1,5 @@
 #import "replay.h"
+#import "parameters.h"
 
 @implementation PMNRun
 
@@ -85,12 +86,7 @@ static void placeWindow(MPSCNNKernel *kernel, const mpsnn_geometry *g, bool isTr
 
 // Apple zeroes the stride of an axis of size 1 and never restores it (graph question 14).
 static void placeOperands(MPSCNNArithmetic *kernel, const mpsnn_size strides[2]) {
-    kernel.primaryStrideInPixelsX = strides[0].width;
-    kernel.primaryStrideInPixelsY = strides[0].height;
-    kernel.primaryStrideInFeatureChannels = strides[0].channels;
-    kernel.secondaryStrideInPixelsX = strides[1].width;
-    kernel.secondaryStrideInPixelsY = strides[1].height;
-    kernel.secondaryStrideInFeatureChannels = strides[1].channels;
+    PMNSetStrides(kernel, strides[0], strides[1]);
     kernel.primaryOffset = kernel.secondaryOffset = (MPSOffset){0, 0, 0};
 }
 

@@ -50,12 +50,15 @@ static id<MTLBlitCommandEncoder> blitOn(id<MTLCommandBuffer> commands) {
     return PMNMade([commands blitCommandEncoder], "MTLBlitCommandEncoder", commands.device);
 }
 
-static mpsnn_status bufferClear(void *handle, void *commands) {
+void PMNClear(id<MTLBuffer> buffer, id<MTLCommandBuffer> commands) {
+    id<MTLBlitCommandEncoder> blit = blitOn(commands);
+    [blit fillBuffer:buffer range:NSMakeRange(0, buffer.length) value:0];
+    [blit endEncoding];
+}
+
+static mpsnn_status bufferClear(void *buffer, void *commands) {
     return PMNGuard(^{
-        id<MTLBuffer> buffer = handle;
-        id<MTLBlitCommandEncoder> blit = blitOn(commands);
-        [blit fillBuffer:buffer range:NSMakeRange(0, buffer.length) value:0];
-        [blit endEncoding];
+        PMNClear(buffer, commands);
     });
 }
 
@@ -73,6 +76,12 @@ MPSImage *PMNPinned(MPSImage *image) {
     if ([image isKindOfClass:[MPSTemporaryImage class]])
         ((MPSTemporaryImage *)image).readCount = PMNPinnedCount;
     return image;
+}
+
+MPSState *PMNPinnedState(MPSState *state) {
+    if (state.isTemporary)
+        state.readCount = PMNPinnedCount;
+    return state;
 }
 
 void PMNDropUnlessPinned(MPSImage *image) {

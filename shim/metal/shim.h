@@ -40,6 +40,7 @@ void PMNAddKernels(mpsnn_backend_table *table);
 void PMNAddMatrixKernels(mpsnn_backend_table *table);
 void PMNAddRecurrentLayers(mpsnn_backend_table *table);
 void PMNAddGraphs(mpsnn_backend_table *table);
+void PMNAddImageKernels(mpsnn_backend_table *table);
 void PMNAddStates(mpsnn_backend_table *table);
 
 // ---- resources.m ----
@@ -47,10 +48,12 @@ void PMNAddStates(mpsnn_backend_table *table);
 // The core does the counting, so a temporary gets more reads than it will ever see, until its lease ends.
 static const NSUInteger PMNPinnedCount = 1 << 30;
 MPSImage *PMNPinned(MPSImage *image);
+MPSState *PMNPinnedState(MPSState *state);
 // A temporary that the core never gets must not be released with reads left.
 void PMNDropUnlessPinned(MPSImage *image);
 // A temporary vector of this many 32-bit elements. Its read count is 1.
 MPSTemporaryVector *PMNTemporaryVector(id<MTLCommandBuffer> commands, NSUInteger length, MPSDataType type);
+void PMNClear(id<MTLBuffer> buffer, id<MTLCommandBuffer> commands);
 
 static inline MTLSize PMNSize(mpsnn_size size) { return MTLSizeMake(size.width, size.height, size.channels); }
 static inline NSString *PMNString(const char *text) {

@@ -14,6 +14,7 @@ static void fillTable(void) {
     PMNAddMatrixKernels(&table);
     PMNAddRecurrentLayers(&table);
     PMNAddGraphs(&table);
+    PMNAddImageKernels(&table);
     PMNAddStates(&table);
 }
 

@@ -1,6 +1,6 @@
-// The data sources that Apple's nodes and recurrent layers read. Each keeps a copy of the values that the
-// core loaded, so Apple may ask for them at any time and on any thread, and no user's code runs except for an
-// update.
+// The data sources that Apple's nodes, kernels and recurrent layers read. Each keeps a copy of the values
+// that the core loaded, so Apple may ask for them at any time and on any thread, and no user's code runs
+// except for an update.
 #import "replay.h"
 
 MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron);
@@ -27,6 +27,9 @@ NSData *PMNFloats(mpsnn_floats array);
 - (NSString *)label;
 @end
 
+// A data source of the class that suits the layer.
+id PMNDataSource(const mpsnn_layer *layer, id<MTLDevice> device);
+
 @protocol PMNReloadable
 - (void)takeValuesOf:(const mpsnn_layer *)layer;
 @end
@@ -46,9 +49,15 @@ void PMNCountOneRead(MPSState *state);
 // A recurrent layer keeps the type that its source gives.
 + (instancetype)gateWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device;
 - (bool)hasValuesOf:(const mpsnn_layer *)layer;
+- (MPSCNNConvolutionWeightsAndBiasesState *)stateOver:(const mpsnn_layer_buffers *)buffers;
+// Hands over the buffers of a state that Apple made for these weights.
+- (mpsnn_state_parts)partsOf:(MPSCNNConvolutionWeightsAndBiasesState *)state;
 @end
 
 // ---- normalization.m ----
+
+// Gamma and beta, or for MPSNN_UPDATES_STATISTICS a mean and a variance.
+id PMNNormalizationState(uint32_t what, const mpsnn_layer_buffers *values);
 
 @interface PMNNormalization
     : PMNLayer <MPSCNNBatchNormalizationDataSource, MPSCNNInstanceNormalizationDataSource,

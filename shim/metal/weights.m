@@ -117,6 +117,19 @@ static NSData *biasesOf(const mpsnn_layer *layer) {
     return PMNMade(state, "MPSCNNConvolutionWeightsAndBiasesState for an update", weights.device);
 }
 
+// The header promises floats, whatever the kernel's precision. Halves would have the core read past the end.
+- (mpsnn_state_parts)partsOf:(MPSCNNConvolutionWeightsAndBiasesState *)state {
+    id<MTLBuffer> weights = state.weights, biases = _biases ? state.biases : nil;
+    if (weights.length < state.weightsOffset + _weights.length ||
+        (_biases && biases.length < state.biasesOffset + _biases.length))
+        PMNFail(MPSNN_ERROR_BACKEND,
+                "Apple's kernel exported %lu bytes of weights and %lu of biases; float32 takes %lu and %lu",
+                (unsigned long)weights.length, (unsigned long)biases.length, (unsigned long)_weights.length,
+                (unsigned long)_biases.length);
+    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHTS] = PMNPartOver(weights, state.weightsOffset),
+                                [MPSNN_PART_BIASES] = PMNPartOver(biases, state.biasesOffset)}};
+}
+
 - (MPSCNNConvolutionWeightsAndBiasesState *)
     updateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
               gradientState:(MPSCNNConvolutionGradientState *)gradientState

@@ -1,0 +1,32 @@
+// An operation's parameters in Apple's terms, for nodes and image kernels alike.
+#import "shim.h"
+
+MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *loss, id<MTLDevice> device);
+MPSCNNYOLOLossDescriptor *PMNYoloDescriptor(const mpsnn_op *op, id<MTLDevice> device);
+
+// A reduction's source clip, over all images, and whether it leaves anything out.
+MTLRegion PMNSourceClip(const uint64_t clip[6]);
+bool PMNClipsSource(const uint64_t clip[6]);
+
+void PMNSetStrides(MPSCNNArithmetic *kernel, mpsnn_size primary, mpsnn_size secondary);
+// For an arithmetic gradient: the forward source that it is given, and what the scales multiply it by.
+uint32_t PMNOperandRead(const mpsnn_op *op);
+float PMNGradientScale(const mpsnn_op *op);
+
+static inline MPSImageCoordinate PMNCoordinate(mpsnn_size size) {
+    return (MPSImageCoordinate){size.width, size.height, size.channels};
+}
+
+static inline bool PMNIsFullyConnected(const mpsnn_op *op) {
+    return op->family == MPSNN_FAMILY_CONVOLUTION && (op->kind == MPSNN_CONVOLUTION_FULLY_CONNECTED ||
+                                                      op->kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED);
+}
+
+static inline bool PMNIsBatchNormalization(const mpsnn_op *op) {
+    return op->family == MPSNN_FAMILY_NORMALIZATION && op->kind == MPSNN_NORMALIZATION_BATCH;
+}
+
+// Whether one state serves a whole batch.
+static inline bool PMNSharesState(const mpsnn_op *op) {
+    return op->family == MPSNN_FAMILY_CONVOLUTION || PMNIsBatchNormalization(op);
+}

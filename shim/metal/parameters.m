@@ -1,0 +1,87 @@
+#import "parameters.h"
+#import "weights.h"
+
+MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *l, id<MTLDevice> device) {
+    MPSCNNLossDescriptor *descriptor =
+        [MPSCNNLossDescriptor cnnLossDescriptorWithType:(MPSCNNLossType)l->type
+                                          reductionType:(MPSCNNReductionType)l->reduction];
+    PMNMade(descriptor, "MPSCNNLossDescriptor", device);
+    descriptor.weight = l->weight;
+    descriptor.reduceAcrossBatch = l->reduce_across_batch != 0;
+    // These setters abort on a loss type that has no use for them.
+    if (l->given & MPSNN_GIVEN_LABEL_SMOOTHING)
+        descriptor.labelSmoothing = l->label_smoothing;
+    if (l->given & MPSNN_GIVEN_NUMBER_OF_CLASSES)
+        descriptor.numberOfClasses = l->number_of_classes;
+    if (l->given & MPSNN_GIVEN_EPSILON)
+        descriptor.epsilon = l->epsilon;
+    if (l->given & MPSNN_GIVEN_DELTA)
+        descriptor.delta = l->delta;
+    return descriptor;
+}
+
+// All four parts must be reduced alike.
+static MPSCNNLossDescriptor *partOf(const mpsnn_yolo *yolo, mpsnn_loss part, id<MTLDevice> device) {
+    part.reduction = yolo->reduction;
+    part.reduce_across_batch = yolo->reduce_across_batch;
+    return PMNLossDescriptor(&part, device);
+}
+
+MPSCNNYOLOLossDescriptor *PMNYoloDescriptor(const mpsnn_op *op, id<MTLDevice> device) {
+    const mpsnn_yolo *y = &op->parameters.yolo;
+    MPSCNNYOLOLossDescriptor *descriptor =
+        [MPSCNNYOLOLossDescriptor cnnLossDescriptorWithXYLossType:(MPSCNNLossType)y->xy.type
+                                                       WHLossType:(MPSCNNLossType)y->wh.type
+                                               confidenceLossType:(MPSCNNLossType)y->confidence.type
+                                                  classesLossType:(MPSCNNLossType)y->classes.type
+                                                    reductionType:(MPSCNNReductionType)y->reduction
+                                                      anchorBoxes:(NSData *_Nonnull)PMNFloats(op->arrays[0])
+                                              numberOfAnchorBoxes:op->arrays[0].count / 2];
+    PMNMade(descriptor, "MPSCNNYOLOLossDescriptor", device);
+    descriptor.XYLossDescriptor = partOf(y, y->xy, device);
+    descriptor.WHLossDescriptor = partOf(y, y->wh, device);
+    descriptor.confidenceLossDescriptor = partOf(y, y->confidence, device);
+    descriptor.classesLossDescriptor = partOf(y, y->classes, device);
+    descriptor.reduceAcrossBatch = y->reduce_across_batch != 0;
+    descriptor.rescore = y->rescore != 0;
+    descriptor.scaleXY = y->scale_xy;
+    descriptor.scaleWH = y->scale_wh;
+    descriptor.scaleNoObject = y->scale_no_object;
+    descriptor.scaleObject = y->scale_object;
+    descriptor.scaleClass = y->scale_class;
+    descriptor.minIOUForObjectPresence = y->min_iou_for_object_presence;
+    descriptor.maxIOUForObjectAbsence = y->max_iou_for_object_absence;
+    return descriptor;
+}
+
+// More than any image has, yet small enough for Apple to add to an origin.
+static const uint64_t PMNWholeAxis = 1 << 20;
+
+MTLRegion PMNSourceClip(const uint64_t clip[6]) {
+    return MTLRegionMake3D(clip[0], clip[1], 0, MIN(clip[3], PMNWholeAxis), MIN(clip[4], PMNWholeAxis),
+                           PMNWholeAxis);
+}
+
+bool PMNClipsSource(const uint64_t clip[6]) {
+    return clip[0] > 0 || clip[1] > 0 || clip[3] < PMNWholeAxis || clip[4] < PMNWholeAxis;
+}
+
+void PMNSetStrides(MPSCNNArithmetic *kernel, mpsnn_size primary, mpsnn_size secondary) {
+    kernel.primaryStrideInPixelsX = primary.width;
+    kernel.primaryStrideInPixelsY = primary.height;
+    kernel.primaryStrideInFeatureChannels = primary.channels;
+    kernel.secondaryStrideInPixelsX = secondary.width;
+    kernel.secondaryStrideInPixelsY = secondary.height;
+    kernel.secondaryStrideInFeatureChannels = secondary.channels;
+}
+
+uint32_t PMNOperandRead(const mpsnn_op *op) {
+    return op->kind == MPSNN_ARITHMETIC_MULTIPLY ? 1 - op->operand : op->operand;
+}
+
+float PMNGradientScale(const mpsnn_op *op) {
+    const mpsnn_arithmetic *a = &op->parameters.arithmetic;
+    if (op->kind == MPSNN_ARITHMETIC_MULTIPLY)
+        return a->primary_scale * a->secondary_scale;
+    return op->operand == 0 ? a->primary_scale : a->secondary_scale;
+}
