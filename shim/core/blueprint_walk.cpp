@@ -29,7 +29,7 @@ void follow(Blueprint::Op &op, const Blueprint::Op &forward) {
             "its settings now differ from those of the ", forward.title,
             " that made gradient_state; give both the same ones");
     const bool is_loss = s.is(MPSNN_FAMILY_FORWARD_LOSS);
-    if (!s.family->gradient_has_own_parameters || s.is(MPSNN_FAMILY_DROPOUT) || is_loss)
+    if (takes_forward_parameters(s))
         s.parameters = other.parameters;
     s.padding = other.padding;
     s.custom_padding = other.custom_padding;

@@ -114,10 +114,19 @@ void Commands::require_committable() const {
         check_order(*this);
 }
 
+void Commands::commit_after(const char *name, std::function<bool(const Submission &)> is_written) {
+    commit_checks.emplace_back(
+        [name = std::string(name), holds = std::move(is_written)](const Commands &reader) {
+            require_state(
+                holds(*reader.submission), name,
+                " is first written by a command buffer that is not committed; commit that one before this");
+        });
+}
+
 void Commands::require_idle() const {
     require_open();
     require_state(graphs_encoding == 0,
-                  "a graph is being encoded into the command buffer; commit after that returns");
+                  "a kernel or a graph is being encoded into the command buffer; commit after that returns");
 }
 
 void Commands::commit() {

@@ -38,6 +38,8 @@ public:
     void require_open() const;
     void require_idle() const;
     void require_committable() const;
+    // From now on a commit needs `is_written` to hold, of something that this buffer reads.
+    void commit_after(const char *name, std::function<bool(const Submission &)> is_written);
     void commit();
     void discard();
     Ref<Commands> commit_and_continue();

@@ -1,4 +1,5 @@
-// All that the core knows of each family of nodes: Apple's classes, the parameters, and the shape rule.
+// All that the core knows of each family of nodes and kernels: Apple's classes, the parameters, and the shape
+// rule.
 #pragma once
 
 #include "data_source.h"
@@ -22,6 +23,7 @@ struct Family;
 struct NodeSettings {
     const Family *family;
     uint32_t kind = 0;
+    bool is_alone = false; // they are a stand-alone kernel's
     mpsnn_node_parameters parameters{};
     std::array<mpsnn_floats, 4> arrays{};
     std::array<Floats, 4> owned{}; // what the arrays, or a neuron's slopes, point to
@@ -58,7 +60,7 @@ struct Arrival {
 
 // Where a property lies among the parameters.
 struct Slot {
-    std::variant<std::monostate, uint32_t *, uint64_t *, float *, uint64_t (*)[6]> place;
+    std::variant<std::monostate, uint32_t *, uint64_t *, float *, mpsnn_size *, uint64_t (*)[6]> place;
     bool is_writable;
 };
 
@@ -72,6 +74,11 @@ Slot writable(T &field) {
     return {&field, true};
 }
 
+template <class T>
+Slot writable_alone(const NodeSettings &settings, T &field) {
+    return {&field, settings.is_alone};
+}
+
 struct Family {
     // Null for a kind that does not exist, or that has no gradient and no state.
     struct Classes {
@@ -81,7 +88,7 @@ struct Family {
     Family(mpsnn_family its_id, std::vector<Classes> by_kind) : id(its_id), classes(std::move(by_kind)) {}
 
     mpsnn_family id;
-    std::vector<Classes> classes;
+    std::vector<Classes> classes; // of nodes; empty if it has only kernels
     size_t fewest_sources = 1, most_sources = 1;
     size_t parameter_bytes = 0;
     bool has_weights = false, takes_labels = false, gradient_has_own_parameters = false;
@@ -100,14 +107,37 @@ inline bool NodeSettings::is(mpsnn_family id) const { return family->id == id; }
 
 const Family &family_of(mpsnn_family id);
 
+// Checks and copies what a description has for a node, or for a kernel.
+NodeSettings settings_of(const mpsnn_node &description, bool is_alone);
+// The reverse, without any handles.
+mpsnn_node description_of(const NodeSettings &settings, std::optional<uint32_t> operand);
+// The properties that lie among the parameters, in the manner of Object::get() and set().
+Value get_parameter(NodeSettings &settings, mpsnn_property property);
+bool set_parameter(NodeSettings &settings, bool is_gradient, mpsnn_property property, const Value &value);
+// Whether a gradient uses its forward operation's parameters, whatever it shows as its own.
+bool takes_forward_parameters(const NodeSettings &settings);
+// Whether a forward operation's state serves that gradient.
+bool suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind);
+// What a gradient needs of an operand of arithmetic.
+void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &stride);
+// The part of a source that a source clip takes.
+mpsnn_size clipped(const mpsnn_size &source, const uint64_t (&clip)[6], const char *name);
+
 // One for each family_*.cpp.
 void add_window_families(std::vector<Family> &families);
 void add_pointwise_families(std::vector<Family> &families);
 void add_normalization_families(std::vector<Family> &families);
 void add_shape_families(std::vector<Family> &families);
 void add_loss_families(std::vector<Family> &families);
+void add_kernel_families(std::vector<Family> &families);
 
 // A size as messages first give it.
-inline std::string explained(const mpsnn_size &size) { return text(size, " (width x height x channels)"); }
+struct Explained {
+    mpsnn_size size;
+};
+inline Explained explained(const mpsnn_size &size) { return {size}; }
+inline void append(std::string &joined, const Explained &part) {
+    joined += text(part.size, " (width x height x channels)");
+}
 
 } // namespace core

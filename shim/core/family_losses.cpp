@@ -92,17 +92,26 @@ Family yolo_losses() {
 
 Slot loss_slot(NodeSettings &s, mpsnn_property property) {
     mpsnn_loss &loss = s.parameters.loss;
+    const auto tunable = [&](float &field) {
+        return s.is(MPSNN_FAMILY_FORWARD_LOSS) ? writable_alone(s, field) : fixed(field);
+    };
     switch (property) {
     case MPSNN_PROPERTY_LOSS_TYPE: return fixed(loss.type);
     case MPSNN_PROPERTY_REDUCTION_TYPE: return fixed(loss.reduction);
     case MPSNN_PROPERTY_NUMBER_OF_CLASSES: return fixed(loss.number_of_classes);
     case MPSNN_PROPERTY_REDUCE_ACROSS_BATCH: return fixed(loss.reduce_across_batch);
-    case MPSNN_PROPERTY_WEIGHT: return fixed(loss.weight);
-    case MPSNN_PROPERTY_LABEL_SMOOTHING: return fixed(loss.label_smoothing);
-    case MPSNN_PROPERTY_EPSILON: return fixed(loss.epsilon);
-    case MPSNN_PROPERTY_DELTA: return fixed(loss.delta);
+    case MPSNN_PROPERTY_WEIGHT: return tunable(loss.weight);
+    case MPSNN_PROPERTY_LABEL_SMOOTHING: return tunable(loss.label_smoothing);
+    case MPSNN_PROPERTY_EPSILON: return tunable(loss.epsilon);
+    case MPSNN_PROPERTY_DELTA: return tunable(loss.delta);
     default: return {};
     }
+}
+
+Family losses() {
+    Family family = with_labels(MPSNN_FAMILY_LOSS, "MPSCNNLossNode", sizeof(mpsnn_loss), check_loss);
+    family.slot = loss_slot;
+    return family;
 }
 
 Family forward_losses() {
@@ -131,10 +140,8 @@ Family forward_losses() {
 } // namespace
 
 void add_loss_families(std::vector<Family> &families) {
-    families.insert(families.end(),
-                    {with_labels(MPSNN_FAMILY_LOSS, "MPSCNNLossNode", sizeof(mpsnn_loss), check_loss),
-                     yolo_losses(), forward_losses(),
-                     Family(MPSNN_FAMILY_INITIAL_GRADIENT, {{"MPSNNInitialGradientNode"}})});
+    families.insert(families.end(), {losses(), yolo_losses(), forward_losses(),
+                                     Family(MPSNN_FAMILY_INITIAL_GRADIENT, {{"MPSNNInitialGradientNode"}})});
 }
 
 } // namespace core

@@ -157,6 +157,12 @@ Family arithmetic() {
 
 } // namespace
 
+void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &stride) {
+    for (const auto axis : {&mpsnn_size::width, &mpsnn_size::height, &mpsnn_size::channels})
+        require(operand.*axis == 1 || stride.*axis, "its operand is ", explained(operand),
+                " with the strides ", stride, "; a gradient needs a size of 1 wherever the stride is 0");
+}
+
 void add_pointwise_families(std::vector<Family> &families) {
     const Family soft_maxes(MPSNN_FAMILY_SOFT_MAX,
                             {{"MPSCNNSoftMaxNode", "MPSCNNSoftMaxGradientNode"},

@@ -37,6 +37,16 @@ Family reshapes() {
     return family;
 }
 
+Slot pad_slot(NodeSettings &s, mpsnn_property property) {
+    mpsnn_pad &p = s.parameters.pad;
+    switch (property) {
+    case MPSNN_PROPERTY_FILL_VALUE: return writable(p.fill_value);
+    case MPSNN_PROPERTY_PADDING_SIZE_BEFORE: return writable_alone(s, p.before);
+    case MPSNN_PROPERTY_PADDING_SIZE_AFTER: return writable_alone(s, p.after);
+    default: return {};
+    }
+}
+
 Family pads() {
     Family family(MPSNN_FAMILY_PAD, {{"MPSNNPadNode", "MPSNNPadGradientNode"}});
     family.parameter_bytes = sizeof(mpsnn_pad);
@@ -48,10 +58,10 @@ Family pads() {
                     " is ", size, "; x and y must be below ", longest_side, ", and the channels below ",
                     most_channels);
         require_range(p.edge_mode, 0, MPSNN_EDGE_CONSTANT, "edge_mode");
+        if (s.is_alone && !s.owned[0])
+            s.owned[0] = own_floats(s.arrays[0], "fill_value_array");
     };
-    family.slot = [](NodeSettings &s, mpsnn_property property) {
-        return property == MPSNN_PROPERTY_FILL_VALUE ? writable(s.parameters.pad.fill_value) : Slot{};
-    };
+    family.slot = pad_slot;
     family.place = [](const Arrival &a) {
         const mpsnn_size &source = a.sources[0], &before = a.settings.parameters.pad.before,
                          &after = a.settings.parameters.pad.after;
@@ -117,17 +127,13 @@ Family scales() {
 }
 
 Placement place_reduction(const Arrival &a) {
-    const uint64_t(&clip)[6] = a.settings.parameters.reduction.clip_rect_source;
-    const mpsnn_size &source = a.sources[0];
-    require(clip[0] < source.width && clip[1] < source.height && clip[3] > 0 && clip[4] > 0,
-            "clip_rect_source is ", clip[3], "x", clip[4], " at (", clip[0], ", ", clip[1],
-            "); it must take some of its source, ", explained(source));
+    const mpsnn_size source =
+        clipped(a.sources[0], a.settings.parameters.reduction.clip_rect_source, "clip_rect_source");
     const uint32_t axis = a.settings.kind & MPSNN_REDUCE_AXIS_MASK;
     const auto kept = [&](uint32_t own, uint64_t size) {
         return axis == own || (axis == MPSNN_REDUCE_SPATIAL && own != MPSNN_REDUCE_CHANNELS) ? 1 : size;
     };
-    return {{kept(MPSNN_REDUCE_ROW, std::min(clip[3], source.width - clip[0])),
-             kept(MPSNN_REDUCE_COLUMN, std::min(clip[4], source.height - clip[1])),
+    return {{kept(MPSNN_REDUCE_ROW, source.width), kept(MPSNN_REDUCE_COLUMN, source.height),
              kept(MPSNN_REDUCE_CHANNELS, source.channels)},
             {}};
 }
@@ -181,7 +187,7 @@ Family gram_matrices() {
     family.gradient_has_own_parameters = true;
     family.check = [](NodeSettings &s) { require_finite(s.parameters.alpha, "alpha"); };
     family.slot = [](NodeSettings &s, mpsnn_property property) {
-        return property == MPSNN_PROPERTY_ALPHA ? fixed(s.parameters.alpha) : Slot{};
+        return property == MPSNN_PROPERTY_ALPHA ? writable_alone(s, s.parameters.alpha) : Slot{};
     };
     family.place = [](const Arrival &a) {
         return Placement{{a.sources[0].channels, 1, a.sources[0].channels}, {}};
@@ -190,6 +196,14 @@ Family gram_matrices() {
 }
 
 } // namespace
+
+mpsnn_size clipped(const mpsnn_size &source, const uint64_t (&clip)[6], const char *name) {
+    require(clip[0] < source.width && clip[1] < source.height && clip[3] > 0 && clip[4] > 0, name, " is ",
+            clip[3], "x", clip[4], " at (", clip[0], ", ", clip[1], "); it must take some of its source, ",
+            explained(source));
+    return {std::min(clip[3], source.width - clip[0]), std::min(clip[4], source.height - clip[1]),
+            source.channels};
+}
 
 void add_shape_families(std::vector<Family> &families) {
     families.insert(families.end(), {concatenations(), reshapes(), pads(), upsamplings(), scales(),

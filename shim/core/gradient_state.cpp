@@ -45,15 +45,28 @@ Spans MadeParts::spans(const Ref<Device> &device, const LayerForm &form, const R
     return made;
 }
 
-GradientState::GradientState(const Blueprint::Op &forward, Ref<NodeKernel> its_kernel,
-                             const mpsnn_size &source, Spans its_spans, Ref<Lease> its_lease)
-    : State(class_of(forward.settings), its_kernel->device), family(forward.flat.family),
-      node_kind(forward.flat.kind), spans(std::move(its_spans)), kernel_(std::move(its_kernel)),
-      source_(source) {
+GradientState::GradientState(const NodeSettings &forward, Ref<Kernel> its_kernel, const mpsnn_size &source,
+                             Spans its_spans, Ref<Lease> its_lease)
+    : State(class_of(forward), its_kernel->device), family(forward.family->id), node_kind(forward.kind),
+      spans(std::move(its_spans)), kernel_(std::move(its_kernel)), source_(source) {
     lease = std::move(its_lease);
-    if (family == MPSNN_FAMILY_CONVOLUTION) // its weights are a state of their own
-        spans[MPSNN_PART_WEIGHTS] = spans[MPSNN_PART_BIASES] = {};
     list_parts();
+}
+
+void GradientState::hold(Native object) {
+    native = std::move(object);
+    if (lease)
+        lease->cover(native, nullptr);
+    whole_ = std::make_shared<Storage>(Storage::Kind::State, native,
+                                       lease ? MPSNN_STORAGE_MODE_PRIVATE : MPSNN_STORAGE_MODE_MANAGED);
+}
+
+Spans GradientState::ask_spans(const mpsnn_op &op, const LayerForm &form) const {
+    mpsnn_state_parts given{};
+    const mpsnn_status status = backend().state_parts(native.get(), &op, &given);
+    const MadeParts made(given);
+    check(status);
+    return made.spans(device, form, lease);
 }
 
 Ref<GradientState> GradientState::exported(const Blueprint &blueprint, uint32_t index, const Shapes &shapes,
@@ -61,24 +74,14 @@ Ref<GradientState> GradientState::exported(const Blueprint &blueprint, uint32_t 
                                            bool is_temporary) {
     const Blueprint::Op &op = blueprint.ops[index];
     commands.keep(object);
-    const Ref<Lease> lease = is_temporary ? Lease::create(commands.scope) : nullptr;
-    if (lease)
-        lease->cover(object, nullptr);
-    Spans spans;
+    const auto state =
+        std::make_shared<GradientState>(op.settings, std::move(kernel), shapes.size(op.sources[0]), Spans{},
+                                        is_temporary ? Lease::create(commands.scope) : nullptr);
+    state->hold(std::move(object));
     if (const LayerForm *form = blueprint.form_of(op)) {
-        const mpsnn_op flat = op.described();
-        mpsnn_state_parts parts{};
-        const mpsnn_status status = backend().state_parts(object.get(), &flat, &parts);
-        const MadeParts made(parts);
-        check(status);
-        spans = made.spans(commands.device, *form, lease);
+        state->spans = state->ask_spans(op.described(), *form);
+        state->list_parts();
     }
-    const auto state = std::make_shared<GradientState>(op, std::move(kernel), shapes.size(op.sources[0]),
-                                                       std::move(spans), lease);
-    if (state->parts.empty())
-        state->whole_ = std::make_shared<Storage>(
-            Storage::Kind::State, object, lease ? MPSNN_STORAGE_MODE_PRIVATE : MPSNN_STORAGE_MODE_MANAGED);
-    state->native = std::move(object);
     for (const auto &storage : state->storages()) {
         storage->written_by(commands);
         if (op.state.synchronizes)
@@ -88,6 +91,8 @@ Ref<GradientState> GradientState::exported(const Blueprint &blueprint, uint32_t 
 }
 
 void GradientState::list_parts() {
+    if (family == MPSNN_FAMILY_CONVOLUTION) // its weights are a state of their own
+        spans[MPSNN_PART_WEIGHTS] = spans[MPSNN_PART_BIASES] = {};
     parts.clear();
     for (const Span &span : spans)
         if (span.buffer)
@@ -124,14 +129,27 @@ Value GradientState::get(mpsnn_property property) {
 }
 
 std::vector<Ref<Storage>> GradientState::storages() const {
-    return whole_ ? std::vector{whole_} : State::storages();
+    return whole_ && parts.empty() ? std::vector{whole_} : State::storages();
 }
 
 uint64_t GradientState::resource_size() const {
     uint64_t length = State::resource_size();
-    if (whole_)
+    if (whole_ && parts.empty())
         check(backend().state_size(native.get(), &length));
     return length;
+}
+
+void GradientState::require_gradients(const char *name) const {
+    const Ref<Buffer> &buffer = spans[MPSNN_PART_WEIGHT_GRADIENT].buffer;
+    require_state(
+        buffer && (!native || buffer->storage->has_contents()), name,
+        " has no gradients; it must come from a graph with the gradient node, or have been given to a "
+        "kernel that computes them, and not have been reset");
+}
+
+void GradientState::require_written(const char *name) const {
+    require_state(!whole_ || whole_->has_contents(), name,
+                  " has never been written; encode its forward kernel into it first");
 }
 
 void GradientState::require_class(bool holds, const char *wanted, const char *name) const {
@@ -152,6 +170,7 @@ mpsnn_status mpsnn_dropout_state_mask(mpsnn_state handle, void *bytes, size_t ca
         const auto state = find<GradientState>(handle, "state");
         state->require_class(state->family == MPSNN_FAMILY_DROPOUT, of_dropout, "state");
         state->require_cpu_access("the state");
+        state->require_written("the state");
         require_array(bytes, capacity, "bytes");
         check(backend().dropout_mask(state->native.get(), bytes, capacity, &pointee(length, "length")));
     });

@@ -1,4 +1,4 @@
-// What a node leaves for its gradient: lent to an update, or exported.
+// What a forward operation leaves for its gradient: lent to an update, exported, or a kernel's.
 #pragma once
 
 #include "node_kernel.h"
@@ -20,12 +20,12 @@ private:
     std::array<Native, MPSNN_PARTS_OF_A_STATE> natives_;
 };
 
-class GradientState final : public State {
+class GradientState : public State {
 public:
     static constexpr const char *noun = "an MPSNNGradientState";
 
     // `forward` made it, from a source of that size.
-    GradientState(const Blueprint::Op &forward, Ref<NodeKernel> its_kernel, const mpsnn_size &source,
+    GradientState(const NodeSettings &forward, Ref<Kernel> its_kernel, const mpsnn_size &source,
                   Spans its_spans, Ref<Lease> its_lease);
     // One that the back end made during an encode.
     static Ref<GradientState> exported(const Blueprint &blueprint, uint32_t op, const Shapes &shapes,
@@ -40,19 +40,28 @@ public:
     }
     // Fails unless it has that class, or for a convolution's a subclass.
     void require_class(bool holds, const char *wanted, const char *name) const;
-    void reset();
+    // Fails unless an optimizer can read them.
+    void require_gradients(const char *name) const;
+    void require_written(const char *name) const;
+    virtual void reset();
 
     const mpsnn_family family;
     const uint32_t node_kind;
     Spans spans;
-    Native native; // null unless it was exported
+    Native native; // null if it is only lent
+
+protected:
+    void list_parts();
+    // Makes it stand for the back end's object, which is temporary if there is a lease.
+    void hold(Native object);
+    // All that the back end has by now.
+    Spans ask_spans(const mpsnn_op &op, const LayerForm &form) const;
+
+    Ref<Storage> whole_; // of `native`, for as long as it shows no buffers
 
 private:
-    void list_parts();
-
-    const Ref<NodeKernel> kernel_;
+    const Ref<Kernel> kernel_;
     const mpsnn_size source_;
-    Ref<Storage> whole_; // of an exported state that shows no buffers
 };
 
 // Whether one state serves a whole batch.

@@ -1,6 +1,8 @@
 // Making a graph, its properties, and reloading its weights.
 #include "graph.h"
 
+#include "image_kernel.h"
+
 #include <algorithm>
 
 namespace core {
@@ -113,7 +115,9 @@ mpsnn_status mpsnn_graph_copy_nodes(mpsnn_kernel graph, mpsnn_image_node *result
 mpsnn_status mpsnn_set_allocator(mpsnn_handle graph_or_node, mpsnn_allocator function, void *context) {
     return call("MPSImageAllocator", [&] {
         const Ref<Object> object = find_object(graph_or_node, "graph_or_node");
-        Allocation &allocation = object->kind == MPSNN_KIND_IMAGE_NODE
+        const auto kernel = std::dynamic_pointer_cast<ImageKernel>(object);
+        Allocation &allocation = kernel ? kernel->settings.allocation
+                                 : object->kind == MPSNN_KIND_IMAGE_NODE
                                      ? cast<ImageNode>(object, "graph_or_node")->allocation
                                      : cast<Graph>(object, "graph_or_node")->settings.result;
         allocation.custom = {function, context};

@@ -11,8 +11,6 @@ namespace {
 
 using Op = Blueprint::Op;
 
-constexpr const char *allocated = "an image that an allocator returned";
-
 // An input of the graph is the caller's own image. Any other is a spent temporary, since it does not exist
 // yet.
 Ref<Image> image_of(const Pass &pass, const Shapes &shapes, uint32_t image, size_t index = 0) {
@@ -77,14 +75,8 @@ void ask_padding(const Pass &pass, Shapes &shapes, uint32_t index) {
     mpsnn_image_shape &result = shapes.images[op.flat.result];
     mpsnn_image_descriptor descriptor = default_descriptor(result);
     {
-        const Loans lent_sources(sources);
-        const Loan lent_kernel(kernel);
         const Raised open(kernel->is_in_padding_callback);
-        const auto &callback = op.settings.custom_padding;
-        run_callback("its padding_policy", [&] {
-            return callback.function(callback.context, lent_sources.data(), sources.size(), lent_kernel,
-                                     &descriptor);
-        });
+        kernel->ask_padding(sources, descriptor);
     }
     require_result(op, pass.blueprint.form_of(op), descriptor, result.size);
     result = {descriptor.size, descriptor.format};
@@ -118,13 +110,8 @@ Images ask_allocator(const Pass &pass, const Shapes &shapes, uint32_t image,
     const uint32_t producer = pass.blueprint.pictures[image].producer;
     const Subject subject(pass.blueprint.ops[producer].title.c_str());
     const mpsnn_image_descriptor wanted = default_descriptor(shapes.images[image]);
-    std::vector<mpsnn_image> handles(pass.batch);
-    const Loan commands(pass.given_commands), kernel(pass.kernels.of(producer, shapes));
-    run_callback("the allocator of its result", [&] {
-        return allocator.function(allocator.context, commands, &wanted, kernel, handles.data(),
-                                  handles.size());
-    });
-    Images images = find_all<Image>(handles.data(), handles.size(), allocated);
+    Images images =
+        pass.kernels.of(producer, shapes)->ask_allocator(allocator, pass.given_commands, wanted, pass.batch);
     for (const auto &each : images) {
         const mpsnn_image_descriptor &d = each->descriptor;
         require(d.size == wanted.size && d.format == wanted.format && d.number_of_images == 1, allocated,

@@ -6,8 +6,6 @@
 
 namespace core {
 
-using Images = std::vector<Ref<Image>>;
-
 // One encode of a graph.
 struct Pass {
     const Blueprint &blueprint;

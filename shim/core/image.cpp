@@ -20,6 +20,17 @@ void require_descriptor(const mpsnn_image_descriptor &d, const Owner &owner) {
             "'; use managed");
 }
 
+uint64_t bytes_of_one(const mpsnn_image_descriptor &d) {
+    return d.size.width * d.size.height * d.size.channels * mpsnn_element_bytes(d.format);
+}
+
+void require_room(const mpsnn_image_descriptor &d, size_t count, const Device &device) {
+    const uint64_t total = product({count, d.number_of_images, bytes_of_one(d)});
+    if (total > device.facts.working_set_size)
+        fail(MPSNN_ERROR_MEMORY, count, " of ", describe(d.size, d.format), " take ", total,
+             " bytes; the device has ", device.facts.working_set_size);
+}
+
 Ref<Image> create_image(const Owner &owner, const mpsnn_image_descriptor &descriptor) {
     Ref<Lease> lease = owner.new_lease();
     void *commands = owner.commands ? owner.commands->native.get() : nullptr;
@@ -75,16 +86,37 @@ std::string describe(const mpsnn_size &size, uint32_t format) {
 }
 
 Image::Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &given, Ref<Lease> its_lease,
-             Ref<Image> its_parent)
+             Ref<Image> its_parent, uint64_t slice_of_parent)
     : Resource(MPSNN_KIND_IMAGE, its_lease ? "MPSTemporaryImage" : "MPSImage", std::move(owner)),
       descriptor(given), native(std::move(object)), parent(std::move(its_parent)),
       storage(parent
                   ? parent->storage
                   : std::make_shared<Storage>(Storage::Kind::Image, native,
-                                              its_lease ? MPSNN_STORAGE_MODE_PRIVATE : given.storage_mode)) {
+                                              its_lease ? MPSNN_STORAGE_MODE_PRIVATE : given.storage_mode)),
+      first_slice(parent ? parent->first_slice + slice_of_parent : 0) {
     lease = std::move(its_lease);
     if (lease && native)
         lease->cover(native, nullptr);
+}
+
+Images Image::create(const Owner &owner, mpsnn_image_descriptor d, size_t count, bool will_be_filled) {
+    if (owner.commands)
+        d.storage_mode = MPSNN_STORAGE_MODE_PRIVATE;
+    require_descriptor(d, owner);
+    require_room(d, count, *owner.device);
+    Images images;
+    images.reserve(count);
+    if (will_be_filled && d.number_of_images == 1 && backend().destinations_create) {
+        std::vector<void *> made(count);
+        check(backend().destinations_create(owner.device->for_mps(),
+                                            owner.commands ? owner.commands->native.get() : nullptr, &d,
+                                            count, made.data()));
+        for (Native &native : adopt_all(made))
+            images.push_back(std::make_shared<Image>(owner.device, std::move(native), d, owner.new_lease()));
+    }
+    while (images.size() < count)
+        images.push_back(create_image(owner, d));
+    return images;
 }
 
 Ref<Image> Image::made_by_backend(const Owner &owner, Native object) {
@@ -112,9 +144,11 @@ uint64_t Image::pixel_size() const {
 
 uint64_t Image::resource_size() const {
     const mpsnn_size &size = descriptor.size;
-    return parent ? 0
-                  : size.width * size.height * descriptor.number_of_images * mpsnn_slices(size.channels) *
-                        pixel_size();
+    return parent ? 0 : size.width * size.height * slices() * pixel_size();
+}
+
+uint64_t Image::slices() const {
+    return descriptor.number_of_images * mpsnn_slices(descriptor.size.channels);
 }
 
 Value Image::get(mpsnn_property property) {
@@ -149,16 +183,18 @@ void Image::require_destination(const Commands &commands, const char *name) cons
     require_usage(MPSNN_TEXTURE_USAGE_SHADER_WRITE, "SHADER_WRITE", name);
 }
 
-void Image::require_readable(Commands &commands, const char *name) const {
+void Image::require_bindable(const Commands &commands, const char *name) const {
     require_usable(commands, name);
+    require_usage(MPSNN_TEXTURE_USAGE_SHADER_READ, "SHADER_READ", name);
+}
+
+void Image::require_readable(Commands &commands, const char *name) const {
+    require_bindable(commands, name);
     require_contents(name);
     if (!storage->has_contents_for(*commands.submission))
-        commands.commit_checks.emplace_back([awaited = storage, name](const Commands &reader) {
-            require_state(
-                awaited->has_contents_for(*reader.submission), name,
-                " is first written by a command buffer that is not committed; commit that one before this");
+        commands.commit_after(name, [awaited = storage](const Submission &reader) {
+            return awaited->has_contents_for(reader);
         });
-    require_usage(MPSNN_TEXTURE_USAGE_SHADER_READ, "SHADER_READ", name);
 }
 
 void Image::require_source(Commands &commands, const char *name) const {
@@ -182,13 +218,11 @@ mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_de
             d.storage_mode = MPSNN_STORAGE_MODE_PRIVATE;
         require_descriptor(d, owner);
         require_array(handles, count, "images");
-        const uint64_t each = d.size.width * d.size.height * d.size.channels * mpsnn_element_bytes(d.format);
+        const uint64_t each = bytes_of_one(d);
         const uint64_t total = product({count, d.number_of_images, each});
         require(length == (bytes ? total : 0), "the data has ", length, " bytes; it must have ",
                 bytes ? total : 0);
-        if (total > owner.device->facts.working_set_size)
-            fail(MPSNN_ERROR_MEMORY, count, " of ", describe(d.size, d.format), " take ", total,
-                 " bytes; the device has ", owner.device->facts.working_set_size);
+        require_room(d, count, *owner.device);
 
         const bool is_batch =
             bytes && count > 0 && d.number_of_images == 1 && d.storage_mode != MPSNN_STORAGE_MODE_PRIVATE;
@@ -213,7 +247,7 @@ mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t
     return create("MPSImage", out, [&] {
         const auto parent = find<Image>(handle, "parent_image");
         mpsnn_image_descriptor d = parent->descriptor;
-        const uint64_t slices = d.number_of_images * mpsnn_slices(d.size.channels);
+        const uint64_t slices = parent->slices();
         require(slice_count > 0 && sum({first_slice, slice_count}) <= slices, "slice_range is (", first_slice,
                 ", ", slice_count, "); it must be a part of the parent's ", slices, " slices");
         require_range(channels, 1, d.size.channels > 2 ? 4 * slice_count : d.size.channels,
@@ -229,6 +263,7 @@ mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t
         }
         Native native =
             make_native(backend().image_view, parent->native.get(), first_slice, slice_count, channels);
-        return std::make_shared<Image>(parent->device, std::move(native), d, std::move(lease), parent);
+        return std::make_shared<Image>(parent->device, std::move(native), d, std::move(lease), parent,
+                                       first_slice);
     });
 }

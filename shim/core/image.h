@@ -15,13 +15,19 @@ void require_layout(uint32_t layout);
 mpsnn_image_descriptor default_descriptor(const mpsnn_image_shape &shape);
 std::string describe(const mpsnn_size &size, uint32_t format);
 
+class Image;
+using Images = std::vector<Ref<Image>>;
+
 class Image final : public Resource {
 public:
     static constexpr const char *noun = "an MPSImage";
 
     // Takes an image that the back end made. It is a temporary unless `its_lease` is null.
     Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &given, Ref<Lease> its_lease,
-          Ref<Image> its_parent = nullptr);
+          Ref<Image> its_parent = nullptr, uint64_t slice_of_parent = 0);
+    // Without contents. A back end can do better for images that an encode is about to fill.
+    static Images create(const Owner &owner, mpsnn_image_descriptor descriptor, size_t count,
+                         bool will_be_filled);
     // One that the back end made by itself, with Apple's defaults.
     static Ref<Image> made_by_backend(const Owner &owner, Native object);
     // A temporary without reads or storage, which shows a callback a size and a format.
@@ -30,9 +36,12 @@ public:
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override { return {storage}; }
     uint64_t resource_size() const override;
+    uint64_t slices() const;
     void require_contents(const char *name) const;
-    // Whether work in this command buffer may read it. `name` must be a literal.
+    // Whether work in this command buffer may read it.
     void require_readable(Commands &commands, const char *name) const;
+    // The same for work that needs only its size.
+    void require_bindable(const Commands &commands, const char *name) const;
     // The same for work that takes one image from each.
     void require_source(Commands &commands, const char *name) const;
     void require_destination(const Commands &commands, const char *name) const;
@@ -41,6 +50,7 @@ public:
     const Native native;
     const Ref<Image> parent;
     const Ref<Storage> storage; // a view shares its parent's
+    const uint64_t first_slice; // in that storage
 
 private:
     uint64_t pixel_size() const;

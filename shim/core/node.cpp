@@ -1,49 +1,21 @@
 #include "node.h"
 
-#include "image.h"
+#include "image_kernel.h"
 #include "padding.h"
-
-#include <algorithm>
 
 namespace core {
 namespace {
 
-Slot slot_of(NodeSettings &settings, mpsnn_property property) {
-    return settings.family->slot ? settings.family->slot(settings, property) : Slot{};
-}
-
-struct Reader {
-    Value operator()(std::monostate) const { return {}; }
-    Value operator()(const uint64_t (*fields)[6]) const {
-        return Tuple(std::begin(*fields), std::end(*fields));
-    }
-    template <class T>
-    Value operator()(T *field, std::enable_if_t<std::is_arithmetic_v<T>> * = nullptr) const {
-        return *field;
-    }
-};
-
-struct Writer {
-    const Value &value;
-
-    void operator()(std::monostate) const {}
-    void operator()(uint64_t (*fields)[6]) const {
-        std::copy_n(std::get<Tuple>(value.held).begin(), 6, *fields);
-    }
-    void operator()(uint64_t *field) const { *field = value.uint(); }
-    void operator()(uint32_t *field) const {
-        *field = static_cast<uint32_t>(std::min<uint64_t>(value.uint(), UINT32_MAX));
-    }
-    void operator()(float *field) const { *field = static_cast<float>(value.real()); }
-};
-
 // The guard of a call that gives a node a callback.
 template <class Body>
-mpsnn_status change_node(mpsnn_filter_node handle, Body body) {
+mpsnn_status change_node(mpsnn_filter_node handle, bool serves_kernels, Body body) {
     return call("MPSNNFilterNode", [&] {
-        const auto node = find<FilterNode>(handle, "node");
-        const Subject subject(node->class_name);
-        body(node->settings);
+        const Ref<Object> object = find_object(handle, "node");
+        const auto kernel = std::dynamic_pointer_cast<ImageKernel>(object);
+        NodeSettings &settings = kernel && serves_kernels ? kernel->settings.operation
+                                                          : cast<FilterNode>(object, "node")->settings;
+        const Subject subject(object->class_name);
+        body(settings);
     });
 }
 
@@ -155,7 +127,7 @@ Value FilterNode::get(mpsnn_property property) {
     case MPSNN_PROPERTY_DATA_SOURCE: return settings.family->has_weights ? settings.weights : Value();
     case MPSNN_PROPERTY_OPERAND: return operand ? *operand : Value();
     default: {
-        Value value = std::visit(Reader(), slot_of(settings, property).place);
+        Value value = get_parameter(settings, property);
         return value.held.index() ? value : Object::get(property);
     }
     }
@@ -178,14 +150,7 @@ bool FilterNode::set(mpsnn_property property, const Value &value) {
         return true;
     default: break;
     }
-    NodeSettings changed = settings;
-    const Slot slot = slot_of(changed, property);
-    if (!slot.is_writable || (operand && !settings.family->gradient_has_own_parameters))
-        return Object::set(property, value);
-    std::visit(Writer{value}, slot.place);
-    changed.family->check(changed);
-    settings = std::move(changed);
-    return true;
+    return set_parameter(settings, is_gradient(), property, value) || Object::set(property, value);
 }
 
 } // namespace core
@@ -198,7 +163,7 @@ mpsnn_status mpsnn_image_node_create(mpsnn_image_node *node) {
 
 mpsnn_status mpsnn_node_set_padding_callback(mpsnn_filter_node node, uint64_t method,
                                              mpsnn_padding_callback function, void *context) {
-    return change_node(node, [&](NodeSettings &settings) {
+    return change_node(node, true, [&](NodeSettings &settings) {
         require_custom_method(method);
         settings.padding = function ? method : method & ~custom_bits;
         settings.custom_padding = {function, context};
@@ -207,7 +172,7 @@ mpsnn_status mpsnn_node_set_padding_callback(mpsnn_filter_node node, uint64_t me
 
 mpsnn_status mpsnn_node_set_factor_callback(mpsnn_filter_node node, mpsnn_factor_callback function,
                                             void *context) {
-    return change_node(node, [&](NodeSettings &settings) {
+    return change_node(node, false, [&](NodeSettings &settings) {
         if (!settings.is(MPSNN_FAMILY_FORWARD_LOSS) && !settings.is(MPSNN_FAMILY_GRAM_MATRIX))
             fail(MPSNN_ERROR_TYPE,
                  "node has no factor; it must be a forward loss, a loss gradient or a Gram matrix");
@@ -217,7 +182,7 @@ mpsnn_status mpsnn_node_set_factor_callback(mpsnn_filter_node node, mpsnn_factor
 
 mpsnn_status mpsnn_node_set_transform_callback(mpsnn_filter_node node, mpsnn_transform_callback function,
                                                void *context) {
-    return change_node(node, [&](NodeSettings &settings) {
+    return change_node(node, false, [&](NodeSettings &settings) {
         if (!settings.is(MPSNN_FAMILY_SCALE))
             fail(MPSNN_ERROR_TYPE, "node has no transform; it must be a scale node");
         settings.transform = {function, context};

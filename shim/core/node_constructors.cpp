@@ -2,33 +2,10 @@
 #include "node.h"
 
 #include <algorithm>
-#include <cstring>
 
 using namespace core;
 
 namespace {
-
-NodeSettings settings_of(const mpsnn_node &d, const Family &family) {
-    NodeSettings settings{&family, d.kind};
-    const bool takes_forward_parameters =
-        d.is_gradient && !family.gradient_has_own_parameters && !family.agree;
-    if (!takes_forward_parameters) {
-        std::memcpy(&settings.parameters, &d.parameters, family.parameter_bytes);
-        std::copy_n(d.arrays, settings.arrays.size(), settings.arrays.begin());
-        if (family.check)
-            family.check(settings);
-    }
-    for (size_t i = 0; i < settings.arrays.size(); i++)
-        require((!d.arrays[i].values && !d.arrays[i].count) ||
-                    (settings.owned[i] && settings.owned[i]->data() == settings.arrays[i].values),
-                "array ", i, " is given; this node takes none there");
-    const bool is_normalization = family.id == MPSNN_FAMILY_NORMALIZATION;
-    const char *name = is_normalization ? "data_source" : "weights";
-    require(family.has_weights || !d.weights, "weights is given; this node takes none");
-    if (family.has_weights && (d.weights || !d.is_gradient))
-        (settings.weights = find<DataSource>(d.weights, name))->require_kind(is_normalization, name);
-    return settings;
-}
 
 ImageNodes sources_of(const mpsnn_node &d, const Family &family, const mpsnn_image_node *handles,
                       size_t count) {
@@ -64,10 +41,8 @@ Ref<FilterNode> forward_node(NodeSettings settings, ImageNodes sources, const mp
 void inherit(NodeSettings &settings, const FilterNode &forward) {
     const Family &family = *settings.family;
     const NodeSettings &other = forward.settings;
-    // One neuron's state serves any other, since it holds nothing but sizes.
-    require(other.family == &family && (other.kind == settings.kind || family.id == MPSNN_FAMILY_NEURON),
-            "gradient_state comes from ", forward.title(), "; it must come from an ",
-            family.classes[settings.kind].forward);
+    require(suits(other, family.id, settings.kind), "gradient_state comes from ", forward.title(),
+            "; it must come from an ", family.classes[settings.kind].forward);
     require(!family.agree || family.agree(settings.parameters, other.parameters),
             "its settings differ from those of the ", forward.title(),
             " that made gradient_state; pass the same ones");
@@ -108,6 +83,8 @@ template <class Complete>
 Ref<FilterNode> make_node(mpsnn_node d, const mpsnn_image_node *handles, size_t count,
                           const Complete &complete) {
     const Family &family = family_of(d.family);
+    require(!family.classes.empty(), "family is ", d.family,
+            ", which has no nodes; make it with mpsnn_image_kernel_create()");
     require_range(d.kind, 0, family.classes.size() - 1, "the node's kind or type");
     const Family::Classes &classes = family.classes[d.kind];
     require(classes.forward, "kind is ", d.kind, "; it must name one of Apple's nodes");
@@ -115,7 +92,7 @@ Ref<FilterNode> make_node(mpsnn_node d, const mpsnn_image_node *handles, size_t 
     require(!d.is_gradient || classes.gradient, "a gradient node is asked for; this kind of node has none");
     require_zeros(d.reserved);
     complete(d);
-    NodeSettings settings = settings_of(d, family);
+    NodeSettings settings = settings_of(d, false);
     return (d.is_gradient ? gradient_node : forward_node)(std::move(settings),
                                                           sources_of(d, family, handles, count), d);
 }
@@ -150,16 +127,9 @@ mpsnn_status mpsnn_node_describe(mpsnn_filter_node handle, mpsnn_node *descripti
         const NodeSettings &s = node->settings;
         pointee(description, "description");
         reserve_handles(2);
-        *description = {s.family->id,
-                        s.kind,
-                        s.parameters,
-                        {},
-                        publish(s.weights),
-                        node->is_gradient(),
-                        node->operand.value_or(0),
-                        publish(node->forward ? node->forward->state_node() : nullptr),
-                        {}};
-        std::copy(s.arrays.begin(), s.arrays.end(), description->arrays);
+        *description = description_of(s, node->operand);
+        description->weights = publish(s.weights);
+        description->state = publish(node->forward ? node->forward->state_node() : nullptr);
     });
 }
 

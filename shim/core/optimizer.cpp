@@ -138,6 +138,7 @@ public:
     void encode_convolution(Commands &commands, GradientState &gradient, WeightsState &source,
                             const mpsnn_moments &moments, const WeightsState &result) {
         const char *const names[] = {"convolution_gradient_state", "convolution_source_state"};
+        gradient.require_gradients(names[0]);
         const Span &weights = gradient.spans[MPSNN_PART_WEIGHT_GRADIENT],
                    &biases = gradient.spans[MPSNN_PART_BIAS_GRADIENT];
         const bool with_biases = source.biases.buffer && biases.buffer && updates_second(moments);
@@ -157,9 +158,9 @@ public:
                                "MPSCNNBatchNormalizationState or an MPSCNNConvolutionGradientState",
                                names[0]);
         source.require_class(source.is_of_batch_normalization(), "MPSCNNBatchNormalizationState", names[1]);
-        require_state(
-            gradient.spans[MPSNN_PART_WEIGHT_GRADIENT].buffer != nullptr, names[0],
-            " has no gradients; it must come from a graph with the gradient node, and not have been reset");
+        gradient.require_gradients(names[0]);
+        require_state(source.spans[MPSNN_PART_WEIGHTS].buffer != nullptr, names[1],
+                      " has no gamma and beta; encode the MPSCNNBatchNormalization with it first");
         const Span &gamma = source.spans[MPSNN_PART_WEIGHTS], &beta = source.spans[MPSNN_PART_BIASES];
         result.require_fit(MPSNN_GAMMA_AND_BETA, gamma.count, "result_state");
         encode_states(commands, gradient, source, {gamma, updates_second(moments) ? beta : Span{}}, moments,

@@ -5,10 +5,6 @@
 namespace core {
 namespace {
 
-bool is_preset(uint64_t padding) {
-    return padding == MPSNN_PADDING_TENSORFLOW_SAME || padding == MPSNN_PADDING_TENSORFLOW_VALID_ONLY;
-}
-
 void require_method(uint64_t method) {
     require(!(method & custom_bits), "the padding method is ", Hex{method},
             ", which has a CUSTOM bit; use one size, one alignment and one remainder, or a preset");

@@ -7,6 +7,10 @@ namespace core {
 
 constexpr uint64_t custom_bits = MPSNN_PADDING_CUSTOM | MPSNN_PADDING_CUSTOM_ALLOW_FOR_NODE_FUSION;
 
+inline bool is_preset(uint64_t padding) {
+    return padding == MPSNN_PADDING_TENSORFLOW_SAME || padding == MPSNN_PADDING_TENSORFLOW_VALID_ONLY;
+}
+
 // Also accepts the two presets, unlike mpsnn_check_padding_method().
 void require_padding(uint64_t padding);
 void require_custom_method(uint64_t method);

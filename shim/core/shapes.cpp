@@ -26,12 +26,6 @@ void require_arrival(const mpsnn_size &given, const char *name, const mpsnn_size
             "'s ", wanted);
 }
 
-void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &stride) {
-    for (const auto axis : {&mpsnn_size::width, &mpsnn_size::height, &mpsnn_size::channels})
-        require(operand.*axis == 1 || stride.*axis, "its operand is ", explained(operand),
-                " with the strides ", stride, "; a gradient needs a size of 1 wherever the stride is 0");
-}
-
 Placement place_gradient(const Blueprint &b, const Shapes &shapes, const Op &op) {
     const NodeSettings &s = op.settings;
     const mpsnn_size &incoming = shapes.size(op.sources[0]), &image = shapes.size(op.sources[1]);

@@ -54,6 +54,7 @@ public:
     // `its_pair` is MPSNN_GAMMA_AND_BETA or MPSNN_MEAN_AND_VARIANCE.
     NormalizationState(uint32_t its_pair, Span first, Span second, Ref<Lease> its_lease);
     Value get(mpsnn_property property) override;
+    uint32_t pair() const { return pair_; }
     void require_fit(uint32_t wanted_pair, uint64_t channels, const char *name) const;
 
 private:

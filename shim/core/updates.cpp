@@ -68,7 +68,7 @@ Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts
                 buffer->lease = own;
         }
         lent.states.push_back(std::make_shared<GradientState>(
-            forward, pass_.kernels.of(op.flat.forward, shapes_), shapes_.size(op.sources[1]),
+            forward.settings, pass_.kernels.of(op.flat.forward, shapes_), shapes_.size(op.sources[1]),
             std::move(spans), on_cpu ? nullptr : lease));
     }
     return lent;

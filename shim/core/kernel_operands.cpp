@@ -1,0 +1,350 @@
+#include "kernel_operands.h"
+
+#include "kernel_classes.h"
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+
+namespace core {
+namespace {
+
+const char *name_of_source(const KernelSettings &k, size_t index) {
+    if (k.is_gradient() && index-- == 0)
+        return "source_gradient";
+    if (k.is(MPSNN_FAMILY_FORWARD_LOSS) && index > 0)
+        return index == 1 ? "labels" : "weights";
+    return k.is_binary && !k.is_gradient() ? index ? "secondary_image" : "primary_image" : "source_image";
+}
+
+void require_batch(size_t given, size_t batch, const char *name) {
+    require(given == batch, name, " has ", given, " entries; it must have one for each image of the batch, ",
+            batch);
+}
+
+bool has_any(const mpsnn_handle *handles, size_t count, const char *name) {
+    require_array(handles, count, name);
+    return std::any_of(handles, handles + count, [](mpsnn_handle handle) { return handle != 0; });
+}
+
+// They must come from a forward kernel of that family and kind.
+Argument<KernelState> find_states(const mpsnn_state *handles, size_t count, const char *name,
+                                  mpsnn_family family, uint32_t kind) {
+    Argument<KernelState> states{name, {}};
+    states.all.reserve(count);
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0 && handles[i] == handles[i - 1]) {
+            states.all.push_back(states.all.back());
+            continue;
+        }
+        const Ref<Object> object = find_object(handles[i], name);
+        const auto state = std::dynamic_pointer_cast<KernelState>(object);
+        const Entry entry{name, i, count, object.get()};
+        if (!state)
+            fail(MPSNN_ERROR_TYPE, entry, " is an ", object->class_name,
+                 dynamic_cast<GradientState *>(object.get()) ? " of a graph" : "",
+                 "; it must be the state of a stand-alone ", kernel_classes(family, kind).forward);
+        if (!suits(state->made_for->settings.operation, family, kind))
+            fail(MPSNN_ERROR_VALUE, entry, " comes from an ", state->made_for->flat.op.class_name,
+                 "; it must come from an ", kernel_classes(family, kind).forward);
+        states.all.push_back(state);
+    }
+    return states;
+}
+
+void require_one(const Argument<KernelState> &states) {
+    for (size_t i = 1; i < states.all.size(); i++)
+        require(states.all[i] == states.all[0], states.entry(i),
+                " is not the first entry's state; one state serves the whole batch, so repeat it");
+}
+
+const KernelState *as_kernel_state(mpsnn_state handle, const char *name) {
+    return dynamic_cast<const KernelState *>(find_object(handle, name).get());
+}
+
+// What a state of a kernel without a gradient pass of its own must have been made for.
+void require_sizes(const Use &use, const Argument<KernelState> &states, size_t index) {
+    const Use &made = *states.all[index]->made_for;
+    const KernelSettings &k = use.settings;
+    for (size_t i = 0; i < k.sources.size(); i++)
+        require(use.size_read(i) == made.size_read(i), states.entry(index), " was made for a source of ",
+                explained(made.size_read(i)), "; make one for this encode's ", use.size_read(i));
+    require(!k.is(MPSNN_FAMILY_DROPOUT) || use.flat.clip.size == made.flat.clip.size, states.entry(index),
+            " has a mask for ", explained(made.flat.clip.size), "; make one for this encode's clip, ",
+            use.flat.clip.size);
+    if (k.form && !(*k.form == *made.settings.form))
+        fail(MPSNN_ERROR_VALUE, states.entry(index), " was made for ", made.settings.form->describe(),
+             "; make one for this kernel's ", k.form->describe());
+    const Family &family = *k.operation.family;
+    require(!family.agree || family.agree(k.operation.parameters, made.settings.operation.parameters),
+            states.entry(index), " was made by a kernel with other settings; make one with this kernel");
+}
+
+} // namespace
+
+void append(std::string &joined, const Entry &e) {
+    const bool is_plural = e.argument[std::strlen(e.argument) - 1] == 's';
+    const bool is_listed = e.count > 1 && std::strcmp(e.argument, "batch_normalization_state") != 0;
+    joined += title_of(is_listed ? text(e.argument, is_plural ? "[" : "s[", e.index, "]") : e.argument,
+                       e.object ? e.object->label : Text());
+}
+
+void Batch::require_alike() const {
+    for (size_t i = 1; i < all.size(); i++) {
+        const mpsnn_image_descriptor &d = all[i]->descriptor, &first = like();
+        if (!(d.size == first.size) || d.format != first.format)
+            fail(MPSNN_ERROR_VALUE, entry(i), " is ", describe(d.size, d.format),
+                 "; it must be like the first of its batch, ", describe(first.size, first.format));
+        require(d.number_of_images == first.number_of_images, entry(i), " has number_of_images ",
+                d.number_of_images, "; it must have the ", first.number_of_images,
+                " of the first of its batch");
+    }
+}
+
+Operands::Operands(const KernelSettings &k, const mpsnn_kernel_arguments &a, bool is_encode)
+    : batch(a.batch_size), makes_destinations(is_encode && a.makes_destinations),
+      makes_states(is_encode && a.makes_states && makes_state(k)), reshaped(a.reshaped) {
+    require_zeros(a.reserved);
+    require(batch > 0, "the batch is empty; it needs at least one image");
+    require_range(batch, 1, UINT32_MAX, "batch_size");
+    require(reshaped == mpsnn_size{} || k.is(MPSNN_FAMILY_RESHAPE), "reshaped is ", reshaped,
+            "; only an MPSNNReshape takes one");
+    find_sources(k, a, is_encode);
+
+    destinations.name = k.is_gradient() ? "destination_gradient" : "destination_image";
+    require_array(a.destinations, a.destination_count, "destinations");
+    if (k.is(MPSNN_FAMILY_STATISTICS))
+        require(!is_encode || (a.destination_count == 0 && !a.makes_destinations),
+                "a destination is given or asked for; statistics write only their batch_normalization_state");
+    else if (is_encode || a.destination_count > 0) {
+        require_batch(a.destination_count, batch, "the batch of destinations");
+        if (!a.makes_destinations)
+            destinations.all = find_all<Image>(a.destinations, batch, destinations.name);
+        destinations.require_alike();
+    }
+
+    find_source_states(k, a.source_states, a.source_state_count, is_encode);
+    if (is_encode)
+        find_destination_states(k, a);
+}
+
+void Operands::find_sources(const KernelSettings &k, const mpsnn_kernel_arguments &a, bool is_encode) {
+    // A forward loss has labels, and perhaps weights, beside the sources that have settings.
+    const size_t own = k.sources.size(), extra = k.is(MPSNN_FAMILY_FORWARD_LOSS);
+    const size_t fewest = own + (is_encode ? extra : 0), most = own + 2 * extra,
+                 count = a.source_count / batch;
+    require_array(a.sources, a.source_count, "sources");
+    if (a.source_count % batch != 0 || count < fewest || count > most)
+        fail(MPSNN_ERROR_VALUE, "the sources have ", a.source_count, " images in all; the kernel takes ",
+             fewest, fewest == most ? "" : text(" to ", most), most == 1 ? " batch" : " batches", " of ",
+             batch);
+    sources.resize(count);
+    for (size_t i = 0; i < count; i++) {
+        sources[i].name = name_of_source(k, i);
+        sources[i].all = find_all<Image>(a.sources + i * batch, batch, sources[i].name);
+        sources[i].require_alike();
+    }
+}
+
+void Operands::find_source_states(const KernelSettings &k, const mpsnn_state *handles, size_t count,
+                                  bool is_encode) {
+    const bool takes_labels = k.operation.family->takes_labels;
+    const char *name = takes_labels            ? "labels"
+                       : normalizes_batches(k) ? "batch_normalization_state"
+                       : k.is_transposed()     ? "convolution_gradient_state"
+                       : k.is_gradient()       ? "gradient_state"
+                                               : "source_state";
+    require_array(handles, count, "source_states");
+    if (k.is(MPSNN_FAMILY_BASE))
+        return;
+    if (count == 0) {
+        const bool is_needed = k.is_gradient() ? !k.is(MPSNN_FAMILY_FORWARD_LOSS)
+                                               : is_encode && (takes_labels || k.is(MPSNN_FAMILY_STATISTICS));
+        return require(!is_needed, name, " is missing; this kernel needs ",
+                       takes_labels ? "an MPSCNNLossLabels for each image"
+                                    : "the state of its forward kernel");
+    }
+    require(takes_labels || normalizes_batches(k) || k.is_transposed() || k.is_gradient(), name,
+            " is given; this kernel reads none");
+    require_batch(count, batch, name);
+    if (takes_labels) {
+        labels = {name, find_all<Labels>(handles, count, name)};
+        return;
+    }
+    mpsnn_family family = k.operation.family->id;
+    uint32_t kind = k.operation.kind;
+    if (normalizes_batches(k))
+        std::tie(family, kind) = std::pair(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
+    else if (k.is_transposed()) {
+        const KernelState *first = as_kernel_state(handles[0], name);
+        const bool is_full = first && first->node_kind == MPSNN_CONVOLUTION_FULLY_CONNECTED;
+        kind = is_full ? MPSNN_CONVOLUTION_FULLY_CONNECTED : MPSNN_CONVOLUTION_PLAIN;
+    }
+    source_states = find_states(handles, count, name, family, kind);
+    if (shares_state(k))
+        require_one(source_states);
+    recorded = source_states.all[std::min<uint64_t>(k.sources[0].first_image, batch - 1)]->record();
+}
+
+void Operands::find_destination_states(const KernelSettings &k, const mpsnn_kernel_arguments &a) {
+    constexpr const char *name = "destination_state";
+    const size_t count = a.destination_state_count;
+    require_range(a.makes_states, 0, MPSNN_STATES_TEMPORARY, "makes_states");
+    const bool are_given = has_any(a.destination_states, count, "destination_states") && !a.makes_states;
+    if (count > 0 || a.makes_states)
+        require_batch(count, batch, "the batch of destination states");
+    if (!are_given && !makes_states)
+        return;
+    require(makes_state(k), name, " is given; this kernel leaves none");
+    require(!normalizes_batches(k), "a destination state is given or asked for; make the state beforehand, "
+                                    "and pass it as batch_normalization_state");
+    if (!are_given)
+        return;
+    // Apple lets the state of the convolution that a transpose undoes come in this place too.
+    if (const KernelState *first = as_kernel_state(a.destination_states[0], name);
+        k.is_transposed() && !source_states && first && first->family == MPSNN_FAMILY_CONVOLUTION &&
+        first->node_kind != MPSNN_CONVOLUTION_TRANSPOSE)
+        return find_source_states(k, a.destination_states, count, true);
+    destination_states =
+        find_states(a.destination_states, count, name, k.operation.family->id, k.operation.kind);
+    if (shares_state(k))
+        return require_one(destination_states);
+    std::vector<mpsnn_state> sorted(a.destination_states, a.destination_states + count);
+    std::sort(sorted.begin(), sorted.end());
+    require(std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end(),
+            "destination_states repeats a state; each image needs its own");
+}
+
+void Operands::require_live(const Device &device) const {
+    const auto require_all = [&](const auto &argument) {
+        for (size_t i = 0; i < argument.all.size(); i++)
+            argument.require_of(i, [&](const Resource &resource, const char *name) {
+                resource.require_device(device, name);
+                if (resource.lease)
+                    resource.lease->require_usable(resource.lease->scope().get(), name);
+            });
+    };
+    for (const Batch &source : sources)
+        require_all(source);
+    require_all(destinations);
+    require_all(labels);
+    require_all(source_states);
+}
+
+void Operands::require_states(const Use &use, Commands &commands) const {
+    const KernelSettings &k = use.settings;
+    const auto usable = [&](const KernelState &state, const char *name) {
+        state.require_usable(commands, name);
+    };
+    const size_t count = shares_state(k) ? 1 : batch;
+    for (size_t i = 0; source_states && i < count; i++) {
+        source_states.require_of(i, usable);
+        if (!shares_state(k) && i - use.first_source[0] >= use.count)
+            continue;
+        source_states.require_of(
+            i, [&](const KernelState &state, const char *name) { state.require_stage(k, name); });
+        KernelState &state = *source_states.all[i];
+        require(state.record() == recorded || state.record()->is_like(*recorded), source_states.entry(i),
+                " comes from an encode with other sizes or settings; it must be like the first of its batch");
+        if (normalizes_batches(k) && !k.is_gradient())
+            require_sizes(use, source_states, i);
+        if (!k.is_transposed())
+            state.require_order(commands, source_states.name);
+    }
+    for (size_t i = 0; destination_states && i < count; i++) {
+        destination_states.require_of(i, usable);
+        const KernelState &state = *destination_states.all[i];
+        if (!use.is_empty() && (i == 0 || state.made_for != destination_states.all[i - 1]->made_for))
+            require_sizes(use, destination_states, i);
+        if (state.undone && !source_states)
+            usable(*state.undone, "the convolution's state for which destination_state was made");
+    }
+    const mpsnn_node_parameters &p = k.operation.parameters;
+    for (size_t i = 0; labels && !use.is_empty() && i < use.count; i++)
+        try {
+            const Labels &each = *labels.all[use.first_source[0] + i];
+            each.require_usable(commands, "labels");
+            each.require_fit(commands, k.is(MPSNN_FAMILY_LOSS) ? p.loss.reduction : p.yolo.reduction,
+                             use.flat.clip.size);
+        } catch (Failure &failure) {
+            failure.message += text(" (", labels.entry(use.first_source[0] + i), ")");
+            throw;
+        }
+}
+
+// Views of one parent may meet, unless their slices overlap.
+void Operands::require_apart() const {
+    struct Range {
+        const Storage *storage;
+        uint64_t begin, end;
+        bool is_written;
+        Entry entry;
+    };
+    std::vector<Range> ranges;
+    ranges.reserve((sources.size() + 1) * batch);
+    const auto add = [&](const Image &image, bool is_written, const Entry &entry) {
+        ranges.push_back(
+            {image.storage.get(), image.first_slice, image.first_slice + image.slices(), is_written, entry});
+    };
+    for (size_t i = 0; i < batch; i++) {
+        for (const Batch &source : sources)
+            add(*source.all[i], false, source.entry(i));
+        if (destinations)
+            add(*destinations.all[i], true, destinations.entry(i));
+        for (size_t part = 0; labels && part < labels.all[i]->parts.size(); part++)
+            add(static_cast<const Image &>(*labels.all[i]->parts[part]), false, labels.entry(i));
+    }
+    std::sort(ranges.begin(), ranges.end(), [](const Range &a, const Range &b) {
+        return std::tie(a.storage, a.begin, a.entry.index) < std::tie(b.storage, b.begin, b.entry.index);
+    });
+    const Range *furthest[2] = {}; // of those that are read, and of those that are written
+    for (const Range &range : ranges) {
+        for (const Range *other : furthest)
+            if (other && other->storage == range.storage && other->end > range.begin &&
+                (other->is_written || range.is_written))
+                fail(MPSNN_ERROR_VALUE, (range.is_written ? range : *other).entry, " shares memory with ",
+                     (range.is_written ? *other : range).entry,
+                     "; a destination must not alias a source or another destination");
+        const Range *&own = furthest[range.is_written];
+        if (!own || own->storage != range.storage || own->end < range.end)
+            own = &range;
+    }
+}
+
+void Operands::require_ready(const Use &use, Commands &commands) const {
+    const KernelSettings &k = use.settings;
+    for (size_t s = 0; s < sources.size(); s++) {
+        const bool is_only_measured = s == 1 && k.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
+        for (size_t i = 0; i < batch; i++)
+            sources[s].require_of(i, [&](const Image &image, const char *name) {
+                if (is_only_measured || (use.count > 0 && i - use.first_source[s] >= use.count))
+                    image.require_bindable(commands, name);
+                else
+                    image.require_readable(commands, name);
+            });
+    }
+    for (size_t i = 0; i < destinations.all.size(); i++)
+        destinations.require_of(
+            i, [&](const Image &image, const char *name) { image.require_destination(commands, name); });
+    if (destinations)
+        require_apart();
+    require_states(use, commands);
+}
+
+void Operands::count_reads(const Use &use) const {
+    std::vector<Resource *> read;
+    const auto add = [&](const auto &argument) {
+        for (const auto &resource : argument.all)
+            if (resource->lease)
+                read.push_back(resource.get());
+    };
+    for (const Batch &source : sources)
+        add(source);
+    if (!use.settings.is(MPSNN_FAMILY_STATISTICS) || use.settings.is_gradient())
+        add(source_states);
+    if (destination_states && !source_states && destination_states.all[0]->undone)
+        read.push_back(destination_states.all[0]->undone.get());
+    core::count_reads(std::move(read));
+}
+
+} // namespace core
