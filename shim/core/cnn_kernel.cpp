@@ -87,7 +87,7 @@ Value CnnKernel::of_layer(mpsnn_property property) const {
     case MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS: return only(!normalizes, c.output_channels);
     case MPSNN_PROPERTY_GROUPS: return only(!normalizes, c.groups);
     case MPSNN_PROPERTY_SUB_PIXEL_SCALE_FACTOR: return only(!normalizes, c.sub_pixel_scale_factor);
-    case MPSNN_PROPERTY_CHANNEL_MULTIPLIER: return only(!normalizes, 1);
+    case MPSNN_PROPERTY_CHANNEL_MULTIPLIER: return only(!normalizes, c.is_depthwise);
     case MPSNN_PROPERTY_ACCUMULATOR_PRECISION:
         return only(!normalizes, settings.operation.accumulator_precision);
     default: return {};

@@ -35,6 +35,7 @@ public:
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override;
     uint64_t resource_size() const override;
+    bool belongs_to(const Kernel &kernel) const { return kernel_.get() == &kernel; }
     bool is_of_batch_normalization() const {
         return family == MPSNN_FAMILY_NORMALIZATION && node_kind == MPSNN_NORMALIZATION_BATCH;
     }

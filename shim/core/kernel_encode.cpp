@@ -196,7 +196,7 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
     const Ref<const Use> use = resolve(settings, class_name, o, descriptor);
     const size_t checks = commands->commit_checks.size();
     try {
-        o.require_ready(*use, *commands);
+        o.require_ready(*this, *use, *commands);
         const Owner temporary(commands), permanent(device);
         if (o.makes_destinations && !o.destinations)
             o.destinations.all = Image::create(

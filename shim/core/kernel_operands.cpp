@@ -62,22 +62,19 @@ const KernelState *as_kernel_state(mpsnn_state handle, const char *name) {
     return dynamic_cast<const KernelState *>(find_object(handle, name).get());
 }
 
-// What a state of a kernel without a gradient pass of its own must have been made for.
-void require_sizes(const Use &use, const Argument<KernelState> &states, size_t index) {
-    const Use &made = *states.all[index]->made_for;
+// Apple's states take a kernel's settings when they are made. A batch normalization's needs only the sizes.
+void require_made_for(const Use &use, const Kernel &kernel, const Argument<KernelState> &states,
+                      size_t index) {
     const KernelSettings &k = use.settings;
+    const Use &made = *states.all[index]->made_for;
+    require(k.is(MPSNN_FAMILY_STATISTICS) || states.all[index]->belongs_to(kernel), states.entry(index),
+            " was made by another kernel; make one with this kernel");
     for (size_t i = 0; i < k.sources.size(); i++)
         require(use.size_read(i) == made.size_read(i), states.entry(index), " was made for a source of ",
                 explained(made.size_read(i)), "; make one for this encode's ", use.size_read(i));
-    require(!k.is(MPSNN_FAMILY_DROPOUT) || use.flat.clip.size == made.flat.clip.size, states.entry(index),
-            " has a mask for ", explained(made.flat.clip.size), "; make one for this encode's clip, ",
-            use.flat.clip.size);
-    if (k.form && !(*k.form == *made.settings.form))
-        fail(MPSNN_ERROR_VALUE, states.entry(index), " was made for ", made.settings.form->describe(),
-             "; make one for this kernel's ", k.form->describe());
-    const Family &family = *k.operation.family;
-    require(!family.agree || family.agree(k.operation.parameters, made.settings.operation.parameters),
-            states.entry(index), " was made by a kernel with other settings; make one with this kernel");
+    require(normalizes_batches(k) || use.is_empty() || use.is_like(made), states.entry(index),
+            " was made for another destination size, offset, clip, edge mode, channel range or parameter; "
+            "make it after the kernel has the settings of the encode");
 }
 
 } // namespace
@@ -231,7 +228,7 @@ void Operands::require_live(const Device &device) const {
     require_all(source_states);
 }
 
-void Operands::require_states(const Use &use, Commands &commands) const {
+void Operands::require_states(const Kernel &kernel, const Use &use, Commands &commands) const {
     const KernelSettings &k = use.settings;
     const auto usable = [&](const KernelState &state, const char *name) {
         state.require_usable(commands, name);
@@ -247,15 +244,15 @@ void Operands::require_states(const Use &use, Commands &commands) const {
         require(state.record() == recorded || state.record()->is_like(*recorded), source_states.entry(i),
                 " comes from an encode with other sizes or settings; it must be like the first of its batch");
         if (normalizes_batches(k) && !k.is_gradient())
-            require_sizes(use, source_states, i);
+            require_made_for(use, kernel, source_states, i);
         if (!k.is_transposed())
             state.require_order(commands, source_states.name);
     }
     for (size_t i = 0; destination_states && i < count; i++) {
         destination_states.require_of(i, usable);
         const KernelState &state = *destination_states.all[i];
-        if (!use.is_empty() && (i == 0 || state.made_for != destination_states.all[i - 1]->made_for))
-            require_sizes(use, destination_states, i);
+        if (i == 0 || state.made_for != destination_states.all[i - 1]->made_for)
+            require_made_for(use, kernel, destination_states, i);
         if (state.undone && !source_states)
             usable(*state.undone, "the convolution's state for which destination_state was made");
     }
@@ -311,7 +308,7 @@ void Operands::require_apart() const {
     }
 }
 
-void Operands::require_ready(const Use &use, Commands &commands) const {
+void Operands::require_ready(const Kernel &kernel, const Use &use, Commands &commands) const {
     const KernelSettings &k = use.settings;
     for (size_t s = 0; s < sources.size(); s++) {
         const bool is_only_measured = s == 1 && k.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
@@ -328,7 +325,7 @@ void Operands::require_ready(const Use &use, Commands &commands) const {
             i, [&](const Image &image, const char *name) { image.require_destination(commands, name); });
     if (destinations)
         require_apart();
-    require_states(use, commands);
+    require_states(kernel, use, commands);
 }
 
 void Operands::count_reads(const Use &use) const {

@@ -48,7 +48,7 @@ struct Operands {
     // For a call that shows the images to the back end, and encodes nothing.
     void require_live(const Device &device) const;
     // All that an encode needs of the images and states that exist by now.
-    void require_ready(const Use &use, Commands &commands) const;
+    void require_ready(const Kernel &kernel, const Use &use, Commands &commands) const;
     void count_reads(const Use &use) const;
 
     size_t batch;
@@ -67,7 +67,7 @@ private:
     void find_source_states(const KernelSettings &k, const mpsnn_state *handles, size_t count,
                             bool is_encode);
     void find_destination_states(const KernelSettings &k, const mpsnn_kernel_arguments &arguments);
-    void require_states(const Use &use, Commands &commands) const;
+    void require_states(const Kernel &kernel, const Use &use, Commands &commands) const;
     void require_apart() const;
 };
 

@@ -13,6 +13,11 @@ Stage stage_of(const KernelSettings &k) {
     return k.is_gradient() ? Stage::Gradient : Stage::Forward;
 }
 
+bool writes_sums(const KernelSettings &k) {
+    return modifies_state(k) &&
+           k.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
+}
+
 bool is_dropped(const Ref<Submission> &by) { return by && by->stage() == Submission::Stage::Abandoned; }
 
 } // namespace
@@ -57,6 +62,13 @@ bool KernelState::is_continued_by(const KernelSettings &k) const {
 
 void KernelState::require_stage(const KernelSettings &k, const char *name) const {
     const Stage reached = is_dropped(progress().by) ? Stage::Unwritten : progress().stage;
+    // Apple's would add to the sums that it has.
+    const Ref<Buffer> &sums = spans[MPSNN_PART_WEIGHT_GRADIENT].buffer;
+    require_state(family != MPSNN_FAMILY_CONVOLUTION || !writes_sums(k) || !sums ||
+                      !sums->storage->has_contents(),
+                  name,
+                  " already has the gradients of a batch; make a new state for each, or set gradient_option "
+                  "to GRADIENT_WITH_DATA");
     if (!is_of_batch_normalization())
         return require_state(reached != Stage::Unwritten || !k.is_gradient(), name,
                              " has never been written; encode its forward kernel into it first");
@@ -104,8 +116,7 @@ void KernelState::read_by(const Ref<const Use> &use, Commands &commands) {
             write(MPSNN_PART_WEIGHTS, commands);
         // A back end may finish either pair of sums only in the pass that follows them.
         write(k.is_gradient() ? MPSNN_PART_WEIGHT_GRADIENT : MPSNN_PART_MEAN, commands);
-    } else if (modifies_state(k) &&
-               k.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS)
+    } else if (writes_sums(k))
         write(MPSNN_PART_WEIGHT_GRADIENT, commands);
 }
 

@@ -219,6 +219,8 @@ void require_settings(const KernelSettings &k, const Operands &o) {
 void pick_images(Use &use, const Operands &o, const mpsnn_image_descriptor &destination) {
     const KernelSettings &k = use.settings;
     const auto holds_several = [&](const Entry &entry, uint64_t images) {
+        require(images == 1 || !k.is(MPSNN_FAMILY_FORWARD_LOSS), entry, " has number_of_images ", images,
+                "; pass its batch_representation() instead");
         require(
             images == 1 || crops(k) || (o.batch == 1 && !o.makes_destinations && !o.has_states()), entry,
             " has number_of_images ", images,
@@ -256,8 +258,9 @@ void fit_clip(const KernelSettings &k, const Entry &destination, const mpsnn_siz
         return;
     require(!is_full(k) || k.is_gradient() || clip.width * clip.height <= 1, "its clip in ", destination,
             " is ", clip.width, "x", clip.height, "; it must be 1x1");
-    require(!refuses_clip(k) || (clip.width >= result.width && clip.height >= result.height), destination,
-            " is ", clip.width, "x", clip.height, "; it must hold the whole result, ", explained(result));
+    require(!refuses_clip(k) || (clip.width == result.width && clip.height == result.height), destination,
+            " is ", clip.width, "x", clip.height, "; it must have the size of the result, ",
+            explained(result));
     clip.width = std::min(clip.width, result.width);
     clip.height = std::min(clip.height, result.height);
 }
