@@ -1,11 +1,8 @@
 """Trains an LSTM or a GRU to predict the next character, scores it beside a bigram model, and lets it write."""
 
 import argparse
-import io
 import math
-import os
 import re
-import sys
 import time
 import unicodedata
 from pathlib import Path
@@ -17,7 +14,8 @@ from pympsnn.examples.bigram import Bigram
 from pympsnn.examples.cells import GATES
 from pympsnn.examples.char_model import Trainer, Weights, sample, score
 from pympsnn.examples.corpus import Corpus
-from pympsnn.examples.text import MAX_CHARACTERS, TextError, python_manual, read_text
+from pympsnn.examples.helpers import announced_device, run_command
+from pympsnn.examples.text import MAX_CHARACTERS, python_manual, read_text
 
 ROWS, TRUNCATION = 32, 32  # a batch's places in the text, and the characters that it reads at each
 STEPS_PER_REPORT = 100
@@ -55,8 +53,7 @@ def run(options: argparse.Namespace) -> None:
     text = read_text(options.text_file, options.encoding) if options.text_file else python_manual()
     corpus, rng = Corpus(text), np.random.default_rng(options.seed)
     alphabet, held_out, name = corpus.alphabet, corpus.held_out, options.cell.upper()
-    device = mps.MTLCreateSystemDefaultDevice()
-    print(f"back end: {mps.backend().name}, on {device.name}")
+    device = announced_device()
     print(
         f"{len(corpus.training):,} training, {len(corpus.validation):,} validation and {len(held_out):,} held-out"
         f" characters; {len(alphabet.common)} have a symbol each, and the rarer ones share one"
@@ -79,7 +76,6 @@ def run(options: argparse.Namespace) -> None:
     print(f"held-out bits per character: {name} {ours:.3f}, bigram {bigram:.3f}")
     if not ours < bigram:
         print(f"the {name} did not beat the bigram model: it needs more text, more steps or another learning rate")
-    sys.stdout.flush()  # here, where a closed pipe is caught
 
 
 def parse_options() -> argparse.Namespace:
@@ -113,17 +109,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # the sample may have characters that the terminal lacks
-    try:
-        run(parse_options())
-    except (TextError, mps.MPSError) as error:
-        sys.exit(f"char_rnn: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
-        sys.exit(141)
+    run_command("char_rnn", lambda: run(parse_options()))
 
 
 if __name__ == "__main__":

@@ -57,9 +57,13 @@ def _read(path: Path) -> tuple[Tensors, dict[str, str]]:
         raise InputError(f"{path} is cut short, or is no safetensors file ({error})") from None
 
 
+def imagenet_names() -> list[str]:
+    return [line.partition(",")[0] for line in IMAGENET_CLASSES.read_text("utf-8").splitlines()]
+
+
 def _class_names(path: Path, metadata: dict[str, str], count: int) -> list[str]:
     if "classes" not in metadata:
-        known = [line.partition(",")[0] for line in IMAGENET_CLASSES.read_text("utf-8").splitlines()]
+        known = imagenet_names()
         return known if count == len(known) else [f"class {index}" for index in range(count)]
     try:
         names = json.loads(metadata["classes"])

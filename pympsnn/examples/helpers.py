@@ -1,18 +1,51 @@
-"""The packages that only the ResNet example needs, and what to say when one is missing."""
+"""What the examples' commands share: how they start and end, and what to say when a package is missing."""
 
 import importlib
 import importlib.metadata
+import io
 import json
+import os
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+
+import pympsnn as mps
 
 PACKAGES = {"PIL": "Pillow", "safetensors": "safetensors", "huggingface_hub": "huggingface_hub"}
 
 
 class InputError(Exception):
     """Something that the user can put right. The message says how."""
+
+
+def run_command(name: str, run: Callable[[], None]) -> None:
+    """What the user can put right ends in one line, without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name or a text may have characters that the terminal lacks
+    try:
+        try:
+            run()
+        finally:
+            sys.stdout.flush()  # here, where a closed pipe is caught
+    except (InputError, mps.MPSError) as error:
+        sys.exit(f"{name}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
+        sys.exit(141)
+
+
+def user_path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
+def announced_device() -> mps.MTLDevice:
+    device = mps.MTLCreateSystemDefaultDevice()
+    print(f"back end: {mps.backend().name}, on {device.name}", flush=True)
+    return device
 
 
 def project_folder() -> Path | None:

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pympsnn.examples.helpers import InputError
+
 SIDE, CLASSES = 28, 10
 BUNDLED = Path(__file__).parent / "mnist"
 
 
-class DataError(Exception):
+class DataError(InputError):
     """A file is missing or unusable. The message names it and says why."""
 
 

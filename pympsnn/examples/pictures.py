@@ -49,14 +49,14 @@ def _as_seen(picture: "Image") -> "Image":
     return picture.convert("RGB")
 
 
-def read_picture(path: Path) -> Pixels:
-    """The square at its centre, as (SIDE, SIDE, 3). An animation gives its first frame."""
+def open_picture(path: Path, side: int) -> "Image":
+    """All of it, in enough detail to be shrunk to `side`. An animation gives its first frame."""
     from PIL import Image, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as file:  # they are about odd metadata
-            file.draft(None, (2 * SIDE, 2 * SIDE))  # a large JPEG is decoded at a fraction of its size
-            picture = _as_seen(file)
+            file.draft(None, (2 * side, 2 * side))  # a large JPEG is decoded at a fraction of its size
+            return _as_seen(file)
     except UnidentifiedImageError:
         raise InputError(f"{path} is no picture that Pillow can read; JPEG, PNG, WebP and TIFF would do") from None
     except Image.DecompressionBombError:
@@ -65,6 +65,13 @@ def read_picture(path: Path) -> Pixels:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         raise InputError(f"{path} is cut short or damaged: {error}") from None
+
+
+def read_picture(path: Path) -> Pixels:
+    """The square at its centre, as (SIDE, SIDE, 3)."""
+    from PIL import Image
+
+    picture = open_picture(path, SIDE)
     x, y, reach = picture.width / 2, picture.height / 2, CROP * min(picture.size) / 2
     square = (x - reach, y - reach, x + reach, y + reach)
     return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BICUBIC, square))

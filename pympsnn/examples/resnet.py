@@ -1,10 +1,8 @@
 """Names what pictures show with ResNet-18, or fine-tunes it on classes of your own."""
 
 import argparse
-import io
 import itertools
 import math
-import os
 import sys
 import time
 from collections import Counter
@@ -15,7 +13,7 @@ import numpy as np
 import pympsnn as mps
 from pympsnn.examples import checkpoint
 from pympsnn.examples.checkpoint import Checkpoint
-from pympsnn.examples.helpers import InputError, require
+from pympsnn.examples.helpers import InputError, require, run_command, user_path
 from pympsnn.examples.layers import Format
 from pympsnn.examples.pictures import Folder, normalized, read_picture
 from pympsnn.examples.resnet_model import Predictor, ResNet, Trainer, one_hot, tensor_shapes
@@ -86,8 +84,7 @@ def classify(predictor: Predictor, classes: list[str], path: Path, top: int) -> 
     sys.stdout.flush()
 
 
-def run(options: argparse.Namespace) -> bool:
-    """Returns whether every picture could be classified."""
+def run(options: argparse.Namespace) -> None:
     require("PIL", "safetensors", *([] if options.weights else ["huggingface_hub"]))
     if options.save:
         checkpoint.check_writable(options.save)
@@ -113,18 +110,20 @@ def run(options: argparse.Namespace) -> bool:
         except InputError as error:
             print(f"resnet: {error}", file=sys.stderr)
             all_went_well = False
-    sys.stdout.flush()  # here, where a closed pipe is caught
-    return all_went_well
+    if not all_went_well:
+        sys.exit(1)
 
 
 def parse_options() -> argparse.Namespace:
-    def path(text: str) -> Path:
-        return Path(os.path.expanduser(text))
-
     parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.resnet", description=__doc__)
     add = parser.add_argument
-    add("images", nargs="*", type=path, metavar="IMAGE", help="a picture, such as a JPEG or a PNG")
-    add("--weights", type=path, metavar="FILE", help=f"safetensors (default: {checkpoint.REPOSITORY}, downloaded once)")
+    add("images", nargs="*", type=user_path, metavar="IMAGE", help="a picture, such as a JPEG or a PNG")
+    add(
+        "--weights",
+        type=user_path,
+        metavar="FILE",
+        help=f"safetensors (default: {checkpoint.REPOSITORY}, downloaded once)",
+    )
     add("--top", type=int, default=5, metavar="COUNT", help="of classes to show (default: %(default)s)")
     add(
         "--float32",
@@ -136,8 +135,8 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument_group("fine-tuning").add_argument
     default = {name: f"default: {value}" for name, value in TRAINING_DEFAULTS.items()}
-    add("--fine-tune", type=path, metavar="FOLDER", help="has one subfolder of pictures for each class")
-    add("--save", type=path, metavar="FILE", help="keeps the new weights and class names, for --weights")
+    add("--fine-tune", type=user_path, metavar="FOLDER", help="has one subfolder of pictures for each class")
+    add("--save", type=user_path, metavar="FILE", help="keeps the new weights and class names, for --weights")
     add("--steps", type=int, help=default["steps"])
     add("--batch-size", type=int, metavar="PICTURES", help=default["batch_size"])
     add("--learning-rate", type=float, metavar="RATE", help=default["learning_rate"])
@@ -160,18 +159,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a name may have characters that the terminal lacks
-    try:
-        if not run(parse_options()):
-            sys.exit(1)
-    except (InputError, mps.MPSError) as error:
-        sys.exit(f"resnet: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
-        sys.exit(141)
+    run_command("resnet", lambda: run(parse_options()))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Reads the text that a language model learns from."""
+"""Reads text files, such as the one that a language model learns from."""
 
 import io
 import json
@@ -6,22 +6,24 @@ import re
 import unicodedata
 from pathlib import Path
 
+from pympsnn.examples.helpers import InputError
+
 MIN_CHARACTERS, MAX_CHARACTERS = 1_000, 20_000_000
 CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # all but white space and the escape of terminal colours
 
 
-class TextError(Exception):
+class TextError(InputError):
     """The text is missing or unusable. The message names it and says why."""
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """A file's first MAX_CHARACTERS, the same whatever its byte-order mark, line ends and form of accents."""
+def decoded(path: Path, encoding: str | None, limit: int | None = None) -> str:
+    """A file's text, or its start, the same whatever its byte-order mark, line ends and form of accents."""
     advice = "if it is text in another encoding, name that, as in --encoding cp1252 or --encoding utf-16-le"
     try:
         with open(path, "rb") as file:
             encoding = encoding or json.detect_encoding(file.peek(4)[:4])
             with io.TextIOWrapper(file, encoding) as reader:
-                text = reader.read(MAX_CHARACTERS + 1).removeprefix("\ufeff")[:MAX_CHARACTERS]
+                text = reader.read(limit and limit + 1).removeprefix("\ufeff")[:limit]
     except FileNotFoundError:
         raise TextError(f"{path} does not exist") from None
     except IsADirectoryError:
@@ -35,9 +37,14 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
     if CONTROLS.subn("", text)[1] > len(text) / 100:
         raise TextError(f"{path} is not {encoding} text, being full of control characters; {advice}")
-    text = unicodedata.normalize("NFC", text).strip()
-    if not text:
+    if not text.strip():
         raise TextError(f"{path} is empty")
+    return unicodedata.normalize("NFC", text)
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A file's first MAX_CHARACTERS, without the white space round them."""
+    text = decoded(path, encoding, MAX_CHARACTERS).strip()
     if len(text) < MIN_CHARACTERS:
         raise TextError(f"{path} is too short: it has {len(text):,} of the {MIN_CHARACTERS:,} characters needed")
     return text
