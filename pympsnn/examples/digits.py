@@ -7,7 +7,6 @@ in flight.
 
 import argparse
 import math
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,9 +15,19 @@ from pathlib import Path
 import numpy as np
 
 import pympsnn as mps
-from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, DataError, Examples, read_examples
+from pympsnn.examples import dat_files
+from pympsnn.examples.helpers import announced_device, run_command, user_path
+from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, Examples, read_examples
 
-BATCH_SIZE = 40
+# Each layer's weights, as (outputs, height, width, inputs).
+SHAPES = {
+    "conv1": (32, 5, 5, 1),
+    "conv2": (64, 5, 5, 32),
+    "fc1": (1024, SIDE // 4, SIDE // 4, 64),
+    "fc2": (CLASSES, 1, 1, 1024),
+}
+BATCH_SIZE, STEPS, LEARNING_RATE = 40, 300, 0.001
+DATA_HELP = "four IDX files (default: 5,000 MNIST digits)"
 STEPS_PER_REPORT, STEPS_PER_TEST = 20, 100
 FLOAT32 = mps.MPSDataType.FLOAT32
 CHANNELS_LAST = mps.MPSDataLayout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS
@@ -97,9 +106,9 @@ class Classifier:
     format = Format.FLOAT16
 
     def __init__(self, queue: mps.MTLCommandQueue, learning_rate: float, seed: int) -> None:
-        layers = [("conv1", 5, 1, 32), ("conv2", 5, 32, 64), ("fc1", SIDE // 4, 64, 1024), ("fc2", 1, 1024, CLASSES)]
         self.sources = [
-            self.weights_class(queue, *layer, learning_rate, 4 * seed + i) for i, layer in enumerate(layers)
+            self.weights_class(queue, name, kernel, inputs, outputs, learning_rate, 4 * seed + i)
+            for i, (name, (outputs, kernel, _, inputs)) in enumerate(SHAPES.items())
         ]
         self.seed = seed
 
@@ -128,9 +137,20 @@ class Classifier:
         logits = mps.MPSCNNFullyConnectedNode(image, fc2).result_image
         if not is_training:
             return mps.MPSCNNSoftMaxNode(logits)
+        return mps.MPSCNNLossNode(logits, self.loss_descriptor())
+
+    @staticmethod
+    def loss_descriptor() -> mps.MPSCNNLossDescriptor:
         loss = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.SOFT_MAX_CROSS_ENTROPY, mps.MPSCNNReductionType.SUM)
         loss.weight = 1 / BATCH_SIZE  # gradients are summed over the batch, and this makes the sum a mean
-        return mps.MPSCNNLossNode(logits, loss)
+        return loss
+
+    def parameters(self) -> dict[str, dat_files.Parameters]:
+        """Each layer's weights and biases, as they are now."""
+        return {
+            source.name: (source.values[0].numpy().reshape(SHAPES[source.name]), source.values[1].numpy())
+            for source in self.sources
+        }
 
 
 class DoubleBuffer:
@@ -197,12 +217,18 @@ def measure_accuracy(classifier: Classifier, buffers: DoubleBuffer, examples: Ex
     return sum(correct) / len(examples.labels)
 
 
-def train(folder: Path, steps: int, learning_rate: float, seed: int) -> None:
-    training, testing = read_examples(folder, "train"), read_examples(folder, "t10k")
-    device = mps.MTLCreateSystemDefaultDevice()
-    print(f"back end: {mps.backend().name}, on {device.name}")
+def train(
+    queue: mps.MTLCommandQueue,
+    data: Path,
+    steps: int,
+    learning_rate: float = LEARNING_RATE,
+    seed: int = 0,
+    save_to: Path | None = None,
+) -> None:
+    training, testing = read_examples(data, "train"), read_examples(data, "t10k")
+    if save_to:
+        dat_files.make_folder(save_to)
     print(f"{len(training.labels)} training and {len(testing.labels)} test images; {steps} steps of {BATCH_SIZE}")
-    queue = device.new_command_queue()
     classifier, buffers = Classifier(queue, learning_rate, seed), DoubleBuffer(queue)
 
     rng, start = np.random.default_rng(seed), time.perf_counter()
@@ -218,25 +244,33 @@ def train(folder: Path, steps: int, learning_rate: float, seed: int) -> None:
             print(line, flush=True)
             losses.clear()
     print(f"test accuracy: {measure_accuracy(classifier, buffers, testing):.1%}")
+    if save_to:
+        dat_files.save(save_to, classifier.parameters())
 
 
-def main() -> None:
+def run(options: argparse.Namespace) -> None:
+    queue = announced_device().new_command_queue()
+    train(queue, options.data, options.steps, options.learning_rate, options.seed, options.save)
+    if options.save:
+        print(f"saved the weights in {options.save}; give that to hello_world's --weights")
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.digits", description=__doc__)
-    parser.add_argument(
-        "--data", type=Path, default=BUNDLED, metavar="FOLDER", help="four IDX files (default: 5,000 MNIST digits)"
-    )
-    parser.add_argument("--steps", type=int, default=300, help="default: %(default)s")
-    parser.add_argument("--learning-rate", type=float, default=0.001, metavar="RATE", help="default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    add, default = parser.add_argument, "default: %(default)s"
+    add("--data", type=user_path, default=BUNDLED, metavar="FOLDER", help=DATA_HELP)
+    add("--steps", type=int, default=STEPS, help=default)
+    add("--learning-rate", type=float, default=LEARNING_RATE, metavar="RATE", help=default)
+    add("--seed", type=int, default=0, help=default)
+    add("--save", type=user_path, metavar="FOLDER", help="keeps the weights as .dat files, for the hello_world example")
     options = parser.parse_args()
     if options.steps < 0 or not 0 <= options.seed < 2**32 or not 0 < options.learning_rate < math.inf:
         parser.error("--steps must be at least 0, --seed from 0 to 4294967295, and --learning-rate above 0")
-    try:
-        train(options.data.expanduser(), options.steps, options.learning_rate, options.seed)
-    except (DataError, mps.MPSError) as error:
-        sys.exit(f"digits: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    return options
+
+
+def main() -> None:
+    run_command("digits", lambda: run(parse_options()))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,108 @@
+"""Classifies handwritten digits with kernels alone.
+
+It has the network and the sequence of calls of Apple's sample MPSCNNHelloWorld: every image is made once, and each
+kernel is encoded into its own. It adds the ReLU that the digits example has after the first fully connected layer.
+pympsnn has no textures, so write_bytes and read_bytes carry the pixels and the result.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import pympsnn as mps
+from pympsnn.examples import dat_files, digits
+from pympsnn.examples.dat_files import Shape, Weights, make_kernel
+from pympsnn.examples.helpers import announced_device, run_command, user_path
+from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, read_examples
+from pympsnn.examples.layers import Format
+
+REPORTS = 5
+
+
+class Network:
+    def __init__(
+        self, queue: mps.MTLCommandQueue, weights: Weights, shapes: Mapping[str, Shape] = digits.SHAPES
+    ) -> None:
+        self.queue, device = queue, queue.device
+        relu = mps.MPSCNNNeuronReLU(device, a=0)
+        pool = mps.MPSCNNPoolingMax(device, 2, 2, 2, 2)
+        pool.offset = (1, 1, 0)  # the offset is a window's centre, which for two pixels is the second
+        pool.edge_mode = mps.MPSImageEdgeMode.CLAMP
+
+        # At its offset of 0, a convolution into an image of its source's size pads all sides alike.
+        conv1, conv2, fc1, fc2 = (weights(name, shape) for name, shape in shapes.items())
+        layers: list[tuple[mps.MPSCNNKernel, int, int]] = [  # with the side and the channels of the result
+            (make_kernel(mps.MPSCNNConvolution, device, conv1, relu), SIDE, shapes["conv1"][0]),
+            (pool, SIDE // 2, shapes["conv1"][0]),
+            (make_kernel(mps.MPSCNNConvolution, device, conv2, relu), SIDE // 2, shapes["conv2"][0]),
+            (pool, SIDE // 4, shapes["conv2"][0]),
+            (make_kernel(mps.MPSCNNFullyConnected, device, fc1, relu), 1, shapes["fc1"][0]),
+            (make_kernel(mps.MPSCNNFullyConnected, device, fc2, None), 1, CLASSES),
+            (mps.MPSCNNSoftMax(device), 1, CLASSES),
+        ]
+        self.source = mps.MPSImage(device, mps.MPSImageDescriptor(Format.UNORM8, SIDE, SIDE, 1))
+        self.layers = [
+            (kernel, mps.MPSImage(device, mps.MPSImageDescriptor(Format.FLOAT16, side, side, channels)))
+            for kernel, side, channels in layers
+        ]
+
+    def chances(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
+        """Those of the ten digits, for one image."""
+        image, chances = self.source, np.empty(CLASSES, np.float16)
+        image.write_bytes(pixels)
+        with mps.MPSCommandBuffer(self.queue) as commands:
+            for kernel, result in self.layers:
+                kernel.encode(commands, image, destination_image=result)
+                image = result
+            image.synchronize(commands)
+        image.read_bytes(chances)
+        return chances
+
+
+def load_or_train(queue: mps.MTLCommandQueue, folder: Path, options: argparse.Namespace) -> Network:
+    if not any(folder.glob("*.dat")):
+        reason = f"{folder} has no .dat files" if options.weights else "no --weights FOLDER to read or to keep them in"
+        print(f"{reason}, so the digits example's graph trains the weights first")
+        digits.train(queue, options.data, options.steps, save_to=folder)
+    return Network(queue, dat_files.reader(folder, digits.SHAPES))
+
+
+def run(options: argparse.Namespace) -> None:
+    images, labels = read_examples(options.data, "t10k")
+    queue = announced_device().new_command_queue()
+    with tempfile.TemporaryDirectory() as scratch:
+        network = load_or_train(queue, options.weights or Path(scratch), options)
+
+    print(f"classifying {len(labels)} test images with kernels, one at a time", flush=True)
+    right, start = 0, time.perf_counter()
+    for done, (pixels, label) in enumerate(zip(images, labels, strict=True), 1):
+        right += int(network.chances(pixels).argmax() == label)
+        if done % -(-len(labels) // REPORTS) == 0 or done == len(labels):
+            milliseconds = 1000 * (time.perf_counter() - start) / done
+            print(f"image {done:>5}  {right:>5} right  {milliseconds:.2f} ms each", flush=True)
+    print(f"test accuracy of the kernels: {right / len(labels):.1%}")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.hello_world", description=__doc__)
+    add = parser.add_argument
+    add("--weights", type=user_path, metavar="FOLDER", help="of .dat files; if it has none, they are trained into it")
+    add("--data", type=user_path, default=BUNDLED, metavar="FOLDER", help=digits.DATA_HELP)
+    add("--steps", type=int, default=digits.STEPS, help="of any training (default: %(default)s)")
+    options = parser.parse_args()
+    if options.steps < 1:
+        parser.error("--steps must be at least 1")
+    return options
+
+
+def main() -> None:
+    run_command("hello_world", lambda: run(parse_options()))
+
+
+if __name__ == "__main__":
+    main()
