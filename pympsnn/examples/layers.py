@@ -93,8 +93,9 @@ class BatchNormalization(mps.MPSCNNBatchNormalizationDataSource):
         variance: Floats,
         *,
         optimizer: Optimizer | None,
+        epsilon: float = EPSILON,
     ) -> None:
-        self.name, self.optimizer = name, optimizer
+        self.name, self.optimizer, self.added_to_variance = name, optimizer, epsilon
         self.values, self.averages = _vectors(device, gamma, beta), _vectors(device, mean, variance)
         self.state = mps.MPSCNNNormalizationGammaAndBetaState(*(vector.data for vector in self.values))
         self.moments = _moments(optimizer, self.values)
@@ -118,7 +119,7 @@ class BatchNormalization(mps.MPSCNNBatchNormalizationDataSource):
         return self.averages[1].numpy()
 
     def epsilon(self) -> float:
-        return EPSILON
+        return self.added_to_variance
 
     def label(self) -> str:
         return self.name

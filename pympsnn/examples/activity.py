@@ -1,0 +1,156 @@
+"""Learns to name activities, such as walking, from the readings of motion sensors.
+
+It has the network and the sequence of calls of Turi Create's activity classifier: a convolution, an LSTM, a batch
+normalization and a loss, trained kernel by kernel without a graph. With no file it runs on data that it generates.
+"""
+
+import argparse
+import math
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from pympsnn.examples import recordings
+from pympsnn.examples.activity_model import NO_LABEL, ActivityClassifier, Labels
+from pympsnn.examples.helpers import InputError, announced_device, run_command, user_path
+from pympsnn.examples.layers import Floats
+from pympsnn.examples.recordings import LABEL_NAMES, RECORDING_NAMES, Data, Layout, Recording
+from pympsnn.examples.table import MARKS
+
+BATCH_SIZE, SEQUENCE_LENGTH = 32, 20  # sequences, and the most windows in each
+STEPS_PER_REPORT = 20
+MAX_WINDOW, MAX_CLASSES = 500, 1000
+
+
+class Sequences(NamedTuple):
+    readings: Floats  # count, windows, readings in a window, sensors
+    labels: Labels  # count, windows
+    owners: Labels  # the recording of each
+
+
+class Cutter:
+    """Cuts recordings into sequences of windows, in which the training's readings have mean 0 and variance 1."""
+
+    def __init__(self, training: list[Recording], window: int) -> None:
+        readings = np.concatenate([recording.readings for recording in training])
+        self.mean, self.spread = readings.mean(0), np.where(np.ptp(readings, axis=0) > 0, readings.std(0), 1)
+        # The typical length, since what fills a sequence up takes part in the batch's statistics.
+        windows = math.ceil(np.median([len(recording.labels) for recording in training]) / window)
+        self.shape = (min(SEQUENCE_LENGTH, windows), window, readings.shape[1])
+
+    def cut(self, recordings: list[Recording]) -> Sequences:
+        """Zeros fill each recording up. A window has the commonest label of its readings."""
+        (length, window, _), parts = self.shape, []
+        for owner, (readings, labels) in enumerate(recordings):
+            scaled = np.pad((readings - self.mean) / self.spread, [(0, -len(labels) % (length * window)), (0, 0)])
+            commonest = [np.bincount(labels[i : i + window]).argmax() for i in range(0, len(labels), window)]
+            targets = np.append(commonest, np.full(-len(commonest) % length, NO_LABEL)).reshape(-1, length)
+            parts.append((scaled.astype(np.float32).reshape(-1, *self.shape), targets, np.full(len(targets), owner)))
+        return Sequences(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def train(classifier: ActivityClassifier, sequences: Sequences, steps: int, rng: np.random.Generator) -> None:
+    start, losses = time.perf_counter(), []
+    for step in range(1, steps + 1):
+        chosen = rng.choice(len(sequences.labels), classifier.rows, replace=False)
+        losses.append(classifier.step(sequences.readings[chosen], sequences.labels[chosen]))
+        if not math.isfinite(losses[-1]):
+            raise InputError("the training has diverged; try a lower --learning-rate")
+        if step % STEPS_PER_REPORT == 0 or step in (1, steps):
+            print(f"step {step:>4}  loss {np.mean(losses):8.4f}  {time.perf_counter() - start:5.1f} s", flush=True)
+            losses.clear()
+
+
+def report(chances: Floats, sequences: Sequences, classes: list[str]) -> None:
+    def share(hits: object) -> str:
+        right = np.asarray(hits)
+        return f"{right.mean():.1%} ({right.sum()} of {right.size})"
+
+    is_real = sequences.labels != NO_LABEL
+    chances, labels, owners = chances[is_real], sequences.labels[is_real], sequences.owners.repeat(is_real.sum(1))
+    right = chances.argmax(1) == labels
+    for label in np.unique(labels):
+        print(f"  {classes[label]:<{max(map(len, classes))}}  {share(right[labels == label])}")
+    commonest = np.bincount(labels).max() / len(labels)
+    print(f"test accuracy by window: {share(right)}; one answer for all gets {commonest:.1%}")
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    if np.array_equal(labels, labels[starts][owners]):  # only a recording of one activity has one right answer
+        print(f"test accuracy by recording: {share(np.add.reduceat(chances, starts).argmax(1) == labels[starts])}")
+
+
+def load(options: argparse.Namespace, rng: np.random.Generator) -> tuple[Data, list[Recording], list[Recording]]:
+    """Also returns the recordings to train on, and those to test."""
+    layout = Layout(*(getattr(options, name) for name in Layout._fields))
+    if options.file:
+        data = recordings.read(options.file, layout)
+    else:
+        print("no CSV_FILE, so this runs on generated data")
+        data = recordings.generate(rng)
+    if not 2 <= len(data.classes) <= MAX_CLASSES:
+        found = f"only the label {data.classes[0]!r}" if len(data.classes) == 1 else f"{len(data.classes):,} labels"
+        raise InputError(f"{options.file} has {found}; from 2 to {MAX_CLASSES:,} would do")
+    if (typical := np.median([len(labels) for _, labels in data.recordings])) < options.window:
+        advice = "choose a smaller --window, or another column with --recording"
+        raise InputError(f"a typical recording has {typical:.0f} readings, and a window {options.window}; {advice}")
+    if options.test:
+        return data, data.recordings, recordings.read(options.test, layout, like=data).recordings
+    training, testing = recordings.split(data.recordings)
+    if not testing:
+        raise InputError(f"{options.file} has no two recordings of one activity, so none can be held out; give --test")
+    return data, training, testing
+
+
+def run(options: argparse.Namespace) -> None:
+    rng, queue = np.random.default_rng(options.seed), announced_device().new_command_queue()
+    data, training, testing = load(options, rng)
+    print(f"sensors: {', '.join(data.sensors)}" + (f"; ignored: {', '.join(data.ignored)}" if data.ignored else ""))
+    print(f"activities: {', '.join(data.classes)}")
+    cutter = Cutter(training, options.window)
+    sequences, test_sequences = cutter.cut(training), cutter.cut(testing)
+    rows = min(BATCH_SIZE, len(sequences.labels))
+    print(
+        f"{len(training)} training and {len(testing)} test recordings;"
+        f" {options.steps} steps of {rows} x {cutter.shape[0]} windows of {options.window} readings",
+        flush=True,
+    )
+    classifier = ActivityClassifier(queue, (rows, *cutter.shape), len(data.classes), options.learning_rate, rng)
+    train(classifier, sequences, options.steps, rng)
+    report(classifier.chances(test_sequences.readings), test_sequences, data.classes)
+
+
+def parse_options() -> argparse.Namespace:
+    def names(text: str) -> list[str]:
+        return [name for name in text.split(",") if name.strip()]
+
+    parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.activity", description=__doc__)
+    add, default = parser.add_argument, "default: %(default)s"
+    add("file", nargs="?", type=user_path, metavar="CSV_FILE", help="a header, then a row for each reading, in order")
+    add("--window", type=int, default=10, metavar="READINGS", help=f"that get one answer ({default})")
+    add("--steps", type=int, default=200, help=default)
+    add("--learning-rate", type=float, default=0.001, metavar="RATE", help=default)
+    add("--seed", type=int, default=0, help=default)
+    add = parser.add_argument_group("the files").add_argument
+    add("--test", type=user_path, metavar="CSV_FILE", help="recordings to test on (default: a fifth are held out)")
+    add("--recording", metavar="NAME", help=f"of the recording column (default: {', '.join(RECORDING_NAMES)})")
+    add("--label", metavar="NAME", help=f"of the label column (default: {', '.join(LABEL_NAMES)})")
+    add("--sensors", type=names, metavar="NAME,NAME", help="default: those with numbers, but times, counters and ids")
+    add("--decimal", choices=list(MARKS), help="the decimal mark, where the numbers leave it open")
+    add("--encoding", help="such as cp1252 (default: UTF-8, UTF-16 or UTF-32, by the first bytes)")
+    options = parser.parse_args()
+    for name in ("test", *Layout._fields):
+        if getattr(options, name) is not None and not options.file:
+            parser.error(f"--{name} needs a CSV_FILE to train on")
+    if options.steps < 1 or options.seed < 0 or not 1 <= options.window <= MAX_WINDOW:
+        parser.error(f"--steps must be at least 1, --seed at least 0, and --window from 1 to {MAX_WINDOW}")
+    if not 0 < options.learning_rate <= 1:
+        parser.error("--learning-rate must be above 0, and at most 1")
+    return options
+
+
+def main() -> None:
+    run_command("activity", lambda: run(parse_options()))
+
+
+if __name__ == "__main__":
+    main()
