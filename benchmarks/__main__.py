@@ -24,7 +24,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("names", nargs="*", help="only the cases whose names contain one of these (default: all)")
     add_part = partial(parts.add_argument, dest="part", action="store_const", default="workloads")
     add_part("--sweep", const="sweep", help="time single layers of many shapes, and not the workloads")
-    add_part("--limits", const="limits", help="measure memory, half precision, threads, idleness and growth")
+    add_part("--limits", const="limits", help="measure memory, half precision, threads, idleness, growth and kernels")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     add("--threads", type=int, default=cores, help="for both sides (default: %(default)s)")
     defaults = ", ".join(f"{seconds} for the {part}" for part, seconds in SECONDS.items())

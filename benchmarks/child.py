@@ -12,6 +12,7 @@ import pympsnn as mps
 from pympsnn.examples.layers import Format
 
 from .catalog import WORKLOADS
+from .digit_kernels import FORMS
 from .timing import processor_share, take_turn
 from .workload import Step
 
@@ -22,6 +23,7 @@ class Job(NamedTuple):
     scale: int = 1
     is_half: bool = False
     pytorch_layout: str | None = None  # for PyTorch's side
+    kernels: str | None = None  # which of FORMS takes the graph's place
 
 
 class Child:
@@ -70,7 +72,8 @@ def make_step(job: Job) -> tuple[Step, float]:
         return pytorch.TRAININGS[job.workload](pytorch.LAYOUTS[job.pytorch_layout]).step, imports
     assert "torch" not in sys.modules
     imports, format = peak_megabytes(), Format.FLOAT16 if job.is_half else Format.FLOAT32
-    return WORKLOADS[job.workload].make_ours(mps.MTLCreateSystemDefaultDevice(), format, job.scale).step, imports
+    make = FORMS[job.kernels] if job.kernels else WORKLOADS[job.workload].make_ours
+    return make(mps.MTLCreateSystemDefaultDevice(), format, job.scale).step, imports
 
 
 def serve(job: Job) -> None:

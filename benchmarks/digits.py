@@ -39,12 +39,9 @@ class Network:
 
     def layers(self) -> list[tuple[Floats, Floats]]:
         """The weights as the peers order them, (outputs, inputs, height, width), and the biases."""
-        found = []
-        for source in self.classifier.sources:
-            sizes, (weights, biases) = source.sizes, (vector.numpy() for vector in source.values)
-            weights = weights.reshape(-1, sizes.kernel_height, sizes.kernel_width, sizes.input_feature_channels)
-            found.append((weights.transpose(0, 3, 1, 2).copy(), biases))
-        return found
+        return [
+            (weights.transpose(0, 3, 1, 2).copy(), biases) for weights, biases in self.classifier.parameters().values()
+        ]
 
     def chances(self, pixels: Floats) -> Floats:
         images = mps.MPSImageBatch.from_numpy(self.device, pixels)

@@ -1,4 +1,4 @@
-"""Memory, half precision, threads, idleness and growth. Every contender runs in a process of its own."""
+"""Memory, half precision, threads, idleness, growth and kernels. Every contender runs in a process of its own."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -67,6 +67,18 @@ def growth(job: Job, seconds: float) -> tuple[str, Figures]:
     return words, figures | {"mb": [large, small], "memory_ratio": large / small}
 
 
+def kernels(job: Job, seconds: float) -> tuple[str, Figures]:
+    form = "training" if job.workload.endswith("_train") else "inference"
+    words, figures = times_of(*run_in_turns([job._replace(kernels=form), job], seconds))
+    return f"kernels against the graph: {words}", figures
+
+
+def sample(job: Job, seconds: float) -> tuple[str, Figures]:
+    graph = job._replace(is_half=True)
+    words, figures = times_of(*run_in_turns([graph._replace(kernels="hello_world"), graph], seconds))
+    return f"hello_world's kernels against the graph, in half precision: {words}", figures
+
+
 GRAPHS = ["digits_train", "vgg_bn_train"]
 MEASURES: list[tuple[Callable[[Job, float], tuple[str, Figures]], list[str]]] = [
     (memory, GRAPHS),
@@ -74,6 +86,8 @@ MEASURES: list[tuple[Callable[[Job, float], tuple[str, Figures]], list[str]]] = 
     (threads, ["vgg_bn_train"]),
     (idle, ["vgg_bn_train"]),
     (growth, [name for name in WORKLOADS if name.endswith("_train")]),
+    (kernels, ["digits_train", "digits_infer"]),
+    (sample, ["digits_infer"]),
 ]
 CASES = {f"{measure.__name__}/{name}": (measure, name) for measure, names in MEASURES for name in names}
 

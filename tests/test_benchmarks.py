@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from support import FLOAT32, ROOT, needs_engine, run_python
 
-from benchmarks import catalog, chart, sweep, timing
+from benchmarks import catalog, chart, digit_kernels, digits, sweep, timing
 from benchmarks.layers import Layer
 from benchmarks.workload import OURS, assert_same_work
+from pympsnn.examples.layers import Format
 
 pytestmark = needs_engine
 MODULES = {catalog.PYTORCH: ["torch"], catalog.ONNX_RUNTIME: ["onnx", "onnxruntime"]}
@@ -78,6 +79,19 @@ def test_each_shape_agrees_with_pytorch(device, case, monkeypatch):
     assert sweep.peer_settings(sweep.make_ours(device, case), threads)
 
 
+def test_the_digit_kernels_give_the_graphs_losses(device):
+    graph, kernels = (kind(device, FLOAT32, 1) for kind in (digits.Training, digit_kernels.Training))
+    np.testing.assert_allclose([kernels.step() for _ in range(3)], [graph.step() for _ in range(3)], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "format"), [(digit_kernels.Inference, FLOAT32), (digit_kernels.HelloWorld, Format.FLOAT16)]
+)
+def test_the_digit_kernels_give_the_graphs_chances(device, kind, format):
+    found, expected = (each(device, format, 1).step().ravel() for each in (kind, digits.Inference))
+    np.testing.assert_allclose(found, expected, rtol=1e-3 if format == FLOAT32 else 0.1, atol=1e-6)
+
+
 def test_a_peer_with_other_weights_is_noticed(device):
     threads, ours = require(catalog.PYTORCH), sweep.make_ours(device, "lstm_batch_1/forward")
     ours.cell.bias_terms[0] += 0.1
@@ -105,10 +119,12 @@ def test_a_part_of_the_sweep_is_summed_up(tmp_path):
 
 
 def test_each_child_counts_its_own_memory(tmp_path):
-    found = figures(tmp_path, "--limits", "growth/lstm", "idle")["limits"]
+    found = figures(tmp_path, "--limits", "growth/lstm", "idle", "kernels/digits_infer")["limits"]
     large, small = found["growth/lstm_train"]["mb"]
     assert large > small > 0
     assert set(found["idle/vgg_bn_train"]) == {"settling_ms", "share"}
+    kernels, graph = (each["median"] for each in found["kernels/digits_infer"]["ms"])
+    assert found["kernels/digits_infer"]["time_ratio"]["median"] == pytest.approx(kernels / graph)
 
 
 def test_our_side_runs_alone_without_a_peer():

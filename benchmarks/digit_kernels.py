@@ -1,0 +1,60 @@
+"""The digit classifier's two workloads without a graph, from the same weights and batches."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+import pympsnn as mps
+from pympsnn.examples import hello_world
+from pympsnn.examples.kernel_layers import AnyLayer, Classifier, Convolution, Dropout, Layer, ReLU
+from pympsnn.examples.layers import Floats, Format
+
+from . import digits
+
+
+def as_kernels(network: digits.Network) -> Classifier:
+    """A kernel for each of the graph's nodes. Each encode makes its own destination, a temporary."""
+    device, classifier = network.device, network.classifier
+    conv1, conv2, fc1, fc2 = classifier.sources
+    layers: list[AnyLayer] = []
+    for source in (conv1, conv2):
+        pooling = Layer(mps.MPSCNNPoolingMax(device, 2, 2, 2, 2), mps.MPSCNNPoolingMaxGradient(device, 2, 2, 2, 2))
+        pooling.kernel.padding = mps.MPSNNDefaultPadding.padding_for_tensorflow_average_pooling()
+        layers += [Convolution(device, source, source.state, mps.MPSNNPaddingMethod.SIZE_SAME), ReLU(device), pooling]
+    layers += [Convolution(device, fc1, fc1.state, None), ReLU(device), Dropout(device, 0.5, classifier.seed + 1)]
+    layers += [Convolution(device, fc2, fc2.state, None)]
+    return Classifier(network.queue, layers, classifier.loss_descriptor())
+
+
+class Training(digits.Training):
+    def __init__(self, device: mps.MTLDevice, format: Format, scale: int) -> None:
+        super().__init__(device, format, scale)
+        self.kernels = as_kernels(self)
+
+    def step(self) -> float:
+        pixels, classes = next(self.feed)
+        return self.kernels.step(pixels, mps.MPSCNNLossLabelsBatch.from_numpy(self.device, self.one_hot[classes]))
+
+
+class Inference(digits.Inference):
+    def __init__(self, device: mps.MTLDevice, format: Format, scale: int) -> None:
+        super().__init__(device, format, scale)
+        self.kernels = as_kernels(self)
+
+    def step(self) -> Floats:
+        return self.kernels.chances(self.pixels)
+
+
+class HelloWorld(digits.Network):
+    """The example's way: half precision, neurons inside the convolutions, and images that are made once."""
+
+    def __init__(self, device: mps.MTLDevice, format: Format, scale: int) -> None:
+        super().__init__(device, format)
+        parameters = self.classifier.parameters()
+        self.network = hello_world.Network(self.queue, lambda name, _: parameters[name])
+        self.pixels = np.rint(255 * next(digits.batches(1))[0][0]).astype(np.uint8)
+
+    def step(self) -> NDArray[np.float16]:
+        return self.network.chances(self.pixels)
+
+
+FORMS = {"training": Training, "inference": Inference, "hello_world": HelloWorld}
