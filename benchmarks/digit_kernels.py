@@ -1,5 +1,7 @@
 """The digit classifier's two workloads without a graph, from the same weights and batches."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,7 +22,8 @@ def as_kernels(network: digits.Network) -> Classifier:
         pooling = Layer(mps.MPSCNNPoolingMax(device, 2, 2, 2, 2), mps.MPSCNNPoolingMaxGradient(device, 2, 2, 2, 2))
         pooling.kernel.padding = mps.MPSNNDefaultPadding.padding_for_tensorflow_average_pooling()
         layers += [Convolution(device, source, source.state, mps.MPSNNPaddingMethod.SIZE_SAME), ReLU(device), pooling]
-    layers += [Convolution(device, fc1, fc1.state, None), ReLU(device), Dropout(device, 0.5, classifier.seed + 1)]
+    dropout = Dropout(device, classifier.keep_probability, classifier.seed + 1)
+    layers += [Convolution(device, fc1, fc1.state, None), ReLU(device), dropout]
     layers += [Convolution(device, fc2, fc2.state, None)]
     return Classifier(network.queue, layers, classifier.loss_descriptor())
 
@@ -57,4 +60,4 @@ class HelloWorld(digits.Network):
         return self.network.chances(self.pixels)
 
 
-FORMS = {"training": Training, "inference": Inference, "hello_world": HelloWorld}
+FORMS: dict[str, Any] = {"training": Training, "inference": Inference, "hello_world": HelloWorld}

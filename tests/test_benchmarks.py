@@ -79,7 +79,8 @@ def test_each_shape_agrees_with_pytorch(device, case, monkeypatch):
     assert sweep.peer_settings(sweep.make_ours(device, case), threads)
 
 
-def test_the_digit_kernels_give_the_graphs_losses(device):
+def test_the_digit_kernels_give_the_graphs_losses(device, monkeypatch):
+    monkeypatch.setattr(digits.Float32Classifier, "keep_probability", 1 - 2**-24)  # the two draw other masks
     graph, kernels = (kind(device, FLOAT32, 1) for kind in (digits.Training, digit_kernels.Training))
     np.testing.assert_allclose([kernels.step() for _ in range(3)], [graph.step() for _ in range(3)], rtol=1e-3)
 

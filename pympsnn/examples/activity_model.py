@@ -146,7 +146,7 @@ class ActivityClassifier:
         one_hot = (labels[:, None, :, None] == np.arange(self.classes)).astype(np.float32)
         weights = one_hot.max(axis=3, keepdims=True).repeat(self.classes, axis=3)
         targets = mps.MPSCNNLossLabelsBatch.from_numpy(self.device, one_hot, weights)
-        return self.network.step(_as_images(readings), targets) * labels.shape[1] / float(one_hot.sum())
+        return self.network.step(_as_images(readings), targets) * float(labels.shape[1] / one_hot.sum())
 
     def chances(self, readings: Floats) -> Floats:
         """As (sequences, steps, classes), for any number of sequences."""

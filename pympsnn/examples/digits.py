@@ -104,6 +104,7 @@ class Classifier:
 
     weights_class = TrainedWeights
     format = Format.FLOAT16
+    keep_probability = 0.5
 
     def __init__(self, queue: mps.MTLCommandQueue, learning_rate: float, seed: int) -> None:
         self.sources = [
@@ -133,7 +134,9 @@ class Classifier:
             image = pooling.result_image
         image = mps.MPSCNNNeuronReLUNode(mps.MPSCNNFullyConnectedNode(image, fc1).result_image, a=0).result_image
         if is_training:
-            image = mps.MPSCNNDropoutNode(image, keep_probability=0.5, seed=self.seed + 1).result_image
+            image = mps.MPSCNNDropoutNode(
+                image, keep_probability=self.keep_probability, seed=self.seed + 1
+            ).result_image
         logits = mps.MPSCNNFullyConnectedNode(image, fc2).result_image
         if not is_training:
             return mps.MPSCNNSoftMaxNode(logits)

@@ -31,7 +31,7 @@ class Network:
         self.queue, device = queue, queue.device
         relu = mps.MPSCNNNeuronReLU(device, a=0)
         pool = mps.MPSCNNPoolingMax(device, 2, 2, 2, 2)
-        pool.offset = (1, 1, 0)  # the offset is a window's centre, which for two pixels is the second
+        pool.offset = mps.MPSOffset(1, 1, 0)  # the offset is a window's centre, which for two pixels is the second
         pool.edge_mode = mps.MPSImageEdgeMode.CLAMP
 
         # At its offset of 0, a convolution into an image of its source's size pads all sides alike.

@@ -53,7 +53,7 @@ class Layer(NamedTuple):
     name: str  # of its files, or in POOLINGS
     shape: Shape
     stride: int
-    offset: tuple[int, int, int]
+    offset: mps.MPSOffset
     source: Place
     destination: Place
     first_channel: int
@@ -70,7 +70,7 @@ def _layer(text: str, name: str, source: Place, destination: Place) -> Layer:
     stride, first_channel = int(match[5] or 1), destination.channels
     destination.side = (source.side - width) // stride + 1 if match[5] else source.side
     destination.channels += outputs
-    offset = (width // 2, height // 2, 0) if match[5] else (0, 0, 0)  # the centre of the first window
+    offset = mps.MPSOffset(width // 2, height // 2, 0) if match[5] else mps.MPSOffset(0, 0, 0)  # the first centre
     shape = (outputs, height, width, source.channels)
     return Layer(match[1] or name, shape, stride, offset, source, destination, first_channel)
 
@@ -120,7 +120,8 @@ class Inception:
 
         last_side = self.layers[-1].destination.side
         self.mean = mps.MPSCNNPoolingAverage(device, last_side, last_side, 1, 1)
-        self.mean.offset, self.mean.edge_mode = (last_side // 2, last_side // 2, 0), mps.MPSImageEdgeMode.CLAMP
+        self.mean.offset = mps.MPSOffset(last_side // 2, last_side // 2, 0)
+        self.mean.edge_mode = mps.MPSImageEdgeMode.CLAMP
         self.head = make_kernel(mps.MPSCNNFullyConnected, device, weights("softmax", SHAPES["softmax"]), None)
         self.soft_max = mps.MPSCNNSoftMax(device)
         self.source = mps.MPSImage(device, self.layers[0].source.descriptor(format))
