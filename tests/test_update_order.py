@@ -1,4 +1,4 @@
-"""A graph takes an update's weights as they are after all its work, though the engine may copy them earlier."""
+"""Graphs and kernels take new weights as they are after all earlier work, though the engine may copy them sooner."""
 
 import numpy as np
 import pytest
@@ -84,11 +84,21 @@ def elsewhere(s):
     s.add_one(s.old, vector(s.own, 12))
 
 
+SCRIPTS = [
+    once,
+    twice,
+    then_a_part,
+    then_beside,
+    then_from_the_old,
+    then_another_kernel,
+    by_rows,
+    by_padded_rows,
+    elsewhere,
+]
+
+
 @pytest.mark.parametrize("keeps_float32", [True, False])
-@pytest.mark.parametrize(
-    "script",
-    [once, twice, then_a_part, then_beside, then_from_the_old, then_another_kernel, by_rows, by_padded_rows, elsewhere],
-)
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_the_next_step_has_the_returned_weights(device, rng, script, keeps_float32):
     layer = Scripted(device, normal(rng, OUTPUTS, 1, 1, INPUTS), script, keeps_float32)
     node = mps.MPSCNNFullyConnectedNode(mps.MPSNNImageNode(), layer)
@@ -106,3 +116,26 @@ def test_the_next_step_has_the_returned_weights(device, rng, script, keeps_float
         np.testing.assert_array_equal(layer.spare.numpy(), layer.seen[0].numpy())
     assert_close(step(), (returned.astype("d") ** 2).sum(), 1e-4)
     np.testing.assert_array_equal(layer.seen[1].numpy(), returned + 1)
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_each_kernel_imports_the_weights_as_they_are_then(device, queue, rng, script):
+    """The engine lets the optimizer fill a block that several kernels share, where that comes to the same."""
+    values = normal(rng, OUTPUTS, 1, 1, INPUTS)
+    layer = Scripted(device, values, script, True)
+    layer.old = mps.MPSVector.from_numpy(device, values.ravel())
+    precisions = [False, False, True, False]
+    kernels = [mps.MPSCNNFullyConnected(device, Layer(values, keeps_float32=keeps)) for keeps in precisions]
+    with queue.command_buffer() as layer.commands:
+        script(layer)
+        for kernel in kernels[:3]:
+            kernel.reload_weights_and_biases(layer.commands, layer.state)
+        layer.add_one(layer.new, layer.new)
+        kernels[3].reload_weights_and_biases(layer.commands, layer.state)
+    late = layer.new.numpy()
+    kernels[0].reload_weights_and_biases_from_data_source()  # which must not reach the second
+    with queue.command_buffer() as commands:
+        reloaded, half, exact, last = [kernel.export_weights_and_biases(commands).weights for kernel in kernels]
+    np.testing.assert_array_equal(exact.numpy() + 1, late)
+    for actual, expected in [(reloaded, values.ravel()), (half, exact.numpy()), (last, late)]:
+        np.testing.assert_array_equal(actual.numpy(), expected.astype("e").astype("f"))
