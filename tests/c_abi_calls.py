@@ -126,6 +126,32 @@ class Objects:
         source = self.make("normalization_source_create", self.normalization(channels=1, gamma=(NULL, 0)), NULL)
         return self.node(lib.MPSNN_FAMILY_NORMALIZATION, weights=source)
 
+    def image_kernel(self, family, kind=0, **fields):
+        description = new("image_kernel", new("node", family, kind, **fields)[0])
+        return self.make("image_kernel_create", self.device, description)
+
+    def kernel_arguments(self, *sources, **fields):
+        """For a batch of one, by default of the image. Each array sets its count too."""
+        arguments = new("kernel_arguments", 1)
+        for name, value in ({"sources": list(sources or [self.image])} | fields).items():
+            if name in ("sources", "source_states", "destinations", "destination_states"):
+                setattr(arguments, f"{name[:-1]}_count", len(value))
+                value = self.array(*value) if isinstance(value, list) else value
+            setattr(arguments, name, value)
+        return arguments
+
+    def blank(self, width=3, height=2, channels=1, images=1, owner=None):
+        """A float32 image that has never been written."""
+        descriptor = new("image_descriptor", (width, height, channels), images, lib.MPSNN_FORMAT_FLOAT32, 1)
+        return self.make("images_create", owner or self.device, descriptor, NULL, 0, then=[1])
+
+    convolution_kernel = made_by("image_kernel_create")
+
+    def described_kernel(self):
+        self.arrays.append(description := new("image_kernel"))
+        self.filled.append(ffi.addressof(description.operation, "weights")[0:1])
+        return description
+
     neuron_kernel, training = made_by("matrix_kernel_create"), made_by("rnn_training_create")
     inference = made_by("rnn_inference_create")
 
@@ -336,6 +362,27 @@ CALLS = {
     "graph_reload": lambda o: [o.graph],
     "graph_copy_nodes": lambda o: [o.graph, out(2), 2, size()],
     "graph_encode": lambda o: [o.graph, o.commands, new("graph_arguments", 1, o.sources, 1)],
+    "image_kernel_create": lambda o: [
+        o.device,
+        new("image_kernel", new("node", lib.MPSNN_FAMILY_CONVOLUTION, weights=o.source)[0]),
+        out(),
+    ],
+    "image_kernel_describe": lambda o: [o.convolution_kernel, o.described_kernel()],
+    "image_kernel_encode": lambda o: [o.convolution_kernel, o.commands, o.kernel_arguments(destinations=[o.blank()])],
+    "image_kernel_destination": lambda o: [o.convolution_kernel, o.kernel_arguments(), new("image_descriptor")],
+    "image_kernel_states": lambda o: [
+        o.convolution_kernel,
+        o.device,
+        o.kernel_arguments(destinations=[o.blank()], destination_states=o.results(1)),
+    ],
+    "image_kernel_storage_size": lambda o: [o.convolution_kernel, o.kernel_arguments(), out()],
+    "image_kernel_reload": lambda o: [o.convolution_kernel, lib.MPSNN_GAMMA_AND_BETA],
+    "image_kernel_import": lambda o: [
+        o.convolution_kernel,
+        o.commands,
+        o.make("weights_state_create", o.device, o.convolution),
+    ],
+    "image_kernel_export": lambda o: [o.convolution_kernel, o.commands, out()],
     "matrix_kernel_create": lambda o: [o.device, matrix_kernel(lib.MPSNN_MATRIX_NEURON), out()],
     "matrix_kernel_describe": lambda o: [o.neuron_kernel, new("matrix_kernel")],
     "kernel_set_neuron": lambda o: [o.neuron_kernel, o.neuron],

@@ -140,6 +140,7 @@ BAD_VALUES = {
     "check_padding_method": [{"method": TOP}],
     "graph_create": [{"count": 0}],
     "graph_encode": [{"arguments": new("graph_arguments")}, {"arguments": new("graph_arguments", 1, ffi.NULL, 1)}],
+    "image_kernel_reload": [{"pair": 2}, {"pair": lib.MPSNN_MEAN_AND_VARIANCE}],
     "get_tuple": [{"count": 2}, {"count": 4}, {"property": lib.MPSNN_PROPERTY_ALPHA}],
     "set_tuple": [{"count": 2}, {"values": [0, 0, 1]}, {"property": lib.MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN}],
     "matrix_kernel_create": [

@@ -62,6 +62,7 @@ void append(std::string &joined, const mpsnn_size &part) {
 
 Subject::Subject(const char *name) : outer_(std::exchange(subject, name)) {}
 Subject::~Subject() { subject = outer_; }
+const char *Subject::current() { return subject; }
 
 void raise(mpsnn_status status, const std::string &message) {
     throw Failure{status, text(subject, ": ", message)};

@@ -46,6 +46,7 @@ public:
     explicit Subject(const char *name);
     Subject(const Subject &) = delete;
     ~Subject();
+    static const char *current();
 
 private:
     const char *outer_;

@@ -115,12 +115,13 @@ void Commands::require_committable() const {
 }
 
 void Commands::commit_after(const char *name, std::function<bool(const Submission &)> is_written) {
-    commit_checks.emplace_back(
-        [name = std::string(name), holds = std::move(is_written)](const Commands &reader) {
-            require_state(
-                holds(*reader.submission), name,
-                " is first written by a command buffer that is not committed; commit that one before this");
-        });
+    const std::string message = text(
+        name,
+        " is first written by a command buffer that is not committed; commit that one before this, in which ",
+        Subject::current(), " reads it");
+    commit_checks.emplace_back([message, holds = std::move(is_written)](const Commands &reader) {
+        require_state(holds(*reader.submission), message);
+    });
 }
 
 void Commands::require_idle() const {

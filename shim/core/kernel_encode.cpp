@@ -237,6 +237,7 @@ mpsnn_image_descriptor ImageKernel::destination(const mpsnn_kernel_arguments &a)
 }
 
 void ImageKernel::make_states(const Owner &owner, const mpsnn_kernel_arguments &a) {
+    require_idle();
     require(owner.device == device, "the states' owner belongs to the device '", owner.device->facts.name,
             "'; it must belong to '", device->facts.name, "'");
     Operands o(settings, a, false);
@@ -258,6 +259,7 @@ void ImageKernel::make_states(const Owner &owner, const mpsnn_kernel_arguments &
 }
 
 uint64_t ImageKernel::storage_size(const mpsnn_kernel_arguments &a) {
+    require_idle();
     Operands o(settings, a, false);
     o.require_live(*device);
     if (settings.is(MPSNN_FAMILY_BASE))
