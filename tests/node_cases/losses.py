@@ -174,14 +174,17 @@ class Yolo(Loss):
             arrays["weights"] = rng.choice([0, 0.5, 3], labels.shape)
         return {name: values.reshape(*grid[:3], -1).astype("f") for name, values in arrays.items()}
 
-    def node(self, inputs, arrays):
+    def descriptor(self):
         name = "MPSCNNYOLOLossDescriptor"
         given = {key: value for key, value in self.settings.items() if key in writable(name)}
         given |= {f"{part}_loss_type": self.part(part)["loss_type"] for part in self.PARTS}
         given |= {"anchor_boxes": self.anchors, "number_of_anchor_boxes": len(self.anchors)}
         parts = {key: loss_descriptor(self.part(key.split("_")[0])) for key in given if key.endswith("_descriptor")}
         descriptor = construct(name, **{key: value for key, value in given.items() if key not in parts})
-        return construct(self.name, source=inputs["x"], loss_descriptor=set_properties(descriptor, name, parts))
+        return set_properties(descriptor, name, parts)
+
+    def node(self, inputs, arrays):
+        return construct(self.name, source=inputs["x"], loss_descriptor=self.descriptor())
 
     def term(self, name, raw, target):
         settings = self.part(name)

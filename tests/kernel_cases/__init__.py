@@ -1,0 +1,187 @@
+"""The table of numerical cases for kernels: every node case that has one, and those that only a kernel can run.
+
+test_kernel_numbers.py runs TWINS, test_kernel_coverage.py shows that it is whole, and test_kernel_placement.py moves
+the kernels of PLACED about.
+"""
+
+import node_cases as nodes
+from node_cases import convolutions, losses, normalizations, shapes
+from node_cases import filters as node_filters
+
+from . import filters, layers, own
+from .twin import Twin, Unclipped, Whole
+
+# A case takes the twin of the nearest of its classes.
+BY_CLASS = {
+    convolutions.Convolution: layers.Convolution,
+    convolutions.Transpose: layers.Transpose,
+    convolutions.Binary: layers.Binary,
+    normalizations.Normalization: layers.Normalization,
+    losses.ForwardLoss: layers.ForwardLoss,
+    losses.Loss: layers.Loss,
+    losses.Yolo: layers.Yolo,
+    node_filters.Neuron: filters.Neuron,
+    node_filters.Pooling: filters.Pooling,
+    node_filters.SoftMax: filters.SoftMax,
+    node_filters.Dropout: filters.Dropout,
+    node_filters.LocalNormalization: filters.LocalNormalization,
+    node_filters.Arithmetic: filters.Arithmetic,
+    shapes.Reshape: filters.Reshape,
+    shapes.Pad: filters.Pad,
+    shapes.Upsampling: filters.Upsampling,
+    shapes.Reduction: filters.Reduction,
+    shapes.Gram: Unclipped,
+    shapes.InitialGradient: Twin,
+    own.Slice: Twin,
+    own.Resize: Whole,
+    own.Crop: own.CropTwin,
+    own.GridSample: own.GridTwin,
+    own.Paired: own.PairedTwin,
+}
+BY_NAME = {
+    "MPSCNNFullyConnectedNode": layers.FullyConnected,
+    "MPSCNNBinaryFullyConnectedNode": layers.BinaryFullyConnected,
+    "MPSCNNBatchNormalizationNode": layers.BatchNormalization,
+}
+NO_KERNEL = ("Concatenation", "Scale", "ReductionSpatialMean")
+
+WINDOW = {"kernel_width": 3, "kernel_height": 4, "stride_in_pixels_x": 2, "stride_in_pixels_y": 1}
+CONSTANTS = {"alpha": 0.4, "beta": 0.75, "delta": 2}
+SCALES = {"primary_scale": 1.5, "secondary_scale": -0.75, "bias": 0.3}
+CORRELATION = {"window_in_x": 2, "window_in_y": 1, "stride_in_x": 1, "stride_in_y": 2}
+CLIPS = {"primary_source_clip_rect": ((1, 0, 0), (3, 2, 1)), "secondary_source_clip_rect": ((0, 1, 0), (3, 2, 1))}
+FILLS = (1.5, -2, 3, 0.25, 5, -6, 7, 8, 9, 10)
+REGIONS = ((0, 0, 1, 1), (0.125, 0.25, 0.5, 0.625), (-0.3, 0.4, 0.9, 0.9), (0.75, 0.875, -0.5, -0.625))
+WEIGHTED = "MPSNNReduceFeatureChannelsAndWeights"
+
+
+def twin_of(case):
+    return (BY_NAME.get(case.name) or next(BY_CLASS[kind] for kind in type(case).mro() if kind in BY_CLASS))(case)
+
+
+def has_kernel(case):
+    return not any(word in case.name for word in NO_KERNEL) and "property_call_back" not in case.settings
+
+
+def _settings_of_kernels():
+    average = own.PaddedAverage("MPSCNNPoolingAverageNode", (2, 5, 7, 3), **WINDOW)
+    yield from average.varying(zero_pad_size_x=[1, 9], zero_pad_size_y=[1, 2], edge_mode="ZERO")
+    yield average.but(WINDOW | {"zero_pad_size_x": 1, "zero_pad_size_y": 1, "edge_mode": "ZERO"})
+    for kind in ("Spatial", "LocalContrast"):
+        yield from own.EdgedNormalization(kind, kernel_width=4, kernel_height=4, **CONSTANTS).varying(edge_mode="CLAMP")
+    for flags in ("ALWAYS", "NEVER"):
+        case = own.FusedNormalization("Batch", flags=flags, fused_neuron_descriptor="RELU", epsilon=0.01)
+        yield from case.varying(fused_neuron_descriptor=["NONE", "TANH", "PRELU", "SIGMOID", "RELUN"])
+    yield from own.Threshold("Comparison").varying(threshold=[0, 1, 2.5])
+    yield own.Threshold("Comparison", threshold=1, comparison_type="NOT_EQUAL")
+    case = own.FilledPad((2, 3, 4, 5), (1, 2, 3), (2, 0, 1), "CONSTANT", fill_value=-9, fill_value_array=FILLS)
+    yield from case.varying(fill_value_array=FILLS[::-1])
+
+
+def _kernels_without_nodes():
+    yield own.Slice("MPSNNSlice")
+    yield own.Slice("MPSNNSlice", nodes.LARGE)
+    sizes = {"resize_width": [1, 3, 5, 16], "resize_height": [1, 2, 4, 9]}
+    for is_aligned in (False, True):
+        case = own.Resize(
+            "MPSNNResizeBilinear", (2, 4, 5, 3), resize_width=7, resize_height=6, align_corners=is_aligned
+        )
+        yield from case.varying(**sizes)
+        yield own.Resize(case.name, nodes.LARGE, resize_width=31, resize_height=11, align_corners=is_aligned)
+    yield from own.Resize(case.name, (1, 1, 2, 1), resize_width=5, resize_height=3, align_corners=False).varying(
+        align_corners=True
+    )
+    case = own.Crop("MPSNNCropAndResizeBilinear", (2, 5, 9, 6), resize_width=7, resize_height=6, regions=REGIONS)
+    yield from case.varying(resize_width=[1, 3], resize_height=[1, 9], regions=[REGIONS[1:2], REGIONS[::-1]])
+    yield own.Crop(case.name, (1, 17, 23, 37), resize_width=29, resize_height=14, regions=REGIONS)
+    yield from own.GridSample("MPSNNGridSample", (2, 4, 6, 5)).varying(
+        use_grid_value_as_input_coordinate=False, primary_edge_mode="CLAMP"
+    )
+    yield own.GridSample("MPSNNGridSample", nodes.LARGE)
+    moved = dict.fromkeys(CLIPS, ((1, 1, 0), (3, 2, 1)))
+    for name in ("Sum", "Mean"):
+        yield from own.Weighted(WEIGHTED + name, **CLIPS).varying(**moved)
+        yield own.Weighted(WEIGHTED + name, nodes.LARGE)
+    yield from own.Weighted(WEIGHTED + "Sum").varying(do_weighted_sum_by_non_zero_weights=True)
+    case = own.Correlation("MPSNNLocalCorrelation", (2, 5, 6, 3), **CORRELATION)
+    yield from case.varying(
+        window_in_x=[0, 1], window_in_y=[0, 3], stride_in_x=4, stride_in_y=1, secondary_edge_mode="CLAMP"
+    )
+    yield from own.Correlation(case.name, **CORRELATION, **CLIPS).varying(**moved, secondary_edge_mode="CLAMP")
+    yield own.Correlation(case.name, nodes.LARGE, **CORRELATION)
+
+
+TWINS = list(map(twin_of, [*filter(has_kernel, nodes.CASES), *_settings_of_kernels(), *_kernels_without_nodes()]))
+
+
+def _placed():
+    """Some of each row of the table in docs/kernels.md."""
+    convolution, arithmetic = convolutions.Convolution, node_filters.Arithmetic
+    yield convolution(output_feature_channels=5)
+    yield convolution(**WINDOW, dilation_rate_y=2)
+    yield convolution(shape=(2, 9, 8, 32), output_feature_channels=32, kernel_width=3)  # wide enough for Winograd
+    yield convolution(kernel_width=1, kernel_height=1)
+    yield convolution(shape=(2, 3, 4, 8), output_feature_channels=8, groups=2)
+    yield convolution(shape=(2, 4, 5, 6), is_depthwise=True, **WINDOW)
+    yield convolution(fused_neuron_descriptor="PRELU")
+    yield convolution(output_feature_channels=16, sub_pixel_scale_factor=2)
+    yield convolution("MPSCNNFullyConnectedNode", output_feature_channels=7)
+    yield convolutions.Transpose(stride_in_pixels_x=2, stride_in_pixels_y=3)
+    yield convolutions.Transpose(dilation_rate_x=2)
+    yield convolutions.Binary("MPSCNNBinaryConvolutionNode", (2, 4, 5, 7), type="XNOR", scale_value=0.5)
+    yield convolutions.Binary("MPSCNNBinaryFullyConnectedNode", (2, 2, 3, 5), scale_value=0.5)
+    for kind in ("Max", "Average", "L2Norm"):
+        yield node_filters.Pooling(f"MPSCNNPooling{kind}Node", (2, 5, 6, 3), **WINDOW)
+    yield node_filters.Pooling("MPSCNNPoolingMaxNode", (2, 6, 8, 5), filter_size=2)
+    yield node_filters.Pooling("MPSCNNDilatedPoolingMaxNode", (2, 5, 6, 3), **WINDOW, **nodes.DILATION)
+    yield own.PaddedAverage("MPSCNNPoolingAverageNode", (2, 5, 6, 3), **WINDOW, zero_pad_size_x=1, zero_pad_size_y=2)
+    for kind in ("Spatial", "LocalContrast"):
+        yield from (node_filters.LocalNormalization(kind, kernel_size=size, **CONSTANTS) for size in (2, 3))
+    yield node_filters.LocalNormalization("CrossChannel", kernel_size=3, **CONSTANTS)
+    for kind, settings in [("Batch", {"flags": "ALWAYS"}), ("Batch", {"flags": "NEVER"}), ("Instance", {})]:
+        yield normalizations.Normalization(kind, epsilon=0.25, **settings)
+    yield normalizations.Normalization("Group", epsilon=0.25, number_of_groups=2)
+    yield node_filters.Neuron("Sigmoid")
+    yield node_filters.Neuron("PReLU", a_data=nodes.SLOPES)
+    yield from (node_filters.SoftMax(f"MPSCNN{kind}SoftMaxNode") for kind in ("", "Log"))
+    yield node_filters.Dropout()
+    yield own.Slice("MPSNNSlice")
+    yield shapes.InitialGradient("MPSNNInitialGradientNode")
+    yield shapes.Pad((2, 3, 4, 5), (1, 2, 3), (2, 0, 1), "ZERO", fill_value=1.5)
+    yield own.FilledPad((2, 3, 2, 2), (0, 0, 1), (0, 0, 4), "ZERO", fill_value_array=FILLS)
+    yield losses.Loss("MEAN_SQUARED_ERROR", "SUM", weights=True)
+    yield losses.Loss(losses.SOFT_MAX, "NONE")
+    yield losses.Yolo()
+    yield losses.ForwardLoss("HUBER", "NONE", weights=True)
+    yield losses.ForwardLoss(losses.SOFT_MAX, "MEAN")
+    yield shapes.Upsampling("Nearest", (2, 3, 4, 5), 2, 3)
+    yield shapes.Upsampling("Bilinear", (2, 3, 4, 5), 3, 2)
+    yield shapes.Upsampling("Bilinear", (2, 3, 4, 5), 2, 2, align_corners=True)
+    yield from (arithmetic(kind, (2, 3, 4, 5), (2, 5, 2, 5), **SCALES) for kind in ("Subtraction", "Multiplication"))
+    yield arithmetic("Addition", (2, 3, 4, 5), (2, 3, 1, 5), secondary_stride_in_pixels_x=0)
+    yield arithmetic("Multiplication", (2, 1, 4, 1), (2, 3, 4, 6), **{f"primary_{each}": 0 for each in BROADCAST})
+    yield arithmetic("Comparison", comparison_type="LESS", primary_stride_in_pixels_y=0)
+    for is_absolute in (True, False):
+        yield own.GridSample("MPSNNGridSample", use_grid_value_as_input_coordinate=is_absolute)
+    yield shapes.Reduction("Row", "Sum")
+    yield shapes.Reduction("Column", "Max", clip_rect_source=((1, 1, 0), (3, 2, 1)))
+    yield shapes.Reduction("FeatureChannels", "ArgumentMin")
+    yield own.Weighted(WEIGHTED + "Mean", **CLIPS)
+    yield own.Correlation("MPSNNLocalCorrelation", **CORRELATION)
+    yield shapes.Gram("MPSNNGramMatrixCalculationNode", alpha=0.3)
+    yield own.Resize("MPSNNResizeBilinear", resize_width=5, resize_height=4, align_corners=False)
+    yield shapes.Reshape("MPSNNReshapeNode", result_width=2, result_height=5, result_feature_channels=6)
+
+
+BROADCAST = ("stride_in_pixels_y", "stride_in_feature_channels")
+PLACED = list(map(twin_of, _placed()))
+
+
+def _fits_any_encode(twin):
+    """Operands that neither match nor repeat need a given destination."""
+    sides = zip(twin.case.shape, getattr(twin.case, "other", twin.case.shape), strict=True)
+    return all(a == b or 1 in (a, b) for a, b in sides)
+
+
+# One of each class, for the tests that are not about values.
+KINDS = list({twin.name: twin for twin in PLACED if _fits_any_encode(twin)}.values())

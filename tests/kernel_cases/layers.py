@@ -1,0 +1,191 @@
+"""The kernels that have weights or labels."""
+
+import numpy as np
+from node_cases import normalizations
+from node_cases.api import policy
+from node_cases.convolutions import neuron_descriptor
+from node_cases.losses import loss_descriptor
+from reference import Custom
+from support import FLOAT32, Layer
+
+import pympsnn as mps
+
+from .twin import Reading, Twin, Unclipped, Whole, batch, gather, permanent
+
+
+class Convolution(Twin):
+    has_weights = True
+
+    def arguments(self, arrays):
+        return {"weights": self.case.data_source(arrays)}
+
+    def wanted(self, name):
+        """The deprecated constructor has some of a descriptor's names."""
+        return super().wanted(name) - {"bias_terms", "flags"}
+
+    def placed(self, method):
+        return self.case.but(self.case.settings | {"padding_policy": method})
+
+    def model(self, view, origin, **arrays):
+        factor, (height, width) = self.case.get("sub_pixel_scale_factor", 1), view.size
+        method = Custom((-(-height // factor), -(-width // factor)), *view.readings["x"])
+        return self.placed(method).objective(origin, **arrays)[:, :height, :width]
+
+
+class FullyConnected(Convolution):
+    offsets, required_clip, model = "ignored", (1, 1), Whole.model
+
+
+class Transpose(Convolution):
+    edges = ("ZERO",)
+
+    def extras(self, commands, images, arrays):
+        if not (undone := self.case.get("convolution_gradient_state")):
+            return {}
+        strides = dict(zip(["stride_in_pixels_y", "stride_in_pixels_x"], self.case.stride, strict=True))
+        first = mps.MPSCNNConvolution(commands.device, Layer(np.ones((1, *self.case.kernel, 1)), **strides))
+        first.padding = policy(undone[1])
+        original = batch(commands.device, arrays["original"])
+        _, states = first.encode_batch(commands, original, destination_state_is_temporary=True)
+        return {"convolution_gradient_states": states}
+
+    def model(self, view, origin, **arrays):
+        offset = np.multiply(view.readings["x"].offset, self.case.stride) + view.kernel_offset
+        return self.placed(Custom(view.size, offset)).objective(origin, **arrays)
+
+
+class Binary(Convolution):
+    edges, wanted = ("ZERO",), Twin.wanted
+
+    def arguments(self, arrays):
+        return {"convolution_data": self.case.data_source(arrays)} | self.case.terms()
+
+    def model(self, view, origin, **arrays):
+        return self.placed(Custom(view.size, *view.readings["x"])).formula(**arrays)
+
+
+class BinaryFullyConnected(Binary):
+    offsets, required_clip, model = "ignored", (1, 1), Whole.model
+
+
+class Normalization(Twin):
+    has_weights = True
+
+    def arguments(self, arrays):
+        settings = self.case.settings
+        methods = {"epsilon": lambda _: settings["epsilon"]} if "epsilon" in settings else {}
+        source = type("Terms", (normalizations.TERMS[self.case.kind],), methods)
+        return {"data_source": source(len(arrays["x"][0, 0, 0]), arrays, settings.get("number_of_groups"))}
+
+    def wanted(self, name):
+        """Epsilon comes from the data source."""
+        return super().wanted(name) - {"epsilon"}
+
+
+class BatchNormalization(Normalization):
+    """It takes the four passes where its node would measure the batch."""
+
+    needs_state = property(lambda self: self.case.settings.get("flags") == "ALWAYS")
+    has_gradient = property(lambda self: self.case.settings.get("flags") != "NEVER")
+
+    def arguments(self, arrays):
+        kind = self.case.settings.get("fused_neuron_descriptor")
+        return super().arguments(arrays) | {"fused_neuron_descriptor": kind and neuron_descriptor(kind, 6)}
+
+    def encode(self, commands, kernel, images, arrays, destinations=None, *, with_states=False):
+        if not (with_states or self.needs_state):
+            return super().encode(commands, kernel, images, arrays, destinations)
+        device, sources = commands.device, images["x"]
+        if destinations is None:
+            descriptor = kernel.destination_image_descriptor(sources[:1], None)
+            destinations = mps.MPSImage.default_allocator().image_batch(commands, descriptor, kernel, len(sources))
+        state, statistics = (
+            kernel.result_state(sources[0], None, destinations[0]),
+            self.statistics(kernel, destinations),
+        )
+        statistics.encode_batch(commands, sources, state)
+        kernel.encode_batch(commands, sources, batch_normalization_state=state, destination_images=destinations)
+        images["sums"] = self.build("MPSCNNBatchNormalizationStatisticsGradient", device, arrays)
+        return destinations, [state]
+
+    @staticmethod
+    def statistics(kernel, destinations):
+        """A kernel that reads what the normalization does."""
+        statistics = mps.MPSCNNBatchNormalizationStatistics(kernel.device)
+        for name in ("offset", "edge_mode", "source_feature_channel_offset", "source_feature_channel_max_count"):
+            setattr(statistics, name, getattr(kernel, name))
+        (x, y, _), (width, height, depth) = kernel.clip_rect
+        size = min(width, destinations[0].width - x), min(height, destinations[0].height - y), depth
+        statistics.clip_rect = ((0, 0, 0), size)
+        return statistics
+
+    def encode_gradient(self, commands, kernel, dy, images, states, operand, destinations=None):
+        images["sums"].encode_batch(commands, dy, images["x"], states[0])
+        return super().encode_gradient(commands, kernel, dy, images, states[0], operand, destinations)
+
+
+class Loss(Twin):
+    """The result is the gradient. The labels of the last encode, which have the loss, are in `images`."""
+
+    has_gradient, needs_state = False, True
+
+    def arguments(self, arrays):
+        return {"loss_descriptor": loss_descriptor(self.case.settings)}
+
+    def extras(self, commands, images, arrays):
+        _, height, width, channels = arrays["labels"].shape
+        size = (width, height, channels) if self.case.settings["reduction_type"] == "NONE" else None
+        data = [arrays[name].astype("f") for name in ("labels", "weights") if name in arrays]
+        images["labels"] = mps.MPSCNNLossLabelsBatch.from_numpy(commands.device, *data, loss_image_size=size)
+        return {"labels": images["labels"]}
+
+    def losses(self, device, arrays):
+        images = self.images(device, arrays)
+        with mps.MPSCommandBuffer(device.new_command_queue()) as commands:
+            self.encode(commands, self.kernel(device, arrays), images, arrays)
+        return images["labels"].loss_images().numpy()
+
+    def expected(self, device, arrays):
+        return self.case.run(device, arrays, FLOAT32)[1]
+
+    def fitted(self, arrays, view):
+        repeated = Reading(edge="MIRROR_WITH_EDGE")
+        return {name: each if name == "x" else gather(each, view.size, repeated) for name, each in arrays.items()}
+
+    def model(self, view, origin, x, **others):
+        """NumPy picks the pixels, and the node has the slope."""
+        arrays = {"x": gather(x, view.size, view.readings["x"]).astype("f")} | others
+        return self.expected(mps.MTLCreateSystemDefaultDevice(), arrays)
+
+
+class Yolo(Loss):
+    def arguments(self, arrays):
+        return {"loss_descriptor": self.case.descriptor()}
+
+
+class ForwardLoss(Unclipped):
+    gradient_name, needs_state = "MPSNNLossGradient", True
+    arguments = Loss.arguments
+
+    def wanted(self, name):
+        """The other settings come from the descriptor."""
+        return {"loss_descriptor"}
+
+    def gradient_kernel(self, device, arrays, operand):
+        kernel = permanent(mps.MPSNNLossGradient(device, **self.arguments(arrays)))
+        kernel.compute_label_gradients = operand == "labels"
+        return kernel
+
+    def extras(self, commands, images, arrays):
+        images |= {name: batch(commands.device, arrays[name]) for name in ("labels", "weights") if name in arrays}
+        return {"labels": images["labels"], "weights": images.get("weights")}
+
+    def encode(self, commands, kernel, images, arrays, destinations=None, *, with_states=False):
+        """It has no form that makes a destination and no states."""
+        with_states |= destinations is None
+        return super().encode(commands, kernel, images, arrays, destinations, with_states=with_states)
+
+    def encode_gradient(self, commands, kernel, dy, images, states, operand, destinations=None):
+        given = {} if destinations is None else {"destination_gradients": destinations}
+        made = kernel.encode_batch(commands, dy, images["x"], images["labels"], images.get("weights"), states, **given)
+        return destinations or made

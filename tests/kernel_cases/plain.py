@@ -1,0 +1,53 @@
+"""Short ways to images and kernels, for the tests that are not about values."""
+
+import numpy as np
+
+import pympsnn as mps
+
+from .twin import permanent
+
+Format, Edge, Method = mps.MPSImageFeatureChannelFormat, mps.MPSImageEdgeMode, mps.MPSNNPaddingMethod
+
+
+def descriptor(height, width, channels, images=1):
+    return mps.MPSImageDescriptor(Format.FLOAT32, width, height, channels, images)
+
+
+def image(device, values, label=None):
+    made = mps.MPSImage.from_numpy(device, np.asarray(values, "f"))
+    made.label = label
+    return made
+
+
+def blanks(device, count, *shape):
+    return mps.MPSImageBatch(mps.MPSImage(device, descriptor(*shape)) for _ in range(count))
+
+
+def temporary(commands, values, read_count=1):
+    """A temporary image that holds the array."""
+    made = mps.MPSNNSlice(commands.device).encode(commands, image(commands.device, values))
+    made.read_count = read_count
+    return made
+
+
+def kept(commands, images):
+    """A copy that the CPU can read, of an image or a batch. This counts as a read."""
+    copy = permanent(mps.MPSNNSlice(commands.device))
+    return copy.encode(commands, images) if isinstance(images, mps.MPSImage) else copy.encode_batch(commands, images)
+
+
+def run(kernel, *arrays):
+    """The result for batches of values."""
+    with mps.MPSCommandBuffer(kernel.device.new_command_queue()) as commands:
+        made = permanent(kernel).encode_batch(
+            commands, *(mps.MPSImageBatch.from_numpy(kernel.device, x) for x in arrays)
+        )
+    return made.numpy()
+
+
+def neuron(kind, *values):
+    return mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType[kind], *values)
+
+
+def shape_of(sized):
+    return sized.height, sized.width, sized.feature_channels

@@ -1,0 +1,200 @@
+"""A numerical case run as a stand-alone kernel, and the NumPy model of where that kernel reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+from node_cases.api import construct, parameters, policy, set_properties, writable
+from node_cases.case import doubles
+
+import pympsnn as mps
+
+# What a kernel calls the setting of its node.
+RENAMED = {"padding_policy": "padding", "a_data": "a"}
+
+
+class Reading(NamedTuple):
+    """How one source is read. The offset is (down, across)."""
+
+    offset: tuple = (0, 0)
+    edge: str = "ZERO"
+
+
+class View(NamedTuple):
+    """All that decides the values in a clip: its size, and a Reading for each source. Pairs are (down, across)."""
+
+    size: tuple
+    readings: dict
+    kernel_offset: tuple = (0, 0)
+
+
+def folded(places, n, edge):
+    """The pixel that stands for each place, and whether there is one."""
+    if edge == "MIRROR":
+        places = np.abs((places + n - 1) % max(2 * n - 2, 1) - (n - 1)) * (n > 1)
+    elif edge == "MIRROR_WITH_EDGE":
+        places = np.minimum(places % (2 * n), 2 * n - 1 - places % (2 * n))
+    return places.clip(0, n - 1), ((places >= 0) & (places < n)) | (edge == "CLAMP")
+
+
+def along(x, axis, places, edge, fill=0):
+    index, exists = folded(places, x.shape[axis], edge)
+    return np.where(exists.reshape([-1] + [1] * (3 - axis)), x.take(index, axis), fill)
+
+
+def gather(x, size, reading, stride=(1, 1), fill=0):
+    """Pixel `offset + p * stride`, for each p of the size."""
+    for axis in (0, 1):
+        x = along(x, axis + 1, reading.offset[axis] + np.arange(size[axis]) * stride[axis], reading.edge, fill)
+    return x
+
+
+def permanent(kernel):
+    kernel.destination_image_allocator = mps.MPSImage.default_allocator()
+    return kernel
+
+
+def batch(device, values):
+    return mps.MPSImageBatch.from_numpy(device, values)
+
+
+def for_kernel(settings):
+    named = {RENAMED.get(key, key): value for key, value in settings.items()}
+    return named | ({"padding": policy(named["padding"])} if "padding" in named else {})
+
+
+def configure(kernel, settings):
+    return set_properties(kernel, type(kernel).__name__, for_kernel(settings))
+
+
+class Twin:
+    """The kernel of a case. As it stands it reads pixel `offset + p`, and each family overrides what differs."""
+
+    sources = ("x",)  # the images that have an offset and channels
+    edges = ("ZERO", "CLAMP")
+    offsets = "used"  # or "ignored", or "refused"
+    channel_step = 4  # of the source's offset
+    has_weights = False  # which then say how many channels it reads
+    needs_state = False
+    has_clip, required_clip = True, None
+    spare_channels = True  # whether its destination may have more than it writes
+    defaults = ()  # the node's, where the kernel's differ
+
+    def __init__(self, case):
+        self.case = case
+
+    def __repr__(self):
+        return repr(self.case)
+
+    name = property(lambda self: self.case.name.removesuffix("Node"))
+    gradient_name = property(lambda self: self.name + "Gradient")
+    has_node = property(lambda self: getattr(self.case, "has_node", True))
+    has_gradient = property(lambda self: self.case.has_gradient)
+    base = property(lambda self: type(self)(self.case.base))
+
+    def arrays(self):
+        return self.case.arrays()
+
+    def arguments(self, arrays):
+        """What the kernel and its gradient choose from, beside the settings."""
+        return {}
+
+    def build(self, name, device, arrays, **more):
+        known = for_kernel(dict(self.defaults) | self.case.settings) | self.arguments(arrays) | more
+        wanted = self.wanted(name)
+        return permanent(construct(name, device=device, **{key: known[key] for key in known if key in wanted}))
+
+    def wanted(self, name):
+        return parameters(name).keys() | writable(name).keys() - ({"padding"} if name != self.name else set())
+
+    def kernel(self, device, arrays):
+        return self.build(self.name, device, arrays)
+
+    def gradient_kernel(self, device, arrays, operand):
+        return self.build(self.gradient_name, device, arrays, is_secondary_source_filter=operand == "secondary")
+
+    def images(self, device, arrays):
+        return {name: batch(device, arrays[name]) for name in self.sources}
+
+    def extras(self, commands, images, arrays):
+        """The keywords of an encode that are neither sources nor destinations."""
+        return {}
+
+    def encode(self, commands, kernel, images, arrays, destinations=None, *, with_states=False):
+        """The destinations, and the states if they are asked for."""
+        sources, extras = [images[name] for name in self.sources], self.extras(commands, images, arrays)
+        if destinations is None and with_states:
+            return kernel.encode_batch(commands, *sources, **extras, destination_state_is_temporary=False)
+        if destinations is None:
+            return kernel.encode_batch(commands, *sources, **extras), None
+        if with_states:
+            extras["destination_states"] = kernel.result_state_batch(*sources, None, destinations)
+        kernel.encode_batch(commands, *sources, **extras, destination_images=destinations)
+        return destinations, extras.get("destination_states")
+
+    def forward_image(self, images, operand):
+        """The gradient's source image. The forward result is there as "y"."""
+        return images[operand]
+
+    def encode_gradient(self, commands, kernel, dy, images, states, operand, destinations=None):
+        given = {} if destinations is None else {"destination_gradients": destinations}
+        made = kernel.encode_batch(commands, dy, self.forward_image(images, operand), states, **given)
+        return destinations or made
+
+    def weight_gradients(self, states, arrays):
+        flat = self.case.weight_gradients(states) if self.case.weight_gradients else {}
+        return {name: values.reshape(arrays[name].shape) for name, values in flat.items() if name in arrays}
+
+    def encoded(self, kernel, arrays):
+        with mps.MPSCommandBuffer(kernel.device.new_command_queue()) as commands:
+            made, _ = self.encode(commands, kernel, self.images(kernel.device, arrays), arrays)
+        return made.numpy()
+
+    def result(self, device, arrays):
+        return self.encoded(self.kernel(device, arrays), arrays)
+
+    def gradients(self, device, arrays, dy):
+        """Of the sources and the weights, by name."""
+        images, made = self.images(device, arrays), {}
+        with mps.MPSCommandBuffer(device.new_command_queue()) as commands:
+            images["y"], states = self.encode(commands, self.kernel(device, arrays), images, arrays, with_states=True)
+            for name in self.case.differentiated():
+                kernel = self.gradient_kernel(device, arrays, name)
+                made[name] = self.encode_gradient(commands, kernel, batch(device, dy), images, states, name)
+        return {name: each.numpy() for name, each in made.items()} | self.weight_gradients(states, arrays)
+
+    def expected(self, device, arrays):
+        return self.case.result(device, arrays) if self.has_node else self.case.formula(**doubles(arrays))
+
+    def fitted(self, arrays, view):
+        """The arrays, with those that must have the clip's size made so."""
+        return arrays
+
+    def observed(self, result):
+        """Arrays for the model that only the result can tell."""
+        return {}
+
+    def model(self, view, origin, x, **others):
+        """The values in the clip, from the channels that are read. The gradient at `origin` is its derivative."""
+        return self.case.objective(origin, x=gather(x, view.size, view.readings["x"]), **others)
+
+
+class Whole(Twin):
+    """The clip takes the top left of the result for the whole source."""
+
+    offsets = "refused"
+
+    def model(self, view, origin, **arrays):
+        return self.case.formula(**arrays)[:, : view.size[0], : view.size[1]]
+
+
+class Unclipped(Whole):
+    has_clip = False
+
+
+def check_slopes(function, x, gradient, dy, rng):
+    """The gradient is that of sum(function(x) * dy) along random directions, in which any wrong element shows."""
+    assert gradient.shape == x.shape
+    directions, step = rng.normal(size=(3, *x.shape)), 1e-6
+    slopes = [np.sum((function(x + step * d) - function(x - step * d)) * dy) / (2 * step) for d in directions]
+    found = [np.sum(gradient * direction) for direction in directions]
+    np.testing.assert_allclose(found, slopes, rtol=0, atol=5e-5 * np.abs(slopes).max() + 1e-5)

@@ -1,0 +1,318 @@
+"""Mistakes with kernels raise, name the kernel and the image, and change nothing."""
+
+import numpy as np
+import pytest
+from kernel_cases import KINDS
+from kernel_cases.places import UNTOUCHED, several
+from kernel_cases.plain import Edge, blanks, descriptor, image, neuron, shape_of, temporary
+from kernel_cases.twin import batch, permanent
+from networks import normal
+from norm_sources import BatchNorm
+from refusals import refused
+from support import Layer, assign
+
+import pympsnn as mps
+
+each_kind = pytest.mark.parametrize("twin", KINDS, ids=repr)
+ONES = np.ones((3, 4, 8), "f")
+
+
+@pytest.fixture
+def commands(queue):
+    """Whatever was refused, the buffer still completes."""
+    with mps.MPSCommandBuffer(queue) as buffer:
+        yield buffer
+
+
+def culprit(made):
+    return assign(made, label="culprit")
+
+
+def bad_sources(commands, values):
+    """Images of that shape that cannot be read, each with the error and a part of its message."""
+    device, sizes = commands.device, descriptor(*values.shape)
+    yield mps.MPSImage(device, sizes), mps.MPSStateError, "never been written"
+    yield mps.MPSTemporaryImage(commands, sizes), mps.MPSStateError, "never been written"
+    yield temporary(commands, values, 0), mps.MPSStateError, "read_count is 0"
+    with mps.MPSCommandBuffer(device.new_command_queue()) as other:
+        foreign = temporary(other, values)
+    yield foreign, mps.MPSError, "command buffer"
+    write_only = mps.MPSImage(device, assign(sizes, usage=mps.MTLTextureUsage.SHADER_WRITE))
+    write_only.write_bytes(values)
+    yield write_only, ValueError, "SHADER_READ"
+
+
+def bad_destinations(commands, good, source):
+    device, (height, width, channels) = commands.device, shape_of(good[0])
+    yield temporary(commands, good[0].numpy(), 0), mps.MPSStateError, "read_count is 0"
+    read_only = assign(descriptor(height, width, channels), usage=mps.MTLTextureUsage.SHADER_READ)
+    yield mps.MPSImage(device, read_only), ValueError, "SHADER_WRITE"
+    if shape_of(source) == shape_of(good[0]):
+        yield source, ValueError, "source"
+
+
+@each_kind
+def test_every_kernel_refuses_bad_images_and_changes_nothing(device, queue, twin):
+    arrays = twin.arrays()
+    kernel, expected = twin.kernel(device, arrays), twin.result(device, arrays)
+    destinations = batch(device, np.full_like(expected, UNTOUCHED))
+    with mps.MPSCommandBuffer(queue) as commands:
+        images = {name: [temporary(commands, each) for each in arrays[name]] for name in twin.sources}
+        for name in twin.sources:
+            for bad, kind, words in bad_sources(commands, arrays[name][0]):
+                for given in (None, destinations):
+                    with refused(kind, twin.name, "culprit", words):
+                        twin.encode(
+                            commands, kernel, images | {name: [*images[name][:-1], culprit(bad)]}, arrays, given
+                        )
+        for bad, kind, words in bad_destinations(commands, destinations, images[twin.sources[-1]][0]):
+            with refused(kind, twin.name, "culprit", words):
+                twin.encode(commands, kernel, dict(images), arrays, [*destinations[:-1], culprit(bad)])
+        with refused(ValueError, twin.name, "destination"):
+            twin.encode(commands, kernel, dict(images), arrays, [destinations[0]] * len(destinations))
+        kernel.destination_feature_channel_offset = 4
+        with refused(ValueError, twin.name, "culprit", "channels"):
+            twin.encode(commands, kernel, dict(images), arrays, list(map(culprit, destinations)))
+        kernel.destination_feature_channel_offset = 0
+        made, _ = twin.encode(commands, kernel, images, arrays)  # the counts, and a dropout's stream, are as they were
+    np.testing.assert_array_equal(made.numpy(), expected)
+    np.testing.assert_array_equal(destinations.numpy(), UNTOUCHED)
+
+
+@pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.has_gradient], ids=repr)
+def test_every_gradient_kernel_refuses_bad_images_and_changes_nothing(device, queue, rng, twin):
+    arrays, operand, name = twin.arrays(), twin.case.differentiated()[0], twin.gradient_name
+    dy = normal(rng, *twin.result(device, arrays).shape)
+    kernel, images = twin.gradient_kernel(device, arrays, operand), twin.images(device, arrays)
+    with mps.MPSCommandBuffer(queue) as commands:
+        images["y"], states = twin.encode(commands, twin.kernel(device, arrays), images, arrays, with_states=True)
+        incoming = [temporary(commands, each) for each in dy]
+        for bad, kind, words in bad_sources(commands, dy[0]):
+            with refused(kind, name, "culprit", words):
+                twin.encode_gradient(commands, kernel, [*incoming[:-1], culprit(bad)], images, states, operand)
+        wider = [culprit(image(device, np.pad(each, [(0, 0), (0, 1), (0, 0)]))) for each in dy]
+        with refused(ValueError, name, "culprit"):
+            twin.encode_gradient(commands, kernel, wider, images, states, operand)
+        with refused(ValueError, name, "state"):
+            twin.encode_gradient(commands, kernel, incoming, images, states[:-1], operand)
+        narrow = list(map(culprit, blanks(device, *arrays[operand].shape)))
+        with refused(ValueError, name, "culprit", "channels"):
+            kernel.destination_feature_channel_offset = 4
+            twin.encode_gradient(commands, kernel, incoming, images, states, operand, narrow)
+        kernel.destination_feature_channel_offset = 0
+        made = twin.encode_gradient(commands, kernel, incoming, images, states, operand)
+    np.testing.assert_array_equal(made.numpy(), twin.gradients(device, arrays, dy)[operand])
+
+
+@each_kind
+def test_settings_that_a_kernel_cannot_have(device, twin):
+    kernel = twin.kernel(device, twin.arrays())
+    bad = {"destination_feature_channel_offset": [2, 4097, -4], "clip_rect": [((-1, 0, 0), (1, 1, 1))]}
+    for prefix in ("" if name == "x" else f"{name}_" for name in twin.sources):
+        bad[prefix + "source_feature_channel_offset"] = [1, 6, -4] if twin.channel_step == 4 else [-1]
+        bad[prefix + "edge_mode"] = [9, *(mode for mode in Edge if mode.name not in twin.edges)]
+        bad[prefix + "offset"] = [(0, 0, -1), (2**62, 0, 0), (0, -(2**63), 0), (2**64, 0, 0)]
+    for name, values in bad.items():
+        before = getattr(kernel, name)
+        for value in values:
+            with refused(mps.MPSError, twin.name, name.removeprefix("primary_").removeprefix("secondary_")):
+                setattr(kernel, name, value)
+            assert getattr(kernel, name) == before
+
+
+@each_kind
+def test_a_channel_offset_beyond_the_source(device, commands, twin):
+    arrays = twin.arrays()
+    for name in twin.sources:
+        kernel, images = twin.kernel(device, arrays), twin.images(device, arrays)
+        setattr(kernel, ("" if name == "x" else f"{name}_") + "source_feature_channel_offset", 64)
+        images[name] = list(map(culprit, images[name]))
+        with refused(ValueError, twin.name, "culprit", "channel"):
+            twin.encode(commands, kernel, images, arrays)
+
+
+@pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.has_weights], ids=repr)
+def test_too_few_channels_for_the_weights(device, commands, twin):
+    arrays = twin.arrays()
+    kernel = twin.kernel(device, arrays)
+    with refused(ValueError, twin.name, "culprit", "channels"):
+        twin.encode(commands, kernel, {"x": list(map(culprit, batch(device, arrays["x"][..., 1:])))}, arrays)
+    with refused(ValueError, twin.name, "channels"):
+        twin.encode(commands, assign(kernel, source_feature_channel_max_count=1), twin.images(device, arrays), arrays)
+
+
+@pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.offsets == "refused"], ids=repr)
+def test_an_offset_that_has_no_meaning(device, commands, twin):
+    arrays = twin.arrays()
+    kernel, destinations = twin.kernel(device, arrays), batch(device, twin.result(device, arrays))
+    with refused(ValueError, twin.name, "offset"):
+        twin.encode(commands, assign(kernel, offset=(1, 0, 0)), twin.images(device, arrays), arrays, destinations)
+
+
+@pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.required_clip or not twin.has_clip], ids=repr)
+def test_a_clip_that_has_no_meaning(device, commands, twin):
+    arrays = twin.arrays()
+    count, *_, channels = twin.result(device, arrays).shape
+    kernel, destinations = twin.kernel(device, arrays), blanks(device, count, 7, 7, channels)
+    with refused(ValueError, twin.name, "clip"):
+        kernel.clip_rect = ((0, 0, 0), (3, 3, count))
+        twin.encode(commands, kernel, twin.images(device, arrays), arrays, destinations)
+
+
+def test_aliasing_through_views(device, commands):
+    copy, whole = mps.MPSNNSlice(device), image(device, ONES)
+    low, other = whole.sub_image((0, 4)), image(device, ONES[..., :4])
+    for sources, destinations in [
+        ([low], [whole]),
+        ([low], [whole.sub_image((0, 4))]),
+        ([low, other], [other, whole.sub_image((4, 4))]),
+        ([other, other], [low, whole.sub_image((0, 4))]),
+    ]:
+        with refused(ValueError, "MPSNNSlice", "destination"):
+            copy.encode_batch(commands, sources, destination_images=destinations)
+    held = several(device, np.stack([ONES, ONES]))
+    with refused(ValueError, "MPSNNSlice", "destination", "source"):
+        copy.encode(commands, held.batch_representation()[0], destination_image=assign(held, label="held"))
+
+
+def test_batches_that_do_not_match(device, commands):
+    add, copy, (a, b) = mps.MPSCNNAdd(device), mps.MPSNNSlice(device), batch(device, np.stack([ONES, ONES]))
+    with refused(ValueError, "MPSCNNAdd", "secondary"):
+        add.encode_batch(commands, [a, b], [a])
+    with refused(ValueError, "MPSNNSlice", "destination"):
+        copy.encode_batch(commands, [a, b], destination_images=blanks(device, 3, *ONES.shape))
+    with refused(ValueError, "MPSNNSlice"):
+        copy.encode_batch(commands, [])
+    with refused(ValueError, "MPSNNSlice", "culprit"):
+        copy.encode_batch(commands, [a, image(device, ONES[1:], "culprit")])
+    with refused(ValueError, "MPSCNNAdd"):
+        add.encode(commands, a, image(device, ONES[1:]))
+    with refused(ValueError, "MPSCNNAdd", "channels"):
+        add.encode(commands, a, image(device, ONES[..., :5]), blanks(device, 1, *ONES.shape)[0])
+    with refused(ValueError, "MPSNNLocalCorrelation"):
+        mps.MPSNNLocalCorrelation(device).encode(commands, a, image(device, ONES[1:]))
+    with refused(ValueError, "MPSNNGridSample", "culprit", "channel"):
+        mps.MPSNNGridSample(device).encode(commands, a, image(device, ONES[..., :1], "culprit"))
+    with refused(ValueError, "MPSNNReshape", "96"):
+        mps.MPSNNReshape(device).encode(commands, a, 5, 5, 4)
+    with refused(ValueError, "MPSCNNFullyConnected", "culprit"):
+        mps.MPSCNNFullyConnected(device, Layer(np.ones((2, 3, 3, 8)))).encode(commands, culprit(a))
+
+
+def test_images_that_hold_several(device, commands):
+    relu, held = mps.MPSCNNNeuronReLU(device, 0), culprit(several(device, np.stack([ONES, ONES])))
+    two, three = (mps.MPSImage(device, descriptor(*ONES.shape, count)) for count in (2, 3))
+    with refused(ValueError, "MPSCNNNeuronReLU", "culprit"):
+        relu.encode(commands, held)
+    with refused(ValueError, "MPSCNNNeuronReLU", "culprit"):
+        relu.encode(commands, held, destination_image=three)
+    with refused(ValueError, "MPSCNNNeuronReLU"):
+        relu.encode(commands, held, destination_state=relu.result_state(held, None, two), destination_image=two)
+    with refused(ValueError, "MPSCNNNeuronReLU", "culprit"):
+        assign(relu, offset=(0, 0, 1)).encode(commands, held, destination_image=two)
+
+
+def test_states_that_do_not_fit(device, commands, rng):
+    x, relu = image(device, ONES), neuron("RELU", 0)
+    forward, backward = permanent(mps.MPSCNNNeuron(device, relu)), mps.MPSCNNNeuronGradient(device, relu)
+    y, state = forward.encode(commands, x, destination_state_is_temporary=False)
+    with refused(mps.MPSStateError, "MPSCNNNeuronGradient", "state"):
+        backward.encode(commands, y, x, forward.result_state(x, None, y))
+    with refused(mps.MPSError, "MPSCNNNeuronGradient", "state"):
+        backward.encode(commands, y, x, mps.MPSState(device, 16))
+    with refused(ValueError, "MPSCNNNeuronGradient", "culprit"):
+        backward.encode(commands, y, image(device, ONES[1:], "culprit"), state)
+    with refused(mps.MPSError, "MPSCNNPoolingMaxGradient", "state"):
+        mps.MPSCNNPoolingMaxGradient(device, 1, 1, 1, 1).encode(commands, y, x, state)
+    with refused(mps.MPSError, "MPSCNNSoftMax", "state"):
+        mps.MPSCNNSoftMax(device).encode(commands, x, destination_state=state, destination_image=y)
+    with refused(ValueError, "MPSCNNNeuron", "state"):
+        forward.encode_batch(commands, [x, x], [state, state], blanks(device, 2, *ONES.shape))
+    convolution = mps.MPSCNNConvolution(device, Layer(np.ones((8, 1, 1, 8))))
+    _, state = convolution.encode(commands, x, destination_state_is_temporary=False)
+    with refused(ValueError, "MPSCNNConvolutionGradient"):
+        mps.MPSCNNConvolutionGradient(device, Layer(np.ones((8, 3, 3, 8)))).encode(commands, y, x, state)
+    with refused(ValueError, "MPSCNNConvolution", "state"):
+        mps.MPSCNNConvolution(device, Layer(np.ones((8, 3, 3, 8)))).encode(commands, x, state, y)
+    state = mps.MPSCNNBatchNormalization(device, BatchNorm(rng, 8)).result_state(x, None, y)
+    mps.MPSCNNBatchNormalizationStatistics(device).encode_batch(commands, [x], state)
+    with refused(ValueError, "MPSCNNBatchNormalization", "state"):
+        mps.MPSCNNBatchNormalization(device, BatchNorm(rng, 4)).encode(commands, x, state, y)
+
+
+def test_arguments_of_the_wrong_type(device, commands):
+    copy, x = mps.MPSNNSlice(device), image(device, ONES)
+    with refused(TypeError, "MPSNNSlice", "source_image", "MPSImage"):
+        copy.encode(commands, ONES)
+    with refused(TypeError, "MPSNNSlice", "source_images"):
+        copy.encode_batch(commands, x)
+    with refused(TypeError, "MPSNNSlice", "command_buffer"):
+        copy.encode(device, x)
+    with refused(TypeError, "MPSNNSlice", "destination"):
+        copy.encode(commands, x, destination_image=[x])
+    with refused(AttributeError, "MPSNNSlice", "clip_rect"):
+        copy.clipRect = None
+    for name in ("padding", "destination_image_allocator", "offset", "clip_rect"):
+        with refused(TypeError, "MPSNNSlice", name):
+            setattr(copy, name, None)
+
+
+def test_a_committed_buffer_takes_no_more(device, queue):
+    (commands := queue.command_buffer()).commit()
+    with refused(mps.MPSStateError, "committed"):
+        mps.MPSNNSlice(device).encode(commands, image(device, ONES))
+
+
+def test_a_refused_encode_leaves_the_offset(device, commands):
+    pool = assign(mps.MPSCNNPoolingMax(device, 2, 2, 2, 2), offset=(5, 6, 0))
+    with refused(mps.MPSStateError, "never been written"):
+        pool.encode(commands, blanks(device, 1, 4, 4, 1)[0])
+    assert pool.offset == (5, 6, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("MPSCNNPoolingMax", (0, 2, 1, 1)),
+        ("MPSCNNPoolingAverageGradient", (2, 2, 0, 1)),
+        ("MPSCNNPoolingL2Norm", (2**40, 2, 1, 1)),
+        ("MPSCNNDilatedPoolingMax", (2, 2, 0, 1, 1, 1)),
+        ("MPSCNNSpatialNormalization", (3, 5)),
+        ("MPSCNNCrossChannelNormalization", (0,)),
+        ("MPSCNNDropout", (1.5, 1, (1, 1, 1))),
+        ("MPSCNNDropout", (0.5, 1, (2, 1, 1))),
+        ("MPSCNNUpsamplingNearest", (0, 1)),
+        ("MPSNNResizeBilinear", (0, 3, False)),
+        ("MPSNNResizeBilinear", (2**40, 3, False)),
+        ("MPSNNCropAndResizeBilinear", (2, 2, 0, [])),
+        ("MPSNNCropAndResizeBilinear", (2, 2, 2, [((0, 0, 0), (1, 1, 0))])),
+        ("MPSNNCropAndResizeBilinear", (2, 2, 1, [((np.nan, 0, 0), (1, 1, 0))])),
+        ("MPSNNLocalCorrelation", (1, 1, 0, 1)),
+        ("MPSCNNNeuronPReLU", (np.ones(3, "f"), 4)),
+        ("MPSCNNMultiaryKernel", (0,)),
+    ],
+    ids=str,
+)
+def test_a_kernel_that_cannot_be_made(device, name, arguments):
+    with refused(ValueError, name):
+        getattr(mps, name)(device, *arguments)
+
+
+def test_a_result_that_no_image_can_hold(device, commands):
+    x = image(device, ONES)
+    for kernel, sources in [
+        (mps.MPSCNNUpsamplingNearest(device, 5000, 1), [x]),
+        (mps.MPSNNPad(device, (0, 0, 8190), (0, 0, 0)), [x]),
+        (assign(mps.MPSNNSlice(device), destination_feature_channel_offset=8188), [x]),
+        (assign(mps.MPSCNNPoolingMax(device, 9, 9, 1, 1), padding=mps.MPSNNDefaultPadding(0)), [x]),
+    ]:
+        with refused(ValueError, type(kernel).__name__):
+            kernel.encode(commands, *sources)
+    for window in (50, 2**31, 2**63):
+        with refused(ValueError, "MPSNNLocalCorrelation"):
+            mps.MPSNNLocalCorrelation(device, window, window, 1, 1).encode(commands, x, x)
+    with refused(ValueError, "MPSNNPad", "fill"):
+        pad = mps.MPSNNPad(device, (0, 0, 1), (0, 0, 0), np.ones(8, "f"))
+        assign(pad, edge_mode=Edge.CONSTANT).encode(commands, x)
+    with refused(ValueError, "MPSCNNNeuronPReLU", "8"):
+        mps.MPSCNNNeuronPReLU(device, np.ones(3, "f"), 3).encode(commands, x)
