@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
-from .._abi import check, lib
+from .._abi import check, lib, wait
 from .._arguments import Array, boolean
 from .._bridge import NativeSource
 from .._object import Property, commands_of, handle_of, new_handle, wrap
@@ -14,6 +14,10 @@ from ..device import MTLDevice
 from ..enums import MPSDataType, MPSNNConvolutionAccumulatorPrecisionOption
 from ..errors import MPSUnsupportedError
 from .base import ImageKernel
+
+
+def _bytes(values: Array | None) -> bytes | None:
+    return None if values is None else values.tobytes()
 
 
 class SourceProperty(Property[Any]):
@@ -140,11 +144,16 @@ class Exporting(Weighted):
         return state
 
     def _current_values(self, where: str) -> dict[str, Array | None]:
+        wait(lib.mpsnn_image_kernel_wait, self._handle)
         with self.device.new_command_queue().command_buffer() as commands:
             state = Exporting.export_weights_and_biases(self, commands)
         return {"weights": state.weights.numpy(), "biases": None if state.biases is None else state.biases.numpy()}
 
     def _take_values(self, values: dict[str, Array | None]) -> None:
+        # Quantized weights, and those with a fused normalization, load alike and take no import.
+        own = self._current_values(self._name)
+        if all(_bytes(own[name]) == _bytes(each) for name, each in values.items()):
+            return
         device: Any = self.device
         buffers: list[Any] = [None if each is None else device.new_buffer(each) for each in values.values()]
         with device.new_command_queue().command_buffer() as commands:
