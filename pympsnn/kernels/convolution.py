@@ -34,7 +34,7 @@ class MPSCNNConvolution(Exporting, MPSCNNKernel):
     _state_batch = MPSCNNConvolutionGradientStateBatch
 
     sub_pixel_scale_factor = Property(int, "The side of the block that each pixel's channels are spread over.")
-    channel_multiplier = Property(int, "The outputs for each input of a depthwise layer: always 1.")
+    channel_multiplier = Property(int, "The outputs for each input of a depthwise layer, which is 1; else 0.")
 
     @overload
     def __init__(self, device: MTLDevice, weights: MPSCNNConvolutionDataSource) -> None: ...
@@ -103,7 +103,7 @@ class MPSCNNConvolutionGradient(WeightedGradient):
 
     _kind = lib.MPSNN_CONVOLUTION_PLAIN
 
-    channel_multiplier = Property(int, "The outputs for each input of a depthwise layer: always 1.")
+    channel_multiplier = Property(int, "The outputs for each input of a depthwise layer, which is 1; else 0.")
 
 
 class MPSCNNFullyConnectedGradient(MPSCNNConvolutionGradient):

@@ -29,6 +29,7 @@ public:
     // kernel_weights.cpp
     void reload(uint32_t pair);
     void import_values(mpsnn_command_buffer commands, mpsnn_state values);
+    void wait_for_imports(double seconds) const;
     Ref<WeightsState> export_values(mpsnn_command_buffer commands);
 
 private:
@@ -43,7 +44,7 @@ private:
     const bool is_deprecated_class_;
     uint64_t source_depth_ = UINT64_MAX; // of a pooling gradient, which only shows it
     bool is_in_use_ = false;
-    PendingWork work_;
+    PendingWork work_, imports_;
 };
 
 // The guard of a call on an image kernel, whose messages then name it.

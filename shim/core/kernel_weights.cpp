@@ -68,7 +68,15 @@ void ImageKernel::import_values(mpsnn_command_buffer handle, mpsnn_state values)
         commands->keep(storage->native);
     work_.add(commands->submission);
     check(backend().kernel_import(native.get(), commands->native.get(), update_of(pair), &buffers));
+    imports_.add(commands->submission);
     count_reads({state.get()});
+}
+
+void ImageKernel::wait_for_imports(double seconds) const {
+    const Signal::Deadline deadline(seconds);
+    require_state(!imports_.has_uncommitted(),
+                  "the command buffer that reloads its weights is not committed; commit that first");
+    imports_.wait(deadline);
 }
 
 Ref<WeightsState> ImageKernel::export_values(mpsnn_command_buffer handle) {
@@ -103,6 +111,10 @@ mpsnn_status mpsnn_image_kernel_reload(mpsnn_kernel handle, uint32_t pair) {
 mpsnn_status mpsnn_image_kernel_import(mpsnn_kernel handle, mpsnn_command_buffer commands,
                                        mpsnn_state values) {
     return call_kernel(handle, [&](ImageKernel &kernel) { kernel.import_values(commands, values); });
+}
+
+mpsnn_status mpsnn_image_kernel_wait(mpsnn_kernel handle, double seconds) {
+    return call_kernel(handle, [&](ImageKernel &kernel) { kernel.wait_for_imports(seconds); });
 }
 
 mpsnn_status mpsnn_image_kernel_export(mpsnn_kernel handle, mpsnn_command_buffer commands,

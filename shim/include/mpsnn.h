@@ -1130,6 +1130,9 @@ mpsnn_status mpsnn_image_kernel_reload(mpsnn_kernel kernel, uint32_t pair);
 /* Encodes the copy of a weights state, or of a normalization's pair, into the kernel. */
 mpsnn_status mpsnn_image_kernel_import(mpsnn_kernel kernel, mpsnn_command_buffer commands,
                                        mpsnn_state values);
+/* Waits for every import into the kernel, so that an export on any queue has the latest values. Refused if
+ * one is uncommitted. A negative time has no limit. */
+mpsnn_status mpsnn_image_kernel_wait(mpsnn_kernel kernel, double seconds);
 /* Encodes the copy of a convolution's weights and biases into a new, permanent state. */
 mpsnn_status mpsnn_image_kernel_export(mpsnn_kernel kernel, mpsnn_command_buffer commands,
                                        mpsnn_state *values);
