@@ -58,15 +58,23 @@ def forward_loss(
     return {"loss": result, "gradient": for_predictions, "labels' gradient": for_labels}
 
 
-def yolo(rng: Rng, reduction: Reduction, parts: tuple[Type, Type, Type, Type], **settings: Any) -> Outputs:
+def yolo_problem(
+    rng: Rng, reduction: Reduction, parts: tuple[Type, Type, Type, Type], **settings: Any
+) -> tuple[mps.MPSCNNYOLOLossDescriptor, Array, Array]:
+    """A descriptor, predictions and labels."""
     anchors, classes = np.array([[1, 2], [2.5, 1.5]], np.float32), 3
     cells = (*SHAPE[:3], len(anchors))
     boxes = np.concatenate([rng.uniform(0.1, 0.9, (*cells, 2)), rng.uniform(0.8, 3, (*cells, 2))], -1)
     objects = np.concatenate([boxes, np.ones((*cells, 1)), np.eye(classes)[rng.integers(classes, size=cells)]], -1)
     t = (objects * (rng.random((*cells, 1)) < 0.4)).reshape(*SHAPE[:3], -1)
     descriptor = configured(mps.MPSCNNYOLOLossDescriptor(*parts, reduction, anchors, len(anchors)), **settings)
+    return descriptor, rng.normal(0, 0.5, t.shape), t
+
+
+def yolo(rng: Rng, reduction: Reduction, parts: tuple[Type, Type, Type, Type], **settings: Any) -> Outputs:
+    descriptor, y, t = yolo_problem(rng, reduction, parts, **settings)
     labels = labels_for(t, size=(t.shape[2], t.shape[1], t.shape[3]) if reduction == Reduction.NONE else None)
-    gradient = run(mps.MPSCNNYOLOLossNode(mps.MPSNNImageNode("x"), descriptor), labels, x=rng.normal(0, 0.5, t.shape))
+    gradient = run(mps.MPSCNNYOLOLossNode(mps.MPSNNImageNode("x"), descriptor), labels, x=y)
     return {"loss": labels.loss_images().numpy(), "gradient": gradient}
 
 

@@ -1,6 +1,20 @@
 """The experiments on what pympsnn assumes about Apple's framework. Importing a module adds its own to the table."""
 
-from . import callbacks, graph, kernels, losses, matrices, misuse, normalization, probed, recurrent, shapes, states
+from . import (
+    callbacks,
+    graph,
+    image_kernels,
+    kernel_gradients,
+    kernels,
+    losses,
+    matrices,
+    misuse,
+    normalization,
+    probed,
+    recurrent,
+    shapes,
+    states,
+)
 from .table import EXPERIMENTS, Experiment, Probe
 
 __all__ = [
@@ -9,6 +23,8 @@ __all__ = [
     "Probe",
     "callbacks",
     "graph",
+    "image_kernels",
+    "kernel_gradients",
     "kernels",
     "losses",
     "matrices",

@@ -1,0 +1,94 @@
+"""Short ways to encode stand-alone kernels through the public API, for the cases and the experiments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import pympsnn as mps
+
+from .networks import Array, commands, configured, device, floats
+
+Edge = mps.MPSImageEdgeMode
+UNTOUCHED = -9  # what a given destination holds before the encode
+MakeKernel = Callable[[], Any]
+
+
+def recipe(kind: Callable[..., Any], *arguments: object, **settings: object) -> MakeKernel:
+    """What makes a kernel from its constructor's arguments after the device, and then properties."""
+    return lambda: configured(kind(device(), *arguments), **settings)
+
+
+def rectangle(x: int, y: int, width: int, height: int, first: int = 0, images: int = 2**31) -> mps.MTLRegion:
+    return mps.MTLRegion(mps.MTLOrigin(x, y, first), mps.MTLSize(width, height, images))
+
+
+def batch(values: ArrayLike) -> mps.MPSImageBatch:
+    return mps.MPSImageBatch.from_numpy(device(), floats(values))
+
+
+def untouched(shape: Sequence[int]) -> mps.MPSImageBatch:
+    return batch(np.full(shape, UNTOUCHED))
+
+
+def readable(kernel: Any) -> Any:
+    return configured(kernel, destination_image_allocator=mps.MPSImage.default_allocator())
+
+
+def encoded(kernel: Any, *sources: ArrayLike, into: Sequence[int] | None = None, **named: object) -> Array:
+    """The result for batches of values, in a new destination, or in a given one of the shape `into`."""
+    given: dict[str, Any] = {} if into is None else {"destination_images": untouched(into)}
+    with commands() as buffer:
+        made = readable(kernel).encode_batch(buffer, *map(batch, sources), **given, **named)
+    return np.asarray(given.get("destination_images", made))
+
+
+def with_states(
+    kernel: Any, *sources: ArrayLike, into: Sequence[int] | None = None, **named: object
+) -> tuple[Array, Any]:
+    """The same, and the states for a gradient."""
+    images = [batch(values) for values in sources]
+    with commands() as buffer:
+        if into is None:
+            result, states = readable(kernel).encode_batch(
+                buffer, *images, destination_state_is_temporary=False, **named
+            )
+        else:
+            result = untouched(into)
+            states = kernel.result_state_batch(*images, source_states=None, destination_image=result)
+            kernel.encode_batch(buffer, *images, destination_states=states, destination_images=result)
+    return result.numpy(), states
+
+
+def gradient_from(kernel: Any, incoming: ArrayLike, source: ArrayLike, states: Any) -> Array:
+    return encoded(kernel, incoming, source, gradient_states=states)
+
+
+def batch_normalized(
+    kernel: mps.MPSCNNBatchNormalization,
+    parts: Sequence[ArrayLike],
+    incoming: Sequence[ArrayLike],
+    state: Any = None,
+    neuron: mps.MPSNNNeuronDescriptor | None = None,
+) -> tuple[dict[str, Array], Any]:
+    """What the four passes of training give for a batch in parts, and their state."""
+    sources, gradients = [batch(part) for part in parts], [batch(part) for part in incoming]
+    results, returned = ([untouched(np.shape(part)) for part in parts] for _ in range(2))
+    if state is None:
+        state = kernel.result_state(sources[0][0], source_states=None, destination_image=results[0][0])
+    statistics = mps.MPSCNNBatchNormalizationStatistics(device())
+    sums = mps.MPSCNNBatchNormalizationStatisticsGradient(device(), neuron)
+    backward = mps.MPSCNNBatchNormalizationGradient(device(), neuron)
+    with commands() as buffer:
+        for x in sources:
+            statistics.encode_batch(buffer, x, batch_normalization_state=state)
+        for x, y in zip(sources, results, strict=True):
+            kernel.encode_batch(buffer, x, batch_normalization_state=state, destination_images=y)
+        for g, x in zip(gradients, sources, strict=True):
+            sums.encode_batch(buffer, g, x, batch_normalization_state=state)
+        for g, x, out in zip(gradients, sources, returned, strict=True):
+            backward.encode_batch(buffer, g, x, batch_normalization_state=state, destination_gradients=out)
+    found: dict[str, Array] = {"result": np.concatenate(results), "gradient": np.concatenate(returned)}
+    names = ("mean", "variance", "gradient_for_gamma", "gradient_for_beta")
+    return found | {name.replace("_", " "): getattr(state, name)().numpy() for name in names}, state

@@ -1,0 +1,182 @@
+// Experiments on the stand-alone image kernels: their defaults, read counts and checks.
+#import "probe.h"
+
+static MPSNNNeuronDescriptor *identity(void) {
+    return [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:MPSCNNNeuronTypeLinear a:1 b:0];
+}
+
+static MPSCNNKernel *copier(void) {
+    return [[[MPSCNNNeuron alloc] initWithDevice:device neuronDescriptor:identity()] autorelease];
+}
+
+static MPSCNNPooling *pooling(Class kind) {
+    return [[(MPSCNNPooling *)[kind alloc] initWithDevice:device kernelWidth:3 kernelHeight:3
+                                          strideInPixelsX:1
+                                          strideInPixelsY:1] autorelease];
+}
+
+static MPSCNNConvolution *convolution(Class kind) {
+    return [[(MPSCNNConvolution *)[kind alloc] initWithDevice:device
+                                                      weights:[ProbeWeights weight:2 bias:0]] autorelease];
+}
+
+// ---- Defaults ----
+
+EXPERIMENT(bare_edge_modes) {
+    MPSCNNKernel *dilated = [[[MPSCNNDilatedPoolingMax alloc] initWithDevice:device kernelWidth:3
+                                                                kernelHeight:3
+                                                               dilationRateX:2
+                                                               dilationRateY:2
+                                                             strideInPixelsX:1
+                                                             strideInPixelsY:1] autorelease];
+    say("%d %d %d %d", (int)pooling([MPSCNNPoolingMax class]).edgeMode,
+        (int)pooling([MPSCNNPoolingAverage class]).edgeMode,
+        (int)pooling([MPSCNNPoolingL2Norm class]).edgeMode, (int)dilated.edgeMode);
+}
+
+static int methodOf(MPSCNNKernel *kernel) { return (int)[kernel.padding paddingMethod]; }
+
+EXPERIMENT(bare_paddings) {
+    say("%d %d %d", methodOf(convolution([MPSCNNConvolution class])),
+        methodOf(pooling([MPSCNNPoolingMax class])), methodOf(convolution([MPSCNNFullyConnected class])));
+}
+
+EXPERIMENT(bare_threshold) {
+    MPSNNCompare *kernel = [[[MPSNNCompare alloc] initWithDevice:device] autorelease];
+    say("%g", kernel.threshold);
+}
+
+EXPERIMENT(made_destination) {
+    MPSCNNKernel *kernel = copier();
+    kernel.destinationFeatureChannelOffset = 4;
+    MPSImageDescriptor *made = [kernel destinationImageDescriptorForSourceImages:@[ onePixel() ]
+                                                                    sourceStates:nil];
+    say("%s; %lu channels",
+        made.channelFormat == MPSImageFeatureChannelFormatFloat32 ? "float32" : "another format",
+        (unsigned long)made.featureChannels);
+}
+
+EXPERIMENT(batch_range) {
+    MPSCNNKernel *kernel = copier();
+    kernel.offset = (MPSOffset){0, 0, 1};
+    kernel.clipRect = (MTLRegion){{0, 0, 0}, {1, 1, 1}};
+    MPSImageBatch *results = @[ rampImage(1, -1, 0), rampImage(1, -1, 0) ];
+    run(^(id<MTLCommandBuffer> commands) {
+        [kernel encodeBatchToCommandBuffer:commands sourceImages:@[ rampImage(1, 1, 0), rampImage(1, 2, 0) ]
+                         destinationImages:results];
+        MPSImageBatchSynchronize(results, commands);
+    });
+    say("%g %g", firstValue([results objectAtIndex:0]), firstValue([results objectAtIndex:1]));
+}
+
+// ---- Read counts ----
+
+enum { Plenty = 9 };
+
+// How many reads have gone since the last call, or since the state had plenty.
+static int taken(MPSState *state) {
+    int count = Plenty - (int)state.readCount;
+    state.readCount = Plenty;
+    return count;
+}
+
+EXPERIMENT(image_read_twice) {
+    MPSCNNAdd *sum = [[[MPSCNNAdd alloc] initWithDevice:device] autorelease];
+    run(^(id<MTLCommandBuffer> commands) {
+        MPSTemporaryImage *image = temporaryImage(commands, 1);
+        image.readCount = Plenty;
+        [sum encodeToCommandBuffer:commands primaryImage:image secondaryImage:image
+                  destinationImage:onePixel()];
+        say("%d", Plenty - (int)image.readCount);
+        image.readCount = 0;
+    });
+}
+
+static MPSState *plentifulState(MPSCNNKernel *kernel, id<MTLCommandBuffer> commands) {
+    MPSState *state = [kernel temporaryResultStateForCommandBuffer:commands sourceImage:onePixel()
+                                                      sourceStates:nil
+                                                  destinationImage:onePixel()];
+    state.readCount = Plenty;
+    return state;
+}
+
+EXPERIMENT(state_reads) {
+    MPSCNNKernel *forward = copier();
+    MPSCNNGradientKernel *backward = [[[MPSCNNNeuronGradient alloc] initWithDevice:device
+                                                                  neuronDescriptor:identity()] autorelease];
+    run(^(id<MTLCommandBuffer> commands) {
+        MPSState *state = plentifulState(forward, commands);
+        MPSImage *source = onePixel(), *incoming = onePixel();
+        [forward encodeToCommandBuffer:commands sourceImage:source destinationState:state
+                      destinationImage:onePixel()];
+        int first = taken(state);
+        [backward destinationImageDescriptorForSourceImages:@[ incoming, source ] sourceStates:@[ state ]];
+        [backward encodeToCommandBuffer:commands sourceGradient:incoming sourceImage:source
+                          gradientState:state
+                    destinationGradient:onePixel()];
+        say("%d %d", first, taken(state));
+        state.readCount = 0;
+    });
+}
+
+EXPERIMENT(pass_reads) {
+    MPSCNNBatchNormalization *forward = [[[MPSCNNBatchNormalization alloc]
+        initWithDevice:device
+            dataSource:[[ProbeNormalization new] autorelease]] autorelease];
+    MPSCNNBatchNormalizationStatistics *statistics =
+        [[[MPSCNNBatchNormalizationStatistics alloc] initWithDevice:device] autorelease];
+    MPSCNNBatchNormalizationStatisticsGradient *sums =
+        [[[MPSCNNBatchNormalizationStatisticsGradient alloc] initWithDevice:device
+                                                      fusedNeuronDescriptor:nil] autorelease];
+    MPSCNNBatchNormalizationGradient *backward =
+        [[[MPSCNNBatchNormalizationGradient alloc] initWithDevice:device
+                                            fusedNeuronDescriptor:nil] autorelease];
+    MPSImageBatch *sources = @[ onePixel() ], *incoming = @[ onePixel() ];
+    run(^(id<MTLCommandBuffer> commands) {
+        MPSCNNBatchNormalizationState *state = (id)plentifulState(forward, commands);
+        [statistics encodeBatchToCommandBuffer:commands sourceImages:sources batchNormalizationState:state];
+        int first = taken(state);
+        [forward encodeBatchToCommandBuffer:commands sourceImages:sources batchNormalizationState:state
+                          destinationImages:@[ onePixel() ]];
+        int second = taken(state);
+        [sums encodeBatchToCommandBuffer:commands sourceGradients:incoming sourceImages:sources
+                 batchNormalizationState:state];
+        int third = taken(state);
+        [backward encodeBatchToCommandBuffer:commands sourceGradients:incoming sourceImages:sources
+                     batchNormalizationState:state
+                        destinationGradients:@[ onePixel() ]];
+        say("%d %d %d %d", first, second, third, taken(state));
+        state.readCount = 0;
+    });
+}
+
+// ---- Mistakes ----
+
+static void encode(MPSCNNKernel *kernel, MPSImage *source, MPSImage *destination) {
+    run(^(id<MTLCommandBuffer> commands) {
+        [kernel encodeToCommandBuffer:commands sourceImage:source destinationImage:destination];
+    });
+}
+
+EXPERIMENT(odd_channel_offset) {
+    MPSCNNKernel *kernel = copier();
+    kernel.destinationFeatureChannelOffset = 2;
+    encode(kernel, onePixel(), onesImage(1, 1, 8));
+}
+
+EXPERIMENT(narrow_destination) {
+    MPSCNNKernel *kernel = convolution([MPSCNNConvolution class]);
+    kernel.destinationFeatureChannelOffset = 4;
+    encode(kernel, onePixel(), onesImage(1, 1, 4));
+}
+
+EXPERIMENT(in_place) {
+    MPSImage *image = onePixel();
+    encode(copier(), image, image);
+}
+
+EXPERIMENT(mirrored_pooling) {
+    MPSCNNKernel *kernel = pooling([MPSCNNPoolingMax class]);
+    kernel.edgeMode = MPSImageEdgeModeMirror;
+    encode(kernel, onesImage(3, 3, 1), onesImage(3, 3, 1));
+}
