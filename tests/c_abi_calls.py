@@ -382,6 +382,7 @@ CALLS = {
         o.commands,
         o.make("weights_state_create", o.device, o.convolution),
     ],
+    "image_kernel_wait": lambda o: [o.convolution_kernel, -1],
     "image_kernel_export": lambda o: [o.convolution_kernel, o.commands, out()],
     "matrix_kernel_create": lambda o: [o.device, matrix_kernel(lib.MPSNN_MATRIX_NEURON), out()],
     "matrix_kernel_describe": lambda o: [o.neuron_kernel, new("matrix_kernel")],

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from kernel_cases import ABSTRACT as ABSTRACT_KERNELS
 from support import STANDIN, needs_standin, run_python
 from test_doctor import planted
 
@@ -34,7 +35,7 @@ ABSTRACT = {
     "MPSNNBinaryArithmeticNode",
     "MPSNNScaleNode",
     "MPSNNUnaryReductionNode",
-}
+} | ABSTRACT_KERNELS - {"MPSCNNKernel", "MPSCNNBinaryKernel"}  # a graph hands these two out
 
 
 def run_conform(folder, *arguments, **environment):
@@ -79,7 +80,7 @@ def test_every_node_and_kernel_class_is_in_a_case(monkeypatch):
     assert {kind.__name__ for kind in wanted - made} == ABSTRACT
 
 
-@pytest.mark.parametrize(("topic", "count"), [("graph", 29), ("recurrent", 20)])
+@pytest.mark.parametrize(("topic", "count"), [("graph", 29), ("recurrent", 20), ("kernels", 18)])
 def test_every_question_has_an_experiment(topic, count):
     asked = {name.partition("/")[0] for name in EXPERIMENTS if name.startswith(f"{topic}-")}
     assert asked == {f"{topic}-{number}" for number in range(1, count + 1)}

@@ -83,8 +83,9 @@ def random_layer(rng, **settings):
     return Layer(normal(rng, 5, 2, 3, 4), normal(rng, 5), **settings)
 
 
-# The last case of each class has the most settings.
-EACH_CLASS = [*KINDS, *{(twin.name, type(twin.case)): twin for twin in TWINS}.values()]
+# The last case of each class has the most settings. A custom padding is code, which no archive holds.
+LAST = {(twin.name, type(twin.case)): twin for twin in TWINS if "Custom" not in repr(twin)}
+EACH_CLASS = [*KINDS, *LAST.values()]
 
 
 @each_way

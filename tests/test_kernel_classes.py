@@ -27,6 +27,8 @@ def test_every_property_can_be_read_and_set_to_what_it_is(device, twin):
     kernels += [twin.gradient_kernel(device, arrays, twin.case.differentiated()[0])] if twin.has_gradient else []
     for kernel in kernels:
         for entry in (each for name in lineage(type(kernel).__name__) for each in CLASSES[name].get("properties", [])):
+            if "excluded" in entry:
+                continue
             value = getattr(kernel, entry["python"])
             if entry["writable"]:
                 setattr(kernel, entry["python"], value)
@@ -75,7 +77,7 @@ def test_a_kernel_shows_what_it_was_made_with(device, rng):
     kernel = mps.MPSCNNConvolution(device, layer)
     assert values(kernel, "kernel_width kernel_height stride_in_pixels_x dilation_rate_y") == (2, 3, 3, 4)
     assert values(kernel, "input_feature_channels output_feature_channels groups data_source") == (8, 8, 2, layer)
-    assert values(kernel, "neuron_type neuron_parameter_a neuron_parameter_b") == (mps.MPSCNNNeuronType.TANH, 2, 0.5)
+    assert values(kernel.fused_neuron_descriptor, "neuron_type a b") == (mps.MPSCNNNeuronType.TANH, 2, 0.5)
     kernel = mps.MPSCNNConvolutionGradient(device, Layer(normal(rng, 5, 1, 1, 3)))
     assert values(kernel, "source_gradient_feature_channels source_image_feature_channels gradient_option") == (5, 3, 3)
     assert mps.MPSCNNConvolutionTranspose(device, Layer(normal(rng, 5, 1, 1, 3))).is_backwards

@@ -4,15 +4,12 @@ import fnmatch
 
 import numpy as np
 import pytest
-from kernel_cases import PLACED, TWINS, layers
+from kernel_cases import ABSTRACT, BASES, PLACED, TWINS, layers
 from kernel_cases.twin import RENAMED
 from node_cases.api import CLASSES, lineage, parameters, writable
 
 import pympsnn as mps
 
-BASES = {"MPSCNNKernel", "MPSCNNBinaryKernel", "MPSCNNGradientKernel", "MPSCNNMultiaryKernel"}
-ABSTRACT = BASES | {"MPSNNReduceUnary", "MPSNNReduceBinary"}
-ABSTRACT |= {f"MPSCNN{kind}{end}" for kind in ("Pooling", "Arithmetic", "Upsampling") for end in ("", "Gradient")}
 KERNELS = [name for name, entry in CLASSES.items() if entry["group"] == "kernels" and name not in ABSTRACT]
 # The passes that a batch normalization's case runs beside its own.
 PASSES = {"MPSCNNBatchNormalizationStatistics", "MPSCNNBatchNormalizationStatisticsGradient"}
@@ -27,7 +24,6 @@ EXEMPT = {
     "MPSCNNConvolution.kernel_weights": "likewise",
     "MPSCNNConvolution.flags": "has no members",
     "*.gradient_option": "test_kernel_weights.py has it",
-    "*Transpose.kernel_offset_?": "test_kernel_placement.py has it",
     "*Pooling*Gradient.source_size": "test_kernel_placement.py has it",
     "*PReLU.count": "is the length of a",
     "*.number_of_regions": "is the length of regions",

@@ -119,8 +119,8 @@ def test_what_a_kernel_says_of_its_states_and_storage(device, twin):
     elif not isinstance(twin, layers.Convolution) and "Compare" not in twin.name:
         assert states is None
     one = kernel.encoding_storage_size(*singles, None, destinations[0])
-    assert 0 <= one <= kernel.batch_encoding_storage_size(*batches, None, destinations)
-    assert kernel.encoding_storage_size(*singles) == one
+    whole = kernel.batch_encoding_storage_size(*batches, None, destinations)
+    assert (kernel.encoding_storage_size(*singles), kernel.batch_encoding_storage_size(*batches)) == (one, whole)
 
 
 @each(twin for twin in TRAINABLE if not isinstance(twin, layers.Convolution) and "Dropout" not in twin.name)

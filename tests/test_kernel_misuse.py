@@ -68,8 +68,9 @@ def test_every_kernel_refuses_bad_images_and_changes_nothing(device, queue, twin
         for bad, kind, words in bad_destinations(commands, destinations, images[twin.sources[-1]][0]):
             with refused(kind, twin.name, "culprit", words):
                 twin.encode(commands, kernel, dict(images), arrays, [*destinations[:-1], culprit(bad)])
-        with refused(ValueError, twin.name, "destination"):
-            twin.encode(commands, kernel, dict(images), arrays, [destinations[0]] * len(destinations))
+        if len(destinations) > 1:
+            with refused(ValueError, twin.name, "destination"):
+                twin.encode(commands, kernel, dict(images), arrays, [destinations[0]] * len(destinations))
         kernel.destination_feature_channel_offset = 4
         with refused(ValueError, twin.name, "culprit", "channels"):
             twin.encode(commands, kernel, dict(images), arrays, list(map(culprit, destinations)))
@@ -170,7 +171,7 @@ def test_aliasing_through_views(device, commands):
     ]:
         with refused(ValueError, "MPSNNSlice", "destination"):
             copy.encode_batch(commands, sources, destination_images=destinations)
-    held = several(device, np.stack([ONES, ONES]))
+    held, copy.clip_rect = several(device, np.stack([ONES, ONES])), ((0, 0, 0), (9, 9, 1))
     with refused(ValueError, "MPSNNSlice", "destination", "source"):
         copy.encode(commands, held.batch_representation()[0], destination_image=assign(held, label="held"))
 

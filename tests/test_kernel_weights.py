@@ -178,10 +178,10 @@ def test_a_failed_reload_keeps_the_weights(device, queue, rng):
     x, w = normal(rng, 1, 3, 3, 2), normal(rng, 4, 2, 2, 2)
     kernel = mps.MPSCNNConvolution(device, layer := Layer(w))
     layer.values = 0 * w[:3]
-    with refused(ValueError, "weights", "24", "32"):
+    with refused(ValueError, "weights", "96 bytes", "32"):
         kernel.reload_weights_and_biases_from_data_source()
     layer.values, layer.settings.kernel_width = 0 * w[:, :, :1], 1
-    with refused(mps.MPSError, "descriptor"):
+    with refused(ValueError, "kernel 1x2", "kernel 2x2"):
         kernel.reload_weights_and_biases_from_data_source()
     with mps.MPSCommandBuffer(queue) as commands, refused(ValueError, "MPSCNNConvolution", "state"):
         kernel.reload_weights_and_biases(commands, weights_state(device, {"w": 0 * w[:3]}))
@@ -198,7 +198,10 @@ def test_the_deprecated_constructor_copies_its_arrays_and_rounds_the_weights(dev
     kernel = getattr(mps, name)(device, convolution_descriptor=sizes, **arrays, flags=mps.MPSCNNConvolutionFlags.NONE)
     w[:], b[:], sizes.kernel_width = 0, 0, 1
     assert_close(run(kernel, x), 2 * np.tanh(y / 4))
-    assert (kernel.neuron.neuron_type, kernel.neuron.a) == (mps.MPSCNNNeuronType.TANH, 2)
+    assert (kernel.fused_neuron_descriptor.neuron_type, kernel.fused_neuron_descriptor.a) == (
+        mps.MPSCNNNeuronType.TANH,
+        2,
+    )
 
 
 def normalization(device, kind, source):

@@ -65,14 +65,13 @@ def test_the_logits_are_pytorchs(device, rng, torch):
         assert_close(predictor.logits(pixels), torch_logits(torch, in_torch(torch, tensors), pixels), 1e-4)
 
 
-def test_three_steps_of_gradient_descent_are_pytorchs(device, rng, torch):
-    # With some seeds a late ReLU's input is within rounding of 0, and PyTorch's own float32 and float64 part ways.
-    # This one keeps those inputs 3e-5 or more from 0 in the first step.
+def descend_beside_pytorch(device, rng, torch):
+    """The largest relative difference of the losses, and that of the tensors' movements."""
     start, rate = random_tensors(rng, 5), 0.001
     pixels, labels = rng.standard_normal((6, 64, 48, 3), np.float32), [0, 3, 1, 4, 3, 2]
     network = ResNet(device, start, FLOAT32, lambda _: mps.MPSNNOptimizerStochasticGradientDescent(device, rate))
     trainer = Trainer(device, network.make_nodes(), FLOAT32, len(labels))
-    tensors = in_torch(torch, start)
+    tensors = in_torch(torch, {name: values.astype("d") for name, values in start.items()})
     optimizer = torch.optim.SGD(
         [each.requires_grad_() for name, each in tensors.items() if "running" not in name], rate
     )
@@ -80,20 +79,30 @@ def test_three_steps_of_gradient_descent_are_pytorchs(device, rng, torch):
     for _ in range(4):  # the last loss follows the third step
         ours.append(trainer.step(pixels, one_hot(labels, 5)))
         optimizer.zero_grad()
-        logits = torch_logits(torch, tensors, pixels, is_training=True)
+        logits = torch_logits(torch, tensors, pixels.astype("d"), is_training=True)
         loss = torch.nn.functional.cross_entropy(logits, torch.tensor(labels))
         loss.backward()
         optimizer.step()
         theirs.append(loss.item())
     assert theirs[-1] < 0.8 * theirs[0], "the steps must matter"
-    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
-    # Every tensor has moved as PyTorch's has, but for its running variance, which divides by one less.
+    strays = []
     for name, values in network.tensors().items():
         moved = tensors[name].detach().numpy() - start[name]
-        if name.endswith("running_var") and name != "bn1.running_var":
-            continue
-        assert np.linalg.norm(values - start[name] - moved) < 0.02 * np.linalg.norm(moved), name
+        if not name.endswith("running_var") or name == "bn1.running_var":  # PyTorch's divides by one less
+            strays.append(np.linalg.norm(values - start[name] - moved) / np.linalg.norm(moved))
+    return np.abs(np.divide(ours, theirs) - 1).max(), max(strays)
+
+
+def test_three_steps_of_gradient_descent_are_pytorchs(device, rng, torch):
+    # In about one draw of three, a ReLU's input is within rounding of 0 and falls on the other side than in float64,
+    # for us as for PyTorch's float32. Which draws those are depends on the processor. A mistake would spoil them all.
+    for _ in range(8):
+        loss, movement = descend_beside_pytorch(device, rng, torch)
+        assert loss < 0.03
+        if loss < 1e-4 and movement < 0.02:
+            return
+    pytest.fail(f"no draw agrees; in the last, the losses differ by {loss:.1e} and the steps by {movement:.1e}")
 
 
 def test_steps_too_small_for_half_precision_add_up(device, rng):

@@ -79,7 +79,7 @@ Slot upsampling_slot(NodeSettings &s, mpsnn_property property) {
     case MPSNN_PROPERTY_SCALE_FACTOR_X: return fixed(p.scale_factor_x);
     case MPSNN_PROPERTY_SCALE_FACTOR_Y: return fixed(p.scale_factor_y);
     case MPSNN_PROPERTY_ALIGN_CORNERS:
-        return s.kind == MPSNN_UPSAMPLING_BILINEAR ? fixed(p.align_corners) : Slot{};
+        return s.kind == MPSNN_UPSAMPLING_BILINEAR || s.is_alone ? fixed(p.align_corners) : Slot{};
     default: return {};
     }
 }

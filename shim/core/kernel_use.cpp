@@ -215,8 +215,14 @@ Ref<const Use> resolve(const KernelSettings &given, const char *class_name, cons
     clip = {rest(whole.width, k.clip[0], k.clip[3]), rest(whole.height, k.clip[1], k.clip[4]),
             rest(whole.channels, first_channel, most_channels)};
     const bool reshapes = k.is(MPSNN_FAMILY_RESHAPE) && !k.is_gradient();
-    if (reshapes)
+    if (reshapes) {
+        const mpsnn_size source = use->size_read(0);
+        const auto count = [](const mpsnn_size &size) { return size.width * size.height * size.channels; };
+        require(o.makes_destinations || count(clip) == 0 || count(clip) == count(source), "its clip in ",
+                entry, " is ", explained(clip), "; it must have the ", count(source), " values of ",
+                o.sources[0].entry(), ", ", source);
         p.size = clip;
+    }
     if (k.is(MPSNN_FAMILY_ARITHMETIC) && o.makes_destinations && !k.is_gradient()) {
         const mpsnn_geometry repeated = layout.place(0).geometry;
         p.arithmetic.primary_stride = repeated.strides[0];

@@ -60,8 +60,8 @@ static void setConvolution(PMNCall call) {
     }
 }
 
-// Apple's gradient may add to what a used state holds, as it must for the parts of a batch. A temporary state
-// is left alone, since the header warns against blits on one.
+// Apple's gradient may add to a state that it has met before, even in a command buffer that was then dropped.
+// A temporary state has only one buffer's life, and the header warns against blits on it.
 static void encodeConvolution(PMNCall call) {
     MPSCNNConvolutionGradientState *state = (id)[call.sourceStates objectAtIndex:0];
     if (state && !state.isTemporary &&

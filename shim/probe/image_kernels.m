@@ -69,6 +69,27 @@ EXPERIMENT(batch_range) {
     say("%g %g", firstValue([results objectAtIndex:0]), firstValue([results objectAtIndex:1]));
 }
 
+// ---- Gradients ----
+
+EXPERIMENT(second_gradient) {
+    MPSCNNConvolution *forward = convolution([MPSCNNConvolution class]);
+    MPSCNNConvolutionGradient *backward =
+        [[[MPSCNNConvolutionGradient alloc] initWithDevice:device weights:forward.dataSource] autorelease];
+    MPSImage *source = rampImage(1, 3, 0), *incoming = onePixel(), *result = onePixel();
+    MPSCNNConvolutionGradientState *state = [forward resultStateForSourceImage:source sourceStates:nil
+                                                              destinationImage:result];
+    run(^(id<MTLCommandBuffer> commands) {
+        [forward encodeToCommandBuffer:commands sourceImage:source destinationState:state
+                      destinationImage:result];
+        [backward destinationImageDescriptorForSourceImages:@[ incoming, source ] sourceStates:@[ state ]];
+        for (int i = 0; i < 2; i++)
+            [backward encodeToCommandBuffer:commands sourceGradient:incoming sourceImage:source
+                              gradientState:state
+                        destinationGradient:onePixel()];
+    });
+    say("%g", valuesOf(state.gradientForWeights)[0]);
+}
+
 // ---- Read counts ----
 
 enum { Plenty = 9 };

@@ -11,6 +11,10 @@ from node_cases import filters as node_filters
 from . import filters, layers, own
 from .twin import Twin, Unclipped, Whole
 
+BASES = {"MPSCNNKernel", "MPSCNNBinaryKernel", "MPSCNNGradientKernel", "MPSCNNMultiaryKernel"}
+ABSTRACT = BASES | {"MPSNNReduceUnary", "MPSNNReduceBinary"}
+ABSTRACT |= {f"MPSCNN{kind}{end}" for kind in ("Pooling", "Arithmetic", "Upsampling") for end in ("", "Gradient")}
+
 # A case takes the twin of the nearest of its classes.
 BY_CLASS = {
     convolutions.Convolution: layers.Convolution,
@@ -139,7 +143,7 @@ def _placed():
         yield from (node_filters.LocalNormalization(kind, kernel_size=size, **CONSTANTS) for size in (2, 3))
     yield node_filters.LocalNormalization("CrossChannel", kernel_size=3, **CONSTANTS)
     for kind, settings in [("Batch", {"flags": "ALWAYS"}), ("Batch", {"flags": "NEVER"}), ("Instance", {})]:
-        yield normalizations.Normalization(kind, epsilon=0.25, **settings)
+        yield normalizations.Normalization(kind, (3, 4, 5, 6), epsilon=0.25, **settings)
     yield normalizations.Normalization("Group", epsilon=0.25, number_of_groups=2)
     yield node_filters.Neuron("Sigmoid")
     yield node_filters.Neuron("PReLU", a_data=nodes.SLOPES)

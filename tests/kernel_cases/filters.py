@@ -55,8 +55,11 @@ class Dropout(Twin):
         return self.case.formula(**doubles(self.masked(device, arrays)))
 
     def observed(self, result):
-        assert result.size < 40 or result.any()
         return {"mask": result != 0}
+
+    def model(self, view, origin, x, mask):
+        assert mask.any() or np.count_nonzero(gather(x, view.size, view.readings["x"])) < 20, "it dropped all"
+        return super().model(view, origin, x, mask=mask)
 
 
 class LocalNormalization(Twin):

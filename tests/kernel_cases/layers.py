@@ -87,6 +87,7 @@ class BatchNormalization(Normalization):
 
     needs_state = property(lambda self: self.case.settings.get("flags") == "ALWAYS")
     has_gradient = property(lambda self: self.case.settings.get("flags") != "NEVER")
+    largest_clip = property(lambda self: self.case.shape[1:3] if self.needs_state else (7, 7))  # for the statistics
 
     def arguments(self, arrays):
         kind = self.case.settings.get("fused_neuron_descriptor")

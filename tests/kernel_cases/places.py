@@ -76,7 +76,7 @@ class Place(NamedTuple):
             reach = int(rng.choice([0, 1, 3, 3, 9])) * (twin.offsets != "refused")
             return tuple(rng.integers(-reach, reach + 1, 2).tolist())
 
-        size = twin.required_clip or tuple(rng.integers(1, 8, 2).tolist())
+        size = twin.required_clip or tuple(rng.integers(1, twin.largest_clip, endpoint=True).tolist())
         readings = {name: Reading(offset(), str(rng.choice(twin.edges))) for name in twin.sources}
         channels = {name: (twin.channel_step * int(rng.integers(3)), int(rng.choice([0, 3]))) for name in twin.sources}
         target = Target.draw(rng, size, spare_channels=twin.spare_channels, may_overhang=not twin.required_clip)

@@ -75,7 +75,7 @@ class Twin:
     channel_step = 4  # of the source's offset
     has_weights = False  # which then say how many channels it reads
     needs_state = False
-    has_clip, required_clip = True, None
+    has_clip, required_clip, largest_clip = True, None, (7, 7)
     spare_channels = True  # whether its destination may have more than it writes
     defaults = ()  # the node's, where the kernel's differ
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..encodes import batch, batch_normalized, encoded, gradient_from, readable, recipe, with_states
+from ..encodes import batch, batch_normalized, encoded, gradient_from, readable, recipe, untouched, with_states
 from ..networks import commands, device, labels_for
 from . import losses
 from .convolution import random_layer
@@ -35,8 +35,10 @@ def convolution(rng: Rng, kinds: tuple[Any, Any], *shape: int, option: Option = 
     layer, x = random_layer(rng, *shape, **settings), rng.normal(size=SHAPE)
     result, states = with_states(kinds[0](device(), layer), x)
     back = recipe(kinds[1], layer, gradient_option=option)()
-    gradient = gradient_from(back, rng.normal(size=result.shape), x, states)
-    found = {"result": result} | ({"gradient": gradient} if option & Option.GRADIENT_WITH_DATA else {})
+    incoming, gradient = batch(rng.normal(size=result.shape)), untouched(SHAPE)
+    with commands() as buffer:
+        back.encode_batch(buffer, incoming, batch(x), states, destination_gradients=gradient)
+    found = {"result": result} | ({"gradient": gradient.numpy()} if option & Option.GRADIENT_WITH_DATA else {})
     return found | (weight_gradients(states[0]) if option & Option.GRADIENT_WITH_WEIGHTS_AND_BIAS else {})
 
 

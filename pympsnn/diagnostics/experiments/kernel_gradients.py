@@ -11,7 +11,7 @@ from ..networks import Array, Layer, commands, configured, device, vector
 from .graph import pixel, row
 from .image_kernels import RAMP, Unit, wide
 from .normalization import Stored
-from .table import experiment
+from .table import experiment, probe
 
 
 def convolutions(*taps: float, **settings: object) -> tuple[Any, Any]:
@@ -59,13 +59,7 @@ def scales() -> list[float]:
     return [gradient_from(kernel, one, one, states).item() for kernel in kernels]
 
 
-@experiment("kernels-15/second-gradient", "What is a weight's gradient of 3 after two encodes with one state?", [3])
-def second_gradient() -> Array:
-    forward, backward = convolutions(2)
-    _, states = with_states(forward, row([3]))
-    for _ in range(2):
-        gradient_from(backward, row([1]), row([3]), states)
-    return np.asarray(states[0].gradient_for_weights.numpy())
+probe("kernels-15/second-gradient", "What is a weight's gradient of 3 after two encodes with one state?", "6")
 
 
 @experiment("kernels-15/own-weights", "What is the slope once only the forward weight has gone from 2 to 5?", [2])
