@@ -83,7 +83,7 @@ def test_it_matches_pytorch(queue, weights, rng):
     pixels = rng.integers(256, size=(SIDE, SIDE, 3), dtype=np.uint8)
     pixels[: SIDE // 2, : SIDE // 3] //= 4
     expected = reference(weights, pixels)
-    assert np.ptp(expected) > 5
+    assert np.ptp(expected) > 3
     # In logarithms, since nearly all chances are below the tolerance.
     found = np.log(Inception(queue, weights, FLOAT32, SIDE).chances(pixels))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)

@@ -35,7 +35,9 @@ def test_the_farthest_offsets(device, queue, rng, twin):
         np.testing.assert_allclose(place.target.written(y.numpy(), expected.shape), expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("twin", [twin for twin in PLACED if twin.name != "MPSCNNDropout"], ids=repr)
+@pytest.mark.parametrize(
+    "twin", [twin for twin in PLACED if twin.channel_step and "Dropout" not in twin.name], ids=repr
+)
 def test_a_nan_that_is_not_read_does_no_harm(device, queue, rng, twin):
     place = Place.draw(rng, twin)._replace(channels=dict.fromkeys(twin.sources, (4, 3)))
     arrays, results = twin.fitted(twin.arrays(), place.view), []

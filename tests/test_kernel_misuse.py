@@ -142,6 +142,15 @@ def test_too_few_channels_for_the_weights(device, commands, twin):
         twin.encode(commands, assign(kernel, source_feature_channel_max_count=1), twin.images(device, arrays), arrays)
 
 
+@pytest.mark.parametrize("setting", ["source_feature_channel_offset", "source_feature_channel_max_count"])
+def test_a_forward_loss_reads_every_channel(device, commands, setting):
+    (twin,) = (twin for twin in KINDS if not twin.channel_step)
+    arrays = twin.arrays()
+    kernel, destinations = twin.kernel(device, arrays), batch(device, twin.result(device, arrays))
+    with refused(ValueError, twin.name, "of 4", "source_images[0]", "MPSNNSlice"):
+        twin.encode(commands, assign(kernel, **{setting: 4}), twin.images(device, arrays), arrays, destinations)
+
+
 @pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.offsets == "refused"], ids=repr)
 def test_an_offset_that_has_no_meaning(device, commands, twin):
     arrays = twin.arrays()

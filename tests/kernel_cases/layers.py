@@ -165,7 +165,7 @@ class Yolo(Loss):
 
 
 class ForwardLoss(Unclipped):
-    gradient_name, needs_state = "MPSNNLossGradient", True
+    gradient_name, needs_state, channel_step = "MPSNNLossGradient", True, 0
     arguments = Loss.arguments
 
     def wanted(self, name):

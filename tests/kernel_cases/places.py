@@ -79,6 +79,8 @@ class Place(NamedTuple):
         size = twin.required_clip or tuple(rng.integers(1, twin.largest_clip, endpoint=True).tolist())
         readings = {name: Reading(offset(), str(rng.choice(twin.edges))) for name in twin.sources}
         channels = {name: (twin.channel_step * int(rng.integers(3)), int(rng.choice([0, 3]))) for name in twin.sources}
+        if not twin.channel_step:
+            channels = dict.fromkeys(twin.sources, (0, 0))
         target = Target.draw(rng, size, spare_channels=twin.spare_channels, may_overhang=not twin.required_clip)
         if not twin.has_clip:
             size = twin.case.formula(**twin.arrays()).shape[1:3]

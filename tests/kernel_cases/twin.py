@@ -72,7 +72,7 @@ class Twin:
     sources = ("x",)  # the images that have an offset and channels
     edges = ("ZERO", "CLAMP")
     offsets = "used"  # or "ignored", or "refused"
-    channel_step = 4  # of the source's offset
+    channel_step = 4  # of the source's offset; 0 if it must read every channel
     has_weights = False  # which then say how many channels it reads
     needs_state = False
     has_clip, required_clip, largest_clip = True, None, (7, 7)
