@@ -185,6 +185,20 @@ def test_aliasing_through_views(device, commands):
         copy.encode(commands, held.batch_representation()[0], destination_image=assign(held, label="held"))
 
 
+def test_a_call_that_was_right_before_is_checked_again(device, commands):
+    copy, sources = mps.MPSNNSlice(device), batch(device, np.stack([ONES, 2 * ONES]))
+    for _ in range(2):
+        copy.encode_batch(commands, sources, destination_images=batch(device, sources.numpy()))
+        copy.encode_batch(commands, destination_images=batch(device, sources.numpy()), source_images=sources)
+        copy.encode_batch(commands, sources)
+        with refused(ValueError, "MPSNNSlice.encode_batch", "destination_images has 1 entries", "2"):
+            copy.encode_batch(commands, sources, destination_images=sources[:1])
+        with refused(ValueError, "MPSNNSlice.encode_batch", "source_images is empty"):
+            copy.encode_batch(commands, sources[:0])
+        with refused(TypeError, "MPSNNSlice.encode_batch", "command_buffer"):
+            copy.encode_batch(device, sources)
+
+
 def test_batches_that_do_not_match(device, commands):
     add, copy, (a, b) = mps.MPSCNNAdd(device), mps.MPSNNSlice(device), batch(device, np.stack([ONES, ONES]))
     with refused(ValueError, "MPSCNNAdd", "secondary"):

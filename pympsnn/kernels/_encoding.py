@@ -13,7 +13,7 @@ from ..image_descriptor import MPSImageDescriptor
 from ..kernel import MPSKernel
 from ..padding import Padded
 from ..state import MPSState
-from ._forms import Arguments, Method
+from ._forms import ARGUMENTS, HANDLES, Arguments, Method, handle_array
 
 Images: TypeAlias = Sequence[MPSImage]
 States: TypeAlias = Sequence[MPSState]
@@ -60,10 +60,18 @@ class Encoding(MPSKernel, Padded):
     def _run_encode(
         self, name: str, command_buffer: object, leading: Sequence[object], named: dict[str, object]
     ) -> Any:
-        where, method = f"{self._name}.{name}", self._methods[name]
+        method, values = self._methods[name], (*leading, *named.values())
+        call = (type(command_buffer), *map(type, values), *named)
+        if call in method.plain_calls and not self._padding_hook:
+            result = self._run_plain(command_buffer, method.is_for_batches, *values)
+            if result is not NotImplemented:
+                return result
+        where = f"{self._name}.{name}"
         commands = commands_of(where, command_buffer)
         form, given = method.bind(where, leading, named)
         arguments = Arguments(where, form, given)
+        if form.is_plain(values, list(named)):
+            method.plain_calls.add(call)
         struct = arguments.struct
         struct.makes_destinations = form.returns
         images = arguments.room_for(images=True) if form.returns else None
@@ -73,6 +81,26 @@ class Encoding(MPSKernel, Padded):
             return None
         result = MPSImageBatch._owning(images) if method.is_for_batches else wrap(images[0])
         return result if states is None else (result, self._made_states(states, method.is_for_batches))
+
+    def _run_plain(self, commands: Any, is_batch: bool, source: Any, destination: Any = None) -> Any:
+        """The commonest call, once its types have been accepted. It halves the cost of an encode."""
+        sources = handle_array(source._handles if is_batch else [source._handle])
+        count = len(sources)
+        if destination is None:
+            destinations = ffi.new(HANDLES, count)
+        else:
+            destinations = handle_array(destination._handles if is_batch else [destination._handle])
+        if not 0 < count == len(destinations):
+            return NotImplemented
+        struct = ffi.new(ARGUMENTS)
+        struct.batch_size = struct.source_count = struct.destination_count = count
+        struct.sources, struct.destinations, struct.makes_destinations = sources, destinations, destination is None
+        status = lib.mpsnn_image_kernel_encode(self._handle, commands._handle, struct)
+        allocators.lent.images = None
+        check(status)
+        if destination is not None:
+            return None
+        return MPSImageBatch._owning(destinations) if is_batch else wrap(destinations[0])
 
     def _arguments_of(self, name: str, values: Sequence[object]) -> Arguments:
         """For a method with one form."""

@@ -16,10 +16,11 @@ import numpy as np
 from .._abi import ffi, lib
 from .._arguments import boolean, integer, items
 from .._object import classes, handle_of
-from ..batches import Batch, handles_of
+from ..batches import Batch, MPSImageBatch, handles_of
 from ..errors import MPSTypeError, MPSValueError
 from ..image import MPSImage
 
+HANDLES, ARGUMENTS = ffi.typeof("mpsnn_handle[]"), ffi.typeof("mpsnn_kernel_arguments *")
 _SCALARS: dict[type, Any] = {bool: (bool, np.bool_), int: numbers.Integral}
 _ARRAYS = {  # by whether they are written, and whether they are images
     (False, True): ("sources", "source_count"),
@@ -45,6 +46,22 @@ class Form(NamedTuple):
 
     def __str__(self) -> str:
         return f"({', '.join(parameter.name for parameter in self.parameters)})"
+
+    def is_plain(self, values: Sequence[object], names: Sequence[str]) -> bool:
+        """Whether the values are one source and then any destination, of types that hold their own handles."""
+        wanted = [_ARRAYS[False, True]] if self.returns else [_ARRAYS[False, True], _ARRAYS[True, True]]
+        given = self.parameters[: len(values) - len(names)]
+        given += tuple(each for name in names for each in self.parameters if each.name == name)
+        return (
+            len(values) == len(wanted)
+            and [each.array for each in given] == wanted
+            and all(isinstance(value, (MPSImage, MPSImageBatch)) for value in values)
+            and not any(each.is_list for each in given)
+        )
+
+
+def handle_array(handles: Any) -> Any:
+    return ffi.new(HANDLES, handles) if isinstance(handles, list) else handles
 
 
 def _parameter(declared: inspect.Parameter, is_for_batches: bool) -> Parameter:
@@ -88,6 +105,7 @@ class Method:
         own = [_form(each, self.is_for_batches) for each in typing.get_overloads(function) or [function]]
         self.forms: list[Form] = own + (inherited.forms if inherited else [])
         self._chosen: dict[object, Form] = {}
+        self.plain_calls: set[tuple[object, ...]] = set()  # by their arguments' types and names
 
     def bind(self, where: str, leading: Sequence[object], named: dict[str, object]) -> tuple[Form, dict[str, object]]:
         """The form that a call means, and its arguments by name. A None counts as left out."""
@@ -122,7 +140,7 @@ class Arguments:
     """An mpsnn_kernel_arguments, in `struct`, and everything that it refers to."""
 
     def __init__(self, where: str, form: Form, given: dict[str, object]) -> None:
-        self.struct = struct = ffi.new("mpsnn_kernel_arguments *")
+        self.struct = struct = ffi.new(ARGUMENTS)
         self.size = 0
         self.source_states: list[Any] = []  # of the first image, or whole batches
         self._kept: list[object] = [given]
@@ -145,7 +163,7 @@ class Arguments:
                 self._add(where, name, value, parameter)
         struct.batch_size = self.size
         for array, handles in self._arrays.items():
-            self._point(array, ffi.new("mpsnn_handle[]", handles) if isinstance(handles, list) else handles)
+            self._point(array, handle_array(handles))
 
     def _add(self, where: str, name: str, value: object, parameter: Parameter) -> None:
         array, class_name = parameter.array, parameter.element.__name__
@@ -173,4 +191,4 @@ class Arguments:
 
     def room_for(self, *, images: bool) -> Any:
         """The array that will receive new destinations, or new states."""
-        return self._point(_ARRAYS[True, images], ffi.new("mpsnn_handle[]", self.size))
+        return self._point(_ARRAYS[True, images], ffi.new(HANDLES, self.size))
