@@ -24,14 +24,6 @@ bool refuses_offset(const KernelSettings &k) {
 
 void require_settings(const KernelSettings &k, const Operands &o) {
     require(!refuses_clip(k) || k.clip == no_clip, "clip_rect is set; this kernel supports only the default");
-    // Apple does not say whether a loss's labels would follow its source's channels.
-    for (size_t i = 0; k.is(MPSNN_FAMILY_FORWARD_LOSS) && i < k.sources.size(); i++) {
-        const SourceSettings &s = k.sources[i];
-        require(s.first_channel == 0 && s.most_channels >= o.sources[i].like().size.channels,
-                "its source_feature_channel_offset of ", s.first_channel, " or its max_count of ",
-                s.most_channels, " leaves out channels of ", o.sources[i].entry(),
-                "; it reads them all, so pick some with an MPSNNSlice first");
-    }
     if (k.is_gradient() && o.recorded)
         return;
     for (size_t i = 0; i < k.sources.size(); i++) {
@@ -41,6 +33,12 @@ void require_settings(const KernelSettings &k, const Operands &o) {
         require(!k.is_binary || (s.window.stride_x == 1 && s.window.stride_y == 1),
                 "the stride_in_pixels of ", o.sources[i].entry(), " is ", s.window.stride_x, "x",
                 s.window.stride_y, "; this kernel supports only 1");
+        // Apple does not say whether a loss's labels would follow its source's channels.
+        require(!k.is(MPSNN_FAMILY_FORWARD_LOSS) ||
+                    (s.first_channel == 0 && s.most_channels >= o.sources[i].like().size.channels),
+                "its source_feature_channel_offset of ", s.first_channel, " or its max_count of ",
+                s.most_channels, " leaves out channels of ", o.sources[i].entry(),
+                "; it reads them all, so pick some with an MPSNNSlice first");
     }
 }
 
