@@ -157,6 +157,26 @@ def test_a_pass_before_its_turn_is_refused(device, queue, rng, done, early):
     passes.check(state)
 
 
+@pytest.mark.parametrize(("index", "name"), [(2, "sums"), (3, "backward")])
+@pytest.mark.parametrize("other", [None, ("RELU", 0.5), ("TANH", 0.25)])
+def test_a_gradient_needs_the_same_fused_neuron(device, queue, rng, index, name, other):
+    passes = Passes(device, rng, neuron("RELU", 0.25))
+    setattr(passes, name, type(getattr(passes, name))(device, other and neuron(*other)))
+    with mps.MPSCommandBuffer(queue) as commands:
+        passes.encode(commands, state := passes.state(), passes=range(index))
+        with refused(ValueError, "Gradient", "fused_neuron_descriptor", "MPSCNNBatchNormalization that made"):
+            passes.encode(commands, state, passes=[index])
+
+
+def test_a_state_that_was_made_for_other_settings_is_refused(device, queue, rng):
+    passes = Passes(device, rng)
+    state, passes.forward.offset = passes.state(), (1, 0, 0)
+    with mps.MPSCommandBuffer(queue) as commands:
+        passes.encode(commands, state, passes=[0])
+        with refused(ValueError, "MPSCNNBatchNormalization", "batch_normalization_state", "offset"):
+            passes.encode(commands, state, passes=[1])
+
+
 def test_a_batch_of_equal_values_gives_beta(device, queue, rng):
     passes = Passes(device, rng)
     passes.x = batch(device, np.full(SHAPE, 3, "f"))

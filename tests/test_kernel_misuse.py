@@ -151,6 +151,21 @@ def test_a_forward_loss_reads_every_channel(device, commands, setting):
         twin.encode(commands, assign(kernel, **{setting: 4}), twin.images(device, arrays), arrays, destinations)
 
 
+def test_a_loss_gradient_needs_the_same_number_of_classes(device, commands):
+    settings = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.SOFT_MAX_CROSS_ENTROPY, mps.MPSCNNReductionType.SUM)
+    backward, x = mps.MPSNNLossGradient(device, settings), batch(device, ONES[None])
+    forward = mps.MPSNNForwardLoss(device, assign(settings, number_of_classes=8, label_smoothing=0.1))
+    loss, states = forward.encode_batch(commands, x, x, None, destination_state_is_temporary=False)
+    with refused(ValueError, "MPSNNLossGradient", "differ", "MPSNNForwardLoss"):
+        backward.encode_batch(commands, loss, x, x, None, states)
+
+
+def test_a_gram_matrix_picks_no_images(device, commands):
+    kernel = assign(mps.MPSNNGramMatrixCalculation(device), offset=(0, 0, 1))
+    with refused(ValueError, "MPSNNGramMatrixCalculation", "offset's z", "is 1"):
+        kernel.encode(commands, several(device, np.stack([ONES, ONES])), blanks(device, 1, 1, 8, 8)[0])
+
+
 @pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.offsets == "refused"], ids=repr)
 def test_an_offset_that_has_no_meaning(device, commands, twin):
     arrays = twin.arrays()

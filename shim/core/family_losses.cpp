@@ -124,7 +124,9 @@ Family forward_losses() {
     family.slot = loss_slot;
     family.agree = [](const auto &a, const auto &b) {
         return a.loss.type == b.loss.type && a.loss.reduction == b.loss.reduction &&
-               !a.loss.reduce_across_batch == !b.loss.reduce_across_batch;
+               !a.loss.reduce_across_batch == !b.loss.reduce_across_batch &&
+               (a.loss.type != MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || b.loss.label_smoothing == 0 ||
+                a.loss.number_of_classes == b.loss.number_of_classes);
     };
     family.place = [](const Arrival &a) {
         for (size_t i = 1; i < a.sources.size(); i++)

@@ -7,7 +7,7 @@
 namespace core {
 namespace {
 
-// Apple's states take a kernel's settings when they are made. A batch normalization's needs only the sizes.
+// Apple's states take a kernel's settings when they are made. Statistics use another kernel's.
 void require_made_for(const Use &use, const Kernel &kernel, const Argument<KernelState> &states,
                       size_t index) {
     const KernelSettings &k = use.settings;
@@ -17,7 +17,7 @@ void require_made_for(const Use &use, const Kernel &kernel, const Argument<Kerne
     for (size_t i = 0; i < k.sources.size(); i++)
         require(use.size_read(i) == made.size_read(i), states.entry(index), " was made for a source of ",
                 explained(made.size_read(i)), "; make one for this encode's ", use.size_read(i));
-    require(normalizes_batches(k) || use.is_empty() || use.is_like(made), states.entry(index),
+    require(k.is(MPSNN_FAMILY_STATISTICS) || use.is_empty() || use.is_like(made), states.entry(index),
             " was made for another destination size, offset, clip, edge mode, channel range or parameter; "
             "make it after the kernel has the settings of the encode");
 }

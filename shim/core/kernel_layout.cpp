@@ -58,6 +58,10 @@ void Layout::inherit(const Use &forward) {
                 (t.zero_pad_x == other.terms.zero_pad_x && t.zero_pad_y == other.terms.zero_pad_y),
             "its zero_pad_size is ", t.zero_pad_x, "x", t.zero_pad_y, "; it must be the ",
             other.terms.zero_pad_x, "x", other.terms.zero_pad_y, " of the encode that made ", state);
+    const mpsnn_neuron &own = t.fused_neuron, &fused = other.terms.fused_neuron;
+    require(fused.type == MPSNN_NEURON_NONE ? own.type == fused.type : own == fused,
+            "its fused_neuron_descriptor differs from that of the ", forward.flat.op.class_name,
+            " that made ", state, "; pass the same one");
     follow(k_, forward);
     t.zero_pad_x = other.terms.zero_pad_x;
     t.zero_pad_y = other.terms.zero_pad_y;

@@ -30,6 +30,8 @@ void require_settings(const KernelSettings &k, const Operands &o) {
         const SourceSettings &s = k.sources[i];
         require(!refuses_offset(k) || (s.x == 0 && s.y == 0), "the offset of ", o.sources[i].entry(), " is (",
                 s.x, ", ", s.y, "); this kernel supports only 0");
+        require(!refuses_clip(k) || s.first_image == 0, "the offset's z of ", o.sources[i].entry(), " is ",
+                s.first_image, "; this kernel supports only 0");
         require(!k.is_binary || (s.window.stride_x == 1 && s.window.stride_y == 1),
                 "the stride_in_pixels of ", o.sources[i].entry(), " is ", s.window.stride_x, "x",
                 s.window.stride_y, "; this kernel supports only 1");

@@ -68,8 +68,11 @@ static void placeChannelsAndClip(PMNCall call) {
     const mpsnn_kernel_use *use = call.encoding->use;
     kernel.primarySourceFeatureChannelOffset = use->readings[0].first_channel;
     kernel.primarySourceFeatureChannelMaxCount = mostChannels(&use->readings[0]);
-    kernel.secondarySourceFeatureChannelOffset = use->readings[1].first_channel;
-    kernel.secondarySourceFeatureChannelMaxCount = mostChannels(&use->readings[1]);
+    // Only a pad's gradient has another offset. The setter may refuse that, so it is left to the state.
+    if (use->readings[1].first_channel % 4 == 0) {
+        kernel.secondarySourceFeatureChannelOffset = use->readings[1].first_channel;
+        kernel.secondarySourceFeatureChannelMaxCount = mostChannels(&use->readings[1]);
+    }
     kernel.clipRect = clipOf(call);
     kernel.destinationFeatureChannelOffset = use->clip.first_channel;
 }

@@ -257,6 +257,13 @@ ask(
     recipe(mps.MPSNNReduceFeatureChannelsAndWeightsSum, True),
     *WEIGHTED,
 )
+ask(
+    "12/one-pixel",
+    "What is the first of those means, in an image of one pixel?",
+    [3.75],
+    recipe(mps.MPSNNReduceFeatureChannelsAndWeightsMean),
+    *(each[:, :, :1] for each in WEIGHTED),
+)
 
 probe("kernels-17/image-read-twice", "How many reads does a sum take from a temporary that is both sources?", "1")
 probe("kernels-17/state-reads", "How many do a forward encode and its gradient take from their state?", "0 1")

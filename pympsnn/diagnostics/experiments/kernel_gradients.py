@@ -70,6 +70,15 @@ def own_weights() -> Array:
     return gradient_from(backward, row([1]), row([3]), with_states(forward, row([3]))[1]).ravel()
 
 
+@experiment("kernels-15/early-import", "What is it if both go from 2 to 5 before their first encodes?", [5])
+def early_import() -> Array:
+    forward, backward = convolutions(2)
+    with commands() as buffer:
+        for kernel in (forward, backward):
+            kernel.reload_weights_and_biases(buffer, Layer([[[[5]]]], [0]).state)
+    return gradient_from(backward, row([1]), row([3]), with_states(forward, row([3]))[1]).ravel()
+
+
 @experiment(
     "kernels-16/batches",
     "What are the mean and beta's gradient for the parts 0, 2 and 4, 6, and then for 10, 30 with the same state?",
