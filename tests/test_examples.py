@@ -131,10 +131,27 @@ def test_the_library_has_every_function_of_the_installed_header():
     assert [name for name in declared if not hasattr(library, name)] == []
 
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FRAGMENTS = {"conformance.md"}  # lines to add to the package's own modules
+
+
+def code_of(page):
+    return "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/graphs.md", "docs/recurrent.md", "docs/c-abi.md"]
+    "page", [page for page in PAGES if code_of(page) and page.name not in FRAGMENTS], ids=lambda page: page.name
 )
-def test_the_manuals_code_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert "assert " in "".join(blocks)
-    run_code("".join(blocks))
+def test_the_manuals_code_runs(page, tmp_path):
+    assert "assert " in code_of(page)
+    run_code(code_of(page), cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", re.sub(r"`[^`]*`", "", page.read_text())):
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
