@@ -126,6 +126,18 @@ def integers(
     return tuple(integer(where, f"{name}.{field}", number, lowest, highest) for field, number in values)
 
 
+def sizes(
+    where: str, name: str, value: object, axes: Sequence[str] = ("height", "width"), lowest: int = 1
+) -> tuple[int, ...]:
+    """An integer for each axis, or one for them all."""
+    wanted = f"an integer, or ({', '.join(axes)})"
+    is_one = isinstance(value, numbers.Integral)
+    values = [value] * len(axes) if is_one else items(where, name, value, wanted)
+    if len(values) != len(axes):
+        raise wrong_type(where, name, value, wanted)
+    return tuple(integer(where, name, each, lowest) for each in values)
+
+
 def merge(where: str, leading: Sequence[object], order: Sequence[str], named: dict[str, Any]) -> dict[str, Any]:
     """The arguments of one overload by name, with None for those left out. Refuses any of another overload."""
     count = len(leading)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import pympsnn as mps
-from pympsnn.examples import layers
+from pympsnn import layers
+from pympsnn.examples.layers import Floats
 
 Images = Sequence[mps.MPSImage]
 
@@ -91,7 +92,6 @@ class BatchNormalization:
         self.kernel = mps.MPSCNNBatchNormalization(device, source)
         self.statistics_gradient = mps.MPSCNNBatchNormalizationStatisticsGradient(device)
         self.gradient = mps.MPSCNNBatchNormalizationGradient(device)
-        self.averages = mps.MPSCNNNormalizationMeanAndVarianceState(*(vector.data for vector in source.averages))
         self.sources: Images = ()
         self.state: Any = None
 
@@ -114,10 +114,8 @@ class BatchNormalization:
         return self.gradient.encode_batch(commands, gradients, self.sources, self.state)
 
     def update(self, commands: mps.MTLCommandBuffer) -> None:
-        self.source.update_gamma_and_beta(commands, self.state)
-        self.source.update_mean_and_variance(commands, self.state)
-        self.kernel.reload_gamma_and_beta(commands, self.source.state)
-        self.kernel.reload_mean_and_variance(commands, self.averages)
+        self.kernel.reload_gamma_and_beta(commands, self.source.update_gamma_and_beta(commands, self.state))
+        self.kernel.reload_mean_and_variance(commands, self.source.update_mean_and_variance(commands, self.state))
 
 
 class Classifier:
@@ -128,7 +126,7 @@ class Classifier:
         self.loss, self.soft_max = mps.MPSCNNLoss(queue.device, loss), mps.MPSCNNSoftMax(queue.device)
         self.soft_max.destination_image_allocator = mps.MPSImage.default_allocator()  # the CPU reads it
 
-    def step(self, pixels: layers.Floats, labels: mps.MPSCNNLossLabelsBatch) -> float:
+    def step(self, pixels: Floats, labels: mps.MPSCNNLossLabelsBatch) -> float:
         """Learn from a batch. Returns the sum of its images' losses."""
         images: Images = mps.MPSImageBatch.from_numpy(self.queue.device, pixels)
         with mps.MPSCommandBuffer(self.queue) as commands:
@@ -142,7 +140,7 @@ class Classifier:
                 layer.update(commands)
         return float(labels.loss_images().numpy().sum())
 
-    def chances(self, pixels: layers.Floats) -> layers.Floats:
+    def chances(self, pixels: Floats) -> Floats:
         images: Images = mps.MPSImageBatch.from_numpy(self.queue.device, pixels)
         with mps.MPSCommandBuffer(self.queue) as commands:
             for layer in self.layers:

@@ -1,0 +1,19 @@
+"""Ready-made data sources, for nodes and for stand-alone kernels. See docs/training.md.
+
+A layer is fixed unless it is given an optimizer, and one optimizer may serve any number of layers.
+"""
+
+from ._base import Layer
+from ._convolution import Convolution, ConvolutionTranspose, DepthwiseConvolution, FullyConnected
+from ._normalization import BatchNormalization, GroupNormalization, InstanceNormalization
+
+__all__ = [
+    "BatchNormalization",
+    "Convolution",
+    "ConvolutionTranspose",
+    "DepthwiseConvolution",
+    "FullyConnected",
+    "GroupNormalization",
+    "InstanceNormalization",
+    "Layer",
+]

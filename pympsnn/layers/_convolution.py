@@ -1,0 +1,216 @@
+"""The layers that have weights and biases."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arguments import boolean, instance, integer, sizes, wrong_type
+from ..commands import MTLCommandBuffer
+from ..convolution import (
+    MPSCNNConvolutionDescriptor,
+    MPSCNNConvolutionGradientState,
+    MPSCNNConvolutionWeightsAndBiasesState,
+    MPSCNNDepthWiseConvolutionDescriptor,
+)
+from ..data_source import MPSCNNConvolutionDataSource
+from ..enums import MPSDataType
+from ..errors import MPSMemoryError
+from ..neuron import MPSNNNeuronDescriptor
+from ..optimizer_base import MPSNNOptimizer
+from ._base import Floats, Layer, as_floats, if_trained
+
+Pair = int | Sequence[int]
+Seed = int | np.random.Generator | None
+
+# Layers without a seed draw from it in turn, so they differ from each other, and a program does not from run to run.
+_shared_generator = np.random.default_rng(0)
+
+
+def _generator(where: str, seed: Seed) -> np.random.Generator:
+    if seed is None or isinstance(seed, np.random.Generator):
+        return _shared_generator if seed is None else seed
+    if not hasattr(seed, "__index__"):
+        raise wrong_type(where, "seed", seed, "an integer, a NumPy Generator or None")
+    return np.random.default_rng(integer(where, "seed", seed))
+
+
+def _draw(where: str, rng: np.random.Generator, shape: tuple[int, ...], fan_in: float) -> Floats:
+    """Uniform with a variance of 2 / fan_in, which keeps the scale of a signal through ReLUs (He and others, 2015)."""
+    try:
+        values = rng.random(shape, np.float32)
+    except (MemoryError, ValueError):
+        raise MPSMemoryError(f"{where}: its weights have shape {shape}; they must fit in memory") from None
+    values -= 0.5
+    values *= 2 * math.sqrt(6 / fan_in)
+    return values
+
+
+class _Weighted(Layer, MPSCNNConvolutionDataSource):
+    def _describe(
+        self,
+        kind: type[MPSCNNConvolutionDescriptor],
+        inputs: int,
+        outputs: int,
+        kernel_size: Pair,
+        stride: Pair = 1,
+        dilation: Pair = 1,
+    ) -> tuple[int, ...]:
+        """Returns the kernel's height and width."""
+        where = type(self).__name__
+        height, width = sizes(where, "kernel_size", kernel_size)
+        channels = integer(where, "inputs", inputs, 1), integer(where, "outputs", outputs, 1)
+        self._descriptor = descriptor = kind(width, height, *channels)
+        descriptor.stride_in_pixels_y, descriptor.stride_in_pixels_x = sizes(where, "stride", stride)
+        descriptor.dilation_rate_y, descriptor.dilation_rate_x = sizes(where, "dilation", dilation)
+        return height, width
+
+    def _fan_in(self, shape: tuple[int, ...]) -> float:
+        return math.prod(shape[1:])
+
+    def _fill(
+        self,
+        shape: tuple[int, ...],
+        weights: ArrayLike | None,
+        biases: ArrayLike | bool | None,
+        neuron: MPSNNNeuronDescriptor | None,
+        optimizer: MPSNNOptimizer | None,
+        seed: Seed,
+        half_precision: bool,
+        label: str | None,
+    ) -> None:
+        where = type(self).__name__
+        self._is_half, rng = boolean(where, "half_precision", half_precision), _generator(where, seed)
+        if neuron is not None:
+            self._descriptor.fused_neuron_descriptor = instance(where, "neuron", neuron, MPSNNNeuronDescriptor)
+        if weights is None:
+            arrays = {"weights": _draw(where, rng, shape, self._fan_in(shape))}
+        else:
+            arrays = {"weights": as_floats(where, "weights", weights, shape)}
+        if biases is not None and biases is not False:
+            arrays["biases"] = as_floats(where, "biases", np.zeros(shape[0]) if biases is True else biases, shape[:1])
+        self._start(arrays, optimizer, label)
+        if optimizer is not None:
+            self._state = MPSCNNConvolutionWeightsAndBiasesState(*(vector.data for vector in self._vectors.values()))
+
+    def data_type(self) -> MPSDataType:
+        return MPSDataType.FLOAT32
+
+    def kernel_weights_data_type(self) -> MPSDataType:
+        return MPSDataType.FLOAT16 if self._is_half else MPSDataType.FLOAT32
+
+    def descriptor(self) -> MPSCNNConvolutionDescriptor:
+        return self._descriptor
+
+    def weights(self) -> Floats:
+        return self._read("weights")
+
+    def bias_terms(self) -> Floats | None:
+        return self._read("biases") if "biases" in self._slots else None
+
+    def load(self) -> bool:
+        self._is_unloaded = False
+        return True
+
+    @if_trained
+    def update(
+        self,
+        command_buffer: MTLCommandBuffer,
+        gradient_state: MPSCNNConvolutionGradientState,
+        source_state: MPSCNNConvolutionWeightsAndBiasesState | None = None,
+    ) -> MPSCNNConvolutionWeightsAndBiasesState:
+        """Encode a step, and return the state that will hold the new values. A graph calls it; with kernels, you do."""
+        self._require_loaded()
+        # From our own copy: `source_state` may be rounded to half precision, which would swallow a small step.
+        self._stepper.encode_states(command_buffer, gradient_state, self._state, self._state)
+        return self._state
+
+
+class Convolution(_Weighted):
+    """Its weights are (outputs, height, width, inputs // groups). A pair of sizes is (height, width)."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel_size: Pair,
+        *,
+        stride: Pair = 1,
+        dilation: Pair = 1,
+        groups: int = 1,
+        weights: ArrayLike | None = None,
+        biases: ArrayLike | bool | None = True,
+        neuron: MPSNNNeuronDescriptor | None = None,
+        optimizer: MPSNNOptimizer | None = None,
+        seed: Seed = None,
+        half_precision: bool = False,
+        label: str | None = None,
+    ) -> None:
+        """The weights are drawn unless they are given. `biases` is an array, True for zeros, or False for none.
+
+        With `half_precision`, graphs and kernels round their copy of the weights, as Apple's do by default.
+        """
+        taps = self._describe(MPSCNNConvolutionDescriptor, inputs, outputs, kernel_size, stride, dilation)
+        self._descriptor.groups = integer(type(self).__name__, "groups", groups, 1)
+        shape = (int(outputs), *taps, int(inputs // groups))
+        self._fill(shape, weights, biases, neuron, optimizer, seed, half_precision, label)
+
+
+class ConvolutionTranspose(Convolution):
+    """For the transposed node or kernel. Its arguments and its layout are those of a Convolution."""
+
+    def _fan_in(self, shape: tuple[int, ...]) -> float:
+        """Most taps meet the zeros between the source's pixels."""
+        strides = self._descriptor.stride_in_pixels_y, self._descriptor.stride_in_pixels_x
+        return shape[3] * math.prod(max(1, taps / stride) for taps, stride in zip(shape[1:3], strides, strict=True))
+
+
+class DepthwiseConvolution(_Weighted):
+    """A convolution of each channel by itself. Its weights are (channels, height, width)."""
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Pair,
+        *,
+        stride: Pair = 1,
+        dilation: Pair = 1,
+        weights: ArrayLike | None = None,
+        biases: ArrayLike | bool | None = True,
+        neuron: MPSNNNeuronDescriptor | None = None,
+        optimizer: MPSNNOptimizer | None = None,
+        seed: Seed = None,
+        half_precision: bool = False,
+        label: str | None = None,
+    ) -> None:
+        """The keywords are those of a Convolution."""
+        channels = integer(type(self).__name__, "channels", channels, 1)
+        taps = self._describe(MPSCNNDepthWiseConvolutionDescriptor, channels, channels, kernel_size, stride, dilation)
+        self._fill((channels, *taps), weights, biases, neuron, optimizer, seed, half_precision, label)
+
+
+class FullyConnected(_Weighted):
+    """For the fully connected node or kernel, or for one matrix of a recurrent gate."""
+
+    def __init__(
+        self,
+        inputs: int | Sequence[int],
+        outputs: int,
+        *,
+        weights: ArrayLike | None = None,
+        biases: ArrayLike | bool | None = True,
+        neuron: MPSNNNeuronDescriptor | None = None,
+        optimizer: MPSNNOptimizer | None = None,
+        seed: Seed = None,
+        half_precision: bool = False,
+        label: str | None = None,
+    ) -> None:
+        """`inputs` is the source's (height, width, channels), or just the channels of one pixel.
+
+        The weights are (outputs, *inputs). The keywords are those of a Convolution.
+        """
+        axes = sizes(type(self).__name__, "inputs", inputs, ("height", "width", "channels"))
+        axes = axes if np.ndim(inputs) else axes[:1]
+        self._describe(MPSCNNConvolutionDescriptor, axes[-1], outputs, axes[:-1] or 1)
+        self._fill((int(outputs), *axes), weights, biases, neuron, optimizer, seed, half_precision, label)

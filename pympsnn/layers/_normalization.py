@@ -1,0 +1,222 @@
+"""The layers that have gamma and beta."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arguments import integer, real, wrong_type
+from ..buffer import MTLBuffer
+from ..commands import MTLCommandBuffer
+from ..enums import MPSNNRegularizationType
+from ..errors import MPSValueError
+from ..matrix import MPSMatrix, MPSMatrixDescriptor, MPSVector, MPSVectorDescriptor
+from ..matrix_arithmetic import MPSMatrixSum
+from ..normalization import (
+    MPSCNNBatchNormalizationState,
+    MPSCNNGroupNormalizationGradientState,
+    MPSCNNInstanceNormalizationGradientState,
+    MPSCNNNormalizationGammaAndBetaState,
+    MPSCNNNormalizationMeanAndVarianceState,
+)
+from ..normalization_source import (
+    MPSCNNBatchNormalizationDataSource,
+    MPSCNNGroupNormalizationDataSource,
+    MPSCNNInstanceNormalizationDataSource,
+)
+from ..optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
+from ..optimizers import MPSNNOptimizerStochasticGradientDescent
+from ._base import Floats, Layer, as_floats, if_trained
+
+EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's
+_MOST_CHANNELS = 2**24  # far above what an image may have, which is checked at the load
+_INITIAL = {"gamma": 1, "beta": 0, "mean": 0, "variance": 1}
+
+StateOfImage = MPSCNNInstanceNormalizationGradientState | MPSCNNGroupNormalizationGradientState
+
+
+class _Normalization(Layer):
+    def _fill(
+        self,
+        channels: int,
+        epsilon: float,
+        optimizer: MPSNNOptimizer | None,
+        label: str | None,
+        **given: ArrayLike | None,
+    ) -> None:
+        where = type(self).__name__
+        self._channels = channels = integer(where, "channels", channels, 1, _MOST_CHANNELS)
+        self._epsilon = real(where, "epsilon", epsilon)
+        if not 0 <= self._epsilon < math.inf:
+            raise MPSValueError(f"{where}: epsilon is {epsilon}; it must be finite, and at least 0")
+        arrays = {
+            name: as_floats(where, name, np.full(channels, _INITIAL[name]) if values is None else values, (channels,))
+            for name, values in given.items()
+        }
+        self._start({name: arrays.pop(name) for name in ("gamma", "beta")}, optimizer, label, arrays)
+        if optimizer is not None:
+            self._state = MPSCNNNormalizationGammaAndBetaState(self._vectors["gamma"].data, self._vectors["beta"].data)
+
+    def gamma(self) -> Floats:
+        return self._read("gamma")
+
+    def beta(self) -> Floats:
+        return self._read("beta")
+
+    def epsilon(self) -> float:
+        self._is_unloaded = False  # every load asks for this, and a group normalization has no load()
+        return self._epsilon
+
+
+class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
+    """Gamma and beta, and running averages of the batches' statistics. A fixed one changes neither."""
+
+    def __init__(
+        self,
+        channels: int,
+        *,
+        gamma: ArrayLike | None = None,
+        beta: ArrayLike | None = None,
+        mean: ArrayLike | None = None,
+        variance: ArrayLike | None = None,
+        epsilon: float = EPSILON,
+        momentum: float = MOMENTUM,
+        optimizer: MPSNNOptimizer | None = None,
+        label: str | None = None,
+    ) -> None:
+        """Gamma and the variance default to ones, and the others to zeros. `momentum` is each batch's share."""
+        where = type(self).__name__
+        if not 0 <= real(where, "momentum", momentum) <= 1:
+            raise MPSValueError(f"{where}: momentum is {momentum}; it must be from 0 to 1")
+        self._fill(channels, epsilon, optimizer, label, gamma=gamma, beta=beta, mean=mean, variance=variance)
+        if optimizer is not None:
+            self._averages = self._vectors["mean"], self._vectors["variance"]
+            self._statistics = MPSCNNNormalizationMeanAndVarianceState(*(each.data for each in self._averages))
+            self._length = MPSVectorDescriptor(self._channels)
+            # Given the batch's value as its gradient, this descent is `average -= momentum * (average - value)`.
+            blend = MPSNNOptimizerDescriptor(momentum, -1, MPSNNRegularizationType.L2, 1)
+            self._averager = MPSNNOptimizerStochasticGradientDescent(optimizer.device, optimizer_descriptor=blend)
+
+    def number_of_feature_channels(self) -> int:
+        return self._channels
+
+    def mean(self) -> Floats:
+        return self._read("mean")
+
+    def variance(self) -> Floats:
+        return self._read("variance")
+
+    @if_trained
+    def update_gamma_and_beta(
+        self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
+    ) -> MPSCNNNormalizationGammaAndBetaState:
+        """Encode a step, and return the state that will hold the new values. A graph calls it; with kernels, you do."""
+        self._require_loaded()
+        self._stepper.encode_states(command_buffer, batch_normalization_state, self._state)
+        return self._state
+
+    @if_trained
+    def update_mean_and_variance(
+        self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
+    ) -> MPSCNNNormalizationMeanAndVarianceState:
+        """The same for the running averages."""
+        state = batch_normalization_state
+        buffers = (state.mean(), state.variance()) if isinstance(state, MPSCNNBatchNormalizationState) else (None,)
+        values = [MPSVector(buffer, self._length) for buffer in buffers if buffer is not None]
+        if len(values) != len(self._averages):
+            where = f"{type(self).__name__}.update_mean_and_variance"
+            raise wrong_type(where, "batch_normalization_state", state, "a state that has a batch's statistics")
+        for value, average in zip(values, self._averages, strict=True):
+            self._averager.encode(command_buffer, value, average, result_values_vector=average)
+        return self._statistics
+
+
+class _OfEachImage(_Normalization):
+    """Its gradients come image by image, and Apple's optimizers have no form for them."""
+
+    _sum: MPSMatrixSum | None = None
+
+    @property
+    def number_of_feature_channels(self) -> int:
+        return self._channels
+
+    def _total(self, commands: MTLCommandBuffer, buffers: list[MTLBuffer]) -> MPSVector:
+        total = buffers[0]
+        if len(buffers) > 1:
+            device, row = commands.device, MPSMatrixDescriptor(1, self._channels)
+            if self._sum is None or self._sum.count != len(buffers):
+                self._sum = MPSMatrixSum(device, len(buffers), 1, self._channels)
+            result = MPSMatrix(device, row)
+            self._sum.encode(commands, [MPSMatrix(buffer, row) for buffer in buffers], result)
+            total = result.data
+        return MPSVector(total, MPSVectorDescriptor(self._channels))
+
+    def _step(self, commands: MTLCommandBuffer, states: Sequence[StateOfImage]) -> MPSCNNNormalizationGammaAndBetaState:
+        where = f"{type(self).__name__}.update_gamma_and_beta"
+        if not isinstance(commands, MTLCommandBuffer):
+            raise wrong_type(where, "command_buffer", commands, "an MTLCommandBuffer")
+        if not (isinstance(states, Sequence) and states and all(isinstance(each, StateOfImage) for each in states)):
+            raise wrong_type(where, "the batch of states", states, "a sequence with each image's gradient state")
+        self._require_loaded()
+        gradients = [each.gradient_for_gamma for each in states], [each.gradient_for_beta for each in states]
+        totals = [self._total(commands, buffers) for buffers in gradients]
+        self._stepper.encode_each(commands, totals, list(self._vectors.values()))
+        return self._state
+
+
+class InstanceNormalization(_OfEachImage, MPSCNNInstanceNormalizationDataSource):
+    """Gamma and beta for a normalization of each channel of each image."""
+
+    def __init__(
+        self,
+        channels: int,
+        *,
+        gamma: ArrayLike | None = None,
+        beta: ArrayLike | None = None,
+        epsilon: float = EPSILON,
+        optimizer: MPSNNOptimizer | None = None,
+        label: str | None = None,
+    ) -> None:
+        """Gamma defaults to ones, and beta to zeros."""
+        self._fill(channels, epsilon, optimizer, label, gamma=gamma, beta=beta)
+
+    @if_trained
+    def update_gamma_and_beta(
+        self,
+        command_buffer: MTLCommandBuffer,
+        instance_normalization_state_batch: Sequence[MPSCNNInstanceNormalizationGradientState],
+    ) -> MPSCNNNormalizationGammaAndBetaState:
+        """Encode a step by the sum of the images' gradients, and return the state that will hold the new values."""
+        return self._step(command_buffer, instance_normalization_state_batch)
+
+
+class GroupNormalization(_OfEachImage, MPSCNNGroupNormalizationDataSource):
+    """Gamma and beta for a normalization of each group of channels of each image."""
+
+    def __init__(
+        self,
+        channels: int,
+        *,
+        groups: int,
+        gamma: ArrayLike | None = None,
+        beta: ArrayLike | None = None,
+        epsilon: float = EPSILON,
+        optimizer: MPSNNOptimizer | None = None,
+        label: str | None = None,
+    ) -> None:
+        """Gamma defaults to ones, and beta to zeros. Each has a value for every channel."""
+        where = type(self).__name__
+        self.number_of_groups = integer(where, "groups", groups, 1)
+        if integer(where, "channels", channels) % groups:
+            raise MPSValueError(f"{where}: groups is {groups}; it must divide the {channels} channels")
+        self._fill(channels, epsilon, optimizer, label, gamma=gamma, beta=beta)
+
+    @if_trained
+    def update_gamma_and_beta(
+        self,
+        command_buffer: MTLCommandBuffer,
+        group_normalization_state_batch: Sequence[MPSCNNGroupNormalizationGradientState],
+    ) -> MPSCNNNormalizationGammaAndBetaState:
+        """Encode a step by the sum of the images' gradients, and return the state that will hold the new values."""
+        return self._step(command_buffer, group_normalization_state_batch)

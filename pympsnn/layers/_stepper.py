@@ -1,0 +1,72 @@
+"""What one layer keeps for an optimizer that others may share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._arguments import wrong_type
+from .._slots import OPTIMIZERS, Slot, optimizer_slot
+from ..commands import MTLCommandBuffer
+from ..matrix import MPSMatrix, MPSVector
+from ..optimizer_base import MPSNNOptimizer
+from ..optimizers import MPSNNOptimizerAdam, MPSNNOptimizerRMSProp, MPSNNOptimizerStochasticGradientDescent
+
+Elements = Sequence[MPSVector] | Sequence[MPSMatrix]
+
+
+def checked_optimizer(where: str, optimizer: object) -> MPSNNOptimizer:
+    if not isinstance(optimizer, OPTIMIZERS):
+        raise wrong_type(where, "optimizer", optimizer, f"an {' or '.join(kind.__name__ for kind in OPTIMIZERS)}")
+    return optimizer
+
+
+def _moment_names(optimizer: MPSNNOptimizer) -> tuple[str, ...]:
+    """In the order that encode() takes them."""
+    if isinstance(optimizer, MPSNNOptimizerStochasticGradientDescent):
+        return ("momentum",) if optimizer.momentum_scale else ()
+    return ("sum_of_squares",) if isinstance(optimizer, MPSNNOptimizerRMSProp) else ("momentum", "velocity")
+
+
+class Stepper:
+    """An Adam counts every encode as a step, so this encodes with a copy, which follows the shared one's rate."""
+
+    def __init__(self, shared: MPSNNOptimizer, zeros: Callable[[], Elements]) -> None:
+        self._shared = shared
+        self._own: Any = shared.copy()
+        self._settings = self._changeable()
+        self.moments = {name: zeros() for name in _moment_names(shared)}
+
+    def _changeable(self) -> tuple[float, bool]:
+        return self._shared.learning_rate, self._shared.apply_gradient_clipping
+
+    def _follow(self) -> None:
+        if (settings := self._changeable()) != self._settings:
+            self._own.learning_rate, self._own.apply_gradient_clipping = self._settings = settings
+
+    def encode_states(self, commands: MTLCommandBuffer, *states: object) -> None:
+        """The last state is the result."""
+        self._follow()
+        self._own.encode(commands, *states[:-1], *self.moments.values(), result_state=states[-1])
+
+    def encode_each(self, commands: MTLCommandBuffer, gradients: Elements, values: Elements) -> None:
+        """Update all the values in place, as one step."""
+        self._follow()
+        time = self._own.time_step if isinstance(self._own, MPSNNOptimizerAdam) else None
+        for operands in zip(gradients, values, *self.moments.values(), strict=True):
+            if time is not None:
+                self._own.time_step = time
+            self._own.encode(commands, *operands, operands[1])
+
+    def slot(self, where: str) -> Slot:
+        """The shared optimizer's settings, with this layer's count of steps."""
+        own = optimizer_slot(where, [self._own])
+
+        def read() -> Any:
+            self._follow()
+            return own.read()
+
+        def write(new: Any) -> None:
+            own.write(new)
+            self._settings = self._own.learning_rate, self._own.apply_gradient_clipping
+            self._shared.learning_rate, self._shared.apply_gradient_clipping = self._settings
+
+        return Slot(own.form, read, write)
