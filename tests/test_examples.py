@@ -132,7 +132,7 @@ def test_the_library_has_every_function_of_the_installed_header():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/graphs.md", "docs/recurrent.md", "docs/c-abi.md"]
+    "page", ["README.md", "docs/python.md", "docs/graphs.md", "docs/recurrent.md", "docs/c-abi.md", "docs/training.md"]
 )
 def test_the_manuals_code_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
