@@ -19,6 +19,8 @@ from .errors import MPSMemoryError, MPSTypeError, MPSValueError
 # Anything with the buffer protocol. Python 3.11 has no type that says so.
 Bytes: TypeAlias = Any
 Array: TypeAlias = NDArray[Any]
+# For a result that is None only where the caller has arranged that, so that a type checker demands no test for it.
+MaybeNone: TypeAlias = Any
 
 FLT_MIN = float(np.finfo(np.float32).tiny)
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from ._abi import check, ffi, lib
-from ._arguments import FLT_MIN, Bytes, fill_floats, floats, instance, integer, merge, real
+from ._arguments import FLT_MIN, Bytes, MaybeNone, fill_floats, floats, instance, integer, merge, real
 from ._members import Descriptor, Field
 from ._object import Property, commands_of, device_of, handle_of, new_handle, optional_handle, wrap
 from .batches import MPSStateBatch
@@ -159,7 +159,7 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
     """Buffers of float32 weights, [output][row][column][input], and of biases."""
 
     weights: Property[MTLBuffer] = Property(None, "The buffer with the weights.")
-    biases: Property[MTLBuffer | None] = Property(None, "The buffer with the biases, if there are any.")
+    biases: Property[MTLBuffer | MaybeNone] = Property(None, "The buffer with the biases, if there are any.")
     weights_offset = Property(int, "Where the weights start in their buffer, in bytes.")
     biases_offset = Property(int, "Where the biases start in their buffer, in bytes.")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from . import _completion, _saved_graph, allocators
 from ._abi import check, ffi, lib
-from ._arguments import boolean, integer, items, merge, wrong_type
+from ._arguments import MaybeNone, boolean, integer, items, merge, wrong_type
 from ._object import Property, commands_of, device_of, get_list, get_object, get_tuple, list_handles, wrap
 from .allocators import Allocating, MPSImageAllocator
 from .batches import MPSImageBatch, MPSStateBatch, handles_of, state_batch
@@ -162,17 +162,17 @@ class MPSNNGraph(MPSKernel, Allocating):
         return list(self._tags["source_image_handles"])
 
     @property
-    def source_state_handles(self) -> list[Any] | None:
+    def source_state_handles(self) -> list[Any] | MaybeNone:
         """The same for the states, if it takes any. Mirrors ``sourceStateHandles``."""
         return list(self._tags["source_state_handles"]) or None
 
     @property
-    def intermediate_image_handles(self) -> list[Any] | None:
+    def intermediate_image_handles(self) -> list[Any] | MaybeNone:
         """The same for what an encode adds to `intermediate_images`. Mirrors ``intermediateImageHandles``."""
         return list(self._tags["intermediate_image_handles"]) or None
 
     @property
-    def result_state_handles(self) -> list[Any] | None:
+    def result_state_handles(self) -> list[Any] | MaybeNone:
         """The same for what an encode adds to `destination_states`. Mirrors ``resultStateHandles``."""
         return list(self._tags["result_state_handles"]) or None
 
@@ -216,7 +216,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         source_states: Sequence[MPSState] | None = None,
         intermediate_images: list[MPSImage] | None = None,
         destination_states: list[MPSState] | None = None,
-    ) -> MPSImage | None:
+    ) -> MPSImage | MaybeNone:
         """Encode it for one image of each input, and return the result if that is needed.
 
         Mirrors ``encodeToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
@@ -243,7 +243,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         source_states: Sequence[Sequence[MPSState]] | None = None,
         intermediate_images: list[MPSImageBatch] | None = None,
         destination_states: list[Sequence[MPSState]] | None = None,
-    ) -> MPSImageBatch | None:
+    ) -> MPSImageBatch | MaybeNone:
         """Encode it for a batch of each input, and return the result if that is needed.
 
         Each trained layer's update() is called once, with gradients summed over the batch.
@@ -270,7 +270,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         self,
         source_images: Sequence[MPSImage],
         completion_handler: Callable[[MPSImage | None, MPSError | None], object],
-    ) -> MPSImage | None:
+    ) -> MPSImage | MaybeNone:
         """Start it on a queue of its own, and return the image that will hold the result if that is needed.
 
         `completion_handler(result, error)` then runs on the handlers' thread, with None for the result after an error.

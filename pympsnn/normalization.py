@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from ._abi import check, lib
-from ._arguments import integer
+from ._arguments import MaybeNone, integer
 from ._object import Property, commands_of, get_object, handle_of, new_handle, wrap
 from .batches import MPSStateBatch
 from .buffer import MTLBuffer
@@ -73,34 +73,34 @@ class MPSCNNBatchNormalizationState(MPSNNGradientState):
         """Forget the statistics and the gradients. Mirrors ``reset``."""
         check(lib.mpsnn_normalization_state_reset(self._handle))
 
-    def gamma(self) -> MTLBuffer | None:
+    def gamma(self) -> MTLBuffer | MaybeNone:
         """The scales that the layer used. Mirrors ``gamma``."""
         return self._buffer(lib.MPSNN_PROPERTY_GAMMA)
 
-    def beta(self) -> MTLBuffer | None:
+    def beta(self) -> MTLBuffer | MaybeNone:
         """The shifts that the layer used. Mirrors ``beta``."""
         return self._buffer(lib.MPSNN_PROPERTY_BETA)
 
-    def mean(self) -> MTLBuffer | None:
+    def mean(self) -> MTLBuffer | MaybeNone:
         """The means that the layer used. Mirrors ``mean``."""
         return self._buffer(lib.MPSNN_PROPERTY_MEAN)
 
-    def variance(self) -> MTLBuffer | None:
+    def variance(self) -> MTLBuffer | MaybeNone:
         """The variances that the layer used. A batch's divide by N, not N - 1. Mirrors ``variance``."""
         return self._buffer(lib.MPSNN_PROPERTY_VARIANCE)
 
-    def gradient_for_gamma(self) -> MTLBuffer | None:
+    def gradient_for_gamma(self) -> MTLBuffer | MaybeNone:
         """The gradient of the scales, or None before a gradient pass. Mirrors ``gradientForGamma``."""
         return self._buffer(lib.MPSNN_PROPERTY_GRADIENT_FOR_GAMMA)
 
-    def gradient_for_beta(self) -> MTLBuffer | None:
+    def gradient_for_beta(self) -> MTLBuffer | MaybeNone:
         """The gradient of the shifts, or None before a gradient pass. Mirrors ``gradientForBeta``."""
         return self._buffer(lib.MPSNN_PROPERTY_GRADIENT_FOR_BETA)
 
 
 class _OfOneImage(MPSNNGradientState):
-    gamma: Property[MTLBuffer | None] = Property(None, "The scales that the layer used.")
-    beta: Property[MTLBuffer | None] = Property(None, "The shifts that the layer used.")
+    gamma: Property[MTLBuffer | MaybeNone] = Property(None, "The scales that the layer used.")
+    beta: Property[MTLBuffer | MaybeNone] = Property(None, "The shifts that the layer used.")
     gradient_for_gamma: Property[MTLBuffer] = Property(None, "This image's part of the gradient of the scales.")
     gradient_for_beta: Property[MTLBuffer] = Property(None, "This image's part of the gradient of the shifts.")
 

@@ -105,6 +105,13 @@ def test_the_cffi_program():
     assert child.stdout == "weights: 2.000 -3.000 0.500\n", child.stderr
 
 
+def test_the_annotated_program():
+    child = run_python(ROOT / "examples/train.py")
+    errors = [float(value) for value in re.findall(r"error is (\S+)", child.stdout)]
+    assert len(errors) == 2, child.stderr
+    assert max(errors) < 0.02
+
+
 def test_plain_ctypes_needs_nothing_of_the_package():
     code = """if True:
         import sys
@@ -145,6 +152,13 @@ def code_of(page):
 def test_the_manuals_code_runs(page, tmp_path):
     assert "assert " in code_of(page)
     run_code(code_of(page), cwd=tmp_path)
+
+
+def test_the_steps_for_adding_a_node_quote_the_source():
+    steps = re.findall(r"`(\S+)`:\n\n +```\w+\n(.*?)```", (ROOT / "docs/adding-a-node.md").read_text(), re.DOTALL)
+    assert len(steps) == 5
+    for name, code in steps:
+        assert "".join(code.split()) in "".join((ROOT / name).read_text().split()), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

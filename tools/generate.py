@@ -62,6 +62,34 @@ def python_structs(table: dict[str, Any]) -> str:
     return "\n".join([*lines, ""])
 
 
+def index_line(member: dict[str, Any], owner: str) -> str:
+    """Apple's name, and then how Python spells it."""
+    apple, python = member.get("selector") or member["name"], member["python"]
+    if "excluded" in member:
+        return f"| `{apple}` | left out: {member['excluded']} |"
+    if "selector" in member:
+        # An object that Apple passes out through a pointer is returned.
+        keywords = [keyword for keyword, kind in member["parameters"] if "* _Nullable *" not in kind]
+        python = f"{owner if python == '__init__' else python}({', '.join(keywords)})"
+    return f"| `{apple}` | `{python}` |"
+
+
+def selector_index(table: dict[str, Any]) -> str:
+    lines = [f"<!-- {NOTICE} -->", "", "# Index of selectors", ""]
+    lines += [
+        "Search it for Apple's name. A class also has the members of its parent. [Porting](porting.md) has the rules."
+    ]
+    for name, entry in sorted(table["classes"].items()):
+        lines += ["", f"## {name}", ""]
+        if entry["group"] == "later":
+            lines += ["pympsnn lacks this class."]
+            continue
+        parent, members = entry.get("superclass"), entry["properties"] + entry["methods"]
+        lines += [f"A subclass of [{parent}](#{parent.lower()}).", ""] if parent in table["classes"] else []
+        lines += ["| Apple | Python |", "|---|---|", *(index_line(each, name) for each in members)] if members else []
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip() + "\n"
+
+
 def load_table() -> dict[str, Any]:
     table: dict[str, Any] = json.loads((ROOT / "spec/apple-api.json").read_text())
     return table
@@ -73,6 +101,7 @@ def generated_files() -> dict[Path, str]:
         ROOT / "shim/include/mpsnn_enums.h": c_enums(table),
         ROOT / "pympsnn/enums.py": python_enums(table),
         ROOT / "pympsnn/structs.py": python_structs(table),
+        ROOT / "docs/selectors.md": selector_index(table),
     }
 
 

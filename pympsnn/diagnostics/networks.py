@@ -120,7 +120,7 @@ def labels_for(
 
 def backward(loss: mps.MPSCNNLossNode) -> mps.MPSNNFilterNode:
     """The last node of the backward pass."""
-    (last,) = loss.training_graph() or []
+    (last,) = loss.training_graph()
     return last
 
 

@@ -116,7 +116,7 @@ class Classifier:
         def keep_small_gradients(gradient_node: mps.MPSNNFilterNode, *_: object) -> None:
             gradient_node.result_image.format = Format.FLOAT32  # half precision would flush them to 0
 
-        (first_layer_gradient,) = self.make_nodes(is_training=True).training_graph(None, keep_small_gradients) or []
+        (first_layer_gradient,) = self.make_nodes(is_training=True).training_graph(None, keep_small_gradients)
         self.training_graph = mps.MPSNNGraph(queue.device, first_layer_gradient.result_image, False)
         self.inference_graph = mps.MPSNNGraph(queue.device, self.make_nodes(is_training=False).result_image)
         self.training_graph.format = self.inference_graph.format = self.format

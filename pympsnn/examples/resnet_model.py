@@ -139,7 +139,7 @@ class Trainer:
         settings.weight = 1 / batch_size  # gradients are summed over the batch, and this makes the sum a mean
         loss = mps.MPSCNNLossNode(logits, settings)
         keep_small_gradients(loss)
-        (first_layer_gradient,) = loss.training_graph(None, keep_small_gradients) or []
+        (first_layer_gradient,) = loss.training_graph(None, keep_small_gradients)
         self.queue = device.new_command_queue()
         self.graph = mps.MPSNNGraph(device, first_layer_gradient.result_image, False)
         self.graph.format = format

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, overload
 
 from .._abi import check, ffi, lib, shielded
-from .._arguments import fill_floats, merge, wrong_type
+from .._arguments import MaybeNone, fill_floats, merge, wrong_type
 from .._bridge import NativeSource
 from .._callbacks import Hook
 from .._object import (
@@ -119,12 +119,12 @@ class MPSNNFilterNode(Padded):
         return self._result_image
 
     @property
-    def result_state(self) -> MPSNNStateNode | None:
+    def result_state(self) -> Any:
         """The state that it produces, if any. Mirrors ``resultState``."""
         return self._result_state
 
     @property
-    def result_states(self) -> list[MPSNNStateNode] | None:
+    def result_states(self) -> list[MPSNNStateNode] | MaybeNone:
         """The states that it produces, if any. Mirrors ``resultStates``."""
         return None if self._result_state is None else [self._result_state]
 
@@ -173,7 +173,7 @@ class MPSNNFilterNode(Padded):
 
     def training_graph(
         self, source_gradient: MPSNNImageNode | None = None, node_handler: GradientHandler | None = None
-    ) -> "list[MPSNNFilterNode] | None":
+    ) -> "list[MPSNNFilterNode] | MaybeNone":
         """Build the backward pass from here to the inputs, and return its last nodes, or None if there are none.
 
         `node_handler(gradient node, forward node, forward source, incoming gradient)` sees each new node before

@@ -75,7 +75,7 @@ def layers_for_branches(rng: Rng, **settings: Any) -> list[Layer]:
 
 def backward_walk(rng: Rng) -> Outputs:
     layers = layers_for_branches(rng, rate=0.001)
-    (last,) = branches(rng, layers).training_graph(mps.MPSNNImageNode("g")) or []
+    (last,) = branches(rng, layers).training_graph(mps.MPSNNImageNode("g"))
     graph, incoming = graph_of(last), rng.normal(size=(*SHAPE[:3], 16))
     found = {f"gradient {step}": run(graph, x=rng.normal(size=SHAPE), g=incoming) for step in range(2)}
     return found | {"change": np.concatenate([layer.changes()["change of weights"] for layer in layers])}

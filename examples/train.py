@@ -1,0 +1,82 @@
+"""Trains a dense layer and a recurrent one through Apple's API alone, annotated for mypy --strict."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+import pympsnn as mps
+
+Floats = NDArray[np.float32]
+rng = np.random.default_rng(0)
+device = mps.MTLCreateSystemDefaultDevice()
+queue = device.new_command_queue()
+descent = mps.MPSNNOptimizerStochasticGradientDescent(device, learning_rate=0.005)
+
+
+class Dense(mps.MPSCNNConvolutionDataSource):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self.sizes = mps.MPSCNNConvolutionDescriptor(1, 1, inputs, outputs)
+        self.values = mps.MPSVector.from_numpy(device, np.zeros(inputs * outputs, np.float32))
+        self.state = mps.MPSCNNConvolutionWeightsAndBiasesState(self.values.data)
+
+    def data_type(self) -> mps.MPSDataType:
+        return mps.MPSDataType.FLOAT32
+
+    def descriptor(self) -> mps.MPSCNNConvolutionDescriptor:
+        return self.sizes
+
+    def weights(self) -> Floats:
+        return self.values.numpy()
+
+    def update(
+        self,
+        command_buffer: mps.MTLCommandBuffer,
+        gradient_state: mps.MPSCNNConvolutionGradientState,
+        source_state: mps.MPSCNNConvolutionWeightsAndBiasesState,
+    ) -> mps.MPSCNNConvolutionWeightsAndBiasesState:
+        descent.encode(command_buffer, gradient_state, source_state, result_state=self.state)
+        return self.state
+
+
+def fit_a_graph(x: Floats, y: Floats) -> Floats:
+    """Returns its predictions."""
+    dense = Dense(x.shape[-1], 1)
+    node = mps.MPSCNNFullyConnectedNode(mps.MPSNNImageNode(), dense)
+    squares = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)
+    (last,) = mps.MPSCNNLossNode(node.result_image, squares).training_graph()
+    training = mps.MPSNNGraph(device, last.result_image, result_image_is_needed=False)
+
+    images = mps.MPSImageBatch.from_numpy(device, x[:, None, None])
+    labels = mps.MPSCNNLossLabelsBatch.from_numpy(device, y)
+    for _ in range(50):
+        with mps.MPSCommandBuffer(queue) as commands:
+            training.encode_batch(commands, [images], [labels])
+    with mps.MPSCommandBuffer(queue) as commands:
+        result = mps.MPSNNGraph(device, node.result_image).encode_batch(commands, [images])
+    return result.numpy().reshape(y.shape)
+
+
+def fit_a_recurrent_layer(x: Floats, y: Floats) -> Floats:
+    """The same, as a sequence of one step."""
+    cell = mps.MPSRNNSingleGateDescriptor(x.shape[-1], 1)
+    cell.use_float32_weights, cell.input_weights = True, Dense(x.shape[-1], 1)
+    weights: list[mps.MPSMatrix] = []
+    layer = mps.MPSRNNMatrixTrainingLayer(device, cell, trainable_weights=weights)
+    gradients = layer.create_weight_gradient_matrices()
+    sources, results = ([mps.MPSMatrix.from_numpy(device, values)] for values in (x, 0 * y))
+    for _ in range(50):
+        states: list[mps.MPSRNNMatrixTrainingState] = []
+        with mps.MPSCommandBuffer(queue) as commands:
+            layer.encode_forward_sequence(commands, sources, results, states, weights)
+        slopes = [mps.MPSMatrix.from_numpy(device, 2 * (results[0].numpy() - y))]
+        with mps.MPSCommandBuffer(queue) as commands:
+            layer.encode_gradient_sequence(commands, sources, slopes, None, gradients, states, weights)
+            for gradient, values in zip(gradients, weights, strict=True):
+                descent.encode(commands, gradient, values, result_values_matrix=values)
+    return results[0].numpy()
+
+
+if __name__ == "__main__":
+    inputs = rng.standard_normal((32, 3), np.float32)
+    targets = inputs @ np.array([[2], [-1], [0.5]], np.float32)
+    for fit in (fit_a_graph, fit_a_recurrent_layer):
+        print(f"{fit.__name__}: the largest error is {np.abs(fit(inputs, targets) - targets).max():.4f}")
