@@ -13,6 +13,43 @@ try_install() {
     )
 }
 
+# try_plugin FOLDER: in that environment, another project gets the pytest plugin from the entry point alone.
+try_plugin() (
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check pytest
+    mkdir "$1/project"
+    cd "$1/project"
+    cat >test_other.py <<'PYTHON'
+import sys
+
+def test_nothing_is_loaded():
+    assert "pytest_pympsnn" in sys.modules and not {"pympsnn", "numpy"} & set(sys.modules)
+PYTHON
+    cat >test_user.py <<'PYTHON'
+import pytest
+
+kept = []
+
+def test_keeps_a_buffer(mps_device, mps_queue):
+    assert mps_queue.device is mps_device
+    kept.append(mps_device.new_buffer(16))
+
+@pytest.mark.needs_metal
+def test_on_metal():
+    pass
+PYTHON
+    # expect PATTERN ARGUMENT...
+    expect() {
+        local output
+        output=$(PYMPSNN_BACKEND=portable ../bin/python -I -m pytest --strict-markers "${@:2}" 2>&1) || true
+        [[ $output == *$1* ]] || die "pytest ${*:2} should have printed '$1', and printed: $output"
+    }
+    expect "= 1 passed in" test_other.py
+    expect "pympsnn back end: portable*= 1 passed, 1 skipped in" test_user.py
+    expect "= 1 failed, 1 passed in" test_user.py --mps-require-metal
+    expect "(buffer: 1)*= 1 passed, 1 skipped, 1 error in" test_user.py --mps-check-leaks
+    echo "the pytest plugin works"
+)
+
 check_package() {
     require_compiler
     prepare package
@@ -24,6 +61,7 @@ check_package() {
         die "the package did not build"
     }
     try_install "$scratch/from-wheel" "$scratch"/dist/*-abi3-*.whl
+    try_plugin "$scratch/from-wheel"
     echo "== pip install from git, at the last commit"
     try_install "$scratch/from-git" "git+file://$PWD"
 }
