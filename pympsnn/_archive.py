@@ -3,6 +3,7 @@
 import hashlib
 import json
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,27 +13,40 @@ from ._arguments import Array, Bytes, memory
 from .errors import MPSValueError
 
 VERSION = 1
+LONGEST, LONGEST_HEADER = 32 << 30, 512 << 20  # bytes
 _LENGTH = struct.Struct("<Q")
 _DTYPES = {"F32": "<f4", "F16": "<f2", "U32": "<u4"}
 
 
-def _checksum(structure: str, tensors: dict[str, Any], payload: bytes | bytearray) -> str:
-    index = json.dumps(tensors, sort_keys=True)
-    return hashlib.sha256(structure.encode() + index.encode() + payload).hexdigest()
+def _checksum(structure: str, tensors: dict[str, Any], payload: Iterable[Any]) -> str:
+    digest = hashlib.sha256((structure + json.dumps(tensors, sort_keys=True)).encode())
+    for part in payload:
+        digest.update(part)
+    return digest.hexdigest()
 
 
-def write(structure: dict[str, Any]) -> bytes:
+def require_size(where: str, what: str, length: int, limit: int = LONGEST) -> None:
+    if length > limit:
+        raise MPSValueError(f"{where}: {what} takes {length:,} bytes; the limit is {limit:,}, so save it in parts")
+
+
+def write(structure: dict[str, Any], where: str = "archive") -> bytes:
     """Each array of the structure becomes a tensor, and leaves {"tensor": its name} in its place."""
     tensors: dict[str, Any] = {}
-    payload = bytearray()
+    arrays: list[tuple[Array, str]] = []
+    length = 0
 
     def hoist(values: Array) -> dict[str, str]:
-        name, start, dtype = str(len(tensors)), len(payload), f"{values.dtype.kind.upper()}{8 * values.itemsize}"
-        payload.extend(values.astype(_DTYPES[dtype]).tobytes())
-        tensors[name] = {"dtype": dtype, "shape": list(values.shape), "data_offsets": [start, len(payload)]}
+        nonlocal length
+        name, dtype = str(len(tensors)), f"{values.dtype.kind.upper()}{8 * values.itemsize}"
+        arrays.append((values, _DTYPES[dtype]))
+        tensors[name] = {"dtype": dtype, "shape": list(values.shape), "data_offsets": [length, length + values.nbytes]}
+        length += values.nbytes
         return {"tensor": name}
 
     text = json.dumps(structure, sort_keys=True, default=hoist)
+    require_size(where, "the archive", len(text) + length)  # before any array is copied
+    payload = [np.ascontiguousarray(values, dtype).reshape(-1).data for values, dtype in arrays]
     metadata = {
         "format": "pympsnn",
         "version": str(VERSION),
@@ -41,17 +55,24 @@ def write(structure: dict[str, Any]) -> bytes:
     }
     header = json.dumps({"__metadata__": metadata} | tensors).encode()
     header += b" " * (-len(header) % 8)
-    return _LENGTH.pack(len(header)) + header + payload
+    require_size(where, "the archive's header", len(header), LONGEST_HEADER)
+    require_size(where, "the archive", _LENGTH.size + len(header) + length)
+    return b"".join([_LENGTH.pack(len(header)), header, *payload])
 
 
-def _structure(text: str, tensors: dict[str, Any], payload: bytes) -> dict[str, Any]:
+def _structure(text: str, tensors: dict[str, Any], payload: memoryview) -> dict[str, Any]:
+    unclaimed = len(payload)
+
     def lower(entry: dict[str, Any]) -> object:
+        nonlocal unclaimed
         if entry.keys() != {"tensor"}:
             return entry
         tensor = tensors[entry["tensor"]]
         start, end = tensor["data_offsets"]
-        values = np.frombuffer(memoryview(payload)[start:end], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
-        if not values.size:  # such an array could claim any number of rows
+        values = np.frombuffer(payload[start:end], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        unclaimed -= values.nbytes
+        # An empty array could claim any number of rows, and bytes that are used again any amount of memory.
+        if not values.size or unclaimed < 0:
             raise ValueError
         return values
 
@@ -62,20 +83,24 @@ def read(where: str, data: Bytes) -> dict[str, Any]:
     def refuse(cause: str) -> MPSValueError:
         return MPSValueError(f"{where}: data {cause}; it must be the unchanged result of archive()")
 
-    raw = bytes(ffi.buffer(memory(where, "data", data)))
+    given = memory(where, "data", data)
+    require_size(where, "data", len(given))
+    raw = ffi.buffer(given)
     if raw[_LENGTH.size : _LENGTH.size + 1] != b"{":
         raise refuse("is not an archive")
     end = _LENGTH.size + _LENGTH.unpack_from(raw)[0]
     if end > len(raw):
         raise refuse(f"is cut short, with {len(raw)} of {end} bytes")
+    require_size(where, "the header of data", end - _LENGTH.size, LONGEST_HEADER)
     try:
         tensors = json.loads(raw[_LENGTH.size : end])
         metadata = tensors.pop("__metadata__")
         if metadata["format"] != "pympsnn":
             raise ValueError
         version = int(metadata["version"])
-        is_whole = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, raw[end:])
-        structure = _structure(metadata["structure"], tensors, raw[end:]) if is_whole else {}
+        payload = memoryview(raw[end:])  # a copy, which the caller cannot change once it is checked
+        is_whole = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, [payload])
+        structure = _structure(metadata["structure"], tensors, payload) if is_whole else {}
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
         raise refuse("is damaged, or not an archive of pympsnn") from None
     if version > VERSION:

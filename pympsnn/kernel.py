@@ -64,7 +64,7 @@ class MPSKernel(NativeObject):
 
     def archive(self) -> bytes:
         """The kernel as bytes that open on any back end, and hold no code. Mirrors ``encodeWithCoder:``."""
-        return _archive.write(self._describe())
+        return _archive.write(self._describe(), f"{self._name}.archive")
 
     @classmethod
     def unarchive(cls, data: Bytes, device: "MTLDevice") -> Self:

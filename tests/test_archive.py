@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import mmap
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from refusals import refused
 from support import ROOT, run_code
 
 import pympsnn as mps
+from pympsnn import _archive
 
 Adam = mps.MPSNNOptimizerAdam
 
@@ -132,6 +134,30 @@ def test_weights_are_tensors_that_the_checksum_covers(device, rng):
     for bad in (data[:-1], data[:-1] + bytes([data[-1] ^ 1])):
         with refused(ValueError, "checksum"):
             mps.MPSKernel.unarchive(bad, device)
+
+
+def test_what_is_too_large_is_refused_before_it_is_touched(device, tmp_path):
+    """The files are holes, and the array is a single value, so no test machine needs the memory."""
+
+    def unarchive(length, header_length):
+        with (tmp_path / "hole").open("w+b") as file:
+            file.write(header_length.to_bytes(8, "little") + b"{")
+            file.truncate(length)
+            Adam.unarchive(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), device)
+
+    with refused(ValueError, "unarchive: data takes 34,359,738,369 bytes", "34,359,738,368"):
+        unarchive(2**35 + 1, 8)
+    with refused(ValueError, "unarchive: the header of data takes 536,870,913 bytes", "536,870,912"):
+        unarchive(2**30, 2**29 + 1)
+    with refused(ValueError, "save: the archive takes", "34,359,738,368"):
+        _archive.write({"values": np.broadcast_to(np.float32(1), 2**33)}, "save")
+
+
+def test_a_small_archive_cannot_stand_for_a_large_one():
+    data = _archive.write({"values": [np.arange(6, dtype="f").reshape(2, 3).T]})
+    assert _archive.read("open", data)["values"][0].tolist() == [[0, 3], [1, 4], [2, 5]]
+    with refused(ValueError, "damaged"):
+        _archive.read("open", rewritten(data, lambda structure: {"values": structure["values"] * 2}))
 
 
 def test_any_structure_opens_or_raises_our_error(device, rng):
