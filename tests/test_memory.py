@@ -2,7 +2,7 @@ import os
 import textwrap
 
 import pytest
-from support import STANDIN, run_code
+from support import LONG, STANDIN, run_code
 
 # Each defines step(commands), which returns something to read once the command buffer has run.
 GRAPH = """
@@ -44,6 +44,7 @@ RECURRENT = """
     ("model", "steps"), [(GRAPH, 10_000), (CALLBACKS, 3000), (RECURRENT, 4000)], ids=["graph", "callbacks", "recurrent"]
 )
 def test_memory_is_flat_over_many_steps(model, steps):
+    steps = 100_000 if LONG else 3000 if STANDIN else steps
     start = """
         import gc, resource, sys
         from pympsnn import capi
@@ -63,10 +64,11 @@ def test_memory_is_flat_over_many_steps(model, steps):
             return peak, capi.live_objects(), len(gc.get_objects())
 
         gc.disable()  # a steady step must not rely on the cycle collector
-        print(*np.subtract(*[train(steps) for steps in (2000, {3000 if STANDIN else steps})][::-1]))
+        print(*np.subtract(*[train(steps) for steps in (2000, {steps})][::-1]))
     """
     code = "".join(map(textwrap.dedent, (start, model, measure)))
-    peak_bytes, native_objects, python_objects = map(int, run_code(code, timeout=600).split())
+    peak_bytes, native_objects, python_objects = map(int, run_code(code, timeout=3600).split())
+    print(f"grew by {peak_bytes} bytes, {native_objects} native and {python_objects} Python objects")
     assert native_objects == 0
     assert python_objects < 100
     assert peak_bytes < (512 if STANDIN or os.uname().sysname == "Linux" else 16_384) * 1024

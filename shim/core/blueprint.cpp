@@ -26,8 +26,7 @@ void Blueprint::list_outputs(const ImageNodes &image_nodes) {
     const auto give_back = [&](uint32_t image) {
         const auto &node = image_nodes[image];
         const bool is_source = !node->producer, is_first = image == results[0] && results_needed[0];
-        const auto source =
-            is_source ? std::find(sources.begin(), sources.end(), image) - sources.begin() : 0;
+        const auto source = std::lower_bound(sources.begin(), sources.end(), image) - sources.begin();
         intermediates.push_back({node, is_source,
                                  static_cast<uint32_t>(is_source  ? source
                                                        : is_first ? 0
@@ -54,11 +53,13 @@ void Blueprint::keep_side_effects() {
     std::vector<bool> is_read(images.size());
     for (uint32_t image : outputs)
         is_read[image] = true;
+    std::vector<size_t> places(images.size(), SIZE_MAX); // among the results
+    for (size_t i = 0; i < results.size(); i++)
+        places[results[i]] = i;
     for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
         const uint32_t image = op->flat.result;
         if ((op->settings.family->takes_labels || op->flat.exports_state) && !is_read[image]) {
-            const auto place =
-                static_cast<size_t>(std::find(results.begin(), results.end(), image) - results.begin());
+            const size_t place = std::min(places[image], results.size());
             if (place == results.size())
                 results.push_back(image);
             results_needed.resize(results.size());

@@ -9,6 +9,8 @@
 namespace core {
 namespace {
 
+constexpr size_t most_nodes = 500'000;
+
 template <class T>
 uint32_t append(std::vector<T> &list, T item) {
     list.push_back(std::move(item));
@@ -48,8 +50,11 @@ public:
     uint32_t visit(const Ref<ImageNode> &result) {
         std::vector<std::pair<FilterNode *, size_t>> stack; // a node, and how many of its inputs are done
         const auto enter = [&](FilterNode *node) {
-            if (!op_of_.count(node))
-                stack.emplace_back(node, 0);
+            if (op_of_.count(node))
+                return;
+            stack.emplace_back(node, 0);
+            require(b_.ops.size() + stack.size() <= most_nodes, "the results depend on more than ",
+                    most_nodes, " filter nodes, which is the limit; split them among several graphs");
         };
         for (enter(result->producer); !stack.empty();) {
             FilterNode &node = *stack.back().first;
