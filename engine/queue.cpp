@@ -4,6 +4,7 @@
 #include "cpu/threads.h"
 #include "profile.h"
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <list>
@@ -37,19 +38,31 @@ struct Job {
     std::shared_ptr<Profile> profile; // null unless it is timed
     size_t done = 0;                  // pieces
     double start = 0;
+    mpsnn_status outcome = MPSNN_OK;
+    const char *error = nullptr;
 };
+
+thread_local bool completes_here = false;
 
 // Never destroyed, so that a process can exit with work in flight.
 struct Runner {
     std::mutex mutex;
-    std::condition_variable has_work, idle;
+    std::condition_variable has_work, paused;
     std::list<Job> jobs;
-    bool is_taken = false; // a thread is running the first job
+    bool is_taken = false;      // a thread is running the first job
+    bool is_completing = false; // and has done its work
     bool started = false;
+    std::atomic<int> forks{0};        // that wait for a pause
     std::shared_ptr<Profile> profile; // the mutex covers every profile
     bool is_recording = false;
 
-    bool has_free_job() const { return !jobs.empty() && !is_taken; }
+    bool has_free_job() const { return !jobs.empty() && !is_taken && !forks; }
+
+    void start() {
+        if (!started)
+            std::thread(&Runner::serve, this).detach();
+        started = true;
+    }
 
     void run(Piece &piece, Profile *timed) {
         const double start = timed ? now() : 0;
@@ -62,17 +75,17 @@ struct Runner {
         }
     }
 
-    // Goes on until it meets a piece that it may not run. Returns whether the job has completed.
+    // Goes on until it meets a piece that it may not run. Returns whether the job is ready to complete.
     template <class MayRun>
     bool run(Job &job, const MayRun &may_run) {
         if (job.done == 0)
             job.start = now();
-        mpsnn_status outcome = MPSNN_OK;
-        const char *error = nullptr;
+        mpsnn_status &outcome = job.outcome;
+        const char *&error = job.error;
         try {
             const cpu::FloatMode mode;
             for (; job.done < job.work.size(); job.done++) {
-                if (!may_run(job.work[job.done]))
+                if (forks || !may_run(job.work[job.done]))
                     return false;
                 run(job.work[job.done], job.profile.get());
             }
@@ -87,7 +100,6 @@ struct Runner {
             error = "the engine could not run its work";
         }
         job.work.clear();
-        job.completion(job.context, outcome, error, job.start, now());
         return true;
     }
 
@@ -96,13 +108,18 @@ struct Runner {
         Job &job = jobs.front();
         is_taken = true;
         lock.unlock();
-        const bool has_completed = run(job, may_run);
+        const bool is_done = run(job, may_run);
         lock.lock();
-        is_taken = false;
-        if (has_completed)
+        paused.notify_all();
+        if (is_done) {
+            is_completing = completes_here = true;
+            lock.unlock();
+            job.completion(job.context, job.outcome, job.error, job.start, now());
+            lock.lock();
+            is_completing = completes_here = false;
             jobs.pop_front();
-        if (jobs.empty())
-            idle.notify_all();
+        }
+        is_taken = false;
     }
 
     void wake_if_needed(std::unique_lock<std::mutex> lock) {
@@ -122,20 +139,34 @@ struct Runner {
 
 Runner *runner = nullptr;
 
-// A fork waits for committed work. The child has none of our threads, so it starts new ones when needed.
+// A fork waits for the current piece only. It must not wait for a completion, whose handlers may need what
+// the forking thread holds, such as Python's lock.
+void pause_for_fork() {
+    std::unique_lock lock(runner->mutex);
+    runner->forks++;
+    runner->paused.wait(lock, [] { return !runner->is_taken || runner->is_completing; });
+    lock.release();
+}
+
+void resume_parent() {
+    runner->forks--;
+    runner->wake_if_needed(std::unique_lock(runner->mutex, std::adopt_lock));
+}
+
+// The child keeps the jobs but has none of our threads, unless a handler forked. It starts new ones when
+// needed, and repeats a completion that was under way.
+void resume_child() {
+    new (&runner->has_work) std::condition_variable;
+    new (&runner->paused) std::condition_variable;
+    runner->forks = 0;
+    runner->started = runner->is_taken = runner->is_completing = completes_here;
+    runner->mutex.unlock();
+    cpu::forget_threads();
+}
+
 void start_once() {
     runner = new Runner;
-    pthread_atfork(
-        [] {
-            std::unique_lock lock(runner->mutex);
-            runner->idle.wait(lock, [] { return runner->jobs.empty(); });
-            lock.release();
-        },
-        [] { runner->mutex.unlock(); },
-        [] {
-            runner = new (runner) Runner;
-            cpu::forget_threads();
-        });
+    pthread_atfork(pause_for_fork, resume_parent, resume_child);
 }
 
 std::unique_lock<std::mutex> lock_runner() {
@@ -148,10 +179,7 @@ std::unique_lock<std::mutex> lock_runner() {
 
 void commit(Commands &commands, mpsnn_completion completion, void *context) {
     auto lock = lock_runner();
-    if (!runner->started) {
-        std::thread(&Runner::serve, runner).detach();
-        runner->started = true;
-    }
+    runner->start();
     runner->jobs.push_back({{}, completion, context, runner->is_recording ? runner->profile : nullptr});
     runner->jobs.back().work.swap(commands.work);
     // Most commits are followed at once by a wait, which then does the work, so the runner sleeps a little
@@ -163,6 +191,11 @@ void commit(Commands &commands, mpsnn_completion completion, void *context) {
 
 void lend_thread(const void *context, double seconds) {
     auto lock = lock_runner();
+    try {
+        runner->start(); // in the child of a fork
+    } catch (const std::exception &) {
+        // The next wait tries again.
+    }
     if (seconds > 0 && runner->has_free_job() && runner->jobs.front().context == context)
         runner->take_first_job(lock, [&, end = now() + seconds](const Piece &piece) {
             return nominal_seconds(piece.cost) <= std::min(seconds, longest_piece) && now() < end;

@@ -47,6 +47,7 @@ if(MPSNN_PYTHON)
   # cffi's own header selects the limited API, so one module serves every later Python.
   Python_add_library(_mpsnn MODULE ${binding})
   set_target_properties(_mpsnn PROPERTIES SUFFIX .abi3.so INSTALL_RPATH ${origin}/lib)
+  target_include_directories(_mpsnn PRIVATE core)
   target_link_libraries(_mpsnn PRIVATE mpsnn)
   install(TARGETS _mpsnn LIBRARY DESTINATION pympsnn)
 endif()

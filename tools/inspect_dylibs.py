@@ -5,12 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-HEADER = Path(__file__).resolve().parent.parent / "shim/include/mpsnn.h"
+SHIM = Path(__file__).resolve().parent.parent / "shim"
+HEADERS = (SHIM / "include/mpsnn.h", SHIM / "core/interrupts.h")
 ENGINE = "libmpsnn_engine.dylib"
 
 
 def declared_functions() -> set[str]:
-    code = re.sub(r"/\*.*?\*/", "", HEADER.read_text(), flags=re.DOTALL)
+    code = re.sub(r"/\*.*?\*/", "", "".join(header.read_text() for header in HEADERS), flags=re.DOTALL)
     return set(re.findall(r"\b(mpsnn_\w+)\((?!\*)", code))
 
 
@@ -39,4 +40,4 @@ def problems(objdump: str, folder: Path) -> list[str]:
 if __name__ == "__main__":
     if trouble := problems(sys.argv[1], Path(sys.argv[2])):
         sys.exit("\n".join(trouble))
-    print(f"libmpsnn.dylib exports the {len(declared_functions())} functions of mpsnn.h, and nothing else")
+    print(f"libmpsnn.dylib exports the {len(declared_functions())} functions of its headers, and nothing else")

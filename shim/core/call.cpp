@@ -6,6 +6,7 @@
 #include <mutex>
 #include <pthread.h>
 #include <stdexcept>
+#include <unistd.h>
 #include <utility>
 
 namespace core {
@@ -15,6 +16,7 @@ thread_local char last_error[1024];
 thread_local uint64_t error_count;
 thread_local const char *subject = "libmpsnn";
 thread_local bool holds_lock;
+bool is_forbidden_child = false;
 
 // Never destroyed, so that other threads may still call while the process exits.
 std::mutex &core_mutex() {
@@ -135,6 +137,24 @@ mpsnn_status report_exception() noexcept {
     } catch (...) {
         return report(MPSNN_ERROR_BACKEND, "an unknown exception was thrown");
     }
+}
+
+void forbid_forked_children() {
+    pthread_atfork(nullptr, nullptr, [] { is_forbidden_child = true; });
+}
+
+void require_permitted_process() {
+    if (is_forbidden_child)
+        fail(MPSNN_ERROR_STATE,
+             "this process was forked from one that uses Metal, which does not survive that; "
+             "spawn it instead, or set PYMPSNN_BACKEND=portable");
+}
+
+ThreadExitTrap::ThreadExitTrap() : exceptions_(std::uncaught_exceptions()) {}
+
+ThreadExitTrap::~ThreadExitTrap() {
+    while (!has_returned_ && std::uncaught_exceptions() == exceptions_)
+        pause();
 }
 
 uint64_t errors_so_far() { return error_count; }

@@ -140,10 +140,15 @@ auto unlocked(Body body) {
 // Inside a catch block: records the exception as this thread's last error, and returns its status.
 mpsnn_status report_exception() noexcept;
 
+// For a back end that does not survive a fork. Every call is then refused in a child, releases too.
+void forbid_forked_children();
+void require_permitted_process();
+
 template <class Body>
 mpsnn_status call(const char *subject, Body body) noexcept {
     const Subject named(subject);
     try {
+        require_permitted_process();
         const Locked lock;
         body();
         return MPSNN_OK;
@@ -152,6 +157,24 @@ mpsnn_status call(const char *subject, Body body) noexcept {
     }
 }
 
+// While Python exits, it ends a thread that calls it by unwinding the stack, and the guard would answer that
+// with abort(). This puts such a thread to sleep until the process is gone.
+class ThreadExitTrap {
+public:
+    ThreadExitTrap();
+    ThreadExitTrap(const ThreadExitTrap &) = delete;
+    ~ThreadExitTrap();
+
+    int32_t passed(int32_t returned) {
+        has_returned_ = true;
+        return returned;
+    }
+
+private:
+    const int exceptions_;
+    bool has_returned_ = false;
+};
+
 // Runs a user's callback without the lock, and fails with what it returns unless that is 0.
 void callback_failed(int32_t returned, const std::string &name, uint64_t errors_before);
 uint64_t errors_so_far();
@@ -159,7 +182,11 @@ uint64_t errors_so_far();
 template <class Body>
 void run_callback(const std::string &name, Body body) {
     const uint64_t errors = errors_so_far();
-    if (const int32_t returned = unlocked(body))
+    const auto trapped = [&] {
+        ThreadExitTrap trap;
+        return trap.passed(body());
+    };
+    if (const int32_t returned = unlocked(trapped))
         callback_failed(returned, name, errors);
 }
 

@@ -91,7 +91,12 @@ Value Commands::get(mpsnn_property property) {
     const bool finished = submission->stage() >= Submission::Stage::Finished;
     switch (property) {
     case MPSNN_PROPERTY_COMMAND_QUEUE: return queue;
-    case MPSNN_PROPERTY_STATUS: return status_of(*submission);
+    case MPSNN_PROPERTY_STATUS: {
+        const uint64_t status = status_of(*submission);
+        if (status == MPSNN_COMMAND_BUFFER_STATUS_COMMITTED)
+            resume_inherited_work();
+        return status;
+    }
     case MPSNN_PROPERTY_ERROR: return submission->has_failed() ? Text(submission->error) : Text();
     case MPSNN_PROPERTY_OUTCOME: return finished ? submission->outcome : MPSNN_OK;
     case MPSNN_PROPERTY_GPU_START_TIME: return finished ? submission->start_time : 0.0;

@@ -1,5 +1,6 @@
 #include "cpu_updates.h"
 
+#include "interrupts.h"
 #include "matrix_kernel.h"
 
 #include <algorithm>
@@ -51,6 +52,7 @@ CpuUpdates::Job CpuUpdates::ask_data_source(const Blueprint::Op &op, uint32_t wh
         const Loan lent_weights(weights);
         const mpsnn_normalization_callbacks &n = source->normalization_callbacks;
         uint32_t succeeded = 1;
+        check_interrupts();
         run_callback("the data source's update on the CPU", [&] {
             return source->is_normalization
                        ? n.update_on_cpu[pair_of(what)](n.context, lent.data(), states.size(), &succeeded)
@@ -88,7 +90,9 @@ void CpuUpdates::schedule(Commands &commands, std::vector<Job> jobs) {
                 } catch (...) {
                     submission->update_failure = std::current_exception();
                 }
+            submission->updates_due--;
         });
+    submission->updates_due++;
 }
 
 void CpuUpdates::settle() {

@@ -3,6 +3,7 @@
 #include "selection.h"
 
 #include <cstdio>
+#include <string_view>
 #include <utility>
 
 namespace core {
@@ -21,7 +22,11 @@ Process &process() {
         auto fresh = std::make_unique<Process>(Process{select_backend(), {}});
         for (const mpsnn_device_facts &facts : fresh->selection.devices)
             fresh->devices.push_back(std::make_shared<Device>(facts));
+        if (chosen) // by another thread, while a trial had dropped the lock
+            return *chosen;
         chosen = fresh.release();
+        if (std::string_view(chosen->selection.name) == "metal")
+            forbid_forked_children();
     }
     return *chosen;
 }

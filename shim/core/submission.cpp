@@ -1,7 +1,11 @@
 #include "submission.h"
 
+#include "interrupts.h"
+
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <pthread.h>
 #include <utility>
 
 namespace core {
@@ -9,6 +13,34 @@ namespace {
 
 // The back end completes one buffer at a time, so a wait in a handler would never end.
 thread_local bool in_handler;
+
+constexpr double turn_seconds = 0.1;
+
+// Never destroyed, so that work may complete while the process exits.
+struct Shared {
+    std::mutex mutex;
+    std::map<void *, Ref<Submission>> in_flight; // by ticket
+    uintptr_t tickets = 0;
+    uint64_t forks = 0;
+    std::atomic<bool> has_inherited_work{false};
+};
+Shared &shared = *new Shared;
+
+// This comes before the handlers of the core's lock, so a fork takes the two locks in their usual order.
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { shared.mutex.lock(); }, [] { shared.mutex.unlock(); },
+                   [] {
+                       shared.forks++;
+                       shared.has_inherited_work = !shared.in_flight.empty();
+                       shared.mutex.unlock();
+                   });
+
+// What is returned ends outside the mutex.
+template <class Body>
+auto guarded(Body body) {
+    const std::lock_guard lock(shared.mutex);
+    return body();
+}
 
 bool has_ended(const Ref<Submission> &submission) {
     const Submission::Stage stage = submission->stage();
@@ -28,20 +60,47 @@ double Signal::Deadline::seconds_left() const {
               : INFINITY;
 }
 
+Signal::Signal() : forks_(shared.forks) {}
+
+Signal::~Signal() { forget_parents_waiters(); }
+
+// A condition variable would wait for ever for threads that the child does not have.
+void Signal::forget_parents_waiters() {
+    if (std::exchange(forks_, shared.forks) != shared.forks)
+        new (&changed_) std::condition_variable;
+}
+
+std::unique_lock<std::mutex> Signal::lock() {
+    std::unique_lock held(shared.mutex);
+    forget_parents_waiters();
+    return held;
+}
+
 void Signal::wait(const Deadline &deadline, const std::function<bool()> &ready,
-                  const std::function<void()> &prepare) {
-    if (const std::lock_guard lock(mutex_); ready())
+                  const std::function<void(const Deadline &)> &prepare) {
+    if (guarded([&] { return ready(); }))
         return;
     require_state(!in_handler,
                   "this would wait inside a completion handler; use an inbox, and wait on your own thread");
     const Unlocked scope;
-    if (prepare)
-        prepare();
-    std::unique_lock lock(mutex_);
-    if (!deadline.at)
-        changed_.wait(lock, ready);
-    else if (!changed_.wait_until(lock, *deadline.at, ready))
-        fail(MPSNN_ERROR_TIMEOUT, "the time ran out; call again to go on waiting");
+    resume_inherited_work();
+    for (;; check_interrupts()) {
+        const Deadline turn = deadline.at || !has_interrupt_check() ? deadline : Deadline(turn_seconds);
+        if (prepare)
+            prepare(turn);
+        auto held = lock();
+        if (!turn.at)
+            return changed_.wait(held, ready);
+        if (changed_.wait_until(held, *turn.at, ready))
+            return;
+        if (deadline.at)
+            fail(MPSNN_ERROR_TIMEOUT, "the time ran out; call again to go on waiting");
+    }
+}
+
+void resume_inherited_work() {
+    if (shared.has_inherited_work && shared.has_inherited_work.exchange(false))
+        unlocked([] { backend().commands_lend_thread(nullptr, 0); });
 }
 
 Submission::Submission(Ref<Traffic> traffic) : traffic_(std::move(traffic)) { traffic_->open++; }
@@ -49,15 +108,18 @@ Submission::Submission(Ref<Traffic> traffic) : traffic_(std::move(traffic)) { tr
 Submission::~Submission() { abandon(); }
 
 void Submission::wait(Stage wanted, const Signal::Deadline &deadline) {
-    const auto lend_thread = [&] {
+    const auto lend_thread = [&](const Signal::Deadline &turn) {
         if (const auto lend = backend().commands_lend_thread)
-            lend(this, may_finish_anywhere_ ? deadline.seconds_left() : 0);
+            lend(ticket_, may_finish_anywhere_ ? turn.seconds_left() : 0);
     };
     signal_.wait(
         deadline, [&] { return stage_ >= wanted; }, lend_thread);
 }
 
 void Submission::report_update_failure() {
+    require_state(stage_ != Stage::Settled || std::exchange(updates_due, 0) == 0,
+                  "this process was forked during an update on the CPU, which may be half done; wait for the "
+                  "command buffer before you fork");
     if (update_failure)
         std::rethrow_exception(std::exchange(update_failure, nullptr));
 }
@@ -72,12 +134,9 @@ void Submission::abandon() {
 }
 
 Native Submission::commit(const Ref<Submission> &self, const Native &commands, bool continues) {
-    Submission *context = (self->in_flight_ = self).get();
-    const mpsnn_completion completion = [](void *given, mpsnn_status status, const char *message,
-                                           double start, double end) {
-        const Ref<Submission> owner = std::move(static_cast<Submission *>(given)->in_flight_);
-        owner->finish(status, message, start, end);
-    };
+    self->ticket_ = guarded([&] {
+        return shared.in_flight.emplace(reinterpret_cast<void *>(++shared.tickets), self).first->first;
+    });
     self->may_finish_anywhere_ = self->handlers.empty();
     self->stage_ = Stage::Committed;
     self->traffic_->committed++;
@@ -85,35 +144,52 @@ Native Submission::commit(const Ref<Submission> &self, const Native &commands, b
     void *next = nullptr;
     const Unlocked scope;
     const mpsnn_status status =
-        backend().commands_commit(commands.get(), completion, context, continues ? &next : nullptr);
+        backend().commands_commit(commands.get(), complete, self->ticket_, continues ? &next : nullptr);
     if (status != MPSNN_OK) {
         const std::string message = backend().last_error();
-        completion(context, status, message.c_str(), 0, 0);
+        complete(self->ticket_, status, message.c_str(), 0, 0);
         fail(status, message);
     }
     return adopt(next);
 }
 
+void Submission::complete(void *ticket, mpsnn_status status, const char *message, double start, double end) {
+    const Ref<Submission> self = guarded([&] {
+        const auto found = shared.in_flight.find(ticket);
+        return found == shared.in_flight.end() ? nullptr : found->second;
+    });
+    if (self)
+        self->finish(status, message, start, end);
+}
+
+// A fork may cut this short anywhere. The child then runs it again, so no step may happen twice.
 void Submission::finish(mpsnn_status status, const char *message, double start, double end) {
-    kept.clear();
-    outcome = status;
-    start_time = start;
-    end_time = end;
-    try {
-        error = message ? message : "";
-    } catch (const std::bad_alloc &) {
-        // The status still tells of the failure.
-    }
-    traffic_->signal.change([&] { traffic_->committed--; });
+    guarded([&] { return std::exchange(kept, {}); });
+    traffic_->signal.change([&] {
+        if (std::exchange(has_outcome_, true))
+            return;
+        outcome = status;
+        start_time = start;
+        end_time = end;
+        try {
+            error = message ? message : "";
+        } catch (const std::bad_alloc &) {
+            // The status still tells of the failure.
+        }
+        traffic_->committed--;
+    });
     if (!handlers.empty()) {
         signal_.change([&] { stage_ = Stage::Finished; });
         in_handler = true;
-        for (const auto &handler : handlers)
-            handler(status);
+        while (handlers_started_ < handlers.size())
+            handlers[handlers_started_++](status);
         in_handler = false;
-        handlers.clear();
+        guarded([&] { return std::exchange(handlers, {}); });
     }
-    signal_.change([&] { stage_ = Stage::Settled; });
+    signal_.change([&] {
+        stage_ = Stage::Settled;
+        shared.in_flight.erase(ticket_);
+    });
 }
 
 void PendingWork::add(const Ref<Submission> &submission) {

@@ -12,7 +12,7 @@
 
 namespace core {
 
-// Something that other threads change and that a call can wait for.
+// Something that other threads change and that a call can wait for. All share one mutex, which a fork takes.
 class Signal {
 public:
     // The end of a wait that may take several turns. A negative time has no end.
@@ -22,24 +22,34 @@ public:
         std::optional<std::chrono::steady_clock::time_point> at;
     };
 
+    Signal();
+    ~Signal();
+
     // Calls `ready` under the mutex until it is true. Drops the core's lock meanwhile, and calls any
-    // `prepare` before it sleeps.
+    // `prepare` before it sleeps. A wait without an end goes in turns, and checks for interrupts between
+    // them.
     void wait(const Deadline &deadline, const std::function<bool()> &ready,
-              const std::function<void()> &prepare = nullptr);
+              const std::function<void(const Deadline &turn)> &prepare = nullptr);
 
     template <class Body>
     void change(Body body) {
         {
-            const std::lock_guard lock(mutex_);
+            const auto held = lock();
             body();
         }
         changed_.notify_all();
     }
 
 private:
-    std::mutex mutex_;
+    std::unique_lock<std::mutex> lock();
+    void forget_parents_waiters();
+
     std::condition_variable changed_;
+    uint64_t forks_; // how many had led to this process when `changed_` was made
 };
+
+// The child of a fork leaves the work that it inherited alone until it shows an interest. May drop the lock.
+void resume_inherited_work();
 
 // How many of a queue's command buffers are unfinished.
 struct Traffic {
@@ -71,12 +81,16 @@ public:
     std::string error;
     double start_time = 0, end_time = 0;
     std::exception_ptr update_failure; // of an update on the CPU. The core's lock covers it
+    uint32_t updates_due = 0;          // handlers with such updates, which have yet to return
 
 private:
+    static void complete(void *ticket, mpsnn_status status, const char *message, double start, double end);
     void finish(mpsnn_status status, const char *message, double start, double end);
 
     Ref<Traffic> traffic_;
-    Ref<Submission> in_flight_;        // itself, while the back end has its address
+    void *ticket_ = nullptr; // by which the back end knows it
+    bool has_outcome_ = false;
+    size_t handlers_started_ = 0;
     bool may_finish_anywhere_ = false; // it was committed without handlers
     Signal signal_;
     std::atomic<Stage> stage_{Stage::Open};

@@ -1,5 +1,7 @@
 #include "trial.h"
 
+#include "interrupts.h"
+
 #include <cerrno>
 #include <chrono>
 #include <csignal>
@@ -75,6 +77,7 @@ bool read_all(int descriptor, double seconds, std::string &output) {
     using Clock = std::chrono::steady_clock;
     const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
     while (Clock::now() < deadline) {
+        check_interrupts();
         pollfd watched{descriptor, POLLIN, 0};
         if (poll(&watched, 1, 50) <= 0)
             continue;
@@ -86,6 +89,16 @@ bool read_all(int descriptor, double seconds, std::string &output) {
         output.erase(0, output.size() > 4096 ? output.size() - 4096 : 0);
     }
     return false;
+}
+
+// The verdict is in the output, because a host that ignores SIGCHLD leaves no status to collect.
+int collect(pid_t child, bool has_ended) {
+    if (!has_ended)
+        kill(child, SIGKILL);
+    int status = 0;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+    }
+    return status;
 }
 
 std::string last_line(std::string output) {
@@ -107,13 +120,16 @@ std::string run_trial(const std::string &program, size_t index) {
     if (const int error = start(program, index, pipe, child))
         return text(program, " could not be started: ", std::strerror(error));
     std::string output;
-    const bool ended = read_all(pipe.ends[0], seconds, output);
-    if (!ended)
-        kill(child, SIGKILL);
-    // The verdict is in the output, because a host that ignores SIGCHLD leaves no status to collect.
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+    bool ended = false;
+    const Unlocked scope;
+    try {
+        ended = read_all(pipe.ends[0], seconds, output);
+    } catch (...) {
+        collect(child, false);
+        throw;
     }
+    const int status = collect(child, ended);
+    check_interrupts(); // Ctrl-C ends the child too, which says nothing about the device
     const std::string said = last_line(output);
     if (!ended)
         return text("it gave no result within ", seconds, " seconds");
