@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
 from . import errors
@@ -16,7 +17,7 @@ except ModuleNotFoundError as error:
         "or `./build.sh` and then .venv/bin/python."
     ) from None
 
-__all__ = ["check", "error_for", "ffi", "lib", "shielded", "unclaimed", "wait"]
+__all__ = ["TURN", "check", "define_callback", "error_for", "exception_of", "ffi", "lib", "unclaimed", "wait"]
 
 if lib.mpsnn_abi_version() < lib.MPSNN_ABI_VERSION:
     raise ImportError(
@@ -39,28 +40,36 @@ _ERRORS: dict[int, type[errors.MPSError]] = {
 _raised: dict[int, BaseException] = {}
 _tickets = itertools.count()
 
+TURN = 0.1  # seconds that a wait may go without hearing Ctrl-C
+
 
 def error_for(status: int, message: str) -> errors.MPSError:
     return _ERRORS.get(status, errors.MPSError)(message)
 
 
+def exception_of(status: int) -> BaseException:
+    """What the status of this thread's latest call stands for."""
+    if status in _raised:
+        return _raised.pop(status)
+    return error_for(status, ffi.string(lib.mpsnn_last_error()).decode(errors="replace"))
+
+
 def check(status: int) -> None:
     """Raise the exception that a status of the C library stands for."""
     if status:
-        if status in _raised:
-            raise _raised.pop(status)
-        raise error_for(status, ffi.string(lib.mpsnn_last_error()).decode(errors="replace"))
+        raise exception_of(status)
 
 
-def shielded(body: Callable[..., None], *arguments: Any) -> int:
-    """Run the body of a callback, and return the status for the C library."""
-    try:
-        body(*arguments)
-    except BaseException as error:
-        ticket = -1 - next(_tickets) % 2**30
-        _raised[ticket] = error
-        return ticket
-    return 0
+def _ticket_for(_kind: object, error: BaseException, trace: TracebackType | None) -> int:
+    ticket = -1 - next(_tickets) % 2**30
+    _raised[ticket] = error.with_traceback(trace)
+    return ticket
+
+
+def define_callback(function: str, body: Callable[..., int]) -> None:
+    """Give its body to a function that tools/emit_cffi.py declares. The body returns 0, or raises."""
+    # No `try` would do: a Ctrl-C that came while the library worked is raised before the body's first line.
+    ffi.def_extern(function, error=lib.MPSNN_ERROR_STATE, onerror=_ticket_for)(body)
 
 
 def unclaimed() -> list[BaseException]:
@@ -70,6 +79,6 @@ def unclaimed() -> list[BaseException]:
 
 def wait(function: Callable[..., int], *arguments: Any) -> None:
     """Call a function whose last parameter is a time limit, in turns short enough for Ctrl-C to be heard."""
-    while (status := function(*arguments, 0.1)) == lib.MPSNN_ERROR_TIMEOUT:
+    while (status := function(*arguments, TURN)) == lib.MPSNN_ERROR_TIMEOUT:
         pass
     check(status)

@@ -4,7 +4,7 @@ import itertools
 import weakref
 from typing import Any, Generic, Self, TypeVar
 
-from ._abi import ffi, shielded
+from ._abi import define_callback, ffi
 from ._object import get_uint
 from .errors import MPSStateError
 
@@ -24,15 +24,16 @@ def context_of(receiver: object) -> Any:
 def route(function: str, what: str, method: str, *leading: object) -> None:
     """Have a function that tools/emit_cffi.py declares call a method of its context's receiver."""
 
-    def call(context: Any, *arguments: object) -> None:
+    def call(context: Any, *arguments: object) -> int:
         receiver = _receivers.get(int(ffi.cast("uintptr_t", context)))
         if receiver is None:
             raise MPSStateError(
                 f"{what} has been collected; keep the Python node, graph or kernel while you use its handle"
             )
         getattr(receiver, method)(*leading, *arguments)
+        return 0
 
-    ffi.def_extern(function)(lambda *arguments: shielded(call, *arguments))
+    define_callback(function, call)
 
 
 def overrides(target: object, protocol: type, method: str) -> bool:

@@ -5,15 +5,29 @@ import itertools
 import os
 import sys
 import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ._abi import check, ffi, lib, unclaimed
+from ._abi import TURN, check, exception_of, ffi, lib, unclaimed
 from ._object import new_handle
 
 _STOP = 0
+_FORK_PATIENCE, _EXIT_PATIENCE = 0.5, 5  # seconds
+
+
+class _Unheard:
+    """Prints an exception that nobody has taken. A __del__ on every handler could swallow a Ctrl-C."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.errors = [error]
+
+    def __del__(self, show: Callable[..., None] = traceback.print_exception, system: Any = sys) -> None:
+        for error in self.errors:
+            print("Exception in a completion handler, whose buffer nobody waited on:", file=system.stderr)
+            show(error)
 
 
 class Handler:
@@ -22,7 +36,7 @@ class Handler:
     def __init__(self, commands: Any, block: Callable[[Any], object]) -> None:
         self.token = next(_tokens)
         self.follows_updates = False
-        self.error: BaseException | None = None
+        self.failure: _Unheard | None = None
         self.call: tuple[Any, Callable[[Any], object]] | None = (commands, block)
 
     def run(self) -> None:
@@ -31,22 +45,17 @@ class Handler:
             try:
                 block(commands)
             except BaseException as error:
-                self.error = error
+                self.failure = _Unheard(error)
 
     @property
     def has_news(self) -> bool:
         # Only a wait can tell whose an unclaimed exception is.
-        return bool(self.call or self.error is not None or (self.follows_updates and unclaimed()))
+        return bool(self.call or self.failure or (self.follows_updates and unclaimed()))
 
     def take_error(self) -> BaseException:
-        error, self.error = self.error, None
-        assert error is not None
-        return error
-
-    def __del__(self, show: Callable[..., None] = traceback.print_exception, system: Any = sys) -> None:
-        if self.error is not None:
-            print("Exception in a completion handler, whose buffer nobody waited on:", file=system.stderr)
-            show(self.error)
+        failure, self.failure = self.failure, None
+        assert failure is not None
+        return failure.errors.pop()
 
 
 class _Dispatcher:
@@ -61,7 +70,12 @@ class _Dispatcher:
 
     def _serve(self) -> None:
         token = ffi.new("uint64_t *")
-        while lib.mpsnn_inbox_take(self.inbox, -1, token) == lib.MPSNN_OK and token[0] != _STOP:
+        while True:
+            # With no limit this thread would wake all the time, to look for Ctrl-C.
+            if (status := lib.mpsnn_inbox_take(self.inbox, 86400, token)) == lib.MPSNN_ERROR_TIMEOUT:
+                continue
+            if status != lib.MPSNN_OK or token[0] == _STOP:
+                return
             self._run(token[0])
             with self.progress:
                 self.progress.notify_all()
@@ -99,6 +113,26 @@ def expect_callbacks(commands: Any, receivers: object) -> None:
     root._handlers[-1].follows_updates = True
 
 
+class UpdateFailure:
+    """Takes the exception of a buffer's updates on the CPU, for one handler, whichever thread comes first."""
+
+    def __init__(self, commands: Any) -> None:
+        self._commands, self._lock = commands, threading.Lock()
+        self._error: BaseException | None = None
+
+    def collect(self) -> BaseException | None:
+        """Wait for the updates. Where no wait is allowed, it does nothing."""
+        status, handle = lib.MPSNN_ERROR_TIMEOUT, self._commands._handle
+        while status == lib.MPSNN_ERROR_TIMEOUT:
+            with self._lock:
+                status = lib.mpsnn_command_buffer_wait(handle, TURN)
+                if status not in (lib.MPSNN_OK, lib.MPSNN_ERROR_TIMEOUT):
+                    error = exception_of(status)
+                    if lib.mpsnn_command_buffer_wait(handle, 0) == lib.MPSNN_OK:  # so it was no refusal
+                        self._error = error
+        return self._error
+
+
 def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
     """Commit with one of the C functions, and keep the root buffer's handlers until they have run."""
     turn = next(_turns)
@@ -126,7 +160,18 @@ def wait_for_handlers(commands: Any) -> None:
 
     due = list(filter(is_due, (*commands._handlers, *list(dispatcher.committed.values()))))
     with dispatcher.progress:
-        dispatcher.progress.wait_for(lambda: not any(handler.call for handler in due))
+        while any(handler.call for handler in due):
+            dispatcher.progress.wait(TURN)  # a signal that another thread receives would not wake this one
+
+
+def _await_updates(seconds: float) -> None:
+    """Wait for the committed updates on the CPU, and leave their exceptions to the usual calls."""
+    if (dispatcher := _dispatcher) is None:
+        return
+    end = time.monotonic() + seconds
+    for handler in list(dispatcher.committed.values()):
+        while handler.follows_updates and handler.call and time.monotonic() < end:
+            time.sleep(0.001)
 
 
 @atexit.register
@@ -135,9 +180,10 @@ def _stop() -> None:
     if _dispatcher:
         for handler in list(_dispatcher.committed.values()):
             if handler.follows_updates and (call := handler.call):
-                lib.mpsnn_command_buffer_wait(call[0]._handle, -1)
+                while lib.mpsnn_command_buffer_wait(call[0]._handle, TURN) == lib.MPSNN_ERROR_TIMEOUT:
+                    pass
         lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
-        _dispatcher.thread.join(timeout=5)
+        _dispatcher.thread.join(timeout=_EXIT_PATIENCE)
         _forget()  # so that a later exit function does not wait for this thread
         for error in unclaimed():
             print("Exception in a callback, whose buffer nobody waited on:", file=sys.stderr)
@@ -149,4 +195,5 @@ def _forget() -> None:
     _dispatcher, _starting = None, threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget)
+# A fork must not wait without end, since an update may need a lock that the forking thread holds.
+os.register_at_fork(before=lambda: _await_updates(_FORK_PATIENCE), after_in_child=_forget)

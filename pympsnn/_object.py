@@ -19,32 +19,28 @@ _wrappers: "dict[int, weakref.ref[Any]]" = {}
 classes: dict[str, type["NativeObject"]] = {}
 
 
-class _Reference:
-    """Releases a handle when its wrapper is gone.
+# No Python may run when a wrapper ends: Ctrl-C could be raised there, and would be lost. So its handle is released by
+# ffi.gc(), and its entry is listed here, for the next new wrapper to remove.
+_ended: "dict[int, weakref.ref[Any]]" = {}
+_end = _ended.__setitem__
+_HANDLE = ffi.typeof("mpsnn_handle")
 
-    The wrapper's own __del__ would be too early: `_wrappers` still has it then, and could give it to another thread.
-    """
 
-    __slots__ = ("entry", "handle")
-
-    def __init__(self, wrapper: object, handle: int) -> None:
-        self.handle = handle
-        self.entry = weakref.ref(wrapper)
-
-    # These are bound here because a module's names may be gone when the interpreter exits.
-    def __del__(self, release: Callable[[int], int] = lib.mpsnn_release, wrappers: dict[int, Any] = _wrappers) -> None:
-        handle = self.handle
+def _forget_ended() -> None:
+    while _ended:
+        try:
+            handle, entry = _ended.popitem()
+        except KeyError:  # another thread took the last
+            return
         # The handle may have a new wrapper by now. No call comes between the test and the removal, so no thread does.
-        if handle in wrappers and wrappers[handle] is self.entry:
-            del wrappers[handle]
-        release(handle)
+        if handle in _wrappers and _wrappers[handle] is entry:
+            del _wrappers[handle]
 
 
 class NativeObject(Strict):
     """Owns one reference to a handle."""
 
     _handle = 0
-    _reference: _Reference
     _made_by: ClassVar[str] = "use one of its subclasses"
     _shown: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
 
@@ -60,7 +56,8 @@ class NativeObject(Strict):
     def _own(self, handle: int) -> None:
         """Takes over a reference. Other threads find the wrapper only once it is whole."""
         self._adopt(handle)
-        _wrappers[handle] = self._reference.entry
+        _forget_ended()
+        _wrappers[handle] = weakref.ref(self, functools.partial(_end, handle))
 
     def _adopt(self, handle: int) -> None:
         """Subclasses add what they keep beside the handle."""
@@ -68,7 +65,7 @@ class NativeObject(Strict):
             lib.mpsnn_release(handle)
             raise MPSTypeError(f"{self._name} is initialized already; make a new one")
         attributes = self.__dict__  # quicker than through Strict
-        attributes["_handle"], attributes["_reference"] = handle, _Reference(self, handle)
+        attributes["_handle"], attributes["_reference"] = handle, ffi.gc(ffi.cast(_HANDLE, handle), lib.mpsnn_release)
 
     @functools.cached_property  # which, unlike a property, lets a subclass have an attribute of this name
     def _name(self) -> str:

@@ -1,6 +1,7 @@
 """Batches, and Apple's functions on them. Any sequence of images or states serves as a batch too."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
 from ._abi import check, ffi, lib
@@ -25,6 +26,7 @@ class Batch(Sequence[T]):
 
     _element: ClassVar[str]
     _handles: Any = ()
+    _reference: object
     _objects: Sequence[T] | None = ()  # if None, the batch owns the handles itself
     _kept: object = None  # what each element must keep alive, once it has a Python object
 
@@ -36,11 +38,9 @@ class Batch(Sequence[T]):
     def _owning(cls, handles: Any) -> Self:
         batch = cls.__new__(cls)
         batch._handles, batch._objects = handles, None
+        # Not in __del__, where a Ctrl-C would be lost.
+        batch._reference = ffi.gc(ffi.cast("size_t", len(handles)), partial(lib.mpsnn_release_all, handles))
         return batch
-
-    def __del__(self, release: Callable[..., int] = lib.mpsnn_release_all) -> None:
-        if self._objects is None:
-            release(self._handles, len(self._handles))
 
     def __len__(self) -> int:
         return len(self._handles)

@@ -108,7 +108,7 @@ class MTLCommandBuffer(NativeObject):
             if commands._turn < root._turn and any(handler.follows_updates for handler in commands._handlers):
                 wait(lib.mpsnn_command_buffer_wait, commands._handle)
             for handler in commands._handlers:
-                if handler.error is not None:
+                if handler.failure:
                     raise handler.take_error()
 
     def __enter__(self) -> Self:

@@ -57,6 +57,7 @@ class MPSNNGraph(MPSKernel, Allocating):
     _kept: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
     _updates_on_cpu = False
     _queue: "MTLCommandQueue | None" = None
+    _async_failure: _completion.UpdateFailure | None = None  # which the next encode or reload must leave alone
 
     format = Property(
         MPSImageFeatureChannelFormat,
@@ -192,7 +193,13 @@ class MPSNNGraph(MPSKernel, Allocating):
 
     def reload_from_data_sources(self) -> None:
         """Wait for its committed work, then read all its weights again. Mirrors ``reloadFromDataSources``."""
+        self._collect_async_failure()
         check(lib.mpsnn_graph_reload(self._handle))
+
+    def _collect_async_failure(self) -> None:
+        if failure := self._async_failure:
+            failure.collect()
+            self._async_failure = None
 
     def read_count_for_source_image(self, index: int) -> int:
         """What an encode takes from a temporary source: always 1. Mirrors ``readCountForSourceImageAtIndex:``."""
@@ -274,6 +281,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         """Start it on a queue of its own, and return the image that will hold the result if that is needed.
 
         `completion_handler(result, error)` then runs on the handlers' thread, with None for the result after an error.
+        If an update on the CPU raised, that exception is the `__cause__` of the error.
         Mirrors ``executeAsyncWithSourceImages:completionHandler:``.
         """
         where = "MPSNNGraph.execute_async"
@@ -290,8 +298,18 @@ class MPSNNGraph(MPSKernel, Allocating):
         except BaseException:
             lib.mpsnn_command_buffer_discard(commands._handle)
             raise
-        commands.add_completed_handler(lambda done: completion_handler(None if done.error else result, done.error))
+        failure = _completion.UpdateFailure(commands) if self._updates_on_cpu else None
+
+        def report(done: "MTLCommandBuffer") -> None:
+            error = done.error
+            if failure and (cause := failure.collect()) is not None:
+                error = MPSError(f"{where}: an update on the CPU raised {cause!r}")
+                error.__cause__ = cause
+            completion_handler(None if error else result, error)
+
+        commands.add_completed_handler(report)
         commands.commit()
+        self._async_failure = failure
         return result
 
     def _encode(
@@ -323,6 +341,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         if made_states is not None:
             arguments.destination_state_count = count = size * len(self._tags["result_state_handles"])
             arguments.destination_states = left = ffi.new("mpsnn_handle[]", count)
+        self._collect_async_failure()
         status = lib.mpsnn_graph_encode(self._handle, commands_of(where, command_buffer), arguments)
         allocators.lent.images = None
         # A status below 0 is a callback's exception, before which some updates may have been encoded.

@@ -5,6 +5,7 @@ import threading
 import traceback
 import weakref
 from functools import partial
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -252,6 +253,32 @@ def test_an_exception_before_commit_and_continue_comes_back_from_the_wait(device
     with pytest.raises(ZeroDivisionError):
         commands.wait_until_completed()
     commands.wait_until_completed()
+
+
+@pytest.mark.parametrize("is_hurried", [False, True])
+def test_an_exception_goes_to_the_handler_of_execute_async(device, queue, rng, is_hurried):
+    """Also when the next encode comes before the handler has had its turn."""
+    failures = [ZeroDivisionError()]
+
+    def update(*_):
+        if failures:
+            raise failures.pop()
+
+    node = mps.MPSCNNConvolutionNode(image(), with_update(update)(np.ones((1, 1, 1, 1))))
+    graph = graph_of(device, *assign(node, training_style=CPU).training_graph())
+    source, outcomes, turn = mps.MPSImage.from_numpy(device, np.ones((1, 1, 1), "f")), SimpleQueue(), threading.Event()
+    if is_hurried:
+        (blocker := queue.command_buffer()).add_completed_handler(lambda _: turn.wait(60))
+        blocker.commit()
+    graph.execute_async([source], lambda *outcome: outcomes.put(outcome))
+    first = None if is_hurried else outcomes.get(timeout=60)
+    graph.execute_async([source], lambda *outcome: outcomes.put(outcome))
+    turn.set()
+    (nothing, error), (result, no_error) = first or outcomes.get(timeout=60), outcomes.get(timeout=60)
+    assert (nothing, type(error), type(error.__cause__)) == (None, mps.MPSError, ZeroDivisionError)
+    assert (result.numpy().item(), no_error) == (1, None)
+    with queue.command_buffer() as last:  # after which the handlers have let go
+        last.add_completed_handler(lambda _: None)
 
 
 def test_an_exception_that_nothing_brings_back_is_printed_at_exit():

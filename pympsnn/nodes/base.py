@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, overload
 
-from .._abi import check, ffi, lib, shielded
+from .._abi import check, define_callback, ffi, lib
 from .._arguments import MaybeNone, fill_floats, merge, wrong_type
 from .._bridge import NativeSource
 from .._callbacks import Hook
@@ -245,11 +245,12 @@ def _copy_handle(gradient: MPSNNFilterNode, _forward: object, source: MPSNNImage
     gradient.result_image.handle = source.handle
 
 
-def _visit(context: Any, *handles: int) -> None:
+def _visit(context: Any, *handles: int) -> int:
     handler, seen = _walks[int(ffi.cast("uintptr_t", context))]
     nodes = [borrow(handle) if handle else None for handle in handles]
     seen.append(nodes[0])
     handler(*nodes)  # type: ignore[arg-type]
+    return 0
 
 
-ffi.def_extern("pympsnn_gradient_handler")(lambda *arguments: shielded(_visit, *arguments))
+define_callback("pympsnn_gradient_handler", _visit)
