@@ -14,6 +14,7 @@ usage: ./build.sh [COMMAND] [ARGUMENTS]
   bench          time the workloads beside PyTorch and ONNX Runtime; see bench --help
   check-metal    check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
   check-neon     run the numerical tests on the NEON kernels, under QEMU on Debian; takes pytest's arguments
+  check-threads  train on several threads at once, under ThreadSanitizer
   check-package  install a wheel built from the sdist, and from git, and run each outside the checkout
   lint           ruff, mypy and clang-format
 
@@ -49,6 +50,11 @@ check-metal)
 check-neon)
     source tools/check_neon.sh
     check_neon "$@"
+    ;;
+check-threads)
+    source tools/check_metal.sh
+    source tools/check_threads.sh
+    check_threads
     ;;
 check-package)
     source tools/check_package.sh

@@ -11,7 +11,7 @@
 namespace engine::cpu {
 namespace {
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(MPSNN_BASELINE_ONLY)
 struct X86Features {
     bool avx2, avx512;
 };
@@ -33,7 +33,7 @@ X86Features x86_features() {
 // The best comes first.
 std::vector<Isa> usable() {
     std::vector<Isa> sets;
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(MPSNN_BASELINE_ONLY)
     const X86Features features = x86_features();
     if (features.avx512)
         sets.push_back(avx512_isa());

@@ -1,0 +1,106 @@
+// Several threads train at once, under ThreadSanitizer, and must get the bits that each job gives alone.
+#include "jobs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <iterator>
+#include <thread>
+#include <unistd.h>
+
+namespace {
+
+constexpr Numbers (*jobs[])(const Bench &) = {train_graph, train_graph_on_cpu, train_kernels, train_lstm,
+                                              train_gru};
+
+void release_here(mpsnn_handle handle) { check(mpsnn_release(handle)); }
+
+// Releases handles on a thread of its own.
+class Undertaker {
+public:
+    Undertaker() {
+        check(mpsnn_inbox_create(&inbox_));
+        thread_ = std::thread([this] {
+            for (uint64_t handle = 0; check(mpsnn_inbox_take(inbox_, -1, &handle)), handle;)
+                release_here(handle);
+        });
+    }
+
+    ~Undertaker() {
+        take(0);
+        thread_.join();
+        release_here(inbox_);
+    }
+
+    void take(mpsnn_handle handle) const { check(mpsnn_inbox_post(inbox_, handle)); }
+
+private:
+    mpsnn_inbox inbox_ = 0;
+    std::thread thread_;
+};
+
+template <class Body>
+void on_new_queue(const Body &body) {
+    Bench bench{0, 0, release_here};
+    check(mpsnn_device_preferred(0, &bench.device));
+    check(mpsnn_queue_create(bench.device, &bench.queue));
+    body(bench);
+    release_here(bench.queue);
+    release_here(bench.device);
+}
+
+// Runs every job twice over, all at once. `around(job)` gives a job its bench.
+template <class Around>
+std::vector<Numbers> together(const Around &around) {
+    std::vector<Numbers> results(2 * std::size(jobs));
+    std::vector<std::thread> threads;
+    for (size_t i = 0; i < results.size(); i++)
+        threads.emplace_back(
+            [&, i] { around([&](const Bench &bench) { results[i] = jobs[i % std::size(jobs)](bench); }); });
+    for (std::thread &thread : threads)
+        thread.join();
+    return results;
+}
+
+// Two threads write to one variable, to show that the sanitizer is awake.
+int race() {
+    static int unguarded;
+    std::thread first([] { unguarded++; }), second([] { unguarded++; });
+    first.join();
+    second.join();
+    return unguarded == 0;
+}
+
+} // namespace
+
+int main(int count, char **arguments) {
+    std::fputs("started\n", stderr); // tools/check_threads.sh tries again if the sanitizer dies before this
+    alarm(600);                      // a deadlock fails too
+    if (count > 1 && std::strcmp(arguments[1], "race") == 0)
+        return race();
+
+    // This comes first, so that the threads also meet in choosing the back end and starting the engine.
+    const auto apart = together([](const auto &job) { on_new_queue(job); });
+    std::vector<Numbers> shared;
+    on_new_queue([&](Bench bench) {
+        const Undertaker undertaker;
+        bench.release = [&](mpsnn_handle handle) { undertaker.take(handle); };
+        check(mpsnn_profile_begin(bench.device));
+        shared = together([&](const auto &job) { job(bench); });
+        check(mpsnn_profile_end(bench.device));
+    });
+    on_new_queue([&](const Bench &bench) {
+        contend(bench, 4);
+        for (size_t i = 0; i < std::size(jobs); i++) {
+            const Numbers alone = jobs[i](bench);
+            expect(std::any_of(alone.begin(), alone.end(), [](float value) { return std::isnormal(value); }),
+                   "a job computes something");
+            for (size_t copy : {i, i + std::size(jobs)})
+                expect(apart[copy] == alone && shared[copy] == alone, "company changes no result");
+        }
+    });
+    std::printf("%zu threads trained at once, on their own queues and on one, without a race\n",
+                apart.size());
+    return 0;
+}

@@ -1,0 +1,26 @@
+# `./build.sh check-threads`: the program in tests/threads, with the core and the engine, under ThreadSanitizer.
+# Sourced after setup.sh and check_metal.sh.
+
+check_threads() {
+    local flags="-fsanitize=thread -gline-tables-only" program=build/threads/tests/threads/mpsnn_threads
+    local launcher=() output attempt
+    prepare
+    # Without optimization the build is several times quicker, and no access is hidden from the sanitizer.
+    build_with_clang threads -DMPSNN_THREADS=ON -DMPSNN_PYTHON=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags"
+
+    # Newer Linux kernels spread addresses more widely than this sanitizer expects, and it then dies before main().
+    # Fixed addresses cure that. Where a container forbids them, some starts still work.
+    setarch -R true 2>/dev/null && launcher=(setarch -R)
+    run_sanitized() {
+        for attempt in $(seq 200); do
+            output=$(TSAN_OPTIONS=halt_on_error=1 PYMPSNN_BACKEND=portable PYMPSNN_KERNELS= PYMPSNN_THREADS=3 \
+                ${launcher[@]+"${launcher[@]}"} $program "$@" 2>&1) && return
+            [[ $output == started* ]] && return 1
+        done
+        die "ThreadSanitizer cannot start here; try: sudo sysctl vm.mmap_rnd_bits=28"$'\n'"$output"
+    }
+
+    ! run_sanitized race && [[ $output == *"data race"* ]] || die "ThreadSanitizer missed a deliberate race: $output"
+    run_sanitized || die "$output"
+    echo "check-threads: ${output#started?}"
+}
