@@ -43,6 +43,11 @@ add_library(mpsnn_warnings INTERFACE)
 target_compile_options(mpsnn_warnings INTERFACE -Wall -Wextra $<$<BOOL:${MPSNN_WERROR}>:-Werror>
                                                 $<$<BOOL:${APPLE}>:-Wunguarded-availability>)
 
+if(MPSNN_STANDIN)
+  target_compile_options(mpsnn_warnings INTERFACE
+                         $<$<COMPILE_LANGUAGE:CXX>:-include${PROJECT_SOURCE_DIR}/tests/standin/darwin_integers.h>)
+endif()
+
 # Hiding by default is not enough, since templates of the standard library mark themselves visible.
 function(mpsnn_export_only target pattern)
   set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden OBJC_VISIBILITY_PRESET hidden)

@@ -15,7 +15,7 @@ public:
                     .offsets;
         span_ = extent(k.kernel_height, k.dilation_y);
         // Enough rows to repay those that two bands share.
-        const size_t wanted = std::max(2 * span_, 48 * 1024 / (frame.row_floats() * k.stride_y));
+        const size_t wanted = std::max<size_t>(2 * span_, 48 * 1024 / (frame.row_floats() * k.stride_y));
         per_image_ = std::min<size_t>(
             s.result.height, std::max(pieces(s.result.height, wanted), pieces(thread_count(), s.batch)));
         height_ = pieces(s.result.height, per_image_);

@@ -61,7 +61,7 @@ void Gather::spread(const float *from, size_t batch, const mpsnn_size &size, flo
                     size_t skipped) const {
     const size_t channels = deep_.size(), row_floats = across_.size() * channels,
                  target_floats = size.width * size.channels;
-    const size_t room = size.channels - std::min(size.channels, skipped);
+    const size_t room = size.channels - std::min<size_t>(size.channels, skipped);
     const bool is_plain = has_plain_channels_ && deep_[0] == 0 && channels <= room;
     // Each row of the target has one thread, which finds the rows that came from it.
     std::vector<std::vector<size_t>> readers(size.height);
