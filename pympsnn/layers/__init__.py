@@ -6,6 +6,7 @@ A layer is fixed unless it is given an optimizer, and one optimizer may serve an
 from ._base import Layer
 from ._convolution import Convolution, ConvolutionTranspose, DepthwiseConvolution, FullyConnected
 from ._normalization import BatchNormalization, GroupNormalization, InstanceNormalization
+from ._recurrent import Recurrent
 
 __all__ = [
     "BatchNormalization",
@@ -16,4 +17,5 @@ __all__ = [
     "GroupNormalization",
     "InstanceNormalization",
     "Layer",
+    "Recurrent",
 ]

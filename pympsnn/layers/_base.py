@@ -18,15 +18,15 @@ Floats = NDArray[np.float32]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def as_floats(where: str, name: str, value: object, shape: tuple[int, ...]) -> Floats:
-    """A float32 copy of real numbers in that shape."""
+def as_floats(where: str, name: str, value: object, shape: tuple[int, ...] | None = None) -> Floats:
+    """A float32 copy of real numbers, which must have any shape that is given."""
     try:
         values = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):  # ragged lists, and tensors that refuse
         raise wrong_type(where, name, value, "an array of real numbers") from None
     if values.dtype.kind not in "fiu":
         raise wrong_type(where, name, value, "an array of real numbers")
-    if values.shape != shape:
+    if shape is not None and values.shape != shape:
         is_permuted = sorted(values.shape) == sorted(shape)
         hint = ", and pympsnn.pytorch converts PyTorch's layouts" if is_permuted else ""
         raise MPSValueError(f"{where}: {name} has shape {values.shape}; it must be {shape}{hint}")
@@ -54,10 +54,17 @@ def if_trained(update: Method) -> Method:
 
 
 class Layer:
-    """The base of the ready-made data sources."""
+    """The base of the ready-made layers."""
 
     def __init__(self) -> None:
         raise MPSTypeError("Layer cannot be made directly; use one of its subclasses")
+
+    def _adopt(self, optimizer: MPSNNOptimizer | None, label: str | None) -> None:
+        where = type(self).__name__
+        if not isinstance(label, str | None):
+            raise wrong_type(where, "label", label, "a string or None")
+        self._label, self._is_unloaded = label, False
+        self._optimizer = None if optimizer is None else checked_optimizer(where, optimizer)
 
     def _start(
         self,
@@ -66,20 +73,22 @@ class Layer:
         label: str | None,
         statistics: dict[str, Floats] | None = None,
     ) -> None:
-        where, arrays = type(self).__name__, parameters | (statistics or {})
-        if not isinstance(label, str | None):
-            raise wrong_type(where, "label", label, "a string or None")
-        self._label, self._is_unloaded = label, False
+        self._adopt(optimizer, label)
+        arrays = parameters | (statistics or {})
         self._shapes = {name: values.shape for name, values in arrays.items()}
-        self._optimizer = None if optimizer is None else checked_optimizer(where, optimizer)
         if optimizer is None:
             self._slots = {name: array_slot(values) for name, values in arrays.items()}
             return
         device = optimizer.device
         self._vectors = {name: MPSVector.from_numpy(device, values.ravel()) for name, values in arrays.items()}
-        self._slots = {name: elements_slot(self._vectors[name], shape) for name, shape in self._shapes.items()}
+        self._slots = self._slots_of(self._vectors.values())
         lengths = [values.size for values in parameters.values()]
         self._stepper = Stepper(optimizer, lambda: [MPSVector(device, MPSVectorDescriptor(n)) for n in lengths])
+
+    def _slots_of(self, elements: Any) -> dict[str, Slot]:
+        """For its values or for one of their moments, of which statistics have none."""
+        pairs = zip(self._shapes.items(), elements, strict=False)
+        return {name: elements_slot(vector, shape) for (name, shape), vector in pairs}
 
     @property
     def optimizer(self) -> MPSNNOptimizer | None:
@@ -110,9 +119,7 @@ class Layer:
         parts: dict[str, object] = {name: self._guarded(name) for name in self._slots}
         if self._optimizer is not None:
             parts["optimizer"] = self._stepper.slot(type(self).__name__)
-            for moment, vectors in self._stepper.moments.items():
-                pairs: Any = zip(self._shapes.items(), vectors, strict=False)  # statistics have none
-                parts[moment] = {name: elements_slot(vector, shape) for (name, shape), vector in pairs}
+            parts |= {moment: self._slots_of(elements) for moment, elements in self._stepper.moments.items()}
         return parts
 
     def _read(self, name: str) -> Floats:
