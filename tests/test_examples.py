@@ -151,6 +151,8 @@ def code_of(page):
 )
 def test_the_manuals_code_runs(page, tmp_path):
     assert "assert " in code_of(page)
+    if "import torch" in code_of(page):
+        pytest.importorskip("torch")
     run_code(code_of(page), cwd=tmp_path)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import pympsnn as mps
+from pympsnn import layers
 
 Floats = NDArray[np.float32]
 SIGMOID, TANH = mps.MPSCNNNeuronType.SIGMOID, mps.MPSCNNNeuronType.TANH
@@ -27,28 +28,14 @@ GATES = {
 }
 
 
-class GateWeights(mps.MPSCNNConvolutionDataSource):
+class GateWeights(layers.FullyConnected):
     """One matrix of a gate, as a 1 x 1 convolution. The input matrix also brings the gate's biases and neuron."""
 
     def __init__(
         self, matrix: Floats, biases: Floats | None = None, neuron: mps.MPSCNNNeuronType = mps.MPSCNNNeuronType.NONE
     ) -> None:
-        self.matrix, self.biases = matrix, biases
         outputs, inputs = matrix.shape
-        self.sizes = mps.MPSCNNConvolutionDescriptor(1, 1, inputs, outputs)
-        self.sizes.fused_neuron_descriptor = mps.MPSNNNeuronDescriptor(neuron)
-
-    def data_type(self) -> mps.MPSDataType:
-        return mps.MPSDataType.FLOAT32
-
-    def descriptor(self) -> mps.MPSCNNConvolutionDescriptor:
-        return self.sizes
-
-    def weights(self) -> Floats:
-        return self.matrix
-
-    def bias_terms(self) -> Floats | None:
-        return self.biases
+        super().__init__(inputs, outputs, weights=matrix, biases=biases, neuron=mps.MPSNNNeuronDescriptor(neuron))
 
 
 class Cell(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pympsnn as mps
+from pympsnn import layers, pytorch
 from pympsnn.examples.layers import BatchNormalization, Convolution, Floats, Format, Optimizer
 
 Tensors = dict[str, Floats]
@@ -69,7 +70,7 @@ class ResNet:
         self.normalizations: dict[Unit, BatchNormalization] = {}
         for unit in UNITS:
             name = unit.convolution
-            weights = tensors[f"{name}.weight"].transpose(0, 2, 3, 1)
+            weights = pytorch.convolution_from_torch(tensors[f"{name}.weight"])
             self.convolutions[unit] = Convolution(
                 device, name, weights, stride=unit.stride, format=format, optimizer=optimizer_for(name)
             )
@@ -81,13 +82,11 @@ class ResNet:
 
     def tensors(self) -> Tensors:
         """As they are now."""
-        found = {"fc.weight": self.head.weights()[:, 0, 0], "fc.bias": self.head.values[1].numpy()}
+        named: dict[str, layers.Layer] = {"fc": self.head}
         for unit in UNITS:
-            found[f"{unit.convolution}.weight"] = self.convolutions[unit].weights().transpose(0, 3, 1, 2)
-            layer = self.normalizations[unit]
-            parts = zip(NORMALIZATION_PARTS, layer.values + layer.averages, strict=True)
-            found |= {f"{unit.normalization}.{part}": vector.numpy() for part, vector in parts}
-        return found
+            named |= {unit.convolution: self.convolutions[unit], unit.normalization: self.normalizations[unit]}
+        found = pytorch.state_dict(named)
+        return found | {"fc.weight": found["fc.weight"][:, :, 0, 0]}
 
     def make_nodes(self) -> mps.MPSNNImageNode:
         """A fresh set of nodes. Returns the logits.

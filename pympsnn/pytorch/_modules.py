@@ -1,0 +1,143 @@
+"""Ready-made layers from PyTorch's modules, and their arrays under PyTorch's names."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import layers
+from .._arguments import wrong_type
+from ..errors import MPSUnsupportedError, MPSValueError
+from ..layers._base import Floats
+from ..optimizer_base import MPSNNOptimizer
+from . import _layouts
+from ._torch import floats_of, is_module, no_gru
+
+_NAMES = {
+    "weights": "weight",
+    "biases": "bias",
+    "gamma": "weight",
+    "beta": "bias",
+    "mean": "running_mean",
+    "variance": "running_var",
+}
+_KINDS = "a Conv2d, ConvTranspose2d, Linear, BatchNorm1d, BatchNorm2d, InstanceNorm2d or GroupNorm"
+
+
+def _to_torch(layer: layers.Layer, weights: Floats) -> Floats:
+    if isinstance(layer, layers.ConvolutionTranspose):
+        return _layouts.transposed_to_torch(weights, layer.descriptor().groups)
+    is_dense = isinstance(layer, layers.FullyConnected)
+    return (_layouts.linear_to_torch if is_dense else _layouts.convolution_to_torch)(weights)
+
+
+def _from_torch(layer: layers.Layer, weight: Floats, shape: tuple[int, ...]) -> Floats:
+    if isinstance(layer, layers.ConvolutionTranspose):
+        return _layouts.transposed_from_torch(weight, layer.descriptor().groups)
+    if isinstance(layer, layers.FullyConnected):
+        return _layouts.linear_from_torch(weight, shape[1:] if len(shape) == 4 else None)
+    return _layouts.convolution_from_torch(weight).reshape(shape)
+
+
+def _by_prefix(where: str, network: object) -> dict[str, layers.Layer]:
+    if isinstance(network, layers.Layer):
+        network = {"": network}
+    if not isinstance(network, Mapping):
+        raise wrong_type(where, "network", network, "a layer, or a dict of layers by the names of PyTorch's modules")
+    for name, layer in network.items():
+        if not isinstance(layer, layers.Layer) or isinstance(layer, layers.Recurrent):
+            wanted = "one of pympsnn.layers, and a recurrent one has recurrent_from_torch() and recurrent_to_torch()"
+            raise wrong_type(where, f"network[{name!r}]", layer, wanted)
+    return {"" if name == "" else f"{name}.": layer for name, layer in network.items()}
+
+
+def state_dict(network: layers.Layer | Mapping[str, layers.Layer]) -> dict[str, Floats]:
+    """The arrays of a layer, or of layers by the names of their modules, with PyTorch's names and layouts."""
+    return {
+        prefix + _NAMES[name]: _to_torch(layer, values) if name == "weights" else values
+        for prefix, layer in _by_prefix("pytorch.state_dict", network).items()
+        for name, values in layer.numpy().items()
+    }
+
+
+def _arrays_for(where: str, prefix: str, layer: layers.Layer, state: Mapping[str, Any]) -> dict[str, Floats]:
+    arrays, own = {}, layer.numpy()
+    for key in sorted(set(_NAMES.values()) - {_NAMES[name] for name in own}):
+        if prefix + key in state:
+            raise MPSValueError(f"{where}: state has {prefix + key}; {layer!r} has no place for it")
+    for name, now in own.items():
+        if (key := prefix + _NAMES[name]) not in state:
+            raise MPSValueError(f"{where}: state has no {key}; {layer!r} needs it")
+        theirs, shape = floats_of(where, key, state[key]), (_to_torch(layer, now) if name == "weights" else now).shape
+        if theirs.shape != shape:
+            raise MPSValueError(f"{where}: {key} has shape {theirs.shape}; for {layer!r} it must be {shape}")
+        arrays[name] = _from_torch(layer, theirs, now.shape) if name == "weights" else theirs
+    return arrays
+
+
+def load_state_dict(network: layers.Layer | Mapping[str, layers.Layer], state: Mapping[str, Any]) -> None:
+    """The other way, from tensors or arrays. All the layers change or none does. Other modules' keys are ignored."""
+    where = "pytorch.load_state_dict"
+    if not isinstance(state, Mapping):
+        raise wrong_type(where, "state", state, "a dict, as from a module's state_dict()")
+    changes = [
+        (layer, _arrays_for(where, prefix, layer, state)) for prefix, layer in _by_prefix(where, network).items()
+    ]
+    for layer, arrays in changes:
+        layer.assign(**arrays)
+
+
+def _convolution(module: Any, **common: Any) -> layers.Layer:
+    common |= {"stride": module.stride, "dilation": module.dilation}
+    if not module.transposed and module.groups == module.in_channels == module.out_channels > 1:
+        return layers.DepthwiseConvolution(module.groups, module.kernel_size, **common)
+    kind = layers.ConvolutionTranspose if module.transposed else layers.Convolution
+    return kind(module.in_channels, module.out_channels, module.kernel_size, groups=module.groups, **common)
+
+
+def _normalization(where: str, module: Any, optimizer: MPSNNOptimizer | None, **common: Any) -> layers.Layer:
+    is_batch = is_module(module, "BatchNorm1d", "BatchNorm2d")
+    if getattr(module, "track_running_stats", False) != is_batch:
+        raise MPSUnsupportedError(f"{where}: the module's track_running_stats is {not is_batch}; it must be {is_batch}")
+    if is_batch and optimizer is not None and (module.momentum is None or not module.affine):
+        raise MPSUnsupportedError(
+            f"{where}: the module lacks a momentum or is not affine; it can only be a fixed layer"
+        )
+    common |= {"epsilon": module.eps, "optimizer": optimizer if module.affine else None}
+    if is_batch:
+        return layers.BatchNormalization(module.num_features, momentum=module.momentum or 0, **common)
+    if is_module(module, "GroupNorm"):
+        return layers.GroupNormalization(module.num_channels, groups=module.num_groups, **common)
+    return layers.InstanceNormalization(module.num_features, **common)
+
+
+def layer_of(
+    module: Any,
+    *,
+    source_shape: Sequence[int] | None = None,
+    optimizer: MPSNNOptimizer | None = None,
+    label: str | None = None,
+) -> Any:
+    """The one of pympsnn.layers that has the module's settings and a copy of its values. Padding is apart.
+
+    For a Linear after a flatten, `source_shape` is our (height, width, channels) of the flattened image.
+    """
+    where = "pytorch.layer_of"
+    if is_module(module, "GRU", "GRUCell"):
+        raise no_gru(where)
+    if source_shape is not None and not is_module(module, "Linear"):
+        raise wrong_type(where, "module", module, "a Linear, since source_shape is given")
+    if is_module(module, "BatchNorm1d", "BatchNorm2d", "InstanceNorm2d", "GroupNorm"):
+        layer = _normalization(where, module, optimizer, label=label)
+    elif is_module(module, "Conv2d", "ConvTranspose2d", "Linear"):
+        # The seed keeps these throwaway weights from changing what later layers draw.
+        common: dict[str, Any] = {"biases": module.bias is not None, "optimizer": optimizer, "label": label, "seed": 0}
+        if is_module(module, "Linear"):
+            outputs, *inputs = _layouts.linear_from_torch(module.weight, source_shape).shape
+            layer = layers.FullyConnected(inputs if inputs[1:] else inputs[0], outputs, **common)
+        else:
+            layer = _convolution(module, **common)
+    else:
+        raise wrong_type(where, "module", module, f"{_KINDS}, and an RNN or an LSTM has recurrent_from_torch()")
+    # Attributes, and not state_dict(): with a parametrization, such as weight_norm, only they have the real weights.
+    found = {key: value for key in _NAMES.values() if (value := getattr(module, key, None)) is not None}
+    layer.assign(**_arrays_for(where, "", layer, state_dict(layer) | found))
+    return layer

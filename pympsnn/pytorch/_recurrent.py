@@ -1,0 +1,111 @@
+"""PyTorch's RNN and LSTM, whose gates are blocks of rows, and which has two biases where Apple has one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arguments import wrong_type
+from .._weight_sets import set_slots
+from ..enums import MPSCNNNeuronType, MPSRNNSequenceDirection
+from ..errors import MPSUnsupportedError, MPSValueError
+from ..layers import FullyConnected
+from ..layers._base import Floats, as_floats
+from ..matrix import MPSMatrix
+from ..neuron import MPSNNNeuronDescriptor
+from ..recurrent.descriptors import MPSLSTMDescriptor, MPSRNNDescriptor, MPSRNNSingleGateDescriptor
+from ..recurrent.training import MPSRNNMatrixTrainingLayer
+from ._torch import floats_of, is_module, no_gru
+
+_SIGMOID, _TANH, _RELU = (MPSCNNNeuronType.SIGMOID,), (MPSCNNNeuronType.TANH,), (MPSCNNNeuronType.RELU, 0)
+# In PyTorch's order: how each gate starts among the descriptor's properties and among the ids, and its neuron.
+_LSTM_GATES = (
+    ("input_gate_", "lstm_input_gate_", _SIGMOID),
+    ("forget_gate_", "lstm_forget_gate_", _SIGMOID),
+    ("cell_gate_", "lstm_memory_gate_", _TANH),
+    ("output_gate_", "lstm_output_gate_", _SIGMOID),
+)
+_NONLINEARITIES = {"tanh": _TANH, "relu": _RELU}
+_KEY = re.compile(r"weight_ih((?:_l(\d+))?(_reverse)?)")
+
+
+def _descriptor(where: str, state: Mapping[str, Any], suffix: str, nonlinearity: str) -> MPSRNNDescriptor:
+    if f"weight_hr{suffix}" in state:
+        raise MPSUnsupportedError(f"{where}: the LSTM has a projection, which Apple's lacks; proj_size must be 0")
+    w, u = (
+        floats_of(where, key, state.get(key), "rows", "columns") for key in (f"weight_ih{suffix}", f"weight_hh{suffix}")
+    )
+    (rows, inputs), outputs = w.shape, u.shape[1]
+    if rows == len(u) == 3 * outputs:
+        raise no_gru(where)
+    if rows != len(u) or rows not in (outputs, 4 * outputs):
+        raise MPSValueError(
+            f"{where}: weight_ih{suffix} has shape {w.shape} and weight_hh{suffix} {u.shape}; "
+            f"both must have {outputs} rows for an RNN, or {4 * outputs} for an LSTM"
+        )
+    keys = [key for key in (f"bias_ih{suffix}", f"bias_hh{suffix}") if key in state]
+    biases = np.sum([as_floats(where, key, floats_of(where, key, state[key]), (rows,)) for key in keys], axis=0)
+    descriptor = (MPSRNNSingleGateDescriptor if rows == outputs else MPSLSTMDescriptor)(inputs, outputs)
+    descriptor.use_float32_weights = True
+    gates: Any = [("", "", _NONLINEARITIES[nonlinearity])] if rows == outputs else _LSTM_GATES
+    for index, (gate, _, neuron) in enumerate(gates):
+        block = slice(index * outputs, (index + 1) * outputs)
+        own: dict[str, Any] = {"biases": biases[block] if keys else None, "neuron": MPSNNNeuronDescriptor(*neuron)}
+        setattr(descriptor, f"{gate}input_weights", FullyConnected(inputs, outputs, weights=w[block], **own))
+        setattr(descriptor, f"{gate}recurrent_weights", FullyConnected(outputs, outputs, weights=u[block], biases=None))
+    return descriptor
+
+
+def recurrent_from_torch(module: Any, *, nonlinearity: str | None = None) -> list[MPSRNNDescriptor]:
+    """A descriptor for each level of an RNN, an LSTM or one of their cells, with any reverse one after its level's.
+
+    `module` may also be its state_dict(). That does not show an RNN's `nonlinearity`, which is "tanh" unless given.
+    """
+    where = "pytorch.recurrent_from_torch"
+    if is_module(module, "RNNBase", "RNNCellBase"):
+        nonlinearity = getattr(module, "nonlinearity", None) if nonlinearity is None else nonlinearity
+        state = module.state_dict()
+    elif isinstance(module, Mapping):
+        state = module
+    else:
+        raise wrong_type(where, "module", module, "an RNN or an LSTM, or its state_dict()")
+    if nonlinearity not in (None, *_NONLINEARITIES):
+        raise MPSValueError(f"{where}: nonlinearity is {nonlinearity!r}; it must be 'tanh' or 'relu'")
+    levels = [match for key in state if (match := _KEY.fullmatch(str(key)))]
+    if not levels:
+        raise MPSValueError(f"{where}: module has no weight_ih_l0; give the recurrent module's own keys, unprefixed")
+    descriptors = []
+    for level in sorted(levels, key=lambda match: (int(match[2] or 0), bool(match[3]))):
+        descriptors.append(_descriptor(where, state, level[1], nonlinearity or "tanh"))
+        if level[3]:
+            descriptors[-1].layer_sequence_direction = MPSRNNSequenceDirection.BACKWARD
+    return descriptors
+
+
+def recurrent_to_torch(
+    layer: MPSRNNMatrixTrainingLayer, weights: Sequence[MPSMatrix], suffix: str = "_l0"
+) -> dict[str, Floats]:
+    """A set of the layer's weights or gradients, as the entries of one level of a state_dict(). `bias_hh` is zeros."""
+    where = "pytorch.recurrent_to_torch"
+    slots = set_slots(where, layer, weights)
+    if any(name.startswith("gru_") for name in slots):
+        raise no_gru(where)
+    gates = [gate for _, gate, _ in _LSTM_GATES] if any(n.startswith("lstm_") for n in slots) else ["single_gate_"]
+    faults = [f"has {name}" for name in slots if name.endswith("memory_weights")]
+    faults += [f"lacks {gate}input_weights" for gate in gates if f"{gate}input_weights" not in slots]
+    if faults:
+        raise MPSUnsupportedError(f"{where}: the layer {faults[0]}; PyTorch's gates weight the input, and no peepholes")
+
+    def stacked(part: str, *shape: int) -> Floats:
+        absent = np.zeros((layer.output_feature_channels, *shape), np.float32)
+        return np.concatenate([slots[gate + part].read() if gate + part in slots else absent for gate in gates])
+
+    state = {
+        "weight_ih": stacked("input_weights"),
+        "weight_hh": stacked("recurrent_weights", layer.output_feature_channels),
+    }
+    if any(name.endswith("bias_terms") for name in slots):
+        state["bias_ih"] = stacked("bias_terms")
+        state["bias_hh"] = np.zeros_like(state["bias_ih"])
+    return {f"{name}{suffix}": values for name, values in state.items()}
