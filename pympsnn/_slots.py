@@ -1,6 +1,7 @@
 """Places whose contents can be read and replaced, through the public API alone. A checkpoint is made of these."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ def form_of(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
 
 
 def array_slot(values: Array) -> Slot:
-    return Slot(form_of(values.dtype, values.shape), values.copy, lambda new: np.copyto(values, new))
+    """A closure would stay with the original array in a deep copy, and could not be pickled."""
+    return Slot(form_of(values.dtype, values.shape), partial(np.copy, values), partial(np.copyto, values))
 
 
 def elements_slot(target: MPSVector | MPSMatrix, shape: tuple[int, ...] | None = None) -> Slot:

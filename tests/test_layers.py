@@ -1,5 +1,8 @@
 """The ready-made data sources, in graphs and with kernels."""
 
+import copy
+import pickle
+
 import numpy as np
 import optimizer_rules as rules
 import pytest
@@ -218,6 +221,17 @@ def test_values_are_copied_both_ways_and_replaced_all_or_not_at_all(device, is_t
     np.testing.assert_equal(layer.numpy(), {"weights": [[0, 1, 2], [3, 4, 5]], "biases": [0, 0]})
     ending = "trained by MPSNNOptimizerAdam" if is_trained else "fixed"
     assert repr(layer) == f"<FullyConnected weights=(2, 3), biases=(2,), {ending}>"
+
+
+@each_kind
+def test_a_fixed_layer_can_be_copied_and_pickled(rng, kind):
+    layer = make(kind, rng)
+    before = layer.numpy()
+    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        np.testing.assert_equal(twin.numpy(), before)
+        twin.assign(**{name: 0 * values for name, values in before.items()})
+        assert not any(values.any() for values in twin.numpy().values())
+    np.testing.assert_equal(layer.numpy(), before)
 
 
 def test_assign_refuses_to_race_with_uncommitted_training(device, queue, rng):

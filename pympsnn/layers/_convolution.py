@@ -88,8 +88,10 @@ class _Weighted(Layer, MPSCNNConvolutionDataSource):
             arrays = {"weights": _draw(where, rng, shape, self._fan_in(shape))}
         else:
             arrays = {"weights": as_floats(where, "weights", weights, shape)}
-        if biases is not None and biases is not False:
-            arrays["biases"] = as_floats(where, "biases", np.zeros(shape[0]) if biases is True else biases, shape[:1])
+        if isinstance(biases, (bool, np.bool_)):
+            biases = np.zeros(shape[0]) if biases else None
+        if biases is not None:
+            arrays["biases"] = as_floats(where, "biases", biases, shape[:1])
         self._start(arrays, optimizer, label)
         if optimizer is not None:
             self._state = MPSCNNConvolutionWeightsAndBiasesState(*(vector.data for vector in self._vectors.values()))
