@@ -1,5 +1,6 @@
 """The archive format: the safetensors layout, with the object described in its metadata. See docs/python.md."""
 
+import dataclasses
 import hashlib
 import json
 import struct
@@ -15,7 +16,22 @@ from .errors import MPSValueError
 VERSION = 1
 LONGEST, LONGEST_HEADER = 32 << 30, 512 << 20  # bytes
 _LENGTH = struct.Struct("<Q")
-_DTYPES = {"F32": "<f4", "F16": "<f2", "U32": "<u4"}
+_DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (2, 4, 8)}
+_DTYPES |= {"I8": "i1", "U8": "u1", "BOOL": "?"}
+
+
+@dataclasses.dataclass
+class Named:
+    """An array whose tensor has this name, and not a number."""
+
+    name: str
+    values: Array
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str | None:
+    """None if an archive cannot hold the type."""
+    name = "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+    return name if name in _DTYPES and dtype.kind in "bfiu" else None
 
 
 def _checksum(structure: str, tensors: dict[str, Any], payload: Iterable[Any]) -> str:
@@ -36,9 +52,10 @@ def write(structure: dict[str, Any], where: str = "archive") -> bytes:
     arrays: list[tuple[Array, str]] = []
     length = 0
 
-    def hoist(values: Array) -> dict[str, str]:
+    def hoist(entry: Array | Named) -> dict[str, str]:
         nonlocal length
-        name, dtype = str(len(tensors)), f"{values.dtype.kind.upper()}{8 * values.itemsize}"
+        name, values = (entry.name, entry.values) if isinstance(entry, Named) else (str(len(tensors)), entry)
+        dtype = str(dtype_name(values.dtype))
         arrays.append((values, _DTYPES[dtype]))
         tensors[name] = {"dtype": dtype, "shape": list(values.shape), "data_offsets": [length, length + values.nbytes]}
         length += values.nbytes
@@ -79,19 +96,21 @@ def _structure(text: str, tensors: dict[str, Any], payload: memoryview) -> dict[
     return dict(json.loads(text, object_hook=lower))
 
 
-def read(where: str, data: Bytes) -> dict[str, Any]:
+def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") -> dict[str, Any]:
     def refuse(cause: str) -> MPSValueError:
-        return MPSValueError(f"{where}: data {cause}; it must be the unchanged result of archive()")
+        return MPSValueError(f"{where}: {name} {cause}; it must be the unchanged result of {maker}")
 
     given = memory(where, "data", data)
     require_size(where, "data", len(given))
     raw = ffi.buffer(given)
+    if len(raw) <= _LENGTH.size:
+        raise refuse(f"is not an archive, or is cut short, with {len(raw)} bytes")
     if raw[_LENGTH.size : _LENGTH.size + 1] != b"{":
         raise refuse("is not an archive")
     end = _LENGTH.size + _LENGTH.unpack_from(raw)[0]
     if end > len(raw):
         raise refuse(f"is cut short, with {len(raw)} of {end} bytes")
-    require_size(where, "the header of data", end - _LENGTH.size, LONGEST_HEADER)
+    require_size(where, f"the header of {name}", end - _LENGTH.size, LONGEST_HEADER)
     try:
         tensors = json.loads(raw[_LENGTH.size : end])
         metadata = tensors.pop("__metadata__")
@@ -101,10 +120,15 @@ def read(where: str, data: Bytes) -> dict[str, Any]:
         payload = memoryview(raw[end:])  # a copy, which the caller cannot change once it is checked
         is_whole = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, [payload])
         structure = _structure(metadata["structure"], tensors, payload) if is_whole else {}
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        needed = end + max((int(each["data_offsets"][1]) for each in tensors.values() if version == VERSION), default=0)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise refuse("is damaged, or not an archive of pympsnn") from None
     if version > VERSION:
-        raise MPSValueError(f"{where}: data has format version {version}, and this pympsnn reads {VERSION}; upgrade it")
+        raise MPSValueError(
+            f"{where}: {name} has format version {version}, and this pympsnn reads {VERSION}; upgrade it"
+        )
+    if not is_whole and needed > len(raw):
+        raise refuse(f"is cut short, with {len(raw)} of {needed} bytes, so its checksum fails")
     if not is_whole:
         raise refuse("does not match its checksum")
     return structure

@@ -1,0 +1,76 @@
+"""Replacing a file so that a crash at any moment leaves either the old one or the new one."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+_CANNOT = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTTY)
+
+
+def _unless_unsupported(function: Callable[..., object], *arguments: int) -> bool:
+    """Some network file systems have no locks, or cannot flush a folder."""
+    try:
+        function(*arguments)
+    except OSError as error:
+        if error.errno not in _CANNOT:
+            raise
+        return False
+    return True
+
+
+def _flush(file: int) -> None:
+    full = getattr(fcntl, "F_FULLFSYNC", None)  # on macOS, fsync() leaves the data in the drive's cache
+    if full is None or not _unless_unsupported(fcntl.fcntl, file, full):
+        _unless_unsupported(os.fsync, file)
+
+
+def _names(path: bytes, file: int) -> bool:
+    try:
+        return os.path.samestat(os.lstat(path), os.fstat(file))
+    except FileNotFoundError:
+        return False
+
+
+@contextlib.contextmanager
+def _claimed(path: bytes) -> Iterator[int]:
+    """The file of that name, empty and locked. It is removed at the end, unless it has been renamed."""
+    while True:
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+        try:
+            _unless_unsupported(fcntl.flock, file, fcntl.LOCK_EX)
+            if not _names(path, file):  # the writer that we waited for has renamed it
+                continue
+            try:
+                os.ftruncate(file, 0)
+                yield file
+                return
+            finally:
+                if _names(path, file):
+                    os.unlink(path)
+                _unless_unsupported(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child may have the file open too
+        finally:
+            os.close(file)
+
+
+def replace(path: str, data: bytes) -> None:
+    """The bytes pass through one fixed name beside the file, so the next write clears up after one that was killed."""
+    target = os.fsencode(os.path.realpath(path))
+    folder, name = os.path.split(target)
+    partial = os.path.join(folder, b"." + name.decode(errors="ignore")[:60].encode() + b".partial")
+    with _claimed(partial) as file:
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            os.fchmod(file, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IWUSR)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(file, rest[: 1 << 24]) :]
+        _flush(file)
+        os.replace(partial, target)
+    with contextlib.suppress(PermissionError):  # a folder may be writable and not readable
+        entries = os.open(folder, os.O_RDONLY)
+        try:
+            _flush(entries)
+        finally:
+            os.close(entries)

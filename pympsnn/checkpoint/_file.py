@@ -1,0 +1,195 @@
+"""Writing a checkpoint, reading one, and putting it back."""
+
+import contextlib
+import errno
+import json
+import os
+import stat
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _archive, _files
+from .._arguments import Array, boolean, items, wrong_type
+from .._slots import Slot, form_of
+from ..errors import MPSBackendError, MPSError, MPSMemoryError, MPSTypeError, MPSValueError
+from ..kernel import MPSKernel
+from ._parts import slots_of
+
+Path = str | os.PathLike[str]
+_CLASS = "checkpoint"
+_RELOADS = (
+    "reload_from_data_sources",
+    "reload_weights_and_biases_from_data_source",
+    "reload_gamma_and_beta_from_data_source",
+    "reload_mean_and_variance_from_data_source",
+)
+
+
+class Contents(NamedTuple):
+    """What a file has: every array by its name, and the values that save() was given."""
+
+    arrays: dict[str, Array]
+    values: dict[str, Any]
+
+
+class _Entry(NamedTuple):
+    form: str
+    content: Any
+
+
+def _checked_path(where: str, path: object) -> str:
+    """It names an ordinary file, or nothing yet. A write would replace a device, and a read could hang on one."""
+    if not isinstance(path, (str, bytes, os.PathLike)) or not (name := os.fsdecode(path)) or "\0" in name:
+        raise wrong_type(where, "path", path, "the name of a file")
+    if name.endswith(os.sep) or os.path.isdir(name):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
+    if os.path.exists(name) and not stat.S_ISREG(os.stat(name).st_mode):
+        raise MPSValueError(f"{where}: path is {name!r}, a pipe or a device; it must be an ordinary file")
+    return name
+
+
+def _plain(where: str, name: str, value: object) -> object:
+    """JSON would quietly turn other keys into strings."""
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _plain(where, f"{name}[{key!r}]", each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(where, f"{name}[{i}]", each) for i, each in enumerate(value)]
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, (int, float, str, type(None))):
+        wanted = "a number, a string, None, or a list or a dict by strings of them, and arrays go among the objects"
+        raise wrong_type(where, name, value, wanted)
+    return value
+
+
+def _as_text(where: str, values: object) -> str:
+    if not isinstance(values, Mapping):
+        raise wrong_type(where, "values", values, "a dict, or None")
+    try:
+        return json.dumps(_plain(where, "values", values))
+    except (RecursionError, ValueError):
+        raise MPSValueError(f"{where}: values is too deep, or has a vast integer; it must fit in JSON") from None
+
+
+def _current(where: str, name: str, slot: Slot) -> Any:
+    try:
+        return slot.read()
+    except MPSError as error:
+        raise type(error)(f"{where}: {name}: {error}") from None
+
+
+def save(path: Path, objects: object, values: Mapping[str, Any] | None = None) -> None:
+    """Write the objects' state, once their training has finished, and small values of your own, such as an epoch.
+
+    `objects` is a dict by name, or anything with checkpoint_parts(). Any older file stays until the new one is whole
+    and on the disk. A failure of the file system is an OSError.
+    """
+    where = "checkpoint.save"
+    file, text = _checked_path(where, path), _as_text(where, {} if values is None else values)
+    entries = []
+    for name, slot in slots_of(where, objects, is_written=False).items():
+        content = _current(where, name, slot)
+        entries.append([name, slot.form, _archive.Named(name, content) if isinstance(content, np.ndarray) else content])
+    data = _archive.write({"class": _CLASS, "entries": entries, "values": text}, where)
+    try:
+        _files.replace(file, data)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, file) from error
+
+
+def _open(where: str, path: object) -> tuple[str, dict[str, _Entry], dict[str, Any]]:
+    file = _checked_path(where, path)
+    with open(file, "rb") as stream:
+        _archive.require_size(where, file, os.fstat(stream.fileno()).st_size)
+        structure = _archive.read(where, stream.read(), file, "checkpoint.save()")
+    if (kind := structure.get("class")) != _CLASS:
+        raise MPSTypeError(f"{where}: {file} is the archive of an {kind}; open it with that class's unarchive()")
+    try:
+        entries = {
+            str(name): _Entry(form_of(each.dtype, each.shape) if isinstance(each, np.ndarray) else str(form), each)
+            for name, form, each in structure["entries"]
+        }
+        return file, entries, dict(json.loads(structure["values"]))
+    except (LookupError, TypeError, ValueError, RecursionError):
+        raise MPSValueError(f"{where}: {file} is damaged; it must be the result of checkpoint.save()") from None
+
+
+def read(path: Path) -> Contents:
+    """Check a file and return what it has, without a network to restore it into."""
+    _, entries, values = _open("checkpoint.read", path)
+    return Contents({name: each.copy() for name, (_, each) in entries.items() if isinstance(each, np.ndarray)}, values)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
+def _require_match(where: str, file: str, entries: dict[str, _Entry], slots: dict[str, Slot], *, strict: bool) -> None:
+    missing, extra = [name for name in slots if name not in entries], [name for name in entries if name not in slots]
+    if missing:
+        instead = f", but has {_listed(extra)}" if extra else ""
+        raise MPSValueError(
+            f"{where}: {file} lacks {_listed(missing)}{instead}; give the objects that it was saved from"
+        )
+    for name, slot in slots.items():
+        if (form := entries[name].form) != slot.form:
+            raise MPSValueError(f"{where}: {file} has {name} as {form}; to be restored here it must be {slot.form}")
+    if extra and strict:
+        raise MPSValueError(f"{where}: {file} also has {_listed(extra)}; give objects for them, or allow_extra=True")
+
+
+def _reloads(where: str, kernels: object) -> list[Callable[[], None]]:
+    calls: list[Callable[[], None]] = []
+    for kernel in [kernels] if isinstance(kernels, MPSKernel) else items(where, "reload", kernels):
+        if not (methods := [getattr(kernel, name) for name in _RELOADS if hasattr(kernel, name)]):
+            raise wrong_type(where, "an entry of reload", kernel, "a graph, or a kernel that reloads a data source")
+        calls += methods
+    return calls
+
+
+def _write(where: str, file: str, name: str, slot: Slot, content: object) -> None:
+    try:
+        slot.write(content)
+    except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:
+        raise MPSValueError(
+            f"{where}: {file} has a bad {name} ({error}); it must come from checkpoint.save()"
+        ) from None
+
+
+def restore(
+    path: Path, objects: object, *, reload: MPSKernel | Iterable[MPSKernel] = (), allow_extra: bool = False
+) -> dict[str, Any]:
+    """Put a file's state back into objects like those that it was saved from, and return the saved values.
+
+    The graphs and kernels in `reload` then read their data sources again. If anything fails, all stays as it was.
+    With `allow_extra` the file may have more than the objects need, as when fixed layers take trained weights.
+    """
+    where = "checkpoint.restore"
+    slots, reloads = slots_of(where, objects, is_written=True), _reloads(where, reload)
+    file, entries, values = _open(where, path)
+    _require_match(where, file, entries, slots, strict=not boolean(where, "allow_extra", allow_extra))
+
+    before = {}
+    for name, slot in slots.items():
+        with contextlib.suppress(
+            MPSBackendError, MPSMemoryError
+        ):  # a failed command buffer leaves nothing to go back to
+            before[name] = _current(where, name, slot)
+    written = []
+    try:
+        # Arrays last: their form says all about them, so only the other entries can still turn out to be bad.
+        for name in sorted(slots, key=lambda name: isinstance(entries[name].content, np.ndarray)):
+            written.append(name)
+            _write(where, file, name, slots[name], entries[name].content)
+        for call in reloads:
+            call()
+    except BaseException:
+        for name in reversed(written):
+            if name in before:
+                slots[name].write(before[name])
+        for call in reloads if any(isinstance(before.get(name), np.ndarray) for name in written) else ():
+            with contextlib.suppress(Exception):  # the one that failed may fail again
+                call()
+        raise
+    return values
