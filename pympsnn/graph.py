@@ -55,6 +55,7 @@ class MPSNNGraph(MPSKernel, Allocating):
     _shown = ("format",)
     _copied = (*MPSKernel._copied, "format", "output_state_is_temporary")
     _kept: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
+    _origin: "tuple[Sequence[Any], Sequence[MPSNNImageNode]] | None" = None  # the user's filter nodes and inputs
     _updates_on_cpu = False
     _queue: "MTLCommandQueue | None" = None
     _async_failure: _completion.UpdateFailure | None = None  # which the next encode or reload must leave alone
@@ -120,6 +121,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in map(update_style, nodes)
         self._create(lib.mpsnn_graph_create, device, [image._handle for image in results], needed, len(results))
         self._kept, self._updates_on_cpu = kept, updates_on_cpu
+        self._origin = (nodes, get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES))
 
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
@@ -139,7 +141,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         """
         graph = type(self).__new__(type(self))
         graph._build(device_of(f"{self._name}.copy", self.device if device is None else device), *self._copy_results())
-        graph._tags = self._tags
+        graph._tags, graph._origin = self._tags, self._origin or graph._origin
         for name in (*self._copied, "destination_image_allocator"):
             setattr(graph, name, getattr(self, name))
         return graph
@@ -156,6 +158,20 @@ class MPSNNGraph(MPSKernel, Allocating):
         self._image_is_temporary = settings["result_is_temporary"]
         for name, tags in self._tags.items():
             tags[:] = [_saved_graph.restore_handle(tag) for tag, _ in zip(settings["handles"][name], tags, strict=True)]
+
+    def _shown_now(self) -> dict[str, object]:
+        own: dict[str, object] = {"nodes": len(self._origin[0])} if self._origin else {}
+        return own | {"source_image_handles": self.source_image_handles} | super()._shown_now()
+
+    def _repr_svg_(self) -> str | None:
+        from .debug import _inline
+
+        return _inline.svg(self)
+
+    def _repr_html_(self) -> str | None:
+        from .debug import _inline
+
+        return _inline.html(self)
 
     @property
     def source_image_handles(self) -> list[Any]:

@@ -1,0 +1,144 @@
+"""A graph as a list of steps, with the settings that it was made with and the weights that its sources give now."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._abi import lib
+from .._arguments import instance, shown
+from .._saved import save_source
+from ..graph import MPSNNGraph
+from ..nodes.base import MPSNNFilterNode
+from ..nodes.ports import MPSHandle, MPSNNImageNode
+from ..nodes.walk import nodes_behind, update_style
+from ._text import printable
+
+Layer = dict[str, Any]  # a data source, as save_source() gives it
+Node = MPSNNFilterNode | MPSNNImageNode
+
+LABEL_COLUMNS = 48
+_LOSSES = (lib.MPSNN_FAMILY_LOSS, lib.MPSNN_FAMILY_YOLO_LOSS)
+
+
+class Step:
+    """An image of the graph, and the node that computes it unless it is an input."""
+
+    family = kind = -1
+    operand = 0
+    is_gradient = False
+    is_backward = False  # whether its image is a gradient, or is computed from one
+    is_trained = False
+    sources: "Sequence[Step]" = ()
+    forward: "Step | None" = None  # whose state it reads
+    layer: Layer | None = None  # None in a gradient that shares that of its forward step
+    label: str | None = None
+    node: MPSNNFilterNode  # has the settings; an input has none
+
+    def __init__(self, number: int, original: Node) -> None:
+        self.number, self.original = number, original
+
+    @property
+    def is_input(self) -> bool:
+        return not self.sources
+
+    @property
+    def takes_labels(self) -> bool:
+        return self.family in _LOSSES
+
+    @property
+    def is_start(self) -> bool:
+        """Whether it turns a forward image into the first gradient."""
+        return self.takes_labels or self.family == lib.MPSNN_FAMILY_INITIAL_GRADIENT
+
+    @property
+    def image(self) -> MPSNNImageNode:
+        """The user's node of its image."""
+        return self.original if isinstance(self.original, MPSNNImageNode) else self.original.result_image
+
+    @property
+    def class_name(self) -> str:
+        """Apple's, even for a subclass."""
+        return "input" if self.is_input else type(self.node).__name__
+
+    @property
+    def short_name(self) -> str:
+        return self.class_name.removeprefix("MPSCNN").removeprefix("MPSNN").removesuffix("Node")
+
+    @property
+    def title(self) -> str:
+        label = "" if self.label is None else f" '{printable(self.label, LABEL_COLUMNS)}'"
+        return f"#{self.number} {self.class_name}{label}"
+
+    def parameters(self) -> dict[str, Any]:
+        """The arrays of its own layer that training could change."""
+        layer = self.layer or {}
+        return {name: layer[name] for name in ("weights", "biases", "gamma", "beta") if layer.get(name) is not None}
+
+
+def _label_of(handle: object) -> str | None:
+    name = handle.label() if isinstance(handle, MPSHandle) else None
+    if isinstance(name, str):
+        return name
+    return handle if handle is None or isinstance(handle, str) else shown(handle)
+
+
+class Network:
+    """Inputs come first, in the order of an encode, then the forward pass, and then the backward pass."""
+
+    def __init__(self, where: str, graph: object) -> None:
+        given = instance(where, "graph", graph, MPSNNGraph)
+        self.where, self.device, self.format = where, given.device, given.format
+        originals, inputs = given._origin or given.copy()._origin or ((), ())
+        self.inputs = [Step(number, image) for number, image in enumerate(inputs)]
+        for step in self.inputs:
+            step.label = _label_of(step.image.handle)
+        self.steps = list(self.inputs)
+
+        # The user's nodes may have changed since, so they give only the names, and copies give the settings.
+        results, _ = given._copy_results()
+        nodes = nodes_behind(results)
+        places = {step.image: step for step in self.inputs}
+        steps = {
+            image: places[its_original]
+            for node, original in zip(nodes, originals, strict=True)
+            for image, its_original in zip(node._source_images(), original._source_images(), strict=True)
+            if its_original in places
+        }
+        made = [self.add(node, steps, original) for node, original in zip(nodes, originals, strict=True)]
+        self.losses = [step for step in made if step.takes_labels]
+        self.results = [steps[image] for image in results]
+        self.steps.sort(key=lambda step: step.is_backward)
+        for number, step in enumerate(self.steps):
+            step.number = number
+
+    def add_input(self, image: MPSNNImageNode, steps: dict[MPSNNImageNode, Step]) -> Step:
+        self.steps.append(steps.setdefault(image, Step(len(self.steps), image)))
+        return steps[image]
+
+    def add(self, node: MPSNNFilterNode, steps: dict[MPSNNImageNode, Step], original: Node | None = None) -> Step:
+        """`steps` has the step of each image that the node reads, and gets that of its result."""
+        step = self.add_input(node.result_image, steps)
+        struct, weights, forward = node._describe()
+        step.node, step.original = node, original or node
+        step.family, step.kind, step.operand = struct.family, struct.kind, struct.operand
+        step.is_gradient = bool(struct.is_gradient)
+        step.sources = [steps[image] for image in node._source_images()]
+        step.is_backward = step.is_gradient or step.is_start or any(source.is_backward for source in step.sources)
+        step.label = node.label
+        if forward:
+            step.forward = steps[forward.result_image]
+        if step.is_gradient and step.forward:
+            step.label = step.label or step.forward.label
+            step.forward.is_trained |= update_style(node) is not None
+        if weights and not (forward and step.is_gradient and weights is forward._describe().weights):
+            step.layer = save_source(weights, step.family)
+        return step
+
+
+def behind(ends: Iterable[Step]) -> list[Step]:
+    """The steps that these depend on, and themselves, in order."""
+    found, stack = set(), list(ends)
+    while stack:
+        if (step := stack.pop()) not in found:
+            found.add(step)
+            stack += [*step.sources, *filter(None, [step.forward])]
+    return sorted(found, key=lambda step: step.number)

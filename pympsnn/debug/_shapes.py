@@ -1,0 +1,78 @@
+"""The size and format of every image, from an encode that is never committed."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._abi import ffi, lib
+from .._arguments import integer
+from ..device import MTLDevice
+from ..enums import MPSImageFeatureChannelFormat
+from ..errors import MPSValueError
+from ..image import MPSImage
+from ..image_descriptor import DTYPES, FORMATS, MPSImageDescriptor
+from ._network import Network, Step
+from ._replica import FLOAT32, Program, Replica
+from ._runs import Source, one_for_each, source_array
+
+Shaped = Source | Sequence[int]
+
+
+class Form(NamedTuple):
+    shape: tuple[int, int, int, int]  # batch, height, width, channels
+    format: MPSImageFeatureChannelFormat
+
+
+def _form_of_image(image: MPSImage, batch: int) -> Form:
+    return Form((batch, image.height, image.width, image.feature_channels), image.feature_channel_format)
+
+
+def _form(where: str, name: str, given: Any) -> Form:
+    first = given[0] if isinstance(given, Sequence) and given else given
+    if isinstance(first, MPSImage):  # whose values may not be there yet
+        return _form_of_image(first, 1 if first is given else len(given))
+    if isinstance(first, numbers.Real) and first is not given:
+        if len(given) not in (3, 4):
+            wanted = "(batch, height, width, channels), or the last three"
+            raise MPSValueError(f"{where}: {name} has {len(given)} sizes; it must be {wanted}")
+        sizes, format = [1, *(integer(where, f"a size of {name}", size, lowest=1) for size in given)][-4:], FLOAT32
+    else:
+        values = source_array(where, name, given)
+        sizes, format = list(values.shape), FORMATS[values.dtype]
+    batch, height, width, channels = sizes
+    return Form((batch, height, width, channels), format)
+
+
+def _blank(device: MTLDevice, form: Form) -> MPSImage:
+    _, height, width, channels = form.shape
+    image = MPSImage(device, MPSImageDescriptor(form.format, width, height, channels))
+    image.write_bytes(np.zeros(form.shape[1:], DTYPES[form.format]))  # an encode refuses what was never written
+    return image
+
+
+def forms_of(network: Network, source_images: object) -> dict[Step, Form]:
+    """Empty without the sources, since a graph has no sizes of its own."""
+    if source_images is None:
+        return {}
+    where, given = network.where, one_for_each(network, "source_images", source_images, network.inputs)
+    forms = {step: _form(where, f"source_images[{i}]", given[i]) for i, step in enumerate(network.inputs)}
+    batch = max(form.shape[0] for form in forms.values())
+    if others := {form.shape[0] for form in forms.values()} - {batch}:
+        raise MPSValueError(f"{where}: source_images has batches of {batch} and {min(others)}; they must be alike")
+
+    replica, computed = Replica(network, in_float32=False), network.steps[len(network.inputs) :]
+    for step in computed:
+        struct = step.node._describe().struct
+        if step.takes_labels:  # this family has the same size, and needs no labels
+            struct = ffi.new("mpsnn_node *", {"family": lib.MPSNN_FAMILY_INITIAL_GRADIENT})
+        replica.images[step] = replica.add(step, struct).result_image
+    program = Program(replica, computed, is_read=False)
+    sources = [[_blank(network.device, forms[step])] for step in program.inputs]
+    commands = network.device.new_command_queue().command_buffer()
+    try:
+        images, _ = program.encode(commands, sources, {})
+        return forms | {step: _form_of_image(images[step][0], batch) for step in computed}
+    finally:
+        lib.mpsnn_command_buffer_discard(commands._handle)

@@ -1,0 +1,203 @@
+"""A graph as a table of shapes, parameters and memory."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._abi import lib
+from .._saved import save_fields
+from ..enums import MPSCNNLossType, MPSCNNNeuronType, MPSDataType, MPSImageFeatureChannelFormat
+from ..graph import MPSNNGraph
+from ..image_descriptor import DTYPES
+from ._network import LABEL_COLUMNS, Network, Node, Step
+from ._shapes import Form, Shaped, forms_of
+from ._text import Table, Tabular, crossed, printable
+
+_MOST_SOURCES = 6
+
+
+@dataclass(frozen=True)
+class Row:
+    """An input, or a node and its result."""
+
+    number: int
+    """Its place, by which pictures and findings name it too."""
+    node: Node
+    """Your own object."""
+    kind: str
+    """Its class in short, or "input"."""
+    label: str | None
+    """Of the node, else of its data source or forward node. An input has its handle."""
+    settings: str
+    sources: tuple[int, ...]
+    """The numbers of the rows that it reads."""
+    is_backward: bool
+    shape: tuple[int, int, int, int] | None
+    """Batch, height, width and channels."""
+    format: MPSImageFeatureChannelFormat | None
+    parameters: int
+    """Weights and biases, or gamma and beta."""
+    is_trained: bool
+    """Whether an encode calls an update of its data source."""
+    weight_bytes: int
+    """In the precision that the layer keeps, with any stored statistics."""
+    image_bytes: int | None
+    """Of the whole batch, if it were dense."""
+
+
+@dataclass(frozen=True, repr=False)
+class Summary(Tabular):
+    """What summary() found. It prints as a table."""
+
+    rows: tuple[Row, ...]
+
+    @property
+    def parameters(self) -> int:
+        return sum(row.parameters for row in self.rows)
+
+    @property
+    def trained_parameters(self) -> int:
+        return sum(row.parameters for row in self.rows if row.is_trained)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(row.weight_bytes for row in self.rows)
+
+    @property
+    def image_bytes(self) -> int | None:
+        """Of all images at once. A back end needs less, since it fuses nodes and reuses memory."""
+        return sum(row.image_bytes or 0 for row in self.rows) or None
+
+    def _totals(self) -> list[str]:
+        counts = f"{self.parameters:,} parameters, {self.trained_parameters:,} trained"
+        totals = [f"{counts}; weights {in_units(self.weight_bytes)}"]
+        if self.image_bytes:
+            backward = sum(row.image_bytes or 0 for row in self.rows if row.is_backward)
+            gradients = f", gradients {in_units(backward)}" if backward else ""
+            totals.append(f"images {in_units(self.image_bytes - backward)}{gradients}, before any reuse")
+        return totals
+
+    def _table(self) -> Table:
+        headings = ("#", "node", "label", "settings", "reads", "result", "format", "parameters", "weights", "image")
+        rows = [
+            (
+                str(row.number),
+                row.kind,
+                printable(row.label or "", LABEL_COLUMNS),
+                row.settings,
+                " ".join(map(str, row.sources[:_MOST_SOURCES])) + " …" * (len(row.sources) > _MOST_SOURCES),
+                crossed(row.shape),
+                row.format.name.lower() if row.format else "",
+                f"{row.parameters:,}" if row.parameters else "",
+                in_units(row.weight_bytes) if row.weight_bytes else "",
+                in_units(row.image_bytes) if row.image_bytes else "",
+            )
+            for row in self.rows
+        ]
+        return Table(headings, "><<<<><>>>", rows, self._totals())
+
+
+def in_units(count: int) -> str:
+    power = sum(count >= 999.95 * 1000**i for i in range(4))
+    return f"{count / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{count} B"
+
+
+def _pair(name: str, down: int, across: int) -> list[str]:
+    return [] if down == across == 1 else [f"{name} {down}" if down == across else f"{name} {down}x{across}"]
+
+
+def _window(window: Mapping[str, int]) -> list[str]:
+    return [
+        f"{window['kernel_height']}x{window['kernel_width']}",
+        *_pair("stride", window["stride_y"], window["stride_x"]),
+        *_pair("dilation", window["dilation_y"], window["dilation_x"]),
+    ]
+
+
+def _settings(step: Step) -> list[str]:
+    if step.is_input:
+        return []
+    if step.is_gradient:
+        if not step.forward:
+            return []
+        return [f"of #{step.forward.number}", *[f"source {step.operand}"] * (len(step.forward.sources) > 1)]
+    struct = step.node._describe().struct
+    parameters = struct.parameters
+    match step.family:
+        case lib.MPSNN_FAMILY_CONVOLUTION if step.layer:
+            sizes = step.layer["convolution"]
+            neuron = MPSCNNNeuronType(sizes["neuron"]["type"])
+            return [
+                *_window(sizes["window"]),
+                f"{sizes['input_channels']} to {sizes['output_channels']}",
+                *[f"{sizes['groups']} groups"] * (sizes["groups"] > 1),
+                *["depthwise"] * bool(sizes["is_depthwise"]),
+                *[neuron.name] * (neuron != MPSCNNNeuronType.NONE),
+            ]
+        case lib.MPSNN_FAMILY_POOLING:
+            return _window(save_fields(parameters, ["pooling"])["pooling"])
+        case lib.MPSNN_FAMILY_NORMALIZATION if step.kind == lib.MPSNN_NORMALIZATION_BATCH:
+            is_stored = parameters.flags == lib.MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER
+            return ["stored statistics" if is_stored else "batch statistics"]
+        case lib.MPSNN_FAMILY_NORMALIZATION if step.layer and step.layer["groups"]:
+            return [f"{step.layer['groups']} groups"]
+        case lib.MPSNN_FAMILY_NEURON:
+            neuron = parameters.neuron
+            return [f"{name}={value:g}" for name in "abc" if (value := getattr(neuron, name))]
+        case lib.MPSNN_FAMILY_DROPOUT:
+            return [f"keeps {parameters.dropout.keep_probability:g}"]
+        case lib.MPSNN_FAMILY_LOSS | lib.MPSNN_FAMILY_FORWARD_LOSS:
+            return [MPSCNNLossType(parameters.loss.type).name.lower().replace("_", " ")]
+    return []
+
+
+def _weights(step: Step) -> tuple[int, int]:
+    """The count of its parameters, and the bytes of its layer."""
+    layer, arrays = step.layer, step.parameters()
+    if not layer or step.is_gradient:
+        return 0, 0
+    count = sum(values.size for values in arrays.values())
+    if step.family == lib.MPSNN_FAMILY_NORMALIZATION:
+        return count, 4 * count * (2 if step.kind == lib.MPSNN_NORMALIZATION_BATCH else 1)
+    sizes, weights = layer["convolution"], arrays["weights"].size
+    if layer["data_type"] == MPSDataType.UINT32:
+        taps = sizes["window"]["kernel_width"] * sizes["window"]["kernel_height"]
+        return count - weights + taps * sizes["input_channels"] * sizes["output_channels"], 4 * count
+    return count, 4 * count - 2 * weights * (layer["kernel_data_type"] == MPSDataType.FLOAT16)
+
+
+def summarize(network: Network, forms: Mapping[Step, Form]) -> Summary:
+    def row(step: Step) -> Row:
+        shape, format = forms.get(step, (None, None))
+        if not (format or step.is_input):
+            format = step.node.result_image.format or network.format
+        parameters, weight_bytes = _weights(step)
+        return Row(
+            number=step.number,
+            node=step.original,
+            kind=step.short_name,
+            label=step.label,
+            settings=", ".join(_settings(step)),
+            sources=tuple(source.number for source in step.sources),
+            is_backward=step.is_backward,
+            shape=shape,
+            format=format,
+            parameters=parameters,
+            is_trained=step.is_trained,
+            weight_bytes=weight_bytes,
+            image_bytes=math.prod(shape) * np.dtype(DTYPES[format]).itemsize if shape and format else None,
+        )
+
+    return Summary(tuple(map(row, network.steps)))
+
+
+def summary(graph: MPSNNGraph, source_images: Sequence[Shaped] | None = None) -> Summary:
+    """A row for each input and node. Nothing is computed.
+
+    Shapes and the memory of images need `source_images`: for each input a batch, an image, an array, or just the shape
+    of a float32 one, as (batch, height, width, channels) or the last three.
+    """
+    network = Network("debug.summary", graph)
+    return summarize(network, forms_of(network, source_images))

@@ -1,0 +1,184 @@
+"""A run that looks at every image, and names the nodes where something goes wrong."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from .._arguments import Array
+from ..enums import MPSDataType
+from ..graph import MPSNNGraph
+from ._network import Network, Node, Step
+from ._replica import as_floats
+from ._runs import Labels, Run, Source, States, read_arguments
+from ._text import Table, Tabular, crossed
+
+_LOST_SHARE = 0.5  # of a gradient's magnitude, from which it has vanished
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A node where trouble begins. Those that merely pass it on have none."""
+
+    kind: Literal["nan", "infinity", "vanished"]
+    number: int
+    """As in summary()."""
+    node: Node
+    """Your own object."""
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The values of an input, or of a node's result."""
+
+    number: int
+    node: Node
+    title: str
+    shape: tuple[int, ...]
+    minimum: float
+    """Of the finite values, as is the maximum. Both are NaN if there are none."""
+    maximum: float
+    zeros: int
+    nans: int
+    infinities: int
+
+
+@dataclass(frozen=True, repr=False)
+class Trace(Tabular):
+    """What trace() found, in the order of summary(). It prints as a table."""
+
+    findings: tuple[Finding, ...]
+    readings: tuple[Reading, ...]
+
+    @property
+    def first(self) -> Finding | None:
+        return self.findings[0] if self.findings else None
+
+    def _table(self) -> Table:
+        rows = [
+            (
+                each.title,
+                crossed(each.shape),
+                *(f"{value:.4g}" for value in (each.minimum, each.maximum)),
+                f"{each.zeros / np.prod(each.shape):.1%}",
+                *(f"{count:,}" if count else "" for count in (each.nans, each.infinities)),
+            )
+            for each in self.readings
+        ]
+        notes = list(map(str, self.findings)) or ["no NaN, no infinity, and no vanished gradient"]
+        return Table(("node", "result", "minimum", "maximum", "zeros", "NaN", "infinite"), "<>>>>>>", rows, notes)
+
+
+def _reading(step: Step, stored: Array) -> Reading:
+    values = as_floats(stored)
+    finite, nans = values[np.isfinite(values)], int(np.isnan(values).sum())
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (np.nan, np.nan)
+    zeros, infinities = finite.size - int(np.count_nonzero(finite)), values.size - finite.size - nans
+    return Reading(step.number, step.original, step.title, values.shape, low, high, zeros, nans, infinities)
+
+
+def _is_finite(values: Array) -> bool:
+    return bool(np.isfinite(values).all())
+
+
+def _not_finite(step: Step, what: str, values: Array, cause: str = "") -> Finding:
+    is_nan = np.isnan(values)
+    bad, word = (is_nan, "NaN") if is_nan.any() else (np.isinf(values), "infinity")
+    place = ", ".join(map(str, np.unravel_index(bad.argmax(), bad.shape)))
+    message = f"{step.title} has {word} in {what}: {bad.sum():,} of {bad.size:,} values, first at [{place}]{cause}"
+    return Finding("nan" if is_nan.any() else "infinity", step.number, step.original, message)
+
+
+def _in_what_it_is_given(step: Step, labels: Mapping[Step, Labels]) -> Iterator[Finding]:
+    layer = step.layer or {}
+    given = {f"the {name} of its data source": each for name, each in layer.items() if isinstance(each, np.ndarray)}
+    if step in labels:
+        given["its labels"] = labels[step].values
+        if (weights := labels[step].weights) is not None:
+            given["the weights of its labels"] = weights
+    for what, values in given.items():
+        if not _is_finite(values):
+            yield _not_finite(step, what, values)
+    if layer.get("kernel_data_type") == MPSDataType.FLOAT16 and layer["data_type"] == MPSDataType.FLOAT32:
+        with np.errstate(over="ignore"):
+            rounded = layer["weights"].astype(np.float16)
+        if not _is_finite(rounded):
+            advice = "; have its data source's kernel_weights_data_type() return FLOAT32"
+            yield _not_finite(step, "its weights, once they are rounded to half precision", rounded, advice)
+
+
+def _outputs(step: Step, run: Run) -> dict[str, Array]:
+    outputs = {"its values" if step.is_input else "its result": run.values[step]}
+    if step in run.losses:
+        outputs["its loss"] = run.losses[step]
+    return outputs | {f"the gradient of its {name}": each for name, each in run.gradients.get(step, {}).items()}
+
+
+def _why_not_finite(step: Step, values: Array, exact: Array, readings: Mapping[Step, Reading]) -> str:
+    if step.is_input:
+        return ""
+    if not _is_finite(exact):
+        ranges = (
+            f"#{each.number} from {each.minimum:.4g} to {each.maximum:.4g}"
+            for each in map(readings.get, step.sources[:4])
+            if each
+        )
+        return f"; float32 would not help. It reads {', '.join(ranges)}"
+    largest = float(np.abs(exact).max())
+    if values.dtype == np.float16 and largest > _LARGEST_HALF:
+        return f"; it reaches {largest:.4g}, and half precision ends at 65504. Make its result_image.format FLOAT32"
+    return "; in float32 it is finite, so a rounding before it is the cause. Make the formats before it FLOAT32"
+
+
+def _vanished(step: Step, what: str, stored: Array, exact: Array) -> Finding | None:
+    sizes = np.abs(exact, dtype=np.float64)
+    lost = sizes[stored == 0]
+    if not (np.isfinite(total := sizes.sum()) and 0 < _LOST_SHARE * total <= lost.sum()):
+        return None
+    is_own_rounding = stored.dtype != np.float32 and (stored.dtype != np.float16 or np.median(lost[lost > 0]) < 2**-14)
+    advice = (
+        "Make its result_image.format FLOAT32, and those of the gradients after it"
+        if is_own_rounding
+        else "A rounding before it is the cause: make the formats and the weights there FLOAT32"
+    )
+    message = f"{step.title} loses {lost.sum() / total:.0%} of {what} to zeros; in float32 it reaches {sizes.max():.3g}"
+    return Finding("vanished", step.number, step.original, f"{message}. {advice}")
+
+
+def trace(graph: MPSNNGraph, source_images: Sequence[Source], source_states: Sequence[States] | None = None) -> Trace:
+    """Run one batch without training, and name each node that is the first to give NaN or infinity, or to lose half of
+    a gradient's magnitude to zeros that a run in float32 does not have.
+
+    The arguments are those of an encode. An array serves in place of a batch of images or of labels.
+    """
+    network = Network("debug.trace", graph)
+    inputs, labels = read_arguments(network, source_images, source_states)
+    with np.errstate(all="ignore"):
+        run, exact = (Run(network, inputs, labels, in_float32=choice) for choice in (False, True))
+    readings = {step: _reading(step, run.values[step]) for step in network.steps}
+    findings: list[Finding] = []
+    spoilt: set[Step] = set()  # by NaN or infinity, there or before
+    faded: set[Step] = set()  # whose gradient has vanished, there or before
+    for step in network.steps:
+        found = list(_in_what_it_is_given(step, labels))
+        outputs, references = _outputs(step, run), _outputs(step, exact)
+        is_spoilt = bool(found) or not spoilt.isdisjoint([*step.sources, step.forward])
+        if is_spoilt or not _is_finite(run.values[step]):
+            spoilt.add(step)
+        if not faded.isdisjoint(step.sources):
+            faded.add(step)
+        for what, values in () if is_spoilt else outputs.items():
+            if not _is_finite(values):
+                found.append(_not_finite(step, what, values, _why_not_finite(step, values, references[what], readings)))
+            elif step.is_backward and step not in faded and what != "its loss":
+                found += filter(None, [lost := _vanished(step, what, values, references[what])])
+                if lost and what == "its result":
+                    faded.add(step)
+        findings += found[:1]
+    return Trace(tuple(findings), tuple(readings.values()))
