@@ -213,7 +213,7 @@ def command(monkeypatch, capsys, tmp_path):
 
 def test_fine_tuning_learns_and_its_result_can_be_used(command, weights, tmp_path, rng):
     make_folder(tmp_path / "data", rng, red=10, grün=10)
-    options = "--steps", 20, "--batch-size", 8, "--save", "tuned"
+    options = "--steps", 20, "--batch-size", 8, "--save", "tuned", "--plot", "loss.svg"
     options += "--learning-rate", 5e-5  # the default suits the real weights, whose features are smaller
     ending, output, errors = command("--weights", weights, "--fine-tune", "data", "data/red/0.png", *options)
     assert (ending, errors) == (0, "")
@@ -226,7 +226,8 @@ def test_fine_tuning_learns_and_its_result_can_be_used(command, weights, tmp_pat
     ending, again, _ = command("--weights", "tuned", "data/red/0.png")
     assert (ending, again.splitlines()[1:]) == (0, output.splitlines()[-3:])
     assert [line.split()[-1] for line in again.splitlines()[-2:]] == ["red", "grün"]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "tuned"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "loss.svg", "tuned"]
+    assert re.search(r'<polyline points="(\S+ ){19}\S+"', (tmp_path / "loss.svg").read_text())
 
 
 def test_values_too_large_for_half_precision(command, tensors, tmp_path, rng):

@@ -15,6 +15,7 @@ from pympsnn.examples import recordings
 from pympsnn.examples.activity_model import NO_LABEL, ActivityClassifier, Labels
 from pympsnn.examples.helpers import InputError, announced_device, run_command, user_path
 from pympsnn.examples.layers import Floats
+from pympsnn.examples.loss_plot import LossPlot, add_plot_option
 from pympsnn.examples.recordings import LABEL_NAMES, RECORDING_NAMES, Data, Layout, Recording
 from pympsnn.examples.table import MARKS
 
@@ -50,11 +51,14 @@ class Cutter:
         return Sequences(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def train(classifier: ActivityClassifier, sequences: Sequences, steps: int, rng: np.random.Generator) -> None:
+def train(
+    classifier: ActivityClassifier, sequences: Sequences, steps: int, rng: np.random.Generator, plot: LossPlot
+) -> None:
     start, losses = time.perf_counter(), []
     for step in range(1, steps + 1):
         chosen = rng.choice(len(sequences.labels), classifier.rows, replace=False)
         losses.append(classifier.step(sequences.readings[chosen], sequences.labels[chosen]))
+        plot.training.append(losses[-1])
         if not math.isfinite(losses[-1]):
             raise InputError("the training has diverged; try a lower --learning-rate")
         if step % STEPS_PER_REPORT == 0 or step in (1, steps):
@@ -115,7 +119,8 @@ def run(options: argparse.Namespace) -> None:
         flush=True,
     )
     classifier = ActivityClassifier(queue, (rows, *cutter.shape), len(data.classes), options.learning_rate, rng)
-    train(classifier, sequences, options.steps, rng)
+    with LossPlot(options.plot, "activity: cross-entropy") as plot:
+        train(classifier, sequences, options.steps, rng, plot)
     report(classifier.chances(test_sequences.readings), test_sequences, data.classes)
 
 
@@ -130,6 +135,7 @@ def parse_options() -> argparse.Namespace:
     add("--steps", type=int, default=200, help=default)
     add("--learning-rate", type=float, default=0.001, metavar="RATE", help=default)
     add("--seed", type=int, default=0, help=default)
+    add_plot_option(parser)
     add = parser.add_argument_group("the files").add_argument
     add("--test", type=user_path, metavar="CSV_FILE", help="recordings to test on (default: a fifth are held out)")
     add("--recording", metavar="NAME", help=f"of the recording column (default: {', '.join(RECORDING_NAMES)})")

@@ -15,6 +15,7 @@ from pympsnn.examples.cells import GATES
 from pympsnn.examples.char_model import Trainer, Weights, sample, score
 from pympsnn.examples.corpus import Corpus
 from pympsnn.examples.helpers import announced_device, run_command
+from pympsnn.examples.loss_plot import LossPlot, add_plot_option
 from pympsnn.examples.text import MAX_CHARACTERS, python_manual, read_text
 
 ROWS, TRUNCATION = 32, 32  # a batch's places in the text, and the characters that it reads at each
@@ -23,7 +24,9 @@ PATIENCE = 4  # reports without a better validation figure, after which training
 MAX_HIDDEN = 2048
 
 
-def train(queue: mps.MTLCommandQueue, corpus: Corpus, weights: Weights, steps: int, learning_rate: float) -> Weights:
+def train(
+    queue: mps.MTLCommandQueue, corpus: Corpus, weights: Weights, steps: int, learning_rate: float, plot: LossPlot
+) -> Weights:
     """Returns the weights that did best on the validation text."""
     trainer, start = Trainer(queue, weights, TRUNCATION, ROWS), time.perf_counter()
     # A short text is learnt by heart in a few passes, so look after each.
@@ -32,10 +35,12 @@ def train(queue: mps.MTLCommandQueue, corpus: Corpus, weights: Weights, steps: i
     for step, batch in zip(range(1, steps + 1), corpus.batches(TRUNCATION, ROWS), strict=False):
         # Full speed for half of the run, then down towards 0.
         losses.append(trainer.step(batch, learning_rate * min(1, 2 * (steps + 1 - step) / steps)))
+        plot.training.append(losses[-1])
         if step % steps_per_report and step < steps:
             continue
         weights = trainer.weights()
         bits = score(queue, weights, corpus.symbols, corpus.validation) / len(corpus.validation)
+        plot.validation[step] = bits
         figures = f"bits per symbol: training {np.mean(losses):.3f}, validation {bits:.3f}"
         print(f"step {step:>4}  {figures}  {time.perf_counter() - start:5.1f} s", flush=True)
         losses.clear()
@@ -62,7 +67,8 @@ def run(options: argparse.Namespace) -> None:
 
     queue = device.new_command_queue()
     weights = Weights.random(options.cell, len(alphabet), options.hidden, rng)
-    weights = train(queue, corpus, weights, options.steps, options.learning_rate)
+    with LossPlot(options.plot, f"{name}: bits per symbol") as plot:
+        weights = train(queue, corpus, weights, options.steps, options.learning_rate, plot)
 
     if options.length:
         prompt = unicodedata.normalize("NFC", options.prompt)
@@ -97,6 +103,7 @@ def parse_options() -> argparse.Namespace:
     add("--prompt", default="", metavar="TEXT", help="how the sample begins")
     add("--length", type=int, default=400, metavar="CHARACTERS", help=f"of the sample ({default})")
     add("--temperature", type=float, default=0.7, help=f"0 always takes the likeliest character ({default})")
+    add_plot_option(parser)
     options = parser.parse_args()
     for name in ("steps", "seed", "length", "temperature"):
         if not 0 <= getattr(options, name) < math.inf:

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,16 +88,6 @@ def load(path: Path) -> Checkpoint:
     if spare := sorted(tensors.keys() - shapes.keys()):  # a ResNet-34 has all of ours, and would answer nonsense
         raise InputError(f"{path} has a spare tensor, {spare[0]}; {_WANTED}")
     return Checkpoint(tensors, _class_names(path, metadata, count))
-
-
-def check_writable(path: Path) -> None:
-    """So that a mistake shows before the training, and not after it."""
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no ordinary file'}")
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def save(path: Path, checkpoint: Checkpoint) -> None:

@@ -18,6 +18,7 @@ import pympsnn as mps
 from pympsnn.examples import dat_files
 from pympsnn.examples.helpers import announced_device, run_command, user_path
 from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, Examples, read_examples
+from pympsnn.examples.loss_plot import LossPlot, add_plot_option
 
 # Each layer's weights, as (outputs, height, width, inputs).
 SHAPES = {
@@ -227,6 +228,7 @@ def train(
     learning_rate: float = LEARNING_RATE,
     seed: int = 0,
     save_to: Path | None = None,
+    plot: LossPlot | None = None,
 ) -> None:
     training, testing = read_examples(data, "train"), read_examples(data, "t10k")
     if save_to:
@@ -245,6 +247,8 @@ def train(
             if step % STEPS_PER_TEST == 0 and step < steps:
                 line += f"  {measure_accuracy(classifier, buffers, testing):.1%} right so far"
             print(line, flush=True)
+            if plot:
+                plot.training += losses
             losses.clear()
     print(f"test accuracy: {measure_accuracy(classifier, buffers, testing):.1%}")
     if save_to:
@@ -253,7 +257,8 @@ def train(
 
 def run(options: argparse.Namespace) -> None:
     queue = announced_device().new_command_queue()
-    train(queue, options.data, options.steps, options.learning_rate, options.seed, options.save)
+    with LossPlot(options.plot, "digits: cross-entropy") as plot:
+        train(queue, options.data, options.steps, options.learning_rate, options.seed, options.save, plot)
     if options.save:
         print(f"saved the weights in {options.save}; give that to hello_world's --weights")
 
@@ -266,6 +271,7 @@ def parse_options() -> argparse.Namespace:
     add("--learning-rate", type=float, default=LEARNING_RATE, metavar="RATE", help=default)
     add("--seed", type=int, default=0, help=default)
     add("--save", type=user_path, metavar="FOLDER", help="keeps the weights as .dat files, for the hello_world example")
+    add_plot_option(parser)
     options = parser.parse_args()
     if options.steps < 0 or not 0 <= options.seed < 2**32 or not 0 < options.learning_rate < math.inf:
         parser.error("--steps must be at least 0, --seed from 0 to 4294967295, and --learning-rate above 0")

@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -40,6 +41,16 @@ def run_command(name: str, run: Callable[[], None]) -> None:
 
 def user_path(text: str) -> Path:
     return Path(os.path.expanduser(text))
+
+
+def check_writable(path: Path) -> None:
+    """So that a mistake shows before the training, and not after it."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no ordinary file'}")
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def announced_device() -> mps.MTLDevice:

@@ -13,15 +13,16 @@ import numpy as np
 import pympsnn as mps
 from pympsnn.examples import checkpoint
 from pympsnn.examples.checkpoint import Checkpoint
-from pympsnn.examples.helpers import InputError, require, run_command, user_path
+from pympsnn.examples.helpers import InputError, check_writable, require, run_command, user_path
 from pympsnn.examples.layers import Format
+from pympsnn.examples.loss_plot import LossPlot, add_plot_option
 from pympsnn.examples.pictures import Folder, normalized, read_picture
 from pympsnn.examples.resnet_model import Predictor, ResNet, Trainer, one_hot, tensor_shapes
 
 STEPS_PER_REPORT = 5
 MAX_BATCH_SIZE = 128
 HEAD_SPEED = 50  # the last layer has the most to learn, so its rate is this much higher
-TRAINING_DEFAULTS = {"save": None, "steps": 60, "batch_size": 16, "learning_rate": 0.0002, "seed": 0}
+TRAINING_DEFAULTS = {"save": None, "plot": None, "steps": 60, "batch_size": 16, "learning_rate": 0.0002, "seed": 0}
 
 
 def with_classes(start: Checkpoint, classes: list[str]) -> Checkpoint:
@@ -33,7 +34,9 @@ def with_classes(start: Checkpoint, classes: list[str]) -> Checkpoint:
     return Checkpoint(start.tensors | head, classes)
 
 
-def train(device: mps.MTLDevice, start: Checkpoint, folder: Folder, options: argparse.Namespace) -> Checkpoint:
+def train(
+    device: mps.MTLDevice, start: Checkpoint, folder: Folder, options: argparse.Namespace, plot: LossPlot
+) -> Checkpoint:
     def adam(layer: str) -> mps.MPSNNOptimizerAdam:
         return mps.MPSNNOptimizerAdam(device, options.learning_rate * (HEAD_SPEED if layer == "fc" else 1))
 
@@ -50,6 +53,7 @@ def train(device: mps.MTLDevice, start: Checkpoint, folder: Folder, options: arg
     for step in range(1, options.steps + 1):
         pictures, labels = folder.batch(list(itertools.islice(shuffled, size)))
         losses.append(trainer.step(pictures, one_hot(labels, count)))
+        plot.training.append(losses[-1])
         if not math.isfinite(losses[-1]):
             break
         if step % STEPS_PER_REPORT == 0 or step in (1, options.steps):
@@ -87,7 +91,7 @@ def classify(predictor: Predictor, classes: list[str], path: Path, top: int) -> 
 def run(options: argparse.Namespace) -> None:
     require("PIL", "safetensors", *([] if options.weights else ["huggingface_hub"]))
     if options.save:
-        checkpoint.check_writable(options.save)
+        check_writable(options.save)
     folder = Folder(options.fine_tune) if options.fine_tune else None
     model = checkpoint.load(options.weights or checkpoint.download())
     device = mps.MTLCreateSystemDefaultDevice()
@@ -96,10 +100,11 @@ def run(options: argparse.Namespace) -> None:
     if folder:
         if not options.save:
             print("the result will not be kept; --save FILE would keep it")
-        model = train(device, model, folder, options)
-        if options.save:
-            checkpoint.save(options.save, model)
-            print(f"saved {options.save}; give it to --weights to use it")
+        with LossPlot(options.plot, "ResNet-18: cross-entropy") as plot:
+            model = train(device, model, folder, options, plot)
+            if options.save:  # first, so that a failure to plot cannot lose it
+                checkpoint.save(options.save, model)
+                print(f"saved {options.save}; give it to --weights to use it")
 
     predictor, all_went_well = Predictor(ResNet(device, model.tensors, options.format)), True
     if folder:
@@ -133,7 +138,8 @@ def parse_options() -> argparse.Namespace:
         default=Format.FLOAT16,
         help="for images and weights (default: half precision, as in MPS)",
     )
-    add = parser.add_argument_group("fine-tuning").add_argument
+    tuning = parser.add_argument_group("fine-tuning")
+    add = tuning.add_argument
     default = {name: f"default: {value}" for name, value in TRAINING_DEFAULTS.items()}
     add("--fine-tune", type=user_path, metavar="FOLDER", help="has one subfolder of pictures for each class")
     add("--save", type=user_path, metavar="FILE", help="keeps the new weights and class names, for --weights")
@@ -141,6 +147,7 @@ def parse_options() -> argparse.Namespace:
     add("--batch-size", type=int, metavar="PICTURES", help=default["batch_size"])
     add("--learning-rate", type=float, metavar="RATE", help=default["learning_rate"])
     add("--seed", type=int, help=default["seed"])
+    add_plot_option(tuning)
     options = parser.parse_intermixed_args()
     if not options.images and not options.fine_tune:
         parser.error("give an IMAGE, or --fine-tune FOLDER")
