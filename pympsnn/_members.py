@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from ._arguments import converted
+from ._repr import short
 from .errors import MPSAttributeError, MPSError
 
 T = TypeVar("T")
@@ -106,5 +107,7 @@ class Descriptor(Strict):
         return copy.deepcopy(self)
 
     def __repr__(self) -> str:
-        shown = (f"{name}={getattr(value, 'name', None) or value}" for name, value in self._values.items())
+        shown = (
+            f"{name}={value if isinstance(value, Descriptor) else short(value)}" for name, value in self._values.items()
+        )
         return f"{type(self).__name__}({', '.join(shown)})"

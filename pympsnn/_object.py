@@ -1,6 +1,7 @@
 """Python objects that own a handle of the C library."""
 
 import functools
+import reprlib
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NoReturn, TypeVar, overload
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar, overload
 from ._abi import check, ffi, lib
 from ._arguments import converted, fields, instance, integer, integers, wrong_type
 from ._members import Strict, TypedProperty
+from ._repr import AT_FIRST, short
 from .errors import MPSTypeError, MPSValueError
 from .structs import MTLOrigin, MTLRegion, MTLSize
 
@@ -74,16 +76,19 @@ class NativeObject(Strict):
     def __reduce__(self) -> NoReturn:
         raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
 
-    def _shown_now(self) -> tuple[str, ...]:
-        return self._shown
+    def _shown_now(self) -> dict[str, object]:
+        """Subclasses add what is no property."""
+        has = (name for name in AT_FIRST if isinstance(getattr(type(self), name, None), Property))
+        changed = (name for name in has if getattr(self, name) not in AT_FIRST[name])
+        return {name.lstrip("_"): getattr(self, name) for name in (*self._shown, *changed)}
 
+    @reprlib.recursive_repr()
     def __repr__(self) -> str:
         if not self._handle:
             return f"<{self._name}, uninitialized>"
         label = get_string(self._handle, lib.MPSNN_PROPERTY_LABEL)
-        values = ((name, getattr(self, name)) for name in self._shown_now())
-        shown = "".join(f" {name}={getattr(value, 'name', None) or repr(value)}" for name, value in values)
-        return f"<{self._name}{'' if label is None else f' {label!r}'}{shown}>"
+        shown = "".join(f" {name}={short(value)}" for name, value in self._shown_now().items())
+        return f"<{self._name}{'' if label is None else f' {short(label)}'}{shown}>"
 
 
 def new_handle(function: Callable[..., int], *arguments: object) -> int:

@@ -8,6 +8,7 @@ from ._abi import check, lib
 from ._arguments import instance, integer
 from ._callbacks import Hook, route
 from ._object import NativeObject, Property, borrow, commands_of
+from ._repr import Implemented
 from .batches import MPSImageBatch, handles_of
 from .commands import MTLCommandBuffer
 from .errors import MPSValueError
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from .kernel import MPSKernel
 
 
-class MPSImageAllocator(abc.ABC):
+class MPSImageAllocator(Implemented, abc.ABC):
     """Makes the images that a kernel writes. A graph asks one for its result, and for what it exports."""
 
     @abc.abstractmethod

@@ -29,6 +29,7 @@ class MTLCommandQueue(NativeObject):
     """Runs command buffers in the order of their commits."""
 
     _made_by = "call device.new_command_queue()"
+    _shown = ("device",)
 
     label = label_property()
     device: "Property[MTLDevice]" = Property(None, "The device that does the work.")

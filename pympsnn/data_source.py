@@ -11,6 +11,7 @@ from ._arguments import Bytes, fill_floats, floats, instance, member, memory
 from ._bridge import SourceBridge
 from ._callbacks import context_of, overrides, route
 from ._object import borrow
+from ._repr import Implemented
 from .convolution import (
     MPSCNNConvolutionDescriptor,
     MPSCNNConvolutionGradientState,
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from .commands import MTLCommandBuffer
 
 
-class MPSCNNConvolutionDataSource(abc.ABC):
+class MPSCNNConvolutionDataSource(Implemented, abc.ABC):
     """Gives a layer its weights, and trains them. Subclass it.
 
     A graph or a kernel calls load(), the getters and purge() when it is made or reloads, and keeps its own copy.
@@ -52,7 +53,7 @@ class MPSCNNConvolutionDataSource(abc.ABC):
         """Get the data ready. Returning False fails the call that wanted it. Mirrors ``load``."""
         return True
 
-    def purge(self) -> None:  # noqa: B027 (optional)
+    def purge(self) -> None:
         """Follows each load(), once the data has been copied. Mirrors ``purge``."""
 
     def label(self) -> str | None:

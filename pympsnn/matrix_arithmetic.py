@@ -73,6 +73,16 @@ class MPSMatrixMultiplication(MatrixKernel):
             beta=0.0 if given["beta"] is None else real(where, "beta", given["beta"]),
         )
 
+    def _shown_now(self) -> dict[str, object]:
+        settings = self._settings()
+        own = {name: settings[name] for name in ("rows", "columns", "interior_columns", "alpha", "beta")}
+        own |= {
+            f"transpose_{side}": True
+            for side, is_on in zip(("left", "right"), settings["transposes"], strict=False)
+            if is_on
+        }
+        return own | super()._shown_now()
+
     def encode(
         self,
         command_buffer: "MTLCommandBuffer",

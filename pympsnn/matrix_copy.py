@@ -167,6 +167,8 @@ class MPSMatrixCopy(MatrixKernel):
 
 
 class _ImageCopy(MatrixKernel):
+    _shown = ("data_layout",)
+
     data_layout = Property(MPSDataLayout, "The order of an image's elements in its row.")
 
     def __init__(

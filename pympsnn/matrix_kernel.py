@@ -105,6 +105,9 @@ class WithNeuron(MatrixKernel):
         """Which neuron it has; at first NONE. Mirrors ``neuronType``."""
         return MPSCNNNeuronType(self._neuron().type)
 
+    def _shown_now(self) -> dict[str, object]:
+        return {"neuron_type": self.neuron_type()} | super()._shown_now()
+
     def _neuron(self) -> Any:
         struct = ffi.new("mpsnn_neuron *")
         check(lib.mpsnn_kernel_get_neuron(self._handle, struct))

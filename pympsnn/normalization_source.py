@@ -9,6 +9,7 @@ from ._arguments import FLT_MIN, Bytes, fill_floats, integer, real
 from ._bridge import SourceBridge
 from ._callbacks import overrides, route
 from ._object import borrow
+from ._repr import Implemented
 from .batches import state_batch
 from .errors import MPSAttributeError
 from .normalization import (
@@ -50,7 +51,7 @@ class _Loaded:
         """Follows each load(), once the data has been copied. Mirrors ``purge``."""
 
 
-class MPSCNNBatchNormalizationDataSource(_Values, _Loaded, abc.ABC):
+class MPSCNNBatchNormalizationDataSource(_Values, _Loaded, Implemented, abc.ABC):
     """Gives a batch normalization its values, and trains them. Subclass it.
 
     Nothing keeps a running average of the statistics for you: do that in one of the updates of mean and variance.
@@ -99,7 +100,7 @@ class MPSCNNBatchNormalizationDataSource(_Values, _Loaded, abc.ABC):
         return False
 
 
-class MPSCNNInstanceNormalizationDataSource(_Values, _Loaded, abc.ABC):
+class MPSCNNInstanceNormalizationDataSource(_Values, _Loaded, Implemented, abc.ABC):
     """Gives an instance normalization its values, and trains them. Subclass it."""
 
     @property
@@ -129,7 +130,7 @@ class MPSCNNInstanceNormalizationDataSource(_Values, _Loaded, abc.ABC):
         return False
 
 
-class MPSCNNGroupNormalizationDataSource(_Values, abc.ABC):
+class MPSCNNGroupNormalizationDataSource(_Values, Implemented, abc.ABC):
     """Gives a group normalization its values, and trains them. Subclass it. Like Apple's, it has no load()."""
 
     _number_of_groups: int | None = None

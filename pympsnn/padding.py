@@ -9,6 +9,7 @@ from ._abi import check, lib
 from ._arguments import instance, member, wrong_type
 from ._callbacks import Hook, overrides, route
 from ._object import NativeObject, Property, borrow, classes
+from ._repr import Implemented
 from .enums import MPSImageEdgeMode, MPSNNPaddingMethod
 from .image_descriptor import MPSImageDescriptor
 
@@ -23,7 +24,7 @@ _PRESETS = {
 }
 
 
-class MPSNNPadding(abc.ABC):
+class MPSNNPadding(Implemented, abc.ABC):
     """A padding policy. docs/fidelity.md gives the sizes that each method leads to."""
 
     @abc.abstractmethod

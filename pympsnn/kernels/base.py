@@ -17,19 +17,12 @@ from ..device import MTLDevice
 from ..errors import MPSUnsupportedError, MPSValueError
 from ..image_descriptor import MPSImageDescriptor
 from ..kernel import MPSKernel
-from ..nodes.reduction import EVERYTHING
 from ..padding import MPSNNPadding, PaddingHook, padding_value
 from ._encoding import Encoding, Images, States
 
 T = TypeVar("T")
 
 _EXTRAS = ("fused_neuron", "is_deprecated_class")
-# What repr() adds where it is not as at first.
-_UNMOVED = {
-    **dict.fromkeys(("offset", "primary_offset", "secondary_offset"), (0, 0, 0)),
-    "clip_rect": (EVERYTHING[:3], EVERYTHING[3:]),
-    **dict.fromkeys(("source_feature_channel_offset", "destination_feature_channel_offset"), 0),
-}
 
 
 def plain(value: Any) -> Any:
@@ -99,10 +92,6 @@ class ImageKernel(Encoding, Allocating):
         check(lib.mpsnn_image_kernel_describe(self._handle, struct))
         lib.mpsnn_release(struct.operation.weights)
         return struct
-
-    def _shown_now(self) -> tuple[str, ...]:
-        has = (name for name in _UNMOVED if isinstance(getattr(type(self), name, None), Property))
-        return (*self._shown, *(name for name in has if getattr(self, name) != _UNMOVED[name]))
 
     def _refuse_change(self, name: str, value: object, instead: str) -> NoReturn:
         raise MPSUnsupportedError(

@@ -50,6 +50,8 @@ class _Arithmetic(Terms):
 class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
     """The gradient for one source of an arithmetic node, summed over the axes on which that source is repeated."""
 
+    _shown = ("is_secondary_source_filter",)
+
     is_secondary_source_filter = Property(bool, "Whether it is for the right source.", id=lib.MPSNN_PROPERTY_OPERAND)
 
     @overload
@@ -172,5 +174,6 @@ class MPSNNComparisonNode(MPSNNBinaryArithmeticNode):
     """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
 
     _kind = lib.MPSNN_ARITHMETIC_COMPARE
+    _shown = ("comparison_type",)
 
     comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)

@@ -25,6 +25,7 @@ from ..batches import handles_of
 from ..enums import MPSNNTrainingStyle
 from ..errors import MPSValueError
 from ..padding import MPSNNPadding, Padded
+from ..structs import MPSImageCoordinate, MTLSize
 from .ports import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, existing_wrappers
 
 GradientHandler = Callable[["MPSNNFilterNode", "MPSNNFilterNode | None", "MPSNNImageNode", "MPSNNImageNode"], object]
@@ -100,6 +101,18 @@ class MPSNNFilterNode(Padded):
         check(lib.mpsnn_node_describe(self._handle, struct))
         weights, state = wrap(struct.weights, NativeSource), wrap(struct.state)
         return Description(struct, weights, state._filter() if state else None)
+
+    def _shown_now(self) -> dict[str, object]:
+        struct, weights, _ = self._describe()
+        own = {"data_source": weights._source} if weights and weights._source is not None else {}
+        if struct.family in (lib.MPSNN_FAMILY_RESHAPE, lib.MPSNN_FAMILY_SCALE):
+            own["size"] = MTLSize(*(getattr(struct.parameters.size, side) for side in ("width", "height", "channels")))
+        elif struct.family == lib.MPSNN_FAMILY_PAD:
+            for name, size in (("before", struct.parameters.pad.before), ("after", struct.parameters.pad.after)):
+                own[f"padding_size_{name}"] = MPSImageCoordinate(size.width, size.height, size.channels)
+        elif struct.family == lib.MPSNN_FAMILY_CONCATENATION and not struct.is_gradient:
+            own["sources"] = len(self._source_images())
+        return own | super()._shown_now()
 
     def _source_images(self) -> list[MPSNNImageNode]:
         return get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, overload
 from .._abi import lib
 from .._arguments import boolean, instance, merge
 from .._object import Property, optional_handle
+from .._repr import Implemented
 from ..enums import MPSCNNLossType, MPSCNNReductionType
 from ..image import MPSImage
 from ..loss import MPSCNNLossDescriptor
@@ -15,7 +16,7 @@ from .factor import CallbackProperty
 from .ports import MPSNNGradientStateNode, MPSNNImageNode
 
 
-class MPSNNLossCallback(abc.ABC):
+class MPSNNLossCallback(Implemented, abc.ABC):
     """Chooses a loss's weight from the sizes at hand. Subclass it."""
 
     @abc.abstractmethod

@@ -5,13 +5,14 @@ import abc
 from .._abi import lib
 from .._arguments import real
 from .._object import Property
+from .._repr import Implemented
 from ..image import MPSImage
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .factor import CallbackProperty
 from .ports import MPSNNGradientStateNode, MPSNNImageNode
 
 
-class MPSNNGramMatrixCallback(abc.ABC):
+class MPSNNGramMatrixCallback(Implemented, abc.ABC):
     """Chooses a Gram matrix's alpha from the sizes at hand. Subclass it."""
 
     @abc.abstractmethod
@@ -25,6 +26,7 @@ class MPSNNGramMatrixCallback(abc.ABC):
 class _Gram(MPSNNFilterNode):
     _family = lib.MPSNN_FAMILY_GRAM_MATRIX
     _callback_name = "property_call_back"
+    _shown = ("alpha",)
 
     alpha = Property(float, "The factor on each sum.")
 

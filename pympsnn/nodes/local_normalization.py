@@ -19,6 +19,8 @@ def local_defaults(kind: int | None, width: int, height: int, alpha: float = 1) 
 
 
 class Divisor:
+    _shown: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
+
     alpha = Property(float, "The factor on the window's statistic.", writable=True)
     beta = Property(float, "The power of the divisor.", writable=True)
     delta = Property(float, "What is added inside the divisor.", writable=True)
@@ -31,6 +33,8 @@ class Contrast:
 
 
 class _Square:
+    _shown: ClassVar[tuple[str, ...]] = ("kernel_width", "kernel_height", *Divisor._shown)
+
     kernel_width = Property(int, "Pixels across the window.", writable=True)
     kernel_height = Property(int, "Pixels down the window, which a graph needs to equal the width.", writable=True)
 
@@ -60,6 +64,7 @@ class MPSCNNCrossChannelNormalizationNode(_Sized):
     """Here `s` is the mean square of the neighbouring channels. Beta starts at 5."""
 
     _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
+    _shown = ("kernel_size_in_feature_channels", *Divisor._shown)
 
     kernel_size_in_feature_channels = Property(int, "Channels in the window.", writable=True, id=_WIDTH)
 

@@ -2,6 +2,7 @@
 
 from .._abi import lib
 from .._arguments import instance
+from ..enums import MPSCNNLossType, MPSCNNReductionType
 from ..loss import MPSCNNLossDescriptor
 from ..yolo import MPSCNNYOLOLossDescriptor
 from .base import MPSNNFilterNode
@@ -38,6 +39,12 @@ class MPSCNNLossNode(_Labelled):
         """Mirrors ``initWithSource:lossDescriptor:``."""
         descriptor = instance(self._name, "loss_descriptor", loss_descriptor, MPSCNNLossDescriptor)
         self._create(lib.mpsnn_loss_node_create, self._source(source), descriptor._struct())
+
+    def _shown_now(self) -> dict[str, object]:
+        struct = self._describe().struct
+        loss = struct.parameters.loss
+        kinds = {"loss_type": MPSCNNLossType(loss.type), "reduction_type": MPSCNNReductionType(loss.reduction)}
+        return {**kinds, "weight": loss.weight}
 
 
 class MPSCNNYOLOLossNode(_Labelled):

@@ -22,6 +22,7 @@ def _create(node: MPSNNFilterNode, source: int, descriptor: object, gradient: An
 class MPSCNNNeuronNode(MPSNNFilterNode):
     """Applies an activation function to each value."""
 
+    _shown = ("_neuron_type", "a", "b", "c")
     _descriptor: MPSNNNeuronDescriptor | None = None
 
     a = Property(float, "The function's first parameter.")
@@ -161,6 +162,7 @@ class MPSCNNNeuronPReLUNode(MPSCNNNeuronNode):
 class MPSCNNNeuronGradientNode(MPSNNGradientFilterNode):
     """The gradient of a neuron node."""
 
+    _shown = ("descriptor",)
     _descriptor: MPSNNNeuronDescriptor | None = None
 
     def __init__(

@@ -29,6 +29,7 @@ class _Gradient(PlainGradientNode, MPSNNTrainableNode):
 class MPSCNNBatchNormalizationNode(_Forward):
     """Normalizes each channel, by the statistics of the batch or by those of its data source."""
 
+    _shown = ("flags",)
     _kind = lib.MPSNN_NORMALIZATION_BATCH
 
     flags = Property(

@@ -56,6 +56,8 @@ class _Window:
 
 
 class _Dilation:
+    _shown: ClassVar[tuple[str, ...]] = _FIELDS[4:]
+
     dilation_rate_x = Property(int, "Source pixels between two taps, across.")
     dilation_rate_y = Property(int, "Source pixels between two taps, down.")
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._abi import lib
 from .._object import NativeObject, Property, existing_wrapper, get_object, new_handle
+from .._repr import Implemented
 from ..allocators import Allocating, MPSImageAllocator
 from ..enums import MPSImageFeatureChannelFormat
 
@@ -18,7 +19,7 @@ def existing_wrappers(handles: list[int]) -> list[object]:
     return found
 
 
-class MPSHandle:
+class MPSHandle(Implemented):
     """Names an input or an export of a graph. Any Python object will do as well."""
 
     def label(self) -> str | None:
@@ -41,6 +42,10 @@ class _Port(NativeObject):
         node: MPSNNFilterNode | None = get_object(self._handle, lib.MPSNN_PROPERTY_PRODUCER)
         return node
 
+    def _shown_now(self) -> dict[str, object]:
+        own = {"handle": self._tag, "of": self._filter()}
+        return {name: value for name, value in own.items() if value is not None} | super()._shown_now()
+
     @property
     def handle(self) -> Any:
         """Any object, by which a graph lists this node. Mirrors ``handle``."""
@@ -53,8 +58,6 @@ class _Port(NativeObject):
 
 class MPSNNImageNode(_Port, Allocating):
     """The place of an image in a graph: an input, or a filter's result."""
-
-    _shown = ("handle",)
 
     format = Property(
         MPSImageFeatureChannelFormat,

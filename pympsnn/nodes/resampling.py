@@ -7,6 +7,7 @@ from .._abi import check, lib
 from .._arguments import boolean, fields, instance, integer, integers, merge, real
 from .._callbacks import Hook, route
 from .._object import Property, borrow, get_uint
+from .._repr import Implemented
 from ..errors import MPSValueError
 from ..image import MPSImage
 from ..structs import MPSScaleTransform, MTLSize
@@ -104,7 +105,7 @@ class MPSCNNUpsamplingBilinearGradientNode(_UpsamplingGradient):
     _kind = lib.MPSNN_UPSAMPLING_BILINEAR
 
 
-class MPSImageTransformProvider(abc.ABC):
+class MPSImageTransformProvider(Implemented, abc.ABC):
     """Says which part of each image a scale node takes. Subclass it."""
 
     @abc.abstractmethod
