@@ -34,13 +34,16 @@ through_standin() {
 }
 
 # on_both_devices VARIANT DIGITS-ARGUMENT...: the suite and the digit example, with the two devices side by side.
+# Under the sanitizers the suite is slow, so there the devices take its files in turns.
 on_both_devices() {
-    local variant=$1 device jobs=() waited=0 failed=0
+    local variant=$1 device files jobs=() waited=0 failed=0
     shift
     for device in unified discrete; do
+        files=tests
+        [ "$variant" != sanitized ] || files=$(ls tests/test_*.py | awk -v turn=${#jobs[@]} 'NR % 2 == turn')
         # A sanitizer writes its report to the file descriptor, which pytest would swallow.
         {
-            through_standin "$variant" $device -m pytest -q --capture=sys -p no:cacheprovider &&
+            through_standin "$variant" $device -m pytest -q --capture=sys -p no:cacheprovider $files &&
                 through_standin "$variant" $device -m pympsnn.examples.digits "$@" | tail -n 1
         } >"build/$variant/$device.log" 2>&1 &
         jobs+=($!)

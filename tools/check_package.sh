@@ -53,8 +53,12 @@ PYTHON
 check_package() {
     require_compiler
     prepare package
+    prepare lint
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
+    # With the same relative paths as in the checkout, a ccache can serve both builds.
+    export TMPDIR=$scratch CCACHE_BASEDIR=$scratch SKBUILD_BUILD_DIR=build/native
+    export SKBUILD_CMAKE_DEFINE=MPSNN_WERROR=${MPSNN_WERROR:-OFF}
     echo "== A wheel built from the sdist"
     "$python" -m build --outdir "$scratch/dist" >"$scratch/log" 2>&1 || {
         cat "$scratch/log" >&2
@@ -62,6 +66,8 @@ check_package() {
     }
     try_install "$scratch/from-wheel" "$scratch"/dist/*-abi3-*.whl
     try_plugin "$scratch/from-wheel"
+    cp examples/train.py "$scratch"
+    (cd "$scratch" && "$python" -m mypy --strict --python-executable from-wheel/bin/python train.py)
     echo "== pip install from git, at the last commit"
     try_install "$scratch/from-git" "git+file://$PWD"
 }
