@@ -164,6 +164,18 @@ def test_the_size_of_the_values_does_not_matter(device, rng, scale):
     assert report, report
 
 
+def test_thousands_of_terms_near_a_kink_or_a_pole(device, rng):
+    """Some differences are all but 0, and some probabilities within 1e-5 of 1."""
+    x, chances = normal(rng, 2, 32, 32, 8), mps.MPSCNNNeuronSigmoidNode(image()).result_image
+    absolute = mps.MPSNNForwardLossNode(image(), image("y"), loss_settings(Loss.MEAN_ABSOLUTE_ERROR, Reduction.MEAN))
+    logarithmic = mps.MPSCNNLossNode(chances, loss_settings(Loss.LOG))
+    for report in (
+        debug.gradcheck(graph_of(device, absolute), [x, x + normal(rng, *x.shape) / 10], directions=1),
+        debug.gradcheck(graph_of(device, logarithmic), [np.clip(4 * x, -12, 12)], [(x[::-1] > 0).astype("f")]),
+    ):
+        assert report, report
+
+
 def test_soft_max_labels_that_do_not_sum_to_one_fail_with_the_cause(device, rng):
     graph = graph_of(device, mps.MPSCNNLossNode(image(), loss_settings(Loss.SOFT_MAX_CROSS_ENTROPY)))
     report = debug.gradcheck(graph, [normal(rng, 2, 1, 1, 4)], [2 * one_hot(0, 1)])

@@ -209,4 +209,6 @@ def gradcheck(
             f"{_WHERE}: graph computes no gradient of an input or of a layer; it must have one to check"
         )
     causes = () if all(check.passed for check in checks) else checker.known_causes
+    if any(math.isnan(check.error) for check in checks):
+        causes += ("an error of nan comes from a value at the edge of a function's domain, where it has no slope",)
     return GradientChecks(tuple(checks), tuple(unchecked), causes)

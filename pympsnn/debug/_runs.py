@@ -33,6 +33,11 @@ class Labels(NamedTuple):
         _, height, width, channels = self.values.shape
         return MTLSize(width, height, channels)
 
+    def cut_to(self, channels: int) -> "Labels":
+        """With just the channels of a prediction, and room for each term of its loss."""
+        weights = None if self.weights is None else self.weights[..., :channels]
+        return Labels(self.values[..., :channels], weights, self.size._replace(depth=channels))
+
     def batch(self, network: Network) -> MPSCNNLossLabelsBatch:
         return MPSCNNLossLabelsBatch.from_numpy(
             network.device, self.values, self.weights, loss_image_size=self.loss_size

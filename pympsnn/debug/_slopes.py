@@ -5,6 +5,7 @@ Differences of a whole network in float32 drown in rounding or step over kinks. 
 
 import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,27 +29,31 @@ def rms(values: Array) -> float:
     return math.sqrt(np.mean(np.square(values, dtype=np.float64)))
 
 
-def _by_shrinking_steps(slope_over: Callable[[float], Array], result: Array, span: float) -> Array:
-    """For each element, the estimate with the least error from curvature and rounding together.
+class _Estimate(NamedTuple):
+    """From one step to either side, for each element of a result."""
 
-    A step of `span` is as long as the values are large.
-    """
-    step = _FIRST_STEP * span
-    best = slope_over(step)
-    if rms(best) * step < _FIRST_STEP * rms(result) / _SHRINK:  # the result hardly moves, so begin further out
+    slope: Array
+    bend: Array  # how far the two sides' slopes differ: it shrinks with the step, unless that crosses a kink
+    rounding: Array  # the error that float32 may have caused
+
+
+def _by_shrinking_steps(estimate: Callable[[float], _Estimate], step: float, result: Array) -> Array:
+    """For each element, the slope with the least error from curvature, kinks and rounding together."""
+    last = estimate(step)
+    if rms(last.slope) * step < _FIRST_STEP * rms(result) / _SHRINK:  # the result hardly moves, so begin further out
         step *= _SHRINK**3
-        best = slope_over(step)
-    last = best
-    errors = np.full(result.shape, np.inf)
+        last = estimate(step)
+    best, errors = last.slope, np.full(result.shape, np.inf)
     for _ in range(_MOST_STEPS):
         step /= _SHRINK
-        slopes = slope_over(step)
-        rounding = _EPSILON * (np.abs(result) + np.nan_to_num(np.abs(best)) * span) / step
-        error = np.abs(slopes - last) + rounding
+        new = estimate(step)
+        change = new.slope - last.slope
+        error = np.abs(change) + np.abs(new.bend - last.bend / _SHRINK) + new.rounding
         is_better = error < errors
-        best = np.where(is_better, slopes + (slopes - last) / (_SHRINK**2 - 1), best)
-        errors, last = np.where(is_better, error, errors), slopes
-        if rms(np.where(errors > _SHRINK * rounding, errors, 0)) <= _ENOUGH * rms(best) < math.inf:
+        best = np.where(is_better, new.slope + change / (_SHRINK**2 - 1), best)
+        errors, last = np.where(is_better, error, errors), new
+        can_improve = ~(errors <= _SHRINK * new.rounding)
+        if rms(np.where(can_improve, errors, 0)) <= _ENOUGH * rms(best) < math.inf:
             break
     return best
 
@@ -62,11 +67,15 @@ class Slopes:
         """`claimed` are the slopes by a neuron's or a dropout's own gradient, where the forward pass cannot tell."""
         self._network, self._step, self._values = network, step, values
         self._struct = struct = step.node._describe().struct
-        self._labels = {step: labels._replace(loss_size=labels.size).batch(network)} if labels else {}
+        self._labels = {step: labels.cut_to(values[step].shape[3]).batch(network)} if labels else {}
         settings = struct.parameters.yolo if step.family == lib.MPSNN_FAMILY_YOLO_LOSS else struct.parameters.loss
         self._reduces = self._reduces_batch = False
         if step.family == lib.MPSNN_FAMILY_FORWARD_LOSS and settings.reduction != lib.MPSNN_REDUCTION_NONE:
             self._reduces, self._reduces_batch = True, bool(settings.reduce_across_batch)
+        self._is_elementwise = step.family in (
+            lib.MPSNN_FAMILY_LOSS,
+            lib.MPSNN_FAMILY_FORWARD_LOSS,
+        ) and settings.type not in (lib.MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY, lib.MPSNN_LOSS_COSINE_DISTANCE)
         if labels or self._reduces:
             # A sum would round the changes of its terms away. And a loss node's gradient is that of their plain sum.
             is_cosine = step.family != lib.MPSNN_FAMILY_YOLO_LOSS and settings.type == lib.MPSNN_LOSS_COSINE_DISTANCE
@@ -134,16 +143,25 @@ class Slopes:
         return step.family in _LINEAR
 
     def _difference(self, function: Callable[[Array], Array], at: Array, direction: Array, is_linear: bool) -> Array:
-        def slope_over(step: float) -> Array:
-            slopes: Array = (function(at + step * direction) - function(at - step * direction)) / (2 * step)
-            return slopes
+        result, length = self._result, rms(direction)
+        if not length:
+            return np.zeros(result.shape)
+        span = (rms(at) or 1) / length  # the step that is as long as the values are large
 
-        if not (length := rms(direction)):
-            return np.zeros(self._result.shape)
+        def estimate(step: float) -> _Estimate:
+            move, scale = step * direction, np.asarray(1 / step)
+            if self._is_elementwise:  # so the move can be just what float32 makes of it
+                move = np.maximum((np.abs(at) + np.abs(move)).astype(np.float32) - np.abs(at), np.spacing(np.abs(at)))
+                scale = direction / move
+            above, below = function(at + move), function(at - move)
+            slope = (above - below) / 2 * scale
+            of_sources = 0 if self._is_elementwise else np.abs(slope) * span
+            rounding = _EPSILON * (np.abs(result) + of_sources) * np.abs(scale)
+            return _Estimate(slope, (above + below - 2 * result) / 2 * scale, rounding)
+
         if is_linear:
-            return slope_over(_LONG_STEP * (max(rms(at), rms(self._result)) or 1) / length)
-        span = (rms(at) or 1) / length
-        return _by_shrinking_steps(slope_over, self._result, span)
+            return estimate(_LONG_STEP * max(span, rms(result) / length)).slope
+        return _by_shrinking_steps(estimate, _FIRST_STEP * span, result)
 
     def _reduced(self, changes: Array) -> Array:
         """The change of a forward loss from those of its terms. The run shows what its reduction divides by."""
