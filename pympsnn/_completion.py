@@ -117,13 +117,14 @@ class UpdateFailure:
     """Takes the exception of a buffer's updates on the CPU, for one handler, whichever thread comes first."""
 
     def __init__(self, commands: Any) -> None:
-        self._commands, self._lock = commands, threading.Lock()
+        self._commands, self._lock, self._process = commands, threading.Lock(), os.getpid()
         self._error: BaseException | None = None
 
     def collect(self) -> BaseException | None:
         """Wait for the updates. Where no wait is allowed, it does nothing."""
         status, handle = lib.MPSNN_ERROR_TIMEOUT, self._commands._handle
-        while status == lib.MPSNN_ERROR_TIMEOUT:
+        # The child of a fork does not run the handler, and may never get the lock.
+        while status == lib.MPSNN_ERROR_TIMEOUT and os.getpid() == self._process:
             with self._lock:
                 status = lib.mpsnn_command_buffer_wait(handle, TURN)
                 if status not in (lib.MPSNN_OK, lib.MPSNN_ERROR_TIMEOUT):
@@ -183,7 +184,8 @@ def _stop() -> None:
                 while lib.mpsnn_command_buffer_wait(call[0]._handle, TURN) == lib.MPSNN_ERROR_TIMEOUT:
                     pass
         lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
-        _dispatcher.thread.join(timeout=_EXIT_PATIENCE)
+        for _ in range(round(_EXIT_PATIENCE / TURN)):
+            _dispatcher.thread.join(TURN)
         _forget()  # so that a later exit function does not wait for this thread
         for error in unclaimed():
             print("Exception in a callback, whose buffer nobody waited on:", file=sys.stderr)
