@@ -9,10 +9,10 @@ check_threads() {
     build_with_clang threads -DMPSNN_THREADS=ON -DMPSNN_PYTHON=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags"
 
     # Newer Linux kernels spread addresses more widely than this sanitizer expects, and it then dies before main().
-    # Fixed addresses cure that. Where a container forbids them, some starts still work.
+    # Fixed addresses cure that. Where a container forbids them, some starts still work, and a failed one takes no time.
     setarch -R true 2>/dev/null && launcher=(setarch -R)
     run_sanitized() {
-        for attempt in $(seq 200); do
+        for attempt in $(seq 1000); do
             output=$(TSAN_OPTIONS=halt_on_error=1 PYMPSNN_BACKEND=portable PYMPSNN_KERNELS= PYMPSNN_THREADS=3 \
                 ${launcher[@]+"${launcher[@]}"} $program "$@" 2>&1) && return
             [[ $output == started* ]] && return 1

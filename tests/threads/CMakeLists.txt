@@ -1,6 +1,9 @@
 # The program that `./build.sh check-threads` runs. It is built for nothing else, so the build is made cheap.
 add_executable(mpsnn_threads main.cpp jobs.cpp)
 target_link_libraries(mpsnn_threads PRIVATE mpsnn mpsnn_warnings Threads::Threads)
+if(NOT APPLE)
+  target_link_options(mpsnn_threads PRIVATE -no-pie) # one random address fewer for the sanitizer to trip over
+endif()
 
 # The other kernel sets are the same source at other widths, and would take most of the time.
 target_compile_definitions(mpsnn_engine PRIVATE MPSNN_BASELINE_ONLY)
