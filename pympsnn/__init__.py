@@ -1,6 +1,8 @@
 """Apple's Metal Performance Shaders training API, on Metal or on a portable engine.
 
 Classes, enums, structs and functions keep Apple's names; members are snake_case. `pympsnn.capi` is the C ABI.
+
+PYTEST_DONT_REWRITE: since this package ships a plugin, pytest would otherwise warn if it is imported first.
 """
 
 import pkgutil

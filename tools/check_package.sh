@@ -47,6 +47,7 @@ PYTHON
     expect "pympsnn back end: portable*= 1 passed, 1 skipped in" test_user.py
     expect "= 1 failed, 1 passed in" test_user.py --mps-require-metal
     expect "(buffer: 1)*= 1 passed, 1 skipped, 1 error in" test_user.py --mps-check-leaks
+    ../bin/python -I -c 'import pympsnn, pytest; raise SystemExit(pytest.main(["-Werror", "test_user.py"]))' >/dev/null
     echo "the pytest plugin works"
 )
 
