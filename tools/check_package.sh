@@ -57,7 +57,9 @@ check_package() {
     prepare lint
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
-    # With the same relative paths as in the checkout, a ccache can serve both builds.
+    # With the tools and the relative paths of the checkout's build, a ccache can serve both of these.
+    CMAKE_EXECUTABLE=$("$python" -c 'import cmake; print(cmake.CMAKE_BIN_DIR)')/cmake
+    export CMAKE_EXECUTABLE CXX=${CXX:-c++}
     export TMPDIR=$scratch CCACHE_BASEDIR=$scratch SKBUILD_BUILD_DIR=build/native
     export SKBUILD_CMAKE_DEFINE=MPSNN_WERROR=${MPSNN_WERROR:-OFF}
     echo "== A wheel built from the sdist"
