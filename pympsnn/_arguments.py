@@ -80,7 +80,8 @@ def member(where: str, name: str, value: object, kind: type[E]) -> E:
 
 def instance(where: str, name: str, value: object, kind: type[T]) -> T:
     if not isinstance(value, kind):
-        raise wrong_type(where, name, value, f"an {kind.__name__}")
+        is_node = kind.__name__ == "MPSNNImageNode" and hasattr(type(value), "result_image")
+        raise wrong_type(where, name, value, f"an {kind.__name__}{', such as its result_image' if is_node else ''}")
     return value
 
 

@@ -8,7 +8,7 @@ from ._abi import check, ffi, lib
 from ._arguments import MaybeNone, boolean, integer, items, merge, wrong_type
 from ._object import Property, commands_of, device_of, get_list, get_object, get_tuple, list_handles, wrap
 from .allocators import Allocating, MPSImageAllocator
-from .batches import MPSImageBatch, MPSStateBatch, handles_of, state_batch
+from .batches import Batch, MPSImageBatch, MPSStateBatch, handles_of, state_batch
 from .enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
 from .errors import MPSError, MPSValueError
 from .image import MPSImage, MPSTemporaryImage
@@ -273,6 +273,9 @@ class MPSNNGraph(MPSKernel, Allocating):
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
         """
         where = "MPSNNGraph.encode_batch"
+        for name, given in (("source_images", source_images), ("source_states", source_states)):
+            if isinstance(given, Batch):
+                raise wrong_type(where, name, given, "a list with a batch for each input: write [batch]")
         # The lists keep the batches alive.
         image_batches = items(where, "source_images", source_images, "a list of batches")
         state_batches = (

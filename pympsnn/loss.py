@@ -10,7 +10,7 @@ from ._members import Descriptor, Field
 from ._object import device_of, get_object, handle_of, optional_handle
 from .batches import MPSImageBatch, MPSStateBatch
 from .enums import MPSCNNLossType, MPSCNNReductionType, MPSDataLayout
-from .errors import MPSValueError
+from .errors import MPSTypeError, MPSValueError
 from .image import CHANNELS_LAST, MPSImage
 from .state import MPSState
 from .structs import MTLSize
@@ -205,6 +205,11 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
             height, width, channels = (1, 1, *values.shape[1:])[-3:]
             return _c_data((width, height, channels), CHANNELS_LAST, ffi.from_buffer("float[]", values)), values
 
+        if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
+            raise MPSTypeError(
+                f"{where}: labels holds {len(labels)} integers; it must hold a float32 row for each image, "
+                'as np.eye(classes, dtype="f")[labels] does'
+            )
         data, values = data_of("labels", labels)
         factors, _kept = (ffi.NULL, None) if weights is None else data_of("weights", weights)
         handles, size = (

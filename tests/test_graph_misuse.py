@@ -218,7 +218,7 @@ def test_refused_encodes_leave_the_graph_and_the_buffer_usable(device, queue):
         ([images], [labels, labels], "source_states has 10"),
         ([[]], [labels], "the batch is empty"),
         ([images], [labels[:4]], r"source_states\[0\] has 4 entries; the first batch of images has 5"),
-        (images, [labels], r"source_images\[0\] is .*it must be a sequence of MPSImage"),
+        (images, [labels], "source_images is .*a batch for each input"),
         ([net.x], [labels], "it must be a sequence of MPSImage"),
         ([images], [images], "it must be an MPSState"),
         ([images[:1]], [[mps.MPSState(device, 4)]], "a source state is an MPSState; it must be an MPSCNNLossLabels"),

@@ -4,6 +4,7 @@ A layer is fixed unless it is given an optimizer, and one optimizer may serve an
 """
 
 from ._base import Layer
+from ._cells import cell
 from ._convolution import Convolution, ConvolutionTranspose, DepthwiseConvolution, FullyConnected
 from ._normalization import BatchNormalization, GroupNormalization, InstanceNormalization
 from ._recurrent import Recurrent
@@ -18,4 +19,5 @@ __all__ = [
     "InstanceNormalization",
     "Layer",
     "Recurrent",
+    "cell",
 ]

@@ -28,7 +28,7 @@ Seed = int | np.random.Generator | None
 _shared_generator = np.random.default_rng(0)
 
 
-def _generator(where: str, seed: Seed) -> np.random.Generator:
+def generator_of(where: str, seed: Seed) -> np.random.Generator:
     if seed is None or isinstance(seed, np.random.Generator):
         return _shared_generator if seed is None else seed
     if not hasattr(seed, "__index__"):
@@ -81,7 +81,7 @@ class _Weighted(Layer, MPSCNNConvolutionDataSource):
         label: str | None,
     ) -> None:
         where = type(self).__name__
-        self._is_half, rng = boolean(where, "half_precision", half_precision), _generator(where, seed)
+        self._is_half, rng = boolean(where, "half_precision", half_precision), generator_of(where, seed)
         if neuron is not None:
             self._descriptor.fused_neuron_descriptor = instance(where, "neuron", neuron, MPSNNNeuronDescriptor)
         if weights is None:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._arguments import instance
 from .._slots import Slot
 from .._weight_sets import set_slots, shapes_of
@@ -13,6 +15,8 @@ from ..optimizer_base import MPSNNOptimizer
 from ..recurrent.descriptors import MPSRNNDescriptor
 from ..recurrent.training import MPSRNNMatrixTrainingLayer
 from ._base import Layer
+from ._cells import id_name
+from ._convolution import FullyConnected
 from ._stepper import Stepper, checked_optimizer
 
 
@@ -40,7 +44,24 @@ class Recurrent(Layer):
         self._stepper = Stepper(optimizer, self.kernel.create_weight_gradient_matrices)
         self._ids = shapes_of(self.kernel)
         self._shapes = {matrix_id.name.lower(): shape for matrix_id, shape in self._ids.items()}
-        self._slots = self._slots_of(self.weights)
+        if not self._ids:
+            raise MPSValueError(
+                f"{where}: descriptor has no data source to train; give its gates some, or make it with layers.cell()"
+            )
+        self._slots, self._descriptor = self._slots_of(self.weights), descriptor
+
+    def descriptor(self) -> MPSRNNDescriptor:
+        """The cell with the weights that it has now, for an MPSRNNMatrixInferenceLayer. It waits for training."""
+        made, arrays = self._descriptor.copy(), self.numpy()
+        unused = np.zeros((made.output_feature_channels, made.input_feature_channels))  # in unit transform mode
+        for name in (name for gate in made._gates for name in gate if getattr(made, name) is not None):
+            key = id_name(type(made), name)
+            weights = arrays.get(key, unused).reshape(made.output_feature_channels, -1)
+            biases = arrays.get(key.replace("input_weights", "bias_terms")) if name.endswith("input_weights") else None
+            neuron = getattr(made, name).descriptor().fused_neuron_descriptor
+            source = FullyConnected(weights.shape[1], len(weights), weights=weights, biases=biases, neuron=neuron)
+            setattr(made, name, source)
+        return made
 
     def _slots_of(self, elements: Any) -> dict[str, Slot]:
         return set_slots(type(self).__name__, self.kernel, elements, self._ids)

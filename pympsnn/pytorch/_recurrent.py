@@ -8,25 +8,16 @@ import numpy as np
 
 from .._arguments import wrong_type
 from .._weight_sets import set_slots
-from ..enums import MPSCNNNeuronType, MPSRNNSequenceDirection
+from ..enums import MPSRNNSequenceDirection
 from ..errors import MPSUnsupportedError, MPSValueError
-from ..layers import FullyConnected
 from ..layers._base import Floats, as_floats
+from ..layers._cells import CELLS, cell_of, id_name
 from ..matrix import MPSMatrix
-from ..neuron import MPSNNNeuronDescriptor
-from ..recurrent.descriptors import MPSLSTMDescriptor, MPSRNNDescriptor, MPSRNNSingleGateDescriptor
+from ..recurrent.descriptors import MPSRNNDescriptor
 from ..recurrent.training import MPSRNNMatrixTrainingLayer
 from ._torch import floats_of, is_module, no_gru
 
-_SIGMOID, _TANH, _RELU = (MPSCNNNeuronType.SIGMOID,), (MPSCNNNeuronType.TANH,), (MPSCNNNeuronType.RELU, 0)
-# In PyTorch's order: how each gate starts among the descriptor's properties and among the ids, and its neuron.
-_LSTM_GATES = (
-    ("input_gate_", "lstm_input_gate_", _SIGMOID),
-    ("forget_gate_", "lstm_forget_gate_", _SIGMOID),
-    ("cell_gate_", "lstm_memory_gate_", _TANH),
-    ("output_gate_", "lstm_output_gate_", _SIGMOID),
-)
-_NONLINEARITIES = {"tanh": _TANH, "relu": _RELU}
+_NONLINEARITIES = ("tanh", "relu")
 _KEY = re.compile(r"weight_ih((?:_l(\d+))?(_reverse)?)")
 
 
@@ -46,15 +37,12 @@ def _descriptor(where: str, state: Mapping[str, Any], suffix: str, nonlinearity:
         )
     keys = [key for key in (f"bias_ih{suffix}", f"bias_hh{suffix}") if key in state]
     biases = np.sum([as_floats(where, key, floats_of(where, key, state[key]), (rows,)) for key in keys], axis=0)
-    descriptor = (MPSRNNSingleGateDescriptor if rows == outputs else MPSLSTMDescriptor)(inputs, outputs)
-    descriptor.use_float32_weights = True
-    gates: Any = [("", "", _NONLINEARITIES[nonlinearity])] if rows == outputs else _LSTM_GATES
-    for index, (gate, _, neuron) in enumerate(gates):
+
+    def gate(index: int) -> tuple[Floats, Floats, Floats | None]:
         block = slice(index * outputs, (index + 1) * outputs)
-        own: dict[str, Any] = {"biases": biases[block] if keys else None, "neuron": MPSNNNeuronDescriptor(*neuron)}
-        setattr(descriptor, f"{gate}input_weights", FullyConnected(inputs, outputs, weights=w[block], **own))
-        setattr(descriptor, f"{gate}recurrent_weights", FullyConnected(outputs, outputs, weights=u[block], biases=None))
-    return descriptor
+        return w[block], u[block], biases[block] if keys else None
+
+    return cell_of(nonlinearity if rows == outputs else "lstm", inputs, outputs, gate)
 
 
 def recurrent_from_torch(module: Any, *, nonlinearity: str | None = None) -> list[MPSRNNDescriptor]:
@@ -91,7 +79,8 @@ def recurrent_to_torch(
     slots = set_slots(where, layer, weights)
     if any(name.startswith("gru_") for name in slots):
         raise no_gru(where)
-    gates = [gate for _, gate, _ in _LSTM_GATES] if any(n.startswith("lstm_") for n in slots) else ["single_gate_"]
+    kind, names = CELLS["lstm" if any(name.startswith("lstm_") for name in slots) else "tanh"]
+    gates = [id_name(kind, name) for name in names]
     faults = [f"has {name}" for name in slots if name.endswith("memory_weights")]
     faults += [f"lacks {gate}input_weights" for gate in gates if f"{gate}input_weights" not in slots]
     if faults:

@@ -75,7 +75,9 @@ Placement place_convolution(const Arrival &a) {
     const mpsnn_size &source = a.sources[0];
     const uint32_t kind = a.settings.kind;
     require(source.channels == c.input_channels, "its source is ", explained(source), "; its weights need ",
-            c.input_channels, " channels");
+            c.input_channels, " channels",
+            source.height == c.input_channels ? ". If an array has them first, move them to its last axis"
+                                              : "");
     if (a.undone)
         return undo(*a.undone, c);
     Placement placed{{0, 0, c.output_channels}, {}};

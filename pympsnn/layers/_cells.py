@@ -1,0 +1,62 @@
+"""The descriptors of the usual recurrent cells."""
+
+import math
+from collections.abc import Callable
+
+from .._arguments import integer
+from ..enums import MPSCNNNeuronType
+from ..errors import MPSValueError
+from ..neuron import MPSNNNeuronDescriptor
+from ..recurrent.descriptors import MPSGRUDescriptor, MPSLSTMDescriptor, MPSRNNDescriptor, MPSRNNSingleGateDescriptor
+from ._base import Floats
+from ._convolution import FullyConnected, Seed, generator_of
+
+_SIGMOID, _TANH, _RELU = (MPSCNNNeuronType.SIGMOID,), (MPSCNNNeuronType.TANH,), (MPSCNNNeuronType.RELU, 0)
+# How each gate's properties start, and its neuron, in PyTorch's order.
+CELLS: dict[str, tuple[type[MPSRNNDescriptor], dict[str, tuple[MPSCNNNeuronType, *tuple[float, ...]]]]] = {
+    "tanh": (MPSRNNSingleGateDescriptor, {"": _TANH}),
+    "relu": (MPSRNNSingleGateDescriptor, {"": _RELU}),
+    "gru": (MPSGRUDescriptor, {"recurrent_gate_": _SIGMOID, "input_gate_": _SIGMOID, "output_gate_": _TANH}),
+    "lstm": (
+        MPSLSTMDescriptor,
+        {"input_gate_": _SIGMOID, "forget_gate_": _SIGMOID, "cell_gate_": _TANH, "output_gate_": _SIGMOID},
+    ),
+}
+
+
+def id_name(kind: type[MPSRNNDescriptor], name: str) -> str:
+    """How the matrix ids, in lower case, spell a property of that descriptor, or its start."""
+    if issubclass(kind, MPSLSTMDescriptor):
+        return "lstm_" + name.replace("cell_gate", "memory_gate")
+    return ("gru_" if issubclass(kind, MPSGRUDescriptor) else "single_gate_") + name
+
+
+def cell_of(
+    kind: str, inputs: int, outputs: int, gate: Callable[[int], tuple[Floats, Floats, Floats | None]]
+) -> MPSRNNDescriptor:
+    """`gate(index)` gives a gate's input weights, recurrent weights and biases."""
+    descriptor = CELLS[kind][0](inputs, outputs)
+    descriptor.use_float32_weights = True
+    for index, (name, neuron) in enumerate(CELLS[kind][1].items()):
+        w, u, biases = gate(index)
+        first = FullyConnected(inputs, outputs, weights=w, biases=biases, neuron=MPSNNNeuronDescriptor(*neuron))
+        setattr(descriptor, f"{name}input_weights", first)
+        setattr(descriptor, f"{name}recurrent_weights", FullyConnected(outputs, outputs, weights=u, biases=None))
+    return descriptor
+
+
+def cell(kind: str, inputs: int, outputs: int, *, seed: Seed = None) -> MPSRNNDescriptor:
+    """The descriptor of an "lstm", of Apple's "gru", or of a single gate with "tanh" or "relu".
+
+    It has the usual neurons, and weights and biases that are uniform within 1 / sqrt(outputs).
+    """
+    where = "layers.cell"
+    if not isinstance(kind, str) or kind not in CELLS:
+        raise MPSValueError(f"{where}: kind is {kind!r}; it must be one of {', '.join(map(repr, CELLS))}")
+    inputs, outputs = (integer(where, *each, 1, 8192) for each in (("inputs", inputs), ("outputs", outputs)))
+    rng, limit = generator_of(where, seed), 1 / math.sqrt(outputs)
+
+    def draw(*shape: int) -> Floats:
+        return rng.uniform(-limit, limit, (outputs, *shape)).astype("f")
+
+    return cell_of(kind, inputs, outputs, lambda _: (draw(inputs), draw(outputs), draw()))
