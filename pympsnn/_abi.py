@@ -1,6 +1,8 @@
 """The C library, and the passage of errors through it in both directions."""
 
 import itertools
+import os
+import threading
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
@@ -82,3 +84,13 @@ def wait(function: Callable[..., int], *arguments: Any) -> None:
     while (status := function(*arguments, TURN)) == lib.MPSNN_ERROR_TIMEOUT:
         pass
     check(status)
+
+
+def _hear_signals_in(thread: threading.Thread) -> None:
+    """Calls that wait and take no time limit then run the signal handlers, and fail with what those raise."""
+    lib.pympsnn_set_main_thread(thread.ident)
+
+
+define_callback("pympsnn_run_signal_handlers", lambda: 0)  # entering Python is all it takes
+_hear_signals_in(threading.main_thread())
+os.register_at_fork(after_in_child=lambda: _hear_signals_in(threading.current_thread()))
