@@ -13,6 +13,7 @@ usage: ./build.sh [COMMAND] [ARGUMENTS]
   test           run the tests; takes pytest's arguments
   bench          time the workloads beside PyTorch and ONNX Runtime; see bench --help
   check-metal    check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
+  check-fuzz     fuzz C calls and archives under sanitizers; takes calls SECONDS, archives COUNT, standin COUNT, coverage
   check-neon     run the numerical tests on the NEON kernels, under QEMU on Debian; takes pytest's arguments
   check-threads  train on several threads at once, under ThreadSanitizer
   check-package  install a wheel built from the sdist, and from git, and run each outside the checkout
@@ -46,6 +47,11 @@ bench)
 check-metal)
     source tools/check_metal.sh
     check_metal "$@"
+    ;;
+check-fuzz)
+    source tools/check_metal.sh
+    source tools/check_fuzz.sh
+    check_fuzz "$@"
     ;;
 check-neon)
     source tools/check_neon.sh

@@ -22,9 +22,14 @@ def rewritten(data, change):
     tensors, payload = header_of(data)
     metadata = tensors.pop("__metadata__")
     metadata["structure"] = json.dumps(change(json.loads(metadata["structure"])))
+    return sealed(metadata, tensors, payload)
+
+
+def sealed(metadata, tensors, payload):
+    """An archive of these parts, with a checksum to match."""
     checked = metadata["structure"] + json.dumps(tensors, sort_keys=True)
-    metadata["sha256"] = hashlib.sha256(checked.encode() + payload).hexdigest()
-    return packed({"__metadata__": metadata} | tensors) + payload
+    checksum = hashlib.sha256(checked.encode() + payload).hexdigest()
+    return packed({"__metadata__": metadata | {"sha256": checksum}} | tensors) + payload
 
 
 def spoilt(value):

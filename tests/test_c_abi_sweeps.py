@@ -1,8 +1,11 @@
 """Every integer that a function of mpsnn.h takes is made huge, and every pointer null, inside its structs too."""
 
+import re
+
 import pytest
 from c_abi_calls import CALLS, Objects
 from c_abi_checks import FUNCTIONS, HANDLE, HANDLES, TOP, TYPE, VALUE, assert_refuses, assert_succeeds
+from support import ROOT
 
 from pympsnn.capi import ffi, lib
 
@@ -63,3 +66,8 @@ def test_huge_integers_and_null_pointers_are_refused(device, name):
                     raise
             put(old)
         assert_succeeds(name, arguments)
+
+
+def test_the_fuzzer_calls_every_function():
+    sources = "".join(path.read_text() for path in (ROOT / "tests/fuzz").glob("*.cpp"))
+    assert FUNCTIONS.keys() - set(re.findall(r"\bmpsnn_(\w+)", sources)) == set()

@@ -66,16 +66,23 @@ check_standin() {
         "$python" tools/coverage_report.py
 }
 
-check_sanitized() {
-    local flags="-fsanitize=address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all -shared-libasan -O1 -g"
-    local runtime preload
+# The build that check-fuzz shares. Sets `preload`, for running Python on it.
+build_sanitized() {
+    local flags="-fsanitize=address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all -shared-libasan"
+    local runtime
     runtime=$("$(llvm_tool clang)" -print-file-name="libclang_rt.asan-$(uname -m).so")
-    build_standin sanitized -DCMAKE_BUILD_TYPE=None -DCMAKE_{C,CXX,OBJC}_FLAGS="$flags" \
+    build_standin sanitized -DMPSNN_FUZZ=ON -DCMAKE_BUILD_TYPE=None \
+        -DCMAKE_{C,CXX,OBJC}_FLAGS="$flags -O1 -gline-tables-only" \
         -DCMAKE_{EXE,SHARED,MODULE}_LINKER_FLAGS="-Wl,-rpath,$(dirname "$runtime")"
     # Python is not instrumented, so the sanitizer must be loaded first, and with it what it intercepts.
     preload="$runtime $("$(llvm_tool clang++)" -print-file-name=libstdc++.so.6)"
     # Python keeps memory until it exits; the suite counts the core's and the stand-in's objects instead.
     export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
+}
+
+check_sanitized() {
+    local preload
+    build_sanitized
     on_both_devices sanitized --steps 20
 }
 

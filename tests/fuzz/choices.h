@@ -1,0 +1,59 @@
+// Values that are read from the fuzzer's input: mostly small and right, and now and then wild.
+#pragma once
+
+#include "mpsnn.h"
+
+#include <initializer_list>
+#include <memory>
+#include <vector>
+
+namespace fuzz {
+
+// Whether memory may run out, which the stand-in does not survive. Else a wild size is small or impossible.
+extern bool may_run_out;
+
+void start_input(const uint8_t *bytes, size_t length);
+bool has_input();
+// Decides how often the values of the next scenario are wild.
+void choose_temper();
+
+uint32_t below(uint32_t end); // at most 256; always obeyed
+inline bool one_in(uint32_t n) { return below(n) == n - 1; }
+bool wild();
+
+template <class T>
+T one_of(std::initializer_list<T> values) {
+    return values.begin()[below(static_cast<uint32_t>(values.size()))];
+}
+
+uint64_t wild_number();
+// Each gives what is asked for, unless it goes wild.
+uint64_t number(uint64_t usual);
+uint64_t between(uint32_t lowest, uint32_t highest);
+uint32_t choice(uint32_t count);
+float real(float usual);
+float fraction();
+// For the length of an array that really exists, so it stays small.
+size_t about(size_t usual);
+
+// Reach the remainders of vector loops, and sometimes the paths for large work.
+uint64_t some_side();
+uint64_t some_channels();
+mpsnn_size some_size();
+mpsnn_size altered(mpsnn_size size);
+size_t elements(const mpsnn_size &size); // cut to what an array here may have
+
+// Exactly that long, so that the sanitizer sees a step beyond. It lasts until the scenario ends.
+void *scratch(size_t length);
+using Scratch = std::vector<std::shared_ptr<void>>;
+Scratch &scratch_in_use();
+
+template <class T>
+T *array(size_t count) {
+    return static_cast<T *>(scratch(count * sizeof(T)));
+}
+
+float *floats(size_t count, bool are_positive = false);
+mpsnn_floats optional_floats(size_t count, bool are_positive = false);
+
+} // namespace fuzz

@@ -1,0 +1,271 @@
+// Builds a network node by node, perhaps with its backward pass, and runs it.
+#include "scenarios.h"
+
+#include <map>
+
+namespace fuzz {
+namespace {
+
+struct Value {
+    mpsnn_image_node node;
+    mpsnn_size size;
+};
+
+int32_t see_gradient(void *, mpsnn_filter_node gradient, mpsnn_filter_node, mpsnn_image_node source,
+                     mpsnn_image_node) {
+    const Sparing spared;
+    if (one_in(6))
+        tune(one_in(2) ? gradient : source);
+    return end_callback();
+}
+
+mpsnn_image_node result_of(mpsnn_filter_node node) { return object_of(node, MPSNN_PROPERTY_RESULT_IMAGE); }
+
+// By the family's own constructor, if it has one.
+mpsnn_filter_node make_node(const mpsnn_node &d, const Handles &sources) {
+    const mpsnn_gradient_inputs inputs{given(sources[0]), d.state},
+        *gradient = d.is_gradient ? &inputs : nullptr;
+    const mpsnn_image_node source = given(sources.back());
+    const mpsnn_node_parameters &p = d.parameters;
+    if (one_in(3) && (d.is_gradient || !d.state))
+        switch (d.family) {
+        case MPSNN_FAMILY_CONVOLUTION:
+            return make(mpsnn_convolution_node_create, d.kind, source, d.weights, gradient);
+        case MPSNN_FAMILY_NEURON: return make(mpsnn_neuron_node_create, source, given(&p.neuron), gradient);
+        case MPSNN_FAMILY_POOLING:
+            return make(mpsnn_pooling_node_create, d.kind, source, given(&p.pooling), gradient);
+        case MPSNN_FAMILY_DROPOUT:
+            return make(mpsnn_dropout_node_create, source, given(&p.dropout), gradient);
+        case MPSNN_FAMILY_SOFT_MAX: return make(mpsnn_soft_max_node_create, d.kind, source, gradient);
+        case MPSNN_FAMILY_LOSS: return make(mpsnn_loss_node_create, source, given(&p.loss));
+        }
+    return make(mpsnn_node_create, given(&d), given(sources), sources.size());
+}
+
+class Network {
+public:
+    void build() {
+        values_.push_back(input(some_size()));
+        for (uint32_t left = 1 + below(6); left > 0; left--)
+            add(some_family());
+        if (!last_)
+            return;
+        Handles results{values_.back().node};
+        if (is_trained_)
+            results = differentiate();
+        else if (one_in(4))
+            results.push_back(values_[below(256) % values_.size()].node);
+        uint8_t *needed = array<uint8_t>(results.size());
+        for (size_t i = 0; i < results.size(); i++)
+            needed[i] = !one_in(3);
+        const mpsnn_kernel graph = make(mpsnn_graph_create, given(device), given(results),
+                                        one_in(2) ? needed : nullptr, results.size());
+        if (graph)
+            run(graph);
+    }
+
+private:
+    Value input(const mpsnn_size &size) {
+        const mpsnn_image_node node = make(mpsnn_image_node_create);
+        inputs_[node] = {size, some_format()};
+        return {node, size};
+    }
+
+    Value like(const Value &value) {
+        for (const Value &other : values_)
+            if (other.node != value.node && other.size.width == value.size.width &&
+                other.size.height == value.size.height && other.size.channels == value.size.channels &&
+                !one_in(3))
+                return other;
+        return one_in(6) ? value : input(altered(value.size));
+    }
+
+    mpsnn_family some_family() {
+        // The planner fuses these.
+        if (one_in(2))
+            return one_of({MPSNN_FAMILY_CONVOLUTION, MPSNN_FAMILY_CONVOLUTION, MPSNN_FAMILY_NEURON,
+                           MPSNN_FAMILY_NEURON, MPSNN_FAMILY_NORMALIZATION, MPSNN_FAMILY_POOLING,
+                           MPSNN_FAMILY_ARITHMETIC});
+        const mpsnn_family family = choice(MPSNN_FAMILY_BASE);
+        const bool ends = family >= MPSNN_FAMILY_LOSS && family <= MPSNN_FAMILY_INITIAL_GRADIENT;
+        return is_trained_ && (ends || family == MPSNN_FAMILY_SCALE) && !wild()
+                   ? mpsnn_family{MPSNN_FAMILY_CONVOLUTION}
+                   : family;
+    }
+
+    // The node is left out unless a graph of it can be encoded, which also tells its size.
+    bool add(mpsnn_family family) {
+        const Value source = one_in(6) ? values_[below(256) % values_.size()] : values_.back();
+        mpsnn_node d = some_operation(family, source.size, is_trained_);
+        Handles sources{source.node};
+        const uint32_t others = family == MPSNN_FAMILY_ARITHMETIC      ? 1
+                                : family == MPSNN_FAMILY_FORWARD_LOSS  ? 1 + below(2)
+                                : family == MPSNN_FAMILY_CONCATENATION ? below(4)
+                                                                       : 0;
+        for (size_t i = about(others); i > 0; i--)
+            sources.push_back(like(source).node);
+        if (family == MPSNN_FAMILY_CONVOLUTION && d.kind == MPSNN_CONVOLUTION_TRANSPOSE && last_ && one_in(3))
+            d.state = object_of(last_, MPSNN_PROPERTY_RESULT_STATE);
+        const mpsnn_filter_node node = make_node(d, sources);
+        if (!node)
+            return false;
+        if (family == MPSNN_FAMILY_LOSS || family == MPSNN_FAMILY_YOLO_LOSS)
+            labels_[object_of(node, MPSNN_PROPERTY_INPUT_LABELS)] = {source.size, reduces(d)};
+        const Value result{result_of(node), {}};
+        const Shape shape = configure_and_measure(node, family, result.node);
+        if (!shape.size.width)
+            return false;
+        values_.push_back({result.node, shape.size});
+        last_ = node;
+        return true;
+    }
+
+    Shape configure_and_measure(mpsnn_filter_node node, mpsnn_family family, mpsnn_image_node result) {
+        if ((family == MPSNN_FAMILY_CONVOLUTION || family == MPSNN_FAMILY_POOLING) && one_in(3))
+            call(mpsnn_set_uint, node, MPSNN_PROPERTY_PADDING, some_padding());
+        if ((family == MPSNN_FAMILY_CONVOLUTION || family == MPSNN_FAMILY_NORMALIZATION) && one_in(3))
+            call(mpsnn_set_uint, node, MPSNN_PROPERTY_TRAINING_STYLE, choice(3));
+        if (one_in(5))
+            tune(one_in(2) ? node : result);
+        give_callbacks(node, family);
+        const mpsnn_kernel trial = make(mpsnn_graph_create, device, &result, nullptr, 1);
+        const Handles images = trial ? encode(trial, sources_of(trial), 1) : Handles();
+        if (one_in(8)) {
+            call(mpsnn_set_uint, result, MPSNN_PROPERTY_EXPORT_FROM_GRAPH, 1);
+            give_allocator(result);
+        }
+        if (one_in(6))
+            call(mpsnn_set_uint,
+                 object_of(node, one_in(6) ? MPSNN_PROPERTY_INPUT_LABELS : MPSNN_PROPERTY_RESULT_STATE),
+                 MPSNN_PROPERTY_EXPORT_FROM_GRAPH, 1);
+        return images.empty() ? Shape{} : shape_of(images[0]);
+    }
+
+    // The gradient of the last node alone, as a description of the caller's.
+    mpsnn_filter_node gradient_by_hand(mpsnn_image_node incoming) {
+        mpsnn_node d{};
+        if (!call(mpsnn_node_describe, given(last_), given(&d)))
+            return 0;
+        keep(d.weights);
+        keep(d.state);
+        d.is_gradient = 1;
+        d.operand = one_in(4) ? choice(2) : 0;
+        d.state = given(object_of(last_, MPSNN_PROPERTY_RESULT_STATE));
+        if (wild())
+            d.weights = any(MPSNN_KIND_DATA_SOURCE);
+        if (wild())
+            d.parameters = some_operation(d.family, values_.back().size, true).parameters;
+        Handles sources = make_list(4, mpsnn_get_list, last_, MPSNN_PROPERTY_SOURCE_IMAGE_NODES);
+        if (d.family != MPSNN_FAMILY_FORWARD_LOSS)
+            sources.resize(1);
+        sources.insert(sources.begin(), incoming);
+        return make_node(d, sources);
+    }
+
+    Handles differentiate() {
+        mpsnn_image_node incoming = 0;
+        const uint32_t ending = below(6);
+        const bool has_loss =
+            ending < 3   ? add(ending == 0 ? MPSNN_FAMILY_YOLO_LOSS : MPSNN_FAMILY_LOSS)
+            : ending < 4 ? add(MPSNN_FAMILY_FORWARD_LOSS) && !one_in(3) && add(MPSNN_FAMILY_INITIAL_GRADIENT)
+                         : false;
+        if (!has_loss)
+            incoming = input(altered(values_.back().size)).node;
+        Handles ends;
+        switch (has_loss ? 0 : below(6)) {
+        case 3: ends = {gradient_by_hand(incoming)}; break;
+        case 4: ends = {make(mpsnn_node_gradient, given(last_), given(incoming))}; break;
+        case 5: ends = make_list(4, mpsnn_node_gradients, given(last_), given(incoming)); break;
+        default:
+            ends = make_list(8, mpsnn_node_training_graph, given(last_), given(incoming),
+                             one_in(2) ? see_gradient : nullptr, nullptr);
+        }
+        for (mpsnn_handle &end : ends) {
+            if (one_in(8))
+                tune(end);
+            end = result_of(end);
+        }
+        return ends;
+    }
+
+    struct Sources {
+        Handles images, labels;
+    };
+
+    static Sources sources_of(mpsnn_kernel graph) {
+        return {make_list(24, mpsnn_get_list, graph, MPSNN_PROPERTY_SOURCE_IMAGE_NODES),
+                make_list(8, mpsnn_get_list, graph, MPSNN_PROPERTY_SOURCE_STATE_NODES)};
+    }
+
+    static size_t count_of(mpsnn_kernel graph, mpsnn_property list) {
+        size_t count = 0;
+        call(mpsnn_get_list, graph, list, nullptr, 0, &count);
+        return count;
+    }
+
+    Handles encode(mpsnn_kernel graph, const Sources &nodes, size_t batch) {
+        Handles images, labels;
+        for (const mpsnn_image_node node : nodes.images)
+            for (const mpsnn_image image : make_images(inputs_[node], batch))
+                images.push_back(image);
+        for (const mpsnn_state_node node : nodes.labels)
+            for (const mpsnn_state state : make_labels(labels_[node].first, labels_[node].second, batch))
+                labels.push_back(state);
+        const size_t results = about(batch * uint_of(graph, MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED)),
+                     exported = about(batch * count_of(graph, MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES)),
+                     states = about(batch * count_of(graph, MPSNN_PROPERTY_RESULT_STATE_NODES));
+        Handles made[3];
+        mpsnn_handle *out[] = {array<mpsnn_image>(results), array<mpsnn_image>(exported),
+                               array<mpsnn_state>(states)};
+        const mpsnn_graph_arguments a{number(batch), given(images), images.size(), given(labels),
+                                      labels.size(), given(out[0]), results,       out[1],
+                                      exported,      out[2],        states};
+        if (!call(mpsnn_graph_encode, given(graph), commands(), given(&a)))
+            return {};
+        made[0] = keep(out[0], results);
+        made[1] = keep(out[1], exported);
+        made[2] = keep(out[2], states);
+        if (one_in(3))
+            inspect(one_in(4) ? labels : made[below(3)]);
+        return made[0];
+    }
+
+    void run(mpsnn_kernel graph) {
+        const Sources nodes = sources_of(graph);
+        for (uint32_t turn = 1 + below(3); turn > 0; turn--) {
+            if (one_in(2))
+                call(mpsnn_set_uint, graph, MPSNN_PROPERTY_FORMAT, some_format());
+            if (one_in(6))
+                tune(graph);
+            give_allocator(graph);
+            encode(graph, nodes, one_of({2, 1, 3, 2, 5, 9}));
+            if (!one_in(4))
+                finish();
+            if (one_in(6))
+                call(mpsnn_graph_reload, given(graph));
+            if (one_in(6))
+                meddle();
+            if (one_in(6))
+                for (auto &[node, shape] : inputs_)
+                    shape.size.width += 2;
+            if (const Handles copies =
+                    one_in(8) ? make_list(8, mpsnn_graph_copy_nodes, given(graph)) : Handles();
+                !copies.empty())
+                graph = make(mpsnn_graph_create, device, copies.data(), nullptr, copies.size());
+            read_properties(one_in(2) ? graph : last_);
+        }
+    }
+
+    const bool is_trained_ = one_in(2);
+    std::vector<Value> values_;
+    mpsnn_filter_node last_ = 0;
+    std::map<mpsnn_image_node, Shape> inputs_;
+    std::map<mpsnn_state_node, std::pair<mpsnn_size, bool>>
+        labels_; // their size, and whether the loss is reduced
+};
+
+} // namespace
+
+void use_graph() { Network().build(); }
+
+} // namespace fuzz

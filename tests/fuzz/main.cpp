@@ -1,0 +1,50 @@
+// libFuzzer's entry points. An input is a list of scenarios, each of which makes many calls.
+#include "scenarios.h"
+
+#include <cstring>
+
+using namespace fuzz;
+
+namespace {
+
+// Wild sizes are then refused before they take long.
+constexpr size_t longest_allocation = 1 << 20;
+
+} // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
+    start_input(bytes, length);
+    for (int turn = 0; turn < 12 && has_input(); turn++) {
+        choose_temper();
+        if (one_in(10) && may_run_out)
+            fail_allocations(below(256) * one_of({1, 4, 16}) + below(16), one_of({1, 1, 2, 1000}));
+        one_of({use_graph, use_graph, use_graph, use_graph, use_image_kernel, use_image_kernel,
+                use_image_kernel, use_image_kernel, use_matrix_kernel, use_matrix_kernel, use_matrix_copies,
+                use_optimizer, use_recurrent_layer, use_images, use_buffers, use_library})();
+        if (!one_in(4))
+            finish();
+        stop_failing_allocations();
+        scratch_in_use().clear();
+    }
+    end_input();
+    return 0;
+}
+
+extern "C" int LLVMFuzzerInitialize(int *, char ***) {
+    start_process();
+    mpsnn_backend_info info{};
+    mpsnn_backend(&info);
+    may_run_out = std::strcmp(info.name, "portable") == 0;
+    // A first piece of work, so that what the process keeps for good exists before anything is counted.
+    const mpsnn_vector_descriptor d{1 << 18, 1, 1 << 20, MPSNN_DATA_TYPE_FLOAT32};
+    const mpsnn_vector large = make(mpsnn_vector_create, device, 0, &d);
+    optimize(large, large, large, {0, 0});
+    finish();
+    end_input();
+    if (may_run_out)
+        limit_allocations(longest_allocation);
+    return 0;
+}
+
+// The Objective-C runtime and the loader never free their tables.
+extern "C" const char *__lsan_default_suppressions() { return "leak:libobjc.so\nleak:ld-linux\n"; }

@@ -1,0 +1,146 @@
+// The kernels on matrices.
+#include "scenarios.h"
+
+#include <algorithm>
+
+namespace fuzz {
+namespace {
+
+uint64_t some_extent() { return one_in(8) ? between(20, 90) : some_channels(); }
+
+uint32_t some_type() { return one_in(3) ? MPSNN_DATA_TYPE_FLOAT16 : MPSNN_DATA_TYPE_FLOAT32; }
+
+mpsnn_kernel make_kernel(mpsnn_matrix_kernel p, uint64_t channels) {
+    const mpsnn_kernel kernel = make(mpsnn_matrix_kernel_create, given(device), given(&p));
+    if (mpsnn_neuron n = some_neuron(channels);
+        (p.kind >= MPSNN_MATRIX_NEURON && p.kind <= MPSNN_MATRIX_SUM) || wild()) {
+        call(mpsnn_kernel_set_neuron, given(kernel), given(&n));
+        call(mpsnn_kernel_get_neuron, given(kernel), given(&n));
+    }
+    if (one_in(8))
+        call(mpsnn_matrix_kernel_describe, given(kernel), given(&p));
+    for (uint32_t turn = one_in(2) ? below(4) : 0; turn > 0; turn--)
+        tune(kernel);
+    read_properties(kernel);
+    return kernel;
+}
+
+// With room to spare now and then, for origins.
+struct Maker {
+    uint32_t type = some_type();
+    uint64_t count = one_in(4) ? between(2, 3) : 1, spare = one_in(2) ? 0 : below(5);
+
+    mpsnn_matrix operator()(uint64_t rows, uint64_t columns, bool is_turned = false) const {
+        return given(make_matrix((is_turned ? columns : rows) + spare, (is_turned ? rows : columns) + spare,
+                                 type, count));
+    }
+    mpsnn_vector optional(uint64_t length) const {
+        return given(one_in(3) ? 0 : make_vector(length + spare, type));
+    }
+};
+
+void sum(const mpsnn_matrix_kernel &p, Maker matrix) {
+    matrix.count = 1;
+    Handles sources(about(std::min<uint64_t>(p.count, 6)));
+    for (mpsnn_matrix &source : sources)
+        source = matrix(p.rows, p.columns);
+    const uint64_t start = between(0, 1), entries = sources.size() + 1;
+    const mpsnn_sum_vectors v{one_in(2) ? make_vector(entries) : 0,
+                              one_in(2) ? make_indices(2 * entries, 1 + below(3)) : 0, start,
+                              matrix.optional(p.transposes[0] ? p.rows : p.columns)};
+    call(mpsnn_matrix_sum_encode, given(make_kernel(p, p.columns)), commands(), given(sources),
+         sources.size(), one_in(4) ? nullptr : &v, matrix(p.rows, p.columns, p.transposes[0]));
+}
+
+void copy(const mpsnn_matrix_kernel &p, Maker matrix) {
+    matrix.count = number(1);
+    const size_t count = about(1 + below(3));
+    const auto offset = [&] { return choice(static_cast<uint32_t>(matrix.spare) + 1); };
+    mpsnn_matrix_copy *copies = array<mpsnn_matrix_copy>(count);
+    for (size_t i = 0; i < count; i++)
+        copies[i] = {matrix(p.rows, p.columns, p.transposes[0]),
+                     matrix(p.rows, p.columns, p.transposes[1]),
+                     offset(),
+                     offset(),
+                     offset(),
+                     offset()};
+    const auto order = [](uint64_t length) { return one_in(2) ? make_indices(length + 1, length % 256) : 0; };
+    const mpsnn_copy_vectors v{one_in(2) ? make_indices(4 * count + 4, 1 + below(4)) : 0,
+                               number(16 * below(2)),
+                               order(p.rows),
+                               order(p.columns),
+                               between(0, 1),
+                               between(0, 1)};
+    call(mpsnn_matrix_copy_encode, given(make_kernel(p, 1)), commands(), given(copies), count,
+         one_in(3) ? nullptr : &v);
+}
+
+void copy_images(const mpsnn_matrix_kernel &p, const Maker &matrix) {
+    const Shape shape{some_size(), some_format(), one_in(6) ? between(2, 3) : 1};
+    const Handles images = make_images(shape, 1 + below(3));
+    call(mpsnn_image_copy_encode, given(make_kernel(p, 1)), commands(), given(images), images.size(),
+         matrix(images.size() * shape.images, elements(shape.size)));
+    inspect(images);
+}
+
+} // namespace
+
+void use_matrix_kernel() {
+    const uint64_t n = some_extent(), i = some_extent(), o = some_extent();
+    const mpsnn_matrix_kernel p{one_in(4) ? 0 : choice(MPSNN_MATRIX_SUM),
+                                number(n),
+                                number(o),
+                                number(i),
+                                0,
+                                {choice(2), choice(2)},
+                                fraction(),
+                                one_in(2) ? real(0) : fraction()};
+    Maker matrix;
+    mpsnn_matrix_operands a{};
+    switch (p.kind) {
+    case MPSNN_MATRIX_MULTIPLICATION:
+        if (one_in(4))
+            matrix.type = one_of({MPSNN_DATA_TYPE_INT8, MPSNN_DATA_TYPE_INT16});
+        a = {matrix(n, i, p.transposes[0]), matrix(i, o, p.transposes[1])};
+        matrix.type = one_in(3) ? some_type() : MPSNN_DATA_TYPE_FLOAT32;
+        a.result = matrix(n, o);
+        break;
+    case MPSNN_MATRIX_SOFT_MAX:
+    case MPSNN_MATRIX_LOG_SOFT_MAX: a = {matrix(n, o), given(mpsnn_handle{0}), 0, matrix(n, o)}; break;
+    case MPSNN_MATRIX_NEURON: a = {matrix(n, o), 0, matrix.optional(o), matrix(n, o)}; break;
+    case MPSNN_MATRIX_NEURON_GRADIENT:
+        a = {matrix(n, o), matrix(n, o), matrix.optional(o), matrix(n, o), matrix.optional(o)};
+        break;
+    case MPSNN_MATRIX_FULLY_CONNECTED:
+        a = {matrix(n, i), matrix(i, o), matrix.optional(o), matrix(n, o)};
+        break;
+    case MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT:
+        a = one_in(2)
+                ? mpsnn_matrix_operands{matrix(n, o), matrix(i, o), 0, matrix(n, i)}
+                : mpsnn_matrix_operands{matrix(n, o), matrix(n, i), 0, matrix(i, o), matrix.optional(o), 1};
+        break;
+    default: a = {matrix(n, o), matrix(n, o), given(mpsnn_handle{0}), matrix(n, o)};
+    }
+    if (one_in(10))
+        a.result = a.primary;
+    call(mpsnn_matrix_kernel_encode, given(make_kernel(p, o + matrix.spare)), commands(), given(&a));
+    inspect({a.result});
+}
+
+void use_matrix_copies() {
+    const mpsnn_matrix_kernel p{MPSNN_MATRIX_SUM + choice(4),
+                                some_channels(),
+                                some_channels(),
+                                0,
+                                between(2, 4),
+                                {choice(2), choice(2)},
+                                0,
+                                0,
+                                choice(2)};
+    const Maker matrix;
+    p.kind == MPSNN_MATRIX_SUM    ? sum(p, matrix)
+    : p.kind == MPSNN_MATRIX_COPY ? copy(p, matrix)
+                                  : copy_images(p, matrix);
+}
+
+} // namespace fuzz

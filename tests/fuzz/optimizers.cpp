@@ -1,0 +1,43 @@
+// The optimizers, on vectors, matrices and states.
+#include "scenarios.h"
+
+namespace fuzz {
+namespace {
+
+template <class Make>
+void step(mpsnn_handle gradient, mpsnn_handle values, mpsnn_handle result, size_t sets, Make make_moment) {
+    const mpsnn_optimizer p{choice(3),  fraction(), fraction(), choice(2),   real(1),
+                            real(-1),   choice(3),  fraction(), real(0.5f),  choice(2),
+                            fraction(), real(0.9f), real(0.9f), real(0.99f), number(0)};
+    const mpsnn_kernel optimizer = make(mpsnn_optimizer_create, given(device), given(&p));
+    const bool is_adam = p.kind == MPSNN_OPTIMIZER_ADAM,
+               is_plain = p.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT;
+    const bool has_momentum = is_adam || (is_plain && !one_in(3)), has_maximum = is_adam && one_in(3);
+    mpsnn_moments m{};
+    for (size_t i = 0; i < sets; i++) {
+        m.momentum[i] = given(has_momentum ? make_moment(i) : 0);
+        m.velocity[i] = given(is_plain ? 0 : make_moment(i));
+        m.maximum_velocity[i] = given(has_maximum ? make_moment(i) : 0);
+    }
+    if (one_in(4))
+        tune(optimizer);
+    call(mpsnn_optimizer_encode, given(optimizer), commands(), given(gradient), given(values), given(&m),
+         given(result));
+}
+
+} // namespace
+
+void optimize(mpsnn_handle gradient, mpsnn_handle values, mpsnn_handle result, const uint64_t (&counts)[2]) {
+    step(gradient, values, result, counts[1] ? 2 : counts[0] > 0,
+         [&](size_t i) { return make_vector(counts[i]); });
+}
+
+void use_optimizer() {
+    const uint64_t rows = one_in(2) ? some_side() : 0, columns = some_channels() * one_of({1, 1, 3, 300});
+    const auto operand = [&](size_t = 0) { return rows ? make_matrix(rows, columns) : make_vector(columns); };
+    const mpsnn_handle values = operand(), result = one_in(2) ? values : operand();
+    step(operand(), values, result, 1, operand);
+    inspect({result});
+}
+
+} // namespace fuzz

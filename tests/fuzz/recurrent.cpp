@@ -1,0 +1,187 @@
+// The recurrent layers.
+#include "scenarios.h"
+
+#include <algorithm>
+
+namespace fuzz {
+namespace {
+
+using Rows = std::vector<uint64_t>;
+
+mpsnn_rnn_descriptor some_cell(uint64_t inputs, uint64_t outputs, bool is_trained) {
+    mpsnn_rnn_descriptor d{choice(3),
+                           number(inputs),
+                           number(outputs),
+                           inputs == outputs && one_in(2),
+                           is_trained != wild() || one_in(2),
+                           one_in(3) ? choice(2) : 0};
+    d.gate_pnorm_value = one_in(3) ? real(2) : 1;
+    d.flip_output_gates = choice(2);
+    d.memory_weights_are_diagonal = d.cell == MPSNN_CELL_LSTM && one_in(2);
+    d.cell_to_output = one_in(3) ? some_neuron(outputs) : mpsnn_neuron{MPSNN_NEURON_TANH, 1, 1};
+    const auto source = [&](uint64_t columns, bool has_neuron) {
+        mpsnn_convolution c{{number(1), 1, 1, 1, 1, 1}, columns, outputs, 1};
+        c.neuron.type = has_neuron;
+        return given(one_in(8) ? 0 : make_weights(c, false, true));
+    };
+    const size_t gates = d.cell == MPSNN_CELL_LSTM ? 4 : d.cell == MPSNN_CELL_GRU ? 3 : 1;
+    for (size_t gate = 0; gate < gates; gate++) {
+        const bool has_memory = (gates == 4 || gate == 2) && one_in(3);
+        d.gates[gate] = {source(inputs, !one_in(3)), source(outputs, false),
+                         has_memory ? source(d.memory_weights_are_diagonal ? 1 : outputs, false) : 0};
+    }
+    return d;
+}
+
+Rows some_rows() {
+    Rows rows(about(1 + below(4)));
+    uint64_t left = one_in(6) ? 1 + below(40) : 1 + below(5);
+    for (uint64_t &count : rows)
+        count = left -= left > 1 && one_in(3);
+    return rows;
+}
+
+mpsnn_sequence make_sequence(const Rows &rows, uint64_t columns, bool may_shift = true) {
+    Handles steps;
+    for (const uint64_t count : rows)
+        steps.push_back(make_matrix(count, columns));
+    mpsnn_sequence sequence{given(steps), steps.size()};
+    if (may_shift && one_in(8)) {
+        uint64_t *offsets = array<uint64_t>(sequence.offset_count = about(steps.size()));
+        std::generate_n(offsets, sequence.offset_count, [] { return number(0); });
+        sequence.offsets = given(offsets);
+    }
+    return sequence;
+}
+
+// Returns the state to carry on from, if it made one.
+mpsnn_state encode(mpsnn_kernel layer, mpsnn_rnn_arguments &a) {
+    if (one_in(2))
+        tune(layer);
+    if (a.pass != MPSNN_RNN_BIDIRECTIONAL && !one_in(4)) {
+        const bool stores_all = uint_of(layer, MPSNN_PROPERTY_STORE_ALL_INTERMEDIATE_STATES);
+        a.recurrent_output_state_count = about(stores_all ? a.sources.count : 1);
+        a.recurrent_output_states = given(array<mpsnn_state>(a.recurrent_output_state_count));
+    }
+    a.recurrent_input_state = given(a.recurrent_input_state);
+    if (!call(mpsnn_rnn_encode, given(layer), commands(), given(&a)))
+        return 0;
+    if (a.pass == MPSNN_RNN_FORWARD)
+        keep(a.training_states, a.training_state_count);
+    const Handles states = keep(a.recurrent_output_states, a.recurrent_output_state_count);
+    if (states.empty())
+        return 0;
+    if (one_in(4))
+        make_list(3, mpsnn_get_list, states[0], MPSNN_PROPERTY_RECURRENT_OUTPUT_MATRICES + below(2));
+    if (one_in(4))
+        inspect(states);
+    return a.pass == MPSNN_RNN_GRADIENT ? states.front() : states.back();
+}
+
+void describe(mpsnn_kernel layer) {
+    mpsnn_rnn_descriptor d{};
+    if (one_in(6) && call(mpsnn_rnn_describe, given(layer), between(0, 1), given(&d)))
+        for (const mpsnn_rnn_gate &gate : d.gates)
+            for (const mpsnn_data_source source :
+                 {gate.input_weights, gate.recurrent_weights, gate.memory_weights})
+                keep(source);
+    read_properties(layer);
+}
+
+void infer(uint64_t inputs, uint64_t outputs) {
+    const bool is_bidirectional = one_in(3);
+    const size_t count = about(is_bidirectional ? 2 : 1 + below(3));
+    mpsnn_rnn_descriptor *cells = array<mpsnn_rnn_descriptor>(count);
+    for (uint32_t i = 0; i < count; i++) {
+        cells[i] = some_cell(i == 0 || is_bidirectional ? inputs : outputs, outputs, false);
+        if (is_bidirectional)
+            cells[i].direction = static_cast<uint32_t>(number(i));
+    }
+    const mpsnn_kernel layer = make(mpsnn_rnn_inference_create, given(device), given(cells), count);
+    const Rows rows = some_rows();
+    mpsnn_state carried = 0;
+    for (uint32_t turn = layer ? 1 + below(2) : 0; turn > 0; turn--) {
+        const uint32_t mode = is_bidirectional ? choice(3) : 0;
+        call(mpsnn_set_uint, layer, MPSNN_PROPERTY_BIDIRECTIONAL_COMBINE_MODE, mode);
+        mpsnn_rnn_arguments a{
+            static_cast<uint32_t>(number(is_bidirectional ? MPSNN_RNN_BIDIRECTIONAL : MPSNN_RNN_FORWARD)),
+            make_sequence(rows, inputs, !is_bidirectional)};
+        a.destinations = make_sequence(
+            rows, mode == MPSNN_RNN_BIDIRECTIONAL_COMBINE_MODE_CONCATENATE ? 2 * outputs : outputs,
+            !is_bidirectional);
+        if (is_bidirectional)
+            a.backward_destinations = make_sequence(rows, outputs, false);
+        a.recurrent_input_state = carried;
+        carried = encode(layer, a);
+    }
+    describe(layer);
+}
+
+void train(uint64_t inputs, uint64_t outputs) {
+    const mpsnn_rnn_descriptor cell = some_cell(inputs, outputs, true);
+    const size_t capacity = about(MPSNN_RNN_MOST_WEIGHTS);
+    mpsnn_matrix *made = array<mpsnn_matrix>(capacity);
+    size_t count = 0;
+    const mpsnn_kernel layer =
+        make(mpsnn_rnn_training_create, given(device), given(&cell), given(made), capacity, given(&count));
+    if (!layer)
+        return;
+    const Handles weights = keep(made, count);
+    const Handles gradients = make_list(MPSNN_RNN_MOST_WEIGHTS, mpsnn_rnn_weights_create, given(layer),
+                                        owner(), number(one_of({0u, MPSNN_DATA_TYPE_FLOAT32})));
+    // One or two chunks of a sequence, forward and then backward.
+    std::vector<mpsnn_rnn_arguments> chunks;
+    Rows rows = some_rows();
+    mpsnn_state carried = 0;
+    for (uint32_t turn = 1 + below(2); turn > 0; turn--) {
+        mpsnn_rnn_arguments a{MPSNN_RNN_FORWARD,
+                              make_sequence(rows, inputs),
+                              {},
+                              make_sequence(rows, outputs),
+                              {},
+                              given(weights),
+                              weights.size()};
+        a.training_states = array<mpsnn_state>(a.training_state_count = about(rows.size()));
+        a.recurrent_input_state = carried;
+        carried = encode(layer, a);
+        a.source_gradients = make_sequence(rows, outputs);
+        a.destinations = one_in(4) ? mpsnn_sequence{} : make_sequence(rows, inputs);
+        chunks.insert(chunks.begin(), a);
+        if (!rows.empty())
+            rows.assign(rows.size(), rows.back());
+    }
+    if (one_in(8))
+        meddle();
+    carried = 0;
+    for (mpsnn_rnn_arguments &a : chunks) {
+        a.pass = MPSNN_RNN_GRADIENT;
+        a.training_states = given(Handles(a.training_states, a.training_states + a.training_state_count));
+        if (!one_in(5)) {
+            a.weight_gradients = given(gradients);
+            a.weight_gradient_count = gradients.size();
+        }
+        a.recurrent_output_states = nullptr;
+        a.recurrent_output_state_count = 0;
+        a.recurrent_input_state = carried;
+        carried = encode(layer, a);
+    }
+    for (uint32_t turn = below(4); turn > 0; turn--) {
+        const uint32_t id = cell.cell == MPSNN_CELL_LSTM  ? 3 + choice(16)
+                            : cell.cell == MPSNN_CELL_GRU ? 19 + choice(10)
+                                                          : choice(3);
+        const mpsnn_weights_copy copy{id, given(make_matrix(outputs + 1, std::max(inputs, outputs) + 1)),
+                                      between(0, 1), between(0, 1), choice(2)};
+        const Handles &set = one_in(2) ? weights : gradients;
+        call(mpsnn_rnn_copy_weights, given(layer), commands(), given(set), set.size(), given(&copy));
+    }
+    describe(layer);
+}
+
+} // namespace
+
+void use_recurrent_layer() {
+    const uint64_t outputs = some_channels(), inputs = one_in(4) ? outputs : some_channels();
+    one_in(3) ? infer(inputs, outputs) : train(inputs, outputs);
+}
+
+} // namespace fuzz

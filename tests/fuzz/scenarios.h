@@ -1,0 +1,76 @@
+// What an input can do, and the pieces that those scenarios share.
+#pragma once
+
+#include "world.h"
+
+namespace fuzz {
+
+void use_graph();
+void use_image_kernel();
+void use_matrix_kernel();
+void use_matrix_copies();
+void use_optimizer();
+void use_recurrent_layer();
+void use_images();
+void use_buffers();
+void use_library();
+
+// ---- resources.cpp ----
+
+struct Shape {
+    mpsnn_size size;
+    uint32_t format = MPSNN_FORMAT_FLOAT32;
+    uint64_t images = 1;
+};
+
+uint32_t some_format();
+Shape shape_of(mpsnn_image image);
+mpsnn_image_descriptor descriptor_of(const Shape &shape, mpsnn_handle owner);
+Handles make_images(const Shape &shape, size_t count, bool may_be_blank = false);
+Handles make_labels(const mpsnn_size &size, bool is_reduced, size_t count);
+mpsnn_buffer make_buffer(size_t length, const void *bytes = nullptr);
+mpsnn_matrix make_matrix(uint64_t rows, uint64_t columns, uint32_t type = MPSNN_DATA_TYPE_FLOAT32,
+                         uint64_t count = 1);
+mpsnn_vector make_vector(uint64_t length, uint32_t type = MPSNN_DATA_TYPE_FLOAT32);
+mpsnn_vector make_indices(uint64_t length, uint32_t end);
+// Waits for resources, and reads them.
+void inspect(const Handles &resources);
+
+// ---- properties.cpp ----
+
+// Changes one property that the object is likely to have.
+void tune(mpsnn_handle handle);
+void read_properties(mpsnn_handle handle);
+
+// ---- sources.cpp ----
+
+mpsnn_neuron some_neuron(uint64_t channels);
+mpsnn_window some_window(bool may_dilate);
+mpsnn_data_source make_weights(mpsnn_convolution convolution, bool is_binary, bool is_plain);
+mpsnn_data_source make_normalization(uint64_t channels, bool has_groups);
+// What an update returns, or an import takes. `pair` is for a normalization.
+mpsnn_state make_layer_state(mpsnn_data_source source, uint32_t pair);
+// One step of some optimizer on a layer's states.
+void optimize_layer(mpsnn_data_source source, mpsnn_state gradient, mpsnn_state values, mpsnn_state result);
+void forget_sources();
+
+// ---- operations.cpp ----
+
+// `is_trained` keeps to what has a gradient.
+mpsnn_node some_operation(mpsnn_family family, const mpsnn_size &source, bool is_trained);
+uint64_t some_padding();
+bool reduces(const mpsnn_node &loss);
+
+// ---- callbacks.cpp ----
+
+// What a callback of ours returns, after perhaps meddling.
+int32_t end_callback();
+void give_callbacks(mpsnn_handle node_or_kernel, mpsnn_family family);
+void give_allocator(mpsnn_handle handle);
+
+// ---- optimizers.cpp ----
+
+// Makes an optimizer and encodes one step. `counts` has the lengths of the moments' vectors, or 0 for none.
+void optimize(mpsnn_handle gradient, mpsnn_handle values, mpsnn_handle result, const uint64_t (&counts)[2]);
+
+} // namespace fuzz

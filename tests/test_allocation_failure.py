@@ -1,0 +1,30 @@
+"""Each allocation of a training step fails in its turn: the step raises MemoryError, and the next one is right."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, needs_engine, run_python
+
+pytestmark = [needs_engine, pytest.mark.skipif(sys.platform != "linux", reason="the failing allocator needs Linux")]
+
+
+@pytest.fixture(scope="module")
+def allocator(tmp_path_factory):
+    library = tmp_path_factory.mktemp("allocator") / "libfailing.so"
+    command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++17", "-O1", "-shared", "-fPIC"]
+    subprocess.run([*command, ROOT / "tests/fuzz/failing_allocator.cpp", "-ldl", "-o", library], check=True)
+    return str(library)
+
+
+@pytest.mark.parametrize("model", ["Graph", "Kernels", "LSTM"])
+def test_a_step_survives_each_failure(allocator, model):
+    child = run_python(
+        ROOT / "tests/starved_training.py", model, timeout=600, LD_PRELOAD=allocator, PYMPSNN_THREADS="2"
+    )
+    assert child.returncode == 0, child.stderr
+    first, later, while_running = map(int, child.stdout.split())
+    assert first > later > 100
+    assert while_running > 0
