@@ -11,6 +11,7 @@ from kernel_cases.twin import batch, check_slopes, permanent
 from networks import normal
 from node_cases.case import doubles
 from node_cases.filters import Pooling
+from refusals import refused
 from support import Layer, assert_close
 
 import pympsnn as mps
@@ -183,6 +184,24 @@ def test_an_empty_clip_writes_nothing(device, queue, twin):
             kernel.clip_rect = origin, size
             twin.encode(commands, kernel, images, arrays, destinations)
     np.testing.assert_array_equal(destinations.numpy(), UNTOUCHED)
+
+
+@pytest.mark.parametrize(("images", "first", "depth"), [(3, 0, 9), (4, 1, 9), (4, 0, 2)])
+def test_a_crop_needs_an_image_for_each_region(device, queue, rng, images, first, depth):
+    kernel = mps.MPSNNCropAndResizeBilinear(device, 2, 2, 4, [((0, 0, 0), (1, 1, 0))] * 4)
+    kernel.clip_rect = ((0, 0, first), (2, 2, depth))
+    source = mps.MPSImage.from_numpy(device, normal(rng, 3, 3, 1))
+    with refused(ValueError, f"has {min(images - first, depth)} images", "each of the 4 regions"):
+        kernel.encode(queue.command_buffer(), source, destination_image=several(device, normal(rng, images, 2, 2, 1)))
+
+
+def test_a_crop_estimates_its_storage_without_a_destination(device, rng):
+    kernel = mps.MPSNNCropAndResizeBilinear(device, 2, 2, 3, [((0, 0, 0), (1, 1, 0))] * 3)
+    source, destination = (
+        mps.MPSImage.from_numpy(device, normal(rng, 3, 3, 1)),
+        several(device, normal(rng, 3, 2, 2, 1)),
+    )
+    assert kernel.encoding_storage_size(source) == kernel.encoding_storage_size(source, None, destination)
 
 
 def test_a_crop_fills_the_clip_of_each_region(device, queue, rng):

@@ -61,8 +61,11 @@ void pick_images(Use &use, const Operands &o, const mpsnn_image_descriptor &dest
         is_within |= holds_several(source.entry(), source.like().number_of_images);
 
     uint64_t count = rest(is_within ? destination.number_of_images : o.batch, k.clip[2], k.clip[5]);
-    if (crops(k))
-        count = std::min<uint64_t>(count, k.operation.arrays[0].count / 4);
+    if (const uint64_t regions = k.operation.arrays[0].count / 4; crops(k) && count > 0) {
+        require(count >= regions, "its clip in ", o.destinations.entry(), " has ", count,
+                " images; it must have one for each of the ", regions, " regions");
+        count = regions;
+    }
     for (size_t i = 0; count > 0 && i < o.sources.size(); i++) {
         const uint64_t first = k.sources[std::min(i, k.sources.size() - 1)].first_image,
                        needed = crops(k) ? 1 : count,

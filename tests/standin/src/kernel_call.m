@@ -112,10 +112,13 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     MTLRegion clip = _kernel.clipRect;
     MPSImageBatch *written = _destinations ?: _sources.firstObject;
     NSUInteger total = _isBatch ? written.count : written.firstObject.numberOfImages, first = clip.origin.z;
-    NSUInteger count = first < total ? MIN(clip.size.depth, total - first) : 0;
-    REQUIRE(count > 0, "a clip that picks no image is not modelled");
     BOOL isCrop = standin_is(&_use.op, MPSNN_FAMILY_RESIZE, MPSNN_RESIZE_REGIONS);
     NSUInteger regions = _use.op.arrays[0].count / 4;
+    if (isCrop && !_destinations &&
+        !_isBatch) /* an estimate of storage, for the destination that it would make */
+        total = regions;
+    NSUInteger count = first < total ? MIN(clip.size.depth, total - first) : 0;
+    REQUIRE(count > 0, "a clip that picks no image is not modelled");
     REQUIRE(!isCrop || (_isBatch ? regions == 1 : count >= regions),
             "a crop's destination needs an image for each region");
     _encoding.batch_size = _isBatch ? count : 1;
