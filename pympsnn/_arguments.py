@@ -19,6 +19,8 @@ from .errors import MPSMemoryError, MPSTypeError, MPSValueError
 # Anything with the buffer protocol. Python 3.11 has no type that says so.
 Bytes: TypeAlias = Any
 Array: TypeAlias = NDArray[Any]
+# For a result that is None only where the caller has arranged that, so that a type checker demands no test for it.
+MaybeNone: TypeAlias = Any
 
 FLT_MIN = float(np.finfo(np.float32).tiny)
 
@@ -78,7 +80,8 @@ def member(where: str, name: str, value: object, kind: type[E]) -> E:
 
 def instance(where: str, name: str, value: object, kind: type[T]) -> T:
     if not isinstance(value, kind):
-        raise wrong_type(where, name, value, f"an {kind.__name__}")
+        is_node = kind.__name__ == "MPSNNImageNode" and hasattr(type(value), "result_image")
+        raise wrong_type(where, name, value, f"an {kind.__name__}{', such as its result_image' if is_node else ''}")
     return value
 
 
@@ -124,6 +127,18 @@ def integers(
     """A struct whose fields are all unsigned."""
     values = zip(struct._fields, fields(where, name, value, struct), strict=True)
     return tuple(integer(where, f"{name}.{field}", number, lowest, highest) for field, number in values)
+
+
+def sizes(
+    where: str, name: str, value: object, axes: Sequence[str] = ("height", "width"), lowest: int = 1
+) -> tuple[int, ...]:
+    """An integer for each axis, or one for them all."""
+    wanted = f"an integer, or ({', '.join(axes)})"
+    is_one = isinstance(value, numbers.Integral)
+    values = [value] * len(axes) if is_one else items(where, name, value, wanted)
+    if len(values) != len(axes):
+        raise wrong_type(where, name, value, wanted)
+    return tuple(integer(where, name, each, lowest) for each in values)
 
 
 def merge(where: str, leading: Sequence[object], order: Sequence[str], named: dict[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class MTLCommandQueue(NativeObject):
     """Runs command buffers in the order of their commits."""
 
     _made_by = "call device.new_command_queue()"
+    _shown = ("device",)
 
     label = label_property()
     device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
@@ -108,7 +109,7 @@ class MTLCommandBuffer(NativeObject):
             if commands._turn < root._turn and any(handler.follows_updates for handler in commands._handlers):
                 wait(lib.mpsnn_command_buffer_wait, commands._handle)
             for handler in commands._handlers:
-                if handler.error is not None:
+                if handler.failure:
                     raise handler.take_error()
 
     def __enter__(self) -> Self:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 from . import _completion, _saved_graph, allocators
 from ._abi import check, ffi, lib
-from ._arguments import boolean, integer, items, merge, wrong_type
+from ._arguments import MaybeNone, boolean, integer, items, merge, wrong_type
 from ._object import Property, commands_of, device_of, get_list, get_object, get_tuple, list_handles, wrap
 from .allocators import Allocating, MPSImageAllocator
-from .batches import MPSImageBatch, MPSStateBatch, handles_of, state_batch
+from .batches import Batch, MPSImageBatch, MPSStateBatch, handles_of, state_batch
 from .enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
 from .errors import MPSError, MPSValueError
 from .image import MPSImage, MPSTemporaryImage
@@ -55,8 +55,10 @@ class MPSNNGraph(MPSKernel, Allocating):
     _shown = ("format",)
     _copied = (*MPSKernel._copied, "format", "output_state_is_temporary")
     _kept: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
+    _origin: "tuple[Sequence[Any], Sequence[MPSNNImageNode]] | None" = None  # the user's filter nodes and inputs
     _updates_on_cpu = False
     _queue: "MTLCommandQueue | None" = None
+    _async_failure: _completion.UpdateFailure | None = None  # which the next encode or reload must leave alone
 
     format = Property(
         MPSImageFeatureChannelFormat,
@@ -119,6 +121,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in map(update_style, nodes)
         self._create(lib.mpsnn_graph_create, device, [image._handle for image in results], needed, len(results))
         self._kept, self._updates_on_cpu = kept, updates_on_cpu
+        self._origin = (nodes, get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES))
 
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
@@ -138,7 +141,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         """
         graph = type(self).__new__(type(self))
         graph._build(device_of(f"{self._name}.copy", self.device if device is None else device), *self._copy_results())
-        graph._tags = self._tags
+        graph._tags, graph._origin = self._tags, self._origin or graph._origin
         for name in (*self._copied, "destination_image_allocator"):
             setattr(graph, name, getattr(self, name))
         return graph
@@ -156,23 +159,37 @@ class MPSNNGraph(MPSKernel, Allocating):
         for name, tags in self._tags.items():
             tags[:] = [_saved_graph.restore_handle(tag) for tag, _ in zip(settings["handles"][name], tags, strict=True)]
 
+    def _shown_now(self) -> dict[str, object]:
+        own: dict[str, object] = {"nodes": len(self._origin[0])} if self._origin else {}
+        return own | {"source_image_handles": self.source_image_handles} | super()._shown_now()
+
+    def _repr_svg_(self) -> str | None:
+        from .debug import _inline
+
+        return _inline.svg(self)
+
+    def _repr_html_(self) -> str | None:
+        from .debug import _inline
+
+        return _inline.html(self)
+
     @property
     def source_image_handles(self) -> list[Any]:
         """The handle of each input, or None, in the order that an encode takes them. Mirrors ``sourceImageHandles``."""
         return list(self._tags["source_image_handles"])
 
     @property
-    def source_state_handles(self) -> list[Any] | None:
+    def source_state_handles(self) -> list[Any] | MaybeNone:
         """The same for the states, if it takes any. Mirrors ``sourceStateHandles``."""
         return list(self._tags["source_state_handles"]) or None
 
     @property
-    def intermediate_image_handles(self) -> list[Any] | None:
+    def intermediate_image_handles(self) -> list[Any] | MaybeNone:
         """The same for what an encode adds to `intermediate_images`. Mirrors ``intermediateImageHandles``."""
         return list(self._tags["intermediate_image_handles"]) or None
 
     @property
-    def result_state_handles(self) -> list[Any] | None:
+    def result_state_handles(self) -> list[Any] | MaybeNone:
         """The same for what an encode adds to `destination_states`. Mirrors ``resultStateHandles``."""
         return list(self._tags["result_state_handles"]) or None
 
@@ -192,7 +209,13 @@ class MPSNNGraph(MPSKernel, Allocating):
 
     def reload_from_data_sources(self) -> None:
         """Wait for its committed work, then read all its weights again. Mirrors ``reloadFromDataSources``."""
+        self._collect_async_failure()
         check(lib.mpsnn_graph_reload(self._handle))
+
+    def _collect_async_failure(self) -> None:
+        if failure := self._async_failure:
+            failure.collect()
+            self._async_failure = None
 
     def read_count_for_source_image(self, index: int) -> int:
         """What an encode takes from a temporary source: always 1. Mirrors ``readCountForSourceImageAtIndex:``."""
@@ -216,7 +239,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         source_states: Sequence[MPSState] | None = None,
         intermediate_images: list[MPSImage] | None = None,
         destination_states: list[MPSState] | None = None,
-    ) -> MPSImage | None:
+    ) -> MPSImage | MaybeNone:
         """Encode it for one image of each input, and return the result if that is needed.
 
         Mirrors ``encodeToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
@@ -243,13 +266,16 @@ class MPSNNGraph(MPSKernel, Allocating):
         source_states: Sequence[Sequence[MPSState]] | None = None,
         intermediate_images: list[MPSImageBatch] | None = None,
         destination_states: list[Sequence[MPSState]] | None = None,
-    ) -> MPSImageBatch | None:
+    ) -> MPSImageBatch | MaybeNone:
         """Encode it for a batch of each input, and return the result if that is needed.
 
         Each trained layer's update() is called once, with gradients summed over the batch.
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
         """
         where = "MPSNNGraph.encode_batch"
+        for name, given in (("source_images", source_images), ("source_states", source_states)):
+            if isinstance(given, Batch):
+                raise wrong_type(where, name, given, "a list with a batch for each input: write [batch]")
         # The lists keep the batches alive.
         image_batches = items(where, "source_images", source_images, "a list of batches")
         state_batches = (
@@ -270,10 +296,11 @@ class MPSNNGraph(MPSKernel, Allocating):
         self,
         source_images: Sequence[MPSImage],
         completion_handler: Callable[[MPSImage | None, MPSError | None], object],
-    ) -> MPSImage | None:
+    ) -> MPSImage | MaybeNone:
         """Start it on a queue of its own, and return the image that will hold the result if that is needed.
 
         `completion_handler(result, error)` then runs on the handlers' thread, with None for the result after an error.
+        If an update on the CPU raised, that exception is the `__cause__` of the error.
         Mirrors ``executeAsyncWithSourceImages:completionHandler:``.
         """
         where = "MPSNNGraph.execute_async"
@@ -290,8 +317,18 @@ class MPSNNGraph(MPSKernel, Allocating):
         except BaseException:
             lib.mpsnn_command_buffer_discard(commands._handle)
             raise
-        commands.add_completed_handler(lambda done: completion_handler(None if done.error else result, done.error))
+        failure = _completion.UpdateFailure(commands) if self._updates_on_cpu else None
+
+        def report(done: "MTLCommandBuffer") -> None:
+            error = done.error
+            if failure and (cause := failure.collect()) is not None:
+                error = MPSError(f"{where}: an update on the CPU raised {cause!r}")
+                error.__cause__ = cause
+            completion_handler(None if error else result, error)
+
+        commands.add_completed_handler(report)
         commands.commit()
+        self._async_failure = failure
         return result
 
     def _encode(
@@ -323,6 +360,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         if made_states is not None:
             arguments.destination_state_count = count = size * len(self._tags["result_state_handles"])
             arguments.destination_states = left = ffi.new("mpsnn_handle[]", count)
+        self._collect_async_failure()
         status = lib.mpsnn_graph_encode(self._handle, commands_of(where, command_buffer), arguments)
         allocators.lent.images = None
         # A status below 0 is a callback's exception, before which some updates may have been encoded.

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, overload
 
-from .._abi import check, ffi, lib, shielded
-from .._arguments import fill_floats, merge, wrong_type
+from .._abi import check, define_callback, ffi, lib
+from .._arguments import MaybeNone, fill_floats, merge, wrong_type
 from .._bridge import NativeSource
 from .._callbacks import Hook
 from .._object import (
@@ -25,6 +25,7 @@ from ..batches import handles_of
 from ..enums import MPSNNTrainingStyle
 from ..errors import MPSValueError
 from ..padding import MPSNNPadding, Padded
+from ..structs import MPSImageCoordinate, MTLSize
 from .ports import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, existing_wrappers
 
 GradientHandler = Callable[["MPSNNFilterNode", "MPSNNFilterNode | None", "MPSNNImageNode", "MPSNNImageNode"], object]
@@ -101,6 +102,18 @@ class MPSNNFilterNode(Padded):
         weights, state = wrap(struct.weights, NativeSource), wrap(struct.state)
         return Description(struct, weights, state._filter() if state else None)
 
+    def _shown_now(self) -> dict[str, object]:
+        struct, weights, _ = self._describe()
+        own = {"data_source": weights._source} if weights and weights._source is not None else {}
+        if struct.family in (lib.MPSNN_FAMILY_RESHAPE, lib.MPSNN_FAMILY_SCALE):
+            own["size"] = MTLSize(*(getattr(struct.parameters.size, side) for side in ("width", "height", "channels")))
+        elif struct.family == lib.MPSNN_FAMILY_PAD:
+            for name, size in (("before", struct.parameters.pad.before), ("after", struct.parameters.pad.after)):
+                own[f"padding_size_{name}"] = MPSImageCoordinate(size.width, size.height, size.channels)
+        elif struct.family == lib.MPSNN_FAMILY_CONCATENATION and not struct.is_gradient:
+            own["sources"] = len(self._source_images())
+        return own | super()._shown_now()
+
     def _source_images(self) -> list[MPSNNImageNode]:
         return get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)
 
@@ -119,12 +132,12 @@ class MPSNNFilterNode(Padded):
         return self._result_image
 
     @property
-    def result_state(self) -> MPSNNStateNode | None:
+    def result_state(self) -> Any:
         """The state that it produces, if any. Mirrors ``resultState``."""
         return self._result_state
 
     @property
-    def result_states(self) -> list[MPSNNStateNode] | None:
+    def result_states(self) -> list[MPSNNStateNode] | MaybeNone:
         """The states that it produces, if any. Mirrors ``resultStates``."""
         return None if self._result_state is None else [self._result_state]
 
@@ -173,7 +186,7 @@ class MPSNNFilterNode(Padded):
 
     def training_graph(
         self, source_gradient: MPSNNImageNode | None = None, node_handler: GradientHandler | None = None
-    ) -> "list[MPSNNFilterNode] | None":
+    ) -> "list[MPSNNFilterNode] | MaybeNone":
         """Build the backward pass from here to the inputs, and return its last nodes, or None if there are none.
 
         `node_handler(gradient node, forward node, forward source, incoming gradient)` sees each new node before
@@ -245,11 +258,12 @@ def _copy_handle(gradient: MPSNNFilterNode, _forward: object, source: MPSNNImage
     gradient.result_image.handle = source.handle
 
 
-def _visit(context: Any, *handles: int) -> None:
+def _visit(context: Any, *handles: int) -> int:
     handler, seen = _walks[int(ffi.cast("uintptr_t", context))]
     nodes = [borrow(handle) if handle else None for handle in handles]
     seen.append(nodes[0])
     handler(*nodes)  # type: ignore[arg-type]
+    return 0
 
 
-ffi.def_extern("pympsnn_gradient_handler")(lambda *arguments: shielded(_visit, *arguments))
+define_callback("pympsnn_gradient_handler", _visit)

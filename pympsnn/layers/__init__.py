@@ -1,0 +1,23 @@
+"""Ready-made data sources, for nodes and for stand-alone kernels. See docs/training.md.
+
+A layer is fixed unless it is given an optimizer, and one optimizer may serve any number of layers.
+"""
+
+from ._base import Layer
+from ._cells import cell
+from ._convolution import Convolution, ConvolutionTranspose, DepthwiseConvolution, FullyConnected
+from ._normalization import BatchNormalization, GroupNormalization, InstanceNormalization
+from ._recurrent import Recurrent
+
+__all__ = [
+    "BatchNormalization",
+    "Convolution",
+    "ConvolutionTranspose",
+    "DepthwiseConvolution",
+    "FullyConnected",
+    "GroupNormalization",
+    "InstanceNormalization",
+    "Layer",
+    "Recurrent",
+    "cell",
+]
