@@ -114,6 +114,17 @@ def wrap(handle: int, kind: type[NativeObject] | None = None) -> Any:
     return new_wrapper(handle, kind or _class_of(handle))
 
 
+def wrap_all(handles: Iterable[int]) -> list[Any]:
+    """The same for several. After a failure the rest are released."""
+    rest = iter(handles)
+    try:
+        return [wrap(handle) for handle in rest]
+    except BaseException:
+        for handle in rest:
+            lib.mpsnn_release(handle)
+        raise
+
+
 def new_wrapper(handle: int, kind: type[NativeObject]) -> Any:
     """The same for a handle that is known to have none yet."""
     made = kind.__new__(kind)
@@ -122,11 +133,14 @@ def new_wrapper(handle: int, kind: type[NativeObject]) -> Any:
 
 
 def _class_of(handle: int) -> type[NativeObject]:
-    """Releases the handle if there is none."""
-    name = get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
-    if name not in classes:
+    """Releases the handle if it fails."""
+    try:
+        name = get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
+        if name not in classes:
+            raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
+    except BaseException:
         lib.mpsnn_release(handle)
-        raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
+        raise
     return classes[name]
 
 
@@ -166,7 +180,7 @@ def list_handles(function: Callable[..., int], *arguments: object) -> list[int]:
 
 
 def get_list(handle: int, property_id: int) -> list[Any]:
-    return [wrap(item) for item in list_handles(lib.mpsnn_get_list, handle, property_id)]
+    return wrap_all(list_handles(lib.mpsnn_get_list, handle, property_id))
 
 
 def get_object(handle: int, property_id: int) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, overload
 
 from ._abi import check, ffi, lib
 from ._arguments import Bytes, integer, member, memory, merge
-from ._object import NativeObject, Property, classes, device_of, get_uint, list_handles, new_handle, wrap
+from ._object import NativeObject, Property, classes, device_of, get_uint, list_handles, new_handle, wrap, wrap_all
 from .enums import MPSDeviceOptions, MTLResourceOptions
 from .errors import MPSFallbackWarning, MPSValueError
 
@@ -106,7 +106,7 @@ def MPSGetPreferredDevice(options: MPSDeviceOptions | int = MPSDeviceOptions.DEF
 def MTLCopyAllDevices() -> list[MTLDevice]:
     """Every device of this process's back end, the system's default first."""
     _preferred(0)
-    return [wrap(handle) for handle in list_handles(lib.mpsnn_device_list)]
+    return wrap_all(list_handles(lib.mpsnn_device_list))
 
 
 def MPSSupportsMTLDevice(device: MTLDevice | None = None) -> bool:

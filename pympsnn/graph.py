@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 from . import _completion, _saved_graph, allocators
 from ._abi import check, ffi, lib
 from ._arguments import MaybeNone, boolean, integer, items, merge, wrong_type
-from ._object import Property, commands_of, device_of, get_list, get_object, get_tuple, list_handles, wrap
+from ._object import Property, commands_of, device_of, get_list, get_object, get_tuple, list_handles, wrap_all
 from .allocators import Allocating, MPSImageAllocator
 from .batches import Batch, MPSImageBatch, MPSStateBatch, handles_of, state_batch
 from .enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
@@ -131,7 +131,7 @@ class MPSNNGraph(MPSKernel, Allocating):
 
     def _copy_results(self) -> tuple[list[MPSNNImageNode], list[int]]:
         """New nodes with the settings that it was made with, and which of them are needed."""
-        results = [wrap(node) for node in list_handles(lib.mpsnn_graph_copy_nodes, self._handle)]
+        results = wrap_all(list_handles(lib.mpsnn_graph_copy_nodes, self._handle))
         return results, get_tuple(self._handle, lib.MPSNN_PROPERTY_RESULTS_ARE_NEEDED, len(results))
 
     def copy(self, device: "MTLDevice | None" = None) -> Self:
@@ -374,7 +374,7 @@ class MPSNNGraph(MPSKernel, Allocating):
         )
 
     def _wrap_states(self, handles: Iterable[int]) -> list[MPSState]:
-        states = [wrap(handle) for handle in handles]
+        states = wrap_all(handles)
         for state in states:
             if isinstance(state, MPSNNGradientState):
                 state._kept = self._kept

@@ -20,6 +20,7 @@ from .._object import (
     new_handle,
     optional_handle,
     wrap,
+    wrap_all,
 )
 from ..batches import handles_of
 from ..enums import MPSNNTrainingStyle
@@ -182,7 +183,7 @@ class MPSNNFilterNode(Padded):
         Mirrors ``gradientFiltersWithSource:`` and ``gradientFiltersWithSources:``.
         """
         incoming = self._incoming("gradient_filters", source, sources)
-        return [wrap(node) for node in list_handles(lib.mpsnn_node_gradients, self._handle, incoming)]
+        return wrap_all(list_handles(lib.mpsnn_node_gradients, self._handle, incoming))
 
     def training_graph(
         self, source_gradient: MPSNNImageNode | None = None, node_handler: GradientHandler | None = None
@@ -205,7 +206,7 @@ class MPSNNFilterNode(Padded):
             ends = list_handles(
                 lib.mpsnn_node_training_graph, self._handle, incoming, lib.pympsnn_gradient_handler, context
             )
-            return [wrap(end) for end in ends] or None
+            return wrap_all(ends) or None
         finally:
             del _walks[token]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._abi import check, ffi, lib
 from .._arguments import boolean, instance, integers, list_to_fill, member
-from .._object import Property, commands_of, device_of, handle_of, wrap
+from .._object import Property, commands_of, device_of, handle_of, wrap_all
 from ..batches import handles_of
 from ..enums import MPSDataType, MPSRNNMatrixId
 from ..errors import MPSTypeError, MPSValueError
@@ -27,7 +27,7 @@ def _room_for_a_set() -> tuple[Any, int, Any]:
 
 
 def _set_in(room: tuple[Any, int, Any]) -> list[MPSMatrix]:
-    return [wrap(handle) for handle in room[0][0 : room[2][0]]]
+    return wrap_all(room[0][0 : room[2][0]])
 
 
 class MPSRNNMatrixTrainingLayer(RecurrentLayer):

@@ -23,8 +23,8 @@ Ref<Buffer> Buffer::create(const Owner &owner, uint64_t length, const Ref<Lease>
     owner.device->for_mps();
     void *object = nullptr, *leased = nullptr;
     check(backend().buffer_create_temporary(owner.commands->native.get(), length, &object, &leased));
-    const Native native = adopt(object);
-    lease->cover(adopt(leased), native);
+    const auto [native, its_lease] = adopt_all(std::array{object, leased});
+    lease->cover(its_lease, native);
     auto buffer = std::make_shared<Buffer>(owner.device, native, length, MPSNN_STORAGE_MODE_PRIVATE, nullptr);
     buffer->lease = lease;
     return buffer;

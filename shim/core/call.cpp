@@ -126,6 +126,8 @@ mpsnn_status report_exception() noexcept {
     try {
         throw;
     } catch (const Failure &failure) {
+        if (failure.message.empty())
+            return report(failure.status, "a callback failed, and memory has run out");
         std::snprintf(last_error, sizeof last_error, "%s", failure.message.c_str());
         return failure.status;
     } catch (const std::bad_alloc &) {
@@ -160,8 +162,12 @@ ThreadExitTrap::~ThreadExitTrap() {
 uint64_t errors_so_far() { return error_count; }
 
 void callback_failed(int32_t returned, const std::string &name, uint64_t errors_before) {
-    fail(returned, name, " returned ", returned,
-         error_count == errors_before ? "" : text(", after: ", last_error));
+    try {
+        fail(returned, name, " returned ", returned,
+             error_count == errors_before ? "" : text(", after: ", last_error));
+    } catch (const std::bad_alloc &) {
+        throw Failure{returned, {}}; // the caller knows its own failure by this value
+    }
 }
 
 } // namespace core

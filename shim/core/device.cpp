@@ -49,6 +49,16 @@ void check(mpsnn_status status) {
 
 Native adopt(void *object) { return object ? Native(object, backend().release) : nullptr; }
 
+std::vector<Native> adopt_all(const std::vector<void *> &objects) {
+    std::vector<Native> natives;
+    take_each(objects.size(), [&](size_t i) {
+        Native native = adopt(objects[i]);
+        natives.reserve(objects.size());
+        natives.push_back(std::move(native));
+    });
+    return natives;
+}
+
 Value Device::get(mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_NAME: return Text(facts.name);

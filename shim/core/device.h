@@ -3,6 +3,9 @@
 
 #include "object.h"
 
+#include <array>
+#include <exception>
+
 namespace core {
 
 // Valid once a device exists, as it does for every object that needs it.
@@ -13,11 +16,28 @@ void check(mpsnn_status status);
 // One of the back end's objects. The last copy releases it, on any thread and without the lock.
 using Native = std::shared_ptr<void>;
 Native adopt(void *object);
-inline std::vector<Native> adopt_all(const std::vector<void *> &objects) {
-    std::vector<Native> natives;
-    natives.reserve(objects.size());
-    for (void *object : objects)
-        natives.push_back(adopt(object));
+
+// Adopting allocates, and a failure releases only the one object. So when a back end hands over several,
+// take(i) runs for each of them, and the failure is thrown afterwards.
+template <class Take>
+void take_each(size_t count, const Take &take) {
+    std::exception_ptr failure;
+    for (size_t i = 0; i < count; i++)
+        try {
+            take(i);
+        } catch (...) {
+            failure = std::current_exception();
+        }
+    if (failure)
+        std::rethrow_exception(failure);
+}
+
+std::vector<Native> adopt_all(const std::vector<void *> &objects);
+
+template <size_t count>
+std::array<Native, count> adopt_all(const std::array<void *, count> &objects) {
+    std::array<Native, count> natives;
+    take_each(count, [&](size_t i) { natives[i] = adopt(objects[i]); });
     return natives;
 }
 

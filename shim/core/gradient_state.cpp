@@ -23,8 +23,7 @@ const char *class_of(const NodeSettings &s) {
 } // namespace
 
 MadeParts::MadeParts(const mpsnn_state_parts &given) : parts_(given) {
-    for (size_t i = 0; i < natives_.size(); i++)
-        natives_[i] = adopt(given.parts[i].buffer);
+    take_each(natives_.size(), [&](size_t i) { natives_[i] = adopt(given.parts[i].buffer); });
 }
 
 Spans MadeParts::spans(const Ref<Device> &device, const LayerForm &form, const Ref<Lease> &lease) const {

@@ -110,20 +110,25 @@ public:
                                             states.data(),
                                             Updates::hook,
                                             &updates};
-        {
-            const Raised busy(commands_.is_busy);
-            check(unlocked([&] {
-                return backend().graph_encode(graph_.native.get(), commands_.native.get(), &encoding);
-            }));
+        try {
+            {
+                const Raised busy(commands_.is_busy);
+                check(unlocked([&] {
+                    return backend().graph_encode(graph_.native.get(), commands_.native.get(), &encoding);
+                }));
+            }
+            for (size_t i = 0; i < images.size(); i++)
+                images[i] = outputs_[i] ? nullptr : images[i];
+            std::vector<Native> made[2];
+            take_each(2, [&](size_t i) { made[i] = adopt_all(i == 0 ? images : states); });
+            take_images(made[0]);
+            take_states(made[1]);
+            updates.finish();
+        } catch (...) {
+            updates.report_failure(); // it came first, and must not be lost
+            throw;
         }
-        std::vector<Native> made_images, made_states;
-        for (size_t i = 0; i < images.size(); i++)
-            made_images.push_back(outputs_[i] ? nullptr : adopt(images[i]));
-        for (void *state : states)
-            made_states.push_back(adopt(state));
-        take_images(made_images);
-        take_states(made_states);
-        updates.finish();
+        updates.report_failure();
     }
 
     void hand_out(const mpsnn_graph_arguments &a) const {

@@ -31,8 +31,8 @@ Ref<Labels> create_labels(const Ref<Device> &device, const mpsnn_labels_source &
                           Ref<Image> weights) {
     mpsnn_labels_objects made{};
     check(backend().labels_create(device->for_mps(), &source, &made));
-    const Native natives[] = {adopt(made.state), adopt(made.loss_image), adopt(made.labels_image),
-                              adopt(made.weights_image)};
+    const auto natives =
+        adopt_all(std::array{made.state, made.loss_image, made.labels_image, made.weights_image});
     const auto image = [&](const Native &native) { return Image::made_by_backend(Owner(device), native); };
     if (source.labels)
         (labels = image(natives[2]))->storage->written_by_cpu();

@@ -77,7 +77,11 @@ public:
             training[t] = training_states_[t]->native.get();
         }
         run(training, outputs);
-        publish_states(is_gradient_ ? std::vector<Native>() : adopt_all(training), adopt_all(outputs));
+        if (is_gradient_)
+            training.clear();
+        std::vector<Native> made[2];
+        take_each(2, [&](size_t i) { made[i] = adopt_all(i == 0 ? training : outputs); });
+        publish_states(made[0], made[1]);
         for (const auto &[lease, reads] : reads_)
             lease->add(-static_cast<int64_t>(reads));
     }

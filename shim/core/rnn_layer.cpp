@@ -65,10 +65,13 @@ RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell>
     void *object = nullptr;
     const mpsnn_status status = backend().rnn_create(owner->for_mps(), flat.data(), flat.size(),
                                                      weights ? made : nullptr, &count, &object);
-    for (size_t i = 0; i < count; i++)
-        owned.emplace_back(made[i]);
+    take_each(count + 1, [&](size_t i) {
+        if (i < count)
+            owned.push_back(MadeMatrix(made[i]));
+        else if (status == MPSNN_OK)
+            native = adopt(object);
+    });
     check(status);
-    native = adopt(object);
     for (const MadeMatrix &each : owned)
         layout.push_back(weights->emplace_back(each.matrix(owner))->descriptor);
 }

@@ -47,10 +47,11 @@ RecurrentState::RecurrentState(const RecurrentLayer &layer, Commands &maker, Nat
     for (size_t index = 0; index < layer.cells.size(); index++) {
         mpsnn_made_matrix output{}, cell{};
         const mpsnn_status status = backend().rnn_state_matrices(native.get(), index, &output, &cell);
-        const MadeMatrix made[] = {MadeMatrix(output), MadeMatrix(cell)};
+        std::optional<MadeMatrix> made[2];
+        take_each(2, [&](size_t i) { made[i].emplace(i == 0 ? output : cell); });
         check(status);
-        for (const Ref<Matrix> &matrix : {outputs_.emplace_back(made[0].matrix(device, lease)),
-                                          cells_.emplace_back(made[1].matrix(device, lease))})
+        for (const Ref<Matrix> &matrix : {outputs_.emplace_back(made[0]->matrix(device, lease)),
+                                          cells_.emplace_back(made[1]->matrix(device, lease))})
             if (matrix) {
                 matrix->buffer->storage->written_by(maker);
                 parts.push_back(matrix->buffer);

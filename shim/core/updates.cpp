@@ -40,7 +40,8 @@ void Updates::hook(void *context, uint32_t index, uint32_t what, const mpsnn_sta
     auto &self = *static_cast<Updates *>(context);
     const Locked lock;
     try {
-        const std::vector<MadeParts> parts(states, states + count);
+        std::vector<MadeParts> parts;
+        take_each(count, [&](size_t i) { parts.push_back(MadeParts(states[i])); });
         const Blueprint::Op &op = self.pass_.blueprint.ops[index];
         if (!self.failure_ && (op.updates & what))
             *result = self.update(op, what, parts);
@@ -154,6 +155,9 @@ void Updates::finish() {
         count_reads({state.get()});
     if (on_cpu_)
         on_cpu_->schedule(commands_, std::move(jobs_));
+}
+
+void Updates::report_failure() const {
     if (failure_)
         std::rethrow_exception(failure_);
 }

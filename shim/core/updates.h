@@ -16,8 +16,10 @@ public:
 
     static void hook(void *context, uint32_t op, uint32_t what, const mpsnn_state_parts *states, size_t count,
                      mpsnn_layer_buffers *result) noexcept;
-    // After the encode: counts the reads of the returned states, and throws the first failure.
+    // After the encode: counts the reads of the returned states, and schedules the updates on the CPU.
     void finish();
+    // Throws the failure of a callback, if there was one.
+    void report_failure() const;
 
 private:
     // What one call of the hook lends.
