@@ -46,8 +46,14 @@ RECURRENT = """
 def test_memory_is_flat_over_many_steps(model, steps):
     steps = 100_000 if LONG else 3000 if STANDIN else steps
     start = """
-        import gc, resource, sys
+        import gc, pathlib, resource, sys
         from pympsnn import capi
+
+        def peak_bytes():
+            if sys.platform == "darwin":
+                return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            # On Linux that figure starts at the parent's, which would hide any growth below it.
+            return 1024 * int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
         device, rng = mps.MTLCreateSystemDefaultDevice(), np.random.default_rng(0)
         queue = device.new_command_queue()
@@ -60,8 +66,8 @@ def test_memory_is_flat_over_many_steps(model, steps):
                     result = step(commands)
                     commands.add_completed_handler(lambda finished: None)
                 result.numpy()
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-            return peak, capi.live_objects(), len(gc.get_objects())
+            objects = len(gc.get_objects())  # first, since that list raises the peak
+            return peak_bytes(), capi.live_objects(), objects
 
         gc.disable()  # a steady step must not rely on the cycle collector
         print(*np.subtract(*[train(steps) for steps in (2000, {steps})][::-1]))
@@ -71,4 +77,4 @@ def test_memory_is_flat_over_many_steps(model, steps):
     print(f"grew by {peak_bytes} bytes, {native_objects} native and {python_objects} Python objects")
     assert native_objects == 0
     assert python_objects < 100
-    assert peak_bytes < (512 if STANDIN or os.uname().sysname == "Linux" else 16_384) * 1024
+    assert peak_bytes < (1024 if STANDIN or os.uname().sysname == "Linux" else 16_384) * 1024
