@@ -147,8 +147,7 @@ def merge(where: str, leading: Sequence[object], order: Sequence[str], named: di
     if count > len(order):
         raise _wrong_form(where, f"{count} positional arguments are given", order)
     merged: dict[str, Any] = dict.fromkeys(order)
-    for index, value in enumerate(leading):
-        merged[order[index]] = value
+    merged.update(zip(order, leading))  # noqa: B905 (a keyword would make it slow)
     for name, value in named.items():
         if value is not None:
             if name not in order[count:]:

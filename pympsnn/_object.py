@@ -25,7 +25,11 @@ classes: dict[str, type["NativeObject"]] = {}
 # ffi.gc(), and its entry is listed here, for the next new wrapper to remove.
 _ended: "dict[int, weakref.ref[Any]]" = {}
 _end = _ended.__setitem__
-_HANDLE = ffi.typeof("mpsnn_handle")
+# Training steps make dozens of wrappers each, so the types are looked up once.
+_HANDLE, _HANDLE_OUT, _UINT_OUT, _REAL_OUT = map(
+    ffi.typeof, ["mpsnn_handle", "mpsnn_handle *", "uint64_t *", "double *"]
+)
+_new, _cast, _gc, _release = ffi.new, ffi.cast, ffi.gc, lib.mpsnn_release
 
 
 def _forget_ended() -> None:
@@ -43,10 +47,12 @@ class NativeObject(Strict):
     """Owns one reference to a handle."""
 
     _handle = 0
+    _name = "NativeObject"  # of its class
     _made_by: ClassVar[str] = "use one of its subclasses"
     _shown: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
 
     def __init_subclass__(cls) -> None:
+        cls._name = vars(cls).get("_name", cls.__name__)
         classes.setdefault(cls.__name__, cls)
 
     def __init__(self, *arguments: object, **named: object) -> None:
@@ -58,7 +64,8 @@ class NativeObject(Strict):
     def _own(self, handle: int) -> None:
         """Takes over a reference. Other threads find the wrapper only once it is whole."""
         self._adopt(handle)
-        _forget_ended()
+        if _ended:
+            _forget_ended()
         _wrappers[handle] = weakref.ref(self, functools.partial(_end, handle))
 
     def _adopt(self, handle: int) -> None:
@@ -67,11 +74,7 @@ class NativeObject(Strict):
             lib.mpsnn_release(handle)
             raise MPSTypeError(f"{self._name} is initialized already; make a new one")
         attributes = self.__dict__  # quicker than through Strict
-        attributes["_handle"], attributes["_reference"] = handle, ffi.gc(ffi.cast(_HANDLE, handle), lib.mpsnn_release)
-
-    @functools.cached_property  # which, unlike a property, lets a subclass have an attribute of this name
-    def _name(self) -> str:
-        return type(self).__name__
+        attributes["_handle"], attributes["_reference"] = handle, _gc(_cast(_HANDLE, handle), _release)
 
     def __reduce__(self) -> NoReturn:
         raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
@@ -93,7 +96,7 @@ class NativeObject(Strict):
 
 def new_handle(function: Callable[..., int], *arguments: object) -> int:
     """Call a function whose last parameter receives a handle."""
-    out = ffi.new("mpsnn_handle *")
+    out = _new(_HANDLE_OUT)
     check(function(*arguments, out))
     handle: int = out[0]
     return handle
@@ -144,12 +147,12 @@ def _class_of(handle: int) -> type[NativeObject]:
     return classes[name]
 
 
-def borrow(handle: int) -> Any:
-    """The wrapper of a handle that stays the caller's."""
+def borrow(handle: int, kind: type[NativeObject] | None = None) -> Any:
+    """The wrapper of a handle that stays the caller's. Giving its class saves asking for that."""
     if (known := existing_wrapper(handle)) is not None:
         return known
     check(lib.mpsnn_retain(handle))
-    return new_wrapper(handle, _class_of(handle))
+    return new_wrapper(handle, kind or _class_of(handle))
 
 
 def handle_of(where: str, name: str, value: object, class_name: str) -> int:
@@ -183,21 +186,21 @@ def get_list(handle: int, property_id: int) -> list[Any]:
     return wrap_all(list_handles(lib.mpsnn_get_list, handle, property_id))
 
 
-def get_object(handle: int, property_id: int) -> Any:
-    out = ffi.new("mpsnn_handle *")
+def get_object(handle: int, property_id: int, kind: type[NativeObject] | None = None) -> Any:
+    out = _new(_HANDLE_OUT)
     check(lib.mpsnn_get_object(handle, property_id, out))
-    return wrap(out[0])
+    return wrap(out[0], kind)
 
 
 def get_uint(handle: int, property_id: int) -> int:
-    out = ffi.new("uint64_t *")
+    out = _new(_UINT_OUT)
     check(lib.mpsnn_get_uint(handle, property_id, out))
     value: int = out[0]
     return value
 
 
 def get_uints(handle: int, property_ids: Iterable[int]) -> list[Any]:
-    out, values = ffi.new("uint64_t *"), []
+    out, values = _new(_UINT_OUT), []
     for property_id in property_ids:
         check(lib.mpsnn_get_uint(handle, property_id, out))
         values.append(out[0])
@@ -205,7 +208,7 @@ def get_uints(handle: int, property_ids: Iterable[int]) -> list[Any]:
 
 
 def get_real(handle: int, property_id: int) -> float:
-    out = ffi.new("double *")
+    out = _new(_REAL_OUT)
     check(lib.mpsnn_get_real(handle, property_id, out))
     return float(out[0])
 
@@ -259,13 +262,15 @@ class Property(TypedProperty[T]):
     def _read(self, instance: Any) -> Any:
         if self.kind is int:
             return get_uint(instance._handle, self._id)
+        if self.kind is float:
+            return get_real(instance._handle, self._id)
         if self.kind is None:
             return get_object(instance._handle, self._id)
         if self.kind is str:
             return get_string(instance._handle, self._id)
         if issubclass(self.kind, tuple):
             return self.kind(*get_tuple(instance._handle, self._id, len(self.kind._fields)))
-        return self.kind((get_real if self.kind is float else get_uint)(instance._handle, self._id))
+        return self.kind(get_uint(instance._handle, self._id))
 
     def _write(self, instance: Any, value: T) -> None:
         if self.kind is str:

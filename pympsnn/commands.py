@@ -175,7 +175,7 @@ class MPSCommandBuffer(MTLCommandBuffer):
 
     @property
     def _root(self) -> MTLCommandBuffer:
-        root: MTLCommandBuffer = get_object(self._handle, lib.MPSNN_PROPERTY_ROOT_COMMAND_BUFFER)
+        root: MTLCommandBuffer = get_object(self._handle, lib.MPSNN_PROPERTY_ROOT_COMMAND_BUFFER, MTLCommandBuffer)
         if root not in self._roots:
             self._roots[:] = [*(old for old in self._roots if old._has_news), root]
         return root

@@ -196,7 +196,8 @@ class Bridge(SourceBridge):
         return method and fill_floats(where, f"{method}()", getattr(source, method)(), struct.table)
 
     def _update(self, commands: int, gradient: int, source: int, result: Any) -> None:
-        state = self._source.update(borrow(commands), borrow(gradient), borrow(source))
+        lent = borrow(gradient), borrow(source, MPSCNNConvolutionWeightsAndBiasesState)
+        state = self._source.update(borrow(commands), *lent)
         result[0] = self._lend("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
 
     def _update_on_cpu(self, gradient: int, source: int, succeeded: Any) -> None:

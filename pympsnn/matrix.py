@@ -140,8 +140,10 @@ class MPSVectorDescriptor(Descriptor):
         return _strides("MPSVectorDescriptor", "length", self.length, self.data_type)[0]
 
     def _struct(self) -> Any:
-        step = self._tight_bytes() if self._is_tight and self.vectors == 1 else self.vector_bytes
-        return ffi.new("mpsnn_vector_descriptor *", (self.length, self.vectors, step, self.data_type))
+        values = self._values
+        length, vectors, data_type = values["length"], values["vectors"], values["data_type"]
+        step = _row_bytes(length, data_type)[0] if self._is_tight and vectors == 1 else values["vector_bytes"]
+        return ffi.new("mpsnn_vector_descriptor *", (length, vectors, step, data_type))
 
     def _bytes(self) -> int:
         return self.vectors * int(self._struct().vector_bytes)

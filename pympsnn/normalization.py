@@ -66,7 +66,7 @@ class MPSCNNBatchNormalizationState(MPSNNGradientState):
     batch_normalization: "Property[MPSCNNBatchNormalization]" = Property(None, "The layer's kernel.", id=_KERNEL)
 
     def _buffer(self, property_id: int) -> MTLBuffer | None:
-        buffer: MTLBuffer | None = get_object(self._handle, property_id)
+        buffer: MTLBuffer | None = get_object(self._handle, property_id, MTLBuffer)
         return buffer
 
     def reset(self) -> None:

@@ -207,7 +207,9 @@ class NormalizationBridge(SourceBridge):
         return [fill_floats(where, f"{name}()", getattr(source, name)(), getattr(struct, name)) for name in names]
 
     def _states(self, states: Any, count: int) -> object:
-        return borrow(states[0]) if self._is_batch else state_batch([borrow(state) for state in states[0:count]])
+        if self._is_batch:
+            return borrow(states[0], MPSCNNBatchNormalizationState)
+        return state_batch([borrow(state) for state in states[0:count]])
 
     def _update(self, method: str, commands: int, states: Any, count: int, result: Any) -> None:
         state = getattr(self._source, method)(borrow(commands), self._states(states, count))

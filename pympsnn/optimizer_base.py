@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from ._abi import check, ffi, lib
 from ._arguments import instance, merge, real
 from ._members import Descriptor, Field
-from ._object import NativeObject, Property, commands_of, device_of, handle_of, optional_handle
+from ._object import NativeObject, Property, classes, commands_of, device_of
 from .batches import handles_of
 from .enums import MPSNNRegularizationType
 from .errors import MPSTypeError, MPSValueError
@@ -17,6 +17,7 @@ from .normalization import MPSCNNBatchNormalizationState
 from .state import MPSState
 
 DEFAULT_LEARNING_RATE = 0.001
+_MOMENTS = ffi.typeof("mpsnn_moments *")
 
 
 class MPSNNOptimizerDescriptor(Descriptor):
@@ -71,23 +72,24 @@ def _operands(first: type, second: type, keywords: tuple[str, ...]) -> tuple[str
 class _Form(NamedTuple):
     """One overload of encode()."""
 
+    where: str
     order: tuple[str, ...]
-    operands: list[tuple[str, str]]  # the keyword and the class of the gradient, the values and the result
-    moments: dict[str, str]  # the field in mpsnn_moments for each keyword
+    operands: list[tuple[str, Any]]  # the keyword and the class of the gradient, the values and the result
+    moments: list[tuple[str, str]]  # each keyword, and its field in mpsnn_moments
     takes_pairs: bool  # of moments
 
 
 @functools.lru_cache  # a training loop makes the same few calls again and again
-def _form(stems: tuple[tuple[str, str], ...], leading: tuple[type, ...], keywords: tuple[str, ...]) -> _Form:
+def _form(kind: type["MPSNNOptimizer"], keywords: tuple[str, ...], *leading: type) -> _Form:
     first, second = (*leading, object, object)[:2]
     suffix, kinds = _operands(first, second, keywords)
     *inputs, last = kinds
-    moments = {f"{stem}_{suffix}": field for stem, field in stems}
+    moments = {f"{stem}_{suffix}": field for stem, field in kind._moments.items()}
     order = [*inputs, *moments, last]
     if len(leading) == len(order) - 1 and last not in keywords:  # the optional moment is left out
         order[-2:] = order[:-3:-1]
-    operands = [(name, kinds[name]) for name in (inputs[0], inputs[-1], last)]
-    return _Form(tuple(order), operands, moments, suffix == "vectors")
+    operands = [(name, classes[kinds[name]]) for name in (inputs[0], inputs[-1], last)]
+    return _Form(f"{kind.__name__}.encode", tuple(order), operands, [*moments.items()], suffix == "vectors")
 
 
 class MPSNNOptimizer(MPSKernel):
@@ -129,24 +131,22 @@ class MPSNNOptimizer(MPSKernel):
         return {name: getattr(self, name) for name in (*MPSNNOptimizerDescriptor()._values, *self._own_settings)}
 
     def _encode(self, command_buffer: object, leading: Sequence[object], named: dict[str, object]) -> None:
-        where = f"{self._name}.encode"
-        form = _form(tuple(self._moments.items()), tuple(map(type, leading)), tuple(named))
-        given = merge(where, leading, form.order, named)
-
-        moments = ffi.new("mpsnn_moments *")
-        for name, field in form.moments.items():
-            if not form.takes_pairs:
-                getattr(moments, field)[0] = optional_handle(where, name, given[name], form.operands[-1][1])
-            elif given[name] is not None:
-                handles = handles_of(where, name, given[name], "MPSVector")
-                if len(handles) not in (1, 2):
-                    raise MPSValueError(
-                        f"{where}: {name} has {len(handles)} vectors; it must be [weights] or [weights, biases]"
-                    )
-                setattr(moments, field, handles)
-        gradient, values, result = [handle_of(where, name, given[name], kind) for name, kind in form.operands]
-        check(
-            lib.mpsnn_optimizer_encode(
-                self._handle, commands_of(where, command_buffer), gradient, values, moments, result
-            )
-        )
+        own: type = type(self)
+        where, order, operands, moments, takes_pairs = _form(own, tuple(named), *map(type, leading))
+        given = merge(where, leading, order, named)
+        fields = {}
+        for name, field in moments:
+            if (value := given[name]) is None:
+                continue
+            if not takes_pairs:
+                fields[field] = [instance(where, name, value, operands[-1][1])._handle]
+                continue
+            fields[field] = handles = handles_of(where, name, value, "MPSVector")
+            if not 1 <= len(handles) <= 2:
+                raise MPSValueError(
+                    f"{where}: {name} has {len(handles)} vectors; it must be [weights] or [weights, biases]"
+                )
+        gradient, values, result = [instance(where, name, given[name], kind)._handle for name, kind in operands]
+        struct = ffi.new(_MOMENTS, fields) if fields else ffi.NULL
+        commands = commands_of(where, command_buffer)
+        check(lib.mpsnn_optimizer_encode(self._handle, commands, gradient, values, struct, result))
