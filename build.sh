@@ -13,6 +13,7 @@ usage: ./build.sh [COMMAND] [ARGUMENTS]
   test           run the tests; takes pytest's arguments
   bench          time the workloads beside PyTorch and ONNX Runtime; see bench --help
   check-metal    check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
+  check-cuda     compile the CUDA device, and test it on a stand-in and on any GPU; takes parts: compile, standin, gpu, sanitize
   check-fuzz     fuzz C calls and archives under sanitizers; takes calls SECONDS, archives COUNT, standin COUNT, coverage
   check-neon     run the numerical tests on the NEON kernels, under QEMU on Debian; takes pytest's arguments
   check-threads  train on several threads at once, under ThreadSanitizer
@@ -48,6 +49,10 @@ check-metal)
     source tools/check_metal.sh
     check_metal "$@"
     ;;
+check-cuda)
+    source tools/check_cuda.sh
+    check_cuda "$@"
+    ;;
 check-fuzz)
     source tools/check_metal.sh
     source tools/check_fuzz.sh
@@ -71,7 +76,7 @@ lint)
     "$python" -m ruff check
     "$python" -m ruff format --check
     "$python" -m mypy
-    find engine shim tests examples -type f \( -name '*.[chm]' -o -name '*.cpp' -o -name '*.inc' \) \
+    find engine shim tests examples -type f \( -name '*.[chm]' -o -name '*.cpp' -o -name '*.inc' -o -name '*.cu' -o -name '*.cuh' \) \
         ! -name mpsnn_enums.h -print0 | xargs -0 "$venv/bin/clang-format" --dry-run --Werror
     ;;
 help | -h | --help)

@@ -37,6 +37,7 @@ CellWeights first_weights(const mpsnn_cell &given) {
                                                               source.data_type, (bytes + 15) / 16 * 16);
         for (size_t row = 0; row < source.rows; row++)
             made.store(row, source.values + row * source.columns);
+        made.memory->did_modify();
     });
     return weights;
 }

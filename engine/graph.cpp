@@ -1,7 +1,7 @@
 #include "graph.h"
 
 #include "costs.h"
-#include "optimizer_work.h"
+#include "device.h"
 
 namespace engine {
 namespace {
@@ -25,21 +25,22 @@ void Graph::reload(const mpsnn_layer *layers) {
         layer.load(*layers++, MPSNN_UPDATES_WEIGHTS | MPSNN_UPDATES_STATISTICS);
 }
 
-std::shared_ptr<cpu::Program> Graph::program_for(const mpsnn_graph_encoding &encoding) {
+std::shared_ptr<Program> Graph::program_for(const mpsnn_graph_encoding &encoding) {
     auto found = std::find_if(programs_.begin(), programs_.end(),
                               [&](const auto &program) { return program->plan().suits(encoding); });
     if (found == programs_.end()) {
         if (programs_.size() == kept_programs)
             programs_.pop_back();
-        programs_.push_back(std::make_shared<cpu::Program>(
-            model_, Plan(*model_, encoding.batch_size, encoding.shapes, encoding.geometries)));
+        programs_.push_back(device->make_program(
+            model_, Plan(*model_, encoding.batch_size, encoding.shapes, encoding.geometries),
+            Program::Room::Own));
         found = programs_.end() - 1;
     }
     std::rotate(programs_.begin(), found, found + 1);
     return programs_.front();
 }
 
-void Graph::take_inputs(cpu::Run &run, const mpsnn_graph_encoding &encoding) {
+void Graph::take_inputs(Run &run, const mpsnn_graph_encoding &encoding) {
     const size_t batch = encoding.batch_size;
     run.first_image = images_encoded_;
     images_encoded_ += batch;
@@ -56,7 +57,7 @@ void Graph::take_inputs(cpu::Run &run, const mpsnn_graph_encoding &encoding) {
     }
 }
 
-void Graph::make_outputs(cpu::Run &run, const mpsnn_graph_encoding &encoding, Deliveries &deliveries) const {
+void Graph::make_outputs(Run &run, const mpsnn_graph_encoding &encoding, Deliveries &deliveries) const {
     void **place = encoding.outputs;
     for (uint32_t image : model_->outputs) {
         const bool is_result = image == model_->first_result;
@@ -75,7 +76,7 @@ void Graph::make_outputs(cpu::Run &run, const mpsnn_graph_encoding &encoding, De
     }
 }
 
-void Graph::make_exports(cpu::Run &run, const cpu::Program &program, const mpsnn_graph_encoding &encoding,
+void Graph::make_exports(Run &run, const Program &program, const mpsnn_graph_encoding &encoding,
                          Deliveries &deliveries) const {
     const auto when = encoding.states_are_temporary ? Memory::When::Deferred : Memory::When::Now;
     void **places = encoding.output_states;
@@ -98,7 +99,7 @@ Piece Graph::transfer(const char *name, const std::vector<Image> &images, size_t
     return {{name, {count ? batch : 0, count / batch}, origin_}, cost_of_copy(count), std::move(run)};
 }
 
-void Graph::encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
+void Graph::encode_update(Commands &commands, const Program &program, uint32_t index, uint32_t what,
                           const mpsnn_graph_encoding &encoding) {
     const Op &op = model_->ops[index];
     const uint32_t forward = model_->ops[op.forward].layer;
@@ -108,7 +109,7 @@ void Graph::encode_update(Commands &commands, const cpu::Program &program, uint3
         states[0][MPSNN_PART_WEIGHTS] = model_->layers[forward].weights;
         states[0][MPSNN_PART_BIASES] = model_->layers[forward].biases;
     }
-    const std::vector<mpsnn_state_parts> shown = hand_over(states);
+    const std::vector<mpsnn_state_parts> shown = hand_over(states, true);
     mpsnn_layer_buffers result{};
     const size_t before = commands.work.size();
     encoding.update(encoding.context, index, what, shown.data(), shown.size(), &result);
@@ -125,15 +126,24 @@ Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t inde
     std::vector<Layer *> layers{&model_->layers[op.layer]};
     if (const uint32_t forward = model_->ops[op.forward].layer; forward != op.layer)
         layers.push_back(&model_->layers[forward]);
+    // The values, unless the optimizer that writes them can make the copies itself.
+    const auto left_to_copy = [&](void *buffer, uint64_t offset, std::shared_ptr<Memory> Layer::*part) {
+        const size_t floats = layers[0]->*part ? (layers[0]->*part)->float_count() : 0;
+        const Rows values =
+            Rows::of(mpsnn_rows{floats ? buffer : nullptr, offset, 1, floats, floats * sizeof(float)});
+        std::vector<OptimizerWork::Copy> copies;
+        for (const Layer *layer : layers)
+            if (layer->*part)
+                copies.push_back({layer->*part, part == &Layer::weights ? layer->rounding()
+                                                                        : uint32_t{MPSNN_FORMAT_FLOAT32}});
+        return values && copy_in_optimizer(commands.work, first_of_hook, values, copies) ? Rows{} : values;
+    };
+    const bool is_weights = what == MPSNN_UPDATES_WEIGHTS;
+    const Rows first =
+        left_to_copy(result.weights, result.weights_offset, is_weights ? &Layer::weights : &Layer::mean);
+    const Rows second =
+        left_to_copy(result.biases, result.biases_offset, is_weights ? &Layer::biases : &Layer::variance);
     const size_t count = layers[0]->weights->float_count();
-    Rows first = Rows::of(mpsnn_rows{result.weights, result.weights_offset, 1, count, count * sizeof(float)});
-    const Rows second = Rows::of(mpsnn_rows{result.biases, result.biases_offset, 1, 0, 0});
-
-    std::vector<OptimizerWork::Copy> copies;
-    for (const Layer *layer : layers)
-        copies.push_back({layer->weights, layer->rounding()});
-    if (what == MPSNN_UPDATES_WEIGHTS && copy_in_optimizer(commands.work, first_of_hook, first, copies))
-        first = {};
     return {{name_of_update(what), {count}, nodes_[index]},
             cost_of_copy(first ? count : 0),
             [model = model_, layers = std::move(layers), what, first, second] {
@@ -144,7 +154,7 @@ Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t inde
 
 void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
     const auto program = program_for(encoding);
-    const auto run = std::make_shared<cpu::Run>();
+    const auto run = std::make_shared<Run>();
     Deliveries deliveries;
     take_inputs(*run, encoding);
     make_outputs(*run, encoding, deliveries);
@@ -161,7 +171,7 @@ void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
         commands.work.push_back(
             {{node->class_name.c_str(), {batch, size.height, size.width, size.channels}, node},
              cost_of(*model_, plan, step),
-             [program, run, i] { program->compute(i, i + 1, *run); }});
+             [program, run, i] { program->compute(i, *run); }});
         for (uint32_t what : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
             if (model_->ops[step.op].updates & what)
                 encode_update(commands, *program, step.op, what, encoding);

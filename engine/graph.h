@@ -1,7 +1,7 @@
 // A graph: its model, a program for each recent set of shapes, and the encoding of both.
 #pragma once
 
-#include "cpu/program.h"
+#include "program.h"
 #include "queue.h"
 
 namespace engine {
@@ -16,22 +16,22 @@ private:
     // New objects, and where each is to be written once nothing more can fail.
     using Deliveries = std::vector<std::pair<void **, std::unique_ptr<Object>>>;
 
-    std::shared_ptr<cpu::Program> program_for(const mpsnn_graph_encoding &encoding);
-    void take_inputs(cpu::Run &run, const mpsnn_graph_encoding &encoding);
-    void make_outputs(cpu::Run &run, const mpsnn_graph_encoding &encoding, Deliveries &deliveries) const;
-    void make_exports(cpu::Run &run, const cpu::Program &program, const mpsnn_graph_encoding &encoding,
+    std::shared_ptr<Program> program_for(const mpsnn_graph_encoding &encoding);
+    void take_inputs(Run &run, const mpsnn_graph_encoding &encoding);
+    void make_outputs(Run &run, const mpsnn_graph_encoding &encoding, Deliveries &deliveries) const;
+    void make_exports(Run &run, const Program &program, const mpsnn_graph_encoding &encoding,
                       Deliveries &deliveries) const;
     Piece transfer(const char *name, const std::vector<Image> &images, size_t batch,
                    std::function<void()> run) const;
-    void encode_update(Commands &commands, const cpu::Program &program, uint32_t index, uint32_t what,
+    void encode_update(Commands &commands, const Program &program, uint32_t index, uint32_t what,
                        const mpsnn_graph_encoding &encoding);
     Piece take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t what,
                       const mpsnn_layer_buffers &result) const;
 
     std::shared_ptr<Model> model_;
     std::shared_ptr<const Origin> origin_ = std::make_shared<Origin>();
-    std::vector<std::shared_ptr<const Origin>> nodes_;    // by operation
-    std::vector<std::shared_ptr<cpu::Program>> programs_; // the most recently used first
+    std::vector<std::shared_ptr<const Origin>> nodes_; // by operation
+    std::vector<std::shared_ptr<Program>> programs_;   // the most recently used first
     uint64_t images_encoded_ = 0;
 };
 

@@ -1,10 +1,12 @@
 #include "image_kernel.h"
 
 #include "costs.h"
-#include "cpu/kernels.h"
-#include "cpu/staging.h"
+#include "device.h"
 #include "import_work.h"
 #include "kernel_states.h"
+#include "staging.h"
+
+#include <utility>
 
 namespace engine {
 namespace {
@@ -12,8 +14,8 @@ namespace {
 // As for a graph. A convolution's may each hold a packed copy of its weights.
 constexpr size_t kept_programs = 4;
 
-cpu::Batch batch_of(void *const *images, size_t count, size_t first, size_t each) {
-    cpu::Batch batch{{}, first, each};
+HeldBatch batch_of(void *const *images, size_t count, size_t first, size_t each) {
+    HeldBatch batch{{}, first, each};
     batch.images.reserve(count);
     for (size_t i = 0; i < count; i++)
         batch.images.push_back(as<Image>(images[i]));
@@ -51,9 +53,9 @@ const ImageKernel::Prepared &ImageKernel::prepare(const Lowering &lowering) {
         if (live_)
             model->layers[0].epsilon = lowering.op.terms.epsilon;
         const std::vector<mpsnn_image_shape> shapes = lowering.shapes();
-        const auto program = std::make_shared<cpu::Program>(
+        const auto program = device->make_program(
             model, Plan(*model, static_cast<uint32_t>(lowering.batch), shapes.data(), &lowering.geometry),
-            cpu::Program::Room::Borrowed);
+            Program::Room::Borrowed);
         prepared_.push_back(
             {std::move(key), model, program, cost_of(*model, program->plan(), program->plan().steps[0])});
         found = prepared_.end() - 1;
@@ -70,18 +72,18 @@ void ImageKernel::encode(Commands &commands, const mpsnn_kernel_encoding &encodi
     take_name(use.op);
     const Prepared &prepared = prepare(lowering);
 
-    cpu::Run run;
+    Run run;
     run.factors = {lowering.factor};
     run.first_image = images_encoded_;
     run.continues = encoding.continues;
     take_states(run, encoding, lowering.op, lowering.result.size, form());
     const size_t count = encoding.batch_size;
-    std::vector<cpu::Batch> sources(lowering.sources.size());
+    std::vector<HeldBatch> sources(lowering.sources.size());
     for (size_t i = 0; i < sources.size(); i++)
         if (lowering.sources[i].is_read)
             sources[i] = batch_of(encoding.sources + i * count, count, use.readings[i].first_image,
                                   lowering.batch / count);
-    cpu::Batch destinations =
+    HeldBatch destinations =
         batch_of(encoding.destinations, lowering.writes_result ? count : 0, use.clip.image, encoding.images);
 
     const mpsnn_size &size = use.clip.size;
@@ -94,7 +96,7 @@ void ImageKernel::encode(Commands &commands, const mpsnn_kernel_encoding &encodi
                               destinations = std::move(destinations), clip = use.clip, run = std::move(run)] {
                                  if (live)
                                      model->layers[0].version = live->version;
-                                 cpu::run_kernel(*program, lowering, sources, destinations, clip, run);
+                                 run_kernel(*program, lowering, sources, destinations, clip, run);
                              }});
     images_encoded_ += count * encoding.images;
 }
@@ -147,8 +149,8 @@ mpsnn_state_parts ImageKernel::export_values(Commands &commands) const {
              for (const auto &[from, part] :
                   {std::pair(live->weights, MPSNN_PART_WEIGHTS), {live->biases, MPSNN_PART_BIASES}})
                  if (from)
-                     cpu::copy_rounded_in_parallel(from->floats(), parts[part]->floats(), from->float_count(),
-                                                   MPSNN_FORMAT_FLOAT32);
+                     Device::current().copy_rounded(from->floats(), parts[part]->floats(),
+                                                    from->float_count(), MPSNN_FORMAT_FLOAT32);
          }});
     return hand_over(std::vector{parts})[0];
 }

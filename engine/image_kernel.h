@@ -1,8 +1,8 @@
 // A stand-alone kernel: its weights, a program for each recent use, and the encoding of both.
 #pragma once
 
-#include "cpu/program.h"
 #include "lowering.h"
+#include "program.h"
 #include "queue.h"
 
 namespace engine {
@@ -23,7 +23,7 @@ private:
     struct Prepared {
         std::string key;
         std::shared_ptr<Model> model;
-        std::shared_ptr<cpu::Program> program;
+        std::shared_ptr<Program> program;
         Cost cost;
     };
 

@@ -10,7 +10,8 @@ ImportWork::ImportWork(std::shared_ptr<Layer> layer, uint32_t what, const mpsnn_
     const size_t count = layer_->weights->float_count();
     first_ = Rows::of(mpsnn_rows{values.weights, values.weights_offset, 1, count, count * sizeof(float)});
     second_ = Rows::of(mpsnn_rows{values.biases, values.biases_offset, 1, 0, 0});
-    if (layer_->mean || !first_) // a normalization's few values are copied in place
+    // A normalization's few values are copied in place. So are a GPU's, where a launch may yet fail.
+    if (layer_->mean || !first_ || layer_->weights->has_two_copies())
         return;
     weights_ = make_floats(count, Memory::When::Deferred);
     is_filled_ = fill_earlier(earlier);

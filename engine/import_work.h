@@ -1,7 +1,7 @@
 // The copy of new values into a kernel.
 //
-// A kernel never writes over its weights, but takes a new block. So the optimizer that computes them can fill
-// that block while they are in the cache, and a forward kernel and its gradient can share one.
+// On the CPU a kernel never writes over its weights, but takes a new block. So the optimizer that computes
+// them can fill that block while they are in the cache, and a forward kernel and its gradient can share one.
 #pragma once
 
 #include "layer.h"

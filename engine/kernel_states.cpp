@@ -1,6 +1,6 @@
 #include "kernel_states.h"
 
-#include "cpu/kernels.h"
+#include "formulas/dropout.h"
 
 #include <stdexcept>
 
@@ -27,7 +27,7 @@ std::array<size_t, MPSNN_PARTS_OF_A_STATE> part_lengths(const mpsnn_op &op, size
 }
 
 size_t mask_length(const mpsnn_op &op, const mpsnn_size &size) {
-    return op.family == MPSNN_FAMILY_DROPOUT ? elements(cpu::mask_size(op.parameters.dropout, size)) : 0;
+    return op.family == MPSNN_FAMILY_DROPOUT ? elements(mask_size(op.parameters.dropout, size)) : 0;
 }
 
 size_t length_of(const std::shared_ptr<Memory> &part) { return part ? part->float_count() : 0; }
@@ -54,8 +54,8 @@ std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const Laye
     return states;
 }
 
-void take_states(cpu::Run &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op,
-                 const mpsnn_size &size, const Layer *layer) {
+void take_states(Run &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op, const mpsnn_size &size,
+                 const Layer *layer) {
     if (op.family == MPSNN_FAMILY_LOSS || op.family == MPSNN_FAMILY_YOLO_LOSS) {
         for (size_t i = 0; i < encoding.batch_size; i++)
             run.labels.push_back(as<Labels>(encoding.source_states[i]));

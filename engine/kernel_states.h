@@ -1,7 +1,7 @@
 // The states that image kernels make, and those that an encode works on.
 #pragma once
 
-#include "cpu/program.h"
+#include "program.h"
 
 namespace engine {
 
@@ -9,7 +9,7 @@ namespace engine {
 std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const Layer *layer, Memory::When when);
 
 // Gives the run the labels, or the states that hold values, for an operation whose result has this size.
-void take_states(cpu::Run &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op,
-                 const mpsnn_size &size, const Layer *layer);
+void take_states(Run &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op, const mpsnn_size &size,
+                 const Layer *layer);
 
 } // namespace engine

@@ -1,36 +1,45 @@
 #include "layer.h"
 
 #include "cpu/kernels.h"
+#include "device.h"
 
 namespace engine {
 namespace {
 
-// Biases are never rounded (graph question 6), nor is anything of a normalization.
-void set_exactly(const std::shared_ptr<Memory> &part, const float *values) {
+// On the CPU's side. Biases are never rounded (graph question 6), nor is anything of a normalization.
+void load_part(const std::shared_ptr<Memory> &part, const float *values,
+               uint32_t format = MPSNN_FORMAT_FLOAT32) {
+    if (!part || !values)
+        return;
+    cpu::copy_rounded(values, reinterpret_cast<float *>(part->host_bytes()), part->float_count(), format);
+    part->did_modify();
+}
+
+// The same in running work.
+void update_part(const std::shared_ptr<Memory> &part, const float *values,
+                 uint32_t format = MPSNN_FORMAT_FLOAT32) {
     if (part && values)
-        cpu::copy_rounded(values, part->floats(), part->float_count(), MPSNN_FORMAT_FLOAT32);
+        Device::current().copy_rounded(values, part->floats(), part->float_count(), format);
 }
 
 void load_normalization(Layer &layer, const mpsnn_normalization &given, uint32_t what) {
     if (what & MPSNN_UPDATES_WEIGHTS) {
-        set_exactly(layer.weights, given.gamma.values);
-        set_exactly(layer.biases, given.beta.values);
+        load_part(layer.weights, given.gamma.values);
+        load_part(layer.biases, given.beta.values);
     }
     if (what & MPSNN_UPDATES_STATISTICS) {
-        set_exactly(layer.mean, given.mean.values);
-        set_exactly(layer.variance, given.variance.values);
+        load_part(layer.mean, given.mean.values);
+        load_part(layer.variance, given.variance.values);
     }
     layer.epsilon = given.epsilon;
 }
 
 void load_convolution(Layer &layer, const mpsnn_layer &given) {
-    const size_t count = layer.weights->float_count();
-    if (layer.has_signs)
-        std::transform(given.weights, given.weights + count, layer.weights->floats(),
-                       [](float bit) { return 2 * bit - 1; });
-    else
-        cpu::copy_rounded(given.weights, layer.weights->floats(), count, layer.rounding());
-    set_exactly(layer.biases, given.biases);
+    std::vector<float> signs(layer.has_signs ? layer.weights->float_count() : 0);
+    std::transform(given.weights, given.weights + signs.size(), signs.begin(),
+                   [](float bit) { return 2 * bit - 1; });
+    load_part(layer.weights, layer.has_signs ? signs.data() : given.weights, layer.rounding());
+    load_part(layer.biases, given.biases);
 }
 
 } // namespace
@@ -59,13 +68,12 @@ void Layer::load(const mpsnn_layer &given, uint32_t what) {
 
 void Layer::update(uint32_t what, const float *first, const float *second) {
     if (what == MPSNN_UPDATES_STATISTICS) {
-        set_exactly(mean, first);
-        set_exactly(variance, second);
+        update_part(mean, first);
+        update_part(variance, second);
         return;
     }
-    if (first)
-        cpu::copy_rounded_in_parallel(first, weights->floats(), weights->float_count(), rounding());
-    set_exactly(biases, second);
+    update_part(weights, first, rounding());
+    update_part(biases, second);
     version++;
 }
 

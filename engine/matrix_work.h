@@ -7,6 +7,11 @@
 
 namespace engine {
 
+// What fails a command buffer whose vectors the core could not check.
+inline constexpr char index_outside[] =
+    "a vector of offsets or indices for an MPSMatrixCopy or an MPSMatrixSum points outside a matrix; "
+    "each window and index must lie within its matrix";
+
 // The fields are those of mpsnn_matrix_work.
 struct MatrixWork {
     MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix_work &given);

@@ -1,19 +1,22 @@
 #include "memory.h"
 
+#include "cpu/threads.h"
+#include "device.h"
 #include "formats.h"
 #include "formulas/storage.h"
 #include "spare_blocks.h"
 
 #include <cstdlib>
 #include <cstring>
+#include <exception>
 #include <new>
 #include <sys/mman.h>
+#include <thread>
 
 namespace engine {
 namespace {
 
 constexpr size_t cache_line = 64;
-std::atomic<uint64_t> allocated{0};
 
 // Walking a large block in small pages misses the TLB all the time. Only huge pages that lie wholly inside it
 // are asked for, so it takes no more memory than its length.
@@ -55,7 +58,7 @@ bool is_view(const Image &image) { return image.first_slice || image.size.channe
 
 template <class Stored, class Value, class Decode>
 void decode_all(const Image &image, const mpsnn_box &box, Value *values, Decode decode) {
-    const auto *stored = reinterpret_cast<const Stored *>(image.memory->bytes());
+    const auto *stored = reinterpret_cast<const Stored *>(image.memory->host_bytes());
     for_each_stretch(image, box, [&](size_t from, size_t to, size_t count) {
         for (size_t i = 0; i < count; i++)
             values[to + i] = static_cast<Value>(decode(stored[from + i]));
@@ -64,10 +67,11 @@ void decode_all(const Image &image, const mpsnn_box &box, Value *values, Decode 
 
 template <class Stored, class Value, class Encode>
 void encode_all(const Image &image, const mpsnn_box &box, const Value *values, Encode encode) {
-    auto *stored = reinterpret_cast<Stored *>(image.memory->bytes());
+    auto *stored = reinterpret_cast<Stored *>(image.memory->host_bytes());
     for_each_stretch(image, box, [&](size_t to, size_t from, size_t count) {
         for (size_t i = 0; i < count; i++)
             stored[to + i] = static_cast<Stored>(encode(values[from + i]));
+        image.memory->did_modify(to * sizeof(Stored), count * sizeof(Stored));
     });
 }
 
@@ -86,17 +90,21 @@ size_t bytes_of(const Image &image) {
 
 } // namespace
 
-Memory::Memory(size_t length, When when) : length_(length), when_(when) {
+Device *current_device() { return &Device::current(); }
+
+Memory::Memory(size_t length, When when, bool is_shared)
+    : device_(Device::current()), length_(length), when_(when), is_shared_(is_shared) {
     if (when == When::Now)
-        bytes();
+        allocate();
 }
 
-std::vector<std::shared_ptr<Memory>> Memory::side_by_side(size_t length, size_t count, When when) {
-    const auto whole = std::make_shared<Memory>(checked_product({length, count}), When::Deferred);
+std::vector<std::shared_ptr<Memory>> Memory::side_by_side(size_t length, size_t count, When when,
+                                                          bool is_shared) {
+    const auto whole = std::make_shared<Memory>(checked_product({length, count}), When::Deferred, is_shared);
     whole->is_zeroed_ = false;
     std::vector<std::shared_ptr<Memory>> parts(count);
     for (size_t i = 0; i < count; i++) {
-        Memory &part = *(parts[i] = std::make_shared<Memory>(length, When::Deferred));
+        Memory &part = *(parts[i] = std::make_shared<Memory>(length, When::Deferred, is_shared));
         part.whole_ = whole;
         part.offset_ = i * length;
         if ((part.when_ = when) == When::Now)
@@ -105,42 +113,103 @@ std::vector<std::shared_ptr<Memory>> Memory::side_by_side(size_t length, size_t 
     return parts;
 }
 
+void Memory::fill_whole(const void *bytes) {
+    // In stretches, so that a GPU fetches one while the next is written, and one core's copy is slower than
+    // the bus.
+    constexpr size_t stretch = 2 << 20;
+    constexpr size_t most_threads = 8;
+    const size_t length = whole_->length_;
+    const size_t wanted = has_two_copies() ? std::min(cpu::thread_count(), 1 + length / stretch / 2) : 1;
+    std::byte *to = whole_->host_bytes();
+    std::atomic<size_t> next{0};
+    std::exception_ptr failures[most_threads];
+    const auto copy = [&](size_t thread) {
+        try {
+            for (size_t at; (at = next.fetch_add(stretch)) < length;) {
+                const std::byte *from = static_cast<const std::byte *>(bytes) + at;
+                std::memcpy(to + at, from, std::min(stretch, length - at));
+                whole_->did_modify(at, stretch);
+            }
+        } catch (...) {
+            failures[thread] = std::current_exception();
+        }
+    };
+    std::thread helpers[most_threads];
+    try {
+        for (size_t thread = 1; thread < std::min(wanted, most_threads); thread++)
+            helpers[thread] = std::thread(copy, thread);
+    } catch (const std::exception &) { // fewer threads will do
+    }
+    copy(0);
+    for (std::thread &helper : helpers)
+        if (helper.joinable())
+            helper.join();
+    for (const std::exception_ptr &failure : failures)
+        if (failure)
+            std::rethrow_exception(failure);
+}
+
 Memory::~Memory() { free(); }
 
 void Memory::free() {
-    if (!allocation_)
-        return;
-    allocated -= length_;
-    is_zeroed_ ? std::free(allocation_) : give_back_block(allocation_, length_ + cache_line);
+    if (allocation_ || remote_)
+        device_.allocated -= length_;
+    if (allocation_)
+        is_zeroed_ ? std::free(allocation_) : give_back_block(allocation_, length_ + cache_line);
     allocation_ = nullptr;
+    remote_ = nullptr;
 }
 
 float *Memory::floats_to_overwrite() {
-    if (!start_)
+    if (!start_ && !remote_)
         is_zeroed_ = false;
     return floats();
 }
 
 void Memory::become(std::shared_ptr<Memory> other) {
-    start_ = other->bytes();
+    other->allocate();
+    start_ = other->start_;
     whole_ = std::move(other);
     free();
 }
 
-std::byte *Memory::allocate() {
-    if (whole_)
-        return start_ = whole_->bytes() + offset_;
-    // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
-    allocation_ = is_zeroed_ ? std::calloc(length_ + cache_line, 1) : take_block(length_ + cache_line);
-    if (!allocation_)
-        throw std::bad_alloc();
-    allocated += length_;
-    prefer_huge_pages(allocation_, length_);
-    return start_ = static_cast<std::byte *>(allocation_) +
-                    (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
+bool Memory::has_two_copies() const { return device_.has_own_memory() && !is_shared_; }
+
+void Memory::allocate() {
+    if (start_ || remote_)
+        return;
+    if (whole_) {
+        whole_->allocate();
+        start_ = whole_->start_ ? whole_->start_ + offset_ : nullptr;
+        return;
+    }
+    if (!(remote_ = device_.allocate(length_, is_zeroed_, is_shared_))) {
+        // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
+        allocation_ = is_zeroed_ ? std::calloc(length_ + cache_line, 1) : take_block(length_ + cache_line);
+        if (!allocation_)
+            throw std::bad_alloc();
+        prefer_huge_pages(allocation_, length_);
+        start_ =
+            static_cast<std::byte *>(allocation_) + (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
+    }
+    device_.allocated += length_;
 }
 
-uint64_t Memory::total() { return allocated; }
+std::byte *Memory::locate(std::byte *(Remote::*side)()) {
+    allocate();
+    return start_ ? start_ : whole_ ? whole_->locate(side) + offset_ : (*remote_.*side)();
+}
+
+void Memory::pass_on(void (Remote::*call)(size_t, size_t), size_t offset, size_t length) {
+    if (start_)
+        return;
+    allocate();
+    length = std::min(length, length_ - offset);
+    if (whole_)
+        whole_->pass_on(call, offset_ + offset, length);
+    else if (remote_)
+        (*remote_.*call)(offset, length);
+}
 
 size_t checked_product(std::initializer_list<size_t> factors) {
     size_t product = 1;
@@ -172,15 +241,15 @@ std::shared_ptr<Memory> Recycler::take(size_t floats) {
             }};
 }
 
-Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when)
+Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when, bool is_shared)
     : Image(without_memory(image_size, image_format, when)) {
-    memory = std::make_shared<Memory>(bytes_of(*this) * images, when);
+    memory = std::make_shared<Memory>(bytes_of(*this) * images, when, is_shared);
 }
 
 std::vector<Image> Image::batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
-                                uint64_t images_in_each) {
+                                uint64_t images_in_each, bool is_shared) {
     std::vector<Image> images(count, without_memory(size, format, when));
-    auto parts = Memory::side_by_side(bytes_of(images[0]) * images_in_each, count, when);
+    auto parts = Memory::side_by_side(bytes_of(images[0]) * images_in_each, count, when, is_shared);
     for (size_t i = 0; i < count; i++)
         images[i].memory = std::move(parts[i]);
     return images;
@@ -189,14 +258,6 @@ std::vector<Image> Image::batch(mpsnn_size size, size_t count, uint32_t format, 
 float *Image::as_floats(uint64_t index) const {
     const bool is_plain = stored_format() == MPSNN_FORMAT_FLOAT32 && !is_view(*this);
     return is_plain ? memory->floats() + index * elements(size) : nullptr;
-}
-
-float *Image::as_floats(const Image *images, size_t count) {
-    float *first = images[0].as_floats(0);
-    for (size_t i = 1; first && i < count; i++)
-        if (images[i].as_floats(0) != images[i - 1].as_floats(1))
-            return nullptr;
-    return first;
 }
 
 Image Image::view(uint64_t slice, uint64_t channels) const {
@@ -213,7 +274,7 @@ void Image::read(const mpsnn_box &box, void *bytes) const {
     if (is_widened)
         return decode_all<float>(*this, box, static_cast<uint16_t *>(bytes), to_half);
     for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
-        std::memcpy(static_cast<std::byte *>(bytes) + dense * unit, memory->bytes() + stored * unit,
+        std::memcpy(static_cast<std::byte *>(bytes) + dense * unit, memory->host_bytes() + stored * unit,
                     count * unit);
     });
 }
@@ -223,8 +284,9 @@ void Image::write(const mpsnn_box &box, const void *bytes) const {
         return encode_all<float>(*this, box, static_cast<const uint16_t *>(bytes), mpsnn_from_half);
     const size_t unit = mpsnn_element_bytes(format);
     for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
-        std::memcpy(memory->bytes() + stored * unit, static_cast<const std::byte *>(bytes) + dense * unit,
-                    count * unit);
+        std::memcpy(memory->host_bytes() + stored * unit,
+                    static_cast<const std::byte *>(bytes) + dense * unit, count * unit);
+        memory->did_modify(stored * unit, count * unit);
     });
 }
 

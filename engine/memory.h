@@ -12,28 +12,48 @@
 
 namespace engine {
 
+class Device;
+Device *current_device();
+
 // Everything that crosses the table. Encoded work copies what it needs, so an object can go at any time.
 struct Object {
     virtual ~Object() = default;
     virtual void end_lease() {}
     virtual size_t state_bytes() const { return 0; } // the bytes of a state
+
+    Device *device = current_device();
 };
 
-// Zeroed bytes that start on a cache line.
+// A block of a GPU's memory, and the CPU's copy of it, which is made when it is first asked for.
+class Remote {
+public:
+    virtual ~Remote() = default;
+    virtual std::byte *reach() = 0; // work that asks is sure to find every change that was announced
+    virtual std::byte *host() = 0;
+    virtual void did_modify(size_t offset, size_t length) = 0;
+    virtual void synchronize(size_t offset, size_t length) = 0; // in running work
+};
+
+// Zeroed bytes of the current device, which start on a cache line.
 class Memory {
 public:
     // A deferred block is allocated by the first work that touches it, so that temporaries which follow one
     // another in a command buffer never exist together.
     enum class When { Now, Deferred };
 
-    explicit Memory(size_t length, When when = When::Now);
+    // A shared block is in the CPU's memory, whatever the device.
+    explicit Memory(size_t length, When when = When::Now, bool is_shared = false);
     // `count` equal parts of one block, which lasts as long as any of them. They are not zeroed.
-    static std::vector<std::shared_ptr<Memory>> side_by_side(size_t length, size_t count, When when);
+    static std::vector<std::shared_ptr<Memory>> side_by_side(size_t length, size_t count, When when,
+                                                             bool is_shared);
+    // Writes that whole block on the CPU's side, given one of its parts.
+    void fill_whole(const void *bytes);
     Memory(const Memory &) = delete;
     Memory &operator=(const Memory &) = delete;
     ~Memory();
 
-    std::byte *bytes() { return start_ ? start_ : allocate(); }
+    // Where work finds them.
+    std::byte *bytes() { return start_ ? start_ : locate(&Remote::reach); }
     float *floats(size_t byte_offset = 0) { return reinterpret_cast<float *>(bytes() + byte_offset); }
     // For work that writes all of it, which spares a deferred block its zeros.
     float *floats_to_overwrite();
@@ -42,20 +62,33 @@ public:
     size_t length() const { return length_; }
     size_t float_count() const { return length_ / sizeof(float); }
     bool is_deferred() const { return when_ == When::Deferred; }
-    static uint64_t total();
+
+    // The CPU's side of managed storage. With one copy it is the same bytes, and the next two do nothing.
+    std::byte *host_bytes() { return start_ ? start_ : locate(&Remote::host); }
+    void did_modify(size_t offset = 0, size_t length = SIZE_MAX) {
+        pass_on(&Remote::did_modify, offset, length);
+    }
+    void synchronize() { pass_on(&Remote::synchronize, 0, length_); } // in running work
+    bool has_two_copies() const;
 
 private:
-    std::byte *allocate();
+    void allocate();
+    std::byte *locate(std::byte *(Remote::*side)());
+    void pass_on(void (Remote::*call)(size_t, size_t), size_t offset, size_t length);
     void free();
 
+    Device &device_;
     size_t length_;
     When when_;
     void *allocation_ = nullptr;
-    std::byte *start_ = nullptr;
-    bool is_zeroed_ = true;
+    std::byte *start_ = nullptr; // stays null on a GPU
+    std::unique_ptr<Remote> remote_;
+    bool is_zeroed_ = true, is_shared_;
     std::shared_ptr<Memory> whole_; // of which it is the part at `offset_`
     size_t offset_ = 0;
 };
+
+inline float *floats_of(const std::shared_ptr<Memory> &memory) { return memory ? memory->floats() : nullptr; }
 
 // Throws std::bad_alloc at a size that no machine has, long before it or a few sums of it could overflow.
 size_t checked_product(std::initializer_list<size_t> factors);
@@ -94,17 +127,18 @@ inline size_t elements(const mpsnn_size &size) { return size.width * size.height
 // Pixels are stored densely, channels last. Apple's slices of four channels only say where a view starts.
 struct Image final : Object {
     Image() = default;
-    Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when);
+    Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when,
+          bool is_shared = false);
     // They lie side by side, and the caller will write them whole.
     static std::vector<Image> batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
-                                    uint64_t images_in_each = 1);
-    // Their values, if a graph can use them as they lie. Else null.
-    static float *as_floats(const Image *images, size_t count);
-    float *as_floats(uint64_t index) const; // the same for one of the images that it holds
+                                    uint64_t images_in_each = 1, bool is_shared = false);
+    // The values of one of the images that it holds, if work can use them as they lie. Else null.
+    float *as_floats(uint64_t index) const;
     void end_lease() override { memory.reset(); }
     uint32_t stored_format() const { return is_widened ? uint32_t{MPSNN_FORMAT_FLOAT32} : format; }
 
     Image view(uint64_t slice, uint64_t channels) const;
+    // The rest works on the CPU's side.
     void read(const mpsnn_box &box, void *bytes) const;
     void write(const mpsnn_box &box, const void *bytes) const;
     // As float32. Without a box, the whole first image.

@@ -16,6 +16,9 @@ inline bool keeps_signs(const mpsnn_op &op) {
     return is_binary_convolution(op) && op.parameters.binary.type != MPSNN_BINARY_CONVOLUTION_TYPE_AND;
 }
 
+// Each source of a concatenation takes whole slices of four channels.
+inline size_t padded_channels(const mpsnn_size &size) { return (size.channels + 3) / 4 * 4; }
+
 // One state serves the whole batch.
 inline bool shares_its_state(const mpsnn_op &op) {
     return op.family == MPSNN_FAMILY_CONVOLUTION || op.family == MPSNN_FAMILY_STATISTICS ||

@@ -1,6 +1,6 @@
 #include "optimizer_work.h"
 
-#include "cpu/kernels.h"
+#include "device.h"
 
 namespace engine {
 namespace {
@@ -37,7 +37,7 @@ OptimizerWork::OptimizerWork(const mpsnn_optimizer &parameters, const mpsnn_opti
       momentum(Rows::of(o.momentum)), velocity(Rows::of(o.velocity)),
       maximum_velocity(Rows::of(o.maximum_velocity)), result(Rows::of(o.result)) {}
 
-void OptimizerWork::operator()() const { cpu::optimize(*this); }
+void OptimizerWork::operator()() const { Device::current().optimize(*this); }
 
 bool copy_in_optimizer(std::vector<Piece> &work, size_t first, const Rows &weights,
                        const std::vector<OptimizerWork::Copy> &copies) {

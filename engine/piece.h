@@ -28,6 +28,11 @@ struct Cost {
 
 inline Cost cost_of_copy(size_t count) { return {0, 2.0 * static_cast<double>(count)}; }
 
+// Work throws this at a mistake that only shows when it runs. It fails the command buffer.
+struct Refusal {
+    const char *message; // a literal
+};
+
 struct Piece {
     Piece(Title its_title, Cost its_cost, std::function<void()> work)
         : title(std::move(its_title)), cost(its_cost), run(std::move(work)) {}

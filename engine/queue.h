@@ -1,5 +1,5 @@
-// Command buffers, which run one at a time in the order of their commits: on a thread of the engine, or on
-// one that waits for them.
+// Command buffers. A device's run one at a time in the order of their commits: on a thread of the engine, or
+// on one that waits for them.
 #pragma once
 
 #include "memory.h"
@@ -11,11 +11,6 @@ namespace engine {
 
 struct Commands final : Object {
     std::vector<Piece> work;
-};
-
-// Work throws this at a mistake that only shows when it runs. It fails the command buffer.
-struct Refusal {
-    const char *message; // a literal
 };
 
 // Takes the buffer's work.

@@ -1,10 +1,9 @@
 #include "recurrent.h"
 
 #include "costs.h"
-#include "cpu/dense.h"
+#include "device.h"
 
 #include <deque>
-#include <optional>
 
 namespace engine {
 
@@ -12,13 +11,12 @@ struct RecurrentLayer::Level {
     explicit Level(const mpsnn_cell &given) : cell(given) {}
 
     const Cell cell;
-    CellWeights weights;                   // an inference layer's
-    std::optional<cpu::PackedCell> packed; // from its first run on
+    CellWeights weights; // an inference layer's
 };
 
 struct RecurrentLayer::Stack {
     std::deque<Level> levels;
-    cpu::RecurrentSpace space;
+    std::unique_ptr<Sequencer> sequencer = Device::current().make_sequencer();
 };
 
 namespace {
@@ -57,13 +55,13 @@ States new_states(const Stack &stack, const mpsnn_rnn_encoding &e) {
 }
 
 // The states are those of the last steps of a sequence of `total`, in which the tape starts at `first`.
-void save_states(const Cell &cell, const cpu::Tape &tape, size_t first, size_t total, const States &states,
+void save_states(const Cell &cell, const Tape &tape, size_t first, size_t total, const States &states,
                  size_t layer) {
     for (size_t step = std::max(first, total - states.size()); step < first + tape.count() - 1; step++) {
         const Carried now = tape.after(cell, step - first),
                       &state = states[step + states.size() - total][layer];
-        cpu::copy_rows(now.output, state.output);
-        cpu::copy_rows(now.cell, state.cell);
+        Device::current().copy_rows(now.output, state.output);
+        Device::current().copy_rows(now.cell, state.cell);
     }
 }
 
@@ -84,12 +82,9 @@ struct Chain {
                             sources.begin() + static_cast<ptrdiff_t>(end));
             for (size_t index : levels) {
                 Level &level = stack.levels[index];
-                if (Recycler own; !level.packed)
-                    level.packed.emplace(level.cell, level.weights, false, own);
-                cpu::Tape tape(level.cell, carried[index], inputs.data(), inputs.size());
-                cpu::run_forward(level.cell, *level.packed, carried[index], inputs.data(),
-                                 index == levels.back() ? &destinations[first] : nullptr, adds, tape,
-                                 stack.space);
+                Tape tape(level.cell, carried[index], inputs.data(), inputs.size());
+                stack.sequencer->forward(level.cell, level.weights, true, carried[index], inputs.data(),
+                                         index == levels.back() ? &destinations[first] : nullptr, adds, tape);
                 save_states(level.cell, tape, first, sources.size(), states, index);
                 for (size_t step = 0; step < inputs.size(); step++)
                     inputs[step] = tape.after(level.cell, step).output;
@@ -149,7 +144,7 @@ Work training(const std::shared_ptr<Stack> &stack, const mpsnn_rnn_encoding &e, 
     const Cell &cell = stack->levels[0].cell;
     const Carried initial = input_of(e, 1)[0];
     Sequence sources = sequence_of(e.sources, e.steps);
-    const auto tape = std::make_shared<cpu::Tape>(cell, initial, sources.data(), e.steps);
+    const auto tape = std::make_shared<Tape>(cell, initial, sources.data(), e.steps);
     for (size_t record = 1; record <= e.steps; record++) {
         TrainingState &state = *made.emplace_back(std::make_unique<TrainingState>());
         state.step = {tape, record};
@@ -157,29 +152,28 @@ Work training(const std::shared_ptr<Stack> &stack, const mpsnn_rnn_encoding &e, 
     }
     return [stack, &cell, tape, initial, states, weights = cell.weights_from(e.weights),
             sources = std::move(sources), destinations = sequence_of(e.destinations, e.steps)] {
-        const cpu::PackedCell packed(cell, weights, false, stack->space.packed);
-        cpu::run_forward(cell, packed, initial, sources.data(), destinations.data(), false, *tape,
-                         stack->space);
+        stack->sequencer->forward(cell, weights, false, initial, sources.data(), destinations.data(), false,
+                                  *tape);
         save_states(cell, *tape, 0, sources.size(), states, 0);
     };
 }
 
 Work gradient(const std::shared_ptr<Stack> &stack, const mpsnn_rnn_encoding &e, const States &states) {
     const Cell &cell = stack->levels[0].cell;
-    cpu::GradientPass pass{cell.weights_from(e.weights),
-                           cell.weights_from(e.weight_gradients),
-                           e.accumulates,
-                           {},
-                           sequence_of(e.sources, e.steps),
-                           sequence_of(e.source_gradients, e.steps),
-                           sequence_of(e.destinations, e.steps),
-                           input_of(e, 1)[0],
-                           {}};
+    GradientPass pass{cell.weights_from(e.weights),
+                      cell.weights_from(e.weight_gradients),
+                      e.accumulates,
+                      {},
+                      sequence_of(e.sources, e.steps),
+                      sequence_of(e.source_gradients, e.steps),
+                      sequence_of(e.destinations, e.steps),
+                      input_of(e, 1)[0],
+                      {}};
     for (size_t step = 0; step < e.steps; step++)
         pass.steps.push_back(as<TrainingState>(e.training_states[step]).step);
     for (const auto &state : states)
         pass.outgoing.push_back(state[0]);
-    return [stack, &cell, pass = std::move(pass)] { cpu::run_gradient(cell, pass, stack->space); };
+    return [stack, &cell, pass = std::move(pass)] { stack->sequencer->gradient(cell, pass); };
 }
 
 Title title_of(const Stack &stack, const mpsnn_rnn_encoding &e) {
@@ -216,6 +210,7 @@ mpsnn_made_matrix hand_over(const Rows &r) {
         return {};
     const size_t length = r.rows * r.row_bytes;
     const bool is_permanent = !r.memory->is_deferred();
+    void *contents = is_permanent ? r.memory->host_bytes() : nullptr;
     return {{hand_over(std::make_unique<Buffer>(r.memory)),
              0,
              {r.rows, r.columns, 1, r.row_bytes, length, r.data_type},
@@ -223,7 +218,7 @@ mpsnn_made_matrix hand_over(const Rows &r) {
              0},
             length,
             is_permanent ? MPSNN_STORAGE_MODE_MANAGED : MPSNN_STORAGE_MODE_PRIVATE,
-            is_permanent ? r.memory->bytes() : nullptr};
+            contents};
 }
 
 RecurrentLayer::RecurrentLayer(const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights,
@@ -252,7 +247,7 @@ void RecurrentLayer::copy_weights(Commands &commands, const mpsnn_view *weights,
                 {{"copy recurrent weights", {matrix.shape.rows, matrix.shape.columns}},
                  cost_of_copy(matrix.shape.rows * matrix.shape.columns),
                  [from = Rows::of(to_matrix ? view : matrix), to = Rows::of(to_matrix ? matrix : view)] {
-                     cpu::copy_rows(from, to);
+                     Device::current().copy_rows(from, to);
                  }});
     });
 }

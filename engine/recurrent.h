@@ -1,8 +1,8 @@
 // Recurrent layers and their states.
 #pragma once
 
-#include "cpu/sequence.h"
 #include "queue.h"
+#include "sequencer.h"
 
 namespace engine {
 
@@ -15,7 +15,7 @@ struct RecurrentState final : Object {
 struct TrainingState final : Object {
     void end_lease() override { step.tape.reset(); }
     size_t state_bytes() const override { return bytes; }
-    cpu::TapeStep step;
+    TapeStep step;
     size_t bytes = 0;
 };
 

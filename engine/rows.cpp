@@ -4,6 +4,13 @@
 #include "formulas/storage.h"
 
 namespace engine {
+namespace {
+
+std::byte *on_host(const Rows &r, size_t row) {
+    return r.memory->host_bytes() + r.offset + row * r.row_bytes;
+}
+
+} // namespace
 
 Rows Rows::create(size_t rows, size_t columns, Memory::When when, uint32_t data_type, size_t row_bytes) {
     Rows made{nullptr, 0, rows, columns, row_bytes, data_type};
@@ -29,7 +36,7 @@ Rows Rows::part(size_t row, size_t column, size_t row_count, size_t column_count
 }
 
 void Rows::load(size_t row, float *values) const {
-    const std::byte *from = address(row);
+    const std::byte *from = on_host(*this, row);
     switch (data_type) {
     case MPSNN_DATA_TYPE_FLOAT16: {
         const auto *halves = reinterpret_cast<const uint16_t *>(from);
@@ -44,19 +51,21 @@ void Rows::load(size_t row, float *values) const {
 
 void Rows::store(size_t row, const float *values) const {
     if (data_type == MPSNN_DATA_TYPE_FLOAT16)
-        std::transform(values, values + columns, reinterpret_cast<uint16_t *>(address(row)),
+        std::transform(values, values + columns, reinterpret_cast<uint16_t *>(on_host(*this, row)),
                        [](float value) { return to_half(value); });
     else
-        std::memmove(address(row), values, columns * sizeof(float));
+        std::memmove(on_host(*this, row), values, columns * sizeof(float));
 }
 
 void Rows::add(size_t row, const float *values) const {
     if (data_type == MPSNN_DATA_TYPE_FLOAT16) {
-        auto *halves = reinterpret_cast<uint16_t *>(address(row));
+        auto *halves = reinterpret_cast<uint16_t *>(on_host(*this, row));
         std::transform(halves, halves + columns, values, halves,
                        [](uint16_t half, float value) { return to_half(mpsnn_from_half(half) + value); });
-    } else
-        std::transform(values, values + columns, at(row), at(row), std::plus<>());
+    } else {
+        auto *sums = reinterpret_cast<float *>(on_host(*this, row));
+        std::transform(values, values + columns, sums, sums, std::plus<>());
+    }
 }
 
 } // namespace engine

@@ -31,7 +31,7 @@ struct Rows {
     Rows part(size_t row, size_t column, size_t row_count, size_t column_count) const;
     Rows leading(size_t row_count, size_t column_count) const { return part(0, 0, row_count, column_count); }
 
-    // One row, converted. Integers can only be loaded.
+    // One row of the CPU's copy, converted. Integers can only be loaded.
     void load(size_t row, float *values) const;
     void store(size_t row, const float *values) const;
     void add(size_t row, const float *values) const;

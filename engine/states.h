@@ -13,11 +13,27 @@ using Parts = std::array<std::shared_ptr<Memory>, MPSNN_PARTS_OF_A_STATE>;
 
 // What the passes of a normalization kernel leave for each other. Only running work touches it.
 struct Moments {
-    explicit Moments(size_t channels)
-        : means(channels), variances(channels), first(channels), second(channels) {}
+    explicit Moments(size_t its_channels)
+        : channels(its_channels), values(checked_product({4, channels, sizeof(double)})) {}
 
-    std::vector<double> means, variances;
-    std::vector<double> first, second; // the sums of dy, and of dy * (x - mean)
+    double *means() const { return reinterpret_cast<double *>(values.bytes()); }
+    double *variances() const { return means() + channels; }
+    // The sums of dy, and of dy * (x - mean).
+    double *first() const { return means() + 2 * channels; }
+    double *second() const { return means() + 3 * channels; }
+
+    // Returns the count of the pixels that these join.
+    double add_pixels(size_t pixels, bool continues, size_t its_group) {
+        const double before = continues ? count : 0;
+        if (before == 0)
+            epsilon = 0;
+        count = before + static_cast<double>(pixels);
+        group = its_group;
+        return before;
+    }
+
+    size_t channels;
+    mutable Memory values;
     double count = 0; // of the pixels that were measured; with 0, the statistics are stored ones
     size_t group = 1; // channels that share statistics
     float epsilon = 0;
@@ -37,7 +53,7 @@ struct State final : Object {
     size_t bytes = 0;
 };
 
-// With new buffers for the receiver.
-std::vector<mpsnn_state_parts> hand_over(const std::vector<Parts> &states);
+// With new buffers for the receiver. The CPU cannot reach those that are only lent to an update.
+std::vector<mpsnn_state_parts> hand_over(const std::vector<Parts> &states, bool are_lent = false);
 
 } // namespace engine

@@ -3,22 +3,15 @@
 
 #include "class_names.h"
 #include "costs.h"
-#include "cpu/dense.h"
-#include "cpu/isa.h"
-#include "cpu/kernels.h"
-#include "cpu/threads.h"
 #include "graph.h"
-#include "optimizer_work.h"
 #include "recurrent.h"
 
-#include <cstdio>
 #include <cstring>
-#include <unistd.h>
 
 namespace engine {
 namespace {
 
-// There is one copy of all memory, so there is nothing to synchronize, and nothing shows labels.
+// Nothing shows labels, and memory is not worth reserving.
 template <class... Arguments>
 mpsnn_status nothing_to_do(Arguments...) {
     return MPSNN_OK;
@@ -26,22 +19,27 @@ mpsnn_status nothing_to_do(Arguments...) {
 
 mpsnn_status list_devices(mpsnn_device_facts *devices, size_t capacity, size_t *count) {
     return guarded([&] {
-        *count = 0;
-        if (capacity == 0)
-            return;
-        mpsnn_device_facts facts{};
-        std::snprintf(facts.name, sizeof facts.name, "CPU (%s kernels, %zu thread%s)", cpu::isa().name,
-                      cpu::thread_count(), cpu::thread_count() == 1 ? "" : "s");
-        facts.working_set_size = facts.max_buffer_length =
-            static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-        facts.has_unified_memory = facts.allows_shared_images = facts.is_supported = true;
-        facts.device = hand_over(std::make_unique<Object>());
-        devices[(*count)++] = facts;
+        const Choice choice = choose_devices();
+        std::vector<std::unique_ptr<Object>> objects;
+        for (size_t i = 0; i < std::min(capacity, choice.devices.size()); i++) {
+            devices[i] = choice.devices[i]->facts();
+            objects.emplace_back(std::make_unique<Object>())->device = choice.devices[i];
+        }
+        std::snprintf(devices[0].why_default, sizeof devices[0].why_default, "%s", choice.reason.c_str());
+        for (*count = 0; *count < objects.size(); ++*count)
+            devices[*count].device = hand_over(std::move(objects[*count]));
     });
 }
 
+void synchronize(void *commands, const std::shared_ptr<Memory> &memory) {
+    if (memory && memory->has_two_copies())
+        as<Commands>(commands).work.push_back({{"synchronize", {memory->length()}},
+                                               cost_of_copy(memory->float_count()),
+                                               [memory] { memory->synchronize(); }});
+}
+
 mpsnn_status commands_commit(void *commands, mpsnn_completion completion, void *context, void **next) {
-    return guarded([&] {
+    return guarded(commands, [&] {
         auto following = next ? std::make_unique<Commands>() : nullptr;
         commit(as<Commands>(commands), completion, context);
         if (next)
@@ -49,81 +47,103 @@ mpsnn_status commands_commit(void *commands, mpsnn_completion completion, void *
     });
 }
 
-mpsnn_status buffer_create(void *, uint64_t length, uint64_t options, void **out, void **contents) {
-    return guarded([&] {
-        auto buffer = std::make_unique<Buffer>(std::make_shared<Memory>(length));
-        *contents = options & MPSNN_RESOURCE_STORAGE_MODE_PRIVATE ? nullptr : buffer->memory->bytes();
+mpsnn_status buffer_create(void *device, uint64_t length, uint64_t options, void **out, void **contents) {
+    return guarded(device, [&] {
+        const uint64_t mode = options & MPSNN_RESOURCE_STORAGE_MODE_MEMORYLESS;
+        auto buffer = std::make_unique<Buffer>(
+            std::make_shared<Memory>(length, Memory::When::Now, mode == MPSNN_RESOURCE_STORAGE_MODE_SHARED));
+        *contents = mode == MPSNN_RESOURCE_STORAGE_MODE_PRIVATE ? nullptr : buffer->memory->host_bytes();
         *out = hand_over(std::move(buffer));
     });
 }
 
-mpsnn_status buffer_create_temporary(void *, uint64_t length, void **out, void **lease) {
-    return guarded([&] {
+mpsnn_status buffer_create_temporary(void *commands, uint64_t length, void **out, void **lease) {
+    return guarded(commands, [&] {
         auto buffer = std::make_unique<Buffer>(std::make_shared<Memory>(length, Memory::When::Deferred));
         *lease = hand_over(std::make_unique<BufferLease>(buffer.get()));
         *out = hand_over(std::move(buffer));
     });
 }
 
-mpsnn_status destinations_create(void *, void *commands, const mpsnn_image_descriptor *d, size_t count,
+void hand_over_all(std::vector<Image> images, void **out) {
+    std::vector<std::unique_ptr<Image>> made;
+    for (Image &image : images)
+        made.push_back(std::make_unique<Image>(std::move(image)));
+    for (auto &image : made)
+        *out++ = hand_over(std::move(image));
+}
+
+bool is_shared(const mpsnn_image_descriptor &d) { return d.storage_mode == MPSNN_STORAGE_MODE_SHARED; }
+
+mpsnn_status destinations_create(void *device, void *commands, const mpsnn_image_descriptor *d, size_t count,
                                  void **out) {
-    return guarded([&] {
-        std::vector<std::unique_ptr<Image>> made;
-        for (Image &image : Image::batch(d->size, count, d->format, when_for(commands), d->number_of_images))
-            made.push_back(std::make_unique<Image>(std::move(image)));
-        for (auto &image : made)
-            *out++ = hand_over(std::move(image));
+    return guarded(device, [&] {
+        hand_over_all(
+            Image::batch(d->size, count, d->format, when_for(commands), d->number_of_images, is_shared(*d)),
+            out);
     });
 }
 
 mpsnn_status images_create(void *device, const mpsnn_image_descriptor *d, const void *bytes, size_t count,
                            void **out) {
-    mpsnn_image_descriptor single = *d;
-    single.number_of_images = 1;
-    const mpsnn_status status = destinations_create(device, nullptr, &single, count, out);
-    if (status == MPSNN_OK) {
-        Memory &first = *as<Image>(out[0]).memory;
-        std::memcpy(first.bytes(), bytes, count * first.length());
-    }
-    return status;
+    return guarded(device, [&] {
+        std::vector<Image> images =
+            Image::batch(d->size, count, d->format, Memory::When::Now, 1, is_shared(*d));
+        images[0].memory->fill_whole(bytes);
+        hand_over_all(std::move(images), out);
+    });
 }
 
-mpsnn_status labels_create(void *, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
-    return guarded([&] {
-        auto state = std::make_unique<Labels>();
-        const auto fill = [&](Image &image, const float *values, void *given) -> std::unique_ptr<Object> {
-            if (given)
-                image = as<Image>(given);
-            if (!values)
-                return nullptr;
-            image = Image(source->size, 1, MPSNN_FORMAT_FLOAT32, Memory::When::Now);
-            image.store(values);
-            return std::make_unique<Image>(image);
+mpsnn_status labels_create(void *device, const mpsnn_labels_source *sources, size_t count,
+                           mpsnn_labels_objects *objects) {
+    return guarded(device, [&] {
+        const auto batch_of = [&](const mpsnn_size &size, bool is_wanted) {
+            return is_wanted ? Image::batch(size, count, MPSNN_FORMAT_FLOAT32, Memory::When::Now)
+                             : std::vector<Image>();
         };
-        auto labels = fill(state->labels, source->labels, source->labels_image);
-        auto weights = fill(state->weights, source->weights, source->weights_image);
-        state->loss = Image(source->loss_size, 1, MPSNN_FORMAT_FLOAT32, Memory::When::Now);
-        auto loss = std::make_unique<Image>(state->loss);
-        *objects = {hand_over(std::move(state)), hand_over(std::move(loss)), hand_over(std::move(labels)),
-                    hand_over(std::move(weights))};
+        std::vector<Image> labels = batch_of(sources->size, sources->labels),
+                           weights = batch_of(sources->size, sources->weights),
+                           losses = batch_of(sources->loss_size, true);
+        std::vector<std::array<std::unique_ptr<Object>, 4>> made(count);
+        for (size_t i = 0; i < count; i++) {
+            const auto fill = [&](Image &image, std::vector<Image> &batch, const float *values,
+                                  void *given) -> std::unique_ptr<Object> {
+                if (given)
+                    image = as<Image>(given);
+                if (batch.empty())
+                    return nullptr;
+                image = batch[i];
+                if (values)
+                    image.store(values);
+                return std::make_unique<Image>(std::move(batch[i]));
+            };
+            auto state = std::make_unique<Labels>();
+            made[i][1] = fill(state->loss, losses, nullptr, nullptr);
+            made[i][2] = fill(state->labels, labels, sources[i].labels, sources[i].labels_image);
+            made[i][3] = fill(state->weights, weights, sources[i].weights, sources[i].weights_image);
+            made[i][0] = std::move(state);
+        }
+        for (auto &[state, loss, its_labels, its_weights] : made)
+            *objects++ = {hand_over(std::move(state)), hand_over(std::move(loss)),
+                          hand_over(std::move(its_labels)), hand_over(std::move(its_weights))};
     });
 }
 
 mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameters, const mpsnn_rows *rows) {
-    return guarded([&] {
+    return guarded(commands, [&] {
         const bool is_philox = parameters->kind == MPSNN_RANDOM_PHILOX;
         as<Commands>(commands).work.push_back(
             {{is_philox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", {rows->rows, rows->columns}},
              cost_of_copy(rows->rows * rows->columns),
              [settings = *parameters, destination = Rows::of(*rows)] {
-                 cpu::fill_random(settings, destination);
+                 Device::current().fill_random(settings, destination);
              }});
     });
 }
 
 mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *parameters,
                               const mpsnn_optimizer_operands *o) {
-    return guarded([&] {
+    return guarded(commands, [&] {
         as<Commands>(commands).work.push_back(
             {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
              cost_of(*parameters, o->result.rows * o->result.columns),
@@ -132,17 +152,16 @@ mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *par
 }
 
 mpsnn_status buffer_clear(void *buffer, void *commands) {
-    return guarded([&] {
+    return guarded(commands, [&] {
         const auto memory = as<Buffer>(buffer).memory;
-        as<Commands>(commands).work.push_back(
-            {{"clear a buffer", {memory->length()}}, cost_of_copy(memory->float_count()), [memory] {
-                 std::memset(memory->bytes(), 0, memory->length());
-             }});
+        as<Commands>(commands).work.push_back({{"clear a buffer", {memory->length()}},
+                                               cost_of_copy(memory->float_count()),
+                                               [memory] { Device::current().clear(*memory); }});
     });
 }
 
 struct MatrixKernel final : Object {
-    std::shared_ptr<cpu::Scratch> scratch = std::make_shared<cpu::Scratch>();
+    std::function<void(const MatrixWork &)> run = device->make_matrix_kernel();
 };
 
 std::array<uint64_t, 4> shape_of(const MatrixWork &w) {
@@ -155,33 +174,31 @@ std::array<uint64_t, 4> shape_of(const MatrixWork &w) {
 
 mpsnn_status matrix_kernel_encode(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
                                   const mpsnn_matrix_work *given) {
-    return guarded([&] {
+    return guarded(commands, [&] {
         const auto work = std::make_shared<const MatrixWork>(*parameters, *given);
         as<Commands>(commands).work.push_back({{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
                                                cost_of(*work),
-                                               [work, scratch = as<MatrixKernel>(kernel).scratch] {
-                                                   cpu::run_matrix_kernel(*work, *scratch);
-                                               }});
+                                               [work, run = as<MatrixKernel>(kernel).run] { run(*work); }});
     });
 }
 
 void add_recurrent_layers(mpsnn_backend_table &t) {
-    t.rnn_create = [](void *, const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights,
+    t.rnn_create = [](void *owner, const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights,
                       size_t *weight_count, void **out) {
-        return create<RecurrentLayer>(out, cells, count, weights, weight_count);
+        return create<RecurrentLayer>(owner, out, cells, count, weights, weight_count);
     };
     t.rnn_copy_weights = [](void *layer, void *commands, const mpsnn_view *weights, size_t,
                             uint32_t matrix_id, const mpsnn_view *matrix, bool to_matrix) {
-        return guarded([&] {
+        return guarded(layer, [&] {
             as<RecurrentLayer>(layer).copy_weights(as<Commands>(commands), weights, matrix_id, *matrix,
                                                    to_matrix);
         });
     };
     t.rnn_encode = [](void *layer, void *commands, const mpsnn_rnn_encoding *encoding) {
-        return guarded([&] { as<RecurrentLayer>(layer).encode(as<Commands>(commands), *encoding); });
+        return guarded(layer, [&] { as<RecurrentLayer>(layer).encode(as<Commands>(commands), *encoding); });
     };
     t.rnn_state_matrices = [](void *state, size_t layer, mpsnn_made_matrix *output, mpsnn_made_matrix *cell) {
-        return guarded([&] {
+        return guarded(state, [&] {
             const Carried &carried = as<RecurrentState>(state).layers[layer];
             *output = hand_over(carried.output);
             *cell = hand_over(carried.cell);
@@ -191,18 +208,24 @@ void add_recurrent_layers(mpsnn_backend_table &t) {
 
 void add_states(mpsnn_backend_table &t) {
     t.state_size = [](void *state, uint64_t *length) {
-        return guarded([&] { *length = as<Object>(state).state_bytes(); });
+        return guarded(state, [&] { *length = as<Object>(state).state_bytes(); });
     };
     t.state_parts = [](void *state, const mpsnn_op *, mpsnn_state_parts *parts) {
-        return guarded([&] { *parts = hand_over(std::vector{as<State>(state).parts})[0]; });
+        return guarded(state, [&] { *parts = hand_over(std::vector{as<State>(state).parts})[0]; });
     };
-    t.state_synchronize = nothing_to_do;
+    t.state_synchronize = [](void *state, void *commands) {
+        return guarded(state, [&] {
+            for (const auto &memory : as<State>(state).parts)
+                synchronize(commands, memory);
+            synchronize(commands, as<State>(state).mask);
+        });
+    };
     t.dropout_mask = [](void *state, void *bytes, size_t capacity, size_t *length) {
-        return guarded([&] {
+        return guarded(state, [&] {
             const auto &mask = as<State>(state).mask;
             *length = mask ? mask->length() : 0;
             if (mask && mask->length() <= capacity)
-                std::memcpy(bytes, mask->bytes(), mask->length());
+                std::memcpy(bytes, mask->host_bytes(), mask->length());
         });
     };
 }
@@ -222,53 +245,69 @@ mpsnn_backend_table make_table() {
     t.last_error = []() -> const char * { return message; };
     t.release = [](void *object) { delete static_cast<Object *>(object); };
     t.list_devices = list_devices;
-    t.allocated_size = [](void *, uint64_t *length) { return guarded([&] { *length = Memory::total(); }); };
+    t.allocated_size = [](void *device, uint64_t *length) {
+        return guarded([&] { *length = as<Object>(device).device->allocated; });
+    };
     t.set_label = nothing_to_do;
-    t.queue_create = [](void *, uint32_t, void **out) { return create<Object>(out); };
-    t.commands_create = [](void *, void **out) { return create<Commands>(out); };
+    t.queue_create = [](void *owner, uint32_t, void **out) { return create<Object>(owner, out); };
+    t.commands_create = [](void *owner, void **out) { return create<Commands>(owner, out); };
     t.commands_prefetch = nothing_to_do;
     t.commands_commit = commands_commit;
     t.commands_lend_thread = lend_thread;
     t.buffer_create = buffer_create;
     t.buffer_create_temporary = buffer_create_temporary;
     t.buffer_clear = buffer_clear;
-    t.buffer_did_modify = nothing_to_do;
-    t.buffer_synchronize = nothing_to_do;
-    t.image_create = [](void *, void *commands, const mpsnn_image_descriptor *d, void **out) {
-        return create<Image>(out, d->size, d->number_of_images, d->format, when_for(commands));
+    t.buffer_did_modify = [](void *buffer, uint64_t offset, uint64_t length) {
+        return guarded(buffer, [&] { as<Buffer>(buffer).memory->did_modify(offset, length); });
+    };
+    t.buffer_synchronize = [](void *buffer, void *commands) {
+        return guarded(buffer, [&] { synchronize(commands, as<Buffer>(buffer).memory); });
+    };
+    t.image_create = [](void *owner, void *commands, const mpsnn_image_descriptor *d, void **out) {
+        return create<Image>(owner, out, d->size, d->number_of_images, d->format, when_for(commands),
+                             is_shared(*d));
     };
     t.images_create = images_create;
     t.destinations_create = destinations_create;
     t.image_view = [](void *parent, uint64_t first_slice, uint64_t, uint64_t channels, void **out) {
-        return create<Image>(out, as<Image>(parent).view(first_slice, channels));
+        return create<Image>(parent, out, as<Image>(parent).view(first_slice, channels));
     };
     t.image_shape = [](void *image, mpsnn_image_shape *shape) {
         return guarded([&] { *shape = {as<Image>(image).size, as<Image>(image).format}; });
     };
     t.image_read = [](void *image, const mpsnn_box *box, void *bytes) {
-        return guarded([&] { as<Image>(image).read(*box, bytes); });
+        return guarded(image, [&] { as<Image>(image).read(*box, bytes); });
     };
     t.image_write = [](void *image, const mpsnn_box *box, const void *bytes) {
-        return guarded([&] { as<Image>(image).write(*box, bytes); });
+        return guarded(image, [&] { as<Image>(image).write(*box, bytes); });
     };
-    t.image_synchronize = nothing_to_do;
+    t.image_synchronize = [](void *image, void *commands) {
+        return guarded(image, [&] { synchronize(commands, as<Image>(image).memory); });
+    };
     t.end_lease = [](void *lease) { return guarded([&] { as<Object>(lease).end_lease(); }); };
-    t.labels_create = labels_create;
-    t.random_create = [](void *, const mpsnn_random *, void **out) { return create<Object>(out); };
+    t.labels_create = [](void *device, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
+        return labels_create(device, source, 1, objects);
+    };
+    t.labels_create_batch = labels_create;
+    t.random_create = [](void *owner, const mpsnn_random *, void **out) {
+        return create<Object>(owner, out);
+    };
     t.random_encode = random_encode;
-    t.optimizer_create = [](void *, const mpsnn_optimizer *, void **out) { return create<Object>(out); };
+    t.optimizer_create = [](void *owner, const mpsnn_optimizer *, void **out) {
+        return create<Object>(owner, out);
+    };
     t.optimizer_encode = optimizer_encode;
-    t.graph_create = [](void *, const mpsnn_graph_description *d, void **out) {
-        return create<Graph>(out, *d);
+    t.graph_create = [](void *owner, const mpsnn_graph_description *d, void **out) {
+        return create<Graph>(owner, out, *d);
     };
     t.graph_reload = [](void *graph, const mpsnn_layer *layers) {
-        return guarded([&] { as<Graph>(graph).reload(layers); });
+        return guarded(graph, [&] { as<Graph>(graph).reload(layers); });
     };
     t.graph_encode = [](void *graph, void *commands, const mpsnn_graph_encoding *encoding) {
-        return guarded([&] { as<Graph>(graph).encode(as<Commands>(commands), *encoding); });
+        return guarded(graph, [&] { as<Graph>(graph).encode(as<Commands>(commands), *encoding); });
     };
-    t.matrix_kernel_create = [](void *, const mpsnn_matrix_kernel *, void **out) {
-        return create<MatrixKernel>(out);
+    t.matrix_kernel_create = [](void *owner, const mpsnn_matrix_kernel *, void **out) {
+        return create<MatrixKernel>(owner, out);
     };
     t.matrix_kernel_encode = matrix_kernel_encode;
     t.profile_record = [](bool is_on, bool *was_on) {

@@ -1,14 +1,14 @@
 // What the files that fill in the back-end table share.
 #pragma once
 
-#include "memory.h"
+#include "device.h"
 
 #include <cstdio>
 #include <exception>
 
 namespace engine {
 
-inline thread_local char message[256];
+inline thread_local char message[512];
 
 template <class Body>
 mpsnn_status guarded(Body body) noexcept {
@@ -24,9 +24,19 @@ mpsnn_status guarded(Body body) noexcept {
     }
 }
 
+// On the device of an object, which may be the device's own.
+template <class Body>
+mpsnn_status guarded(void *object, Body body) noexcept {
+    return guarded([&] {
+        const Device::Use use(*as<Object>(object).device);
+        Device::current().require_usable();
+        body();
+    });
+}
+
 template <class T, class... Arguments>
-mpsnn_status create(void **out, const Arguments &...arguments) noexcept {
-    return guarded([&] { *out = hand_over(std::make_unique<T>(arguments...)); });
+mpsnn_status create(void *owner, void **out, const Arguments &...arguments) noexcept {
+    return guarded(owner, [&] { *out = hand_over(std::make_unique<T>(arguments...)); });
 }
 
 // Temporaries, which are made for a command buffer, are deferred.

@@ -40,7 +40,7 @@ _devices: list["MTLDevice"] = []
 
 
 class MTLDevice(NativeObject):
-    """A GPU, or the CPU on the portable engine."""
+    """One of Metal's GPUs, or on the portable engine an NVIDIA GPU or the CPU."""
 
     _made_by = "call MTLCreateSystemDefaultDevice()"
     _shown = ("name",)
@@ -94,7 +94,7 @@ def _preferred(options: int) -> MTLDevice:
 
 
 def MTLCreateSystemDefaultDevice() -> MTLDevice:
-    """The device to use. It is never None: without a usable GPU it is the portable engine's."""
+    """The device to use. It is never None: without a usable GPU it is the CPU. PYMPSNN_DEVICE names one."""
     return _preferred(0)
 
 

@@ -134,14 +134,17 @@ def in_use():
 
 
 def main(kind):
+    def agree(found, wanted):  # a kernel that has imported weights may sum in another order
+        return np.allclose(found, wanted, rtol=2e-5, atol=1e-6)
+
     def learns(model, result):
-        return (result is None or np.array_equal(result, expected[0])) and np.array_equal(model.learn(), expected)
+        return (result is None or agree(result, expected[0])) and agree(model.learn(), expected)
 
     def steps(model, result):
-        return np.array_equal(model.step(0) if result is None else result, expected[0])
+        return agree(model.step(0) if result is None else result, expected[0])
 
     expected = kind().learn()
-    assert not np.array_equal(*expected)
+    assert not agree(*expected)
     before = in_use()
     # A first step makes the plans. In the later ones nothing is left for reporting the error, either.
     first, veteran = sweep(kind, 1, learns), [kind()]

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pympsnn as mps
+from pympsnn.diagnostics.machine import is_cuda
 
 ROOT = Path(__file__).resolve().parent.parent
 FLOAT32 = mps.MPSImageFeatureChannelFormat.FLOAT32
@@ -21,6 +22,10 @@ LONG = bool(os.environ.get("PYMPSNN_TEST_LONG"))
 STANDIN = ctypes.CDLL(path) if (path := os.environ.get("METAL_STANDIN_LIBRARY")) else None
 needs_standin = pytest.mark.skipif(not STANDIN, reason="needs the stand-in: ./build.sh check-metal")
 needs_engine = pytest.mark.skipif(mps.backend().name != "portable", reason="needs the portable engine")
+ON_CUDA = is_cuda(mps.MTLCreateSystemDefaultDevice().name)
+ON_CUDA_STANDIN = ON_CUDA and "Stand-in" in mps.MTLCreateSystemDefaultDevice().name
+needs_cuda = pytest.mark.skipif(not ON_CUDA, reason="needs a CUDA device: ./build.sh check-cuda")
+needs_cpu = pytest.mark.skipif(mps.backend().name != "portable" or ON_CUDA, reason="needs the engine's CPU device")
 
 
 def standin_live_objects():

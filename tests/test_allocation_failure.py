@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, needs_engine, run_python
+from support import ROOT, needs_cpu, run_python
 
-pytestmark = [needs_engine, pytest.mark.skipif(sys.platform != "linux", reason="the failing allocator needs Linux")]
+pytestmark = [needs_cpu, pytest.mark.skipif(sys.platform != "linux", reason="the failing allocator needs Linux")]
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from refusals import refused
-from support import STANDIN, graph_of, needs_engine, run_code, run_python
+from support import STANDIN, graph_of, needs_cpu, run_code, run_python
 
 import pympsnn as mps
 
@@ -351,7 +351,7 @@ def test_an_exit_function_may_still_use_handlers():
     assert (child.stdout, child.stderr) == ("ran\n", "")
 
 
-@needs_engine
+@needs_cpu
 def test_a_forked_child_carries_on():
     code = """
 import os, signal

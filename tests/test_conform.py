@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from kernel_cases import ABSTRACT as ABSTRACT_KERNELS
-from support import STANDIN, needs_standin, run_python
+from support import ON_CUDA, STANDIN, needs_standin, run_python
 from test_doctor import planted
 
 import pympsnn as mps
@@ -99,10 +99,11 @@ def test_unchanged_everything_agrees_and_nothing_is_settled(tmp_path):
         can_run = STANDIN or not isinstance(EXPERIMENTS[name], Probe)
         assert entry["verdict"] == ("agrees" if can_run else "not run"), (name, entry)
         assert "not modelled" not in str(entry.get("notes")), "it must die of its own mistake"
-    assert report["compared"] == (["metal", "portable"] if STANDIN else ["portable", "reference"])
+    assert report["compared"] == (["metal", "portable"] if STANDIN else ["portable", "cpu" if ON_CUDA else "reference"])
     assert report["conclusion"].startswith("Nothing was settled")
     assert report["conclusion"] in child.stdout
-    assert ("stand-in" if STANDIN else "Only convolution has separate reference loops") in report["conclusion"]
+    words = "stand-in" if STANDIN else "CUDA" if ON_CUDA else "Only convolution has separate reference loops"
+    assert words in report["conclusion"]
 
 
 @needs_standin

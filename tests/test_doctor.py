@@ -17,10 +17,11 @@ def planted(folder, code):
     (folder / "sitecustomize.py").write_text(
         "import os, sys\n"
         "if 'pympsnn.diagnostics.worker' in sys.orig_argv and os.getenv('PYMPSNN_BACKEND') == 'portable'"
-        " and not os.getenv('PYMPSNN_KERNELS'):\n"
+        " and not os.getenv('PYMPSNN_KERNELS') and os.getenv('PYMPSNN_DEVICE') != 'cpu':\n"
         "    import pympsnn as mps\n" + textwrap.indent(textwrap.dedent(code), "    ")
     )
-    return {"PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")]), "PYMPSNN_KERNELS": None}
+    path = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
+    return {"PYTHONPATH": path, "PYMPSNN_KERNELS": None, "PYMPSNN_DEVICE": None}
 
 
 def doctor(*arguments, **environment):
@@ -48,10 +49,11 @@ def test_a_healthy_machine_is_described_without_opening_a_back_end_in_the_parent
     assert report["versions"]["pympsnn"] == mps.__version__
     assert os.path.expanduser(report["library"]) == str(capi.library_path)
     assert report["variables"]["PYMPSNN_THREADS"] == "1"
-    assert report["default"] == {"status": "usable", **mps.backend()._asdict()}
+    assert (report["default"]["status"], report["default"]["name"]) == ("usable", mps.backend().name)
+    assert report["default"]["reason"].split(";")[0] == mps.backend().reason.split(";")[0]
     portable, metal = report["backends"]["portable"], report["backends"]["metal"]
     assert portable["status"] == "usable"
-    assert "1 thread" in portable["devices"][0]["name"]
+    assert any("1 thread" in device["name"] for device in portable["devices"])
     if STANDIN:
         assert (metal["status"], metal["standin"]) == ("usable", True)
     elif sys.platform != "darwin":
@@ -100,7 +102,7 @@ def test_a_machine_without_a_gpu_is_no_failure():
     child = doctor(METAL_STANDIN="no-device", PYMPSNN_BACKEND=None)
     assert child.returncode == 0
     assert line_of(child, "metal").endswith("not available: it found no device")
-    assert line_of(child, "default").endswith("portable, because Metal is unusable: it found no device")
+    assert "portable, because Metal is unusable: it found no device; the device is CPU" in line_of(child, "default")
 
 
 def test_a_bad_time_limit_is_refused_without_a_traceback():

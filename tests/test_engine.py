@@ -10,11 +10,11 @@ from node_cases import CASES
 from node_cases.api import CustomPadding
 from recurrent import assert_all_close
 from reference import Custom
-from support import ROOT, needs_engine, run_code, run_python
+from support import ROOT, needs_cpu, run_code, run_python
 
 import pympsnn as mps
 
-pytestmark = needs_engine
+pytestmark = needs_cpu
 SHOW_DEVICE = "import pympsnn; print(pympsnn.MTLCreateSystemDefaultDevice().name)"
 NUMERICAL = [
     ROOT / "tests" / f"test_{name}.py" for name in ("convolution", "fast_paths", "nodes", "graph", "recurrent_sizes")

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, needs_engine, run_code
+from support import ROOT, needs_cpu, run_code
 
-pytestmark = needs_engine
+pytestmark = needs_cpu
 MAIN = """
 #include "cpu/quota.cpp"
 #include <cstdio>

@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import needs_engine, run_code
+from support import needs_cpu, run_code
 from test_commands import PATIENCE, Counter, Status
 
 import pympsnn as mps
 from pympsnn import capi
 from pympsnn.capi import lib
 
-pytestmark = needs_engine
+pytestmark = needs_cpu
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's accounts of single threads")
 
 

@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from support import needs_engine, needs_standin, run_code, run_python
+from support import needs_cpu, needs_standin, run_code, run_python
 
 SETUP = """
 import ctypes, os, signal, sys, threading, time, traceback
@@ -37,7 +37,7 @@ def run(code):
     return run_code(SETUP + textwrap.dedent(code))
 
 
-@needs_engine
+@needs_cpu
 def test_a_child_finishes_the_work_that_it_inherits():
     run("""
         counter = Counter(device, 50_000)
@@ -58,7 +58,7 @@ def test_a_child_finishes_the_work_that_it_inherits():
     """)
 
 
-@needs_engine
+@needs_cpu
 def test_a_fork_lets_an_update_on_the_cpu_finish():
     run("""
         from pympsnn import _completion
@@ -71,7 +71,7 @@ def test_a_fork_lets_an_update_on_the_cpu_finish():
     """)
 
 
-@needs_engine
+@needs_cpu
 def test_a_fork_does_not_depend_on_an_update_that_depends_on_it():
     """The second fork keeps Python's lock and skips its hooks, as that of `subprocess` may."""
     run("""
@@ -99,7 +99,7 @@ def test_a_fork_does_not_depend_on_an_update_that_depends_on_it():
     """)
 
 
-@needs_engine
+@needs_cpu
 def test_callbacks_and_handlers_may_fork():
     run("""
         def forking(kind, method):
@@ -116,7 +116,7 @@ def test_callbacks_and_handlers_may_fork():
     """)
 
 
-@needs_engine
+@needs_cpu
 def test_a_child_trains_on_a_queue_that_other_threads_were_using():
     run("""
         from concurrent.futures import ThreadPoolExecutor

@@ -14,7 +14,8 @@ from pympsnn.capi import check, ffi, lib
 
 
 def summary(profile):
-    return [(entry.name, entry.label, entry.shape, entry.calls, entry.flops) for entry in profile.entries]
+    entries = (entry for entry in profile.entries if entry.name != "synchronize")  # which only a GPU does
+    return [(entry.name, entry.label, entry.shape, entry.calls, entry.flops) for entry in entries]
 
 
 def draw(queue, length):

@@ -21,7 +21,7 @@ build_with_clang() {
 build_standin() {
     [ -e /usr/include/GNUstep/Foundation/Foundation.h ] ||
         die "the stand-in needs GNUstep; on Debian, run: sudo apt-get install $standin_packages"
-    build_with_clang "$@" -DMPSNN_STANDIN=ON
+    build_with_clang "$@" -DMPSNN_STANDIN=ON -DMPSNN_QUICK=ON
 }
 
 # through_standin VARIANT DEVICE PYTHON-ARGUMENT...
@@ -34,13 +34,14 @@ through_standin() {
 }
 
 # on_both_devices VARIANT DIGITS-ARGUMENT...: the suite and the digit example, with the two devices side by side.
-# Under the sanitizers the suite is slow, so there the devices take its files in turns.
+# They take its files in turns, and the other way round under the sanitizers, so that each file meets both.
 on_both_devices() {
-    local variant=$1 device files jobs=() waited=0 failed=0
+    local variant=$1 device turn files jobs=() waited=0 failed=0
     shift
     for device in unified discrete; do
-        files=tests
-        [ "$variant" != sanitized ] || files=$(ls tests/test_*.py | awk -v turn=${#jobs[@]} 'NR % 2 == turn')
+        turn=${#jobs[@]}
+        [ "$variant" = sanitized ] || turn=$((1 - turn))
+        files=$(ls tests/test_*.py | awk -v turn=$turn 'NR % 2 == turn')
         # A sanitizer writes its report to the file descriptor, which pytest would swallow.
         {
             through_standin "$variant" $device -m pytest -q --capture=sys -p no:cacheprovider $files &&

@@ -36,8 +36,8 @@ fetch_arm64_python() {
 
 build_neon() {
     local package=build/neon/site/pympsnn headers=$arm64/root/usr/include
-    MPSNN_WERROR=ON build_variant neon -DMPSNN_PYTHON=OFF -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-        -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+    MPSNN_WERROR=ON build_variant neon -DMPSNN_PYTHON=OFF -DMPSNN_QUICK=ON -DCMAKE_SYSTEM_NAME=Linux \
+        -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
     # CMake would take the headers of this machine's Python, so the module is compiled here.
     "$python" tools/emit_cffi.py build/neon/_mpsnn.c >/dev/null
     aarch64-linux-gnu-gcc -shared -fPIC -Ishim/{include,core} -I"$(echo "$headers"/python3*)" -idirafter "$headers" \

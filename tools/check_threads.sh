@@ -6,7 +6,7 @@ check_threads() {
     local launcher=() output attempt
     prepare
     # Without optimization the build is several times quicker, and no access is hidden from the sanitizer.
-    build_with_clang threads -DMPSNN_THREADS=ON -DMPSNN_PYTHON=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags"
+    build_with_clang threads -DMPSNN_THREADS=ON -DMPSNN_BASELINE_ONLY=ON -DMPSNN_QUICK=ON -DMPSNN_PYTHON=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags"
 
     # Newer Linux kernels spread addresses more widely than this sanitizer expects, and it then dies before main().
     # Fixed addresses cure that. Where a container forbids them, some starts still work, and a failed one takes no time.

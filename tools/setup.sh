@@ -40,15 +40,17 @@ prepare() {
 
 # build_variant NAME [CMAKE OPTION...]: builds in build/NAME. With build/NAME/site on PYTHONPATH, Python uses it.
 build_variant() {
-    local folder=$PWD/build/$1
+    local folder=$PWD/build/$1 cuda=()
+    [ "$1" = native ] || cuda=(-DMPSNN_CUDA=OFF)
     shift
     mkdir -p "$folder"
     echo "Building ${folder#"$PWD"/}"
     (
+        ! command -v flock >/dev/null || flock 9 # two checks may want the same build
         export PATH=$venv/bin:$PATH
         cmake -S . -B "$folder" -G Ninja -DPython_EXECUTABLE="$python" -DCMAKE_INSTALL_PREFIX="$folder/site" \
-            -DMPSNN_WERROR="${MPSNN_WERROR:-OFF}" "$@" && cmake --build "$folder" --target install
-    ) >"$folder/build.log" 2>&1 || {
+            -DMPSNN_WERROR="${MPSNN_WERROR:-OFF}" ${cuda[@]+"${cuda[@]}"} "$@" && cmake --build "$folder" --target install
+    ) 9>"$folder/lock" >"$folder/build.log" 2>&1 || {
         cat "$folder/build.log" >&2
         die "the build failed"
     }

@@ -88,14 +88,7 @@ Kernel build_gradient(const Site &site) {
     if (dy.count() == out.count())
         return [write = unsummed_gradient(site), out](const Run &) { write(out); };
 
-    SeparableMap sums;
-    const auto from = SeparableMap::extents(dy.size), to = SeparableMap::extents(out.size);
-    for (size_t axis = 0; axis < SeparableMap::AxisCount; axis++)
-        if (from[axis] != to[axis]) {
-            for (size_t position = 0; position < from[axis]; position++)
-                sums.axes[axis].add(position, 1);
-            sums.axes[axis].next();
-        }
+    const SeparableMap sums{AxisMaps::summing(dy.size, out.size)};
     site.scratch.reserve(Scratch::Padded, dy.count() + SeparableMap::space(dy, out));
     return [write = unsummed_gradient(site), sums, dy, out, &scratch = site.scratch](const Run &) {
         const Tensor unsummed{Place(scratch[Scratch::Padded]), dy.batch, dy.size, MPSNN_FORMAT_FLOAT32};
@@ -112,9 +105,7 @@ Kernel build_arithmetic(const Site &site) {
     const Tensor out = site.result;
     const Operand x(site.sources[0], site.geometry.strides[0], out.size),
         y(site.sources[1], site.geometry.strides[1], out.size);
-    Arithmetic settings{site.op.parameters.arithmetic};
-    if (site.op.terms.is_alone)
-        settings.threshold = site.op.terms.threshold;
+    const Arithmetic settings = arithmetic_of(site.op);
     return [kind = site.op.kind, settings, x, y, out](const Run &) { combine(kind, settings, x, y, out); };
 }
 

@@ -2,17 +2,12 @@
 // beyond a zero edge adds nothing.
 #include "cpu/convolution.h"
 #include "cpu/threads.h"
+#include "formulas/binary.h"
 
 #include <cmath>
 
 namespace engine::cpu {
 namespace {
-
-// A value for each channel: the node's own, or else `otherwise`.
-std::vector<float> terms_of(const Op &op, size_t which, size_t channels, float otherwise) {
-    const float *values = op.parameters.binary.has_terms ? op.arrays[which].values : nullptr;
-    return values ? std::vector<float>(values, values + channels) : std::vector<float>(channels, otherwise);
-}
 
 // The mean, over each window, of the mean magnitude of a pixel's channels.
 struct Beta {
@@ -33,13 +28,11 @@ class BinaryConvolution {
 public:
     BinaryConvolution(const Site &site, const ConvolutionShape &shape)
         : x_(site.sources[0]), y_(site.result), type_(site.op.parameters.binary.type), scratch_(site.scratch),
-          input_biases_(terms_of(site.op, MPSNN_INPUT_BIASES, x_.size.channels, 0)),
-          input_scales_(terms_of(site.op, MPSNN_INPUT_SCALES, x_.size.channels, 1)) {
+          terms_(site.op, x_.size.channels, y_.size.channels) {
         const mpsnn_binary_convolution &settings = site.op.parameters.binary;
         const Layer &layer = site.model.layers[site.op.layer];
-        scales_ =
-            terms_of(site.op, MPSNN_OUTPUT_SCALES, y_.size.channels, settings.has_terms ? 1 : settings.scale);
-        ending_ = {settings.has_terms ? site.op.arrays[MPSNN_OUTPUT_BIASES].values : layer.bias_values(),
+        ending_ = {terms_.uses_layers_biases ? layer.bias_values()
+                                             : site.op.arrays[MPSNN_OUTPUT_BIASES].values,
                    site.step.neuron, y_.format};
         convolve_ = gathering(shape, layer, {}, site.scratch);
         if (settings.flags & MPSNN_BINARY_CONVOLUTION_FLAGS_USE_BETA_SCALING)
@@ -61,7 +54,7 @@ public:
             for (size_t pixel = begin; pixel < end; pixel++) {
                 const float beta = beta_ ? beta_->values[pixel] : 1;
                 for (size_t c = 0; c < channels; c++)
-                    y_.data[pixel * channels + c] *= scales_[c] * beta;
+                    y_.data[pixel * channels + c] *= terms_.output_scales[c] * beta;
             }
             ending_.apply(y_.data + begin * channels, end - begin, channels);
         });
@@ -72,24 +65,21 @@ private:
         const size_t channels = x_.size.channels;
         const float *x = x_.data + pixel * channels;
         for (size_t c = 0; c < channels; c++)
-            values[c] = (x[c] + input_biases_[c]) * input_scales_[c];
+            values[c] = (x[c] + terms_.input_biases[c]) * terms_.input_scales[c];
         if (beta_) {
             double total = 0;
             for (size_t c = 0; c < channels; c++)
                 total += std::fabs(values[c]);
             beta_->magnitudes[pixel] = static_cast<float>(total / static_cast<double>(channels));
         }
-        if (type_ == MPSNN_BINARY_CONVOLUTION_TYPE_BINARY_WEIGHTS)
-            return;
-        const float negative = type_ == MPSNN_BINARY_CONVOLUTION_TYPE_XNOR ? -1 : 0;
         for (size_t c = 0; c < channels; c++)
-            values[c] = values[c] < 0 ? negative : 1;
+            values[c] = binarized(type_, values[c]);
     }
 
     Tensor x_, y_;
     uint32_t type_;
     const Scratch &scratch_;
-    std::vector<float> input_biases_, input_scales_, scales_;
+    BinaryTerms terms_;
     Ending ending_;
     Pass convolve_;
     std::shared_ptr<Beta> beta_;

@@ -140,24 +140,10 @@ Kernel build_gradient(const Site &site, const ConvolutionShape &shape, const Lay
 
 } // namespace
 
-ConvolutionShape ConvolutionShape::mirrored() const {
-    ConvolutionShape other = *this;
-    mpsnn_geometry &g = other.geometry;
-    g.before_x = static_cast<int64_t>(extent(g.window.kernel_width, g.window.dilation_x) - 1) - g.before_x;
-    g.before_y = static_cast<int64_t>(extent(g.window.kernel_height, g.window.dilation_y) - 1) - g.before_y;
-    std::swap(other.source, other.result);
-    other.is_mirror = !is_mirror;
-    return other;
-}
-
 Kernel build_convolution(const Site &site) {
     const Layer &layer = site.model.layers[site.op.layer];
     const Tensor &x = site.sources.back(), &y = site.op.is_gradient ? site.sources[0] : site.result;
-    const size_t groups = layer.convolution.is_depthwise ? x.size.channels : layer.convolution.groups;
-    ConvolutionShape shape{x.batch, groups, x.size, y.size, site.geometry};
-    // A transposed convolution is the data gradient of this one, so its stuffed zeros are never multiplied.
-    if (site.op.kind == MPSNN_CONVOLUTION_TRANSPOSE)
-        shape = shape.mirrored();
+    const auto shape = ConvolutionShape::of(site.op, layer, site.geometry, x.batch, x.size, y.size);
     return (site.op.is_gradient ? build_gradient : build_forward)(site, shape, layer);
 }
 

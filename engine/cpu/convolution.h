@@ -1,42 +1,17 @@
-// The sizes of one convolution, and the three passes that every kind of convolution is made of.
+// The three passes that every kind of convolution is made of.
 #pragma once
 
+#include "convolution_shape.h"
 #include "cpu/isa.h"
 #include "cpu/program.h"
 
 namespace engine::cpu {
 
-inline size_t extent(size_t kernel, size_t dilation) { return checked_product({kernel - 1, dilation}) + 1; }
-
-struct ConvolutionShape {
-    size_t batch, groups;
-    mpsnn_size source, result;
-    mpsnn_geometry geometry;
-    // It stands for a transposed convolution from its result to its source, whose weights have the outputs
-    // and the inputs of a group exchanged, and the taps in reverse.
-    bool is_mirror = false;
-
-    size_t inputs() const { return source.channels / groups; } // of one group, as is the next
-    size_t outputs() const { return result.channels / groups; }
-    size_t taps() const { return geometry.window.kernel_height * geometry.window.kernel_width; }
-    size_t patch() const { return taps() * inputs(); }
-    size_t result_pixels() const { return batch * result.height * result.width; }
-    // Depthwise, or in groups so narrow that several fill a vector.
-    bool is_depthwise() const {
-        return groups > 1 && inputs() == outputs() && inputs() < isa().lanes && isa().lanes % inputs() == 0;
-    }
-    // At a stride of 1, the convolution that gives the data gradient of this one.
-    ConvolutionShape mirrored() const;
-
-    // The output is counted over all groups, and the input within its group.
-    size_t weight_index(size_t output, size_t tap, size_t input) const {
-        if (!is_mirror)
-            return output * patch() + tap * inputs() + input;
-        return ((output / outputs() * inputs() + input) * taps() + taps() - 1 - tap) * outputs() +
-               output % outputs();
-    }
-    size_t first_weight(size_t group) const { return weight_index(group * outputs(), 0, 0); }
-};
+// Depthwise, or in groups so narrow that several fill a vector.
+inline bool is_depthwise(const ConvolutionShape &s) {
+    return s.groups > 1 && s.inputs() == s.outputs() && s.inputs() < isa().lanes &&
+           isa().lanes % s.inputs() == 0;
+}
 
 // What happens to sums before they are stored.
 struct Ending {

@@ -25,7 +25,7 @@ Pass scattered_sums(const ConvolutionShape &s, const Layer &layer, Scratch &scra
         return [=, &layer](const float *dy, float *dx) {
             reference_data_gradient(s, dy, layer.weights->floats(), dx);
         };
-    if (s.is_depthwise())
+    if (is_depthwise(s))
         return depthwise_scattering(s, layer, scratch);
 
     const Frame frame(s, scratch);
@@ -50,7 +50,7 @@ bool is_better_gathered(const ConvolutionShape &s) {
     const mpsnn_window &k = s.geometry.window;
     return !isa().uses_reference && k.stride_x * k.stride_y == 1 && s.geometry.edge_mode == MPSNN_EDGE_ZERO &&
            2 * s.source.width * s.source.height <= 3 * s.result.width * s.result.height &&
-           (s.is_depthwise() || 2 * s.inputs() >= isa().lanes);
+           (is_depthwise(s) || 2 * s.inputs() >= isa().lanes);
 }
 
 } // namespace
@@ -96,7 +96,7 @@ Pass gathering(const ConvolutionShape &s, const Layer &layer, const Ending &endi
             reference_convolution(s, x, layer.weights->floats(), y);
             ending.apply_in_parallel(y, s.result_pixels(), s.result.channels);
         };
-    if (s.is_depthwise())
+    if (is_depthwise(s))
         return depthwise_gathering(s, layer, ending, scratch);
     if (Pass pass = winograd_gathering(s, layer, ending, scratch))
         return pass;
@@ -131,7 +131,7 @@ Pass scattering(const ConvolutionShape &s, const Layer &layer, const Ending &end
 WeightPass weighing(const ConvolutionShape &s, Scratch &scratch) {
     if (isa().uses_reference)
         return [=](const float *dy, const float *x, float *dw) { reference_weight_gradient(s, dy, x, dw); };
-    if (s.is_depthwise())
+    if (is_depthwise(s))
         return depthwise_weighing(s, scratch);
     if (WeightPass pass = winograd_weighing(s, scratch))
         return pass;

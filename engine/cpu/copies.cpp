@@ -1,7 +1,7 @@
 // Copies between matrices, and between matrices and images.
 #include "cpu/dense.h"
 #include "cpu/threads.h"
-#include "queue.h"
+#include "piece.h"
 
 #include <cstring>
 #include <numeric>
@@ -34,9 +34,7 @@ void transpose(const std::byte *from, std::byte *to, size_t rows, size_t columns
 size_t index_at(const Rows &vector, size_t index, size_t highest) {
     const size_t value = reinterpret_cast<const uint32_t *>(vector.address(0))[index];
     if (value > highest)
-        throw Refusal{
-            "a vector of offsets or indices for an MPSMatrixCopy or an MPSMatrixSum points outside a matrix; "
-            "each window and index must lie within its matrix"};
+        throw Refusal{index_outside};
     return value;
 }
 

@@ -4,6 +4,7 @@
 #include "cpu/kernels.h"
 #include "cpu/product.h"
 #include "cpu/threads.h"
+#include "formulas/soft_max.h"
 
 namespace engine::cpu {
 namespace {
@@ -143,9 +144,9 @@ void soft_max_rows(const MatrixWork &w, bool is_log) {
     produce(w.results[0].leading(w.rows, w.columns), false, [&](const Rows &y) {
         for_rows(y, 16, [&](size_t row) {
             if (dy)
-                soft_max_gradient(is_log, x.at(row), dy.at(row), y.at(row), w.columns);
+                soft_max_gradient(Alone{}, is_log, x.at(row), dy.at(row), y.at(row), w.columns);
             else
-                soft_max(is_log, x.at(row), y.at(row), w.columns);
+                soft_max(Alone{}, is_log, x.at(row), y.at(row), w.columns);
         });
     });
 }

@@ -4,35 +4,11 @@
 #include "memory.h"
 
 namespace engine::cpu {
-namespace {
-
-std::vector<int64_t> positions_of(const Walk &walk) {
-    std::vector<int64_t> positions(walk.count);
-    for (size_t i = 0; i < positions.size(); i++)
-        positions[i] = walk.position(i);
-    return positions;
-}
-
-// Never empty.
-Range hull_of(const std::vector<int64_t> &positions) {
-    Range hull{SIZE_MAX, 0};
-    for (const int64_t position : positions)
-        if (const auto at = static_cast<size_t>(position); position >= 0)
-            hull = {std::min(hull.begin, at), std::max(hull.end, at + 1)};
-    return hull.end ? hull : Range{0, 1};
-}
-
-} // namespace
 
 Gather::Gather(const Cutout &cutout)
-    : across_(positions_of(cutout.across)), down_(positions_of(cutout.down)),
-      deep_(positions_of(cutout.deep)), fills_(cutout.fills), has_plain_channels_(cutout.deep.is_inside()) {
+    : across_(cutout.across.positions()), down_(cutout.down.positions()), deep_(cutout.deep.positions()),
+      fills_(cutout.fills), has_plain_channels_(cutout.deep.is_inside()) {
     fills_.resize(deep_.size());
-}
-
-mpsnn_box Gather::hull() const {
-    const Range across = hull_of(across_), down = hull_of(down_), deep = hull_of(deep_);
-    return {0, across.begin, down.begin, deep.begin, {across.size(), down.size(), deep.size()}};
 }
 
 void Gather::pick(const float *from, size_t batch, const mpsnn_box &held, float *to) const {

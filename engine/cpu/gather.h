@@ -10,12 +10,8 @@ class Gather {
 public:
     explicit Gather(const Cutout &cutout);
 
-    // A box of the image that holds all that is read.
-    mpsnn_box hull() const;
-    // `from` has that box, or a larger one, of each image.
+    // See Device for both.
     void pick(const float *from, size_t batch, const mpsnn_box &held, float *to) const;
-    // The adjoint. `to` has this much of each image from its first pixel on, and zeros beyond its edges and
-    // in the channels that it skips.
     void spread(const float *from, size_t batch, const mpsnn_size &size, float *to, size_t skipped = 0) const;
 
 private:

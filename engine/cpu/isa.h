@@ -7,6 +7,8 @@
 #include "formulas/arithmetic.h"
 #include "formulas/gru.h"
 #include "formulas/optimizer.h"
+#include "formulas/pooling.h"
+#include "formulas/statistics.h"
 #include "formulas/storage.h"
 #include "formulas/winograd.h"
 
@@ -27,11 +29,6 @@ struct Window {
     const ptrdiff_t *rows, *columns;
     size_t row_count, column_count;
     size_t run, first_column;
-};
-
-// (x - centre) * scale + offset, and with a gradient also (dy - dy_centre) * dy_scale.
-struct Affine {
-    float *centre, *scale, *offset, *dy_centre, *dy_scale;
 };
 
 // What happens to a product on its way out, in this order. The arrays go by column.
@@ -101,14 +98,6 @@ struct WinogradForm {
     // Between a plane of `count` floats for each tap and one for each point.
     void (*from_weights)(const float *taps, size_t tap_step, float *points, size_t point_step, size_t count);
     void (*to_weights)(const float *points, size_t point_step, float *taps, size_t tap_step, size_t count);
-};
-
-// One image of a pooling operation.
-struct PoolingShape {
-    uint32_t kind;
-    mpsnn_geometry geometry;
-    mpsnn_size source, result;
-    bool rectifies; // the source passes a ReLU first
 };
 
 // Pixels that are taken `width` floats at a time, which is a whole number of them, though the last row may be

@@ -5,8 +5,6 @@
 #include "cpu/threads.h"
 #include "optimizer_work.h"
 
-#include <cmath>
-
 namespace engine::cpu {
 
 // Each builds the forward pass or the gradient, as the operation says, and rounds its result.
@@ -37,11 +35,8 @@ Kernel build_correlation(const Site &site);
 // Whatever a normalization, its statistics or their gradients do with the states of a run.
 Kernel build_normalization_pass(const Site &site);
 
-// A dropout's mask lacks the axes that share it, and has 1 for a kept value. `image` counts all of a graph's.
-mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image);
+// It has 1 for a kept value.
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count);
-
-inline double inverse_deviation(double variance, float epsilon) { return 1 / std::sqrt(variance + epsilon); }
 
 // Copies values as an image format would store them. The two places may be the same.
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format);
@@ -61,10 +56,6 @@ void for_result_pixels(const Tensor &out, size_t cost, const Body &body) {
         round_in_place(out.data + begin * size.channels, (end - begin) * size.channels, out.format);
     });
 }
-
-// One pixel's channels, or one row. The gradient takes the forward result. A result may replace a source.
-void soft_max(bool is_log, const float *x, float *y, size_t channels);
-void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, size_t channels);
 
 void optimize(const OptimizerWork &work);
 void fill_random(const mpsnn_random &settings, const Rows &destination);

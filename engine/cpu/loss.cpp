@@ -3,7 +3,6 @@
 
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
-#include "formulas/loss.h"
 
 #include <cstring>
 #include <numeric>
@@ -11,35 +10,10 @@
 
 namespace engine::cpu {
 
-size_t LossOperands::non_zero_weights(const mpsnn_loss &loss) const {
-    if (!weights)
-        return loss.weight != 0 ? count : 0;
-    return count - static_cast<size_t>(std::count(weights, weights + count, 0.0f));
-}
-
 void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, Slope slope,
                    float *slopes) {
-    const bool is_soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
-    const bool couples_channels = is_soft_max && slope == Slope::ForPrediction;
-    const float *y = is_soft_max ? terms : operands.y, share = 1 / static_cast<float>(operands.count);
-    for (size_t first = 0; first < operands.count; first += operands.channels) {
-        const size_t end = first + operands.channels;
-        if (is_soft_max)
-            soft_max(true, operands.y + first, terms + first, operands.channels);
-        double mass = 0;
-        if (couples_channels)
-            for (size_t i = first; i < end; i++)
-                mass += operands.weight(loss, i) * smoothed_label(loss, operands.labels[i]);
-        for (size_t i = first; i < end; i++) {
-            const float weight = operands.weight(loss, i), t = smoothed_label(loss, operands.labels[i]);
-            const LossTerm term = loss_term(loss, y[i], t, share);
-            if (slopes)
-                slopes[i] = couples_channels ? std::exp(y[i]) * static_cast<float>(mass) - weight * t
-                            : slope == Slope::ForLabels ? weight * label_slope(loss, y[i], t)
-                                                        : weight * term.slope;
-            terms[i] = weight * term.value;
-        }
-    }
+    for (size_t first = 0; first < operands.count; first += operands.channels)
+        evaluate_pixel(Alone{}, loss, operands, first, terms, slope, slopes);
 }
 
 void LossTotals::record(size_t image, const float *terms, size_t non_zero_weights) {
@@ -55,9 +29,7 @@ void LossTotals::combine() {
         }
 }
 
-double LossTotals::divisor(size_t image) const {
-    return loss_.reduction == MPSNN_REDUCTION_SUM ? 1 : std::max(divisors_[holder(image)], 1.0);
-}
+double LossTotals::divisor(size_t image) const { return final_divisor(loss_, divisors_[holder(image)]); }
 
 void LabelsBatch::load(const Run &run) {
     labels_ = &run.labels[state_ * y_.batch];

@@ -2,26 +2,13 @@
 #pragma once
 
 #include "cpu/program.h"
+#include "formulas/loss.h"
 
 namespace engine::cpu {
 
 constexpr size_t loss_cost = 16; // of one element, for parallel_ranges()
 
-// `count` elements, in pixels of `channels`.
-struct LossOperands {
-    const float *y, *labels;
-    const float *weights; // if not null, they replace the loss's own (graph question 22)
-    size_t count, channels;
-
-    float weight(const mpsnn_loss &loss, size_t i) const { return weights ? weights[i] : loss.weight; }
-    size_t non_zero_weights(const mpsnn_loss &loss) const;
-};
-
-// A loss node's slope is the prediction's, except that its softmax takes the weighted labels to sum to the
-// element's weight (graph question 21).
-enum class Slope { OfLossNode, ForPrediction, ForLabels };
-
-// Writes each element's term and, unless `slopes` is null, its slope. Both are weighted.
+// Of each pixel in turn. See evaluate_pixel().
 void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, Slope slope,
                    float *slopes);
 

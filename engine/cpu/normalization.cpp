@@ -29,8 +29,7 @@ private:
             std::copy_n(layer_.mean->floats(), channels_, record_.means.data());
             std::copy_n(layer_.variance->floats(), channels_, record_.variances.data());
         } else {
-            for (size_t set = 0; set < sweeps_.sets; set++)
-                statistics(set).guess(x_.data + set * sweeps_.pixels * channels_, sweeps_.pixels);
+            sweeps_.guess(record_.means.data());
             sweeps_.sum(record_.means.data());
         }
         sweeps_.map(result_, neuron_, [&](size_t set, const Affine &terms) {
@@ -42,7 +41,7 @@ private:
             return;
         // The states of a batch share these parts.
         show_gamma_and_beta(layer_, record_.states[0]);
-        statistics(0).show(record_.states[0]);
+        show(statistics(0), record_.states[0]);
     }
 
     void backward() const {
@@ -52,15 +51,18 @@ private:
         sweeps_.map(result_, std::nullopt, [&](size_t set, const Affine &terms) {
             const Sums sums = sweeps_.collect(set);
             if (op_.updates)
-                statistics(set).show_gradients(record_.states[set], sums);
+                show_gradients(statistics(set), record_.states[set], sums);
             statistics(set).set_gradient_terms(terms, layer_.weights->floats(), sums,
                                                is_stored ? 0 : static_cast<double>(sweeps_.pixels));
         });
     }
 
     Statistics statistics(size_t set) const {
-        return {record_.means.data() + set * channels_, record_.variances.data() + set * channels_, channels_,
-                group_, forward_layer_.epsilon};
+        return {record_.means.data() + set * channels_,
+                record_.variances.data() + set * channels_,
+                {0, channels_},
+                group_,
+                forward_layer_.epsilon};
     }
 
     const Op &op_;

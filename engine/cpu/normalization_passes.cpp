@@ -5,25 +5,6 @@
 namespace engine::cpu {
 namespace {
 
-// Adds the statistics of some more pixels.
-void merge(Moments &total, const Statistics &part, double count) {
-    const double share = count / (total.count + count);
-    for (size_t c = 0; c < part.channels; c++) {
-        const double shift = part.means[c] - total.means[c];
-        total.means[c] += share * shift;
-        total.variances[c] =
-            (1 - share) * (total.variances[c] + share * shift * shift) + share * part.variances[c];
-    }
-    total.count += count;
-}
-
-// The exact values stand, unless the user has written others into the part.
-void reconcile(std::vector<double> &exact, const std::shared_ptr<Memory> &part) {
-    for (size_t c = 0; part && c < exact.size(); c++)
-        if (static_cast<float>(exact[c]) != part->floats()[c])
-            exact[c] = part->floats()[c];
-}
-
 class Pass {
 public:
     explicit Pass(const Site &site)
@@ -45,8 +26,8 @@ public:
             for (const auto &part : state.parts)
                 if (part)
                     part->bytes();
-            reconcile(state.moments->means, state.parts[MPSNN_PART_MEAN]);
-            reconcile(state.moments->variances, state.parts[MPSNN_PART_VARIANCE]);
+            statistics_of(state).reconcile(floats_of(state.parts[MPSNN_PART_MEAN]),
+                                           floats_of(state.parts[MPSNN_PART_VARIANCE]));
         }
         const bool maps = op_.family == MPSNN_FAMILY_NORMALIZATION,
                    sums = !maps || op_.kind != MPSNN_NORMALIZATION_BATCH;
@@ -60,29 +41,28 @@ public:
 
 private:
     Statistics statistics_of(const State &state) const {
-        Moments &m = *state.moments;
-        return {m.means.data(), m.variances.data(), channels_, m.group, m.epsilon};
+        const Moments &m = *state.moments;
+        return {m.means(), m.variances(), {0, channels_}, m.group, m.epsilon};
     }
-    static Sums sums_of(const State &state) {
-        return {state.moments->first.data(), state.moments->second.data()};
-    }
+    static Sums sums_of(const State &state) { return {state.moments->first(), state.moments->second()}; }
 
     void measure(const Run &run) {
         const size_t group = layer_ && op_.kind == MPSNN_NORMALIZATION_GROUP ? channels_ / layer_->groups : 1;
         const auto own = [&](size_t set) {
-            return Statistics{&means_[set * channels_], &variances_[set * channels_], channels_, group, 0};
+            return Statistics{
+                &means_[set * channels_], &variances_[set * channels_], {0, channels_}, group, 0};
         };
-        for (size_t set = 0; set < sweeps_.sets; set++)
-            own(set).guess(x_.data + set * sweeps_.pixels * channels_, sweeps_.pixels);
+        sweeps_.guess(means_.data());
         sweeps_.sum(means_.data());
         for (size_t set = 0; set < sweeps_.sets; set++) {
             const State &state = run.states[set];
-            if (!run.continues || state.moments->count == 0)
-                *state.moments = Moments(channels_);
-            state.moments->group = group;
+            Moments &moments = *state.moments;
+            const double before = moments.add_pixels(sweeps_.pixels, run.continues, group);
+            if (before == 0)
+                std::fill_n(moments.first(), 2 * channels_, 0.0);
             own(set).take(sweeps_.collect(set), sweeps_.pixels);
-            merge(*state.moments, own(set), static_cast<double>(sweeps_.pixels));
-            statistics_of(state).show(state.parts);
+            statistics_of(state).merge(before, own(set), static_cast<double>(sweeps_.pixels));
+            show(statistics_of(state), state.parts);
         }
     }
 
@@ -103,9 +83,9 @@ private:
             show_gamma_and_beta(*layer_, state.parts);
             if (moments.count > 0)
                 continue;
-            std::copy_n(layer_->mean->floats(), channels_, moments.means.data());
-            std::copy_n(layer_->variance->floats(), channels_, moments.variances.data());
-            statistics_of(state).show(state.parts);
+            std::copy_n(layer_->mean->floats(), channels_, moments.means());
+            std::copy_n(layer_->variance->floats(), channels_, moments.variances());
+            show(statistics_of(state), state.parts);
         }
         map_forward(run, sweeps_, result_, neuron_);
     }
@@ -125,17 +105,17 @@ private:
 
     void sum_gradients(const Run &run) {
         for (size_t set = 0; set < sweeps_.sets; set++)
-            std::copy_n(run.states[set].moments->means.data(), channels_, &means_[set * channels_]);
+            std::copy_n(run.states[set].moments->means(), channels_, &means_[set * channels_]);
         sweeps_.sum(means_.data());
         for (size_t set = 0; set < sweeps_.sets; set++) {
             const State &state = run.states[set];
             const Sums sums = sweeps_.collect(set);
             Moments &total = *state.moments;
             for (size_t c = 0; c < channels_; c++) {
-                total.first[c] = sums.first[c] + (run.continues ? total.first[c] : 0);
-                total.second[c] = sums.second[c] + (run.continues ? total.second[c] : 0);
+                total.first()[c] = sums.first[c] + (run.continues ? total.first()[c] : 0);
+                total.second()[c] = sums.second[c] + (run.continues ? total.second()[c] : 0);
             }
-            statistics_of(state).show_gradients(state.parts, sums_of(state));
+            show_gradients(statistics_of(state), state.parts, sums_of(state));
         }
     }
 

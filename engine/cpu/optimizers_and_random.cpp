@@ -39,16 +39,13 @@ void optimize(const OptimizerWork &r) {
 
 void fill_random(const mpsnn_random &settings, const Rows &destination) {
     destination.allocate();
-    // MTGP32's parameters are unpublished, so it gets another Philox stream: only the distribution is
-    // Apple's.
-    const uint64_t stream = settings.kind == MPSNN_RANDOM_MTGP32 ? 1 : 0;
     const Distribution draw(settings);
     for_stretches(destination, 8, [&](size_t row, size_t column, size_t count) {
         float *out = destination.at(row, column);
         Words words{};
         for (size_t i = 0, index = row * destination.columns + column; i < count; i++, index++) {
             if (i == 0 || index % 4 == 0)
-                words = philox(settings.seed, stream, settings.position + index / 4);
+                words = words_of(settings, index);
             const uint32_t word = words[index % 4];
             const uint32_t bits = settings.data_type == MPSNN_DATA_TYPE_FLOAT32 ? bits_of(draw(word)) : word;
             std::memcpy(out + i, &bits, sizeof bits);

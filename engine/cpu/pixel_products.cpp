@@ -21,16 +21,14 @@ Kernel build_weighted_reduction(const Site &site) {
 Kernel build_correlation(const Site &site) {
     return [pair = site.op.parameters.pair, edge_mode = site.geometry.edge_mode, a = site.sources[0],
             b = site.sources[1], out = site.result](const Run &) {
-        const auto moved = [&](size_t own, uint64_t tap, uint64_t window, uint64_t stride, uint64_t extent) {
-            return edge_position(edge_mode, static_cast<int64_t>(own + (tap - window) * stride),
-                                 static_cast<int64_t>(extent));
-        };
         const size_t channels = a.size.channels;
         for_result_pixels(out, channels, [&](size_t image, size_t x, size_t y, float *result) {
             for (size_t n = 0; n <= 2 * pair.window_y; n++)
                 for (size_t m = 0; m <= 2 * pair.window_x; m++) {
-                    const int64_t column = moved(x, m, pair.window_x, pair.stride_x, b.size.width),
-                                  row = moved(y, n, pair.window_y, pair.stride_y, b.size.height);
+                    const int64_t column = correlated_position(edge_mode, x, m, pair.window_x, pair.stride_x,
+                                                               b.size.width),
+                                  row = correlated_position(edge_mode, y, n, pair.window_y, pair.stride_y,
+                                                            b.size.height);
                     *result++ = column < 0 || row < 0
                                     ? 0
                                     : isa().dot(a.pixel(image, x, y),

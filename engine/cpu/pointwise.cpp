@@ -2,7 +2,8 @@
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
-#include "formulas/random.h"
+#include "formulas/dropout.h"
+#include "formulas/soft_max.h"
 
 namespace engine::cpu {
 namespace {
@@ -16,26 +17,6 @@ void for_pixels(const Tensor &result, size_t cost, const Body &body) {
         round_in_place(result.data + begin * channels, (end - begin) * channels, result.format);
     });
 }
-
-// Each image of each node and encode has a stream of its own (graph question 13). The gradient and an export
-// draw the same one.
-class Mask {
-public:
-    Mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image)
-        : seed_(dropout.seed), stream_(((uint64_t{op} + 1) << 44) + image), keep_(dropout.keep_probability) {}
-
-    bool keeps(size_t index) {
-        if (index / 4 != drawn_)
-            words_ = philox(seed_, stream_, drawn_ = index / 4);
-        return unit_interval(words_[index % 4]) < keep_;
-    }
-
-private:
-    uint64_t seed_, stream_;
-    float keep_;
-    Words words_{};
-    size_t drawn_ = SIZE_MAX;
-};
 
 struct StoredMask {
     bool keeps(size_t index) const { return values[index] != 0; }
@@ -60,12 +41,6 @@ void apply_mask(const mpsnn_dropout &dropout, AnyMask mask, const mpsnn_size &si
 
 } // namespace
 
-mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image) {
-    const mpsnn_size &stride = dropout.mask_stride;
-    return {stride.width ? image.width : 1, stride.height ? image.height : 1,
-            stride.channels ? image.channels : 1};
-}
-
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count) {
     Mask mask(dropout, op, image);
     for (size_t i = 0; i < count; i++)
@@ -75,11 +50,9 @@ void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float 
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format) {
     if (format == MPSNN_FORMAT_FLOAT16)
         isa().round_to_half(from, to, count);
-    else if (format != MPSNN_FORMAT_FLOAT32) {
-        const float top = format == MPSNN_FORMAT_UNORM8 ? 255 : 65535;
-        for (size_t i = 0; i < count; i++)
-            to[i] = to_unorm(from[i], top) / top;
-    } else if (from != to)
+    else if (format != MPSNN_FORMAT_FLOAT32)
+        std::transform(from, from + count, to, [=](float value) { return stored_as(format, value); });
+    else if (from != to)
         std::memmove(to, from, count * sizeof(float));
 }
 
@@ -88,29 +61,6 @@ void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32
         parallel_ranges(count, 1, [&](size_t begin, size_t end) {
             copy_rounded(from + begin, to + begin, end - begin, format);
         });
-}
-
-void soft_max(bool is_log, const float *x, float *y, size_t channels) {
-    const float top = *std::max_element(x, x + channels);
-    double total = 0;
-    for (size_t c = 0; c < channels; c++) {
-        const float below = x[c] - top, share = std::exp(below);
-        total += share;
-        y[c] = is_log ? below : share;
-    }
-    const auto divisor = static_cast<float>(is_log ? std::log(total) : total);
-    for (size_t c = 0; c < channels; c++)
-        y[c] = is_log ? y[c] - divisor : y[c] / divisor;
-}
-
-// The logarithm's is the true derivative, not the formula in Apple's header (recurrent question 17).
-void soft_max_gradient(bool is_log, const float *y, const float *dy, float *dx, size_t channels) {
-    double total = 0;
-    for (size_t c = 0; c < channels; c++)
-        total += is_log ? dy[c] : dy[c] * y[c];
-    const auto sum = static_cast<float>(total);
-    for (size_t c = 0; c < channels; c++)
-        dx[c] = is_log ? dy[c] - std::exp(y[c]) * sum : y[c] * (dy[c] - sum);
 }
 
 Kernel build_neuron(const Site &site) {
@@ -158,9 +108,9 @@ Kernel build_soft_max(const Site &site) {
         for_pixels(y, 16, [&](size_t first, size_t count) {
             for (size_t at = first; at < first + count; at += channels)
                 if (dy)
-                    soft_max_gradient(is_log, x + at, dy + at, y.data + at, channels);
+                    soft_max_gradient(Alone{}, is_log, x + at, dy + at, y.data + at, channels);
                 else
-                    soft_max(is_log, x + at, y.data + at, channels);
+                    soft_max(Alone{}, is_log, x + at, y.data + at, channels);
         });
     };
 }

@@ -6,9 +6,6 @@
 namespace engine::cpu {
 namespace {
 
-// Each source of a concatenation takes whole slices of four channels.
-size_t padded_channels(const mpsnn_size &size) { return round_up(size.channels, 4); }
-
 // Calls body(image, y, values) for each row of the result, and rounds it.
 template <class Body>
 void for_rows(const Tensor &out, const Body &body) {
@@ -71,10 +68,7 @@ Kernel build_pad(const Site &site) {
     const mpsnn_pad &pad = site.op.parameters.pad;
     const Tensor in = site.sources[0], out = site.result;
     const bool is_gradient = site.op.is_gradient;
-    Cutout cutout =
-        Cutout::of((is_gradient ? out : in).size, -static_cast<int64_t>(pad.before.width),
-                   -static_cast<int64_t>(pad.before.height), (is_gradient ? in : out).size, pad.edge_mode);
-    cutout.pad_channels(pad, pad.edge_mode, {});
+    const Cutout cutout = Cutout::of(pad, (is_gradient ? out : in).size, (is_gradient ? in : out).size);
     return [gather = Gather(cutout), in, out, is_gradient](const Run &) {
         is_gradient ? gather.spread(in.data, out.batch, out.size, out.data)
                     : gather.pick(in.data, out.batch, {0, 0, 0, 0, in.size}, out.data);

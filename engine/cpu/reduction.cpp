@@ -10,18 +10,6 @@
 namespace engine::cpu {
 namespace {
 
-// The pixels of a source that lie inside the node's rectangle.
-struct Part {
-    Part(const mpsnn_reduction &settings, const mpsnn_size &source)
-        : across(clip(settings.clip_rect_source[0], settings.clip_rect_source[3], source.width)),
-          down(clip(settings.clip_rect_source[1], settings.clip_rect_source[4], source.height)) {}
-    static Range clip(uint64_t origin, uint64_t length, uint64_t extent) {
-        return {origin, origin + std::min(length, extent - origin)};
-    }
-
-    Range across, down;
-};
-
 class Reduction {
 public:
     explicit Reduction(const Site &site)
@@ -36,7 +24,7 @@ public:
         if (axis_ == MPSNN_REDUCE_CHANNELS)
             parallel_ranges(out_.pixels(), 4 * channels, [&](size_t pixel, size_t end) {
                 for (; pixel < end; pixel++)
-                    out_.data[pixel] = reduce_channels(corner(pixel));
+                    out_.data[pixel] = reduce_values(operation_, weight_, corner(pixel), channels, 1);
             });
         else
             parallel_ranges(out_.pixels() * bands, rows_ * columns_ * std::min(channels, band),
@@ -64,19 +52,6 @@ private:
         const size_t y = part_.down.begin + row % out_.size.height,
                      x = part_.across.begin + pixel % out_.size.width;
         return x_.data + ((image * x_.size.height + y) * x_.size.width + x) * x_.size.channels;
-    }
-
-    float reduce_channels(const float *x) const {
-        const size_t count = x_.size.channels;
-        if (adds()) {
-            const double total = std::accumulate(x, x + count, 0.0);
-            return static_cast<float>(operation_ == MPSNN_REDUCE_SUM ? total * weight_
-                                                                     : total / static_cast<double>(count));
-        }
-        size_t best = 0;
-        for (size_t c = 1; c < count; c++)
-            best = replaces(wants_maximum(), x[c], x[best]) ? c : best;
-        return operation_ >= MPSNN_REDUCE_ARGUMENT_MIN ? static_cast<float>(best) : x[best];
     }
 
     template <class Body>
@@ -114,31 +89,31 @@ private:
     uint32_t axis_, operation_;
     float weight_;
     Tensor x_, out_;
-    Part part_;
+    ReducedPart part_;
     size_t columns_, rows_; // of the pixels that become one
 };
 
 Kernel build_spatial_mean_gradient(const Site &site) {
     const Tensor out = site.result;
-    return
-        [part = Part(site.op.parameters.reduction, out.size), dy = site.sources[0].data, out](const Run &) {
-            const size_t channels = out.size.channels, row = out.size.width * channels;
-            const auto area = static_cast<float>(part.across.size() * part.down.size());
-            parallel_ranges(out.batch * out.size.height, row, [&](size_t i, size_t end) {
-                std::fill(out.data + i * row, out.data + end * row, 0.0f);
-                for (; i < end; i++) {
-                    const size_t image = i / out.size.height, y = i % out.size.height;
-                    if (y < part.down.begin || y >= part.down.end)
-                        continue;
-                    float *first = out.data + i * row + part.across.begin * channels;
-                    for (size_t c = 0; c < channels; c++)
-                        first[c] = dy[image * channels + c] / area;
-                    round_in_place(first, channels, out.format);
-                    for (size_t x = 1; x < part.across.size(); x++)
-                        std::copy_n(first, channels, first + x * channels);
-                }
-            });
-        };
+    return [part = ReducedPart(site.op.parameters.reduction, out.size), dy = site.sources[0].data,
+            out](const Run &) {
+        const size_t channels = out.size.channels, row = out.size.width * channels;
+        const auto area = static_cast<float>(part.across.size() * part.down.size());
+        parallel_ranges(out.batch * out.size.height, row, [&](size_t i, size_t end) {
+            std::fill(out.data + i * row, out.data + end * row, 0.0f);
+            for (; i < end; i++) {
+                const size_t image = i / out.size.height, y = i % out.size.height;
+                if (y < part.down.begin || y >= part.down.end)
+                    continue;
+                float *first = out.data + i * row + part.across.begin * channels;
+                for (size_t c = 0; c < channels; c++)
+                    first[c] = dy[image * channels + c] / area;
+                round_in_place(first, channels, out.format);
+                for (size_t x = 1; x < part.across.size(); x++)
+                    std::copy_n(first, channels, first + x * channels);
+            }
+        });
+    };
 }
 
 } // namespace

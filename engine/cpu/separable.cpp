@@ -52,31 +52,6 @@ void apply(const AxisMap &map, const float *from, size_t outer, size_t extent, s
 
 } // namespace
 
-void AxisMap::clear() {
-    taps_.clear();
-    ends_.clear();
-}
-
-void AxisMap::add(size_t position, float weight) {
-    if (weight != 0)
-        taps_.push_back({position, weight});
-}
-
-AxisMap AxisMap::transposed(size_t source_extent) const {
-    AxisMap result;
-    if (ends_.empty())
-        return result;
-    std::vector<std::vector<Tap>> readers(source_extent);
-    for (size_t index = 0; index < size(); index++)
-        for (const Tap *tap = begin(index); tap != end(index); tap++)
-            readers[tap->position].push_back({index, tap->weight});
-    for (const std::vector<Tap> &taps : readers) {
-        result.taps_.insert(result.taps_.end(), taps.begin(), taps.end());
-        result.next();
-    }
-    return result;
-}
-
 size_t SeparableMap::space(const Tensor &from, const Tensor &to) {
     const Extents order = order_of_passes(from, to);
     Extents now = extents(from.size);

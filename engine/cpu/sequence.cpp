@@ -7,19 +7,6 @@
 namespace engine::cpu {
 namespace {
 
-size_t tape_planes(const Cell &cell) {
-    if (cell.kind == MPSNN_CELL_GRU)
-        return cell.has_full_memory(CandidateGate) ? gru::Planes : gru::Update;
-    return cell.kind == MPSNN_CELL_LSTM ? lstm::Planes : 2;
-}
-
-std::vector<size_t> tape_rows(const Carried &initial, const Rows *sources, size_t steps) {
-    std::vector<size_t> rows{std::min(initial.output.rows, sources[0].rows)};
-    for (size_t step = 0; step < steps; step++)
-        rows.push_back(sources[step].rows);
-    return rows;
-}
-
 // Where `count` bands of sequences start, so that each has about as many steps to do.
 std::vector<size_t> even_bands(const std::vector<size_t> &rows, size_t most, size_t total, size_t count) {
     std::vector<size_t> ending(most + 1), starts{0};
@@ -35,44 +22,18 @@ std::vector<size_t> even_bands(const std::vector<size_t> &rows, size_t most, siz
 
 } // namespace
 
-Records::Records(const std::vector<size_t> &rows_of_each, size_t units, size_t planes)
-    : pitch(round_up(units, isa().lanes)), starts_(rows_of_each.size() + 1), units_(units), planes_(planes) {
-    std::partial_sum(rows_of_each.begin(), rows_of_each.end(), starts_.begin() + 1);
-    // The skew keeps the same row of different planes out of the same set of a cache.
-    plane_floats = round_up(starts_.back() * pitch, 1024) + 80;
-}
-
-Rows Records::part(Range records, size_t plane) const {
-    return {memory_, (plane * plane_floats + starts_[records.begin] * pitch) * sizeof(float),
-            starts_[records.end] - starts_[records.begin], units_, pitch * sizeof(float)};
-}
-
-void Records::foresee(size_t record, Range some_rows, Range units, ErrandList &list) const {
+void foresee(const Records &records, size_t record, Range some_rows, Range units, ErrandList &list) {
     // Smaller ones stay in cache.
-    if (planes_ * plane_floats < 256 * 1024 || record >= count())
+    if (records.planes() * records.plane_floats < 256 * 1024 || record >= records.count())
         return;
-    for (size_t plane = 0; plane < planes_; plane++)
-        for (size_t row = some_rows.begin; row < std::min(some_rows.end, rows(record)); row++)
-            list.add(at(record, plane, row) + units.begin, units.size());
-}
-
-Tape::Tape(const Cell &cell, const Carried &initial, const Rows *sources, size_t steps)
-    : Records(tape_rows(initial, sources, steps), cell.units, tape_planes(cell)) {}
-
-Carried Tape::after(const Cell &cell, size_t step) const {
-    return {part(step + 1, cell.gates), cell.kind == MPSNN_CELL_LSTM ? part(step + 1, lstm::Memory) : Rows{}};
+    for (size_t plane = 0; plane < records.planes(); plane++)
+        for (size_t row = some_rows.begin; row < std::min(some_rows.end, records.rows(record)); row++)
+            list.add(records.at(record, plane, row) + units.begin, units.size());
 }
 
 Rows gather(const std::vector<Rows> &pieces, size_t columns, Recycler &recycler) {
-    Rows joined = pieces.empty() ? Rows{} : pieces[0].leading(0, columns);
-    for (const Rows &piece : pieces)
-        if (piece.rows > 0 && (piece.memory != joined.memory || piece.row_bytes != joined.row_bytes ||
-                               piece.offset != joined.offset + joined.rows * joined.row_bytes))
-            joined.memory = nullptr;
-        else
-            joined.rows += piece.rows;
-    if (joined.memory)
-        return joined.allocate();
+    if (const Rows whole = joined(pieces, columns))
+        return whole.allocate();
 
     std::vector<const float *> rows;
     for (const Rows &piece : pieces)

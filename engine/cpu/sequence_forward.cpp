@@ -104,11 +104,7 @@ struct Block {
 void run_forward(const Cell &cell, const PackedCell &weights, const Carried &initial, const Rows *sources,
                  const Rows *destinations, bool adds, Tape &tape, RecurrentSpace &space) {
     const size_t steps = tape.count() - 1;
-    tape.allocate(space.tapes);
-    // Whatever the state's matrices hold by now is the initial state (recurrent question 9).
-    copy_rows(initial.output, tape.part(0, cell.gates));
-    if (initial.cell)
-        copy_rows(initial.cell, tape.part(0, lstm::Memory));
+    tape.start(cell, initial, space.tapes);
     take_inputs(cell, weights, gather({sources, sources + steps}, cell.inputs, space.gathered), tape);
 
     std::vector<size_t> rows(steps);
@@ -120,7 +116,7 @@ void run_forward(const Cell &cell, const PackedCell &weights, const Carried &ini
     run_stages(cell, rows, stages, joined, [&](size_t step, size_t stage, Range band, Range units) {
         ErrandList next;
         if (stage == 0)
-            tape.foresee(step + 2, band, units, next);
+            foresee(tape, step + 2, band, units, next);
         const Block block{cell, weights, tape, zeros.data(), step + 1, band, units, next.errands};
         cell.kind == MPSNN_CELL_LSTM  ? block.lstm(stage)
         : cell.kind == MPSNN_CELL_GRU ? block.gru(stage)

@@ -5,12 +5,27 @@
 
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
-#include "cpu/statistics.h"
 #include "cpu/threads.h"
 
 #include <numeric>
 
 namespace engine::cpu {
+
+// Copies, because an update replaces the layer's values.
+inline void show_gamma_and_beta(const Layer &layer, const Parts &state) {
+    const size_t channels = layer.weights->float_count();
+    std::copy_n(layer.weights->floats(), channels, state[MPSNN_PART_WEIGHTS]->floats());
+    std::copy_n(layer.biases->floats(), channels, state[MPSNN_PART_BIASES]->floats());
+}
+
+inline void show(const Statistics &statistics, const Parts &state) {
+    statistics.show(floats_of(state[MPSNN_PART_MEAN]), floats_of(state[MPSNN_PART_VARIANCE]));
+}
+
+inline void show_gradients(const Statistics &statistics, const Parts &state, Sums sums) {
+    statistics.show_gradients(floats_of(state[MPSNN_PART_WEIGHT_GRADIENT]),
+                              floats_of(state[MPSNN_PART_BIAS_GRADIENT]), sums);
+}
 
 // The two sweeps over a batch. Each set is cut into blocks, whose sums are added in a fixed order.
 class Sweeps {
@@ -24,6 +39,12 @@ public:
           sums_stride_(round_up(3 * width_, 16)), terms_stride_(round_up(width_, 16)),
           sums_(std::make_shared<Memory>(checked_product({sets, blocks_, sums_stride_, sizeof(double)}))),
           terms_(make_floats(checked_product({sets, 5, terms_stride_}))) {}
+
+    // Centres for a forward pass, by set and channel.
+    void guess(double *centres) const {
+        for (size_t i = 0; i < sets * channels; i++)
+            centres[i] = guessed_mean(x_ + i / channels * pixels * channels + i % channels, pixels, channels);
+    }
 
     // Takes the moments (see Isa) about a centre for each set and channel. Without a gradient it must fit a
     // float.
@@ -106,13 +127,8 @@ private:
     PixelRows rows_in(Range r, size_t set, Affine &gate) const {
         if (gate_)
             gate = terms_of(*gate_->terms, set);
-        // Half precision rounds the smallest negative numbers to a zero, which passes.
-        return {x_ + r.begin,
-                dy_ ? dy_ + r.begin : nullptr,
-                r.size(),
-                width_,
-                gate_ ? &gate : nullptr,
-                gate_ && gate_->format == MPSNN_FORMAT_FLOAT16 ? -0x1p-25f : 0};
+        return {x_ + r.begin, dy_ ? dy_ + r.begin : nullptr, r.size(),
+                width_,       gate_ ? &gate : nullptr,       gate_ ? gate_limit(gate_->format) : 0};
     }
     double *sums_of(size_t task) const {
         return reinterpret_cast<double *>(sums_->bytes()) + task * sums_stride_;

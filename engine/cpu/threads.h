@@ -1,22 +1,11 @@
 // The threads that share a kernel's work. Only the thread that is running a command buffer may start any.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
+#include "range.h"
+
 #include <cstdint>
 
 namespace engine::cpu {
-
-struct Range {
-    size_t begin, end;
-    size_t size() const { return end - begin; }
-};
-
-inline size_t pieces(size_t total, size_t piece) { return (total + piece - 1) / piece; }
-inline size_t round_up(size_t value, size_t unit) { return pieces(value, unit) * unit; }
-inline Range piece_of(size_t index, size_t piece, size_t total) {
-    return {index * piece, std::min(total, (index + 1) * piece)};
-}
 
 // PYMPSNN_THREADS, or else the processors that this process may use, within any quota of its container.
 size_t thread_count();

@@ -1,4 +1,4 @@
-// MPSCNNYOLOLossNode: four losses on each anchor, scaled as graph question 24 assumes.
+// MPSCNNYOLOLossNode.
 #include "cpu/kernels.h"
 #include "cpu/loss.h"
 #include "cpu/threads.h"
@@ -8,42 +8,6 @@
 
 namespace engine::cpu {
 namespace {
-
-// Totals need only a loss's reduction, and a weight that counts every element.
-mpsnn_loss reduction_of(const mpsnn_yolo &yolo) {
-    mpsnn_loss loss{};
-    loss.reduction = yolo.reduction;
-    loss.reduce_across_batch = yolo.reduce_across_batch;
-    loss.weight = 1;
-    return loss;
-}
-
-// The same channels of each array.
-struct Channels {
-    const float *raw, *labels, *given_weights; // the last may be null
-    float *weights, *terms, *slopes;
-
-    Channels operator+(size_t offset) const {
-        return {raw + offset,     labels + offset, given_weights ? given_weights + offset : nullptr,
-                weights + offset, terms + offset,  slopes + offset};
-    }
-};
-
-void score(const mpsnn_loss &loss, float scale, const Channels &at, const float *y, const float *targets,
-           size_t count) {
-    for (size_t i = 0; i < count; i++)
-        at.weights[i] = scale * loss.weight * (at.given_weights ? at.given_weights[i] : 1);
-    evaluate_loss(loss, {y, targets, at.weights, count, count}, at.terms, Slope::ForPrediction, at.slopes);
-}
-
-// One channel that passes through a sigmoid, unless the loss has its own.
-void score_squashed(const mpsnn_loss &loss, float scale, const Channels &at, float target) {
-    if (loss.type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY)
-        return score(loss, scale, at, at.raw, &target, 1);
-    const float y = sigmoid(*at.raw);
-    score(loss, scale, at, &y, &target, 1);
-    *at.slopes *= y * sigmoid(-*at.raw);
-}
 
 class YoloLoss {
 public:
@@ -94,25 +58,12 @@ private:
         const LossOperands given = labels_.operands(image);
         float *space = scratch_[Scratch::Padded] + 2 * image * given.count;
         float *slopes = out_.data ? out_.data + image * given.count : space + given.count;
-        const Channels all{given.y, given.labels, given.weights, space, labels_.terms(image), slopes};
+        const YoloChannels all{given.y, given.labels, given.weights, space, labels_.terms(image), slopes};
         std::fill_n(all.terms, given.count, 0.0f);
         std::fill_n(slopes, given.count, 0.0f);
         const auto cells = static_cast<float>(out_.size.width * out_.size.height);
         for_each_anchor(given, [&](size_t first, const float *anchor, YoloRole role, float iou) {
-            const Channels at = all + first;
-            if (role == YoloRole::Empty)
-                score_squashed(yolo_.confidence, yolo_.scale_no_object / cells, at + YoloConfidence, 0);
-            if (role != YoloRole::Responsible)
-                return;
-            const float sizes[] = {std::log(at.labels[YoloWidth] / anchor[0]),
-                                   std::log(at.labels[YoloHeight] / anchor[1])};
-            for (const size_t axis : {YoloX, YoloY})
-                score_squashed(yolo_.xy, yolo_.scale_xy / objects, at + axis, at.labels[axis]);
-            score(yolo_.wh, yolo_.scale_wh / objects, at + YoloWidth, at.raw + YoloWidth, sizes, 2);
-            score_squashed(yolo_.confidence, yolo_.scale_object / cells, at + YoloConfidence,
-                           yolo_.rescore ? iou : 1);
-            score(yolo_.classes, yolo_.scale_class / objects, at + YoloClasses, at.raw + YoloClasses,
-                  at.labels + YoloClasses, per_anchor_ - YoloClasses);
+            score_anchor(yolo_, all + first, anchor, per_anchor_, role, iou, objects, cells);
         });
         round_in_place(slopes, given.count, out_.format);
         totals_.record(image, all.terms, given.non_zero_weights(reduction_of(yolo_)));

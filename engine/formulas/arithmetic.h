@@ -1,6 +1,7 @@
 // One element of each arithmetic node, and of a comparison.
 #pragma once
 
+#include "backend.h"
 #include "formulas/neuron.h"
 
 namespace engine {
@@ -9,7 +10,14 @@ struct Arithmetic : mpsnn_arithmetic {
     float threshold = 1e-5f; // of equality. A node's is fixed (graph question 15)
 };
 
-[[gnu::always_inline]] inline bool compare(uint32_t type, float threshold, float x, float y) {
+inline Arithmetic arithmetic_of(const mpsnn_op &op) {
+    Arithmetic settings{op.parameters.arithmetic};
+    if (op.terms.is_alone)
+        settings.threshold = op.terms.threshold;
+    return settings;
+}
+
+[[gnu::always_inline]] MPSNN_SHARED inline bool compare(uint32_t type, float threshold, float x, float y) {
     // Equal infinities have no difference to measure.
     const bool is_equal = std::fabs(x - y) <= threshold || x == y;
     switch (type) {
@@ -22,8 +30,8 @@ struct Arithmetic : mpsnn_arithmetic {
     }
 }
 
-[[gnu::always_inline]] inline float arithmetic_value(uint32_t kind, const Arithmetic &settings, float x,
-                                                     float y) {
+[[gnu::always_inline]] MPSNN_SHARED inline float arithmetic_value(uint32_t kind, const Arithmetic &settings,
+                                                                  float x, float y) {
     if (kind == MPSNN_ARITHMETIC_COMPARE)
         return compare(settings.comparison_type, settings.threshold, x, y) ? 1.0f : 0.0f;
     const float a = settings.primary_scale * x, b = settings.secondary_scale * y;
@@ -36,7 +44,7 @@ struct Arithmetic : mpsnn_arithmetic {
 
 // The slope of a sum or a difference for one operand. The scales count, and the clamp does not (graph
 // question 16).
-inline float sum_slope(uint32_t kind, const mpsnn_arithmetic &settings, uint32_t operand) {
+MPSNN_SHARED inline float sum_slope(uint32_t kind, const mpsnn_arithmetic &settings, uint32_t operand) {
     if (operand == 0)
         return settings.primary_scale;
     return kind == MPSNN_ARITHMETIC_SUBTRACT ? -settings.secondary_scale : settings.secondary_scale;

@@ -1,6 +1,8 @@
 // What a GRU's update gate z leaves for the other term: (1 - z^p)^(1/p), and its derivative.
 #pragma once
 
+#include "formats.h"
+
 #include <cmath>
 
 namespace engine {
@@ -9,7 +11,7 @@ struct Complement {
     float value, slope;
 };
 
-inline Complement complement(float z, float p) {
+MPSNN_SHARED inline Complement complement(float z, float p) {
     const float rest = 1 - std::pow(z, p), value = std::pow(rest, 1 / p);
     // The slope is infinite where a sigmoid has saturated, but its product with the sigmoid's tends to 0.
     const bool saturated = rest == 0 || (z == 0 && p < 1);

@@ -1,7 +1,7 @@
 // The three local normalizations as one formula, with its true derivative (graph question 12).
 #pragma once
 
-#include "mpsnn.h"
+#include "range.h"
 
 #include <cmath>
 
@@ -10,6 +10,50 @@ namespace engine {
 // Over an element's window. In single precision a small variance would drown in a large mean.
 struct WindowMeans {
     double of_values, of_squares;
+};
+
+// Windows in a batch. Each has `before` elements ahead of its own on an axis, and `after` behind it. What is
+// outside the image counts as 0 (graph question 12).
+struct LocalWindows {
+    static LocalWindows of(uint32_t kind, const mpsnn_local_normalization &settings, const mpsnn_size &size) {
+        return {size, kind != MPSNN_LOCAL_CROSS_CHANNEL, settings.kernel_width / 2,
+                (settings.kernel_width - 1) / 2};
+    }
+
+    MPSNN_SHARED double area() const {
+        const auto side = static_cast<double>(before + after + 1);
+        return is_spatial ? side * side : side;
+    }
+    // Around each element, the ones whose windows hold it.
+    LocalWindows mirrored() const { return {size, is_spatial, after, before}; }
+    MPSNN_SHARED Range around(size_t index, size_t extent, bool spreads) const {
+        return spreads ? Range{index > before ? index - before : 0, std::min(extent, index + after + 1)}
+                       : Range{index, index + 1};
+    }
+
+    // Of the two numbers that `pair` gives for an element of the batch.
+    template <class Pair>
+    MPSNN_SHARED WindowMeans means(size_t image, size_t column, size_t row, size_t channel,
+                                   const Pair &pair) const {
+        const Range down = around(row, size.height, is_spatial),
+                    across = around(column, size.width, is_spatial),
+                    deep = around(channel, size.channels, !is_spatial);
+        double first = 0, second = 0;
+        for (size_t c = deep.begin; c < deep.end; c++)
+            for (size_t y = down.begin; y < down.end; y++)
+                for (size_t x = across.begin; x < across.end; x++) {
+                    const WindowMeans given =
+                        pair(((image * size.height + y) * size.width + x) * size.channels + c);
+                    first += given.of_values;
+                    second += given.of_squares;
+                }
+        const double share = 1 / area();
+        return {first * share, second * share};
+    }
+
+    mpsnn_size size;
+    bool is_spatial;
+    size_t before, after;
 };
 
 // The slopes of one result for its own element alone, and for each mean.
@@ -27,9 +71,11 @@ public:
         }
     }
 
-    float value(float x, WindowMeans means) const { return s_.pm + centred(x, means) * gain(base(means)); }
+    MPSNN_SHARED float value(float x, WindowMeans means) const {
+        return s_.pm + centred(x, means) * gain(base(means));
+    }
 
-    LocalSlopes slopes(float x, WindowMeans means) const {
+    MPSNN_SHARED LocalSlopes slopes(float x, WindowMeans means) const {
         const float b = base(means), own = gain(b);
         const float for_squares = -s_.alpha * s_.beta * own * centred(x, means) / b;
         const auto mean = static_cast<float>(means.of_values);
@@ -37,14 +83,14 @@ public:
     }
 
 private:
-    float centred(float x, WindowMeans means) const {
+    MPSNN_SHARED float centred(float x, WindowMeans means) const {
         return is_contrast_ ? static_cast<float>(x - s_.p0 * means.of_values) : x;
     }
-    float base(WindowMeans means) const {
+    MPSNN_SHARED float base(WindowMeans means) const {
         const double spread = means.of_squares - (is_contrast_ ? means.of_values * means.of_values : 0);
         return static_cast<float>(s_.delta + s_.alpha * (spread < 0 ? 0 : spread));
     }
-    float gain(float b) const { return s_.ps * std::pow(b, -s_.beta); }
+    MPSNN_SHARED float gain(float b) const { return s_.ps * std::pow(b, -s_.beta); }
 
     bool is_contrast_;
     mpsnn_local_normalization s_;

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "formulas/neuron.h"
+#include "formulas/soft_max.h"
+
+#include <algorithm>
 
 namespace engine {
 
@@ -9,17 +12,17 @@ struct LossTerm {
     float value, slope;
 };
 
-inline float smoothed_label(const mpsnn_loss &loss, float t) {
+MPSNN_SHARED inline float smoothed_label(const mpsnn_loss &loss, float t) {
     const float classes =
         loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY ? static_cast<float>(loss.number_of_classes) : 2.0f;
     return t * (1 - loss.label_smoothing) + loss.label_smoothing / classes;
 }
 
 // A label of 0 silences its factor, even an infinite one.
-inline float times_label(float t, float factor) { return t == 0 ? 0 : t * factor; }
+MPSNN_SHARED inline float times_label(float t, float factor) { return t == 0 ? 0 : t * factor; }
 
 // For softmax cross-entropy `y` is the log-softmax. `share` is 1 over the number of elements.
-inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share) {
+MPSNN_SHARED inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share) {
     const float r = y - t, u = 2 * t - 1, delta = loss.delta, epsilon = loss.epsilon;
     switch (loss.type) {
     case MPSNN_LOSS_MEAN_ABSOLUTE_ERROR: return {std::fabs(r), sign(r)};
@@ -40,7 +43,7 @@ inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share)
 }
 
 // The same term's slope with respect to the label as it was given, where `t` is the smoothed one.
-inline float label_slope(const mpsnn_loss &loss, float y, float t) {
+MPSNN_SHARED inline float label_slope(const mpsnn_loss &loss, float y, float t) {
     switch (loss.type) {
     case MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY:
     case MPSNN_LOSS_SIGMOID_CROSS_ENTROPY: return -y * (1 - loss.label_smoothing);
@@ -54,10 +57,64 @@ inline float label_slope(const mpsnn_loss &loss, float y, float t) {
 }
 
 // What the sum of one image's terms is divided by, unless the reduction is a plain sum.
-inline double loss_divisor(const mpsnn_loss &loss, const mpsnn_size &size, double non_zero_weights) {
+MPSNN_SHARED inline double loss_divisor(const mpsnn_loss &loss, const mpsnn_size &size,
+                                        double non_zero_weights) {
     const uint64_t per_pixel = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY ? 1 : size.channels;
     return loss.reduction == MPSNN_REDUCTION_MEAN ? static_cast<double>(size.width * size.height * per_pixel)
                                                   : non_zero_weights;
+}
+
+// From that, or from its sum over a batch.
+MPSNN_SHARED inline double final_divisor(const mpsnn_loss &loss, double divisor) {
+    return loss.reduction == MPSNN_REDUCTION_SUM || divisor < 1 ? 1 : divisor;
+}
+
+// `count` elements, in pixels of `channels`.
+struct LossOperands {
+    const float *y, *labels;
+    const float *weights; // if not null, they replace the loss's own (graph question 22)
+    size_t count, channels;
+
+    MPSNN_SHARED float weight(const mpsnn_loss &loss, size_t i) const {
+        return weights ? weights[i] : loss.weight;
+    }
+    size_t non_zero_weights(const mpsnn_loss &loss) const {
+        if (!weights)
+            return loss.weight != 0 ? count : 0;
+        return count - static_cast<size_t>(std::count(weights, weights + count, 0.0f));
+    }
+};
+
+// A loss node's slope is the prediction's, except that its softmax takes the weighted labels to sum to the
+// element's weight (graph question 21).
+enum class Slope { OfLossNode, ForPrediction, ForLabels };
+
+// Writes the term of each element of the pixel that starts at `first` and, unless `slopes` is null, its
+// slope. Both are weighted.
+template <class Team>
+MPSNN_SHARED void evaluate_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
+                                 size_t first, float *terms, Slope slope, float *slopes) {
+    const bool is_soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
+    const bool couples_channels = is_soft_max && slope == Slope::ForPrediction;
+    const float *y = is_soft_max ? terms : operands.y, share = 1 / static_cast<float>(operands.count);
+    const size_t end = first + operands.channels;
+    if (is_soft_max)
+        soft_max(team, true, operands.y + first, terms + first, operands.channels);
+    double mass = 0;
+    if (couples_channels) {
+        for (size_t i = first + team.rank; i < end; i += team.size)
+            mass += operands.weight(loss, i) * smoothed_label(loss, operands.labels[i]);
+        mass = team.sum(mass);
+    }
+    for (size_t i = first + team.rank; i < end; i += team.size) {
+        const float weight = operands.weight(loss, i), t = smoothed_label(loss, operands.labels[i]);
+        const LossTerm term = loss_term(loss, y[i], t, share);
+        if (slopes)
+            slopes[i] = couples_channels            ? std::exp(y[i]) * static_cast<float>(mass) - weight * t
+                        : slope == Slope::ForLabels ? weight * label_slope(loss, y[i], t)
+                                                    : weight * term.slope;
+        terms[i] = weight * term.value;
+    }
 }
 
 } // namespace engine

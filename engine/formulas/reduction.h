@@ -1,16 +1,46 @@
 // How a reduction picks its minimum or maximum, and what a weighted one divides by.
 #pragma once
 
-#include "mpsnn.h"
+#include "range.h"
 
 namespace engine {
 
+// The pixels of a source that lie inside the node's rectangle.
+struct ReducedPart {
+    ReducedPart(const mpsnn_reduction &settings, const mpsnn_size &source)
+        : across(clip(settings.clip_rect_source[0], settings.clip_rect_source[3], source.width)),
+          down(clip(settings.clip_rect_source[1], settings.clip_rect_source[4], source.height)) {}
+    static Range clip(uint64_t origin, uint64_t length, uint64_t extent) {
+        return {origin, origin + std::min(length, extent - origin)};
+    }
+
+    Range across, down;
+};
+
 // The first of equals stays (graph question 20). A NaN wins, so that it shows in the result.
-[[gnu::always_inline]] inline bool replaces(bool wants_maximum, float x, float best) {
+[[gnu::always_inline]] MPSNN_SHARED inline bool replaces(bool wants_maximum, float x, float best) {
     return (wants_maximum ? x > best : x < best) || (x != x && best == best);
 }
 
-inline float weighted_reduction(uint32_t kind, float dot_product, const float *weights, size_t count) {
+// Of `count` values that lie `step` apart. Only a sum takes the weight.
+MPSNN_SHARED inline float reduce_values(uint32_t operation, float weight, const float *x, size_t count,
+                                        size_t step) {
+    if (operation == MPSNN_REDUCE_SUM || operation == MPSNN_REDUCE_MEAN) {
+        double total = 0;
+        for (size_t i = 0; i < count; i++)
+            total += x[i * step];
+        return static_cast<float>(operation == MPSNN_REDUCE_SUM ? total * weight
+                                                                : total / static_cast<double>(count));
+    }
+    const bool wants_maximum = operation == MPSNN_REDUCE_MAX || operation == MPSNN_REDUCE_ARGUMENT_MAX;
+    size_t best = 0;
+    for (size_t i = 1; i < count; i++)
+        best = replaces(wants_maximum, x[i * step], x[best * step]) ? i : best;
+    return operation >= MPSNN_REDUCE_ARGUMENT_MIN ? static_cast<float>(best) : x[best * step];
+}
+
+MPSNN_SHARED inline float weighted_reduction(uint32_t kind, float dot_product, const float *weights,
+                                             size_t count) {
     if (kind == MPSNN_WEIGHTED_SUM)
         return dot_product;
     size_t divisor = 0;

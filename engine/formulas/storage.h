@@ -1,26 +1,32 @@
 // What a value becomes when it is stored. Both roundings are to nearest even (graph question 1).
 #pragma once
 
+#include "formats.h"
+
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 
 namespace engine {
 
-inline uint32_t bits_of(float value) {
+MPSNN_SHARED inline uint32_t bits_of(float value) {
     uint32_t bits;
-    std::memcpy(&bits, &value, sizeof bits);
+    memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-inline float float_of(uint32_t bits) {
+MPSNN_SHARED inline float float_of(uint32_t bits) {
     float value;
-    std::memcpy(&value, &bits, sizeof value);
+    memcpy(&value, &bits, sizeof value);
     return value;
 }
 
 // The nearest half-precision value, as a float. It has no branches, so loops over it vectorize.
-inline float round_to_half(float value) {
+MPSNN_SHARED inline float round_to_half(float value) {
+#ifdef __CUDA_ARCH__
+    asm("{.reg .f16 h; cvt.rn.f16.f32 h, %0; cvt.f32.f16 %0, h;}" : "+f"(value));
+    return value;
+#else
     const float magnitude = std::fabs(value);
     float power = float_of(bits_of(value) & 0x7F800000u);
     power = power < 0x1p-14f ? 0x1p-14f : power;
@@ -29,10 +35,11 @@ inline float round_to_half(float value) {
     const float shifter = power * 0x1p13f;
     const float rounded = (magnitude + shifter) - shifter;
     return std::copysign(rounded > 65504.0f ? INFINITY : rounded, value);
+#endif
 }
 
 // Like the next, it has only selections, so loops over it vectorize.
-inline uint32_t to_half(float value) {
+MPSNN_SHARED inline uint32_t to_half(float value) {
     const float magnitude = std::fabs(round_to_half(value));
     // The last place of 0.5 is that of the denormal halves.
     const uint32_t denormal = bits_of(magnitude + 0.5f) - bits_of(0.5f);
@@ -42,9 +49,22 @@ inline uint32_t to_half(float value) {
 }
 
 // The code, from 0 to `top`, of a value clamped to [0, 1]. NaN gives 0.
-inline float to_unorm(float value, float top) {
+MPSNN_SHARED inline float to_unorm(float value, float top) {
     const float scaled = value * top, positive = scaled > 0 ? scaled : 0;
     return ((positive < top ? positive : top) + 0x1p23f) - 0x1p23f; // the sum has no bits for a fraction
+}
+
+// Out of line, since it is rare, and a short GPU kernel spends most of its time fetching its code.
+[[gnu::noinline]] MPSNN_SHARED inline float stored_as_unorm(uint32_t format, float value) {
+    const float top = format == MPSNN_FORMAT_UNORM8 ? 255 : 65535;
+    return to_unorm(value, top) / top;
+}
+
+// The value that an image of this format would give back.
+MPSNN_SHARED inline float stored_as(uint32_t format, float value) {
+    if (format < MPSNN_FORMAT_FLOAT16)
+        return stored_as_unorm(format, value);
+    return format == MPSNN_FORMAT_FLOAT16 ? round_to_half(value) : value;
 }
 
 } // namespace engine

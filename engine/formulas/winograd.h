@@ -3,7 +3,16 @@
 // It is written over any type with arithmetic, so that a kernel can pass vectors.
 #pragma once
 
+#include "formats.h"
+
 #include <cstddef>
+
+#define MPSNN_PRAGMA(text) _Pragma(#text)
+#ifdef __CUDACC__
+#define MPSNN_UNROLL(count) // nvcc does it unasked
+#else
+#define MPSNN_UNROLL(count) MPSNN_PRAGMA(GCC unroll count)
+#endif
 
 namespace engine {
 
@@ -50,17 +59,17 @@ struct Winograd {
 
         // Every second value, weighed by the polynomial whose roots are the squares of all pairs but one.
         template <class T>
-        [[gnu::always_inline]] static void reduce(const T *x, size_t skipped, T &result) {
+        [[gnu::always_inline]] MPSNN_SHARED static void reduce(const T *x, size_t skipped, T &result) {
             constexpr Constants k;
             T terms[pairs + 1];
             size_t count = skipped < pairs ? pairs : pairs + 1;
-#pragma GCC unroll 4
+            MPSNN_UNROLL(4)
             for (size_t i = 0; i < count; i++)
                 terms[i] = x[2 * i];
-#pragma GCC unroll 3
+            MPSNN_UNROLL(3)
             for (size_t pair = 0; pair < pairs; pair++) {
                 count -= pair != skipped;
-#pragma GCC unroll 3
+                MPSNN_UNROLL(3)
                 for (size_t i = 0; i < pairs; i++)
                     if (pair != skipped && i < count)
                         terms[i] = terms[i + 1] - k.powers[pair][2] * terms[i];
@@ -69,11 +78,11 @@ struct Winograd {
         }
 
         template <class T>
-        [[gnu::always_inline]] static void apply(const T *x, T *v) {
+        [[gnu::always_inline]] MPSNN_SHARED static void apply(const T *x, T *v) {
             constexpr Constants k;
             reduce(x, pairs, v[0]);
             reduce(x + 1, pairs, v[points - 1]);
-#pragma GCC unroll 3
+            MPSNN_UNROLL(3)
             for (size_t pair = 0; pair < pairs; pair++) {
                 T even, odd;
                 reduce(x + 2, pair, even);
@@ -90,15 +99,15 @@ struct Winograd {
         static constexpr size_t from = count, to = points;
 
         template <class T>
-        [[gnu::always_inline]] static void apply(const T *c, T *v) {
+        [[gnu::always_inline]] MPSNN_SHARED static void apply(const T *c, T *v) {
             constexpr Constants k;
             v[0] = is_scaled ? k.scales[pairs] * c[0] : c[0];
             v[points - 1] = c[count - 1];
-#pragma GCC unroll 3
+            MPSNN_UNROLL(3)
             for (size_t pair = 0; pair < pairs; pair++) {
                 const float factor = is_scaled ? k.scales[pair] : 1;
                 T halves[] = {factor * c[0], factor * k.powers[pair][1] * c[1]};
-#pragma GCC unroll 4
+                MPSNN_UNROLL(4)
                 for (size_t j = 2; j < count; j++)
                     halves[j % 2] += factor * k.powers[pair][j] * c[j];
                 v[2 * pair + 1] = halves[0] + halves[1];
@@ -113,13 +122,13 @@ struct Winograd {
         static constexpr size_t from = points, to = count;
 
         template <class T>
-        [[gnu::always_inline]] static void apply(const T *v, T *c) {
+        [[gnu::always_inline]] MPSNN_SHARED static void apply(const T *v, T *c) {
             constexpr Constants k;
-#pragma GCC unroll 3
+            MPSNN_UNROLL(3)
             for (size_t pair = 0; pair < pairs; pair++) {
                 const float factor = is_scaled ? k.scales[pair] : 1;
                 const T halves[] = {v[2 * pair + 1] + v[2 * pair + 2], v[2 * pair + 1] - v[2 * pair + 2]};
-#pragma GCC unroll 5
+                MPSNN_UNROLL(5)
                 for (size_t j = 0; j < count; j++) {
                     const T term = factor * k.powers[pair][j] * halves[j % 2];
                     c[j] = pair == 0 ? term : c[j] + term;

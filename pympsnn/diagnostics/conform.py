@@ -17,11 +17,13 @@ from .experiments import EXPERIMENTS, Experiment, Probe
 
 REPORT_FORMAT = 1
 _FAST: Variables = {**machine.PORTABLE, "PYMPSNN_KERNELS": None}
-_REFERENCE: Variables = {**machine.PORTABLE, "PYMPSNN_KERNELS": "reference"}
+_CPU: Variables = {**_FAST, "PYMPSNN_DEVICE": "cpu"}
+_REFERENCE: Variables = {**_CPU, "PYMPSNN_KERNELS": "reference"}
 _WITHOUT_METAL = (
     "Nothing was settled about Apple's framework: without Metal the engine was compared with itself.\n"
     "Only convolution has separate reference loops; for the rest, the widest instruction set met the baseline build."
 )
+_ON_CUDA = "Nothing was settled about Apple's framework: the engine's CUDA device was compared with its CPU."
 _SHOWN = {"agrees": "same", "differs": "DIFFERS", "failed": "FAILED", "not run": "not run"}
 
 Entries = dict[str, dict[str, Any]]
@@ -127,9 +129,12 @@ def run(cases: list[str], experiments: list[str], output: Path, timeout: float) 
     _write(output, "a", "")  # to fail now, and not after a long run
     backends = {"metal": machine.open_backend(machine.METAL, timeout)}
     metal_device = backends["metal"].get("device")
-    sides = (
-        {"metal": machine.METAL, "portable": _FAST} if metal_device else {"portable": _FAST, "reference": _REFERENCE}
-    )
+    if metal_device:
+        sides = {"metal": machine.METAL, "portable": _FAST}
+    else:
+        backends["portable"] = machine.open_backend(_FAST, timeout)
+        is_cuda = machine.is_cuda(backends["portable"].get("device", ""))
+        sides = {"portable": _FAST} | ({"cpu": _CPU} if is_cuda else {"reference": _REFERENCE})
     tested, expected = sides
     for side in sides if cases else [tested]:
         backends[side] = backends.get(side) or machine.open_backend(sides[side], timeout)
@@ -137,7 +142,7 @@ def run(cases: list[str], experiments: list[str], output: Path, timeout: float) 
         print(f"{side:<11}{backend.get('device') or backend['status'] + ': ' + backend['trouble']}")
 
     if not metal_device:
-        conclusion = _WITHOUT_METAL
+        conclusion = _ON_CUDA if "cpu" in sides else _WITHOUT_METAL
     elif backends["metal"]["standin"]:
         conclusion = f"Nothing was settled: {machine.STANDIN_NOTICE}."
     else:

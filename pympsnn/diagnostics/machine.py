@@ -39,6 +39,10 @@ def variables() -> dict[str, str]:
     return {name: os.environ[name] for name in chosen}
 
 
+def is_cuda(device_name: str) -> bool:
+    return "(cuda:" in device_name
+
+
 def without_home(text: str) -> str:
     home = os.path.expanduser("~").rstrip("/")
     return re.sub(re.escape(home) + r"(?![\w.-])", "~", text) if home else text

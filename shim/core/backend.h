@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define MPSNN_BACKEND_VERSION 5
+#define MPSNN_BACKEND_VERSION 6
 #define MPSNN_NO_INDEX UINT32_MAX
 
 typedef struct {
@@ -25,7 +25,13 @@ typedef struct {
     bool has_separate_copies; /* managed storage must really be synchronized */
     bool is_supported;        /* by the back end's own account */
     bool looks_virtual;       /* so that account cannot be trusted either way */
+    bool ends_at_fork;        /* a forked child can use neither it nor the memory of its resources */
+    char why_default[256];    /* of the first device, if the back end chose it */
 } mpsnn_device_facts;
+
+#define MPSNN_GPU_ENDED_AT_FORK                                                                              \
+    "this process was forked from one that had found a CUDA GPU, and CUDA does not survive that; spawn it "  \
+    "instead, or use the CPU device"
 
 /* `error` is null on success. Times are seconds of a monotonic clock. */
 typedef void (*mpsnn_completion)(void *context, mpsnn_status outcome, const char *error, double start,
@@ -440,6 +446,10 @@ typedef struct {
     mpsnn_status (*destinations_create)(void *device, void *commands,
                                         const mpsnn_image_descriptor *descriptor, size_t count,
                                         void **images);
+
+    /* Optional: at least one state, all from values and of one size, in the way that suits a batch. */
+    mpsnn_status (*labels_create_batch)(void *device, const mpsnn_labels_source *sources, size_t count,
+                                        mpsnn_labels_objects *objects);
 
     /* Never of the BASE family. `layer` is null if it has no weights. Both are copied. Each encode's
      * operation has the same constructor's arguments, and whatever Apple lets change may differ. */

@@ -64,10 +64,12 @@ bool Labelled::set(mpsnn_property property, const Value &value) {
 }
 
 Queue::Queue(const Ref<Device> &owner) : Labelled(MPSNN_KIND_QUEUE, "MTLCommandQueue", owner) {
+    owner->require_alive();
     native = make_native(backend().queue_create, owner->facts.device, queue_capacity);
 }
 
 Ref<Commands> Commands::create(const Ref<Queue> &queue) {
+    queue->device->require_alive();
     make_room(*queue->traffic);
     auto commands = std::make_shared<Commands>(queue, std::make_shared<Scope>());
     commands->native = make_native(backend().commands_create, queue->native.get());
@@ -106,6 +108,7 @@ Value Commands::get(mpsnn_property property) {
 }
 
 void Commands::require_open() const {
+    device->require_alive();
     const Submission::Stage stage = submission->stage();
     require_state(stage == Submission::Stage::Open, "the command buffer has been ",
                   stage == Submission::Stage::Abandoned ? "discarded" : "committed",

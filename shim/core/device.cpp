@@ -3,6 +3,7 @@
 #include "selection.h"
 
 #include <cstdio>
+#include <pthread.h>
 #include <string_view>
 #include <utility>
 
@@ -15,7 +16,8 @@ struct Process {
     bool fallback_is_known = false;
 };
 
-Process *chosen = nullptr; // never destroyed
+Process *chosen = nullptr;    // never destroyed
+bool is_forked_child = false; // of the process that chose
 
 Process &process() {
     if (!chosen) {
@@ -27,6 +29,7 @@ Process &process() {
         chosen = fresh.release();
         if (std::string_view(chosen->selection.name) == "metal")
             forbid_forked_children();
+        pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
     }
     return *chosen;
 }
@@ -75,7 +78,12 @@ Value Device::get(mpsnn_property property) {
     }
 }
 
+void Device::require_alive() const {
+    require_state(!facts.ends_at_fork || !is_forked_child, MPSNN_GPU_ENDED_AT_FORK);
+}
+
 void *Device::for_mps() const {
+    require_alive();
     require(facts.is_supported, "device is '", facts.name,
             "', which MPS cannot use; take MPSGetPreferredDevice()");
     return facts.device;

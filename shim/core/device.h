@@ -58,6 +58,8 @@ public:
     Value get(mpsnn_property property) override;
     // The back end's object, for making something that needs MPS.
     void *for_mps() const;
+    // Fails in the child of a fork, if the device ended there.
+    void require_alive() const;
 
     const mpsnn_device_facts facts;
 };

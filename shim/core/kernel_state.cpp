@@ -75,7 +75,7 @@ void KernelState::require_stage(const KernelSettings &k, const char *name) const
     constexpr const char *passes[] = {"MPSCNNBatchNormalizationStatistics", "MPSCNNBatchNormalization",
                                       "MPSCNNBatchNormalizationStatisticsGradient"};
     const auto done = static_cast<size_t>(reached);
-    if (done + 1 < static_cast<size_t>(stage_of(k)))
+    if (done < std::size(passes) && done + 1 < static_cast<size_t>(stage_of(k)))
         fail(MPSNN_ERROR_STATE, name,
              reached == Stage::Unwritten ? " has never been written, or has been reset"
                                          : " has missed a pass",

@@ -27,10 +27,8 @@ mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size 
     return {labels, loss, nullptr, nullptr, nullptr, nullptr};
 }
 
-Ref<Labels> create_labels(const Ref<Device> &device, const mpsnn_labels_source &source, Ref<Image> labels,
-                          Ref<Image> weights) {
-    mpsnn_labels_objects made{};
-    check(backend().labels_create(device->for_mps(), &source, &made));
+Ref<Labels> adopt_labels(const Ref<Device> &device, const mpsnn_labels_source &source,
+                         const mpsnn_labels_objects &made, Ref<Image> labels, Ref<Image> weights) {
     const auto natives =
         adopt_all(std::array{made.state, made.loss_image, made.labels_image, made.weights_image});
     const auto image = [&](const Native &native) { return Image::made_by_backend(Owner(device), native); };
@@ -39,6 +37,28 @@ Ref<Labels> create_labels(const Ref<Device> &device, const mpsnn_labels_source &
     if (source.weights)
         (weights = image(natives[3]))->storage->written_by_cpu();
     return std::make_shared<Labels>(natives[0], image(natives[1]), labels, weights);
+}
+
+Ref<Labels> create_labels(const Ref<Device> &device, const mpsnn_labels_source &source, Ref<Image> labels,
+                          Ref<Image> weights) {
+    mpsnn_labels_objects made{};
+    check(backend().labels_create(device->for_mps(), &source, &made));
+    return adopt_labels(device, source, made, std::move(labels), std::move(weights));
+}
+
+std::vector<Ref<Labels>> create_batch(const Ref<Device> &device,
+                                      const std::vector<mpsnn_labels_source> &sources) {
+    std::vector<Ref<Labels>> states(sources.size());
+    if (!backend().labels_create_batch || sources.empty()) {
+        for (size_t i = 0; i < sources.size(); i++)
+            states[i] = create_labels(device, sources[i], nullptr, nullptr);
+        return states;
+    }
+    std::vector<mpsnn_labels_objects> made(sources.size());
+    check(backend().labels_create_batch(device->for_mps(), sources.data(), sources.size(), made.data()));
+    take_each(made.size(),
+              [&](size_t i) { states[i] = adopt_labels(device, sources[i], made[i], nullptr, nullptr); });
+    return states;
 }
 
 // One image's values, channels last.
@@ -106,16 +126,14 @@ mpsnn_status mpsnn_labels_create(mpsnn_device handle, const mpsnn_size *loss_siz
         require_data(pointee(labels, "labels"), count, "labels");
         if (weights)
             require_data(*weights, count, "weights");
-        mpsnn_labels_source source =
-            checked_sizes(loss_size, labels->size, weights ? &weights->size : nullptr);
-        std::vector<Ref<Labels>> made;
-        std::vector<float> staging[2];
+        std::vector<mpsnn_labels_source> sources(
+            count, checked_sizes(loss_size, labels->size, weights ? &weights->size : nullptr));
+        std::vector<std::array<std::vector<float>, 2>> staging(count);
         for (size_t i = 0; i < count; i++) {
-            source.labels = dense_values(*labels, i, staging[0]);
-            source.weights = weights ? dense_values(*weights, i, staging[1]) : nullptr;
-            made.push_back(create_labels(device, source, nullptr, nullptr));
+            sources[i].labels = dense_values(*labels, i, staging[i][0]);
+            sources[i].weights = weights ? dense_values(*weights, i, staging[i][1]) : nullptr;
         }
-        publish_all(made, states);
+        publish_all(create_batch(device, sources), states);
     });
 }
 

@@ -111,6 +111,7 @@ void Resource::require_usable(const Commands &commands, const char *name) const 
 }
 
 void Resource::require_cpu_access(const char *name) const {
+    device->require_alive();
     require_state(!lease, name, " is a temporary, which the CPU cannot reach; use a permanent one");
     for (const auto &storage : storages())
         require_state(storage->mode != MPSNN_STORAGE_MODE_PRIVATE, name,

@@ -49,7 +49,11 @@ std::string open_devices(Selection &selection, const char *name, const mpsnn_bac
         if (const std::string verdict = judge(devices[index], index); !verdict.empty())
             trials += (trials.empty() ? "" : "; ") + verdict;
     if (std::any_of(devices.begin(), devices.end(), [](const auto &facts) { return facts.is_supported; })) {
-        selection = {table, name, trials.empty() ? "" : " (" + trials + ")", false, std::move(devices)};
+        const mpsnn_device_facts &first = devices[0];
+        const std::string details = trials.empty() ? "" : " (" + trials + ")";
+        const std::string why =
+            *first.why_default ? text("; the device is ", first.name, ", since ", first.why_default) : "";
+        selection = {table, name, details + why, false, std::move(devices)};
         return "";
     }
     for (const mpsnn_device_facts &facts : devices)
@@ -90,15 +94,18 @@ Selection select_backend() {
         selection.reason.insert(0, "PYMPSNN_BACKEND asks for it");
         return selection;
     }
-    const std::string no_metal = open_metal(selection);
+    const char *device = std::getenv("PYMPSNN_DEVICE");
+    const bool names_device = device && *device; // all of which are the engine's
+    const std::string no_metal =
+        names_device ? "PYMPSNN_DEVICE names one of its devices" : open_metal(selection);
     if (no_metal.empty()) {
         selection.reason.insert(0, "Metal has a usable device");
         return selection;
     }
     if (const std::string trouble = open_engine(selection); !trouble.empty())
         fail(MPSNN_ERROR_BACKEND, "the portable engine is unusable: ", trouble);
-    selection.is_fallback = MPSNN_HAS_METAL;
-    selection.reason = selection.is_fallback ? "Metal is unusable: " + no_metal : no_metal;
+    selection.is_fallback = MPSNN_HAS_METAL && !names_device;
+    selection.reason.insert(0, selection.is_fallback ? "Metal is unusable: " + no_metal : no_metal);
     return selection;
 }
 

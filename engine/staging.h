@@ -2,21 +2,21 @@
 // float32 images that lie side by side are used in place.
 #pragma once
 
-#include "cpu/program.h"
 #include "lowering.h"
+#include "program.h"
 
-namespace engine::cpu {
+namespace engine {
 
-// The same few images of each of some MPSImages.
-struct Batch {
+// A batch with its images.
+struct HeldBatch {
     std::vector<Image> images;
     size_t first = 0, each = 1;
 
-    size_t count() const { return images.size() * each; }
+    operator Batch() const { return {images.data(), images.size(), first, each}; }
 };
 
 // Nothing here follows the pointers of the lowering's operation.
-void run_kernel(Program &program, const Lowering &lowering, const std::vector<Batch> &sources,
+void run_kernel(Program &program, const Lowering &lowering, const std::vector<HeldBatch> &sources,
                 const Batch &destinations, const mpsnn_box &clip, const Run &run);
 
-} // namespace engine::cpu
+} // namespace engine

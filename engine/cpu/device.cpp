@@ -1,0 +1,120 @@
+// The CPU as a device.
+#include "device.h"
+
+#include "cpu/dense.h"
+#include "cpu/gather.h"
+#include "cpu/isa.h"
+#include "cpu/kernels.h"
+#include "cpu/sequence.h"
+
+#include <cstdio>
+#include <map>
+#include <unistd.h>
+
+namespace engine::cpu {
+namespace {
+
+class CpuSequencer final : public Sequencer {
+    void forward(const Cell &cell, const CellWeights &weights, bool are_constant, const Carried &initial,
+                 const Rows *sources, const Rows *destinations, bool adds, Tape &tape) override {
+        if (!are_constant)
+            return run_forward(cell, PackedCell(cell, weights, false, space_.packed), initial, sources,
+                               destinations, adds, tape, space_);
+        Recycler own;
+        const PackedCell &packed = constant_.try_emplace(&cell, cell, weights, false, own).first->second;
+        run_forward(cell, packed, initial, sources, destinations, adds, tape, space_);
+    }
+    void gradient(const Cell &cell, const GradientPass &pass) override { run_gradient(cell, pass, space_); }
+
+    RecurrentSpace space_;
+    std::map<const Cell *, PackedCell> constant_;
+};
+
+// Calls body(an MPSImage, some rows of the box in it, where their values start) for all of the box in each
+// image.
+template <class Body>
+void for_each_band(const Batch &batch, const mpsnn_box &box, const Body &body) {
+    for (size_t i = 0; i < batch.size; i++)
+        batch.images[i].memory->bytes(); // a temporary is allocated here, where a failure can be reported
+    const size_t height = box.size.height, row_floats = box.size.width * box.size.channels;
+    parallel_ranges(batch.count() * height, row_floats, [&](size_t row, size_t end) {
+        for (mpsnn_box band = box; row < end; row += band.size.height) {
+            band.image = batch.first + row / height % batch.each;
+            band.y = box.y + row % height;
+            band.size.height = std::min(end - row, height - row % height);
+            body(batch.images[row / height / batch.each], band, row * row_floats);
+        }
+    });
+}
+
+class Cpu final : public Device {
+    mpsnn_device_facts facts() const override {
+        mpsnn_device_facts facts{};
+        std::snprintf(facts.name, sizeof facts.name, "CPU (%s kernels, %zu thread%s)", isa().name,
+                      thread_count(), thread_count() == 1 ? "" : "s");
+        facts.working_set_size = facts.max_buffer_length =
+            static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+        facts.has_unified_memory = facts.allows_shared_images = facts.is_supported = true;
+        return facts;
+    }
+    size_t lanes() const override { return isa().lanes; }
+    // On one slow core.
+    double nominal_seconds(const Cost &cost) const override {
+        const double flops_per_second = isa().uses_reference ? 5e8 : 3e9 * static_cast<double>(isa().lanes);
+        return cost.flops / flops_per_second + cost.values * 2e-9;
+    }
+
+    std::shared_ptr<engine::Program> make_program(std::shared_ptr<Model> model, Plan plan,
+                                                  Program::Room room) override {
+        return std::make_shared<Program>(std::move(model), std::move(plan), room);
+    }
+    std::unique_ptr<Sequencer> make_sequencer() override { return std::make_unique<CpuSequencer>(); }
+    std::function<void(const MatrixWork &)> make_matrix_kernel() override {
+        return [scratch = std::make_shared<Scratch>()](const MatrixWork &work) {
+            run_matrix_kernel(work, *scratch);
+        };
+    }
+
+    void optimize(const OptimizerWork &work) override { cpu::optimize(work); }
+    void fill_random(const mpsnn_random &settings, const Rows &destination) override {
+        cpu::fill_random(settings, destination);
+    }
+    void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, Memory &mask) override {
+        cpu::draw_mask(dropout, op, image, mask.floats(), mask.float_count());
+    }
+    void clear(Memory &memory) override { std::memset(memory.bytes(), 0, memory.length()); }
+    void copy_rounded(const float *from, float *to, size_t count, uint32_t format) override {
+        copy_rounded_in_parallel(from, to, count, format);
+    }
+    void copy_rows(const Rows &from, const Rows &to, bool adds) override { cpu::copy_rows(from, to, adds); }
+
+    void load(const Batch &batch, const mpsnn_box &box, float *values) override {
+        for_each_band(batch, box, [&](const Image &image, const mpsnn_box &band, size_t at) {
+            image.load(band, values + at);
+        });
+    }
+    void store(const Batch &batch, const mpsnn_box &box, const float *values) override {
+        for_each_band(batch, box, [&](const Image &image, const mpsnn_box &band, size_t at) {
+            image.store(band, values + at);
+        });
+    }
+    void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box &held,
+              float *to) override {
+        Gather(cutout).pick(from, batch, held, to);
+    }
+    void spread(const Cutout &cutout, const float *from, size_t batch, const mpsnn_size &size, float *to,
+                size_t skipped) override {
+        Gather(cutout).spread(from, batch, size, to, skipped);
+    }
+};
+
+} // namespace
+
+// Without the heap, so that it cannot fail, and never destroyed.
+Device &device() {
+    alignas(Cpu) static std::byte room[sizeof(Cpu)];
+    static Device &one = *new (room) Cpu;
+    return one;
+}
+
+} // namespace engine::cpu

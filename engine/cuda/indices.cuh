@@ -1,0 +1,85 @@
+// How a thread finds its element, and reads several at once.
+#pragma once
+
+#include "cuda/kernels.h"
+
+namespace engine::cuda {
+
+// A GPU has no instruction that divides, so this multiplies by the reciprocal (Granlund and Montgomery,
+// 1994).
+class Divisor {
+public:
+    static constexpr size_t limit = size_t{1} << 31;
+
+    Divisor(size_t its_value = 1) : value(its_value) {
+        while (value < limit && (size_t{1} << shift_) < value)
+            shift_++;
+        if (value > 0 && value < limit)
+            factor_ = static_cast<uint32_t>((((size_t{1} << shift_) - value) << 32) / value + 1);
+    }
+
+    // Each returns the remainder, and leaves the quotient. For the first, both numbers are below the limit.
+    __device__ uint32_t take(uint32_t &index) const {
+        const uint32_t before = index;
+        index = (static_cast<uint32_t>(uint64_t{index} * factor_ >> 32) + index) >> shift_;
+        return before - index * static_cast<uint32_t>(value);
+    }
+    __device__ size_t take(size_t &index) const {
+        const size_t before = index;
+        if ((index | value) >= limit)
+            return before - (index = quotient(index, value)) * value;
+        auto small = static_cast<uint32_t>(index);
+        const uint32_t remainder = take(small);
+        index = small;
+        return remainder;
+    }
+    __device__ size_t remainder(size_t index) const { return take(index); }
+
+    size_t value;
+
+private:
+    __device__ __noinline__ static size_t quotient(size_t above, size_t below) { return above / below; }
+
+    uint32_t factor_ = 0, shift_ = 0;
+};
+
+struct Position {
+    size_t image, y, x, channel;
+};
+
+// Of the elements of a dense batch.
+struct Positions {
+    explicit Positions(const mpsnn_size &size)
+        : channels(size.channels), width(size.width), height(size.height) {}
+    __device__ Position operator[](size_t index) const {
+        const size_t channel = channels.take(index), x = width.take(index), y = height.take(index);
+        return {index, y, x, channel};
+    }
+
+    Divisor channels, width, height;
+};
+
+// Neighbouring floats that one instruction moves.
+template <size_t count>
+struct alignas(count * sizeof(float)) Pack {
+    __device__ static Pack at(const float *from) { return *reinterpret_cast<const Pack *>(from); }
+    __device__ void put(float *to) const { *reinterpret_cast<Pack *>(to) = *this; }
+    __device__ float &operator[](size_t lane) { return lanes[lane]; }
+    __device__ float operator[](size_t lane) const { return lanes[lane]; }
+
+    static constexpr size_t size = count;
+    float lanes[count];
+};
+using Quad = Pack<4>;
+
+// Whether arrays that start there can be taken in quads, when all their runs have a multiple of this length.
+template <class... Pointers>
+bool has_quads(size_t run, const Pointers *...starts) {
+    return run % 4 == 0 && (... && (reinterpret_cast<uintptr_t>(starts) % sizeof(Quad) == 0));
+}
+
+struct Pair {
+    float first, second;
+};
+
+} // namespace engine::cuda

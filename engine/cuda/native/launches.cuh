@@ -1,0 +1,174 @@
+// The ways in which threads share a kernel's work. The stand-in has plain loops in place of this folder.
+#pragma once
+
+#include "cuda/indices.cuh"
+
+namespace engine::cuda {
+
+constexpr unsigned block_threads = 256, warp_threads = 32, whole_warp = 0xFFFFFFFF;
+
+template <class Work>
+__global__ void __launch_bounds__(block_threads) kernel(const __grid_constant__ Work work) {
+    work();
+}
+
+template <class Work>
+void launch(size_t blocks, const Work &work, size_t shared_bytes = 0, size_t cluster = 0) {
+    if (blocks >= Divisor::limit)
+        throw std::bad_alloc();
+    if (blocks > 0)
+        recorder().launch({reinterpret_cast<const void *>(&kernel<Work>), unsigned(blocks), block_threads,
+                           unsigned(shared_bytes), unsigned(cluster)},
+                          work);
+}
+
+__device__ inline size_t thread_number() { return size_t{blockIdx.x} * block_threads + threadIdx.x; }
+
+template <class Body>
+struct Each {
+    __device__ void operator()() const {
+        if (thread_number() < count)
+            body(thread_number());
+    }
+    size_t count;
+    Body body;
+};
+
+// Calls body(index) for each index.
+template <class Body>
+void for_each(size_t count, const Body &body) {
+    launch(pieces(count, block_threads), Each<Body>{count, body});
+}
+
+// A warp, as the formulas want it. See Alone.
+struct Team {
+    __device__ double sum(double part) const {
+        for (unsigned reach = warp_threads / 2; reach > 0; reach /= 2)
+            part += __shfl_xor_sync(whole_warp, part, reach);
+        return part;
+    }
+    __device__ float maximum(float part) const {
+        for (unsigned reach = warp_threads / 2; reach > 0; reach /= 2)
+            part = fmaxf(part, __shfl_xor_sync(whole_warp, part, reach));
+        return part;
+    }
+
+    static constexpr size_t size = warp_threads;
+    size_t rank;
+};
+
+template <class Body>
+struct InTeams {
+    __device__ void operator()(size_t index) const { body(Team{index % Team::size}, index / Team::size); }
+    Body body;
+};
+
+// Calls body(team, index) for each index, on every thread of a team.
+template <class Body>
+void for_each_in_teams(size_t count, const Body &body) {
+    for_each(count * Team::size, InTeams<Body>{body});
+}
+
+// A block sums one band of the rows of `width` columns. The block that ends last adds up the bands, in a
+// fixed order.
+template <class Prepare, class Term, class Finish>
+struct ColumnSums {
+    static constexpr unsigned few = 8; // terms that are added in float32
+
+    __device__ double2 gather(double2 own) const {
+        __shared__ double2 parts[block_threads];
+        parts[threadIdx.x] = own;
+        for (unsigned half = block_threads / 2; half >= width; half /= 2) {
+            __syncthreads();
+            if (threadIdx.x < half)
+                parts[threadIdx.x] =
+                    own = {own.x + parts[threadIdx.x + half].x, own.y + parts[threadIdx.x + half].y};
+        }
+        return own;
+    }
+
+    __device__ double2 sum_band(size_t set, size_t column, size_t row, size_t end) const {
+        const auto prepared = prepare(set, column);
+        const unsigned step = layers;
+        double2 total{};
+        for (; row < end; row += few * step) {
+            Pair terms[few], sums{};
+#pragma unroll
+            for (unsigned i = 0; i < few; i++) // without a branch, so that the reads overlap
+                terms[i] = term(prepared, row + i * step < end ? row + i * step : row);
+#pragma unroll
+            for (unsigned i = 0; i < few; i++)
+                if (row + i * step < end)
+                    sums = {sums.first + terms[i].first, sums.second + terms[i].second};
+            total = {total.x + sums.first, total.y + sums.second};
+        }
+        return total;
+    }
+
+    __device__ void operator()() const {
+        const unsigned tile = blockIdx.x % tiles, band = blockIdx.x / tiles % bands,
+                       set = blockIdx.x / tiles / bands;
+        const unsigned lane = threadIdx.x % width, layer = threadIdx.x / width, strip = set * tiles + tile;
+        const size_t column = size_t{tile} * width + lane, first = band * band_rows;
+        double2 total =
+            gather(column < columns ? sum_band(set, column, first + layer, min(rows, first + band_rows))
+                                    : double2{});
+        if (bands > 1) {
+            double2 *own = partial + size_t{strip} * bands * width + lane;
+            if (layer == 0) {
+                own[band * width] = total;
+                __threadfence();
+            }
+            __syncthreads();
+            if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(counters + strip, bands - 1) == bands - 1))
+                return;
+            total = {};
+            for (unsigned other = layer; other < bands; other += few * layers) {
+                double2 parts[few];
+#pragma unroll
+                for (unsigned i = 0; i < few; i++)
+                    parts[i] =
+                        other + i * layers < bands ? __ldcg(own + (other + i * layers) * width) : double2{};
+#pragma unroll
+                for (unsigned i = 0; i < few; i++)
+                    total = {total.x + parts[i].x, total.y + parts[i].y};
+            }
+            total = gather(total);
+        }
+        if (layer == 0 && column < columns)
+            finish(size_t{set}, column, total.x, total.y);
+    }
+
+    size_t rows, columns, band_rows;
+    double2 *partial;
+    unsigned *counters;
+    unsigned width, tiles, bands, layers;
+    Prepare prepare;
+    Term term;
+    Finish finish;
+};
+
+// For each set and column, adds up the pairs term(prepare(set, column), row) of all rows, in double precision
+// but for a few at a time, and calls finish(set, column, first sum, second sum).
+template <class Prepare, class Term, class Finish>
+void sum_columns(size_t sets, size_t rows, size_t columns, const Prepare &prepare, const Term &term,
+                 const Finish &finish) {
+    // Whole cache lines are the faster to read, and narrow strips leave the last block less to add up.
+    const size_t widest = sets * rows * columns > 2 << 20 ? warp_threads : 8;
+    unsigned width = 1;
+    while (width < std::min(columns, widest))
+        width *= 2;
+    const size_t tiles = pieces(columns, width), strips = sets * tiles, round = 8 * block_threads / width;
+    const size_t most_blocks = std::min(6 * recorder().card.processors, Recorder::counter_count);
+    const size_t band_rows =
+        round * std::max<size_t>(2, pieces(pieces(rows, round),
+                                           std::max<size_t>(1, most_blocks / std::max<size_t>(1, strips))));
+    const size_t bands = std::max<size_t>(1, pieces(rows, band_rows));
+    const Scratch partial(bands > 1 ? strips * bands * width * 4 : 0);
+    launch(strips * bands, ColumnSums<Prepare, Term, Finish>{
+                               rows, columns, band_rows, reinterpret_cast<double2 *>(partial.doubles()),
+                               recorder().counters(), width, unsigned(tiles), unsigned(bands),
+                               block_threads / width, prepare, term, finish});
+}
+
+} // namespace engine::cuda

@@ -1,0 +1,199 @@
+// The few functions are declared here, so that a build needs neither library's headers.
+#include "cuda/libraries.h"
+
+#include "cuda/kernels.h"
+#include "cuda/settings.h"
+
+#include <climits>
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+#include <stdexcept>
+
+namespace engine::cuda {
+namespace {
+
+using Handle = void *;
+constexpr float one = 1, zero = 0;
+
+// Where the system finds it, or else where NVIDIA's wheels put it beside this package.
+void *load(const std::string &file, std::initializer_list<const char *> wheel_folders) {
+    if (!settings().uses_libraries)
+        return nullptr;
+    void *library = dlopen(file.c_str(), RTLD_NOW);
+    Dl_info info{};
+    dladdr(reinterpret_cast<void *>(&multiply_with_cublas), &info);
+    const std::string own = info.dli_fname ? info.dli_fname : "";
+    for (const char *folder : wheel_folders)
+        if (!library)
+            library = dlopen(
+                (own.substr(0, own.rfind('/') + 1) + "../../nvidia/" + folder + "/lib/" + file).c_str(),
+                RTLD_NOW);
+    return library;
+}
+
+void *cublas() {
+    static void *const library =
+        load("libcublas.so." + std::to_string(CUDART_VERSION / 1000), {"cu13", "cublas"});
+    return library;
+}
+
+void *cudnn() {
+    static void *const library = (cublas(), load("libcudnn.so.9", {"cudnn"})); // it needs the other
+    return library;
+}
+
+// The arguments have exactly the types of the function's parameters, with int for an enum.
+template <class... Arguments>
+bool succeeds(void *library, const char *name, Arguments... arguments) {
+    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+    return function && function(arguments...) == 0;
+}
+
+template <class... Arguments>
+void call(void *library, const char *name, Arguments... arguments) {
+    if (!succeeds(library, name, arguments...))
+        throw std::runtime_error(std::string(name) + " failed; PYMPSNN_CUDA_OFF=libraries does without it");
+}
+
+// How cuDNN knows one pass of one shape.
+struct Described {
+    Handle x = nullptr, w = nullptr, y = nullptr, convolution = nullptr;
+    std::optional<size_t> room[cudnn_ways]; // the bytes that each way works in, if it can do the pass
+};
+
+// One GPU's. Only its running work touches them.
+struct Handles {
+    Handle blas = nullptr, dnn = nullptr;
+    std::map<std::string, Described> passes;
+};
+
+Handles &handles() {
+    static std::mutex &mutex = *new std::mutex;
+    static auto &all = *new std::map<int, Handles>;
+    const std::lock_guard lock(mutex);
+    return all[recorder().card.index];
+}
+
+bool open(void *library, const char *name, Handle &handle) {
+    if (library && !handle)
+        recorder().stream->call(
+            [&](void *) { handle = succeeds(library, name, &handle) ? handle : nullptr; });
+    return handle;
+}
+
+// cuDNN's numbers for its implicit, explicit and Winograd algorithms. Its Fourier transforms round too much.
+constexpr int algorithms[3][cudnn_ways] = {{0, 1, 2, 6, 7}, {0, 1, 4, 5, -1}, {0, 1, 3, 5, -1}};
+constexpr size_t most_room = size_t{2} << 30;
+
+// cuDNN pads both sides alike, and counts in int.
+bool suits_cudnn(const ConvolutionShape &s) {
+    const mpsnn_geometry &g = s.geometry;
+    const auto fits = [](size_t source, size_t result, int64_t before, size_t kernel, size_t stride,
+                         size_t dilation) {
+        const size_t padded = source + 2 * static_cast<size_t>(before), span = extent(kernel, dilation);
+        return before >= 0 && padded < INT_MAX && stride < INT_MAX && padded >= span &&
+               (padded - span) / stride + 1 == result;
+    };
+    const mpsnn_window &k = g.window;
+    return !s.is_mirror && g.edge_mode == MPSNN_EDGE_ZERO &&
+           std::max({s.batch * elements(s.source), s.batch * elements(s.result),
+                     s.result.channels * s.patch()}) < INT_MAX &&
+           fits(s.source.width, s.result.width, g.before_x, k.kernel_width, k.stride_x, k.dilation_x) &&
+           fits(s.source.height, s.result.height, g.before_y, k.kernel_height, k.stride_y, k.dilation_y);
+}
+
+Described describe(Handle dnn, Pass pass, const ConvolutionShape &s) {
+    constexpr int float32 = 0, channels_last = 1, correlation = 1, tf32_allowed = 0, float32_only = 3;
+    const mpsnn_window &k = s.geometry.window;
+    Described d;
+    for (const auto &[tensor, size] : {std::pair(&d.x, s.source), {&d.y, s.result}}) {
+        call(cudnn(), "cudnnCreateTensorDescriptor", tensor);
+        call(cudnn(), "cudnnSetTensor4dDescriptor", *tensor, channels_last, float32, int(s.batch),
+             int(size.channels), int(size.height), int(size.width));
+    }
+    call(cudnn(), "cudnnCreateFilterDescriptor", &d.w);
+    call(cudnn(), "cudnnSetFilter4dDescriptor", d.w, float32, channels_last, int(s.result.channels),
+         int(s.inputs()), int(k.kernel_height), int(k.kernel_width));
+    call(cudnn(), "cudnnCreateConvolutionDescriptor", &d.convolution);
+    call(cudnn(), "cudnnSetConvolution2dDescriptor", d.convolution, int(s.geometry.before_y),
+         int(s.geometry.before_x), int(k.stride_y), int(k.stride_x), int(k.dilation_y), int(k.dilation_x),
+         correlation, float32);
+    call(cudnn(), "cudnnSetConvolutionGroupCount", d.convolution, int(s.groups));
+    call(cudnn(), "cudnnSetConvolutionMathType", d.convolution,
+         settings().allows_tf32 ? tf32_allowed : float32_only);
+    for (size_t way = 0; way < cudnn_ways; way++) {
+        const int algorithm = algorithms[size_t(pass)][way];
+        size_t room = 0;
+        const auto asks = [&](const char *name, Handle a, Handle b, Handle c) {
+            return succeeds(cudnn(), name, dnn, a, b, d.convolution, c, algorithm, &room);
+        };
+        if (algorithm >= 0 &&
+            (pass == Pass::Gathering ? asks("cudnnGetConvolutionForwardWorkspaceSize", d.x, d.w, d.y)
+             : pass == Pass::Scattering
+                 ? asks("cudnnGetConvolutionBackwardDataWorkspaceSize", d.w, d.y, d.x)
+                 : asks("cudnnGetConvolutionBackwardFilterWorkspaceSize", d.x, d.y, d.w)) &&
+            room <= most_room)
+            d.room[way] = room;
+    }
+    return d;
+}
+
+} // namespace
+
+bool multiply_with_cublas(const PlainProduct &p, const float *a, const float *b, float *c) {
+    constexpr int float32_only = 0, tf32_allowed = 3;
+    constexpr size_t room = 32 << 20; // what NVIDIA advises for its largest cards
+    Handle &blas = handles().blas;
+    if (std::max({p.rows, p.columns, p.depth, p.a.row, p.b.row, p.c.row}) >= INT_MAX ||
+        !open(cublas(), "cublasCreate_v2", blas))
+        return false;
+    const Scratch scratch(room / sizeof(float));
+    float *space = scratch;
+    recorder().call(key_of(p, a, b, c, space), [=](void *stream) {
+        call(cublas(), "cublasSetStream_v2", blas, stream);
+        call(cublas(), "cublasSetWorkspace_v2", blas, space, room);
+        call(cublas(), "cublasSetMathMode", blas, p.allows_tf32 ? tf32_allowed : float32_only);
+        // It goes by columns, so it is asked for the transpose.
+        if (p.groups == 1)
+            call(cublas(), "cublasSgemm_v2", blas, int(p.is_b_turned), int(p.is_a_turned), int(p.columns),
+                 int(p.rows), int(p.depth), &one, b, int(p.b.row), a, int(p.a.row), &zero, c, int(p.c.row));
+        else
+            call(cublas(), "cublasSgemmStridedBatched", blas, int(p.is_b_turned), int(p.is_a_turned),
+                 int(p.columns), int(p.rows), int(p.depth), &one, b, int(p.b.row), p.b.group, a, int(p.a.row),
+                 p.a.group, &zero, c, int(p.c.row), p.c.group, int(p.groups));
+    });
+    return true;
+}
+
+bool convolve_with_cudnn(Pass pass, size_t way, const ConvolutionShape &shape, const float *x, const float *w,
+                         const float *y) {
+    Handles &own = handles();
+    if (!suits_cudnn(shape) || !open(cudnn(), "cudnnCreate", own.dnn))
+        return false;
+    const std::string key = key_of_pass(pass, shape);
+    auto found = own.passes.find(key);
+    if (found == own.passes.end())
+        recorder().stream->call(
+            [&](void *) { found = own.passes.emplace(key, describe(own.dnn, pass, shape)).first; });
+    const Described *d = &found->second;
+    if (!d->room[way])
+        return false;
+    const size_t room = *d->room[way];
+    const Scratch scratch(pieces(room, sizeof(float)));
+    float *space = scratch;
+    const int algorithm = algorithms[size_t(pass)][way];
+    recorder().call(key_of(d, way, x, w, y, space), [=, dnn = own.dnn](void *stream) {
+        const auto run = [&](const char *name, Handle a, const float *first, Handle b, const float *second,
+                             Handle c, const float *result) {
+            call(cudnn(), name, dnn, &one, a, first, b, second, d->convolution, algorithm, space, room, &zero,
+                 c, result);
+        };
+        call(cudnn(), "cudnnSetStream", dnn, stream);
+        pass == Pass::Gathering    ? run("cudnnConvolutionForward", d->x, x, d->w, w, d->y, y)
+        : pass == Pass::Scattering ? run("cudnnConvolutionBackwardData", d->w, w, d->y, y, d->x, x)
+                                   : run("cudnnConvolutionBackwardFilter", d->x, x, d->y, y, d->w, w);
+    });
+    return true;
+}
+
+} // namespace engine::cuda

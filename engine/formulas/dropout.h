@@ -1,0 +1,35 @@
+// Which values a dropout keeps.
+#pragma once
+
+#include "formulas/random.h"
+
+namespace engine {
+
+// A mask lacks the axes that share it.
+MPSNN_SHARED inline mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image) {
+    const mpsnn_size &stride = dropout.mask_stride;
+    return {stride.width ? image.width : 1, stride.height ? image.height : 1,
+            stride.channels ? image.channels : 1};
+}
+
+// Each image of each node and encode has a stream of its own (graph question 13). The gradient and an export
+// draw the same one. `image` counts all of a graph's.
+class Mask {
+public:
+    MPSNN_SHARED Mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image)
+        : seed_(dropout.seed), stream_(((uint64_t{op} + 1) << 44) + image), keep_(dropout.keep_probability) {}
+
+    MPSNN_SHARED bool keeps(size_t index) {
+        if (index / 4 != drawn_)
+            words_ = philox(seed_, stream_, drawn_ = index / 4);
+        return unit_interval(words_[index % 4]) < keep_;
+    }
+
+private:
+    uint64_t seed_, stream_;
+    float keep_;
+    Words words_{};
+    size_t drawn_ = SIZE_MAX;
+};
+
+} // namespace engine

@@ -1,0 +1,69 @@
+// Bilinear samples at any places: those of a crop's regions, and those that a grid names. Each gives some
+// channels of one pixel of the result, from `out` on.
+#pragma once
+
+#include "backend.h"
+#include "formulas/sampling.h"
+#include "range.h"
+
+namespace engine {
+
+// The two neighbours of a position on one axis.
+struct Neighbours {
+    MPSNN_SHARED Neighbours(double position, uint64_t extent, uint32_t edge_mode) {
+        const auto length = static_cast<int64_t>(extent);
+        // Further out, both edge modes read the same.
+        const double near = std::fmin(std::fmax(position, -1.0), static_cast<double>(length)),
+                     first = std::floor(near);
+        weights[1] = static_cast<float>(near - first);
+        weights[0] = 1 - weights[1];
+        for (int64_t i = 0; i < 2; i++)
+            at[i] = weights[i] == 0 ? -1 : edge_position(edge_mode, static_cast<int64_t>(first) + i, length);
+    }
+
+    int64_t at[2]; // -1 reads nothing, so that no infinity spreads
+    float weights[2];
+};
+
+MPSNN_SHARED inline void sample(const float *image, const mpsnn_size &size, uint32_t edge_mode, double x,
+                                double y, Range channels, float *out) {
+    const bool is_nowhere = x != x || y != y;
+    for (size_t c = 0; c < channels.size(); c++)
+        out[c] = is_nowhere ? NAN : 0.0f;
+    if (is_nowhere)
+        return;
+    const Neighbours across(x, size.width, edge_mode), down(y, size.height, edge_mode);
+    for (size_t i = 0; i < 2; i++)
+        for (size_t j = 0; j < 2; j++) {
+            if (down.at[i] < 0 || across.at[j] < 0)
+                continue;
+            const float weight = down.weights[i] * across.weights[j];
+            const float *pixel = image +
+                                 (size_t(down.at[i]) * size.width + size_t(across.at[j])) * size.channels +
+                                 channels.begin;
+            for (size_t c = 0; c < channels.size(); c++)
+                out[c] += weight * pixel[c];
+        }
+}
+
+// The images of the regions, each `width` by `height`, lie one below the other.
+MPSNN_SHARED inline void crop_pixel(const float *image, const mpsnn_size &size, const float *regions,
+                                    size_t width, size_t height, size_t column, size_t row, Range channels,
+                                    float *out) {
+    const float *region = regions + 4 * (row / height);
+    sample(image, size, MPSNN_EDGE_ZERO, cropped_position(column, width, region[0], region[2], size.width),
+           cropped_position(row % height, height, region[1], region[3], size.height), channels, out);
+}
+
+// The geometry has the primary's offset, negated, and its edge mode. `place` is the grid's pixel.
+MPSNN_SHARED inline void grid_pixel(const float *image, const mpsnn_size &size, const mpsnn_geometry &g,
+                                    bool displaces, const float *place, size_t column, size_t row,
+                                    Range channels, float *out) {
+    const auto moved = [&](float coordinate, size_t own, int64_t before) {
+        return coordinate + static_cast<double>(static_cast<int64_t>(displaces ? own : 0) - before);
+    };
+    sample(image, size, g.edge_mode, moved(place[0], column, g.before_x), moved(place[1], row, g.before_y),
+           channels, out);
+}
+
+} // namespace engine

@@ -1,0 +1,48 @@
+// Softmax over one pixel's channels, or one row. A result may replace a source.
+#pragma once
+
+#include "formats.h"
+
+#include <cmath>
+
+namespace engine {
+
+// The threads that share a pixel each take every `size`th channel from `rank` on. The CPU gives it one.
+struct Alone {
+    static constexpr size_t rank = 0, size = 1;
+    MPSNN_SHARED double sum(double part) const { return part; }
+    MPSNN_SHARED float maximum(float part) const { return part; }
+};
+
+template <class Team>
+MPSNN_SHARED void soft_max(const Team &team, bool is_log, const float *x, float *y, size_t channels) {
+    float top = -INFINITY;
+    for (size_t c = team.rank; c < channels; c += team.size)
+        top = x[c] > top ? x[c] : top;
+    top = team.maximum(top);
+    double total = 0;
+    for (size_t c = team.rank; c < channels; c += team.size) {
+        const float below = x[c] - top, share = std::exp(below);
+        total += share;
+        y[c] = is_log ? below : share;
+    }
+    total = team.sum(total);
+    const auto divisor = static_cast<float>(is_log ? std::log(total) : total);
+    for (size_t c = team.rank; c < channels; c += team.size)
+        y[c] = is_log ? y[c] - divisor : y[c] / divisor;
+}
+
+// It takes the forward result. The logarithm's is the true derivative, not the formula in Apple's header
+// (recurrent question 17).
+template <class Team>
+MPSNN_SHARED void soft_max_gradient(const Team &team, bool is_log, const float *y, const float *dy, float *dx,
+                                    size_t channels) {
+    double total = 0;
+    for (size_t c = team.rank; c < channels; c += team.size)
+        total += is_log ? dy[c] : dy[c] * y[c];
+    const auto sum = static_cast<float>(team.sum(total));
+    for (size_t c = team.rank; c < channels; c += team.size)
+        dx[c] = is_log ? dy[c] - std::exp(y[c]) * sum : y[c] * (dy[c] - sum);
+}
+
+} // namespace engine

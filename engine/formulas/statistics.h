@@ -1,0 +1,144 @@
+// The statistics of a normalization, and the terms that follow from them.
+#pragma once
+
+#include "range.h"
+
+#include <cmath>
+
+namespace engine {
+
+// (x - centre) * scale + offset, and with a gradient also (dy - dy_centre) * dy_scale.
+struct Affine {
+    float *centre, *scale, *offset, *dy_centre, *dy_scale;
+};
+
+// For each channel, the sums of d and of d * (x - centre), where d is dy, or else x - centre too.
+struct Sums {
+    const double *first, *second;
+};
+
+MPSNN_SHARED inline double inverse_deviation(double variance, float epsilon) {
+    return 1 / std::sqrt(variance + epsilon);
+}
+
+// Moments about the mean of a few pixels lose nothing to a large mean, and are 0 for a constant.
+MPSNN_SHARED inline float guessed_mean(const float *channel, size_t pixels, size_t channels) {
+    constexpr size_t samples = 8;
+    double total = 0;
+    for (size_t i = 0; i < samples; i++)
+        total += channel[pixels * (1 + 11 * i) / (11 * samples + 1) * channels];
+    return static_cast<float>(total / samples);
+}
+
+// A ReLU after a normalization passes no gradient below this. Half precision rounds the smallest negative
+// numbers to a zero, which passes.
+inline float gate_limit(uint32_t format) { return format == MPSNN_FORMAT_FLOAT16 ? -0x1p-25f : 0; }
+
+// Of some channels of one set of pixels. Every array starts at channel 0.
+struct Statistics {
+    // The means hold the centres of the sums. The variance divides by the count (graph question 10).
+    MPSNN_SHARED void take(Sums sums, size_t pixels) const {
+        const auto count = static_cast<double>(pixels);
+        for (size_t c = channels.begin; c < channels.end; c++) {
+            const double shift = sums.first[c] / count;
+            means[c] += shift;
+            variances[c] = std::max(sums.second[c] / count - shift * shift, 0.0);
+        }
+        for (size_t start = channels.begin; group > 1 && start < channels.end; start += group) {
+            const double centre = group_mean(start, [&](size_t c) { return means[c]; });
+            const double spread = group_mean(
+                start, [&](size_t c) { return variances[c] + (means[c] - centre) * (means[c] - centre); });
+            for (size_t c = start; c < start + group; c++) {
+                means[c] = centre;
+                variances[c] = spread;
+            }
+        }
+    }
+
+    // These are of `count` pixels, and from now on of the part's too.
+    MPSNN_SHARED void merge(double count, const Statistics &part, double its_count) const {
+        const double share = its_count / (count + its_count);
+        for (size_t c = channels.begin; c < channels.end; c++) {
+            const double mean = count > 0 ? means[c] : 0, variance = count > 0 ? variances[c] : 0;
+            const double shift = part.means[c] - mean;
+            means[c] = mean + share * shift;
+            variances[c] = (1 - share) * (variance + share * shift * shift) + share * part.variances[c];
+        }
+    }
+
+    // The exact values stand, unless the user has written others where show() put them.
+    MPSNN_SHARED void reconcile(const float *shown_means, const float *shown_variances) const {
+        for (size_t c = channels.begin; shown_means && c < channels.end; c++) {
+            if (static_cast<float>(means[c]) != shown_means[c])
+                means[c] = shown_means[c];
+            if (static_cast<float>(variances[c]) != shown_variances[c])
+                variances[c] = shown_variances[c];
+        }
+    }
+
+    MPSNN_SHARED void set_forward_terms(const Affine &terms, const float *gamma, const float *beta) const {
+        for (size_t c = channels.begin; c < channels.end; c++)
+            set_terms(terms, c, gamma[c] * inverse_deviation(variances[c], epsilon), beta[c]);
+    }
+
+    // With g = gamma dy and n the normalized source, dx = (g - mean(g) - n mean(g n)) / deviation. The sums
+    // are over `count` pixels. With 0 the statistics are constants (graph question 11).
+    MPSNN_SHARED void set_gradient_terms(const Affine &terms, const float *gamma, Sums sums,
+                                         double count) const {
+        for (size_t start = channels.begin; start < channels.end; start += group) {
+            const double inverse = inverse_deviation(variances[start], epsilon);
+            for (size_t c = start; c < start + group; c++) {
+                terms.dy_scale[c] = static_cast<float>(gamma[c] * inverse);
+                terms.centre[c] = terms.scale[c] = terms.offset[c] = terms.dy_centre[c] = 0;
+            }
+            if (count == 0)
+                continue;
+            const double level =
+                group_mean(start, [&](size_t c) { return gamma[c] * sums.first[c]; }) / count;
+            const double slope =
+                group_mean(start, [&](size_t c) { return gamma[c] * sums.second[c]; }) / count;
+            for (size_t c = start; c < start + group; c++) {
+                // Centring dy first keeps the cancellation exact where a tiny deviation would magnify it.
+                terms.dy_centre[c] = static_cast<float>(sums.first[c] / count);
+                set_terms(terms, c, -slope * inverse * inverse * inverse,
+                          (double{gamma[c]} * terms.dy_centre[c] - level) * inverse);
+            }
+        }
+    }
+
+    // Each fills two parts of a state, unless they are null.
+    MPSNN_SHARED void show(float *shown_means, float *shown_variances) const {
+        for (size_t c = channels.begin; shown_means && c < channels.end; c++) {
+            shown_means[c] = static_cast<float>(means[c]);
+            shown_variances[c] = static_cast<float>(variances[c]);
+        }
+    }
+    MPSNN_SHARED void show_gradients(float *for_gamma, float *for_beta, Sums sums) const {
+        for (size_t c = channels.begin; for_gamma && c < channels.end; c++) {
+            for_gamma[c] = static_cast<float>(sums.second[c] * inverse_deviation(variances[c], epsilon));
+            for_beta[c] = static_cast<float>(sums.first[c]);
+        }
+    }
+
+    template <class Term>
+    MPSNN_SHARED double group_mean(size_t start, const Term &term) const {
+        double total = 0;
+        for (size_t c = start; c < start + group; c++)
+            total += term(c);
+        return total / static_cast<double>(group);
+    }
+
+    // What the mean loses in float32 goes into the offset.
+    MPSNN_SHARED void set_terms(const Affine &terms, size_t c, double scale, double offset) const {
+        terms.centre[c] = static_cast<float>(means[c]);
+        terms.scale[c] = static_cast<float>(scale);
+        terms.offset[c] = static_cast<float>(offset + (terms.centre[c] - means[c]) * scale);
+    }
+
+    double *means, *variances;
+    Range channels; // whole groups
+    size_t group;   // how many channels share statistics
+    float epsilon;
+};
+
+} // namespace engine
