@@ -2,6 +2,7 @@ import argparse
 import json
 import math
 import os
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ AVX2_ONLY = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 AVX2_NOTICE = "PyTorch is limited to AVX2 too. ONNX Runtime cannot be, and uses AVX-512 if the processor has it."
-SECONDS = {"workloads": 4, "sweep": 0.16, "limits": 1.5}
+SECONDS = {"workloads": 4, "cuda": 1, "sweep": 0.16, "limits": 1.5}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -25,11 +26,13 @@ def make_parser() -> argparse.ArgumentParser:
     add_part = partial(parts.add_argument, dest="part", action="store_const", default="workloads")
     add_part("--sweep", const="sweep", help="time single layers of many shapes, and not the workloads")
     add_part("--limits", const="limits", help="measure memory, half precision, threads, idleness, growth and kernels")
+    add_part("--cuda", const="cuda", help="time the workloads of a GPU, beside PyTorch on the same one")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     add("--threads", type=int, default=cores, help="for both sides (default: %(default)s)")
     defaults = ", ".join(f"{seconds} for the {part}" for part, seconds in SECONDS.items())
     add("--seconds", type=float, help=f"for each contender (default: {defaults})")
     add("--avx2", action="store_true", help="limit us and PyTorch to AVX2; ONNX Runtime has no such setting")
+    add("--tf32", action="store_true", help="with --cuda: allow both sides TF32")
     add("--alone", action="store_true", help="run only our side, without a pause, as for a profiler")
     add("--half", action="store_true", help="with --alone: give a workload's graph its default, half precision")
     add("--numpy", action="store_true", help="with --sweep: each step of a layer goes from NumPy to NumPy")
@@ -46,6 +49,8 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
         parser.error("--threads and --seconds must be above 0")
     if options.numpy and (options.part != "sweep" or options.alone):
         parser.error("--numpy needs --sweep, without --alone; the workloads always pay for NumPy")
+    if options.tf32 and options.part != "cuda":
+        parser.error("--tf32 needs --cuda")
     if options.half and not options.alone:
         parser.error("--half needs --alone, since the peers compute in float32")
     if options.alone and (options.json or options.chart or options.part == "limits"):
@@ -63,14 +68,19 @@ def main() -> None:
     options = parse(parser)
     part, threads, seconds = options.part, options.threads, options.seconds
     os.environ.update({"PYMPSNN_THREADS": str(threads)} | (AVX2_ONLY if options.avx2 else {}))
+    if part == "cuda":
+        os.environ.update(PYMPSNN_DEVICE="cuda", PYMPSNN_TF32=str(int(options.tf32)))
+    elif sys.platform != "darwin":
+        os.environ.update(PYMPSNN_DEVICE="cpu")
 
     import pympsnn as mps
     from pympsnn.examples.layers import Format
 
-    from . import chart, limits, report, sweep
+    from . import chart, gpu, limits, report, sweep
     from .catalog import WORKLOADS
 
-    known = {"workloads": list(WORKLOADS), "sweep": sweep.CASES, "limits": list(limits.CASES)}[part]
+    workloads = gpu.WORKLOADS if part == "cuda" else WORKLOADS
+    known = {"sweep": sweep.CASES, "limits": list(limits.CASES)}.get(part, list(workloads))
     if unknown := [name for name in options.names if not any(name in case for case in known)]:
         parser.error(f"there is no {', '.join(unknown)} in the {part}; choose from {', '.join(known)}")
     cases = list(dict.fromkeys(case for name in options.names or [""] for case in known if name in case))
@@ -82,13 +92,15 @@ def main() -> None:
     if options.alone:
         format = Format.FLOAT16 if options.half else Format.FLOAT32
         for case in cases:
-            ours = sweep.make_ours(device, case) if part == "sweep" else WORKLOADS[case].make_ours(device, format, 1)
+            ours = sweep.make_ours(device, case) if part == "sweep" else workloads[case].make_ours(device, format, 1)
             print(f"{case:<31}{Spread.of(take_turn(ours.step, seconds))} ms")
         return
     if options.avx2:
         print(AVX2_NOTICE)
     if part == "limits":
         results |= limits.run(cases, threads, seconds)
+    elif part == "cuda":
+        results |= gpu.run(device, cases, seconds, allows_tf32=options.tf32)
     elif part == "sweep":
         results |= sweep.run(device, cases, threads, seconds, copies=options.numpy)
     else:

@@ -62,7 +62,7 @@ def vgg_training(layout: Any) -> Training:
 TRAININGS: dict[str, Callable[[Any], Training]] = {"digits_train": digits_training, "vgg_bn_train": vgg_training}
 
 
-def match_digits(ours: digits.Training, trainings: list[Training]) -> None:
+def match_digits(ours: digits.Training, trainings: list[Training], tolerance: float = 1e-3) -> None:
     """The two sides drop different units, so they are compared without dropout."""
     pixels, _ = next(digits.batches(BATCH_SIZE))
     for theirs in trainings:
@@ -70,7 +70,7 @@ def match_digits(ours: digits.Training, trainings: list[Training]) -> None:
         for parameter, values in zip(theirs.network.parameters(), arrays, strict=True):
             load(parameter, values)
         chances = theirs.network.eval()(images(pixels, theirs.layout)).softmax(1).detach().numpy()
-        assert_same_work(digits.logarithm(ours.chances(pixels)), digits.logarithm(chances))
+        assert_same_work(digits.logarithm(ours.chances(pixels)), digits.logarithm(chances), tolerance)
         theirs.network.train()
 
 

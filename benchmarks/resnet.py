@@ -1,10 +1,16 @@
-"""Our side of ResNet-18, which classifies."""
+"""Our side of ResNet-18, which classifies or trains."""
+
+import itertools
 
 import numpy as np
 
 import pympsnn as mps
 from pympsnn.examples import resnet_model
 from pympsnn.examples.layers import Floats, Format
+
+from .digits import RATE, Batches
+
+TRAINING_BATCH, CLASSES = 64, 1000
 
 
 def random_tensors(rng: np.random.Generator) -> resnet_model.Tensors:
@@ -14,7 +20,7 @@ def random_tensors(rng: np.random.Generator) -> resnet_model.Tensors:
         values = rng.normal(size=shape) / np.sqrt(np.prod(shape[1:])) if shape[1:] else rng.uniform(0.5, 1, shape)
         return values.astype(np.float32)
 
-    return {name: draw(shape) for name, shape in resnet_model.tensor_shapes(1000).items()}
+    return {name: draw(shape) for name, shape in resnet_model.tensor_shapes(CLASSES).items()}
 
 
 class Inference:
@@ -25,3 +31,21 @@ class Inference:
 
     def step(self) -> Floats:
         return self.predictor.logits(self.pixels)
+
+
+def batches(size: int) -> Batches:
+    rng = np.random.default_rng(0)
+    pictures = rng.standard_normal((2, size, 224, 224, 3), np.float32)
+    return zip(itertools.cycle(pictures), itertools.cycle(rng.integers(CLASSES, size=(509, size))))
+
+
+class Training:
+    def __init__(self, device: mps.MTLDevice, format: Format, scale: int) -> None:
+        self.tensors = random_tensors(np.random.default_rng(0))
+        network = resnet_model.ResNet(device, self.tensors, format, lambda _: mps.MPSNNOptimizerAdam(device, RATE))
+        self.trainer = resnet_model.Trainer(device, network.make_nodes(), format, scale * TRAINING_BATCH)
+        self.feed, self.one_hot = batches(scale * TRAINING_BATCH), np.eye(CLASSES, dtype=np.float32)
+
+    def step(self) -> float:
+        pixels, classes = next(self.feed)
+        return self.trainer.step(pixels, self.one_hot[classes])

@@ -12,8 +12,8 @@ Step = Callable[[], object]
 Settings = dict[str, Step]
 
 
-def assert_same_work(ours: ArrayLike, theirs: ArrayLike) -> None:
-    """The two sides' results agree, to a thousandth of the largest value."""
+def assert_same_work(ours: ArrayLike, theirs: ArrayLike, tolerance: float = 1e-3) -> None:
+    """The two sides' results agree, to this share of the largest value."""
     largest = np.abs(theirs).max()
     assert 0 < largest < np.inf, f"the peer's largest value is {largest}, so agreeing would prove nothing"
-    np.testing.assert_allclose(np.ravel(ours), np.ravel(theirs), rtol=0, atol=1e-3 * largest)
+    np.testing.assert_allclose(np.ravel(ours), np.ravel(theirs), rtol=0, atol=tolerance * largest)

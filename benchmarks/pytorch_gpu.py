@@ -1,0 +1,127 @@
+"""PyTorch's side on a GPU. Like ours, a step uploads its NumPy batch and waits for a result."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import torch
+
+from pympsnn.examples import resnet_model
+
+from . import digits, pytorch, pytorch_recurrent, resnet
+from .workload import Settings, Step, assert_same_work
+
+nn = torch.nn
+
+
+class Job(NamedTuple):
+    feed: Iterator[Sequence[Any]]  # the arrays of each step
+    compute: Callable[..., Any]  # from their tensors to the one that is read
+
+    def eager(self) -> Any:
+        return self.compute(*(torch.from_numpy(array).cuda() for array in next(self.feed))).cpu().numpy()
+
+    def as_graph(self) -> Step:
+        held = [torch.from_numpy(array).cuda() for array in next(self.feed)]
+        with torch.cuda.stream(torch.cuda.Stream()):  # as capture wants its warm-up
+            for _ in range(3):
+                self.compute(*held)
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = self.compute(*held)
+
+        def step() -> Any:
+            for tensor, array in zip(held, next(self.feed), strict=True):
+                tensor.copy_(torch.from_numpy(array))
+            graph.replay()
+            return result.cpu().numpy()
+
+        return step
+
+
+class ResNet(nn.Module):  # type: ignore[misc, name-defined]
+    def __init__(self, tensors: resnet_model.Tensors) -> None:
+        super().__init__()
+        self.units, self.head = nn.ModuleList(), nn.Linear(resnet_model.STAGES[-1], resnet.CLASSES)
+        for unit in resnet_model.UNITS:
+            outputs, inputs, side, _ = unit.shape
+            convolution = nn.Conv2d(inputs, outputs, side, unit.stride, side // 2, bias=False)
+            normalization = nn.BatchNorm2d(outputs)
+            pytorch.load(convolution.weight, tensors[f"{unit.convolution}.weight"])
+            for part in resnet_model.NORMALIZATION_PARTS:
+                pytorch.load(getattr(normalization, part), tensors[f"{unit.normalization}.{part}"])
+            self.units.append(nn.Sequential(convolution, normalization))
+        for part in ("weight", "bias"):
+            pytorch.load(getattr(self.head, part), tensors[f"fc.{part}"])
+        self.named = dict(zip(resnet_model.UNITS, self.units, strict=True))
+
+    def forward(self, x: Any) -> Any:
+        unit = self.named
+        x = nn.functional.max_pool2d(unit[resnet_model.STEM](x).relu_(), 3, 2, 1)
+        for first, second, shortcut in resnet_model.BLOCKS:
+            x = (unit[second](unit[first](x).relu_()) + (unit[shortcut](x) if shortcut else x)).relu_()
+        return self.head(x.mean((2, 3)))
+
+
+def arranged(pixels: Any, layout: Any) -> Any:
+    return pixels.permute(0, 3, 1, 2).contiguous(memory_format=layout)
+
+
+def training(network: Any, feed: digits.Batches, layout: Any, *, is_captured: bool) -> Job:
+    network = network.to("cuda", memory_format=layout)
+    optimizer = torch.optim.Adam(network.parameters(), digits.RATE, fused=True, capturable=is_captured)
+
+    def compute(pixels: Any, classes: Any) -> Any:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(network(arranged(pixels, layout)), classes)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return Job(feed, compute)
+
+
+def image_job(name: str, ours: Any, layout: Any, *, is_captured: bool) -> Job:
+    if name in pytorch.TRAININGS:
+        theirs = pytorch.TRAININGS[name](layout)
+        return training(theirs.network, theirs.feed, layout, is_captured=is_captured)
+    if name == "resnet18_train":
+        return training(ResNet(ours.tensors), resnet.batches(resnet.TRAINING_BATCH), layout, is_captured=is_captured)
+    network = ResNet(ours.tensors).eval().to("cuda", memory_format=layout)
+    return Job(repeat([ours.pixels]), torch.inference_mode()(lambda pixels: network(arranged(pixels, layout))))
+
+
+def recurrent_job(ours: Any) -> Job:
+    theirs = pytorch_recurrent.Layer(ours, uses_onednn=False)
+    layer = theirs.layer.cuda()
+    weights = [parameter for parameter in layer.parameters() if parameter.requires_grad]
+
+    def compute(batch: Any, incoming: Any) -> Any:
+        x = batch.detach().requires_grad_()
+        return torch.autograd.grad(layer(x)[0], [x, *weights], incoming)[0]
+
+    return Job(repeat([ours.batch, ours.incoming]), compute)
+
+
+def settings(name: str, ours: Any, *, allows_tf32: bool) -> tuple[Settings, Settings]:
+    """The eager steps and those of CUDA graphs. Ours, which must be new, is checked to give the same results."""
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allows_tf32
+    torch.backends.cudnn.benchmark = True
+    if name in ("lstm_train", "gru_train"):
+        pytorch_recurrent.settings(ours)  # for its check
+        return {"eager": recurrent_job(ours).eager}, {"graph": recurrent_job(ours).as_graph()}
+    jobs = {setting: image_job(name, ours, layout, is_captured=False) for setting, layout in pytorch.LAYOUTS.items()}
+    tolerance = 1e-2 if allows_tf32 else 1e-3
+    if name == "digits_train":
+        pytorch.match_digits(ours, [pytorch.digits_training(torch.contiguous_format)], tolerance)
+    else:
+        first, updated = ours.step(), ours.step()
+        for job in jobs.values():
+            assert_same_work(first, job.eager(), tolerance)
+            assert_same_work(updated, job.eager(), 1e-2)  # the two Adams treat epsilon differently
+    graphs = {
+        f"graph, {setting}": image_job(name, ours, layout, is_captured=True).as_graph()
+        for setting, layout in pytorch.LAYOUTS.items()
+    }
+    return {setting: job.eager for setting, job in jobs.items()}, graphs
