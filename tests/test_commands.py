@@ -319,9 +319,10 @@ SETUP = """
 import numpy as np, pympsnn as mps
 device = mps.MTLCreateSystemDefaultDevice()
 queue, kernel = device.new_command_queue(), mps.MPSMatrixRandomPhilox(device)
-vector = mps.MPSVector(device, mps.MPSVectorDescriptor(1 << 20, mps.MPSDataType.UINT32))
+descriptor = mps.MPSVectorDescriptor(1 << 20, mps.MPSDataType.UINT32)
+vector = mps.MPSVector(device, descriptor)
 
-def start(handler=lambda commands: None):
+def start(handler=lambda commands: None, vector=vector):
     commands = queue.command_buffer()
     kernel.encode(commands, vector)
     commands.add_completed_handler(handler)
@@ -334,7 +335,9 @@ def test_a_process_may_exit_with_work_in_flight():
     code = """
 start(lambda commands: 1 / 0)
 start().wait_until_completed()
-held = [start(lambda commands: vector.numpy()) for _ in range(20)]
+# A vector each: a handler cannot read one that the next buffer, still uncommitted, is to write.
+vectors = [mps.MPSVector(device, descriptor) for _ in range(20)]
+held = [start(lambda commands, own=own: own.numpy(), own) for own in vectors]
 unfinished = queue.command_buffer()
 temporary = mps.MPSTemporaryVector(unfinished, mps.MPSVectorDescriptor(3))
 raise SystemExit(7)
