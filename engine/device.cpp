@@ -33,7 +33,11 @@ bool Device::is_running_work() { return innermost && innermost->runs_work_; }
 
 #if !MPSNN_HAS_CUDA
 cuda::Search cuda::find_devices() {
+#ifdef __APPLE__
+    return {{}, "a build for macOS has no CUDA kernels"};
+#else
     return {{}, "this build has no CUDA kernels; install pympsnn from source where nvcc is on PATH"};
+#endif
 }
 #endif
 

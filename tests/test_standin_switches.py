@@ -146,7 +146,8 @@ def test_metal_by_name_never_falls_back():
 def test_a_c_caller_hears_of_the_fallback_once():
     code = "from pympsnn.capi import *\nfor _ in 'ab': check(lib.mpsnn_device_preferred(0, ffi.new('uint64_t *')))"
     child = run_python("-c", code, METAL_STANDIN="no-device", PYMPSNN_BACKEND=None)
-    assert child.stderr == "libmpsnn: using the portable engine. Metal is unusable: it found no device\n"
+    (line,) = child.stderr.splitlines()
+    assert line.startswith("libmpsnn: using the portable engine. Metal is unusable: it found no device; the device is ")
 
 
 def test_objects_of_two_devices_do_not_mix():
