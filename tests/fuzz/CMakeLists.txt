@@ -10,7 +10,8 @@ if(CMAKE_CXX_FLAGS MATCHES -fsanitize=address)
   # would also take many minutes to optimize.
   file(GLOB loops ${PROJECT_SOURCE_DIR}/engine/cpu/isa_*.cpp)
   set_source_files_properties(${loops} TARGET_DIRECTORY mpsnn_engine
-                              PROPERTIES COMPILE_OPTIONS "-fno-sanitize-coverage=${counters};-O0")
+                              PROPERTIES COMPILE_OPTIONS "-fno-sanitize-coverage=${counters};-O0"
+                                         SKIP_PRECOMPILE_HEADERS ON)
   # How long a thread spins says nothing of the input.
   set_source_files_properties(${PROJECT_SOURCE_DIR}/engine/cpu/threads.cpp TARGET_DIRECTORY mpsnn_engine
                               PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=${counters})
