@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FLOAT32 = mps.MPSImageFeatureChannelFormat.FLOAT32
 # The tests of memory and of long chains then run at full length, which takes minutes.
 LONG = bool(os.environ.get("PYMPSNN_TEST_LONG"))
+SANITIZED = "ASAN_OPTIONS" in os.environ
 
 # `./build.sh check-metal` names the stand-in's library here.
 STANDIN = ctypes.CDLL(path) if (path := os.environ.get("METAL_STANDIN_LIBRARY")) else None

@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from support import needs_cpu, needs_standin, run_code, run_python
+from support import SANITIZED, needs_cpu, needs_standin, run_code, run_python
 
 SETUP = """
 import ctypes, os, signal, sys, threading, time, traceback
@@ -155,6 +155,7 @@ def test_a_child_trains_on_a_queue_that_other_threads_were_using():
 
 
 @needs_standin
+@pytest.mark.skipif(SANITIZED, reason="a fork beside a busy thread can leave AddressSanitizer's allocator locked")
 def test_on_metal_a_child_is_refused_and_may_still_exit():
     run("""
         counter = Counter(device)

@@ -2,7 +2,7 @@ import os
 import textwrap
 
 import pytest
-from support import LONG, STANDIN, run_code
+from support import LONG, SANITIZED, STANDIN, run_code
 
 # Each defines step(commands), which returns something to read once the command buffer has run.
 GRAPH = """
@@ -39,7 +39,7 @@ RECURRENT = """
 """
 
 
-@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="AddressSanitizer holds freed memory back")
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer holds freed memory back")
 @pytest.mark.parametrize(
     ("model", "steps"), [(GRAPH, 10_000), (CALLBACKS, 3000), (RECURRENT, 4000)], ids=["graph", "callbacks", "recurrent"]
 )
