@@ -3,6 +3,7 @@
 A spoilt step has a learning rate of 0. So however much of it ran, the model must then learn as an unharmed one does.
 """
 
+import contextlib
 import ctypes
 import gc
 import itertools
@@ -126,6 +127,29 @@ def sweep(next_model, failures, check, **options):
             break
     assert result is not None
     return errors
+
+
+def sweep_commits(method, failures):
+    """A spoilt commit leaves its buffer whole and open, or else on the way to an end. Returns how many stayed open."""
+    model, still_open = LSTM(), 0
+    expected = model.step(0)
+    for passes in itertools.count():
+        commands = mps.MPSCommandBuffer(model.queue)
+        root, result = commands.root_command_buffer, model.encode(commands)
+        temporary = mps.MPSTemporaryVector(commands, mps.MPSVectorDescriptor(1, mps.MPSDataType.FLOAT32))
+        ALLOCATOR.fail_allocations(passes, failures)
+        with contextlib.suppress(mps.MPSMemoryError):
+            getattr(commands, method)()
+        has_failed = ALLOCATOR.stop_failing_allocations() > 0
+        if root.status == mps.MTLCommandBufferStatus.NOT_ENQUEUED:
+            still_open += 1
+            assert temporary.read_count == 1
+            model.encode(commands)
+            getattr(commands, method)()
+        root.wait_until_completed()
+        assert isinstance(root.error, MemoryError) or np.array_equal(result.numpy(), expected)
+        if not has_failed:
+            return still_open
 
 
 def in_use():

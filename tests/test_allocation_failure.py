@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, needs_cpu, run_python
+from support import ROOT, needs_cpu, run_code, run_python
 
 pytestmark = [needs_cpu, pytest.mark.skipif(sys.platform != "linux", reason="the failing allocator needs Linux")]
 
@@ -28,3 +28,10 @@ def test_a_step_survives_each_failure(allocator, model):
     first, later, while_running = map(int, child.stdout.split())
     assert first > later > 100
     assert while_running > 0
+
+
+@pytest.mark.parametrize("failures", [1, 2**60])
+@pytest.mark.parametrize("method", ["commit", "commit_and_continue"])
+def test_a_commit_that_is_refused_can_be_tried_again(allocator, method, failures):
+    code = f"import starved_training; print(starved_training.sweep_commits({method!r}, {failures}))"
+    assert int(run_code(code, timeout=60, LD_PRELOAD=allocator)) > 0

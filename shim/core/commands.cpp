@@ -140,6 +140,7 @@ void Commands::require_idle() const {
 
 void Commands::commit() {
     require_committable();
+    Submission::take_ticket(submission);
     scope->end_all();
     Submission::commit(submission, Native(std::move(native)), false);
 }
@@ -148,6 +149,7 @@ Ref<Commands> Commands::commit_and_continue() {
     make_room(*queue->traffic);
     require_committable();
     auto next = std::make_shared<Commands>(queue, nullptr);
+    Submission::take_ticket(submission);
     next->scope = std::move(scope);
     next->native = Submission::commit(submission, Native(std::move(native)), true);
     if (!next->native)

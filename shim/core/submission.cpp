@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 #include <map>
 #include <pthread.h>
 #include <utility>
@@ -133,10 +134,13 @@ void Submission::abandon() {
     handlers.clear();
 }
 
-Native Submission::commit(const Ref<Submission> &self, const Native &commands, bool continues) {
+void Submission::take_ticket(const Ref<Submission> &self) {
     self->ticket_ = guarded([&] {
         return shared.in_flight.emplace(reinterpret_cast<void *>(++shared.tickets), self).first->first;
     });
+}
+
+Native Submission::commit(const Ref<Submission> &self, const Native &commands, bool continues) {
     self->may_finish_anywhere_ = self->handlers.empty();
     self->stage_ = Stage::Committed;
     self->traffic_->committed++;
@@ -146,8 +150,9 @@ Native Submission::commit(const Ref<Submission> &self, const Native &commands, b
     const mpsnn_status status =
         backend().commands_commit(commands.get(), complete, self->ticket_, continues ? &next : nullptr);
     if (status != MPSNN_OK) {
-        const std::string message = backend().last_error();
-        complete(self->ticket_, status, message.c_str(), 0, 0);
+        char message[1024]; // no allocation may fail here, or the buffer would never finish
+        std::snprintf(message, sizeof message, "%s", backend().last_error());
+        complete(self->ticket_, status, message, 0, 0);
         fail(status, message);
     }
     return adopt(next);

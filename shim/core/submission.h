@@ -70,7 +70,9 @@ public:
     void abandon();
     // Throws `update_failure`, once.
     void report_update_failure();
-    // Returns the buffer that follows, if one is wanted.
+    // The one step of a commit that may fail and leave the buffer open, so it comes before any change.
+    static void take_ticket(const Ref<Submission> &self);
+    // Follows `take_ticket`. Returns the buffer that follows, if one is wanted.
     static Native commit(const Ref<Submission> &self, const Native &commands, bool continues);
 
     // Only while open.
