@@ -20,9 +20,9 @@ run_fuzzer() {
     local program=build/$1/tests/fuzz/fuzz_calls log=$fuzz_folder/calls.log
     shift
     # The fuzzer looks for leaks after each input itself, which is faster than libFuzzer's way.
-    "$program" -timeout=120 -rss_limit_mb=3000 -detect_leaks=0 -max_len=4000 -len_control=0 \
+    UBSAN_OPTIONS=print_stacktrace=1 "$program" -timeout=120 -rss_limit_mb=3000 -detect_leaks=0 -max_len=4000 -len_control=0 \
         -artifact_prefix="$fuzz_folder/" "$@" 2>"$log" && return
-    tail -n 80 "$log" >&2
+    grep -v '^#[0-9]' "$log" | tail -n 80 >&2 # without the lines of progress
     die "the fuzzer of C calls has a finding; $program FILE repeats it, and FUZZ_VERBOSE=1 shows each refusal"
 }
 
