@@ -265,8 +265,10 @@ def test_states_that_do_not_fit(device, commands, rng):
         mps.MPSCNNPoolingMaxGradient(device, 1, 1, 1, 1).encode(commands, y, x, state)
     with refused(mps.MPSError, "MPSCNNSoftMax", "state"):
         mps.MPSCNNSoftMax(device).encode(commands, x, destination_state=state, destination_image=y)
-    with refused(ValueError, "MPSCNNNeuron", "state"):
+    with refused(ValueError, "MPSCNNNeuron", "destination_states repeats"):
         forward.encode_batch(commands, [x, x], [state, state], blanks(device, 2, *ONES.shape))
+    with refused(ValueError, "MPSCNNNeuronGradient", "gradient_states repeats"):
+        backward.encode_batch(commands, [y, y], [x, x], [state, state])
     convolution = mps.MPSCNNConvolution(device, Layer(np.ones((8, 1, 1, 8))))
     _, state = convolution.encode(commands, x, destination_state_is_temporary=False)
     with refused(ValueError, "MPSCNNConvolutionGradient"):

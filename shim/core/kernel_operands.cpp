@@ -58,6 +58,16 @@ void require_one(const Argument<KernelState> &states) {
                 " is not the first entry's state; one state serves the whole batch, so repeat it");
 }
 
+// Unless one state serves the whole batch, each image has its own.
+void require_sharing(const KernelSettings &k, const Argument<KernelState> &states) {
+    if (shares_state(k))
+        return require_one(states);
+    auto sorted = states.all;
+    std::sort(sorted.begin(), sorted.end());
+    require(std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end(), states.name,
+            "s repeats a state; each image needs its own");
+}
+
 const KernelState *as_kernel_state(mpsnn_state handle, const char *name) {
     return dynamic_cast<const KernelState *>(find_object(handle, name).get());
 }
@@ -163,8 +173,7 @@ void Operands::find_source_states(const KernelSettings &k, const mpsnn_state *ha
         kind = is_full ? MPSNN_CONVOLUTION_FULLY_CONNECTED : MPSNN_CONVOLUTION_PLAIN;
     }
     source_states = find_states(handles, count, name, family, kind);
-    if (shares_state(k))
-        require_one(source_states);
+    require_sharing(k, source_states);
     recorded = source_states.all[std::min<uint64_t>(k.sources[0].first_image, batch - 1)]->record();
 }
 
@@ -189,12 +198,7 @@ void Operands::find_destination_states(const KernelSettings &k, const mpsnn_kern
         return find_source_states(k, a.destination_states, count, true);
     destination_states =
         find_states(a.destination_states, count, name, k.operation.family->id, k.operation.kind);
-    if (shares_state(k))
-        return require_one(destination_states);
-    std::vector<mpsnn_state> sorted(a.destination_states, a.destination_states + count);
-    std::sort(sorted.begin(), sorted.end());
-    require(std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end(),
-            "destination_states repeats a state; each image needs its own");
+    require_sharing(k, destination_states);
 }
 
 void Operands::count_reads(const Use &use) const {
