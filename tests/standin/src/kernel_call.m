@@ -58,7 +58,12 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     REQUIRE(kernel->_engineKernel, "%s is abstract, or belongs to a graph", object_getClassName(kernel));
     StandInKernelCall *call = NEW(StandInKernelCall);
     call->_kernel = [kernel retain];
-    call->_commands = given.commandBuffer ? [[kernel beginEncoding:given.commandBuffer] retain] : nil;
+    if (strstr(selector, "temporaryResultState")) { /* it gives the GPU no work with the kernel */
+        call->_commands = [standin_commands(given.commandBuffer) retain];
+        [call->_commands checkDevice:kernel.device];
+    } else if (given.commandBuffer) {
+        call->_commands = [[kernel beginEncoding:given.commandBuffer] retain];
+    }
     call->_isBatch = strstr(selector, "Batch") || strstr(selector, "batchEncoding");
     call->_laterSteps = [NSMutableArray new];
     call->_sources = [NSMutableArray new];
@@ -196,6 +201,9 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
 }
 
 - (void)run {
+    REQUIRE(
+        _use.op.family != MPSNN_FAMILY_SLICE || !_use.clip.first_channel,
+        "a slice with a destination channel offset is not modelled: its header says that it writes from 0");
     [self useImages];
     [self takeStates];
     if (standin_volume(_use.clip.size))

@@ -86,9 +86,6 @@ static void check_terms(const mpsnn_kernel_use *use, StandInLayer *layer) {
     REQUIRE(op->family != MPSNN_FAMILY_PAD || op->is_gradient || !op->arrays[0].values ||
                 op->arrays[0].count >= channels,
             "a pad has %zu fill values for %lu channels", op->arrays[0].count, channels);
-    REQUIRE(
-        op->family != MPSNN_FAMILY_SLICE || !use->clip.first_channel,
-        "a slice with a destination channel offset is not modelled: its header says that it writes from 0");
 }
 
 static uint64_t overlap(NSUInteger origin, NSUInteger length, uint64_t limit) {
