@@ -44,7 +44,8 @@ fuzz_standin() {
     random_inputs "${1:-300}" "${2:-1}"
     for device in unified discrete; do
         echo "== C calls, through shim/metal on the stand-in's $device device"
-        PYMPSNN_BACKEND=metal METAL_STANDIN_DEVICE=$device run_fuzzer sanitized -runs=0 "$fuzz_folder/random"
+        PYMPSNN_BACKEND=metal METAL_STANDIN_DEVICE=$device run_fuzzer sanitized -runs=0 "$fuzz_folder/random" \
+            ${1:+"$fuzz_folder/corpus"}
     done
 }
 
