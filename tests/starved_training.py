@@ -149,7 +149,8 @@ def sweep_commits(method, failures):
         root.wait_until_completed()
         assert isinstance(root.error, MemoryError) or np.array_equal(result.numpy(), expected)
         if not has_failed:
-            return still_open
+            break
+    return still_open
 
 
 def in_use():
