@@ -42,8 +42,7 @@ std::shared_ptr<Program> Graph::program_for(const mpsnn_graph_encoding &encoding
 
 void Graph::take_inputs(Run &run, const mpsnn_graph_encoding &encoding) {
     const size_t batch = encoding.batch_size;
-    run.first_image = images_encoded_;
-    images_encoded_ += batch;
+    run.first_image = encoding.random_position;
     for (size_t i = 0; i < model_->sources.size() * batch; i++)
         run.sources.push_back(as<Image>(encoding.sources[i]));
     for (size_t i = 0; i < model_->state_count * batch; i++)
@@ -97,6 +96,19 @@ Piece Graph::transfer(const char *name, const std::vector<Image> &images, size_t
     for (const Image &image : images)
         count += elements(image.size);
     return {{name, {count ? batch : 0, count / batch}, origin_}, cost_of_copy(count), std::move(run)};
+}
+
+Piece Graph::import_values(const mpsnn_layer_import &given) const {
+    Layer *layer = &model_->layers[given.layer];
+    const size_t count = layer->weights->float_count();
+    const mpsnn_layer_buffers &values = given.values;
+    return {{name_of_update(given.what), {count}, origin_},
+            cost_of_copy(count),
+            [model = model_, layer, what = given.what,
+             first = Rows::of(mpsnn_rows{values.weights, values.weights_offset, 1, 0, 0}),
+             second = Rows::of(mpsnn_rows{values.biases, values.biases_offset, 1, 0, 0})] {
+                layer->update(what, first.at(0), second.at(0));
+            }};
 }
 
 void Graph::encode_update(Commands &commands, const Program &program, uint32_t index, uint32_t what,
@@ -162,6 +174,8 @@ void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
 
     const Plan &plan = program->plan();
     const size_t batch = plan.batch_size;
+    for (size_t i = 0; i < encoding.import_count; i++)
+        commands.work.push_back(import_values(encoding.imports[i]));
     commands.work.push_back(
         transfer("load images", run->sources, batch, [program, run] { program->load(*run); }));
     for (size_t i = 0; i < plan.steps.size(); i++) {

@@ -23,6 +23,7 @@ private:
                       Deliveries &deliveries) const;
     Piece transfer(const char *name, const std::vector<Image> &images, size_t batch,
                    std::function<void()> run) const;
+    Piece import_values(const mpsnn_layer_import &given) const;
     void encode_update(Commands &commands, const Program &program, uint32_t index, uint32_t what,
                        const mpsnn_graph_encoding &encoding);
     Piece take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t what,
@@ -32,7 +33,6 @@ private:
     std::shared_ptr<const Origin> origin_ = std::make_shared<Origin>();
     std::vector<std::shared_ptr<const Origin>> nodes_; // by operation
     std::vector<std::shared_ptr<Program>> programs_;   // the most recently used first
-    uint64_t images_encoded_ = 0;
 };
 
 } // namespace engine

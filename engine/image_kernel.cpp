@@ -40,8 +40,12 @@ void ImageKernel::take_name(const mpsnn_op &op) {
         origin_ = std::make_shared<Origin>(Origin{op.class_name ? op.class_name : "MPSCNNKernel", label});
 }
 
-const ImageKernel::Prepared &ImageKernel::prepare(const Lowering &lowering) {
-    std::string key = lowering.key();
+const ImageKernel::Prepared &ImageKernel::prepare(const Lowering &lowering,
+                                                  const mpsnn_kernel_encoding &encoding) {
+    // Weights that change with every step are not worth packing ahead. That changes the order of sums, so it
+    // goes by the call and not by the kernel's past, or a resumed run would differ from an unbroken one.
+    const bool trains = live_ && (lowering.op.is_gradient || encoding.destination_states);
+    std::string key = lowering.key() + (trains ? 't' : 'i');
     auto found =
         std::find_if(prepared_.begin(), prepared_.end(), [&](const Prepared &p) { return p.key == key; });
     if (found == prepared_.end()) {
@@ -50,8 +54,10 @@ const ImageKernel::Prepared &ImageKernel::prepare(const Lowering &lowering) {
         // Statistics are kept in the plan by a result that they never write.
         const auto model =
             std::make_shared<Model>(lowering.op, form(), lowering.writes_result || !lowering.op.updates);
-        if (live_)
+        if (live_) {
             model->layers[0].epsilon = lowering.op.terms.epsilon;
+            model->layers[0].is_trained = trains;
+        }
         const std::vector<mpsnn_image_shape> shapes = lowering.shapes();
         const auto program = device->make_program(
             model, Plan(*model, static_cast<uint32_t>(lowering.batch), shapes.data(), &lowering.geometry),
@@ -70,11 +76,11 @@ void ImageKernel::encode(Commands &commands, const mpsnn_kernel_encoding &encodi
     if (use.op.family == MPSNN_FAMILY_CONVOLUTION && !lowering.writes_result && !lowering.op.updates)
         return;
     take_name(use.op);
-    const Prepared &prepared = prepare(lowering);
+    const Prepared &prepared = prepare(lowering, encoding);
 
     Run run;
     run.factors = {lowering.factor};
-    run.first_image = images_encoded_;
+    run.first_image = encoding.random_position;
     run.continues = encoding.continues;
     take_states(run, encoding, lowering.op, lowering.result.size, form());
     const size_t count = encoding.batch_size;
@@ -98,7 +104,6 @@ void ImageKernel::encode(Commands &commands, const mpsnn_kernel_encoding &encodi
                                      model->layers[0].version = live->version;
                                  run_kernel(*program, lowering, sources, destinations, clip, run);
                              }});
-    images_encoded_ += count * encoding.images;
 }
 
 void ImageKernel::make_states(const mpsnn_kernel_encoding &encoding, Memory::When when, void **states) const {
@@ -112,23 +117,16 @@ void ImageKernel::make_states(const mpsnn_kernel_encoding &encoding, Memory::Whe
 // Whether an image can be used in place shows only when the work runs, so this counts a copy of each.
 size_t ImageKernel::storage_bytes(const mpsnn_kernel_encoding &encoding) {
     const Lowering lowering(encoding, form());
-    size_t floats = prepare(lowering).program->borrowed_floats();
+    size_t floats = prepare(lowering, encoding).program->borrowed_floats();
     for (const mpsnn_image_shape &shape : lowering.shapes())
         floats += lowering.batch * elements(shape.size);
     return floats * sizeof(float);
-}
-
-// Weights that change with every step are not worth packing ahead, which changes how programs are built.
-void ImageKernel::set_trained(bool is_trained) {
-    if (std::exchange(form_.is_trained, is_trained) != is_trained)
-        prepared_.clear();
 }
 
 void ImageKernel::reload(uint32_t what, const mpsnn_layer &given) {
     if (!form_.mean) // another kernel may share the old block
         form_.weights->become(borrow_floats(form_.weights->float_count()));
     live_->load(given, what);
-    set_trained(false);
 }
 
 void ImageKernel::import_values(Commands &commands, uint32_t what, const mpsnn_layer_buffers &values) {
@@ -136,7 +134,6 @@ void ImageKernel::import_values(Commands &commands, uint32_t what, const mpsnn_l
     const Cost cost = work.cost();
     commands.work.push_back(
         {{name_of_update(what), {form_.weights->float_count()}, origin_}, cost, std::move(work)});
-    set_trained(true);
 }
 
 mpsnn_state_parts ImageKernel::export_values(Commands &commands) const {

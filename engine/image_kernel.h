@@ -28,8 +28,7 @@ private:
     };
 
     const Layer *form() const { return live_ ? &form_ : nullptr; }
-    const Prepared &prepare(const Lowering &lowering);
-    void set_trained(bool is_trained);
+    const Prepared &prepare(const Lowering &lowering, const mpsnn_kernel_encoding &encoding);
     void take_name(const mpsnn_op &op);
 
     // Both have the same values. Encodes look at the first, and running work counts versions in the second.
@@ -37,7 +36,6 @@ private:
     std::shared_ptr<Layer> live_;
     std::shared_ptr<const Origin> origin_;
     std::vector<Prepared> prepared_; // the most recently used first
-    uint64_t images_encoded_ = 0;
 };
 
 } // namespace engine

@@ -17,6 +17,7 @@ extern "Python" int32_t pympsnn_gradient_handler(
     void *, mpsnn_filter_node, mpsnn_filter_node, mpsnn_image_node, mpsnn_image_node);
 extern "Python" {
     int32_t pympsnn_run_signal_handlers(void);
+    int32_t pympsnn_call(void *);
     int32_t pympsnn_update_on_cpu(void *, mpsnn_state, mpsnn_state, uint32_t *);
     int32_t pympsnn_load_normalization(void *, mpsnn_normalization *);
     int32_t pympsnn_update_gamma_and_beta(void *, mpsnn_command_buffer, const mpsnn_state *, size_t, mpsnn_state *);

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define MPSNN_BACKEND_VERSION 6
+#define MPSNN_BACKEND_VERSION 7
 #define MPSNN_NO_INDEX UINT32_MAX
 
 typedef struct {
@@ -130,6 +130,7 @@ typedef struct {
     size_t word_count;
     /* A normalization has only this, with all four arrays. For a convolution it has 0 channels. */
     mpsnn_normalization normalization;
+    bool takes_imports; /* in a graph: its encodes may bring new values */
 } mpsnn_layer;
 
 typedef struct {
@@ -209,6 +210,13 @@ typedef struct {
 typedef void (*mpsnn_update_hook)(void *context, uint32_t op, uint32_t what, const mpsnn_state_parts *states,
                                   size_t count, mpsnn_layer_buffers *result);
 
+/* New values that a layer's forward and gradient operations take before they run, and keep. */
+typedef struct {
+    uint32_t layer;
+    uint32_t what; /* one MPSNN_UPDATES_ bit */
+    mpsnn_layer_buffers values;
+} mpsnn_layer_import;
+
 typedef struct {
     uint32_t batch_size;
     uint32_t format;
@@ -227,6 +235,10 @@ typedef struct {
     void **output_states;
     mpsnn_update_hook update;
     void *context;
+    const mpsnn_layer_import *imports;
+    size_t import_count;
+    /* A dropout's mask depends only on its seed, its operation, and this plus the image's index. */
+    uint64_t random_position;
 } mpsnn_graph_encoding;
 
 /* ---- Image kernels, in Apple's terms. docs/kernels.md says what each setting does ---- */
@@ -273,6 +285,7 @@ typedef struct {
      * transposed convolution is given none of the convolution that it undoes, since its offsets say all. */
     void *const *source_states, *const *destination_states;
     bool continues; /* statistics, or their gradient: add to what the state has from the encode before */
+    uint64_t random_position; /* as in a graph */
 } mpsnn_kernel_encoding;
 
 /* ---- Matrix kernels ---- */
@@ -391,7 +404,8 @@ typedef struct {
 
     /* The distribution of a float32 kernel is never DEFAULT. */
     mpsnn_status (*random_create)(void *device, const mpsnn_random *parameters, void **kernel);
-    /* `parameters` are the kernel's, with the position before this draw. */
+    /* `parameters` are the kernel's, with the position before this draw. After the first draw, that is always
+     * where the last one ended. */
     mpsnn_status (*random_encode)(void *kernel, void *commands, const mpsnn_random *parameters,
                                   const mpsnn_rows *destination);
 

@@ -52,6 +52,8 @@ public:
     // Both drop the lock. The first load fixes each layer's form, and a later one must keep it.
     Layers load_layers();
     Ref<const LoadedLayer> reload_layer(size_t layer) const;
+    size_t layer_count() const { return layer_ops_.size(); }
+    const Op &owner_of(size_t layer) const { return ops[layer_ops_[layer]]; }
     const LayerForm *form_of(const Op &op) const {
         return op.flat.layer == MPSNN_NO_INDEX ? nullptr : &forms[op.flat.layer];
     }

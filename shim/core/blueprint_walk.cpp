@@ -101,8 +101,23 @@ private:
     }
 
     void link_gradient(Op &op, FilterNode &node) {
-        const Op &forward = b_.ops[op.flat.forward];
-        const NodeSettings &s = op.settings;
+        Op &forward = b_.ops[op.flat.forward];
+        NodeSettings &s = op.settings;
+        const bool has_statistics = s.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
+        if (s.weights) {
+            s.training_style = s.weights->style_for(s.training_style);
+            op.updates = s.weights->updates(s.training_style) &
+                         (has_statistics ? ~0u : uint32_t{MPSNN_UPDATES_WEIGHTS});
+        }
+        if (has_statistics && s.weights->is_shared()) {
+            uint32_t &flags = forward.settings.parameters.flags;
+            if (op.updates &&
+                node.forward->settings.parameters.flags == MPSNN_BATCH_NORMALIZATION_FLAGS_DEFAULT)
+                forward.flat.parameters.flags = flags =
+                    MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS;
+            if (flags == MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER)
+                op.updates &= ~uint32_t{MPSNN_UPDATES_STATISTICS};
+        }
         follow(op, forward);
         op.flat.is_derived =
             node.sources == node.forward->sources_of_gradient(node.sources[0], *node.operand) &&
@@ -110,9 +125,6 @@ private:
             (!s.factor || op.takes_forward_factor);
         if (!s.weights)
             return;
-        const bool has_statistics = s.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
-        op.updates =
-            s.weights->updates(s.training_style) & (has_statistics ? ~0u : uint32_t{MPSNN_UPDATES_WEIGHTS});
         op.flat.updates = op.updates | (forward.flat.exports_state ? uint32_t{MPSNN_UPDATES_WEIGHTS} : 0);
         claim_weights(op.flat);
         if (s.weights == forward.settings.weights)
@@ -132,7 +144,8 @@ private:
         uint32_t &flags = op.settings.parameters.flags;
         if (op.settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) &&
             flags == MPSNN_BATCH_NORMALIZATION_FLAGS_DEFAULT)
-            flags = node.state->has_had_reader || op.state.is_wanted
+            // That of a shared source uses the stored statistics, unless link_gradient() finds it trained.
+            flags = !op.settings.weights->is_shared() && (node.state->has_had_reader || op.state.is_wanted)
                         ? MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS
                         : MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
     }
@@ -157,7 +170,7 @@ private:
             add_state(op, node, index);
 
         const NodeSettings &s = op.settings;
-        // Nodes that share a data source do not share weights (graph question 27).
+        // Each node has its own copy of the weights, as in Apple's graph.
         if (s.weights && flat.layer == MPSNN_NO_INDEX)
             flat.layer = append(b_.layer_ops_, index);
         flat.family = s.family->id;

@@ -122,6 +122,13 @@ void Commands::require_committable() const {
         check_order(*this);
 }
 
+void Commands::spoil() {
+    commit_checks.emplace_back([](const Commands &) {
+        fail(MPSNN_ERROR_STATE, "a graph's encode failed part way through a training step, so the command "
+                                "buffer would update only some layers; discard it, and take a new one");
+    });
+}
+
 void Commands::commit_after(const char *name, std::function<bool(const Submission &)> is_written) {
     const std::string message = text(
         name,
@@ -139,6 +146,7 @@ void Commands::require_idle() const {
 }
 
 void Commands::commit() {
+    CommitPause::await_end();
     require_committable();
     Submission::take_ticket(submission);
     scope->end_all();
@@ -147,6 +155,7 @@ void Commands::commit() {
 
 Ref<Commands> Commands::commit_and_continue() {
     make_room(*queue->traffic);
+    CommitPause::await_end();
     require_committable();
     auto next = std::make_shared<Commands>(queue, nullptr);
     Submission::take_ticket(submission);
@@ -199,7 +208,7 @@ mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands) {
 }
 
 mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands) {
-    return call("MTLCommandBuffer", [&] {
+    return call("MTLCommandBuffer.discard", [&] {
         const auto root = find_open_commands(commands);
         root->require_idle();
         root->discard();

@@ -40,6 +40,8 @@ public:
     void require_committable() const;
     // From now on a commit needs `is_written` to hold, of something that this buffer reads.
     void commit_after(const char *name, std::function<bool(const Submission &)> is_written);
+    // From now on it can only be discarded.
+    void spoil();
     void commit();
     void discard();
     Ref<Commands> commit_and_continue();

@@ -1,17 +1,11 @@
 #include "cpu_updates.h"
 
 #include "interrupts.h"
-#include "matrix_kernel.h"
 
 #include <algorithm>
 
 namespace core {
 namespace {
-
-mpsnn_view view_of(const Span &span) {
-    const uint64_t bytes = span.count * sizeof(float);
-    return {span.native(), span.offset, {1, span.count, 1, bytes, bytes, MPSNN_DATA_TYPE_FLOAT32}, 0, 0};
-}
 
 void read_into(std::vector<float> &values, const Span &span) {
     if (span.buffer)
@@ -19,16 +13,6 @@ void read_into(std::vector<float> &values, const Span &span) {
 }
 
 } // namespace
-
-Span copy_of(Commands &commands, const Span &span, const Owner &owner, const Ref<Lease> &lease) {
-    if (!span.buffer)
-        return {};
-    Span copy{Buffer::create(owner, span.count * sizeof(float), lease), 0, span.count};
-    commands.keep(span.buffer->storage->native);
-    copy.buffer->storage->written_by(commands);
-    copy_window(commands, view_of(span), view_of(copy), 1, span.count);
-    return copy;
-}
 
 Span CpuUpdates::copy_for_cpu(Commands &commands, const Span &span) {
     Span copy = copy_of(commands, span, Owner(commands.device), nullptr);
@@ -101,7 +85,7 @@ void CpuUpdates::settle() {
         return;
     require_state(last->stage() != Submission::Stage::Open,
                   "the graph updates on the CPU, and its last encode is in an uncommitted command buffer; "
-                  "commit that first");
+                  "commit that first, or discard it");
     if (last->stage() != Submission::Stage::Abandoned)
         last->wait(Submission::Stage::Settled, Signal::Deadline(-1));
     last_ = nullptr;

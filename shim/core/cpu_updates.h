@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gradient_state.h"
+#include "span_ops.h"
 
 namespace core {
 
@@ -36,8 +37,5 @@ private:
     std::vector<bool> is_changed_;
     Ref<Submission> last_;
 };
-
-// Encodes a copy into a new buffer of that owner.
-Span copy_of(Commands &commands, const Span &span, const Owner &owner, const Ref<Lease> &lease);
 
 } // namespace core

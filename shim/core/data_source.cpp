@@ -97,6 +97,11 @@ uint32_t DataSource::updates(uint32_t style) const {
                : 0;
 }
 
+uint32_t DataSource::style_for(uint32_t style) const {
+    const bool falls_back = is_shared() && style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU && !updates(style);
+    return falls_back ? uint32_t{MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU} : style;
+}
+
 void DataSource::require_kind(bool of_normalization, const char *name) const {
     if (of_normalization != is_normalization)
         fail(MPSNN_ERROR_TYPE, name, " is an ", class_name, "; it must be an ",

@@ -4,9 +4,12 @@
 #include "layer.h"
 #include "object.h"
 
+#include <array>
 #include <functional>
 
 namespace core {
+
+class LayerState;
 
 class DataSource final : public Object {
 public:
@@ -20,12 +23,18 @@ public:
     Ref<const LoadedLayer> load(const std::function<void(mpsnn_weights &)> &adjust = nullptr) const;
     // The MPSNN_UPDATES_ bits for which it has callbacks of that style.
     uint32_t updates(uint32_t training_style) const;
+    // The style in which a node of this style trains it.
+    uint32_t style_for(uint32_t training_style) const;
+    bool is_shared() const { return generation > 0; }
     void require_kind(bool of_normalization, const char *name) const;
 
     const bool is_normalization;
     // Those of the other kind are zeros.
     const mpsnn_data_source_callbacks callbacks{};
     const mpsnn_normalization_callbacks normalization_callbacks{};
+    // What mpsnn_data_source_share() was last given, by pair, and how often it has been called.
+    std::array<Ref<LayerState>, 2> shared;
+    uint64_t generation = 0;
 
 private:
     Ref<const LoadedLayer> fixed_;

@@ -24,6 +24,7 @@ struct NodeSettings {
     const Family *family;
     uint32_t kind = 0;
     bool is_alone = false; // they are a stand-alone kernel's
+    uint64_t serial = 0;   // rises in the order in which nodes are made, and stays the same in a copy
     mpsnn_node_parameters parameters{};
     std::array<mpsnn_floats, 4> arrays{};
     std::array<Floats, 4> owned{}; // what the arrays, or a neuron's slopes, point to
@@ -104,6 +105,11 @@ struct Family {
 };
 
 inline bool NodeSettings::is(mpsnn_family id) const { return family->id == id; }
+
+// How many of MPSNN_GAMMA_AND_BETA and MPSNN_MEAN_AND_VARIANCE a layer with these settings has.
+inline uint32_t pair_count(const NodeSettings &settings) {
+    return settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) ? 2 : 1;
+}
 
 const Family &family_of(mpsnn_family id);
 

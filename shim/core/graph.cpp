@@ -19,9 +19,12 @@ Objects nodes_of(const Entries &entries) {
 } // namespace
 
 Graph::Graph(const Ref<Device> &owner, const ImageNodes &results, const std::vector<uint8_t> &needed)
-    : Kernel("MPSNNGraph", owner), blueprint_(results, needed), kernels_(owner, blueprint_) {
+    : Kernel("MPSNNGraph", owner), blueprint_(results, needed), kernels_(owner, blueprint_),
+      shared_(blueprint_, work_) {
     const auto loaded = blueprint_.load_layers();
-    const auto layers = for_backend(loaded);
+    auto layers = for_backend(loaded);
+    for (size_t i = 0; i < layers.size(); i++)
+        layers[i].takes_imports = shared_.has(i);
     std::vector<mpsnn_op> ops;
     const mpsnn_graph_description description = blueprint_.description(layers, ops);
     native = unlocked([&] { return make_native(backend().graph_create, owner->for_mps(), &description); });
@@ -44,6 +47,7 @@ Value Graph::get(mpsnn_property property) {
     case MPSNN_PROPERTY_SOURCE_STATE_NODES: return blueprint_.state_nodes;
     case MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES: return nodes_of(blueprint_.intermediates);
     case MPSNN_PROPERTY_RESULT_STATE_NODES: return nodes_of(blueprint_.exported_states);
+    case MPSNN_PROPERTY_RANDOM_POSITION: return random_position_.get();
     default: return Kernel::get(property);
     }
 }
@@ -56,6 +60,7 @@ bool Graph::set(mpsnn_property property, const Value &value) {
         return true;
     case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY: settings.result = {value.uint() != 0}; return true;
     case MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY: settings.states_are_temporary = value.uint(); return true;
+    case MPSNN_PROPERTY_RANDOM_POSITION: random_position_.set(value.uint()); return true;
     default: return Kernel::set(property, value);
     }
 }
@@ -67,13 +72,16 @@ void Graph::require_idle() const {
 }
 
 void Graph::install(const Blueprint::Layers &layers) {
+    shared_.invalidate();
     check(unlocked([&] { return backend().graph_reload(native.get(), for_backend(layers).data()); }));
 }
 
 void Graph::reload() {
     require_idle();
+    if (shared_.are_all() && !on_cpu_)
+        return shared_.invalidate();
     require_state(!work_.has_uncommitted(),
-                  "the graph is encoded in an uncommitted command buffer; commit that first");
+                  "the graph is encoded in an uncommitted command buffer; commit that first, or discard it");
     const Raised in_use(is_in_use_);
     work_.wait(Signal::Deadline(-1));
     if (on_cpu_)

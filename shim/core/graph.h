@@ -1,8 +1,10 @@
 // MPSNNGraph.
 #pragma once
 
+#include "counter.h"
 #include "cpu_updates.h"
 #include "graph_callbacks.h"
+#include "shared_layers.h"
 
 namespace core {
 
@@ -33,6 +35,8 @@ private:
 
     Blueprint blueprint_;
     NodeKernels kernels_;
+    SharedLayers shared_;
+    Counter random_position_{Counter::Kind::Stream};
     Ref<CpuUpdates> on_cpu_; // null unless a layer is updated there
     bool is_in_use_ = false;
     PendingWork work_;

@@ -67,6 +67,7 @@ public:
             if (const auto allocator = allocation_of(b_.outputs[i]).custom)
                 std::copy_n(ask_allocator(pass, shapes_, b_.outputs[i], allocator).begin(), batch_,
                             &outputs_[i * batch_]);
+        imports_ = graph.shared_.imports_for(commands_);
     }
 
     void require_operands() const {
@@ -94,7 +95,7 @@ public:
         const std::vector<void *> sources = natives_of(pass_.sources, commands_),
                                   labels = natives_of(labels_, commands_);
         std::vector<void *> images = natives_of(outputs_, commands_), states(b_.made_state_count * batch_);
-        Updates updates(pass_, shapes_, graph_.on_cpu_.get());
+        Updates updates(pass_, shapes_, graph_.on_cpu_.get(), graph_.shared_);
         const mpsnn_graph_encoding encoding{static_cast<uint32_t>(batch_),
                                             settings_.format,
                                             graph_.options,
@@ -109,7 +110,12 @@ public:
                                             images.data(),
                                             states.data(),
                                             Updates::hook,
-                                            &updates};
+                                            &updates,
+                                            imports_.list.data(),
+                                            imports_.list.size(),
+                                            graph_.random_position_.next()};
+        graph_.random_position_.advance(commands_.submission, batch_);
+        graph_.shared_.did_import(imports_);
         try {
             {
                 const Raised busy(commands_.is_busy);
@@ -124,11 +130,14 @@ public:
             take_images(made[0]);
             take_states(made[1]);
             updates.finish();
+            updates.report_failure();
         } catch (...) {
+            graph_.shared_.invalidate();
+            if (updates.has_encoded())
+                commands_.spoil();
             updates.report_failure(); // it came first, and must not be lost
             throw;
         }
-        updates.report_failure();
     }
 
     void hand_out(const mpsnn_graph_arguments &a) const {
@@ -205,6 +214,7 @@ private:
     const Shapes shapes_;
     const OpInputs inputs_;
     Images outputs_;
+    SharedLayers::Imports imports_;
     std::vector<Ref<State>> states_;
 };
 

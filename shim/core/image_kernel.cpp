@@ -99,6 +99,7 @@ ImageKernel::ImageKernel(const char *name, const Ref<Device> &owner, const mpsnn
         label = s.weights->label;
         const std::string named = title();
         const Subject subject(named.c_str());
+        weights_.will_load(*s.weights);
         loaded = s.weights->load();
         s.family->require_layer(s, loaded->form, settings.is_gradient());
         settings.take(loaded->form);
@@ -132,6 +133,8 @@ mpsnn_neuron ImageKernel::neuron() const {
 }
 
 Value ImageKernel::get(mpsnn_property property) {
+    if (property == MPSNN_PROPERTY_RANDOM_POSITION && settings.is(MPSNN_FAMILY_DROPOUT))
+        return random_position_.get();
     KernelSettings &k = settings;
     const mpsnn_kernel_terms &t = k.terms;
     const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
@@ -257,6 +260,7 @@ bool ImageKernel::set(mpsnn_property property, const Value &value) {
     case MPSNN_PROPERTY_DESTINATION_FEATURE_CHANNEL_OFFSET:
         settings.first_channel = checked_channel_offset(value.uint(), false, name_of(property));
         return true;
+    case MPSNN_PROPERTY_RANDOM_POSITION: random_position_.set(value.uint()); return true;
     case MPSNN_PROPERTY_COMPUTE_LABEL_GRADIENTS: settings.operand = value.uint() != 0; return true;
     default:
         return set_of_source(property, value) || set_term(property, value) ||

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "cnn_kernel.h"
-#include "state.h"
+#include "counter.h"
+#include "shared_weights.h"
 
 namespace core {
 
@@ -36,6 +37,8 @@ private:
     class Attempt;
     void require_idle() const;
     void require_pair(uint32_t pair) const;
+    void encode_import(Commands &commands, uint32_t pair, const LayerState &state);
+    void refresh_weights(Commands &commands); // may drop the lock
     bool set_of_source(mpsnn_property property, const Value &value);
     bool set_term(mpsnn_property property, const Value &value);
     bool set_of_operation(mpsnn_property property, const Value &value);
@@ -45,6 +48,8 @@ private:
     uint64_t source_depth_ = UINT64_MAX; // of a pooling gradient, which only shows it
     bool is_in_use_ = false;
     PendingWork work_, imports_;
+    WeightsCopy weights_;
+    Counter random_position_{Counter::Kind::Stream};
 };
 
 // The guard of a call on an image kernel, whose messages then name it.

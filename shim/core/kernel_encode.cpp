@@ -34,7 +34,8 @@ public:
                 array(destinations_),
                 array(source_states_),
                 array(destination_states_),
-                o.source_states && o.source_states.all[0]->is_continued_by(k)};
+                o.source_states && o.source_states.all[0]->is_continued_by(k),
+                0};
     }
     Encoding(const Encoding &) = delete;
 
@@ -191,8 +192,10 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
     if (o.destinations)
         descriptor = o.destinations.like();
 
-    // The callbacks may have done anything, so the checks come only now.
     commands->require_open();
+    refresh_weights(*commands);
+
+    // The callbacks may have done anything, so the checks come only now.
     const Ref<const Use> use = resolve(settings, class_name, o, descriptor);
     const size_t checks = commands->commit_checks.size();
     try {
@@ -208,7 +211,11 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
                            with_work(use, *this, o, descriptor));
         reserve_handles(2 * o.batch);
         if (!use->is_empty()) {
-            const Encoding encoding(*this, o, *use, commands.get());
+            Encoding encoding(*this, o, *use, commands.get());
+            if (settings.is(MPSNN_FAMILY_DROPOUT)) {
+                encoding.flat.random_position = random_position_.next();
+                random_position_.advance(commands->submission, use->count * use->images);
+            }
             check(backend().kernel_encode(native.get(), commands->native.get(), &encoding.flat));
         }
     } catch (...) {

@@ -3,13 +3,6 @@
 #include "image_kernel.h"
 
 namespace core {
-namespace {
-
-uint32_t update_of(uint32_t pair) {
-    return pair == MPSNN_GAMMA_AND_BETA ? MPSNN_UPDATES_WEIGHTS : MPSNN_UPDATES_STATISTICS;
-}
-
-} // namespace
 
 void ImageKernel::require_pair(uint32_t pair) const {
     require_range(pair, 0, MPSNN_MEAN_AND_VARIANCE, "pair");
@@ -26,8 +19,10 @@ void ImageKernel::require_pair(uint32_t pair) const {
 void ImageKernel::reload(uint32_t pair) {
     require_pair(pair);
     require_idle();
+    if (settings.operation.weights->is_shared())
+        return weights_.invalidate();
     require_state(!work_.has_uncommitted(),
-                  "the kernel is encoded in an uncommitted command buffer; commit that first");
+                  "the kernel is encoded in an uncommitted command buffer; commit that first, or discard it");
     const Raised in_use(is_in_use_);
     work_.wait(Signal::Deadline(-1));
     const auto loaded = Ref<DataSource>(settings.operation.weights)->load();
@@ -61,15 +56,37 @@ void ImageKernel::import_values(mpsnn_command_buffer handle, mpsnn_state values)
     }
     state->require_usable(*commands, "state");
 
-    const mpsnn_layer_buffers buffers{state->weights.native(),
-                                      form.has_biases ? state->biases.native() : nullptr,
-                                      state->weights.offset, state->biases.offset};
-    for (const auto &storage : state->storages())
-        commands->keep(storage->native);
-    work_.add(commands->submission);
-    check(backend().kernel_import(native.get(), commands->native.get(), update_of(pair), &buffers));
-    imports_.add(commands->submission);
+    encode_import(*commands, pair, *state);
+    if (const DataSource &source = *settings.operation.weights; state == source.shared[pair])
+        weights_.did_copy(source, pair, *commands, work_);
+    else {
+        weights_.did_override(source, pair, *commands);
+        imports_.add(commands->submission);
+    }
     count_reads({state.get()});
+}
+
+void ImageKernel::encode_import(Commands &commands, uint32_t pair, const LayerState &state) {
+    const mpsnn_layer_buffers buffers = buffers_of(state, *settings.form, commands);
+    work_.add(commands.submission);
+    check(backend().kernel_import(native.get(), commands.native.get(), update_of(pair), &buffers));
+}
+
+void ImageKernel::refresh_weights(Commands &commands) {
+    if (!settings.form)
+        return;
+    const DataSource &source = *settings.operation.weights;
+    for (uint32_t pair = 0; pair < pair_count(settings.operation); pair++) {
+        if (!weights_.is_stale(source, pair, commands))
+            continue;
+        // It is marked first, so that a change during the load still counts as one.
+        WeightsCopy after = weights_;
+        after.did_copy(source, pair, commands, work_);
+        const Ref<LayerState> values = shared_values(source, pair, *settings.form, commands);
+        commands.require_open();
+        encode_import(commands, pair, *values);
+        weights_ = after;
+    }
 }
 
 void ImageKernel::wait_for_imports(double seconds) const {
@@ -85,6 +102,8 @@ Ref<WeightsState> ImageKernel::export_values(mpsnn_command_buffer handle) {
              "the kernel has no weights to export; it must be a forward convolution that is not binary");
     require_idle();
     const auto commands = begin_encode(handle);
+    const Raised in_use(is_in_use_);
+    refresh_weights(*commands);
     work_.add(commands->submission);
     mpsnn_state_parts parts{};
     const mpsnn_status status = backend().kernel_export(native.get(), commands->native.get(), &parts);

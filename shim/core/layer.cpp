@@ -300,7 +300,8 @@ mpsnn_layer LoadedLayer::for_backend() const {
             halves.empty() ? nullptr : halves.data(),
             bits.empty() ? nullptr : bits.data(),
             bits.size(),
-            {}};
+            {},
+            false};
 }
 
 } // namespace core

@@ -71,6 +71,8 @@ FilterNode::FilterNode(NodeSettings given, ImageNodes its_sources, Ref<FilterNod
       forward(std::move(its_forward)), operand(its_operand) {
     const Family::Classes &classes = settings.family->classes[settings.kind];
     class_name = operand ? classes.gradient : classes.forward;
+    static uint64_t nodes_made = 0;
+    settings.serial = settings.serial ? settings.serial : ++nodes_made;
     result.format = sources[0]->format;
     if (!operand && (classes.gradient || takes_labels()))
         state.emplace(classes.state, this);

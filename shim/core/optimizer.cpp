@@ -1,7 +1,11 @@
 // The optimizers. Each of Apple's encode forms comes down to one or two steps over rows of float32.
 #include "class_names.h"
+#include "counter.h"
 #include "gradient_state.h"
+#include "span_ops.h"
 #include "window.h"
+
+#include <cmath>
 
 using namespace core;
 
@@ -71,14 +75,30 @@ struct Step {
             moment->add_to(footprint, Footprint::Write);
         result.add_to(footprint, Footprint::Write | Footprint::InPlace);
     }
+
+    // What it writes that has a meaning before the step, and so stays readable until that is committed.
+    void list_trained(std::vector<Storage *> &list) const {
+        for (const Operand *operand : {&momentum, &velocity, &maximum_velocity, &result})
+            if (Storage *storage = operand->buffer ? operand->buffer->storage.get() : nullptr;
+                storage && storage->is_readable() &&
+                (operand != &result || result.buffer == values.buffer || storage->has_committed_contents()))
+                list.push_back(storage);
+    }
 };
+
+// The factor on Adam's learning rate after that many earlier steps.
+double bias_correction(const mpsnn_optimizer &p, uint64_t earlier) {
+    const auto t = static_cast<double>(earlier + 1);
+    return std::sqrt(1 - std::pow(p.beta2, t)) / (1 - std::pow(p.beta1, t));
+}
 
 class Optimizer final : public Kernel {
 public:
     static constexpr const char *noun = "an MPSNNOptimizer";
 
     Optimizer(const Ref<Device> &owner, const mpsnn_optimizer &given)
-        : Kernel(mpsnn_optimizer_class(given.kind), owner), p_(given) {
+        : Kernel(mpsnn_optimizer_class(given.kind), owner), p_(given),
+          steps_(std::make_shared<Counter>(Counter::Kind::Steps, given.time_step)) {
         native = make_native(backend().optimizer_create, owner->for_mps(), &p_);
     }
 
@@ -100,7 +120,7 @@ public:
         case MPSNN_PROPERTY_DECAY: return only(MPSNN_OPTIMIZER_RMS_PROP, p_.decay);
         case MPSNN_PROPERTY_BETA1: return only(MPSNN_OPTIMIZER_ADAM, p_.beta1);
         case MPSNN_PROPERTY_BETA2: return only(MPSNN_OPTIMIZER_ADAM, p_.beta2);
-        case MPSNN_PROPERTY_TIME_STEP: return only(MPSNN_OPTIMIZER_ADAM, p_.time_step);
+        case MPSNN_PROPERTY_TIME_STEP: return only(MPSNN_OPTIMIZER_ADAM, steps_->get());
         case MPSNN_PROPERTY_EPSILON:
             return p_.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT ? Value() : p_.epsilon;
         default: return Kernel::get(property);
@@ -118,6 +138,8 @@ public:
         default: return Kernel::set(property, value);
         }
         require_parameters(changed);
+        if (property == MPSNN_PROPERTY_TIME_STEP)
+            steps_->set(changed.time_step);
         p_ = changed;
         return true;
     }
@@ -224,16 +246,57 @@ private:
         for (const Step &step : steps)
             step.add_to(footprint);
         footprint.require_apart();
+        std::vector<Storage *> trained;
+        for (const Step &step : steps)
+            step.list_trained(trained);
         footprint.record(commands);
-        for (const Step &s : steps) {
-            const mpsnn_optimizer_operands operands{s.gradient.rows, s.values.rows,           s.momentum.rows,
-                                                    s.velocity.rows, s.maximum_velocity.rows, s.result.rows};
-            check(backend().optimizer_encode(native.get(), commands.native.get(), &p_, &operands));
-        }
-        p_.time_step++;
+        for (Storage *storage : trained)
+            storage->mark_stepped();
+        p_.time_step = steps_->next();
+        const Span scales = p_.kind == MPSNN_OPTIMIZER_ADAM ? scales_at_commit(commands) : Span{};
+        for (const Step &step : steps)
+            scales.buffer ? encode_rescaled(commands, step, scales)
+                          : encode(commands, step, step.result.rows);
+        steps_->advance(commands.submission, 1);
+    }
+
+    void encode(Commands &commands, const Step &s, const mpsnn_rows &result) const {
+        const mpsnn_optimizer_operands operands{s.gradient.rows, s.values.rows,           s.momentum.rows,
+                                                s.velocity.rows, s.maximum_velocity.rows, result};
+        check(backend().optimizer_encode(native.get(), commands.native.get(), &p_, &operands));
+    }
+
+    // Adam's step count is fixed at the encode. But if another open command buffer has steps too, only the
+    // commit shows whether they come first. The commit then writes the shares of the old and the new values
+    // that give the right bias correction. The span is empty if the count is certain.
+    Span scales_at_commit(Commands &commands) const {
+        const uint64_t own = steps_->pending_in(*commands.submission);
+        if (p_.time_step == steps_->committed() + own)
+            return {};
+        const auto buffer = Buffer::create(device, 2 * sizeof(float), MPSNN_RESOURCE_STORAGE_MODE_SHARED);
+        commands.keep(buffer->storage->native);
+        commands.commit_checks.emplace_back([buffer, own, steps = steps_, p = p_](const Commands &) {
+            const double ratio =
+                bias_correction(p, steps->committed() + own) / bias_correction(p, p.time_step);
+            float *scales = static_cast<float *>(buffer->contents);
+            scales[1] = static_cast<float>(ratio);
+            scales[0] = 1 - scales[1];
+        });
+        return {buffer, 0, 2};
+    }
+
+    void encode_rescaled(Commands &commands, const Step &step, const Span &scales) const {
+        const Owner owner(std::static_pointer_cast<Commands>(commands.shared_from_this()));
+        const uint64_t rows = step.result.rows.rows, columns = step.result.rows.columns;
+        const auto buffer = Buffer::create(owner, rows * columns * sizeof(float), owner.new_lease());
+        commands.keep(buffer->storage->native);
+        const mpsnn_rows stepped{buffer->storage->native.get(), 0, rows, columns, columns * sizeof(float)};
+        encode(commands, step, stepped);
+        weighted_sum(commands, {step.values.rows, stepped}, scales.rows(), step.result.rows);
     }
 
     mpsnn_optimizer p_;
+    const Ref<Counter> steps_;
 };
 
 } // namespace

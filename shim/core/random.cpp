@@ -1,4 +1,5 @@
 // The random kernels.
+#include "counter.h"
 #include "kernel.h"
 #include "matrix.h"
 
@@ -37,17 +38,24 @@ public:
     static constexpr const char *noun = "an MPSMatrixRandom";
 
     Random(const Ref<Device> &owner, const mpsnn_random &given)
-        : Kernel(class_of(given.kind), owner), parameters(given) {
-        const mpsnn_random settings = for_backend();
-        native = make_native(backend().random_create, owner->for_mps(), &settings);
+        : Kernel(class_of(given.kind), owner), parameters_(given),
+          position_(Counter::Kind::Stream, given.position) {
+        start();
+    }
+
+    mpsnn_random describe() {
+        mpsnn_random now = parameters_;
+        now.position = position_.get();
+        return now;
     }
 
     Value get(mpsnn_property property) override {
         switch (property) {
-        case MPSNN_PROPERTY_DESTINATION_DATA_TYPE: return parameters.data_type;
-        case MPSNN_PROPERTY_DISTRIBUTION_TYPE: return parameters.distribution;
+        case MPSNN_PROPERTY_DESTINATION_DATA_TYPE: return parameters_.data_type;
+        case MPSNN_PROPERTY_DISTRIBUTION_TYPE: return parameters_.distribution;
         case MPSNN_PROPERTY_BATCH_START: return batch_start_;
         case MPSNN_PROPERTY_BATCH_SIZE: return batch_size_;
+        case MPSNN_PROPERTY_RANDOM_POSITION: return position_.get();
         default: return Kernel::get(property);
         }
     }
@@ -56,19 +64,24 @@ public:
         switch (property) {
         case MPSNN_PROPERTY_BATCH_START: batch_start_ = value.uint(); return true;
         case MPSNN_PROPERTY_BATCH_SIZE: batch_size_ = value.uint(); return true;
+        case MPSNN_PROPERTY_RANDOM_POSITION: position_.set(value.uint()); return true;
         default: return Kernel::set(property, value);
         }
     }
 
     void encode(Commands &commands, const Matrix &destination) {
         destination.require_usable(commands, "destination");
-        destination.require_type(parameters.data_type, "destination");
-        const bool is_philox = parameters.kind == MPSNN_RANDOM_PHILOX;
+        destination.require_type(parameters_.data_type, "destination");
+        const bool is_philox = parameters_.kind == MPSNN_RANDOM_PHILOX;
         require(!is_philox || batch_size_ == 1, "batch_size is ", batch_size_, "; Philox needs 1");
         require(batch_size_ > 0 && sum({batch_start_, batch_size_}) <= destination.descriptor.matrices,
                 "batch_start is ", batch_start_, " and batch_size ", batch_size_,
                 "; they must select some of the destination's ", destination.descriptor.matrices,
                 " matrices or vectors");
+        if (position_.next() != parameters_.position) { // after a discard or a restore; Apple's cannot seek
+            start();
+            commands.keep(native);
+        }
         destination.buffer->storage->written_by(commands);
         for (uint64_t index = batch_start_; index < batch_start_ + batch_size_; index++) {
             mpsnn_rows rows = destination.rows(index);
@@ -80,17 +93,24 @@ public:
             }
             const mpsnn_random settings = for_backend();
             check(backend().random_encode(native.get(), commands.native.get(), &settings, &rows));
-            // Each encode carries on with the stream (recurrent question 19).
-            parameters.position += (rows.rows * rows.columns + 3) / 4;
+            // Each encode carries on with the stream, in blocks of four values.
+            const uint64_t blocks = (rows.rows * rows.columns + 3) / 4;
+            parameters_.position += blocks;
+            position_.advance(commands.submission, blocks);
         }
     }
 
-    mpsnn_random parameters;
-
 private:
+    void start() {
+        mpsnn_random settings = for_backend();
+        settings.position = position_.next();
+        native = make_native(backend().random_create, device->for_mps(), &settings);
+        parameters_.position = settings.position;
+    }
+
     // Raw bits mean nothing as floats, so those are uniform on [0, 1).
     mpsnn_random for_backend() const {
-        mpsnn_random settings = parameters;
+        mpsnn_random settings = parameters_;
         if (settings.data_type == MPSNN_DATA_TYPE_FLOAT32 &&
             settings.distribution == MPSNN_DISTRIBUTION_DEFAULT) {
             settings.distribution = MPSNN_DISTRIBUTION_UNIFORM;
@@ -100,6 +120,8 @@ private:
         return settings;
     }
 
+    mpsnn_random parameters_; // with the position of the back end's kernel
+    Counter position_;
     uint64_t batch_start_ = 0, batch_size_ = 1;
 };
 
@@ -114,7 +136,7 @@ mpsnn_status mpsnn_random_create(mpsnn_device device, const mpsnn_random *parame
 
 mpsnn_status mpsnn_random_describe(mpsnn_kernel kernel, mpsnn_random *parameters) {
     return call("MPSMatrixRandom",
-                [&] { pointee(parameters, "parameters") = find<Random>(kernel, "kernel")->parameters; });
+                [&] { pointee(parameters, "parameters") = find<Random>(kernel, "kernel")->describe(); });
 }
 
 mpsnn_status mpsnn_random_encode(mpsnn_kernel handle, mpsnn_command_buffer commands,

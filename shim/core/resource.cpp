@@ -30,6 +30,7 @@ void require_success(const Ref<Submission> &submission) {
 void Storage::written_by(Commands &commands) {
     commands.keep(native);
     version_++;
+    has_only_steps_pending_ = false;
     writers_.add(commands.submission);
     if (mode == MPSNN_STORAGE_MODE_MANAGED && commands.device->facts.has_separate_copies)
         stale_on_ = commands.queue;
@@ -40,6 +41,11 @@ void Storage::written_by_cpu() {
     cpu_wrote_ = true;
     version_++;
     writers_.forget_finished();
+}
+
+bool Storage::is_readable() const {
+    return has_only_steps_pending_ || !writers_.has_uncommitted() ||
+           (CommitPause::is_held() && has_committed_contents());
 }
 
 void Storage::synchronize(Commands &commands) {
@@ -57,8 +63,9 @@ void Storage::synchronize(Commands &commands) {
 
 void Storage::wait_readable(const std::vector<Ref<Storage>> &storages, const Signal::Deadline &deadline) {
     for (const auto &storage : storages)
-        require_state(!storage->writers_.has_uncommitted(),
-                      "the command buffer that writes it is not committed; commit it before reading");
+        require_state(
+            storage->is_readable(),
+            "the command buffer that writes it is not committed; commit it before reading, or discard it");
     for (const auto &storage : storages)
         require_success(storage->writers_.wait(deadline));
 
@@ -67,14 +74,22 @@ void Storage::wait_readable(const std::vector<Ref<Storage>> &storages, const Sig
         return storage.stale_on_ && (!by || by->stage() < Submission::Stage::Committed || by->has_failed());
     };
     // One command buffer for each queue that is involved, which is nearly always one.
-    for (const auto &first : storages)
-        if (is_stale(*first)) {
-            const auto commands = Commands::create(Ref<Queue>(first->stale_on_));
-            for (const auto &storage : storages)
-                if (is_stale(*storage) && storage->stale_on_ == commands->queue)
-                    storage->synchronize(*commands);
-            commands->commit();
+    std::vector<Ref<Commands>> copies;
+    for (const auto &storage : storages)
+        if (is_stale(*storage)) {
+            const Ref<Queue> queue = storage->stale_on_;
+            auto found = std::find_if(copies.begin(), copies.end(),
+                                      [&](const Ref<Commands> &each) { return each->queue == queue; });
+            if (found == copies.end())
+                found = copies.insert(found, Commands::create(queue));
+            storage->synchronize(**found);
         }
+    for (const auto &commands : copies)
+        commands->commit();
+    for (const auto &commands : copies) {
+        commands->submission->wait(Submission::Stage::Finished, deadline);
+        require_success(commands->submission);
+    }
     for (const auto &storage : storages)
         if (const auto by = storage->synchronizer_; by && by->stage() >= Submission::Stage::Committed) {
             by->wait(Submission::Stage::Finished, deadline);

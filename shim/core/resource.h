@@ -15,6 +15,12 @@ public:
 
     void written_by(Commands &commands);
     void written_by_cpu();
+    // Says that the latest write is an optimizer's step, before which the contents were readable.
+    void mark_stepped() { has_only_steps_pending_ = true; }
+    // Whether the CPU may read it as of the committed work.
+    bool is_readable() const;
+    bool has_committed_contents() const { return cpu_wrote_ || writers_.has_committed(); }
+    const PendingWork &writers() const { return writers_; }
     bool has_contents() const { return cpu_wrote_ || writers_.exists(); }
     bool has_contents_for(const Submission &reader) const { return cpu_wrote_ || writers_.precedes(reader); }
     // Whether the CPU's side has every write that was ever encoded.
@@ -30,7 +36,7 @@ public:
 private:
     Kind kind_;
     PendingWork writers_;
-    bool cpu_wrote_ = false;
+    bool cpu_wrote_ = false, has_only_steps_pending_ = false;
     uint64_t version_ = 0;
     // Set while the device's copy may be newer than the CPU's, until `synchronizer_` finishes.
     Ref<Queue> stale_on_;

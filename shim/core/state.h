@@ -66,6 +66,10 @@ inline uint32_t pair_of(uint32_t update) {
     return update == MPSNN_UPDATES_WEIGHTS ? MPSNN_GAMMA_AND_BETA : MPSNN_MEAN_AND_VARIANCE;
 }
 
+inline uint32_t update_of(uint32_t pair) {
+    return pair == MPSNN_GAMMA_AND_BETA ? MPSNN_UPDATES_WEIGHTS : MPSNN_UPDATES_STATISTICS;
+}
+
 class Labels final : public State {
 public:
     static constexpr const char *noun = "an MPSCNNLossLabels";

@@ -14,6 +14,7 @@ namespace {
 
 // The back end completes one buffer at a time, so a wait in a handler would never end.
 thread_local bool in_handler;
+thread_local uint32_t pauses_held;
 
 constexpr double turn_seconds = 0.1;
 
@@ -23,15 +24,17 @@ struct Shared {
     std::map<void *, Ref<Submission>> in_flight; // by ticket
     uintptr_t tickets = 0;
     uint64_t forks = 0;
-    std::atomic<bool> has_inherited_work{false};
+    std::atomic<bool> has_inherited_work{false}, is_paused{false};
 };
 Shared &shared = *new Shared;
+Signal &pause_ended = *new Signal;
 
 // This comes before the handlers of the core's lock, so a fork takes the two locks in their usual order.
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { shared.mutex.lock(); }, [] { shared.mutex.unlock(); },
                    [] {
                        shared.forks++;
+                       shared.is_paused = pauses_held > 0;
                        shared.has_inherited_work = !shared.in_flight.empty();
                        shared.mutex.unlock();
                    });
@@ -102,6 +105,37 @@ void Signal::wait(const Deadline &deadline, const std::function<bool()> &ready,
 void resume_inherited_work() {
     if (shared.has_inherited_work && shared.has_inherited_work.exchange(false))
         unlocked([] { backend().commands_lend_thread(nullptr, 0); });
+}
+
+CommitPause::CommitPause() {
+    await_end();
+    // A handler cannot wait for another thread's pause, so it must not end that one either.
+    if (pauses_held++ > 0 || in_handler)
+        return;
+    shared.is_paused = true;
+    try {
+        const auto in_flight = guarded([] { return shared.in_flight; });
+        for (const auto &[ticket, submission] : in_flight)
+            if (submission->updates_due)
+                submission->wait(Submission::Stage::Settled, Signal::Deadline(-1));
+    } catch (...) {
+        end();
+        throw;
+    }
+}
+
+CommitPause::~CommitPause() { end(); }
+
+void CommitPause::end() {
+    if (--pauses_held == 0 && !in_handler)
+        pause_ended.change([] { shared.is_paused = false; });
+}
+
+bool CommitPause::is_held() { return pauses_held > 0; }
+
+void CommitPause::await_end() {
+    while (shared.is_paused && !is_held() && !in_handler)
+        pause_ended.wait(Signal::Deadline(-1), [] { return !shared.is_paused; });
 }
 
 Submission::Submission(Ref<Traffic> traffic) : traffic_(std::move(traffic)) { traffic_->open++; }
@@ -220,9 +254,15 @@ bool PendingWork::exists() const {
            });
 }
 
+bool PendingWork::has_committed() const {
+    return had_work_ || std::any_of(list_.begin(), list_.end(), [](const Ref<Submission> &submission) {
+               return submission->stage() >= Submission::Stage::Committed;
+           });
+}
+
 bool PendingWork::precedes(const Submission &reader) const {
-    return had_work_ || std::any_of(list_.begin(), list_.end(), [&](const Ref<Submission> &submission) {
-               return submission.get() == &reader || submission->stage() >= Submission::Stage::Committed;
+    return has_committed() || std::any_of(list_.begin(), list_.end(), [&](const Ref<Submission> &submission) {
+               return submission.get() == &reader;
            });
 }
 
@@ -243,4 +283,19 @@ Ref<Submission> PendingWork::wait(const Signal::Deadline &deadline) const {
     return failed;
 }
 
+void PendingWork::wait_for_other_queues(const Submission &reader) const {
+    for (const Ref<Submission> &submission : std::vector(list_))
+        if (submission->stage() == Submission::Stage::Committed && !submission->shares_queue(reader))
+            submission->wait(Submission::Stage::Finished, Signal::Deadline(-1));
+}
+
 } // namespace core
+
+mpsnn_status mpsnn_with_commits_paused(int32_t (*body)(void *context), void *context) {
+    using namespace core;
+    return call("mpsnn_with_commits_paused", [&] {
+        require(body != nullptr, "body is null; it must be a function");
+        const CommitPause pause;
+        run_callback("body", [&] { return body(context); });
+    });
+}

@@ -51,6 +51,21 @@ private:
 // The child of a fork leaves the work that it inherited alone until it shows an interest. May drop the lock.
 void resume_inherited_work();
 
+// While one exists, other threads' commits wait. See mpsnn_with_commits_paused().
+class CommitPause {
+public:
+    CommitPause(); // drops the lock while it waits for another pause, and for updates on the CPU
+    CommitPause(const CommitPause &) = delete;
+    ~CommitPause();
+
+    static bool is_held(); // by this thread
+    // Returns once no other thread holds one. That lasts until this thread next drops the lock.
+    static void await_end();
+
+private:
+    void end();
+};
+
 // How many of a queue's command buffers are unfinished.
 struct Traffic {
     Signal signal;
@@ -66,6 +81,7 @@ public:
 
     Stage stage() const { return stage_; }
     bool has_failed() const { return stage_ >= Stage::Finished && outcome != MPSNN_OK; }
+    bool shares_queue(const Submission &other) const { return traffic_ == other.traffic_; }
     void wait(Stage wanted, const Signal::Deadline &deadline);
     void abandon();
     // Throws `update_failure`, once.
@@ -107,10 +123,13 @@ public:
     bool exists() const;
     // Whether any work is sure to run before the later part of `reader`.
     bool precedes(const Submission &reader) const;
+    bool has_committed() const;
     bool is_over() const;
     bool has_uncommitted(const Submission *except = nullptr) const;
     // Waits for all that is committed. Returns one that failed, if any did.
     Ref<Submission> wait(const Signal::Deadline &deadline) const;
+    // Waits for the committed work that the order of `reader`'s queue does not cover.
+    void wait_for_other_queues(const Submission &reader) const;
 
 private:
     std::vector<Ref<Submission>> list_;

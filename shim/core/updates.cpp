@@ -44,13 +44,15 @@ void Updates::hook(void *context, uint32_t index, uint32_t what, const mpsnn_sta
         take_each(count, [&](size_t i) { parts.push_back(MadeParts(states[i])); });
         const Blueprint::Op &op = self.pass_.blueprint.ops[index];
         if (!self.failure_ && (op.updates & what))
-            *result = self.update(op, what, parts);
+            *result = self.shared_.updaters(op, what) > 1 ? self.gather(op, what, parts)
+                                                          : self.update(op, what, parts);
     } catch (...) {
         self.failure_ = self.failure_ ? self.failure_ : std::current_exception();
     }
 }
 
-Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts) const {
+Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts,
+                            const Spans &replacements) const {
     const Blueprint::Op &forward = pass_.blueprint.ops[op.flat.forward];
     const LayerForm &form = *pass_.blueprint.form_of(op);
     const bool on_cpu = op.updates_on_cpu();
@@ -58,6 +60,9 @@ Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts
     for (const MadeParts &each : parts) {
         const Ref<Lease> lease = lent.leases.emplace_back(Lease::create(commands_.scope));
         Spans spans = each.spans(commands_.device, form, lease);
+        for (size_t part = 0; lent.states.empty() && part < spans.size(); part++)
+            if (replacements[part].buffer)
+                spans[part] = replacements[part];
         for (Span &span : spans)
             span = on_cpu ? CpuUpdates::copy_for_cpu(commands_, span) : span;
         if (!form.is_normalization()) {
@@ -75,28 +80,74 @@ Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts
     return lent;
 }
 
-mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, uint32_t what,
+// The data source is called only when the last of its nodes comes. The others catch up at the next encode.
+mpsnn_layer_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
                                     const std::vector<MadeParts> &parts) {
+    const Owner owner(pass_.commands);
+    Gathered &so_far = gathered_[{op.settings.weights.get(), what}];
+    if (!so_far.lease)
+        so_far.lease = owner.new_lease();
+    const bool is_last = ++so_far.nodes == shared_.updaters(op, what);
+    const auto spans_of = [&](const MadeParts &each) {
+        return each.spans(commands_.device, *pass_.blueprint.form_of(op), so_far.lease);
+    };
+    mpsnn_layer_buffers result{};
+    if (what == MPSNN_UPDATES_STATISTICS) {
+        const Spans own = spans_of(parts[0]);
+        Spans kept;
+        for (size_t part : {MPSNN_PART_MEAN, MPSNN_PART_VARIANCE})
+            kept[part] = copy_of(commands_, own[part], owner, so_far.lease);
+        so_far.statistics.emplace(pass_.blueprint.ops[op.flat.forward].settings.serial, kept);
+        if (is_last)
+            for (const auto &[serial, statistics] : so_far.statistics)
+                result = update(op, what, parts, statistics);
+    } else {
+        // The last node's other states reach the data source as they are, and it adds them up.
+        std::vector<Spans> terms{so_far.gradients};
+        for (size_t i = 0; i < (is_last ? 1 : parts.size()); i++)
+            terms.push_back(spans_of(parts[i]));
+        for (size_t part : {MPSNN_PART_WEIGHT_GRADIENT, MPSNN_PART_BIAS_GRADIENT}) {
+            std::vector<Span> spans;
+            for (const Spans &term : terms)
+                if (term[part].buffer)
+                    spans.push_back(term[part]);
+            add_up(commands_, spans, so_far.gradients[part], owner, so_far.lease);
+        }
+        if (is_last)
+            result = update(op, what, parts, so_far.gradients);
+    }
+    if (is_last)
+        so_far = {};
+    return result;
+}
+
+mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, uint32_t what,
+                                    const std::vector<MadeParts> &parts, const Spans &replacements) {
     const Subject subject(op.title.c_str());
     Interlude interlude(commands_);
-    const Lent lent = lend(op, parts);
+    const Lent lent = lend(op, parts, replacements);
     interlude.lent = lent.leases;
     if (op.updates_on_cpu()) {
         jobs_.push_back(CpuUpdates::ask_data_source(op, what, lent.states, lent.weights));
         return {};
     }
-    const Ref<LayerState> result =
-        lent.weights ? ask_convolution(op, lent) : ask_normalization(op, pair_of(what), lent);
+    // Any encode keeps something alive, and it may come before an exception.
+    const size_t kept = commands_.submission->kept.size();
+    const auto note_work = [&] { has_encoded_ |= commands_.submission->kept.size() != kept; };
+    Ref<LayerState> result;
+    try {
+        result = lent.weights ? ask_convolution(op, lent) : ask_normalization(op, pair_of(what), lent);
+    } catch (...) {
+        note_work();
+        throw;
+    }
+    note_work();
     if (!result)
         return {};
-    for (const auto &storage : result->storages())
-        commands_.keep(storage->native);
     returned_.push_back(result);
-    if (on_cpu_)
+    if (!shared_.did_update(op, pair_of(what), result, commands_) && on_cpu_)
         jobs_.push_back(CpuUpdates::follow(commands_, op.flat.layer, what, *result));
-    return {result->weights.native(),
-            pass_.blueprint.form_of(op)->has_biases ? result->biases.native() : nullptr,
-            result->weights.offset, result->biases.offset};
+    return buffers_of(*result, *pass_.blueprint.form_of(op), commands_);
 }
 
 Ref<LayerState> Updates::ask_convolution(const Blueprint::Op &op, const Lent &lent) const {

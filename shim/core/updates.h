@@ -3,6 +3,7 @@
 
 #include "cpu_updates.h"
 #include "graph_callbacks.h"
+#include "shared_layers.h"
 
 #include <exception>
 
@@ -11,8 +12,8 @@ namespace core {
 class Updates {
 public:
     // `on_cpu` is null unless some layer of the graph is updated there.
-    Updates(const Pass &pass, const Shapes &shapes, CpuUpdates *on_cpu)
-        : pass_(pass), shapes_(shapes), commands_(*pass.commands), on_cpu_(on_cpu) {}
+    Updates(const Pass &pass, const Shapes &shapes, CpuUpdates *on_cpu, SharedLayers &shared)
+        : pass_(pass), shapes_(shapes), commands_(*pass.commands), on_cpu_(on_cpu), shared_(shared) {}
 
     static void hook(void *context, uint32_t op, uint32_t what, const mpsnn_state_parts *states, size_t count,
                      mpsnn_layer_buffers *result) noexcept;
@@ -20,6 +21,8 @@ public:
     void finish();
     // Throws the failure of a callback, if there was one.
     void report_failure() const;
+    // Whether a data source has encoded any work.
+    bool has_encoded() const { return has_encoded_; }
 
 private:
     // What one call of the hook lends.
@@ -31,8 +34,19 @@ private:
         bool covers(const Span &span) const;
     };
 
-    Lent lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts) const;
-    mpsnn_layer_buffers update(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts);
+    // What the nodes that share a data source have computed so far, for one of its updates.
+    struct Gathered {
+        size_t nodes = 0;
+        Ref<Lease> lease;
+        Spans gradients;                           // their sums
+        std::multimap<uint64_t, Spans> statistics; // by the serial number of the forward node
+    };
+
+    // The spans of `replacements` take the place of the first state's.
+    Lent lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts, const Spans &replacements) const;
+    mpsnn_layer_buffers gather(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts);
+    mpsnn_layer_buffers update(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts,
+                               const Spans &replacements = {});
     Ref<LayerState> ask_convolution(const Blueprint::Op &op, const Lent &lent) const;
     Ref<LayerState> ask_normalization(const Blueprint::Op &op, uint32_t pair, const Lent &lent) const;
 
@@ -40,6 +54,9 @@ private:
     const Shapes &shapes_;
     Commands &commands_;
     CpuUpdates *const on_cpu_;
+    SharedLayers &shared_;
+    std::map<std::pair<const DataSource *, uint32_t>, Gathered> gathered_;
+    bool has_encoded_ = false;
     std::vector<Ref<LayerState>> returned_;
     std::vector<CpuUpdates::Job> jobs_;
     std::exception_ptr failure_;

@@ -31,7 +31,7 @@ extern "C" {
 /* ---- Library ---------------------------------------------------------------------------------------- */
 
 /* Rises when something is added. A library serves every program built for its version or a lower one. */
-#define MPSNN_ABI_VERSION 4
+#define MPSNN_ABI_VERSION 5
 
 typedef int32_t mpsnn_status;
 enum {
@@ -187,7 +187,7 @@ enum {
     MPSNN_PROPERTY_BETA1 = 610,                   /* r */
     MPSNN_PROPERTY_BETA2 = 611,                   /* r */
     MPSNN_PROPERTY_EPSILON = 612,                 /* r */
-    MPSNN_PROPERTY_TIME_STEP = 613,               /* uw */
+    MPSNN_PROPERTY_TIME_STEP = 613,               /* uw an encode that is never committed does not count */
     /* graphs */
     MPSNN_PROPERTY_FORMAT = 700,                    /* uw image nodes too */
     MPSNN_PROPERTY_IMAGE_IS_TEMPORARY = 701,        /* uw which allocator makes the result; image nodes too */
@@ -199,6 +199,8 @@ enum {
     MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY = 707, /* uw */
     MPSNN_PROPERTY_RESULTS_ARE_NEEDED = 708,        /* t  with a field for each result */
     MPSNN_PROPERTY_ALLOCATOR_CONTEXT = 709,         /* u  0 without mpsnn_set_allocator(); image nodes too */
+    MPSNN_PROPERTY_RANDOM_POSITION =
+        710, /* uw how far its random numbers have come; dropout and random kernels too */
     /* image and state nodes */
     MPSNN_PROPERTY_PRODUCER = 800,             /* o  the filter node that it belongs to, or null */
     MPSNN_PROPERTY_EXPORT_FROM_GRAPH = 801,    /* uw */
@@ -385,6 +387,10 @@ mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer comma
  * has finished, and its STATUS and ERROR say how. On the engine, a thread that waits here or in
  * mpsnn_wait_readable() may do the buffer's work itself, unless the buffer has a handler or the time is 0. */
 mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds);
+/* Calls `body` while other threads' commits wait, so that it can read or replace the state of one training
+ * step. On this thread, mpsnn_wait_readable(), TIME_STEP and RANDOM_POSITION then go by committed work alone.
+ */
+mpsnn_status mpsnn_with_commits_paused(int32_t (*body)(void *context), void *context);
 /* A hint that the temporaries to come need this many bytes. */
 mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length);
 
@@ -431,7 +437,8 @@ mpsnn_status mpsnn_profile_read(mpsnn_device device, mpsnn_profile_entry *entrie
 /* Encodes the copy of managed resources back to the CPU's side. */
 mpsnn_status mpsnn_synchronize(mpsnn_command_buffer commands, const mpsnn_handle *resources, size_t count);
 /* Waits for all committed work that writes the resources, and synchronizes those that need it, so that the
- * CPU sees the results. Refused if a writer is uncommitted or has failed. A negative time has no limit. */
+ * CPU sees the results. Refused if a writer has failed, or is uncommitted and not just an optimizer's step on
+ * values or moments that exist already. A negative time has no limit. */
 mpsnn_status mpsnn_wait_readable(const mpsnn_handle *resources, size_t count, double seconds);
 /* Changes the read count of each distinct live temporary, stopping at 0, and counts the distinct resources.
  */
@@ -672,6 +679,20 @@ mpsnn_status mpsnn_normalization_source_create(const mpsnn_normalization *values
                                                const mpsnn_normalization_callbacks *callbacks,
                                                mpsnn_data_source *source);
 mpsnn_status mpsnn_normalization_source_describe(mpsnn_data_source source, mpsnn_normalization *values);
+
+/* Gives a source one set of values, where Apple's graphs and kernels each keep their own. Call it before you
+ * make nodes or kernels from the source, and again whenever you replace its values. From then on:
+ *
+ * - Every graph and image kernel copies in the present values at its next encode, if they have changed.
+ * - If a graph trains the source in several nodes, it calls `update` once, with the sum of their gradients.
+ * It updates the statistics once for each node, in the order in which the nodes were made.
+ * - Without an `update_on_cpu`, the style UPDATE_DEVICE_CPU calls `update`.
+ * - A batch normalization with default flags uses the batch's statistics only in a graph that updates it.
+ *
+ * `values` is a permanent state with the weights and biases, or gamma and beta, and `statistics` one with the
+ * mean and the variance. Work that writes them counts as a change. Where one is null, the values come from
+ * `load`. */
+mpsnn_status mpsnn_data_source_share(mpsnn_data_source source, mpsnn_state values, mpsnn_state statistics);
 
 /* A new source, without callbacks, that has what `source` gives now. Quantized weights and a fused
  * normalization come out as plain float32. */
