@@ -1,9 +1,11 @@
 """What the data sources of convolutions and of normalizations share on their way to the C library."""
 
 import threading
-from typing import Any
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from ._abi import ffi, lib
+from ._abi import check, ffi, lib
 from ._arguments import boolean
 from ._callbacks import context_of, route
 from ._object import NativeObject, optional_handle, set_string
@@ -26,6 +28,7 @@ class NativeSource(NativeObject):
 
     _source: Any = None  # the Python object that it reads, if any
     _styles: frozenset[MPSNNTrainingStyle] = frozenset()  # in which that object trains
+    _is_shared = False  # see mpsnn_data_source_share()
 
 
 class SourceBridge(NativeSource):
@@ -71,6 +74,34 @@ class SourceBridge(NativeSource):
     def _succeeded(self, method: str, answer: object) -> bool:
         """As with load(), a method that returns nothing has succeeded."""
         return answer is None or boolean(self._where, f"what {method}() returned", answer)
+
+
+Bridged = TypeVar("Bridged", bound=SourceBridge)
+
+
+class SharedSource:
+    """A data source with one set of values for all its nodes and kernels. See mpsnn_data_source_share()."""
+
+    _bridge: "weakref.ref[Any] | None" = None  # the bridge keeps this object alive
+
+    def _shared_states(self) -> tuple[int, int] | None:
+        """The handles for mpsnn_data_source_share(), or None if it must be treated like any other source."""
+        return 0, 0
+
+
+def bridge_of(source: object, make: Callable[[], Bridged]) -> Bridged:
+    """A new bridge, unless the source is shared: the C library knows such a source by its one bridge."""
+    if not isinstance(source, SharedSource) or source._shared_states() is None:
+        return make()
+    bridge: Bridged | None = source._bridge() if source._bridge else None
+    if bridge is None:
+        made = make()
+        made._is_shared = True
+        check(lib.mpsnn_data_source_share(made._handle, *source._shared_states() or ()))
+        # Another thread may have been quicker.
+        bridge = (source._bridge() if source._bridge else None) or made
+        source._bridge = weakref.ref(bridge)
+    return bridge
 
 
 route("pympsnn_purge", "a data source", "_purge")

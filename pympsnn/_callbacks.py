@@ -2,9 +2,10 @@
 
 import itertools
 import weakref
+from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
-from ._abi import define_callback, ffi
+from ._abi import check, define_callback, ffi, lib
 from ._object import get_uint
 from .errors import MPSStateError
 
@@ -34,6 +35,25 @@ def route(function: str, what: str, method: str, *leading: object) -> None:
         return 0
 
     define_callback(function, call)
+
+
+class _Call:
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+
+    def _run(self) -> None:
+        self.result = self._function()
+
+
+route("pympsnn_call", "a function", "_run")
+
+
+def between_steps(function: Callable[[], T]) -> T:
+    """Call it while other threads' commits wait. It sees training as of the last commit, whatever is encoded."""
+    call = _Call(function)
+    check(lib.mpsnn_with_commits_paused(lib.pympsnn_call, context_of(call)))
+    result: T = call.result
+    return result
 
 
 def overrides(target: object, protocol: type, method: str) -> bool:

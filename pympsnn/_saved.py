@@ -103,7 +103,7 @@ def save_source(source: NativeSource, family: int) -> dict[str, Any]:
     return saved | save_fields(struct, _WEIGHTS)
 
 
-def restore_source(where: str, saved: dict[str, Any]) -> NativeSource:
+def restore_source(where: str, saved: dict[str, Any], callbacks: Any = ffi.NULL) -> NativeSource:
     if "convolution" in saved:
         struct, create = ffi.new("mpsnn_weights *"), lib.mpsnn_data_source_create
         _owners = restore_fields(where, saved, struct, _WEIGHTS)
@@ -115,7 +115,7 @@ def restore_source(where: str, saved: dict[str, Any]) -> NativeSource:
     else:
         struct, create = ffi.new("mpsnn_normalization *"), lib.mpsnn_normalization_source_create
         _owners = restore_fields(where, saved, struct, _NORMALIZATION)
-    source: NativeSource = wrap(new_handle(create, struct, ffi.NULL), NativeSource)
+    source: NativeSource = wrap(new_handle(create, struct, callbacks), NativeSource)
     set_string(where, "label", source._handle, lib.MPSNN_PROPERTY_LABEL, saved["label"])
     return source
 

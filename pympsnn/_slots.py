@@ -29,7 +29,6 @@ def form_of(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
 
 
 def array_slot(values: Array) -> Slot:
-    """A closure would stay with the original array in a deep copy, and could not be pickled."""
     return Slot(form_of(values.dtype, values.shape), partial(np.copy, values), partial(np.copyto, values))
 
 

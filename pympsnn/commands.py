@@ -51,6 +51,7 @@ class MTLCommandBuffer(NativeObject):
     _shown = ("status",)
     _handlers: tuple[_completion.Handler, ...] = ()
     _turn = math.inf  # its place in the order of commits
+    _is_discarded = False
 
     device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
     command_queue: Property[MTLCommandQueue] = Property(None, "The queue that made it.")
@@ -83,6 +84,16 @@ class MTLCommandBuffer(NativeObject):
     def commit(self) -> None:
         """Start the work, and return at once. Mirrors ``commit``."""
         _completion.commit(self._root, lib.mpsnn_command_buffer_commit, self._handle)
+
+    def discard(self) -> None:
+        """Drop its uncommitted work, which then changes nothing. It does nothing if there is none.
+
+        So an `except` block may call it without knowing how far the buffer had come.
+        """
+        root = self._root
+        if root.status == MTLCommandBufferStatus.NOT_ENQUEUED:
+            check(lib.mpsnn_command_buffer_discard(root._handle))
+            root._is_discarded = True
 
     def add_completed_handler(self, block: Callable[["MTLCommandBuffer"], object]) -> None:
         """Have `block(buffer)` called once the work is done. Mirrors ``addCompletedHandler:``.
@@ -120,6 +131,8 @@ class MTLCommandBuffer(NativeObject):
     ) -> None:
         if kind is not None:
             lib.mpsnn_command_buffer_discard(self._handle)  # refused, harmlessly, if the block has committed
+            return
+        if self._root._is_discarded:
             return
         if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:
             self.commit()

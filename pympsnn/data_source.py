@@ -8,7 +8,7 @@ import numpy as np
 
 from ._abi import ffi, lib
 from ._arguments import Bytes, fill_floats, floats, instance, member, memory
-from ._bridge import SourceBridge
+from ._bridge import SourceBridge, bridge_of
 from ._callbacks import context_of, overrides, route
 from ._object import borrow
 from ._repr import Implemented
@@ -22,6 +22,7 @@ from .errors import MPSValueError
 
 if TYPE_CHECKING:
     from .commands import MTLCommandBuffer
+    from .padding import MPSNNPadding
 
 
 class MPSCNNConvolutionDataSource(Implemented, abc.ABC):
@@ -29,6 +30,8 @@ class MPSCNNConvolutionDataSource(Implemented, abc.ABC):
 
     A graph or a kernel calls load(), the getters and purge() when it is made or reloads, and keeps its own copy.
     """
+
+    _default_padding: "MPSNNPadding | None" = None  # with which a ready-made layer's nodes and kernels start
 
     @abc.abstractmethod
     def data_type(self) -> MPSDataType:
@@ -210,4 +213,5 @@ route("pympsnn_update_on_cpu", "a data source", "_update_on_cpu")
 
 
 def bridge_to(where: str, name: str, source: object) -> Bridge:
-    return Bridge(instance(where, name, source, MPSCNNConvolutionDataSource))  # type: ignore[type-abstract]
+    checked = instance(where, name, source, MPSCNNConvolutionDataSource)  # type: ignore[type-abstract]
+    return bridge_of(checked, lambda: Bridge(checked))

@@ -134,6 +134,10 @@ class MPSNNGraph(MPSKernel, Allocating):
         results = wrap_all(list_handles(lib.mpsnn_graph_copy_nodes, self._handle))
         return results, get_tuple(self._handle, lib.MPSNN_PROPERTY_RESULTS_ARE_NEEDED, len(results))
 
+    def _nodes(self) -> "tuple[Sequence[Any], Sequence[MPSNNImageNode]]":
+        """The user's filter nodes and inputs, or copies of them if it was made through the C ABI."""
+        return self._origin or self.copy()._origin or ((), ())
+
     def copy(self, device: "MTLDevice | None" = None) -> Self:
         """A graph with the same data sources, callbacks and handles, which loads the weights again.
 
@@ -208,7 +212,10 @@ class MPSNNGraph(MPSKernel, Allocating):
         self._set_allocator("destination_image_allocator", allocator)
 
     def reload_from_data_sources(self) -> None:
-        """Wait for its committed work, then read all its weights again. Mirrors ``reloadFromDataSources``."""
+        """Wait for its committed work, then read all its weights again. Ready-made layers need no such call.
+
+        Mirrors ``reloadFromDataSources``.
+        """
         self._collect_async_failure()
         check(lib.mpsnn_graph_reload(self._handle))
 

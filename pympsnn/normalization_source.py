@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._abi import ffi, lib
-from ._arguments import FLT_MIN, Bytes, fill_floats, integer, real
-from ._bridge import SourceBridge
+from ._arguments import FLT_MIN, Bytes, fill_floats, instance, integer, real
+from ._bridge import SourceBridge, bridge_of
 from ._callbacks import overrides, route
 from ._object import borrow
 from ._repr import Implemented
@@ -217,6 +217,11 @@ class NormalizationBridge(SourceBridge):
 
     def _update_on_cpu(self, method: str, states: Any, count: int, succeeded: Any) -> None:
         succeeded[0] = self._succeeded(method, getattr(self._source, method)(self._states(states, count)))
+
+
+def normalization_bridge_to(where: str, source: object, protocol: type) -> NormalizationBridge:
+    checked: object = instance(where, "data_source", source, protocol)
+    return bridge_of(checked, lambda: NormalizationBridge(checked, protocol))
 
 
 route("pympsnn_load_normalization", "a data source", "_load")

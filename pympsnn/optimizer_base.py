@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from ._abi import check, ffi, lib
 from ._arguments import instance, merge, real
 from ._members import Descriptor, Field
 from ._object import NativeObject, Property, classes, commands_of, device_of
 from .batches import handles_of
+from .device import MTLCopyAllDevices
 from .enums import MPSNNRegularizationType
 from .errors import MPSTypeError, MPSValueError
 from .kernel import MPSKernel
@@ -92,6 +93,12 @@ def _form(kind: type["MPSNNOptimizer"], keywords: tuple[str, ...], *leading: typ
     return _Form(f"{kind.__name__}.encode", tuple(order), operands, [*moments.items()], suffix == "vectors")
 
 
+def _unpickle(kind: type["MPSNNOptimizer"], archive: bytes, device_name: str) -> "MPSNNOptimizer":
+    """On a device of that name if this process has one, and else on the default device."""
+    devices = MTLCopyAllDevices()
+    return kind.unarchive(archive, next((each for each in devices if each.name == device_name), devices[0]))
+
+
 class MPSNNOptimizer(MPSKernel):
     """Encodes training steps in float32. Its settings are captured by each encode."""
 
@@ -113,6 +120,12 @@ class MPSNNOptimizer(MPSKernel):
     def set_learning_rate(self, new_learning_rate: float) -> None:
         """Change the size of the steps to come. Mirrors ``setLearningRate:``."""
         self.learning_rate = real(f"{self._name}.set_learning_rate", "new_learning_rate", new_learning_rate)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.copy()
+
+    def __reduce__(self) -> Any:
+        return _unpickle, (type(self), self.archive(), self.device.name)
 
     def _make(self, device: object, learning_rate: object, descriptor: object, **own: object) -> None:
         where = self._name

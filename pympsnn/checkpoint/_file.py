@@ -12,10 +12,11 @@ import numpy as np
 
 from .. import _archive, _files
 from .._arguments import Array, boolean, items, wrong_type
+from .._callbacks import between_steps
 from .._slots import Slot, form_of
 from ..errors import MPSBackendError, MPSError, MPSMemoryError, MPSTypeError, MPSValueError
 from ..kernel import MPSKernel
-from ._parts import slots_of
+from ._parts import parts_of
 
 Path = str | os.PathLike[str]
 _CLASS = "checkpoint"
@@ -80,17 +81,19 @@ def _current(where: str, name: str, slot: Slot) -> Any:
 
 
 def save(path: Path, objects: object, values: Mapping[str, Any] | None = None) -> None:
-    """Write the objects' state, once their training has finished, and small values of your own, such as an epoch.
+    """Write the objects' state as of the last committed step, and small values of your own, such as an epoch.
 
     `objects` is a dict by name, or anything with checkpoint_parts(). Any older file stays until the new one is whole
     and on the disk. A failure of the file system is an OSError.
     """
     where = "checkpoint.save"
     file, text = _checked_path(where, path), _as_text(where, {} if values is None else values)
-    entries = []
-    for name, slot in slots_of(where, objects, is_written=False).items():
-        content = _current(where, name, slot)
-        entries.append([name, slot.form, _archive.Named(name, content) if isinstance(content, np.ndarray) else content])
+    slots = parts_of(where, objects, is_written=False).slots
+    contents = between_steps(lambda: {name: _current(where, name, slot) for name, slot in slots.items()})
+    entries = [
+        [name, slots[name].form, _archive.Named(name, each) if isinstance(each, np.ndarray) else each]
+        for name, each in contents.items()
+    ]
     data = _archive.write({"class": _CLASS, "entries": entries, "values": text}, where)
     try:
         _files.replace(file, data)
@@ -162,32 +165,37 @@ def restore(
 ) -> dict[str, Any]:
     """Put a file's state back into objects like those that it was saved from, and return the saved values.
 
-    The graphs and kernels in `reload` then read their data sources again. If anything fails, all stays as it was.
-    With `allow_extra` the file may have more than the objects need, as when fixed layers take trained weights.
+    The graphs among the objects, and the graphs and kernels in `reload`, then read their data sources again, which
+    only those of your own need. If anything fails, all stays as it was. With `allow_extra` the file may have more
+    than the objects need, as when frozen layers take trained weights.
     """
     where = "checkpoint.restore"
-    slots, reloads = slots_of(where, objects, is_written=True), _reloads(where, reload)
+    slots, graphs = parts_of(where, objects, is_written=True)
+    reloads = list(dict.fromkeys([*_reloads(where, reload), *_reloads(where, graphs)]))
     file, entries, values = _open(where, path)
     _require_match(where, file, entries, slots, strict=not boolean(where, "allow_extra", allow_extra))
+    before, written = {}, []
 
-    before = {}
-    for name, slot in slots.items():
-        with contextlib.suppress(
-            MPSBackendError, MPSMemoryError
-        ):  # a failed command buffer leaves nothing to go back to
-            before[name] = _current(where, name, slot)
-    written = []
-    try:
+    def write() -> None:
+        for name, slot in slots.items():
+            with contextlib.suppress(MPSBackendError, MPSMemoryError):  # failed work leaves nothing to go back to
+                before[name] = _current(where, name, slot)
         # Arrays last: their form says all about them, so only the other entries can still turn out to be bad.
         for name in sorted(slots, key=lambda name: isinstance(entries[name].content, np.ndarray)):
             written.append(name)
             _write(where, file, name, slots[name], entries[name].content)
-        for call in reloads:
-            call()
-    except BaseException:
+
+    def undo() -> None:
         for name in reversed(written):
             if name in before:
                 slots[name].write(before[name])
+
+    try:
+        between_steps(write)
+        for call in reloads:
+            call()
+    except BaseException:
+        between_steps(undo)
         for call in reloads if any(isinstance(before.get(name), np.ndarray) for name in written) else ():
             with contextlib.suppress(Exception):  # the one that failed may fail again
                 call()

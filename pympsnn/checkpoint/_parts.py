@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,16 @@ from .._weight_sets import set_slots
 from ..buffer import MTLBuffer
 from ..convolution import MPSCNNConvolutionWeightsAndBiasesState
 from ..errors import MPSTypeError, MPSValueError
+from ..graph import MPSNNGraph
 from ..kernel import MPSKernel
+from ..kernels.dropout import MPSCNNDropout, MPSCNNDropoutGradient
 from ..matrix import DTYPES, MPSMatrix, MPSVector
+from ..matrix_random import MPSMatrixRandom
 from ..normalization import MPSCNNNormalizationGammaAndBetaState, MPSCNNNormalizationMeanAndVarianceState
 from ..optimizer_base import MPSNNOptimizer
 from ..recurrent.states import MPSRNNRecurrentMatrixState
 from ..recurrent.training import MPSRNNMatrixTrainingLayer
+from ._kernels import random_slot, trained_sources
 
 _DEEPEST = 32
 _BUFFERS = {
@@ -66,6 +70,10 @@ def _children(thing: Any) -> Mapping[Any, object] | None:
         return thing
     if isinstance(thing, (list, tuple)):
         return dict(enumerate(thing))
+    if isinstance(thing, (MPSNNGraph, MPSCNNDropout, MPSMatrixRandom)):
+        return {"random": random_slot(thing)}
+    if isinstance(thing, MPSCNNDropoutGradient):  # it takes its mask from a state
+        return {}
     if isinstance(thing, MPSRNNRecurrentMatrixState):
         outputs = itertools.takewhile(bool, map(thing.get_recurrent_output_matrix, itertools.count()))
         return {i: {"output": h, "memory_cell": thing.get_memory_cell_matrix(i)} for i, h in enumerate(outputs)}
@@ -94,16 +102,23 @@ def _slot(where: str, name: str, thing: object, is_written: bool) -> Slot:
     if isinstance(thing, MPSRNNMatrixTrainingLayer):
         wanted = "a checkpoint.RecurrentSet, since the layer itself keeps no weights"
     elif isinstance(thing, MPSKernel):
-        wanted = "its data sources instead, and restore() takes graphs and kernels as `reload`"
+        wanted = "its data sources instead, and restore() takes kernels as `reload`"
     elif isinstance(thing, (int, float, str, np.generic)):
         wanted = "among the `values` instead, since it cannot be restored in place"
     else:
-        wanted = "a layer, a vector, matrix, buffer, state, optimizer, array or generator, or have checkpoint_parts()"
+        wanted = (
+            "a layer, a graph, a vector, matrix, buffer, state, optimizer, array or generator, "
+            "or have checkpoint_parts()"
+        )
     raise wrong_type(where, name, thing, wanted)
 
 
-def _leaves(where: str, path: tuple[str, ...], thing: Any) -> Iterator[tuple[str, object]]:
+def _leaves(
+    where: str, path: tuple[str, ...], thing: Any, seen: dict[int, tuple[tuple[str, ...], object]]
+) -> Iterator[tuple[str, object]]:
+    """`seen` gets each object on the way, with its path, by its id."""
     name = ".".join(path)
+    seen.setdefault(id(thing), (path, thing))
     if len(path) > _DEEPEST:
         raise MPSValueError(f"{where}: {path[0]} is more than {_DEEPEST} levels deep; it must not contain itself")
     if hasattr(thing, "checkpoint_parts") and not isinstance(thing, type):
@@ -119,14 +134,35 @@ def _leaves(where: str, path: tuple[str, ...], thing: Any) -> Iterator[tuple[str
         if not isinstance(key, (str, int)) or not str(key).isprintable():
             raise wrong_type(where, f"a key of {name or 'objects'}", key, "a printable string or an integer")
         if child is not None:
-            yield from _leaves(where, (*path, str(key)), child)
+            yield from _leaves(where, (*path, str(key)), child, seen)
 
 
-def slots_of(where: str, objects: object, *, is_written: bool) -> dict[str, Slot]:
-    """Each by the keys that lead to it, joined with dots."""
+class Parts(NamedTuple):
+    slots: dict[str, Slot]  # each by the keys that lead to it, joined with dots
+    graphs: list[MPSNNGraph]
+
+
+def parts_of(where: str, objects: object, *, is_written: bool) -> Parts:
+    seen: dict[int, tuple[tuple[str, ...], object]] = {}
+    leaves = list(_leaves(where, (), objects, seen))
+    graphs = {path: thing for path, thing in seen.values() if isinstance(thing, MPSNNGraph)}
+    unsaved = []
+    # Whoever saves a graph expects its training to be kept, so its layers come along unless they are listed.
+    for path, graph in graphs.items():
+        for index, source in enumerate(trained_sources(graph)):
+            if not hasattr(source, "checkpoint_parts"):
+                unsaved.append((".".join(path), source))
+            elif id(source) not in seen:
+                leaves += _leaves(where, (*path, "layers", str(index)), source, seen)
     slots: dict[str, Slot] = {}
-    for name, thing in _leaves(where, (), objects):
+    for name, thing in leaves:
         if name in slots or name == "__metadata__":
             raise MPSValueError(f"{where}: the name {shown(name)} is taken; each object needs one of its own")
         slots[name] = thing if isinstance(thing, Slot) else _slot(where, name, thing, is_written)
-    return slots
+    if unsaved and all(isinstance(thing, (Slot, MPSKernel, np.random.Generator)) for _, thing in leaves):
+        name, source = unsaved[0]
+        raise MPSTypeError(
+            f"{where}: {name or 'the graph'} has the data source {type(source).__name__}, whose weights would be lost; "
+            "list its vectors among the objects, or give it a method checkpoint_parts()"
+        )
+    return Parts(slots, list(graphs.values()))

@@ -29,7 +29,7 @@ class GradientCheck:
     number: int
     """As in summary()."""
     node: Node
-    """Your own object: the input, or the layer's forward node."""
+    """Your own object: the input, or the layer's first forward node."""
     title: str
     name: str
     """One of "values", "weights", "biases", "gamma" and "beta"."""
@@ -98,47 +98,63 @@ def _known_causes(network: Network, values: Mapping[Step, Array]) -> Iterator[st
             )
 
 
+def _title(steps: Sequence[Step]) -> str:
+    return ", ".join([steps[0].title, *(f"#{step.number}" for step in steps[1:])])
+
+
+def _unsummed(groups: Iterable[Sequence[Step]]) -> Iterator[str]:
+    for group in groups:
+        if group[0].source and not group[0].source._is_shared:
+            yield (
+                f"{_title(group)} have one data source of your own, so each keeps its own copy of the weights and "
+                "calls update with its own gradient; a ready-made layer gets the sum"
+            )
+
+
 class _Checker:
     def __init__(self, network: Network, inputs: Mapping[Step, Array], labels: Mapping[Step, Labels]) -> None:
         own = list(network.steps)
         self._objective = Objective(network)
         self._behind = set(self._objective.forward_steps)
         claims = add_claims(network)
-        self._run = run = Run(network, inputs, labels, in_float32=True)
+        trained = [group for group in network.layers() if len(group) > 1 and group[0].is_trained]
+        self._run = run = Run(network, inputs, labels, in_float32=True, probed=trained)
         self._values = values = {step: as_floats(each) for step, each in run.values.items()}
         for step in own:
             if not np.isfinite(values[step]).all():
                 advice = "every value must be finite, and debug.trace() tells why this is not"
                 raise MPSValueError(f"{_WHERE}: {step.title} has NaN or infinity; {advice}")
-        self.known_causes = tuple(_known_causes(network, values))
+        self.known_causes = (*_known_causes(network, values), *_unsummed(trained))
         self._slopes = {
             step: Slopes(network, step, values, labels.get(step), values[claims[step]] if step in claims else None)
             for step in self._objective.forward_steps
             if not step.is_input
         }
 
-    def gradients(self, step: Step) -> Iterator[tuple[str, Array]]:
-        """What the backward pass gives for an input, or for each array of a layer."""
+    def gradients(self, steps: Sequence[Step]) -> Iterator[tuple[str, Array]]:
+        """What the backward pass gives for an input, or for each array of the layer that these steps share."""
+        step = steps[0]
         if parts := self._objective.gradients.get(step):
             if any(self._values[part].shape != self._values[step].shape for part in parts):
                 raise MPSValueError(f"{_WHERE}: {parts[0].title} has the handle of {step.title}, and another shape")
             yield "values", _total(self._values[part] for part in parts)
-        found = [arrays for node, arrays in self._run.gradients.items() if node.forward is step]
+        found = [arrays for node, arrays in self._run.gradients.items() if node.forward in steps]
+        if given := self._run.updates.get(step):
+            found = [given]
         for name in step.parameters() if found else ():
             yield name, _total(arrays[name] for arrays in found)
 
-    def slope(self, start: Step, name: str, direction: Array) -> tuple[float, float]:
+    def slope(self, starts: Sequence[Step], name: str, direction: Array) -> tuple[float, float]:
         """That of the objective, by the chain rule on each node's differences, and the norm of the terms in it."""
-        changes = {}
-        if start.is_input:
-            changes[start] = direction
-        elif start in self._slopes:
-            changes[start] = self._slopes[start].along_parameter(name, direction)
+        changes = {start: direction for start in starts if start.is_input}
         for step, slopes in self._slopes.items():
             # The sources that the backward pass treats as constants are held still.
             moved = [each for each in dict.fromkeys(step.sources) if each in changes and self._passes(each)]
-            if moved:
-                changes[step] = _total(slopes.along_source(source, changes[source]) for source in moved)
+            parts = [slopes.along_source(source, changes[source]) for source in moved]
+            if step in starts:
+                parts.append(slopes.along_parameter(name, direction))
+            if parts:
+                changes[step] = _total(parts)
 
         def terms(step: Step, factors: Step | None) -> Array:
             return changes[step] * (1 if factors is None else self._values[factors])
@@ -180,7 +196,7 @@ def gradcheck(
     rng = np.random.default_rng(integer(_WHERE, "seed", seed))
     network = Network(_WHERE, graph)
     inputs, labels = read_arguments(network, source_images, source_states)
-    subjects = [step for step in network.steps if step.is_input or (step.parameters() and not step.is_backward)]
+    subjects = [*([step] for step in network.inputs), *network.layers()]
     if all(step.is_start or not step.is_backward for step in network.steps):
         forms = forms_of(network, list(inputs.values()))
         for step, result in add_backward_passes(network).items():
@@ -190,20 +206,20 @@ def gradcheck(
     unchecked = []
     with np.errstate(all="ignore"):  # a step may leave a function's domain
         checker = _Checker(network, inputs, labels)
-        for step in subjects:
-            before = len(checks)
-            for name, gradient in checker.gradients(step):
+        for steps in subjects:
+            step, title, before = steps[0], _title(steps), len(checks)
+            for name, gradient in checker.gradients(steps):
                 slopes = []
                 for _ in range(count):
                     direction = rng.standard_normal(gradient.shape)
-                    slopes.append((np.sum(gradient * direction), *checker.slope(step, name, direction)))
+                    slopes.append((np.sum(gradient * direction), *checker.slope(steps, name, direction)))
                 analytic, numeric, sizes = np.array(slopes).T
                 scale = max(float(np.linalg.norm(gradient)), rms(numeric), _CANCELLATION * rms(sizes))
                 error = rms(analytic - numeric) / (scale or 1)
                 figures = tuple(analytic.tolist()), tuple(numeric.tolist()), error
-                checks.append(GradientCheck(step.number, step.original, step.title, name, *figures, error <= tolerance))
-            if len(checks) == before and checker.bears_on_the_objective(step):
-                unchecked.append(step.title)
+                checks.append(GradientCheck(step.number, step.original, title, name, *figures, error <= tolerance))
+            if len(checks) == before and any(map(checker.bears_on_the_objective, steps)):
+                unchecked.append(title)
     if not checks:
         raise MPSValueError(
             f"{_WHERE}: graph computes no gradient of an input or of a layer; it must have one to check"

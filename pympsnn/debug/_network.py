@@ -5,6 +5,7 @@ from typing import Any
 
 from .._abi import lib
 from .._arguments import instance, shown
+from .._bridge import NativeSource
 from .._saved import save_source
 from ..graph import MPSNNGraph
 from ..nodes.base import MPSNNFilterNode
@@ -30,6 +31,7 @@ class Step:
     sources: "Sequence[Step]" = ()
     forward: "Step | None" = None  # whose state it reads
     layer: Layer | None = None  # None in a gradient that shares that of its forward step
+    source: NativeSource | None = None  # which gave that layer
     label: str | None = None
     node: MPSNNFilterNode  # has the settings; an input has none
 
@@ -87,7 +89,7 @@ class Network:
     def __init__(self, where: str, graph: object) -> None:
         given = instance(where, "graph", graph, MPSNNGraph)
         self.where, self.device, self.format = where, given.device, given.format
-        originals, inputs = given._origin or given.copy()._origin or ((), ())
+        originals, inputs = given._nodes()
         self.inputs = [Step(number, image) for number, image in enumerate(inputs)]
         for step in self.inputs:
             step.label = _label_of(step.image.handle)
@@ -130,8 +132,20 @@ class Network:
             step.label = step.label or step.forward.label
             step.forward.is_trained |= update_style(node) is not None
         if weights and not (forward and step.is_gradient and weights is forward._describe().weights):
-            step.layer = save_source(weights, step.family)
+            step.layer, step.source = save_source(weights, step.family), weights
         return step
+
+    def layers(self) -> list[list[Step]]:
+        """The forward steps that have parameters, grouped by the data source that gives them.
+
+        A node that does not train a source that others train stands apart, since its values are constants there.
+        """
+        groups: dict[object, list[Step]] = {}
+        for step in self.steps:
+            if step.source and step.parameters() and not step.is_backward:
+                owner = step.source if step.source._source is None else step.source._source
+                groups.setdefault((id(owner), step.is_trained), []).append(step)
+        return list(groups.values())
 
 
 def behind(ends: Iterable[Step]) -> list[Step]:

@@ -18,11 +18,12 @@ from ..graph import MPSNNGraph
 from ..image import MPSImage, MPSTemporaryImage
 from ..image_descriptor import MPSImageDescriptor
 from ..loss import MPSCNNLossLabelsBatch
-from ..nodes.base import MPSNNFilterNode
+from ..nodes.base import MPSNNFilterNode, MPSNNTrainableNode
 from ..nodes.convolution import MPSCNNConvolutionNode
 from ..nodes.ports import MPSNNImageNode
 from ..padding import MPSNNPadding
 from ._network import Layer, Network, Step
+from ._probe import Probe
 
 FLOAT32 = MPSImageFeatureChannelFormat.FLOAT32
 
@@ -63,6 +64,13 @@ class Replica:
         self.network, self.in_float32 = network, in_float32
         self.nodes: dict[Step, MPSNNFilterNode] = {}
         self.images: dict[Step, MPSNNImageNode] = {}
+        self._probes: dict[Step, Probe] = {}
+
+    def probe(self, steps: Sequence[Step]) -> Probe:
+        """Have the nodes of these steps, which are yet to be made, update one source."""
+        probe = Probe(self.network.where, steps[0], _in_float32(steps[0].layer or {}))
+        self._probes |= dict.fromkeys(steps, probe)
+        return probe
 
     def image(self, step: Step) -> MPSNNImageNode:
         if step not in self.images:
@@ -77,7 +85,9 @@ class Replica:
     def add(self, step: Step, struct: Any = None, layer: Layer | None = None) -> MPSNNFilterNode:
         """Make its node, with these in place of its own mpsnn_node and layer. Later nodes do not read the result."""
         struct, layer = struct or step.node._describe().struct, layer or step.layer
-        weights = layer and restore_source(self.network.where, _in_float32(layer) if self.in_float32 else layer)
+        weights = probe.source if (probe := self._probes.get(step)) else None
+        if layer and not weights:
+            weights = restore_source(self.network.where, _in_float32(layer) if self.in_float32 else layer)
         struct.weights = weights._handle if weights else 0
         if step.forward:
             state = (self.nodes.get(step.forward) or self.add(step.forward)).result_state
@@ -85,6 +95,8 @@ class Replica:
         sources = [self.image(source)._handle for source in step.sources]
         node: MPSNNFilterNode = wrap(new_handle(lib.mpsnn_node_create, struct, sources, len(sources)))
         self._copy_settings(step, node)
+        if probe and isinstance(node, MPSNNTrainableNode):
+            node.training_style = Probe.STYLE  # which its gradient node takes over
         self.nodes[step] = node
         return node
 

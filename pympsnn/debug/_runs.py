@@ -15,6 +15,7 @@ from ..image_descriptor import FORMATS
 from ..loss import MPSCNNLossLabels, MPSCNNLossLabelsBatch
 from ..structs import MTLSize
 from ._network import Network, Step
+from ._probe import parameter_gradients
 from ._replica import Program, Replica, as_floats
 
 Source = Array | MPSImage | Sequence[MPSImage]
@@ -106,25 +107,20 @@ def read_arguments(
     return values, labels
 
 
-def _parameter_gradients(forward: Step, states: Sequence[Any]) -> dict[str, Array]:
-    def gradient(name: str) -> Array:
-        if forward.family == lib.MPSNN_FAMILY_CONVOLUTION:
-            buffers = [getattr(states[0], f"gradient_for_{name}")]
-        elif forward.kind == lib.MPSNN_NORMALIZATION_BATCH:
-            buffers = [getattr(states[0], f"gradient_for_{name}")()]
-        else:
-            buffers = [getattr(state, f"gradient_for_{name}") for state in states]
-        total: Array = np.sum([buffer.numpy() for buffer in buffers], 0)
-        return total
-
-    return {name: gradient(name) for name in forward.parameters()}
-
-
 class Run:
-    """Every image in its own type, each loss, and by gradient node the gradients of a layer's parameters."""
+    """Every image in its own type, each loss, and by gradient node the gradients of a layer's parameters.
+
+    `updates` has, by the first step of each group in `probed`, the gradients that their data source is given.
+    """
 
     def __init__(
-        self, network: Network, inputs: Mapping[Step, Array], labels: Mapping[Step, Labels], *, in_float32: bool
+        self,
+        network: Network,
+        inputs: Mapping[Step, Array],
+        labels: Mapping[Step, Labels],
+        *,
+        in_float32: bool,
+        probed: Sequence[Sequence[Step]] = (),
     ) -> None:
         computed = [step for step in network.steps if not step.is_input]
         layers = {
@@ -132,16 +128,18 @@ class Run:
         }
         readers = Counter(layers.values())
         replica = Replica(network, in_float32=in_float32)
+        probes = {group[0]: replica.probe(group) for group in probed}
         replica.add_all(computed)
         batches = {step: each.batch(network) for step, each in labels.items()}
         program = Program(replica, computed, {layer for layer, count in readers.items() if count == 1})
         images, states = program.run(inputs, batches)
         self.values = dict(inputs) | {step: images.pop(step).numpy() for step in computed}
         self.losses = {step: batch.loss_images().numpy() for step, batch in batches.items()}
+        self.updates = {step: probe.gradients for step, probe in probes.items()}
         self.gradients: dict[Step, dict[str, Array]] = {}
         for step, layer in layers.items():
             if readers[layer] > 1:  # a graph exports the state of a layer only if one gradient node reads it
                 replica = Replica(network, in_float32=in_float32)
                 replica.add(step)
                 states |= Program(replica, [step], [layer]).run(self.values, {})[1]
-            self.gradients[step] = _parameter_gradients(layer, states[layer])
+            self.gradients[step] = parameter_gradients(layer, states[layer])

@@ -1,5 +1,7 @@
 """The ready-made layers in the form that the examples use: sized by their arrays, and with their vectors in reach."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,12 +16,13 @@ EPSILON, AVERAGE_STEP = 1e-5, 0.1  # PyTorch's eps and momentum
 
 class _Shown(layers.Layer):
     device: mps.MTLDevice
+    _values: Any
 
     def vectors(self, *names: str) -> list[mps.MPSVector]:
-        """A fixed layer has nothing on the device, so it gives copies."""
+        """A frozen layer has nothing on the device, so it gives copies."""
         if self.optimizer is None:
             return [mps.MPSVector.from_numpy(self.device, self._read(name).ravel()) for name in names]
-        return [self._vectors[name] for name in names]
+        return [self._values.arrays[name] for name in names]
 
 
 class Convolution(layers.Convolution, _Shown):

@@ -47,7 +47,11 @@ class Layer(ImageKernel):
         where = f"{self._name}.{method}"
         commands, values = commands_of(where, command_buffer), handle_of(where, name, state, kind.__name__)
         check(lib.mpsnn_image_kernel_import(self._handle, commands, values))
-        self._imports[pair] = method
+        source = self._native_source._source
+        if self._native_source._is_shared and values in source._shared_states():
+            self._imports.pop(pair, None)  # the data source gives the same
+        else:
+            self._imports[pair] = method
 
     def _current_values(self, where: str) -> dict[str, Array | None]:
         """The weights and the biases that the kernel has now, if it can tell."""
@@ -95,6 +99,9 @@ class Weighted(Layer):
         """It loads the weights now, and keeps its own copy. Mirrors ``initWithDevice:weights:``."""
         bridge = bridge_to(self._name, "weights", weights)
         self._make_kernel(device, weights=bridge._handle)
+        has_window = not self._is_gradient and self._kind != lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
+        if has_window and weights._default_padding is not None:
+            self._set_policy("padding", weights._default_padding)
 
     def reload_weights_and_biases_from_data_source(self) -> None:
         """Wait for its committed work, then load them again. Mirrors ``reloadWeightsAndBiasesFromDataSource``."""

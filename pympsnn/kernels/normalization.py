@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 from .._abi import lib
-from .._arguments import instance
 from .._object import Property
 from ..commands import MTLCommandBuffer
 from ..device import MTLDevice
@@ -15,7 +14,7 @@ from ..normalization import (
 from ..normalization_source import (
     MPSCNNGroupNormalizationDataSource,
     MPSCNNInstanceNormalizationDataSource,
-    NormalizationBridge,
+    normalization_bridge_to,
 )
 from ._layer import Layer, SourceProperty
 from .gradient import MPSCNNGradientKernel
@@ -31,7 +30,7 @@ class Normalization(Layer, MPSCNNKernel):
     def _make_normalization(
         self, device: object, source: object, protocol: type, extras: dict[str, object] | None = None
     ) -> None:
-        bridge = NormalizationBridge(instance(self._name, "data_source", source, protocol), protocol)
+        bridge = normalization_bridge_to(self._name, source, protocol)
         self._make_kernel(device, extras=extras, weights=bridge._handle)
 
     def reload_gamma_and_beta_from_data_source(self) -> None:

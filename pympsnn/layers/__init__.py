@@ -1,6 +1,6 @@
 """Ready-made data sources, for nodes and for stand-alone kernels. See docs/training.md.
 
-A layer is fixed unless it is given an optimizer, and one optimizer may serve any number of layers.
+A layer is frozen unless it is given an optimizer, and one optimizer may serve any number of layers.
 """
 
 from ._base import Layer

@@ -1,20 +1,25 @@
-"""What all ready-made layers share: named float32 arrays, which live on the device if they are trained."""
+"""What all ready-made layers share: named float32 arrays, and the state of an optimizer."""
 
+import abc
+import copy
 import types
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arguments import shown, wrong_type
-from .._slots import Slot, array_slot, elements_slot
-from ..errors import MPSStateError, MPSTypeError, MPSValueError
-from ..matrix import MPSVector, MPSVectorDescriptor
+from .._arguments import wrong_type
+from .._callbacks import between_steps
+from .._slots import Slot, form_of
+from ..errors import MPSTypeError, MPSValueError
 from ..optimizer_base import MPSNNOptimizer
 from ._stepper import Stepper, checked_optimizer
 
 Floats = NDArray[np.float32]
+State = tuple[dict[str, Any], dict[str, Floats], list[Any]]  # attributes, arrays, and what the optimizer has
+Result = TypeVar("Result")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -33,9 +38,9 @@ def as_floats(where: str, name: str, value: object, shape: tuple[int, ...] | Non
     return np.array(values, np.float32, order="C")
 
 
-class _IfTrained:
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self._method = method
+class _OnlyIf:
+    def __init__(self, condition: str, method: Callable[..., Any]) -> None:
+        self._condition, self._method = condition, method
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._owner, self._name = owner, name
@@ -43,18 +48,28 @@ class _IfTrained:
     def __get__(self, layer: "Layer | None", _: type | None = None) -> Any:
         if layer is None:
             return self._method
-        if layer.optimizer is None:
+        if not getattr(layer, self._condition):
             return getattr(super(self._owner, layer), self._name)
         return types.MethodType(self._method, layer)
 
 
-def if_trained(update: Method) -> Method:
-    """A fixed layer shows its protocol's default instead, so that a graph spends nothing on training it."""
-    return cast(Method, _IfTrained(update))
+def only_if(condition: str) -> Callable[[Method], Method]:
+    """Unless that attribute is true, a layer shows its protocol's default, and a graph spends nothing on the update."""
+    wrap: Any = partial(_OnlyIf, condition)
+    return cast("Callable[[Method], Method]", wrap)
+
+
+def _flattened(parts: Mapping[str, Any]) -> Iterator[Slot]:
+    for part in parts.values():
+        yield from [part] if isinstance(part, Slot) else _flattened(part)
 
 
 class Layer:
-    """The base of the ready-made layers."""
+    """The base of the ready-made layers. Copying or pickling one gives an independent layer."""
+
+    _stepper: Stepper  # only in a layer that has arrays to train
+    _rebuilt: ClassVar[tuple[str, ...]]  # the attributes that a copy makes anew
+    _shapes: dict[str, tuple[int, ...]]
 
     def __init__(self) -> None:
         raise MPSTypeError("Layer cannot be made directly; use one of its subclasses")
@@ -63,32 +78,24 @@ class Layer:
         where = type(self).__name__
         if not isinstance(label, str | None):
             raise wrong_type(where, "label", label, "a string or None")
-        self._label, self._is_unloaded = label, False
+        self._label = label
         self._optimizer = None if optimizer is None else checked_optimizer(where, optimizer)
 
-    def _start(
-        self,
-        parameters: dict[str, Floats],
-        optimizer: MPSNNOptimizer | None,
-        label: str | None,
-        statistics: dict[str, Floats] | None = None,
-    ) -> None:
-        self._adopt(optimizer, label)
-        arrays = parameters | (statistics or {})
-        self._shapes = {name: values.shape for name, values in arrays.items()}
-        if optimizer is None:
-            self._slots = {name: array_slot(values) for name, values in arrays.items()}
-            return
-        device = optimizer.device
-        self._vectors = {name: MPSVector.from_numpy(device, values.ravel()) for name, values in arrays.items()}
-        self._slots = self._slots_of(self._vectors.values())
-        lengths = [values.size for values in parameters.values()]
-        self._stepper = Stepper(optimizer, lambda: [MPSVector(device, MPSVectorDescriptor(n)) for n in lengths])
+    @abc.abstractmethod
+    def _read(self, name: str) -> Floats:
+        """A copy of one array."""
 
-    def _slots_of(self, elements: Any) -> dict[str, Slot]:
-        """For its values or for one of their moments, of which statistics have none."""
-        pairs = zip(self._shapes.items(), elements, strict=False)
-        return {name: elements_slot(vector, shape) for (name, shape), vector in pairs}
+    @abc.abstractmethod
+    def _write(self, arrays: dict[str, Floats]) -> None:
+        """Replace those arrays with these, which it may keep."""
+
+    @abc.abstractmethod
+    def _slots_of(self, moments: Any) -> dict[str, Slot]:
+        """For one of the optimizer's moments."""
+
+    @abc.abstractmethod
+    def _allocate(self, arrays: dict[str, Floats]) -> None:
+        """Make the attributes that `_rebuilt` names."""
 
     @property
     def optimizer(self) -> MPSNNOptimizer | None:
@@ -100,52 +107,54 @@ class Layer:
         return self._label
 
     def numpy(self) -> dict[str, Floats]:
-        """A copy of each of its arrays, by name. Waits for the work that trains it."""
-        return {name: self._read(name) for name in self._slots}
+        """A copy of each of its arrays, by name, as of the last committed step. It waits for that step."""
+        return self._in_one_step(lambda: {name: self._read(name) for name in self._shapes})
+
+    def _in_one_step(self, function: Callable[[], Result]) -> Result:
+        return function() if self._optimizer is None else between_steps(function)
 
     def assign(self, **arrays: ArrayLike) -> None:
-        """Replace some of the arrays that numpy() names. Graphs and kernels see them once you have them reload."""
+        """Replace some of the arrays that numpy() names. Its graphs and kernels use them from their next encode on."""
         where = f"{type(self).__name__}.assign"
-        if unknown := [name for name in arrays if name not in self._slots]:
-            raise MPSTypeError(f"{where}: {unknown[0]} is unexpected; this layer has {', '.join(self._slots)}")
-        checked = {name: as_floats(where, name, values, self._shapes[name]) for name, values in arrays.items()}
-        for name in checked:
-            self._read(name)  # unfinished training would overwrite the new values
-        for name, values in checked.items():
-            self._guarded(name).write(values)
+        if unknown := [name for name in arrays if name not in self._shapes]:
+            raise MPSTypeError(f"{where}: {unknown[0]} is unexpected; this layer has {', '.join(self._shapes)}")
+        self._write({name: as_floats(where, name, values, self._shapes[name]) for name, values in arrays.items()})
 
     def checkpoint_parts(self) -> dict[str, object]:
         """What pympsnn.checkpoint keeps of it: its arrays, and any optimizer's moments, rate and count of steps."""
-        parts: dict[str, object] = {name: self._guarded(name) for name in self._slots}
-        if self._optimizer is not None:
-            parts["optimizer"] = self._stepper.slot(type(self).__name__)
-            parts |= {moment: self._slots_of(elements) for moment, elements in self._stepper.moments.items()}
-        return parts
+        return {name: self._slot(name) for name in self._shapes} | self._optimizer_parts()
 
-    def _read(self, name: str) -> Floats:
-        values: Floats = self._slots[name].read()
-        return values
+    def _slot(self, name: str) -> Slot:
+        form = form_of(np.dtype(np.float32), self._shapes[name])
+        return Slot(form, partial(self._read, name), lambda values: self._write({name: np.array(values)}))
 
-    def _guarded(self, name: str) -> Slot:
-        slot = self._slots[name]
+    def _optimizer_parts(self) -> dict[str, object]:
+        if not hasattr(self, "_stepper"):
+            return {}
+        moments = {moment: self._slots_of(elements) for moment, elements in self._stepper.moments.items()}
+        return {"optimizer": self._stepper.slot(type(self).__name__), **moments}
 
-        def write(values: Floats) -> None:
-            slot.write(values)
-            self._is_unloaded = True
+    def __getstate__(self) -> State:
+        attributes = {name: value for name, value in vars(self).items() if name not in self._rebuilt}
+        slots = list(_flattened(self._optimizer_parts()))
+        return self._in_one_step(lambda: (attributes, self.numpy(), [slot.read() for slot in slots]))
 
-        return slot._replace(write=write)
+    def __setstate__(self, state: State) -> None:
+        attributes, arrays, optimizer_state = state
+        vars(self).update(attributes)
+        self._allocate(arrays)
+        for slot, content in zip(_flattened(self._optimizer_parts()), optimizer_state, strict=True):
+            slot.write(content)
 
-    def _require_loaded(self) -> None:
-        """Gradients that were taken at the old values would quietly spoil the new ones."""
-        if self._is_unloaded:
-            name = "its values" if self._label is None else f"the values of {shown(self._label)}"
-            raise MPSStateError(
-                f"{type(self).__name__}: {name} have been replaced since they were loaded; "
-                "call reload_from_data_sources() of the graph, or have the kernels reload from their data source"
-            )
+    def __copy__(self) -> Self:
+        attributes, arrays, optimizer_state = self.__getstate__()
+        own = {name: copy.copy(attributes[name]) for name in ("_optimizer", "_descriptor") if name in attributes}
+        twin = type(self).__new__(type(self))
+        twin.__setstate__((attributes | own, arrays, optimizer_state))
+        return twin
 
     def __repr__(self) -> str:
         label = "" if self._label is None else f" {self._label!r}"
         shapes = ", ".join(f"{name}={shape}" for name, shape in self._shapes.items())
-        training = "fixed" if self._optimizer is None else f"trained by {type(self._optimizer).__name__}"
+        training = "frozen" if self._optimizer is None else f"trained by {type(self._optimizer).__name__}"
         return f"<{type(self).__name__}{label} {shapes}, {training}>"

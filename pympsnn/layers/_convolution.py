@@ -17,9 +17,12 @@ from ..convolution import (
 from ..data_source import MPSCNNConvolutionDataSource
 from ..enums import MPSDataType
 from ..errors import MPSMemoryError
+from ..matrix import MPSVector
 from ..neuron import MPSNNNeuronDescriptor
 from ..optimizer_base import MPSNNOptimizer
-from ._base import Floats, Layer, as_floats, if_trained
+from ..padding import MPSNNPadding
+from ._base import Floats, as_floats, only_if
+from ._source import SourceLayer
 
 Pair = int | Sequence[int]
 Seed = int | np.random.Generator | None
@@ -47,7 +50,9 @@ def _draw(where: str, rng: np.random.Generator, shape: tuple[int, ...], fan_in: 
     return values
 
 
-class _Weighted(Layer, MPSCNNConvolutionDataSource):
+class _Weighted(SourceLayer, MPSCNNConvolutionDataSource):
+    _getters = ("weights", "bias_terms")
+
     def _describe(
         self,
         kind: type[MPSCNNConvolutionDescriptor],
@@ -56,6 +61,7 @@ class _Weighted(Layer, MPSCNNConvolutionDataSource):
         kernel_size: Pair,
         stride: Pair = 1,
         dilation: Pair = 1,
+        padding: MPSNNPadding | None = None,
     ) -> tuple[int, ...]:
         """Returns the kernel's height and width."""
         where = type(self).__name__
@@ -64,6 +70,10 @@ class _Weighted(Layer, MPSCNNConvolutionDataSource):
         self._descriptor = descriptor = kind(width, height, *channels)
         descriptor.stride_in_pixels_y, descriptor.stride_in_pixels_x = sizes(where, "stride", stride)
         descriptor.dilation_rate_y, descriptor.dilation_rate_x = sizes(where, "dilation", dilation)
+        if padding is not None:
+            if not isinstance(padding, MPSNNPadding):
+                raise wrong_type(where, "padding", padding, "an MPSNNPadding, such as pytorch.padding(1), or None")
+            self._default_padding = padding
         return height, width
 
     def _fan_in(self, shape: tuple[int, ...]) -> float:
@@ -92,9 +102,10 @@ class _Weighted(Layer, MPSCNNConvolutionDataSource):
             biases = np.zeros(shape[0]) if biases else None
         if biases is not None:
             arrays["biases"] = as_floats(where, "biases", biases, shape[:1])
-        self._start(arrays, optimizer, label)
-        if optimizer is not None:
-            self._state = MPSCNNConvolutionWeightsAndBiasesState(*(vector.data for vector in self._vectors.values()))
+        self._start(arrays, tuple(arrays), optimizer, label)
+
+    def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSCNNConvolutionWeightsAndBiasesState]:
+        return (MPSCNNConvolutionWeightsAndBiasesState(*(vector.data for vector in vectors.values())),)
 
     def data_type(self) -> MPSDataType:
         return MPSDataType.FLOAT32
@@ -109,13 +120,9 @@ class _Weighted(Layer, MPSCNNConvolutionDataSource):
         return self._read("weights")
 
     def bias_terms(self) -> Floats | None:
-        return self._read("biases") if "biases" in self._slots else None
+        return self._read("biases") if "biases" in self._shapes else None
 
-    def load(self) -> bool:
-        self._is_unloaded = False
-        return True
-
-    @if_trained
+    @only_if("_trained")
     def update(
         self,
         command_buffer: MTLCommandBuffer,
@@ -123,10 +130,10 @@ class _Weighted(Layer, MPSCNNConvolutionDataSource):
         source_state: MPSCNNConvolutionWeightsAndBiasesState | None = None,
     ) -> MPSCNNConvolutionWeightsAndBiasesState:
         """Encode a step, and return the state that will hold the new values. A graph calls it; with kernels, you do."""
-        self._require_loaded()
+        state: MPSCNNConvolutionWeightsAndBiasesState = self._values.states[0]
         # From our own copy: `source_state` may be rounded to half precision, which would swallow a small step.
-        self._stepper.encode_states(command_buffer, gradient_state, self._state, self._state)
-        return self._state
+        self._stepper.encode_states(command_buffer, gradient_state, state, state)
+        return state
 
 
 class Convolution(_Weighted):
@@ -140,6 +147,7 @@ class Convolution(_Weighted):
         *,
         stride: Pair = 1,
         dilation: Pair = 1,
+        padding: MPSNNPadding | None = None,
         groups: int = 1,
         weights: ArrayLike | None = None,
         biases: ArrayLike | bool | None = True,
@@ -152,8 +160,9 @@ class Convolution(_Weighted):
         """The weights are drawn unless they are given. `biases` is an array, True for zeros, or False for none.
 
         With `half_precision`, graphs and kernels round their copy of the weights, as Apple's do by default.
+        Its nodes and kernels start with the policy `padding`, or else with Apple's default.
         """
-        taps = self._describe(MPSCNNConvolutionDescriptor, inputs, outputs, kernel_size, stride, dilation)
+        taps = self._describe(MPSCNNConvolutionDescriptor, inputs, outputs, kernel_size, stride, dilation, padding)
         self._descriptor.groups = integer(type(self).__name__, "groups", groups, 1)
         shape = (int(outputs), *taps, int(inputs // groups))
         self._fill(shape, weights, biases, neuron, optimizer, seed, half_precision, label)
@@ -178,6 +187,7 @@ class DepthwiseConvolution(_Weighted):
         *,
         stride: Pair = 1,
         dilation: Pair = 1,
+        padding: MPSNNPadding | None = None,
         weights: ArrayLike | None = None,
         biases: ArrayLike | bool | None = True,
         neuron: MPSNNNeuronDescriptor | None = None,
@@ -188,7 +198,9 @@ class DepthwiseConvolution(_Weighted):
     ) -> None:
         """The keywords are those of a Convolution."""
         channels = integer(type(self).__name__, "channels", channels, 1)
-        taps = self._describe(MPSCNNDepthWiseConvolutionDescriptor, channels, channels, kernel_size, stride, dilation)
+        taps = self._describe(
+            MPSCNNDepthWiseConvolutionDescriptor, channels, channels, kernel_size, stride, dilation, padding
+        )
         self._fill((channels, *taps), weights, biases, neuron, optimizer, seed, half_precision, label)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments import integer, real, wrong_type
+from .._arguments import boolean, integer, real, wrong_type
 from ..buffer import MTLBuffer
 from ..commands import MTLCommandBuffer
 from ..enums import MPSNNRegularizationType
@@ -27,7 +27,9 @@ from ..normalization_source import (
 )
 from ..optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 from ..optimizers import MPSNNOptimizerStochasticGradientDescent
-from ._base import Floats, Layer, as_floats, if_trained
+from ..state import MPSState
+from ._base import Floats, as_floats, only_if
+from ._source import SourceLayer
 
 EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's
 _MOST_CHANNELS = 2**24  # far above what an image may have, which is checked at the load
@@ -36,11 +38,14 @@ _INITIAL = {"gamma": 1, "beta": 0, "mean": 0, "variance": 1}
 StateOfImage = MPSCNNInstanceNormalizationGradientState | MPSCNNGroupNormalizationGradientState
 
 
-class _Normalization(Layer):
+class _Normalization(SourceLayer):
+    _getters = tuple(_INITIAL)
+
     def _fill(
         self,
         channels: int,
         epsilon: float,
+        affine: bool,
         optimizer: MPSNNOptimizer | None,
         label: str | None,
         **given: ArrayLike | None,
@@ -54,9 +59,11 @@ class _Normalization(Layer):
             name: as_floats(where, name, np.full(channels, _INITIAL[name]) if values is None else values, (channels,))
             for name, values in given.items()
         }
-        self._start({name: arrays.pop(name) for name in ("gamma", "beta")}, optimizer, label, arrays)
-        if optimizer is not None:
-            self._state = MPSCNNNormalizationGammaAndBetaState(self._vectors["gamma"].data, self._vectors["beta"].data)
+        self._is_affine = boolean(where, "affine", affine)
+        self._start(arrays, ("gamma", "beta") if self._is_affine else (), optimizer, label)
+
+    def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
+        return (MPSCNNNormalizationGammaAndBetaState(vectors["gamma"].data, vectors["beta"].data),)
 
     def gamma(self) -> Floats:
         return self._read("gamma")
@@ -65,12 +72,16 @@ class _Normalization(Layer):
         return self._read("beta")
 
     def epsilon(self) -> float:
-        self._is_unloaded = False  # every load asks for this, and a group normalization has no load()
         return self._epsilon
 
 
 class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
-    """Gamma and beta, and running averages of the batches' statistics. A fixed one changes neither."""
+    """Gamma and beta, and running averages of the batches' statistics.
+
+    A graph that trains it normalizes by the batch's statistics. Any other graph uses the stored ones.
+    """
+
+    _rebuilt = (*_Normalization._rebuilt, "_averager")
 
     def __init__(
         self,
@@ -82,21 +93,31 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
         variance: ArrayLike | None = None,
         epsilon: float = EPSILON,
         momentum: float = MOMENTUM,
+        affine: bool = True,
         optimizer: MPSNNOptimizer | None = None,
         label: str | None = None,
     ) -> None:
-        """Gamma and the variance default to ones, and the others to zeros. `momentum` is each batch's share."""
+        """Gamma and the variance default to ones, and the others to zeros. `momentum` is each batch's share.
+
+        Without `affine`, gamma and beta are never trained; given an optimizer, it still tracks the statistics.
+        """
         where = type(self).__name__
         if not 0 <= real(where, "momentum", momentum) <= 1:
             raise MPSValueError(f"{where}: momentum is {momentum}; it must be from 0 to 1")
-        self._fill(channels, epsilon, optimizer, label, gamma=gamma, beta=beta, mean=mean, variance=variance)
-        if optimizer is not None:
-            self._averages = self._vectors["mean"], self._vectors["variance"]
-            self._statistics = MPSCNNNormalizationMeanAndVarianceState(*(each.data for each in self._averages))
+        self._momentum = momentum
+        self._fill(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta, mean=mean, variance=variance)
+
+    def _allocate(self, arrays: dict[str, Floats]) -> None:
+        super()._allocate(arrays)
+        if self._optimizer is not None:
             self._length = MPSVectorDescriptor(self._channels)
             # Given the batch's value as its gradient, this descent is `average -= momentum * (average - value)`.
-            blend = MPSNNOptimizerDescriptor(momentum, -1, MPSNNRegularizationType.L2, 1)
-            self._averager = MPSNNOptimizerStochasticGradientDescent(optimizer.device, optimizer_descriptor=blend)
+            blend = MPSNNOptimizerDescriptor(self._momentum, -1, MPSNNRegularizationType.L2, 1)
+            self._averager = MPSNNOptimizerStochasticGradientDescent(self._optimizer.device, optimizer_descriptor=blend)
+
+    def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
+        statistics = MPSCNNNormalizationMeanAndVarianceState(vectors["mean"].data, vectors["variance"].data)
+        return *super()._states_over(vectors), statistics
 
     def number_of_feature_channels(self) -> int:
         return self._channels
@@ -107,16 +128,16 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     def variance(self) -> Floats:
         return self._read("variance")
 
-    @if_trained
+    @only_if("_trained")
     def update_gamma_and_beta(
         self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
     ) -> MPSCNNNormalizationGammaAndBetaState:
         """Encode a step, and return the state that will hold the new values. A graph calls it; with kernels, you do."""
-        self._require_loaded()
-        self._stepper.encode_states(command_buffer, batch_normalization_state, self._state)
-        return self._state
+        state: MPSCNNNormalizationGammaAndBetaState = self._values.states[0]
+        self._stepper.encode_states(command_buffer, batch_normalization_state, state)
+        return state
 
-    @if_trained
+    @only_if("_optimizer")
     def update_mean_and_variance(
         self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
     ) -> MPSCNNNormalizationMeanAndVarianceState:
@@ -124,17 +145,20 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
         state = batch_normalization_state
         buffers = (state.mean(), state.variance()) if isinstance(state, MPSCNNBatchNormalizationState) else (None,)
         values = [MPSVector(buffer, self._length) for buffer in buffers if buffer is not None]
-        if len(values) != len(self._averages):
+        if len(values) != 2:
             where = f"{type(self).__name__}.update_mean_and_variance"
             raise wrong_type(where, "batch_normalization_state", state, "a state that has a batch's statistics")
-        for value, average in zip(values, self._averages, strict=True):
+        vectors, states = self._values
+        for value, average in zip(values, (vectors["mean"], vectors["variance"]), strict=True):
             self._averager.encode(command_buffer, value, average, result_values_vector=average)
-        return self._statistics
+        statistics: MPSCNNNormalizationMeanAndVarianceState = states[1]
+        return statistics
 
 
 class _OfEachImage(_Normalization):
     """Its gradients come image by image, and Apple's optimizers have no form for them."""
 
+    _rebuilt = (*_Normalization._rebuilt, "_sum")
     _sum: MPSMatrixSum | None = None
 
     @property
@@ -158,11 +182,12 @@ class _OfEachImage(_Normalization):
             raise wrong_type(where, "command_buffer", commands, "an MTLCommandBuffer")
         if not (isinstance(states, Sequence) and states and all(isinstance(each, StateOfImage) for each in states)):
             raise wrong_type(where, "the batch of states", states, "a sequence with each image's gradient state")
-        self._require_loaded()
         gradients = [each.gradient_for_gamma for each in states], [each.gradient_for_beta for each in states]
         totals = [self._total(commands, buffers) for buffers in gradients]
-        self._stepper.encode_each(commands, totals, list(self._vectors.values()))
-        return self._state
+        vectors, states = self._values
+        state: MPSCNNNormalizationGammaAndBetaState = states[0]
+        self._stepper.encode_each(commands, totals, list(vectors.values()))
+        return state
 
 
 class InstanceNormalization(_OfEachImage, MPSCNNInstanceNormalizationDataSource):
@@ -175,13 +200,14 @@ class InstanceNormalization(_OfEachImage, MPSCNNInstanceNormalizationDataSource)
         gamma: ArrayLike | None = None,
         beta: ArrayLike | None = None,
         epsilon: float = EPSILON,
+        affine: bool = True,
         optimizer: MPSNNOptimizer | None = None,
         label: str | None = None,
     ) -> None:
-        """Gamma defaults to ones, and beta to zeros."""
-        self._fill(channels, epsilon, optimizer, label, gamma=gamma, beta=beta)
+        """Gamma defaults to ones, and beta to zeros. Without `affine` they are never trained."""
+        self._fill(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta)
 
-    @if_trained
+    @only_if("_trained")
     def update_gamma_and_beta(
         self,
         command_buffer: MTLCommandBuffer,
@@ -202,17 +228,21 @@ class GroupNormalization(_OfEachImage, MPSCNNGroupNormalizationDataSource):
         gamma: ArrayLike | None = None,
         beta: ArrayLike | None = None,
         epsilon: float = EPSILON,
+        affine: bool = True,
         optimizer: MPSNNOptimizer | None = None,
         label: str | None = None,
     ) -> None:
-        """Gamma defaults to ones, and beta to zeros. Each has a value for every channel."""
+        """Gamma defaults to ones, and beta to zeros. Each has a value for every channel.
+
+        Without `affine` they are never trained.
+        """
         where = type(self).__name__
         self.number_of_groups = integer(where, "groups", groups, 1)
         if integer(where, "channels", channels) % groups:
             raise MPSValueError(f"{where}: groups is {groups}; it must divide the {channels} channels")
-        self._fill(channels, epsilon, optimizer, label, gamma=gamma, beta=beta)
+        self._fill(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta)
 
-    @if_trained
+    @only_if("_trained")
     def update_gamma_and_beta(
         self,
         command_buffer: MTLCommandBuffer,

@@ -8,13 +8,13 @@ from .._arguments import instance
 from .._slots import Slot
 from .._weight_sets import set_slots, shapes_of
 from ..commands import MTLCommandBuffer
-from ..enums import MPSDataType
+from ..enums import MPSDataType, MPSRNNSequenceDirection
 from ..errors import MPSValueError
 from ..matrix import MPSMatrix
 from ..optimizer_base import MPSNNOptimizer
 from ..recurrent.descriptors import MPSRNNDescriptor
 from ..recurrent.training import MPSRNNMatrixTrainingLayer
-from ._base import Layer
+from ._base import Floats, Layer, State
 from ._cells import id_name
 from ._convolution import FullyConnected
 from ._stepper import Stepper, checked_optimizer
@@ -29,29 +29,64 @@ class Recurrent(Layer):
     kernel: MPSRNNMatrixTrainingLayer
     weights: list[MPSMatrix]
     gradients: list[MPSMatrix]
+    _optimizer: MPSNNOptimizer
+    _rebuilt = ("kernel", "weights", "gradients", "_stepper", "_slots")
 
     def __init__(self, descriptor: MPSRNNDescriptor, *, optimizer: MPSNNOptimizer, label: str | None = None) -> None:
         """It starts from the descriptor's data sources, and always keeps float32 weights."""
         where = type(self).__name__
         self._adopt(checked_optimizer(where, optimizer), label)
         descriptor = instance(where, "descriptor", descriptor, MPSRNNDescriptor).copy()
+        if descriptor.layer_sequence_direction == MPSRNNSequenceDirection.BACKWARD:
+            raise MPSValueError(
+                f"{where}: descriptor has the layer_sequence_direction BACKWARD, and a training layer always runs "
+                "forward; set it to FORWARD, and give the layer each sequence reversed"
+            )
         descriptor.use_float32_weights = True
+        self._descriptor = descriptor
+        self._allocate({})
+
+    def _allocate(self, arrays: dict[str, Floats]) -> None:
+        where = type(self).__name__
         self.weights = []
-        self.kernel = MPSRNNMatrixTrainingLayer(optimizer.device, descriptor, self.weights)
+        self.kernel = MPSRNNMatrixTrainingLayer(self._optimizer.device, self._descriptor, self.weights)
         if any(matrix.data_type != MPSDataType.FLOAT32 for matrix in self.weights):
             raise MPSValueError(f"{where}: descriptor has a FLOAT16 data source; all must be FLOAT32 to be trained")
         self.gradients = self.kernel.create_weight_gradient_matrices()
-        self._stepper = Stepper(optimizer, self.kernel.create_weight_gradient_matrices)
+        self._stepper = Stepper(self._optimizer, self.kernel.create_weight_gradient_matrices)
         self._ids = shapes_of(self.kernel)
         self._shapes = {matrix_id.name.lower(): shape for matrix_id, shape in self._ids.items()}
         if not self._ids:
             raise MPSValueError(
                 f"{where}: descriptor has no data source to train; give its gates some, or make it with layers.cell()"
             )
-        self._slots, self._descriptor = self._slots_of(self.weights), descriptor
+        self._slots = self._slots_of(self.weights)
+        self._write(arrays)
+
+    def _read(self, name: str) -> Floats:
+        values: Floats = self._slots[name].read()
+        return values
+
+    def _write(self, arrays: dict[str, Floats]) -> None:
+        def write() -> None:
+            for name, values in arrays.items():
+                self._read(name)  # it waits for training, which would overwrite the new values
+                self._slots[name].write(values)
+
+        self._in_one_step(write)
+
+    def __getstate__(self) -> State:
+        attributes, arrays, optimizer_state = super().__getstate__()
+        settings = {name: getattr(self.kernel, name) for name in self.kernel._copied}
+        return attributes | {"kernel": settings, "_descriptor": self.descriptor()}, arrays, optimizer_state
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        for name, value in state[0]["kernel"].items():
+            setattr(self.kernel, name, value)
 
     def descriptor(self) -> MPSRNNDescriptor:
-        """The cell with the weights that it has now, for an MPSRNNMatrixInferenceLayer. It waits for training."""
+        """The cell with a copy of the weights that it has now, for an MPSRNNMatrixInferenceLayer."""
         made, arrays = self._descriptor.copy(), self.numpy()
         unused = np.zeros((made.output_feature_channels, made.input_feature_channels))  # in unit transform mode
         for name in (name for gate in made._gates for name in gate if getattr(made, name) is not None):
@@ -63,8 +98,8 @@ class Recurrent(Layer):
             setattr(made, name, source)
         return made
 
-    def _slots_of(self, elements: Any) -> dict[str, Slot]:
-        return set_slots(type(self).__name__, self.kernel, elements, self._ids)
+    def _slots_of(self, moments: Any) -> dict[str, Slot]:
+        return set_slots(type(self).__name__, self.kernel, moments, self._ids)
 
     def update(self, command_buffer: MTLCommandBuffer) -> None:
         """Encode a step of the weights, by the gradients."""

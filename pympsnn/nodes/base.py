@@ -70,16 +70,9 @@ class MPSNNFilterNode(Padded):
         super()._adopt(handle)
         lists = (lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
         self._inputs = [existing_wrappers(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
-        self._result_image: MPSNNImageNode = self._port(lib.MPSNN_PROPERTY_RESULT_IMAGE)
-        self._result_state: MPSNNStateNode | None = self._port(lib.MPSNN_PROPERTY_RESULT_STATE)
+        self._ports: dict[int, dict[str, Any]] = {}  # the attributes of its own image and state nodes, by handle
         if self._callback_name:
             self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)
-
-    def _port(self, property_id: int) -> Any:
-        """One of its own image and state nodes, which then keeps it alive."""
-        if (port := get_object(self._handle, property_id)) is not None:
-            port._producer = [self]
-        return port
 
     def _make_node(
         self,
@@ -122,7 +115,8 @@ class MPSNNFilterNode(Padded):
         """Fix the settings that only Python knows, since the graph that is about to be made cannot copy them."""
 
     def _own_state(self) -> MPSNNStateNode | None:
-        return self._result_state
+        state: MPSNNStateNode | None = get_object(self._handle, lib.MPSNN_PROPERTY_RESULT_STATE)
+        return state
 
     def _source(self, source: object) -> int:
         return handle_of(self._name, "source", source, "MPSNNImageNode")
@@ -130,17 +124,18 @@ class MPSNNFilterNode(Padded):
     @property
     def result_image(self) -> MPSNNImageNode:
         """The image that it produces. Mirrors ``resultImage``."""
-        return self._result_image
+        image: MPSNNImageNode = get_object(self._handle, lib.MPSNN_PROPERTY_RESULT_IMAGE, MPSNNImageNode)
+        return image
 
     @property
     def result_state(self) -> Any:
         """The state that it produces, if any. Mirrors ``resultState``."""
-        return self._result_state
+        return get_object(self._handle, lib.MPSNN_PROPERTY_RESULT_STATE)
 
     @property
     def result_states(self) -> list[MPSNNStateNode] | MaybeNone:
         """The states that it produces, if any. Mirrors ``resultStates``."""
-        return None if self._result_state is None else [self._result_state]
+        return None if (state := self.result_state) is None else [state]
 
     @property
     def padding_policy(self) -> MPSNNPadding:

@@ -59,6 +59,12 @@ class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
         """The weights are read when a graph is made. Mirrors ``initWithSource:weights:``."""
         self._bridge = bridge_to(self._name, "weights", weights)
         self._make_node({"source": source}, weights=self._bridge._handle)
+        if self._kind == lib.MPSNN_CONVOLUTION_PLAIN:
+            self._take_padding(weights)
+
+    def _take_padding(self, weights: MPSCNNConvolutionDataSource) -> None:
+        if weights._default_padding is not None:
+            self.padding_policy = weights._default_padding
 
     @property
     def convolution_gradient_state(self) -> MPSCNNConvolutionGradientStateNode:
@@ -96,6 +102,8 @@ class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
         state = optional_handle(where, order[0], given[order[0]], "MPSCNNConvolutionGradientStateNode")
         self._bridge = bridge_to(where, "weights", given["weights"])
         self._make_node({"source": source}, state=state, weights=self._bridge._handle)
+        if not state:
+            self._take_padding(self._bridge._source)
 
 
 class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
@@ -166,7 +174,7 @@ class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode)
         self, source_gradient: object, source_image: object, state: MPSNNGradientStateNode, weights: object
     ) -> None:
         handle = handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")
-        forward = getattr(state._producer[0], "_bridge", None)
+        forward = getattr(state._filter(), "_bridge", None)
         is_shared = weights is None or (forward is not None and forward._source is weights)
         self._bridge = None if is_shared else bridge_to(self._name, "weights", weights)
         images = {"source_gradient": source_gradient, "source_image": source_image}

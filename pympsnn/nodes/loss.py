@@ -2,6 +2,7 @@
 
 from .._abi import lib
 from .._arguments import instance
+from .._object import get_object
 from ..enums import MPSCNNLossType, MPSCNNReductionType
 from ..loss import MPSCNNLossDescriptor
 from ..yolo import MPSCNNYOLOLossDescriptor
@@ -16,17 +17,14 @@ class MPSNNLabelsNode(MPSNNStateNode):
 
 
 class _Labelled(MPSNNFilterNode):
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
-        self._labels: MPSNNLabelsNode = self._port(lib.MPSNN_PROPERTY_INPUT_LABELS)
-
     def _own_state(self) -> MPSNNLabelsNode:
-        return self._labels
+        return self.input_labels
 
     @property
     def input_labels(self) -> MPSNNLabelsNode:
         """The node of its labels, whose handle a graph lists. Mirrors ``inputLabels``."""
-        return self._labels
+        labels: MPSNNLabelsNode = get_object(self._handle, lib.MPSNN_PROPERTY_INPUT_LABELS)
+        return labels
 
 
 class MPSCNNLossNode(_Labelled):

@@ -1,14 +1,13 @@
 """Batch, instance and group normalization nodes: `(x - mean) * gamma / sqrt(variance + epsilon) + beta`."""
 
 from .._abi import lib
-from .._arguments import instance
 from .._object import Property
 from ..enums import MPSCNNBatchNormalizationFlags
 from ..normalization_source import (
     MPSCNNBatchNormalizationDataSource,
     MPSCNNGroupNormalizationDataSource,
     MPSCNNInstanceNormalizationDataSource,
-    NormalizationBridge,
+    normalization_bridge_to,
 )
 from .base import MPSNNFilterNode, MPSNNTrainableNode, PlainGradientNode
 from .ports import MPSNNImageNode
@@ -18,7 +17,7 @@ class _Forward(MPSNNFilterNode, MPSNNTrainableNode):
     _family = lib.MPSNN_FAMILY_NORMALIZATION
 
     def _make(self, source: object, data_source: object, protocol: type) -> None:
-        self._bridge = NormalizationBridge(instance(self._name, "data_source", data_source, protocol), protocol)
+        self._bridge = normalization_bridge_to(self._name, data_source, protocol)
         self._make_node({"source": source}, weights=self._bridge._handle)
 
 
@@ -34,7 +33,8 @@ class MPSCNNBatchNormalizationNode(_Forward):
 
     flags = Property(
         MPSCNNBatchNormalizationFlags,
-        "Which statistics it uses. By default the batch's once it has a gradient node, in whatever graph.",
+        "Which statistics it uses. By default a ready-made layer uses the batch's in a graph that trains it, and any "
+        "other data source does once the node has a gradient node, in whatever graph.",
         writable=True,
     )
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from .._abi import lib
-from .._object import NativeObject, Property, existing_wrapper, get_object, new_handle
+from .._object import NativeObject, Property, existing_wrapper, get_object
 from .._repr import Implemented
 from ..allocators import Allocating, MPSImageAllocator
 from ..enums import MPSImageFeatureChannelFormat
@@ -28,6 +28,10 @@ class MPSHandle(Implemented):
 
 
 class _Port(NativeObject):
+    """A port keeps its filter node alive. The node keeps only the port's attributes, so that there is no cycle."""
+
+    __slots__ = ("_producer",)
+    _producer: "MPSNNFilterNode | None"
     _tag: object = None
 
     synchronize_resource = Property(
@@ -36,11 +40,12 @@ class _Port(NativeObject):
 
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
-        self._producer = existing_wrappers([new_handle(lib.mpsnn_get_object, handle, lib.MPSNN_PROPERTY_PRODUCER)])
+        self._producer = node = get_object(handle, lib.MPSNN_PROPERTY_PRODUCER)
+        if node is not None:
+            self.__dict__ = node._ports.setdefault(handle, self.__dict__)
 
     def _filter(self) -> "MPSNNFilterNode | None":
-        node: MPSNNFilterNode | None = get_object(self._handle, lib.MPSNN_PROPERTY_PRODUCER)
-        return node
+        return self._producer
 
     def _shown_now(self) -> dict[str, object]:
         own = {"handle": self._tag, "of": self._filter()}

@@ -36,5 +36,12 @@ def update_style(node: MPSNNFilterNode) -> MPSNNTrainingStyle | None:
     """How a graph with this node has a Python data source trained, if it does."""
     if not (isinstance(node, MPSNNGradientFilterNode) and isinstance(node, MPSNNTrainableNode)):
         return None
-    weights = node._describe().weights
-    return node.training_style if weights and node.training_style in weights._styles else None
+    weights, style = node._describe().weights, node.training_style
+    if (
+        weights
+        and weights._is_shared
+        and style == MPSNNTrainingStyle.UPDATE_DEVICE_CPU
+        and style not in weights._styles
+    ):
+        style = MPSNNTrainingStyle.UPDATE_DEVICE_GPU
+    return style if weights and style in weights._styles else None

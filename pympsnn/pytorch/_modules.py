@@ -9,6 +9,7 @@ from ..errors import MPSUnsupportedError, MPSValueError
 from ..layers._base import Floats
 from ..optimizer_base import MPSNNOptimizer
 from . import _layouts
+from ._padding import default_padding_of
 from ._torch import floats_of, is_module, no_gru
 
 _NAMES = {
@@ -49,17 +50,23 @@ def _by_prefix(where: str, network: object) -> dict[str, layers.Layer]:
     return {"" if name == "" else f"{name}.": layer for name, layer in network.items()}
 
 
+def _arrays_of(layer: layers.Layer) -> dict[str, Floats]:
+    """Those that its module has too."""
+    absent = () if getattr(layer, "_is_affine", True) else ("gamma", "beta")
+    return {name: values for name, values in layer.numpy().items() if name not in absent}
+
+
 def state_dict(network: layers.Layer | Mapping[str, layers.Layer]) -> dict[str, Floats]:
     """The arrays of a layer, or of layers by the names of their modules, with PyTorch's names and layouts."""
     return {
         prefix + _NAMES[name]: _to_torch(layer, values) if name == "weights" else values
         for prefix, layer in _by_prefix("pytorch.state_dict", network).items()
-        for name, values in layer.numpy().items()
+        for name, values in _arrays_of(layer).items()
     }
 
 
 def _arrays_for(where: str, prefix: str, layer: layers.Layer, state: Mapping[str, Any]) -> dict[str, Floats]:
-    arrays, own = {}, layer.numpy()
+    arrays, own = {}, _arrays_of(layer)
     for key in sorted(set(_NAMES.values()) - {_NAMES[name] for name in own}):
         if prefix + key in state:
             raise MPSValueError(f"{where}: state has {prefix + key}; {layer!r} has no place for it")
@@ -86,7 +93,7 @@ def load_state_dict(network: layers.Layer | Mapping[str, layers.Layer], state: M
 
 
 def _convolution(module: Any, **common: Any) -> layers.Layer:
-    common |= {"stride": module.stride, "dilation": module.dilation}
+    common |= {"stride": module.stride, "dilation": module.dilation, "padding": default_padding_of(module)}
     if not module.transposed and module.groups == module.in_channels == module.out_channels > 1:
         return layers.DepthwiseConvolution(module.groups, module.kernel_size, **common)
     kind = layers.ConvolutionTranspose if module.transposed else layers.Convolution
@@ -97,11 +104,13 @@ def _normalization(where: str, module: Any, optimizer: MPSNNOptimizer | None, **
     is_batch = is_module(module, "BatchNorm1d", "BatchNorm2d")
     if getattr(module, "track_running_stats", False) != is_batch:
         raise MPSUnsupportedError(f"{where}: the module's track_running_stats is {not is_batch}; it must be {is_batch}")
-    if is_batch and optimizer is not None and (module.momentum is None or not module.affine):
-        raise MPSUnsupportedError(
-            f"{where}: the module lacks a momentum or is not affine; it can only be a fixed layer"
-        )
-    common |= {"epsilon": module.eps, "optimizer": optimizer if module.affine else None}
+    if is_batch and optimizer is not None and module.momentum is None:
+        raise MPSUnsupportedError(f"{where}: the module's momentum is None; give it one, or leave out the optimizer")
+    common |= {
+        "epsilon": module.eps,
+        "affine": module.affine,
+        "optimizer": optimizer if module.affine or is_batch else None,
+    }
     if is_batch:
         return layers.BatchNormalization(module.num_features, momentum=module.momentum or 0, **common)
     if is_module(module, "GroupNorm"):
@@ -116,7 +125,7 @@ def layer_of(
     optimizer: MPSNNOptimizer | None = None,
     label: str | None = None,
 ) -> Any:
-    """The one of pympsnn.layers that has the module's settings and a copy of its values. Padding is apart.
+    """The one of pympsnn.layers that has the module's settings, its padding and a copy of its values.
 
     For a Linear after a flatten, `source_shape` is our (height, width, channels) of the flattened image.
     """

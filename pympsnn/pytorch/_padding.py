@@ -1,7 +1,7 @@
 """PyTorch's padding, which is a count of pixels, as a policy."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .._arguments import boolean, sizes, wrong_type
 from ..enums import MPSImageEdgeMode, MPSNNPaddingMethod
@@ -146,8 +146,9 @@ def padding_of(module: Any) -> MPSNNPadding:
     where = "pytorch.padding_of"
     if not is_module(module, "Conv2d", "ConvTranspose2d", "MaxPool2d", "AvgPool2d"):
         raise wrong_type(where, "module", module, "a Conv2d, ConvTranspose2d, MaxPool2d or AvgPool2d")
+    is_unpadded = module.padding in ("valid", (0, 0))
     for name, default in (("padding_mode", "zeros"), ("divisor_override", None)):
-        if (value := getattr(module, name, default)) != default:
+        if (value := getattr(module, name, default)) != default and not (name == "padding_mode" and is_unpadded):
             raise MPSUnsupportedError(f"{where}: the module's {name} is {value!r}; it must be {default!r}")
     if isinstance(module.padding, str):
         return padding(module.padding)
@@ -164,3 +165,27 @@ def padding_of(module: Any) -> MPSNNPadding:
     if is_centred and (module.transposed or max(module.stride) <= 2):
         return MPSNNDefaultPadding(MPSNNPaddingMethod.SIZE_SAME)
     return padding(pads)
+
+
+class _Inexpressible(MPSNNPadding):
+    """It fails an encode, unless the user has replaced it, as after padding the source with an MPSNNPadNode."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode = mode
+
+    def padding_method(self) -> MPSNNPaddingMethod:
+        return MPSNNPaddingMethod.CUSTOM | MPSNNPaddingMethod.SIZE_SAME
+
+    def destination_image_descriptor(self, *_: Any, **__: Any) -> NoReturn:
+        raise MPSUnsupportedError(
+            f"pytorch.layer_of: the module's padding_mode is {self._mode!r}, and a convolution pads with zeros; "
+            "pad its source with an MPSNNPadNode, and set the convolution's policy to pytorch.padding('valid')"
+        )
+
+
+def default_padding_of(convolution: Any) -> MPSNNPadding:
+    """The policy that the layer of a Conv2d or a ConvTranspose2d brings."""
+    try:
+        return padding_of(convolution)
+    except MPSUnsupportedError:
+        return _Inexpressible(convolution.padding_mode)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from .._abi import lib
 from .._members import Descriptor, Field
-from ..data_source import Bridge, MPSCNNConvolutionDataSource
+from ..data_source import Bridge, MPSCNNConvolutionDataSource, bridge_to
 from ..enums import MPSCNNNeuronType, MPSRNNSequenceDirection
 from ..errors import MPSTypeError
 
@@ -74,7 +74,7 @@ class MPSRNNDescriptor(Descriptor):
         for gate, names in zip(struct.gates, self._gates, strict=False):
             for field, name in zip(SOURCES_OF_A_GATE, names, strict=False):
                 if (source := getattr(self, name)) is not None:
-                    bridges.append(Bridge(source))
+                    bridges.append(bridge_to(type(self).__name__, name, source))
                     setattr(gate, field, bridges[-1]._handle)
         return bridges
 

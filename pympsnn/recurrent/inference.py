@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class MPSRNNMatrixInferenceLayer(RecurrentLayer):
-    """A stack of recurrent cells with fixed weights. A sequence is a float32 matrix for each step, with a row for
+    """A stack of recurrent cells that it does not train. A sequence is a float32 matrix for each step, with a row for
     each sample, longest first.
     """
 
@@ -36,7 +36,7 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
     @overload
     def __init__(self, device: "MTLDevice", rnn_descriptors: Sequence[MPSRNNDescriptor]) -> None: ...
     def __init__(self, device: "MTLDevice", *leading: object, **named: object) -> None:
-        """Read the data sources, once. The first of several descriptors gets the input.
+        """Read the data sources; only ready-made layers are read again. The first descriptor gets the input.
 
         Mirrors ``initWithDevice:rnnDescriptor:`` and ``initWithDevice:rnnDescriptors:``.
         """
@@ -49,8 +49,11 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
         )
         descriptors = [instance(where, *entry, MPSRNNDescriptor) for entry in by_name.items()]
         structs = ffi.new("mpsnn_rnn_descriptor[]", len(descriptors))
-        _owners = [descriptor._fill(struct) for descriptor, struct in zip(descriptors, structs, strict=True)]
+        bridges = [
+            each for descriptor, struct in zip(descriptors, structs, strict=True) for each in descriptor._fill(struct)
+        ]
         self._create(lib.mpsnn_rnn_inference_create, handle, structs, len(structs))
+        self._followed = [bridge for bridge in bridges if bridge._is_shared]
 
     def _settings(self) -> dict[str, Any]:
         return {"cells": [save_cell(self._handle, index, with_values=True) for index in range(self.number_of_layers)]}

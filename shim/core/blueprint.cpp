@@ -128,6 +128,22 @@ mpsnn_graph_description Blueprint::description(const std::vector<mpsnn_layer> &l
             count(sources),        count(results), count(outputs), count(losses)};
 }
 
+Tuple Blueprint::dropout_seeds() const {
+    Tuple seeds;
+    for (const Op &op : ops)
+        if (op.settings.is(MPSNN_FAMILY_DROPOUT) && !op.flat.is_gradient)
+            seeds.push_back(op.flat.parameters.dropout.seed);
+    return seeds;
+}
+
+void Blueprint::set_dropout_seeds(const Tuple &seeds) {
+    auto next = seeds.begin();
+    for (Op &op : ops)
+        if (op.settings.is(MPSNN_FAMILY_DROPOUT))
+            op.settings.parameters.dropout.seed = op.flat.parameters.dropout.seed =
+                op.flat.is_gradient ? ops[op.flat.forward].flat.parameters.dropout.seed : *next++;
+}
+
 std::vector<mpsnn_layer> for_backend(const Blueprint::Layers &loaded) {
     std::vector<mpsnn_layer> layers;
     for (const auto &layer : loaded)

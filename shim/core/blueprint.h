@@ -59,6 +59,9 @@ public:
     }
     mpsnn_graph_description description(const std::vector<mpsnn_layer> &layers,
                                         std::vector<mpsnn_op> &flat_ops) const;
+    // One for each forward dropout.
+    Tuple dropout_seeds() const;
+    void set_dropout_seeds(const Tuple &seeds);
     // The results of new nodes from which the same blueprint would be made.
     ImageNodes copy_nodes() const;
 

@@ -209,7 +209,9 @@ mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands) {
 
 mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands) {
     return call("MTLCommandBuffer.discard", [&] {
-        const auto root = find_open_commands(commands);
+        const auto root = root_of(find_object(commands, "command_buffer"), "command_buffer");
+        if (root->submission->stage() == Submission::Stage::Abandoned)
+            return;
         root->require_idle();
         root->discard();
     });

@@ -22,15 +22,42 @@ Graph::Graph(const Ref<Device> &owner, const ImageNodes &results, const std::vec
     : Kernel("MPSNNGraph", owner), blueprint_(results, needed), kernels_(owner, blueprint_),
       shared_(blueprint_, work_) {
     const auto loaded = blueprint_.load_layers();
+    build(loaded);
+    if (std::any_of(blueprint_.ops.begin(), blueprint_.ops.end(),
+                    std::mem_fn(&Blueprint::Op::updates_on_cpu)))
+        on_cpu_ = std::make_shared<CpuUpdates>(loaded);
+}
+
+void Graph::build(const Blueprint::Layers &loaded) {
     auto layers = for_backend(loaded);
     for (size_t i = 0; i < layers.size(); i++)
         layers[i].takes_imports = shared_.has(i);
     std::vector<mpsnn_op> ops;
     const mpsnn_graph_description description = blueprint_.description(layers, ops);
-    native = unlocked([&] { return make_native(backend().graph_create, owner->for_mps(), &description); });
-    if (std::any_of(blueprint_.ops.begin(), blueprint_.ops.end(),
-                    std::mem_fn(&Blueprint::Op::updates_on_cpu)))
-        on_cpu_ = std::make_shared<CpuUpdates>(loaded);
+    native = unlocked([&] { return make_native(backend().graph_create, device->for_mps(), &description); });
+}
+
+// A back end's graph has its seeds for good, so other ones take a new graph.
+void Graph::reseed(const Tuple &seeds) {
+    const Tuple before = blueprint_.dropout_seeds();
+    if (seeds == before)
+        return;
+    require_idle();
+    const Raised in_use(is_in_use_);
+    if (on_cpu_)
+        on_cpu_->settle();
+    const auto loaded = blueprint_.load_layers();
+    blueprint_.set_dropout_seeds(seeds);
+    try {
+        build(loaded);
+    } catch (...) {
+        blueprint_.set_dropout_seeds(before);
+        throw;
+    }
+    shared_.invalidate();
+    if (on_cpu_)
+        on_cpu_->start_from(loaded);
+    Labelled::set(MPSNN_PROPERTY_LABEL, Text(label));
 }
 
 Value Graph::get(mpsnn_property property) {
@@ -48,6 +75,7 @@ Value Graph::get(mpsnn_property property) {
     case MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES: return nodes_of(blueprint_.intermediates);
     case MPSNN_PROPERTY_RESULT_STATE_NODES: return nodes_of(blueprint_.exported_states);
     case MPSNN_PROPERTY_RANDOM_POSITION: return random_position_.get();
+    case MPSNN_PROPERTY_RANDOM_SEEDS: return blueprint_.dropout_seeds();
     default: return Kernel::get(property);
     }
 }
@@ -61,6 +89,7 @@ bool Graph::set(mpsnn_property property, const Value &value) {
     case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY: settings.result = {value.uint() != 0}; return true;
     case MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY: settings.states_are_temporary = value.uint(); return true;
     case MPSNN_PROPERTY_RANDOM_POSITION: random_position_.set(value.uint()); return true;
+    case MPSNN_PROPERTY_RANDOM_SEEDS: reseed(std::get<Tuple>(value.held)); return true;
     default: return Kernel::set(property, value);
     }
 }

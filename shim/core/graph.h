@@ -31,6 +31,8 @@ public:
 private:
     class Encode;
     void require_idle() const;
+    void build(const Blueprint::Layers &loaded);
+    void reseed(const Tuple &seeds);
     void install(const Blueprint::Layers &layers);
 
     Blueprint blueprint_;

@@ -135,6 +135,8 @@ mpsnn_neuron ImageKernel::neuron() const {
 Value ImageKernel::get(mpsnn_property property) {
     if (property == MPSNN_PROPERTY_RANDOM_POSITION && settings.is(MPSNN_FAMILY_DROPOUT))
         return random_position_.get();
+    if (property == MPSNN_PROPERTY_RANDOM_SEEDS && settings.is(MPSNN_FAMILY_DROPOUT))
+        return Tuple{settings.operation.parameters.dropout.seed};
     KernelSettings &k = settings;
     const mpsnn_kernel_terms &t = k.terms;
     const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
@@ -261,11 +263,21 @@ bool ImageKernel::set(mpsnn_property property, const Value &value) {
         settings.first_channel = checked_channel_offset(value.uint(), false, name_of(property));
         return true;
     case MPSNN_PROPERTY_RANDOM_POSITION: random_position_.set(value.uint()); return true;
+    case MPSNN_PROPERTY_RANDOM_SEEDS: reseed(std::get<Tuple>(value.held)[0]); return true;
     case MPSNN_PROPERTY_COMPUTE_LABEL_GRADIENTS: settings.operand = value.uint() != 0; return true;
     default:
         return set_of_source(property, value) || set_term(property, value) ||
                set_of_operation(property, value) || Kernel::set(property, value);
     }
+}
+
+void ImageKernel::reseed(uint64_t seed) {
+    require_idle();
+    mpsnn_op op = op_of(settings, class_name);
+    op.label = label ? label->c_str() : nullptr;
+    op.parameters.dropout.seed = seed;
+    native = make_native(backend().kernel_create, device->for_mps(), &op, nullptr);
+    settings.operation.parameters.dropout.seed = seed;
 }
 
 void ImageKernel::require_idle() const {

@@ -36,6 +36,7 @@ public:
 private:
     class Attempt;
     void require_idle() const;
+    void reseed(uint64_t seed);
     void require_pair(uint32_t pair) const;
     void encode_import(Commands &commands, uint32_t pair, const LayerState &state);
     void refresh_weights(Commands &commands); // may drop the lock

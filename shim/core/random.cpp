@@ -40,7 +40,7 @@ public:
     Random(const Ref<Device> &owner, const mpsnn_random &given)
         : Kernel(class_of(given.kind), owner), parameters_(given),
           position_(Counter::Kind::Stream, given.position) {
-        start();
+        start(given.seed);
     }
 
     mpsnn_random describe() {
@@ -56,6 +56,7 @@ public:
         case MPSNN_PROPERTY_BATCH_START: return batch_start_;
         case MPSNN_PROPERTY_BATCH_SIZE: return batch_size_;
         case MPSNN_PROPERTY_RANDOM_POSITION: return position_.get();
+        case MPSNN_PROPERTY_RANDOM_SEEDS: return Tuple{parameters_.seed};
         default: return Kernel::get(property);
         }
     }
@@ -65,6 +66,7 @@ public:
         case MPSNN_PROPERTY_BATCH_START: batch_start_ = value.uint(); return true;
         case MPSNN_PROPERTY_BATCH_SIZE: batch_size_ = value.uint(); return true;
         case MPSNN_PROPERTY_RANDOM_POSITION: position_.set(value.uint()); return true;
+        case MPSNN_PROPERTY_RANDOM_SEEDS: start(std::get<Tuple>(value.held)[0]); return true;
         default: return Kernel::set(property, value);
         }
     }
@@ -79,7 +81,7 @@ public:
                 "; they must select some of the destination's ", destination.descriptor.matrices,
                 " matrices or vectors");
         if (position_.next() != parameters_.position) { // after a discard or a restore; Apple's cannot seek
-            start();
+            start(parameters_.seed);
             commands.keep(native);
         }
         destination.buffer->storage->written_by(commands);
@@ -101,10 +103,12 @@ public:
     }
 
 private:
-    void start() {
+    void start(uint64_t seed) {
         mpsnn_random settings = for_backend();
+        settings.seed = seed;
         settings.position = position_.next();
         native = make_native(backend().random_create, device->for_mps(), &settings);
+        parameters_.seed = seed;
         parameters_.position = settings.position;
     }
 

@@ -3,6 +3,7 @@
 #include "image.h"
 #include "matrix.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace core {
@@ -113,12 +114,30 @@ LoadedCell::LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &sub
             }
     for (size_t gate = 0; gate < 4; gate++)
         for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)
-            if (found[gate][part]) {
-                const std::string name = text(subject, ", ", property_name(settings.cell, gate, part));
-                const Subject source(name.c_str());
-                sources_[gate][part] =
-                    found[gate][part]->load([&](mpsnn_weights &weights) { fit(weights, settings, part); });
+            if (const Ref<DataSource> &source = found[gate][part]) {
+                if (source->is_shared())
+                    shared_.emplace_back(Shared{source, gate, part, {}}).copy.will_load(*source);
+                load(*source, gate, part, subject);
             }
+}
+
+void LoadedCell::load(const DataSource &source, size_t gate, size_t part, const std::string &subject) {
+    const std::string name = text(subject, ", ", property_name(settings.cell, gate, part));
+    const Subject named(name.c_str());
+    sources_[gate][part] = source.load([&](mpsnn_weights &weights) { fit(weights, settings, part); });
+}
+
+bool LoadedCell::is_stale() const {
+    return std::any_of(shared_.begin(), shared_.end(),
+                       [](const Shared &each) { return each.copy.differs(*each.source, 0); });
+}
+
+void LoadedCell::refresh(const std::string &subject) {
+    for (Shared &each : shared_)
+        if (each.copy.differs(*each.source, 0)) {
+            each.copy.will_load(*each.source);
+            load(*each.source, each.gate, each.part, subject);
+        }
 }
 
 mpsnn_cell LoadedCell::for_backend() const {

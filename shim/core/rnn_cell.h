@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cells.h"
-#include "data_source.h"
+#include "shared_weights.h"
 
 namespace core {
 
@@ -10,6 +10,11 @@ class LoadedCell {
 public:
     // Drops the lock while the sources load. Messages start with `subject`.
     LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &subject);
+
+    // Whether a shared source has changed since it was loaded.
+    bool is_stale() const;
+    // Loads those sources again. It drops the lock.
+    void refresh(const std::string &subject);
 
     mpsnn_cell for_backend() const;
     // With handles of new data sources, which the caller must release.
@@ -20,6 +25,15 @@ public:
     mpsnn_rnn_descriptor settings{}; // as in mpsnn_cell
 
 private:
+    struct Shared {
+        Ref<DataSource> source;
+        size_t gate, part;
+        WeightsCopy copy;
+    };
+
+    void load(const DataSource &source, size_t gate, size_t part, const std::string &subject);
+
+    std::vector<Shared> shared_;
     Ref<const LoadedLayer> sources_[4][MPSNN_SOURCES_OF_A_GATE];
 };
 

@@ -1,5 +1,7 @@
 #include "rnn_layer.h"
 
+#include <algorithm>
+
 namespace core {
 namespace {
 
@@ -37,6 +39,13 @@ void require_stack(const std::vector<LoadedCell> &cells) {
         require(chain->misfit.empty(), chain->misfit);
 }
 
+std::vector<mpsnn_cell> flatten(const std::vector<LoadedCell> &cells) {
+    std::vector<mpsnn_cell> flat;
+    for (const LoadedCell &cell : cells)
+        flat.push_back(cell.for_backend());
+    return flat;
+}
+
 } // namespace
 
 Ref<Matrix> MadeMatrix::matrix(const Ref<Device> &device, const Ref<Lease> &lease) const {
@@ -55,9 +64,7 @@ RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell>
     : Kernel(weights ? training : inference, owner), id(++layers_made), trains(weights),
       cells(std::move(its_cells)) {
     require_stack(cells);
-    std::vector<mpsnn_cell> flat;
-    for (const LoadedCell &cell : cells)
-        flat.push_back(cell.for_backend());
+    const std::vector<mpsnn_cell> flat = flatten(cells);
     mpsnn_made_matrix made[MPSNN_RNN_MOST_WEIGHTS];
     std::vector<MadeMatrix> owned;
     owned.reserve(std::size(made));
@@ -74,6 +81,19 @@ RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell>
     check(status);
     for (const MadeMatrix &each : owned)
         layout.push_back(weights->emplace_back(each.matrix(owner))->descriptor);
+}
+
+// Apple's layer cannot reload, so new weights take a new one.
+void RecurrentLayer::refresh_weights() {
+    if (trains || std::none_of(cells.begin(), cells.end(), std::mem_fn(&LoadedCell::is_stale)))
+        return;
+    std::vector<LoadedCell> fresh = cells;
+    for (LoadedCell &cell : fresh)
+        cell.refresh(inference);
+    size_t count = 0;
+    native = make_native(backend().rnn_create, device->for_mps(), flatten(fresh).data(), fresh.size(),
+                         nullptr, &count);
+    cells = std::move(fresh);
 }
 
 bool *RecurrentLayer::flag(mpsnn_property property) {

@@ -19,6 +19,8 @@ public:
     Value get(mpsnn_property property) override;
     bool set(mpsnn_property property, const Value &value) override;
 
+    // An inference layer follows its shared data sources. It may drop the lock.
+    void refresh_weights();
     void require_training() const;
     // The channels that come out of the whole stack, or out of the layers of one direction.
     uint64_t width_of_chain(std::optional<uint32_t> direction) const;
@@ -28,7 +30,7 @@ public:
 
     const uint64_t id;
     const bool trains;
-    const std::vector<LoadedCell> cells;
+    std::vector<LoadedCell> cells;
     std::vector<mpsnn_matrix_descriptor> layout; // of a set of weights
     bool stores_all = false, outputs_are_temporary = false, training_states_are_temporary = false,
          accumulates = false;
@@ -45,6 +47,7 @@ mpsnn_status call_layer(mpsnn_kernel handle, Body body) {
     return call("MPSKernel", [&] {
         const auto layer = find<RecurrentLayer>(handle, "layer");
         const Subject subject(layer->class_name);
+        layer->refresh_weights();
         body(*layer);
     });
 }

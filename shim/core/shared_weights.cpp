@@ -60,12 +60,18 @@ void WeightsCopy::will_load(const DataSource &source) {
         marks_[pair] = has_open_writer(source.shared[pair], nullptr) ? Mark{} : mark_of(source, pair);
 }
 
+bool WeightsCopy::differs(const DataSource &source, uint32_t pair) const {
+    const Mark now = mark_of(source, pair);
+    return source.is_shared() &&
+           (marks_[pair].generation != now.generation || marks_[pair].version != now.version);
+}
+
 bool WeightsCopy::is_stale(const DataSource &source, uint32_t pair, const Commands &commands) const {
     if (!source.is_shared())
         return false;
-    const Mark &mark = marks_[pair], now = mark_of(source, pair);
-    if (mark.generation != now.generation || mark.version != now.version)
+    if (differs(source, pair))
         return true;
+    const Mark &mark = marks_[pair];
     if (!mark.by || mark.by == commands.submission)
         return false;
     const Submission::Stage stage = mark.by->stage();

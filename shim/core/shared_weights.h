@@ -13,6 +13,9 @@ public:
     // Call it just before the load that fills the copy.
     void will_load(const DataSource &source);
     void invalidate() { marks_ = {}; }
+    // Whether the source has changed since the copy was last loaded or encoded.
+    bool differs(const DataSource &source, uint32_t pair) const;
+    // Whether work in `commands` might find other values in the copy than the source's.
     bool is_stale(const DataSource &source, uint32_t pair, const Commands &commands) const;
     // Work in `commands` gives the copy the source's values. `users` is the work of the graph or the kernel.
     void did_copy(const DataSource &source, uint32_t pair, const Commands &commands,

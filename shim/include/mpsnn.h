@@ -199,8 +199,10 @@ enum {
     MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY = 707, /* uw */
     MPSNN_PROPERTY_RESULTS_ARE_NEEDED = 708,        /* t  with a field for each result */
     MPSNN_PROPERTY_ALLOCATOR_CONTEXT = 709,         /* u  0 without mpsnn_set_allocator(); image nodes too */
-    MPSNN_PROPERTY_RANDOM_POSITION =
-        710, /* uw how far its random numbers have come; dropout and random kernels too */
+    /* Where its random numbers stand; dropout and random kernels have both too. A graph has a seed for each
+     * forward dropout node, and loads its data sources again when one changes. */
+    MPSNN_PROPERTY_RANDOM_POSITION = 710, /* uw */
+    MPSNN_PROPERTY_RANDOM_SEEDS = 711,    /* tw */
     /* image and state nodes */
     MPSNN_PROPERTY_PRODUCER = 800,             /* o  the filter node that it belongs to, or null */
     MPSNN_PROPERTY_EXPORT_FROM_GRAPH = 801,    /* uw */
@@ -683,7 +685,7 @@ mpsnn_status mpsnn_normalization_source_describe(mpsnn_data_source source, mpsnn
 /* Gives a source one set of values, where Apple's graphs and kernels each keep their own. Call it before you
  * make nodes or kernels from the source, and again whenever you replace its values. From then on:
  *
- * - Every graph and image kernel copies in the present values at its next encode, if they have changed.
+ * - Every graph, image kernel and recurrent inference layer takes changed values at its next encode.
  * - If a graph trains the source in several nodes, it calls `update` once, with the sum of their gradients.
  * It updates the statistics once for each node, in the order in which the nodes were made.
  * - Without an `update_on_cpu`, the style UPDATE_DEVICE_CPU calls `update`.

@@ -1,0 +1,79 @@
+"""The ready-made layers that are data sources, with one set of values for all their graphs and kernels."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+from .._abi import check, lib
+from .._bridge import SharedSource
+from .._members import is_mirrored
+from .._slots import Slot, elements_slot
+from ..matrix import MPSVector, MPSVectorDescriptor
+from ..optimizer_base import MPSNNOptimizer
+from ..state import MPSState
+from ._base import Floats, Layer
+from ._stepper import Stepper
+
+
+class Values(NamedTuple):
+    """NumPy arrays in a frozen layer. In a trained one they are vectors, with the states over their buffers."""
+
+    arrays: dict[str, Any]
+    states: tuple[Any, ...] = ()
+
+    def handles(self) -> tuple[int, int]:
+        first, second, *_ = *(state._handle for state in self.states), 0, 0
+        return first, second
+
+
+class SourceLayer(Layer, SharedSource):
+    _rebuilt: ClassVar[tuple[str, ...]] = ("_values", "_stepper", "_bridge")
+    _getters: ClassVar[tuple[str, ...]]  # the data source's methods that give its arrays
+
+    def _start(
+        self, arrays: dict[str, Floats], trained: tuple[str, ...], optimizer: MPSNNOptimizer | None, label: str | None
+    ) -> None:
+        """`trained` names the arrays that an optimizer changes."""
+        self._adopt(optimizer, label)
+        self._shapes = {name: values.shape for name, values in arrays.items()}
+        self._trained = () if optimizer is None else trained
+        self._allocate(arrays)
+
+    def _allocate(self, arrays: dict[str, Floats]) -> None:
+        self._values = Values({})
+        self._write(arrays)
+        if (optimizer := self._optimizer) and self._trained:
+            lengths = [MPSVectorDescriptor(arrays[name].size) for name in self._trained]
+            self._stepper = Stepper(optimizer, lambda: [MPSVector(optimizer.device, each) for each in lengths])
+
+    @abc.abstractmethod
+    def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
+        """What its updates return."""
+
+    def _read(self, name: str) -> Floats:
+        stored = self._values.arrays[name]
+        values: Floats = stored.numpy().reshape(self._shapes[name]) if self._optimizer else stored.copy()
+        return values
+
+    def _write(self, arrays: dict[str, Floats]) -> None:
+        # Work that is encoded already keeps the old memory, so nothing has to wait and nothing is overwritten.
+        if self._optimizer is None:
+            values = Values(self._values.arrays | arrays)
+        else:
+            device = self._optimizer.device
+            new = {name: MPSVector.from_numpy(device, each.ravel()) for name, each in arrays.items()}
+            values = Values(self._values.arrays | new, self._states_over(self._values.arrays | new))
+        bridge, (first, second) = self._bridge and self._bridge(), values.handles()
+        handle = bridge._handle if bridge else 0
+        # No Python function is called between these two, so Ctrl-C cannot part them.
+        self._values = values
+        if handle:
+            check(lib.mpsnn_data_source_share(handle, first, second))
+
+    def _shared_states(self) -> tuple[int, int] | None:
+        # A subclass that gives other values than those in its vectors must be asked for them.
+        overriding = (kind for kind in type(self).__mro__ if any(name in vars(kind) for name in self._getters))
+        return self._values.handles() if self._optimizer is None or all(map(is_mirrored, overriding)) else None
+
+    def _slots_of(self, moments: Any) -> dict[str, Slot]:
+        pairs = zip(self._trained, moments, strict=True)
+        return {name: elements_slot(vector, self._shapes[name]) for name, vector in pairs}
