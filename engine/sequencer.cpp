@@ -5,7 +5,7 @@
 namespace engine {
 namespace {
 
-// A gradient state has its step's planes side by side (recurrent question 10). A GRU's then has r * h.
+// A gradient state has its step's planes side by side (recurrent question 10).
 Rows state_part(const Cell &cell, const Carried &state, size_t plane) {
     const bool is_memory = cell.kind == MPSNN_CELL_LSTM && plane == cell.gates;
     return (is_memory ? state.cell : state.output)
@@ -53,33 +53,28 @@ void SequenceGradient::run() const {
     for (size_t plane = 0; plane < passed_; plane++)
         copy_rows(state_part(cell_, pass_.incoming, plane), sums_.part(steps_, plane));
     go_back();
-    for (size_t step = 0; step < pass_.outgoing.size(); step++) {
+    for (size_t step = 0; step < pass_.outgoing.size(); step++)
         for (size_t plane = 0; plane < passed_; plane++)
             copy_rows(sums_.part(step, plane), state_part(cell_, pass_.outgoing[step], plane));
-        if (cell_.kind == MPSNN_CELL_GRU)
-            copy_rows(kept(step, gru::ResetOutput), state_part(cell_, pass_.outgoing[step], passed_));
-    }
     for_sources();
     for_weights();
 }
 
-Rows SequenceGradient::kept(size_t step, size_t plane) const {
-    return pass_.steps[step].tape->part(pass_.steps[step].record, plane);
-}
-
-std::vector<Rows> SequenceGradient::kept_by_all(size_t plane) const {
+std::vector<Rows> SequenceGradient::kept_by(Range steps, size_t plane) const {
     std::vector<Rows> all;
-    for (size_t step = 0; step < steps_; step++)
-        all.push_back(kept(step, plane));
+    for (size_t step = steps.begin; step < steps.end; step++)
+        all.push_back(pass_.steps[step].tape->part(pass_.steps[step].record, plane));
     return all;
 }
 
-std::vector<Rows> SequenceGradient::earlier_memories() const {
+std::vector<Rows> SequenceGradient::kept_before(Range steps, size_t plane) const {
     std::vector<Rows> all;
-    for (const auto &[tape, record] : pass_.steps) {
+    for (size_t step = steps.begin; step < steps.end; step++) {
+        const auto &[tape, record] = pass_.steps[step];
         const size_t known = std::min(tape->rows(record - 1), tape->rows(record));
-        all.push_back(tape->part(record - 1, lstm::Memory).leading(known, cell_.units));
-        all.push_back({nullptr, 0, tape->rows(record) - known});
+        all.push_back(tape->part(record - 1, plane).leading(known, cell_.units));
+        if (known < tape->rows(record))
+            all.push_back({nullptr, 0, tape->rows(record) - known});
     }
     return all;
 }
@@ -91,25 +86,21 @@ void SequenceGradient::for_weights() const {
         if (const Rows &result = pass_.weight_gradients[gate][MPSNN_BIAS_TERMS])
             copy_rows(column_sums(sums_.part(these_steps, gate), {}), result, pass_.accumulates);
 
-    // The first step's term is left to the chunk before, and that of the next chunk's first step is taken
-    // here. So a carried state that is not chained loses one (recurrent question 11).
-    const Range later_steps{1, steps_ + 1};
-    std::vector<Rows> outputs;
-    for (size_t step = 0; step < steps_; step++)
-        outputs.push_back(kept(step, cell_.gates).leading(sums_.rows(step + 1), cell_.units));
+    // A chunk takes the terms of its own steps, so chunks sum to the whole. The first has none if it began
+    // with zeros.
+    const auto &[tape, record] = pass_.steps[0];
+    const Range carried{tape->rows(record - 1) == 0 ? 1u : 0u, steps_};
     const bool is_gru = cell_.kind == MPSNN_CELL_GRU;
-    correlate(is_gru ? Range{0, CandidateGate} : all, MPSNN_RECURRENT_WEIGHTS, later_steps, outputs);
-
+    correlate(is_gru ? Range{0, CandidateGate} : all, MPSNN_RECURRENT_WEIGHTS, carried,
+              kept_before(carried, cell_.gates));
     if (is_gru) {
-        std::vector<Rows> reset = kept_by_all(gru::ResetOutput);
-        reset.erase(reset.begin());
-        reset.push_back(state_part(cell_, pass_.incoming, passed_));
-        correlate({CandidateGate, cell_.gates}, MPSNN_RECURRENT_WEIGHTS, later_steps, reset);
-        correlate({CandidateGate, cell_.gates}, MPSNN_MEMORY_WEIGHTS, these_steps,
-                  kept_by_all(gru::UpdateOutput));
+        const Range candidate{CandidateGate, cell_.gates};
+        correlate(candidate, MPSNN_RECURRENT_WEIGHTS, carried, kept_by(carried, gru::ResetOutput));
+        correlate(candidate, MPSNN_MEMORY_WEIGHTS, these_steps, kept_by(these_steps, gru::UpdateOutput));
     } else if (cell_.kind == MPSNN_CELL_LSTM) {
-        correlate({0, OutputGate}, MPSNN_MEMORY_WEIGHTS, these_steps, earlier_memories());
-        correlate({OutputGate, cell_.gates}, MPSNN_MEMORY_WEIGHTS, these_steps, kept_by_all(lstm::Memory));
+        correlate({0, OutputGate}, MPSNN_MEMORY_WEIGHTS, these_steps, kept_before(these_steps, lstm::Memory));
+        correlate({OutputGate, cell_.gates}, MPSNN_MEMORY_WEIGHTS, these_steps,
+                  kept_by(these_steps, lstm::Memory));
     }
 }
 

@@ -53,9 +53,9 @@ protected:
     Records sums_;                // the last record is the first step of the chunk that follows
 
 private:
-    Rows kept(size_t step, size_t plane) const;
-    std::vector<Rows> kept_by_all(size_t plane) const;
-    std::vector<Rows> earlier_memories() const;
+    // One plane of the tape, as each of these steps left it, or found it.
+    std::vector<Rows> kept_by(Range steps, size_t plane) const;
+    std::vector<Rows> kept_before(Range steps, size_t plane) const;
     void for_weights() const;
     void correlate(Range gates, size_t part, Range records, const std::vector<Rows> &operands) const;
 };

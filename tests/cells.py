@@ -153,12 +153,10 @@ class Cell:
         for name, matrix in (self.values if values is None else values).items():
             stays_float32 = name[0] == "b" or (name[0] == "V" and self.diagonal)
             w[name] = Value(to_half(matrix) if self.half and not stays_float32 else matrix)
-        # Question 11: the first step adds nothing to the gradients of the recurrent weights.
-        first = w | {name: Value(matrix.data) for name, matrix in w.items() if name[0] == "U"}
         h, c = map(Value, np.zeros((2, len(xs[0]), self.outputs)) if start is None else start)
         steps = []
         for x in map(Value, xs):
-            h, c = self.step(w if steps else first, x, h.top(len(x.data)), c.top(len(x.data)))
+            h, c = self.step(w, x, h.top(len(x.data)), c.top(len(x.data)))
             steps.append((x, h, c))
         return w, *zip(*steps, strict=True)
 

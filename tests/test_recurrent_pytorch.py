@@ -34,22 +34,30 @@ def packed(xs):
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(3, 5), (37, 71)])
 @pytest.mark.parametrize("name", ["tanh", "relu", "lstm"])
-def test_outputs_and_gradients(queue, rng, name, inputs, outputs):
+@pytest.mark.parametrize("carries", [False, True], ids=["from-zeros", "carried"])
+def test_outputs_and_gradients(queue, rng, name, inputs, outputs, carries):
     if name == "lstm":
         cell, module = Cell(rng, "lstm", inputs, outputs), torch.nn.LSTM(inputs, outputs).double()
     else:
         cell = Cell(rng, "single", inputs, outputs, neurons={"g": ("RELU", 0)} if name == "relu" else {})
         module = torch.nn.RNN(inputs, outputs, nonlinearity=name).double()
     parameters, (xs, dhs) = load(module, cell), cell.data(rng, ROWS)
-    sequence = packed(xs)
-    h = module(sequence)[0].data
+    sequence, trainer, state, start, hidden = packed(xs), Trainer(queue, cell), None, None, None
+    if carries:
+        before, _ = cell.data(rng, ROWS[:2])
+        with queue.command_buffer() as commands:
+            (state,) = trainer.forward(commands, before).states
+        with torch.no_grad():
+            hidden = module(packed(before))[1]
+        start = [each[-1] for each in cell.forward(before)]
+    h = module(sequence, hidden)[0].data
     h.backward(packed(dhs).data)
     expected = {"h": h.detach().numpy(), "dx": sequence.data.grad.numpy()}
     for role, parameter in parameters.items():
         for gate, block in zip(cell.gates, parameter.grad.chunk(len(cell.gates)), strict=True):
             expected[role + gate] = np.atleast_2d(block.numpy())
-    assert_all_close(Trainer(queue, cell).results(xs, dhs), expected)
-    assert_all_close(cell.results(xs, dhs), expected, 1e-8)  # the formula that the other tests rely on
+    assert_all_close(trainer.results(xs, dhs, state), expected)
+    assert_all_close(cell.results(xs, dhs, start), expected, 1e-8)  # the formula that the other tests rely on
 
 
 def test_a_stack_and_its_final_state(queue, rng):

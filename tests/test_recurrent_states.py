@@ -102,7 +102,7 @@ def test_a_forward_state_has_the_rows_of_its_own_step(queue, rng, kind, store_al
 
 @each_variant
 @pytest.mark.parametrize("rows", [(4,), (3, 3, 2)], ids=["one-step", "fewer-rows"])
-def test_a_carried_state_adds_nothing_to_the_recurrent_weights(queue, rng, variant, rows):
+def test_the_first_step_after_a_carried_state_trains_every_weight(queue, rng, variant, rows):
     cell = Cell(rng, **variant)
     trainer, (before, _), (xs, dhs) = Trainer(queue, cell), cell.data(rng, (4, 4)), cell.data(rng, rows)
     with queue.command_buffer() as commands:
@@ -110,8 +110,23 @@ def test_a_carried_state_adds_nothing_to_the_recurrent_weights(queue, rng, varia
     start = [each[-1] for each in cell.forward(before)]
     actual = trainer.results(xs, dhs, state)
     assert_all_close(actual, cell.results(xs, dhs, start))
-    assert {name for name in actual if not actual[name].any()} == {f"U{gate}" for gate in cell.gates if len(rows) == 1}
+    assert all(values.any() for values in actual.values())
     check_state(state, cell, *start)
+
+
+@each_variant
+def test_the_gradient_after_a_carried_state_matches_finite_differences(queue, rng, variant):
+    cell = Cell(rng, **variant)
+    trainer, (before, _), (xs, dhs) = Trainer(queue, cell), cell.data(rng, (5, 4)), cell.data(rng, (3, 2))
+    with queue.command_buffer() as commands:
+        (state,) = trainer.forward(commands, before).states
+    start, actual = [each[-1] for each in cell.forward(before)], trainer.results(xs, dhs, state)
+    for name in (name for name in cell.values if name[0] in "UV"):
+
+        def outputs(values, name=name):
+            return np.vstack(cell.forward(xs, start, cell.values | {name: values})[0])
+
+        assert_close(actual[name], numeric_gradient(outputs, cell.values[name].astype(float), np.vstack(dhs)), 1e-4)
 
 
 def overwrite(commands, state, start):

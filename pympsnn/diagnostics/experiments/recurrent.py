@@ -59,7 +59,7 @@ for _kind in KINDS:
     experiment(
         f"recurrent-11/{_kind}",
         "Which weights get a gradient from one step after a carried state?",
-        {"input": "all", "recurrent": "none"},
+        {"input": "all", "recurrent": "all"},
     )(partial(carried_state, _kind))
 
 

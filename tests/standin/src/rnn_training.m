@@ -216,6 +216,18 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
                                        weights:weights];
 }
 
+/* No matrix of a set holds both these and other weights. */
+- (void)clearRecurrentWeightsOf:(NSArray<MPSMatrix *> *)set on:(StandInCommandBuffer *)commands {
+    const mpsnn_cell *cell = &_cell->_values;
+    for (size_t gate = 0; gate < mpsnn_gate_count(cell->settings.cell); gate++) {
+        if (!cell->sources[gate][MPSNN_RECURRENT_WEIGHTS].weights)
+            continue;
+        MPSRNNMatrixId matrixId = mpsnn_matrix_id(cell->settings.cell, gate, MPSNN_RECURRENT_WEIGHTS);
+        MPSMatrix *matrix = [set objectAtIndex:[_layout placeOf:matrixId in:set].matrix];
+        [standin_buffer(matrix.data) fill:NSMakeRange(matrix.offset, matrix.matrixBytes) value:0 on:commands];
+    }
+}
+
 /* They are read from the start of the array, whatever follows them. */
 - (void **)use:(NSArray<MPSRNNMatrixTrainingState *> *)states
            for:(const mpsnn_rnn_encoding *)encoding
@@ -275,6 +287,10 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     standin_run_layer(self, 1, encoding, carry, commands);
     standin_count_entries(sources);
     standin_count_entries(gradients);
+
+    if (steps == 1 && weightGradients && !inputState && !_accumulateWeightGradients &&
+        standin_switch("recurrent-11"))
+        [self clearRecurrentWeightsOf:weightGradients on:commands];
 
     /* Apple's slip: after an even number of steps, a lone state does not hold the cell's gradient. */
     MPSMatrix *cell = [outputStates.lastObject getMemoryCellMatrixForLayerIndex:0];
