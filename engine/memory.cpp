@@ -4,9 +4,9 @@
 #include "device.h"
 #include "formats.h"
 #include "formulas/storage.h"
+#include "memory_limit.h"
 #include "spare_blocks.h"
 
-#include <cstdlib>
 #include <cstring>
 #include <exception>
 #include <new>
@@ -155,7 +155,7 @@ void Memory::free() {
     if (allocation_ || remote_)
         device_.allocated -= length_;
     if (allocation_)
-        is_zeroed_ ? std::free(allocation_) : give_back_block(allocation_, length_ + cache_line);
+        (is_zeroed_ ? free_within_limit : give_back_block)(allocation_, length_ + cache_line);
     allocation_ = nullptr;
     remote_ = nullptr;
 }
@@ -185,7 +185,8 @@ void Memory::allocate() {
     }
     if (!(remote_ = device_.allocate(length_, is_zeroed_, is_shared_))) {
         // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
-        allocation_ = is_zeroed_ ? std::calloc(length_ + cache_line, 1) : take_block(length_ + cache_line);
+        allocation_ =
+            is_zeroed_ ? allocate_within_limit(length_ + cache_line, true) : take_block(length_ + cache_line);
         if (!allocation_)
             throw std::bad_alloc();
         prefer_huge_pages(allocation_, length_);

@@ -1,7 +1,8 @@
 #include "spare_blocks.h"
 
+#include "memory_limit.h"
+
 #include <atomic>
-#include <cstdlib>
 
 namespace engine {
 namespace {
@@ -38,28 +39,35 @@ void *take_spare(size_t size) {
     return nullptr;
 }
 
+void drop_spare(size_t size) { free_within_limit(take_spare(size), length_of(size)); }
+
 } // namespace
 
 void *take_block(size_t length) {
     if (!is_worth_keeping(length))
-        return std::malloc(length);
+        return allocate_within_limit(length, false);
     const size_t size = size_for(length);
     void *spare = take_spare(size);
-    return spare ? spare : std::malloc(length_of(size));
+    return spare ? spare : allocate_within_limit(length_of(size), false);
 }
 
 void give_back_block(void *block, size_t length) {
     if (!is_worth_keeping(length))
-        return std::free(block);
+        return free_within_limit(block, length);
     const size_t size = size_for(length);
     kept += length_of(size);
     for (size_t i = 0; kept > most_kept && i < size_count * slots_of_a_size; i++)
-        std::free(take_spare(turn++ % size_count));
+        drop_spare(turn++ % size_count);
     for (auto &slot : slots[size])
         if (void *none = nullptr; slot.compare_exchange_strong(none, block))
             return;
     kept -= length_of(size);
-    std::free(block);
+    free_within_limit(block, length_of(size));
+}
+
+void drop_spare_blocks() {
+    for (size_t i = 0; i < size_count * slots_of_a_size; i++)
+        drop_spare(i % size_count);
 }
 
 } // namespace engine

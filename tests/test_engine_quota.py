@@ -1,4 +1,4 @@
-"""The engine's reading of a container's share of the processors, on files that stand for /proc and /sys."""
+"""The engine's reading of a container's processors and memory, on files that stand for /proc and /sys."""
 
 import os
 import shlex
@@ -12,7 +12,11 @@ pytestmark = needs_cpu
 MAIN = """
 #include "cpu/quota.cpp"
 #include <cstdio>
-int main(int, char **arguments) { std::printf("%zu", engine::cpu::processor_quota(arguments[1])); }
+int main(int, char **arguments) {
+    std::printf("%zu", engine::cpu::processor_quota(arguments[1]));
+    for (const auto &quota : engine::cpu::memory_quotas(arguments[1]))
+        std::printf(" %zu %zu", quota.limit, quota.used());
+}
 """
 NONE = 2**64 - 1
 OTHER_MOUNTS = "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n41 30 0:31 / /sys/set rw - cgroup cgroup rw,cpuset\nrubbish\n"
@@ -30,7 +34,7 @@ def quota_of(tmp_path_factory):
         for name, text in files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text + "\n")
-        return int(subprocess.check_output([program, root], env=environment))
+        return [int(word) for word in subprocess.check_output([program, root], env=environment).split()]
 
     return read
 
@@ -73,7 +77,51 @@ CASES = {
 
 @pytest.mark.parametrize(("files", "expected"), CASES.values(), ids=CASES)
 def test_the_tightest_limit_counts(quota_of, files, expected):
-    assert quota_of(files) == expected
+    assert quota_of(files) == [expected]
+
+
+MACHINE = {"proc/meminfo": "MemTotal:  90 kB\nMemFree: 1 kB\nSwapTotal:\t10 kB\nAnonPages: 3 kB\nShmem: 1 kB"}
+
+
+def memory_2(group, limits):
+    files = version_2(group, {}) | MACHINE
+    for folder, (limit, used) in limits.items():
+        files[f"sys/cg/{folder}/memory.max"] = limit
+        files[f"sys/cg/{folder}/memory.stat"] = f"anon {used - 1}\nfile 999\nshmem 1\nanon_thp 99\nshmem_thp 9"
+    return files
+
+
+def memory_1(group, limits, top="/", more=""):
+    files = version_1("/", {}) | MACHINE
+    files["proc/self/cgroup"] += f"\n4:memory:{group}"
+    files["proc/self/mountinfo"] += f"\n43 30 0:33 {top} /sys/memory rw - cgroup cgroup rw,memory"
+    for folder, (limit, used) in limits.items():
+        files[f"sys/memory/{folder}/memory.limit_in_bytes"] = str(limit)
+        files[f"sys/memory/{folder}/memory.stat"] = f"rss 7\n{more}total_rss {used}\ntotal_rss_huge 99\ntotal_cache 999"
+    return files
+
+
+# Each limit and what is used of it, after the machine's.
+MEMORY_CASES = {
+    "no limit": (memory_2("/", {"": ("max", 5)}), []),
+    "a container's own view": (memory_2("/", {"": ("5000", 70)}), [5000, 70]),
+    "more than the machine has": (memory_2("/", {"": ("999999", 70)}), []),
+    "tighter above": (memory_2("/a/b", {"a": ("5000", 70), "a/b": ("8000", 20)}), [5000, 70]),
+    "tighter below": (memory_2("/a/b", {"a": ("8000", 70), "a/b": ("5000", 20)}), [8000, 70, 5000, 20]),
+    "a sibling's": (memory_2("/a", {"b": ("5000", 70)}), []),
+    "nonsense": (memory_2("/a/b", {"": ("", 1), "a": ("-1", 1), "a/b": ("much", 1)}), []),
+    "version 1 without a limit": (memory_1("/", {"": (2**63 - 4096, 5)}), []),
+    "version 1, nested": (memory_1("/a/b", {"a": (5000, 70), "a/b": (2**63 - 4096, 20)}), [5000, 70]),
+    "version 1, limited above the mount": (
+        memory_1("/pod/x", {"": (2**63 - 4096, 20)}, top="/pod/x", more="hierarchical_memory_limit 6000\n"),
+        [6000, 20],
+    ),
+}
+
+
+@pytest.mark.parametrize(("files", "expected"), MEMORY_CASES.values(), ids=MEMORY_CASES)
+def test_each_limit_on_memory_comes_with_what_cannot_be_reclaimed(quota_of, files, expected):
+    assert quota_of(files) == [NONE, 100 * 1024, 4 * 1024, *expected]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs affinity")

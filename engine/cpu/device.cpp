@@ -6,10 +6,10 @@
 #include "cpu/isa.h"
 #include "cpu/kernels.h"
 #include "cpu/sequence.h"
+#include "memory_limit.h"
 
 #include <cstdio>
 #include <map>
-#include <unistd.h>
 
 namespace engine::cpu {
 namespace {
@@ -52,8 +52,7 @@ class Cpu final : public Device {
         mpsnn_device_facts facts{};
         std::snprintf(facts.name, sizeof facts.name, "CPU (%s kernels, %zu thread%s)", isa().name,
                       thread_count(), thread_count() == 1 ? "" : "s");
-        facts.working_set_size = facts.max_buffer_length =
-            static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+        facts.working_set_size = facts.max_buffer_length = memory_limit();
         facts.has_unified_memory = facts.allows_shared_images = facts.is_supported = true;
         return facts;
     }

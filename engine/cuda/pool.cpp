@@ -1,6 +1,7 @@
 #include "cuda/pool.h"
 
 #include "cuda/settings.h"
+#include "memory_limit.h"
 #include "range.h"
 
 namespace engine::cuda {
@@ -43,10 +44,13 @@ std::byte *Pool::take(size_t length, bool follows_launches) {
     }
     if (!settings().keeps_blocks)
         free_idle(0, 0);
-    void *block = stream_.allocate(size, is_pinned_);
+    const auto allocate = [&] {
+        return is_pinned_ && !has_room_for(size) ? nullptr : stream_.allocate(size, is_pinned_);
+    };
+    void *block = allocate();
     if (!block) {
         free_idle(0, 0);
-        block = stream_.allocate(size, is_pinned_);
+        block = allocate();
     }
     if (!block)
         throw std::bad_alloc();
