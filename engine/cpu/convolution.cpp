@@ -13,25 +13,29 @@ class BiasGradient {
 public:
     BiasGradient(const Tensor &dy, Scratch &scratch)
         : dy_(dy), scratch_(scratch), blocks_(std::clamp<size_t>(dy.pixels() / 256, 1, 64)) {
-        scratch.reserve(Scratch::Partial, blocks_ * stride());
+        scratch.reserve(Scratch::Partial, 2 * blocks_ * stride());
     }
 
     void operator()(float *db) const {
         const size_t channels = dy_.size.channels, pixels = dy_.pixels();
-        float *partial = scratch_[Scratch::Partial];
-        const auto add = isa().add;
+        auto *partial = reinterpret_cast<double *>(scratch_[Scratch::Partial]);
         parallel_tasks(blocks_, [&](size_t block, float *) {
-            float *sums = partial + block * stride();
-            std::fill_n(sums, channels, 0.0f);
-            for (size_t pixel = pixels * block / blocks_; pixel < pixels * (block + 1) / blocks_; pixel++)
-                add(dy_.data + pixel * channels, sums, channels);
+            double *sums = partial + block * stride();
+            std::fill_n(sums, channels, 0.0);
+            const size_t end = pixels * (block + 1) / blocks_;
+            for (size_t pixel = pixels * block / blocks_; pixel < end; pixel += band)
+                isa().add_rows(dy_.data + pixel * channels, channels, std::min(band, end - pixel), sums,
+                               channels);
         });
-        std::copy_n(partial, channels, db);
         for (size_t block = 1; block < blocks_; block++)
-            add(partial + block * stride(), db, channels);
+            for (size_t c = 0; c < channels; c++)
+                partial[c] += partial[block * stride() + c];
+        std::copy_n(partial, channels, db);
     }
 
 private:
+    static constexpr size_t band = 32;
+
     size_t stride() const { return (dy_.size.channels + 31) / 32 * 32; } // threads share no cache line
 
     Tensor dy_;

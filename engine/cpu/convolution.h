@@ -34,6 +34,7 @@ Pass gathering(const ConvolutionShape &shape, const Layer &layer, const Ending &
 Pass scattering(const ConvolutionShape &shape, const Layer &layer, const Ending &ending, Scratch &scratch);
 using WeightPass = std::function<void(const float *dy, const float *x, float *dw)>;
 WeightPass weighing(const ConvolutionShape &shape, Scratch &scratch);
+WeightPass direct_weighing(const ConvolutionShape &shape, Scratch &scratch); // as one product
 
 // The same three without a matrix product. Of these, only the first has an ending.
 Pass depthwise_gathering(const ConvolutionShape &shape, const Layer &layer, const Ending &ending,

@@ -135,7 +135,10 @@ WeightPass weighing(const ConvolutionShape &s, Scratch &scratch) {
         return depthwise_weighing(s, scratch);
     if (WeightPass pass = winograd_weighing(s, scratch))
         return pass;
+    return direct_weighing(s, scratch);
+}
 
+WeightPass direct_weighing(const ConvolutionShape &s, Scratch &scratch) {
     const Frame frame(s, scratch);
     Product product(transposed(results(s)), frame.patches(), weights_of(s), {}, scratch);
     return [=, product = std::move(product)](const float *dy, const float *x, float *dw) {

@@ -163,12 +163,12 @@ void sum(const MatrixWork &w) {
     produce(result, false, [&](const Rows &y) {
         // A piece is summed before any of it is stored, since the result may be one of the terms.
         for_rows(terms[0], terms.size(), [&](size_t row) {
-            float piece[256];
+            float piece[widest_sum];
             for (size_t first = 0; first < w.columns; first += std::size(piece)) {
                 const size_t count = std::min(std::size(piece), w.columns - first);
-                for (size_t i = 0; i < terms.size(); i++)
-                    scale_and_shift(terms[i].at(row, first), scales ? scales[i] : 1, i ? piece : nullptr,
-                                    piece, count);
+                sum_vectors(terms.size(), count, piece, [&](size_t i, const float *sums) {
+                    scale_and_shift(terms[i].at(row, first), scales ? scales[i] : 1, sums, piece, count);
+                });
                 float *to = turns ? y.at(first, row) : y.at(row, first);
                 for (size_t j = 0, step = turns ? y.stride() : 1; j < count; j++)
                     to[j * step] = piece[j];
@@ -181,21 +181,27 @@ void sum(const MatrixWork &w) {
 } // namespace
 
 Rows column_sums(const Rows &values, const Rows &factors) {
-    // Each band of rows has its own sums, which also keeps the rounding error of a long sum small.
-    const size_t bands = std::clamp<size_t>(values.rows / 64, 1, 64), columns = values.columns;
-    const Rows sums = Rows::create(bands, columns);
-    for_rows(sums, values.rows / bands / 4, [&](size_t band) {
-        float *sum = sums.at(band);
-        for (size_t row = values.rows * band / bands; row < values.rows * (band + 1) / bands; row++)
-            if (const float *x = values.at(row), *factor = factors.at(row); factor)
-                for (size_t j = 0; j < columns; j++)
-                    sum[j] += x[j] * factor[j];
-            else
-                isa().add(x, sum, columns);
+    const size_t bands = std::clamp<size_t>(values.rows / 256, 1, 64), columns = values.columns;
+    const size_t stride = round_up(columns, 16), few = 32; // threads share no cache line
+    std::vector<double> totals(bands * stride);
+    parallel_ranges(bands, values.rows / bands * columns / 4, [&](size_t band, size_t last) {
+        for (; band < last; band++) {
+            double *total = &totals[band * stride];
+            const size_t end = values.rows * (band + 1) / bands;
+            for (size_t row = values.rows * band / bands; row < end; row += factors ? 1 : few)
+                if (const float *x = values.at(row), *factor = factors.at(row); factor)
+                    for (size_t j = 0; j < columns; j++)
+                        total[j] += x[j] * factor[j];
+                else
+                    isa().add_rows(x, values.stride(), std::min(few, end - row), total, columns);
+        }
     });
     for (size_t band = 1; band < bands; band++)
-        isa().add(sums.at(band), sums.at(0), columns);
-    return sums.leading(1, columns);
+        for (size_t j = 0; j < columns; j++)
+            totals[j] += totals[band * stride + j];
+    const Rows sums = Rows::create(1, columns);
+    std::copy_n(totals.begin(), columns, sums.at(0));
+    return sums;
 }
 
 void run_matrix_kernel(const MatrixWork &w, Scratch &scratch) {

@@ -122,9 +122,11 @@ Pass depthwise_scattering(const ConvolutionShape &s, const Layer &layer, Scratch
 }
 
 WeightPass depthwise_weighing(const ConvolutionShape &s, Scratch &scratch) {
+    constexpr size_t most_summed_pixels = 8 * longest_stretch; // eight are added at once
     const Bands bands(s, scratch);
     const size_t count = s.patch() * s.source.channels, stride = round_up(count, 32),
-                 blocks = std::min(bands.count(), 4 * thread_count());
+                 blocks = std::min(bands.count(),
+                                   std::max(4 * thread_count(), s.result_pixels() / most_summed_pixels));
     scratch.reserve(Scratch::Partial, blocks * stride);
     return [=, &scratch](const float *dy, const float *x, float *dw) {
         float *partial = scratch[Scratch::Partial];

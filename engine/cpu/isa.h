@@ -10,6 +10,7 @@
 #include "formulas/pooling.h"
 #include "formulas/statistics.h"
 #include "formulas/storage.h"
+#include "formulas/sums.h"
 #include "formulas/winograd.h"
 
 #include <algorithm>
@@ -20,6 +21,8 @@
 namespace engine::cpu {
 
 constexpr size_t tile_rows = 6;
+// The most terms of a product that are added one after another. Longer sums are made of such stretches.
+constexpr size_t longest_stretch = 1024;
 
 // Element (i, j) is data[rows[i] + columns[j]]. That covers a plain matrix, its transpose, and the patches of
 // a convolution without unfolding them. Columns are contiguous in stretches of `run`.
@@ -93,8 +96,9 @@ struct WinogradForm {
     size_t outputs, taps;
     void (*from_source)(const Tiling &tiling, const float *x, const Points &points);
     void (*from_gradient)(const Tiling &tiling, const float *dy, const Points &points);
-    void (*to_result)(const Tiling &tiling, const Points &points, float *y, size_t first_channel,
-                      const Epilogue &epilogue);
+    // Returns a bit for each tile, which is set if one of its sums is not finite.
+    uint32_t (*to_result)(const Tiling &tiling, const Points &points, float *y, size_t first_channel,
+                          const Epilogue &epilogue);
     // Between a plane of `count` floats for each tap and one for each point.
     void (*from_weights)(const float *taps, size_t tap_step, float *points, size_t point_step, size_t count);
     void (*to_weights)(const float *points, size_t point_step, float *taps, size_t tap_step, size_t count);
@@ -142,6 +146,7 @@ struct Isa {
     void (*add)(const float *from, float *to, size_t count);
     // totals += a few rows, whose own sum is in float32.
     void (*add_rows)(const float *from, size_t stride, size_t rows, double *totals, size_t count);
+    bool (*are_finite)(const float *values, size_t stride, size_t rows, size_t columns);
     // Both start at channel 0 of a pixel.
     void (*neuron)(const mpsnn_neuron &neuron, const float *x, float *y, size_t count);
     void (*neuron_gradient)(const mpsnn_neuron &neuron, const float *x, const float *dy, float *dx,

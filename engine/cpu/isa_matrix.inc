@@ -123,7 +123,7 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
         row[i] = a.data + a.rows[top + i];
 #pragma GCC unroll 4
         for (size_t v = 0; v < vectors; v++)
-            sum[i][v] = continues ? reinterpret_cast<const Vector *>(sums + i * stride)[v] : Vector{};
+            sum[i][v] = Vector{};
     }
     const ptrdiff_t *column = a.columns, *const end = column + a.column_count;
     if (const size_t taken = std::min(errands.count, a.column_count)) {
@@ -138,6 +138,13 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
 #pragma GCC unroll 1
     for (; column != end; column++, b += vectors * lanes)
         add_outer_product(row, *column, b, sum);
+    // What came before is added last, so that a long sum is one of short ones.
+    if (continues)
+#pragma GCC unroll 8
+        for (size_t i = 0; i < rows; i++)
+#pragma GCC unroll 4
+            for (size_t v = 0; v < vectors; v++)
+                sum[i][v] += vector_at(sums + i * stride + v * lanes);
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++)
 #pragma GCC unroll 4
@@ -176,22 +183,31 @@ void multiply_row_as(const Term *terms, size_t count, const float *b, size_t str
         if (width < vectors * lanes)
             return multiply_row_as<vectors - 1>(terms, count, b, stride, width, sums);
     constexpr size_t row = vectors * lanes, ahead = 3072 / row;
-    Lanes sum[vectors] = {};
-    for (size_t i = 0; i < count; i++) {
+    Lanes total[vectors] = {};
+    for (size_t i = 0; i < count;) {
+        Lanes sum[vectors] = {};
+        for (const size_t end = std::min(count, i + longest_stretch); i < end; i++) {
 #pragma GCC unroll 4
-        for (size_t line = 0; line < row; line += 16)
-            __builtin_prefetch(b + terms[std::min(i + ahead, count - 1)].column * stride + line);
+            for (size_t line = 0; line < row; line += 16)
+                __builtin_prefetch(b + terms[std::min(i + ahead, count - 1)].column * stride + line);
 #pragma GCC unroll 4
+            for (size_t v = 0; v < vectors; v++)
+                sum[v] += terms[i].value * vector_at(b + terms[i].column * stride + v * lanes);
+        }
         for (size_t v = 0; v < vectors; v++)
-            sum[v] += terms[i].value * vector_at(b + terms[i].column * stride + v * lanes);
+            total[v] += sum[v];
     }
     for (size_t v = 0; v < vectors; v++)
-        store_vector(sums + v * lanes, sum[v]);
+        store_vector(sums + v * lanes, total[v]);
 }
 
 constexpr auto multiply_row = multiply_row_as<>;
 
 float dot(const float *a, const float *b, size_t count) {
+    if (count > longest_stretch * lanes) {
+        const size_t half = count / 2 / lanes * lanes;
+        return dot(a, b, half) + dot(a + half, b + half, count - half);
+    }
     Lanes sums[4] = {};
     size_t i = 0;
     for (; i + 4 * lanes <= count; i += 4 * lanes)

@@ -49,10 +49,11 @@ struct Column {
     MPSNN_INLINE void map(Range starts, const Affine &terms, bool rectifies, float *result) const {
         const Vector centre = of(terms.centre), scale = of(terms.scale), offset = of(terms.offset);
         const Vector dy_centre = of(terms.dy_centre), dy_scale = of(terms.dy_scale);
+        const Bits counts = scale != 0; // a gradient under stored statistics must not see an infinite source
         for (size_t start = starts.begin; start < starts.end; start += rows.width) {
             fetch(start + ahead, result);
             const Vector x = of(rows.x + start);
-            Vector value = (x - centre) * scale + offset;
+            Vector value = ((sweep == Sweep::Forward ? x : counts ? x : Vector{}) - centre) * scale + offset;
             if constexpr (sweep != Sweep::Forward)
                 value += (dy(start, x) - dy_centre) * dy_scale;
             else if (rectifies)

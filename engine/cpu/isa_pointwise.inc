@@ -35,6 +35,18 @@ void add_rows(const float *from, size_t stride, size_t rows, double *totals, siz
         add_columns<1, false>(from + i, stride, rows, totals + i, std::min(lanes, count - i));
 }
 
+bool are_finite(const float *values, size_t stride, size_t rows, size_t columns) {
+    const size_t whole = columns / lanes * lanes;
+    Bits found{};
+    for (; rows > 0; rows--, values += stride) {
+        for (size_t i = 0; i < whole; i += lanes)
+            found |= non_finite(vector_at(values + i));
+        if (whole < columns)
+            found |= non_finite(load_first(values + whole, columns - whole));
+    }
+    return !has_any(found);
+}
+
 template <uint32_t type, bool is_gradient>
 void neuron_loop(const mpsnn_neuron &neuron, const float *x, const float *dy, float *y, size_t count) {
     constexpr bool by_channel = type == MPSNN_NEURON_PRELU;

@@ -29,7 +29,7 @@ Range inner_results(uint64_t kernel, uint64_t stride, uint64_t dilation, int64_t
 }
 
 // `count` vectors of one window, or else the first `channels` lanes of one.
-template <uint32_t kind, size_t count, bool is_whole, class Taken>
+template <uint32_t kind, bool is_long, size_t count, bool is_whole, class Taken>
 struct Pooled {
     static constexpr size_t ahead = 512; // the processor's own prefetcher loses track of several rows
 
@@ -41,12 +41,24 @@ struct Pooled {
 
     MPSNN_INLINE Vector raised(Vector x) const { return x < window.floor ? Vector{} + window.floor : x; }
 
+    MPSNN_INLINE static void carry(Vector *sums, double *totals) {
+        float values[count * lanes];
+        for (size_t v = 0; v < count; v++) {
+            store_vector(values + v * lanes, sums[v]);
+            sums[v] = Vector{};
+        }
+        for (size_t i = 0; i < count * lanes; i++)
+            totals[i] += values[i];
+    }
+
     MPSNN_INLINE void compute(Vector *out) const {
         const float initial = kind == MPSNN_POOLING_MAX && !window.has_zero() ? -INFINITY : 0.0f;
         for (size_t v = 0; v < count; v++)
             out[v] = Vector{} + initial;
+        double totals[is_long ? count * lanes : 1] = {};
+        size_t taken = 0;
         for (int64_t i = 0; i < window.rows(); i++)
-            for (int64_t j = 0; j < window.columns(); j++)
+            for (int64_t j = 0; j < window.columns(); j++) {
 #pragma GCC unroll 4
                 for (size_t v = 0; v < count; v++) {
                     fetch_beyond(source, window.at(i, j) + v * lanes + ahead);
@@ -56,6 +68,15 @@ struct Pooled {
                     else
                         out[v] += kind == MPSNN_POOLING_AVERAGE ? x : x * x;
                 }
+                if constexpr (is_long)
+                    if (++taken % short_sum == 0)
+                        carry(out, totals);
+            }
+        if constexpr (is_long) {
+            carry(out, totals);
+            for (size_t i = 0; i < count * lanes; i++)
+                out[i / lanes][i % lanes] = static_cast<float>(totals[i]);
+        }
         for (size_t v = 0; v < count; v++)
             if constexpr (kind == MPSNN_POOLING_AVERAGE)
                 out[v] *= window.share();
@@ -71,8 +92,8 @@ struct Pooled {
             store_some<is_whole>(result + v * lanes, out[v], channels);
     }
 
-    // The first maximum in row order takes the whole gradient, even if it is a zero outside the source, and
-    // an L2 window of zeros takes none (graph question 7).
+    // The first maximum or NaN in row order takes the whole gradient, even if it is a zero outside the
+    // source, and an L2 window of zeros takes none (graph question 7).
     MPSNN_INLINE void run(const float *dy, float *gradient, std::true_type) const {
         Vector pooled[count] = {}, owed[count];
         if constexpr (kind != MPSNN_POOLING_AVERAGE)
@@ -91,8 +112,9 @@ struct Pooled {
                     const Vector given = at(source + place, v), x = raised(given);
                     Vector term = owed[v];
                     if constexpr (kind == MPSNN_POOLING_MAX) {
-                        term = x == pooled[v] ? owed[v] : Vector{};
-                        owed[v] = x == pooled[v] ? Vector{} : owed[v];
+                        const Bits wins = (x == pooled[v]) | (x != x);
+                        term = wins ? owed[v] : Vector{};
+                        owed[v] = wins ? Vector{} : owed[v];
                     } else if constexpr (kind == MPSNN_POOLING_L2_NORM)
                         term *= x;
                     term = given < window.floor ? term * 0 : term;
@@ -108,7 +130,7 @@ struct Pooled {
     size_t channels;
 };
 
-template <uint32_t kind, bool is_gradient, class Taken>
+template <uint32_t kind, bool is_gradient, bool is_long, class Taken>
 MPSNN_INLINE void pool_pixel(const Taken &window, size_t channels, const float *source, size_t x,
                              const float *dy, float *out) {
     constexpr std::bool_constant<is_gradient> direction;
@@ -116,15 +138,15 @@ MPSNN_INLINE void pool_pixel(const Taken &window, size_t channels, const float *
     float *to = is_gradient ? out : out + x * channels;
     size_t c = 0;
     for (; c + 4 * lanes <= channels; c += 4 * lanes)
-        Pooled<kind, 4, true, Taken>(window, source + c, lanes).run(from + c, to + c, direction);
+        Pooled<kind, is_long, 4, true, Taken>(window, source + c, lanes).run(from + c, to + c, direction);
     for (; c + 2 * lanes <= channels; c += 2 * lanes)
-        Pooled<kind, 2, true, Taken>(window, source + c, lanes).run(from + c, to + c, direction);
+        Pooled<kind, is_long, 2, true, Taken>(window, source + c, lanes).run(from + c, to + c, direction);
     for (; c < channels; c += lanes)
-        Pooled<kind, 1, false, Taken>(window, source + c, std::min(lanes, channels - c))
+        Pooled<kind, is_long, 1, false, Taken>(window, source + c, std::min(lanes, channels - c))
             .run(from + c, to + c, direction);
 }
 
-template <uint32_t kind, bool is_gradient>
+template <uint32_t kind, bool is_gradient, bool is_long = false>
 void pool_row_as(const PoolingShape &shape, const float *source, size_t y, const float *dy, float *out) {
     const mpsnn_geometry &g = shape.geometry;
     const mpsnn_window &k = g.window;
@@ -136,24 +158,29 @@ void pool_row_as(const PoolingShape &shape, const float *source, size_t y, const
     const size_t end = y >= rows.begin && y < rows.end ? std::min(columns.end, width) : 0;
     for (size_t x = 0; x < width;)
         if (const PoolingWindow window(shape, x, y); x < columns.begin || x >= end)
-            pool_pixel<kind, is_gradient>(window, channels, source, x++, dy, out);
+            pool_pixel<kind, is_gradient, is_long>(window, channels, source, x++, dy, out);
         else
             for (InnerWindow inner(window); x < end; inner.start += k.stride_x * channels)
-                pool_pixel<kind, is_gradient>(inner, channels, source, x++, dy, out);
+                pool_pixel<kind, is_gradient, is_long>(inner, channels, source, x++, dy, out);
 }
 
 template <bool is_gradient>
-auto pool_row_of(uint32_t kind) {
+auto pool_row_of(const PoolingShape &shape) {
+    const uint32_t kind = shape.kind;
+    if (shape.has_long_sums() && kind == MPSNN_POOLING_L2_NORM)
+        return pool_row_as<MPSNN_POOLING_L2_NORM, is_gradient, true>;
+    if (shape.has_long_sums() && !is_gradient)
+        return pool_row_as<MPSNN_POOLING_AVERAGE, false, true>;
     return kind == MPSNN_POOLING_AVERAGE   ? pool_row_as<MPSNN_POOLING_AVERAGE, is_gradient>
            : kind == MPSNN_POOLING_L2_NORM ? pool_row_as<MPSNN_POOLING_L2_NORM, is_gradient>
                                            : pool_row_as<MPSNN_POOLING_MAX, is_gradient>;
 }
 
 void pool_row(const PoolingShape &shape, const float *source, size_t y, float *row) {
-    pool_row_of<false>(shape.kind)(shape, source, y, nullptr, row);
+    pool_row_of<false>(shape)(shape, source, y, nullptr, row);
 }
 
 void pool_gradient_row(const PoolingShape &shape, const float *source, size_t y, const float *row,
                        float *gradient) {
-    pool_row_of<true>(shape.kind)(shape, source, y, row, gradient);
+    pool_row_of<true>(shape)(shape, source, y, row, gradient);
 }

@@ -27,6 +27,18 @@ MPSNN_INLINE void store_some(float *to, Vector value, size_t count) {
         store_first(to, value, count);
 }
 
+using Bits = decltype(Lanes{} < Lanes{});
+
+// No bit is set where a value is finite.
+MPSNN_INLINE Bits non_finite(Vector value) { return reinterpret_cast<Bits>(value - value); }
+
+MPSNN_INLINE bool has_any(Bits bits) {
+    int all = 0;
+    for (size_t lane = 0; lane < lanes; lane++)
+        all |= bits[lane];
+    return all != 0;
+}
+
 // An epilogue for one vector of channels.
 template <bool is_whole>
 struct Finish {

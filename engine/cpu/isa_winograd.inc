@@ -97,12 +97,15 @@ struct PixelReader {
 template <size_t side, bool is_whole>
 struct PixelWriter {
     MPSNN_INLINE void operator()(size_t i, size_t j, Vector value) const {
-        if (pixels.has(i, j))
+        if (pixels.has(i, j)) {
+            total += value;
             finish.store(data + pixels.rows[i] + pixels.columns[j], value);
+        }
     }
 
     const TilePixels<side> &pixels;
     float *data;
+    Lanes &total; // it is finite only if every sum is
     Finish<is_whole> finish;
 };
 
@@ -125,23 +128,28 @@ void from_pixels(const Tiling &tiling, const float *data, const Points &out) {
 }
 
 template <class Line>
-void to_pixels(const Tiling &tiling, const Points &in, float *data, size_t first_channel,
-               const Epilogue &epilogue) {
+uint32_t to_pixels(const Tiling &tiling, const Points &in, float *data, size_t first_channel,
+                   const Epilogue &epilogue) {
     constexpr size_t side = Line::to;
     TilePlace place(tiling, in.tiles.begin);
+    uint32_t spoiled = 0;
     for (size_t tile = 0; tile < in.tiles.size(); tile++, place.next()) {
         const TilePixels<side> pixels(place);
+        Lanes total{};
         for (size_t c = 0; c < in.channels; c += lanes) {
             const Grid<Line::from, const float> from{in.data + tile * in.tile_step + c, in.point_step};
             const size_t channel = first_channel + c;
             if (c + lanes > in.channels)
-                on_both_axes<Line>(from, PixelWriter<side, false>{
-                                             pixels, data + channel, {epilogue, channel, in.channels - c}});
+                on_both_axes<Line>(from,
+                                   PixelWriter<side, false>{
+                                       pixels, data + channel, total, {epilogue, channel, in.channels - c}});
             else
                 on_both_axes<Line>(
-                    from, PixelWriter<side, true>{pixels, data + channel, {epilogue, channel, lanes}});
+                    from, PixelWriter<side, true>{pixels, data + channel, total, {epilogue, channel, lanes}});
         }
+        spoiled |= uint32_t{has_any(non_finite(total))} << tile;
     }
+    return spoiled;
 }
 
 template <class Line>

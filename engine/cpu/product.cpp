@@ -1,6 +1,7 @@
 #include "cpu/product.h"
 
 #include "cpu/errands.h"
+#include "memory_limit.h"
 
 namespace engine::cpu {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 // and long stretches repay the loading and storing of its sums.
 constexpr size_t block_rows = 16 * tile_rows, block_columns = 256;
 constexpr size_t packed_depth = 384, packing_depth = 192;
+constexpr size_t longest_split = 128 * 1024; // a sum of more stretches would drift
 static_assert((block_rows + packing_depth) * block_columns <= workspace_floats);
 
 // Rough cycles for a product whose A has `m` rows: the multiplications, reading A, packing B, and storing C.
@@ -63,6 +65,8 @@ Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
     for (auto loop = std::rbegin(loops); loop != std::rend(loops); ++loop) {
         const size_t inner = offsets.size();
         is_even = is_even && (inner == 1 || loop->count == 1);
+        if (!has_room_for(inner * loop->count * sizeof(ptrdiff_t))) // a convolution has one for each pixel
+            throw std::bad_alloc();
         offsets.resize(inner * loop->count);
         for (size_t i = inner; i < offsets.size(); i++)
             offsets[i] = offsets[i - inner] + static_cast<ptrdiff_t>(loop->stride);
@@ -123,6 +127,7 @@ void Product::divide_work() {
     } else if (k >= 2048 && k >= 4 * std::max(m, n) && m * n <= 64 * 1024) {
         // A small result with a long sum, as in a weight gradient: divide the sum.
         splits_ = std::min(wanted, k / 512);
+        splits_ *= pieces(k, splits_ * longest_split);
     }
     const auto tasks = [&] { return pieces(m, task_rows_) * pieces(n, task_columns_); };
     if (splits_ == 1 && !traits_.overlap) {
@@ -160,7 +165,9 @@ void Product::accumulate(const Operands &operands, Range rows, Range columns, Ra
                          size_t stride, float *packing_space) const {
     const size_t k = a_.columns.size();
     // With a single row of tiles no panel is used twice, so nothing is gained by short ones.
-    const size_t longest = !operands.packed ? packing_depth : rows.size() <= tile_rows ? k : packed_depth;
+    const size_t longest = !operands.packed           ? packing_depth
+                           : rows.size() <= tile_rows ? longest_stretch
+                                                      : packed_depth;
     const size_t step = pieces(depth.size(), pieces(depth.size(), longest));
     const bool streams_b =
         operands.packed && packed_floats() >= far_floats && a_.rows.size() <= 4 * block_rows;

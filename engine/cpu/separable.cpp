@@ -2,6 +2,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
+#include "formulas/sums.h"
 
 #include <numeric>
 
@@ -21,6 +22,25 @@ Extents order_of_passes(const Tensor &from, const Tensor &to) {
                                       : Extents{S::Channels, S::Across, S::Down};
 }
 
+inline void add(const float *__restrict x, float weight, bool continues, float *__restrict sums,
+                size_t count) {
+    if (continues)
+        for (size_t k = 0; k < count; k++)
+            sums[k] += weight * x[k];
+    else
+        for (size_t k = 0; k < count; k++)
+            sums[k] = weight * x[k];
+}
+
+void add_many(const AxisMap::Tap *taps, size_t count, const float *block, size_t inner, float *sums) {
+    for (size_t at = 0; at < inner; at += widest_sum) {
+        const size_t width = std::min(widest_sum, inner - at);
+        sum_vectors(count, width, sums + at, [&](size_t i, bool continues) {
+            add(block + taps[i].position * inner + at, taps[i].weight, continues, sums + at, width);
+        });
+    }
+}
+
 // `from` is [outer][extent][inner], and `to` is the same with the map's size in the middle.
 void apply(const AxisMap &map, const float *from, size_t outer, size_t extent, size_t inner, float *to,
            uint32_t format) {
@@ -28,19 +48,15 @@ void apply(const AxisMap &map, const float *from, size_t outer, size_t extent, s
     parallel_ranges(outer * size, (inner + 4) * pieces(extent, size), [&](size_t begin, size_t end) {
         const float *block = from + begin / size * extent * inner;
         for (size_t i = begin, index = begin % size; i < end; i++) {
-            float *__restrict sums = to + i * inner;
+            float *sums = to + i * inner;
             const AxisMap::Tap *first = map.begin(index), *last = map.end(index);
             if (first == last)
                 std::fill_n(sums, inner, 0.0f);
-            for (const AxisMap::Tap *tap = first; tap != last; tap++) {
-                const float *__restrict x = block + tap->position * inner, weight = tap->weight;
-                if (tap == first)
-                    for (size_t k = 0; k < inner; k++)
-                        sums[k] = weight * x[k];
-                else
-                    for (size_t k = 0; k < inner; k++)
-                        sums[k] += weight * x[k];
-            }
+            else if (const auto count = static_cast<size_t>(last - first); count > short_sum)
+                add_many(first, count, block, inner, sums);
+            else
+                for (const AxisMap::Tap *tap = first; tap != last; tap++)
+                    add(block + tap->position * inner, tap->weight, tap != first, sums, inner);
             if (++index == size) {
                 index = 0;
                 block += extent * inner;

@@ -2,6 +2,9 @@
 #include "cpu/winograd.h"
 
 #include "cpu/frame.h"
+#include "formulas/sampling.h"
+
+#include <numeric>
 
 namespace engine::cpu {
 namespace {
@@ -52,7 +55,7 @@ public:
           panels_(pieces(s.outputs(), isa().panel)),
           group_floats_(points * s.inputs() * round_up(s.outputs(), isa().lanes)) {
         // Larger weights need more tiles to pay for each reading of them.
-        const size_t most = (group_floats_ <= 96 * 1024 ? 2 : 5) * tile_rows, threads = thread_count();
+        const size_t most = group_floats_ <= 96 * 1024 ? 2 * tile_rows : most_tiles, threads = thread_count();
         blocks_ = pieces(tiles, most);
         if (blocks_ >= threads)
             blocks_ = std::min(tiles, round_up(blocks_, threads));
@@ -81,9 +84,9 @@ public:
             if (std::exchange(copy.version, self.layer_->version) != self.layer_->version || !copy.memory)
                 self.transform_weights(layout, weights);
             const auto epilogue = ending.epilogue();
-            parallel_tasks(self.s.groups * self.blocks_ * self.shares_, [&](size_t task, float *) {
-                self.run(task, x, weights, y, epilogue.value_or(Epilogue{}),
-                         scratch[Scratch::Padded] + this_thread() * self.space());
+            parallel_tasks(self.s.groups * self.blocks_ * self.shares_, [&](size_t task, float *spare) {
+                self.run(task, {x, y, layout, epilogue.value_or(Epilogue{})}, weights,
+                         scratch[Scratch::Padded] + this_thread() * self.space(), spare);
             });
             if (!epilogue)
                 ending.apply_in_parallel(y, self.s.result_pixels(), self.s.result.channels);
@@ -91,7 +94,28 @@ public:
     }
 
 private:
+    static constexpr size_t most_tiles = 5 * tile_rows, most_tile_pixels = 16;
+    static_assert(most_tiles <= 32); // see to_result
+
+    struct Operands {
+        const float *x;
+        float *y;
+        const Layout &layout; // of the weights
+        Epilogue epilogue;
+    };
+
     size_t space() const { return points * (source_step_ + sums_step_); }
+
+    Window<const float> weights_at(const Layout &layout, size_t group, size_t tap, Range inputs,
+                                   Range outputs) const {
+        return {layer_->weights->floats() + s.first_weight(group),
+                &layout.columns.offsets[tap * s.inputs() + inputs.begin],
+                &layout.rows.offsets[outputs.begin],
+                inputs.size(),
+                outputs.size(),
+                layout.rows.run,
+                outputs.begin};
+    }
 
     // To [group][panel][point][input][output].
     void transform_weights(const Layout &layout, float *all) const {
@@ -102,11 +126,8 @@ private:
                         inputs = piece_of(task % bands, band, s.inputs());
             const size_t width = round_up(outputs.size(), isa().lanes), plane = skewed(band * width);
             for (size_t tap = 0; tap < s.taps(); tap++)
-                isa().pack({layer_->weights->floats() + s.first_weight(group),
-                            &layout.columns.offsets[tap * s.inputs() + inputs.begin],
-                            &layout.rows.offsets[outputs.begin], inputs.size(), outputs.size(),
-                            layout.rows.run, outputs.begin},
-                           taps + tap * plane, inputs.size());
+                isa().pack(weights_at(layout, group, tap, inputs, outputs), taps + tap * plane,
+                           inputs.size());
             form->from_weights(taps, plane,
                                all + group * group_floats_ + outputs.begin * points * s.inputs() +
                                    inputs.begin * width,
@@ -114,13 +135,12 @@ private:
         });
     }
 
-    void run(size_t task, const float *x, const float *weights, float *y, const Epilogue &epilogue,
-             float *workspace) const {
+    void run(size_t task, const Operands &given, const float *weights, float *workspace, float *spare) const {
         const size_t group = task / blocks_ / shares_, panel = isa().panel;
         const Range block = share_of(task % blocks_, blocks_, tiles),
                     own = share_of(task / blocks_ % shares_, shares_, panels_);
         const Points spread{workspace, block, s.inputs(), pitch_, source_step_};
-        form->from_source(source, x + group * s.inputs(), spread);
+        form->from_source(source, given.x + group * s.inputs(), spread);
         const float *b = weights + group * group_floats_ + own.begin * panel * points * s.inputs();
         for (size_t index = own.begin; index < own.end; index++) {
             const Range outputs = piece_of(index, panel, s.outputs());
@@ -130,8 +150,66 @@ private:
                 isa().multiply_dense({spread.at(point), b, sums.at(point), block.size(), s.inputs(), width,
                                       pitch_, 1, width, width, false,
                                       point + 1 < points || index + 1 < own.end ? b + plane : nullptr});
-            form->to_result(result, sums, y, group * s.outputs() + outputs.begin, epilogue);
+            if (const uint32_t spoiled = form->to_result(result, sums, given.y,
+                                                         group * s.outputs() + outputs.begin, given.epilogue))
+                recompute(given, block.begin, spoiled, group, outputs, spare);
         }
+    }
+
+    // Where a tap of a result pixel reads, or -1 for zeros.
+    ptrdiff_t source_of(size_t pixel, size_t tap) const {
+        const auto on_axis = [&](size_t position, int64_t before, size_t length) {
+            return edge_position(s.geometry.edge_mode, static_cast<int64_t>(position) - before,
+                                 static_cast<int64_t>(length));
+        };
+        const size_t line = pixel / s.result.width, image = line / s.result.height;
+        const int64_t x = on_axis(pixel % s.result.width + tap % form->taps, source.before_x, s.source.width),
+                      y = on_axis(line % s.result.height + tap / form->taps, source.before_y,
+                                  s.source.height);
+        if (x < 0 || y < 0)
+            return -1;
+        return static_cast<ptrdiff_t>(((image * s.source.height + size_t(y)) * s.source.width + size_t(x)) *
+                                      s.source.channels);
+    }
+
+    // One panel of the tiles whose bits are set, by a product for each tap. The addend is never the result.
+    void recompute(const Operands &given, size_t first_tile, uint32_t spoiled, size_t group, Range outputs,
+                   float *sums) const {
+        constexpr size_t most_pixels = most_tiles * most_tile_pixels, band = 256, widest_panel = 64;
+        static_assert((most_pixels + band) * widest_panel <= workspace_floats);
+        size_t pixels[most_pixels], count = 0;
+        for (size_t tile = first_tile; spoiled; tile++, spoiled >>= 1) {
+            const size_t step = result.step, line = tile / result.across, image = line / result.down;
+            const Range across = piece_of(tile % result.across, step, s.result.width),
+                        down = piece_of(line % result.down, step, s.result.height);
+            for (size_t y = down.begin; spoiled & 1 && y < down.end; y++)
+                for (size_t x = across.begin; x < across.end; x++)
+                    pixels[count++] = (image * s.result.height + y) * s.result.width + x;
+        }
+        const size_t width = round_up(outputs.size(), isa().lanes);
+        float *packed = std::fill_n(sums, count * width, 0.0f);
+        ptrdiff_t rows[most_pixels], columns[band];
+        std::iota(columns, columns + band, 0);
+        Errands none;
+        for (size_t tap = 0; tap < s.taps(); tap++) {
+            for (size_t i = 0; i < count; i++)
+                rows[i] = source_of(pixels[i], tap);
+            for (size_t index = 0; index < pieces(s.inputs(), band); index++) {
+                const Range inputs = piece_of(index, band, s.inputs());
+                const float *x = given.x + group * s.inputs() + inputs.begin;
+                isa().pack(weights_at(given.layout, group, tap, inputs, outputs), packed, inputs.size());
+                for (size_t first = 0, end; first < count; first = end + 1) {
+                    end = static_cast<size_t>(std::find(rows + first, rows + count, -1) - rows);
+                    isa().multiply({x, rows + first, columns, end - first, inputs.size(), band, 0}, packed,
+                                   inputs.size(), 0, outputs.size(), sums + first * width, width, true, none);
+                }
+            }
+        }
+        for (size_t i = 0; i < count; i++)
+            rows[i] = static_cast<ptrdiff_t>(pixels[i] * s.result.channels);
+        const size_t channel = group * s.outputs() + outputs.begin;
+        isa().store(sums, width, {given.y + channel, rows, columns, count, outputs.size(), band, 0},
+                    given.epilogue.from_column(channel));
     }
 
     const Layer *layer_;
@@ -151,6 +229,7 @@ public:
           sums_step_(skewed(rows_ * width_)), source_step_(skewed(block_tiles * width_)),
           gradient_step_(skewed(block_tiles * round_up(rows_, isa().lanes))) {
         across_ = pieces(s.inputs(), width_);
+        splits_ *= pieces(tiles, splits_ * most_summed_tiles);
     }
 
     double cost() const {
@@ -167,12 +246,19 @@ public:
         return [self = *this, layout = weights_of(s), count, &scratch](const float *dy, const float *x,
                                                                        float *dw) {
             float *partial = scratch[Scratch::Partial];
+            std::atomic<bool> is_spoiled{false};
             parallel_tasks(self.splits_ * self.patches(), [&](size_t task, float *) {
                 const size_t split = task / self.patches();
-                self.run(task, dy, x, split ? partial + (split - 1) * count : dw, layout,
-                         scratch[Scratch::Padded] + this_thread() * self.space());
+                if (!self.run(task, dy, x, split ? partial + (split - 1) * count : dw, layout,
+                              scratch[Scratch::Padded] + this_thread() * self.space()))
+                    is_spoiled = true;
             });
-            if (self.splits_ > 1)
+            if (is_spoiled) {
+                Scratch own;
+                const WeightPass direct = direct_weighing(self.s, own);
+                own.allocate();
+                direct(dy, x, dw);
+            } else if (self.splits_ > 1)
                 parallel_ranges(count, self.splits_, [&](size_t begin, size_t end) {
                     for (size_t split = 1; split < self.splits_; split++)
                         isa().add(partial + (split - 1) * count + begin, dw + begin, end - begin);
@@ -182,11 +268,13 @@ public:
 
 private:
     static constexpr size_t patch_side = 64, block_tiles = 32;
+    static constexpr size_t most_summed_tiles = 4096; // a longer sum in float32 would drift
 
     size_t patches() const { return s.groups * down_ * across_; }
     size_t space() const { return points * (sums_step_ + source_step_ + gradient_step_); }
 
-    void run(size_t task, const float *dy, const float *x, float *dw, const Layout &layout,
+    // Returns whether its sums are finite.
+    bool run(size_t task, const float *dy, const float *x, float *dw, const Layout &layout,
              float *sums) const {
         const size_t group = task / across_ / down_ % s.groups;
         const Range outputs = share_of(task / across_ % down_, down_, s.outputs()),
@@ -208,12 +296,16 @@ private:
         }
         // A vector's points are all read before its taps are written, so they can share a place.
         form->to_weights(sums, sums_step_, sums, sums_step_, outputs.size() * width_);
-        for (size_t tap = 0; tap < s.taps(); tap++)
+        for (size_t tap = 0; tap < s.taps(); tap++) {
+            if (!isa().are_finite(sums + tap * sums_step_, width_, outputs.size(), inputs.size()))
+                return false;
             isa().store(sums + tap * sums_step_, width_,
                         {dw + s.first_weight(group), &layout.rows.offsets[outputs.begin],
                          &layout.columns.offsets[tap * s.inputs() + inputs.begin], outputs.size(),
                          inputs.size(), layout.columns.run, tap * s.inputs() + inputs.begin},
                         {});
+        }
+        return true;
     }
 
     size_t down_, across_, rows_, width_, splits_, sums_step_, source_step_, gradient_step_;

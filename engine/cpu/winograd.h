@@ -1,5 +1,6 @@
 // Convolutions of stride 1 by Winograd's minimal filtering, which takes up to four times fewer
-// multiplications.
+// multiplications. Its transforms mix the pixels of a tile, and subtract infinities, so whatever comes out
+// not finite is computed again directly.
 #pragma once
 
 #include "cpu/convolution.h"

@@ -14,5 +14,8 @@ void weigh(const ConvolutionShape &shape, const float *dy, const float *x, float
 // As convolve_with_cudnn(), but with an ending. It takes square kernels of 3 and 5 at a stride of 1.
 bool convolve_with_winograd(Pass pass, const ConvolutionShape &shape, const float *x, const float *w,
                             const float *y, const Ending &ending);
+// After cuDNN's Winograd: it computes again the sums that are not finite, and applies the ending to all.
+void finish_after_winograd(Pass pass, const ConvolutionShape &shape, const float *x, const float *w,
+                           const float *y, const Ending &ending);
 
 } // namespace engine::cuda

@@ -96,6 +96,17 @@ bool is_plain(const ConvolutionShape &s) {
                 s.result_pixels() == s.batch);
 }
 
+bool with_cudnn(Pass pass, size_t way, const ConvolutionShape &s, const Product &product, const float *x,
+                const float *w, const float *y) {
+    const mpsnn_window &k = s.geometry.window;
+    const bool is_winograd = way >= cudnn_direct_ways;
+    if ((is_winograd && std::max({k.stride_x, k.stride_y, k.dilation_x, k.dilation_y}) > 1) ||
+        !convolve_with_cudnn(pass, way, s, x, w, y))
+        return false;
+    is_winograd ? finish_after_winograd(pass, s, x, w, y, product.ending) : apply_ending(product);
+    return true;
+}
+
 // own(product) is the direct way.
 template <class Own>
 void with_the_fastest(Pass pass, const ConvolutionShape &s, const Product &product, const float *x,
@@ -108,8 +119,7 @@ void with_the_fastest(Pass pass, const ConvolutionShape &s, const Product &produ
                               return own(product.cut_in(way)), true;
                           if (way == Product::cuts)
                               return convolve_with_winograd(pass, s, x, w, y, product.ending);
-                          return convolve_with_cudnn(pass, way - Product::cuts - 1, s, x, w, y) &&
-                                 (apply_ending(product), true);
+                          return with_cudnn(pass, way - Product::cuts - 1, s, product, x, w, y);
                       });
 }
 

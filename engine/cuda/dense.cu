@@ -172,13 +172,12 @@ void sum(const MatrixWork &w) {
     const Activation activation(w, 1);
     fill_rows(turns ? w.results[0].leading(columns, rows) : window(w, w.results[0]),
               [=] __device__(size_t down, size_t across) {
-                  float total = 0;
-                  for (size_t i = 0; i < count; i++)
-                      total +=
-                          (scales ? scales[i] : 1) *
-                          terms[i].load(offsets.at(2 * i, terms[i].rows - rows) + (turns ? across : down),
-                                        offsets.at(2 * i + 1, terms[i].columns - columns) +
-                                            (turns ? down : across));
+                  const float total = sum_of(count, [&](size_t i) {
+                      return (scales ? scales[i] : 1) *
+                             terms[i].load(offsets.at(2 * i, terms[i].rows - rows) + (turns ? across : down),
+                                           offsets.at(2 * i + 1, terms[i].columns - columns) +
+                                               (turns ? down : across));
+                  });
                   return activation(total, across).first;
               });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formulas/neuron.h"
+#include "formulas/sums.h"
 #include "launches.cuh"
 
 namespace engine::cuda {

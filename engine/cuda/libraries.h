@@ -19,7 +19,8 @@ bool multiply_with_cublas(const PlainProduct &product, const float *a, const flo
 
 // Of the source, the weights and the result, a pass writes one and reads the other two.
 enum class Pass : size_t { Gathering, Scattering, Weighing };
-constexpr size_t cudnn_ways = 5;
+// cuDNN's last two ways are Winograd's.
+constexpr size_t cudnn_ways = 5, cudnn_direct_ways = 3;
 bool convolve_with_cudnn(Pass pass, size_t way, const ConvolutionShape &shape, const float *x, const float *w,
                          const float *y);
 

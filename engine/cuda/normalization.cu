@@ -198,7 +198,9 @@ void map_values(const Settling &s, const float *x, const float *dy, const Gate g
         const auto dy_centre = dy ? pack.at(terms.dy_centre + c) : pack,
                    dy_scale = dy ? pack.at(terms.dy_scale + c) : pack;
         for (size_t lane = 0; lane < pack.size; lane++) {
-            const float value = (values[lane] - centre[lane]) * scale[lane] + offset[lane];
+            // A gradient under stored statistics must not see an infinite source.
+            const float source = dy && scale[lane] == 0 ? 0 : values[lane];
+            const float value = (source - centre[lane]) * scale[lane] + offset[lane];
             pack[lane] =
                 stored_as(out.format, dy ? value + (incoming[lane] - dy_centre[lane]) * dy_scale[lane]
                                          : neuron(value, c + lane).first);

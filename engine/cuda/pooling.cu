@@ -15,8 +15,10 @@ __device__ Floats raised(Floats x, float floor) {
 }
 
 // `source` is a channel of an image's first pixel.
-template <class Floats>
+template <bool is_long, class Floats>
 __device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *source, Floats out) {
+    double totals[Floats::size] = {};
+    unsigned taken = 0;
     for (size_t lane = 0; lane < out.size; lane++)
         out[lane] = kind == MPSNN_POOLING_MAX && !window.has_zero() ? -INFINITY : 0.0f;
     for (int64_t i = 0; i < window.rows(); i++)
@@ -27,7 +29,15 @@ __device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *
                     out[lane] += kind == MPSNN_POOLING_AVERAGE ? x[lane] : x[lane] * x[lane];
                 else if (x[lane] != x[lane] || x[lane] > out[lane]) // a NaN wins
                     out[lane] = x[lane];
+            if (is_long && ++taken % short_sum == 0)
+                for (size_t lane = 0; lane < out.size; lane++) {
+                    totals[lane] += out[lane];
+                    out[lane] = 0;
+                }
         }
+    if constexpr (is_long)
+        for (size_t lane = 0; lane < out.size; lane++)
+            out[lane] = float(totals[lane] + out[lane]);
     for (size_t lane = 0; kind != MPSNN_POOLING_MAX && lane < out.size; lane++)
         out[lane] = kind == MPSNN_POOLING_AVERAGE ? out[lane] * window.share() : std::sqrt(out[lane]);
     return out;
@@ -43,7 +53,7 @@ __device__ Floats winners(const PoolingWindow &window, const float *source, cons
             const Floats x = raised(found.at(source + window.at(i, j)), window.floor);
             const auto number = uint32_t(window.down[i] * window.width + window.across[j] + 1);
             for (size_t lane = 0; lane < x.size; lane++)
-                if (x[lane] == pooled[lane])
+                if (x[lane] == pooled[lane] || x[lane] != x[lane])
                     found[lane] = float_of(pooled[lane] == 0 && window.has_zero_before(i) ? 0 : number);
         }
     }
@@ -82,6 +92,7 @@ struct Readers {
     const size_t *ends;
 };
 
+template <bool is_long>
 void pooling_gradient(const Site &site, const PoolingShape shape) {
     const Tensor dy = site.sources[0], x = site.sources[1], out = site.result;
     const size_t channels = x.size.channels;
@@ -95,7 +106,7 @@ void pooling_gradient(const Site &site, const PoolingShape shape) {
         const PoolingWindow window(shape, at.x, at.y);
         const float *source = x.pixel(at.image, 0, 0) + at.channel;
         const auto pooled =
-            shape.kind == MPSNN_POOLING_AVERAGE ? pack : pool(shape.kind, window, source, pack);
+            shape.kind == MPSNN_POOLING_AVERAGE ? pack : pool<is_long>(shape.kind, window, source, pack);
         if (is_max)
             return winners(window, source, pooled).put(owed + i);
         pack = pack.at(dy.data + i);
@@ -134,6 +145,23 @@ void pooling_gradient(const Site &site, const PoolingShape shape) {
     });
 }
 
+template <bool is_long>
+void pooling(const Site &site, const PoolingShape shape) {
+    if (site.op.is_gradient)
+        return pooling_gradient<is_long>(site, shape);
+    const Tensor x = site.sources.back(), out = site.result;
+    const Positions positions(out.size);
+    for_each_pack(out.count(), has_quads(x.size.channels, x.data, out.data),
+                  [=] __device__(size_t i, auto pack) {
+                      const Position at = positions[i];
+                      pack = pool<is_long>(shape.kind, PoolingWindow(shape, at.x, at.y),
+                                           x.pixel(at.image, 0, 0) + at.channel, pack);
+                      for (size_t lane = 0; lane < pack.size; lane++)
+                          pack[lane] = stored_as(out.format, pack[lane]);
+                      pack.put(out.data + i);
+                  });
+}
+
 } // namespace
 
 void run_pooling(const Site &site) {
@@ -142,18 +170,7 @@ void run_pooling(const Site &site) {
         site.op.kind == MPSNN_POOLING_DILATED_MAX ? uint32_t{MPSNN_POOLING_MAX} : site.op.kind;
     const PoolingShape shape{kind, site.geometry, x.size, (site.op.is_gradient ? site.sources[0] : out).size,
                              site.step.rectifies_source};
-    if (site.op.is_gradient)
-        return pooling_gradient(site, shape);
-    const Positions positions(out.size);
-    for_each_pack(out.count(), has_quads(x.size.channels, x.data, out.data),
-                  [=] __device__(size_t i, auto pack) {
-                      const Position at = positions[i];
-                      pack = pool(shape.kind, PoolingWindow(shape, at.x, at.y),
-                                  x.pixel(at.image, 0, 0) + at.channel, pack);
-                      for (size_t lane = 0; lane < pack.size; lane++)
-                          pack[lane] = stored_as(out.format, pack[lane]);
-                      pack.put(out.data + i);
-                  });
+    (shape.has_long_sums() ? pooling<true> : pooling<false>)(site, shape);
 }
 
 } // namespace engine::cuda

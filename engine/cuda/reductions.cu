@@ -8,10 +8,7 @@ namespace engine::cuda {
 namespace {
 
 __device__ float dot(const float *a, const float *b, size_t count) {
-    float sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += a[i] * b[i];
-    return sum;
+    return sum_of(count, [&](size_t i) { return a[i] * b[i]; });
 }
 
 void spatial_mean(const Tensor x, const ReducedPart part, const Tensor out) {

@@ -11,10 +11,11 @@ void apply_map(const AxisMap &map, const float *from, size_t outer, size_t exten
     const AxisMap::Tap *taps = recorder().constants(map.taps());
     const size_t *ends = recorder().constants(map.ends());
     fill({to, outer, {map.size(), 1, inner}, format}, [=] __device__(const Position &at) {
-        float sum = 0;
-        for (size_t tap = at.x ? ends[at.x - 1] : 0; tap < ends[at.x]; tap++)
-            sum += taps[tap].weight * from[(at.image * extent + taps[tap].position) * inner + at.channel];
-        return sum;
+        const size_t first = at.x ? ends[at.x - 1] : 0;
+        const AxisMap::Tap *own = taps + first;
+        const float *line = from + at.image * extent * inner + at.channel;
+        return sum_of(ends[at.x] - first,
+                      [&](size_t i) { return own[i].weight * line[own[i].position * inner]; });
     });
 }
 

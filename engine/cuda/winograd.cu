@@ -2,6 +2,7 @@
 // point, tile or row of weights, and channel. Each point is then one matrix product.
 #include "cuda/convolution.cuh"
 
+#include "cuda/direct_sums.cuh"
 #include "formulas/winograd.h"
 
 namespace engine::cuda {
@@ -89,18 +90,32 @@ void to_points(const Tiled image, float *points) {
 }
 
 template <class Transform>
-void to_image(const float *points, const Tiled image, const Ending ending) {
+void to_image(const float *points, const Tiled image, const Ending ending, const DirectSums direct) {
     for_each(image.count, [=] __device__(size_t i) {
         const Position tile = image.tiles[i];
         const Ending::Channel channel = ending.of(tile.channel);
+        const auto store = [&](unsigned row, unsigned column, float sum) {
+            if (float *to = image.address(tile, row, column))
+                *to = ending(channel, sum, ending.addend ? ending.addend[to - image.data] : 0);
+        };
+        float total = 0; // it is finite only if every sum is
         transform<Transform>(
             [&](unsigned row, unsigned column) {
                 return points[(row * Transform::from + column) * image.count + i];
             },
             [&](unsigned row, unsigned column, float value) {
-                if (float *to = image.address(tile, row, column))
-                    *to = ending(channel, value, ending.addend ? ending.addend[to - image.data] : 0);
+                total += value;
+                store(row, column, value);
             });
+        if (is_finite(total))
+            return;
+#pragma unroll 1
+        for (unsigned pixel = 0; pixel < tile_side * tile_side; pixel++)
+            if (const unsigned row = pixel / tile_side, column = pixel % tile_side;
+                image.address(tile, row, column))
+                store(row, column,
+                      direct.gathered(
+                          {tile.image, tile.y * tile_side + row, tile.x * tile_side + column, tile.channel}));
     });
 }
 
@@ -130,13 +145,21 @@ void from_weights(const Weights w, float *points) {
 }
 
 template <class Transform>
-void to_weights(const float *points, const Weights w) {
+void to_weights(const float *points, const Weights w, const DirectSums direct) {
     for_each(w.count, [=] __device__(size_t i) {
+        float total = 0;
         transform<Transform>(
             [&](unsigned row, unsigned column) {
                 return points[(row * Transform::from + column) * w.count + i];
             },
-            [&](unsigned row, unsigned column, float value) { w.at(i, row, column) = value; });
+            [&](unsigned row, unsigned column, float value) { total += w.at(i, row, column) = value; });
+        if (is_finite(total))
+            return;
+        size_t output = i;
+        const size_t input = w.length.take(output);
+#pragma unroll 1
+        for (unsigned tap = 0; tap < Transform::to * Transform::to; tap++)
+            w.at(i, tap / Transform::to, tap % Transform::to) = direct.weighed(output, tap, input);
     });
 }
 
@@ -153,6 +176,7 @@ void convolve(bool weighs, const ConvolutionShape &s, const float *x, const floa
     constexpr size_t points = Form::points * Form::points;
     const Tiled source = Tiled::source(s, x), result = Tiled::result(s, y);
     const Weights weights(s, w);
+    const DirectSums direct(s, x, w, y);
     const Scratch of_source(points * source.count), of_result(points * result.count),
         of_weights(points * weights.count);
     const Strided u = Strided::plain(of_source, s.inputs(), source.count),
@@ -162,11 +186,48 @@ void convolve(bool weighs, const ConvolutionShape &s, const float *x, const floa
     if (weighs) {
         to_points<typename Form::template Evaluate<tile_side, false>>(result, of_result);
         multiply(exact({points, s.outputs(), s.inputs(), source.tile_count(), v}), m, true, u, false);
-        return to_weights<typename Form::template Collect<taps, true>>(of_weights, weights);
+        return to_weights<typename Form::template Collect<taps, true>>(of_weights, weights, direct);
     }
     from_weights<typename Form::template Evaluate<taps, true>>(weights, of_weights);
     multiply(exact({points, source.tile_count(), s.outputs(), s.inputs(), m}), u, false, v, !s.is_mirror);
-    to_image<typename Form::template Collect<tile_side, false>>(of_result, result, ending);
+    to_image<typename Form::template Collect<tile_side, false>>(of_result, result, ending, direct);
+}
+
+void finish_results(const ConvolutionShape &s, const DirectSums direct, const Ending ending) {
+    float *y = const_cast<float *>(direct.y);
+    const Positions positions(s.result);
+    const bool is_final = ending.is_empty();
+    for_each_pack(s.batch * elements(s.result), has_quads(s.result.channels, y, ending.addend),
+                  [=] __device__(size_t i, auto pack) {
+                      pack = pack.at(y + i);
+                      float total = 0;
+                      for (size_t lane = 0; lane < pack.size; lane++)
+                          total += pack[lane];
+                      if (is_final && is_finite(total))
+                          return;
+                      const Position at = positions[i];
+                      if (!is_finite(total)) {
+#pragma unroll 1
+                          for (size_t lane = 0; lane < pack.size; lane++)
+                              y[i + lane] = direct.gathered({at.image, at.y, at.x, at.channel + lane});
+                          pack = pack.at(y + i);
+                      }
+                      const auto added = ending.addend ? pack.at(ending.addend + i) : pack;
+                      for (size_t lane = 0; lane < pack.size; lane++)
+                          pack[lane] = ending(ending.of(at.channel + lane), pack[lane], added[lane]);
+                      pack.put(y + i);
+                  });
+}
+
+void finish_weights(const ConvolutionShape &s, const DirectSums direct) {
+    float *dw = const_cast<float *>(direct.w);
+    const Positions positions({s.taps(), 1, s.inputs()});
+    for_each(s.result.channels * s.patch(), [=] __device__(size_t i) {
+        if (is_finite(dw[i]))
+            return;
+        const Position at = positions[i];
+        dw[i] = direct.weighed(at.image, at.x, at.channel);
+    });
 }
 
 } // namespace
@@ -184,6 +245,16 @@ bool convolve_with_winograd(Pass pass, const ConvolutionShape &s, const float *x
     pass == Pass::Scattering ? run(false, s.mirrored(), y, w, x, ending)
                              : run(pass == Pass::Weighing, s, x, w, y, ending);
     return true;
+}
+
+void finish_after_winograd(Pass pass, const ConvolutionShape &s, const float *x, const float *w,
+                           const float *y, const Ending &ending) {
+    if (pass == Pass::Weighing)
+        finish_weights(s, {s, x, w, y});
+    else if (pass == Pass::Gathering)
+        finish_results(s, {s, x, w, y}, ending);
+    else
+        finish_results(s.mirrored(), {s.mirrored(), y, w, x}, ending);
 }
 
 } // namespace engine::cuda

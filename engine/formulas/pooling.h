@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend.h"
-#include "range.h"
+#include "formulas/sums.h"
 
 #include <cmath>
 
@@ -10,6 +10,11 @@ namespace engine {
 
 // One image of a pooling operation.
 struct PoolingShape {
+    bool has_long_sums() const {
+        return (kind == MPSNN_POOLING_AVERAGE || kind == MPSNN_POOLING_L2_NORM) &&
+               geometry.window.kernel_width * geometry.window.kernel_height > 4 * short_sum;
+    }
+
     uint32_t kind;
     mpsnn_geometry geometry;
     mpsnn_size source, result;

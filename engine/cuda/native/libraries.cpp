@@ -82,7 +82,7 @@ bool open(void *library, const char *name, Handle &handle) {
 }
 
 // cuDNN's numbers for its implicit, explicit and Winograd algorithms. Its Fourier transforms round too much.
-constexpr int algorithms[3][cudnn_ways] = {{0, 1, 2, 6, 7}, {0, 1, 4, 5, -1}, {0, 1, 3, 5, -1}};
+constexpr int algorithms[3][cudnn_ways] = {{0, 1, 2, 6, 7}, {0, 1, -1, 4, 5}, {0, 1, 3, 5, -1}};
 constexpr size_t most_room = size_t{2} << 30;
 
 // cuDNN pads both sides alike, and counts in int.

@@ -1,0 +1,72 @@
+// One result of a convolution of stride 1, by its definition. Winograd's transforms mix the pixels of a tile,
+// and subtract infinities, so whatever they leave not finite is computed again with these.
+#pragma once
+
+#include "convolution_shape.h"
+#include "cuda/elements.cuh"
+#include "formulas/sampling.h"
+
+namespace engine::cuda {
+
+__device__ inline bool is_finite(float value) { return std::fabs(value) < INFINITY; }
+
+// Both sums stop at a NaN, so a network that has diverged costs little.
+struct DirectSums {
+    DirectSums(const ConvolutionShape &s, const float *its_x, const float *its_w, const float *its_y)
+        : x(its_x), w(its_w), y(its_y), source(s.source), result(s.result), batch(s.batch),
+          inputs(s.inputs()), outputs(s.outputs()), side(s.geometry.window.kernel_width), taps(s.taps()),
+          before_x(s.geometry.before_x), before_y(s.geometry.before_y), edge_mode(s.geometry.edge_mode),
+          is_mirror(s.is_mirror) {}
+
+    __device__ float gathered(const Position &at) const {
+        const size_t group = at.channel / outputs, output = at.channel % outputs;
+        float sum = 0;
+#pragma unroll 1
+        for (size_t tap = 0; tap < taps && sum == sum; tap++) {
+            const float *pixel = read_by(at, tap);
+            // See ConvolutionShape::weight_index.
+            const float *weight = w + (is_mirror ? (group * inputs * taps + taps - 1 - tap) * outputs + output
+                                                 : (at.channel * taps + tap) * inputs);
+#pragma unroll 1
+            for (size_t i = 0; pixel && i < inputs && sum == sum;
+                 i++, weight += is_mirror ? taps * outputs : 1)
+                sum += pixel[group * inputs + i] * *weight;
+        }
+        return sum;
+    }
+
+    // The gradient of a weight. The shape is no mirror.
+    __device__ float weighed(size_t output, size_t tap, size_t input) const {
+        const float *gradient = y + output;
+        input += output / outputs * inputs;
+        double sum = 0;
+        Position at{};
+        for (at.image = 0; at.image < batch; at.image++)
+            for (at.y = 0; at.y < result.height && sum == sum; at.y++)
+#pragma unroll 1
+                for (at.x = 0; at.x < result.width; at.x++, gradient += result.channels)
+                    if (const float *pixel = read_by(at, tap))
+                        sum += *gradient * pixel[input];
+        return float(sum);
+    }
+
+    // Null for zeros.
+    __device__ const float *read_by(const Position &at, size_t tap) const {
+        const uint32_t down = uint32_t(tap) / uint32_t(side), across = uint32_t(tap) % uint32_t(side);
+        const int64_t column =
+                          edge_position(edge_mode, int64_t(at.x + across) - before_x, int64_t(source.width)),
+                      row = edge_position(edge_mode, int64_t(at.y + down) - before_y, int64_t(source.height));
+        if (column < 0 || row < 0)
+            return nullptr;
+        return x +
+               ((at.image * source.height + size_t(row)) * source.width + size_t(column)) * source.channels;
+    }
+
+    const float *x, *w, *y;
+    mpsnn_size source, result;
+    size_t batch, inputs, outputs, side, taps;
+    int64_t before_x, before_y;
+    uint32_t edge_mode, is_mirror;
+};
+
+} // namespace engine::cuda

@@ -1,0 +1,42 @@
+// One long sum in float32 drifts, since each term is rounded to the last place of the total.
+#pragma once
+
+#include "range.h"
+
+namespace engine {
+
+// This many terms are added in float32, and then their sum to a total in double precision.
+constexpr size_t short_sum = 64;
+
+// Of term(i) for each i below the count.
+template <class Term>
+MPSNN_SHARED float sum_of(size_t count, const Term &term) {
+    const auto part = [&](size_t begin, size_t end) {
+        float sum = 0;
+        for (size_t i = begin; i < end; i++)
+            sum += term(i);
+        return sum;
+    };
+    if (count <= short_sum)
+        return part(0, count);
+    double total = 0;
+    for (size_t begin = 0; begin < count; begin += short_sum)
+        total += part(begin, begin + short_sum < count ? begin + short_sum : count);
+    return static_cast<float>(total);
+}
+
+constexpr size_t widest_sum = 256;
+
+// The same for `width` sums side by side. add(i, before) writes them: term i, plus any that came before.
+template <class Add>
+void sum_vectors(size_t count, size_t width, float *sums, const Add &add) {
+    double totals[widest_sum];
+    for (size_t begin = 0; begin < count; begin += short_sum) {
+        for (size_t i = begin; i < std::min(count, begin + short_sum); i++)
+            add(i, i > begin ? sums : nullptr);
+        for (size_t k = 0; count > short_sum && k < width; k++)
+            sums[k] = static_cast<float>(totals[k] = (begin > 0 ? totals[k] : 0) + sums[k]);
+    }
+}
+
+} // namespace engine
