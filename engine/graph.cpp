@@ -31,9 +31,19 @@ std::shared_ptr<Program> Graph::program_for(const mpsnn_graph_encoding &encoding
     if (found == programs_.end()) {
         if (programs_.size() == kept_programs)
             programs_.pop_back();
-        programs_.push_back(device->make_program(
-            model_, Plan(*model_, encoding.batch_size, encoding.shapes, encoding.geometries),
-            Program::Room::Own));
+        const auto make = [&] {
+            return device->make_program(
+                model_, Plan(*model_, encoding.batch_size, encoding.shapes, encoding.geometries),
+                Program::Room::Own);
+        };
+        try {
+            programs_.push_back(make());
+        } catch (const std::bad_alloc &) { // it may fit without the plans of other shapes
+            if (programs_.empty())
+                throw;
+            programs_.clear();
+            programs_.push_back(make());
+        }
         found = programs_.end() - 1;
     }
     std::rotate(programs_.begin(), found, found + 1);

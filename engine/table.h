@@ -16,7 +16,7 @@ mpsnn_status guarded(Body body) noexcept {
         body();
         return MPSNN_OK;
     } catch (const std::bad_alloc &) {
-        std::snprintf(message, sizeof message, "out of memory");
+        std::snprintf(message, sizeof message, "out of memory; use a smaller batch");
         return MPSNN_ERROR_MEMORY;
     } catch (const std::exception &error) {
         std::snprintf(message, sizeof message, "%s", error.what());

@@ -46,7 +46,7 @@ class Windows:
         self.index = (slice(None), ys.clip(0, shape[1] - 1), xs.clip(0, shape[2] - 1))
 
     def take(self, x, *, repeat_edge):
-        return np.asarray(x, np.float64)[self.index] * (repeat_edge | self.inside)
+        return np.where(repeat_edge | self.inside, np.asarray(x, np.float64)[self.index], 0)
 
     def give(self, gradients, *, repeat_edge):
         """The transpose of take()."""

@@ -137,3 +137,10 @@ def test_the_tape_of_a_recurrent_layer():
 
         assert is_refused(forward, 100) and not is_refused(forward, 5)
     """)
+
+
+def test_the_plans_of_other_batch_sizes_make_room():
+    assert stays_within_the_limit("""
+        graph = graph_after()
+        assert all((predict(graph, batch) == 1).all() for batch in (150, 160, 170))
+    """)

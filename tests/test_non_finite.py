@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from networks import Spy, backward, forward, normal, padded
 from node_cases.case import evaluate
+from node_cases.convolutions import Convolution
 from norm_sources import BatchNorm
+from reference import FULL, Custom
 from support import ON_CUDA, ON_CUDA_STANDIN, Layer, needs_engine
 
 import pympsnn as mps
@@ -81,6 +83,13 @@ def test_a_convolution_and_its_gradients(device, rng, shape, outputs, side, grou
     inner = spoiled(dy, side // 2)  # on an edge it would meet the zeros of the padding
     backward(device, node, x, inner)
     assert_same(spy.gradients()[0], by_definition(x, w, inner, groups)[2])
+
+
+@pytest.mark.parametrize("policy", [Custom((22, 19), (-4, 2), "CLAMP"), Custom((16, 23), (7, -3)), FULL], ids=repr)
+def test_windows_beyond_the_edge(device, rng, policy):
+    x, w = spoiled(normal(rng, 4, 20, 19, 64)), normal(rng, 70, 3, 3, 64)
+    case = Convolution(shape=x.shape, kernel_width=3, output_feature_channels=70, padding_policy=policy)
+    assert_same(case.result(device, {"x": x, "w": w}), case.formula(x=x.astype(float), w=w.astype(float)))
 
 
 def test_a_transposed_convolution(device, rng):

@@ -123,7 +123,7 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
         row[i] = a.data + a.rows[top + i];
 #pragma GCC unroll 4
         for (size_t v = 0; v < vectors; v++)
-            sum[i][v] = Vector{};
+            sum[i][v] = continues ? reinterpret_cast<const Vector *>(sums + i * stride)[v] : Vector{};
     }
     const ptrdiff_t *column = a.columns, *const end = column + a.column_count;
     if (const size_t taken = std::min(errands.count, a.column_count)) {
@@ -138,13 +138,6 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
 #pragma GCC unroll 1
     for (; column != end; column++, b += vectors * lanes)
         add_outer_product(row, *column, b, sum);
-    // What came before is added last, so that a long sum is one of short ones.
-    if (continues)
-#pragma GCC unroll 8
-        for (size_t i = 0; i < rows; i++)
-#pragma GCC unroll 4
-            for (size_t v = 0; v < vectors; v++)
-                sum[i][v] += vector_at(sums + i * stride + v * lanes);
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++)
 #pragma GCC unroll 4

@@ -10,8 +10,8 @@ namespace {
 // and long stretches repay the loading and storing of its sums.
 constexpr size_t block_rows = 16 * tile_rows, block_columns = 256;
 constexpr size_t packed_depth = 384, packing_depth = 192;
-constexpr size_t longest_split = 128 * 1024; // a sum of more stretches would drift
-static_assert((block_rows + packing_depth) * block_columns <= workspace_floats);
+constexpr size_t longest_split = 512 * longest_stretch; // a sum of more stretches would drift
+static_assert((2 * block_rows + packing_depth) * block_columns <= workspace_floats);
 
 // Rough cycles for a product whose A has `m` rows: the multiplications, reading A, packing B, and storing C.
 double cost(const Isa &set, size_t m, const Axis &a_columns, const Axis &b_columns, const Axis &c_columns,
@@ -58,6 +58,8 @@ void add_window(ErrandList &list, const float *data, const Layout &layout, Range
     }
 }
 
+bool has_stretches(size_t depth) { return depth > 4 * longest_stretch; }
+
 } // namespace
 
 Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
@@ -99,7 +101,9 @@ Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
     if (packs_ahead_ && !traits_.b_is_steady)
         scratch.reserve(Scratch::Packed, packed_floats());
     if (splits_ > 1)
-        scratch.reserve(Scratch::Partial, splits_ * c_.rows.size() * round_up(c_.columns.size(), isa_.lanes));
+        scratch.reserve(Scratch::Partial, (has_stretches(pieces(a_.columns.size(), splits_)) ? 2 : 1) *
+                                              splits_ * c_.rows.size() *
+                                              round_up(c_.columns.size(), isa_.lanes));
 }
 
 Product::Row Product::choose_row() const {
@@ -161,14 +165,16 @@ void Product::pack_all(const float *b, float *packed) const {
                     });
 }
 
+// Each stretch of a long sum but the first is taken in `later_sums`, which lie as the sums do.
 void Product::accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
-                         size_t stride, float *packing_space) const {
+                         float *later_sums, size_t stride, float *packing_space) const {
     const size_t k = a_.columns.size();
     // With a single row of tiles no panel is used twice, so nothing is gained by short ones.
     const size_t longest = !operands.packed           ? packing_depth
                            : rows.size() <= tile_rows ? longest_stretch
                                                       : packed_depth;
     const size_t step = pieces(depth.size(), pieces(depth.size(), longest));
+    const size_t stretch = has_stretches(depth.size()) ? longest_stretch / step * step : depth.size();
     const bool streams_b =
         operands.packed && packed_floats() >= far_floats && a_.rows.size() <= 4 * block_rows;
     for (size_t first = depth.begin; first < depth.end; first += step) {
@@ -186,16 +192,21 @@ void Product::accumulate(const Operands &operands, Range rows, Range columns, Ra
         if (splits_ == 1 && next.size() == 0 && c_.rows.size() * c_.columns.size() >= far_floats)
             add_window(list, operands.c, c_, rows, columns);
 
-        const bool continues = first > depth.begin;
+        const size_t done = first - depth.begin;
+        const bool continues = done % stretch > 0;
+        float *to = done < stretch ? sums : later_sums;
         const auto a = window(operands.a, a_, rows, part);
         if (operands.packed)
-            isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), sums, stride,
+            isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), to, stride,
                           continues, list.errands);
         else {
             isa_.pack(window(operands.b, b_, part, columns), packing_space, part.size());
-            isa_.multiply(a, packing_space, part.size(), 0, columns.size(), sums, stride, continues,
+            isa_.multiply(a, packing_space, part.size(), 0, columns.size(), to, stride, continues,
                           list.errands);
         }
+        if (to != sums && (next.size() == 0 || (done + step) % stretch == 0))
+            for (size_t row = 0; row < rows.size(); row++)
+                isa_.add(to + row * stride, sums + row * stride, round_up(columns.size(), isa_.lanes));
     }
 }
 
@@ -211,7 +222,8 @@ void Product::run_block(const Operands &operands, Range rows, Range columns, flo
             const Range down{top, std::min(rows.end, top + block_rows)};
             const Range across{left, std::min(columns.end, left + block_columns)};
             const size_t stride = round_up(across.size(), isa_.lanes);
-            accumulate(operands, down, across, {0, a_.columns.size()}, workspace, stride,
+            accumulate(operands, down, across, {0, a_.columns.size()}, workspace,
+                       workspace + (block_rows + packing_depth) * block_columns, stride,
                        workspace + block_rows * block_columns);
             store(workspace, stride, down, across, c, epilogue);
         }
@@ -222,10 +234,13 @@ void Product::run_split(const Operands &operands, float *c, const Epilogue &epil
     const size_t stride = round_up(n, isa_.lanes);
     float *partial = scratch_[Scratch::Partial];
     parallel_tasks(splits_, [&](size_t split, float *workspace) {
-        for (size_t left = 0; left < n; left += block_columns)
-            accumulate(operands, {0, m}, {left, std::min(n, left + block_columns)},
-                       {k * split / splits_, k * (split + 1) / splits_}, partial + split * m * stride + left,
-                       stride, workspace);
+        const Range depth{k * split / splits_, k * (split + 1) / splits_};
+        for (size_t left = 0; left < n; left += block_columns) {
+            float *sums = partial + split * m * stride + left;
+            accumulate(operands, {0, m}, {left, std::min(n, left + block_columns)}, depth, sums,
+                       has_stretches(depth.size()) ? sums + splits_ * m * stride : nullptr, stride,
+                       workspace);
+        }
     });
     parallel_ranges(m, splits_ * stride / 4, [&](size_t top, size_t bottom) {
         for (size_t split = 1; split < splits_; split++)

@@ -69,7 +69,7 @@ private:
     size_t packed_floats() const;
     void pack_all(const float *b, float *packed) const;
     void accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
-                    size_t stride, float *packing_space) const;
+                    float *later_sums, size_t stride, float *packing_space) const;
     void store(const float *sums, size_t stride, Range rows, Range columns, float *c,
                const Epilogue &epilogue) const;
     void run_block(const Operands &operands, Range rows, Range columns, float *c, const Epilogue &epilogue,

@@ -32,7 +32,7 @@ private:
 };
 
 // Floats that belong to one thread for the length of one task.
-constexpr size_t workspace_floats = 80 * 1024;
+constexpr size_t workspace_floats = 96 * 1024;
 
 using Task = void (*)(const void *context, size_t index, float *workspace);
 void run_tasks(size_t count, Task task, const void *context);

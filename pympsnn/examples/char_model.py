@@ -138,7 +138,6 @@ class Trainer(Network):
             commands, dlogits, self.h.whole, self.dense_gradient, self.bias_gradient
         )
         dense.encode_gradient_for_data(commands, dlogits, self.dense, self.dh.whole)
-        # This pass never sees the carried state, so the recurrent weights learn from every step but the first.
         self.layer.encode_gradient_sequence(
             commands,
             self.x.matrices,
