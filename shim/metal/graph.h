@@ -1,15 +1,18 @@
 // What the core holds of a graph. graph.m builds it, and graph_encode.m encodes it.
-#import "weights.h"
+#import "imports.h"
+#import "masks.h"
 
 @interface PMNGraph : PMNKeeper {
 @public
     MPSNNGraph *graph;
     PMNRun *run;
     NSArray<id<PMNReloadable>> *layers;
+    PMNImports *imports;
+    NSMutableArray<PMNMasks *> *masks; // their places among the sources follow the core's
     NSArray<MPSNNImageNode *> *results;
     NSData *resultsNeeded;
     MPSKernelOptions ownOptions; // what Apple's graph chose for itself
-    NSUInteger outputCount, stateCount;
+    NSUInteger sourceCount, outputCount, stateCount;
     NSUInteger resultPlace;          // NSNotFound if the result is not returned
     NSMutableIndexSet *allocated;    // the places of the exports whose images the core gives
     NSMutableIndexSet *sharedStates; // the places of the exported states that serve a whole batch

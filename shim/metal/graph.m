@@ -1,6 +1,8 @@
 // Builds an MPSNNGraph from the core's description.
 #import "graph.h"
+#import "fusion.h"
 #import "nodes.h"
+#import "scratch.h"
 
 @implementation PMNGraph
 - (void)setLabel:(NSString *)label {
@@ -10,10 +12,17 @@
 
 static PMNPlace *handleFor(NSUInteger place) { return [PMNPlace place:place of:nil]; }
 
-static void makeLayers(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_description *d) {
+static void makeLayers(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_description *d,
+                       const uint32_t *fused) {
+    mpsnn_layer *given = PMNZeros(d->layer_count, sizeof *given);
+    for (uint32_t i = 0; i < d->layer_count; i++)
+        given[i] = d->layers[i];
+    for (uint32_t i = 0; i < d->op_count; i++)
+        if (fused[i] != MPSNN_NO_INDEX)
+            given[d->ops[fused[i]].layer].convolution.neuron = d->ops[i].parameters.neuron;
     NSMutableArray *layers = [NSMutableArray array];
     for (uint32_t i = 0; i < d->layer_count; i++)
-        [layers addObject:PMNDataSource(&d->layers[i], device)];
+        [layers addObject:PMNDataSource(&given[i], device)];
     made->layers = [made keep:layers as:@"layers"];
 }
 
@@ -32,12 +41,26 @@ static void exportState(PMNGraph *made, MPSNNFilterNode *filter, const PMNNodePa
     state.exportFromGraph = YES;
 }
 
-// Fills in the node of each image.
-static void makeNodes(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_description *d,
-                      MPSNNImageNode **images) {
+static MPSNNImageNode *sourceAt(NSUInteger place, id<MTLDevice> device) {
+    return PMNMade([MPSNNImageNode nodeWithHandle:handleFor(place)], "MPSNNImageNode", device);
+}
+
+// Returns the source that they are given as.
+static MPSNNImageNode *addMasks(PMNGraph *made, id<MTLDevice> device, const mpsnn_op *op, uint32_t index) {
+    PMNMasks *masks = [PMNMasks masksOf:op at:index];
+    if (op->exports_state)
+        masks->statePlace = made->stateCount++;
+    [made->masks addObject:masks];
+    return sourceAt(made->sourceCount + made->masks.count - 1, device);
+}
+
+// Returns the node of each operation, and fills in that of each image.
+static NSArray<MPSNNFilterNode *> *makeNodes(PMNGraph *made, id<MTLDevice> device,
+                                             const mpsnn_graph_description *d, const uint32_t *fused,
+                                             MPSNNImageNode **images) {
+    made->sourceCount = d->source_count;
     for (uint32_t i = 0; i < d->source_count; i++)
-        images[d->sources[i]] =
-            PMNMade([MPSNNImageNode nodeWithHandle:handleFor(i)], "MPSNNImageNode", device);
+        images[d->sources[i]] = sourceAt(i, device);
     NSMutableArray *kept = [made keep:[NSMutableArray array] as:@"nodes"];
     NSMutableArray<MPSNNFilterNode *> *filters = [NSMutableArray array];
     for (uint32_t index = 0; index < d->op_count; index++) {
@@ -45,17 +68,22 @@ static void makeNodes(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_de
         NSMutableArray<MPSNNImageNode *> *sources = [NSMutableArray array];
         for (uint32_t i = 0; i < op->source_count; i++)
             [sources addObject:images[op->sources[i]]];
+        const bool hasMasks = op->family == MPSNN_FAMILY_DROPOUT && !op->is_gradient;
+        if (hasMasks)
+            [sources addObject:addMasks(made, device, op, index)];
         MPSNNFilterNode *forward = op->forward == MPSNN_NO_INDEX ? nil : [filters objectAtIndex:op->forward];
         const PMNNodeParts parts = {d,   op, index, device, made->run, sources, forward, layerOf(made, d, op),
                                     kept};
-        MPSNNFilterNode *filter = PMNNode(&parts);
+        MPSNNFilterNode *filter =
+            fused[index] == MPSNN_NO_INDEX ? PMNNode(&parts) : [filters objectAtIndex:fused[index]];
         [filters addObject:filter];
-        if (op->exports_state)
+        if (op->exports_state && !hasMasks)
             exportState(made, filter, &parts);
         // Set even when it is None, since a new node copies the format of its source.
         images[op->result] = filter.resultImage;
         images[op->result].format = (MPSImageFeatureChannelFormat)d->images[op->result].format;
     }
+    return filters;
 }
 
 static void exportImages(PMNGraph *made, const mpsnn_graph_description *d, MPSNNImageNode **images) {
@@ -80,12 +108,29 @@ static void exportImages(PMNGraph *made, const mpsnn_graph_description *d, MPSNN
     }
 }
 
+// A dropout's gradient does not read its source image here, so one that is not the forward node's might leave
+// the graph, with all that its producers export.
+static bool hasUnreadSource(const mpsnn_graph_description *d, const mpsnn_op *op) {
+    return op->family == MPSNN_FAMILY_DROPOUT && op->is_gradient &&
+           op->sources[1] != d->ops[op->forward].sources[0];
+}
+
 static void noteResults(PMNGraph *made, const mpsnn_graph_description *d, MPSNNImageNode **images) {
     NSMutableArray<MPSNNImageNode *> *results = [NSMutableArray array];
-    NSMutableData *needed = [NSMutableData dataWithLength:d->result_count * sizeof(BOOL)];
+    NSMutableData *needed = [NSMutableData data];
     for (uint32_t i = 0; i < d->result_count; i++) {
         [results addObject:images[d->results[i]]];
-        ((BOOL *)needed.mutableBytes)[i] = d->results_needed[i] != 0;
+        [needed appendBytes:&(BOOL){d->results_needed[i] != 0} length:sizeof(BOOL)];
+    }
+    for (const mpsnn_op *op = d->ops; op < d->ops + d->op_count; op++) {
+        MPSNNImageNode *image = hasUnreadSource(d, op) ? images[op->sources[1]] : nil;
+        const bool isInput = image.handle && !image.exportFromGraph;
+        if (!image || isInput || [results containsObject:image])
+            continue;
+        if (!image.handle)
+            image.handle = handleFor(NSNotFound);
+        [results addObject:image];
+        [needed appendBytes:&(BOOL){image.exportFromGraph} length:sizeof(BOOL)];
     }
     made->results = [made keep:results as:@"results"];
     made->resultsNeeded = [made keep:needed as:@"needed"];
@@ -104,6 +149,7 @@ static void makeGraph(PMNGraph *made, id<MTLDevice> device) {
         graph.label = made->graph.label;
     made->graph = [made keep:graph as:@"graph"];
     made->ownOptions = graph.options;
+    [made->imports forgetKernels];
 }
 
 static mpsnn_status graphCreate(void *device, const mpsnn_graph_description *d, void **out) {
@@ -112,11 +158,15 @@ static mpsnn_status graphCreate(void *device, const mpsnn_graph_description *d, 
         made->run = [made keep:PMNPooled([PMNRun new]) as:@"run"];
         made->allocated = [made keep:[NSMutableIndexSet indexSet] as:@"allocated"];
         made->sharedStates = [made keep:[NSMutableIndexSet indexSet] as:@"shared states"];
-        makeLayers(made, device, d);
-        MPSNNImageNode **images = [[NSMutableData dataWithLength:d->image_count * sizeof(id)] mutableBytes];
-        makeNodes(made, device, d, images);
+        made->masks = [made keep:[NSMutableArray array] as:@"masks"];
+        const uint32_t *fused = PMNFusedNeurons(d);
+        makeLayers(made, device, d, fused);
+        MPSNNImageNode **images = PMNZeros(d->image_count, sizeof(id));
+        NSArray<MPSNNFilterNode *> *nodes = makeNodes(made, device, d, fused, images);
         exportImages(made, d, images);
         noteResults(made, d, images);
+        made->imports = [made keep:[PMNImports importsFor:d nodes:nodes layers:made->layers run:made->run]
+                                as:@"imports"];
         makeGraph(made, device);
         *out = PMNHandOver(made);
     });
@@ -131,7 +181,7 @@ static mpsnn_status graphReload(void *handle, const mpsnn_layer *layers) {
             hasNewBits = hasNewBits || (layers[i].bits && ![layer hasValuesOf:&layers[i]]);
             [layer takeValuesOf:&layers[i]];
         }
-        // Apple's binary kernels have no way to reload. A new graph starts its dropout masks again.
+        // Apple's binary kernels have no way to reload.
         if (hasNewBits)
             makeGraph(made, made->graph.device);
         else

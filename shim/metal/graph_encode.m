@@ -1,12 +1,21 @@
 // Encodes a graph, and sorts what it returns into the core's order.
 #import "graph.h"
 
-// The core's batches in the order of Apple's handles.
-static NSArray *batchesFor(NSArray *handles, void *const *objects, NSUInteger batchSize) {
+// What one encode of Apple's graph is given and returns, apart from the core's objects.
+typedef struct {
+    NSMutableArray<MPSImageBatch *> *masks, *images;
+    NSMutableArray<MPSStateBatch *> *maskStates, *states;
+} PMNBatches;
+
+// The batches in the order of Apple's handles. The core has the first `count`, and `more` the rest.
+static NSArray *batchesFor(NSArray *handles, void *const *objects, NSUInteger batchSize, NSUInteger count,
+                           NSArray *more) {
     NSMutableArray *batches = [NSMutableArray array];
     for (PMNPlace *handle in handles)
-        [batches addObject:[NSArray arrayWithObjects:(const id *)objects + handle->place * batchSize
-                                               count:batchSize]];
+        [batches addObject:handle->place < count
+                               ? [NSArray arrayWithObjects:(const id *)objects + handle->place * batchSize
+                                                     count:batchSize]
+                               : [more objectAtIndex:handle->place - count]];
     return batches.count > 0 ? batches : nil;
 }
 
@@ -65,24 +74,34 @@ static void handOverStates(PMNGraph *made, NSArray<MPSStateBatch *> *batches) {
     }
 }
 
-// Whatever Apple returns is added to `images` and `states`.
-static void encodeGraph(PMNGraph *made, id<MTLCommandBuffer> commands,
-                        NSMutableArray<MPSImageBatch *> *images, NSMutableArray<MPSStateBatch *> *states) {
+static void drawMasks(PMNGraph *made, id<MTLCommandBuffer> commands, PMNBatches batches) {
+    for (PMNMasks *masks in made->masks) {
+        NSMutableArray *images = [NSMutableArray array], *states = [NSMutableArray array];
+        [batches.masks addObject:images];
+        [batches.maskStates addObject:states];
+        [masks draw:made->run->encoding on:commands images:images states:states];
+    }
+}
+
+static void encodeGraph(PMNGraph *made, id<MTLCommandBuffer> commands, PMNBatches batches) {
     const mpsnn_graph_encoding *e = made->run->encoding;
+    NSMutableArray *images = batches.images, *states = batches.states;
     MPSNNGraph *graph = made->graph;
     graph.format = (MPSImageFeatureChannelFormat)e->format;
-    graph.destinationImageAllocator = e->result_has_allocator && made->resultPlace != NSNotFound
-                                          ? [PMNAllocator place:made->resultPlace of:made->run]
-                                          : PMNDefaultAllocator(e->result_is_temporary);
+    graph.destinationImageAllocator =
+        [made->imports resultAllocator:e->result_has_allocator && made->resultPlace != NSNotFound
+                                           ? [PMNAllocator place:made->resultPlace of:made->run]
+                                           : PMNDefaultAllocator(e->result_is_temporary)];
     graph.outputStateIsTemporary = e->states_are_temporary;
     graph.options = made->ownOptions | (MPSKernelOptions)e->options;
-    MPSImageBatch *result =
-        [graph encodeBatchToCommandBuffer:commands
-                             sourceImages:(NSArray *_Nonnull)batchesFor(graph.sourceImageHandles, e->sources,
-                                                                        e->batch_size)
-                             sourceStates:batchesFor(graph.sourceStateHandles, e->states, e->batch_size)
-                       intermediateImages:images
-                        destinationStates:made->stateCount > 0 ? states : nil];
+    NSArray *sources =
+        batchesFor(graph.sourceImageHandles, e->sources, e->batch_size, made->sourceCount, batches.masks);
+    NSArray *labels =
+        batchesFor(graph.sourceStateHandles, e->states, e->batch_size, NSNotFound, [NSArray array]);
+    MPSImageBatch *result = [graph encodeBatchToCommandBuffer:commands sourceImages:(NSArray *_Nonnull)sources
+                                                 sourceStates:labels
+                                           intermediateImages:images
+                                            destinationStates:made->stateCount > 0 ? states : nil];
     NSMutableArray *outputs = sorted(images, graph.intermediateImageHandles, made->outputCount);
     if (result)
         [images addObject:result];
@@ -90,8 +109,16 @@ static void encodeGraph(PMNGraph *made, id<MTLCommandBuffer> commands,
         [outputs replaceObjectAtIndex:made->resultPlace withObject:result];
     if (made->run->failure[0])
         PMNFail(MPSNN_ERROR_BACKEND, "%s", made->run->failure);
-    NSArray *exportedStates =
+    [made->imports didEncode];
+    if (made->run->isRehearsal)
+        return;
+    NSMutableArray *exportedStates =
         sorted(states, made->stateCount > 0 ? graph.resultStateHandles : nil, made->stateCount);
+    for (NSUInteger i = 0; i < made->masks.count; i++) {
+        const NSUInteger place = [made->masks objectAtIndex:i]->statePlace;
+        if (place != NSNotFound)
+            [exportedStates replaceObjectAtIndex:place withObject:[batches.maskStates objectAtIndex:i]];
+    }
     requireWhole(made, outputs, "images");
     requireWhole(made, exportedStates, "states");
     handOverImages(made, outputs);
@@ -113,16 +140,32 @@ static void settleCounts(PMNGraph *made, NSArray<MPSImageBatch *> *images, NSArr
                 state.readCount = 0;
 }
 
+static void encodeOnce(PMNGraph *made, id<MTLCommandBuffer> commands, const mpsnn_graph_encoding *encoding,
+                       bool isRehearsal) {
+    const PMNBatches batches = {
+        [NSMutableArray array], [NSMutableArray array], [NSMutableArray array], [NSMutableArray array]};
+    [made->run begin:encoding];
+    made->run->isRehearsal = isRehearsal;
+    @try {
+        drawMasks(made, commands, batches);
+        encodeGraph(made, commands, batches);
+    } @finally {
+        [made->imports keepKernels];
+        settleCounts(made, [batches.images arrayByAddingObjectsFromArray:batches.masks],
+                     [batches.states arrayByAddingObjectsFromArray:batches.maskStates]);
+        [made->run end];
+    }
+}
+
+// Only an encode shows the kernels, and nothing says that a callback may encode. So imports that come with a
+// graph's first encode follow a rehearsal, by which Apple has also read whatever it loads late.
 mpsnn_status PMNGraphEncode(void *handle, void *commands, const mpsnn_graph_encoding *encoding) {
     return PMNGuard(^{
         PMNGraph *made = handle;
-        NSMutableArray *images = [NSMutableArray array], *states = [NSMutableArray array];
-        [made->run begin:encoding];
-        @try {
-            encodeGraph(made, commands, images, states);
-        } @finally {
-            settleCounts(made, images, states);
-            [made->run end];
-        }
+        if (encoding->import_count > 0 && ![made->imports knowsKernels])
+            encodeOnce(made, commands, encoding, true);
+        for (size_t i = 0; i < encoding->import_count; i++)
+            [made->imports encode:&encoding->imports[i] to:commands];
+        encodeOnce(made, commands, encoding, false);
     });
 }

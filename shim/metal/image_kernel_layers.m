@@ -209,18 +209,7 @@ mpsnn_status PMNKernelReload(void *handle, uint32_t what, const mpsnn_layer *lay
 mpsnn_status PMNKernelImport(void *handle, void *commands, uint32_t what, const mpsnn_layer_buffers *values) {
     return PMNGuard(^{
         PMNImageKernel *made = handle;
-        if (made->family == MPSNN_FAMILY_CONVOLUTION)
-            [(MPSCNNConvolution *)made->kernel
-                reloadWeightsAndBiasesWithCommandBuffer:commands
-                                                  state:[(PMNWeights *)made->layer stateOver:values]];
-        else if (what == MPSNN_UPDATES_WEIGHTS)
-            [(MPSCNNBatchNormalization *)made->kernel
-                reloadGammaAndBetaWithCommandBuffer:commands
-                                  gammaAndBetaState:PMNNormalizationState(what, values)];
-        else
-            [(MPSCNNBatchNormalization *)made->kernel
-                reloadMeanAndVarianceWithCommandBuffer:commands
-                                  meanAndVarianceState:PMNNormalizationState(what, values)];
+        PMNImport(made->kernel, made->layer, commands, what, values);
     });
 }
 

@@ -1,5 +1,7 @@
 // Kernels that treat each pixel by itself.
 #import "image_kernel.h"
+#import "masks.h"
+#import "scratch.h"
 
 static id neuronOf(Class kind, id<MTLDevice> device, const mpsnn_neuron *neuron) {
     MPSNNNeuronDescriptor *descriptor = PMNMade(PMNNeuronDescriptor(neuron), "MPSNNNeuronDescriptor", device);
@@ -29,7 +31,36 @@ static id makeDropout(PMNKernelParts in) {
                                                 maskStrideInPixels:PMNSize(d->mask_stride)]);
 }
 
-const PMNKernelFamily PMNDropoutKernels = {makeDropout, NULL, NULL};
+// The forward kernel of `made` only makes the states, which others fill (shim/foreign-dropout-state).
+static void encodeDropout(PMNCall call) {
+    if (call.op->is_gradient) {
+        PMNEncode(call);
+        return;
+    }
+    const mpsnn_kernel_encoding *all = call.encoding;
+    for (uint64_t index = 0; index < all->batch_size * all->images; index++) {
+        const uint64_t entry = index / all->images;
+        mpsnn_kernel_use use = *all->use;
+        use.readings[0].first_image += index % all->images;
+        use.clip.image += index % all->images;
+        const mpsnn_kernel_encoding one = {
+            .use = &use,
+            .batch_size = 1,
+            .images = 1,
+            .options = all->options,
+            .sources = all->sources + entry,
+            .destinations = all->destinations + entry,
+            .destination_states = all->destination_states ? all->destination_states + entry : NULL};
+        MPSCNNDropout *kernel =
+            PMNDropoutAt(&call.op->parameters.dropout, 0, all->random_position + index, call.commands.device);
+        kernel.label = ((MPSKernel *)call.kernel).label;
+        PMNCall part = PMNCallOf(call.made, call.commands, &one);
+        part.kernel = kernel;
+        PMNEncode(part);
+    }
+}
+
+const PMNKernelFamily PMNDropoutKernels = {makeDropout, NULL, encodeDropout};
 
 static id makeSoftMax(PMNKernelParts in) {
     Class classes[][2] = {
@@ -97,21 +128,10 @@ static void setArithmetic(PMNCall call) {
 
 // Float32, so that only the result is rounded. The caller ends their leases.
 static void addScaled(PMNCall call, float scale, NSMutableArray<MPSImage *> *scaled) {
-    id<MTLDevice> device = call.commands.device;
-    const mpsnn_size size = call.encoding->use->readings[0].shape.size;
-    MPSImageDescriptor *descriptor =
-        [MPSImageDescriptor imageDescriptorWithChannelFormat:MPSImageFeatureChannelFormatFloat32
-                                                       width:size.width
-                                                      height:size.height
-                                             featureChannels:size.channels];
-    PMNMade(descriptor, "MPSImageDescriptor", device);
-    descriptor.storageMode = MTLStorageModePrivate;
     while (scaled.count < call.primaries.count)
-        [scaled addObject:PMNMade([MPSTemporaryImage temporaryImageWithCommandBuffer:call.commands
-                                                                     imageDescriptor:descriptor],
-                                  "MPSTemporaryImage", device)];
-    [scaling(device, scale) encodeBatchToCommandBuffer:call.commands sourceImages:call.primaries
-                                     destinationImages:scaled];
+        [scaled addObject:PMNScratchImage(call.encoding->use->readings[0].shape.size, call.commands)];
+    [scaling(call.commands.device, scale) encodeBatchToCommandBuffer:call.commands sourceImages:call.primaries
+                                                   destinationImages:scaled];
 }
 
 // As in a graph, the strides are set before the state has its say, and a linear neuron applies the scales.

@@ -1,4 +1,5 @@
 // What all data sources have in common, which is mostly the way to the core's update hook.
+#import "scratch.h"
 #import "weights.h"
 
 #include <stdio.h>
@@ -17,6 +18,22 @@ id PMNDataSource(const mpsnn_layer *layer, id<MTLDevice> device) {
                                          : [PMNWeights weightsWithLayer:layer device:device];
 }
 
+// The other classes declare their methods as these two do.
+void PMNImport(id kernel, id layer, id<MTLCommandBuffer> commands, uint32_t what,
+               const mpsnn_layer_buffers *values) {
+    if ([layer isKindOfClass:[PMNWeights class]])
+        [(MPSCNNConvolution *)kernel reloadWeightsAndBiasesWithCommandBuffer:commands
+                                                                       state:[layer stateOver:values]];
+    else if (what == MPSNN_UPDATES_WEIGHTS)
+        [(MPSCNNBatchNormalization *)kernel
+            reloadGammaAndBetaWithCommandBuffer:commands
+                              gammaAndBetaState:PMNNormalizationState(what, values)];
+    else
+        [(MPSCNNBatchNormalization *)kernel
+            reloadMeanAndVarianceWithCommandBuffer:commands
+                              meanAndVarianceState:PMNNormalizationState(what, values)];
+}
+
 @implementation PMNLayer
 
 - (void)update:(uint32_t)updates at:(uint32_t)op of:(PMNRun *)run {
@@ -30,9 +47,9 @@ id PMNDataSource(const mpsnn_layer *layer, id<MTLDevice> device) {
        parts:(mpsnn_state_parts (^)(id state))parts
         wrap:(id (^)(const mpsnn_layer_buffers *result))wrap {
     id updated = nil, *out = &updated;
-    const mpsnn_status status = !(_updates & what) ? MPSNN_OK : PMNGuard(^{
+    const mpsnn_status status = !(_updates & what) || _run->isRehearsal ? MPSNN_OK : PMNGuard(^{
         const NSUInteger count = states.count;
-        mpsnn_state_parts *all = [[NSMutableData dataWithLength:count * sizeof *all] mutableBytes];
+        mpsnn_state_parts *all = PMNZeros(count, sizeof *all);
         for (NSUInteger i = 0; i < count; i++)
             all[i] = parts([states objectAtIndex:i]);
         mpsnn_layer_buffers result = {0};

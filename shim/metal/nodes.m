@@ -37,7 +37,7 @@ static const struct {
     [MPSNN_FAMILY_CONVOLUTION] = {PMNConvolutionNode, false},
     [MPSNN_FAMILY_NEURON] = {PMNNeuronNode, false},
     [MPSNN_FAMILY_POOLING] = {PMNPoolingNode, false},
-    [MPSNN_FAMILY_DROPOUT] = {PMNDropoutNode, false},
+    [MPSNN_FAMILY_DROPOUT] = {PMNDropoutNode, true},
     [MPSNN_FAMILY_SOFT_MAX] = {PMNSoftMaxNode, false},
     [MPSNN_FAMILY_LOSS] = {PMNLossNode, false},
     [MPSNN_FAMILY_YOLO_LOSS] = {PMNYoloLossNode, false},
@@ -73,8 +73,8 @@ static void setPadding(MPSNNFilterNode *node, const PMNNodeParts *parts) {
     // A preset would give a transposed convolution the wrong edge mode.
     const bool isPresetTranspose =
         isConvolution && op->kind == MPSNN_CONVOLUTION_TRANSPOSE && (op->padding & MPSNN_PADDING_CUSTOM);
-    if (op->has_custom_padding || op->family == MPSNN_FAMILY_ARITHMETIC || isPresetTranspose ||
-        PMNIsClipped(op))
+    const bool hasStrides = op->family == MPSNN_FAMILY_ARITHMETIC || op->family == MPSNN_FAMILY_DROPOUT;
+    if (op->has_custom_padding || hasStrides || isPresetTranspose || PMNIsClipped(op))
         [PMNPadding steer:node op:op place:parts->place of:parts->run];
     else if (op->family == MPSNN_FAMILY_POOLING || (isConvolution && !PMNIsFullyConnected(op)))
         node.paddingPolicy = PMNBuiltInPadding(op);

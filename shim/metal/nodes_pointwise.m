@@ -29,17 +29,12 @@ MPSNNFilterNode *PMNNeuronNode(PMNInputs in) {
     }
 }
 
-// Always with a seed, because the shorter form ignores its probability (graph question 8).
+// The second source of a forward node is its mask; see masks.h.
 MPSNNFilterNode *PMNDropoutNode(PMNInputs in) {
-    const mpsnn_dropout *d = &in.op->parameters.dropout;
     if (in.gradient)
-        return [MPSCNNDropoutGradientNode nodeWithSourceGradient:in.gradient sourceImage:in.source
-                                                   gradientState:in.state
-                                                 keepProbability:d->keep_probability
-                                                            seed:d->seed
-                                              maskStrideInPixels:PMNSize(d->mask_stride)];
-    return [MPSCNNDropoutNode nodeWithSource:in.source keepProbability:d->keep_probability seed:d->seed
-                          maskStrideInPixels:PMNSize(d->mask_stride)];
+        return PMNOperandGradient(in);
+    return [MPSNNMultiplicationNode nodeWithLeftSource:in.source
+                                           rightSource:[in.parts->sources objectAtIndex:1]];
 }
 
 MPSNNFilterNode *PMNSoftMaxNode(PMNInputs in) {

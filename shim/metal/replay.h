@@ -7,6 +7,7 @@
     NSMutableArray *_held;
 @public
     const mpsnn_graph_encoding *encoding; // only while the graph is being encoded
+    bool isRehearsal;                     // whose results are dropped, and which updates nothing
     NSUInteger number;                    // of that encode
     char failure[512];                    // the first one inside a callback, where nothing may be raised
 }
@@ -47,3 +48,6 @@
 // The place is an output's.
 @interface PMNAllocator : PMNPlace <MPSImageAllocator>
 @end
+
+MPSImageBatch *PMNImagesOneByOne(id<MPSImageAllocator> allocator, id<MTLCommandBuffer> commands,
+                                 MPSImageDescriptor *descriptor, MPSKernel *kernel, NSUInteger count);

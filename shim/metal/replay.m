@@ -133,6 +133,8 @@ static bool hasWindow(mpsnn_family family) {
                     _family == MPSNN_FAMILY_CONVOLUTION && _kind == MPSNN_CONVOLUTION_TRANSPOSE);
     else if (_family == MPSNN_FAMILY_ARITHMETIC)
         placeOperands((MPSCNNArithmetic *)kernel, geometry->strides);
+    else if (_family == MPSNN_FAMILY_DROPOUT) // a product with a mask of its source's size
+        placeOperands((MPSCNNArithmetic *)kernel, (mpsnn_size[]){{1, 1, 1}, {1, 1, 1}});
     const mpsnn_image_shape shape = run->encoding->shapes[_result];
     descriptor.width = shape.size.width;
     descriptor.height = shape.size.height;
@@ -185,10 +187,16 @@ static bool hasWindow(mpsnn_family family) {
                               imageDescriptor:(MPSImageDescriptor *)descriptor
                                        kernel:(MPSKernel *)kernel
                                         count:(NSUInteger)count {
-    NSMutableArray<MPSImage *> *images = [NSMutableArray arrayWithCapacity:count];
-    while (images.count < count)
-        [images addObject:[self imageForCommandBuffer:commands imageDescriptor:descriptor kernel:kernel]];
-    return images;
+    return PMNImagesOneByOne(self, commands, descriptor, kernel, count);
 }
 
 @end
+
+MPSImageBatch *PMNImagesOneByOne(id<MPSImageAllocator> allocator, id<MTLCommandBuffer> commands,
+                                 MPSImageDescriptor *descriptor, MPSKernel *kernel, NSUInteger count) {
+    NSMutableArray<MPSImage *> *images = [NSMutableArray arrayWithCapacity:count];
+    while (images.count < count)
+        [images addObject:[allocator imageForCommandBuffer:commands imageDescriptor:descriptor
+                                                    kernel:kernel]];
+    return images;
+}

@@ -30,6 +30,10 @@ NSData *PMNFloats(mpsnn_floats array);
 // A data source of the class that suits the layer.
 id PMNDataSource(const mpsnn_layer *layer, id<MTLDevice> device);
 
+// Encodes a reload of a convolution, its gradient or a normalization, whose data source is `layer`.
+void PMNImport(id kernel, id layer, id<MTLCommandBuffer> commands, uint32_t what,
+               const mpsnn_layer_buffers *values);
+
 @protocol PMNReloadable
 - (void)takeValuesOf:(const mpsnn_layer *)layer;
 @end

@@ -34,6 +34,12 @@
 /* Lets the operation's padding policy change its kernel, and the shape that is suggested. */
 - (mpsnn_image_shape)askPolicyOf:(uint32_t)index suggesting:(mpsnn_image_shape)shape;
 - (void)askForInputsOf:(uint32_t)index;
+/* A gradient's policy may look at its kernel, but the state has decided the rest. */
+- (void)showGradient:(uint32_t)index shape:(mpsnn_image_shape)shape;
+@end
+
+@interface StandInEncoding (Reloads)
+- (void)addReloadsTo:(mpsnn_graph_encoding *)encoding;
 @end
 
 @interface StandInEncoding (States)

@@ -17,7 +17,7 @@
 
 - (mpsnn_image_shape)askPolicyOf:(uint32_t)index suggesting:(mpsnn_image_shape)shape {
     const mpsnn_op *op = [_plan op:index];
-    if (!op->has_custom_padding)
+    if (!op->has_custom_padding || (op->layer != MPSNN_NO_INDEX && standin_switch("no-layer-policies")))
         return shape;
     id<MPSNNPadding> policy = [_plan->_filters objectAtIndex:index].paddingPolicy;
     NSMutableArray *sources = [NSMutableArray array];
@@ -31,6 +31,15 @@
             "a padding policy that changes the channels is not modelled");
     standin_element_size(chosen.format);
     return chosen;
+}
+
+- (void)showGradient:(uint32_t)index shape:(mpsnn_image_shape)shape {
+    if (![_plan op:index]->has_custom_padding || ![_plan isRead:[_plan op:index]->result] ||
+        standin_switch("no-gradient-policies"))
+        return;
+    mpsnn_image_shape chosen = [self askPolicyOf:index suggesting:shape];
+    REQUIRE(standin_same_size(chosen.size, shape.size) && chosen.format == shape.format,
+            "a padding policy that changes a gradient's image is not modelled");
 }
 
 - (const mpsnn_transform *)transformsOf:(uint32_t)image from:(id<MPSImageTransformProvider>)provider {

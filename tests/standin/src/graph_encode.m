@@ -129,6 +129,20 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
     [_batches setObject:batch forKey:@(index)];
 }
 
+/* The engine has its own memory for an image that stays inside the graph, so the client's is dropped. */
+- (void)askInnerAllocators {
+    for (uint32_t i = 0; i < _plan->_filters.count && !standin_switch("no-inner-allocators"); i++) {
+        uint32_t image = [_plan op:i]->result;
+        id<MPSImageAllocator> allocator = [self allocatorOf:image];
+        if (!standin_is_custom(allocator) || [_plan isOutput:image] || ![_plan isRead:image])
+            continue;
+        MPSImageBatchIncrementReadCount(standin_allocate(allocator, _commandBuffer,
+                                                         standin_descriptor(_shapes[image]),
+                                                         [_graph->_kernels objectAtIndex:i], _batchSize),
+                                        -1);
+    }
+}
+
 - (void)adoptOutput:(uint32_t)index from:(void *const *)pointers {
     BOOL isTemporary = [self allocatorOf:index] == [MPSTemporaryImage defaultAllocator];
     mpsnn_image_descriptor layout = standin_plain_layout(_shapes[index].size, _shapes[index].format);
@@ -171,7 +185,11 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
                                      .outputs = SCRATCH(void *, _plan->_outputs.count *_batchSize),
                                      .output_states = SCRATCH(void *, _plan->_exporters.count *_batchSize),
                                      .update = update,
-                                     .context = self};
+                                     .context = self,
+                                     .random_position = _graph->_imagesEncoded};
+    _graph->_imagesEncoded += _batchSize;
+    [self addReloadsTo:&encoding];
+    [self askInnerAllocators];
     for (uint32_t i = 0; i < _plan->_outputs.count; i++)
         if (standin_is_custom([self allocatorOf:_plan->_outputs.at[i]]))
             [self allocate:_plan->_outputs.at[i] into:encoding.outputs + i * _batchSize];
@@ -222,6 +240,8 @@ static void misbehave(MPSNNGraph *graph, StandInCommandBuffer *commands) {
             while (standin_switch("graph-hangs"))
                 usleep(10000);
         }];
+    if (standin_switch("new-kernels"))
+        ASSIGN(graph->_kernels, standin_kernels(graph->_plan, graph->_layers, graph.device));
     if (!graph->_hasEncoded)
         for (MPSNNFilterNode *filter in graph->_plan->_filters)
             if (filter->_op.family == MPSNN_FAMILY_CONVOLUTION)

@@ -21,6 +21,7 @@ static MPSKernel *kernel_of(MPSNNFilterNode *filter, NSArray<StandInLayer *> *la
     kernel->_op = *op;
     if (op->layer != MPSNN_NO_INDEX) {
         kernel->_layer = [[layers objectAtIndex:op->layer] retain];
+        kernel->_reloads = [NSMutableArray new];
         kernel->_layerSource = [filter->_dataSource retain];
         kernel->_op.terms.epsilon = kernel->_layer->_values.normalization.epsilon;
     }

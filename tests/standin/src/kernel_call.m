@@ -206,6 +206,14 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
         "a slice with a destination channel offset is not modelled: its header says that it writes from 0");
     [self useImages];
     [self takeStates];
+    if (_use.op.family == MPSNN_FAMILY_DROPOUT) {
+        MPSKernel *drawer = _destinationStates && standin_switch("state-draws-mask")
+                                ? _destinationStates.firstObject->_record->_maker
+                                : _kernel;
+        _use.op.parameters.dropout.seed = drawer->_op.parameters.dropout.seed;
+        _encoding.random_position = drawer->_imagesEncoded;
+        drawer->_imagesEncoded += _encoding.batch_size * _encoding.images;
+    }
     if (standin_volume(_use.clip.size))
         standin_check(
             ENGINE->kernel_encode(_kernel->_engineKernel->_pointer, _commands.engineCommands, &_encoding));

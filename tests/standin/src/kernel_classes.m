@@ -254,6 +254,8 @@ void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing) {
 }
 
 - (void)reload:(uint32_t)what from:(MPSState *)state on:(id<MTLCommandBuffer>)commandBuffer {
+    if (_reloads)
+        return standin_reload_in_graph(self, what, state, commandBuffer);
     StandInCommandBuffer *commands = [self beginEncoding:commandBuffer];
     mpsnn_layer_buffers values = standin_read_values(state, what, &_layer->_values, commands);
     standin_check(ENGINE->kernel_import(_engineKernel->_pointer, commands.engineCommands, what, &values));

@@ -22,6 +22,13 @@ static BOOL same_settings(const mpsnn_kernel_use *a, const mpsnn_kernel_use *b) 
                                         standin_same_size(p->secondary_stride, q->secondary_stride)));
 }
 
+/* A dropout's state is only a place for a mask, which an encode fills. */
+static BOOL masks_alike(const mpsnn_op *a, const mpsnn_op *b) {
+    const mpsnn_dropout *p = &a->parameters.dropout, *q = &b->parameters.dropout;
+    return a->family == MPSNN_FAMILY_DROPOUT && b->family == a->family &&
+           p->keep_probability == q->keep_probability && standin_same_size(p->mask_stride, q->mask_stride);
+}
+
 /* Shows the buffers that the engine's state has by now. */
 static void refresh_parts(MPSState *state) {
     StandInRecord *record = state->_record;
@@ -107,8 +114,8 @@ static BOOL is_transpose(const mpsnn_op *op) {
 
 - (void)checkWritable:(MPSStateBatch *)states {
     for (MPSState *state in states) {
-        REQUIRE(state->_record->_maker == _kernel, "a %s was given the state of another kernel",
-                _use.op.class_name);
+        REQUIRE(state->_record->_maker == _kernel || masks_alike(&state->_record->_use.op, &_use.op),
+                "a %s was given the state of another kernel", _use.op.class_name);
         REQUIRE(same_settings(&state->_record->_use, &_use),
                 "a %s was encoded with other settings or sizes than its state was made with",
                 _use.op.class_name);

@@ -114,6 +114,8 @@ typedef struct {
 
 #pragma GCC visibility push(hidden)
 
+void standin_reload_in_graph(MPSKernel *kernel, uint32_t what, MPSState *state,
+                             id<MTLCommandBuffer> commandBuffer);
 /* Nil if no kernel has that operation. */
 Class standin_kernel_class(const mpsnn_op *op);
 void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing);

@@ -32,6 +32,17 @@ static const MPSNNPaddingMethod presetBits =
     return _method;
 }
 
+/* Only the two presets have the Custom bit. */
+- (MPSImageDescriptor *)destinationImageDescriptorForSourceImages:(NSArray<MPSImage *> *)sources
+                                                     sourceStates:(NSArray<MPSState *> *)states
+                                                        forKernel:(MPSKernel *)kernel
+                                              suggestedDescriptor:(MPSImageDescriptor *)descriptor {
+    REQUIRE(_method & MPSNNPaddingMethodCustom,
+            "a padding policy without the Custom bit was asked for a size");
+    ((MPSCNNKernel *)kernel).edgeMode = MPSImageEdgeModeClamp;
+    return descriptor;
+}
+
 - (NSString *)label {
     return [NSString stringWithFormat:@"padding method %#lx", _method];
 }

@@ -24,6 +24,9 @@ typedef struct {
 - (instancetype)initWithResults:(NSArray<MPSNNImageNode *> *)results needed:(const BOOL *)needed;
 - (const mpsnn_op *)op:(uint32_t)index;
 - (BOOL)isResult:(uint32_t)image;
+/* Whether it is returned, or is a filter's source. */
+- (BOOL)isRead:(uint32_t)image;
+- (BOOL)isOutput:(uint32_t)image;
 /* Nil if a data source fails to load. */
 - (NSArray<StandInLayer *> *)loadLayers;
 - (StandInEngineObject *)engineGraphWithLayers:(NSArray<StandInLayer *> *)layers;

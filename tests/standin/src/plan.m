@@ -114,6 +114,17 @@ static uint32_t updates_of(MPSNNFilterNode *filter) {
     return _isFirstResultNeeded && image == _results.at[0];
 }
 
+- (BOOL)isOutput:(uint32_t)image {
+    return contains(_outputs, image);
+}
+
+- (BOOL)isRead:(uint32_t)image {
+    for (MPSNNFilterNode *filter in _filters)
+        if (contains((StandInIndices){(uint32_t *)filter->_op.sources, filter->_op.source_count}, image))
+            return YES;
+    return [self isOutput:image];
+}
+
 - (uint32_t)visitImage:(MPSNNImageNode *)image {
     uint32_t index = index_in(_imageIndices, image);
     if (index != MPSNN_NO_INDEX)

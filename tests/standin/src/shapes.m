@@ -133,9 +133,11 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
     MPSImageFeatureChannelFormat own = [_plan->_images objectAtIndex:op->result].format;
     mpsnn_image_shape shape = {.format = own ? own : _format};
     _geometries[index].window = onePixel;
-    if (op->is_gradient)
+    if (op->is_gradient) {
         shape.size = [self sizeOfGradient:index];
-    else if (op->family == MPSNN_FAMILY_CONVOLUTION)
+        if (op->layer != MPSNN_NO_INDEX)
+            [self showGradient:index shape:shape];
+    } else if (op->family == MPSNN_FAMILY_CONVOLUTION)
         shape = [self shapeConvolution:index format:shape.format];
     else if (op->family == MPSNN_FAMILY_POOLING)
         shape = [self shapePooling:index format:shape.format];

@@ -1,0 +1,52 @@
+#import "fusion.h"
+#import "imports.h"
+#import "scratch.h"
+
+static bool isPlain(const mpsnn_op *op, mpsnn_family family) {
+    return op->family == family && !op->is_gradient && !op->exports_state &&
+           !(op->padding & MPSNN_PADDING_CUSTOM);
+}
+
+static bool takesNeuron(const mpsnn_graph_description *d, const mpsnn_op *op) {
+    if (!isPlain(op, MPSNN_FAMILY_CONVOLUTION) || !PMNTakesImports(d, op))
+        return false;
+    const mpsnn_convolution *c = &d->layers[op->layer].convolution;
+    const uint32_t format = d->images[op->result].format;
+    const bool clamps =
+        format == MPSImageFeatureChannelFormatUnorm8 || format == MPSImageFeatureChannelFormatUnorm16;
+    return !clamps && c->neuron.type == MPSNN_NEURON_NONE && c->sub_pixel_scale_factor == 1;
+}
+
+// The headers do not say that a reload keeps a PReLU's slopes, and GeLU's descriptor has a slip.
+static bool fitsDescriptor(const mpsnn_op *op) {
+    return isPlain(op, MPSNN_FAMILY_NEURON) && op->parameters.neuron.type != MPSNN_NEURON_PRELU &&
+           op->parameters.neuron.type != MPSNN_NEURON_GELU;
+}
+
+const uint32_t *PMNFusedNeurons(const mpsnn_graph_description *d) {
+    uint32_t *readers = PMNZeros(d->image_count, sizeof *readers);
+    bool *isStateRead = PMNZeros(d->op_count, sizeof *isStateRead);
+    for (uint32_t i = 0; i < d->output_count; i++)
+        readers[d->outputs[i]]++;
+    for (uint32_t i = 0; i < d->result_count; i++)
+        readers[d->results[i]]++;
+    for (const mpsnn_op *op = d->ops; op < d->ops + d->op_count; op++) {
+        for (uint32_t i = 0; i < op->source_count; i++)
+            readers[op->sources[i]]++;
+        if (op->forward != MPSNN_NO_INDEX)
+            isStateRead[op->forward] = true;
+    }
+    const mpsnn_op **makers = PMNZeros(d->image_count, sizeof(void *)); // only those that could take one
+    uint32_t *fused = PMNZeros(d->op_count, sizeof *fused);
+    for (uint32_t index = 0; index < d->op_count; index++) {
+        const mpsnn_op *op = &d->ops[index];
+        fused[index] = MPSNN_NO_INDEX;
+        if (isStateRead[index])
+            continue;
+        if (takesNeuron(d, op) && readers[op->result] == 1)
+            makers[op->result] = op;
+        else if (fitsDescriptor(op) && makers[op->sources[0]])
+            fused[index] = (uint32_t)(makers[op->sources[0]] - d->ops);
+    }
+    return fused;
+}

@@ -1,0 +1,59 @@
+#import "masks.h"
+#import "scratch.h"
+
+// SplitMix64's finalizer, so that near seeds and positions give unrelated seeds, in their low half too.
+static uint64_t mixed(uint64_t x) {
+    x += 0x9E3779B97F4A7C15;
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+    x = (x ^ x >> 27) * 0x94D049BB133111EB;
+    return x ^ x >> 31;
+}
+
+MPSCNNDropout *PMNDropoutAt(const mpsnn_dropout *d, uint32_t op, uint64_t position, id<MTLDevice> device) {
+    return PMNMade(
+        PMNPooled([[MPSCNNDropout alloc] initWithDevice:device keepProbability:d->keep_probability
+                                                   seed:mixed(mixed(mixed(d->seed) + op) + position)
+                                     maskStrideInPixels:PMNSize(d->mask_stride)]),
+        "MPSCNNDropout", device);
+}
+
+@implementation PMNMasks
+
++ (instancetype)masksOf:(const mpsnn_op *)op at:(uint32_t)index {
+    PMNMasks *masks = PMNPooled([PMNMasks new]);
+    masks->_dropout = op->parameters.dropout;
+    masks->_op = index;
+    masks->_result = op->result;
+    masks->statePlace = NSNotFound;
+    return masks;
+}
+
+- (void)draw:(const mpsnn_graph_encoding *)e
+          on:(id<MTLCommandBuffer>)commands
+      images:(NSMutableArray<MPSImage *> *)images
+      states:(NSMutableArray<MPSState *> *)states {
+    id<MTLDevice> device = commands.device;
+    const mpsnn_size size = e->shapes[_result].size;
+    if (_ones.width != size.width || _ones.height != size.height || _ones.featureChannels != size.channels)
+        _ones = [self keep:PMNOnes(size, device) as:@"ones"];
+    for (uint32_t i = 0; i < e->batch_size; i++) {
+        MPSCNNDropout *kernel = PMNDropoutAt(&_dropout, _op, e->random_position + i, device);
+        MPSImage *mask = PMNScratchImage(size, commands);
+        [images addObject:mask];
+        if (statePlace == NSNotFound) {
+            [kernel encodeToCommandBuffer:commands sourceImage:_ones destinationImage:mask];
+            continue;
+        }
+        MPSState *state = e->states_are_temporary ? [kernel temporaryResultStateForCommandBuffer:commands
+                                                                                     sourceImage:_ones
+                                                                                    sourceStates:nil
+                                                                                destinationImage:mask]
+                                                  : [kernel resultStateForSourceImage:_ones sourceStates:nil
+                                                                     destinationImage:mask];
+        [states addObject:PMNMade(state, "MPSCNNDropoutGradientState", device)];
+        [kernel encodeToCommandBuffer:commands sourceImage:_ones destinationState:state
+                     destinationImage:mask];
+    }
+}
+
+@end

@@ -1,0 +1,88 @@
+// Experiments on reaching the kernels inside a graph, and on the states of dropout kernels.
+#import "probe.h"
+
+#include <string.h>
+
+// Does what a node's policy and allocator would, and keeps the last kernel that each was shown.
+@interface ProbeWatcher : ProbeName <MPSNNPadding, MPSImageAllocator> {
+@public
+    MPSNNPaddingMethod method;
+    id ofPolicy, ofAllocator; // the graph keeps them
+}
+@end
+
+@implementation ProbeWatcher
+
+- (MPSNNPaddingMethod)paddingMethod {
+    return method | MPSNNPaddingMethodCustom;
+}
+
+- (MPSImageDescriptor *)destinationImageDescriptorForSourceImages:(NSArray<MPSImage *> *)UNUSED sources
+                                                     sourceStates:(NSArray<MPSState *> *)UNUSED states
+                                                        forKernel:(MPSKernel *)kernel
+                                              suggestedDescriptor:(MPSImageDescriptor *)descriptor {
+    ofPolicy = kernel;
+    return descriptor;
+}
+
+- (MPSImage *)imageForCommandBuffer:(id<MTLCommandBuffer>)commands
+                    imageDescriptor:(MPSImageDescriptor *)descriptor
+                             kernel:(MPSKernel *)kernel {
+    ofAllocator = kernel;
+    return [[MPSTemporaryImage defaultAllocator] imageForCommandBuffer:commands imageDescriptor:descriptor
+                                                                kernel:kernel];
+}
+
+@end
+
+static ProbeWatcher *watch(MPSNNFilterNode *node) {
+    ProbeWatcher *watcher = [ProbeWatcher named:@"watcher"];
+    watcher->method = [node.paddingPolicy paddingMethod];
+    node.paddingPolicy = watcher;
+    node.resultImage.imageAllocator = watcher;
+    return watcher;
+}
+
+static const char *shownBy(ProbeWatcher *watcher, Class kind) {
+    NSMutableArray<NSString *> *routes = [NSMutableArray array];
+    if ([watcher->ofPolicy isKindOfClass:kind])
+        [routes addObject:@"policy"];
+    if ([watcher->ofAllocator isKindOfClass:kind])
+        [routes addObject:@"allocator"];
+    return joined(routes);
+}
+
+EXPERIMENT(graph_kernels) {
+    MPSNNFilterNode *layer = [MPSCNNConvolutionNode nodeWithSource:inputNode()
+                                                           weights:[ProbeWeights weight:2 bias:0]];
+    MPSNNFilterNode *gradient = [layer gradientFilterWithSource:layer.resultImage];
+    ProbeWatcher *forward = watch(layer), *backward = watch(gradient);
+    MPSNNGraph *graph = graphOf([MPSCNNSoftMaxNode nodeWithSource:gradient.resultImage]);
+    evaluate(graph, @[ onePixel() ], nil);
+    id first = [[forward->ofPolicy ?: forward->ofAllocator retain] autorelease];
+    evaluate(graph, @[ onePixel() ], nil);
+    say("forward: %s; gradient: %s; next encode: %s", shownBy(forward, [MPSCNNConvolution class]),
+        shownBy(backward, [MPSCNNConvolutionGradient class]),
+        first == (forward->ofPolicy ?: forward->ofAllocator) ? "same" : "another");
+}
+
+static MPSCNNDropout *dropoutOf(NSUInteger seed) {
+    return [[[MPSCNNDropout alloc] initWithDevice:device keepProbability:0.5f seed:seed
+                               maskStrideInPixels:MTLSizeMake(1, 1, 1)] autorelease];
+}
+
+static const char *dropped(MPSCNNDropout *kernel, MPSCNNDropout *maker) {
+    MPSImage *ones = onesImage(8, 8, 1), *result = unwrittenImage(8, 8, 1);
+    MPSState *state = [maker resultStateForSourceImage:ones sourceStates:nil destinationImage:result];
+    run(^(id<MTLCommandBuffer> commands) {
+        [kernel encodeToCommandBuffer:commands sourceImage:ones destinationState:state
+                     destinationImage:result];
+        [result synchronizeOnCommandBuffer:commands];
+    });
+    return allValues(result);
+}
+
+EXPERIMENT(foreign_dropout_state) {
+    MPSCNNDropout *kernel = dropoutOf(2);
+    say("%s", strcmp(dropped(kernel, kernel), dropped(dropoutOf(2), dropoutOf(1))) ? "another" : "its own");
+}
