@@ -13,6 +13,7 @@ from . import (
     probed,
     recurrent,
     shapes,
+    sharing,
     states,
 )
 from .table import EXPERIMENTS, Experiment, Probe
@@ -33,5 +34,6 @@ __all__ = [
     "probed",
     "recurrent",
     "shapes",
+    "sharing",
     "states",
 ]

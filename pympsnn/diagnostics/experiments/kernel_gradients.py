@@ -144,10 +144,10 @@ def pad_channels() -> Array:
     return gradient_from(mps.MPSNNPadGradient(device()), pixel([1, 2, 3]), x, states).ravel()
 
 
-@experiment("shim/kernel-masks", "How many masks do two encodes of a dropout kernel give two images?", 4)
+@experiment("shim/kernel-masks", "How many masks do two dropout kernels of one seed give two images twice?", 4)
 def kernel_masks() -> int:
-    kernel = mps.MPSCNNDropout(device(), 0.5, 1, (1, 1, 1))
-    return len({image.tobytes() for _ in range(2) for image in encoded(kernel, np.ones((2, 4, 4, 4)))})
+    kernels = [mps.MPSCNNDropout(device(), 0.5, 1, (1, 1, 1)) for _ in range(2)]
+    return len({image.tobytes() for kernel in kernels * 2 for image in encoded(kernel, np.ones((2, 4, 4, 4)))})
 
 
 @experiment("shim/exported-weights", "What does the export of a half weight of 0.1 hold after a reload?", [0.0999756])

@@ -78,6 +78,13 @@ probe("shim/exported-state", "What is a convolution's temporary state in a batch
 probe("shim/normalization-reads", "How many reads has a batch norm's state left after both updates count one?", "0")
 probe("shim/gram-gradient-alpha", "What is the slope at 1 of a Gram matrix of alpha 2, if its gradient has 3?", "4")
 probe("shim/plain-command-buffer", "Does a graph leave Metal's own command buffer uncommitted?", "uncommitted")
+probe(
+    "shim/graph-kernels",
+    "Who is shown the kernels of a graph's convolution, and are they the same in the next encode?",
+    "forward: policy allocator; gradient: policy allocator; next encode: same",
+)
+probe("shim/foreign-dropout-state", "Which mask does a dropout kernel draw into another's state?", "its own")
+probe("shim/sum-in-place", "What is 1, 2 plus 10, 20 without scales, written over the first?", "11 22")
 probe("shim/product-default-batch", "Which of the squares of 2 and 3 does a new multiplication write over -1s?", "4 9")
 probe("shim/product-batch-start", "Which does it write with a batch start and size of 1?", "4 9")
 probe("shim/product-empty-batch", "Which does it write with a batch size of 0?", "-1 -1")
