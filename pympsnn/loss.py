@@ -32,7 +32,7 @@ class MPSCNNLossDescriptor(Descriptor):
     reduce_across_batch = Field(bool, "Whether the first image gets the whole batch's loss, and the others 0.")
     weight = Field(float, "A factor on each term and on the gradient.")
     label_smoothing = Field(float, "How far the labels of a softmax or sigmoid cross-entropy are evened out.")
-    number_of_classes = Field(int, "What softmax cross-entropy's smoothing is spread over. It is not inferred.")
+    number_of_classes = Field(int, "What softmax cross-entropy's smoothing is spread over. Smoothing needs it set.")
     epsilon = Field(float, "What the log loss adds inside its logarithms.")
     delta = Field(float, "Where the Huber loss turns from square to linear.")
 

@@ -47,7 +47,7 @@ private:
         float *all_terms = totals_.reduces() ? scratch_[Scratch::Padded] : out_.data;
         for_each_image(loss_cost, [&](size_t image, const LossOperands &given) {
             float *terms = all_terms + image * each_;
-            evaluate_loss(loss_, given, terms, Slope::OfLossNode, nullptr);
+            evaluate_loss(loss_, given, terms, Slope::ForPrediction, nullptr);
             if (totals_.reduces())
                 totals_.record(image, terms, given.non_zero_weights(loss_));
         });

@@ -96,7 +96,7 @@ Kernel build_loss(const Site &site) {
             for (; image < end; image++) {
                 const LossOperands operands = labels.operands(image);
                 float *gradient = out.data ? out.data + image * each : nullptr;
-                evaluate_loss(loss, operands, labels.terms(image), Slope::OfLossNode, gradient);
+                evaluate_loss(loss, operands, labels.terms(image), Slope::ForPrediction, gradient);
                 if (gradient)
                     round_in_place(gradient, each, out.format);
                 totals.record(image, labels.terms(image), operands.non_zero_weights(loss));

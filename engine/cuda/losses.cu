@@ -154,7 +154,7 @@ void run_loss(const Site &site) {
     const LabelsBatch given(site, loss.weight);
     const Scratch terms(y.count()), sums(4 * y.batch);
     const Totals totals{sums.doubles(), y.batch, loss};
-    evaluate(loss, y, given.labels(), given.weights(), terms, Slope::OfLossNode, site.result.data,
+    evaluate(loss, y, given.labels(), given.weights(), terms, Slope::ForPrediction, site.result.data,
              site.result.format);
     add_up(totals, y, terms, given.weights());
     given.publish(totals, terms);
@@ -206,7 +206,7 @@ void run_forward_loss(const Site &site) {
     const Scratch terms(y.count()), sums(4 * y.batch);
     const Totals totals{sums.doubles(), y.batch, loss};
     if (!site.op.is_gradient) {
-        evaluate(loss, y, sources[1].data, weights, terms, Slope::OfLossNode, nullptr, 0);
+        evaluate(loss, y, sources[1].data, weights, terms, Slope::ForPrediction, nullptr, 0);
         add_up(totals, y, terms, weights);
         if (!totals.reduces())
             return copy_rounded(terms, out.data, out.count(), out.format);

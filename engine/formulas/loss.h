@@ -21,13 +21,14 @@ MPSNN_SHARED inline float smoothed_label(const mpsnn_loss &loss, float t) {
 // A label of 0 silences its factor, even an infinite one.
 MPSNN_SHARED inline float times_label(float t, float factor) { return t == 0 ? 0 : t * factor; }
 
-// For softmax cross-entropy `y` is the log-softmax. `share` is 1 over the number of elements.
+// For softmax cross-entropy `y` is the log-softmax, and evaluate_pixel() gives the slope. `share` is 1 over
+// the number of elements.
 MPSNN_SHARED inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share) {
     const float r = y - t, u = 2 * t - 1, delta = loss.delta, epsilon = loss.epsilon;
     switch (loss.type) {
     case MPSNN_LOSS_MEAN_ABSOLUTE_ERROR: return {std::fabs(r), sign(r)};
     case MPSNN_LOSS_MEAN_SQUARED_ERROR: return {r * r, 2 * r};
-    case MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY: return {times_label(t, -y), std::exp(y) - t};
+    case MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY: return {times_label(t, -y), 0};
     case MPSNN_LOSS_SIGMOID_CROSS_ENTROPY: return {soft_plus(y) - y * t, sigmoid(y) - t};
     case MPSNN_LOSS_CATEGORICAL_CROSS_ENTROPY: return {times_label(t, -std::log(y)), times_label(t, -1 / y)};
     case MPSNN_LOSS_HINGE: return u * y >= 1 ? LossTerm{0, 0} : LossTerm{1 - u * y, -u};
@@ -85,9 +86,7 @@ struct LossOperands {
     }
 };
 
-// A loss node's slope is the prediction's, except that its softmax takes the weighted labels to sum to the
-// element's weight (graph question 21).
-enum class Slope { OfLossNode, ForPrediction, ForLabels };
+enum class Slope { ForPrediction, ForLabels };
 
 // Writes the term of each element of the pixel that starts at `first` and, unless `slopes` is null, its
 // slope. Both are weighted.
@@ -95,24 +94,30 @@ template <class Team>
 MPSNN_SHARED void evaluate_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
                                  size_t first, float *terms, Slope slope, float *slopes) {
     const bool is_soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
-    const bool couples_channels = is_soft_max && slope == Slope::ForPrediction;
-    const float *y = is_soft_max ? terms : operands.y, share = 1 / static_cast<float>(operands.count);
     const size_t end = first + operands.channels;
     if (is_soft_max)
         soft_max(team, true, operands.y + first, terms + first, operands.channels);
-    double mass = 0;
-    if (couples_channels) {
+    if (is_soft_max && slopes && slope == Slope::ForPrediction) {
+        // The softmax couples the channels, so each slope has the weighted labels of them all.
+        double sum = 0;
         for (size_t i = first + team.rank; i < end; i += team.size)
-            mass += operands.weight(loss, i) * smoothed_label(loss, operands.labels[i]);
-        mass = team.sum(mass);
+            sum += operands.weight(loss, i) * smoothed_label(loss, operands.labels[i]);
+        const auto mass = static_cast<float>(team.sum(sum));
+        const bool assumes_normalized = loss.given & MPSNN_ASSUMES_NORMALIZED_LABELS;
+        for (size_t i = first + team.rank; i < end; i += team.size) {
+            const float y = terms[i], weight = operands.weight(loss, i),
+                        t = smoothed_label(loss, operands.labels[i]);
+            terms[i] = weight * times_label(t, -y);
+            slopes[i] = std::exp(y) * (assumes_normalized ? weight : mass) - weight * t;
+        }
+        return;
     }
+    const float *y = is_soft_max ? terms : operands.y, share = 1 / static_cast<float>(operands.count);
     for (size_t i = first + team.rank; i < end; i += team.size) {
         const float weight = operands.weight(loss, i), t = smoothed_label(loss, operands.labels[i]);
         const LossTerm term = loss_term(loss, y[i], t, share);
         if (slopes)
-            slopes[i] = couples_channels            ? std::exp(y[i]) * static_cast<float>(mass) - weight * t
-                        : slope == Slope::ForLabels ? weight * label_slope(loss, y[i], t)
-                                                    : weight * term.slope;
+            slopes[i] = weight * (slope == Slope::ForLabels ? label_slope(loss, y[i], t) : term.slope);
         terms[i] = weight * term.value;
     }
 }

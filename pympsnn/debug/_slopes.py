@@ -18,6 +18,7 @@ from ._runs import Labels
 _EPSILON = float(np.finfo(np.float32).eps)
 _LONG_STEP, _FIRST_STEP, _NEURON_STEP = 16, 1 / 16, 1 / 1024  # as shares of the values' size
 _SHRINK, _MOST_STEPS, _ENOUGH = 4, 14, 3e-4
+_CONFIDENCE = 4  # its place among the channels of a YOLO anchor
 _MAXIMA = (lib.MPSNN_POOLING_MAX, lib.MPSNN_POOLING_DILATED_MAX)
 _LINEAR = (
     *(lib.MPSNN_FAMILY_CONCATENATION, lib.MPSNN_FAMILY_RESHAPE, lib.MPSNN_FAMILY_PAD),
@@ -175,6 +176,15 @@ class Slopes:
         if self._chosen is not None:
             pixels = np.pad(direction.reshape(len(direction), -1, direction.shape[-1]), [(0, 0), (0, 1), (0, 0)])
             return np.take_along_axis(pixels, self._chosen, 1).reshape(self._result.shape)
+        if self._step.family == lib.MPSNN_FAMILY_YOLO_LOSS and self._struct.parameters.yolo.rescore:
+            # The overlap is the confidence's target, and so a constant: the box does not move that term.
+            channels, anchors = direction.shape[3], self._struct.arrays[0].count // 2
+            is_confidence = np.arange(channels) % (channels // anchors) == _CONFIDENCE
+            own, others = (self._changes(source, direction * part) for part in (is_confidence, ~is_confidence))
+            return np.where(is_confidence, own, others)
+        return self._changes(source, direction)
+
+    def _changes(self, source: Step, direction: Array) -> Array:
         changes = self._difference(
             lambda values: self._evaluate({source: values}), self._values[source], direction, self._is_linear()
         )

@@ -42,6 +42,14 @@ void check_loss(NodeSettings &s) {
             "reduction_type is ", loss.reduction, "; COSINE_DISTANCE needs SUM");
 }
 
+// Apple's default of 1 would add all the smoothing to every class.
+void require_classes(const mpsnn_loss &loss, uint64_t classes) {
+    require(loss.type != MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || loss.label_smoothing == 0 ||
+                loss.number_of_classes > 1 || classes == 1,
+            "label_smoothing is ", loss.label_smoothing, " and number_of_classes is 1; set that to the ",
+            classes, " classes of its source");
+}
+
 // Its result is the gradient, and its state node is the labels.
 Family with_labels(mpsnn_family id, const char *class_name, size_t parameter_bytes,
                    void (*check)(NodeSettings &)) {
@@ -85,6 +93,7 @@ Family yolo_losses() {
         const uint64_t anchors = a.settings.arrays[0].count / 2, channels = a.sources[0].channels;
         require(channels % anchors == 0 && channels / anchors > 5, "its source is ", explained(a.sources[0]),
                 "; for each of its ", anchors, " anchors it must have 5 channels, and one for each class");
+        require_classes(a.settings.parameters.yolo.classes, channels / anchors - 5);
         return Placement{a.sources[0], {}};
     };
     return family;
@@ -111,6 +120,10 @@ Slot loss_slot(NodeSettings &s, mpsnn_property property) {
 Family losses() {
     Family family = with_labels(MPSNN_FAMILY_LOSS, "MPSCNNLossNode", sizeof(mpsnn_loss), check_loss);
     family.slot = loss_slot;
+    family.place = [](const Arrival &a) {
+        require_classes(a.settings.parameters.loss, a.sources[0].channels);
+        return Placement{a.sources[0], {}};
+    };
     return family;
 }
 
@@ -129,6 +142,7 @@ Family forward_losses() {
                 a.loss.number_of_classes == b.loss.number_of_classes);
     };
     family.place = [](const Arrival &a) {
+        require_classes(a.settings.parameters.loss, a.sources[0].channels);
         for (size_t i = 1; i < a.sources.size(); i++)
             require(a.sources[i] == a.sources[0], i == 1 ? "its labels are " : "its weights are ",
                     explained(a.sources[i]), "; they must be the prediction's ", a.sources[0]);

@@ -1,6 +1,11 @@
 // MPSCNNLossLabels: what a loss compares with, and the image that receives the loss.
+#include "formats.h"
 #include "image_transfer.h"
 #include "state.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
 
 namespace core {
 namespace {
@@ -27,6 +32,25 @@ mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size 
     return {labels, loss, nullptr, nullptr, nullptr, nullptr};
 }
 
+// See Labels::normalized_from.
+uint64_t normalized_from(const mpsnn_labels_source &source) {
+    const size_t channels = source.size.channels, count = source.size.width * source.size.height * channels;
+    size_t used = 0;
+    for (size_t first = 0; first < count; first += channels) {
+        const float *labels = source.labels + first,
+                    *weights = source.weights ? source.weights + first : nullptr;
+        if (weights && !std::equal(weights + 1, weights + channels, weights))
+            return UINT64_MAX;
+        if (weights && weights[0] == 0)
+            continue;
+        if (!(std::fabs(std::accumulate(labels, labels + channels, 0.0) - 1) <= 1e-6))
+            return UINT64_MAX;
+        for (size_t i = used; i < channels; i++)
+            used = labels[i] != 0 ? i + 1 : used;
+    }
+    return used;
+}
+
 Ref<Labels> adopt_labels(const Ref<Device> &device, const mpsnn_labels_source &source,
                          const mpsnn_labels_objects &made, Ref<Image> labels, Ref<Image> weights) {
     const auto natives =
@@ -36,7 +60,10 @@ Ref<Labels> adopt_labels(const Ref<Device> &device, const mpsnn_labels_source &s
         (labels = image(natives[2]))->storage->written_by_cpu();
     if (source.weights)
         (weights = image(natives[3]))->storage->written_by_cpu();
-    return std::make_shared<Labels>(natives[0], image(natives[1]), labels, weights);
+    auto state = std::make_shared<Labels>(natives[0], image(natives[1]), labels, weights);
+    if (source.labels && backend().labels_normalize)
+        state->normalized_from = normalized_from(source);
+    return state;
 }
 
 Ref<Labels> create_labels(const Ref<Device> &device, const mpsnn_labels_source &source, Ref<Image> labels,
@@ -85,8 +112,10 @@ Labels::Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Im
 Value Labels::get(mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_LOSS_IMAGE: return loss;
-    case MPSNN_PROPERTY_LABELS_IMAGE: return labels;
-    case MPSNN_PROPERTY_WEIGHTS_IMAGE: return weights;
+    case MPSNN_PROPERTY_LABELS_IMAGE:
+    case MPSNN_PROPERTY_WEIGHTS_IMAGE:
+        normalized_from = UINT64_MAX; // whoever has the image may refill it
+        return property == MPSNN_PROPERTY_LABELS_IMAGE ? labels : weights;
     default: return State::get(property);
     }
 }
@@ -99,9 +128,10 @@ void Labels::require_fit(Commands &commands, uint32_t reduction, const mpsnn_siz
         return size.width == prediction.width && size.height == prediction.height &&
                size.channels >= prediction.channels;
     };
-    require(covers(labels->descriptor.size), "the labels are ", labels->descriptor.size,
-            " (width x height x channels); they must be the source's ", prediction,
-            ", or have more channels");
+    const mpsnn_size &given = labels->descriptor.size;
+    require(covers(given) && mpsnn_slices(given.channels) == mpsnn_slices(prediction.channels),
+            "the labels are ", given, " (width x height x channels); they must be the source's ", prediction,
+            ", or have its channels padded up to the next multiple of 4");
     const mpsnn_size &size = loss->descriptor.size;
     const bool reduces = reduction != MPSNN_REDUCTION_NONE;
     require(covers(size) || (reduces && size == scalar), "the labels' loss_image_size is ", size,

@@ -81,6 +81,8 @@ public:
 
     const Native native;
     const Ref<Image> loss, labels, weights; // `weights` may be null
+    // Over this many channels or more, each pixel's labels are known to sum to 1 and to share one weight.
+    uint64_t normalized_from = UINT64_MAX;
 };
 
 } // namespace core

@@ -1,13 +1,16 @@
 // Losses, and the kernels that go with them.
 #import "image_kernel.h"
+#import "soft_max_loss.h"
 
 // A forward loss and its gradient declare their constructors alike.
-static id lossOf(Class kind, id<MTLDevice> device, const mpsnn_op *op) {
-    MPSCNNLossDescriptor *descriptor = PMNLossDescriptor(&op->parameters.loss, device);
+static id lossOf(Class kind, id<MTLDevice> device, MPSCNNLossDescriptor *descriptor) {
     return PMNPooled([(MPSCNNLoss *)[kind alloc] initWithDevice:device lossDescriptor:descriptor]);
 }
 
-static id makeLoss(PMNKernelParts in) { return lossOf([MPSCNNLoss class], in.device, in.op); }
+static id makeLoss(PMNKernelParts in) {
+    return lossOf([MPSCNNLoss class], in.device,
+                  PMNLabelledLossDescriptor(&in.op->parameters.loss, in.device));
+}
 
 static id makeYoloLoss(PMNKernelParts in) {
     MPSCNNYOLOLossDescriptor *descriptor = PMNYoloDescriptor(in.op, in.device);
@@ -27,7 +30,7 @@ const PMNKernelFamily PMNYoloLossKernels = {makeYoloLoss, NULL, encodeWithLabels
 
 static id makeForwardLoss(PMNKernelParts in) {
     return lossOf(in.op->is_gradient ? [MPSNNLossGradient class] : [MPSNNForwardLoss class], in.device,
-                  in.op);
+                  PMNLossDescriptor(&in.op->parameters.loss, in.device));
 }
 
 // Only what the type has a use for, since a descriptor's setters abort on the rest.
@@ -45,7 +48,27 @@ static void setForwardLoss(PMNCall call) {
         ((MPSNNLossGradient *)call.kernel).computeLabelGradients = call.op->operand == 1;
 }
 
+static void encodeSoftMaxGradient(PMNCall call) {
+    PMNEncodeAlgebra(call.commands, ^(PMNAlgebra *algebra) {
+        const mpsnn_kernel_use *use = call.encoding->use;
+        MPSImageBatch *incoming = PMNChannelsRead(algebra, call.primaries, &use->readings[0]);
+        MPSImageBatch *gradients =
+            PMNSoftMaxLossGradient(algebra, &call.op->parameters.loss, incoming, PMNSources(call, 1),
+                                   PMNSources(call, 2), PMNSources(call, 3));
+        MPSCNNNeuron *copy = PMNLinearKernel(call.commands.device, 1, 0);
+        copy.destinationFeatureChannelOffset = use->clip.first_channel;
+        copy.clipRect =
+            MTLRegionMake3D(0, 0, 0, use->clip.size.width, use->clip.size.height, gradients.count);
+        [copy encodeBatchToCommandBuffer:call.commands sourceImages:gradients
+                       destinationImages:call.destinations];
+    });
+}
+
 static void encodeForwardLoss(PMNCall call) {
+    if (PMNIsSoftMaxGradient(call.op)) {
+        encodeSoftMaxGradient(call);
+        return;
+    }
     PMNConfigure(call);
     if (call.op->is_gradient)
         [(MPSNNLossGradient *)call.kernel encodeBatchToCommandBuffer:call.commands

@@ -1,12 +1,12 @@
 // Losses, and the nodes that go with them.
-#import "nodes.h"
+#import "soft_max_loss.h"
 
 static PMNPlace *labelsHandle(PMNInputs in) { return [PMNPlace place:in.op->labels of:nil]; }
 
 MPSNNFilterNode *PMNLossNode(PMNInputs in) {
     MPSCNNLossNode *node =
         [MPSCNNLossNode nodeWithSource:in.source
-                        lossDescriptor:PMNLossDescriptor(&in.op->parameters.loss, in.parts->device)];
+                        lossDescriptor:PMNLabelledLossDescriptor(&in.op->parameters.loss, in.parts->device)];
     node.inputLabels.handle = labelsHandle(in);
     return node;
 }
@@ -39,7 +39,24 @@ static MPSNNFilterNode *lossGradient(PMNInputs in, MPSCNNLossDescriptor *descrip
     return node;
 }
 
+static MPSNNFilterNode *softMaxGradient(PMNInputs in) {
+    PMNAlgebra algebra = {.parts = in.parts};
+    NSArray<MPSNNImageNode *> *sources = in.parts->sources;
+    MPSNNImageNode *incoming = in.gradient;
+    // No state is read, so a product with ones keeps the forward node in the graph, for its exports.
+    if (in.parts->forward) {
+        MPSNNFilterNode *ones =
+            PMNKeptNode(in.parts, [MPSNNInitialGradientNode nodeWithSource:in.parts->forward.resultImage]);
+        incoming = PMNArithmetic(&algebra, MPSNN_ARITHMETIC_MULTIPLY, incoming, ones.resultImage, false);
+    }
+    PMNSoftMaxLossGradient(&algebra, &in.op->parameters.loss, incoming, in.source, [sources objectAtIndex:2],
+                           sources.count > 3 ? [sources objectAtIndex:3] : nil);
+    return algebra.last;
+}
+
 MPSNNFilterNode *PMNForwardLossNode(PMNInputs in) {
+    if (PMNIsSoftMaxGradient(in.op))
+        return softMaxGradient(in);
     MPSCNNLossDescriptor *descriptor = PMNLossDescriptor(&in.op->parameters.loss, in.parts->device);
     if (in.gradient)
         return lossGradient(in, descriptor);

@@ -129,9 +129,6 @@ class Loss(ForwardLoss):
 
     def objective(self, origin, x, labels, weights=None):
         """Whatever the reduction, the gradient is that of the sum."""
-        if self.settings["loss_type"] == SOFT_MAX and self.settings.keys() & {"weights", "label_smoothing"}:
-            # Apple's slope is softmax - label, even where that is not the derivative.
-            return self.weight(weights) * (np.exp(log_soft_max(origin["x"])) - smoothed(labels, self.settings)) * x
         return self.weight(weights) * term(x, labels, self.settings)
 
 

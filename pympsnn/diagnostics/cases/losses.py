@@ -88,6 +88,9 @@ for family, body in (("loss", loss), ("forward-loss", forward_loss)):
         add(f"{family}/across-batch-{slug(how)}", body, Type.MEAN_SQUARED_ERROR, how, reduce_across_batch=True)
     smoothing = {"label_smoothing": 0.2, "number_of_classes": 5}
     add(f"{family}/soft-max-smoothing", body, Type.SOFT_MAX_CROSS_ENTROPY, Reduction.SUM, **smoothing)
+    for how in Reduction:
+        name = f"{family}/soft-max-class-weights-{slug(how)}"
+        add(name, body, Type.SOFT_MAX_CROSS_ENTROPY, how, has_weights=True, **smoothing)
     add(f"{family}/sigmoid-smoothing", body, Type.SIGMOID_CROSS_ENTROPY, Reduction.SUM, label_smoothing=0.2)
     add(f"{family}/huber-delta", body, Type.HUBER, Reduction.SUM, delta=0.4)
     add(f"{family}/log-epsilon", body, Type.LOG, Reduction.SUM, epsilon=0.01)

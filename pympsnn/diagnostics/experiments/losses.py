@@ -25,7 +25,7 @@ def flat_loss(kind: Loss, reduction: Reduction, y: Array, t: Array, **settings: 
 
 for _name, _kind, _terms, _slopes in (
     ("absolute", Loss.MEAN_ABSOLUTE_ERROR, [3, 0, 0, 0.25], [-1, 0, 0, 1]),
-    ("soft-max", Loss.SOFT_MAX_CROSS_ENTROPY, (-_T * np.log(_SOFT_MAX)).tolist(), (_SOFT_MAX - _T).tolist()),
+    ("soft-max", Loss.SOFT_MAX_CROSS_ENTROPY, (-_T * np.log(_SOFT_MAX)).tolist(), (_SOFT_MAX * _T.sum() - _T).tolist()),
     ("hinge", Loss.HINGE, [0, 1, 0, 1.25], [0, 0, 0, 1]),
     ("huber", Loss.HUBER, [2.5, 0, 0, 0.03125], [-1, 0, 0, 0.25]),
     ("divergence", Loss.KULLBACK_LEIBLER_DIVERGENCE, [0, -0.596574, -1, 0], [0, -0.5, -1, 0]),

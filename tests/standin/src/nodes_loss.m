@@ -32,7 +32,7 @@
 SOFT_MAX_NODES(MPSCNNSoftMax, MPSNN_SOFT_MAX_PLAIN);
 SOFT_MAX_NODES(MPSCNNLogSoftMax, MPSNN_SOFT_MAX_LOG);
 
-mpsnn_loss standin_loss(MPSCNNLossDescriptor *descriptor) {
+static mpsnn_loss settings_of(MPSCNNLossDescriptor *descriptor) {
     REQUIRE(descriptor, "the loss descriptor is nil");
     mpsnn_loss loss = {.type = descriptor.lossType,
                        .reduction = descriptor.reductionType,
@@ -47,6 +47,13 @@ mpsnn_loss standin_loss(MPSCNNLossDescriptor *descriptor) {
             "there is no such loss or reduction type");
     REQUIRE(loss.type != MPSCNNLossTypeCosineDistance || loss.reduction == MPSCNNReductionTypeSum,
             "the cosine distance can only be reduced by a sum");
+    return loss;
+}
+
+/* With the softmax slope that MPSCNNLoss.h gives. */
+mpsnn_loss standin_loss(MPSCNNLossDescriptor *descriptor) {
+    mpsnn_loss loss = settings_of(descriptor);
+    loss.given = standin_switch("graph-21") ? 0 : MPSNN_ASSUMES_NORMALIZED_LABELS;
     return loss;
 }
 
@@ -114,10 +121,10 @@ mpsnn_yolo standin_yolo(MPSCNNYOLOLossDescriptor *descriptor) {
     NSUInteger count = 2 * descriptor.numberOfAnchorBoxes;
     REQUIRE(count > 0 && descriptor.anchorBoxes.length >= count * sizeof(float),
             "a YOLO loss has no anchor boxes, or too little data for them");
-    return (mpsnn_yolo){.xy = standin_loss(descriptor.XYLossDescriptor),
-                        .wh = standin_loss(descriptor.WHLossDescriptor),
-                        .confidence = standin_loss(descriptor.confidenceLossDescriptor),
-                        .classes = standin_loss(descriptor.classesLossDescriptor),
+    return (mpsnn_yolo){.xy = settings_of(descriptor.XYLossDescriptor),
+                        .wh = settings_of(descriptor.WHLossDescriptor),
+                        .confidence = settings_of(descriptor.confidenceLossDescriptor),
+                        .classes = settings_of(descriptor.classesLossDescriptor),
                         .reduction = descriptor.reductionType,
                         .reduce_across_batch = descriptor.reduceAcrossBatch,
                         .rescore = descriptor.rescore,
