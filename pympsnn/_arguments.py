@@ -23,6 +23,7 @@ Array: TypeAlias = NDArray[Any]
 MaybeNone: TypeAlias = Any
 
 FLT_MIN = float(np.finfo(np.float32).tiny)
+ZERO = -0.0  # MPSNN_ZERO: in a struct, a plain 0 may stand for a default
 
 T = TypeVar("T")
 E = TypeVar("E", bound=enum.Enum)
@@ -160,6 +161,11 @@ def _wrong_form(where: str, fault: str, order: Sequence[str]) -> MPSTypeError:
     return MPSTypeError(f"{where}: {fault}; this form takes ({', '.join(order)})")
 
 
+def with_true_zeros(settings: dict[str, Any], *names: str) -> dict[str, Any]:
+    """The fields of a struct, such that those named take no default for being 0."""
+    return settings | {name: ZERO for name in names if settings.get(name) == 0}
+
+
 def _contiguous(where: str, name: str, values: Array, dtype: DTypeLike | None = None) -> Array:
     flags = values.flags
     if flags.c_contiguous and flags.aligned and (dtype is None or dtype is values.dtype):
@@ -190,6 +196,29 @@ def memory(where: str, name: str, value: Bytes, dtype: DTypeLike | None = None, 
         return ffi.from_buffer(value if writable else _contiguous(where, name, value))
     except ValueError:
         raise MPSTypeError(f"{where}: {name} holds {value.dtype}; it must hold numbers") from None
+
+
+def _is_foreign(dtype: np.dtype[Any]) -> bool:
+    if dtype.fields:
+        return any(_is_foreign(field[0].base) for field in dtype.fields.values())
+    return dtype.kind in "iufc" and (dtype.itemsize > 4 or not dtype.isnative)
+
+
+def foreign_type(value: Bytes) -> np.dtype[Any] | None:
+    """The type of a buffer's elements, if kernels cannot compute with it, so that its bits mean nothing as another."""
+    dtype: np.dtype[Any] = (value if isinstance(value, np.ndarray) else np.asarray(memoryview(value))).dtype
+    return dtype if _is_foreign(dtype) else None
+
+
+def require_readable_as(where: str, name: str, buffer: object, wanted: DTypeLike) -> None:
+    """Refuse an MTLBuffer that was made from a foreign type, unless that is the one wanted, or its other sign."""
+    given = getattr(buffer, "_foreign_type", None)
+    if given is None or given.str.replace("u", "i") == (element := np.dtype(wanted)).str.replace("u", "i"):
+        return
+    raise MPSTypeError(
+        f"{where}: {name} was made from {given}, and would be read as {element}; "
+        f"give new_buffer() the values as .astype('{element}'), or as .tobytes() if their bits are meant"
+    )
 
 
 def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:

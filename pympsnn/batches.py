@@ -141,7 +141,10 @@ def _resource_size(where: str, batch: object, class_name: str) -> int:
 
 
 def MPSImageBatchIncrementReadCount(batch: Sequence[MPSImage], amount: int) -> int:
-    """Add to the read count of each distinct live temporary. Returns how many distinct images there are."""
+    """Add to the read count of each distinct live temporary. Returns how many distinct images there are.
+
+    No count may fall below 0.
+    """
     return _add_read_count("MPSImageBatchIncrementReadCount", batch, amount, "MPSImage")
 
 

@@ -6,7 +6,7 @@ import warnings
 from typing import TYPE_CHECKING, NamedTuple, overload
 
 from ._abi import check, ffi, lib
-from ._arguments import Bytes, integer, member, memory, merge
+from ._arguments import Bytes, foreign_type, integer, member, memory, merge
 from ._object import NativeObject, Property, classes, device_of, get_uint, list_handles, new_handle, wrap, wrap_all
 from .enums import MPSDeviceOptions, MTLResourceOptions
 from .errors import MPSFallbackWarning, MPSValueError
@@ -69,6 +69,7 @@ class MTLDevice(NativeObject):
     ) -> "MTLBuffer":
         """Make a buffer of zeros, or one with a copy of the first `length` bytes given, by default all.
 
+        One that is made from float64, or from another type that kernels do not compute with, is read only as that.
         Mirrors ``newBufferWithLength:options:`` and ``newBufferWithBytes:length:options:``.
         """
         where = "MTLDevice.new_buffer"
@@ -84,6 +85,8 @@ class MTLDevice(NativeObject):
         bits = member(where, "options", 0 if given["options"] is None else given["options"], MTLResourceOptions)
         handle = new_handle(lib.mpsnn_buffer_create, self._handle, data, size, bits)
         buffer: MTLBuffer = wrap(handle, classes["MTLBuffer"])
+        if has_bytes:
+            buffer._foreign_type = foreign_type(given["bytes"])
         return buffer
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 import numpy as np
 
 from ._abi import check, ffi, lib, wait
-from ._arguments import Array, array, instance, integer, member, merge
+from ._arguments import Array, array, instance, integer, member, merge, require_readable_as
 from ._members import Descriptor, Field
 from ._object import Property, commands_of, device_of, handle_of
 from ._resource import Resource, as_array, prefetch, read_count_property
@@ -174,6 +174,8 @@ class _Elements(Resource):
         given = merge(self._name, leading, order, named)
         buffer = handle_of(self._name, "buffer", given["buffer"], "MTLBuffer")
         self._make(buffer, 0 if given["offset"] is None else given["offset"], given["descriptor"])
+        if given["buffer"]._foreign_type is not None:
+            require_readable_as(self._name, "buffer", given["buffer"], DTYPES[self.data_type])
 
     def _fill(self, values: Array) -> None:
         buffer = self.data

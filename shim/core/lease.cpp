@@ -62,6 +62,17 @@ void Lease::add(int64_t amount) {
         parent_->add(-1);
 }
 
+void Lease::require_change(int64_t amount, const Name &name) const {
+    require(amount >= -static_cast<int64_t>(count_ + excused_), "amount is ", amount,
+            " and the read_count of ", name, " is ", count_,
+            "; it must not fall below 0, and each encode has counted its own read");
+}
+
+void Lease::change(int64_t amount) {
+    excused_ = excused_ && amount >= 0;
+    add(amount);
+}
+
 void Lease::end_if_unused() {
     if (count_ == 0 && open_views_ == 0)
         end();

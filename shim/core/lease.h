@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device.h"
+#include "name.h"
 
 namespace core {
 
@@ -30,6 +31,11 @@ public:
     uint64_t count() const { return count_; }
     void set_count(uint64_t count);
     void add(int64_t amount); // stops at 0, and stays there
+    // Turi Create takes 1 from an image's count after a copy to a matrix, which has counted its read already.
+    void excuse_one_decrement() { excused_ = true; }
+    // These two are for a change that the user asks for, which may not go below 0.
+    void require_change(int64_t amount, const Name &name) const;
+    void change(int64_t amount);
     void require_usable(const Scope *scope, const char *name) const;
     const Ref<Scope> &scope() const { return scope_; }
 
@@ -42,7 +48,7 @@ private:
     Ref<Lease> parent_;
     std::vector<std::pair<Native, Native>> covered_;
     uint64_t count_ = 1, open_views_ = 0;
-    bool ended_ = false;
+    bool ended_ = false, excused_ = false;
 };
 
 } // namespace core

@@ -161,6 +161,9 @@ void encode_image_copy(const MatrixKernel &kernel, Commands &commands, const mps
     work.image_count = count;
     kernel.run(commands, work);
     count_reads(std::move(read));
+    for (const auto &image : images)
+        if (!to_images && image->lease)
+            image->lease->excuse_one_decrement();
 }
 
 } // namespace
