@@ -57,8 +57,7 @@ static mpsnn_filter_node dense(mpsnn_device device, mpsnn_image_node source, siz
         .biases = biases,
         .bias_count = outputs,
     };
-    const mpsnn_optimizer descent = {
-        .kind = MPSNN_OPTIMIZER_GRADIENT_DESCENT, .learning_rate = 0.1f, .gradient_rescale = 1};
+    const mpsnn_optimizer descent = {.kind = MPSNN_OPTIMIZER_GRADIENT_DESCENT, .learning_rate = 0.1f};
     check(mpsnn_optimizer_create(device, &descent, &trainer->optimizer));
     check(mpsnn_weights_state_create(device, &weights.convolution, &trainer->state));
 

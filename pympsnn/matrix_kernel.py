@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ._abi import check, ffi, lib
-from ._arguments import Bytes, floats, member, real
+from ._arguments import Bytes, floats, member, real, with_true_zeros
 from ._object import NativeObject, Property, commands_of, device_of, handle_of, optional_handle
 from .enums import MPSCNNNeuronType
 from .kernel import MPSKernel
-from .neuron import restore_neuron, save_neuron
+from .neuron import fill_neuron, restore_neuron, save_neuron
 from .structs import MTLOrigin
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class MatrixKernel(MPSKernel):
         self._start(device_of(self._name, device), settings)
 
     def _start(self, device: int, settings: dict[str, Any]) -> None:
-        struct = ffi.new("mpsnn_matrix_kernel *", settings | {"kind": self._kind})
+        struct = ffi.new("mpsnn_matrix_kernel *", with_true_zeros(settings, "alpha") | {"kind": self._kind})
         self._create(lib.mpsnn_matrix_kernel_create, device, struct)
 
     def _settings(self) -> dict[str, Any]:
@@ -98,7 +98,8 @@ class WithNeuron(MatrixKernel):
         """
         where, given = f"{self._name}.set_neuron_type", zip("abc", (parameter_a, parameter_b, parameter_c), strict=True)
         values = [real(where, f"parameter_{letter}", value) for letter, value in given]
-        struct = ffi.new("mpsnn_neuron *", [member(where, "neuron_type", neuron_type, MPSCNNNeuronType), *values])
+        struct = ffi.new("mpsnn_neuron *")
+        fill_neuron(struct, member(where, "neuron_type", neuron_type, MPSCNNNeuronType), *values)
         check(lib.mpsnn_kernel_set_neuron(self._handle, struct))
 
     def neuron_type(self) -> MPSCNNNeuronType:

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from ._abi import check, ffi, lib
-from ._arguments import instance, integer, member, merge
+from ._arguments import instance, integer, member, merge, with_true_zeros
 from ._members import Descriptor, Field
 from ._object import NativeObject, Property, commands_of, device_of, handle_of
 from .enums import MPSDataType, MPSMatrixRandomDistribution
@@ -94,6 +94,7 @@ class MPSMatrixRandom(MPSKernel):
         self._start(device_of(where, device), settings)
 
     def _start(self, device: int, settings: dict[str, Any]) -> None:
+        settings = with_true_zeros(settings, "maximum", "standard_deviation")
         self._create(lib.mpsnn_random_create, device, ffi.new("mpsnn_random *", settings | {"kind": self._kind}))
 
     def _settings(self) -> dict[str, Any]:

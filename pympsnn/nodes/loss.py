@@ -33,10 +33,12 @@ class MPSCNNLossNode(_Labelled):
     The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
     """
 
+    _family = lib.MPSNN_FAMILY_LOSS
+
     def __init__(self, source: MPSNNImageNode, loss_descriptor: MPSCNNLossDescriptor) -> None:
         """Mirrors ``initWithSource:lossDescriptor:``."""
         descriptor = instance(self._name, "loss_descriptor", loss_descriptor, MPSCNNLossDescriptor)
-        self._create(lib.mpsnn_loss_node_create, self._source(source), descriptor._struct())
+        self._make_node({"source": source}, {"loss": descriptor._struct()[0]})
 
     def _shown_now(self) -> dict[str, object]:
         struct = self._describe().struct

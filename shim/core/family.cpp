@@ -1,5 +1,7 @@
 #include "family.h"
 
+#include "defaults.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -60,6 +62,7 @@ const Family &family_of(mpsnn_family id) {
 
 NodeSettings settings_of(const mpsnn_node &d, bool is_alone) {
     const Family &family = family_of(d.family);
+    require_range(d.keeps_zeros, 0, 1, "keeps_zeros");
     NodeSettings settings{&family, d.kind, is_alone};
     const char *made = is_alone ? "kernel" : "node";
     const bool has_no_parameters = d.is_gradient ? !family.gradient_has_own_parameters && !family.agree
@@ -67,6 +70,8 @@ NodeSettings settings_of(const mpsnn_node &d, bool is_alone) {
     if (!has_no_parameters) {
         std::memcpy(&settings.parameters, &d.parameters, family.parameter_bytes);
         std::copy_n(d.arrays, settings.arrays.size(), settings.arrays.begin());
+        if (!d.keeps_zeros)
+            fill_defaults(family.id, d.kind, settings.parameters);
         if (family.check)
             family.check(settings);
     }
@@ -84,7 +89,8 @@ NodeSettings settings_of(const mpsnn_node &d, bool is_alone) {
 }
 
 mpsnn_node description_of(const NodeSettings &s, std::optional<uint32_t> operand) {
-    mpsnn_node d{s.family->id, s.kind, s.parameters, {}, 0, operand.has_value(), operand.value_or(0), 0, {}};
+    mpsnn_node d{s.family->id,        s.kind, s.parameters, {}, 0, operand.has_value(),
+                 operand.value_or(0), 0,      true,         {}};
     std::copy(s.arrays.begin(), s.arrays.end(), d.arrays);
     return d;
 }

@@ -1,6 +1,7 @@
 #include "matrix_kernel.h"
 
 #include "class_names.h"
+#include "defaults.h"
 
 #include "data_source.h"
 #include "image.h"
@@ -71,6 +72,7 @@ mpsnn_matrix_kernel checked(const mpsnn_matrix_kernel &given) {
         take_sizes("result_rows", "result_columns", 2);
         require_range(p.interior_columns = given.interior_columns, 1, UINT32_MAX, "interior_columns");
         require_finite(p.alpha = given.alpha, "alpha");
+        default_to(p.alpha, 1);
         require_finite(p.beta = given.beta, "beta");
         break;
     case MPSNN_MATRIX_SUM:
@@ -203,6 +205,8 @@ mpsnn_status mpsnn_matrix_kernel_create(mpsnn_device device, const mpsnn_matrix_
 mpsnn_status mpsnn_matrix_kernel_describe(mpsnn_kernel kernel, mpsnn_matrix_kernel *parameters) {
     return call("MPSKernel", [&] {
         pointee(parameters, "parameters") = find<MatrixKernel>(kernel, "kernel")->parameters;
+        if (parameters->kind == MPSNN_MATRIX_MULTIPLICATION)
+            keep_zero(parameters->alpha);
     });
 }
 
