@@ -22,15 +22,23 @@ HELD_OUT_SHARE = 5  # one picture in this many
 Pixels = NDArray[np.uint8]
 
 
+def _white_of(values: NDArray[np.float64]) -> float:
+    """For the modes that do not say: the usual white that suits the bright parts, or else their own value.
+
+    Resampling overshoots white a little, and a few hot pixels may lie far beyond it.
+    """
+    lit = values[np.isfinite(values) & (values > 0)]
+    bright = float(np.quantile(lit, 0.99, method="lower")) if lit.size else 0
+    suitable = (white for white in (1, 255, 65535) if bright <= 1.25 * white and (white == 1 or bright >= white / 8))
+    return next(suitable, bright)
+
+
 def _in_eight_bits(picture: "Image") -> "Image":
     """Pillow's own conversion clips deeper greys, which leaves a white page."""
     from PIL import Image
 
     values = np.asarray(picture, np.float64)
-    # Only the 16-bit modes say what white is. In the others it is the first usual value that nothing exceeds.
-    whites = (65535,) if picture.mode.startswith("I;16") else (1, 255, 65535)
-    brightest = values[np.isfinite(values)].max(initial=0)
-    white = next((white for white in whites if brightest <= white), brightest)
+    white = 65535 if picture.mode.startswith("I;16") else _white_of(values)
     grey = np.nan_to_num(values / white).clip(0, 1)
     if "transparency" in picture.info:
         grey[values == picture.info["transparency"]] = 1
