@@ -129,6 +129,7 @@ def save_operation(node: Any) -> dict[str, Any]:
 def restore_operation(where: str, saved: dict[str, Any], node: Any) -> list[object]:
     """Returns the memory that the mpsnn_node then points to."""
     owners = restore_fields(where, saved, node, _NODE)
+    node.keeps_zeros = True
     owners += restore_fields(where, saved["parameters"], node.parameters, _member_of(node))
     for values, array in zip(saved["arrays"], node.arrays, strict=True):
         owners.append(fill_floats(where, "an array", values, array))

@@ -1,10 +1,12 @@
 """MTLBuffer."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ._abi import check, ffi, lib, wait
-from ._arguments import Array, integers, wrong_type
+from ._arguments import Array, integers, require_readable_as, wrong_type
 from ._object import NativeObject, Property
 from ._resource import as_array
 from .enums import MTLStorageMode
@@ -17,6 +19,7 @@ class MTLBuffer(NativeObject):
 
     _made_by = "call device.new_buffer()"
     _shown = ("length", "storage_mode")
+    _foreign_type: np.dtype[Any] | None = None
 
     length = Property(int, "Its size in bytes.")
     storage_mode = Property(MTLStorageMode, "Whether the CPU shares it, has a copy of it, or cannot reach it.")
@@ -41,6 +44,8 @@ class MTLBuffer(NativeObject):
             element = np.dtype(object)
         if element.kind not in "biufc":
             raise wrong_type(where, "dtype", dtype, "a NumPy type of numbers")
+        if element != np.uint8:
+            require_readable_as(where, "the buffer", self, element)
         if self.length % element.itemsize:
             raise MPSValueError(
                 f"{where}: dtype is {element}; its {element.itemsize} bytes must divide the length {self.length}"

@@ -3,7 +3,18 @@
 from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from ._abi import check, ffi, lib
-from ._arguments import FLT_MIN, Bytes, MaybeNone, fill_floats, floats, instance, integer, merge, real
+from ._arguments import (
+    FLT_MIN,
+    Bytes,
+    MaybeNone,
+    fill_floats,
+    floats,
+    instance,
+    integer,
+    merge,
+    real,
+    require_readable_as,
+)
 from ._members import Descriptor, Field
 from ._object import Property, commands_of, device_of, handle_of, new_handle, optional_handle, wrap
 from .batches import MPSStateBatch
@@ -209,6 +220,8 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
         has_offset = len(leading) > 1 and not isinstance(leading[1], MTLBuffer | None)
         middle = ("weights_offset", "biases") if has_offset else ("biases", "weights_offset")
         given = merge(where, leading, ("weights", *middle, "biases_offset", last), named)
+        for name in ("weights", "biases"):
+            require_readable_as(where, name, given[name], "float32")
         self._create(
             lib.mpsnn_weights_state_wrap,
             handle_of(where, "weights", given["weights"], "MTLBuffer"),

@@ -29,15 +29,15 @@ _LISTS = {
 }
 
 
-def _joined(where: str, name: str, batches: list[Any], size: int, *, may_be_longer: bool) -> Any:
+def _joined(where: str, name: str, batches: list[Any], size: int) -> Any:
     """The C library takes one array of all the batches, so only here can their lengths be told apart."""
     if len(batches) == 1 and len(batches[0]) == size and isinstance(batches[0], ffi.CData):
         return batches[0]
     handles: list[int] = []
     for i, batch in enumerate(batches):
-        if len(batch) < size or (len(batch) > size and not may_be_longer):
+        if len(batch) != size:
             raise MPSValueError(f"{where}: {name}[{i}] has {len(batch)} entries; the first batch of images has {size}")
-        handles.extend(batch[0:size])
+        handles.extend(batch)
     return ffi.new("mpsnn_handle[]", handles)
 
 
@@ -353,10 +353,10 @@ class MPSNNGraph(MPSKernel, Allocating):
         size = len(images[0]) if images else 1
         arguments, others, left = ffi.new("mpsnn_graph_arguments *"), (), ()
         arguments.batch_size = size
-        arguments.source_images = sources = _joined(where, "source_images", images, size, may_be_longer=False)
+        arguments.source_images = sources = _joined(where, "source_images", images, size)
         arguments.source_image_count = len(sources)
         if states:
-            arguments.source_states = labels = _joined(where, "source_states", states, size, may_be_longer=True)
+            arguments.source_states = labels = _joined(where, "source_states", states, size)
             arguments.source_state_count = len(labels)
         if self._returns:
             arguments.results = results = ffi.new("mpsnn_handle[]", size)

@@ -5,9 +5,21 @@ from typing import Any
 import numpy as np
 
 from ._abi import check, ffi, lib
-from ._arguments import Bytes, copy_of, floats
+from ._arguments import ZERO, Bytes, copy_of, floats
 from ._members import Descriptor, Field
 from .enums import MPSCNNNeuronType
+
+_CONSTANT_WITH_ZEROS = {
+    MPSCNNNeuronType[name]
+    for name in ("LINEAR", "HARD_SIGMOID", "TANH", "SOFT_PLUS", "RELUN", "POWER", "EXPONENTIAL", "LOGARITHM")
+}
+
+
+def fill_neuron(struct: Any, type: int, a: float, b: float, c: float) -> None:
+    """The C library would take three zeros for parameters that were forgotten."""
+    struct.type, struct.a, struct.b, struct.c = type, a, b, c
+    if a == b == c == 0 and type in _CONSTANT_WITH_ZEROS:
+        struct.c = ZERO
 
 
 class MPSNNNeuronDescriptor(Descriptor):
@@ -49,7 +61,7 @@ class MPSNNNeuronDescriptor(Descriptor):
 
     def _fill(self, struct: Any) -> Any:
         """Fill an mpsnn_neuron. Returns the memory that it then points to."""
-        struct.type, struct.a, struct.b, struct.c = self.neuron_type, self.a, self.b, self.c
+        fill_neuron(struct, self.neuron_type, self.a, self.b, self.c)
         if self.neuron_type != MPSCNNNeuronType.PRELU or self._data is None:
             return None
         slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", self._data)
@@ -77,7 +89,7 @@ def save_neuron(struct: Any) -> dict[str, Any]:
 
 def restore_neuron(saved: dict[str, Any], struct: Any) -> Any:
     """Fill an mpsnn_neuron from save_neuron()'s values. Returns the memory that it then points to."""
-    struct.type, struct.a, struct.b, struct.c = saved["type"], saved["a"], saved["b"], saved["c"]
+    fill_neuron(struct, saved["type"], saved["a"], saved["b"], saved["c"])
     if saved["slopes"] is None:
         return None
     slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", saved["slopes"])

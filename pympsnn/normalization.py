@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from ._abi import check, lib
-from ._arguments import MaybeNone, integer
+from ._arguments import MaybeNone, integer, require_readable_as
 from ._object import Property, commands_of, get_object, handle_of, new_handle, wrap
 from .batches import MPSStateBatch
 from .buffer import MTLBuffer
@@ -21,6 +21,8 @@ class _Pair(MPSState):
     _pair: ClassVar[int]
 
     def _make(self, **buffers: object) -> None:
+        for name, buffer in buffers.items():
+            require_readable_as(self._name, name, buffer, "float32")
         handles = (handle_of(self._name, name, buffer, "MTLBuffer") for name, buffer in buffers.items())
         self._create(lib.mpsnn_normalization_state_wrap, self._pair, *handles)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ._abi import check, ffi, lib
-from ._arguments import instance, merge, real
+from ._arguments import instance, merge, real, with_true_zeros
 from ._members import Descriptor, Field
 from ._object import NativeObject, Property, classes, commands_of, device_of
 from .batches import handles_of
@@ -138,7 +138,13 @@ class MPSNNOptimizer(MPSKernel):
         self._start(device_of(where, device), common | own)
 
     def _start(self, device: int, settings: dict[str, Any]) -> None:
-        self._create(lib.mpsnn_optimizer_create, device, ffi.new("mpsnn_optimizer *", settings | {"kind": self._kind}))
+        common = ("learning_rate", "gradient_rescale", "gradient_clip_max")
+        settings = with_true_zeros(settings, *common, "epsilon", "decay", "beta1", "beta2")
+        self._create(
+            lib.mpsnn_optimizer_create,
+            device,
+            ffi.new("mpsnn_optimizer *", settings | {"kind": self._kind}),
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*MPSNNOptimizerDescriptor()._values, *self._own_settings)}

@@ -172,9 +172,9 @@ def test_the_description_of_a_kernel_is_checked(device):
             state=[o.input],
         )
         for struct in (description, description.operation):
-            struct.reserved[7] = 1
+            struct.reserved[6] = 1
             assert_refuses(name, arguments, [VALUE])
-            struct.reserved[7] = 0
+            struct.reserved[6] = 0
         assert_succeeds(name, arguments)
 
         for family, kind, parameters, count in [

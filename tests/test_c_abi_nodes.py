@@ -80,9 +80,9 @@ def test_the_description_of_a_node_is_checked(device):
         assert_fields_are_checked("node_create", arguments, node, **fields)
         assert_fields_are_checked("node_create", arguments, node.parameters, flags=[3, 4])
         assert_refuses("node_create", arguments, [VALUE], sources=[o.input] * 2, count=2)
-        node.reserved[7] = 1
+        node.reserved[6] = 1
         assert_refuses("node_create", arguments, [VALUE])
-        node.reserved[7] = 0
+        node.reserved[6] = 0
         assert_succeeds("node_create", arguments)
 
         node.is_gradient, node.state, node.weights, arguments[1:3] = 1, state, 0, ([o.input] * 2, 2)

@@ -10,6 +10,7 @@ from support import Layer, TrainedLayer, assert_close, assign, graph_of, run_gra
 
 import pympsnn as mps
 from pympsnn import debug
+from pympsnn.diagnostics.cases.losses import MIXED, yolo_problem
 
 HALF = mps.MPSImageFeatureChannelFormat.FLOAT16
 CLAMPED = ("addition", "subtraction", "multiplication")
@@ -176,11 +177,12 @@ def test_thousands_of_terms_near_a_kink_or_a_pole(device, rng):
         assert report, report
 
 
-def test_soft_max_labels_that_do_not_sum_to_one_fail_with_the_cause(device, rng):
-    graph = graph_of(device, mps.MPSCNNLossNode(image(), loss_settings(Loss.SOFT_MAX_CROSS_ENTROPY)))
-    report = debug.gradcheck(graph, [normal(rng, 2, 1, 1, 4)], [2 * one_hot(0, 1)])
-    assert not report
-    assert "labels of each pixel sum to 1" in report.known_causes[0]
+def test_the_target_of_a_rescoring_detector_is_held_still(device, rng):
+    descriptor, y, t = yolo_problem(rng, Reduction.SUM, MIXED, rescore=True)
+    report = debug.gradcheck(
+        graph_of(device, mps.MPSCNNYOLOLossNode(image(), descriptor)), [y.astype("f")], [t.astype("f")]
+    )
+    assert report, report
 
 
 X = np.ones((2, 1, 1, 4), "f")

@@ -96,13 +96,13 @@ def test_each_loss_gets_its_own_labels(device, queue):
     losses[0].input_labels.handle, losses[1].input_labels.handle = "once", "twice"
     graph = graph_of(device, *losses, needed=False)
     labels = {
-        name: mps.MPSCNNLossLabelsBatch.from_numpy(device, np.full((3, 1), t, "f"))
+        name: mps.MPSCNNLossLabelsBatch.from_numpy(device, np.full((2, 1), t, "f"))
         for name, t in (("once", 5), ("twice", 9))
     }
     with mps.MPSCommandBuffer(queue) as commands:
-        images = mps.MPSImageBatch.from_numpy(device, np.ones((2, 1, 1, 1), "f"))  # a longer batch of states is fine
+        images = mps.MPSImageBatch.from_numpy(device, np.ones((2, 1, 1, 1), "f"))
         graph.encode_batch(commands, [images], [labels[handle] for handle in graph.source_state_handles])
-    assert [labels[name][:2].loss_images().numpy().ravel().tolist() for name in ("once", "twice")] == [
+    assert [labels[name].loss_images().numpy().ravel().tolist() for name in ("once", "twice")] == [
         [16, 16],
         [49, 49],
     ]

@@ -212,11 +212,11 @@ def test_refused_encodes_leave_the_graph_and_the_buffer_usable(device, queue):
         return mps.MPSCNNLossLabelsBatch.from_numpy(device, np.zeros(shape, "f"))
 
     cases = [
-        ([], [labels], "source_images has 0 in all; the graph takes 1 batch"),
+        ([], [labels[:1]], "source_images has 0 in all; the graph takes 1 batch"),
         ([images, images], [labels], "source_images has 10 in all; the graph takes 1 batch of 5"),
         ([images], None, "source_states has 0 in all"),
         ([images], [labels, labels], "source_states has 10"),
-        ([[]], [labels], "the batch is empty"),
+        ([[]], [[]], "the batch is empty"),
         ([images], [labels[:4]], r"source_states\[0\] has 4 entries; the first batch of images has 5"),
         (images, [labels], "source_images is .*a batch for each input"),
         ([net.x], [labels], "it must be a sequence of MPSImage"),
@@ -224,13 +224,13 @@ def test_refused_encodes_leave_the_graph_and_the_buffer_usable(device, queue):
         ([images[:1]], [[mps.MPSState(device, 4)]], "a source state is an MPSState; it must be an MPSCNNLossLabels"),
         (
             [[images[0], mps.MPSImage.from_numpy(device, np.ones((1, 1, 3), "e"))]],
-            [labels],
+            [labels[:2]],
             "image 1 of source 0 is 1x1x3 FLOAT16",
         ),
-        ([[mps.MPSImage(device, descriptor)]], [labels], "a source image has never been written"),
-        ([[foreign]], [labels], "a temporary of another or a committed command buffer"),
-        ([[written(write_only)]], [labels], "it must include SHADER_READ"),
-        ([[written(several)]], [labels], r"pass its batch_representation\(\)"),
+        ([[mps.MPSImage(device, descriptor)]], [labels[:1]], "a source image has never been written"),
+        ([[foreign]], [labels[:1]], "a temporary of another or a committed command buffer"),
+        ([[written(write_only)]], [labels[:1]], "it must include SHADER_READ"),
+        ([[written(several)]], [labels[:1]], r"pass its batch_representation\(\)"),
         ([images], [labels_of(5, 1)], "MPSCNNLossNode: the labels are 1x1x1 .* the source's 1x1x2"),
         ([images], [labels_of(5, 2, 1, 2)], "the labels are 1x2x2"),
     ]

@@ -36,6 +36,12 @@ def assert_quarters(path, expected, tolerance=0):
     np.testing.assert_allclose(pixels[56::112, 56::112].astype(int), wanted, rtol=0, atol=tolerance)
 
 
+def with_one_pixel(values, value):
+    picture = quarters(values)
+    picture.putpixel((0, 0), value)
+    return picture
+
+
 def in_palette():
     picture = quarters(np.arange(4, dtype=np.uint8).reshape(2, 2))
     picture.putpalette(COLOURS.tobytes())
@@ -50,6 +56,13 @@ FORMS = {
     "16-bit.pgm": (lambda: quarters(GREYS * np.int32(257)), {}, GREYS),
     "16-bit-transparent.png": (lambda: quarters(GREYS * np.uint16(257)), {"transparency": 0}, [[255, 85], [170, 255]]),
     "float.tiff": (lambda: quarters(GREYS / np.float32(255)), {}, GREYS),
+    "float-overshoot.tiff": (lambda: with_one_pixel(GREYS / np.float32(255), 1.01), {}, GREYS),
+    "float-overshoot-255.tiff": (lambda: quarters(np.float32([[0, 85], [170, 260]])), {}, GREYS),
+    "float-hot-pixel.tiff": (lambda: with_one_pixel(GREYS / np.float32(255), 1e6), {}, GREYS),
+    "float-up-to-3.tiff": (lambda: quarters(GREYS / np.float32(85)), {}, GREYS),
+    "float-dim.tiff": (lambda: quarters(GREYS / np.float32(255 * 17)), {}, GREYS // 17),
+    "32-bit-hot-pixel.tiff": (lambda: with_one_pixel(np.int32(GREYS), 256), {}, GREYS),
+    "12-bit-in-32.tiff": (lambda: quarters(GREYS * np.int32(16)), {}, GREYS),
     "cmyk.tiff": (lambda: quarters(COLOURS).convert("CMYK"), {}, COLOURS),
     "palette.png": (in_palette, {}, COLOURS),
     "palette-transparent.gif": (in_palette, {"transparency": 3}, WITH_WHITE_CORNER),

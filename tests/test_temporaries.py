@@ -216,7 +216,7 @@ def test_a_batchs_counts_change_once_for_each_distinct_temporary(device, queue, 
     with queue.command_buffer() as commands:
         a, b = MAKERS[name](commands), MAKERS[name](commands)
         b.read_count = 5
-        for amount, counts in [(2, (3, 7)), (-4, (0, 3)), (1, (0, 4)), (-(2**63), (0, 0))]:
+        for amount, counts in [(2, (3, 7)), (-3, (0, 4)), (1, (0, 5))]:
             assert add([a, b, a, permanent], amount) == 3
             assert (a.read_count, b.read_count) == counts
     with refused(ValueError, add.__name__, f"amount is {2**63}"):

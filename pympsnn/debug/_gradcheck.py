@@ -83,19 +83,10 @@ def _total(parts: Iterable[Array]) -> Array:
 def _known_causes(network: Network, values: Mapping[Step, Array]) -> Iterator[str]:
     """Where Apple's gradient is not the derivative, however the graph is put together."""
     for step in network.steps:
-        if step.is_input or (step.is_backward and not step.takes_labels):
-            continue
-        parameters = step.node._describe().struct.parameters
-        if step.family == lib.MPSNN_FAMILY_ARITHMETIC:
-            if np.isin(values[step], [parameters.arithmetic.minimum_value, parameters.arithmetic.maximum_value]).any():
+        if not step.is_input and not step.is_backward and step.family == lib.MPSNN_FAMILY_ARITHMETIC:
+            arithmetic = step.node._describe().struct.parameters.arithmetic
+            if np.isin(values[step], [arithmetic.minimum_value, arithmetic.maximum_value]).any():
                 yield f"{step.title} clamps some values, and its gradients ignore that"
-        elif step.family == lib.MPSNN_FAMILY_YOLO_LOSS and parameters.yolo.rescore:
-            yield f"{step.title} rescores, and its gradient takes the new target of the confidence as a constant"
-        elif step.family == lib.MPSNN_FAMILY_LOSS and parameters.loss.type == lib.MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY:
-            yield (
-                f"the gradient of {step.title} is true only if the smoothed labels of each pixel sum to 1"
-                ", and have one weight"
-            )
 
 
 def _title(steps: Sequence[Step]) -> str:

@@ -98,12 +98,10 @@ def read_arguments(
     labels = {step: _labels(network, f"source_states[{i}]", states[i], step) for i, step in enumerate(network.losses)}
     sizes = {f"source_images[{i}]": len(each) for i, each in enumerate(values.values())}
     size = sizes["source_images[0]"]
-    sizes |= {f"source_states[{i}]": min(len(each.values), size) for i, each in enumerate(labels.values())}
+    sizes |= {f"source_states[{i}]": len(each.values) for i, each in enumerate(labels.values())}
     for name, count in sizes.items():
         if count != size:
             raise MPSValueError(f"{where}: {name} has {count} entries; the first batch of images has {size}")
-    for step, (targets, weights, loss_size) in labels.items():  # an encode ignores further labels
-        labels[step] = Labels(targets[:size], None if weights is None else weights[:size], loss_size)
     return values, labels
 
 

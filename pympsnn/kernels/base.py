@@ -72,7 +72,7 @@ class ImageKernel(Encoding, Allocating):
         struct = ffi.new("mpsnn_image_kernel *", extras or {})
         struct.operation = {"family": self._family, "kind": self._kind, "is_gradient": self._is_gradient} | fields
         node = struct.operation
-        node.parameters = parameters
+        node.parameters, node.keeps_zeros = parameters, True
         _kept = [fill_floats(self._name, *given, node.arrays[i]) for i, given in enumerate((arrays or {}).items())]
         self._create(lib.mpsnn_image_kernel_create, device_of(self._name, device), struct)
 

@@ -85,7 +85,7 @@ class MPSNNFilterNode(Padded):
         if self._kind is None:
             NativeObject.__init__(self)
         handles = [handle_of(self._name, name, image, "MPSNNImageNode") for name, image in images.items()]
-        struct = ffi.new("mpsnn_node *", fields | {"family": self._family, "kind": self._kind})
+        struct = ffi.new("mpsnn_node *", fields | {"family": self._family, "kind": self._kind, "keeps_zeros": True})
         struct.parameters, struct.is_gradient = parameters, isinstance(self, MPSNNGradientFilterNode)
         _kept = [fill_floats(self._name, *given, struct.arrays[i]) for i, given in enumerate((arrays or {}).items())]
         self._create(lib.mpsnn_node_create, struct, handles, len(handles))

@@ -1,9 +1,8 @@
 """Dropout nodes."""
 
 import secrets
-from typing import Any
 
-from .._abi import ffi, lib
+from .._abi import lib
 from .._arguments import integer, integers, real
 from .._object import NativeObject, Property, get_uint
 from ..structs import MTLSize
@@ -39,9 +38,7 @@ class Masking(NativeObject):
 
 
 class _Dropout(Masking):
-    def _make(self, source: int, gradient: Any, *settings: object) -> None:
-        struct = ffi.new("mpsnn_dropout *", self._dropout(*settings))
-        self._create(lib.mpsnn_dropout_node_create, source, struct, gradient)
+    _family = lib.MPSNN_FAMILY_DROPOUT
 
 
 class MPSCNNDropoutNode(_Dropout, MPSNNFilterNode):
@@ -56,7 +53,7 @@ class MPSCNNDropoutNode(_Dropout, MPSNNFilterNode):
     ) -> None:
         """The seed is random unless given. Mirrors ``initWithSource:keepProbability:seed:maskStrideInPixels:``."""
         chosen = secrets.randbits(32) if seed is None else seed
-        self._make(self._source(source), ffi.NULL, keep_probability, chosen, mask_stride_in_pixels)
+        self._make_node({"source": source}, {"dropout": self._dropout(keep_probability, chosen, mask_stride_in_pixels)})
 
 
 class MPSCNNDropoutGradientNode(_Dropout, MPSNNGradientFilterNode):
@@ -75,5 +72,5 @@ class MPSCNNDropoutGradientNode(_Dropout, MPSNNGradientFilterNode):
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:keepProbability:seed:maskStrideInPixels:``.
         """
-        inputs = self._gradient_inputs(source_gradient, source_image, gradient_state)
-        self._make(*inputs, keep_probability, seed, mask_stride_in_pixels)
+        parameters = {"dropout": self._dropout(keep_probability, seed, mask_stride_in_pixels)}
+        self._make_gradient(source_gradient, source_image, gradient_state, parameters)

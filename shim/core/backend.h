@@ -64,6 +64,16 @@ typedef struct {
     void *labels_image, *weights_image; /* only those that were made from values */
 } mpsnn_labels_objects;
 
+/* What a softmax cross-entropy compares a batch of labels with. */
+typedef struct {
+    mpsnn_loss loss;
+    mpsnn_size prediction;
+    size_t count;
+} mpsnn_labels_use;
+
+/* A bit of a loss's `given` by which the stand-in asks the engine for Apple's documented softmax slope. */
+enum { MPSNN_ASSUMES_NORMALIZED_LABELS = 1 << 30 };
+
 /* ---- A graph is a flat list of operations over numbered images, producers first ---- */
 
 /* Which calls of the update hook an operation makes. */
@@ -464,6 +474,15 @@ typedef struct {
     /* Optional: at least one state, all from values and of one size, in the way that suits a batch. */
     mpsnn_status (*labels_create_batch)(void *device, const mpsnn_labels_source *sources, size_t count,
                                         mpsnn_labels_objects *objects);
+
+    /* Null where the slope of a softmax cross-entropy is its derivative for any labels. The first makes a
+     * state for each of `states`, and encodes its filling: the same smoothed labels times weights, as labels
+     * that sum to 1 and one weight for each pixel. The second encodes the move of their losses to `states`.
+     */
+    mpsnn_status (*labels_normalize)(void *commands, const mpsnn_labels_use *use, void *const *states,
+                                     void **substitutes);
+    mpsnn_status (*labels_take_loss)(void *commands, const mpsnn_labels_use *use, void *const *states,
+                                     void *const *substitutes);
 
     /* Never of the BASE family. `layer` is null if it has no weights. Both are copied. Each encode's
      * operation has the same constructor's arguments, and whatever Apple lets change may differ. */

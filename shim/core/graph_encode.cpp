@@ -1,5 +1,6 @@
 // Checking and encoding one batch of a graph.
 #include "graph.h"
+#include "loss_states.h"
 #include "updates.h"
 
 namespace core {
@@ -92,8 +93,14 @@ public:
         graph_.work_.add(commands_.submission);
         for (const auto &labels : labels_)
             labels->loss->storage->written_by(commands_);
-        const std::vector<void *> sources = natives_of(pass_.sources, commands_),
-                                  labels = natives_of(labels_, commands_);
+        const std::vector<void *> sources = natives_of(pass_.sources, commands_);
+        std::vector<void *> labels = natives_of(labels_, commands_);
+        std::vector<LossStates> losses;
+        for (size_t i = 0; i < b_.losses.size(); i++) {
+            const Blueprint::Op &op = b_.ops[b_.losses[i]];
+            losses.emplace_back(commands_, op.flat, shapes_.size(op.sources[0]), &labels_[i * batch_],
+                                &labels[i * batch_], batch_);
+        }
         std::vector<void *> images = natives_of(outputs_, commands_), states(b_.made_state_count * batch_);
         Updates updates(pass_, shapes_, graph_.on_cpu_.get(), graph_.shared_);
         const mpsnn_graph_encoding encoding{static_cast<uint32_t>(batch_),
@@ -127,6 +134,8 @@ public:
                 images[i] = outputs_[i] ? nullptr : images[i];
             std::vector<Native> made[2];
             take_each(2, [&](size_t i) { made[i] = adopt_all(i == 0 ? images : states); });
+            for (const LossStates &loss : losses)
+                loss.finish(commands_);
             take_images(made[0]);
             take_states(made[1]);
             updates.finish();

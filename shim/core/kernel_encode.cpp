@@ -1,6 +1,7 @@
 // Encoding an image kernel, and the calls that prepare for an encode.
 #include "image_kernel.h"
 #include "kernel_operands.h"
+#include "loss_states.h"
 
 #include <exception>
 
@@ -19,6 +20,9 @@ public:
             add(sources_, o.sources[std::min(i, o.sources.size() - 1)], use.first_source[i]);
         add(destinations_, o.destinations, use.first_destination);
         add(source_states_, o.labels, use.first_source[0]);
+        if (commands && o.labels)
+            labels.emplace(*commands, use_.op, use_.clip.size, &o.labels.all[use.first_source[0]],
+                           source_states_.data(), count_);
         if (!k.is_transposed())
             add(source_states_, o.source_states, use.first_source[0]);
         add(destination_states_, o.destination_states, use.first_destination);
@@ -40,6 +44,7 @@ public:
     Encoding(const Encoding &) = delete;
 
     mpsnn_kernel_encoding flat;
+    std::optional<LossStates> labels;
 
 private:
     template <class T>
@@ -217,6 +222,8 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
                 random_position_.advance(commands->submission, use->count * use->images);
             }
             check(backend().kernel_encode(native.get(), commands->native.get(), &encoding.flat));
+            if (encoding.labels)
+                encoding.labels->finish(*commands);
         }
     } catch (...) {
         commands->commit_checks.resize(checks);

@@ -1,5 +1,6 @@
 #include "layer.h"
 
+#include "defaults.h"
 #include "formats.h"
 #include "image.h"
 #include "matrix.h"
@@ -66,6 +67,7 @@ void require_window(const mpsnn_window &w) {
 
 void require_neuron(const mpsnn_neuron &n) {
     require_range(n.type, 0, MPSNN_NEURON_GELU, "the neuron's type");
+    require_parameters_set(n);
     require(!std::isnan(n.a) && !std::isnan(n.b) && !std::isnan(n.c), "the neuron's a, b and c are ", n.a,
             ", ", n.b, " and ", n.c, "; they must be numbers");
     if (n.type == MPSNN_NEURON_PRELU)

@@ -1,6 +1,7 @@
 // The optimizers. Each of Apple's encode forms comes down to one or two steps over rows of float32.
 #include "class_names.h"
 #include "counter.h"
+#include "defaults.h"
 #include "gradient_state.h"
 #include "span_ops.h"
 #include "window.h"
@@ -304,8 +305,10 @@ private:
 mpsnn_status mpsnn_optimizer_create(mpsnn_device device, const mpsnn_optimizer *parameters,
                                     mpsnn_kernel *optimizer) {
     return create(mpsnn_optimizer_class(parameters ? parameters->kind : UINT32_MAX), optimizer, [&] {
-        require_parameters(pointee(parameters, "parameters"));
-        return std::make_shared<Optimizer>(find<Device>(device, "device"), *parameters);
+        mpsnn_optimizer given = pointee(parameters, "parameters");
+        require_parameters(given);
+        fill_defaults(given);
+        return std::make_shared<Optimizer>(find<Device>(device, "device"), given);
     });
 }
 

@@ -1,5 +1,6 @@
 // The random kernels.
 #include "counter.h"
+#include "defaults.h"
 #include "kernel.h"
 #include "matrix.h"
 
@@ -133,14 +134,17 @@ private:
 
 mpsnn_status mpsnn_random_create(mpsnn_device device, const mpsnn_random *parameters, mpsnn_kernel *kernel) {
     return create(parameters ? class_of(parameters->kind) : "MPSMatrixRandom", kernel, [&] {
-        require_parameters(pointee(parameters, "parameters"));
-        return std::make_shared<Random>(find<Device>(device, "device"), *parameters);
+        mpsnn_random given = pointee(parameters, "parameters");
+        fill_defaults(given);
+        require_parameters(given);
+        return std::make_shared<Random>(find<Device>(device, "device"), given);
     });
 }
 
 mpsnn_status mpsnn_random_describe(mpsnn_kernel kernel, mpsnn_random *parameters) {
-    return call("MPSMatrixRandom",
-                [&] { pointee(parameters, "parameters") = find<Random>(kernel, "kernel")->describe(); });
+    return call("MPSMatrixRandom", [&] {
+        keep_zeros(pointee(parameters, "parameters") = find<Random>(kernel, "kernel")->describe());
+    });
 }
 
 mpsnn_status mpsnn_random_encode(mpsnn_kernel handle, mpsnn_command_buffer commands,

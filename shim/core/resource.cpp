@@ -177,10 +177,14 @@ mpsnn_status mpsnn_add_read_count(const mpsnn_handle *handles, size_t count, int
                                   size_t *distinct) {
     return call("mpsnn_add_read_count", [&] {
         auto resources = find_all<Resource>(handles, count, "resource");
+        const Subject subject(resources.empty() ? "" : resources[0]->class_name);
+        for (size_t i = 0; i < count; i++)
+            if (resources[i]->lease)
+                resources[i]->lease->require_change(amount, Name("batch", i));
         keep_distinct(resources);
         pointee(distinct, "distinct") = resources.size();
         for (const auto &resource : resources)
             if (resource->lease)
-                resource->lease->add(amount);
+                resource->lease->change(amount);
     });
 }

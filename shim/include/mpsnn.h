@@ -9,7 +9,10 @@
  * Errors    A call returns MPSNN_OK or another status, and then leaves a message in mpsnn_last_error().
  *           A refused call changes nothing. A null, stale or wrong-kind handle is refused.
  * Pointers  A length counts bytes and a count counts elements. Nothing is kept after a call returns unless
- *           its comment says so. Start every struct from zero: `mpsnn_neuron neuron = {0};`.
+ *           its comment says so.
+ * Structs   Start every struct from zero: `mpsnn_neuron neuron = {0};`. Where a 0 would leave nothing to
+ *           compute or to train, it stands for the default that the field's comment gives, or it is refused.
+ *           Write MPSNN_ZERO there if you do mean 0.
  * Callbacks A callback may call this library. It returns 0, or any other value to fail the call that caused
  *           it, which then returns that same value. The library's own statuses are never negative.
  * Threads   Any thread may make any call. One graph, and one command buffer, encodes on one thread at a
@@ -32,6 +35,9 @@ extern "C" {
 
 /* Rises when something is added. A library serves every program built for its version or a lower one. */
 #define MPSNN_ABI_VERSION 5
+
+/* A real 0 that takes no default. It is told by its sign, which -ffast-math may drop. */
+#define MPSNN_ZERO (-0.0f)
 
 typedef int32_t mpsnn_status;
 enum {
@@ -442,8 +448,8 @@ mpsnn_status mpsnn_synchronize(mpsnn_command_buffer commands, const mpsnn_handle
  * CPU sees the results. Refused if a writer has failed, or is uncommitted and not just an optimizer's step on
  * values or moments that exist already. A negative time has no limit. */
 mpsnn_status mpsnn_wait_readable(const mpsnn_handle *resources, size_t count, double seconds);
-/* Changes the read count of each distinct live temporary, stopping at 0, and counts the distinct resources.
- */
+/* Changes the read count of each distinct live temporary, and counts the distinct resources. Refused if a
+ * count would fall below 0. */
 mpsnn_status mpsnn_add_read_count(const mpsnn_handle *resources, size_t count, int64_t amount,
                                   size_t *distinct);
 
@@ -526,11 +532,11 @@ mpsnn_status mpsnn_kernel_create(mpsnn_device device, mpsnn_kernel *kernel);
 enum { MPSNN_RANDOM_PHILOX = 0, MPSNN_RANDOM_MTGP32 = 1 };
 
 typedef struct {
-    uint32_t kind;          /* MPSNN_RANDOM_ */
-    uint32_t data_type;     /* UINT32 or FLOAT32 */
-    uint32_t distribution;  /* MPSNN_DISTRIBUTION_ */
-    float minimum, maximum; /* a normal distribution is cut to these: pass infinities to leave it whole */
-    float mean, standard_deviation;
+    uint32_t kind;                  /* MPSNN_RANDOM_ */
+    uint32_t data_type;             /* UINT32 or FLOAT32 */
+    uint32_t distribution;          /* MPSNN_DISTRIBUTION_ */
+    float minimum, maximum;         /* both 0 are 0 and 1 if uniform, and leave a normal distribution uncut */
+    float mean, standard_deviation; /* a deviation of 0 is 1 */
     uint64_t seed;
     uint64_t position; /* how many blocks of four values have been drawn already */
 } mpsnn_random;
@@ -545,18 +551,18 @@ mpsnn_status mpsnn_random_encode(mpsnn_kernel kernel, mpsnn_command_buffer comma
 enum { MPSNN_OPTIMIZER_GRADIENT_DESCENT = 0, MPSNN_OPTIMIZER_RMS_PROP = 1, MPSNN_OPTIMIZER_ADAM = 2 };
 
 typedef struct {
-    uint32_t kind; /* MPSNN_OPTIMIZER_ */
-    float learning_rate;
-    float gradient_rescale; /* usually 1 */
+    uint32_t kind;          /* MPSNN_OPTIMIZER_ */
+    float learning_rate;    /* 0 is refused */
+    float gradient_rescale; /* 0 is 1 */
     uint32_t apply_gradient_clipping;
-    float gradient_clip_max, gradient_clip_min;
-    uint32_t regularization_type; /* MPSNN_REGULARIZATION_ */
+    float gradient_clip_max, gradient_clip_min; /* with clipping, both 0 are refused */
+    uint32_t regularization_type;               /* MPSNN_REGULARIZATION_ */
     float regularization_scale;
     float momentum_scale;           /* gradient descent */
     uint32_t use_nesterov_momentum; /* gradient descent */
-    float epsilon;                  /* RMSProp and Adam */
-    double decay;                   /* RMSProp */
-    double beta1, beta2;            /* Adam */
+    float epsilon;                  /* RMSProp and Adam; 0 is 1e-8 */
+    double decay;                   /* RMSProp; 0 is 0.9 */
+    double beta1, beta2;            /* Adam; 0 is 0.9, and 0.999 */
     uint64_t time_step;             /* Adam */
 } mpsnn_optimizer;
 
@@ -579,8 +585,8 @@ mpsnn_status mpsnn_optimizer_encode(mpsnn_kernel optimizer, mpsnn_command_buffer
 /* ---- Weights and labels ----------------------------------------------------------------------------- */
 
 typedef struct {
-    uint32_t type; /* MPSNN_NEURON_ */
-    float a, b, c;
+    uint32_t type;       /* MPSNN_NEURON_ */
+    float a, b, c;       /* all 0 are refused where they make it a constant, as for TANH */
     const float *slopes; /* PReLU alone: one for each channel */
     size_t slope_count;
 } mpsnn_neuron;
@@ -779,7 +785,7 @@ mpsnn_status mpsnn_pooling_node_create(uint32_t kind, mpsnn_image_node source, c
 typedef struct {
     float keep_probability;
     uint64_t seed;
-    mpsnn_size mask_stride; /* on each axis 1, or 0 to share the mask along it */
+    mpsnn_size mask_stride; /* on each axis 1, or 0 to share the mask along it; all 0 are refused */
 } mpsnn_dropout;
 
 mpsnn_status mpsnn_dropout_node_create(mpsnn_image_node source, const mpsnn_dropout *dropout,
@@ -802,7 +808,7 @@ typedef struct {
     uint32_t type;      /* MPSNN_LOSS_ */
     uint32_t reduction; /* MPSNN_REDUCTION_ */
     uint32_t reduce_across_batch;
-    float weight;
+    float weight;   /* 0 is 1 */
     uint32_t given; /* MPSNN_GIVEN_ bits for the fields below; the others take Apple's defaults */
     float label_smoothing, epsilon, delta;
     uint64_t number_of_classes;
@@ -879,7 +885,7 @@ enum {
 typedef struct {
     uint32_t type, flags; /* MPSNN_BINARY_CONVOLUTION_TYPE_ and _FLAGS_ */
     uint32_t has_terms;   /* the node's arrays replace `scale` and the data source's biases */
-    float scale;
+    float scale;          /* 0 is 1 */
 } mpsnn_binary_convolution;
 
 /* The places of its terms in the node's arrays. */
@@ -889,20 +895,21 @@ enum { MPSNN_OUTPUT_BIASES = 0, MPSNN_OUTPUT_SCALES = 1, MPSNN_INPUT_BIASES = 2,
 typedef struct {
     mpsnn_loss xy, wh, confidence, classes; /* their reductions are ignored */
     uint32_t reduction, reduce_across_batch, rescore;
-    float scale_xy, scale_wh, scale_no_object, scale_object, scale_class;
-    float min_iou_for_object_presence, max_iou_for_object_absence;
+    float scale_xy, scale_wh, scale_no_object, scale_object, scale_class; /* 0 is 10, 10, 5, 100 and 2 */
+    float min_iou_for_object_presence, max_iou_for_object_absence;        /* 0 is 0.7, and 0.3 */
 } mpsnn_yolo;
 
 typedef struct {
     uint64_t kernel_width, kernel_height; /* square; across channels, the width alone */
-    float alpha, beta, delta;
-    float p0, pm, ps; /* local contrast */
+    float alpha, beta, delta;             /* 0 is 1, 5 and 1, or in a local contrast 1, 0.5 and 1 / 1024 */
+    float p0, pm, ps;                     /* local contrast; a p0 or a ps of 0 is 1 */
 } mpsnn_local_normalization;
 
 typedef struct {
-    float primary_scale, secondary_scale, bias;  /* usually 1, 1 and 0; a comparison ignores them */
-    float minimum_value, maximum_value;          /* usually infinite */
-    mpsnn_size primary_stride, secondary_stride; /* on each axis 1, or 0 to repeat the first element */
+    float primary_scale, secondary_scale, bias; /* a scale of 0 is 1; a comparison ignores them */
+    float minimum_value, maximum_value;         /* both 0 are infinite */
+    /* On each axis 1, or 0 to repeat the first element. If all six are 0, they are 1. */
+    mpsnn_size primary_stride, secondary_stride;
     uint32_t comparison_type;
 } mpsnn_arithmetic;
 
@@ -920,7 +927,7 @@ typedef struct {
 
 typedef struct {
     uint64_t clip_rect_source[6]; /* as the property; sizes of UINT64_MAX take the rest */
-    float weight;                 /* of a sum over channels; usually 1 */
+    float weight;                 /* of a sum over channels; 0 is 1 */
 } mpsnn_reduction;
 
 /* With regions, the first array has x, y, width and height for each, as fractions of the source. */
@@ -949,7 +956,7 @@ typedef union {
     mpsnn_pad pad;
     mpsnn_upsampling upsampling;
     mpsnn_reduction reduction;
-    float alpha;
+    float alpha; /* 0 is 1 */
     uint64_t source_count;
     mpsnn_resize resize;
     mpsnn_pair pair;
@@ -974,7 +981,9 @@ typedef struct {
     /* The forward node's RESULT_STATE, which only a loss gradient may leave null. A forward transposed
      * convolution may give that of a convolution, to get the size of its source. */
     mpsnn_state_node state;
-    uint64_t reserved[8];
+    /* No parameter takes a default for being 0. A description that the library gives has it set. */
+    uint64_t keeps_zeros;
+    uint64_t reserved[7];
 } mpsnn_node;
 
 /* Arithmetic has two sources, a concatenation any number, and a forward loss a prediction, labels and
@@ -1186,7 +1195,7 @@ typedef struct {
     uint64_t interior_columns; /* multiplication */
     uint64_t count;            /* sum: how many sources */
     uint32_t transposes[2];    /* multiplication: left, right; copy: sources, destinations; sum: the first */
-    double alpha, beta;        /* multiplication */
+    double alpha, beta;        /* multiplication; an alpha of 0 is 1 */
     uint32_t data_layout;      /* image copies */
     uint64_t reserved[4];
 } mpsnn_matrix_kernel;

@@ -42,6 +42,7 @@ void PMNAddRecurrentLayers(mpsnn_backend_table *table);
 void PMNAddGraphs(mpsnn_backend_table *table);
 void PMNAddImageKernels(mpsnn_backend_table *table);
 void PMNAddStates(mpsnn_backend_table *table);
+void PMNAddSoftMaxLoss(mpsnn_backend_table *table);
 
 // ---- resources.m ----
 

@@ -16,6 +16,7 @@ static void fillTable(void) {
     PMNAddGraphs(&table);
     PMNAddImageKernels(&table);
     PMNAddStates(&table);
+    PMNAddSoftMaxLoss(&table);
 }
 
 const mpsnn_backend_table *mpsnn_metal_table(void) {

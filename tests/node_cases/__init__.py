@@ -193,7 +193,7 @@ def _losses():
     special = {
         "MEAN_ABSOLUTE_ERROR": {},
         "MEAN_SQUARED_ERROR": {},
-        SOFT_MAX: {"label_smoothing": 0.2},
+        SOFT_MAX: {"labels_sum": 1.7},
         SIGMOID: {"label_smoothing": 0.2},
         "CATEGORICAL_CROSS_ENTROPY": {},
         "HINGE": {},
@@ -205,7 +205,9 @@ def _losses():
         for kind, choices in special.items():
             yield from node(kind, "MEAN", weight=0.7).varying(**choices, reduction_type=["NONE", "SUM"], weights=True)
         yield from node("MEAN_ABSOLUTE_ERROR", "SUM").varying(loss_type="HUBER")
-        yield from node(SOFT_MAX, "SUM", label_smoothing=0.2).varying(number_of_classes=5, weight=-2)
+        yield from node(SOFT_MAX, "SUM", label_smoothing=0.2, number_of_classes=5).varying(
+            label_smoothing=0.6, number_of_classes=3, weight=-2
+        )
         yield from node("COSINE_DISTANCE", "SUM", (3, 1, 1, 7)).varying(weight=2, reduce_across_batch=True)
         for reduction in ("SUM", "MEAN", "SUM_BY_NON_ZERO_WEIGHTS"):
             case = node("MEAN_SQUARED_ERROR", reduction, weight=9)
@@ -214,7 +216,6 @@ def _losses():
             )
         yield node(SOFT_MAX, "MEAN", LARGE, reduce_across_batch=True)
         yield node("HUBER", "NONE", LARGE, weights=True)
-    yield ForwardLoss(SOFT_MAX, "SUM", labels_sum=1.7)
     yield from ForwardLoss("MEAN_SQUARED_ERROR", "MEAN", weight=3).varying(property_call_back=0.25)
 
     yield from Yolo().varying(
