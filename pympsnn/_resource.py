@@ -17,7 +17,7 @@ class Resource(NativeObject):
     def synchronize(self, command_buffer: "MTLCommandBuffer") -> None:
         """Encode the copy of managed storage back to the CPU. Mirrors ``synchronizeOnCommandBuffer:``.
 
-        numpy() needs no such call; read_bytes() and contents() do.
+        No read needs it, but on a GPU with memory of its own it spares the read a download.
         """
         check(lib.mpsnn_synchronize(commands_of(f"{self._name}.synchronize", command_buffer), [self._handle], 1))
 

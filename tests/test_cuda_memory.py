@@ -40,19 +40,6 @@ def run(queue, *encodes):
 
 
 @each_length
-def test_managed_storage_crosses_only_when_it_is_told_to(device, queue, rng, length):
-    (source, given), (result, found) = row(device, length), row(device, length)
-    given[:] = normal(rng, length)
-    run(queue, lambda commands: doubled(commands, source, result), result.synchronize)
-    assert not found.any()
-    source.data.did_modify_range((0, 4 * length))
-    run(queue, lambda commands: doubled(commands, source, result))
-    assert not found.any()
-    run(queue, result.synchronize)
-    np.testing.assert_array_equal(found, 2 * given)
-
-
-@each_length
 def test_a_change_leaves_the_rest_of_the_gpus_copy_alone(device, queue, rng, length):
     values = normal(rng, 1, length)
     result, found = row(device, length)

@@ -14,6 +14,26 @@ void require_length(const Device &device, uint64_t length, const char *name) {
              device.facts.max_buffer_length);
 }
 
+Ref<Storage> storage_of(const Device &device, Native native, uint64_t length, uint32_t mode, void *contents) {
+    if (mode == MPSNN_STORAGE_MODE_MANAGED && device.facts.has_separate_copies)
+        native = Mirror::attach(std::move(native), contents, length);
+    return std::make_shared<Storage>(Storage::Kind::Buffer, std::move(native), mode);
+}
+
+Ref<Buffer> find_reachable(mpsnn_buffer handle) {
+    auto buffer = find<Buffer>(handle, "buffer");
+    buffer->require_cpu_access("the buffer");
+    return buffer;
+}
+
+Ref<Buffer> map(mpsnn_buffer handle, void **bytes, size_t *length) {
+    auto buffer = find_reachable(handle);
+    pointee(bytes, "bytes");
+    pointee(length, "length") = buffer->length;
+    *bytes = buffer->map();
+    return buffer;
+}
+
 } // namespace
 
 Ref<Buffer> Buffer::create(const Owner &owner, uint64_t length, const Ref<Lease> &lease, const char *name) {
@@ -46,8 +66,7 @@ Ref<Buffer> Buffer::create(const Ref<Device> &device, uint64_t length, uint64_t 
 
 Buffer::Buffer(Ref<Device> owner, Native native, uint64_t bytes, uint32_t mode, void *memory)
     : Resource(MPSNN_KIND_BUFFER, "MTLBuffer", std::move(owner)),
-      storage(std::make_shared<Storage>(Storage::Kind::Buffer, std::move(native), mode)), length(bytes),
-      contents(memory) {}
+      storage(storage_of(*device, std::move(native), bytes, mode, memory)), length(bytes), contents(memory) {}
 
 Value Buffer::get(mpsnn_property property) {
     switch (property) {
@@ -57,9 +76,37 @@ Value Buffer::get(mpsnn_property property) {
     }
 }
 
-void Buffer::did_modify(uint64_t offset, uint64_t count) {
+void Buffer::require_within(uint64_t offset, uint64_t count) const {
     require(sum({offset, count}) <= length, "range is (", offset, ", ", count,
             "); it must lie within the buffer's ", length, " bytes");
+}
+
+void *Buffer::map() { return storage->mirror ? storage->map() : contents; }
+
+void Buffer::unmap() {
+    if (storage->mirror)
+        storage->mirror->unmap();
+}
+
+void Buffer::write(uint64_t offset, const void *from, uint64_t count) {
+    require_within(offset, count);
+    storage->prepare_cpu_write(count == length);
+    unlocked([&] { return std::memmove(static_cast<std::byte *>(contents) + offset, from, count); });
+    did_modify(offset, count);
+}
+
+void Buffer::announce(uint64_t offset, uint64_t count) {
+    require_within(offset, count);
+    if (!storage->mirror)
+        return did_modify(offset, count);
+    device->require_alive();
+    storage->mirror->announce(offset, count);
+    storage->written_by_cpu();
+}
+
+void Buffer::did_modify(uint64_t offset, uint64_t count) {
+    if (storage->mirror)
+        storage->mirror->did_write_host(offset, count);
     if (storage->mode == MPSNN_STORAGE_MODE_MANAGED && count > 0)
         check(backend().buffer_did_modify(storage->native.get(), offset, count));
     storage->written_by_cpu();
@@ -75,24 +122,54 @@ mpsnn_status mpsnn_buffer_create(mpsnn_device device, const void *bytes, size_t 
         const auto buffer = Buffer::create(find<Device>(device, "device"), length, options);
         if (bytes) {
             buffer->require_cpu_access("a buffer made from bytes");
-            unlocked([&] { return std::memcpy(buffer->contents, bytes, length); });
-            buffer->did_modify(0, length);
+            buffer->write(0, bytes, length);
         }
         return buffer;
     });
 }
 
 mpsnn_status mpsnn_buffer_contents(mpsnn_buffer handle, void **bytes, size_t *length) {
+    return call("MTLBuffer.contents", [&] { map(handle, bytes, length); });
+}
+
+mpsnn_status mpsnn_buffer_map(mpsnn_buffer handle, void **bytes, size_t *length) {
     return call("MTLBuffer.contents", [&] {
+        const auto buffer = map(handle, bytes, length);
+        publish(buffer);
+        buffer->mappings++;
+    });
+}
+
+mpsnn_status mpsnn_buffer_unmap(mpsnn_buffer handle) {
+    const mpsnn_status status = call("mpsnn_buffer_unmap", [&] {
         const auto buffer = find<Buffer>(handle, "buffer");
-        buffer->require_cpu_access("the buffer");
-        pointee(length, "length");
-        pointee(bytes, "bytes") = buffer->contents;
-        *length = buffer->length;
+        require_state(buffer->mappings > 0,
+                      "the buffer is not mapped; call this once for each mpsnn_buffer_map()");
+        buffer->mappings--;
+        buffer->unmap();
+    });
+    return status == MPSNN_OK ? mpsnn_release(handle) : status;
+}
+
+mpsnn_status mpsnn_buffer_peek(mpsnn_buffer handle, const void **bytes, size_t *length) {
+    return call("mpsnn_buffer_peek", [&] {
+        const auto buffer = find_reachable(handle);
+        pointee(bytes, "bytes");
+        pointee(length, "length") = buffer->length;
+        buffer->storage->fetch();
+        *bytes = buffer->bytes();
+    });
+}
+
+mpsnn_status mpsnn_buffer_write(mpsnn_buffer handle, uint64_t offset, const void *bytes, size_t length) {
+    return call("mpsnn_buffer_write", [&] {
+        const auto buffer = find_reachable(handle);
+        require(bytes != nullptr, "bytes is null; it must point to ", length, " bytes");
+        buffer->write(offset, bytes, length);
     });
 }
 
 mpsnn_status mpsnn_buffer_did_modify(mpsnn_buffer buffer, uint64_t offset, uint64_t length) {
     return call("MTLBuffer.did_modify_range",
-                [&] { find<Buffer>(buffer, "buffer")->did_modify(offset, length); });
+                [&] { find<Buffer>(buffer, "buffer")->announce(offset, length); });
 }

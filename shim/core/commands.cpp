@@ -68,9 +68,27 @@ Queue::Queue(const Ref<Device> &owner) : Labelled(MPSNN_KIND_QUEUE, "MTLCommandQ
     native = make_native(backend().queue_create, owner->facts.device, queue_capacity);
 }
 
+const Ref<Queue> &Queue::side_queue() {
+    if (!side_)
+        side_ = std::make_shared<Queue>(device);
+    return side_;
+}
+
 Ref<Commands> Commands::create(const Ref<Queue> &queue) {
     queue->device->require_alive();
     make_room(*queue->traffic);
+    return create_at_once(queue);
+}
+
+Ref<Commands> Commands::create_for_downloads(const Ref<Queue> &queue) {
+    if (Traffic &traffic = *queue->traffic; traffic.open + traffic.committed >= most_unfinished)
+        make_room(traffic);
+    auto commands = create_at_once(queue);
+    commands->submission->is_internal = true;
+    return commands;
+}
+
+Ref<Commands> Commands::create_at_once(const Ref<Queue> &queue) {
     auto commands = std::make_shared<Commands>(queue, std::make_shared<Scope>());
     commands->native = make_native(backend().commands_create, queue->native.get());
     return commands;
@@ -86,6 +104,7 @@ void Commands::discard() {
     if (scope)
         scope->end_all();
     submission->abandon();
+    transfers = {};
     native = nullptr;
 }
 
@@ -145,22 +164,34 @@ void Commands::require_idle() const {
                   "a kernel or a graph is being encoded into the command buffer; commit after that returns");
 }
 
+void Commands::prepare_commit() {
+    if (!submission->is_internal)
+        do {
+            CommitPause::await_end();
+            require_committable();
+        } while (!Transfers::upload_changes(*this));
+    transfers.encode_downloads(*this);
+}
+
+Native Commands::finish_commit(bool continues) {
+    transfers.did_commit(*this);
+    return Submission::commit(submission, Native(std::move(native)), continues);
+}
+
 void Commands::commit() {
-    CommitPause::await_end();
-    require_committable();
-    Submission::take_ticket(submission);
+    prepare_commit();
+    Submission::take_ticket(submission, *device);
     scope->end_all();
-    Submission::commit(submission, Native(std::move(native)), false);
+    finish_commit(false);
 }
 
 Ref<Commands> Commands::commit_and_continue() {
     make_room(*queue->traffic);
-    CommitPause::await_end();
-    require_committable();
+    prepare_commit();
     auto next = std::make_shared<Commands>(queue, nullptr);
-    Submission::take_ticket(submission);
+    Submission::take_ticket(submission, *device);
     next->scope = std::move(scope);
-    next->native = Submission::commit(submission, Native(std::move(native)), true);
+    next->native = finish_commit(true);
     if (!next->native)
         fail(MPSNN_ERROR_BACKEND, "the work was committed, but the device gave no buffer to continue with");
     return next;
@@ -252,5 +283,6 @@ mpsnn_status mpsnn_command_buffer_add_handler(mpsnn_command_buffer commands, mps
         const auto root = find_open_commands(commands);
         require(handler != nullptr, "handler is null; it must be a function");
         root->submission->handlers.emplace_back([=](mpsnn_status outcome) { handler(context, outcome); });
+        root->submission->calls_program = true;
     });
 }

@@ -3,6 +3,7 @@
 
 #include "lease.h"
 #include "submission.h"
+#include "transfers.h"
 
 namespace core {
 
@@ -20,8 +21,13 @@ public:
     static constexpr const char *noun = "an MTLCommandQueue";
 
     explicit Queue(const Ref<Device> &owner);
+    // Another of its device, for the core's own downloads.
+    const Ref<Queue> &side_queue();
 
     const Ref<Traffic> traffic = std::make_shared<Traffic>();
+
+private:
+    Ref<Queue> side_;
 };
 
 // One of Metal's own command buffers.
@@ -31,6 +37,8 @@ public:
 
     // Waits while the queue is full.
     static Ref<Commands> create(const Ref<Queue> &queue);
+    // The core's own. It writes nothing, so it waits neither for a pause nor for the usual room.
+    static Ref<Commands> create_for_downloads(const Ref<Queue> &queue);
     Commands(Ref<Queue> its_queue, Ref<Scope> its_scope);
     ~Commands() override;
     Value get(mpsnn_property property) override;
@@ -53,6 +61,13 @@ public:
     std::vector<std::function<void(const Commands &)>> commit_checks;
     uint32_t graphs_encoding = 0; // nested through update callbacks
     bool is_busy = false;         // the back end is encoding into it, without the lock
+    Transfers transfers;
+
+private:
+    static Ref<Commands> create_at_once(const Ref<Queue> &queue);
+    // The steps of a commit that may wait or fail, and that leave the buffer open if they do.
+    void prepare_commit();
+    Native finish_commit(bool continues);
 };
 
 // The buffer that a handle stands for, which may be a wrapper's root.

@@ -171,6 +171,8 @@ mpsnn_status mpsnn_dropout_state_mask(mpsnn_state handle, void *bytes, size_t ca
         state->require_cpu_access("the state");
         state->require_written("the state");
         require_array(bytes, capacity, "bytes");
-        check(backend().dropout_mask(state->native.get(), bytes, capacity, &pointee(length, "length")));
+        pointee(length, "length");
+        Storage::fetch(state->storages());
+        check(backend().dropout_mask(state->native.get(), bytes, capacity, length));
     });
 }

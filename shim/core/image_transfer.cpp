@@ -61,6 +61,7 @@ struct Transfer {
 void read(const Image &image, const mpsnn_image_part &part, void *bytes, size_t length) {
     Transfer t(image, part, bytes, length);
     image.require_contents("the image");
+    image.storage->fetch();
     std::vector<std::byte> staging(t.arrangement.is_dense() ? 0 : t.arrangement.dense_bytes());
     for (uint64_t i = 0; i < t.images; i++, t.box.image++) {
         std::byte *to = static_cast<std::byte *>(bytes) + i * t.arrangement.image;
@@ -120,6 +121,8 @@ mpsnn_status mpsnn_image_write(mpsnn_image handle, const mpsnn_image_part *part,
                 "the number of feature channels is ", t.box.size.channels,
                 "; it must be a multiple of 4, or all ", image->descriptor.size.channels);
         std::vector<std::byte> staging(t.arrangement.is_dense() ? 0 : t.arrangement.dense_bytes());
+        image->storage->prepare_cpu_write(!image->parent && t.box.size == image->descriptor.size &&
+                                          t.images == image->descriptor.number_of_images);
         for (uint64_t i = 0; i < t.images; i++, t.box.image++) {
             const std::byte *from = static_cast<const std::byte *>(bytes) + i * t.arrangement.image;
             if (!staging.empty())
@@ -150,6 +153,11 @@ mpsnn_status mpsnn_images_read(const mpsnn_image *handles, size_t count, void *b
             Arrangement(first.size, mpsnn_element_bytes(first.format), 0).image * first.number_of_images;
         require(bytes && length == product({count, each}), "the destination has ", bytes ? length : 0,
                 " bytes; it must have ", product({count, each}));
+        std::vector<Ref<Storage>> stale;
+        for (const auto &image : images)
+            if (image->storage->is_stale())
+                stale.push_back(image->storage);
+        Storage::fetch(stale);
         mpsnn_image_part part{};
         part.images = first.number_of_images;
         for (size_t i = 0; i < count; i++)

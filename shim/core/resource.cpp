@@ -1,15 +1,7 @@
 #include "resource.h"
 
-#include <algorithm>
-
 namespace core {
 namespace {
-
-template <class T>
-void keep_distinct(std::vector<T> &items) {
-    std::sort(items.begin(), items.end());
-    items.erase(std::unique(items.begin(), items.end()), items.end());
-}
 
 std::vector<Ref<Storage>> storages_of(const std::vector<Ref<Resource>> &resources) {
     std::vector<Ref<Storage>> all;
@@ -20,86 +12,7 @@ std::vector<Ref<Storage>> storages_of(const std::vector<Ref<Resource>> &resource
     return all;
 }
 
-void require_success(const Ref<Submission> &submission) {
-    if (submission && submission->has_failed())
-        fail(submission->outcome, "the command buffer that writes it failed: ", submission->error);
-}
-
 } // namespace
-
-void Storage::written_by(Commands &commands) {
-    commands.keep(native);
-    version_++;
-    has_only_steps_pending_ = false;
-    writers_.add(commands.submission);
-    if (mode == MPSNN_STORAGE_MODE_MANAGED && commands.device->facts.has_separate_copies)
-        stale_on_ = commands.queue;
-    synchronizer_ = nullptr;
-}
-
-void Storage::written_by_cpu() {
-    cpu_wrote_ = true;
-    version_++;
-    writers_.forget_finished();
-}
-
-bool Storage::is_readable() const {
-    return has_only_steps_pending_ || !writers_.has_uncommitted() ||
-           (CommitPause::is_held() && has_committed_contents());
-}
-
-void Storage::synchronize(Commands &commands) {
-    if (mode != MPSNN_STORAGE_MODE_MANAGED)
-        return;
-    commands.keep(native);
-    const auto entry = kind_ == Kind::Image   ? backend().image_synchronize
-                       : kind_ == Kind::State ? backend().state_synchronize
-                                              : backend().buffer_synchronize;
-    check(entry(native.get(), commands.native.get()));
-    // It only counts if it is sure to run after every write.
-    if (stale_on_ == commands.queue && !writers_.has_uncommitted(commands.submission.get()))
-        synchronizer_ = commands.submission;
-}
-
-void Storage::wait_readable(const std::vector<Ref<Storage>> &storages, const Signal::Deadline &deadline) {
-    for (const auto &storage : storages)
-        require_state(
-            storage->is_readable(),
-            "the command buffer that writes it is not committed; commit it before reading, or discard it");
-    for (const auto &storage : storages)
-        require_success(storage->writers_.wait(deadline));
-
-    const auto is_stale = [](const Storage &storage) {
-        const Ref<Submission> &by = storage.synchronizer_;
-        return storage.stale_on_ && (!by || by->stage() < Submission::Stage::Committed || by->has_failed());
-    };
-    // One command buffer for each queue that is involved, which is nearly always one.
-    std::vector<Ref<Commands>> copies;
-    for (const auto &storage : storages)
-        if (is_stale(*storage)) {
-            const Ref<Queue> queue = storage->stale_on_;
-            auto found = std::find_if(copies.begin(), copies.end(),
-                                      [&](const Ref<Commands> &each) { return each->queue == queue; });
-            if (found == copies.end())
-                found = copies.insert(found, Commands::create(queue));
-            storage->synchronize(**found);
-        }
-    for (const auto &commands : copies)
-        commands->commit();
-    for (const auto &commands : copies) {
-        commands->submission->wait(Submission::Stage::Finished, deadline);
-        require_success(commands->submission);
-    }
-    for (const auto &storage : storages)
-        if (const auto by = storage->synchronizer_; by && by->stage() >= Submission::Stage::Committed) {
-            by->wait(Submission::Stage::Finished, deadline);
-            require_success(by);
-            if (storage->synchronizer_ == by) {
-                storage->stale_on_ = nullptr;
-                storage->synchronizer_ = nullptr;
-            }
-        }
-}
 
 Value Resource::get(mpsnn_property property) {
     switch (property) {

@@ -1,47 +1,9 @@
-// What buffers, images, matrices, vectors and states share: storage, who writes it, and read counts.
+// What buffers, images, matrices, vectors and states share: storage and read counts.
 #pragma once
 
-#include "commands.h"
+#include "storage.h"
 
 namespace core {
-
-// One allocation of the back end, and the work that writes it.
-class Storage {
-public:
-    enum class Kind { Buffer, Image, State };
-
-    Storage(Kind kind, Native object, uint32_t storage_mode)
-        : native(std::move(object)), mode(storage_mode), kind_(kind) {}
-
-    void written_by(Commands &commands);
-    void written_by_cpu();
-    // Says that the latest write is an optimizer's step, before which the contents were readable.
-    void mark_stepped() { has_only_steps_pending_ = true; }
-    // Whether the CPU may read it as of the committed work.
-    bool is_readable() const;
-    bool has_committed_contents() const { return cpu_wrote_ || writers_.has_committed(); }
-    const PendingWork &writers() const { return writers_; }
-    bool has_contents() const { return cpu_wrote_ || writers_.exists(); }
-    bool has_contents_for(const Submission &reader) const { return cpu_wrote_ || writers_.precedes(reader); }
-    // Whether the CPU's side has every write that was ever encoded.
-    bool is_settled() const { return !stale_on_ && writers_.is_over(); }
-    // Rises with each write that is encoded or announced.
-    uint64_t version() const { return version_; }
-    void synchronize(Commands &commands);
-    static void wait_readable(const std::vector<Ref<Storage>> &storages, const Signal::Deadline &deadline);
-
-    const Native native;
-    const uint32_t mode;
-
-private:
-    Kind kind_;
-    PendingWork writers_;
-    bool cpu_wrote_ = false, has_only_steps_pending_ = false;
-    uint64_t version_ = 0;
-    // Set while the device's copy may be newer than the CPU's, until `synchronizer_` finishes.
-    Ref<Queue> stale_on_;
-    Ref<Submission> synchronizer_;
-};
 
 class Resource : public DeviceObject {
 public:
@@ -75,11 +37,23 @@ public:
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override { return {storage}; }
     uint64_t resource_size() const override { return length; }
+    // The program's view of it, which stays coherent until a matching unmap(). These two may drop the lock.
+    void *map();
+    void write(uint64_t offset, const void *bytes, uint64_t count);
+    void unmap();
+    void announce(uint64_t offset, uint64_t count);
+    // What the CPU has now, with the program's unannounced writes.
+    const void *bytes() const { return storage->mirror ? storage->mirror->bytes() : contents; }
+    // Follows the core's own write to `contents`.
     void did_modify(uint64_t offset, uint64_t count);
 
     const Ref<Storage> storage;
     const uint64_t length;
-    void *const contents;
+    void *const contents;  // the back end's host copy
+    uint64_t mappings = 0; // by mpsnn_buffer_map()
+
+private:
+    void require_within(uint64_t offset, uint64_t count) const;
 };
 
 } // namespace core

@@ -1,19 +1,21 @@
 #include "submission.h"
 
 #include "interrupts.h"
+#include "mirror.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <map>
 #include <pthread.h>
+#include <thread>
 #include <utility>
 
 namespace core {
 namespace {
 
 // The back end completes one buffer at a time, so a wait in a handler would never end.
-thread_local bool in_handler;
+thread_local bool in_handler, is_own_thread;
 thread_local uint32_t pauses_held;
 
 constexpr double turn_seconds = 0.1;
@@ -25,6 +27,11 @@ struct Shared {
     uintptr_t tickets = 0;
     uint64_t forks = 0;
     std::atomic<bool> has_inherited_work{false}, is_paused{false};
+    // What has run and waits for the core's own thread, as a list that takes no allocation.
+    Submission *first_deferred = nullptr, *last_deferred = nullptr;
+    std::map<const Device *, uint32_t> deferred; // how many, with the one that is being settled
+    std::condition_variable deferred_changed;
+    bool has_own_thread = false; // the core's lock covers it
 };
 Shared &shared = *new Shared;
 Signal &pause_ended = *new Signal;
@@ -34,6 +41,7 @@ Signal &pause_ended = *new Signal;
     pthread_atfork([] { shared.mutex.lock(); }, [] { shared.mutex.unlock(); },
                    [] {
                        shared.forks++;
+                       shared.first_deferred = nullptr; // their devices ended at the fork
                        shared.is_paused = pauses_held > 0;
                        shared.has_inherited_work = !shared.in_flight.empty();
                        shared.mutex.unlock();
@@ -102,6 +110,10 @@ void Signal::wait(const Deadline &deadline, const std::function<bool()> &ready,
     }
 }
 
+DeviceWait::DeviceWait() : was_in_handler_(std::exchange(in_handler, in_handler && !is_own_thread)) {}
+
+DeviceWait::~DeviceWait() { in_handler = was_in_handler_; }
+
 void resume_inherited_work() {
     if (shared.has_inherited_work && shared.has_inherited_work.exchange(false))
         unlocked([] { backend().commands_lend_thread(nullptr, 0); });
@@ -142,13 +154,34 @@ Submission::Submission(Ref<Traffic> traffic) : traffic_(std::move(traffic)) { tr
 
 Submission::~Submission() { abandon(); }
 
-void Submission::wait(Stage wanted, const Signal::Deadline &deadline) {
+void Submission::wait(const Signal::Deadline &deadline, const std::function<bool()> &ready) {
     const auto lend_thread = [&](const Signal::Deadline &turn) {
         if (const auto lend = backend().commands_lend_thread)
             lend(ticket_, may_finish_anywhere_ ? turn.seconds_left() : 0);
     };
-    signal_.wait(
-        deadline, [&] { return stage_ >= wanted; }, lend_thread);
+    signal_.wait(deadline, ready, lend_thread);
+}
+
+void Submission::wait(Stage wanted, const Signal::Deadline &deadline) {
+    wait(deadline, [&] { return stage_ >= wanted; });
+}
+
+void Submission::wait_until_run(const Signal::Deadline &deadline) {
+    const DeviceWait scope;
+    wait(deadline, [&] { return has_run(); });
+}
+
+bool Submission::finish_after(const Ref<Submission> &other) {
+    if (other.get() == this)
+        return true;
+    start_own_thread();
+    return guarded([&] {
+        if (has_run_)
+            return false;
+        if (std::find(awaited_.begin(), awaited_.end(), other) == awaited_.end())
+            awaited_.push_back(other);
+        return needs_own_thread_ = true;
+    });
 }
 
 void Submission::report_update_failure() {
@@ -168,8 +201,14 @@ void Submission::abandon() {
     handlers.clear();
 }
 
-void Submission::take_ticket(const Ref<Submission> &self) {
+void Submission::take_ticket(const Ref<Submission> &self, const Device &device) {
+    // A handler may read what was not synchronized, and on the back end's thread it could not download that.
+    self->needs_own_thread_ = device.facts.has_separate_copies && (self->calls_program || self->updates_due);
+    if (self->needs_own_thread_)
+        start_own_thread();
     self->ticket_ = guarded([&] {
+        if (device.facts.has_separate_copies && !self->is_internal)
+            self->deferred_on_device_ = &shared.deferred[&device];
         return shared.in_flight.emplace(reinterpret_cast<void *>(++shared.tickets), self).first->first;
     });
 }
@@ -203,9 +242,12 @@ void Submission::complete(void *ticket, mpsnn_status status, const char *message
 
 // A fork may cut this short anywhere. The child then runs it again, so no step may happen twice.
 void Submission::finish(mpsnn_status status, const char *message, double start, double end) {
+    for (Mirror *mirror : std::exchange(downloads, {}))
+        mirror->end_download();
     guarded([&] { return std::exchange(kept, {}); });
+    bool is_deferred = false;
     traffic_->signal.change([&] {
-        if (std::exchange(has_outcome_, true))
+        if (has_run_)
             return;
         outcome = status;
         start_time = start;
@@ -215,13 +257,51 @@ void Submission::finish(mpsnn_status status, const char *message, double start, 
         } catch (const std::bad_alloc &) {
             // The status still tells of the failure.
         }
-        traffic_->committed--;
+        has_run_ = true;
+        is_deferred = needs_own_thread_ || (deferred_on_device_ && *deferred_on_device_ > 0);
+        if (is_deferred) {
+            ++*deferred_on_device_;
+            (shared.first_deferred ? shared.last_deferred->next_deferred_ : shared.first_deferred) = this;
+            shared.last_deferred = this;
+        } else
+            traffic_->committed--;
+        if (shared.first_deferred)
+            shared.deferred_changed.notify_one();
     });
+    is_deferred ? signal_.change([] {}) : settle();
+}
+
+void Submission::start_own_thread() {
+    if (!shared.has_own_thread)
+        std::thread(settle_deferred).detach();
+    shared.has_own_thread = true;
+}
+
+void Submission::settle_deferred() {
+    is_own_thread = true;
+    for (;;) {
+        std::unique_lock lock(shared.mutex);
+        shared.deferred_changed.wait(lock, [] {
+            const Submission *first = shared.first_deferred;
+            return first && std::all_of(first->awaited_.begin(), first->awaited_.end(),
+                                        [](const Ref<Submission> &other) { return other->has_run(); });
+        });
+        const Ref<Submission> self = shared.in_flight.at(shared.first_deferred->ticket_);
+        shared.first_deferred = self->next_deferred_;
+        lock.unlock();
+        self->awaited_.clear();
+        self->traffic_->signal.change([&] { self->traffic_->committed--; });
+        self->settle();
+        guarded([&] { return --*self->deferred_on_device_; });
+    }
+}
+
+void Submission::settle() {
     if (!handlers.empty()) {
         signal_.change([&] { stage_ = Stage::Finished; });
         in_handler = true;
         while (handlers_started_ < handlers.size())
-            handlers[handlers_started_++](status);
+            handlers[handlers_started_++](outcome);
         in_handler = false;
         guarded([&] { return std::exchange(handlers, {}); });
     }
@@ -260,10 +340,11 @@ bool PendingWork::has_committed() const {
            });
 }
 
-bool PendingWork::precedes(const Submission &reader) const {
-    return has_committed() || std::any_of(list_.begin(), list_.end(), [&](const Ref<Submission> &submission) {
-               return submission.get() == &reader;
-           });
+bool PendingWork::precedes(const Submission &reader) const { return has_committed() || includes(reader); }
+
+bool PendingWork::includes(const Submission &submission) const {
+    return std::any_of(list_.rbegin(), list_.rend(),
+                       [&](const Ref<Submission> &each) { return each.get() == &submission; });
 }
 
 bool PendingWork::has_uncommitted(const Submission *except) const {

@@ -12,6 +12,8 @@
 
 namespace core {
 
+class Mirror;
+
 // Something that other threads change and that a call can wait for. All share one mutex, which a fork takes.
 class Signal {
 public:
@@ -46,6 +48,18 @@ private:
 
     std::condition_variable changed_;
     uint64_t forks_; // how many had led to this process when `changed_` was made
+};
+
+// Lets a handler on the core's own thread wait for work to run, since the device does not wait for that
+// thread.
+class DeviceWait {
+public:
+    DeviceWait();
+    DeviceWait(const DeviceWait &) = delete;
+    ~DeviceWait();
+
+private:
+    bool was_in_handler_;
 };
 
 // The child of a fork leaves the work that it inherited alone until it shows an interest. May drop the lock.
@@ -83,18 +97,26 @@ public:
     bool has_failed() const { return stage_ >= Stage::Finished && outcome != MPSNN_OK; }
     bool shares_queue(const Submission &other) const { return traffic_ == other.traffic_; }
     void wait(Stage wanted, const Signal::Deadline &deadline);
+    // Whether the device is done with it, and `outcome` is set. It may still be held at the committed stage.
+    bool has_run() const { return has_run_; }
+    void wait_until_run(const Signal::Deadline &deadline);
+    // Holds it, and the later ones of its device, until `other` has run too. Returns false if it is too late.
+    bool finish_after(const Ref<Submission> &other);
     void abandon();
     // Throws `update_failure`, once.
     void report_update_failure();
     // The one step of a commit that may fail and leave the buffer open, so it comes before any change.
-    static void take_ticket(const Ref<Submission> &self);
+    static void take_ticket(const Ref<Submission> &self, const Device &device);
     // Follows `take_ticket`. Returns the buffer that follows, if one is wanted.
     static Native commit(const Ref<Submission> &self, const Native &commands, bool continues);
 
     // Only while open.
     std::vector<Native> kept;
     std::vector<std::function<void(mpsnn_status)>> handlers;
-    // Only once finished.
+    std::vector<Mirror *> downloads; // of buffers among `kept`
+    bool calls_program = false;      // a handler does, and not just an inbox
+    bool is_internal = false;        // no program can see it
+    // Only once it has run.
     mpsnn_status outcome = MPSNN_OK;
     std::string error;
     double start_time = 0, end_time = 0;
@@ -104,10 +126,18 @@ public:
 private:
     static void complete(void *ticket, mpsnn_status status, const char *message, double start, double end);
     void finish(mpsnn_status status, const char *message, double start, double end);
+    void settle();
+    void wait(const Signal::Deadline &deadline, const std::function<bool()> &ready);
+    static void start_own_thread();
+    [[noreturn]] static void settle_deferred();
 
     Ref<Traffic> traffic_;
     void *ticket_ = nullptr; // by which the back end knows it
-    bool has_outcome_ = false;
+    std::atomic<bool> has_run_{false};
+    bool needs_own_thread_ = false;
+    std::vector<Ref<Submission>> awaited_; // see finish_after()
+    Submission *next_deferred_ = nullptr;
+    uint32_t *deferred_on_device_ = nullptr; // null if it is never deferred
     size_t handlers_started_ = 0;
     bool may_finish_anywhere_ = false; // it was committed without handlers
     Signal signal_;
@@ -123,6 +153,7 @@ public:
     bool exists() const;
     // Whether any work is sure to run before the later part of `reader`.
     bool precedes(const Submission &reader) const;
+    bool includes(const Submission &submission) const;
     bool has_committed() const;
     bool is_over() const;
     bool has_uncommitted(const Submission *except = nullptr) const;

@@ -81,7 +81,7 @@ void Window::add_to(Footprint &footprint, unsigned use) const {
 const uint32_t *Window::known_indices() const {
     if (!matrix || !matrix->buffer->contents || !matrix->buffer->storage->is_settled())
         return nullptr;
-    return static_cast<const uint32_t *>(matrix->buffer->contents) + matrix->offset / 4 + origin.column;
+    return static_cast<const uint32_t *>(matrix->buffer->bytes()) + matrix->offset / 4 + origin.column;
 }
 
 bool Mark::operator==(const Mark &other) const {
@@ -91,7 +91,7 @@ bool Mark::operator==(const Mark &other) const {
 
 Mark mark_of(const Window &window) {
     const Ref<Storage> &storage = window.matrix->buffer->storage;
-    return {storage, window.matrix->offset + window.shift, storage->version()};
+    return {storage, window.matrix->offset + window.shift, storage->declared_writes()};
 }
 
 Marks marks_of(const std::vector<Window> &windows) {

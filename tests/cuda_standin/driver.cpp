@@ -1,8 +1,10 @@
 // Two small GPUs made of the CPU's memory, in place of CUDA's runtime and libraries. Work runs as it is
 // launched. New memory holds NaN, and a launch fails while the variable CUDA_STANDIN_FAILS is set.
+// Each transfer, and each wait for the card, adds a line to any file that CUDA_STANDIN_LOG names.
 #include "cuda/libraries.h"
 #include "launches.cuh"
 
+#include <cstdio>
 #include <cstdlib>
 #include <pthread.h>
 #include <stdexcept>
@@ -12,6 +14,33 @@ namespace {
 
 constexpr size_t memory_of_a_card = size_t{2} << 30;
 bool forked = false;
+
+void log(const char *what, size_t length) {
+    const char *path = std::getenv("CUDA_STANDIN_LOG");
+    if (FILE *file = path ? std::fopen(path, "a") : nullptr) {
+        std::fprintf(file, "%s %zu\n", what, length);
+        std::fclose(file);
+    }
+}
+
+// The blocks of every card, and their lengths. Never destroyed, since work may run while the process exits.
+struct Blocks {
+    std::mutex mutex;
+    std::map<const char *, size_t> on_cards;
+};
+Blocks &blocks = *new Blocks;
+
+bool is_on_a_card(const void *address) {
+    const std::lock_guard lock(blocks.mutex);
+    auto after = blocks.on_cards.upper_bound(static_cast<const char *>(address));
+    return after != blocks.on_cards.begin() && (--after, address < after->first + after->second);
+}
+
+void transfer(void *to, const void *from, size_t length) {
+    from ? std::memcpy(to, from, length) : std::memset(to, 0, length);
+    if (from)
+        log(is_on_a_card(to) ? "up" : "down", length);
+}
 
 // A kernel, and the bytes of its argument.
 using Node = std::pair<Kernel, std::string>;
@@ -36,22 +65,22 @@ struct StandinGraph final : Graph {
 
 class StandinStream final : public Stream {
     void *allocate(size_t length, bool is_pinned) override {
-        const std::lock_guard lock(mutex_);
+        const std::lock_guard lock(blocks.mutex);
         void *block = nullptr;
         if ((!is_pinned && used_ + length > memory_of_a_card) || posix_memalign(&block, 256, length) != 0)
             return nullptr;
         std::memset(block, 0xFF, std::min<size_t>(length, 16 << 20));
-        used_ += lengths_[block] = is_pinned ? 0 : length;
+        if (!is_pinned)
+            used_ += blocks.on_cards[static_cast<char *>(block)] = length;
         return block;
     }
-    void free(void *block, bool) noexcept override {
-        const std::lock_guard lock(mutex_);
-        used_ -= lengths_.extract(block).mapped();
+    void free(void *block, bool is_pinned) noexcept override {
+        const std::lock_guard lock(blocks.mutex);
+        if (!is_pinned)
+            used_ -= blocks.on_cards.extract(static_cast<char *>(block)).mapped();
         std::free(block);
     }
-    void upload(void *to, const void *from, size_t length) override {
-        from ? std::memcpy(to, from, length) : std::memset(to, 0, length);
-    }
+    void upload(void *to, const void *from, size_t length) override { transfer(to, from, length); }
 
     void launch(const Launch &launch, std::string_view argument) override {
         capturing_ ? capturing_->nodes.push_back(node_of(launch, argument)) : run(node_of(launch, argument));
@@ -65,13 +94,11 @@ class StandinStream final : public Stream {
         return graph;
     }
     bool has_clusters(const void *) override { return false; }
-    void mark() override {}
+    void mark() override { log("wait", 1); }
     bool has_passed_mark(double) override { return true; }
     // Nothing runs. The times are arbitrary and repeatable, so that each way is chosen for some work.
     double seconds_of(Graph &) override { return double(timings_++ / 4 * 7 % 11); }
 
-    std::mutex mutex_;
-    std::map<void *, size_t> lengths_;
     size_t used_ = 0, timings_ = 0;
     StandinGraph *capturing_ = nullptr;
 };
@@ -81,7 +108,7 @@ void transfer_all(const void *argument) {
     std::memcpy(&transfers, argument, sizeof transfers);
     for (size_t i = transfers.count; i-- > 0;) {
         const Transfer &t = transfers.list[i];
-        t.from ? std::memcpy(t.to, t.from, t.length) : std::memset(t.to, 0, t.length);
+        transfer(t.to, t.from, t.length);
     }
 }
 
