@@ -1,4 +1,4 @@
-"""Places whose contents can be read and replaced, through the public API alone. A checkpoint is made of these."""
+"""Places whose contents can be read and replaced. A checkpoint is made of these."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -45,9 +45,12 @@ def elements_slot(target: MPSVector | MPSMatrix, shape: tuple[int, ...] | None =
 
     def write(new: Array) -> None:
         buffer = target.data
-        view: Array = np.ndarray(sizes, dtype, buffer.contents(), target.offset, (*steps, dtype.itemsize))
-        view[...] = new.reshape(sizes)
-        length = sum((size - 1) * step for size, step in zip(sizes, view.strides, strict=True)) + dtype.itemsize
+        strides = (*steps, dtype.itemsize)
+        length = sum((size - 1) * step for size, step in zip(sizes, strides, strict=True)) + dtype.itemsize
+        if length == new.size * dtype.itemsize:
+            buffer._write(target.offset, np.asarray(new, dtype).reshape(sizes))
+            return
+        np.ndarray(sizes, dtype, buffer.contents(), target.offset, strides)[...] = new.reshape(sizes)
         buffer.did_modify_range((target.offset, length))
 
     return Slot(form_of(dtype, shown), lambda: target.numpy().reshape(shown), write)
@@ -58,8 +61,7 @@ def buffer_slot(buffer: MTLBuffer) -> Slot:
     dtype = np.dtype(np.uint8 if buffer.length % 4 else np.float32)
 
     def write(new: Array) -> None:
-        np.frombuffer(buffer.contents(), dtype)[:] = new
-        buffer.did_modify_range((0, buffer.length))
+        buffer._write(0, np.asarray(new, dtype))
 
     return Slot(form_of(dtype, [buffer.length // dtype.itemsize]), lambda: buffer.numpy(dtype), write)
 

@@ -189,7 +189,7 @@ class MPSImage(Resource):
         region: Region | None = None,
         feature_channel_info: Channels | None = None,
     ) -> None:
-        """Copy values out in their own type, without waiting or synchronizing. A stride of 0 is the dense one.
+        """Copy values out in their own type, as finished work left them. A stride of 0 is the dense one.
 
         Mirrors ``readBytes:dataLayout:imageIndex:`` and its forms with a region.
         """

@@ -178,15 +178,13 @@ class _Elements(Resource):
             require_readable_as(self._name, "buffer", given["buffer"], DTYPES[self.data_type])
 
     def _fill(self, values: Array) -> None:
-        buffer = self.data
-        np.frombuffer(buffer.contents(), values.dtype)[:] = values.ravel()
-        buffer.did_modify_range((0, values.nbytes))
+        self.data._write(0, values)
 
     def _read(self, shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
         """A copy, without the first axis if that has one entry."""
         wait(lib.mpsnn_wait_readable, [self._handle], 1)
         dtype = DTYPES[self.data_type]
-        values: Array = np.ndarray(shape, dtype, self.data.contents(), self.offset, (*steps, dtype.itemsize))
+        values: Array = np.ndarray(shape, dtype, self.data._peek(), self.offset, (*steps, dtype.itemsize))
         return np.array(values[0] if shape[0] == 1 else values, order="C")
 
     __array__ = as_array

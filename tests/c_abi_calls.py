@@ -48,6 +48,8 @@ class Objects:
 
     def __exit__(self, *_):
         lib.mpsnn_profile_end(self.device)  # refused, harmlessly, if none has begun
+        while lib.mpsnn_buffer_unmap(self.buffer) == lib.MPSNN_OK:
+            pass
         self.owned += [handle for handles in self.filled for handle in handles]
         check(lib.mpsnn_release_all(self.owned, len(self.owned)))
 
@@ -276,6 +278,10 @@ CALLS = {
     "add_read_count": lambda o: [[o.state], 1, -1, size()],
     "buffer_create": lambda o: [o.device, o.floats, 24, lib.MPSNN_RESOURCE_STORAGE_MODE_MANAGED, out()],
     "buffer_contents": lambda o: [o.buffer, ffi.new("void **"), size()],
+    "buffer_map": lambda o: [o.buffer, ffi.new("void **"), size()],
+    "buffer_unmap": lambda o: [o.after("buffer_map", o.buffer, ffi.new("void **"), size())],
+    "buffer_peek": lambda o: [o.buffer, ffi.new("void **"), size()],
+    "buffer_write": lambda o: [o.buffer, 0, o.floats, 24],
     "buffer_did_modify": lambda o: [o.buffer, 0, 24],
     "images_create": lambda o: [
         o.device,

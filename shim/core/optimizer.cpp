@@ -288,12 +288,9 @@ private:
 
     void encode_rescaled(Commands &commands, const Step &step, const Span &scales) const {
         const Owner owner(std::static_pointer_cast<Commands>(commands.shared_from_this()));
-        const uint64_t rows = step.result.rows.rows, columns = step.result.rows.columns;
-        const auto buffer = Buffer::create(owner, rows * columns * sizeof(float), owner.new_lease());
-        commands.keep(buffer->storage->native);
-        const mpsnn_rows stepped{buffer->storage->native.get(), 0, rows, columns, columns * sizeof(float)};
-        encode(commands, step, stepped);
-        weighted_sum(commands, {step.values.rows, stepped}, scales.rows(), step.result.rows);
+        const Scratch stepped(owner, step.result.rows);
+        encode(commands, step, stepped.rows);
+        blend(owner, step.values.rows, stepped.rows, scales.rows(), step.result.rows);
     }
 
     mpsnn_optimizer p_;

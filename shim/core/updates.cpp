@@ -111,7 +111,7 @@ mpsnn_layer_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
             for (const Spans &term : terms)
                 if (term[part].buffer)
                     spans.push_back(term[part]);
-            add_up(commands_, spans, so_far.gradients[part], owner, so_far.lease);
+            so_far.gradients[part] = sum_of(commands_, spans, owner, so_far.lease);
         }
         if (is_last)
             result = update(op, what, parts, so_far.gradients);

@@ -402,7 +402,7 @@ mpsnn_status mpsnn_with_commits_paused(int32_t (*body)(void *context), void *con
 /* A hint that the temporaries to come need this many bytes. */
 mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length);
 
-/* Runs once, on a thread of the back end, with MPSNN_OK or the reason of the buffer's failure. Calls that
+/* Runs once, on a thread of the library, with MPSNN_OK or the reason of the buffer's failure. Calls that
  * would have to wait are refused there. If the buffer is released uncommitted, it never runs. */
 typedef void (*mpsnn_completed_handler)(void *context, mpsnn_status outcome);
 mpsnn_status mpsnn_command_buffer_add_handler(mpsnn_command_buffer commands, mpsnn_completed_handler handler,
@@ -442,7 +442,7 @@ mpsnn_status mpsnn_profile_read(mpsnn_device device, mpsnn_profile_entry *entrie
  * serves that buffer alone and the CPU cannot reach it. Its READ_COUNT starts at 1 and drops with each encode
  * that reads it; at 0 it is gone. Releasing it unread is fine. */
 
-/* Encodes the copy of managed resources back to the CPU's side. */
+/* Ends the buffer's work with a download of managed resources, which spares a later read its own. */
 mpsnn_status mpsnn_synchronize(mpsnn_command_buffer commands, const mpsnn_handle *resources, size_t count);
 /* Waits for all committed work that writes the resources, and synchronizes those that need it, so that the
  * CPU sees the results. Refused if a writer has failed, or is uncommitted and not just an optimizer's step on
@@ -456,9 +456,18 @@ mpsnn_status mpsnn_add_read_count(const mpsnn_handle *resources, size_t count, i
 /* Copies `length` bytes, or starts from zeros if `bytes` is null. `options` are MPSNN_RESOURCE_ bits. */
 mpsnn_status mpsnn_buffer_create(mpsnn_device device, const void *bytes, size_t length, uint64_t options,
                                  mpsnn_buffer *buffer);
-/* The CPU's side of the buffer, valid while you hold the handle. It neither waits nor synchronizes. */
+/* The CPU's side of the buffer, valid while you hold the handle. Work sees what you wrote before its commit,
+ * and you see the results of finished work. Where managed storage has two copies, each later commit that uses
+ * the buffer therefore compares it, and downloads it if it writes it. The next four calls avoid that. */
 mpsnn_status mpsnn_buffer_contents(mpsnn_buffer buffer, void **bytes, size_t *length);
-/* Call it after writing to the contents. It does nothing unless the storage is managed. */
+/* The same, until a matching unmap. A mapping holds a reference to the handle. */
+mpsnn_status mpsnn_buffer_map(mpsnn_buffer buffer, void **bytes, size_t *length);
+mpsnn_status mpsnn_buffer_unmap(mpsnn_buffer buffer);
+/* The results of finished work and your own writes, to be read before the buffer is next used. */
+mpsnn_status mpsnn_buffer_peek(mpsnn_buffer buffer, const void **bytes, size_t *length);
+/* Copies bytes in, and announces them. */
+mpsnn_status mpsnn_buffer_write(mpsnn_buffer buffer, uint64_t offset, const void *bytes, size_t length);
+/* Announces a write to the contents, so that its upload need not wait for a commit. */
 mpsnn_status mpsnn_buffer_did_modify(mpsnn_buffer buffer, uint64_t offset, uint64_t length);
 
 typedef struct {
@@ -477,7 +486,7 @@ typedef struct {
 /* Makes `count` images. Unless `bytes` is null it fills them: dense, channels last, one after another. */
 mpsnn_status mpsnn_images_create(mpsnn_handle owner, const mpsnn_image_descriptor *descriptor,
                                  const void *bytes, size_t length, mpsnn_image *images, size_t count);
-/* Copies out images of one size and format, in that same order. It neither waits nor synchronizes. */
+/* Copies out images of one size and format, in that same order. It shows finished work. */
 mpsnn_status mpsnn_images_read(const mpsnn_image *images, size_t count, void *bytes, size_t length);
 /* An image that shares slices of its parent. A slice is four channels, and an image starts on a new one. */
 mpsnn_status mpsnn_image_view(mpsnn_image parent, uint64_t first_slice, uint64_t slice_count,
@@ -492,7 +501,7 @@ typedef struct {
     uint64_t bytes_per_column, bytes_per_row, bytes_per_image;
 } mpsnn_image_part;
 
-/* Elements have the image's own type. Neither call waits or synchronizes. */
+/* Elements have the image's own type. A read shows finished work, synchronized or not. */
 mpsnn_status mpsnn_image_read(mpsnn_image image, const mpsnn_image_part *part, void *bytes, size_t length);
 mpsnn_status mpsnn_image_write(mpsnn_image image, const mpsnn_image_part *part, const void *bytes,
                                size_t length);

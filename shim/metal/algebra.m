@@ -1,4 +1,5 @@
 #import "algebra.h"
+#import "scratch.h"
 
 // Apple zeroes the stride of an axis of size 1 and never restores it (graph question 14). The place is the
 // right operand's stride in channels.
@@ -43,26 +44,14 @@ void PMNEncodeAlgebra(id<MTLCommandBuffer> commands, void (^body)(PMNAlgebra *))
 }
 
 MPSImageBatch *PMNNewImages(PMNAlgebra *algebra, mpsnn_size size, NSUInteger count) {
-    id<MTLDevice> device = algebra->commands.device;
-    MPSImageDescriptor *descriptor =
-        [MPSImageDescriptor imageDescriptorWithChannelFormat:MPSImageFeatureChannelFormatFloat32
-                                                       width:size.width
-                                                      height:size.height
-                                             featureChannels:size.channels];
-    PMNMade(descriptor, "MPSImageDescriptor", device);
     NSMutableArray<MPSImage *> *images = [NSMutableArray arrayWithCapacity:count];
-    while (algebra->keepsResults && images.count < count)
-        [images addObject:PMNMade(PMNPooled([[MPSImage alloc] initWithDevice:device
-                                                             imageDescriptor:descriptor]),
-                                  "MPSImage", device)];
-    descriptor.storageMode = MTLStorageModePrivate;
-    while (images.count < count) {
-        MPSImage *image = PMNMade([MPSTemporaryImage temporaryImageWithCommandBuffer:algebra->commands
-                                                                     imageDescriptor:descriptor],
-                                  "MPSTemporaryImage", device);
-        [algebra->temporaries addObject:PMNPinned(image)];
-        [images addObject:image];
-    }
+    while (images.count < count)
+        if (algebra->keepsResults)
+            [images addObject:PMNFloatImage(size, algebra->commands.device)];
+        else {
+            [images addObject:PMNScratchImage(size, algebra->commands)];
+            [algebra->temporaries addObject:PMNPinned([images objectAtIndex:images.count - 1])];
+        }
     return images;
 }
 

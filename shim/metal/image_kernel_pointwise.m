@@ -1,4 +1,5 @@
 // Kernels that treat each pixel by itself.
+#import "algebra.h"
 #import "image_kernel.h"
 #import "masks.h"
 #import "scratch.h"
@@ -9,11 +10,6 @@ static id neuronOf(Class kind, id<MTLDevice> device, const mpsnn_neuron *neuron)
 }
 
 // A kernel that multiplies by `scale`.
-static MPSCNNNeuron *scaling(id<MTLDevice> device, float scale) {
-    const mpsnn_neuron linear = {.type = MPSNN_NEURON_LINEAR, .a = scale};
-    return PMNMade(neuronOf([MPSCNNNeuron class], device, &linear), "MPSCNNNeuron", device);
-}
-
 // The deprecated subclasses add nothing but their constructors.
 static id makeNeuron(PMNKernelParts in) {
     return neuronOf(in.op->is_gradient ? [MPSCNNNeuronGradient class] : [MPSCNNNeuron class], in.device,
@@ -77,7 +73,7 @@ static id makeSlice(PMNKernelParts in) { return PMNPlainKernel([MPSNNSlice class
 // The header says that a slice writes from channel 0, so a neuron copies to any other.
 static void encodeSlice(PMNCall call) {
     if (call.encoding->use->clip.first_channel > 0)
-        call.kernel = scaling(call.commands.device, 1);
+        call.kernel = PMNLinearKernel(call.commands.device, 1, 0);
     PMNEncode(call);
 }
 
@@ -130,8 +126,9 @@ static void setArithmetic(PMNCall call) {
 static void addScaled(PMNCall call, float scale, NSMutableArray<MPSImage *> *scaled) {
     while (scaled.count < call.primaries.count)
         [scaled addObject:PMNScratchImage(call.encoding->use->readings[0].shape.size, call.commands)];
-    [scaling(call.commands.device, scale) encodeBatchToCommandBuffer:call.commands sourceImages:call.primaries
-                                                   destinationImages:scaled];
+    [PMNLinearKernel(call.commands.device, scale, 0) encodeBatchToCommandBuffer:call.commands
+                                                                   sourceImages:call.primaries
+                                                              destinationImages:scaled];
 }
 
 // As in a graph, the strides are set before the state has its say, and a linear neuron applies the scales.

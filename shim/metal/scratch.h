@@ -7,3 +7,5 @@ MPSImage *PMNScratchImage(mpsnn_size size, id<MTLCommandBuffer> commands);
 MPSImage *PMNOnes(mpsnn_size size, id<MTLDevice> device);
 // They last as long as the pool.
 void *PMNZeros(size_t count, size_t size);
+// A permanent float32 image.
+MPSImage *PMNFloatImage(mpsnn_size size, id<MTLDevice> device);

@@ -19,10 +19,14 @@ MPSImage *PMNScratchImage(mpsnn_size size, id<MTLCommandBuffer> commands) {
                    "MPSTemporaryImage", commands.device);
 }
 
+MPSImage *PMNFloatImage(mpsnn_size size, id<MTLDevice> device) {
+    return PMNMade(PMNPooled([[MPSImage alloc] initWithDevice:device
+                                              imageDescriptor:descriptorOf(size, device)]),
+                   "MPSImage", device);
+}
+
 MPSImage *PMNOnes(mpsnn_size size, id<MTLDevice> device) {
-    MPSImage *image = PMNPooled([[MPSImage alloc] initWithDevice:device
-                                                 imageDescriptor:descriptorOf(size, device)]);
-    PMNMade(image, "MPSImage", device);
+    MPSImage *image = PMNFloatImage(size, device);
     const size_t count = size.width * size.height * size.channels;
     float *values = PMNZeros(count, sizeof *values);
     for (size_t i = 0; i < count; i++)
