@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from refusals import refused
-from support import STANDIN, graph_of, needs_cpu, run_code, run_python
+from support import graph_of, needs_cpu, run_code, run_python
 
 import pympsnn as mps
 
@@ -301,8 +301,7 @@ def test_raw_reads_see_results_after_an_explicit_synchronize(device, queue, coun
     contents = np.frombuffer(counter.vector.data.contents(), "f")
     with counter.step(queue.command_buffer()) as commands:
         image = graph.encode(commands, [mps.MPSImage.from_numpy(device, pixels)])
-    if STANDIN and not device.has_unified_memory:
-        assert not contents.any()
+    assert contents.tolist() == [1] * 5
     with queue.command_buffer() as commands:
         counter.vector.synchronize(commands)
         image.synchronize(commands)
