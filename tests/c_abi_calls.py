@@ -1,5 +1,6 @@
 """One valid call of each function of mpsnn.h, for tests that spoil its arguments one by one."""
 
+import ctypes
 import functools
 
 import pytest
@@ -220,6 +221,9 @@ def matrix_kernel(kind, **changes):
 OPTIONAL = {
     "release handle",
     "command_buffer_add_handler context",
+    "with_commits_paused context",
+    "data_source_share values",
+    "data_source_share statistics",
     "buffer_create bytes",
     "optimizer_encode moments",
     "data_source_create callbacks",
@@ -237,6 +241,8 @@ OPTIONAL = {
 }
 
 NULL = ffi.NULL
+_NOTHING = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(lambda _: 0)
+NOTHING = ffi.cast("int32_t (*)(void *)", ctypes.cast(_NOTHING, ctypes.c_void_p).value)
 CALLS = {
     "backend": lambda o: [new("backend_info")],
     "retain": lambda o: [o.owned.append(o.buffer) or o.buffer],
@@ -269,6 +275,7 @@ CALLS = {
     "command_buffer_prefetch": lambda o: [o.commands, 100],
     # The buffer is never committed, so this handler is never called.
     "command_buffer_add_handler": lambda o: [o.commands, ffi.cast("mpsnn_completed_handler", 1), NULL],
+    "with_commits_paused": lambda o: [NOTHING, NULL],
     "inbox_create": lambda o: [out()],
     "inbox_post": lambda o: [o.inbox, 5],
     "inbox_post_on_completion": lambda o: [o.inbox, o.commands, 5],
@@ -310,6 +317,7 @@ CALLS = {
     "data_source_describe": lambda o: [o.source, new("weights")],
     "normalization_source_create": lambda o: [o.normalization(), NULL, out()],
     "normalization_source_describe": lambda o: [o.normalization_source, new("normalization")],
+    "data_source_share": lambda o: [o.source, 0, 0],
     "data_source_snapshot": lambda o: [o.source, out()],
     "normalization_state_create": lambda o: [lib.MPSNN_GAMMA_AND_BETA, o.device, 6, out()],
     "normalization_state_wrap": lambda o: [

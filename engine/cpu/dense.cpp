@@ -166,8 +166,9 @@ void sum(const MatrixWork &w) {
             float piece[widest_sum];
             for (size_t first = 0; first < w.columns; first += std::size(piece)) {
                 const size_t count = std::min(std::size(piece), w.columns - first);
-                sum_vectors(terms.size(), count, piece, [&](size_t i, const float *sums) {
-                    scale_and_shift(terms[i].at(row, first), scales ? scales[i] : 1, sums, piece, count);
+                sum_vectors(terms.size(), count, piece, [&](size_t i, bool continues) {
+                    scale_and_shift(terms[i].at(row, first), scales ? scales[i] : 1,
+                                    continues ? piece : nullptr, piece, count);
                 });
                 float *to = turns ? y.at(first, row) : y.at(row, first);
                 for (size_t j = 0, step = turns ? y.stride() : 1; j < count; j++)

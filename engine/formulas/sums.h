@@ -27,13 +27,14 @@ MPSNN_SHARED float sum_of(size_t count, const Term &term) {
 
 constexpr size_t widest_sum = 256;
 
-// The same for `width` sums side by side. add(i, before) writes them: term i, plus any that came before.
+// The same for `width` sums side by side. add(i, continues) writes them: term i, plus the sums so far if it
+// continues.
 template <class Add>
 void sum_vectors(size_t count, size_t width, float *sums, const Add &add) {
     double totals[widest_sum];
     for (size_t begin = 0; begin < count; begin += short_sum) {
         for (size_t i = begin; i < std::min(count, begin + short_sum); i++)
-            add(i, i > begin ? sums : nullptr);
+            add(i, i > begin);
         for (size_t k = 0; count > short_sum && k < width; k++)
             sums[k] = static_cast<float>(totals[k] = (begin > 0 ? totals[k] : 0) + sums[k]);
     }

@@ -27,7 +27,7 @@ from ..enums import MPSNNTrainingStyle
 from ..errors import MPSValueError
 from ..padding import MPSNNPadding, Padded
 from ..structs import MPSImageCoordinate, MTLSize
-from .ports import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, existing_wrappers
+from .ports import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, keepers_of
 
 GradientHandler = Callable[["MPSNNFilterNode", "MPSNNFilterNode | None", "MPSNNImageNode", "MPSNNImageNode"], object]
 
@@ -69,7 +69,7 @@ class MPSNNFilterNode(Padded):
     def _adopt(self, handle: int) -> None:
         super()._adopt(handle)
         lists = (lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
-        self._inputs = [existing_wrappers(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
+        self._inputs = [keepers_of(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
         self._ports: dict[int, dict[str, Any]] = {}  # the attributes of its own image and state nodes, by handle
         if self._callback_name:
             self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from .._abi import lib
-from .._object import NativeObject, Property, existing_wrapper, get_object
+from .._object import NativeObject, Property, existing_wrapper, get_object, new_handle
 from .._repr import Implemented
 from ..allocators import Allocating, MPSImageAllocator
 from ..enums import MPSImageFeatureChannelFormat
@@ -12,10 +12,15 @@ if TYPE_CHECKING:
     from .base import MPSNNFilterNode
 
 
-def existing_wrappers(handles: list[int]) -> list[object]:
-    """Gives the handles back. Wrappers hold what only Python knows, so each keeps those of its inputs alive."""
-    found = [existing_wrapper(handle) for handle in handles]
-    lib.mpsnn_release_all(handles, len(handles))
+def keepers_of(ports: list[int]) -> list[object]:
+    """What holds the Python attributes of these ports: an input's own wrapper, and else its filter node's.
+
+    It releases the handles, and makes no wrapper, since a long chain of them would be too deep for recursion.
+    """
+    producers = [new_handle(lib.mpsnn_get_object, port, lib.MPSNN_PROPERTY_PRODUCER) for port in ports]
+    found = [existing_wrapper(producer or port) for port, producer in zip(ports, producers, strict=True)]
+    held = [*ports, *filter(None, producers)]
+    lib.mpsnn_release_all(held, len(held))
     return found
 
 

@@ -61,8 +61,12 @@ Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts
         const Ref<Lease> lease = lent.leases.emplace_back(Lease::create(commands_.scope));
         Spans spans = each.spans(commands_.device, form, lease);
         for (size_t part = 0; lent.states.empty() && part < spans.size(); part++)
-            if (replacements[part].buffer)
+            if (const Ref<Buffer> &own = replacements[part].buffer) { // lent as the back end's parts are
                 spans[part] = replacements[part];
+                spans[part].buffer = std::make_shared<Buffer>(
+                    commands_.device, own->storage->native, own->length, MPSNN_STORAGE_MODE_PRIVATE, nullptr);
+                spans[part].buffer->lease = lease;
+            }
         for (Span &span : spans)
             span = on_cpu ? CpuUpdates::copy_for_cpu(commands_, span) : span;
         if (!form.is_normalization()) {

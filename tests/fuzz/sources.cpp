@@ -121,6 +121,13 @@ Source &lasting(Source &source, size_t first_block) {
     return source;
 }
 
+void share(mpsnn_data_source handle, bool is_normalization) {
+    const mpsnn_state values = one_in(3) ? 0 : make_layer_state(handle, MPSNN_GAMMA_AND_BETA);
+    const mpsnn_state statistics =
+        is_normalization && one_in(2) ? make_layer_state(handle, MPSNN_MEAN_AND_VARIANCE) : 0;
+    call(mpsnn_data_source_share, given(handle), given(values), given(statistics));
+}
+
 } // namespace
 
 mpsnn_neuron some_neuron(uint64_t channels) {
@@ -182,6 +189,8 @@ mpsnn_data_source make_weights(mpsnn_convolution c, bool is_binary, bool is_plai
                                                 given(update_on_cpu)};
     source.handle = make(mpsnn_data_source_create, loads != wild() ? nullptr : &w,
                          one_in(6) && !loads ? nullptr : &callbacks);
+    if (one_in(4))
+        share(source.handle, source.is_normalization);
     if (one_in(12))
         call(mpsnn_data_source_describe, given(make(mpsnn_data_source_snapshot, given(source.handle))),
              given(array<mpsnn_weights>(1)));
@@ -203,6 +212,8 @@ mpsnn_data_source make_normalization(uint64_t channels, bool has_groups) {
         given(forget)};
     source.handle = make(mpsnn_normalization_source_create, loads != wild() ? nullptr : &source.normalization,
                          one_in(6) && !loads ? nullptr : &callbacks);
+    if (one_in(4))
+        share(source.handle, source.is_normalization);
     if (one_in(12))
         call(mpsnn_normalization_source_describe,
              given(make(mpsnn_data_source_snapshot, given(source.handle))),

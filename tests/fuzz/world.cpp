@@ -206,7 +206,23 @@ void wait_for_all() {
 }
 
 void meddle() {
-    switch (below(8)) {
+    switch (below(11)) {
+    case 7: call(mpsnn_data_source_share, any(MPSNN_KIND_DATA_SOURCE), 0, 0); return;
+    case 8: {
+        const mpsnn_kernel kernel = any(MPSNN_KIND_KERNEL);
+        const uint64_t seed = number(1);
+        call(mpsnn_set_uint, kernel, MPSNN_PROPERTY_RANDOM_POSITION, below(9));
+        call(mpsnn_set_tuple, kernel, MPSNN_PROPERTY_RANDOM_SEEDS, &seed, 1);
+        return;
+    }
+    case 9: {
+        int32_t (*const body)(void *) = [](void *) -> int32_t {
+            tune(any());
+            return 0;
+        };
+        call(mpsnn_with_commits_paused, given(body), nullptr);
+        return;
+    }
     case 0:
     case 1:
     case 2: return release(any());
