@@ -29,6 +29,7 @@ class MPSCNNConvolutionDataSource(Implemented, abc.ABC):
     """Gives a layer its weights, and trains them. Subclass it.
 
     A graph or a kernel calls load(), the getters and purge() when it is made or reloads, and keeps its own copy.
+    Only the ready-made sources of pympsnn.layers are followed without a reload.
     """
 
     _default_padding: "MPSNNPadding | None" = None  # with which a ready-made layer's nodes and kernels start

@@ -242,7 +242,7 @@ OPTIONAL = {
 
 NULL = ffi.NULL
 _NOTHING = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(lambda _: 0)
-NOTHING = ffi.cast("int32_t (*)(void *)", ctypes.cast(_NOTHING, ctypes.c_void_p).value)
+NOTHING = ffi.cast("mpsnn_pause_handler", ctypes.cast(_NOTHING, ctypes.c_void_p).value)
 CALLS = {
     "backend": lambda o: [new("backend_info")],
     "retain": lambda o: [o.owned.append(o.buffer) or o.buffer],

@@ -23,10 +23,8 @@ class Theirs:
         self.steps = dict.fromkeys(self.modules, 0)
 
     def forward(self, x, head, is_training=False):
-        norm, y = self.modules["norm"].train(is_training), self.modules["conv"](torch.from_numpy(x).permute(0, 3, 1, 2))
-        before, normalized = norm.running_var.clone(), norm(y)
-        if is_training:  # ours divides by N
-            norm.running_var = 0.9 * before + 0.1 * y.detach().var((0, 2, 3), correction=0)
+        y = self.modules["conv"](torch.from_numpy(x).permute(0, 3, 1, 2))
+        normalized = self.modules["norm"].train(is_training)(y)
         return self.modules[head](normalized.tanh().flatten(1))
 
     def train(self, graph, xs, target):

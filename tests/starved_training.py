@@ -159,7 +159,7 @@ def in_use():
 
 
 def main(kind):
-    def agree(found, wanted):  # a kernel that has imported weights may sum in another order
+    def agree(found, wanted):
         return np.allclose(found, wanted, rtol=2e-5, atol=1e-6)
 
     def learns(model, result):

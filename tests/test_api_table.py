@@ -20,7 +20,7 @@ EXPORTED = [name for name in CLASSES if hasattr(mps, name)]
 ADDED_NAMES = {"backend", "MPSFallbackWarning"}
 NUMPY = {"from_numpy", "numpy"}
 ADDED_MEMBERS = {"MPSImage": NUMPY, "MPSMatrix": NUMPY, "MPSVector": NUMPY, "MPSKernel": {"archive"}}
-ADDED_MEMBERS |= {"MTLBuffer": {"numpy"}}
+ADDED_MEMBERS |= {"MTLBuffer": {"numpy"}, "MTLCommandBuffer": {"discard"}}
 
 
 def members(name, kind):

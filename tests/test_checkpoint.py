@@ -10,7 +10,7 @@ from cells import VARIANTS, Cell
 from recurrent import Trainer, infer
 from refusals import refused
 from resumable import Training
-from support import ROOT, Guarded, TrainedLayer, assert_close, graph_of, needs_standin, run_code, run_graph
+from support import ROOT, Guarded, Layer, TrainedLayer, assert_close, graph_of, needs_standin, run_code, run_graph
 from test_standin_switches import switched
 
 import pympsnn as mps
@@ -127,12 +127,15 @@ def test_fixed_layers_take_trained_weights(device, path):
     assert_close(y.numpy().ravel(), expected)
 
 
-def test_a_forgotten_reload_is_noticed(device, path):
+def test_ready_made_layers_need_no_reload(device, path):
     training = trained(device, 1)
     training.save(path)
-    checkpoint.restore(path, training)
-    with refused(RuntimeError, "reload_from_data_sources"):
+    ends = []
+    for _ in range(2):
         training.step()
+        ends.append(saved(path, training))
+        checkpoint.restore(path, training)
+    assert ends[0] == ends[1]
 
 
 class Mine(TrainedLayer):
@@ -315,7 +318,7 @@ def test_a_failed_reload_takes_everything_back(device, path, error):
         raise error
 
     checkpoint.save(path, small(device, seed=1))
-    objects, broken, x = small(device), layers.FullyConnected(1, 1), np.ones((1, 1, 1, 3), "f")
+    objects, broken, x = small(device), Layer(np.ones((1, 1, 1, 1))), np.ones((1, 1, 1, 3), "f")
     graphs = [
         graph_of(device, mps.MPSCNNFullyConnectedNode(mps.MPSNNImageNode(), each)) for each in (objects["a"], broken)
     ]
@@ -326,15 +329,16 @@ def test_a_failed_reload_takes_everything_back(device, path, error):
     np.testing.assert_array_equal(run_graph(graphs[0], x), result)
 
 
-def test_uncommitted_work_stops_both_ways(device, queue, path):
-    early, vector = np.zeros(2), mps.MPSVector.from_numpy(device, np.ones(2, "f"))
-    checkpoint.save(path, {"early": early + 1, "v": vector})
+def test_uncommitted_work_is_left_out_both_ways(device, queue, path):
+    vector = mps.MPSVector.from_numpy(device, np.ones(2, "f"))
     commands = queue.command_buffer()
-    mps.MPSNNOptimizerStochasticGradientDescent(device).encode(commands, vector, vector, result_values_vector=vector)
-    for call in (checkpoint.save, checkpoint.restore):
-        with refused(RuntimeError, f"checkpoint.{call.__name__}: v:", "not committed"):
-            call(path, {"early": early, "v": vector})
-    assert not early.any()
+    mps.MPSMatrixRandomPhilox(device, mps.MPSDataType.FLOAT32).encode(commands, vector)
+    checkpoint.save(path, {"v": vector})
+    assert checkpoint.read(path).arrays["v"].tolist() == [1, 1]
+    checkpoint.save(path, {"v": np.float32([2, 3])})
+    checkpoint.restore(path, {"v": vector})
+    commands.discard()
+    assert vector.numpy().tolist() == [2, 3]
 
 
 @needs_standin
@@ -364,7 +368,7 @@ def looped():
     ("words", "objects", "values"),
     [
         ("among the `values`", lambda d: {"epoch": 3}, None),
-        ("`reload`", lambda d: {"graph": graph_of(d, mps.MPSCNNSoftMaxNode(mps.MPSNNImageNode()))}, None),
+        ("`reload`", lambda d: {"kernel": mps.MPSCNNSoftMax(d)}, None),
         ("checkpoint_parts()", lambda d: {"a": [object()]}, None),
         ("objects is", lambda d: np.zeros(3), None),
         ("'a.b' is taken", lambda d: {"a.b": np.ones(1), "a": {"b": np.ones(1)}}, None),

@@ -265,15 +265,14 @@ def test_threads_may_share_a_queue(device, queue):
         assert list(pool.map(count, range(3))) == [list(range(1, 26))] * 3
 
 
-def test_numpy_waits_for_every_committed_writer_and_refuses_an_uncommitted_one(device, queue):
+def test_numpy_waits_for_every_committed_writer_and_leaves_out_an_uncommitted_step(device, queue):
     counter = Counter(device, 100_001)
     for _ in range(20):
         counter.step(queue.command_buffer()).commit()
     assert counter.value() == 20
     early, late = counter.step(queue.command_buffer()), counter.step(queue.command_buffer())
     late.commit()
-    with refused(mps.MPSStateError, "MPSVector", "not committed"):
-        counter.value()
+    assert counter.value() == 21
     assert counter.gradient.numpy()[0] == -1  # which that buffer only reads
     early.commit()
     assert counter.value() == 22

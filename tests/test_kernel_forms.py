@@ -101,7 +101,8 @@ def test_the_forms_with_states_agree(device, queue, rng, twin, is_temporary):
             assert state.read_count == 0
             found.append((result, dx))
     for result, dx in found:
-        np.testing.assert_array_equal(result.numpy(), y[0])
+        np.testing.assert_array_equal(result.numpy(), found[0][0].numpy())
+        assert_close(result.numpy(), y[0], 1e-6)  # without a state, weights are packed ahead and summed otherwise
         np.testing.assert_array_equal(dx.numpy(), expected[0])
 
 

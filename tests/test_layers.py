@@ -150,24 +150,13 @@ def test_running_averages(device, rng):
 
 
 @each_kind
-def test_a_fixed_layer_stays_and_its_graph_can_be_archived(device, rng, kind):
+def test_a_frozen_layer_stays_and_its_graph_can_be_archived(device, rng, kind):
     layer = make(kind, rng)
     before, (graph, step) = layer.numpy(), trainer(device, kind, layer)
     x, dy = data(device, kind, rng)
     np.testing.assert_array_equal(step(x, dy), step(x, dy))
     np.testing.assert_equal(layer.numpy(), before)
     assert graph.archive()
-
-
-@each_kind
-def test_training_from_replaced_values_is_refused_until_a_reload(device, rng, kind):
-    layer = make(kind, rng, optimizer=mps.MPSNNOptimizerAdam(device), label="mine")
-    (graph, step), batch = trainer(device, kind, layer), data(device, kind, rng)
-    layer.assign(**layer.numpy())
-    with refused(RuntimeError, "'mine'", "reload_from_data_sources"):
-        step(*batch)
-    graph.reload_from_data_sources()
-    step(*batch)
 
 
 def test_half_precision_rounds_the_graphs_copy_alone(device):
@@ -219,12 +208,12 @@ def test_values_are_copied_both_ways_and_replaced_all_or_not_at_all(device, is_t
     with refused(ValueError, "FullyConnected.assign", "biases has shape (3,)", "(2,)"):
         layer.assign(weights=given, biases=[1, 2, 3])
     np.testing.assert_equal(layer.numpy(), {"weights": [[0, 1, 2], [3, 4, 5]], "biases": [0, 0]})
-    ending = "trained by MPSNNOptimizerAdam" if is_trained else "fixed"
+    ending = "trained by MPSNNOptimizerAdam" if is_trained else "frozen"
     assert repr(layer) == f"<FullyConnected weights=(2, 3), biases=(2,), {ending}>"
 
 
 @each_kind
-def test_a_fixed_layer_can_be_copied_and_pickled(rng, kind):
+def test_a_frozen_layer_can_be_copied_and_pickled(rng, kind):
     layer = make(kind, rng)
     before = layer.numpy()
     for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
@@ -234,13 +223,16 @@ def test_a_fixed_layer_can_be_copied_and_pickled(rng, kind):
     np.testing.assert_equal(layer.numpy(), before)
 
 
-def test_assign_refuses_to_race_with_uncommitted_training(device, queue, rng):
+def test_assign_wins_over_training_that_was_encoded_before_it(device, queue, rng):
     layer = make("dense", rng, optimizer=rules.Adam(device))
-    graph, commands = trainer(device, "dense", layer)[0], queue.command_buffer()
+    graph, before = trainer(device, "dense", layer)[0], layer.weights()
     arrays = dict(zip(("x", "dy"), data(device, "dense", rng), strict=True))
-    graph.encode_batch(commands, [mps.MPSImageBatch.from_numpy(device, arrays[n]) for n in graph.source_image_handles])
-    with refused(RuntimeError, "not committed"):
+    with queue.command_buffer() as commands:
+        batches = [mps.MPSImageBatch.from_numpy(device, arrays[name]) for name in graph.source_image_handles]
+        graph.encode_batch(commands, batches)
         layer.assign(biases=np.zeros(3))
+    assert not layer.bias_terms().any()
+    assert (layer.weights() != before).all()
 
 
 @pytest.mark.parametrize(

@@ -208,7 +208,7 @@ def test_a_network_trains_here_and_goes_back(device, rng):
     back = network()
     back.load_state_dict({name: torch.from_numpy(values) for name, values in pytorch.state_dict(ours).items()})
     for name, values in theirs.state_dict().items():
-        if not name.endswith(("num_batches_tracked", "running_var")):  # PyTorch's variance divides by one less
+        if not name.endswith("num_batches_tracked"):
             assert_close(back.state_dict()[name], values, 1e-4)
     pytorch.load_state_dict(ours, randomized(back, rng).state_dict())
     for name, values in pytorch.state_dict(ours).items():
@@ -318,7 +318,7 @@ def test_peepholes_cannot_go_back(queue, rng):
         ("unprefixed", lambda: pytorch.recurrent_from_torch(nn.Sequential(nn.LSTM(3, 4)).state_dict())),
         ("weight_hh_l0 is None", lambda: pytorch.recurrent_from_torch({"weight_ih_l0": np.ones((2, 2))})),
         ("'gelu'", lambda: pytorch.recurrent_from_torch(nn.RNN(3, 4), nonlinearity="gelu")),
-        ("padding_mode is 'reflect'", lambda: pytorch.padding_of(nn.Conv2d(1, 1, 3, padding_mode="reflect"))),
+        ("padding_mode is 'reflect'", lambda: pytorch.padding_of(nn.Conv2d(1, 1, 3, 1, 1, padding_mode="reflect"))),
         ("Conv2d, ConvTranspose2d", lambda: pytorch.padding_of(nn.ReLU())),
         ("padding is -1", lambda: pytorch.padding(-1)),
         ("padding is 'full'", lambda: pytorch.padding("full")),

@@ -89,8 +89,7 @@ def descend_beside_pytorch(device, rng, torch):
     strays = []
     for name, values in network.tensors().items():
         moved = tensors[name].detach().numpy() - start[name]
-        if not name.endswith("running_var") or name == "bn1.running_var":  # PyTorch's divides by one less
-            strays.append(np.linalg.norm(values - start[name] - moved) / np.linalg.norm(moved))
+        strays.append(np.linalg.norm(values - start[name] - moved) / np.linalg.norm(moved))
     return np.abs(np.divide(ours, theirs) - 1).max(), max(strays)
 
 

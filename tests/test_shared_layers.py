@@ -57,11 +57,7 @@ class Pair:
         x, module = torch.from_numpy(x).double(), self.module.train(is_training)
         if self.kind == "dense":
             return module(x)
-        before = module.running_var.clone() if self.kind == "batch" else None
-        y = module(x.permute(0, 3, 1, 2).contiguous()).permute(0, 2, 3, 1)
-        if before is not None and is_training:  # ours divides by N
-            module.running_var = 0.9 * before + 0.1 * x.var((0, 1, 2), correction=0)
-        return y
+        return module(x.permute(0, 3, 1, 2).contiguous()).permute(0, 2, 3, 1)
 
     def descend(self, y, rate):
         """Returns the target that it used."""
@@ -314,8 +310,28 @@ def test_a_batch_normalization_without_gamma_and_beta_tracks_statistics(device, 
     assert (layer.gamma() == 1).all()
     assert not layer.beta().any()
     assert_close(layer.mean(), 0.25 * x.mean((0, 1, 2)))
-    assert_close(layer.variance(), 0.75 + 0.25 * x.var((0, 1, 2)))
+    assert_close(layer.variance(), 0.75 + 0.25 * x.var((0, 1, 2), ddof=1))
     assert list(pytorch.state_dict(layer)) == ["running_mean", "running_var"]
+
+
+def test_the_running_variance_counts_every_value_behind_it(device, queue, rng):
+    """Nodes of different sizes, and then kernels that take a batch in two parts."""
+    module = nn.BatchNorm2d(2)
+    layer = pytorch.layer_of(module, optimizer=descent(device, 0))
+    xs = [rng.standard_normal((2, height, 1, 2), np.float32) for height in (1, 3, 2)]
+    trainer = trainer_of(device, mps.MPSNNAdditionNode([node_of(layer).result_image for _ in range(2)]))
+    run(trainer, *xs[:2], target=xs[1])
+    forward, statistics = mps.MPSCNNBatchNormalization(device, layer), mps.MPSCNNBatchNormalizationStatistics(device)
+    images, results = (mps.MPSImageBatch.from_numpy(device, xs[2]) for _ in range(2))
+    state = forward.result_state(images[0], None, results[0])
+    with queue.command_buffer() as commands:
+        for image in images:
+            statistics.encode_batch(commands, [image], state)
+        forward.encode_batch(commands, images, state, results)
+        layer.update_mean_and_variance(commands, state)
+    for x in xs:
+        module(torch.from_numpy(x).permute(0, 3, 1, 2))
+    assert_close(layer.variance(), module.running_var.numpy())
 
 
 # Copies
@@ -387,6 +403,22 @@ def test_a_padding_that_apple_lacks_raises_unless_it_is_replaced(device, rng):
     node.padding_policy = pytorch.padding("valid")
     expected = module(torch.from_numpy(x).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
     assert_close(run(graph_of(device, node), x), expected.detach().numpy())
+
+
+def test_the_padding_of_an_average_counts_by_default(device, rng):
+    node, x = mps.MPSCNNPoolingAverageNode(mps.MPSNNImageNode(), 3, 2), rng.standard_normal((1, 5, 6, 2), np.float32)
+    node.padding_policy = pytorch.padding(1)
+    expected = nn.AvgPool2d(3, 2, 1)(torch.from_numpy(x).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    assert_close(run(graph_of(device, node), x), expected.numpy())
+
+
+@pytest.mark.parametrize(("kind", "gate"), [("lstm", "forget_gate_input_weights"), ("tanh", "input_weights")])
+def test_gates_whose_neurons_pytorch_lacks_are_not_converted(device, kind, gate):
+    cell = layers.cell(kind, 2, 2)
+    setattr(cell, gate, layers.FullyConnected(2, 2))
+    layer = layers.Recurrent(cell, optimizer=descent(device))
+    with pytest.raises(mps.MPSUnsupportedError, match=r"recurrent_to_torch: the layer's neurons are .*NONE"):
+        pytorch.recurrent_to_torch(layer.kernel, layer.weights)
 
 
 def test_a_recurrent_layer_refuses_to_run_a_backward_cell_forward(device):

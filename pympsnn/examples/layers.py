@@ -80,6 +80,7 @@ class BatchNormalization(layers.BatchNormalization, _Shown):
         *,
         optimizer: Optimizer | None,
         epsilon: float = EPSILON,
+        unbiased_variance: bool = False,
     ) -> None:
         super().__init__(
             len(gamma),
@@ -89,6 +90,7 @@ class BatchNormalization(layers.BatchNormalization, _Shown):
             variance=variance,
             epsilon=epsilon,
             momentum=AVERAGE_STEP,
+            unbiased_variance=unbiased_variance,
             optimizer=optimizer,
             label=name,
         )

@@ -76,7 +76,9 @@ class ResNet:
             )
             name = unit.normalization
             parts = (tensors[f"{name}.{part}"] for part in NORMALIZATION_PARTS)
-            self.normalizations[unit] = BatchNormalization(device, name, *parts, optimizer=optimizer_for(name))
+            self.normalizations[unit] = BatchNormalization(
+                device, name, *parts, optimizer=optimizer_for(name), unbiased_variance=True
+            )
         weights, biases = tensors["fc.weight"][:, None, None], tensors["fc.bias"]
         self.head = Convolution(device, "fc", weights, biases, format=format, optimizer=optimizer_for("fc"))
 

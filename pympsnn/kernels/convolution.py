@@ -98,7 +98,7 @@ class WeightedGradient(Weighted, MPSCNNGradientKernel):
 class MPSCNNConvolutionGradient(WeightedGradient):
     """Gives the gradient of a convolution's source, and writes those of the weights and biases into the state.
 
-    It has its own copy of the weights, so reload it whenever you reload the forward kernel.
+    Unless its data source is ready-made, reload it whenever you reload the forward kernel.
     """
 
     _kind = lib.MPSNN_CONVOLUTION_PLAIN

@@ -125,8 +125,10 @@ class Layer:
         return {name: self._slot(name) for name in self._shapes} | self._optimizer_parts()
 
     def _slot(self, name: str) -> Slot:
-        form = form_of(np.dtype(np.float32), self._shapes[name])
-        return Slot(form, partial(self._read, name), lambda values: self._write({name: np.array(values)}))
+        def write(values: ArrayLike) -> None:
+            self._write({name: as_floats(type(self).__name__, name, values, self._shapes[name])})
+
+        return Slot(form_of(np.dtype(np.float32), self._shapes[name]), partial(self._read, name), write)
 
     def _optimizer_parts(self) -> dict[str, object]:
         if not hasattr(self, "_stepper"):

@@ -33,6 +33,7 @@ from ._source import SourceLayer
 
 EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's
 _MOST_CHANNELS = 2**24  # far above what an image may have, which is checked at the load
+_KEPT_AVERAGERS = 16  # each size of batch needs its own for an unbiased variance
 _INITIAL = {"gamma": 1, "beta": 0, "mean": 0, "variance": 1}
 
 StateOfImage = MPSCNNInstanceNormalizationGradientState | MPSCNNGroupNormalizationGradientState
@@ -81,7 +82,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     A graph that trains it normalizes by the batch's statistics. Any other graph uses the stored ones.
     """
 
-    _rebuilt = (*_Normalization._rebuilt, "_averager")
+    _rebuilt = (*_Normalization._rebuilt, "_averagers")
 
     def __init__(
         self,
@@ -93,27 +94,36 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
         variance: ArrayLike | None = None,
         epsilon: float = EPSILON,
         momentum: float = MOMENTUM,
+        unbiased_variance: bool = False,
         affine: bool = True,
         optimizer: MPSNNOptimizer | None = None,
         label: str | None = None,
     ) -> None:
         """Gamma and the variance default to ones, and the others to zeros. `momentum` is each batch's share.
 
+        With `unbiased_variance` the running variance divides by N - 1, as PyTorch's does, and else by N.
         Without `affine`, gamma and beta are never trained; given an optimizer, it still tracks the statistics.
         """
         where = type(self).__name__
         if not 0 <= real(where, "momentum", momentum) <= 1:
             raise MPSValueError(f"{where}: momentum is {momentum}; it must be from 0 to 1")
-        self._momentum = momentum
+        self._momentum, self._is_unbiased = momentum, boolean(where, "unbiased_variance", unbiased_variance)
         self._fill(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta, mean=mean, variance=variance)
 
     def _allocate(self, arrays: dict[str, Floats]) -> None:
         super()._allocate(arrays)
-        if self._optimizer is not None:
-            self._length = MPSVectorDescriptor(self._channels)
-            # Given the batch's value as its gradient, this descent is `average -= momentum * (average - value)`.
-            blend = MPSNNOptimizerDescriptor(self._momentum, -1, MPSNNRegularizationType.L2, 1)
-            self._averager = MPSNNOptimizerStochasticGradientDescent(self._optimizer.device, optimizer_descriptor=blend)
+        self._length = MPSVectorDescriptor(self._channels)
+        self._averagers: dict[float, MPSNNOptimizerStochasticGradientDescent] = {}
+
+    def _average(self, commands: MTLCommandBuffer, average: MPSVector, value: MPSVector, factor: float) -> None:
+        if (averager := self._averagers.get(factor)) is None:
+            if len(self._averagers) == _KEPT_AVERAGERS:
+                self._averagers.clear()
+            # Given the value as its gradient, this descent is `average -= momentum * (average - factor * value)`.
+            blend = MPSNNOptimizerDescriptor(self._momentum, -factor, MPSNNRegularizationType.L2, 1)
+            averager = MPSNNOptimizerStochasticGradientDescent(average.device, optimizer_descriptor=blend)
+            self._averagers[factor] = averager
+        averager.encode(commands, value, average, result_values_vector=average)
 
     def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
         statistics = MPSCNNNormalizationMeanAndVarianceState(vectors["mean"].data, vectors["variance"].data)
@@ -149,8 +159,9 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
             where = f"{type(self).__name__}.update_mean_and_variance"
             raise wrong_type(where, "batch_normalization_state", state, "a state that has a batch's statistics")
         vectors, states = self._values
-        for value, average in zip(values, (vectors["mean"], vectors["variance"]), strict=True):
-            self._averager.encode(command_buffer, value, average, result_values_vector=average)
+        count = state._sample_count if self._is_unbiased else 1
+        self._average(command_buffer, vectors["mean"], values[0], 1)
+        self._average(command_buffer, vectors["variance"], values[1], count / max(count - 1, 1))
         statistics: MPSCNNNormalizationMeanAndVarianceState = states[1]
         return statistics
 

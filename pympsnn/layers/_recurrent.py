@@ -1,5 +1,6 @@
 """A recurrent training layer together with what it is trained with."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from .._slots import Slot
 from .._weight_sets import set_slots, shapes_of
 from ..commands import MTLCommandBuffer
 from ..enums import MPSDataType, MPSRNNSequenceDirection
-from ..errors import MPSValueError
+from ..errors import MPSBackendError, MPSMemoryError, MPSValueError
 from ..matrix import MPSMatrix
 from ..optimizer_base import MPSNNOptimizer
 from ..recurrent.descriptors import MPSRNNDescriptor
@@ -70,7 +71,8 @@ class Recurrent(Layer):
     def _write(self, arrays: dict[str, Floats]) -> None:
         def write() -> None:
             for name, values in arrays.items():
-                self._read(name)  # it waits for training, which would overwrite the new values
+                with contextlib.suppress(MPSBackendError, MPSMemoryError):  # a failed step is over too
+                    self._read(name)  # it waits for training, which would overwrite the new values
                 self._slots[name].write(values)
 
         self._in_one_step(write)

@@ -112,7 +112,8 @@ def _normalization(where: str, module: Any, optimizer: MPSNNOptimizer | None, **
         "optimizer": optimizer if module.affine or is_batch else None,
     }
     if is_batch:
-        return layers.BatchNormalization(module.num_features, momentum=module.momentum or 0, **common)
+        momentum = module.momentum or 0
+        return layers.BatchNormalization(module.num_features, momentum=momentum, unbiased_variance=True, **common)
     if is_module(module, "GroupNorm"):
         return layers.GroupNormalization(module.num_channels, groups=module.num_groups, **common)
     return layers.InstanceNormalization(module.num_features, **common)

@@ -10,7 +10,7 @@ from ..image import MPSImage
 from ..image_descriptor import MPSImageDescriptor
 from ..kernel import MPSKernel
 from ..kernels.convolution import MPSCNNConvolution
-from ..kernels.pooling import MPSCNNPoolingMax
+from ..kernels.pooling import MPSCNNPoolingAverage, MPSCNNPoolingMax
 from ..kernels.transpose import MPSCNNConvolutionTranspose
 from ..kernels.unary import MPSCNNKernel
 from ..padding import MPSNNDefaultPadding, MPSNNPadding
@@ -103,13 +103,14 @@ class _Pixels(MPSNNPadding):
                 f"{self.label()}: a dilated pooling would repeat the edge, where PyTorch ignores what lies beyond it; "
                 "pad the source with a very low value instead"
             )
-        if overhangs and self._has_zeros and any(self._pads):
+        has_zeros = True if self._has_zeros is None and isinstance(kernel, MPSCNNPoolingAverage) else self._has_zeros
+        if overhangs and has_zeros and any(self._pads):
             raise MPSUnsupportedError(
                 f"{self.label()}: the last window leaves the padding, and PyTorch would count only some of its zeros; "
                 "use count_include_pad=False, or no ceil_mode"
             )
-        if self._has_zeros is not None or isinstance(kernel, MPSCNNPoolingMax):
-            kernel.edge_mode = MPSImageEdgeMode.ZERO if self._has_zeros and not overhangs else MPSImageEdgeMode.CLAMP
+        if has_zeros is not None or isinstance(kernel, MPSCNNPoolingMax):
+            kernel.edge_mode = MPSImageEdgeMode.ZERO if has_zeros and not overhangs else MPSImageEdgeMode.CLAMP
         y, x = (axis.span // 2 - axis.pad for axis in axes)
         kernel.offset = kernel.offset._replace(x=x, y=y)
         return counts
@@ -124,7 +125,7 @@ def padding(
 ) -> MPSNNPadding:
     """The policy for a convolution, a transposed convolution or a pooling with these arguments in PyTorch.
 
-    Give `count_include_pad` for an average pooling alone, where PyTorch's default is True.
+    `count_include_pad` is for an average pooling alone, and is True by default, as in PyTorch.
     """
     extra, rounds_up = (
         sizes(_WHERE, "output_padding", output_padding, lowest=0),

@@ -8,11 +8,12 @@ import numpy as np
 
 from .._arguments import wrong_type
 from .._weight_sets import set_slots
-from ..enums import MPSRNNSequenceDirection
+from ..enums import MPSCNNNeuronType, MPSRNNSequenceDirection
 from ..errors import MPSUnsupportedError, MPSValueError
 from ..layers._base import Floats, as_floats
 from ..layers._cells import CELLS, cell_of, id_name
 from ..matrix import MPSMatrix
+from ..recurrent._saved import save_cell
 from ..recurrent.descriptors import MPSRNNDescriptor
 from ..recurrent.training import MPSRNNMatrixTrainingLayer
 from ._torch import floats_of, is_module, no_gru
@@ -71,6 +72,22 @@ def recurrent_from_torch(module: Any, *, nonlinearity: str | None = None) -> lis
     return descriptors
 
 
+def _neuron_name(neuron: dict[str, Any]) -> str:
+    """With the parameters, unless they are those of PyTorch's function of that name."""
+    name = MPSCNNNeuronType(neuron["type"]).name
+    given, usual = (neuron["a"], neuron["b"]), {"TANH": (1, 1), "RELU": (0, neuron["b"])}.get(name)
+    return name if usual in (None, given) else f"{name}{given}"
+
+
+def _require_neurons(where: str, layer: MPSRNNMatrixTrainingLayer, is_lstm: bool) -> None:
+    cell = save_cell(layer._handle, 0, with_values=False)
+    neurons = [gate[0]["neuron"] for gate in cell["gates"] if gate[0]] + [cell["cell_to_output"]] * is_lstm
+    found = ", ".join(map(_neuron_name, neurons))
+    wanted = ["SIGMOID, SIGMOID, TANH, SIGMOID, TANH"] if is_lstm else ["TANH", "RELU"]
+    if found not in wanted:
+        raise MPSUnsupportedError(f"{where}: the layer's neurons are {found}; PyTorch has {' or '.join(wanted)}")
+
+
 def recurrent_to_torch(
     layer: MPSRNNMatrixTrainingLayer, weights: Sequence[MPSMatrix], suffix: str = "_l0"
 ) -> dict[str, Floats]:
@@ -85,6 +102,7 @@ def recurrent_to_torch(
     faults += [f"lacks {gate}input_weights" for gate in gates if f"{gate}input_weights" not in slots]
     if faults:
         raise MPSUnsupportedError(f"{where}: the layer {faults[0]}; PyTorch's gates weight the input, and no peepholes")
+    _require_neurons(where, layer, len(gates) > 1)
 
     def stacked(part: str, *shape: int) -> Floats:
         absent = np.zeros((layer.output_feature_channels, *shape), np.float32)

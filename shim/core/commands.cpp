@@ -137,15 +137,11 @@ void Commands::require_open() const {
 
 void Commands::require_committable() const {
     require_idle();
+    require_state(!is_spoilt,
+                  "a graph's encode failed part way through a training step, so the command buffer "
+                  "would update only some layers; discard it, and take a new one");
     for (const auto &check_order : commit_checks)
         check_order(*this);
-}
-
-void Commands::spoil() {
-    commit_checks.emplace_back([](const Commands &) {
-        fail(MPSNN_ERROR_STATE, "a graph's encode failed part way through a training step, so the command "
-                                "buffer would update only some layers; discard it, and take a new one");
-    });
 }
 
 void Commands::commit_after(const char *name, std::function<bool(const Submission &)> is_written) {

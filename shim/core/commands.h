@@ -48,8 +48,6 @@ public:
     void require_committable() const;
     // From now on a commit needs `is_written` to hold, of something that this buffer reads.
     void commit_after(const char *name, std::function<bool(const Submission &)> is_written);
-    // From now on it can only be discarded.
-    void spoil();
     void commit();
     void discard();
     Ref<Commands> commit_and_continue();
@@ -60,6 +58,7 @@ public:
     Ref<Scope> scope; // null once a later buffer has inherited it
     std::vector<std::function<void(const Commands &)>> commit_checks;
     uint32_t graphs_encoding = 0; // nested through update callbacks
+    bool is_spoilt = false;       // it holds part of a training step, so it can only be discarded
     bool is_busy = false;         // the back end is encoding into it, without the lock
     Transfers transfers;
 

@@ -119,6 +119,7 @@ Value GradientState::get(mpsnn_property property) {
     case MPSNN_PROPERTY_SOURCE_HEIGHT: return only(convolves, source_.height);
     case MPSNN_PROPERTY_GAMMA: return only(normalizes, spans[MPSNN_PART_WEIGHTS].buffer);
     case MPSNN_PROPERTY_BETA: return only(normalizes, spans[MPSNN_PART_BIASES].buffer);
+    case MPSNN_PROPERTY_SAMPLE_COUNT: return only(is_of_batch_normalization(), sample_count);
     case MPSNN_PROPERTY_MEAN: return only(is_of_batch_normalization(), spans[MPSNN_PART_MEAN].buffer);
     case MPSNN_PROPERTY_VARIANCE: return only(is_of_batch_normalization(), spans[MPSNN_PART_VARIANCE].buffer);
     case MPSNN_PROPERTY_GRADIENT_FOR_GAMMA: return only(normalizes, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);

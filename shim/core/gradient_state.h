@@ -49,7 +49,8 @@ public:
     const mpsnn_family family;
     const uint32_t node_kind;
     Spans spans;
-    Native native; // null if it is only lent
+    Native native;             // null if it is only lent
+    uint64_t sample_count = 0; // of a batch normalization
 
 protected:
     void list_parts();

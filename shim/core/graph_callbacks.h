@@ -14,6 +14,8 @@ struct Pass {
     Ref<Commands> commands;
     Images sources; // one batch after another
     size_t batch;
+
+    uint64_t sample_count(const mpsnn_size &size) const { return batch * size.width * size.height; }
 };
 
 void ask_padding(const Pass &pass, Shapes &shapes, uint32_t op);

@@ -142,8 +142,7 @@ public:
             updates.report_failure();
         } catch (...) {
             graph_.shared_.invalidate();
-            if (updates.has_encoded())
-                commands_.spoil();
+            commands_.is_spoilt |= updates.has_encoded();
             updates.report_failure(); // it came first, and must not be lost
             throw;
         }
@@ -204,10 +203,13 @@ private:
                     states_.push_back(labels_[place]);
                 else if (i > 0 && has_one_state(op.settings))
                     states_.push_back(Ref<State>(states_.back()));
-                else
-                    states_.push_back(
+                else {
+                    const auto state =
                         GradientState::exported(b_, which.op, shapes_, pass_.kernels.of(which.op, shapes_),
-                                                made[place], commands_, settings_.states_are_temporary));
+                                                made[place], commands_, settings_.states_are_temporary);
+                    state->sample_count = pass_.sample_count(shapes_.size(op.sources[0]));
+                    states_.push_back(state);
+                }
                 if (which.is_source && op.state.synchronizes)
                     labels_[place]->loss->storage->synchronize(commands_);
             }

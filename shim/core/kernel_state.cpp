@@ -111,6 +111,8 @@ void KernelState::read_by(const Ref<const Use> &use, Commands &commands) {
     const KernelSettings &k = use->settings;
     const Stage stage = stage_of(k);
     if (is_of_batch_normalization()) {
+        if (const mpsnn_size &size = use->flat.clip.size; stage == Stage::Statistics)
+            sample_count = (is_continued_by(k) ? sample_count : 0) + use->count * size.width * size.height;
         advance(stage, stage == Stage::Forward ? use : record(), commands);
         if (stage == Stage::Forward)
             write(MPSNN_PART_WEIGHTS, commands);

@@ -17,6 +17,8 @@ const char *class_of(const Blueprint::Op &op) {
         return "MPSCNNBinaryKernel";
     if (s.is(MPSNN_FAMILY_NORMALIZATION))
         return normalizations[s.kind];
+    if (s.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE))
+        return "MPSCNNPoolingAverage";
     if (!s.is(MPSNN_FAMILY_CONVOLUTION) || s.kind >= MPSNN_CONVOLUTION_BINARY)
         return "MPSCNNKernel";
     return s.kind == MPSNN_CONVOLUTION_TRANSPOSE ? "MPSCNNConvolutionTranspose" : "MPSCNNConvolution";

@@ -131,7 +131,7 @@ mpsnn_status mpsnn_data_source_share(mpsnn_data_source handle, mpsnn_state value
                       find_optional<NormalizationState>(statistics, "statistics")};
         else
             states[0] = find_optional<WeightsState>(values, "values");
-        require(source->is_normalization || !statistics,
+        require(source->is_normalization || !find_optional<NormalizationState>(statistics, "statistics"),
                 "statistics is given; only the source of a batch normalization has them");
         for (const auto &state : states)
             if (state)

@@ -372,7 +372,7 @@ void PendingWork::wait_for_other_queues(const Submission &reader) const {
 
 } // namespace core
 
-mpsnn_status mpsnn_with_commits_paused(int32_t (*body)(void *context), void *context) {
+mpsnn_status mpsnn_with_commits_paused(mpsnn_pause_handler body, void *context) {
     using namespace core;
     return call("mpsnn_with_commits_paused", [&] {
         require(body != nullptr, "body is null; it must be a function");

@@ -45,14 +45,14 @@ void Updates::hook(void *context, uint32_t index, uint32_t what, const mpsnn_sta
         const Blueprint::Op &op = self.pass_.blueprint.ops[index];
         if (!self.failure_ && (op.updates & what))
             *result = self.shared_.updaters(op, what) > 1 ? self.gather(op, what, parts)
-                                                          : self.update(op, what, parts);
+                                                          : self.update(op, what, parts, {});
     } catch (...) {
         self.failure_ = self.failure_ ? self.failure_ : std::current_exception();
     }
 }
 
 Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts,
-                            const Spans &replacements) const {
+                            const Replacements &replacements) const {
     const Blueprint::Op &forward = pass_.blueprint.ops[op.flat.forward];
     const LayerForm &form = *pass_.blueprint.form_of(op);
     const bool on_cpu = op.updates_on_cpu();
@@ -61,8 +61,9 @@ Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts
         const Ref<Lease> lease = lent.leases.emplace_back(Lease::create(commands_.scope));
         Spans spans = each.spans(commands_.device, form, lease);
         for (size_t part = 0; lent.states.empty() && part < spans.size(); part++)
-            if (const Ref<Buffer> &own = replacements[part].buffer) { // lent as the back end's parts are
-                spans[part] = replacements[part];
+            if (const Ref<Buffer> &own =
+                    replacements.spans[part].buffer) { // lent as the back end's parts are
+                spans[part] = replacements.spans[part];
                 spans[part].buffer = std::make_shared<Buffer>(
                     commands_.device, own->storage->native, own->length, MPSNN_STORAGE_MODE_PRIVATE, nullptr);
                 spans[part].buffer->lease = lease;
@@ -80,6 +81,8 @@ Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts
         lent.states.push_back(std::make_shared<GradientState>(
             forward.settings, pass_.kernels.of(op.flat.forward, shapes_), shapes_.size(op.sources[1]),
             std::move(spans), on_cpu ? nullptr : lease));
+        lent.states.back()->sample_count =
+            pass_.sample_count(shapes_.size((replacements.origin ? *replacements.origin : op).sources[1]));
     }
     return lent;
 }
@@ -101,7 +104,8 @@ mpsnn_layer_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
         Spans kept;
         for (size_t part : {MPSNN_PART_MEAN, MPSNN_PART_VARIANCE})
             kept[part] = copy_of(commands_, own[part], owner, so_far.lease);
-        so_far.statistics.emplace(pass_.blueprint.ops[op.flat.forward].settings.serial, kept);
+        so_far.statistics.emplace(pass_.blueprint.ops[op.flat.forward].settings.serial,
+                                  Replacements{kept, &op});
         if (is_last)
             for (const auto &[serial, statistics] : so_far.statistics)
                 result = update(op, what, parts, statistics);
@@ -118,7 +122,7 @@ mpsnn_layer_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
             so_far.gradients[part] = sum_of(commands_, spans, owner, so_far.lease);
         }
         if (is_last)
-            result = update(op, what, parts, so_far.gradients);
+            result = update(op, what, parts, {so_far.gradients, nullptr});
     }
     if (is_last)
         so_far = {};
@@ -126,7 +130,7 @@ mpsnn_layer_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
 }
 
 mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, uint32_t what,
-                                    const std::vector<MadeParts> &parts, const Spans &replacements) {
+                                    const std::vector<MadeParts> &parts, const Replacements &replacements) {
     const Subject subject(op.title.c_str());
     Interlude interlude(commands_);
     const Lent lent = lend(op, parts, replacements);

@@ -34,19 +34,25 @@ private:
         bool covers(const Span &span) const;
     };
 
+    // Spans that take the place of the first lent state's.
+    struct Replacements {
+        Spans spans;
+        const Blueprint::Op *origin; // whose statistics they are, if they are any
+    };
+
     // What the nodes that share a data source have computed so far, for one of its updates.
     struct Gathered {
         size_t nodes = 0;
         Ref<Lease> lease;
-        Spans gradients;                           // their sums
-        std::multimap<uint64_t, Spans> statistics; // by the serial number of the forward node
+        Spans gradients;                                  // their sums
+        std::multimap<uint64_t, Replacements> statistics; // by the serial number of the forward node
     };
 
-    // The spans of `replacements` take the place of the first state's.
-    Lent lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts, const Spans &replacements) const;
+    Lent lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts,
+              const Replacements &replacements) const;
     mpsnn_layer_buffers gather(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts);
     mpsnn_layer_buffers update(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts,
-                               const Spans &replacements = {});
+                               const Replacements &replacements);
     Ref<LayerState> ask_convolution(const Blueprint::Op &op, const Lent &lent) const;
     Ref<LayerState> ask_normalization(const Blueprint::Op &op, uint32_t pair, const Lent &lent) const;
 

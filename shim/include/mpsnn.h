@@ -173,6 +173,8 @@ enum {
     MPSNN_PROPERTY_GRADIENT_FOR_GAMMA = 417, /* o */
     MPSNN_PROPERTY_GRADIENT_FOR_BETA = 418,  /* o */
     MPSNN_PROPERTY_KERNEL = 419,             /* o  of a convolution's or a normalization's gradient state */
+    MPSNN_PROPERTY_SAMPLE_COUNT =
+        450, /* u  how many values of a channel a batch normalization's statistics cover */
     /* kernels */
     MPSNN_PROPERTY_OPTIONS = 500,               /* uw */
     MPSNN_PROPERTY_DESTINATION_DATA_TYPE = 501, /* u */
@@ -398,7 +400,8 @@ mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double sec
 /* Calls `body` while other threads' commits wait, so that it can read or replace the state of one training
  * step. On this thread, mpsnn_wait_readable(), TIME_STEP and RANDOM_POSITION then go by committed work alone.
  */
-mpsnn_status mpsnn_with_commits_paused(int32_t (*body)(void *context), void *context);
+typedef int32_t (*mpsnn_pause_handler)(void *context);
+mpsnn_status mpsnn_with_commits_paused(mpsnn_pause_handler body, void *context);
 /* A hint that the temporaries to come need this many bytes. */
 mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length);
 

@@ -216,7 +216,7 @@ void meddle() {
         return;
     }
     case 9: {
-        int32_t (*const body)(void *) = [](void *) -> int32_t {
+        const mpsnn_pause_handler body = [](void *) -> int32_t {
             tune(any());
             return 0;
         };
