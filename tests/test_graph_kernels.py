@@ -52,7 +52,7 @@ KERNELS = {
         mps.MPSCNNConvolutionTranspose,
         operand(3, 2, (2, 1)) | layer(4, 3) | {"is_backwards": True, "kernel_offset_x": 0, "kernel_offset_y": 0},
     ),
-    "pooling": (mps.MPSCNNKernel, operand(3, 3, (2, 2), edge=Edge.CLAMP)),
+    "pooling": (mps.MPSCNNPoolingAverage, operand(3, 3, (2, 2), edge=Edge.CLAMP)),
     "dilated_pooling": (mps.MPSCNNKernel, operand(2, 2, (2, 2), (2, 2), edge=Edge.CLAMP)),
     "neuron": (mps.MPSCNNKernel, operand()),
     "batch_norm": (mps.MPSCNNBatchNormalization, operand() | {"epsilon": EPSILON, "number_of_feature_channels": 4}),

@@ -158,7 +158,7 @@ class Trainer(Network):
 
 
 class Predictor(Network):
-    """Fixed weights in an inference layer."""
+    """Frozen weights in an inference layer."""
 
     def __init__(self, queue: mps.MTLCommandQueue, weights: Weights, steps: int, rows: int) -> None:
         super().__init__(queue, weights, steps, rows)
