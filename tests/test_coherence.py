@@ -266,6 +266,32 @@ def test_views_that_are_kept_across_commits(device, queue, rng, length, abi):
         np.testing.assert_array_equal(found, 2 * given if step % 3 else [5 * step] + [0] * (length - 1))
 
 
+@each_length
+@pytest.mark.parametrize("lapse", ["no announcement", "half an announcement", "a kept view", "a result"])
+def test_an_input_that_has_been_refilled_by_the_rules(device, queue, rng, length, lapse):
+    source, result = row(device, length), row(device, length)
+
+    def check_result(values):
+        double(queue, source, result)
+        np.testing.assert_array_equal(result.numpy().ravel(), 2 * values)
+
+    for _ in range(2):
+        for values in normal(rng, 3, length):
+            view(source)[:] = values
+            source.data.did_modify_range((0, source.data.length))
+            check_result(values)
+        held = view(source) if lapse in ("a kept view", "a result") else None
+        for values in normal(rng, 2, length):
+            (view(source) if held is None else held)[:] = values
+            if lapse == "half an announcement":
+                source.data.did_modify_range((0, 8))
+            check_result(values)
+            if lapse == "a result":
+                double(queue, result, source)
+                np.testing.assert_array_equal(held, 4 * values)
+        del held
+
+
 def test_a_write_outlives_its_view_and_its_buffer(device, queue):
     source, result = row(device, 5), row(device, 5)
     with queue.command_buffer() as commands:

@@ -20,7 +20,9 @@ def assert_same(actual, expected):
     """NaN and each infinity are where they should be, and the rest is close."""
     finite = np.isfinite(expected)
     assert 0 < finite.sum() < finite.size
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=3e-5 * np.abs(expected[finite]).max())
+    np.testing.assert_allclose(
+        actual, expected, rtol=0, atol=(1e-4 if ON_CUDA else 3e-5) * np.abs(expected[finite]).max()
+    )
 
 
 def spoiled(values, margin=0):

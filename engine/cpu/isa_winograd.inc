@@ -97,15 +97,15 @@ struct PixelReader {
 template <size_t side, bool is_whole>
 struct PixelWriter {
     MPSNN_INLINE void operator()(size_t i, size_t j, Vector value) const {
-        if (pixels.has(i, j)) {
+        if ((i == 0 || i == side - 1) && (j == 0 || j == side - 1))
             total += value;
+        if (pixels.has(i, j))
             finish.store(data + pixels.rows[i] + pixels.columns[j], value);
-        }
     }
 
     const TilePixels<side> &pixels;
     float *data;
-    Lanes &total; // it is finite only if every sum is
+    Lanes &total; // of the tile's corners; every point enters one, so it is finite only if all are
     Finish<is_whole> finish;
 };
 

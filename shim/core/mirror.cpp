@@ -66,10 +66,17 @@ void Mirror::set_exposed(bool is_exposed) {
     if (is_exposed != is_exposed_)
         is_exposed ? exposed_count++ : exposed_count--;
     is_exposed_ = is_exposed;
+    is_direct_ = is_direct_ && is_exposed;
 }
 
 void *Mirror::map() {
     const std::lock_guard lock(mutex_);
+    if (is_direct_ || (!is_exposed_ && was_refilled_ && !device_wrote_ && downloads_ == 0)) {
+        forget_unless_exposed();
+        mappings_++;
+        set_exposed(is_direct_ = true);
+        return host_;
+    }
     if (!bytes_)
         bytes_.reset(static_cast<std::byte *>(operator new(length_, alignment)));
     if (!is_current_) {
@@ -94,19 +101,33 @@ void Mirror::upload(uint64_t offset, uint64_t count) {
 
 void Mirror::announce(uint64_t offset, uint64_t count) {
     const std::lock_guard lock(mutex_);
-    if (!is_current_ || count == 0)
+    if ((!is_current_ && !is_direct_) || count == 0)
         return;
     set_exposed(true);
     if (downloads_ > 0)
         return;
-    upload(offset, count);
-    set_exposed(is_mapped() || count < length_);
+    is_direct_ ? check(backend().buffer_did_modify(buffer_.get(), offset, count)) : upload(offset, count);
+    was_refilled_ = !is_mapped() && count == length_;
+    set_exposed(!was_refilled_);
+}
+
+// There is nothing to compare it with, so all of it may have changed.
+bool Mirror::upload_direct_view() {
+    changes_found_++;
+    was_refilled_ = false;
+    if (downloads_ > 0)
+        return false;
+    check(backend().buffer_did_modify(buffer_.get(), 0, length_));
+    set_exposed(is_mapped());
+    return true;
 }
 
 bool Mirror::upload_changes() {
     if (!is_exposed_)
         return true;
     const std::lock_guard lock(mutex_);
+    if (is_direct_)
+        return upload_direct_view();
     const std::byte *known = base_.empty() ? host_ : base_.data();
     const auto differs = [&](uint64_t at) {
         return at < length_ && (has_failed_upload_ || std::memcmp(bytes_.get() + at, known + at,
@@ -151,12 +172,13 @@ void Mirror::forget_unless_exposed() {
 
 void Mirror::will_write_device() {
     const std::lock_guard lock(mutex_);
+    device_wrote_ = true;
     forget_unless_exposed();
 }
 
 void Mirror::prepare_download() {
     const std::lock_guard lock(mutex_);
-    if (is_exposed_ && base_.empty())
+    if (is_exposed_ && !is_direct_ && base_.empty())
         base_.assign(host_, host_ + length_);
 }
 

@@ -2,6 +2,9 @@
 //
 // They are not the back end's host copy. So a comparison finds the writes that nobody announced, and a
 // download can be merged in without undoing what the CPU wrote to other parts meanwhile.
+//
+// That costs a copy, which an input is spared: once a buffer that the device has never written has been
+// refilled and announced whole, its next view is direct, and shows the host copy itself.
 #pragma once
 
 #include "submission.h"
@@ -23,7 +26,7 @@ public:
     void unmap() { mappings_--; }
     bool is_mapped() const { return mappings_ > 0; }
     // The newest of the CPU's bytes, for reading.
-    const void *bytes() const { return is_exposed_ ? bytes_.get() : host_; }
+    const void *bytes() const { return is_exposed_ && !is_direct_ ? bytes_.get() : host_; }
 
     void announce(uint64_t offset, uint64_t count);
     // Uploads what was written and not announced. It cannot while a download is under way, which would undo
@@ -44,6 +47,7 @@ private:
     };
 
     void set_exposed(bool is_exposed);
+    bool upload_direct_view();
     void upload(uint64_t offset, uint64_t count);
     void forget_unless_exposed();
 
@@ -51,7 +55,9 @@ private:
     std::byte *const host_;
     const uint64_t length_;
     uint64_t mappings_ = 0, changes_found_ = 0;
-    bool is_exposed_ = false;        // it has been mapped at some time since the last comparison
+    bool is_exposed_ = false; // it has been mapped at some time since the last comparison
+    bool was_refilled_ = false, device_wrote_ = false;
+    bool is_direct_ = false;         // until it is no longer exposed
     bool has_failed_upload_ = false; // so the host copy no longer shows what the device has
 
     std::mutex mutex_; // covers the next three
