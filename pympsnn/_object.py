@@ -26,10 +26,8 @@ classes: dict[str, type["NativeObject"]] = {}
 _ended: "dict[int, weakref.ref[Any]]" = {}
 _end = _ended.__setitem__
 # Training steps make dozens of wrappers each, so the types are looked up once.
-_HANDLE, _HANDLE_OUT, _UINT_OUT, _REAL_OUT = map(
-    ffi.typeof, ["mpsnn_handle", "mpsnn_handle *", "uint64_t *", "double *"]
-)
-_new, _cast, _gc, _release = ffi.new, ffi.cast, ffi.gc, lib.mpsnn_release
+_HANDLE_OUT, _UINT_OUT, _REAL_OUT = map(ffi.typeof, ["mpsnn_handle *", "uint64_t *", "double *"])
+_new, _gc, _release_at = ffi.new, ffi.gc, lib.pympsnn_release_at
 
 
 def _forget_ended() -> None:
@@ -59,10 +57,15 @@ class NativeObject(Strict):
         raise MPSTypeError(f"{self._name} cannot be made directly; {self._made_by}")
 
     def _create(self, function: Callable[..., int], *arguments: object) -> None:
-        self._own(new_handle(function, *arguments))
+        self._own(new_reference(function, *arguments))
 
-    def _own(self, handle: int) -> None:
-        """Takes over a reference. Other threads find the wrapper only once it is whole."""
+    def _own(self, reference: Any) -> None:
+        """Other threads find the wrapper only once it is whole."""
+        if self._handle:
+            raise MPSTypeError(f"{self._name} is initialized already; make a new one")
+        attributes = self.__dict__  # quicker than through Strict
+        attributes["_reference"] = reference
+        attributes["_handle"] = handle = reference[0]
         self._adopt(handle)
         if _ended:
             _forget_ended()
@@ -70,11 +73,6 @@ class NativeObject(Strict):
 
     def _adopt(self, handle: int) -> None:
         """Subclasses add what they keep beside the handle."""
-        if self._handle:
-            lib.mpsnn_release(handle)
-            raise MPSTypeError(f"{self._name} is initialized already; make a new one")
-        attributes = self.__dict__  # quicker than through Strict
-        attributes["_handle"], attributes["_reference"] = handle, _gc(_cast(_HANDLE, handle), _release)
 
     def __reduce__(self) -> NoReturn:
         raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
@@ -102,6 +100,18 @@ def new_handle(function: Callable[..., int], *arguments: object) -> int:
     return handle
 
 
+def new_reference(function: Callable[..., int], *arguments: object) -> Any:
+    """The same, into a place that releases the handle when it ends, so that no Ctrl-C can leak it."""
+    reference = _gc(_new(_HANDLE_OUT), _release_at)
+    check(function(*arguments, reference))
+    return reference
+
+
+def reference_to(handle: int) -> Any:
+    """Such a place, for a handle that the caller owns."""
+    return _gc(_new(_HANDLE_OUT, handle), _release_at)
+
+
 def existing_wrapper(handle: int) -> Any:
     """None if the handle has none."""
     return entry() if (entry := _wrappers.get(handle)) else None
@@ -109,12 +119,19 @@ def existing_wrapper(handle: int) -> Any:
 
 def wrap(handle: int, kind: type[NativeObject] | None = None) -> Any:
     """The wrapper of a handle, which takes over the caller's reference. The null handle gives None."""
-    if not handle:
+    return wrapper_of(reference_to(handle), kind) if handle else None
+
+
+def wrapper_of(reference: Any, kind: type[NativeObject] | None = None) -> Any:
+    """The same for what new_reference() gives."""
+    if not (handle := reference[0]):
         return None
     if (known := existing_wrapper(handle)) is not None:
-        lib.mpsnn_release(handle)
         return known
-    return new_wrapper(handle, kind or _class_of(handle))
+    kind = kind or _class_of(handle)
+    made = kind.__new__(kind)
+    made._own(reference)
+    return made
 
 
 def wrap_all(handles: Iterable[int]) -> list[Any]:
@@ -128,22 +145,10 @@ def wrap_all(handles: Iterable[int]) -> list[Any]:
         raise
 
 
-def new_wrapper(handle: int, kind: type[NativeObject]) -> Any:
-    """The same for a handle that is known to have none yet."""
-    made = kind.__new__(kind)
-    made._own(handle)
-    return made
-
-
 def _class_of(handle: int) -> type[NativeObject]:
-    """Releases the handle if it fails."""
-    try:
-        name = get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
-        if name not in classes:
-            raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
-    except BaseException:
-        lib.mpsnn_release(handle)
-        raise
+    name = get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
+    if name not in classes:
+        raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
     return classes[name]
 
 
@@ -151,8 +156,7 @@ def borrow(handle: int, kind: type[NativeObject] | None = None) -> Any:
     """The wrapper of a handle that stays the caller's. Giving its class saves asking for that."""
     if (known := existing_wrapper(handle)) is not None:
         return known
-    check(lib.mpsnn_retain(handle))
-    return new_wrapper(handle, kind or _class_of(handle))
+    return wrapper_of(new_reference(lib.pympsnn_retain_into, handle), kind)
 
 
 def handle_of(where: str, name: str, value: object, class_name: str) -> int:
@@ -187,9 +191,7 @@ def get_list(handle: int, property_id: int) -> list[Any]:
 
 
 def get_object(handle: int, property_id: int, kind: type[NativeObject] | None = None) -> Any:
-    out = _new(_HANDLE_OUT)
-    check(lib.mpsnn_get_object(handle, property_id, out))
-    return wrap(out[0], kind)
+    return wrapper_of(new_reference(lib.mpsnn_get_object, handle, property_id), kind)
 
 
 def get_uint(handle: int, property_id: int) -> int:

@@ -15,8 +15,8 @@ from ._object import (
     get_string,
     get_uint,
     label_property,
-    new_handle,
-    new_wrapper,
+    new_reference,
+    wrapper_of,
 )
 from .enums import MTLCommandBufferStatus
 from .errors import MPSError
@@ -36,8 +36,8 @@ class MTLCommandQueue(NativeObject):
 
     def command_buffer(self) -> "MTLCommandBuffer":
         """Make an empty command buffer. It waits while 64 are in flight. Mirrors ``commandBuffer``."""
-        handle = new_handle(lib.mpsnn_command_buffer_create, self._handle)
-        commands: MTLCommandBuffer = new_wrapper(handle, MTLCommandBuffer)
+        reference = new_reference(lib.mpsnn_command_buffer_create, self._handle)
+        commands: MTLCommandBuffer = wrapper_of(reference, MTLCommandBuffer)
         return commands
 
 
@@ -129,13 +129,15 @@ class MTLCommandBuffer(NativeObject):
     def __exit__(
         self, kind: type[BaseException] | None, value: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if kind is not None:
-            lib.mpsnn_command_buffer_discard(self._handle)  # refused, harmlessly, if the block has committed
-            return
-        if self._root._is_discarded:
-            return
-        if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:
-            self.commit()
+        try:
+            if kind is not None or self._root._is_discarded:
+                lib.mpsnn_command_buffer_discard(self._handle)  # refused, harmlessly, if the block has committed
+                return
+            if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:
+                self.commit()
+        except KeyboardInterrupt:
+            lib.mpsnn_command_buffer_discard(self._handle)
+            raise
         self.wait_until_completed()
         for commands in self._parts():
             if error := commands.error:

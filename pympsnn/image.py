@@ -7,7 +7,17 @@ import numpy as np
 
 from ._abi import check, ffi, lib, wait
 from ._arguments import Array, Bytes, array, fields, instance, integer, integers, member, memory, merge
-from ._object import Property, commands_of, device_of, get_uints, handle_of, label_property, new_handle, wrap
+from ._object import (
+    Property,
+    commands_of,
+    device_of,
+    get_uints,
+    handle_of,
+    label_property,
+    new_handle,
+    reference_to,
+    wrap,
+)
 from ._resource import Resource, as_array, prefetch, read_count_property
 from .enums import MPSDataLayout, MPSImageFeatureChannelFormat, MTLTextureUsage
 from .errors import MPSMemoryError, MPSTypeError, MPSValueError
@@ -115,7 +125,7 @@ class MPSImage(Resource):
 
     def _make(self, owner: int, descriptor: object) -> None:
         struct = instance(self._name, "image_descriptor", descriptor, MPSImageDescriptor)._struct()
-        self._own(create_images(owner, struct, 1)[0])
+        self._own(reference_to(create_images(owner, struct, 1)[0]))
 
     @staticmethod
     def from_numpy(device: "MTLDevice", values: Array) -> "MPSImage":

@@ -1,5 +1,7 @@
 """Only committed work changes training, and what it has done can always be read, saved and resumed."""
 
+import itertools
+import sys
 import threading
 
 import numpy as np
@@ -9,7 +11,7 @@ from steps import descent, encode, node_of, run, trainer_of
 from support import TrainedLayer, assert_close, graph_of, run_code
 
 import pympsnn as mps
-from pympsnn import checkpoint, layers
+from pympsnn import capi, checkpoint, layers
 
 ONE = np.ones((1, 1, 1, 1), np.float32)
 
@@ -35,6 +37,29 @@ def test_any_sequence_of_actions_matches_pytorch(tmp_path):
             print(seed)
     """
     assert run_code(code, timeout=600).split()[-1] == "11"
+
+
+def test_ctrl_c_after_any_call_leaks_no_command_buffer(queue):
+    """A leaked one would stay open, and keep its dropout masks reserved."""
+    for nth in itertools.count(1):
+        calls = itertools.count(1)
+
+        def interrupt(frame, event, argument, calls=calls, nth=nth):
+            if event == "c_return" and argument is not sys.setprofile and next(calls) == nth:
+                raise KeyboardInterrupt
+
+        before = capi.live_objects(capi.lib.MPSNN_KIND_COMMAND_BUFFER)
+        try:
+            sys.setprofile(interrupt)
+            with mps.MPSCommandBuffer(queue):
+                pass
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        assert capi.live_objects(capi.lib.MPSNN_KIND_COMMAND_BUFFER) <= before
+    assert nth > 20
 
 
 def test_discard_does_nothing_where_there_is_nothing_to_drop(device, queue, tmp_path):

@@ -421,6 +421,20 @@ def test_gates_whose_neurons_pytorch_lacks_are_not_converted(device, kind, gate)
         pytorch.recurrent_to_torch(layer.kernel, layer.weights)
 
 
+def test_a_module_that_is_frozen_in_pytorch_stays_frozen(device):
+    module = nn.Linear(2, 2)
+    module.bias.requires_grad = False
+    with pytest.raises(mps.MPSUnsupportedError, match="bias has requires_grad False"):
+        pytorch.layer_of(module, optimizer=descent(device))
+    assert pytorch.layer_of(module.requires_grad_(False), optimizer=descent(device)).optimizer is None
+
+
+@pytest.mark.parametrize("name", ["requires_grad", "momentum", "gamma"])
+def test_an_assignment_that_would_change_nothing_raises(name):
+    with pytest.raises(mps.MPSAttributeError, match=f"BatchNormalization: {name} cannot be set"):
+        setattr(layers.BatchNormalization(2), name, 0)
+
+
 def test_a_recurrent_layer_refuses_to_run_a_backward_cell_forward(device):
     _, reverse = pytorch.recurrent_from_torch(nn.LSTM(2, 3, bidirectional=True))
     with pytest.raises(mps.MPSValueError, match="Recurrent: descriptor has the layer_sequence_direction BACKWARD"):

@@ -31,6 +31,8 @@ extern "Python" {
         void *, mpsnn_command_buffer, const mpsnn_image_descriptor *, mpsnn_kernel, mpsnn_image *, size_t);
 }
 void pympsnn_set_main_thread(unsigned long);
+void pympsnn_release_at(mpsnn_handle *);
+mpsnn_status pympsnn_retain_into(mpsnn_handle, mpsnn_handle *);
 """
 
 SOURCE = """
@@ -46,6 +48,14 @@ static int32_t pympsnn_check_interrupts(void) {
     if (!Py_IsInitialized())
         return is_main ? MPSNN_OK : MPSNN_ERROR_STATE;
     return is_main ? pympsnn_run_signal_handlers() : MPSNN_OK;
+}
+
+static void pympsnn_release_at(mpsnn_handle *place) { mpsnn_release(*place); }
+
+static mpsnn_status pympsnn_retain_into(mpsnn_handle handle, mpsnn_handle *place) {
+    const mpsnn_status status = mpsnn_retain(handle);
+    *place = status == MPSNN_OK ? handle : 0;
+    return status;
 }
 
 static void pympsnn_set_main_thread(unsigned long thread) {

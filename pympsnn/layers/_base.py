@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arguments import wrong_type
 from .._callbacks import between_steps
+from .._members import is_mirrored
 from .._slots import Slot, form_of
-from ..errors import MPSTypeError, MPSValueError
+from ..errors import MPSAttributeError, MPSTypeError, MPSValueError
 from ..optimizer_base import MPSNNOptimizer
 from ._stepper import Stepper, checked_optimizer
 
@@ -154,6 +155,15 @@ class Layer:
         twin = type(self).__new__(type(self))
         twin.__setstate__((attributes | own, arrays, optimizer_state))
         return twin
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # In PyTorch such an assignment would change the layer, so here it must not pass unnoticed.
+        kind = type(self)
+        is_array = name in vars(self).get("_shapes", ()) and not callable(value)
+        if name[0] != "_" and is_mirrored(kind) and (is_array or not (hasattr(kind, name) or name in self._rebuilt)):
+            advice = f"call assign({name}=…)" if is_array else "give its settings and its optimizer when you make it"
+            raise MPSAttributeError(f"{kind.__name__}: {name} cannot be set; {advice}")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         label = "" if self._label is None else f" {self._label!r}"

@@ -119,6 +119,17 @@ def _normalization(where: str, module: Any, optimizer: MPSNNOptimizer | None, **
     return layers.InstanceNormalization(module.num_features, **common)
 
 
+def _is_frozen(where: str, module: Any) -> bool:
+    flags = {name: parameter.requires_grad for name, parameter in module.named_parameters()}
+    if any(flags.values()) and not all(flags.values()):
+        frozen = next(name for name, is_trained in flags.items() if not is_trained)
+        raise MPSUnsupportedError(
+            f"{where}: the module's {frozen} has requires_grad False and another parameter has True; "
+            "a layer trains all its arrays or none, so give them one value"
+        )
+    return bool(flags) and not any(flags.values())
+
+
 def layer_of(
     module: Any,
     *,
@@ -129,12 +140,15 @@ def layer_of(
     """The one of pympsnn.layers that has the module's settings, its padding and a copy of its values.
 
     For a Linear after a flatten, `source_shape` is our (height, width, channels) of the flattened image.
+    A module whose parameters have requires_grad False gives a frozen layer, whatever the optimizer.
     """
     where = "pytorch.layer_of"
     if is_module(module, "GRU", "GRUCell"):
         raise no_gru(where)
     if source_shape is not None and not is_module(module, "Linear"):
         raise wrong_type(where, "module", module, "a Linear, since source_shape is given")
+    if optimizer is not None and is_module(module, "Module") and _is_frozen(where, module):
+        optimizer = None
     if is_module(module, "BatchNorm1d", "BatchNorm2d", "InstanceNorm2d", "GroupNorm"):
         layer = _normalization(where, module, optimizer, label=label)
     elif is_module(module, "Conv2d", "ConvTranspose2d", "Linear"):

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._abi import check, ffi, lib
 from .._arguments import integer, items, list_to_fill
-from .._object import commands_of, get_uint, new_wrapper, optional_handle
+from .._object import commands_of, get_uint, optional_handle, wrap
 from ..batches import handles_of
 from .states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
 
@@ -75,4 +75,4 @@ class Pass:
     def encode(self, command_buffer: object) -> None:
         check(lib.mpsnn_rnn_encode(self._layer, commands_of(self._where, command_buffer), self._struct))
         for given, handles, kind in self._outputs:
-            given.extend([new_wrapper(handle, kind) for handle in handles])
+            given.extend([wrap(handle, kind) for handle in handles])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._abi import check, ffi, lib
 from .._arguments import boolean, instance, integers, list_to_fill, member
-from .._object import Property, commands_of, device_of, handle_of, wrap_all
+from .._object import Property, commands_of, device_of, handle_of, reference_to, wrap_all
 from ..batches import handles_of
 from ..enums import MPSDataType, MPSRNNMatrixId
 from ..errors import MPSTypeError, MPSValueError
@@ -63,7 +63,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         room, out = _room_for_a_set(), ffi.new("mpsnn_kernel *")
         check(lib.mpsnn_rnn_training_create(device, descriptor, *room, out))
         weights = _set_in(room)
-        self._own(out[0])
+        self._own(reference_to(out[0]))
         return weights
 
     def _settings(self) -> dict[str, Any]:
