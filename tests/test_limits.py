@@ -1,5 +1,7 @@
 """Graphs that are very long, and those that are too large."""
 
+import sys
+
 from refusals import refused
 from support import LONG, needs_engine, run_code
 
@@ -51,7 +53,9 @@ with ThreadPoolExecutor(1) as pool:
 @needs_engine
 def test_a_chain_needs_no_stack():
     length = 100_000 if LONG else 3000
-    print(run_code(f"LENGTH, STACK = {length}, 128 << 10" + CHAIN, timeout=3600))
+    # Python 3.13 frees any chain of objects by recursion, down to a fixed depth.
+    stack = 2 << 20 if sys.version_info[:2] == (3, 13) else 128 << 10
+    print(run_code(f"LENGTH, STACK = {length}, {stack}" + CHAIN, timeout=3600))
 
 
 @needs_engine
