@@ -205,8 +205,9 @@ void use_buffers() {
     size_t length = 0;
     if (call(mpsnn_buffer_contents, given(buffer), given(&bytes), given(&length)))
         static_cast<char *>(bytes)[length - 1] = 1;
-    if (call(mpsnn_buffer_map, given(buffer), given(&bytes), given(&length)))
-        mpsnn_buffer_unmap(buffer);
+    if (const mpsnn_buffer mapped = given(buffer);
+        call(mpsnn_buffer_map, mapped, given(&bytes), given(&length)))
+        mpsnn_buffer_unmap(mapped);
     const void *seen = nullptr;
     if (call(mpsnn_buffer_peek, given(buffer), given(&seen), given(&length)))
         call(mpsnn_buffer_write, given(buffer), number(0), given(seen), length);
