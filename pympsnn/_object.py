@@ -134,11 +134,11 @@ def wrapper_of(reference: Any, kind: type[NativeObject] | None = None) -> Any:
     return made
 
 
-def wrap_all(handles: Iterable[int]) -> list[Any]:
+def wrap_all(handles: Iterable[int], kind: type[NativeObject] | None = None) -> list[Any]:
     """The same for several. After a failure the rest are released."""
     rest = iter(handles)
     try:
-        return [wrap(handle) for handle in rest]
+        return [wrap(handle, kind) for handle in rest]
     except BaseException:
         for handle in rest:
             lib.mpsnn_release(handle)

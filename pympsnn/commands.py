@@ -130,7 +130,7 @@ class MTLCommandBuffer(NativeObject):
         self, kind: type[BaseException] | None, value: BaseException | None, trace: TracebackType | None
     ) -> None:
         try:
-            if kind is not None or self._root._is_discarded:
+            if kind is not None or self._parts()[-1]._is_discarded:
                 lib.mpsnn_command_buffer_discard(self._handle)  # refused, harmlessly, if the block has committed
                 return
             if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:

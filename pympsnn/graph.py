@@ -115,7 +115,8 @@ class MPSNNGraph(MPSKernel, Allocating):
         nodes = nodes_behind(results)
         for node in nodes:
             node._prepare_for_graph()
-        images = [*inputs_of(nodes), *(node.result_image for node in nodes)]
+        images = [node.result_image for node in nodes]
+        images += inputs_of(nodes)
         hooks = [(node._padding_hook, node._callback_hook, node._describe().weights) for node in nodes]
         kept = (nodes, hooks, [image._allocator_hook for image in images])
         updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in map(update_style, nodes)

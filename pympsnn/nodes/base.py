@@ -12,7 +12,6 @@ from .._object import (
     NativeObject,
     Property,
     borrow,
-    get_list,
     get_object,
     handle_of,
     label_property,
@@ -109,7 +108,9 @@ class MPSNNFilterNode(Padded):
         return own | super()._shown_now()
 
     def _source_images(self) -> list[MPSNNImageNode]:
-        return get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)
+        return wrap_all(
+            list_handles(lib.mpsnn_get_list, self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES), MPSNNImageNode
+        )
 
     def _prepare_for_graph(self) -> None:
         """Fix the settings that only Python knows, since the graph that is about to be made cannot copy them."""
@@ -256,7 +257,8 @@ def _copy_handle(gradient: MPSNNFilterNode, _forward: object, source: MPSNNImage
 
 def _visit(context: Any, *handles: int) -> int:
     handler, seen = _walks[int(ffi.cast("uintptr_t", context))]
-    nodes = [borrow(handle) if handle else None for handle in handles]
+    kinds = (None, None, MPSNNImageNode, MPSNNImageNode)
+    nodes = [borrow(handle, kind) if handle else None for handle, kind in zip(handles, kinds, strict=True)]
     seen.append(nodes[0])
     handler(*nodes)  # type: ignore[arg-type]
     return 0

@@ -44,10 +44,13 @@ class _Port(NativeObject):
     )
 
     def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
         self._producer = node = get_object(handle, lib.MPSNN_PROPERTY_PRODUCER)
+        if node is not None and handle in node._ports:
+            self.__dict__ = node._ports[handle]
+            return
+        super()._adopt(handle)
         if node is not None:
-            self.__dict__ = node._ports.setdefault(handle, self.__dict__)
+            node._ports[handle] = self.__dict__
 
     def _filter(self) -> "MPSNNFilterNode | None":
         return self._producer
