@@ -9,10 +9,10 @@ option(MPSNN_PYTHON "Build the cffi module" ON)
 option(MPSNN_THREADS "Build the program in tests/threads" OFF)
 option(MPSNN_BASELINE_ONLY "Leave out the wider CPU kernels, which take most of a build's time" OFF)
 option(MPSNN_QUICK "Spend less time on the build, for a check: precompile headers, and optimize the core less" OFF)
-option(MPSNN_STANDIN "Build shim/metal against the stand-in in tests/standin" OFF)
+option(MPSNN_STANDIN "Build shim/metal against the stand-in in tests/fakes/metal" OFF)
 option(MPSNN_COVERAGE "Count the lines of shim/metal that run; needs clang" OFF)
 option(MPSNN_FUZZ "Build the fuzzer in tests/fuzz, and count branches for it; needs clang" OFF)
-# STANDIN builds the CUDA device against tests/cuda_standin.
+# STANDIN builds the CUDA device against tests/fakes/cuda.
 set(MPSNN_CUDA "$ENV{MPSNN_CUDA}" CACHE STRING "ON, OFF or STANDIN; if empty, ON where nvcc 12 or later is found")
 
 include(CheckLanguage)
@@ -65,7 +65,7 @@ target_compile_options(mpsnn_warnings INTERFACE -Wall -Wextra $<$<BOOL:${MPSNN_W
 
 if(MPSNN_STANDIN)
   target_compile_options(mpsnn_warnings INTERFACE
-                         $<$<COMPILE_LANGUAGE:CXX>:-include${PROJECT_SOURCE_DIR}/tests/standin/darwin_integers.h>)
+                         $<$<COMPILE_LANGUAGE:CXX>:-include${PROJECT_SOURCE_DIR}/tests/fakes/metal/darwin_integers.h>)
 endif()
 
 # Hiding by default is not enough, since templates of the standard library mark themselves visible.
@@ -82,7 +82,7 @@ endfunction()
 
 add_subdirectory(engine)
 if(MPSNN_STANDIN)
-  add_subdirectory(tests/standin)
+  add_subdirectory(tests/fakes/metal)
 endif()
 add_subdirectory(shim)
 if(MPSNN_QUICK)

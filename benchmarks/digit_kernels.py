@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 import pympsnn as mps
 from pympsnn.examples import hello_world
-from pympsnn.examples.kernel_layers import AnyLayer, Classifier, Convolution, Dropout, Layer, ReLU
+from pympsnn.examples._activity.kernel_layers import AnyLayer, Classifier, Convolution, Dropout, Layer, ReLU
 from pympsnn.examples.layers import Floats, Format
 
 from . import digits

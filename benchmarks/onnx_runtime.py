@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pympsnn.examples import resnet_model
+from pympsnn.examples._resnet import model as resnet_model
 from pympsnn.examples.layers import EPSILON, Floats
 
 from . import digits, resnet

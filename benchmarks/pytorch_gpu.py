@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pympsnn.examples import resnet_model
+from pympsnn.examples._resnet import model as resnet_model
 
 from . import digits, pytorch, pytorch_recurrent, resnet
 from .workload import Settings, Step, assert_same_work

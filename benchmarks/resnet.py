@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import pympsnn as mps
-from pympsnn.examples import resnet_model
+from pympsnn.examples._resnet import model as resnet_model
 from pympsnn.examples.layers import Floats, Format
 
 from .digits import RATE, Batches

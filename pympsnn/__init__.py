@@ -10,8 +10,8 @@ import pkgutil
 # In a checkout the native libraries lie in a build folder or in site-packages, not beside this file.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from .allocators import MPSImageAllocator
-from .batches import (
+from ._core.allocators import MPSImageAllocator
+from ._core.batches import (
     MPSImageBatch,
     MPSImageBatchIncrementReadCount,
     MPSImageBatchIterate,
@@ -22,9 +22,162 @@ from .batches import (
     MPSStateBatchResourceSize,
     MPSStateBatchSynchronize,
 )
-from .buffer import MTLBuffer
-from .commands import MPSCommandBuffer, MTLCommandBuffer, MTLCommandQueue
-from .convolution import (
+from ._core.image import MPSImage, MPSTemporaryImage
+from ._core.image_descriptor import MPSImageDescriptor
+from ._core.kernel import MPSKernel
+from ._core.matrix import (
+    MPSMatrix,
+    MPSMatrixDescriptor,
+    MPSTemporaryMatrix,
+    MPSTemporaryVector,
+    MPSVector,
+    MPSVectorDescriptor,
+)
+from ._core.state import MPSNNBinaryGradientState, MPSNNGradientState, MPSNNMultiaryGradientState, MPSState
+from ._graph.graph import MPSNNGraph
+from ._kernels.arithmetic import (
+    MPSCNNAdd,
+    MPSCNNAddGradient,
+    MPSCNNArithmetic,
+    MPSCNNArithmeticGradient,
+    MPSCNNDivide,
+    MPSCNNMultiply,
+    MPSCNNMultiplyGradient,
+    MPSCNNSubtract,
+    MPSCNNSubtractGradient,
+    MPSNNCompare,
+)
+from ._kernels.batch_normalization import (
+    MPSCNNBatchNormalization,
+    MPSCNNBatchNormalizationGradient,
+    MPSCNNBatchNormalizationStatistics,
+    MPSCNNBatchNormalizationStatisticsGradient,
+)
+from ._kernels.binary import MPSCNNBinaryKernel
+from ._kernels.convolution import (
+    MPSCNNBinaryConvolution,
+    MPSCNNBinaryFullyConnected,
+    MPSCNNConvolution,
+    MPSCNNConvolutionGradient,
+    MPSCNNFullyConnected,
+    MPSCNNFullyConnectedGradient,
+)
+from ._kernels.dropout import MPSCNNDropout, MPSCNNDropoutGradient
+from ._kernels.forward_loss import MPSNNForwardLoss, MPSNNInitialGradient, MPSNNLossGradient
+from ._kernels.gradient import MPSCNNGradientKernel
+from ._kernels.gram_matrix import MPSNNGramMatrixCalculation, MPSNNGramMatrixCalculationGradient
+from ._kernels.layout import MPSNNPad, MPSNNPadGradient, MPSNNReshape, MPSNNReshapeGradient, MPSNNSlice
+from ._kernels.local_normalization import (
+    MPSCNNCrossChannelNormalization,
+    MPSCNNCrossChannelNormalizationGradient,
+    MPSCNNLocalContrastNormalization,
+    MPSCNNLocalContrastNormalizationGradient,
+    MPSCNNSpatialNormalization,
+    MPSCNNSpatialNormalizationGradient,
+)
+from ._kernels.loss import MPSCNNLoss, MPSCNNYOLOLoss
+from ._kernels.multiary import MPSCNNMultiaryKernel
+from ._kernels.neuron import (
+    MPSCNNNeuron,
+    MPSCNNNeuronAbsolute,
+    MPSCNNNeuronELU,
+    MPSCNNNeuronExponential,
+    MPSCNNNeuronGradient,
+    MPSCNNNeuronHardSigmoid,
+    MPSCNNNeuronLinear,
+    MPSCNNNeuronLogarithm,
+    MPSCNNNeuronPower,
+    MPSCNNNeuronPReLU,
+    MPSCNNNeuronReLU,
+    MPSCNNNeuronReLUN,
+    MPSCNNNeuronSigmoid,
+    MPSCNNNeuronSoftPlus,
+    MPSCNNNeuronSoftSign,
+    MPSCNNNeuronTanH,
+)
+from ._kernels.normalization import (
+    MPSCNNGroupNormalization,
+    MPSCNNGroupNormalizationGradient,
+    MPSCNNInstanceNormalization,
+    MPSCNNInstanceNormalizationGradient,
+)
+from ._kernels.pooling import (
+    MPSCNNDilatedPoolingMax,
+    MPSCNNDilatedPoolingMaxGradient,
+    MPSCNNPooling,
+    MPSCNNPoolingAverage,
+    MPSCNNPoolingAverageGradient,
+    MPSCNNPoolingGradient,
+    MPSCNNPoolingL2Norm,
+    MPSCNNPoolingL2NormGradient,
+    MPSCNNPoolingMax,
+    MPSCNNPoolingMaxGradient,
+)
+from ._kernels.reduction import (
+    MPSNNLocalCorrelation,
+    MPSNNReduceBinary,
+    MPSNNReduceColumnMax,
+    MPSNNReduceColumnMean,
+    MPSNNReduceColumnMin,
+    MPSNNReduceColumnSum,
+    MPSNNReduceFeatureChannelsAndWeightsMean,
+    MPSNNReduceFeatureChannelsAndWeightsSum,
+    MPSNNReduceFeatureChannelsArgumentMax,
+    MPSNNReduceFeatureChannelsArgumentMin,
+    MPSNNReduceFeatureChannelsMax,
+    MPSNNReduceFeatureChannelsMean,
+    MPSNNReduceFeatureChannelsMin,
+    MPSNNReduceFeatureChannelsSum,
+    MPSNNReduceRowMax,
+    MPSNNReduceRowMean,
+    MPSNNReduceRowMin,
+    MPSNNReduceRowSum,
+    MPSNNReduceUnary,
+)
+from ._kernels.resampling import (
+    MPSCNNUpsampling,
+    MPSCNNUpsamplingBilinear,
+    MPSCNNUpsamplingBilinearGradient,
+    MPSCNNUpsamplingGradient,
+    MPSCNNUpsamplingNearest,
+    MPSCNNUpsamplingNearestGradient,
+    MPSNNCropAndResizeBilinear,
+    MPSNNGridSample,
+    MPSNNResizeBilinear,
+)
+from ._kernels.soft_max import MPSCNNLogSoftMax, MPSCNNLogSoftMaxGradient, MPSCNNSoftMax, MPSCNNSoftMaxGradient
+from ._kernels.transpose import MPSCNNConvolutionTranspose, MPSCNNConvolutionTransposeGradient
+from ._kernels.unary import MPSCNNKernel
+from ._matrix.arithmetic import MPSMatrixMultiplication, MPSMatrixSum
+from ._matrix.base import MPSMatrixBinaryKernel, MPSMatrixUnaryKernel
+from ._matrix.copies import MPSImageCopyToMatrix, MPSMatrixCopy, MPSMatrixCopyDescriptor, MPSMatrixCopyToImage
+from ._matrix.layers import (
+    MPSMatrixFullyConnected,
+    MPSMatrixFullyConnectedGradient,
+    MPSMatrixLogSoftMax,
+    MPSMatrixLogSoftMaxGradient,
+    MPSMatrixNeuron,
+    MPSMatrixNeuronGradient,
+    MPSMatrixSoftMax,
+    MPSMatrixSoftMaxGradient,
+)
+from ._matrix.random import (
+    MPSMatrixRandom,
+    MPSMatrixRandomDistributionDescriptor,
+    MPSMatrixRandomMTGP32,
+    MPSMatrixRandomPhilox,
+)
+from ._metal.buffer import MTLBuffer
+from ._metal.commands import MPSCommandBuffer, MTLCommandBuffer, MTLCommandQueue
+from ._metal.device import (
+    MPSGetPreferredDevice,
+    MPSSupportsMTLDevice,
+    MTLCopyAllDevices,
+    MTLCreateSystemDefaultDevice,
+    MTLDevice,
+    backend,
+)
+from ._nn.convolution import (
     MPSCNNConvolutionDescriptor,
     MPSCNNConvolutionGradientState,
     MPSCNNConvolutionGradientStateBatch,
@@ -35,15 +188,173 @@ from .convolution import (
     MPSCNNSubPixelConvolutionDescriptor,
     MPSImageSizeEncodingState,
 )
-from .data_source import MPSCNNConvolutionDataSource
-from .device import (
-    MPSGetPreferredDevice,
-    MPSSupportsMTLDevice,
-    MTLCopyAllDevices,
-    MTLCreateSystemDefaultDevice,
-    MTLDevice,
-    backend,
+from ._nn.data_source import MPSCNNConvolutionDataSource
+from ._nn.gradient_states import (
+    MPSCNNArithmeticGradientState,
+    MPSCNNArithmeticGradientStateBatch,
+    MPSCNNDropoutGradientState,
+    MPSCNNDropoutGradientStateBatch,
 )
+from ._nn.loss import MPSCNNLossDataDescriptor, MPSCNNLossDescriptor, MPSCNNLossLabels, MPSCNNLossLabelsBatch
+from ._nn.neuron import MPSNNNeuronDescriptor
+from ._nn.normalization import (
+    MPSCNNBatchNormalizationState,
+    MPSCNNGroupNormalizationGradientState,
+    MPSCNNGroupNormalizationGradientStateBatch,
+    MPSCNNInstanceNormalizationGradientState,
+    MPSCNNInstanceNormalizationGradientStateBatch,
+    MPSCNNNormalizationGammaAndBetaState,
+    MPSCNNNormalizationMeanAndVarianceState,
+)
+from ._nn.normalization_source import (
+    MPSCNNBatchNormalizationDataSource,
+    MPSCNNGroupNormalizationDataSource,
+    MPSCNNInstanceNormalizationDataSource,
+)
+from ._nn.padding import MPSNNDefaultPadding, MPSNNPadding
+from ._nn.yolo import MPSCNNYOLOLossDescriptor
+from ._nodes.arithmetic import (
+    MPSNNAdditionGradientNode,
+    MPSNNAdditionNode,
+    MPSNNArithmeticGradientNode,
+    MPSNNArithmeticGradientStateNode,
+    MPSNNBinaryArithmeticNode,
+    MPSNNComparisonNode,
+    MPSNNDivisionNode,
+    MPSNNMultiplicationGradientNode,
+    MPSNNMultiplicationNode,
+    MPSNNSubtractionGradientNode,
+    MPSNNSubtractionNode,
+)
+from ._nodes.base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNTrainableNode
+from ._nodes.convolution import (
+    MPSCNNBinaryConvolutionNode,
+    MPSCNNBinaryFullyConnectedNode,
+    MPSCNNConvolutionGradientNode,
+    MPSCNNConvolutionGradientStateNode,
+    MPSCNNConvolutionNode,
+    MPSCNNConvolutionTransposeGradientNode,
+    MPSCNNConvolutionTransposeGradientStateNode,
+    MPSCNNConvolutionTransposeNode,
+    MPSCNNFullyConnectedGradientNode,
+    MPSCNNFullyConnectedNode,
+)
+from ._nodes.dropout import MPSCNNDropoutGradientNode, MPSCNNDropoutNode
+from ._nodes.forward_loss import (
+    MPSNNForwardLossNode,
+    MPSNNInitialGradientNode,
+    MPSNNLossCallback,
+    MPSNNLossGradientNode,
+)
+from ._nodes.gram_matrix import (
+    MPSNNGramMatrixCalculationGradientNode,
+    MPSNNGramMatrixCalculationNode,
+    MPSNNGramMatrixCallback,
+)
+from ._nodes.layout import (
+    MPSNNConcatenationGradientNode,
+    MPSNNConcatenationNode,
+    MPSNNPadGradientNode,
+    MPSNNPadNode,
+    MPSNNReshapeGradientNode,
+    MPSNNReshapeNode,
+)
+from ._nodes.local_normalization import (
+    MPSCNNCrossChannelNormalizationGradientNode,
+    MPSCNNCrossChannelNormalizationNode,
+    MPSCNNLocalContrastNormalizationGradientNode,
+    MPSCNNLocalContrastNormalizationNode,
+    MPSCNNNormalizationNode,
+    MPSCNNSpatialNormalizationGradientNode,
+    MPSCNNSpatialNormalizationNode,
+)
+from ._nodes.loss import MPSCNNLossNode, MPSCNNYOLOLossNode, MPSNNLabelsNode
+from ._nodes.neuron import (
+    MPSCNNNeuronAbsoluteNode,
+    MPSCNNNeuronELUNode,
+    MPSCNNNeuronExponentialNode,
+    MPSCNNNeuronGeLUNode,
+    MPSCNNNeuronGradientNode,
+    MPSCNNNeuronHardSigmoidNode,
+    MPSCNNNeuronLinearNode,
+    MPSCNNNeuronLogarithmNode,
+    MPSCNNNeuronNode,
+    MPSCNNNeuronPowerNode,
+    MPSCNNNeuronPReLUNode,
+    MPSCNNNeuronReLUNNode,
+    MPSCNNNeuronReLUNode,
+    MPSCNNNeuronSigmoidNode,
+    MPSCNNNeuronSoftPlusNode,
+    MPSCNNNeuronSoftSignNode,
+    MPSCNNNeuronTanHNode,
+)
+from ._nodes.normalization import (
+    MPSCNNBatchNormalizationGradientNode,
+    MPSCNNBatchNormalizationNode,
+    MPSCNNGroupNormalizationGradientNode,
+    MPSCNNGroupNormalizationNode,
+    MPSCNNInstanceNormalizationGradientNode,
+    MPSCNNInstanceNormalizationNode,
+)
+from ._nodes.pooling import (
+    MPSCNNDilatedPoolingMaxGradientNode,
+    MPSCNNDilatedPoolingMaxNode,
+    MPSCNNPoolingAverageGradientNode,
+    MPSCNNPoolingAverageNode,
+    MPSCNNPoolingGradientNode,
+    MPSCNNPoolingL2NormGradientNode,
+    MPSCNNPoolingL2NormNode,
+    MPSCNNPoolingMaxGradientNode,
+    MPSCNNPoolingMaxNode,
+    MPSCNNPoolingNode,
+)
+from ._nodes.ports import (
+    MPSHandle,
+    MPSNNBinaryGradientStateNode,
+    MPSNNGradientStateNode,
+    MPSNNImageNode,
+    MPSNNMultiaryGradientStateNode,
+    MPSNNStateNode,
+)
+from ._nodes.reduction import (
+    MPSNNReductionColumnMaxNode,
+    MPSNNReductionColumnMeanNode,
+    MPSNNReductionColumnMinNode,
+    MPSNNReductionColumnSumNode,
+    MPSNNReductionFeatureChannelsArgumentMaxNode,
+    MPSNNReductionFeatureChannelsArgumentMinNode,
+    MPSNNReductionFeatureChannelsMaxNode,
+    MPSNNReductionFeatureChannelsMeanNode,
+    MPSNNReductionFeatureChannelsMinNode,
+    MPSNNReductionFeatureChannelsSumNode,
+    MPSNNReductionRowMaxNode,
+    MPSNNReductionRowMeanNode,
+    MPSNNReductionRowMinNode,
+    MPSNNReductionRowSumNode,
+    MPSNNReductionSpatialMeanGradientNode,
+    MPSNNReductionSpatialMeanNode,
+    MPSNNUnaryReductionNode,
+)
+from ._nodes.resampling import (
+    MPSCNNUpsamplingBilinearGradientNode,
+    MPSCNNUpsamplingBilinearNode,
+    MPSCNNUpsamplingNearestGradientNode,
+    MPSCNNUpsamplingNearestNode,
+    MPSImageTransformProvider,
+    MPSNNBilinearScaleNode,
+    MPSNNLanczosScaleNode,
+    MPSNNScaleNode,
+)
+from ._nodes.soft_max import (
+    MPSCNNLogSoftMaxGradientNode,
+    MPSCNNLogSoftMaxNode,
+    MPSCNNSoftMaxGradientNode,
+    MPSCNNSoftMaxNode,
+)
+from ._rnn.descriptors import MPSGRUDescriptor, MPSLSTMDescriptor, MPSRNNDescriptor, MPSRNNSingleGateDescriptor
+from ._rnn.inference import MPSRNNMatrixInferenceLayer
+from ._rnn.states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
+from ._rnn.training import MPSRNNMatrixTrainingLayer
 from .enums import (
     MPSCNNBatchNormalizationFlags,
     MPSCNNBinaryConvolutionFlags,
@@ -87,313 +398,8 @@ from .errors import (
     MPSUnsupportedError,
     MPSValueError,
 )
-from .gradient_states import (
-    MPSCNNArithmeticGradientState,
-    MPSCNNArithmeticGradientStateBatch,
-    MPSCNNDropoutGradientState,
-    MPSCNNDropoutGradientStateBatch,
-)
-from .graph import MPSNNGraph
-from .image import MPSImage, MPSTemporaryImage
-from .image_descriptor import MPSImageDescriptor
-from .kernel import MPSKernel
-from .kernels.arithmetic import (
-    MPSCNNAdd,
-    MPSCNNAddGradient,
-    MPSCNNArithmetic,
-    MPSCNNArithmeticGradient,
-    MPSCNNDivide,
-    MPSCNNMultiply,
-    MPSCNNMultiplyGradient,
-    MPSCNNSubtract,
-    MPSCNNSubtractGradient,
-    MPSNNCompare,
-)
-from .kernels.batch_normalization import (
-    MPSCNNBatchNormalization,
-    MPSCNNBatchNormalizationGradient,
-    MPSCNNBatchNormalizationStatistics,
-    MPSCNNBatchNormalizationStatisticsGradient,
-)
-from .kernels.binary import MPSCNNBinaryKernel
-from .kernels.convolution import (
-    MPSCNNBinaryConvolution,
-    MPSCNNBinaryFullyConnected,
-    MPSCNNConvolution,
-    MPSCNNConvolutionGradient,
-    MPSCNNFullyConnected,
-    MPSCNNFullyConnectedGradient,
-)
-from .kernels.dropout import MPSCNNDropout, MPSCNNDropoutGradient
-from .kernels.forward_loss import MPSNNForwardLoss, MPSNNInitialGradient, MPSNNLossGradient
-from .kernels.gradient import MPSCNNGradientKernel
-from .kernels.gram_matrix import MPSNNGramMatrixCalculation, MPSNNGramMatrixCalculationGradient
-from .kernels.layout import MPSNNPad, MPSNNPadGradient, MPSNNReshape, MPSNNReshapeGradient, MPSNNSlice
-from .kernels.local_normalization import (
-    MPSCNNCrossChannelNormalization,
-    MPSCNNCrossChannelNormalizationGradient,
-    MPSCNNLocalContrastNormalization,
-    MPSCNNLocalContrastNormalizationGradient,
-    MPSCNNSpatialNormalization,
-    MPSCNNSpatialNormalizationGradient,
-)
-from .kernels.loss import MPSCNNLoss, MPSCNNYOLOLoss
-from .kernels.multiary import MPSCNNMultiaryKernel
-from .kernels.neuron import (
-    MPSCNNNeuron,
-    MPSCNNNeuronAbsolute,
-    MPSCNNNeuronELU,
-    MPSCNNNeuronExponential,
-    MPSCNNNeuronGradient,
-    MPSCNNNeuronHardSigmoid,
-    MPSCNNNeuronLinear,
-    MPSCNNNeuronLogarithm,
-    MPSCNNNeuronPower,
-    MPSCNNNeuronPReLU,
-    MPSCNNNeuronReLU,
-    MPSCNNNeuronReLUN,
-    MPSCNNNeuronSigmoid,
-    MPSCNNNeuronSoftPlus,
-    MPSCNNNeuronSoftSign,
-    MPSCNNNeuronTanH,
-)
-from .kernels.normalization import (
-    MPSCNNGroupNormalization,
-    MPSCNNGroupNormalizationGradient,
-    MPSCNNInstanceNormalization,
-    MPSCNNInstanceNormalizationGradient,
-)
-from .kernels.pooling import (
-    MPSCNNDilatedPoolingMax,
-    MPSCNNDilatedPoolingMaxGradient,
-    MPSCNNPooling,
-    MPSCNNPoolingAverage,
-    MPSCNNPoolingAverageGradient,
-    MPSCNNPoolingGradient,
-    MPSCNNPoolingL2Norm,
-    MPSCNNPoolingL2NormGradient,
-    MPSCNNPoolingMax,
-    MPSCNNPoolingMaxGradient,
-)
-from .kernels.reduction import (
-    MPSNNLocalCorrelation,
-    MPSNNReduceBinary,
-    MPSNNReduceColumnMax,
-    MPSNNReduceColumnMean,
-    MPSNNReduceColumnMin,
-    MPSNNReduceColumnSum,
-    MPSNNReduceFeatureChannelsAndWeightsMean,
-    MPSNNReduceFeatureChannelsAndWeightsSum,
-    MPSNNReduceFeatureChannelsArgumentMax,
-    MPSNNReduceFeatureChannelsArgumentMin,
-    MPSNNReduceFeatureChannelsMax,
-    MPSNNReduceFeatureChannelsMean,
-    MPSNNReduceFeatureChannelsMin,
-    MPSNNReduceFeatureChannelsSum,
-    MPSNNReduceRowMax,
-    MPSNNReduceRowMean,
-    MPSNNReduceRowMin,
-    MPSNNReduceRowSum,
-    MPSNNReduceUnary,
-)
-from .kernels.resampling import (
-    MPSCNNUpsampling,
-    MPSCNNUpsamplingBilinear,
-    MPSCNNUpsamplingBilinearGradient,
-    MPSCNNUpsamplingGradient,
-    MPSCNNUpsamplingNearest,
-    MPSCNNUpsamplingNearestGradient,
-    MPSNNCropAndResizeBilinear,
-    MPSNNGridSample,
-    MPSNNResizeBilinear,
-)
-from .kernels.soft_max import MPSCNNLogSoftMax, MPSCNNLogSoftMaxGradient, MPSCNNSoftMax, MPSCNNSoftMaxGradient
-from .kernels.transpose import MPSCNNConvolutionTranspose, MPSCNNConvolutionTransposeGradient
-from .kernels.unary import MPSCNNKernel
-from .loss import MPSCNNLossDataDescriptor, MPSCNNLossDescriptor, MPSCNNLossLabels, MPSCNNLossLabelsBatch
-from .matrix import (
-    MPSMatrix,
-    MPSMatrixDescriptor,
-    MPSTemporaryMatrix,
-    MPSTemporaryVector,
-    MPSVector,
-    MPSVectorDescriptor,
-)
-from .matrix_arithmetic import MPSMatrixMultiplication, MPSMatrixSum
-from .matrix_copy import MPSImageCopyToMatrix, MPSMatrixCopy, MPSMatrixCopyDescriptor, MPSMatrixCopyToImage
-from .matrix_kernel import MPSMatrixBinaryKernel, MPSMatrixUnaryKernel
-from .matrix_layers import (
-    MPSMatrixFullyConnected,
-    MPSMatrixFullyConnectedGradient,
-    MPSMatrixLogSoftMax,
-    MPSMatrixLogSoftMaxGradient,
-    MPSMatrixNeuron,
-    MPSMatrixNeuronGradient,
-    MPSMatrixSoftMax,
-    MPSMatrixSoftMaxGradient,
-)
-from .matrix_random import (
-    MPSMatrixRandom,
-    MPSMatrixRandomDistributionDescriptor,
-    MPSMatrixRandomMTGP32,
-    MPSMatrixRandomPhilox,
-)
-from .neuron import MPSNNNeuronDescriptor
-from .nodes.arithmetic import (
-    MPSNNAdditionGradientNode,
-    MPSNNAdditionNode,
-    MPSNNArithmeticGradientNode,
-    MPSNNArithmeticGradientStateNode,
-    MPSNNBinaryArithmeticNode,
-    MPSNNComparisonNode,
-    MPSNNDivisionNode,
-    MPSNNMultiplicationGradientNode,
-    MPSNNMultiplicationNode,
-    MPSNNSubtractionGradientNode,
-    MPSNNSubtractionNode,
-)
-from .nodes.base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNTrainableNode
-from .nodes.convolution import (
-    MPSCNNBinaryConvolutionNode,
-    MPSCNNBinaryFullyConnectedNode,
-    MPSCNNConvolutionGradientNode,
-    MPSCNNConvolutionGradientStateNode,
-    MPSCNNConvolutionNode,
-    MPSCNNConvolutionTransposeGradientNode,
-    MPSCNNConvolutionTransposeGradientStateNode,
-    MPSCNNConvolutionTransposeNode,
-    MPSCNNFullyConnectedGradientNode,
-    MPSCNNFullyConnectedNode,
-)
-from .nodes.dropout import MPSCNNDropoutGradientNode, MPSCNNDropoutNode
-from .nodes.forward_loss import MPSNNForwardLossNode, MPSNNInitialGradientNode, MPSNNLossCallback, MPSNNLossGradientNode
-from .nodes.gram_matrix import (
-    MPSNNGramMatrixCalculationGradientNode,
-    MPSNNGramMatrixCalculationNode,
-    MPSNNGramMatrixCallback,
-)
-from .nodes.layout import (
-    MPSNNConcatenationGradientNode,
-    MPSNNConcatenationNode,
-    MPSNNPadGradientNode,
-    MPSNNPadNode,
-    MPSNNReshapeGradientNode,
-    MPSNNReshapeNode,
-)
-from .nodes.local_normalization import (
-    MPSCNNCrossChannelNormalizationGradientNode,
-    MPSCNNCrossChannelNormalizationNode,
-    MPSCNNLocalContrastNormalizationGradientNode,
-    MPSCNNLocalContrastNormalizationNode,
-    MPSCNNNormalizationNode,
-    MPSCNNSpatialNormalizationGradientNode,
-    MPSCNNSpatialNormalizationNode,
-)
-from .nodes.loss import MPSCNNLossNode, MPSCNNYOLOLossNode, MPSNNLabelsNode
-from .nodes.neuron import (
-    MPSCNNNeuronAbsoluteNode,
-    MPSCNNNeuronELUNode,
-    MPSCNNNeuronExponentialNode,
-    MPSCNNNeuronGeLUNode,
-    MPSCNNNeuronGradientNode,
-    MPSCNNNeuronHardSigmoidNode,
-    MPSCNNNeuronLinearNode,
-    MPSCNNNeuronLogarithmNode,
-    MPSCNNNeuronNode,
-    MPSCNNNeuronPowerNode,
-    MPSCNNNeuronPReLUNode,
-    MPSCNNNeuronReLUNNode,
-    MPSCNNNeuronReLUNode,
-    MPSCNNNeuronSigmoidNode,
-    MPSCNNNeuronSoftPlusNode,
-    MPSCNNNeuronSoftSignNode,
-    MPSCNNNeuronTanHNode,
-)
-from .nodes.normalization import (
-    MPSCNNBatchNormalizationGradientNode,
-    MPSCNNBatchNormalizationNode,
-    MPSCNNGroupNormalizationGradientNode,
-    MPSCNNGroupNormalizationNode,
-    MPSCNNInstanceNormalizationGradientNode,
-    MPSCNNInstanceNormalizationNode,
-)
-from .nodes.pooling import (
-    MPSCNNDilatedPoolingMaxGradientNode,
-    MPSCNNDilatedPoolingMaxNode,
-    MPSCNNPoolingAverageGradientNode,
-    MPSCNNPoolingAverageNode,
-    MPSCNNPoolingGradientNode,
-    MPSCNNPoolingL2NormGradientNode,
-    MPSCNNPoolingL2NormNode,
-    MPSCNNPoolingMaxGradientNode,
-    MPSCNNPoolingMaxNode,
-    MPSCNNPoolingNode,
-)
-from .nodes.ports import (
-    MPSHandle,
-    MPSNNBinaryGradientStateNode,
-    MPSNNGradientStateNode,
-    MPSNNImageNode,
-    MPSNNMultiaryGradientStateNode,
-    MPSNNStateNode,
-)
-from .nodes.reduction import (
-    MPSNNReductionColumnMaxNode,
-    MPSNNReductionColumnMeanNode,
-    MPSNNReductionColumnMinNode,
-    MPSNNReductionColumnSumNode,
-    MPSNNReductionFeatureChannelsArgumentMaxNode,
-    MPSNNReductionFeatureChannelsArgumentMinNode,
-    MPSNNReductionFeatureChannelsMaxNode,
-    MPSNNReductionFeatureChannelsMeanNode,
-    MPSNNReductionFeatureChannelsMinNode,
-    MPSNNReductionFeatureChannelsSumNode,
-    MPSNNReductionRowMaxNode,
-    MPSNNReductionRowMeanNode,
-    MPSNNReductionRowMinNode,
-    MPSNNReductionRowSumNode,
-    MPSNNReductionSpatialMeanGradientNode,
-    MPSNNReductionSpatialMeanNode,
-    MPSNNUnaryReductionNode,
-)
-from .nodes.resampling import (
-    MPSCNNUpsamplingBilinearGradientNode,
-    MPSCNNUpsamplingBilinearNode,
-    MPSCNNUpsamplingNearestGradientNode,
-    MPSCNNUpsamplingNearestNode,
-    MPSImageTransformProvider,
-    MPSNNBilinearScaleNode,
-    MPSNNLanczosScaleNode,
-    MPSNNScaleNode,
-)
-from .nodes.soft_max import (
-    MPSCNNLogSoftMaxGradientNode,
-    MPSCNNLogSoftMaxNode,
-    MPSCNNSoftMaxGradientNode,
-    MPSCNNSoftMaxNode,
-)
-from .normalization import (
-    MPSCNNBatchNormalizationState,
-    MPSCNNGroupNormalizationGradientState,
-    MPSCNNGroupNormalizationGradientStateBatch,
-    MPSCNNInstanceNormalizationGradientState,
-    MPSCNNInstanceNormalizationGradientStateBatch,
-    MPSCNNNormalizationGammaAndBetaState,
-    MPSCNNNormalizationMeanAndVarianceState,
-)
-from .normalization_source import (
-    MPSCNNBatchNormalizationDataSource,
-    MPSCNNGroupNormalizationDataSource,
-    MPSCNNInstanceNormalizationDataSource,
-)
 from .optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 from .optimizers import MPSNNOptimizerAdam, MPSNNOptimizerRMSProp, MPSNNOptimizerStochasticGradientDescent
-from .padding import MPSNNDefaultPadding, MPSNNPadding
-from .recurrent.descriptors import MPSGRUDescriptor, MPSLSTMDescriptor, MPSRNNDescriptor, MPSRNNSingleGateDescriptor
-from .recurrent.inference import MPSRNNMatrixInferenceLayer
-from .recurrent.states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
-from .recurrent.training import MPSRNNMatrixTrainingLayer
-from .state import MPSNNBinaryGradientState, MPSNNGradientState, MPSNNMultiaryGradientState, MPSState
 from .structs import (
     MPSImageCoordinate,
     MPSImageReadWriteParams,
@@ -408,7 +414,6 @@ from .structs import (
     MTLSize,
     NSRange,
 )
-from .yolo import MPSCNNYOLOLossDescriptor
 
 __version__ = "0.1.0"
 __all__ = [

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from . import _mpsnn
-from ._abi import check, ffi, lib
-from ._arguments import integer, wrong_type
-from ._object import NativeObject, borrow, new_handle
-from .data_source import update_callback
+from ._ffi.arguments import integer, wrong_type
+from ._ffi.library import check, ffi, lib
+from ._ffi.object import NativeObject, borrow, new_handle
+from ._nn.data_source import update_callback
 
 __all__ = [
     "check",

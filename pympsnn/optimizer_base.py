@@ -4,18 +4,18 @@ import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
-from ._abi import check, ffi, lib
-from ._arguments import instance, merge, real, with_true_zeros
-from ._members import Descriptor, Field
-from ._object import NativeObject, Property, classes, commands_of, device_of
-from .batches import handles_of
-from .device import MTLCopyAllDevices
+from ._core.batches import handles_of
+from ._core.kernel import MPSKernel
+from ._core.matrix import MPSMatrix
+from ._core.state import MPSState
+from ._ffi.arguments import instance, merge, real, with_true_zeros
+from ._ffi.library import check, ffi, lib
+from ._ffi.members import Descriptor, Field
+from ._ffi.object import NativeObject, Property, classes, commands_of, device_of
+from ._metal.device import MTLCopyAllDevices
+from ._nn.normalization import MPSCNNBatchNormalizationState
 from .enums import MPSNNRegularizationType
 from .errors import MPSTypeError, MPSValueError
-from .kernel import MPSKernel
-from .matrix import MPSMatrix
-from .normalization import MPSCNNBatchNormalizationState
-from .state import MPSState
 
 DEFAULT_LEARNING_RATE = 0.001
 _MOMENTS = ffi.typeof("mpsnn_moments *")

@@ -7,16 +7,16 @@ values themselves. You own the moments, which start as zeros; for states they ar
 from collections.abc import Sequence
 from typing import ClassVar, overload
 
-from ._abi import lib
-from ._arguments import boolean, integer, real
-from ._object import Property
-from .commands import MTLCommandBuffer
-from .convolution import MPSCNNConvolutionGradientState as GradientState
-from .convolution import MPSCNNConvolutionWeightsAndBiasesState as WeightsState
-from .device import MTLDevice
-from .matrix import MPSMatrix, MPSVector
-from .normalization import MPSCNNBatchNormalizationState as BatchState
-from .normalization import MPSCNNNormalizationGammaAndBetaState as GammaAndBetaState
+from ._core.matrix import MPSMatrix, MPSVector
+from ._ffi.arguments import boolean, integer, real
+from ._ffi.library import lib
+from ._ffi.object import Property
+from ._metal.commands import MTLCommandBuffer
+from ._metal.device import MTLDevice
+from ._nn.convolution import MPSCNNConvolutionGradientState as GradientState
+from ._nn.convolution import MPSCNNConvolutionWeightsAndBiasesState as WeightsState
+from ._nn.normalization import MPSCNNBatchNormalizationState as BatchState
+from ._nn.normalization import MPSCNNNormalizationGammaAndBetaState as GammaAndBetaState
 from .optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 
 

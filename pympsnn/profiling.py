@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._abi import check, ffi, lib
-from ._object import device_of
-from .device import MTLDevice
+from ._ffi.library import check, ffi, lib
+from ._ffi.object import device_of
+from ._metal.device import MTLDevice
 
 __all__ = ["Entry", "Profile", "record"]
 

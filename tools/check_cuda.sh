@@ -5,7 +5,7 @@
 numerical_tests="node_numbers node_values kernel_numbers kernel_placement kernel_batch_normalization fast_paths losses
     convolution recurrent_sizes recurrent_states matrix_kernels matrix_copies matrix_multiplication optimizers random"
 
-test_files() { printf 'tests/test_%s.py\n' "$@"; }
+test_files() { ls $(printf 'tests/*/test_%s.py\n' "$@"); }
 
 has_gpu() { PYMPSNN_DEVICE=cuda "$python" -c 'import pympsnn; pympsnn.backend()' 2>/dev/null; }
 

@@ -54,7 +54,7 @@ fuzz_archives() {
     local folder=$PWD/build/sanitized
     echo "== Archives"
     LD_PRELOAD="$folder/lib/libfailing_allocator.so $preload" ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 \
-        PYTHONPATH="$folder/site:$PWD/tests" PYMPSNN_BACKEND=portable \
+        PYTHONPATH="$folder/site:$PWD/tests:$PWD/tests/support" PYMPSNN_BACKEND=portable \
         "$python" -m fuzz "$fuzz_folder" "${1:-10000}" --seed "${2:-1}" ${1:+--native-feedback}
 }
 

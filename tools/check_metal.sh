@@ -41,7 +41,7 @@ on_both_devices() {
     for device in unified discrete; do
         turn=${#jobs[@]}
         [ "$variant" = sanitized ] || turn=$((1 - turn))
-        files=$(ls tests/test_*.py | awk -v turn=$turn 'NR % 2 == turn')
+        files=$(ls tests/test_*.py tests/*/test_*.py | awk -v turn=$turn 'NR % 2 == turn')
         # A sanitizer writes its report to the file descriptor, which pytest would swallow.
         {
             through_standin "$variant" $device -m pytest -q --capture=sys -p no:cacheprovider $files &&
@@ -60,7 +60,7 @@ on_both_devices() {
 check_standin() {
     build_standin standin -DMPSNN_COVERAGE=ON
     rm -rf build/standin/profiles
-    build/standin/tests/standin/metal_standin_selftest
+    build/standin/tests/fakes/metal/metal_standin_selftest
     on_both_devices standin
     "$(llvm_tool llvm-profdata)" merge -o build/standin/all.profdata build/standin/profiles/*.profraw
     "$(llvm_tool llvm-cov)" export -summary-only -instr-profile build/standin/all.profdata build/standin/lib/libmpsnn.so |
@@ -94,7 +94,7 @@ check_sdk() {
     "$python" tools/apple_assertions.py >build/apple_assertions.m
     for arch in arm64 x86_64; do
         echo "== Compiling, analysing and linking for $arch-apple-macos12"
-        local options=(-target "$arch-apple-macos12" -isysroot "$SDKROOT" -Ishim/include -Ishim/core -Werror)
+        local options=(-target "$arch-apple-macos12" -isysroot "$SDKROOT" -Ishim/include -Ishim/backend -Ishim/metal -Werror)
         "$clang" "${options[@]}" -fsyntax-only build/apple_assertions.m
         find shim -name '*.m' -print0 | xargs -0 -n 1 -P 2 "$clang" "${options[@]}" --analyze -o /dev/null \
             -Xanalyzer -analyzer-output=text -Xanalyzer -analyzer-werror

@@ -40,7 +40,7 @@ build_neon() {
         -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
     # CMake would take the headers of this machine's Python, so the module is compiled here.
     "$python" tools/emit_cffi.py build/neon/_mpsnn.c >/dev/null
-    aarch64-linux-gnu-gcc -shared -fPIC -Ishim/{include,core} -I"$(echo "$headers"/python3*)" -idirafter "$headers" \
+    aarch64-linux-gnu-gcc -shared -fPIC -Ishim/{include,core/base} -I"$(echo "$headers"/python3*)" -idirafter "$headers" \
         build/neon/_mpsnn.c -L$package/lib -lmpsnn -Wl,-rpath,'$ORIGIN/lib' -o $package/_mpsnn.abi3.so
     # Python takes this script for its own executable, so the tests' child processes are emulated too.
     # The processor has only what every arm64 one has.
@@ -66,6 +66,6 @@ check_neon() {
     echo "== The NEON kernels, under QEMU"
     [ $# = 0 ] || exec build/neon/python -m pytest "$@"
     for share in "${neon_tests[@]}"; do
-        printf 'tests/test_%s.py\n' $share | paste -s
+        echo $(printf 'tests/*/test_%s.py\n' $share)
     done | xargs -L 1 -P 2 build/neon/python -m pytest -q
 }

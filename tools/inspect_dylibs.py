@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 SHIM = Path(__file__).resolve().parent.parent / "shim"
-HEADERS = (SHIM / "include/mpsnn.h", SHIM / "core/interrupts.h")
+HEADERS = (SHIM / "include/mpsnn.h", SHIM / "core/base/interrupts.h")
 ENGINE = "libmpsnn_engine.dylib"
 
 

@@ -1,12 +1,12 @@
 // The CPU as a device.
-#include "device.h"
+#include "runtime/device.h"
 
-#include "cpu/dense.h"
-#include "cpu/gather.h"
-#include "cpu/isa.h"
+#include "base/memory_limit.h"
+#include "cpu/gemm/dense.h"
 #include "cpu/kernels.h"
-#include "cpu/sequence.h"
-#include "memory_limit.h"
+#include "cpu/ops/gather.h"
+#include "cpu/rnn/sequence.h"
+#include "cpu/simd/isa.h"
 
 #include <cstdio>
 #include <map>

@@ -1,9 +1,9 @@
 // The CPU's kernels: one builder for each family of operations, and the few that run outside a graph.
 #pragma once
 
+#include "base/thread_pool.h"
 #include "cpu/program.h"
-#include "cpu/threads.h"
-#include "optimizer_work.h"
+#include "ops/optimizer_work.h"
 
 namespace engine::cpu {
 

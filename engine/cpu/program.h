@@ -1,8 +1,8 @@
 // A plan made runnable on the CPU: a kernel for each step, which is built once.
 #pragma once
 
-#include "cpu/scratch.h"
-#include "site.h"
+#include "cpu/gemm/scratch.h"
+#include "plan/op_context.h"
 
 #include <functional>
 

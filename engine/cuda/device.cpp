@@ -1,8 +1,8 @@
 // A GPU as a device.
-#include "device.h"
+#include "runtime/device.h"
 
 #include "cuda/kernels.h"
-#include "cuda/settings.h"
+#include "cuda/runtime/settings.h"
 
 #include <cstdio>
 #include <stdexcept>

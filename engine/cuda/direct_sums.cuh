@@ -2,9 +2,9 @@
 // and subtract infinities, so whatever they leave not finite is computed again with these.
 #pragma once
 
-#include "convolution_shape.h"
-#include "cuda/elements.cuh"
+#include "cuda/ops/elements.cuh"
 #include "formulas/sampling.h"
+#include "plan/convolution_shape.h"
 
 namespace engine::cuda {
 

@@ -2,10 +2,10 @@
 // records its launches, and borrows any memory that it works in.
 #pragma once
 
-#include "axis_map.h"
-#include "cuda/recorder.h"
-#include "device.h"
-#include "site.h"
+#include "cuda/runtime/recorder.h"
+#include "ops/axis_map.h"
+#include "plan/op_context.h"
+#include "runtime/device.h"
 
 namespace engine::cuda {
 

@@ -1,7 +1,7 @@
 // The three local normalizations as one formula, with its true derivative (graph question 12).
 #pragma once
 
-#include "range.h"
+#include "formulas/range.h"
 
 #include <cmath>
 

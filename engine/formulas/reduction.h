@@ -1,7 +1,7 @@
 // How a reduction picks its minimum or maximum, and what a weighted one divides by.
 #pragma once
 
-#include "range.h"
+#include "formulas/range.h"
 
 namespace engine {
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "backend.h"
+#include "formulas/range.h"
 #include "formulas/sampling.h"
-#include "range.h"
 
 namespace engine {
 

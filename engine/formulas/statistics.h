@@ -1,7 +1,7 @@
 // The statistics of a normalization, and the terms that follow from them.
 #pragma once
 
-#include "range.h"
+#include "formulas/range.h"
 
 #include <cmath>
 

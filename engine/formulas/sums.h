@@ -1,7 +1,7 @@
 // One long sum in float32 drifts, since each term is rounded to the last place of the total.
 #pragma once
 
-#include "range.h"
+#include "formulas/range.h"
 
 namespace engine {
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _archive, _files
-from .._arguments import Array, boolean, items, wrong_type
-from .._callbacks import between_steps
-from .._slots import Slot, form_of
+from .._core.kernel import MPSKernel
+from .._ffi.arguments import Array, boolean, items, wrong_type
+from .._ffi.callbacks import between_steps
+from .._io import archive as _archive
+from .._io import atomic_file as _files
 from ..errors import MPSBackendError, MPSError, MPSMemoryError, MPSTypeError, MPSValueError
-from ..kernel import MPSKernel
 from ._parts import parts_of
+from ._slots import Slot, form_of
 
 Path = str | os.PathLike[str]
 _CLASS = "checkpoint"

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from .._abi import check, lib
-from .._arguments import integer
-from .._object import get_tuple, get_uint
-from .._slots import Slot
-from ..graph import MPSNNGraph
-from ..kernel import MPSKernel
-from ..nodes.dropout import MPSCNNDropoutNode
+from .._core.kernel import MPSKernel
+from .._ffi.arguments import integer
+from .._ffi.library import check, lib
+from .._ffi.object import get_tuple, get_uint
+from .._graph.graph import MPSNNGraph
+from .._nodes.dropout import MPSCNNDropoutNode
+from ._slots import Slot
 
 
 def trained_sources(graph: MPSNNGraph) -> list[object]:

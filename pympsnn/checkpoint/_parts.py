@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _archive
-from .._arguments import instance, items, shown, wrong_type
-from .._slots import OPTIMIZERS, Slot, array_slot, buffer_slot, elements_slot, optimizer_slot
-from .._weight_sets import set_slots
-from ..buffer import MTLBuffer
-from ..convolution import MPSCNNConvolutionWeightsAndBiasesState
+from .._core.kernel import MPSKernel
+from .._core.matrix import DTYPES, MPSMatrix, MPSVector
+from .._ffi.arguments import instance, items, shown, wrong_type
+from .._graph.graph import MPSNNGraph
+from .._io import archive as _archive
+from .._kernels.dropout import MPSCNNDropout, MPSCNNDropoutGradient
+from .._matrix.random import MPSMatrixRandom
+from .._metal.buffer import MTLBuffer
+from .._nn.convolution import MPSCNNConvolutionWeightsAndBiasesState
+from .._nn.normalization import MPSCNNNormalizationGammaAndBetaState, MPSCNNNormalizationMeanAndVarianceState
+from .._rnn.states import MPSRNNRecurrentMatrixState
+from .._rnn.training import MPSRNNMatrixTrainingLayer
 from ..errors import MPSTypeError, MPSValueError
-from ..graph import MPSNNGraph
-from ..kernel import MPSKernel
-from ..kernels.dropout import MPSCNNDropout, MPSCNNDropoutGradient
-from ..matrix import DTYPES, MPSMatrix, MPSVector
-from ..matrix_random import MPSMatrixRandom
-from ..normalization import MPSCNNNormalizationGammaAndBetaState, MPSCNNNormalizationMeanAndVarianceState
 from ..optimizer_base import MPSNNOptimizer
-from ..recurrent.states import MPSRNNRecurrentMatrixState
-from ..recurrent.training import MPSRNNMatrixTrainingLayer
 from ._kernels import random_slot, trained_sources
+from ._slots import OPTIMIZERS, Slot, array_slot, buffer_slot, elements_slot, optimizer_slot
+from ._weight_sets import set_slots
 
 _DEEPEST = 32
 _BUFFERS = {

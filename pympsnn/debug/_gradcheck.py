@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._abi import lib
-from .._arguments import Array, integer, real
+from .._ffi.arguments import Array, integer, real
+from .._ffi.library import lib
+from .._graph.graph import MPSNNGraph
 from ..errors import MPSValueError
-from ..graph import MPSNNGraph
 from ._network import Network, Node, Step
 from ._objective import Objective, add_backward_passes, add_claims
 from ._replica import as_floats

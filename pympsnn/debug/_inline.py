@@ -1,6 +1,6 @@
 """What a notebook shows for a graph."""
 
-from ..graph import MPSNNGraph
+from .._graph.graph import MPSNNGraph
 from ._network import Network
 from ._picture import draw
 from ._summary import summarize

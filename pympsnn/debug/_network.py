@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._abi import lib
-from .._arguments import instance, shown
-from .._bridge import NativeSource
-from .._saved import save_source
-from ..graph import MPSNNGraph
-from ..nodes.base import MPSNNFilterNode
-from ..nodes.ports import MPSHandle, MPSNNImageNode
-from ..nodes.walk import nodes_behind, update_style
+from .._ffi.arguments import instance, shown
+from .._ffi.library import lib
+from .._graph.graph import MPSNNGraph
+from .._nn.serialize import save_source
+from .._nn.source_bridge import NativeSource
+from .._nodes.base import MPSNNFilterNode
+from .._nodes.ports import MPSHandle, MPSNNImageNode
+from .._nodes.walk import nodes_behind, update_style
 from ._text import printable
 
 Layer = dict[str, Any]  # a data source, as save_source() gives it

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from .._abi import lib
+from .._ffi.library import lib
+from .._nodes.forward_loss import MPSNNInitialGradientNode
+from .._nodes.ports import MPSNNImageNode
 from ..errors import MPSUnsupportedError
-from ..nodes.forward_loss import MPSNNInitialGradientNode
-from ..nodes.ports import MPSNNImageNode
 from ._network import Network, Step, behind
 from ._replica import Replica
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from .._abi import lib
-from .._arguments import boolean, wrong_type
+from .._ffi.arguments import boolean, wrong_type
+from .._ffi.library import lib
+from .._graph.graph import MPSNNGraph
 from ..errors import MPSValueError
-from ..graph import MPSNNGraph
 from ._layout import BOX_HEIGHT, Arrow, Box, goes_up, lay_out
 from ._network import Network, Step
 from ._shapes import Form, Shaped, forms_of

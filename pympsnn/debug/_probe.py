@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._abi import check, ffi, lib
-from .._arguments import Array
-from .._callbacks import context_of
-from .._object import borrow
-from .._saved import restore_source
+from .._ffi.arguments import Array
+from .._ffi.callbacks import context_of
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import borrow
+from .._nn.serialize import restore_source
 from ..enums import MPSNNTrainingStyle
 from ._network import Layer, Step
 

@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from .._abi import check, lib
-from .._arguments import Array
-from .._object import get_uint, new_handle, wrap
-from .._saved import restore_source
-from ..batches import MPSImageBatch
-from ..commands import MTLCommandBuffer
+from .._core.batches import MPSImageBatch
+from .._core.image import MPSImage, MPSTemporaryImage
+from .._core.image_descriptor import MPSImageDescriptor
+from .._ffi.arguments import Array
+from .._ffi.library import check, lib
+from .._ffi.object import get_uint, new_handle, wrap
+from .._graph.graph import MPSNNGraph
+from .._metal.commands import MTLCommandBuffer
+from .._nn.loss import MPSCNNLossLabelsBatch
+from .._nn.padding import MPSNNPadding
+from .._nn.serialize import restore_source
+from .._nodes.base import MPSNNFilterNode, MPSNNTrainableNode
+from .._nodes.convolution import MPSCNNConvolutionNode
+from .._nodes.ports import MPSNNImageNode
 from ..enums import MPSDataType, MPSImageFeatureChannelFormat, MPSNNConvolutionAccumulatorPrecisionOption
 from ..enums import MPSNNPaddingMethod as Method
 from ..errors import MPSUnsupportedError
-from ..graph import MPSNNGraph
-from ..image import MPSImage, MPSTemporaryImage
-from ..image_descriptor import MPSImageDescriptor
-from ..loss import MPSCNNLossLabelsBatch
-from ..nodes.base import MPSNNFilterNode, MPSNNTrainableNode
-from ..nodes.convolution import MPSCNNConvolutionNode
-from ..nodes.ports import MPSNNImageNode
-from ..padding import MPSNNPadding
 from ._network import Layer, Network, Step
 from ._probe import Probe
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._abi import lib
-from .._arguments import Array, array, items, wrong_type
-from ..batches import MPSImageBatch, handles_of
+from .._core.batches import MPSImageBatch, handles_of
+from .._core.image import MPSImage
+from .._core.image_descriptor import FORMATS
+from .._ffi.arguments import Array, array, items, wrong_type
+from .._ffi.library import lib
+from .._nn.loss import MPSCNNLossLabels, MPSCNNLossLabelsBatch
 from ..errors import MPSValueError
-from ..image import MPSImage
-from ..image_descriptor import FORMATS
-from ..loss import MPSCNNLossLabels, MPSCNNLossLabelsBatch
 from ..structs import MTLSize
 from ._network import Network, Step
 from ._probe import parameter_gradients

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._abi import ffi, lib
-from .._arguments import integer
-from ..device import MTLDevice
+from .._core.image import MPSImage
+from .._core.image_descriptor import DTYPES, FORMATS, MPSImageDescriptor
+from .._ffi.arguments import integer
+from .._ffi.library import ffi, lib
+from .._metal.device import MTLDevice
 from ..enums import MPSImageFeatureChannelFormat
 from ..errors import MPSValueError
-from ..image import MPSImage
-from ..image_descriptor import DTYPES, FORMATS, MPSImageDescriptor
 from ._network import Network, Step
 from ._replica import FLOAT32, Program, Replica
 from ._runs import Source, one_for_each, source_array

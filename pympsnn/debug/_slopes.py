@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._abi import lib
-from .._arguments import Array
+from .._ffi.arguments import Array
+from .._ffi.library import lib
 from ._network import Layer, Network, Step
 from ._replica import Program, Replica
 from ._runs import Labels

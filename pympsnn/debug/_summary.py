@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._abi import lib
-from .._saved import save_fields
+from .._core.image_descriptor import DTYPES
+from .._ffi.library import lib
+from .._graph.graph import MPSNNGraph
+from .._nn.serialize import save_fields
 from ..enums import MPSCNNLossType, MPSCNNNeuronType, MPSDataType, MPSImageFeatureChannelFormat
-from ..graph import MPSNNGraph
-from ..image_descriptor import DTYPES
 from ._network import LABEL_COLUMNS, Network, Node, Step
 from ._shapes import Form, Shaped, forms_of
 from ._text import Table, Tabular, crossed, printable

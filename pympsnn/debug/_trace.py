@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from .._arguments import Array
+from .._ffi.arguments import Array
+from .._graph.graph import MPSNNGraph
 from ..enums import MPSDataType
-from ..graph import MPSNNGraph
 from ._network import Network, Node, Step
 from ._replica import as_floats
 from ._runs import Labels, Run, Source, States, read_arguments

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pympsnn.examples import recordings
-from pympsnn.examples.activity_model import NO_LABEL, ActivityClassifier, Labels
-from pympsnn.examples.helpers import InputError, announced_device, run_command, user_path
+from pympsnn.examples._activity import recordings
+from pympsnn.examples._activity.model import NO_LABEL, ActivityClassifier, Labels
+from pympsnn.examples._activity.recordings import LABEL_NAMES, RECORDING_NAMES, Data, Layout, Recording
+from pympsnn.examples._common.cli import InputError, announced_device, run_command, user_path
+from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
 from pympsnn.examples.layers import Floats
-from pympsnn.examples.loss_plot import LossPlot, add_plot_option
-from pympsnn.examples.recordings import LABEL_NAMES, RECORDING_NAMES, Data, Layout, Recording
 from pympsnn.examples.table import MARKS
 
 BATCH_SIZE, SEQUENCE_LENGTH = 32, 20  # sequences, and the most windows in each

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 import pympsnn as mps
-from pympsnn.examples.bigram import Bigram
+from pympsnn.examples._char_rnn.bigram import Bigram
+from pympsnn.examples._char_rnn.corpus import Corpus
+from pympsnn.examples._char_rnn.model import Trainer, Weights, sample, score
+from pympsnn.examples._char_rnn.text import MAX_CHARACTERS, python_manual, read_text
+from pympsnn.examples._common.cli import announced_device, run_command
+from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
 from pympsnn.examples.cells import GATES
-from pympsnn.examples.char_model import Trainer, Weights, sample, score
-from pympsnn.examples.corpus import Corpus
-from pympsnn.examples.helpers import announced_device, run_command
-from pympsnn.examples.loss_plot import LossPlot, add_plot_option
-from pympsnn.examples.text import MAX_CHARACTERS, python_manual, read_text
 
 ROWS, TRUNCATION = 32, 32  # a batch's places in the text, and the characters that it reads at each
 STEPS_PER_REPORT = 100

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 import pympsnn as mps
-from pympsnn.examples import dat_files
-from pympsnn.examples.helpers import announced_device, run_command, user_path
+from pympsnn.examples._common import dat_files
+from pympsnn.examples._common.cli import announced_device, run_command, user_path
+from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
 from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, Examples, read_examples
-from pympsnn.examples.loss_plot import LossPlot, add_plot_option
 
 # Each layer's weights, as (outputs, height, width, inputs).
 SHAPES = {

@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pympsnn as mps
-from pympsnn.examples import dat_files, digits
-from pympsnn.examples.dat_files import Shape, Weights, make_kernel
-from pympsnn.examples.helpers import announced_device, run_command, user_path
+from pympsnn.examples import digits
+from pympsnn.examples._common import dat_files
+from pympsnn.examples._common.cli import announced_device, run_command, user_path
+from pympsnn.examples._common.dat_files import Shape, Weights, make_kernel
 from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, read_examples
 from pympsnn.examples.layers import Format
 

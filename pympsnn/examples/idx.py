@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pympsnn.examples.helpers import InputError
+from pympsnn.examples._common.cli import InputError
 
 SIDE, CLASSES = 28, 10
 BUNDLED = Path(__file__).parent / "mnist"

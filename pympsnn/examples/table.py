@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pympsnn.examples.helpers import InputError
-from pympsnn.examples.text import decoded
+from pympsnn.examples._char_rnn.text import decoded
+from pympsnn.examples._common.cli import InputError
 
 SEPARATORS = ",;\t| "
 MAX_HEADER_ROW = 100

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arguments import wrong_type
-from .._callbacks import between_steps
-from .._members import is_mirrored
-from .._slots import Slot, form_of
+from .._ffi.arguments import wrong_type
+from .._ffi.callbacks import between_steps
+from .._ffi.members import is_mirrored
+from ..checkpoint._slots import Slot, form_of
 from ..errors import MPSAttributeError, MPSTypeError, MPSValueError
 from ..optimizer_base import MPSNNOptimizer
 from ._stepper import Stepper, checked_optimizer

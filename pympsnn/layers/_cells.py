@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
-from .._arguments import integer
+from .._ffi.arguments import integer
+from .._nn.neuron import MPSNNNeuronDescriptor
+from .._rnn.descriptors import MPSGRUDescriptor, MPSLSTMDescriptor, MPSRNNDescriptor, MPSRNNSingleGateDescriptor
 from ..enums import MPSCNNNeuronType
 from ..errors import MPSValueError
-from ..neuron import MPSNNNeuronDescriptor
-from ..recurrent.descriptors import MPSGRUDescriptor, MPSLSTMDescriptor, MPSRNNDescriptor, MPSRNNSingleGateDescriptor
 from ._base import Floats
 from ._convolution import FullyConnected, Seed, generator_of
 

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments import boolean, instance, integer, sizes, wrong_type
-from ..commands import MTLCommandBuffer
-from ..convolution import (
+from .._core.matrix import MPSVector
+from .._ffi.arguments import boolean, instance, integer, sizes, wrong_type
+from .._metal.commands import MTLCommandBuffer
+from .._nn.convolution import (
     MPSCNNConvolutionDescriptor,
     MPSCNNConvolutionGradientState,
     MPSCNNConvolutionWeightsAndBiasesState,
     MPSCNNDepthWiseConvolutionDescriptor,
 )
-from ..data_source import MPSCNNConvolutionDataSource
+from .._nn.data_source import MPSCNNConvolutionDataSource
+from .._nn.neuron import MPSNNNeuronDescriptor
+from .._nn.padding import MPSNNPadding
 from ..enums import MPSDataType
 from ..errors import MPSMemoryError
-from ..matrix import MPSVector
-from ..neuron import MPSNNNeuronDescriptor
 from ..optimizer_base import MPSNNOptimizer
-from ..padding import MPSNNPadding
 from ._base import Floats, as_floats, only_if
 from ._source import SourceLayer
 

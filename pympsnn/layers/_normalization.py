@@ -6,28 +6,28 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments import boolean, integer, real, wrong_type
-from ..buffer import MTLBuffer
-from ..commands import MTLCommandBuffer
-from ..enums import MPSNNRegularizationType
-from ..errors import MPSValueError
-from ..matrix import MPSMatrix, MPSMatrixDescriptor, MPSVector, MPSVectorDescriptor
-from ..matrix_arithmetic import MPSMatrixSum
-from ..normalization import (
+from .._core.matrix import MPSMatrix, MPSMatrixDescriptor, MPSVector, MPSVectorDescriptor
+from .._core.state import MPSState
+from .._ffi.arguments import boolean, integer, real, wrong_type
+from .._matrix.arithmetic import MPSMatrixSum
+from .._metal.buffer import MTLBuffer
+from .._metal.commands import MTLCommandBuffer
+from .._nn.normalization import (
     MPSCNNBatchNormalizationState,
     MPSCNNGroupNormalizationGradientState,
     MPSCNNInstanceNormalizationGradientState,
     MPSCNNNormalizationGammaAndBetaState,
     MPSCNNNormalizationMeanAndVarianceState,
 )
-from ..normalization_source import (
+from .._nn.normalization_source import (
     MPSCNNBatchNormalizationDataSource,
     MPSCNNGroupNormalizationDataSource,
     MPSCNNInstanceNormalizationDataSource,
 )
+from ..enums import MPSNNRegularizationType
+from ..errors import MPSValueError
 from ..optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 from ..optimizers import MPSNNOptimizerStochasticGradientDescent
-from ..state import MPSState
 from ._base import Floats, as_floats, only_if
 from ._source import SourceLayer
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import instance
-from .._slots import Slot
-from .._weight_sets import set_slots, shapes_of
-from ..commands import MTLCommandBuffer
+from .._core.matrix import MPSMatrix
+from .._ffi.arguments import instance
+from .._metal.commands import MTLCommandBuffer
+from .._rnn.descriptors import MPSRNNDescriptor
+from .._rnn.training import MPSRNNMatrixTrainingLayer
+from ..checkpoint._slots import Slot
+from ..checkpoint._weight_sets import set_slots, shapes_of
 from ..enums import MPSDataType, MPSRNNSequenceDirection
 from ..errors import MPSBackendError, MPSMemoryError, MPSValueError
-from ..matrix import MPSMatrix
 from ..optimizer_base import MPSNNOptimizer
-from ..recurrent.descriptors import MPSRNNDescriptor
-from ..recurrent.training import MPSRNNMatrixTrainingLayer
 from ._base import Floats, Layer, State
 from ._cells import id_name
 from ._convolution import FullyConnected

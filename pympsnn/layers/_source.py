@@ -3,13 +3,13 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-from .._abi import check, lib
-from .._bridge import SharedSource
-from .._members import is_mirrored
-from .._slots import Slot, elements_slot
-from ..matrix import MPSVector, MPSVectorDescriptor
+from .._core.matrix import MPSVector, MPSVectorDescriptor
+from .._core.state import MPSState
+from .._ffi.library import check, lib
+from .._ffi.members import is_mirrored
+from .._nn.source_bridge import SharedSource
+from ..checkpoint._slots import Slot, elements_slot
 from ..optimizer_base import MPSNNOptimizer
-from ..state import MPSState
 from ._base import Floats, Layer
 from ._stepper import Stepper
 

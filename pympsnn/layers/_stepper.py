@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._arguments import wrong_type
-from .._slots import OPTIMIZERS, Slot, optimizer_slot
-from ..commands import MTLCommandBuffer
-from ..matrix import MPSMatrix, MPSVector
+from .._core.matrix import MPSMatrix, MPSVector
+from .._ffi.arguments import wrong_type
+from .._metal.commands import MTLCommandBuffer
+from ..checkpoint._slots import OPTIMIZERS, Slot, optimizer_slot
 from ..optimizer_base import MPSNNOptimizer
 from ..optimizers import MPSNNOptimizerAdam, MPSNNOptimizerRMSProp, MPSNNOptimizerStochasticGradientDescent
 

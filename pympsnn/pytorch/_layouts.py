@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arguments import integer, items, sizes
+from .._ffi.arguments import integer, items, sizes
 from ..errors import MPSValueError
 from ..layers._base import Floats
 from ._torch import floats_of

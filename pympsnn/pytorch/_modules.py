@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import layers
-from .._arguments import wrong_type
+from .._ffi.arguments import wrong_type
 from ..errors import MPSUnsupportedError, MPSValueError
 from ..layers._base import Floats
 from ..optimizer_base import MPSNNOptimizer

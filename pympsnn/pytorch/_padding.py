@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from .._arguments import boolean, sizes, wrong_type
+from .._core.image import MPSImage
+from .._core.image_descriptor import MPSImageDescriptor
+from .._core.kernel import MPSKernel
+from .._core.state import MPSState
+from .._ffi.arguments import boolean, sizes, wrong_type
+from .._kernels.convolution import MPSCNNConvolution
+from .._kernels.pooling import MPSCNNPoolingAverage, MPSCNNPoolingMax
+from .._kernels.transpose import MPSCNNConvolutionTranspose
+from .._kernels.unary import MPSCNNKernel
+from .._nn.padding import MPSNNDefaultPadding, MPSNNPadding
 from ..enums import MPSImageEdgeMode, MPSNNPaddingMethod
 from ..errors import MPSUnsupportedError, MPSValueError
-from ..image import MPSImage
-from ..image_descriptor import MPSImageDescriptor
-from ..kernel import MPSKernel
-from ..kernels.convolution import MPSCNNConvolution
-from ..kernels.pooling import MPSCNNPoolingAverage, MPSCNNPoolingMax
-from ..kernels.transpose import MPSCNNConvolutionTranspose
-from ..kernels.unary import MPSCNNKernel
-from ..padding import MPSNNDefaultPadding, MPSNNPadding
-from ..state import MPSState
 from ._torch import is_module
 
 _WHERE = "pytorch.padding"

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import wrong_type
-from .._weight_sets import set_slots
+from .._core.matrix import MPSMatrix
+from .._ffi.arguments import wrong_type
+from .._rnn.descriptors import MPSRNNDescriptor
+from .._rnn.serialize import save_cell
+from .._rnn.training import MPSRNNMatrixTrainingLayer
+from ..checkpoint._weight_sets import set_slots
 from ..enums import MPSCNNNeuronType, MPSRNNSequenceDirection
 from ..errors import MPSUnsupportedError, MPSValueError
 from ..layers._base import Floats, as_floats
 from ..layers._cells import CELLS, cell_of, id_name
-from ..matrix import MPSMatrix
-from ..recurrent._saved import save_cell
-from ..recurrent.descriptors import MPSRNNDescriptor
-from ..recurrent.training import MPSRNNMatrixTrainingLayer
 from ._torch import floats_of, is_module, no_gru
 
 _NONLINEARITIES = ("tanh", "relu")

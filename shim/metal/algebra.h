@@ -1,6 +1,6 @@
 // Formulas made of Apple's simplest operations, in float32. A value is an image node while a graph is built,
 // and a batch of images while work is encoded, so that one formula serves both.
-#import "nodes.h"
+#import "nodes/nodes.h"
 
 typedef struct {
     const PMNNodeParts *parts; // these two are for a graph

@@ -1,7 +1,7 @@
 // Builds an MPSNNGraph from the core's description.
 #import "graph.h"
 #import "fusion.h"
-#import "nodes.h"
+#import "nodes/nodes.h"
 #import "scratch.h"
 
 @implementation PMNGraph

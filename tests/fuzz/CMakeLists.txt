@@ -8,12 +8,12 @@ if(CMAKE_CXX_FLAGS MATCHES -fsanitize=address)
   endforeach()
   # Threads would fight over the counters of the inner loops. Unrolled, with a check at each access, those loops
   # would also take many minutes to optimize.
-  file(GLOB loops ${PROJECT_SOURCE_DIR}/engine/cpu/isa_*.cpp)
+  file(GLOB loops ${PROJECT_SOURCE_DIR}/engine/cpu/simd/isa_*.cpp)
   set_source_files_properties(${loops} TARGET_DIRECTORY mpsnn_engine
                               PROPERTIES COMPILE_OPTIONS "-fno-sanitize-coverage=${counters};-O0"
                                          SKIP_PRECOMPILE_HEADERS ON)
   # How long a thread spins says nothing of the input.
-  set_source_files_properties(${PROJECT_SOURCE_DIR}/engine/cpu/threads.cpp TARGET_DIRECTORY mpsnn_engine
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/engine/base/thread_pool.cpp TARGET_DIRECTORY mpsnn_engine
                               PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=${counters})
 endif()
 

@@ -1,5 +1,6 @@
 // Makes allocations of the core and the engine fail, on any thread. It is linked into the fuzzer, and
-// preloaded by tests/test_allocation_failure.py, so the shipped libraries know nothing of it. Linux only.
+// preloaded by tests/robustness/test_allocation_failure.py, so the shipped libraries know nothing of it.
+// Linux only.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-#include "cuda/driver.h"
+#include "cuda/runtime/driver.h"
 
 #include <atomic>
 #include <chrono>

@@ -1,7 +1,7 @@
 // The ways in which threads share a kernel's work. The stand-in has plain loops in place of this folder.
 #pragma once
 
-#include "cuda/indices.cuh"
+#include "cuda/ops/indices.cuh"
 
 namespace engine::cuda {
 

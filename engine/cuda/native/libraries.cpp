@@ -1,8 +1,8 @@
 // The few functions are declared here, so that a build needs neither library's headers.
-#include "cuda/libraries.h"
+#include "cuda/runtime/libraries.h"
 
 #include "cuda/kernels.h"
-#include "cuda/settings.h"
+#include "cuda/runtime/settings.h"
 
 #include <climits>
 #include <cuda_runtime_api.h>

@@ -3,7 +3,7 @@
 // several blocks share the terms of each, and a second kernel adds their parts in a fixed order.
 #pragma once
 
-#include "cuda/product.cuh"
+#include "cuda/gemm/gemm.cuh"
 
 namespace engine::cuda {
 

@@ -3,7 +3,7 @@
 // never waits for the GPU's memory.
 #pragma once
 
-#include "cuda/cells.cuh"
+#include "cuda/rnn/cells.cuh"
 
 #include <cstring>
 

@@ -1,0 +1,329 @@
+// The engine's side of the back-end table.
+#include "api/backend_table.h"
+
+#include "api/graph.h"
+#include "api/recurrent.h"
+#include "class_names.h"
+#include "plan/costs.h"
+
+#include <cstring>
+
+namespace engine {
+namespace {
+
+// Nothing shows labels, and memory is not worth reserving.
+template <class... Arguments>
+mpsnn_status nothing_to_do(Arguments...) {
+    return MPSNN_OK;
+}
+
+mpsnn_status list_devices(mpsnn_device_facts *devices, size_t capacity, size_t *count) {
+    return guarded([&] {
+        const Choice choice = choose_devices();
+        std::vector<std::unique_ptr<Object>> objects;
+        for (size_t i = 0; i < std::min(capacity, choice.devices.size()); i++) {
+            devices[i] = choice.devices[i]->facts();
+            objects.emplace_back(std::make_unique<Object>())->device = choice.devices[i];
+        }
+        std::snprintf(devices[0].why_default, sizeof devices[0].why_default, "%s", choice.reason.c_str());
+        for (*count = 0; *count < objects.size(); ++*count)
+            devices[*count].device = hand_over(std::move(objects[*count]));
+    });
+}
+
+void synchronize(void *commands, const std::shared_ptr<Memory> &memory) {
+    if (memory && memory->has_two_copies())
+        as<Commands>(commands).work.push_back({{"synchronize", {memory->length()}},
+                                               cost_of_copy(memory->float_count()),
+                                               [memory] { memory->synchronize(); }});
+}
+
+mpsnn_status commands_commit(void *commands, mpsnn_completion completion, void *context, void **next) {
+    return guarded(commands, [&] {
+        auto following = next ? std::make_unique<Commands>() : nullptr;
+        commit(as<Commands>(commands), completion, context);
+        if (next)
+            *next = hand_over(std::move(following));
+    });
+}
+
+mpsnn_status buffer_create(void *device, uint64_t length, uint64_t options, void **out, void **contents) {
+    return guarded(device, [&] {
+        const uint64_t mode = options & MPSNN_RESOURCE_STORAGE_MODE_MEMORYLESS;
+        auto buffer = std::make_unique<Buffer>(
+            std::make_shared<Memory>(length, Memory::When::Now, mode == MPSNN_RESOURCE_STORAGE_MODE_SHARED));
+        *contents = mode == MPSNN_RESOURCE_STORAGE_MODE_PRIVATE ? nullptr : buffer->memory->host_bytes();
+        *out = hand_over(std::move(buffer));
+    });
+}
+
+mpsnn_status buffer_create_temporary(void *commands, uint64_t length, void **out, void **lease) {
+    return guarded(commands, [&] {
+        auto buffer = std::make_unique<Buffer>(std::make_shared<Memory>(length, Memory::When::Deferred));
+        *lease = hand_over(std::make_unique<BufferLease>(buffer.get()));
+        *out = hand_over(std::move(buffer));
+    });
+}
+
+void hand_over_all(std::vector<Image> images, void **out) {
+    std::vector<std::unique_ptr<Image>> made;
+    for (Image &image : images)
+        made.push_back(std::make_unique<Image>(std::move(image)));
+    for (auto &image : made)
+        *out++ = hand_over(std::move(image));
+}
+
+bool is_shared(const mpsnn_image_descriptor &d) { return d.storage_mode == MPSNN_STORAGE_MODE_SHARED; }
+
+mpsnn_status destinations_create(void *device, void *commands, const mpsnn_image_descriptor *d, size_t count,
+                                 void **out) {
+    return guarded(device, [&] {
+        hand_over_all(
+            Image::batch(d->size, count, d->format, when_for(commands), d->number_of_images, is_shared(*d)),
+            out);
+    });
+}
+
+mpsnn_status images_create(void *device, const mpsnn_image_descriptor *d, const void *bytes, size_t count,
+                           void **out) {
+    return guarded(device, [&] {
+        std::vector<Image> images =
+            Image::batch(d->size, count, d->format, Memory::When::Now, 1, is_shared(*d));
+        images[0].memory->fill_whole(bytes);
+        hand_over_all(std::move(images), out);
+    });
+}
+
+mpsnn_status labels_create(void *device, const mpsnn_labels_source *sources, size_t count,
+                           mpsnn_labels_objects *objects) {
+    return guarded(device, [&] {
+        const auto batch_of = [&](const mpsnn_size &size, bool is_wanted) {
+            return is_wanted ? Image::batch(size, count, MPSNN_FORMAT_FLOAT32, Memory::When::Now)
+                             : std::vector<Image>();
+        };
+        std::vector<Image> labels = batch_of(sources->size, sources->labels),
+                           weights = batch_of(sources->size, sources->weights),
+                           losses = batch_of(sources->loss_size, true);
+        std::vector<std::array<std::unique_ptr<Object>, 4>> made(count);
+        for (size_t i = 0; i < count; i++) {
+            const auto fill = [&](Image &image, std::vector<Image> &batch, const float *values,
+                                  void *given) -> std::unique_ptr<Object> {
+                if (given)
+                    image = as<Image>(given);
+                if (batch.empty())
+                    return nullptr;
+                image = batch[i];
+                if (values)
+                    image.store(values);
+                return std::make_unique<Image>(std::move(batch[i]));
+            };
+            auto state = std::make_unique<Labels>();
+            made[i][1] = fill(state->loss, losses, nullptr, nullptr);
+            made[i][2] = fill(state->labels, labels, sources[i].labels, sources[i].labels_image);
+            made[i][3] = fill(state->weights, weights, sources[i].weights, sources[i].weights_image);
+            made[i][0] = std::move(state);
+        }
+        for (auto &[state, loss, its_labels, its_weights] : made)
+            *objects++ = {hand_over(std::move(state)), hand_over(std::move(loss)),
+                          hand_over(std::move(its_labels)), hand_over(std::move(its_weights))};
+    });
+}
+
+mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameters, const mpsnn_rows *rows) {
+    return guarded(commands, [&] {
+        const bool is_philox = parameters->kind == MPSNN_RANDOM_PHILOX;
+        as<Commands>(commands).work.push_back(
+            {{is_philox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", {rows->rows, rows->columns}},
+             cost_of_copy(rows->rows * rows->columns),
+             [settings = *parameters, destination = Rows::of(*rows)] {
+                 Device::current().fill_random(settings, destination);
+             }});
+    });
+}
+
+mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *parameters,
+                              const mpsnn_optimizer_operands *o) {
+    return guarded(commands, [&] {
+        as<Commands>(commands).work.push_back(
+            {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
+             cost_of(*parameters, o->result.rows * o->result.columns),
+             OptimizerWork(*parameters, *o)});
+    });
+}
+
+mpsnn_status buffer_clear(void *buffer, void *commands) {
+    return guarded(commands, [&] {
+        const auto memory = as<Buffer>(buffer).memory;
+        as<Commands>(commands).work.push_back({{"clear a buffer", {memory->length()}},
+                                               cost_of_copy(memory->float_count()),
+                                               [memory] { Device::current().clear(*memory); }});
+    });
+}
+
+struct MatrixKernel final : Object {
+    std::function<void(const MatrixWork &)> run = device->make_matrix_kernel();
+};
+
+std::array<uint64_t, 4> shape_of(const MatrixWork &w) {
+    if (w.kernel.kind == MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT)
+        return {w.for_weights ? w.depth : w.rows, w.for_weights ? w.columns : w.depth};
+    if (w.matrices > 1)
+        return {w.matrices, w.rows, w.columns};
+    return {w.rows, w.columns};
+}
+
+mpsnn_status matrix_kernel_encode(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
+                                  const mpsnn_matrix_work *given) {
+    return guarded(commands, [&] {
+        const auto work = std::make_shared<const MatrixWork>(*parameters, *given);
+        as<Commands>(commands).work.push_back({{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
+                                               cost_of(*work),
+                                               [work, run = as<MatrixKernel>(kernel).run] { run(*work); }});
+    });
+}
+
+void add_recurrent_layers(mpsnn_backend_table &t) {
+    t.rnn_create = [](void *owner, const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights,
+                      size_t *weight_count, void **out) {
+        return create<RecurrentLayer>(owner, out, cells, count, weights, weight_count);
+    };
+    t.rnn_copy_weights = [](void *layer, void *commands, const mpsnn_view *weights, size_t,
+                            uint32_t matrix_id, const mpsnn_view *matrix, bool to_matrix) {
+        return guarded(layer, [&] {
+            as<RecurrentLayer>(layer).copy_weights(as<Commands>(commands), weights, matrix_id, *matrix,
+                                                   to_matrix);
+        });
+    };
+    t.rnn_encode = [](void *layer, void *commands, const mpsnn_rnn_encoding *encoding) {
+        return guarded(layer, [&] { as<RecurrentLayer>(layer).encode(as<Commands>(commands), *encoding); });
+    };
+    t.rnn_state_matrices = [](void *state, size_t layer, mpsnn_made_matrix *output, mpsnn_made_matrix *cell) {
+        return guarded(state, [&] {
+            const Carried &carried = as<RecurrentState>(state).layers[layer];
+            *output = hand_over(carried.output);
+            *cell = hand_over(carried.cell);
+        });
+    };
+}
+
+void add_states(mpsnn_backend_table &t) {
+    t.state_size = [](void *state, uint64_t *length) {
+        return guarded(state, [&] { *length = as<Object>(state).state_bytes(); });
+    };
+    t.state_parts = [](void *state, const mpsnn_op *, mpsnn_state_parts *parts) {
+        return guarded(state, [&] { *parts = hand_over(std::vector{as<State>(state).parts})[0]; });
+    };
+    t.state_synchronize = [](void *state, void *commands) {
+        return guarded(state, [&] {
+            for (const auto &memory : as<State>(state).parts)
+                synchronize(commands, memory);
+            synchronize(commands, as<State>(state).mask);
+        });
+    };
+    t.dropout_mask = [](void *state, void *bytes, size_t capacity, size_t *length) {
+        return guarded(state, [&] {
+            const auto &mask = as<State>(state).mask;
+            *length = mask ? mask->length() : 0;
+            if (mask && mask->length() <= capacity)
+                std::memcpy(bytes, mask->host_bytes(), mask->length());
+        });
+    };
+}
+
+mpsnn_status profile_read(mpsnn_profile_entry *entries, size_t capacity, size_t *count) {
+    return guarded([&] {
+        const std::vector<mpsnn_profile_entry> all = read_profile();
+        *count = all.size();
+        if (all.size() <= capacity)
+            std::copy(all.begin(), all.end(), entries);
+    });
+}
+
+mpsnn_backend_table make_table() {
+    mpsnn_backend_table t{};
+    t.version = MPSNN_BACKEND_VERSION;
+    t.last_error = []() -> const char * { return message; };
+    t.release = [](void *object) { delete static_cast<Object *>(object); };
+    t.list_devices = list_devices;
+    t.allocated_size = [](void *device, uint64_t *length) {
+        return guarded([&] { *length = as<Object>(device).device->allocated; });
+    };
+    t.set_label = nothing_to_do;
+    t.queue_create = [](void *owner, uint32_t, void **out) { return create<Object>(owner, out); };
+    t.commands_create = [](void *owner, void **out) { return create<Commands>(owner, out); };
+    t.commands_prefetch = nothing_to_do;
+    t.commands_commit = commands_commit;
+    t.commands_lend_thread = lend_thread;
+    t.buffer_create = buffer_create;
+    t.buffer_create_temporary = buffer_create_temporary;
+    t.buffer_clear = buffer_clear;
+    t.buffer_did_modify = [](void *buffer, uint64_t offset, uint64_t length) {
+        return guarded(buffer, [&] { as<Buffer>(buffer).memory->did_modify(offset, length); });
+    };
+    t.buffer_synchronize = [](void *buffer, void *commands) {
+        return guarded(buffer, [&] { synchronize(commands, as<Buffer>(buffer).memory); });
+    };
+    t.image_create = [](void *owner, void *commands, const mpsnn_image_descriptor *d, void **out) {
+        return create<Image>(owner, out, d->size, d->number_of_images, d->format, when_for(commands),
+                             is_shared(*d));
+    };
+    t.images_create = images_create;
+    t.destinations_create = destinations_create;
+    t.image_view = [](void *parent, uint64_t first_slice, uint64_t, uint64_t channels, void **out) {
+        return create<Image>(parent, out, as<Image>(parent).view(first_slice, channels));
+    };
+    t.image_shape = [](void *image, mpsnn_image_shape *shape) {
+        return guarded([&] { *shape = {as<Image>(image).size, as<Image>(image).format}; });
+    };
+    t.image_read = [](void *image, const mpsnn_box *box, void *bytes) {
+        return guarded(image, [&] { as<Image>(image).read(*box, bytes); });
+    };
+    t.image_write = [](void *image, const mpsnn_box *box, const void *bytes) {
+        return guarded(image, [&] { as<Image>(image).write(*box, bytes); });
+    };
+    t.image_synchronize = [](void *image, void *commands) {
+        return guarded(image, [&] { synchronize(commands, as<Image>(image).memory); });
+    };
+    t.end_lease = [](void *lease) { return guarded([&] { as<Object>(lease).end_lease(); }); };
+    t.labels_create = [](void *device, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
+        return labels_create(device, source, 1, objects);
+    };
+    t.labels_create_batch = labels_create;
+    t.random_create = [](void *owner, const mpsnn_random *, void **out) {
+        return create<Object>(owner, out);
+    };
+    t.random_encode = random_encode;
+    t.optimizer_create = [](void *owner, const mpsnn_optimizer *, void **out) {
+        return create<Object>(owner, out);
+    };
+    t.optimizer_encode = optimizer_encode;
+    t.graph_create = [](void *owner, const mpsnn_graph_description *d, void **out) {
+        return create<Graph>(owner, out, *d);
+    };
+    t.graph_reload = [](void *graph, const mpsnn_layer *layers) {
+        return guarded(graph, [&] { as<Graph>(graph).reload(layers); });
+    };
+    t.graph_encode = [](void *graph, void *commands, const mpsnn_graph_encoding *encoding) {
+        return guarded(graph, [&] { as<Graph>(graph).encode(as<Commands>(commands), *encoding); });
+    };
+    t.matrix_kernel_create = [](void *owner, const mpsnn_matrix_kernel *, void **out) {
+        return create<MatrixKernel>(owner, out);
+    };
+    t.matrix_kernel_encode = matrix_kernel_encode;
+    t.profile_record = [](bool is_on, bool *was_on) {
+        return guarded([&] { *was_on = record_profile(is_on); });
+    };
+    t.profile_read = profile_read;
+    add_recurrent_layers(t);
+    add_states(t);
+    add_image_kernels(t);
+    return t;
+}
+
+} // namespace
+} // namespace engine
+
+const mpsnn_backend_table *mpsnn_engine_table(void) {
+    static const mpsnn_backend_table table = engine::make_table();
+    return &table;
+}

@@ -1,0 +1,34 @@
+// The table's entries for image kernels.
+#include "api/backend_table.h"
+#include "api/image_kernel.h"
+
+namespace engine {
+
+void add_image_kernels(mpsnn_backend_table &t) {
+    t.kernel_create = [](void *device, const mpsnn_op *op, const mpsnn_layer *layer, void **out) {
+        return create<ImageKernel>(device, out, *op, layer);
+    };
+    t.kernel_encode = [](void *kernel, void *commands, const mpsnn_kernel_encoding *encoding) {
+        return guarded(kernel, [&] { as<ImageKernel>(kernel).encode(as<Commands>(commands), *encoding); });
+    };
+    t.kernel_states = [](void *kernel, void *commands, const mpsnn_kernel_encoding *encoding, void **states) {
+        return guarded(kernel,
+                       [&] { as<ImageKernel>(kernel).make_states(*encoding, when_for(commands), states); });
+    };
+    t.kernel_storage_size = [](void *kernel, const mpsnn_kernel_encoding *encoding, uint64_t *length) {
+        return guarded(kernel, [&] { *length = as<ImageKernel>(kernel).storage_bytes(*encoding); });
+    };
+    t.kernel_reload = [](void *kernel, uint32_t what, const mpsnn_layer *layer) {
+        return guarded(kernel, [&] { as<ImageKernel>(kernel).reload(what, *layer); });
+    };
+    t.kernel_import = [](void *kernel, void *commands, uint32_t what, const mpsnn_layer_buffers *values) {
+        return guarded(kernel,
+                       [&] { as<ImageKernel>(kernel).import_values(as<Commands>(commands), what, *values); });
+    };
+    t.kernel_export = [](void *kernel, void *commands, mpsnn_state_parts *parts) {
+        return guarded(kernel,
+                       [&] { *parts = as<ImageKernel>(kernel).export_values(as<Commands>(commands)); });
+    };
+}
+
+} // namespace engine

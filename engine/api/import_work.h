@@ -1,0 +1,31 @@
+// The copy of new values into a kernel.
+//
+// On the CPU a kernel never writes over its weights, but takes a new block. So the optimizer that computes
+// them can fill that block while they are in the cache, and a forward kernel and its gradient can share one.
+#pragma once
+
+#include "base/command.h"
+#include "base/matrix_view.h"
+#include "ops/weights.h"
+
+namespace engine {
+
+class ImportWork {
+public:
+    // It is to follow `earlier`.
+    ImportWork(std::shared_ptr<Layer> layer, uint32_t what, const mpsnn_layer_buffers &values,
+               std::vector<Piece> &earlier);
+    void operator()() const;
+    Cost cost() const { return cost_of_copy(is_filled_ ? 0 : first_.columns); }
+
+private:
+    bool fill_earlier(std::vector<Piece> &earlier);
+
+    std::shared_ptr<Layer> layer_;
+    uint32_t what_;
+    Rows first_, second_;
+    std::shared_ptr<Memory> weights_; // of a convolution
+    bool is_filled_ = false;          // by then
+};
+
+} // namespace engine

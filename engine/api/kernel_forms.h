@@ -1,0 +1,18 @@
+// What each family of forward kernels reads, and what its operation makes of it. See docs/kernels.md.
+#pragma once
+
+#include "ops/gather_map.h"
+#include "ops/weights.h"
+
+namespace engine {
+
+struct Form {
+    std::vector<Cutout> sources; // of the channels that are read
+    mpsnn_geometry geometry{};
+    Cutout result{}; // from the operation's result to the clip
+};
+
+// `layer` is needed for a convolution.
+Form form_of(const mpsnn_kernel_use &use, const Layer *layer);
+
+} // namespace engine

@@ -1,0 +1,88 @@
+#include "api/kernel_states.h"
+
+#include "formulas/dropout.h"
+
+#include <stdexcept>
+
+namespace engine {
+namespace {
+
+bool normalizes(const mpsnn_op &op) {
+    return op.family == MPSNN_FAMILY_NORMALIZATION || op.family == MPSNN_FAMILY_STATISTICS;
+}
+
+// The floats of each part of an operation's state, with 0 for those that it lacks.
+std::array<size_t, MPSNN_PARTS_OF_A_STATE> part_lengths(const mpsnn_op &op, size_t channels,
+                                                        const Layer *layer) {
+    std::array<size_t, MPSNN_PARTS_OF_A_STATE> lengths{};
+    if (op.family == MPSNN_FAMILY_CONVOLUTION && !is_binary_convolution(op)) {
+        lengths[MPSNN_PART_WEIGHT_GRADIENT] = layer->weights->float_count();
+        lengths[MPSNN_PART_BIAS_GRADIENT] = layer->convolution.output_channels;
+    } else if (normalizes(op)) {
+        lengths.fill(channels);
+        if (!shares_its_state(op))
+            lengths[MPSNN_PART_MEAN] = lengths[MPSNN_PART_VARIANCE] = 0;
+    }
+    return lengths;
+}
+
+size_t mask_length(const mpsnn_op &op, const mpsnn_size &size) {
+    return op.family == MPSNN_FAMILY_DROPOUT ? elements(mask_size(op.parameters.dropout, size)) : 0;
+}
+
+size_t length_of(const std::shared_ptr<Memory> &part) { return part ? part->float_count() : 0; }
+
+void count_bytes(State &state) {
+    state.bytes = length_of(state.mask) * sizeof(float);
+    for (const auto &part : state.parts)
+        state.bytes += length_of(part) * sizeof(float);
+}
+
+} // namespace
+
+std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const Layer *layer, Memory::When when) {
+    const mpsnn_kernel_use &use = *encoding.use;
+    const size_t channels = use.readings[0].channels, mask = mask_length(use.op, use.clip.size);
+    const auto lengths = part_lengths(use.op, channels, layer);
+    std::vector<State> states(shares_its_state(use.op) ? 1 : encoding.batch_size);
+    for (State &state : states) {
+        for (size_t part = 0; part < lengths.size(); part++)
+            state.parts[part] = lengths[part] ? make_floats(lengths[part], when) : nullptr;
+        state.mask = mask ? make_floats(mask, when) : nullptr;
+        count_bytes(state);
+    }
+    return states;
+}
+
+void take_states(Run &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op, const mpsnn_size &size,
+                 const Layer *layer) {
+    if (op.family == MPSNN_FAMILY_LOSS || op.family == MPSNN_FAMILY_YOLO_LOSS) {
+        for (size_t i = 0; i < encoding.batch_size; i++)
+            run.labels.push_back(as<Labels>(encoding.source_states[i]));
+        return;
+    }
+    const size_t mask = mask_length(op, size);
+    if (!normalizes(op) && !mask && !op.updates)
+        return;
+    void *const *given = encoding.source_states ? encoding.source_states : encoding.destination_states;
+    if (!given && (op.is_gradient || op.family == MPSNN_FAMILY_STATISTICS))
+        throw std::invalid_argument("the kernel needs a state");
+    const auto lengths = part_lengths(op, size.channels, layer);
+    for (size_t i = 0; given && i < (shares_its_state(op) ? 1 : encoding.batch_size); i++) {
+        State &state = as<State>(given[i]);
+        if (!op.is_gradient && mask && length_of(state.mask) != mask) { // this encode has another clip
+            state.mask = make_floats(mask);
+            count_bytes(state);
+        }
+        bool fits = !mask || length_of(state.mask) == mask;
+        for (size_t part = 0; part < lengths.size(); part++)
+            fits = fits && (!lengths[part] || length_of(state.parts[part]) == lengths[part]);
+        if (!fits)
+            throw std::invalid_argument("a state was made for a kernel or a source of another size");
+        if (normalizes(op) && !state.moments)
+            state.moments = std::make_shared<Moments>(size.channels);
+        run.states.push_back(state);
+    }
+}
+
+} // namespace engine

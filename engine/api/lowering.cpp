@@ -1,0 +1,199 @@
+#include "api/lowering.h"
+
+#include "api/kernel_forms.h"
+
+#include <utility>
+
+namespace engine {
+namespace {
+
+// What a gradient without a state takes its forward encode to have been.
+mpsnn_kernel_use presumed_forward(const mpsnn_kernel_use &use) {
+    mpsnn_kernel_use forward = use;
+    forward.op.is_gradient = false;
+    forward.op.source_count--;
+    std::copy(use.readings + 1, use.readings + use.op.source_count, forward.readings);
+    const mpsnn_reading &incoming = use.readings[0];
+    forward.clip = {0,
+                    0,
+                    0,
+                    incoming.first_channel,
+                    {incoming.shape.size.width, incoming.shape.size.height, incoming.channels}};
+    return forward;
+}
+
+// Whether a gradient's operation needs the forward image, or at least its size.
+bool has_forward_image(const mpsnn_op &op) {
+    switch (op.family) {
+    case MPSNN_FAMILY_ARITHMETIC: return op.kind == MPSNN_ARITHMETIC_MULTIPLY;
+    case MPSNN_FAMILY_DROPOUT:
+    case MPSNN_FAMILY_RESHAPE:
+    case MPSNN_FAMILY_PAD:
+    case MPSNN_FAMILY_UPSAMPLING:
+    case MPSNN_FAMILY_REDUCTION: return false;
+    default: return true;
+    }
+}
+
+// Nothing beyond this size is read.
+void limit(Cutout &cutout, const mpsnn_size &size) {
+    cutout.across.extent = std::min(cutout.across.extent, size.width);
+    cutout.down.extent = std::min(cutout.down.extent, size.height);
+    cutout.deep.extent = std::min(cutout.deep.extent, size.channels);
+}
+
+bool are_equal(const mpsnn_size &a, const mpsnn_size &b) {
+    return a.width == b.width && a.height == b.height && a.channels == b.channels;
+}
+
+template <class... Values>
+void append(std::string &key, const Values &...values) {
+    (key.append(reinterpret_cast<const char *>(&values), sizeof values), ...);
+}
+
+void append_floats(std::string &key, const float *values, size_t count) {
+    append(key, count);
+    if (values)
+        key.append(reinterpret_cast<const char *>(values), count * sizeof(float));
+}
+
+void append_neuron(std::string &key, const mpsnn_neuron &neuron) {
+    append(key, neuron.type, neuron.a, neuron.b, neuron.c);
+    append_floats(key, neuron.slopes, neuron.slope_count);
+}
+
+} // namespace
+
+Lowering::Lowering(const mpsnn_kernel_encoding &encoding, const Layer *layer)
+    : op(encoding.use->op), batch(encoding.batch_size * encoding.images) {
+    const mpsnn_kernel_use &use = *encoding.use;
+    op.updates = 0;
+    writes_result = op.family != MPSNN_FAMILY_STATISTICS;
+    result.format = writes_result ? use.destination.format : uint32_t{MPSNN_FORMAT_FLOAT32};
+    if (op.is_gradient)
+        lower_gradient(use, encoding.forward ? *encoding.forward : presumed_forward(use), layer);
+    else
+        lower_forward(encoding, layer);
+    for (size_t i = 0; i < sources.size(); i++) {
+        const mpsnn_size &size = use.readings[i].shape.size;
+        limit(sources[i].cutout,
+              {size.width, size.height, size.channels - std::min(size.channels, sources[i].first_channel)});
+    }
+    op.source_count = static_cast<uint32_t>(sources.size());
+    settle_parameters(encoding);
+}
+
+void Lowering::lower_forward(const mpsnn_kernel_encoding &encoding, const Layer *layer) {
+    const mpsnn_kernel_use &use = *encoding.use;
+    Form form = form_of(use, layer);
+    geometry = form.geometry;
+    for (size_t i = 0; i < form.sources.size(); i++)
+        sources.push_back({use.readings[i].first_channel, std::move(form.sources[i]),
+                           op.family != MPSNN_FAMILY_INITIAL_GRADIENT});
+    result.size = form.result.extents();
+    if (!form.result.is_whole())
+        outgoing = form.result;
+    if (op.family == MPSNN_FAMILY_RESIZE && op.kind == MPSNN_RESIZE_REGIONS) {
+        batch = encoding.batch_size;
+        result.size.height *= encoding.images;
+    }
+}
+
+void Lowering::lower_gradient(const mpsnn_kernel_use &use, const mpsnn_kernel_use &forward,
+                              const Layer *layer) {
+    mpsnn_kernel_use done = forward;
+    done.op.arrays[0] = {}; // no gradient depends on a pad's fill values
+    const Form form = form_of(done, layer);
+    geometry = form.geometry;
+
+    sources.push_back({use.readings[0].first_channel, Cutout::whole(forward.clip.size)});
+    if (op.family == MPSNN_FAMILY_POOLING)
+        limit(sources[0].cutout, {op.terms.source_width, op.terms.source_height, UINT64_MAX});
+    if (!form.result.is_whole())
+        incoming = form.result;
+
+    if (op.family == MPSNN_FAMILY_SOFT_MAX)
+        sources.push_back({forward.clip.first_channel,
+                           Cutout::of(use.readings[1].shape.size, static_cast<int64_t>(forward.clip.x),
+                                      static_cast<int64_t>(forward.clip.y), forward.clip.size)});
+    else if (has_forward_image(op))
+        for (size_t i = 0; i < form.sources.size(); i++) {
+            if (op.family != MPSNN_FAMILY_ARITHMETIC || i != op.operand)
+                sources.push_back({forward.readings[i].first_channel, form.sources[i]});
+        }
+    else if (op.family != MPSNN_FAMILY_ARITHMETIC)
+        op.parameters = forward.op.parameters;
+
+    if (op.family == MPSNN_FAMILY_CONVOLUTION) {
+        writes_result = op.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
+        sources[1].is_read =
+            op.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
+        op.updates = sources[1].is_read ? MPSNN_UPDATES_WEIGHTS : 0;
+    }
+    const Cutout &own = form.sources[op.operand];
+    result.size = own.size();
+    // A pad's gradient has all the channels of the source, and not just those that were read.
+    if (const mpsnn_reading &read = forward.readings[0];
+        op.family == MPSNN_FAMILY_PAD && use.clip.size.channels > read.channels)
+        skipped_channels = read.first_channel;
+    if (writes_result && (skipped_channels || !(own.is_whole() && are_equal(result.size, use.clip.size)))) {
+        outgoing = own;
+        result.format = MPSNN_FORMAT_FLOAT32; // it is rounded once, after those sums
+    }
+}
+
+void Lowering::settle_parameters(const mpsnn_kernel_encoding &encoding) {
+    op.terms.is_alone = true;
+    op.exports_state = false;
+    switch (op.family) {
+    case MPSNN_FAMILY_SLICE: // its cutout does all the work, and leaves a copy
+    case MPSNN_FAMILY_PAD:
+        op.family = MPSNN_FAMILY_RESHAPE;
+        op.parameters = {};
+        op.arrays[0] = {};
+        break;
+    case MPSNN_FAMILY_RESIZE:
+        if (const uint32_t aligns = op.parameters.resize.align_corners; op.kind == MPSNN_RESIZE_WHOLE) {
+            op.family = MPSNN_FAMILY_UPSAMPLING;
+            op.kind = MPSNN_UPSAMPLING_BILINEAR;
+            op.parameters = {};
+            op.parameters.upsampling.align_corners = aligns != 0;
+        }
+        break;
+    case MPSNN_FAMILY_NORMALIZATION:
+        op.exports_state = encoding.source_states || encoding.destination_states;
+        op.parameters.flags = MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
+        break;
+    case MPSNN_FAMILY_FORWARD_LOSS: factor = std::exchange(op.parameters.loss.weight, 1.0f); break;
+    case MPSNN_FAMILY_GRAM_MATRIX: factor = std::exchange(op.parameters.alpha, 1.0f); break;
+    default: break;
+    }
+}
+
+std::vector<mpsnn_image_shape> Lowering::shapes() const {
+    std::vector<mpsnn_image_shape> all;
+    for (const Source &source : sources)
+        all.push_back({source.cutout.size(), MPSNN_FORMAT_FLOAT32});
+    if (incoming)
+        all[0].size = incoming->extents();
+    all.push_back(result);
+    return all;
+}
+
+std::string Lowering::key() const {
+    std::string key;
+    key.reserve(1024);
+    const mpsnn_geometry &g = geometry;
+    append(key, batch, writes_result, op.kind, op.operand, op.updates, op.exports_state, op.source_count,
+           op.terms.epsilon, op.terms.threshold, g.window, g.before_x, g.before_y, g.edge_mode, g.strides);
+    for (const mpsnn_image_shape &shape : shapes())
+        append(key, shape.size, shape.format);
+    if (op.family == MPSNN_FAMILY_CONVOLUTION) // its parameters and arrays never change
+        return key;
+    op.family == MPSNN_FAMILY_NEURON ? append_neuron(key, op.parameters.neuron) : append(key, op.parameters);
+    append_neuron(key, op.terms.fused_neuron);
+    append_floats(key, op.arrays[0].values, op.arrays[0].count);
+    return key;
+}
+
+} // namespace engine

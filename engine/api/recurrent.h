@@ -1,0 +1,40 @@
+// Recurrent layers and their states.
+#pragma once
+
+#include "runtime/queue.h"
+#include "runtime/rnn_executor.h"
+
+namespace engine {
+
+struct RecurrentState final : Object {
+    void end_lease() override { layers.clear(); }
+    size_t state_bytes() const override;
+    std::vector<Carried> layers;
+};
+
+struct TrainingState final : Object {
+    void end_lease() override { step.tape.reset(); }
+    size_t state_bytes() const override { return bytes; }
+    TapeStep step;
+    size_t bytes = 0;
+};
+
+// A training layer's set of weights has a matrix for each part that exists, in the order of their ids.
+class RecurrentLayer final : public Object {
+public:
+    RecurrentLayer(const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights, size_t *weight_count);
+    void copy_weights(Commands &commands, const mpsnn_view *weights, uint32_t matrix_id,
+                      const mpsnn_view &matrix, bool to_matrix) const;
+    void encode(Commands &commands, const mpsnn_rnn_encoding &encoding) const;
+
+    struct Level;
+    struct Stack;
+
+private:
+    std::shared_ptr<Stack> stack_; // encoded work keeps it
+};
+
+// With a new buffer for the receiver.
+mpsnn_made_matrix hand_over(const Rows &rows);
+
+} // namespace engine

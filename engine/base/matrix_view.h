@@ -1,0 +1,40 @@
+// A window of a matrix, as encoded work holds it.
+#pragma once
+
+#include "base/memory.h"
+
+namespace engine {
+
+struct Rows {
+    std::shared_ptr<Memory> memory; // null for an absent operand
+    size_t offset = 0, rows = 0, columns = 0, row_bytes = 0;
+    uint32_t data_type = MPSNN_DATA_TYPE_FLOAT32;
+
+    // Zeros, with tight rows unless a step is given.
+    static Rows create(size_t rows, size_t columns, Memory::When when = Memory::When::Now,
+                       uint32_t data_type = MPSNN_DATA_TYPE_FLOAT32, size_t row_bytes = 0);
+    static Rows of(const mpsnn_rows &rows);
+    // From the view's origin to the end of its first matrix.
+    static Rows of(const mpsnn_view &view);
+
+    explicit operator bool() const { return memory != nullptr; }
+    size_t element_bytes() const { return (data_type & 0xFFFF) / 8; }
+    size_t stride() const { return row_bytes / element_bytes(); }
+    std::byte *address(size_t row, size_t column = 0) const {
+        return memory ? memory->bytes() + offset + row * row_bytes + column * element_bytes() : nullptr;
+    }
+    float *at(size_t row, size_t column = 0) const { return reinterpret_cast<float *>(address(row, column)); }
+    // A temporary gets its memory here. Call it before threads share the rows, where a failure can be
+    // reported.
+    const Rows &allocate() const { return address(0), *this; }
+
+    Rows part(size_t row, size_t column, size_t row_count, size_t column_count) const;
+    Rows leading(size_t row_count, size_t column_count) const { return part(0, 0, row_count, column_count); }
+
+    // One row of the CPU's copy, converted. Integers can only be loaded.
+    void load(size_t row, float *values) const;
+    void store(size_t row, const float *values) const;
+    void add(size_t row, const float *values) const;
+};
+
+} // namespace engine

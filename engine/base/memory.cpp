@@ -1,0 +1,322 @@
+#include "base/memory.h"
+
+#include "base/block_cache.h"
+#include "base/memory_limit.h"
+#include "base/thread_pool.h"
+#include "formats.h"
+#include "formulas/storage.h"
+#include "runtime/device.h"
+
+#include <cstring>
+#include <exception>
+#include <new>
+#include <sys/mman.h>
+#include <thread>
+
+namespace engine {
+namespace {
+
+constexpr size_t cache_line = 64;
+
+// Walking a large block in small pages misses the TLB all the time. Only huge pages that lie wholly inside it
+// are asked for, so it takes no more memory than its length.
+void prefer_huge_pages([[maybe_unused]] void *block, [[maybe_unused]] size_t length) {
+#if defined(MADV_HUGEPAGE)
+    constexpr size_t huge_page = 2 << 20;
+    if (const size_t skipped = -reinterpret_cast<uintptr_t>(block) % huge_page; length >= skipped + huge_page)
+        madvise(static_cast<std::byte *>(block) + skipped, (length - skipped) / huge_page * huge_page,
+                MADV_HUGEPAGE);
+#endif
+}
+
+// Calls copy(stored, dense, count), in elements, for each stretch that is contiguous on both sides. Lanes of
+// a view that lie beyond the stored channels have no place, and are skipped.
+template <class Copy>
+void for_each_stretch(const Image &image, const mpsnn_box &box, Copy copy) {
+    const uint64_t depth = image.stored_channels, lanes = 4 * mpsnn_slices(depth), width = image.size.width;
+    const uint64_t first = 4 * (image.first_slice + box.image * mpsnn_slices(image.size.channels));
+    for (uint64_t done = 0; done < box.size.channels;) {
+        const uint64_t lane = first + box.first_channel + done, channel = lane % lanes;
+        const uint64_t taken = std::min(box.size.channels - done, lanes - channel);
+        const uint64_t count = std::min(taken, depth - std::min(channel, depth));
+        const bool whole_pixels = count == depth && count == box.size.channels;
+        const uint64_t rows_at_once = whole_pixels && box.size.width == width ? box.size.height : 1;
+        for (uint64_t y = 0; y < box.size.height; y += rows_at_once) {
+            const uint64_t stored = ((lane / lanes * image.size.height + box.y + y) * width + box.x) * depth;
+            const uint64_t dense = y * box.size.width * box.size.channels + done;
+            if (whole_pixels)
+                copy(stored, dense, rows_at_once * box.size.width * depth);
+            else
+                for (uint64_t x = 0; x < box.size.width; x++)
+                    copy(stored + x * depth + channel, dense + x * box.size.channels, count);
+        }
+        done += taken;
+    }
+}
+
+bool is_view(const Image &image) { return image.first_slice || image.size.channels != image.stored_channels; }
+
+template <class Stored, class Value, class Decode>
+void decode_all(const Image &image, const mpsnn_box &box, Value *values, Decode decode) {
+    const auto *stored = reinterpret_cast<const Stored *>(image.memory->host_bytes());
+    for_each_stretch(image, box, [&](size_t from, size_t to, size_t count) {
+        for (size_t i = 0; i < count; i++)
+            values[to + i] = static_cast<Value>(decode(stored[from + i]));
+    });
+}
+
+template <class Stored, class Value, class Encode>
+void encode_all(const Image &image, const mpsnn_box &box, const Value *values, Encode encode) {
+    auto *stored = reinterpret_cast<Stored *>(image.memory->host_bytes());
+    for_each_stretch(image, box, [&](size_t to, size_t from, size_t count) {
+        for (size_t i = 0; i < count; i++)
+            stored[to + i] = static_cast<Stored>(encode(values[from + i]));
+        image.memory->did_modify(to * sizeof(Stored), count * sizeof(Stored));
+    });
+}
+
+Image without_memory(mpsnn_size size, uint32_t format, Memory::When when) {
+    Image image;
+    image.size = size;
+    image.format = format;
+    image.stored_channels = size.channels;
+    image.is_widened = format == MPSNN_FORMAT_FLOAT16 && when == Memory::When::Deferred;
+    return image;
+}
+
+size_t bytes_of(const Image &image) {
+    return elements(image.size) * mpsnn_element_bytes(image.stored_format());
+}
+
+} // namespace
+
+Device *current_device() { return &Device::current(); }
+
+Memory::Memory(size_t length, When when, bool is_shared)
+    : device_(Device::current()), length_(length), when_(when), is_shared_(is_shared) {
+    if (when == When::Now)
+        allocate();
+}
+
+std::vector<std::shared_ptr<Memory>> Memory::side_by_side(size_t length, size_t count, When when,
+                                                          bool is_shared) {
+    const auto whole = std::make_shared<Memory>(checked_product({length, count}), When::Deferred, is_shared);
+    whole->is_zeroed_ = false;
+    std::vector<std::shared_ptr<Memory>> parts(count);
+    for (size_t i = 0; i < count; i++) {
+        Memory &part = *(parts[i] = std::make_shared<Memory>(length, When::Deferred, is_shared));
+        part.whole_ = whole;
+        part.offset_ = i * length;
+        if ((part.when_ = when) == When::Now)
+            part.allocate();
+    }
+    return parts;
+}
+
+void Memory::fill_whole(const void *bytes) {
+    // In stretches, so that a GPU fetches one while the next is written, and one core's copy is slower than
+    // the bus.
+    constexpr size_t stretch = 2 << 20;
+    constexpr size_t most_threads = 8;
+    const size_t length = whole_->length_;
+    const size_t wanted = has_two_copies() ? std::min(cpu::thread_count(), 1 + length / stretch / 2) : 1;
+    std::byte *to = whole_->host_bytes();
+    std::atomic<size_t> next{0};
+    std::exception_ptr failures[most_threads];
+    const auto copy = [&](size_t thread) {
+        try {
+            for (size_t at; (at = next.fetch_add(stretch)) < length;) {
+                const std::byte *from = static_cast<const std::byte *>(bytes) + at;
+                std::memcpy(to + at, from, std::min(stretch, length - at));
+                whole_->did_modify(at, stretch);
+            }
+        } catch (...) {
+            failures[thread] = std::current_exception();
+        }
+    };
+    std::thread helpers[most_threads];
+    try {
+        for (size_t thread = 1; thread < std::min(wanted, most_threads); thread++)
+            helpers[thread] = std::thread(copy, thread);
+    } catch (const std::exception &) { // fewer threads will do
+    }
+    copy(0);
+    for (std::thread &helper : helpers)
+        if (helper.joinable())
+            helper.join();
+    for (const std::exception_ptr &failure : failures)
+        if (failure)
+            std::rethrow_exception(failure);
+}
+
+Memory::~Memory() { free(); }
+
+void Memory::free() {
+    if (allocation_ || remote_)
+        device_.allocated -= length_;
+    if (allocation_)
+        (is_zeroed_ ? free_within_limit : give_back_block)(allocation_, length_ + cache_line);
+    allocation_ = nullptr;
+    remote_ = nullptr;
+}
+
+float *Memory::floats_to_overwrite() {
+    if (!start_ && !remote_)
+        is_zeroed_ = false;
+    return floats();
+}
+
+void Memory::become(std::shared_ptr<Memory> other) {
+    other->allocate();
+    start_ = other->start_;
+    whole_ = std::move(other);
+    free();
+}
+
+bool Memory::has_two_copies() const { return device_.has_own_memory() && !is_shared_; }
+
+void Memory::allocate() {
+    if (start_ || remote_)
+        return;
+    if (whole_) {
+        whole_->allocate();
+        start_ = whole_->start_ ? whole_->start_ + offset_ : nullptr;
+        return;
+    }
+    if (!(remote_ = device_.allocate(length_, is_zeroed_, is_shared_))) {
+        // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
+        allocation_ =
+            is_zeroed_ ? allocate_within_limit(length_ + cache_line, true) : take_block(length_ + cache_line);
+        if (!allocation_)
+            throw std::bad_alloc();
+        prefer_huge_pages(allocation_, length_);
+        start_ =
+            static_cast<std::byte *>(allocation_) + (-reinterpret_cast<uintptr_t>(allocation_) % cache_line);
+    }
+    device_.allocated += length_;
+}
+
+std::byte *Memory::locate(std::byte *(Remote::*side)()) {
+    allocate();
+    return start_ ? start_ : whole_ ? whole_->locate(side) + offset_ : (*remote_.*side)();
+}
+
+void Memory::pass_on(void (Remote::*call)(size_t, size_t), size_t offset, size_t length) {
+    if (start_)
+        return;
+    allocate();
+    length = std::min(length, length_ - offset);
+    if (whole_)
+        whole_->pass_on(call, offset_ + offset, length);
+    else if (remote_)
+        (*remote_.*call)(offset, length);
+}
+
+size_t checked_product(std::initializer_list<size_t> factors) {
+    size_t product = 1;
+    for (size_t factor : factors)
+        if (__builtin_mul_overflow(product, factor, &product) || product > size_t{1} << 56)
+            throw std::bad_alloc();
+    return product;
+}
+
+std::shared_ptr<Memory> make_floats(size_t count, Memory::When when) {
+    return std::make_shared<Memory>(checked_product({count, sizeof(float)}), when);
+}
+
+std::shared_ptr<Memory> borrow_floats(size_t count) {
+    auto block = make_floats(count, Memory::When::Deferred);
+    block->floats_to_overwrite();
+    return block;
+}
+
+std::shared_ptr<Memory> Recycler::take(size_t floats) {
+    std::unique_ptr<Memory> block(spare_->block.exchange(nullptr));
+    if (!block || block->length() < floats * sizeof(float)) {
+        block.reset();
+        block = std::make_unique<Memory>(floats * sizeof(float));
+    }
+    return {block.release(), [owner = std::weak_ptr(spare_)](Memory *used) {
+                const auto spare = owner.lock();
+                delete (spare ? spare->block.exchange(used) : used);
+            }};
+}
+
+Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memory::When when, bool is_shared)
+    : Image(without_memory(image_size, image_format, when)) {
+    memory = std::make_shared<Memory>(bytes_of(*this) * images, when, is_shared);
+}
+
+std::vector<Image> Image::batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
+                                uint64_t images_in_each, bool is_shared) {
+    std::vector<Image> images(count, without_memory(size, format, when));
+    auto parts = Memory::side_by_side(bytes_of(images[0]) * images_in_each, count, when, is_shared);
+    for (size_t i = 0; i < count; i++)
+        images[i].memory = std::move(parts[i]);
+    return images;
+}
+
+float *Image::as_floats(uint64_t index) const {
+    const bool is_plain = stored_format() == MPSNN_FORMAT_FLOAT32 && !is_view(*this);
+    return is_plain ? memory->floats() + index * elements(size) : nullptr;
+}
+
+Image Image::view(uint64_t slice, uint64_t channels) const {
+    Image child = *this;
+    child.first_slice += slice;
+    child.size.channels = channels;
+    return child;
+}
+
+void Image::read(const mpsnn_box &box, void *bytes) const {
+    const size_t unit = mpsnn_element_bytes(format);
+    if (is_view(*this))
+        std::memset(bytes, 0, elements(box.size) * unit);
+    if (is_widened)
+        return decode_all<float>(*this, box, static_cast<uint16_t *>(bytes), to_half);
+    for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
+        std::memcpy(static_cast<std::byte *>(bytes) + dense * unit, memory->host_bytes() + stored * unit,
+                    count * unit);
+    });
+}
+
+void Image::write(const mpsnn_box &box, const void *bytes) const {
+    if (is_widened)
+        return encode_all<float>(*this, box, static_cast<const uint16_t *>(bytes), mpsnn_from_half);
+    const size_t unit = mpsnn_element_bytes(format);
+    for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
+        std::memcpy(memory->host_bytes() + stored * unit,
+                    static_cast<const std::byte *>(bytes) + dense * unit, count * unit);
+        memory->did_modify(stored * unit, count * unit);
+    });
+}
+
+void Image::load(const mpsnn_box &box, float *values) const {
+    if (is_view(*this))
+        std::fill_n(values, elements(box.size), 0.0f);
+    switch (stored_format()) {
+    case MPSNN_FORMAT_UNORM8:
+        return decode_all<uint8_t>(*this, box, values, [](float code) { return code / 255; });
+    case MPSNN_FORMAT_UNORM16:
+        return decode_all<uint16_t>(*this, box, values, [](float code) { return code / 65535; });
+    case MPSNN_FORMAT_FLOAT16:
+        return decode_all<uint16_t>(*this, box, values, [](uint16_t half) { return mpsnn_from_half(half); });
+    default: return decode_all<float>(*this, box, values, [](float value) { return value; });
+    }
+}
+
+void Image::store(const mpsnn_box &box, const float *values) const {
+    if (is_widened)
+        return encode_all<float>(*this, box, values, [](float x) { return round_to_half(x); });
+    switch (format) {
+    case MPSNN_FORMAT_UNORM8:
+        return encode_all<uint8_t>(*this, box, values, [](float x) { return to_unorm(x, 255); });
+    case MPSNN_FORMAT_UNORM16:
+        return encode_all<uint16_t>(*this, box, values, [](float x) { return to_unorm(x, 65535); });
+    case MPSNN_FORMAT_FLOAT16:
+        return encode_all<uint16_t>(*this, box, values, [](float x) { return to_half(x); });
+    default: return encode_all<float>(*this, box, values, [](float value) { return value; });
+    }
+}
+
+} // namespace engine

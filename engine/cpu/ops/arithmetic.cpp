@@ -1,0 +1,112 @@
+// Arithmetic and comparison of two images, either of which may be repeated along any axis.
+#include "formulas/arithmetic.h"
+
+#include "base/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/ops/separable.h"
+#include "cpu/simd/isa.h"
+
+namespace engine::cpu {
+namespace {
+
+constexpr size_t piece_floats = 16 * 1024;
+static_assert(2 * piece_floats <= workspace_floats);
+
+// A source, seen at the size of the result.
+class Operand {
+public:
+    Operand(const Tensor &source, const mpsnn_size &strides, const mpsnn_size &result)
+        : source_(source), strides_(strides), result_(result) {
+        const auto is_plain = [&](uint64_t mpsnn_size::*axis) {
+            return source.size.*axis == result.*axis && (strides.*axis || result.*axis == 1);
+        };
+        repeats_ = !is_plain(&mpsnn_size::width) || !is_plain(&mpsnn_size::height) ||
+                   !is_plain(&mpsnn_size::channels);
+    }
+
+    // The values for some elements of the result: in place if they can be, and else written out in `space`.
+    const float *read(Range range, float *space) const {
+        if (!repeats_)
+            return source_.data + range.begin;
+        size_t pixel = range.begin / result_.channels, channel = range.begin % result_.channels;
+        for (float *to = space, *end = space + range.size(); to < end; pixel++, channel = 0) {
+            const size_t row = pixel / result_.width, image = row / result_.height;
+            const size_t y = row % result_.height * strides_.height,
+                         x = pixel % result_.width * strides_.width;
+            const float *from = source_.data + ((image * source_.size.height + y) * source_.size.width + x) *
+                                                   source_.size.channels;
+            const size_t count = std::min<size_t>(result_.channels - channel, static_cast<size_t>(end - to));
+            to = strides_.channels ? std::copy_n(from + channel, count, to) : std::fill_n(to, count, *from);
+        }
+        return space;
+    }
+
+private:
+    Tensor source_;
+    mpsnn_size strides_, result_;
+    bool repeats_;
+};
+
+// Calls body(elements, workspace) on pieces of the result, and rounds each while it is in the cache.
+template <class Body>
+void for_pieces(const Tensor &out, const Body &body) {
+    parallel_tasks(pieces(out.count(), piece_floats), [&](size_t index, float *space) {
+        const Range range = piece_of(index, piece_floats, out.count());
+        body(range, space);
+        round_in_place(out.data + range.begin, range.size(), out.format);
+    });
+}
+
+void combine(uint32_t kind, const Arithmetic &settings, const Operand &x, const Operand &y,
+             const Tensor &out) {
+    for_pieces(out, [&](Range range, float *space) {
+        isa().arithmetic(kind, settings, x.read(range, space), y.read(range, space + piece_floats),
+                         out.data + range.begin, range.size());
+    });
+}
+
+// Writes the gradient at the size of the forward result.
+std::function<void(const Tensor &)> unsummed_gradient(const Site &site) {
+    const Tensor &dy = site.sources[0];
+    const mpsnn_arithmetic &settings = site.op.parameters.arithmetic;
+    if (site.op.kind == MPSNN_ARITHMETIC_MULTIPLY)
+        return [product = product_gradient({settings}), incoming = Operand(dy, {1, 1, 1}, dy.size),
+                other = Operand(site.sources[1], site.geometry.strides[1 - site.op.operand], dy.size)](
+                   const Tensor &out) { combine(MPSNN_ARITHMETIC_MULTIPLY, product, incoming, other, out); };
+    mpsnn_neuron scaling{};
+    scaling.type = MPSNN_NEURON_LINEAR;
+    scaling.a = sum_slope(site.op.kind, settings, site.op.operand);
+    return [scaling, dy](const Tensor &out) {
+        for_pieces(out, [&](Range range, float *) {
+            isa().neuron(scaling, dy.data + range.begin, out.data + range.begin, range.size());
+        });
+    };
+}
+
+Kernel build_gradient(const Site &site) {
+    const Tensor dy = site.sources[0], out = site.result;
+    if (dy.count() == out.count())
+        return [write = unsummed_gradient(site), out](const Run &) { write(out); };
+
+    const SeparableMap sums{AxisMaps::summing(dy.size, out.size)};
+    site.scratch.reserve(Scratch::Padded, dy.count() + SeparableMap::space(dy, out));
+    return [write = unsummed_gradient(site), sums, dy, out, &scratch = site.scratch](const Run &) {
+        const Tensor unsummed{Place(scratch[Scratch::Padded]), dy.batch, dy.size, MPSNN_FORMAT_FLOAT32};
+        write(unsummed);
+        sums.run(unsummed, out, unsummed.data + unsummed.count());
+    };
+}
+
+} // namespace
+
+Kernel build_arithmetic(const Site &site) {
+    if (site.op.is_gradient)
+        return build_gradient(site);
+    const Tensor out = site.result;
+    const Operand x(site.sources[0], site.geometry.strides[0], out.size),
+        y(site.sources[1], site.geometry.strides[1], out.size);
+    const Arithmetic settings = arithmetic_of(site.op);
+    return [kind = site.op.kind, settings, x, y, out](const Run &) { combine(kind, settings, x, y, out); };
+}
+
+} // namespace engine::cpu

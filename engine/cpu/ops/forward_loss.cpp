@@ -1,0 +1,102 @@
+// The loss as an ordinary image, its exact gradient, and the ones that start a backward pass.
+#include "base/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/ops/loss.h"
+
+namespace engine::cpu {
+namespace {
+
+class ForwardLoss {
+public:
+    explicit ForwardLoss(const Site &site)
+        : op_(site.step.op), loss_(site.op.parameters.loss),
+          slope_(site.op.operand ? Slope::ForLabels : Slope::ForPrediction),
+          incoming_(site.op.is_gradient ? site.sources[0].data : Place()),
+          sources_(site.sources.begin() + site.op.is_gradient, site.sources.end()), out_(site.result),
+          each_(sources_[0].per_image()), totals_(loss_, sources_[0]), scratch_(site.scratch) {
+        site.scratch.reserve(Scratch::Padded, (site.op.is_gradient ? 2 : 1) * out_.batch * each_);
+    }
+
+    void operator()(const Run &run) {
+        if (!out_.data)
+            return;
+        loss_.weight = run.factors[op_];
+        if (incoming_)
+            differentiate();
+        else
+            evaluate();
+        copy_rounded_in_parallel(out_.data, out_.data, out_.count(), out_.format);
+    }
+
+private:
+    LossOperands operands(size_t image) const {
+        const size_t at = image * each_;
+        return {sources_[0].data + at, sources_[1].data + at,
+                sources_.size() > 2 ? sources_[2].data + at : nullptr, each_, sources_[0].size.channels};
+    }
+
+    template <class Body>
+    void for_each_image(size_t cost, const Body &body) const {
+        parallel_ranges(out_.batch, cost * each_, [&](size_t image, size_t end) {
+            for (; image < end; image++)
+                body(image, operands(image));
+        });
+    }
+
+    void evaluate() {
+        float *all_terms = totals_.reduces() ? scratch_[Scratch::Padded] : out_.data;
+        for_each_image(loss_cost, [&](size_t image, const LossOperands &given) {
+            float *terms = all_terms + image * each_;
+            evaluate_loss(loss_, given, terms, Slope::ForPrediction, nullptr);
+            if (totals_.reduces())
+                totals_.record(image, terms, given.non_zero_weights(loss_));
+        });
+        if (!totals_.reduces())
+            return;
+        totals_.combine();
+        for (size_t image = 0; image < out_.batch; image++)
+            out_.data[image] = totals_.value(image);
+    }
+
+    // The incoming gradient and the reduction's divisor (graph question 23) join each element's weight.
+    void differentiate() {
+        for_each_image(1, [&](size_t image, const LossOperands &given) {
+            totals_.record(image, nullptr, given.non_zero_weights(loss_));
+        });
+        totals_.combine();
+        for_each_image(loss_cost, [&](size_t image, LossOperands given) {
+            float *terms = scratch_[Scratch::Padded] + 2 * image * each_, *weights = terms + each_;
+            const auto reduced =
+                static_cast<float>(incoming_[totals_.holder(image)] / totals_.divisor(image));
+            for (size_t i = 0; i < each_; i++)
+                weights[i] =
+                    given.weight(loss_, i) * (totals_.reduces() ? reduced : incoming_[image * each_ + i]);
+            given.weights = weights;
+            evaluate_loss(loss_, given, terms, slope_, out_.data + image * each_);
+        });
+    }
+
+    size_t op_;
+    mpsnn_loss loss_;
+    Slope slope_;
+    Place incoming_;              // null in the forward pass
+    std::vector<Tensor> sources_; // the prediction, the labels and any weights
+    Tensor out_;
+    size_t each_;
+    LossTotals totals_;
+    const Scratch &scratch_;
+};
+
+} // namespace
+
+Kernel build_forward_loss(const Site &site) { return ForwardLoss(site); }
+
+Kernel build_initial_gradient(const Site &site) {
+    // Every format holds 1 exactly.
+    return [out = site.result](const Run &) {
+        parallel_ranges(out.count(), 1,
+                        [&](size_t begin, size_t end) { std::fill(out.data + begin, out.data + end, 1.0f); });
+    };
+}
+
+} // namespace engine::cpu

@@ -1,0 +1,23 @@
+// Takes a cutout from each image of a dense batch, and gives gradients back to where it came from.
+#pragma once
+
+#include "backend.h"
+#include "ops/gather_map.h"
+
+namespace engine::cpu {
+
+class Gather {
+public:
+    explicit Gather(const Cutout &cutout);
+
+    // See Device for both.
+    void pick(const float *from, size_t batch, const mpsnn_box &held, float *to) const;
+    void spread(const float *from, size_t batch, const mpsnn_size &size, float *to, size_t skipped = 0) const;
+
+private:
+    std::vector<int64_t> across_, down_, deep_;
+    std::vector<float> fills_;
+    bool has_plain_channels_;
+};
+
+} // namespace engine::cpu

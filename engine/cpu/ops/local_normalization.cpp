@@ -1,0 +1,62 @@
+// Normalization by a window around each element: across channels, or across pixels.
+#include "formulas/local_normalization.h"
+
+#include "base/thread_pool.h"
+#include "cpu/kernels.h"
+
+namespace engine::cpu {
+namespace {
+
+// Calls body(element, its means) for each element of the batch.
+template <class Pair, class Body>
+void average(const LocalWindows &windows, size_t batch, const Pair &pair, const Body &body) {
+    const mpsnn_size &size = windows.size;
+    const size_t cost = 32 + static_cast<size_t>(std::min(windows.area(), 1e4));
+    parallel_ranges(batch * size.height * size.width, cost * size.channels, [&](size_t pixel, size_t end) {
+        for (; pixel < end; pixel++) {
+            const size_t row = pixel / size.width;
+            for (size_t channel = 0; channel < size.channels; channel++)
+                body(pixel * size.channels + channel,
+                     windows.means(row / size.height, pixel % size.width, row % size.height, channel, pair));
+        }
+    });
+}
+
+} // namespace
+
+Kernel build_local_normalization(const Site &site) {
+    const Tensor out = site.result;
+    const LocalFormula formula(site.op.kind, site.op.parameters.local);
+    const LocalWindows windows = LocalWindows::of(site.op.kind, site.op.parameters.local, out.size);
+    const Place x = site.sources.back().data;
+    const auto powers = [x](size_t i) { return WindowMeans{x[i], double{x[i]} * x[i]}; };
+    if (!site.op.is_gradient)
+        return [=](const Run &) {
+            average(windows, out.batch, powers,
+                    [&](size_t i, WindowMeans means) { out.data[i] = formula.value(x[i], means); });
+            copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
+        };
+
+    site.scratch.reserve(Scratch::Padded, 2 * out.count());
+    return [=, dy = site.sources[0].data, &scratch = site.scratch](const Run &) {
+        // First each window's gradients for its two means, and then what each element gets from them.
+        float *for_means = scratch[Scratch::Padded];
+        average(windows, out.batch, powers, [&](size_t i, WindowMeans means) {
+            const LocalSlopes slopes = formula.slopes(x[i], means);
+            out.data[i] = dy[i] * slopes.own;
+            for_means[2 * i] = dy[i] * slopes.for_values;
+            for_means[2 * i + 1] = dy[i] * slopes.for_squares;
+        });
+        average(
+            windows.mirrored(), out.batch,
+            [&](size_t i) {
+                return WindowMeans{for_means[2 * i], for_means[2 * i + 1]};
+            },
+            [&](size_t i, WindowMeans given) {
+                out.data[i] = static_cast<float>(out.data[i] + given.of_values + 2 * x[i] * given.of_squares);
+            });
+        copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
+    };
+}
+
+} // namespace engine::cpu

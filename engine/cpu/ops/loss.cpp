@@ -1,0 +1,110 @@
+// The parts that all losses share, and MPSCNNLossNode.
+#include "cpu/ops/loss.h"
+
+#include "base/thread_pool.h"
+#include "cpu/kernels.h"
+
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+namespace engine::cpu {
+
+void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, Slope slope,
+                   float *slopes) {
+    for (size_t first = 0; first < operands.count; first += operands.channels)
+        evaluate_pixel(Alone{}, loss, operands, first, terms, slope, slopes);
+}
+
+void LossTotals::record(size_t image, const float *terms, size_t non_zero_weights) {
+    totals_[image] = terms ? std::accumulate(terms, terms + elements(size_), 0.0) : 0;
+    divisors_[image] = loss_divisor(loss_, size_, static_cast<double>(non_zero_weights));
+}
+
+void LossTotals::combine() {
+    if (loss_.reduce_across_batch)
+        for (size_t image = 1; image < totals_.size(); image++) {
+            totals_[0] += std::exchange(totals_[image], 0);
+            divisors_[0] += divisors_[image];
+        }
+}
+
+double LossTotals::divisor(size_t image) const { return final_divisor(loss_, divisors_[holder(image)]); }
+
+void LabelsBatch::load(const Run &run) {
+    labels_ = &run.labels[state_ * y_.batch];
+    // Labels may have more channels than the prediction, so their size is only known now.
+    each_ = 0;
+    for (size_t image = 0; image < y_.batch; image++) {
+        each_ = std::max(each_, elements(labels_[image].labels.size));
+        // A temporary is allocated here, where a failure can be reported.
+        for (const Image *given : {&labels_[image].labels, &labels_[image].weights})
+            if (given->memory)
+                given->memory->bytes();
+    }
+    space_.resize(PartCount * each_ * y_.batch);
+    parallel_ranges(y_.batch, each_, [&](size_t image, size_t end) {
+        for (; image < end; image++) {
+            load_channels(labels_[image].labels, &space_[place(image, Values)]);
+            if (labels_[image].weights.memory)
+                load_channels(labels_[image].weights, &space_[place(image, Weights)]);
+        }
+    });
+}
+
+// Keeps the channels that the prediction has.
+void LabelsBatch::load_channels(const Image &image, float *values) const {
+    image.load(values);
+    const size_t kept = y_.size.channels, given = image.size.channels;
+    if (given != kept)
+        for (size_t pixel = 1; pixel < y_.size.width * y_.size.height; pixel++)
+            std::memmove(values + pixel * kept, values + pixel * given, kept * sizeof(float));
+}
+
+LossOperands LabelsBatch::operands(size_t image) const {
+    return {y_.data + image * y_.per_image(), &space_[place(image, Values)],
+            labels_[image].weights.memory ? &space_[place(image, Weights)] : nullptr, y_.per_image(),
+            y_.size.channels};
+}
+
+void LabelsBatch::publish(const LossTotals &totals) {
+    const size_t channels = y_.size.channels;
+    // Backwards, so that a state listed twice ends with the first image's loss.
+    for (size_t image = y_.batch; image-- > 0;) {
+        const Image &destination = labels_[image].loss;
+        float *values = &space_[place(image, Values)];
+        std::fill_n(values, elements(destination.size), 0.0f);
+        if (totals.reduces())
+            values[0] = totals.value(image);
+        else
+            for (size_t pixel = 0; pixel < y_.size.width * y_.size.height; pixel++)
+                std::copy_n(terms(image) + pixel * channels, channels,
+                            values + pixel * destination.size.channels);
+        destination.store(values);
+    }
+}
+
+// The loss goes to the labels' loss image. The result is the gradient, without the reduction's divisor (graph
+// question 23).
+Kernel build_loss(const Site &site) {
+    const mpsnn_loss &loss = site.op.parameters.loss;
+    return [loss, labels = LabelsBatch(site), totals = LossTotals(loss, site.sources[0]),
+            out = site.result](const Run &run) mutable {
+        labels.load(run);
+        const size_t each = out.per_image();
+        parallel_ranges(out.batch, loss_cost * each, [&](size_t image, size_t end) {
+            for (; image < end; image++) {
+                const LossOperands operands = labels.operands(image);
+                float *gradient = out.data ? out.data + image * each : nullptr;
+                evaluate_loss(loss, operands, labels.terms(image), Slope::ForPrediction, gradient);
+                if (gradient)
+                    round_in_place(gradient, each, out.format);
+                totals.record(image, labels.terms(image), operands.non_zero_weights(loss));
+            }
+        });
+        totals.combine();
+        labels.publish(totals);
+    };
+}
+
+} // namespace engine::cpu

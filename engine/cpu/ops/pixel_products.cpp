@@ -1,0 +1,41 @@
+// Dot products of the pixels of two images: the weighted reductions, and the local correlation.
+#include "cpu/kernels.h"
+#include "cpu/simd/isa.h"
+#include "formulas/reduction.h"
+#include "formulas/sampling.h"
+
+namespace engine::cpu {
+
+Kernel build_weighted_reduction(const Site &site) {
+    return [kind = site.op.kind, a = site.sources[0], b = site.sources[1], out = site.result](const Run &) {
+        const size_t channels = a.size.channels;
+        for_result_pixels(out, channels, [&](size_t image, size_t x, size_t y, float *result) {
+            const float *weights = b.pixel(image, x, y);
+            *result = weighted_reduction(kind, isa().dot(a.pixel(image, x, y), weights, channels), weights,
+                                         channels);
+        });
+    };
+}
+
+// The geometry has the secondary's edge mode.
+Kernel build_correlation(const Site &site) {
+    return [pair = site.op.parameters.pair, edge_mode = site.geometry.edge_mode, a = site.sources[0],
+            b = site.sources[1], out = site.result](const Run &) {
+        const size_t channels = a.size.channels;
+        for_result_pixels(out, channels, [&](size_t image, size_t x, size_t y, float *result) {
+            for (size_t n = 0; n <= 2 * pair.window_y; n++)
+                for (size_t m = 0; m <= 2 * pair.window_x; m++) {
+                    const int64_t column = correlated_position(edge_mode, x, m, pair.window_x, pair.stride_x,
+                                                               b.size.width),
+                                  row = correlated_position(edge_mode, y, n, pair.window_y, pair.stride_y,
+                                                            b.size.height);
+                    *result++ = column < 0 || row < 0
+                                    ? 0
+                                    : isa().dot(a.pixel(image, x, y),
+                                                b.pixel(image, size_t(column), size_t(row)), channels);
+                }
+        });
+    };
+}
+
+} // namespace engine::cpu

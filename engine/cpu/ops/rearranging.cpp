@@ -1,0 +1,79 @@
+// Operations that only move values: concatenation, reshaping and pads.
+#include "base/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/ops/gather.h"
+
+namespace engine::cpu {
+namespace {
+
+// Calls body(image, y, values) for each row of the result, and rounds it.
+template <class Body>
+void for_rows(const Tensor &out, const Body &body) {
+    const size_t height = out.size.height, row = out.size.width * out.size.channels;
+    parallel_ranges(out.batch * height, row, [&](size_t begin, size_t end) {
+        for (size_t i = begin; i < end; i++)
+            body(i / height, i % height, out.data + i * row);
+        round_in_place(out.data + begin * row, (end - begin) * row, out.format);
+    });
+}
+
+const float *row_of(const Tensor &tensor, size_t image, size_t y) {
+    return tensor.data + (image * tensor.size.height + y) * tensor.size.width * tensor.size.channels;
+}
+
+// It has its source's own channels (graph question 17), and zeros where the source was cut.
+Kernel build_concatenation_gradient(const Site &site) {
+    size_t first = 0;
+    for (size_t i = 0; i < site.op.operand; i++)
+        first += padded_channels(site.forward_sizes[i]);
+    return [first, dy = site.sources[0], out = site.result](const Run &) {
+        const size_t channels = out.size.channels;
+        for_rows(out, [&](size_t image, size_t y, float *to) {
+            const size_t kept = y < dy.size.height ? dy.size.width : 0;
+            for (size_t x = 0; x < kept; x++)
+                to = std::copy_n(row_of(dy, image, y) + x * dy.size.channels + first, channels, to);
+            std::fill_n(to, (out.size.width - kept) * channels, 0.0f);
+        });
+    };
+}
+
+} // namespace
+
+Kernel build_concatenation(const Site &site) {
+    if (site.op.is_gradient)
+        return build_concatenation_gradient(site);
+    return [sources = site.sources, out = site.result](const Run &) {
+        for_rows(out, [&](size_t image, size_t y, float *row) {
+            for (const Tensor &source : sources) {
+                const size_t channels = source.size.channels, padded = padded_channels(source.size);
+                const float *from = row_of(source, image, y);
+                for (size_t x = 0; x < out.size.width; x++) {
+                    float *gap = std::copy_n(from + x * channels, channels, row + x * out.size.channels);
+                    std::fill_n(gap, padded - channels, 0.0f);
+                }
+                row += padded;
+            }
+        });
+    };
+}
+
+// Images are stored in the order that a reshape keeps (graph question 18).
+Kernel build_reshape(const Site &site) {
+    return [from = site.sources[0].data, out = site.result](const Run &) {
+        copy_rounded_in_parallel(from, out.data, out.count(), out.format);
+    };
+}
+
+Kernel build_pad(const Site &site) {
+    const mpsnn_pad &pad = site.op.parameters.pad;
+    const Tensor in = site.sources[0], out = site.result;
+    const bool is_gradient = site.op.is_gradient;
+    const Cutout cutout = Cutout::of(pad, (is_gradient ? out : in).size, (is_gradient ? in : out).size);
+    return [gather = Gather(cutout), in, out, is_gradient](const Run &) {
+        is_gradient ? gather.spread(in.data, out.batch, out.size, out.data)
+                    : gather.pick(in.data, out.batch, {0, 0, 0, 0, in.size}, out.data);
+        copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
+    };
+}
+
+} // namespace engine::cpu

@@ -1,0 +1,158 @@
+// Either direction of a normalization sums over the pixels of each channel, in double precision but for a few
+// at a time, and then maps every value with terms that depend on its channel alone. A set is the pixels that
+// share statistics: the batch, or one image.
+#pragma once
+
+#include "base/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/simd/isa.h"
+
+#include <numeric>
+
+namespace engine::cpu {
+
+// Copies, because an update replaces the layer's values.
+inline void show_gamma_and_beta(const Layer &layer, const Parts &state) {
+    const size_t channels = layer.weights->float_count();
+    std::copy_n(layer.weights->floats(), channels, state[MPSNN_PART_WEIGHTS]->floats());
+    std::copy_n(layer.biases->floats(), channels, state[MPSNN_PART_BIASES]->floats());
+}
+
+inline void show(const Statistics &statistics, const Parts &state) {
+    statistics.show(floats_of(state[MPSNN_PART_MEAN]), floats_of(state[MPSNN_PART_VARIANCE]));
+}
+
+inline void show_gradients(const Statistics &statistics, const Parts &state, Sums sums) {
+    statistics.show_gradients(floats_of(state[MPSNN_PART_WEIGHT_GRADIENT]),
+                              floats_of(state[MPSNN_PART_BIAS_GRADIENT]), sums);
+}
+
+// The two sweeps over a batch. Each set is cut into blocks, whose sums are added in a fixed order.
+class Sweeps {
+public:
+    // `gate` is the forward pass's record, if the gradient passes a ReLU first.
+    Sweeps(const Tensor &x, Place dy, size_t set_count, const Record *gate)
+        : sets(set_count), channels(x.size.channels), pixels(x.pixels() / sets), x_(x.data), dy_(dy),
+          gate_(gate), width_(row_width()), rows_(pieces(pixels * channels, width_)),
+          blocks_(std::clamp<size_t>(pixels * channels / 16384, 1,
+                                     std::min(rows_, pieces(8 * thread_count(), sets)))),
+          sums_stride_(round_up(3 * width_, 16)), terms_stride_(round_up(width_, 16)),
+          sums_(std::make_shared<Memory>(checked_product({sets, blocks_, sums_stride_, sizeof(double)}))),
+          terms_(make_floats(checked_product({sets, 5, terms_stride_}))) {}
+
+    // Centres for a forward pass, by set and channel.
+    void guess(double *centres) const {
+        for (size_t i = 0; i < sets * channels; i++)
+            centres[i] = guessed_mean(x_ + i / channels * pixels * channels + i % channels, pixels, channels);
+    }
+
+    // Takes the moments (see Isa) about a centre for each set and channel. Without a gradient it must fit a
+    // float.
+    void sum(const double *centres) const {
+        parallel_ranges(sets * blocks_, rows_ / blocks_ * width_, [&](size_t task, size_t end) {
+            for (; task < end; task++) {
+                double *first = sums_of(task), *second = first + width_;
+                float *centre = reinterpret_cast<float *>(second + width_);
+                std::fill_n(first, 2 * width_, 0.0);
+                std::copy_n(centres + task / blocks_ * channels, channels, centre);
+                repeat(centre);
+                Affine gate;
+                isa().sum_moments(rows_in(range_of(task), task / blocks_, gate), centre, first, second);
+                // From the centres as float32 has them to the true ones.
+                for (size_t c = 0; dy_ && c < width_; c++)
+                    second[c] += (centre[c] - centres[task / blocks_ * channels + c % channels]) * first[c];
+                for (size_t at = channels; at < width_; at += channels)
+                    add_sums(first + at, first);
+            }
+        });
+    }
+
+    // The first and the second moments of each channel. It is called once for a set, after sum().
+    Sums collect(size_t set) const {
+        double *total = sums_of(set * blocks_);
+        for (size_t block = 1; block < blocks_; block++)
+            add_sums(sums_of(set * blocks_ + block), total);
+        return {total, total + width_};
+    }
+
+    // Calls choose(set, terms) for each set, which gives each channel its terms, and then applies them.
+    template <class Choose>
+    void map(const Tensor &result, const std::optional<mpsnn_neuron> &neuron, const Choose &choose) const {
+        parallel_ranges(sets, 32 * channels, [&](size_t set, size_t end) {
+            for (; set < end; set++) {
+                const Affine t = terms_of(*terms_, set);
+                choose(set, t);
+                for (float *values : {t.centre, t.scale, t.offset, t.dy_centre, t.dy_scale})
+                    repeat(values);
+            }
+        });
+        if (!result.data)
+            return;
+        // The neuron and the rounding find each piece still in cache.
+        const size_t piece = std::max<size_t>(4, 2048 / width_) * width_;
+        const bool rectifies = neuron && neuron->type == MPSNN_NEURON_RELU && neuron->a == 0;
+        parallel_ranges(sets * blocks_, rows_ / blocks_ * width_, [&](size_t task, size_t end) {
+            for (; task < end; task++) {
+                const Range block = range_of(task);
+                for (size_t at = block.begin; at < block.end; at += piece) {
+                    const Range range{at, std::min(block.end, at + piece)};
+                    float *values = result.data + at;
+                    Affine gate;
+                    isa().affine(rows_in(range, task / blocks_, gate), terms_of(*terms_, task / blocks_),
+                                 rectifies, values);
+                    if (neuron && !rectifies)
+                        isa().neuron(*neuron, values, values, range.size());
+                    round_in_place(values, range.size(), result.format);
+                }
+            }
+        });
+    }
+
+    const std::shared_ptr<Memory> &terms() const { return terms_; }
+
+    const size_t sets, channels, pixels; // the pixels of one set
+
+private:
+    // Several pixels make a row, so that few channels still fill whole vectors.
+    size_t row_width() const {
+        const size_t unit = std::lcm<size_t>(channels, 16);
+        return channels >= 128 ? channels : std::min(pixels * channels, round_up(128, unit));
+    }
+
+    Range range_of(size_t task) const {
+        const size_t block = task % blocks_, length = pixels * channels, start = task / blocks_ * length;
+        return {start + rows_ * block / blocks_ * width_,
+                start + std::min(length, rows_ * (block + 1) / blocks_ * width_)};
+    }
+    PixelRows rows_in(Range r, size_t set, Affine &gate) const {
+        if (gate_)
+            gate = terms_of(*gate_->terms, set);
+        return {x_ + r.begin, dy_ ? dy_ + r.begin : nullptr, r.size(),
+                width_,       gate_ ? &gate : nullptr,       gate_ ? gate_limit(gate_->format) : 0};
+    }
+    double *sums_of(size_t task) const {
+        return reinterpret_cast<double *>(sums_->bytes()) + task * sums_stride_;
+    }
+    Affine terms_of(Memory &terms, size_t set) const {
+        const auto array = [&](size_t i) { return terms.floats() + (5 * set + i) * terms_stride_; };
+        return {array(0), array(1), array(2), array(3), array(4)};
+    }
+
+    template <class Value>
+    void repeat(Value *row) const {
+        for (size_t i = channels; i < width_; i++)
+            row[i] = row[i - channels];
+    }
+    void add_sums(const double *from, double *to) const {
+        for (size_t moment : {size_t{0}, width_})
+            for (size_t c = moment; c < moment + channels; c++)
+                to[c] += from[c];
+    }
+
+    Place x_, dy_;
+    const Record *gate_;
+    size_t width_, rows_, blocks_, sums_stride_, terms_stride_;
+    std::shared_ptr<Memory> sums_, terms_;
+};
+
+} // namespace engine::cpu

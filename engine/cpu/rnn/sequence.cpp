@@ -1,0 +1,82 @@
+#include "cpu/rnn/sequence.h"
+
+#include "cpu/simd/isa.h"
+
+#include <numeric>
+
+namespace engine::cpu {
+namespace {
+
+// Where `count` bands of sequences start, so that each has about as many steps to do.
+std::vector<size_t> even_bands(const std::vector<size_t> &rows, size_t most, size_t total, size_t count) {
+    std::vector<size_t> ending(most + 1), starts{0};
+    for (size_t each : rows)
+        ending[each]++;
+    for (size_t row = 0, done = 0, length = rows.size(); row < most; row++) {
+        done += length -= ending[row];
+        if (done * count >= total * starts.size())
+            starts.push_back(row + 1);
+    }
+    return starts;
+}
+
+} // namespace
+
+void foresee(const Records &records, size_t record, Range some_rows, Range units, ErrandList &list) {
+    // Smaller ones stay in cache.
+    if (records.planes() * records.plane_floats < 256 * 1024 || record >= records.count())
+        return;
+    for (size_t plane = 0; plane < records.planes(); plane++)
+        for (size_t row = some_rows.begin; row < std::min(some_rows.end, records.rows(record)); row++)
+            list.add(records.at(record, plane, row) + units.begin, units.size());
+}
+
+Rows gather(const std::vector<Rows> &pieces, size_t columns, Recycler &recycler) {
+    if (const Rows whole = joined(pieces, columns))
+        return whole.allocate();
+
+    std::vector<const float *> rows;
+    for (const Rows &piece : pieces)
+        for (size_t row = 0; row < piece.rows; row++)
+            rows.push_back(piece.at(row));
+    const Rows all{recycler.take(rows.size() * columns), 0, rows.size(), columns, columns * sizeof(float)};
+    parallel_ranges(all.rows, columns / 4, [&](size_t row, size_t end) {
+        for (; row < end; row++)
+            rows[row] ? std::copy_n(rows[row], columns, all.at(row))
+                      : std::fill_n(all.at(row), columns, 0.0f);
+    });
+    return all;
+}
+
+void run_stages(const Cell &cell, const std::vector<size_t> &rows, size_t stages, bool joined,
+                const StageBody &body) {
+    const size_t most = *std::max_element(rows.begin(), rows.end()), threads = thread_count();
+    const size_t total = std::accumulate(rows.begin(), rows.end(), size_t{0});
+    const size_t work_of_a_row = cell.gates * cell.units * (cell.units + 32), worth_a_task = 100'000;
+
+    // With few sequences and large matrices, threads share the units and meet after every stage.
+    const size_t sharers = std::min(threads, std::max<size_t>(most, 4) * work_of_a_row / worth_a_task);
+    if (most < tile_rows * sharers && sharers > 1) {
+        const size_t width = round_up(pieces(cell.units, sharers), isa().panel),
+                     together = joined ? stages : 1;
+        for (size_t step = 0; step < rows.size(); step++)
+            for (size_t first = 0; first < stages; first += together)
+                parallel_tasks(pieces(cell.units, width), [&](size_t task, float *) {
+                    for (size_t stage = first; stage < first + together; stage++)
+                        body(step, stage, {0, rows[step]}, piece_of(task, width, cell.units));
+                });
+        return;
+    }
+
+    // Otherwise each takes some sequences from start to end, and they never meet.
+    const size_t wanted = threads * std::max<size_t>(1, most / (piece_rows * threads));
+    const auto starts =
+        even_bands(rows, most, total, std::clamp<size_t>(total * work_of_a_row / worth_a_task, 1, wanted));
+    parallel_tasks(starts.size() - 1, [&](size_t band, float *) {
+        for (size_t step = 0; step < rows.size(); step++)
+            for (size_t stage = 0; stage < stages && starts[band] < rows[step]; stage++)
+                body(step, stage, {starts[band], std::min(starts[band + 1], rows[step])}, {0, cell.units});
+    });
+}
+
+} // namespace engine::cpu

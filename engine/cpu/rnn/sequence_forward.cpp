@@ -1,0 +1,135 @@
+// The forward pass over a recurrent sequence.
+#include "cpu/gemm/dense.h"
+#include "cpu/rnn/sequence.h"
+#include "cpu/simd/isa.h"
+
+namespace engine::cpu {
+namespace {
+
+// Starts every gate's sum with its bias and its input product, for all steps at once.
+void take_inputs(const Cell &cell, const PackedCell &weights, const Rows &x, const Tape &tape) {
+    const size_t across = pieces(cell.units, piece_columns), per_band = cell.gates * across;
+    const size_t work = std::min(x.rows, piece_rows) * std::min(cell.units, piece_columns) * x.columns / 8;
+    parallel_ranges(pieces(x.rows, piece_rows) * per_band, work, [&](size_t task, size_t end) {
+        for (; task < end; task++) {
+            const Range rows = piece_of(task / per_band, piece_rows, x.rows),
+                        units = piece_of(task % across, piece_columns, cell.units);
+            const size_t gate = task % per_band / across;
+            for (size_t row = rows.begin; row < rows.end; row++) {
+                float *sums = tape.at(1, gate, row) + units.begin;
+                if (weights.biases[gate])
+                    std::copy_n(weights.biases[gate] + units.begin, units.size(), sums);
+                else
+                    std::fill_n(sums, units.size(), 0.0f);
+                if (cell.passes_input)
+                    isa().add(x.at(row, units.begin), sums, units.size());
+            }
+            ErrandList next;
+            if (const size_t following = task + 1; following / per_band * piece_rows < x.rows) {
+                const Range its_rows = piece_of(following / per_band, piece_rows, x.rows),
+                            its_units = piece_of(following % across, piece_columns, cell.units);
+                for (size_t row = its_rows.begin; row < its_rows.end; row++)
+                    next.add(tape.at(1, following % per_band / across, row) + its_units.begin,
+                             its_units.size());
+            }
+            weights.add_product(gate, MPSNN_INPUT_WEIGHTS, x.at(rows.begin), x.stride(), rows.size(), units,
+                                tape.at(1, gate, rows.begin) + units.begin, tape.pitch, next.errands);
+        }
+    });
+}
+
+// Some rows and units of one step. A row that the record before lacks starts from zeros.
+struct Block {
+    const Cell &cell;
+    const PackedCell &weights;
+    const Tape &tape;
+    const float *zeros;
+    size_t record;
+    Range rows, units;
+    Errands &errands;
+
+    void add_product(size_t gate, size_t part, size_t from, size_t plane) const {
+        if (const size_t end = std::min(rows.end, tape.rows(from)); rows.begin < end)
+            weights.add_product(gate, part, tape.at(from, plane, rows.begin), tape.pitch, end - rows.begin,
+                                units, tape.at(record, gate, rows.begin) + units.begin, tape.pitch, errands);
+    }
+    void add_recurrent(size_t gate) const {
+        add_product(gate, MPSNN_RECURRENT_WEIGHTS, record - 1, cell.gates);
+    }
+
+    void run(Stage stage) const {
+        CellRow each{&cell, units.begin, units.size(), nullptr, tape.plane_floats, nullptr, 0, nullptr, {}};
+        std::copy_n(weights.diagonals, 4, each.diagonals);
+        const size_t carried = cell.kind == MPSNN_CELL_LSTM ? size_t{lstm::Memory} : cell.gates;
+        for (size_t row = rows.begin; row < rows.end; row++) {
+            each.tape = tape.at(record, 0, row);
+            each.carried = row < tape.rows(record - 1) ? tape.at(record - 1, carried, row) : zeros;
+            isa().cell_stage(stage, each);
+        }
+    }
+
+    void single_gate() const {
+        add_recurrent(0);
+        run(Stage::SingleGate);
+    }
+
+    void lstm(size_t stage) const {
+        if (stage == 0) {
+            for (size_t gate : {InputGate, ForgetGate, CellGate}) {
+                add_recurrent(gate);
+                add_product(gate, MPSNN_MEMORY_WEIGHTS, record - 1, lstm::Memory);
+            }
+            return run(Stage::LstmMemory);
+        }
+        add_recurrent(OutputGate);
+        add_product(OutputGate, MPSNN_MEMORY_WEIGHTS, record, lstm::Memory); // this one sees the new memory
+        run(Stage::LstmOutput);
+    }
+
+    void gru(size_t stage) const {
+        if (stage == 0) {
+            add_recurrent(UpdateGate);
+            add_recurrent(ResetGate);
+            return run(Stage::GruGates);
+        }
+        add_product(CandidateGate, MPSNN_RECURRENT_WEIGHTS, record, gru::ResetOutput);
+        if (cell.has_full_memory(CandidateGate))
+            add_product(CandidateGate, MPSNN_MEMORY_WEIGHTS, record, gru::UpdateOutput);
+        run(Stage::GruOutput);
+    }
+};
+
+} // namespace
+
+void run_forward(const Cell &cell, const PackedCell &weights, const Carried &initial, const Rows *sources,
+                 const Rows *destinations, bool adds, Tape &tape, RecurrentSpace &space) {
+    const size_t steps = tape.count() - 1;
+    tape.start(cell, initial, space.tapes);
+    take_inputs(cell, weights, gather({sources, sources + steps}, cell.inputs, space.gathered), tape);
+
+    std::vector<size_t> rows(steps);
+    for (size_t step = 0; step < steps; step++)
+        rows[step] = (destinations ? destinations : sources)[step].allocate().rows;
+    const std::vector<float> zeros(cell.units);
+    const size_t stages = cell.kind == MPSNN_CELL_SINGLE_GATE ? 1 : 2;
+    const bool joined = cell.kind == MPSNN_CELL_LSTM && !cell.has_full_memory(OutputGate);
+    run_stages(cell, rows, stages, joined, [&](size_t step, size_t stage, Range band, Range units) {
+        ErrandList next;
+        if (stage == 0)
+            foresee(tape, step + 2, band, units, next);
+        const Block block{cell, weights, tape, zeros.data(), step + 1, band, units, next.errands};
+        cell.kind == MPSNN_CELL_LSTM  ? block.lstm(stage)
+        : cell.kind == MPSNN_CELL_GRU ? block.gru(stage)
+                                      : block.single_gate();
+        for (size_t row = band.begin; destinations && stage == stages - 1 && row < band.end; row++) {
+            const float *output = tape.at(step + 1, cell.gates, row) + units.begin;
+            float *to = destinations[step].at(row, units.begin);
+            if (adds)
+                isa().add(output, to, units.size());
+            else
+                std::copy_n(output, units.size(), to);
+        }
+    });
+}
+
+} // namespace engine::cpu

@@ -1,0 +1,48 @@
+// The body of each isa_*.cpp, which sets `name`, `panel_vectors` and the vector type. Products and transforms
+// are written in vectors; the other loops are plain, and the compiler vectorizes them for the target.
+
+constexpr size_t lanes = sizeof(Lanes) / sizeof(float), panel = lanes * panel_vectors;
+// The same at any address. A typedef, because in an alias declaration clang ignores the lower alignment.
+typedef float Vector __attribute__((vector_size(sizeof(Lanes)), aligned(alignof(float)), may_alias));
+
+#include "cpu/simd/isa_vectors.inc"
+
+#include "cpu/simd/isa_arithmetic.inc"
+#include "cpu/simd/isa_depthwise.inc"
+#include "cpu/simd/isa_matrix.inc"
+#include "cpu/simd/isa_normalization.inc"
+#include "cpu/simd/isa_pointwise.inc"
+#include "cpu/simd/isa_pooling.inc"
+#include "cpu/simd/isa_winograd.inc"
+// These use the neurons and the panels.
+#include "cpu/simd/isa_cells.inc"
+#include "cpu/simd/isa_dense.inc"
+
+constexpr Isa kernels = {name,
+                         false,
+                         lanes,
+                         panel,
+                         pack,
+                         multiply,
+                         multiply_row,
+                         dot,
+                         store,
+                         finish_rows,
+                         multiply_dense,
+                         {winograd_form<4, 3>, winograd_form<2, 3>, winograd_form<4, 5>, winograd_form<2, 5>},
+                         round_all,
+                         add,
+                         add_rows,
+                         are_finite,
+                         neuron,
+                         neuron_gradient,
+                         pool_row,
+                         pool_gradient_row,
+                         optimize,
+                         cell_stage,
+                         sum_moments,
+                         affine,
+                         depthwise_gather,
+                         depthwise_scatter,
+                         depthwise_weigh,
+                         arithmetic};

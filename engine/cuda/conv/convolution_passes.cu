@@ -1,0 +1,193 @@
+// Convolution and both its gradients as products over patches:
+//     y = patches(x) w',    dx = patches(dy) w,    dw = dy' patches(x).
+#include "cuda/conv/convolution.cuh"
+
+namespace engine::cuda {
+namespace {
+
+// The positions that the windows of one axis cover.
+size_t covered(size_t results, size_t kernel, size_t stride, size_t dilation) {
+    return checked_product({results - 1, stride}) + extent(kernel, dilation);
+}
+
+// Windows that all lie beyond an edge read the same wherever they are, so `before` moves them up to it.
+Sweep sweep_of(size_t source, size_t results, size_t kernel, size_t stride, size_t dilation, int64_t before) {
+    const size_t reach = covered(results, kernel, stride, dilation);
+    if (reach >= Divisor::limit / 4)
+        throw std::bad_alloc();
+    return {results > 1 ? int(stride) : 1,
+            int(std::clamp(before, -int64_t(source), int64_t(reach))),
+            kernel > 1 ? int(dilation) : 1,
+            int(source),
+            {}};
+}
+
+Patches patches_of(const ConvolutionShape &s, const float *x) {
+    const mpsnn_geometry &g = s.geometry;
+    const mpsnn_window &k = g.window;
+    return {x,
+            elements(s.source),
+            s.result.width,
+            s.result.height,
+            k.kernel_width,
+            s.inputs(),
+            sweep_of(s.source.width, s.result.width, k.kernel_width, k.stride_x, k.dilation_x, g.before_x),
+            sweep_of(s.source.height, s.result.height, k.kernel_height, k.stride_y, k.dilation_y, g.before_y),
+            uint32_t(s.source.channels),
+            g.edge_mode == MPSNN_EDGE_CLAMP};
+}
+
+// For each pixel of the source, the results whose taps read it.
+Patches readers_of(const ConvolutionShape &s, const float *dy) {
+    const Patches forward = patches_of(s, nullptr);
+    const auto reversed = [](const Sweep &sweep, size_t results) {
+        return Sweep{1, -sweep.before, -sweep.dilation, int(results), size_t(sweep.stride)};
+    };
+    return {dy,
+            elements(s.result),
+            s.source.width,
+            s.source.height,
+            forward.kernel_width,
+            s.outputs(),
+            reversed(forward.across, s.result.width),
+            reversed(forward.down, s.result.height),
+            uint32_t(s.result.channels),
+            false};
+}
+
+// As they are stored, the weights have a row for each output, or in a mirror for each input. Along a row go
+// the taps and the other channels.
+Strided weight_rows(const ConvolutionShape &s, const float *w) {
+    const size_t length = s.is_mirror ? s.outputs() : s.inputs();
+    Strided rows = Strided::plain(w + s.first_weight(0), s.taps() * length, s.outputs() * s.patch());
+    if (s.is_mirror) {
+        rows.inner_run = length;
+        rows.inner_leap = -ptrdiff_t(length);
+    }
+    return rows;
+}
+
+// The same with the taps and the rows along the outer index.
+Strided weight_columns(const ConvolutionShape &s, const float *w) {
+    const size_t length = s.is_mirror ? s.outputs() : s.inputs();
+    Strided columns = Strided::plain(w + s.first_weight(0), s.taps() * length, s.outputs() * s.patch());
+    columns.outer_run = s.is_mirror ? s.inputs() : s.outputs();
+    columns.outer_leap = s.is_mirror ? -ptrdiff_t(length) : ptrdiff_t(length);
+    return columns;
+}
+
+Strided pixels_of(const float *data, size_t channels, size_t groups) {
+    return Strided::plain(data, channels, channels / groups);
+}
+
+// The source is its own matrix of patches.
+bool is_plain(const ConvolutionShape &s) {
+    const mpsnn_geometry &g = s.geometry;
+    const auto fits = [](size_t source, size_t result, size_t kernel, size_t stride, size_t dilation,
+                         bool is_whole) {
+        return is_whole ? result == 1 && kernel == source && (dilation == 1 || kernel == 1)
+                        : result == source && kernel == 1 && stride == 1;
+    };
+    const mpsnn_window &k = g.window;
+    return !s.is_mirror && s.groups == 1 && g.before_x == 0 && g.before_y == 0 &&
+           fits(s.source.width, s.result.width, k.kernel_width, k.stride_x, k.dilation_x,
+                s.result_pixels() == s.batch) &&
+           fits(s.source.height, s.result.height, k.kernel_height, k.stride_y, k.dilation_y,
+                s.result_pixels() == s.batch);
+}
+
+bool with_cudnn(Pass pass, size_t way, const ConvolutionShape &s, const Product &product, const float *x,
+                const float *w, const float *y) {
+    const mpsnn_window &k = s.geometry.window;
+    const bool is_winograd = way >= cudnn_direct_ways;
+    if ((is_winograd && std::max({k.stride_x, k.stride_y, k.dilation_x, k.dilation_y}) > 1) ||
+        !convolve_with_cudnn(pass, way, s, x, w, y))
+        return false;
+    is_winograd ? finish_after_winograd(pass, s, x, w, y, product.ending) : apply_ending(product);
+    return true;
+}
+
+// own(product) is the direct way.
+template <class Own>
+void with_the_fastest(Pass pass, const ConvolutionShape &s, const Product &product, const float *x,
+                      const float *w, const float *y, const Own &own) {
+    if (!Recorder::is_worth_timing(2.0 * double(s.result_pixels()) * double(s.result.channels * s.patch())))
+        return own(product);
+    recorder().choose(key_of_pass(pass, s) + key_of(product.ending.is_empty()),
+                      Product::cuts + 1 + cudnn_ways, [&](size_t way) {
+                          if (way < Product::cuts)
+                              return own(product.cut_in(way)), true;
+                          if (way == Product::cuts)
+                              return convolve_with_winograd(pass, s, x, w, y, product.ending);
+                          return with_cudnn(pass, way - Product::cuts - 1, s, product, x, w, y);
+                      });
+}
+
+// A repeated edge pixel gets the gradients of all its copies.
+void scatter_to_clamped(const ConvolutionShape &s, const float *dy, const float *w, const Tensor &dx) {
+    const mpsnn_window &k = s.geometry.window;
+    const Patches forward = patches_of(s, nullptr);
+    ConvolutionShape framed = s;
+    framed.source.width = covered(s.result.width, k.kernel_width, k.stride_x, k.dilation_x);
+    framed.source.height = covered(s.result.height, k.kernel_height, k.stride_y, k.dilation_y);
+    framed.geometry = {k, 0, 0, MPSNN_EDGE_ZERO, {}};
+    const Scratch frame(
+        checked_product({s.batch, framed.source.width, framed.source.height, s.source.channels}));
+    scatter(framed, dy, w, frame, {});
+    spread(
+        Cutout::of(s.source, -forward.across.before, -forward.down.before, framed.source, MPSNN_EDGE_CLAMP),
+        frame, dx, 0);
+}
+
+} // namespace
+
+std::string key_of_pass(Pass pass, const ConvolutionShape &s) {
+    const mpsnn_geometry &g = s.geometry;
+    return key_of(pass, s.batch, s.groups, s.source, s.result, g.window, g.before_x, g.before_y, g.edge_mode,
+                  s.is_mirror);
+}
+
+void gather(const ConvolutionShape &s, const float *x, const float *w, float *y, const Ending &ending) {
+    const Product product(s.groups, s.result_pixels(), s.outputs(), s.patch(),
+                          pixels_of(y, s.result.channels, s.groups), ending);
+    if (is_plain(s))
+        return multiply(product, Strided::plain(x, s.patch()), false, weight_rows(s, w), true);
+    const AlongInner<Patches> patches{patches_of(s, x)};
+    with_the_fastest(Pass::Gathering, s, product, x, w, y, [&](const Product &cut) {
+        s.is_mirror ? multiply(cut, patches, AlongOuter<Strided>{weight_columns(s, w)})
+                    : multiply(cut, patches, AlongInner<Strided>{weight_rows(s, w)});
+    });
+}
+
+void scatter(const ConvolutionShape &s, const float *dy, const float *w, float *dx, const Ending &ending) {
+    if (is_plain(s))
+        return multiply({1, s.result_pixels(), s.patch(), s.outputs(), Strided::plain(dx, s.patch()), ending},
+                        Strided::plain(dy, s.outputs()), false, weight_rows(s, w), false);
+    if (s.geometry.edge_mode == MPSNN_EDGE_CLAMP) // only in a gradient, whose ending just rounds
+        return scatter_to_clamped(s, dy, w, {dx, s.batch, s.source, ending.format});
+    const Product product(s.groups, s.batch * s.source.height * s.source.width, s.inputs(),
+                          s.taps() * s.outputs(), pixels_of(dx, s.source.channels, s.groups), ending);
+    const AlongInner<Patches> readers{readers_of(s, dy)};
+    with_the_fastest(Pass::Scattering, s, product, dx, w, dy, [&](const Product &cut) {
+        s.is_mirror ? multiply(cut, readers, AlongInner<Strided>{weight_rows(s, w)})
+                    : multiply(cut, readers, AlongOuter<Strided>{weight_columns(s, w)});
+    });
+}
+
+void weigh(const ConvolutionShape &s, const float *dy, const float *x, float *dw) {
+    if (s.is_mirror) { // its rows of weights go by input, so the two sides change places
+        const Product product(s.groups, s.inputs(), s.taps() * s.outputs(),
+                              s.batch * s.source.height * s.source.width, weight_rows(s, dw));
+        return multiply(product, AlongOuter<Strided>{pixels_of(x, s.source.channels, s.groups)},
+                        AlongOuter<Patches>{readers_of(s, dy)});
+    }
+    const Product product(s.groups, s.outputs(), s.patch(), s.result_pixels(), weight_rows(s, dw));
+    const Strided results = pixels_of(dy, s.result.channels, s.groups);
+    if (is_plain(s))
+        return multiply(product, results, true, Strided::plain(x, s.patch()), false);
+    with_the_fastest(Pass::Weighing, s, product, x, dw, dy, [&](const Product &cut) {
+        multiply(cut, AlongOuter<Strided>{results}, AlongOuter<Patches>{patches_of(s, x)});
+    });
+}
+
+} // namespace engine::cuda

@@ -1,0 +1,260 @@
+// Winograd's minimal filtering, in tiles of 4 by 4 results. Both operands of a pass go to the points, by
+// point, tile or row of weights, and channel. Each point is then one matrix product.
+#include "cuda/conv/convolution.cuh"
+
+#include "cuda/direct_sums.cuh"
+#include "formulas/winograd.h"
+
+namespace engine::cuda {
+namespace {
+
+constexpr size_t tile_side = 4;
+
+// Along both axes, from load(row, column) to store(row, column, value).
+template <class Transform, class Load, class Store>
+__device__ __forceinline__ void transform(const Load &load, const Store &store) {
+    float middle[Transform::to][Transform::from], given[Transform::from], made[Transform::to];
+#pragma unroll
+    for (unsigned column = 0; column < Transform::from; column++) {
+#pragma unroll
+        for (unsigned row = 0; row < Transform::from; row++)
+            given[row] = load(row, column);
+        Transform::apply(given, made);
+#pragma unroll
+        for (unsigned row = 0; row < Transform::to; row++)
+            middle[row][column] = made[row];
+    }
+#pragma unroll
+    for (unsigned row = 0; row < Transform::to; row++) {
+        Transform::apply(middle[row], made);
+#pragma unroll
+        for (unsigned column = 0; column < Transform::to; column++)
+            store(row, column, made[column]);
+    }
+}
+
+// The tiles of a pass, over an image whose first tile starts before its edge.
+struct Tiled {
+    Tiled(const ConvolutionShape &s, const float *its_data, const mpsnn_size &size, int64_t left, int64_t top,
+          bool its_clamps)
+        : data(const_cast<float *>(its_data)),
+          tiles({pieces(s.result.width, tile_side), pieces(s.result.height, tile_side), size.channels}),
+          count(s.batch * tiles.width.value * tiles.height.value * size.channels),
+          image_floats(elements(size)), across{tile_side, int(left), 1, int(size.width), {}},
+          down{tile_side, int(top), 1, int(size.height), {}}, clamps(its_clamps) {}
+    static Tiled source(const ConvolutionShape &s, const float *x) {
+        return {s,
+                x,
+                s.source,
+                s.geometry.before_x,
+                s.geometry.before_y,
+                s.geometry.edge_mode == MPSNN_EDGE_CLAMP};
+    }
+    static Tiled result(const ConvolutionShape &s, const float *y) { return {s, y, s.result, 0, 0, false}; }
+    size_t tile_count() const { return count / tiles.channels.value; }
+
+    // Null beyond the edge.
+    __device__ float *address(const Position &tile, unsigned row, unsigned column) const {
+        int x = int(tile.x * tile_side + column) - across.before,
+            y = int(tile.y * tile_side + row) - down.before;
+        if (clamps) {
+            x = std::clamp(x, 0, across.extent - 1);
+            y = std::clamp(y, 0, down.extent - 1);
+        }
+        const bool is_inside = uint32_t(x) < uint32_t(across.extent) && uint32_t(y) < uint32_t(down.extent);
+        return is_inside ? data + tile.image * image_floats + tile.channel +
+                               uint32_t(y * across.extent + x) * tiles.channels.value
+                         : nullptr;
+    }
+
+    float *data;
+    Positions tiles;
+    size_t count, image_floats; // the first is of one point
+    Sweep across, down;
+    size_t clamps;
+};
+
+template <class Transform>
+void to_points(const Tiled image, float *points) {
+    for_each(image.count, [=] __device__(size_t i) {
+        const Position tile = image.tiles[i];
+        transform<Transform>(
+            [&](unsigned row, unsigned column) {
+                const float *address = image.address(tile, row, column);
+                return address ? *address : 0;
+            },
+            [&](unsigned row, unsigned column, float value) {
+                points[(row * Transform::to + column) * image.count + i] = value;
+            });
+    });
+}
+
+template <class Transform>
+void to_image(const float *points, const Tiled image, const Ending ending, const DirectSums direct) {
+    for_each(image.count, [=] __device__(size_t i) {
+        const Position tile = image.tiles[i];
+        const Ending::Channel channel = ending.of(tile.channel);
+        const auto store = [&](unsigned row, unsigned column, float sum) {
+            if (float *to = image.address(tile, row, column))
+                *to = ending(channel, sum, ending.addend ? ending.addend[to - image.data] : 0);
+        };
+        float total = 0; // it is finite only if every sum is
+        transform<Transform>(
+            [&](unsigned row, unsigned column) {
+                return points[(row * Transform::from + column) * image.count + i];
+            },
+            [&](unsigned row, unsigned column, float value) {
+                total += value;
+                store(row, column, value);
+            });
+        if (is_finite(total))
+            return;
+#pragma unroll 1
+        for (unsigned pixel = 0; pixel < tile_side * tile_side; pixel++)
+            if (const unsigned row = pixel / tile_side, column = pixel % tile_side;
+                image.address(tile, row, column))
+                store(row, column,
+                      direct.gathered(
+                          {tile.image, tile.y * tile_side + row, tile.x * tile_side + column, tile.channel}));
+    });
+}
+
+// The weights as they are stored: by row, tap and channel.
+struct Weights {
+    Weights(const ConvolutionShape &s, const float *w)
+        : data(const_cast<float *>(w)), length(s.is_mirror ? s.outputs() : s.inputs()),
+          count(s.outputs() * s.inputs()), side(s.geometry.window.kernel_width), are_reversed(s.is_mirror) {}
+    __device__ float &at(size_t index, unsigned row, unsigned column) const {
+        const size_t channel = length.take(index), taps = side * side, tap = row * side + column;
+        return data[(index * taps + (are_reversed ? taps - 1 - tap : tap)) * length.value + channel];
+    }
+
+    float *data;
+    Divisor length;
+    size_t count, side, are_reversed; // the first is of one tap
+};
+
+template <class Transform>
+void from_weights(const Weights w, float *points) {
+    for_each(w.count, [=] __device__(size_t i) {
+        transform<Transform>([&](unsigned row, unsigned column) { return w.at(i, row, column); },
+                             [&](unsigned row, unsigned column, float value) {
+                                 points[(row * Transform::to + column) * w.count + i] = value;
+                             });
+    });
+}
+
+template <class Transform>
+void to_weights(const float *points, const Weights w, const DirectSums direct) {
+    for_each(w.count, [=] __device__(size_t i) {
+        float total = 0;
+        transform<Transform>(
+            [&](unsigned row, unsigned column) {
+                return points[(row * Transform::from + column) * w.count + i];
+            },
+            [&](unsigned row, unsigned column, float value) { total += w.at(i, row, column) = value; });
+        if (is_finite(total))
+            return;
+        size_t output = i;
+        const size_t input = w.length.take(output);
+#pragma unroll 1
+        for (unsigned tap = 0; tap < Transform::to * Transform::to; tap++)
+            w.at(i, tap / Transform::to, tap % Transform::to) = direct.weighed(output, tap, input);
+    });
+}
+
+// The transforms would magnify the rounding of TF32 many times.
+Product exact(Product product) {
+    product.refuses_tf32 = true;
+    return product;
+}
+
+template <size_t taps>
+void convolve(bool weighs, const ConvolutionShape &s, const float *x, const float *w, const float *y,
+              const Ending &ending) {
+    using Form = Winograd<tile_side, taps>;
+    constexpr size_t points = Form::points * Form::points;
+    const Tiled source = Tiled::source(s, x), result = Tiled::result(s, y);
+    const Weights weights(s, w);
+    const DirectSums direct(s, x, w, y);
+    const Scratch of_source(points * source.count), of_result(points * result.count),
+        of_weights(points * weights.count);
+    const Strided u = Strided::plain(of_source, s.inputs(), source.count),
+                  m = Strided::plain(of_result, s.outputs(), result.count),
+                  v = Strided::plain(of_weights, weights.length.value, weights.count);
+    to_points<typename Form::Spread>(source, of_source);
+    if (weighs) {
+        to_points<typename Form::template Evaluate<tile_side, false>>(result, of_result);
+        multiply(exact({points, s.outputs(), s.inputs(), source.tile_count(), v}), m, true, u, false);
+        return to_weights<typename Form::template Collect<taps, true>>(of_weights, weights, direct);
+    }
+    from_weights<typename Form::template Evaluate<taps, true>>(weights, of_weights);
+    multiply(exact({points, source.tile_count(), s.outputs(), s.inputs(), m}), u, false, v, !s.is_mirror);
+    to_image<typename Form::template Collect<tile_side, false>>(of_result, result, ending, direct);
+}
+
+void finish_results(const ConvolutionShape &s, const DirectSums direct, const Ending ending) {
+    float *y = const_cast<float *>(direct.y);
+    const Positions positions(s.result);
+    const bool is_final = ending.is_empty();
+    for_each_pack(s.batch * elements(s.result), has_quads(s.result.channels, y, ending.addend),
+                  [=] __device__(size_t i, auto pack) {
+                      pack = pack.at(y + i);
+                      float total = 0;
+                      for (size_t lane = 0; lane < pack.size; lane++)
+                          total += pack[lane];
+                      if (is_final && is_finite(total))
+                          return;
+                      const Position at = positions[i];
+                      if (!is_finite(total)) {
+#pragma unroll 1
+                          for (size_t lane = 0; lane < pack.size; lane++)
+                              y[i + lane] = direct.gathered({at.image, at.y, at.x, at.channel + lane});
+                          pack = pack.at(y + i);
+                      }
+                      const auto added = ending.addend ? pack.at(ending.addend + i) : pack;
+                      for (size_t lane = 0; lane < pack.size; lane++)
+                          pack[lane] = ending(ending.of(at.channel + lane), pack[lane], added[lane]);
+                      pack.put(y + i);
+                  });
+}
+
+void finish_weights(const ConvolutionShape &s, const DirectSums direct) {
+    float *dw = const_cast<float *>(direct.w);
+    const Positions positions({s.taps(), 1, s.inputs()});
+    for_each(s.result.channels * s.patch(), [=] __device__(size_t i) {
+        if (is_finite(dw[i]))
+            return;
+        const Position at = positions[i];
+        dw[i] = direct.weighed(at.image, at.x, at.channel);
+    });
+}
+
+} // namespace
+
+bool convolve_with_winograd(Pass pass, const ConvolutionShape &s, const float *x, const float *w,
+                            const float *y, const Ending &ending) {
+    const mpsnn_geometry &g = s.geometry;
+    const mpsnn_window &k = g.window;
+    if (s.groups > 1 || std::min(s.inputs(), s.outputs()) < 16 || k.kernel_height != k.kernel_width ||
+        (k.kernel_width != 3 && k.kernel_width != 5) ||
+        std::max({k.stride_x, k.stride_y, k.dilation_x, k.dilation_y}) > 1 ||
+        std::max(std::abs(g.before_x), std::abs(g.before_y)) > 1 << 20)
+        return false;
+    const auto run = k.kernel_width == 3 ? convolve<3> : convolve<5>;
+    pass == Pass::Scattering ? run(false, s.mirrored(), y, w, x, ending)
+                             : run(pass == Pass::Weighing, s, x, w, y, ending);
+    return true;
+}
+
+void finish_after_winograd(Pass pass, const ConvolutionShape &s, const float *x, const float *w,
+                           const float *y, const Ending &ending) {
+    if (pass == Pass::Weighing)
+        finish_weights(s, {s, x, w, y});
+    else if (pass == Pass::Gathering)
+        finish_results(s, {s, x, w, y}, ending);
+    else
+        finish_results(s.mirrored(), {s.mirrored(), y, w, x}, ending);
+}
+
+} // namespace engine::cuda

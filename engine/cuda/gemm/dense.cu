@@ -1,0 +1,215 @@
+// The matrix kernels that compute. They work in float32, and convert other types on the way in and out.
+#include "cuda/gemm/gemm.cuh"
+#include "cuda/ops/views.cuh"
+#include "formulas/soft_max.h"
+
+namespace engine::cuda {
+namespace {
+
+// The rows themselves if they are float32, and else a copy that is.
+Rows as_floats(const Rows &rows) {
+    if (!rows || rows.data_type == MPSNN_DATA_TYPE_FLOAT32)
+        return rows;
+    const Rows floats = borrow_rows(rows.rows, rows.columns);
+    copy_rows(rows, floats);
+    return floats;
+}
+
+// Calls body(floats), which become the result.
+template <class Body>
+void produce(const Rows &result, const Body &body) {
+    const Rows floats =
+        result.data_type == MPSNN_DATA_TYPE_FLOAT32 ? result : borrow_rows(result.rows, result.columns);
+    body(floats);
+    if (floats.memory != result.memory)
+        copy_rows(floats, result);
+}
+
+template <class Body>
+struct Entries {
+    __device__ void operator()(size_t row) const {
+        const size_t column = columns.take(row);
+        out.store(row, column, body(row, column));
+    }
+    MatrixView out;
+    Divisor columns;
+    Body body;
+};
+
+// Each entry becomes body(row, column).
+template <class Body>
+void fill_rows(const Rows &result, const Body &body) {
+    for_each(result.rows * result.columns, Entries<Body>{MatrixView(result), result.columns, body});
+}
+
+// neuron(alpha * x + bias)
+struct Activation {
+    Activation(const MatrixWork &w, float its_alpha) : neuron(w.neuron), bias(w.bias), alpha(its_alpha) {}
+    __device__ Pair operator()(float x, size_t column) const {
+        return neuron(float(alpha) * x + (bias.data ? bias.load(0, column) : 0), column);
+    }
+
+    Neuron neuron;
+    MatrixView bias;
+    double alpha;
+};
+
+void activate(const MatrixWork &w, const Rows &source, const Rows &result) {
+    const Activation activation(w, w.alpha);
+    const MatrixView x(source);
+    fill_rows(result, [=] __device__(size_t row, size_t column) {
+        return activation(x.load(row, column), column).first;
+    });
+}
+
+// The sizes of the factors follow from the result's and the depth.
+void multiply_rows(const Rows &left, bool turns_left, const Rows &right, bool turns_right, size_t depth,
+                   const Rows &c, const Ending &ending) {
+    const Rows a = as_floats(turns_left ? left.leading(depth, c.rows) : left.leading(c.rows, depth)),
+               b = as_floats(turns_right ? right.leading(c.columns, depth) : right.leading(depth, c.columns));
+    multiply({1, c.rows, c.columns, depth, Strided::plain(c.at(0), c.stride()), ending},
+             Strided::plain(a.at(0), a.stride()), turns_left, Strided::plain(b.at(0), b.stride()),
+             turns_right);
+}
+
+void multiplication(const MatrixWork &w) {
+    Ending ending;
+    ending.alpha = float(w.kernel.alpha);
+    ending.addend_scale = float(w.kernel.beta);
+    Rows left = w.sources[0], right = w.sources[1], result = w.results[0].leading(w.rows, w.columns);
+    const auto is_float = [](const Rows &r) { return r.data_type == MPSNN_DATA_TYPE_FLOAT32; };
+    if (is_float(left) && is_float(right) && is_float(result)) { // the whole batch at once
+        const auto all = [](const Rows &r, size_t step) {
+            return Strided::plain(r.at(0), r.stride(), step / sizeof(float));
+        };
+        ending.addend = w.kernel.beta != 0 ? result.at(0) : nullptr;
+        return multiply({w.matrices, w.rows, w.columns, w.depth, all(result, w.steps[2]), ending},
+                        all(left, w.steps[0]), w.kernel.transposes[0], all(right, w.steps[1]),
+                        w.kernel.transposes[1]);
+    }
+    for (size_t n = 0; n < w.matrices; n++) {
+        produce(result, [&](const Rows &c) {
+            if (w.kernel.beta != 0 && !is_float(result))
+                copy_rows(result, c);
+            ending.addend = w.kernel.beta != 0 ? c.at(0) : nullptr;
+            multiply_rows(left, w.kernel.transposes[0], right, w.kernel.transposes[1], w.depth, c, ending);
+        });
+        left.offset += w.steps[0];
+        right.offset += w.steps[1];
+        result.offset += w.steps[2];
+    }
+}
+
+// result = neuron(alpha * left right + bias)
+void connect(const MatrixWork &w, const Rows &left, bool turns_left, const Rows &right, bool turns_right,
+             size_t depth, const Rows &result) {
+    const Rows bias = as_floats(w.bias.leading(1, result.columns));
+    const bool has_neuron = w.neuron.type != MPSNN_NEURON_NONE;
+    produce(result, [&](const Rows &y) {
+        Ending ending;
+        if (!has_neuron) {
+            ending.alpha = w.alpha;
+            ending.biases = bias.at(0);
+        }
+        multiply_rows(left, turns_left, right, turns_right, depth, y, ending);
+        if (has_neuron)
+            activate(w, y, y);
+    });
+}
+
+Rows window(const MatrixWork &w, const Rows &matrix) { return matrix.leading(w.rows, w.columns); }
+
+void sum_for_biases(const MatrixWork &w, const Rows &gradient) {
+    if (w.bias_gradient)
+        sum_rows(gradient, {}, w.bias_gradient);
+}
+
+// Every gradient overwrites its results (recurrent question 16).
+void fully_connected_gradient(const MatrixWork &w) {
+    const Rows dy = as_floats(window(w, w.sources[0]));
+    if (w.for_weights)
+        connect(w, w.sources[1], true, dy, false, w.rows, w.results[0].leading(w.depth, w.columns));
+    else
+        connect(w, dy, false, w.sources[1], true, w.columns, w.results[0].leading(w.rows, w.depth));
+    sum_for_biases(w, dy);
+}
+
+void neuron_gradient(const MatrixWork &w) {
+    const Activation activation(w, w.alpha);
+    const Rows unscaled = borrow_rows(w.rows, w.columns);
+    const MatrixView dy(w.sources[0]), x(w.sources[1]), inner(unscaled);
+    fill_rows(window(w, w.results[0]), [=] __device__(size_t row, size_t column) {
+        const float gradient = dy.load(row, column) * activation(x.load(row, column), column).second;
+        inner.element<float>(row, column) = gradient;
+        return float(activation.alpha) * gradient;
+    });
+    sum_for_biases(w, unscaled);
+}
+
+void soft_max_of_floats(bool is_log, const MatrixView x, const MatrixView dy, const MatrixView y) {
+    for_each_in_teams(y.rows, [=] __device__(const Team &team, size_t row) {
+        if (dy.data)
+            soft_max_gradient(team, is_log, &x.element<float>(row, 0), &dy.element<float>(row, 0),
+                              &y.element<float>(row, 0), y.columns);
+        else
+            soft_max(team, is_log, &x.element<float>(row, 0), &y.element<float>(row, 0), y.columns);
+    });
+}
+
+void soft_max_rows(const MatrixWork &w, bool is_log) {
+    const Rows x = as_floats(window(w, w.sources.back())),
+               dy = w.sources.size() == 2 ? as_floats(window(w, w.sources[0])) : Rows{};
+    produce(window(w, w.results[0]),
+            [&](const Rows &y) { soft_max_of_floats(is_log, MatrixView(x), MatrixView(dy), MatrixView(y)); });
+}
+
+void sum(const MatrixWork &w) {
+    const MatrixView *terms =
+        recorder().constants(std::vector<MatrixView>(w.sources.begin(), w.sources.end()));
+    const size_t count = w.sources.size(), rows = w.rows, columns = w.columns, turns = w.kernel.transposes[0];
+    const float *scales = w.scales.at(0);
+    const IndexVector offsets(w.offsets);
+    const Activation activation(w, 1);
+    fill_rows(turns ? w.results[0].leading(columns, rows) : window(w, w.results[0]),
+              [=] __device__(size_t down, size_t across) {
+                  const float total = sum_of(count, [&](size_t i) {
+                      return (scales ? scales[i] : 1) *
+                             terms[i].load(offsets.at(2 * i, terms[i].rows - rows) + (turns ? across : down),
+                                           offsets.at(2 * i + 1, terms[i].columns - columns) +
+                                               (turns ? down : across));
+                  });
+                  return activation(total, across).first;
+              });
+}
+
+} // namespace
+
+void sum_rows(const Rows &values, const Rows &factors, const Rows &sums) {
+    const MatrixView x(values), by(factors), out(sums);
+    sum_columns(
+        1, x.rows, x.columns, [] __device__(size_t, size_t column) { return column; },
+        [=] __device__(size_t column, size_t row) {
+            return Pair{x.element<float>(row, column) * (by.data ? by.element<float>(row, column) : 1), 0};
+        },
+        [=] __device__(size_t, size_t column, double total, double) { out.store(0, column, float(total)); });
+}
+
+void run_matrix_kernel(const MatrixWork &w) {
+    switch (w.kernel.kind) {
+    case MPSNN_MATRIX_MULTIPLICATION: return multiplication(w);
+    case MPSNN_MATRIX_SOFT_MAX:
+    case MPSNN_MATRIX_SOFT_MAX_GRADIENT: return soft_max_rows(w, false);
+    case MPSNN_MATRIX_LOG_SOFT_MAX:
+    case MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT: return soft_max_rows(w, true);
+    case MPSNN_MATRIX_NEURON: return activate(w, w.sources[0], window(w, w.results[0]));
+    case MPSNN_MATRIX_NEURON_GRADIENT: return neuron_gradient(w);
+    case MPSNN_MATRIX_FULLY_CONNECTED:
+        return connect(w, w.sources[0], false, w.sources[1], false, w.depth, window(w, w.results[0]));
+    case MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT: return fully_connected_gradient(w);
+    case MPSNN_MATRIX_SUM: return sum(w);
+    case MPSNN_MATRIX_COPY: return copy_matrices(w);
+    default: return copy_images(w);
+    }
+}
+
+} // namespace engine::cuda

@@ -1,0 +1,76 @@
+// Copies between matrices, and between matrices and images.
+#include "cuda/ops/views.cuh"
+
+namespace engine::cuda {
+namespace {
+
+// The bits, whatever they stand for.
+__device__ void copy_element(const MatrixView &from, size_t row, size_t column, const MatrixView &to,
+                             size_t down, size_t across) {
+    if ((to.type & 0xFFFF) == 32)
+        to.element<uint32_t>(down, across) = from.element<uint32_t>(row, column);
+    else
+        to.element<uint16_t>(down, across) = from.element<uint16_t>(row, column);
+}
+
+} // namespace
+
+Rows borrow_rows(size_t rows, size_t columns) {
+    return {borrow_floats(checked_product({rows, columns})), 0, rows, columns, columns * sizeof(float)};
+}
+
+void copy_rows(const Rows &source, const Rows &destination, bool adding) {
+    const MatrixView from(source), to(destination);
+    const Divisor columns(to.columns);
+    const size_t adds = adding;
+    for_each(to.rows * to.columns, [=] __device__(size_t row) {
+        const size_t column = columns.take(row);
+        if (!adds && from.type == to.type)
+            copy_element(from, row, column, to, row, column);
+        else
+            to.store(row, column,
+                     adds ? to.load(row, column) + from.load(row, column) : from.load(row, column));
+    });
+}
+
+// Offsets and orders index the matrices as they are stored, and an order scatters (recurrent question 18).
+void copy_matrices(const MatrixWork &w) {
+    const bool turns_result = w.kernel.transposes[1];
+    const size_t turns = !!w.kernel.transposes[0] != turns_result, rows = turns_result ? w.columns : w.rows,
+                 columns = turns_result ? w.rows : w.columns;
+    const IndexVector offsets(w.offsets), row_order(w.row_order), column_order(w.column_order);
+    const Divisor across(columns);
+    for (size_t n = 0; n < w.sources.size(); n++) {
+        const MatrixView from(w.sources[n]), to(w.results[n]);
+        for_each(rows * columns, [=] __device__(size_t i) {
+            const size_t j = across.take(i);
+            const size_t top = offsets.at(4 * n + 2, to.rows - (row_order.entries ? 1 : rows)),
+                         left = offsets.at(4 * n + 3, to.columns - (column_order.entries ? 1 : columns));
+            copy_element(from, offsets.at(4 * n, from.rows - (turns ? columns : rows)) + (turns ? j : i),
+                         offsets.at(4 * n + 1, from.columns - (turns ? rows : columns)) + (turns ? i : j), to,
+                         top + row_order.at(i, to.rows - top - 1, i),
+                         left + column_order.at(j, to.columns - left - 1, j));
+        });
+    }
+}
+
+void copy_images(const MatrixWork &w) {
+    const bool to_images = w.kernel.kind == MPSNN_MATRIX_TO_IMAGE, is_one = w.images.size() == 1;
+    const bool channels_last = w.kernel.data_layout == MPSNN_DATA_LAYOUT_HEIGHT_X_WIDTH_X_FEATURE_CHANNELS;
+    const MatrixView matrix((to_images ? w.sources : w.results)[0]);
+    const ImageView *views = views_of({w.images.data(), is_one ? 1 : w.rows, 0, is_one ? w.rows : 1});
+    const mpsnn_size size = w.images[0].size;
+    const Positions positions(size);
+    for_each(w.rows * elements(size), [=] __device__(size_t i) {
+        const Position at = positions[i];
+        const size_t pixel = at.y * size.width + at.x;
+        const size_t column = channels_last ? pixel * size.channels + at.channel
+                                            : at.channel * size.width * size.height + pixel;
+        if (to_images)
+            views[at.image].store(at.x, at.y, at.channel, matrix.load(at.image, column));
+        else
+            matrix.store(at.image, column, views[at.image].load(at.x, at.y, at.channel));
+    });
+}
+
+} // namespace engine::cuda

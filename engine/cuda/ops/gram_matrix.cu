@@ -1,0 +1,69 @@
+// With an image as a matrix X of pixels by channels, it is alpha X'X. For an incoming G the gradient is X
+// times alpha (G + G').
+#include "cuda/gemm/gemm.cuh"
+
+namespace engine::cuda {
+
+namespace {
+
+// A product adds its terms one after another in float32, so a large image is taken in stretches.
+constexpr size_t longest_stretch = 2048, most_pixels_at_once = 8 * longest_stretch;
+
+void gram_in_stretches(const Tensor &x, float alpha, const Tensor out) {
+    const size_t channels = x.size.channels, pixels = x.size.width * x.size.height, square = out.per_image();
+    const size_t count = pieces(pixels, longest_stretch), whole = pixels / longest_stretch;
+    const Scratch space(checked_product({x.batch, count, square}));
+    float *parts = space;
+    const auto take = [&](size_t image, size_t first, size_t groups, size_t length) {
+        const Strided factor =
+            Strided::plain(x.data + image * x.per_image() + first * longest_stretch * channels, channels,
+                           longest_stretch * channels);
+        multiply({groups, channels, channels, length,
+                  Strided::plain(parts + (image * count + first) * square, channels, square)},
+                 factor, true, factor, false);
+    };
+    for (size_t image = 0; image < x.batch; image++) {
+        take(image, 0, whole, longest_stretch);
+        if (whole < count)
+            take(image, whole, 1, pixels % longest_stretch);
+    }
+    sum_columns(
+        x.batch, count, square,
+        [=] __device__(size_t image, size_t entry) { return parts + image * count * square + entry; },
+        [=] __device__(const float *first, size_t part) {
+            return Pair{first[part * square], 0};
+        },
+        [=] __device__(size_t image, size_t entry, double sum, double) {
+            out.data[image * square + entry] = stored_as(out.format, alpha * float(sum));
+        });
+}
+
+} // namespace
+
+void run_gram_matrix(const Site &site) {
+    const Tensor &x = site.sources.back(), &out = site.result;
+    const size_t channels = x.size.channels, pixels = x.size.width * x.size.height;
+    const Strided images = Strided::plain(x.data, channels, x.per_image()),
+                  result = Strided::plain(out.data, channels, out.per_image());
+    Ending ending;
+    ending.alpha = site.run.factors[site.step.op];
+    if (!site.op.is_gradient && pixels > most_pixels_at_once)
+        return gram_in_stretches(x, ending.alpha, out);
+    if (!site.op.is_gradient)
+        return with_neuron(std::nullopt, ending, out, [&](const Ending &all) {
+            multiply({x.batch, channels, channels, pixels, result, all}, images, true, images, false);
+        });
+    const float *g = site.sources[0].data;
+    const Scratch symmetric(x.batch * channels * channels);
+    fill({symmetric, x.batch, {channels, 1, channels}, MPSNN_FORMAT_FLOAT32},
+         [=] __device__(const Position &at) {
+             const float *own = g + at.image * channels * channels;
+             return own[at.x * channels + at.channel] + own[at.channel * channels + at.x];
+         });
+    with_neuron(std::nullopt, ending, out, [&](const Ending &all) {
+        multiply({x.batch, pixels, channels, channels, result, all}, images, false,
+                 Strided::plain(symmetric, channels, channels * channels), false);
+    });
+}
+
+} // namespace engine::cuda

@@ -1,0 +1,234 @@
+// The loss node, the YOLO loss and the forward loss.
+#include "cuda/ops/views.cuh"
+#include "formulas/yolo.h"
+
+namespace engine::cuda {
+namespace {
+
+// The sums of each image's terms, and its divisor.
+struct Totals {
+    __device__ double over_batch(size_t image, size_t which) const {
+        if (!loss.reduce_across_batch)
+            return sums[2 * image + which];
+        double total = 0;
+        for (size_t i = 0; i < batch; i++)
+            total += sums[2 * i + which];
+        return total;
+    }
+    __device__ double divisor(size_t image) const { return final_divisor(loss, over_batch(image, 1)); }
+    // Across a batch, the first image has it all.
+    __device__ float value(size_t image) const {
+        return loss.reduce_across_batch && image > 0 ? 0 : float(over_batch(image, 0) / divisor(image));
+    }
+    MPSNN_SHARED bool reduces() const { return loss.reduction != MPSNN_REDUCTION_NONE; }
+
+    double *sums;
+    size_t batch;
+    mpsnn_loss loss;
+};
+
+// Both `terms` and `weights` may be null.
+void add_up(const Totals totals, const Tensor y, const float *terms, const float *weights) {
+    if (!totals.reduces())
+        return;
+    sum_columns(
+        y.batch, y.per_image(), 1, [=] __device__(size_t image, size_t) { return image * y.per_image(); },
+        [=] __device__(size_t first, size_t i) {
+            return Pair{terms ? terms[first + i] : 0,
+                        float((weights ? weights[first + i] : totals.loss.weight) != 0)};
+        },
+        [=] __device__(size_t image, size_t, double sum, double non_zero_weights) {
+            totals.sums[2 * image] = sum;
+            totals.sums[2 * image + 1] = loss_divisor(totals.loss, y.size, non_zero_weights);
+        });
+}
+
+// Slopes are rounded to the format, and terms are not.
+void evaluate(const mpsnn_loss loss, const Tensor y, const float *labels, const float *weights, float *terms,
+              Slope slope, float *slopes, uint32_t format) {
+    const Divisor pixels(y.size.width * y.size.height);
+    for_each_in_teams(y.pixels(), [=] __device__(const Team &team, size_t image) {
+        const size_t channels = y.size.channels, first = pixels.take(image) * channels,
+                     at = image * y.per_image();
+        evaluate_pixel(team, loss,
+                       {y.data + at, labels + at, weights ? weights + at : nullptr, y.per_image(), channels},
+                       first, terms + at, slope, slopes ? slopes + at : nullptr);
+        for (size_t c = team.rank; slopes && c < channels; c += team.size)
+            slopes[at + first + c] = stored_as(format, slopes[at + first + c]);
+    });
+}
+
+// The labels states of one operation, with the channels that the prediction has.
+class LabelsBatch {
+public:
+    // An image without weights has this one, if another has any.
+    LabelsBatch(const Site &site, float weight)
+        : y_(site.sources[0]), states_(&site.run.labels[site.op.labels * y_.batch]),
+          has_weights_(std::any_of(states_, states_ + y_.batch,
+                                   [](const Labels &state) { return !!state.weights.memory; })),
+          values_((has_weights_ ? 2 : 1) * y_.count()) {
+        load(weight);
+    }
+
+    const float *labels() const { return values_; }
+    const float *weights() const { return has_weights_ ? values_ + y_.count() : nullptr; }
+
+    void load(float weight) const {
+        std::vector<ImageView> given;
+        for (size_t i = 0; i < (has_weights_ ? 2 : 1) * y_.batch; i++) {
+            const Image &image = i < y_.batch ? states_[i].labels : states_[i - y_.batch].weights;
+            given.push_back(image.memory ? ImageView(image, 0) : ImageView());
+        }
+        const ImageView *views = recorder().constants(given);
+        fill({values_, given.size(), y_.size, MPSNN_FORMAT_FLOAT32}, [=] __device__(const Position &at) {
+            return views[at.image].data ? views[at.image].load(at.x, at.y, at.channel) : weight;
+        });
+    }
+
+    void publish(const Totals totals, const float *terms) const {
+        std::vector<ImageView> losses;
+        std::vector<std::pair<const std::byte *, size_t>> places;
+        size_t most = 0;
+        for (size_t i = 0; i < y_.batch; i++) {
+            const Image &loss = states_[i].loss;
+            losses.emplace_back(loss, 0);
+            places.emplace_back(losses.back().data, i);
+            most = std::max(most, elements(loss.size));
+        }
+        // A state that is listed twice gets the first image's loss.
+        std::sort(places.begin(), places.end());
+        for (size_t i = 1; i < places.size(); i++)
+            if (places[i].first == places[i - 1].first)
+                losses[places[i].second] = {};
+        const ImageView *views = recorder().constants(losses);
+        const Divisor each(most);
+        const size_t channels = y_.size.channels, per_image = y_.per_image();
+        for_each(y_.batch * most, [=] __device__(size_t image) {
+            const size_t i = each.take(image);
+            const ImageView &loss = views[image];
+            if (i >= loss.size.width * loss.size.height * loss.size.channels)
+                return;
+            const size_t pixel = i / loss.size.channels, channel = i % loss.size.channels;
+            loss.element<float>(int64_t(i)) = totals.reduces() ? (i == 0 ? totals.value(image) : 0)
+                                              : channel < channels
+                                                  ? terms[image * per_image + pixel * channels + channel]
+                                                  : 0;
+        });
+    }
+
+private:
+    Tensor y_;
+    const Labels *states_;
+    bool has_weights_;
+    Scratch values_;
+};
+
+struct Anchor {
+    size_t first;      // element
+    const float *size; // its width and height
+    YoloRole role;
+    float iou;
+};
+
+// Of the whole batch, cell by cell.
+struct Anchors {
+    __device__ Anchor operator[](size_t cell) const {
+        const size_t own = count.take(cell), start = cell * channels, at = start + own * per_anchor;
+        const bool is_best = best_anchor(sizes, count.value, labels + start, per_anchor) == own;
+        const float iou = predicted_iou(sizes + 2 * own, y + at, labels + at);
+        return {at, sizes + 2 * own, yolo_role(*yolo, labels + at, is_best, iou), iou};
+    }
+
+    const mpsnn_yolo *yolo;
+    const float *sizes, *y, *labels;
+    Divisor count;
+    size_t channels, per_anchor;
+};
+
+} // namespace
+
+// The result is the gradient, without the reduction's divisor (graph question 23).
+void run_loss(const Site &site) {
+    const mpsnn_loss &loss = site.op.parameters.loss;
+    const Tensor &y = site.sources[0];
+    const LabelsBatch given(site, loss.weight);
+    const Scratch terms(y.count()), sums(4 * y.batch);
+    const Totals totals{sums.doubles(), y.batch, loss};
+    evaluate(loss, y, given.labels(), given.weights(), terms, Slope::ForPrediction, site.result.data,
+             site.result.format);
+    add_up(totals, y, terms, given.weights());
+    given.publish(totals, terms);
+}
+
+void run_yolo_loss(const Site &site) {
+    const Tensor &y = site.sources[0], &out = site.result;
+    const mpsnn_floats &sizes = site.op.arrays[0];
+    const LabelsBatch given(site, 1);
+    const Anchors anchors{recorder().constants(&site.op.parameters.yolo, 1),
+                          recorder().constants(sizes.values, sizes.count),
+                          y.data,
+                          given.labels(),
+                          sizes.count / 2,
+                          y.size.channels,
+                          y.size.channels / (sizes.count / 2)};
+    const size_t count = y.pixels() * anchors.count.value;
+    const Scratch space(3 * y.count()), sums(4 * y.batch), counted(1);
+    float *objects = counted;
+    sum_columns(
+        1, count, 1, [] __device__(size_t, size_t) { return 0; },
+        [=] __device__(int, size_t i) {
+            return Pair{float(anchors[i].role == YoloRole::Responsible), 0};
+        },
+        [=] __device__(size_t, size_t, double sum, double) { *objects = sum < 1 ? 1 : float(sum); });
+    const YoloChannels all{y.data, given.labels(),    given.weights(),
+                           space,  space + y.count(), space + 2 * y.count()};
+    fill_with_zeros(reinterpret_cast<std::byte *>(all.terms), 2 * y.count() * sizeof(float));
+    const auto cells = float(y.size.width * y.size.height);
+    for_each(count, [=] __device__(size_t i) {
+        const Anchor anchor = anchors[i];
+        score_anchor(*anchors.yolo, all + anchor.first, anchor.size, anchors.per_anchor, anchor.role,
+                     anchor.iou, *objects, cells);
+    });
+    if (out.data)
+        copy_rounded(all.slopes, out.data, out.count(), out.format);
+    const Totals totals{sums.doubles(), y.batch, reduction_of(site.op.parameters.yolo)};
+    add_up(totals, y, all.terms, given.weights());
+    given.publish(totals, all.terms);
+}
+
+void run_forward_loss(const Site &site) {
+    const Tensor &out = site.result, *sources = &site.sources[site.op.is_gradient], &y = sources[0];
+    if (!out.data)
+        return;
+    mpsnn_loss loss = site.op.parameters.loss;
+    loss.weight = site.run.factors[site.step.op];
+    const float *weights = site.sources.size() > size_t{2} + site.op.is_gradient ? sources[2].data : nullptr;
+    const Scratch terms(y.count()), sums(4 * y.batch);
+    const Totals totals{sums.doubles(), y.batch, loss};
+    if (!site.op.is_gradient) {
+        evaluate(loss, y, sources[1].data, weights, terms, Slope::ForPrediction, nullptr, 0);
+        add_up(totals, y, terms, weights);
+        if (!totals.reduces())
+            return copy_rounded(terms, out.data, out.count(), out.format);
+        return fill(out, [=] __device__(const Position &at) { return totals.value(at.image); });
+    }
+    // The incoming gradient and the reduction's divisor (graph question 23) join each element's weight.
+    add_up(totals, y, nullptr, weights);
+    const Scratch space(y.count());
+    float *joined = space;
+    const float *incoming = site.sources[0].data;
+    const Divisor each(y.per_image());
+    for_each(y.count(), [=] __device__(size_t i) {
+        size_t image = i;
+        each.take(image);
+        const float factor =
+            totals.reduces()
+                ? float(incoming[totals.loss.reduce_across_batch ? 0 : image] / totals.divisor(image))
+                : incoming[i];
+        joined[i] = (weights ? weights[i] : totals.loss.weight) * factor;
+    });
+    evaluate(loss, y, sources[1].data, joined, terms,
+             site.op.operand ? Slope::ForLabels : Slope::ForPrediction, out.data, out.format);
+}
+
+} // namespace engine::cuda

@@ -1,0 +1,335 @@
+// Batch, instance and group normalization, for nodes and for the kernels that meet in their states. Either
+// direction sums over the pixels of each channel, settles that channel's terms, and maps every value with
+// them. A set is the pixels that share statistics: the batch, or one image.
+#include "cuda/ops/elements.cuh"
+#include "formulas/statistics.h"
+
+namespace engine::cuda {
+namespace {
+
+struct Set {
+    double *moments; // as Moments has them
+    float *parts[MPSNN_PARTS_OF_A_STATE];
+    double before, count; // of the pixels that were measured earlier, and with these
+    double epsilon;
+};
+
+struct Terms {
+    static size_t floats(size_t sets, size_t channels) { return 5 * sets * channels; }
+    __device__ Affine of(size_t set, size_t channel = 0) const {
+        float *first = data + 5 * set * channels + channel;
+        return {first, first + channels, first + 2 * channels, first + 3 * channels, first + 4 * channels};
+    }
+
+    float *data;
+    size_t channels;
+};
+
+// One group's means, variances and two sums, in memory or in registers.
+struct Group {
+    __device__ Statistics statistics(size_t size, double epsilon) const {
+        return {moments, moments + step, {0, size}, size, float(epsilon)};
+    }
+    __device__ double *sums(size_t which) const { return moments + (2 + which) * step; }
+    __device__ Sums sums() const { return {sums(0), sums(1)}; }
+
+    double *moments;
+    size_t step;
+};
+
+// What happens to one group of one set between the two sweeps. The group has `size` channels from `first` on.
+struct Settling {
+    __device__ static float *part(const Set &set, size_t which, size_t first) {
+        return set.parts[which] ? set.parts[which] + first : nullptr;
+    }
+    __device__ Group group_in(double *moments, size_t first) const { return {moments + first, channels}; }
+
+    __device__ __forceinline__ void forward(size_t index, const Set &set, size_t first, size_t size,
+                                            const Group &all, const Group &own) const {
+        const Statistics total = all.statistics(size, set.epsilon);
+        if (sums) {
+            own.statistics(size, 0).take(own.sums(), pixels);
+            total.merge(set.before, own.statistics(size, 0), double(pixels));
+        }
+        for (size_t c = 0; c < size; c++) {
+            if (sums && set.before == 0)
+                all.sums(0)[c] = all.sums(1)[c] = 0;
+            if (set.count == 0) {
+                total.means[c] = means[first + c];
+                total.variances[c] = variances[first + c];
+            }
+        }
+        if (maps)
+            total.set_forward_terms(terms.of(index, first), gamma + first, beta + first);
+        // Copies, because an update replaces the layer's values.
+        for (size_t c = first; maps && set.parts[MPSNN_PART_WEIGHTS] && c < first + size; c++) {
+            set.parts[MPSNN_PART_WEIGHTS][c] = gamma[c];
+            set.parts[MPSNN_PART_BIASES][c] = beta[c];
+        }
+        total.show(part(set, MPSNN_PART_MEAN, first), part(set, MPSNN_PART_VARIANCE, first));
+    }
+
+    __device__ __forceinline__ void backward(size_t index, const Set &set, size_t first, size_t size,
+                                             const Group &all) const {
+        const Statistics total = all.statistics(size, set.epsilon);
+        if (maps)
+            total.set_gradient_terms(terms.of(index, first),
+                                     (gamma ? gamma : set.parts[MPSNN_PART_WEIGHTS]) + first, all.sums(),
+                                     set.count);
+        if (shows_gradients)
+            total.show_gradients(part(set, MPSNN_PART_WEIGHT_GRADIENT, first),
+                                 part(set, MPSNN_PART_BIAS_GRADIENT, first), all.sums());
+    }
+
+    __device__ void operator()(size_t index, size_t first) const {
+        const Set set = sets[index];
+        const Group all = group_in(set.moments, first);
+        is_gradient ? backward(index, set, first, group, all)
+                    : forward(index, set, first, group, all,
+                              sums ? group_in(fresh + 4 * index * channels, first) : all);
+    }
+
+    const Set *sets;
+    size_t set_count, channels, pixels, group; // the pixels of one set
+    double *fresh;                             // the moments of this encode alone
+    Terms terms;
+    const float *gamma, *beta, *means, *variances; // the layer's, if they are wanted
+    uint32_t is_gradient, sums, maps, shows_gradients;
+};
+
+// The incoming gradient counts as 0 where the forward terms, if there are any, map x below the limit.
+struct Gate {
+    Terms terms;
+    double limit;
+};
+
+// A product, as in the ReLU's own gradient, so that NaN passes.
+__device__ float gated(float dy, float x, float centre, float scale, float offset, float limit) {
+    return (x - centre) * scale + offset < limit ? dy * 0 : dy;
+}
+
+template <class Body>
+void for_each_group(const Settling &s, const Body body) {
+    const Divisor groups(s.channels / s.group);
+    const size_t group = s.group;
+    for_each(s.set_count * groups.value, [=] __device__(size_t i) {
+        const size_t first = groups.take(i) * group;
+        body(i, first);
+    });
+}
+
+struct Channel {
+    size_t start;
+    float centre, gate[3];
+};
+
+// A channel that is a group by itself is settled at once, in registers.
+template <bool is_gradient>
+void sum_moments(const Settling s, const float *x, const float *dy, const Gate gate, const size_t continues) {
+    sum_columns(
+        s.set_count, s.pixels, s.channels,
+        [=] __device__(size_t set, size_t c) {
+            const size_t start = set * s.pixels * s.channels + c;
+            Channel channel{start,
+                            is_gradient ? float(s.sets[set].moments[c])
+                                        : guessed_mean(x + start, s.pixels, s.channels),
+                            {}};
+            if (is_gradient && gate.terms.data) {
+                const Affine terms = gate.terms.of(set);
+                channel = {start, channel.centre, {terms.centre[c], terms.scale[c], terms.offset[c]}};
+            }
+            return channel;
+        },
+        [=] __device__(const Channel &channel, size_t pixel) {
+            const size_t i = channel.start + pixel * s.channels;
+            const float value = x[i], deviation = value - channel.centre;
+            // Without a gate its terms are zeros, which pass everything.
+            const float term = is_gradient ? gated(dy[i], value, channel.gate[0], channel.gate[1],
+                                                   channel.gate[2], float(gate.limit))
+                                           : deviation;
+            return Pair{term, term * deviation};
+        },
+        [=] __device__(size_t index, size_t c, double first, double second) {
+            const Set set = s.sets[index];
+            double all[4], own[4] = {is_gradient ? 0
+                                                 : guessed_mean(x + index * s.pixels * s.channels + c,
+                                                                s.pixels, s.channels),
+                                     0, first, second};
+            for (size_t i = 0; i < 4; i++)
+                all[i] = set.moments[i * s.channels + c];
+            if (is_gradient) {
+                second +=
+                    (float(all[0]) - all[0]) * first; // from the centre as float32 has it to the true one
+                all[2] = first + (continues ? all[2] : 0);
+                all[3] = second + (continues ? all[3] : 0);
+            }
+            if (s.group == 1)
+                is_gradient ? s.backward(index, set, c, 1, {all, 1})
+                            : s.forward(index, set, c, 1, {all, 1}, {own, 1});
+            for (size_t i = 0; i < 4; i++) {
+                set.moments[i * s.channels + c] = all[i];
+                if (!is_gradient && s.group > 1)
+                    s.fresh[(4 * index + i) * s.channels + c] = own[i];
+            }
+        });
+}
+
+void map_values(const Settling &s, const float *x, const float *dy, const Gate gate, const Neuron neuron,
+                const Tensor out) {
+    const Divisor channels(s.channels), pixels(s.pixels);
+    const Terms all = s.terms;
+    for_each_pack(out.count(), has_quads(s.channels, x, dy, out.data), [=] __device__(size_t i, auto pack) {
+        size_t set = i;
+        const size_t c = channels.take(set);
+        pixels.take(set);
+        const Affine terms = all.of(set);
+        const auto values = pack.at(x + i);
+        auto incoming = dy ? pack.at(dy + i) : pack;
+        if (gate.terms.data) {
+            const Affine forward = gate.terms.of(set);
+            const auto centre = pack.at(forward.centre + c), scale = pack.at(forward.scale + c),
+                       offset = pack.at(forward.offset + c);
+            for (size_t lane = 0; lane < pack.size; lane++)
+                incoming[lane] = gated(incoming[lane], values[lane], centre[lane], scale[lane], offset[lane],
+                                       float(gate.limit));
+        }
+        const auto centre = pack.at(terms.centre + c), scale = pack.at(terms.scale + c),
+                   offset = pack.at(terms.offset + c);
+        const auto dy_centre = dy ? pack.at(terms.dy_centre + c) : pack,
+                   dy_scale = dy ? pack.at(terms.dy_scale + c) : pack;
+        for (size_t lane = 0; lane < pack.size; lane++) {
+            // A gradient under stored statistics must not see an infinite source.
+            const float source = dy && scale[lane] == 0 ? 0 : values[lane];
+            const float value = (source - centre[lane]) * scale[lane] + offset[lane];
+            pack[lane] =
+                stored_as(out.format, dy ? value + (incoming[lane] - dy_centre[lane]) * dy_scale[lane]
+                                         : neuron(value, c + lane).first);
+        }
+        pack.put(out.data + i);
+    });
+}
+
+void sweep(Settling s, const Site &site, const float *dy, const Gate &gate) {
+    const float *x = site.sources.back().data;
+    const Scratch fresh(s.sums && !dy ? 8 * s.set_count * s.channels : 0);
+    s.fresh = fresh.doubles();
+    if (s.sums)
+        (dy ? sum_moments<true> : sum_moments<false>)(s, x, dy, gate, site.run.continues);
+    if (!s.sums || s.group > 1)
+        for_each_group(s, s);
+    if (s.maps && site.result.data)
+        map_values(s, x, dy, gate, site.step.neuron && !dy ? Neuron(*site.step.neuron) : Neuron(),
+                   site.result);
+}
+
+Set set_of(double *moments, const Parts &parts, double before, double count, float epsilon) {
+    Set set{moments, {}, before, count, epsilon};
+    std::transform(parts.begin(), parts.end(), set.parts, floats_of);
+    return set;
+}
+
+void take_layer(Settling &s, const Layer &layer) {
+    s.gamma = layer.weights->floats();
+    s.beta = layer.biases->floats();
+    s.means = layer.mean->floats();
+    s.variances = layer.variance->floats();
+}
+
+// Both directions share the forward operation's record.
+void run_with_record(const Site &site, Settling s) {
+    const Layer &forward = site.model.layers[site.model.ops[site.forward].layer];
+    Record &record = *site.record;
+    if (!record.terms) {
+        record.moments = make_floats(8 * s.set_count * s.channels);
+        record.terms = make_floats(Terms::floats(s.set_count, s.channels));
+    }
+    if (!s.is_gradient)
+        record.format = site.result.format;
+    const bool is_stored = site.op.uses_stored_statistics();
+    std::vector<Set> sets;
+    for (size_t i = 0; i < s.set_count; i++)
+        sets.push_back(set_of(reinterpret_cast<double *>(record.moments->bytes()) + 4 * i * s.channels,
+                              site.states->empty() ? Parts{} : (*site.states)[i], 0,
+                              is_stored ? 0 : double(s.pixels), forward.epsilon));
+    s.sets = recorder().constants(sets);
+    s.group = site.op.kind == MPSNN_NORMALIZATION_GROUP ? s.channels / forward.groups : 1;
+    s.maps = true;
+    s.shows_gradients = site.op.updates != 0;
+    s.sums = !is_stored || s.shows_gradients;
+    take_layer(s, site.model.layers[site.op.layer]);
+    const Scratch own_terms(s.is_gradient ? Terms::floats(s.set_count, s.channels) : 0);
+    s.terms.data = s.is_gradient ? own_terms : record.terms->floats();
+    sweep(s, site, s.is_gradient ? site.sources[0].data : nullptr,
+          site.step.is_gated ? Gate{{record.terms->floats(), s.channels}, gate_limit(record.format)}
+                             : Gate{});
+}
+
+void reconcile(const Settling s) {
+    for_each_group(s, [=] __device__(size_t index, size_t first) {
+        const Set &set = s.sets[index];
+        s.group_in(set.moments, first)
+            .statistics(s.group, set.epsilon)
+            .reconcile(s.part(set, MPSNN_PART_MEAN, first), s.part(set, MPSNN_PART_VARIANCE, first));
+    });
+}
+
+// The gradient before the fused neuron, whose source is worked out again.
+void pass_neuron(const Site &site, const Settling s, float *to) {
+    for_each_group(s, [=] __device__(size_t index, size_t first) {
+        const Set &set = s.sets[index];
+        s.group_in(set.moments, first)
+            .statistics(s.group, set.epsilon)
+            .set_forward_terms(s.terms.of(index, first), s.part(set, MPSNN_PART_WEIGHTS, first),
+                               s.part(set, MPSNN_PART_BIASES, first));
+    });
+    const Tensor &x = site.sources.back(), values{to, x.batch, x.size, MPSNN_FORMAT_FLOAT32};
+    map_values(s, x.data, nullptr, {}, {}, values);
+    apply_neuron(*site.step.neuron, to, site.sources[0].data, values);
+}
+
+// An instance or a group normalization measures and maps in one encode, and a batch normalization has a
+// kernel for each, in both directions.
+void run_with_states(const Site &site, Settling s) {
+    const Layer *layer =
+        s.is_gradient || site.op.layer == MPSNN_NO_INDEX ? nullptr : &site.model.layers[site.op.layer];
+    s.maps = site.op.family == MPSNN_FAMILY_NORMALIZATION;
+    s.shows_gradients = s.sums = !s.maps || site.op.kind != MPSNN_NORMALIZATION_BATCH;
+    const bool measures = s.sums && !s.is_gradient;
+    std::vector<Set> sets;
+    for (const State &state : site.run.states) {
+        Moments &m = *state.moments;
+        const size_t group =
+            layer && site.op.kind == MPSNN_NORMALIZATION_GROUP ? s.channels / layer->groups : 1;
+        const double before = measures ? m.add_pixels(s.pixels, site.run.continues, group) : m.count;
+        if (s.maps && layer)
+            m.epsilon = layer->epsilon;
+        sets.push_back(set_of(m.means(), state.parts, before, m.count, m.epsilon));
+        s.group = m.group;
+    }
+    s.sets = recorder().constants(sets);
+    if (s.maps && layer)
+        take_layer(s, *layer);
+    const bool has_neuron = s.is_gradient && site.step.neuron;
+    const Scratch terms(Terms::floats(s.set_count, s.channels)),
+        passed(has_neuron ? site.sources[0].count() : 0);
+    s.terms.data = terms;
+    if (sets[0].parts[MPSNN_PART_MEAN] && (!measures || site.run.continues))
+        reconcile(s);
+    if (has_neuron)
+        pass_neuron(site, s, passed);
+    sweep(s, site, has_neuron ? passed : s.is_gradient ? site.sources[0].data : nullptr, {});
+}
+
+} // namespace
+
+void run_normalization(const Site &site) {
+    const Tensor &x = site.sources.back();
+    Settling s{};
+    s.set_count = site.op.state_count(x.batch);
+    s.channels = s.terms.channels = x.size.channels;
+    s.pixels = x.pixels() / s.set_count;
+    s.is_gradient = site.op.is_gradient;
+    site.run.states.empty() ? run_with_record(site, s) : run_with_states(site, s);
+}
+
+} // namespace engine::cuda

@@ -1,0 +1,176 @@
+// Pooling. Its gradient first finds what each window owes, and then each pixel of the source collects from
+// its windows, so that no two threads add to one place.
+#include "formulas/pooling.h"
+
+#include "cuda/ops/elements.cuh"
+
+namespace engine::cuda {
+namespace {
+
+template <class Floats>
+__device__ Floats raised(Floats x, float floor) {
+    for (size_t lane = 0; lane < x.size; lane++)
+        x[lane] = x[lane] < floor ? floor : x[lane];
+    return x;
+}
+
+// `source` is a channel of an image's first pixel.
+template <bool is_long, class Floats>
+__device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *source, Floats out) {
+    double totals[Floats::size] = {};
+    unsigned taken = 0;
+    for (size_t lane = 0; lane < out.size; lane++)
+        out[lane] = kind == MPSNN_POOLING_MAX && !window.has_zero() ? -INFINITY : 0.0f;
+    for (int64_t i = 0; i < window.rows(); i++)
+        for (int64_t j = 0; j < window.columns(); j++) {
+            const Floats x = raised(out.at(source + window.at(i, j)), window.floor);
+            for (size_t lane = 0; lane < out.size; lane++)
+                if (kind != MPSNN_POOLING_MAX)
+                    out[lane] += kind == MPSNN_POOLING_AVERAGE ? x[lane] : x[lane] * x[lane];
+                else if (x[lane] != x[lane] || x[lane] > out[lane]) // a NaN wins
+                    out[lane] = x[lane];
+            if (is_long && ++taken % short_sum == 0)
+                for (size_t lane = 0; lane < out.size; lane++) {
+                    totals[lane] += out[lane];
+                    out[lane] = 0;
+                }
+        }
+    if constexpr (is_long)
+        for (size_t lane = 0; lane < out.size; lane++)
+            out[lane] = float(totals[lane] + out[lane]);
+    for (size_t lane = 0; kind != MPSNN_POOLING_MAX && lane < out.size; lane++)
+        out[lane] = kind == MPSNN_POOLING_AVERAGE ? out[lane] * window.share() : std::sqrt(out[lane]);
+    return out;
+}
+
+// The bits of each lane count the pixel that takes a maximum's gradient from 1, or are 0. See graph
+// question 7.
+template <class Floats>
+__device__ Floats winners(const PoolingWindow &window, const float *source, const Floats &pooled) {
+    Floats found{};
+    for (int64_t i = window.rows(); i-- > 0;) {
+        for (int64_t j = window.columns(); j-- > 0;) {
+            const Floats x = raised(found.at(source + window.at(i, j)), window.floor);
+            const auto number = uint32_t(window.down[i] * window.width + window.across[j] + 1);
+            for (size_t lane = 0; lane < x.size; lane++)
+                if (x[lane] == pooled[lane] || x[lane] != x[lane])
+                    found[lane] = float_of(pooled[lane] == 0 && window.has_zero_before(i) ? 0 : number);
+        }
+    }
+    return found;
+}
+
+// For each position of the source on one axis, the windows that read it and how often.
+AxisMap windows_of(const PoolingShape &s, bool is_down) {
+    const mpsnn_window &k = s.geometry.window;
+    const size_t extent = is_down ? s.source.height : s.source.width;
+    AxisMap map;
+    for (size_t index = 0; index < (is_down ? s.result.height : s.result.width); index++) {
+        const Taps taps = is_down ? Taps(PoolingWindow::repeats_edge(s), index, k.kernel_height, k.stride_y,
+                                         k.dilation_y, s.geometry.before_y, extent)
+                                  : Taps(PoolingWindow::repeats_edge(s), index, k.kernel_width, k.stride_x,
+                                         k.dilation_x, s.geometry.before_x, extent);
+        for (int64_t tap = 0, next = 1; tap < taps.count; tap = next++) {
+            while (next < taps.count && taps[next] == taps[tap])
+                next++;
+            map.add(taps[tap], float(next - tap));
+        }
+        map.next();
+    }
+    return map.transposed(extent);
+}
+
+struct Readers {
+    explicit Readers(const AxisMap &map)
+        : taps(recorder().constants(map.taps())), ends(recorder().constants(map.ends())) {}
+    __device__ const AxisMap::Tap *begin(size_t position) const {
+        return taps + (position ? ends[position - 1] : 0);
+    }
+    __device__ const AxisMap::Tap *end(size_t position) const { return taps + ends[position]; }
+
+    const AxisMap::Tap *taps;
+    const size_t *ends;
+};
+
+template <bool is_long>
+void pooling_gradient(const Site &site, const PoolingShape shape) {
+    const Tensor dy = site.sources[0], x = site.sources[1], out = site.result;
+    const size_t channels = x.size.channels;
+    const bool in_quads = has_quads(channels, dy.data, x.data, out.data),
+               is_max = shape.kind == MPSNN_POOLING_MAX;
+    const Scratch space(dy.count());
+    float *owed = space;
+    const Positions windows(dy.size), pixels(x.size);
+    for_each_pack(dy.count(), in_quads, [=] __device__(size_t i, auto pack) {
+        const Position at = windows[i];
+        const PoolingWindow window(shape, at.x, at.y);
+        const float *source = x.pixel(at.image, 0, 0) + at.channel;
+        const auto pooled =
+            shape.kind == MPSNN_POOLING_AVERAGE ? pack : pool<is_long>(shape.kind, window, source, pack);
+        if (is_max)
+            return winners(window, source, pooled).put(owed + i);
+        pack = pack.at(dy.data + i);
+        for (size_t lane = 0; lane < pack.size; lane++)
+            pack[lane] = shape.kind == MPSNN_POOLING_AVERAGE ? pack[lane] * window.share()
+                         : pooled[lane] == 0                 ? 0
+                                                             : pack[lane] / pooled[lane];
+        pack.put(owed + i);
+    });
+
+    if (!site.maps)
+        site.maps = AxisMaps{{windows_of(shape, true), windows_of(shape, false), {}}};
+    const Readers down(site.maps->axes[AxisMaps::Down]), across(site.maps->axes[AxisMaps::Across]);
+    const bool reads_source = shape.rectifies || shape.kind == MPSNN_POOLING_L2_NORM;
+    for_each_pack(x.count(), in_quads, [=] __device__(size_t i, auto sums) {
+        const Position at = pixels[i];
+        const auto given = reads_source ? sums.at(x.data + i) : sums;
+        const auto number = uint32_t(at.y * x.size.width + at.x + 1);
+        for (const AxisMap::Tap *row = down.begin(at.y); row != down.end(at.y); row++)
+            for (const AxisMap::Tap *column = across.begin(at.x); column != across.end(at.x); column++) {
+                const size_t place =
+                    size_t(dy.pixel(at.image, column->position, row->position) - dy.data) + at.channel;
+                const auto debt = sums.at(owed + place), incoming = is_max ? sums.at(dy.data + place) : debt;
+                for (size_t lane = 0; lane < sums.size; lane++)
+                    sums[lane] += !is_max                         ? debt[lane] * row->weight * column->weight
+                                  : bits_of(debt[lane]) == number ? incoming[lane]
+                                                                  : 0;
+            }
+        for (size_t lane = 0; lane < sums.size; lane++) {
+            const float factor = shape.rectifies && given[lane] < 0    ? 0
+                                 : shape.kind == MPSNN_POOLING_L2_NORM ? given[lane]
+                                                                       : 1;
+            sums[lane] = stored_as(out.format, sums[lane] * factor);
+        }
+        sums.put(out.data + i);
+    });
+}
+
+template <bool is_long>
+void pooling(const Site &site, const PoolingShape shape) {
+    if (site.op.is_gradient)
+        return pooling_gradient<is_long>(site, shape);
+    const Tensor x = site.sources.back(), out = site.result;
+    const Positions positions(out.size);
+    for_each_pack(out.count(), has_quads(x.size.channels, x.data, out.data),
+                  [=] __device__(size_t i, auto pack) {
+                      const Position at = positions[i];
+                      pack = pool<is_long>(shape.kind, PoolingWindow(shape, at.x, at.y),
+                                           x.pixel(at.image, 0, 0) + at.channel, pack);
+                      for (size_t lane = 0; lane < pack.size; lane++)
+                          pack[lane] = stored_as(out.format, pack[lane]);
+                      pack.put(out.data + i);
+                  });
+}
+
+} // namespace
+
+void run_pooling(const Site &site) {
+    const Tensor x = site.sources.back(), out = site.result;
+    const uint32_t kind =
+        site.op.kind == MPSNN_POOLING_DILATED_MAX ? uint32_t{MPSNN_POOLING_MAX} : site.op.kind;
+    const PoolingShape shape{kind, site.geometry, x.size, (site.op.is_gradient ? site.sources[0] : out).size,
+                             site.step.rectifies_source};
+    (shape.has_long_sums() ? pooling<true> : pooling<false>)(site, shape);
+}
+
+} // namespace engine::cuda

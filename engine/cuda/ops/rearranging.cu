@@ -1,0 +1,94 @@
+// Operations that only move values: to and from images, cutouts, pads and concatenation.
+#include "cuda/ops/views.cuh"
+
+namespace engine::cuda {
+namespace {
+
+// For each position of the image, the positions of the walk that read it. The first `skipped` have none.
+AxisMap readers_of(const Walk &walk, size_t extent, size_t skipped = 0) {
+    AxisMap map;
+    if (walk.is_whole() && walk.count == extent && skipped == 0)
+        return map;
+    for (const int64_t position : walk.positions()) {
+        if (position >= 0 && size_t(position) + skipped < extent)
+            map.add(size_t(position) + skipped, 1);
+        map.next();
+    }
+    return map.transposed(extent);
+}
+
+} // namespace
+
+void load_batch(const Batch &batch, const mpsnn_box &box, float *values) {
+    const ImageView *views = views_of(batch, box.first_channel);
+    const size_t x = box.x, y = box.y;
+    fill({values, batch.count(), box.size, MPSNN_FORMAT_FLOAT32},
+         [=] __device__(const Position &at) { return views[at.image].load(x + at.x, y + at.y, at.channel); });
+}
+
+void store_batch(const Batch &batch, const mpsnn_box &box, const float *values) {
+    const ImageView *views = views_of(batch, box.first_channel);
+    const size_t x = box.x, y = box.y;
+    const Positions positions(box.size);
+    for_each(batch.count() * elements(box.size), [=] __device__(size_t i) {
+        const Position at = positions[i];
+        views[at.image].store(x + at.x, y + at.y, at.channel, values[i]);
+    });
+}
+
+void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box &given, float *to,
+          uint32_t format) {
+    const Walk across = cutout.across, down = cutout.down, deep = cutout.deep;
+    const float *fills = recorder().constants(cutout.fills);
+    const mpsnn_box held = given;
+    fill({to, batch, cutout.size(), format}, [=] __device__(const Position &at) {
+        const int64_t x = across.position(at.x), y = down.position(at.y), channel = deep.position(at.channel);
+        if (x < 0 || y < 0 || channel < 0)
+            return fills ? fills[at.channel] : 0.0f;
+        const size_t line = at.image * held.size.height + size_t(y) - held.y;
+        return from[(line * held.size.width + size_t(x) - held.x) * held.size.channels + size_t(channel) -
+                    held.first_channel];
+    });
+}
+
+void spread(const Cutout &cutout, const float *from, const Tensor &to, size_t skipped) {
+    apply_maps({{readers_of(cutout.down, to.size.height), readers_of(cutout.across, to.size.width),
+                 readers_of(cutout.deep, to.size.channels, skipped)}},
+               {const_cast<float *>(from), to.batch, cutout.size(), MPSNN_FORMAT_FLOAT32}, to);
+}
+
+void run_pad(const Site &site) {
+    const mpsnn_pad &pad = site.op.parameters.pad;
+    const Tensor &in = site.sources[0], &out = site.result;
+    if (site.op.is_gradient)
+        return spread(Cutout::of(pad, out.size, in.size), in.data, out, 0);
+    pick(Cutout::of(pad, in.size, out.size), in.data, out.batch, {0, 0, 0, 0, in.size}, out.data, out.format);
+}
+
+void run_concatenation(const Site &site) {
+    const Tensor out = site.result;
+    size_t first = 0;
+    if (site.op.is_gradient) { // it has zeros where the source was cut
+        const Tensor &dy = site.sources[0];
+        for (size_t i = 0; i < site.op.operand; i++)
+            first += padded_channels(site.forward_sizes[i]);
+        Cutout cutout = Cutout::of(dy.size, 0, 0, out.size);
+        cutout.deep.start = int64_t(first);
+        return pick(cutout, dy.data, out.batch, {0, 0, 0, 0, dy.size}, out.data, out.format);
+    }
+    for (const Tensor &each : site.sources) {
+        const Tensor source = each;
+        const size_t padded = padded_channels(source.size);
+        const Positions positions({out.size.width, out.size.height, padded});
+        for_each(out.pixels() * padded, [=] __device__(size_t i) {
+            const Position at = positions[i];
+            out.pixel(at.image, at.x, at.y)[first + at.channel] =
+                at.channel < source.size.channels
+                    ? stored_as(out.format, source.pixel(at.image, at.x, at.y)[at.channel])
+                    : 0;
+        });
+        first += padded;
+    }
+}
+
+} // namespace engine::cuda

@@ -1,0 +1,116 @@
+// Images and matrices as they are stored, for kernels that convert.
+#pragma once
+
+#include "cuda/ops/elements.cuh"
+
+namespace engine::cuda {
+
+// One image of an MPSImage, from one of its channels on. See Image.
+struct ImageView {
+    ImageView() = default;
+    ImageView(const Image &image, size_t index, size_t first_channel = 0)
+        : size(image.size), depth(image.stored_channels), lanes(4 * mpsnn_slices(depth)),
+          first_lane(4 * (image.first_slice + index * mpsnn_slices(size.channels)) + first_channel),
+          format(image.format), stored_format(image.stored_format()) {
+        data = image.memory->bytes() +
+               first_lane / lanes * size.width * size.height * depth * mpsnn_element_bytes(stored_format);
+        first_lane %= lanes;
+    }
+
+    // -1 for a lane of a view that lies beyond the stored channels.
+    __device__ int64_t index_of(size_t x, size_t y, size_t channel) const {
+        for (channel += first_lane; channel >= lanes; channel -= lanes)
+            y += size.height;
+        return channel < depth ? int64_t((y * size.width + x) * depth + channel) : -1;
+    }
+    template <class T>
+    __device__ T &element(int64_t index) const {
+        return reinterpret_cast<T *>(data)[index];
+    }
+
+    __device__ float load(size_t x, size_t y, size_t channel) const {
+        const int64_t i = index_of(x, y, channel);
+        if (i < 0)
+            return 0;
+        switch (stored_format) {
+        case MPSNN_FORMAT_UNORM8: return float(element<uint8_t>(i)) / 255;
+        case MPSNN_FORMAT_UNORM16: return float(element<uint16_t>(i)) / 65535;
+        case MPSNN_FORMAT_FLOAT16: return mpsnn_from_half(element<uint16_t>(i));
+        default: return element<float>(i);
+        }
+    }
+    __device__ void store(size_t x, size_t y, size_t channel, float value) const {
+        const int64_t i = index_of(x, y, channel);
+        if (i < 0)
+            return;
+        switch (stored_format) {
+        case MPSNN_FORMAT_UNORM8: element<uint8_t>(i) = uint8_t(to_unorm(value, 255)); break;
+        case MPSNN_FORMAT_UNORM16: element<uint16_t>(i) = uint16_t(to_unorm(value, 65535)); break;
+        case MPSNN_FORMAT_FLOAT16: element<uint16_t>(i) = uint16_t(to_half(value)); break;
+        default: element<float>(i) = stored_as(format, value);
+        }
+    }
+
+    std::byte *data = nullptr; // null for no image
+    mpsnn_size size{};
+    size_t depth = 0, lanes = 0, first_lane = 0;
+    uint32_t format = 0, stored_format = 0;
+};
+
+inline const ImageView *views_of(const Batch &batch, size_t first_channel = 0) {
+    std::vector<ImageView> views;
+    views.reserve(batch.count());
+    for (size_t i = 0; i < batch.count(); i++)
+        views.emplace_back(batch.images[i / batch.each], batch.first + i % batch.each, first_channel);
+    return recorder().constants(views);
+}
+
+struct MatrixView {
+    MatrixView() = default;
+    explicit MatrixView(const Rows &r)
+        : data(r.address(0)), rows(r.rows), columns(r.columns), row_bytes(r.row_bytes), type(r.data_type) {}
+
+    template <class T>
+    __device__ T &element(size_t row, size_t column) const {
+        return reinterpret_cast<T *>(data + row * row_bytes)[column];
+    }
+    __device__ float load(size_t row, size_t column) const {
+        switch (type) {
+        case MPSNN_DATA_TYPE_FLOAT16: return mpsnn_from_half(element<uint16_t>(row, column));
+        case MPSNN_DATA_TYPE_INT8: return element<int8_t>(row, column);
+        case MPSNN_DATA_TYPE_INT16: return element<int16_t>(row, column);
+        default: return element<float>(row, column);
+        }
+    }
+    __device__ void store(size_t row, size_t column, float value) const {
+        if (type == MPSNN_DATA_TYPE_FLOAT16)
+            element<uint16_t>(row, column) = uint16_t(to_half(value));
+        else
+            element<float>(row, column) = value;
+    }
+
+    std::byte *data = nullptr; // null for an absent operand
+    size_t rows = 0, columns = 0, row_bytes = 0, type = 0;
+};
+
+// A vector of rows or columns, which the core cannot always check.
+struct IndexVector {
+    explicit IndexVector(const Rows &vector)
+        : entries(reinterpret_cast<const uint32_t *>(vector.address(0))), refusal(recorder().refusal()) {}
+
+    // An entry above the highest fails the command buffer, and counts as 0. Without a vector it is
+    // `otherwise`.
+    __device__ size_t at(size_t index, size_t highest, size_t otherwise = 0) const {
+        if (!entries)
+            return otherwise;
+        if (entries[index] <= highest)
+            return entries[index];
+        *refusal = 1;
+        return 0;
+    }
+
+    const uint32_t *entries;
+    int *refusal;
+};
+
+} // namespace engine::cuda

@@ -1,0 +1,166 @@
+// What one unit of one sequence does in a phase of a step, apart from its products.
+#pragma once
+
+#include "cuda/ops/elements.cuh"
+#include "cuda/rnn/schedule.h"
+#include "formulas/gru.h"
+
+namespace engine::cuda {
+
+// Matrices are packed in slices of this many units, with their terms padded to a multiple of it.
+constexpr unsigned slice_units = 32;
+
+// One step's rows.
+struct StepRows {
+    __device__ float *at(size_t plane, size_t row, size_t pitch) const {
+        return planes + plane * plane_floats + row * pitch;
+    }
+
+    float *planes;  // what the pass writes: the tape, or the gradients of the sums
+    float *tape;    // of the gradient pass
+    float *outside; // the destination, if any, or the incoming gradient
+    size_t plane_floats, tape_plane_floats, outside_stride, rows;
+};
+
+struct CellTerms {
+    __device__ bool has_full_memory(size_t) const {
+        return candidate_has_memory;
+    } // only a GRU's is asked for
+
+    Neuron neurons[4], cell_to_output;
+    const float *diagonals[4];
+    float pnorm;
+    uint16_t flips, candidate_has_memory;
+};
+
+// Of an LSTM's gate or of a GRU's.
+constexpr uint32_t usual_neuron(size_t gate) {
+    return gate == CellGate ? MPSNN_NEURON_TANH : MPSNN_NEURON_SIGMOID;
+}
+static_assert(size_t{CellGate} == CandidateGate);
+
+// One unit of one sequence, in registers.
+constexpr size_t piece_units = 1;
+struct Piece {
+    __device__ float *kept(size_t plane) const { return tape + plane; }
+    __device__ float *gradient(size_t plane) const { return gradients + plane; }
+    __device__ void activate(const Neuron &neuron, float *x, float *value,
+                             uint32_t usual = MPSNN_NEURON_TANH) const {
+        const Pair result = !is_usual                    ? neuron(*x, unit)
+                            : usual == MPSNN_NEURON_TANH ? neuron.as<MPSNN_NEURON_TANH>(*x)
+                                                         : neuron.as<MPSNN_NEURON_SIGMOID>(*x);
+        *value = result.first;
+        *x = result.second;
+    }
+    __device__ void open(size_t gate, float *value) const {
+        activate(cell->neurons[gate], kept(gate), value, usual_neuron(gate));
+    }
+    __device__ void peep(size_t gate, const float *value, float *sum) const {
+        if (const float *diagonal = is_usual ? nullptr : cell->diagonals[gate])
+            *sum += *value * diagonal[unit];
+    }
+
+    static constexpr size_t first = 0;
+    const CellTerms *cell;
+    float *tape, *gradients;
+    const float *carried;
+    size_t unit;
+    bool is_usual;
+};
+
+#define CELL_STAGE __device__ __forceinline__
+#define FOR_EACH_UNIT for (size_t u = 0; u < piece_units; u++)
+#include "formulas/cell_stages.inc"
+#undef FOR_EACH_UNIT
+#undef CELL_STAGE
+
+template <bool is_gradient>
+struct SequencePass {
+    // What a phase reads of its own unit, which it can ask for before its products.
+    struct Unit {
+        float planes[most_planes], tape[most_planes], carried, outside;
+    };
+
+    // The schedule is a parameter so that a kernel can give one that is known when it is compiled.
+    __device__ __forceinline__ Unit fetch(const Schedule &s, const Phase &phase, const StepRows &now,
+                                          size_t row, size_t unit) const {
+        Unit own{};
+#pragma unroll
+        for (unsigned plane = 0; plane < most_planes; plane++) {
+            if (plane < (!phase.is_first ? s.planes : is_gradient ? 0 : s.gates))
+                own.planes[plane] = now.at(plane, row, pitch)[unit];
+            if (is_gradient && plane < s.tape_planes)
+                own.tape[plane] = now.tape[plane * now.tape_plane_floats + row * pitch + unit];
+        }
+        if (is_gradient || adds)
+            own.outside = now.outside[row * now.outside_stride + unit];
+        return own;
+    }
+    __device__ __forceinline__ float carried(const Schedule &s, const StepRows &neighbour, size_t row,
+                                             size_t unit) const {
+        return row < neighbour.rows ? neighbour.at(s.carried_plane, row, pitch)[unit] : 0;
+    }
+
+    __device__ __forceinline__ void advance(const Phase &phase, size_t unit, Unit &own,
+                                            const float (&sums)[most_sums], bool is_usual = false) const {
+#pragma unroll
+        for (unsigned plane = 0; plane <= most_sums; plane++) {
+            if (is_gradient && phase.is_first && plane == phase.targets[0])
+                own.planes[plane] = own.outside;
+#pragma unroll
+            for (unsigned i = 0; i < most_sums; i++)
+                if (i < phase.sum_count && plane == phase.targets[i])
+                    own.planes[plane] += sums[i];
+        }
+        is_gradient ? go_back(phase, {&cell, own.tape, own.planes, &own.carried, unit, is_usual})
+                    : go_forward(phase, {&cell, own.planes, nullptr, &own.carried, unit, is_usual});
+    }
+
+    __device__ __forceinline__ void store(const Schedule &s, const Phase &phase, const StepRows &now,
+                                          size_t row, size_t unit, const Unit &own) const {
+#pragma unroll
+        for (unsigned plane = 0; plane < most_planes; plane++) {
+            if (plane < s.planes)
+                now.at(plane, row, pitch)[unit] = own.planes[plane];
+            if (!is_gradient && plane <= most_sums && plane == s.gates && phase.is_last && now.outside)
+                now.outside[row * now.outside_stride + unit] =
+                    adds ? own.outside + own.planes[plane] : own.planes[plane];
+        }
+    }
+
+    __device__ __forceinline__ static void go_forward(const Phase &phase, const Piece &p) {
+        if (phase.has(Stage::SingleGate))
+            single_gate(p);
+        if (phase.has(Stage::LstmMemory))
+            lstm_memory(p);
+        if (phase.has(Stage::LstmOutput))
+            lstm_output(p);
+        if (phase.has(Stage::GruGates))
+            gru_gates(p);
+        if (phase.has(Stage::GruOutput))
+            gru_output(p);
+    }
+    __device__ __forceinline__ static void go_back(const Phase &phase, const Piece &p) {
+        if (phase.has(Stage::SingleGateGradient))
+            single_gate_gradient(p);
+        if (phase.has(Stage::LstmOutputGradient))
+            lstm_output_gradient(p);
+        if (phase.has(Stage::LstmMemoryGradient))
+            lstm_memory_gradient(p);
+        if (phase.has(Stage::GruOutputGradient))
+            gru_output_gradient(p);
+        if (phase.has(Stage::GruGatesGradient))
+            gru_gates_gradient(p);
+    }
+
+    MPSNN_SHARED size_t slices() const { return (units + slice_units - 1) / slice_units; }
+    MPSNN_SHARED size_t slice_floats() const { return slices() * slice_units * slice_units; } // of one matrix
+
+    const StepRows *steps; // in the order of the pass, after what it starts from
+    const float *matrices; // by slice, matrix, term and unit
+    size_t step_count, most_rows, units, pitch, adds;
+    Schedule schedule;
+    CellTerms cell;
+};
+
+} // namespace engine::cuda

@@ -1,0 +1,253 @@
+// Both passes over a recurrent sequence: one product for the inputs of all steps, and then the steps' phases.
+#include "cuda/gemm/gemm.cuh"
+#include "cuda/ops/views.cuh"
+#include "phases.cuh"
+
+namespace engine::cuda {
+namespace {
+
+// The rows of one step in a matrix of their own, and where they start among those of all steps.
+struct Stretch {
+    float *data; // null for zeros
+    size_t stride, first, rows;
+};
+
+// Between the pieces and the rows of `all`, in either direction.
+void exchange(const std::vector<Rows> &pieces, const Rows &all, size_t gathers) {
+    std::vector<Stretch> list;
+    size_t first = 0, most = 0;
+    for (const Rows &piece : pieces) {
+        list.push_back({piece.at(0), piece.stride(), first, piece.rows});
+        first += piece.rows;
+        most = std::max(most, piece.rows);
+    }
+    const Stretch *stretches = recorder().constants(list);
+    const MatrixView whole(all);
+    const Positions positions({most, 1, all.columns});
+    for_each(list.size() * most * all.columns, [=] __device__(size_t i) {
+        const Position at = positions[i];
+        const Stretch stretch = stretches[at.image];
+        if (at.x >= stretch.rows)
+            return;
+        float &joined = whole.element<float>(stretch.first + at.x, at.channel);
+        if (gathers)
+            joined = stretch.data ? stretch.data[at.x * stretch.stride + at.channel] : 0;
+        else
+            stretch.data[at.x * stretch.stride + at.channel] = joined;
+    });
+}
+
+size_t rows_of(const std::vector<Rows> &pieces) {
+    size_t rows = 0;
+    for (const Rows &piece : pieces)
+        rows += piece.rows;
+    return rows;
+}
+
+Rows gather_rows(const std::vector<Rows> &pieces, size_t columns) {
+    if (const Rows whole = joined(pieces, columns))
+        return whole;
+    const Rows all = borrow_rows(rows_of(pieces), columns);
+    exchange(pieces, all, true);
+    return all;
+}
+
+// A cell's weights in float32: its square matrices as SequencePass wants them, and then the input weights and
+// the biases of one gate after another, with zeros for those that are absent.
+struct PackedCell {
+    PackedCell(const Cell &cell, const CellWeights &weights, bool for_gradient) : form{cell.kind, {}} {
+        for (size_t gate = 0; gate < cell.gates; gate++) {
+            form.has[gate][MPSNN_RECURRENT_WEIGHTS] = cell.has[gate][MPSNN_RECURRENT_WEIGHTS];
+            form.has[gate][MPSNN_MEMORY_WEIGHTS] = cell.has_full_memory(gate);
+        }
+        pack(cell, weights, for_gradient);
+    }
+
+    void pack(const Cell &cell, const CellWeights &weights, bool for_gradient) {
+        const size_t count = form.matrix_count();
+        std::vector<MatrixView> list(count + 2 * cell.gates);
+        for (size_t gate = 0; gate < cell.gates; gate++) {
+            for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)
+                if (form.has[gate][part])
+                    list[form.number_of(gate, part)] = MatrixView(weights[gate][part]);
+            list[count + gate] = MatrixView(weights[gate][MPSNN_INPUT_WEIGHTS]);
+            list[count + cell.gates + gate] = MatrixView(weights[gate][MPSNN_BIAS_TERMS]);
+        }
+        const size_t units = cell.units, padded = round_up(units, slice_units), matrices = count,
+                     gates = cell.gates, turns = !for_gradient;
+        const size_t squares = count * padded * padded,
+                     inputs = cell.passes_input ? 0 : gates * units * cell.inputs;
+        memory = borrow_floats(squares + inputs + gates * units);
+        float *to = memory->floats();
+        input_weights = to + squares;
+        biases = input_weights + inputs;
+        const MatrixView *given = recorder().constants(list);
+        const Positions in_squares({padded, std::max<size_t>(count, 1), slice_units}),
+            in_inputs({units, 1, cell.inputs}), in_biases({1, 1, units});
+        for_each(squares + inputs + gates * units, [=] __device__(size_t i) {
+            if (i < squares) {
+                const Position at = in_squares[i];
+                const size_t unit = at.image * slice_units + at.channel;
+                to[i] = unit < units && at.x < units
+                            ? given[at.y].load(turns ? unit : at.x, turns ? at.x : unit)
+                            : 0;
+                return;
+            }
+            const bool is_bias = i >= squares + inputs;
+            const Position at = is_bias ? in_biases[i - squares - inputs] : in_inputs[i - squares];
+            const MatrixView &matrix = given[matrices + (is_bias ? gates : 0) + at.image];
+            to[i] = matrix.data ? matrix.load(at.x, at.channel) : 0;
+        });
+    }
+
+    CellForm form;
+    std::shared_ptr<Memory> memory;
+    const float *input_weights = nullptr, *biases = nullptr;
+};
+
+// `steps` are in the order of the pass, after what it starts from.
+template <bool is_gradient>
+void run_steps(const Cell &cell, const CellWeights &weights, const PackedCell &packed, const Records &records,
+               const std::vector<StepRows> &steps, bool adds) {
+    SequencePass<is_gradient> pass{};
+    pass.steps = recorder().constants(steps);
+    pass.matrices = packed.memory->floats();
+    pass.step_count = steps.size() - 1;
+    for (size_t step = 1; step < steps.size(); step++)
+        pass.most_rows = std::max(pass.most_rows, steps[step].rows);
+    pass.units = cell.units;
+    pass.pitch = records.pitch;
+    pass.adds = adds;
+    pass.schedule = Schedule::of(packed.form, is_gradient);
+    CellTerms &terms = pass.cell;
+    for (size_t gate = 0; gate < cell.gates; gate++) {
+        terms.neurons[gate] = Neuron(cell.neurons[gate]);
+        terms.diagonals[gate] = cell.is_diagonal ? weights[gate][MPSNN_MEMORY_WEIGHTS].at(0) : nullptr;
+    }
+    terms.cell_to_output = Neuron(cell.cell_to_output);
+    terms.pnorm = cell.pnorm;
+    terms.flips = cell.flips;
+    terms.candidate_has_memory = cell.has_full_memory(CandidateGate);
+    run_phases(packed.form, pass);
+}
+
+// Starts every gate's sum with its bias and its input product, for all steps at once.
+void take_inputs(const Cell &cell, const PackedCell &packed, const Rows &x, const Tape &tape) {
+    const Strided sums = Strided::plain(tape.at(1, 0), tape.pitch, tape.plane_floats),
+                  inputs = Strided::plain(x.at(0), x.stride());
+    if (!cell.passes_input)
+        return multiply({cell.gates, x.rows, cell.units, cell.inputs, sums, {packed.biases}}, inputs, false,
+                        Strided::plain(packed.input_weights, cell.inputs, cell.units * cell.inputs), true);
+    const Positions positions({x.rows, 1, cell.units});
+    const float *biases = packed.biases;
+    for_each(cell.gates * x.rows * cell.units, [=] __device__(size_t i) {
+        const Position at = positions[i];
+        sums.outer(uint32_t(at.image), uint32_t(at.x))[at.channel] =
+            biases[at.image * positions.channels.value + at.channel] +
+            inputs.outer(0, uint32_t(at.x))[at.channel];
+    });
+}
+
+void add_gates(const Strided sums, size_t gates, const Rows &result) {
+    const MatrixView out(result);
+    const Divisor columns(out.columns);
+    for_each(out.rows * out.columns, [=] __device__(size_t row) {
+        const size_t unit = columns.take(row);
+        float total = 0;
+        for (uint32_t gate = 0; gate < gates; gate++)
+            total += sums.outer(gate, uint32_t(row))[unit];
+        out.element<float>(row, unit) = total;
+    });
+}
+
+class Gradient final : public SequenceGradient {
+public:
+    Gradient(const Cell &cell, const GradientPass &pass, Recycler &recycler)
+        : SequenceGradient(cell, pass, recycler), packed_(cell, pass.weights, true) {}
+
+private:
+    void go_back() const override {
+        std::vector<StepRows> steps{
+            {sums_.at(steps_, 0), nullptr, nullptr, sums_.plane_floats, 0, 0, sums_.rows(steps_)}};
+        for (size_t step = steps_; step-- > 0;) {
+            const auto &[tape, record] = pass_.steps[step];
+            const Rows &incoming = pass_.source_gradients[step];
+            steps.push_back({sums_.at(step, 0), tape->at(record, 0), incoming.at(0), sums_.plane_floats,
+                             tape->plane_floats, incoming.stride(), incoming.rows});
+        }
+        run_steps<true>(cell_, pass_.weights, packed_, sums_, steps, false);
+    }
+
+    // The planes of some gates side by side.
+    Strided gates_of(size_t record, size_t first_gate) const {
+        Strided gates = Strided::plain(sums_.at(record, first_gate), sums_.pitch);
+        gates.inner_run = cell_.units;
+        gates.inner_leap = ptrdiff_t(sums_.plane_floats);
+        return gates;
+    }
+
+    void for_sources() const override {
+        if (pass_.destinations.empty())
+            return;
+        const Rows in_place = joined(pass_.destinations, cell_.inputs);
+        const Rows dx = in_place ? in_place : borrow_rows(rows_of(pass_.destinations), cell_.inputs);
+        if (cell_.passes_input)
+            add_gates(Strided::plain(sums_.at(0, 0), sums_.pitch, sums_.plane_floats), cell_.gates, dx);
+        else
+            cuda::multiply(
+                {1, dx.rows, dx.columns, cell_.gates * cell_.units, Strided::plain(dx.at(0), dx.stride())},
+                gates_of(0, 0), false, Strided::plain(packed_.input_weights, cell_.inputs), false);
+        if (!in_place)
+            exchange(pass_.destinations, dx, false);
+    }
+
+    Rows gather(const std::vector<Rows> &operands, size_t columns) const override {
+        return gather_rows(operands, columns);
+    }
+
+    Rows column_sums(const Rows &values, const Rows &factors) const override {
+        const Rows sums = borrow_rows(1, values.columns);
+        sum_rows(values, factors, sums);
+        return sums;
+    }
+
+    Rows multiply(Range gates, Range records, const Rows &x) const override {
+        const Rows all = borrow_rows(gates.size() * cell_.units, x.columns);
+        cuda::multiply({1, all.rows, all.columns, x.rows, Strided::plain(all.at(0), all.stride())},
+                       gates_of(records.begin, gates.begin), true, Strided::plain(x.at(0), x.stride()),
+                       false);
+        return all;
+    }
+
+    const PackedCell packed_;
+};
+
+class GpuSequencer final : public Sequencer {
+    // Packing takes one short launch, so even constant weights are packed anew.
+    void forward(const Cell &cell, const CellWeights &weights, bool, const Carried &initial,
+                 const Rows *sources, const Rows *destinations, bool adds, Tape &tape) override {
+        const size_t count = tape.count() - 1;
+        tape.start(cell, initial, tapes_);
+        const PackedCell packed(cell, weights, false);
+        take_inputs(cell, packed, gather_rows({sources, sources + count}, cell.inputs), tape);
+        std::vector<StepRows> steps;
+        for (size_t record = 0; record <= count; record++) {
+            const Rows &destination = record > 0 && destinations ? destinations[record - 1] : Rows{};
+            steps.push_back({tape.at(record, 0), nullptr, destination.at(0), tape.plane_floats, 0,
+                             destination.stride(), tape.rows(record)});
+        }
+        run_steps<false>(cell, weights, packed, tape, steps, adds && destinations);
+    }
+
+    void gradient(const Cell &cell, const GradientPass &pass) override {
+        Gradient(cell, pass, gradients_).run();
+    }
+
+    Recycler tapes_, gradients_;
+};
+
+} // namespace
+
+std::unique_ptr<Sequencer> make_sequencer() { return std::make_unique<GpuSequencer>(); }
+
+} // namespace engine::cuda

@@ -1,0 +1,30 @@
+// cuBLAS and cuDNN, which are loaded when work first wants them. Each function records one call, or returns
+// false if the library is missing or cannot do it.
+#pragma once
+
+#include "plan/convolution_shape.h"
+
+namespace engine::cuda {
+
+// c = a b, for each of a few groups. A turned factor is stored transposed.
+struct PlainProduct {
+    struct Steps {
+        size_t row, group; // in floats
+    };
+    size_t groups, rows, columns, depth;
+    Steps a, b, c;
+    size_t is_a_turned, is_b_turned, allows_tf32;
+};
+bool multiply_with_cublas(const PlainProduct &product, const float *a, const float *b, float *c);
+
+// Of the source, the weights and the result, a pass writes one and reads the other two.
+enum class Pass : size_t { Gathering, Scattering, Weighing };
+// cuDNN's last two ways are Winograd's.
+constexpr size_t cudnn_ways = 5, cudnn_direct_ways = 3;
+bool convolve_with_cudnn(Pass pass, size_t way, const ConvolutionShape &shape, const float *x, const float *w,
+                         const float *y);
+
+// All that the time of a pass depends on.
+std::string key_of_pass(Pass pass, const ConvolutionShape &shape);
+
+} // namespace engine::cuda

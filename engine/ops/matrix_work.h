@@ -1,0 +1,33 @@
+// One encode of a matrix kernel, which holds everything that it needs until it has run.
+#pragma once
+
+#include "base/matrix_view.h"
+
+#include <vector>
+
+namespace engine {
+
+// What fails a command buffer whose vectors the core could not check.
+inline constexpr char index_outside[] =
+    "a vector of offsets or indices for an MPSMatrixCopy or an MPSMatrixSum points outside a matrix; "
+    "each window and index must lie within its matrix";
+
+// The fields are those of mpsnn_matrix_work.
+struct MatrixWork {
+    MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix_work &given);
+    MatrixWork(const MatrixWork &) = delete; // the neuron points into it
+
+    mpsnn_matrix_kernel kernel;
+    size_t rows, columns, depth;
+    float alpha;
+    std::vector<float> slopes;
+    mpsnn_neuron neuron;
+    bool for_weights;
+    std::vector<Rows> sources, results;
+    Rows bias, bias_gradient, scales, offsets, row_order, column_order;
+    std::vector<Image> images;
+    // A multiplication's batch, and the bytes between its left, right and result matrices.
+    size_t matrices = 1, steps[3] = {};
+};
+
+} // namespace engine

@@ -1,0 +1,80 @@
+#include "ops/weights.h"
+
+#include "cpu/kernels.h"
+#include "runtime/device.h"
+
+namespace engine {
+namespace {
+
+// On the CPU's side. Biases are never rounded (graph question 6), nor is anything of a normalization.
+void load_part(const std::shared_ptr<Memory> &part, const float *values,
+               uint32_t format = MPSNN_FORMAT_FLOAT32) {
+    if (!part || !values)
+        return;
+    cpu::copy_rounded(values, reinterpret_cast<float *>(part->host_bytes()), part->float_count(), format);
+    part->did_modify();
+}
+
+// The same in running work.
+void update_part(const std::shared_ptr<Memory> &part, const float *values,
+                 uint32_t format = MPSNN_FORMAT_FLOAT32) {
+    if (part && values)
+        Device::current().copy_rounded(values, part->floats(), part->float_count(), format);
+}
+
+void load_normalization(Layer &layer, const mpsnn_normalization &given, uint32_t what) {
+    if (what & MPSNN_UPDATES_WEIGHTS) {
+        load_part(layer.weights, given.gamma.values);
+        load_part(layer.biases, given.beta.values);
+    }
+    if (what & MPSNN_UPDATES_STATISTICS) {
+        load_part(layer.mean, given.mean.values);
+        load_part(layer.variance, given.variance.values);
+    }
+    layer.epsilon = given.epsilon;
+}
+
+void load_convolution(Layer &layer, const mpsnn_layer &given) {
+    std::vector<float> signs(layer.has_signs ? layer.weights->float_count() : 0);
+    std::transform(given.weights, given.weights + signs.size(), signs.begin(),
+                   [](float bit) { return 2 * bit - 1; });
+    load_part(layer.weights, layer.has_signs ? signs.data() : given.weights, layer.rounding());
+    load_part(layer.biases, given.biases);
+}
+
+} // namespace
+
+Layer::Layer(const mpsnn_layer &given) {
+    if (const size_t channels = given.normalization.channels) {
+        for (auto *part : {&weights, &biases, &mean, &variance})
+            *part = make_floats(channels);
+        groups = given.normalization.groups;
+        return;
+    }
+    convolution = given.convolution;
+    if (mpsnn_neuron &neuron = convolution.neuron; neuron.slopes) {
+        slopes = std::make_shared<std::vector<float>>(neuron.slopes, neuron.slopes + neuron.slope_count);
+        neuron.slopes = slopes->data();
+    }
+    keeps_float32 = given.keeps_float32;
+    weights = make_floats(given.weight_count);
+    biases = given.biases ? make_floats(given.convolution.output_channels) : nullptr;
+}
+
+void Layer::load(const mpsnn_layer &given, uint32_t what) {
+    mean ? load_normalization(*this, given.normalization, what) : load_convolution(*this, given);
+    version++;
+}
+
+void Layer::update(uint32_t what, const float *first, const float *second) {
+    if (what == MPSNN_UPDATES_STATISTICS) {
+        update_part(mean, first);
+        update_part(variance, second);
+        return;
+    }
+    update_part(weights, first, rounding());
+    update_part(biases, second);
+    version++;
+}
+
+} // namespace engine

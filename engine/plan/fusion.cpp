@@ -1,0 +1,227 @@
+#include "plan/fusion.h"
+
+#include <cmath>
+
+namespace engine {
+namespace {
+
+constexpr uint32_t none = MPSNN_NO_INDEX;
+
+bool may_skip_rounding(const Op &op) {
+    return !op.is_gradient && !op.exports_state && !op.has_custom_padding &&
+           !(op.padding & MPSNN_PADDING_CUSTOM);
+}
+
+bool is_relu(const mpsnn_neuron &neuron) { return neuron.type == MPSNN_NEURON_RELU; }
+
+// Rounding before it or after it comes to the same.
+bool is_plain_relu(const Op &op) {
+    return op.family == MPSNN_FAMILY_NEURON && is_relu(op.parameters.neuron) && op.parameters.neuron.a == 0;
+}
+
+// Only the first fusion changes a result. The others keep every rounding, and save passes over memory.
+class Fusion {
+public:
+    Fusion(const Model &model, const std::vector<mpsnn_image_shape> &shapes,
+           const std::vector<mpsnn_geometry> &geometries)
+        : model_(model), shapes_(shapes), geometries_(geometries), readers_(model.images.size()),
+          producers_(model.images.size(), none), state_readers_(model.ops.size()) {
+        find_needed();
+    }
+
+    std::vector<Step> fuse() {
+        for (auto join :
+             {&Fusion::join_neuron, &Fusion::join_convolution, &Fusion::join_gate, &Fusion::join_pooling}) {
+            for (uint32_t index = 0; index < steps_.size(); index++)
+                if (steps_[index].op != none)
+                    (this->*join)(index);
+        }
+        steps_.erase(
+            std::remove_if(steps_.begin(), steps_.end(), [](const Step &step) { return step.op == none; }),
+            steps_.end());
+        return std::move(steps_);
+    }
+
+private:
+    // The operations that an output or a side effect depends on. An output counts as a reader.
+    void find_needed() {
+        for (uint32_t image : model_.outputs)
+            readers_[image].push_back(none);
+        for (auto index = static_cast<uint32_t>(model_.ops.size()); index-- > 0;) {
+            const Op &op = model_.ops[index];
+            const bool is_read = !readers_[op.result].empty();
+            const bool writes_loss = op.family == MPSNN_FAMILY_LOSS || op.family == MPSNN_FAMILY_YOLO_LOSS;
+            // No other state holds anything that its forward step computes.
+            const bool writes_state =
+                op.family == MPSNN_FAMILY_NORMALIZATION && (op.exports_state || state_readers_[index]);
+            if (!is_read && !op.updates && !writes_loss && !writes_state)
+                continue;
+            Step &step = steps_.emplace_back(
+                Step{index, {op.sources, op.sources + op.source_count}, op.result, is_read});
+            if (op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient &&
+                convolution_of(op).neuron.type != MPSNN_NEURON_NONE)
+                step.neuron = convolution_of(op).neuron;
+            if (op.terms.fused_neuron.type != MPSNN_NEURON_NONE)
+                step.neuron = op.terms.fused_neuron;
+            for (uint32_t source : step.sources)
+                readers_[source].push_back(index);
+            if (op.is_gradient && op.forward != none)
+                state_readers_[op.forward]++;
+        }
+        std::reverse(steps_.begin(), steps_.end());
+        for (uint32_t index = 0; index < steps_.size(); index++)
+            producers_[steps_[index].result] = index;
+    }
+
+    const mpsnn_convolution &convolution_of(const Op &op) const {
+        return model_.layers[op.layer].convolution;
+    }
+    const Op &op_of(const Step &step) const { return model_.ops[step.op]; }
+    // The other formats clamp, which is more than a rounding.
+    bool is_float(uint32_t image) const { return shapes_[image].format >= MPSNN_FORMAT_FLOAT16; }
+    bool have_one_format(uint32_t a, uint32_t b) const {
+        return is_float(a) && shapes_[a].format == shapes_[b].format;
+    }
+
+    // The step that makes an image with this many readers, if it has no neuron yet.
+    Step *open_producer(uint32_t image, size_t readers = 1) {
+        Step *step = producers_[image] == none ? nullptr : &steps_[producers_[image]];
+        return step && step->op != none && !step->neuron && readers_[image].size() == readers ? step
+                                                                                              : nullptr;
+    }
+
+    bool is_whole_convolution(const Op &op) const {
+        return op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient &&
+               convolution_of(op).sub_pixel_scale_factor == 1;
+    }
+
+    void absorb(Step &producer, Step &reader) {
+        producers_[reader.result] = producers_[producer.result];
+        producer.result = reader.result;
+        reader.op = none;
+    }
+
+    // A neuron that is the only reader of a convolution, or of a batch normalization from stored statistics,
+    // joins it, which skips one rounding (graph question 2).
+    void join_neuron(uint32_t index) {
+        Step &step = steps_[index];
+        const Op &op = op_of(step);
+        Step *producer = op.family == MPSNN_FAMILY_NEURON && may_skip_rounding(op)
+                             ? open_producer(step.sources[0])
+                             : nullptr;
+        if (!producer || !is_float(producer->result) || !may_skip_rounding(op_of(*producer)) ||
+            !(is_whole_convolution(op_of(*producer)) || op_of(*producer).uses_stored_statistics()))
+            return;
+        producer->neuron = op.parameters.neuron;
+        absorb(*producer, step);
+    }
+
+    bool is_plain_sum(const Step &step) const {
+        const Op &op = op_of(step);
+        const mpsnn_arithmetic &p = op.parameters.arithmetic;
+        if (!op.is(MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_ADD) || op.is_gradient)
+            return false;
+        const auto is_whole = [&](size_t operand) {
+            return elements(geometries_[step.op].strides[operand]) == 1 &&
+                   elements(shapes_[step.sources[operand]].size) == elements(shapes_[step.result].size);
+        };
+        return p.primary_scale == 1 && p.secondary_scale == 1 && p.bias == 0 &&
+               p.minimum_value == -INFINITY && p.maximum_value == INFINITY && is_whole(0) && is_whole(1);
+    }
+
+    // A normalization from stored statistics, a sum and a ReLU may each follow on a convolution's way out.
+    void join_convolution(uint32_t index) {
+        Step &step = steps_[index];
+        const Op &op = op_of(step);
+        const bool sums = is_plain_sum(step);
+        // The other operand of a sum must exist by then. A source of the graph wraps round to 0.
+        const size_t own = sums && producers_[step.sources[1]] + 1 > producers_[step.sources[0]] + 1;
+        Step *producer = op.is_gradient ? nullptr : open_producer(step.sources[own]);
+        if (!producer || !is_whole_convolution(op_of(*producer)) ||
+            op_of(*producer).is_binary_convolution() || !have_one_format(producer->result, step.result))
+            return;
+        const bool has_addend = producer->addend != none;
+        if (op.uses_stored_statistics() && !op.exports_state && !state_readers_[step.op] && !has_addend &&
+            producer->normalization == none && (!step.neuron || is_relu(*step.neuron))) {
+            producer->normalization = step.op;
+            producer->neuron = step.neuron;
+        } else if (sums && !has_addend)
+            producer->addend = step.sources[1 - own];
+        else if (is_plain_relu(op))
+            producer->neuron = op.parameters.neuron;
+        else
+            return;
+        absorb(*producer, step);
+    }
+
+    // A ReLU joins the normalization before it, and so does its gradient, so that the image between never
+    // exists.
+    void join_gate(uint32_t index) {
+        Step &step = steps_[index];
+        const Op &op = op_of(step);
+        if (op.family != MPSNN_FAMILY_NORMALIZATION || !op.is_gradient ||
+            step.sources[1] != model_.ops[op.forward].sources[0])
+            return;
+        const uint32_t between = model_.ops[op.forward].result;
+        Step *gate = open_producer(step.sources[0]), *forward = open_producer(between, 2);
+        if (!gate || !forward || forward->op != op.forward || !is_plain_relu(op_of(*gate)) ||
+            !op_of(*gate).is_gradient || gate->sources[1] != between || gate->sources[0] == between ||
+            !have_one_format(gate->result, gate->sources[0]))
+            return;
+        const uint32_t other = readers_[between][readers_[between][0] == gate->op];
+        if (other == none || !is_plain_relu(model_.ops[other]) || model_.ops[other].is_gradient ||
+            !have_one_format(between, model_.ops[other].result))
+            return;
+        forward->neuron = model_.ops[other].parameters.neuron;
+        absorb(*forward, steps_[producers_[model_.ops[other].result]]);
+        step.sources[0] = gate->sources[0];
+        step.is_gated = true;
+        gate->op = none;
+    }
+
+    // The same for a ReLU that only a pooling and its gradient read.
+    void join_pooling(uint32_t index) {
+        Step &gate = steps_[index];
+        const Op &op = op_of(gate);
+        Step *gradient = is_plain_relu(op) && op.is_gradient ? open_producer(gate.sources[0]) : nullptr;
+        if (!gradient || op_of(*gradient).family != MPSNN_FAMILY_POOLING || !op_of(*gradient).is_gradient ||
+            !have_one_format(gate.result, gradient->result))
+            return;
+        const uint32_t source = gate.sources[1], between = gradient->sources[1];
+        const Op &pooling = model_.ops[op_of(*gradient).forward];
+        Step *relu = open_producer(between, 2);
+        if (!relu || !is_plain_relu(op_of(*relu)) || op_of(*relu).is_gradient || relu->sources[0] != source ||
+            pooling.sources[0] != between || producers_[pooling.result] == none ||
+            !have_one_format(source, between))
+            return;
+        Step &forward = steps_[producers_[pooling.result]];
+        forward.sources[0] = gradient->sources[1] = source;
+        forward.rectifies_source = gradient->rectifies_source = true;
+        relu->op = none;
+        absorb(*gradient, gate);
+    }
+
+    const Model &model_;
+    const std::vector<mpsnn_image_shape> &shapes_;
+    const std::vector<mpsnn_geometry> &geometries_;
+    std::vector<Step> steps_;                    // one that has been absorbed has no operation
+    std::vector<std::vector<uint32_t>> readers_; // by image, the operations
+    std::vector<uint32_t> producers_;            // by image, the step
+    std::vector<uint32_t> state_readers_;        // by operation, how many
+};
+
+} // namespace
+
+std::vector<uint32_t> Step::reads() const {
+    std::vector<uint32_t> images = sources;
+    if (addend != none)
+        images.push_back(addend);
+    return images;
+}
+
+std::vector<Step> choose_steps(const Model &model, const std::vector<mpsnn_image_shape> &shapes,
+                               const std::vector<mpsnn_geometry> &geometries) {
+    return Fusion(model, shapes, geometries).fuse();
+}
+
+} // namespace engine

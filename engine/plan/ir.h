@@ -1,0 +1,70 @@
+// A graph's own copy of its description, and the weights in use. A kernel is a graph of one operation.
+#pragma once
+
+#include "ops/weights.h"
+
+#include <vector>
+
+namespace engine {
+
+inline bool is_binary_convolution(const mpsnn_op &op) {
+    return op.family == MPSNN_FAMILY_CONVOLUTION && op.kind >= MPSNN_CONVOLUTION_BINARY;
+}
+
+// See Layer::has_signs.
+inline bool keeps_signs(const mpsnn_op &op) {
+    return is_binary_convolution(op) && op.parameters.binary.type != MPSNN_BINARY_CONVOLUTION_TYPE_AND;
+}
+
+// Each source of a concatenation takes whole slices of four channels.
+inline size_t padded_channels(const mpsnn_size &size) { return (size.channels + 3) / 4 * 4; }
+
+// One state serves the whole batch.
+inline bool shares_its_state(const mpsnn_op &op) {
+    return op.family == MPSNN_FAMILY_CONVOLUTION || op.family == MPSNN_FAMILY_STATISTICS ||
+           (op.family == MPSNN_FAMILY_NORMALIZATION && op.kind == MPSNN_NORMALIZATION_BATCH);
+}
+
+struct Op : mpsnn_op {
+    // Of a forward convolution whose gradient updates.
+    std::shared_ptr<Memory> weight_gradient, bias_gradient;
+    bool has_updates = false; // a forward operation whose gradient updates
+
+    bool is(mpsnn_family a_family, uint32_t a_kind) const { return family == a_family && kind == a_kind; }
+    bool is_binary_convolution() const { return engine::is_binary_convolution(*this); }
+    bool uses_stored_statistics() const {
+        return is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) &&
+               (parameters.flags & MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_MASK) ==
+                   MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
+    }
+    // How many different states a batch has.
+    size_t state_count(size_t batch) const { return shares_its_state(*this) ? 1 : batch; }
+};
+
+class Model {
+public:
+    explicit Model(const mpsnn_graph_description &description);
+    // Its images are the sources and then the result, and a gradient stands for its own forward operation.
+    // The layer, if any, shares its values with the one given.
+    Model(mpsnn_op op, const Layer *layer, bool result_is_read);
+    Model(const Model &) = delete;
+    Model &operator=(const Model &) = delete;
+
+    std::vector<Op> ops;
+    std::vector<Layer> layers;
+    std::vector<mpsnn_graph_image> images;
+    std::vector<uint32_t> sources, outputs;
+    uint32_t first_result; // MPSNN_NO_INDEX if it is not needed
+    uint32_t state_count;
+
+private:
+    const float *keep(const float *values, size_t count);
+    void add_op(const mpsnn_op &given);
+    void prepare_updates(const Op &op); // of a gradient
+
+    // What the pointers inside `ops` refer to.
+    std::vector<std::vector<uint32_t>> source_lists_;
+    std::vector<std::vector<float>> float_lists_;
+};
+
+} // namespace engine

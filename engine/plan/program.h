@@ -1,0 +1,80 @@
+// A plan made runnable: an arena, where each image lies in this run, and the states of its operations.
+#pragma once
+
+#include "base/states.h"
+#include "plan/memory_plan.h"
+
+namespace engine {
+
+struct Export {
+    uint32_t op;
+    size_t index; // among the operation's states
+    State state;
+};
+
+// What differs from one encode to the next. Each list holds one batch after another.
+struct Run {
+    std::vector<Image> sources, outputs;
+    std::vector<Labels> labels;
+    std::vector<Export> exports;
+    std::vector<State> states; // of a kernel, where they hold anything; one if it serves the batch
+    bool continues = false;    // see mpsnn_kernel_encoding
+    uint64_t first_image = 0;  // how many images the graph has had before, which keeps dropout's masks apart
+    // By operation. Only a scale with a callback has transforms, one for each image.
+    std::vector<float> factors;
+    std::vector<std::vector<mpsnn_transform>> transforms;
+};
+
+// The same few images of each of some MPSImages, which it does not own.
+struct Batch {
+    const Image *images;
+    size_t size, first = 0, each = 1;
+
+    size_t count() const { return size * each; }
+    // Their values, if these are the whole box, as float32 and side by side. Else null.
+    float *as_floats(const mpsnn_size &box) const;
+};
+
+template <class Data>
+struct SiteOf;
+
+class Program {
+public:
+    // A network has hundreds of kernels' programs, so those borrow their memory for each run.
+    enum class Room { Own, Borrowed };
+
+    virtual ~Program() = default;
+    const Plan &plan() const { return plan_; }
+
+    // Of a forward operation. Each run writes over their contents.
+    const std::vector<Parts> &states(uint32_t op) const { return states_[op]; }
+    // Room for a copy of one of them, which store() fills.
+    State make_export(uint32_t op, size_t index, Memory::When when) const;
+
+    void load(const Run &run);
+    virtual void compute(size_t step, const Run &run) = 0;
+    void store(const Run &run) const;
+
+    // With borrowed room: the one step, on images that lie at these places.
+    void compute_at(const std::vector<float *> &places, const Run &run);
+    virtual size_t borrowed_floats() const { return 0; }
+
+protected:
+    Program(std::shared_ptr<Model> model, Plan plan, Room room);
+    // locate(the slot that will hold an image's place) gives a tensor its data. See site.h.
+    template <class Data, class Locate>
+    SiteOf<Data> site_of(const Step &step, const Locate &locate) const;
+
+    const std::shared_ptr<Model> model_;
+    const Plan plan_;
+    const Room room_;
+
+private:
+    float *in_arena(uint32_t image) const;
+
+    std::shared_ptr<Memory> arena_;
+    std::vector<float *> places_;            // by image; load() sets them
+    std::vector<std::vector<Parts>> states_; // by operation
+};
+
+} // namespace engine

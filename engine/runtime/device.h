@@ -1,0 +1,98 @@
+// What the engine asks of the CPU, or of a GPU. Everything outside cpu/ and cuda/ serves both.
+#pragma once
+
+#include "ops/gather_map.h"
+#include "ops/matrix_work.h"
+#include "ops/optimizer_work.h"
+#include "plan/program.h"
+#include "runtime/rnn_executor.h"
+
+namespace engine {
+
+// Devices last as long as the process.
+class Device {
+public:
+    // Each entry of the table, and each command buffer, chooses the device of its thread for a scope. Objects
+    // and memory that are made meanwhile belong to it.
+    class Use {
+    public:
+        explicit Use(Device &device, bool runs_work = false);
+        Use(const Use &) = delete;
+        ~Use();
+
+    private:
+        const Use *outer_;
+        Device &device_;
+        bool runs_work_;
+        friend Device;
+    };
+    static Device &current();
+    static bool is_running_work(); // on this thread
+
+    virtual ~Device() = default;
+    virtual mpsnn_device_facts facts() const = 0; // without the object
+    virtual void require_usable() const {}
+
+    // Null if work uses the CPU's memory as it is.
+    virtual std::unique_ptr<Remote> allocate(size_t /* length */, bool /* is_zeroed */,
+                                             bool /* is_shared */) {
+        return nullptr;
+    }
+    virtual bool has_own_memory() const { return false; }
+    virtual size_t lanes() const = 0; // the rows of a tape are padded to this many floats
+    std::atomic<uint64_t> allocated{0};
+
+    // A command buffer runs its pieces between these two. On a GPU the pieces only record launches, and
+    // finish() starts them, and returns whether they have ended in about this time. It may be called again.
+    virtual void begin() {}
+    virtual bool finish(double /* seconds */) { return true; }
+    virtual double nominal_seconds(const Cost &cost) const = 0; // for which a piece holds its thread
+
+    virtual std::shared_ptr<Program> make_program(std::shared_ptr<Model> model, Plan plan,
+                                                  Program::Room room) = 0;
+    virtual std::unique_ptr<Sequencer> make_sequencer() = 0;
+    virtual std::function<void(const MatrixWork &)> make_matrix_kernel() = 0;
+
+    // ---- The rest is for running work, and its pointers are those of Memory::bytes() ----
+
+    virtual void optimize(const OptimizerWork &work) = 0;
+    virtual void fill_random(const mpsnn_random &settings, const Rows &destination) = 0;
+    virtual void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, Memory &mask) = 0;
+    virtual void clear(Memory &memory) = 0;
+    // As an image format would store them. The two places may be the same.
+    virtual void copy_rounded(const float *from, float *to, size_t count, uint32_t format) = 0;
+    // Between windows of one size. It converts, so one of the two must be float32 unless both have one type.
+    virtual void copy_rows(const Rows &from, const Rows &to, bool adds = false) = 0;
+
+    // Between a box of each image and a dense batch.
+    virtual void load(const Batch &batch, const mpsnn_box &box, float *values) = 0;
+    virtual void store(const Batch &batch, const mpsnn_box &box, const float *values) = 0;
+    // Takes a cutout from each image of a dense batch, which holds a box with all that is read.
+    virtual void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box &held,
+                      float *to) = 0;
+    // The adjoint. `to` has this much of each image from its first pixel on, and zeros beyond its edges and
+    // in the channels that it skips.
+    virtual void spread(const Cutout &cutout, const float *from, size_t batch, const mpsnn_size &size,
+                        float *to, size_t skipped) = 0;
+};
+
+namespace cpu {
+Device &device();
+}
+
+namespace cuda {
+struct Search {
+    std::vector<Device *> devices;
+    std::string trouble; // why there are none
+};
+Search find_devices();
+} // namespace cuda
+
+// Every device, the default first, and why that one. Throws if PYMPSNN_DEVICE names none of them.
+struct Choice {
+    std::vector<Device *> devices;
+    std::string reason;
+};
+Choice choose_devices();
+
+} // namespace engine

@@ -1,0 +1,1 @@
+"""The classes of MPSCore: images, matrices, states, batches and the kernel base class."""

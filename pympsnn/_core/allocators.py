@@ -1,0 +1,120 @@
+"""MPSImageAllocator, the two allocators that MPS provides, and how the C library calls any other."""
+
+import abc
+import threading
+from typing import TYPE_CHECKING, Any
+
+from .._ffi.arguments import instance, integer
+from .._ffi.callbacks import Hook, route
+from .._ffi.library import check, lib
+from .._ffi.object import NativeObject, Property, borrow, commands_of
+from .._ffi.repr import Implemented
+from .._metal.commands import MTLCommandBuffer
+from ..errors import MPSValueError
+from .batches import MPSImageBatch, handles_of
+from .image import MPSImage, create_images
+from .image_descriptor import MPSImageDescriptor
+
+if TYPE_CHECKING:
+    from .kernel import MPSKernel
+
+
+class MPSImageAllocator(Implemented, abc.ABC):
+    """Makes the images that a kernel writes. A graph asks one for its result, and for what it exports."""
+
+    @abc.abstractmethod
+    def image(
+        self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor, kernel: "MPSKernel"
+    ) -> MPSImage:
+        """Make one image. Mirrors ``imageForCommandBuffer:imageDescriptor:kernel:``."""
+
+    def image_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        image_descriptor: MPSImageDescriptor,
+        kernel: "MPSKernel",
+        count: int,
+    ) -> MPSImageBatch:
+        """Make several, by default one at a time.
+
+        Mirrors ``imageBatchForCommandBuffer:imageDescriptor:kernel:count:``.
+        """
+        total = integer(f"{type(self).__name__}.image_batch", "count", count)
+        return MPSImageBatch(self.image(command_buffer, image_descriptor, kernel) for _ in range(total))
+
+
+class _DefaultAllocator(MPSImageAllocator):
+    def __init__(self, *, is_temporary: bool) -> None:
+        self.is_temporary = is_temporary
+
+    def image(
+        self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor, kernel: "MPSKernel"
+    ) -> MPSImage:
+        return self.image_batch(command_buffer, image_descriptor, kernel, 1)[0]
+
+    def image_batch(
+        self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor, kernel: "MPSKernel", count: int
+    ) -> MPSImageBatch:
+        where = "MPSImageAllocator"
+        commands, device = commands_of(where, command_buffer), command_buffer.device
+        owner = commands if self.is_temporary else device._handle
+        struct = instance(where, "image_descriptor", image_descriptor, MPSImageDescriptor)._struct()
+        return MPSImageBatch._owning(create_images(owner, struct, integer(where, "count", count)))
+
+    def __repr__(self) -> str:
+        return f"{'MPSTemporaryImage' if self.is_temporary else 'MPSImage'}.default_allocator()"
+
+
+_DEFAULTS = (_DefaultAllocator(is_temporary=False), _DefaultAllocator(is_temporary=True))
+
+
+def default_allocator(*, is_temporary: bool) -> MPSImageAllocator:
+    return _DEFAULTS[is_temporary]
+
+
+class _Lent(threading.local):
+    """The images that an allocator last gave this thread's encode, which borrows them when the call has returned."""
+
+    images: object = None
+
+
+lent = _Lent()
+
+
+class _AllocatorHook(Hook[MPSImageAllocator]):
+    def _allocate(self, commands: int, struct: Any, kernel: int, images: Any, count: int) -> None:
+        descriptor, name = MPSImageDescriptor._from_struct(struct), "what image_batch() returned"
+        lent.images = made = self.target.image_batch(borrow(commands), descriptor, borrow(kernel), count)
+        handles = handles_of(self.where, name, made, "MPSImage")
+        if len(handles) != count:
+            raise MPSValueError(f"{self.where}: {name} has {len(handles)} images; it must have {count}")
+        images[0:count] = list(handles)
+
+
+route("pympsnn_allocate", "an allocator", "_allocate")
+
+
+class Allocating(NativeObject):
+    """A graph, an image node or an image kernel."""
+
+    _has_allocator = True  # the kernels inside a graph have none
+    _allocator_hook: _AllocatorHook | None = None
+
+    _image_is_temporary = Property(bool, "Which default allocator it has, unless it has a hook.", writable=True)
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        if self._has_allocator:
+            self._allocator_hook = _AllocatorHook.of(handle, lib.MPSNN_PROPERTY_ALLOCATOR_CONTEXT)
+
+    def _allocator(self) -> MPSImageAllocator:
+        hook = self._allocator_hook
+        return hook.target if hook else default_allocator(is_temporary=self._image_is_temporary)
+
+    def _set_allocator(self, name: str, allocator: object) -> None:
+        if isinstance(allocator, _DefaultAllocator):
+            self._image_is_temporary, self._allocator_hook = allocator.is_temporary, None
+            return
+        hook = _AllocatorHook(instance(self._name, name, allocator, MPSImageAllocator))  # type: ignore[type-abstract]
+        check(lib.mpsnn_set_allocator(self._handle, lib.pympsnn_allocate, hook.context))
+        self._allocator_hook = hook

@@ -1,0 +1,190 @@
+"""Batches, and Apple's functions on them. Any sequence of images or states serves as a batch too."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
+
+from .._ffi.arguments import Array, array, instance, integer, items, wrong_type
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import borrow, classes, device_of, get_uint, handle_of
+from .._metal.resource import as_array
+from ..errors import MPSTypeError, MPSValueError
+from .image import MPSImage, create_images, read_images
+from .image_descriptor import FORMATS, c_descriptor
+from .state import MPSState
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer
+    from .._metal.device import MTLDevice
+
+T = TypeVar("T", covariant=True)
+NS_INTEGER_MIN = -(2**63)
+
+
+class Batch(Sequence[T]):
+    """An array of handles. Its elements get their Python objects only when they are asked for."""
+
+    _element: ClassVar[str]
+    _handles: Any = ()
+    _reference: object
+    _objects: Sequence[T] | None = ()  # if None, the batch owns the handles itself
+    _kept: object = None  # what each element must keep alive, once it has a Python object
+
+    def __init__(self, objects: Iterable[T] = ()) -> None:
+        self._objects = tuple(items(type(self).__name__, "objects", objects))
+        self._handles = handles_of(type(self).__name__, "objects", self._objects, self._element)
+
+    @classmethod
+    def _owning(cls, handles: Any) -> Self:
+        batch = cls.__new__(cls)
+        batch._handles, batch._objects = handles, None
+        # Not in __del__, where a Ctrl-C would be lost.
+        batch._reference = ffi.gc(ffi.cast("size_t", len(handles)), partial(lib.mpsnn_release_all, handles))
+        return batch
+
+    def __len__(self) -> int:
+        return len(self._handles)
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> T | Self:
+        if isinstance(index, slice):
+            return type(self)(self[i] for i in range(len(self))[index])
+        index = integer(type(self).__name__, "index", index, NS_INTEGER_MIN)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{type(self).__name__}: index is {index}; the batch has {len(self)}")
+        element = borrow(self._handles[index % len(self)])
+        if self._kept is not None:
+            element._kept = self._kept
+        return cast(T, element)
+
+    def __add__(self, other: Iterable[Any]) -> Self:
+        return type(self)((*self, *other))
+
+    def __reduce__(self) -> NoReturn:
+        raise MPSTypeError(f"{type(self).__name__} refers to native memory, so it cannot be pickled or copied that way")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)}{f', the first {self[0]!r}' if self else ''}>"
+
+
+def handles_of(where: str, name: str, batch: object, class_name: str) -> Any:
+    """The handles of a batch or another sequence, which the caller must keep alive."""
+    kind = classes[class_name]
+    if not isinstance(batch, (list, tuple)):  # abstract classes are slow to ask
+        if isinstance(batch, Batch) and issubclass(classes[batch._element], kind):
+            return batch._handles
+        if not isinstance(batch, Sequence) or isinstance(batch, (str, bytes)):
+            raise wrong_type(where, name, batch, f"a sequence of {class_name}")
+    handles = [each._handle for each in batch if isinstance(each, kind)]
+    if len(handles) < len(batch):
+        for i, each in enumerate(batch):  # the slow way, to name the entry
+            instance(where, f"{name}[{i}]", each, kind)
+    return handles
+
+
+class MPSImageBatch(Batch[MPSImage]):
+    """Images that are processed together. Mirrors ``MPSImageBatch``."""
+
+    _element = "MPSImage"
+
+    @classmethod
+    def from_numpy(cls, device: "MTLDevice", values: Array) -> Self:
+        """New images from (batch, height, width, channels) of float32, float16, or uint8 or uint16 for Unorm."""
+        where = "MPSImageBatch.from_numpy"
+        pixels = array(where, "values", values, {4: "(batch, height, width, channels)"}, FORMATS)
+        count, height, width, channels = pixels.shape
+        descriptor = c_descriptor(FORMATS[pixels.dtype], (width, height, channels))
+        return cls._owning(create_images(device_of(where, device), descriptor, count, pixels))
+
+    def numpy(self) -> Array:
+        """A copy as (batch, height, width, channels), in the images' own type. Waits for the work that writes them."""
+        if not len(self._handles):
+            raise MPSValueError("MPSImageBatch.numpy: the batch is empty; it needs an image to give the shape")
+        return read_images(self._handles)
+
+    __array__ = as_array
+
+
+S = TypeVar("S", bound=MPSState, covariant=True)
+
+
+class MPSStateBatch(Batch[S]):
+    """One state for each image of a batch. Mirrors ``MPSStateBatch``."""
+
+    _element = "MPSState"
+
+
+def state_batch(states: Sequence[Any]) -> MPSStateBatch[Any]:
+    """These states of one class, in the batch class that is named after it, if there is one."""
+    named = (kind for kind in MPSStateBatch.__subclasses__() if classes.get(kind._element) is type(states[0]))
+    return next(named, MPSStateBatch)(states)
+
+
+def _add_read_count(where: str, batch: object, amount: int, class_name: str) -> int:
+    handles, distinct = handles_of(where, "batch", batch, class_name), ffi.new("size_t *")
+    change = integer(where, "amount", amount, NS_INTEGER_MIN, 2**63 - 1)
+    check(lib.mpsnn_add_read_count(handles, len(handles), change, distinct))
+    return int(distinct[0])
+
+
+def _synchronize(where: str, batch: object, command_buffer: object, class_name: str) -> None:
+    handles = handles_of(where, "batch", batch, class_name)
+    check(lib.mpsnn_synchronize(handle_of(where, "cmd_buf", command_buffer, "MTLCommandBuffer"), handles, len(handles)))
+
+
+def _resource_size(where: str, batch: object, class_name: str) -> int:
+    handles = set(handles_of(where, "batch", batch, class_name))
+    return sum(get_uint(handle, lib.MPSNN_PROPERTY_RESOURCE_SIZE) for handle in handles)
+
+
+def MPSImageBatchIncrementReadCount(batch: Sequence[MPSImage], amount: int) -> int:
+    """Add to the read count of each distinct live temporary. Returns how many distinct images there are.
+
+    No count may fall below 0.
+    """
+    return _add_read_count("MPSImageBatchIncrementReadCount", batch, amount, "MPSImage")
+
+
+def MPSImageBatchSynchronize(batch: Sequence[MPSImage], cmd_buf: "MTLCommandBuffer") -> None:
+    """Encode the copy of each distinct image back to the CPU."""
+    _synchronize("MPSImageBatchSynchronize", batch, cmd_buf, "MPSImage")
+
+
+def MPSImageBatchResourceSize(batch: Sequence[MPSImage]) -> int:
+    """How many bytes the distinct images take."""
+    return _resource_size("MPSImageBatchResourceSize", batch, "MPSImage")
+
+
+def MPSImageBatchIterate(batch: Sequence[MPSImage], iterator_block: Callable[[MPSImage, int], int | None]) -> int:
+    """Call `iterator_block(image, index)` where each distinct image first appears.
+
+    A result above NSIntegerMin, which is -2**63, ends the walk and is returned. None counts as NSIntegerMin.
+    """
+    where, seen = "MPSImageBatchIterate", set()
+    if not callable(iterator_block):
+        raise wrong_type(where, "iterator_block", iterator_block, "a function")
+    for index, handle in enumerate(handles_of(where, "batch", batch, "MPSImage")):
+        if handle not in seen:
+            seen.add(handle)
+            result = iterator_block(batch[index], index)
+            if result is not None and integer(where, "the block's result", result, NS_INTEGER_MIN) > NS_INTEGER_MIN:
+                return result
+    return NS_INTEGER_MIN
+
+
+def MPSStateBatchIncrementReadCount(batch: Sequence[MPSState] | None, amount: int) -> int:
+    """Add to the read count of each distinct live temporary. Returns how many distinct states there are."""
+    return _add_read_count("MPSStateBatchIncrementReadCount", () if batch is None else batch, amount, "MPSState")
+
+
+def MPSStateBatchSynchronize(batch: Sequence[MPSState], cmd_buf: "MTLCommandBuffer") -> None:
+    """Encode the copy of each distinct state back to the CPU."""
+    _synchronize("MPSStateBatchSynchronize", batch, cmd_buf, "MPSState")
+
+
+def MPSStateBatchResourceSize(batch: Sequence[MPSState] | None = None) -> int:
+    """How many bytes the distinct states take."""
+    return _resource_size("MPSStateBatchResourceSize", () if batch is None else batch, "MPSState")

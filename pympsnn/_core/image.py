@@ -1,0 +1,270 @@
+"""Images, permanent and temporary."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from .._ffi.arguments import Array, Bytes, array, fields, instance, integer, integers, member, memory, merge
+from .._ffi.library import check, ffi, lib, wait
+from .._ffi.object import (
+    Property,
+    commands_of,
+    device_of,
+    get_uints,
+    handle_of,
+    label_property,
+    new_handle,
+    reference_to,
+    wrap,
+)
+from .._metal.resource import Resource, as_array, prefetch, read_count_property
+from ..enums import MPSDataLayout, MPSImageFeatureChannelFormat, MTLTextureUsage
+from ..errors import MPSMemoryError, MPSTypeError, MPSValueError
+from ..structs import MPSImageReadWriteParams, MTLOrigin, MTLRegion, MTLSize, NSRange
+from .image_descriptor import DTYPES, FORMATS, MPSImageDescriptor, c_descriptor, slice_count
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer
+    from .._metal.device import MTLDevice
+    from .allocators import MPSImageAllocator
+    from .batches import MPSImageBatch
+
+CHANNELS_LAST = MPSDataLayout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS
+Range = NSRange | tuple[int, int]
+Region = MTLRegion | tuple[tuple[int, int, int], tuple[int, int, int]]
+Channels = MPSImageReadWriteParams | tuple[int, int]
+
+
+def create_images(owner: int, descriptor: Any, count: int, values: Array | None = None) -> Any:
+    """A C array of new handles."""
+    try:
+        handles = ffi.new("mpsnn_handle[]", count)
+    except (MemoryError, OverflowError):
+        raise MPSMemoryError(f"MPSImageBatch: count is {count}; that many images must fit in memory") from None
+    data, length = (ffi.NULL, 0) if values is None else (ffi.from_buffer(values), values.nbytes)
+    check(lib.mpsnn_images_create(owner, descriptor, data, length, handles, count))
+    return handles
+
+
+_SHAPE_AND_FORMAT = (
+    lib.MPSNN_PROPERTY_NUMBER_OF_IMAGES,
+    lib.MPSNN_PROPERTY_HEIGHT,
+    lib.MPSNN_PROPERTY_WIDTH,
+    lib.MPSNN_PROPERTY_FEATURE_CHANNELS,
+    lib.MPSNN_PROPERTY_FEATURE_CHANNEL_FORMAT,
+)
+
+
+def read_images(handles: Any) -> Array:
+    """Images like the first as one array, once the device has written them."""
+    count = len(handles)
+    wait(lib.mpsnn_wait_readable, handles, count)
+    images, height, width, channels, format = get_uints(handles[0], _SHAPE_AND_FORMAT)
+    shape = (count, images, height, width, channels) if images > 1 else (count, height, width, channels)
+    values = np.empty(shape, DTYPES[format])
+    check(lib.mpsnn_images_read(handles, count, ffi.from_buffer(values), values.nbytes))
+    return values
+
+
+class MPSImage(Resource):
+    """Width x height pixels, each with any number of feature channels."""
+
+    _shown = ("width", "height", "feature_channels", "feature_channel_format")
+
+    device: "Property[MTLDevice]" = Property(None, "The device that holds it.")
+    width = Property(int, "Pixels across.")
+    height = Property(int, "Pixels down.")
+    feature_channels = Property(int, "Values in each pixel.")
+    number_of_images = Property(int, "How many images share its storage.")
+    precision = Property(int, "The significant bits of each value.")
+    usage = Property(MTLTextureUsage, "What kernels may do with it.")
+    feature_channel_format = Property(MPSImageFeatureChannelFormat, "How each value is stored.")
+    pixel_size = Property(int, "The bytes of one pixel in one slice of its texture.")
+    label = label_property()
+    parent: "Property[MPSImage | None]" = Property(None, "The image whose storage it shares, if any.")
+
+    @overload
+    def __init__(self, device: "MTLDevice", image_descriptor: MPSImageDescriptor) -> None: ...
+    @overload
+    def __init__(self, parent_image: "MPSImage", slice_range: Range, feature_channels: int) -> None: ...
+    def __init__(
+        self,
+        *leading: object,
+        device: "MTLDevice | None" = None,
+        image_descriptor: MPSImageDescriptor | None = None,
+        parent_image: "MPSImage | None" = None,
+        slice_range: Range | None = None,
+        feature_channels: int | None = None,
+    ) -> None:
+        """Make an image, or a view of some slices of another, where a slice is four channels.
+
+        Mirrors ``initWithDevice:imageDescriptor:`` and ``initWithParentImage:sliceRange:featureChannels:``.
+        """
+        where = self._name
+        named = {
+            "device": device,
+            "image_descriptor": image_descriptor,
+            "parent_image": parent_image,
+            "slice_range": slice_range,
+            "feature_channels": feature_channels,
+        }
+        if parent_image is None and not (leading and isinstance(leading[0], MPSImage)):
+            given = merge(where, leading, ("device", "image_descriptor"), named)
+            self._make(device_of(where, given["device"]), given["image_descriptor"])
+            return
+        given = merge(where, leading, ("parent_image", "slice_range", "feature_channels"), named)
+        if isinstance(given["parent_image"], MPSTemporaryImage):
+            raise MPSTypeError(f"{where}: parent_image is a temporary; use its sub_image() or batch_representation()")
+        self._create(
+            lib.mpsnn_image_view,
+            handle_of(where, "parent_image", given["parent_image"], "MPSImage"),
+            *integers(where, "slice_range", given["slice_range"], NSRange),
+            integer(where, "feature_channels", given["feature_channels"]),
+        )
+
+    def _make(self, owner: int, descriptor: object) -> None:
+        struct = instance(self._name, "image_descriptor", descriptor, MPSImageDescriptor)._struct()
+        self._own(reference_to(create_images(owner, struct, 1)[0]))
+
+    @staticmethod
+    def from_numpy(device: "MTLDevice", values: Array) -> "MPSImage":
+        """A new image from (height, width, channels) of float32, float16, or uint8 or uint16 for Unorm."""
+        where = "MPSImage.from_numpy"
+        pixels = array(where, "values", values, {3: "(height, width, channels)"}, FORMATS)
+        height, width, channels = pixels.shape
+        descriptor = c_descriptor(FORMATS[pixels.dtype], (width, height, channels))
+        image: MPSImage = wrap(create_images(device_of(where, device), descriptor, 1, pixels)[0], MPSImage)
+        return image
+
+    def numpy(self) -> Array:
+        """A copy as (height, width, channels), in its own type. Waits for the work that writes it.
+
+        Where `number_of_images` is above 1, that axis comes first.
+        """
+        values: Array = read_images([self._handle])[0]
+        return values
+
+    __array__ = as_array
+
+    @classmethod
+    def default_allocator(cls) -> "MPSImageAllocator":
+        """The allocator that makes images of this class. Mirrors ``defaultAllocator``."""
+        from .allocators import default_allocator
+
+        return default_allocator(is_temporary=issubclass(cls, MPSTemporaryImage))
+
+    def _view(self, first_slice: int, slices: int, channels: int) -> "MPSImage":
+        view: MPSImage = wrap(new_handle(lib.mpsnn_image_view, self._handle, first_slice, slices, channels))
+        return view
+
+    def batch_representation(self, sub_range: Range | None = None) -> "MPSImageBatch":
+        """Views of the images that share its storage, by default all.
+
+        Mirrors ``batchRepresentation`` and ``batchRepresentationWithSubRange:``.
+        """
+        from .batches import MPSImageBatch
+
+        where, total = "MPSImage.batch_representation", self.number_of_images
+        first, count = (0, total) if sub_range is None else integers(where, "sub_range", sub_range, NSRange)
+        if first + count > total:
+            raise MPSValueError(f"{where}: sub_range is {(first, count)}; it must lie within the {total} images")
+        slices = slice_count(self.feature_channels)
+        return MPSImageBatch(self._view(i * slices, slices, self.feature_channels) for i in range(first, first + count))
+
+    def sub_image(self, feature_channel_range: Range) -> "MPSImage":
+        """A view of some channels, cut to those that exist. Mirrors ``subImageWithFeatureChannelRange:``."""
+        where, total = "MPSImage.sub_image", self.feature_channels
+        first, count = integers(where, "feature_channel_range", feature_channel_range, NSRange)
+        if first % 4 or first >= total or count == 0 or (count % 4 and first + count < total):
+            raise MPSValueError(
+                f"{where}: feature_channel_range is {(first, count)}; "
+                f"it must start and end on multiples of 4, or end with the last of the {total} channels"
+            )
+        if self.number_of_images > 1:
+            raise MPSValueError(
+                f"{where}: number_of_images is {self.number_of_images}; use batch_representation() first"
+            )
+        count = min(count, total - first)
+        return self._view(first // 4, slice_count(count), count)
+
+    def read_bytes(
+        self,
+        data_bytes: Bytes,
+        data_layout: MPSDataLayout = CHANNELS_LAST,
+        image_index: int = 0,
+        *,
+        bytes_per_row: int = 0,
+        bytes_per_image: int = 0,
+        region: Region | None = None,
+        feature_channel_info: Channels | None = None,
+    ) -> None:
+        """Copy values out in their own type, as finished work left them. A stride of 0 is the dense one.
+
+        Mirrors ``readBytes:dataLayout:imageIndex:`` and its forms with a region.
+        """
+        where = "MPSImage.read_bytes"
+        strides = {"bytes_per_row": bytes_per_row, "bytes_per_image": bytes_per_image}
+        part = _part(where, data_layout, image_index, strides, region, feature_channel_info)
+        data = memory(where, "data_bytes", data_bytes, DTYPES[self.feature_channel_format], writable=True)
+        check(lib.mpsnn_image_read(self._handle, part, data, len(data)))
+
+    def write_bytes(
+        self,
+        data_bytes: Bytes,
+        data_layout: MPSDataLayout = CHANNELS_LAST,
+        image_index: int = 0,
+        *,
+        bytes_per_column: int = 0,
+        bytes_per_row: int = 0,
+        bytes_per_image: int = 0,
+        region: Region | None = None,
+        feature_channel_info: Channels | None = None,
+    ) -> None:
+        """Copy values in, which must have its own type, without waiting. A stride of 0 is the dense one.
+
+        Mirrors ``writeBytes:dataLayout:imageIndex:`` and its forms with a region.
+        """
+        where = "MPSImage.write_bytes"
+        strides = {
+            "bytes_per_column": bytes_per_column,
+            "bytes_per_row": bytes_per_row,
+            "bytes_per_image": bytes_per_image,
+        }
+        part = _part(where, data_layout, image_index, strides, region, feature_channel_info)
+        data = memory(where, "data_bytes", data_bytes, DTYPES[self.feature_channel_format])
+        check(lib.mpsnn_image_write(self._handle, part, data, len(data)))
+
+
+def _part(where: str, layout: object, index: object, strides: dict[str, int], region: object, channels: object) -> Any:
+    part = ffi.new("mpsnn_image_part *", {name: integer(where, name, value) for name, value in strides.items()})
+    part.layout = member(where, "data_layout", layout, MPSDataLayout)
+    first_image = integer(where, "image_index", index)
+    if region is not None:
+        origin, size = fields(where, "region", region, MTLRegion)
+        part.x, part.y, z = integers(where, "region.origin", origin, MTLOrigin)
+        part.width, part.height, part.images = integers(where, "region.size", size, MTLSize, lowest=1)
+        first_image = integer(where, "image_index + region.origin.z", first_image + z)
+    part.first_image = first_image
+    if channels is not None:
+        part.first_channel, count = integers(where, "feature_channel_info", channels, MPSImageReadWriteParams)
+        part.channels = integer(where, "the number of feature channels", count, lowest=1)
+    return part
+
+
+class MPSTemporaryImage(MPSImage):
+    """An image that serves one command buffer, and gives its memory back after its last read."""
+
+    read_count = read_count_property()
+
+    def __init__(self, command_buffer: "MTLCommandBuffer", image_descriptor: MPSImageDescriptor) -> None:
+        """Mirrors ``temporaryImageWithCommandBuffer:imageDescriptor:``."""
+        self._make(commands_of(self._name, command_buffer), image_descriptor)
+
+    @staticmethod
+    def prefetch_storage(
+        command_buffer: "MTLCommandBuffer", image_descriptor_list: Sequence[MPSImageDescriptor]
+    ) -> None:
+        """Announce temporaries to come. Mirrors ``prefetchStorageWithCommandBuffer:imageDescriptorList:``."""
+        where = "MPSTemporaryImage.prefetch_storage"
+        prefetch(where, command_buffer, "image_descriptor_list", image_descriptor_list, MPSImageDescriptor)

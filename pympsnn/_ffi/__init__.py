@@ -1,0 +1,1 @@
+"""The cffi binding: the library, native handles, argument conversion and callbacks."""

@@ -1,0 +1,260 @@
+"""Turning Python arguments into C ones. These check types; the C library checks values.
+
+Each takes `where`, the class or member that a message is about, and the argument's name.
+"""
+
+import enum
+import numbers
+import operator
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..errors import MPSMemoryError, MPSTypeError, MPSValueError
+from .library import ffi
+
+# Anything with the buffer protocol. Python 3.11 has no type that says so.
+Bytes: TypeAlias = Any
+Array: TypeAlias = NDArray[Any]
+# For a result that is None only where the caller has arranged that, so that a type checker demands no test for it.
+MaybeNone: TypeAlias = Any
+
+FLT_MIN = float(np.finfo(np.float32).tiny)
+ZERO = -0.0  # MPSNN_ZERO: in a struct, a plain 0 may stand for a default
+
+T = TypeVar("T")
+E = TypeVar("E", bound=enum.Enum)
+
+
+def shown(value: object) -> str:
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return "too long to print"
+
+
+def wrong_type(where: str, name: str, value: object, wanted: str) -> MPSTypeError:
+    given = "None" if value is None else f"{shown(value)} ({type(value).__name__})"
+    return MPSTypeError(f"{where}: {name} is {given}; it must be {wanted}")
+
+
+def integer(where: str, name: str, value: Any, lowest: int = 0, highest: int = 2**64 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise wrong_type(where, name, value, "an integer") from None
+    if not lowest <= number <= highest:
+        bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
+        raise MPSValueError(f"{where}: {name} is {shown(number)}; it must be {bound}")
+    return number
+
+
+def real(where: str, name: str, value: object) -> float:
+    if not isinstance(value, (float, int, numbers.Real)):
+        raise wrong_type(where, name, value, "a number")
+    try:
+        return float(value)
+    except OverflowError:
+        raise MPSValueError(f"{where}: {name} is {shown(value)}; it must fit in a float") from None
+
+
+def boolean(where: str, name: str, value: object) -> bool:
+    if not isinstance(value, (int, np.bool_, numbers.Integral)):
+        raise wrong_type(where, name, value, "True or False")
+    return bool(value)
+
+
+def member(where: str, name: str, value: object, kind: type[E]) -> E:
+    """A member of the enum, given as one or as its number."""
+    if not isinstance(value, kind) and isinstance(value, enum.Enum):
+        raise wrong_type(where, name, value, f"an {kind.__name__}")
+    number = integer(where, name, value)
+    try:
+        return value if isinstance(value, kind) else kind(number)
+    except ValueError:
+        choices = ", ".join(kind.__members__)
+        raise MPSValueError(f"{where}: {name} is {number}; it must be an {kind.__name__}: {choices}") from None
+
+
+def instance(where: str, name: str, value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        is_node = kind.__name__ == "MPSNNImageNode" and hasattr(type(value), "result_image")
+        raise wrong_type(where, name, value, f"an {kind.__name__}{', such as its result_image' if is_node else ''}")
+    return value
+
+
+_SCALARS: dict[type, Callable[[str, str, Any], Any]] = {int: integer, float: real, bool: boolean}
+
+
+def converted(where: str, name: str, value: object, kind: Any) -> Any:
+    """The value as `kind`: int, float, bool, an enum, or any other class."""
+    if scalar := _SCALARS.get(kind):
+        return scalar(where, name, value)
+    return (member if issubclass(kind, enum.Enum) else instance)(where, name, value, kind)
+
+
+def items(where: str, name: str, value: object, wanted: str = "a sequence") -> Sequence[Any]:
+    if isinstance(value, (list, tuple)):  # abstract classes are slow to ask
+        return value
+    if isinstance(value, (str, bytes)) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
+        raise wrong_type(where, name, value, wanted)
+    return value if isinstance(value, Sequence) else list(value)
+
+
+def list_to_fill(where: str, name: str, value: object) -> list[Any]:
+    """What stands for an NSMutableArray."""
+    if not isinstance(value, list):
+        raise wrong_type(where, name, value, "a list, to be appended to")
+    return value
+
+
+def fields(where: str, name: str, value: object, struct: Any) -> Sequence[Any]:
+    """The fields of one of Apple's structs, given as the named tuple or a plain one."""
+    if isinstance(value, tuple) and len(value) == len(struct._fields):
+        return value
+    wanted = f"an {struct.__name__} or a tuple ({', '.join(struct._fields)})"
+    values = items(where, name, value, wanted)
+    if len(values) != len(struct._fields):
+        raise wrong_type(where, name, value, wanted)
+    return values
+
+
+def integers(
+    where: str, name: str, value: object, struct: Any, lowest: int = 0, highest: int = 2**64 - 1
+) -> tuple[int, ...]:
+    """A struct whose fields are all unsigned."""
+    values = zip(struct._fields, fields(where, name, value, struct), strict=True)
+    return tuple(integer(where, f"{name}.{field}", number, lowest, highest) for field, number in values)
+
+
+def sizes(
+    where: str, name: str, value: object, axes: Sequence[str] = ("height", "width"), lowest: int = 1
+) -> tuple[int, ...]:
+    """An integer for each axis, or one for them all."""
+    wanted = f"an integer, or ({', '.join(axes)})"
+    is_one = isinstance(value, numbers.Integral)
+    values = [value] * len(axes) if is_one else items(where, name, value, wanted)
+    if len(values) != len(axes):
+        raise wrong_type(where, name, value, wanted)
+    return tuple(integer(where, name, each, lowest) for each in values)
+
+
+def merge(where: str, leading: Sequence[object], order: Sequence[str], named: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of one overload by name, with None for those left out. Refuses any of another overload."""
+    count = len(leading)
+    if count > len(order):
+        raise _wrong_form(where, f"{count} positional arguments are given", order)
+    merged: dict[str, Any] = dict.fromkeys(order)
+    merged.update(zip(order, leading))  # noqa: B905 (a keyword would make it slow)
+    for name, value in named.items():
+        if value is not None:
+            if name not in order[count:]:
+                raise _wrong_form(where, f"{name} is {'repeated' if name in order else 'unexpected'}", order)
+            merged[name] = value
+    return merged
+
+
+def _wrong_form(where: str, fault: str, order: Sequence[str]) -> MPSTypeError:
+    return MPSTypeError(f"{where}: {fault}; this form takes ({', '.join(order)})")
+
+
+def with_true_zeros(settings: dict[str, Any], *names: str) -> dict[str, Any]:
+    """The fields of a struct, such that those named take no default for being 0."""
+    return settings | {name: ZERO for name in names if settings.get(name) == 0}
+
+
+def _contiguous(where: str, name: str, values: Array, dtype: DTypeLike | None = None) -> Array:
+    flags = values.flags
+    if flags.c_contiguous and flags.aligned and (dtype is None or dtype is values.dtype):
+        return values
+    try:
+        return np.require(values, dtype, ["C", "A"])
+    except MemoryError:
+        raise MPSMemoryError(f"{where}: {name} has shape {values.shape}; a dense copy must fit in memory") from None
+
+
+def memory(where: str, name: str, value: Bytes, dtype: DTypeLike | None = None, *, writable: bool = False) -> Any:
+    """A C view of a buffer, whose len() is in bytes. Its elements must be `dtype`, unless it is plain bytes."""
+    if not isinstance(value, np.ndarray):
+        try:
+            view = memoryview(value)
+            value = np.asarray(view)
+        except (TypeError, ValueError, BufferError):
+            raise wrong_type(where, name, value, "a NumPy array, bytes, or another buffer") from None
+        dtype = None if view.format in "Bbc" else dtype
+    if dtype is not None and value.dtype != dtype:
+        wanted = np.dtype(dtype).name
+        raise MPSTypeError(f"{where}: {name} holds {value.dtype}; it must hold {wanted}, as from .astype('{wanted}')")
+    if value.dtype.hasobject:
+        raise MPSTypeError(f"{where}: {name} holds Python objects; it must hold numbers")
+    if writable and not (value.flags.c_contiguous and value.flags.writeable):
+        raise MPSValueError(f"{where}: {name} is read-only or has gaps; it must be writable and C-contiguous")
+    try:
+        return ffi.from_buffer(value if writable else _contiguous(where, name, value))
+    except ValueError:
+        raise MPSTypeError(f"{where}: {name} holds {value.dtype}; it must hold numbers") from None
+
+
+def _is_foreign(dtype: np.dtype[Any]) -> bool:
+    if dtype.fields:
+        return any(_is_foreign(field[0].base) for field in dtype.fields.values())
+    return dtype.kind in "iufc" and (dtype.itemsize > 4 or not dtype.isnative)
+
+
+def foreign_type(value: Bytes) -> np.dtype[Any] | None:
+    """The type of a buffer's elements, if kernels cannot compute with it, so that its bits mean nothing as another."""
+    dtype: np.dtype[Any] = (value if isinstance(value, np.ndarray) else np.asarray(memoryview(value))).dtype
+    return dtype if _is_foreign(dtype) else None
+
+
+def require_readable_as(where: str, name: str, buffer: object, wanted: DTypeLike) -> None:
+    """Refuse an MTLBuffer that was made from a foreign type, unless that is the one wanted, or its other sign."""
+    given = getattr(buffer, "_foreign_type", None)
+    if given is None or given.str.replace("u", "i") == (element := np.dtype(wanted)).str.replace("u", "i"):
+        return
+    raise MPSTypeError(
+        f"{where}: {name} was made from {given}, and would be read as {element}; "
+        f"give new_buffer() the values as .astype('{element}'), or as .tobytes() if their bits are meant"
+    )
+
+
+def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:
+    """A C array of float32 that keeps its memory alive, and its count."""
+    raw = memory(where, name, value, np.float32)
+    if len(raw) % 4:
+        raise MPSValueError(f"{where}: {name} has {len(raw)} bytes; float32 values take a multiple of 4")
+    values = np.require(np.frombuffer(ffi.buffer(raw), np.float32), requirements=["A"])
+    return ffi.from_buffer("float[]", values), len(values)
+
+
+def fill_floats(where: str, name: str, value: Bytes | None, struct: Any) -> Any:
+    """Fill an mpsnn_floats, unless the value is None. Returns the memory that it then points to."""
+    if value is None:
+        return None
+    values, struct.count = floats(where, name, value)
+    struct.values = values
+    return values
+
+
+def copy_of(pointer: Any, count: int, dtype: DTypeLike) -> Array:
+    """The elements of a C array."""
+    return np.frombuffer(ffi.buffer(pointer, count * np.dtype(dtype).itemsize), dtype).copy()
+
+
+def array(where: str, name: str, value: object, shapes: dict[int, str], dtypes: Iterable[np.dtype[Any]]) -> Array:
+    """A contiguous array with one of the element types, and as many axes as one of `shapes` describes."""
+    try:
+        values = np.asarray(value)
+    except ValueError:
+        raise wrong_type(where, name, value, "an array") from None
+    native = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
+    if native not in dtypes:
+        names = ", ".join(map(str, dtypes))
+        raise MPSTypeError(f"{where}: {name} holds {values.dtype}; it must hold one of {names}: use .astype()")
+    if values.ndim not in shapes or values.size == 0:
+        wanted = " or ".join(shapes.values())
+        raise MPSValueError(f"{where}: {name} has shape {values.shape}; it must be {wanted}, and not empty")
+    return _contiguous(where, name, values, native)

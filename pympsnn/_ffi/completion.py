@@ -1,0 +1,201 @@
+"""Runs completion handlers on a thread that Python owns, so that they keep no thread of a back end waiting."""
+
+import atexit
+import itertools
+import os
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from .library import TURN, check, exception_of, ffi, lib, unclaimed
+from .object import new_handle
+
+_STOP = 0
+_FORK_PATIENCE, _EXIT_PATIENCE = 0.5, 5  # seconds
+
+
+class _Unheard:
+    """Prints an exception that nobody has taken. A __del__ on every handler could swallow a Ctrl-C."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.errors = [error]
+
+    def __del__(self, show: Callable[..., None] = traceback.print_exception, system: Any = sys) -> None:
+        for error in self.errors:
+            print("Exception in a completion handler, whose buffer nobody waited on:", file=system.stderr)
+            show(error)
+
+
+class Handler:
+    """One handler of one command buffer. It keeps its exception for whoever waits on the buffer."""
+
+    def __init__(self, commands: Any, block: Callable[[Any], object]) -> None:
+        self.token = next(_tokens)
+        self.follows_updates = False
+        self.failure: _Unheard | None = None
+        self.call: tuple[Any, Callable[[Any], object]] | None = (commands, block)
+
+    def run(self) -> None:
+        if self.call:
+            commands, block = self.call
+            try:
+                block(commands)
+            except BaseException as error:
+                self.failure = _Unheard(error)
+
+    @property
+    def has_news(self) -> bool:
+        # Only a wait can tell whose an unclaimed exception is.
+        return bool(self.call or self.failure or (self.follows_updates and unclaimed()))
+
+    def take_error(self) -> BaseException:
+        failure, self.failure = self.failure, None
+        assert failure is not None
+        return failure.errors.pop()
+
+
+class _Dispatcher:
+    def __init__(self) -> None:
+        self.inbox = new_handle(lib.mpsnn_inbox_create)
+        # Only a commit keeps a handler alive, so that a buffer that is dropped uncommitted is collected.
+        self.added: weakref.WeakValueDictionary[int, Handler] = weakref.WeakValueDictionary()
+        self.committed: dict[int, Handler] = {}
+        self.progress = threading.Condition()
+        self.thread = threading.Thread(target=self._serve, name="pympsnn completions", daemon=True)
+        self.thread.start()
+
+    def _serve(self) -> None:
+        token = ffi.new("uint64_t *")
+        while True:
+            # With no limit this thread would wake all the time, to look for Ctrl-C.
+            if (status := lib.mpsnn_inbox_take(self.inbox, 86400, token)) == lib.MPSNN_ERROR_TIMEOUT:
+                continue
+            if status != lib.MPSNN_OK or token[0] == _STOP:
+                return
+            self._run(token[0])
+            with self.progress:
+                self.progress.notify_all()
+
+    def _run(self, token: int) -> None:
+        if handler := self.added.get(token):
+            handler.run()
+            handler.call = None
+            self.committed.pop(token, None)
+
+
+_tokens = itertools.count(_STOP + 1)
+_turns = itertools.count()
+_dispatcher: _Dispatcher | None = None
+_starting = threading.Lock()
+
+
+def add(commands: Any, block: Callable[[Any], object]) -> Handler:
+    global _dispatcher
+    with _starting:
+        _dispatcher = dispatcher = _dispatcher or _Dispatcher()
+    handler = Handler(commands, block)
+    dispatcher.added[handler.token] = handler
+    check(lib.mpsnn_inbox_post_on_completion(dispatcher.inbox, commands._handle, handler.token))
+    return handler
+
+
+def expect_callbacks(commands: Any, receivers: object) -> None:
+    """For a buffer whose completion calls Python from a back end's thread, as an update on the CPU does.
+
+    The receivers are kept until then, and so is the interpreter, since such a call cannot be made while it exits.
+    """
+    root = commands._root
+    root._handlers += (add(root, lambda _: receivers),)
+    root._handlers[-1].follows_updates = True
+
+
+class UpdateFailure:
+    """Takes the exception of a buffer's updates on the CPU, for one handler, whichever thread comes first."""
+
+    def __init__(self, commands: Any) -> None:
+        self._commands, self._lock, self._process = commands, threading.Lock(), os.getpid()
+        self._error: BaseException | None = None
+
+    def collect(self) -> BaseException | None:
+        """Wait for the updates. Where no wait is allowed, it does nothing."""
+        status, handle = lib.MPSNN_ERROR_TIMEOUT, self._commands._handle
+        # The child of a fork does not run the handler, and may never get the lock.
+        while status == lib.MPSNN_ERROR_TIMEOUT and os.getpid() == self._process:
+            with self._lock:
+                status = lib.mpsnn_command_buffer_wait(handle, TURN)
+                if status not in (lib.MPSNN_OK, lib.MPSNN_ERROR_TIMEOUT):
+                    error = exception_of(status)
+                    if lib.mpsnn_command_buffer_wait(handle, 0) == lib.MPSNN_OK:  # so it was no refusal
+                        self._error = error
+        return self._error
+
+
+def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
+    """Commit with one of the C functions, and keep the root buffer's handlers until they have run."""
+    turn = next(_turns)
+    check(function(handle))
+    root._turn = turn
+    for handler in root._handlers:
+        if _dispatcher and handler.token in _dispatcher.added:
+            _dispatcher.committed[handler.token] = handler
+            if not handler.call:  # it has run already
+                _dispatcher.committed.pop(handler.token, None)
+
+
+def wait_for_handlers(commands: Any) -> None:
+    """Wait until this finished buffer, and those before it in its queue, have run their handlers, as Metal does."""
+    dispatcher = _dispatcher
+    if dispatcher is None or not dispatcher.added or threading.current_thread() is dispatcher.thread:
+        return
+    queue = commands.command_queue
+
+    def is_due(handler: Handler) -> bool:
+        # One that was added before a fork is not this dispatcher's, and never runs.
+        if not (call := handler.call) or handler.token not in dispatcher.added:
+            return False
+        return bool(call[0]._turn <= commands._turn and call[0].command_queue is queue and call[0]._is_finished)
+
+    due = list(filter(is_due, (*commands._handlers, *list(dispatcher.committed.values()))))
+    with dispatcher.progress:
+        while any(handler.call for handler in due):
+            dispatcher.progress.wait(TURN)  # a signal that another thread receives would not wake this one
+
+
+def _await_updates(seconds: float) -> None:
+    """Wait for the committed updates on the CPU, and leave their exceptions to the usual calls."""
+    if (dispatcher := _dispatcher) is None:
+        return
+    end = time.monotonic() + seconds
+    for handler in list(dispatcher.committed.values()):
+        while handler.follows_updates and handler.call and time.monotonic() < end:
+            time.sleep(0.001)
+
+
+@atexit.register
+def _stop() -> None:
+    """Handlers that are due still run; those of unfinished buffers do not."""
+    if _dispatcher:
+        for handler in list(_dispatcher.committed.values()):
+            if handler.follows_updates and (call := handler.call):
+                while lib.mpsnn_command_buffer_wait(call[0]._handle, TURN) == lib.MPSNN_ERROR_TIMEOUT:
+                    pass
+        lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
+        for _ in range(round(_EXIT_PATIENCE / TURN)):
+            _dispatcher.thread.join(TURN)
+        _forget()  # so that a later exit function does not wait for this thread
+        for error in unclaimed():
+            print("Exception in a callback, whose buffer nobody waited on:", file=sys.stderr)
+            traceback.print_exception(error)
+
+
+def _forget() -> None:
+    global _dispatcher, _starting
+    _dispatcher, _starting = None, threading.Lock()
+
+
+# A fork must not wait without end, since an update may need a lock that the forking thread holds.
+os.register_at_fork(before=lambda: _await_updates(_FORK_PATIENCE), after_in_child=_forget)

@@ -1,0 +1,330 @@
+"""Python objects that own a handle of the C library."""
+
+import functools
+import reprlib
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NoReturn, TypeVar, overload
+
+from ..errors import MPSTypeError, MPSValueError
+from ..structs import MTLOrigin, MTLRegion, MTLSize
+from .arguments import converted, fields, instance, integer, integers, wrong_type
+from .library import check, ffi, lib
+from .members import Strict, TypedProperty
+from .repr import AT_FIRST, short
+
+T = TypeVar("T")
+
+# One wrapper for each handle, so that `node.result_image is node.result_image`.
+# A WeakValueDictionary would double what a wrapper costs.
+_wrappers: "dict[int, weakref.ref[Any]]" = {}
+classes: dict[str, type["NativeObject"]] = {}
+
+
+# No Python may run when a wrapper ends: Ctrl-C could be raised there, and would be lost. So its handle is released by
+# ffi.gc(), and its entry is listed here, for the next new wrapper to remove.
+_ended: "dict[int, weakref.ref[Any]]" = {}
+_end = _ended.__setitem__
+# Training steps make dozens of wrappers each, so the types are looked up once.
+_HANDLE_OUT, _UINT_OUT, _REAL_OUT = map(ffi.typeof, ["mpsnn_handle *", "uint64_t *", "double *"])
+_new, _gc, _release_at = ffi.new, ffi.gc, lib.pympsnn_release_at
+
+
+def _forget_ended() -> None:
+    while _ended:
+        try:
+            handle, entry = _ended.popitem()
+        except KeyError:  # another thread took the last
+            return
+        # The handle may have a new wrapper by now. No call comes between the test and the removal, so no thread does.
+        if handle in _wrappers and _wrappers[handle] is entry:
+            del _wrappers[handle]
+
+
+class NativeObject(Strict):
+    """Owns one reference to a handle."""
+
+    _handle = 0
+    _name = "NativeObject"  # of its class
+    _made_by: ClassVar[str] = "use one of its subclasses"
+    _shown: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
+
+    def __init_subclass__(cls) -> None:
+        cls._name = vars(cls).get("_name", cls.__name__)
+        classes.setdefault(cls.__name__, cls)
+
+    def __init__(self, *arguments: object, **named: object) -> None:
+        raise MPSTypeError(f"{self._name} cannot be made directly; {self._made_by}")
+
+    def _create(self, function: Callable[..., int], *arguments: object) -> None:
+        self._own(new_reference(function, *arguments))
+
+    def _own(self, reference: Any) -> None:
+        """Other threads find the wrapper only once it is whole."""
+        if self._handle:
+            raise MPSTypeError(f"{self._name} is initialized already; make a new one")
+        attributes = self.__dict__  # quicker than through Strict
+        attributes["_reference"] = reference
+        attributes["_handle"] = handle = reference[0]
+        self._adopt(handle)
+        if _ended:
+            _forget_ended()
+        _wrappers[handle] = weakref.ref(self, functools.partial(_end, handle))
+
+    def _adopt(self, handle: int) -> None:
+        """Subclasses add what they keep beside the handle."""
+
+    def __reduce__(self) -> NoReturn:
+        raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
+
+    def _shown_now(self) -> dict[str, object]:
+        """Subclasses add what is no property."""
+        has = (name for name in AT_FIRST if isinstance(getattr(type(self), name, None), Property))
+        changed = (name for name in has if getattr(self, name) not in AT_FIRST[name])
+        return {name.lstrip("_"): getattr(self, name) for name in (*self._shown, *changed)}
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        if not self._handle:
+            return f"<{self._name}, uninitialized>"
+        label = get_string(self._handle, lib.MPSNN_PROPERTY_LABEL)
+        shown = "".join(f" {name}={short(value)}" for name, value in self._shown_now().items())
+        return f"<{self._name}{'' if label is None else f' {short(label)}'}{shown}>"
+
+
+def new_handle(function: Callable[..., int], *arguments: object) -> int:
+    """Call a function whose last parameter receives a handle."""
+    out = _new(_HANDLE_OUT)
+    check(function(*arguments, out))
+    handle: int = out[0]
+    return handle
+
+
+def new_reference(function: Callable[..., int], *arguments: object) -> Any:
+    """The same, into a place that releases the handle when it ends, so that no Ctrl-C can leak it."""
+    reference = _gc(_new(_HANDLE_OUT), _release_at)
+    check(function(*arguments, reference))
+    return reference
+
+
+def reference_to(handle: int) -> Any:
+    """Such a place, for a handle that the caller owns."""
+    return _gc(_new(_HANDLE_OUT, handle), _release_at)
+
+
+def existing_wrapper(handle: int) -> Any:
+    """None if the handle has none."""
+    return entry() if (entry := _wrappers.get(handle)) else None
+
+
+def wrap(handle: int, kind: type[NativeObject] | None = None) -> Any:
+    """The wrapper of a handle, which takes over the caller's reference. The null handle gives None."""
+    return wrapper_of(reference_to(handle), kind) if handle else None
+
+
+def wrapper_of(reference: Any, kind: type[NativeObject] | None = None) -> Any:
+    """The same for what new_reference() gives."""
+    if not (handle := reference[0]):
+        return None
+    if (known := existing_wrapper(handle)) is not None:
+        return known
+    kind = kind or _class_of(handle)
+    made = kind.__new__(kind)
+    made._own(reference)
+    return made
+
+
+def wrap_all(handles: Iterable[int], kind: type[NativeObject] | None = None) -> list[Any]:
+    """The same for several. After a failure the rest are released."""
+    rest = iter(handles)
+    try:
+        return [wrap(handle, kind) for handle in rest]
+    except BaseException:
+        for handle in rest:
+            lib.mpsnn_release(handle)
+        raise
+
+
+def _class_of(handle: int) -> type[NativeObject]:
+    name = get_string(handle, lib.MPSNN_PROPERTY_CLASS_NAME)
+    if name not in classes:
+        raise MPSTypeError(f"an {name} that was made through the C ABI has no Python class")
+    return classes[name]
+
+
+def borrow(handle: int, kind: type[NativeObject] | None = None) -> Any:
+    """The wrapper of a handle that stays the caller's. Giving its class saves asking for that."""
+    if (known := existing_wrapper(handle)) is not None:
+        return known
+    return wrapper_of(new_reference(lib.pympsnn_retain_into, handle), kind)
+
+
+def handle_of(where: str, name: str, value: object, class_name: str) -> int:
+    kind = classes[class_name]
+    return (value if isinstance(value, kind) else instance(where, name, value, kind))._handle
+
+
+def optional_handle(where: str, name: str, value: object, class_name: str) -> int:
+    return 0 if value is None else handle_of(where, name, value, class_name)
+
+
+def commands_of(where: str, command_buffer: object) -> int:
+    return handle_of(where, "command_buffer", command_buffer, "MTLCommandBuffer")
+
+
+def device_of(where: str, device: object) -> int:
+    return handle_of(where, "device", device, "MTLDevice")
+
+
+def list_handles(function: Callable[..., int], *arguments: object) -> list[int]:
+    """Call a function that ends in an array, its capacity and a count. The handles are the caller's."""
+    count = ffi.new("size_t *", 4)
+    while True:
+        handles = ffi.new("mpsnn_handle[]", count[0])
+        check(function(*arguments, handles, len(handles), count))
+        if count[0] <= len(handles):
+            return list(handles[0 : count[0]])
+
+
+def get_list(handle: int, property_id: int) -> list[Any]:
+    return wrap_all(list_handles(lib.mpsnn_get_list, handle, property_id))
+
+
+def get_object(handle: int, property_id: int, kind: type[NativeObject] | None = None) -> Any:
+    return wrapper_of(new_reference(lib.mpsnn_get_object, handle, property_id), kind)
+
+
+def get_uint(handle: int, property_id: int) -> int:
+    out = _new(_UINT_OUT)
+    check(lib.mpsnn_get_uint(handle, property_id, out))
+    value: int = out[0]
+    return value
+
+
+def get_uints(handle: int, property_ids: Iterable[int]) -> list[Any]:
+    out, values = _new(_UINT_OUT), []
+    for property_id in property_ids:
+        check(lib.mpsnn_get_uint(handle, property_id, out))
+        values.append(out[0])
+    return values
+
+
+def get_real(handle: int, property_id: int) -> float:
+    out = _new(_REAL_OUT)
+    check(lib.mpsnn_get_real(handle, property_id, out))
+    return float(out[0])
+
+
+def get_tuple(handle: int, property_id: int, count: int) -> list[int]:
+    values = ffi.new("uint64_t[]", count)
+    check(lib.mpsnn_get_tuple(handle, property_id, values, count))
+    return list(values)
+
+
+def get_string(handle: int, property_id: int) -> str | None:
+    needed, capacity = ffi.new("size_t *"), 64
+    while True:
+        text = ffi.new("char[]", capacity)
+        check(lib.mpsnn_get_string(handle, property_id, text, capacity, needed))
+        if (length := needed[0]) <= capacity:
+            return ffi.unpack(text, length - 1).decode("utf-8", "replace") if length else None
+        capacity = length
+
+
+def set_string(where: str, name: str, handle: int, property_id: int, value: object) -> None:
+    if value is not None and not isinstance(value, str):
+        raise wrong_type(where, name, value, "a string or None")
+    try:
+        text = b"" if value is None else value.encode()
+    except UnicodeEncodeError:
+        raise MPSValueError(f"{where}: {name} is {value!r}; it must be valid Unicode") from None
+    check(lib.mpsnn_set_string(handle, property_id, ffi.NULL if value is None else text, len(text)))
+
+
+class Property(TypedProperty[T]):
+    """The C library's property of the same name, or the one that `id` gives.
+
+    `kind` is int, float, bool, str, an enum, a struct of integers, or None for an object.
+    """
+
+    @overload
+    def __init__(
+        self, kind: type[T], doc: str, *, writable: bool = ..., mirrors: str | None = ..., id: int = ...
+    ) -> None: ...
+    @overload
+    def __init__(self, kind: None, doc: str, *, id: int = ...) -> None: ...
+    def __init__(self, kind: Any, doc: str, *, writable: bool = False, mirrors: str | None = None, id: int = 0) -> None:
+        super().__init__(kind, doc, writable=writable, mirrors=mirrors)
+        self._id = id
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        self._id = self._id or getattr(lib, "MPSNN_PROPERTY_" + name.lstrip("_").upper())
+
+    def _read(self, instance: Any) -> Any:
+        if self.kind is int:
+            return get_uint(instance._handle, self._id)
+        if self.kind is float:
+            return get_real(instance._handle, self._id)
+        if self.kind is None:
+            return get_object(instance._handle, self._id)
+        if self.kind is str:
+            return get_string(instance._handle, self._id)
+        if issubclass(self.kind, tuple):
+            return self.kind(*get_tuple(instance._handle, self._id, len(self.kind._fields)))
+        return self.kind(get_uint(instance._handle, self._id))
+
+    def _write(self, instance: Any, value: T) -> None:
+        if self.kind is str:
+            set_string(instance._name, self.name, instance._handle, self._id, value)
+        elif issubclass(self.kind, tuple):
+            values = integers(instance._name, self.name, value, self.kind)
+            check(lib.mpsnn_set_tuple(instance._handle, self._id, values, len(values)))
+        else:
+            setter = lib.mpsnn_set_real if self.kind is float else lib.mpsnn_set_uint
+            check(setter(instance._handle, self._id, converted(instance._name, self.name, value, self.kind)))
+
+
+class SignedProperty(Property[T]):
+    """A writable integer, or struct of them, which the C library holds in two's complement."""
+
+    def __init__(self, kind: type[T], doc: str, *, id: int = 0) -> None:
+        super().__init__(kind, doc, writable=True, id=id)
+
+    def _read(self, instance: Any) -> Any:
+        value = super()._read(instance)
+        return self.kind(*((number + 2**63) % 2**64 - 2**63 for number in ([value] if self.kind is int else value)))
+
+    def _write(self, instance: Any, value: T) -> None:
+        where, bounds = instance._name, (-(2**63), 2**63 - 1)
+        unsigned: Any
+        if self.kind is int:
+            unsigned = integer(where, self.name, value, *bounds) % 2**64
+        else:
+            unsigned = [number % 2**64 for number in integers(where, self.name, value, self.kind, *bounds)]
+        super()._write(instance, unsigned)
+
+
+class RegionProperty(Property[Any]):
+    """A writable MTLRegion."""
+
+    def __init__(self, doc: str, *, id: int = 0) -> None:
+        super().__init__(MTLRegion, doc, writable=True, id=id)
+
+    def _read(self, instance: Any) -> MTLRegion:
+        values = get_tuple(instance._handle, self._id, 6)
+        return MTLRegion(MTLOrigin(*values[:3]), MTLSize(*values[3:]))
+
+    def _write(self, instance: Any, value: object) -> None:
+        where, name = instance._name, self.name
+        origin, size = fields(where, name, value, MTLRegion)
+        values = (
+            *integers(where, f"{name}.origin", origin, MTLOrigin),
+            *integers(where, f"{name}.size", size, MTLSize),
+        )
+        check(lib.mpsnn_set_tuple(instance._handle, self._id, values, len(values)))
+
+
+def label_property() -> "Property[str | None]":
+    kind: Any = str
+    return Property(kind, "A name for messages and for Xcode's captures, or None.", writable=True)

@@ -1,0 +1,1 @@
+"""MPSNNGraph, and its archives."""

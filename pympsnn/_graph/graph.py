@@ -1,0 +1,391 @@
+"""MPSNNGraph."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self, overload
+
+from .._core import allocators
+from .._core.allocators import Allocating, MPSImageAllocator
+from .._core.batches import Batch, MPSImageBatch, MPSStateBatch, handles_of, state_batch
+from .._core.image import MPSImage, MPSTemporaryImage
+from .._core.kernel import MPSKernel
+from .._core.state import MPSNNGradientState, MPSState
+from .._ffi import completion as _completion
+from .._ffi.arguments import MaybeNone, boolean, integer, items, merge, wrong_type
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import Property, commands_of, device_of, get_list, get_object, get_tuple, list_handles, wrap_all
+from .._nodes.ports import MPSNNImageNode
+from .._nodes.walk import inputs_of, nodes_behind, update_style
+from ..enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
+from ..errors import MPSError, MPSValueError
+from . import serialize as _saved_graph
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer, MTLCommandQueue
+    from .._metal.device import MTLDevice
+
+_LISTS = {
+    "source_image_handles": lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES,
+    "source_state_handles": lib.MPSNN_PROPERTY_SOURCE_STATE_NODES,
+    "intermediate_image_handles": lib.MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES,
+    "result_state_handles": lib.MPSNN_PROPERTY_RESULT_STATE_NODES,
+}
+
+
+def _joined(where: str, name: str, batches: list[Any], size: int) -> Any:
+    """The C library takes one array of all the batches, so only here can their lengths be told apart."""
+    if len(batches) == 1 and len(batches[0]) == size and isinstance(batches[0], ffi.CData):
+        return batches[0]
+    handles: list[int] = []
+    for i, batch in enumerate(batches):
+        if len(batch) != size:
+            raise MPSValueError(f"{where}: {name}[{i}] has {len(batch)} entries; the first batch of images has {size}")
+        handles.extend(batch)
+    return ffi.new("mpsnn_handle[]", handles)
+
+
+def _split(entries: list[Any], size: int) -> list[list[Any]]:
+    return [entries[first : first + size] for first in range(0, len(entries), size)]
+
+
+class MPSNNGraph(MPSKernel, Allocating):
+    """The nodes that some results depend on, with its own copy of their settings and weights.
+
+    archive() saves what the data sources give at that time. It refuses a graph that would call Python: for padding,
+    an allocator, a callback or an update. Handles must be None, numbers, strings, or tuples or lists of them.
+    """
+
+    _shown = ("format",)
+    _copied = (*MPSKernel._copied, "format", "output_state_is_temporary")
+    _kept: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
+    _origin: "tuple[Sequence[Any], Sequence[MPSNNImageNode]] | None" = None  # the user's filter nodes and inputs
+    _updates_on_cpu = False
+    _queue: "MTLCommandQueue | None" = None
+    _async_failure: _completion.UpdateFailure | None = None  # which the next encode or reload must leave alone
+
+    format = Property(
+        MPSImageFeatureChannelFormat,
+        "What images without a format of their own are rounded to, the result too. FLOAT16 by default.",
+        writable=True,
+    )
+    result_image_is_needed = Property(bool, "Whether an encode returns the result.")
+    output_state_is_temporary = Property(bool, "Whether exported states are temporaries; at first not.", writable=True)
+
+    @overload
+    def __init__(
+        self, device: "MTLDevice", result_image: MPSNNImageNode, result_image_is_needed: bool = True
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        device: "MTLDevice",
+        result_images: Sequence[MPSNNImageNode],
+        results_are_needed: Sequence[bool] | None = None,
+    ) -> None: ...
+    def __init__(
+        self,
+        device: "MTLDevice",
+        *leading: object,
+        result_image: object = None,
+        result_image_is_needed: object = None,
+        result_images: object = None,
+        results_are_needed: object = None,
+    ) -> None:
+        """Load the weights and build it. A result that is not needed is not returned, but its layers still train.
+
+        An encode returns the first result, and adds the others to `intermediate_images`.
+        Mirrors ``initWithDevice:resultImage:resultImageIsNeeded:`` and its form for several results.
+        """
+        where = self._name
+        named = {"result_image": result_image, "result_image_is_needed": result_image_is_needed}
+        named |= {"result_images": result_images, "results_are_needed": results_are_needed}
+        has_several = result_images is not None or (leading and isinstance(leading[0], Sequence))
+        order = ("result_images", "results_are_needed") if has_several else ("result_image", "result_image_is_needed")
+        results, needed = merge(where, leading, order, named).values()
+        if not has_several:
+            if not isinstance(results, MPSNNImageNode):
+                raise wrong_type(where, "result_image", results, "an MPSNNImageNode, such as a node's result_image")
+            results, needed = [results], None if needed is None else [needed]
+        handles_of(where, order[0], results, "MPSNNImageNode")
+        flags = [True] * len(results) if needed is None else items(where, order[1], needed)
+        self._build(device_of(where, device), results, [boolean(where, order[1], flag) for flag in flags])
+
+    def _build(self, device: int, results: Sequence[MPSNNImageNode], needed: Sequence[int]) -> None:
+        if len(needed) != len(results):
+            raise MPSValueError(
+                f"{self._name}: results_are_needed has {len(needed)} entries; it must have {len(results)}"
+            )
+        nodes = nodes_behind(results)
+        for node in nodes:
+            node._prepare_for_graph()
+        images = [node.result_image for node in nodes]
+        images += inputs_of(nodes)
+        hooks = [(node._padding_hook, node._callback_hook, node._describe().weights) for node in nodes]
+        kept = (nodes, hooks, [image._allocator_hook for image in images])
+        updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in map(update_style, nodes)
+        self._create(lib.mpsnn_graph_create, device, [image._handle for image in results], needed, len(results))
+        self._kept, self._updates_on_cpu = kept, updates_on_cpu
+        self._origin = (nodes, get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES))
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        self._tags = {name: [node.handle for node in get_list(handle, which)] for name, which in _LISTS.items()}
+        self._tags["result_handle"] = [get_object(handle, lib.MPSNN_PROPERTY_RESULT_IMAGE).handle]
+        self._returns = self.result_image_is_needed
+
+    def _copy_results(self) -> tuple[list[MPSNNImageNode], list[int]]:
+        """New nodes with the settings that it was made with, and which of them are needed."""
+        results = wrap_all(list_handles(lib.mpsnn_graph_copy_nodes, self._handle))
+        return results, get_tuple(self._handle, lib.MPSNN_PROPERTY_RESULTS_ARE_NEEDED, len(results))
+
+    def _nodes(self) -> "tuple[Sequence[Any], Sequence[MPSNNImageNode]]":
+        """The user's filter nodes and inputs, or copies of them if it was made through the C ABI."""
+        return self._origin or self.copy()._origin or ((), ())
+
+    def copy(self, device: "MTLDevice | None" = None) -> Self:
+        """A graph with the same data sources, callbacks and handles, which loads the weights again.
+
+        Mirrors ``copyWithZone:device:``.
+        """
+        graph = type(self).__new__(type(self))
+        graph._build(device_of(f"{self._name}.copy", self.device if device is None else device), *self._copy_results())
+        graph._tags, graph._origin = self._tags, self._origin or graph._origin
+        for name in (*self._copied, "destination_image_allocator"):
+            setattr(graph, name, getattr(self, name))
+        return graph
+
+    def _settings(self) -> dict[str, Any]:
+        _saved_graph.refuse_allocator("the graph", "destination_image_allocator", self)
+        tags = {name: [_saved_graph.save_handle(name, tag) for tag in tags] for name, tags in self._tags.items()}
+        results, needed = self._copy_results()
+        own = {"needed": needed, "handles": tags, "result_is_temporary": self._image_is_temporary}
+        return own | _saved_graph.save_nodes(results)
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        self._build(device, _saved_graph.restore_nodes(settings), [bool(flag) for flag in settings["needed"]])
+        self._image_is_temporary = settings["result_is_temporary"]
+        for name, tags in self._tags.items():
+            tags[:] = [_saved_graph.restore_handle(tag) for tag, _ in zip(settings["handles"][name], tags, strict=True)]
+
+    def _shown_now(self) -> dict[str, object]:
+        own: dict[str, object] = {"nodes": len(self._origin[0])} if self._origin else {}
+        return own | {"source_image_handles": self.source_image_handles} | super()._shown_now()
+
+    def _repr_svg_(self) -> str | None:
+        from ..debug import _inline
+
+        return _inline.svg(self)
+
+    def _repr_html_(self) -> str | None:
+        from ..debug import _inline
+
+        return _inline.html(self)
+
+    @property
+    def source_image_handles(self) -> list[Any]:
+        """The handle of each input, or None, in the order that an encode takes them. Mirrors ``sourceImageHandles``."""
+        return list(self._tags["source_image_handles"])
+
+    @property
+    def source_state_handles(self) -> list[Any] | MaybeNone:
+        """The same for the states, if it takes any. Mirrors ``sourceStateHandles``."""
+        return list(self._tags["source_state_handles"]) or None
+
+    @property
+    def intermediate_image_handles(self) -> list[Any] | MaybeNone:
+        """The same for what an encode adds to `intermediate_images`. Mirrors ``intermediateImageHandles``."""
+        return list(self._tags["intermediate_image_handles"]) or None
+
+    @property
+    def result_state_handles(self) -> list[Any] | MaybeNone:
+        """The same for what an encode adds to `destination_states`. Mirrors ``resultStateHandles``."""
+        return list(self._tags["result_state_handles"]) or None
+
+    @property
+    def result_handle(self) -> Any:
+        """The handle of the first result. Mirrors ``resultHandle``."""
+        return self._tags["result_handle"][0]
+
+    @property
+    def destination_image_allocator(self) -> MPSImageAllocator:
+        """What makes the result: permanent images, unless you set another. Mirrors ``destinationImageAllocator``."""
+        return self._allocator()
+
+    @destination_image_allocator.setter
+    def destination_image_allocator(self, allocator: MPSImageAllocator) -> None:
+        self._set_allocator("destination_image_allocator", allocator)
+
+    def reload_from_data_sources(self) -> None:
+        """Wait for its committed work, then read all its weights again. Ready-made layers need no such call.
+
+        Mirrors ``reloadFromDataSources``.
+        """
+        self._collect_async_failure()
+        check(lib.mpsnn_graph_reload(self._handle))
+
+    def _collect_async_failure(self) -> None:
+        if failure := self._async_failure:
+            failure.collect()
+            self._async_failure = None
+
+    def read_count_for_source_image(self, index: int) -> int:
+        """What an encode takes from a temporary source: always 1. Mirrors ``readCountForSourceImageAtIndex:``."""
+        integer("MPSNNGraph.read_count_for_source_image", "index", index, highest=len(self.source_image_handles) - 1)
+        return 1
+
+    def read_count_for_source_state(self, index: int) -> int:
+        """The same for a state. Mirrors ``readCountForSourceStateAtIndex:``."""
+        integer(
+            "MPSNNGraph.read_count_for_source_state",
+            "index",
+            index,
+            highest=len(self._tags["source_state_handles"]) - 1,
+        )
+        return 1
+
+    def encode(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        source_images: Sequence[MPSImage],
+        source_states: Sequence[MPSState] | None = None,
+        intermediate_images: list[MPSImage] | None = None,
+        destination_states: list[MPSState] | None = None,
+    ) -> MPSImage | MaybeNone:
+        """Encode it for one image of each input, and return the result if that is needed.
+
+        Mirrors ``encodeToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
+        """
+        where = "MPSNNGraph.encode"
+        images = [[handle] for handle in handles_of(where, "source_images", source_images, "MPSImage")]
+        states = [
+            [handle]
+            for handle in handles_of(where, "source_states", () if source_states is None else source_states, "MPSState")
+        ]
+        result, exports, made = self._encode(
+            where, command_buffer, images, states, intermediate_images, destination_states
+        )
+        if intermediate_images is not None:
+            intermediate_images.extend(batch[0] for batch in exports)
+        if destination_states is not None:
+            destination_states.extend(batch[0] for batch in made)
+        return None if result is None else result[0]
+
+    def encode_batch(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        source_images: Sequence[Sequence[MPSImage]],
+        source_states: Sequence[Sequence[MPSState]] | None = None,
+        intermediate_images: list[MPSImageBatch] | None = None,
+        destination_states: list[Sequence[MPSState]] | None = None,
+    ) -> MPSImageBatch | MaybeNone:
+        """Encode it for a batch of each input, and return the result if that is needed.
+
+        Each trained layer's update() is called once, with gradients summed over the batch.
+        Mirrors ``encodeBatchToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
+        """
+        where = "MPSNNGraph.encode_batch"
+        for name, given in (("source_images", source_images), ("source_states", source_states)):
+            if isinstance(given, Batch):
+                raise wrong_type(where, name, given, "a list with a batch for each input: write [batch]")
+        # The lists keep the batches alive.
+        image_batches = items(where, "source_images", source_images, "a list of batches")
+        state_batches = (
+            () if source_states is None else items(where, "source_states", source_states, "a list of batches")
+        )
+        images = [handles_of(where, f"source_images[{i}]", batch, "MPSImage") for i, batch in enumerate(image_batches)]
+        states = [handles_of(where, f"source_states[{i}]", batch, "MPSState") for i, batch in enumerate(state_batches)]
+        result, exports, made = self._encode(
+            where, command_buffer, images, states, intermediate_images, destination_states
+        )
+        if intermediate_images is not None:
+            intermediate_images.extend(exports)
+        if destination_states is not None:
+            destination_states.extend(made)
+        return result
+
+    def execute_async(
+        self,
+        source_images: Sequence[MPSImage],
+        completion_handler: Callable[[MPSImage | None, MPSError | None], object],
+    ) -> MPSImage | MaybeNone:
+        """Start it on a queue of its own, and return the image that will hold the result if that is needed.
+
+        `completion_handler(result, error)` then runs on the handlers' thread, with None for the result after an error.
+        If an update on the CPU raised, that exception is the `__cause__` of the error.
+        Mirrors ``executeAsyncWithSourceImages:completionHandler:``.
+        """
+        where = "MPSNNGraph.execute_async"
+        if not callable(completion_handler):
+            raise wrong_type(where, "completion_handler", completion_handler, "a function")
+        images = [[handle] for handle in handles_of(where, "source_images", source_images, "MPSImage")]
+        self._queue = self._queue or self.device.new_command_queue()
+        commands = self._queue.command_buffer()
+        try:
+            batch = self._encode(where, commands, images, [], None, None)[0]
+            result = None if batch is None else batch[0]
+            if result is not None and not isinstance(result, MPSTemporaryImage):
+                result.synchronize(commands)
+        except BaseException:
+            lib.mpsnn_command_buffer_discard(commands._handle)
+            raise
+        failure = _completion.UpdateFailure(commands) if self._updates_on_cpu else None
+
+        def report(done: "MTLCommandBuffer") -> None:
+            error = done.error
+            if failure and (cause := failure.collect()) is not None:
+                error = MPSError(f"{where}: an update on the CPU raised {cause!r}")
+                error.__cause__ = cause
+            completion_handler(None if error else result, error)
+
+        commands.add_completed_handler(report)
+        commands.commit()
+        self._async_failure = failure
+        return result
+
+    def _encode(
+        self,
+        where: str,
+        command_buffer: object,
+        images: list[Any],
+        states: list[Any],
+        exports: object,
+        made_states: object,
+    ) -> tuple[MPSImageBatch | None, list[MPSImageBatch], list[MPSStateBatch[Any]]]:
+        for name, given in (("intermediate_images", exports), ("destination_states", made_states)):
+            if given is not None and not isinstance(given, list):
+                raise wrong_type(where, name, given, "a list to append to, or None")
+        size = len(images[0]) if images else 1
+        arguments, others, left = ffi.new("mpsnn_graph_arguments *"), (), ()
+        arguments.batch_size = size
+        arguments.source_images = sources = _joined(where, "source_images", images, size)
+        arguments.source_image_count = len(sources)
+        if states:
+            arguments.source_states = labels = _joined(where, "source_states", states, size)
+            arguments.source_state_count = len(labels)
+        if self._returns:
+            arguments.results = results = ffi.new("mpsnn_handle[]", size)
+            arguments.result_count = size
+        if exports is not None:
+            arguments.intermediate_image_count = count = size * len(self._tags["intermediate_image_handles"])
+            arguments.intermediate_images = others = ffi.new("mpsnn_handle[]", count)
+        if made_states is not None:
+            arguments.destination_state_count = count = size * len(self._tags["result_state_handles"])
+            arguments.destination_states = left = ffi.new("mpsnn_handle[]", count)
+        self._collect_async_failure()
+        status = lib.mpsnn_graph_encode(self._handle, commands_of(where, command_buffer), arguments)
+        allocators.lent.images = None
+        # A status below 0 is a callback's exception, before which some updates may have been encoded.
+        if self._updates_on_cpu and status <= 0:
+            _completion.expect_callbacks(command_buffer, self._kept)
+        check(status)
+        return (
+            MPSImageBatch._owning(results) if self._returns else None,
+            [MPSImageBatch._owning(batch) for batch in _split(list(others), size)] if others else [],
+            [state_batch(batch) for batch in _split(self._wrap_states(left), size)] if left else [],
+        )
+
+    def _wrap_states(self, handles: Iterable[int]) -> list[MPSState]:
+        states = wrap_all(handles)
+        for state in states:
+            if isinstance(state, MPSNNGradientState):
+                state._kept = self._kept
+        return states

@@ -1,0 +1,144 @@
+"""A graph's nodes as plain values, from which archives are made."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._ffi.arguments import integer, shown
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import NativeObject, get_uint, new_handle, wrap
+from .._nn.serialize import holds_no_code, restore_operation, restore_source, save_operation, save_source
+from .._nodes.base import MPSNNFilterNode
+from .._nodes.ports import MPSNNImageNode
+from .._nodes.walk import inputs_of, nodes_behind, update_style
+from ..errors import MPSUnsupportedError, MPSValueError
+
+_SAVING, _RESTORING = "MPSNNGraph.archive", "MPSNNGraph.unarchive"
+_STATE_PROPERTIES = ("export_from_graph", "synchronize_resource")
+_IMAGE_PROPERTIES = ("format", "image_is_temporary", *_STATE_PROPERTIES)
+_NODE_PROPERTIES = ("padding", "training_style", "accumulator_precision")
+_DEEPEST_HANDLE = 32
+
+
+def _property_id(name: str) -> int:
+    return int(getattr(lib, f"MPSNN_PROPERTY_{name.upper()}"))
+
+
+def _save_properties(node: NativeObject | None, names: Iterable[str]) -> dict[str, int]:
+    """Those of the properties that this node has."""
+    value, handle = ffi.new("uint64_t *"), node._handle if node else 0
+    return {name: value[0] for name in names if lib.mpsnn_get_uint(handle, _property_id(name), value) == lib.MPSNN_OK}
+
+
+def _restore_properties(saved: dict[str, int], node: NativeObject | None, names: Iterable[str]) -> None:
+    for name in names:
+        if name in saved:
+            check(lib.mpsnn_set_uint(node._handle if node else 0, _property_id(name), saved[name]))
+
+
+def _refusal(what: str, instead: str) -> MPSUnsupportedError:
+    return holds_no_code(_SAVING, what, instead)
+
+
+def refuse_allocator(title: str, name: str, owner: MPSNNImageNode | Any) -> None:
+    if get_uint(owner._handle, lib.MPSNN_PROPERTY_ALLOCATOR_CONTEXT):
+        what = f"{title} has the custom allocator {type(getattr(owner, name)).__name__} as its {name}"
+        raise _refusal(what, "use a default one")
+
+
+def _refuse_code(node: MPSNNFilterNode) -> None:
+    title = node._name if node.label is None else f"{node._name} {node.label!r}"
+    if get_uint(node._handle, lib.MPSNN_PROPERTY_PADDING_CONTEXT):
+        what = f"{title} has the custom padding {type(node.padding_policy).__name__} as its padding_policy"
+        raise _refusal(what, "use an MPSNNDefaultPadding, after an MPSNNPadNode if need be")
+    if node._callback_name and get_uint(node._handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT):
+        kind = node._callback_hook.where if node._callback_hook else "of the C ABI"
+        raise _refusal(f"{title} has the callback {kind} as its {node._callback_name}", "make a graph without it")
+    if update_style(node) is not None:
+        what = f"{title} would update its data source {type(node._describe().weights._source).__name__}"  # type: ignore[union-attr]
+        raise _refusal(what, "archive a graph for inference, or one whose training_style is UPDATE_DEVICE_NONE")
+    refuse_allocator(f"the result of {title}", "image_allocator", node.result_image)
+
+
+def _save_node(node: MPSNNFilterNode, places: dict[object, int], sources: list[dict[str, Any]]) -> dict[str, Any]:
+    struct, weights, forward = node._describe()
+    if weights and weights not in places:
+        places[weights] = len(sources)
+        sources.append(save_source(weights, struct.family))
+    return save_operation(struct) | {
+        "data_source": places[weights] if weights else None,
+        "state_of": places[forward] if forward else None,
+        "sources": [places[image] for image in node._source_images()],
+        "label": node.label,
+        # A gradient node takes its geometry from the forward node.
+        "properties": _save_properties(node, _NODE_PROPERTIES[struct.is_gradient :]),
+        "result": _save_properties(node.result_image, _IMAGE_PROPERTIES),
+        "state": _save_properties(node._own_state(), _STATE_PROPERTIES),
+    }
+
+
+def save_nodes(results: Sequence[MPSNNImageNode]) -> dict[str, Any]:
+    """Images are numbered inputs first, and then each node's result."""
+    nodes = nodes_behind(results)
+    inputs = inputs_of(nodes)
+    for image in inputs:
+        refuse_allocator("an input", "image_allocator", image)
+    for node in nodes:
+        _refuse_code(node)
+    places: dict[object, int] = {node: i for i, node in enumerate(nodes)}
+    places |= {image: i for i, image in enumerate([*inputs, *(node.result_image for node in nodes)])}
+    sources: list[dict[str, Any]] = []
+    return {
+        "inputs": [_save_properties(image, _IMAGE_PROPERTIES) for image in inputs],
+        "nodes": [_save_node(node, places, sources) for node in nodes],
+        "data_sources": sources,
+        "results": [places[image] for image in results],
+    }
+
+
+def _entry(entries: Sequence[Any], index: object) -> Any:
+    return entries[integer(_RESTORING, "an index of data", index, highest=len(entries) - 1)]
+
+
+def restore_nodes(saved: dict[str, Any]) -> list[MPSNNImageNode]:
+    """The results of new nodes, from save_nodes()'s values."""
+    sources = [restore_source(_RESTORING, source) for source in saved["data_sources"]]
+    images: list[MPSNNImageNode] = []
+    nodes: list[MPSNNFilterNode] = []
+    for properties in saved["inputs"]:
+        images.append(MPSNNImageNode())
+        _restore_properties(properties, images[-1], _IMAGE_PROPERTIES)
+    for entry in saved["nodes"]:
+        struct = ffi.new("mpsnn_node *")
+        _owners = restore_operation(_RESTORING, entry, struct)
+        if entry["data_source"] is not None:
+            struct.weights = _entry(sources, entry["data_source"])._handle
+        if entry["state_of"] is not None:
+            struct.state = _entry(nodes, entry["state_of"]).result_state._handle
+        handles = [_entry(images, index)._handle for index in entry["sources"]]
+        node: MPSNNFilterNode = wrap(new_handle(lib.mpsnn_node_create, struct, handles, len(handles)))
+        node.label = entry["label"]
+        _restore_properties(entry["properties"], node, _NODE_PROPERTIES)
+        _restore_properties(entry["result"], node.result_image, _IMAGE_PROPERTIES)
+        _restore_properties(entry["state"], node._own_state(), _STATE_PROPERTIES)
+        nodes.append(node)
+        images.append(node.result_image)
+    return [_entry(images, index) for index in saved["results"]]
+
+
+def save_handle(name: str, value: Any, depth: int = 0) -> object:
+    """A node's handle in JSON's terms, which cannot tell a tuple from a list."""
+    if type(value) in (type(None), bool, int, float, str):
+        return value
+    if type(value) not in (tuple, list) or depth == _DEEPEST_HANDLE:
+        what = f"{name} has the handle {shown(value)} ({type(value).__name__})"
+        raise _refusal(what, "use None, a bool, an int, a float, a str, or tuples or lists of them")
+    return {type(value).__name__: [save_handle(name, item, depth + 1) for item in value]}
+
+
+def restore_handle(saved: Any, depth: int = 0) -> object:
+    if saved is None or isinstance(saved, (int, float, str)):
+        return saved
+    if depth == _DEEPEST_HANDLE:
+        raise MPSValueError(f"{_RESTORING}: data has a handle that is too deep; it must be the result of archive()")
+    ((kind, items),) = saved.items()
+    return {"tuple": tuple, "list": list}[kind](restore_handle(item, depth + 1) for item in items)

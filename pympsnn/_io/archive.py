@@ -1,0 +1,134 @@
+"""The archive format: the safetensors layout, with the object described in its metadata. See docs/python.md."""
+
+import dataclasses
+import hashlib
+import json
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._ffi.arguments import Array, Bytes, memory
+from .._ffi.library import ffi
+from ..errors import MPSValueError
+
+VERSION = 1
+LONGEST, LONGEST_HEADER = 32 << 30, 512 << 20  # bytes
+_LENGTH = struct.Struct("<Q")
+_DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (2, 4, 8)}
+_DTYPES |= {"I8": "i1", "U8": "u1", "BOOL": "?"}
+
+
+@dataclasses.dataclass
+class Named:
+    """An array whose tensor has this name, and not a number."""
+
+    name: str
+    values: Array
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str | None:
+    """None if an archive cannot hold the type."""
+    name = "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+    return name if name in _DTYPES and dtype.kind in "bfiu" else None
+
+
+def _checksum(structure: str, tensors: dict[str, Any], payload: Iterable[Any]) -> str:
+    digest = hashlib.sha256((structure + json.dumps(tensors, sort_keys=True)).encode())
+    for part in payload:
+        digest.update(part)
+    return digest.hexdigest()
+
+
+def require_size(where: str, what: str, length: int, limit: int = LONGEST) -> None:
+    if length > limit:
+        raise MPSValueError(f"{where}: {what} takes {length:,} bytes; the limit is {limit:,}, so save it in parts")
+
+
+def write(structure: dict[str, Any], where: str = "archive") -> bytes:
+    """Each array of the structure becomes a tensor, and leaves {"tensor": its name} in its place."""
+    tensors: dict[str, Any] = {}
+    arrays: list[tuple[Array, str]] = []
+    length = 0
+
+    def hoist(entry: Array | Named) -> dict[str, str]:
+        nonlocal length
+        name, values = (entry.name, entry.values) if isinstance(entry, Named) else (str(len(tensors)), entry)
+        dtype = str(dtype_name(values.dtype))
+        arrays.append((values, _DTYPES[dtype]))
+        tensors[name] = {"dtype": dtype, "shape": list(values.shape), "data_offsets": [length, length + values.nbytes]}
+        length += values.nbytes
+        return {"tensor": name}
+
+    text = json.dumps(structure, sort_keys=True, default=hoist)
+    require_size(where, "the archive", len(text) + length)  # before any array is copied
+    payload = [np.ascontiguousarray(values, dtype).reshape(-1).data for values, dtype in arrays]
+    metadata = {
+        "format": "pympsnn",
+        "version": str(VERSION),
+        "structure": text,
+        "sha256": _checksum(text, tensors, payload),
+    }
+    header = json.dumps({"__metadata__": metadata} | tensors).encode()
+    header += b" " * (-len(header) % 8)
+    require_size(where, "the archive's header", len(header), LONGEST_HEADER)
+    require_size(where, "the archive", _LENGTH.size + len(header) + length)
+    return b"".join([_LENGTH.pack(len(header)), header, *payload])
+
+
+def _structure(text: str, tensors: dict[str, Any], payload: memoryview) -> dict[str, Any]:
+    unclaimed = len(payload)
+
+    def lower(entry: dict[str, Any]) -> object:
+        nonlocal unclaimed
+        if entry.keys() != {"tensor"}:
+            return entry
+        tensor = tensors[entry["tensor"]]
+        start, end = tensor["data_offsets"]
+        values = np.frombuffer(payload[start:end], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        unclaimed -= values.nbytes
+        # An empty array could claim any number of rows, and bytes that are used again any amount of memory.
+        if not values.size or unclaimed < 0:
+            raise ValueError
+        return values
+
+    return dict(json.loads(text, object_hook=lower))
+
+
+def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") -> dict[str, Any]:
+    def refuse(cause: str) -> MPSValueError:
+        return MPSValueError(f"{where}: {name} {cause}; it must be the unchanged result of {maker}")
+
+    given = memory(where, "data", data)
+    require_size(where, "data", len(given))
+    raw = ffi.buffer(given)
+    if len(raw) <= _LENGTH.size:
+        raise refuse(f"is not an archive, or is cut short, with {len(raw)} bytes")
+    if raw[_LENGTH.size : _LENGTH.size + 1] != b"{":
+        raise refuse("is not an archive")
+    end = _LENGTH.size + _LENGTH.unpack_from(raw)[0]
+    if end > len(raw):
+        raise refuse(f"is cut short, with {len(raw)} of {end} bytes")
+    require_size(where, f"the header of {name}", end - _LENGTH.size, LONGEST_HEADER)
+    try:
+        tensors = json.loads(raw[_LENGTH.size : end])
+        metadata = tensors.pop("__metadata__")
+        if metadata["format"] != "pympsnn":
+            raise ValueError
+        version = int(metadata["version"])
+        payload = memoryview(raw[end:])  # a copy, which the caller cannot change once it is checked
+        is_whole = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, [payload])
+        structure = _structure(metadata["structure"], tensors, payload) if is_whole else {}
+        needed = end + max((int(each["data_offsets"][1]) for each in tensors.values() if version == VERSION), default=0)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise refuse("is damaged, or not an archive of pympsnn") from None
+    if version > VERSION:
+        raise MPSValueError(
+            f"{where}: {name} has format version {version}, and this pympsnn reads {VERSION}; upgrade it"
+        )
+    if not is_whole and needed > len(raw):
+        raise refuse(f"is cut short, with {len(raw)} of {needed} bytes, so its checksum fails")
+    if not is_whole:
+        raise refuse("does not match its checksum")
+    return structure

@@ -1,0 +1,101 @@
+"""Arithmetic and comparison kernels. A stride of 0 repeats a source along that axis."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from .._ffi.arguments import boolean
+from .._ffi.library import lib
+from .._ffi.object import Property
+from .._metal.device import MTLDevice
+from .._nn.gradient_states import MPSCNNArithmeticGradientStateBatch
+from .._nodes.arithmetic import DEFAULTS, Terms
+from ..enums import MPSNNComparisonType
+from .binary import MPSCNNBinaryKernel
+from .gradient import MPSCNNGradientKernel
+
+_FLT_MAX = float(np.finfo(np.float32).max)
+_PARAMETERS = {"arithmetic": DEFAULTS | {"minimum_value": -_FLT_MAX, "maximum_value": _FLT_MAX}}
+_SCALES = ("primary_scale", "secondary_scale", "bias")
+
+
+class MPSCNNArithmetic(Terms, MPSCNNBinaryKernel):
+    """Scales two sources, combines them, adds the bias and clamps. Its subclasses say how it combines them."""
+
+    _shown: ClassVar[tuple[str, ...]] = _SCALES
+    _state_batch = MPSCNNArithmeticGradientStateBatch
+
+    primary_stride_in_feature_channels = Property(
+        int, "1, or 0 to repeat the left source's first channel.", writable=True
+    )
+
+    def __init__(self, device: MTLDevice) -> None:
+        """Mirrors ``initWithDevice:``."""
+        self._make_kernel(device, _PARAMETERS)
+
+
+class MPSCNNAdd(MPSCNNArithmetic):
+    """`primary + secondary`."""
+
+    _kind = lib.MPSNN_ARITHMETIC_ADD
+
+
+class MPSCNNSubtract(MPSCNNArithmetic):
+    """`primary - secondary`."""
+
+    _kind = lib.MPSNN_ARITHMETIC_SUBTRACT
+
+
+class MPSCNNMultiply(MPSCNNArithmetic):
+    """`primary * secondary`."""
+
+    _kind = lib.MPSNN_ARITHMETIC_MULTIPLY
+
+
+class MPSCNNDivide(MPSCNNArithmetic):
+    """`primary / secondary`. It has no gradient."""
+
+    _kind = lib.MPSNN_ARITHMETIC_DIVIDE
+
+
+class MPSNNCompare(MPSCNNArithmetic):
+    """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
+
+    _kind = lib.MPSNN_ARITHMETIC_COMPARE
+    _shown = ("comparison_type", "threshold")
+
+    comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)
+    threshold = Property(float, "The largest difference at which two values count as equal.", writable=True)
+
+
+class MPSCNNArithmeticGradient(Terms, MPSCNNGradientKernel):
+    """The gradient for one source of an arithmetic kernel, summed over the axes on which that source is repeated."""
+
+    _shown = ("is_secondary_source_filter", *_SCALES)
+
+    is_secondary_source_filter = Property(
+        bool, "Whether it is for the secondary source.", id=lib.MPSNN_PROPERTY_OPERAND
+    )
+
+    def __init__(self, device: MTLDevice, is_secondary_source_filter: bool = False) -> None:
+        """Mirrors ``initWithDevice:isSecondarySourceFilter:``."""
+        operand = boolean(self._name, "is_secondary_source_filter", is_secondary_source_filter)
+        self._make_kernel(device, _PARAMETERS, operand=operand)
+
+
+class MPSCNNAddGradient(MPSCNNArithmeticGradient):
+    """The gradient for one term of a sum."""
+
+    _kind = lib.MPSNN_ARITHMETIC_ADD
+
+
+class MPSCNNSubtractGradient(MPSCNNArithmeticGradient):
+    """The gradient for one side of a difference."""
+
+    _kind = lib.MPSNN_ARITHMETIC_SUBTRACT
+
+
+class MPSCNNMultiplyGradient(MPSCNNArithmeticGradient):
+    """The gradient for one factor of a product. Its source image is the other factor."""
+
+    _kind = lib.MPSNN_ARITHMETIC_MULTIPLY

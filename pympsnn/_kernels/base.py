@@ -1,0 +1,201 @@
+"""What all image kernels share: how they are made, where they write, and their copies and archives.
+
+The kernels that a graph's states and callbacks hand out have the same classes. Only a padding policy may change one
+of those, and only its offset and its edge mode.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
+
+from .._core.allocators import Allocating, MPSImageAllocator, default_allocator
+from .._core.image_descriptor import MPSImageDescriptor
+from .._core.kernel import MPSKernel
+from .._ffi.arguments import fill_floats
+from .._ffi.library import check, ffi, lib
+from .._ffi.members import TypedProperty
+from .._ffi.object import NativeObject, Property, RegionProperty, device_of, get_string, get_uint
+from .._metal.device import MTLDevice
+from .._nn.padding import MPSNNPadding, PaddingHook, padding_value
+from .._nn.serialize import holds_no_code, restore_fields, restore_operation, save_fields, save_operation
+from ..errors import MPSUnsupportedError, MPSValueError
+from .encoding import Encoding, Images, States
+
+T = TypeVar("T")
+
+_EXTRAS = ("fused_neuron", "is_deprecated_class")
+
+
+def plain(value: Any) -> Any:
+    """A property's value as JSON gives it back."""
+    return [plain(field) for field in value] if isinstance(value, tuple) else value
+
+
+class Described(TypedProperty[T]):
+    """A fixed setting, which `find` takes from the kernel's mpsnn_node."""
+
+    def __init__(self, find: Callable[[Any], T], doc: str, *, mirrors: str | None = None) -> None:
+        super().__init__(None, doc, mirrors=mirrors)
+        self._find = find
+
+    def _read(self, instance: "ImageKernel") -> T:
+        description = instance._description()
+        return self._find(description.operation)
+
+
+class ImageKernel(Encoding, Allocating):
+    _family: ClassVar[int] = lib.MPSNN_FAMILY_BASE
+    _kind: ClassVar[int | None] = 0  # None in an abstract class
+    _is_gradient: ClassVar[bool] = False
+
+    clip_rect = RegionProperty("The part of the destination that it writes; at first all.")
+    destination_feature_channel_offset = Property(
+        int, "The first channel that it writes: a multiple of 4.", writable=True
+    )
+    is_backwards = Property(bool, "Whether its stride makes the result larger.")
+    is_state_modified = Property(bool, "Whether it changes the states that it is given.")
+
+    def __init__(self, device: MTLDevice) -> None:
+        """Mirrors ``initWithDevice:``."""
+        self._make_kernel(device)
+
+    def _make_kernel(
+        self,
+        device: object,
+        parameters: object = (),
+        arrays: dict[str, object] | None = None,
+        extras: dict[str, object] | None = None,
+        **fields: int,
+    ) -> None:
+        """The arrays come by the names of their arguments, and the rest as an mpsnn_image_kernel has it."""
+        if self._kind is None:
+            NativeObject.__init__(self)
+        struct = ffi.new("mpsnn_image_kernel *", extras or {})
+        struct.operation = {"family": self._family, "kind": self._kind, "is_gradient": self._is_gradient} | fields
+        node = struct.operation
+        node.parameters, node.keeps_zeros = parameters, True
+        _kept = [fill_floats(self._name, *given, node.arrays[i]) for i, given in enumerate((arrays or {}).items())]
+        self._create(lib.mpsnn_image_kernel_create, device_of(self._name, device), struct)
+
+    def _adopt(self, handle: int) -> None:
+        struct = ffi.new("mpsnn_image_kernel *")
+        self._has_allocator = lib.mpsnn_image_kernel_describe(handle, struct) == lib.MPSNN_OK
+        lib.mpsnn_release(struct.operation.weights)
+        super()._adopt(handle)
+
+    @property
+    def _is_in_a_graph(self) -> bool:
+        return not self._has_allocator
+
+    def _description(self) -> Any:
+        """An mpsnn_image_kernel, which holds while the kernel lives: a layer keeps the handle of its data source."""
+        struct = ffi.new("mpsnn_image_kernel *")
+        check(lib.mpsnn_image_kernel_describe(self._handle, struct))
+        lib.mpsnn_release(struct.operation.weights)
+        return struct
+
+    def _refuse_change(self, name: str, value: object, instead: str) -> NoReturn:
+        raise MPSUnsupportedError(
+            f"{self._name}: {name} cannot become {value!r} in a graph; set the node's {instead} and make another graph"
+        )
+
+    @property
+    def padding(self) -> MPSNNPadding:
+        """What sizes a destination that it makes, and sets its offsets for that encode. Mirrors ``padding``."""
+        return self._get_policy()
+
+    @padding.setter
+    def padding(self, policy: MPSNNPadding) -> None:
+        if not self._is_in_a_graph:
+            self._set_policy("padding", policy)
+            return
+        method = padding_value(self._name, "padding", policy)
+        is_same = method == self._padding_value and not PaddingHook.is_needed(policy)
+        if not (policy is self._padding_hook.target if self._padding_hook else is_same):
+            self._refuse_change("padding", policy, "padding_policy")
+
+    @property
+    def destination_image_allocator(self) -> MPSImageAllocator:
+        """What makes its destinations: temporaries, unless you set another. Mirrors ``destinationImageAllocator``."""
+        return default_allocator(is_temporary=True) if self._is_in_a_graph else self._allocator()
+
+    @destination_image_allocator.setter
+    def destination_image_allocator(self, allocator: MPSImageAllocator) -> None:
+        if not self._is_in_a_graph:
+            self._set_allocator("destination_image_allocator", allocator)
+        elif allocator is not self.destination_image_allocator:
+            self._refuse_change("destination_image_allocator", allocator, "result_image.image_allocator")
+
+    def destination_image_descriptor(
+        self, source_images: Images, source_states: States | None = None
+    ) -> MPSImageDescriptor:
+        """What an encode would make for one image of each source. Like that encode, it sets the kernel's offsets.
+
+        Mirrors ``destinationImageDescriptorForSourceImages:sourceStates:``.
+        """
+        return self._destination(source_images, source_states)
+
+    def is_result_state_reused_across_batch(self) -> bool:
+        """Whether one state serves a whole batch. Mirrors ``isResultStateReusedAcrossBatch``."""
+        return bool(get_uint(self._handle, lib.MPSNN_PROPERTY_IS_RESULT_STATE_REUSED_ACROSS_BATCH))
+
+    def append_batch_barrier(self) -> bool:
+        """Whether it must see a whole batch before the next kernel starts. Mirrors ``appendBatchBarrier``."""
+        return bool(get_uint(self._handle, lib.MPSNN_PROPERTY_APPEND_BATCH_BARRIER))
+
+    def _changeable(self) -> dict[str, Property[Any]]:
+        """Every setting that can be written, by its name in an archive."""
+        kind = self._apple_class()
+        found = {name: getattr(kind, name) for name in dir(kind) if name not in MPSKernel._copied}
+        return {name.lstrip("_"): each for name, each in found.items() if isinstance(each, Property) and each.fset}
+
+    def _refuse_in_a_graph(self) -> None:
+        if self._is_in_a_graph:
+            raise MPSUnsupportedError(
+                f"{self._name}: a graph's kernel cannot be copied or archived; do that to the graph"
+            )
+
+    def _changes(self) -> dict[str, Any]:
+        self._refuse_in_a_graph()
+        return {name: plain(each._read(self)) for name, each in self._changeable().items()}
+
+    def _apply_changes(self, changes: dict[str, Any]) -> None:
+        for name, each in self._changeable().items():
+            if plain(each._read(self)) != changes[name]:  # some kernels refuse even the value that they have
+                each._write(self, changes[name])
+
+    def copy(self, device: MTLDevice | None = None) -> Self:
+        """An independent kernel with the same settings and weights. Mirrors ``copyWithZone:device:``.
+
+        It shares the data source, the padding policy, the allocator, and the attributes of your subclass.
+        """
+        changes, twin = self._changes(), type(self).__new__(type(self))
+        owner = device_of(f"{self._name}.copy", self.device if device is None else device)
+        twin._create(lib.mpsnn_image_kernel_create, owner, self._description())
+        if self._padding_hook:
+            twin._set_policy("padding", self._padding_hook.target)
+        twin._set_allocator("destination_image_allocator", self._allocator())
+        twin._apply_changes(changes)
+        twin.options, twin.label = self.options, self.label
+        twin.__dict__.update(self.__dict__ | twin.__dict__)
+        return twin
+
+    def _settings(self) -> dict[str, Any]:
+        where, changes = f"{self._name}.archive", self._changes()
+        for name, hook in (("padding", self._padding_hook), ("destination_image_allocator", self._allocator_hook)):
+            if hook:
+                raise holds_no_code(where, f"its {name} is the custom {hook.where}", "use a default one")
+        struct = self._description()
+        return save_fields(struct, _EXTRAS) | {"operation": save_operation(struct.operation), "changes": changes}
+
+    def _start(self, device: int, settings: dict[str, Any], weights: int = 0) -> None:
+        where, struct = f"{self._name}.unarchive", ffi.new("mpsnn_image_kernel *")
+        _kept = (
+            restore_fields(where, settings, struct, _EXTRAS),
+            restore_operation(where, settings["operation"], struct.operation),
+        )
+        struct.operation.weights = weights
+        self._create(lib.mpsnn_image_kernel_create, device, struct)
+        made = get_string(self._handle, lib.MPSNN_PROPERTY_CLASS_NAME)
+        if made != self._apple_class().__name__:
+            raise MPSValueError(f"{where}: data has the settings of an {made}; it must be the result of archive()")
+        self._apply_changes(settings["changes"])

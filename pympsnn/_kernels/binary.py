@@ -1,0 +1,223 @@
+"""MPSCNNBinaryKernel."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, overload
+
+from .._core.batches import MPSImageBatch
+from .._core.image import MPSImage
+from .._core.state import MPSState
+from .._ffi.library import lib
+from .._ffi.object import Property, SignedProperty
+from .._metal.commands import MTLCommandBuffer
+from ..enums import MPSImageEdgeMode
+from ..structs import MPSOffset
+from .base import ImageKernel
+from .encoding import Images, Made, States
+
+_OFFSET, _EDGE_MODE = lib.MPSNN_PROPERTY_KERNEL_OFFSET, lib.MPSNN_PROPERTY_EDGE_MODE
+_FIRST_CHANNEL = lib.MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_OFFSET
+_MOST_CHANNELS = lib.MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT
+_WIDTH, _HEIGHT = lib.MPSNN_PROPERTY_KERNEL_WIDTH, lib.MPSNN_PROPERTY_KERNEL_HEIGHT
+_DILATION_X, _DILATION_Y = lib.MPSNN_PROPERTY_DILATION_RATE_X, lib.MPSNN_PROPERTY_DILATION_RATE_Y
+_SECONDARY = lib.MPSNN_PROPERTY_SECONDARY
+
+
+class MPSCNNBinaryKernel(ImageKernel):
+    """A kernel with two sources, each of which has the settings of an MPSCNNKernel's."""
+
+    _kind: ClassVar[int | None] = lib.MPSNN_BASE_BINARY
+
+    primary_offset = SignedProperty(MPSOffset, "Where reading starts.", id=_OFFSET)
+    primary_source_feature_channel_offset = Property(int, "The first channel read.", writable=True, id=_FIRST_CHANNEL)
+    primary_source_feature_channel_max_count = Property(
+        int, "The most channels read.", writable=True, id=_MOST_CHANNELS
+    )
+    primary_edge_mode = Property(MPSImageEdgeMode, "What lies beyond the edge.", writable=True, id=_EDGE_MODE)
+    primary_kernel_width = Property(int, "Taps across.", id=_WIDTH)
+    primary_kernel_height = Property(int, "Taps down.", id=_HEIGHT)
+    primary_stride_in_pixels_x = Property(int, "Pixels between two reads, across; 0 repeats a column.", writable=True)
+    primary_stride_in_pixels_y = Property(int, "Pixels between two reads, down; 0 repeats a row.", writable=True)
+    primary_dilation_rate_x = Property(int, "Pixels between two taps, across.", id=_DILATION_X)
+    primary_dilation_rate_y = Property(int, "Pixels between two taps, down.", id=_DILATION_Y)
+
+    secondary_offset = SignedProperty(MPSOffset, "Where reading starts.", id=_SECONDARY + _OFFSET)
+    secondary_source_feature_channel_offset = Property(
+        int, "The first channel read.", writable=True, id=_SECONDARY + _FIRST_CHANNEL
+    )
+    secondary_source_feature_channel_max_count = Property(
+        int, "The most channels read.", writable=True, id=_SECONDARY + _MOST_CHANNELS
+    )
+    secondary_edge_mode = Property(
+        MPSImageEdgeMode, "What lies beyond the edge.", writable=True, id=_SECONDARY + _EDGE_MODE
+    )
+    secondary_kernel_width = Property(int, "Taps across.", id=_SECONDARY + _WIDTH)
+    secondary_kernel_height = Property(int, "Taps down.", id=_SECONDARY + _HEIGHT)
+    secondary_stride_in_pixels_x = Property(int, "Pixels between two reads, across; 0 repeats a column.", writable=True)
+    secondary_stride_in_pixels_y = Property(int, "Pixels between two reads, down; 0 repeats a row.", writable=True)
+    secondary_dilation_rate_x = Property(int, "Pixels between two taps, across.", id=_SECONDARY + _DILATION_X)
+    secondary_dilation_rate_y = Property(int, "Pixels between two taps, down.", id=_SECONDARY + _DILATION_Y)
+
+    @overload
+    def encode(
+        self, command_buffer: MTLCommandBuffer, primary_image: MPSImage, secondary_image: MPSImage
+    ) -> MPSImage: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        primary_image: MPSImage,
+        secondary_image: MPSImage,
+        destination_image: MPSImage,
+    ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        primary_image: MPSImage,
+        secondary_image: MPSImage,
+        destination_state: MPSState,
+        destination_image: MPSImage,
+    ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        primary_image: MPSImage,
+        secondary_image: MPSImage,
+        destination_state_is_temporary: bool,
+    ) -> tuple[MPSImage, Made]: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """Fill the clip of a destination, reading from the offsets as set; or make one by `padding`, and return it.
+
+        Given `destination_state_is_temporary`, it also makes the state for a gradient, and returns (image, state).
+        Mirrors ``encodeToCommandBuffer:primaryImage:secondaryImage:…``.
+        """
+        return self._run_encode("encode", command_buffer, leading, named)
+
+    @overload
+    def encode_batch(
+        self, command_buffer: MTLCommandBuffer, primary_images: Images, secondary_images: Images
+    ) -> MPSImageBatch: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        primary_images: Images,
+        secondary_images: Images,
+        destination_images: Images,
+    ) -> None: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        primary_images: Images,
+        secondary_images: Images,
+        destination_states: States | None = None,
+        destination_images: Images = ...,
+    ) -> None: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        primary_images: Images,
+        secondary_images: Images,
+        destination_state_is_temporary: bool,
+    ) -> tuple[MPSImageBatch, Made]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:primaryImages:secondaryImages:…``."""
+        return self._run_encode("encode_batch", command_buffer, leading, named)
+
+    def result_state(
+        self,
+        primary_image: MPSImage,
+        secondary_image: MPSImage,
+        source_states: States | None = None,
+        destination_image: MPSImage | None = None,
+    ) -> Made:
+        """Make the permanent state that an encode into this destination fills for a gradient kernel, if it has one.
+
+        Mirrors ``resultStateForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
+        """
+        return self._new_states("result_state", None, primary_image, secondary_image, source_states, destination_image)
+
+    def result_state_batch(
+        self,
+        primary_image: Images,
+        secondary_image: Images,
+        source_states: Sequence[States] | None = None,
+        destination_image: Images | None = None,
+    ) -> Made:
+        """The same for a batch, in which a state that serves all the images is repeated.
+
+        Mirrors ``resultStateBatchForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
+        """
+        return self._new_states(
+            "result_state_batch", None, primary_image, secondary_image, source_states, destination_image
+        )
+
+    def temporary_result_state(
+        self,
+        command_buffer: MTLCommandBuffer,
+        primary_image: MPSImage,
+        secondary_image: MPSImage,
+        source_states: States | None = None,
+        destination_image: MPSImage | None = None,
+    ) -> Made:
+        """Make a temporary state.
+
+        Mirrors ``temporaryResultStateForCommandBuffer:primaryImage:secondaryImage:sourceStates:destinationImage:``.
+        """
+        return self._new_states(
+            "temporary_result_state", command_buffer, primary_image, secondary_image, source_states, destination_image
+        )
+
+    def temporary_result_state_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        primary_image: Images,
+        secondary_image: Images,
+        source_states: Sequence[States] | None = None,
+        destination_image: Images | None = None,
+    ) -> Made:
+        """Make temporary states for a batch.
+
+        Mirrors ``temporaryResultStateBatchForCommandBuffer:primaryImage:secondaryImage:…:destinationImage:``.
+        """
+        return self._new_states(
+            "temporary_result_state_batch",
+            command_buffer,
+            primary_image,
+            secondary_image,
+            source_states,
+            destination_image,
+        )
+
+    def encoding_storage_size(
+        self,
+        primary_image: MPSImage,
+        secondary_image: MPSImage,
+        source_states: States | None = None,
+        destination_image: MPSImage | None = None,
+    ) -> int:
+        """An estimate of the bytes that an encode needs beside its images.
+
+        Mirrors ``encodingStorageSizeForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
+        """
+        return self._storage_size(
+            "encoding_storage_size", primary_image, secondary_image, source_states, destination_image
+        )
+
+    def batch_encoding_storage_size(
+        self,
+        primary_image: Images,
+        secondary_image: Images,
+        source_states: Sequence[States] | None = None,
+        destination_image: Images | None = None,
+    ) -> int:
+        """The same for a batch.
+
+        Mirrors ``batchEncodingStorageSizeForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
+        """
+        return self._storage_size(
+            "batch_encoding_storage_size", primary_image, secondary_image, source_states, destination_image
+        )

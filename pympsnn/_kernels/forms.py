@@ -1,0 +1,194 @@
+"""From a call of one of a kernel's methods to an mpsnn_kernel_arguments.
+
+The overloads of the method are the table of its forms. A parameter's annotation says whether it holds images or
+states, and its name whether they are read or written.
+"""
+
+import inspect
+import numbers
+import types
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.batches import Batch, MPSImageBatch, handles_of
+from .._core.image import MPSImage
+from .._ffi.arguments import boolean, integer, items
+from .._ffi.library import ffi, lib
+from .._ffi.object import classes, handle_of
+from ..errors import MPSTypeError, MPSValueError
+
+HANDLES, ARGUMENTS = ffi.typeof("mpsnn_handle[]"), ffi.typeof("mpsnn_kernel_arguments *")
+_SCALARS: dict[type, Any] = {bool: (bool, np.bool_), int: numbers.Integral}
+_ARRAYS = {  # by whether they are written, and whether they are images
+    (False, True): ("sources", "source_count"),
+    (False, False): ("source_states", "source_state_count"),
+    (True, True): ("destinations", "destination_count"),
+    (True, False): ("destination_states", "destination_state_count"),
+}
+_AXES = {"reshaped_width": "width", "reshaped_height": "height", "reshaped_feature_channels": "channels"}
+
+
+class Parameter(NamedTuple):
+    name: str
+    element: type
+    is_batch: bool  # if not, and the method is for batches, one object serves all the images
+    is_list: bool  # with an entry for each source
+    is_optional: bool
+    array: tuple[str, str]  # the fields of the struct that take its handles and their count
+
+
+class Form(NamedTuple):
+    parameters: tuple[Parameter, ...]
+    returns: bool
+
+    def __str__(self) -> str:
+        return f"({', '.join(parameter.name for parameter in self.parameters)})"
+
+    def is_plain(self, values: Sequence[object], names: Sequence[str]) -> bool:
+        """Whether the values are one source and then any destination, of types that hold their own handles."""
+        wanted = [_ARRAYS[False, True]] if self.returns else [_ARRAYS[False, True], _ARRAYS[True, True]]
+        given = self.parameters[: len(values) - len(names)]
+        given += tuple(each for name in names for each in self.parameters if each.name == name)
+        return (
+            len(values) == len(wanted)
+            and [each.array for each in given] == wanted
+            and all(isinstance(value, (MPSImage, MPSImageBatch)) for value in values)
+            and not any(each.is_list for each in given)
+        )
+
+
+def handle_array(handles: Any) -> Any:
+    return ffi.new(HANDLES, handles) if isinstance(handles, list) else handles
+
+
+def _parameter(declared: inspect.Parameter, is_for_batches: bool) -> Parameter:
+    element, depth = declared.annotation, 0
+    while inner := typing.get_args(element):
+        element, depth = inner[0], depth + (typing.get_origin(element) is Sequence)
+    is_batch = is_for_batches and depth > 0
+    array = _ARRAYS[declared.name.startswith("destination_"), element is MPSImage]
+    return Parameter(declared.name, element, is_batch, depth > is_batch, declared.default is None, array)
+
+
+def _form(function: Callable[..., object], is_for_batches: bool) -> Form:
+    signature = inspect.signature(function)
+    declared = (each for name, each in signature.parameters.items() if name not in ("self", "command_buffer"))
+    return Form(tuple(_parameter(each, is_for_batches) for each in declared), signature.return_annotation is not None)
+
+
+def _element_of(value: object) -> type:
+    """The class of an argument, or of its first entry."""
+    if isinstance(value, (list, tuple)):
+        first = value[0] if value else value
+        return type(first) if isinstance(first, (list, tuple)) else _element_of(first)
+    if isinstance(value, Batch):
+        return type(value._objects[0]) if value._objects else classes[value._element]
+    return type(value[0]) if isinstance(value, Sequence) and value else type(value)
+
+
+def _faults(form: Form, kinds: Sequence[type], names: Sequence[str]) -> tuple[int, int]:
+    """How many arguments are missing or of the wrong class, and how many are the latter."""
+    placed = [(each, kind) for each, kind in zip(form.parameters, kinds, strict=False) if kind is not types.NoneType]
+    wrong = sum(not issubclass(kind, _SCALARS.get(each.element, each.element)) for each, kind in placed)
+    given = {*names, *(each.name for each, _ in placed)}
+    return wrong + sum(not each.is_optional and each.name not in given for each in form.parameters), wrong
+
+
+class Method:
+    """The forms of one method: a class's own, and then those that it inherits."""
+
+    def __init__(self, function: Callable[..., object], inherited: "Method | None") -> None:
+        self.is_for_batches = "batch" in function.__name__
+        own = [_form(each, self.is_for_batches) for each in typing.get_overloads(function) or [function]]
+        self.forms: list[Form] = own + (inherited.forms if inherited else [])
+        self._chosen: dict[object, Form] = {}
+        self.plain_calls: set[tuple[object, ...]] = set()  # by their arguments' types and names
+
+    def bind(self, where: str, leading: Sequence[object], named: dict[str, object]) -> tuple[Form, dict[str, object]]:
+        """The form that a call means, and its arguments by name. A None counts as left out."""
+        while leading and leading[-1] is None:
+            leading = leading[:-1]
+        given = {name: value for name, value in named.items() if value is not None} if named else {}
+        key = (tuple(map(_element_of, leading)), tuple(given))
+        if (form := self._chosen.get(key)) is None:
+            form = self._chosen[key] = self._choose(where, *key)
+        for parameter, value in zip(form.parameters, leading, strict=False):
+            given[parameter.name] = value
+        return form, given
+
+    def _choose(self, where: str, kinds: Sequence[type], names: Sequence[str]) -> Form:
+        """If none is right, the nearest, whose arguments will then be refused by name."""
+        count = len(kinds)
+        possible = [
+            form
+            for form in self.forms
+            if count <= len(form.parameters) and set(names) <= {each.name for each in form.parameters[count:]}
+        ]
+        if not possible:
+            keywords = f" and {', '.join(names)}" if names else ""
+            raise MPSTypeError(
+                f"{where}: no form takes {count} positional arguments{keywords}; "
+                f"after the command buffer it takes {' or '.join(dict.fromkeys(map(str, self.forms)))}"
+            )
+        return min(possible, key=lambda form: _faults(form, kinds, names))
+
+
+class Arguments:
+    """An mpsnn_kernel_arguments, in `struct`, and everything that it refers to."""
+
+    def __init__(self, where: str, form: Form, given: dict[str, object]) -> None:
+        self.struct = struct = ffi.new(ARGUMENTS)
+        self.size = 0
+        self.source_states: list[Any] = []  # of the first image, or whole batches
+        self._kept: list[object] = [given]
+        self._arrays: dict[tuple[str, str], Any] = {}
+        self._first: str | None = None
+        for parameter in form.parameters:
+            name, value = parameter.name, given.get(parameter.name)
+            if value is None and parameter.is_optional:
+                continue
+            if parameter.element is bool:
+                is_temporary = boolean(where, name, value)
+                struct.makes_states = lib.MPSNN_STATES_TEMPORARY if is_temporary else lib.MPSNN_STATES_PERMANENT
+            elif parameter.element is int:
+                setattr(struct.reshaped, _AXES[name], integer(where, name, value, lowest=1))
+            elif parameter.is_list:
+                self._kept.append(entries := items(where, name, value, "a list"))
+                for i, entry in enumerate(entries):
+                    self._add(where, f"{name}[{i}]", entry, parameter)
+            else:
+                self._add(where, name, value, parameter)
+        struct.batch_size = self.size
+        for array, handles in self._arrays.items():
+            self._point(array, handle_array(handles))
+
+    def _add(self, where: str, name: str, value: object, parameter: Parameter) -> None:
+        array, class_name = parameter.array, parameter.element.__name__
+        if parameter.is_batch:
+            handles = handles_of(where, name, value, class_name)
+        else:
+            handles = [handle_of(where, name, value, class_name)] * (self.size or 1)
+        if self._first is None:
+            self._first, self.size = name, len(handles)
+            if not self.size:
+                raise MPSValueError(f"{where}: {name} is empty; it must have an image")
+        elif len(handles) != self.size:
+            raise MPSValueError(
+                f"{where}: {name} has {len(handles)} entries; it must have {self.size}, as {self._first} has"
+            )
+        self._arrays[array] = [*self._arrays[array], *handles] if array in self._arrays else handles
+        if array[0] == "source_states":
+            self.source_states.append(value)
+
+    def _point(self, array: tuple[str, str], handles: Any) -> Any:
+        self._kept.append(handles)
+        setattr(self.struct, array[0], handles)
+        setattr(self.struct, array[1], len(handles))
+        return handles
+
+    def room_for(self, *, images: bool) -> Any:
+        """The array that will receive new destinations, or new states."""
+        return self._point(_ARRAYS[True, images], ffi.new(HANDLES, self.size))

@@ -1,0 +1,106 @@
+"""A loss as an ordinary image, and the kernels that differentiate it. They encode batches only."""
+
+from typing import Any, overload
+
+from .._core.batches import MPSImageBatch
+from .._ffi.library import lib
+from .._ffi.object import Property
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
+from .._nn.loss import MPSCNNLossDescriptor
+from .._nodes.forward_loss import LossSettings, loss_of
+from .base import ImageKernel
+from .binary import MPSCNNBinaryKernel
+from .encoding import Images, Made, States
+from .unary import MPSCNNKernel
+
+
+class _Loss(LossSettings, ImageKernel):
+    _family = lib.MPSNN_FAMILY_FORWARD_LOSS
+
+    weight = Property(float, "A factor on each term, unless there is an image of weights.", writable=True)
+    label_smoothing = Property(
+        float, "How far the labels of a softmax or sigmoid cross-entropy are evened out.", writable=True
+    )
+    epsilon = Property(float, "What the log loss adds inside its logarithms.", writable=True)
+    delta = Property(float, "Where the Huber loss turns from square to linear.", writable=True)
+
+    def __init__(self, device: MTLDevice, loss_descriptor: MPSCNNLossDescriptor) -> None:
+        """Mirrors ``initWithDevice:lossDescriptor:``."""
+        self._make_kernel(device, loss_of(self._name, loss_descriptor))
+
+
+class MPSNNForwardLoss(_Loss, MPSCNNKernel):
+    """Compares a prediction with labels that are images too. The result is 1 x 1 x 1 unless it is not reduced."""
+
+    @overload  # type: ignore[override]
+    def encode_batch(
+        self, command_buffer: MTLCommandBuffer, source_images: Images, labels: Images, weights: Images | None = None
+    ) -> MPSImageBatch: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Images,
+        labels: Images,
+        weights: Images | None = None,
+        destination_states: States | None = None,
+        destination_images: Images = ...,
+    ) -> None: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Images,
+        labels: Images,
+        weights: Images | None = None,
+        destination_state_is_temporary: bool = ...,
+    ) -> tuple[MPSImageBatch, Made]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """Encode it into given images or new ones. Given `destination_state_is_temporary`, it returns (images, states).
+
+        Mirrors ``encodeBatchToCommandBuffer:sourceImages:labels:weights:destinationStates:…``.
+        """
+        return self._run_encode("encode_batch", command_buffer, leading, named)
+
+
+class MPSNNLossGradient(_Loss, MPSCNNBinaryKernel):
+    """The derivative of a forward loss, its reduction included, times the incoming gradient."""
+
+    _kind, _is_gradient = 0, True
+
+    compute_label_gradients = Property(bool, "Whether it is for the labels, and not the prediction.", writable=True)
+
+    @overload  # type: ignore[override]
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_gradients: Images,
+        source_images: Images,
+        labels: Images,
+        weights: Images | None = None,
+        source_states: States | None = None,
+    ) -> MPSImageBatch: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_gradients: Images,
+        source_images: Images,
+        labels: Images,
+        weights: Images | None = None,
+        source_states: States | None = None,
+        destination_gradients: Images = ...,
+    ) -> None: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """Encode it into given images or new ones. Given states, the forward weight, smoothing, epsilon and delta win.
+
+        Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:labels:weights:sourceStates:…``.
+        """
+        return self._run_encode("encode_batch", command_buffer, leading, named)
+
+
+class MPSNNInitialGradient(MPSCNNKernel):
+    """Ones in the shape of its source: the gradient from which a backward pass starts."""
+
+    _family = lib.MPSNN_FAMILY_INITIAL_GRADIENT

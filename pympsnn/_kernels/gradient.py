@@ -1,0 +1,66 @@
+"""MPSCNNGradientKernel."""
+
+from typing import Any, ClassVar, overload
+
+from .._core.batches import MPSImageBatch
+from .._core.image import MPSImage
+from .._core.state import MPSState
+from .._ffi.object import SignedProperty
+from .._metal.commands import MTLCommandBuffer
+from .binary import MPSCNNBinaryKernel
+from .encoding import Images, States
+
+
+class MPSCNNGradientKernel(MPSCNNBinaryKernel):
+    """The backward half of a kernel. Its primary source is the incoming gradient, and its secondary a forward image."""
+
+    _kind: ClassVar[int | None] = 0
+    _is_gradient = True
+
+    kernel_offset_x = SignedProperty(
+        int, "How far the forward window was moved across. Each encode sets it from the state."
+    )
+    kernel_offset_y = SignedProperty(
+        int, "How far the forward window was moved down. Each encode sets it from the state."
+    )
+
+    @overload  # type: ignore[override]
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_gradient: MPSImage,
+        source_image: MPSImage,
+        gradient_state: MPSState,
+    ) -> MPSImage: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_gradient: MPSImage,
+        source_image: MPSImage,
+        gradient_state: MPSState,
+        destination_gradient: MPSImage,
+    ) -> None: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """Differentiate the encode that filled the state, into a given image or a new one.
+
+        Mirrors ``encodeToCommandBuffer:sourceGradient:sourceImage:gradientState:``, also with ``destinationGradient:``.
+        """
+        return self._run_encode("encode", command_buffer, leading, named)
+
+    @overload  # type: ignore[override]
+    def encode_batch(
+        self, command_buffer: MTLCommandBuffer, source_gradients: Images, source_images: Images, gradient_states: States
+    ) -> MPSImageBatch: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_gradients: Images,
+        source_images: Images,
+        gradient_states: States,
+        destination_gradients: Images,
+    ) -> None: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """For a batch. Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:gradientStates:…``."""
+        return self._run_encode("encode_batch", command_buffer, leading, named)

@@ -1,0 +1,167 @@
+"""The kernels that have weights: how they get new ones, and which ones a copy or an archive has."""
+
+from typing import Any, ClassVar, Self
+
+from .._ffi.arguments import Array, boolean
+from .._ffi.library import check, lib, wait
+from .._ffi.object import Property, commands_of, handle_of, new_handle, wrap
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
+from .._nn.convolution import MPSCNNConvolutionWeightsAndBiasesState
+from .._nn.data_source import MPSCNNConvolutionDataSource, bridge_to
+from .._nn.serialize import restore_source, save_source
+from .._nn.source_bridge import NativeSource
+from ..enums import MPSDataType, MPSNNConvolutionAccumulatorPrecisionOption
+from ..errors import MPSUnsupportedError
+from .base import ImageKernel
+
+
+def _bytes(values: Array | None) -> bytes | None:
+    return None if values is None else values.tobytes()
+
+
+class SourceProperty(Property[Any]):
+    def __init__(self) -> None:
+        super().__init__(None, "Its data source, or None if the values came as arrays, from an archive or from C.")
+
+    def _read(self, instance: "Layer") -> Any:
+        return instance._native_source._source
+
+
+class Layer(ImageKernel):
+    """Unless it can export, its copies and archives have what the data source gives."""
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        source = new_handle(lib.mpsnn_get_object, handle, lib.MPSNN_PROPERTY_DATA_SOURCE)
+        self._native_source: NativeSource = wrap(source, NativeSource)
+        self._imports: dict[int, str] = {}  # for each pair that has come from a state, the method that took it
+
+    def _reload_pair(self, pair: int) -> None:
+        check(lib.mpsnn_image_kernel_reload(self._handle, pair))
+        self._imports.pop(pair, None)
+
+    def _import_pair(
+        self, method: str, pair: int, command_buffer: object, name: str, state: object, kind: type
+    ) -> None:
+        where = f"{self._name}.{method}"
+        commands, values = commands_of(where, command_buffer), handle_of(where, name, state, kind.__name__)
+        check(lib.mpsnn_image_kernel_import(self._handle, commands, values))
+        source = self._native_source._source
+        if self._native_source._is_shared and values in source._shared_states():
+            self._imports.pop(pair, None)  # the data source gives the same
+        else:
+            self._imports[pair] = method
+
+    def _current_values(self, where: str) -> dict[str, Array | None]:
+        """The weights and the biases that the kernel has now, if it can tell."""
+        for method in self._imports.values():
+            raise MPSUnsupportedError(
+                f"{where}: {method}() has given it values that Apple's class cannot give back; "
+                f"have the data source give them, and call {method}_from_data_source() first"
+            )
+        return {}
+
+    def _take_values(self, values: dict[str, Array | None]) -> None:
+        """Import what another kernel's _current_values() gave."""
+
+    def copy(self, device: MTLDevice | None = None) -> Self:
+        """An independent kernel with the same settings and weights. Mirrors ``copyWithZone:device:``.
+
+        It shares the data source, the padding policy, the allocator, and the attributes of your subclass.
+        """
+        self._refuse_in_a_graph()
+        values = self._current_values(f"{self._name}.copy")
+        twin = super().copy(device)
+        if values:
+            twin._take_values(values)
+        return twin
+
+    def _settings(self) -> dict[str, Any]:
+        settings, values = super()._settings(), self._current_values(f"{self._name}.archive")
+        saved = save_source(self._native_source, self._family)
+        return settings | {"data_source": saved | values | ({"data_type": MPSDataType.FLOAT32} if values else {})}
+
+    def _start(self, device: int, settings: dict[str, Any], weights: int = 0) -> None:
+        source = restore_source(f"{self._name}.unarchive", settings["data_source"])
+        super()._start(device, settings, source._handle)
+
+
+class Weighted(Layer):
+    """A convolution of real weights, or its gradient."""
+
+    _family = lib.MPSNN_FAMILY_CONVOLUTION
+
+    data_source: Property[MPSCNNConvolutionDataSource | None] = SourceProperty()
+    groups = Property(int, "Its independent parts.")
+
+    def __init__(self, device: MTLDevice, weights: MPSCNNConvolutionDataSource) -> None:
+        """It loads the weights now, and keeps its own copy. Mirrors ``initWithDevice:weights:``."""
+        bridge = bridge_to(self._name, "weights", weights)
+        self._make_kernel(device, weights=bridge._handle)
+        has_window = not self._is_gradient and self._kind != lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
+        if has_window and weights._default_padding is not None:
+            self._set_policy("padding", weights._default_padding)
+
+    def reload_weights_and_biases_from_data_source(self) -> None:
+        """Wait for its committed work, then load them again. Mirrors ``reloadWeightsAndBiasesFromDataSource``."""
+        self._reload_pair(lib.MPSNN_GAMMA_AND_BETA)
+
+    def reload_weights_and_biases(
+        self, command_buffer: MTLCommandBuffer, state: MPSCNNConvolutionWeightsAndBiasesState
+    ) -> None:
+        """Encode the copy of new weights into it, as after an optimizer's step.
+
+        Mirrors ``reloadWeightsAndBiasesWithCommandBuffer:state:``.
+        """
+        kind = MPSCNNConvolutionWeightsAndBiasesState
+        self._import_pair("reload_weights_and_biases", lib.MPSNN_GAMMA_AND_BETA, command_buffer, "state", state, kind)
+
+
+class Exporting(Weighted):
+    """A forward convolution, plain or transposed."""
+
+    _shown: ClassVar[tuple[str, ...]] = (
+        "kernel_width",
+        "kernel_height",
+        "input_feature_channels",
+        "output_feature_channels",
+    )
+
+    input_feature_channels = Property(int, "Channels of the source.")
+    output_feature_channels = Property(int, "Channels that it computes.")
+    accumulator_precision_option = Property(
+        MPSNNConvolutionAccumulatorPrecisionOption,
+        "Whether sums may be kept in half precision. The portable engine never does.",
+        writable=True,
+        id=lib.MPSNN_PROPERTY_ACCUMULATOR_PRECISION,
+    )
+
+    def export_weights_and_biases(
+        self, command_buffer: MTLCommandBuffer, result_state_can_be_temporary: bool = False
+    ) -> MPSCNNConvolutionWeightsAndBiasesState:
+        """Encode the copy of its weights and biases into a new state, which is always permanent.
+
+        Mirrors ``exportWeightsAndBiasesWithCommandBuffer:resultStateCanBeTemporary:``.
+        """
+        where = f"{self._name}.export_weights_and_biases"
+        boolean(where, "result_state_can_be_temporary", result_state_can_be_temporary)
+        handle = new_handle(lib.mpsnn_image_kernel_export, self._handle, commands_of(where, command_buffer))
+        state: MPSCNNConvolutionWeightsAndBiasesState = wrap(handle)
+        return state
+
+    def _current_values(self, where: str) -> dict[str, Array | None]:
+        wait(lib.mpsnn_image_kernel_wait, self._handle)
+        with self.device.new_command_queue().command_buffer() as commands:
+            state = Exporting.export_weights_and_biases(self, commands)
+        return {"weights": state.weights.numpy(), "biases": None if state.biases is None else state.biases.numpy()}
+
+    def _take_values(self, values: dict[str, Array | None]) -> None:
+        # Quantized weights, and those with a fused normalization, load alike and take no import.
+        own = self._current_values(self._name)
+        if all(_bytes(own[name]) == _bytes(each) for name, each in values.items()):
+            return
+        device: Any = self.device
+        buffers: list[Any] = [None if each is None else device.new_buffer(each) for each in values.values()]
+        with device.new_command_queue().command_buffer() as commands:
+            Weighted.reload_weights_and_biases(self, commands, MPSCNNConvolutionWeightsAndBiasesState(*buffers))

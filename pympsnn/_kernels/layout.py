@@ -1,0 +1,141 @@
+"""Kernels that move values without changing them: reshape, pad and slice."""
+
+from typing import Any, overload
+
+from .._core.batches import MPSImageBatch
+from .._core.image import MPSImage
+from .._core.state import MPSState
+from .._ffi.arguments import Bytes, integers
+from .._ffi.library import lib
+from .._ffi.object import Property
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
+from .._nodes.layout import Coordinate
+from ..structs import MPSImageCoordinate
+from .encoding import Images, Made, States
+from .gradient import MPSCNNGradientKernel
+from .unary import MPSCNNKernel
+
+
+class MPSNNReshape(MPSCNNKernel):
+    """Gives the values another shape, keeping their order by row, column, then channel."""
+
+    _family = lib.MPSNN_FAMILY_RESHAPE
+
+    @overload  # type: ignore[override]
+    def encode(self, command_buffer: MTLCommandBuffer, source_image: MPSImage, destination_image: MPSImage) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_image: MPSImage,
+        destination_state: MPSState,
+        destination_image: MPSImage,
+    ) -> None: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_image: MPSImage,
+        reshaped_width: int,
+        reshaped_height: int,
+        reshaped_feature_channels: int,
+    ) -> MPSImage: ...
+    @overload
+    def encode(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_image: MPSImage,
+        destination_state_is_temporary: bool,
+        reshaped_width: int,
+        reshaped_height: int,
+        reshaped_feature_channels: int,
+    ) -> tuple[MPSImage, Made]: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """As any kernel's, with the shape of the given destination, or that for a new one.
+
+        Mirrors ``encodeToCommandBuffer:sourceImage:…reshapedWidth:reshapedHeight:reshapedFeatureChannels:``.
+        """
+        return self._run_encode("encode", command_buffer, leading, named)
+
+    @overload  # type: ignore[override]
+    def encode_batch(
+        self, command_buffer: MTLCommandBuffer, source_images: Images, destination_images: Images
+    ) -> None: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Images,
+        destination_states: States | None = None,
+        destination_images: Images = ...,
+    ) -> None: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Images,
+        reshaped_width: int,
+        reshaped_height: int,
+        reshaped_feature_channels: int,
+    ) -> MPSImageBatch: ...
+    @overload
+    def encode_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Images,
+        destination_state_is_temporary: bool,
+        reshaped_width: int,
+        reshaped_height: int,
+        reshaped_feature_channels: int,
+    ) -> tuple[MPSImageBatch, Made]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """The same for a batch.
+
+        Mirrors ``encodeBatchToCommandBuffer:sourceImages:…reshapedWidth:reshapedHeight:reshapedFeatureChannels:``.
+        """
+        return self._run_encode("encode_batch", command_buffer, leading, named)
+
+
+class MPSNNReshapeGradient(MPSCNNGradientKernel):
+    """Gives the gradient the shape of the forward source."""
+
+    _family = lib.MPSNN_FAMILY_RESHAPE
+
+
+class MPSNNPad(MPSCNNKernel):
+    """Makes its destination larger than the source, and fills what is added by `edge_mode`."""
+
+    _family = lib.MPSNN_FAMILY_PAD
+    _shown = ("padding_size_before", "padding_size_after", "edge_mode")
+
+    padding_size_before = Property(MPSImageCoordinate, "Columns, rows and channels added in front.", writable=True)
+    padding_size_after = Property(MPSImageCoordinate, "Columns, rows and channels added behind.", writable=True)
+    fill_value = Property(float, "What the edge mode CONSTANT adds, unless there is an array of them.", writable=True)
+
+    def __init__(
+        self,
+        device: MTLDevice,
+        padding_size_before: Coordinate = (0, 0, 0),
+        padding_size_after: Coordinate = (0, 0, 0),
+        fill_value_array: Bytes | None = None,
+    ) -> None:
+        """The array has a float32 fill value for each channel of the destination.
+
+        Mirrors ``initWithDevice:paddingSizeBefore:paddingSizeAfter:fillValueArray:`` and the shorter forms.
+        """
+        before = integers(self._name, "padding_size_before", padding_size_before, MPSImageCoordinate)
+        after = integers(self._name, "padding_size_after", padding_size_after, MPSImageCoordinate)
+        self._make_kernel(device, {"pad": (before, after)}, {"fill_value_array": fill_value_array})
+
+
+class MPSNNPadGradient(MPSCNNGradientKernel):
+    """Gives each source value the sum of the gradients of all its copies."""
+
+    _family = lib.MPSNN_FAMILY_PAD
+
+
+class MPSNNSlice(MPSCNNKernel):
+    """Copies the part of its source that the offsets and the clip select."""
+
+    _family = lib.MPSNN_FAMILY_SLICE

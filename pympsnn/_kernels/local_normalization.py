@@ -1,0 +1,67 @@
+"""Kernels that divide each value by `(delta + alpha * s) ** beta`, where `s` comes from its neighbours."""
+
+from typing import ClassVar
+
+from .._ffi.arguments import integer
+from .._ffi.library import lib
+from .._metal.device import MTLDevice
+from .._nodes.local_normalization import Contrast, Divisor, local_defaults
+from .base import Described, ImageKernel
+from .gradient import MPSCNNGradientKernel
+from .unary import MPSCNNKernel
+
+
+class _Local(Divisor, ImageKernel):
+    _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
+    _shown: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
+
+
+class _Square(_Local):
+    def __init__(self, device: MTLDevice, kernel_width: int, kernel_height: int) -> None:
+        """The two sizes must be equal. Mirrors ``initWithDevice:kernelWidth:kernelHeight:``."""
+        sizes = integer(self._name, "kernel_width", kernel_width), integer(self._name, "kernel_height", kernel_height)
+        self._make_kernel(device, local_defaults(self._kind, *sizes, alpha=self._kind != lib.MPSNN_LOCAL_CONTRAST))
+
+
+class _CrossChannel(_Local):
+    _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
+    _shown = ("kernel_size", *_Local._shown)
+
+    kernel_size = Described[int](lambda node: node.parameters.local.kernel_width, "Channels in the window.")
+
+    def __init__(self, device: MTLDevice, kernel_size: int) -> None:
+        """Mirrors ``initWithDevice:kernelSize:``."""
+        size = integer(self._name, "kernel_size", kernel_size)
+        self._make_kernel(device, local_defaults(self._kind, size, size))
+
+
+class MPSCNNCrossChannelNormalization(_CrossChannel, MPSCNNKernel):
+    """Here `s` is the mean square of the neighbouring channels. Beta starts at 5."""
+
+
+class MPSCNNCrossChannelNormalizationGradient(_CrossChannel, MPSCNNGradientKernel):
+    """The gradient of a cross-channel normalization. Give it the forward kernel's settings."""
+
+
+class MPSCNNSpatialNormalization(_Square, MPSCNNKernel):
+    """Here `s` is the mean square of the neighbouring pixels. Beta starts at 5."""
+
+    _kind = lib.MPSNN_LOCAL_SPATIAL
+
+
+class MPSCNNSpatialNormalizationGradient(_Square, MPSCNNGradientKernel):
+    """The gradient of a spatial normalization. Give it the forward kernel's settings."""
+
+    _kind = lib.MPSNN_LOCAL_SPATIAL
+
+
+class MPSCNNLocalContrastNormalization(Contrast, _Square, MPSCNNKernel):
+    """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`. Alpha starts at 0, unlike the node's."""
+
+    _kind = lib.MPSNN_LOCAL_CONTRAST
+
+
+class MPSCNNLocalContrastNormalizationGradient(Contrast, _Square, MPSCNNGradientKernel):
+    """The gradient of a local contrast normalization. Give it the forward kernel's settings."""
+
+    _kind = lib.MPSNN_LOCAL_CONTRAST

@@ -1,0 +1,223 @@
+"""MPSCNNMultiaryKernel."""
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+from .._core.batches import MPSImageBatch
+from .._core.image import MPSImage
+from .._ffi.arguments import integer
+from .._ffi.library import lib
+from .._ffi.object import Property
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
+from ..enums import MPSImageEdgeMode
+from ..structs import MPSOffset
+from .base import ImageKernel
+from .encoding import Images, Made, States
+from .unary import MPSCNNKernel
+
+_OF_A_SOURCE = (
+    *("offset", "source_feature_channel_offset", "source_feature_channel_max_count", "edge_mode"),
+    *(
+        "kernel_width",
+        "kernel_height",
+        "stride_in_pixels_x",
+        "stride_in_pixels_y",
+        "dilation_rate_x",
+        "dilation_rate_y",
+    ),
+)
+
+
+def _of_source(name: str, index: int) -> Property[Any]:
+    """An MPSCNNKernel's property, for another source."""
+    first = getattr(MPSCNNKernel, name)
+    setting: Property[Any] = type(first)(first.kind, "", id=first._id + index * lib.MPSNN_PROPERTY_SECONDARY)
+    setting.name = name
+    return setting
+
+
+class MPSCNNMultiaryKernel(ImageKernel):
+    """The settings of a kernel with any number of sources. Apple derives nothing from it, so it computes nothing."""
+
+    _kind = lib.MPSNN_BASE_MULTIARY
+    _shown = ("source_count",)
+
+    source_count = Property(int, "How many sources it has.")
+
+    def __init__(self, device: MTLDevice, source_count: int) -> None:
+        """Mirrors ``initWithDevice:sourceCount:``."""
+        self._make_kernel(device, {"source_count": integer(self._name, "source_count", source_count)})
+
+    def _get_at(self, name: str, index: object) -> Any:
+        source = integer(f"{self._name}.{name}", "index", index, highest=self.source_count - 1)
+        return _of_source(name, source)._read(self)
+
+    def _set_at(self, name: str, value: object, index: object) -> None:
+        source = integer(f"{self._name}.set_{name}", "at_index", index, highest=self.source_count - 1)
+        _of_source(name, source)._write(self, value)
+
+    def _changeable(self) -> dict[str, Property[Any]]:
+        sources = range(self.source_count)
+        return super()._changeable() | {f"{name}[{i}]": _of_source(name, i) for name in _OF_A_SOURCE for i in sources}
+
+    def offset(self, index: int) -> MPSOffset:
+        """Where reading starts in one source. Mirrors ``offsetAtIndex:``."""
+        return MPSOffset(*self._get_at("offset", index))
+
+    def set_offset(self, offset: MPSOffset | tuple[int, int, int], at_index: int) -> None:
+        """Mirrors ``setOffset:atIndex:``."""
+        self._set_at("offset", offset, at_index)
+
+    def source_feature_channel_offset(self, index: int) -> int:
+        """The first channel read of one source. Mirrors ``sourceFeatureChannelOffsetAtIndex:``."""
+        return int(self._get_at("source_feature_channel_offset", index))
+
+    def set_source_feature_channel_offset(self, offset: int, at_index: int) -> None:
+        """Mirrors ``setSourceFeatureChannelOffset:atIndex:``."""
+        self._set_at("source_feature_channel_offset", offset, at_index)
+
+    def source_feature_channel_max_count(self, index: int) -> int:
+        """The most channels read of one source. Mirrors ``sourceFeatureChannelMaxCountAtIndex:``."""
+        return int(self._get_at("source_feature_channel_max_count", index))
+
+    def set_source_feature_channel_max_count(self, count: int, at_index: int) -> None:
+        """Mirrors ``setSourceFeatureChannelMaxCount:atIndex:``."""
+        self._set_at("source_feature_channel_max_count", count, at_index)
+
+    def edge_mode(self, index: int) -> MPSImageEdgeMode:
+        """What lies beyond one source's edge. Mirrors ``edgeModeAtIndex:``."""
+        return MPSImageEdgeMode(self._get_at("edge_mode", index))
+
+    def set_edge_mode(self, edge_mode: MPSImageEdgeMode, at_index: int) -> None:
+        """Mirrors ``setEdgeMode:atIndex:``."""
+        self._set_at("edge_mode", edge_mode, at_index)
+
+    def kernel_width(self, index: int) -> int:
+        """Taps across one source. Mirrors ``kernelWidthAtIndex:``."""
+        return int(self._get_at("kernel_width", index))
+
+    def set_kernel_width(self, width: int, at_index: int) -> None:
+        """Mirrors ``setKernelWidth:atIndex:``."""
+        self._set_at("kernel_width", width, at_index)
+
+    def kernel_height(self, index: int) -> int:
+        """Taps down one source. Mirrors ``kernelHeightAtIndex:``."""
+        return int(self._get_at("kernel_height", index))
+
+    def set_kernel_height(self, height: int, at_index: int) -> None:
+        """Mirrors ``setKernelHeight:atIndex:``."""
+        self._set_at("kernel_height", height, at_index)
+
+    def stride_in_pixels_x(self, index: int) -> int:
+        """Pixels between two results, across one source. Mirrors ``strideInPixelsXatIndex:``."""
+        return int(self._get_at("stride_in_pixels_x", index))
+
+    def set_stride_in_pixels_x(self, stride: int, at_index: int) -> None:
+        """Mirrors ``setStrideInPixelsX:atIndex:``."""
+        self._set_at("stride_in_pixels_x", stride, at_index)
+
+    def stride_in_pixels_y(self, index: int) -> int:
+        """Pixels between two results, down one source. Mirrors ``strideInPixelsYatIndex:``."""
+        return int(self._get_at("stride_in_pixels_y", index))
+
+    def set_stride_in_pixels_y(self, stride: int, at_index: int) -> None:
+        """Mirrors ``setStrideInPixelsY:atIndex:``."""
+        self._set_at("stride_in_pixels_y", stride, at_index)
+
+    def dilation_rate_x(self, index: int) -> int:
+        """Pixels between two taps, across one source. Mirrors ``dilationRateXatIndex:``."""
+        return int(self._get_at("dilation_rate_x", index))
+
+    def set_dilation_rate_x(self, dilation_rate: int, at_index: int) -> None:
+        """Mirrors ``setDilationRateX:atIndex:``."""
+        self._set_at("dilation_rate_x", dilation_rate, at_index)
+
+    def dilation_rate_y(self, index: int) -> int:
+        """Pixels between two taps, down one source. Mirrors ``dilationRateYatIndex:``."""
+        return int(self._get_at("dilation_rate_y", index))
+
+    def set_dilation_rate_y(self, dilation_rate: int, at_index: int) -> None:
+        """Mirrors ``setDilationRateY:atIndex:``."""
+        self._set_at("dilation_rate_y", dilation_rate, at_index)
+
+    @overload
+    def encode(self, command_buffer: MTLCommandBuffer, source_images: Images) -> MPSImage: ...
+    @overload
+    def encode(self, command_buffer: MTLCommandBuffer, source_images: Images, destination_image: MPSImage) -> None: ...
+    @overload
+    def encode(
+        self, command_buffer: MTLCommandBuffer, source_images: Images, destination_state_is_temporary: bool
+    ) -> tuple[MPSImage, Made]: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """Fill the clip of a destination, reading from the offsets as set; or make one by `padding`, and return it.
+
+        Given `destination_state_is_temporary`, it also makes the state for a gradient, and returns (image, state).
+        Mirrors ``encodeToCommandBuffer:sourceImages:…``.
+        """
+        return self._run_encode("encode", command_buffer, leading, named)
+
+    @overload
+    def encode_batch(self, command_buffer: MTLCommandBuffer, source_images: Sequence[Images]) -> MPSImageBatch: ...
+    @overload
+    def encode_batch(
+        self, command_buffer: MTLCommandBuffer, source_images: Sequence[Images], destination_images: Images
+    ) -> None: ...
+    @overload
+    def encode_batch(
+        self, command_buffer: MTLCommandBuffer, source_images: Sequence[Images], destination_state_is_temporary: bool
+    ) -> tuple[MPSImageBatch, Made]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+        """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:…``."""
+        return self._run_encode("encode_batch", command_buffer, leading, named)
+
+    def result_state(
+        self, source_images: Images, source_states: States | None = None, destination_image: MPSImage | None = None
+    ) -> Made:
+        """Make the permanent state that an encode into this destination fills for a gradient kernel, if it has one.
+
+        Mirrors ``resultStateForSourceImages:sourceStates:destinationImage:``.
+        """
+        return self._new_states("result_state", None, source_images, source_states, destination_image)
+
+    def result_state_batch(
+        self,
+        source_images: Sequence[Images],
+        source_states: Sequence[States] | None = None,
+        destination_image: Images | None = None,
+    ) -> Made:
+        """The same for a batch, in which a state that serves all the images is repeated.
+
+        Mirrors ``resultStateBatchForSourceImages:sourceStates:destinationImage:``.
+        """
+        return self._new_states("result_state_batch", None, source_images, source_states, destination_image)
+
+    def temporary_result_state(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Images,
+        source_states: States | None = None,
+        destination_image: MPSImage | None = None,
+    ) -> Made:
+        """Make a temporary state.
+
+        Mirrors ``temporaryResultStateForCommandBuffer:sourceImages:sourceStates:destinationImage:``.
+        """
+        return self._new_states(
+            "temporary_result_state", command_buffer, source_images, source_states, destination_image
+        )
+
+    def temporary_result_state_batch(
+        self,
+        command_buffer: MTLCommandBuffer,
+        source_images: Sequence[Images],
+        source_states: Sequence[States] | None = None,
+        destination_image: Images | None = None,
+    ) -> Made:
+        """Make temporary states for a batch.
+
+        Mirrors ``temporaryResultStateBatchForCommandBuffer:sourceImages:sourceStates:destinationImage:``.
+        """
+        return self._new_states(
+            "temporary_result_state_batch", command_buffer, source_images, source_states, destination_image
+        )

@@ -1,0 +1,83 @@
+"""Instance and group normalization: `(x - mean) * gamma / sqrt(variance + epsilon) + beta`."""
+
+from typing import ClassVar
+
+from .._ffi.library import lib
+from .._ffi.object import Property
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
+from .._nn.normalization import (
+    MPSCNNGroupNormalizationGradientStateBatch,
+    MPSCNNInstanceNormalizationGradientStateBatch,
+    MPSCNNNormalizationGammaAndBetaState,
+)
+from .._nn.normalization_source import (
+    MPSCNNGroupNormalizationDataSource,
+    MPSCNNInstanceNormalizationDataSource,
+    normalization_bridge_to,
+)
+from .gradient import MPSCNNGradientKernel
+from .layer import Layer, SourceProperty
+from .unary import MPSCNNKernel
+
+
+class Normalization(Layer, MPSCNNKernel):
+    _family = lib.MPSNN_FAMILY_NORMALIZATION
+    _shown: ClassVar[tuple[str, ...]] = ("epsilon",)
+
+    epsilon = Property(float, "What is added to the variance; at first the data source's.", writable=True)
+
+    def _make_normalization(
+        self, device: object, source: object, protocol: type, extras: dict[str, object] | None = None
+    ) -> None:
+        bridge = normalization_bridge_to(self._name, source, protocol)
+        self._make_kernel(device, extras=extras, weights=bridge._handle)
+
+    def reload_gamma_and_beta_from_data_source(self) -> None:
+        """Wait for its committed work, then load both again. Mirrors ``reloadGammaAndBetaFromDataSource``."""
+        self._reload_pair(lib.MPSNN_GAMMA_AND_BETA)
+
+    def reload_gamma_and_beta(
+        self, command_buffer: MTLCommandBuffer, gamma_and_beta_state: MPSCNNNormalizationGammaAndBetaState
+    ) -> None:
+        """Encode the copy of new values into it. Mirrors ``reloadGammaAndBetaWithCommandBuffer:gammaAndBetaState:``."""
+        state = ("gamma_and_beta_state", gamma_and_beta_state, MPSCNNNormalizationGammaAndBetaState)
+        self._import_pair("reload_gamma_and_beta", lib.MPSNN_GAMMA_AND_BETA, command_buffer, *state)
+
+
+class MPSCNNInstanceNormalization(Normalization):
+    """Normalizes each channel of each image by its own statistics."""
+
+    _kind = lib.MPSNN_NORMALIZATION_INSTANCE
+    _state_batch = MPSCNNInstanceNormalizationGradientStateBatch
+
+    data_source: Property[MPSCNNInstanceNormalizationDataSource | None] = SourceProperty()
+
+    def __init__(self, device: MTLDevice, data_source: MPSCNNInstanceNormalizationDataSource) -> None:
+        """It loads the values now. Mirrors ``initWithDevice:dataSource:``."""
+        self._make_normalization(device, data_source, MPSCNNInstanceNormalizationDataSource)
+
+
+class MPSCNNGroupNormalization(Normalization):
+    """Normalizes each group of channels of each image by its own statistics."""
+
+    _kind = lib.MPSNN_NORMALIZATION_GROUP
+    _state_batch = MPSCNNGroupNormalizationGradientStateBatch
+
+    data_source: Property[MPSCNNGroupNormalizationDataSource | None] = SourceProperty()
+
+    def __init__(self, device: MTLDevice, data_source: MPSCNNGroupNormalizationDataSource) -> None:
+        """It loads the values now. Mirrors ``initWithDevice:dataSource:``."""
+        self._make_normalization(device, data_source, MPSCNNGroupNormalizationDataSource)
+
+
+class MPSCNNInstanceNormalizationGradient(MPSCNNGradientKernel):
+    """Gives the gradient of the source, and writes each image's gradients of gamma and beta into its state."""
+
+    _family, _kind = lib.MPSNN_FAMILY_NORMALIZATION, lib.MPSNN_NORMALIZATION_INSTANCE
+
+
+class MPSCNNGroupNormalizationGradient(MPSCNNGradientKernel):
+    """Gives the gradient of the source, and writes each image's gradients of gamma and beta into its state."""
+
+    _family, _kind = lib.MPSNN_FAMILY_NORMALIZATION, lib.MPSNN_NORMALIZATION_GROUP

@@ -1,0 +1,114 @@
+"""Pooling kernels. Unlike the nodes, they start with zeros beyond the edge: set `edge_mode` to CLAMP to ignore it."""
+
+from .._ffi.library import lib
+from .._ffi.object import Property
+from .._metal.device import MTLDevice
+from .._nodes.pooling import window_of
+from ..structs import MTLSize
+from .base import ImageKernel
+from .gradient import MPSCNNGradientKernel
+from .unary import MPSCNNKernel
+
+
+class _Window(ImageKernel):
+    _family, _kind = lib.MPSNN_FAMILY_BASE, lib.MPSNN_BASE_POOLING
+
+    def __init__(
+        self,
+        device: MTLDevice,
+        kernel_width: int,
+        kernel_height: int,
+        stride_in_pixels_x: int = 1,
+        stride_in_pixels_y: int = 1,
+    ) -> None:
+        """Mirrors ``initWithDevice:kernelWidth:kernelHeight:strideInPixelsX:strideInPixelsY:`` and the shorter form."""
+        sizes = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y)
+        self._make_kernel(device, {"pooling": window_of(self._name, sizes)})
+
+
+class _Dilated(ImageKernel):
+    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_DILATED_MAX
+
+    def __init__(
+        self,
+        device: MTLDevice,
+        kernel_width: int,
+        kernel_height: int,
+        dilation_rate_x: int = 1,
+        dilation_rate_y: int = 1,
+        stride_in_pixels_x: int = 1,
+        stride_in_pixels_y: int = 1,
+    ) -> None:
+        """Mirrors ``initWithDevice:kernelWidth:kernelHeight:dilationRateX:dilationRateY:…:strideInPixelsY:``."""
+        sizes = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y, dilation_rate_x, dilation_rate_y)
+        self._make_kernel(device, {"pooling": window_of(self._name, sizes)})
+
+
+class _ZeroPadded:
+    zero_pad_size_x = Property(int, "Columns of zeros on either side of the source, inside the edge.", writable=True)
+    zero_pad_size_y = Property(int, "Rows of zeros above and below the source, inside the edge.", writable=True)
+
+
+class MPSCNNPooling(_Window, MPSCNNKernel):
+    """Reduces each window of each channel to one value. Its subclasses say how."""
+
+    _shown = ("kernel_width", "kernel_height", "stride_in_pixels_x", "stride_in_pixels_y", "edge_mode")
+
+
+class MPSCNNPoolingMax(MPSCNNPooling):
+    """The largest value of each window."""
+
+    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_MAX
+
+
+class MPSCNNPoolingAverage(_ZeroPadded, MPSCNNPooling):
+    """The mean of each window; with the edge mode CLAMP, of the part that lies inside the edge."""
+
+    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_AVERAGE
+
+
+class MPSCNNPoolingL2Norm(MPSCNNPooling):
+    """The root of the sum of squares of each window."""
+
+    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_L2_NORM
+
+
+class MPSCNNDilatedPoolingMax(_Dilated, MPSCNNPooling):
+    """The largest value of each window, whose taps are spread out."""
+
+
+class MPSCNNPoolingGradient(_Window, MPSCNNGradientKernel):
+    """The gradient of a pooling, whose sizes it must have. Its subclasses say of which."""
+
+    _shown = (
+        "primary_kernel_width",
+        "primary_kernel_height",
+        "primary_stride_in_pixels_x",
+        "primary_stride_in_pixels_y",
+    )
+
+    source_size = Property(
+        MTLSize, "Beyond this size the incoming gradient counts as 0; at first no limit.", writable=True
+    )
+
+
+class MPSCNNPoolingMaxGradient(MPSCNNPoolingGradient):
+    """Gives each window's gradient to its maximum. Which of several equal ones gets it is up to the device."""
+
+    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_MAX
+
+
+class MPSCNNPoolingAverageGradient(_ZeroPadded, MPSCNNPoolingGradient):
+    """The gradient of average pooling."""
+
+    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_AVERAGE
+
+
+class MPSCNNPoolingL2NormGradient(MPSCNNPoolingGradient):
+    """The gradient of L2 pooling."""
+
+    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_L2_NORM
+
+
+class MPSCNNDilatedPoolingMaxGradient(_Dilated, MPSCNNPoolingGradient):
+    """The gradient of dilated max pooling."""

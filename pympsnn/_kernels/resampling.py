@@ -1,0 +1,157 @@
+"""Kernels that sample an image at other places: upsampling, resizing, cropping and grid sampling."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._ffi.arguments import boolean, copy_of, fields, integer, items, real
+from .._ffi.library import ffi, lib
+from .._ffi.object import Property
+from .._metal.device import MTLDevice
+from .._nodes.resampling import Factors, upsampling_of
+from ..structs import MPSOrigin, MPSRegion, MPSSize
+from .base import Described, ImageKernel
+from .binary import MPSCNNBinaryKernel
+from .gradient import MPSCNNGradientKernel
+from .unary import MPSCNNKernel
+
+Region = MPSRegion | tuple[tuple[float, float, float], tuple[float, float, float]]
+
+
+class _Upsampling(Factors, ImageKernel):
+    _kind: ClassVar[int | None] = None
+
+    def __init__(self, device: MTLDevice, integer_scale_factor_x: int = 1, integer_scale_factor_y: int = 1) -> None:
+        """Mirrors ``initWithDevice:integerScaleFactorX:integerScaleFactorY:``."""
+        self._make_kernel(device, upsampling_of(self._name, integer_scale_factor_x, integer_scale_factor_y, False))
+
+
+class MPSCNNUpsampling(_Upsampling, MPSCNNKernel):
+    """Enlarges its source by whole factors. Its subclasses say how."""
+
+    align_corners = Property(bool, "Whether the corner pixels of source and result coincide, as in PyTorch.")
+
+
+class MPSCNNUpsamplingNearest(MPSCNNUpsampling):
+    """Repeats each pixel."""
+
+    _kind = lib.MPSNN_UPSAMPLING_NEAREST
+
+
+class MPSCNNUpsamplingBilinear(MPSCNNUpsampling):
+    """Result pixel `i` samples position `i / factor`, unless the corners are aligned."""
+
+    _kind = lib.MPSNN_UPSAMPLING_BILINEAR
+
+    def __init__(
+        self, device: MTLDevice, integer_scale_factor_x: int, integer_scale_factor_y: int, align_corners: bool = False
+    ) -> None:
+        """Mirrors ``initWithDevice:integerScaleFactorX:integerScaleFactorY:alignCorners:`` and the shorter form."""
+        self._make_kernel(
+            device, upsampling_of(self._name, integer_scale_factor_x, integer_scale_factor_y, align_corners)
+        )
+
+
+class MPSCNNUpsamplingGradient(_Upsampling, MPSCNNGradientKernel):
+    """The gradient of an upsampling, whose factors it must have. Its subclasses say of which."""
+
+
+class MPSCNNUpsamplingNearestGradient(MPSCNNUpsamplingGradient):
+    """Sums the gradient over each block."""
+
+    _kind = lib.MPSNN_UPSAMPLING_NEAREST
+
+
+class MPSCNNUpsamplingBilinearGradient(MPSCNNUpsamplingGradient):
+    """The gradient of bilinear upsampling."""
+
+    _kind = lib.MPSNN_UPSAMPLING_BILINEAR
+
+
+class _Resize(MPSCNNKernel):
+    _family = lib.MPSNN_FAMILY_RESIZE
+    _shown: ClassVar[tuple[str, ...]] = ("resize_width", "resize_height")
+
+    resize_width = Described[int](lambda node: node.parameters.resize.width, "Pixels across the result.")
+    resize_height = Described[int](lambda node: node.parameters.resize.height, "Pixels down the result.")
+
+    def _resize(self, width: object, height: object, align_corners: object = False) -> dict[str, object]:
+        size = integer(self._name, "resize_width", width), integer(self._name, "resize_height", height)
+        return {"resize": (*size, boolean(self._name, "align_corners", align_corners))}
+
+
+class MPSNNResizeBilinear(_Resize):
+    """Samples its source as a bilinear upsampling does, at any size. It has no gradient."""
+
+    _kind = lib.MPSNN_RESIZE_WHOLE
+
+    align_corners = Described(
+        lambda node: bool(node.parameters.resize.align_corners),
+        "Whether the corner pixels of source and result coincide.",
+    )
+
+    def __init__(self, device: MTLDevice, resize_width: int, resize_height: int, align_corners: bool = False) -> None:
+        """Mirrors ``initWithDevice:resizeWidth:resizeHeight:alignCorners:``."""
+        self._make_kernel(device, self._resize(resize_width, resize_height, align_corners))
+
+
+def _box(where: str, name: str, region: object) -> list[float]:
+    """Its x, y, width and height."""
+    origin, size = fields(where, name, region, MPSRegion)
+    x, y, _ = fields(where, f"{name}.origin", origin, MPSOrigin)
+    width, height, _ = fields(where, f"{name}.size", size, MPSSize)
+    box = {"origin.x": x, "origin.y": y, "size.width": width, "size.height": height}
+    return [real(where, f"{name}.{field}", number) for field, number in box.items()]
+
+
+def _regions(node: Any) -> list[MPSRegion]:
+    boxes = copy_of(node.arrays[0].values, node.arrays[0].count, np.float32).reshape(-1, 4).tolist()
+    return [MPSRegion(MPSOrigin(x, y, 0), MPSSize(width, height, 1)) for x, y, width, height in boxes]
+
+
+class MPSNNCropAndResizeBilinear(_Resize):
+    """Resizes each of several regions of its source, into one MPSImage that holds them all. It has no gradient."""
+
+    _kind = lib.MPSNN_RESIZE_REGIONS
+    _shown = (*_Resize._shown, "number_of_regions")
+
+    number_of_regions = Described[int](lambda node: node.arrays[0].count // 4, "How many images the result holds.")
+    regions = Described(_regions, "Each as fractions of the source, in single precision, with z 0 and depth 1.")
+
+    def __init__(
+        self,
+        device: MTLDevice,
+        resize_width: int,
+        resize_height: int,
+        number_of_regions: int | None = None,
+        regions: Sequence[Region] | None = None,
+    ) -> None:
+        """Takes that many of the regions, by default all. Their z and depth are ignored.
+
+        Mirrors ``initWithDevice:resizeWidth:resizeHeight:numberOfRegions:regions:``.
+        """
+        where = self._name
+        given = items(where, "regions", regions, "a sequence of MPSRegion")
+        count = (
+            len(given)
+            if number_of_regions is None
+            else integer(where, "number_of_regions", number_of_regions, highest=len(given))
+        )
+        boxes = ffi.new("float[]", [number for i in range(count) for number in _box(where, f"regions[{i}]", given[i])])
+        self._make_kernel(device, self._resize(resize_width, resize_height), {"regions": ffi.buffer(boxes)})
+
+
+class MPSNNGridSample(MPSCNNBinaryKernel):
+    """Samples the primary between its pixels, at the x and y in the secondary's first two channels."""
+
+    _family, _kind = lib.MPSNN_FAMILY_GRID_SAMPLE, 0
+    _shown = ("use_grid_value_as_input_coordinate",)
+
+    use_grid_value_as_input_coordinate = Property(
+        bool, "Whether the grid holds positions, as at first, or displacements.", writable=True
+    )
+
+    def __init__(self, device: MTLDevice) -> None:
+        """Mirrors ``initWithDevice:``."""
+        self._make_kernel(device, {"flags": lib.MPSNN_GRID_COORDINATES})

@@ -1,0 +1,1 @@
+"""The matrix kernels and the random kernels."""

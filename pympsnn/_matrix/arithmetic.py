@@ -1,0 +1,165 @@
+"""Products and sums of matrices."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, overload
+
+import numpy as np
+
+from .._core.batches import handles_of
+from .._core.matrix import MPSMatrix, MPSVector
+from .._ffi.arguments import boolean, integer, merge, real
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import Property, commands_of, handle_of, optional_handle
+from .base import MatrixKernel, WithNeuron, origin_property
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer
+    from .._metal.device import MTLDevice
+
+
+class MPSMatrixMultiplication(MatrixKernel):
+    """result = alpha * left @ right + beta * result, with either factor transposed."""
+
+    _kind = lib.MPSNN_MATRIX_MULTIPLICATION
+
+    left_matrix_origin = origin_property("the left matrix as it is stored")
+    right_matrix_origin = origin_property("the right matrix as it is stored")
+    result_matrix_origin = origin_property("the result")
+    batch_start = Property(int, "It must name one of the matrices, and is then ignored, as on a Mac.", writable=True)
+    batch_size = Property(int, "At 0 nothing is multiplied, and else every matrix is, as on a Mac.", writable=True)
+
+    @overload
+    def __init__(
+        self,
+        device: "MTLDevice",
+        result_rows: int,
+        result_columns: int,
+        interior_columns: int,
+        *,
+        transpose_left: bool = False,
+        transpose_right: bool = False,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        device: "MTLDevice",
+        transpose_left: bool,
+        transpose_right: bool,
+        result_rows: int,
+        result_columns: int,
+        interior_columns: int,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+    ) -> None: ...
+    def __init__(self, device: "MTLDevice", *leading: object, **named: object) -> None:
+        """The sizes are those after any transposition.
+
+        Mirrors ``initWithDevice:resultRows:resultColumns:interiorColumns:`` and its form with transpositions.
+        """
+        where = self._name
+        sizes, flags = ("result_rows", "result_columns", "interior_columns"), ("transpose_left", "transpose_right")
+        flags_lead = len(leading) > 3 or (leading and isinstance(leading[0], (bool, np.bool_)))
+        given = merge(where, leading, (*(flags + sizes if flags_lead else sizes + flags), "alpha", "beta"), named)
+        rows, columns, interior = (integer(where, name, given[name]) for name in sizes)
+        self._make(
+            device,
+            rows=rows,
+            columns=columns,
+            interior_columns=interior,
+            transposes=[given[name] is not None and boolean(where, name, given[name]) for name in flags],
+            alpha=1.0 if given["alpha"] is None else real(where, "alpha", given["alpha"]),
+            beta=0.0 if given["beta"] is None else real(where, "beta", given["beta"]),
+        )
+
+    def _shown_now(self) -> dict[str, object]:
+        settings = self._settings()
+        own = {name: settings[name] for name in ("rows", "columns", "interior_columns", "alpha", "beta")}
+        own |= {
+            f"transpose_{side}": True
+            for side, is_on in zip(("left", "right"), settings["transposes"], strict=False)
+            if is_on
+        }
+        return own | super()._shown_now()
+
+    def encode(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        left_matrix: MPSMatrix,
+        right_matrix: MPSMatrix,
+        result_matrix: MPSMatrix,
+    ) -> None:
+        """Encode the product. Mirrors ``encodeToCommandBuffer:leftMatrix:rightMatrix:resultMatrix:``."""
+        self._encode(
+            "encode",
+            command_buffer,
+            primary=("left_matrix", left_matrix),
+            secondary=("right_matrix", right_matrix),
+            result=("result_matrix", result_matrix),
+        )
+
+
+class MPSMatrixSum(WithNeuron):
+    """result = neuron(the sum of scaled matrices + bias)."""
+
+    _kind = lib.MPSNN_MATRIX_SUM
+    _shown = ("count", "rows", "columns")
+
+    rows = Property(int, "Rows that it takes of each source.")
+    columns = Property(int, "Columns that it takes of each source.")
+    count = Property(int, "How many sources there are.")
+    transpose = Property(bool, "Whether the sum is transposed before it gets the bias.")
+    result_matrix_origin = origin_property("the result")
+
+    def __init__(self, device: "MTLDevice", count: int, rows: int, columns: int, transpose: bool = False) -> None:
+        """It needs at least two sources. Mirrors ``initWithDevice:count:rows:columns:transpose:``."""
+        where = self._name
+        self._make(
+            device,
+            count=integer(where, "count", count),
+            rows=integer(where, "rows", rows),
+            columns=integer(where, "columns", columns),
+            transposes=[boolean(where, "transpose", transpose)],
+        )
+
+    @property
+    def neuron_parameter_a(self) -> float:
+        """The neuron's first parameter. Mirrors ``neuronParameterA``."""
+        return float(self._neuron().a)
+
+    @property
+    def neuron_parameter_b(self) -> float:
+        """The neuron's second parameter. Mirrors ``neuronParameterB``."""
+        return float(self._neuron().b)
+
+    @property
+    def neuron_parameter_c(self) -> float:
+        """The neuron's third parameter. Mirrors ``neuronParameterC``."""
+        return float(self._neuron().c)
+
+    def encode(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        source_matrices: Sequence[MPSMatrix],
+        result_matrix: MPSMatrix,
+        scale_vector: MPSVector | None = None,
+        offset_vector: MPSVector | None = None,
+        bias_vector: MPSVector | None = None,
+        start_index: int = 0,
+    ) -> None:
+        """Encode the sum. Each source has a float32 scale, and a uint32 row and column, from `start_index` on.
+
+        Mirrors ``encodeToCommandBuffer:sourceMatrices:resultMatrix:scaleVector:offsetVector:biasVector:startIndex:``.
+        """
+        where = f"{self._name}.encode"
+        sources = handles_of(where, "source_matrices", source_matrices, "MPSMatrix")
+        vectors = {
+            "scales": optional_handle(where, "scale_vector", scale_vector, "MPSVector"),
+            "offsets": optional_handle(where, "offset_vector", offset_vector, "MPSVector"),
+            "bias": optional_handle(where, "bias_vector", bias_vector, "MPSVector"),
+            "start_index": integer(where, "start_index", start_index),
+        }
+        commands, struct = commands_of(where, command_buffer), ffi.new("mpsnn_sum_vectors *", vectors)
+        result = handle_of(where, "result_matrix", result_matrix, "MPSMatrix")
+        check(lib.mpsnn_matrix_sum_encode(self._handle, commands, sources, len(sources), struct, result))

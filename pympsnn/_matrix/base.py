@@ -1,0 +1,148 @@
+"""What the matrix kernels share."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .._core.kernel import MPSKernel
+from .._ffi.arguments import Bytes, floats, member, real, with_true_zeros
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import NativeObject, Property, commands_of, device_of, handle_of, optional_handle
+from .._nn.neuron import fill_neuron, restore_neuron, save_neuron
+from ..enums import MPSCNNNeuronType
+from ..structs import MTLOrigin
+
+if TYPE_CHECKING:
+    from .._metal.device import MTLDevice
+
+# The keyword of each field of mpsnn_matrix_operands, and its argument.
+Operand = tuple[str, object]
+
+
+def origin_property(matrix: str) -> Property[MTLOrigin]:
+    return Property(MTLOrigin, f"Where it starts in {matrix}: x is the row, y the column, and z is 0.", writable=True)
+
+
+def limit_property(what: str) -> Property[int]:
+    return Property(int, f"At most this many {what} are used. By default, all that the sources have.", writable=True)
+
+
+def batch_properties() -> tuple[Property[int], Property[int]]:
+    return (
+        Property(int, "The first matrix to use, where the operands hold several.", writable=True),
+        Property(int, "At most this many matrices are used. By default, all.", writable=True),
+    )
+
+
+class MatrixKernel(MPSKernel):
+    _kind: ClassVar[int]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        own = (name for name, value in vars(cls).items() if isinstance(value, Property) and value.fset)
+        cls._copied = (*cls._copied, *own)
+
+    def _make(self, device: "MTLDevice", **settings: object) -> None:
+        self._start(device_of(self._name, device), settings)
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        struct = ffi.new("mpsnn_matrix_kernel *", with_true_zeros(settings, "alpha") | {"kind": self._kind})
+        self._create(lib.mpsnn_matrix_kernel_create, device, struct)
+
+    def _settings(self) -> dict[str, Any]:
+        struct = ffi.new("mpsnn_matrix_kernel *")
+        check(lib.mpsnn_matrix_kernel_describe(self._handle, struct))
+        names = ("rows", "columns", "interior_columns", "count", "alpha", "beta", "data_layout")
+        return {name: getattr(struct, name) for name in names} | {"transposes": list(struct.transposes)}
+
+    def _encode(self, method: str, command_buffer: object, for_weights: bool = False, **operands: Operand) -> None:
+        where, struct = f"{self._name}.{method}", ffi.new("mpsnn_matrix_operands *", {"for_weights": for_weights})
+        for field, (name, value) in operands.items():
+            if field.startswith("bias"):
+                setattr(struct, field, optional_handle(where, name, value, "MPSVector"))
+            else:
+                setattr(struct, field, handle_of(where, name, value, "MPSMatrix"))
+        check(lib.mpsnn_matrix_kernel_encode(self._handle, commands_of(where, command_buffer), struct))
+
+
+class MPSMatrixUnaryKernel(MatrixKernel):
+    """A kernel from one matrix to another."""
+
+    __init__ = NativeObject.__init__
+
+    source_matrix_origin = origin_property("the source")
+    result_matrix_origin = origin_property("the result")
+    batch_start, batch_size = batch_properties()
+
+
+class MPSMatrixBinaryKernel(MatrixKernel):
+    """A kernel from two matrices to a third. The primary source is the one that an encode takes first."""
+
+    __init__ = NativeObject.__init__
+
+    primary_source_matrix_origin = origin_property("the primary source")
+    secondary_source_matrix_origin = origin_property("the secondary source")
+    result_matrix_origin = origin_property("the result")
+    batch_start, batch_size = batch_properties()
+
+
+class WithNeuron(MatrixKernel):
+    def set_neuron_type(
+        self,
+        neuron_type: MPSCNNNeuronType,
+        parameter_a: float = 1.0,
+        parameter_b: float = 1.0,
+        parameter_c: float = 1.0,
+    ) -> None:
+        """Choose any neuron but PReLU. A ReLU needs `parameter_a=0`, or it changes nothing.
+
+        Mirrors ``setNeuronType:parameterA:parameterB:parameterC:``.
+        """
+        where, given = f"{self._name}.set_neuron_type", zip("abc", (parameter_a, parameter_b, parameter_c), strict=True)
+        values = [real(where, f"parameter_{letter}", value) for letter, value in given]
+        struct = ffi.new("mpsnn_neuron *")
+        fill_neuron(struct, member(where, "neuron_type", neuron_type, MPSCNNNeuronType), *values)
+        check(lib.mpsnn_kernel_set_neuron(self._handle, struct))
+
+    def neuron_type(self) -> MPSCNNNeuronType:
+        """Which neuron it has; at first NONE. Mirrors ``neuronType``."""
+        return MPSCNNNeuronType(self._neuron().type)
+
+    def _shown_now(self) -> dict[str, object]:
+        return {"neuron_type": self.neuron_type()} | super()._shown_now()
+
+    def _neuron(self) -> Any:
+        struct = ffi.new("mpsnn_neuron *")
+        check(lib.mpsnn_kernel_get_neuron(self._handle, struct))
+        return struct
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"neuron": save_neuron(self._neuron())}
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        super()._start(device, {name: value for name, value in settings.items() if name != "neuron"})
+        if "neuron" in settings:
+            struct = ffi.new("mpsnn_neuron *")
+            _slopes = restore_neuron(settings["neuron"], struct)
+            check(lib.mpsnn_kernel_set_neuron(self._handle, struct))
+
+
+class WithNeuronGetters(WithNeuron):
+    def neuron_parameter_a(self) -> float:
+        """The neuron's first parameter. Mirrors ``neuronParameterA``."""
+        return float(self._neuron().a)
+
+    def neuron_parameter_b(self) -> float:
+        """The neuron's second parameter. Mirrors ``neuronParameterB``."""
+        return float(self._neuron().b)
+
+    def neuron_parameter_c(self) -> float:
+        """The neuron's third parameter. Mirrors ``neuronParameterC``."""
+        return float(self._neuron().c)
+
+
+class WithSlopes(WithNeuronGetters):
+    def set_neuron_to_prelu(self, parameters_a: Bytes) -> None:
+        """Choose a ReLU with a float32 slope for each column. Mirrors ``setNeuronToPReLUWithParametersA:``."""
+        struct = ffi.new("mpsnn_neuron *")
+        slopes, struct.slope_count = floats(f"{self._name}.set_neuron_to_prelu", "parameters_a", parameters_a)
+        struct.type, struct.slopes = MPSCNNNeuronType.PRELU, slopes
+        check(lib.mpsnn_kernel_set_neuron(self._handle, struct))

@@ -1,0 +1,234 @@
+"""Copies between matrices, and between matrices and images."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from .._core.batches import handles_of
+from .._core.image import MPSImage
+from .._core.matrix import MPSMatrix, MPSVector
+from .._ffi.arguments import boolean, instance, integer, integers, member, merge
+from .._ffi.library import check, ffi, lib
+from .._ffi.members import Strict
+from .._ffi.object import Property, commands_of, device_of, handle_of, optional_handle
+from .._metal.device import MTLDevice
+from ..enums import MPSDataLayout
+from ..errors import MPSValueError
+from ..structs import MPSMatrixCopyOffsets
+from .base import MatrixKernel, origin_property
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer
+
+_NO_OFFSETS = MPSMatrixCopyOffsets(0, 0, 0, 0)
+_MOST = 2**32 - 1
+
+
+class MPSMatrixCopyDescriptor(Strict):
+    """A list of copies. They run in any order, so no destination may overlap another window."""
+
+    @overload
+    def __init__(
+        self, source_matrix: MPSMatrix, destination_matrix: MPSMatrix, offsets: Sequence[int] = _NO_OFFSETS
+    ) -> None: ...
+    @overload
+    def __init__(self, device: MTLDevice, count: int) -> None: ...
+    @overload
+    def __init__(
+        self,
+        source_matrices: Sequence[MPSMatrix],
+        destination_matrices: Sequence[MPSMatrix],
+        offset_vector: MPSVector | None = None,
+        offset: int = 0,
+    ) -> None: ...
+    def __init__(self, *leading: object, **named: object) -> None:
+        """Describe one copy; `count` copies to be set later; or copies whose offsets a uint32 vector holds, four for
+        each, from a byte offset on.
+
+        Mirrors ``descriptorWithSourceMatrix:destinationMatrix:offsets:``, ``initWithDevice:count:`` and
+        ``initWithSourceMatrices:destinationMatrices:offsetVector:offset:``.
+        """
+        where, first = type(self).__name__, leading[0] if leading else None
+        self._operations: dict[int, tuple[MPSMatrix, MPSMatrix, tuple[int, ...]]] = {}
+        self._count, self._offset = 1, 0
+        self._offset_vector: MPSVector | None = None
+        if isinstance(first, MTLDevice) or "device" in named:
+            given = merge(where, leading, ("device", "count"), named)
+            device_of(where, given["device"])
+            self._count = integer(where, "count", given["count"], 1, _MOST)
+        elif isinstance(first, Sequence) or "source_matrices" in named:
+            order = ("source_matrices", "destination_matrices", "offset_vector", "offset")
+            self._set_all(where, **merge(where, leading, order, named))
+        else:
+            given = merge(where, leading, ("source_matrix", "destination_matrix", "offsets"), named)
+            self.set_copy_operation(
+                0, **{name: value for name, value in given.items() if name != "offsets" or value is not None}
+            )
+
+    def _set_all(
+        self, where: str, source_matrices: Any, destination_matrices: Any, offset_vector: Any, offset: object
+    ) -> None:
+        self._count = len(handles_of(where, "source_matrices", source_matrices, "MPSMatrix"))
+        count = len(handles_of(where, "destination_matrices", destination_matrices, "MPSMatrix"))
+        if not 0 < count == self._count:
+            raise MPSValueError(
+                f"{where}: source_matrices has {self._count} entries and destination_matrices {count}; "
+                "they must have as many, and at least one"
+            )
+        pairs = zip(source_matrices, destination_matrices, strict=True)
+        self._operations = {index: (*pair, _NO_OFFSETS) for index, pair in enumerate(pairs)}
+        optional_handle(where, "offset_vector", offset_vector, "MPSVector")
+        self._offset_vector, self._offset = offset_vector, 0 if offset is None else integer(where, "offset", offset)
+
+    def set_copy_operation(
+        self, index: int, source_matrix: MPSMatrix, destination_matrix: MPSMatrix, offsets: Sequence[int] = _NO_OFFSETS
+    ) -> None:
+        """The offsets count rows and columns of the matrices as they are stored.
+
+        Mirrors ``setCopyOperationAtIndex:sourceMatrix:destinationMatrix:offsets:``.
+        """
+        where = type(self).__name__
+        self._operations[integer(where, "index", index, 0, self._count - 1)] = (
+            instance(where, "source_matrix", source_matrix, MPSMatrix),
+            instance(where, "destination_matrix", destination_matrix, MPSMatrix),
+            integers(where, "offsets", offsets, MPSMatrixCopyOffsets, highest=_MOST),
+        )
+
+    def _copies(self, where: str) -> Any:
+        try:
+            operations = [self._operations[index] for index in range(self._count)]
+        except KeyError as index:
+            raise MPSValueError(
+                f"{where}: operation {index} of copy_descriptor was never set; call set_copy_operation() for each"
+            ) from None
+        return ffi.new("mpsnn_matrix_copy[]", [(a._handle, b._handle, *offsets) for a, b, offsets in operations])
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self._count}>"
+
+
+class MPSMatrixCopy(MatrixKernel):
+    """Copies windows of one size between float32 or between float16 matrices."""
+
+    _kind = lib.MPSNN_MATRIX_COPY
+    _shown = ("copy_rows", "copy_columns")
+
+    copy_rows = Property(int, "Rows of each window, before any transposition.")
+    copy_columns = Property(int, "Columns of each window, before any transposition.")
+    sources_are_transposed = Property(bool, "Whether the sources hold their windows transposed.")
+    destinations_are_transposed = Property(bool, "Whether the destinations get their windows transposed.")
+
+    def __init__(
+        self,
+        device: MTLDevice,
+        copy_rows: int,
+        copy_columns: int,
+        sources_are_transposed: bool = False,
+        destinations_are_transposed: bool = False,
+    ) -> None:
+        """Mirrors ``initWithDevice:copyRows:copyColumns:sourcesAreTransposed:destinationsAreTransposed:``."""
+        where = self._name
+        self._make(
+            device,
+            rows=integer(where, "copy_rows", copy_rows),
+            columns=integer(where, "copy_columns", copy_columns),
+            transposes=[
+                boolean(where, "sources_are_transposed", sources_are_transposed),
+                boolean(where, "destinations_are_transposed", destinations_are_transposed),
+            ],
+        )
+
+    def encode(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        copy_descriptor: MPSMatrixCopyDescriptor,
+        row_permute_indices: MPSVector | None = None,
+        row_permute_offset: int = 0,
+        column_permute_indices: MPSVector | None = None,
+        column_permute_offset: int = 0,
+    ) -> None:
+        """Encode the copies. With uint32 indices, row or column i goes to `indices[offset + i]` of the window.
+
+        Mirrors ``encodeToCommandBuffer:copyDescriptor:`` and its form with permutations.
+        """
+        where = f"{self._name}.encode"
+        descriptor = instance(where, "copy_descriptor", copy_descriptor, MPSMatrixCopyDescriptor)
+        vectors = {
+            "offsets": optional_handle(where, "offset_vector", descriptor._offset_vector, "MPSVector"),
+            "offsets_byte_offset": descriptor._offset,
+            "row_order": optional_handle(where, "row_permute_indices", row_permute_indices, "MPSVector"),
+            "row_order_start": integer(where, "row_permute_offset", row_permute_offset),
+            "column_order": optional_handle(where, "column_permute_indices", column_permute_indices, "MPSVector"),
+            "column_order_start": integer(where, "column_permute_offset", column_permute_offset),
+        }
+        copies, struct = descriptor._copies(where), ffi.new("mpsnn_copy_vectors *", vectors)
+        check(
+            lib.mpsnn_matrix_copy_encode(self._handle, commands_of(where, command_buffer), copies, len(copies), struct)
+        )
+
+
+class _ImageCopy(MatrixKernel):
+    _shown = ("data_layout",)
+
+    data_layout = Property(MPSDataLayout, "The order of an image's elements in its row.")
+
+    def __init__(
+        self, device: MTLDevice, data_layout: MPSDataLayout = MPSDataLayout.FEATURE_CHANNELS_X_HEIGHT_X_WIDTH
+    ) -> None:
+        """By default channels come first, as Apple's do. Mirrors ``initWithDevice:dataLayout:``."""
+        self._make(device, data_layout=member(self._name, "data_layout", data_layout, MPSDataLayout))
+
+    def _copy(self, where: str, command_buffer: object, images: Any, name: str, matrix: object) -> None:
+        commands, handle = commands_of(where, command_buffer), handle_of(where, name, matrix, "MPSMatrix")
+        check(lib.mpsnn_image_copy_encode(self._handle, commands, images, len(images), handle))
+
+
+class MPSImageCopyToMatrix(_ImageCopy):
+    """Makes each image a row of a matrix of the same type."""
+
+    _kind = lib.MPSNN_MATRIX_FROM_IMAGE
+
+    destination_matrix_origin = origin_property("the matrix")
+    destination_matrix_batch_index = Property(int, "Which matrix to write, of several.", writable=True)
+
+    def encode(self, command_buffer: "MTLCommandBuffer", source_image: MPSImage, destination_matrix: MPSMatrix) -> None:
+        """Encode the copy of all that one MPSImage holds.
+
+        Mirrors ``encodeToCommandBuffer:sourceImage:destinationMatrix:``.
+        """
+        where = f"{self._name}.encode"
+        image = handle_of(where, "source_image", source_image, "MPSImage")
+        self._copy(where, command_buffer, [image], "destination_matrix", destination_matrix)
+
+    def encode_batch(
+        self, command_buffer: "MTLCommandBuffer", source_images: Sequence[MPSImage], destination_matrix: MPSMatrix
+    ) -> None:
+        """Encode the copy of a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:destinationMatrix:``."""
+        where = f"{self._name}.encode_batch"
+        images = handles_of(where, "source_images", source_images, "MPSImage")
+        self._copy(where, command_buffer, images, "destination_matrix", destination_matrix)
+
+
+class MPSMatrixCopyToImage(_ImageCopy):
+    """Makes each row of a matrix an image of the same type."""
+
+    _kind = lib.MPSNN_MATRIX_TO_IMAGE
+
+    source_matrix_origin = origin_property("the matrix")
+    source_matrix_batch_index = Property(int, "Which matrix to read, of several.", writable=True)
+
+    def encode(self, command_buffer: "MTLCommandBuffer", source_matrix: MPSMatrix, destination_image: MPSImage) -> None:
+        """Encode the copy into all that one MPSImage holds.
+
+        Mirrors ``encodeToCommandBuffer:sourceMatrix:destinationImage:``.
+        """
+        where = f"{self._name}.encode"
+        image = handle_of(where, "destination_image", destination_image, "MPSImage")
+        self._copy(where, command_buffer, [image], "source_matrix", source_matrix)
+
+    def encode_batch(
+        self, command_buffer: "MTLCommandBuffer", source_matrix: MPSMatrix, destination_images: Sequence[MPSImage]
+    ) -> None:
+        """Encode the copy into a batch. Mirrors ``encodeBatchToCommandBuffer:sourceMatrix:destinationImages:``."""
+        where = f"{self._name}.encode_batch"
+        images = handles_of(where, "destination_images", destination_images, "MPSImage")
+        self._copy(where, command_buffer, images, "source_matrix", source_matrix)

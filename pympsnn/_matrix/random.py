@@ -1,0 +1,144 @@
+"""The random kernels."""
+
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, overload
+
+from .._core.kernel import MPSKernel
+from .._core.matrix import MPSMatrix, MPSVector
+from .._ffi.arguments import instance, integer, member, merge, with_true_zeros
+from .._ffi.library import check, ffi, lib
+from .._ffi.members import Descriptor, Field
+from .._ffi.object import NativeObject, Property, commands_of, device_of, handle_of
+from ..enums import MPSDataType, MPSMatrixRandomDistribution
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer
+    from .._metal.device import MTLDevice
+
+
+class MPSMatrixRandomDistributionDescriptor(Descriptor):
+    """The distribution that a random kernel draws from. The static methods make one."""
+
+    distribution_type = Field(MPSMatrixRandomDistribution, "Raw bits, uniform or normal.")
+    minimum = Field(float, "The lowest value.")
+    maximum = Field(float, "The bound above; a uniform value never reaches it.")
+    mean = Field(float, "The centre of a normal distribution.")
+    standard_deviation = Field(float, "The spread of a normal distribution, before it is cut.")
+
+    def __init__(self) -> None:
+        self._assign(
+            distribution_type=MPSMatrixRandomDistribution.DEFAULT,
+            minimum=-math.inf,
+            maximum=math.inf,
+            mean=0,
+            standard_deviation=1,
+        )
+
+    @staticmethod
+    def default_distribution_descriptor() -> "MPSMatrixRandomDistributionDescriptor":
+        """Raw bits, or as float32 uniform on [0, 1). Mirrors ``defaultDistributionDescriptor``."""
+        return MPSMatrixRandomDistributionDescriptor()
+
+    @staticmethod
+    def uniform_distribution_descriptor(minimum: float, maximum: float) -> "MPSMatrixRandomDistributionDescriptor":
+        """Uniform on [minimum, maximum). Mirrors ``uniformDistributionDescriptorWithMinimum:maximum:``."""
+        made = MPSMatrixRandomDistributionDescriptor()
+        made._assign(distribution_type=MPSMatrixRandomDistribution.UNIFORM, minimum=minimum, maximum=maximum)
+        low, high = made.minimum, made.maximum
+        made._assign(mean=(low + high) / 2, standard_deviation=(high - low) / math.sqrt(12))
+        return made
+
+    @staticmethod
+    def normal_distribution_descriptor(
+        mean: float, standard_deviation: float, minimum: float = -math.inf, maximum: float = math.inf
+    ) -> "MPSMatrixRandomDistributionDescriptor":
+        """Normal, cut to a range if one is given.
+
+        Mirrors ``normalDistributionDescriptorWithMean:standardDeviation:`` and its form with a range.
+        """
+        made = MPSMatrixRandomDistributionDescriptor()
+        made._assign(distribution_type=MPSMatrixRandomDistribution.NORMAL, minimum=minimum, maximum=maximum)
+        made._assign(mean=mean, standard_deviation=standard_deviation)
+        return made
+
+
+class MPSMatrixRandom(MPSKernel):
+    """Fills matrices and vectors with random values. Each encode carries on with the stream."""
+
+    _kind: ClassVar[int | None] = None
+    _copied = (*MPSKernel._copied, "batch_start", "batch_size")
+    _shown = ("destination_data_type", "distribution_type")
+
+    destination_data_type = Property(MPSDataType, "UINT32 or FLOAT32.")
+    distribution_type = Property(MPSMatrixRandomDistribution, "What it draws.")
+    batch_start = Property(int, "The first of the destination's matrices or vectors to fill.", writable=True)
+    batch_size = Property(int, "How many of them to fill. Philox needs 1.", writable=True)
+
+    def __init__(
+        self,
+        device: "MTLDevice",
+        destination_data_type: MPSDataType = MPSDataType.UINT32,
+        seed: int = 0,
+        distribution_descriptor: MPSMatrixRandomDistributionDescriptor | None = None,
+    ) -> None:
+        """Mirrors ``initWithDevice:destinationDataType:seed:distributionDescriptor:`` and its shorter forms."""
+        where = self._name
+        if self._kind is None:
+            NativeObject.__init__(self)
+        given = MPSMatrixRandomDistributionDescriptor() if distribution_descriptor is None else distribution_descriptor
+        distribution = instance(where, "distribution_descriptor", given, MPSMatrixRandomDistributionDescriptor)
+        settings = {name: getattr(distribution, name) for name in ("minimum", "maximum", "mean", "standard_deviation")}
+        settings["distribution"] = distribution.distribution_type
+        settings["data_type"] = member(where, "destination_data_type", destination_data_type, MPSDataType)
+        settings["seed"] = integer(where, "seed", seed)
+        self._start(device_of(where, device), settings)
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        settings = with_true_zeros(settings, "maximum", "standard_deviation")
+        self._create(lib.mpsnn_random_create, device, ffi.new("mpsnn_random *", settings | {"kind": self._kind}))
+
+    def _settings(self) -> dict[str, Any]:
+        struct = ffi.new("mpsnn_random *")
+        check(lib.mpsnn_random_describe(self._handle, struct))
+        return {name: getattr(struct, name) for name in dir(struct) if name != "kind"}
+
+    @overload
+    def encode(self, command_buffer: "MTLCommandBuffer", destination_vector: MPSVector) -> None: ...
+    @overload
+    def encode(self, command_buffer: "MTLCommandBuffer", destination_matrix: MPSMatrix) -> None: ...
+    def encode(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        *leading: object,
+        destination_vector: MPSVector | None = None,
+        destination_matrix: MPSMatrix | None = None,
+    ) -> None:
+        """Encode the filling of a vector or a matrix.
+
+        Mirrors ``encodeToCommandBuffer:destinationVector:`` and ``encodeToCommandBuffer:destinationMatrix:``.
+        """
+        where = f"{self._name}.encode"
+        is_matrix = destination_matrix is not None or (leading and isinstance(leading[0], MPSMatrix))
+        name, kind = ("destination_matrix", "MPSMatrix") if is_matrix else ("destination_vector", "MPSVector")
+        named = {"destination_vector": destination_vector, "destination_matrix": destination_matrix}
+        destination = handle_of(where, name, merge(where, leading, (name,), named)[name], kind)
+        check(lib.mpsnn_random_encode(self._handle, commands_of(where, command_buffer), destination))
+
+
+class MPSMatrixRandomMTGP32(MPSMatrixRandom):
+    """Apple's Mersenne twister. The portable engine gives the same distribution from a different stream."""
+
+    _kind = lib.MPSNN_RANDOM_MTGP32
+
+    def synchronize_state(self, command_buffer: "MTLCommandBuffer") -> None:
+        """Make its state ready for archive() and copy(). Mirrors ``synchronizeStateOnCommandBuffer:``.
+
+        Here that state is a position that the CPU always knows, so there is nothing to encode.
+        """
+        check(lib.mpsnn_synchronize(commands_of(f"{self._name}.synchronize_state", command_buffer), ffi.NULL, 0))
+
+
+class MPSMatrixRandomPhilox(MPSMatrixRandom):
+    """Philox4x32-10. It also fills the padding between rows."""
+
+    _kind = lib.MPSNN_RANDOM_PHILOX

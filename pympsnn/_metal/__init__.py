@@ -1,0 +1,1 @@
+"""Metal's classes: devices, buffers, command queues and command buffers."""

@@ -1,0 +1,211 @@
+"""Queues and command buffers."""
+
+import math
+from collections.abc import Callable
+from types import TracebackType
+from typing import TYPE_CHECKING, Self, overload
+
+from .._ffi import completion as _completion
+from .._ffi.arguments import instance, integer, merge, wrong_type
+from .._ffi.library import check, error_for, lib, wait
+from .._ffi.object import (
+    NativeObject,
+    Property,
+    get_object,
+    get_string,
+    get_uint,
+    label_property,
+    new_reference,
+    wrapper_of,
+)
+from ..enums import MTLCommandBufferStatus
+from ..errors import MPSError
+
+if TYPE_CHECKING:
+    from .device import MTLDevice
+
+
+class MTLCommandQueue(NativeObject):
+    """Runs command buffers in the order of their commits."""
+
+    _made_by = "call device.new_command_queue()"
+    _shown = ("device",)
+
+    label = label_property()
+    device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
+
+    def command_buffer(self) -> "MTLCommandBuffer":
+        """Make an empty command buffer. It waits while 64 are in flight. Mirrors ``commandBuffer``."""
+        reference = new_reference(lib.mpsnn_command_buffer_create, self._handle)
+        commands: MTLCommandBuffer = wrapper_of(reference, MTLCommandBuffer)
+        return commands
+
+
+class MTLCommandBuffer(NativeObject):
+    """A list of work. Encoding only records it, and commit() starts it.
+
+    As a context manager it commits, waits, and raises the buffer's error. If the block raises, the work is dropped.
+    """
+
+    _made_by = "call queue.command_buffer(), or use MPSCommandBuffer(queue)"
+    _shown = ("status",)
+    _handlers: tuple[_completion.Handler, ...] = ()
+    _turn = math.inf  # its place in the order of commits
+    _is_discarded = False
+
+    device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
+    command_queue: Property[MTLCommandQueue] = Property(None, "The queue that made it.")
+    label = label_property()
+    status = Property(MTLCommandBufferStatus, "How far it has come.")
+    gpu_start_time = Property(float, "When it started, in seconds; 0 until it has finished.", mirrors="GPUStartTime")
+    gpu_end_time = Property(float, "When it ended, in seconds; 0 until it has finished.", mirrors="GPUEndTime")
+
+    @property
+    def error(self) -> MPSError | None:
+        """Why it failed, or None. Mirrors ``error``."""
+        if not (outcome := get_uint(self._handle, lib.MPSNN_PROPERTY_OUTCOME)):
+            return None
+        return error_for(outcome, f"{self._name}: {get_string(self._handle, lib.MPSNN_PROPERTY_ERROR)}")
+
+    @property
+    def _root(self) -> "MTLCommandBuffer":
+        return self
+
+    @property
+    def _is_finished(self) -> bool:
+        return self.status >= MTLCommandBufferStatus.COMPLETED
+
+    @property
+    def _has_news(self) -> bool:
+        """Whether a wait may still have something to report about it or its handlers."""
+        pending = any(handler.has_news for handler in self._handlers)
+        return pending or self.status != MTLCommandBufferStatus.COMPLETED
+
+    def commit(self) -> None:
+        """Start the work, and return at once. Mirrors ``commit``."""
+        _completion.commit(self._root, lib.mpsnn_command_buffer_commit, self._handle)
+
+    def discard(self) -> None:
+        """Drop its uncommitted work, which then changes nothing. It does nothing if there is none.
+
+        So an `except` block may call it without knowing how far the buffer had come.
+        """
+        root = self._root
+        if root.status == MTLCommandBufferStatus.NOT_ENQUEUED:
+            check(lib.mpsnn_command_buffer_discard(root._handle))
+            root._is_discarded = True
+
+    def add_completed_handler(self, block: Callable[["MTLCommandBuffer"], object]) -> None:
+        """Have `block(buffer)` called once the work is done. Mirrors ``addCompletedHandler:``.
+
+        Handlers run one at a time on a thread of their own. If one raises, wait_until_completed() raises that.
+        """
+        if not callable(block):
+            raise wrong_type(f"{self._name}.add_completed_handler", "block", block, "a function")
+        root = self._root
+        root._handlers += (_completion.add(root, block),)
+
+    def wait_until_completed(self) -> None:
+        """Wait for the work and its handlers. A failure is left in `error`. Mirrors ``waitUntilCompleted``."""
+        root = self._root
+        try:
+            wait(lib.mpsnn_command_buffer_wait, root._handle)
+        except Exception:
+            # If the wait is over, an update on the CPU raised, and the handlers run all the same.
+            if lib.mpsnn_command_buffer_wait(root._handle, 0) == lib.MPSNN_OK:
+                _completion.wait_for_handlers(root)
+            raise
+        _completion.wait_for_handlers(root)
+        for commands in self._parts():
+            if commands._turn < root._turn and any(handler.follows_updates for handler in commands._handlers):
+                wait(lib.mpsnn_command_buffer_wait, commands._handle)
+            for handler in commands._handlers:
+                if handler.failure:
+                    raise handler.take_error()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, value: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        try:
+            if kind is not None or self._parts()[-1]._is_discarded:
+                lib.mpsnn_command_buffer_discard(self._handle)  # refused, harmlessly, if the block has committed
+                return
+            if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:
+                self.commit()
+        except KeyboardInterrupt:
+            lib.mpsnn_command_buffer_discard(self._handle)
+            raise
+        self.wait_until_completed()
+        for commands in self._parts():
+            if error := commands.error:
+                raise error
+
+    def _parts(self) -> list["MTLCommandBuffer"]:
+        return [self]
+
+
+class MPSCommandBuffer(MTLCommandBuffer):
+    """A command buffer that can commit what it has and carry on, keeping its temporaries."""
+
+    # The root, after those earlier ones that have news. All wrappers of one stack share the list.
+    _roots: list[MTLCommandBuffer]
+
+    @overload
+    def __init__(self, command_queue: MTLCommandQueue) -> None: ...
+    @overload
+    def __init__(self, command_buffer: MTLCommandBuffer) -> None: ...
+    def __init__(
+        self,
+        *leading: object,
+        command_queue: MTLCommandQueue | None = None,
+        command_buffer: MTLCommandBuffer | None = None,
+    ) -> None:
+        """Take a new buffer from a queue, or wrap one.
+
+        Mirrors ``commandBufferFromCommandQueue:``, ``commandBufferWithCommandBuffer:`` and ``initWithCommandBuffer:``.
+        """
+        where = self._name
+        wraps = command_buffer is not None or (leading and isinstance(leading[0], MTLCommandBuffer))
+        name = "command_buffer" if wraps else "command_queue"
+        named = {"command_queue": command_queue, "command_buffer": command_buffer}
+        given = merge(where, leading, (name,), named)[name]
+        if wraps:
+            inner = instance(where, name, given, MTLCommandBuffer)
+        else:
+            inner = instance(where, name, given, MTLCommandQueue).command_buffer()
+        self.__dict__.setdefault("_roots", inner._parts())
+        self._create(lib.mpsnn_command_buffer_wrap, inner._handle)
+
+    command_buffer: Property[MTLCommandBuffer] = Property(None, "The buffer that it wraps, which may be a wrapper too.")
+    root_command_buffer: Property[MTLCommandBuffer] = Property(None, "Metal's own buffer, which work goes into now.")
+
+    def _adopt(self, handle: int) -> None:
+        super()._adopt(handle)
+        if "_roots" not in self.__dict__:  # it was made through the C ABI
+            self._roots = []
+            _ = self._root
+
+    @property
+    def _root(self) -> MTLCommandBuffer:
+        root: MTLCommandBuffer = get_object(self._handle, lib.MPSNN_PROPERTY_ROOT_COMMAND_BUFFER, MTLCommandBuffer)
+        if root not in self._roots:
+            self._roots[:] = [*(old for old in self._roots if old._has_news), root]
+        return root
+
+    def _parts(self) -> list[MTLCommandBuffer]:
+        return self._roots
+
+    def commit_and_continue(self) -> None:
+        """Commit the root buffer, with the handlers added so far, and take a new one. Mirrors ``commitAndContinue``.
+
+        It waits while 64 buffers of the queue are in flight.
+        """
+        _completion.commit(self._root, lib.mpsnn_command_buffer_commit_and_continue, self._handle)
+
+    def prefetch_heap(self, workload_size: int) -> None:
+        """Say how many bytes the temporaries to come will need. Mirrors ``prefetchHeapForWorkloadSize:``."""
+        size = integer("MPSCommandBuffer.prefetch_heap", "workload_size", workload_size)
+        check(lib.mpsnn_command_buffer_prefetch(self._handle, size))

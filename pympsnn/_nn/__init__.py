@@ -1,0 +1,1 @@
+"""What nodes and kernels share: descriptors, data sources, padding policies and losses."""

@@ -1,0 +1,226 @@
+"""A loss's descriptor, and its labels."""
+
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
+
+from .._core.batches import MPSImageBatch, MPSStateBatch
+from .._core.image import CHANNELS_LAST, MPSImage
+from .._core.state import MPSState
+from .._ffi.arguments import Array, Bytes, array, floats, instance, integers, merge
+from .._ffi.library import check, ffi, lib
+from .._ffi.members import Descriptor, Field
+from .._ffi.object import device_of, get_object, handle_of, optional_handle
+from ..enums import MPSCNNLossType, MPSCNNReductionType, MPSDataLayout
+from ..errors import MPSTypeError, MPSValueError
+from ..structs import MTLSize
+
+if TYPE_CHECKING:
+    from .._metal.device import MTLDevice
+
+Size = MTLSize | tuple[int, int, int]
+_ONLY_FOR_SOME_TYPES = {"label_smoothing": 0.0, "number_of_classes": 1, "epsilon": 1e-7, "delta": 1.0}
+
+
+class MPSCNNLossDescriptor(Descriptor):
+    """Which loss to compute. The last four settings exist only for some types, and raise on the others."""
+
+    _given: frozenset[str] = frozenset()
+
+    loss_type = Field(MPSCNNLossType, "The term for each element. Changing it resets the last four settings.")
+    reduction_type = Field(MPSCNNReductionType, "How each image's terms become one value. The gradient ignores it.")
+    reduce_across_batch = Field(bool, "Whether the first image gets the whole batch's loss, and the others 0.")
+    weight = Field(float, "A factor on each term and on the gradient.")
+    label_smoothing = Field(float, "How far the labels of a softmax or sigmoid cross-entropy are evened out.")
+    number_of_classes = Field(int, "What softmax cross-entropy's smoothing is spread over. Smoothing needs it set.")
+    epsilon = Field(float, "What the log loss adds inside its logarithms.")
+    delta = Field(float, "Where the Huber loss turns from square to linear.")
+
+    def __init__(self, type: MPSCNNLossType, reduction_type: MPSCNNReductionType) -> None:
+        """Mirrors ``cnnLossDescriptorWithType:reductionType:``."""
+        self._assign(loss_type=type, reduction_type=reduction_type, reduce_across_batch=False, weight=1)
+
+    def _assign(self, **values: object) -> None:
+        before = self._given
+        if "loss_type" in values and values["loss_type"] != self._values.get("loss_type"):
+            self._given, values = frozenset(), values | _ONLY_FOR_SOME_TYPES
+        else:
+            self._given |= values.keys() & _ONLY_FOR_SOME_TYPES.keys()
+        try:
+            super()._assign(**values)
+        except BaseException:
+            self._given = before
+            raise
+
+    def _struct(self) -> Any:
+        settings = {name: self._values[name] for name in (*_ONLY_FOR_SOME_TYPES, "weight", "reduce_across_batch")}
+        given = sum(getattr(lib, f"MPSNN_GIVEN_{name.upper()}") for name in self._given)
+        return ffi.new(
+            "mpsnn_loss *",
+            settings | {"type": self.loss_type, "reduction": self.reduction_type, "given": given},
+        )
+
+    def _check(self) -> None:
+        check(lib.mpsnn_check_loss(self._struct()))
+
+
+def _c_size(where: str, name: str, size: object) -> Any:
+    return ffi.NULL if size is None else ffi.new("mpsnn_size *", integers(where, name, size, MTLSize))
+
+
+def _c_data(size: tuple[int, ...], layout: int, values: Any) -> Any:
+    """An mpsnn_loss_data over a C array, which the caller must keep alive."""
+    return ffi.new("mpsnn_loss_data *", (size, layout, values, len(values)))
+
+
+class MPSCNNLossDataDescriptor(Descriptor):
+    """A copy of one image's float32 labels, or of their weights."""
+
+    layout = Field(MPSDataLayout, "The order of the values.", writable=False)
+    size = Field(MTLSize, "Width, height and channels.", writable=False)
+    bytes_per_row = Field(int, "The step between rows. The data is dense, so labels accept no other.")
+    bytes_per_image = Field(int, "The step between planes. The data is dense, so labels accept no other.")
+
+    def __init__(self, data: Bytes, layout: MPSDataLayout = CHANNELS_LAST, size: Size | None = None) -> None:
+        """The data must be exactly as long as the size says. Mirrors ``cnnLossDataDescriptorWithData:layout:size:``."""
+        where = "MPSCNNLossDataDescriptor"
+        self._data = bytes(ffi.buffer(floats(where, "data", data)[0]))
+        self._assign(layout=layout, size=MTLSize(*integers(where, "size", size, MTLSize)))
+        check(lib.mpsnn_check_loss_data(self._struct()))
+        row = 4 * self.size.width * (self.size.depth if self.layout == CHANNELS_LAST else 1)
+        self._dense = (row, row * self.size.height)
+        self._assign(bytes_per_row=row, bytes_per_image=row * self.size.height)
+
+    def _struct(self) -> Any:
+        return _c_data(self.size, self.layout, ffi.from_buffer("float[]", self._data))
+
+
+def _data_of(where: str, name: str, descriptor: object) -> Any:
+    data = instance(where, name, descriptor, MPSCNNLossDataDescriptor)
+    if (steps := (data.bytes_per_row, data.bytes_per_image)) != data._dense:
+        raise MPSValueError(
+            f"{where}: {name} has bytes_per_row and bytes_per_image {steps}; its data needs {data._dense}"
+        )
+    return data._struct()
+
+
+class MPSCNNLossLabels(MPSState):
+    """The target of one image, as dense values and never a class index, and the image that receives its loss."""
+
+    @overload
+    def __init__(self, device: "MTLDevice", labels_descriptor: MPSCNNLossDataDescriptor) -> None: ...
+    @overload
+    def __init__(
+        self,
+        device: "MTLDevice",
+        loss_image_size: Size,
+        labels_descriptor: MPSCNNLossDataDescriptor,
+        weights_descriptor: MPSCNNLossDataDescriptor | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        device: "MTLDevice",
+        loss_image_size: Size,
+        labels_image: MPSImage,
+        weights_image: MPSImage | None = None,
+    ) -> None: ...
+    def __init__(
+        self,
+        device: "MTLDevice",
+        *leading: object,
+        loss_image_size: object = None,
+        labels_descriptor: object = None,
+        weights_descriptor: object = None,
+        labels_image: object = None,
+        weights_image: object = None,
+    ) -> None:
+        """Copy the values of descriptors, or read images when the loss runs. The loss image is 1 x 1 x 1 by default.
+
+        Mirrors ``initWithDevice:labelsDescriptor:`` and the two forms with ``lossImageSize:``.
+        """
+        where, owner = self._name, device_of(self._name, device)
+        named = {
+            "loss_image_size": loss_image_size,
+            "labels_image": labels_image,
+            "weights_image": weights_image,
+        }
+        named |= {"labels_descriptor": labels_descriptor, "weights_descriptor": weights_descriptor}
+        if leading and isinstance(leading[0], MPSCNNLossDataDescriptor | MPSImage):
+            leading = (named.pop("loss_image_size"), *leading)
+        form = "image" if labels_image is not None or any(isinstance(x, MPSImage) for x in leading) else "descriptor"
+        size, labels, weights = merge(
+            where, leading, ("loss_image_size", f"labels_{form}", f"weights_{form}"), named
+        ).values()
+        size = _c_size(where, "loss_image_size", size)
+        if form == "image":
+            images = (
+                handle_of(where, "labels_image", labels, "MPSImage"),
+                optional_handle(where, "weights_image", weights, "MPSImage"),
+            )
+            self._create(lib.mpsnn_labels_wrap, owner, size, *images)
+            return
+        data = _data_of(where, "labels_descriptor", labels)
+        factors = ffi.NULL if weights is None else _data_of(where, "weights_descriptor", weights)
+        self._create(lambda out: int(lib.mpsnn_labels_create(owner, size, data, factors, out, 1)))
+
+    def loss_image(self) -> MPSImage:
+        """The float32 image that a loss node writes. Mirrors ``lossImage``."""
+        image: MPSImage = get_object(self._handle, lib.MPSNN_PROPERTY_LOSS_IMAGE)
+        return image
+
+    def labels_image(self) -> MPSImage:
+        """The labels. Mirrors ``labelsImage``."""
+        image: MPSImage = get_object(self._handle, lib.MPSNN_PROPERTY_LABELS_IMAGE)
+        return image
+
+    def weights_image(self) -> MPSImage | None:
+        """The weight of each label, if any were given. Mirrors ``weightsImage``."""
+        image: MPSImage | None = get_object(self._handle, lib.MPSNN_PROPERTY_WEIGHTS_IMAGE)
+        return image
+
+
+class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
+    """The labels of a batch of images. Mirrors ``MPSCNNLossLabelsBatch``."""
+
+    _element = "MPSCNNLossLabels"
+
+    @classmethod
+    def from_numpy(
+        cls,
+        device: "MTLDevice",
+        labels: Array,
+        weights: Array | None = None,
+        *,
+        loss_image_size: Size | None = None,
+    ) -> Self:
+        """New labels from float32 (batch, classes) or (batch, height, width, channels), with weights of that shape."""
+        where, shapes = (
+            "MPSCNNLossLabelsBatch.from_numpy",
+            {2: "(batch, classes)", 4: "(batch, height, width, channels)"},
+        )
+
+        def data_of(name: str, given: Array) -> tuple[Any, Array]:
+            values = array(where, name, given, shapes, [np.dtype(np.float32)])
+            height, width, channels = (1, 1, *values.shape[1:])[-3:]
+            return _c_data((width, height, channels), CHANNELS_LAST, ffi.from_buffer("float[]", values)), values
+
+        if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
+            raise MPSTypeError(
+                f"{where}: labels holds {len(labels)} integers; it must hold a float32 row for each image, "
+                'as np.eye(classes, dtype="f")[labels] does'
+            )
+        data, values = data_of("labels", labels)
+        factors, _kept = (ffi.NULL, None) if weights is None else data_of("weights", weights)
+        handles, size = (
+            ffi.new("mpsnn_handle[]", len(values)),
+            _c_size(where, "loss_image_size", loss_image_size),
+        )
+        check(lib.mpsnn_labels_create(device_of(where, device), size, data, factors, handles, len(handles)))
+        return cls._owning(handles)
+
+    def loss_images(self) -> MPSImageBatch:
+        """The loss image of each."""
+        images = ffi.new("mpsnn_handle[]", len(self))
+        check(lib.mpsnn_get_object_of_each(self._handles, len(self), lib.MPSNN_PROPERTY_LOSS_IMAGE, images))
+        return MPSImageBatch._owning(images)

@@ -1,0 +1,230 @@
+"""The data sources of batch, instance and group normalization, and how the C library reads one."""
+
+import abc
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._core.batches import state_batch
+from .._ffi.arguments import FLT_MIN, Bytes, fill_floats, instance, integer, real
+from .._ffi.callbacks import overrides, route
+from .._ffi.library import ffi, lib
+from .._ffi.object import borrow
+from .._ffi.repr import Implemented
+from ..errors import MPSAttributeError
+from .normalization import (
+    MPSCNNBatchNormalizationState,
+    MPSCNNGroupNormalizationGradientState,
+    MPSCNNInstanceNormalizationGradientState,
+    MPSCNNNormalizationGammaAndBetaState,
+    MPSCNNNormalizationMeanAndVarianceState,
+)
+from .source_bridge import SourceBridge, bridge_of
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer
+
+
+class _Values:
+    def gamma(self) -> Bytes | None:
+        """A float32 scale for each channel, or None for ones. Mirrors ``gamma``."""
+        return None
+
+    def beta(self) -> Bytes | None:
+        """A float32 shift for each channel, or None for zeros. Mirrors ``beta``."""
+        return None
+
+    def epsilon(self) -> float:
+        """What is added to the variance. The default is 1.2e-38, where PyTorch has 1e-5. Mirrors ``epsilon``."""
+        return FLT_MIN
+
+    def label(self) -> str | None:
+        """A name for messages, where the node has none. Mirrors ``label``."""
+        return None
+
+
+class _Loaded:
+    def load(self) -> bool:
+        """Get the data ready. Returning False fails the call that wanted it. Mirrors ``load``."""
+        return True
+
+    def purge(self) -> None:
+        """Follows each load(), once the data has been copied. Mirrors ``purge``."""
+
+
+class MPSCNNBatchNormalizationDataSource(_Values, _Loaded, Implemented, abc.ABC):
+    """Gives a batch normalization its values, and trains them. Subclass it.
+
+    Nothing keeps a running average of the statistics for you: do that in one of the updates of mean and variance.
+    """
+
+    @abc.abstractmethod
+    def number_of_feature_channels(self) -> int:
+        """The channels of the source. Mirrors ``numberOfFeatureChannels``."""
+
+    def mean(self) -> Bytes | None:
+        """A stored float32 mean for each channel, or None for zeros. Mirrors ``mean``."""
+        return None
+
+    def variance(self) -> Bytes | None:
+        """A stored float32 variance for each channel, or None for ones. Mirrors ``variance``."""
+        return None
+
+    def update_gamma_and_beta(
+        self, command_buffer: "MTLCommandBuffer", batch_normalization_state: MPSCNNBatchNormalizationState
+    ) -> MPSCNNNormalizationGammaAndBetaState | None:
+        """Encode a training step, and return the state that will hold the new values, or None to keep the old.
+
+        It is called during the graph's encode, before anything is computed.
+        Mirrors ``updateGammaAndBetaWithCommandBuffer:batchNormalizationState:``.
+        """
+        return None
+
+    def update_mean_and_variance(
+        self, command_buffer: "MTLCommandBuffer", batch_normalization_state: MPSCNNBatchNormalizationState
+    ) -> MPSCNNNormalizationMeanAndVarianceState | None:
+        """The same for the stored statistics, just afterwards.
+
+        Mirrors ``updateMeanAndVarianceWithCommandBuffer:batchNormalizationState:``.
+        """
+        return None
+
+    def update_gamma_and_beta_on_cpu(self, batch_normalization_state: MPSCNNBatchNormalizationState) -> bool:
+        """For UPDATE_DEVICE_CPU: change your values once the batch is done, and return True to have them loaded.
+
+        Mirrors ``updateGammaAndBetaWithBatchNormalizationState:``.
+        """
+        return False
+
+    def update_mean_and_variance_on_cpu(self, batch_normalization_state: MPSCNNBatchNormalizationState) -> bool:
+        """The same for the stored statistics. Mirrors ``updateMeanAndVarianceWithBatchNormalizationState:``."""
+        return False
+
+
+class MPSCNNInstanceNormalizationDataSource(_Values, _Loaded, Implemented, abc.ABC):
+    """Gives an instance normalization its values, and trains them. Subclass it."""
+
+    @property
+    @abc.abstractmethod
+    def number_of_feature_channels(self) -> int:
+        """The channels of the source. Mirrors ``numberOfFeatureChannels``."""
+
+    def update_gamma_and_beta(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        instance_normalization_state_batch: Sequence[MPSCNNInstanceNormalizationGradientState],
+    ) -> MPSCNNNormalizationGammaAndBetaState | None:
+        """Encode a training step, and return the state that will hold the new values, or None to keep the old.
+
+        Each image has gradients of its own, for you to add up.
+        Mirrors ``updateGammaAndBetaWithCommandBuffer:instanceNormalizationStateBatch:``.
+        """
+        return None
+
+    def update_gamma_and_beta_on_cpu(
+        self, instance_normalization_state_batch: Sequence[MPSCNNInstanceNormalizationGradientState]
+    ) -> bool:
+        """For UPDATE_DEVICE_CPU: change your values once the batch is done, and return True to have them loaded.
+
+        Mirrors ``updateGammaAndBetaWithInstanceNormalizationStateBatch:``.
+        """
+        return False
+
+
+class MPSCNNGroupNormalizationDataSource(_Values, Implemented, abc.ABC):
+    """Gives a group normalization its values, and trains them. Subclass it. Like Apple's, it has no load()."""
+
+    _number_of_groups: int | None = None
+
+    @property
+    @abc.abstractmethod
+    def number_of_feature_channels(self) -> int:
+        """The channels of the source. Mirrors ``numberOfFeatureChannels``."""
+
+    @property
+    def number_of_groups(self) -> int:
+        """Into how many equal runs the channels fall. Set it, or override it. Mirrors ``numberOfGroups``."""
+        if self._number_of_groups is None:
+            raise MPSAttributeError(f"{type(self).__name__}: number_of_groups has no value; set it, or override it")
+        return self._number_of_groups
+
+    @number_of_groups.setter
+    def number_of_groups(self, value: int) -> None:
+        self._number_of_groups = integer(type(self).__name__, "number_of_groups", value)
+
+    def update_gamma_and_beta(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        group_normalization_state_batch: Sequence[MPSCNNGroupNormalizationGradientState],
+    ) -> MPSCNNNormalizationGammaAndBetaState | None:
+        """Encode a training step, and return the state that will hold the new values, or None to keep the old.
+
+        Each image has gradients of its own, for you to add up.
+        Mirrors ``updateGammaAndBetaWithCommandBuffer:groupNormalizationStateBatch:``.
+        """
+        return None
+
+    def update_gamma_and_beta_on_cpu(
+        self, group_normalization_state_batch: Sequence[MPSCNNGroupNormalizationGradientState]
+    ) -> bool:
+        """For UPDATE_DEVICE_CPU: change your values once the batch is done, and return True to have them loaded.
+
+        Mirrors ``updateGammaAndBetaWithGroupNormalizationStateBatch:``.
+        """
+        return False
+
+
+# Each update, in the order of the C library's arrays, and what it returns.
+_UPDATES = {
+    "update_gamma_and_beta": "MPSCNNNormalizationGammaAndBetaState",
+    "update_mean_and_variance": "MPSCNNNormalizationMeanAndVarianceState",
+}
+
+
+class NormalizationBridge(SourceBridge):
+    def __init__(self, source: object, protocol: type) -> None:
+        self._is_batch = protocol is MPSCNNBatchNormalizationDataSource
+        self._is_group = protocol is MPSCNNGroupNormalizationDataSource
+        self._has_load = not self._is_group
+        callbacks = {"load": lib.pympsnn_load_normalization}
+        for suffix in ("", "_on_cpu"):
+            methods = [name + suffix for name in _UPDATES]
+            own = {name for name in methods if hasattr(protocol, name) and overrides(source, protocol, name)}
+            if own:
+                functions = [getattr(lib, f"pympsnn_{name}") if name in own else ffi.NULL for name in methods]
+                callbacks[f"update{suffix}"] = functions
+        self._start(source, lib.mpsnn_normalization_source_create, "mpsnn_normalization_callbacks", callbacks)
+
+    def _describe(self, struct: Any) -> object:
+        source, where = self._source, self._where
+        channels = source.number_of_feature_channels
+        if self._is_batch and callable(channels):
+            channels = channels()
+        struct.channels = integer(where, "number_of_feature_channels", channels)
+        if self._is_group:
+            struct.groups = integer(where, "number_of_groups", source.number_of_groups)
+        struct.epsilon = real(where, "epsilon()", source.epsilon())
+        names = ("gamma", "beta", "mean", "variance") if self._is_batch else ("gamma", "beta")
+        return [fill_floats(where, f"{name}()", getattr(source, name)(), getattr(struct, name)) for name in names]
+
+    def _states(self, states: Any, count: int) -> object:
+        if self._is_batch:
+            return borrow(states[0], MPSCNNBatchNormalizationState)
+        return state_batch([borrow(state) for state in states[0:count]])
+
+    def _update(self, method: str, commands: int, states: Any, count: int, result: Any) -> None:
+        state = getattr(self._source, method)(borrow(commands), self._states(states, count))
+        result[0] = self._lend(method, state, _UPDATES[method])
+
+    def _update_on_cpu(self, method: str, states: Any, count: int, succeeded: Any) -> None:
+        succeeded[0] = self._succeeded(method, getattr(self._source, method)(self._states(states, count)))
+
+
+def normalization_bridge_to(where: str, source: object, protocol: type) -> NormalizationBridge:
+    checked: object = instance(where, "data_source", source, protocol)
+    return bridge_of(checked, lambda: NormalizationBridge(checked, protocol))
+
+
+route("pympsnn_load_normalization", "a data source", "_load")
+for _method in _UPDATES:
+    route(f"pympsnn_{_method}", "a data source", "_update", _method)
+    route(f"pympsnn_{_method}_on_cpu", "a data source", "_update_on_cpu", f"{_method}_on_cpu")

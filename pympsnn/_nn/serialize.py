@@ -1,0 +1,140 @@
+"""Operations and data sources as plain values, from which archives are made.
+
+An archive is not to be trusted. So the code here, and never the archive, says which fields of a struct are set, and
+every pointer, count and handle comes from an object that was made on the way.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._ffi.arguments import copy_of, fill_floats, floats, memory
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import get_string, new_handle, set_string, wrap
+from ..errors import MPSUnsupportedError
+from .data_source import WEIGHT_TYPES
+from .neuron import restore_neuron, save_neuron
+from .source_bridge import NativeSource
+
+_MEMBERS = {
+    lib.MPSNN_FAMILY_CONVOLUTION: "binary",
+    lib.MPSNN_FAMILY_NEURON: "neuron",
+    lib.MPSNN_FAMILY_POOLING: "pooling",
+    lib.MPSNN_FAMILY_DROPOUT: "dropout",
+    lib.MPSNN_FAMILY_LOSS: "loss",
+    lib.MPSNN_FAMILY_YOLO_LOSS: "yolo",
+    lib.MPSNN_FAMILY_FORWARD_LOSS: "loss",
+    lib.MPSNN_FAMILY_NORMALIZATION: "flags",
+    lib.MPSNN_FAMILY_LOCAL_NORMALIZATION: "local",
+    lib.MPSNN_FAMILY_ARITHMETIC: "arithmetic",
+    lib.MPSNN_FAMILY_RESHAPE: "size",
+    lib.MPSNN_FAMILY_PAD: "pad",
+    lib.MPSNN_FAMILY_UPSAMPLING: "upsampling",
+    lib.MPSNN_FAMILY_SCALE: "size",
+    lib.MPSNN_FAMILY_REDUCTION: "reduction",
+    lib.MPSNN_FAMILY_GRAM_MATRIX: "alpha",
+    lib.MPSNN_FAMILY_RESIZE: "resize",
+    lib.MPSNN_FAMILY_GRID_SAMPLE: "flags",
+    lib.MPSNN_FAMILY_WEIGHTED_REDUCTION: "pair",
+    lib.MPSNN_FAMILY_CORRELATION: "pair",
+}
+_BASE_MEMBERS = {lib.MPSNN_BASE_MULTIARY: "source_count", lib.MPSNN_BASE_POOLING: "pooling"}
+_NODE = ("family", "kind", "is_gradient", "operand")
+_WEIGHTS = ("convolution", "data_type", "kernel_data_type")
+_NORMALIZATION = ("channels", "groups", "epsilon", "gamma", "beta", "mean", "variance")
+_NEURON, _FLOATS = ffi.typeof("mpsnn_neuron"), ffi.typeof("mpsnn_floats")
+
+
+def _names(struct: Any) -> list[str]:
+    return [name for name, _ in ffi.typeof(struct).fields if name != "reserved"]
+
+
+def _member_of(node: Any) -> list[str]:
+    name = _BASE_MEMBERS.get(node.kind) if node.family == lib.MPSNN_FAMILY_BASE else _MEMBERS.get(node.family)
+    return [name] if name else []
+
+
+def _save_value(value: Any) -> Any:
+    if not isinstance(value, ffi.CData):
+        return value
+    if ffi.typeof(value) is _NEURON:
+        return save_neuron(value)
+    if ffi.typeof(value) is _FLOATS:
+        return copy_of(value.values, value.count, np.float32) if value.values else None
+    if ffi.typeof(value).kind == "array":
+        return [_save_value(item) for item in value]
+    return save_fields(value, _names(value))
+
+
+def save_fields(struct: Any, names: Iterable[str]) -> dict[str, Any]:
+    return {name: _save_value(getattr(struct, name)) for name in names}
+
+
+def restore_fields(where: str, saved: dict[str, Any], struct: Any, names: Iterable[str]) -> list[object]:
+    """Returns the memory that the struct then points to. Only the two types named here hold a pointer."""
+    owners: list[object] = []
+    for name in names:
+        field = getattr(struct, name)
+        kind = ffi.typeof(field) if isinstance(field, ffi.CData) else None
+        if kind is _NEURON:
+            owners.append(restore_neuron(saved[name], field))
+        elif kind is _FLOATS:
+            owners.append(fill_floats(where, name, saved[name], field))
+        elif kind is not None and kind.kind == "struct":
+            owners += restore_fields(where, saved[name], field, _names(field))
+        else:
+            setattr(struct, name, saved[name])
+    return owners
+
+
+def save_source(source: NativeSource, family: int) -> dict[str, Any]:
+    snapshot = wrap(new_handle(lib.mpsnn_data_source_snapshot, source._handle), NativeSource)
+    saved: dict[str, Any] = {"label": get_string(source._handle, lib.MPSNN_PROPERTY_LABEL)}
+    if family == lib.MPSNN_FAMILY_NORMALIZATION:
+        struct = ffi.new("mpsnn_normalization *")
+        check(lib.mpsnn_normalization_source_describe(snapshot._handle, struct))
+        return saved | save_fields(struct, _NORMALIZATION)
+    struct = ffi.new("mpsnn_weights *")
+    check(lib.mpsnn_data_source_describe(snapshot._handle, struct))
+    dtype = np.dtype(WEIGHT_TYPES[struct.data_type])
+    saved["weights"] = copy_of(struct.weights, struct.weights_length // dtype.itemsize, dtype)
+    saved["biases"] = copy_of(struct.biases, struct.bias_count, np.float32) if struct.biases else None
+    return saved | save_fields(struct, _WEIGHTS)
+
+
+def restore_source(where: str, saved: dict[str, Any], callbacks: Any = ffi.NULL) -> NativeSource:
+    if "convolution" in saved:
+        struct, create = ffi.new("mpsnn_weights *"), lib.mpsnn_data_source_create
+        _owners = restore_fields(where, saved, struct, _WEIGHTS)
+        struct.weights = weights = memory(where, "weights", saved["weights"], WEIGHT_TYPES[struct.data_type])
+        struct.weights_length = len(weights)
+        if saved["biases"] is not None:
+            biases, struct.bias_count = floats(where, "biases", saved["biases"])
+            struct.biases = biases
+    else:
+        struct, create = ffi.new("mpsnn_normalization *"), lib.mpsnn_normalization_source_create
+        _owners = restore_fields(where, saved, struct, _NORMALIZATION)
+    source: NativeSource = wrap(new_handle(create, struct, callbacks), NativeSource)
+    set_string(where, "label", source._handle, lib.MPSNN_PROPERTY_LABEL, saved["label"])
+    return source
+
+
+def save_operation(node: Any) -> dict[str, Any]:
+    """An mpsnn_node, but for its handles."""
+    parameters = save_fields(node.parameters, _member_of(node))
+    return save_fields(node, _NODE) | {"parameters": parameters, "arrays": _save_value(node.arrays)}
+
+
+def restore_operation(where: str, saved: dict[str, Any], node: Any) -> list[object]:
+    """Returns the memory that the mpsnn_node then points to."""
+    owners = restore_fields(where, saved, node, _NODE)
+    node.keeps_zeros = True
+    owners += restore_fields(where, saved["parameters"], node.parameters, _member_of(node))
+    for values, array in zip(saved["arrays"], node.arrays, strict=True):
+        owners.append(fill_floats(where, "an array", values, array))
+    return owners
+
+
+def holds_no_code(where: str, what: str, instead: str) -> MPSUnsupportedError:
+    return MPSUnsupportedError(f"{where}: {what}, and an archive holds no code; {instead}")

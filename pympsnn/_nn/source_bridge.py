@@ -1,0 +1,107 @@
+"""What the data sources of convolutions and of normalizations share on their way to the C library."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .._ffi.arguments import boolean
+from .._ffi.callbacks import context_of, route
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import NativeObject, optional_handle, set_string
+from ..enums import MPSNNTrainingStyle
+from ..errors import MPSStateError
+
+
+class _Lent(threading.local):
+    """The memory that this thread's loads have lent, until their purges."""
+
+    def __init__(self) -> None:
+        self.stack: list[object] = []
+
+
+_lent = _Lent()
+
+
+class NativeSource(NativeObject):
+    """A data source of the C library."""
+
+    _source: Any = None  # the Python object that it reads, if any
+    _styles: frozenset[MPSNNTrainingStyle] = frozenset()  # in which that object trains
+    _is_shared = False  # see mpsnn_data_source_share()
+
+
+class SourceBridge(NativeSource):
+    """The C library's data source for a Python one."""
+
+    _has_load = True
+
+    def _start(self, source: object, create: Any, struct: str, callbacks: dict[str, Any]) -> None:
+        self._source, self._where = source, type(source).__name__
+        styles = {"update": MPSNNTrainingStyle.UPDATE_DEVICE_GPU, "update_on_cpu": MPSNNTrainingStyle.UPDATE_DEVICE_CPU}
+        self._styles = frozenset(style for name, style in styles.items() if name in callbacks)
+        common = {"context": context_of(self), "purge": lib.pympsnn_purge}
+        self._create(create, ffi.NULL, ffi.new(f"{struct} *", common | callbacks))
+
+    def _describe(self, struct: Any) -> object:
+        """Fill the struct of a load. Returns the memory that it then points to."""
+        raise NotImplementedError
+
+    def _load(self, struct: Any) -> None:
+        loaded: object = self._source.load() if self._has_load else True
+        if loaded is not None and not loaded:
+            raise MPSStateError(f"{self._where}: load() returned {loaded!r}; it must return True")
+        try:
+            set_string(self._where, "label()", self._handle, lib.MPSNN_PROPERTY_LABEL, self._source.label())
+            _lent.stack.append(self._describe(struct))
+        except BaseException:
+            self._unload()
+            raise
+
+    def _purge(self) -> None:
+        _lent.stack.pop()
+        self._unload()
+
+    def _unload(self) -> None:
+        if self._has_load:
+            self._source.purge()
+
+    def _lend(self, method: str, state: object, class_name: str) -> int:
+        """The handle of what an update returned. The C library only borrows it, so it must outlive the call."""
+        self._returned = state
+        return optional_handle(self._where, f"what {method}() returned", state, class_name)
+
+    def _succeeded(self, method: str, answer: object) -> bool:
+        """As with load(), a method that returns nothing has succeeded."""
+        return answer is None or boolean(self._where, f"what {method}() returned", answer)
+
+
+Bridged = TypeVar("Bridged", bound=SourceBridge)
+
+
+class SharedSource:
+    """A data source with one set of values for all its nodes and kernels. See mpsnn_data_source_share()."""
+
+    _bridge: "weakref.ref[Any] | None" = None  # the bridge keeps this object alive
+
+    def _shared_states(self) -> tuple[int, int] | None:
+        """The handles for mpsnn_data_source_share(), or None if it must be treated like any other source."""
+        return 0, 0
+
+
+def bridge_of(source: object, make: Callable[[], Bridged]) -> Bridged:
+    """A new bridge, unless the source is shared: the C library knows such a source by its one bridge."""
+    if not isinstance(source, SharedSource) or source._shared_states() is None:
+        return make()
+    bridge: Bridged | None = source._bridge() if source._bridge else None
+    if bridge is None:
+        made = make()
+        made._is_shared = True
+        check(lib.mpsnn_data_source_share(made._handle, *source._shared_states() or ()))
+        # Another thread may have been quicker.
+        bridge = (source._bridge() if source._bridge else None) or made
+        source._bridge = weakref.ref(bridge)
+    return bridge
+
+
+route("pympsnn_purge", "a data source", "_purge")

@@ -1,0 +1,179 @@
+"""Arithmetic and comparison nodes. An axis of size 1, or with a stride of 0, is repeated to fit the other source."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar, overload
+
+from .._ffi.arguments import boolean, merge, wrong_type
+from .._ffi.library import lib
+from .._ffi.object import Property, handle_of
+from ..enums import MPSNNComparisonType
+from ..errors import MPSValueError
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode, named_images
+from .ports import MPSNNBinaryGradientStateNode, MPSNNImageNode
+
+DEFAULTS = {
+    "primary_scale": 1,
+    "secondary_scale": 1,
+    "minimum_value": -math.inf,
+    "maximum_value": math.inf,
+    "primary_stride": (1, 1, 1),
+    "secondary_stride": (1, 1, 1),
+}
+
+
+class MPSNNArithmeticGradientStateNode(MPSNNBinaryGradientStateNode):
+    """What an arithmetic node leaves for its two gradient nodes."""
+
+
+class Terms:
+    """What arithmetic nodes and kernels share with their gradients."""
+
+    _family = lib.MPSNN_FAMILY_ARITHMETIC
+    _kind: ClassVar[int | None] = None
+
+    primary_scale = Property(float, "A factor on the left source.", writable=True)
+    secondary_scale = Property(float, "A factor on the right source.", writable=True)
+    bias = Property(float, "What is added to the result.", writable=True)
+    secondary_stride_in_feature_channels = Property(
+        int, "1, or 0 to repeat the right source's first channel.", writable=True
+    )
+    minimum_value = Property(float, "The result's lower bound, which gradients ignore.", writable=True)
+    maximum_value = Property(float, "The result's upper bound, which gradients ignore.", writable=True)
+
+
+class _Arithmetic(Terms):
+    secondary_stride_in_pixels_x = Property(int, "1, or 0 to repeat the right source's first column.", writable=True)
+    secondary_stride_in_pixels_y = Property(int, "1, or 0 to repeat the right source's first row.", writable=True)
+
+
+class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
+    """The gradient for one source of an arithmetic node, summed over the axes on which that source is repeated."""
+
+    _shown = ("is_secondary_source_filter",)
+
+    is_secondary_source_filter = Property(bool, "Whether it is for the right source.", id=lib.MPSNN_PROPERTY_OPERAND)
+
+    @overload
+    def __init__(
+        self,
+        source_gradient: MPSNNImageNode,
+        source_image: MPSNNImageNode,
+        gradient_state: MPSNNBinaryGradientStateNode,
+        is_secondary_source_filter: bool,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        gradient_images: Sequence[MPSNNImageNode],
+        forward_filter: MPSNNFilterNode,
+        is_secondary_source_filter: bool,
+    ) -> None: ...
+    def __init__(self, *leading: object, **named: object) -> None:
+        """Takes the incoming gradient and either source of the forward node, whose settings it starts with.
+
+        Mirrors ``initWithSourceGradient:sourceImage:gradientState:isSecondarySourceFilter:`` and
+        ``initWithGradientImages:forwardFilter:isSecondarySourceFilter:``.
+        """
+        where, side = self._name, "is_secondary_source_filter"
+        state: object
+        if "gradient_images" in named or (leading and isinstance(leading[0], Sequence)):
+            listed, forward, is_secondary = merge(
+                where, leading, ("gradient_images", "forward_filter", side), named
+            ).values()
+            images = named_images(where, "gradient_images", listed)
+            state = forward.result_state if isinstance(forward, MPSNNBinaryArithmeticNode) else None
+            if state is None:
+                raise wrong_type(where, "forward_filter", forward, "an addition, subtraction or multiplication node")
+        else:
+            images = merge(where, leading, ("source_gradient", "source_image", "gradient_state", side), named)
+            state, is_secondary = images.pop("gradient_state"), images.pop(side)
+        handle = handle_of(where, "gradient_state", state, "MPSNNBinaryGradientStateNode")
+        self._make_node(
+            images,
+            self._forward_parameters(state, {"arithmetic": DEFAULTS}),
+            state=handle,
+            operand=boolean(where, side, is_secondary),
+        )
+
+
+class MPSNNAdditionGradientNode(MPSNNArithmeticGradientNode):
+    """The gradient for one term of a sum."""
+
+    _kind = lib.MPSNN_ARITHMETIC_ADD
+
+
+class MPSNNSubtractionGradientNode(MPSNNArithmeticGradientNode):
+    """The gradient for one side of a difference."""
+
+    _kind = lib.MPSNN_ARITHMETIC_SUBTRACT
+
+
+class MPSNNMultiplicationGradientNode(MPSNNArithmeticGradientNode):
+    """The gradient for one factor of a product."""
+
+    _kind = lib.MPSNN_ARITHMETIC_MULTIPLY
+
+
+class MPSNNBinaryArithmeticNode(_Arithmetic, MPSNNFilterNode):
+    """Scales two sources, combines them, adds the bias and clamps. Its subclasses say how it combines them."""
+
+    _gradient: ClassVar[type[MPSNNArithmeticGradientNode] | None] = None
+
+    primary_stride_in_pixels_x = Property(int, "1, or 0 to repeat the left source's first column.", writable=True)
+    primary_stride_in_pixels_y = Property(int, "1, or 0 to repeat the left source's first row.", writable=True)
+    primary_stride_in_feature_channels = Property(
+        int, "1, or 0 to repeat the left source's first channel.", writable=True
+    )
+
+    @overload
+    def __init__(self, sources: Sequence[MPSNNImageNode]) -> None: ...
+    @overload
+    def __init__(self, left_source: MPSNNImageNode, right_source: MPSNNImageNode) -> None: ...
+    def __init__(self, *leading: object, **named: object) -> None:
+        """Mirrors ``initWithSources:`` and ``initWithLeftSource:rightSource:``."""
+        where = self._name
+        if "sources" in named or (leading and isinstance(leading[0], Sequence)):
+            images = named_images(where, "sources", merge(where, leading, ("sources",), named)["sources"])
+        else:
+            images = merge(where, leading, ("left_source", "right_source"), named)
+        self._make_node(images, {"arithmetic": DEFAULTS})
+
+    def gradient_class(self) -> type[MPSNNArithmeticGradientNode]:
+        """The class of the two nodes that gradient_filters() makes. Mirrors ``gradientClass``."""
+        if self._gradient is None:
+            raise MPSValueError(f"{self._name} has no gradient node; only sums, differences and products have one")
+        return self._gradient
+
+
+class MPSNNAdditionNode(MPSNNBinaryArithmeticNode):
+    """`left + right`."""
+
+    _kind, _gradient = lib.MPSNN_ARITHMETIC_ADD, MPSNNAdditionGradientNode
+
+
+class MPSNNSubtractionNode(MPSNNBinaryArithmeticNode):
+    """`left - right`."""
+
+    _kind, _gradient = lib.MPSNN_ARITHMETIC_SUBTRACT, MPSNNSubtractionGradientNode
+
+
+class MPSNNMultiplicationNode(MPSNNBinaryArithmeticNode):
+    """`left * right`."""
+
+    _kind, _gradient = lib.MPSNN_ARITHMETIC_MULTIPLY, MPSNNMultiplicationGradientNode
+
+
+class MPSNNDivisionNode(MPSNNBinaryArithmeticNode):
+    """`left / right`. It has no gradient."""
+
+    _kind = lib.MPSNN_ARITHMETIC_DIVIDE
+
+
+class MPSNNComparisonNode(MPSNNBinaryArithmeticNode):
+    """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
+
+    _kind = lib.MPSNN_ARITHMETIC_COMPARE
+    _shown = ("comparison_type",)
+
+    comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)

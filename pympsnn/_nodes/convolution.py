@@ -1,0 +1,206 @@
+"""Convolution nodes: plain, fully connected, transposed and binary."""
+
+import numbers
+from collections.abc import Sequence
+from typing import cast, overload
+
+from .._ffi.arguments import Bytes, member, merge, real
+from .._ffi.library import lib
+from .._ffi.object import Property, handle_of, optional_handle
+from .._nn.data_source import Bridge, MPSCNNConvolutionDataSource, bridge_to
+from ..enums import (
+    MPSCNNBinaryConvolutionFlags,
+    MPSCNNBinaryConvolutionType,
+    MPSNNConvolutionAccumulatorPrecisionOption,
+)
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNTrainableNode
+from .ports import MPSNNGradientStateNode, MPSNNImageNode
+
+_TERMS = ("output_bias_terms", "output_scale_terms", "input_bias_terms", "input_scale_terms")
+
+
+def binary_settings(
+    where: str, leading: Sequence[object], named: dict[str, object]
+) -> tuple[object, dict[str, object]]:
+    """A binary convolution's parameters and arrays, from the arguments that follow its data source."""
+    has_terms = bool(named.keys() & _TERMS or (leading and not isinstance(leading[0], numbers.Real)))
+    given = merge(where, leading, (*(_TERMS if has_terms else ["scale_value"]), "type", "flags"), named)
+    kind, flags, scale = given["type"], given["flags"], given.get("scale_value")
+    binary = (
+        member(where, "type", 0 if kind is None else kind, MPSCNNBinaryConvolutionType),
+        member(where, "flags", 0 if flags is None else flags, MPSCNNBinaryConvolutionFlags),
+        has_terms,
+        real(where, "scale_value", 1 if scale is None else scale),
+    )
+    return {"binary": binary}, {name: given.get(name) for name in _TERMS}
+
+
+class MPSCNNConvolutionGradientStateNode(MPSNNGradientStateNode):
+    """What a convolution leaves for its gradient node."""
+
+
+class MPSCNNConvolutionTransposeGradientStateNode(MPSCNNConvolutionGradientStateNode):
+    """What a transposed convolution leaves for its gradient node."""
+
+
+class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
+    """A cross-correlation with biases. Pixels beyond the edge are 0."""
+
+    _family, _kind = lib.MPSNN_FAMILY_CONVOLUTION, lib.MPSNN_CONVOLUTION_PLAIN
+    _bridge: Bridge | None = None
+
+    accumulator_precision = Property(
+        MPSNNConvolutionAccumulatorPrecisionOption,
+        "Whether sums may be kept in half precision. The portable engine never does.",
+        writable=True,
+    )
+
+    def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource) -> None:
+        """The weights are read when a graph is made. Mirrors ``initWithSource:weights:``."""
+        self._bridge = bridge_to(self._name, "weights", weights)
+        self._make_node({"source": source}, weights=self._bridge._handle)
+        if self._kind == lib.MPSNN_CONVOLUTION_PLAIN:
+            self._take_padding(weights)
+
+    def _take_padding(self, weights: MPSCNNConvolutionDataSource) -> None:
+        if weights._default_padding is not None:
+            self.padding_policy = weights._default_padding
+
+    @property
+    def convolution_gradient_state(self) -> MPSCNNConvolutionGradientStateNode:
+        """The state for its gradient node; a binary convolution has None. Mirrors ``convolutionGradientState``."""
+        return cast(MPSCNNConvolutionGradientStateNode, self.result_state)
+
+
+class MPSCNNFullyConnectedNode(MPSCNNConvolutionNode):
+    """A convolution whose kernel is as large as its source, so that it flattens rows, columns, then channels."""
+
+    _kind = lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
+
+
+class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
+    """Puts stride - 1 zeros between the pixels, and then correlates. Unlike PyTorch's, its weights are not flipped."""
+
+    _kind = lib.MPSNN_CONVOLUTION_TRANSPOSE
+
+    @overload
+    def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource) -> None: ...
+    @overload
+    def __init__(
+        self,
+        source: MPSNNImageNode,
+        convolution_gradient_state: MPSCNNConvolutionGradientStateNode | None,
+        weights: MPSCNNConvolutionDataSource,
+    ) -> None: ...
+    def __init__(self, source: MPSNNImageNode, *leading: object, **named: object) -> None:
+        """Given a convolution's state, its result has the size of that convolution's source.
+
+        Mirrors ``initWithSource:convolutionGradientState:weights:`` and ``initWithSource:weights:``.
+        """
+        where, order = self._name, ("convolution_gradient_state", "weights")
+        given = merge(where, leading, order[::-1] if len(leading) == 1 and "weights" not in named else order, named)
+        state = optional_handle(where, order[0], given[order[0]], "MPSCNNConvolutionGradientStateNode")
+        self._bridge = bridge_to(where, "weights", given["weights"])
+        self._make_node({"source": source}, state=state, weights=self._bridge._handle)
+        if not state:
+            self._take_padding(self._bridge._source)
+
+
+class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
+    """A convolution whose weights are bits: UINT32 words of 32 input channels, lowest first. It has no gradient."""
+
+    _kind = lib.MPSNN_CONVOLUTION_BINARY
+
+    @overload
+    def __init__(
+        self,
+        source: MPSNNImageNode,
+        weights: MPSCNNConvolutionDataSource,
+        scale_value: float = 1.0,
+        type: MPSCNNBinaryConvolutionType = MPSCNNBinaryConvolutionType.BINARY_WEIGHTS,
+        flags: MPSCNNBinaryConvolutionFlags = MPSCNNBinaryConvolutionFlags.NONE,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        source: MPSNNImageNode,
+        weights: MPSCNNConvolutionDataSource,
+        output_bias_terms: Bytes | None = None,
+        output_scale_terms: Bytes | None = None,
+        input_bias_terms: Bytes | None = None,
+        input_scale_terms: Bytes | None = None,
+        type: MPSCNNBinaryConvolutionType = MPSCNNBinaryConvolutionType.BINARY_WEIGHTS,
+        flags: MPSCNNBinaryConvolutionFlags = MPSCNNBinaryConvolutionFlags.NONE,
+    ) -> None: ...
+    def __init__(
+        self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource, *leading: object, **named: object
+    ) -> None:
+        """Give one scale, or float32 terms for each channel, which also replace the data source's biases.
+
+        Mirrors ``initWithSource:weights:scaleValue:type:flags:`` and
+        ``initWithSource:weights:outputBiasTerms:outputScaleTerms:inputBiasTerms:inputScaleTerms:type:flags:``.
+        """
+        where = self._name
+        parameters, terms = binary_settings(where, leading, named)
+        self._bridge = bridge_to(where, "weights", weights)
+        self._make_node({"source": source}, parameters, terms, weights=self._bridge._handle)
+
+
+class MPSCNNBinaryFullyConnectedNode(MPSCNNBinaryConvolutionNode):
+    """A binary convolution whose kernel is as large as its source."""
+
+    _kind = lib.MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED
+
+
+class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode):
+    """Gives the gradient of a convolution's source, and has its data source update the weights."""
+
+    _family, _kind = lib.MPSNN_FAMILY_CONVOLUTION, lib.MPSNN_CONVOLUTION_PLAIN
+
+    def __init__(
+        self,
+        source_gradient: MPSNNImageNode,
+        source_image: MPSNNImageNode,
+        convolution_gradient_state: MPSCNNConvolutionGradientStateNode,
+        weights: MPSCNNConvolutionDataSource | None = None,
+    ) -> None:
+        """The weights default to the forward node's.
+
+        Mirrors ``initWithSourceGradient:sourceImage:convolutionGradientState:weights:``.
+        """
+        self._make(source_gradient, source_image, convolution_gradient_state, weights)
+
+    def _make(
+        self, source_gradient: object, source_image: object, state: MPSNNGradientStateNode, weights: object
+    ) -> None:
+        handle = handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")
+        forward = getattr(state._filter(), "_bridge", None)
+        is_shared = weights is None or (forward is not None and forward._source is weights)
+        self._bridge = None if is_shared else bridge_to(self._name, "weights", weights)
+        images = {"source_gradient": source_gradient, "source_image": source_image}
+        self._make_node(images, state=handle, weights=self._bridge._handle if self._bridge else 0)
+
+
+class MPSCNNFullyConnectedGradientNode(MPSCNNConvolutionGradientNode):
+    """The gradient of a fully connected node."""
+
+    _kind = lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
+
+
+class MPSCNNConvolutionTransposeGradientNode(MPSCNNConvolutionGradientNode):
+    """The gradient of a transposed convolution."""
+
+    _kind = lib.MPSNN_CONVOLUTION_TRANSPOSE
+
+    def __init__(
+        self,
+        source_gradient: MPSNNImageNode,
+        source_image: MPSNNImageNode,
+        convolution_transpose_gradient_state: MPSCNNConvolutionTransposeGradientStateNode,
+        weights: MPSCNNConvolutionDataSource | None = None,
+    ) -> None:
+        """The weights default to the forward node's.
+
+        Mirrors ``initWithSourceGradient:sourceImage:convolutionTransposeGradientState:weights:``.
+        """
+        self._make(source_gradient, source_image, convolution_transpose_gradient_state, weights)

@@ -1,0 +1,144 @@
+"""Nodes that normalize each value by its neighbours. A window is square, and has zeros beyond the edge."""
+
+from typing import ClassVar
+
+from .._ffi.arguments import integer
+from .._ffi.library import lib
+from .._ffi.object import Property
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode
+from .ports import MPSNNGradientStateNode, MPSNNImageNode
+
+_KERNEL_SIZE = 5  # (graph question 12)
+_WIDTH = lib.MPSNN_PROPERTY_KERNEL_WIDTH
+
+
+def local_defaults(kind: int | None, width: int, height: int, alpha: float = 1) -> dict[str, object]:
+    beta, delta = (0.5, 1 / 1024) if kind == lib.MPSNN_LOCAL_CONTRAST else (5, 1)
+    sizes = {"kernel_width": width, "kernel_height": height}
+    return {"local": sizes | {"alpha": alpha, "beta": beta, "delta": delta, "p0": 1, "pm": 0, "ps": 1}}
+
+
+class Divisor:
+    _shown: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
+
+    alpha = Property(float, "The factor on the window's statistic.", writable=True)
+    beta = Property(float, "The power of the divisor.", writable=True)
+    delta = Property(float, "What is added inside the divisor.", writable=True)
+
+
+class Contrast:
+    p0 = Property(float, "The factor on the mean that is subtracted.", writable=True)
+    pm = Property(float, "What is added to the result.", writable=True)
+    ps = Property(float, "The factor on the quotient.", writable=True)
+
+
+class _Square:
+    _shown: ClassVar[tuple[str, ...]] = ("kernel_width", "kernel_height", *Divisor._shown)
+
+    kernel_width = Property(int, "Pixels across the window.", writable=True)
+    kernel_height = Property(int, "Pixels down the window, which a graph needs to equal the width.", writable=True)
+
+
+class MPSCNNNormalizationNode(Divisor, MPSNNFilterNode):
+    """Divides each value by `(delta + alpha * s) ** beta`. Its subclasses say what `s` is."""
+
+    _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
+    _kind: ClassVar[int | None] = None
+
+    def __init__(self, source: MPSNNImageNode) -> None:
+        """Mirrors ``initWithSource:``."""
+        self._make(source, _KERNEL_SIZE)
+
+    def _make(self, source: object, kernel_size: object) -> None:
+        size = integer(self._name, "kernel_size", kernel_size)
+        self._make_node({"source": source}, local_defaults(self._kind, size, size))
+
+
+class _Sized(MPSCNNNormalizationNode):
+    def __init__(self, source: MPSNNImageNode, kernel_size: int = _KERNEL_SIZE) -> None:
+        """Mirrors ``initWithSource:kernelSize:`` and ``initWithSource:``."""
+        self._make(source, kernel_size)
+
+
+class MPSCNNCrossChannelNormalizationNode(_Sized):
+    """Here `s` is the mean square of the neighbouring channels. Beta starts at 5."""
+
+    _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
+    _shown = ("kernel_size_in_feature_channels", *Divisor._shown)
+
+    kernel_size_in_feature_channels = Property(int, "Channels in the window.", writable=True, id=_WIDTH)
+
+
+class MPSCNNSpatialNormalizationNode(_Square, _Sized):
+    """Here `s` is the mean square of the neighbouring pixels. Beta starts at 5."""
+
+    _kind = lib.MPSNN_LOCAL_SPATIAL
+
+
+class MPSCNNLocalContrastNormalizationNode(_Square, Contrast, _Sized):
+    """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`, over the neighbouring pixels."""
+
+    _kind = lib.MPSNN_LOCAL_CONTRAST
+
+
+class _Gradient(MPSNNGradientFilterNode):
+    _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
+
+    def _make(self, source_gradient: object, source_image: object, state: object, width: int, height: int) -> None:
+        parameters = self._forward_parameters(state, local_defaults(self._kind, width, height))
+        parameters.local.kernel_width, parameters.local.kernel_height = width, height
+        self._make_gradient(source_gradient, source_image, state, parameters)
+
+
+class _SizedGradient(_Gradient):
+    def __init__(
+        self,
+        source_gradient: MPSNNImageNode,
+        source_image: MPSNNImageNode,
+        gradient_state: MPSNNGradientStateNode,
+        kernel_size: int,
+    ) -> None:
+        """Its other settings start as the forward node's.
+
+        Mirrors ``initWithSourceGradient:sourceImage:gradientState:kernelSize:``.
+        """
+        size = integer(self._name, "kernel_size", kernel_size)
+        self._make(source_gradient, source_image, gradient_state, size, size)
+
+
+class MPSCNNCrossChannelNormalizationGradientNode(_SizedGradient):
+    """The gradient of a cross-channel normalization."""
+
+    _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
+
+    kernel_size = Property(int, "Channels in the window.", id=_WIDTH)
+
+
+class MPSCNNSpatialNormalizationGradientNode(_Square, Divisor, _SizedGradient):
+    """The gradient of a spatial normalization."""
+
+    _kind = lib.MPSNN_LOCAL_SPATIAL
+
+
+class MPSCNNLocalContrastNormalizationGradientNode(Contrast, Divisor, _Gradient):
+    """The gradient of a local contrast normalization."""
+
+    _kind = lib.MPSNN_LOCAL_CONTRAST
+
+    kernel_width = Property(int, "Pixels across the window.")
+    kernel_height = Property(int, "Pixels down the window.")
+
+    def __init__(
+        self,
+        source_gradient: MPSNNImageNode,
+        source_image: MPSNNImageNode,
+        gradient_state: MPSNNGradientStateNode,
+        kernel_width: int,
+        kernel_height: int,
+    ) -> None:
+        """Its other settings start as the forward node's.
+
+        Mirrors ``initWithSourceGradient:sourceImage:gradientState:kernelWidth:kernelHeight:``.
+        """
+        sizes = integer(self._name, "kernel_width", kernel_width), integer(self._name, "kernel_height", kernel_height)
+        self._make(source_gradient, source_image, gradient_state, *sizes)

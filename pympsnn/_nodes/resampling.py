@@ -1,0 +1,179 @@
+"""Nodes that change an image's size: upsampling by whole factors, and scaling to any size."""
+
+import abc
+from typing import Any, ClassVar, overload
+
+from .._core.image import MPSImage
+from .._ffi.arguments import boolean, fields, instance, integer, integers, merge, real
+from .._ffi.callbacks import Hook, route
+from .._ffi.library import check, lib
+from .._ffi.object import Property, borrow, get_uint
+from .._ffi.repr import Implemented
+from ..errors import MPSValueError
+from ..structs import MPSScaleTransform, MTLSize
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode
+from .ports import MPSNNGradientStateNode, MPSNNImageNode
+
+Size = MTLSize | tuple[int, int, int]
+
+
+class _Factor(Property[float]):
+    """Apple gives the whole number as a double."""
+
+    def _read(self, instance: Any) -> float:
+        return float(get_uint(instance._handle, self._id))
+
+
+class Factors:
+    _family = lib.MPSNN_FAMILY_UPSAMPLING
+    _shown: ClassVar[tuple[str, ...]] = ("scale_factor_x", "scale_factor_y")
+
+    scale_factor_x = _Factor(float, "How many times wider the forward result is.")
+    scale_factor_y = _Factor(float, "How many times higher the forward result is.")
+
+
+def upsampling_of(where: str, x: object, y: object, align_corners: object) -> dict[str, object]:
+    factors = integer(where, "integer_scale_factor_x", x), integer(where, "integer_scale_factor_y", y)
+    return {"upsampling": (*factors, boolean(where, "align_corners", align_corners))}
+
+
+class _Upsampling(Factors, MPSNNFilterNode):
+    def _make(self, source: object, x: object, y: object, align_corners: object) -> None:
+        self._make_node({"source": source}, upsampling_of(self._name, x, y, align_corners))
+
+
+class MPSCNNUpsamplingNearestNode(_Upsampling):
+    """Repeats each pixel."""
+
+    _kind = lib.MPSNN_UPSAMPLING_NEAREST
+
+    def __init__(self, source: MPSNNImageNode, integer_scale_factor_x: int, integer_scale_factor_y: int) -> None:
+        """Mirrors ``initWithSource:integerScaleFactorX:integerScaleFactorY:``."""
+        self._make(source, integer_scale_factor_x, integer_scale_factor_y, False)
+
+
+class MPSCNNUpsamplingBilinearNode(_Upsampling):
+    """Result pixel `i` samples position `i / factor`, with zeros beyond the edge, unlike PyTorch."""
+
+    _kind = lib.MPSNN_UPSAMPLING_BILINEAR
+
+    align_corners = Property(bool, "Whether the corner pixels of source and result coincide instead, as in PyTorch.")
+
+    def __init__(
+        self,
+        source: MPSNNImageNode,
+        integer_scale_factor_x: int,
+        integer_scale_factor_y: int,
+        align_corners: bool = False,
+    ) -> None:
+        """Mirrors ``initWithSource:integerScaleFactorX:integerScaleFactorY:alignCorners:`` and the shorter form."""
+        self._make(source, integer_scale_factor_x, integer_scale_factor_y, align_corners)
+
+
+class _UpsamplingGradient(Factors, MPSNNGradientFilterNode):
+    def __init__(
+        self,
+        source_gradient: MPSNNImageNode,
+        source_image: MPSNNImageNode,
+        gradient_state: MPSNNGradientStateNode,
+        scale_factor_x: float,
+        scale_factor_y: float,
+    ) -> None:
+        """The factors must be the forward node's.
+
+        Mirrors ``initWithSourceGradient:sourceImage:gradientState:scaleFactorX:scaleFactorY:``.
+        """
+        factors = self._whole("scale_factor_x", scale_factor_x), self._whole("scale_factor_y", scale_factor_y)
+        self._make_gradient(source_gradient, source_image, gradient_state, {"upsampling": factors})
+
+    def _whole(self, name: str, value: object) -> int:
+        number = real(self._name, name, value)
+        if not number.is_integer():
+            raise MPSValueError(f"{self._name}: {name} is {number}; it must be the forward node's whole number")
+        return integer(self._name, name, int(number))
+
+
+class MPSCNNUpsamplingNearestGradientNode(_UpsamplingGradient):
+    """Sums the gradient over each block."""
+
+    _kind = lib.MPSNN_UPSAMPLING_NEAREST
+
+
+class MPSCNNUpsamplingBilinearGradientNode(_UpsamplingGradient):
+    """The gradient of bilinear upsampling."""
+
+    _kind = lib.MPSNN_UPSAMPLING_BILINEAR
+
+
+class MPSImageTransformProvider(Implemented, abc.ABC):
+    """Says which part of each image a scale node takes. Subclass it."""
+
+    @abc.abstractmethod
+    def transform(self, source_image: MPSImage, handle: Any) -> MPSScaleTransform | tuple[float, float, float, float]:
+        """What takes a point of the source to `scale * point + translate` in the result.
+
+        It runs in each encode, with the handle that the node's source had when the graph was made.
+        Mirrors ``transformForSourceImage:handle:``.
+        """
+
+
+class _TransformHook(Hook[MPSImageTransformProvider]):
+    def __init__(self, provider: MPSImageTransformProvider, handle: object) -> None:
+        super().__init__(provider)
+        self._source_handle = handle
+
+    def _transform(self, image: int, struct: Any) -> None:
+        answer = self.target.transform(borrow(image), self._source_handle)
+        values = fields(self.where, "what transform() returned", answer, MPSScaleTransform)
+        for name, value in zip(MPSScaleTransform._fields, values, strict=True):
+            setattr(struct, name, real(self.where, f"the {name} of transform()", value))
+
+
+route("pympsnn_transform", "a transform provider", "_transform")
+
+
+class MPSNNScaleNode(MPSNNFilterNode):
+    """Stretches an image of at most 4 channels to a size. It has no gradient. Its subclasses say how it samples."""
+
+    _family = lib.MPSNN_FAMILY_SCALE
+    _kind: ClassVar[int | None] = None
+    _callback_name = "transform_provider"
+    _provider: MPSImageTransformProvider | None = None  # None in a graph's copy too, which keeps that graph's hook
+
+    @overload
+    def __init__(self, source: MPSNNImageNode, output_size: Size) -> None: ...
+    @overload
+    def __init__(
+        self, source: MPSNNImageNode, transform_provider: MPSImageTransformProvider | None, output_size: Size
+    ) -> None: ...
+    def __init__(self, source: MPSNNImageNode, *leading: object, **named: object) -> None:
+        """The size's depth is ignored.
+
+        Mirrors ``initWithSource:outputSize:`` and ``initWithSource:transformProvider:outputSize:``.
+        """
+        where, order = self._name, ("transform_provider", "output_size")
+        given = merge(where, leading, order[::-1] if len(leading) == 1 and order[1] not in named else order, named)
+        size, provider = integers(where, "output_size", given["output_size"], MTLSize), given["transform_provider"]
+        if provider is not None:
+            instance(where, "transform_provider", provider, MPSImageTransformProvider)  # type: ignore[type-abstract]
+        self._make_node({"source": source}, {"size": size})
+        self._provider = provider
+        self._prepare_for_graph()
+
+    def _prepare_for_graph(self) -> None:
+        if self._provider is not None:
+            hook = _TransformHook(self._provider, self._source_images()[0].handle)
+            check(lib.mpsnn_node_set_transform_callback(self._handle, lib.pympsnn_transform, hook.context))
+            self._callback_hook = hook
+
+
+class MPSNNBilinearScaleNode(MPSNNScaleNode):
+    """Samples between the four nearest pixels, however much it shrinks."""
+
+    _kind = lib.MPSNN_SCALE_BILINEAR
+
+
+class MPSNNLanczosScaleNode(MPSNNScaleNode):
+    """Samples with a Lanczos filter of three lobes, which widens where it shrinks."""
+
+    _kind = lib.MPSNN_SCALE_LANCZOS

@@ -1,0 +1,106 @@
+"""MPSRNNMatrixInferenceLayer."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from .._core.matrix import MPSMatrix
+from .._ffi.arguments import instance, items, merge
+from .._ffi.library import ffi, lib
+from .._ffi.object import Property, device_of
+from ..enums import MPSRNNBidirectionalCombineMode
+from .base import RecurrentLayer
+from .descriptors import MPSRNNDescriptor
+from .passes import Pass
+from .serialize import restore_cell, save_cell
+from .states import MPSRNNRecurrentMatrixState
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer
+    from .._metal.device import MTLDevice
+
+
+class MPSRNNMatrixInferenceLayer(RecurrentLayer):
+    """A stack of recurrent cells that it does not train. A sequence is a float32 matrix for each step, with a row for
+    each sample, longest first.
+    """
+
+    _copied = (*RecurrentLayer._copied, "bidirectional_combine_mode")
+
+    number_of_layers = Property(int, "How many cells the stack has.")
+    bidirectional_combine_mode = Property(
+        MPSRNNBidirectionalCombineMode, "How a bidirectional encode joins its two results.", writable=True
+    )
+
+    @overload
+    def __init__(self, device: "MTLDevice", rnn_descriptor: MPSRNNDescriptor) -> None: ...
+    @overload
+    def __init__(self, device: "MTLDevice", rnn_descriptors: Sequence[MPSRNNDescriptor]) -> None: ...
+    def __init__(self, device: "MTLDevice", *leading: object, **named: object) -> None:
+        """Read the data sources; only ready-made layers are read again. The first descriptor gets the input.
+
+        Mirrors ``initWithDevice:rnnDescriptor:`` and ``initWithDevice:rnnDescriptors:``.
+        """
+        where, handle = self._name, device_of(self._name, device)
+        is_stack = "rnn_descriptors" in named or (leading and isinstance(leading[0], Sequence))
+        name = "rnn_descriptors" if is_stack else "rnn_descriptor"
+        given = merge(where, leading, (name,), named)[name]
+        by_name = (
+            {f"{name}[{i}]": each for i, each in enumerate(items(where, name, given))} if is_stack else {name: given}
+        )
+        descriptors = [instance(where, *entry, MPSRNNDescriptor) for entry in by_name.items()]
+        structs = ffi.new("mpsnn_rnn_descriptor[]", len(descriptors))
+        bridges = [
+            each for descriptor, struct in zip(descriptors, structs, strict=True) for each in descriptor._fill(struct)
+        ]
+        self._create(lib.mpsnn_rnn_inference_create, handle, structs, len(structs))
+        self._followed = [bridge for bridge in bridges if bridge._is_shared]
+
+    def _settings(self) -> dict[str, Any]:
+        return {"cells": [save_cell(self._handle, index, with_values=True) for index in range(self.number_of_layers)]}
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        structs = ffi.new("mpsnn_rnn_descriptor[]", len(settings["cells"]))
+        _owners = [restore_cell(self._name, *each) for each in zip(settings["cells"], structs, strict=True)]
+        self._create(lib.mpsnn_rnn_inference_create, device, structs, len(structs))
+
+    def encode_sequence(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        source_matrices: Sequence[MPSMatrix],
+        destination_matrices: Sequence[MPSMatrix],
+        recurrent_input_state: MPSRNNRecurrentMatrixState | None = None,
+        recurrent_output_states: list[MPSRNNRecurrentMatrixState] | None = None,
+        *,
+        source_offsets: Sequence[int] | None = None,
+        destination_offsets: Sequence[int] | None = None,
+    ) -> None:
+        """Encode the whole stack, forward in time, from a state or from zeros. Offsets are bytes, one for each step.
+
+        Mirrors ``encodeSequenceToCommandBuffer:sourceMatrices:…:recurrentInputState:recurrentOutputStates:``.
+        """
+        run = Pass(f"{self._name}.encode_sequence", self._handle, lib.MPSNN_RNN_FORWARD)
+        run.sequence("sources", "source_matrices", source_matrices, "source_offsets", source_offsets)
+        run.sequence(
+            "destinations", "destination_matrices", destination_matrices, "destination_offsets", destination_offsets
+        )
+        run.recurrent_states(recurrent_input_state, recurrent_output_states)
+        run.encode(command_buffer)
+
+    def encode_bidirectional_sequence(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        source_sequence: Sequence[MPSMatrix],
+        destination_forward_matrices: Sequence[MPSMatrix],
+        destination_backward_matrices: Sequence[MPSMatrix] | None = None,
+    ) -> None:
+        """Encode the forward and the backward cells as two stacks that both start from the source, and from zeros.
+
+        Both results are in the order of time. Added or concatenated, they go to the forward matrices.
+        Mirrors ``encodeBidirectionalSequenceToCommandBuffer:sourceSequence:…:destinationBackwardMatrices:``.
+        """
+        run = Pass(f"{self._name}.encode_bidirectional_sequence", self._handle, lib.MPSNN_RNN_BIDIRECTIONAL)
+        run.sequence("sources", "source_sequence", source_sequence)
+        run.sequence("destinations", "destination_forward_matrices", destination_forward_matrices)
+        if destination_backward_matrices is not None:
+            run.sequence("backward_destinations", "destination_backward_matrices", destination_backward_matrices)
+        run.encode(command_buffer)

@@ -1,0 +1,78 @@
+"""The arguments of one encode of a recurrent layer."""
+
+import operator
+from typing import Any
+
+from .._core.batches import handles_of
+from .._ffi.arguments import integer, items, list_to_fill
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import commands_of, get_uint, optional_handle, wrap
+from .states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
+
+
+class Pass:
+    """Fills an mpsnn_rnn_arguments, and keeps what it points to. The sources come first."""
+
+    def __init__(self, where: str, layer: int, kind: int) -> None:
+        self._where, self._layer = where, layer
+        self._struct = ffi.new("mpsnn_rnn_arguments *", {"pass": kind})
+        self._arrays: list[Any] = []
+        self._outputs: list[tuple[list[Any], Any, type[Any]]] = []
+
+    def _array(self, values: Any) -> tuple[Any, int]:
+        array = ffi.new("uint64_t[]", values)
+        self._arrays.append(array)
+        return array, len(array)
+
+    def _handles(self, name: str, objects: object, class_name: str = "MPSMatrix") -> tuple[Any, int]:
+        return self._array(list(handles_of(self._where, name, objects, class_name)))
+
+    def _output(self, name: str, given: object, count: int, kind: type[Any]) -> tuple[Any, int]:
+        self._outputs.append((list_to_fill(self._where, name, given), self._array(count)[0], kind))
+        return self._arrays[-1], count
+
+    def sequence(self, field: str, name: str, matrices: object, offsets_name: str = "", offsets: object = None) -> None:
+        struct, where = getattr(self._struct, field), self._where
+        struct.matrices, struct.count = self._handles(name, matrices)
+        if offsets is not None:
+            given = items(where, offsets_name, offsets, "a sequence of byte offsets")
+            try:
+                struct.offsets, struct.offset_count = self._array(list(map(operator.index, given)))
+            except (TypeError, OverflowError):
+                for t, each in enumerate(given):  # the slow way, to name the entry
+                    integer(where, f"{offsets_name}[{t}]", each)
+                raise
+
+    def weights(self, weights: object, weight_gradients: object = None) -> None:
+        struct = self._struct
+        struct.weights, struct.weight_count = self._handles("weights", weights)
+        if weight_gradients is not None:
+            struct.weight_gradients, struct.weight_gradient_count = self._handles("weight_gradients", weight_gradients)
+
+    def make_training_states(self, states: object) -> None:
+        struct = self._struct
+        struct.training_states, struct.training_state_count = self._output(
+            "training_states", states, struct.sources.count, MPSRNNMatrixTrainingState
+        )
+
+    def read_training_states(self, states: object) -> None:
+        struct = self._struct
+        struct.training_states, struct.training_state_count = self._handles(
+            "training_states", states, "MPSRNNMatrixTrainingState"
+        )
+
+    def recurrent_states(self, input_state: object, output_states: object) -> None:
+        struct, steps = self._struct, self._struct.sources.count
+        struct.recurrent_input_state = optional_handle(
+            self._where, "recurrent_input_state", input_state, "MPSRNNRecurrentMatrixState"
+        )
+        if output_states is not None:
+            count = steps if get_uint(self._layer, lib.MPSNN_PROPERTY_STORE_ALL_INTERMEDIATE_STATES) else min(steps, 1)
+            struct.recurrent_output_states, struct.recurrent_output_state_count = self._output(
+                "recurrent_output_states", output_states, count, MPSRNNRecurrentMatrixState
+            )
+
+    def encode(self, command_buffer: object) -> None:
+        check(lib.mpsnn_rnn_encode(self._layer, commands_of(self._where, command_buffer), self._struct))
+        for given, handles, kind in self._outputs:
+            given.extend([wrap(handle, kind) for handle in handles])

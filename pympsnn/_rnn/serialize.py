@@ -1,0 +1,89 @@
+"""A layer's cells as plain values, from which copies and archives are made."""
+
+from typing import Any
+
+import numpy as np
+
+from .._ffi.arguments import copy_of, floats, memory
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import NativeObject
+from .._nn.neuron import restore_neuron, save_neuron
+from .descriptors import SOURCES_OF_A_GATE
+
+_SETTINGS = (
+    "cell",
+    "input_channels",
+    "output_channels",
+    "use_layer_input_unit_transform_mode",
+    "use_float32_weights",
+    "direction",
+    "gate_pnorm_value",
+    "flip_output_gates",
+    "memory_weights_are_diagonal",
+)
+_DTYPES = {lib.MPSNN_DATA_TYPE_FLOAT32: np.float32, lib.MPSNN_DATA_TYPE_FLOAT16: np.float16}
+
+
+def _save_source(handle: int, with_values: bool) -> dict[str, Any]:
+    struct = ffi.new("mpsnn_weights *")
+    check(lib.mpsnn_data_source_describe(handle, struct))
+    inputs, outputs = struct.convolution.input_channels, struct.convolution.output_channels
+    saved = {
+        "inputs": inputs,
+        "outputs": outputs,
+        "data_type": struct.data_type,
+        "has_biases": struct.bias_count > 0,
+        "neuron": save_neuron(struct.convolution.neuron),
+    }
+    if with_values:
+        saved["weights"] = copy_of(struct.weights, outputs * inputs, _DTYPES[struct.data_type]).reshape(outputs, inputs)
+    if with_values and struct.bias_count:
+        saved["biases"] = copy_of(struct.biases, outputs, np.float32)
+    return saved
+
+
+def save_cell(layer: int, index: int, *, with_values: bool) -> dict[str, Any]:
+    struct = ffi.new("mpsnn_rnn_descriptor *")
+    check(lib.mpsnn_rnn_describe(layer, index, struct))
+    handles = [[getattr(gate, field) for field in SOURCES_OF_A_GATE] for gate in struct.gates]
+    try:
+        gates = [[_save_source(handle, with_values) if handle else None for handle in gate] for gate in handles]
+    finally:
+        for gate in handles:
+            lib.mpsnn_release_all(gate, len(gate))
+    return {name: getattr(struct, name) for name in _SETTINGS} | {
+        "cell_to_output": save_neuron(struct.cell_to_output),
+        "gates": gates,
+    }
+
+
+class _SavedSource(NativeObject):
+    """Without saved values it has zeros."""
+
+    def __init__(self, where: str, saved: dict[str, Any]) -> None:
+        struct = ffi.new("mpsnn_weights *", {"convolution": ((1,) * 6, saved["inputs"], saved["outputs"], 1)})
+        _slopes = restore_neuron(saved["neuron"], struct.convolution.neuron)
+        check(lib.mpsnn_check_convolution(ffi.addressof(struct, "convolution")))
+        struct.data_type, dtype = saved["data_type"], _DTYPES[saved["data_type"]]
+        values = saved["weights"] if "weights" in saved else np.zeros((saved["outputs"], saved["inputs"]), dtype)
+        struct.weights = weights = memory(where, "a saved matrix", values, dtype)
+        struct.weights_length = len(weights)
+        if saved["has_biases"]:
+            biases, struct.bias_count = floats(
+                where, "a saved bias", saved.get("biases", np.zeros(saved["outputs"], "f"))
+            )
+            struct.biases = biases
+        self._create(lib.mpsnn_data_source_create, struct, ffi.NULL)
+
+
+def restore_cell(where: str, saved: dict[str, Any], struct: Any) -> list[object]:
+    """Fill an mpsnn_rnn_descriptor from save_cell()'s values. Returns the owners of what it then refers to."""
+    for name in _SETTINGS:
+        setattr(struct, name, saved[name])
+    owners = [restore_neuron(saved["cell_to_output"], struct.cell_to_output)]
+    for gate, sources in zip(struct.gates, saved["gates"], strict=False):
+        for field, source in zip(SOURCES_OF_A_GATE, sources, strict=False):
+            if source is not None:
+                owners.append(_SavedSource(where, source))
+                setattr(gate, field, owners[-1]._handle)
+    return owners

@@ -1,0 +1,218 @@
+"""MPSRNNMatrixTrainingLayer."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._core.batches import handles_of
+from .._core.matrix import MPSMatrix
+from .._ffi.arguments import boolean, instance, integers, list_to_fill, member
+from .._ffi.library import check, ffi, lib
+from .._ffi.object import Property, commands_of, device_of, handle_of, reference_to, wrap_all
+from ..enums import MPSDataType, MPSRNNMatrixId
+from ..errors import MPSTypeError, MPSValueError
+from ..structs import MTLOrigin
+from .base import RecurrentLayer
+from .descriptors import MPSRNNDescriptor
+from .passes import Pass
+from .serialize import restore_cell, save_cell
+from .states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
+
+if TYPE_CHECKING:
+    from .._metal.commands import MTLCommandBuffer
+    from .._metal.device import MTLDevice
+
+
+def _room_for_a_set() -> tuple[Any, int, Any]:
+    return ffi.new("mpsnn_matrix[]", lib.MPSNN_RNN_MOST_WEIGHTS), lib.MPSNN_RNN_MOST_WEIGHTS, ffi.new("size_t *")
+
+
+def _set_in(room: tuple[Any, int, Any]) -> list[MPSMatrix]:
+    return wrap_all(room[0][0 : room[2][0]])
+
+
+class MPSRNNMatrixTrainingLayer(RecurrentLayer):
+    """One recurrent cell, forward in time, and its gradient. A sequence is a float32 matrix for each step, with a row
+    for each sample, longest first.
+
+    The layer keeps no weights: each encode is given a set of them, whose layout is up to the back end. So neither a
+    copy nor an archive has any; encode_copy_weights() gets them out and in.
+    """
+
+    _copied = (*RecurrentLayer._copied, "training_state_is_temporary", "accumulate_weight_gradients")
+
+    training_state_is_temporary = Property(
+        bool, "Whether training states are temporaries. No encode lowers their read counts.", writable=True
+    )
+    accumulate_weight_gradients = Property(
+        bool, "Whether a gradient pass adds to the weight gradients, or overwrites them.", writable=True
+    )
+
+    def __init__(
+        self, device: "MTLDevice", rnn_descriptor: MPSRNNDescriptor, trainable_weights: list[MPSMatrix]
+    ) -> None:
+        """Read the data sources, once, into a new set of weights, which is appended to `trainable_weights`.
+
+        Mirrors ``initWithDevice:rnnDescriptor:trainableWeights:``.
+        """
+        where, struct = self._name, ffi.new("mpsnn_rnn_descriptor *")
+        handle, weights = device_of(where, device), list_to_fill(where, "trainable_weights", trainable_weights)
+        _owners = instance(where, "rnn_descriptor", rnn_descriptor, MPSRNNDescriptor)._fill(struct)
+        weights.extend(self._make(handle, struct))
+
+    def _make(self, device: int, descriptor: Any) -> list[MPSMatrix]:
+        room, out = _room_for_a_set(), ffi.new("mpsnn_kernel *")
+        check(lib.mpsnn_rnn_training_create(device, descriptor, *room, out))
+        weights = _set_in(room)
+        self._own(reference_to(out[0]))
+        return weights
+
+    def _settings(self) -> dict[str, Any]:
+        return {"cell": save_cell(self._handle, 0, with_values=False)}
+
+    def _start(self, device: int, settings: dict[str, Any]) -> None:
+        struct = ffi.new("mpsnn_rnn_descriptor *")
+        _owners = restore_cell(self._name, settings["cell"], struct)
+        self._make(device, struct)
+
+    def _new_set(self, where: str, matrices_out: object, owner: int, data_type: MPSDataType | None) -> list[MPSMatrix]:
+        matrices = [] if matrices_out is None else list_to_fill(where, "matrices_out", matrices_out)
+        room = _room_for_a_set()
+        check(lib.mpsnn_rnn_weights_create(self._handle, owner, data_type or 0, *room))
+        matrices.extend(_set_in(room))
+        return matrices
+
+    @staticmethod
+    def _gradient_type(where: str, data_type: object) -> MPSDataType:
+        if (chosen := member(where, "data_type", data_type, MPSDataType)) == MPSDataType.INVALID:
+            raise MPSTypeError(f"{where}: data_type is INVALID; it must be FLOAT32 or FLOAT16")
+        return chosen
+
+    def create_weight_matrices(self, matrices_out: list[MPSMatrix] | None = None) -> list[MPSMatrix]:
+        """Append a set of zeros with the types of the weights. Returns the list. Mirrors ``createWeightMatrices:``."""
+        where = f"{self._name}.create_weight_matrices"
+        return self._new_set(where, matrices_out, device_of(where, self.device), None)
+
+    def create_weight_gradient_matrices(
+        self, matrices_out: list[MPSMatrix] | None = None, data_type: MPSDataType = MPSDataType.FLOAT32
+    ) -> list[MPSMatrix]:
+        """Append a set of zeros, for gradients or for an optimizer's moments. Returns the list.
+
+        Mirrors ``createWeightGradientMatrices:dataType:``.
+        """
+        where = f"{self._name}.create_weight_gradient_matrices"
+        return self._new_set(where, matrices_out, device_of(where, self.device), self._gradient_type(where, data_type))
+
+    def create_temporary_weight_gradient_matrices(
+        self,
+        matrices_out: list[MPSMatrix] | None = None,
+        data_type: MPSDataType = MPSDataType.FLOAT32,
+        command_buffer: "MTLCommandBuffer | None" = None,
+    ) -> list[MPSMatrix]:
+        """Append a set of zeroed temporaries of the command buffer, which is required. Returns the list.
+
+        Mirrors ``createTemporaryWeightGradientMatrices:dataType:commandBuffer:``.
+        """
+        where = f"{self._name}.create_temporary_weight_gradient_matrices"
+        return self._new_set(
+            where, matrices_out, commands_of(where, command_buffer), self._gradient_type(where, data_type)
+        )
+
+    def encode_copy_weights(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        weights: Sequence[MPSMatrix],
+        matrix_id: MPSRNNMatrixId,
+        matrix: MPSMatrix,
+        copy_from_weights_to_matrix: bool,
+        matrix_offset: Sequence[int] = (0, 0, 0),
+    ) -> None:
+        """Encode a copy between a float32 set and a plain matrix, which is [output][input], or one row for a bias.
+
+        The offset is a row and a column in `matrix`, and 0.
+        Mirrors ``encodeCopyWeightsToCommandBuffer:weights:matrixId:matrix:copyFromWeightsToMatrix:matrixOffset:``.
+        """
+        where = f"{self._name}.encode_copy_weights"
+        row, column, z = integers(where, "matrix_offset", matrix_offset, MTLOrigin)
+        if z:
+            raise MPSValueError(f"{where}: matrix_offset has a z of {z}; x is the row, y the column, and z must be 0")
+        copy = (
+            member(where, "matrix_id", matrix_id, MPSRNNMatrixId),
+            handle_of(where, "matrix", matrix, "MPSMatrix"),
+            row,
+            column,
+            boolean(where, "copy_from_weights_to_matrix", copy_from_weights_to_matrix),
+        )
+        commands, handles = commands_of(where, command_buffer), handles_of(where, "weights", weights, "MPSMatrix")
+        check(
+            lib.mpsnn_rnn_copy_weights(
+                self._handle, commands, handles, len(handles), ffi.new("mpsnn_weights_copy *", copy)
+            )
+        )
+
+    def encode_forward_sequence(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        source_matrices: Sequence[MPSMatrix],
+        destination_matrices: Sequence[MPSMatrix],
+        training_states: list[MPSRNNMatrixTrainingState],
+        weights: Sequence[MPSMatrix],
+        *,
+        source_offsets: Sequence[int] | None = None,
+        destination_offsets: Sequence[int] | None = None,
+        recurrent_input_state: MPSRNNRecurrentMatrixState | None = None,
+        recurrent_output_states: list[MPSRNNRecurrentMatrixState] | None = None,
+    ) -> None:
+        """Encode the steps, from a state or from zeros, and append a training state for each.
+
+        Offsets are bytes, one for each step.
+        Mirrors ``encodeForwardSequenceToCommandBuffer:sourceMatrices:…:weights:``.
+        """
+        run = Pass(f"{self._name}.encode_forward_sequence", self._handle, lib.MPSNN_RNN_FORWARD)
+        run.sequence("sources", "source_matrices", source_matrices, "source_offsets", source_offsets)
+        run.sequence(
+            "destinations", "destination_matrices", destination_matrices, "destination_offsets", destination_offsets
+        )
+        run.weights(weights)
+        run.make_training_states(training_states)
+        run.recurrent_states(recurrent_input_state, recurrent_output_states)
+        run.encode(command_buffer)
+
+    def encode_gradient_sequence(
+        self,
+        command_buffer: "MTLCommandBuffer",
+        forward_sources: Sequence[MPSMatrix],
+        source_gradients: Sequence[MPSMatrix],
+        destination_gradients: Sequence[MPSMatrix] | None = None,
+        weight_gradients: Sequence[MPSMatrix] | None = None,
+        training_states: Sequence[MPSRNNMatrixTrainingState] | None = None,
+        weights: Sequence[MPSMatrix] | None = None,
+        *,
+        forward_source_offsets: Sequence[int] | None = None,
+        source_gradient_offsets: Sequence[int] | None = None,
+        destination_offsets: Sequence[int] | None = None,
+        recurrent_input_state: MPSRNNRecurrentMatrixState | None = None,
+        recurrent_output_states: list[MPSRNNRecurrentMatrixState] | None = None,
+    ) -> None:
+        """Encode the gradients of the inputs, and those of the weights as sums over all rows and steps.
+
+        Every list is in the order of time. The training states and the weights are required. To chain chunks, encode
+        the later one first, give its first output state to the earlier one, and accumulate.
+        Mirrors ``encodeGradientSequenceToCommandBuffer:forwardSources:…:weights:``.
+        """
+        run = Pass(f"{self._name}.encode_gradient_sequence", self._handle, lib.MPSNN_RNN_GRADIENT)
+        run.sequence("sources", "forward_sources", forward_sources, "forward_source_offsets", forward_source_offsets)
+        run.sequence(
+            "source_gradients", "source_gradients", source_gradients, "source_gradient_offsets", source_gradient_offsets
+        )
+        if destination_gradients is not None:
+            run.sequence(
+                "destinations",
+                "destination_gradients",
+                destination_gradients,
+                "destination_offsets",
+                destination_offsets,
+            )
+        run.weights(weights, weight_gradients)
+        run.read_training_states(training_states)
+        run.recurrent_states(recurrent_input_state, recurrent_output_states)
+        run.encode(command_buffer)

@@ -1,0 +1,139 @@
+// Objects, the table of handles that refer to them, and the values of their properties.
+#pragma once
+
+#include "base/call.h"
+
+#include <deque>
+#include <optional>
+#include <variant>
+#include <vector>
+
+namespace core {
+
+class Object;
+using Text = std::optional<std::string>;
+using Objects = std::vector<Ref<Object>>;
+using Tuple = std::vector<uint64_t>;
+
+struct Value {
+    Value() = default; // the object has no such property
+    template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
+    Value(Integer value) : held(static_cast<uint64_t>(value)) {}
+    Value(double value) : held(value) {}
+    Value(Text value) : held(std::move(value)) {}
+    Value(Tuple value) : held(std::move(value)) {}
+    template <class T>
+    Value(Ref<T> value) : held(Ref<Object>(std::move(value))) {}
+    template <class T>
+    Value(const std::vector<Ref<T>> &values) : held(Objects(values.begin(), values.end())) {}
+
+    uint64_t uint() const { return std::get<uint64_t>(held); }
+    double real() const { return std::get<double>(held); }
+
+    std::variant<std::monostate, uint64_t, double, Text, Ref<Object>, Objects, Tuple> held;
+};
+
+// How messages name an object: its class, with the label if there is one.
+std::string title_of(const std::string &class_name, const Text &label);
+
+class Object : public std::enable_shared_from_this<Object> {
+public:
+    static constexpr const char *noun = "any object";
+
+    Object(uint32_t object_kind, const char *name);
+    Object(const Object &) = delete;
+    virtual ~Object();
+
+    virtual Value get(mpsnn_property property);
+    // `value` has the type that get() gives. Returns false for a property that is read-only.
+    virtual bool set(mpsnn_property property, const Value &value);
+    std::string title() const { return title_of(class_name, label); }
+
+    const uint32_t kind;
+    const char *class_name;
+    Text label;
+    mpsnn_handle handle = 0; // while anybody outside holds one
+};
+
+Ref<Object> find_object(mpsnn_handle handle, const char *name);
+
+template <class T>
+Ref<T> cast(const Ref<Object> &object, const char *name) {
+    auto typed = std::dynamic_pointer_cast<T>(object);
+    if (!typed)
+        fail(MPSNN_ERROR_TYPE, name, " is an ", object->class_name, "; it must be ", T::noun);
+    return typed;
+}
+
+// The object of a handle that a caller passed as the argument `name`.
+template <class T>
+Ref<T> find(mpsnn_handle handle, const char *name) {
+    return cast<T>(find_object(handle, name), name);
+}
+
+template <class T>
+Ref<T> find_optional(mpsnn_handle handle, const char *name) {
+    return handle ? find<T>(handle, name) : nullptr;
+}
+
+template <class T>
+std::vector<Ref<T>> find_all(const mpsnn_handle *handles, size_t count, const char *name) {
+    require_array(handles, count, name);
+    std::vector<Ref<T>> found;
+    for (size_t i = 0; i < count; i++)
+        found.push_back(find<T>(handles[i], name));
+    return found;
+}
+
+// After this, that many calls of publish() cannot fail.
+void reserve_handles(size_t count);
+// A handle that the caller must release. A null object gives the null handle.
+mpsnn_handle publish(const Ref<Object> &object);
+
+template <class T>
+void publish_all(const std::vector<Ref<T>> &objects, mpsnn_handle *handles) {
+    reserve_handles(objects.size());
+    for (const auto &object : objects)
+        *handles++ = publish(object);
+}
+
+// The convention of mpsnn_get_list().
+void publish_list(const Objects &objects, mpsnn_handle *handles, size_t capacity, size_t *count);
+
+// The guard of a constructor, whose body returns the new object.
+template <class Body>
+mpsnn_status create(const char *subject, mpsnn_handle *out, Body body) noexcept {
+    return call(subject, [&] {
+        pointee(out, "the out-parameter");
+        *out = publish(body());
+    });
+}
+
+// A handle that is lent to a callback.
+class Loan {
+public:
+    explicit Loan(const Ref<Object> &object) : handle_(publish(object)) {}
+    Loan(const Loan &) = delete;
+    ~Loan();
+    operator mpsnn_handle() const { return handle_; }
+
+private:
+    mpsnn_handle handle_;
+};
+
+// An array of them.
+class Loans {
+public:
+    template <class T>
+    explicit Loans(const std::vector<Ref<T>> &objects) {
+        for (const auto &object : objects)
+            handles_.push_back(loans_.emplace_back(object));
+    }
+    const mpsnn_handle *data() const { return handles_.data(); }
+
+private:
+    std::deque<Loan> loans_;
+    std::vector<mpsnn_handle> handles_;
+};
+
+} // namespace core

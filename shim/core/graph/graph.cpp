@@ -1,0 +1,162 @@
+// Making a graph, its properties, and reloading its weights.
+#include "graph/graph.h"
+
+#include "kernels/image_kernel.h"
+
+#include <algorithm>
+
+namespace core {
+namespace {
+
+template <class Entries>
+Objects nodes_of(const Entries &entries) {
+    Objects nodes;
+    for (const auto &entry : entries)
+        nodes.push_back(entry.node);
+    return nodes;
+}
+
+} // namespace
+
+Graph::Graph(const Ref<Device> &owner, const ImageNodes &results, const std::vector<uint8_t> &needed)
+    : Kernel("MPSNNGraph", owner), blueprint_(results, needed), kernels_(owner, blueprint_),
+      shared_(blueprint_, work_) {
+    const auto loaded = blueprint_.load_layers();
+    build(loaded);
+    if (std::any_of(blueprint_.ops.begin(), blueprint_.ops.end(),
+                    std::mem_fn(&Blueprint::Op::updates_on_cpu)))
+        on_cpu_ = std::make_shared<CpuUpdates>(loaded);
+}
+
+void Graph::build(const Blueprint::Layers &loaded) {
+    auto layers = for_backend(loaded);
+    for (size_t i = 0; i < layers.size(); i++)
+        layers[i].takes_imports = shared_.has(i);
+    std::vector<mpsnn_op> ops;
+    const mpsnn_graph_description description = blueprint_.description(layers, ops);
+    native = unlocked([&] { return make_native(backend().graph_create, device->for_mps(), &description); });
+}
+
+// A back end's graph has its seeds for good, so other ones take a new graph.
+void Graph::reseed(const Tuple &seeds) {
+    const Tuple before = blueprint_.dropout_seeds();
+    if (seeds == before)
+        return;
+    require_idle();
+    const Raised in_use(is_in_use_);
+    if (on_cpu_)
+        on_cpu_->settle();
+    const auto loaded = blueprint_.load_layers();
+    blueprint_.set_dropout_seeds(seeds);
+    try {
+        build(loaded);
+    } catch (...) {
+        blueprint_.set_dropout_seeds(before);
+        throw;
+    }
+    shared_.invalidate();
+    if (on_cpu_)
+        on_cpu_->start_from(loaded);
+    Labelled::set(MPSNN_PROPERTY_LABEL, Text(label));
+}
+
+Value Graph::get(mpsnn_property property) {
+    switch (property) {
+    case MPSNN_PROPERTY_FORMAT: return settings.format;
+    case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY:
+    case MPSNN_PROPERTY_ALLOCATOR_CONTEXT: return settings.result.get(property);
+    case MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY: return settings.states_are_temporary;
+    case MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED: return blueprint_.asked_for[0];
+    case MPSNN_PROPERTY_RESULTS_ARE_NEEDED:
+        return Tuple(blueprint_.asked_for.begin(), blueprint_.asked_for.end());
+    case MPSNN_PROPERTY_RESULT_IMAGE: return blueprint_.result_node;
+    case MPSNN_PROPERTY_SOURCE_IMAGE_NODES: return blueprint_.source_nodes;
+    case MPSNN_PROPERTY_SOURCE_STATE_NODES: return blueprint_.state_nodes;
+    case MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES: return nodes_of(blueprint_.intermediates);
+    case MPSNN_PROPERTY_RESULT_STATE_NODES: return nodes_of(blueprint_.exported_states);
+    case MPSNN_PROPERTY_RANDOM_POSITION: return random_position_.get();
+    case MPSNN_PROPERTY_RANDOM_SEEDS: return blueprint_.dropout_seeds();
+    default: return Kernel::get(property);
+    }
+}
+
+bool Graph::set(mpsnn_property property, const Value &value) {
+    switch (property) {
+    case MPSNN_PROPERTY_FORMAT:
+        require_format(value.uint(), "format");
+        settings.format = static_cast<uint32_t>(value.uint());
+        return true;
+    case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY: settings.result = {value.uint() != 0}; return true;
+    case MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY: settings.states_are_temporary = value.uint(); return true;
+    case MPSNN_PROPERTY_RANDOM_POSITION: random_position_.set(value.uint()); return true;
+    case MPSNN_PROPERTY_RANDOM_SEEDS: reseed(std::get<Tuple>(value.held)); return true;
+    default: return Kernel::set(property, value);
+    }
+}
+
+void Graph::require_idle() const {
+    require_state(!is_in_use_,
+                  "the graph is being encoded or reloaded, by another thread or by the call that led "
+                  "to this callback; wait until that returns");
+}
+
+void Graph::install(const Blueprint::Layers &layers) {
+    shared_.invalidate();
+    check(unlocked([&] { return backend().graph_reload(native.get(), for_backend(layers).data()); }));
+}
+
+void Graph::reload() {
+    require_idle();
+    if (shared_.are_all() && !on_cpu_)
+        return shared_.invalidate();
+    require_state(!work_.has_uncommitted(),
+                  "the graph is encoded in an uncommitted command buffer; commit that first, or discard it");
+    const Raised in_use(is_in_use_);
+    work_.wait(Signal::Deadline(-1));
+    if (on_cpu_)
+        on_cpu_->settle();
+    const auto loaded = blueprint_.load_layers();
+    install(loaded);
+    if (on_cpu_)
+        on_cpu_->start_from(loaded);
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_graph_create(mpsnn_device device, const mpsnn_image_node *results, const uint8_t *needed,
+                                size_t count, mpsnn_kernel *graph) {
+    return create("MPSNNGraph", graph, [&] {
+        const auto owner = find<Device>(device, "device");
+        const auto nodes = find_all<ImageNode>(results, count, "result_image");
+        std::vector<uint8_t> flags(count);
+        for (size_t i = 0; i < count; i++)
+            flags[i] = !needed || needed[i];
+        return std::make_shared<Graph>(owner, nodes, flags);
+    });
+}
+
+mpsnn_status mpsnn_graph_reload(mpsnn_kernel graph) {
+    return call("MPSNNGraph.reload_from_data_sources", [&] { find<Graph>(graph, "graph")->reload(); });
+}
+
+mpsnn_status mpsnn_graph_copy_nodes(mpsnn_kernel graph, mpsnn_image_node *results, size_t capacity,
+                                    size_t *count) {
+    return call("MPSNNGraph.copy", [&] {
+        const ImageNodes nodes = find<Graph>(graph, "graph")->copy_nodes();
+        publish_list({nodes.begin(), nodes.end()}, results, capacity, count);
+    });
+}
+
+mpsnn_status mpsnn_set_allocator(mpsnn_handle graph_or_node, mpsnn_allocator function, void *context) {
+    return call("MPSImageAllocator", [&] {
+        const Ref<Object> object = find_object(graph_or_node, "graph_or_node");
+        const auto kernel = std::dynamic_pointer_cast<ImageKernel>(object);
+        Allocation &allocation = kernel ? kernel->settings.allocation
+                                 : object->kind == MPSNN_KIND_IMAGE_NODE
+                                     ? cast<ImageNode>(object, "graph_or_node")->allocation
+                                     : cast<Graph>(object, "graph_or_node")->settings.result;
+        allocation.custom = {function, context};
+    });
+}

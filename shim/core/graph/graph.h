@@ -1,0 +1,47 @@
+// MPSNNGraph.
+#pragma once
+
+#include "graph/cpu_updates.h"
+#include "graph/graph_callbacks.h"
+#include "graph/shared_layers.h"
+#include "runtime/counter.h"
+
+namespace core {
+
+class Graph final : public Kernel {
+public:
+    static constexpr const char *noun = "an MPSNNGraph";
+
+    // What may change between encodes.
+    struct Settings {
+        uint32_t format = MPSNN_FORMAT_FLOAT16;
+        Allocation result{false};
+        bool states_are_temporary = false;
+    };
+
+    Graph(const Ref<Device> &owner, const ImageNodes &results, const std::vector<uint8_t> &needed);
+    Value get(mpsnn_property property) override;
+    bool set(mpsnn_property property, const Value &value) override;
+    void reload();
+    void encode(mpsnn_command_buffer commands, const mpsnn_graph_arguments &arguments);
+    ImageNodes copy_nodes() const { return blueprint_.copy_nodes(); }
+
+    Settings settings;
+
+private:
+    class Encode;
+    void require_idle() const;
+    void build(const Blueprint::Layers &loaded);
+    void reseed(const Tuple &seeds);
+    void install(const Blueprint::Layers &layers);
+
+    Blueprint blueprint_;
+    NodeKernels kernels_;
+    SharedLayers shared_;
+    Counter random_position_{Counter::Kind::Stream};
+    Ref<CpuUpdates> on_cpu_; // null unless a layer is updated there
+    bool is_in_use_ = false;
+    PendingWork work_;
+};
+
+} // namespace core

@@ -1,0 +1,40 @@
+// The callbacks that run at the start of an encode, before a back end hears of it. Each drops the lock.
+#pragma once
+
+#include "kernels/node_kernel.h"
+#include "resources/image.h"
+
+namespace core {
+
+// One encode of a graph.
+struct Pass {
+    const Blueprint &blueprint;
+    NodeKernels &kernels;
+    Ref<Object> given_commands; // as the caller named it, which may be a wrapper
+    Ref<Commands> commands;
+    Images sources; // one batch after another
+    size_t batch;
+
+    uint64_t sample_count(const mpsnn_size &size) const { return batch * size.width * size.height; }
+};
+
+void ask_padding(const Pass &pass, Shapes &shapes, uint32_t op);
+
+// The factors and transforms of every operation.
+class OpInputs {
+public:
+    OpInputs(const Pass &pass, const Shapes &shapes);
+    const mpsnn_op_inputs *data() const { return inputs_.data(); }
+
+private:
+    std::vector<mpsnn_op_inputs> inputs_;
+    std::vector<std::vector<mpsnn_transform>> transforms_;
+};
+
+// A batch for `image`.
+Images ask_allocator(const Pass &pass, const Shapes &shapes, uint32_t image,
+                     const Callback<mpsnn_allocator> &allocator);
+// Whether the graph can write all that its allocators gave. The other outputs are null.
+void require_allocated(const Pass &pass, const Images &outputs, const Images &labels);
+
+} // namespace core

@@ -1,0 +1,262 @@
+// Checking and encoding one batch of a graph.
+#include "graph/graph.h"
+#include "graph/updates.h"
+#include "resources/loss_states.h"
+
+namespace core {
+namespace {
+
+template <class T>
+std::vector<void *> natives_of(const std::vector<Ref<T>> &objects, Commands &commands) {
+    std::vector<void *> natives;
+    for (const auto &object : objects) {
+        if (object)
+            commands.keep(object->native);
+        natives.push_back(object ? object->native.get() : nullptr);
+    }
+    return natives;
+}
+
+void require_batches(size_t given, size_t wanted, size_t batch, bool may_be_empty, const char *name) {
+    require(given == wanted * batch || (may_be_empty && given == 0), name, " has ", given,
+            " in all; the graph takes ", wanted, wanted == 1 ? " batch" : " batches", " of ", batch);
+}
+
+void require_counts(const Blueprint &b, const mpsnn_graph_arguments &a) {
+    require_zeros(a.reserved);
+    require(a.batch_size > 0, "the batch is empty; it needs at least one image");
+    require_range(a.batch_size, 1, UINT32_MAX, "batch_size");
+    require_batches(a.source_image_count, b.sources.size(), a.batch_size, false, "source_images");
+    require_batches(a.source_state_count, b.losses.size(), a.batch_size, false, "source_states");
+    require_batches(a.result_count, b.asked_for[0], a.batch_size, true, "results");
+    require_batches(a.intermediate_image_count, b.intermediates.size(), a.batch_size, true,
+                    "intermediate_images");
+    require_batches(a.destination_state_count, b.exported_states.size(), a.batch_size, true,
+                    "destination_states");
+    require_array(a.results, a.result_count, "results");
+    require_array(a.intermediate_images, a.intermediate_image_count, "intermediate_images");
+    require_array(a.destination_states, a.destination_state_count, "destination_states");
+}
+
+std::vector<mpsnn_image_shape> shapes_of(const Pass &pass) {
+    std::vector<mpsnn_image_shape> shapes;
+    for (size_t i = 0; i < pass.sources.size(); i++) {
+        const mpsnn_image_descriptor &d = pass.sources[i]->descriptor;
+        if (i % pass.batch == 0)
+            shapes.push_back({d.size, d.format});
+        else if (!(d.size == shapes.back().size) || d.format != shapes.back().format)
+            fail(MPSNN_ERROR_VALUE, "image ", i % pass.batch, " of source ", i / pass.batch, " is ",
+                 describe(d.size, d.format), "; it must be like the first of its batch, ",
+                 describe(shapes.back().size, shapes.back().format));
+    }
+    return shapes;
+}
+
+} // namespace
+
+// Making one runs the callbacks that come first. They may do anything, so what they could spoil is checked
+// later.
+class Graph::Encode {
+public:
+    Encode(Graph &graph, const Pass &pass, std::vector<Ref<Labels>> labels)
+        : graph_(graph), b_(graph.blueprint_), settings_(graph.settings), pass_(pass),
+          commands_(*pass.commands), batch_(pass.batch), labels_(std::move(labels)),
+          shapes_(b_, shapes_of(pass), settings_.format,
+                  [&](Shapes &shapes, uint32_t op) { ask_padding(pass, shapes, op); }),
+          inputs_(pass, shapes_), outputs_(b_.outputs.size() * batch_) {
+        for (size_t i = 0; i < b_.outputs.size(); i++)
+            if (const auto allocator = allocation_of(b_.outputs[i]).custom)
+                std::copy_n(ask_allocator(pass, shapes_, b_.outputs[i], allocator).begin(), batch_,
+                            &outputs_[i * batch_]);
+        imports_ = graph.shared_.imports_for(commands_);
+    }
+
+    void require_operands() const {
+        commands_.require_open();
+        for (const auto &source : pass_.sources)
+            source->require_source(commands_, "a source image");
+        Images of_labels;
+        for (size_t i = 0; i < labels_.size(); i++) {
+            const Blueprint::Op &op = b_.ops[b_.losses[i / batch_]];
+            const Subject subject(op.title.c_str());
+            const mpsnn_node_parameters &p = op.flat.parameters;
+            labels_[i]->require_fit(commands_,
+                                    op.flat.family == MPSNN_FAMILY_LOSS ? p.loss.reduction : p.yolo.reduction,
+                                    shapes_.size(op.sources[0]));
+            for (const auto &part : labels_[i]->parts)
+                of_labels.push_back(std::static_pointer_cast<Image>(part));
+        }
+        require_allocated(pass_, outputs_, of_labels);
+    }
+
+    void run() {
+        graph_.work_.add(commands_.submission);
+        for (const auto &labels : labels_)
+            labels->loss->storage->written_by(commands_);
+        const std::vector<void *> sources = natives_of(pass_.sources, commands_);
+        std::vector<void *> labels = natives_of(labels_, commands_);
+        std::vector<LossStates> losses;
+        for (size_t i = 0; i < b_.losses.size(); i++) {
+            const Blueprint::Op &op = b_.ops[b_.losses[i]];
+            losses.emplace_back(commands_, op.flat, shapes_.size(op.sources[0]), &labels_[i * batch_],
+                                &labels[i * batch_], batch_);
+        }
+        std::vector<void *> images = natives_of(outputs_, commands_), states(b_.made_state_count * batch_);
+        Updates updates(pass_, shapes_, graph_.on_cpu_.get(), graph_.shared_);
+        const mpsnn_graph_encoding encoding{static_cast<uint32_t>(batch_),
+                                            settings_.format,
+                                            graph_.options,
+                                            settings_.result.is_temporary,
+                                            bool(allocation_of(b_.results[0]).custom),
+                                            settings_.states_are_temporary,
+                                            shapes_.images.data(),
+                                            shapes_.geometries.data(),
+                                            inputs_.data(),
+                                            sources.data(),
+                                            labels.data(),
+                                            images.data(),
+                                            states.data(),
+                                            Updates::hook,
+                                            &updates,
+                                            imports_.list.data(),
+                                            imports_.list.size(),
+                                            graph_.random_position_.next()};
+        graph_.random_position_.advance(commands_.submission, batch_);
+        graph_.shared_.did_import(imports_);
+        try {
+            {
+                const Raised busy(commands_.is_busy);
+                check(unlocked([&] {
+                    return backend().graph_encode(graph_.native.get(), commands_.native.get(), &encoding);
+                }));
+            }
+            for (size_t i = 0; i < images.size(); i++)
+                images[i] = outputs_[i] ? nullptr : images[i];
+            std::vector<Native> made[2];
+            take_each(2, [&](size_t i) { made[i] = adopt_all(i == 0 ? images : states); });
+            for (const LossStates &loss : losses)
+                loss.finish(commands_);
+            take_images(made[0]);
+            take_states(made[1]);
+            updates.finish();
+            updates.report_failure();
+        } catch (...) {
+            graph_.shared_.invalidate();
+            commands_.is_spoilt |= updates.has_encoded();
+            updates.report_failure(); // it came first, and must not be lost
+            throw;
+        }
+    }
+
+    void hand_out(const mpsnn_graph_arguments &a) const {
+        const Images results(outputs_.begin(), outputs_.begin() + static_cast<ptrdiff_t>(a.result_count));
+        Images intermediates;
+        for (size_t i = 0; i < a.intermediate_image_count; i++) {
+            const Blueprint::Intermediate &which = b_.intermediates[i / batch_];
+            intermediates.push_back(
+                (which.is_source ? pass_.sources : outputs_)[which.index * batch_ + i % batch_]);
+            // An image that is handed out a second time gets a read for that too.
+            if ((which.is_source || (which.index == 0 && !results.empty())) && intermediates.back()->lease)
+                intermediates.back()->lease->add(1);
+        }
+        std::vector<Resource *> read;
+        for (const auto &source : pass_.sources)
+            read.push_back(source.get());
+        count_reads(std::move(read));
+        reserve_handles(results.size() + intermediates.size() + a.destination_state_count);
+        publish_all(results, a.results);
+        publish_all(intermediates, a.intermediate_images);
+        if (a.destination_state_count)
+            publish_all(states_, a.destination_states);
+    }
+
+private:
+    // An output that nobody is handed needs no allocator.
+    Allocation allocation_of(uint32_t image) const {
+        const bool is_first = image == b_.results[0];
+        Allocation allocation = is_first ? settings_.result : b_.pictures[image].allocation;
+        if (is_first ? !b_.asked_for[0] && !b_.pictures[image].exporting.is_wanted
+                     : !b_.images[image].has_allocator)
+            allocation.custom = {};
+        return allocation;
+    }
+
+    void take_images(const std::vector<Native> &made) {
+        const Owner temporary(pass_.commands), permanent(graph_.device);
+        for (size_t i = 0; i < made.size(); i++) {
+            const uint32_t image = b_.outputs[i / batch_];
+            if (!outputs_[i])
+                outputs_[i] = Image::made_by_backend(
+                    allocation_of(image).is_temporary ? temporary : permanent, made[i]);
+            outputs_[i]->storage->written_by(commands_);
+            if (b_.images[image].synchronize)
+                outputs_[i]->storage->synchronize(commands_);
+        }
+    }
+
+    void take_states(const std::vector<Native> &made) {
+        for (const Blueprint::ExportedState &which : b_.exported_states)
+            for (size_t i = 0; i < batch_; i++) {
+                const Blueprint::Op &op = b_.ops[which.op];
+                const size_t place = which.index * batch_ + i;
+                if (which.is_source)
+                    states_.push_back(labels_[place]);
+                else if (i > 0 && has_one_state(op.settings))
+                    states_.push_back(Ref<State>(states_.back()));
+                else {
+                    const auto state =
+                        GradientState::exported(b_, which.op, shapes_, pass_.kernels.of(which.op, shapes_),
+                                                made[place], commands_, settings_.states_are_temporary);
+                    state->sample_count = pass_.sample_count(shapes_.size(op.sources[0]));
+                    states_.push_back(state);
+                }
+                if (which.is_source && op.state.synchronizes)
+                    labels_[place]->loss->storage->synchronize(commands_);
+            }
+    }
+
+    Graph &graph_;
+    const Blueprint &b_;
+    const Settings settings_;
+    const Pass &pass_;
+    Commands &commands_;
+    const size_t batch_;
+    const std::vector<Ref<Labels>> labels_;
+    const Shapes shapes_;
+    const OpInputs inputs_;
+    Images outputs_;
+    SharedLayers::Imports imports_;
+    std::vector<Ref<State>> states_;
+};
+
+void Graph::encode(mpsnn_command_buffer commands, const mpsnn_graph_arguments &a) {
+    require_idle();
+    Pass pass{blueprint_, kernels_,    find_object(commands, "command_buffer"), begin_encode(commands),
+              {},         a.batch_size};
+    require_counts(blueprint_, a);
+    pass.sources = find_all<Image>(a.source_images, a.source_image_count, "a source image");
+    auto labels = find_all<Labels>(a.source_states, a.source_state_count, "a source state");
+    const Raised in_use(is_in_use_);
+    const Raised nested(pass.commands->graphs_encoding);
+    if (on_cpu_) {
+        on_cpu_->settle();
+        if (const Blueprint::Layers *layers = on_cpu_->load_changed(blueprint_))
+            install(*layers);
+    }
+    Encode encode(*this, pass, std::move(labels));
+    encode.require_operands();
+    encode.run();
+    encode.hand_out(a);
+}
+
+} // namespace core
+
+mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
+                                const mpsnn_graph_arguments *arguments) {
+    using namespace core;
+    return call("MPSNNGraph.encode", [&] {
+        // A copy, since a callback could change the caller's.
+        const mpsnn_graph_arguments given = pointee(arguments, "arguments");
+        find<Graph>(graph, "graph")->encode(commands, given);
+    });
+}

@@ -1,0 +1,179 @@
+#include "kernels/gradient_state.h"
+
+namespace core {
+namespace {
+
+constexpr const char *of_batches = "MPSCNNBatchNormalizationState",
+                     *of_dropout = "MPSCNNDropoutGradientState";
+
+const char *class_of(const NodeSettings &s) {
+    constexpr const char *normalizations[] = {of_batches, "MPSCNNInstanceNormalizationGradientState",
+                                              "MPSCNNGroupNormalizationGradientState"};
+    switch (s.family->id) {
+    case MPSNN_FAMILY_CONVOLUTION:
+        return s.kind == MPSNN_CONVOLUTION_TRANSPOSE ? "MPSCNNConvolutionTransposeGradientState"
+                                                     : "MPSCNNConvolutionGradientState";
+    case MPSNN_FAMILY_NORMALIZATION: return normalizations[s.kind];
+    case MPSNN_FAMILY_DROPOUT: return of_dropout;
+    case MPSNN_FAMILY_ARITHMETIC: return "MPSCNNArithmeticGradientState";
+    default: return "MPSNNGradientState";
+    }
+}
+
+} // namespace
+
+MadeParts::MadeParts(const mpsnn_state_parts &given) : parts_(given) {
+    take_each(natives_.size(), [&](size_t i) { natives_[i] = adopt(given.parts[i].buffer); });
+}
+
+Spans MadeParts::spans(const Ref<Device> &device, const LayerForm &form, const Ref<Lease> &lease) const {
+    Spans made;
+    for (size_t i = 0; i < made.size(); i++) {
+        const mpsnn_part &part = parts_.parts[i];
+        const uint64_t count = i == MPSNN_PART_WEIGHTS || i == MPSNN_PART_WEIGHT_GRADIENT ? form.weights()
+                               : i == MPSNN_PART_BIASES                                   ? form.bias_count()
+                                                                                          : form.outputs();
+        if (!natives_[i] || count == 0)
+            continue;
+        made[i] = {std::make_shared<Buffer>(device, natives_[i], part.offset + count * sizeof(float),
+                                            lease ? uint32_t{MPSNN_STORAGE_MODE_PRIVATE} : part.storage_mode,
+                                            lease ? nullptr : part.contents),
+                   part.offset, count};
+        made[i].buffer->lease = lease;
+    }
+    return made;
+}
+
+GradientState::GradientState(const NodeSettings &forward, Ref<Kernel> its_kernel, const mpsnn_size &source,
+                             Spans its_spans, Ref<Lease> its_lease)
+    : State(class_of(forward), its_kernel->device), family(forward.family->id), node_kind(forward.kind),
+      spans(std::move(its_spans)), kernel_(std::move(its_kernel)), source_(source) {
+    lease = std::move(its_lease);
+    list_parts();
+}
+
+void GradientState::hold(Native object) {
+    native = std::move(object);
+    if (lease)
+        lease->cover(native, nullptr);
+    whole_ = std::make_shared<Storage>(Storage::Kind::State, native,
+                                       lease ? MPSNN_STORAGE_MODE_PRIVATE : MPSNN_STORAGE_MODE_MANAGED);
+}
+
+Spans GradientState::ask_spans(const mpsnn_op &op, const LayerForm &form) const {
+    mpsnn_state_parts given{};
+    const mpsnn_status status = backend().state_parts(native.get(), &op, &given);
+    const MadeParts made(given);
+    check(status);
+    return made.spans(device, form, lease);
+}
+
+Ref<GradientState> GradientState::exported(const Blueprint &blueprint, uint32_t index, const Shapes &shapes,
+                                           Ref<NodeKernel> kernel, Native object, Commands &commands,
+                                           bool is_temporary) {
+    const Blueprint::Op &op = blueprint.ops[index];
+    commands.keep(object);
+    const auto state =
+        std::make_shared<GradientState>(op.settings, std::move(kernel), shapes.size(op.sources[0]), Spans{},
+                                        is_temporary ? Lease::create(commands.scope) : nullptr);
+    state->hold(std::move(object));
+    if (const LayerForm *form = blueprint.form_of(op)) {
+        state->spans = state->ask_spans(op.described(), *form);
+        state->list_parts();
+    }
+    for (const auto &storage : state->storages()) {
+        storage->written_by(commands);
+        if (op.state.synchronizes)
+            storage->synchronize(commands);
+    }
+    return state;
+}
+
+void GradientState::list_parts() {
+    if (family == MPSNN_FAMILY_CONVOLUTION) // its weights are a state of their own
+        spans[MPSNN_PART_WEIGHTS] = spans[MPSNN_PART_BIASES] = {};
+    parts.clear();
+    for (const Span &span : spans)
+        if (span.buffer)
+            parts.push_back(span.buffer);
+}
+
+void GradientState::reset() {
+    require_class(is_of_batch_normalization(), of_batches, "state");
+    std::fill(spans.begin() + MPSNN_PART_MEAN, spans.end(), Span{});
+    list_parts();
+}
+
+Value GradientState::get(mpsnn_property property) {
+    const bool convolves = family == MPSNN_FAMILY_CONVOLUTION,
+               normalizes = family == MPSNN_FAMILY_NORMALIZATION;
+    const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
+    switch (property) {
+    case MPSNN_PROPERTY_KERNEL: return only(convolves || normalizes, kernel_);
+    case MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS:
+        return only(convolves, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_BIASES: return only(convolves, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_WEIGHTS_LAYOUT:
+        return only(convolves, uint32_t{MPSNN_CONVOLUTION_WEIGHTS_LAYOUT_OHWI});
+    case MPSNN_PROPERTY_SOURCE_WIDTH: return only(convolves, source_.width);
+    case MPSNN_PROPERTY_SOURCE_HEIGHT: return only(convolves, source_.height);
+    case MPSNN_PROPERTY_GAMMA: return only(normalizes, spans[MPSNN_PART_WEIGHTS].buffer);
+    case MPSNN_PROPERTY_BETA: return only(normalizes, spans[MPSNN_PART_BIASES].buffer);
+    case MPSNN_PROPERTY_SAMPLE_COUNT: return only(is_of_batch_normalization(), sample_count);
+    case MPSNN_PROPERTY_MEAN: return only(is_of_batch_normalization(), spans[MPSNN_PART_MEAN].buffer);
+    case MPSNN_PROPERTY_VARIANCE: return only(is_of_batch_normalization(), spans[MPSNN_PART_VARIANCE].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_GAMMA: return only(normalizes, spans[MPSNN_PART_WEIGHT_GRADIENT].buffer);
+    case MPSNN_PROPERTY_GRADIENT_FOR_BETA: return only(normalizes, spans[MPSNN_PART_BIAS_GRADIENT].buffer);
+    default: return State::get(property);
+    }
+}
+
+std::vector<Ref<Storage>> GradientState::storages() const {
+    return whole_ && parts.empty() ? std::vector{whole_} : State::storages();
+}
+
+uint64_t GradientState::resource_size() const {
+    uint64_t length = State::resource_size();
+    if (whole_ && parts.empty())
+        check(backend().state_size(native.get(), &length));
+    return length;
+}
+
+void GradientState::require_gradients(const char *name) const {
+    const Ref<Buffer> &buffer = spans[MPSNN_PART_WEIGHT_GRADIENT].buffer;
+    require_state(
+        buffer && (!native || buffer->storage->has_contents()), name,
+        " has no gradients; it must come from a graph with the gradient node, or have been given to a "
+        "kernel that computes them, and not have been reset");
+}
+
+void GradientState::require_written(const char *name) const {
+    require_state(!whole_ || whole_->has_contents(), name,
+                  " has never been written; encode its forward kernel into it first");
+}
+
+void GradientState::require_class(bool holds, const char *wanted, const char *name) const {
+    if (!holds)
+        fail(MPSNN_ERROR_TYPE, name, " is an ", class_name, "; it must be an ", wanted);
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_normalization_state_reset(mpsnn_state state) {
+    return call("MPSCNNBatchNormalizationState.reset", [&] { find<GradientState>(state, "state")->reset(); });
+}
+
+mpsnn_status mpsnn_dropout_state_mask(mpsnn_state handle, void *bytes, size_t capacity, size_t *length) {
+    return call("MPSCNNDropoutGradientState.mask_data", [&] {
+        const auto state = find<GradientState>(handle, "state");
+        state->require_class(state->family == MPSNN_FAMILY_DROPOUT, of_dropout, "state");
+        state->require_cpu_access("the state");
+        state->require_written("the state");
+        require_array(bytes, capacity, "bytes");
+        pointee(length, "length");
+        Storage::fetch(state->storages());
+        check(backend().dropout_mask(state->native.get(), bytes, capacity, length));
+    });
+}

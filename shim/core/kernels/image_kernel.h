@@ -1,0 +1,67 @@
+// A stand-alone MPSCNNKernel, of any family.
+#pragma once
+
+#include "kernels/cnn_kernel.h"
+#include "ops/shared_weights.h"
+#include "runtime/counter.h"
+
+namespace core {
+
+struct Operands;
+struct Use;
+
+class ImageKernel final : public CnnKernel {
+public:
+    static constexpr const char *noun =
+        "a stand-alone image kernel, which one that belongs to a graph is not";
+
+    ImageKernel(const char *name, const Ref<Device> &owner, const mpsnn_image_kernel &description);
+    Value get(mpsnn_property property) override;
+    bool set(mpsnn_property property, const Value &value) override;
+    mpsnn_neuron neuron() const override;
+    mpsnn_image_kernel describe() const;
+
+    // kernel_encode.cpp
+    void encode(mpsnn_command_buffer commands, const mpsnn_kernel_arguments &arguments);
+    mpsnn_image_descriptor destination(const mpsnn_kernel_arguments &arguments);
+    void make_states(const Owner &owner, const mpsnn_kernel_arguments &arguments);
+    uint64_t storage_size(const mpsnn_kernel_arguments &arguments);
+
+    // kernel_weights.cpp
+    void reload(uint32_t pair);
+    void import_values(mpsnn_command_buffer commands, mpsnn_state values);
+    void wait_for_imports(double seconds) const;
+    Ref<WeightsState> export_values(mpsnn_command_buffer commands);
+
+private:
+    class Attempt;
+    void require_idle() const;
+    void reseed(uint64_t seed);
+    void require_pair(uint32_t pair) const;
+    void encode_import(Commands &commands, uint32_t pair, const LayerState &state);
+    void refresh_weights(Commands &commands); // may drop the lock
+    bool set_of_source(mpsnn_property property, const Value &value);
+    bool set_term(mpsnn_property property, const Value &value);
+    bool set_of_operation(mpsnn_property property, const Value &value);
+    mpsnn_image_descriptor size_destination(const Operands &operands);
+
+    const bool is_deprecated_class_;
+    uint64_t source_depth_ = UINT64_MAX; // of a pooling gradient, which only shows it
+    bool is_in_use_ = false;
+    PendingWork work_, imports_;
+    WeightsCopy weights_;
+    Counter random_position_{Counter::Kind::Stream};
+};
+
+// The guard of a call on an image kernel, whose messages then name it.
+template <class Body>
+mpsnn_status call_kernel(mpsnn_kernel handle, Body body) noexcept {
+    return call("MPSCNNKernel", [&] {
+        const auto kernel = find<ImageKernel>(handle, "kernel");
+        const std::string title = kernel->title();
+        const Subject subject(title.c_str());
+        body(*kernel);
+    });
+}
+
+} // namespace core

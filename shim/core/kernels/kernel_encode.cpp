@@ -1,0 +1,323 @@
+// Encoding an image kernel, and the calls that prepare for an encode.
+#include "kernels/image_kernel.h"
+#include "kernels/kernel_operands.h"
+#include "resources/loss_states.h"
+
+#include <exception>
+
+namespace core {
+namespace {
+
+// A use and its operands, as a back end takes them.
+class Encoding {
+public:
+    // Only an encode, which gives `commands`, picks from the batches.
+    Encoding(const ImageKernel &kernel, const Operands &o, const Use &use, Commands *commands)
+        : use_(use.flat), commands_(commands), count_(commands ? use.count : o.batch) {
+        const KernelSettings &k = use.settings;
+        use_.op.label = kernel.label ? kernel.label->c_str() : nullptr;
+        for (size_t i = 0; i < use_.op.source_count; i++)
+            add(sources_, o.sources[std::min(i, o.sources.size() - 1)], use.first_source[i]);
+        add(destinations_, o.destinations, use.first_destination);
+        add(source_states_, o.labels, use.first_source[0]);
+        if (commands && o.labels)
+            labels.emplace(*commands, use_.op, use_.clip.size, &o.labels.all[use.first_source[0]],
+                           source_states_.data(), count_);
+        if (!k.is_transposed())
+            add(source_states_, o.source_states, use.first_source[0]);
+        add(destination_states_, o.destination_states, use.first_destination);
+        const auto array = [](const std::vector<void *> &list) {
+            return list.empty() ? nullptr : list.data();
+        };
+        flat = {&use_,
+                k.is_gradient() && o.recorded ? &o.recorded->flat : nullptr,
+                static_cast<uint32_t>(count_),
+                use.images,
+                kernel.options,
+                sources_.data(),
+                array(destinations_),
+                array(source_states_),
+                array(destination_states_),
+                o.source_states && o.source_states.all[0]->is_continued_by(k),
+                0};
+    }
+    Encoding(const Encoding &) = delete;
+
+    mpsnn_kernel_encoding flat;
+    std::optional<LossStates> labels;
+
+private:
+    template <class T>
+    void add(std::vector<void *> &natives, const Argument<T> &argument, size_t first) {
+        for (size_t i = 0; argument && i < count_; i++) {
+            const Native &native = argument.all[commands_ ? first + i : i]->native;
+            if (commands_ && (natives.empty() || natives.back() != native.get()))
+                commands_->keep(native);
+            natives.push_back(native.get());
+        }
+    }
+
+    mpsnn_kernel_use use_;
+    Commands *const commands_;
+    const size_t count_;
+    std::vector<void *> sources_, destinations_, source_states_, destination_states_;
+};
+
+// Statistics have no destination, so their clip lies in one like their source.
+mpsnn_image_descriptor stand_in_destination(const Operands &o) {
+    mpsnn_image_descriptor like = o.sources.back().like();
+    like.number_of_images = 1;
+    return like;
+}
+
+void require_sized(const mpsnn_image_descriptor &d, const Operands &o, bool is_custom) {
+    require(is_custom || (d.size.width > 0 && d.size.height > 0), o.sources[0].entry(), " is ",
+            explained(o.sources[0].like().size), ", which leaves a result of ", d.size,
+            "; the source must be at least as large as the kernel");
+    require_image_size(d.size, d.number_of_images,
+                       is_custom ? "the result that its padding gives" : "its result");
+    require_format(d.format, "the channel_format that its padding gives");
+}
+
+bool writes_destinations(const Use &use) {
+    return !use.is_empty() &&
+           use.settings.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
+}
+
+// A back end never sees an empty clip, so what it is asked about one is answered for the whole destination.
+Ref<const Use> with_work(const Ref<const Use> &use, const ImageKernel &kernel, const Operands &o,
+                         const mpsnn_image_descriptor &destination) {
+    if (!use->is_empty())
+        return use;
+    KernelSettings whole = use->settings;
+    whole.clip = no_clip;
+    for (SourceSettings &source : whole.sources)
+        source.first_image = 0;
+    return resolve(whole, kernel.class_name, o, destination);
+}
+
+std::vector<Ref<KernelState>> new_states(ImageKernel &kernel, const Owner &owner, const Operands &o,
+                                         const Ref<const Use> &use) {
+    Encoding encoding(kernel, o, *use, nullptr);
+    encoding.flat.source_states = nullptr;
+    std::vector<void *> made(o.batch);
+    const mpsnn_status status =
+        backend().kernel_states(kernel.native.get(), owner.commands ? owner.commands->native.get() : nullptr,
+                                &encoding.flat, made.data());
+    std::vector<Native> natives = adopt_all(made);
+    check(status);
+    const auto self = std::static_pointer_cast<Kernel>(kernel.shared_from_this());
+    std::vector<Ref<KernelState>> states;
+    states.reserve(o.batch);
+    for (size_t i = 0; i < (shares_state(use->settings) ? 1 : o.batch); i++) {
+        if (!natives[i])
+            fail(MPSNN_ERROR_BACKEND, "the device made no state for the kernel");
+        states.push_back(std::make_shared<KernelState>(self, use, std::move(natives[i]), owner.new_lease()));
+    }
+    states.resize(o.batch, Ref<KernelState>(states[0]));
+    return states;
+}
+
+void record_writes(const Operands &o, const Ref<const Use> &use, Commands &commands) {
+    for (size_t i = 0; i < use->count; i++) {
+        const size_t from = use->first_source[0] + i, to = use->first_destination + i;
+        if (o.destinations && writes_destinations(*use))
+            o.destinations.all[to]->storage->written_by(commands);
+        if (o.labels)
+            o.labels.all[from]->loss->storage->written_by(commands);
+        if (i > 0 && shares_state(use->settings))
+            continue;
+        if (o.source_states)
+            o.source_states.all[from]->read_by(use, commands);
+        if (o.destination_states)
+            o.destination_states.all[to]->written_by(use, commands);
+    }
+}
+
+// A copy, since a callback could change the caller's.
+mpsnn_kernel_arguments copy_of(const mpsnn_kernel_arguments *arguments) {
+    return pointee(arguments, "arguments");
+}
+
+} // namespace
+
+// Keeps other calls out while callbacks run, and puts the kernel's offsets back if the call is refused.
+class ImageKernel::Attempt {
+public:
+    explicit Attempt(ImageKernel &kernel)
+        : in_use_((kernel.require_idle(), kernel.is_in_use_)), k_(kernel.settings), sources_(k_.sources),
+          kernel_offset_{k_.kernel_offset[0], k_.kernel_offset[1]} {}
+
+    ~Attempt() {
+        if (std::uncaught_exceptions() == exceptions_)
+            return;
+        k_.sources.swap(sources_);
+        std::copy_n(kernel_offset_, 2, k_.kernel_offset);
+    }
+
+private:
+    const Raised<bool> in_use_;
+    KernelSettings &k_;
+    std::vector<SourceSettings> sources_;
+    const int64_t kernel_offset_[2];
+    const int exceptions_ = std::uncaught_exceptions();
+};
+
+mpsnn_image_descriptor ImageKernel::size_destination(const Operands &o) {
+    mpsnn_image_descriptor descriptor = suggest(settings, o);
+    const bool is_custom = settings.operation.custom_padding && !settings.is_gradient();
+    if (is_custom) {
+        Images firsts;
+        for (const Batch &source : o.sources)
+            firsts.push_back(source.all[0]);
+        ask_padding(firsts, descriptor);
+    }
+    require_sized(descriptor, o, is_custom);
+    return descriptor;
+}
+
+void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_arguments &a) {
+    if (settings.is(MPSNN_FAMILY_BASE))
+        fail(MPSNN_ERROR_TYPE,
+             "it is a base class, which computes nothing; encode one of its subclasses, such as ",
+             settings.is_gradient()        ? "MPSCNNPoolingMaxGradient"
+             : settings.sources.size() > 1 ? "MPSCNNAdd"
+                                           : "MPSCNNPoolingMax");
+    const Attempt attempt(*this);
+    const Ref<Object> given_commands = find_object(handle, "command_buffer");
+    const auto commands = begin_encode(handle);
+    Operands o(settings, a, true);
+    const Raised nested(commands->graphs_encoding);
+
+    mpsnn_image_descriptor descriptor = o.makes_destinations ? size_destination(o) : stand_in_destination(o);
+    if (o.makes_destinations && settings.allocation.custom) {
+        o.destinations.all = ask_allocator(settings.allocation.custom, given_commands, descriptor, o.batch);
+        o.destinations.require_alike();
+    }
+    if (o.destinations)
+        descriptor = o.destinations.like();
+
+    commands->require_open();
+    refresh_weights(*commands);
+
+    // The callbacks may have done anything, so the checks come only now.
+    const Ref<const Use> use = resolve(settings, class_name, o, descriptor);
+    const size_t checks = commands->commit_checks.size();
+    try {
+        o.require_ready(*this, *use, *commands);
+        const Owner temporary(commands), permanent(device);
+        if (o.makes_destinations && !o.destinations)
+            o.destinations.all = Image::create(
+                settings.allocation.is_temporary ? temporary : permanent, descriptor, o.batch,
+                writes_destinations(*use) && use->count == o.batch && use->flat.clip.size == descriptor.size);
+        if (o.makes_states)
+            o.destination_states.all =
+                new_states(*this, a.makes_states == MPSNN_STATES_TEMPORARY ? temporary : permanent, o,
+                           with_work(use, *this, o, descriptor));
+        reserve_handles(2 * o.batch);
+        if (!use->is_empty()) {
+            Encoding encoding(*this, o, *use, commands.get());
+            if (settings.is(MPSNN_FAMILY_DROPOUT)) {
+                encoding.flat.random_position = random_position_.next();
+                random_position_.advance(commands->submission, use->count * use->images);
+            }
+            check(backend().kernel_encode(native.get(), commands->native.get(), &encoding.flat));
+            if (encoding.labels)
+                encoding.labels->finish(*commands);
+        }
+    } catch (...) {
+        commands->commit_checks.resize(checks);
+        throw;
+    }
+
+    if (!use->is_empty()) {
+        work_.add(commands->submission);
+        record_writes(o, use, *commands);
+    }
+    if (settings.is_gradient() && o.recorded)
+        follow(settings, *o.recorded);
+    o.count_reads(*use);
+    if (o.makes_destinations)
+        publish_all(o.destinations.all, a.destinations);
+    if (o.makes_states)
+        publish_all(o.destination_states.all, a.destination_states);
+    else if (a.makes_states)
+        std::fill_n(a.destination_states, o.batch, 0);
+}
+
+mpsnn_image_descriptor ImageKernel::destination(const mpsnn_kernel_arguments &a) {
+    const Attempt attempt(*this);
+    return size_destination(Operands(settings, a, false));
+}
+
+void ImageKernel::make_states(const Owner &owner, const mpsnn_kernel_arguments &a) {
+    require_idle();
+    require(owner.device == device, "the states' owner belongs to the device '", owner.device->facts.name,
+            "'; it must belong to '", device->facts.name, "'");
+    Operands o(settings, a, false);
+    require_array(a.destination_states, a.destination_state_count, "destination_states");
+    require(a.destination_state_count == o.batch, "destination_states has ", a.destination_state_count,
+            " entries; it must have one for each image of the batch, ", o.batch);
+    if (!makes_state(settings))
+        return publish_all(Objects(o.batch), a.destination_states);
+    require(bool(o.destinations),
+            "destination_image is missing; a state is made for an encode into given images");
+    o.require_live(*device);
+    o.makes_states = true;
+    const mpsnn_image_descriptor &descriptor = o.destinations.like();
+    const auto states = new_states(
+        *this, owner, o, with_work(resolve(settings, class_name, o, descriptor), *this, o, descriptor));
+    if (settings.is_transposed() && o.source_states)
+        states[0]->undone = o.source_states.all[0];
+    publish_all(states, a.destination_states);
+}
+
+uint64_t ImageKernel::storage_size(const mpsnn_kernel_arguments &a) {
+    require_idle();
+    Operands o(settings, a, false);
+    o.require_live(*device);
+    if (settings.is(MPSNN_FAMILY_BASE))
+        return 0;
+    KernelSettings k = settings;
+    mpsnn_image_descriptor descriptor = o.destinations ? o.destinations.like() : stand_in_destination(o);
+    if ((o.makes_destinations = !o.destinations && !k.is(MPSNN_FAMILY_STATISTICS)))
+        require_sized(descriptor = suggest(k, o), o, false);
+    const Ref<const Use> use = resolve(k, class_name, o, descriptor);
+    uint64_t length = 0;
+    if (!use->is_empty()) {
+        const Encoding encoding(*this, o, *use, nullptr);
+        check(backend().kernel_storage_size(native.get(), &encoding.flat, &length));
+    }
+    return length;
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_image_kernel_encode(mpsnn_kernel handle, mpsnn_command_buffer commands,
+                                       const mpsnn_kernel_arguments *arguments) {
+    return call_kernel(handle, [&](ImageKernel &kernel) { kernel.encode(commands, copy_of(arguments)); });
+}
+
+mpsnn_status mpsnn_image_kernel_destination(mpsnn_kernel handle, const mpsnn_kernel_arguments *arguments,
+                                            mpsnn_image_descriptor *descriptor) {
+    return call_kernel(handle, [&](ImageKernel &kernel) {
+        pointee(descriptor, "descriptor");
+        *descriptor = kernel.destination(copy_of(arguments));
+    });
+}
+
+mpsnn_status mpsnn_image_kernel_states(mpsnn_kernel handle, mpsnn_handle owner,
+                                       const mpsnn_kernel_arguments *arguments) {
+    return call_kernel(handle,
+                       [&](ImageKernel &kernel) { kernel.make_states(Owner(owner), copy_of(arguments)); });
+}
+
+mpsnn_status mpsnn_image_kernel_storage_size(mpsnn_kernel handle, const mpsnn_kernel_arguments *arguments,
+                                             uint64_t *length) {
+    return call_kernel(handle, [&](ImageKernel &kernel) {
+        pointee(length, "length");
+        *length = kernel.storage_size(copy_of(arguments));
+    });
+}

@@ -1,0 +1,177 @@
+#include "kernels/kernel_layout.h"
+
+namespace core {
+
+Layout::Layout(KernelSettings &k, const Operands &o) : k_(k), s_(k.operation), o_(o) {
+    if (k.is_gradient() && o.recorded)
+        inherit(*o.recorded);
+    for (size_t i = 0; i < o.sources.size(); i++)
+        readings.push_back(read(i));
+    // A call that encodes nothing need not be given a loss's labels.
+    if (k.is(MPSNN_FAMILY_FORWARD_LOSS) && readings.size() == k.sources.size())
+        readings.push_back(readings.back());
+}
+
+Placement Layout::place(uint64_t padding) const {
+    if (k_.is_gradient())
+        return {gradient_size(), {}};
+    Arrival arrival = arrival_from(0, padding);
+    if (k_.is_transposed() && o_.recorded) {
+        arrival.undone = {o_.recorded->size_read(0), o_.recorded->settings.geometry()};
+        if (is_full(o_.recorded->settings))
+            arrival.undone->geometry.before_x = arrival.undone->geometry.before_y = 0;
+    }
+    return apply(arrival);
+}
+
+mpsnn_size Layout::result() const {
+    if (k_.is_gradient())
+        return gradient_size();
+    Arrival arrival = arrival_from(0, is_full(k_) ? MPSNN_PADDING_SIZE_VALID_ONLY : MPSNN_PADDING_SIZE_SAME);
+    if (!k_.is(MPSNN_FAMILY_ARITHMETIC))
+        return apply(arrival).size;
+    for (mpsnn_size &source : arrival.sources)
+        source.width = source.height = 1;
+    const mpsnn_size size = apply(arrival).size;
+    const mpsnn_arithmetic &p = s_.parameters.arithmetic;
+    for (size_t i = 0; i < 2; i++)
+        require(readings[i].channels == size.channels ||
+                    !(i ? p.secondary_stride : p.primary_stride).channels,
+                o_.sources[i].entry(), " gives ", readings[i].channels, " channel to a result of ",
+                size.channels, "; with a given destination, set ", i ? "secondary" : "primary",
+                "_stride_in_feature_channels to 0");
+    return size;
+}
+
+void Layout::inherit(const Use &forward) {
+    const KernelSettings &other = forward.settings;
+    const mpsnn_node_parameters &theirs = other.operation.parameters;
+    const Entry state = o_.source_states.entry();
+    require(!s_.family->agree || s_.family->agree(s_.parameters, theirs),
+            "its settings differ from those of the ", forward.flat.op.class_name, " that made ", state,
+            "; pass the same ones");
+    if (k_.form && !(*k_.form == *other.form))
+        fail(MPSNN_ERROR_VALUE, "its weights are ", k_.form->describe(), "; they must be like those of the ",
+             forward.flat.op.class_name, " that made ", state, ", ", other.form->describe());
+    mpsnn_kernel_terms &t = k_.terms;
+    require((t.zero_pad_x | t.zero_pad_y) == 0 ||
+                (t.zero_pad_x == other.terms.zero_pad_x && t.zero_pad_y == other.terms.zero_pad_y),
+            "its zero_pad_size is ", t.zero_pad_x, "x", t.zero_pad_y, "; it must be the ",
+            other.terms.zero_pad_x, "x", other.terms.zero_pad_y, " of the encode that made ", state);
+    const mpsnn_neuron &own = t.fused_neuron, &fused = other.terms.fused_neuron;
+    require(fused.type == MPSNN_NEURON_NONE ? own.type == fused.type : own == fused,
+            "its fused_neuron_descriptor differs from that of the ", forward.flat.op.class_name,
+            " that made ", state, "; pass the same one");
+    follow(k_, forward);
+    t.zero_pad_x = other.terms.zero_pad_x;
+    t.zero_pad_y = other.terms.zero_pad_y;
+    t.epsilon = other.terms.epsilon;
+    t.source_width = std::min(t.source_width, forward.flat.clip.size.width);
+    t.source_height = std::min(t.source_height, forward.flat.clip.size.height);
+    if (takes_forward_parameters(s_) || k_.is(MPSNN_FAMILY_GRAM_MATRIX))
+        s_.parameters = theirs;
+    if (k_.is(MPSNN_FAMILY_ARITHMETIC)) {
+        mpsnn_arithmetic &p = s_.parameters.arithmetic;
+        p.primary_stride = theirs.arithmetic.primary_stride;
+        p.secondary_stride = theirs.arithmetic.secondary_stride;
+        require_every_element_read(forward.size_read(*k_.operand),
+                                   *k_.operand ? p.secondary_stride : p.primary_stride);
+    }
+}
+
+// 0 if any number will do.
+uint64_t Layout::channels_needed(size_t source) const {
+    if (source >= k_.sources.size())
+        return 0;
+    if (k_.is_gradient())
+        return o_.recorded ? k_.sources[source].most_channels : 0;
+    if (k_.form)
+        return k_.form->is_normalization() ? k_.form->outputs() : k_.form->convolution.input_channels;
+    if (k_.is(MPSNN_FAMILY_STATISTICS) && o_.recorded)
+        return o_.recorded->size_read(0).channels;
+    return k_.is(MPSNN_FAMILY_GRID_SAMPLE) && source == 1 ? 2 : 0;
+}
+
+mpsnn_reading Layout::read(size_t source) const {
+    const SourceSettings s = source < k_.sources.size() ? k_.sources[source] : SourceSettings{};
+    const Batch &batch = o_.sources[source];
+    const mpsnn_image_descriptor &d = batch.like();
+    const uint64_t needed = channels_needed(source),
+                   there = rest(d.size.channels, s.first_channel, s.most_channels);
+    if (there < std::max<uint64_t>(needed, 1))
+        fail(MPSNN_ERROR_VALUE, batch.entry(), " is ", explained(d.size),
+             s.first_channel ? text(" and its source_feature_channel_offset ", s.first_channel) : "",
+             s.most_channels < std::max<uint64_t>(needed, 1)
+                 ? text(", with a source_feature_channel_max_count of ", s.most_channels)
+                 : "",
+             ", which leaves ", there, " channels; the kernel needs ", needed ? text(needed) : "at least 1");
+    return {{d.size, d.format}, s.x, s.y, 0, s.first_channel, needed ? needed : there, s.edge_mode};
+}
+
+Arrival Layout::arrival_from(size_t first, uint64_t padding) const {
+    Arrival arrival{s_, padding, k_.form ? &*k_.form : nullptr, {}, {}};
+    for (size_t i = first; i < readings.size(); i++)
+        arrival.sources.push_back(
+            {readings[i].shape.size.width, readings[i].shape.size.height, readings[i].channels});
+    return arrival;
+}
+
+Placement Layout::apply(const Arrival &arrival) const {
+    try {
+        return s_.family->place ? s_.family->place(arrival) : Placement{arrival.sources[0], {}};
+    } catch (Failure &failure) {
+        // The families' messages know no images.
+        for (const Batch &source : o_.sources)
+            failure.message += text(&source == &o_.sources[0] ? " (it was given " : " and ", source.entry());
+        failure.message += ")";
+        throw;
+    }
+}
+
+void Layout::require_size(size_t source, const mpsnn_size &wanted, bool with_channels,
+                          const char *whose) const {
+    const mpsnn_size &given = readings[source].shape.size;
+    require(given.width == wanted.width && given.height == wanted.height &&
+                (!with_channels || given.channels == wanted.channels),
+            o_.sources[source].entry(), " is ", explained(given), "; it must be the forward ", whose, "'s ",
+            wanted);
+}
+
+mpsnn_size Layout::gradient_size() const {
+    // A loss checks its labels, and a neuron may have slopes of its own.
+    const bool is_loss = k_.is(MPSNN_FAMILY_FORWARD_LOSS);
+    const Arrival arrival = arrival_from(1, 0);
+    const mpsnn_size result = is_loss || k_.is(MPSNN_FAMILY_NEURON) ? apply(arrival).size : mpsnn_size{};
+    if (!o_.recorded) {
+        require(readings[0].channels == result.channels, o_.sources[0].entry(), " gives ",
+                readings[0].channels, " channels; it must give the forward result's ", result.channels);
+        require_size(0, result, false, "result");
+        return arrival.sources[0];
+    }
+    const Use &forward = *o_.recorded;
+    const mpsnn_reading &image = forward.flat.readings[is_loss ? 0 : s_.source_for_gradient(*k_.operand)];
+    require_size(0, forward.flat.clip.size, false, "result");
+    if (k_.is(MPSNN_FAMILY_SOFT_MAX))
+        require_size(1, forward.flat.destination.size, false, "destination");
+    else
+        require_size(1, image.shape.size, true, "source");
+    return k_.is(MPSNN_FAMILY_PAD) ? image.shape.size : forward.size_read(is_loss ? 0 : *k_.operand);
+}
+
+void follow(KernelSettings &k, const Use &forward) {
+    const mpsnn_box &clip = forward.flat.clip;
+    const size_t index = k.is(MPSNN_FAMILY_FORWARD_LOSS) ? 0 : k.operation.source_for_gradient(*k.operand);
+    const mpsnn_reading &r = forward.flat.readings[index];
+    const mpsnn_window &window = forward.settings.sources[index].window;
+    SourceSettings &incoming = k.sources[0], &image = k.sources[1];
+    incoming = {0, 0, incoming.first_image, MPSNN_EDGE_ZERO, clip.first_channel, clip.size.channels, window};
+    image = {r.x, r.y, image.first_image, r.edge_mode, r.first_channel, r.channels, window};
+    if (k.is(MPSNN_FAMILY_SOFT_MAX)) {
+        image.x = static_cast<int64_t>(clip.x);
+        image.y = static_cast<int64_t>(clip.y);
+        image.first_channel = clip.first_channel;
+    }
+    std::copy_n(forward.settings.kernel_offset, 2, k.kernel_offset);
+}
+
+} // namespace core

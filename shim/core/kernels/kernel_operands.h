@@ -1,0 +1,74 @@
+// The images and states of one call on an image kernel.
+#pragma once
+
+#include "kernels/kernel_state.h"
+
+namespace core {
+
+// An entry of an argument, for messages. Its text is made only if one is shown.
+struct Entry {
+    const char *argument;
+    size_t index, count;
+    const Object *object; // null if it is yet to be made
+};
+void append(std::string &joined, const Entry &entry);
+
+template <class T>
+struct Argument {
+    const char *name = "";
+    std::vector<Ref<T>> all;
+
+    explicit operator bool() const { return !all.empty(); }
+    Entry entry(size_t index = 0) const {
+        return {name, index, all.size(), all.empty() ? nullptr : all[index].get()};
+    }
+
+    // For a check that takes a name and changes nothing. Only a failure pays for the whole name.
+    template <class Check>
+    void require_of(size_t index, const Check &check) const {
+        try {
+            check(*all[index], name);
+        } catch (const Failure &) {
+            check(*all[index], text(entry(index)).c_str());
+            throw;
+        }
+    }
+};
+
+struct Batch : Argument<Image> {
+    const mpsnn_image_descriptor &like() const { return all[0]->descriptor; }
+    void require_alike() const;
+};
+
+struct Operands {
+    // An encode needs everything. The other calls may lack what says nothing about sizes.
+    Operands(const KernelSettings &k, const mpsnn_kernel_arguments &arguments, bool is_encode);
+
+    bool has_states() const { return labels || source_states || destination_states || makes_states; }
+    // For a call that shows the images to the back end, and encodes nothing.
+    void require_live(const Device &device) const;
+    // All that an encode needs of the images and states that exist by now.
+    void require_ready(const Kernel &kernel, const Use &use, Commands &commands) const;
+    void count_reads(const Use &use) const;
+
+    size_t batch;
+    std::vector<Batch> sources;
+    Batch destinations;
+    Argument<Labels> labels;
+    Argument<KernelState> source_states, destination_states;
+    bool makes_destinations, makes_states;
+    mpsnn_size reshaped;
+    // What the source states know: a gradient's forward encode, the convolution that a transpose undoes, or
+    // the encode for which a batch normalization's state was made.
+    Ref<const Use> recorded;
+
+private:
+    void find_sources(const KernelSettings &k, const mpsnn_kernel_arguments &arguments, bool is_encode);
+    void find_source_states(const KernelSettings &k, const mpsnn_state *handles, size_t count,
+                            bool is_encode);
+    void find_destination_states(const KernelSettings &k, const mpsnn_kernel_arguments &arguments);
+    void require_states(const Kernel &kernel, const Use &use, Commands &commands) const;
+    void require_apart() const;
+};
+
+} // namespace core

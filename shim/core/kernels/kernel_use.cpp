@@ -1,0 +1,277 @@
+#include "kernels/kernel_use.h"
+
+#include "kernels/kernel_layout.h"
+
+#include <cstring>
+#include <tuple>
+
+namespace core {
+namespace {
+
+// These compute one result from the whole source, or from a source clip.
+bool ignores_offset(const KernelSettings &k) {
+    return is_full(k) || k.is(MPSNN_FAMILY_REDUCTION) || k.is(MPSNN_FAMILY_WEIGHTED_REDUCTION) ||
+           k.is(MPSNN_FAMILY_CORRELATION);
+}
+
+bool refuses_clip(const KernelSettings &k) {
+    return k.is(MPSNN_FAMILY_GRAM_MATRIX) || k.is(MPSNN_FAMILY_FORWARD_LOSS);
+}
+
+bool refuses_offset(const KernelSettings &k) {
+    return refuses_clip(k) || k.is(MPSNN_FAMILY_RESIZE) || k.is(MPSNN_FAMILY_RESHAPE);
+}
+
+void require_settings(const KernelSettings &k, const Operands &o) {
+    require(!refuses_clip(k) || k.clip == no_clip, "clip_rect is set; this kernel supports only the default");
+    if (k.is_gradient() && o.recorded)
+        return;
+    for (size_t i = 0; i < k.sources.size(); i++) {
+        const SourceSettings &s = k.sources[i];
+        require(!refuses_offset(k) || (s.x == 0 && s.y == 0), "the offset of ", o.sources[i].entry(), " is (",
+                s.x, ", ", s.y, "); this kernel supports only 0");
+        require(!refuses_clip(k) || s.first_image == 0, "the offset's z of ", o.sources[i].entry(), " is ",
+                s.first_image, "; this kernel supports only 0");
+        require(!k.is_binary || (s.window.stride_x == 1 && s.window.stride_y == 1),
+                "the stride_in_pixels of ", o.sources[i].entry(), " is ", s.window.stride_x, "x",
+                s.window.stride_y, "; this kernel supports only 1");
+        // Apple does not say whether a loss's labels would follow its source's channels.
+        require(!k.is(MPSNN_FAMILY_FORWARD_LOSS) ||
+                    (s.first_channel == 0 && s.most_channels >= o.sources[i].like().size.channels),
+                "its source_feature_channel_offset of ", s.first_channel, " or its max_count of ",
+                s.most_channels, " leaves out channels of ", o.sources[i].entry(),
+                "; it reads them all, so pick some with an MPSNNSlice first");
+    }
+}
+
+// Which images take part: of each batch, or of one MPSImage that holds several.
+void pick_images(Use &use, const Operands &o, const mpsnn_image_descriptor &destination) {
+    const KernelSettings &k = use.settings;
+    const auto holds_several = [&](const Entry &entry, uint64_t images) {
+        require(images == 1 || !k.is(MPSNN_FAMILY_FORWARD_LOSS), entry, " has number_of_images ", images,
+                "; pass its batch_representation() instead");
+        require(
+            images == 1 || crops(k) || (o.batch == 1 && !o.makes_destinations && !o.has_states()), entry,
+            " has number_of_images ", images,
+            ", so it needs a given destination, no state and no batch; else pass its batch_representation()");
+        return images > 1;
+    };
+    bool is_within = holds_several(o.destinations.entry(), destination.number_of_images) || crops(k);
+    for (const Batch &source : o.sources)
+        is_within |= holds_several(source.entry(), source.like().number_of_images);
+
+    uint64_t count = rest(is_within ? destination.number_of_images : o.batch, k.clip[2], k.clip[5]);
+    if (const uint64_t regions = k.operation.arrays[0].count / 4; crops(k) && count > 0) {
+        require(count >= regions, "its clip in ", o.destinations.entry(), " has ", count,
+                " images; it must have one for each of the ", regions, " regions");
+        count = regions;
+    }
+    for (size_t i = 0; count > 0 && i < o.sources.size(); i++) {
+        const uint64_t first = k.sources[std::min(i, k.sources.size() - 1)].first_image,
+                       needed = crops(k) ? 1 : count,
+                       held = is_within ? o.sources[i].like().number_of_images : o.batch;
+        require(first + needed <= held, "the clip takes ", needed, " images from offset.z ", first,
+                " on, but ", o.sources[i].entry(), is_within ? " has " : " is in a batch of ", held,
+                "; lower the offset's z or the depth of clip_rect");
+        use.flat.readings[i].first_image = is_within ? first : 0;
+        use.first_source[i] = is_within ? 0 : first;
+    }
+    if (count == 0)
+        return;
+    use.flat.clip.image = is_within ? k.clip[2] : 0;
+    use.first_destination = is_within ? 0 : k.clip[2];
+    use.count = is_within ? o.batch : count;
+    use.images = is_within ? count : 1;
+}
+
+// Cuts a clip that lies in the destination to what the kernel has for it.
+void fit_clip(const KernelSettings &k, const Entry &destination, const mpsnn_size &result, mpsnn_size &clip) {
+    if (!k.is_gradient() && !ignores_offset(k) && !refuses_offset(k))
+        return;
+    require(!is_full(k) || k.is_gradient() || clip.width * clip.height <= 1, "its clip in ", destination,
+            " is ", clip.width, "x", clip.height, "; it must be 1x1");
+    require(!refuses_clip(k) || (clip.width == result.width && clip.height == result.height), destination,
+            " is ", clip.width, "x", clip.height, "; it must have the size of the result, ",
+            explained(result));
+    clip.width = std::min(clip.width, result.width);
+    clip.height = std::min(clip.height, result.height);
+}
+
+bool is_like(const mpsnn_reading &a, const mpsnn_reading &b) {
+    return a.shape.size == b.shape.size && a.x == b.x && a.y == b.y && a.first_channel == b.first_channel &&
+           a.channels == b.channels && a.edge_mode == b.edge_mode;
+}
+
+// The base classes have no rule of their own, so each source's window is placed, and the first gives the
+// size.
+mpsnn_size place_base(KernelSettings &k, const Layout &layout, uint64_t padding) {
+    mpsnn_size first{};
+    for (size_t i = k.sources.size(); i-- > 0;) {
+        const mpsnn_reading &reading = layout.readings[i];
+        first = {reading.shape.size.width, reading.shape.size.height, reading.channels};
+        if (k.is_gradient())
+            return first;
+        mpsnn_window window = k.sources[i].window;
+        window.stride_x = std::max<uint64_t>(window.stride_x, 1);
+        window.stride_y = std::max<uint64_t>(window.stride_y, 1);
+        k.move_to(place_window(padding, window, MPSNN_EDGE_ZERO, reading.shape.size, first), i);
+    }
+    return first;
+}
+
+} // namespace
+
+mpsnn_size Use::size_read(size_t source) const {
+    const mpsnn_reading &reading = flat.readings[source];
+    return {reading.shape.size.width, reading.shape.size.height, reading.channels};
+}
+
+bool Use::is_like(const Use &other) const {
+    const mpsnn_kernel_use &a = flat, &b = other.flat;
+    const auto key = [](const mpsnn_kernel_use &u) {
+        return std::tie(u.clip.x, u.clip.y, u.clip.first_channel, u.op.terms.epsilon, u.op.terms.zero_pad_x,
+                        u.op.terms.zero_pad_y);
+    };
+    const bool has_same_parameters =
+        settings.is(MPSNN_FAMILY_NEURON) ||
+        std::memcmp(&a.op.parameters, &b.op.parameters, settings.operation.family->parameter_bytes) == 0;
+    return has_same_parameters && key(a) == key(b) && a.clip.size == b.clip.size &&
+           a.destination.size == b.destination.size &&
+           std::equal(a.readings, a.readings + settings.sources.size(), b.readings, core::is_like);
+}
+
+mpsnn_op op_of(const KernelSettings &k, const char *class_name) {
+    const NodeSettings &s = k.operation;
+    mpsnn_op op{};
+    op.family = s.family->id;
+    op.kind = s.kind;
+    op.parameters = s.parameters;
+    if (k.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH))
+        op.parameters.flags = k.is_gradient() ? MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS
+                                              : MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
+    std::copy(s.arrays.begin(), s.arrays.end(), op.arrays);
+    op.source_count = static_cast<uint32_t>(k.sources.size() + k.is(MPSNN_FAMILY_FORWARD_LOSS));
+    op.is_gradient = k.is_gradient();
+    op.operand = k.operand.value_or(0);
+    op.result = op.forward = op.layer = op.labels = MPSNN_NO_INDEX;
+    op.accumulator_precision = s.accumulator_precision;
+    op.padding = s.custom_padding ? s.padding & ~custom_bits : s.padding;
+    op.class_name = class_name;
+    op.terms = k.terms;
+    return op;
+}
+
+void require_fused_slopes(const KernelSettings &k, uint64_t channels) {
+    const mpsnn_neuron &neuron = k.terms.fused_neuron;
+    require(neuron.type != MPSNN_NEURON_PRELU || neuron.slope_count == channels, "the fused PRELU has ",
+            neuron.slope_count, " slopes; it needs one for each of the ", channels, " channels");
+}
+
+mpsnn_image_descriptor suggest(KernelSettings &k, const Operands &o) {
+    KernelSettings used = k;
+    const Layout layout(used, o);
+    const NodeSettings &s = k.operation;
+    const uint64_t padding = s.custom_padding ? s.padding & ~custom_bits : s.padding;
+    mpsnn_size size{};
+    if (!k.is_gradient() || !o.recorded)
+        for (SourceSettings &source : k.sources)
+            std::tie(source.x, source.y, source.first_image) = std::tuple(0, 0, 0u);
+    if (k.is(MPSNN_FAMILY_BASE))
+        size = place_base(k, layout, padding);
+    else {
+        if (k.is(MPSNN_FAMILY_RESHAPE) && !k.is_gradient()) {
+            const mpsnn_reading &r = layout.readings[0];
+            size = o.reshaped == mpsnn_size{}
+                       ? mpsnn_size{r.shape.size.width, r.shape.size.height, r.channels}
+                       : o.reshaped;
+            require_image_size(used.operation.parameters.size = size, 1, "the reshaped size");
+        }
+        const Placement placed = layout.place(padding);
+        size = placed.size;
+        if (k.is_gradient() && o.recorded)
+            follow(k, *o.recorded);
+        else if (placed.geometry.window.kernel_width > 0) {
+            k.move_to(placed.geometry);
+            if (is_preset(padding))
+                k.sources[0].edge_mode = placed.geometry.edge_mode;
+        } else if (k.is(MPSNN_FAMILY_PAD)) {
+            k.sources[0].x = -static_cast<int64_t>(s.parameters.pad.before.width);
+            k.sources[0].y = -static_cast<int64_t>(s.parameters.pad.before.height);
+        }
+    }
+    size.channels += k.first_channel;
+    mpsnn_image_descriptor descriptor = default_descriptor({size, o.sources[0].like().format});
+    if (crops(k))
+        descriptor.number_of_images = s.arrays[0].count / 4;
+    return descriptor;
+}
+
+Ref<const Use> resolve(const KernelSettings &given, const char *class_name, const Operands &o,
+                       const mpsnn_image_descriptor &destination) {
+    const auto use = std::make_shared<Use>(given);
+    KernelSettings &k = use->settings;
+    mpsnn_node_parameters &p = k.operation.parameters;
+    mpsnn_kernel_use &flat = use->flat;
+    require_settings(k, o);
+    const Layout layout(k, o);
+    std::copy(layout.readings.begin(), layout.readings.end(), flat.readings);
+    for (size_t i = 0; ignores_offset(k) && i < layout.readings.size(); i++)
+        flat.readings[i].x = flat.readings[i].y = 0;
+    pick_images(*use, o, destination);
+
+    const Entry entry = o.destinations.entry();
+    const mpsnn_size &whole = destination.size;
+    mpsnn_size &clip = flat.clip.size;
+    const uint64_t first_channel = k.is(MPSNN_FAMILY_STATISTICS) ? 0 : k.first_channel;
+    clip = {rest(whole.width, k.clip[0], k.clip[3]), rest(whole.height, k.clip[1], k.clip[4]),
+            rest(whole.channels, first_channel, most_channels)};
+    const bool reshapes = k.is(MPSNN_FAMILY_RESHAPE) && !k.is_gradient();
+    if (reshapes) {
+        const mpsnn_size source = use->size_read(0);
+        const auto count = [](const mpsnn_size &size) { return size.width * size.height * size.channels; };
+        require(o.makes_destinations || count(clip) == 0 || count(clip) == count(source), "its clip in ",
+                entry, " is ", explained(clip), "; it must have the ", count(source), " values of ",
+                o.sources[0].entry(), ", ", source);
+        p.size = clip;
+    }
+    if (k.is(MPSNN_FAMILY_ARITHMETIC) && o.makes_destinations && !k.is_gradient()) {
+        const mpsnn_geometry repeated = layout.place(0).geometry;
+        p.arithmetic.primary_stride = repeated.strides[0];
+        p.arithmetic.secondary_stride = repeated.strides[1];
+    }
+    const mpsnn_size result =
+        reshapes && (use->is_empty() || clip.channels == 0) ? mpsnn_size{1, 1, 1} : layout.result();
+    if (clip.channels < result.channels)
+        fail(MPSNN_ERROR_VALUE, entry, " has ", whole.channels, " feature_channels; it needs ",
+             first_channel + result.channels,
+             first_channel ? text(", for ", result.channels,
+                                  " after the destination_feature_channel_offset of ", first_channel)
+                           : "");
+    clip.channels = result.channels;
+    fit_clip(k, entry, result, clip);
+    require_fused_slopes(k, result.channels);
+    if (k.is(MPSNN_FAMILY_PAD) && !k.is_gradient()) {
+        const mpsnn_floats &fill = k.operation.arrays[0];
+        require(!fill.values || fill.count >= result.channels, "fill_value_array has ", fill.count,
+                " values; it needs one for each of the ", result.channels, " channels written to ", entry);
+        p.pad.edge_mode = flat.readings[0].edge_mode;
+    }
+
+    flat.op = op_of(k, class_name);
+    flat.op.source_count = static_cast<uint32_t>(layout.readings.size());
+    if (k.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) && o.has_states())
+        flat.op.parameters.flags = MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS;
+    flat.kernel_offset_x = k.kernel_offset[0];
+    flat.kernel_offset_y = k.kernel_offset[1];
+    flat.destination = {whole, destination.format};
+    flat.clip.first_channel = first_channel;
+    if (k.is(MPSNN_FAMILY_STATISTICS))
+        flat.destination.size = clip = k.is_gradient() ? o.recorded->flat.clip.size : clip;
+    else if (!use->is_empty()) {
+        flat.clip.x = k.clip[0];
+        flat.clip.y = k.clip[1];
+    }
+    return use;
+}
+
+} // namespace core

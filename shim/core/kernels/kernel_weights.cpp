@@ -1,0 +1,145 @@
+// Changing and reading the values that an image kernel keeps.
+#include "kernels/gradient_state.h"
+#include "kernels/image_kernel.h"
+
+namespace core {
+
+void ImageKernel::require_pair(uint32_t pair) const {
+    require_range(pair, 0, MPSNN_MEAN_AND_VARIANCE, "pair");
+    if (!settings.form || settings.form->is_binary)
+        fail(MPSNN_ERROR_TYPE,
+             "the kernel has no weights that can change; it must be a convolution that is not "
+             "binary, the gradient of one, or a forward normalization");
+    if (pair == MPSNN_MEAN_AND_VARIANCE &&
+        !settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH))
+        fail(MPSNN_ERROR_TYPE,
+             "the kernel keeps no mean and variance; it must be an MPSCNNBatchNormalization");
+}
+
+void ImageKernel::reload(uint32_t pair) {
+    require_pair(pair);
+    require_idle();
+    if (settings.operation.weights->is_shared())
+        return weights_.invalidate();
+    require_state(!work_.has_uncommitted(),
+                  "the kernel is encoded in an uncommitted command buffer; commit that first, or discard it");
+    const Raised in_use(is_in_use_);
+    work_.wait(Signal::Deadline(-1));
+    const auto loaded = Ref<DataSource>(settings.operation.weights)->load();
+    LayerForm form = loaded->form;
+    form.normalization.epsilon = settings.form->normalization.epsilon; // the kernel has its own
+    require(form == *settings.form, "its data source now gives ", form.describe(), "; a reload must keep ",
+            settings.form->describe());
+    const mpsnn_layer layer = loaded->for_backend();
+    check(unlocked([&] { return backend().kernel_reload(native.get(), update_of(pair), &layer); }));
+    settings.form->derived_by = form.derived_by;
+}
+
+void ImageKernel::import_values(mpsnn_command_buffer handle, mpsnn_state values) {
+    require_pair(MPSNN_GAMMA_AND_BETA);
+    require_idle();
+    const auto commands = begin_encode(handle);
+    const LayerForm &form = *settings.form;
+    uint32_t pair = MPSNN_GAMMA_AND_BETA;
+    Ref<LayerState> state;
+    if (form.is_normalization()) {
+        const auto given = find<NormalizationState>(values, "state");
+        require_pair(pair = given->pair());
+        given->require_fit(pair, form.outputs(), "state");
+        state = given;
+    } else {
+        const auto given = find<WeightsState>(values, "state");
+        given->require_counts(form.weights(), form.bias_count(), "state");
+        require(!form.derived_by, "its data source has ", form.derived_by,
+                ", which a state cannot replace; give it plain weights");
+        state = given;
+    }
+    state->require_usable(*commands, "state");
+
+    encode_import(*commands, pair, *state);
+    if (const DataSource &source = *settings.operation.weights; state == source.shared[pair])
+        weights_.did_copy(source, pair, *commands, work_);
+    else {
+        weights_.did_override(source, pair, *commands);
+        imports_.add(commands->submission);
+    }
+    count_reads({state.get()});
+}
+
+void ImageKernel::encode_import(Commands &commands, uint32_t pair, const LayerState &state) {
+    const mpsnn_layer_buffers buffers = buffers_of(state, *settings.form, commands);
+    work_.add(commands.submission);
+    check(backend().kernel_import(native.get(), commands.native.get(), update_of(pair), &buffers));
+}
+
+void ImageKernel::refresh_weights(Commands &commands) {
+    if (!settings.form)
+        return;
+    const DataSource &source = *settings.operation.weights;
+    for (uint32_t pair = 0; pair < pair_count(settings.operation); pair++) {
+        if (!weights_.is_stale(source, pair, commands))
+            continue;
+        // It is marked first, so that a change during the load still counts as one.
+        WeightsCopy after = weights_;
+        after.did_copy(source, pair, commands, work_);
+        const Ref<LayerState> values = shared_values(source, pair, *settings.form, commands);
+        commands.require_open();
+        encode_import(commands, pair, *values);
+        weights_ = after;
+    }
+}
+
+void ImageKernel::wait_for_imports(double seconds) const {
+    const Signal::Deadline deadline(seconds);
+    require_state(!imports_.has_uncommitted(),
+                  "the command buffer that reloads its weights is not committed; commit that first");
+    imports_.wait(deadline);
+}
+
+Ref<WeightsState> ImageKernel::export_values(mpsnn_command_buffer handle) {
+    if (!settings.is(MPSNN_FAMILY_CONVOLUTION) || settings.is_gradient() || settings.form->is_binary)
+        fail(MPSNN_ERROR_TYPE,
+             "the kernel has no weights to export; it must be a forward convolution that is not binary");
+    require_idle();
+    const auto commands = begin_encode(handle);
+    const Raised in_use(is_in_use_);
+    refresh_weights(*commands);
+    work_.add(commands->submission);
+    mpsnn_state_parts parts{};
+    const mpsnn_status status = backend().kernel_export(native.get(), commands->native.get(), &parts);
+    const MadeParts made(parts);
+    check(status);
+    const Spans spans = made.spans(device, *settings.form, nullptr);
+    if (!spans[MPSNN_PART_WEIGHTS].buffer)
+        fail(MPSNN_ERROR_BACKEND, "the device exported no weights");
+    const auto state =
+        std::make_shared<WeightsState>(spans[MPSNN_PART_WEIGHTS], spans[MPSNN_PART_BIASES], nullptr);
+    for (const auto &storage : state->storages())
+        storage->written_by(*commands);
+    return state;
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_image_kernel_reload(mpsnn_kernel handle, uint32_t pair) {
+    return call_kernel(handle, [&](ImageKernel &kernel) { kernel.reload(pair); });
+}
+
+mpsnn_status mpsnn_image_kernel_import(mpsnn_kernel handle, mpsnn_command_buffer commands,
+                                       mpsnn_state values) {
+    return call_kernel(handle, [&](ImageKernel &kernel) { kernel.import_values(commands, values); });
+}
+
+mpsnn_status mpsnn_image_kernel_wait(mpsnn_kernel handle, double seconds) {
+    return call_kernel(handle, [&](ImageKernel &kernel) { kernel.wait_for_imports(seconds); });
+}
+
+mpsnn_status mpsnn_image_kernel_export(mpsnn_kernel handle, mpsnn_command_buffer commands,
+                                       mpsnn_state *values) {
+    return call_kernel(handle, [&](ImageKernel &kernel) {
+        pointee(values, "the out-parameter");
+        *values = publish(kernel.export_values(commands));
+    });
+}

@@ -1,0 +1,202 @@
+// The encodes that copy between matrices, and between matrices and images.
+#include "matrix/matrix_kernel.h"
+#include "resources/image.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+using namespace core;
+
+namespace {
+
+// A permutation of the rows or the columns of each destination's window.
+struct Order {
+    Order(Window vector, uint64_t first, const char *first_name, uint64_t count)
+        : indices(std::move(vector)), reach(count) {
+        indices.require_type(MPSNN_DATA_TYPE_UINT32);
+        indices.place_elements(first, count, first_name);
+        const uint32_t *known = indices.known_indices();
+        if (indices)
+            reach = known ? uint64_t{*std::max_element(known, known + count)} + 1 : 1;
+        is_known = !indices || known;
+        std::unordered_set<uint32_t> seen;
+        for (uint64_t i = 0; known && i < count; i++)
+            require(seen.insert(known[i]).second, indices.name, " holds ", known[i],
+                    " twice; each index may appear once");
+        fills_window = !indices || (known && reach == count);
+    }
+
+    void require_within(const Window &destination, uint64_t origin, uint64_t size) const {
+        require(!indices || origin >= size || origin + reach <= size, indices.name, " holds ", reach - 1,
+                "; each index must be below ", size - origin, ", the room in ", destination.name);
+    }
+
+    Window indices;
+    uint64_t reach; // as far as is known
+    bool is_known, fills_window;
+};
+
+void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_matrix_copy *copies,
+                   size_t count, const mpsnn_copy_vectors &vectors) {
+    const mpsnn_matrix_kernel &p = kernel.parameters;
+    require_array(copies, count, "copies");
+    require(count > 0, "there are 0 copy operations; there must be at least one");
+    const auto vector = [&](mpsnn_vector handle, const char *name) {
+        return Window::optional(handle, MPSNN_KIND_VECTOR, commands, name);
+    };
+    Window offsets = vector(vectors.offsets, "offset_vector");
+    require(vectors.offsets_byte_offset % 16 == 0, "offset is ", vectors.offsets_byte_offset,
+            "; it must be a multiple of 16");
+    offsets.require_type(MPSNN_DATA_TYPE_UINT32);
+    offsets.place_elements(vectors.offsets_byte_offset / 4, 4 * count, "offset");
+    const uint32_t *known = offsets.known_indices();
+    const Order down(vector(vectors.row_order, "row_permute_indices"), vectors.row_order_start,
+                     "row_permute_offset", p.transposes[1] ? p.columns : p.rows);
+    const Order across(vector(vectors.column_order, "column_permute_indices"), vectors.column_order_start,
+                       "column_permute_offset", p.transposes[1] ? p.rows : p.columns);
+
+    Footprint footprint;
+    std::vector<const Window *> read{&offsets, &down.indices, &across.indices};
+    for (const Window *window : read)
+        window->add_to(footprint, Footprint::Read);
+    std::vector<Window> sources(count);
+    std::vector<mpsnn_view> from, to;
+    const unsigned placing = offsets && !known ? unsigned{Footprint::Unknown} : 0;
+    // Several copies may scatter into each other's gaps.
+    const bool owns_window =
+        count == 1 ? down.is_known && across.is_known : down.fills_window && across.fills_window;
+    for (size_t i = 0; i < count; i++) {
+        const mpsnn_matrix_copy &copy = copies[i];
+        Window &source = sources[i] = {copy.source, MPSNN_KIND_MATRIX, commands, Name("source_matrices", i)};
+        Window destination(copy.destination, MPSNN_KIND_MATRIX, commands, Name("destination_matrices", i));
+        destination.require_type(source.require_floats());
+        const uint32_t own[] = {copy.source_row, copy.source_column, copy.destination_row,
+                                copy.destination_column},
+                       zeros[4] = {},
+                       *at = known     ? known + 4 * i
+                             : offsets ? zeros
+                                       : own;
+        const mpsnn_view whole[] = {source.view(), destination.view()};
+        source.place({at[0], at[1]}, p.transposes[0] ? p.columns : p.rows,
+                     p.transposes[0] ? p.rows : p.columns);
+        down.require_within(destination, at[2], destination.rows);
+        across.require_within(destination, at[3], destination.columns);
+        destination.place({at[2], at[3]}, down.reach, across.reach);
+        source.add_to(footprint, placing);
+        destination.add_to(footprint, Footprint::Write | (owns_window ? placing : Footprint::Unknown));
+        from.push_back(offsets ? whole[0] : source.view());
+        to.push_back(offsets ? whole[1] : destination.view());
+        read.push_back(&source);
+    }
+    footprint.require_apart();
+    footprint.record(commands);
+
+    mpsnn_matrix_work work = kernel.work(p.rows, p.columns);
+    work.sources = from.data();
+    work.source_count = count;
+    work.results = to.data();
+    work.offsets = offsets.view();
+    work.row_order = down.indices.view();
+    work.column_order = across.indices.view();
+    kernel.run(commands, work);
+    count_reads(read);
+}
+
+void require_fit(const Image &image, const Name &name, const Image &first, size_t count,
+                 const Window &matrix) {
+    const mpsnn_image_descriptor &d = image.descriptor;
+    const uint32_t type = matrix.require_floats();
+    if (d.format != (type == MPSNN_DATA_TYPE_FLOAT32 ? MPSNN_FORMAT_FLOAT32 : MPSNN_FORMAT_FLOAT16))
+        fail(MPSNN_ERROR_TYPE, name, " is ", describe(d.size, d.format), " and ", matrix.name,
+             " has data_type ", data_type_name(type), "; both must be FLOAT32, or both FLOAT16");
+    require(d.size == first.descriptor.size, name, " is ", d.size, "; it must have the size of the first, ",
+            first.descriptor.size);
+    require(count == 1 || d.number_of_images == 1, name, " has number_of_images ", d.number_of_images,
+            "; in a batch each must have 1");
+}
+
+void encode_image_copy(const MatrixKernel &kernel, Commands &commands, const mpsnn_image *handles,
+                       size_t count, mpsnn_matrix matrix_handle) {
+    const bool to_images = kernel.parameters.kind == MPSNN_MATRIX_TO_IMAGE;
+    const char *list = to_images ? "destination_images" : "source_images";
+    const auto images = find_all<Image>(handles, count, list);
+    require(count > 0, list, " has 0 entries; it must have at least one");
+    Window matrix(matrix_handle, MPSNN_KIND_MATRIX, commands,
+                  to_images ? "source_matrix" : "destination_matrix");
+    std::vector<void *> natives;
+    std::unordered_set<const Image *> written;
+    for (size_t i = 0; i < count; i++) {
+        const Name name = count == 1 ? to_images ? "destination_image" : "source_image" : Name(list, i);
+        require_fit(*images[i], name, *images[0], count, matrix);
+        require(!to_images || written.insert(images[i].get()).second, name,
+                " is listed twice; each row needs its own image");
+        natives.push_back(images[i]->native.get());
+    }
+    const mpsnn_image_descriptor &d = images[0]->descriptor;
+    const mpsnn_property index =
+        to_images ? MPSNN_PROPERTY_SOURCE_MATRIX_BATCH_INDEX : MPSNN_PROPERTY_DESTINATION_MATRIX_BATCH_INDEX;
+    matrix.choose_matrix(kernel.setting(index), name_of_setting(index));
+    matrix.place(kernel.origin(to_images ? MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN
+                                         : MPSNN_PROPERTY_DESTINATION_MATRIX_ORIGIN),
+                 count * d.number_of_images, d.size.width * d.size.height * d.size.channels);
+    for (const auto &image : images)
+        to_images ? image->require_destination(commands, "a destination image")
+                  : image->require_readable(commands, "a source image");
+
+    Footprint footprint;
+    matrix.add_to(footprint, to_images ? Footprint::Read : Footprint::Write);
+    footprint.record(commands);
+    std::vector<Resource *> read;
+    for (const auto &image : images) {
+        commands.keep(image->native);
+        if (to_images)
+            image->storage->written_by(commands);
+        read.push_back(to_images ? static_cast<Resource *>(matrix.matrix.get()) : image.get());
+    }
+    const mpsnn_view view = matrix.view();
+    mpsnn_matrix_work work = kernel.work(matrix.rows, matrix.columns);
+    (to_images ? work.sources : work.results) = &view;
+    work.source_count = to_images;
+    work.images = natives.data();
+    work.image_count = count;
+    kernel.run(commands, work);
+    count_reads(std::move(read));
+    for (const auto &image : images)
+        if (!to_images && image->lease)
+            image->lease->excuse_one_decrement();
+}
+
+} // namespace
+
+void core::copy_window(Commands &commands, const mpsnn_view &from, const mpsnn_view &to, uint64_t rows,
+                       uint64_t columns) {
+    mpsnn_matrix_kernel parameters{};
+    parameters.kind = MPSNN_MATRIX_COPY;
+    parameters.rows = rows;
+    parameters.columns = columns;
+    const MatrixKernel kernel(commands.device, parameters);
+    commands.keep(kernel.native);
+    mpsnn_matrix_work work = kernel.work(rows, columns);
+    work.sources = &from;
+    work.source_count = 1;
+    work.results = &to;
+    kernel.run(commands, work);
+}
+
+mpsnn_status mpsnn_matrix_copy_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
+                                      const mpsnn_matrix_copy *copies, size_t count,
+                                      const mpsnn_copy_vectors *vectors) {
+    const auto body = [&](const MatrixKernel &kernel, Commands &commands) {
+        encode_copies(kernel, commands, copies, count, vectors ? *vectors : mpsnn_copy_vectors{});
+    };
+    return encode_matrix_kernel(handle, MPSNN_MATRIX_COPY, MPSNN_MATRIX_COPY, commands_handle, body);
+}
+
+mpsnn_status mpsnn_image_copy_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
+                                     const mpsnn_image *images, size_t count, mpsnn_matrix matrix) {
+    const auto body = [&](const MatrixKernel &kernel, Commands &commands) {
+        encode_image_copy(kernel, commands, images, count, matrix);
+    };
+    return encode_matrix_kernel(handle, MPSNN_MATRIX_FROM_IMAGE, MPSNN_MATRIX_TO_IMAGE, commands_handle,
+                                body);
+}

@@ -1,0 +1,223 @@
+#include "matrix/matrix_kernel.h"
+
+#include "base/defaults.h"
+#include "class_names.h"
+
+#include "ops/data_source.h"
+#include "resources/image.h"
+
+namespace core {
+namespace {
+
+// Sets of kinds, a bit for each.
+constexpr uint32_t of(uint32_t first, uint32_t last) { return (2u << last) - (1u << first); }
+constexpr uint32_t of(uint32_t kind) { return of(kind, kind); }
+constexpr uint32_t products = of(MPSNN_MATRIX_MULTIPLICATION), sums = of(MPSNN_MATRIX_SUM),
+                   soft_maxes = of(MPSNN_MATRIX_SOFT_MAX, MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT),
+                   neurons = of(MPSNN_MATRIX_NEURON, MPSNN_MATRIX_NEURON_GRADIENT),
+                   dense = of(MPSNN_MATRIX_FULLY_CONNECTED, MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT),
+                   unary = of(MPSNN_MATRIX_SOFT_MAX, MPSNN_MATRIX_LOG_SOFT_MAX) | of(MPSNN_MATRIX_NEURON),
+                   binary = (soft_maxes | neurons | dense) & ~unary,
+                   with_a_neuron = neurons | sums | of(MPSNN_MATRIX_FULLY_CONNECTED);
+
+enum class Start { Origin, Zero, Most, One };
+
+struct Setting {
+    mpsnn_property property;
+    const char *name;
+    Start start;
+    uint32_t kinds;
+};
+
+constexpr Setting settings[] = {
+    {MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN, "source_matrix_origin", Start::Origin,
+     unary | of(MPSNN_MATRIX_TO_IMAGE)},
+    {MPSNN_PROPERTY_PRIMARY_SOURCE_MATRIX_ORIGIN, "primary_source_matrix_origin", Start::Origin, binary},
+    {MPSNN_PROPERTY_SECONDARY_SOURCE_MATRIX_ORIGIN, "secondary_source_matrix_origin", Start::Origin, binary},
+    {MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN, "left_matrix_origin", Start::Origin, products},
+    {MPSNN_PROPERTY_RIGHT_MATRIX_ORIGIN, "right_matrix_origin", Start::Origin, products},
+    {MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN, "result_matrix_origin", Start::Origin,
+     unary | binary | products | sums},
+    {MPSNN_PROPERTY_DESTINATION_MATRIX_ORIGIN, "destination_matrix_origin", Start::Origin,
+     of(MPSNN_MATRIX_FROM_IMAGE)},
+    {MPSNN_PROPERTY_SOURCE_MATRIX_BATCH_INDEX, "source_matrix_batch_index", Start::Zero,
+     of(MPSNN_MATRIX_TO_IMAGE)},
+    {MPSNN_PROPERTY_DESTINATION_MATRIX_BATCH_INDEX, "destination_matrix_batch_index", Start::Zero,
+     of(MPSNN_MATRIX_FROM_IMAGE)},
+    {MPSNN_PROPERTY_BATCH_START, "batch_start", Start::Zero, unary | binary | products},
+    {MPSNN_PROPERTY_BATCH_SIZE, "batch_size", Start::Most, unary | binary | products},
+    {MPSNN_PROPERTY_SOURCE_ROWS, "source_rows", Start::Most, soft_maxes},
+    {MPSNN_PROPERTY_SOURCE_COLUMNS, "source_columns", Start::Most, soft_maxes},
+    {MPSNN_PROPERTY_SOURCE_NUMBER_OF_FEATURE_VECTORS, "source_number_of_feature_vectors", Start::Most,
+     neurons | dense},
+    {MPSNN_PROPERTY_SOURCE_INPUT_FEATURE_CHANNELS, "source_input_feature_channels", Start::Most,
+     neurons | dense},
+    {MPSNN_PROPERTY_SOURCE_OUTPUT_FEATURE_CHANNELS, "source_output_feature_channels", Start::Most, dense},
+    {MPSNN_PROPERTY_ALPHA, "alpha", Start::One, neurons | dense},
+};
+
+// The fields that its kind has, and zeros for the rest.
+mpsnn_matrix_kernel checked(const mpsnn_matrix_kernel &given) {
+    require_range(given.kind, 0, MPSNN_MATRIX_TO_IMAGE, "kind");
+    require_zeros(given.reserved);
+    mpsnn_matrix_kernel p{};
+    const auto take_sizes = [&](const char *rows, const char *columns, size_t flags) {
+        require_range(p.rows = given.rows, 1, UINT32_MAX, rows);
+        require_range(p.columns = given.columns, 1, UINT32_MAX, columns);
+        for (size_t i = 0; i < flags; i++)
+            p.transposes[i] = given.transposes[i] != 0;
+    };
+    switch (p.kind = given.kind) {
+    case MPSNN_MATRIX_MULTIPLICATION:
+        take_sizes("result_rows", "result_columns", 2);
+        require_range(p.interior_columns = given.interior_columns, 1, UINT32_MAX, "interior_columns");
+        require_finite(p.alpha = given.alpha, "alpha");
+        default_to(p.alpha, 1);
+        require_finite(p.beta = given.beta, "beta");
+        break;
+    case MPSNN_MATRIX_SUM:
+        require_range(p.count = given.count, 2, UINT32_MAX, "count");
+        take_sizes("rows", "columns", 1);
+        break;
+    case MPSNN_MATRIX_COPY: take_sizes("copy_rows", "copy_columns", 2); break;
+    case MPSNN_MATRIX_FROM_IMAGE:
+    case MPSNN_MATRIX_TO_IMAGE: require_layout(p.data_layout = given.data_layout); break;
+    default: break;
+    }
+    return p;
+}
+
+} // namespace
+
+const char *name_of_setting(mpsnn_property property) {
+    for (const Setting &setting : settings)
+        if (setting.property == property)
+            return setting.name;
+    return "";
+}
+
+MatrixKernel::MatrixKernel(const Ref<Device> &owner, const mpsnn_matrix_kernel &given)
+    : Kernel(mpsnn_matrix_kernel_class(given.kind), owner), parameters(checked(given)) {
+    const Value starts[] = {Tuple{0, 0, 0}, 0, UINT64_MAX, 1.0};
+    for (const Setting &setting : settings)
+        if (setting.kinds & of(parameters.kind))
+            settings_[setting.property] = starts[static_cast<size_t>(setting.start)];
+    native = make_native(backend().matrix_kernel_create, owner->for_mps(), &parameters);
+}
+
+Value MatrixKernel::get(mpsnn_property property) {
+    if (has(property))
+        return settings_[property];
+    const mpsnn_matrix_kernel &p = parameters;
+    constexpr uint32_t copies = of(MPSNN_MATRIX_COPY);
+    const auto only = [&](uint32_t kinds, Value value) { return kinds & of(p.kind) ? value : Value(); };
+    switch (property) {
+    case MPSNN_PROPERTY_ROWS: return only(sums, p.rows);
+    case MPSNN_PROPERTY_COLUMNS: return only(sums, p.columns);
+    case MPSNN_PROPERTY_COUNT: return only(sums, p.count);
+    case MPSNN_PROPERTY_TRANSPOSE: return only(sums, p.transposes[0]);
+    case MPSNN_PROPERTY_COPY_ROWS: return only(copies, p.rows);
+    case MPSNN_PROPERTY_COPY_COLUMNS: return only(copies, p.columns);
+    case MPSNN_PROPERTY_SOURCES_ARE_TRANSPOSED: return only(copies, p.transposes[0]);
+    case MPSNN_PROPERTY_DESTINATIONS_ARE_TRANSPOSED: return only(copies, p.transposes[1]);
+    case MPSNN_PROPERTY_DATA_LAYOUT:
+        return only(of(MPSNN_MATRIX_FROM_IMAGE, MPSNN_MATRIX_TO_IMAGE), p.data_layout);
+    case MPSNN_PROPERTY_NEURON_TYPE: return only(with_a_neuron, neuron_.type);
+    case MPSNN_PROPERTY_A: return only(with_a_neuron, neuron_.a);
+    case MPSNN_PROPERTY_B: return only(with_a_neuron, neuron_.b);
+    case MPSNN_PROPERTY_C: return only(with_a_neuron, neuron_.c);
+    default: return Kernel::get(property);
+    }
+}
+
+bool MatrixKernel::set(mpsnn_property property, const Value &value) {
+    if (!has(property))
+        return Kernel::set(property, value);
+    if (const auto *origin = std::get_if<Tuple>(&value.held))
+        require((*origin)[2] == 0, name_of_setting(property), " has a z of ", (*origin)[2],
+                "; x is the row, y the column, and z must be 0");
+    if (property == MPSNN_PROPERTY_ALPHA)
+        require_finite(value.real(), "alpha");
+    settings_[property] = value;
+    return true;
+}
+
+Origin MatrixKernel::origin(mpsnn_property property) const {
+    const Tuple &value = std::get<Tuple>(settings_.at(property).held);
+    return {value[0], value[1]};
+}
+
+mpsnn_neuron MatrixKernel::neuron() const {
+    if (!(with_a_neuron & of(parameters.kind)))
+        fail(MPSNN_ERROR_TYPE, "kernel is an ", class_name,
+             ", which has no neuron; it must be a neuron kernel, ", "a fully connected kernel or a sum");
+    return neuron_;
+}
+
+void MatrixKernel::set_neuron(const mpsnn_neuron &given) {
+    neuron();
+    require(given.type != MPSNN_NEURON_PRELU || neurons & of(parameters.kind),
+            "the neuron is PRELU, which this kernel cannot fuse; follow it with an MPSMatrixNeuron");
+    require(given.type != MPSNN_NEURON_PRELU || given.slopes,
+            "the neuron is PRELU without slopes; give them to set_neuron_to_prelu()");
+    require_neuron(given);
+    mpsnn_neuron copy = given;
+    slopes_ = own_slopes(copy);
+    neuron_ = copy;
+}
+
+mpsnn_matrix_work MatrixKernel::work(uint64_t rows, uint64_t columns, uint64_t depth) const {
+    require(neuron_.type != MPSNN_NEURON_PRELU || neuron_.slope_count == columns, "the PRELU has ",
+            neuron_.slope_count, " slopes; it needs one for each of the ", columns, " columns");
+    mpsnn_matrix_work made{};
+    made.rows = rows;
+    made.columns = columns;
+    made.depth = depth;
+    made.alpha = has(MPSNN_PROPERTY_ALPHA) ? settings_.at(MPSNN_PROPERTY_ALPHA).real() : 1;
+    made.neuron = neuron_;
+    return made;
+}
+
+void MatrixKernel::run(Commands &commands, const mpsnn_matrix_work &work) const {
+    check(backend().matrix_kernel_encode(native.get(), commands.native.get(), &parameters, &work));
+}
+
+void count_reads(const std::vector<const Window *> &windows) {
+    std::vector<Resource *> resources;
+    for (const Window *window : windows)
+        if (*window)
+            resources.push_back(window->matrix.get());
+    count_reads(std::move(resources));
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_matrix_kernel_create(mpsnn_device device, const mpsnn_matrix_kernel *parameters,
+                                        mpsnn_kernel *kernel) {
+    return create(mpsnn_matrix_kernel_class(parameters ? parameters->kind : UINT32_MAX), kernel, [&] {
+        return std::make_shared<MatrixKernel>(find<Device>(device, "device"),
+                                              pointee(parameters, "parameters"));
+    });
+}
+
+mpsnn_status mpsnn_matrix_kernel_describe(mpsnn_kernel kernel, mpsnn_matrix_kernel *parameters) {
+    return call("MPSKernel", [&] {
+        pointee(parameters, "parameters") = find<MatrixKernel>(kernel, "kernel")->parameters;
+        if (parameters->kind == MPSNN_MATRIX_MULTIPLICATION)
+            keep_zero(parameters->alpha);
+    });
+}
+
+mpsnn_status mpsnn_kernel_set_neuron(mpsnn_kernel handle, const mpsnn_neuron *neuron) {
+    return call("MPSKernel", [&] {
+        const auto kernel = find<MatrixKernel>(handle, "kernel");
+        const Subject subject(kernel->class_name);
+        kernel->set_neuron(pointee(neuron, "neuron"));
+    });
+}
+
+mpsnn_status mpsnn_kernel_get_neuron(mpsnn_kernel kernel, mpsnn_neuron *neuron) {
+    return call("MPSKernel", [&] { pointee(neuron, "neuron") = find<Kernel>(kernel, "kernel")->neuron(); });
+}

@@ -1,0 +1,60 @@
+// The matrix kernels' settings. Their encodes are in matrix_arithmetic.cpp and matrix_copies.cpp.
+#pragma once
+
+#include "resources/matrix_window.h"
+#include "runtime/kernel.h"
+
+#include <map>
+
+namespace core {
+
+class MatrixKernel final : public Kernel {
+public:
+    static constexpr const char *noun = "a matrix kernel";
+
+    MatrixKernel(const Ref<Device> &owner, const mpsnn_matrix_kernel &given);
+    Value get(mpsnn_property property) override;
+    bool set(mpsnn_property property, const Value &value) override;
+
+    bool has(mpsnn_property property) const { return settings_.count(property) != 0; }
+    uint64_t setting(mpsnn_property property) const { return settings_.at(property).uint(); }
+    Origin origin(mpsnn_property property) const;
+    void set_neuron(const mpsnn_neuron &given);
+    mpsnn_neuron neuron() const override;
+
+    // Work of these sizes, with the kernel's alpha and neuron.
+    mpsnn_matrix_work work(uint64_t rows, uint64_t columns, uint64_t depth = 0) const;
+    void run(Commands &commands, const mpsnn_matrix_work &work) const;
+
+    const mpsnn_matrix_kernel parameters;
+
+private:
+    std::map<mpsnn_property, Value> settings_; // the writable properties that its kind has
+    mpsnn_neuron neuron_{MPSNN_NEURON_NONE, 1, 1, 1, nullptr, 0};
+    Ref<const std::vector<float>> slopes_;
+};
+
+const char *name_of_setting(mpsnn_property property);
+
+// The guard of an encode, for the kinds from `first` to `last`. It calls body(kernel, commands).
+template <class Body>
+mpsnn_status encode_matrix_kernel(mpsnn_kernel handle, uint32_t first, uint32_t last,
+                                  mpsnn_command_buffer commands, Body body) {
+    return call("MPSKernel", [&] {
+        const auto kernel = find<MatrixKernel>(handle, "kernel");
+        const Subject subject(kernel->class_name);
+        if (kernel->parameters.kind < first || kernel->parameters.kind > last)
+            fail(MPSNN_ERROR_TYPE,
+                 "this function cannot encode the kernel; mpsnn.h names the one for its kind");
+        body(*kernel, *kernel->begin_encode(commands));
+    });
+}
+
+// Takes one from the read count of each distinct temporary.
+void count_reads(const std::vector<const Window *> &windows);
+
+// Encodes a plain copy of checked windows, which the caller keeps alive.
+void copy_window(Commands &commands, const mpsnn_view &from, const mpsnn_view &to, uint64_t rows,
+                 uint64_t columns);
+
+} // namespace core

@@ -1,0 +1,164 @@
+// Gradient nodes that a forward node makes by itself, and the walk that builds a whole backward pass.
+#include "nodes/node.h"
+
+#include <cmath>
+#include <deque>
+#include <unordered_map>
+
+using namespace core;
+
+namespace {
+
+bool is_own_gradient(const FilterNode &node) {
+    return node.takes_labels() || node.settings.is(MPSNN_FAMILY_INITIAL_GRADIENT);
+}
+
+void require_gradient(const FilterNode &node) {
+    if (node.is_gradient() || !node.settings.family->classes[node.settings.kind].gradient)
+        fail(MPSNN_ERROR_VALUE, node.title(), " has no gradient node; ",
+             is_own_gradient(node) ? "its result_image is the gradient already"
+             : node.is_gradient()  ? "only forward nodes have one"
+                                   : "set stop_gradient on its result_image, or use a node that has one");
+}
+
+Ref<FilterNode> gradient_of(FilterNode &node, const Ref<ImageNode> &incoming, size_t operand) {
+    return std::make_shared<FilterNode>(node.settings, node.sources_of_gradient(incoming, operand),
+                                        node.self(), static_cast<uint32_t>(operand));
+}
+
+Ref<FilterNode> sum_of(const Ref<ImageNode> &first, const Ref<ImageNode> &second) {
+    NodeSettings settings{&family_of(MPSNN_FAMILY_ARITHMETIC), MPSNN_ARITHMETIC_ADD};
+    settings.parameters.arithmetic = {1, 1, 0, -INFINITY, INFINITY, {1, 1, 1}, {1, 1, 1}, 0};
+    return std::make_shared<FilterNode>(std::move(settings), ImageNodes{first, second});
+}
+
+// It is planned before anything is built, so that a node without a gradient leaves nothing behind.
+class Walk {
+public:
+    explicit Walk(const Ref<ImageNode> &start) : start_(start) {
+        for (std::vector<ImageNode *> stack{start.get()}; !stack.empty();) {
+            const ImageNode &image = *stack.back();
+            stack.pop_back();
+            Visit &visit = visits_[&image];
+            if (visit.awaited++ > 0)
+                continue;
+            // An image that stops the gradient leaves its producer without a gradient node (graph question
+            // 25).
+            visit.producer = image.stops_gradient ? nullptr : image.producer;
+            end_count += !visit.producer;
+            if (!visit.producer)
+                continue;
+            require_gradient(*visit.producer);
+            for (size_t i = 0; i < visit.producer->operands(); i++)
+                stack.push_back(visit.producer->sources[i].get());
+        }
+    }
+
+    bool ends_at_once() const { return !visits_.at(start_.get()).producer; }
+
+    Objects build(const Ref<ImageNode> &incoming, Callback<mpsnn_gradient_handler> handler) {
+        handler_ = handler;
+        for (deliver(start_, incoming); !ready_.empty(); ready_.pop_front()) {
+            const Visit &visit = *ready_.front();
+            FilterNode &node = *visit.producer;
+            for (size_t i = 0; i < node.operands(); i++) {
+                const auto gradient = gradient_of(node, visit.gradient, i);
+                announce(gradient, node.self(), node.sources[i], visit.gradient);
+                deliver(node.sources[i], gradient->result_image());
+            }
+        }
+        return ends_;
+    }
+
+    size_t end_count = 0;
+
+private:
+    struct Visit {
+        FilterNode *producer = nullptr; // null where the walk ends
+        size_t awaited = 0;             // gradients that its readers have yet to give
+        Ref<ImageNode> gradient;
+    };
+
+    void deliver(const Ref<ImageNode> &image, Ref<ImageNode> gradient) {
+        Visit &visit = visits_.at(image.get());
+        if (visit.gradient) {
+            const auto sum = sum_of(visit.gradient, gradient);
+            announce(sum, nullptr, image, gradient);
+            gradient = sum->result_image();
+        }
+        visit.gradient = gradient;
+        if (--visit.awaited > 0)
+            return;
+        if (visit.producer)
+            ready_.push_back(&visit);
+        else
+            ends_.push_back(gradient->producer->self());
+    }
+
+    void announce(const Ref<FilterNode> &made, const Ref<FilterNode> &forward, const Ref<ImageNode> &source,
+                  const Ref<ImageNode> &incoming) const {
+        if (!handler_)
+            return;
+        const Loan loans[] = {Loan(made), Loan(forward), Loan(source), Loan(incoming)};
+        run_callback("node_handler", [&] {
+            return handler_.function(handler_.context, loans[0], loans[1], loans[2], loans[3]);
+        });
+    }
+
+    const Ref<ImageNode> start_;
+    std::unordered_map<const ImageNode *, Visit> visits_;
+    std::deque<const Visit *> ready_;
+    Callback<mpsnn_gradient_handler> handler_;
+    Objects ends_;
+};
+
+} // namespace
+
+mpsnn_status mpsnn_node_gradient(mpsnn_filter_node handle, mpsnn_image_node source_gradient,
+                                 mpsnn_filter_node *node) {
+    return create("MPSNNFilterNode.gradient_filter", node, [&] {
+        const auto forward = find<FilterNode>(handle, "forward");
+        const auto incoming = find<ImageNode>(source_gradient, "source");
+        require_gradient(*forward);
+        require(!forward->settings.is(MPSNN_FAMILY_ARITHMETIC) &&
+                    !forward->settings.is(MPSNN_FAMILY_CONCATENATION),
+                forward->title(), " has a gradient node for each of its sources; call gradient_filters");
+        return gradient_of(*forward, incoming, 0);
+    });
+}
+
+mpsnn_status mpsnn_node_gradients(mpsnn_filter_node handle, mpsnn_image_node source_gradient,
+                                  mpsnn_filter_node *nodes, size_t capacity, size_t *count) {
+    return call("MPSNNFilterNode.gradient_filters", [&] {
+        const auto forward = find<FilterNode>(handle, "forward");
+        const auto incoming = find<ImageNode>(source_gradient, "source");
+        require_gradient(*forward);
+        require_array(nodes, capacity, "nodes");
+        if ((pointee(count, "count") = forward->operands()) > capacity)
+            return;
+        Objects made;
+        for (size_t i = 0; i < forward->operands(); i++)
+            made.push_back(gradient_of(*forward, incoming, i));
+        publish_all(made, nodes);
+    });
+}
+
+mpsnn_status mpsnn_node_training_graph(mpsnn_filter_node last_handle, mpsnn_image_node source_gradient,
+                                       mpsnn_gradient_handler handler, void *context, mpsnn_filter_node *ends,
+                                       size_t capacity, size_t *count) {
+    return call("MPSNNFilterNode.training_graph", [&] {
+        const auto last = find<FilterNode>(last_handle, "last");
+        const auto incoming =
+            source_gradient ? find<ImageNode>(source_gradient, "source_gradient") : last->result_image();
+        const bool starts_itself = is_own_gradient(*last);
+        require(!starts_itself || incoming.get() == &last->result,
+                "source_gradient is another node's image; for ", last->title(),
+                " it must be absent, or its own result_image");
+        require_array(ends, capacity, "ends");
+        Walk walk(starts_itself ? last->sources[0] : last->result_image());
+        const size_t total = pointee(count, "count") =
+            !starts_itself && walk.ends_at_once() ? 0 : walk.end_count;
+        if (total > 0 && total <= capacity)
+            publish_all(walk.build(incoming, {handler, context}), ends);
+    });
+}

@@ -1,0 +1,94 @@
+// The nodes that a graph's results depend on, copied into the flat lists that a back end takes.
+#pragma once
+
+#include "nodes/node.h"
+
+namespace core {
+
+class Blueprint {
+public:
+    struct Op {
+        mpsnn_op flat;         // without what described() fills in
+        NodeSettings settings; // with all that a gradient takes from its forward operation
+        std::vector<uint32_t> sources;
+        std::string title;
+        Text label;
+        Port::Export state;
+        uint32_t updates = 0; // those of flat.updates that go to the data source
+        bool takes_forward_factor = false;
+
+        mpsnn_op described() const;
+        bool updates_on_cpu() const {
+            return updates && settings.training_style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU;
+        }
+    };
+
+    // An image node as it was when the graph was made.
+    struct Picture {
+        uint32_t producer; // MPSNN_NO_INDEX for a source
+        Allocation allocation;
+        Port::Export exporting;
+    };
+
+    // An image that an encode returns beside the result.
+    struct Intermediate {
+        Ref<ImageNode> node;
+        bool is_source;
+        uint32_t index; // in `sources` or in `outputs`
+    };
+
+    // A state that an encode returns.
+    struct ExportedState {
+        Ref<StateNode> node;
+        uint32_t op;
+        bool is_source;
+        uint32_t index; // in `losses`, or among the states that the back end makes
+    };
+
+    using Layers = std::vector<Ref<const LoadedLayer>>;
+
+    Blueprint(const ImageNodes &result_nodes, std::vector<uint8_t> needed);
+
+    // Both drop the lock. The first load fixes each layer's form, and a later one must keep it.
+    Layers load_layers();
+    Ref<const LoadedLayer> reload_layer(size_t layer) const;
+    size_t layer_count() const { return layer_ops_.size(); }
+    const Op &owner_of(size_t layer) const { return ops[layer_ops_[layer]]; }
+    const LayerForm *form_of(const Op &op) const {
+        return op.flat.layer == MPSNN_NO_INDEX ? nullptr : &forms[op.flat.layer];
+    }
+    mpsnn_graph_description description(const std::vector<mpsnn_layer> &layers,
+                                        std::vector<mpsnn_op> &flat_ops) const;
+    // One for each forward dropout.
+    Tuple dropout_seeds() const;
+    void set_dropout_seeds(const Tuple &seeds);
+    // The results of new nodes from which the same blueprint would be made.
+    ImageNodes copy_nodes() const;
+
+    const std::vector<uint8_t> asked_for; // whether the caller needs each of its results
+    std::vector<Op> ops;
+    std::vector<mpsnn_graph_image> images;
+    std::vector<Picture> pictures;
+    std::vector<uint32_t> sources, results, outputs;
+    std::vector<uint8_t> results_needed;
+    std::vector<uint32_t> losses; // the operation that reads each source state
+    std::vector<LayerForm> forms;
+    std::vector<Intermediate> intermediates;
+    std::vector<ExportedState> exported_states;
+    uint32_t made_state_count = 0;
+    ImageNodes source_nodes;
+    std::vector<Ref<StateNode>> state_nodes;
+    Ref<ImageNode> result_node;
+
+private:
+    class Walk;
+    void list_outputs(const ImageNodes &image_nodes);
+    void keep_side_effects();
+    void require_form(const Op &op) const;
+
+    std::vector<uint32_t> layer_ops_; // the operation that owns each layer
+};
+
+std::vector<mpsnn_layer> for_backend(const Blueprint::Layers &loaded);
+
+} // namespace core

@@ -1,0 +1,238 @@
+// From nodes to a blueprint's operations, and back.
+#include "nodes/graph_ir.h"
+#include "ops/padding.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+namespace core {
+namespace {
+
+constexpr size_t most_nodes = 500'000;
+
+template <class T>
+uint32_t append(std::vector<T> &list, T item) {
+    list.push_back(std::move(item));
+    return static_cast<uint32_t>(list.size() - 1);
+}
+
+bool has_same_parameters(const NodeSettings &a, const NodeSettings &b) {
+    return a.is(MPSNN_FAMILY_NEURON)
+               ? a.parameters.neuron == b.parameters.neuron
+               : std::memcmp(&a.parameters, &b.parameters, a.family->parameter_bytes) == 0;
+}
+
+// What a state carries from the forward node to its gradient node.
+void follow(Blueprint::Op &op, const Blueprint::Op &forward) {
+    NodeSettings &s = op.settings;
+    const NodeSettings &other = forward.settings;
+    require(!s.family->agree || s.family->agree(s.parameters, other.parameters),
+            "its settings now differ from those of the ", forward.title,
+            " that made gradient_state; give both the same ones");
+    const bool is_loss = s.is(MPSNN_FAMILY_FORWARD_LOSS);
+    if (takes_forward_parameters(s))
+        s.parameters = other.parameters;
+    s.padding = other.padding;
+    s.custom_padding = other.custom_padding;
+    op.takes_forward_factor = is_loss || s.is(MPSNN_FAMILY_GRAM_MATRIX);
+    if (op.takes_forward_factor)
+        s.factor = other.factor;
+}
+
+} // namespace
+
+// Visits nodes depth first from the results, left to right (graph question 28), without recursion.
+class Blueprint::Walk {
+public:
+    explicit Walk(Blueprint &blueprint) : b_(blueprint) {}
+
+    uint32_t visit(const Ref<ImageNode> &result) {
+        std::vector<std::pair<FilterNode *, size_t>> stack; // a node, and how many of its inputs are done
+        const auto enter = [&](FilterNode *node) {
+            if (op_of_.count(node))
+                return;
+            stack.emplace_back(node, 0);
+            require(b_.ops.size() + stack.size() <= most_nodes, "the results depend on more than ",
+                    most_nodes, " filter nodes, which is the limit; split them among several graphs");
+        };
+        for (enter(result->producer); !stack.empty();) {
+            FilterNode &node = *stack.back().first;
+            const size_t next = stack.back().second++;
+            if (next < node.sources.size() && node.sources[next]->producer)
+                enter(node.sources[next]->producer);
+            else if (next < node.sources.size())
+                add_source(node.sources[next]);
+            else if (next == node.sources.size() && node.forward)
+                enter(node.forward.get());
+            else {
+                add_op(node);
+                stack.pop_back();
+            }
+        }
+        return image_of_.at(result.get());
+    }
+
+    ImageNodes image_nodes;
+
+private:
+    uint32_t add_image(const Ref<ImageNode> &node, uint32_t producer) {
+        image_nodes.push_back(node);
+        b_.pictures.push_back({producer, node->allocation, node->exporting});
+        return image_of_[node.get()] =
+                   append(b_.images, {node->format, node->exporting.is_wanted, node->allocation.is_temporary,
+                                      node->exporting.synchronizes, bool(node->allocation.custom)});
+    }
+
+    void add_source(const Ref<ImageNode> &node) {
+        if (image_of_.count(node.get()))
+            return;
+        b_.sources.push_back(add_image(node, MPSNN_NO_INDEX));
+        b_.source_nodes.push_back(node);
+    }
+
+    // An update takes effect at once, so a second gradient node of the layer would see the wrong weights.
+    void claim_weights(const mpsnn_op &gradient) {
+        const auto [earlier, is_first] = is_updated_.emplace(gradient.forward, gradient.updates != 0);
+        if (!is_first && (earlier->second || gradient.updates))
+            fail(MPSNN_ERROR_UNSUPPORTED,
+                 "it is the second gradient node of a layer that is trained, or whose state is exported; ",
+                 "give each backward pass a graph of its own");
+    }
+
+    void link_gradient(Op &op, FilterNode &node) {
+        Op &forward = b_.ops[op.flat.forward];
+        NodeSettings &s = op.settings;
+        const bool has_statistics = s.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
+        if (s.weights) {
+            s.training_style = s.weights->style_for(s.training_style);
+            op.updates = s.weights->updates(s.training_style) &
+                         (has_statistics ? ~0u : uint32_t{MPSNN_UPDATES_WEIGHTS});
+        }
+        if (has_statistics && s.weights->is_shared()) {
+            uint32_t &flags = forward.settings.parameters.flags;
+            if (op.updates &&
+                node.forward->settings.parameters.flags == MPSNN_BATCH_NORMALIZATION_FLAGS_DEFAULT)
+                forward.flat.parameters.flags = flags =
+                    MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS;
+            if (flags == MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER)
+                op.updates &= ~uint32_t{MPSNN_UPDATES_STATISTICS};
+        }
+        follow(op, forward);
+        op.flat.is_derived =
+            node.sources == node.forward->sources_of_gradient(node.sources[0], *node.operand) &&
+            s.weights == forward.settings.weights && has_same_parameters(s, forward.settings) &&
+            (!s.factor || op.takes_forward_factor);
+        if (!s.weights)
+            return;
+        op.flat.updates = op.updates | (forward.flat.exports_state ? uint32_t{MPSNN_UPDATES_WEIGHTS} : 0);
+        claim_weights(op.flat);
+        if (s.weights == forward.settings.weights)
+            op.flat.layer = forward.flat.layer;
+    }
+
+    void add_state(Op &op, FilterNode &node, uint32_t index) {
+        op.state = node.state->exporting;
+        if (node.takes_labels()) {
+            op.flat.labels = append(b_.losses, index);
+            b_.state_nodes.push_back(node.state_node());
+        } else
+            op.flat.exports_state = op.state.is_wanted;
+        if (op.state.is_wanted)
+            b_.exported_states.push_back({node.state_node(), index, node.takes_labels(),
+                                          node.takes_labels() ? op.flat.labels : b_.made_state_count++});
+        uint32_t &flags = op.settings.parameters.flags;
+        if (op.settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) &&
+            flags == MPSNN_BATCH_NORMALIZATION_FLAGS_DEFAULT)
+            // That of a shared source uses the stored statistics, unless link_gradient() finds it trained.
+            flags = !op.settings.weights->is_shared() && (node.state->has_had_reader || op.state.is_wanted)
+                        ? MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS
+                        : MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
+    }
+
+    void add_op(FilterNode &node) {
+        const auto index = static_cast<uint32_t>(b_.ops.size());
+        const std::string title = node.title();
+        const Subject subject(title.c_str());
+        Op op{{}, node.settings, {}, title, node.label, {}};
+        for (const auto &source : node.sources)
+            op.sources.push_back(image_of_.at(source.get()));
+        mpsnn_op &flat = op.flat;
+        flat.class_name = node.class_name;
+        flat.result = add_image(node.result_image(), index);
+        flat.is_gradient = node.is_gradient();
+        flat.operand = node.operand.value_or(0);
+        flat.forward = node.forward ? op_of_.at(node.forward.get()) : MPSNN_NO_INDEX;
+        flat.layer = flat.labels = MPSNN_NO_INDEX;
+        if (node.is_gradient() && node.forward)
+            link_gradient(op, node);
+        if (node.state)
+            add_state(op, node, index);
+
+        const NodeSettings &s = op.settings;
+        // Each node has its own copy of the weights, as in Apple's graph.
+        if (s.weights && flat.layer == MPSNN_NO_INDEX)
+            flat.layer = append(b_.layer_ops_, index);
+        flat.family = s.family->id;
+        flat.kind = s.kind;
+        flat.parameters = s.parameters;
+        std::copy(s.arrays.begin(), s.arrays.end(), flat.arrays);
+        flat.accumulator_precision = s.accumulator_precision;
+        flat.has_callback = s.factor || s.transform;
+        flat.has_custom_padding = bool(s.custom_padding);
+        // Fusing would skip the callback that gives a back end its geometry.
+        flat.padding = s.custom_padding ? (s.padding & ~custom_bits) | MPSNN_PADDING_CUSTOM : s.padding;
+        op_of_[&node] = append(b_.ops, std::move(op));
+    }
+
+    Blueprint &b_;
+    std::unordered_map<uint32_t, bool> is_updated_; // by forward operation
+    std::unordered_map<const FilterNode *, uint32_t> op_of_;
+    std::unordered_map<const ImageNode *, uint32_t> image_of_;
+};
+
+Blueprint::Blueprint(const ImageNodes &result_nodes, std::vector<uint8_t> needed)
+    : asked_for(needed), results_needed(std::move(needed)) {
+    require(!result_nodes.empty(), "result_images is empty; a graph needs at least one");
+    Walk walk(*this);
+    for (const auto &node : result_nodes) {
+        require(node->producer, "result image ", results.size(),
+                " is an input; it must be a filter node's result_image");
+        results.push_back(walk.visit(node));
+    }
+    result_node = result_nodes[0];
+    std::reverse(exported_states.begin(), exported_states.end());
+    list_outputs(walk.image_nodes);
+    keep_side_effects();
+}
+
+ImageNodes Blueprint::copy_nodes() const {
+    ImageNodes copies(images.size());
+    std::vector<Ref<FilterNode>> nodes;
+    for (uint32_t source : sources)
+        copies[source] = std::make_shared<ImageNode>(nullptr);
+    for (const Op &op : ops) {
+        ImageNodes its_sources;
+        for (uint32_t source : op.sources)
+            its_sources.push_back(copies[source]);
+        const auto node =
+            std::make_shared<FilterNode>(op.settings, std::move(its_sources),
+                                         op.flat.forward == MPSNN_NO_INDEX ? nullptr : nodes[op.flat.forward],
+                                         op.flat.is_gradient ? std::optional(op.flat.operand) : std::nullopt);
+        node->label = op.label;
+        if (node->state)
+            node->state->exporting = op.state;
+        copies[op.flat.result] = nodes.emplace_back(node)->result_image();
+    }
+    for (size_t i = 0; i < copies.size(); i++) {
+        copies[i]->format = images[i].format;
+        copies[i]->allocation = pictures[i].allocation;
+        copies[i]->exporting = pictures[i].exporting;
+    }
+    ImageNodes wanted;
+    for (size_t i = 0; i < asked_for.size(); i++)
+        wanted.push_back(copies[results[i]]);
+    return wanted;
+}
+
+} // namespace core

@@ -1,0 +1,21 @@
+// The size of every image of a graph, and where every window lies, for one encode.
+#pragma once
+
+#include "nodes/graph_ir.h"
+
+namespace core {
+
+struct Shapes {
+    // Runs for each forward operation with a custom padding, and may change its entries.
+    using Adjust = std::function<void(Shapes &shapes, uint32_t op)>;
+
+    // Fails, naming the node, where a shape does not fit.
+    Shapes(const Blueprint &blueprint, const std::vector<mpsnn_image_shape> &source_shapes, uint32_t format,
+           const Adjust &adjust);
+    const mpsnn_size &size(uint32_t image) const { return images[image].size; }
+
+    std::vector<mpsnn_image_shape> images;
+    std::vector<mpsnn_geometry> geometries;
+};
+
+} // namespace core

@@ -1,0 +1,145 @@
+#include "ops/data_source.h"
+
+namespace core {
+namespace {
+
+constexpr const char *for_convolutions = "MPSCNNConvolutionDataSource",
+                     *for_normalizations = "MPSCNNNormalizationDataSource";
+
+// Calls copy(values) between the callbacks, and without the lock.
+template <class Values, class Callbacks, class Copy>
+Ref<const LoadedLayer> load_with(const Callbacks &callbacks, const Copy &copy) {
+    Values given{};
+    run_callback("the data source's load", [&] { return callbacks.load(callbacks.context, &given); });
+    const auto purge = [&] { return callbacks.purge ? callbacks.purge(callbacks.context) : 0; };
+    Ref<const LoadedLayer> layer;
+    try {
+        layer = unlocked([&] { return copy(given); });
+    } catch (...) {
+        unlocked(purge);
+        throw;
+    }
+    run_callback("the data source's purge", purge);
+    return layer;
+}
+
+template <class Values, class Callbacks>
+mpsnn_status create_source(const char *subject, const Values *values, const Callbacks *given,
+                           mpsnn_data_source *source) {
+    return create(subject, source, [&] {
+        const auto callbacks = given ? *given : Callbacks{};
+        require_zeros(callbacks.reserved);
+        require(!values != !callbacks.load,
+                values ? "both weights and a load callback are" : "neither weights nor a load callback is",
+                " given; give exactly one");
+        // Once the source exists its release callback is owed, so nothing may fail after that.
+        reserve_handles(1);
+        return std::make_shared<DataSource>(values ? std::make_shared<const LoadedLayer>(*values) : nullptr,
+                                            callbacks);
+    });
+}
+
+template <class Values>
+mpsnn_status describe_source(const char *subject, mpsnn_data_source handle, Values *values) {
+    return call(subject, [&] {
+        const auto source = find<DataSource>(handle, "source");
+        source->require_kind(std::is_same_v<Values, mpsnn_normalization>, "source");
+        require(!source->callbacks.load && !source->normalization_callbacks.load,
+                "source has a load callback; describe its mpsnn_data_source_snapshot() instead");
+        source->load()->describe(pointee(values, "the description"));
+    });
+}
+
+} // namespace
+
+DataSource::DataSource(Ref<const LoadedLayer> fixed, const mpsnn_data_source_callbacks &given)
+    : Object(MPSNN_KIND_DATA_SOURCE, for_convolutions), is_normalization(false), callbacks(given),
+      fixed_(std::move(fixed)) {}
+
+DataSource::DataSource(Ref<const LoadedLayer> fixed, const mpsnn_normalization_callbacks &given)
+    : Object(MPSNN_KIND_DATA_SOURCE, for_normalizations), is_normalization(true),
+      normalization_callbacks(given), fixed_(std::move(fixed)) {}
+
+DataSource::~DataSource() {
+    if (const auto release = is_normalization ? normalization_callbacks.release : callbacks.release)
+        unlocked([&] { release(is_normalization ? normalization_callbacks.context : callbacks.context); });
+}
+
+Ref<const LoadedLayer> DataSource::load(const std::function<void(mpsnn_weights &)> &adjust) const {
+    if (fixed_ && !adjust)
+        return fixed_;
+    if (is_normalization)
+        return load_with<mpsnn_normalization>(normalization_callbacks, [](const mpsnn_normalization &given) {
+            return std::make_shared<const LoadedLayer>(given);
+        });
+    const auto copy = [&](mpsnn_weights &given) {
+        if (adjust)
+            adjust(given);
+        return std::make_shared<const LoadedLayer>(given);
+    };
+    if (!fixed_)
+        return load_with<mpsnn_weights>(callbacks, copy);
+    mpsnn_weights given;
+    fixed_->describe(given);
+    return copy(given);
+}
+
+uint32_t DataSource::updates(uint32_t style) const {
+    const auto bits = [](bool weights, bool statistics) {
+        return (weights ? uint32_t{MPSNN_UPDATES_WEIGHTS} : 0) |
+               (statistics ? uint32_t{MPSNN_UPDATES_STATISTICS} : 0);
+    };
+    const mpsnn_normalization_callbacks &n = normalization_callbacks;
+    if (style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU)
+        return bits(callbacks.update_on_cpu || n.update_on_cpu[0], n.update_on_cpu[1]);
+    return style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU
+               ? bits(callbacks.update || n.update[0], n.update[1])
+               : 0;
+}
+
+uint32_t DataSource::style_for(uint32_t style) const {
+    const bool falls_back = is_shared() && style == MPSNN_TRAINING_STYLE_UPDATE_DEVICE_CPU && !updates(style);
+    return falls_back ? uint32_t{MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU} : style;
+}
+
+void DataSource::require_kind(bool of_normalization, const char *name) const {
+    if (of_normalization != is_normalization)
+        fail(MPSNN_ERROR_TYPE, name, " is an ", class_name, "; it must be an ",
+             of_normalization ? for_normalizations : for_convolutions);
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_data_source_create(const mpsnn_weights *weights,
+                                      const mpsnn_data_source_callbacks *callbacks,
+                                      mpsnn_data_source *source) {
+    return create_source(for_convolutions, weights, callbacks, source);
+}
+
+mpsnn_status mpsnn_normalization_source_create(const mpsnn_normalization *values,
+                                               const mpsnn_normalization_callbacks *callbacks,
+                                               mpsnn_data_source *source) {
+    return create_source(for_normalizations, values, callbacks, source);
+}
+
+mpsnn_status mpsnn_data_source_describe(mpsnn_data_source source, mpsnn_weights *weights) {
+    return describe_source(for_convolutions, source, weights);
+}
+
+mpsnn_status mpsnn_normalization_source_describe(mpsnn_data_source source, mpsnn_normalization *values) {
+    return describe_source(for_normalizations, source, values);
+}
+
+mpsnn_status mpsnn_data_source_snapshot(mpsnn_data_source handle, mpsnn_data_source *snapshot) {
+    return create("mpsnn_data_source_snapshot", snapshot, [&] {
+        const auto source = find<DataSource>(handle, "source");
+        const Subject subject(source->class_name);
+        const auto made = source->is_normalization
+                              ? std::make_shared<DataSource>(source->load(), mpsnn_normalization_callbacks{})
+                              : std::make_shared<DataSource>(source->load(), mpsnn_data_source_callbacks{});
+        made->label = source->label;
+        return made;
+    });
+}

@@ -1,0 +1,123 @@
+#include "ops/family.h"
+
+#include "base/defaults.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace core {
+namespace {
+
+Slot slot_of(NodeSettings &settings, mpsnn_property property) {
+    return settings.family->slot ? settings.family->slot(settings, property) : Slot{};
+}
+
+struct Reader {
+    Value operator()(std::monostate) const { return {}; }
+    Value operator()(const uint64_t (*fields)[6]) const {
+        return Tuple(std::begin(*fields), std::end(*fields));
+    }
+    Value operator()(const mpsnn_size *size) const {
+        return Tuple{size->width, size->height, size->channels};
+    }
+    template <class T>
+    Value operator()(T *field, std::enable_if_t<std::is_arithmetic_v<T>> * = nullptr) const {
+        return *field;
+    }
+};
+
+struct Writer {
+    const Value &value;
+
+    void operator()(std::monostate) const {}
+    void operator()(uint64_t (*fields)[6]) const {
+        std::copy_n(std::get<Tuple>(value.held).begin(), 6, *fields);
+    }
+    void operator()(mpsnn_size *size) const {
+        const Tuple &fields = std::get<Tuple>(value.held);
+        *size = {fields[0], fields[1], fields[2]};
+    }
+    void operator()(uint64_t *field) const { *field = value.uint(); }
+    void operator()(uint32_t *field) const {
+        *field = static_cast<uint32_t>(std::min<uint64_t>(value.uint(), UINT32_MAX));
+    }
+    void operator()(float *field) const { *field = static_cast<float>(value.real()); }
+};
+
+} // namespace
+
+const Family &family_of(mpsnn_family id) {
+    // Never destroyed, since nodes may be released during exit.
+    static const std::vector<Family> &families = *[] {
+        auto *all = new std::vector<Family>;
+        for (const auto add : {add_window_families, add_pointwise_families, add_normalization_families,
+                               add_shape_families, add_loss_families, add_kernel_families})
+            add(*all);
+        std::sort(all->begin(), all->end(), [](const Family &a, const Family &b) { return a.id < b.id; });
+        return all;
+    }();
+    require_range(id, 0, families.size() - 1, "family");
+    return families[id];
+}
+
+NodeSettings settings_of(const mpsnn_node &d, bool is_alone) {
+    const Family &family = family_of(d.family);
+    require_range(d.keeps_zeros, 0, 1, "keeps_zeros");
+    NodeSettings settings{&family, d.kind, is_alone};
+    const char *made = is_alone ? "kernel" : "node";
+    const bool has_no_parameters = d.is_gradient ? !family.gradient_has_own_parameters && !family.agree
+                                                 : is_alone && family.id == MPSNN_FAMILY_RESHAPE;
+    if (!has_no_parameters) {
+        std::memcpy(&settings.parameters, &d.parameters, family.parameter_bytes);
+        std::copy_n(d.arrays, settings.arrays.size(), settings.arrays.begin());
+        if (!d.keeps_zeros)
+            fill_defaults(family.id, d.kind, settings.parameters);
+        if (family.check)
+            family.check(settings);
+    }
+    for (size_t i = 0; i < settings.arrays.size(); i++)
+        require((!d.arrays[i].values && !d.arrays[i].count) ||
+                    (settings.owned[i] && settings.owned[i]->data() == settings.arrays[i].values),
+                "array ", i, " is given; this ", made, " takes none there");
+    const bool is_normalization = family.id == MPSNN_FAMILY_NORMALIZATION;
+    const bool has_weights = family.has_weights && !(is_alone && d.is_gradient && is_normalization);
+    const char *name = is_normalization ? "data_source" : "weights";
+    require(has_weights || !d.weights, "weights is given; this ", made, " takes none");
+    if (has_weights && (d.weights || !d.is_gradient || is_alone))
+        (settings.weights = find<DataSource>(d.weights, name))->require_kind(is_normalization, name);
+    return settings;
+}
+
+mpsnn_node description_of(const NodeSettings &s, std::optional<uint32_t> operand) {
+    mpsnn_node d{s.family->id,        s.kind, s.parameters, {}, 0, operand.has_value(),
+                 operand.value_or(0), 0,      true,         {}};
+    std::copy(s.arrays.begin(), s.arrays.end(), d.arrays);
+    return d;
+}
+
+Value get_parameter(NodeSettings &settings, mpsnn_property property) {
+    return std::visit(Reader(), slot_of(settings, property).place);
+}
+
+bool set_parameter(NodeSettings &settings, bool is_gradient, mpsnn_property property, const Value &value) {
+    NodeSettings changed = settings;
+    const Slot slot = slot_of(changed, property);
+    if (!slot.is_writable || (is_gradient && !settings.family->gradient_has_own_parameters))
+        return false;
+    std::visit(Writer{value}, slot.place);
+    changed.family->check(changed);
+    settings = std::move(changed);
+    return true;
+}
+
+bool takes_forward_parameters(const NodeSettings &s) {
+    return !s.family->gradient_has_own_parameters || s.is(MPSNN_FAMILY_DROPOUT) ||
+           s.is(MPSNN_FAMILY_FORWARD_LOSS);
+}
+
+// One neuron's state serves any other, since it holds nothing but sizes.
+bool suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind) {
+    return forward.is(family) && (forward.kind == kind || family == MPSNN_FAMILY_NEURON);
+}
+
+} // namespace core

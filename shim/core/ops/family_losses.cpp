@@ -1,0 +1,168 @@
+// The three kinds of loss, and the initial gradient.
+#include "ops/family.h"
+
+#include <cmath>
+
+namespace core {
+namespace {
+
+// Apple's setters abort on a loss type that has no use for them, even for the default value.
+mpsnn_loss with_defaults(mpsnn_loss loss) {
+    require_range(loss.type, 0, MPSNN_LOSS_KULLBACK_LEIBLER_DIVERGENCE, "loss_type");
+    require_range(loss.reduction, 0, MPSNN_REDUCTION_SUM_BY_NON_ZERO_WEIGHTS, "reduction_type");
+    require_bits(loss.given, 2 * MPSNN_GIVEN_DELTA - 1, "given");
+    require_finite(loss.weight, "weight");
+    const auto settle = [&](uint32_t bit, auto &field, auto fallback, bool applies, const char *name,
+                            const char *types) {
+        if (!(loss.given & bit))
+            field = fallback;
+        else
+            require(applies, name, " is set to ", field, " with loss_type ", loss.type, "; only ", types,
+                    " has one");
+    };
+    const bool soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
+    settle(MPSNN_GIVEN_LABEL_SMOOTHING, loss.label_smoothing, 0.0f,
+           soft_max || loss.type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY, "label_smoothing",
+           "SOFT_MAX_CROSS_ENTROPY or SIGMOID_CROSS_ENTROPY");
+    settle(MPSNN_GIVEN_NUMBER_OF_CLASSES, loss.number_of_classes, 1u, soft_max, "number_of_classes",
+           "SOFT_MAX_CROSS_ENTROPY");
+    settle(MPSNN_GIVEN_EPSILON, loss.epsilon, 1e-7f, loss.type == MPSNN_LOSS_LOG, "epsilon", "LOG");
+    settle(MPSNN_GIVEN_DELTA, loss.delta, 1.0f, loss.type == MPSNN_LOSS_HUBER, "delta", "HUBER");
+    require(loss.label_smoothing >= 0 && loss.label_smoothing <= 1, "label_smoothing is ",
+            loss.label_smoothing, "; it must be from 0 to 1");
+    require_range(loss.number_of_classes, 1, UINT32_MAX, "number_of_classes");
+    require_finite(loss.epsilon, "epsilon");
+    require(loss.delta >= 0, "delta is ", loss.delta, "; it must not be negative");
+    return loss;
+}
+
+void check_loss(NodeSettings &s) {
+    const mpsnn_loss &loss = s.parameters.loss = with_defaults(s.parameters.loss);
+    require(loss.type != MPSNN_LOSS_COSINE_DISTANCE || loss.reduction == MPSNN_REDUCTION_SUM,
+            "reduction_type is ", loss.reduction, "; COSINE_DISTANCE needs SUM");
+}
+
+// Apple's default of 1 would add all the smoothing to every class.
+void require_classes(const mpsnn_loss &loss, uint64_t classes) {
+    require(loss.type != MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || loss.label_smoothing == 0 ||
+                loss.number_of_classes > 1 || classes == 1,
+            "label_smoothing is ", loss.label_smoothing, " and number_of_classes is 1; set that to the ",
+            classes, " classes of its source");
+}
+
+// Its result is the gradient, and its state node is the labels.
+Family with_labels(mpsnn_family id, const char *class_name, size_t parameter_bytes,
+                   void (*check)(NodeSettings &)) {
+    Family family(id, {{class_name, nullptr, "MPSNNLabelsNode"}});
+    family.takes_labels = true;
+    family.parameter_bytes = parameter_bytes;
+    family.check = check;
+    return family;
+}
+
+void check_yolo(NodeSettings &s) {
+    mpsnn_yolo &p = s.parameters.yolo;
+    for (const auto &[part, name] :
+         {std::pair(&p.xy, "xy"), {&p.wh, "wh"}, {&p.confidence, "confidence"}, {&p.classes, "classes"}}) {
+        *part = with_defaults(*part);
+        require(part->type != MPSNN_LOSS_COSINE_DISTANCE &&
+                    (part->type != MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || part == &p.classes),
+                name, "_loss_type is ", part->type,
+                "; SOFT_MAX_CROSS_ENTROPY suits the classes alone, and COSINE_DISTANCE no part");
+    }
+    require_range(p.reduction, 0, MPSNN_REDUCTION_SUM_BY_NON_ZERO_WEIGHTS, "reduction_type");
+    for (const auto &[value, name] : {std::pair(p.scale_xy, "scale_xy"),
+                                      {p.scale_wh, "scale_wh"},
+                                      {p.scale_no_object, "scale_no_object"},
+                                      {p.scale_object, "scale_object"},
+                                      {p.scale_class, "scale_class"},
+                                      {p.min_iou_for_object_presence, "min_iou_for_object_presence"},
+                                      {p.max_iou_for_object_absence, "max_iou_for_object_absence"}})
+        require_finite(value, name);
+    const size_t count = s.arrays[0].count;
+    require(count > 0 && count % 2 == 0, "anchor_boxes has ", count,
+            " values; it must have a width and a height for each anchor");
+    for (const float side : *(s.owned[0] = own_floats(s.arrays[0], "anchor_boxes")))
+        require(side > 0 && std::isfinite(side), "anchor_boxes holds ", side,
+                "; each width and height must be above 0");
+}
+
+Family yolo_losses() {
+    Family family = with_labels(MPSNN_FAMILY_YOLO_LOSS, "MPSCNNYOLOLossNode", sizeof(mpsnn_yolo), check_yolo);
+    family.place = [](const Arrival &a) {
+        const uint64_t anchors = a.settings.arrays[0].count / 2, channels = a.sources[0].channels;
+        require(channels % anchors == 0 && channels / anchors > 5, "its source is ", explained(a.sources[0]),
+                "; for each of its ", anchors, " anchors it must have 5 channels, and one for each class");
+        require_classes(a.settings.parameters.yolo.classes, channels / anchors - 5);
+        return Placement{a.sources[0], {}};
+    };
+    return family;
+}
+
+Slot loss_slot(NodeSettings &s, mpsnn_property property) {
+    mpsnn_loss &loss = s.parameters.loss;
+    const auto tunable = [&](float &field) {
+        return s.is(MPSNN_FAMILY_FORWARD_LOSS) ? writable_alone(s, field) : fixed(field);
+    };
+    switch (property) {
+    case MPSNN_PROPERTY_LOSS_TYPE: return fixed(loss.type);
+    case MPSNN_PROPERTY_REDUCTION_TYPE: return fixed(loss.reduction);
+    case MPSNN_PROPERTY_NUMBER_OF_CLASSES: return fixed(loss.number_of_classes);
+    case MPSNN_PROPERTY_REDUCE_ACROSS_BATCH: return fixed(loss.reduce_across_batch);
+    case MPSNN_PROPERTY_WEIGHT: return tunable(loss.weight);
+    case MPSNN_PROPERTY_LABEL_SMOOTHING: return tunable(loss.label_smoothing);
+    case MPSNN_PROPERTY_EPSILON: return tunable(loss.epsilon);
+    case MPSNN_PROPERTY_DELTA: return tunable(loss.delta);
+    default: return {};
+    }
+}
+
+Family losses() {
+    Family family = with_labels(MPSNN_FAMILY_LOSS, "MPSCNNLossNode", sizeof(mpsnn_loss), check_loss);
+    family.slot = loss_slot;
+    family.place = [](const Arrival &a) {
+        require_classes(a.settings.parameters.loss, a.sources[0].channels);
+        return Placement{a.sources[0], {}};
+    };
+    return family;
+}
+
+Family forward_losses() {
+    Family family(MPSNN_FAMILY_FORWARD_LOSS, {{"MPSNNForwardLossNode", "MPSNNLossGradientNode"}});
+    family.fewest_sources = 2;
+    family.most_sources = 3;
+    family.parameter_bytes = sizeof(mpsnn_loss);
+    family.gradient_has_own_parameters = true;
+    family.check = check_loss;
+    family.slot = loss_slot;
+    family.agree = [](const auto &a, const auto &b) {
+        return a.loss.type == b.loss.type && a.loss.reduction == b.loss.reduction &&
+               !a.loss.reduce_across_batch == !b.loss.reduce_across_batch &&
+               (a.loss.type != MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || b.loss.label_smoothing == 0 ||
+                a.loss.number_of_classes == b.loss.number_of_classes);
+    };
+    family.place = [](const Arrival &a) {
+        require_classes(a.settings.parameters.loss, a.sources[0].channels);
+        for (size_t i = 1; i < a.sources.size(); i++)
+            require(a.sources[i] == a.sources[0], i == 1 ? "its labels are " : "its weights are ",
+                    explained(a.sources[i]), "; they must be the prediction's ", a.sources[0]);
+        return Placement{a.settings.parameters.loss.reduction == MPSNN_REDUCTION_NONE ? a.sources[0]
+                                                                                      : mpsnn_size{1, 1, 1},
+                         {}};
+    };
+    return family;
+}
+
+} // namespace
+
+void add_loss_families(std::vector<Family> &families) {
+    families.insert(families.end(), {losses(), yolo_losses(), forward_losses(),
+                                     Family(MPSNN_FAMILY_INITIAL_GRADIENT, {{"MPSNNInitialGradientNode"}})});
+}
+
+} // namespace core
+
+mpsnn_status mpsnn_check_loss(const mpsnn_loss *loss) {
+    using namespace core;
+    return call("MPSCNNLossDescriptor", [&] { with_defaults(pointee(loss, "loss")); });
+}

@@ -1,0 +1,213 @@
+// The nodes that rearrange, resample or reduce an image.
+#include "formats.h"
+#include "ops/family.h"
+#include "resources/image.h"
+
+#include <algorithm>
+
+namespace core {
+namespace {
+
+uint64_t elements(const mpsnn_size &size) { return size.width * size.height * size.channels; }
+
+Family concatenations() {
+    Family family(MPSNN_FAMILY_CONCATENATION, {{"MPSNNConcatenationNode", "MPSNNConcatenationGradientNode"}});
+    family.most_sources = most_slices;
+    family.place = [](const Arrival &a) {
+        mpsnn_size size{huge, huge, 0};
+        for (const mpsnn_size &source : a.sources)
+            size = {std::min(size.width, source.width), std::min(size.height, source.height),
+                    size.channels + 4 * mpsnn_slices(source.channels)};
+        return Placement{size, {}};
+    };
+    return family;
+}
+
+Family reshapes() {
+    Family family(MPSNN_FAMILY_RESHAPE, {{"MPSNNReshapeNode", "MPSNNReshapeGradientNode"}});
+    family.parameter_bytes = sizeof(mpsnn_size);
+    family.check = [](NodeSettings &s) { require_image_size(s.parameters.size, 1, "the result"); };
+    family.place = [](const Arrival &a) {
+        const mpsnn_size &size = a.settings.parameters.size;
+        require(elements(a.sources[0]) == elements(size), "its source is ", explained(a.sources[0]),
+                ", which has ", elements(a.sources[0]), " elements; it must have the ", elements(size),
+                " of its result, ", size);
+        return Placement{size, {}};
+    };
+    return family;
+}
+
+Slot pad_slot(NodeSettings &s, mpsnn_property property) {
+    mpsnn_pad &p = s.parameters.pad;
+    switch (property) {
+    case MPSNN_PROPERTY_FILL_VALUE: return writable(p.fill_value);
+    case MPSNN_PROPERTY_PADDING_SIZE_BEFORE: return writable_alone(s, p.before);
+    case MPSNN_PROPERTY_PADDING_SIZE_AFTER: return writable_alone(s, p.after);
+    default: return {};
+    }
+}
+
+Family pads() {
+    Family family(MPSNN_FAMILY_PAD, {{"MPSNNPadNode", "MPSNNPadGradientNode"}});
+    family.parameter_bytes = sizeof(mpsnn_pad);
+    family.check = [](NodeSettings &s) {
+        const mpsnn_pad &p = s.parameters.pad;
+        for (const auto &[size, name] :
+             {std::pair(p.before, "padding_size_before"), {p.after, "padding_size_after"}})
+            require(std::max(size.width, size.height) < longest_side && size.channels < most_channels, name,
+                    " is ", size, "; x and y must be below ", longest_side, ", and the channels below ",
+                    most_channels);
+        require_range(p.edge_mode, 0, MPSNN_EDGE_CONSTANT, "edge_mode");
+        if (s.is_alone && !s.owned[0])
+            s.owned[0] = own_floats(s.arrays[0], "fill_value_array");
+    };
+    family.slot = pad_slot;
+    family.place = [](const Arrival &a) {
+        const mpsnn_size &source = a.sources[0], &before = a.settings.parameters.pad.before,
+                         &after = a.settings.parameters.pad.after;
+        return Placement{{before.width + source.width + after.width,
+                          before.height + source.height + after.height,
+                          before.channels + source.channels + after.channels},
+                         {}};
+    };
+    return family;
+}
+
+Slot upsampling_slot(NodeSettings &s, mpsnn_property property) {
+    mpsnn_upsampling &p = s.parameters.upsampling;
+    switch (property) {
+    case MPSNN_PROPERTY_SCALE_FACTOR_X: return fixed(p.scale_factor_x);
+    case MPSNN_PROPERTY_SCALE_FACTOR_Y: return fixed(p.scale_factor_y);
+    case MPSNN_PROPERTY_ALIGN_CORNERS:
+        return s.kind == MPSNN_UPSAMPLING_BILINEAR || s.is_alone ? fixed(p.align_corners) : Slot{};
+    default: return {};
+    }
+}
+
+Family upsamplings() {
+    Family family(MPSNN_FAMILY_UPSAMPLING,
+                  {{"MPSCNNUpsamplingNearestNode", "MPSCNNUpsamplingNearestGradientNode"},
+                   {"MPSCNNUpsamplingBilinearNode", "MPSCNNUpsamplingBilinearGradientNode"}});
+    family.parameter_bytes = sizeof(mpsnn_upsampling);
+    family.check = [](NodeSettings &s) {
+        mpsnn_upsampling &p = s.parameters.upsampling;
+        require_range(p.scale_factor_x, 1, longest_side, "integer_scale_factor_x");
+        require_range(p.scale_factor_y, 1, longest_side, "integer_scale_factor_y");
+        p.align_corners = p.align_corners && s.kind == MPSNN_UPSAMPLING_BILINEAR;
+    };
+    family.slot = upsampling_slot;
+    family.agree = [](const auto &a, const auto &b) {
+        return a.upsampling.scale_factor_x == b.upsampling.scale_factor_x &&
+               a.upsampling.scale_factor_y == b.upsampling.scale_factor_y;
+    };
+    family.place = [](const Arrival &a) {
+        const mpsnn_upsampling &p = a.settings.parameters.upsampling;
+        const mpsnn_size &source = a.sources[0];
+        return Placement{{source.width * p.scale_factor_x, source.height * p.scale_factor_y, source.channels},
+                         {}};
+    };
+    return family;
+}
+
+Family scales() {
+    Family family(MPSNN_FAMILY_SCALE, {{"MPSNNBilinearScaleNode"}, {"MPSNNLanczosScaleNode"}});
+    family.parameter_bytes = sizeof(mpsnn_size);
+    family.check = [](NodeSettings &s) {
+        s.parameters.size.channels = 1;
+        require_image_size(s.parameters.size, 1, "output_size");
+    };
+    family.place = [](const Arrival &a) {
+        // Apple resamples a single texture (graph question 19).
+        require(a.sources[0].channels <= 4, "its source is ", explained(a.sources[0]),
+                "; it must have at most 4 channels, so use an upsampling or a pooling node for more");
+        const mpsnn_size &size = a.settings.parameters.size;
+        return Placement{{size.width, size.height, a.sources[0].channels}, {}};
+    };
+    return family;
+}
+
+Placement place_reduction(const Arrival &a) {
+    const mpsnn_size source =
+        clipped(a.sources[0], a.settings.parameters.reduction.clip_rect_source, "clip_rect_source");
+    const uint32_t axis = a.settings.kind & MPSNN_REDUCE_AXIS_MASK;
+    const auto kept = [&](uint32_t own, uint64_t size) {
+        return axis == own || (axis == MPSNN_REDUCE_SPATIAL && own != MPSNN_REDUCE_CHANNELS) ? 1 : size;
+    };
+    return {{kept(MPSNN_REDUCE_ROW, source.width), kept(MPSNN_REDUCE_COLUMN, source.height),
+             kept(MPSNN_REDUCE_CHANNELS, source.channels)},
+            {}};
+}
+
+Family reductions() {
+    const Family::Classes none{nullptr};
+    Family family(MPSNN_FAMILY_REDUCTION,
+                  {{"MPSNNReductionRowMinNode"},
+                   {"MPSNNReductionColumnMinNode"},
+                   {"MPSNNReductionFeatureChannelsMinNode"},
+                   none,
+                   {"MPSNNReductionRowMaxNode"},
+                   {"MPSNNReductionColumnMaxNode"},
+                   {"MPSNNReductionFeatureChannelsMaxNode"},
+                   none,
+                   {"MPSNNReductionRowMeanNode"},
+                   {"MPSNNReductionColumnMeanNode"},
+                   {"MPSNNReductionFeatureChannelsMeanNode"},
+                   {"MPSNNReductionSpatialMeanNode", "MPSNNReductionSpatialMeanGradientNode"},
+                   {"MPSNNReductionRowSumNode"},
+                   {"MPSNNReductionColumnSumNode"},
+                   {"MPSNNReductionFeatureChannelsSumNode"},
+                   none,
+                   none,
+                   none,
+                   {"MPSNNReductionFeatureChannelsArgumentMinNode"},
+                   none,
+                   none,
+                   none,
+                   {"MPSNNReductionFeatureChannelsArgumentMaxNode"}});
+    constexpr uint32_t weighted = MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS;
+    family.parameter_bytes = sizeof(mpsnn_reduction);
+    family.check = [](NodeSettings &s) {
+        float &weight = s.parameters.reduction.weight;
+        require_finite(weight = s.kind == weighted ? weight : 1, "weight");
+    };
+    family.slot = [](NodeSettings &s, mpsnn_property property) {
+        mpsnn_reduction &p = s.parameters.reduction;
+        return property == MPSNN_PROPERTY_CLIP_RECT_SOURCE               ? writable(p.clip_rect_source)
+               : property == MPSNN_PROPERTY_WEIGHT && s.kind == weighted ? writable(p.weight)
+                                                                         : Slot{};
+    };
+    family.place = place_reduction;
+    return family;
+}
+
+Family gram_matrices() {
+    Family family(MPSNN_FAMILY_GRAM_MATRIX,
+                  {{"MPSNNGramMatrixCalculationNode", "MPSNNGramMatrixCalculationGradientNode"}});
+    family.parameter_bytes = sizeof(float);
+    family.gradient_has_own_parameters = true;
+    family.check = [](NodeSettings &s) { require_finite(s.parameters.alpha, "alpha"); };
+    family.slot = [](NodeSettings &s, mpsnn_property property) {
+        return property == MPSNN_PROPERTY_ALPHA ? writable_alone(s, s.parameters.alpha) : Slot{};
+    };
+    family.place = [](const Arrival &a) {
+        return Placement{{a.sources[0].channels, 1, a.sources[0].channels}, {}};
+    };
+    return family;
+}
+
+} // namespace
+
+mpsnn_size clipped(const mpsnn_size &source, const uint64_t (&clip)[6], const char *name) {
+    require(clip[0] < source.width && clip[1] < source.height && clip[3] > 0 && clip[4] > 0, name, " is ",
+            clip[3], "x", clip[4], " at (", clip[0], ", ", clip[1], "); it must take some of its source, ",
+            explained(source));
+    return {std::min(clip[3], source.width - clip[0]), std::min(clip[4], source.height - clip[1]),
+            source.channels};
+}
+
+void add_shape_families(std::vector<Family> &families) {
+    families.insert(families.end(), {concatenations(), reshapes(), pads(), upsamplings(), scales(),
+                                     reductions(), gram_matrices()});
+}
+
+} // namespace core

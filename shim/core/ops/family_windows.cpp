@@ -1,0 +1,155 @@
+// Convolutions and pooling.
+#include "ops/family.h"
+#include "ops/padding.h"
+
+namespace core {
+namespace {
+
+bool is_binary(uint32_t kind) { return kind >= MPSNN_CONVOLUTION_BINARY; }
+
+constexpr const char *term_names[] = {"output_bias_terms", "output_scale_terms", "input_bias_terms",
+                                      "input_scale_terms"};
+
+void check_convolution(NodeSettings &s) {
+    mpsnn_binary_convolution &binary = s.parameters.binary;
+    if (!is_binary(s.kind))
+        binary = {};
+    require_range(binary.type, 0, MPSNN_BINARY_CONVOLUTION_TYPE_AND, "type");
+    require_bits(binary.flags, MPSNN_BINARY_CONVOLUTION_FLAGS_USE_BETA_SCALING, "flags");
+    require_finite(binary.scale, "scale_value");
+    for (size_t i = 0; binary.has_terms && i < s.arrays.size(); i++)
+        s.owned[i] = own_floats(s.arrays[i], term_names[i]);
+    if (is_fully_connected(s.kind))
+        s.padding = MPSNN_PADDING_SIZE_VALID_ONLY;
+}
+
+void require_weights(const NodeSettings &s, const LayerForm &form, bool is_gradient) {
+    const mpsnn_convolution &c = form.convolution;
+    const mpsnn_window &w = c.window;
+    require(form.is_binary == is_binary(s.kind), "its weights are ", form.describe(),
+            "; a binary convolution, and nothing else, takes the data_type UINT32");
+    require(!is_fully_connected(s.kind) ||
+                w.stride_x * w.stride_y * w.dilation_x * w.dilation_y * c.groups == 1,
+            "its descriptor is ", form.describe(), "; stride, dilation and groups must be 1");
+    require(s.kind == MPSNN_CONVOLUTION_PLAIN || (!c.is_depthwise && c.sub_pixel_scale_factor == 1),
+            "its descriptor is ", form.describe(), "; only an MPSCNNConvolution", s.is_alone ? "" : "Node",
+            " may be depthwise or sub-pixel");
+    require(!form.keeps_float32 || s.accumulator_precision == MPSNN_ACCUMULATOR_FLOAT,
+            "accumulator_precision is HALF; with FLOAT32 kernel weights it must be FLOAT");
+    for (size_t i = 0; i < s.arrays.size(); i++) {
+        const uint64_t channels = i < MPSNN_INPUT_BIASES ? c.output_channels : c.input_channels;
+        require(!s.arrays[i].values || s.arrays[i].count == channels, term_names[i], " has ",
+                s.arrays[i].count, " values; it must have one for each of the ", channels, " channels");
+    }
+    if (!is_gradient)
+        return;
+    require(c.neuron.type == MPSNN_NEURON_NONE, "its descriptor has the fused neuron ", c.neuron.type,
+            ", which has no gradient; use a neuron ", s.is_alone ? "kernel" : "node",
+            " after the convolution instead");
+    require(c.sub_pixel_scale_factor == 1, "its descriptor has sub_pixel_scale_factor ",
+            c.sub_pixel_scale_factor,
+            ", which has no gradient; use a transposed convolution or upsampling instead");
+}
+
+// The transpose of a convolution goes back to that one's source.
+Placement undo(const Placement &other, const mpsnn_convolution &c) {
+    const mpsnn_window &w = c.window, &theirs = other.geometry.window;
+    require(w.kernel_width == theirs.kernel_width && w.kernel_height == theirs.kernel_height,
+            "its kernel is ", w.kernel_width, "x", w.kernel_height, "; it must be the ", theirs.kernel_width,
+            "x", theirs.kernel_height, " of the convolution that made convolution_gradient_state");
+    const auto before = [](uint64_t kernel, uint64_t dilation, uint64_t their_dilation,
+                           int64_t their_before) {
+        const int64_t offset = (kernel % 2 == 0) - (centre_of(kernel, their_dilation) - their_before);
+        return centre_of(kernel, dilation) - offset;
+    };
+    return {{other.size.width, other.size.height, c.output_channels},
+            {w,
+             before(w.kernel_width, w.dilation_x, theirs.dilation_x, other.geometry.before_x),
+             before(w.kernel_height, w.dilation_y, theirs.dilation_y, other.geometry.before_y),
+             MPSNN_EDGE_ZERO,
+             {}}};
+}
+
+Placement place_convolution(const Arrival &a) {
+    const mpsnn_convolution &c = a.layer->convolution;
+    const mpsnn_size &source = a.sources[0];
+    const uint32_t kind = a.settings.kind;
+    require(source.channels == c.input_channels, "its source is ", explained(source), "; its weights need ",
+            c.input_channels, " channels",
+            source.height == c.input_channels ? ". If an array has them first, move them to its last axis"
+                                              : "");
+    if (a.undone)
+        return undo(*a.undone, c);
+    Placement placed{{0, 0, c.output_channels}, {}};
+    placed.geometry = kind == MPSNN_CONVOLUTION_TRANSPOSE
+                          ? place_transposed(a.padding, c.window, source, placed.size)
+                          : place_window(a.padding, c.window, MPSNN_EDGE_ZERO, source, placed.size);
+    if (!can_repeat_edges(a.settings.family->id, kind))
+        placed.geometry.edge_mode = MPSNN_EDGE_ZERO;
+    if (is_fully_connected(kind)) {
+        const mpsnn_size wanted{c.window.kernel_width, c.window.kernel_height, c.input_channels};
+        require(source == wanted, "its source is ", explained(source), "; its weights need ", wanted);
+        require(placed.size.width == 1 && placed.size.height == 1, "its padding_policy gives a result of ",
+                placed.size, "; it must be SIZE_VALID_ONLY");
+    }
+    const uint64_t factor = c.sub_pixel_scale_factor;
+    placed.size = {placed.size.width * factor, placed.size.height * factor,
+                   c.output_channels / (factor * factor)};
+    return placed;
+}
+
+Family convolutions() {
+    constexpr const char *state = "MPSCNNConvolutionGradientStateNode";
+    Family family(MPSNN_FAMILY_CONVOLUTION,
+                  {{"MPSCNNConvolutionNode", "MPSCNNConvolutionGradientNode", state},
+                   {"MPSCNNFullyConnectedNode", "MPSCNNFullyConnectedGradientNode", state},
+                   {"MPSCNNConvolutionTransposeNode", "MPSCNNConvolutionTransposeGradientNode",
+                    "MPSCNNConvolutionTransposeGradientStateNode"},
+                   {"MPSCNNBinaryConvolutionNode"},
+                   {"MPSCNNBinaryFullyConnectedNode"}});
+    family.parameter_bytes = sizeof(mpsnn_binary_convolution);
+    family.has_weights = true;
+    family.check = check_convolution;
+    family.slot = [](NodeSettings &s, mpsnn_property property) {
+        return property == MPSNN_PROPERTY_ACCUMULATOR_PRECISION ? fixed(s.accumulator_precision) : Slot{};
+    };
+    family.require_layer = require_weights;
+    family.place = place_convolution;
+    return family;
+}
+
+Family poolings() {
+    Family family(MPSNN_FAMILY_POOLING,
+                  {{"MPSCNNPoolingMaxNode", "MPSCNNPoolingMaxGradientNode"},
+                   {"MPSCNNPoolingAverageNode", "MPSCNNPoolingAverageGradientNode"},
+                   {"MPSCNNPoolingL2NormNode", "MPSCNNPoolingL2NormGradientNode"},
+                   {"MPSCNNDilatedPoolingMaxNode", "MPSCNNDilatedPoolingMaxGradientNode"}});
+    family.parameter_bytes = sizeof(mpsnn_window);
+    family.check = [](NodeSettings &s) {
+        const mpsnn_window &window = s.parameters.pooling;
+        require_window(window);
+        require(s.kind == MPSNN_POOLING_DILATED_MAX || window.dilation_x * window.dilation_y == 1,
+                "the dilation is ", window.dilation_x, "x", window.dilation_y,
+                "; it must be 1x1 except in dilated max pooling");
+    };
+    family.slot = [](NodeSettings &s, mpsnn_property property) {
+        uint64_t *field = field_of(s.parameters.pooling, property);
+        return field ? fixed(*field) : Slot{};
+    };
+    family.agree = [](const auto &a, const auto &b) { return a.pooling == b.pooling; };
+    family.place = [](const Arrival &a) {
+        Placement placed{a.sources[0], {}};
+        placed.geometry = place_window(a.padding, a.settings.parameters.pooling, MPSNN_EDGE_CLAMP,
+                                       a.sources[0], placed.size);
+        return placed;
+    };
+    return family;
+}
+
+} // namespace
+
+void add_window_families(std::vector<Family> &families) {
+    families.insert(families.end(), {convolutions(), poolings()});
+}
+
+} // namespace core

@@ -1,0 +1,45 @@
+// Windows and padding methods: which are valid, and the result size and offset that each gives.
+#pragma once
+
+#include "base/call.h"
+
+namespace core {
+
+constexpr uint64_t custom_bits = MPSNN_PADDING_CUSTOM | MPSNN_PADDING_CUSTOM_ALLOW_FOR_NODE_FUSION;
+
+inline bool is_preset(uint64_t padding) {
+    return padding == MPSNN_PADDING_TENSORFLOW_SAME || padding == MPSNN_PADDING_TENSORFLOW_VALID_ONLY;
+}
+
+// Also accepts the two presets, unlike mpsnn_check_padding_method().
+void require_padding(uint64_t padding);
+void require_custom_method(uint64_t method);
+
+// Both set the width and height of `result`.
+mpsnn_geometry place_window(uint64_t padding, const mpsnn_window &window, uint32_t default_edge_mode,
+                            const mpsnn_size &source, mpsnn_size &result);
+mpsnn_geometry place_transposed(uint64_t padding, const mpsnn_window &window, const mpsnn_size &source,
+                                mpsnn_size &result);
+
+// A kernel's offset is this, less the padding before the first pixel.
+inline int64_t centre_of(uint64_t kernel, uint64_t dilation) {
+    return static_cast<int64_t>(((kernel - 1) * dilation + 1) / 2);
+}
+
+// Null for a property that is not a window's.
+uint64_t *field_of(mpsnn_window &window, mpsnn_property property);
+
+inline bool is_fully_connected(uint32_t kind) {
+    return kind == MPSNN_CONVOLUTION_FULLY_CONNECTED || kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED;
+}
+
+inline bool has_moving_window(mpsnn_family family, uint32_t kind) {
+    return family == MPSNN_FAMILY_POOLING ||
+           (family == MPSNN_FAMILY_CONVOLUTION && !is_fully_connected(kind));
+}
+
+inline bool can_repeat_edges(mpsnn_family family, uint32_t kind) {
+    return family != MPSNN_FAMILY_CONVOLUTION || kind < MPSNN_CONVOLUTION_TRANSPOSE;
+}
+
+} // namespace core

@@ -1,0 +1,144 @@
+#include "ops/shared_weights.h"
+
+#include <cstring>
+
+namespace core {
+namespace {
+
+constexpr const char *shared_state = "the state that its data source shares";
+
+// It takes a function so that a check of unchanged weights allocates nothing.
+template <class Visit>
+void for_each_storage(const Ref<LayerState> &state, const Visit &visit) {
+    if (state)
+        for (const Span *span : {&state->weights, &state->biases})
+            if (span->buffer)
+                visit(*span->buffer->storage);
+}
+
+// Whether work that is still open could change the values before or after `submission` reads them.
+bool has_open_writer(const Ref<LayerState> &state, const Submission *submission) {
+    bool found = false;
+    for_each_storage(state,
+                     [&](Storage &storage) { found |= storage.writers().has_uncommitted(submission); });
+    return found;
+}
+
+Span upload(const Ref<Device> &device, const std::vector<float> &values) {
+    if (values.empty())
+        return {};
+    const uint64_t length = values.size() * sizeof(float);
+    const auto buffer = Buffer::create(device, length, MPSNN_RESOURCE_STORAGE_MODE_MANAGED);
+    std::memcpy(buffer->contents, values.data(), length);
+    buffer->did_modify(0, length);
+    return {buffer, 0, values.size()};
+}
+
+Ref<LayerState> load_onto(const Ref<Device> &device, const DataSource &source, uint32_t pair,
+                          const LayerForm &form) {
+    const auto loaded = source.load();
+    LayerForm given = loaded->form;
+    given.normalization.epsilon = form.normalization.epsilon; // a kernel has its own
+    require(given == form, "its data source now gives ", given.describe(), "; it must keep ",
+            form.describe());
+    const bool is_first = pair == MPSNN_GAMMA_AND_BETA;
+    return std::make_shared<LayerState>(
+        "MPSState", upload(device, is_first ? loaded->weights : loaded->means),
+        upload(device, is_first ? loaded->biases : loaded->variances), nullptr);
+}
+
+} // namespace
+
+WeightsCopy::Mark WeightsCopy::mark_of(const DataSource &source, uint32_t pair) {
+    Mark mark{source.generation};
+    for_each_storage(source.shared[pair], [&](Storage &storage) { mark.version += storage.version(); });
+    return mark;
+}
+
+void WeightsCopy::will_load(const DataSource &source) {
+    for (uint32_t pair = 0; pair < marks_.size(); pair++)
+        marks_[pair] = has_open_writer(source.shared[pair], nullptr) ? Mark{} : mark_of(source, pair);
+}
+
+bool WeightsCopy::differs(const DataSource &source, uint32_t pair) const {
+    const Mark now = mark_of(source, pair);
+    return source.is_shared() &&
+           (marks_[pair].generation != now.generation || marks_[pair].version != now.version);
+}
+
+bool WeightsCopy::is_stale(const DataSource &source, uint32_t pair, const Commands &commands) const {
+    if (!source.is_shared())
+        return false;
+    if (differs(source, pair))
+        return true;
+    const Mark &mark = marks_[pair];
+    if (!mark.by || mark.by == commands.submission)
+        return false;
+    const Submission::Stage stage = mark.by->stage();
+    return stage == Submission::Stage::Open ? !mark.is_override
+                                            : stage == Submission::Stage::Abandoned || mark.by->has_failed();
+}
+
+void WeightsCopy::did_copy(const DataSource &source, uint32_t pair, const Commands &commands,
+                           const PendingWork &users) {
+    // The order of two open command buffers is unknown, and so is what the copy holds after both.
+    const Submission *own = commands.submission.get();
+    marks_[pair] = {};
+    if (!has_open_writer(source.shared[pair], own) && !users.has_uncommitted(own))
+        (marks_[pair] = mark_of(source, pair)).by = commands.submission;
+}
+
+void WeightsCopy::did_override(const DataSource &source, uint32_t pair, const Commands &commands) {
+    Mark &mark = marks_[pair] = mark_of(source, pair);
+    mark.by = commands.submission;
+    mark.is_override = true;
+}
+
+Ref<LayerState> shared_values(const DataSource &source, uint32_t pair, const LayerForm &form,
+                              Commands &commands) {
+    require(!form.is_binary,
+            "its data source is shared and has UINT32 weights; binary weights cannot be shared");
+    Ref<LayerState> state = source.shared[pair];
+    if (!state || state->device != commands.device)
+        return load_onto(commands.device, source, pair, form);
+    if (form.is_normalization())
+        cast<NormalizationState>(state, shared_state)->require_fit(pair, form.outputs(), shared_state);
+    else
+        cast<WeightsState>(state, shared_state)
+            ->require_counts(form.weights(), form.bias_count(), shared_state);
+    for_each_storage(
+        state, [&](Storage &storage) { storage.writers().wait_for_other_queues(*commands.submission); });
+    return state;
+}
+
+mpsnn_layer_buffers buffers_of(const LayerState &state, const LayerForm &form, Commands &commands) {
+    for (const auto &storage : state.storages())
+        commands.keep(storage->native);
+    return {state.weights.native(), form.has_biases ? state.biases.native() : nullptr, state.weights.offset,
+            state.biases.offset};
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_data_source_share(mpsnn_data_source handle, mpsnn_state values, mpsnn_state statistics) {
+    return call("mpsnn_data_source_share", [&] {
+        const auto source = find<DataSource>(handle, "source");
+        std::array<Ref<LayerState>, 2> states;
+        if (source->is_normalization)
+            states = {find_optional<NormalizationState>(values, "values"),
+                      find_optional<NormalizationState>(statistics, "statistics")};
+        else
+            states[0] = find_optional<WeightsState>(values, "values");
+        require(source->is_normalization || !find_optional<NormalizationState>(statistics, "statistics"),
+                "statistics is given; only the source of a batch normalization has them");
+        for (const auto &state : states)
+            if (state)
+                for (const auto &part : state->parts)
+                    require(!state->lease && !part->lease,
+                            "a state is a temporary; shared values must be permanent");
+        source->shared = states;
+        source->generation++;
+    });
+}

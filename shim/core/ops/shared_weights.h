@@ -1,0 +1,46 @@
+// Keeps a graph's or a kernel's copy of a shared data source's values up to date.
+// See mpsnn_data_source_share().
+#pragma once
+
+#include "ops/data_source.h"
+#include "resources/state.h"
+
+namespace core {
+
+// Of one layer. It does nothing for a source that is not shared.
+class WeightsCopy {
+public:
+    // Call it just before the load that fills the copy.
+    void will_load(const DataSource &source);
+    void invalidate() { marks_ = {}; }
+    // Whether the source has changed since the copy was last loaded or encoded.
+    bool differs(const DataSource &source, uint32_t pair) const;
+    // Whether work in `commands` might find other values in the copy than the source's.
+    bool is_stale(const DataSource &source, uint32_t pair, const Commands &commands) const;
+    // Work in `commands` gives the copy the source's values. `users` is the work of the graph or the kernel.
+    void did_copy(const DataSource &source, uint32_t pair, const Commands &commands,
+                  const PendingWork &users);
+    // Work in `commands` gives the copy values of the user's choice, which last until the source changes.
+    void did_override(const DataSource &source, uint32_t pair, const Commands &commands);
+
+private:
+    // Which values the copy has. The default matches none.
+    struct Mark {
+        uint64_t generation = 0, version = 0;
+        Ref<Submission> by{}; // null after a load
+        bool is_override = false;
+    };
+
+    static Mark mark_of(const DataSource &source, uint32_t pair);
+
+    std::array<Mark, 2> marks_{}; // by pair
+};
+
+// The source's present values, for work in `commands` to copy. It may drop the lock.
+Ref<LayerState> shared_values(const DataSource &source, uint32_t pair, const LayerForm &form,
+                              Commands &commands);
+
+// What a back end takes of a state that fits `form`. The command buffer then keeps it alive.
+mpsnn_layer_buffers buffers_of(const LayerState &state, const LayerForm &form, Commands &commands);
+
+} // namespace core

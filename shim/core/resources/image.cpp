@@ -1,0 +1,269 @@
+#include "resources/image.h"
+
+#include "formats.h"
+
+namespace core {
+namespace {
+
+void require_descriptor(const mpsnn_image_descriptor &d, const Owner &owner) {
+    require_image_size(d.size, d.number_of_images, "the image");
+    require_format(d.format, "channel_format");
+    require_range(d.cpu_cache_mode, 0, MPSNN_CPU_CACHE_MODE_WRITE_COMBINED, "cpu_cache_mode");
+    require_bits(d.usage,
+                 MPSNN_TEXTURE_USAGE_SHADER_READ | MPSNN_TEXTURE_USAGE_SHADER_WRITE |
+                     MPSNN_TEXTURE_USAGE_RENDER_TARGET | MPSNN_TEXTURE_USAGE_PIXEL_FORMAT_VIEW,
+                 "usage");
+    require(d.storage_mode <= MPSNN_STORAGE_MODE_PRIVATE, "storage_mode is ", d.storage_mode,
+            "; it must be shared, managed or private");
+    require(d.storage_mode != MPSNN_STORAGE_MODE_SHARED || owner.device->facts.allows_shared_images,
+            "storage_mode is shared, which images cannot have on '", owner.device->facts.name,
+            "'; use managed");
+}
+
+uint64_t bytes_of_one(const mpsnn_image_descriptor &d) {
+    return d.size.width * d.size.height * d.size.channels * mpsnn_element_bytes(d.format);
+}
+
+void require_room(const mpsnn_image_descriptor &d, size_t count, const Device &device) {
+    const uint64_t total = product({count, d.number_of_images, bytes_of_one(d)});
+    if (total > device.facts.working_set_size)
+        fail(MPSNN_ERROR_MEMORY, count, " of ", describe(d.size, d.format), " take ", total,
+             " bytes; the device has ", device.facts.working_set_size);
+}
+
+Ref<Image> create_image(const Owner &owner, const mpsnn_image_descriptor &descriptor) {
+    Ref<Lease> lease = owner.new_lease();
+    void *commands = owner.commands ? owner.commands->native.get() : nullptr;
+    Native native = make_native(backend().image_create, owner.device->for_mps(), commands, &descriptor);
+    return std::make_shared<Image>(owner.device, std::move(native), descriptor, std::move(lease));
+}
+
+std::vector<Ref<Image>> create_batch(const Ref<Device> &device, const mpsnn_image_descriptor &descriptor,
+                                     const void *bytes, size_t count) {
+    std::vector<void *> made(count);
+    check(backend().images_create(device->for_mps(), &descriptor, bytes, count, made.data()));
+    std::vector<Ref<Image>> images;
+    for (Native &native : adopt_all(made))
+        images.emplace_back(std::make_shared<Image>(device, std::move(native), descriptor, nullptr))
+            ->storage->written_by_cpu();
+    return images;
+}
+
+} // namespace
+
+void require_image_size(const mpsnn_size &size, uint64_t images, const char *name) {
+    require(size.width >= 1 && size.height >= 1 && size.channels >= 1, name, " is ", size,
+            " (width x height x feature_channels); each must be at least 1");
+    require(size.width <= longest_side && size.height <= longest_side, name, " is ", size,
+            "; width and height must be at most ", longest_side);
+    require(images >= 1, "number_of_images is 0; it must be at least 1");
+    require(size.channels <= most_channels && product({images, mpsnn_slices(size.channels)}) <= most_slices,
+            name, " has ", size.channels, " feature_channels and number_of_images ", images,
+            "; it must fit in ", most_slices, " slices of 4 channels");
+}
+
+void require_format(uint64_t format, const char *name) {
+    require(format >= MPSNN_FORMAT_UNORM8 && format <= MPSNN_FORMAT_FLOAT32, name, " is ", format,
+            "; it must be UNORM8, UNORM16, FLOAT16 or FLOAT32");
+}
+
+void require_layout(uint32_t layout) {
+    require_range(layout, 0, MPSNN_DATA_LAYOUT_FEATURE_CHANNELS_X_HEIGHT_X_WIDTH, "data_layout");
+}
+
+mpsnn_image_descriptor default_descriptor(const mpsnn_image_shape &shape) {
+    return {shape.size,
+            1,
+            shape.format,
+            MPSNN_STORAGE_MODE_MANAGED,
+            0,
+            MPSNN_TEXTURE_USAGE_SHADER_READ | MPSNN_TEXTURE_USAGE_SHADER_WRITE};
+}
+
+std::string describe(const mpsnn_size &size, uint32_t format) {
+    static constexpr const char *names[] = {"NONE", "UNORM8", "UNORM16", "FLOAT16", "FLOAT32"};
+    return text(size, " ", names[format]);
+}
+
+Image::Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &given, Ref<Lease> its_lease,
+             Ref<Image> its_parent, uint64_t slice_of_parent)
+    : Resource(MPSNN_KIND_IMAGE, its_lease ? "MPSTemporaryImage" : "MPSImage", std::move(owner)),
+      descriptor(given), native(std::move(object)), parent(std::move(its_parent)),
+      storage(parent
+                  ? parent->storage
+                  : std::make_shared<Storage>(Storage::Kind::Image, native,
+                                              its_lease ? MPSNN_STORAGE_MODE_PRIVATE : given.storage_mode)),
+      first_slice(parent ? parent->first_slice + slice_of_parent : 0) {
+    lease = std::move(its_lease);
+    if (lease && native)
+        lease->cover(native, nullptr);
+}
+
+Images Image::create(const Owner &owner, mpsnn_image_descriptor d, size_t count, bool will_be_filled) {
+    if (owner.commands)
+        d.storage_mode = MPSNN_STORAGE_MODE_PRIVATE;
+    require_descriptor(d, owner);
+    require_room(d, count, *owner.device);
+    Images images;
+    images.reserve(count);
+    if (will_be_filled && d.number_of_images == 1 && backend().destinations_create) {
+        std::vector<void *> made(count);
+        check(backend().destinations_create(owner.device->for_mps(),
+                                            owner.commands ? owner.commands->native.get() : nullptr, &d,
+                                            count, made.data()));
+        for (Native &native : adopt_all(made))
+            images.push_back(std::make_shared<Image>(owner.device, std::move(native), d, owner.new_lease()));
+    }
+    while (images.size() < count)
+        images.push_back(create_image(owner, d));
+    return images;
+}
+
+Ref<Image> Image::made_by_backend(const Owner &owner, Native object) {
+    // Asked, not assumed: a wrong guess about Apple's framework must not become a wrong length of a read.
+    mpsnn_image_shape shape{};
+    check(backend().image_shape(object.get(), &shape));
+    require_format(shape.format, "the format that the device chose");
+    return std::make_shared<Image>(owner.device, std::move(object), default_descriptor(shape),
+                                   owner.new_lease());
+}
+
+Ref<Image> Image::spent(const Commands &commands, const mpsnn_image_shape &shape) {
+    Ref<Lease> lease = Lease::create(commands.scope);
+    lease->add(-1);
+    return std::make_shared<Image>(commands.device, nullptr, default_descriptor(shape), std::move(lease));
+}
+
+uint64_t Image::pixel_size() const {
+    if (parent)
+        return parent->pixel_size();
+    // Textures have one, two or four channels.
+    return (descriptor.size.channels > 2 ? 4 : descriptor.size.channels) *
+           mpsnn_element_bytes(descriptor.format);
+}
+
+uint64_t Image::resource_size() const {
+    const mpsnn_size &size = descriptor.size;
+    return parent ? 0 : size.width * size.height * slices() * pixel_size();
+}
+
+uint64_t Image::slices() const {
+    return descriptor.number_of_images * mpsnn_slices(descriptor.size.channels);
+}
+
+Value Image::get(mpsnn_property property) {
+    static constexpr uint64_t bits_of_precision[] = {0, 8, 16, 11, 24};
+    switch (property) {
+    case MPSNN_PROPERTY_WIDTH: return descriptor.size.width;
+    case MPSNN_PROPERTY_HEIGHT: return descriptor.size.height;
+    case MPSNN_PROPERTY_FEATURE_CHANNELS: return descriptor.size.channels;
+    case MPSNN_PROPERTY_NUMBER_OF_IMAGES: return descriptor.number_of_images;
+    case MPSNN_PROPERTY_FEATURE_CHANNEL_FORMAT: return descriptor.format;
+    case MPSNN_PROPERTY_PRECISION: return bits_of_precision[descriptor.format];
+    case MPSNN_PROPERTY_PIXEL_SIZE: return pixel_size();
+    case MPSNN_PROPERTY_USAGE: return descriptor.usage;
+    case MPSNN_PROPERTY_STORAGE_MODE: return storage->mode;
+    case MPSNN_PROPERTY_PARENT: return parent;
+    default: return Resource::get(property);
+    }
+}
+
+void Image::require_contents(const char *name) const {
+    require_state(storage->has_contents(), name,
+                  " has never been written; write its bytes or encode into it first");
+}
+
+void Image::require_usage(uint32_t bit, const char *bit_name, const char *name) const {
+    require(descriptor.usage == 0 || descriptor.usage & bit, name, " has usage ", Hex{descriptor.usage},
+            "; it must include ", bit_name);
+}
+
+void Image::require_destination(const Commands &commands, const char *name) const {
+    require_usable(commands, name);
+    require_usage(MPSNN_TEXTURE_USAGE_SHADER_WRITE, "SHADER_WRITE", name);
+}
+
+void Image::require_bindable(const Commands &commands, const char *name) const {
+    require_usable(commands, name);
+    require_usage(MPSNN_TEXTURE_USAGE_SHADER_READ, "SHADER_READ", name);
+}
+
+void Image::require_readable(Commands &commands, const char *name) const {
+    require_bindable(commands, name);
+    require_contents(name);
+    if (!storage->has_contents_for(*commands.submission))
+        commands.commit_after(name, [awaited = storage](const Submission &reader) {
+            return awaited->has_contents_for(reader);
+        });
+}
+
+void Image::require_source(Commands &commands, const char *name) const {
+    require_readable(commands, name);
+    if (descriptor.number_of_images != 1)
+        fail(MPSNN_ERROR_UNSUPPORTED, name, " has number_of_images ", descriptor.number_of_images,
+             "; pass its batch_representation() as a batch instead");
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_descriptor *given,
+                                 const void *bytes, size_t length, mpsnn_image *handles, size_t count) {
+    return call("MPSImage", [&] {
+        const Owner owner(owner_handle);
+        const Subject subject(owner.commands ? "MPSTemporaryImage" : "MPSImage");
+        mpsnn_image_descriptor d = pointee(given, "image_descriptor");
+        if (owner.commands)
+            d.storage_mode = MPSNN_STORAGE_MODE_PRIVATE;
+        require_descriptor(d, owner);
+        require_array(handles, count, "images");
+        const uint64_t each = bytes_of_one(d);
+        const uint64_t total = product({count, d.number_of_images, each});
+        require(length == (bytes ? total : 0), "the data has ", length, " bytes; it must have ",
+                bytes ? total : 0);
+        require_room(d, count, *owner.device);
+
+        const bool is_batch =
+            bytes && count > 0 && d.number_of_images == 1 && d.storage_mode != MPSNN_STORAGE_MODE_PRIVATE;
+        if (is_batch && backend().images_create)
+            return publish_all(create_batch(owner.device, d, bytes, count), handles);
+        std::vector<Ref<Image>> images;
+        for (const auto *next = static_cast<const std::byte *>(bytes); images.size() < count;) {
+            const Image &image = *images.emplace_back(create_image(owner, d));
+            for (mpsnn_box box{0, 0, 0, 0, d.size}; bytes && box.image < d.number_of_images;
+                 box.image++, next += each) {
+                image.require_cpu_access("an image made from bytes");
+                check(backend().image_write(image.native.get(), &box, next));
+                image.storage->written_by_cpu();
+            }
+        }
+        publish_all(images, handles);
+    });
+}
+
+mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t slice_count,
+                              uint64_t channels, mpsnn_image *out) {
+    return create("MPSImage", out, [&] {
+        const auto parent = find<Image>(handle, "parent_image");
+        mpsnn_image_descriptor d = parent->descriptor;
+        const uint64_t slices = parent->slices();
+        require(slice_count > 0 && sum({first_slice, slice_count}) <= slices, "slice_range is (", first_slice,
+                ", ", slice_count, "); it must be a part of the parent's ", slices, " slices");
+        require_range(channels, 1, d.size.channels > 2 ? 4 * slice_count : d.size.channels,
+                      "feature_channels");
+        require(slice_count % mpsnn_slices(channels) == 0, "slice_range has ", slice_count, " slices; with ",
+                channels, " feature_channels it must have a multiple of ", mpsnn_slices(channels));
+        d.size.channels = channels;
+        d.number_of_images = slice_count / mpsnn_slices(channels);
+        Ref<Lease> lease;
+        if (parent->lease) {
+            parent->lease->require_usable(parent->lease->scope().get(), "parent_image");
+            lease = Lease::create(parent->lease->scope(), parent->lease);
+        }
+        Native native =
+            make_native(backend().image_view, parent->native.get(), first_slice, slice_count, channels);
+        return std::make_shared<Image>(parent->device, std::move(native), d, std::move(lease), parent,
+                                       first_slice);
+    });
+}

@@ -1,0 +1,189 @@
+// MPSCNNLossLabels: what a loss compares with, and the image that receives the loss.
+#include "formats.h"
+#include "resources/image_transfer.h"
+#include "resources/state.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace core {
+namespace {
+
+constexpr mpsnn_size scalar{1, 1, 1};
+
+void require_data(const mpsnn_loss_data &data, size_t images, const char *name) {
+    require_image_size(data.size, 1, "size");
+    require_layout(data.layout);
+    const uint64_t wanted = product({images, data.size.width, data.size.height, data.size.channels});
+    require(data.values && data.value_count == wanted, name, " has ", data.values ? data.value_count : 0,
+            " float32 values; size ", data.size, " needs ", wanted);
+}
+
+mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size &labels,
+                                  const mpsnn_size *weights) {
+    const mpsnn_size loss = loss_size ? *loss_size : scalar;
+    require_image_size(loss, 1, "loss_image_size");
+    require(loss.width <= labels.width && loss.height <= labels.height && loss.channels <= labels.channels,
+            "loss_image_size is ", loss, "; it must not exceed the labels' ", labels);
+    if (weights)
+        require(*weights == labels, "the weights are ", *weights, "; they must have the labels' size, ",
+                labels);
+    return {labels, loss, nullptr, nullptr, nullptr, nullptr};
+}
+
+// See Labels::normalized_from.
+uint64_t normalized_from(const mpsnn_labels_source &source) {
+    const size_t channels = source.size.channels, count = source.size.width * source.size.height * channels;
+    size_t used = 0;
+    for (size_t first = 0; first < count; first += channels) {
+        const float *labels = source.labels + first,
+                    *weights = source.weights ? source.weights + first : nullptr;
+        if (weights && !std::equal(weights + 1, weights + channels, weights))
+            return UINT64_MAX;
+        if (weights && weights[0] == 0)
+            continue;
+        if (!(std::fabs(std::accumulate(labels, labels + channels, 0.0) - 1) <= 1e-6))
+            return UINT64_MAX;
+        for (size_t i = used; i < channels; i++)
+            used = labels[i] != 0 ? i + 1 : used;
+    }
+    return used;
+}
+
+Ref<Labels> adopt_labels(const Ref<Device> &device, const mpsnn_labels_source &source,
+                         const mpsnn_labels_objects &made, Ref<Image> labels, Ref<Image> weights) {
+    const auto natives =
+        adopt_all(std::array{made.state, made.loss_image, made.labels_image, made.weights_image});
+    const auto image = [&](const Native &native) { return Image::made_by_backend(Owner(device), native); };
+    if (source.labels)
+        (labels = image(natives[2]))->storage->written_by_cpu();
+    if (source.weights)
+        (weights = image(natives[3]))->storage->written_by_cpu();
+    auto state = std::make_shared<Labels>(natives[0], image(natives[1]), labels, weights);
+    if (source.labels && backend().labels_normalize)
+        state->normalized_from = normalized_from(source);
+    return state;
+}
+
+Ref<Labels> create_labels(const Ref<Device> &device, const mpsnn_labels_source &source, Ref<Image> labels,
+                          Ref<Image> weights) {
+    mpsnn_labels_objects made{};
+    check(backend().labels_create(device->for_mps(), &source, &made));
+    return adopt_labels(device, source, made, std::move(labels), std::move(weights));
+}
+
+std::vector<Ref<Labels>> create_batch(const Ref<Device> &device,
+                                      const std::vector<mpsnn_labels_source> &sources) {
+    std::vector<Ref<Labels>> states(sources.size());
+    if (!backend().labels_create_batch || sources.empty()) {
+        for (size_t i = 0; i < sources.size(); i++)
+            states[i] = create_labels(device, sources[i], nullptr, nullptr);
+        return states;
+    }
+    std::vector<mpsnn_labels_objects> made(sources.size());
+    check(backend().labels_create_batch(device->for_mps(), sources.data(), sources.size(), made.data()));
+    take_each(made.size(),
+              [&](size_t i) { states[i] = adopt_labels(device, sources[i], made[i], nullptr, nullptr); });
+    return states;
+}
+
+// One image's values, channels last.
+const float *dense_values(const mpsnn_loss_data &data, size_t image, std::vector<float> &staging) {
+    const Arrangement arrangement(data.size, sizeof(float), data.layout);
+    const size_t each = arrangement.dense_bytes() / sizeof(float);
+    if (arrangement.is_dense())
+        return data.values + image * each;
+    staging.resize(each);
+    arrangement.gather(data.values + image * each, staging.data());
+    return staging.data();
+}
+
+} // namespace
+
+Labels::Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights)
+    : State("MPSCNNLossLabels", its_loss->device), native(std::move(object)), loss(std::move(its_loss)),
+      labels(std::move(its_labels)), weights(std::move(its_weights)) {
+    parts = {loss, labels};
+    if (weights)
+        parts.push_back(weights);
+}
+
+Value Labels::get(mpsnn_property property) {
+    switch (property) {
+    case MPSNN_PROPERTY_LOSS_IMAGE: return loss;
+    case MPSNN_PROPERTY_LABELS_IMAGE:
+    case MPSNN_PROPERTY_WEIGHTS_IMAGE:
+        normalized_from = UINT64_MAX; // whoever has the image may refill it
+        return property == MPSNN_PROPERTY_LABELS_IMAGE ? labels : weights;
+    default: return State::get(property);
+    }
+}
+
+void Labels::require_fit(Commands &commands, uint32_t reduction, const mpsnn_size &prediction) const {
+    labels->require_source(commands, "the labels' image");
+    if (weights)
+        weights->require_source(commands, "the labels' weights image");
+    const auto covers = [&](const mpsnn_size &size) {
+        return size.width == prediction.width && size.height == prediction.height &&
+               size.channels >= prediction.channels;
+    };
+    const mpsnn_size &given = labels->descriptor.size;
+    require(covers(given) && mpsnn_slices(given.channels) == mpsnn_slices(prediction.channels),
+            "the labels are ", given, " (width x height x channels); they must be the source's ", prediction,
+            ", or have its channels padded up to the next multiple of 4");
+    const mpsnn_size &size = loss->descriptor.size;
+    const bool reduces = reduction != MPSNN_REDUCTION_NONE;
+    require(covers(size) || (reduces && size == scalar), "the labels' loss_image_size is ", size,
+            "; it must be ", reduces ? "1x1x1 or " : "", "the source's ", prediction,
+            reduces ? "" : " when nothing is reduced");
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_check_loss_data(const mpsnn_loss_data *data) {
+    return call("MPSCNNLossDataDescriptor", [&] { require_data(pointee(data, "data"), 1, "data"); });
+}
+
+mpsnn_status mpsnn_labels_create(mpsnn_device handle, const mpsnn_size *loss_size,
+                                 const mpsnn_loss_data *labels, const mpsnn_loss_data *weights,
+                                 mpsnn_state *states, size_t count) {
+    return call("MPSCNNLossLabels", [&] {
+        const auto device = find<Device>(handle, "device");
+        require_array(states, count, "states");
+        require_data(pointee(labels, "labels"), count, "labels");
+        if (weights)
+            require_data(*weights, count, "weights");
+        std::vector<mpsnn_labels_source> sources(
+            count, checked_sizes(loss_size, labels->size, weights ? &weights->size : nullptr));
+        std::vector<std::array<std::vector<float>, 2>> staging(count);
+        for (size_t i = 0; i < count; i++) {
+            sources[i].labels = dense_values(*labels, i, staging[i][0]);
+            sources[i].weights = weights ? dense_values(*weights, i, staging[i][1]) : nullptr;
+        }
+        publish_all(create_batch(device, sources), states);
+    });
+}
+
+mpsnn_status mpsnn_labels_wrap(mpsnn_device handle, const mpsnn_size *loss_size, mpsnn_image labels_handle,
+                               mpsnn_image weights_handle, mpsnn_state *state) {
+    return create("MPSCNNLossLabels", state, [&] {
+        const auto device = find<Device>(handle, "device");
+        const auto labels = find<Image>(labels_handle, "labels_image");
+        const auto weights = find_optional<Image>(weights_handle, "weights_image");
+        const auto native_of = [&](const Image &image, const char *name) {
+            image.require_device(*device, name);
+            require(!image.lease && image.descriptor.number_of_images == 1, name, " is an ", image.class_name,
+                    " with number_of_images ", image.descriptor.number_of_images,
+                    "; it must be one permanent image");
+            return image.native.get();
+        };
+        mpsnn_labels_source source =
+            checked_sizes(loss_size, labels->descriptor.size, weights ? &weights->descriptor.size : nullptr);
+        source.labels_image = native_of(*labels, "labels_image");
+        source.weights_image = weights ? native_of(*weights, "weights_image") : nullptr;
+        return create_labels(device, source, labels, weights);
+    });
+}

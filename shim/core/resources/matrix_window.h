@@ -1,0 +1,57 @@
+// The part of a matrix or vector that an encode uses.
+#pragma once
+
+#include "resources/aliasing.h"
+#include "resources/matrix.h"
+
+namespace core {
+
+struct Origin {
+    uint64_t row = 0, column = 0;
+};
+
+struct Window {
+    Window() = default; // an absent operand
+    // All of the first matrix or vector.
+    Window(Ref<Matrix> whole, const Name &its_name);
+    // The same for an argument, which must be of that kind, and usable in the command buffer.
+    Window(mpsnn_handle handle, uint32_t kind, const Commands &commands, const Name &its_name);
+    static Window optional(mpsnn_handle handle, uint32_t kind, const Commands &commands, const char *name);
+
+    explicit operator bool() const { return matrix != nullptr; }
+    const mpsnn_matrix_descriptor &shape() const { return matrix->descriptor; }
+    void require_type(uint32_t data_type) const;
+    // Returns the type.
+    uint32_t require_floats() const;
+    void require_single() const;
+
+    // Each of these fails unless the new window lies within the matrix.
+    void place(Origin at, uint64_t row_count, uint64_t column_count);
+    void place_rest(Origin at);
+    void place_elements(uint64_t first, uint64_t count, const char *first_name = nullptr);
+    void choose_matrix(uint64_t index, const char *index_name);
+
+    mpsnn_view view() const;
+    void add_to(Footprint &footprint, unsigned use) const;
+    // The elements of a UINT32 vector, or null if work on the device may yet decide them.
+    const uint32_t *known_indices() const;
+
+    Ref<Matrix> matrix;
+    Name name;
+    Origin origin;
+    uint64_t rows = 0, columns = 0;
+    uint64_t shift = 0; // bytes after the matrix's own offset
+};
+
+// A matrix as an encode found it. Equal marks mean the same, unwritten elements.
+struct Mark {
+    std::weak_ptr<Storage> storage;
+    uint64_t offset, version;
+
+    bool operator==(const Mark &other) const;
+};
+using Marks = std::vector<Mark>;
+Mark mark_of(const Window &window);
+Marks marks_of(const std::vector<Window> &windows);
+
+} // namespace core

@@ -1,0 +1,103 @@
+#include "resources/resource.h"
+
+namespace core {
+namespace {
+
+std::vector<Ref<Storage>> storages_of(const std::vector<Ref<Resource>> &resources) {
+    std::vector<Ref<Storage>> all;
+    for (const auto &resource : resources)
+        for (auto &storage : resource->storages())
+            all.push_back(std::move(storage));
+    keep_distinct(all);
+    return all;
+}
+
+} // namespace
+
+Value Resource::get(mpsnn_property property) {
+    switch (property) {
+    case MPSNN_PROPERTY_READ_COUNT: return lease ? lease->count() : 0;
+    case MPSNN_PROPERTY_IS_TEMPORARY: return lease != nullptr;
+    case MPSNN_PROPERTY_RESOURCE_SIZE: return resource_size();
+    default: return DeviceObject::get(property);
+    }
+}
+
+bool Resource::set(mpsnn_property property, const Value &value) {
+    if (property != MPSNN_PROPERTY_READ_COUNT)
+        return DeviceObject::set(property, value);
+    require_state(lease != nullptr, "read_count cannot become ", value.uint(),
+                  " because the object is permanent; only temporaries have one");
+    lease->set_count(value.uint());
+    return true;
+}
+
+void Resource::require_usable(const Commands &commands, const char *name) const {
+    require_device(*commands.device, name);
+    if (lease)
+        lease->require_usable(commands.scope.get(), name);
+}
+
+void Resource::require_cpu_access(const char *name) const {
+    device->require_alive();
+    require_state(!lease, name, " is a temporary, which the CPU cannot reach; use a permanent one");
+    for (const auto &storage : storages())
+        require_state(storage->mode != MPSNN_STORAGE_MODE_PRIVATE, name,
+                      " has private storage, which the CPU cannot reach; use managed storage");
+}
+
+void count_reads(std::vector<Resource *> resources) {
+    keep_distinct(resources);
+    for (Resource *resource : resources)
+        if (resource->lease)
+            resource->lease->add(-1);
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_synchronize(mpsnn_command_buffer handle, const mpsnn_handle *handles, size_t count) {
+    return call("synchronize", [&] {
+        const auto resources = find_all<Resource>(handles, count, "resource");
+        const std::string name =
+            resources.empty() ? "synchronize" : text(resources[0]->class_name, ".synchronize");
+        const Subject subject(name.c_str());
+        const auto commands = find_open_commands(handle);
+        for (const auto &resource : resources) {
+            resource->require_device(*commands->device, "the resource");
+            require_state(
+                !resource->lease || resource->kind != MPSNN_KIND_STATE,
+                "the state is a temporary, which the CPU cannot reach; synchronize permanent states only");
+        }
+        for (const auto &storage : storages_of(resources))
+            storage->synchronize(*commands);
+    });
+}
+
+mpsnn_status mpsnn_wait_readable(const mpsnn_handle *handles, size_t count, double seconds) {
+    return call("mpsnn_wait_readable", [&] {
+        const Signal::Deadline deadline(seconds);
+        const auto resources = find_all<Resource>(handles, count, "resource");
+        const Subject subject(resources.empty() ? "" : resources[0]->class_name);
+        for (const auto &resource : resources)
+            resource->require_cpu_access("it");
+        Storage::wait_readable(storages_of(resources), deadline);
+    });
+}
+
+mpsnn_status mpsnn_add_read_count(const mpsnn_handle *handles, size_t count, int64_t amount,
+                                  size_t *distinct) {
+    return call("mpsnn_add_read_count", [&] {
+        auto resources = find_all<Resource>(handles, count, "resource");
+        const Subject subject(resources.empty() ? "" : resources[0]->class_name);
+        for (size_t i = 0; i < count; i++)
+            if (resources[i]->lease)
+                resources[i]->lease->require_change(amount, Name("batch", i));
+        keep_distinct(resources);
+        pointee(distinct, "distinct") = resources.size();
+        for (const auto &resource : resources)
+            if (resource->lease)
+                resource->lease->change(amount);
+    });
+}

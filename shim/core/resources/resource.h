@@ -1,0 +1,59 @@
+// What buffers, images, matrices, vectors and states share: storage and read counts.
+#pragma once
+
+#include "runtime/storage.h"
+
+namespace core {
+
+class Resource : public DeviceObject {
+public:
+    static constexpr const char *noun = "a buffer, an image, a matrix, a vector or a state";
+
+    using DeviceObject::DeviceObject;
+    Value get(mpsnn_property property) override;
+    bool set(mpsnn_property property, const Value &value) override;
+
+    virtual std::vector<Ref<Storage>> storages() const = 0;
+    virtual uint64_t resource_size() const = 0;
+    // Whether work in this command buffer may touch it.
+    virtual void require_usable(const Commands &commands, const char *name) const;
+    void require_cpu_access(const char *name) const;
+
+    Ref<Lease> lease; // null unless it is a temporary
+};
+
+// Takes one from the read count of each distinct temporary.
+void count_reads(std::vector<Resource *> resources);
+
+class Buffer final : public Resource {
+public:
+    static constexpr const char *noun = "an MTLBuffer";
+
+    // Managed if permanent. A temporary one is covered by `lease`. Messages call the length `name`.
+    static Ref<Buffer> create(const Owner &owner, uint64_t length, const Ref<Lease> &lease,
+                              const char *name = "length");
+    static Ref<Buffer> create(const Ref<Device> &device, uint64_t length, uint64_t options);
+    Buffer(Ref<Device> owner, Native native, uint64_t bytes, uint32_t mode, void *memory);
+    Value get(mpsnn_property property) override;
+    std::vector<Ref<Storage>> storages() const override { return {storage}; }
+    uint64_t resource_size() const override { return length; }
+    // The program's view of it, which stays coherent until a matching unmap(). These two may drop the lock.
+    void *map();
+    void write(uint64_t offset, const void *bytes, uint64_t count);
+    void unmap();
+    void announce(uint64_t offset, uint64_t count);
+    // What the CPU has now, with the program's unannounced writes.
+    const void *bytes() const { return storage->mirror ? storage->mirror->bytes() : contents; }
+    // Follows the core's own write to `contents`.
+    void did_modify(uint64_t offset, uint64_t count);
+
+    const Ref<Storage> storage;
+    const uint64_t length;
+    void *const contents;  // the back end's host copy
+    uint64_t mappings = 0; // by mpsnn_buffer_map()
+
+private:
+    void require_within(uint64_t offset, uint64_t count) const;
+};
+
+} // namespace core

@@ -1,0 +1,88 @@
+// States. Each is a list of buffers or images that the core holds.
+#pragma once
+
+#include "resources/image.h"
+
+namespace core {
+
+class State : public Resource {
+public:
+    static constexpr const char *noun = "an MPSState";
+
+    State(const char *name, Ref<Device> owner) : Resource(MPSNN_KIND_STATE, name, std::move(owner)) {}
+    Value get(mpsnn_property property) override;
+    std::vector<Ref<Storage>> storages() const override;
+    uint64_t resource_size() const override;
+    void require_usable(const Commands &commands, const char *name) const override;
+
+    std::vector<Ref<Resource>> parts;
+};
+
+// Float32 values in a buffer, which may be absent.
+struct Span {
+    Ref<Buffer> buffer;
+    uint64_t offset = 0, count = 0;
+
+    void *native() const { return buffer ? buffer->storage->native.get() : nullptr; }
+    mpsnn_rows rows() const { return {native(), offset, 1, count, count * sizeof(float)}; }
+};
+
+// A value for each weight and bias of a layer, or two for each channel of a normalization.
+class LayerState : public State {
+public:
+    LayerState(const char *name, Span its_weights, Span its_biases, Ref<Lease> its_lease);
+
+    const Span weights, biases;
+};
+
+class WeightsState final : public LayerState {
+public:
+    static constexpr const char *noun = "an MPSCNNConvolutionWeightsAndBiasesState";
+
+    WeightsState(Span its_weights, Span its_biases, Ref<Lease> its_lease)
+        : LayerState("MPSCNNConvolutionWeightsAndBiasesState", std::move(its_weights), std::move(its_biases),
+                     std::move(its_lease)) {}
+    Value get(mpsnn_property property) override;
+    void require_counts(uint64_t weight_count, uint64_t bias_count, const char *name) const;
+};
+
+class NormalizationState final : public LayerState {
+public:
+    static constexpr const char *noun =
+        "an MPSCNNNormalizationGammaAndBetaState or an MPSCNNNormalizationMeanAndVarianceState";
+
+    // `its_pair` is MPSNN_GAMMA_AND_BETA or MPSNN_MEAN_AND_VARIANCE.
+    NormalizationState(uint32_t its_pair, Span first, Span second, Ref<Lease> its_lease);
+    Value get(mpsnn_property property) override;
+    uint32_t pair() const { return pair_; }
+    void require_fit(uint32_t wanted_pair, uint64_t channels, const char *name) const;
+
+private:
+    uint32_t pair_;
+};
+
+// The values that an MPSNN_UPDATES_ bit replaces.
+inline uint32_t pair_of(uint32_t update) {
+    return update == MPSNN_UPDATES_WEIGHTS ? MPSNN_GAMMA_AND_BETA : MPSNN_MEAN_AND_VARIANCE;
+}
+
+inline uint32_t update_of(uint32_t pair) {
+    return pair == MPSNN_GAMMA_AND_BETA ? MPSNN_UPDATES_WEIGHTS : MPSNN_UPDATES_STATISTICS;
+}
+
+class Labels final : public State {
+public:
+    static constexpr const char *noun = "an MPSCNNLossLabels";
+
+    Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights);
+    Value get(mpsnn_property property) override;
+    // Whether a loss with this reduction can compare them with a prediction of this size.
+    void require_fit(Commands &commands, uint32_t reduction, const mpsnn_size &prediction) const;
+
+    const Native native;
+    const Ref<Image> loss, labels, weights; // `weights` may be null
+    // Over this many channels or more, each pixel's labels are known to sum to 1 and to share one weight.
+    uint64_t normalized_from = UINT64_MAX;
+};
+
+} // namespace core

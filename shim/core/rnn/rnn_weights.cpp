@@ -1,0 +1,131 @@
+// A training layer's sets of weights and of their gradients.
+#include "matrix/matrix_kernel.h"
+#include "rnn/rnn_layer.h"
+
+using namespace core;
+
+std::vector<Window> RecurrentLayer::find_set(const mpsnn_matrix *handles, size_t count, bool is_weights,
+                                             const Commands &commands, const char *name) const {
+    constexpr const char *advice = ", as in a set that the layer made";
+    require_array(handles, count, name);
+    require(count == layout.size(), name, " has ", count, " matrices; it must have ", layout.size(), advice);
+    std::vector<Window> set;
+    set.reserve(count);
+    for (size_t i = 0; i < count; i++) {
+        const Window &window = set.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, Name(name, i));
+        window.require_type(is_weights ? layout[i].data_type : window.require_floats());
+        window.require_single();
+        require(window.rows == layout[i].rows && window.columns == layout[i].columns, window.name, " is ",
+                window.rows, "x", window.columns, "; it must be ", layout[i].rows, "x", layout[i].columns,
+                advice);
+        require(window.rows == 1 || window.shape().data_type != layout[i].data_type ||
+                    window.shape().row_bytes == layout[i].row_bytes,
+                window.name, " has row_bytes ", window.shape().row_bytes, "; it must have ",
+                layout[i].row_bytes, advice);
+    }
+    return set;
+}
+
+namespace {
+
+Ref<Matrix> zeros_like(mpsnn_matrix_descriptor shape, uint32_t data_type, const Owner &owner) {
+    if (data_type && data_type != shape.data_type) {
+        shape.data_type = data_type;
+        shape.row_bytes = (shape.columns * element_bytes(data_type) + 15) / 16 * 16;
+    }
+    shape.matrix_bytes = shape.rows * shape.row_bytes;
+    const Ref<Lease> lease = owner.new_lease();
+    const auto buffer = Buffer::create(owner, shape.matrix_bytes, lease);
+    if (owner.commands) {
+        // Apple's temporary sets are not cleared (recurrent question 3).
+        buffer->storage->written_by(*owner.commands);
+        check(backend().buffer_clear(buffer->storage->native.get(), owner.commands->native.get()));
+    }
+    return std::make_shared<Matrix>(MPSNN_KIND_MATRIX, buffer, 0, shape, lease);
+}
+
+void copy_weights(const RecurrentLayer &layer, const Ref<Commands> &commands, const std::vector<Window> &set,
+                  const mpsnn_weights_copy &copy) {
+    const bool outward = copy.from_weights_to_matrix, is_at_start = copy.row == 0 && copy.column == 0;
+    const mpsnn_cell_part part = layer.cells[0].part(copy.matrix_id);
+    Footprint footprint;
+    std::vector<mpsnn_view> views;
+    for (const Window &each : set) {
+        if (each.shape().data_type != MPSNN_DATA_TYPE_FLOAT32)
+            fail(MPSNN_ERROR_TYPE, each.name,
+                 " has data_type FLOAT16; only a FLOAT32 set can be copied, and for "
+                 "weights that takes use_float32_weights and float32 data sources");
+        require(each.matrix->offset == 0, each.name, " has offset ", each.matrix->offset,
+                "; Apple's copy ignores that, so it must be 0");
+        each.add_to(footprint, outward ? Footprint::Read : Footprint::Write);
+        views.push_back(each.view());
+    }
+    Window plain(copy.matrix, MPSNN_KIND_MATRIX, *commands, "matrix");
+    plain.require_type(MPSNN_DATA_TYPE_FLOAT32);
+    const bool is_exact = plain.rows == part.rows && plain.columns == part.columns;
+    const bool must_be_exact = is_at_start && layer.cells[0].settings.cell == MPSNN_CELL_SINGLE_GATE;
+    require(sum({copy.row, part.rows}) <= plain.rows && sum({copy.column, part.columns}) <= plain.columns &&
+                (is_exact || !must_be_exact),
+            "matrix is ", plain.rows, "x", plain.columns, " and matrix_offset (", copy.row, ", ", copy.column,
+            "); it must ", must_be_exact ? "be " : "hold, from there on, ", part.rows, "x", part.columns);
+    plain.place({copy.row, copy.column}, part.rows, part.columns);
+    plain.add_to(footprint, outward ? Footprint::Write : Footprint::Read);
+    footprint.require_apart();
+
+    // Apple's copy misplaces anything but a whole, tight matrix at the start of its buffer.
+    const uint64_t row_bytes = part.columns * sizeof(float);
+    const mpsnn_view given = plain.view();
+    mpsnn_view tight{given.buffer,
+                     0,
+                     {part.rows, part.columns, 1, row_bytes, part.rows * row_bytes, MPSNN_DATA_TYPE_FLOAT32},
+                     0,
+                     0};
+    Ref<Buffer> staging;
+    if (!is_exact || given.offset != 0 || given.shape.row_bytes != row_bytes) {
+        Owner owner(commands->device);
+        owner.commands = commands;
+        staging = Buffer::create(owner, tight.shape.matrix_bytes, owner.new_lease());
+        commands->keep(staging->storage->native);
+        tight.buffer = staging->storage->native.get();
+    }
+    footprint.record(*commands);
+    if (staging && !outward)
+        copy_window(*commands, given, tight, part.rows, part.columns);
+    check(backend().rnn_copy_weights(layer.native.get(), commands->native.get(), views.data(), views.size(),
+                                     copy.matrix_id, &tight, outward));
+    if (staging && outward)
+        copy_window(*commands, tight, given, part.rows, part.columns);
+    if (!outward)
+        count_reads({&plain});
+}
+
+} // namespace
+
+mpsnn_status mpsnn_rnn_weights_create(mpsnn_kernel handle, mpsnn_handle owner_handle, uint32_t data_type,
+                                      mpsnn_matrix *matrices, size_t capacity, size_t *count) {
+    return call_layer(handle, [&](const RecurrentLayer &layer) {
+        layer.require_training();
+        const Owner owner(owner_handle);
+        layer.require_device(*owner.device, "the layer");
+        if (data_type)
+            require_float_type(data_type, "data_type is ");
+        require_array(matrices, capacity, "matrices");
+        pointee(count, "count");
+        std::vector<Ref<Matrix>> set;
+        for (size_t i = 0; i < layer.layout.size() && layer.layout.size() <= capacity; i++)
+            set.push_back(zeros_like(layer.layout[i], data_type, owner));
+        publish_all(set, matrices);
+        *count = layer.layout.size();
+    });
+}
+
+mpsnn_status mpsnn_rnn_copy_weights(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
+                                    const mpsnn_matrix *weights, size_t count,
+                                    const mpsnn_weights_copy *copy) {
+    return call_layer(handle, [&](const RecurrentLayer &layer) {
+        layer.require_training();
+        const auto commands = layer.begin_encode(commands_handle);
+        copy_weights(layer, commands, layer.find_set(weights, count, false, *commands, "weights"),
+                     pointee(copy, "copy"));
+    });
+}

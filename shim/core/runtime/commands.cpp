@@ -1,0 +1,284 @@
+#include "runtime/commands.h"
+
+namespace core {
+namespace {
+
+// Metal blocks for ever once a queue's buffers are all uncommitted, so the core refuses before that.
+constexpr uint32_t most_committed = 64, most_unfinished = 1000, queue_capacity = 1024;
+
+// An MPSCommandBuffer.
+class Wrapper final : public Object {
+public:
+    static constexpr const char *noun = "an MPSCommandBuffer";
+
+    explicit Wrapper(Ref<Object> wrapped)
+        : Object(MPSNN_KIND_COMMAND_BUFFER, "MPSCommandBuffer"), inner_(std::move(wrapped)) {
+        const auto other = std::dynamic_pointer_cast<Wrapper>(inner_);
+        root =
+            other ? other->root : std::make_shared<Ref<Commands>>(cast<Commands>(inner_, "command_buffer"));
+        if (!other)
+            inner_ = nullptr;
+    }
+
+    Value get(mpsnn_property property) override {
+        switch (property) {
+        case MPSNN_PROPERTY_COMMAND_BUFFER: return inner_ ? inner_ : *root;
+        case MPSNN_PROPERTY_ROOT_COMMAND_BUFFER: return *root;
+        case MPSNN_PROPERTY_CLASS_NAME: return Object::get(property);
+        default: return (*root)->get(property);
+        }
+    }
+
+    bool set(mpsnn_property property, const Value &value) override { return (*root)->set(property, value); }
+
+    Ref<Ref<Commands>> root; // shared by all the wrappers of one stack
+
+private:
+    Ref<Object> inner_; // null if that is the root
+};
+
+// Drops the lock while it waits for committed buffers to finish.
+void make_room(Traffic &traffic) {
+    traffic.signal.wait(Signal::Deadline(-1), [&] { return traffic.committed < most_committed; });
+    require_state(traffic.open + traffic.committed < most_unfinished, "the queue has ", traffic.open.load(),
+                  " uncommitted command buffers, which is its limit; commit or release some");
+}
+
+uint64_t status_of(const Submission &submission) {
+    const Submission::Stage stage = submission.stage();
+    if (stage < Submission::Stage::Finished)
+        return stage == Submission::Stage::Committed ? MPSNN_COMMAND_BUFFER_STATUS_COMMITTED
+                                                     : MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED;
+    return submission.has_failed() ? MPSNN_COMMAND_BUFFER_STATUS_ERROR
+                                   : MPSNN_COMMAND_BUFFER_STATUS_COMPLETED;
+}
+
+} // namespace
+
+bool Labelled::set(mpsnn_property property, const Value &value) {
+    if (!DeviceObject::set(property, value))
+        return false;
+    if (native)
+        check(backend().set_label(native.get(), label ? label->c_str() : nullptr));
+    return true;
+}
+
+Queue::Queue(const Ref<Device> &owner) : Labelled(MPSNN_KIND_QUEUE, "MTLCommandQueue", owner) {
+    owner->require_alive();
+    native = make_native(backend().queue_create, owner->facts.device, queue_capacity);
+}
+
+const Ref<Queue> &Queue::side_queue() {
+    if (!side_)
+        side_ = std::make_shared<Queue>(device);
+    return side_;
+}
+
+Ref<Commands> Commands::create(const Ref<Queue> &queue) {
+    queue->device->require_alive();
+    make_room(*queue->traffic);
+    return create_at_once(queue);
+}
+
+Ref<Commands> Commands::create_for_downloads(const Ref<Queue> &queue) {
+    if (Traffic &traffic = *queue->traffic; traffic.open + traffic.committed >= most_unfinished)
+        make_room(traffic);
+    auto commands = create_at_once(queue);
+    commands->submission->is_internal = true;
+    return commands;
+}
+
+Ref<Commands> Commands::create_at_once(const Ref<Queue> &queue) {
+    auto commands = std::make_shared<Commands>(queue, std::make_shared<Scope>());
+    commands->native = make_native(backend().commands_create, queue->native.get());
+    return commands;
+}
+
+Commands::Commands(Ref<Queue> its_queue, Ref<Scope> its_scope)
+    : Labelled(MPSNN_KIND_COMMAND_BUFFER, "MTLCommandBuffer", its_queue->device), queue(std::move(its_queue)),
+      submission(std::make_shared<Submission>(queue->traffic)), scope(std::move(its_scope)) {}
+
+Commands::~Commands() { discard(); }
+
+void Commands::discard() {
+    if (scope)
+        scope->end_all();
+    submission->abandon();
+    transfers = {};
+    native = nullptr;
+}
+
+Value Commands::get(mpsnn_property property) {
+    const bool finished = submission->stage() >= Submission::Stage::Finished;
+    switch (property) {
+    case MPSNN_PROPERTY_COMMAND_QUEUE: return queue;
+    case MPSNN_PROPERTY_STATUS: {
+        const uint64_t status = status_of(*submission);
+        if (status == MPSNN_COMMAND_BUFFER_STATUS_COMMITTED)
+            resume_inherited_work();
+        return status;
+    }
+    case MPSNN_PROPERTY_ERROR: return submission->has_failed() ? Text(submission->error) : Text();
+    case MPSNN_PROPERTY_OUTCOME: return finished ? submission->outcome : MPSNN_OK;
+    case MPSNN_PROPERTY_GPU_START_TIME: return finished ? submission->start_time : 0.0;
+    case MPSNN_PROPERTY_GPU_END_TIME: return finished ? submission->end_time : 0.0;
+    default: return Labelled::get(property);
+    }
+}
+
+void Commands::require_open() const {
+    device->require_alive();
+    const Submission::Stage stage = submission->stage();
+    require_state(stage == Submission::Stage::Open, "the command buffer has been ",
+                  stage == Submission::Stage::Abandoned ? "discarded" : "committed",
+                  "; take a new one from the queue");
+    require_state(!is_busy, "another thread is encoding into the command buffer; give each thread its own");
+}
+
+void Commands::require_committable() const {
+    require_idle();
+    require_state(!is_spoilt,
+                  "a graph's encode failed part way through a training step, so the command buffer "
+                  "would update only some layers; discard it, and take a new one");
+    for (const auto &check_order : commit_checks)
+        check_order(*this);
+}
+
+void Commands::commit_after(const char *name, std::function<bool(const Submission &)> is_written) {
+    const std::string message = text(
+        name,
+        " is first written by a command buffer that is not committed; commit that one before this, in which ",
+        Subject::current(), " reads it");
+    commit_checks.emplace_back([message, holds = std::move(is_written)](const Commands &reader) {
+        require_state(holds(*reader.submission), message);
+    });
+}
+
+void Commands::require_idle() const {
+    require_open();
+    require_state(graphs_encoding == 0,
+                  "a kernel or a graph is being encoded into the command buffer; commit after that returns");
+}
+
+void Commands::prepare_commit() {
+    if (!submission->is_internal)
+        do {
+            CommitPause::await_end();
+            require_committable();
+        } while (!Transfers::upload_changes(*this));
+    transfers.encode_downloads(*this);
+}
+
+Native Commands::finish_commit(bool continues) {
+    transfers.did_commit(*this);
+    return Submission::commit(submission, Native(std::move(native)), continues);
+}
+
+void Commands::commit() {
+    prepare_commit();
+    Submission::take_ticket(submission, *device);
+    scope->end_all();
+    finish_commit(false);
+}
+
+Ref<Commands> Commands::commit_and_continue() {
+    make_room(*queue->traffic);
+    prepare_commit();
+    auto next = std::make_shared<Commands>(queue, nullptr);
+    Submission::take_ticket(submission, *device);
+    next->scope = std::move(scope);
+    next->native = finish_commit(true);
+    if (!next->native)
+        fail(MPSNN_ERROR_BACKEND, "the work was committed, but the device gave no buffer to continue with");
+    return next;
+}
+
+Ref<Commands> root_of(const Ref<Object> &object, const char *name) {
+    const auto wrapper = std::dynamic_pointer_cast<Wrapper>(object);
+    return wrapper ? *wrapper->root : cast<Commands>(object, name);
+}
+
+Ref<Commands> find_open_commands(mpsnn_handle handle) {
+    auto commands = root_of(find_object(handle, "command_buffer"), "command_buffer");
+    commands->require_open();
+    return commands;
+}
+
+Owner::Owner(mpsnn_handle handle) {
+    const Ref<Object> object = find_object(handle, "owner");
+    if (object->kind == MPSNN_KIND_COMMAND_BUFFER)
+        commands = find_open_commands(handle);
+    device = commands ? commands->device : cast<Device>(object, "owner");
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_queue_create(mpsnn_device device, mpsnn_queue *queue) {
+    return create("MTLCommandQueue", queue,
+                  [&] { return std::make_shared<Queue>(find<Device>(device, "device")); });
+}
+
+mpsnn_status mpsnn_command_buffer_create(mpsnn_queue queue, mpsnn_command_buffer *commands) {
+    return create("MTLCommandQueue.command_buffer", commands,
+                  [&] { return Commands::create(find<Queue>(queue, "queue")); });
+}
+
+mpsnn_status mpsnn_command_buffer_wrap(mpsnn_command_buffer inner, mpsnn_command_buffer *commands) {
+    return create("MPSCommandBuffer", commands,
+                  [&] { return std::make_shared<Wrapper>(find_object(inner, "command_buffer")); });
+}
+
+mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands) {
+    return call("MTLCommandBuffer.commit", [&] { find_open_commands(commands)->commit(); });
+}
+
+mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands) {
+    return call("MTLCommandBuffer.discard", [&] {
+        const auto root = root_of(find_object(commands, "command_buffer"), "command_buffer");
+        if (root->submission->stage() == Submission::Stage::Abandoned)
+            return;
+        root->require_idle();
+        root->discard();
+    });
+}
+
+mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer commands) {
+    return call("MPSCommandBuffer.commit_and_continue", [&] {
+        const auto root = find<Wrapper>(commands, "command_buffer")->root;
+        *root = Ref<Commands>(*root)->commit_and_continue();
+    });
+}
+
+mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds) {
+    return call("MTLCommandBuffer.wait_until_completed", [&] {
+        const auto root = root_of(find_object(commands, "command_buffer"), "command_buffer");
+        require_state(
+            root->submission->stage() != Submission::Stage::Abandoned,
+            "the command buffer has been discarded, so it never runs; take a new one from the queue");
+        require_state(root->submission->stage() >= Submission::Stage::Committed,
+                      "the command buffer is not committed, so the wait would never end; commit it first");
+        root->submission->wait(Submission::Stage::Settled, Signal::Deadline(seconds));
+        root->submission->report_update_failure();
+    });
+}
+
+mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length) {
+    return call("MPSCommandBuffer.prefetch_heap", [&] {
+        const auto root = find_open_commands(commands);
+        require_range(length, 0, root->device->facts.max_buffer_length, "workload_size");
+        if (length > 0)
+            check(backend().commands_prefetch(root->native.get(), length));
+    });
+}
+
+mpsnn_status mpsnn_command_buffer_add_handler(mpsnn_command_buffer commands, mpsnn_completed_handler handler,
+                                              void *context) {
+    return call("MTLCommandBuffer.add_completed_handler", [&] {
+        const auto root = find_open_commands(commands);
+        require(handler != nullptr, "handler is null; it must be a function");
+        root->submission->handlers.emplace_back([=](mpsnn_status outcome) { handler(context, outcome); });
+        root->submission->calls_program = true;
+    });
+}

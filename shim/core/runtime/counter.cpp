@@ -1,0 +1,68 @@
+#include "runtime/counter.h"
+
+#include <algorithm>
+
+namespace core {
+
+void Counter::settle() {
+    bool is_overtaken = false;
+    for (size_t i = pending_.size(); i-- > 0;) {
+        Pending &each = pending_[i];
+        const Submission::Stage stage = each.submission->stage();
+        if (stage == Submission::Stage::Open) {
+            each.is_overtaken = each.is_overtaken || is_overtaken;
+            continue;
+        }
+        if (stage != Submission::Stage::Abandoned) {
+            committed_ = kind_ == Kind::Steps ? committed_ + each.amount : std::max(committed_, each.end);
+            is_overtaken = true;
+        }
+        pending_.erase(pending_.begin() + static_cast<ptrdiff_t>(i));
+    }
+}
+
+uint64_t Counter::committed() {
+    settle();
+    return committed_;
+}
+
+uint64_t Counter::next() {
+    uint64_t count = committed();
+    for (const Pending &each : pending_)
+        if (kind_ == Kind::Stream)
+            count = std::max(count, each.end);
+        else if (!each.is_overtaken)
+            count += each.amount;
+    return count;
+}
+
+void Counter::advance(const Ref<Submission> &submission, uint64_t amount) {
+    const uint64_t end = next() + amount;
+    if (pending_.empty() || pending_.back().submission != submission || pending_.back().is_overtaken)
+        pending_.push_back({submission, 0, 0, false});
+    pending_.back().amount += amount;
+    pending_.back().end = end;
+}
+
+uint64_t Counter::pending_in(const Submission &submission) const {
+    uint64_t amount = 0;
+    for (const Pending &each : pending_)
+        amount += each.submission.get() == &submission ? each.amount : 0;
+    return amount;
+}
+
+uint64_t Counter::get() { return CommitPause::is_held() ? committed() : next(); }
+
+void Counter::set(uint64_t value) {
+    // Programs wind an optimizer back between the matrices of one step, and that step is still uncommitted.
+    const uint64_t now = next();
+    if (kind_ == Kind::Steps && !CommitPause::is_held() && !pending_.empty() && value <= now &&
+        !pending_.back().is_overtaken && now - value <= pending_.back().amount) {
+        pending_.back().amount -= now - value;
+        return;
+    }
+    pending_.clear();
+    committed_ = value;
+}
+
+} // namespace core

@@ -1,0 +1,133 @@
+#include "runtime/device.h"
+
+#include "runtime/selection.h"
+
+#include <cstdio>
+#include <pthread.h>
+#include <string_view>
+#include <utility>
+
+namespace core {
+namespace {
+
+struct Process {
+    Selection selection;
+    std::vector<Ref<Device>> devices;
+    bool fallback_is_known = false;
+};
+
+Process *chosen = nullptr;    // never destroyed
+bool is_forked_child = false; // of the process that chose
+
+Process &process() {
+    if (!chosen) {
+        auto fresh = std::make_unique<Process>(Process{select_backend(), {}});
+        for (const mpsnn_device_facts &facts : fresh->selection.devices)
+            fresh->devices.push_back(std::make_shared<Device>(facts));
+        if (chosen) // by another thread, while a trial had dropped the lock
+            return *chosen;
+        chosen = fresh.release();
+        if (std::string_view(chosen->selection.name) == "metal")
+            forbid_forked_children();
+        pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+    }
+    return *chosen;
+}
+
+const std::vector<Ref<Device>> &devices() {
+    Process &p = process();
+    if (p.selection.is_fallback && !std::exchange(p.fallback_is_known, true))
+        std::fprintf(stderr, "libmpsnn: using the portable engine. %s\n", p.selection.reason.c_str());
+    return p.devices;
+}
+
+} // namespace
+
+const mpsnn_backend_table &backend() { return *chosen->selection.table; }
+
+void check(mpsnn_status status) {
+    if (status != MPSNN_OK)
+        fail(status, backend().last_error());
+}
+
+Native adopt(void *object) { return object ? Native(object, backend().release) : nullptr; }
+
+std::vector<Native> adopt_all(const std::vector<void *> &objects) {
+    std::vector<Native> natives;
+    take_each(objects.size(), [&](size_t i) {
+        Native native = adopt(objects[i]);
+        natives.reserve(objects.size());
+        natives.push_back(std::move(native));
+    });
+    return natives;
+}
+
+Value Device::get(mpsnn_property property) {
+    switch (property) {
+    case MPSNN_PROPERTY_NAME: return Text(facts.name);
+    case MPSNN_PROPERTY_HAS_UNIFIED_MEMORY: return facts.has_unified_memory;
+    case MPSNN_PROPERTY_RECOMMENDED_MAX_WORKING_SET_SIZE: return facts.working_set_size;
+    case MPSNN_PROPERTY_MAX_BUFFER_LENGTH: return facts.max_buffer_length;
+    case MPSNN_PROPERTY_IS_SUPPORTED: return facts.is_supported;
+    case MPSNN_PROPERTY_CURRENT_ALLOCATED_SIZE: {
+        uint64_t length = 0;
+        check(backend().allocated_size(facts.device, &length));
+        return length;
+    }
+    default: return Object::get(property);
+    }
+}
+
+void Device::require_alive() const {
+    require_state(!facts.ends_at_fork || !is_forked_child, MPSNN_GPU_ENDED_AT_FORK);
+}
+
+void *Device::for_mps() const {
+    require_alive();
+    require(facts.is_supported, "device is '", facts.name,
+            "', which MPS cannot use; take MPSGetPreferredDevice()");
+    return facts.device;
+}
+
+Value DeviceObject::get(mpsnn_property property) {
+    return property == MPSNN_PROPERTY_DEVICE ? device : Object::get(property);
+}
+
+void DeviceObject::require_device(const Device &wanted, const char *name) const {
+    require(device.get() == &wanted, name, " belongs to the device '", device->facts.name,
+            "'; it must belong to '", wanted.facts.name, "'");
+}
+
+} // namespace core
+
+using namespace core;
+
+mpsnn_status mpsnn_backend(mpsnn_backend_info *info) {
+    return call("libmpsnn", [&] {
+        Process &p = process();
+        pointee(info, "info") = {p.selection.name, p.selection.reason.c_str(), p.selection.is_fallback};
+        p.fallback_is_known = true;
+    });
+}
+
+mpsnn_status mpsnn_device_preferred(uint64_t options, mpsnn_device *device) {
+    return create("MPSGetPreferredDevice", device, [&] {
+        require_bits(options, MPSNN_DEVICE_OPTIONS_LOW_POWER | MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE,
+                     "options");
+        const auto merit = [&](const mpsnn_device_facts &facts) {
+            return 4 * facts.is_supported +
+                   2 * (options & MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE && !facts.is_removable) +
+                   (options & MPSNN_DEVICE_OPTIONS_LOW_POWER && facts.is_low_power);
+        };
+        Ref<Device> best;
+        for (const Ref<Device> &candidate : devices())
+            if (!best || merit(candidate->facts) > merit(best->facts))
+                best = candidate;
+        return best;
+    });
+}
+
+mpsnn_status mpsnn_device_list(mpsnn_device *handles, size_t capacity, size_t *count) {
+    return call("MTLCopyAllDevices",
+                [&] { publish_list(Objects(devices().begin(), devices().end()), handles, capacity, count); });
+}

@@ -1,0 +1,77 @@
+// The process's back end, its devices, and ownership of its objects.
+#pragma once
+
+#include "base/object.h"
+
+#include <array>
+#include <exception>
+
+namespace core {
+
+// Valid once a device exists, as it does for every object that needs it.
+const mpsnn_backend_table &backend();
+// Fails with the back end's message unless the status is MPSNN_OK.
+void check(mpsnn_status status);
+
+// One of the back end's objects. The last copy releases it, on any thread and without the lock.
+using Native = std::shared_ptr<void>;
+Native adopt(void *object);
+
+// Adopting allocates, and a failure releases only the one object. So when a back end hands over several,
+// take(i) runs for each of them, and the failure is thrown afterwards.
+template <class Take>
+void take_each(size_t count, const Take &take) {
+    std::exception_ptr failure;
+    for (size_t i = 0; i < count; i++)
+        try {
+            take(i);
+        } catch (...) {
+            failure = std::current_exception();
+        }
+    if (failure)
+        std::rethrow_exception(failure);
+}
+
+std::vector<Native> adopt_all(const std::vector<void *> &objects);
+
+template <size_t count>
+std::array<Native, count> adopt_all(const std::array<void *, count> &objects) {
+    std::array<Native, count> natives;
+    take_each(count, [&](size_t i) { natives[i] = adopt(objects[i]); });
+    return natives;
+}
+
+// Calls an entry whose last parameter is the object that it makes.
+template <class Entry, class... Arguments>
+Native make_native(Entry entry, Arguments... arguments) {
+    void *object = nullptr;
+    check(entry(arguments..., &object));
+    return adopt(object);
+}
+
+// Devices last as long as the process.
+class Device final : public Object {
+public:
+    static constexpr const char *noun = "an MTLDevice";
+
+    explicit Device(const mpsnn_device_facts &given) : Object(MPSNN_KIND_DEVICE, "MTLDevice"), facts(given) {}
+    Value get(mpsnn_property property) override;
+    // The back end's object, for making something that needs MPS.
+    void *for_mps() const;
+    // Fails in the child of a fork, if the device ended there.
+    void require_alive() const;
+
+    const mpsnn_device_facts facts;
+};
+
+class DeviceObject : public Object {
+public:
+    DeviceObject(uint32_t object_kind, const char *name, Ref<Device> owner)
+        : Object(object_kind, name), device(std::move(owner)) {}
+    Value get(mpsnn_property property) override;
+    void require_device(const Device &wanted, const char *name) const;
+
+    const Ref<Device> device;
+};
+
+} // namespace core

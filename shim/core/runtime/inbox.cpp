@@ -1,0 +1,63 @@
+// A queue of tokens that carries completions to a thread of the caller's.
+#include "runtime/commands.h"
+
+#include <list>
+
+using namespace core;
+
+namespace {
+
+struct Tokens {
+    Signal signal;
+    std::list<uint64_t> waiting;
+
+    // Takes a list that was made beforehand, so that a completion never allocates.
+    void post(std::list<uint64_t> &token) {
+        signal.change([&] { waiting.splice(waiting.end(), token); });
+    }
+};
+
+struct Inbox final : Object {
+    static constexpr const char *noun = "an inbox";
+
+    Inbox() : Object(MPSNN_KIND_INBOX, "MPSNNInbox") {}
+
+    const Ref<Tokens> tokens = std::make_shared<Tokens>();
+};
+
+} // namespace
+
+mpsnn_status mpsnn_inbox_create(mpsnn_inbox *inbox) {
+    return create("mpsnn_inbox_create", inbox, [] { return std::make_shared<Inbox>(); });
+}
+
+mpsnn_status mpsnn_inbox_post(mpsnn_inbox inbox, uint64_t token) {
+    return call("mpsnn_inbox_post", [&] {
+        std::list<uint64_t> letter{token};
+        find<Inbox>(inbox, "inbox")->tokens->post(letter);
+    });
+}
+
+mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buffer commands,
+                                            uint64_t token) {
+    return call("MTLCommandBuffer.add_completed_handler", [&] {
+        const Ref<Tokens> tokens = find<Inbox>(inbox, "inbox")->tokens;
+        const auto letter = std::make_shared<std::list<uint64_t>>(1, token);
+        find_open_commands(commands)->submission->handlers.emplace_back(
+            [=](mpsnn_status) { tokens->post(*letter); });
+    });
+}
+
+mpsnn_status mpsnn_inbox_take(mpsnn_inbox inbox, double seconds, uint64_t *token) {
+    return call("mpsnn_inbox_take", [&] {
+        const Ref<Tokens> tokens = find<Inbox>(inbox, "inbox")->tokens;
+        pointee(token, "token");
+        tokens->signal.wait(Signal::Deadline(seconds), [&] {
+            if (tokens->waiting.empty())
+                return false;
+            *token = tokens->waiting.front();
+            tokens->waiting.pop_front();
+            return true;
+        });
+    });
+}

@@ -1,0 +1,23 @@
+// MPSKernel, the base of graphs, optimizers and random kernels.
+#pragma once
+
+#include "runtime/commands.h"
+
+namespace core {
+
+class Kernel : public Labelled {
+public:
+    static constexpr const char *noun = "an MPSKernel";
+
+    Kernel(const char *name, Ref<Device> owner) : Labelled(MPSNN_KIND_KERNEL, name, std::move(owner)) {}
+    Value get(mpsnn_property property) override;
+    bool set(mpsnn_property property, const Value &value) override;
+    // Fails for a kernel that has none.
+    virtual mpsnn_neuron neuron() const;
+    // The command buffer of an encode, which from now on keeps the kernel alive.
+    Ref<Commands> begin_encode(mpsnn_handle commands) const;
+
+    uint64_t options = MPSNN_KERNEL_OPTIONS_NONE;
+};
+
+} // namespace core

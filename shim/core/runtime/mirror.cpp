@@ -1,0 +1,200 @@
+#include "runtime/mirror.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace core {
+namespace {
+
+constexpr std::align_val_t alignment{256};
+constexpr uint64_t block = 1024; // the unit of comparison, and so of an upload that nobody announced
+
+std::atomic<size_t> exposed_count{0};
+
+// The deleter of a buffer's Native, through which any copy of that finds the mirror.
+struct Attachment {
+    void operator()(void *) { mirror = nullptr; }
+
+    Ref<Mirror> mirror;
+};
+
+// Stores only what the device changed, since the program may be writing the elements beside those.
+template <class Unit>
+void merge(const std::byte *host, std::byte *base, std::byte *bytes, uint64_t count) {
+    constexpr size_t size = sizeof(Unit);
+    uint64_t at = 0;
+    for (; at + size <= count; at += size) {
+        Unit now, before;
+        std::memcpy(&now, host + at, size);
+        std::memcpy(&before, base + at, size);
+        if (now == before)
+            continue;
+        if (size > 1 && std::memcmp(bytes + at, &before, size) != 0) {
+            merge<uint8_t>(host + at, base + at, bytes + at, size);
+            continue;
+        }
+        std::memcpy(bytes + at, &now, size);
+        std::memcpy(base + at, &now, size);
+    }
+    if (at < count)
+        merge<uint8_t>(host + at, base + at, bytes + at, count - at);
+}
+
+} // namespace
+
+Native Mirror::attach(Native buffer, void *host, uint64_t length) {
+    void *object = buffer.get();
+    return Native(object, Attachment{std::make_shared<Mirror>(std::move(buffer), host, length)});
+}
+
+Mirror *Mirror::of(const Native &object) {
+    const auto *attachment = std::get_deleter<Attachment>(object);
+    return attachment ? attachment->mirror.get() : nullptr;
+}
+
+bool Mirror::is_any_exposed() { return exposed_count > 0; }
+
+Mirror::Mirror(Native buffer, void *host, uint64_t length)
+    : buffer_(std::move(buffer)), host_(static_cast<std::byte *>(host)), length_(length) {}
+
+Mirror::~Mirror() { set_exposed(false); }
+
+void Mirror::Free::operator()(std::byte *bytes) const { operator delete(bytes, alignment); }
+
+void Mirror::set_exposed(bool is_exposed) {
+    if (is_exposed != is_exposed_)
+        is_exposed ? exposed_count++ : exposed_count--;
+    is_exposed_ = is_exposed;
+    is_direct_ = is_direct_ && is_exposed;
+}
+
+void *Mirror::map() {
+    const std::lock_guard lock(mutex_);
+    if (is_direct_ || (!is_exposed_ && was_refilled_ && !device_wrote_ && downloads_ == 0)) {
+        forget_unless_exposed();
+        mappings_++;
+        set_exposed(is_direct_ = true);
+        return host_;
+    }
+    if (!bytes_)
+        bytes_.reset(static_cast<std::byte *>(operator new(length_, alignment)));
+    if (!is_current_) {
+        if (downloads_ > 0)
+            base_.assign(host_, host_ + length_);
+        std::memcpy(bytes_.get(), base_.empty() ? host_ : base_.data(), length_);
+        is_current_ = true;
+    }
+    mappings_++;
+    set_exposed(true);
+    return bytes_.get();
+}
+
+void Mirror::upload(uint64_t offset, uint64_t count) {
+    std::memcpy(host_ + offset, bytes_.get() + offset, count);
+    if (!base_.empty())
+        std::memcpy(base_.data() + offset, host_ + offset, count);
+    const bool had_failed = std::exchange(has_failed_upload_, true);
+    check(backend().buffer_did_modify(buffer_.get(), offset, count));
+    has_failed_upload_ = had_failed;
+}
+
+void Mirror::announce(uint64_t offset, uint64_t count) {
+    const std::lock_guard lock(mutex_);
+    if ((!is_current_ && !is_direct_) || count == 0)
+        return;
+    set_exposed(true);
+    if (downloads_ > 0)
+        return;
+    is_direct_ ? check(backend().buffer_did_modify(buffer_.get(), offset, count)) : upload(offset, count);
+    was_refilled_ = !is_mapped() && count == length_;
+    set_exposed(!was_refilled_);
+}
+
+// There is nothing to compare it with, so all of it may have changed.
+bool Mirror::upload_direct_view() {
+    changes_found_++;
+    was_refilled_ = false;
+    if (downloads_ > 0)
+        return false;
+    check(backend().buffer_did_modify(buffer_.get(), 0, length_));
+    set_exposed(is_mapped());
+    return true;
+}
+
+bool Mirror::upload_changes() {
+    if (!is_exposed_)
+        return true;
+    const std::lock_guard lock(mutex_);
+    if (is_direct_)
+        return upload_direct_view();
+    const std::byte *known = base_.empty() ? host_ : base_.data();
+    const auto differs = [&](uint64_t at) {
+        return at < length_ && (has_failed_upload_ || std::memcmp(bytes_.get() + at, known + at,
+                                                                  std::min(block, length_ - at)) != 0);
+    };
+    // Every write of the device to an exposed buffer is downloaded, so the rest of a block is up to date too.
+    for (uint64_t start = 0, end; start < length_; start = end + block) {
+        for (end = start; differs(end);)
+            end += block;
+        if (end == start)
+            continue;
+        changes_found_++;
+        if (downloads_ > 0)
+            return false;
+        upload(start, std::min(end, length_) - start);
+    }
+    has_failed_upload_ = false;
+    set_exposed(is_mapped());
+    return true;
+}
+
+void Mirror::wait_for_downloads() {
+    const DeviceWait scope;
+    download_ended_.wait(Signal::Deadline(-1), [&] { return downloads_ == 0; });
+}
+
+void Mirror::did_write_host(uint64_t offset, uint64_t count) {
+    const std::lock_guard lock(mutex_);
+    forget_unless_exposed();
+    if (is_current_)
+        std::memcpy(bytes_.get() + offset, host_ + offset, count);
+    if (!base_.empty())
+        std::memcpy(base_.data() + offset, host_ + offset, count);
+}
+
+void Mirror::forget_unless_exposed() {
+    if (is_exposed_)
+        return;
+    is_current_ = false;
+    base_ = std::vector<std::byte>();
+}
+
+void Mirror::will_write_device() {
+    const std::lock_guard lock(mutex_);
+    device_wrote_ = true;
+    forget_unless_exposed();
+}
+
+void Mirror::prepare_download() {
+    const std::lock_guard lock(mutex_);
+    if (is_exposed_ && !is_direct_ && base_.empty())
+        base_.assign(host_, host_ + length_);
+}
+
+void Mirror::begin_download() {
+    const std::lock_guard lock(mutex_);
+    forget_unless_exposed();
+    downloads_++;
+}
+
+void Mirror::end_download() {
+    const std::lock_guard lock(mutex_);
+    for (uint64_t at = 0; at < base_.size(); at += block)
+        if (const uint64_t count = std::min(block, length_ - at);
+            std::memcmp(host_ + at, &base_[at], count) != 0)
+            merge<uint32_t>(host_ + at, &base_[at], bytes_.get() + at, count);
+    download_ended_.change([&] { downloads_--; });
+}
+
+} // namespace core

@@ -1,0 +1,112 @@
+#include "runtime/selection.h"
+
+#include "runtime/trial.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <dlfcn.h>
+
+namespace core {
+namespace {
+
+constexpr size_t most_devices = 16;
+
+// Resolved as the library loads, since the loader may hold a relative path and the directory may change.
+const std::string *const own_folder = [] {
+    Dl_info info{};
+    dladdr(reinterpret_cast<void *>(&mpsnn_abi_version), &info);
+    char *resolved = info.dli_fname ? realpath(info.dli_fname, nullptr) : nullptr;
+    const std::string path = resolved ? resolved : "";
+    std::free(resolved);
+    return new std::string(path.substr(0, path.rfind('/') + 1));
+}();
+
+// Decides whether the device is supported. Returns what a trial showed, if it needed one.
+std::string judge(mpsnn_device_facts &facts, size_t index) {
+    if (const auto on_trial = device_on_trial()) {
+        facts.is_supported = index == *on_trial;
+        return "";
+    }
+    if (facts.is_supported && !facts.looks_virtual)
+        return "";
+    const std::string trouble = run_trial(*own_folder + MPSNN_TRIAL_FILE, index);
+    facts.is_supported = trouble.empty();
+    return text("'", facts.name, "' ", facts.is_supported ? "passed" : "failed",
+                " a trial in a child process", facts.is_supported ? "" : ": ", trouble);
+}
+
+// Returns why the back end is unusable, or nothing. The reason of a usable one gets the trials, if any.
+std::string open_devices(Selection &selection, const char *name, const mpsnn_backend_table *table) {
+    if (table->version != MPSNN_BACKEND_VERSION)
+        return "it comes from another build; reinstall pympsnn";
+    std::vector<mpsnn_device_facts> devices(most_devices);
+    size_t count = 0;
+    if (table->list_devices(devices.data(), devices.size(), &count) != MPSNN_OK)
+        return table->last_error();
+    devices.resize(count);
+    std::string trials;
+    for (size_t index = 0; index < count; index++)
+        if (const std::string verdict = judge(devices[index], index); !verdict.empty())
+            trials += (trials.empty() ? "" : "; ") + verdict;
+    if (std::any_of(devices.begin(), devices.end(), [](const auto &facts) { return facts.is_supported; })) {
+        const mpsnn_device_facts &first = devices[0];
+        const std::string details = trials.empty() ? "" : " (" + trials + ")";
+        const std::string why =
+            *first.why_default ? text("; the device is ", first.name, ", since ", first.why_default) : "";
+        selection = {table, name, details + why, false, std::move(devices)};
+        return "";
+    }
+    for (const mpsnn_device_facts &facts : devices)
+        table->release(facts.device);
+    return trials.empty() ? "it found no device" : trials;
+}
+
+std::string open_engine(Selection &selection) {
+    void *library = dlopen((*own_folder + MPSNN_ENGINE_FILE).c_str(), RTLD_NOW | RTLD_LOCAL);
+    void *entry = library ? dlsym(library, "mpsnn_engine_table") : nullptr;
+    if (!entry) {
+        const char *cause = dlerror();
+        return text(MPSNN_ENGINE_FILE, " must lie beside libmpsnn: ", cause ? cause : "it did not load");
+    }
+    return open_devices(selection, "portable", reinterpret_cast<decltype(&mpsnn_engine_table)>(entry)());
+}
+
+std::string open_metal([[maybe_unused]] Selection &selection) {
+#if MPSNN_HAS_METAL
+    return open_devices(selection, "metal", mpsnn_metal_table());
+#else
+    return "Metal exists only on macOS";
+#endif
+}
+
+} // namespace
+
+Selection select_backend() {
+    const char *variable = std::getenv("PYMPSNN_BACKEND");
+    const std::string wanted = variable ? variable : "";
+    Selection selection;
+    if (!wanted.empty()) {
+        require(wanted == "metal" || wanted == "portable", "PYMPSNN_BACKEND is '", wanted,
+                "'; it must be metal or portable");
+        const std::string trouble = wanted == "metal" ? open_metal(selection) : open_engine(selection);
+        if (!trouble.empty())
+            fail(MPSNN_ERROR_BACKEND, "PYMPSNN_BACKEND asks for ", wanted, ", which is unusable: ", trouble);
+        selection.reason.insert(0, "PYMPSNN_BACKEND asks for it");
+        return selection;
+    }
+    const char *device = std::getenv("PYMPSNN_DEVICE");
+    const bool names_device = device && *device; // all of which are the engine's
+    const std::string no_metal =
+        names_device ? "PYMPSNN_DEVICE names one of its devices" : open_metal(selection);
+    if (no_metal.empty()) {
+        selection.reason.insert(0, "Metal has a usable device");
+        return selection;
+    }
+    if (const std::string trouble = open_engine(selection); !trouble.empty())
+        fail(MPSNN_ERROR_BACKEND, "the portable engine is unusable: ", trouble);
+    selection.is_fallback = MPSNN_HAS_METAL && !names_device;
+    selection.reason.insert(0, selection.is_fallback ? "Metal is unusable: " + no_metal : no_metal);
+    return selection;
+}
+
+} // namespace core

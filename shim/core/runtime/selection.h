@@ -1,0 +1,21 @@
+// Chooses the back end for the process.
+#pragma once
+
+#include "base/call.h"
+
+#include <vector>
+
+namespace core {
+
+struct Selection {
+    const mpsnn_backend_table *table = nullptr;
+    const char *name = nullptr;
+    std::string reason;
+    bool is_fallback = false;
+    std::vector<mpsnn_device_facts> devices; // at least one is supported
+};
+
+// Fails if the back end that PYMPSNN_BACKEND names, or else every back end, is unusable.
+Selection select_backend();
+
+} // namespace core

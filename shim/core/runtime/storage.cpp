@@ -1,0 +1,195 @@
+#include "runtime/storage.h"
+
+namespace core {
+namespace {
+
+void require_success(const Ref<Submission> &submission) {
+    if (submission && submission->outcome != MPSNN_OK)
+        fail(submission->outcome, "the command buffer that writes it failed: ", submission->error);
+}
+
+} // namespace
+
+void Storage::written_by(Commands &commands) {
+    commands.keep(native);
+    declared_writes_++;
+    has_only_steps_pending_ = false;
+    if (mode == MPSNN_STORAGE_MODE_MANAGED && commands.device->facts.has_separate_copies &&
+        !writers_.includes(*commands.submission))
+        commands.transfers.note_write(shared_from_this());
+    writers_.add(commands.submission);
+}
+
+void Storage::written_by_cpu() {
+    cpu_wrote_ = true;
+    declared_writes_++;
+    writers_.forget_finished();
+}
+
+bool Storage::is_readable() const {
+    return has_only_steps_pending_ || !writers_.has_uncommitted() ||
+           (CommitPause::is_held() && has_committed_contents());
+}
+
+bool Storage::is_stale() {
+    forget_downloaded();
+    return !stale_.empty();
+}
+
+uint64_t Storage::version() {
+    if (!mirror)
+        return declared_writes_;
+    mirror->upload_changes();
+    return declared_writes_ + mirror->changes_found();
+}
+
+// ---- Commits ----
+
+void Storage::synchronize(Commands &commands) {
+    if (mode != MPSNN_STORAGE_MODE_MANAGED)
+        return;
+    commands.keep(native);
+    // Only the commit shows what the host copy lacks.
+    if (commands.device->facts.has_separate_copies)
+        commands.transfers.request_download(shared_from_this());
+    else
+        encode_download(commands);
+}
+
+void Storage::forget_downloaded() {
+    for (Stale &each : stale_)
+        if (each.download && each.download->has_run() && each.download->outcome != MPSNN_OK)
+            each.download = nullptr;
+    const auto has_arrived = [](const Stale &each) {
+        return each.download && each.download->has_run() && each.download->outcome == MPSNN_OK;
+    };
+    stale_.erase(std::remove_if(stale_.begin(), stale_.end(), has_arrived), stale_.end());
+}
+
+// The first is always made, since the back end may have filled an object of its own making on the device.
+bool Storage::needs_download(const Commands &commands) {
+    forget_downloaded();
+    return !latest_download_ || writers_.includes(*commands.submission) ||
+           std::any_of(stale_.begin(), stale_.end(),
+                       [&](const Stale &each) { return each.is_covered_by(commands); });
+}
+
+void Storage::encode_download(Commands &commands) {
+    const auto entry = kind_ == Kind::Image   ? backend().image_synchronize
+                       : kind_ == Kind::State ? backend().state_synchronize
+                                              : backend().buffer_synchronize;
+    check(entry(native.get(), commands.native.get()));
+}
+
+void Storage::did_commit_write(const Commands &commands) {
+    if (mirror)
+        mirror->will_write_device();
+    forget_downloaded();
+    auto found = std::find_if(stale_.begin(), stale_.end(),
+                              [&](const Stale &each) { return each.is_covered_by(commands); });
+    if (found == stale_.end())
+        found = stale_.insert(found, Stale{commands.submission, nullptr, nullptr, nullptr});
+    found->last = commands.submission;
+    found->queue = commands.queue;
+}
+
+void Storage::did_commit_download(Commands &commands) {
+    latest_download_ = commands.submission;
+    for (Stale &each : stale_)
+        if (each.is_covered_by(commands))
+            each.download = commands.submission;
+    if (mirror) {
+        mirror->begin_download();
+        commands.submission->downloads.push_back(mirror);
+    }
+}
+
+// ---- The CPU's reads and writes ----
+
+void Storage::download(const std::vector<Ref<Storage>> &storages, Reader reader,
+                       const Signal::Deadline &deadline) {
+    const auto each_wanted = [&](const auto &visit) {
+        for (const auto &storage : storages)
+            for (const Stale &each : storage->stale_)
+                if (reader == Reader::Mapped || each.first->has_run())
+                    visit(storage, each);
+    };
+    for (const auto &storage : storages)
+        storage->forget_downloaded();
+    // A raw read of finished results need not queue behind the program's other work.
+    std::vector<std::pair<Ref<Storage>, Ref<Queue>>> missing;
+    each_wanted([&](const Ref<Storage> &storage, const Stale &each) {
+        if (!each.download)
+            missing.emplace_back(storage, reader == Reader::Raw && each.last->has_run()
+                                              ? each.queue->side_queue()
+                                              : each.queue);
+    });
+    // One command buffer for each queue that is involved, which is nearly always one.
+    std::vector<Ref<Commands>> copies;
+    for (const auto &entry : missing) {
+        auto found = std::find_if(copies.begin(), copies.end(),
+                                  [&](const Ref<Commands> &each) { return each->queue == entry.second; });
+        if (found == copies.end())
+            found = copies.insert(found, Commands::create_for_downloads(entry.second));
+        entry.first->synchronize(**found);
+    }
+    std::vector<Ref<Submission>> awaited;
+    for (const auto &commands : copies) {
+        commands->commit();
+        if (reader != Reader::Mapped)
+            awaited.push_back(commands->submission);
+    }
+    each_wanted([&](const Ref<Storage> &, const Stale &each) {
+        if (each.download && (awaited.empty() || awaited.back() != each.download) &&
+            (reader != Reader::Mapped || !each.first->finish_after(each.download)))
+            awaited.push_back(each.download);
+    });
+    for (const auto &submission : awaited) {
+        submission->wait_until_run(deadline);
+        require_success(submission);
+    }
+}
+
+void Storage::wait_readable(const std::vector<Ref<Storage>> &storages, const Signal::Deadline &deadline) {
+    for (const auto &storage : storages)
+        require_state(
+            storage->is_readable(),
+            "the command buffer that writes it is not committed; commit it before reading, or discard it");
+    for (const auto &storage : storages)
+        require_success(storage->writers_.wait(deadline));
+    download(storages, Reader::Waiting, deadline);
+}
+
+void Storage::fetch() {
+    if (is_stale())
+        fetch({shared_from_this()});
+}
+
+void Storage::fetch(const std::vector<Ref<Storage>> &storages) {
+    download(storages, Reader::Raw, Signal::Deadline(-1));
+}
+
+void Storage::prepare_cpu_write(bool is_whole) {
+    // Metal does not promise that a partial write spares what only the device has.
+    if (is_stale() &&
+        std::all_of(stale_.begin(), stale_.end(), [](const Stale &each) { return each.last->has_run(); }))
+        is_whole ? stale_.clear() : fetch();
+    // A download that is under way would undo the write.
+    if (const Ref<Submission> download = latest_download_)
+        download->wait_until_run(Signal::Deadline(-1));
+}
+
+void *Storage::map() {
+    fetch();
+    void *bytes = mirror->map();
+    try {
+        if (is_stale())
+            download({shared_from_this()}, Reader::Mapped, Signal::Deadline(-1));
+    } catch (...) {
+        mirror->unmap();
+        throw;
+    }
+    return bytes;
+}
+
+} // namespace core

@@ -1,0 +1,56 @@
+#include "runtime/transfers.h"
+
+#include "runtime/storage.h"
+
+#include <utility>
+
+namespace core {
+
+bool Transfers::upload_changes(const Commands &commands) {
+    if (!commands.device->facts.has_separate_copies || !Mirror::is_any_exposed())
+        return true;
+    std::vector<Native> buffers;
+    for (const Native &object : commands.submission->kept)
+        if (Mirror::of(object))
+            buffers.push_back(object);
+    keep_distinct(buffers);
+    for (const Native &buffer : buffers)
+        if (Mirror &mirror = *Mirror::of(buffer); !mirror.upload_changes()) {
+            mirror.wait_for_downloads();
+            return false;
+        }
+    return true;
+}
+
+void Transfers::encode_downloads(Commands &commands) {
+    for (const auto &storage : written_) {
+        storage->stale_.reserve(storage->stale_.size() + 1);
+        if (storage->mirror && storage->mirror->is_mapped())
+            storage->synchronize(commands);
+    }
+    // In the order of the requests, so that neighbours in a batch make one transfer.
+    const auto is_repeated = [](const Ref<Storage> &storage) {
+        return std::exchange(storage->is_listed_, true);
+    };
+    requested_.erase(std::remove_if(requested_.begin(), requested_.end(), is_repeated), requested_.end());
+    for (const auto &storage : requested_)
+        storage->is_listed_ = false;
+    commands.submission->downloads.reserve(requested_.size());
+    for (const auto &storage : requested_)
+        if ((storage->is_encoded_ = storage->needs_download(commands))) {
+            if (storage->mirror)
+                storage->mirror->prepare_download();
+            storage->encode_download(commands);
+        }
+}
+
+void Transfers::did_commit(Commands &commands) noexcept {
+    for (const auto &storage : written_)
+        storage->did_commit_write(commands);
+    for (const auto &storage : requested_)
+        if (storage->is_encoded_)
+            storage->did_commit_download(commands);
+    *this = {};
+}
+
+} // namespace core

@@ -1,0 +1,181 @@
+// The encodes of Apple's base classes, always into the core's images, and the questions that go with them.
+#import "image_kernels/image_kernel.h"
+
+// ---- Encodes ----
+
+// Of the binary kernels only arithmetic writes a state.
+static void encodeImage(PMNCall call, MPSImageBatch *secondaries, NSUInteger i) {
+    id<MTLCommandBuffer> commands = call.commands;
+    MPSImage *source = [call.primaries objectAtIndex:i], *destination = [call.destinations objectAtIndex:i];
+    MPSImage *secondary = [secondaries objectAtIndex:i];
+    id state = [call.destinationStates objectAtIndex:i];
+    if (call.op->is_gradient)
+        [(MPSCNNGradientKernel *)call.kernel encodeToCommandBuffer:commands sourceGradient:source
+                                                       sourceImage:secondary
+                                                     gradientState:[call.sourceStates objectAtIndex:i]
+                                               destinationGradient:destination];
+    else if (secondary && state)
+        [(MPSCNNArithmetic *)call.kernel encodeToCommandBuffer:commands primaryImage:source
+                                                secondaryImage:secondary
+                                              destinationState:state
+                                              destinationImage:destination];
+    else if (secondary)
+        [(MPSCNNBinaryKernel *)call.kernel encodeToCommandBuffer:commands primaryImage:source
+                                                  secondaryImage:secondary
+                                                destinationImage:destination];
+    else if (state)
+        [(MPSCNNKernel *)call.kernel encodeToCommandBuffer:commands sourceImage:source destinationState:state
+                                          destinationImage:destination];
+    else
+        [(MPSCNNKernel *)call.kernel encodeToCommandBuffer:commands sourceImage:source
+                                          destinationImage:destination];
+}
+
+static void encodeBatch(PMNCall call, MPSImageBatch *secondaries) {
+    id<MTLCommandBuffer> commands = call.commands;
+    MPSImageBatch *sources = call.primaries, *destinations = call.destinations;
+    NSArray *states = call.destinationStates;
+    if (call.op->is_gradient)
+        [(MPSCNNGradientKernel *)call.kernel encodeBatchToCommandBuffer:commands sourceGradients:sources
+                                                           sourceImages:secondaries
+                                                         gradientStates:call.sourceStates
+                                                   destinationGradients:destinations];
+    else if (secondaries && states)
+        [(MPSCNNArithmetic *)call.kernel encodeBatchToCommandBuffer:commands primaryImages:sources
+                                                    secondaryImages:secondaries
+                                                  destinationStates:states
+                                                  destinationImages:destinations];
+    else if (secondaries)
+        [(MPSCNNBinaryKernel *)call.kernel encodeBatchToCommandBuffer:commands primaryImages:sources
+                                                      secondaryImages:secondaries
+                                                    destinationImages:destinations];
+    else if (states)
+        [(MPSCNNKernel *)call.kernel encodeBatchToCommandBuffer:commands sourceImages:sources
+                                              destinationStates:states
+                                              destinationImages:destinations];
+    else
+        [(MPSCNNKernel *)call.kernel encodeBatchToCommandBuffer:commands sourceImages:sources
+                                              destinationImages:destinations];
+}
+
+void PMNEncode(PMNCall call) {
+    PMNConfigure(call);
+    MPSImageBatch *secondaries = PMNSources(call, 1);
+    if (!PMNGoesByImage(call))
+        encodeBatch(call, secondaries);
+    else
+        for (NSUInteger i = 0; i < call.primaries.count; i++)
+            encodeImage(call, secondaries, i);
+}
+
+mpsnn_status PMNKernelEncode(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding) {
+    return PMNGuard(^{
+        const PMNCall call = PMNCallOf(kernel, commands, encoding);
+        (PMNFamilyOf(call)->encode ?: PMNEncode)(call);
+    });
+}
+
+// ---- States ----
+
+static MPSState *stateOfImage(PMNCall call, MPSImageBatch *secondaries, NSUInteger i) {
+    MPSImage *source = [call.primaries objectAtIndex:i], *destination = [call.destinations objectAtIndex:i];
+    if (!secondaries) {
+        MPSCNNKernel *kernel = call.kernel;
+        return call.commands ? [kernel temporaryResultStateForCommandBuffer:call.commands sourceImage:source
+                                                               sourceStates:nil
+                                                           destinationImage:destination]
+                             : [kernel resultStateForSourceImage:source sourceStates:nil
+                                                destinationImage:destination];
+    }
+    MPSCNNBinaryKernel *kernel = call.kernel;
+    MPSImage *secondary = [secondaries objectAtIndex:i];
+    return call.commands ? [kernel temporaryResultStateForCommandBuffer:call.commands primaryImage:source
+                                                         secondaryImage:secondary
+                                                           sourceStates:nil
+                                                       destinationImage:destination]
+                         : [kernel resultStateForPrimaryImage:source secondaryImage:secondary sourceStates:nil
+                                             destinationImage:destination];
+}
+
+static MPSStateBatch *statesOfBatch(PMNCall call, MPSImageBatch *secondaries) {
+    if (!secondaries) {
+        MPSCNNKernel *kernel = call.kernel;
+        return call.commands ? [kernel temporaryResultStateBatchForCommandBuffer:call.commands
+                                                                     sourceImage:call.primaries
+                                                                    sourceStates:nil
+                                                                destinationImage:call.destinations]
+                             : [kernel resultStateBatchForSourceImage:call.primaries sourceStates:nil
+                                                     destinationImage:call.destinations];
+    }
+    MPSCNNBinaryKernel *kernel = call.kernel;
+    return call.commands ? [kernel temporaryResultStateBatchForCommandBuffer:call.commands
+                                                                primaryImage:call.primaries
+                                                              secondaryImage:secondaries
+                                                                sourceStates:nil
+                                                            destinationImage:call.destinations]
+                         : [kernel resultStateBatchForPrimaryImage:call.primaries secondaryImage:secondaries
+                                                      sourceStates:nil
+                                                  destinationImage:call.destinations];
+}
+
+// The header asks for the kernel to be configured first. A batch normalization's state is made as Turi Create
+// makes it, from one image.
+mpsnn_status PMNKernelStates(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding,
+                             void **out) {
+    return PMNGuard(^{
+        const PMNCall call = PMNCallOf(kernel, commands, encoding);
+        PMNConfigure(call);
+        MPSImageBatch *secondaries = PMNIsBinary(call) ? PMNSources(call, 1) : nil;
+        const bool isByImage = PMNGoesByImage(call) || PMNIsBatchNormalization(call.op);
+        MPSStateBatch *batch = isByImage ? nil : statesOfBatch(call, secondaries);
+        const NSUInteger count = PMNSharesState(call.op) ? 1 : encoding->batch_size;
+        NSMutableArray<MPSState *> *states = [NSMutableArray arrayWithCapacity:count];
+        @try {
+            for (NSUInteger i = 0; i < count; i++)
+                [states addObject:PMNMade(isByImage ? stateOfImage(call, secondaries, i)
+                                                    : [batch objectAtIndex:i],
+                                          "MPSState", ((MPSKernel *)call.kernel).device)];
+        } @catch (NSException *exception) {
+            for (MPSState *state in states) // a temporary must not be released with reads left
+                PMNCountOneRead(state);
+            @throw exception;
+        }
+        for (NSUInteger i = 0; i < count; i++)
+            out[i] = PMNHandOver(PMNPinnedState([states objectAtIndex:i]));
+    });
+}
+
+// ---- Storage ----
+
+static NSUInteger storageOfImage(PMNCall call) {
+    MPSImage *source = [call.primaries objectAtIndex:0], *destination = [call.destinations objectAtIndex:0];
+    NSArray *states = call.sourceStates ? [NSArray arrayWithObject:[call.sourceStates objectAtIndex:0]] : nil;
+    if (!PMNIsBinary(call))
+        return [(MPSCNNKernel *)call.kernel encodingStorageSizeForSourceImage:source sourceStates:states
+                                                             destinationImage:destination];
+    return [(MPSCNNBinaryKernel *)call.kernel
+        encodingStorageSizeForPrimaryImage:source
+                            secondaryImage:[PMNSources(call, 1) objectAtIndex:0]
+                              sourceStates:states
+                          destinationImage:destination];
+}
+
+static NSUInteger storageOfBatch(PMNCall call) {
+    NSArray *states = call.sourceStates ? [NSArray arrayWithObject:call.sourceStates] : nil;
+    if (!PMNIsBinary(call))
+        return [(MPSCNNKernel *)call.kernel batchEncodingStorageSizeForSourceImage:call.primaries
+                                                                      sourceStates:states
+                                                                  destinationImage:call.destinations];
+    return [(MPSCNNBinaryKernel *)call.kernel batchEncodingStorageSizeForPrimaryImage:call.primaries
+                                                                       secondaryImage:PMNSources(call, 1)
+                                                                         sourceStates:states
+                                                                     destinationImage:call.destinations];
+}
+
+mpsnn_status PMNKernelStorageSize(void *kernel, const mpsnn_kernel_encoding *encoding, uint64_t *length) {
+    return PMNGuard(^{
+        const PMNCall call = PMNCallOf(kernel, nil, encoding);
+        PMNConfigure(call);
+        *length = PMNGoesByImage(call) ? storageOfImage(call) : storageOfBatch(call);
+    });
+}

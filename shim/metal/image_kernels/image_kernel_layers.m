@@ -1,0 +1,224 @@
+// Convolutions and normalizations, and the ways in and out for their values.
+#import "image_kernels/image_kernel.h"
+
+// ---- Convolutions ----
+
+static id binaryConvolution(id<MTLDevice> device, const mpsnn_op *op, PMNWeights *weights) {
+    const mpsnn_binary_convolution *b = &op->parameters.binary;
+    Class kind = op->kind == MPSNN_CONVOLUTION_BINARY ? [MPSCNNBinaryConvolution class]
+                                                      : [MPSCNNBinaryFullyConnected class];
+    const MPSCNNBinaryConvolutionType type = (MPSCNNBinaryConvolutionType)b->type;
+    const MPSCNNBinaryConvolutionFlags flags = (MPSCNNBinaryConvolutionFlags)b->flags;
+    if (!b->has_terms)
+        return PMNPooled([(MPSCNNBinaryConvolution *)[kind alloc] initWithDevice:device
+                                                                 convolutionData:weights
+                                                                      scaleValue:b->scale
+                                                                            type:type
+                                                                           flags:flags]);
+    return PMNPooled(
+        [(MPSCNNBinaryConvolution *)[kind alloc] initWithDevice:device convolutionData:weights
+                                                outputBiasTerms:op->arrays[MPSNN_OUTPUT_BIASES].values
+                                               outputScaleTerms:op->arrays[MPSNN_OUTPUT_SCALES].values
+                                                 inputBiasTerms:op->arrays[MPSNN_INPUT_BIASES].values
+                                                inputScaleTerms:op->arrays[MPSNN_INPUT_SCALES].values
+                                                           type:type
+                                                          flags:flags]);
+}
+
+static bool isBinary(const mpsnn_op *op) {
+    return op->kind == MPSNN_CONVOLUTION_BINARY || op->kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED;
+}
+
+// These six classes have no common parent with their methods, but they declare them alike.
+static id makeConvolution(PMNKernelParts in) {
+    if (isBinary(in.op))
+        return binaryConvolution(in.device, in.op, in.made->layer);
+    Class classes[][2] = {
+        [MPSNN_CONVOLUTION_PLAIN] = {[MPSCNNConvolution class], [MPSCNNConvolutionGradient class]},
+        [MPSNN_CONVOLUTION_FULLY_CONNECTED] = {[MPSCNNFullyConnected class],
+                                               [MPSCNNFullyConnectedGradient class]},
+        [MPSNN_CONVOLUTION_TRANSPOSE] = {[MPSCNNConvolutionTranspose class],
+                                         [MPSCNNConvolutionTransposeGradient class]},
+    };
+    return PMNPooled([(MPSCNNConvolution *)[classes[in.op->kind][in.op->is_gradient] alloc]
+        initWithDevice:in.device
+               weights:in.made->layer]);
+}
+
+static void setConvolution(PMNCall call) {
+    const mpsnn_op *op = call.op;
+    if (op->is_gradient)
+        ((MPSCNNConvolutionGradient *)call.kernel).gradientOption =
+            (MPSCNNConvolutionGradientOption)op->terms.gradient_option;
+    else if (!isBinary(op))
+        ((MPSCNNConvolution *)call.kernel).accumulatorPrecisionOption =
+            (MPSNNConvolutionAccumulatorPrecisionOption)op->accumulator_precision;
+    if (!op->is_gradient && op->kind == MPSNN_CONVOLUTION_TRANSPOSE) {
+        MPSCNNConvolutionTranspose *kernel = call.kernel;
+        kernel.kernelOffsetX = call.encoding->use->kernel_offset_x;
+        kernel.kernelOffsetY = call.encoding->use->kernel_offset_y;
+    }
+}
+
+// Apple's gradient may add to a state that it has met before, even in a command buffer that was then dropped.
+// A temporary state has only one buffer's life, and the header warns against blits on it.
+static void encodeConvolution(PMNCall call) {
+    MPSCNNConvolutionGradientState *state = (id)[call.sourceStates objectAtIndex:0];
+    if (state && !state.isTemporary &&
+        (call.op->terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS)) {
+        PMNClear(state.gradientForWeights, call.commands);
+        if (state.gradientForBiases)
+            PMNClear(state.gradientForBiases, call.commands);
+    }
+    PMNEncode(call);
+}
+
+const PMNKernelFamily PMNConvolutionKernels = {makeConvolution, setConvolution, encodeConvolution};
+
+// ---- Batch, instance and group normalization ----
+
+static MPSNNNeuronDescriptor *fusedNeuron(const mpsnn_op *op) {
+    const mpsnn_neuron *neuron = &op->terms.fused_neuron;
+    return neuron->type == MPSNN_NEURON_NONE ? nil : PMNNeuronDescriptor(neuron);
+}
+
+static id makeNormalization(PMNKernelParts in) {
+    PMNNormalization *source = in.made->layer;
+    if (in.op->kind == MPSNN_NORMALIZATION_INSTANCE)
+        return in.op->is_gradient ? PMNPlainKernel([MPSCNNInstanceNormalizationGradient class], in.device)
+                                  : PMNPooled([[MPSCNNInstanceNormalization alloc] initWithDevice:in.device
+                                                                                       dataSource:source]);
+    if (in.op->kind == MPSNN_NORMALIZATION_GROUP)
+        return in.op->is_gradient
+                   ? PMNPlainKernel([MPSCNNGroupNormalizationGradient class], in.device)
+                   : PMNPooled([[MPSCNNGroupNormalization alloc] initWithDevice:in.device dataSource:source]);
+    if (in.op->is_gradient)
+        return PMNPooled([[MPSCNNBatchNormalizationGradient alloc] initWithDevice:in.device
+                                                            fusedNeuronDescriptor:fusedNeuron(in.op)]);
+    return PMNPooled([[MPSCNNBatchNormalization alloc] initWithDevice:in.device dataSource:source
+                                                fusedNeuronDescriptor:fusedNeuron(in.op)]);
+}
+
+static void setNormalization(PMNCall call) {
+    if (!call.op->is_gradient) // the other two classes have the same property
+        ((MPSCNNBatchNormalization *)call.kernel).epsilon = call.op->terms.epsilon;
+}
+
+// A batch normalization refuses the base classes' forms with a state.
+static void encodeNormalization(PMNCall call) {
+    if (call.op->kind != MPSNN_NORMALIZATION_BATCH || !call.sourceStates) {
+        PMNEncode(call);
+        return;
+    }
+    PMNConfigure(call);
+    MPSCNNBatchNormalizationState *state = (id)[call.sourceStates objectAtIndex:0];
+    if (call.op->is_gradient)
+        [(MPSCNNBatchNormalizationGradient *)call.kernel encodeBatchToCommandBuffer:call.commands
+                                                                    sourceGradients:call.primaries
+                                                                       sourceImages:PMNSources(call, 1)
+                                                            batchNormalizationState:state
+                                                               destinationGradients:call.destinations];
+    else
+        [(MPSCNNBatchNormalization *)call.kernel encodeBatchToCommandBuffer:call.commands
+                                                               sourceImages:call.primaries
+                                                    batchNormalizationState:state
+                                                          destinationImages:call.destinations];
+}
+
+const PMNKernelFamily PMNNormalizationKernels = {makeNormalization, setNormalization, encodeNormalization};
+
+static id makeStatistics(PMNKernelParts in) {
+    if (!in.op->is_gradient)
+        return PMNPlainKernel([MPSCNNBatchNormalizationStatistics class], in.device);
+    return PMNPooled([[MPSCNNBatchNormalizationStatisticsGradient alloc] initWithDevice:in.device
+                                                                  fusedNeuronDescriptor:fusedNeuron(in.op)]);
+}
+
+// The gradient's sums are taken to start again with the statistics, since a reset would lose those too.
+static void encodeStatistics(PMNCall call) {
+    PMNConfigure(call);
+    MPSCNNBatchNormalizationState *state = (id)[call.sourceStates objectAtIndex:0];
+    if (call.op->is_gradient) {
+        [(MPSCNNBatchNormalizationStatisticsGradient *)call.kernel
+            encodeBatchToCommandBuffer:call.commands
+                       sourceGradients:call.primaries
+                          sourceImages:PMNSources(call, 1)
+               batchNormalizationState:state];
+        return;
+    }
+    if (!call.encoding->continues)
+        [state reset];
+    [(MPSCNNBatchNormalizationStatistics *)call.kernel encodeBatchToCommandBuffer:call.commands
+                                                                     sourceImages:call.primaries
+                                                          batchNormalizationState:state];
+}
+
+const PMNKernelFamily PMNStatisticsKernels = {makeStatistics, NULL, encodeStatistics};
+
+// ---- Local normalization ----
+
+static id makeLocal(PMNKernelParts in) {
+    Class classes[][2] = {
+        [MPSNN_LOCAL_CROSS_CHANNEL] = {[MPSCNNCrossChannelNormalization class],
+                                       [MPSCNNCrossChannelNormalizationGradient class]},
+        [MPSNN_LOCAL_SPATIAL] = {[MPSCNNSpatialNormalization class],
+                                 [MPSCNNSpatialNormalizationGradient class]},
+        [MPSNN_LOCAL_CONTRAST] = {[MPSCNNLocalContrastNormalization class],
+                                  [MPSCNNLocalContrastNormalizationGradient class]},
+    };
+    Class kind = classes[in.op->kind][in.op->is_gradient];
+    const mpsnn_local_normalization *l = &in.op->parameters.local;
+    if (in.op->kind == MPSNN_LOCAL_CROSS_CHANNEL)
+        return PMNPooled([(MPSCNNCrossChannelNormalization *)[kind alloc] initWithDevice:in.device
+                                                                              kernelSize:l->kernel_width]);
+    return PMNPooled([(MPSCNNSpatialNormalization *)[kind alloc] initWithDevice:in.device
+                                                                    kernelWidth:l->kernel_width
+                                                                   kernelHeight:l->kernel_height]);
+}
+
+static void setLocal(PMNCall call) {
+    const mpsnn_local_normalization *l = &call.op->parameters.local;
+    MPSCNNLocalContrastNormalization *kernel = call.kernel; // all six classes have the first three
+    kernel.alpha = l->alpha;
+    kernel.beta = l->beta;
+    kernel.delta = l->delta;
+    if (call.op->kind == MPSNN_LOCAL_CONTRAST) {
+        kernel.p0 = l->p0;
+        kernel.pm = l->pm;
+        kernel.ps = l->ps;
+    }
+}
+
+const PMNKernelFamily PMNLocalNormalizationKernels = {makeLocal, setLocal, NULL};
+
+// ---- Values. Instance and group normalization declare their methods as batch normalization does ----
+
+mpsnn_status PMNKernelReload(void *handle, uint32_t what, const mpsnn_layer *layer) {
+    return PMNGuard(^{
+        PMNImageKernel *made = handle;
+        [(id<PMNReloadable>)made->layer takeValuesOf:layer];
+        if (made->family == MPSNN_FAMILY_CONVOLUTION)
+            [(MPSCNNConvolution *)made->kernel reloadWeightsAndBiasesFromDataSource];
+        else if (what == MPSNN_UPDATES_WEIGHTS)
+            [(MPSCNNBatchNormalization *)made->kernel reloadGammaAndBetaFromDataSource];
+        else
+            [(MPSCNNBatchNormalization *)made->kernel reloadMeanAndVarianceFromDataSource];
+    });
+}
+
+mpsnn_status PMNKernelImport(void *handle, void *commands, uint32_t what, const mpsnn_layer_buffers *values) {
+    return PMNGuard(^{
+        PMNImageKernel *made = handle;
+        PMNImport(made->kernel, made->layer, commands, what, values);
+    });
+}
+
+mpsnn_status PMNKernelExport(void *handle, void *commands, mpsnn_state_parts *parts) {
+    return PMNGuard(^{
+        PMNImageKernel *made = handle;
+        MPSCNNConvolution *kernel = made->kernel;
+        id state = [kernel exportWeightsAndBiasesWithCommandBuffer:commands resultStateCanBeTemporary:NO];
+        PMNMade(state, "MPSCNNConvolutionWeightsAndBiasesState", kernel.device);
+        *parts = [(PMNWeights *)made->layer partsOf:state];
+    });
+}

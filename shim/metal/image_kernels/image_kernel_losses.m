@@ -1,0 +1,107 @@
+// Losses, and the kernels that go with them.
+#import "image_kernels/image_kernel.h"
+#import "soft_max_loss.h"
+
+// A forward loss and its gradient declare their constructors alike.
+static id lossOf(Class kind, id<MTLDevice> device, MPSCNNLossDescriptor *descriptor) {
+    return PMNPooled([(MPSCNNLoss *)[kind alloc] initWithDevice:device lossDescriptor:descriptor]);
+}
+
+static id makeLoss(PMNKernelParts in) {
+    return lossOf([MPSCNNLoss class], in.device,
+                  PMNLabelledLossDescriptor(&in.op->parameters.loss, in.device));
+}
+
+static id makeYoloLoss(PMNKernelParts in) {
+    MPSCNNYOLOLossDescriptor *descriptor = PMNYoloDescriptor(in.op, in.device);
+    return PMNPooled([[MPSCNNYOLOLoss alloc] initWithDevice:in.device lossDescriptor:descriptor]);
+}
+
+// A YOLO loss has the same method.
+static void encodeWithLabels(PMNCall call) {
+    PMNConfigure(call);
+    [(MPSCNNLoss *)call.kernel encodeBatchToCommandBuffer:call.commands sourceImages:call.primaries
+                                                   labels:(MPSCNNLossLabelsBatch *)call.sourceStates
+                                        destinationImages:call.destinations];
+}
+
+const PMNKernelFamily PMNLossKernels = {makeLoss, NULL, encodeWithLabels};
+const PMNKernelFamily PMNYoloLossKernels = {makeYoloLoss, NULL, encodeWithLabels};
+
+static id makeForwardLoss(PMNKernelParts in) {
+    return lossOf(in.op->is_gradient ? [MPSNNLossGradient class] : [MPSNNForwardLoss class], in.device,
+                  PMNLossDescriptor(&in.op->parameters.loss, in.device));
+}
+
+// Only what the type has a use for, since a descriptor's setters abort on the rest.
+static void setForwardLoss(PMNCall call) {
+    const mpsnn_loss *l = &call.op->parameters.loss;
+    MPSNNForwardLoss *kernel = call.kernel; // its gradient has the same four
+    kernel.weight = l->weight;
+    if (l->type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || l->type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY)
+        kernel.labelSmoothing = l->label_smoothing;
+    if (l->type == MPSNN_LOSS_LOG)
+        kernel.epsilon = l->epsilon;
+    if (l->type == MPSNN_LOSS_HUBER)
+        kernel.delta = l->delta;
+    if (call.op->is_gradient)
+        ((MPSNNLossGradient *)call.kernel).computeLabelGradients = call.op->operand == 1;
+}
+
+static void encodeSoftMaxGradient(PMNCall call) {
+    PMNEncodeAlgebra(call.commands, ^(PMNAlgebra *algebra) {
+        const mpsnn_kernel_use *use = call.encoding->use;
+        MPSImageBatch *incoming = PMNChannelsRead(algebra, call.primaries, &use->readings[0]);
+        MPSImageBatch *gradients =
+            PMNSoftMaxLossGradient(algebra, &call.op->parameters.loss, incoming, PMNSources(call, 1),
+                                   PMNSources(call, 2), PMNSources(call, 3));
+        MPSCNNNeuron *copy = PMNLinearKernel(call.commands.device, 1, 0);
+        copy.destinationFeatureChannelOffset = use->clip.first_channel;
+        copy.clipRect =
+            MTLRegionMake3D(0, 0, 0, use->clip.size.width, use->clip.size.height, gradients.count);
+        [copy encodeBatchToCommandBuffer:call.commands sourceImages:gradients
+                       destinationImages:call.destinations];
+    });
+}
+
+static void encodeForwardLoss(PMNCall call) {
+    if (PMNIsSoftMaxGradient(call.op)) {
+        encodeSoftMaxGradient(call);
+        return;
+    }
+    PMNConfigure(call);
+    if (call.op->is_gradient)
+        [(MPSNNLossGradient *)call.kernel encodeBatchToCommandBuffer:call.commands
+                                                     sourceGradients:call.primaries
+                                                        sourceImages:PMNSources(call, 1)
+                                                              labels:PMNSources(call, 2)
+                                                             weights:PMNSources(call, 3)
+                                                        sourceStates:call.sourceStates
+                                                destinationGradients:call.destinations];
+    else
+        [(MPSNNForwardLoss *)call.kernel encodeBatchToCommandBuffer:call.commands sourceImages:call.primaries
+                                                             labels:PMNSources(call, 1)
+                                                            weights:PMNSources(call, 2)
+                                                  destinationStates:call.destinationStates
+                                                  destinationImages:call.destinations];
+}
+
+const PMNKernelFamily PMNForwardLossKernels = {makeForwardLoss, setForwardLoss, encodeForwardLoss};
+
+static id makeInitialGradient(PMNKernelParts in) {
+    return PMNPlainKernel([MPSNNInitialGradient class], in.device);
+}
+
+const PMNKernelFamily PMNInitialGradientKernels = {makeInitialGradient, NULL, NULL};
+
+static id makeGramMatrix(PMNKernelParts in) {
+    return PMNPlainKernel(in.op->is_gradient ? [MPSNNGramMatrixCalculationGradient class]
+                                             : [MPSNNGramMatrixCalculation class],
+                          in.device);
+}
+
+static void setGramMatrix(PMNCall call) { // its gradient has the same property
+    ((MPSNNGramMatrixCalculation *)call.kernel).alpha = call.op->parameters.alpha;
+}
+
+const PMNKernelFamily PMNGramMatrixKernels = {makeGramMatrix, setGramMatrix, NULL};

@@ -1,0 +1,162 @@
+// Kernels that treat each pixel by itself.
+#import "algebra.h"
+#import "image_kernels/image_kernel.h"
+#import "masks.h"
+#import "scratch.h"
+
+static id neuronOf(Class kind, id<MTLDevice> device, const mpsnn_neuron *neuron) {
+    MPSNNNeuronDescriptor *descriptor = PMNMade(PMNNeuronDescriptor(neuron), "MPSNNNeuronDescriptor", device);
+    return PMNPooled([(MPSCNNNeuron *)[kind alloc] initWithDevice:device neuronDescriptor:descriptor]);
+}
+
+// A kernel that multiplies by `scale`.
+// The deprecated subclasses add nothing but their constructors.
+static id makeNeuron(PMNKernelParts in) {
+    return neuronOf(in.op->is_gradient ? [MPSCNNNeuronGradient class] : [MPSCNNNeuron class], in.device,
+                    &in.op->parameters.neuron);
+}
+
+const PMNKernelFamily PMNNeuronKernels = {makeNeuron, NULL, NULL};
+
+static id makeDropout(PMNKernelParts in) {
+    const mpsnn_dropout *d = &in.op->parameters.dropout;
+    Class kind = in.op->is_gradient ? [MPSCNNDropoutGradient class] : [MPSCNNDropout class];
+    return PMNPooled([(MPSCNNDropout *)[kind alloc] initWithDevice:in.device
+                                                   keepProbability:d->keep_probability
+                                                              seed:d->seed
+                                                maskStrideInPixels:PMNSize(d->mask_stride)]);
+}
+
+// The forward kernel of `made` only makes the states, which others fill (shim/foreign-dropout-state).
+static void encodeDropout(PMNCall call) {
+    if (call.op->is_gradient) {
+        PMNEncode(call);
+        return;
+    }
+    const mpsnn_kernel_encoding *all = call.encoding;
+    for (uint64_t index = 0; index < all->batch_size * all->images; index++) {
+        const uint64_t entry = index / all->images;
+        mpsnn_kernel_use use = *all->use;
+        use.readings[0].first_image += index % all->images;
+        use.clip.image += index % all->images;
+        const mpsnn_kernel_encoding one = {
+            .use = &use,
+            .batch_size = 1,
+            .images = 1,
+            .options = all->options,
+            .sources = all->sources + entry,
+            .destinations = all->destinations + entry,
+            .destination_states = all->destination_states ? all->destination_states + entry : NULL};
+        MPSCNNDropout *kernel =
+            PMNDropoutAt(&call.op->parameters.dropout, 0, all->random_position + index, call.commands.device);
+        kernel.label = ((MPSKernel *)call.kernel).label;
+        PMNCall part = PMNCallOf(call.made, call.commands, &one);
+        part.kernel = kernel;
+        PMNEncode(part);
+    }
+}
+
+const PMNKernelFamily PMNDropoutKernels = {makeDropout, NULL, encodeDropout};
+
+static id makeSoftMax(PMNKernelParts in) {
+    Class classes[][2] = {
+        [MPSNN_SOFT_MAX_PLAIN] = {[MPSCNNSoftMax class], [MPSCNNSoftMaxGradient class]},
+        [MPSNN_SOFT_MAX_LOG] = {[MPSCNNLogSoftMax class], [MPSCNNLogSoftMaxGradient class]},
+    };
+    return PMNPlainKernel(classes[in.op->kind][in.op->is_gradient], in.device);
+}
+
+const PMNKernelFamily PMNSoftMaxKernels = {makeSoftMax, NULL, NULL};
+
+static id makeSlice(PMNKernelParts in) { return PMNPlainKernel([MPSNNSlice class], in.device); }
+
+// The header says that a slice writes from channel 0, so a neuron copies to any other.
+static void encodeSlice(PMNCall call) {
+    if (call.encoding->use->clip.first_channel > 0)
+        call.kernel = PMNLinearKernel(call.commands.device, 1, 0);
+    PMNEncode(call);
+}
+
+const PMNKernelFamily PMNSliceKernels = {makeSlice, NULL, encodeSlice};
+
+// ---- Arithmetic ----
+
+static id makeArithmetic(PMNKernelParts in) {
+    Class classes[][2] = {
+        [MPSNN_ARITHMETIC_ADD] = {[MPSCNNAdd class], [MPSCNNAddGradient class]},
+        [MPSNN_ARITHMETIC_SUBTRACT] = {[MPSCNNSubtract class], [MPSCNNSubtractGradient class]},
+        [MPSNN_ARITHMETIC_MULTIPLY] = {[MPSCNNMultiply class], [MPSCNNMultiplyGradient class]},
+        [MPSNN_ARITHMETIC_DIVIDE] = {[MPSCNNDivide class], Nil},
+        [MPSNN_ARITHMETIC_COMPARE] = {[MPSNNCompare class], Nil},
+    };
+    if (!in.op->is_gradient)
+        return PMNPlainKernel(classes[in.op->kind][0], in.device);
+    return PMNPooled([(MPSCNNAddGradient *)[classes[in.op->kind][1] alloc]
+                 initWithDevice:in.device
+        isSecondarySourceFilter:in.op->operand == 1]);
+}
+
+static void setForwardArithmetic(MPSCNNArithmetic *kernel, const mpsnn_op *op) {
+    const mpsnn_arithmetic *a = &op->parameters.arithmetic;
+    kernel.primaryScale = a->primary_scale;
+    kernel.secondaryScale = a->secondary_scale;
+    kernel.bias = a->bias;
+    kernel.minimumValue = a->minimum_value;
+    kernel.maximumValue = a->maximum_value;
+    PMNSetStrides(kernel, a->primary_stride, a->secondary_stride);
+    if (op->kind == MPSNN_ARITHMETIC_COMPARE) {
+        ((MPSNNCompare *)kernel).comparisonType = (MPSNNComparisonType)a->comparison_type;
+        ((MPSNNCompare *)kernel).threshold = op->terms.threshold;
+    }
+}
+
+// A gradient's own scales hold only the sign that the header demands of a difference.
+static void setArithmetic(PMNCall call) {
+    const mpsnn_op *op = call.op;
+    if (!op->is_gradient) {
+        setForwardArithmetic(call.kernel, op);
+        return;
+    }
+    MPSCNNArithmeticGradient *kernel = call.kernel;
+    kernel.primaryScale = op->kind == MPSNN_ARITHMETIC_SUBTRACT && op->operand == 1 ? -1 : 1;
+    kernel.secondaryScale = 1;
+}
+
+// Float32, so that only the result is rounded. The caller ends their leases.
+static void addScaled(PMNCall call, float scale, NSMutableArray<MPSImage *> *scaled) {
+    while (scaled.count < call.primaries.count)
+        [scaled addObject:PMNScratchImage(call.encoding->use->readings[0].shape.size, call.commands)];
+    [PMNLinearKernel(call.commands.device, scale, 0) encodeBatchToCommandBuffer:call.commands
+                                                                   sourceImages:call.primaries
+                                                              destinationImages:scaled];
+}
+
+// As in a graph, the strides are set before the state has its say, and a linear neuron applies the scales.
+static void encodeArithmeticGradient(PMNCall call) {
+    const mpsnn_arithmetic *forward = &call.encoding->forward->op.parameters.arithmetic;
+    const mpsnn_size stride =
+        PMNOperandRead(call.op) == 0 ? forward->primary_stride : forward->secondary_stride;
+    MPSCNNArithmeticGradient *kernel = call.kernel;
+    kernel.primaryStrideInPixelsX = kernel.primaryStrideInPixelsY = 1;
+    kernel.secondaryStrideInPixelsX = stride.width;
+    kernel.secondaryStrideInPixelsY = stride.height;
+    kernel.secondaryStrideInFeatureChannels = stride.channels;
+    const float scale = PMNGradientScale(call.op);
+    NSMutableArray<MPSImage *> *scaled = [NSMutableArray array];
+    @try {
+        if (scale != 1) {
+            addScaled(call, scale, scaled);
+            call.primaries = scaled;
+        }
+        PMNEncode(call);
+    } @finally {
+        for (MPSImage *image in scaled)
+            PMNDropUnlessPinned(image);
+    }
+}
+
+static void encodeArithmetic(PMNCall call) {
+    (call.op->is_gradient ? encodeArithmeticGradient : PMNEncode)(call);
+}
+
+const PMNKernelFamily PMNArithmeticKernels = {makeArithmetic, setArithmetic, encodeArithmetic};

@@ -1,0 +1,201 @@
+// Kernels without weights that change the size of an image.
+#import "image_kernels/image_kernel.h"
+
+// ---- Pooling. A gradient declares its constructor, and its zero padding, as the forward class does ----
+
+static id makePooling(PMNKernelParts in) {
+    Class classes[][2] = {
+        [MPSNN_POOLING_MAX] = {[MPSCNNPoolingMax class], [MPSCNNPoolingMaxGradient class]},
+        [MPSNN_POOLING_AVERAGE] = {[MPSCNNPoolingAverage class], [MPSCNNPoolingAverageGradient class]},
+        [MPSNN_POOLING_L2_NORM] = {[MPSCNNPoolingL2Norm class], [MPSCNNPoolingL2NormGradient class]},
+        [MPSNN_POOLING_DILATED_MAX] = {[MPSCNNDilatedPoolingMax class],
+                                       [MPSCNNDilatedPoolingMaxGradient class]},
+    };
+    Class kind = classes[in.op->kind][in.op->is_gradient];
+    const mpsnn_window *w = &in.op->parameters.pooling;
+    if (in.op->kind == MPSNN_POOLING_DILATED_MAX)
+        return PMNPooled([(MPSCNNDilatedPoolingMax *)[kind alloc] initWithDevice:in.device
+                                                                     kernelWidth:w->kernel_width
+                                                                    kernelHeight:w->kernel_height
+                                                                   dilationRateX:w->dilation_x
+                                                                   dilationRateY:w->dilation_y
+                                                                 strideInPixelsX:w->stride_x
+                                                                 strideInPixelsY:w->stride_y]);
+    return PMNPooled([(MPSCNNPooling *)[kind alloc] initWithDevice:in.device kernelWidth:w->kernel_width
+                                                      kernelHeight:w->kernel_height
+                                                   strideInPixelsX:w->stride_x
+                                                   strideInPixelsY:w->stride_y]);
+}
+
+static void setPooling(PMNCall call) {
+    const mpsnn_kernel_terms *terms = &call.op->terms;
+    if (call.op->kind == MPSNN_POOLING_AVERAGE) {
+        ((MPSCNNPoolingAverage *)call.kernel).zeroPadSizeX = terms->zero_pad_x;
+        ((MPSCNNPoolingAverage *)call.kernel).zeroPadSizeY = terms->zero_pad_y;
+    }
+    if (call.op->is_gradient)
+        ((MPSCNNPoolingGradient *)call.kernel).sourceSize =
+            MTLSizeMake(terms->source_width, terms->source_height, NSUIntegerMax);
+}
+
+const PMNKernelFamily PMNPoolingKernels = {makePooling, setPooling, NULL};
+
+// ---- Rearranging ----
+
+static id makeReshape(PMNKernelParts in) {
+    return PMNPlainKernel(in.op->is_gradient ? [MPSNNReshapeGradient class] : [MPSNNReshape class],
+                          in.device);
+}
+
+const PMNKernelFamily PMNReshapeKernels = {makeReshape, NULL, NULL};
+
+static id makePad(PMNKernelParts in) {
+    if (in.op->is_gradient)
+        return PMNPlainKernel([MPSNNPadGradient class], in.device);
+    const mpsnn_pad *pad = &in.op->parameters.pad;
+    return PMNPooled([[MPSNNPad alloc] initWithDevice:in.device paddingSizeBefore:PMNCoordinate(pad->before)
+                                     paddingSizeAfter:PMNCoordinate(pad->after)
+                                       fillValueArray:[in.made keep:PMNFloats(in.op->arrays[0]) as:@"fill"]]);
+}
+
+static void setPad(PMNCall call) {
+    if (call.op->is_gradient)
+        return;
+    const mpsnn_pad *pad = &call.op->parameters.pad;
+    MPSNNPad *kernel = call.kernel;
+    kernel.paddingSizeBefore = PMNCoordinate(pad->before);
+    kernel.paddingSizeAfter = PMNCoordinate(pad->after);
+    kernel.fillValue = pad->fill_value;
+}
+
+const PMNKernelFamily PMNPadKernels = {makePad, setPad, NULL};
+
+// ---- Sampling ----
+
+// A gradient has no alignCorners, and is taken to find it in the state.
+static id makeUpsampling(PMNKernelParts in) {
+    const mpsnn_upsampling *u = &in.op->parameters.upsampling;
+    const bool isNearest = in.op->kind == MPSNN_UPSAMPLING_NEAREST;
+    if (!in.op->is_gradient && !isNearest)
+        return PMNPooled([[MPSCNNUpsamplingBilinear alloc] initWithDevice:in.device
+                                                      integerScaleFactorX:u->scale_factor_x
+                                                      integerScaleFactorY:u->scale_factor_y
+                                                             alignCorners:u->align_corners != 0]);
+    Class kind = !in.op->is_gradient ? [MPSCNNUpsamplingNearest class]
+                 : isNearest         ? [MPSCNNUpsamplingNearestGradient class]
+                                     : [MPSCNNUpsamplingBilinearGradient class];
+    return PMNPooled([(MPSCNNUpsamplingNearest *)[kind alloc] initWithDevice:in.device
+                                                         integerScaleFactorX:u->scale_factor_x
+                                                         integerScaleFactorY:u->scale_factor_y]);
+}
+
+const PMNKernelFamily PMNUpsamplingKernels = {makeUpsampling, NULL, NULL};
+
+static id makeResize(PMNKernelParts in) {
+    const mpsnn_resize *r = &in.op->parameters.resize;
+    if (in.op->kind == MPSNN_RESIZE_WHOLE)
+        return PMNPooled([[MPSNNResizeBilinear alloc] initWithDevice:in.device resizeWidth:r->width
+                                                        resizeHeight:r->height
+                                                        alignCorners:r->align_corners != 0]);
+    // They are kept, since the header does not promise a copy.
+    const NSUInteger count = in.op->arrays[0].count / 4;
+    NSMutableData *data = [in.made keep:[NSMutableData dataWithLength:count * sizeof(MPSRegion)]
+                                     as:@"regions"];
+    MPSRegion *regions = data.mutableBytes;
+    for (NSUInteger i = 0; i < count; i++) {
+        const float *box = in.op->arrays[0].values + 4 * i;
+        regions[i] = (MPSRegion){{box[0], box[1], 0}, {box[2], box[3], 1}};
+    }
+    return PMNPooled([[MPSNNCropAndResizeBilinear alloc] initWithDevice:in.device resizeWidth:r->width
+                                                           resizeHeight:r->height
+                                                        numberOfRegions:count
+                                                                regions:regions]);
+}
+
+const PMNKernelFamily PMNResizeKernels = {makeResize, NULL, NULL};
+
+static id makeGridSample(PMNKernelParts in) { return PMNPlainKernel([MPSNNGridSample class], in.device); }
+
+static void setGridSample(PMNCall call) {
+    ((MPSNNGridSample *)call.kernel).useGridValueAsInputCoordinate =
+        call.op->parameters.flags == MPSNN_GRID_COORDINATES;
+}
+
+const PMNKernelFamily PMNGridSampleKernels = {makeGridSample, setGridSample, NULL};
+
+// ---- Reductions ----
+
+// It replaces the offset, and so picks the first image too.
+static MTLRegion sourceClip(PMNCall call, uint32_t source, const uint64_t clip[6]) {
+    const uint64_t first = call.encoding->use->readings[source].first_image;
+    if (first == 0 && !PMNClipsSource(clip))
+        return call.made->noClip;
+    MTLRegion region = PMNSourceClip(clip);
+    region.origin.z = first;
+    return region;
+}
+
+static id makeReduction(PMNKernelParts in) {
+    Class classes[] = {
+        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_ROW] = [MPSNNReduceRowMin class],
+        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_COLUMN] = [MPSNNReduceColumnMin class],
+        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsMin class],
+        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_ROW] = [MPSNNReduceRowMax class],
+        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_COLUMN] = [MPSNNReduceColumnMax class],
+        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsMax class],
+        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_ROW] = [MPSNNReduceRowMean class],
+        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_COLUMN] = [MPSNNReduceColumnMean class],
+        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsMean class],
+        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_ROW] = [MPSNNReduceRowSum class],
+        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_COLUMN] = [MPSNNReduceColumnSum class],
+        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsSum class],
+        [MPSNN_REDUCE_ARGUMENT_MIN + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsArgumentMin class],
+        [MPSNN_REDUCE_ARGUMENT_MAX + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsArgumentMax class],
+    };
+    return PMNPlainKernel(classes[in.op->kind], in.device);
+}
+
+static void setReduction(PMNCall call) {
+    const mpsnn_reduction *r = &call.op->parameters.reduction;
+    ((MPSNNReduceUnary *)call.kernel).clipRectSource = sourceClip(call, 0, r->clip_rect_source);
+    if (call.op->kind == MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS)
+        ((MPSNNReduceFeatureChannelsSum *)call.kernel).weight = r->weight;
+}
+
+const PMNKernelFamily PMNReductionKernels = {makeReduction, setReduction, NULL};
+
+static id makeWeightedReduction(PMNKernelParts in) {
+    if (in.op->kind == MPSNN_WEIGHTED_MEAN)
+        return PMNPlainKernel([MPSNNReduceFeatureChannelsAndWeightsMean class], in.device);
+    return PMNPooled([[MPSNNReduceFeatureChannelsAndWeightsSum alloc]
+                       initWithDevice:in.device
+        doWeightedSumByNonZeroWeights:in.op->kind == MPSNN_WEIGHTED_SUM_BY_NONZERO_WEIGHTS]);
+}
+
+static void setSourceClips(PMNCall call) {
+    MPSNNReduceBinary *kernel = call.kernel;
+    kernel.primarySourceClipRect = sourceClip(call, 0, call.op->parameters.pair.clip_rect_source[0]);
+    kernel.secondarySourceClipRect = sourceClip(call, 1, call.op->parameters.pair.clip_rect_source[1]);
+}
+
+const PMNKernelFamily PMNWeightedReductionKernels = {makeWeightedReduction, setSourceClips, NULL};
+
+static id makeCorrelation(PMNKernelParts in) {
+    const mpsnn_pair *p = &in.op->parameters.pair;
+    return PMNPooled([[MPSNNLocalCorrelation alloc] initWithDevice:in.device windowInX:p->window_x
+                                                         windowInY:p->window_y
+                                                         strideInX:p->stride_x
+                                                         strideInY:p->stride_y]);
+}
+
+static void setCorrelation(PMNCall call) {
+    const mpsnn_pair *p = &call.op->parameters.pair;
+    MPSNNLocalCorrelation *kernel = call.kernel;
+    kernel.windowInX = p->window_x;
+    kernel.windowInY = p->window_y;
+    kernel.strideInX = p->stride_x;
+    kernel.strideInY = p->stride_y;
+    setSourceClips(call);
+}
+
+const PMNKernelFamily PMNCorrelationKernels = {makeCorrelation, setCorrelation, NULL};

@@ -1,0 +1,96 @@
+// Picks the family's function, and sets what all nodes have.
+#import "nodes/nodes.h"
+
+id PMNKeptNode(const PMNNodeParts *parts, id node) {
+    [parts->kept addObject:PMNMade(node, parts->op->class_name, parts->device)];
+    return node;
+}
+
+MPSNNFilterNode *PMNPlainGradient(Class kind, PMNInputs in) {
+    return [kind nodeWithSourceGradient:in.gradient sourceImage:in.source gradientState:in.state];
+}
+
+// The others are in no graph, as when a client leaves out an end of the training graph.
+MPSNNFilterNode *PMNOperandGradient(PMNInputs in) {
+    NSArray<MPSNNGradientFilterNode *> *all =
+        [in.parts->forward gradientFiltersWithSources:[NSArray arrayWithObject:in.gradient]];
+    return [PMNKeptNode(in.parts, all) objectAtIndex:in.op->operand];
+}
+
+static const uint64_t PMNBuiltInBits =
+    ~(uint64_t)(MPSNN_PADDING_CUSTOM | MPSNN_PADDING_CUSTOM_ALLOW_FOR_NODE_FUSION);
+
+id<MPSNNPadding> PMNBuiltInPadding(const mpsnn_op *op) {
+    const uint64_t method = op->has_custom_padding ? MPSNN_PADDING_SIZE_SAME : op->padding;
+    switch (method) {
+    case MPSNN_PADDING_TENSORFLOW_SAME: return [MPSNNDefaultPadding paddingForTensorflowAveragePooling];
+    case MPSNN_PADDING_TENSORFLOW_VALID_ONLY:
+        return [MPSNNDefaultPadding paddingForTensorflowAveragePoolingValidOnly];
+    default: return [MPSNNDefaultPadding paddingWithMethod:(MPSNNPaddingMethod)(method & PMNBuiltInBits)];
+    }
+}
+
+static const struct {
+    MPSNNFilterNode *(*make)(PMNInputs);
+    bool makesDerived; // else a derived gradient is left to the forward node, as Apple's clients do
+} families[] = {
+    [MPSNN_FAMILY_CONVOLUTION] = {PMNConvolutionNode, false},
+    [MPSNN_FAMILY_NEURON] = {PMNNeuronNode, false},
+    [MPSNN_FAMILY_POOLING] = {PMNPoolingNode, false},
+    [MPSNN_FAMILY_DROPOUT] = {PMNDropoutNode, true},
+    [MPSNN_FAMILY_SOFT_MAX] = {PMNSoftMaxNode, false},
+    [MPSNN_FAMILY_LOSS] = {PMNLossNode, false},
+    [MPSNN_FAMILY_YOLO_LOSS] = {PMNYoloLossNode, false},
+    [MPSNN_FAMILY_FORWARD_LOSS] = {PMNForwardLossNode, true},
+    [MPSNN_FAMILY_INITIAL_GRADIENT] = {PMNInitialGradientNode, false},
+    [MPSNN_FAMILY_NORMALIZATION] = {PMNNormalizationNode, false},
+    [MPSNN_FAMILY_LOCAL_NORMALIZATION] = {PMNLocalNormalizationNode, true},
+    [MPSNN_FAMILY_ARITHMETIC] = {PMNArithmeticNode, true},
+    [MPSNN_FAMILY_CONCATENATION] = {PMNConcatenationNode, true},
+    [MPSNN_FAMILY_RESHAPE] = {PMNReshapeNode, false},
+    [MPSNN_FAMILY_PAD] = {PMNPadNode, false},
+    [MPSNN_FAMILY_UPSAMPLING] = {PMNUpsamplingNode, false},
+    [MPSNN_FAMILY_SCALE] = {PMNScaleNode, false},
+    [MPSNN_FAMILY_REDUCTION] = {PMNReductionNode, false},
+    [MPSNN_FAMILY_GRAM_MATRIX] = {PMNGramMatrixNode, false},
+};
+
+static MPSNNFilterNode *makeNode(const PMNNodeParts *parts) {
+    const mpsnn_op *op = parts->op;
+    PMNInputs in = {parts, op, [parts->sources objectAtIndex:op->is_gradient], nil, nil};
+    if (op->is_gradient)
+        in.gradient = [parts->sources objectAtIndex:0];
+    if (op->is_derived && !families[op->family].makesDerived)
+        return [parts->forward gradientFilterWithSource:(MPSNNImageNode *_Nonnull)in.gradient];
+    if (op->is_gradient && parts->forward)
+        in.state = PMNMade(parts->forward.resultState, "MPSNNGradientStateNode", parts->device);
+    return families[op->family].make(in);
+}
+
+static void setPadding(MPSNNFilterNode *node, const PMNNodeParts *parts) {
+    const mpsnn_op *op = parts->op;
+    const bool isConvolution = op->family == MPSNN_FAMILY_CONVOLUTION;
+    // A preset would give a transposed convolution the wrong edge mode.
+    const bool isPresetTranspose =
+        isConvolution && op->kind == MPSNN_CONVOLUTION_TRANSPOSE && (op->padding & MPSNN_PADDING_CUSTOM);
+    const bool hasStrides = op->family == MPSNN_FAMILY_ARITHMETIC || op->family == MPSNN_FAMILY_DROPOUT;
+    if (op->has_custom_padding || hasStrides || isPresetTranspose || PMNIsClipped(op))
+        [PMNPadding steer:node op:op place:parts->place of:parts->run];
+    else if (op->family == MPSNN_FAMILY_POOLING || (isConvolution && !PMNIsFullyConnected(op)))
+        node.paddingPolicy = PMNBuiltInPadding(op);
+}
+
+MPSNNFilterNode *PMNNode(const PMNNodeParts *parts) {
+    const mpsnn_op *op = parts->op;
+    MPSNNFilterNode *node = PMNKeptNode(parts, makeNode(parts));
+    if (op->label)
+        node.label = PMNString(op->label);
+    if (!op->is_gradient)
+        setPadding(node, parts);
+    else if (parts->layer)
+        ((id<MPSNNTrainableNode>)node).trainingStyle =
+            op->updates ? MPSNNTrainingStyleUpdateDeviceGPU : MPSNNTrainingStyleUpdateDeviceNone;
+    if (op->updates)
+        [(PMNLayer *)parts->layer update:op->updates at:(uint32_t)parts->place of:parts->run];
+    return node;
+}

@@ -1,0 +1,128 @@
+// Convolutions and normalizations.
+#import "nodes/nodes.h"
+
+// A node may only note where its terms are, and read them when a graph is made.
+static const float *termsOf(PMNInputs in, size_t index) {
+    NSData *terms = PMNFloats(in.op->arrays[index]);
+    if (terms)
+        [in.parts->kept addObject:terms];
+    return terms.bytes;
+}
+
+static MPSNNFilterNode *binaryConvolution(PMNInputs in) {
+    const mpsnn_binary_convolution *b = &in.op->parameters.binary;
+    Class kind = in.op->kind == MPSNN_CONVOLUTION_BINARY ? [MPSCNNBinaryConvolutionNode class]
+                                                         : [MPSCNNBinaryFullyConnectedNode class];
+    const MPSCNNBinaryConvolutionType type = (MPSCNNBinaryConvolutionType)b->type;
+    const MPSCNNBinaryConvolutionFlags flags = (MPSCNNBinaryConvolutionFlags)b->flags;
+    if (!b->has_terms)
+        return [kind nodeWithSource:in.source weights:in.parts->layer scaleValue:b->scale type:type
+                              flags:flags];
+    return [kind nodeWithSource:in.source weights:in.parts->layer
+                outputBiasTerms:termsOf(in, MPSNN_OUTPUT_BIASES)
+               outputScaleTerms:termsOf(in, MPSNN_OUTPUT_SCALES)
+                 inputBiasTerms:termsOf(in, MPSNN_INPUT_BIASES)
+                inputScaleTerms:termsOf(in, MPSNN_INPUT_SCALES)
+                           type:type
+                          flags:flags];
+}
+
+static MPSNNFilterNode *convolutionGradient(PMNInputs in) {
+    if (in.op->kind == MPSNN_CONVOLUTION_TRANSPOSE)
+        return [MPSCNNConvolutionTransposeGradientNode
+                       nodeWithSourceGradient:in.gradient
+                                  sourceImage:in.source
+            convolutionTransposeGradientState:(MPSCNNConvolutionTransposeGradientStateNode *)in.state
+                                      weights:in.parts->layer];
+    return [in.op->kind == MPSNN_CONVOLUTION_PLAIN ? [MPSCNNConvolutionGradientNode class]
+                                                   : [MPSCNNFullyConnectedGradientNode class]
+          nodeWithSourceGradient:in.gradient
+                     sourceImage:in.source
+        convolutionGradientState:(MPSCNNConvolutionGradientStateNode *)in.state
+                         weights:in.parts->layer];
+}
+
+MPSNNFilterNode *PMNConvolutionNode(PMNInputs in) {
+    if (in.gradient)
+        return convolutionGradient(in);
+    MPSCNNConvolutionNode *node, *undone = (MPSCNNConvolutionNode *)in.parts->forward;
+    switch (in.op->kind) {
+    case MPSNN_CONVOLUTION_PLAIN:
+        node = [MPSCNNConvolutionNode nodeWithSource:in.source weights:in.parts->layer];
+        break;
+    case MPSNN_CONVOLUTION_FULLY_CONNECTED:
+        node = [MPSCNNFullyConnectedNode nodeWithSource:in.source weights:in.parts->layer];
+        break;
+    case MPSNN_CONVOLUTION_TRANSPOSE:
+        node = [MPSCNNConvolutionTransposeNode nodeWithSource:in.source
+                                     convolutionGradientState:undone.convolutionGradientState
+                                                      weights:in.parts->layer];
+        break;
+    default: return binaryConvolution(in);
+    }
+    node.accumulatorPrecision = (MPSNNConvolutionAccumulatorPrecisionOption)in.op->accumulator_precision;
+    return node;
+}
+
+MPSNNFilterNode *PMNNormalizationNode(PMNInputs in) {
+    id layer = in.parts->layer;
+    if (in.op->kind == MPSNN_NORMALIZATION_INSTANCE)
+        return in.gradient ? PMNPlainGradient([MPSCNNInstanceNormalizationGradientNode class], in)
+                           : [MPSCNNInstanceNormalizationNode nodeWithSource:in.source dataSource:layer];
+    if (in.op->kind == MPSNN_NORMALIZATION_GROUP)
+        return in.gradient ? PMNPlainGradient([MPSCNNGroupNormalizationGradientNode class], in)
+                           : [MPSCNNGroupNormalizationNode nodeWithSource:in.source dataSource:layer];
+    if (in.gradient)
+        return PMNPlainGradient([MPSCNNBatchNormalizationGradientNode class], in);
+    MPSCNNBatchNormalizationNode *node = [MPSCNNBatchNormalizationNode nodeWithSource:in.source
+                                                                           dataSource:layer];
+    // Never Automatic, which would depend on the nodes that happen to have been made.
+    node.flags = (MPSCNNBatchNormalizationFlags)in.op->parameters.flags;
+    return node;
+}
+
+static MPSNNFilterNode *localForward(PMNInputs in, NSUInteger size) {
+    switch (in.op->kind) {
+    case MPSNN_LOCAL_CROSS_CHANNEL:
+        return [MPSCNNCrossChannelNormalizationNode nodeWithSource:in.source kernelSize:size];
+    case MPSNN_LOCAL_SPATIAL:
+        return [MPSCNNSpatialNormalizationNode nodeWithSource:in.source kernelSize:size];
+    default: return [MPSCNNLocalContrastNormalizationNode nodeWithSource:in.source kernelSize:size];
+    }
+}
+
+static MPSNNFilterNode *localGradient(PMNInputs in, NSUInteger size) {
+    if (in.op->is_derived)
+        return [in.parts->forward gradientFilterWithSource:in.gradient];
+    if (in.op->kind == MPSNN_LOCAL_CONTRAST)
+        return [MPSCNNLocalContrastNormalizationGradientNode nodeWithSourceGradient:in.gradient
+                                                                        sourceImage:in.source
+                                                                      gradientState:in.state
+                                                                        kernelWidth:size
+                                                                       kernelHeight:size];
+    return [in.op->kind == MPSNN_LOCAL_SPATIAL ? [MPSCNNSpatialNormalizationGradientNode class]
+                                               : [MPSCNNCrossChannelNormalizationGradientNode class]
+        nodeWithSourceGradient:in.gradient
+                   sourceImage:in.source
+                 gradientState:in.state
+                    kernelSize:size];
+}
+
+// The header does not promise that a derived gradient copies the parameters, so they are set there too.
+MPSNNFilterNode *PMNLocalNormalizationNode(PMNInputs in) {
+    const mpsnn_local_normalization *l = &in.op->parameters.local;
+    MPSNNFilterNode *made =
+        in.gradient ? localGradient(in, l->kernel_width) : localForward(in, l->kernel_width);
+    if (in.gradient && in.op->kind == MPSNN_LOCAL_CROSS_CHANNEL) // the one class without these properties
+        return made;
+    MPSCNNLocalContrastNormalizationNode *node = (id)made;
+    node.alpha = l->alpha;
+    node.beta = l->beta;
+    node.delta = l->delta;
+    if (in.op->kind == MPSNN_LOCAL_CONTRAST) {
+        node.p0 = l->p0;
+        node.pm = l->pm;
+        node.ps = l->ps;
+    }
+    return made;
+}

@@ -1,0 +1,112 @@
+// Nodes that treat each pixel by itself.
+#import "nodes/nodes.h"
+
+// By class, because the factory that takes a descriptor turns GeLU into a logarithm (graph question 8).
+MPSNNFilterNode *PMNNeuronNode(PMNInputs in) {
+    const mpsnn_neuron *n = &in.op->parameters.neuron;
+    MPSNNImageNode *x = in.source;
+    if (in.gradient)
+        return [MPSCNNNeuronGradientNode nodeWithSourceGradient:in.gradient sourceImage:x
+                                                  gradientState:in.state
+                                                     descriptor:PMNNeuronDescriptor(n)];
+    switch (n->type) {
+    case MPSNN_NEURON_RELU: return [MPSCNNNeuronReLUNode nodeWithSource:x a:n->a];
+    case MPSNN_NEURON_LINEAR: return [MPSCNNNeuronLinearNode nodeWithSource:x a:n->a b:n->b];
+    case MPSNN_NEURON_SIGMOID: return [MPSCNNNeuronSigmoidNode nodeWithSource:x];
+    case MPSNN_NEURON_HARD_SIGMOID: return [MPSCNNNeuronHardSigmoidNode nodeWithSource:x a:n->a b:n->b];
+    case MPSNN_NEURON_TANH: return [MPSCNNNeuronTanHNode nodeWithSource:x a:n->a b:n->b];
+    case MPSNN_NEURON_ABSOLUTE: return [MPSCNNNeuronAbsoluteNode nodeWithSource:x];
+    case MPSNN_NEURON_SOFT_PLUS: return [MPSCNNNeuronSoftPlusNode nodeWithSource:x a:n->a b:n->b];
+    case MPSNN_NEURON_SOFT_SIGN: return [MPSCNNNeuronSoftSignNode nodeWithSource:x];
+    case MPSNN_NEURON_ELU: return [MPSCNNNeuronELUNode nodeWithSource:x a:n->a];
+    case MPSNN_NEURON_PRELU: return [MPSCNNNeuronPReLUNode nodeWithSource:x aData:PMNSlopes(n)];
+    case MPSNN_NEURON_RELUN: return [MPSCNNNeuronReLUNNode nodeWithSource:x a:n->a b:n->b];
+    case MPSNN_NEURON_POWER: return [MPSCNNNeuronPowerNode nodeWithSource:x a:n->a b:n->b c:n->c];
+    case MPSNN_NEURON_EXPONENTIAL: return [MPSCNNNeuronExponentialNode nodeWithSource:x a:n->a b:n->b c:n->c];
+    case MPSNN_NEURON_LOGARITHM: return [MPSCNNNeuronLogarithmNode nodeWithSource:x a:n->a b:n->b c:n->c];
+    case MPSNN_NEURON_GELU: return [MPSCNNNeuronGeLUNode nodeWithSource:x];
+    default: return [MPSCNNNeuronLinearNode nodeWithSource:x a:1 b:0]; // type None has no class
+    }
+}
+
+// The second source of a forward node is its mask; see masks.h.
+MPSNNFilterNode *PMNDropoutNode(PMNInputs in) {
+    if (in.gradient)
+        return PMNOperandGradient(in);
+    return [MPSNNMultiplicationNode nodeWithLeftSource:in.source
+                                           rightSource:[in.parts->sources objectAtIndex:1]];
+}
+
+MPSNNFilterNode *PMNSoftMaxNode(PMNInputs in) {
+    if (in.op->kind == MPSNN_SOFT_MAX_LOG)
+        return in.gradient ? PMNPlainGradient([MPSCNNLogSoftMaxGradientNode class], in)
+                           : [MPSCNNLogSoftMaxNode nodeWithSource:in.source];
+    return in.gradient ? PMNPlainGradient([MPSCNNSoftMaxGradientNode class], in)
+                       : [MPSCNNSoftMaxNode nodeWithSource:in.source];
+}
+
+// ---- Arithmetic ----
+
+static MPSNNFilterNode *forwardArithmetic(PMNInputs in) {
+    Class classes[] = {
+        [MPSNN_ARITHMETIC_ADD] = [MPSNNAdditionNode class],
+        [MPSNN_ARITHMETIC_SUBTRACT] = [MPSNNSubtractionNode class],
+        [MPSNN_ARITHMETIC_MULTIPLY] = [MPSNNMultiplicationNode class],
+        [MPSNN_ARITHMETIC_DIVIDE] = [MPSNNDivisionNode class],
+        [MPSNN_ARITHMETIC_COMPARE] = [MPSNNComparisonNode class],
+    };
+    const mpsnn_arithmetic *a = &in.op->parameters.arithmetic;
+    MPSNNBinaryArithmeticNode *node =
+        [classes[in.op->kind] nodeWithLeftSource:in.source rightSource:[in.parts->sources objectAtIndex:1]];
+    if (in.op->kind == MPSNN_ARITHMETIC_COMPARE)
+        ((MPSNNComparisonNode *)node).comparisonType = (MPSNNComparisonType)a->comparison_type;
+    node.primaryScale = a->primary_scale;
+    node.secondaryScale = a->secondary_scale;
+    node.bias = a->bias;
+    node.minimumValue = a->minimum_value;
+    node.maximumValue = a->maximum_value;
+    node.primaryStrideInPixelsX = a->primary_stride.width;
+    node.primaryStrideInPixelsY = a->primary_stride.height;
+    node.primaryStrideInFeatureChannels = a->primary_stride.channels;
+    node.secondaryStrideInPixelsX = a->secondary_stride.width;
+    node.secondaryStrideInPixelsY = a->secondary_stride.height;
+    node.secondaryStrideInFeatureChannels = a->secondary_stride.channels;
+    return node;
+}
+
+// Leaves out the scales. The forward node makes it, unless the image is not one of that node's own.
+static MPSNNFilterNode *unscaledGradient(PMNInputs in) {
+    const mpsnn_op *forward = &in.parts->graph->ops[in.op->forward];
+    const uint32_t read = PMNOperandRead(in.op);
+    if (in.op->sources[1] == forward->sources[read])
+        return PMNOperandGradient(in);
+    Class classes[] = {
+        [MPSNN_ARITHMETIC_ADD] = [MPSNNAdditionGradientNode class],
+        [MPSNN_ARITHMETIC_SUBTRACT] = [MPSNNSubtractionGradientNode class],
+        [MPSNN_ARITHMETIC_MULTIPLY] = [MPSNNMultiplicationGradientNode class],
+    };
+    MPSNNArithmeticGradientNode *node =
+        [classes[in.op->kind] nodeWithSourceGradient:in.gradient sourceImage:in.source
+                                       gradientState:(MPSNNBinaryGradientStateNode *)in.state
+                             isSecondarySourceFilter:in.op->operand == 1];
+    const mpsnn_arithmetic *a = &forward->parameters.arithmetic;
+    const mpsnn_size stride = read == 0 ? a->primary_stride : a->secondary_stride;
+    node.secondaryStrideInPixelsX = stride.width;
+    node.secondaryStrideInPixelsY = stride.height;
+    node.secondaryStrideInFeatureChannels = stride.channels;
+    return node;
+}
+
+// Apple's gradients lack the scales (graph question 16). The header does not say which of a gradient node's
+// own scales would go where, so a linear neuron applies them.
+MPSNNFilterNode *PMNArithmeticNode(PMNInputs in) {
+    if (!in.gradient)
+        return forwardArithmetic(in);
+    const float scale = PMNGradientScale(in.op);
+    MPSNNFilterNode *node = unscaledGradient(in);
+    if (scale == 1)
+        return node;
+    PMNKeptNode(in.parts, node);
+    node.resultImage.format = MPSImageFeatureChannelFormatFloat32; // so that only the result is rounded
+    return [MPSCNNNeuronLinearNode nodeWithSource:node.resultImage a:scale b:0];
+}

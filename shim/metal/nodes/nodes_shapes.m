@@ -1,0 +1,141 @@
+// Nodes without weights that change the size of an image.
+#import "nodes/nodes.h"
+
+static MPSNNFilterNode *dilatedPooling(PMNInputs in, const mpsnn_window *w) {
+    if (in.gradient)
+        return [MPSCNNDilatedPoolingMaxGradientNode nodeWithSourceGradient:in.gradient sourceImage:in.source
+                                                             gradientState:in.state
+                                                               kernelWidth:w->kernel_width
+                                                              kernelHeight:w->kernel_height
+                                                           strideInPixelsX:w->stride_x
+                                                           strideInPixelsY:w->stride_y
+                                                             dilationRateX:w->dilation_x
+                                                             dilationRateY:w->dilation_y];
+    return PMNPooled([[MPSCNNDilatedPoolingMaxNode alloc] initWithSource:in.source kernelWidth:w->kernel_width
+                                                            kernelHeight:w->kernel_height
+                                                         strideInPixelsX:w->stride_x
+                                                         strideInPixelsY:w->stride_y
+                                                           dilationRateX:w->dilation_x
+                                                           dilationRateY:w->dilation_y]);
+}
+
+static MPSNNFilterNode *plainPooling(PMNInputs in, const mpsnn_window *w) {
+    Class classes[][2] = {
+        [MPSNN_POOLING_MAX] = {[MPSCNNPoolingMaxNode class], [MPSCNNPoolingMaxGradientNode class]},
+        [MPSNN_POOLING_AVERAGE] = {[MPSCNNPoolingAverageNode class],
+                                   [MPSCNNPoolingAverageGradientNode class]},
+        [MPSNN_POOLING_L2_NORM] = {[MPSCNNPoolingL2NormNode class], [MPSCNNPoolingL2NormGradientNode class]},
+    };
+    if (in.gradient)
+        return PMNPooled([(MPSCNNPoolingGradientNode *)[classes[in.op->kind][1] alloc]
+            initWithSourceGradient:in.gradient
+                       sourceImage:in.source
+                     gradientState:in.state
+                       kernelWidth:w->kernel_width
+                      kernelHeight:w->kernel_height
+                   strideInPixelsX:w->stride_x
+                   strideInPixelsY:w->stride_y
+                     paddingPolicy:PMNBuiltInPadding(in.op)]);
+    return PMNPooled([(MPSCNNPoolingNode *)[classes[in.op->kind][0] alloc] initWithSource:in.source
+                                                                              kernelWidth:w->kernel_width
+                                                                             kernelHeight:w->kernel_height
+                                                                          strideInPixelsX:w->stride_x
+                                                                          strideInPixelsY:w->stride_y]);
+}
+
+MPSNNFilterNode *PMNPoolingNode(PMNInputs in) {
+    const mpsnn_window *window = &in.op->parameters.pooling;
+    return in.op->kind == MPSNN_POOLING_DILATED_MAX ? dilatedPooling(in, window) : plainPooling(in, window);
+}
+
+// Apple's explicit gradient node is told only the image, which may be more than one of the sources.
+MPSNNFilterNode *PMNConcatenationNode(PMNInputs in) {
+    return in.gradient ? PMNOperandGradient(in) : [MPSNNConcatenationNode nodeWithSources:in.parts->sources];
+}
+
+MPSNNFilterNode *PMNReshapeNode(PMNInputs in) {
+    const mpsnn_size size = in.op->parameters.size;
+    if (in.gradient)
+        return PMNPlainGradient([MPSNNReshapeGradientNode class], in);
+    return [MPSNNReshapeNode nodeWithSource:in.source resultWidth:size.width resultHeight:size.height
+                      resultFeatureChannels:size.channels];
+}
+
+MPSNNFilterNode *PMNPadNode(PMNInputs in) {
+    const mpsnn_pad *pad = &in.op->parameters.pad;
+    if (in.gradient)
+        return PMNPlainGradient([MPSNNPadGradientNode class], in);
+    MPSNNPadNode *node = [MPSNNPadNode nodeWithSource:in.source paddingSizeBefore:PMNCoordinate(pad->before)
+                                     paddingSizeAfter:PMNCoordinate(pad->after)
+                                             edgeMode:(MPSImageEdgeMode)pad->edge_mode];
+    node.fillValue = pad->fill_value;
+    return node;
+}
+
+MPSNNFilterNode *PMNUpsamplingNode(PMNInputs in) {
+    const mpsnn_upsampling *u = &in.op->parameters.upsampling;
+    const bool isNearest = in.op->kind == MPSNN_UPSAMPLING_NEAREST;
+    if (in.gradient)
+        return [isNearest ? [MPSCNNUpsamplingNearestGradientNode class]
+                          : [MPSCNNUpsamplingBilinearGradientNode class]
+            nodeWithSourceGradient:in.gradient
+                       sourceImage:in.source
+                     gradientState:in.state
+                      scaleFactorX:(double)u->scale_factor_x
+                      scaleFactorY:(double)u->scale_factor_y];
+    if (isNearest)
+        return [MPSCNNUpsamplingNearestNode nodeWithSource:in.source integerScaleFactorX:u->scale_factor_x
+                                       integerScaleFactorY:u->scale_factor_y];
+    return [MPSCNNUpsamplingBilinearNode nodeWithSource:in.source integerScaleFactorX:u->scale_factor_x
+                                    integerScaleFactorY:u->scale_factor_y
+                                           alignCorners:u->align_corners != 0];
+}
+
+MPSNNFilterNode *PMNScaleNode(PMNInputs in) {
+    Class kind =
+        in.op->kind == MPSNN_SCALE_LANCZOS ? [MPSNNLanczosScaleNode class] : [MPSNNBilinearScaleNode class];
+    MTLSize size = PMNSize(in.op->parameters.size);
+    size.depth = size.depth ?: 1;
+    if (!in.op->has_callback)
+        return [kind nodeWithSource:in.source outputSize:size];
+    PMNTransforms *transforms = [PMNTransforms place:in.parts->place of:in.parts->run];
+    [in.parts->kept addObject:transforms];
+    return [kind nodeWithSource:in.source transformProvider:transforms outputSize:size];
+}
+
+// ---- Reductions ----
+
+bool PMNIsClipped(const mpsnn_op *op) {
+    return op->family == MPSNN_FAMILY_REDUCTION && PMNClipsSource(op->parameters.reduction.clip_rect_source);
+}
+
+MPSNNFilterNode *PMNReductionNode(PMNInputs in) {
+    if (in.gradient)
+        return PMNPlainGradient([MPSNNReductionSpatialMeanGradientNode class], in);
+    Class classes[] = {
+        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_ROW] = [MPSNNReductionRowMinNode class],
+        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_COLUMN] = [MPSNNReductionColumnMinNode class],
+        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_CHANNELS] = [MPSNNReductionFeatureChannelsMinNode class],
+        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_ROW] = [MPSNNReductionRowMaxNode class],
+        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_COLUMN] = [MPSNNReductionColumnMaxNode class],
+        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_CHANNELS] = [MPSNNReductionFeatureChannelsMaxNode class],
+        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_ROW] = [MPSNNReductionRowMeanNode class],
+        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_COLUMN] = [MPSNNReductionColumnMeanNode class],
+        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_CHANNELS] = [MPSNNReductionFeatureChannelsMeanNode class],
+        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_SPATIAL] = [MPSNNReductionSpatialMeanNode class],
+        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_ROW] = [MPSNNReductionRowSumNode class],
+        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_COLUMN] = [MPSNNReductionColumnSumNode class],
+        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS] = [MPSNNReductionFeatureChannelsSumNode class],
+        [MPSNN_REDUCE_ARGUMENT_MIN + MPSNN_REDUCE_CHANNELS] =
+            [MPSNNReductionFeatureChannelsArgumentMinNode class],
+        [MPSNN_REDUCE_ARGUMENT_MAX + MPSNN_REDUCE_CHANNELS] =
+            [MPSNNReductionFeatureChannelsArgumentMaxNode class],
+    };
+    MPSNNUnaryReductionNode *node =
+        PMNPooled([(MPSNNUnaryReductionNode *)[classes[in.op->kind] alloc] initWithSource:in.source]);
+    if (PMNIsClipped(in.op))
+        node.clipRectSource = PMNSourceClip(in.op->parameters.reduction.clip_rect_source);
+    if (in.op->kind == MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS)
+        ((MPSNNReductionFeatureChannelsSumNode *)node).weight = in.op->parameters.reduction.weight;
+    return node;
+}

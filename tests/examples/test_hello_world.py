@@ -1,0 +1,106 @@
+"""The digit classifier as kernels, and the .dat files that carry its weights."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from support import run_python
+from test_examples import idx_bytes
+
+import pympsnn as mps
+from pympsnn.examples import digits, hello_world, idx
+from pympsnn.examples._common import dat_files
+from pympsnn.examples._common.cli import InputError
+
+SAMPLE_SIZES = {"conv1": (3200, 128), "conv2": (204800, 256), "fc1": (12845056, 4096), "fc2": (40960, 40)}
+
+
+def command(name, *arguments):
+    return run_python("-m", f"pympsnn.examples.{name}", *arguments, timeout=600)
+
+
+def accuracy(child):
+    assert child.returncode == 0, child.stderr
+    return [float(figure) for figure in re.findall(r"^test accuracy.*: (\S+)%$", child.stdout, re.MULTILINE)]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """The bundled digits, with only a few to test."""
+    folder = shutil.copytree(idx.BUNDLED, tmp_path_factory.mktemp("digits") / "data")
+    images, labels = (part[::49] for part in idx.read_examples(folder, "t10k"))
+    (folder / "t10k-images-idx3-ubyte").write_bytes(idx_bytes(images[..., 0]))
+    (folder / "t10k-labels-idx1-ubyte").write_bytes(idx_bytes(labels))
+    return folder
+
+
+def test_the_kernels_give_the_graphs_answers(queue, tmp_path, rng):
+    classifier = digits.Classifier(queue, 0.001, 0)
+    for source in classifier.sources:  # small enough that no chance is 0 or 1, with biases that differ
+        for vector in source.values:
+            spread = 2 / (source.values[0].length / source.values[1].length) ** 0.5
+            np.frombuffer(vector.data.contents(), np.float32)[:] = spread * rng.standard_normal(vector.length)
+            vector.data.did_modify_range((0, vector.data.length))
+    classifier.inference_graph.reload_from_data_sources()
+    images = idx.read_examples(idx.BUNDLED, "t10k").images[::250]
+    with mps.MPSCommandBuffer(queue) as commands:
+        sources = mps.MPSImageBatch.from_numpy(queue.device, images)
+        expected = classifier.inference_graph.encode_batch(commands, [sources])
+    expected = expected.numpy()[:, 0, 0]
+    assert np.ptp(expected, axis=0).max() > 0.1
+
+    dat_files.save(tmp_path, classifier.parameters())
+    sizes = {name: tuple(path.stat().st_size for path in dat_files.paths(tmp_path, name)) for name in SAMPLE_SIZES}
+    assert (sizes, len(list(tmp_path.iterdir()))) == (SAMPLE_SIZES, 8)
+    network = hello_world.Network(queue, dat_files.reader(tmp_path, digits.SHAPES))
+    np.testing.assert_allclose([network.chances(image) for image in images], expected, atol=4e-3)
+
+
+def test_it_reads_what_digits_saves_or_trains_the_same(data, tmp_path):
+    saved, trained = tmp_path / "new" / "saved", tmp_path / "trained"
+    (of_graph,) = accuracy(command("digits", "--data", data, "--steps", 2, "--save", saved))
+    assert accuracy(command("hello_world", "--data", data, "--weights", saved)) == [of_graph]
+    child = command("hello_world", "--data", data, "--weights", trained, "--steps", 2)
+    assert accuracy(child) == [of_graph, of_graph]
+    assert "has no .dat files" in child.stdout
+    assert sorted(path.name for path in trained.iterdir()) == sorted(path.name for path in saved.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "lacks 1 of the network's 2 files: weights_a.dat"),
+        (bytes(47), "weights_a.dat is cut short: it has 47 bytes, and 2 x 1 x 3 x 2 float32 values take 48"),
+        (np.ones(12).tobytes(), "weights_a.dat is too long: it has 96 bytes"),
+        (np.full(12, np.nan, "<f4").tobytes(), "weights_a.dat has NaN"),
+        (np.full(12, 0.3, ">f4").tobytes()[:-4] + b"text", "must hold little-endian float32"),
+    ],
+    ids=["missing", "short", "float64", "nan", "other_bytes"],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
+    (tmp_path / "bias_a.dat").write_bytes(bytes(8))
+    if content:
+        (tmp_path / "weights_a.dat").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        dat_files.reader(tmp_path, ["a"])("a", (2, 1, 3, 2))
+
+
+def test_weights_that_diverged_leave_the_older_files(tmp_path):
+    ones = np.ones((1, 1, 1, 1), np.float32)
+    dat_files.save(tmp_path, {"a": (ones, ones)})
+    with pytest.raises(InputError, match="diverged"):
+        dat_files.save(tmp_path, {"a": (2 * ones, np.nan * ones)})
+    assert dat_files.reader(tmp_path, ["a"])("a", ones.shape) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "target", "cause"),
+    [("digits", "--save", "bias_fc2.dat", "it is no folder"), ("hello_world", "--weights", "", "lacks 7 of")],
+)
+def test_a_wrong_folder_is_refused_before_any_training(tmp_path, name, option, target, cause):
+    (tmp_path / "bias_fc2.dat").write_text("mine")
+    child = command(name, option, tmp_path / target)
+    assert (child.returncode, child.stderr.count("\n"), "step" in child.stdout) == (1, 1, False)
+    assert cause in child.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -1,0 +1,134 @@
+"""The ResNet example's numbers: against a ResNet-18 in PyTorch, and with the real weights."""
+
+import re
+
+import numpy as np
+import pytest
+from resnets import random_tensors, scikit_picture
+from support import FLOAT32, assert_close, run_python
+
+import pympsnn as mps
+from pympsnn.examples._common import pictures
+from pympsnn.examples._common.cli import InputError
+from pympsnn.examples._resnet import weights as checkpoint
+from pympsnn.examples._resnet.model import Predictor, ResNet, Trainer, one_hot
+
+FLOAT16 = mps.MPSImageFeatureChannelFormat.FLOAT16
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def pretrained():
+    for helper in ("huggingface_hub", "safetensors", "PIL"):
+        pytest.importorskip(helper)
+    try:
+        return checkpoint.load(checkpoint.download())
+    except InputError as error:
+        pytest.skip(f"needs the real weights: {error}")
+
+
+def torch_logits(torch, tensors, pixels, *, is_training=False):
+    """From the paper's table, sharing nothing with the example but the tensors' names."""
+    functional = torch.nn.functional
+
+    def convolve(x, name, stride, padding):
+        return functional.conv2d(x, tensors[f"{name}.weight"], None, stride, padding)
+
+    def normalize(x, name):
+        values = (tensors[f"{name}.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        return functional.batch_norm(x, *values, training=is_training)
+
+    x = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(tensors["fc.bias"].dtype)
+    x = functional.max_pool2d(normalize(convolve(x, "conv1", 2, 3), "bn1").relu(), 3, 2, 1)
+    for name in (f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)):
+        stride = 2 if name in ("layer2.0", "layer3.0", "layer4.0") else 1
+        y = normalize(convolve(x, f"{name}.conv1", stride, 1), f"{name}.bn1").relu()
+        y = normalize(convolve(y, f"{name}.conv2", 1, 1), f"{name}.bn2")
+        if stride == 2:
+            x = normalize(convolve(x, f"{name}.downsample.0", 2, 0), f"{name}.downsample.1")
+        x = (x + y).relu()
+    return functional.linear(x.mean((2, 3)), tensors["fc.weight"], tensors["fc.bias"])
+
+
+def in_torch(torch, tensors):
+    return {name: torch.tensor(values) for name, values in tensors.items()}
+
+
+def test_the_logits_are_pytorchs(device, rng, torch):
+    tensors = random_tensors(rng, 11)
+    predictor = Predictor(ResNet(device, tensors, FLOAT32))
+    for shape in ((2, 64, 64, 3), (1, 45, 71, 3)):  # even and odd sizes are padded differently
+        pixels = rng.standard_normal(shape, np.float32)
+        assert_close(predictor.logits(pixels), torch_logits(torch, in_torch(torch, tensors), pixels), 1e-4)
+
+
+def descend_beside_pytorch(device, rng, torch):
+    """The largest relative difference of the losses, and that of the tensors' movements."""
+    start, rate = random_tensors(rng, 5), 0.001
+    pixels, labels = rng.standard_normal((6, 64, 48, 3), np.float32), [0, 3, 1, 4, 3, 2]
+    network = ResNet(device, start, FLOAT32, lambda _: mps.MPSNNOptimizerStochasticGradientDescent(device, rate))
+    trainer = Trainer(device, network.make_nodes(), FLOAT32, len(labels))
+    tensors = in_torch(torch, {name: values.astype("d") for name, values in start.items()})
+    optimizer = torch.optim.SGD(
+        [each.requires_grad_() for name, each in tensors.items() if "running" not in name], rate
+    )
+    ours, theirs = [], []
+    for _ in range(4):  # the last loss follows the third step
+        ours.append(trainer.step(pixels, one_hot(labels, 5)))
+        optimizer.zero_grad()
+        logits = torch_logits(torch, tensors, pixels.astype("d"), is_training=True)
+        loss = torch.nn.functional.cross_entropy(logits, torch.tensor(labels))
+        loss.backward()
+        optimizer.step()
+        theirs.append(loss.item())
+    assert theirs[-1] < 0.8 * theirs[0], "the steps must matter"
+
+    strays = []
+    for name, values in network.tensors().items():
+        moved = tensors[name].detach().numpy() - start[name]
+        strays.append(np.linalg.norm(values - start[name] - moved) / np.linalg.norm(moved))
+    return np.abs(np.divide(ours, theirs) - 1).max(), max(strays)
+
+
+def test_three_steps_of_gradient_descent_are_pytorchs(device, rng, torch):
+    # In about one draw of three, a ReLU's input is within rounding of 0 and falls on the other side than in float64,
+    # for us as for PyTorch's float32. Which draws those are depends on the processor. A mistake would spoil them all.
+    for _ in range(8):
+        loss, movement = descend_beside_pytorch(device, rng, torch)
+        assert loss < 0.03
+        if loss < 1e-4 and movement < 0.02:
+            return
+    pytest.fail(f"no draw agrees; in the last, the losses differ by {loss:.1e} and the steps by {movement:.1e}")
+
+
+def test_steps_too_small_for_half_precision_add_up(device, rng):
+    start = random_tensors(rng, 2)
+    network = ResNet(device, start, FLOAT16, lambda _: mps.MPSNNOptimizerAdam(device, 1e-6))
+    trainer, pixels = Trainer(device, network.make_nodes(), FLOAT16, 4), rng.standard_normal((4, 48, 48, 3), np.float32)
+    for _ in range(2):
+        trainer.step(pixels, one_hot([0, 1, 1, 0], 2))
+    moved = np.abs(network.tensors()["conv1.weight"] - start["conv1.weight"])
+    assert np.median(moved) > 1.5e-6  # two of Adam's steps, with no rounding to half between them
+    assert moved.max() < 2.1e-6
+
+
+@pytest.mark.parametrize(("format", "tolerance"), [(FLOAT32, 1e-4), (FLOAT16, 1e-2)], ids=["float32", "half"])
+def test_the_real_weights_give_pytorchs_logits(device, torch, pretrained, format, tolerance):
+    pixels = pictures.normalized([pictures.read_picture(scikit_picture("coffee.png"))])
+    logits = Predictor(ResNet(device, pretrained.tensors, format)).logits(pixels)
+    assert_close(logits, torch_logits(torch, in_torch(torch, pretrained.tensors), pixels), tolerance)
+
+
+@pytest.mark.usefixtures("pretrained")
+@pytest.mark.parametrize(("switches", "precision"), [([], "half precision"), (["--float32"], "float32")])
+def test_the_coffee_is_an_espresso(switches, precision):
+    child = run_python("-m", "pympsnn.examples.resnet", scikit_picture("coffee.png"), *switches)
+    assert (child.returncode, child.stderr) == (0, "")
+    heading, _, best, *others = child.stdout.splitlines()
+    assert heading.endswith(precision)
+    assert float(re.fullmatch(r" +(\d+\.\d)%  967  espresso", best)[1]) > 50
+    assert len(others) == 4

@@ -1,0 +1,132 @@
+// Two small GPUs made of the CPU's memory, in place of CUDA's runtime and libraries. Work runs as it is
+// launched. New memory holds NaN, and a launch fails while the variable CUDA_STANDIN_FAILS is set.
+// Each transfer, and each wait for the card, adds a line to any file that CUDA_STANDIN_LOG names.
+#include "cuda/runtime/libraries.h"
+#include "launches.cuh"
+
+#include <cstdio>
+#include <cstdlib>
+#include <pthread.h>
+#include <stdexcept>
+
+namespace engine::cuda {
+namespace {
+
+constexpr size_t memory_of_a_card = size_t{2} << 30;
+bool forked = false;
+
+void log(const char *what, size_t length) {
+    const char *path = std::getenv("CUDA_STANDIN_LOG");
+    if (FILE *file = path ? std::fopen(path, "a") : nullptr) {
+        std::fprintf(file, "%s %zu\n", what, length);
+        std::fclose(file);
+    }
+}
+
+// The blocks of every card, and their lengths. Never destroyed, since work may run while the process exits.
+struct Blocks {
+    std::mutex mutex;
+    std::map<const char *, size_t> on_cards;
+};
+Blocks &blocks = *new Blocks;
+
+bool is_on_a_card(const void *address) {
+    const std::lock_guard lock(blocks.mutex);
+    auto after = blocks.on_cards.upper_bound(static_cast<const char *>(address));
+    return after != blocks.on_cards.begin() && (--after, address < after->first + after->second);
+}
+
+void transfer(void *to, const void *from, size_t length) {
+    from ? std::memcpy(to, from, length) : std::memset(to, 0, length);
+    if (from)
+        log(is_on_a_card(to) ? "up" : "down", length);
+}
+
+// A kernel, and the bytes of its argument.
+using Node = std::pair<Kernel, std::string>;
+
+void run(const Node &node) {
+    if (std::getenv("CUDA_STANDIN_FAILS"))
+        throw std::runtime_error("CUDA reports: the stand-in was told to fail");
+    node.first(node.second.data());
+}
+
+Node node_of(const Launch &launch, std::string_view argument) {
+    return {reinterpret_cast<Kernel>(const_cast<void *>(launch.kernel)), std::string(argument)};
+}
+
+struct StandinGraph final : Graph {
+    void set_argument(size_t index, const Launch &launch, std::string_view argument) override {
+        nodes.at(index) = node_of(launch, argument);
+    }
+    void launch() override { std::for_each(nodes.begin(), nodes.end(), run); }
+    std::vector<Node> nodes;
+};
+
+class StandinStream final : public Stream {
+    void *allocate(size_t length, bool is_pinned) override {
+        const std::lock_guard lock(blocks.mutex);
+        void *block = nullptr;
+        if ((!is_pinned && used_ + length > memory_of_a_card) || posix_memalign(&block, 256, length) != 0)
+            return nullptr;
+        std::memset(block, 0xFF, std::min<size_t>(length, 16 << 20));
+        if (!is_pinned)
+            used_ += blocks.on_cards[static_cast<char *>(block)] = length;
+        return block;
+    }
+    void free(void *block, bool is_pinned) noexcept override {
+        const std::lock_guard lock(blocks.mutex);
+        if (!is_pinned)
+            used_ -= blocks.on_cards.extract(static_cast<char *>(block)).mapped();
+        std::free(block);
+    }
+    void upload(void *to, const void *from, size_t length) override { transfer(to, from, length); }
+
+    void launch(const Launch &launch, std::string_view argument) override {
+        capturing_ ? capturing_->nodes.push_back(node_of(launch, argument)) : run(node_of(launch, argument));
+    }
+    void call(const std::function<void(void *)> &library) override { library(nullptr); }
+    std::unique_ptr<Graph> capture(const std::function<void()> &launches) override {
+        auto graph = std::make_unique<StandinGraph>();
+        capturing_ = graph.get();
+        launches();
+        capturing_ = nullptr;
+        return graph;
+    }
+    bool has_clusters(const void *) override { return false; }
+    void mark() override { log("wait", 1); }
+    bool has_passed_mark(double) override { return true; }
+    // Nothing runs. The times are arbitrary and repeatable, so that each way is chosen for some work.
+    double seconds_of(Graph &) override { return double(timings_++ / 4 * 7 % 11); }
+
+    size_t used_ = 0, timings_ = 0;
+    StandinGraph *capturing_ = nullptr;
+};
+
+void transfer_all(const void *argument) {
+    Transfers transfers;
+    std::memcpy(&transfers, argument, sizeof transfers);
+    for (size_t i = transfers.count; i-- > 0;) {
+        const Transfer &t = transfers.list[i];
+        transfer(t.to, t.from, t.length);
+    }
+}
+
+} // namespace
+
+std::vector<Card> find_cards(std::string &) {
+    pthread_atfork(nullptr, nullptr, [] { forked = true; });
+    return {{0, "Stand-in GPU", memory_of_a_card, 4, 0}, {1, "Stand-in GPU", memory_of_a_card, 4, 0}};
+}
+
+bool is_forked_child() { return forked; }
+std::unique_ptr<Stream> Stream::open(const Card &) { return std::make_unique<StandinStream>(); }
+Launch transfer_launch(size_t) { return {reinterpret_cast<const void *>(transfer_all), 1, 1}; }
+
+bool multiply_with_cublas(const PlainProduct &, const float *, const float *, float *) { return false; }
+bool convolve_with_cudnn(Pass, size_t, const ConvolutionShape &, const float *, const float *,
+                         const float *) {
+    return false;
+}
+
+} // namespace engine::cuda

@@ -1,0 +1,192 @@
+/* What a gradient kernel takes from the state of its forward kernel, and what must agree with it. */
+#import "kernels/kernels.h"
+
+static BOOL same_neuron(mpsnn_neuron a, mpsnn_neuron b) {
+    if (a.type != b.type || a.type == MPSCNNNeuronTypeNone)
+        return a.type == b.type;
+    if (a.type == MPSCNNNeuronTypePReLU)
+        return !memcmp(a.slopes, b.slopes, MIN(a.slope_count, b.slope_count) * sizeof(float));
+    return a.a == b.a && a.b == b.b && a.c == b.c;
+}
+
+/* How the incoming gradient, or else the forward image, is read. */
+static mpsnn_reading reading_after(const mpsnn_kernel_use *forward, const mpsnn_op *op, NSUInteger index) {
+    mpsnn_box clip = forward->clip;
+    mpsnn_reading written = {
+        .shape.size = clip.size, .first_channel = clip.first_channel, .channels = clip.size.channels};
+    if (index == 0)
+        return written;
+    if (op->family != MPSNN_FAMILY_SOFT_MAX)
+        return forward
+            ->readings[op->operand != standin_is(op, MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_MULTIPLY)];
+    written.shape = forward->destination;
+    written.x = clip.x;
+    written.y = clip.y;
+    return written;
+}
+
+/* The forward kernel's strides over the source that the gradient is for. */
+static mpsnn_size strides_of(const mpsnn_kernel_use *forward, const mpsnn_op *op, mpsnn_window window) {
+    if (op->family != MPSNN_FAMILY_ARITHMETIC)
+        return (mpsnn_size){window.stride_x, window.stride_y, 1};
+    return op->operand ? forward->op.parameters.arithmetic.secondary_stride
+                       : forward->op.parameters.arithmetic.primary_stride;
+}
+
+/* The forward offset as the mirrored window sees it, by the formula of MPSCNNConvolution.h. */
+static MPSOffset mirrored_offset(const mpsnn_kernel_use *forward, mpsnn_window window) {
+    const mpsnn_op *op = &forward->op;
+    if (op->family != MPSNN_FAMILY_POOLING &&
+        !standin_is(op, MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_PLAIN))
+        return (MPSOffset){forward->kernel_offset_x, forward->kernel_offset_y, 0};
+    return (MPSOffset){(window.kernel_width - 1) * window.dilation_x % 2 - forward->readings[0].x,
+                       (window.kernel_height - 1) * window.dilation_y % 2 - forward->readings[0].y, 0};
+}
+
+/* By MPSCNNMath.h, the primary scale is that of the incoming gradient, whichever operand the result is for.
+ */
+static void complete_arithmetic(mpsnn_op *op, mpsnn_arithmetic saved) {
+    float primary = op->parameters.arithmetic.primary_scale;
+    saved.primary_scale = primary;
+    saved.secondary_scale = op->kind == MPSNN_ARITHMETIC_MULTIPLY ? op->parameters.arithmetic.secondary_scale
+                            : op->kind == MPSNN_ARITHMETIC_ADD    ? primary
+                                                                  : -primary;
+    op->parameters.arithmetic = saved;
+}
+
+static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
+    mpsnn_node_parameters *own = &op->parameters;
+    const mpsnn_node_parameters *saved = &forward->parameters;
+    BOOL agrees = same_neuron(op->terms.fused_neuron, forward->terms.fused_neuron);
+    op->accumulator_precision = forward->accumulator_precision;
+    switch (op->family) {
+    case MPSNN_FAMILY_NEURON:
+    case MPSNN_FAMILY_STATISTICS:
+    case MPSNN_FAMILY_POOLING: break;
+    case MPSNN_FAMILY_LOCAL_NORMALIZATION:
+        agrees = own->local.kernel_width == saved->local.kernel_width;
+        break;
+    case MPSNN_FAMILY_ARITHMETIC: complete_arithmetic(op, saved->arithmetic); break;
+    case MPSNN_FAMILY_DROPOUT:
+        agrees = own->dropout.keep_probability == saved->dropout.keep_probability &&
+                 standin_same_size(own->dropout.mask_stride, saved->dropout.mask_stride);
+        break;
+    case MPSNN_FAMILY_UPSAMPLING:
+        agrees = own->upsampling.scale_factor_x == saved->upsampling.scale_factor_x &&
+                 own->upsampling.scale_factor_y == saved->upsampling.scale_factor_y;
+        *own = *saved;
+        break;
+    case MPSNN_FAMILY_FORWARD_LOSS:
+        agrees = own->loss.type == saved->loss.type && own->loss.reduction == saved->loss.reduction;
+        own->loss.weight = saved->loss.weight;
+        own->loss.label_smoothing = saved->loss.label_smoothing;
+        own->loss.epsilon = saved->loss.epsilon;
+        own->loss.delta = saved->loss.delta;
+        break;
+    default: *own = *saved;
+    }
+    REQUIRE(agrees, "the parameters of a %s differ from its forward kernel's", op->class_name);
+}
+
+@implementation MPSKernel (StandInGradients)
+
+- (const mpsnn_kernel_use *)forwardIn:(MPSState *)state {
+    if (!state && _op.family == MPSNN_FAMILY_FORWARD_LOSS)
+        return NULL;
+    REQUIRE([state isKindOfClass:[MPSState class]] && state->_record,
+            "a %s needs a state that its forward kernel made", _op.class_name);
+    MPSKernel *maker = state->_record->_maker;
+    const mpsnn_op *forward = &maker->_op;
+    REQUIRE(_op.family == MPSNN_FAMILY_STATISTICS
+                ? standin_is(forward, MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH)
+                : forward->family == _op.family &&
+                      (forward->kind == _op.kind || _op.family == MPSNN_FAMILY_NEURON),
+            "a %s was given the state of a %s", _op.class_name, forward->class_name);
+    mpsnn_window own = self.window, saved = maker.window;
+    REQUIRE(!memcmp(&own, &saved, sizeof own), "the window of a %s differs from its forward kernel's",
+            _op.class_name);
+    if (_op.family == MPSNN_FAMILY_CONVOLUTION) {
+        REQUIRE([_layer isShapedLike:maker->_layer],
+                "the weights of a %s are shaped unlike its forward kernel's", _op.class_name);
+        REQUIRE(maker->_layerSource, "a convolution that was made without a data source cannot be trained");
+        REQUIRE(!_layer->_hasFusedWork && !maker->_layer->_hasFusedWork &&
+                    maker->_layer->_values.convolution.sub_pixel_scale_factor == 1,
+                "a convolution with fused work or a sub-pixel factor has no gradient");
+    }
+    return &state->_record->_use;
+}
+
+- (void)configureFrom:(const mpsnn_kernel_use *)forward {
+    if (_op.family == MPSNN_FAMILY_FORWARD_LOSS)
+        return; /* it is no MPSCNNGradientKernel */
+    for (NSUInteger i = 0; i < 2; i++) {
+        mpsnn_reading reading = reading_after(forward, &_op, i);
+        StandInInput input = {
+            {reading.x, reading.y, 0}, reading.first_channel, reading.channels, reading.edge_mode};
+        [self setInput:input at:i];
+    }
+    MPSCNNGradientKernel *kernel = (MPSCNNGradientKernel *)self;
+    mpsnn_size strides = strides_of(forward, &_op, self.window);
+    MPSOffset offset = mirrored_offset(forward, self.window);
+    kernel.secondaryStrideInPixelsX = strides.width;
+    kernel.secondaryStrideInPixelsY = strides.height;
+    kernel.kernelOffsetX = offset.x;
+    kernel.kernelOffsetY = offset.y;
+    if (_op.family == MPSNN_FAMILY_ARITHMETIC)
+        ((MPSCNNArithmeticGradient *)self).secondaryStrideInFeatureChannels = strides.channels;
+    if (_op.family == MPSNN_FAMILY_GRAM_MATRIX)
+        ((MPSNNGramMatrixCalculationGradient *)self).alpha = forward->op.parameters.alpha;
+}
+
+/* Only the exact derivative is modelled, so the kernel must be as the method above leaves it. */
+- (void)checkConfiguration:(mpsnn_kernel_use *)use from:(const mpsnn_kernel_use *)forward {
+    MPSCNNGradientKernel *kernel = (MPSCNNGradientKernel *)self;
+    MPSOffset offset = mirrored_offset(forward, self.window);
+    mpsnn_size strides = {
+        kernel.secondaryStrideInPixelsX, kernel.secondaryStrideInPixelsY,
+        _op.family == MPSNN_FAMILY_ARITHMETIC ? use->op.parameters.arithmetic.secondary_stride.channels : 1};
+    BOOL isConfigured = kernel.kernelOffsetX == offset.x && kernel.kernelOffsetY == offset.y &&
+                        standin_same_size(strides, strides_of(forward, &_op, self.window));
+    BOOL hasWeights =
+        forward->op.family == MPSNN_FAMILY_CONVOLUTION || forward->op.family == MPSNN_FAMILY_NORMALIZATION;
+    for (NSUInteger i = 0; i < 2; i++) {
+        mpsnn_reading *own = use->readings + i, wanted = reading_after(forward, &_op, i);
+        mpsnn_size size = own->shape.size;
+        REQUIRE(size.width == wanted.shape.size.width && size.height == wanted.shape.size.height &&
+                    size.channels >= wanted.first_channel + wanted.channels,
+                i ? "a gradient kernel's source image does not have the size of the forward one"
+                  : "an incoming gradient does not have the size of the forward clip");
+        isConfigured &= own->x == wanted.x && own->y == wanted.y &&
+                        own->first_channel == wanted.first_channel && own->edge_mode == wanted.edge_mode &&
+                        (hasWeights ? own->channels >= wanted.channels : own->channels == wanted.channels);
+        own->channels = wanted.channels;
+    }
+    REQUIRE(
+        isConfigured,
+        "a %s was not configured from its state by -destinationImageDescriptorForSourceImages:sourceStates:",
+        _op.class_name);
+}
+
+- (void)completeGradient:(mpsnn_kernel_use *)use from:(const mpsnn_kernel_use *)forward {
+    if (_op.family != MPSNN_FAMILY_FORWARD_LOSS)
+        [self checkConfiguration:use from:forward];
+    if (forward)
+        complete_parameters(&use->op, &forward->op);
+}
+
+- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_use *)use from:(const mpsnn_kernel_use *)forward {
+    if (_op.family == MPSNN_FAMILY_PAD)
+        return forward->readings[0].shape.size;
+    if (_op.family != MPSNN_FAMILY_FORWARD_LOSS)
+        return standin_size_read(forward->readings[_op.operand]);
+    mpsnn_image_shape shapes[MPSNN_MOST_KERNEL_SOURCES] = {0};
+    for (uint32_t i = 0; i < use->op.source_count; i++) {
+        REQUIRE(!use->readings[i].x && !use->readings[i].y, "a %s supports no offset", _op.class_name);
+        shapes[i].size = standin_size_read(use->readings[i]);
+    }
+    REQUIRE(standin_same_size(shapes[0].size, standin_loss_size(&use->op, 1, shapes)),
+            "an incoming gradient does not have the size of the forward result");
+    return shapes[1].size;
+}
+
+@end

@@ -1,0 +1,158 @@
+#import "metal/resources.h"
+
+@implementation MPSMatrixRandomDistributionDescriptor
+
+MECHANICAL_MPSMatrixRandomDistributionDescriptor;
+
++ (instancetype)descriptorOfType:(MPSMatrixRandomDistribution)type
+                         minimum:(float)minimum
+                         maximum:(float)maximum {
+    MPSMatrixRandomDistributionDescriptor *descriptor = [[self new] autorelease];
+    descriptor.distributionType = type;
+    descriptor.minimum = minimum;
+    descriptor.maximum = maximum;
+    return descriptor;
+}
+
++ (MPSMatrixRandomDistributionDescriptor *)defaultDistributionDescriptor {
+    return [self descriptorOfType:MPSMatrixRandomDistributionDefault minimum:0 maximum:1];
+}
+
++ (MPSMatrixRandomDistributionDescriptor *)uniformDistributionDescriptorWithMinimum:(float)minimum
+                                                                            maximum:(float)maximum {
+    return [self descriptorOfType:MPSMatrixRandomDistributionUniform minimum:minimum maximum:maximum];
+}
+
++ (MPSMatrixRandomDistributionDescriptor *)normalDistributionDescriptorWithMean:(float)mean
+                                                              standardDeviation:(float)deviation {
+    return [self normalDistributionDescriptorWithMean:mean standardDeviation:deviation minimum:-INFINITY
+                                              maximum:INFINITY];
+}
+
++ (MPSMatrixRandomDistributionDescriptor *)normalDistributionDescriptorWithMean:(float)mean
+                                                              standardDeviation:(float)deviation
+                                                                        minimum:(float)minimum
+                                                                        maximum:(float)maximum {
+    MPSMatrixRandomDistributionDescriptor *descriptor =
+        [self descriptorOfType:MPSMatrixRandomDistributionNormal minimum:minimum maximum:maximum];
+    descriptor.mean = mean;
+    descriptor.standardDeviation = deviation;
+    return descriptor;
+}
+
+- (id)copyWithZone:(NSZone *)zone {
+    return [self newClone];
+}
+
+@end
+
+@implementation MPSMatrixRandom
+
+MECHANICAL_MPSMatrixRandom;
+
+/* A nil `distribution` is the default one. */
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+                          kind:(uint32_t)kind
+                          type:(MPSDataType)type
+                          seed:(NSUInteger)seed
+                  distribution:(MPSMatrixRandomDistributionDescriptor *)distribution {
+    self = [super initWithDevice:device];
+    _destinationDataType = type;
+    _distributionType = distribution ? distribution.distributionType : MPSMatrixRandomDistributionDefault;
+    _batchSize = 1;
+    BOOL isDefault = _distributionType == MPSMatrixRandomDistributionDefault;
+    REQUIRE(type == MPSDataTypeFloat32 || (type == MPSDataTypeUInt32 && isDefault),
+            "random numbers are Float32, or UInt32 with the default distribution");
+    _parameters = (mpsnn_random){kind,
+                                 type,
+                                 _distributionType,
+                                 distribution.minimum,
+                                 distribution.maximum,
+                                 distribution.mean,
+                                 distribution.standardDeviation,
+                                 .seed = seed};
+    if (type == MPSDataTypeFloat32 && isDefault)
+        _parameters = (mpsnn_random){kind, type, MPSMatrixRandomDistributionUniform, 0, 1, .seed = seed};
+    void *pointer;
+    standin_check(ENGINE->random_create(standin_engine_device(), &_parameters, &pointer));
+    _engineKernel = [[StandInEngineObject adopt:pointer] retain];
+    return self;
+}
+
+/* Fills the kernel's part of `count` batches, of which `rows` is the first. */
+- (void)fill:(StandInRows)rows
+          type:(MPSDataType)type
+       batches:(NSUInteger)count
+    batchBytes:(NSUInteger)batchBytes
+            on:(id<MTLCommandBuffer>)commandBuffer {
+    StandInCommandBuffer *commands = [self beginEncoding:commandBuffer];
+    REQUIRE(type == _destinationDataType, "the destination does not have the random kernel's data type");
+    REQUIRE(_batchStart < count && _batchSize <= count - _batchStart,
+            "the batch lies outside the destination");
+    if (_parameters.kind == MPSNN_RANDOM_PHILOX) {
+        REQUIRE(_batchSize == 1, "Philox needs a batch size of 1");
+        /* Apple's slip: it fills the padding of the rows too. */
+        rows.rowBytes *= rows.rows;
+        rows.columns = rows.rowBytes / sizeof(float);
+        rows.rows = 1;
+    }
+    if (standin_switch("recurrent-19"))
+        _parameters.position = 0;
+    rows.offset += _batchStart * batchBytes;
+    for (NSUInteger i = 0; i < _batchSize; i++, rows.offset += batchBytes) {
+        mpsnn_rows destination = standin_use_rows(rows, commands);
+        standin_check(ENGINE->random_encode(_engineKernel->_pointer, commands.engineCommands, &_parameters,
+                                            &destination));
+        _parameters.position += (rows.rows * rows.columns + 3) / 4;
+    }
+}
+
+- (void)encodeToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer destinationVector:(MPSVector *)vector {
+    StandInRows rows = {standin_buffer(vector.data), vector.offset, 1, vector.length, vector.vectorBytes};
+    [self fill:rows type:vector.dataType batches:vector.vectors batchBytes:vector.vectorBytes
+                on:commandBuffer];
+}
+
+- (void)encodeToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer destinationMatrix:(MPSMatrix *)matrix {
+    StandInRows rows = {standin_buffer(matrix.data), matrix.offset, matrix.rows, matrix.columns,
+                        matrix.rowBytes};
+    [self fill:rows type:matrix.dataType batches:matrix.matrices batchBytes:matrix.matrixBytes
+                on:commandBuffer];
+}
+
+@end
+
+// clang-format off
+#define INITIALIZERS(KIND) \
+    - (instancetype)initWithDevice:(id<MTLDevice>)device { \
+        return [self initWithDevice:device destinationDataType:MPSDataTypeUInt32 seed:0]; \
+    } \
+    - (instancetype)initWithDevice:(id<MTLDevice>)device \
+               destinationDataType:(MPSDataType)type \
+                              seed:(NSUInteger)seed { \
+        return [self initWithDevice:device kind:KIND type:type seed:seed distribution:nil]; \
+    } \
+    - (instancetype)initWithDevice:(id<MTLDevice>)device \
+               destinationDataType:(MPSDataType)type \
+                              seed:(NSUInteger)seed \
+            distributionDescriptor:(MPSMatrixRandomDistributionDescriptor *)descriptor { \
+        REQUIRE(descriptor, "the distribution descriptor is nil"); \
+        return [self initWithDevice:device kind:KIND type:type seed:seed distribution:descriptor]; \
+    }
+// clang-format on
+
+@implementation MPSMatrixRandomPhilox
+
+INITIALIZERS(MPSNN_RANDOM_PHILOX);
+
+@end
+
+@implementation MPSMatrixRandomMTGP32
+
+INITIALIZERS(MPSNN_RANDOM_MTGP32);
+
+- (void)synchronizeStateOnCommandBuffer:(id<MTLCommandBuffer>)commandBuffer {
+    [self beginEncoding:commandBuffer];
+}
+
+@end

@@ -1,0 +1,121 @@
+#import "metal/storage.h"
+
+/* Real allocations are rounded up, so a kernel that works in fours may run a little past a buffer's length.
+ */
+enum { SLACK = 12 };
+
+@implementation StandInBuffer
+
+@synthesize length = _length;
+@dynamic storageMode;
+
++ (instancetype)bufferOn:(id<MTLDevice>)device
+                  length:(NSUInteger)length
+                    mode:(MTLStorageMode)mode
+                   lease:(StandInLease *)lease {
+    REQUIRE(length > 0, "a buffer cannot have length 0");
+    StandInBuffer *buffer = NEW(StandInBuffer);
+    [buffer placeOn:device mode:mode lease:lease size:length];
+    buffer->_length = length;
+    buffer->_capacity = length + SLACK;
+    void *pointer;
+    if (length > device.maxBufferLength ||
+        ENGINE->buffer_create(standin_engine_device(), buffer->_capacity, MTLResourceStorageModeShared,
+                              &pointer, &buffer->_gpuBytes) != MPSNN_OK)
+        return nil;
+    buffer->_gpu = [[StandInEngineObject adopt:pointer] retain];
+    if (lease)
+        memset(buffer->_gpuBytes, 0xFF, buffer->_capacity); /* NaN in every float type */
+    if (buffer.hasSeparateCopies && !(buffer->_cpuBytes = calloc(1, length)))
+        return nil;
+    return buffer;
+}
+
++ (instancetype)adopt:(void *)pointer
+                start:(NSUInteger)start
+               length:(NSUInteger)length
+                   on:(StandInCommandBuffer *)commands
+                lease:(StandInLease *)lease {
+    StandInBuffer *buffer = NEW(StandInBuffer);
+    [buffer placeOn:commands.device mode:MTLStorageModePrivate lease:lease size:0];
+    buffer->_gpu = [[StandInEngineObject adopt:pointer] retain];
+    buffer->_start = start;
+    buffer->_length = buffer->_capacity = length;
+    return buffer;
+}
+
++ (instancetype)adopt:(const mpsnn_made_matrix *)made on:(id<MTLDevice>)device lease:(StandInLease *)lease {
+    REQUIRE(made->contents, "the engine made a matrix that the CPU cannot reach");
+    NSUInteger length = made->view.shape.rows * made->view.shape.row_bytes;
+    StandInBuffer *buffer = NEW(StandInBuffer);
+    [buffer placeOn:device mode:MTLStorageModeManaged lease:lease size:length];
+    buffer->_gpu = [[StandInEngineObject adopt:made->view.buffer] retain];
+    buffer->_start = made->view.offset;
+    buffer->_length = buffer->_capacity = length;
+    buffer->_gpuBytes = (char *)made->contents + made->view.offset;
+    REQUIRE(!buffer.hasSeparateCopies || (buffer->_cpuBytes = calloc(1, length)),
+            "there is no memory for a matrix");
+    return buffer;
+}
+
+- (void)fill:(NSRange)range value:(uint8_t)value on:(StandInCommandBuffer *)commands {
+    REQUIRE(range.length > 0 && range.location < _length && range.length <= _length - range.location,
+            "the range to fill is empty or ends outside the buffer");
+    REQUIRE(range.location % 4 == 0 && range.length % 4 == 0, "the range to fill is not in multiples of 4");
+    [self useOn:commands];
+    BOOL isOwnAllocation = _capacity > _length;
+    if (isOwnAllocation && range.length == _length && value == 0) {
+        standin_check(ENGINE->buffer_clear(_gpu->_pointer, commands.engineCommands));
+        return;
+    }
+    REQUIRE(_gpuBytes, "filling a graph's own buffer is not modelled");
+    [commands addStep:^{
+        memset((char *)_gpuBytes + range.location, value, range.length);
+    }];
+}
+
+- (void)dealloc {
+    free(_cpuBytes);
+    [super dealloc];
+}
+
+- (void *)contents {
+    REQUIRE(_storageMode != MTLStorageModePrivate, "the CPU cannot reach a private or temporary buffer");
+    return _cpuBytes ? _cpuBytes : _gpuBytes;
+}
+
+- (void)didModifyRange:(NSRange)range {
+    REQUIRE(_storageMode == MTLStorageModeManaged, "didModifyRange: needs managed storage");
+    REQUIRE(range.location <= _length && range.length <= _length - range.location,
+            "the modified range ends outside the buffer");
+    if (_cpuBytes)
+        memcpy((char *)_gpuBytes + range.location, (char *)_cpuBytes + range.location, range.length);
+}
+
+- (void)copyToCPU {
+    memcpy(_cpuBytes, _gpuBytes, _length);
+}
+
+@end
+
+StandInBuffer *standin_buffer(id<MTLBuffer> buffer) {
+    REQUIRE([buffer isKindOfClass:[StandInBuffer class]], "a buffer was expected, not %s",
+            object_getClassName(buffer));
+    return (StandInBuffer *)buffer;
+}
+
+BOOL standin_rows_fit(StandInRows rows, NSUInteger length) {
+    return rows.offset + (rows.rows - 1) * rows.rowBytes + rows.columns * sizeof(float) <= length;
+}
+
+mpsnn_rows standin_use_rows(StandInRows rows, StandInCommandBuffer *commands) {
+    StandInBuffer *buffer = rows.buffer;
+    if (!buffer)
+        return (mpsnn_rows){0};
+    REQUIRE(rows.rows > 0 && rows.columns > 0, "a kernel was given an empty matrix or vector");
+    REQUIRE(standin_rows_fit(rows, buffer->_capacity), "a kernel would run past the end of a buffer");
+    REQUIRE(rows.offset % sizeof(float) == 0, "the offset %lu is not aligned", rows.offset);
+    [buffer useOn:commands];
+    return (mpsnn_rows){buffer->_gpu->_pointer, buffer->_start + rows.offset, rows.rows, rows.columns,
+                        rows.rowBytes};
+}

@@ -1,0 +1,53 @@
+#import "metal/commands.h"
+
+/* How long another thread is given to commit or drop one of the buffers that fill a queue. */
+static const NSTimeInterval patience = 5;
+
+@implementation StandInCommandQueue
+
+@synthesize label = _label;
+
+- (instancetype)initWithDevice:(StandInDevice *)device capacity:(NSUInteger)capacity {
+    self = [super init];
+    _device = [device retain];
+    _condition = [NSCondition new];
+    _capacity = capacity;
+    return self;
+}
+
+- (id<MTLDevice>)device {
+    return _device;
+}
+
+- (id<MTLCommandBuffer>)commandBuffer {
+    if (standin_refuses("MTLCommandBuffer"))
+        return nil;
+    return [[ALLOC(StandInCommandBuffer) initWithQueue:self] autorelease];
+}
+
+- (void)takeSlot {
+    [_condition lock];
+    while (_unfinished == _capacity) {
+        BOOL hasChanged = [_condition waitUntilDate:[NSDate dateWithTimeIntervalSinceNow:patience]];
+        REQUIRE(hasChanged || _committed || _unfinished < _capacity,
+                "all %lu command buffers of the queue are uncommitted, so this waits forever", _capacity);
+    }
+    _unfinished++;
+    [_condition unlock];
+}
+
+- (void)noteCommit {
+    [_condition lock];
+    _committed++;
+    [_condition unlock];
+}
+
+- (void)freeSlotOfCommittedBuffer:(BOOL)wasCommitted {
+    [_condition lock];
+    _committed -= wasCommitted;
+    _unfinished--;
+    [_condition broadcast];
+    [_condition unlock];
+}
+
+@end

@@ -1,0 +1,103 @@
+/* What buffers and textures share: placement, and the life of a temporary. */
+#import "metal/storage.h"
+
+@implementation StandInLease
+
+@synthesize readCount = _readCount;
+
++ (instancetype)leaseOn:(StandInCommandBuffer *)commands {
+    StandInLease *lease = NEW(StandInLease);
+    lease->_family = [commands->_family retain];
+    lease->_readCount = 1;
+    return lease;
+}
+
+- (instancetype)sublease {
+    StandInLease *lease = [[self newClone] autorelease];
+    ASSIGN(lease->_parent, self);
+    lease->_readCount = 1;
+    self.readCount++;
+    return lease;
+}
+
+- (void)setReadCount:(NSUInteger)count {
+    REQUIRE(_readCount > 0 || count == 0, "a read count was changed from 0");
+    REQUIRE((NSInteger)count >= 0, "a read count was lowered below 0");
+    if (_readCount > 0 && count == 0)
+        [_parent countRead];
+    _readCount = count;
+}
+
+- (void)countRead {
+    self.readCount--;
+}
+
+- (void)checkUseOn:(StandInCommandBuffer *)commands {
+    REQUIRE(_readCount > 0, "a temporary was used at read count 0");
+    REQUIRE(_family == commands->_family, "a temporary was used on another command buffer");
+    [_parent checkUseOn:commands];
+}
+
+- (void)checkEndOf:(id)owner {
+    REQUIRE(_readCount == 0, "a temporary %s was deallocated with read count %lu", object_getClassName(owner),
+            _readCount);
+}
+
+@end
+
+@implementation StandInResource
+
+@synthesize label = _label, storageMode = _storageMode;
+
+- (void)placeOn:(id<MTLDevice>)device
+           mode:(MTLStorageMode)mode
+          lease:(StandInLease *)lease
+           size:(NSUInteger)size {
+    REQUIRE(mode <= MTLStorageModePrivate, "storage mode %lu is not available", mode);
+    _device = [standin_device(device) retain];
+    _storageMode = lease ? MTLStorageModePrivate : mode;
+    _lease = [lease retain];
+    _allocatedSize = size;
+    _device->_allocatedSize += size;
+}
+
+- (void)dealloc {
+    _device->_allocatedSize -= _allocatedSize;
+    [super dealloc];
+}
+
+- (id<MTLDevice>)device {
+    return _device;
+}
+
+- (BOOL)hasSeparateCopies {
+    return _storageMode == MTLStorageModeManaged && _device->_isDiscrete;
+}
+
+- (void)useOn:(StandInCommandBuffer *)commands {
+    [commands checkDevice:_device];
+    [_lease checkUseOn:commands];
+    [commands keep:self];
+}
+
+- (void)synchronizeOn:(StandInCommandBuffer *)commands {
+    if (_storageMode == MTLStorageModeManaged)
+        [self useOn:commands];
+    if (self.hasSeparateCopies)
+        [commands addStep:^{
+            [(id<StandInSeparateCopies>)self copyToCPU];
+        }];
+}
+
+@end
+
+NSArray *standin_distinct(NSArray *batch) {
+    NSMutableArray *distinct = [NSMutableArray array];
+    NSMutableSet *seen = [NSMutableSet set];
+    for (id object in batch) {
+        if (![seen containsObject:object])
+            [distinct addObject:object];
+        [seen addObject:object];
+    }
+    return distinct;
+}

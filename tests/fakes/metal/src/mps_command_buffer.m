@@ -1,0 +1,63 @@
+#import "metal/commands.h"
+
+#define FORWARD(Type, name)                                                                                  \
+    -(Type)name {                                                                                            \
+        return [_commandBuffer name];                                                                        \
+    }
+
+@implementation MPSCommandBuffer
+
+MECHANICAL_MPSCommandBuffer;
+
+FORWARD(id<MTLDevice>, device);
+FORWARD(id<MTLCommandQueue>, commandQueue);
+FORWARD(NSString *, label);
+FORWARD(CFTimeInterval, GPUStartTime);
+FORWARD(CFTimeInterval, GPUEndTime);
+FORWARD(MTLCommandBufferStatus, status);
+FORWARD(NSError *, error);
+FORWARD(id<MTLBlitCommandEncoder>, blitCommandEncoder);
+FORWARD(void, commit);
+FORWARD(void, waitUntilCompleted);
+
++ (instancetype)commandBufferFromCommandQueue:(id<MTLCommandQueue>)queue {
+    REQUIRE(queue, "the command queue is nil");
+    id<MTLCommandBuffer> inner = [queue commandBuffer];
+    return inner ? [self commandBufferWithCommandBuffer:inner] : nil;
+}
+
+- (instancetype)initWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer {
+    REQUIRE(commandBuffer, "the command buffer to wrap is nil");
+    self = [super init];
+    _commandBuffer = [commandBuffer retain];
+    return self;
+}
+
+- (MPSCommandBuffer *)innerWrapper {
+    return [_commandBuffer isKindOfClass:[MPSCommandBuffer class]] ? (MPSCommandBuffer *)_commandBuffer : nil;
+}
+
+- (id<MTLCommandBuffer>)rootCommandBuffer {
+    return self.innerWrapper ? self.innerWrapper.rootCommandBuffer : _commandBuffer;
+}
+
+- (void)setLabel:(NSString *)label {
+    _commandBuffer.label = label;
+}
+
+- (void)addCompletedHandler:(MTLCommandBufferHandler)block {
+    [_commandBuffer addCompletedHandler:block];
+}
+
+- (void)commitAndContinue {
+    if (self.innerWrapper)
+        [self.innerWrapper commitAndContinue];
+    else
+        ASSIGN(_commandBuffer, [(StandInCommandBuffer *)_commandBuffer commitAndSucceed]);
+}
+
+- (void)prefetchHeapForWorkloadSize:(size_t)size {
+    standin_commands(self);
+}
+
+@end

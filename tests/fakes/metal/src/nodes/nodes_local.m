@@ -1,0 +1,192 @@
+/* The normalizations over a window, which have no weights. */
+#import "nodes/nodes.h"
+
+static const NSUInteger defaultSize = 5; /* graph question 12 */
+static const mpsnn_local_normalization responseDefaults = {.alpha = 1, .beta = 5, .delta = 1};
+static const mpsnn_local_normalization contrastDefaults = {
+    .alpha = 1, .beta = 0.5f, .delta = 1.f / 1024, .p0 = 1, .ps = 1};
+
+static const char *const classes[] = {[MPSNN_LOCAL_CROSS_CHANNEL] = "MPSCNNCrossChannelNormalizationNode",
+                                      [MPSNN_LOCAL_SPATIAL] = "MPSCNNSpatialNormalizationNode",
+                                      [MPSNN_LOCAL_CONTRAST] = "MPSCNNLocalContrastNormalizationNode"};
+
+static void take(MPSNNFilterNode *node, mpsnn_local_normalization local) {
+    REQUIRE(local.kernel_width > 0, "a local normalization has a kernel size of 0");
+    REQUIRE(local.kernel_width == local.kernel_height, "a local normalization's window is not square");
+    node->_op.parameters.local = local;
+}
+
+/* For the nodes that have these properties. */
+#define COPY_TERMS(to, from) ((to).alpha = (from).alpha, (to).beta = (from).beta, (to).delta = (from).delta)
+#define COPY_CONTRAST_TERMS(to, from)                                                                        \
+    (COPY_TERMS(to, from), (to).p0 = (from).p0, (to).pm = (from).pm, (to).ps = (from).ps)
+
+@implementation MPSCNNNormalizationNode
+
+MECHANICAL_MPSCNNNormalizationNode;
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source {
+    self = [self initWithSource:source family:MPSNN_FAMILY_LOCAL_NORMALIZATION kind:KIND_OF(self, classes)];
+    COPY_TERMS(self, responseDefaults);
+    return self;
+}
+
+@end
+
+@implementation MPSCNNCrossChannelNormalizationNode
+
+MECHANICAL_MPSCNNCrossChannelNormalizationNode;
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source {
+    return [self initWithSource:source kernelSize:defaultSize];
+}
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source kernelSize:(NSUInteger)size {
+    _kernelSizeInFeatureChannels = size;
+    return [super initWithSource:source];
+}
+
+- (void)completeWithForward:(MPSNNFilterNode *)forward {
+    take(self, (mpsnn_local_normalization){_kernelSizeInFeatureChannels, _kernelSizeInFeatureChannels, _alpha,
+                                           _beta, _delta, 0, 0, 0});
+}
+
+- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
+    return [[MPSCNNCrossChannelNormalizationGradientNode alloc]
+        initWithSourceGradient:gradient
+                   sourceImage:_sources.firstObject
+                 gradientState:standin_state_of(self)
+                    kernelSize:_kernelSizeInFeatureChannels];
+}
+
+@end
+
+@implementation MPSCNNCrossChannelNormalizationGradientNode
+
+MECHANICAL_MPSCNNCrossChannelNormalizationGradientNode;
+
+- (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
+                           sourceImage:(MPSNNImageNode *)source
+                         gradientState:(MPSNNGradientStateNode *)state
+                            kernelSize:(NSUInteger)size {
+    _kernelSize = size;
+    return [self initWithSourceGradient:gradient sourceImage:source state:state
+                                 family:MPSNN_FAMILY_LOCAL_NORMALIZATION
+                                   kind:MPSNN_LOCAL_CROSS_CHANNEL];
+}
+
+/* It has no properties for the terms, so they can only come with the state. */
+- (void)completeWithForward:(MPSNNFilterNode *)forward {
+    mpsnn_local_normalization local = forward->_op.parameters.local;
+    local.kernel_width = local.kernel_height = _kernelSize;
+    take(self, local);
+}
+
+@end
+
+@implementation MPSCNNSpatialNormalizationNode
+
+MECHANICAL_MPSCNNSpatialNormalizationNode;
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source {
+    return [self initWithSource:source kernelSize:defaultSize];
+}
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source kernelSize:(NSUInteger)size {
+    _kernelWidth = _kernelHeight = size;
+    return [super initWithSource:source];
+}
+
+- (void)completeWithForward:(MPSNNFilterNode *)forward {
+    take(self, (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, 0, 0, 0});
+}
+
+- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
+    MPSCNNSpatialNormalizationGradientNode *node =
+        [[MPSCNNSpatialNormalizationGradientNode alloc] initWithSourceGradient:gradient
+                                                                   sourceImage:_sources.firstObject
+                                                                 gradientState:standin_state_of(self)
+                                                                    kernelSize:_kernelWidth];
+    COPY_TERMS(node, self);
+    return node;
+}
+
+@end
+
+@implementation MPSCNNSpatialNormalizationGradientNode
+
+MECHANICAL_MPSCNNSpatialNormalizationGradientNode;
+
+- (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
+                           sourceImage:(MPSNNImageNode *)source
+                         gradientState:(MPSNNGradientStateNode *)state
+                            kernelSize:(NSUInteger)size {
+    _kernelWidth = _kernelHeight = size;
+    COPY_TERMS(self, responseDefaults);
+    return [self initWithSourceGradient:gradient sourceImage:source state:state
+                                 family:MPSNN_FAMILY_LOCAL_NORMALIZATION
+                                   kind:MPSNN_LOCAL_SPATIAL];
+}
+
+- (void)completeWithForward:(MPSNNFilterNode *)forward {
+    take(self, (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, 0, 0, 0});
+}
+
+@end
+
+@implementation MPSCNNLocalContrastNormalizationNode
+
+MECHANICAL_MPSCNNLocalContrastNormalizationNode;
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source {
+    return [self initWithSource:source kernelSize:defaultSize];
+}
+
+- (instancetype)initWithSource:(MPSNNImageNode *)source kernelSize:(NSUInteger)size {
+    self = [super initWithSource:source];
+    _kernelWidth = _kernelHeight = size;
+    COPY_CONTRAST_TERMS(self, contrastDefaults);
+    return self;
+}
+
+- (void)completeWithForward:(MPSNNFilterNode *)forward {
+    take(self,
+         (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, _p0, _pm, _ps});
+}
+
+- (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
+    MPSCNNLocalContrastNormalizationGradientNode *node =
+        [[MPSCNNLocalContrastNormalizationGradientNode alloc] initWithSourceGradient:gradient
+                                                                         sourceImage:_sources.firstObject
+                                                                       gradientState:standin_state_of(self)
+                                                                         kernelWidth:_kernelWidth
+                                                                        kernelHeight:_kernelHeight];
+    COPY_CONTRAST_TERMS(node, self);
+    return node;
+}
+
+@end
+
+@implementation MPSCNNLocalContrastNormalizationGradientNode
+
+MECHANICAL_MPSCNNLocalContrastNormalizationGradientNode;
+
+- (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
+                           sourceImage:(MPSNNImageNode *)source
+                         gradientState:(MPSNNGradientStateNode *)state
+                           kernelWidth:(NSUInteger)width
+                          kernelHeight:(NSUInteger)height {
+    _kernelWidth = width;
+    _kernelHeight = height;
+    COPY_CONTRAST_TERMS(self, contrastDefaults);
+    return [self initWithSourceGradient:gradient sourceImage:source state:state
+                                 family:MPSNN_FAMILY_LOCAL_NORMALIZATION
+                                   kind:MPSNN_LOCAL_CONTRAST];
+}
+
+- (void)completeWithForward:(MPSNNFilterNode *)forward {
+    take(self,
+         (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, _p0, _pm, _ps});
+}
+
+@end

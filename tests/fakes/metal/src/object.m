@@ -1,0 +1,166 @@
+#import "object.h"
+
+#include <metal_standin.h>
+#include <objc/message.h>
+#include <pthread.h>
+
+#import "metal/worker.h"
+
+enum { MAX_CLASSES = 512, QUARANTINE_SIZE = 8192 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    Class kind;
+    size_t count;
+} census[MAX_CLASSES];
+static struct {
+    id object;
+    Class kind;
+} quarantine[QUARANTINE_SIZE];
+static size_t burials;
+
+void standin_fail(const char *format, ...) {
+    char reason[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof reason, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "stand-in: %s\n", reason);
+    abort();
+}
+
+static void count(Class kind, int change) {
+    pthread_mutex_lock(&lock);
+    size_t i = 0;
+    while (census[i].kind && census[i].kind != kind)
+        i++;
+    census[i].kind = kind;
+    census[i].count += change;
+    pthread_mutex_unlock(&lock);
+}
+
+size_t metal_standin_live_objects(char *report, size_t capacity) {
+    standin_drain_handlers();
+    size_t total = 0, used = 0;
+    if (report && capacity)
+        report[0] = '\0';
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; census[i].kind; i++) {
+        total += census[i].count;
+        if (census[i].count && report && used < capacity)
+            used += snprintf(report + used, capacity - used, "%s %zu\n", class_getName(census[i].kind),
+                             census[i].count);
+    }
+    pthread_mutex_unlock(&lock);
+    return total;
+}
+
+static void disturb(id zombie, SEL selector) {
+    Class kind = Nil;
+    for (size_t i = 0; i < QUARANTINE_SIZE; i++)
+        if (quarantine[i].object == zombie)
+            kind = quarantine[i].kind;
+    standin_fail("-%s was sent to a deallocated %s", sel_getName(selector), class_getName(kind));
+}
+
+/* A root class, so that it inherits no method and every message aborts. */
+__attribute__((objc_root_class))
+@interface StandInZombie {
+    Class isa;
+}
+@end
+
+@implementation StandInZombie
++ (BOOL)resolveInstanceMethod:(SEL)selector {
+    return class_addMethod(self, selector, (IMP)(void (*)(void))disturb, "v@:");
+}
+@end
+
+/* Holds back the object's memory for a while, and frees that of the oldest one held. */
+static void bury(id object) {
+    Class kind = object_setClass(object, objc_getClass("StandInZombie"));
+    pthread_mutex_lock(&lock);
+    size_t slot = burials++ % QUARANTINE_SIZE;
+    id oldest = quarantine[slot].object;
+    if (oldest)
+        object_setClass(oldest, quarantine[slot].kind);
+    quarantine[slot].object = object;
+    quarantine[slot].kind = kind;
+    pthread_mutex_unlock(&lock);
+    if (oldest)
+        NSDeallocateObject(oldest);
+}
+
+static void send_to_owned_objects(id owner, SEL selector) {
+    for (Class kind = object_getClass(owner); kind != [StandInObject class];
+         kind = class_getSuperclass(kind)) {
+        unsigned ivarCount;
+        Ivar *ivars = class_copyIvarList(kind, &ivarCount);
+        for (unsigned i = 0; i < ivarCount; i++) {
+            const char *type = ivar_getTypeEncoding(ivars[i]);
+            id object = type[0] == '@' && type[1] != '?' ? object_getIvar(owner, ivars[i]) : nil;
+            if (object)
+                ((void (*)(id, SEL))(void (*)(void))objc_msg_lookup(object, selector))(object, selector);
+        }
+        free(ivars);
+    }
+}
+
+id standin_alloc(Class kind) {
+    count(kind, +1);
+    return NSAllocateObject(kind, 0, NULL);
+}
+
+@implementation StandInObject
+
++ (id)allocWithZone:(NSZone *)zone {
+    for (Class kind = self; kind != [StandInObject class]; kind = class_getSuperclass(kind))
+        if (standin_refuses(class_getName(kind)))
+            return nil;
+    return standin_alloc(self);
+}
+
+- (instancetype)makePermanent {
+    count(object_getClass(self), -1);
+    _isPermanent = YES;
+    return self;
+}
+
+- (instancetype)newClone {
+    Class kind = object_getClass(self);
+    id clone = standin_alloc(kind);
+    memcpy((void *)clone, (void *)self, class_getInstanceSize(kind));
+    send_to_owned_objects(clone, @selector(retain));
+    return clone;
+}
+
+- (id)autorelease {
+    REQUIRE([NSAutoreleasePool currentPool], "a %s was autoreleased with no pool in place",
+            object_getClassName(self));
+    return [super autorelease];
+}
+
+- (void)doesNotRecognizeSelector:(SEL)selector {
+    standin_fail("-[%s %s] does not exist, or is not modelled", object_getClassName(self),
+                 sel_getName(selector));
+}
+
+/* GNUstep's NSObject has these two, and they would archive nothing in silence. */
+- (void)encodeWithCoder:(NSCoder *)coder {
+    [self doesNotRecognizeSelector:_cmd];
+}
+
+- (id)initWithCoder:(NSCoder *)coder {
+    [self doesNotRecognizeSelector:_cmd];
+    return nil;
+}
+
+#pragma clang diagnostic ignored "-Wobjc-missing-super-calls"
+- (void)dealloc {
+    REQUIRE(!_isPermanent, "a %s was released once too often", object_getClassName(self));
+    send_to_owned_objects(self, @selector(release));
+    count(object_getClass(self), -1);
+    bury(self);
+}
+
+@end

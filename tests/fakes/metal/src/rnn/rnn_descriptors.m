@@ -1,0 +1,153 @@
+#import "rnn/rnn.h"
+
+typedef id<MPSCNNConvolutionDataSource> Source;
+
+@implementation MPSRNNDescriptor
+
+MECHANICAL_MPSRNNDescriptor;
+
++ (instancetype)descriptorFrom:(NSUInteger)inputs to:(NSUInteger)outputs {
+    REQUIRE(inputs && outputs, "a recurrent layer has 0 feature channels");
+    MPSRNNDescriptor *descriptor = [[self new] autorelease];
+    descriptor.inputFeatureChannels = inputs;
+    descriptor.outputFeatureChannels = outputs;
+    return descriptor;
+}
+
+/* Fills in the cell's own settings, and its sources by gate. */
+- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_SOURCES_OF_A_GATE])gates {
+    standin_fail("MPSRNNDescriptor is abstract");
+}
+
+@end
+
+static void set_gate(Source *gate, Source input, Source recurrent, Source memory) {
+    gate[MPSNN_INPUT_WEIGHTS] = input;
+    gate[MPSNN_RECURRENT_WEIGHTS] = recurrent;
+    gate[MPSNN_MEMORY_WEIGHTS] = memory;
+}
+
+@implementation MPSRNNSingleGateDescriptor
+
+MECHANICAL_MPSRNNSingleGateDescriptor;
+
++ (instancetype)createRNNSingleGateDescriptorWithInputFeatureChannels:(NSUInteger)inputs
+                                                outputFeatureChannels:(NSUInteger)outputs {
+    return [self descriptorFrom:inputs to:outputs];
+}
+
+- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_SOURCES_OF_A_GATE])gates {
+    settings->cell = MPSNN_CELL_SINGLE_GATE;
+    set_gate(gates[0], _inputWeights, _recurrentWeights, nil);
+}
+
+@end
+
+@implementation MPSGRUDescriptor
+
+MECHANICAL_MPSGRUDescriptor;
+
++ (instancetype)createGRUDescriptorWithInputFeatureChannels:(NSUInteger)inputs
+                                      outputFeatureChannels:(NSUInteger)outputs {
+    return [self descriptorFrom:inputs to:outputs];
+}
+
+- (instancetype)init {
+    self = [super init];
+    _gatePnormValue = 1;
+    return self;
+}
+
+- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_SOURCES_OF_A_GATE])gates {
+    REQUIRE(_gatePnormValue >= 0, "the p-norm of a GRU is negative");
+    settings->cell = MPSNN_CELL_GRU;
+    settings->gate_pnorm_value = _gatePnormValue > 0 ? _gatePnormValue : 1;
+    settings->flip_output_gates = _flipOutputGates;
+    set_gate(gates[0], _inputGateInputWeights, _inputGateRecurrentWeights, nil);
+    set_gate(gates[1], _recurrentGateInputWeights, _recurrentGateRecurrentWeights, nil);
+    set_gate(gates[2], _outputGateInputWeights, _outputGateRecurrentWeights, _outputGateInputGateWeights);
+}
+
+@end
+
+@implementation MPSLSTMDescriptor
+
+MECHANICAL_MPSLSTMDescriptor;
+
++ (instancetype)createLSTMDescriptorWithInputFeatureChannels:(NSUInteger)inputs
+                                       outputFeatureChannels:(NSUInteger)outputs {
+    return [self descriptorFrom:inputs to:outputs];
+}
+
+- (instancetype)init {
+    self = [super init];
+    _cellToOutputNeuronType = MPSCNNNeuronTypeTanH;
+    _cellToOutputNeuronParamA = _cellToOutputNeuronParamB = _cellToOutputNeuronParamC = 1;
+    return self;
+}
+
+- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_SOURCES_OF_A_GATE])gates {
+    settings->cell = MPSNN_CELL_LSTM;
+    settings->memory_weights_are_diagonal = _memoryWeightsAreDiagonal;
+    settings->cell_to_output = standin_plain_neuron(_cellToOutputNeuronType, _cellToOutputNeuronParamA,
+                                                    _cellToOutputNeuronParamB, _cellToOutputNeuronParamC);
+    set_gate(gates[0], _inputGateInputWeights, _inputGateRecurrentWeights, _inputGateMemoryWeights);
+    set_gate(gates[1], _forgetGateInputWeights, _forgetGateRecurrentWeights, _forgetGateMemoryWeights);
+    set_gate(gates[2], _cellGateInputWeights, _cellGateRecurrentWeights, _cellGateMemoryWeights);
+    set_gate(gates[3], _outputGateInputWeights, _outputGateRecurrentWeights, _outputGateMemoryWeights);
+}
+
+@end
+
+@implementation StandInCell
+
+- (mpsnn_layer)read:(Source)source part:(size_t)part {
+    const mpsnn_rnn_descriptor *settings = &_values.settings;
+    NSUInteger outputs = settings->output_channels;
+    BOOL isDiagonal = part == MPSNN_MEMORY_WEIGHTS && settings->memory_weights_are_diagonal;
+    StandInLayer *layer = [StandInLayer gateFrom:source count:isDiagonal ? outputs : 0];
+    REQUIRE(layer, "a data source of a recurrent layer failed to load");
+    [_layers addObject:layer];
+    mpsnn_layer values = layer->_values;
+    mpsnn_convolution *shape = &values.convolution;
+    if (isDiagonal) {
+        shape->input_channels = 1;
+        shape->output_channels = outputs;
+    } else {
+        NSUInteger inputs = part == MPSNN_INPUT_WEIGHTS ? settings->input_channels : outputs;
+        REQUIRE(shape->input_channels == inputs && shape->output_channels == outputs &&
+                    values.weight_count == inputs * outputs,
+                "a data source is not shaped as its recurrent descriptor says");
+    }
+    if (part != MPSNN_INPUT_WEIGHTS) {
+        values.biases = NULL;
+        shape->neuron = (mpsnn_neuron){0};
+    }
+    return values;
+}
+
++ (instancetype)cellFrom:(const MPSRNNDescriptor *)given {
+    MPSRNNDescriptor *descriptor = (MPSRNNDescriptor *)given;
+    REQUIRE(descriptor, "the recurrent descriptor is nil");
+    NSUInteger inputs = descriptor.inputFeatureChannels, outputs = descriptor.outputFeatureChannels;
+    REQUIRE(inputs && outputs, "a recurrent layer has 0 feature channels");
+    REQUIRE(!descriptor.useLayerInputUnitTransformMode || inputs == outputs,
+            "the unit transform needs as many outputs as inputs");
+    StandInCell *cell = NEW(StandInCell);
+    cell->_layers = [NSMutableArray new];
+    cell->_values.settings = (mpsnn_rnn_descriptor){.input_channels = inputs,
+                                                    .output_channels = outputs,
+                                                    .use_layer_input_unit_transform_mode =
+                                                        descriptor.useLayerInputUnitTransformMode,
+                                                    .use_float32_weights = descriptor.useFloat32Weights,
+                                                    .direction = (uint32_t)descriptor.layerSequenceDirection};
+    Source gates[4][MPSNN_SOURCES_OF_A_GATE] = {{nil}};
+    [descriptor describe:&cell->_values.settings sources:gates];
+    for (size_t gate = 0; gate < 4; gate++)
+        for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)
+            if (gates[gate][part])
+                cell->_values.sources[gate][part] = [cell read:gates[gate][part] part:part];
+    return cell;
+}
+
+@end

@@ -1,0 +1,139 @@
+/* Sequences of matrices, and the states that are carried between them. */
+#import "rnn/rnn.h"
+
+/* An array that is too short raises. */
+static mpsnn_view *views_of(StandInSequence sequence, NSUInteger steps, NSUInteger columns,
+                            StandInCommandBuffer *commands) {
+    mpsnn_view *views = [[NSMutableData dataWithLength:steps * sizeof *views] mutableBytes];
+    for (NSUInteger t = 0; t < steps; t++) {
+        MPSMatrix *matrix = [sequence.matrices objectAtIndex:t];
+        REQUIRE(matrix.dataType == MPSDataTypeFloat32, "the matrix of step %lu is not Float32", t);
+        /* Apple only reports a wrong width, but would run past the end of a narrow matrix. */
+        REQUIRE(matrix.columns == columns || (matrix.columns > columns && !standin_switch("recurrent-20")),
+                "the matrix of step %lu has %lu columns in place of %lu", t, matrix.columns, columns);
+        if (matrix.columns > columns)
+            fprintf(stderr, "stand-in: warning: the matrix of step %lu is too wide\n", t);
+        views[t] =
+            standin_view_at(matrix, matrix.offset + (sequence.offsets ? sequence.offsets[t] : 0), commands);
+        views[t].shape.columns = columns;
+    }
+    return views;
+}
+
+const mpsnn_view *standin_sources(StandInSequence sequence, NSUInteger columns,
+                                  StandInCommandBuffer *commands) {
+    const mpsnn_view *views = views_of(sequence, sequence.matrices.count, columns, commands);
+    for (NSUInteger t = 1; t < sequence.matrices.count; t++)
+        REQUIRE(views[t].shape.rows <= views[t - 1].shape.rows, "step %lu has more rows than the one before",
+                t);
+    return views;
+}
+
+const mpsnn_view *standin_companions(StandInSequence sequence, NSUInteger columns,
+                                     const mpsnn_rnn_encoding *encoding, StandInCommandBuffer *commands) {
+    if (!sequence.matrices)
+        return NULL;
+    const mpsnn_view *views = views_of(sequence, encoding->steps, columns, commands);
+    for (NSUInteger t = 0; t < encoding->steps; t++)
+        REQUIRE(views[t].shape.rows == encoding->sources[t].shape.rows,
+                "the matrices of step %lu differ in rows", t);
+    return views;
+}
+
+void standin_count_entries(NSArray<MPSMatrix *> *matrices) {
+    for (MPSMatrix *matrix in matrices)
+        [matrix->_lease countRead];
+}
+
+static id matrix_over(const mpsnn_made_matrix *made, NSMutableArray *buffers, id<MTLDevice> device,
+                      StandInLease *lease) {
+    if (!made->view.buffer)
+        return [NSNull null];
+    [buffers addObject:[StandInBuffer adopt:made on:device lease:lease]];
+    const mpsnn_matrix_descriptor *shape = &made->view.shape;
+    MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:shape->rows
+                                                                            columns:shape->columns
+                                                                           rowBytes:shape->row_bytes
+                                                                           dataType:shape->data_type];
+    return [[ALLOC(MPSMatrix) initWithBuffer:buffers.lastObject descriptor:descriptor] autorelease];
+}
+
+static MPSMatrix *matrix_at(NSArray *matrices, NSUInteger index) {
+    id matrix = index < matrices.count ? [matrices objectAtIndex:index] : nil;
+    return matrix == [NSNull null] ? nil : matrix;
+}
+
+@implementation MPSRNNRecurrentMatrixState
+
++ (instancetype)adopt:(void *)pointer
+                layer:(MPSKernel *)layer
+                depth:(NSUInteger)depth
+                lease:(StandInLease *)lease {
+    NSMutableArray *buffers = [NSMutableArray array], *outputs = [NSMutableArray array],
+                   *cells = [NSMutableArray array];
+    for (NSUInteger i = 0; i < depth; i++) {
+        mpsnn_made_matrix output = {0}, cell = {0};
+        standin_check(ENGINE->rnn_state_matrices(pointer, i, &output, &cell));
+        [outputs addObject:matrix_over(&output, buffers, layer.device, lease)];
+        [cells addObject:matrix_over(&cell, buffers, layer.device, lease)];
+    }
+    MPSRNNRecurrentMatrixState *state = [ALLOC(MPSRNNRecurrentMatrixState) initWithStandInResources:buffers
+                                                                                              lease:lease];
+    state->_engineState = [[StandInEngineObject adopt:pointer] retain];
+    state->_maker = [layer->_engineKernel retain];
+    state->_outputs = [outputs retain];
+    state->_memoryCells = [cells retain];
+    return [state autorelease];
+}
+
+- (MPSMatrix *)getRecurrentOutputMatrixForLayerIndex:(NSUInteger)index {
+    return matrix_at(_outputs, index);
+}
+
+- (MPSMatrix *)getMemoryCellMatrixForLayerIndex:(NSUInteger)index {
+    return matrix_at(_memoryCells, index);
+}
+
+@end
+
+static void *use_input_state(MPSRNNRecurrentMatrixState *state, MPSKernel *layer,
+                             const mpsnn_rnn_encoding *encoding, StandInCommandBuffer *commands) {
+    BOOL isGradient = encoding->pass == MPSNN_RNN_GRADIENT;
+    REQUIRE([state isKindOfClass:[MPSRNNRecurrentMatrixState class]] &&
+                state->_maker == layer->_engineKernel && state->_holdsGradients == isGradient,
+            "a recurrent state comes from another layer or pass");
+    NSUInteger rows = [state getRecurrentOutputMatrixForLayerIndex:0].rows;
+    REQUIRE(isGradient ? rows <= encoding->sources[encoding->steps - 1].shape.rows
+                       : rows >= encoding->sources->shape.rows,
+            "rows grow between a recurrent state and its sequence");
+    [state useOn:commands];
+    [commands keep:state->_engineState];
+    return state->_engineState->_pointer;
+}
+
+static void check_apart(const mpsnn_view *sources, const mpsnn_view *results, NSUInteger steps) {
+    for (NSUInteger t = 0; sources && results && t < steps; t++)
+        standin_check_apart(sources[t], results[t]);
+}
+
+void standin_run_layer(MPSKernel *layer, NSUInteger depth, mpsnn_rnn_encoding encoding, StandInCarry carry,
+                       StandInCommandBuffer *commands) {
+    check_apart(encoding.sources, encoding.destinations, encoding.steps);
+    check_apart(encoding.sources, encoding.backward_destinations, encoding.steps);
+    check_apart(encoding.source_gradients, encoding.destinations, encoding.steps);
+    if (carry.input)
+        encoding.input_state = use_input_state(carry.input, layer, &encoding, commands);
+    encoding.output_state_count = !carry.outputs ? 0 : carry.storesAll ? encoding.steps : 1;
+    encoding.output_states = [[NSMutableData dataWithLength:encoding.steps * sizeof(void *)] mutableBytes];
+    standin_check(ENGINE->rnn_encode(layer->_engineKernel->_pointer, commands.engineCommands, &encoding));
+    for (size_t i = 0; i < encoding.output_state_count; i++) {
+        StandInLease *lease = carry.areTemporary ? [StandInLease leaseOn:commands] : nil;
+        MPSRNNRecurrentMatrixState *state = [MPSRNNRecurrentMatrixState adopt:encoding.output_states[i]
+                                                                        layer:layer
+                                                                        depth:depth
+                                                                        lease:lease];
+        state->_holdsGradients = encoding.pass == MPSNN_RNN_GRADIENT;
+        [commands keep:state->_engineState];
+        [carry.outputs addObject:state];
+    }
+}

@@ -1,0 +1,323 @@
+#import "rnn/rnn.h"
+
+@implementation MPSRNNMatrixTrainingState
+
++ (instancetype)adopt:(void *)pointer
+                layer:(MPSKernel *)layer
+                 rows:(NSUInteger)rows
+                lease:(StandInLease *)lease {
+    MPSRNNMatrixTrainingState *state = [ALLOC(MPSRNNMatrixTrainingState) initWithStandInResources:nil
+                                                                                            lease:lease];
+    state->_engineState = [[StandInEngineObject adopt:pointer] retain];
+    state->_maker = [layer->_engineKernel retain];
+    state->_rows = rows;
+    return [state autorelease];
+}
+
+- (NSUInteger)resourceSize {
+    uint64_t length;
+    standin_check(ENGINE->state_size(_engineState->_pointer, &length));
+    return length;
+}
+
+@end
+
+static void check_gradient_type(MPSDataType type) {
+    REQUIRE(type == MPSDataTypeFloat32 || type == MPSDataTypeFloat16,
+            "weight gradients are Float32 or Float16");
+}
+
+/* Apple's gradient pass takes the stride of these sequences from their first matrix. */
+static void check_one_stride(const mpsnn_view *views, NSUInteger steps) {
+    for (NSUInteger t = 1; views && t < steps; t++)
+        REQUIRE(views[t].shape.rows == 1 || views[t].shape.row_bytes == views->shape.row_bytes,
+                "step %lu of a gradient pass has other rowBytes than the first", t);
+}
+
+/* The same buffer without the matrix's offset, and with each row as wide as its stride if `isPadded`. */
+static MPSMatrix *from_start(MPSMatrix *matrix, BOOL isPadded) {
+    MPSMatrix *clone = [[ALLOC(MPSMatrix) init] autorelease];
+    clone->_data = [matrix.data retain];
+    clone->_rows = matrix.rows;
+    clone->_columns = isPadded ? matrix.rowBytes / sizeof(float) : matrix.columns;
+    clone->_matrices = 1;
+    clone->_rowBytes = matrix.rowBytes;
+    clone->_matrixBytes = matrix.matrixBytes;
+    clone->_dataType = matrix.dataType;
+    return clone;
+}
+
+@implementation MPSRNNMatrixTrainingLayer
+
+MECHANICAL_MPSRNNMatrixTrainingLayer;
+
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+                 rnnDescriptor:(const MPSRNNDescriptor *)descriptor
+              trainableWeights:(NSMutableArray<MPSMatrix *> *)weights {
+    REQUIRE(weights, "the array for the trainable weights is nil");
+    self = [super initWithDevice:device];
+    _cell = [[StandInCell cellFrom:descriptor] retain];
+    _layout = [[StandInWeightLayout layoutOf:_cell] retain];
+    _inputFeatureChannels = _cell->_values.settings.input_channels;
+    _outputFeatureChannels = _cell->_values.settings.output_channels;
+    mpsnn_made_matrix unwanted[MPSNN_RNN_MOST_WEIGHTS];
+    size_t count;
+    void *pointer;
+    standin_check(
+        ENGINE->rnn_create(standin_engine_device(), &_cell->_values, 1, unwanted, &count, &pointer));
+    _engineKernel = [[StandInEngineObject adopt:pointer] retain];
+    for (size_t i = 0; i < count; i++)
+        ENGINE->release(unwanted[i].view.buffer);
+    NSArray<MPSMatrix *> *set = [_layout setOn:device type:0 commandBuffer:nil];
+    [_layout fill:set];
+    [weights addObjectsFromArray:set];
+    return self;
+}
+
+/* Apple's slip: the copy of a gated cell has no layout. */
+- (instancetype)copyWithZone:(NSZone *)zone device:(id<MTLDevice>)device {
+    MPSRNNMatrixTrainingLayer *copy = [super copyWithZone:zone device:device];
+    if (_cell && _cell->_values.settings.cell != MPSNN_CELL_SINGLE_GATE && !standin_switch("recurrent-7"))
+        DESTROY(copy->_layout);
+    return copy;
+}
+
+/* Nor has a decoded layer of any kind. This one keeps too little to encode anything. */
+- (void)encodeWithCoder:(NSCoder *)coder {
+    [coder encodeInt64:_inputFeatureChannels forKey:@"inputs"];
+    [coder encodeInt64:_outputFeatureChannels forKey:@"outputs"];
+    [coder encodeBool:_recurrentOutputIsTemporary forKey:@"temporary"];
+}
+
+- (instancetype)initWithCoder:(NSCoder *)coder device:(id<MTLDevice>)device {
+    self = [super initWithDevice:device];
+    _inputFeatureChannels = [coder decodeInt64ForKey:@"inputs"];
+    _outputFeatureChannels = [coder decodeInt64ForKey:@"outputs"];
+    _recurrentOutputIsTemporary = [coder decodeBoolForKey:@"temporary"];
+    return self;
+}
+
+- (void)appendSetTo:(NSMutableArray<MPSMatrix *> *)matrices
+               type:(MPSDataType)type
+      commandBuffer:(id<MTLCommandBuffer>)commandBuffer {
+    REQUIRE(matrices, "the array for a set of weights is nil");
+    if (_layout)
+        [matrices addObjectsFromArray:[_layout setOn:_device type:type commandBuffer:commandBuffer]];
+}
+
+- (void)createWeightMatrices:(NSMutableArray<MPSMatrix *> *)matrices {
+    [self appendSetTo:matrices type:0 commandBuffer:nil];
+}
+
+- (void)createWeightGradientMatrices:(NSMutableArray<MPSMatrix *> *)matrices dataType:(MPSDataType)type {
+    check_gradient_type(type);
+    [self appendSetTo:matrices type:type commandBuffer:nil];
+}
+
+/* Apple's slip: nothing clears them. */
+- (void)createTemporaryWeightGradientMatrices:(NSMutableArray<MPSMatrix *> *)matrices
+                                     dataType:(MPSDataType)type
+                                commandBuffer:(id<MTLCommandBuffer>)commandBuffer {
+    check_gradient_type(type);
+    StandInCommandBuffer *commands = standin_commands(commandBuffer);
+    NSUInteger first = matrices.count;
+    [self appendSetTo:matrices type:type commandBuffer:commandBuffer];
+    for (NSUInteger i = first; i < matrices.count && standin_switch("recurrent-3"); i++) {
+        StandInBuffer *buffer = standin_buffer([matrices objectAtIndex:i].data);
+        [buffer fill:NSMakeRange(0, buffer.length) value:0 on:commands];
+    }
+}
+
+- (StandInCommandBuffer *)beginTraining:(id<MTLCommandBuffer>)commandBuffer {
+    REQUIRE(_layout, "a copied or decoded training layer has lost the layout of its weights");
+    return [self beginEncoding:commandBuffer];
+}
+
+- (void)encodeCopyWeightsToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                                 weights:(NSArray<MPSMatrix *> *)weights
+                                matrixId:(MPSRNNMatrixId)matrixId
+                                  matrix:(MPSMatrix *)plain
+                 copyFromWeightsToMatrix:(BOOL)isToMatrix
+                            matrixOffset:(MTLOrigin)at {
+    [self beginTraining:commandBuffer];
+    StandInPlace place = [_layout placeOf:matrixId in:weights];
+    MPSMatrix *packed = [weights objectAtIndex:place.matrix];
+    REQUIRE(packed.dataType == MPSDataTypeFloat32 && plain.dataType == MPSDataTypeFloat32,
+            "weights are copied between Float32 matrices only");
+    BOOL isAtStart = at.x == 0 && at.y == 0;
+    REQUIRE(_cell->_values.settings.cell != MPSNN_CELL_SINGLE_GATE || !isAtStart ||
+                (plain.rows == packed.rows && plain.columns == packed.columns),
+            "the copy of a single gate's weights needs a matrix of their shape");
+    /* Apple's slips: a wide matrix reaches into the next gate's biases, equal strides take the padding
+     * along, and neither matrix's own offset counts. */
+    BOOL takesPadding = plain.rowBytes == packed.rowBytes && at.y == 0 && place.column == 0;
+    MPSMatrix *ours = from_start(packed, takesPadding), *theirs = from_start(plain, takesPadding);
+    MPSMatrixCopy *copy =
+        [[ALLOC(MPSMatrixCopy) initWithDevice:_device copyRows:MIN(place.values.rows, theirs.rows)
+                                  copyColumns:MIN(ours.columns - place.column, theirs.columns)
+                         sourcesAreTransposed:NO
+                    destinationsAreTransposed:NO] autorelease];
+    MPSMatrixCopyDescriptor *descriptor = [[ALLOC(MPSMatrixCopyDescriptor) initWithDevice:_device
+                                                                                    count:1] autorelease];
+    uint32_t row = (uint32_t)place.row, column = (uint32_t)place.column, x = (uint32_t)at.x,
+             y = (uint32_t)at.y;
+    [descriptor setCopyOperationAtIndex:0 sourceMatrix:isToMatrix ? ours : theirs
+                      destinationMatrix:isToMatrix ? theirs : ours
+                                offsets:isToMatrix ? (MPSMatrixCopyOffsets){row, column, x, y}
+                                                   : (MPSMatrixCopyOffsets){x, y, row, column}];
+    [copy encodeToCommandBuffer:commandBuffer copyDescriptor:descriptor];
+    [(isToMatrix ? packed : plain)->_lease countRead];
+}
+
+- (void)encodeForwardSequenceToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                              sourceMatrices:(NSArray<MPSMatrix *> *)sources
+                               sourceOffsets:(NSUInteger *)sourceOffsets
+                         destinationMatrices:(NSArray<MPSMatrix *> *)destinations
+                          destinationOffsets:(NSUInteger *)destinationOffsets
+                              trainingStates:(NSMutableArray<MPSRNNMatrixTrainingState *> *)trainingStates
+                         recurrentInputState:(MPSRNNRecurrentMatrixState *)inputState
+                       recurrentOutputStates:(NSMutableArray<MPSRNNRecurrentMatrixState *> *)outputStates
+                                     weights:(NSArray<MPSMatrix *> *)weights {
+    StandInCommandBuffer *commands = [self beginTraining:commandBuffer];
+    if (sources.count == 0)
+        return;
+    REQUIRE(destinations && trainingStates, "the destinations or the array for the training states are nil");
+    mpsnn_view weightViews[MATRIX_IDS];
+    mpsnn_rnn_encoding encoding = {.pass = MPSNN_RNN_FORWARD, .steps = sources.count, .weights = weightViews};
+    encoding.weight_count = [_layout view:weights asGradients:NO into:weightViews on:commands];
+    encoding.sources =
+        standin_sources((StandInSequence){sources, sourceOffsets}, _inputFeatureChannels, commands);
+    encoding.destinations = standin_companions((StandInSequence){destinations, destinationOffsets},
+                                               _outputFeatureChannels, &encoding, commands);
+    encoding.training_states = [[NSMutableData dataWithLength:encoding.steps * sizeof(void *)] mutableBytes];
+    StandInCarry carry = {inputState, outputStates, _storeAllIntermediateStates, _recurrentOutputIsTemporary};
+    standin_run_layer(self, 1, encoding, carry, commands);
+    for (NSUInteger t = 0; t < encoding.steps; t++) {
+        StandInLease *lease = _trainingStateIsTemporary ? [StandInLease leaseOn:commands] : nil;
+        [trainingStates addObject:[MPSRNNMatrixTrainingState adopt:encoding.training_states[t] layer:self
+                                                              rows:encoding.sources[t].shape.rows
+                                                             lease:lease]];
+        [commands keep:trainingStates.lastObject->_engineState];
+    }
+    standin_count_entries(sources);
+}
+
+- (void)encodeForwardSequenceToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                              sourceMatrices:(NSArray<MPSMatrix *> *)sources
+                         destinationMatrices:(NSArray<MPSMatrix *> *)destinations
+                              trainingStates:(NSMutableArray<MPSRNNMatrixTrainingState *> *)trainingStates
+                                     weights:(NSArray<MPSMatrix *> *)weights {
+    [self encodeForwardSequenceToCommandBuffer:commandBuffer sourceMatrices:sources sourceOffsets:NULL
+                           destinationMatrices:destinations
+                            destinationOffsets:NULL
+                                trainingStates:trainingStates
+                           recurrentInputState:nil
+                         recurrentOutputStates:nil
+                                       weights:weights];
+}
+
+/* No matrix of a set holds both these and other weights. */
+- (void)clearRecurrentWeightsOf:(NSArray<MPSMatrix *> *)set on:(StandInCommandBuffer *)commands {
+    const mpsnn_cell *cell = &_cell->_values;
+    for (size_t gate = 0; gate < mpsnn_gate_count(cell->settings.cell); gate++) {
+        if (!cell->sources[gate][MPSNN_RECURRENT_WEIGHTS].weights)
+            continue;
+        MPSRNNMatrixId matrixId = mpsnn_matrix_id(cell->settings.cell, gate, MPSNN_RECURRENT_WEIGHTS);
+        MPSMatrix *matrix = [set objectAtIndex:[_layout placeOf:matrixId in:set].matrix];
+        [standin_buffer(matrix.data) fill:NSMakeRange(matrix.offset, matrix.matrixBytes) value:0 on:commands];
+    }
+}
+
+/* They are read from the start of the array, whatever follows them. */
+- (void **)use:(NSArray<MPSRNNMatrixTrainingState *> *)states
+           for:(const mpsnn_rnn_encoding *)encoding
+            on:(StandInCommandBuffer *)commands {
+    void **pointers = [[NSMutableData dataWithLength:encoding->steps * sizeof *pointers] mutableBytes];
+    for (NSUInteger t = 0; t < encoding->steps; t++) {
+        MPSRNNMatrixTrainingState *state = [states objectAtIndex:t];
+        REQUIRE([state isKindOfClass:[MPSRNNMatrixTrainingState class]] && state->_maker == _engineKernel &&
+                    state->_rows == encoding->sources[t].shape.rows,
+                "the training state of step %lu comes from another layer or step", t);
+        [state useOn:commands];
+        [commands keep:state->_engineState];
+        pointers[t] = state->_engineState->_pointer;
+        if (standin_switch("recurrent-6"))
+            [state->_lease countRead];
+    }
+    return pointers;
+}
+
+- (void)encodeGradientSequenceToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                               forwardSources:(NSArray<MPSMatrix *> *)sources
+                         forwardSourceOffsets:(NSUInteger *)sourceOffsets
+                              sourceGradients:(NSArray<MPSMatrix *> *)gradients
+                        sourceGradientOffsets:(NSUInteger *)gradientOffsets
+                         destinationGradients:(NSArray<MPSMatrix *> *)destinations
+                           destinationOffsets:(NSUInteger *)destinationOffsets
+                              weightGradients:(NSArray<MPSMatrix *> *)weightGradients
+                               trainingStates:(NSArray<MPSRNNMatrixTrainingState *> *)trainingStates
+                          recurrentInputState:(MPSRNNRecurrentMatrixState *)inputState
+                        recurrentOutputStates:(NSMutableArray<MPSRNNRecurrentMatrixState *> *)outputStates
+                                      weights:(NSArray<MPSMatrix *> *)weights {
+    StandInCommandBuffer *commands = [self beginTraining:commandBuffer];
+    NSUInteger steps = gradients.count;
+    if (steps == 0)
+        return;
+    REQUIRE(sources, "the forward sources are nil");
+    sources = [sources subarrayWithRange:NSMakeRange(0, steps)];
+    mpsnn_view weightViews[MATRIX_IDS], gradientViews[MATRIX_IDS];
+    mpsnn_rnn_encoding encoding = {.pass = MPSNN_RNN_GRADIENT,
+                                   .steps = steps,
+                                   .weights = weightViews,
+                                   .weight_gradients = weightGradients ? gradientViews : NULL,
+                                   .accumulates = _accumulateWeightGradients};
+    encoding.weight_count = [_layout view:weights asGradients:NO into:weightViews on:commands];
+    if (weightGradients)
+        [_layout view:weightGradients asGradients:YES into:gradientViews on:commands];
+    encoding.sources =
+        standin_sources((StandInSequence){sources, sourceOffsets}, _inputFeatureChannels, commands);
+    encoding.source_gradients = standin_companions((StandInSequence){gradients, gradientOffsets},
+                                                   _outputFeatureChannels, &encoding, commands);
+    encoding.destinations = standin_companions((StandInSequence){destinations, destinationOffsets},
+                                               _inputFeatureChannels, &encoding, commands);
+    check_one_stride(encoding.sources, steps);
+    check_one_stride(encoding.destinations, steps);
+    encoding.training_states = [self use:trainingStates for:&encoding on:commands];
+    StandInCarry carry = {inputState, outputStates, _storeAllIntermediateStates, _recurrentOutputIsTemporary};
+    standin_run_layer(self, 1, encoding, carry, commands);
+    standin_count_entries(sources);
+    standin_count_entries(gradients);
+
+    if (steps == 1 && weightGradients && !inputState && !_accumulateWeightGradients &&
+        standin_switch("recurrent-11"))
+        [self clearRecurrentWeightsOf:weightGradients on:commands];
+
+    /* Apple's slip: after an even number of steps, a lone state does not hold the cell's gradient. */
+    MPSMatrix *cell = [outputStates.lastObject getMemoryCellMatrixForLayerIndex:0];
+    if (cell && !_storeAllIntermediateStates && steps % 2 == 0 && !standin_switch("recurrent-12"))
+        [standin_buffer(cell.data) fill:NSMakeRange(0, cell.data.length) value:0 on:commands];
+}
+
+- (void)encodeGradientSequenceToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
+                               forwardSources:(NSArray<MPSMatrix *> *)sources
+                              sourceGradients:(NSArray<MPSMatrix *> *)gradients
+                         destinationGradients:(NSArray<MPSMatrix *> *)destinations
+                              weightGradients:(NSArray<MPSMatrix *> *)weightGradients
+                               trainingStates:(NSArray<MPSRNNMatrixTrainingState *> *)trainingStates
+                                      weights:(NSArray<MPSMatrix *> *)weights {
+    BOOL accumulates = _accumulateWeightGradients;
+    _accumulateWeightGradients = accumulates || standin_switch("recurrent-5");
+    [self encodeGradientSequenceToCommandBuffer:commandBuffer forwardSources:sources forwardSourceOffsets:NULL
+                                sourceGradients:gradients
+                          sourceGradientOffsets:NULL
+                           destinationGradients:destinations
+                             destinationOffsets:NULL
+                                weightGradients:weightGradients
+                                 trainingStates:trainingStates
+                            recurrentInputState:nil
+                          recurrentOutputStates:nil
+                                        weights:weights];
+    _accumulateWeightGradients = accumulates;
+}
+
+@end

@@ -1,0 +1,130 @@
+#import "rnn/rnn.h"
+
+static BOOL has_full_peephole(const mpsnn_cell *cell) {
+    for (size_t gate = 0; gate < 4; gate++)
+        if (cell->sources[gate][MPSNN_MEMORY_WEIGHTS].weights)
+            return !cell->settings.memory_weights_are_diagonal;
+    return NO;
+}
+
+/* Whether all gates keep this part in one matrix. */
+static BOOL is_fused(const mpsnn_cell *cell, size_t part) {
+    if (cell->settings.cell != MPSNN_CELL_LSTM || part == MPSNN_MEMORY_WEIGHTS)
+        return NO;
+    return part != MPSNN_RECURRENT_WEIGHTS ||
+           (cell->settings.output_channels % 4 == 0 && !has_full_peephole(cell));
+}
+
+@implementation StandInWeightLayout
+
+- (void)placePart:(size_t)part {
+    const mpsnn_cell *cell = &_cell->_values;
+    const NSUInteger first = _count, width = cell->settings.output_channels;
+    const BOOL isFused = is_fused(cell, part), isBias = part == MPSNN_BIAS_TERMS;
+    for (size_t gate = 0; gate < 4; gate++) {
+        uint32_t matrixId = mpsnn_matrix_id(cell->settings.cell, gate, part);
+        StandInPlace place = {mpsnn_part_of(cell, gate, part), isFused ? first : _count, 0, 0};
+        if (matrixId == MPSNN_NO_INDEX || !place.values.values)
+            continue;
+        while (place.matrix < _count && _shapes[place.matrix].data_type != place.values.data_type)
+            place.matrix++;
+        mpsnn_cell_part shape = place.values;
+        if (isFused) {
+            *(isBias ? &shape.columns : &shape.rows) *= 4;
+            *(isBias ? &place.column : &place.row) = gate * width;
+        }
+        if (place.matrix == _count)
+            _shapes[_count++] = shape;
+        _places[matrixId] = place;
+    }
+}
+
++ (instancetype)layoutOf:(StandInCell *)cell {
+    StandInWeightLayout *layout = NEW(StandInWeightLayout);
+    layout->_cell = [cell retain];
+    const size_t order[] = {MPSNN_INPUT_WEIGHTS, MPSNN_BIAS_TERMS, MPSNN_RECURRENT_WEIGHTS,
+                            MPSNN_MEMORY_WEIGHTS};
+    for (size_t i = 0; i < MPSNN_PARTS_OF_A_GATE; i++)
+        [layout placePart:order[i]];
+    return layout;
+}
+
+- (NSArray<MPSMatrix *> *)setOn:(id<MTLDevice>)device
+                           type:(MPSDataType)type
+                  commandBuffer:(id<MTLCommandBuffer>)commandBuffer {
+    NSMutableArray<MPSMatrix *> *set = [NSMutableArray array];
+    for (NSUInteger i = 0; i < _count; i++) {
+        MPSMatrixDescriptor *descriptor = NEW(MPSMatrixDescriptor);
+        descriptor->_rows = _shapes[i].rows;
+        descriptor->_columns = _shapes[i].columns;
+        descriptor->_dataType = type ? type : _shapes[i].data_type;
+        descriptor->_rowBytes = (descriptor.columns * standin_size_of(descriptor.dataType) + 15) / 16 * 16;
+        descriptor->_matrixBytes = descriptor.rows * descriptor.rowBytes;
+        descriptor->_matrices = 1;
+        MPSMatrix *matrix = commandBuffer ? [MPSTemporaryMatrix temporaryMatrixWithCommandBuffer:commandBuffer
+                                                                                matrixDescriptor:descriptor]
+                                          : [[ALLOC(MPSMatrix) initWithDevice:device
+                                                                   descriptor:descriptor] autorelease];
+        REQUIRE(matrix, "there is no memory for a set of weights");
+        [set addObject:matrix];
+    }
+    return set;
+}
+
+- (void)fill:(NSArray<MPSMatrix *> *)set {
+    for (const StandInPlace *place = _places; place < _places + MATRIX_IDS; place++) {
+        const float *value = place->values.values;
+        for (NSUInteger i = 0; value && i < place->values.rows; i++) {
+            MPSMatrix *matrix = [set objectAtIndex:place->matrix];
+            void *row = (char *)matrix.data.contents + (place->row + i) * matrix.rowBytes;
+            for (NSUInteger j = place->column; j < place->column + place->values.columns; j++)
+                if (matrix.dataType == MPSDataTypeFloat16)
+                    ((_Float16 *)row)[j] = (_Float16)*value++;
+                else
+                    ((float *)row)[j] = *value++;
+        }
+    }
+    for (MPSMatrix *matrix in set)
+        [matrix.data didModifyRange:NSMakeRange(0, matrix.data.length)];
+}
+
+- (void)check:(NSArray<MPSMatrix *> *)set {
+    REQUIRE(set.count == _count, "a set of %lu weight matrices was given %lu", _count, set.count);
+    for (NSUInteger i = 0; i < _count; i++) {
+        MPSMatrix *matrix = [set objectAtIndex:i];
+        REQUIRE(matrix.rows == _shapes[i].rows && matrix.columns == _shapes[i].columns,
+                "weight matrix %lu is not shaped as the layer made it", i);
+    }
+}
+
+- (StandInPlace)placeOf:(MPSRNNMatrixId)matrixId in:(NSArray<MPSMatrix *> *)set {
+    REQUIRE(matrixId < MATRIX_IDS && _places[matrixId].values.values, "the layer has no matrix with id %lu",
+            matrixId);
+    [self check:set];
+    return _places[matrixId];
+}
+
+- (size_t)view:(NSArray<MPSMatrix *> *)set
+    asGradients:(BOOL)isGradients
+           into:(mpsnn_view *)views
+             on:(StandInCommandBuffer *)commands {
+    [self check:set];
+    size_t count = 0;
+    for (const StandInPlace *place = _places; place < _places + MATRIX_IDS; place++) {
+        if (!place->values.values)
+            continue;
+        MPSMatrix *matrix = [set objectAtIndex:place->matrix];
+        MPSDataType type = standin_float_type(matrix);
+        REQUIRE(isGradients || type == place->values.data_type,
+                "a weight matrix has another data type than the layer's");
+        mpsnn_view view = standin_view_at(matrix, matrix.offset, commands);
+        view.offset += place->row * matrix.rowBytes + place->column * standin_size_of(type);
+        view.shape.rows = place->values.rows;
+        view.shape.columns = place->values.columns;
+        view.shape.matrix_bytes = view.shape.rows * view.shape.row_bytes;
+        views[count++] = view;
+    }
+    return count;
+}
+
+@end
