@@ -17,7 +17,7 @@ mpsnn_status nothing_to_do(Arguments...) {
     return MPSNN_OK;
 }
 
-mpsnn_status list_devices(mpsnn_device_facts *devices, size_t capacity, size_t *count) {
+mpsnn_status list_devices(mpsnn_device_properties *devices, size_t capacity, size_t *count) {
     return guarded([&] {
         const Choice choice = choose_devices();
         std::vector<std::unique_ptr<Object>> objects;
@@ -25,7 +25,8 @@ mpsnn_status list_devices(mpsnn_device_facts *devices, size_t capacity, size_t *
             devices[i] = choice.devices[i]->facts();
             objects.emplace_back(std::make_unique<Object>())->device = choice.devices[i];
         }
-        std::snprintf(devices[0].why_default, sizeof devices[0].why_default, "%s", choice.reason.c_str());
+        std::snprintf(devices[0].default_reason, sizeof devices[0].default_reason, "%s",
+                      choice.reason.c_str());
         for (*count = 0; *count < objects.size(); ++*count)
             devices[*count].device = hand_over(std::move(objects[*count]));
     });
@@ -173,7 +174,7 @@ std::array<uint64_t, 4> shape_of(const MatrixWork &w) {
 }
 
 mpsnn_status matrix_kernel_encode(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
-                                  const mpsnn_matrix_work *given) {
+                                  const mpsnn_matrix_encoding *given) {
     return guarded(commands, [&] {
         const auto work = std::make_shared<const MatrixWork>(*parameters, *given);
         as<Commands>(commands).work.push_back({{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
@@ -183,12 +184,12 @@ mpsnn_status matrix_kernel_encode(void *kernel, void *commands, const mpsnn_matr
 }
 
 void add_recurrent_layers(mpsnn_backend_table &t) {
-    t.rnn_create = [](void *owner, const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights,
+    t.rnn_create = [](void *owner, const mpsnn_rnn_cell *cells, size_t count, mpsnn_backend_matrix *weights,
                       size_t *weight_count, void **out) {
         return create<RecurrentLayer>(owner, out, cells, count, weights, weight_count);
     };
-    t.rnn_copy_weights = [](void *layer, void *commands, const mpsnn_view *weights, size_t,
-                            uint32_t matrix_id, const mpsnn_view *matrix, bool to_matrix) {
+    t.rnn_copy_weights = [](void *layer, void *commands, const mpsnn_matrix_view *weights, size_t,
+                            uint32_t matrix_id, const mpsnn_matrix_view *matrix, bool to_matrix) {
         return guarded(layer, [&] {
             as<RecurrentLayer>(layer).copy_weights(as<Commands>(commands), weights, matrix_id, *matrix,
                                                    to_matrix);
@@ -197,7 +198,8 @@ void add_recurrent_layers(mpsnn_backend_table &t) {
     t.rnn_encode = [](void *layer, void *commands, const mpsnn_rnn_encoding *encoding) {
         return guarded(layer, [&] { as<RecurrentLayer>(layer).encode(as<Commands>(commands), *encoding); });
     };
-    t.rnn_state_matrices = [](void *state, size_t layer, mpsnn_made_matrix *output, mpsnn_made_matrix *cell) {
+    t.rnn_state_matrices = [](void *state, size_t layer, mpsnn_backend_matrix *output,
+                              mpsnn_backend_matrix *cell) {
         return guarded(state, [&] {
             const Carried &carried = as<RecurrentState>(state).layers[layer];
             *output = hand_over(carried.output);
@@ -253,7 +255,7 @@ mpsnn_backend_table make_table() {
     t.commands_create = [](void *owner, void **out) { return create<Commands>(owner, out); };
     t.commands_prefetch = nothing_to_do;
     t.commands_commit = commands_commit;
-    t.commands_lend_thread = lend_thread;
+    t.commands_run_on_caller = lend_thread;
     t.buffer_create = buffer_create;
     t.buffer_create_temporary = buffer_create_temporary;
     t.buffer_clear = buffer_clear;
@@ -284,7 +286,7 @@ mpsnn_backend_table make_table() {
     t.image_synchronize = [](void *image, void *commands) {
         return guarded(image, [&] { synchronize(commands, as<Image>(image).memory); });
     };
-    t.end_lease = [](void *lease) { return guarded([&] { as<Object>(lease).end_lease(); }); };
+    t.release_temporary = [](void *lease) { return guarded([&] { as<Object>(lease).release_temporary(); }); };
     t.labels_create = [](void *device, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
         return labels_create(device, source, 1, objects);
     };
@@ -300,7 +302,7 @@ mpsnn_backend_table make_table() {
     t.graph_create = [](void *owner, const mpsnn_graph_description *d, void **out) {
         return create<Graph>(owner, out, *d);
     };
-    t.graph_reload = [](void *graph, const mpsnn_layer *layers) {
+    t.graph_reload = [](void *graph, const mpsnn_layer_weights *layers) {
         return guarded(graph, [&] { as<Graph>(graph).reload(layers); });
     };
     t.graph_encode = [](void *graph, void *commands, const mpsnn_graph_encoding *encoding) {

@@ -5,7 +5,7 @@
 namespace engine {
 
 void add_image_kernels(mpsnn_backend_table &t) {
-    t.kernel_create = [](void *device, const mpsnn_op *op, const mpsnn_layer *layer, void **out) {
+    t.kernel_create = [](void *device, const mpsnn_op *op, const mpsnn_layer_weights *layer, void **out) {
         return create<ImageKernel>(device, out, *op, layer);
     };
     t.kernel_encode = [](void *kernel, void *commands, const mpsnn_kernel_encoding *encoding) {
@@ -18,10 +18,10 @@ void add_image_kernels(mpsnn_backend_table &t) {
     t.kernel_storage_size = [](void *kernel, const mpsnn_kernel_encoding *encoding, uint64_t *length) {
         return guarded(kernel, [&] { *length = as<ImageKernel>(kernel).storage_bytes(*encoding); });
     };
-    t.kernel_reload = [](void *kernel, uint32_t what, const mpsnn_layer *layer) {
+    t.kernel_reload = [](void *kernel, uint32_t what, const mpsnn_layer_weights *layer) {
         return guarded(kernel, [&] { as<ImageKernel>(kernel).reload(what, *layer); });
     };
-    t.kernel_import = [](void *kernel, void *commands, uint32_t what, const mpsnn_layer_buffers *values) {
+    t.kernel_import = [](void *kernel, void *commands, uint32_t what, const mpsnn_weight_buffers *values) {
         return guarded(kernel,
                        [&] { as<ImageKernel>(kernel).import_values(as<Commands>(commands), what, *values); });
     };

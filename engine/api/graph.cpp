@@ -20,7 +20,7 @@ Graph::Graph(const mpsnn_graph_description &description) : model_(std::make_shar
     reload(description.layers);
 }
 
-void Graph::reload(const mpsnn_layer *layers) {
+void Graph::reload(const mpsnn_layer_weights *layers) {
     for (Layer &layer : model_->layers)
         layer.load(*layers++, MPSNN_UPDATES_WEIGHTS | MPSNN_UPDATES_STATISTICS);
 }
@@ -108,10 +108,10 @@ Piece Graph::transfer(const char *name, const std::vector<Image> &images, size_t
     return {{name, {count ? batch : 0, count / batch}, origin_}, cost_of_copy(count), std::move(run)};
 }
 
-Piece Graph::import_values(const mpsnn_layer_import &given) const {
+Piece Graph::import_values(const mpsnn_weight_import &given) const {
     Layer *layer = &model_->layers[given.layer];
     const size_t count = layer->weights->float_count();
-    const mpsnn_layer_buffers &values = given.values;
+    const mpsnn_weight_buffers &values = given.values;
     return {{name_of_update(given.what), {count}, origin_},
             cost_of_copy(count),
             [model = model_, layer, what = given.what,
@@ -132,7 +132,7 @@ void Graph::encode_update(Commands &commands, const Program &program, uint32_t i
         states[0][MPSNN_PART_BIASES] = model_->layers[forward].biases;
     }
     const std::vector<mpsnn_state_parts> shown = hand_over(states, true);
-    mpsnn_layer_buffers result{};
+    mpsnn_weight_buffers result{};
     const size_t before = commands.work.size();
     encoding.update(encoding.context, index, what, shown.data(), shown.size(), &result);
     for (size_t i = before; i < commands.work.size(); i++)
@@ -143,7 +143,7 @@ void Graph::encode_update(Commands &commands, const Program &program, uint32_t i
 }
 
 Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t what,
-                         const mpsnn_layer_buffers &result) const {
+                         const mpsnn_weight_buffers &result) const {
     const Op &op = model_->ops[index];
     std::vector<Layer *> layers{&model_->layers[op.layer]};
     if (const uint32_t forward = model_->ops[op.forward].layer; forward != op.layer)

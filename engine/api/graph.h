@@ -9,7 +9,7 @@ namespace engine {
 class Graph final : public Object {
 public:
     explicit Graph(const mpsnn_graph_description &description);
-    void reload(const mpsnn_layer *layers);
+    void reload(const mpsnn_layer_weights *layers);
     void encode(Commands &commands, const mpsnn_graph_encoding &encoding);
 
 private:
@@ -23,11 +23,11 @@ private:
                       Deliveries &deliveries) const;
     Piece transfer(const char *name, const std::vector<Image> &images, size_t batch,
                    std::function<void()> run) const;
-    Piece import_values(const mpsnn_layer_import &given) const;
+    Piece import_values(const mpsnn_weight_import &given) const;
     void encode_update(Commands &commands, const Program &program, uint32_t index, uint32_t what,
                        const mpsnn_graph_encoding &encoding);
     Piece take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t what,
-                      const mpsnn_layer_buffers &result) const;
+                      const mpsnn_weight_buffers &result) const;
 
     std::shared_ptr<Model> model_;
     std::shared_ptr<const Origin> origin_ = std::make_shared<Origin>();

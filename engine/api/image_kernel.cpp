@@ -24,7 +24,7 @@ HeldBatch batch_of(void *const *images, size_t count, size_t first, size_t each)
 
 } // namespace
 
-ImageKernel::ImageKernel(const mpsnn_op &op, const mpsnn_layer *layer) {
+ImageKernel::ImageKernel(const mpsnn_op &op, const mpsnn_layer_weights *layer) {
     take_name(op);
     if (!layer)
         return;
@@ -55,7 +55,7 @@ const ImageKernel::Prepared &ImageKernel::prepare(const Lowering &lowering,
         const auto model =
             std::make_shared<Model>(lowering.op, form(), lowering.writes_result || !lowering.op.updates);
         if (live_) {
-            model->layers[0].epsilon = lowering.op.terms.epsilon;
+            model->layers[0].epsilon = lowering.op.attributes.epsilon;
             model->layers[0].is_trained = trains;
         }
         const std::vector<mpsnn_image_shape> shapes = lowering.shapes();
@@ -71,7 +71,7 @@ const ImageKernel::Prepared &ImageKernel::prepare(const Lowering &lowering,
 }
 
 void ImageKernel::encode(Commands &commands, const mpsnn_kernel_encoding &encoding) {
-    const mpsnn_kernel_use &use = *encoding.use;
+    const mpsnn_kernel_invocation &use = *encoding.invocation;
     Lowering lowering(encoding, form());
     if (use.op.family == MPSNN_FAMILY_CONVOLUTION && !lowering.writes_result && !lowering.op.updates)
         return;
@@ -87,7 +87,7 @@ void ImageKernel::encode(Commands &commands, const mpsnn_kernel_encoding &encodi
     std::vector<HeldBatch> sources(lowering.sources.size());
     for (size_t i = 0; i < sources.size(); i++)
         if (lowering.sources[i].is_read)
-            sources[i] = batch_of(encoding.sources + i * count, count, use.readings[i].first_image,
+            sources[i] = batch_of(encoding.sources + i * count, count, use.source_regions[i].first_image,
                                   lowering.batch / count);
     HeldBatch destinations =
         batch_of(encoding.destinations, lowering.writes_result ? count : 0, use.clip.image, encoding.images);
@@ -123,13 +123,13 @@ size_t ImageKernel::storage_bytes(const mpsnn_kernel_encoding &encoding) {
     return floats * sizeof(float);
 }
 
-void ImageKernel::reload(uint32_t what, const mpsnn_layer &given) {
+void ImageKernel::reload(uint32_t what, const mpsnn_layer_weights &given) {
     if (!form_.mean) // another kernel may share the old block
         form_.weights->become(borrow_floats(form_.weights->float_count()));
     live_->load(given, what);
 }
 
-void ImageKernel::import_values(Commands &commands, uint32_t what, const mpsnn_layer_buffers &values) {
+void ImageKernel::import_values(Commands &commands, uint32_t what, const mpsnn_weight_buffers &values) {
     ImportWork work(live_, what, values, commands.work);
     const Cost cost = work.cost();
     commands.work.push_back(

@@ -9,14 +9,14 @@ namespace engine {
 
 class ImageKernel final : public Object {
 public:
-    ImageKernel(const mpsnn_op &op, const mpsnn_layer *layer);
+    ImageKernel(const mpsnn_op &op, const mpsnn_layer_weights *layer);
 
     void encode(Commands &commands, const mpsnn_kernel_encoding &encoding);
     void make_states(const mpsnn_kernel_encoding &encoding, Memory::When when, void **states) const;
     size_t storage_bytes(const mpsnn_kernel_encoding &encoding);
 
-    void reload(uint32_t what, const mpsnn_layer &given);
-    void import_values(Commands &commands, uint32_t what, const mpsnn_layer_buffers &values);
+    void reload(uint32_t what, const mpsnn_layer_weights &given);
+    void import_values(Commands &commands, uint32_t what, const mpsnn_weight_buffers &values);
     mpsnn_state_parts export_values(Commands &commands) const;
 
 private:

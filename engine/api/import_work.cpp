@@ -4,7 +4,7 @@
 
 namespace engine {
 
-ImportWork::ImportWork(std::shared_ptr<Layer> layer, uint32_t what, const mpsnn_layer_buffers &values,
+ImportWork::ImportWork(std::shared_ptr<Layer> layer, uint32_t what, const mpsnn_weight_buffers &values,
                        std::vector<Piece> &earlier)
     : layer_(std::move(layer)), what_(what) {
     const size_t count = layer_->weights->float_count();

@@ -13,7 +13,7 @@ namespace engine {
 class ImportWork {
 public:
     // It is to follow `earlier`.
-    ImportWork(std::shared_ptr<Layer> layer, uint32_t what, const mpsnn_layer_buffers &values,
+    ImportWork(std::shared_ptr<Layer> layer, uint32_t what, const mpsnn_weight_buffers &values,
                std::vector<Piece> &earlier);
     void operator()() const;
     Cost cost() const { return cost_of_copy(is_filled_ ? 0 : first_.columns); }

@@ -19,15 +19,17 @@ int64_t tamed(int64_t offset, uint64_t extent) {
     return offset == tamed(offset) ? offset : tamed(offset) / period * period + offset % period;
 }
 
-mpsnn_size size_read(const mpsnn_reading &r) { return {r.shape.size.width, r.shape.size.height, r.channels}; }
+mpsnn_size size_read(const mpsnn_source_region &r) {
+    return {r.shape.size.width, r.shape.size.height, r.channels};
+}
 
 // Pixel `offset + p`.
-Cutout shifted(const mpsnn_reading &r, const mpsnn_size &size) {
+Cutout shifted(const mpsnn_source_region &r, const mpsnn_size &size) {
     return Cutout::of(size_read(r), tamed(r.x, r.shape.size.width), tamed(r.y, r.shape.size.height), size,
                       r.edge_mode);
 }
 
-Cutout source_clip(const mpsnn_reading &r, const uint64_t (&clip)[6]) {
+Cutout source_clip(const mpsnn_source_region &r, const uint64_t (&clip)[6]) {
     const mpsnn_size all = size_read(r);
     return Cutout::of(
         all, as_signed(clip[0]), as_signed(clip[1]),
@@ -35,12 +37,12 @@ Cutout source_clip(const mpsnn_reading &r, const uint64_t (&clip)[6]) {
 }
 
 // For an operation whose result starts with the clip.
-Form with_result(std::vector<Cutout> sources, const mpsnn_size &result, const mpsnn_kernel_use &use) {
+Form with_result(std::vector<Cutout> sources, const mpsnn_size &result, const mpsnn_kernel_invocation &use) {
     return {std::move(sources), {}, Cutout::of(result, 0, 0, use.clip.size)};
 }
 
-Form on_whole_source(const mpsnn_size &result, const mpsnn_kernel_use &use) {
-    return with_result({Cutout::whole(size_read(use.readings[0]))}, result, use);
+Form on_whole_source(const mpsnn_size &result, const mpsnn_kernel_invocation &use) {
+    return with_result({Cutout::whole(size_read(use.source_regions[0]))}, result, use);
 }
 
 // One axis of an operation with a window.
@@ -62,9 +64,9 @@ struct Sliding {
 // Calls adjust(axis, its walk, whether it goes down) for each axis. The source is whole unless that changes
 // it.
 template <class Adjust>
-Form with_window(const mpsnn_kernel_use &use, const mpsnn_window &w, uint64_t pixels_of_a_result,
+Form with_window(const mpsnn_kernel_invocation &use, const mpsnn_window &w, uint64_t pixels_of_a_result,
                  const Adjust &adjust) {
-    const mpsnn_reading &r = use.readings[0];
+    const mpsnn_source_region &r = use.source_regions[0];
     Form form = on_whole_source(use.clip.size, use);
     const auto place = [&](Walk &walk, uint64_t clip, uint64_t kernel, uint64_t dilation, int64_t offset,
                            uint64_t &stride, bool is_down) {
@@ -91,8 +93,8 @@ bool is_usual(int64_t before, int64_t after, int64_t stride, int64_t most) {
     return std::min(before, after) > -stride && std::max(before, after) < most;
 }
 
-Form transposed_convolution(const mpsnn_kernel_use &use, const mpsnn_window &window) {
-    const mpsnn_reading &r = use.readings[0];
+Form transposed_convolution(const mpsnn_kernel_invocation &use, const mpsnn_window &window) {
+    const mpsnn_source_region &r = use.source_regions[0];
     Form form = with_window(use, window, 1, [&](Sliding &a, Walk &walk, bool is_down) {
         a.before = a.span / 2 - tamed(is_down ? r.y : r.x) * a.stride -
                    tamed(is_down ? use.kernel_offset_y : use.kernel_offset_x);
@@ -110,7 +112,7 @@ Form transposed_convolution(const mpsnn_kernel_use &use, const mpsnn_window &win
     return form;
 }
 
-Form convolution(const mpsnn_kernel_use &use, const mpsnn_convolution &c) {
+Form convolution(const mpsnn_kernel_invocation &use, const mpsnn_convolution &c) {
     const uint32_t kind = use.op.kind;
     if (kind == MPSNN_CONVOLUTION_TRANSPOSE)
         return transposed_convolution(use, c.window);
@@ -121,7 +123,7 @@ Form convolution(const mpsnn_kernel_use &use, const mpsnn_convolution &c) {
         if (is_binary_convolution(use.op) ||
             is_usual(a.before, a.covered() - a.before - a.length, a.stride, 2 * a.span))
             return a.come_near();
-        walk.edge_mode = use.readings[0].edge_mode;
+        walk.edge_mode = use.source_regions[0].edge_mode;
         if (a.stride > a.span) { // nothing between the windows is needed
             walk.run = static_cast<uint64_t>(a.span);
             walk.step = static_cast<uint64_t>(std::exchange(a.stride, a.span));
@@ -131,11 +133,12 @@ Form convolution(const mpsnn_kernel_use &use, const mpsnn_convolution &c) {
 }
 
 // An average with clamped edges leaves out what is outside, so its zero pad is made part of the source.
-Form pooling(const mpsnn_kernel_use &use) {
-    const bool has_pad = use.op.kind == MPSNN_POOLING_AVERAGE && use.readings[0].edge_mode != MPSNN_EDGE_ZERO;
+Form pooling(const mpsnn_kernel_invocation &use) {
+    const bool has_pad =
+        use.op.kind == MPSNN_POOLING_AVERAGE && use.source_regions[0].edge_mode != MPSNN_EDGE_ZERO;
     return with_window(use, use.op.parameters.pooling, 1, [&](Sliding &a, Walk &walk, bool is_down) {
         const int64_t pad =
-            has_pad ? as_signed(is_down ? use.op.terms.zero_pad_y : use.op.terms.zero_pad_x) : 0;
+            has_pad ? as_signed(is_down ? use.op.attributes.zero_pad_y : use.op.attributes.zero_pad_x) : 0;
         const int64_t start = std::max(-pad, -a.before),
                       end = std::min(a.length + pad, a.covered() - a.before);
         if (pad > 0 && start < end)
@@ -147,8 +150,8 @@ Form pooling(const mpsnn_kernel_use &use) {
 
 // The operation has zeros beyond its edges. For anything else it is given a margin, whose results are
 // dropped.
-Form local_normalization(const mpsnn_kernel_use &use) {
-    const mpsnn_reading &r = use.readings[0];
+Form local_normalization(const mpsnn_kernel_invocation &use) {
+    const mpsnn_source_region &r = use.source_regions[0];
     Form form = with_result({shifted(r, use.clip.size)}, use.clip.size, use);
     Cutout &source = form.sources[0];
     if (use.op.kind == MPSNN_LOCAL_CROSS_CHANNEL || (source.is_whole() && r.edge_mode == MPSNN_EDGE_ZERO))
@@ -163,7 +166,7 @@ Form local_normalization(const mpsnn_kernel_use &use) {
 }
 
 // The operation repeats an axis whose stride is 0 by itself.
-Form arithmetic(const mpsnn_kernel_use &use) {
+Form arithmetic(const mpsnn_kernel_invocation &use) {
     const mpsnn_arithmetic &p = use.op.parameters.arithmetic;
     Form form = with_result({}, use.clip.size, use);
     const auto stride_by = [](Walk &walk, uint64_t stride) -> uint64_t {
@@ -171,7 +174,7 @@ Form arithmetic(const mpsnn_kernel_use &use) {
         return stride != 0;
     };
     for (size_t i : {0, 1}) {
-        Cutout &source = form.sources.emplace_back(shifted(use.readings[i], use.clip.size));
+        Cutout &source = form.sources.emplace_back(shifted(use.source_regions[i], use.clip.size));
         const mpsnn_size &stride = i ? p.secondary_stride : p.primary_stride;
         form.geometry.strides[i] = {stride_by(source.across, stride.width),
                                     stride_by(source.down, stride.height),
@@ -180,8 +183,8 @@ Form arithmetic(const mpsnn_kernel_use &use) {
     return form;
 }
 
-Form upsampling(const mpsnn_kernel_use &use) {
-    const mpsnn_reading &r = use.readings[0];
+Form upsampling(const mpsnn_kernel_invocation &use) {
+    const mpsnn_source_region &r = use.source_regions[0];
     const uint64_t across = use.op.parameters.upsampling.scale_factor_x,
                    down = use.op.parameters.upsampling.scale_factor_y;
     const mpsnn_size enlarged{r.shape.size.width * across, r.shape.size.height * down, r.channels};
@@ -191,8 +194,8 @@ Form upsampling(const mpsnn_kernel_use &use) {
     return form;
 }
 
-Form reduction(const mpsnn_kernel_use &use) {
-    mpsnn_size size = source_clip(use.readings[0], use.op.parameters.reduction.clip_rect_source).size();
+Form reduction(const mpsnn_kernel_invocation &use) {
+    mpsnn_size size = source_clip(use.source_regions[0], use.op.parameters.reduction.clip_rect_source).size();
     const uint32_t axis = use.op.kind & MPSNN_REDUCE_AXIS_MASK;
     if (axis == MPSNN_REDUCE_ROW || axis == MPSNN_REDUCE_SPATIAL)
         size.width = 1;
@@ -203,41 +206,41 @@ Form reduction(const mpsnn_kernel_use &use) {
     return on_whole_source(size, use);
 }
 
-Form forward_loss(const mpsnn_kernel_use &use) {
-    const mpsnn_size size = size_read(use.readings[0]);
+Form forward_loss(const mpsnn_kernel_invocation &use) {
+    const mpsnn_size size = size_read(use.source_regions[0]);
     const bool reduces = use.op.parameters.loss.reduction != MPSNN_REDUCTION_NONE;
     Form form = with_result({}, reduces ? mpsnn_size{1, 1, 1} : size, use);
     for (size_t i = 0; i < use.op.source_count; i++)
-        form.sources.push_back(Cutout::of(size_read(use.readings[i]), 0, 0, size));
+        form.sources.push_back(Cutout::of(size_read(use.source_regions[i]), 0, 0, size));
     return form;
 }
 
-Form grid_sample(const mpsnn_kernel_use &use) {
-    const mpsnn_reading &r = use.readings[0];
+Form grid_sample(const mpsnn_kernel_invocation &use) {
+    const mpsnn_source_region &r = use.source_regions[0];
     const mpsnn_size &clip = use.clip.size;
     Form form = on_whole_source({clip.width, clip.height, r.channels}, use);
-    form.sources.push_back(shifted(use.readings[1], {clip.width, clip.height, 2}));
+    form.sources.push_back(shifted(use.source_regions[1], {clip.width, clip.height, 2}));
     form.geometry = {{}, -tamed(r.x), -tamed(r.y), r.edge_mode, {}};
     return form;
 }
 
-Form pixel_products(const mpsnn_kernel_use &use) {
+Form pixel_products(const mpsnn_kernel_invocation &use) {
     const mpsnn_pair &p = use.op.parameters.pair;
-    const Cutout first = source_clip(use.readings[0], p.clip_rect_source[0]),
-                 second = source_clip(use.readings[1], p.clip_rect_source[1]);
+    const Cutout first = source_clip(use.source_regions[0], p.clip_rect_source[0]),
+                 second = source_clip(use.source_regions[1], p.clip_rect_source[1]);
     const bool correlates = use.op.family == MPSNN_FAMILY_CORRELATION;
     Form form = with_result(
         {first, Cutout::of(second.extents(), second.across.start, second.down.start, first.size())},
         {first.across.count, first.down.count, correlates ? (2 * p.window_x + 1) * (2 * p.window_y + 1) : 1},
         use);
-    form.geometry.edge_mode = use.readings[1].edge_mode;
+    form.geometry.edge_mode = use.source_regions[1].edge_mode;
     return form;
 }
 
 } // namespace
 
-Form form_of(const mpsnn_kernel_use &use, const Layer *layer) {
-    const mpsnn_reading &r = use.readings[0];
+Form form_of(const mpsnn_kernel_invocation &use, const Layer *layer) {
+    const mpsnn_source_region &r = use.source_regions[0];
     const mpsnn_node_parameters &p = use.op.parameters;
     switch (use.op.family) {
     case MPSNN_FAMILY_CONVOLUTION: return convolution(use, layer->convolution);

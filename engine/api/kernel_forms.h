@@ -13,6 +13,6 @@ struct Form {
 };
 
 // `layer` is needed for a convolution.
-Form form_of(const mpsnn_kernel_use &use, const Layer *layer);
+Form form_of(const mpsnn_kernel_invocation &use, const Layer *layer);
 
 } // namespace engine

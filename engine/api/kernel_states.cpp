@@ -12,9 +12,9 @@ bool normalizes(const mpsnn_op &op) {
 }
 
 // The floats of each part of an operation's state, with 0 for those that it lacks.
-std::array<size_t, MPSNN_PARTS_OF_A_STATE> part_lengths(const mpsnn_op &op, size_t channels,
+std::array<size_t, MPSNN_STATE_PART_COUNT> part_lengths(const mpsnn_op &op, size_t channels,
                                                         const Layer *layer) {
-    std::array<size_t, MPSNN_PARTS_OF_A_STATE> lengths{};
+    std::array<size_t, MPSNN_STATE_PART_COUNT> lengths{};
     if (op.family == MPSNN_FAMILY_CONVOLUTION && !is_binary_convolution(op)) {
         lengths[MPSNN_PART_WEIGHT_GRADIENT] = layer->weights->float_count();
         lengths[MPSNN_PART_BIAS_GRADIENT] = layer->convolution.output_channels;
@@ -41,8 +41,8 @@ void count_bytes(State &state) {
 } // namespace
 
 std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const Layer *layer, Memory::When when) {
-    const mpsnn_kernel_use &use = *encoding.use;
-    const size_t channels = use.readings[0].channels, mask = mask_length(use.op, use.clip.size);
+    const mpsnn_kernel_invocation &use = *encoding.invocation;
+    const size_t channels = use.source_regions[0].channels, mask = mask_length(use.op, use.clip.size);
     const auto lengths = part_lengths(use.op, channels, layer);
     std::vector<State> states(shares_its_state(use.op) ? 1 : encoding.batch_size);
     for (State &state : states) {

@@ -8,12 +8,12 @@ namespace engine {
 namespace {
 
 // What a gradient without a state takes its forward encode to have been.
-mpsnn_kernel_use presumed_forward(const mpsnn_kernel_use &use) {
-    mpsnn_kernel_use forward = use;
+mpsnn_kernel_invocation presumed_forward(const mpsnn_kernel_invocation &use) {
+    mpsnn_kernel_invocation forward = use;
     forward.op.is_gradient = false;
     forward.op.source_count--;
-    std::copy(use.readings + 1, use.readings + use.op.source_count, forward.readings);
-    const mpsnn_reading &incoming = use.readings[0];
+    std::copy(use.source_regions + 1, use.source_regions + use.op.source_count, forward.source_regions);
+    const mpsnn_source_region &incoming = use.source_regions[0];
     forward.clip = {0,
                     0,
                     0,
@@ -65,8 +65,8 @@ void append_neuron(std::string &key, const mpsnn_neuron &neuron) {
 } // namespace
 
 Lowering::Lowering(const mpsnn_kernel_encoding &encoding, const Layer *layer)
-    : op(encoding.use->op), batch(encoding.batch_size * encoding.images) {
-    const mpsnn_kernel_use &use = *encoding.use;
+    : op(encoding.invocation->op), batch(encoding.batch_size * encoding.images) {
+    const mpsnn_kernel_invocation &use = *encoding.invocation;
     op.updates = 0;
     writes_result = op.family != MPSNN_FAMILY_STATISTICS;
     result.format = writes_result ? use.destination.format : uint32_t{MPSNN_FORMAT_FLOAT32};
@@ -75,7 +75,7 @@ Lowering::Lowering(const mpsnn_kernel_encoding &encoding, const Layer *layer)
     else
         lower_forward(encoding, layer);
     for (size_t i = 0; i < sources.size(); i++) {
-        const mpsnn_size &size = use.readings[i].shape.size;
+        const mpsnn_size &size = use.source_regions[i].shape.size;
         limit(sources[i].cutout,
               {size.width, size.height, size.channels - std::min(size.channels, sources[i].first_channel)});
     }
@@ -84,11 +84,11 @@ Lowering::Lowering(const mpsnn_kernel_encoding &encoding, const Layer *layer)
 }
 
 void Lowering::lower_forward(const mpsnn_kernel_encoding &encoding, const Layer *layer) {
-    const mpsnn_kernel_use &use = *encoding.use;
+    const mpsnn_kernel_invocation &use = *encoding.invocation;
     Form form = form_of(use, layer);
     geometry = form.geometry;
     for (size_t i = 0; i < form.sources.size(); i++)
-        sources.push_back({use.readings[i].first_channel, std::move(form.sources[i]),
+        sources.push_back({use.source_regions[i].first_channel, std::move(form.sources[i]),
                            op.family != MPSNN_FAMILY_INITIAL_GRADIENT});
     result.size = form.result.extents();
     if (!form.result.is_whole())
@@ -99,41 +99,41 @@ void Lowering::lower_forward(const mpsnn_kernel_encoding &encoding, const Layer 
     }
 }
 
-void Lowering::lower_gradient(const mpsnn_kernel_use &use, const mpsnn_kernel_use &forward,
+void Lowering::lower_gradient(const mpsnn_kernel_invocation &use, const mpsnn_kernel_invocation &forward,
                               const Layer *layer) {
-    mpsnn_kernel_use done = forward;
+    mpsnn_kernel_invocation done = forward;
     done.op.arrays[0] = {}; // no gradient depends on a pad's fill values
     const Form form = form_of(done, layer);
     geometry = form.geometry;
 
-    sources.push_back({use.readings[0].first_channel, Cutout::whole(forward.clip.size)});
+    sources.push_back({use.source_regions[0].first_channel, Cutout::whole(forward.clip.size)});
     if (op.family == MPSNN_FAMILY_POOLING)
-        limit(sources[0].cutout, {op.terms.source_width, op.terms.source_height, UINT64_MAX});
+        limit(sources[0].cutout, {op.attributes.source_width, op.attributes.source_height, UINT64_MAX});
     if (!form.result.is_whole())
         incoming = form.result;
 
     if (op.family == MPSNN_FAMILY_SOFT_MAX)
         sources.push_back({forward.clip.first_channel,
-                           Cutout::of(use.readings[1].shape.size, static_cast<int64_t>(forward.clip.x),
+                           Cutout::of(use.source_regions[1].shape.size, static_cast<int64_t>(forward.clip.x),
                                       static_cast<int64_t>(forward.clip.y), forward.clip.size)});
     else if (has_forward_image(op))
         for (size_t i = 0; i < form.sources.size(); i++) {
             if (op.family != MPSNN_FAMILY_ARITHMETIC || i != op.operand)
-                sources.push_back({forward.readings[i].first_channel, form.sources[i]});
+                sources.push_back({forward.source_regions[i].first_channel, form.sources[i]});
         }
     else if (op.family != MPSNN_FAMILY_ARITHMETIC)
         op.parameters = forward.op.parameters;
 
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
-        writes_result = op.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
+        writes_result = op.attributes.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
         sources[1].is_read =
-            op.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
+            op.attributes.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
         op.updates = sources[1].is_read ? MPSNN_UPDATES_WEIGHTS : 0;
     }
     const Cutout &own = form.sources[op.operand];
     result.size = own.size();
     // A pad's gradient has all the channels of the source, and not just those that were read.
-    if (const mpsnn_reading &read = forward.readings[0];
+    if (const mpsnn_source_region &read = forward.source_regions[0];
         op.family == MPSNN_FAMILY_PAD && use.clip.size.channels > read.channels)
         skipped_channels = read.first_channel;
     if (writes_result && (skipped_channels || !(own.is_whole() && are_equal(result.size, use.clip.size)))) {
@@ -143,7 +143,7 @@ void Lowering::lower_gradient(const mpsnn_kernel_use &use, const mpsnn_kernel_us
 }
 
 void Lowering::settle_parameters(const mpsnn_kernel_encoding &encoding) {
-    op.terms.is_alone = true;
+    op.attributes.is_standalone = true;
     op.exports_state = false;
     switch (op.family) {
     case MPSNN_FAMILY_SLICE: // its cutout does all the work, and leaves a copy
@@ -185,13 +185,14 @@ std::string Lowering::key() const {
     key.reserve(1024);
     const mpsnn_geometry &g = geometry;
     append(key, batch, writes_result, op.kind, op.operand, op.updates, op.exports_state, op.source_count,
-           op.terms.epsilon, op.terms.threshold, g.window, g.before_x, g.before_y, g.edge_mode, g.strides);
+           op.attributes.epsilon, op.attributes.threshold, g.window, g.before_x, g.before_y, g.edge_mode,
+           g.strides);
     for (const mpsnn_image_shape &shape : shapes())
         append(key, shape.size, shape.format);
     if (op.family == MPSNN_FAMILY_CONVOLUTION) // its parameters and arrays never change
         return key;
     op.family == MPSNN_FAMILY_NEURON ? append_neuron(key, op.parameters.neuron) : append(key, op.parameters);
-    append_neuron(key, op.terms.fused_neuron);
+    append_neuron(key, op.attributes.fused_neuron);
     append_floats(key, op.arrays[0].values, op.arrays[0].count);
     return key;
 }

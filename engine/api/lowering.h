@@ -41,7 +41,8 @@ struct Lowering {
 
 private:
     void lower_forward(const mpsnn_kernel_encoding &encoding, const Layer *layer);
-    void lower_gradient(const mpsnn_kernel_use &use, const mpsnn_kernel_use &forward, const Layer *layer);
+    void lower_gradient(const mpsnn_kernel_invocation &use, const mpsnn_kernel_invocation &forward,
+                        const Layer *layer);
     void settle_parameters(const mpsnn_kernel_encoding &encoding);
 };
 

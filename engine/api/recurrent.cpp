@@ -8,7 +8,7 @@
 namespace engine {
 
 struct RecurrentLayer::Level {
-    explicit Level(const mpsnn_cell &given) : cell(given) {}
+    explicit Level(const mpsnn_rnn_cell &given) : cell(given) {}
 
     const Cell cell;
     CellWeights weights; // an inference layer's
@@ -29,7 +29,7 @@ using States = std::vector<std::vector<Carried>>; // by step, then by layer
 // Inference needs no tape, so it works on short ones, whatever the length of the sequence.
 constexpr size_t rows_of_a_chunk = 1024;
 
-Sequence sequence_of(const mpsnn_view *views, size_t steps) {
+Sequence sequence_of(const mpsnn_matrix_view *views, size_t steps) {
     Sequence sequence;
     for (size_t step = 0; views && step < steps; step++)
         sequence.push_back(Rows::of(views[step]));
@@ -205,7 +205,7 @@ size_t RecurrentState::state_bytes() const {
     return bytes;
 }
 
-mpsnn_made_matrix hand_over(const Rows &r) {
+mpsnn_backend_matrix hand_over(const Rows &r) {
     if (!r)
         return {};
     const size_t length = r.rows * r.row_bytes;
@@ -221,7 +221,7 @@ mpsnn_made_matrix hand_over(const Rows &r) {
             contents};
 }
 
-RecurrentLayer::RecurrentLayer(const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights,
+RecurrentLayer::RecurrentLayer(const mpsnn_rnn_cell *cells, size_t count, mpsnn_backend_matrix *weights,
                                size_t *weight_count)
     : stack_(std::make_shared<Stack>()) {
     for (size_t i = 0; i < count; i++)
@@ -237,12 +237,12 @@ RecurrentLayer::RecurrentLayer(const mpsnn_cell *cells, size_t count, mpsnn_made
     level.weights = {};
 }
 
-void RecurrentLayer::copy_weights(Commands &commands, const mpsnn_view *weights, uint32_t matrix_id,
-                                  const mpsnn_view &matrix, bool to_matrix) const {
+void RecurrentLayer::copy_weights(Commands &commands, const mpsnn_matrix_view *weights, uint32_t matrix_id,
+                                  const mpsnn_matrix_view &matrix, bool to_matrix) const {
     // Any set has this layout, so gradients and moments can be copied too (recurrent question 4).
     const Cell &cell = stack_->levels[0].cell;
     cell.for_each_part([&](size_t gate, size_t part) {
-        if (const mpsnn_view &view = *weights++; mpsnn_matrix_id(cell.kind, gate, part) == matrix_id)
+        if (const mpsnn_matrix_view &view = *weights++; mpsnn_matrix_id(cell.kind, gate, part) == matrix_id)
             commands.work.push_back(
                 {{"copy recurrent weights", {matrix.shape.rows, matrix.shape.columns}},
                  cost_of_copy(matrix.shape.rows * matrix.shape.columns),

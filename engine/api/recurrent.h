@@ -7,13 +7,13 @@
 namespace engine {
 
 struct RecurrentState final : Object {
-    void end_lease() override { layers.clear(); }
+    void release_temporary() override { layers.clear(); }
     size_t state_bytes() const override;
     std::vector<Carried> layers;
 };
 
 struct TrainingState final : Object {
-    void end_lease() override { step.tape.reset(); }
+    void release_temporary() override { step.tape.reset(); }
     size_t state_bytes() const override { return bytes; }
     TapeStep step;
     size_t bytes = 0;
@@ -22,9 +22,10 @@ struct TrainingState final : Object {
 // A training layer's set of weights has a matrix for each part that exists, in the order of their ids.
 class RecurrentLayer final : public Object {
 public:
-    RecurrentLayer(const mpsnn_cell *cells, size_t count, mpsnn_made_matrix *weights, size_t *weight_count);
-    void copy_weights(Commands &commands, const mpsnn_view *weights, uint32_t matrix_id,
-                      const mpsnn_view &matrix, bool to_matrix) const;
+    RecurrentLayer(const mpsnn_rnn_cell *cells, size_t count, mpsnn_backend_matrix *weights,
+                   size_t *weight_count);
+    void copy_weights(Commands &commands, const mpsnn_matrix_view *weights, uint32_t matrix_id,
+                      const mpsnn_matrix_view &matrix, bool to_matrix) const;
     void encode(Commands &commands, const mpsnn_rnn_encoding &encoding) const;
 
     struct Level;
@@ -35,6 +36,6 @@ private:
 };
 
 // With a new buffer for the receiver.
-mpsnn_made_matrix hand_over(const Rows &rows);
+mpsnn_backend_matrix hand_over(const Rows &rows);
 
 } // namespace engine

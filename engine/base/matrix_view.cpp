@@ -23,7 +23,7 @@ Rows Rows::of(const mpsnn_rows &r) {
     return {r.buffer ? as<Buffer>(r.buffer).memory : nullptr, r.offset, r.rows, r.columns, r.row_bytes};
 }
 
-Rows Rows::of(const mpsnn_view &view) {
+Rows Rows::of(const mpsnn_matrix_view &view) {
     const mpsnn_matrix_descriptor &shape = view.shape;
     Rows whole = of(mpsnn_rows{view.buffer, view.offset, shape.rows, shape.columns, shape.row_bytes});
     whole.data_type = shape.data_type;

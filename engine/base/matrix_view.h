@@ -15,7 +15,7 @@ struct Rows {
                        uint32_t data_type = MPSNN_DATA_TYPE_FLOAT32, size_t row_bytes = 0);
     static Rows of(const mpsnn_rows &rows);
     // From the view's origin to the end of its first matrix.
-    static Rows of(const mpsnn_view &view);
+    static Rows of(const mpsnn_matrix_view &view);
 
     explicit operator bool() const { return memory != nullptr; }
     size_t element_bytes() const { return (data_type & 0xFFFF) / 8; }

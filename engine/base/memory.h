@@ -18,7 +18,7 @@ Device *current_device();
 // Everything that crosses the table. Encoded work copies what it needs, so an object can go at any time.
 struct Object {
     virtual ~Object() = default;
-    virtual void end_lease() {}
+    virtual void release_temporary() {}
     virtual size_t state_bytes() const { return 0; } // the bytes of a state
 
     Device *device = current_device();
@@ -118,7 +118,7 @@ struct Buffer final : Object {
 
 struct BufferLease final : Object {
     explicit BufferLease(Buffer *leased) : buffer(leased) {}
-    void end_lease() override { buffer->memory.reset(); }
+    void release_temporary() override { buffer->memory.reset(); }
     Buffer *buffer;
 };
 
@@ -134,7 +134,7 @@ struct Image final : Object {
                                     uint64_t images_in_each = 1, bool is_shared = false);
     // The values of one of the images that it holds, if work can use them as they lie. Else null.
     float *as_floats(uint64_t index) const;
-    void end_lease() override { memory.reset(); }
+    void release_temporary() override { memory.reset(); }
     uint32_t stored_format() const { return is_widened ? uint32_t{MPSNN_FORMAT_FLOAT32} : format; }
 
     Image view(uint64_t slice, uint64_t channels) const;

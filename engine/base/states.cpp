@@ -7,7 +7,7 @@ std::vector<mpsnn_state_parts> hand_over(const std::vector<Parts> &states, bool 
     std::vector<mpsnn_state_parts> shown(states.size());
     std::vector<std::unique_ptr<Object>> buffers;
     for (size_t i = 0; i < states.size(); i++)
-        for (size_t part = 0; part < MPSNN_PARTS_OF_A_STATE; part++) {
+        for (size_t part = 0; part < MPSNN_STATE_PART_COUNT; part++) {
             const auto &memory = states[i][part];
             buffers.push_back(memory ? std::make_unique<Buffer>(memory) : nullptr);
             if (!memory)
@@ -22,7 +22,7 @@ std::vector<mpsnn_state_parts> hand_over(const std::vector<Parts> &states, bool 
 
     auto buffer = buffers.begin();
     for (mpsnn_state_parts &state : shown)
-        for (mpsnn_part &part : state.parts)
+        for (mpsnn_state_part &part : state.parts)
             part.buffer = hand_over(std::move(*buffer++));
     return shown;
 }

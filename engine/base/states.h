@@ -9,7 +9,7 @@
 namespace engine {
 
 // By MPSNN_PART_, and null for a part that the state lacks.
-using Parts = std::array<std::shared_ptr<Memory>, MPSNN_PARTS_OF_A_STATE>;
+using Parts = std::array<std::shared_ptr<Memory>, MPSNN_STATE_PART_COUNT>;
 
 // What the passes of a normalization kernel leave for each other. Only running work touches it.
 struct Moments {
@@ -41,7 +41,7 @@ struct Moments {
 
 // A graph's export, or a kernel's state. It shares no memory with either, or with another state.
 struct State final : Object {
-    void end_lease() override {
+    void release_temporary() override {
         parts = {};
         mask.reset();
     }

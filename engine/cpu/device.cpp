@@ -48,8 +48,8 @@ void for_each_band(const Batch &batch, const mpsnn_box &box, const Body &body) {
 }
 
 class Cpu final : public Device {
-    mpsnn_device_facts facts() const override {
-        mpsnn_device_facts facts{};
+    mpsnn_device_properties facts() const override {
+        mpsnn_device_properties facts{};
         std::snprintf(facts.name, sizeof facts.name, "CPU (%s kernels, %zu thread%s)", isa().name,
                       thread_count(), thread_count() == 1 ? "" : "s");
         facts.working_set_size = facts.max_buffer_length = memory_limit();

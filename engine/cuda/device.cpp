@@ -75,18 +75,18 @@ public:
     }
 
 private:
-    mpsnn_device_facts facts() const override {
-        mpsnn_device_facts facts{};
+    mpsnn_device_properties facts() const override {
+        mpsnn_device_properties facts{};
         std::snprintf(facts.name, sizeof facts.name, "%.90s (cuda:%zu%s)", card_.name.c_str(), number_,
                       settings().allows_tf32 ? ", TF32 allowed" : "");
         facts.working_set_size = facts.max_buffer_length = card_.memory;
-        facts.has_separate_copies = facts.allows_shared_images = facts.is_supported = facts.ends_at_fork =
+        facts.has_separate_copies = facts.allows_shared_images = facts.is_supported = facts.is_lost_at_fork =
             true;
         return facts;
     }
     void require_usable() const override {
         if (is_forked_child())
-            throw std::runtime_error(MPSNN_GPU_ENDED_AT_FORK);
+            throw std::runtime_error(MPSNN_GPU_LOST_AT_FORK);
     }
 
     std::unique_ptr<Remote> allocate(size_t length, bool is_zeroed, bool is_shared) override {

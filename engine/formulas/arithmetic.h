@@ -12,12 +12,13 @@ struct Arithmetic : mpsnn_arithmetic {
 
 inline Arithmetic arithmetic_of(const mpsnn_op &op) {
     Arithmetic settings{op.parameters.arithmetic};
-    if (op.terms.is_alone)
-        settings.threshold = op.terms.threshold;
+    if (op.attributes.is_standalone)
+        settings.threshold = op.attributes.threshold;
     return settings;
 }
 
-[[gnu::always_inline]] MPSNN_SHARED inline bool compare(uint32_t type, float threshold, float x, float y) {
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline bool compare(uint32_t type, float threshold, float x,
+                                                             float y) {
     // Equal infinities have no difference to measure.
     const bool is_equal = std::fabs(x - y) <= threshold || x == y;
     switch (type) {
@@ -30,8 +31,8 @@ inline Arithmetic arithmetic_of(const mpsnn_op &op) {
     }
 }
 
-[[gnu::always_inline]] MPSNN_SHARED inline float arithmetic_value(uint32_t kind, const Arithmetic &settings,
-                                                                  float x, float y) {
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float
+arithmetic_value(uint32_t kind, const Arithmetic &settings, float x, float y) {
     if (kind == MPSNN_ARITHMETIC_COMPARE)
         return compare(settings.comparison_type, settings.threshold, x, y) ? 1.0f : 0.0f;
     const float a = settings.primary_scale * x, b = settings.secondary_scale * y;
@@ -44,7 +45,7 @@ inline Arithmetic arithmetic_of(const mpsnn_op &op) {
 
 // The slope of a sum or a difference for one operand. The scales count, and the clamp does not (graph
 // question 16).
-MPSNN_SHARED inline float sum_slope(uint32_t kind, const mpsnn_arithmetic &settings, uint32_t operand) {
+MPSNN_HOST_DEVICE inline float sum_slope(uint32_t kind, const mpsnn_arithmetic &settings, uint32_t operand) {
     if (operand == 0)
         return settings.primary_scale;
     return kind == MPSNN_ARITHMETIC_SUBTRACT ? -settings.secondary_scale : settings.secondary_scale;

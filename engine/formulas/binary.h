@@ -27,7 +27,7 @@ struct BinaryTerms {
     bool uses_layers_biases; // and not the node's
 };
 
-MPSNN_SHARED inline float binarized(uint32_t type, float value) {
+MPSNN_HOST_DEVICE inline float binarized(uint32_t type, float value) {
     if (type == MPSNN_BINARY_CONVOLUTION_TYPE_BINARY_WEIGHTS)
         return value;
     return value < 0 ? (type == MPSNN_BINARY_CONVOLUTION_TYPE_XNOR ? -1 : 0) : 1;

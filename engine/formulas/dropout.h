@@ -6,7 +6,7 @@
 namespace engine {
 
 // A mask lacks the axes that share it.
-MPSNN_SHARED inline mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image) {
+MPSNN_HOST_DEVICE inline mpsnn_size mask_size(const mpsnn_dropout &dropout, const mpsnn_size &image) {
     const mpsnn_size &stride = dropout.mask_stride;
     return {stride.width ? image.width : 1, stride.height ? image.height : 1,
             stride.channels ? image.channels : 1};
@@ -16,10 +16,10 @@ MPSNN_SHARED inline mpsnn_size mask_size(const mpsnn_dropout &dropout, const mps
 // draw the same one. `image` counts all of a graph's.
 class Mask {
 public:
-    MPSNN_SHARED Mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image)
+    MPSNN_HOST_DEVICE Mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image)
         : seed_(dropout.seed), stream_(((uint64_t{op} + 1) << 44) + image), keep_(dropout.keep_probability) {}
 
-    MPSNN_SHARED bool keeps(size_t index) {
+    MPSNN_HOST_DEVICE bool keeps(size_t index) {
         if (index / 4 != drawn_)
             words_ = philox(seed_, stream_, drawn_ = index / 4);
         return unit_interval(words_[index % 4]) < keep_;

@@ -8,7 +8,7 @@ namespace engine {
 
 // e^x = scale * (1 + rest). The two parts also give e^x - 1 without cancellation.
 struct Decay {
-    MPSNN_SHARED explicit Decay(float x) {
+    MPSNN_HOST_DEVICE explicit Decay(float x) {
         // Adding this leaves a whole number in the low bits. At -88 the scale becomes exactly 0.
         constexpr float shifter = 0x1.8p23f;
         x = x < -88.0f ? -88.0f : x;
@@ -18,8 +18,8 @@ struct Decay {
         const float tail = 1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f)));
         rest = r + r * r * (0.5f + r * (1 / 6.0f + r * tail));
     }
-    MPSNN_SHARED float value() const { return scale * rest + scale; }
-    MPSNN_SHARED float minus_one() const { return scale * rest + (scale - 1); }
+    MPSNN_HOST_DEVICE float value() const { return scale * rest + scale; }
+    MPSNN_HOST_DEVICE float minus_one() const { return scale * rest + (scale - 1); }
 
     float scale, rest;
 };

@@ -11,7 +11,7 @@ struct Complement {
     float value, slope;
 };
 
-MPSNN_SHARED inline Complement complement(float z, float p) {
+MPSNN_HOST_DEVICE inline Complement complement(float z, float p) {
     const float rest = 1 - std::pow(z, p), value = std::pow(rest, 1 / p);
     // The slope is infinite where a sigmoid has saturated, but its product with the sigmoid's tends to 0.
     const bool saturated = rest == 0 || (z == 0 && p < 1);

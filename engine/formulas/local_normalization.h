@@ -20,21 +20,21 @@ struct LocalWindows {
                 (settings.kernel_width - 1) / 2};
     }
 
-    MPSNN_SHARED double area() const {
+    MPSNN_HOST_DEVICE double area() const {
         const auto side = static_cast<double>(before + after + 1);
         return is_spatial ? side * side : side;
     }
     // Around each element, the ones whose windows hold it.
     LocalWindows mirrored() const { return {size, is_spatial, after, before}; }
-    MPSNN_SHARED Range around(size_t index, size_t extent, bool spreads) const {
+    MPSNN_HOST_DEVICE Range around(size_t index, size_t extent, bool spreads) const {
         return spreads ? Range{index > before ? index - before : 0, std::min(extent, index + after + 1)}
                        : Range{index, index + 1};
     }
 
     // Of the two numbers that `pair` gives for an element of the batch.
     template <class Pair>
-    MPSNN_SHARED WindowMeans means(size_t image, size_t column, size_t row, size_t channel,
-                                   const Pair &pair) const {
+    MPSNN_HOST_DEVICE WindowMeans means(size_t image, size_t column, size_t row, size_t channel,
+                                        const Pair &pair) const {
         const Range down = around(row, size.height, is_spatial),
                     across = around(column, size.width, is_spatial),
                     deep = around(channel, size.channels, !is_spatial);
@@ -71,11 +71,11 @@ public:
         }
     }
 
-    MPSNN_SHARED float value(float x, WindowMeans means) const {
+    MPSNN_HOST_DEVICE float value(float x, WindowMeans means) const {
         return s_.pm + centred(x, means) * gain(base(means));
     }
 
-    MPSNN_SHARED LocalSlopes slopes(float x, WindowMeans means) const {
+    MPSNN_HOST_DEVICE LocalSlopes slopes(float x, WindowMeans means) const {
         const float b = base(means), own = gain(b);
         const float for_squares = -s_.alpha * s_.beta * own * centred(x, means) / b;
         const auto mean = static_cast<float>(means.of_values);
@@ -83,14 +83,14 @@ public:
     }
 
 private:
-    MPSNN_SHARED float centred(float x, WindowMeans means) const {
+    MPSNN_HOST_DEVICE float centred(float x, WindowMeans means) const {
         return is_contrast_ ? static_cast<float>(x - s_.p0 * means.of_values) : x;
     }
-    MPSNN_SHARED float base(WindowMeans means) const {
+    MPSNN_HOST_DEVICE float base(WindowMeans means) const {
         const double spread = means.of_squares - (is_contrast_ ? means.of_values * means.of_values : 0);
         return static_cast<float>(s_.delta + s_.alpha * (spread < 0 ? 0 : spread));
     }
-    MPSNN_SHARED float gain(float b) const { return s_.ps * std::pow(b, -s_.beta); }
+    MPSNN_HOST_DEVICE float gain(float b) const { return s_.ps * std::pow(b, -s_.beta); }
 
     bool is_contrast_;
     mpsnn_local_normalization s_;

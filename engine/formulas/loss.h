@@ -12,18 +12,18 @@ struct LossTerm {
     float value, slope;
 };
 
-MPSNN_SHARED inline float smoothed_label(const mpsnn_loss &loss, float t) {
+MPSNN_HOST_DEVICE inline float smoothed_label(const mpsnn_loss &loss, float t) {
     const float classes =
         loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY ? static_cast<float>(loss.number_of_classes) : 2.0f;
     return t * (1 - loss.label_smoothing) + loss.label_smoothing / classes;
 }
 
 // A label of 0 silences its factor, even an infinite one.
-MPSNN_SHARED inline float times_label(float t, float factor) { return t == 0 ? 0 : t * factor; }
+MPSNN_HOST_DEVICE inline float times_label(float t, float factor) { return t == 0 ? 0 : t * factor; }
 
 // For softmax cross-entropy `y` is the log-softmax, and evaluate_pixel() gives the slope. `share` is 1 over
 // the number of elements.
-MPSNN_SHARED inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share) {
+MPSNN_HOST_DEVICE inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t, float share) {
     const float r = y - t, u = 2 * t - 1, delta = loss.delta, epsilon = loss.epsilon;
     switch (loss.type) {
     case MPSNN_LOSS_MEAN_ABSOLUTE_ERROR: return {std::fabs(r), sign(r)};
@@ -44,7 +44,7 @@ MPSNN_SHARED inline LossTerm loss_term(const mpsnn_loss &loss, float y, float t,
 }
 
 // The same term's slope with respect to the label as it was given, where `t` is the smoothed one.
-MPSNN_SHARED inline float label_slope(const mpsnn_loss &loss, float y, float t) {
+MPSNN_HOST_DEVICE inline float label_slope(const mpsnn_loss &loss, float y, float t) {
     switch (loss.type) {
     case MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY:
     case MPSNN_LOSS_SIGMOID_CROSS_ENTROPY: return -y * (1 - loss.label_smoothing);
@@ -58,15 +58,15 @@ MPSNN_SHARED inline float label_slope(const mpsnn_loss &loss, float y, float t) 
 }
 
 // What the sum of one image's terms is divided by, unless the reduction is a plain sum.
-MPSNN_SHARED inline double loss_divisor(const mpsnn_loss &loss, const mpsnn_size &size,
-                                        double non_zero_weights) {
+MPSNN_HOST_DEVICE inline double loss_divisor(const mpsnn_loss &loss, const mpsnn_size &size,
+                                             double non_zero_weights) {
     const uint64_t per_pixel = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY ? 1 : size.channels;
     return loss.reduction == MPSNN_REDUCTION_MEAN ? static_cast<double>(size.width * size.height * per_pixel)
                                                   : non_zero_weights;
 }
 
 // From that, or from its sum over a batch.
-MPSNN_SHARED inline double final_divisor(const mpsnn_loss &loss, double divisor) {
+MPSNN_HOST_DEVICE inline double final_divisor(const mpsnn_loss &loss, double divisor) {
     return loss.reduction == MPSNN_REDUCTION_SUM || divisor < 1 ? 1 : divisor;
 }
 
@@ -76,7 +76,7 @@ struct LossOperands {
     const float *weights; // if not null, they replace the loss's own (graph question 22)
     size_t count, channels;
 
-    MPSNN_SHARED float weight(const mpsnn_loss &loss, size_t i) const {
+    MPSNN_HOST_DEVICE float weight(const mpsnn_loss &loss, size_t i) const {
         return weights ? weights[i] : loss.weight;
     }
     size_t non_zero_weights(const mpsnn_loss &loss) const {
@@ -91,8 +91,8 @@ enum class Slope { ForPrediction, ForLabels };
 // Writes the term of each element of the pixel that starts at `first` and, unless `slopes` is null, its
 // slope. Both are weighted.
 template <class Team>
-MPSNN_SHARED void evaluate_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
-                                 size_t first, float *terms, Slope slope, float *slopes) {
+MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
+                                      size_t first, float *terms, Slope slope, float *slopes) {
     const bool is_soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
     const size_t end = first + operands.channels;
     if (is_soft_max)

@@ -8,31 +8,31 @@
 
 namespace engine {
 
-[[gnu::always_inline]] MPSNN_SHARED inline float sigmoid(float x) {
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float sigmoid(float x) {
     const float small = Decay(-std::fabs(x)).value();
     return (x < 0 ? small : 1) * (1 / (1 + small));
 }
-[[gnu::always_inline]] MPSNN_SHARED inline float hyperbolic_tangent(float x) {
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float hyperbolic_tangent(float x) {
     const float below_one = Decay(-2 * std::fabs(x)).minus_one();
     return std::copysign(below_one / (below_one + 2), x);
 }
-MPSNN_SHARED inline float soft_plus(float x) {
+MPSNN_HOST_DEVICE inline float soft_plus(float x) {
     return std::fmax(x, 0.0f) + std::log1p(std::exp(-std::fabs(x)));
 }
-MPSNN_SHARED inline float sign(float x) { return x > 0 ? 1.0f : x < 0 ? -1.0f : 0.0f; }
-MPSNN_SHARED inline float clamp(float x, float low, float high) {
+MPSNN_HOST_DEVICE inline float sign(float x) { return x > 0 ? 1.0f : x < 0 ? -1.0f : 0.0f; }
+MPSNN_HOST_DEVICE inline float clamp(float x, float low, float high) {
     return x < low ? low : x > high ? high : x;
 }
 // A slope of 0 gives 0 even for minus infinity.
-MPSNN_SHARED inline float rectify(float x, float slope) {
+MPSNN_HOST_DEVICE inline float rectify(float x, float slope) {
     return x < 0 ? (slope == 0 ? 0.0f : slope * x) : x;
 }
 // A base of -1 stands for e.
-MPSNN_SHARED inline float log_of_base(float base) { return base == -1 ? 1.0f : std::log(base); }
+MPSNN_HOST_DEVICE inline float log_of_base(float base) { return base == -1 ? 1.0f : std::log(base); }
 
 // For PReLU, `a` is the slope of the channel.
-[[gnu::always_inline]] MPSNN_SHARED inline float neuron_value(uint32_t type, float a, float b, float c,
-                                                              float x) {
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float neuron_value(uint32_t type, float a, float b, float c,
+                                                                   float x) {
     switch (type) {
     case MPSNN_NEURON_RELU:
     case MPSNN_NEURON_PRELU: return rectify(x, a);
@@ -53,8 +53,8 @@ MPSNN_SHARED inline float log_of_base(float base) { return base == -1 ? 1.0f : s
     }
 }
 
-[[gnu::always_inline]] MPSNN_SHARED inline float neuron_slope(uint32_t type, float a, float b, float c,
-                                                              float x) {
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float neuron_slope(uint32_t type, float a, float b, float c,
+                                                                   float x) {
     switch (type) {
     case MPSNN_NEURON_RELU:
     case MPSNN_NEURON_PRELU: return x < 0 ? a : 1;

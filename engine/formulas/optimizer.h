@@ -46,7 +46,7 @@ inline OptimizerStep optimizer_step(const mpsnn_optimizer &settings, bool has_mo
 
 // Returns the new value of element i, and updates the moments that the rule has.
 template <Rule rule>
-[[gnu::always_inline]] MPSNN_SHARED inline float
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float
 optimized(const OptimizerStep &s, float gradient, float value, float *m, float *v, float *maximum, size_t i) {
     // Clip, rescale, regularize, in that order (recurrent question 14).
     const float g = clamp(gradient, s.low, s.high) * s.rescale + s.l1 * sign(value) + s.l2 * value;

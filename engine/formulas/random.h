@@ -12,7 +12,7 @@ using Words = std::array<uint32_t, 4>;
 
 // Four words of one stream of a seed. Stream 0 is Apple's Philox; its use of the upper halves of the seed and
 // the block is assumed (recurrent question 19).
-MPSNN_SHARED inline Words philox(uint64_t seed, uint64_t stream, uint64_t block) {
+MPSNN_HOST_DEVICE inline Words philox(uint64_t seed, uint64_t stream, uint64_t block) {
     const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
     const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
     Words x{high(stream), low(stream), high(block), low(block)};
@@ -26,12 +26,14 @@ MPSNN_SHARED inline Words philox(uint64_t seed, uint64_t stream, uint64_t block)
     return x;
 }
 
-MPSNN_SHARED inline float unit_interval(uint32_t word) { return static_cast<float>(word >> 9) * 0x1p-23f; }
+MPSNN_HOST_DEVICE inline float unit_interval(uint32_t word) {
+    return static_cast<float>(word >> 9) * 0x1p-23f;
+}
 
-MPSNN_SHARED inline double normal_cdf(double z) { return 0.5 * std::erfc(-z * 0.7071067811865476); }
+MPSNN_HOST_DEVICE inline double normal_cdf(double z) { return 0.5 * std::erfc(-z * 0.7071067811865476); }
 
 // Starts from formula 26.2.22 of Abramowitz and Stegun, and refines it by Halley's method.
-MPSNN_SHARED inline double normal_quantile(double p) {
+MPSNN_HOST_DEVICE inline double normal_quantile(double p) {
     const double tail = std::fmax(std::fmin(p, 1 - p), 1e-300), t = std::sqrt(-2 * std::log(tail));
     double z = (2.30753 + 0.27061 * t) / (1 + t * (0.99229 + 0.04481 * t)) - t;
     for (int i = 0; i < 2; i++) {
@@ -42,7 +44,7 @@ MPSNN_SHARED inline double normal_quantile(double p) {
 }
 
 // MTGP32's parameters are unpublished, so it gets another Philox stream: only the distribution is Apple's.
-MPSNN_SHARED inline Words words_of(const mpsnn_random &settings, uint64_t index) {
+MPSNN_HOST_DEVICE inline Words words_of(const mpsnn_random &settings, uint64_t index) {
     return philox(settings.seed, settings.kind == MPSNN_RANDOM_MTGP32, settings.position + index / 4);
 }
 
@@ -59,7 +61,7 @@ public:
         to_ = normal_cdf(side_ * high);
     }
 
-    MPSNN_SHARED float operator()(uint32_t word) const {
+    MPSNN_HOST_DEVICE float operator()(uint32_t word) const {
         const float u = unit_interval(word);
         if (p_.distribution == MPSNN_DISTRIBUTION_UNIFORM) {
             const float value = std::fma(p_.maximum - p_.minimum, u, p_.minimum);

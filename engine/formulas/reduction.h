@@ -18,13 +18,13 @@ struct ReducedPart {
 };
 
 // The first of equals stays (graph question 20). A NaN wins, so that it shows in the result.
-[[gnu::always_inline]] MPSNN_SHARED inline bool replaces(bool wants_maximum, float x, float best) {
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline bool replaces(bool wants_maximum, float x, float best) {
     return (wants_maximum ? x > best : x < best) || (x != x && best == best);
 }
 
 // Of `count` values that lie `step` apart. Only a sum takes the weight.
-MPSNN_SHARED inline float reduce_values(uint32_t operation, float weight, const float *x, size_t count,
-                                        size_t step) {
+MPSNN_HOST_DEVICE inline float reduce_values(uint32_t operation, float weight, const float *x, size_t count,
+                                             size_t step) {
     if (operation == MPSNN_REDUCE_SUM || operation == MPSNN_REDUCE_MEAN) {
         double total = 0;
         for (size_t i = 0; i < count; i++)
@@ -39,8 +39,8 @@ MPSNN_SHARED inline float reduce_values(uint32_t operation, float weight, const 
     return operation >= MPSNN_REDUCE_ARGUMENT_MIN ? static_cast<float>(best) : x[best * step];
 }
 
-MPSNN_SHARED inline float weighted_reduction(uint32_t kind, float dot_product, const float *weights,
-                                             size_t count) {
+MPSNN_HOST_DEVICE inline float weighted_reduction(uint32_t kind, float dot_product, const float *weights,
+                                                  size_t count) {
     if (kind == MPSNN_WEIGHTED_SUM)
         return dot_product;
     size_t divisor = 0;

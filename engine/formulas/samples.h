@@ -10,7 +10,7 @@ namespace engine {
 
 // The two neighbours of a position on one axis.
 struct Neighbours {
-    MPSNN_SHARED Neighbours(double position, uint64_t extent, uint32_t edge_mode) {
+    MPSNN_HOST_DEVICE Neighbours(double position, uint64_t extent, uint32_t edge_mode) {
         const auto length = static_cast<int64_t>(extent);
         // Further out, both edge modes read the same.
         const double near = std::fmin(std::fmax(position, -1.0), static_cast<double>(length)),
@@ -25,8 +25,8 @@ struct Neighbours {
     float weights[2];
 };
 
-MPSNN_SHARED inline void sample(const float *image, const mpsnn_size &size, uint32_t edge_mode, double x,
-                                double y, Range channels, float *out) {
+MPSNN_HOST_DEVICE inline void sample(const float *image, const mpsnn_size &size, uint32_t edge_mode, double x,
+                                     double y, Range channels, float *out) {
     const bool is_nowhere = x != x || y != y;
     for (size_t c = 0; c < channels.size(); c++)
         out[c] = is_nowhere ? NAN : 0.0f;
@@ -47,18 +47,18 @@ MPSNN_SHARED inline void sample(const float *image, const mpsnn_size &size, uint
 }
 
 // The images of the regions, each `width` by `height`, lie one below the other.
-MPSNN_SHARED inline void crop_pixel(const float *image, const mpsnn_size &size, const float *regions,
-                                    size_t width, size_t height, size_t column, size_t row, Range channels,
-                                    float *out) {
+MPSNN_HOST_DEVICE inline void crop_pixel(const float *image, const mpsnn_size &size, const float *regions,
+                                         size_t width, size_t height, size_t column, size_t row,
+                                         Range channels, float *out) {
     const float *region = regions + 4 * (row / height);
     sample(image, size, MPSNN_EDGE_ZERO, cropped_position(column, width, region[0], region[2], size.width),
            cropped_position(row % height, height, region[1], region[3], size.height), channels, out);
 }
 
 // The geometry has the primary's offset, negated, and its edge mode. `place` is the grid's pixel.
-MPSNN_SHARED inline void grid_pixel(const float *image, const mpsnn_size &size, const mpsnn_geometry &g,
-                                    bool displaces, const float *place, size_t column, size_t row,
-                                    Range channels, float *out) {
+MPSNN_HOST_DEVICE inline void grid_pixel(const float *image, const mpsnn_size &size, const mpsnn_geometry &g,
+                                         bool displaces, const float *place, size_t column, size_t row,
+                                         Range channels, float *out) {
     const auto moved = [&](float coordinate, size_t own, int64_t before) {
         return coordinate + static_cast<double>(static_cast<int64_t>(displaces ? own : 0) - before);
     };

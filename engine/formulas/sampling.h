@@ -8,7 +8,7 @@
 namespace engine {
 
 // The position inside [0, extent) that stands for this one, or -1 for the fill value.
-MPSNN_SHARED inline int64_t edge_position(uint32_t edge_mode, int64_t position, int64_t extent) {
+MPSNN_HOST_DEVICE inline int64_t edge_position(uint32_t edge_mode, int64_t position, int64_t extent) {
     if (position >= 0 && position < extent)
         return position;
     if (edge_mode == MPSNN_EDGE_ZERO || edge_mode == MPSNN_EDGE_CONSTANT)
@@ -27,8 +27,8 @@ struct Sample {
 };
 
 // Bilinear upsampling does not use pixel centres (graph question 19).
-MPSNN_SHARED inline Sample upsampled_position(uint64_t index, uint64_t from, uint64_t to,
-                                              bool align_corners) {
+MPSNN_HOST_DEVICE inline Sample upsampled_position(uint64_t index, uint64_t from, uint64_t to,
+                                                   bool align_corners) {
     const uint64_t scaled = index * (from - align_corners), unit = to - align_corners;
     if (unit == 0)
         return {0, 0};
@@ -36,14 +36,14 @@ MPSNN_SHARED inline Sample upsampled_position(uint64_t index, uint64_t from, uin
 }
 
 // The scale nodes do.
-MPSNN_SHARED inline double scaled_position(uint64_t index, double scale, double translation) {
+MPSNN_HOST_DEVICE inline double scaled_position(uint64_t index, double scale, double translation) {
     return (static_cast<double>(index) + 0.5 - translation) / scale - 0.5;
 }
 
 // A region's first and last pixels lie on its ends, which are fractions of the way between the centres of the
 // source's. Returns -1 outside the source, though not for what float32 adds to an end that is meant to be 1.
-MPSNN_SHARED inline double cropped_position(uint64_t index, uint64_t count, double start, double length,
-                                            uint64_t extent) {
+MPSNN_HOST_DEVICE inline double cropped_position(uint64_t index, uint64_t count, double start, double length,
+                                                 uint64_t extent) {
     const double along = count > 1 ? static_cast<double>(index) / static_cast<double>(count - 1) : 0.5;
     const double fraction = start + along * length, slack = 2e-7, last = static_cast<double>(extent - 1);
     const double position = fraction * last;
@@ -53,15 +53,15 @@ MPSNN_SHARED inline double cropped_position(uint64_t index, uint64_t count, doub
 }
 
 // What a tap of a correlation reads of the secondary, or -1 for a zero.
-MPSNN_SHARED inline int64_t correlated_position(uint32_t edge_mode, size_t own, uint64_t tap, uint64_t window,
-                                                uint64_t stride, uint64_t extent) {
+MPSNN_HOST_DEVICE inline int64_t correlated_position(uint32_t edge_mode, size_t own, uint64_t tap,
+                                                     uint64_t window, uint64_t stride, uint64_t extent) {
     return edge_position(edge_mode, static_cast<int64_t>(own + (tap - window) * stride),
                          static_cast<int64_t>(extent));
 }
 
-MPSNN_SHARED inline double filter_radius(uint32_t kind) { return kind == MPSNN_SCALE_LANCZOS ? 3 : 1; }
+MPSNN_HOST_DEVICE inline double filter_radius(uint32_t kind) { return kind == MPSNN_SCALE_LANCZOS ? 3 : 1; }
 
-MPSNN_SHARED inline double filter_weight(uint32_t kind, double distance) {
+MPSNN_HOST_DEVICE inline double filter_weight(uint32_t kind, double distance) {
     const double d = std::fabs(distance), lobes = filter_radius(kind), angle = 3.14159265358979323846 * d;
     if (d >= lobes)
         return 0;

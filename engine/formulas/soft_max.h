@@ -10,12 +10,12 @@ namespace engine {
 // The threads that share a pixel each take every `size`th channel from `rank` on. The CPU gives it one.
 struct Alone {
     static constexpr size_t rank = 0, size = 1;
-    MPSNN_SHARED double sum(double part) const { return part; }
-    MPSNN_SHARED float maximum(float part) const { return part; }
+    MPSNN_HOST_DEVICE double sum(double part) const { return part; }
+    MPSNN_HOST_DEVICE float maximum(float part) const { return part; }
 };
 
 template <class Team>
-MPSNN_SHARED void soft_max(const Team &team, bool is_log, const float *x, float *y, size_t channels) {
+MPSNN_HOST_DEVICE void soft_max(const Team &team, bool is_log, const float *x, float *y, size_t channels) {
     float top = -INFINITY;
     for (size_t c = team.rank; c < channels; c += team.size)
         top = x[c] > top ? x[c] : top;
@@ -35,8 +35,8 @@ MPSNN_SHARED void soft_max(const Team &team, bool is_log, const float *x, float 
 // It takes the forward result. The logarithm's is the true derivative, not the formula in Apple's header
 // (recurrent question 17).
 template <class Team>
-MPSNN_SHARED void soft_max_gradient(const Team &team, bool is_log, const float *y, const float *dy, float *dx,
-                                    size_t channels) {
+MPSNN_HOST_DEVICE void soft_max_gradient(const Team &team, bool is_log, const float *y, const float *dy,
+                                         float *dx, size_t channels) {
     double total = 0;
     for (size_t c = team.rank; c < channels; c += team.size)
         total += is_log ? dy[c] : dy[c] * y[c];

@@ -17,12 +17,12 @@ struct Sums {
     const double *first, *second;
 };
 
-MPSNN_SHARED inline double inverse_deviation(double variance, float epsilon) {
+MPSNN_HOST_DEVICE inline double inverse_deviation(double variance, float epsilon) {
     return 1 / std::sqrt(variance + epsilon);
 }
 
 // Moments about the mean of a few pixels lose nothing to a large mean, and are 0 for a constant.
-MPSNN_SHARED inline float guessed_mean(const float *channel, size_t pixels, size_t channels) {
+MPSNN_HOST_DEVICE inline float guessed_mean(const float *channel, size_t pixels, size_t channels) {
     constexpr size_t samples = 8;
     double total = 0;
     for (size_t i = 0; i < samples; i++)
@@ -37,7 +37,7 @@ inline float gate_limit(uint32_t format) { return format == MPSNN_FORMAT_FLOAT16
 // Of some channels of one set of pixels. Every array starts at channel 0.
 struct Statistics {
     // The means hold the centres of the sums. The variance divides by the count (graph question 10).
-    MPSNN_SHARED void take(Sums sums, size_t pixels) const {
+    MPSNN_HOST_DEVICE void take(Sums sums, size_t pixels) const {
         const auto count = static_cast<double>(pixels);
         for (size_t c = channels.begin; c < channels.end; c++) {
             const double shift = sums.first[c] / count;
@@ -56,7 +56,7 @@ struct Statistics {
     }
 
     // These are of `count` pixels, and from now on of the part's too.
-    MPSNN_SHARED void merge(double count, const Statistics &part, double its_count) const {
+    MPSNN_HOST_DEVICE void merge(double count, const Statistics &part, double its_count) const {
         const double share = its_count / (count + its_count);
         for (size_t c = channels.begin; c < channels.end; c++) {
             const double mean = count > 0 ? means[c] : 0, variance = count > 0 ? variances[c] : 0;
@@ -67,7 +67,7 @@ struct Statistics {
     }
 
     // The exact values stand, unless the user has written others where show() put them.
-    MPSNN_SHARED void reconcile(const float *shown_means, const float *shown_variances) const {
+    MPSNN_HOST_DEVICE void reconcile(const float *shown_means, const float *shown_variances) const {
         for (size_t c = channels.begin; shown_means && c < channels.end; c++) {
             if (static_cast<float>(means[c]) != shown_means[c])
                 means[c] = shown_means[c];
@@ -76,15 +76,16 @@ struct Statistics {
         }
     }
 
-    MPSNN_SHARED void set_forward_terms(const Affine &terms, const float *gamma, const float *beta) const {
+    MPSNN_HOST_DEVICE void set_forward_terms(const Affine &terms, const float *gamma,
+                                             const float *beta) const {
         for (size_t c = channels.begin; c < channels.end; c++)
             set_terms(terms, c, gamma[c] * inverse_deviation(variances[c], epsilon), beta[c]);
     }
 
     // With g = gamma dy and n the normalized source, dx = (g - mean(g) - n mean(g n)) / deviation. The sums
     // are over `count` pixels. With 0 the statistics are constants (graph question 11).
-    MPSNN_SHARED void set_gradient_terms(const Affine &terms, const float *gamma, Sums sums,
-                                         double count) const {
+    MPSNN_HOST_DEVICE void set_gradient_terms(const Affine &terms, const float *gamma, Sums sums,
+                                              double count) const {
         for (size_t start = channels.begin; start < channels.end; start += group) {
             const double inverse = inverse_deviation(variances[start], epsilon);
             for (size_t c = start; c < start + group; c++) {
@@ -107,13 +108,13 @@ struct Statistics {
     }
 
     // Each fills two parts of a state, unless they are null.
-    MPSNN_SHARED void show(float *shown_means, float *shown_variances) const {
+    MPSNN_HOST_DEVICE void show(float *shown_means, float *shown_variances) const {
         for (size_t c = channels.begin; shown_means && c < channels.end; c++) {
             shown_means[c] = static_cast<float>(means[c]);
             shown_variances[c] = static_cast<float>(variances[c]);
         }
     }
-    MPSNN_SHARED void show_gradients(float *for_gamma, float *for_beta, Sums sums) const {
+    MPSNN_HOST_DEVICE void show_gradients(float *for_gamma, float *for_beta, Sums sums) const {
         for (size_t c = channels.begin; for_gamma && c < channels.end; c++) {
             for_gamma[c] = static_cast<float>(sums.second[c] * inverse_deviation(variances[c], epsilon));
             for_beta[c] = static_cast<float>(sums.first[c]);
@@ -121,7 +122,7 @@ struct Statistics {
     }
 
     template <class Term>
-    MPSNN_SHARED double group_mean(size_t start, const Term &term) const {
+    MPSNN_HOST_DEVICE double group_mean(size_t start, const Term &term) const {
         double total = 0;
         for (size_t c = start; c < start + group; c++)
             total += term(c);
@@ -129,7 +130,7 @@ struct Statistics {
     }
 
     // What the mean loses in float32 goes into the offset.
-    MPSNN_SHARED void set_terms(const Affine &terms, size_t c, double scale, double offset) const {
+    MPSNN_HOST_DEVICE void set_terms(const Affine &terms, size_t c, double scale, double offset) const {
         terms.centre[c] = static_cast<float>(means[c]);
         terms.scale[c] = static_cast<float>(scale);
         terms.offset[c] = static_cast<float>(offset + (terms.centre[c] - means[c]) * scale);

@@ -9,20 +9,20 @@
 
 namespace engine {
 
-MPSNN_SHARED inline uint32_t bits_of(float value) {
+MPSNN_HOST_DEVICE inline uint32_t bits_of(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-MPSNN_SHARED inline float float_of(uint32_t bits) {
+MPSNN_HOST_DEVICE inline float float_of(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
 // The nearest half-precision value, as a float. It has no branches, so loops over it vectorize.
-MPSNN_SHARED inline float round_to_half(float value) {
+MPSNN_HOST_DEVICE inline float round_to_half(float value) {
 #ifdef __CUDA_ARCH__
     asm("{.reg .f16 h; cvt.rn.f16.f32 h, %0; cvt.f32.f16 %0, h;}" : "+f"(value));
     return value;
@@ -39,7 +39,7 @@ MPSNN_SHARED inline float round_to_half(float value) {
 }
 
 // Like the next, it has only selections, so loops over it vectorize.
-MPSNN_SHARED inline uint32_t to_half(float value) {
+MPSNN_HOST_DEVICE inline uint32_t to_half(float value) {
     const float magnitude = std::fabs(round_to_half(value));
     // The last place of 0.5 is that of the denormal halves.
     const uint32_t denormal = bits_of(magnitude + 0.5f) - bits_of(0.5f);
@@ -49,19 +49,19 @@ MPSNN_SHARED inline uint32_t to_half(float value) {
 }
 
 // The code, from 0 to `top`, of a value clamped to [0, 1]. NaN gives 0.
-MPSNN_SHARED inline float to_unorm(float value, float top) {
+MPSNN_HOST_DEVICE inline float to_unorm(float value, float top) {
     const float scaled = value * top, positive = scaled > 0 ? scaled : 0;
     return ((positive < top ? positive : top) + 0x1p23f) - 0x1p23f; // the sum has no bits for a fraction
 }
 
 // Out of line, since it is rare, and a short GPU kernel spends most of its time fetching its code.
-[[gnu::noinline]] MPSNN_SHARED inline float stored_as_unorm(uint32_t format, float value) {
+[[gnu::noinline]] MPSNN_HOST_DEVICE inline float stored_as_unorm(uint32_t format, float value) {
     const float top = format == MPSNN_FORMAT_UNORM8 ? 255 : 65535;
     return to_unorm(value, top) / top;
 }
 
 // The value that an image of this format would give back.
-MPSNN_SHARED inline float stored_as(uint32_t format, float value) {
+MPSNN_HOST_DEVICE inline float stored_as(uint32_t format, float value) {
     if (format < MPSNN_FORMAT_FLOAT16)
         return stored_as_unorm(format, value);
     return format == MPSNN_FORMAT_FLOAT16 ? round_to_half(value) : value;

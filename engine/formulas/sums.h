@@ -10,7 +10,7 @@ constexpr size_t short_sum = 64;
 
 // Of term(i) for each i below the count.
 template <class Term>
-MPSNN_SHARED float sum_of(size_t count, const Term &term) {
+MPSNN_HOST_DEVICE float sum_of(size_t count, const Term &term) {
     const auto part = [&](size_t begin, size_t end) {
         float sum = 0;
         for (size_t i = begin; i < end; i++)

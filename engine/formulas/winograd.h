@@ -59,7 +59,7 @@ struct Winograd {
 
         // Every second value, weighed by the polynomial whose roots are the squares of all pairs but one.
         template <class T>
-        [[gnu::always_inline]] MPSNN_SHARED static void reduce(const T *x, size_t skipped, T &result) {
+        [[gnu::always_inline]] MPSNN_HOST_DEVICE static void reduce(const T *x, size_t skipped, T &result) {
             constexpr Constants k;
             T terms[pairs + 1];
             size_t count = skipped < pairs ? pairs : pairs + 1;
@@ -78,7 +78,7 @@ struct Winograd {
         }
 
         template <class T>
-        [[gnu::always_inline]] MPSNN_SHARED static void apply(const T *x, T *v) {
+        [[gnu::always_inline]] MPSNN_HOST_DEVICE static void apply(const T *x, T *v) {
             constexpr Constants k;
             reduce(x, pairs, v[0]);
             reduce(x + 1, pairs, v[points - 1]);
@@ -99,7 +99,7 @@ struct Winograd {
         static constexpr size_t from = count, to = points;
 
         template <class T>
-        [[gnu::always_inline]] MPSNN_SHARED static void apply(const T *c, T *v) {
+        [[gnu::always_inline]] MPSNN_HOST_DEVICE static void apply(const T *c, T *v) {
             constexpr Constants k;
             v[0] = is_scaled ? k.scales[pairs] * c[0] : c[0];
             v[points - 1] = c[count - 1];
@@ -122,7 +122,7 @@ struct Winograd {
         static constexpr size_t from = points, to = count;
 
         template <class T>
-        [[gnu::always_inline]] MPSNN_SHARED static void apply(const T *v, T *c) {
+        [[gnu::always_inline]] MPSNN_HOST_DEVICE static void apply(const T *v, T *c) {
             constexpr Constants k;
             MPSNN_UNROLL(3)
             for (size_t pair = 0; pair < pairs; pair++) {

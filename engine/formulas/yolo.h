@@ -14,21 +14,21 @@ struct YoloBox {
     float x, y, width, height; // the first two are the centre
 };
 
-MPSNN_SHARED inline float overlap(float centre, float length, float other_centre, float other_length) {
+MPSNN_HOST_DEVICE inline float overlap(float centre, float length, float other_centre, float other_length) {
     const float low = std::fmax(centre - length / 2, other_centre - other_length / 2),
                 high = std::fmin(centre + length / 2, other_centre + other_length / 2);
     return std::fmax(high - low, 0.0f);
 }
 
-MPSNN_SHARED inline float intersection_over_union(const YoloBox &a, const YoloBox &b) {
+MPSNN_HOST_DEVICE inline float intersection_over_union(const YoloBox &a, const YoloBox &b) {
     const float shared = overlap(a.x, a.width, b.x, b.width) * overlap(a.y, a.height, b.y, b.height);
     return shared > 0 ? shared / (a.width * a.height + b.width * b.height - shared) : 0;
 }
 
-MPSNN_SHARED inline bool has_object(const float *label) { return label[YoloConfidence] > 0; }
+MPSNN_HOST_DEVICE inline bool has_object(const float *label) { return label[YoloConfidence] > 0; }
 
 // `anchor` is its width and height.
-MPSNN_SHARED inline float predicted_iou(const float *anchor, const float *raw, const float *label) {
+MPSNN_HOST_DEVICE inline float predicted_iou(const float *anchor, const float *raw, const float *label) {
     if (!has_object(label))
         return 0;
     return intersection_over_union({sigmoid(raw[YoloX]), sigmoid(raw[YoloY]),
@@ -38,8 +38,8 @@ MPSNN_SHARED inline float predicted_iou(const float *anchor, const float *raw, c
 }
 
 // The first anchor whose shape best fits the object in its own label, or `count` if none has an object.
-MPSNN_SHARED inline size_t best_anchor(const float *anchors, size_t count, const float *labels,
-                                       size_t per_anchor) {
+MPSNN_HOST_DEVICE inline size_t best_anchor(const float *anchors, size_t count, const float *labels,
+                                            size_t per_anchor) {
     size_t best = count;
     float best_fit = -1;
     for (size_t a = 0; a < count; a++) {
@@ -56,7 +56,8 @@ MPSNN_SHARED inline size_t best_anchor(const float *anchors, size_t count, const
 
 enum class YoloRole { Responsible, Empty, Ignored };
 
-MPSNN_SHARED inline YoloRole yolo_role(const mpsnn_yolo &yolo, const float *label, bool is_best, float iou) {
+MPSNN_HOST_DEVICE inline YoloRole yolo_role(const mpsnn_yolo &yolo, const float *label, bool is_best,
+                                            float iou) {
     if (has_object(label) && (is_best || iou > yolo.min_iou_for_object_presence))
         return YoloRole::Responsible;
     return iou < yolo.max_iou_for_object_absence ? YoloRole::Empty : YoloRole::Ignored;
@@ -76,14 +77,14 @@ struct YoloChannels {
     const float *raw, *labels, *given_weights; // the last may be null
     float *weights, *terms, *slopes;
 
-    MPSNN_SHARED YoloChannels operator+(size_t offset) const {
+    MPSNN_HOST_DEVICE YoloChannels operator+(size_t offset) const {
         return {raw + offset,     labels + offset, given_weights ? given_weights + offset : nullptr,
                 weights + offset, terms + offset,  slopes + offset};
     }
 };
 
-MPSNN_SHARED inline void score(const mpsnn_loss &loss, float scale, const YoloChannels &at, const float *y,
-                               const float *targets, size_t count) {
+MPSNN_HOST_DEVICE inline void score(const mpsnn_loss &loss, float scale, const YoloChannels &at,
+                                    const float *y, const float *targets, size_t count) {
     for (size_t i = 0; i < count; i++)
         at.weights[i] = scale * loss.weight * (at.given_weights ? at.given_weights[i] : 1);
     evaluate_pixel(Alone{}, loss, {y, targets, at.weights, count, count}, 0, at.terms, Slope::ForPrediction,
@@ -91,8 +92,8 @@ MPSNN_SHARED inline void score(const mpsnn_loss &loss, float scale, const YoloCh
 }
 
 // One channel that passes through a sigmoid, unless the loss has its own.
-MPSNN_SHARED inline void score_squashed(const mpsnn_loss &loss, float scale, const YoloChannels &at,
-                                        float target) {
+MPSNN_HOST_DEVICE inline void score_squashed(const mpsnn_loss &loss, float scale, const YoloChannels &at,
+                                             float target) {
     if (loss.type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY)
         return score(loss, scale, at, at.raw, &target, 1);
     const float y = sigmoid(*at.raw);
@@ -101,9 +102,9 @@ MPSNN_SHARED inline void score_squashed(const mpsnn_loss &loss, float scale, con
 }
 
 // Terms and slopes start as zeros. `objects` counts the batch's responsible anchors, and is at least 1.
-MPSNN_SHARED inline void score_anchor(const mpsnn_yolo &yolo, const YoloChannels &at, const float *anchor,
-                                      size_t per_anchor, YoloRole role, float iou, float objects,
-                                      float cells) {
+MPSNN_HOST_DEVICE inline void score_anchor(const mpsnn_yolo &yolo, const YoloChannels &at,
+                                           const float *anchor, size_t per_anchor, YoloRole role, float iou,
+                                           float objects, float cells) {
     if (role == YoloRole::Empty)
         score_squashed(yolo.confidence, yolo.scale_no_object / cells, at + YoloConfidence, 0);
     if (role != YoloRole::Responsible)

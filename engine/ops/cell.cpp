@@ -2,17 +2,17 @@
 
 namespace engine {
 
-Cell::Cell(const mpsnn_cell &given)
+Cell::Cell(const mpsnn_rnn_cell &given)
     : kind(given.settings.cell), inputs(given.settings.input_channels), units(given.settings.output_channels),
       gates(mpsnn_gate_count(kind)), passes_input(given.settings.use_layer_input_unit_transform_mode),
       is_diagonal(given.settings.memory_weights_are_diagonal), flips(given.settings.flip_output_gates),
       runs_backward(given.settings.direction == MPSNN_RNN_SEQUENCE_DIRECTION_BACKWARD),
       pnorm(given.settings.gate_pnorm_value), cell_to_output(given.settings.cell_to_output) {
     for (size_t gate = 0; gate < gates; gate++) {
-        for (size_t part = 0; part < MPSNN_PARTS_OF_A_GATE; part++)
-            has[gate][part] = mpsnn_part_of(&given, gate, part).values != nullptr;
+        for (size_t part = 0; part < MPSNN_GATE_PART_COUNT; part++)
+            has[gate][part] = mpsnn_cell_part_of(&given, gate, part).values != nullptr;
         // Without a source a gate has no neuron either (recurrent question 1).
-        if (const mpsnn_layer &source = given.sources[gate][MPSNN_INPUT_WEIGHTS]; source.weights) {
+        if (const mpsnn_layer_weights &source = given.sources[gate][MPSNN_INPUT_WEIGHTS]; source.weights) {
             mpsnn_neuron &neuron = neurons[gate] = source.convolution.neuron;
             slopes[gate].assign(neuron.slopes, neuron.slopes + neuron.slope_count);
             neuron.slopes = slopes[gate].data();
@@ -20,17 +20,17 @@ Cell::Cell(const mpsnn_cell &given)
     }
 }
 
-CellWeights Cell::weights_from(const mpsnn_view *set) const {
+CellWeights Cell::weights_from(const mpsnn_matrix_view *set) const {
     CellWeights weights;
     if (set)
         for_each_part([&](size_t gate, size_t part) { weights[gate][part] = Rows::of(*set++); });
     return weights;
 }
 
-CellWeights first_weights(const mpsnn_cell &given) {
+CellWeights first_weights(const mpsnn_rnn_cell &given) {
     CellWeights weights;
     Cell(given).for_each_part([&](size_t gate, size_t part) {
-        const mpsnn_cell_part source = mpsnn_part_of(&given, gate, part);
+        const mpsnn_cell_part source = mpsnn_cell_part_of(&given, gate, part);
         // Rows are padded to 16 bytes, as Apple's are. Half weights round to nearest (recurrent question 2).
         const size_t bytes = source.columns * (source.data_type == MPSNN_DATA_TYPE_FLOAT16 ? 2 : 4);
         const Rows &made = weights[gate][part] = Rows::create(source.rows, source.columns, Memory::When::Now,

@@ -18,7 +18,7 @@ struct Walk {
     uint64_t run = 1, step = 1;
 
     // Inside the image, or -1 for the fill value.
-    MPSNN_SHARED int64_t position(uint64_t index) const {
+    MPSNN_HOST_DEVICE int64_t position(uint64_t index) const {
         return edge_position(edge_mode, start + static_cast<int64_t>(index / run * step + index % run),
                              static_cast<int64_t>(extent));
     }

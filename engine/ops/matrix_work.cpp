@@ -2,7 +2,7 @@
 
 namespace engine {
 
-MatrixWork::MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix_work &given)
+MatrixWork::MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix_encoding &given)
     : kernel(parameters), rows(given.rows), columns(given.columns), depth(given.depth),
       alpha(static_cast<float>(given.alpha)),
       slopes(given.neuron.slopes, given.neuron.slopes + given.neuron.slope_count), neuron(given.neuron),

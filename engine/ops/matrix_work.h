@@ -12,9 +12,9 @@ inline constexpr char index_outside[] =
     "a vector of offsets or indices for an MPSMatrixCopy or an MPSMatrixSum points outside a matrix; "
     "each window and index must lie within its matrix";
 
-// The fields are those of mpsnn_matrix_work.
+// The fields are those of mpsnn_matrix_encoding.
 struct MatrixWork {
-    MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix_work &given);
+    MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix_encoding &given);
     MatrixWork(const MatrixWork &) = delete; // the neuron points into it
 
     mpsnn_matrix_kernel kernel;

@@ -34,7 +34,7 @@ void load_normalization(Layer &layer, const mpsnn_normalization &given, uint32_t
     layer.epsilon = given.epsilon;
 }
 
-void load_convolution(Layer &layer, const mpsnn_layer &given) {
+void load_convolution(Layer &layer, const mpsnn_layer_weights &given) {
     std::vector<float> signs(layer.has_signs ? layer.weights->float_count() : 0);
     std::transform(given.weights, given.weights + signs.size(), signs.begin(),
                    [](float bit) { return 2 * bit - 1; });
@@ -44,7 +44,7 @@ void load_convolution(Layer &layer, const mpsnn_layer &given) {
 
 } // namespace
 
-Layer::Layer(const mpsnn_layer &given) {
+Layer::Layer(const mpsnn_layer_weights &given) {
     if (const size_t channels = given.normalization.channels) {
         for (auto *part : {&weights, &biases, &mean, &variance})
             *part = make_floats(channels);
@@ -61,7 +61,7 @@ Layer::Layer(const mpsnn_layer &given) {
     biases = given.biases ? make_floats(given.convolution.output_channels) : nullptr;
 }
 
-void Layer::load(const mpsnn_layer &given, uint32_t what) {
+void Layer::load(const mpsnn_layer_weights &given, uint32_t what) {
     mean ? load_normalization(*this, given.normalization, what) : load_convolution(*this, given);
     version++;
 }

@@ -8,10 +8,10 @@ namespace engine {
 // A normalization's weights and biases are gamma and beta. A copy shares the values, but not the version.
 struct Layer {
     Layer() = default;
-    explicit Layer(const mpsnn_layer &given); // its values are zeros until they are loaded
+    explicit Layer(const mpsnn_layer_weights &given); // its values are zeros until they are loaded
 
     // In both, `what` has MPSNN_UPDATES_ bits. An update has one, and its null values stay as they are.
-    void load(const mpsnn_layer &given, uint32_t what);
+    void load(const mpsnn_layer_weights &given, uint32_t what);
     void update(uint32_t what, const float *first, const float *second);
 
     uint32_t rounding() const { return keeps_float32 ? MPSNN_FORMAT_FLOAT32 : MPSNN_FORMAT_FLOAT16; }

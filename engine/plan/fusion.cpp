@@ -61,8 +61,8 @@ private:
             if (op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient &&
                 convolution_of(op).neuron.type != MPSNN_NEURON_NONE)
                 step.neuron = convolution_of(op).neuron;
-            if (op.terms.fused_neuron.type != MPSNN_NEURON_NONE)
-                step.neuron = op.terms.fused_neuron;
+            if (op.attributes.fused_neuron.type != MPSNN_NEURON_NONE)
+                step.neuron = op.attributes.fused_neuron;
             for (uint32_t source : step.sources)
                 readers_[source].push_back(index);
             if (op.is_gradient && op.forward != none)

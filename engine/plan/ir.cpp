@@ -43,7 +43,7 @@ void Model::add_op(const mpsnn_op &given) {
         array.values = keep(array.values, array.count);
     if (mpsnn_neuron &neuron = op.parameters.neuron; op.family == MPSNN_FAMILY_NEURON)
         neuron.slopes = keep(neuron.slopes, neuron.slope_count);
-    mpsnn_neuron &fused = op.terms.fused_neuron;
+    mpsnn_neuron &fused = op.attributes.fused_neuron;
     fused.slopes = keep(fused.slopes, fused.slope_count);
     if (op.is_binary_convolution())
         layers[op.layer].has_signs = keeps_signs(op);

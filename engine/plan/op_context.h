@@ -14,10 +14,10 @@ struct TensorOf {
     mpsnn_size size;
     uint32_t format;
 
-    MPSNN_SHARED size_t per_image() const { return size.width * size.height * size.channels; }
-    MPSNN_SHARED size_t pixels() const { return batch * size.width * size.height; }
-    MPSNN_SHARED size_t count() const { return batch * per_image(); }
-    MPSNN_SHARED float *pixel(size_t image, size_t x, size_t y) const {
+    MPSNN_HOST_DEVICE size_t per_image() const { return size.width * size.height * size.channels; }
+    MPSNN_HOST_DEVICE size_t pixels() const { return batch * size.width * size.height; }
+    MPSNN_HOST_DEVICE size_t count() const { return batch * per_image(); }
+    MPSNN_HOST_DEVICE float *pixel(size_t image, size_t x, size_t y) const {
         return data + ((image * size.height + y) * size.width + x) * size.channels;
     }
 };

@@ -30,7 +30,7 @@ public:
     static bool is_running_work(); // on this thread
 
     virtual ~Device() = default;
-    virtual mpsnn_device_facts facts() const = 0; // without the object
+    virtual mpsnn_device_properties facts() const = 0; // without the object
     virtual void require_usable() const {}
 
     // Null if work uses the CPU's memory as it is.

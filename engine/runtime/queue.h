@@ -15,7 +15,7 @@ struct Commands final : Object {
 
 // Takes the buffer's work.
 void commit(Commands &commands, mpsnn_completion completion, void *context);
-// The table's `commands_lend_thread`.
+// The table's `commands_run_on_caller`.
 void lend_thread(const void *context, double seconds);
 
 // Buffers that are committed while it is on add to the profile. Turning it on starts a new one. Returns

@@ -25,11 +25,11 @@ typedef struct {
     bool has_separate_copies; /* managed storage must really be synchronized */
     bool is_supported;        /* by the back end's own account */
     bool looks_virtual;       /* so that account cannot be trusted either way */
-    bool ends_at_fork;        /* a forked child can use neither it nor the memory of its resources */
-    char why_default[256];    /* of the first device, if the back end chose it */
-} mpsnn_device_facts;
+    bool is_lost_at_fork;     /* a forked child can use neither it nor the memory of its resources */
+    char default_reason[256]; /* of the first device, if the back end chose it */
+} mpsnn_device_properties;
 
-#define MPSNN_GPU_ENDED_AT_FORK                                                                              \
+#define MPSNN_GPU_LOST_AT_FORK                                                                               \
     "this process was forked from one that had found a CUDA GPU, and CUDA does not survive that; spawn it "  \
     "instead, or use the CPU device"
 
@@ -69,7 +69,7 @@ typedef struct {
     mpsnn_loss loss;
     mpsnn_size prediction;
     size_t count;
-} mpsnn_labels_use;
+} mpsnn_softmax_labels;
 
 /* A bit of a loss's `given` by which the stand-in asks the engine for Apple's documented softmax slope. */
 enum { MPSNN_ASSUMES_NORMALIZED_LABELS = 1 << 30 };
@@ -81,14 +81,14 @@ enum { MPSNN_UPDATES_WEIGHTS = 1, MPSNN_UPDATES_STATISTICS = 2 };
 
 /* What only a stand-alone kernel can be set to. */
 typedef struct {
-    bool is_alone;                        /* else the operation is a node's, and the rest is zeros */
+    bool is_standalone;                   /* else the operation is a node's, and the rest is zeros */
     mpsnn_neuron fused_neuron;            /* a batch normalization and its two gradients */
     float epsilon;                        /* a forward normalization; it replaces the layer's */
     float threshold;                      /* a comparison */
     uint64_t zero_pad_x, zero_pad_y;      /* an average pooling, and its gradient */
     uint64_t source_width, source_height; /* a pooling gradient takes the incoming one to be 0 beyond these */
     uint32_t gradient_option;             /* a convolution's gradient */
-} mpsnn_kernel_terms;
+} mpsnn_kernel_attributes;
 
 /* A gradient has the parameters that it is to use, whatever its forward operation has. */
 typedef struct {
@@ -116,7 +116,7 @@ typedef struct {
     bool has_custom_padding; /* only each encode's geometry and shape say what it comes to */
     const char *class_name;
     const char *label; /* may be null */
-    mpsnn_kernel_terms terms;
+    mpsnn_kernel_attributes attributes;
 } mpsnn_op;
 
 typedef struct {
@@ -141,12 +141,12 @@ typedef struct {
     /* A normalization has only this, with all four arrays. For a convolution it has 0 channels. */
     mpsnn_normalization normalization;
     bool takes_imports; /* in a graph: its encodes may bring new values */
-} mpsnn_layer;
+} mpsnn_layer_weights;
 
 typedef struct {
     const mpsnn_op *ops;
     const mpsnn_graph_image *images;
-    const mpsnn_layer *layers;
+    const mpsnn_layer_weights *layers;
     const uint32_t *sources; /* the images that an encode is given, in that order */
     const uint32_t *results;
     const uint8_t *results_needed;
@@ -186,7 +186,7 @@ enum {
     MPSNN_PART_VARIANCE,
     MPSNN_PART_WEIGHT_GRADIENT,
     MPSNN_PART_BIAS_GRADIENT,
-    MPSNN_PARTS_OF_A_STATE
+    MPSNN_STATE_PART_COUNT
 };
 
 /* Float32 values. The buffer is the core's, and is null for a part that the state lacks. */
@@ -195,14 +195,14 @@ typedef struct {
     uint64_t offset;       /* 0, except in a convolution's weights and biases */
     uint32_t storage_mode; /* these two are read for a permanent export alone */
     void *contents;
-} mpsnn_part;
+} mpsnn_state_part;
 
 /* A convolution has the two gradients, and in an update its weights and any biases too. An instance or a
  * group normalization has those four, for one image. A batch normalization has all six, but no gradients
  * without a gradient operation; its mean and variance are those that it normalized with. Other states have
  * none. */
 typedef struct {
-    mpsnn_part parts[MPSNN_PARTS_OF_A_STATE];
+    mpsnn_state_part parts[MPSNN_STATE_PART_COUNT];
 } mpsnn_state_parts;
 
 /* Float32 weights and biases, or a mean and a variance, in buffers. A convolution's bias buffer may be null.
@@ -210,22 +210,23 @@ typedef struct {
 typedef struct {
     void *weights, *biases;
     uint64_t weights_offset, biases_offset;
-} mpsnn_layer_buffers;
+} mpsnn_weight_buffers;
 
-/* Called during an encode, right after operation `op`, once for each of its `updates`, which is `what`. Work
- * that it encodes runs in that place. There is one state, or one for each image in an instance or a group
- * normalization. Their contents hold for that work alone, and are not written, unless they are a
- * convolution's weights that become the result. The hook lends `result`, and leaves its weights null to keep
- * the old values. */
-typedef void (*mpsnn_update_hook)(void *context, uint32_t op, uint32_t what, const mpsnn_state_parts *states,
-                                  size_t count, mpsnn_layer_buffers *result);
+/* Called during an encode, right after operation `op`, once for each of its `updates`, which is
+ * `update_kind`. Work that it encodes runs in that place. There is one state, or one for each image in an
+ * instance or a group normalization. Their contents hold for that work alone, and are not written, unless
+ * they are a convolution's weights that become the result. The hook lends `result`, and leaves its weights
+ * null to keep the old values. */
+typedef void (*mpsnn_update_hook)(void *context, uint32_t op, uint32_t update_kind,
+                                  const mpsnn_state_parts *states, size_t count,
+                                  mpsnn_weight_buffers *result);
 
 /* New values that a layer's forward and gradient operations take before they run, and keep. */
 typedef struct {
     uint32_t layer;
-    uint32_t what; /* one MPSNN_UPDATES_ bit */
-    mpsnn_layer_buffers values;
-} mpsnn_layer_import;
+    uint32_t update_kind; /* one MPSNN_UPDATES_ bit */
+    mpsnn_weight_buffers values;
+} mpsnn_weight_import;
 
 typedef struct {
     uint32_t batch_size;
@@ -245,7 +246,7 @@ typedef struct {
     void **output_states;
     mpsnn_update_hook update;
     void *context;
-    const mpsnn_layer_import *imports;
+    const mpsnn_weight_import *imports;
     size_t import_count;
     /* A dropout's mask depends only on its seed, its operation, and this plus the image's index. */
     uint64_t random_position;
@@ -253,7 +254,7 @@ typedef struct {
 
 /* ---- Image kernels, in Apple's terms. docs/kernels.md says what each setting does ---- */
 
-#define MPSNN_MOST_KERNEL_SOURCES 4
+#define MPSNN_MAX_KERNEL_SOURCES 4
 
 /* How one source is read. */
 typedef struct {
@@ -262,28 +263,28 @@ typedef struct {
     uint64_t first_image;             /* 0 unless one MPSImage holds several */
     uint64_t first_channel, channels; /* exactly those that are used */
     uint32_t edge_mode;
-} mpsnn_reading;
+} mpsnn_source_region;
 
 /* A kernel as it is set for one encode. */
 typedef struct {
     /* Of its indices only source_count and operand mean anything. A reshape's size is that of the clip, a
      * pad's edge mode is that of its reading, and a forward loss's factor is its weight. */
     mpsnn_op op;
-    mpsnn_reading readings[MPSNN_MOST_KERNEL_SOURCES];
+    mpsnn_source_region source_regions[MPSNN_MAX_KERNEL_SOURCES];
     int64_t kernel_offset_x, kernel_offset_y; /* a transposed convolution */
     mpsnn_image_shape destination;
     /* Exactly what is written: never empty, and inside the destination. Statistics have no destination, and
      * their clip is the size of what they read. */
     mpsnn_box clip;
-} mpsnn_kernel_use;
+} mpsnn_kernel_invocation;
 
 typedef struct {
-    const mpsnn_kernel_use *use;
+    const mpsnn_kernel_invocation *invocation;
     /* For a gradient that has states, the encode that wrote them; else null. The incoming gradient has the
      * size of that clip, and is read from (0, 0). The forward image is read as it was then, which for a
      * softmax is from the origin of that clip. The gradient of the forward source's pixel (0, 0) goes to this
      * clip's origin. */
-    const mpsnn_kernel_use *forward;
+    const mpsnn_kernel_invocation *forward;
     uint32_t batch_size;
     /* How many images of each MPSImage are done. Above 1, the batch size is 1 and there are no states, or
      * else they are a crop's regions, which all read one image. */
@@ -306,7 +307,7 @@ typedef struct {
     uint64_t offset;
     mpsnn_matrix_descriptor shape; /* several matrices only in a multiplication, which does them all */
     uint64_t row, column;
-} mpsnn_view;
+} mpsnn_matrix_view;
 
 /* One encode. The sizes are those of the windows that start at the views' origins:
  *
@@ -321,40 +322,41 @@ typedef struct {
     double alpha;
     mpsnn_neuron neuron;
     bool for_weights;
-    const mpsnn_view *sources; /* the primary and any secondary, or those of a sum or a copy */
+    const mpsnn_matrix_view *sources; /* the primary and any secondary, or those of a sum or a copy */
     size_t source_count;
-    const mpsnn_view *results; /* one; in a copy, one for each source; none in a copy to images */
-    mpsnn_view bias, bias_gradient;
+    const mpsnn_matrix_view *results; /* one; in a copy, one for each source; none in a copy to images */
+    mpsnn_matrix_view bias, bias_gradient;
     /* These are read when the work runs, from their `column` on. Offsets replace the views' origins. */
-    mpsnn_view scales, offsets, row_order, column_order;
+    mpsnn_matrix_view scales, offsets, row_order, column_order;
     void *const *images; /* each holds one image, unless it is the only entry */
     size_t image_count;
-} mpsnn_matrix_work;
+} mpsnn_matrix_encoding;
 
 /* ---- Recurrent layers ---- */
 
-enum { MPSNN_INPUT_WEIGHTS, MPSNN_RECURRENT_WEIGHTS, MPSNN_MEMORY_WEIGHTS, MPSNN_SOURCES_OF_A_GATE };
+enum { MPSNN_INPUT_WEIGHTS, MPSNN_RECURRENT_WEIGHTS, MPSNN_MEMORY_WEIGHTS, MPSNN_GATE_SOURCE_COUNT };
 
 typedef struct {
     mpsnn_rnn_descriptor settings; /* no handles, a p-norm above 0, and zeros for other cells' settings */
     /* By gate. An absent source has null weights, and a diagonal one has one input channel. */
-    mpsnn_layer sources[4][MPSNN_SOURCES_OF_A_GATE];
-} mpsnn_cell;
+    mpsnn_layer_weights sources[4][MPSNN_GATE_SOURCE_COUNT];
+} mpsnn_rnn_cell;
 
 /* A matrix that the back end made. The buffer of `view` is the core's, and is null if there is no matrix. */
 typedef struct {
-    mpsnn_view view;
+    mpsnn_matrix_view view;
     uint64_t length; /* these three are the buffer's */
     uint32_t storage_mode;
     void *contents;
-} mpsnn_made_matrix;
+} mpsnn_backend_matrix;
 
 /* Each array of views has one for each step, or is null. Their origins are 0, and offsets are added in. */
 typedef struct {
     uint32_t pass;
     size_t steps; /* at least 1 */
-    const mpsnn_view *sources, *source_gradients, *destinations, *backward_destinations;
-    const mpsnn_view *weights, *weight_gradients; /* `weight_count` of each; the gradients are optional */
+    const mpsnn_matrix_view *sources, *source_gradients, *destinations, *backward_destinations;
+    const mpsnn_matrix_view *weights,
+        *weight_gradients; /* `weight_count` of each; the gradients are optional */
     size_t weight_count;
     void **training_states; /* out of a training layer's forward pass, and into its gradient pass */
     void *input_state;
@@ -371,7 +373,7 @@ typedef struct {
     void (*release)(void *object);   /* from any thread */
 
     /* The system's default device comes first. */
-    mpsnn_status (*list_devices)(mpsnn_device_facts *devices, size_t capacity, size_t *count);
+    mpsnn_status (*list_devices)(mpsnn_device_properties *devices, size_t capacity, size_t *count);
     mpsnn_status (*allocated_size)(void *device, uint64_t *length);
     mpsnn_status (*set_label)(void *object, const char *label);
 
@@ -384,12 +386,12 @@ typedef struct {
     mpsnn_status (*commands_commit)(void *commands, mpsnn_completion completion, void *context, void **next);
     /* May be null. This thread is about to wait for the buffer that was committed with `context`, so it may
      * do that buffer's work, and complete it, for about this long. With 0 it does neither. */
-    void (*commands_lend_thread)(const void *context, double seconds);
+    void (*commands_run_on_caller)(const void *context, double seconds);
 
     /* Filled with zeros. `contents` is null for private storage. */
     mpsnn_status (*buffer_create)(void *device, uint64_t length, uint64_t options, void **buffer,
                                   void **contents);
-    mpsnn_status (*buffer_create_temporary)(void *commands, uint64_t length, void **buffer, void **lease);
+    mpsnn_status (*buffer_create_temporary)(void *commands, uint64_t length, void **buffer, void **temporary);
     mpsnn_status (*buffer_clear)(void *buffer, void *commands);
     mpsnn_status (*buffer_did_modify)(void *buffer, uint64_t offset, uint64_t length); /* managed only */
     mpsnn_status (*buffer_synchronize)(void *buffer, void *commands);                  /* managed only */
@@ -407,7 +409,7 @@ typedef struct {
 
     /* A temporary lasts, however often it is read, until this gives its memory back. That happens once,
      * before its command buffer ends, and to a view before its parent. */
-    mpsnn_status (*end_lease)(void *lease);
+    mpsnn_status (*release_temporary)(void *temporary);
 
     mpsnn_status (*labels_create)(void *device, const mpsnn_labels_source *source,
                                   mpsnn_labels_objects *objects);
@@ -428,25 +430,26 @@ typedef struct {
     /* Copies what it needs of the description. */
     mpsnn_status (*graph_create)(void *device, const mpsnn_graph_description *description, void **graph);
     /* The same layers with new values. No work of the graph is pending. */
-    mpsnn_status (*graph_reload)(void *graph, const mpsnn_layer *layers);
+    mpsnn_status (*graph_reload)(void *graph, const mpsnn_layer_weights *layers);
     mpsnn_status (*graph_encode)(void *graph, void *commands, const mpsnn_graph_encoding *encoding);
 
     mpsnn_status (*matrix_kernel_create)(void *device, const mpsnn_matrix_kernel *parameters, void **kernel);
     mpsnn_status (*matrix_kernel_encode)(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
-                                         const mpsnn_matrix_work *work);
+                                         const mpsnn_matrix_encoding *work);
 
     /* An inference layer if `weights` is null. Else one cell is trained, and `weights`, which has room for
      * MPSNN_RNN_MOST_WEIGHTS, receives its set. Encodes are given any matrices of those shapes. Matrices that
      * are handed over before a failure are the core's too. */
-    mpsnn_status (*rnn_create)(void *device, const mpsnn_cell *cells, size_t count,
-                               mpsnn_made_matrix *weights, size_t *weight_count, void **layer);
+    mpsnn_status (*rnn_create)(void *device, const mpsnn_rnn_cell *cells, size_t count,
+                               mpsnn_backend_matrix *weights, size_t *weight_count, void **layer);
     /* `matrix` is tight, starts its buffer, and has exactly the id's shape. */
-    mpsnn_status (*rnn_copy_weights)(void *layer, void *commands, const mpsnn_view *weights, size_t count,
-                                     uint32_t matrix_id, const mpsnn_view *matrix, bool to_matrix);
+    mpsnn_status (*rnn_copy_weights)(void *layer, void *commands, const mpsnn_matrix_view *weights,
+                                     size_t count, uint32_t matrix_id, const mpsnn_matrix_view *matrix,
+                                     bool to_matrix);
     mpsnn_status (*rnn_encode)(void *layer, void *commands, const mpsnn_rnn_encoding *encoding);
     /* What a recurrent state holds for one layer: its output, and any memory cell. */
-    mpsnn_status (*rnn_state_matrices)(void *state, size_t layer, mpsnn_made_matrix *output,
-                                       mpsnn_made_matrix *cell);
+    mpsnn_status (*rnn_state_matrices)(void *state, size_t layer, mpsnn_backend_matrix *output,
+                                       mpsnn_backend_matrix *cell);
     mpsnn_status (*state_size)(void *state, uint64_t *length);
 
     /* These are for what a graph exports or an image kernel makes, and `op` is the operation whose state it
@@ -479,14 +482,15 @@ typedef struct {
      * state for each of `states`, and encodes its filling: the same smoothed labels times weights, as labels
      * that sum to 1 and one weight for each pixel. The second encodes the move of their losses to `states`.
      */
-    mpsnn_status (*labels_normalize)(void *commands, const mpsnn_labels_use *use, void *const *states,
-                                     void **substitutes);
-    mpsnn_status (*labels_take_loss)(void *commands, const mpsnn_labels_use *use, void *const *states,
-                                     void *const *substitutes);
+    mpsnn_status (*labels_normalize)(void *commands, const mpsnn_softmax_labels *invocation,
+                                     void *const *states, void **substitutes);
+    mpsnn_status (*labels_take_loss)(void *commands, const mpsnn_softmax_labels *invocation,
+                                     void *const *states, void *const *substitutes);
 
     /* Never of the BASE family. `layer` is null if it has no weights. Both are copied. Each encode's
      * operation has the same constructor's arguments, and whatever Apple lets change may differ. */
-    mpsnn_status (*kernel_create)(void *device, const mpsnn_op *op, const mpsnn_layer *layer, void **kernel);
+    mpsnn_status (*kernel_create)(void *device, const mpsnn_op *op, const mpsnn_layer_weights *layer,
+                                  void **kernel);
     mpsnn_status (*kernel_encode)(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding);
     /* For that encode of a forward kernel, which has no states yet: one for each image, or only the first for
      * a convolution or a batch normalization. Temporary unless `commands` is null, and then each is its own
@@ -496,10 +500,10 @@ typedef struct {
     /* The destinations and the states of the encoding may be null. */
     mpsnn_status (*kernel_storage_size)(void *kernel, const mpsnn_kernel_encoding *encoding,
                                         uint64_t *length);
-    /* `what` is one MPSNN_UPDATES_ bit, in both. No work of the kernel is pending at a reload. */
-    mpsnn_status (*kernel_reload)(void *kernel, uint32_t what, const mpsnn_layer *layer);
-    mpsnn_status (*kernel_import)(void *kernel, void *commands, uint32_t what,
-                                  const mpsnn_layer_buffers *values);
+    /* `update_kind` is one MPSNN_UPDATES_ bit, in both. No work of the kernel is pending at a reload. */
+    mpsnn_status (*kernel_reload)(void *kernel, uint32_t update_kind, const mpsnn_layer_weights *layer);
+    mpsnn_status (*kernel_import)(void *kernel, void *commands, uint32_t update_kind,
+                                  const mpsnn_weight_buffers *values);
     /* A forward convolution's weights, and biases if it has any, in new permanent buffers. */
     mpsnn_status (*kernel_export)(void *kernel, void *commands, mpsnn_state_parts *parts);
 } mpsnn_backend_table;

@@ -1,11 +1,11 @@
 /* Which matrices a recurrent cell has, and their ids. Shared by the core and the engine. */
-#ifndef MPSNN_CELLS_H
-#define MPSNN_CELLS_H
+#ifndef MPSNN_RNN_LAYOUT_H
+#define MPSNN_RNN_LAYOUT_H
 
 #include "backend.h"
 
 /* A gate's parts are its three sources, and then its bias. */
-enum { MPSNN_BIAS_TERMS = MPSNN_SOURCES_OF_A_GATE, MPSNN_PARTS_OF_A_GATE };
+enum { MPSNN_BIAS_TERMS = MPSNN_GATE_SOURCE_COUNT, MPSNN_GATE_PART_COUNT };
 
 static inline size_t mpsnn_gate_count(uint32_t cell) {
     return cell == MPSNN_CELL_LSTM ? 4 : cell == MPSNN_CELL_GRU ? 3 : 1;
@@ -29,9 +29,9 @@ typedef struct {
     uint32_t data_type; /* in which the layer keeps it */
 } mpsnn_cell_part;
 
-static inline mpsnn_cell_part mpsnn_part_of(const mpsnn_cell *cell, size_t gate, size_t part) {
+static inline mpsnn_cell_part mpsnn_cell_part_of(const mpsnn_rnn_cell *cell, size_t gate, size_t part) {
     const mpsnn_rnn_descriptor *d = &cell->settings;
-    const mpsnn_layer *source = &cell->sources[gate][part == MPSNN_BIAS_TERMS ? 0 : part];
+    const mpsnn_layer_weights *source = &cell->sources[gate][part == MPSNN_BIAS_TERMS ? 0 : part];
     mpsnn_cell_part found = {part == MPSNN_BIAS_TERMS ? source->biases : source->weights, 1,
                              d->output_channels, MPSNN_DATA_TYPE_FLOAT32};
     if (part == MPSNN_BIAS_TERMS || (part == MPSNN_MEMORY_WEIGHTS && d->memory_weights_are_diagonal))

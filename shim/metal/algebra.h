@@ -16,7 +16,7 @@ void PMNEncodeAlgebra(id<MTLCommandBuffer> commands, void (^body)(PMNAlgebra *al
 MPSImageBatch *PMNNewImages(PMNAlgebra *algebra, mpsnn_size size, NSUInteger count);
 // A kernel for a * x + b.
 MPSCNNNeuron *PMNLinearKernel(id<MTLDevice> device, float a, float b);
-MPSImageBatch *PMNChannelsRead(PMNAlgebra *algebra, MPSImageBatch *x, const mpsnn_reading *reading);
+MPSImageBatch *PMNChannelsRead(PMNAlgebra *algebra, MPSImageBatch *x, const mpsnn_source_region *reading);
 
 id PMNLinear(PMNAlgebra *algebra, id x, float a, float b);
 id PMNSoftMax(PMNAlgebra *algebra, id x);

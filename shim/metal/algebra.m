@@ -95,7 +95,7 @@ id PMNLinear(PMNAlgebra *algebra, id x, float a, float b) {
     return applied(algebra, PMNLinearKernel(algebra->commands.device, a, b), x, 0);
 }
 
-MPSImageBatch *PMNChannelsRead(PMNAlgebra *algebra, MPSImageBatch *x, const mpsnn_reading *reading) {
+MPSImageBatch *PMNChannelsRead(PMNAlgebra *algebra, MPSImageBatch *x, const mpsnn_source_region *reading) {
     if (reading->channels == reading->shape.size.channels)
         return x;
     MPSCNNNeuron *copy = PMNLinearKernel(algebra->commands.device, 1, 0);

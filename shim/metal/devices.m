@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-static mpsnn_device_facts factsOf(id<MTLDevice> device) {
-    mpsnn_device_facts facts = {0};
+static mpsnn_device_properties factsOf(id<MTLDevice> device) {
+    mpsnn_device_properties facts = {0};
     snprintf(facts.name, sizeof facts.name, "%s", device.name.UTF8String);
     facts.working_set_size = device.recommendedMaxWorkingSetSize;
     facts.max_buffer_length = device.maxBufferLength;
@@ -22,7 +22,7 @@ static mpsnn_device_facts factsOf(id<MTLDevice> device) {
 }
 
 // Either the default device or the list can be empty while the other is not, so both are asked.
-static mpsnn_status listDevices(mpsnn_device_facts *devices, size_t capacity, size_t *count) {
+static mpsnn_status listDevices(mpsnn_device_properties *devices, size_t capacity, size_t *count) {
     return PMNGuard(^{
         id<MTLDevice> preferred = PMNPooled(MTLCreateSystemDefaultDevice());
         NSArray<id<MTLDevice>> *all = PMNPooled(MTLCopyAllDevices());

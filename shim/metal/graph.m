@@ -14,7 +14,7 @@ static PMNPlace *handleFor(NSUInteger place) { return [PMNPlace place:place of:n
 
 static void makeLayers(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_description *d,
                        const uint32_t *fused) {
-    mpsnn_layer *given = PMNZeros(d->layer_count, sizeof *given);
+    mpsnn_layer_weights *given = PMNZeros(d->layer_count, sizeof *given);
     for (uint32_t i = 0; i < d->layer_count; i++)
         given[i] = d->layers[i];
     for (uint32_t i = 0; i < d->op_count; i++)
@@ -172,7 +172,7 @@ static mpsnn_status graphCreate(void *device, const mpsnn_graph_description *d, 
     });
 }
 
-static mpsnn_status graphReload(void *handle, const mpsnn_layer *layers) {
+static mpsnn_status graphReload(void *handle, const mpsnn_layer_weights *layers) {
     return PMNGuard(^{
         PMNGraph *made = handle;
         bool hasNewBits = false;

@@ -25,7 +25,7 @@
 - (void)keepKernels;
 // After a whole encode. Fails if the graph has replaced a kernel that had imported values.
 - (void)didEncode;
-- (void)encode:(const mpsnn_layer_import *)import to:(id<MTLCommandBuffer>)commands;
+- (void)encode:(const mpsnn_weight_import *)import to:(id<MTLCommandBuffer>)commands;
 @end
 
 // Whether the operation's kernel has a copy of values that may be imported.

@@ -183,7 +183,7 @@ static const bool *findNeeded(const mpsnn_graph_description *d) {
     }
 }
 
-- (void)encode:(const mpsnn_layer_import *)import to:(id<MTLCommandBuffer>)commands {
+- (void)encode:(const mpsnn_weight_import *)import to:(id<MTLCommandBuffer>)commands {
     for (PMNWatcher *watcher in _watchers) {
         if (watcher->place != import->layer || (!watcher->kernel && !watcher->isNeeded))
             continue;

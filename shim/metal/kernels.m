@@ -4,8 +4,8 @@
 #include <math.h>
 
 static MPSMatrix *matrixOver(mpsnn_rows rows, MPSDataType type) {
-    return PMNMatrix(
-        (mpsnn_view){rows.buffer, rows.offset, {rows.rows, rows.columns, 1, rows.row_bytes, 0, type}, 0, 0});
+    return PMNMatrix((mpsnn_matrix_view){
+        rows.buffer, rows.offset, {rows.rows, rows.columns, 1, rows.row_bytes, 0, type}, 0, 0});
 }
 
 // ---- Random kernels ----

@@ -13,14 +13,14 @@ void PMNCountOneRead(MPSState *state) {
         state.readCount -= 1;
 }
 
-id PMNDataSource(const mpsnn_layer *layer, id<MTLDevice> device) {
+id PMNDataSource(const mpsnn_layer_weights *layer, id<MTLDevice> device) {
     return layer->normalization.channels ? (id)[PMNNormalization normalizationWithLayer:layer]
                                          : [PMNWeights weightsWithLayer:layer device:device];
 }
 
 // The other classes declare their methods as these two do.
 void PMNImport(id kernel, id layer, id<MTLCommandBuffer> commands, uint32_t what,
-               const mpsnn_layer_buffers *values) {
+               const mpsnn_weight_buffers *values) {
     if ([layer isKindOfClass:[PMNWeights class]])
         [(MPSCNNConvolution *)kernel reloadWeightsAndBiasesWithCommandBuffer:commands
                                                                        state:[layer stateOver:values]];
@@ -45,14 +45,14 @@ void PMNImport(id kernel, id layer, id<MTLCommandBuffer> commands, uint32_t what
 - (id)update:(uint32_t)what
       states:(NSArray<MPSState *> *)states
        parts:(mpsnn_state_parts (^)(id state))parts
-        wrap:(id (^)(const mpsnn_layer_buffers *result))wrap {
+        wrap:(id (^)(const mpsnn_weight_buffers *result))wrap {
     id updated = nil, *out = &updated;
     const mpsnn_status status = !(_updates & what) || _run->isRehearsal ? MPSNN_OK : PMNGuard(^{
         const NSUInteger count = states.count;
         mpsnn_state_parts *all = PMNZeros(count, sizeof *all);
         for (NSUInteger i = 0; i < count; i++)
             all[i] = parts([states objectAtIndex:i]);
-        mpsnn_layer_buffers result = {0};
+        mpsnn_weight_buffers result = {0};
         const mpsnn_graph_encoding *encoding = self->_run->encoding;
         encoding->update(encoding->context, self->_op, what, all, count, &result);
         if (result.weights)

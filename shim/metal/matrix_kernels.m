@@ -48,7 +48,7 @@ static mpsnn_status kernelCreate(void *device, const mpsnn_matrix_kernel *parame
 }
 
 typedef id<MTLCommandBuffer> PMNCommands;
-typedef const mpsnn_matrix_work *PMNWork;
+typedef const mpsnn_matrix_encoding *PMNWork;
 
 // Four classes have these methods, and no parent in common that declares them.
 static void setNeuron(id kernel, const mpsnn_neuron *neuron) {
@@ -175,7 +175,7 @@ static MPSMatrixCopyDescriptor *copiesOf(PMNWork w, id<MTLDevice> device) {
     MPSMatrixCopyDescriptor *copies =
         PMNPooled([[MPSMatrixCopyDescriptor alloc] initWithDevice:device count:w->source_count]);
     for (size_t i = 0; i < w->source_count; i++) {
-        const mpsnn_view from = w->sources[i], to = w->results[i];
+        const mpsnn_matrix_view from = w->sources[i], to = w->results[i];
         const MPSMatrixCopyOffsets offsets = {(uint32_t)from.row, (uint32_t)from.column, (uint32_t)to.row,
                                               (uint32_t)to.column};
         [copies setCopyOperationAtIndex:i sourceMatrix:PMNMatrix(from) destinationMatrix:PMNMatrix(to)

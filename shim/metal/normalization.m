@@ -1,7 +1,7 @@
 // One data source for batch, instance and group normalization. It has only the updates on the GPU.
 #import "weights.h"
 
-id PMNNormalizationState(uint32_t what, const mpsnn_layer_buffers *values) {
+id PMNNormalizationState(uint32_t what, const mpsnn_weight_buffers *values) {
     id<MTLBuffer> first = values->weights, second = values->biases;
     if (what == MPSNN_UPDATES_STATISTICS)
         return PMNMade(PMNPooled([[MPSCNNNormalizationMeanAndVarianceState alloc] initWithMean:first
@@ -16,13 +16,13 @@ id PMNNormalizationState(uint32_t what, const mpsnn_layer_buffers *values) {
 @synthesize numberOfFeatureChannels = _channels;
 @synthesize numberOfGroups = _groups;
 
-+ (instancetype)normalizationWithLayer:(const mpsnn_layer *)layer {
++ (instancetype)normalizationWithLayer:(const mpsnn_layer_weights *)layer {
     PMNNormalization *source = PMNPooled([PMNNormalization new]);
     [source takeValuesOf:layer];
     return source;
 }
 
-- (void)takeValuesOf:(const mpsnn_layer *)layer {
+- (void)takeValuesOf:(const mpsnn_layer_weights *)layer {
     const mpsnn_normalization *n = &layer->normalization;
     _channels = n->channels;
     _groups = n->groups;
@@ -57,7 +57,7 @@ id PMNNormalizationState(uint32_t what, const mpsnn_layer_buffers *values) {
     mpsnn_state_parts (^parts)(id) = ^(id state) {
         return PMNNormalizationParts(state, isBatch);
     };
-    id (^wrap)(const mpsnn_layer_buffers *) = ^id(const mpsnn_layer_buffers *result) {
+    id (^wrap)(const mpsnn_weight_buffers *) = ^id(const mpsnn_weight_buffers *result) {
         return PMNNormalizationState(what, result);
     };
     return [self update:what states:states parts:parts wrap:wrap];

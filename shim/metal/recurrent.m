@@ -4,12 +4,12 @@
 
 // ---- Making a layer ----
 
-static PMNWeights *sourceOf(const mpsnn_cell *cell, size_t gate, size_t part, id<MTLDevice> device) {
-    const mpsnn_layer *layer = &cell->sources[gate][part];
+static PMNWeights *sourceOf(const mpsnn_rnn_cell *cell, size_t gate, size_t part, id<MTLDevice> device) {
+    const mpsnn_layer_weights *layer = &cell->sources[gate][part];
     return layer->weights ? [PMNWeights gateWithLayer:layer device:device] : nil;
 }
 
-static MPSRNNDescriptor *singleGateOf(const mpsnn_cell *cell, id<MTLDevice> device) {
+static MPSRNNDescriptor *singleGateOf(const mpsnn_rnn_cell *cell, id<MTLDevice> device) {
     MPSRNNSingleGateDescriptor *d = [MPSRNNSingleGateDescriptor
         createRNNSingleGateDescriptorWithInputFeatureChannels:cell->settings.input_channels
                                         outputFeatureChannels:cell->settings.output_channels];
@@ -18,7 +18,7 @@ static MPSRNNDescriptor *singleGateOf(const mpsnn_cell *cell, id<MTLDevice> devi
     return d;
 }
 
-static MPSRNNDescriptor *gruOf(const mpsnn_cell *cell, id<MTLDevice> device) {
+static MPSRNNDescriptor *gruOf(const mpsnn_rnn_cell *cell, id<MTLDevice> device) {
     MPSGRUDescriptor *d =
         [MPSGRUDescriptor createGRUDescriptorWithInputFeatureChannels:cell->settings.input_channels
                                                 outputFeatureChannels:cell->settings.output_channels];
@@ -34,7 +34,7 @@ static MPSRNNDescriptor *gruOf(const mpsnn_cell *cell, id<MTLDevice> device) {
     return d;
 }
 
-static MPSRNNDescriptor *lstmOf(const mpsnn_cell *cell, id<MTLDevice> device) {
+static MPSRNNDescriptor *lstmOf(const mpsnn_rnn_cell *cell, id<MTLDevice> device) {
     MPSLSTMDescriptor *d =
         [MPSLSTMDescriptor createLSTMDescriptorWithInputFeatureChannels:cell->settings.input_channels
                                                   outputFeatureChannels:cell->settings.output_channels];
@@ -58,7 +58,7 @@ static MPSRNNDescriptor *lstmOf(const mpsnn_cell *cell, id<MTLDevice> device) {
     return d;
 }
 
-static MPSRNNDescriptor *descriptorOf(const mpsnn_cell *cell, id<MTLDevice> device) {
+static MPSRNNDescriptor *descriptorOf(const mpsnn_rnn_cell *cell, id<MTLDevice> device) {
     const mpsnn_rnn_descriptor *settings = &cell->settings;
     MPSRNNDescriptor *d = settings->cell == MPSNN_CELL_LSTM  ? lstmOf(cell, device)
                           : settings->cell == MPSNN_CELL_GRU ? gruOf(cell, device)
@@ -69,8 +69,8 @@ static MPSRNNDescriptor *descriptorOf(const mpsnn_cell *cell, id<MTLDevice> devi
     return PMNMade(d, "MPSRNNDescriptor", device);
 }
 
-static mpsnn_status layerCreate(void *handle, const mpsnn_cell *cells, size_t count,
-                                mpsnn_made_matrix *weights, size_t *weightCount, void **out) {
+static mpsnn_status layerCreate(void *handle, const mpsnn_rnn_cell *cells, size_t count,
+                                mpsnn_backend_matrix *weights, size_t *weightCount, void **out) {
     return PMNGuard(^{
         id<MTLDevice> device = handle;
         if (!weights) {
@@ -97,8 +97,8 @@ static mpsnn_status layerCreate(void *handle, const mpsnn_cell *cells, size_t co
     });
 }
 
-static mpsnn_status copyWeights(void *layer, void *commands, const mpsnn_view *weights, size_t count,
-                                uint32_t matrixId, const mpsnn_view *matrix, bool toMatrix) {
+static mpsnn_status copyWeights(void *layer, void *commands, const mpsnn_matrix_view *weights, size_t count,
+                                uint32_t matrixId, const mpsnn_matrix_view *matrix, bool toMatrix) {
     return PMNGuard(^{
         [(MPSRNNMatrixTrainingLayer *)layer encodeCopyWeightsToCommandBuffer:commands
                                                                      weights:PMNMatrices(weights, count)
@@ -117,11 +117,11 @@ typedef struct {
 } PMNSequence;
 
 // Matrices at the start of their buffers, with byte offsets beside them: the form that Turi Create uses.
-static PMNSequence sequenceOf(const mpsnn_view *views, size_t steps) {
+static PMNSequence sequenceOf(const mpsnn_matrix_view *views, size_t steps) {
     NSMutableArray<MPSMatrix *> *matrices = [NSMutableArray arrayWithCapacity:steps];
     NSUInteger *offsets = [[NSMutableData dataWithLength:steps * sizeof *offsets] mutableBytes];
     for (size_t t = 0; t < steps; t++) {
-        mpsnn_view view = views[t];
+        mpsnn_matrix_view view = views[t];
         offsets[t] = view.offset;
         view.offset = 0;
         [matrices addObject:PMNMatrix(view)];
@@ -220,8 +220,8 @@ static mpsnn_status layerEncode(void *layer, void *commands, const mpsnn_rnn_enc
     });
 }
 
-static mpsnn_status stateMatrices(void *handle, size_t layer, mpsnn_made_matrix *output,
-                                  mpsnn_made_matrix *cell) {
+static mpsnn_status stateMatrices(void *handle, size_t layer, mpsnn_backend_matrix *output,
+                                  mpsnn_backend_matrix *cell) {
     return PMNGuard(^{
         MPSRNNRecurrentMatrixState *state = handle;
         *output = PMNHandOverMatrix([state getRecurrentOutputMatrixForLayerIndex:layer]);

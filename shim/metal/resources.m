@@ -240,6 +240,6 @@ void PMNAddResources(mpsnn_backend_table *table) {
     table->image_read = imageRead;
     table->image_write = imageWrite;
     table->image_synchronize = imageSynchronize;
-    table->end_lease = endLease;
+    table->release_temporary = endLease;
     table->labels_create = labelsCreate;
 }

@@ -46,12 +46,12 @@ MPSCNNLossDescriptor *PMNLabelledLossDescriptor(const mpsnn_loss *loss, id<MTLDe
     return PMNLossDescriptor(&given, device);
 }
 
-static NSArray<MPSCNNLossLabels *> *batchOf(void *const *states, const mpsnn_labels_use *use) {
+static NSArray<MPSCNNLossLabels *> *batchOf(void *const *states, const mpsnn_softmax_labels *use) {
     return [NSArray arrayWithObjects:(const id *)states count:use->count];
 }
 
 // Of the prediction's size.
-static MPSImageBatch *zerosFor(PMNAlgebra *algebra, const mpsnn_labels_use *use) {
+static MPSImageBatch *zerosFor(PMNAlgebra *algebra, const mpsnn_softmax_labels *use) {
     const mpsnn_size size = use->prediction;
     PMNAlgebra permanent = {.commands = algebra->commands, .keepsResults = true};
     MPSImage *image = [PMNNewImages(&permanent, size, 1) objectAtIndex:0];
@@ -64,7 +64,7 @@ static MPSImageBatch *zerosFor(PMNAlgebra *algebra, const mpsnn_labels_use *use)
 }
 
 // 2 * weights * (y - labels), without any padded channels. It overwrites the loss images.
-static MPSImageBatch *squaresSlope(PMNAlgebra *algebra, const mpsnn_labels_use *use,
+static MPSImageBatch *squaresSlope(PMNAlgebra *algebra, const mpsnn_softmax_labels *use,
                                    NSArray<MPSCNNLossLabels *> *states, MPSImageBatch *y) {
     id<MTLDevice> device = algebra->commands.device;
     mpsnn_loss squares = squaredErrorLike(&use->loss);
@@ -80,7 +80,7 @@ static MPSImageBatch *squaresSlope(PMNAlgebra *algebra, const mpsnn_labels_use *
 }
 
 // The slope grows by the weights when the prediction goes from 0 to a half.
-static MPSImageBatch *weightsOf(PMNAlgebra *algebra, const mpsnn_labels_use *use,
+static MPSImageBatch *weightsOf(PMNAlgebra *algebra, const mpsnn_softmax_labels *use,
                                 NSArray<MPSCNNLossLabels *> *states, MPSImageBatch *zeros,
                                 MPSImageBatch *atZero) {
     MPSImageBatch *atHalf = squaresSlope(algebra, use, states, PMNLinear(algebra, zeros, 1, 0.5f));
@@ -88,7 +88,7 @@ static MPSImageBatch *weightsOf(PMNAlgebra *algebra, const mpsnn_labels_use *use
 }
 
 // Each pixel gets the weight sum(a) and the labels a / sum(a), less the smoothing that Apple will apply.
-static NSArray<MPSCNNLossLabels *> *substitutesOf(PMNAlgebra *algebra, const mpsnn_labels_use *use,
+static NSArray<MPSCNNLossLabels *> *substitutesOf(PMNAlgebra *algebra, const mpsnn_softmax_labels *use,
                                                   NSArray<MPSCNNLossLabels *> *states) {
     const mpsnn_loss *loss = &use->loss, apples = asAppleSmooths(loss);
     MPSImageBatch *zeros = zerosFor(algebra, use), *atZero = squaresSlope(algebra, use, states, zeros);
@@ -118,7 +118,7 @@ static NSArray<MPSCNNLossLabels *> *substitutesOf(PMNAlgebra *algebra, const mps
     return made;
 }
 
-static mpsnn_status labelsNormalize(void *commands, const mpsnn_labels_use *use, void *const *states,
+static mpsnn_status labelsNormalize(void *commands, const mpsnn_softmax_labels *use, void *const *states,
                                     void **out) {
     return PMNGuard(^{
         PMNEncodeAlgebra(commands, ^(PMNAlgebra *algebra) {
@@ -130,7 +130,7 @@ static mpsnn_status labelsNormalize(void *commands, const mpsnn_labels_use *use,
 }
 
 // No weight of a substitute is 0, so its loss lacks this divisor: the share of the true weights that are not.
-static MPSImageBatch *nonZeroShare(PMNAlgebra *algebra, const mpsnn_labels_use *use,
+static MPSImageBatch *nonZeroShare(PMNAlgebra *algebra, const mpsnn_softmax_labels *use,
                                    NSArray<MPSCNNLossLabels *> *states) {
     id<MTLDevice> device = algebra->commands.device;
     MPSImageBatch *zeros = zerosFor(algebra, use);
@@ -167,7 +167,7 @@ static bool areDistinctAndAlike(MPSImageBatch *images) {
     return [NSSet setWithArray:images].count == images.count;
 }
 
-static mpsnn_status labelsTakeLoss(void *commands, const mpsnn_labels_use *use, void *const *states,
+static mpsnn_status labelsTakeLoss(void *commands, const mpsnn_softmax_labels *use, void *const *states,
                                    void *const *substitutes) {
     return PMNGuard(^{
         PMNEncodeAlgebra(commands, ^(PMNAlgebra *algebra) {

@@ -3,12 +3,12 @@
 
 #include <string.h>
 
-mpsnn_part PMNPartOver(id<MTLBuffer> buffer, NSUInteger offset) {
+mpsnn_state_part PMNPartOver(id<MTLBuffer> buffer, NSUInteger offset) {
     if (!buffer)
-        return (mpsnn_part){0};
+        return (mpsnn_state_part){0};
     const MTLStorageMode mode = buffer.storageMode;
     void *contents = mode == MTLStorageModePrivate ? NULL : [buffer contents];
-    return (mpsnn_part){PMNHandOver(buffer), offset, (uint32_t)mode, contents};
+    return (mpsnn_state_part){PMNHandOver(buffer), offset, (uint32_t)mode, contents};
 }
 
 mpsnn_state_parts PMNConvolutionParts(MPSCNNConvolutionGradientState *state) {

@@ -2,10 +2,10 @@
 #import "shim.h"
 
 // The whole matrix. The view's origin goes to the kernel.
-MPSMatrix *PMNMatrix(mpsnn_view view);
-NSArray<MPSMatrix *> *PMNMatrices(const mpsnn_view *views, size_t count);
-MPSVector *PMNVector(mpsnn_view view);
+MPSMatrix *PMNMatrix(mpsnn_matrix_view view);
+NSArray<MPSMatrix *> *PMNMatrices(const mpsnn_matrix_view *views, size_t count);
+MPSVector *PMNVector(mpsnn_matrix_view view);
 // With a reference to its buffer for the core.
-mpsnn_made_matrix PMNHandOverMatrix(MPSMatrix *matrix);
+mpsnn_backend_matrix PMNHandOverMatrix(MPSMatrix *matrix);
 
-static inline MTLOrigin PMNOrigin(mpsnn_view view) { return MTLOriginMake(view.row, view.column, 0); }
+static inline MTLOrigin PMNOrigin(mpsnn_matrix_view view) { return MTLOriginMake(view.row, view.column, 0); }

@@ -1,6 +1,6 @@
 #import "views.h"
 
-MPSMatrix *PMNMatrix(mpsnn_view view) {
+MPSMatrix *PMNMatrix(mpsnn_matrix_view view) {
     id<MTLBuffer> buffer = view.buffer;
     if (!buffer)
         return nil;
@@ -21,14 +21,14 @@ MPSMatrix *PMNMatrix(mpsnn_view view) {
                    "MPSMatrix", buffer.device);
 }
 
-NSArray<MPSMatrix *> *PMNMatrices(const mpsnn_view *views, size_t count) {
+NSArray<MPSMatrix *> *PMNMatrices(const mpsnn_matrix_view *views, size_t count) {
     NSMutableArray<MPSMatrix *> *matrices = views ? [NSMutableArray arrayWithCapacity:count] : nil;
     for (size_t i = 0; views && i < count; i++)
         [matrices addObject:PMNMatrix(views[i])];
     return matrices;
 }
 
-MPSVector *PMNVector(mpsnn_view view) {
+MPSVector *PMNVector(mpsnn_matrix_view view) {
     id<MTLBuffer> buffer = view.buffer;
     if (!buffer)
         return nil;
@@ -42,13 +42,13 @@ MPSVector *PMNVector(mpsnn_view view) {
                    "MPSVector", buffer.device);
 }
 
-mpsnn_made_matrix PMNHandOverMatrix(MPSMatrix *matrix) {
+mpsnn_backend_matrix PMNHandOverMatrix(MPSMatrix *matrix) {
     if (!matrix)
-        return (mpsnn_made_matrix){0};
+        return (mpsnn_backend_matrix){0};
     id<MTLBuffer> buffer = PMNMade(matrix.data, "MTLBuffer", matrix.device);
     const MTLStorageMode mode = buffer.storageMode;
     const NSUInteger rows = matrix.rows, rowBytes = matrix.rowBytes;
-    mpsnn_made_matrix made = {
+    mpsnn_backend_matrix made = {
         .view = {.offset = matrix.offset,
                  .shape = {rows, matrix.columns, 1, rowBytes, rows * rowBytes, (uint32_t)matrix.dataType}},
         .length = buffer.length,

@@ -21,21 +21,21 @@ NSData *PMNFloats(mpsnn_floats array);
 - (id)update:(uint32_t)what
       states:(NSArray<MPSState *> *)states
        parts:(mpsnn_state_parts (^)(id state))parts
-        wrap:(id (^)(const mpsnn_layer_buffers *result))wrap;
+        wrap:(id (^)(const mpsnn_weight_buffers *result))wrap;
 - (BOOL)load;
 - (void)purge;
 - (NSString *)label;
 @end
 
 // A data source of the class that suits the layer.
-id PMNDataSource(const mpsnn_layer *layer, id<MTLDevice> device);
+id PMNDataSource(const mpsnn_layer_weights *layer, id<MTLDevice> device);
 
 // Encodes a reload of a convolution, its gradient or a normalization, whose data source is `layer`.
 void PMNImport(id kernel, id layer, id<MTLCommandBuffer> commands, uint32_t what,
-               const mpsnn_layer_buffers *values);
+               const mpsnn_weight_buffers *values);
 
 @protocol PMNReloadable
-- (void)takeValuesOf:(const mpsnn_layer *)layer;
+- (void)takeValuesOf:(const mpsnn_layer_weights *)layer;
 @end
 
 // The hook only ever sees a state's buffers, so no kernel counts a read of it, and that falls to us.
@@ -49,11 +49,11 @@ void PMNCountOneRead(MPSState *state);
     MPSDataType _dataType;
     bool _keepsFloat32;
 }
-+ (instancetype)weightsWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device;
++ (instancetype)weightsWithLayer:(const mpsnn_layer_weights *)layer device:(id<MTLDevice>)device;
 // A recurrent layer keeps the type that its source gives.
-+ (instancetype)gateWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device;
-- (bool)hasValuesOf:(const mpsnn_layer *)layer;
-- (MPSCNNConvolutionWeightsAndBiasesState *)stateOver:(const mpsnn_layer_buffers *)buffers;
++ (instancetype)gateWithLayer:(const mpsnn_layer_weights *)layer device:(id<MTLDevice>)device;
+- (bool)hasValuesOf:(const mpsnn_layer_weights *)layer;
+- (MPSCNNConvolutionWeightsAndBiasesState *)stateOver:(const mpsnn_weight_buffers *)buffers;
 // Hands over the buffers of a state that Apple made for these weights.
 - (mpsnn_state_parts)partsOf:(MPSCNNConvolutionWeightsAndBiasesState *)state;
 @end
@@ -61,7 +61,7 @@ void PMNCountOneRead(MPSState *state);
 // ---- normalization.m ----
 
 // Gamma and beta, or for MPSNN_UPDATES_STATISTICS a mean and a variance.
-id PMNNormalizationState(uint32_t what, const mpsnn_layer_buffers *values);
+id PMNNormalizationState(uint32_t what, const mpsnn_weight_buffers *values);
 
 @interface PMNNormalization
     : PMNLayer <MPSCNNBatchNormalizationDataSource, MPSCNNInstanceNormalizationDataSource,
@@ -70,12 +70,12 @@ id PMNNormalizationState(uint32_t what, const mpsnn_layer_buffers *values);
     NSUInteger _channels, _groups;
     float _epsilon;
 }
-+ (instancetype)normalizationWithLayer:(const mpsnn_layer *)layer;
++ (instancetype)normalizationWithLayer:(const mpsnn_layer_weights *)layer;
 @end
 
 // ---- states.m ----
 
 // These hand their buffers over to the core.
-mpsnn_part PMNPartOver(id<MTLBuffer> buffer, NSUInteger offset);
+mpsnn_state_part PMNPartOver(id<MTLBuffer> buffer, NSUInteger offset);
 mpsnn_state_parts PMNConvolutionParts(MPSCNNConvolutionGradientState *state);
 mpsnn_state_parts PMNNormalizationParts(id state, bool isBatch);

@@ -36,13 +36,13 @@ static MPSCNNConvolutionDescriptor *descriptorOf(const mpsnn_convolution *c, id<
     return descriptor;
 }
 
-static NSData *biasesOf(const mpsnn_layer *layer) {
+static NSData *biasesOf(const mpsnn_layer_weights *layer) {
     return PMNFloats((mpsnn_floats){layer->biases, layer->convolution.output_channels});
 }
 
 @implementation PMNWeights
 
-+ (instancetype)weightsWithLayer:(const mpsnn_layer *)layer
++ (instancetype)weightsWithLayer:(const mpsnn_layer_weights *)layer
                             type:(MPSDataType)type
                           device:(id<MTLDevice>)device {
     PMNWeights *source = PMNPooled([PMNWeights new]);
@@ -53,17 +53,17 @@ static NSData *biasesOf(const mpsnn_layer *layer) {
     return source;
 }
 
-+ (instancetype)weightsWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device {
++ (instancetype)weightsWithLayer:(const mpsnn_layer_weights *)layer device:(id<MTLDevice>)device {
     return [self weightsWithLayer:layer type:layer->bits ? MPSDataTypeUInt32 : MPSDataTypeFloat32
                            device:device];
 }
 
-+ (instancetype)gateWithLayer:(const mpsnn_layer *)layer device:(id<MTLDevice>)device {
++ (instancetype)gateWithLayer:(const mpsnn_layer_weights *)layer device:(id<MTLDevice>)device {
     return [self weightsWithLayer:layer type:layer->halves ? MPSDataTypeFloat16 : MPSDataTypeFloat32
                            device:device];
 }
 
-- (NSData *)weightsOf:(const mpsnn_layer *)layer {
+- (NSData *)weightsOf:(const mpsnn_layer_weights *)layer {
     if (_dataType == MPSDataTypeUInt32)
         return [NSData dataWithBytes:layer->bits length:layer->word_count * sizeof(uint32_t)];
     if (_dataType == MPSDataTypeFloat16)
@@ -71,12 +71,12 @@ static NSData *biasesOf(const mpsnn_layer *layer) {
     return PMNFloats((mpsnn_floats){layer->weights, layer->weight_count});
 }
 
-- (void)takeValuesOf:(const mpsnn_layer *)layer {
+- (void)takeValuesOf:(const mpsnn_layer_weights *)layer {
     _weights = [self keep:[self weightsOf:layer] as:@"weights"];
     _biases = [self keep:biasesOf(layer) as:@"biases"];
 }
 
-- (bool)hasValuesOf:(const mpsnn_layer *)layer {
+- (bool)hasValuesOf:(const mpsnn_layer_weights *)layer {
     NSData *biases = biasesOf(layer);
     return [_weights isEqual:[self weightsOf:layer]] && (_biases == biases || [_biases isEqual:biases]);
 }
@@ -101,7 +101,7 @@ static NSData *biasesOf(const mpsnn_layer *layer) {
     return (float *)_biases.bytes;
 }
 
-- (MPSCNNConvolutionWeightsAndBiasesState *)stateOver:(const mpsnn_layer_buffers *)buffers {
+- (MPSCNNConvolutionWeightsAndBiasesState *)stateOver:(const mpsnn_weight_buffers *)buffers {
     id<MTLBuffer> weights = buffers->weights, biases = buffers->biases;
     // The short form, which Apple's sample uses, takes buffers of exactly the right length.
     MPSCNNConvolutionWeightsAndBiasesState *state =
@@ -141,7 +141,7 @@ static NSData *biasesOf(const mpsnn_layer *layer) {
         all.parts[MPSNN_PART_BIASES] = PMNPartOver(sourceState.biases, sourceState.biasesOffset);
         return all;
     };
-    id (^wrap)(const mpsnn_layer_buffers *) = ^id(const mpsnn_layer_buffers *result) {
+    id (^wrap)(const mpsnn_weight_buffers *) = ^id(const mpsnn_weight_buffers *result) {
         return result->weights == (void *)sourceState.weights ? sourceState : [self stateOver:result];
     };
     id updated = [self update:MPSNN_UPDATES_WEIGHTS states:[NSArray arrayWithObject:gradientState] parts:parts

@@ -26,7 +26,7 @@ private:
         float *panels = nullptr;
         size_t depth = 0;
     };
-    Matrix matrices_[4][MPSNN_SOURCES_OF_A_GATE];
+    Matrix matrices_[4][MPSNN_GATE_SOURCE_COUNT];
     std::shared_ptr<Memory> memory_;
     CellWeights weights_;
 };

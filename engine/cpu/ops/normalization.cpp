@@ -77,7 +77,8 @@ private:
 } // namespace
 
 Kernel build_normalization(const Site &site) {
-    const bool has_states = site.op.terms.is_alone && (site.op.is_gradient || site.op.exports_state);
+    const bool has_states =
+        site.op.attributes.is_standalone && (site.op.is_gradient || site.op.exports_state);
     return has_states ? build_normalization_pass(site) : Normalization(site);
 }
 

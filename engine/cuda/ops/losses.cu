@@ -20,7 +20,7 @@ struct Totals {
     __device__ float value(size_t image) const {
         return loss.reduce_across_batch && image > 0 ? 0 : float(over_batch(image, 0) / divisor(image));
     }
-    MPSNN_SHARED bool reduces() const { return loss.reduction != MPSNN_REDUCTION_NONE; }
+    MPSNN_HOST_DEVICE bool reduces() const { return loss.reduction != MPSNN_REDUCTION_NONE; }
 
     double *sums;
     size_t batch;

@@ -9,7 +9,7 @@ namespace {
 
 struct Set {
     double *moments; // as Moments has them
-    float *parts[MPSNN_PARTS_OF_A_STATE];
+    float *parts[MPSNN_STATE_PART_COUNT];
     double before, count; // of the pixels that were measured earlier, and with these
     double epsilon;
 };

@@ -153,8 +153,10 @@ struct SequencePass {
             gru_gates_gradient(p);
     }
 
-    MPSNN_SHARED size_t slices() const { return (units + slice_units - 1) / slice_units; }
-    MPSNN_SHARED size_t slice_floats() const { return slices() * slice_units * slice_units; } // of one matrix
+    MPSNN_HOST_DEVICE size_t slices() const { return (units + slice_units - 1) / slice_units; }
+    MPSNN_HOST_DEVICE size_t slice_floats() const {
+        return slices() * slice_units * slice_units;
+    } // of one matrix
 
     const StepRows *steps; // in the order of the pass, after what it starts from
     const float *matrices; // by slice, matrix, term and unit

@@ -20,14 +20,14 @@ struct CellForm {
     constexpr size_t gates() const { return kind == MPSNN_CELL_LSTM ? 4 : kind == MPSNN_CELL_GRU ? 3 : 1; }
     constexpr size_t number_of(size_t gate, size_t part) const {
         size_t number = 0;
-        for (size_t i = 0; i < gate * MPSNN_SOURCES_OF_A_GATE + part; i++)
-            number += has[i / MPSNN_SOURCES_OF_A_GATE][i % MPSNN_SOURCES_OF_A_GATE];
+        for (size_t i = 0; i < gate * MPSNN_GATE_SOURCE_COUNT + part; i++)
+            number += has[i / MPSNN_GATE_SOURCE_COUNT][i % MPSNN_GATE_SOURCE_COUNT];
         return number;
     }
     constexpr size_t matrix_count() const { return number_of(gates(), 0); }
 
     uint32_t kind;
-    bool has[4][MPSNN_SOURCES_OF_A_GATE];
+    bool has[4][MPSNN_GATE_SOURCE_COUNT];
 };
 
 struct Phase {

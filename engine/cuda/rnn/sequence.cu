@@ -67,7 +67,7 @@ struct PackedCell {
         const size_t count = form.matrix_count();
         std::vector<MatrixView> list(count + 2 * cell.gates);
         for (size_t gate = 0; gate < cell.gates; gate++) {
-            for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)
+            for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)
                 if (form.has[gate][part])
                     list[form.number_of(gate, part)] = MatrixView(weights[gate][part]);
             list[count + gate] = MatrixView(weights[gate][MPSNN_INPUT_WEIGHTS]);

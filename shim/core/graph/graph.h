@@ -4,7 +4,7 @@
 #include "graph/cpu_updates.h"
 #include "graph/graph_callbacks.h"
 #include "graph/shared_layers.h"
-#include "runtime/counter.h"
+#include "runtime/commit_counter.h"
 
 namespace core {
 

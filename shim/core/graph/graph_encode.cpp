@@ -1,6 +1,6 @@
 // Checking and encoding one batch of a graph.
 #include "graph/graph.h"
-#include "graph/updates.h"
+#include "graph/weight_updates.h"
 #include "resources/loss_states.h"
 
 namespace core {

@@ -11,7 +11,7 @@ namespace core {
 class SharedLayers {
 public:
     struct Imports {
-        std::vector<mpsnn_layer_import> list;
+        std::vector<mpsnn_weight_import> list;
         std::vector<WeightsCopy> copies; // for each, what its layer's copy is afterwards
     };
 

@@ -26,7 +26,7 @@ Value of_source(SourceSettings &s, mpsnn_property property) {
 } // namespace
 
 uint32_t checked_edge_mode(const NodeSettings &s, uint64_t mode, const std::string &name) {
-    if (s.is_alone && s.is(MPSNN_FAMILY_PAD))
+    if (s.is_standalone && s.is(MPSNN_FAMILY_PAD))
         require_range(mode, 0, MPSNN_EDGE_CONSTANT, name.c_str());
     else
         require(
@@ -37,7 +37,7 @@ uint32_t checked_edge_mode(const NodeSettings &s, uint64_t mode, const std::stri
 
 void KernelSettings::take(const LayerForm &its_form) {
     form = its_form;
-    terms.epsilon = form->normalization.epsilon;
+    attributes.epsilon = form->normalization.epsilon;
 }
 
 void KernelSettings::move_to(const mpsnn_geometry &g, size_t source) {
@@ -81,7 +81,7 @@ Value CnnKernel::of_layer(mpsnn_property property) const {
     const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
     switch (property) {
     case MPSNN_PROPERTY_DATA_SOURCE: return settings.operation.weights;
-    case MPSNN_PROPERTY_EPSILON: return only(normalizes, settings.terms.epsilon);
+    case MPSNN_PROPERTY_EPSILON: return only(normalizes, settings.attributes.epsilon);
     case MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS: return only(normalizes, form.outputs());
     case MPSNN_PROPERTY_INPUT_FEATURE_CHANNELS: return only(!normalizes, c.input_channels);
     case MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS: return only(!normalizes, c.output_channels);

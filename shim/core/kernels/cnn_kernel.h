@@ -45,7 +45,7 @@ struct KernelSettings {
     uint64_t first_channel = 0; // of the destination
     int64_t kernel_offset[2]{};
     Allocation allocation{true};
-    mpsnn_kernel_terms terms{};
+    mpsnn_kernel_attributes attributes{};
     Floats fused_slopes;
 };
 

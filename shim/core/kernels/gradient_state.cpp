@@ -29,7 +29,7 @@ MadeParts::MadeParts(const mpsnn_state_parts &given) : parts_(given) {
 Spans MadeParts::spans(const Ref<Device> &device, const LayerForm &form, const Ref<Lease> &lease) const {
     Spans made;
     for (size_t i = 0; i < made.size(); i++) {
-        const mpsnn_part &part = parts_.parts[i];
+        const mpsnn_state_part &part = parts_.parts[i];
         const uint64_t count = i == MPSNN_PART_WEIGHTS || i == MPSNN_PART_WEIGHT_GRADIENT ? form.weights()
                                : i == MPSNN_PART_BIASES                                   ? form.bias_count()
                                                                                           : form.outputs();

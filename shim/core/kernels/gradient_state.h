@@ -6,7 +6,7 @@
 
 namespace core {
 
-using Spans = std::array<Span, MPSNN_PARTS_OF_A_STATE>;
+using Spans = std::array<Span, MPSNN_STATE_PART_COUNT>;
 
 // Owns the buffers of a back end's parts from the moment that they are handed over.
 class MadeParts {
@@ -17,7 +17,7 @@ public:
 
 private:
     mpsnn_state_parts parts_;
-    std::array<Native, MPSNN_PARTS_OF_A_STATE> natives_;
+    std::array<Native, MPSNN_STATE_PART_COUNT> natives_;
 };
 
 class GradientState : public State {

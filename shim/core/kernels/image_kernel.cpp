@@ -1,7 +1,7 @@
 // Making an image kernel, and its properties.
 #include "kernels/image_kernel.h"
 
-#include "kernels/kernel_use.h"
+#include "kernels/kernel_invocation.h"
 #include "ops/kernel_classes.h"
 #include "ops/padding.h"
 
@@ -38,7 +38,7 @@ void fuse(KernelSettings &k, const mpsnn_neuron &neuron) {
     require_neuron(neuron);
     require(neuron.type == MPSNN_NEURON_NONE || can_fuse_neuron(k),
             "fused_neuron is given; only a batch normalization and its two gradients take one");
-    k.fused_slopes = own_slopes(k.terms.fused_neuron = neuron);
+    k.fused_slopes = own_slopes(k.attributes.fused_neuron = neuron);
 }
 
 KernelSettings kernel_settings(const mpsnn_image_kernel &description) {
@@ -67,10 +67,10 @@ KernelSettings kernel_settings(const mpsnn_image_kernel &description) {
     }
     if (k.is(MPSNN_FAMILY_PAD))
         k.sources[0].edge_mode = p.pad.edge_mode;
-    k.terms.is_alone = true;
-    k.terms.threshold = default_threshold;
-    k.terms.source_width = k.terms.source_height = UINT64_MAX;
-    k.terms.gradient_option = MPSNN_CONVOLUTION_GRADIENT_OPTION_ALL;
+    k.attributes.is_standalone = true;
+    k.attributes.threshold = default_threshold;
+    k.attributes.source_width = k.attributes.source_height = UINT64_MAX;
+    k.attributes.gradient_option = MPSNN_CONVOLUTION_GRADIENT_OPTION_ALL;
     fuse(k, description.fused_neuron);
     return k;
 }
@@ -94,7 +94,7 @@ ImageKernel::ImageKernel(const char *name, const Ref<Device> &owner, const mpsnn
         return;
     const NodeSettings &s = settings.operation;
     Ref<const LoadedLayer> loaded;
-    mpsnn_layer layer{};
+    mpsnn_layer_weights layer{};
     if (s.weights) {
         label = s.weights->label;
         const std::string named = title();
@@ -117,7 +117,7 @@ ImageKernel::ImageKernel(const char *name, const Ref<Device> &owner, const mpsnn
 
 mpsnn_image_kernel ImageKernel::describe() const {
     mpsnn_image_kernel d{description_of(settings.operation, settings.operand),
-                         settings.terms.fused_neuron,
+                         settings.attributes.fused_neuron,
                          is_deprecated_class_,
                          {}};
     if (settings.is(MPSNN_FAMILY_PAD))
@@ -128,7 +128,7 @@ mpsnn_image_kernel ImageKernel::describe() const {
 
 mpsnn_neuron ImageKernel::neuron() const {
     return settings.is(MPSNN_FAMILY_NEURON) ? settings.operation.parameters.neuron
-           : can_fuse_neuron(settings)      ? settings.terms.fused_neuron
+           : can_fuse_neuron(settings)      ? settings.attributes.fused_neuron
                                             : CnnKernel::neuron();
 }
 
@@ -138,7 +138,7 @@ Value ImageKernel::get(mpsnn_property property) {
     if (property == MPSNN_PROPERTY_RANDOM_SEEDS && settings.is(MPSNN_FAMILY_DROPOUT))
         return Tuple{settings.operation.parameters.dropout.seed};
     KernelSettings &k = settings;
-    const mpsnn_kernel_terms &t = k.terms;
+    const mpsnn_kernel_attributes &t = k.attributes;
     const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
     const bool averages = k.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
     switch (property) {
@@ -199,7 +199,7 @@ bool ImageKernel::set_of_source(mpsnn_property property, const Value &value) {
 }
 
 bool ImageKernel::set_term(mpsnn_property property, const Value &value) {
-    mpsnn_kernel_terms &t = settings.terms;
+    mpsnn_kernel_attributes &t = settings.attributes;
     switch (property) {
     case MPSNN_PROPERTY_GRADIENT_OPTION:
         require_range(value.uint(), 1, MPSNN_CONVOLUTION_GRADIENT_OPTION_ALL, "gradient_option");

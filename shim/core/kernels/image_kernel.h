@@ -3,7 +3,7 @@
 
 #include "kernels/cnn_kernel.h"
 #include "ops/shared_weights.h"
-#include "runtime/counter.h"
+#include "runtime/commit_counter.h"
 
 namespace core {
 

@@ -57,7 +57,7 @@ private:
         }
     }
 
-    mpsnn_kernel_use use_;
+    mpsnn_kernel_invocation use_;
     Commands *const commands_;
     const size_t count_;
     std::vector<void *> sources_, destinations_, source_states_, destination_states_;
@@ -81,7 +81,7 @@ void require_sized(const mpsnn_image_descriptor &d, const Operands &o, bool is_c
 
 bool writes_destinations(const Use &use) {
     return !use.is_empty() &&
-           use.settings.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
+           use.settings.attributes.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
 }
 
 // A back end never sees an empty clip, so what it is asked about one is answered for the whole destination.

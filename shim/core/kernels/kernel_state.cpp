@@ -15,7 +15,7 @@ Stage stage_of(const KernelSettings &k) {
 
 bool writes_sums(const KernelSettings &k) {
     return modifies_state(k) &&
-           k.terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
+           k.attributes.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
 }
 
 bool is_dropped(const Ref<Submission> &by) { return by && by->stage() == Submission::Stage::Abandoned; }

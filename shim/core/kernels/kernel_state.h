@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/gradient_state.h"
-#include "kernels/kernel_use.h"
+#include "kernels/kernel_invocation.h"
 
 namespace core {
 

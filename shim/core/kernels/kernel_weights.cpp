@@ -30,7 +30,7 @@ void ImageKernel::reload(uint32_t pair) {
     form.normalization.epsilon = settings.form->normalization.epsilon; // the kernel has its own
     require(form == *settings.form, "its data source now gives ", form.describe(), "; a reload must keep ",
             settings.form->describe());
-    const mpsnn_layer layer = loaded->for_backend();
+    const mpsnn_layer_weights layer = loaded->for_backend();
     check(unlocked([&] { return backend().kernel_reload(native.get(), update_of(pair), &layer); }));
     settings.form->derived_by = form.derived_by;
 }
@@ -67,7 +67,7 @@ void ImageKernel::import_values(mpsnn_command_buffer handle, mpsnn_state values)
 }
 
 void ImageKernel::encode_import(Commands &commands, uint32_t pair, const LayerState &state) {
-    const mpsnn_layer_buffers buffers = buffers_of(state, *settings.form, commands);
+    const mpsnn_weight_buffers buffers = buffers_of(state, *settings.form, commands);
     work_.add(commands.submission);
     check(backend().kernel_import(native.get(), commands.native.get(), update_of(pair), &buffers));
 }

@@ -80,8 +80,8 @@ public:
         const uint64_t count = end > first ? matrices() : 0;
         record(0, count, 0);
         choose(0);
-        mpsnn_view views[] = {primary_.view(), secondary_.view(), result_.view()};
-        for (mpsnn_view &view : views)
+        mpsnn_matrix_view views[] = {primary_.view(), secondary_.view(), result_.view()};
+        for (mpsnn_matrix_view &view : views)
             view.shape.matrices = count;
         if (count > 0)
             run(kernel_.work(p.rows, p.columns, p.interior_columns), views);
@@ -95,14 +95,14 @@ public:
                 fail(MPSNN_ERROR_TYPE, window->name, " has data_type ",
                      data_type_name(window->shape().data_type), " and ", primary_.name, " ",
                      data_type_name(type), "; they must have the same");
-        const mpsnn_matrix_work work = place_windows();
+        const mpsnn_matrix_encoding work = place_windows();
         const auto [first, end] = batch();
         require(!bias_gradient_ || end - first <= 1, "the batch has ", end - first, " matrices and ",
                 bias_gradient_.name, " is given; set batch_size to 1, or leave the vector out");
         record(first, end, form_.is_product() ? 0 : unsigned{Footprint::InPlace});
         for (uint64_t index = first; index < end; index++) {
             choose(index);
-            const mpsnn_view views[] = {primary_.view(), secondary_.view(), result_.view()};
+            const mpsnn_matrix_view views[] = {primary_.view(), secondary_.view(), result_.view()};
             run(work, views);
         }
         count_reads({&primary_, &secondary_, &bias_});
@@ -125,7 +125,7 @@ private:
     }
 
     // Each size is the smallest that the kernel's limit and the sources allow.
-    mpsnn_matrix_work place_windows() {
+    mpsnn_matrix_encoding place_windows() {
         const bool is_soft_max = kernel_.has(MPSNN_PROPERTY_SOURCE_ROWS);
         const mpsnn_property limits[] = {
             is_soft_max ? MPSNN_PROPERTY_SOURCE_ROWS : MPSNN_PROPERTY_SOURCE_NUMBER_OF_FEATURE_VECTORS,
@@ -189,7 +189,7 @@ private:
         footprint.record(commands_);
     }
 
-    void run(mpsnn_matrix_work work, const mpsnn_view (&views)[3]) const {
+    void run(mpsnn_matrix_encoding work, const mpsnn_matrix_view (&views)[3]) const {
         work.for_weights = for_weights_;
         work.sources = views;
         work.source_count = secondary_ ? 2 : 1;
@@ -236,7 +236,7 @@ void encode_sum(const MatrixKernel &kernel, Commands &commands, const mpsnn_matr
     const uint32_t *known = offsets.known_indices();
     const unsigned in_place = turns ? 0 : unsigned{Footprint::InPlace};
     std::vector<Window> sources;
-    std::vector<mpsnn_view> views;
+    std::vector<mpsnn_matrix_view> views;
     for (size_t i = 0; i < count; i++) {
         Window &source =
             sources.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, Name("source_matrices", i));
@@ -249,8 +249,8 @@ void encode_sum(const MatrixKernel &kernel, Commands &commands, const mpsnn_matr
     footprint.require_apart();
     footprint.record(commands);
 
-    const mpsnn_view total = result.view();
-    mpsnn_matrix_work work = kernel.work(p.rows, p.columns);
+    const mpsnn_matrix_view total = result.view();
+    mpsnn_matrix_encoding work = kernel.work(p.rows, p.columns);
     work.sources = views.data();
     work.source_count = count;
     work.results = &total;

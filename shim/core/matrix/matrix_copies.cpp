@@ -60,7 +60,7 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
     for (const Window *window : read)
         window->add_to(footprint, Footprint::Read);
     std::vector<Window> sources(count);
-    std::vector<mpsnn_view> from, to;
+    std::vector<mpsnn_matrix_view> from, to;
     const unsigned placing = offsets && !known ? unsigned{Footprint::Unknown} : 0;
     // Several copies may scatter into each other's gaps.
     const bool owns_window =
@@ -76,7 +76,7 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
                        *at = known     ? known + 4 * i
                              : offsets ? zeros
                                        : own;
-        const mpsnn_view whole[] = {source.view(), destination.view()};
+        const mpsnn_matrix_view whole[] = {source.view(), destination.view()};
         source.place({at[0], at[1]}, p.transposes[0] ? p.columns : p.rows,
                      p.transposes[0] ? p.rows : p.columns);
         down.require_within(destination, at[2], destination.rows);
@@ -91,7 +91,7 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
     footprint.require_apart();
     footprint.record(commands);
 
-    mpsnn_matrix_work work = kernel.work(p.rows, p.columns);
+    mpsnn_matrix_encoding work = kernel.work(p.rows, p.columns);
     work.sources = from.data();
     work.source_count = count;
     work.results = to.data();
@@ -153,8 +153,8 @@ void encode_image_copy(const MatrixKernel &kernel, Commands &commands, const mps
             image->storage->written_by(commands);
         read.push_back(to_images ? static_cast<Resource *>(matrix.matrix.get()) : image.get());
     }
-    const mpsnn_view view = matrix.view();
-    mpsnn_matrix_work work = kernel.work(matrix.rows, matrix.columns);
+    const mpsnn_matrix_view view = matrix.view();
+    mpsnn_matrix_encoding work = kernel.work(matrix.rows, matrix.columns);
     (to_images ? work.sources : work.results) = &view;
     work.source_count = to_images;
     work.images = natives.data();
@@ -168,15 +168,15 @@ void encode_image_copy(const MatrixKernel &kernel, Commands &commands, const mps
 
 } // namespace
 
-void core::copy_window(Commands &commands, const mpsnn_view &from, const mpsnn_view &to, uint64_t rows,
-                       uint64_t columns) {
+void core::copy_window(Commands &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
+                       uint64_t rows, uint64_t columns) {
     mpsnn_matrix_kernel parameters{};
     parameters.kind = MPSNN_MATRIX_COPY;
     parameters.rows = rows;
     parameters.columns = columns;
     const MatrixKernel kernel(commands.device, parameters);
     commands.keep(kernel.native);
-    mpsnn_matrix_work work = kernel.work(rows, columns);
+    mpsnn_matrix_encoding work = kernel.work(rows, columns);
     work.sources = &from;
     work.source_count = 1;
     work.results = &to;

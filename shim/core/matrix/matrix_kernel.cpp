@@ -166,10 +166,10 @@ void MatrixKernel::set_neuron(const mpsnn_neuron &given) {
     neuron_ = copy;
 }
 
-mpsnn_matrix_work MatrixKernel::work(uint64_t rows, uint64_t columns, uint64_t depth) const {
+mpsnn_matrix_encoding MatrixKernel::work(uint64_t rows, uint64_t columns, uint64_t depth) const {
     require(neuron_.type != MPSNN_NEURON_PRELU || neuron_.slope_count == columns, "the PRELU has ",
             neuron_.slope_count, " slopes; it needs one for each of the ", columns, " columns");
-    mpsnn_matrix_work made{};
+    mpsnn_matrix_encoding made{};
     made.rows = rows;
     made.columns = columns;
     made.depth = depth;
@@ -178,7 +178,7 @@ mpsnn_matrix_work MatrixKernel::work(uint64_t rows, uint64_t columns, uint64_t d
     return made;
 }
 
-void MatrixKernel::run(Commands &commands, const mpsnn_matrix_work &work) const {
+void MatrixKernel::run(Commands &commands, const mpsnn_matrix_encoding &work) const {
     check(backend().matrix_kernel_encode(native.get(), commands.native.get(), &parameters, &work));
 }
 

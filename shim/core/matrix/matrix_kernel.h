@@ -23,8 +23,8 @@ public:
     mpsnn_neuron neuron() const override;
 
     // Work of these sizes, with the kernel's alpha and neuron.
-    mpsnn_matrix_work work(uint64_t rows, uint64_t columns, uint64_t depth = 0) const;
-    void run(Commands &commands, const mpsnn_matrix_work &work) const;
+    mpsnn_matrix_encoding work(uint64_t rows, uint64_t columns, uint64_t depth = 0) const;
+    void run(Commands &commands, const mpsnn_matrix_encoding &work) const;
 
     const mpsnn_matrix_kernel parameters;
 
@@ -54,7 +54,7 @@ mpsnn_status encode_matrix_kernel(mpsnn_kernel handle, uint32_t first, uint32_t 
 void count_reads(const std::vector<const Window *> &windows);
 
 // Encodes a plain copy of checked windows, which the caller keeps alive.
-void copy_window(Commands &commands, const mpsnn_view &from, const mpsnn_view &to, uint64_t rows,
-                 uint64_t columns);
+void copy_window(Commands &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
+                 uint64_t rows, uint64_t columns);
 
 } // namespace core

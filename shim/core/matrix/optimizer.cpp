@@ -4,7 +4,7 @@
 #include "kernels/gradient_state.h"
 #include "matrix/span_ops.h"
 #include "resources/matrix_window.h"
-#include "runtime/counter.h"
+#include "runtime/commit_counter.h"
 
 #include <cmath>
 

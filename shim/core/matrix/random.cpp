@@ -1,7 +1,7 @@
 // The random kernels.
 #include "base/defaults.h"
 #include "resources/matrix.h"
-#include "runtime/counter.h"
+#include "runtime/commit_counter.h"
 #include "runtime/kernel.h"
 
 #include <cmath>

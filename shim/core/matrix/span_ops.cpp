@@ -5,7 +5,7 @@
 namespace core {
 namespace {
 
-mpsnn_view view_of(const mpsnn_rows &r) {
+mpsnn_matrix_view view_of(const mpsnn_rows &r) {
     return {r.buffer,
             r.offset,
             {r.rows, r.columns, 1, r.row_bytes, r.rows * r.row_bytes, MPSNN_DATA_TYPE_FLOAT32},
@@ -26,11 +26,11 @@ void weighted_sum(Commands &commands, const std::vector<mpsnn_rows> &terms, cons
     parameters.columns = total.columns;
     const MatrixKernel kernel(commands.device, parameters);
     commands.keep(kernel.native);
-    std::vector<mpsnn_view> sources;
+    std::vector<mpsnn_matrix_view> sources;
     for (const mpsnn_rows &term : terms)
         sources.push_back(view_of(term));
-    const mpsnn_view result = view_of(total);
-    mpsnn_matrix_work work = kernel.work(total.rows, total.columns);
+    const mpsnn_matrix_view result = view_of(total);
+    mpsnn_matrix_encoding work = kernel.work(total.rows, total.columns);
     work.sources = sources.data();
     work.source_count = sources.size();
     work.results = &result;

@@ -118,7 +118,7 @@ Blueprint::Layers Blueprint::load_layers() {
     return layers;
 }
 
-mpsnn_graph_description Blueprint::description(const std::vector<mpsnn_layer> &layers,
+mpsnn_graph_description Blueprint::description(const std::vector<mpsnn_layer_weights> &layers,
                                                std::vector<mpsnn_op> &flat_ops) const {
     const auto count = [](const auto &list) { return static_cast<uint32_t>(list.size()); };
     for (const Op &op : ops)
@@ -144,8 +144,8 @@ void Blueprint::set_dropout_seeds(const Tuple &seeds) {
                 op.flat.is_gradient ? ops[op.flat.forward].flat.parameters.dropout.seed : *next++;
 }
 
-std::vector<mpsnn_layer> for_backend(const Blueprint::Layers &loaded) {
-    std::vector<mpsnn_layer> layers;
+std::vector<mpsnn_layer_weights> for_backend(const Blueprint::Layers &loaded) {
+    std::vector<mpsnn_layer_weights> layers;
     for (const auto &layer : loaded)
         layers.push_back(layer->for_backend());
     return layers;

@@ -57,7 +57,7 @@ public:
     const LayerForm *form_of(const Op &op) const {
         return op.flat.layer == MPSNN_NO_INDEX ? nullptr : &forms[op.flat.layer];
     }
-    mpsnn_graph_description description(const std::vector<mpsnn_layer> &layers,
+    mpsnn_graph_description description(const std::vector<mpsnn_layer_weights> &layers,
                                         std::vector<mpsnn_op> &flat_ops) const;
     // One for each forward dropout.
     Tuple dropout_seeds() const;
@@ -89,6 +89,6 @@ private:
     std::vector<uint32_t> layer_ops_; // the operation that owns each layer
 };
 
-std::vector<mpsnn_layer> for_backend(const Blueprint::Layers &loaded);
+std::vector<mpsnn_layer_weights> for_backend(const Blueprint::Layers &loaded);
 
 } // namespace core

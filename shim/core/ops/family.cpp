@@ -60,13 +60,13 @@ const Family &family_of(mpsnn_family id) {
     return families[id];
 }
 
-NodeSettings settings_of(const mpsnn_node &d, bool is_alone) {
+NodeSettings settings_of(const mpsnn_node &d, bool is_standalone) {
     const Family &family = family_of(d.family);
     require_range(d.keeps_zeros, 0, 1, "keeps_zeros");
-    NodeSettings settings{&family, d.kind, is_alone};
-    const char *made = is_alone ? "kernel" : "node";
+    NodeSettings settings{&family, d.kind, is_standalone};
+    const char *made = is_standalone ? "kernel" : "node";
     const bool has_no_parameters = d.is_gradient ? !family.gradient_has_own_parameters && !family.agree
-                                                 : is_alone && family.id == MPSNN_FAMILY_RESHAPE;
+                                                 : is_standalone && family.id == MPSNN_FAMILY_RESHAPE;
     if (!has_no_parameters) {
         std::memcpy(&settings.parameters, &d.parameters, family.parameter_bytes);
         std::copy_n(d.arrays, settings.arrays.size(), settings.arrays.begin());
@@ -80,10 +80,10 @@ NodeSettings settings_of(const mpsnn_node &d, bool is_alone) {
                     (settings.owned[i] && settings.owned[i]->data() == settings.arrays[i].values),
                 "array ", i, " is given; this ", made, " takes none there");
     const bool is_normalization = family.id == MPSNN_FAMILY_NORMALIZATION;
-    const bool has_weights = family.has_weights && !(is_alone && d.is_gradient && is_normalization);
+    const bool has_weights = family.has_weights && !(is_standalone && d.is_gradient && is_normalization);
     const char *name = is_normalization ? "data_source" : "weights";
     require(has_weights || !d.weights, "weights is given; this ", made, " takes none");
-    if (has_weights && (d.weights || !d.is_gradient || is_alone))
+    if (has_weights && (d.weights || !d.is_gradient || is_standalone))
         (settings.weights = find<DataSource>(d.weights, name))->require_kind(is_normalization, name);
     return settings;
 }

@@ -23,8 +23,8 @@ struct Family;
 struct NodeSettings {
     const Family *family;
     uint32_t kind = 0;
-    bool is_alone = false; // they are a stand-alone kernel's
-    uint64_t serial = 0;   // rises in the order in which nodes are made, and stays the same in a copy
+    bool is_standalone = false; // they are a stand-alone kernel's
+    uint64_t serial = 0;        // rises in the order in which nodes are made, and stays the same in a copy
     mpsnn_node_parameters parameters{};
     std::array<mpsnn_floats, 4> arrays{};
     std::array<Floats, 4> owned{}; // what the arrays, or a neuron's slopes, point to
@@ -77,7 +77,7 @@ Slot writable(T &field) {
 
 template <class T>
 Slot writable_alone(const NodeSettings &settings, T &field) {
-    return {&field, settings.is_alone};
+    return {&field, settings.is_standalone};
 }
 
 struct Family {
@@ -114,7 +114,7 @@ inline uint32_t pair_count(const NodeSettings &settings) {
 const Family &family_of(mpsnn_family id);
 
 // Checks and copies what a description has for a node, or for a kernel.
-NodeSettings settings_of(const mpsnn_node &description, bool is_alone);
+NodeSettings settings_of(const mpsnn_node &description, bool is_standalone);
 // The reverse, without any handles.
 mpsnn_node description_of(const NodeSettings &settings, std::optional<uint32_t> operand);
 // The properties that lie among the parameters, in the manner of Object::get() and set().

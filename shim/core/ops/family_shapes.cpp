@@ -58,7 +58,7 @@ Family pads() {
                     " is ", size, "; x and y must be below ", longest_side, ", and the channels below ",
                     most_channels);
         require_range(p.edge_mode, 0, MPSNN_EDGE_CONSTANT, "edge_mode");
-        if (s.is_alone && !s.owned[0])
+        if (s.is_standalone && !s.owned[0])
             s.owned[0] = own_floats(s.arrays[0], "fill_value_array");
     };
     family.slot = pad_slot;
@@ -79,7 +79,7 @@ Slot upsampling_slot(NodeSettings &s, mpsnn_property property) {
     case MPSNN_PROPERTY_SCALE_FACTOR_X: return fixed(p.scale_factor_x);
     case MPSNN_PROPERTY_SCALE_FACTOR_Y: return fixed(p.scale_factor_y);
     case MPSNN_PROPERTY_ALIGN_CORNERS:
-        return s.kind == MPSNN_UPSAMPLING_BILINEAR || s.is_alone ? fixed(p.align_corners) : Slot{};
+        return s.kind == MPSNN_UPSAMPLING_BILINEAR || s.is_standalone ? fixed(p.align_corners) : Slot{};
     default: return {};
     }
 }

@@ -32,8 +32,8 @@ void require_weights(const NodeSettings &s, const LayerForm &form, bool is_gradi
                 w.stride_x * w.stride_y * w.dilation_x * w.dilation_y * c.groups == 1,
             "its descriptor is ", form.describe(), "; stride, dilation and groups must be 1");
     require(s.kind == MPSNN_CONVOLUTION_PLAIN || (!c.is_depthwise && c.sub_pixel_scale_factor == 1),
-            "its descriptor is ", form.describe(), "; only an MPSCNNConvolution", s.is_alone ? "" : "Node",
-            " may be depthwise or sub-pixel");
+            "its descriptor is ", form.describe(), "; only an MPSCNNConvolution",
+            s.is_standalone ? "" : "Node", " may be depthwise or sub-pixel");
     require(!form.keeps_float32 || s.accumulator_precision == MPSNN_ACCUMULATOR_FLOAT,
             "accumulator_precision is HALF; with FLOAT32 kernel weights it must be FLOAT");
     for (size_t i = 0; i < s.arrays.size(); i++) {
@@ -44,7 +44,7 @@ void require_weights(const NodeSettings &s, const LayerForm &form, bool is_gradi
     if (!is_gradient)
         return;
     require(c.neuron.type == MPSNN_NEURON_NONE, "its descriptor has the fused neuron ", c.neuron.type,
-            ", which has no gradient; use a neuron ", s.is_alone ? "kernel" : "node",
+            ", which has no gradient; use a neuron ", s.is_standalone ? "kernel" : "node",
             " after the convolution instead");
     require(c.sub_pixel_scale_factor == 1, "its descriptor has sub_pixel_scale_factor ",
             c.sub_pixel_scale_factor,

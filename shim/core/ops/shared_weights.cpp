@@ -111,7 +111,7 @@ Ref<LayerState> shared_values(const DataSource &source, uint32_t pair, const Lay
     return state;
 }
 
-mpsnn_layer_buffers buffers_of(const LayerState &state, const LayerForm &form, Commands &commands) {
+mpsnn_weight_buffers buffers_of(const LayerState &state, const LayerForm &form, Commands &commands) {
     for (const auto &storage : state.storages())
         commands.keep(storage->native);
     return {state.weights.native(), form.has_biases ? state.biases.native() : nullptr, state.weights.offset,

@@ -41,6 +41,6 @@ Ref<LayerState> shared_values(const DataSource &source, uint32_t pair, const Lay
                               Commands &commands);
 
 // What a back end takes of a state that fits `form`. The command buffer then keeps it alive.
-mpsnn_layer_buffers buffers_of(const LayerState &state, const LayerForm &form, Commands &commands);
+mpsnn_weight_buffers buffers_of(const LayerState &state, const LayerForm &form, Commands &commands);
 
 } // namespace core

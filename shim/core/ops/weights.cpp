@@ -288,8 +288,8 @@ void LoadedLayer::describe(mpsnn_weights &values) const {
     values.bias_count = biases.size();
 }
 
-mpsnn_layer LoadedLayer::for_backend() const {
-    mpsnn_layer layer{};
+mpsnn_layer_weights LoadedLayer::for_backend() const {
+    mpsnn_layer_weights layer{};
     if (form.is_normalization()) {
         describe(layer.normalization);
         return layer;

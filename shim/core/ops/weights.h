@@ -41,7 +41,7 @@ struct LayerForm {
 struct LoadedLayer {
     explicit LoadedLayer(const mpsnn_weights &given);
     explicit LoadedLayer(const mpsnn_normalization &given);
-    mpsnn_layer for_backend() const;
+    mpsnn_layer_weights for_backend() const;
     void describe(mpsnn_weights &values) const;
     void describe(mpsnn_normalization &values) const;
 

@@ -1,7 +1,7 @@
 // The memory that one encode reads and writes.
 #pragma once
 
-#include "base/name.h"
+#include "base/argument_name.h"
 #include "resources/resource.h"
 
 namespace core {

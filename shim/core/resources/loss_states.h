@@ -17,7 +17,7 @@ public:
     void finish(Commands &commands) const;
 
 private:
-    mpsnn_labels_use use_{};
+    mpsnn_softmax_labels use_{};
     std::vector<void *> states_, substitutes_;
 };
 

@@ -61,11 +61,11 @@ void Window::choose_matrix(uint64_t index, const char *index_name) {
     shift = index * shape().matrix_bytes;
 }
 
-mpsnn_view Window::view() const {
+mpsnn_matrix_view Window::view() const {
     if (!matrix)
         return {};
-    mpsnn_view view{matrix->buffer->storage->native.get(), matrix->offset + shift, shape(), origin.row,
-                    origin.column};
+    mpsnn_matrix_view view{matrix->buffer->storage->native.get(), matrix->offset + shift, shape(), origin.row,
+                           origin.column};
     view.shape.matrices = 1;
     return view;
 }

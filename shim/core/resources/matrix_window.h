@@ -31,7 +31,7 @@ struct Window {
     void place_elements(uint64_t first, uint64_t count, const char *first_name = nullptr);
     void choose_matrix(uint64_t index, const char *index_name);
 
-    mpsnn_view view() const;
+    mpsnn_matrix_view view() const;
     void add_to(Footprint &footprint, unsigned use) const;
     // The elements of a UINT32 vector, or null if work on the device may yet decide them.
     const uint32_t *known_indices() const;

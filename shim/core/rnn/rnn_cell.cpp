@@ -102,9 +102,9 @@ LoadedCell::LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &sub
     const Subject named(subject.c_str());
     settings = settings_of(given);
     // All are found first, since a callback may release their handles.
-    Ref<DataSource> found[4][MPSNN_SOURCES_OF_A_GATE];
+    Ref<DataSource> found[4][MPSNN_GATE_SOURCE_COUNT];
     for (size_t gate = 0; gate < 4; gate++)
-        for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)
+        for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)
             if (const mpsnn_data_source handle = given.gates[gate].*fields[part]) {
                 require(mpsnn_matrix_id(settings.cell, gate, part) != MPSNN_NO_INDEX, "source ", part,
                         " of gate ", gate, " is given; this kind of cell has none, so it must be null");
@@ -113,7 +113,7 @@ LoadedCell::LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &sub
                     ->require_kind(false, name.c_str());
             }
     for (size_t gate = 0; gate < 4; gate++)
-        for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)
+        for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)
             if (const Ref<DataSource> &source = found[gate][part]) {
                 if (source->is_shared())
                     shared_.emplace_back(Shared{source, gate, part, {}}).copy.will_load(*source);
@@ -140,10 +140,10 @@ void LoadedCell::refresh(const std::string &subject) {
         }
 }
 
-mpsnn_cell LoadedCell::for_backend() const {
-    mpsnn_cell cell{settings, {}};
+mpsnn_rnn_cell LoadedCell::for_backend() const {
+    mpsnn_rnn_cell cell{settings, {}};
     for (size_t gate = 0; gate < 4; gate++)
-        for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)
+        for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)
             if (sources_[gate][part])
                 cell.sources[gate][part] = sources_[gate][part]->for_backend();
     return cell;
@@ -158,20 +158,20 @@ mpsnn_rnn_descriptor LoadedCell::describe() const {
     reserve_handles(made.size());
     mpsnn_rnn_descriptor descriptor = settings;
     for (size_t i = 0; i < made.size(); i++)
-        descriptor.gates[i / MPSNN_SOURCES_OF_A_GATE].*fields[i % MPSNN_SOURCES_OF_A_GATE] = publish(made[i]);
+        descriptor.gates[i / MPSNN_GATE_SOURCE_COUNT].*fields[i % MPSNN_GATE_SOURCE_COUNT] = publish(made[i]);
     return descriptor;
 }
 
 mpsnn_cell_part LoadedCell::part(uint32_t matrix_id) const {
-    const mpsnn_cell own = for_backend();
+    const mpsnn_rnn_cell own = for_backend();
     for (uint32_t cell = 0; cell <= MPSNN_CELL_LSTM; cell++)
         for (size_t gate = 0; gate < mpsnn_gate_count(cell); gate++)
-            for (size_t part = 0; part < MPSNN_PARTS_OF_A_GATE; part++)
+            for (size_t part = 0; part < MPSNN_GATE_PART_COUNT; part++)
                 if (mpsnn_matrix_id(cell, gate, part) == matrix_id && matrix_id != MPSNN_NO_INDEX) {
                     require(cell == settings.cell, "matrix_id is ", id_name(cell, gate, part),
                             ", of another kind of cell; it must be one such as ",
                             id_name(settings.cell, 0, 0));
-                    const mpsnn_cell_part found = mpsnn_part_of(&own, gate, part);
+                    const mpsnn_cell_part found = mpsnn_cell_part_of(&own, gate, part);
                     require(found.values, "matrix_id is ", id_name(cell, gate, part),
                             ", which the layer lacks; it has only what its descriptor's data sources gave "
                             "and it uses");

@@ -16,13 +16,13 @@ public:
     // Loads those sources again. It drops the lock.
     void refresh(const std::string &subject);
 
-    mpsnn_cell for_backend() const;
+    mpsnn_rnn_cell for_backend() const;
     // With handles of new data sources, which the caller must release.
     mpsnn_rnn_descriptor describe() const;
     // Fails unless the cell has that matrix.
     mpsnn_cell_part part(uint32_t matrix_id) const;
 
-    mpsnn_rnn_descriptor settings{}; // as in mpsnn_cell
+    mpsnn_rnn_descriptor settings{}; // as in mpsnn_rnn_cell
 
 private:
     struct Shared {
@@ -34,7 +34,7 @@ private:
     void load(const DataSource &source, size_t gate, size_t part, const std::string &subject);
 
     std::vector<Shared> shared_;
-    Ref<const LoadedLayer> sources_[4][MPSNN_SOURCES_OF_A_GATE];
+    Ref<const LoadedLayer> sources_[4][MPSNN_GATE_SOURCE_COUNT];
 };
 
 } // namespace core

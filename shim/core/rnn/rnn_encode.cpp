@@ -38,8 +38,8 @@ void require_absent(bool is_given, const char *field) {
 
 using Windows = std::vector<Window>;
 
-std::vector<mpsnn_view> views_of(const Windows &windows) {
-    std::vector<mpsnn_view> views;
+std::vector<mpsnn_matrix_view> views_of(const Windows &windows) {
+    std::vector<mpsnn_matrix_view> views;
     views.reserve(windows.size());
     for (const Window &window : windows)
         views.push_back(window.view());
@@ -257,9 +257,10 @@ private:
     }
 
     void run(std::vector<void *> &training, std::vector<void *> &outputs) const {
-        const std::vector<mpsnn_view> views[] = {views_of(sources_),      views_of(source_gradients_),
-                                                 views_of(destinations_), views_of(backward_destinations_),
-                                                 views_of(weights_),      views_of(weight_gradients_)};
+        const std::vector<mpsnn_matrix_view> views[] = {
+            views_of(sources_),      views_of(source_gradients_),
+            views_of(destinations_), views_of(backward_destinations_),
+            views_of(weights_),      views_of(weight_gradients_)};
         const auto array = [](auto &items) { return items.empty() ? nullptr : items.data(); };
         const mpsnn_rnn_encoding encoding{given_.pass,
                                           steps_,

@@ -39,8 +39,8 @@ void require_stack(const std::vector<LoadedCell> &cells) {
         require(chain->misfit.empty(), chain->misfit);
 }
 
-std::vector<mpsnn_cell> flatten(const std::vector<LoadedCell> &cells) {
-    std::vector<mpsnn_cell> flat;
+std::vector<mpsnn_rnn_cell> flatten(const std::vector<LoadedCell> &cells) {
+    std::vector<mpsnn_rnn_cell> flat;
     for (const LoadedCell &cell : cells)
         flat.push_back(cell.for_backend());
     return flat;
@@ -64,8 +64,8 @@ RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell>
     : Kernel(weights ? training : inference, owner), id(++layers_made), trains(weights),
       cells(std::move(its_cells)) {
     require_stack(cells);
-    const std::vector<mpsnn_cell> flat = flatten(cells);
-    mpsnn_made_matrix made[MPSNN_RNN_MOST_WEIGHTS];
+    const std::vector<mpsnn_rnn_cell> flat = flatten(cells);
+    mpsnn_backend_matrix made[MPSNN_RNN_MOST_WEIGHTS];
     std::vector<MadeMatrix> owned;
     owned.reserve(std::size(made));
     size_t count = 0;

@@ -54,11 +54,11 @@ mpsnn_status call_layer(mpsnn_kernel handle, Body body) {
 
 // Owns what a back end has handed over, even if its call then failed.
 struct MadeMatrix {
-    explicit MadeMatrix(const mpsnn_made_matrix &given) : made(given), buffer(adopt(given.view.buffer)) {}
+    explicit MadeMatrix(const mpsnn_backend_matrix &given) : made(given), buffer(adopt(given.view.buffer)) {}
     // Null if there is none. The buffer has the lease, so reading the matrix counts for nothing.
     Ref<Matrix> matrix(const Ref<Device> &device, const Ref<Lease> &lease = nullptr) const;
 
-    mpsnn_made_matrix made;
+    mpsnn_backend_matrix made;
     Native buffer;
 };
 

@@ -45,7 +45,7 @@ RecurrentState::RecurrentState(const RecurrentLayer &layer, Commands &maker, Nat
                     layer.outputs_are_temporary),
       holds_gradients(of_gradients) {
     for (size_t index = 0; index < layer.cells.size(); index++) {
-        mpsnn_made_matrix output{}, cell{};
+        mpsnn_backend_matrix output{}, cell{};
         const mpsnn_status status = backend().rnn_state_matrices(native.get(), index, &output, &cell);
         std::optional<MadeMatrix> made[2];
         take_each(2, [&](size_t i) { made[i].emplace(i == 0 ? output : cell); });

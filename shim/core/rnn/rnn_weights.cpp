@@ -49,7 +49,7 @@ void copy_weights(const RecurrentLayer &layer, const Ref<Commands> &commands, co
     const bool outward = copy.from_weights_to_matrix, is_at_start = copy.row == 0 && copy.column == 0;
     const mpsnn_cell_part part = layer.cells[0].part(copy.matrix_id);
     Footprint footprint;
-    std::vector<mpsnn_view> views;
+    std::vector<mpsnn_matrix_view> views;
     for (const Window &each : set) {
         if (each.shape().data_type != MPSNN_DATA_TYPE_FLOAT32)
             fail(MPSNN_ERROR_TYPE, each.name,
@@ -74,12 +74,13 @@ void copy_weights(const RecurrentLayer &layer, const Ref<Commands> &commands, co
 
     // Apple's copy misplaces anything but a whole, tight matrix at the start of its buffer.
     const uint64_t row_bytes = part.columns * sizeof(float);
-    const mpsnn_view given = plain.view();
-    mpsnn_view tight{given.buffer,
-                     0,
-                     {part.rows, part.columns, 1, row_bytes, part.rows * row_bytes, MPSNN_DATA_TYPE_FLOAT32},
-                     0,
-                     0};
+    const mpsnn_matrix_view given = plain.view();
+    mpsnn_matrix_view tight{
+        given.buffer,
+        0,
+        {part.rows, part.columns, 1, row_bytes, part.rows * row_bytes, MPSNN_DATA_TYPE_FLOAT32},
+        0,
+        0};
     Ref<Buffer> staging;
     if (!is_exact || given.offset != 0 || given.shape.row_bytes != row_bytes) {
         Owner owner(commands->device);

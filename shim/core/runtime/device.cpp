@@ -1,6 +1,6 @@
 #include "runtime/device.h"
 
-#include "runtime/selection.h"
+#include "runtime/backend_selection.h"
 
 #include <cstdio>
 #include <pthread.h>
@@ -22,7 +22,7 @@ bool is_forked_child = false; // of the process that chose
 Process &process() {
     if (!chosen) {
         auto fresh = std::make_unique<Process>(Process{select_backend(), {}});
-        for (const mpsnn_device_facts &facts : fresh->selection.devices)
+        for (const mpsnn_device_properties &facts : fresh->selection.devices)
             fresh->devices.push_back(std::make_shared<Device>(facts));
         if (chosen) // by another thread, while a trial had dropped the lock
             return *chosen;
@@ -79,7 +79,7 @@ Value Device::get(mpsnn_property property) {
 }
 
 void Device::require_alive() const {
-    require_state(!facts.ends_at_fork || !is_forked_child, MPSNN_GPU_ENDED_AT_FORK);
+    require_state(!facts.is_lost_at_fork || !is_forked_child, MPSNN_GPU_LOST_AT_FORK);
 }
 
 void *Device::for_mps() const {
@@ -114,7 +114,7 @@ mpsnn_status mpsnn_device_preferred(uint64_t options, mpsnn_device *device) {
     return create("MPSGetPreferredDevice", device, [&] {
         require_bits(options, MPSNN_DEVICE_OPTIONS_LOW_POWER | MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE,
                      "options");
-        const auto merit = [&](const mpsnn_device_facts &facts) {
+        const auto merit = [&](const mpsnn_device_properties &facts) {
             return 4 * facts.is_supported +
                    2 * (options & MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE && !facts.is_removable) +
                    (options & MPSNN_DEVICE_OPTIONS_LOW_POWER && facts.is_low_power);

@@ -54,14 +54,15 @@ class Device final : public Object {
 public:
     static constexpr const char *noun = "an MTLDevice";
 
-    explicit Device(const mpsnn_device_facts &given) : Object(MPSNN_KIND_DEVICE, "MTLDevice"), facts(given) {}
+    explicit Device(const mpsnn_device_properties &given)
+        : Object(MPSNN_KIND_DEVICE, "MTLDevice"), facts(given) {}
     Value get(mpsnn_property property) override;
     // The back end's object, for making something that needs MPS.
     void *for_mps() const;
     // Fails in the child of a fork, if the device ended there.
     void require_alive() const;
 
-    const mpsnn_device_facts facts;
+    const mpsnn_device_properties facts;
 };
 
 class DeviceObject : public Object {

@@ -1,5 +1,5 @@
 // A queue of tokens that carries completions to a thread of the caller's.
-#include "runtime/commands.h"
+#include "runtime/command_buffer.h"
 
 #include <list>
 

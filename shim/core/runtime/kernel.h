@@ -1,7 +1,7 @@
 // MPSKernel, the base of graphs, optimizers and random kernels.
 #pragma once
 
-#include "runtime/commands.h"
+#include "runtime/command_buffer.h"
 
 namespace core {
 

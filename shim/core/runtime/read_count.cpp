@@ -84,7 +84,7 @@ void Lease::end() {
     ended_ = true;
     // This also runs in destructors, and a failure could only delay the return of the memory.
     for (const auto &[lease, object] : covered_)
-        backend().end_lease(lease.get());
+        backend().release_temporary(lease.get());
     covered_.clear();
     if (parent_) {
         parent_->open_views_--;

@@ -1,7 +1,7 @@
 // The read count of a temporary. The core does all the counting, and tells the back end only when it is over.
 #pragma once
 
-#include "base/name.h"
+#include "base/argument_name.h"
 #include "runtime/device.h"
 
 namespace core {
@@ -26,7 +26,7 @@ public:
     Lease(const Lease &) = delete;
     ~Lease();
 
-    // `lease` goes to the back end's end_lease(), and `object` is kept until then.
+    // `lease` goes to the back end's release_temporary(), and `object` is kept until then.
     void cover(Native lease, Native object);
     uint64_t count() const { return count_; }
     void set_count(uint64_t count);

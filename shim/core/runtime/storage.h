@@ -1,8 +1,8 @@
 // One allocation of the back end, the work that writes it, and how the CPU comes to see that work's results.
 #pragma once
 
-#include "runtime/commands.h"
-#include "runtime/mirror.h"
+#include "runtime/command_buffer.h"
+#include "runtime/shadow_copy.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #include "runtime/submission.h"
 
 #include "base/interrupts.h"
-#include "runtime/mirror.h"
+#include "runtime/shadow_copy.h"
 
 #include <algorithm>
 #include <cmath>
@@ -116,7 +116,7 @@ DeviceWait::~DeviceWait() { in_handler = was_in_handler_; }
 
 void resume_inherited_work() {
     if (shared.has_inherited_work && shared.has_inherited_work.exchange(false))
-        unlocked([] { backend().commands_lend_thread(nullptr, 0); });
+        unlocked([] { backend().commands_run_on_caller(nullptr, 0); });
 }
 
 CommitPause::CommitPause() {
@@ -156,7 +156,7 @@ Submission::~Submission() { abandon(); }
 
 void Submission::wait(const Signal::Deadline &deadline, const std::function<bool()> &ready) {
     const auto lend_thread = [&](const Signal::Deadline &turn) {
-        if (const auto lend = backend().commands_lend_thread)
+        if (const auto lend = backend().commands_run_on_caller)
             lend(ticket_, may_finish_anywhere_ ? turn.seconds_left() : 0);
     };
     signal_.wait(deadline, ready, lend_thread);

@@ -70,8 +70,8 @@ mpsnn_status PMNKernelEncode(void *kernel, void *commands, const mpsnn_kernel_en
 
 extern const PMNKernelFamily PMNConvolutionKernels, PMNNormalizationKernels, PMNStatisticsKernels,
     PMNLocalNormalizationKernels;
-mpsnn_status PMNKernelReload(void *kernel, uint32_t what, const mpsnn_layer *layer);
-mpsnn_status PMNKernelImport(void *kernel, void *commands, uint32_t what, const mpsnn_layer_buffers *values);
+mpsnn_status PMNKernelReload(void *kernel, uint32_t what, const mpsnn_layer_weights *layer);
+mpsnn_status PMNKernelImport(void *kernel, void *commands, uint32_t what, const mpsnn_weight_buffers *values);
 mpsnn_status PMNKernelExport(void *kernel, void *commands, mpsnn_state_parts *parts);
 
 // ---- image_kernel_pointwise.m ----

@@ -47,7 +47,7 @@ MPSImageBatch *PMNSources(PMNCall call, uint32_t index) {
 PMNCall PMNCallOf(PMNImageKernel *made, id<MTLCommandBuffer> commands, const mpsnn_kernel_encoding *e) {
     return (PMNCall){made,
                      made->kernel,
-                     &e->use->op,
+                     &e->invocation->op,
                      e,
                      commands,
                      batchOf(e->sources, e->batch_size),
@@ -60,7 +60,8 @@ id PMNPlainKernel(Class kind, id<MTLDevice> device) {
     return PMNPooled([(MPSKernel *)[kind alloc] initWithDevice:device]);
 }
 
-static mpsnn_status kernelCreate(void *device, const mpsnn_op *op, const mpsnn_layer *layer, void **out) {
+static mpsnn_status kernelCreate(void *device, const mpsnn_op *op, const mpsnn_layer_weights *layer,
+                                 void **out) {
     return PMNGuard(^{
         PMNImageKernel *made = PMNPooled([PMNImageKernel new]);
         made->family = op->family;

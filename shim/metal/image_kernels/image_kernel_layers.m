@@ -49,14 +49,14 @@ static void setConvolution(PMNCall call) {
     const mpsnn_op *op = call.op;
     if (op->is_gradient)
         ((MPSCNNConvolutionGradient *)call.kernel).gradientOption =
-            (MPSCNNConvolutionGradientOption)op->terms.gradient_option;
+            (MPSCNNConvolutionGradientOption)op->attributes.gradient_option;
     else if (!isBinary(op))
         ((MPSCNNConvolution *)call.kernel).accumulatorPrecisionOption =
             (MPSNNConvolutionAccumulatorPrecisionOption)op->accumulator_precision;
     if (!op->is_gradient && op->kind == MPSNN_CONVOLUTION_TRANSPOSE) {
         MPSCNNConvolutionTranspose *kernel = call.kernel;
-        kernel.kernelOffsetX = call.encoding->use->kernel_offset_x;
-        kernel.kernelOffsetY = call.encoding->use->kernel_offset_y;
+        kernel.kernelOffsetX = call.encoding->invocation->kernel_offset_x;
+        kernel.kernelOffsetY = call.encoding->invocation->kernel_offset_y;
     }
 }
 
@@ -65,7 +65,8 @@ static void setConvolution(PMNCall call) {
 static void encodeConvolution(PMNCall call) {
     MPSCNNConvolutionGradientState *state = (id)[call.sourceStates objectAtIndex:0];
     if (state && !state.isTemporary &&
-        (call.op->terms.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS)) {
+        (call.op->attributes.gradient_option &
+         MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS)) {
         PMNClear(state.gradientForWeights, call.commands);
         if (state.gradientForBiases)
             PMNClear(state.gradientForBiases, call.commands);
@@ -78,7 +79,7 @@ const PMNKernelFamily PMNConvolutionKernels = {makeConvolution, setConvolution, 
 // ---- Batch, instance and group normalization ----
 
 static MPSNNNeuronDescriptor *fusedNeuron(const mpsnn_op *op) {
-    const mpsnn_neuron *neuron = &op->terms.fused_neuron;
+    const mpsnn_neuron *neuron = &op->attributes.fused_neuron;
     return neuron->type == MPSNN_NEURON_NONE ? nil : PMNNeuronDescriptor(neuron);
 }
 
@@ -101,7 +102,7 @@ static id makeNormalization(PMNKernelParts in) {
 
 static void setNormalization(PMNCall call) {
     if (!call.op->is_gradient) // the other two classes have the same property
-        ((MPSCNNBatchNormalization *)call.kernel).epsilon = call.op->terms.epsilon;
+        ((MPSCNNBatchNormalization *)call.kernel).epsilon = call.op->attributes.epsilon;
 }
 
 // A batch normalization refuses the base classes' forms with a state.
@@ -193,7 +194,7 @@ const PMNKernelFamily PMNLocalNormalizationKernels = {makeLocal, setLocal, NULL}
 
 // ---- Values. Instance and group normalization declare their methods as batch normalization does ----
 
-mpsnn_status PMNKernelReload(void *handle, uint32_t what, const mpsnn_layer *layer) {
+mpsnn_status PMNKernelReload(void *handle, uint32_t what, const mpsnn_layer_weights *layer) {
     return PMNGuard(^{
         PMNImageKernel *made = handle;
         [(id<PMNReloadable>)made->layer takeValuesOf:layer];
@@ -206,7 +207,8 @@ mpsnn_status PMNKernelReload(void *handle, uint32_t what, const mpsnn_layer *lay
     });
 }
 
-mpsnn_status PMNKernelImport(void *handle, void *commands, uint32_t what, const mpsnn_layer_buffers *values) {
+mpsnn_status PMNKernelImport(void *handle, void *commands, uint32_t what,
+                             const mpsnn_weight_buffers *values) {
     return PMNGuard(^{
         PMNImageKernel *made = handle;
         PMNImport(made->kernel, made->layer, commands, what, values);

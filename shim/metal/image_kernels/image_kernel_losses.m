@@ -50,8 +50,8 @@ static void setForwardLoss(PMNCall call) {
 
 static void encodeSoftMaxGradient(PMNCall call) {
     PMNEncodeAlgebra(call.commands, ^(PMNAlgebra *algebra) {
-        const mpsnn_kernel_use *use = call.encoding->use;
-        MPSImageBatch *incoming = PMNChannelsRead(algebra, call.primaries, &use->readings[0]);
+        const mpsnn_kernel_invocation *use = call.encoding->invocation;
+        MPSImageBatch *incoming = PMNChannelsRead(algebra, call.primaries, &use->source_regions[0]);
         MPSImageBatch *gradients =
             PMNSoftMaxLossGradient(algebra, &call.op->parameters.loss, incoming, PMNSources(call, 1),
                                    PMNSources(call, 2), PMNSources(call, 3));

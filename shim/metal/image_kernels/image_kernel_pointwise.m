@@ -36,8 +36,8 @@ static void encodeDropout(PMNCall call) {
     const mpsnn_kernel_encoding *all = call.encoding;
     for (uint64_t index = 0; index < all->batch_size * all->images; index++) {
         const uint64_t entry = index / all->images;
-        mpsnn_kernel_use use = *all->use;
-        use.readings[0].first_image += index % all->images;
+        mpsnn_kernel_invocation use = *all->invocation;
+        use.source_regions[0].first_image += index % all->images;
         use.clip.image += index % all->images;
         const mpsnn_kernel_encoding one = {
             .use = &use,
@@ -72,7 +72,7 @@ static id makeSlice(PMNKernelParts in) { return PMNPlainKernel([MPSNNSlice class
 
 // The header says that a slice writes from channel 0, so a neuron copies to any other.
 static void encodeSlice(PMNCall call) {
-    if (call.encoding->use->clip.first_channel > 0)
+    if (call.encoding->invocation->clip.first_channel > 0)
         call.kernel = PMNLinearKernel(call.commands.device, 1, 0);
     PMNEncode(call);
 }
@@ -106,7 +106,7 @@ static void setForwardArithmetic(MPSCNNArithmetic *kernel, const mpsnn_op *op) {
     PMNSetStrides(kernel, a->primary_stride, a->secondary_stride);
     if (op->kind == MPSNN_ARITHMETIC_COMPARE) {
         ((MPSNNCompare *)kernel).comparisonType = (MPSNNComparisonType)a->comparison_type;
-        ((MPSNNCompare *)kernel).threshold = op->terms.threshold;
+        ((MPSNNCompare *)kernel).threshold = op->attributes.threshold;
     }
 }
 
@@ -125,7 +125,8 @@ static void setArithmetic(PMNCall call) {
 // Float32, so that only the result is rounded. The caller ends their leases.
 static void addScaled(PMNCall call, float scale, NSMutableArray<MPSImage *> *scaled) {
     while (scaled.count < call.primaries.count)
-        [scaled addObject:PMNScratchImage(call.encoding->use->readings[0].shape.size, call.commands)];
+        [scaled addObject:PMNScratchImage(call.encoding->invocation->source_regions[0].shape.size,
+                                          call.commands)];
     [PMNLinearKernel(call.commands.device, scale, 0) encodeBatchToCommandBuffer:call.commands
                                                                    sourceImages:call.primaries
                                                               destinationImages:scaled];

@@ -14,9 +14,10 @@ bool PMNGoesByImage(PMNCall call) {
 
 static MTLRegion clipOf(PMNCall call) {
     const mpsnn_kernel_encoding *e = call.encoding;
-    const mpsnn_box clip = e->use->clip;
-    const mpsnn_size whole = call.op->family == MPSNN_FAMILY_STATISTICS ? e->use->readings[0].shape.size
-                                                                        : e->use->destination.size;
+    const mpsnn_box clip = e->invocation->clip;
+    const mpsnn_size whole = call.op->family == MPSNN_FAMILY_STATISTICS
+                                 ? e->invocation->source_regions[0].shape.size
+                                 : e->invocation->destination.size;
     MPSImage *destination = [call.destinations objectAtIndex:0];
     if (clip.size.width == whole.width && clip.size.height == whole.height &&
         destination.numberOfImages <= e->images)
@@ -25,7 +26,7 @@ static MTLRegion clipOf(PMNCall call) {
                            PMNGoesByImage(call) ? e->images : e->batch_size);
 }
 
-static MPSOffset offsetOf(PMNCall call, const mpsnn_reading *reading) {
+static MPSOffset offsetOf(PMNCall call, const mpsnn_source_region *reading) {
     const mpsnn_size size = reading->shape.size;
     // A fully connected kernel ignores it, but its state may pass it on to the gradient.
     if (PMNIsFullyConnected(call.op) && !call.op->is_gradient)
@@ -34,15 +35,15 @@ static MPSOffset offsetOf(PMNCall call, const mpsnn_reading *reading) {
     return (MPSOffset){reading->x, reading->y, (NSInteger)reading->first_image};
 }
 
-static NSUInteger mostChannels(const mpsnn_reading *reading) {
+static NSUInteger mostChannels(const mpsnn_source_region *reading) {
     return reading->first_channel + reading->channels < reading->shape.size.channels ? reading->channels
                                                                                      : NSUIntegerMax;
 }
 
 static void placeUnary(PMNCall call) {
     MPSCNNKernel *kernel = call.kernel;
-    const mpsnn_kernel_use *use = call.encoding->use;
-    const mpsnn_reading *source = &use->readings[0];
+    const mpsnn_kernel_invocation *use = call.encoding->invocation;
+    const mpsnn_source_region *source = &use->source_regions[0];
     if (call.op->family != MPSNN_FAMILY_REDUCTION) // there it is deprecated, as for the two below
         kernel.offset = offsetOf(call, source);
     kernel.edgeMode = (MPSImageEdgeMode)source->edge_mode;
@@ -54,24 +55,24 @@ static void placeUnary(PMNCall call) {
 
 static void placeWindows(PMNCall call) {
     MPSCNNBinaryKernel *kernel = call.kernel;
-    const mpsnn_reading *readings = call.encoding->use->readings;
+    const mpsnn_source_region *source_regions = call.encoding->invocation->source_regions;
     if (call.op->family != MPSNN_FAMILY_WEIGHTED_REDUCTION && call.op->family != MPSNN_FAMILY_CORRELATION) {
-        kernel.primaryOffset = offsetOf(call, &readings[0]);
-        kernel.secondaryOffset = offsetOf(call, &readings[1]);
+        kernel.primaryOffset = offsetOf(call, &source_regions[0]);
+        kernel.secondaryOffset = offsetOf(call, &source_regions[1]);
     }
-    kernel.primaryEdgeMode = (MPSImageEdgeMode)readings[0].edge_mode;
-    kernel.secondaryEdgeMode = (MPSImageEdgeMode)readings[1].edge_mode;
+    kernel.primaryEdgeMode = (MPSImageEdgeMode)source_regions[0].edge_mode;
+    kernel.secondaryEdgeMode = (MPSImageEdgeMode)source_regions[1].edge_mode;
 }
 
 static void placeChannelsAndClip(PMNCall call) {
     MPSCNNBinaryKernel *kernel = call.kernel;
-    const mpsnn_kernel_use *use = call.encoding->use;
-    kernel.primarySourceFeatureChannelOffset = use->readings[0].first_channel;
-    kernel.primarySourceFeatureChannelMaxCount = mostChannels(&use->readings[0]);
+    const mpsnn_kernel_invocation *use = call.encoding->invocation;
+    kernel.primarySourceFeatureChannelOffset = use->source_regions[0].first_channel;
+    kernel.primarySourceFeatureChannelMaxCount = mostChannels(&use->source_regions[0]);
     // Only a pad's gradient has another offset. The setter may refuse that, so it is left to the state.
-    if (use->readings[1].first_channel % 4 == 0) {
-        kernel.secondarySourceFeatureChannelOffset = use->readings[1].first_channel;
-        kernel.secondarySourceFeatureChannelMaxCount = mostChannels(&use->readings[1]);
+    if (use->source_regions[1].first_channel % 4 == 0) {
+        kernel.secondarySourceFeatureChannelOffset = use->source_regions[1].first_channel;
+        kernel.secondarySourceFeatureChannelMaxCount = mostChannels(&use->source_regions[1]);
     }
     kernel.clipRect = clipOf(call);
     kernel.destinationFeatureChannelOffset = use->clip.first_channel;
@@ -84,7 +85,7 @@ static void followForward(PMNCall call) {
     const mpsnn_kernel_encoding *e = call.encoding;
     kernel.kernelOffsetX = kernel.kernelOffsetY = 0;
     // Turi Create asks a batch normalization's state for nothing.
-    const mpsnn_reading *read = &e->forward->readings[0];
+    const mpsnn_source_region *read = &e->forward->source_regions[0];
     if (PMNIsBatchNormalization(&e->forward->op) && read->x == 0 && read->y == 0)
         return;
     NSArray<MPSImage *> *images = [NSArray
@@ -94,10 +95,10 @@ static void followForward(PMNCall call) {
                                                                                    objectAtIndex:0]]];
     // A state may expect the incoming gradient where the forward clip was.
     if (e->forward->clip.x > 0 || e->forward->clip.y > 0)
-        kernel.primaryOffset = offsetOf(call, &e->use->readings[0]);
+        kernel.primaryOffset = offsetOf(call, &e->invocation->source_regions[0]);
     // A state has the place of the forward source, and this one reads the forward result.
     if (call.op->family == MPSNN_FAMILY_SOFT_MAX)
-        kernel.secondaryOffset = offsetOf(call, &e->use->readings[1]);
+        kernel.secondaryOffset = offsetOf(call, &e->invocation->source_regions[1]);
     placeChannelsAndClip(call);
 }
 

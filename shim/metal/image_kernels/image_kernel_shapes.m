@@ -28,7 +28,7 @@ static id makePooling(PMNKernelParts in) {
 }
 
 static void setPooling(PMNCall call) {
-    const mpsnn_kernel_terms *terms = &call.op->terms;
+    const mpsnn_kernel_attributes *terms = &call.op->attributes;
     if (call.op->kind == MPSNN_POOLING_AVERAGE) {
         ((MPSCNNPoolingAverage *)call.kernel).zeroPadSizeX = terms->zero_pad_x;
         ((MPSCNNPoolingAverage *)call.kernel).zeroPadSizeY = terms->zero_pad_y;
@@ -127,7 +127,7 @@ const PMNKernelFamily PMNGridSampleKernels = {makeGridSample, setGridSample, NUL
 
 // It replaces the offset, and so picks the first image too.
 static MTLRegion sourceClip(PMNCall call, uint32_t source, const uint64_t clip[6]) {
-    const uint64_t first = call.encoding->use->readings[source].first_image;
+    const uint64_t first = call.encoding->invocation->source_regions[source].first_image;
     if (first == 0 && !PMNClipsSource(clip))
         return call.made->noClip;
     MTLRegion region = PMNSourceClip(clip);

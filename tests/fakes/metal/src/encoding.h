@@ -44,10 +44,10 @@
 
 @interface StandInEncoding (States)
 /* The work of the engine's update hook. */
-- (mpsnn_layer_buffers)update:(uint32_t)what
-                           at:(uint32_t)index
-                        parts:(const mpsnn_state_parts *)parts
-                        count:(size_t)count;
+- (mpsnn_weight_buffers)update:(uint32_t)what
+                            at:(uint32_t)index
+                         parts:(const mpsnn_state_parts *)parts
+                         count:(size_t)count;
 /* Takes over the engine's `output_states`. */
 - (void)adoptStates:(void *const *)pointers;
 /* Drops them if `destinations` is nil. */

@@ -10,7 +10,7 @@ void standin_check(mpsnn_status status) {
 static void *device;
 
 static void find_device(void) {
-    mpsnn_device_facts facts;
+    mpsnn_device_properties facts;
     size_t count;
     standin_check(ENGINE->list_devices(&facts, 1, &count));
     device = facts.device;

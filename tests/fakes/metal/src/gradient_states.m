@@ -10,7 +10,7 @@ BOOL standin_serves_whole_batch(const mpsnn_op *op) {
 
 - (void)takeParts:(StandInBuffer *const *)parts {
     NSMutableArray *resources = [NSMutableArray array];
-    for (int i = 0; i < MPSNN_PARTS_OF_A_STATE; i++)
+    for (int i = 0; i < MPSNN_STATE_PART_COUNT; i++)
         if (parts[i])
             [resources addObject:parts[i]];
     ASSIGN(_resources, resources);

@@ -8,7 +8,7 @@
     NSMutableData *_weights, *_biases;
     NSData *_slopes, *_original;
 @public
-    mpsnn_layer _values; /* points into the four above */
+    mpsnn_layer_weights _values; /* points into the four above */
     NSString *_label;
     BOOL _hasFusedWork;
 }
@@ -33,13 +33,13 @@ mpsnn_neuron standin_neuron(MPSNNNeuronDescriptor *descriptor);
 MPSNNNeuronDescriptor *standin_neuron_descriptor(mpsnn_neuron neuron);
 
 /* In bytes, of an MPSNN_PART_. */
-NSUInteger standin_part_length(int part, const mpsnn_layer *layer);
+NSUInteger standin_part_length(int part, const mpsnn_layer_weights *layer);
 /* Takes over one of the engine's permanent buffers. Nil if there is none. */
-StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer *layer,
+StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer_weights *layer,
                                   id<MTLDevice> device, StandInLease *lease);
 /* Checks a state with new values for a layer, and counts its read. `what` is one MPSNN_UPDATES_ bit. */
-mpsnn_layer_buffers standin_read_values(MPSState *state, uint32_t what, const mpsnn_layer *layer,
-                                        StandInCommandBuffer *commands);
+mpsnn_weight_buffers standin_read_values(MPSState *state, uint32_t what, const mpsnn_layer_weights *layer,
+                                         StandInCommandBuffer *commands);
 
 /* Sends messages to an object of the client's. What it autoreleases is gone when this returns. */
 void standin_call_back(void (^messages)(void));

@@ -1,7 +1,7 @@
 /* The states that carry a layer's values. */
 #import "weights.h"
 
-static NSUInteger count_of(int part, const mpsnn_layer *layer) {
+static NSUInteger count_of(int part, const mpsnn_layer_weights *layer) {
     if (layer->normalization.channels)
         return layer->normalization.channels;
     return part == MPSNN_PART_WEIGHTS || part == MPSNN_PART_WEIGHT_GRADIENT
@@ -9,17 +9,18 @@ static NSUInteger count_of(int part, const mpsnn_layer *layer) {
                : layer->convolution.output_channels;
 }
 
-NSUInteger standin_part_length(int part, const mpsnn_layer *layer) {
+NSUInteger standin_part_length(int part, const mpsnn_layer_weights *layer) {
     return count_of(part, layer) * sizeof(float);
 }
 
-StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer *layer,
+StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer_weights *layer,
                                   id<MTLDevice> device, StandInLease *lease) {
-    mpsnn_part given = parts->parts[part];
-    mpsnn_made_matrix made = {.view = {.buffer = given.buffer,
-                                       .offset = given.offset,
-                                       .shape = {.rows = 1, .row_bytes = standin_part_length(part, layer)}},
-                              .contents = given.contents};
+    mpsnn_state_part given = parts->parts[part];
+    mpsnn_backend_matrix made = {
+        .view = {.buffer = given.buffer,
+                 .offset = given.offset,
+                 .shape = {.rows = 1, .row_bytes = standin_part_length(part, layer)}},
+        .contents = given.contents};
     return given.buffer ? [StandInBuffer adopt:&made on:device lease:lease] : nil;
 }
 
@@ -29,8 +30,8 @@ static StandInRows rows_of(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger c
     return (StandInRows){(StandInBuffer *)buffer, offset, 1, count, 0};
 }
 
-mpsnn_layer_buffers standin_read_values(MPSState *state, uint32_t what, const mpsnn_layer *layer,
-                                        StandInCommandBuffer *commands) {
+mpsnn_weight_buffers standin_read_values(MPSState *state, uint32_t what, const mpsnn_layer_weights *layer,
+                                         StandInCommandBuffer *commands) {
     NSUInteger channels = layer->normalization.channels;
     Class wanted = !channels                       ? [MPSCNNConvolutionWeightsAndBiasesState class]
                    : what == MPSNN_UPDATES_WEIGHTS ? [MPSCNNNormalizationGammaAndBetaState class]
@@ -52,7 +53,7 @@ mpsnn_layer_buffers standin_read_values(MPSState *state, uint32_t what, const mp
     }
     mpsnn_rows used[] = {standin_use_rows(first, commands), standin_use_rows(second, commands)};
     [state->_lease countRead];
-    return (mpsnn_layer_buffers){used[0].buffer, used[1].buffer, used[0].offset, used[1].offset};
+    return (mpsnn_weight_buffers){used[0].buffer, used[1].buffer, used[0].offset, used[1].offset};
 }
 
 @implementation MPSCNNConvolutionWeightsAndBiasesState

@@ -23,24 +23,24 @@ typedef struct {
 @interface MPSKernel (StandInMatrices)
 - (instancetype)initWithDevice:(id<MTLDevice>)device fixed:(mpsnn_matrix_kernel)fixed;
 /* Adds the kernel's neuron to the work, and encodes it. */
-- (void)run:(mpsnn_matrix_work)work on:(StandInCommandBuffer *)commands;
+- (void)run:(mpsnn_matrix_encoding)work on:(StandInCommandBuffer *)commands;
 @end
 
 #pragma GCC visibility push(hidden)
 
 /* Checks that the window lies in the matrix and the matrix in its buffer, and uses that buffer. */
-mpsnn_view standin_view(const MPSMatrix *matrix, StandInWindow window, StandInCommandBuffer *commands);
+mpsnn_matrix_view standin_view(const MPSMatrix *matrix, StandInWindow window, StandInCommandBuffer *commands);
 /* The whole first matrix, as if it started `offset` bytes into its buffer. */
-mpsnn_view standin_view_at(const MPSMatrix *matrix, NSUInteger offset, StandInCommandBuffer *commands);
+mpsnn_matrix_view standin_view_at(const MPSMatrix *matrix, NSUInteger offset, StandInCommandBuffer *commands);
 /* `count` elements from `first` on. A nil vector gives an absent view. */
-mpsnn_view standin_vector_view(MPSVector *vector, MPSDataType type, NSUInteger first, NSUInteger count,
-                               StandInCommandBuffer *commands);
+mpsnn_matrix_view standin_vector_view(MPSVector *vector, MPSDataType type, NSUInteger first, NSUInteger count,
+                                      StandInCommandBuffer *commands);
 /* The smaller of `limit` and what is left of `size` after `start`, which must be something. */
 NSUInteger standin_extent(NSUInteger limit, NSUInteger size, NSUInteger start);
 /* The type of a matrix that must hold floating-point numbers. */
 MPSDataType standin_float_type(const MPSMatrix *matrix);
 /* Aborts if the two start at the same element, which is the kind of aliasing that is cheap to find. */
-void standin_check_apart(mpsnn_view source, mpsnn_view result);
+void standin_check_apart(mpsnn_matrix_view source, mpsnn_matrix_view result);
 /* Counts one read of each temporary among these matrices and vectors, however often it appears. */
 void standin_count_reads(const id *operands, size_t count);
 /* Any neuron but PReLU. */

@@ -1,7 +1,7 @@
 #import "windows.h"
 
-static mpsnn_view use(id<MTLBuffer> data, NSUInteger offset, mpsnn_matrix_descriptor shape,
-                      StandInCommandBuffer *commands) {
+static mpsnn_matrix_view use(id<MTLBuffer> data, NSUInteger offset, mpsnn_matrix_descriptor shape,
+                             StandInCommandBuffer *commands) {
     StandInBuffer *buffer = standin_buffer(data);
     NSUInteger size = standin_size_of(shape.data_type);
     REQUIRE(shape.rows > 0 && shape.columns > 0, "a kernel was given an empty matrix or vector");
@@ -10,10 +10,11 @@ static mpsnn_view use(id<MTLBuffer> data, NSUInteger offset, mpsnn_matrix_descri
             "a kernel would run past the end of a buffer");
     REQUIRE(offset % size == 0, "the offset %lu is not aligned", offset);
     [buffer useOn:commands];
-    return (mpsnn_view){buffer->_gpu->_pointer, buffer->_start + offset, shape, 0, 0};
+    return (mpsnn_matrix_view){buffer->_gpu->_pointer, buffer->_start + offset, shape, 0, 0};
 }
 
-mpsnn_view standin_view_at(const MPSMatrix *matrix, NSUInteger offset, StandInCommandBuffer *commands) {
+mpsnn_matrix_view standin_view_at(const MPSMatrix *matrix, NSUInteger offset,
+                                  StandInCommandBuffer *commands) {
     REQUIRE(matrix, "a matrix that a kernel needs is nil");
     mpsnn_matrix_descriptor shape = {.rows = matrix->_rows,
                                      .columns = matrix->_columns,
@@ -28,23 +29,24 @@ static BOOL fits(NSUInteger first, NSUInteger count, NSUInteger limit) {
     return first <= limit && count <= limit - first;
 }
 
-mpsnn_view standin_view(const MPSMatrix *matrix, StandInWindow window, StandInCommandBuffer *commands) {
+mpsnn_matrix_view standin_view(const MPSMatrix *matrix, StandInWindow window,
+                               StandInCommandBuffer *commands) {
     REQUIRE(matrix, "a matrix that a kernel needs is nil");
     REQUIRE(window.origin.z == 0, "the z of a matrix origin must be 0");
     REQUIRE(fits(window.origin.x, window.rows, matrix->_rows) &&
                 fits(window.origin.y, window.columns, matrix->_columns) && window.index < matrix->_matrices,
             "a window lies outside its matrix");
-    mpsnn_view view =
+    mpsnn_matrix_view view =
         standin_view_at(matrix, matrix->_offset + window.index * matrix->_matrixBytes, commands);
     view.row = window.origin.x;
     view.column = window.origin.y;
     return view;
 }
 
-mpsnn_view standin_vector_view(MPSVector *vector, MPSDataType type, NSUInteger first, NSUInteger count,
-                               StandInCommandBuffer *commands) {
+mpsnn_matrix_view standin_vector_view(MPSVector *vector, MPSDataType type, NSUInteger first, NSUInteger count,
+                                      StandInCommandBuffer *commands) {
     if (!vector)
-        return (mpsnn_view){0};
+        return (mpsnn_matrix_view){0};
     REQUIRE(vector.dataType == type, "a vector has data type %#x in place of %#x", vector.dataType, type);
     REQUIRE(fits(first, count, vector.length), "a vector is too short");
     mpsnn_matrix_descriptor shape = {.rows = 1,
@@ -53,7 +55,7 @@ mpsnn_view standin_vector_view(MPSVector *vector, MPSDataType type, NSUInteger f
                                      .row_bytes = vector.vectorBytes,
                                      .matrix_bytes = vector.vectorBytes,
                                      .data_type = type};
-    mpsnn_view view = use(vector.data, vector.offset, shape, commands);
+    mpsnn_matrix_view view = use(vector.data, vector.offset, shape, commands);
     view.column = first;
     return view;
 }
@@ -70,12 +72,12 @@ MPSDataType standin_float_type(const MPSMatrix *matrix) {
     return matrix->_dataType;
 }
 
-static NSUInteger first_byte(mpsnn_view view) {
+static NSUInteger first_byte(mpsnn_matrix_view view) {
     return view.offset + view.row * view.shape.row_bytes +
            view.column * standin_size_of(view.shape.data_type);
 }
 
-void standin_check_apart(mpsnn_view source, mpsnn_view result) {
+void standin_check_apart(mpsnn_matrix_view source, mpsnn_matrix_view result) {
     REQUIRE(source.buffer != result.buffer || first_byte(source) != first_byte(result),
             "a result aliases a source");
 }
@@ -109,7 +111,7 @@ mpsnn_neuron standin_plain_neuron(MPSCNNNeuronType type, float a, float b, float
     return self;
 }
 
-- (void)run:(mpsnn_matrix_work)work on:(StandInCommandBuffer *)commands {
+- (void)run:(mpsnn_matrix_encoding)work on:(StandInCommandBuffer *)commands {
     REQUIRE(_neuron.type != MPSCNNNeuronTypePReLU || _neuron.slope_count == work.columns,
             "PReLU needs one slope for each column");
     work.neuron = _neuron;

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 static void update(void *context, uint32_t index, uint32_t what, const mpsnn_state_parts *states,
-                   size_t count, mpsnn_layer_buffers *result) {
+                   size_t count, mpsnn_weight_buffers *result) {
     @autoreleasepool {
         *result = [(StandInEncoding *)context update:what at:index parts:states count:count];
     }

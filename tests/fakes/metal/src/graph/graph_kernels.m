@@ -23,7 +23,7 @@ static MPSKernel *kernel_of(MPSNNFilterNode *filter, NSArray<StandInLayer *> *la
         kernel->_layer = [[layers objectAtIndex:op->layer] retain];
         kernel->_reloads = [NSMutableArray new];
         kernel->_layerSource = [filter->_dataSource retain];
-        kernel->_op.terms.epsilon = kernel->_layer->_values.normalization.epsilon;
+        kernel->_op.attributes.epsilon = kernel->_layer->_values.normalization.epsilon;
     }
     kernel = [[kernel initShowingOperationOn:device] autorelease];
     kernel.padding = filter.paddingPolicy;

@@ -8,7 +8,7 @@
     MPSState *_state; /* it keeps the buffers */
     StandInCommandBuffer *_commands;
     uint32_t _what;
-    mpsnn_layer_buffers _values;
+    mpsnn_weight_buffers _values;
 }
 @end
 
@@ -61,15 +61,15 @@ void standin_reload_in_graph(MPSKernel *kernel, uint32_t what, MPSState *state,
             continue;
         }
         for (StandInReload *reload in [self reloadsOf:index]) {
-            [imports appendBytes:&(mpsnn_layer_import){op->layer, reload->_what, reload->_values}
-                          length:sizeof(mpsnn_layer_import)];
+            [imports appendBytes:&(mpsnn_weight_import){op->layer, reload->_what, reload->_values}
+                          length:sizeof(mpsnn_weight_import)];
             [_commands keep:reload->_state];
         }
     }
     for (MPSKernel *kernel in _graph->_kernels)
         [kernel->_reloads removeAllObjects];
     encoding->imports = imports.bytes;
-    encoding->import_count = imports.length / sizeof(mpsnn_layer_import);
+    encoding->import_count = imports.length / sizeof(mpsnn_weight_import);
 }
 
 @end

@@ -26,13 +26,13 @@
  * convolution's update it returns the state of the weights in use. */
 - (MPSCNNConvolutionWeightsAndBiasesState *)fill:(MPSState *)state
                                            parts:(const mpsnn_state_parts *)given
-                                           layer:(const mpsnn_layer *)layer
+                                           layer:(const mpsnn_layer_weights *)layer
                                         isExport:(BOOL)isExport {
     BOOL isConvolution = !layer->normalization.channels;
     StandInLease *inUse = isConvolution && !isExport ? [StandInLease leaseOn:_commands] : nil;
-    StandInBuffer *parts[MPSNN_PARTS_OF_A_STATE] = {nil};
-    for (int i = 0; i < MPSNN_PARTS_OF_A_STATE; i++) {
-        mpsnn_part part = given->parts[i];
+    StandInBuffer *parts[MPSNN_STATE_PART_COUNT] = {nil};
+    for (int i = 0; i < MPSNN_STATE_PART_COUNT; i++) {
+        mpsnn_state_part part = given->parts[i];
         NSUInteger length = standin_part_length(i, layer);
         StandInLease *lease = inUse && i <= MPSNN_PART_BIASES ? inUse : state->_lease;
         if (part.buffer && isExport)
@@ -77,20 +77,20 @@
     }
 }
 
-- (mpsnn_layer_buffers)update:(uint32_t)what
-                           at:(uint32_t)index
-                        parts:(const mpsnn_state_parts *)parts
-                        count:(size_t)count {
+- (mpsnn_weight_buffers)update:(uint32_t)what
+                            at:(uint32_t)index
+                         parts:(const mpsnn_state_parts *)parts
+                         count:(size_t)count {
     MPSNNFilterNode *filter = [_plan->_filters objectAtIndex:index];
     const mpsnn_op *op = &filter->_op;
-    const mpsnn_layer *layer = &[_graph->_layers objectAtIndex:op->layer]->_values;
+    const mpsnn_layer_weights *layer = &[_graph->_layers objectAtIndex:op->layer]->_values;
     /* A gradient with weights of its own has nothing for its forward operation's state. */
     uint32_t key = op->layer == [_plan op:op->forward]->layer ? op -> forward : index;
     MPSStateBatch *states = [self statesOf:op->forward key:key updates:filter->_updates];
     MPSCNNConvolutionWeightsAndBiasesState *inUse = nil;
     for (size_t i = 0; i < count; i++)
         inUse = [self fill:[states objectAtIndex:i] parts:parts + i layer:layer isExport:NO];
-    __block mpsnn_layer_buffers result = {0};
+    __block mpsnn_weight_buffers result = {0};
     if (!(filter->_updates & what)) {
         inUse.readCount = 0;
         return result;

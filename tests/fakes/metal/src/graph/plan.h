@@ -35,7 +35,7 @@ typedef struct {
 #pragma GCC visibility push(hidden)
 
 /* The values of the layers, as the engine takes them. */
-const mpsnn_layer *standin_layer_values(NSArray<StandInLayer *> *layers);
+const mpsnn_layer_weights *standin_layer_values(NSArray<StandInLayer *> *layers);
 
 /* The kernel objects that a graph shows to padding policies and allocators, and in its states. */
 NSArray<MPSKernel *> *standin_kernels(StandInPlan *plan, NSArray<StandInLayer *> *layers,

@@ -311,8 +311,8 @@ static uint32_t updates_of(MPSNNFilterNode *filter) {
 
 @end
 
-const mpsnn_layer *standin_layer_values(NSArray<StandInLayer *> *layers) {
-    mpsnn_layer *values = SCRATCH(mpsnn_layer, layers.count);
+const mpsnn_layer_weights *standin_layer_values(NSArray<StandInLayer *> *layers) {
+    mpsnn_layer_weights *values = SCRATCH(mpsnn_layer_weights, layers.count);
     for (NSUInteger i = 0; i < layers.count; i++)
         values[i] = [layers objectAtIndex:i]->_values;
     return values;

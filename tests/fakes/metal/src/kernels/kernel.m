@@ -15,7 +15,7 @@ MECHANICAL_MPSKernel;
 }
 
 - (instancetype)copyWithZone:(NSZone *)zone device:(id<MTLDevice>)device {
-    REQUIRE(!_op.terms.is_alone, "a copy of a %s is not modelled", object_getClassName(self));
+    REQUIRE(!_op.attributes.is_standalone, "a copy of a %s is not modelled", object_getClassName(self));
     MPSKernel *copy = [self newClone];
     if (device)
         ASSIGN(copy->_device, standin_device(device));

@@ -11,7 +11,7 @@
     MPSImageBatch *_destinations;
     MPSStateBatch *_sourceStates, *_destinationStates;
     NSMutableArray<StandInTask *> *_laterSteps;
-    mpsnn_kernel_use _use;
+    mpsnn_kernel_invocation _use;
     mpsnn_kernel_encoding _encoding;
     BOOL _isBatch;
 }

@@ -68,7 +68,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     call->_laterSteps = [NSMutableArray new];
     call->_sources = [NSMutableArray new];
     REQUIRE(given.sources[0], "the source of a %s is nil", object_getClassName(kernel));
-    for (int i = 0; i < MPSNN_MOST_KERNEL_SOURCES && given.sources[i]; i++)
+    for (int i = 0; i < MPSNN_MAX_KERNEL_SOURCES && given.sources[i]; i++)
         [call->_sources addObject:[call imagesOf:given.sources[i]]];
     call->_destinations = [[call imagesOf:given.destinations] retain];
     call->_destinationStates = [[call batchOf:given.destinationStates kind:[MPSState class]] retain];
@@ -139,7 +139,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
         REQUIRE(start < held && (isCrop || count <= held - start), "a source holds too few images");
         REQUIRE((held == 1 && total == 1) || (!_sourceStates && !_destinationStates),
                 "states for an MPSImage of several images are not modelled");
-        _use.readings[i].first_image = start;
+        _use.source_regions[i].first_image = start;
     }
     _use.clip.image = _isBatch ? 0 : first;
     if (!_isBatch)
@@ -160,7 +160,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     _use = [_kernel useOf:sources state:_sourceStates.firstObject];
     [_kernel aim:&_use at:destination state:_sourceStates.firstObject];
     [self pickImages];
-    _encoding.use = &_use;
+    _encoding.invocation = &_use;
     _encoding.forward = _use.op.is_gradient ? [_kernel forwardIn:_sourceStates.firstObject] : NULL;
     _encoding.options = _kernel.options;
     _encoding.sources = engine_images(_sources);

@@ -91,7 +91,7 @@ static void set_defaults(mpsnn_op *op) {
     switch (op->family) {
     case MPSNN_FAMILY_CONVOLUTION:
         op->accumulator_precision = MPSNNConvolutionAccumulatorPrecisionOptionFloat;
-        op->terms.gradient_option = op->is_gradient ? MPSCNNConvolutionGradientOptionAll : 0;
+        op->attributes.gradient_option = op->is_gradient ? MPSCNNConvolutionGradientOptionAll : 0;
         break;
     case MPSNN_FAMILY_LOCAL_NORMALIZATION:
         parameters->local =
@@ -101,7 +101,7 @@ static void set_defaults(mpsnn_op *op) {
         break;
     case MPSNN_FAMILY_ARITHMETIC:
         parameters->arithmetic = (mpsnn_arithmetic){1, 1, 0, -FLT_MAX, FLT_MAX, {1, 1, 1}, {1, 1, 1}, 0};
-        op->terms.threshold = op->kind == MPSNN_ARITHMETIC_COMPARE ? 1e-5f : 0; /* graph question 15 */
+        op->attributes.threshold = op->kind == MPSNN_ARITHMETIC_COMPARE ? 1e-5f : 0; /* graph question 15 */
         break;
     case MPSNN_FAMILY_REDUCTION: parameters->reduction = (mpsnn_reduction){EVERYTHING, 1}; break;
     case MPSNN_FAMILY_WEIGHTED_REDUCTION:
@@ -114,7 +114,7 @@ static void set_defaults(mpsnn_op *op) {
 }
 
 static mpsnn_op operation_of(MPSKernel *kernel, BOOL isPlain) {
-    static const uint32_t inOrder[MPSNN_MOST_KERNEL_SOURCES] = {0, 1, 2, 3};
+    static const uint32_t inOrder[MPSNN_MAX_KERNEL_SOURCES] = {0, 1, 2, 3};
     const char *name = object_getClassName(kernel);
     const char *listed = [kernel isKindOfClass:[MPSCNNNeuron class]] ? "MPSCNNNeuron" : name;
     for (const Row *row = rows; row < rows + ROW_COUNT; row++)
@@ -131,7 +131,7 @@ static mpsnn_op operation_of(MPSKernel *kernel, BOOL isPlain) {
                            .layer = MPSNN_NO_INDEX,
                            .labels = MPSNN_NO_INDEX,
                            .class_name = name,
-                           .terms = {.is_alone = true}};
+                           .terms = {.is_standalone = true}};
             op.source_count += row->family == MPSNN_FAMILY_FORWARD_LOSS;
             set_defaults(&op);
             return op;
@@ -257,7 +257,7 @@ void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing) {
     if (_reloads)
         return standin_reload_in_graph(self, what, state, commandBuffer);
     StandInCommandBuffer *commands = [self beginEncoding:commandBuffer];
-    mpsnn_layer_buffers values = standin_read_values(state, what, &_layer->_values, commands);
+    mpsnn_weight_buffers values = standin_read_values(state, what, &_layer->_values, commands);
     standin_check(ENGINE->kernel_import(_engineKernel->_pointer, commands.engineCommands, what, &values));
 }
 

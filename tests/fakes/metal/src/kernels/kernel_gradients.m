@@ -10,15 +10,16 @@ static BOOL same_neuron(mpsnn_neuron a, mpsnn_neuron b) {
 }
 
 /* How the incoming gradient, or else the forward image, is read. */
-static mpsnn_reading reading_after(const mpsnn_kernel_use *forward, const mpsnn_op *op, NSUInteger index) {
+static mpsnn_source_region reading_after(const mpsnn_kernel_invocation *forward, const mpsnn_op *op,
+                                         NSUInteger index) {
     mpsnn_box clip = forward->clip;
-    mpsnn_reading written = {
+    mpsnn_source_region written = {
         .shape.size = clip.size, .first_channel = clip.first_channel, .channels = clip.size.channels};
     if (index == 0)
         return written;
     if (op->family != MPSNN_FAMILY_SOFT_MAX)
-        return forward
-            ->readings[op->operand != standin_is(op, MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_MULTIPLY)];
+        return forward->source_regions[op->operand !=
+                                       standin_is(op, MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_MULTIPLY)];
     written.shape = forward->destination;
     written.x = clip.x;
     written.y = clip.y;
@@ -26,7 +27,8 @@ static mpsnn_reading reading_after(const mpsnn_kernel_use *forward, const mpsnn_
 }
 
 /* The forward kernel's strides over the source that the gradient is for. */
-static mpsnn_size strides_of(const mpsnn_kernel_use *forward, const mpsnn_op *op, mpsnn_window window) {
+static mpsnn_size strides_of(const mpsnn_kernel_invocation *forward, const mpsnn_op *op,
+                             mpsnn_window window) {
     if (op->family != MPSNN_FAMILY_ARITHMETIC)
         return (mpsnn_size){window.stride_x, window.stride_y, 1};
     return op->operand ? forward->op.parameters.arithmetic.secondary_stride
@@ -34,13 +36,13 @@ static mpsnn_size strides_of(const mpsnn_kernel_use *forward, const mpsnn_op *op
 }
 
 /* The forward offset as the mirrored window sees it, by the formula of MPSCNNConvolution.h. */
-static MPSOffset mirrored_offset(const mpsnn_kernel_use *forward, mpsnn_window window) {
+static MPSOffset mirrored_offset(const mpsnn_kernel_invocation *forward, mpsnn_window window) {
     const mpsnn_op *op = &forward->op;
     if (op->family != MPSNN_FAMILY_POOLING &&
         !standin_is(op, MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_PLAIN))
         return (MPSOffset){forward->kernel_offset_x, forward->kernel_offset_y, 0};
-    return (MPSOffset){(window.kernel_width - 1) * window.dilation_x % 2 - forward->readings[0].x,
-                       (window.kernel_height - 1) * window.dilation_y % 2 - forward->readings[0].y, 0};
+    return (MPSOffset){(window.kernel_width - 1) * window.dilation_x % 2 - forward->source_regions[0].x,
+                       (window.kernel_height - 1) * window.dilation_y % 2 - forward->source_regions[0].y, 0};
 }
 
 /* By MPSCNNMath.h, the primary scale is that of the incoming gradient, whichever operand the result is for.
@@ -57,7 +59,7 @@ static void complete_arithmetic(mpsnn_op *op, mpsnn_arithmetic saved) {
 static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
     mpsnn_node_parameters *own = &op->parameters;
     const mpsnn_node_parameters *saved = &forward->parameters;
-    BOOL agrees = same_neuron(op->terms.fused_neuron, forward->terms.fused_neuron);
+    BOOL agrees = same_neuron(op->attributes.fused_neuron, forward->attributes.fused_neuron);
     op->accumulator_precision = forward->accumulator_precision;
     switch (op->family) {
     case MPSNN_FAMILY_NEURON:
@@ -90,7 +92,7 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
 
 @implementation MPSKernel (StandInGradients)
 
-- (const mpsnn_kernel_use *)forwardIn:(MPSState *)state {
+- (const mpsnn_kernel_invocation *)forwardIn:(MPSState *)state {
     if (!state && _op.family == MPSNN_FAMILY_FORWARD_LOSS)
         return NULL;
     REQUIRE([state isKindOfClass:[MPSState class]] && state->_record,
@@ -116,11 +118,11 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
     return &state->_record->_use;
 }
 
-- (void)configureFrom:(const mpsnn_kernel_use *)forward {
+- (void)configureFrom:(const mpsnn_kernel_invocation *)forward {
     if (_op.family == MPSNN_FAMILY_FORWARD_LOSS)
         return; /* it is no MPSCNNGradientKernel */
     for (NSUInteger i = 0; i < 2; i++) {
-        mpsnn_reading reading = reading_after(forward, &_op, i);
+        mpsnn_source_region reading = reading_after(forward, &_op, i);
         StandInInput input = {
             {reading.x, reading.y, 0}, reading.first_channel, reading.channels, reading.edge_mode};
         [self setInput:input at:i];
@@ -139,7 +141,7 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
 }
 
 /* Only the exact derivative is modelled, so the kernel must be as the method above leaves it. */
-- (void)checkConfiguration:(mpsnn_kernel_use *)use from:(const mpsnn_kernel_use *)forward {
+- (void)checkConfiguration:(mpsnn_kernel_invocation *)use from:(const mpsnn_kernel_invocation *)forward {
     MPSCNNGradientKernel *kernel = (MPSCNNGradientKernel *)self;
     MPSOffset offset = mirrored_offset(forward, self.window);
     mpsnn_size strides = {
@@ -150,7 +152,7 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
     BOOL hasWeights =
         forward->op.family == MPSNN_FAMILY_CONVOLUTION || forward->op.family == MPSNN_FAMILY_NORMALIZATION;
     for (NSUInteger i = 0; i < 2; i++) {
-        mpsnn_reading *own = use->readings + i, wanted = reading_after(forward, &_op, i);
+        mpsnn_source_region *own = use->source_regions + i, wanted = reading_after(forward, &_op, i);
         mpsnn_size size = own->shape.size;
         REQUIRE(size.width == wanted.shape.size.width && size.height == wanted.shape.size.height &&
                     size.channels >= wanted.first_channel + wanted.channels,
@@ -167,22 +169,24 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
         _op.class_name);
 }
 
-- (void)completeGradient:(mpsnn_kernel_use *)use from:(const mpsnn_kernel_use *)forward {
+- (void)completeGradient:(mpsnn_kernel_invocation *)use from:(const mpsnn_kernel_invocation *)forward {
     if (_op.family != MPSNN_FAMILY_FORWARD_LOSS)
         [self checkConfiguration:use from:forward];
     if (forward)
         complete_parameters(&use->op, &forward->op);
 }
 
-- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_use *)use from:(const mpsnn_kernel_use *)forward {
+- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_invocation *)use
+                        from:(const mpsnn_kernel_invocation *)forward {
     if (_op.family == MPSNN_FAMILY_PAD)
-        return forward->readings[0].shape.size;
+        return forward->source_regions[0].shape.size;
     if (_op.family != MPSNN_FAMILY_FORWARD_LOSS)
-        return standin_size_read(forward->readings[_op.operand]);
-    mpsnn_image_shape shapes[MPSNN_MOST_KERNEL_SOURCES] = {0};
+        return standin_size_read(forward->source_regions[_op.operand]);
+    mpsnn_image_shape shapes[MPSNN_MAX_KERNEL_SOURCES] = {0};
     for (uint32_t i = 0; i < use->op.source_count; i++) {
-        REQUIRE(!use->readings[i].x && !use->readings[i].y, "a %s supports no offset", _op.class_name);
-        shapes[i].size = standin_size_read(use->readings[i]);
+        REQUIRE(!use->source_regions[i].x && !use->source_regions[i].y, "a %s supports no offset",
+                _op.class_name);
+        shapes[i].size = standin_size_read(use->source_regions[i]);
     }
     REQUIRE(standin_same_size(shapes[0].size, standin_loss_size(&use->op, 1, shapes)),
             "an incoming gradient does not have the size of the forward result");

@@ -8,12 +8,12 @@
 @end
 
 /* Apple's states take their settings when they are made, so an encode must have the same. */
-static BOOL same_settings(const mpsnn_kernel_use *a, const mpsnn_kernel_use *b) {
+static BOOL same_settings(const mpsnn_kernel_invocation *a, const mpsnn_kernel_invocation *b) {
     BOOL isSame = !memcmp(&a->clip, &b->clip, sizeof a->clip) && a->kernel_offset_x == b->kernel_offset_x &&
                   a->kernel_offset_y == b->kernel_offset_y;
     BOOL isArithmetic = a->op.family == MPSNN_FAMILY_ARITHMETIC;
     for (int i = 0; i <= isArithmetic; i++) {
-        mpsnn_reading r = a->readings[i], s = b->readings[i];
+        mpsnn_source_region r = a->source_regions[i], s = b->source_regions[i];
         isSame &= standin_same_size(standin_size_read(r), standin_size_read(s)) && r.x == s.x && r.y == s.y &&
                   r.first_channel == s.first_channel && r.edge_mode == s.edge_mode;
     }
@@ -37,8 +37,8 @@ static void refresh_parts(MPSState *state) {
         return;
     mpsnn_state_parts given = {0};
     standin_check(ENGINE->state_parts(record->_engineState->_pointer, &record->_use.op, &given));
-    StandInBuffer *parts[MPSNN_PARTS_OF_A_STATE];
-    for (int i = 0; i < MPSNN_PARTS_OF_A_STATE; i++) {
+    StandInBuffer *parts[MPSNN_STATE_PART_COUNT];
+    for (int i = 0; i < MPSNN_STATE_PART_COUNT; i++) {
         parts[i] = [record->_parts objectForKey:@(i)];
         if (parts[i] && given.parts[i].buffer)
             ENGINE->release(given.parts[i].buffer);
@@ -74,7 +74,7 @@ static BOOL is_transpose(const mpsnn_op *op) {
             [states addObject:states.firstObject];
             continue;
         }
-        MPSState *state = standin_state_for(&_use.op, _kernel, _use.readings[0].shape.size,
+        MPSState *state = standin_state_for(&_use.op, _kernel, _use.source_regions[0].shape.size,
                                             areTemporary ? [StandInLease leaseOn:_commands] : nil);
         StandInRecord *record = state->_record = [ALLOC(StandInRecord) init];
         record->_maker = [_kernel retain];
@@ -182,7 +182,7 @@ static BOOL is_transpose(const mpsnn_op *op) {
     }
     REQUIRE(isStatistics || !is_batch_normalization(op) || record->_hasGradients,
             "a batch normalization's gradient came before that of its statistics");
-    if (op->terms.gradient_option & MPSCNNConvolutionGradientOptionGradientWithWeightsAndBias &&
+    if (op->attributes.gradient_option & MPSCNNConvolutionGradientOptionGradientWithWeightsAndBias &&
         record->_hasGradients)
         for (StandInBuffer *buffer in _sourceStates.firstObject->_resources)
             [self accumulateIn:buffer];
@@ -208,7 +208,7 @@ static BOOL is_transpose(const mpsnn_op *op) {
             if (isStatistics && !op->is_gradient) {
 
                 record->_isWritten = record->_hasGradients = NO;
-            } else if (isStatistics || op->terms.gradient_option &
+            } else if (isStatistics || op->attributes.gradient_option &
                                            MPSCNNConvolutionGradientOptionGradientWithWeightsAndBias) {
                 record->_hasGradients = YES;
             }

@@ -21,7 +21,7 @@ static BOOL ignores_offset(const mpsnn_op *op) {
            op->family == MPSNN_FAMILY_WEIGHTED_REDUCTION || op->family == MPSNN_FAMILY_CORRELATION;
 }
 
-static mpsnn_reading reading_of(MPSImage *image, StandInInput input, const mpsnn_op *op) {
+static mpsnn_source_region reading_of(MPSImage *image, StandInInput input, const mpsnn_op *op) {
     BOOL isPad = op->family == MPSNN_FAMILY_PAD;
     REQUIRE(isPad || input.firstChannel % 4 == 0, "the source channel offset %lu is no multiple of 4",
             input.firstChannel);
@@ -32,12 +32,13 @@ static mpsnn_reading reading_of(MPSImage *image, StandInInput input, const mpsnn
     REQUIRE(op->family != MPSNN_FAMILY_CONVOLUTION || op->kind < MPSNN_CONVOLUTION_TRANSPOSE ||
                 input.edgeMode == MPSImageEdgeModeZero,
             "a %s that repeats edge pixels is not modelled", op->class_name);
-    mpsnn_reading reading = {.shape = standin_shape(image),
-                             .x = input.offset.x,
-                             .y = input.offset.y,
-                             .first_channel = input.firstChannel,
-                             .channels = MIN(input.maxChannels, image.featureChannels - input.firstChannel),
-                             .edge_mode = input.edgeMode};
+    mpsnn_source_region reading = {.shape = standin_shape(image),
+                                   .x = input.offset.x,
+                                   .y = input.offset.y,
+                                   .first_channel = input.firstChannel,
+                                   .channels =
+                                       MIN(input.maxChannels, image.featureChannels - input.firstChannel),
+                                   .edge_mode = input.edgeMode};
     if (takes_whole_source(op) && !op->is_gradient) {
         REQUIRE(ignores_offset(op) || (!reading.x && !reading.y), "a %s supports no offset", op->class_name);
         reading.x = reading.y = 0;
@@ -45,18 +46,18 @@ static mpsnn_reading reading_of(MPSImage *image, StandInInput input, const mpsnn
     return reading;
 }
 
-static void take_channels(mpsnn_reading *reading, NSUInteger wanted) {
+static void take_channels(mpsnn_source_region *reading, NSUInteger wanted) {
     REQUIRE(reading->channels >= wanted, "a source has too few channels: %lu in place of %lu",
             reading->channels, wanted);
     reading->channels = wanted;
 }
 
 /* Its width and height hold for a source that is read whole, by a kernel without a window. */
-static mpsnn_size result_size(const mpsnn_kernel_use *use, StandInLayer *layer) {
+static mpsnn_size result_size(const mpsnn_kernel_invocation *use, StandInLayer *layer) {
     const mpsnn_op *op = &use->op;
-    mpsnn_image_shape shapes[MPSNN_MOST_KERNEL_SOURCES] = {0};
+    mpsnn_image_shape shapes[MPSNN_MAX_KERNEL_SOURCES] = {0};
     for (uint32_t i = 0; i < op->source_count; i++)
-        shapes[i].size = standin_size_read(use->readings[i]);
+        shapes[i].size = standin_size_read(use->source_regions[i]);
     mpsnn_size size = shapes[0].size;
     if (op->family == MPSNN_FAMILY_ARITHMETIC)
         return standin_combined(size, op->parameters.arithmetic.primary_stride, shapes[1].size,
@@ -75,10 +76,10 @@ static mpsnn_size result_size(const mpsnn_kernel_use *use, StandInLayer *layer) 
 }
 
 /* The rules that need the channels of the result. */
-static void check_terms(const mpsnn_kernel_use *use, StandInLayer *layer) {
+static void check_terms(const mpsnn_kernel_invocation *use, StandInLayer *layer) {
     const mpsnn_op *op = &use->op;
     NSUInteger channels = use->clip.size.channels;
-    standin_check_slopes(op->terms.fused_neuron, channels);
+    standin_check_slopes(op->attributes.fused_neuron, channels);
     if (op->family == MPSNN_FAMILY_NEURON)
         standin_check_slopes(op->parameters.neuron, channels);
     if (op->family == MPSNN_FAMILY_CONVOLUTION && !op->is_gradient)
@@ -105,14 +106,14 @@ static void cut_to_result(mpsnn_box *clip, mpsnn_size result, const mpsnn_op *op
 
 @implementation MPSKernel (StandInUse)
 
-- (mpsnn_kernel_use)useOf:(NSArray<MPSImage *> *)sources state:(MPSState *)state {
-    mpsnn_kernel_use use = {.op = self.operation};
+- (mpsnn_kernel_invocation)useOf:(NSArray<MPSImage *> *)sources state:(MPSState *)state {
+    mpsnn_kernel_invocation use = {.op = self.operation};
     REQUIRE(sources.count == _op.source_count ||
                 (_op.family == MPSNN_FAMILY_FORWARD_LOSS && sources.count == _op.source_count + 1),
             "a %s was given %lu source images", _op.class_name, sources.count);
     use.op.source_count = sources.count;
     for (NSUInteger i = 0; i < sources.count; i++)
-        use.readings[i] = reading_of([sources objectAtIndex:i], [self inputAt:i], &_op);
+        use.source_regions[i] = reading_of([sources objectAtIndex:i], [self inputAt:i], &_op);
     if (_op.is_gradient) {
         [self completeGradient:&use from:[self forwardIn:state]];
         return use;
@@ -120,16 +121,16 @@ static void cut_to_result(mpsnn_box *clip, mpsnn_size result, const mpsnn_op *op
     StandInLayer *layer =
         _op.family == MPSNN_FAMILY_STATISTICS && state ? state->_record->_maker->_layer : _layer;
     if (layer)
-        take_channels(use.readings,
+        take_channels(use.source_regions,
                       layer->_values.normalization.channels ?: layer->_values.convolution.input_channels);
     if (_op.family == MPSNN_FAMILY_ARITHMETIC) {
         const mpsnn_arithmetic *terms = &use.op.parameters.arithmetic;
         NSUInteger channels = result_size(&use, nil).channels;
         if (terms->primary_stride.channels && terms->secondary_stride.channels)
-            take_channels(use.readings + 1, channels);
+            take_channels(use.source_regions + 1, channels);
     }
     if (_op.family == MPSNN_FAMILY_PAD)
-        use.op.parameters.pad.edge_mode = use.readings[0].edge_mode;
+        use.op.parameters.pad.edge_mode = use.source_regions[0].edge_mode;
     if (standin_is(&_op, MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH))
         use.op.parameters.flags = state ? MPSCNNBatchNormalizationFlagsCalculateStatisticsAlways
                                         : MPSCNNBatchNormalizationFlagsCalculateStatisticsNever;
@@ -140,7 +141,7 @@ static void cut_to_result(mpsnn_box *clip, mpsnn_size result, const mpsnn_op *op
     return use;
 }
 
-- (void)aim:(mpsnn_kernel_use *)use at:(mpsnn_image_shape)destination state:(MPSState *)state {
+- (void)aim:(mpsnn_kernel_invocation *)use at:(mpsnn_image_shape)destination state:(MPSState *)state {
     MTLRegion region = self.clipRect;
     NSUInteger first = self.destinationFeatureChannelOffset, room = destination.size.channels;
     mpsnn_size result =
@@ -181,7 +182,7 @@ static void cut_to_result(mpsnn_box *clip, mpsnn_size result, const mpsnn_op *op
     /* The size of a forward loss is its prediction's business. */
     if (_op.family == MPSNN_FAMILY_FORWARD_LOSS && sources.count == 1)
         sources = [sources arrayByAddingObjectsFromArray:sources];
-    mpsnn_kernel_use use = [self useOf:sources state:nil];
+    mpsnn_kernel_invocation use = [self useOf:sources state:nil];
     mpsnn_size size = result_size(&use, _layer);
     if (![self isKindOfClass:[MPSCNNKernel class]] || takes_whole_source(&_op))
         return size;
@@ -199,7 +200,7 @@ static void cut_to_result(mpsnn_box *clip, mpsnn_size result, const mpsnn_op *op
         REQUIRE([state isMemberOfClass:[MPSCNNConvolutionGradientState class]] && state->_record,
                 "a transposed convolution needs the state of a convolution kernel, not a %s",
                 object_getClassName(state));
-        mpsnn_reading undone = state->_record->_use.readings[0];
+        mpsnn_source_region undone = state->_record->_use.source_regions[0];
         standin_undo_convolution((id)self, state->_record->_maker.window, (MPSOffset){undone.x, undone.y, 0});
         size = (mpsnn_size){undone.shape.size.width, undone.shape.size.height, size.channels};
     }
@@ -211,15 +212,15 @@ static void cut_to_result(mpsnn_box *clip, mpsnn_size result, const mpsnn_op *op
 - (MPSImageDescriptor *)descriptorFor:(NSArray<MPSImage *> *)sources
                                states:(NSArray<MPSState *> *)states
                              reshaped:(mpsnn_size)reshaped {
-    REQUIRE(_op.terms.is_alone, "the destination of a graph's kernel is not modelled");
+    REQUIRE(_op.attributes.is_standalone, "the destination of a graph's kernel is not modelled");
     REQUIRE(sources.count > 0, "a %s was given no source images", _op.class_name);
     mpsnn_image_shape shape = standin_shape(sources.firstObject);
     if (_op.is_gradient && _op.family == MPSNN_FAMILY_FORWARD_LOSS && sources.count == 2)
         sources = [sources arrayByAddingObject:sources.lastObject];
     if (_op.is_gradient) {
-        const mpsnn_kernel_use *forward = [self forwardIn:states.firstObject];
+        const mpsnn_kernel_invocation *forward = [self forwardIn:states.firstObject];
         [self configureFrom:forward];
-        mpsnn_kernel_use use = [self useOf:sources state:states.firstObject];
+        mpsnn_kernel_invocation use = [self useOf:sources state:states.firstObject];
         shape.size = [self sizeOfGradient:&use from:forward];
     } else {
         shape.size = [self placeOver:sources state:states.firstObject];

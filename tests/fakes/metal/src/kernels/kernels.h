@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     SEL selector;
     id<MTLCommandBuffer> commandBuffer;
-    id sources[MPSNN_MOST_KERNEL_SOURCES];
+    id sources[MPSNN_MAX_KERNEL_SOURCES];
     id sourceStates, destinations, destinationStates;
     MPSCNNBatchNormalizationState *sharedState; /* the source state of every image */
     id *madeStates;
@@ -39,8 +39,8 @@ typedef struct {
     MPSKernel *_maker;
     StandInEngineObject *_engineState;
     NSMutableDictionary<NSNumber *, StandInBuffer *> *_parts;
-    MPSState *_undoneState; /* of a transposed convolution */
-    mpsnn_kernel_use _use;  /* it points into the maker */
+    MPSState *_undoneState;       /* of a transposed convolution */
+    mpsnn_kernel_invocation _use; /* it points into the maker */
     BOOL _isWritten, _hasGradients;
     Class _lastKernel;
 }
@@ -87,9 +87,9 @@ typedef struct {
 
 @interface MPSKernel (StandInUse)
 /* The kernel as it is set for these sources, with no destination yet. `state` is the first source state. */
-- (mpsnn_kernel_use)useOf:(NSArray<MPSImage *> *)sources state:(MPSState *)state;
+- (mpsnn_kernel_invocation)useOf:(NSArray<MPSImage *> *)sources state:(MPSState *)state;
 /* Adds the destination and the clip, which may be empty. */
-- (void)aim:(mpsnn_kernel_use *)use at:(mpsnn_image_shape)destination state:(MPSState *)state;
+- (void)aim:(mpsnn_kernel_invocation *)use at:(mpsnn_image_shape)destination state:(MPSState *)state;
 /* Applies the padding and the state to the kernel. Zeros in `reshaped` keep the size. */
 - (MPSImageDescriptor *)descriptorFor:(NSArray<MPSImage *> *)sources
                                states:(NSArray<MPSState *> *)states
@@ -98,10 +98,11 @@ typedef struct {
 
 @interface MPSKernel (StandInGradients)
 /* Checks a gradient kernel's state, and gives the encode that wrote it. Null for a loss that has none. */
-- (const mpsnn_kernel_use *)forwardIn:(MPSState *)state;
-- (void)configureFrom:(const mpsnn_kernel_use *)forward;
-- (void)completeGradient:(mpsnn_kernel_use *)use from:(const mpsnn_kernel_use *)forward;
-- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_use *)use from:(const mpsnn_kernel_use *)forward;
+- (const mpsnn_kernel_invocation *)forwardIn:(MPSState *)state;
+- (void)configureFrom:(const mpsnn_kernel_invocation *)forward;
+- (void)completeGradient:(mpsnn_kernel_invocation *)use from:(const mpsnn_kernel_invocation *)forward;
+- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_invocation *)use
+                        from:(const mpsnn_kernel_invocation *)forward;
 @end
 
 @interface MPSKernel (StandInCalls)
@@ -127,7 +128,7 @@ static inline mpsnn_image_shape standin_shape(MPSImage *image) {
 }
 
 /* The part of a source that a reading takes channels from. */
-static inline mpsnn_size standin_size_read(mpsnn_reading reading) {
+static inline mpsnn_size standin_size_read(mpsnn_source_region reading) {
     return (mpsnn_size){reading.shape.size.width, reading.shape.size.height, reading.channels};
 }
 

@@ -67,7 +67,7 @@
     }
 // clang-format on
 
-static void check_layer(const mpsnn_op *op, const mpsnn_layer *layer) {
+static void check_layer(const mpsnn_op *op, const mpsnn_layer_weights *layer) {
     const mpsnn_convolution *convolution = &layer->convolution;
     BOOL isBinary = op->kind >= MPSNN_CONVOLUTION_BINARY;
     REQUIRE(isBinary == (layer->bits != NULL),
@@ -98,7 +98,7 @@ static void load(MPSKernel *kernel, const mpsnn_op *op, id<MPSCNNConvolutionData
 static MPSState *export_weights(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, BOOL isTemporary) {
     StandInCommandBuffer *commands = [kernel beginEncoding:commandBuffer];
     StandInLease *lease = isTemporary ? [StandInLease leaseOn:commands] : nil;
-    const mpsnn_layer *layer = &kernel->_layer->_values;
+    const mpsnn_layer_weights *layer = &kernel->_layer->_values;
     mpsnn_state_parts parts = {0};
     standin_check(ENGINE->kernel_export(kernel->_engineKernel->_pointer, commands.engineCommands, &parts));
     MPSState *state = [ALLOC(MPSCNNConvolutionWeightsAndBiasesState)

@@ -8,7 +8,7 @@ static mpsnn_neuron fused(MPSKernel *kernel, MPSNNNeuronDescriptor *descriptor) 
 static void load(MPSKernel *kernel, mpsnn_op *op, id source) {
     [kernel loadLayerFrom:source];
     if (kernel->_layer)
-        op->terms.epsilon = kernel->_layer->_values.normalization.epsilon;
+        op->attributes.epsilon = kernel->_layer->_values.normalization.epsilon;
 }
 
 static void set_window(mpsnn_op *op, NSUInteger width, NSUInteger height) {
@@ -31,7 +31,7 @@ static void set_window(mpsnn_op *op, NSUInteger width, NSUInteger height) {
 
 #define FUSED_INITIALIZER \
     - (instancetype)initWithDevice:(id<MTLDevice>)device fusedNeuronDescriptor:(MPSNNNeuronDescriptor *)neuron { \
-        return [self initWithDevice:device preparing:^(mpsnn_op *op) { op->terms.fused_neuron = fused(self, neuron); }]; \
+        return [self initWithDevice:device preparing:^(mpsnn_op *op) { op->attributes.fused_neuron = fused(self, neuron); }]; \
     }
 
 #define LACKS(condition) - (BOOL)lacksSelector:(const char *)selector { return !strncmp(selector, "encode", 6) && (condition); }
@@ -82,7 +82,7 @@ LACKS(strstr(selector, "destinationState"));
                     dataSource:(id<MPSCNNBatchNormalizationDataSource>)source
          fusedNeuronDescriptor:(MPSNNNeuronDescriptor *)neuron {
     return [self initWithDevice:device preparing:^(mpsnn_op *op) {
-        op->terms.fused_neuron = fused(self, neuron);
+        op->attributes.fused_neuron = fused(self, neuron);
         load(self, op, source);
     }];
 }

@@ -56,8 +56,8 @@ POOLING_INITIALIZERS;
 - (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing {
     if (isShowing)
         _sourceSize = MTLSizeMake(NSUIntegerMax, NSUIntegerMax, NSUIntegerMax);
-    op->terms.source_width = _sourceSize.width;
-    op->terms.source_height = _sourceSize.height;
+    op->attributes.source_width = _sourceSize.width;
+    op->attributes.source_height = _sourceSize.height;
 }
 
 @end

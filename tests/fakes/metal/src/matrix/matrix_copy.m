@@ -93,7 +93,7 @@ MECHANICAL_MPSMatrixCopy;
     StandInCommandBuffer *commands = [self beginEncoding:commandBuffer];
     REQUIRE(descriptor, "the copy descriptor is nil");
     NSUInteger count = descriptor->_sources.count;
-    mpsnn_view sources[count], results[count];
+    mpsnn_matrix_view sources[count], results[count];
     id operands[count + 3];
     StandInWindow to = {0};
     for (NSUInteger i = 0; i < count; i++) {
@@ -114,8 +114,8 @@ MECHANICAL_MPSMatrixCopy;
         if (!descriptor->_offsetVector && !rowOrder && !columnOrder)
             standin_check_apart(sources[i], results[i]);
     }
-    mpsnn_matrix_work work = {_copyRows,          _copyColumns,          .alpha = 1,
-                              .sources = sources, .source_count = count, .results = results};
+    mpsnn_matrix_encoding work = {_copyRows,          _copyColumns,          .alpha = 1,
+                                  .sources = sources, .source_count = count, .results = results};
     work.offsets = standin_vector_view(descriptor->_offsetVector, MPSDataTypeUInt32,
                                        descriptor->_byteOffset / sizeof(uint32_t), 4 * count, commands);
     work.row_order = standin_vector_view(rowOrder, MPSDataTypeUInt32, rowStart, to.rows, commands);
@@ -166,12 +166,12 @@ static void copy_images(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, N
     }
     MPSImage *first = images.firstObject;
     StandInWindow window = {origin, count * first.numberOfImages, standin_volume(first.extent), index};
-    mpsnn_view view = standin_view(matrix, window, commands);
-    [kernel
-        run:(mpsnn_matrix_work){window.rows, window.columns, .alpha = 1, .sources = isToImage ? &view : NULL,
-                                .source_count = isToImage, .results = isToImage ? NULL : &view,
-                                .images = pointers, .image_count = count}
-         on:commands];
+    mpsnn_matrix_view view = standin_view(matrix, window, commands);
+    [kernel run:(mpsnn_matrix_encoding){window.rows, window.columns, .alpha = 1,
+                                        .sources = isToImage ? &view : NULL, .source_count = isToImage,
+                                        .results = isToImage ? NULL : &view, .images = pointers,
+                                        .image_count = count}
+             on:commands];
     if (isToImage)
         [matrix->_lease countRead];
     else if (!standin_switch("recurrent-13"))

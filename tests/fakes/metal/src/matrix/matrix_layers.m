@@ -8,14 +8,14 @@ typedef struct {
 } Operand;
 
 typedef struct {
-    mpsnn_matrix_work work; /* its sizes and scalars */
+    mpsnn_matrix_encoding work; /* its sizes and scalars */
     Operand primary, secondary, result;
     MPSVector *bias, *biasGradient;
     NSUInteger batchStart, batchSize;
 } Job;
 
-static mpsnn_view view_of(Operand operand, NSUInteger index, MPSDataType type,
-                          StandInCommandBuffer *commands) {
+static mpsnn_matrix_view view_of(Operand operand, NSUInteger index, MPSDataType type,
+                                 StandInCommandBuffer *commands) {
     REQUIRE(standin_float_type(operand.matrix) == type, "the matrices of a kernel differ in data type");
     return standin_view(operand.matrix, (StandInWindow){operand.origin, operand.rows, operand.columns, index},
                         commands);
@@ -30,8 +30,8 @@ static void encode(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, Job jo
     REQUIRE(job.batchStart < matrices, "the batch starts outside a matrix");
     NSUInteger count = MIN(job.batchSize, matrices - job.batchStart);
     REQUIRE(count <= 1 || !job.biasGradient, "a bias gradient over several matrices is not modelled");
-    mpsnn_view sources[2], result;
-    mpsnn_matrix_work work = job.work;
+    mpsnn_matrix_view sources[2], result;
+    mpsnn_matrix_encoding work = job.work;
     work.sources = sources;
     work.source_count = job.secondary.matrix ? 2 : 1;
     work.results = &result;

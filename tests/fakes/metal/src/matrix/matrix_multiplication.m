@@ -8,11 +8,11 @@ static BOOL can_multiply(MPSDataType left, MPSDataType right, MPSDataType result
     return (left == MPSDataTypeFloat32 || left == MPSDataTypeInt16) && result == MPSDataTypeFloat32;
 }
 
-static mpsnn_view view_of_batch(MPSMatrix *matrix, StandInWindow window, BOOL isTransposed, NSUInteger count,
-                                StandInCommandBuffer *commands) {
+static mpsnn_matrix_view view_of_batch(MPSMatrix *matrix, StandInWindow window, BOOL isTransposed,
+                                       NSUInteger count, StandInCommandBuffer *commands) {
     if (isTransposed)
         window = (StandInWindow){window.origin, window.columns, window.rows, 0};
-    mpsnn_view view = standin_view(matrix, window, commands);
+    mpsnn_matrix_view view = standin_view(matrix, window, commands);
     window.index = count - 1;
     standin_view(matrix, window, commands);
     view.shape.matrices = count;
@@ -62,17 +62,18 @@ MECHANICAL_MPSMatrixMultiplication;
     NSUInteger count = MIN(result.matrices, MIN(left.matrices, right.matrices));
     REQUIRE(_batchStart < count, "the batch starts outside a matrix");
     NSUInteger rows = _fixed.rows, columns = _fixed.columns, depth = _fixed.interior_columns;
-    mpsnn_view sources[] = {view_of_batch(left, (StandInWindow){_leftMatrixOrigin, rows, depth, 0},
-                                          _fixed.transposes[0], count, commands),
-                            view_of_batch(right, (StandInWindow){_rightMatrixOrigin, depth, columns, 0},
-                                          _fixed.transposes[1], count, commands)};
-    mpsnn_view product =
+    mpsnn_matrix_view sources[] = {view_of_batch(left, (StandInWindow){_leftMatrixOrigin, rows, depth, 0},
+                                                 _fixed.transposes[0], count, commands),
+                                   view_of_batch(right,
+                                                 (StandInWindow){_rightMatrixOrigin, depth, columns, 0},
+                                                 _fixed.transposes[1], count, commands)};
+    mpsnn_matrix_view product =
         view_of_batch(result, (StandInWindow){_resultMatrixOrigin, rows, columns, 0}, NO, count, commands);
     standin_check_apart(sources[0], product);
     standin_check_apart(sources[1], product);
     if (_batchSize > 0)
-        [self run:(mpsnn_matrix_work){rows, columns, depth, _fixed.alpha, .sources = sources,
-                                      .source_count = 2, .results = &product}
+        [self run:(mpsnn_matrix_encoding){rows, columns, depth, _fixed.alpha, .sources = sources,
+                                          .source_count = 2, .results = &product}
                on:commands];
     standin_count_reads((id[]){left, right, _fixed.beta != 0 ? result : nil}, 3);
 }

@@ -33,7 +33,7 @@ NEURON_METHODS;
     MPSDataType type = standin_float_type(result);
     StandInWindow window = {_resultMatrixOrigin, _transpose ? _columns : _rows, _transpose ? _rows : _columns,
                             0};
-    mpsnn_view sum = standin_view(result, window, commands), sources[_count];
+    mpsnn_matrix_view sum = standin_view(result, window, commands), sources[_count];
     id operands[_count + 3];
     for (NSUInteger i = 0; i < _count; i++) {
         MPSMatrix *source = operands[i] = [matrices objectAtIndex:i];
@@ -42,7 +42,7 @@ NEURON_METHODS;
         if (_transpose && !offsets)
             standin_check_apart(sources[i], sum);
     }
-    mpsnn_matrix_work work = {
+    mpsnn_matrix_encoding work = {
         _rows, _columns, .alpha = 1, .sources = sources, .source_count = _count, .results = &sum};
     work.bias = standin_vector_view(bias, type, 0, window.columns, commands);
     work.scales = standin_vector_view(scales, MPSDataTypeFloat32, start, _count, commands);

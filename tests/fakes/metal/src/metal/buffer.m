@@ -44,7 +44,9 @@ enum { SLACK = 12 };
     return buffer;
 }
 
-+ (instancetype)adopt:(const mpsnn_made_matrix *)made on:(id<MTLDevice>)device lease:(StandInLease *)lease {
++ (instancetype)adopt:(const mpsnn_backend_matrix *)made
+                   on:(id<MTLDevice>)device
+                lease:(StandInLease *)lease {
     REQUIRE(made->contents, "the engine made a matrix that the CPU cannot reach");
     NSUInteger length = made->view.shape.rows * made->view.shape.row_bytes;
     StandInBuffer *buffer = NEW(StandInBuffer);

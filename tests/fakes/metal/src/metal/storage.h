@@ -62,7 +62,7 @@
                    on:(StandInCommandBuffer *)commands
                 lease:(StandInLease *)lease;
 /* The part of the engine's buffer that a matrix of its making covers. Managed, unless there is a lease. */
-+ (instancetype)adopt:(const mpsnn_made_matrix *)made on:(id<MTLDevice>)device lease:(StandInLease *)lease;
++ (instancetype)adopt:(const mpsnn_backend_matrix *)made on:(id<MTLDevice>)device lease:(StandInLease *)lease;
 - (void)fill:(NSRange)range value:(uint8_t)value on:(StandInCommandBuffer *)commands;
 @end
 

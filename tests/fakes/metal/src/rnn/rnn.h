@@ -12,7 +12,7 @@ enum { MATRIX_IDS = MPSRNNMatrixIdGRUOutputGateBiasTerms + 1 };
 @interface StandInCell : StandInObject {
     NSMutableArray<StandInLayer *> *_layers;
 @public
-    mpsnn_cell _values; /* points into the layers */
+    mpsnn_rnn_cell _values; /* points into the layers */
 }
 + (instancetype)cellFrom:(const MPSRNNDescriptor *)descriptor;
 @end
@@ -42,7 +42,7 @@ typedef struct {
 /* Checks a set, writes the window of each id that is present, in ascending order, and counts them. */
 - (size_t)view:(NSArray<MPSMatrix *> *)set
     asGradients:(BOOL)isGradients
-           into:(mpsnn_view *)views
+           into:(mpsnn_matrix_view *)views
              on:(StandInCommandBuffer *)commands;
 @end
 
@@ -62,11 +62,12 @@ typedef struct {
 #pragma GCC visibility push(hidden)
 
 /* Autoreleased views of a sequence whose rows never grow. */
-const mpsnn_view *standin_sources(StandInSequence sequence, NSUInteger columns,
-                                  StandInCommandBuffer *commands);
+const mpsnn_matrix_view *standin_sources(StandInSequence sequence, NSUInteger columns,
+                                         StandInCommandBuffer *commands);
 /* The same for a sequence with the rows of the encoding's sources. Null if the array is nil. */
-const mpsnn_view *standin_companions(StandInSequence sequence, NSUInteger columns,
-                                     const mpsnn_rnn_encoding *encoding, StandInCommandBuffer *commands);
+const mpsnn_matrix_view *standin_companions(StandInSequence sequence, NSUInteger columns,
+                                            const mpsnn_rnn_encoding *encoding,
+                                            StandInCommandBuffer *commands);
 /* One read for each entry. */
 void standin_count_entries(NSArray<MPSMatrix *> *matrices);
 /* Completes the encoding with the recurrent states, and gives it to the engine. */

@@ -15,7 +15,7 @@ MECHANICAL_MPSRNNDescriptor;
 }
 
 /* Fills in the cell's own settings, and its sources by gate. */
-- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_SOURCES_OF_A_GATE])gates {
+- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_GATE_SOURCE_COUNT])gates {
     standin_fail("MPSRNNDescriptor is abstract");
 }
 
@@ -36,7 +36,7 @@ MECHANICAL_MPSRNNSingleGateDescriptor;
     return [self descriptorFrom:inputs to:outputs];
 }
 
-- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_SOURCES_OF_A_GATE])gates {
+- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_GATE_SOURCE_COUNT])gates {
     settings->cell = MPSNN_CELL_SINGLE_GATE;
     set_gate(gates[0], _inputWeights, _recurrentWeights, nil);
 }
@@ -58,7 +58,7 @@ MECHANICAL_MPSGRUDescriptor;
     return self;
 }
 
-- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_SOURCES_OF_A_GATE])gates {
+- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_GATE_SOURCE_COUNT])gates {
     REQUIRE(_gatePnormValue >= 0, "the p-norm of a GRU is negative");
     settings->cell = MPSNN_CELL_GRU;
     settings->gate_pnorm_value = _gatePnormValue > 0 ? _gatePnormValue : 1;
@@ -86,7 +86,7 @@ MECHANICAL_MPSLSTMDescriptor;
     return self;
 }
 
-- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_SOURCES_OF_A_GATE])gates {
+- (void)describe:(mpsnn_rnn_descriptor *)settings sources:(Source (*)[MPSNN_GATE_SOURCE_COUNT])gates {
     settings->cell = MPSNN_CELL_LSTM;
     settings->memory_weights_are_diagonal = _memoryWeightsAreDiagonal;
     settings->cell_to_output = standin_plain_neuron(_cellToOutputNeuronType, _cellToOutputNeuronParamA,
@@ -101,14 +101,14 @@ MECHANICAL_MPSLSTMDescriptor;
 
 @implementation StandInCell
 
-- (mpsnn_layer)read:(Source)source part:(size_t)part {
+- (mpsnn_layer_weights)read:(Source)source part:(size_t)part {
     const mpsnn_rnn_descriptor *settings = &_values.settings;
     NSUInteger outputs = settings->output_channels;
     BOOL isDiagonal = part == MPSNN_MEMORY_WEIGHTS && settings->memory_weights_are_diagonal;
     StandInLayer *layer = [StandInLayer gateFrom:source count:isDiagonal ? outputs : 0];
     REQUIRE(layer, "a data source of a recurrent layer failed to load");
     [_layers addObject:layer];
-    mpsnn_layer values = layer->_values;
+    mpsnn_layer_weights values = layer->_values;
     mpsnn_convolution *shape = &values.convolution;
     if (isDiagonal) {
         shape->input_channels = 1;
@@ -141,10 +141,10 @@ MECHANICAL_MPSLSTMDescriptor;
                                                         descriptor.useLayerInputUnitTransformMode,
                                                     .use_float32_weights = descriptor.useFloat32Weights,
                                                     .direction = (uint32_t)descriptor.layerSequenceDirection};
-    Source gates[4][MPSNN_SOURCES_OF_A_GATE] = {{nil}};
+    Source gates[4][MPSNN_GATE_SOURCE_COUNT] = {{nil}};
     [descriptor describe:&cell->_values.settings sources:gates];
     for (size_t gate = 0; gate < 4; gate++)
-        for (size_t part = 0; part < MPSNN_SOURCES_OF_A_GATE; part++)
+        for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)
             if (gates[gate][part])
                 cell->_values.sources[gate][part] = [cell read:gates[gate][part] part:part];
     return cell;

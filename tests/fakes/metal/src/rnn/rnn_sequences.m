@@ -2,9 +2,9 @@
 #import "rnn/rnn.h"
 
 /* An array that is too short raises. */
-static mpsnn_view *views_of(StandInSequence sequence, NSUInteger steps, NSUInteger columns,
-                            StandInCommandBuffer *commands) {
-    mpsnn_view *views = [[NSMutableData dataWithLength:steps * sizeof *views] mutableBytes];
+static mpsnn_matrix_view *views_of(StandInSequence sequence, NSUInteger steps, NSUInteger columns,
+                                   StandInCommandBuffer *commands) {
+    mpsnn_matrix_view *views = [[NSMutableData dataWithLength:steps * sizeof *views] mutableBytes];
     for (NSUInteger t = 0; t < steps; t++) {
         MPSMatrix *matrix = [sequence.matrices objectAtIndex:t];
         REQUIRE(matrix.dataType == MPSDataTypeFloat32, "the matrix of step %lu is not Float32", t);
@@ -20,20 +20,21 @@ static mpsnn_view *views_of(StandInSequence sequence, NSUInteger steps, NSUInteg
     return views;
 }
 
-const mpsnn_view *standin_sources(StandInSequence sequence, NSUInteger columns,
-                                  StandInCommandBuffer *commands) {
-    const mpsnn_view *views = views_of(sequence, sequence.matrices.count, columns, commands);
+const mpsnn_matrix_view *standin_sources(StandInSequence sequence, NSUInteger columns,
+                                         StandInCommandBuffer *commands) {
+    const mpsnn_matrix_view *views = views_of(sequence, sequence.matrices.count, columns, commands);
     for (NSUInteger t = 1; t < sequence.matrices.count; t++)
         REQUIRE(views[t].shape.rows <= views[t - 1].shape.rows, "step %lu has more rows than the one before",
                 t);
     return views;
 }
 
-const mpsnn_view *standin_companions(StandInSequence sequence, NSUInteger columns,
-                                     const mpsnn_rnn_encoding *encoding, StandInCommandBuffer *commands) {
+const mpsnn_matrix_view *standin_companions(StandInSequence sequence, NSUInteger columns,
+                                            const mpsnn_rnn_encoding *encoding,
+                                            StandInCommandBuffer *commands) {
     if (!sequence.matrices)
         return NULL;
-    const mpsnn_view *views = views_of(sequence, encoding->steps, columns, commands);
+    const mpsnn_matrix_view *views = views_of(sequence, encoding->steps, columns, commands);
     for (NSUInteger t = 0; t < encoding->steps; t++)
         REQUIRE(views[t].shape.rows == encoding->sources[t].shape.rows,
                 "the matrices of step %lu differ in rows", t);
@@ -45,7 +46,7 @@ void standin_count_entries(NSArray<MPSMatrix *> *matrices) {
         [matrix->_lease countRead];
 }
 
-static id matrix_over(const mpsnn_made_matrix *made, NSMutableArray *buffers, id<MTLDevice> device,
+static id matrix_over(const mpsnn_backend_matrix *made, NSMutableArray *buffers, id<MTLDevice> device,
                       StandInLease *lease) {
     if (!made->view.buffer)
         return [NSNull null];
@@ -72,7 +73,7 @@ static MPSMatrix *matrix_at(NSArray *matrices, NSUInteger index) {
     NSMutableArray *buffers = [NSMutableArray array], *outputs = [NSMutableArray array],
                    *cells = [NSMutableArray array];
     for (NSUInteger i = 0; i < depth; i++) {
-        mpsnn_made_matrix output = {0}, cell = {0};
+        mpsnn_backend_matrix output = {0}, cell = {0};
         standin_check(ENGINE->rnn_state_matrices(pointer, i, &output, &cell));
         [outputs addObject:matrix_over(&output, buffers, layer.device, lease)];
         [cells addObject:matrix_over(&cell, buffers, layer.device, lease)];
@@ -111,7 +112,8 @@ static void *use_input_state(MPSRNNRecurrentMatrixState *state, MPSKernel *layer
     return state->_engineState->_pointer;
 }
 
-static void check_apart(const mpsnn_view *sources, const mpsnn_view *results, NSUInteger steps) {
+static void check_apart(const mpsnn_matrix_view *sources, const mpsnn_matrix_view *results,
+                        NSUInteger steps) {
     for (NSUInteger t = 0; sources && results && t < steps; t++)
         standin_check_apart(sources[t], results[t]);
 }

@@ -28,7 +28,7 @@ static void check_gradient_type(MPSDataType type) {
 }
 
 /* Apple's gradient pass takes the stride of these sequences from their first matrix. */
-static void check_one_stride(const mpsnn_view *views, NSUInteger steps) {
+static void check_one_stride(const mpsnn_matrix_view *views, NSUInteger steps) {
     for (NSUInteger t = 1; views && t < steps; t++)
         REQUIRE(views[t].shape.rows == 1 || views[t].shape.row_bytes == views->shape.row_bytes,
                 "step %lu of a gradient pass has other rowBytes than the first", t);
@@ -60,7 +60,7 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     _layout = [[StandInWeightLayout layoutOf:_cell] retain];
     _inputFeatureChannels = _cell->_values.settings.input_channels;
     _outputFeatureChannels = _cell->_values.settings.output_channels;
-    mpsnn_made_matrix unwanted[MPSNN_RNN_MOST_WEIGHTS];
+    mpsnn_backend_matrix unwanted[MPSNN_RNN_MOST_WEIGHTS];
     size_t count;
     void *pointer;
     standin_check(
@@ -182,7 +182,7 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     if (sources.count == 0)
         return;
     REQUIRE(destinations && trainingStates, "the destinations or the array for the training states are nil");
-    mpsnn_view weightViews[MATRIX_IDS];
+    mpsnn_matrix_view weightViews[MATRIX_IDS];
     mpsnn_rnn_encoding encoding = {.pass = MPSNN_RNN_FORWARD, .steps = sources.count, .weights = weightViews};
     encoding.weight_count = [_layout view:weights asGradients:NO into:weightViews on:commands];
     encoding.sources =
@@ -218,7 +218,7 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
 
 /* No matrix of a set holds both these and other weights. */
 - (void)clearRecurrentWeightsOf:(NSArray<MPSMatrix *> *)set on:(StandInCommandBuffer *)commands {
-    const mpsnn_cell *cell = &_cell->_values;
+    const mpsnn_rnn_cell *cell = &_cell->_values;
     for (size_t gate = 0; gate < mpsnn_gate_count(cell->settings.cell); gate++) {
         if (!cell->sources[gate][MPSNN_RECURRENT_WEIGHTS].weights)
             continue;
@@ -265,7 +265,7 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
         return;
     REQUIRE(sources, "the forward sources are nil");
     sources = [sources subarrayWithRange:NSMakeRange(0, steps)];
-    mpsnn_view weightViews[MATRIX_IDS], gradientViews[MATRIX_IDS];
+    mpsnn_matrix_view weightViews[MATRIX_IDS], gradientViews[MATRIX_IDS];
     mpsnn_rnn_encoding encoding = {.pass = MPSNN_RNN_GRADIENT,
                                    .steps = steps,
                                    .weights = weightViews,

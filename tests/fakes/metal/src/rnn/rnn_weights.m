@@ -1,6 +1,6 @@
 #import "rnn/rnn.h"
 
-static BOOL has_full_peephole(const mpsnn_cell *cell) {
+static BOOL has_full_peephole(const mpsnn_rnn_cell *cell) {
     for (size_t gate = 0; gate < 4; gate++)
         if (cell->sources[gate][MPSNN_MEMORY_WEIGHTS].weights)
             return !cell->settings.memory_weights_are_diagonal;
@@ -8,7 +8,7 @@ static BOOL has_full_peephole(const mpsnn_cell *cell) {
 }
 
 /* Whether all gates keep this part in one matrix. */
-static BOOL is_fused(const mpsnn_cell *cell, size_t part) {
+static BOOL is_fused(const mpsnn_rnn_cell *cell, size_t part) {
     if (cell->settings.cell != MPSNN_CELL_LSTM || part == MPSNN_MEMORY_WEIGHTS)
         return NO;
     return part != MPSNN_RECURRENT_WEIGHTS ||
@@ -18,12 +18,12 @@ static BOOL is_fused(const mpsnn_cell *cell, size_t part) {
 @implementation StandInWeightLayout
 
 - (void)placePart:(size_t)part {
-    const mpsnn_cell *cell = &_cell->_values;
+    const mpsnn_rnn_cell *cell = &_cell->_values;
     const NSUInteger first = _count, width = cell->settings.output_channels;
     const BOOL isFused = is_fused(cell, part), isBias = part == MPSNN_BIAS_TERMS;
     for (size_t gate = 0; gate < 4; gate++) {
         uint32_t matrixId = mpsnn_matrix_id(cell->settings.cell, gate, part);
-        StandInPlace place = {mpsnn_part_of(cell, gate, part), isFused ? first : _count, 0, 0};
+        StandInPlace place = {mpsnn_cell_part_of(cell, gate, part), isFused ? first : _count, 0, 0};
         if (matrixId == MPSNN_NO_INDEX || !place.values.values)
             continue;
         while (place.matrix < _count && _shapes[place.matrix].data_type != place.values.data_type)
@@ -44,7 +44,7 @@ static BOOL is_fused(const mpsnn_cell *cell, size_t part) {
     layout->_cell = [cell retain];
     const size_t order[] = {MPSNN_INPUT_WEIGHTS, MPSNN_BIAS_TERMS, MPSNN_RECURRENT_WEIGHTS,
                             MPSNN_MEMORY_WEIGHTS};
-    for (size_t i = 0; i < MPSNN_PARTS_OF_A_GATE; i++)
+    for (size_t i = 0; i < MPSNN_GATE_PART_COUNT; i++)
         [layout placePart:order[i]];
     return layout;
 }
@@ -106,7 +106,7 @@ static BOOL is_fused(const mpsnn_cell *cell, size_t part) {
 
 - (size_t)view:(NSArray<MPSMatrix *> *)set
     asGradients:(BOOL)isGradients
-           into:(mpsnn_view *)views
+           into:(mpsnn_matrix_view *)views
              on:(StandInCommandBuffer *)commands {
     [self check:set];
     size_t count = 0;
@@ -117,7 +117,7 @@ static BOOL is_fused(const mpsnn_cell *cell, size_t part) {
         MPSDataType type = standin_float_type(matrix);
         REQUIRE(isGradients || type == place->values.data_type,
                 "a weight matrix has another data type than the layer's");
-        mpsnn_view view = standin_view_at(matrix, matrix.offset, commands);
+        mpsnn_matrix_view view = standin_view_at(matrix, matrix.offset, commands);
         view.offset += place->row * matrix.rowBytes + place->column * standin_size_of(type);
         view.shape.rows = place->values.rows;
         view.shape.columns = place->values.columns;

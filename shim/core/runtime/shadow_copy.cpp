@@ -1,4 +1,4 @@
-#include "runtime/mirror.h"
+#include "runtime/shadow_copy.h"
 
 #include <algorithm>
 #include <cstring>

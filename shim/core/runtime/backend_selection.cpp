@@ -1,4 +1,4 @@
-#include "runtime/selection.h"
+#include "runtime/backend_selection.h"
 
 #include "runtime/trial.h"
 
@@ -22,7 +22,7 @@ const std::string *const own_folder = [] {
 }();
 
 // Decides whether the device is supported. Returns what a trial showed, if it needed one.
-std::string judge(mpsnn_device_facts &facts, size_t index) {
+std::string judge(mpsnn_device_properties &facts, size_t index) {
     if (const auto on_trial = device_on_trial()) {
         facts.is_supported = index == *on_trial;
         return "";
@@ -39,7 +39,7 @@ std::string judge(mpsnn_device_facts &facts, size_t index) {
 std::string open_devices(Selection &selection, const char *name, const mpsnn_backend_table *table) {
     if (table->version != MPSNN_BACKEND_VERSION)
         return "it comes from another build; reinstall pympsnn";
-    std::vector<mpsnn_device_facts> devices(most_devices);
+    std::vector<mpsnn_device_properties> devices(most_devices);
     size_t count = 0;
     if (table->list_devices(devices.data(), devices.size(), &count) != MPSNN_OK)
         return table->last_error();
@@ -49,14 +49,15 @@ std::string open_devices(Selection &selection, const char *name, const mpsnn_bac
         if (const std::string verdict = judge(devices[index], index); !verdict.empty())
             trials += (trials.empty() ? "" : "; ") + verdict;
     if (std::any_of(devices.begin(), devices.end(), [](const auto &facts) { return facts.is_supported; })) {
-        const mpsnn_device_facts &first = devices[0];
+        const mpsnn_device_properties &first = devices[0];
         const std::string details = trials.empty() ? "" : " (" + trials + ")";
-        const std::string why =
-            *first.why_default ? text("; the device is ", first.name, ", since ", first.why_default) : "";
+        const std::string why = *first.default_reason
+                                    ? text("; the device is ", first.name, ", since ", first.default_reason)
+                                    : "";
         selection = {table, name, details + why, false, std::move(devices)};
         return "";
     }
-    for (const mpsnn_device_facts &facts : devices)
+    for (const mpsnn_device_properties &facts : devices)
         table->release(facts.device);
     return trials.empty() ? "it found no device" : trials;
 }

@@ -16,7 +16,7 @@ public:
         : pass_(pass), shapes_(shapes), commands_(*pass.commands), on_cpu_(on_cpu), shared_(shared) {}
 
     static void hook(void *context, uint32_t op, uint32_t what, const mpsnn_state_parts *states, size_t count,
-                     mpsnn_layer_buffers *result) noexcept;
+                     mpsnn_weight_buffers *result) noexcept;
     // After the encode: counts the reads of the returned states, and schedules the updates on the CPU.
     void finish();
     // Throws the failure of a callback, if there was one.
@@ -50,9 +50,9 @@ private:
 
     Lent lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts,
               const Replacements &replacements) const;
-    mpsnn_layer_buffers gather(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts);
-    mpsnn_layer_buffers update(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts,
-                               const Replacements &replacements);
+    mpsnn_weight_buffers gather(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts);
+    mpsnn_weight_buffers update(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts,
+                                const Replacements &replacements);
     Ref<LayerState> ask_convolution(const Blueprint::Op &op, const Lent &lent) const;
     Ref<LayerState> ask_normalization(const Blueprint::Op &op, uint32_t pair, const Lent &lent) const;
 

@@ -18,9 +18,9 @@ struct Use {
     bool is_like(const Use &other) const;
 
     KernelSettings settings; // what `flat` points into
-    mpsnn_kernel_use flat{};
+    mpsnn_kernel_invocation flat{};
     // The entries of each batch that take part.
-    size_t first_source[MPSNN_MOST_KERNEL_SOURCES]{}, first_destination = 0, count = 0;
+    size_t first_source[MPSNN_MAX_KERNEL_SOURCES]{}, first_destination = 0, count = 0;
     uint64_t images = 1; // of each MPSImage
 };
 

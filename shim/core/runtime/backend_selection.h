@@ -12,7 +12,7 @@ struct Selection {
     const char *name = nullptr;
     std::string reason;
     bool is_fallback = false;
-    std::vector<mpsnn_device_facts> devices; // at least one is supported
+    std::vector<mpsnn_device_properties> devices; // at least one is supported
 };
 
 // Fails if the back end that PYMPSNN_BACKEND names, or else every back end, is unusable.

@@ -1,4 +1,4 @@
-#include "runtime/counter.h"
+#include "runtime/commit_counter.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "runtime/commands.h"
+#include "runtime/command_buffer.h"
 
 namespace core {
 namespace {

@@ -1,6 +1,6 @@
-#include "kernels/kernel_use.h"
+#include "kernels/kernel_invocation.h"
 
-#include "kernels/kernel_layout.h"
+#include "kernels/kernel_shapes.h"
 
 #include <cstring>
 #include <tuple>
@@ -73,7 +73,7 @@ void pick_images(Use &use, const Operands &o, const mpsnn_image_descriptor &dest
         require(first + needed <= held, "the clip takes ", needed, " images from offset.z ", first,
                 " on, but ", o.sources[i].entry(), is_within ? " has " : " is in a batch of ", held,
                 "; lower the offset's z or the depth of clip_rect");
-        use.flat.readings[i].first_image = is_within ? first : 0;
+        use.flat.source_regions[i].first_image = is_within ? first : 0;
         use.first_source[i] = is_within ? 0 : first;
     }
     if (count == 0)
@@ -97,7 +97,7 @@ void fit_clip(const KernelSettings &k, const Entry &destination, const mpsnn_siz
     clip.height = std::min(clip.height, result.height);
 }
 
-bool is_like(const mpsnn_reading &a, const mpsnn_reading &b) {
+bool is_like(const mpsnn_source_region &a, const mpsnn_source_region &b) {
     return a.shape.size == b.shape.size && a.x == b.x && a.y == b.y && a.first_channel == b.first_channel &&
            a.channels == b.channels && a.edge_mode == b.edge_mode;
 }
@@ -107,7 +107,7 @@ bool is_like(const mpsnn_reading &a, const mpsnn_reading &b) {
 mpsnn_size place_base(KernelSettings &k, const Layout &layout, uint64_t padding) {
     mpsnn_size first{};
     for (size_t i = k.sources.size(); i-- > 0;) {
-        const mpsnn_reading &reading = layout.readings[i];
+        const mpsnn_source_region &reading = layout.source_regions[i];
         first = {reading.shape.size.width, reading.shape.size.height, reading.channels};
         if (k.is_gradient())
             return first;
@@ -122,22 +122,23 @@ mpsnn_size place_base(KernelSettings &k, const Layout &layout, uint64_t padding)
 } // namespace
 
 mpsnn_size Use::size_read(size_t source) const {
-    const mpsnn_reading &reading = flat.readings[source];
+    const mpsnn_source_region &reading = flat.source_regions[source];
     return {reading.shape.size.width, reading.shape.size.height, reading.channels};
 }
 
 bool Use::is_like(const Use &other) const {
-    const mpsnn_kernel_use &a = flat, &b = other.flat;
-    const auto key = [](const mpsnn_kernel_use &u) {
-        return std::tie(u.clip.x, u.clip.y, u.clip.first_channel, u.op.terms.epsilon, u.op.terms.zero_pad_x,
-                        u.op.terms.zero_pad_y);
+    const mpsnn_kernel_invocation &a = flat, &b = other.flat;
+    const auto key = [](const mpsnn_kernel_invocation &u) {
+        return std::tie(u.clip.x, u.clip.y, u.clip.first_channel, u.op.attributes.epsilon,
+                        u.op.attributes.zero_pad_x, u.op.attributes.zero_pad_y);
     };
     const bool has_same_parameters =
         settings.is(MPSNN_FAMILY_NEURON) ||
         std::memcmp(&a.op.parameters, &b.op.parameters, settings.operation.family->parameter_bytes) == 0;
     return has_same_parameters && key(a) == key(b) && a.clip.size == b.clip.size &&
            a.destination.size == b.destination.size &&
-           std::equal(a.readings, a.readings + settings.sources.size(), b.readings, core::is_like);
+           std::equal(a.source_regions, a.source_regions + settings.sources.size(), b.source_regions,
+                      core::is_like);
 }
 
 mpsnn_op op_of(const KernelSettings &k, const char *class_name) {
@@ -157,12 +158,12 @@ mpsnn_op op_of(const KernelSettings &k, const char *class_name) {
     op.accumulator_precision = s.accumulator_precision;
     op.padding = s.custom_padding ? s.padding & ~custom_bits : s.padding;
     op.class_name = class_name;
-    op.terms = k.terms;
+    op.attributes = k.attributes;
     return op;
 }
 
 void require_fused_slopes(const KernelSettings &k, uint64_t channels) {
-    const mpsnn_neuron &neuron = k.terms.fused_neuron;
+    const mpsnn_neuron &neuron = k.attributes.fused_neuron;
     require(neuron.type != MPSNN_NEURON_PRELU || neuron.slope_count == channels, "the fused PRELU has ",
             neuron.slope_count, " slopes; it needs one for each of the ", channels, " channels");
 }
@@ -180,7 +181,7 @@ mpsnn_image_descriptor suggest(KernelSettings &k, const Operands &o) {
         size = place_base(k, layout, padding);
     else {
         if (k.is(MPSNN_FAMILY_RESHAPE) && !k.is_gradient()) {
-            const mpsnn_reading &r = layout.readings[0];
+            const mpsnn_source_region &r = layout.source_regions[0];
             size = o.reshaped == mpsnn_size{}
                        ? mpsnn_size{r.shape.size.width, r.shape.size.height, r.channels}
                        : o.reshaped;
@@ -211,12 +212,12 @@ Ref<const Use> resolve(const KernelSettings &given, const char *class_name, cons
     const auto use = std::make_shared<Use>(given);
     KernelSettings &k = use->settings;
     mpsnn_node_parameters &p = k.operation.parameters;
-    mpsnn_kernel_use &flat = use->flat;
+    mpsnn_kernel_invocation &flat = use->flat;
     require_settings(k, o);
     const Layout layout(k, o);
-    std::copy(layout.readings.begin(), layout.readings.end(), flat.readings);
-    for (size_t i = 0; ignores_offset(k) && i < layout.readings.size(); i++)
-        flat.readings[i].x = flat.readings[i].y = 0;
+    std::copy(layout.source_regions.begin(), layout.source_regions.end(), flat.source_regions);
+    for (size_t i = 0; ignores_offset(k) && i < layout.source_regions.size(); i++)
+        flat.source_regions[i].x = flat.source_regions[i].y = 0;
     pick_images(*use, o, destination);
 
     const Entry entry = o.destinations.entry();
@@ -254,11 +255,11 @@ Ref<const Use> resolve(const KernelSettings &given, const char *class_name, cons
         const mpsnn_floats &fill = k.operation.arrays[0];
         require(!fill.values || fill.count >= result.channels, "fill_value_array has ", fill.count,
                 " values; it needs one for each of the ", result.channels, " channels written to ", entry);
-        p.pad.edge_mode = flat.readings[0].edge_mode;
+        p.pad.edge_mode = flat.source_regions[0].edge_mode;
     }
 
     flat.op = op_of(k, class_name);
-    flat.op.source_count = static_cast<uint32_t>(layout.readings.size());
+    flat.op.source_count = static_cast<uint32_t>(layout.source_regions.size());
     if (k.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) && o.has_states())
         flat.op.parameters.flags = MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS;
     flat.kernel_offset_x = k.kernel_offset[0];

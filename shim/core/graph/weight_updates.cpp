@@ -1,4 +1,4 @@
-#include "graph/updates.h"
+#include "graph/weight_updates.h"
 
 #include <algorithm>
 #include <thread>
@@ -36,7 +36,7 @@ bool Updates::Lent::covers(const Span &span) const {
 }
 
 void Updates::hook(void *context, uint32_t index, uint32_t what, const mpsnn_state_parts *states,
-                   size_t count, mpsnn_layer_buffers *result) noexcept {
+                   size_t count, mpsnn_weight_buffers *result) noexcept {
     auto &self = *static_cast<Updates *>(context);
     const Locked lock;
     try {
@@ -88,8 +88,8 @@ Updates::Lent Updates::lend(const Blueprint::Op &op, const std::vector<MadeParts
 }
 
 // The data source is called only when the last of its nodes comes. The others catch up at the next encode.
-mpsnn_layer_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
-                                    const std::vector<MadeParts> &parts) {
+mpsnn_weight_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
+                                     const std::vector<MadeParts> &parts) {
     const Owner owner(pass_.commands);
     Gathered &so_far = gathered_[{op.settings.weights.get(), what}];
     if (!so_far.lease)
@@ -98,7 +98,7 @@ mpsnn_layer_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
     const auto spans_of = [&](const MadeParts &each) {
         return each.spans(commands_.device, *pass_.blueprint.form_of(op), so_far.lease);
     };
-    mpsnn_layer_buffers result{};
+    mpsnn_weight_buffers result{};
     if (what == MPSNN_UPDATES_STATISTICS) {
         const Spans own = spans_of(parts[0]);
         Spans kept;
@@ -129,8 +129,8 @@ mpsnn_layer_buffers Updates::gather(const Blueprint::Op &op, uint32_t what,
     return result;
 }
 
-mpsnn_layer_buffers Updates::update(const Blueprint::Op &op, uint32_t what,
-                                    const std::vector<MadeParts> &parts, const Replacements &replacements) {
+mpsnn_weight_buffers Updates::update(const Blueprint::Op &op, uint32_t what,
+                                     const std::vector<MadeParts> &parts, const Replacements &replacements) {
     const Subject subject(op.title.c_str());
     Interlude interlude(commands_);
     const Lent lent = lend(op, parts, replacements);

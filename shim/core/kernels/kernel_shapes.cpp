@@ -1,4 +1,4 @@
-#include "kernels/kernel_layout.h"
+#include "kernels/kernel_shapes.h"
 
 namespace core {
 
@@ -6,10 +6,10 @@ Layout::Layout(KernelSettings &k, const Operands &o) : k_(k), s_(k.operation), o
     if (k.is_gradient() && o.recorded)
         inherit(*o.recorded);
     for (size_t i = 0; i < o.sources.size(); i++)
-        readings.push_back(read(i));
+        source_regions.push_back(read(i));
     // A call that encodes nothing need not be given a loss's labels.
-    if (k.is(MPSNN_FAMILY_FORWARD_LOSS) && readings.size() == k.sources.size())
-        readings.push_back(readings.back());
+    if (k.is(MPSNN_FAMILY_FORWARD_LOSS) && source_regions.size() == k.sources.size())
+        source_regions.push_back(source_regions.back());
 }
 
 Placement Layout::place(uint64_t padding) const {
@@ -35,9 +35,9 @@ mpsnn_size Layout::result() const {
     const mpsnn_size size = apply(arrival).size;
     const mpsnn_arithmetic &p = s_.parameters.arithmetic;
     for (size_t i = 0; i < 2; i++)
-        require(readings[i].channels == size.channels ||
+        require(source_regions[i].channels == size.channels ||
                     !(i ? p.secondary_stride : p.primary_stride).channels,
-                o_.sources[i].entry(), " gives ", readings[i].channels, " channel to a result of ",
+                o_.sources[i].entry(), " gives ", source_regions[i].channels, " channel to a result of ",
                 size.channels, "; with a given destination, set ", i ? "secondary" : "primary",
                 "_stride_in_feature_channels to 0");
     return size;
@@ -53,19 +53,20 @@ void Layout::inherit(const Use &forward) {
     if (k_.form && !(*k_.form == *other.form))
         fail(MPSNN_ERROR_VALUE, "its weights are ", k_.form->describe(), "; they must be like those of the ",
              forward.flat.op.class_name, " that made ", state, ", ", other.form->describe());
-    mpsnn_kernel_terms &t = k_.terms;
+    mpsnn_kernel_attributes &t = k_.attributes;
     require((t.zero_pad_x | t.zero_pad_y) == 0 ||
-                (t.zero_pad_x == other.terms.zero_pad_x && t.zero_pad_y == other.terms.zero_pad_y),
+                (t.zero_pad_x == other.attributes.zero_pad_x && t.zero_pad_y == other.attributes.zero_pad_y),
             "its zero_pad_size is ", t.zero_pad_x, "x", t.zero_pad_y, "; it must be the ",
-            other.terms.zero_pad_x, "x", other.terms.zero_pad_y, " of the encode that made ", state);
-    const mpsnn_neuron &own = t.fused_neuron, &fused = other.terms.fused_neuron;
+            other.attributes.zero_pad_x, "x", other.attributes.zero_pad_y, " of the encode that made ",
+            state);
+    const mpsnn_neuron &own = t.fused_neuron, &fused = other.attributes.fused_neuron;
     require(fused.type == MPSNN_NEURON_NONE ? own.type == fused.type : own == fused,
             "its fused_neuron_descriptor differs from that of the ", forward.flat.op.class_name,
             " that made ", state, "; pass the same one");
     follow(k_, forward);
-    t.zero_pad_x = other.terms.zero_pad_x;
-    t.zero_pad_y = other.terms.zero_pad_y;
-    t.epsilon = other.terms.epsilon;
+    t.zero_pad_x = other.attributes.zero_pad_x;
+    t.zero_pad_y = other.attributes.zero_pad_y;
+    t.epsilon = other.attributes.epsilon;
     t.source_width = std::min(t.source_width, forward.flat.clip.size.width);
     t.source_height = std::min(t.source_height, forward.flat.clip.size.height);
     if (takes_forward_parameters(s_) || k_.is(MPSNN_FAMILY_GRAM_MATRIX))
@@ -92,7 +93,7 @@ uint64_t Layout::channels_needed(size_t source) const {
     return k_.is(MPSNN_FAMILY_GRID_SAMPLE) && source == 1 ? 2 : 0;
 }
 
-mpsnn_reading Layout::read(size_t source) const {
+mpsnn_source_region Layout::read(size_t source) const {
     const SourceSettings s = source < k_.sources.size() ? k_.sources[source] : SourceSettings{};
     const Batch &batch = o_.sources[source];
     const mpsnn_image_descriptor &d = batch.like();
@@ -110,9 +111,9 @@ mpsnn_reading Layout::read(size_t source) const {
 
 Arrival Layout::arrival_from(size_t first, uint64_t padding) const {
     Arrival arrival{s_, padding, k_.form ? &*k_.form : nullptr, {}, {}};
-    for (size_t i = first; i < readings.size(); i++)
-        arrival.sources.push_back(
-            {readings[i].shape.size.width, readings[i].shape.size.height, readings[i].channels});
+    for (size_t i = first; i < source_regions.size(); i++)
+        arrival.sources.push_back({source_regions[i].shape.size.width, source_regions[i].shape.size.height,
+                                   source_regions[i].channels});
     return arrival;
 }
 
@@ -130,7 +131,7 @@ Placement Layout::apply(const Arrival &arrival) const {
 
 void Layout::require_size(size_t source, const mpsnn_size &wanted, bool with_channels,
                           const char *whose) const {
-    const mpsnn_size &given = readings[source].shape.size;
+    const mpsnn_size &given = source_regions[source].shape.size;
     require(given.width == wanted.width && given.height == wanted.height &&
                 (!with_channels || given.channels == wanted.channels),
             o_.sources[source].entry(), " is ", explained(given), "; it must be the forward ", whose, "'s ",
@@ -143,13 +144,14 @@ mpsnn_size Layout::gradient_size() const {
     const Arrival arrival = arrival_from(1, 0);
     const mpsnn_size result = is_loss || k_.is(MPSNN_FAMILY_NEURON) ? apply(arrival).size : mpsnn_size{};
     if (!o_.recorded) {
-        require(readings[0].channels == result.channels, o_.sources[0].entry(), " gives ",
-                readings[0].channels, " channels; it must give the forward result's ", result.channels);
+        require(source_regions[0].channels == result.channels, o_.sources[0].entry(), " gives ",
+                source_regions[0].channels, " channels; it must give the forward result's ", result.channels);
         require_size(0, result, false, "result");
         return arrival.sources[0];
     }
     const Use &forward = *o_.recorded;
-    const mpsnn_reading &image = forward.flat.readings[is_loss ? 0 : s_.source_for_gradient(*k_.operand)];
+    const mpsnn_source_region &image =
+        forward.flat.source_regions[is_loss ? 0 : s_.source_for_gradient(*k_.operand)];
     require_size(0, forward.flat.clip.size, false, "result");
     if (k_.is(MPSNN_FAMILY_SOFT_MAX))
         require_size(1, forward.flat.destination.size, false, "destination");
@@ -161,7 +163,7 @@ mpsnn_size Layout::gradient_size() const {
 void follow(KernelSettings &k, const Use &forward) {
     const mpsnn_box &clip = forward.flat.clip;
     const size_t index = k.is(MPSNN_FAMILY_FORWARD_LOSS) ? 0 : k.operation.source_for_gradient(*k.operand);
-    const mpsnn_reading &r = forward.flat.readings[index];
+    const mpsnn_source_region &r = forward.flat.source_regions[index];
     const mpsnn_window &window = forward.settings.sources[index].window;
     SourceSettings &incoming = k.sources[0], &image = k.sources[1];
     incoming = {0, 0, incoming.first_image, MPSNN_EDGE_ZERO, clip.first_channel, clip.size.channels, window};

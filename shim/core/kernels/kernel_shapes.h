@@ -26,12 +26,12 @@ public:
     // For one that is given. Of a kernel that fills any clip, only the channels count.
     mpsnn_size result() const;
 
-    std::vector<mpsnn_reading> readings;
+    std::vector<mpsnn_source_region> source_regions;
 
 private:
     void inherit(const Use &forward);
     uint64_t channels_needed(size_t source) const;
-    mpsnn_reading read(size_t source) const;
+    mpsnn_source_region read(size_t source) const;
     Arrival arrival_from(size_t first, uint64_t padding) const;
     Placement apply(const Arrival &arrival) const;
     void require_size(size_t source, const mpsnn_size &wanted, bool with_channels, const char *whose) const;
