@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from .timing import Spread, take_turn
+from .timing import Quartiles, time_steps
 
 # Each library reads its own variable as it loads. ONNX Runtime has none.
 AVX2_ONLY = {
@@ -93,7 +93,7 @@ def main() -> None:
         format = Format.FLOAT16 if options.half else Format.FLOAT32
         for case in cases:
             ours = sweep.make_ours(device, case) if part == "sweep" else workloads[case].make_ours(device, format, 1)
-            print(f"{case:<31}{Spread.of(take_turn(ours.step, seconds))} ms")
+            print(f"{case:<31}{Quartiles.of(time_steps(ours.step, seconds))} ms")
         return
     if options.avx2:
         print(AVX2_NOTICE)

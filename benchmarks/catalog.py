@@ -7,7 +7,7 @@ import pympsnn as mps
 from pympsnn.examples.layers import Format
 
 from . import digits, recurrent, resnet, vgg
-from .workload import Settings
+from .workload import PeerSteps
 
 PYTORCH, ONNX_RUNTIME = "PyTorch", "ONNX Runtime"
 
@@ -22,14 +22,14 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "digits_train": Workload(digits.Training, PYTORCH, 3.3),
     "vgg_bn_train": Workload(vgg.Training, PYTORCH, 7.4),
-    "lstm_train": Workload(recurrent.Recurrent("lstm", 20, 32, 64, 200).training, PYTORCH, 0.81),
-    "gru_train": Workload(recurrent.Recurrent("gru", 64, 32, 128, 256).training, PYTORCH, 3.6),
+    "lstm_train": Workload(recurrent.RecurrentShape("lstm", 20, 32, 64, 200).training, PYTORCH, 0.81),
+    "gru_train": Workload(recurrent.RecurrentShape("gru", 64, 32, 128, 256).training, PYTORCH, 3.6),
     "digits_infer": Workload(digits.Inference, ONNX_RUNTIME, 0.028),
     "resnet18_infer": Workload(resnet.Inference, ONNX_RUNTIME, 3.6),
 }
 
 
-def peer_settings(name: str, ours: Any, threads: int) -> Settings:
+def peer_settings(name: str, ours: Any, threads: int) -> PeerSteps:
     """The peer's steps, from the weights of ours, which must be new. They are checked to give the same results."""
     if WORKLOADS[name].peer == ONNX_RUNTIME:
         from . import onnx_runtime

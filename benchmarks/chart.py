@@ -4,7 +4,7 @@ import math
 from html import escape
 from typing import Any
 
-from .timing import figure
+from .timing import format_number
 
 GREY, BLUE = "#757d86", "#2f81f7"
 WIDTH, LEFT, RIGHT, TOP, ROW, BAR = 760, 130, 190, 56, 44, 15
@@ -23,8 +23,8 @@ def draw(workloads: dict[str, dict[str, Any]], caption: str) -> str:
         top, ratio = TOP + ROW * index, row["ratio"]["median"]
         parts.append(text(LEFT - 10, top + BAR + 5, name, 'text-anchor="end" font-weight="bold"'))
         bars = [
-            (top, ratio, BLUE, f"pympsnn, {figure(row['ours_ms']['median'])} ms: {ratio:.2f}x"),
-            (top + BAR + 2, 1, GREY, f"{row['peer']}, {figure(row['theirs_ms']['median'])} ms"),
+            (top, ratio, BLUE, f"pympsnn, {format_number(row['ours_ms']['median'])} ms: {ratio:.2f}x"),
+            (top + BAR + 2, 1, GREY, f"{row['peer']}, {format_number(row['theirs_ms']['median'])} ms"),
         ]
         for y, speed, colour, label in bars:
             parts.append(f'<rect x="{LEFT}" y="{y}" width="{unit * speed:.1f}" height="{BAR}" fill="{colour}"/>')

@@ -12,8 +12,8 @@ import pympsnn as mps
 from pympsnn.examples.layers import Format
 
 from .catalog import WORKLOADS
-from .digit_kernels import FORMS
-from .timing import processor_share, take_turn
+from .digit_kernels import KERNEL_VARIANTS
+from .timing import cpu_utilization, time_steps
 from .workload import Step
 
 
@@ -72,7 +72,7 @@ def make_step(job: Job) -> tuple[Step, float]:
         return pytorch.TRAININGS[job.workload](pytorch.LAYOUTS[job.pytorch_layout]).step, imports
     assert "torch" not in sys.modules
     imports, format = peak_megabytes(), Format.FLOAT16 if job.is_half else Format.FLOAT32
-    make = FORMS[job.kernels] if job.kernels else WORKLOADS[job.workload].make_ours
+    make = KERNEL_VARIANTS[job.kernels] if job.kernels else WORKLOADS[job.workload].make_ours
     return make(mps.MTLCreateSystemDefaultDevice(), format, job.scale).step, imports
 
 
@@ -81,10 +81,10 @@ def serve(job: Job) -> None:
 
     def idle(seconds: float) -> dict[str, float]:
         step()
-        return {"settling_ms": 1000 * seconds * processor_share(seconds), "share": processor_share(seconds)}
+        return {"settling_ms": 1000 * seconds * cpu_utilization(seconds), "share": cpu_utilization(seconds)}
 
     answers = {
-        "times": lambda seconds: take_turn(step, seconds),
+        "times": lambda seconds: time_steps(step, seconds),
         "memory": lambda _: {"peak_mb": peak_megabytes(), "imports_mb": imports},
         "idle": idle,
     }

@@ -7,25 +7,34 @@ from numpy.typing import NDArray
 
 import pympsnn as mps
 from pympsnn.examples import hello_world
-from pympsnn.examples._activity.kernel_layers import AnyLayer, Classifier, Convolution, Dropout, Layer, ReLU
+from pympsnn.examples._activity.kernel_layers import (
+    Convolution,
+    Dropout,
+    KernelClassifier,
+    KernelLayer,
+    ReLU,
+    Trainable,
+)
 from pympsnn.examples.layers import Floats, Format
 
 from . import digits
 
 
-def as_kernels(network: digits.Network) -> Classifier:
+def as_kernels(network: digits.Network) -> KernelClassifier:
     """A kernel for each of the graph's nodes. Each encode makes its own destination, a temporary."""
     device, classifier = network.device, network.classifier
     conv1, conv2, fc1, fc2 = classifier.sources
-    layers: list[AnyLayer] = []
+    layers: list[Trainable] = []
     for source in (conv1, conv2):
-        pooling = Layer(mps.MPSCNNPoolingMax(device, 2, 2, 2, 2), mps.MPSCNNPoolingMaxGradient(device, 2, 2, 2, 2))
+        pooling = KernelLayer(
+            mps.MPSCNNPoolingMax(device, 2, 2, 2, 2), mps.MPSCNNPoolingMaxGradient(device, 2, 2, 2, 2)
+        )
         pooling.kernel.padding = mps.MPSNNDefaultPadding.padding_for_tensorflow_average_pooling()
         layers += [Convolution(device, source, source.state, mps.MPSNNPaddingMethod.SIZE_SAME), ReLU(device), pooling]
     dropout = Dropout(device, classifier.keep_probability, classifier.seed + 1)
     layers += [Convolution(device, fc1, fc1.state, None), ReLU(device), dropout]
     layers += [Convolution(device, fc2, fc2.state, None)]
-    return Classifier(network.queue, layers, classifier.loss_descriptor())
+    return KernelClassifier(network.queue, layers, classifier.loss_descriptor())
 
 
 class Training(digits.Training):
@@ -44,7 +53,7 @@ class Inference(digits.Inference):
         self.kernels = as_kernels(self)
 
     def step(self) -> Floats:
-        return self.kernels.chances(self.pixels)
+        return self.kernels.probabilities(self.pixels)
 
 
 class HelloWorld(digits.Network):
@@ -57,7 +66,7 @@ class HelloWorld(digits.Network):
         self.pixels = np.rint(255 * next(digits.batches(1))[0][0]).astype(np.uint8)
 
     def step(self) -> NDArray[np.float16]:
-        return self.network.chances(self.pixels)
+        return self.network.probabilities(self.pixels)
 
 
-FORMS: dict[str, Any] = {"training": Training, "inference": Inference, "hello_world": HelloWorld}
+KERNEL_VARIANTS: dict[str, Any] = {"training": Training, "inference": Inference, "hello_world": HelloWorld}

@@ -43,16 +43,16 @@ class Network:
             (weights.transpose(0, 3, 1, 2).copy(), biases) for weights, biases in self.classifier.parameters().values()
         ]
 
-    def chances(self, pixels: Floats) -> Floats:
+    def probabilities(self, pixels: Floats) -> Floats:
         images = mps.MPSImageBatch.from_numpy(self.device, pixels)
         with mps.MPSCommandBuffer(self.queue) as commands:
-            chances = self.classifier.inference_graph.encode_batch(commands, [images])
-        return np.asarray(chances)
+            probabilities = self.classifier.inference_graph.encode_batch(commands, [images])
+        return np.asarray(probabilities)
 
 
-def logarithm(chances: Floats) -> Floats:
+def log_probabilities(probabilities: Floats) -> Floats:
     """For comparing: nearly all chances are so close to 0 that any two networks would agree on them."""
-    return np.log(np.maximum(chances, 1e-30))
+    return np.log(np.maximum(probabilities, 1e-30))
 
 
 class Training(Network):
@@ -75,4 +75,4 @@ class Inference(Network):
         self.pixels, _ = next(batches(scale))
 
     def step(self) -> Floats:
-        return self.chances(self.pixels)
+        return self.probabilities(self.pixels)

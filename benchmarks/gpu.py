@@ -8,7 +8,7 @@ from pympsnn.examples.layers import Format
 
 from . import catalog, resnet
 from .report import TURNS, record
-from .timing import alternate, summarize, take_turn
+from .timing import interleave, summarize, time_steps
 from .workload import OURS
 
 WORKLOADS = {name: workload for name, workload in catalog.WORKLOADS.items() if name != "digits_infer"} | {
@@ -25,7 +25,7 @@ def run(device: mps.MTLDevice, names: list[str], seconds: float, *, allows_tf32:
         ours = WORKLOADS[name].make_ours(device, Format.FLOAT32, 1)
         peers = pytorch_gpu.settings(name, ours, allows_tf32=allows_tf32)
         steps = {OURS: ours.step} | {setting: step for peer in peers for setting, step in peer.items()}
-        times = alternate({setting: partial(take_turn, step) for setting, step in steps.items()}, seconds, TURNS)
+        times = interleave({setting: partial(time_steps, step) for setting, step in steps.items()}, seconds, TURNS)
         eager, graph = (summarize({setting: times[setting] for setting in (OURS, *peer)}) for peer in peers)
         rows[name] = {"eager": record(eager), "graph": record(graph)}
         columns = f"{eager.ours!s:>22}{eager.theirs!s:>22}{eager.ratio!s:>20}{graph.theirs!s:>22}{graph.ratio!s:>20}"

@@ -12,7 +12,7 @@ RATE, DENORMAL = 0.001, 1e-40
 Kind = Literal["convolution", "transposed", "fully connected", "max pool", "average pool", "mean", "batch norm"]
 
 
-class Layer(NamedTuple):
+class LayerShape(NamedTuple):
     """Its images are square. A window is padded to keep their size, before the stride; a transposed one is not."""
 
     kind: Kind
@@ -33,7 +33,7 @@ class Layer(NamedTuple):
         return 1 if self.kind in ("fully connected", "mean") else math.ceil(self.side / self.stride)
 
 
-class Pass:
+class LayerBenchmark:
     """What both passes have: random data, the data source if there is one, and the forward node.
 
     Inside a network a layer finds its source in place, and leaves its result there. With `copies` it pays for NumPy.
@@ -41,7 +41,7 @@ class Pass:
 
     source: Convolution | BatchNormalization | None = None
 
-    def __init__(self, device: mps.MTLDevice, shape: Layer, *, copies: bool) -> None:
+    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, copies: bool) -> None:
         self.device, self.queue, self.shape = device, device.new_command_queue(), shape
         self.copies, self._batches = copies, dict[int, mps.MPSImageBatch]()
         self.rng = np.random.default_rng(0)
@@ -107,8 +107,8 @@ class Pass:
         return (mps.MPSCNNFullyConnectedNode if is_whole else mps.MPSCNNConvolutionNode)(image, weights)
 
 
-class Inference(Pass):
-    def __init__(self, device: mps.MTLDevice, shape: Layer, *, copies: bool) -> None:
+class Inference(LayerBenchmark):
+    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, copies: bool) -> None:
         super().__init__(device, shape, copies=copies)
         self.graph = mps.MPSNNGraph(device, self.node.result_image)
         self.graph.format = Format.FLOAT32
@@ -120,15 +120,17 @@ class Inference(Pass):
         return self._results(result)
 
 
-class Training(Pass):
-    def __init__(self, device: mps.MTLDevice, shape: Layer, *, copies: bool) -> None:
+class Training(LayerBenchmark):
+    def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, copies: bool) -> None:
         super().__init__(device, shape, copies=copies)
-        self.incoming = self._images(shape.result_side, shape.outputs)
+        self.output_gradient = self._images(shape.result_side, shape.outputs)
         gradient = self.node.gradient_filter(mps.MPSNNImageNode("incoming")).result_image
         gradient.image_allocator = mps.MPSImage.default_allocator()
         self.graph = mps.MPSNNGraph(device, [self.node.result_image, gradient])
         self.graph.format = Format.FLOAT32
-        self.arrays = [{"x": self.x, "incoming": self.incoming}[name] for name in self.graph.source_image_handles]
+        self.arrays = [
+            {"x": self.x, "incoming": self.output_gradient}[name] for name in self.graph.source_image_handles
+        ]
 
     def step(self) -> list[Any]:
         """Returns the result and the source's gradient. Both are read, so that neither can be skipped."""

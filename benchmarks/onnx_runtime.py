@@ -10,7 +10,7 @@ from pympsnn.examples._resnet import model as resnet_model
 from pympsnn.examples.layers import EPSILON, Floats
 
 from . import digits, resnet
-from .workload import Settings, assert_same_work
+from .workload import PeerSteps, assert_same_work
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as it loads; a benchmark reports to nobody
 
@@ -65,7 +65,7 @@ def digits_model(ours: digits.Inference) -> Model:
 def resnet_18_model(ours: resnet.Inference) -> Model:
     model, tensors = Model(), ours.tensors
 
-    def apply(unit: resnet_model.Unit, x: str) -> str:
+    def apply(unit: resnet_model.ConvBN, x: str) -> str:
         weights = tensors[f"{unit.convolution}.weight"]
         x = model.add("Conv", x, weights, strides=[unit.stride] * 2, pads=[unit.shape[-1] // 2] * 4)
         parts = (tensors[f"{unit.normalization}.{part}"] for part in resnet_model.NORMALIZATION_PARTS)
@@ -92,13 +92,13 @@ def start(model: bytes, pixels: Floats, threads: int, entries: dict[str, str]) -
     return lambda: session.run(names, {INPUT: pixels})[0]
 
 
-def settings(name: str, ours: Any, threads: int) -> Settings:
+def settings(name: str, ours: Any, threads: int) -> PeerSteps:
     """It gets the picture in its own layout, at no cost."""
     pixels = ours.pixels.transpose(0, 3, 1, 2).copy()
     is_digits = name == "digits_infer"
     model = (digits_model if is_digits else resnet_18_model)(ours).serialized(pixels.shape)
-    comparable = digits.logarithm if is_digits else np.asarray
-    steps: Settings = {}
+    comparable = digits.log_probabilities if is_digits else np.asarray
+    steps: PeerSteps = {}
     for setting, entries in SESSIONS.items():
         steps[setting] = step = start(model, pixels, threads, entries)
         assert_same_work(comparable(ours.step()), comparable(step()))

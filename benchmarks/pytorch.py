@@ -9,7 +9,7 @@ from pympsnn.examples.digits import BATCH_SIZE
 from pympsnn.examples.layers import Floats
 
 from . import digits, pytorch_recurrent, vgg
-from .workload import LAYOUT_NAMES, Settings, assert_same_work
+from .workload import LAYOUT_NAMES, PeerSteps, assert_same_work
 
 nn = torch.nn
 LAYOUTS = dict(zip(LAYOUT_NAMES, (torch.contiguous_format, torch.channels_last), strict=True))
@@ -69,8 +69,10 @@ def match_digits(ours: digits.Training, trainings: list[Training], tolerance: fl
         arrays = (values for layer in ours.layers() for values in layer)
         for parameter, values in zip(theirs.network.parameters(), arrays, strict=True):
             load(parameter, values)
-        chances = theirs.network.eval()(images(pixels, theirs.layout)).softmax(1).detach().numpy()
-        assert_same_work(digits.logarithm(ours.chances(pixels)), digits.logarithm(chances), tolerance)
+        probabilities = theirs.network.eval()(images(pixels, theirs.layout)).softmax(1).detach().numpy()
+        assert_same_work(
+            digits.log_probabilities(ours.probabilities(pixels)), digits.log_probabilities(probabilities), tolerance
+        )
         theirs.network.train()
 
 
@@ -80,7 +82,7 @@ def match_vgg(ours: vgg.Training, trainings: list[Training]) -> None:
         assert_same_work(losses, [theirs.step(), theirs.step()])
 
 
-def settings(name: str, ours: Any, threads: int) -> Settings:
+def settings(name: str, ours: Any, threads: int) -> PeerSteps:
     torch.set_num_threads(threads)
     if name not in TRAININGS:
         return pytorch_recurrent.settings(ours)

@@ -9,12 +9,12 @@ import torch
 from pympsnn.examples._resnet import model as resnet_model
 
 from . import digits, pytorch, pytorch_recurrent, resnet
-from .workload import Settings, Step, assert_same_work
+from .workload import PeerSteps, Step, assert_same_work
 
 nn = torch.nn
 
 
-class Job(NamedTuple):
+class GpuStep(NamedTuple):
     feed: Iterator[Sequence[Any]]  # the arrays of each step
     compute: Callable[..., Any]  # from their tensors to the one that is read
 
@@ -22,17 +22,17 @@ class Job(NamedTuple):
         return self.compute(*(torch.from_numpy(array).cuda() for array in next(self.feed))).cpu().numpy()
 
     def as_graph(self) -> Step:
-        held = [torch.from_numpy(array).cuda() for array in next(self.feed)]
+        static_inputs = [torch.from_numpy(array).cuda() for array in next(self.feed)]
         with torch.cuda.stream(torch.cuda.Stream()):  # as capture wants its warm-up
             for _ in range(3):
-                self.compute(*held)
+                self.compute(*static_inputs)
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            result = self.compute(*held)
+            result = self.compute(*static_inputs)
 
         def step() -> Any:
-            for tensor, array in zip(held, next(self.feed), strict=True):
+            for tensor, array in zip(static_inputs, next(self.feed), strict=True):
                 tensor.copy_(torch.from_numpy(array))
             graph.replay()
             return result.cpu().numpy()
@@ -68,7 +68,7 @@ def arranged(pixels: Any, layout: Any) -> Any:
     return pixels.permute(0, 3, 1, 2).contiguous(memory_format=layout)
 
 
-def training(network: Any, feed: digits.Batches, layout: Any, *, is_captured: bool) -> Job:
+def training(network: Any, feed: digits.Batches, layout: Any, *, is_captured: bool) -> GpuStep:
     network = network.to("cuda", memory_format=layout)
     optimizer = torch.optim.Adam(network.parameters(), digits.RATE, fused=True, capturable=is_captured)
 
@@ -79,32 +79,32 @@ def training(network: Any, feed: digits.Batches, layout: Any, *, is_captured: bo
         optimizer.step()
         return loss.detach()
 
-    return Job(feed, compute)
+    return GpuStep(feed, compute)
 
 
-def image_job(name: str, ours: Any, layout: Any, *, is_captured: bool) -> Job:
+def image_job(name: str, ours: Any, layout: Any, *, is_captured: bool) -> GpuStep:
     if name in pytorch.TRAININGS:
         theirs = pytorch.TRAININGS[name](layout)
         return training(theirs.network, theirs.feed, layout, is_captured=is_captured)
     if name == "resnet18_train":
         return training(ResNet(ours.tensors), resnet.batches(resnet.TRAINING_BATCH), layout, is_captured=is_captured)
     network = ResNet(ours.tensors).eval().to("cuda", memory_format=layout)
-    return Job(repeat([ours.pixels]), torch.inference_mode()(lambda pixels: network(arranged(pixels, layout))))
+    return GpuStep(repeat([ours.pixels]), torch.inference_mode()(lambda pixels: network(arranged(pixels, layout))))
 
 
-def recurrent_job(ours: Any) -> Job:
-    theirs = pytorch_recurrent.Layer(ours, uses_onednn=False)
+def recurrent_job(ours: Any) -> GpuStep:
+    theirs = pytorch_recurrent.TorchRecurrent(ours, uses_onednn=False)
     layer = theirs.layer.cuda()
     weights = [parameter for parameter in layer.parameters() if parameter.requires_grad]
 
-    def compute(batch: Any, incoming: Any) -> Any:
+    def compute(batch: Any, output_gradient: Any) -> Any:
         x = batch.detach().requires_grad_()
-        return torch.autograd.grad(layer(x)[0], [x, *weights], incoming)[0]
+        return torch.autograd.grad(layer(x)[0], [x, *weights], output_gradient)[0]
 
-    return Job(repeat([ours.batch, ours.incoming]), compute)
+    return GpuStep(repeat([ours.batch, ours.output_gradient]), compute)
 
 
-def settings(name: str, ours: Any, *, allows_tf32: bool) -> tuple[Settings, Settings]:
+def settings(name: str, ours: Any, *, allows_tf32: bool) -> tuple[PeerSteps, PeerSteps]:
     """The eager steps and those of CUDA graphs. Ours, which must be new, is checked to give the same results."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allows_tf32
     torch.backends.cudnn.benchmark = True

@@ -8,18 +8,18 @@ from pympsnn.examples.layers import BatchNormalization, Floats
 
 from . import layers
 from .pytorch import LAYOUTS, images
-from .workload import Settings, assert_same_work
+from .workload import PeerSteps, assert_same_work
 
 functional = torch.nn.functional
 
 
-class Layer:
+class TorchLayer:
     """It starts from our values. Its results stay in its own layout, as views."""
 
-    def __init__(self, ours: layers.Pass, layout: Any) -> None:
+    def __init__(self, ours: layers.LayerBenchmark, layout: Any) -> None:
         self.shape, self.x, self.layout = ours.shape, ours.x, layout
         self.copies, self._tensors = ours.copies, dict[int, Any]()
-        self.incoming = ours.incoming if isinstance(ours, layers.Training) else None
+        self.output_gradient = ours.output_gradient if isinstance(ours, layers.Training) else None
         self.parameters = [self.arrange(values).requires_grad_() for values in ours.parameters()]
         averages = ours.source.averages if isinstance(ours.source, BatchNormalization) else []
         self.averages = [torch.tensor(vector.numpy()) for vector in averages]
@@ -58,25 +58,27 @@ class Layer:
             case "mean":
                 return functional.adaptive_avg_pool2d(x, 1)
             case "batch norm":
-                return functional.batch_norm(x, *self.averages, *self.parameters, training=self.incoming is not None)
+                return functional.batch_norm(
+                    x, *self.averages, *self.parameters, training=self.output_gradient is not None
+                )
 
     def step(self) -> list[Any]:
-        if self.incoming is None:
+        if self.output_gradient is None:
             with torch.inference_mode():
                 results = [self.forward(self.tensor(self.x))]
         else:
             x = self.tensor(self.x).detach().requires_grad_()
             y = self.forward(x)
-            dx, *gradients = torch.autograd.grad(y, [x, *self.parameters], self.tensor(self.incoming))
+            dx, *gradients = torch.autograd.grad(y, [x, *self.parameters], self.tensor(self.output_gradient))
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 parameter.detach().sub_(gradient, alpha=layers.RATE)  # an optimizer object would only add time
             results = [y.detach(), dx]
         return [result.movedim(1, -1).numpy() for result in results]
 
 
-def settings(ours: layers.Inference | layers.Training) -> Settings:
+def settings(ours: layers.Inference | layers.Training) -> PeerSteps:
     layouts = {"rows": None} if ours.shape.kind == "fully connected" else LAYOUTS
-    peers = {name: Layer(ours, layout) for name, layout in layouts.items()}
+    peers = {name: TorchLayer(ours, layout) for name, layout in layouts.items()}
     before, results, after = ours.parameters(), ours.step(), ours.parameters()
     for peer in peers.values():
         for our_result, their_result in zip(results, peer.step(), strict=True):

@@ -5,20 +5,20 @@ from typing import Any
 import torch
 
 from . import recurrent
-from .workload import Settings, assert_same_work
+from .workload import PeerSteps, assert_same_work
 
 
-class Layer:
+class TorchRecurrent:
     """Our weights in PyTorch. It reads the arrays in place, time first, and trains one bias a gate as we do."""
 
-    def __init__(self, ours: recurrent.Sequence, *, uses_onednn: bool) -> None:
+    def __init__(self, ours: recurrent.RecurrentBenchmark, *, uses_onednn: bool) -> None:
         _, outputs, inputs = ours.cell.input_weights.shape
         self.layer = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU}[ours.cell.kind](inputs, outputs)
         self.weights = [self.layer.weight_ih_l0, self.layer.weight_hh_l0, self.layer.bias_ih_l0]
         for weights, values in zip(self.weights, ours.cell[1:], strict=True):
             weights.detach().copy_(torch.from_numpy(values).view_as(weights))
         self.layer.bias_hh_l0.requires_grad_(False).zero_()
-        self.batch, self.incoming = ours.batch, ours.incoming
+        self.batch, self.output_gradient = ours.batch, ours.output_gradient
         self.uses_onednn, self.is_training = uses_onednn, isinstance(ours, recurrent.Training)
 
     def forward(self, x: Any) -> Any:
@@ -31,12 +31,12 @@ class Layer:
             x = torch.from_numpy(self.batch).requires_grad_(self.is_training)
             results = [self.forward(x)]
             if self.is_training:
-                results += torch.autograd.grad(results[0], [x, *self.weights], torch.from_numpy(self.incoming))
+                results += torch.autograd.grad(results[0], [x, *self.weights], torch.from_numpy(self.output_gradient))
         torch.backends.mkldnn.enabled = before
         return [result.detach().numpy() for result in results]
 
 
-class ApplesGRU(Layer):
+class ApplesGRU(TorchRecurrent):
     """It checks ours and is never timed. PyTorch's own GRU resets after the product, at the same cost."""
 
     def forward(self, x: Any) -> Any:
@@ -50,10 +50,10 @@ class ApplesGRU(Layer):
         return torch.stack(states[1:])
 
 
-def settings(ours: recurrent.Training | recurrent.Inference) -> Settings:
-    layers = {"own kernels": Layer(ours, uses_onednn=False)}
+def settings(ours: recurrent.Training | recurrent.Inference) -> PeerSteps:
+    layers = {"own kernels": TorchRecurrent(ours, uses_onednn=False)}
     if ours.cell.kind == "lstm":  # PyTorch sends only the LSTM to oneDNN
-        layers["oneDNN"] = Layer(ours, uses_onednn=True)
+        layers["oneDNN"] = TorchRecurrent(ours, uses_onednn=True)
     results = ours.results()
     for layer in layers.values() if ours.cell.kind == "lstm" else [ApplesGRU(ours, uses_onednn=False)]:
         for our_result, their_result in zip(results, layer.step(), strict=True):

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 import pympsnn as mps
-from pympsnn.examples.cells import Cell, Floats, Steps
+from pympsnn.examples.cells import Cell, Floats, SequenceBuffer
 from pympsnn.examples.layers import Format
 
 
-class Recurrent(NamedTuple):
+class RecurrentShape(NamedTuple):
     kind: str
     steps: int
     rows: int
@@ -21,16 +21,20 @@ class Recurrent(NamedTuple):
         return Training(device, self._replace(steps=scale * self.steps))
 
 
-class Sequence:
-    def __init__(self, device: mps.MTLDevice, shape: Recurrent) -> None:
+class RecurrentBenchmark:
+    def __init__(self, device: mps.MTLDevice, shape: RecurrentShape) -> None:
         rng, (kind, steps, rows, inputs, outputs) = np.random.default_rng(0), shape
         self.queue, self.cell = device.new_command_queue(), Cell.random(kind, inputs, outputs, rng)
-        self.batch, self.incoming = (rng.standard_normal((steps, rows, n), np.float32) for n in (inputs, outputs))
-        self.x, self.dx, self.h, self.dh = (Steps(device, steps, rows, n) for n in (inputs, inputs, outputs, outputs))
+        self.batch, self.output_gradient = (
+            rng.standard_normal((steps, rows, n), np.float32) for n in (inputs, outputs)
+        )
+        self.x, self.dx, self.h, self.dh = (
+            SequenceBuffer(device, steps, rows, n) for n in (inputs, inputs, outputs, outputs)
+        )
 
 
-class Inference(Sequence):
-    def __init__(self, device: mps.MTLDevice, shape: Recurrent) -> None:
+class Inference(RecurrentBenchmark):
+    def __init__(self, device: mps.MTLDevice, shape: RecurrentShape) -> None:
         super().__init__(device, shape)
         self.layer = mps.MPSRNNMatrixInferenceLayer(device, self.cell.descriptor())
 
@@ -47,8 +51,8 @@ class Inference(Sequence):
         return [self.step()]
 
 
-class Training(Sequence):
-    def __init__(self, device: mps.MTLDevice, shape: Recurrent) -> None:
+class Training(RecurrentBenchmark):
+    def __init__(self, device: mps.MTLDevice, shape: RecurrentShape) -> None:
         super().__init__(device, shape)
         self.weights: list[mps.MPSMatrix] = []
         self.layer = mps.MPSRNNMatrixTrainingLayer(device, self.cell.descriptor(), self.weights)
@@ -59,7 +63,7 @@ class Training(Sequence):
         """Returns the gradient for the batch."""
         x, dx, h, dh = self.x, self.dx, self.h, self.dh
         x.fill(self.batch)
-        dh.fill(self.incoming)
+        dh.fill(self.output_gradient)
         states: list[mps.MPSRNNMatrixTrainingState] = []
         with mps.MPSCommandBuffer(self.queue) as commands:
             self.layer.encode_forward_sequence(

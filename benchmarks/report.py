@@ -28,8 +28,8 @@ def describe(device: mps.MTLDevice) -> dict[str, Any]:
 
 
 def record(result: Comparison) -> dict[str, Any]:
-    spreads = {"ours_ms": result.ours, "theirs_ms": result.theirs, "ratio": result.ratio}
-    return {name: spread._asdict() for name, spread in spreads.items()} | {"setting": result.setting}
+    quartiles = {"ours_ms": result.ours, "theirs_ms": result.theirs, "ratio": result.ratio}
+    return {name: each._asdict() for name, each in quartiles.items()} | {"setting": result.setting}
 
 
 def run(device: mps.MTLDevice, names: list[str], threads: int, seconds: float) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from .workload import OURS, Settings, Step
+from .workload import OURS, PeerSteps, Step
 
 Turns = list[list[float]]  # the time of each step of each turn
 
 
-class Spread(NamedTuple):
+class Quartiles(NamedTuple):
     """A median and its quartiles."""
 
     low: float
@@ -20,62 +20,62 @@ class Spread(NamedTuple):
 
     @staticmethod
     def of(values: Iterable[float]) -> "Spread":
-        return Spread(*statistics.quantiles([*values] * 2, n=4))  # twice, since one value alone is refused
+        return Quartiles(*statistics.quantiles([*values] * 2, n=4))  # twice, since one value alone is refused
 
     def __str__(self) -> str:
-        return f"{figure(self.median)} ({figure(self.low)}-{figure(self.high)})"
+        return f"{format_number(self.median)} ({format_number(self.low)}-{format_number(self.high)})"
 
 
 class Comparison(NamedTuple):
-    ours: Spread
-    theirs: Spread
+    ours: Quartiles
+    theirs: Quartiles
     setting: str  # the peer's fastest
-    ratio: Spread
+    ratio: Quartiles
 
 
-def figure(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def processor_share(seconds: float) -> float:
+def cpu_utilization(seconds: float) -> float:
     """How many processors this process keeps busy while the caller sleeps."""
     before = time.process_time()
     time.sleep(seconds)
     return (time.process_time() - before) / seconds
 
 
-def wait_until_parked() -> None:
+def wait_until_idle() -> None:
     """Threads spin for a while after their last job, which would slow the next contender."""
     for _ in range(100):
-        if processor_share(0.02) < 0.1:  # longer than the tick at which a running thread's time is counted
+        if cpu_utilization(0.02) < 0.1:  # longer than the tick at which a running thread's time is counted
             return
     raise RuntimeError("a contender's threads still spin after two seconds, so no other can be timed fairly")
 
 
-def take_turn(step: Step, seconds: float) -> list[float]:
+def time_steps(step: Step, seconds: float) -> list[float]:
     step()  # wakes its threads and fills the caches
     times: list[float] = []
     end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or not times:
         step()
         times.append(1000 * (time.perf_counter() - start))
-    wait_until_parked()
+    wait_until_idle()
     return times
 
 
-def alternate(takers: Mapping[str, Callable[[float], list[float]]], seconds: float, turns: int) -> dict[str, Turns]:
+def interleave(timers: Mapping[str, Callable[[float], list[float]]], seconds: float, turns: int) -> dict[str, Turns]:
     """Short turns expose every contender to the same noise. The first round only warms up."""
-    rounds = [{name: take(seconds / turns) for name, take in takers.items()} for _ in range(1 + turns)]
-    return {name: [times[name] for times in rounds[1:]] for name in takers}
+    rounds = [{name: timer(seconds / turns) for name, timer in timers.items()} for _ in range(1 + turns)]
+    return {name: [times[name] for times in rounds[1:]] for name in timers}
 
 
-def pooled(turns: Turns) -> Spread:
-    return Spread.of(step for turn in turns for step in turn)
+def pooled(turns: Turns) -> Quartiles:
+    return Quartiles.of(step for turn in turns for step in turn)
 
 
-def ratio(above: Turns, below: Turns) -> Spread:
+def ratio(above: Turns, below: Turns) -> Quartiles:
     """That of the two medians, with the quartiles of the rounds' own ratios, which need not enclose it."""
-    rounds = Spread.of(statistics.median(a) / statistics.median(b) for a, b in zip(above, below, strict=True))
+    rounds = Quartiles.of(statistics.median(a) / statistics.median(b) for a, b in zip(above, below, strict=True))
     return rounds._replace(median=pooled(above).median / pooled(below).median)
 
 
@@ -84,6 +84,6 @@ def summarize(times: dict[str, Turns]) -> Comparison:
     return Comparison(pooled(times[OURS]), pooled(times[setting]), setting, ratio(times[setting], times[OURS]))
 
 
-def compare(ours: Step, theirs: Settings, seconds: float, turns: int) -> Comparison:
-    takers = {name: partial(take_turn, step) for name, step in ({OURS: ours} | theirs).items()}
-    return summarize(alternate(takers, seconds, turns))
+def compare(ours: Step, theirs: PeerSteps, seconds: float, turns: int) -> Comparison:
+    timers = {name: partial(time_steps, step) for name, step in ({OURS: ours} | theirs).items()}
+    return summarize(interleave(timers, seconds, turns))

@@ -9,7 +9,7 @@ OURS = "pympsnn"
 LAYOUT_NAMES = ("channels first", "channels last")  # PyTorch's
 Step = Callable[[], object]
 # A step for each of a peer's settings, of which the fastest counts.
-Settings = dict[str, Step]
+PeerSteps = dict[str, Step]
 
 
 def assert_same_work(ours: ArrayLike, theirs: ArrayLike, tolerance: float = 1e-3) -> None:

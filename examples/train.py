@@ -67,9 +67,9 @@ def fit_a_recurrent_layer(x: Floats, y: Floats) -> Floats:
         states: list[mps.MPSRNNMatrixTrainingState] = []
         with mps.MPSCommandBuffer(queue) as commands:
             layer.encode_forward_sequence(commands, sources, results, states, weights)
-        slopes = [mps.MPSMatrix.from_numpy(device, 2 * (results[0].numpy() - y))]
+        loss_gradients = [mps.MPSMatrix.from_numpy(device, 2 * (results[0].numpy() - y))]
         with mps.MPSCommandBuffer(queue) as commands:
-            layer.encode_gradient_sequence(commands, sources, slopes, None, gradients, states, weights)
+            layer.encode_gradient_sequence(commands, sources, loss_gradients, None, gradients, states, weights)
             for gradient, values in zip(gradients, weights, strict=True):
                 descent.encode(commands, gradient, values, result_values_matrix=values)
     return results[0].numpy()

@@ -13,46 +13,48 @@ import numpy as np
 
 from pympsnn.examples._activity import recordings
 from pympsnn.examples._activity.model import NO_LABEL, ActivityClassifier, Labels
-from pympsnn.examples._activity.recordings import LABEL_NAMES, RECORDING_NAMES, Data, Layout, Recording
+from pympsnn.examples._activity.recordings import LABEL_NAMES, RECORDING_NAMES, CsvOptions, Dataset, Recording
+from pympsnn.examples._activity.table import MARKS
 from pympsnn.examples._common.cli import InputError, announced_device, run_command, user_path
 from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
 from pympsnn.examples.layers import Floats
-from pympsnn.examples.table import MARKS
 
 BATCH_SIZE, SEQUENCE_LENGTH = 32, 20  # sequences, and the most windows in each
 STEPS_PER_REPORT = 20
 MAX_WINDOW, MAX_CLASSES = 500, 1000
 
 
-class Sequences(NamedTuple):
+class LabelledSequences(NamedTuple):
     readings: Floats  # count, windows, readings in a window, sensors
     labels: Labels  # count, windows
-    owners: Labels  # the recording of each
+    recording_ids: Labels  # the recording of each
 
 
-class Cutter:
+class Windower:
     """Cuts recordings into sequences of windows, in which the training's readings have mean 0 and variance 1."""
 
     def __init__(self, training: list[Recording], window: int) -> None:
         readings = np.concatenate([recording.readings for recording in training])
-        self.mean, self.spread = readings.mean(0), np.where(np.ptp(readings, axis=0) > 0, readings.std(0), 1)
+        self.mean, self.std = readings.mean(0), np.where(np.ptp(readings, axis=0) > 0, readings.std(0), 1)
         # The typical length, since what fills a sequence up takes part in the batch's statistics.
         windows = math.ceil(np.median([len(recording.labels) for recording in training]) / window)
         self.shape = (min(SEQUENCE_LENGTH, windows), window, readings.shape[1])
 
-    def cut(self, recordings: list[Recording]) -> Sequences:
+    def cut(self, recordings: list[Recording]) -> LabelledSequences:
         """Zeros fill each recording up. A window has the commonest label of its readings."""
         (length, window, _), parts = self.shape, []
-        for owner, (readings, labels) in enumerate(recordings):
-            scaled = np.pad((readings - self.mean) / self.spread, [(0, -len(labels) % (length * window)), (0, 0)])
+        for recording_id, (readings, labels) in enumerate(recordings):
+            scaled = np.pad((readings - self.mean) / self.std, [(0, -len(labels) % (length * window)), (0, 0)])
             commonest = [np.bincount(labels[i : i + window]).argmax() for i in range(0, len(labels), window)]
             targets = np.append(commonest, np.full(-len(commonest) % length, NO_LABEL)).reshape(-1, length)
-            parts.append((scaled.astype(np.float32).reshape(-1, *self.shape), targets, np.full(len(targets), owner)))
-        return Sequences(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(
+                (scaled.astype(np.float32).reshape(-1, *self.shape), targets, np.full(len(targets), recording_id))
+            )
+        return LabelledSequences(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def train(
-    classifier: ActivityClassifier, sequences: Sequences, steps: int, rng: np.random.Generator, plot: LossPlot
+    classifier: ActivityClassifier, sequences: LabelledSequences, steps: int, rng: np.random.Generator, plot: LossPlot
 ) -> None:
     start, losses = time.perf_counter(), []
     for step in range(1, steps + 1):
@@ -66,26 +68,32 @@ def train(
             losses.clear()
 
 
-def report(chances: Floats, sequences: Sequences, classes: list[str]) -> None:
-    def share(hits: object) -> str:
+def report(probabilities: Floats, sequences: LabelledSequences, classes: list[str]) -> None:
+    def accuracy(hits: object) -> str:
         right = np.asarray(hits)
         return f"{right.mean():.1%} ({right.sum()} of {right.size})"
 
     is_real = sequences.labels != NO_LABEL
-    chances, labels, owners = chances[is_real], sequences.labels[is_real], sequences.owners.repeat(is_real.sum(1))
-    right = chances.argmax(1) == labels
+    probabilities, labels, recording_ids = (
+        probabilities[is_real],
+        sequences.labels[is_real],
+        sequences.recording_ids.repeat(is_real.sum(1)),
+    )
+    right = probabilities.argmax(1) == labels
     for label in np.unique(labels):
-        print(f"  {classes[label]:<{max(map(len, classes))}}  {share(right[labels == label])}")
+        print(f"  {classes[label]:<{max(map(len, classes))}}  {accuracy(right[labels == label])}")
     commonest = np.bincount(labels).max() / len(labels)
-    print(f"test accuracy by window: {share(right)}; one answer for all gets {commonest:.1%}")
-    starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    if np.array_equal(labels, labels[starts][owners]):  # only a recording of one activity has one right answer
-        print(f"test accuracy by recording: {share(np.add.reduceat(chances, starts).argmax(1) == labels[starts])}")
+    print(f"test accuracy by window: {accuracy(right)}; one answer for all gets {commonest:.1%}")
+    starts = np.flatnonzero(np.diff(recording_ids, prepend=-1))
+    if np.array_equal(labels, labels[starts][recording_ids]):  # only a recording of one activity has one right answer
+        print(
+            f"test accuracy by recording: {accuracy(np.add.reduceat(probabilities, starts).argmax(1) == labels[starts])}"
+        )
 
 
-def load(options: argparse.Namespace, rng: np.random.Generator) -> tuple[Data, list[Recording], list[Recording]]:
+def load(options: argparse.Namespace, rng: np.random.Generator) -> tuple[Dataset, list[Recording], list[Recording]]:
     """Also returns the recordings to train on, and those to test."""
-    layout = Layout(*(getattr(options, name) for name in Layout._fields))
+    layout = CsvOptions(*(getattr(options, name) for name in CsvOptions._fields))
     if options.file:
         data = recordings.read(options.file, layout)
     else:
@@ -110,18 +118,18 @@ def run(options: argparse.Namespace) -> None:
     data, training, testing = load(options, rng)
     print(f"sensors: {', '.join(data.sensors)}" + (f"; ignored: {', '.join(data.ignored)}" if data.ignored else ""))
     print(f"activities: {', '.join(data.classes)}")
-    cutter = Cutter(training, options.window)
-    sequences, test_sequences = cutter.cut(training), cutter.cut(testing)
+    windower = Windower(training, options.window)
+    sequences, test_sequences = windower.cut(training), windower.cut(testing)
     rows = min(BATCH_SIZE, len(sequences.labels))
     print(
         f"{len(training)} training and {len(testing)} test recordings;"
-        f" {options.steps} steps of {rows} x {cutter.shape[0]} windows of {options.window} readings",
+        f" {options.steps} steps of {rows} x {windower.shape[0]} windows of {options.window} readings",
         flush=True,
     )
-    classifier = ActivityClassifier(queue, (rows, *cutter.shape), len(data.classes), options.learning_rate, rng)
+    classifier = ActivityClassifier(queue, (rows, *windower.shape), len(data.classes), options.learning_rate, rng)
     with LossPlot(options.plot, "activity: cross-entropy") as plot:
         train(classifier, sequences, options.steps, rng, plot)
-    report(classifier.chances(test_sequences.readings), test_sequences, data.classes)
+    report(classifier.probabilities(test_sequences.readings), test_sequences, data.classes)
 
 
 def parse_options() -> argparse.Namespace:
@@ -144,7 +152,7 @@ def parse_options() -> argparse.Namespace:
     add("--decimal", choices=list(MARKS), help="the decimal mark, where the numbers leave it open")
     add("--encoding", help="such as cp1252 (default: UTF-8, UTF-16 or UTF-32, by the first bytes)")
     options = parser.parse_args()
-    for name in ("test", *Layout._fields):
+    for name in ("test", *CsvOptions._fields):
         if getattr(options, name) is not None and not options.file:
             parser.error(f"--{name} needs a CSV_FILE to train on")
     if options.steps < 1 or options.seed < 0 or not 1 <= options.window <= MAX_WINDOW:

@@ -89,7 +89,7 @@ def zeros(device: mps.MTLDevice, rows: int, columns: int) -> mps.MPSMatrix:
     return mps.MPSMatrix(device, mps.MPSMatrixDescriptor(rows, columns))
 
 
-class Steps:
+class SequenceBuffer:
     """A sequence in one buffer. A dense kernel takes it `whole`; a recurrent layer takes `matrices` at `offsets`."""
 
     def __init__(self, device: mps.MTLDevice, steps: int, rows: int, columns: int) -> None:

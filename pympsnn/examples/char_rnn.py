@@ -57,28 +57,30 @@ def train(
 def run(options: argparse.Namespace) -> None:
     text = read_text(options.text_file, options.encoding) if options.text_file else python_manual()
     corpus, rng = Corpus(text), np.random.default_rng(options.seed)
-    alphabet, held_out, name = corpus.alphabet, corpus.held_out, options.cell.upper()
+    vocabulary, held_out, name = corpus.vocabulary, corpus.held_out, options.cell.upper()
     device = announced_device()
     print(
         f"{len(corpus.training):,} training, {len(corpus.validation):,} validation and {len(held_out):,} held-out"
-        f" characters; {len(alphabet.common)} have a symbol each, and the rarer ones share one"
+        f" characters; {len(vocabulary.common)} have a symbol each, and the rarer ones share one"
     )
     print(f"{name} of {options.hidden} units; {options.steps} steps of {ROWS} x {TRUNCATION} characters", flush=True)
 
     queue = device.new_command_queue()
-    weights = Weights.random(options.cell, len(alphabet), options.hidden, rng)
+    weights = Weights.random(options.cell, len(vocabulary), options.hidden, rng)
     with LossPlot(options.plot, f"{name}: bits per symbol") as plot:
         weights = train(queue, corpus, weights, options.steps, options.learning_rate, plot)
 
     if options.length:
         prompt = unicodedata.normalize("NFC", options.prompt)
-        symbols = sample(queue, weights, alphabet.encode(prompt or "\n"), options.length, options.temperature, rng)
+        symbols = sample(queue, weights, vocabulary.encode(prompt or "\n"), options.length, options.temperature, rng)
         # A model that has learnt control characters must not drive the terminal with them.
-        written = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", prompt + alphabet.decode(symbols, rng))
+        written = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", prompt + vocabulary.decode(symbols, rng))
         print(f"\n{written}\n")
 
     ours = corpus.bits_per_character(held_out, score(queue, weights, corpus.symbols, held_out))
-    bigram = corpus.bits_per_character(held_out, Bigram(corpus.training, len(alphabet)).bits(corpus.symbols, held_out))
+    bigram = corpus.bits_per_character(
+        held_out, Bigram(corpus.training, len(vocabulary)).bits(corpus.symbols, held_out)
+    )
     print(f"held-out bits per character: {name} {ours:.3f}, bigram {bigram:.3f}")
     if not ours < bigram:
         print(f"the {name} did not beat the bigram model: it needs more text, more steps or another learning rate")

@@ -210,10 +210,12 @@ def measure_accuracy(classifier: Classifier, buffers: DoubleBuffer, examples: Ex
     def classify(batch: Examples) -> None:
         images = mps.MPSImageBatch.from_numpy(buffers.queue.device, batch.images)
         commands = buffers.begin()
-        chances = classifier.inference_graph.encode_batch(commands, source_images=[images])
-        assert chances is not None
-        mps.MPSImageBatchSynchronize(chances, commands)
-        buffers.commit(commands, lambda: correct.append(np.sum(chances.numpy()[:, 0, 0].argmax(1) == batch.labels)))
+        probabilities = classifier.inference_graph.encode_batch(commands, source_images=[images])
+        assert probabilities is not None
+        mps.MPSImageBatchSynchronize(probabilities, commands)
+        buffers.commit(
+            commands, lambda: correct.append(np.sum(probabilities.numpy()[:, 0, 0].argmax(1) == batch.labels))
+        )
 
     for first in range(0, len(examples.labels), BATCH_SIZE):
         classify(Examples(*(part[first : first + BATCH_SIZE] for part in examples)))

@@ -52,17 +52,17 @@ class Network:
             for kernel, side, channels in layers
         ]
 
-    def chances(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
+    def probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
         """Those of the ten digits, for one image."""
-        image, chances = self.source, np.empty(CLASSES, np.float16)
+        image, probabilities = self.source, np.empty(CLASSES, np.float16)
         image.write_bytes(pixels)
         with mps.MPSCommandBuffer(self.queue) as commands:
             for kernel, result in self.layers:
                 kernel.encode(commands, image, destination_image=result)
                 image = result
             image.synchronize(commands)
-        image.read_bytes(chances)
-        return chances
+        image.read_bytes(probabilities)
+        return probabilities
 
 
 def load_or_train(queue: mps.MTLCommandQueue, folder: Path, options: argparse.Namespace) -> Network:
@@ -82,7 +82,7 @@ def run(options: argparse.Namespace) -> None:
     print(f"classifying {len(labels)} test images with kernels, one at a time", flush=True)
     right, start = 0, time.perf_counter()
     for done, (pixels, label) in enumerate(zip(images, labels, strict=True), 1):
-        right += int(network.chances(pixels).argmax() == label)
+        right += int(network.probabilities(pixels).argmax() == label)
         if done % -(-len(labels) // REPORTS) == 0 or done == len(labels):
             milliseconds = 1000 * (time.perf_counter() - start) / done
             print(f"image {done:>5}  {right:>5} right  {milliseconds:.2f} ms each", flush=True)

@@ -32,13 +32,13 @@ def classify(network: Inception, names: dict[int, str], path: Path, top: int) ->
     picture = open_picture(path, SIDE)
     pixels = np.asarray(picture.resize((min(picture.width, MAX_SIDE), min(picture.height, MAX_SIDE))))
     start = time.perf_counter()
-    chances = network.chances(pixels)
-    if not np.isfinite(chances).all():
+    probabilities = network.probabilities(pixels)
+    if not np.isfinite(probabilities).all():
         advice = "" if network.format == Format.FLOAT32 else "; try --float32"
         raise InputError(f"these weights give NaN or infinity for {path}{advice}")
     print(f"{path}  ({1000 * (time.perf_counter() - start):.0f} ms)")
-    for output in sorted(names, key=lambda output: -chances[output])[:top]:
-        print(f"  {chances[output]:6.1%}  {output:>4}  {names[output]}", flush=True)
+    for output in sorted(names, key=lambda output: -probabilities[output])[:top]:
+        print(f"  {probabilities[output]:6.1%}  {output:>4}  {names[output]}", flush=True)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -48,14 +48,14 @@ def run(options: argparse.Namespace) -> None:
     origin = f"from {options.weights}" if options.weights else "with seeded random weights, so the answers mean nothing"
     print(f"making {len(SHAPES)} layers {origin}", flush=True)
     network = Inception(queue, weights, Format.FLOAT32 if options.float32 else Format.FLOAT16)
-    names, all_went_well = class_names(), True
+    names, all_succeeded = class_names(), True
     for path in options.images:
         try:
             classify(network, names, path, options.top)
         except InputError as error:
             print(f"inception: {error}", file=sys.stderr)
-            all_went_well = False
-    if not all_went_well:
+            all_succeeded = False
+    if not all_succeeded:
         sys.exit(1)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pympsnn as mps
 from pympsnn.examples._common.cli import InputError, check_writable, require, run_command, user_path
 from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
-from pympsnn.examples._common.pictures import Folder, normalized, read_picture
+from pympsnn.examples._common.pictures import ImageFolder, normalized, read_picture
 from pympsnn.examples._resnet import weights as checkpoint
 from pympsnn.examples._resnet.model import Predictor, ResNet, Trainer, one_hot, tensor_shapes
 from pympsnn.examples._resnet.weights import Checkpoint
@@ -21,7 +21,7 @@ from pympsnn.examples.layers import Format
 
 STEPS_PER_REPORT = 5
 MAX_BATCH_SIZE = 128
-HEAD_SPEED = 50  # the last layer has the most to learn, so its rate is this much higher
+HEAD_RATE_FACTOR = 50  # the last layer has the most to learn, so its rate is this much higher
 TRAINING_DEFAULTS = {"save": None, "plot": None, "steps": 60, "batch_size": 16, "learning_rate": 0.0002, "seed": 0}
 
 
@@ -35,10 +35,10 @@ def with_classes(start: Checkpoint, classes: list[str]) -> Checkpoint:
 
 
 def train(
-    device: mps.MTLDevice, start: Checkpoint, folder: Folder, options: argparse.Namespace, plot: LossPlot
+    device: mps.MTLDevice, start: Checkpoint, folder: ImageFolder, options: argparse.Namespace, plot: LossPlot
 ) -> Checkpoint:
     def adam(layer: str) -> mps.MPSNNOptimizerAdam:
-        return mps.MPSNNOptimizerAdam(device, options.learning_rate * (HEAD_SPEED if layer == "fc" else 1))
+        return mps.MPSNNOptimizerAdam(device, options.learning_rate * (HEAD_RATE_FACTOR if layer == "fc" else 1))
 
     size, count = min(options.batch_size, len(folder.training)), len(folder.classes)
     print(
@@ -65,7 +65,7 @@ def train(
     return Checkpoint(tensors, folder.classes)
 
 
-def report_held_out(predictor: Predictor, folder: Folder, batch_size: int) -> None:
+def report_held_out(predictor: Predictor, folder: ImageFolder, batch_size: int) -> None:
     right, total = 0, len(folder.held_out)
     for first in range(0, total, batch_size):
         pictures, labels = folder.batch(folder.held_out[first : first + batch_size])
@@ -92,7 +92,7 @@ def run(options: argparse.Namespace) -> None:
     require("PIL", "safetensors", *([] if options.weights else ["huggingface_hub"]))
     if options.save:
         check_writable(options.save)
-    folder = Folder(options.fine_tune) if options.fine_tune else None
+    folder = ImageFolder(options.fine_tune) if options.fine_tune else None
     model = checkpoint.load(options.weights or checkpoint.download())
     device = mps.MTLCreateSystemDefaultDevice()
     precision = "float32" if options.format == Format.FLOAT32 else "half precision"
@@ -106,7 +106,7 @@ def run(options: argparse.Namespace) -> None:
                 checkpoint.save(options.save, model)
                 print(f"saved {options.save}; give it to --weights to use it")
 
-    predictor, all_went_well = Predictor(ResNet(device, model.tensors, options.format)), True
+    predictor, all_succeeded = Predictor(ResNet(device, model.tensors, options.format)), True
     if folder:
         report_held_out(predictor, folder, options.batch_size)
     for path in options.images:
@@ -114,8 +114,8 @@ def run(options: argparse.Namespace) -> None:
             classify(predictor, model.classes, path, options.top)
         except InputError as error:
             print(f"resnet: {error}", file=sys.stderr)
-            all_went_well = False
-    if not all_went_well:
+            all_succeeded = False
+    if not all_succeeded:
         sys.exit(1)
 
 

@@ -89,15 +89,15 @@ def test_gradients_and_predictions_match_pytorch(queue, rng):
 
     readings = rng.standard_normal((5, *SHAPE[1:]), np.float32)  # a batch and a part of one
     logits, _ = reference(torch, current_weights(), readings, averages)
-    assert_close(classifier.chances(readings), logits.softmax(1).detach().reshape(5, -1, CLASSES), 1e-4)
+    assert_close(classifier.probabilities(readings), logits.softmax(1).detach().reshape(5, -1, CLASSES), 1e-4)
 
 
 def test_recordings_are_cut_into_windows_with_their_commonest_label():
     readings = np.stack([np.arange(8.0), np.full(8, 0.1)], 1)
     short, long = Recording(readings[:4], np.zeros(4, int)), Recording(readings, np.array([0, 1, 1, 2, 2, 0, 1, 1]))
-    cutter = activity.Cutter([short, short, long], 3)
-    found = cutter.cut([long, short])
-    assert (found.labels.tolist(), found.owners.tolist()) == ([[1, 2], [1, NO_LABEL], [0, 0]], [0, 0, 1])
+    windower = activity.Windower([short, short, long], 3)
+    found = windower.cut([long, short])
+    assert (found.labels.tolist(), found.recording_ids.tolist()) == ([[1, 2], [1, NO_LABEL], [0, 0]], [0, 0, 1])
     scaled = (np.arange(8) - 2.5) / np.std([*range(4), *range(4), *range(8)])
     assert_close(found.readings[:2].reshape(12, 2), np.stack([np.pad(scaled, (0, 4)), np.zeros(12)], 1))
 

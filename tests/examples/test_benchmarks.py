@@ -8,7 +8,7 @@ import pytest
 from support import FLOAT32, ROOT, needs_engine, run_python
 
 from benchmarks import catalog, chart, digit_kernels, digits, sweep, timing
-from benchmarks.layers import Layer
+from benchmarks.layers import LayerShape
 from benchmarks.workload import OURS, assert_same_work
 from pympsnn.examples.layers import Format
 
@@ -39,8 +39,8 @@ def figures(folder, *arguments):
 
 def test_contenders_alternate_and_the_first_round_is_dropped():
     clock = iter(range(100))
-    takers = dict.fromkeys("ab", lambda seconds: [next(clock), seconds])
-    assert timing.alternate(takers, 10, 2) == {"a": [[2, 5], [4, 5]], "b": [[3, 5], [5, 5]]}
+    timers = dict.fromkeys("ab", lambda seconds: [next(clock), seconds])
+    assert timing.interleave(timers, 10, 2) == {"a": [[2, 5], [4, 5]], "b": [[3, 5], [5, 5]]}
 
 
 def test_the_peers_fastest_setting_counts():
@@ -74,7 +74,7 @@ def test_each_workload_agrees_with_its_peer(device, name):
 def test_each_shape_agrees_with_pytorch(device, case, monkeypatch):
     threads, name = require(catalog.PYTORCH), case.split("/")[0]
     shape = sweep.SHAPES[name]
-    smaller = shape._replace(batch=min(shape.batch, 2)) if isinstance(shape, Layer) else shape._replace(steps=5)
+    smaller = shape._replace(batch=min(shape.batch, 2)) if isinstance(shape, LayerShape) else shape._replace(steps=5)
     monkeypatch.setitem(sweep.SHAPES, name, smaller)
     assert sweep.peer_settings(sweep.make_ours(device, case), threads)
 

@@ -17,7 +17,7 @@ from pympsnn.examples import char_rnn
 from pympsnn.examples._char_rnn import model as char_model
 from pympsnn.examples._char_rnn import text
 from pympsnn.examples._char_rnn.bigram import Bigram
-from pympsnn.examples._char_rnn.corpus import MAX_SYMBOLS, RARE, Alphabet, Corpus
+from pympsnn.examples._char_rnn.corpus import MAX_SYMBOLS, RARE, Corpus, Vocabulary
 from pympsnn.examples._char_rnn.model import Predictor, Trainer, Weights
 from pympsnn.examples.cells import Cell
 
@@ -180,32 +180,32 @@ def test_the_bigram_figure_is_kneser_neys(command, tmp_path):
 
 
 def test_the_bigram_gives_every_symbol_a_chance_after_every_other():
-    chances = Bigram(np.uint8([1, 2, 1, 1, 3]), 5).chances
-    assert chances.min() > 0
-    assert_close(chances.sum(1), np.ones(5))
+    probabilities = Bigram(np.uint8([1, 2, 1, 1, 3]), 5).probabilities
+    assert probabilities.min() > 0
+    assert_close(probabilities.sum(1), np.ones(5))
 
 
 def test_a_large_alphabet_is_capped_and_its_rare_characters_are_paid_for(rng):
     characters = [chr(0x4E00 + i) for i in range(2048)]
     corpus = Corpus("".join(rng.choice(characters, 100_000)))
-    assert len(corpus.alphabet) == MAX_SYMBOLS
+    assert len(corpus.vocabulary) == MAX_SYMBOLS
     bits = Bigram(corpus.training, MAX_SYMBOLS).bits(corpus.symbols, corpus.held_out)
     assert 11 < corpus.bits_per_character(corpus.held_out, bits) < 11.3  # chance is 11
-    assert set(corpus.alphabet.decode([RARE] * 50, rng)) <= set(corpus.alphabet.rare)
+    assert set(corpus.vocabulary.decode([RARE] * 50, rng)) <= set(corpus.vocabulary.rare)
 
 
 def test_held_out_characters_are_not_in_the_alphabet():
     corpus = Corpus("ab" * 450 + "c" * 100)
-    assert set(corpus.alphabet.common) == set("ab")
-    assert corpus.alphabet.spelling_bits("abc") == pytest.approx(math.log2(0x110000 - 2))
-    assert Alphabet("aab").encode("abc").tolist() == [1, RARE, RARE]
+    assert set(corpus.vocabulary.common) == set("ab")
+    assert corpus.vocabulary.rare_character_bits("abc") == pytest.approx(math.log2(0x110000 - 2))
+    assert Vocabulary("aab").encode("abc").tolist() == [1, RARE, RARE]
 
 
 def test_each_row_carries_on_and_stays_in_the_training_text():
     corpus = Corpus("abcde" * 160 + "x" * 200)
     batches = corpus.batches(300, 3)
     rows = np.concatenate([next(batches)[:-1] for _ in range(4)]).T
-    assert all(corpus.alphabet.decode(row, None) in "abcde" * 241 for row in rows)
+    assert all(corpus.vocabulary.decode(row, None) in "abcde" * 241 for row in rows)
 
 
 def test_the_default_text_does_not_repeat_itself():

@@ -54,7 +54,7 @@ def test_the_kernels_give_the_graphs_answers(queue, tmp_path, rng):
     sizes = {name: tuple(path.stat().st_size for path in dat_files.paths(tmp_path, name)) for name in SAMPLE_SIZES}
     assert (sizes, len(list(tmp_path.iterdir()))) == (SAMPLE_SIZES, 8)
     network = hello_world.Network(queue, dat_files.reader(tmp_path, digits.SHAPES))
-    np.testing.assert_allclose([network.chances(image) for image in images], expected, atol=4e-3)
+    np.testing.assert_allclose([network.probabilities(image) for image in images], expected, atol=4e-3)
 
 
 def test_it_reads_what_digits_saves_or_trains_the_same(data, tmp_path):

@@ -87,7 +87,7 @@ def test_it_matches_pytorch(queue, weights, rng):
     expected = reference(weights, pixels)
     assert np.ptp(expected) > 3
     # In logarithms, since nearly all chances are below the tolerance.
-    found = np.log(Inception(queue, weights, FLOAT32, SIDE).chances(pixels))
+    found = np.log(Inception(queue, weights, FLOAT32, SIDE).probabilities(pixels))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
 
 

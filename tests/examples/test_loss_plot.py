@@ -9,7 +9,7 @@ import pytest
 from support import run_python
 
 from pympsnn.examples._common.cli import InputError
-from pympsnn.examples._common.loss_plot import MOST_POINTS, LossPlot
+from pympsnn.examples._common.loss_plot import MAX_POINTS, LossPlot
 
 
 def read_plot(path):
@@ -42,7 +42,7 @@ def test_the_losses_can_be_read_from_the_axes(tmp_path, losses):
     assert "a < b" in words
 
 
-@pytest.mark.parametrize("finite", [0, 1, 3 * MOST_POINTS])
+@pytest.mark.parametrize("finite", [0, 1, 3 * MAX_POINTS])
 def test_a_run_that_diverges_is_plotted_too(tmp_path, finite):
     plot = LossPlot(tmp_path / "loss.svg", "run")
     plot.training += [1.0] * finite + [math.inf, math.nan]
@@ -50,7 +50,7 @@ def test_a_run_that_diverges_is_plotted_too(tmp_path, finite):
         raise KeyboardInterrupt
     curves, words = read_plot(plot.path)
     assert f"not finite at step {finite + 1}" in words
-    assert [len(set(steps)) for steps, _ in curves] == [min(finite, MOST_POINTS)] * bool(finite)
+    assert [len(set(steps)) for steps, _ in curves] == [min(finite, MAX_POINTS)] * bool(finite)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("loss.png", "must end in .svg"), ("none/loss.svg", "cannot write")])

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pympsnn.examples._activity import recordings
-from pympsnn.examples._activity.recordings import Layout
+from pympsnn.examples._activity.recordings import CsvOptions
 from pympsnn.examples._common.cli import InputError
 
 PLAIN = """\
@@ -21,7 +21,7 @@ HEADER, *ROWS = PLAIN.splitlines(keepends=True)
 def read(folder, content, like=None, **layout):
     path = folder / "data.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return recordings.read(path, Layout(**layout), like)
+    return recordings.read(path, CsvOptions(**layout), like)
 
 
 SAME = {

@@ -184,7 +184,7 @@ def test_a_folder_is_split_and_its_litter_skipped(tmp_path, rng, capsys):
     for name in ("notes.txt", "red/notes.txt", "red/.DS_Store"):
         (path / name).write_text("no picture")
     (path / "green/more").mkdir()
-    folder = pictures.Folder(path)
+    folder = pictures.ImageFolder(path)
     assert folder.classes == ["green", "red"]
     assert [np.bincount([label for _, label in part]).tolist() for part in (folder.training, folder.held_out)] == [
         [1, 9],
@@ -207,7 +207,7 @@ def test_a_folder_is_split_and_its_litter_skipped(tmp_path, rng, capsys):
 )
 def test_an_odd_folder(tmp_path, rng, counts, words):
     with pytest.raises(InputError, match=words):
-        pictures.Folder(make_folder(tmp_path / "data", rng, **counts))
+        pictures.ImageFolder(make_folder(tmp_path / "data", rng, **counts))
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ class Kernels(Images):
         window = (DEVICE, 2, 2, 2, 2)
         self.kernels = [
             kernel_layers.Convolution(DEVICE, first, first.state, SAME),
-            kernel_layers.Layer(mps.MPSCNNPoolingMax(*window), mps.MPSCNNPoolingMaxGradient(*window)),
+            kernel_layers.KernelLayer(mps.MPSCNNPoolingMax(*window), mps.MPSCNNPoolingMaxGradient(*window)),
             kernel_layers.Convolution(DEVICE, last, last.state, None),
         ]
         settings = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)

@@ -10,7 +10,7 @@ from pympsnn.examples.layers import Floats
 Images = Sequence[mps.MPSImage]
 
 
-class Layer:
+class KernelLayer:
     """A layer without weights. In training it reads its source twice, so a temporary needs one more read."""
 
     def __init__(self, kernel: mps.MPSCNNKernel, gradient: mps.MPSCNNGradientKernel) -> None:
@@ -34,20 +34,20 @@ class Layer:
         pass
 
 
-class AnyLayer(Protocol):
+class Trainable(Protocol):
     def predict(self, commands: mps.MTLCommandBuffer, images: Images) -> Images: ...
     def forward(self, commands: mps.MTLCommandBuffer, images: Images) -> Images: ...
     def backward(self, commands: mps.MTLCommandBuffer, gradients: Images) -> Images: ...
     def update(self, commands: mps.MTLCommandBuffer) -> None: ...
 
 
-class ReLU(Layer):
+class ReLU(KernelLayer):
     def __init__(self, device: mps.MTLDevice) -> None:
         descriptor = mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType.RELU, a=0)
         super().__init__(mps.MPSCNNNeuronReLU(device, a=0), mps.MPSCNNNeuronGradient(device, descriptor))
 
 
-class Dropout(Layer):
+class Dropout(KernelLayer):
     def __init__(self, device: mps.MTLDevice, keep_probability: float, seed: int) -> None:
         settings = (device, keep_probability, seed, (1, 1, 1))
         super().__init__(mps.MPSCNNDropout(*settings), mps.MPSCNNDropoutGradient(*settings))
@@ -56,7 +56,7 @@ class Dropout(Layer):
         return images
 
 
-class Convolution(Layer):
+class Convolution(KernelLayer):
     """Its source's `update` steps from, and into, the weights in `weights`."""
 
     kernel: mps.MPSCNNConvolution
@@ -118,10 +118,10 @@ class BatchNormalization:
         self.kernel.reload_mean_and_variance(commands, self.source.update_mean_and_variance(commands, self.state))
 
 
-class Classifier:
+class KernelClassifier:
     """Layers in a row, which end in a loss to train and in a softmax to predict."""
 
-    def __init__(self, queue: mps.MTLCommandQueue, layers: list[AnyLayer], loss: mps.MPSCNNLossDescriptor) -> None:
+    def __init__(self, queue: mps.MTLCommandQueue, layers: list[Trainable], loss: mps.MPSCNNLossDescriptor) -> None:
         self.queue, self.layers = queue, layers
         self.loss, self.soft_max = mps.MPSCNNLoss(queue.device, loss), mps.MPSCNNSoftMax(queue.device)
         self.soft_max.destination_image_allocator = mps.MPSImage.default_allocator()  # the CPU reads it
@@ -140,10 +140,10 @@ class Classifier:
                 layer.update(commands)
         return float(labels.loss_images().numpy().sum())
 
-    def chances(self, pixels: Floats) -> Floats:
+    def probabilities(self, pixels: Floats) -> Floats:
         images: Images = mps.MPSImageBatch.from_numpy(self.queue.device, pixels)
         with mps.MPSCommandBuffer(self.queue) as commands:
             for layer in self.layers:
                 images = layer.predict(commands, images)
-            chances = self.soft_max.encode_batch(commands, images)
-        return chances.numpy()
+            probabilities = self.soft_max.encode_batch(commands, images)
+        return probabilities.numpy()

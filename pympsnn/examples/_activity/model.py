@@ -9,25 +9,25 @@ from numpy.typing import NDArray
 import pympsnn as mps
 from pympsnn.examples import layers
 from pympsnn.examples._activity.kernel_layers import (
-    AnyLayer,
     BatchNormalization,
-    Classifier,
     Convolution,
     Dropout,
     Images,
+    KernelClassifier,
     ReLU,
+    Trainable,
 )
 from pympsnn.examples.cells import Cell, zeros
 from pympsnn.examples.layers import Floats, Format
 
-FILTERS, HIDDEN, DENSE = 64, 200, 128
+FILTERS, HIDDEN, DENSE_UNITS = 64, 200, 128
 EPSILON = 0.001
 NO_LABEL = -1  # of a window that only fills its sequence up
 CHANNELS_LAST = mps.MPSDataLayout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS
 Labels = NDArray[np.int64]
 
 
-class Sequences:
+class BatchFirstBuffer:
     """A batch in one buffer, with a sequence in each row. Views at offsets pick the steps, so nothing is transposed."""
 
     def __init__(self, device: mps.MTLDevice, rows: int, steps: int, channels: int) -> None:
@@ -55,12 +55,12 @@ class LSTM:
         ]
         _, outputs, inputs = cell.input_weights.shape
         self.x, self.dx, self.h, self.dh = (
-            Sequences(device, rows, steps, n) for n in (inputs, inputs, outputs, outputs)
+            BatchFirstBuffer(device, rows, steps, n) for n in (inputs, inputs, outputs, outputs)
         )
         self.to_matrix = mps.MPSImageCopyToMatrix(device, CHANNELS_LAST)
         self.to_images = mps.MPSMatrixCopyToImage(device, CHANNELS_LAST)
 
-    def images_of(self, commands: mps.MTLCommandBuffer, sequences: Sequences) -> Images:
+    def images_of(self, commands: mps.MTLCommandBuffer, sequences: BatchFirstBuffer) -> Images:
         allocator = mps.MPSTemporaryImage.default_allocator()
         images = allocator.image_batch(commands, sequences.image, self.to_images, sequences.whole.rows)
         self.to_images.encode_batch(commands, sequences.whole, images)
@@ -132,22 +132,22 @@ class ActivityClassifier:
         def dropout(keep_probability: float) -> list[Dropout]:
             return [Dropout(device, keep_probability, int(rng.integers(2**31)))] if has_dropout else []
 
-        ones, nothing = np.ones(DENSE, np.float32), np.zeros(DENSE, np.float32)
+        ones, nothing = np.ones(DENSE_UNITS, np.float32), np.zeros(DENSE_UNITS, np.float32)
         terms = layers.BatchNormalization(device, "bn", ones, nothing, nothing, ones, optimizer=adam(), epsilon=EPSILON)
-        row: list[AnyLayer] = [
+        row: list[Trainable] = [
             convolution("conv", window, sensors, FILTERS),
             ReLU(device),
             *dropout(0.8),
             LSTM(device, Cell.random("lstm", FILTERS, HIDDEN, rng), self.rows, steps, learning_rate),
-            convolution("dense0", 1, HIDDEN, DENSE),
+            convolution("dense0", 1, HIDDEN, DENSE_UNITS),
             BatchNormalization(device, terms),
             ReLU(device),
             *dropout(0.5),
-            convolution("dense1", 1, DENSE, classes),
+            convolution("dense1", 1, DENSE_UNITS, classes),
         ]
         # The mean is only reported: the gradient is that of the sum over all windows, whose size Adam ignores.
         loss = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.SOFT_MAX_CROSS_ENTROPY, mps.MPSCNNReductionType.MEAN)
-        self.network = Classifier(queue, row, loss)
+        self.network = KernelClassifier(queue, row, loss)
 
     def step(self, readings: Floats, labels: Labels) -> float:
         """Learn from a batch, with labels as (rows, steps). Returns the mean loss of the windows that have one."""
@@ -156,10 +156,10 @@ class ActivityClassifier:
         targets = mps.MPSCNNLossLabelsBatch.from_numpy(self.device, one_hot, weights)
         return self.network.step(_as_images(readings), targets) * float(labels.shape[1] / one_hot.sum())
 
-    def chances(self, readings: Floats) -> Floats:
+    def probabilities(self, readings: Floats) -> Floats:
         """As (sequences, steps, classes), for any number of sequences."""
         places = np.arange(-(-len(readings) // self.rows) * self.rows) % len(readings)  # whole batches
-        batches = [self.network.chances(_as_images(readings[batch])) for batch in places.reshape(-1, self.rows)]
+        batches = [self.network.probabilities(_as_images(readings[batch])) for batch in places.reshape(-1, self.rows)]
         return np.concatenate(batches)[: len(readings), 0]
 
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pympsnn.examples._activity.table import Table
 from pympsnn.examples._common.cli import InputError
-from pympsnn.examples.table import Table
 
 RECORDING_NAMES = ("recording", "recording_id", "session", "session_id")
 LABEL_NAMES = ("label", "activity", "class")
 # Columns that count or name things. Taken for sensors, they would give the labels away. A unit may follow.
 CLOCKS = re.compile(r"(t|time|timestamp|time_stamp|seconds|seconds_elapsed)(_?[(\[].*|_(s|ms|us|ns|sec))?")
 COUNTERS = re.compile(r"|unnamed:_\d+|date|datetime|index|row|sample|step|frame|id|user|subject|participant|.*_id")
-HELD_OUT_SHARE = 5  # one recording in this many
+HOLD_OUT_EVERY = 5  # one recording in this many
 
 
 class Recording(NamedTuple):
@@ -24,14 +24,14 @@ class Recording(NamedTuple):
     labels: NDArray[np.int64]  # one for each reading
 
 
-class Data(NamedTuple):
+class Dataset(NamedTuple):
     recordings: list[Recording]
     sensors: list[str]
     classes: list[str]
     ignored: list[str]  # the other columns
 
 
-class Layout(NamedTuple):
+class CsvOptions(NamedTuple):
     """What a file does not show by itself."""
 
     recording: str | None = None
@@ -72,7 +72,7 @@ def _check_order(table: Table, groups: list[list[int]], decimal: str | None) -> 
                 raise table.error(later, column, f"the time is before that of row {earlier}; {advice}")
 
 
-def read(path: Path, layout: Layout, like: Data | None = None) -> Data:
+def read(path: Path, layout: CsvOptions, like: Dataset | None = None) -> Dataset:
     """A row is one reading. Letter case never matters. A file `like` another has its sensors and classes."""
     roles = {
         "recording": [layout.recording] if layout.recording else RECORDING_NAMES,
@@ -96,7 +96,7 @@ def read(path: Path, layout: Layout, like: Data | None = None) -> Data:
         groups[name].append(index)
     _check_order(table, list(groups.values()), layout.decimal)
     used = [*columns, *table.roles.values()]
-    return Data(
+    return Dataset(
         [Recording(readings[group], labels[group]) for group in groups.values()],
         [table.names[column] for column in columns],
         classes,
@@ -108,7 +108,7 @@ def read(path: Path, layout: Layout, like: Data | None = None) -> Data:
     )
 
 
-def generate(rng: np.random.Generator) -> Data:
+def generate(rng: np.random.Generator) -> Dataset:
     """Noisy swings on three axes. Each activity has its own pace and strength, and each recording its own tilt."""
     activities = {"cycling": (0.9, 0.8), "resting": (0.3, 0.1), "running": (1.5, 2.0), "walking": (0.5, 0.8)}
     recordings = []
@@ -116,7 +116,7 @@ def generate(rng: np.random.Generator) -> Data:
         angles = np.arange(100)[:, None] * pace * rng.uniform(0.9, 1.1) + rng.uniform(0, 2 * np.pi, 3)
         readings = strength * rng.uniform(0.7, 1.3, 3) * np.sin(angles) + rng.normal(0, 0.3, 3)
         recordings.append(Recording(readings + rng.normal(0, 0.3, readings.shape), np.full(100, label)))
-    return Data(recordings, ["x", "y", "z"], list(activities), [])
+    return Dataset(recordings, ["x", "y", "z"], list(activities), [])
 
 
 def split(recordings: list[Recording]) -> tuple[list[Recording], list[Recording]]:
@@ -124,6 +124,6 @@ def split(recordings: list[Recording]) -> tuple[list[Recording], list[Recording]
     by_label = defaultdict(list)
     for index in np.random.default_rng(0).permutation(len(recordings)):
         by_label[np.bincount(recordings[index].labels).argmax()].append(index)
-    held_out = {index for group in by_label.values() for index in group[1::HELD_OUT_SHARE]}
+    held_out = {index for group in by_label.values() for index in group[1::HOLD_OUT_EVERY]}
     training = [recording for index, recording in enumerate(recordings) if index not in held_out]
     return training, [recordings[index] for index in sorted(held_out)]

@@ -10,14 +10,14 @@ DISCOUNT = 0.75
 class Bigram:
     """Counts of pairs, with interpolated Kneser-Ney smoothing."""
 
-    def __init__(self, training: Symbols, alphabet_size: int) -> None:
-        counts = np.zeros((alphabet_size, alphabet_size))
+    def __init__(self, training: Symbols, vocabulary_size: int) -> None:
+        counts = np.zeros((vocabulary_size, vocabulary_size))
         np.add.at(counts, (training[:-1], training[1:]), 1)
         predecessors = np.count_nonzero(counts, axis=0) + 1  # the 1 leaves a chance for a symbol never seen
         kept = np.maximum(counts - DISCOUNT, 0) / np.maximum(counts.sum(1, keepdims=True), 1)
-        self.chances = kept + (1 - kept.sum(1, keepdims=True)) * predecessors / predecessors.sum()
+        self.probabilities = kept + (1 - kept.sum(1, keepdims=True)) * predecessors / predecessors.sum()
 
     def bits(self, symbols: Symbols, part: range) -> float:
         """The cost of that part of the symbols, given those before it."""
         positions = np.asarray(part)
-        return float(-np.log2(self.chances[symbols[positions - 1], symbols[positions]]).sum())
+        return float(-np.log2(self.probabilities[symbols[positions - 1], symbols[positions]]).sum())

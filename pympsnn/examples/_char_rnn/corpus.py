@@ -12,7 +12,7 @@ MAX_SYMBOLS = 256
 RARE = 0
 
 
-class Alphabet:
+class Vocabulary:
     """A symbol for each common character, and RARE for all others, so that a model's size has a limit.
 
     A model predicts only that a character is rare. Which one it is costs every model the same `spelling_bits`.
@@ -36,12 +36,12 @@ class Alphabet:
         rare = list(self.rare.elements()) or ["\N{REPLACEMENT CHARACTER}"]
         return "".join(rare[rng.integers(len(rare))] if s == RARE else self.common[s - 1] for s in symbols)
 
-    def spelling_bits(self, text: str) -> float:
+    def rare_character_bits(self, text: str) -> float:
         """The cost of naming the rare characters: by their counts, with Witten and Bell's share for all Unicode."""
         novel = len(self.rare) + 1
         counts = np.array([self.rare[character] for character in text if character not in self.symbols])
-        chances = (counts + novel / (sys.maxunicode + 1 - len(self.common))) / (self.rare.total() + novel)
-        return float(-np.log2(chances).sum())
+        probabilities = (counts + novel / (sys.maxunicode + 1 - len(self.common))) / (self.rare.total() + novel)
+        return float(-np.log2(probabilities).sum())
 
 
 class Corpus:
@@ -51,8 +51,8 @@ class Corpus:
         self.text = text
         self.held_out = range(len(text) - min(len(text) // 10, 30_000), len(text))
         self.validation = range(self.held_out.start - min(len(text) // 10, 10_000), self.held_out.start)
-        self.alphabet = Alphabet(text[: self.validation.start])
-        self.symbols = self.alphabet.encode(text)
+        self.vocabulary = Vocabulary(text[: self.validation.start])
+        self.symbols = self.vocabulary.encode(text)
         self.training = self.symbols[: self.validation.start]
 
     def batches(self, steps: int, rows: int) -> Iterator[Symbols]:
@@ -64,4 +64,4 @@ class Corpus:
 
     def bits_per_character(self, part: range, symbol_bits: float) -> float:
         """The full price of a part, from what a model paid for its symbols."""
-        return (symbol_bits + self.alphabet.spelling_bits(self.text[part.start : part.stop])) / len(part)
+        return (symbol_bits + self.vocabulary.rare_character_bits(self.text[part.start : part.stop])) / len(part)

@@ -7,7 +7,7 @@ import numpy as np
 
 import pympsnn as mps
 from pympsnn.examples._char_rnn.corpus import Symbols
-from pympsnn.examples.cells import Cell, Floats, Steps, zeros
+from pympsnn.examples.cells import Cell, Floats, SequenceBuffer, zeros
 
 EMBEDDING_SIZE = 32
 
@@ -42,7 +42,8 @@ class Network:
         self.bias_vector = as_vector(self.biases)
         self.one_hot = np.eye(symbols, dtype=np.float32)
         self.inputs, self.x, self.h, self.logits, self.predictions = (
-            Steps(device, steps, rows, columns) for columns in (symbols, EMBEDDING_SIZE, hidden, symbols, symbols)
+            SequenceBuffer(device, steps, rows, columns)
+            for columns in (symbols, EMBEDDING_SIZE, hidden, symbols, symbols)
         )
         self.fully_connected = mps.MPSMatrixFullyConnected(device)
         self.state: mps.MPSRNNRecurrentMatrixState | None = None  # where the last batch left off
@@ -95,7 +96,7 @@ class Trainer(Network):
         self.bias_gradient = as_vector(bias_gradient)
 
         self.targets, self.dlogits, self.dh, self.dx = (
-            Steps(device, *like.shape) for like in (self.logits, self.logits, self.h, self.x)
+            SequenceBuffer(device, *like.shape) for like in (self.logits, self.logits, self.h, self.x)
         )
         self.soft_max = mps.MPSMatrixSoftMax(device)
         self.sum = mps.MPSMatrixSum(device, 2, steps * rows, len(self.one_hot))
@@ -124,8 +125,8 @@ class Trainer(Network):
             for parameter in self.parameters:
                 parameter.encode_update(commands, learning_rate)
         (self.state,) = last_states
-        chances = np.take_along_axis(self.predictions.numpy(), batch[1:, :, None], axis=2)
-        return float(-np.log2(np.maximum(chances, np.finfo(np.float32).tiny)).mean())
+        probabilities = np.take_along_axis(self.predictions.numpy(), batch[1:, :, None], axis=2)
+        return float(-np.log2(np.maximum(probabilities, np.finfo(np.float32).tiny)).mean())
 
     def encode_gradients(
         self, commands: mps.MTLCommandBuffer, targets: Symbols, training_states: list[mps.MPSRNNMatrixTrainingState]
@@ -196,9 +197,11 @@ def score(queue: mps.MTLCommandQueue, weights: Weights, symbols: Symbols, part: 
     predictor.predict(symbols.take(positions - steps - 1, mode="clip"))
     nats = 0.0
     for _ in range(batches):
-        logs = predictor.predict(symbols.take(positions - 1, mode="clip"))
-        paid = np.take_along_axis(logs, symbols.take(positions, mode="clip")[..., None], axis=2)
-        nats -= float(paid[positions < part.stop].sum())
+        log_probabilities = predictor.predict(symbols.take(positions - 1, mode="clip"))
+        target_log_probabilities = np.take_along_axis(
+            log_probabilities, symbols.take(positions, mode="clip")[..., None], axis=2
+        )
+        nats -= float(target_log_probabilities[positions < part.stop].sum())
         positions += steps
     return nats / math.log(2)
 
@@ -214,7 +217,9 @@ def sample(
     """The symbols that follow a prompt of at least one. At temperature 0 each is the likeliest."""
     predictor, symbols = Predictor(queue, weights, 1, 1), [int(symbol) for symbol in prompt]
     for position in range(len(prompt) + length - 1):
-        logs = predictor.predict(np.full((1, 1), symbols[position], np.uint8))[0, 0]
+        log_probabilities = predictor.predict(np.full((1, 1), symbols[position], np.uint8))[0, 0]
         if position == len(symbols) - 1:
-            symbols.append(int(np.argmax(logs + rng.gumbel(scale=temperature, size=len(logs)))))  # the Gumbel-max draw
+            symbols.append(
+                int(np.argmax(log_probabilities + rng.gumbel(scale=temperature, size=len(log_probabilities))))
+            )  # the Gumbel-max draw
     return symbols[len(prompt) :]

@@ -13,7 +13,7 @@ from pympsnn.examples._common.cli import InputError, check_writable, user_path
 
 WIDTH, HEIGHT = 720, 420
 LEFT, RIGHT, TOP, BOTTOM = 70, 690, 50, 365
-MOST_POINTS = 2000  # a longer run is drawn as the means of neighbouring steps
+MAX_POINTS = 2000  # a longer run is drawn as the means of neighbouring steps
 LOGARITHMIC_FROM = 30  # the ratio of the largest loss to the smallest
 COLOURS = {"training": "#1f66b8", "validation": "#c2480f"}
 
@@ -56,8 +56,8 @@ class LossPlot:
         """Each has a row of step and loss for every finite point."""
         training = np.array([*enumerate(self.training, 1)], float).reshape(-1, 2)
         training = training[np.isfinite(training[:, 1])]
-        if len(training) > MOST_POINTS:
-            training = np.array([part.mean(0) for part in np.array_split(training, MOST_POINTS)])
+        if len(training) > MAX_POINTS:
+            training = np.array([part.mean(0) for part in np.array_split(training, MAX_POINTS)])
         validation = np.array([point for point in self.validation.items() if math.isfinite(point[1])])
         return {name: points for name, points in zip(COLOURS, (training, validation), strict=True) if len(points)}
 
@@ -69,35 +69,40 @@ class LossPlot:
         if is_logarithmic:
             first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
             stride = math.ceil((last - first) / 8)
-            levels = [10.0**power for power in range(first, last + stride, stride)]
+            y_ticks = [10.0**power for power in range(first, last + stride, stride)]
         else:
-            levels = round_ticks(high if high > 0 else 1)
+            y_ticks = round_ticks(high if high > 0 else 1)
         steps = round_ticks(max(len(self.training), 6))
 
         def x_of(step: float) -> float:
             return LEFT + (RIGHT - LEFT) * step / steps[-1]
 
         def y_of(loss: float) -> float:
-            value, bottom, top = map(math.log if is_logarithmic else float, (max(loss, 0), levels[0], levels[-1]))
+            value, bottom, top = map(math.log if is_logarithmic else float, (max(loss, 0), y_ticks[0], y_ticks[-1]))
             return BOTTOM - (BOTTOM - TOP) * (value - bottom) / (top - bottom)
 
         def text(x: float, y: float, words: str, anchor: str, colour: str = "#1f2328") -> str:
             return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}">{escape(words)}</text>'
 
-        for level in levels:
-            yield f'<path d="M{LEFT} {y_of(level):.1f}H{RIGHT}" stroke="#d8dde3"/>'
-            yield text(LEFT - 8, y_of(level) + 4, f"{level:g}", "end")
+        for tick in y_ticks:
+            yield f'<path d="M{LEFT} {y_of(tick):.1f}H{RIGHT}" stroke="#d8dde3"/>'
+            yield text(LEFT - 8, y_of(tick) + 4, f"{tick:g}", "end")
         for step in steps:
             yield f'<path d="M{x_of(step):.1f} {TOP}V{BOTTOM}" stroke="#d8dde3"/>'
             yield text(x_of(step), BOTTOM + 20, f"{step:,.0f}", "middle")
         for i, (name, points) in enumerate(curves.items()):
-            places = [f"{x_of(step):.1f},{y_of(loss):.1f}" for step, loss in points]
-            line = f'fill="none" stroke="{COLOURS[name]}" stroke-width="{1.5 if places[1:] else 6}"'
-            yield f'<polyline points="{" ".join(places if places[1:] else places * 2)}" {line}/>'
+            coordinates = [f"{x_of(step):.1f},{y_of(loss):.1f}" for step, loss in points]
+            line = f'fill="none" stroke="{COLOURS[name]}" stroke-width="{1.5 if coordinates[1:] else 6}"'
+            yield f'<polyline points="{" ".join(coordinates if coordinates[1:] else coordinates * 2)}" {line}/>'
             yield text(RIGHT - 80 * (len(curves) - 1 - i), TOP - 14, name, "end", COLOURS[name])
         yield text(LEFT, TOP - 14, self.title + ", on a logarithmic scale" * is_logarithmic, "start")
-        lost = next((step for step, loss in enumerate(self.training, 1) if not math.isfinite(loss)), None)
-        yield text((LEFT + RIGHT) / 2, BOTTOM + 42, f"step; not finite at step {lost}" if lost else "step", "middle")
+        first_non_finite = next((step for step, loss in enumerate(self.training, 1) if not math.isfinite(loss)), None)
+        yield text(
+            (LEFT + RIGHT) / 2,
+            BOTTOM + 42,
+            f"step; not finite at step {first_non_finite}" if first_non_finite else "step",
+            "middle",
+        )
 
     def svg(self) -> str:
         size = f'width="{WIDTH}" height="{HEIGHT}"'

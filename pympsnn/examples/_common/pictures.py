@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 # As the weights were trained: the side in pixels, the share of the shorter side that is kept, and the colours' spread.
 SIDE, CROP = 224, 0.95
-MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
-HELD_OUT_SHARE = 5  # one picture in this many
+MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+HOLD_OUT_EVERY = 5  # one picture in this many
 Pixels = NDArray[np.uint8]
 
 
@@ -87,7 +87,7 @@ def read_picture(path: Path) -> Pixels:
 
 def normalized(pictures: Iterable[Pixels]) -> NDArray[np.float32]:
     """A batch for the network."""
-    return np.asarray((np.stack(list(pictures)) / np.float32(255) - MEAN) / DEVIATION, np.float32)
+    return np.asarray((np.stack(list(pictures)) / np.float32(255) - MEAN) / STD, np.float32)
 
 
 class Example(NamedTuple):
@@ -103,7 +103,7 @@ def _entries(folder: Path) -> list[Path]:
         raise InputError(f"cannot read the folder {folder}: {error.strerror}") from None
 
 
-class Folder:
+class ImageFolder:
     """One subfolder of pictures for each class. The same files always split the same way."""
 
     def __init__(self, folder: Path) -> None:
@@ -121,7 +121,7 @@ class Folder:
                 found = "only one picture" if paths else "no pictures"
                 raise InputError(f"{subfolder} has {found}; a class needs one to train on and one to hold out")
             examples = [Example(paths[i], label) for i in np.random.default_rng(0).permutation(len(paths))]
-            count = max(1, len(paths) // HELD_OUT_SHARE)
+            count = max(1, len(paths) // HOLD_OUT_EVERY)
             self.held_out += examples[:count]
             self.training += examples[count:]
 

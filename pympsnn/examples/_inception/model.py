@@ -39,7 +39,7 @@ LAYER = re.compile(r"(?:(max|mean)|(\d)x(\d):(\d+))(?:/(\d))?")
 POOLINGS = {"max": mps.MPSCNNPoolingMax, "mean": mps.MPSCNNPoolingAverage}
 
 
-class Place:
+class ImageSpec:
     """Stands for an image. Its channels grow as layers are given their part of it."""
 
     def __init__(self, side: int = 0, channels: int = 0) -> None:
@@ -49,13 +49,13 @@ class Place:
         return mps.MPSImageDescriptor(format, self.side, self.side, self.channels)
 
 
-class Layer(NamedTuple):
+class LayerSpec(NamedTuple):
     name: str  # of its files, or in POOLINGS
     shape: Shape
     stride: int
     offset: mps.MPSOffset
-    source: Place
-    destination: Place
+    source: ImageSpec
+    destination: ImageSpec
     first_channel: int
 
 
@@ -63,7 +63,7 @@ def _numbered(name: str, number: int) -> str:
     return f"{name}_{number}" if number else name
 
 
-def _layer(text: str, name: str, source: Place, destination: Place) -> Layer:
+def _layer(text: str, name: str, source: ImageSpec, destination: ImageSpec) -> LayerSpec:
     match = LAYER.fullmatch(text)
     assert match
     width, height, outputs = (3, 3, source.channels) if match[1] else map(int, match.group(2, 3, 4))
@@ -72,18 +72,18 @@ def _layer(text: str, name: str, source: Place, destination: Place) -> Layer:
     destination.channels += outputs
     offset = mps.MPSOffset(width // 2, height // 2, 0) if match[5] else mps.MPSOffset(0, 0, 0)  # the first centre
     shape = (outputs, height, width, source.channels)
-    return Layer(match[1] or name, shape, stride, offset, source, destination, first_channel)
+    return LayerSpec(match[1] or name, shape, stride, offset, source, destination, first_channel)
 
 
-def plan(side: int = SIDE) -> list[Layer]:
+def plan(side: int = SIDE) -> list[LayerSpec]:
     """The layers before the head, in the order of their encodes."""
-    layers, result = [], Place(side, 3)
+    layers, result = [], ImageSpec(side, 3)
     for prefix, block in [("", STEM), *((_numbered("mixed", i) + "_", block) for i, block in enumerate(MIXED))]:
-        block_source, result = result, Place()
+        block_source, result = result, ImageSpec()
         for branch_name, branch in zip(BRANCH_NAMES, block.split("|"), strict=False):
             source, stages, numbers = block_source, branch.split(), itertools.count()
             for position, stage in enumerate(stages, 1):
-                destination = result if position == len(stages) else Place()
+                destination = result if position == len(stages) else ImageSpec()
                 for i, text in enumerate(stage.split("+")):
                     name = _numbered("mixed_conv", i) if "+" in stage else ""
                     name = name or (_numbered("conv", next(numbers)) if ":" in text else "")
@@ -107,7 +107,7 @@ class Inception:
         self, queue: mps.MTLCommandQueue, weights: Weights, format: Format = Format.FLOAT16, side: int = SIDE
     ) -> None:
         self.queue, self.format, self.layers, device = queue, format, plan(side), queue.device
-        self.reads = Counter(layer.source for layer in self.layers)
+        self.read_counts = Counter(layer.source for layer in self.layers)
 
         scaled = mps.MPSNNLanczosScaleNode(mps.MPSNNImageNode(), (side, side, 1)).result_image
         scaled.format, scaled.image_allocator = format, mps.MPSTemporaryImage.default_allocator()
@@ -125,9 +125,9 @@ class Inception:
         self.head = make_kernel(mps.MPSCNNFullyConnected, device, weights("softmax", SHAPES["softmax"]), None)
         self.soft_max = mps.MPSCNNSoftMax(device)
         self.source = mps.MPSImage(device, self.layers[0].source.descriptor(format))
-        self.result = mps.MPSImage(device, Place(1, OUTPUTS).descriptor(format))
+        self.result = mps.MPSImage(device, ImageSpec(1, OUTPUTS).descriptor(format))
 
-    def make_kernel(self, layer: Layer, weights: Weights) -> mps.MPSCNNKernel:
+    def make_kernel(self, layer: LayerSpec, weights: Weights) -> mps.MPSCNNKernel:
         kernel: mps.MPSCNNKernel
         if layer.name in POOLINGS:
             kernel = POOLINGS[layer.name](self.queue.device, 3, 3, layer.stride, layer.stride)
@@ -139,12 +139,12 @@ class Inception:
         return kernel
 
     def encode(self, commands: mps.MTLCommandBuffer, picture: mps.MPSImage) -> None:
-        def temporary(place: Place) -> mps.MPSImage:
-            image = mps.MPSTemporaryImage(commands, place.descriptor(self.format))
-            image.read_count = self.reads.get(place, 1)  # its memory is free again after that many reads
+        def temporary(spec: ImageSpec) -> mps.MPSImage:
+            image = mps.MPSTemporaryImage(commands, spec.descriptor(self.format))
+            image.read_count = self.read_counts.get(spec, 1)  # its memory is free again after that many reads
             return image
 
-        shared = [place.descriptor(self.format) for place, count in self.reads.items() if count > 1]
+        shared = [spec.descriptor(self.format) for spec, count in self.read_counts.items() if count > 1]
         mps.MPSTemporaryImage.prefetch_storage(commands, shared)
         scaled = self.lanczos.encode(commands, [picture])
         assert scaled is not None
@@ -156,19 +156,19 @@ class Inception:
                 images[layer.destination] = temporary(layer.destination)
             kernel.encode(commands, images[layer.source], destination_image=images[layer.destination])
 
-        features, logits = temporary(Place(1, FEATURES)), temporary(Place(1, OUTPUTS))
+        features, logits = temporary(ImageSpec(1, FEATURES)), temporary(ImageSpec(1, OUTPUTS))
         self.mean.encode(commands, images[self.layers[-1].destination], destination_image=features)
         self.head.encode(commands, features, destination_image=logits)
         self.soft_max.encode(commands, logits, destination_image=self.result)
         self.result.synchronize(commands)
 
-    def chances(self, pixels: Pixels) -> Floats:
+    def probabilities(self, pixels: Pixels) -> Floats:
         """Those of all the outputs, for a picture of any size as (height, width, 3)."""
         height, width, channels = pixels.shape
         picture = mps.MPSImage(self.queue.device, mps.MPSImageDescriptor(Format.UNORM8, width, height, channels))
         picture.write_bytes(np.ascontiguousarray(pixels))
         with mps.MPSCommandBuffer(self.queue) as commands:
             self.encode(commands, picture)
-        chances = np.empty(OUTPUTS, np.float32 if self.format == Format.FLOAT32 else np.float16)
-        self.result.read_bytes(chances)
-        return chances.astype(np.float32)
+        probabilities = np.empty(OUTPUTS, np.float32 if self.format == Format.FLOAT32 else np.float16)
+        self.result.read_bytes(probabilities)
+        return probabilities.astype(np.float32)

@@ -14,7 +14,7 @@ STAGES = (64, 128, 256, 512)  # the channels of each, which has two blocks
 NORMALIZATION_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 
-class Unit(NamedTuple):
+class ConvBN(NamedTuple):
     """A convolution and the batch normalization that follows it."""
 
     convolution: str
@@ -24,9 +24,9 @@ class Unit(NamedTuple):
 
 
 class Block(NamedTuple):
-    first: Unit
-    second: Unit
-    shortcut: Unit | None  # where the block changes its image's size
+    first: ConvBN
+    second: ConvBN
+    shortcut: ConvBN | None  # where the block changes its image's size
 
 
 def _blocks() -> Iterator[Block]:
@@ -34,16 +34,16 @@ def _blocks() -> Iterator[Block]:
     for stage, outputs in enumerate(STAGES, 1):
         for name in (f"layer{stage}.0", f"layer{stage}.1"):
             stride = outputs // inputs
-            shortcut = Unit(f"{name}.downsample.0", f"{name}.downsample.1", (outputs, inputs, 1, 1), stride)
+            shortcut = ConvBN(f"{name}.downsample.0", f"{name}.downsample.1", (outputs, inputs, 1, 1), stride)
             yield Block(
-                Unit(f"{name}.conv1", f"{name}.bn1", (outputs, inputs, 3, 3), stride),
-                Unit(f"{name}.conv2", f"{name}.bn2", (outputs, outputs, 3, 3), 1),
+                ConvBN(f"{name}.conv1", f"{name}.bn1", (outputs, inputs, 3, 3), stride),
+                ConvBN(f"{name}.conv2", f"{name}.bn2", (outputs, outputs, 3, 3), 1),
                 shortcut if stride > 1 else None,
             )
             inputs = outputs
 
 
-STEM, BLOCKS = Unit("conv1", "bn1", (STAGES[0], 3, 7, 7), 2), list(_blocks())
+STEM, BLOCKS = ConvBN("conv1", "bn1", (STAGES[0], 3, 7, 7), 2), list(_blocks())
 UNITS = [STEM, *(unit for block in BLOCKS for unit in block if unit)]
 
 
@@ -66,8 +66,8 @@ class ResNet:
         optimizer_for: Callable[[str], Optimizer | None] = lambda _: None,
     ) -> None:
         self.device, self.format = device, format
-        self.convolutions: dict[Unit, Convolution] = {}
-        self.normalizations: dict[Unit, BatchNormalization] = {}
+        self.convolutions: dict[ConvBN, Convolution] = {}
+        self.normalizations: dict[ConvBN, BatchNormalization] = {}
         for unit in UNITS:
             name = unit.convolution
             weights = pytorch.convolution_from_torch(tensors[f"{name}.weight"])
@@ -97,7 +97,7 @@ class ResNet:
         For windows of odd sizes, the default padding is PyTorch's `padding=size // 2`.
         """
 
-        def apply(unit: Unit, image: mps.MPSNNImageNode) -> mps.MPSNNImageNode:
+        def apply(unit: ConvBN, image: mps.MPSNNImageNode) -> mps.MPSNNImageNode:
             image = mps.MPSCNNConvolutionNode(image, self.convolutions[unit]).result_image
             return mps.MPSCNNBatchNormalizationNode(image, self.normalizations[unit]).result_image
 
