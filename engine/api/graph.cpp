@@ -112,16 +112,16 @@ Piece Graph::import_values(const mpsnn_weight_import &given) const {
     Layer *layer = &model_->layers[given.layer];
     const size_t count = layer->weights->float_count();
     const mpsnn_weight_buffers &values = given.values;
-    return {{name_of_update(given.what), {count}, origin_},
+    return {{name_of_update(given.update_kind), {count}, origin_},
             cost_of_copy(count),
-            [model = model_, layer, what = given.what,
+            [model = model_, layer, update_kind = given.update_kind,
              first = Rows::of(mpsnn_rows{values.weights, values.weights_offset, 1, 0, 0}),
              second = Rows::of(mpsnn_rows{values.biases, values.biases_offset, 1, 0, 0})] {
-                layer->update(what, first.at(0), second.at(0));
+                layer->update(update_kind, first.at(0), second.at(0));
             }};
 }
 
-void Graph::encode_update(Commands &commands, const Program &program, uint32_t index, uint32_t what,
+void Graph::encode_update(Commands &commands, const Program &program, uint32_t index, uint32_t update_kind,
                           const mpsnn_graph_encoding &encoding) {
     const Op &op = model_->ops[index];
     const uint32_t forward = model_->ops[op.forward].layer;
@@ -134,15 +134,15 @@ void Graph::encode_update(Commands &commands, const Program &program, uint32_t i
     const std::vector<mpsnn_state_parts> shown = hand_over(states, true);
     mpsnn_weight_buffers result{};
     const size_t before = commands.work.size();
-    encoding.update(encoding.context, index, what, shown.data(), shown.size(), &result);
+    encoding.update(encoding.context, index, update_kind, shown.data(), shown.size(), &result);
     for (size_t i = before; i < commands.work.size(); i++)
         if (Title &title = commands.work[i].title; !title.origin)
             title.origin = nodes_[index];
     if (result.weights)
-        commands.work.push_back(take_update(commands, before, index, what, result));
+        commands.work.push_back(take_update(commands, before, index, update_kind, result));
 }
 
-Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t what,
+Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t update_kind,
                          const mpsnn_weight_buffers &result) const {
     const Op &op = model_->ops[index];
     std::vector<Layer *> layers{&model_->layers[op.layer]};
@@ -160,17 +160,17 @@ Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t inde
                                                                         : uint32_t{MPSNN_FORMAT_FLOAT32}});
         return values && copy_in_optimizer(commands.work, first_of_hook, values, copies) ? Rows{} : values;
     };
-    const bool is_weights = what == MPSNN_UPDATES_WEIGHTS;
+    const bool is_weights = update_kind == MPSNN_UPDATES_WEIGHTS;
     const Rows first =
         left_to_copy(result.weights, result.weights_offset, is_weights ? &Layer::weights : &Layer::mean);
     const Rows second =
         left_to_copy(result.biases, result.biases_offset, is_weights ? &Layer::biases : &Layer::variance);
     const size_t count = layers[0]->weights->float_count();
-    return {{name_of_update(what), {count}, nodes_[index]},
+    return {{name_of_update(update_kind), {count}, nodes_[index]},
             cost_of_copy(first ? count : 0),
-            [model = model_, layers = std::move(layers), what, first, second] {
+            [model = model_, layers = std::move(layers), update_kind, first, second] {
                 for (Layer *layer : layers)
-                    layer->update(what, first.at(0), second.at(0));
+                    layer->update(update_kind, first.at(0), second.at(0));
             }};
 }
 
@@ -196,9 +196,9 @@ void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
             {{node->class_name.c_str(), {batch, size.height, size.width, size.channels}, node},
              cost_of(*model_, plan, step),
              [program, run, i] { program->compute(i, *run); }});
-        for (uint32_t what : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
-            if (model_->ops[step.op].updates & what)
-                encode_update(commands, *program, step.op, what, encoding);
+        for (uint32_t update_kind : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
+            if (model_->ops[step.op].updates & update_kind)
+                encode_update(commands, *program, step.op, update_kind, encoding);
     }
     commands.work.push_back(
         transfer("store images", run->outputs, batch, [program, run] { program->store(*run); }));
