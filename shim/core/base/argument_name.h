@@ -9,27 +9,27 @@
 
 namespace core {
 
-class Name {
+class ArgumentName {
 public:
-    Name(const char *argument = "") { *start(argument) = 0; }
+    ArgumentName(const char *argument = "") { *start(argument) = 0; }
 
-    Name(const char *list, size_t index) {
+    ArgumentName(const char *list, size_t index) {
         char *end = start(list);
         *end++ = '[';
-        std::memcpy(std::to_chars(end, end + most_digits, index).ptr, "]", 2);
+        std::memcpy(std::to_chars(end, end + max_digits, index).ptr, "]", 2);
     }
 
     const char *c_str() const { return text_; }
     operator std::string() const { return text_; }
 
 private:
-    static constexpr size_t most_letters = 57, most_digits = 20;
+    static constexpr size_t max_letters = 57, max_digits = 20;
 
     char *start(const char *word) {
-        return std::copy_n(word, std::min(std::strlen(word), most_letters), text_);
+        return std::copy_n(word, std::min(std::strlen(word), max_letters), text_);
     }
 
-    char text_[most_letters + most_digits + sizeof "[]"];
+    char text_[max_letters + max_digits + sizeof "[]"];
 };
 
 } // namespace core

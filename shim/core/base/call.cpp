@@ -14,7 +14,7 @@ namespace {
 
 thread_local char last_error[1024];
 thread_local uint64_t error_count;
-thread_local const char *subject = "libmpsnn";
+thread_local const char *error_context = "libmpsnn";
 thread_local bool holds_lock;
 bool is_forbidden_child = false;
 
@@ -62,12 +62,12 @@ void append(std::string &joined, const mpsnn_size &part) {
     joined += text(part.width, "x", part.height, "x", part.channels);
 }
 
-Subject::Subject(const char *name) : outer_(std::exchange(subject, name)) {}
-Subject::~Subject() { subject = outer_; }
-const char *Subject::current() { return subject; }
+ErrorContext::ErrorContext(const char *name) : outer_(std::exchange(error_context, name)) {}
+ErrorContext::~ErrorContext() { error_context = outer_; }
+const char *ErrorContext::current() { return error_context; }
 
 void raise(mpsnn_status status, const std::string &message) {
-    throw Failure{status, text(subject, ": ", message)};
+    throw Failure{status, text(error_context, ": ", message)};
 }
 
 void require_array(const void *pointer, size_t count, const char *name) {
@@ -88,17 +88,17 @@ void require_finite(double value, const char *name) {
     require(std::isfinite(value), name, " is ", value, "; it must be a finite number");
 }
 
-uint64_t product(std::initializer_list<uint64_t> factors) {
+uint64_t saturating_product(std::initializer_list<uint64_t> factors) {
     uint64_t total = 1;
     for (uint64_t factor : factors)
-        total = __builtin_mul_overflow(total, factor, &total) ? huge : std::min(total, huge);
+        total = __builtin_mul_overflow(total, factor, &total) ? size_limit : std::min(total, size_limit);
     return total;
 }
 
-uint64_t sum(std::initializer_list<uint64_t> terms) {
+uint64_t saturating_sum(std::initializer_list<uint64_t> terms) {
     uint64_t total = 0;
     for (uint64_t term : terms)
-        total = std::min(total + std::min(term, huge), huge);
+        total = std::min(total + std::min(term, size_limit), size_limit);
     return total;
 }
 
@@ -120,7 +120,7 @@ template class LockScope<false>;
 mpsnn_status report_exception() noexcept {
     error_count++;
     const auto report = [](mpsnn_status status, const char *reason) {
-        std::snprintf(last_error, sizeof last_error, "%s: %s", subject, reason);
+        std::snprintf(last_error, sizeof last_error, "%s: %s", error_context, reason);
         return status;
     };
     try {

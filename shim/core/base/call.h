@@ -41,11 +41,11 @@ std::string text(const Parts &...parts) {
 }
 
 // Names the class or member that the messages of this scope are about.
-class Subject {
+class ErrorContext {
 public:
-    explicit Subject(const char *name);
-    Subject(const Subject &) = delete;
-    ~Subject();
+    explicit ErrorContext(const char *name);
+    ErrorContext(const ErrorContext &) = delete;
+    ~ErrorContext();
     static const char *current();
 
 private:
@@ -92,9 +92,9 @@ void require_zeros(const uint64_t (&reserved)[count]) {
 }
 
 // Sizes stop growing at a bound that no real length reaches, so a comparison refuses what would overflow.
-constexpr uint64_t huge = uint64_t{1} << 60;
-uint64_t product(std::initializer_list<uint64_t> factors);
-uint64_t sum(std::initializer_list<uint64_t> terms);
+constexpr uint64_t size_limit = uint64_t{1} << 60;
+uint64_t saturating_product(std::initializer_list<uint64_t> factors);
+uint64_t saturating_sum(std::initializer_list<uint64_t> terms);
 
 inline bool operator==(const mpsnn_size &a, const mpsnn_size &b) {
     return a.width == b.width && a.height == b.height && a.channels == b.channels;
@@ -102,11 +102,11 @@ inline bool operator==(const mpsnn_size &a, const mpsnn_size &b) {
 
 // Sets a flag, or raises a count, for the length of a scope.
 template <class T>
-class Raised {
+class ScopedCounter {
 public:
-    explicit Raised(T &value) : value_(value) { value_ = static_cast<T>(value_ + 1); }
-    Raised(const Raised &) = delete;
-    ~Raised() { value_ = static_cast<T>(value_ - 1); }
+    explicit ScopedCounter(T &value) : value_(value) { value_ = static_cast<T>(value_ + 1); }
+    ScopedCounter(const ScopedCounter &) = delete;
+    ~ScopedCounter() { value_ = static_cast<T>(value_ - 1); }
 
 private:
     T &value_;
@@ -145,8 +145,8 @@ void forbid_forked_children();
 void require_permitted_process();
 
 template <class Body>
-mpsnn_status call(const char *subject, Body body) noexcept {
-    const Subject named(subject);
+mpsnn_status call(const char *error_context, Body body) noexcept {
+    const ErrorContext scope(error_context);
     try {
         require_permitted_process();
         const Locked lock;

@@ -10,31 +10,32 @@ constexpr unsigned field_bits = 28;
 constexpr uint64_t field_mask = (uint64_t{1} << field_bits) - 1;
 constexpr uint32_t last_kind = MPSNN_KIND_FILTER_NODE;
 
-struct Slot {
+struct HandleSlot {
     Ref<Object> object;
     uint64_t holders = 0, generation = 0;
 };
 
-struct Table {
-    std::vector<Slot> slots;
+struct HandleTable {
+    std::vector<HandleSlot> slots;
     std::vector<size_t> free; // has room for every slot, so that a release never allocates
 };
 
-Table &table() {
-    static Table *const handles = new Table; // never destroyed: handles may be released during exit
+HandleTable &table() {
+    static HandleTable *const handles =
+        new HandleTable; // never destroyed: handles may be released during exit
     return *handles;
 }
 
 std::atomic<uint64_t> live[last_kind + 1];
 
-Slot *slot_of(mpsnn_handle handle) {
+HandleSlot *slot_of(mpsnn_handle handle) {
     const size_t index = handle & field_mask;
-    Slot *slot = index < table().slots.size() ? &table().slots[index] : nullptr;
+    HandleSlot *slot = index < table().slots.size() ? &table().slots[index] : nullptr;
     return slot && slot->object && slot->object->handle == handle ? slot : nullptr;
 }
 
-Slot &live_slot(mpsnn_handle handle, const char *name) {
-    Slot *slot = slot_of(handle);
+HandleSlot &live_slot(mpsnn_handle handle, const char *name) {
+    HandleSlot *slot = slot_of(handle);
     if (!slot)
         fail(MPSNN_ERROR_HANDLE, name, " is ",
              handle ? text("the stale or invalid handle ", Hex{handle}) : "null",
@@ -42,7 +43,7 @@ Slot &live_slot(mpsnn_handle handle, const char *name) {
     return *slot;
 }
 
-void release(Slot &slot) {
+void release(HandleSlot &slot) {
     if (--slot.holders > 0)
         return;
     // The table is in order before the destructor runs, since that may call back in.
@@ -87,7 +88,7 @@ std::string title_of(const std::string &class_name, const Text &label) {
 Ref<Object> find_object(mpsnn_handle handle, const char *name) { return live_slot(handle, name).object; }
 
 void reserve_handles(size_t count) {
-    Table &t = table();
+    HandleTable &t = table();
     if (t.free.size() >= count)
         return;
     const size_t before = t.slots.size(), after = 2 * before + count;
@@ -121,8 +122,8 @@ void publish_list(const Objects &objects, mpsnn_handle *handles, size_t capacity
         publish_all(objects, handles);
 }
 
-Loan::~Loan() {
-    if (Slot *slot = slot_of(handle_))
+BorrowedHandle::~BorrowedHandle() {
+    if (HandleSlot *slot = slot_of(handle_))
         release(*slot);
 }
 
@@ -141,7 +142,7 @@ mpsnn_status mpsnn_release_all(const mpsnn_handle *handles, size_t count) {
         require_array(handles, count, "handles");
         mpsnn_handle bad = 0;
         for (size_t i = 0; i < count; i++)
-            if (Slot *slot = slot_of(handles[i]))
+            if (HandleSlot *slot = slot_of(handles[i]))
                 release(*slot);
             else if (!bad)
                 bad = handles[i];

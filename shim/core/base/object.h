@@ -38,7 +38,7 @@ std::string title_of(const std::string &class_name, const Text &label);
 
 class Object : public std::enable_shared_from_this<Object> {
 public:
-    static constexpr const char *noun = "any object";
+    static constexpr const char *expected_type = "any object";
 
     Object(uint32_t object_kind, const char *name);
     Object(const Object &) = delete;
@@ -61,7 +61,7 @@ template <class T>
 Ref<T> cast(const Ref<Object> &object, const char *name) {
     auto typed = std::dynamic_pointer_cast<T>(object);
     if (!typed)
-        fail(MPSNN_ERROR_TYPE, name, " is an ", object->class_name, "; it must be ", T::noun);
+        fail(MPSNN_ERROR_TYPE, name, " is an ", object->class_name, "; it must be ", T::expected_type);
     return typed;
 }
 
@@ -102,19 +102,19 @@ void publish_list(const Objects &objects, mpsnn_handle *handles, size_t capacity
 
 // The guard of a constructor, whose body returns the new object.
 template <class Body>
-mpsnn_status create(const char *subject, mpsnn_handle *out, Body body) noexcept {
-    return call(subject, [&] {
+mpsnn_status create(const char *error_context, mpsnn_handle *out, Body body) noexcept {
+    return call(error_context, [&] {
         pointee(out, "the out-parameter");
         *out = publish(body());
     });
 }
 
 // A handle that is lent to a callback.
-class Loan {
+class BorrowedHandle {
 public:
-    explicit Loan(const Ref<Object> &object) : handle_(publish(object)) {}
-    Loan(const Loan &) = delete;
-    ~Loan();
+    explicit BorrowedHandle(const Ref<Object> &object) : handle_(publish(object)) {}
+    BorrowedHandle(const BorrowedHandle &) = delete;
+    ~BorrowedHandle();
     operator mpsnn_handle() const { return handle_; }
 
 private:
@@ -122,17 +122,17 @@ private:
 };
 
 // An array of them.
-class Loans {
+class BorrowedHandles {
 public:
     template <class T>
-    explicit Loans(const std::vector<Ref<T>> &objects) {
+    explicit BorrowedHandles(const std::vector<Ref<T>> &objects) {
         for (const auto &object : objects)
-            handles_.push_back(loans_.emplace_back(object));
+            handles_.push_back(borrowed_.emplace_back(object));
     }
     const mpsnn_handle *data() const { return handles_.data(); }
 
 private:
-    std::deque<Loan> loans_;
+    std::deque<BorrowedHandle> borrowed_;
     std::vector<mpsnn_handle> handles_;
 };
 

@@ -31,7 +31,7 @@ template <class T>
 void write(mpsnn_handle handle, mpsnn_property property, T value) {
     const auto object = find<Object>(handle, "handle");
     read<T>(*object, property);
-    const Subject subject(object->class_name);
+    const ErrorContext error_context(object->class_name);
     if (!object->set(property, value))
         fail(MPSNN_ERROR_TYPE, "property ", property, " is read-only; mpsnn.h marks the writable ones");
 }

@@ -14,54 +14,55 @@ void read_into(std::vector<float> &values, const Span &span) {
 
 } // namespace
 
-Span CpuUpdates::copy_for_cpu(Commands &commands, const Span &span) {
+Span CpuUpdates::copy_for_cpu(CommandBuffer &commands, const Span &span) {
     Span copy = copy_of(commands, span, Owner(commands.device), nullptr);
     if (copy.buffer)
         copy.buffer->storage->synchronize(commands);
     return copy;
 }
 
-void CpuUpdates::start_from(Blueprint::Layers loaded) {
+void CpuUpdates::start_from(GraphIR::LayerWeights loaded) {
     is_changed_.assign(loaded.size(), false);
     installed_ = layers_ = std::move(loaded);
 }
 
-CpuUpdates::Job CpuUpdates::ask_data_source(const Blueprint::Op &op, uint32_t what,
-                                            std::vector<Ref<GradientState>> states,
-                                            Ref<WeightsState> weights) {
-    auto run = [title = op.title, source = op.settings.weights, layer = op.flat.layer, what,
+CpuUpdates::Job CpuUpdates::data_source_update(const GraphIR::Op &op, uint32_t update_kind,
+                                               std::vector<Ref<GradientState>> states,
+                                               Ref<WeightsState> weights) {
+    auto run = [title = op.title, source = op.settings.weights, layer = op.flat.layer, update_kind,
                 states = std::move(states), weights = std::move(weights)](CpuUpdates &self) {
-        const Subject subject(title.c_str());
-        const Loans lent(states);
-        const Loan lent_weights(weights);
+        const ErrorContext error_context(title.c_str());
+        const BorrowedHandles borrowed(states);
+        const BorrowedHandle borrowed_weights(weights);
         const mpsnn_normalization_callbacks &n = source->normalization_callbacks;
         uint32_t succeeded = 1;
         check_interrupts();
         run_callback("the data source's update on the CPU", [&] {
             return source->is_normalization
-                       ? n.update_on_cpu[pair_of(what)](n.context, lent.data(), states.size(), &succeeded)
-                       : source->callbacks.update_on_cpu(source->callbacks.context, lent.data()[0],
-                                                         lent_weights, &succeeded);
+                       ? n.update_on_cpu[pair_of(update_kind)](n.context, borrowed.data(), states.size(),
+                                                               &succeeded)
+                       : source->callbacks.update_on_cpu(source->callbacks.context, borrowed.data()[0],
+                                                         borrowed_weights, &succeeded);
         });
         self.is_changed_[layer] = self.is_changed_[layer] || succeeded;
     };
     return {true, std::move(run)};
 }
 
-CpuUpdates::Job CpuUpdates::follow(Commands &commands, uint32_t layer, uint32_t what,
-                                   const LayerState &values) {
-    auto run = [layer, what, first = copy_for_cpu(commands, values.weights),
+CpuUpdates::Job CpuUpdates::track_gpu_update(CommandBuffer &commands, uint32_t layer, uint32_t update_kind,
+                                             const ParameterState &values) {
+    auto run = [layer, update_kind, first = copy_for_cpu(commands, values.weights),
                 second = copy_for_cpu(commands, values.biases)](CpuUpdates &self) {
-        const auto changed = std::make_shared<LoadedLayer>(*self.layers_[layer]);
-        read_into(what == MPSNN_UPDATES_WEIGHTS ? changed->weights : changed->means, first);
-        read_into(what == MPSNN_UPDATES_WEIGHTS ? changed->biases : changed->variances, second);
+        const auto changed = std::make_shared<LoadedWeights>(*self.layers_[layer]);
+        read_into(update_kind == MPSNN_UPDATES_WEIGHTS ? changed->weights : changed->means, first);
+        read_into(update_kind == MPSNN_UPDATES_WEIGHTS ? changed->biases : changed->variances, second);
         changed->halves.clear();
         self.layers_[layer] = changed;
     };
     return {false, std::move(run)};
 }
 
-void CpuUpdates::schedule(Commands &commands, std::vector<Job> jobs) {
+void CpuUpdates::schedule(CommandBuffer &commands, std::vector<Job> jobs) {
     Submission *submission = (last_ = commands.submission).get();
     submission->handlers.emplace_back(
         [self = shared_from_this(), jobs = std::move(jobs), submission](mpsnn_status outcome) mutable {
@@ -69,7 +70,7 @@ void CpuUpdates::schedule(Commands &commands, std::vector<Job> jobs) {
             // The jobs hold objects, which must end under the lock.
             for (const Job &job : std::vector(std::move(jobs)))
                 try {
-                    if (outcome == MPSNN_OK && !(job.asks_data_source && submission->update_failure))
+                    if (outcome == MPSNN_OK && !(job.calls_data_source && submission->update_failure))
                         job.run(*self);
                 } catch (...) {
                     submission->update_failure = std::current_exception();
@@ -79,7 +80,7 @@ void CpuUpdates::schedule(Commands &commands, std::vector<Job> jobs) {
     submission->updates_due++;
 }
 
-void CpuUpdates::settle() {
+void CpuUpdates::wait() {
     const Ref<Submission> last = last_;
     if (!last)
         return;
@@ -87,22 +88,22 @@ void CpuUpdates::settle() {
                   "the graph updates on the CPU, and its last encode is in an uncommitted command buffer; "
                   "commit that first, or discard it");
     if (last->stage() != Submission::Stage::Abandoned)
-        last->wait(Submission::Stage::Settled, Signal::Deadline(-1));
+        last->wait(Submission::Stage::HandlersDone, Condition::Deadline(-1));
     last_ = nullptr;
     last->report_update_failure();
 }
 
-const Blueprint::Layers *CpuUpdates::load_changed(const Blueprint &blueprint) {
+const GraphIR::LayerWeights *CpuUpdates::load_changed(const GraphIR &ir) {
     if (std::count(is_changed_.begin(), is_changed_.end(), true) == 0)
         return nullptr;
-    Blueprint::Layers loaded = layers_;
+    GraphIR::LayerWeights loaded = layers_;
     for (size_t i = 0; i < loaded.size(); i++)
         if (is_changed_[i])
-            loaded[i] = blueprint.reload_layer(i);
+            loaded[i] = ir.reload_layer(i);
     // A gradient node with a data source of its own trains the forward node too, as it does on the GPU.
-    for (const Blueprint::Op &op : blueprint.ops)
+    for (const GraphIR::Op &op : ir.ops)
         if (op.updates && loaded[op.flat.layer] != installed_[op.flat.layer])
-            loaded[blueprint.ops[op.flat.forward].flat.layer] = loaded[op.flat.layer];
+            loaded[ir.ops[op.flat.forward].flat.layer] = loaded[op.flat.layer];
     start_from(std::move(loaded));
     return &layers_;
 }

@@ -11,29 +11,30 @@ class CpuUpdates : public std::enable_shared_from_this<CpuUpdates> {
 public:
     // Runs under the lock, once the command buffer has succeeded.
     struct Job {
-        bool asks_data_source; // if so, it is left out after another has failed
+        bool calls_data_source; // if so, it is left out after another has failed
         std::function<void(CpuUpdates &)> run;
     };
 
-    explicit CpuUpdates(Blueprint::Layers loaded) { start_from(std::move(loaded)); }
-    void start_from(Blueprint::Layers loaded);
+    explicit CpuUpdates(GraphIR::LayerWeights loaded) { start_from(std::move(loaded)); }
+    void start_from(GraphIR::LayerWeights loaded);
 
     // The states are permanent copies.
-    static Job ask_data_source(const Blueprint::Op &op, uint32_t what, std::vector<Ref<GradientState>> states,
-                               Ref<WeightsState> weights);
+    static Job data_source_update(const GraphIR::Op &op, uint32_t update_kind,
+                                  std::vector<Ref<GradientState>> states, Ref<WeightsState> weights);
     // A reload replaces every layer, so those that are trained on the GPU are followed here.
-    static Job follow(Commands &commands, uint32_t layer, uint32_t what, const LayerState &values);
+    static Job track_gpu_update(CommandBuffer &commands, uint32_t layer, uint32_t update_kind,
+                                const ParameterState &values);
     // A permanent copy that the CPU can read on completion.
-    static Span copy_for_cpu(Commands &commands, const Span &span);
+    static Span copy_for_cpu(CommandBuffer &commands, const Span &span);
 
-    void schedule(Commands &commands, std::vector<Job> jobs);
+    void schedule(CommandBuffer &commands, std::vector<Job> jobs);
     // Waits for the last encode, and throws what its updates threw unless a wait already has.
-    void settle();
+    void wait();
     // Loads the layers whose updates succeeded. Returns null if there are none.
-    const Blueprint::Layers *load_changed(const Blueprint &blueprint);
+    const GraphIR::LayerWeights *load_changed(const GraphIR &ir);
 
 private:
-    Blueprint::Layers installed_, layers_; // at the last load, and with the GPU's updates since
+    GraphIR::LayerWeights installed_, layers_; // at the last load, and with the GPU's updates since
     std::vector<bool> is_changed_;
     Ref<Submission> last_;
 };

@@ -19,39 +19,37 @@ Objects nodes_of(const Entries &entries) {
 } // namespace
 
 Graph::Graph(const Ref<Device> &owner, const ImageNodes &results, const std::vector<uint8_t> &needed)
-    : Kernel("MPSNNGraph", owner), blueprint_(results, needed), kernels_(owner, blueprint_),
-      shared_(blueprint_, work_) {
-    const auto loaded = blueprint_.load_layers();
+    : Kernel("MPSNNGraph", owner), ir_(results, needed), kernels_(owner, ir_), shared_(ir_, work_) {
+    const auto loaded = ir_.load_layers();
     build(loaded);
-    if (std::any_of(blueprint_.ops.begin(), blueprint_.ops.end(),
-                    std::mem_fn(&Blueprint::Op::updates_on_cpu)))
+    if (std::any_of(ir_.ops.begin(), ir_.ops.end(), std::mem_fn(&GraphIR::Op::updates_on_cpu)))
         on_cpu_ = std::make_shared<CpuUpdates>(loaded);
 }
 
-void Graph::build(const Blueprint::Layers &loaded) {
+void Graph::build(const GraphIR::LayerWeights &loaded) {
     auto layers = for_backend(loaded);
     for (size_t i = 0; i < layers.size(); i++)
         layers[i].takes_imports = shared_.has(i);
     std::vector<mpsnn_op> ops;
-    const mpsnn_graph_description description = blueprint_.description(layers, ops);
+    const mpsnn_graph_description description = ir_.description(layers, ops);
     native = unlocked([&] { return make_native(backend().graph_create, device->for_mps(), &description); });
 }
 
 // A back end's graph has its seeds for good, so other ones take a new graph.
 void Graph::reseed(const Tuple &seeds) {
-    const Tuple before = blueprint_.dropout_seeds();
+    const Tuple before = ir_.dropout_seeds();
     if (seeds == before)
         return;
     require_idle();
-    const Raised in_use(is_in_use_);
+    const ScopedCounter in_use(is_in_use_);
     if (on_cpu_)
-        on_cpu_->settle();
-    const auto loaded = blueprint_.load_layers();
-    blueprint_.set_dropout_seeds(seeds);
+        on_cpu_->wait();
+    const auto loaded = ir_.load_layers();
+    ir_.set_dropout_seeds(seeds);
     try {
         build(loaded);
     } catch (...) {
-        blueprint_.set_dropout_seeds(before);
+        ir_.set_dropout_seeds(before);
         throw;
     }
     shared_.invalidate();
@@ -66,16 +64,15 @@ Value Graph::get(mpsnn_property property) {
     case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY:
     case MPSNN_PROPERTY_ALLOCATOR_CONTEXT: return settings.result.get(property);
     case MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY: return settings.states_are_temporary;
-    case MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED: return blueprint_.asked_for[0];
-    case MPSNN_PROPERTY_RESULTS_ARE_NEEDED:
-        return Tuple(blueprint_.asked_for.begin(), blueprint_.asked_for.end());
-    case MPSNN_PROPERTY_RESULT_IMAGE: return blueprint_.result_node;
-    case MPSNN_PROPERTY_SOURCE_IMAGE_NODES: return blueprint_.source_nodes;
-    case MPSNN_PROPERTY_SOURCE_STATE_NODES: return blueprint_.state_nodes;
-    case MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES: return nodes_of(blueprint_.intermediates);
-    case MPSNN_PROPERTY_RESULT_STATE_NODES: return nodes_of(blueprint_.exported_states);
+    case MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED: return ir_.requested[0];
+    case MPSNN_PROPERTY_RESULTS_ARE_NEEDED: return Tuple(ir_.requested.begin(), ir_.requested.end());
+    case MPSNN_PROPERTY_RESULT_IMAGE: return ir_.result_node;
+    case MPSNN_PROPERTY_SOURCE_IMAGE_NODES: return ir_.source_nodes;
+    case MPSNN_PROPERTY_SOURCE_STATE_NODES: return ir_.state_nodes;
+    case MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES: return nodes_of(ir_.intermediates);
+    case MPSNN_PROPERTY_RESULT_STATE_NODES: return nodes_of(ir_.exported_states);
     case MPSNN_PROPERTY_RANDOM_POSITION: return random_position_.get();
-    case MPSNN_PROPERTY_RANDOM_SEEDS: return blueprint_.dropout_seeds();
+    case MPSNN_PROPERTY_RANDOM_SEEDS: return ir_.dropout_seeds();
     default: return Kernel::get(property);
     }
 }
@@ -100,7 +97,7 @@ void Graph::require_idle() const {
                   "to this callback; wait until that returns");
 }
 
-void Graph::install(const Blueprint::Layers &layers) {
+void Graph::install(const GraphIR::LayerWeights &layers) {
     shared_.invalidate();
     check(unlocked([&] { return backend().graph_reload(native.get(), for_backend(layers).data()); }));
 }
@@ -111,11 +108,11 @@ void Graph::reload() {
         return shared_.invalidate();
     require_state(!work_.has_uncommitted(),
                   "the graph is encoded in an uncommitted command buffer; commit that first, or discard it");
-    const Raised in_use(is_in_use_);
-    work_.wait(Signal::Deadline(-1));
+    const ScopedCounter in_use(is_in_use_);
+    work_.wait(Condition::Deadline(-1));
     if (on_cpu_)
-        on_cpu_->settle();
-    const auto loaded = blueprint_.load_layers();
+        on_cpu_->wait();
+    const auto loaded = ir_.load_layers();
     install(loaded);
     if (on_cpu_)
         on_cpu_->start_from(loaded);

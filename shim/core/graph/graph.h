@@ -10,7 +10,7 @@ namespace core {
 
 class Graph final : public Kernel {
 public:
-    static constexpr const char *noun = "an MPSNNGraph";
+    static constexpr const char *expected_type = "an MPSNNGraph";
 
     // What may change between encodes.
     struct Settings {
@@ -24,21 +24,21 @@ public:
     bool set(mpsnn_property property, const Value &value) override;
     void reload();
     void encode(mpsnn_command_buffer commands, const mpsnn_graph_arguments &arguments);
-    ImageNodes copy_nodes() const { return blueprint_.copy_nodes(); }
+    ImageNodes copy_nodes() const { return ir_.copy_nodes(); }
 
     Settings settings;
 
 private:
     class Encode;
     void require_idle() const;
-    void build(const Blueprint::Layers &loaded);
+    void build(const GraphIR::LayerWeights &loaded);
     void reseed(const Tuple &seeds);
-    void install(const Blueprint::Layers &layers);
+    void install(const GraphIR::LayerWeights &layers);
 
-    Blueprint blueprint_;
+    GraphIR ir_;
     NodeKernels kernels_;
     SharedLayers shared_;
-    Counter random_position_{Counter::Kind::Stream};
+    CommitCounter random_position_{CommitCounter::Kind::Stream};
     Ref<CpuUpdates> on_cpu_; // null unless a layer is updated there
     bool is_in_use_ = false;
     PendingWork work_;

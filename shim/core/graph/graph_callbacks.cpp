@@ -9,37 +9,37 @@
 namespace core {
 namespace {
 
-using Op = Blueprint::Op;
+using Op = GraphIR::Op;
 
 // An input of the graph is the caller's own image. Any other is a spent temporary, since it does not exist
 // yet.
-Ref<Image> image_of(const Pass &pass, const Shapes &shapes, uint32_t image, size_t index = 0) {
-    const std::vector<uint32_t> &sources = pass.blueprint.sources;
+Ref<Image> image_of(const EncodeContext &ctx, const Shapes &shapes, uint32_t image, size_t index = 0) {
+    const std::vector<uint32_t> &sources = ctx.ir.sources;
     if (const auto found = std::find(sources.begin(), sources.end(), image); found != sources.end())
-        return pass.sources[static_cast<size_t>(found - sources.begin()) * pass.batch + index];
-    return Image::spent(*pass.commands, shapes.images[image]);
+        return ctx.sources[static_cast<size_t>(found - sources.begin()) * ctx.batch + index];
+    return Image::placeholder(*ctx.commands, shapes.images[image]);
 }
 
-void require_result(const Op &op, const LayerForm *form, const mpsnn_image_descriptor &given,
+void require_result(const Op &op, const WeightsSpec *spec, const mpsnn_image_descriptor &given,
                     const mpsnn_size &suggested) {
     const mpsnn_size &size = given.size;
-    const bool may_resize = has_moving_window(op.flat.family, op.flat.kind);
+    const bool may_resize = has_sliding_window(op.flat.family, op.flat.kind);
     if (size.channels != suggested.channels || (!may_resize && !(size == suggested)))
-        fail(MPSNN_ERROR_UNSUPPORTED, "its padding_policy gives a result of ", explained(size),
+        fail(MPSNN_ERROR_UNSUPPORTED, "its padding_policy gives a result of ", with_axes(size),
              "; it must keep ",
              may_resize ? text("the ", suggested.channels, " channels")
                         : text(suggested, ", since only a convolution or a pooling can change its size"));
     require(given.number_of_images == 1, "its padding_policy gives number_of_images ", given.number_of_images,
             "; it must be 1");
     require_format(given.format, "the channel_format that its padding_policy gives");
-    const uint64_t factor = form && may_resize ? form->convolution.sub_pixel_scale_factor : 1;
+    const uint64_t factor = spec && may_resize ? spec->convolution.sub_pixel_scale_factor : 1;
     require(size.width % factor == 0 && size.height % factor == 0, "its padding_policy gives a result of ",
-            explained(size), "; width and height must be multiples of the sub_pixel_scale_factor, ", factor);
+            with_axes(size), "; width and height must be multiples of the sub_pixel_scale_factor, ", factor);
 }
 
-float ask_factor(const Pass &pass, const Shapes &shapes, const Op &op, float own) {
-    const Loan source(image_of(pass, shapes, op.sources[op.flat.is_gradient])),
-        result(image_of(pass, shapes, op.flat.result));
+float call_factor_callback(const EncodeContext &ctx, const Shapes &shapes, const Op &op, float own) {
+    const BorrowedHandle source(image_of(ctx, shapes, op.sources[op.flat.is_gradient])),
+        result(image_of(ctx, shapes, op.flat.result));
     const auto &callback = op.settings.factor;
     run_callback("its property_call_back",
                  [&] { return callback.function(callback.context, source, result, &own); });
@@ -47,45 +47,46 @@ float ask_factor(const Pass &pass, const Shapes &shapes, const Op &op, float own
     return own;
 }
 
-mpsnn_transform ask_transform(const Pass &pass, const Shapes &shapes, const Op &op, size_t index) {
+mpsnn_transform call_transform_provider(const EncodeContext &ctx, const Shapes &shapes, const Op &op,
+                                        size_t index) {
     const mpsnn_size &from = shapes.size(op.sources[0]), &to = shapes.size(op.flat.result);
     const auto ratio = [](uint64_t a, uint64_t b) { return static_cast<double>(a) / static_cast<double>(b); };
     mpsnn_transform t{ratio(to.width, from.width), ratio(to.height, from.height), 0, 0};
-    const Loan source(image_of(pass, shapes, op.sources[0], index));
+    const BorrowedHandle source(image_of(ctx, shapes, op.sources[0], index));
     const auto &callback = op.settings.transform;
     run_callback("its transform_provider", [&] { return callback.function(callback.context, source, &t); });
-    const auto most = static_cast<double>(longest_side);
+    const auto most = static_cast<double>(max_image_side);
     for (const double scale : {t.scale_x, t.scale_y})
         require(scale >= 1 / most && scale <= most, "its transform_provider gives a scale of ", scale,
-                "; it must be from 1/", longest_side, " to ", longest_side);
+                "; it must be from 1/", max_image_side, " to ", max_image_side);
     for (const double shift : {t.translate_x, t.translate_y})
         require(std::abs(shift) <= most * most, "its transform_provider gives a translation of ", shift,
-                "; it must be within ", longest_side * longest_side, " pixels");
+                "; it must be within ", max_image_side * max_image_side, " pixels");
     return t;
 }
 
 } // namespace
 
-void ask_padding(const Pass &pass, Shapes &shapes, uint32_t index) {
-    const Op &op = pass.blueprint.ops[index];
-    const Ref<NodeKernel> kernel = pass.kernels.of(index, shapes);
+void call_padding_policy(const EncodeContext &ctx, Shapes &shapes, uint32_t index) {
+    const Op &op = ctx.ir.ops[index];
+    const Ref<NodeKernel> kernel = ctx.kernels.of(index, shapes);
     Images sources;
     for (uint32_t source : op.sources)
-        sources.push_back(image_of(pass, shapes, source));
+        sources.push_back(image_of(ctx, shapes, source));
     mpsnn_image_shape &result = shapes.images[op.flat.result];
     mpsnn_image_descriptor descriptor = default_descriptor(result);
     {
-        const Raised open(kernel->is_in_padding_callback);
-        kernel->ask_padding(sources, descriptor);
+        const ScopedCounter open(kernel->is_in_padding_callback);
+        kernel->call_padding_policy(sources, descriptor);
     }
-    require_result(op, pass.blueprint.form_of(op), descriptor, result.size);
+    require_result(op, ctx.ir.spec_of(op), descriptor, result.size);
     result = {descriptor.size, descriptor.format};
-    kernel->apply(shapes.geometries[index]);
+    kernel->read_geometry(shapes.geometries[index]);
 }
 
-OpInputs::OpInputs(const Pass &pass, const Shapes &shapes) {
-    for (const Op &op : pass.blueprint.ops) {
-        const Subject subject(op.title.c_str());
+OpInputs::OpInputs(const EncodeContext &ctx, const Shapes &shapes) {
+    for (const Op &op : ctx.ir.ops) {
+        const ErrorContext error_context(op.title.c_str());
         const NodeSettings &s = op.settings;
         mpsnn_op_inputs inputs{s.is(MPSNN_FAMILY_FORWARD_LOSS)  ? s.parameters.loss.weight
                                : s.is(MPSNN_FAMILY_GRAM_MATRIX) ? s.parameters.alpha
@@ -94,24 +95,24 @@ OpInputs::OpInputs(const Pass &pass, const Shapes &shapes) {
         if (op.takes_forward_factor)
             inputs.factor = inputs_[op.flat.forward].factor;
         else if (s.factor)
-            inputs.factor = ask_factor(pass, shapes, op, inputs.factor);
+            inputs.factor = call_factor_callback(ctx, shapes, op, inputs.factor);
         if (s.transform) {
             std::vector<mpsnn_transform> &each = transforms_.emplace_back();
-            while (each.size() < pass.batch)
-                each.push_back(ask_transform(pass, shapes, op, each.size()));
+            while (each.size() < ctx.batch)
+                each.push_back(call_transform_provider(ctx, shapes, op, each.size()));
             inputs.transforms = each.data();
         }
         inputs_.push_back(inputs);
     }
 }
 
-Images ask_allocator(const Pass &pass, const Shapes &shapes, uint32_t image,
-                     const Callback<mpsnn_allocator> &allocator) {
-    const uint32_t producer = pass.blueprint.pictures[image].producer;
-    const Subject subject(pass.blueprint.ops[producer].title.c_str());
+Images call_allocator(const EncodeContext &ctx, const Shapes &shapes, uint32_t image,
+                      const Callback<mpsnn_allocator> &allocator) {
+    const uint32_t producer = ctx.ir.image_infos[image].producer;
+    const ErrorContext error_context(ctx.ir.ops[producer].title.c_str());
     const mpsnn_image_descriptor wanted = default_descriptor(shapes.images[image]);
     Images images =
-        pass.kernels.of(producer, shapes)->ask_allocator(allocator, pass.given_commands, wanted, pass.batch);
+        ctx.kernels.of(producer, shapes)->call_allocator(allocator, ctx.given_commands, wanted, ctx.batch);
     for (const auto &each : images) {
         const mpsnn_image_descriptor &d = each->descriptor;
         require(d.size == wanted.size && d.format == wanted.format && d.number_of_images == 1, allocated,
@@ -121,16 +122,16 @@ Images ask_allocator(const Pass &pass, const Shapes &shapes, uint32_t image,
     return images;
 }
 
-void require_allocated(const Pass &pass, const Images &outputs, const Images &labels) {
+void require_allocated(const EncodeContext &ctx, const Images &outputs, const Images &labels) {
     if (std::count(outputs.begin(), outputs.end(), nullptr) == static_cast<ptrdiff_t>(outputs.size()))
         return;
     std::unordered_set<const Storage *> in_use;
-    for (const Images *list : {&pass.sources, &labels})
+    for (const Images *list : {&ctx.sources, &labels})
         for (const auto &image : *list)
             in_use.insert(image->storage.get());
     for (const auto &image : outputs)
         if (image) {
-            image->require_destination(*pass.commands, allocated);
+            image->require_destination(*ctx.commands, allocated);
             require(in_use.insert(image->storage.get()).second, allocated,
                     " shares its storage with a source or another result; each must have its own");
         }

@@ -7,23 +7,23 @@
 namespace core {
 
 // One encode of a graph.
-struct Pass {
-    const Blueprint &blueprint;
+struct EncodeContext {
+    const GraphIR &ir;
     NodeKernels &kernels;
     Ref<Object> given_commands; // as the caller named it, which may be a wrapper
-    Ref<Commands> commands;
+    Ref<CommandBuffer> commands;
     Images sources; // one batch after another
     size_t batch;
 
     uint64_t sample_count(const mpsnn_size &size) const { return batch * size.width * size.height; }
 };
 
-void ask_padding(const Pass &pass, Shapes &shapes, uint32_t op);
+void call_padding_policy(const EncodeContext &ctx, Shapes &shapes, uint32_t op);
 
 // The factors and transforms of every operation.
 class OpInputs {
 public:
-    OpInputs(const Pass &pass, const Shapes &shapes);
+    OpInputs(const EncodeContext &ctx, const Shapes &shapes);
     const mpsnn_op_inputs *data() const { return inputs_.data(); }
 
 private:
@@ -32,9 +32,9 @@ private:
 };
 
 // A batch for `image`.
-Images ask_allocator(const Pass &pass, const Shapes &shapes, uint32_t image,
-                     const Callback<mpsnn_allocator> &allocator);
+Images call_allocator(const EncodeContext &ctx, const Shapes &shapes, uint32_t image,
+                      const Callback<mpsnn_allocator> &allocator);
 // Whether the graph can write all that its allocators gave. The other outputs are null.
-void require_allocated(const Pass &pass, const Images &outputs, const Images &labels);
+void require_allocated(const EncodeContext &ctx, const Images &outputs, const Images &labels);
 
 } // namespace core

@@ -7,7 +7,7 @@ namespace core {
 namespace {
 
 template <class T>
-std::vector<void *> natives_of(const std::vector<Ref<T>> &objects, Commands &commands) {
+std::vector<void *> natives_of(const std::vector<Ref<T>> &objects, CommandBuffer &commands) {
     std::vector<void *> natives;
     for (const auto &object : objects) {
         if (object)
@@ -22,30 +22,30 @@ void require_batches(size_t given, size_t wanted, size_t batch, bool may_be_empt
             " in all; the graph takes ", wanted, wanted == 1 ? " batch" : " batches", " of ", batch);
 }
 
-void require_counts(const Blueprint &b, const mpsnn_graph_arguments &a) {
+void require_counts(const GraphIR &ir, const mpsnn_graph_arguments &a) {
     require_zeros(a.reserved);
     require(a.batch_size > 0, "the batch is empty; it needs at least one image");
     require_range(a.batch_size, 1, UINT32_MAX, "batch_size");
-    require_batches(a.source_image_count, b.sources.size(), a.batch_size, false, "source_images");
-    require_batches(a.source_state_count, b.losses.size(), a.batch_size, false, "source_states");
-    require_batches(a.result_count, b.asked_for[0], a.batch_size, true, "results");
-    require_batches(a.intermediate_image_count, b.intermediates.size(), a.batch_size, true,
+    require_batches(a.source_image_count, ir.sources.size(), a.batch_size, false, "source_images");
+    require_batches(a.source_state_count, ir.losses.size(), a.batch_size, false, "source_states");
+    require_batches(a.result_count, ir.requested[0], a.batch_size, true, "results");
+    require_batches(a.intermediate_image_count, ir.intermediates.size(), a.batch_size, true,
                     "intermediate_images");
-    require_batches(a.destination_state_count, b.exported_states.size(), a.batch_size, true,
+    require_batches(a.destination_state_count, ir.exported_states.size(), a.batch_size, true,
                     "destination_states");
     require_array(a.results, a.result_count, "results");
     require_array(a.intermediate_images, a.intermediate_image_count, "intermediate_images");
     require_array(a.destination_states, a.destination_state_count, "destination_states");
 }
 
-std::vector<mpsnn_image_shape> shapes_of(const Pass &pass) {
+std::vector<mpsnn_image_shape> shapes_of(const EncodeContext &ctx) {
     std::vector<mpsnn_image_shape> shapes;
-    for (size_t i = 0; i < pass.sources.size(); i++) {
-        const mpsnn_image_descriptor &d = pass.sources[i]->descriptor;
-        if (i % pass.batch == 0)
+    for (size_t i = 0; i < ctx.sources.size(); i++) {
+        const mpsnn_image_descriptor &d = ctx.sources[i]->descriptor;
+        if (i % ctx.batch == 0)
             shapes.push_back({d.size, d.format});
         else if (!(d.size == shapes.back().size) || d.format != shapes.back().format)
-            fail(MPSNN_ERROR_VALUE, "image ", i % pass.batch, " of source ", i / pass.batch, " is ",
+            fail(MPSNN_ERROR_VALUE, "image ", i % ctx.batch, " of source ", i / ctx.batch, " is ",
                  describe(d.size, d.format), "; it must be like the first of its batch, ",
                  describe(shapes.back().size, shapes.back().format));
     }
@@ -58,27 +58,27 @@ std::vector<mpsnn_image_shape> shapes_of(const Pass &pass) {
 // later.
 class Graph::Encode {
 public:
-    Encode(Graph &graph, const Pass &pass, std::vector<Ref<Labels>> labels)
-        : graph_(graph), b_(graph.blueprint_), settings_(graph.settings), pass_(pass),
-          commands_(*pass.commands), batch_(pass.batch), labels_(std::move(labels)),
-          shapes_(b_, shapes_of(pass), settings_.format,
-                  [&](Shapes &shapes, uint32_t op) { ask_padding(pass, shapes, op); }),
-          inputs_(pass, shapes_), outputs_(b_.outputs.size() * batch_) {
-        for (size_t i = 0; i < b_.outputs.size(); i++)
-            if (const auto allocator = allocation_of(b_.outputs[i]).custom)
-                std::copy_n(ask_allocator(pass, shapes_, b_.outputs[i], allocator).begin(), batch_,
+    Encode(Graph &graph, const EncodeContext &ctx, std::vector<Ref<Labels>> labels)
+        : graph_(graph), ir_(graph.ir_), settings_(graph.settings), ctx_(ctx), commands_(*ctx.commands),
+          batch_(ctx.batch), labels_(std::move(labels)),
+          shapes_(ir_, shapes_of(ctx), settings_.format,
+                  [&](Shapes &shapes, uint32_t op) { call_padding_policy(ctx, shapes, op); }),
+          inputs_(ctx, shapes_), outputs_(ir_.outputs.size() * batch_) {
+        for (size_t i = 0; i < ir_.outputs.size(); i++)
+            if (const auto allocator = allocation_of(ir_.outputs[i]).custom)
+                std::copy_n(call_allocator(ctx, shapes_, ir_.outputs[i], allocator).begin(), batch_,
                             &outputs_[i * batch_]);
         imports_ = graph.shared_.imports_for(commands_);
     }
 
     void require_operands() const {
         commands_.require_open();
-        for (const auto &source : pass_.sources)
+        for (const auto &source : ctx_.sources)
             source->require_source(commands_, "a source image");
         Images of_labels;
         for (size_t i = 0; i < labels_.size(); i++) {
-            const Blueprint::Op &op = b_.ops[b_.losses[i / batch_]];
-            const Subject subject(op.title.c_str());
+            const GraphIR::Op &op = ir_.ops[ir_.losses[i / batch_]];
+            const ErrorContext error_context(op.title.c_str());
             const mpsnn_node_parameters &p = op.flat.parameters;
             labels_[i]->require_fit(commands_,
                                     op.flat.family == MPSNN_FAMILY_LOSS ? p.loss.reduction : p.yolo.reduction,
@@ -86,28 +86,28 @@ public:
             for (const auto &part : labels_[i]->parts)
                 of_labels.push_back(std::static_pointer_cast<Image>(part));
         }
-        require_allocated(pass_, outputs_, of_labels);
+        require_allocated(ctx_, outputs_, of_labels);
     }
 
     void run() {
         graph_.work_.add(commands_.submission);
         for (const auto &labels : labels_)
             labels->loss->storage->written_by(commands_);
-        const std::vector<void *> sources = natives_of(pass_.sources, commands_);
+        const std::vector<void *> sources = natives_of(ctx_.sources, commands_);
         std::vector<void *> labels = natives_of(labels_, commands_);
         std::vector<LossStates> losses;
-        for (size_t i = 0; i < b_.losses.size(); i++) {
-            const Blueprint::Op &op = b_.ops[b_.losses[i]];
+        for (size_t i = 0; i < ir_.losses.size(); i++) {
+            const GraphIR::Op &op = ir_.ops[ir_.losses[i]];
             losses.emplace_back(commands_, op.flat, shapes_.size(op.sources[0]), &labels_[i * batch_],
                                 &labels[i * batch_], batch_);
         }
-        std::vector<void *> images = natives_of(outputs_, commands_), states(b_.made_state_count * batch_);
-        Updates updates(pass_, shapes_, graph_.on_cpu_.get(), graph_.shared_);
+        std::vector<void *> images = natives_of(outputs_, commands_), states(ir_.made_state_count * batch_);
+        WeightUpdates updates(ctx_, shapes_, graph_.on_cpu_.get(), graph_.shared_);
         const mpsnn_graph_encoding encoding{static_cast<uint32_t>(batch_),
                                             settings_.format,
                                             graph_.options,
                                             settings_.result.is_temporary,
-                                            bool(allocation_of(b_.results[0]).custom),
+                                            bool(allocation_of(ir_.results[0]).custom),
                                             settings_.states_are_temporary,
                                             shapes_.images.data(),
                                             shapes_.geometries.data(),
@@ -116,7 +116,7 @@ public:
                                             labels.data(),
                                             images.data(),
                                             states.data(),
-                                            Updates::hook,
+                                            WeightUpdates::hook,
                                             &updates,
                                             imports_.list.data(),
                                             imports_.list.size(),
@@ -125,7 +125,7 @@ public:
         graph_.shared_.did_import(imports_);
         try {
             {
-                const Raised busy(commands_.is_busy);
+                const ScopedCounter busy(commands_.is_busy);
                 check(unlocked([&] {
                     return backend().graph_encode(graph_.native.get(), commands_.native.get(), &encoding);
                 }));
@@ -142,25 +142,26 @@ public:
             updates.report_failure();
         } catch (...) {
             graph_.shared_.invalidate();
-            commands_.is_spoilt |= updates.has_encoded();
+            commands_.is_poisoned |= updates.has_encoded();
             updates.report_failure(); // it came first, and must not be lost
             throw;
         }
     }
 
-    void hand_out(const mpsnn_graph_arguments &a) const {
+    void publish_outputs(const mpsnn_graph_arguments &a) const {
         const Images results(outputs_.begin(), outputs_.begin() + static_cast<ptrdiff_t>(a.result_count));
         Images intermediates;
         for (size_t i = 0; i < a.intermediate_image_count; i++) {
-            const Blueprint::Intermediate &which = b_.intermediates[i / batch_];
+            const GraphIR::Intermediate &which = ir_.intermediates[i / batch_];
             intermediates.push_back(
-                (which.is_source ? pass_.sources : outputs_)[which.index * batch_ + i % batch_]);
+                (which.is_source ? ctx_.sources : outputs_)[which.index * batch_ + i % batch_]);
             // An image that is handed out a second time gets a read for that too.
-            if ((which.is_source || (which.index == 0 && !results.empty())) && intermediates.back()->lease)
-                intermediates.back()->lease->add(1);
+            if ((which.is_source || (which.index == 0 && !results.empty())) &&
+                intermediates.back()->read_count)
+                intermediates.back()->read_count->add(1);
         }
         std::vector<Resource *> read;
-        for (const auto &source : pass_.sources)
+        for (const auto &source : ctx_.sources)
             read.push_back(source.get());
         count_reads(std::move(read));
         reserve_handles(results.size() + intermediates.size() + a.destination_state_count);
@@ -173,53 +174,53 @@ public:
 private:
     // An output that nobody is handed needs no allocator.
     Allocation allocation_of(uint32_t image) const {
-        const bool is_first = image == b_.results[0];
-        Allocation allocation = is_first ? settings_.result : b_.pictures[image].allocation;
-        if (is_first ? !b_.asked_for[0] && !b_.pictures[image].exporting.is_wanted
-                     : !b_.images[image].has_allocator)
+        const bool is_first = image == ir_.results[0];
+        Allocation allocation = is_first ? settings_.result : ir_.image_infos[image].allocation;
+        if (is_first ? !ir_.requested[0] && !ir_.image_infos[image].exporting.is_wanted
+                     : !ir_.images[image].has_allocator)
             allocation.custom = {};
         return allocation;
     }
 
     void take_images(const std::vector<Native> &made) {
-        const Owner temporary(pass_.commands), permanent(graph_.device);
+        const Owner temporary(ctx_.commands), permanent(graph_.device);
         for (size_t i = 0; i < made.size(); i++) {
-            const uint32_t image = b_.outputs[i / batch_];
+            const uint32_t image = ir_.outputs[i / batch_];
             if (!outputs_[i])
                 outputs_[i] = Image::made_by_backend(
                     allocation_of(image).is_temporary ? temporary : permanent, made[i]);
             outputs_[i]->storage->written_by(commands_);
-            if (b_.images[image].synchronize)
+            if (ir_.images[image].synchronize)
                 outputs_[i]->storage->synchronize(commands_);
         }
     }
 
     void take_states(const std::vector<Native> &made) {
-        for (const Blueprint::ExportedState &which : b_.exported_states)
+        for (const GraphIR::ExportedState &which : ir_.exported_states)
             for (size_t i = 0; i < batch_; i++) {
-                const Blueprint::Op &op = b_.ops[which.op];
-                const size_t place = which.index * batch_ + i;
+                const GraphIR::Op &op = ir_.ops[which.op];
+                const size_t index = which.index * batch_ + i;
                 if (which.is_source)
-                    states_.push_back(labels_[place]);
+                    states_.push_back(labels_[index]);
                 else if (i > 0 && has_one_state(op.settings))
                     states_.push_back(Ref<State>(states_.back()));
                 else {
                     const auto state =
-                        GradientState::exported(b_, which.op, shapes_, pass_.kernels.of(which.op, shapes_),
-                                                made[place], commands_, settings_.states_are_temporary);
-                    state->sample_count = pass_.sample_count(shapes_.size(op.sources[0]));
+                        GradientState::exported(ir_, which.op, shapes_, ctx_.kernels.of(which.op, shapes_),
+                                                made[index], commands_, settings_.states_are_temporary);
+                    state->sample_count = ctx_.sample_count(shapes_.size(op.sources[0]));
                     states_.push_back(state);
                 }
                 if (which.is_source && op.state.synchronizes)
-                    labels_[place]->loss->storage->synchronize(commands_);
+                    labels_[index]->loss->storage->synchronize(commands_);
             }
     }
 
     Graph &graph_;
-    const Blueprint &b_;
+    const GraphIR &ir_;
     const Settings settings_;
-    const Pass &pass_;
-    Commands &commands_;
+    const EncodeContext &ctx_;
+    CommandBuffer &commands_;
     const size_t batch_;
     const std::vector<Ref<Labels>> labels_;
     const Shapes shapes_;
@@ -231,22 +232,22 @@ private:
 
 void Graph::encode(mpsnn_command_buffer commands, const mpsnn_graph_arguments &a) {
     require_idle();
-    Pass pass{blueprint_, kernels_,    find_object(commands, "command_buffer"), begin_encode(commands),
-              {},         a.batch_size};
-    require_counts(blueprint_, a);
-    pass.sources = find_all<Image>(a.source_images, a.source_image_count, "a source image");
+    EncodeContext ctx{ir_, kernels_,    find_object(commands, "command_buffer"), begin_encode(commands),
+                      {},  a.batch_size};
+    require_counts(ir_, a);
+    ctx.sources = find_all<Image>(a.source_images, a.source_image_count, "a source image");
     auto labels = find_all<Labels>(a.source_states, a.source_state_count, "a source state");
-    const Raised in_use(is_in_use_);
-    const Raised nested(pass.commands->graphs_encoding);
+    const ScopedCounter in_use(is_in_use_);
+    const ScopedCounter nested(ctx.commands->encodes_in_progress);
     if (on_cpu_) {
-        on_cpu_->settle();
-        if (const Blueprint::Layers *layers = on_cpu_->load_changed(blueprint_))
+        on_cpu_->wait();
+        if (const GraphIR::LayerWeights *layers = on_cpu_->load_changed(ir_))
             install(*layers);
     }
-    Encode encode(*this, pass, std::move(labels));
+    Encode encode(*this, ctx, std::move(labels));
     encode.require_operands();
     encode.run();
-    encode.hand_out(a);
+    encode.publish_outputs(a);
 }
 
 } // namespace core

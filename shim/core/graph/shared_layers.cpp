@@ -2,40 +2,39 @@
 
 namespace core {
 
-SharedLayers::SharedLayers(const Blueprint &blueprint, const PendingWork &work)
-    : blueprint_(blueprint), work_(work) {
-    for (uint32_t layer = 0; layer < blueprint.layer_count(); layer++)
-        if (const DataSource &source = *blueprint.owner_of(layer).settings.weights; source.is_shared())
+SharedLayers::SharedLayers(const GraphIR &ir, const PendingWork &work) : ir_(ir), work_(work) {
+    for (uint32_t layer = 0; layer < ir.layer_count(); layer++)
+        if (const DataSource &source = *ir.owner_of(layer).settings.weights; source.is_shared())
             copies_[layer].will_load(source);
-    for (const Blueprint::Op &op : blueprint.ops)
-        for (uint32_t what : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
-            if ((op.updates & what) && has(op.flat.layer))
-                updaters_[{op.settings.weights.get(), what}]++;
+    for (const GraphIR::Op &op : ir.ops)
+        for (uint32_t update_kind : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
+            if ((op.updates & update_kind) && has(op.flat.layer))
+                updaters_[{op.settings.weights.get(), update_kind}]++;
 }
 
-size_t SharedLayers::updaters(const Blueprint::Op &op, uint32_t what) const {
-    const auto found = updaters_.find({op.settings.weights.get(), what});
+size_t SharedLayers::updaters(const GraphIR::Op &op, uint32_t update_kind) const {
+    const auto found = updaters_.find({op.settings.weights.get(), update_kind});
     return found == updaters_.end() ? 1 : found->second;
 }
 
-SharedLayers::Imports SharedLayers::imports_for(Commands &commands) const {
+SharedLayers::Imports SharedLayers::imports_for(CommandBuffer &commands) const {
     Imports imports;
     for (const auto &[layer, copy] : copies_) {
-        const Blueprint::Op &op = blueprint_.owner_of(layer);
+        const GraphIR::Op &op = ir_.owner_of(layer);
         const DataSource &source = *op.settings.weights;
-        const LayerForm &form = blueprint_.forms[layer];
+        const WeightsSpec &spec = ir_.specs[layer];
         const size_t before = imports.list.size();
         for (uint32_t pair = 0; pair < pair_count(op.settings); pair++) {
             if (!copy.is_stale(source, pair, commands))
                 continue;
-            const Subject subject(op.title.c_str());
+            const ErrorContext error_context(op.title.c_str());
             // It is marked first, so that a change during the load still counts as one.
             WeightsCopy after = imports.list.size() > before ? imports.copies.back() : copy;
             after.did_copy(source, pair, commands, work_);
             imports.copies.push_back(after);
             imports.list.push_back(
                 {layer, update_of(pair),
-                 buffers_of(*shared_values(source, pair, form, commands), form, commands)});
+                 buffers_of(*shared_values(source, pair, spec, commands), spec, commands)});
         }
     }
     return imports;
@@ -46,8 +45,8 @@ void SharedLayers::did_import(const Imports &imports) {
         copies_.at(imports.list[i].layer) = imports.copies[i];
 }
 
-bool SharedLayers::did_update(const Blueprint::Op &op, uint32_t pair, const Ref<LayerState> &values,
-                              const Commands &commands) {
+bool SharedLayers::did_update(const GraphIR::Op &op, uint32_t pair, const Ref<ParameterState> &values,
+                              const CommandBuffer &commands) {
     const DataSource &source = *op.settings.weights;
     const auto copy = copies_.find(op.flat.layer);
     if (copy == copies_.end() || values != source.shared[pair])

@@ -9,14 +9,14 @@
 
 namespace core {
 
-class Updates {
+class WeightUpdates {
 public:
     // `on_cpu` is null unless some layer of the graph is updated there.
-    Updates(const Pass &pass, const Shapes &shapes, CpuUpdates *on_cpu, SharedLayers &shared)
-        : pass_(pass), shapes_(shapes), commands_(*pass.commands), on_cpu_(on_cpu), shared_(shared) {}
+    WeightUpdates(const EncodeContext &ctx, const Shapes &shapes, CpuUpdates *on_cpu, SharedLayers &shared)
+        : ctx_(ctx), shapes_(shapes), commands_(*ctx.commands), on_cpu_(on_cpu), shared_(shared) {}
 
-    static void hook(void *context, uint32_t op, uint32_t what, const mpsnn_state_parts *states, size_t count,
-                     mpsnn_weight_buffers *result) noexcept;
+    static void hook(void *context, uint32_t op, uint32_t update_kind, const mpsnn_state_parts *states,
+                     size_t count, mpsnn_weight_buffers *result) noexcept;
     // After the encode: counts the reads of the returned states, and schedules the updates on the CPU.
     void finish();
     // Throws the failure of a callback, if there was one.
@@ -26,10 +26,10 @@ public:
 
 private:
     // What one call of the hook lends.
-    struct Lent {
+    struct BorrowedStates {
         std::vector<Ref<GradientState>> states;
         Ref<WeightsState> weights; // of a convolution
-        std::vector<Ref<Lease>> leases;
+        std::vector<Ref<ReadCount>> read_counts;
 
         bool covers(const Span &span) const;
     };
@@ -37,33 +37,35 @@ private:
     // Spans that take the place of the first lent state's.
     struct Replacements {
         Spans spans;
-        const Blueprint::Op *origin; // whose statistics they are, if they are any
+        const GraphIR::Op *origin; // whose statistics they are, if they are any
     };
 
     // What the nodes that share a data source have computed so far, for one of its updates.
-    struct Gathered {
+    struct Accumulated {
         size_t nodes = 0;
-        Ref<Lease> lease;
+        Ref<ReadCount> read_count;
         Spans gradients;                                  // their sums
         std::multimap<uint64_t, Replacements> statistics; // by the serial number of the forward node
     };
 
-    Lent lend(const Blueprint::Op &op, const std::vector<MadeParts> &parts,
-              const Replacements &replacements) const;
-    mpsnn_weight_buffers gather(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts);
-    mpsnn_weight_buffers update(const Blueprint::Op &op, uint32_t what, const std::vector<MadeParts> &parts,
-                                const Replacements &replacements);
-    Ref<LayerState> ask_convolution(const Blueprint::Op &op, const Lent &lent) const;
-    Ref<LayerState> ask_normalization(const Blueprint::Op &op, uint32_t pair, const Lent &lent) const;
+    BorrowedStates borrow_states(const GraphIR::Op &op, const std::vector<BackendParts> &parts,
+                                 const Replacements &replacements) const;
+    mpsnn_weight_buffers accumulate(const GraphIR::Op &op, uint32_t update_kind,
+                                    const std::vector<BackendParts> &parts);
+    mpsnn_weight_buffers update(const GraphIR::Op &op, uint32_t update_kind,
+                                const std::vector<BackendParts> &parts, const Replacements &replacements);
+    Ref<ParameterState> call_convolution_update(const GraphIR::Op &op, const BorrowedStates &borrowed) const;
+    Ref<ParameterState> call_normalization_update(const GraphIR::Op &op, uint32_t pair,
+                                                  const BorrowedStates &borrowed) const;
 
-    const Pass &pass_;
+    const EncodeContext &ctx_;
     const Shapes &shapes_;
-    Commands &commands_;
+    CommandBuffer &commands_;
     CpuUpdates *const on_cpu_;
     SharedLayers &shared_;
-    std::map<std::pair<const DataSource *, uint32_t>, Gathered> gathered_;
+    std::map<std::pair<const DataSource *, uint32_t>, Accumulated> accumulated_;
     bool has_encoded_ = false;
-    std::vector<Ref<LayerState>> returned_;
+    std::vector<Ref<ParameterState>> returned_;
     std::vector<CpuUpdates::Job> jobs_;
     std::exception_ptr failure_;
 };

@@ -6,7 +6,7 @@ namespace core {
 namespace {
 
 int64_t checked_offset(uint64_t bits, const std::string &name, const char *field = "") {
-    const auto value = static_cast<int64_t>(bits), most = static_cast<int64_t>(longest_side);
+    const auto value = static_cast<int64_t>(bits), most = static_cast<int64_t>(max_image_side);
     require(value >= -most && value <= most, name, field, " is ", value, "; it must be from ", -most, " to ",
             most);
     return value;
@@ -18,7 +18,7 @@ Value of_source(SourceSettings &s, mpsnn_property property) {
         return Tuple{static_cast<uint64_t>(s.x), static_cast<uint64_t>(s.y), s.first_image};
     case MPSNN_PROPERTY_EDGE_MODE: return s.edge_mode;
     case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_OFFSET: return s.first_channel;
-    case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT: return s.most_channels;
+    case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT: return s.max_channel_count;
     default: const uint64_t *field = field_of(s.window, property); return field ? *field : Value();
     }
 }
@@ -30,17 +30,17 @@ uint32_t checked_edge_mode(const NodeSettings &s, uint64_t mode, const std::stri
         require_range(mode, 0, MPSNN_EDGE_CONSTANT, name.c_str());
     else
         require(
-            mode == MPSNN_EDGE_ZERO || (mode == MPSNN_EDGE_CLAMP && can_repeat_edges(s.family->id, s.kind)),
+            mode == MPSNN_EDGE_ZERO || (mode == MPSNN_EDGE_CLAMP && can_clamp_edges(s.family->id, s.kind)),
             name, " is ", mode, "; it must be ZERO, or CLAMP except in a transposed or a binary convolution");
     return static_cast<uint32_t>(mode);
 }
 
-void KernelSettings::take(const LayerForm &its_form) {
-    form = its_form;
-    attributes.epsilon = form->normalization.epsilon;
+void KernelSettings::set_weights_spec(const WeightsSpec &its_spec) {
+    spec = its_spec;
+    attributes.epsilon = spec->normalization.epsilon;
 }
 
-void KernelSettings::move_to(const mpsnn_geometry &g, size_t source) {
+void KernelSettings::set_offsets(const mpsnn_geometry &g, size_t source) {
     const auto split = [&](int64_t total, uint64_t step, int64_t &offset, int64_t &rest) {
         offset = total;
         if (!is_transposed())
@@ -70,19 +70,19 @@ mpsnn_geometry KernelSettings::geometry() const {
 }
 
 mpsnn_neuron CnnKernel::neuron() const {
-    const std::optional<LayerForm> &form = settings.form;
-    return form && !form->is_normalization() ? form->convolution.neuron : Kernel::neuron();
+    const std::optional<WeightsSpec> &spec = settings.spec;
+    return spec && !spec->is_normalization() ? spec->convolution.neuron : Kernel::neuron();
 }
 
 Value CnnKernel::of_layer(mpsnn_property property) const {
-    const LayerForm &form = *settings.form;
-    const mpsnn_convolution &c = form.convolution;
-    const bool normalizes = form.is_normalization();
+    const WeightsSpec &spec = *settings.spec;
+    const mpsnn_convolution &c = spec.convolution;
+    const bool normalizes = spec.is_normalization();
     const auto only = [](bool applies, Value value) { return applies ? value : Value(); };
     switch (property) {
     case MPSNN_PROPERTY_DATA_SOURCE: return settings.operation.weights;
     case MPSNN_PROPERTY_EPSILON: return only(normalizes, settings.attributes.epsilon);
-    case MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS: return only(normalizes, form.outputs());
+    case MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS: return only(normalizes, spec.outputs());
     case MPSNN_PROPERTY_INPUT_FEATURE_CHANNELS: return only(!normalizes, c.input_channels);
     case MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS: return only(!normalizes, c.output_channels);
     case MPSNN_PROPERTY_GROUPS: return only(!normalizes, c.groups);
@@ -135,7 +135,7 @@ Value CnnKernel::get(mpsnn_property property) {
     Value value = source < k.sources.size()
                       ? of_source(k.sources[source], property % MPSNN_PROPERTY_SECONDARY)
                       : Value();
-    if (!value.held.index() && k.form)
+    if (!value.held.index() && k.spec)
         value = of_layer(property);
     return value.held.index() ? value : Kernel::get(property);
 }
@@ -183,23 +183,23 @@ void CnnKernel::set_offset(mpsnn_property property, const Value &value) {
     source.first_image = z;
 }
 
-void CnnKernel::ask_padding(const Images &sources, mpsnn_image_descriptor &descriptor) {
-    const Loans lent_sources(sources);
-    const Loan lent_kernel(shared_from_this());
+void CnnKernel::call_padding_policy(const Images &sources, mpsnn_image_descriptor &descriptor) {
+    const BorrowedHandles borrowed_sources(sources);
+    const BorrowedHandle borrowed_kernel(shared_from_this());
     const auto callback = settings.operation.custom_padding;
     run_callback("its padding_policy", [&] {
-        return callback.function(callback.context, lent_sources.data(), sources.size(), lent_kernel,
+        return callback.function(callback.context, borrowed_sources.data(), sources.size(), borrowed_kernel,
                                  &descriptor);
     });
 }
 
-Images CnnKernel::ask_allocator(Callback<mpsnn_allocator> allocator, const Ref<Object> &commands,
-                                const mpsnn_image_descriptor &descriptor, size_t count) {
+Images CnnKernel::call_allocator(Callback<mpsnn_allocator> allocator, const Ref<Object> &commands,
+                                 const mpsnn_image_descriptor &descriptor, size_t count) {
     std::vector<mpsnn_image> handles(count);
-    const Loan lent_commands(commands), lent_kernel(shared_from_this());
+    const BorrowedHandle borrowed_commands(commands), borrowed_kernel(shared_from_this());
     run_callback("the allocator of its result", [&] {
-        return allocator.function(allocator.context, lent_commands, &descriptor, lent_kernel, handles.data(),
-                                  count);
+        return allocator.function(allocator.context, borrowed_commands, &descriptor, borrowed_kernel,
+                                  handles.data(), count);
     });
     return find_all<Image>(handles.data(), count, allocated);
 }

@@ -12,7 +12,7 @@ struct SourceSettings {
     int64_t x = 0, y = 0;
     uint64_t first_image = 0; // the offset's z
     uint32_t edge_mode = MPSNN_EDGE_ZERO;
-    uint64_t first_channel = 0, most_channels = UINT64_MAX;
+    uint64_t first_channel = 0, max_channel_count = UINT64_MAX;
     mpsnn_window window{1, 1, 1, 1, 1, 1};
 };
 
@@ -30,9 +30,9 @@ struct KernelSettings {
     bool is_transposed() const {
         return !is_binary && is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_TRANSPOSE);
     }
-    void take(const LayerForm &its_form);
+    void set_weights_spec(const WeightsSpec &its_spec);
     // Sets the offsets that put a source's window there.
-    void move_to(const mpsnn_geometry &geometry, size_t source = 0);
+    void set_offsets(const mpsnn_geometry &geometry, size_t source = 0);
     // The reverse, for the first source.
     mpsnn_geometry geometry() const;
 
@@ -40,7 +40,7 @@ struct KernelSettings {
     std::vector<SourceSettings> sources;
     bool is_binary = false;
     std::optional<uint32_t> operand; // of a stand-alone gradient
-    std::optional<LayerForm> form;
+    std::optional<WeightsSpec> spec;
     Clip clip = no_clip;
     uint64_t first_channel = 0; // of the destination
     int64_t kernel_offset[2]{};
@@ -61,9 +61,9 @@ public:
     mpsnn_neuron neuron() const override;
 
     // Both drop the lock.
-    void ask_padding(const Images &sources, mpsnn_image_descriptor &descriptor);
-    Images ask_allocator(Callback<mpsnn_allocator> allocator, const Ref<Object> &commands,
-                         const mpsnn_image_descriptor &descriptor, size_t count);
+    void call_padding_policy(const Images &sources, mpsnn_image_descriptor &descriptor);
+    Images call_allocator(Callback<mpsnn_allocator> allocator, const Ref<Object> &commands,
+                          const mpsnn_image_descriptor &descriptor, size_t count);
 
     KernelSettings settings;
 

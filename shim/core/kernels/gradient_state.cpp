@@ -22,63 +22,65 @@ const char *class_of(const NodeSettings &s) {
 
 } // namespace
 
-MadeParts::MadeParts(const mpsnn_state_parts &given) : parts_(given) {
+BackendParts::BackendParts(const mpsnn_state_parts &given) : parts_(given) {
     take_each(natives_.size(), [&](size_t i) { natives_[i] = adopt(given.parts[i].buffer); });
 }
 
-Spans MadeParts::spans(const Ref<Device> &device, const LayerForm &form, const Ref<Lease> &lease) const {
+Spans BackendParts::spans(const Ref<Device> &device, const WeightsSpec &spec,
+                          const Ref<ReadCount> &read_count) const {
     Spans made;
     for (size_t i = 0; i < made.size(); i++) {
         const mpsnn_state_part &part = parts_.parts[i];
-        const uint64_t count = i == MPSNN_PART_WEIGHTS || i == MPSNN_PART_WEIGHT_GRADIENT ? form.weights()
-                               : i == MPSNN_PART_BIASES                                   ? form.bias_count()
-                                                                                          : form.outputs();
+        const uint64_t count = i == MPSNN_PART_WEIGHTS || i == MPSNN_PART_WEIGHT_GRADIENT ? spec.weights()
+                               : i == MPSNN_PART_BIASES                                   ? spec.bias_count()
+                                                                                          : spec.outputs();
         if (!natives_[i] || count == 0)
             continue;
-        made[i] = {std::make_shared<Buffer>(device, natives_[i], part.offset + count * sizeof(float),
-                                            lease ? uint32_t{MPSNN_STORAGE_MODE_PRIVATE} : part.storage_mode,
-                                            lease ? nullptr : part.contents),
-                   part.offset, count};
-        made[i].buffer->lease = lease;
+        made[i] = {
+            std::make_shared<Buffer>(device, natives_[i], part.offset + count * sizeof(float),
+                                     read_count ? uint32_t{MPSNN_STORAGE_MODE_PRIVATE} : part.storage_mode,
+                                     read_count ? nullptr : part.contents),
+            part.offset, count};
+        made[i].buffer->read_count = read_count;
     }
     return made;
 }
 
 GradientState::GradientState(const NodeSettings &forward, Ref<Kernel> its_kernel, const mpsnn_size &source,
-                             Spans its_spans, Ref<Lease> its_lease)
+                             Spans its_spans, Ref<ReadCount> its_read_count)
     : State(class_of(forward), its_kernel->device), family(forward.family->id), node_kind(forward.kind),
       spans(std::move(its_spans)), kernel_(std::move(its_kernel)), source_(source) {
-    lease = std::move(its_lease);
+    read_count = std::move(its_read_count);
     list_parts();
 }
 
 void GradientState::hold(Native object) {
     native = std::move(object);
-    if (lease)
-        lease->cover(native, nullptr);
+    if (read_count)
+        read_count->attach(native, nullptr);
     whole_ = std::make_shared<Storage>(Storage::Kind::State, native,
-                                       lease ? MPSNN_STORAGE_MODE_PRIVATE : MPSNN_STORAGE_MODE_MANAGED);
+                                       read_count ? MPSNN_STORAGE_MODE_PRIVATE : MPSNN_STORAGE_MODE_MANAGED);
 }
 
-Spans GradientState::ask_spans(const mpsnn_op &op, const LayerForm &form) const {
+Spans GradientState::query_spans(const mpsnn_op &op, const WeightsSpec &spec) const {
     mpsnn_state_parts given{};
     const mpsnn_status status = backend().state_parts(native.get(), &op, &given);
-    const MadeParts made(given);
+    const BackendParts made(given);
     check(status);
-    return made.spans(device, form, lease);
+    return made.spans(device, spec, read_count);
 }
 
-Ref<GradientState> GradientState::exported(const Blueprint &blueprint, uint32_t index, const Shapes &shapes,
-                                           Ref<NodeKernel> kernel, Native object, Commands &commands,
+Ref<GradientState> GradientState::exported(const GraphIR &ir, uint32_t index, const Shapes &shapes,
+                                           Ref<NodeKernel> kernel, Native object, CommandBuffer &commands,
                                            bool is_temporary) {
-    const Blueprint::Op &op = blueprint.ops[index];
+    const GraphIR::Op &op = ir.ops[index];
     commands.keep(object);
     const auto state =
         std::make_shared<GradientState>(op.settings, std::move(kernel), shapes.size(op.sources[0]), Spans{},
-                                        is_temporary ? Lease::create(commands.scope) : nullptr);
+                                        is_temporary ? ReadCount::create(commands.scope) : nullptr);
     state->hold(std::move(object));
-    if (const LayerForm *form = blueprint.form_of(op)) {
-        state->spans = state->ask_spans(op.described(), *form);
+    if (const WeightsSpec *spec = ir.spec_of(op)) {
+        state->spans = state->query_spans(op.described(), *spec);
         state->list_parts();
     }
     for (const auto &storage : state->storages()) {

@@ -9,11 +9,11 @@ namespace core {
 using Spans = std::array<Span, MPSNN_STATE_PART_COUNT>;
 
 // Owns the buffers of a back end's parts from the moment that they are handed over.
-class MadeParts {
+class BackendParts {
 public:
-    explicit MadeParts(const mpsnn_state_parts &given);
+    explicit BackendParts(const mpsnn_state_parts &given);
     // Temporaries if there is a lease.
-    Spans spans(const Ref<Device> &device, const LayerForm &form, const Ref<Lease> &lease) const;
+    Spans spans(const Ref<Device> &device, const WeightsSpec &spec, const Ref<ReadCount> &read_count) const;
 
 private:
     mpsnn_state_parts parts_;
@@ -22,14 +22,14 @@ private:
 
 class GradientState : public State {
 public:
-    static constexpr const char *noun = "an MPSNNGradientState";
+    static constexpr const char *expected_type = "an MPSNNGradientState";
 
     // `forward` made it, from a source of that size.
     GradientState(const NodeSettings &forward, Ref<Kernel> its_kernel, const mpsnn_size &source,
-                  Spans its_spans, Ref<Lease> its_lease);
+                  Spans its_spans, Ref<ReadCount> its_read_count);
     // One that the back end made during an encode.
-    static Ref<GradientState> exported(const Blueprint &blueprint, uint32_t op, const Shapes &shapes,
-                                       Ref<NodeKernel> kernel, Native object, Commands &commands,
+    static Ref<GradientState> exported(const GraphIR &ir, uint32_t op, const Shapes &shapes,
+                                       Ref<NodeKernel> kernel, Native object, CommandBuffer &commands,
                                        bool is_temporary);
 
     Value get(mpsnn_property property) override;
@@ -57,7 +57,7 @@ protected:
     // Makes it stand for the back end's object, which is temporary if there is a lease.
     void hold(Native object);
     // All that the back end has by now.
-    Spans ask_spans(const mpsnn_op &op, const LayerForm &form) const;
+    Spans query_spans(const mpsnn_op &op, const WeightsSpec &spec) const;
 
     Ref<Storage> whole_; // of `native`, for as long as it shows no buffers
 

@@ -14,7 +14,7 @@ constexpr float default_threshold = 1e-5f; // graph question 15
 
 uint64_t checked_channel_offset(uint64_t offset, bool is_free, const std::string &name) {
     require(is_free || offset % 4 == 0, name, " is ", offset, "; it must be a multiple of 4");
-    require_range(offset, 0, most_channels - 1, name.c_str());
+    require_range(offset, 0, max_channels - 1, name.c_str());
     return offset;
 }
 
@@ -54,7 +54,7 @@ KernelSettings kernel_settings(const mpsnn_image_kernel &description) {
     KernelSettings k(settings_of(d, true), 1);
     const mpsnn_node_parameters &p = k.operation.parameters;
     k.is_binary =
-        d.is_gradient || k.operation.family->most_sources == 2 || k.is(MPSNN_FAMILY_BASE, MPSNN_BASE_BINARY);
+        d.is_gradient || k.operation.family->max_sources == 2 || k.is(MPSNN_FAMILY_BASE, MPSNN_BASE_BINARY);
     k.sources.resize(k.is(MPSNN_FAMILY_BASE, MPSNN_BASE_MULTIARY) ? p.source_count : k.is_binary ? 2 : 1);
     if (d.is_gradient)
         k.operand = d.operand;
@@ -62,7 +62,7 @@ KernelSettings kernel_settings(const mpsnn_image_kernel &description) {
         set_windows(k, p.pooling);
     if (k.is(MPSNN_FAMILY_LOCAL_NORMALIZATION) && d.kind != MPSNN_LOCAL_CROSS_CHANNEL) {
         set_windows(k, {p.local.kernel_width, p.local.kernel_height, 1, 1, 1, 1});
-        k.operation.family->place(
+        k.operation.family->infer_shape(
             {k.operation, 0, nullptr, {{1, 1, 1}}, {}}); // its sides are fixed from now on
     }
     if (k.is(MPSNN_FAMILY_PAD))
@@ -93,20 +93,20 @@ ImageKernel::ImageKernel(const char *name, const Ref<Device> &owner, const mpsnn
     if (settings.is(MPSNN_FAMILY_BASE))
         return;
     const NodeSettings &s = settings.operation;
-    Ref<const LoadedLayer> loaded;
+    Ref<const LoadedWeights> loaded;
     mpsnn_layer_weights layer{};
     if (s.weights) {
         label = s.weights->label;
-        const std::string named = title();
-        const Subject subject(named.c_str());
+        const std::string kernel_title = title();
+        const ErrorContext error_context(kernel_title.c_str());
         weights_.will_load(*s.weights);
         loaded = s.weights->load();
-        s.family->require_layer(s, loaded->form, settings.is_gradient());
-        settings.take(loaded->form);
-        if (loaded->form.is_normalization())
-            require_fused_slopes(settings, loaded->form.outputs());
+        s.family->require_weights(s, loaded->spec, settings.is_gradient());
+        settings.set_weights_spec(loaded->spec);
+        if (loaded->spec.is_normalization())
+            require_fused_slopes(settings, loaded->spec.outputs());
         else
-            set_windows(settings, loaded->form.convolution.window);
+            set_windows(settings, loaded->spec.convolution.window);
         layer = loaded->for_backend();
     }
     mpsnn_op op = op_of(settings, class_name);
@@ -180,11 +180,13 @@ bool ImageKernel::set_of_source(mpsnn_property property, const Value &value) {
         source.first_channel =
             checked_channel_offset(value.uint(), settings.is(MPSNN_FAMILY_PAD), name_of(property));
         return true;
-    case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT: source.most_channels = value.uint(); return true;
+    case MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT:
+        source.max_channel_count = value.uint();
+        return true;
     default: break;
     }
     if (uint64_t *stride = stride_of(property); stride && !settings.is(MPSNN_FAMILY_ARITHMETIC)) {
-        require_range(value.uint(), 0, longest_side, name_of(property).c_str());
+        require_range(value.uint(), 0, max_image_side, name_of(property).c_str());
         *stride = value.uint();
         return true;
     }
@@ -198,7 +200,7 @@ bool ImageKernel::set_of_source(mpsnn_property property, const Value &value) {
     return true;
 }
 
-bool ImageKernel::set_term(mpsnn_property property, const Value &value) {
+bool ImageKernel::set_attribute(mpsnn_property property, const Value &value) {
     mpsnn_kernel_attributes &t = settings.attributes;
     switch (property) {
     case MPSNN_PROPERTY_GRADIENT_OPTION:
@@ -206,11 +208,11 @@ bool ImageKernel::set_term(mpsnn_property property, const Value &value) {
         t.gradient_option = static_cast<uint32_t>(value.uint());
         return true;
     case MPSNN_PROPERTY_ZERO_PAD_SIZE_X:
-        require_range(value.uint(), 0, longest_side, "zero_pad_size_x");
+        require_range(value.uint(), 0, max_image_side, "zero_pad_size_x");
         t.zero_pad_x = value.uint();
         return true;
     case MPSNN_PROPERTY_ZERO_PAD_SIZE_Y:
-        require_range(value.uint(), 0, longest_side, "zero_pad_size_y");
+        require_range(value.uint(), 0, max_image_side, "zero_pad_size_y");
         t.zero_pad_y = value.uint();
         return true;
     case MPSNN_PROPERTY_SOURCE_SIZE: {
@@ -222,9 +224,9 @@ bool ImageKernel::set_term(mpsnn_property property, const Value &value) {
     }
     case MPSNN_PROPERTY_THRESHOLD: t.threshold = checked_magnitude(value.real(), "threshold"); return true;
     case MPSNN_PROPERTY_EPSILON:
-        if (settings.form)
+        if (settings.spec)
             t.epsilon = checked_magnitude(value.real(), "epsilon");
-        return settings.form.has_value();
+        return settings.spec.has_value();
     default: return false;
     }
 }
@@ -237,7 +239,7 @@ bool ImageKernel::set_of_operation(mpsnn_property property, const Value &value) 
     } else if (property == MPSNN_PROPERTY_ACCUMULATOR_PRECISION) {
         require_range(value.uint(), 0, MPSNN_ACCUMULATOR_FLOAT, "accumulator_precision_option");
         changed.accumulator_precision = static_cast<uint32_t>(value.uint());
-        changed.family->require_layer(changed, *settings.form, settings.is_gradient());
+        changed.family->require_weights(changed, *settings.spec, settings.is_gradient());
     } else {
         // A loss that has no use for a value may still be given the one that it has.
         if (settings.is(MPSNN_FAMILY_FORWARD_LOSS) && given_bit(property) &&
@@ -252,8 +254,8 @@ bool ImageKernel::set_of_operation(mpsnn_property property, const Value &value) 
 }
 
 bool ImageKernel::set(mpsnn_property property, const Value &value) {
-    const std::string named = title();
-    const Subject subject(named.c_str());
+    const std::string kernel_title = title();
+    const ErrorContext error_context(kernel_title.c_str());
     switch (property) {
     case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY: settings.allocation = {value.uint() != 0}; return true;
     case MPSNN_PROPERTY_CLIP_RECT:
@@ -266,7 +268,7 @@ bool ImageKernel::set(mpsnn_property property, const Value &value) {
     case MPSNN_PROPERTY_RANDOM_SEEDS: reseed(std::get<Tuple>(value.held)[0]); return true;
     case MPSNN_PROPERTY_COMPUTE_LABEL_GRADIENTS: settings.operand = value.uint() != 0; return true;
     default:
-        return set_of_source(property, value) || set_term(property, value) ||
+        return set_of_source(property, value) || set_attribute(property, value) ||
                set_of_operation(property, value) || Kernel::set(property, value);
     }
 }
@@ -294,7 +296,7 @@ mpsnn_status mpsnn_image_kernel_create(mpsnn_device device, const mpsnn_image_ke
                                        mpsnn_kernel *kernel) {
     return create("MPSCNNKernel", kernel, [&] {
         const char *name = kernel_class(pointee(description, "description"));
-        const Subject subject(name);
+        const ErrorContext error_context(name);
         return std::make_shared<ImageKernel>(name, find<Device>(device, "device"), *description);
     });
 }

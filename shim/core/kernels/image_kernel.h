@@ -8,11 +8,11 @@
 namespace core {
 
 struct Operands;
-struct Use;
+struct KernelInvocation;
 
 class ImageKernel final : public CnnKernel {
 public:
-    static constexpr const char *noun =
+    static constexpr const char *expected_type =
         "a stand-alone image kernel, which one that belongs to a graph is not";
 
     ImageKernel(const char *name, const Ref<Device> &owner, const mpsnn_image_kernel &description);
@@ -34,14 +34,14 @@ public:
     Ref<WeightsState> export_values(mpsnn_command_buffer commands);
 
 private:
-    class Attempt;
+    class EncodeGuard;
     void require_idle() const;
     void reseed(uint64_t seed);
     void require_pair(uint32_t pair) const;
-    void encode_import(Commands &commands, uint32_t pair, const LayerState &state);
-    void refresh_weights(Commands &commands); // may drop the lock
+    void encode_import(CommandBuffer &commands, uint32_t pair, const ParameterState &state);
+    void refresh_weights(CommandBuffer &commands); // may drop the lock
     bool set_of_source(mpsnn_property property, const Value &value);
-    bool set_term(mpsnn_property property, const Value &value);
+    bool set_attribute(mpsnn_property property, const Value &value);
     bool set_of_operation(mpsnn_property property, const Value &value);
     mpsnn_image_descriptor size_destination(const Operands &operands);
 
@@ -50,7 +50,7 @@ private:
     bool is_in_use_ = false;
     PendingWork work_, imports_;
     WeightsCopy weights_;
-    Counter random_position_{Counter::Kind::Stream};
+    CommitCounter random_position_{CommitCounter::Kind::Stream};
 };
 
 // The guard of a call on an image kernel, whose messages then name it.
@@ -59,7 +59,7 @@ mpsnn_status call_kernel(mpsnn_kernel handle, Body body) noexcept {
     return call("MPSCNNKernel", [&] {
         const auto kernel = find<ImageKernel>(handle, "kernel");
         const std::string title = kernel->title();
-        const Subject subject(title.c_str());
+        const ErrorContext error_context(title.c_str());
         body(*kernel);
     });
 }

@@ -8,16 +8,18 @@ namespace core {
 namespace {
 
 // Apple's states take a kernel's settings when they are made. Statistics use another kernel's.
-void require_made_for(const Use &use, const Kernel &kernel, const Argument<KernelState> &states,
-                      size_t index) {
-    const KernelSettings &k = use.settings;
-    const Use &made = *states.all[index]->made_for;
+void require_made_for(const KernelInvocation &invocation, const Kernel &kernel,
+                      const Argument<KernelState> &states, size_t index) {
+    const KernelSettings &k = invocation.settings;
+    const KernelInvocation &made = *states.all[index]->made_for;
     require(k.is(MPSNN_FAMILY_STATISTICS) || states.all[index]->belongs_to(kernel), states.entry(index),
             " was made by another kernel; make one with this kernel");
     for (size_t i = 0; i < k.sources.size(); i++)
-        require(use.size_read(i) == made.size_read(i), states.entry(index), " was made for a source of ",
-                explained(made.size_read(i)), "; make one for this encode's ", use.size_read(i));
-    require(k.is(MPSNN_FAMILY_STATISTICS) || use.is_empty() || use.is_like(made), states.entry(index),
+        require(invocation.size_read(i) == made.size_read(i), states.entry(index),
+                " was made for a source of ", with_axes(made.size_read(i)), "; make one for this encode's ",
+                invocation.size_read(i));
+    require(k.is(MPSNN_FAMILY_STATISTICS) || invocation.is_empty() || invocation.is_like(made),
+            states.entry(index),
             " was made for another destination size, offset, clip, edge mode, channel range or parameter; "
             "make it after the kernel has the settings of the encode");
 }
@@ -29,8 +31,8 @@ void Operands::require_live(const Device &device) const {
         for (size_t i = 0; i < argument.all.size(); i++)
             argument.require_of(i, [&](const Resource &resource, const char *name) {
                 resource.require_device(device, name);
-                if (resource.lease)
-                    resource.lease->require_usable(resource.lease->scope().get(), name);
+                if (resource.read_count)
+                    resource.read_count->require_usable(resource.read_count->scope().get(), name);
             });
     };
     for (const Batch &source : sources)
@@ -40,23 +42,24 @@ void Operands::require_live(const Device &device) const {
     require_all(source_states);
 }
 
-void Operands::require_states(const Kernel &kernel, const Use &use, Commands &commands) const {
-    const KernelSettings &k = use.settings;
+void Operands::require_states(const Kernel &kernel, const KernelInvocation &invocation,
+                              CommandBuffer &commands) const {
+    const KernelSettings &k = invocation.settings;
     const auto usable = [&](const KernelState &state, const char *name) {
         state.require_usable(commands, name);
     };
     const size_t count = shares_state(k) ? 1 : batch;
     for (size_t i = 0; source_states && i < count; i++) {
         source_states.require_of(i, usable);
-        if (!shares_state(k) && i - use.first_source[0] >= use.count)
+        if (!shares_state(k) && i - invocation.first_source[0] >= invocation.count)
             continue;
         source_states.require_of(
             i, [&](const KernelState &state, const char *name) { state.require_stage(k, name); });
         KernelState &state = *source_states.all[i];
         require(state.record() == recorded || state.record()->is_like(*recorded), source_states.entry(i),
                 " comes from an encode with other sizes or settings; it must be like the first of its batch");
-        if (normalizes_batches(k) && !k.is_gradient())
-            require_made_for(use, kernel, source_states, i);
+        if (is_batch_norm_pass(k) && !k.is_gradient())
+            require_made_for(invocation, kernel, source_states, i);
         if (!k.is_transposed())
             state.require_order(commands, source_states.name);
     }
@@ -64,34 +67,34 @@ void Operands::require_states(const Kernel &kernel, const Use &use, Commands &co
         destination_states.require_of(i, usable);
         const KernelState &state = *destination_states.all[i];
         if (i == 0 || state.made_for != destination_states.all[i - 1]->made_for)
-            require_made_for(use, kernel, destination_states, i);
-        if (state.undone && !source_states)
-            usable(*state.undone, "the convolution's state for which destination_state was made");
+            require_made_for(invocation, kernel, destination_states, i);
+        if (state.reversed && !source_states)
+            usable(*state.reversed, "the convolution's state for which destination_state was made");
     }
     const mpsnn_node_parameters &p = k.operation.parameters;
-    for (size_t i = 0; labels && !use.is_empty() && i < use.count; i++)
+    for (size_t i = 0; labels && !invocation.is_empty() && i < invocation.count; i++)
         try {
-            const Labels &each = *labels.all[use.first_source[0] + i];
+            const Labels &each = *labels.all[invocation.first_source[0] + i];
             each.require_usable(commands, "labels");
             each.require_fit(commands, k.is(MPSNN_FAMILY_LOSS) ? p.loss.reduction : p.yolo.reduction,
-                             use.flat.clip.size);
+                             invocation.flat.clip.size);
         } catch (Failure &failure) {
-            failure.message += text(" (", labels.entry(use.first_source[0] + i), ")");
+            failure.message += text(" (", labels.entry(invocation.first_source[0] + i), ")");
             throw;
         }
 }
 
 // Views of one parent may meet, unless their slices overlap.
-void Operands::require_apart() const {
+void Operands::require_no_overlap() const {
     struct Range {
         const Storage *storage;
         uint64_t begin, end;
         bool is_written;
-        Entry entry;
+        ArgumentEntry entry;
     };
     std::vector<Range> ranges;
     ranges.reserve((sources.size() + 1) * batch);
-    const auto add = [&](const Image &image, bool is_written, const Entry &entry) {
+    const auto add = [&](const Image &image, bool is_written, const ArgumentEntry &entry) {
         ranges.push_back(
             {image.storage.get(), image.first_slice, image.first_slice + image.slices(), is_written, entry});
     };
@@ -120,13 +123,15 @@ void Operands::require_apart() const {
     }
 }
 
-void Operands::require_ready(const Kernel &kernel, const Use &use, Commands &commands) const {
-    const KernelSettings &k = use.settings;
+void Operands::require_ready(const Kernel &kernel, const KernelInvocation &invocation,
+                             CommandBuffer &commands) const {
+    const KernelSettings &k = invocation.settings;
     for (size_t s = 0; s < sources.size(); s++) {
         const bool is_only_measured = s == 1 && k.is(MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
         for (size_t i = 0; i < batch; i++)
             sources[s].require_of(i, [&](const Image &image, const char *name) {
-                if (is_only_measured || (use.count > 0 && i - use.first_source[s] >= use.count))
+                if (is_only_measured ||
+                    (invocation.count > 0 && i - invocation.first_source[s] >= invocation.count))
                     image.require_bindable(commands, name);
                 else
                     image.require_readable(commands, name);
@@ -136,8 +141,8 @@ void Operands::require_ready(const Kernel &kernel, const Use &use, Commands &com
         destinations.require_of(
             i, [&](const Image &image, const char *name) { image.require_destination(commands, name); });
     if (destinations)
-        require_apart();
-    require_states(kernel, use, commands);
+        require_no_overlap();
+    require_states(kernel, invocation, commands);
 }
 
 } // namespace core

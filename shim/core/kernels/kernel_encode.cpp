@@ -12,27 +12,28 @@ namespace {
 class Encoding {
 public:
     // Only an encode, which gives `commands`, picks from the batches.
-    Encoding(const ImageKernel &kernel, const Operands &o, const Use &use, Commands *commands)
-        : use_(use.flat), commands_(commands), count_(commands ? use.count : o.batch) {
-        const KernelSettings &k = use.settings;
-        use_.op.label = kernel.label ? kernel.label->c_str() : nullptr;
-        for (size_t i = 0; i < use_.op.source_count; i++)
-            add(sources_, o.sources[std::min(i, o.sources.size() - 1)], use.first_source[i]);
-        add(destinations_, o.destinations, use.first_destination);
-        add(source_states_, o.labels, use.first_source[0]);
+    Encoding(const ImageKernel &kernel, const Operands &o, const KernelInvocation &invocation,
+             CommandBuffer *commands)
+        : invocation_(invocation.flat), commands_(commands), count_(commands ? invocation.count : o.batch) {
+        const KernelSettings &k = invocation.settings;
+        invocation_.op.label = kernel.label ? kernel.label->c_str() : nullptr;
+        for (size_t i = 0; i < invocation_.op.source_count; i++)
+            add(sources_, o.sources[std::min(i, o.sources.size() - 1)], invocation.first_source[i]);
+        add(destinations_, o.destinations, invocation.first_destination);
+        add(source_states_, o.labels, invocation.first_source[0]);
         if (commands && o.labels)
-            labels.emplace(*commands, use_.op, use_.clip.size, &o.labels.all[use.first_source[0]],
-                           source_states_.data(), count_);
+            labels.emplace(*commands, invocation_.op, invocation_.clip.size,
+                           &o.labels.all[invocation.first_source[0]], source_states_.data(), count_);
         if (!k.is_transposed())
-            add(source_states_, o.source_states, use.first_source[0]);
-        add(destination_states_, o.destination_states, use.first_destination);
+            add(source_states_, o.source_states, invocation.first_source[0]);
+        add(destination_states_, o.destination_states, invocation.first_destination);
         const auto array = [](const std::vector<void *> &list) {
             return list.empty() ? nullptr : list.data();
         };
-        flat = {&use_,
+        flat = {&invocation_,
                 k.is_gradient() && o.recorded ? &o.recorded->flat : nullptr,
                 static_cast<uint32_t>(count_),
-                use.images,
+                invocation.images,
                 kernel.options,
                 sources_.data(),
                 array(destinations_),
@@ -57,14 +58,14 @@ private:
         }
     }
 
-    mpsnn_kernel_invocation use_;
-    Commands *const commands_;
+    mpsnn_kernel_invocation invocation_;
+    CommandBuffer *const commands_;
     const size_t count_;
     std::vector<void *> sources_, destinations_, source_states_, destination_states_;
 };
 
 // Statistics have no destination, so their clip lies in one like their source.
-mpsnn_image_descriptor stand_in_destination(const Operands &o) {
+mpsnn_image_descriptor placeholder_destination(const Operands &o) {
     mpsnn_image_descriptor like = o.sources.back().like();
     like.number_of_images = 1;
     return like;
@@ -72,33 +73,34 @@ mpsnn_image_descriptor stand_in_destination(const Operands &o) {
 
 void require_sized(const mpsnn_image_descriptor &d, const Operands &o, bool is_custom) {
     require(is_custom || (d.size.width > 0 && d.size.height > 0), o.sources[0].entry(), " is ",
-            explained(o.sources[0].like().size), ", which leaves a result of ", d.size,
+            with_axes(o.sources[0].like().size), ", which leaves a result of ", d.size,
             "; the source must be at least as large as the kernel");
     require_image_size(d.size, d.number_of_images,
                        is_custom ? "the result that its padding gives" : "its result");
     require_format(d.format, "the channel_format that its padding gives");
 }
 
-bool writes_destinations(const Use &use) {
-    return !use.is_empty() &&
-           use.settings.attributes.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
+bool writes_destinations(const KernelInvocation &invocation) {
+    return !invocation.is_empty() && invocation.settings.attributes.gradient_option &
+                                         MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
 }
 
 // A back end never sees an empty clip, so what it is asked about one is answered for the whole destination.
-Ref<const Use> with_work(const Ref<const Use> &use, const ImageKernel &kernel, const Operands &o,
-                         const mpsnn_image_descriptor &destination) {
-    if (!use->is_empty())
-        return use;
-    KernelSettings whole = use->settings;
+Ref<const KernelInvocation> with_work(const Ref<const KernelInvocation> &invocation,
+                                      const ImageKernel &kernel, const Operands &o,
+                                      const mpsnn_image_descriptor &destination) {
+    if (!invocation->is_empty())
+        return invocation;
+    KernelSettings whole = invocation->settings;
     whole.clip = no_clip;
     for (SourceSettings &source : whole.sources)
         source.first_image = 0;
-    return resolve(whole, kernel.class_name, o, destination);
+    return resolve_invocation(whole, kernel.class_name, o, destination);
 }
 
 std::vector<Ref<KernelState>> new_states(ImageKernel &kernel, const Owner &owner, const Operands &o,
-                                         const Ref<const Use> &use) {
-    Encoding encoding(kernel, o, *use, nullptr);
+                                         const Ref<const KernelInvocation> &invocation) {
+    Encoding encoding(kernel, o, *invocation, nullptr);
     encoding.flat.source_states = nullptr;
     std::vector<void *> made(o.batch);
     const mpsnn_status status =
@@ -109,28 +111,30 @@ std::vector<Ref<KernelState>> new_states(ImageKernel &kernel, const Owner &owner
     const auto self = std::static_pointer_cast<Kernel>(kernel.shared_from_this());
     std::vector<Ref<KernelState>> states;
     states.reserve(o.batch);
-    for (size_t i = 0; i < (shares_state(use->settings) ? 1 : o.batch); i++) {
+    for (size_t i = 0; i < (shares_state(invocation->settings) ? 1 : o.batch); i++) {
         if (!natives[i])
             fail(MPSNN_ERROR_BACKEND, "the device made no state for the kernel");
-        states.push_back(std::make_shared<KernelState>(self, use, std::move(natives[i]), owner.new_lease()));
+        states.push_back(
+            std::make_shared<KernelState>(self, invocation, std::move(natives[i]), owner.new_read_count()));
     }
     states.resize(o.batch, Ref<KernelState>(states[0]));
     return states;
 }
 
-void record_writes(const Operands &o, const Ref<const Use> &use, Commands &commands) {
-    for (size_t i = 0; i < use->count; i++) {
-        const size_t from = use->first_source[0] + i, to = use->first_destination + i;
-        if (o.destinations && writes_destinations(*use))
+void record_writes(const Operands &o, const Ref<const KernelInvocation> &invocation,
+                   CommandBuffer &commands) {
+    for (size_t i = 0; i < invocation->count; i++) {
+        const size_t from = invocation->first_source[0] + i, to = invocation->first_destination + i;
+        if (o.destinations && writes_destinations(*invocation))
             o.destinations.all[to]->storage->written_by(commands);
         if (o.labels)
             o.labels.all[from]->loss->storage->written_by(commands);
-        if (i > 0 && shares_state(use->settings))
+        if (i > 0 && shares_state(invocation->settings))
             continue;
         if (o.source_states)
-            o.source_states.all[from]->read_by(use, commands);
+            o.source_states.all[from]->read_by(invocation, commands);
         if (o.destination_states)
-            o.destination_states.all[to]->written_by(use, commands);
+            o.destination_states.all[to]->written_by(invocation, commands);
     }
 }
 
@@ -142,13 +146,13 @@ mpsnn_kernel_arguments copy_of(const mpsnn_kernel_arguments *arguments) {
 } // namespace
 
 // Keeps other calls out while callbacks run, and puts the kernel's offsets back if the call is refused.
-class ImageKernel::Attempt {
+class ImageKernel::EncodeGuard {
 public:
-    explicit Attempt(ImageKernel &kernel)
+    explicit EncodeGuard(ImageKernel &kernel)
         : in_use_((kernel.require_idle(), kernel.is_in_use_)), k_(kernel.settings), sources_(k_.sources),
           kernel_offset_{k_.kernel_offset[0], k_.kernel_offset[1]} {}
 
-    ~Attempt() {
+    ~EncodeGuard() {
         if (std::uncaught_exceptions() == exceptions_)
             return;
         k_.sources.swap(sources_);
@@ -156,7 +160,7 @@ public:
     }
 
 private:
-    const Raised<bool> in_use_;
+    const ScopedCounter<bool> in_use_;
     KernelSettings &k_;
     std::vector<SourceSettings> sources_;
     const int64_t kernel_offset_[2];
@@ -164,13 +168,13 @@ private:
 };
 
 mpsnn_image_descriptor ImageKernel::size_destination(const Operands &o) {
-    mpsnn_image_descriptor descriptor = suggest(settings, o);
+    mpsnn_image_descriptor descriptor = infer_destination(settings, o);
     const bool is_custom = settings.operation.custom_padding && !settings.is_gradient();
     if (is_custom) {
         Images firsts;
         for (const Batch &source : o.sources)
             firsts.push_back(source.all[0]);
-        ask_padding(firsts, descriptor);
+        call_padding_policy(firsts, descriptor);
     }
     require_sized(descriptor, o, is_custom);
     return descriptor;
@@ -183,15 +187,16 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
              settings.is_gradient()        ? "MPSCNNPoolingMaxGradient"
              : settings.sources.size() > 1 ? "MPSCNNAdd"
                                            : "MPSCNNPoolingMax");
-    const Attempt attempt(*this);
+    const EncodeGuard guard(*this);
     const Ref<Object> given_commands = find_object(handle, "command_buffer");
     const auto commands = begin_encode(handle);
     Operands o(settings, a, true);
-    const Raised nested(commands->graphs_encoding);
+    const ScopedCounter nested(commands->encodes_in_progress);
 
-    mpsnn_image_descriptor descriptor = o.makes_destinations ? size_destination(o) : stand_in_destination(o);
+    mpsnn_image_descriptor descriptor =
+        o.makes_destinations ? size_destination(o) : placeholder_destination(o);
     if (o.makes_destinations && settings.allocation.custom) {
-        o.destinations.all = ask_allocator(settings.allocation.custom, given_commands, descriptor, o.batch);
+        o.destinations.all = call_allocator(settings.allocation.custom, given_commands, descriptor, o.batch);
         o.destinations.require_alike();
     }
     if (o.destinations)
@@ -201,25 +206,26 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
     refresh_weights(*commands);
 
     // The callbacks may have done anything, so the checks come only now.
-    const Ref<const Use> use = resolve(settings, class_name, o, descriptor);
+    const Ref<const KernelInvocation> invocation = resolve_invocation(settings, class_name, o, descriptor);
     const size_t checks = commands->commit_checks.size();
     try {
-        o.require_ready(*this, *use, *commands);
+        o.require_ready(*this, *invocation, *commands);
         const Owner temporary(commands), permanent(device);
         if (o.makes_destinations && !o.destinations)
-            o.destinations.all = Image::create(
-                settings.allocation.is_temporary ? temporary : permanent, descriptor, o.batch,
-                writes_destinations(*use) && use->count == o.batch && use->flat.clip.size == descriptor.size);
+            o.destinations.all =
+                Image::create(settings.allocation.is_temporary ? temporary : permanent, descriptor, o.batch,
+                              writes_destinations(*invocation) && invocation->count == o.batch &&
+                                  invocation->flat.clip.size == descriptor.size);
         if (o.makes_states)
             o.destination_states.all =
                 new_states(*this, a.makes_states == MPSNN_STATES_TEMPORARY ? temporary : permanent, o,
-                           with_work(use, *this, o, descriptor));
+                           with_work(invocation, *this, o, descriptor));
         reserve_handles(2 * o.batch);
-        if (!use->is_empty()) {
-            Encoding encoding(*this, o, *use, commands.get());
+        if (!invocation->is_empty()) {
+            Encoding encoding(*this, o, *invocation, commands.get());
             if (settings.is(MPSNN_FAMILY_DROPOUT)) {
                 encoding.flat.random_position = random_position_.next();
-                random_position_.advance(commands->submission, use->count * use->images);
+                random_position_.advance(commands->submission, invocation->count * invocation->images);
             }
             check(backend().kernel_encode(native.get(), commands->native.get(), &encoding.flat));
             if (encoding.labels)
@@ -230,13 +236,13 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
         throw;
     }
 
-    if (!use->is_empty()) {
+    if (!invocation->is_empty()) {
         work_.add(commands->submission);
-        record_writes(o, use, *commands);
+        record_writes(o, invocation, *commands);
     }
     if (settings.is_gradient() && o.recorded)
-        follow(settings, *o.recorded);
-    o.count_reads(*use);
+        match_forward_sources(settings, *o.recorded);
+    o.count_reads(*invocation);
     if (o.makes_destinations)
         publish_all(o.destinations.all, a.destinations);
     if (o.makes_states)
@@ -246,14 +252,14 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
 }
 
 mpsnn_image_descriptor ImageKernel::destination(const mpsnn_kernel_arguments &a) {
-    const Attempt attempt(*this);
+    const EncodeGuard guard(*this);
     return size_destination(Operands(settings, a, false));
 }
 
 void ImageKernel::make_states(const Owner &owner, const mpsnn_kernel_arguments &a) {
     require_idle();
-    require(owner.device == device, "the states' owner belongs to the device '", owner.device->facts.name,
-            "'; it must belong to '", device->facts.name, "'");
+    require(owner.device == device, "the states' owner belongs to the device '",
+            owner.device->properties.name, "'; it must belong to '", device->properties.name, "'");
     Operands o(settings, a, false);
     require_array(a.destination_states, a.destination_state_count, "destination_states");
     require(a.destination_state_count == o.batch, "destination_states has ", a.destination_state_count,
@@ -265,10 +271,11 @@ void ImageKernel::make_states(const Owner &owner, const mpsnn_kernel_arguments &
     o.require_live(*device);
     o.makes_states = true;
     const mpsnn_image_descriptor &descriptor = o.destinations.like();
-    const auto states = new_states(
-        *this, owner, o, with_work(resolve(settings, class_name, o, descriptor), *this, o, descriptor));
+    const auto states =
+        new_states(*this, owner, o,
+                   with_work(resolve_invocation(settings, class_name, o, descriptor), *this, o, descriptor));
     if (settings.is_transposed() && o.source_states)
-        states[0]->undone = o.source_states.all[0];
+        states[0]->reversed = o.source_states.all[0];
     publish_all(states, a.destination_states);
 }
 
@@ -279,13 +286,13 @@ uint64_t ImageKernel::storage_size(const mpsnn_kernel_arguments &a) {
     if (settings.is(MPSNN_FAMILY_BASE))
         return 0;
     KernelSettings k = settings;
-    mpsnn_image_descriptor descriptor = o.destinations ? o.destinations.like() : stand_in_destination(o);
+    mpsnn_image_descriptor descriptor = o.destinations ? o.destinations.like() : placeholder_destination(o);
     if ((o.makes_destinations = !o.destinations && !k.is(MPSNN_FAMILY_STATISTICS)))
-        require_sized(descriptor = suggest(k, o), o, false);
-    const Ref<const Use> use = resolve(k, class_name, o, descriptor);
+        require_sized(descriptor = infer_destination(k, o), o, false);
+    const Ref<const KernelInvocation> invocation = resolve_invocation(k, class_name, o, descriptor);
     uint64_t length = 0;
-    if (!use->is_empty()) {
-        const Encoding encoding(*this, o, *use, nullptr);
+    if (!invocation->is_empty()) {
+        const Encoding encoding(*this, o, *invocation, nullptr);
         check(backend().kernel_storage_size(native.get(), &encoding.flat, &length));
     }
     return length;

@@ -10,7 +10,7 @@ namespace {
 
 // These compute one result from the whole source, or from a source clip.
 bool ignores_offset(const KernelSettings &k) {
-    return is_full(k) || k.is(MPSNN_FAMILY_REDUCTION) || k.is(MPSNN_FAMILY_WEIGHTED_REDUCTION) ||
+    return is_fully_connected(k) || k.is(MPSNN_FAMILY_REDUCTION) || k.is(MPSNN_FAMILY_WEIGHTED_REDUCTION) ||
            k.is(MPSNN_FAMILY_CORRELATION);
 }
 
@@ -37,62 +37,66 @@ void require_settings(const KernelSettings &k, const Operands &o) {
                 s.window.stride_y, "; this kernel supports only 1");
         // Apple does not say whether a loss's labels would follow its source's channels.
         require(!k.is(MPSNN_FAMILY_FORWARD_LOSS) ||
-                    (s.first_channel == 0 && s.most_channels >= o.sources[i].like().size.channels),
+                    (s.first_channel == 0 && s.max_channel_count >= o.sources[i].like().size.channels),
                 "its source_feature_channel_offset of ", s.first_channel, " or its max_count of ",
-                s.most_channels, " leaves out channels of ", o.sources[i].entry(),
+                s.max_channel_count, " leaves out channels of ", o.sources[i].entry(),
                 "; it reads them all, so pick some with an MPSNNSlice first");
     }
 }
 
 // Which images take part: of each batch, or of one MPSImage that holds several.
-void pick_images(Use &use, const Operands &o, const mpsnn_image_descriptor &destination) {
-    const KernelSettings &k = use.settings;
-    const auto holds_several = [&](const Entry &entry, uint64_t images) {
+void select_images(KernelInvocation &invocation, const Operands &o,
+                   const mpsnn_image_descriptor &destination) {
+    const KernelSettings &k = invocation.settings;
+    const auto holds_several = [&](const ArgumentEntry &entry, uint64_t images) {
         require(images == 1 || !k.is(MPSNN_FAMILY_FORWARD_LOSS), entry, " has number_of_images ", images,
                 "; pass its batch_representation() instead");
         require(
-            images == 1 || crops(k) || (o.batch == 1 && !o.makes_destinations && !o.has_states()), entry,
-            " has number_of_images ", images,
+            images == 1 || is_crop_and_resize(k) ||
+                (o.batch == 1 && !o.makes_destinations && !o.has_states()),
+            entry, " has number_of_images ", images,
             ", so it needs a given destination, no state and no batch; else pass its batch_representation()");
         return images > 1;
     };
-    bool is_within = holds_several(o.destinations.entry(), destination.number_of_images) || crops(k);
+    bool is_within =
+        holds_several(o.destinations.entry(), destination.number_of_images) || is_crop_and_resize(k);
     for (const Batch &source : o.sources)
         is_within |= holds_several(source.entry(), source.like().number_of_images);
 
-    uint64_t count = rest(is_within ? destination.number_of_images : o.batch, k.clip[2], k.clip[5]);
-    if (const uint64_t regions = k.operation.arrays[0].count / 4; crops(k) && count > 0) {
+    uint64_t count = remaining(is_within ? destination.number_of_images : o.batch, k.clip[2], k.clip[5]);
+    if (const uint64_t regions = k.operation.arrays[0].count / 4; is_crop_and_resize(k) && count > 0) {
         require(count >= regions, "its clip in ", o.destinations.entry(), " has ", count,
                 " images; it must have one for each of the ", regions, " regions");
         count = regions;
     }
     for (size_t i = 0; count > 0 && i < o.sources.size(); i++) {
         const uint64_t first = k.sources[std::min(i, k.sources.size() - 1)].first_image,
-                       needed = crops(k) ? 1 : count,
+                       needed = is_crop_and_resize(k) ? 1 : count,
                        held = is_within ? o.sources[i].like().number_of_images : o.batch;
         require(first + needed <= held, "the clip takes ", needed, " images from offset.z ", first,
                 " on, but ", o.sources[i].entry(), is_within ? " has " : " is in a batch of ", held,
                 "; lower the offset's z or the depth of clip_rect");
-        use.flat.source_regions[i].first_image = is_within ? first : 0;
-        use.first_source[i] = is_within ? 0 : first;
+        invocation.flat.source_regions[i].first_image = is_within ? first : 0;
+        invocation.first_source[i] = is_within ? 0 : first;
     }
     if (count == 0)
         return;
-    use.flat.clip.image = is_within ? k.clip[2] : 0;
-    use.first_destination = is_within ? 0 : k.clip[2];
-    use.count = is_within ? o.batch : count;
-    use.images = is_within ? count : 1;
+    invocation.flat.clip.image = is_within ? k.clip[2] : 0;
+    invocation.first_destination = is_within ? 0 : k.clip[2];
+    invocation.count = is_within ? o.batch : count;
+    invocation.images = is_within ? count : 1;
 }
 
 // Cuts a clip that lies in the destination to what the kernel has for it.
-void fit_clip(const KernelSettings &k, const Entry &destination, const mpsnn_size &result, mpsnn_size &clip) {
+void fit_clip(const KernelSettings &k, const ArgumentEntry &destination, const mpsnn_size &result,
+              mpsnn_size &clip) {
     if (!k.is_gradient() && !ignores_offset(k) && !refuses_offset(k))
         return;
-    require(!is_full(k) || k.is_gradient() || clip.width * clip.height <= 1, "its clip in ", destination,
-            " is ", clip.width, "x", clip.height, "; it must be 1x1");
+    require(!is_fully_connected(k) || k.is_gradient() || clip.width * clip.height <= 1, "its clip in ",
+            destination, " is ", clip.width, "x", clip.height, "; it must be 1x1");
     require(!refuses_clip(k) || (clip.width == result.width && clip.height == result.height), destination,
             " is ", clip.width, "x", clip.height, "; it must have the size of the result, ",
-            explained(result));
+            with_axes(result));
     clip.width = std::min(clip.width, result.width);
     clip.height = std::min(clip.height, result.height);
 }
@@ -104,29 +108,29 @@ bool is_like(const mpsnn_source_region &a, const mpsnn_source_region &b) {
 
 // The base classes have no rule of their own, so each source's window is placed, and the first gives the
 // size.
-mpsnn_size place_base(KernelSettings &k, const Layout &layout, uint64_t padding) {
+mpsnn_size infer_base_shape(KernelSettings &k, const KernelShapes &shapes, uint64_t padding) {
     mpsnn_size first{};
     for (size_t i = k.sources.size(); i-- > 0;) {
-        const mpsnn_source_region &reading = layout.source_regions[i];
-        first = {reading.shape.size.width, reading.shape.size.height, reading.channels};
+        const mpsnn_source_region &region = shapes.source_regions[i];
+        first = {region.shape.size.width, region.shape.size.height, region.channels};
         if (k.is_gradient())
             return first;
         mpsnn_window window = k.sources[i].window;
         window.stride_x = std::max<uint64_t>(window.stride_x, 1);
         window.stride_y = std::max<uint64_t>(window.stride_y, 1);
-        k.move_to(place_window(padding, window, MPSNN_EDGE_ZERO, reading.shape.size, first), i);
+        k.set_offsets(infer_window_geometry(padding, window, MPSNN_EDGE_ZERO, region.shape.size, first), i);
     }
     return first;
 }
 
 } // namespace
 
-mpsnn_size Use::size_read(size_t source) const {
-    const mpsnn_source_region &reading = flat.source_regions[source];
-    return {reading.shape.size.width, reading.shape.size.height, reading.channels};
+mpsnn_size KernelInvocation::size_read(size_t source) const {
+    const mpsnn_source_region &region = flat.source_regions[source];
+    return {region.shape.size.width, region.shape.size.height, region.channels};
 }
 
-bool Use::is_like(const Use &other) const {
+bool KernelInvocation::is_like(const KernelInvocation &other) const {
     const mpsnn_kernel_invocation &a = flat, &b = other.flat;
     const auto key = [](const mpsnn_kernel_invocation &u) {
         return std::tie(u.clip.x, u.clip.y, u.clip.first_channel, u.op.attributes.epsilon,
@@ -168,9 +172,9 @@ void require_fused_slopes(const KernelSettings &k, uint64_t channels) {
             neuron.slope_count, " slopes; it needs one for each of the ", channels, " channels");
 }
 
-mpsnn_image_descriptor suggest(KernelSettings &k, const Operands &o) {
+mpsnn_image_descriptor infer_destination(KernelSettings &k, const Operands &o) {
     KernelSettings used = k;
-    const Layout layout(used, o);
+    const KernelShapes shapes(used, o);
     const NodeSettings &s = k.operation;
     const uint64_t padding = s.custom_padding ? s.padding & ~custom_bits : s.padding;
     mpsnn_size size{};
@@ -178,23 +182,23 @@ mpsnn_image_descriptor suggest(KernelSettings &k, const Operands &o) {
         for (SourceSettings &source : k.sources)
             std::tie(source.x, source.y, source.first_image) = std::tuple(0, 0, 0u);
     if (k.is(MPSNN_FAMILY_BASE))
-        size = place_base(k, layout, padding);
+        size = infer_base_shape(k, shapes, padding);
     else {
         if (k.is(MPSNN_FAMILY_RESHAPE) && !k.is_gradient()) {
-            const mpsnn_source_region &r = layout.source_regions[0];
+            const mpsnn_source_region &r = shapes.source_regions[0];
             size = o.reshaped == mpsnn_size{}
                        ? mpsnn_size{r.shape.size.width, r.shape.size.height, r.channels}
                        : o.reshaped;
             require_image_size(used.operation.parameters.size = size, 1, "the reshaped size");
         }
-        const Placement placed = layout.place(padding);
-        size = placed.size;
+        const OutputShape output = shapes.infer_shape(padding);
+        size = output.size;
         if (k.is_gradient() && o.recorded)
-            follow(k, *o.recorded);
-        else if (placed.geometry.window.kernel_width > 0) {
-            k.move_to(placed.geometry);
+            match_forward_sources(k, *o.recorded);
+        else if (output.geometry.window.kernel_width > 0) {
+            k.set_offsets(output.geometry);
             if (is_preset(padding))
-                k.sources[0].edge_mode = placed.geometry.edge_mode;
+                k.sources[0].edge_mode = output.geometry.edge_mode;
         } else if (k.is(MPSNN_FAMILY_PAD)) {
             k.sources[0].x = -static_cast<int64_t>(s.parameters.pad.before.width);
             k.sources[0].y = -static_cast<int64_t>(s.parameters.pad.before.height);
@@ -202,46 +206,46 @@ mpsnn_image_descriptor suggest(KernelSettings &k, const Operands &o) {
     }
     size.channels += k.first_channel;
     mpsnn_image_descriptor descriptor = default_descriptor({size, o.sources[0].like().format});
-    if (crops(k))
+    if (is_crop_and_resize(k))
         descriptor.number_of_images = s.arrays[0].count / 4;
     return descriptor;
 }
 
-Ref<const Use> resolve(const KernelSettings &given, const char *class_name, const Operands &o,
-                       const mpsnn_image_descriptor &destination) {
-    const auto use = std::make_shared<Use>(given);
-    KernelSettings &k = use->settings;
+Ref<const KernelInvocation> resolve_invocation(const KernelSettings &given, const char *class_name,
+                                               const Operands &o, const mpsnn_image_descriptor &destination) {
+    const auto invocation = std::make_shared<KernelInvocation>(given);
+    KernelSettings &k = invocation->settings;
     mpsnn_node_parameters &p = k.operation.parameters;
-    mpsnn_kernel_invocation &flat = use->flat;
+    mpsnn_kernel_invocation &flat = invocation->flat;
     require_settings(k, o);
-    const Layout layout(k, o);
-    std::copy(layout.source_regions.begin(), layout.source_regions.end(), flat.source_regions);
-    for (size_t i = 0; ignores_offset(k) && i < layout.source_regions.size(); i++)
+    const KernelShapes shapes(k, o);
+    std::copy(shapes.source_regions.begin(), shapes.source_regions.end(), flat.source_regions);
+    for (size_t i = 0; ignores_offset(k) && i < shapes.source_regions.size(); i++)
         flat.source_regions[i].x = flat.source_regions[i].y = 0;
-    pick_images(*use, o, destination);
+    select_images(*invocation, o, destination);
 
-    const Entry entry = o.destinations.entry();
+    const ArgumentEntry entry = o.destinations.entry();
     const mpsnn_size &whole = destination.size;
     mpsnn_size &clip = flat.clip.size;
     const uint64_t first_channel = k.is(MPSNN_FAMILY_STATISTICS) ? 0 : k.first_channel;
-    clip = {rest(whole.width, k.clip[0], k.clip[3]), rest(whole.height, k.clip[1], k.clip[4]),
-            rest(whole.channels, first_channel, most_channels)};
+    clip = {remaining(whole.width, k.clip[0], k.clip[3]), remaining(whole.height, k.clip[1], k.clip[4]),
+            remaining(whole.channels, first_channel, max_channels)};
     const bool reshapes = k.is(MPSNN_FAMILY_RESHAPE) && !k.is_gradient();
     if (reshapes) {
-        const mpsnn_size source = use->size_read(0);
+        const mpsnn_size source = invocation->size_read(0);
         const auto count = [](const mpsnn_size &size) { return size.width * size.height * size.channels; };
         require(o.makes_destinations || count(clip) == 0 || count(clip) == count(source), "its clip in ",
-                entry, " is ", explained(clip), "; it must have the ", count(source), " values of ",
+                entry, " is ", with_axes(clip), "; it must have the ", count(source), " values of ",
                 o.sources[0].entry(), ", ", source);
         p.size = clip;
     }
     if (k.is(MPSNN_FAMILY_ARITHMETIC) && o.makes_destinations && !k.is_gradient()) {
-        const mpsnn_geometry repeated = layout.place(0).geometry;
+        const mpsnn_geometry repeated = shapes.infer_shape(0).geometry;
         p.arithmetic.primary_stride = repeated.strides[0];
         p.arithmetic.secondary_stride = repeated.strides[1];
     }
     const mpsnn_size result =
-        reshapes && (use->is_empty() || clip.channels == 0) ? mpsnn_size{1, 1, 1} : layout.result();
+        reshapes && (invocation->is_empty() || clip.channels == 0) ? mpsnn_size{1, 1, 1} : shapes.result();
     if (clip.channels < result.channels)
         fail(MPSNN_ERROR_VALUE, entry, " has ", whole.channels, " feature_channels; it needs ",
              first_channel + result.channels,
@@ -259,7 +263,7 @@ Ref<const Use> resolve(const KernelSettings &given, const char *class_name, cons
     }
 
     flat.op = op_of(k, class_name);
-    flat.op.source_count = static_cast<uint32_t>(layout.source_regions.size());
+    flat.op.source_count = static_cast<uint32_t>(shapes.source_regions.size());
     if (k.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) && o.has_states())
         flat.op.parameters.flags = MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS;
     flat.kernel_offset_x = k.kernel_offset[0];
@@ -268,11 +272,11 @@ Ref<const Use> resolve(const KernelSettings &given, const char *class_name, cons
     flat.clip.first_channel = first_channel;
     if (k.is(MPSNN_FAMILY_STATISTICS))
         flat.destination.size = clip = k.is_gradient() ? o.recorded->flat.clip.size : clip;
-    else if (!use->is_empty()) {
+    else if (!invocation->is_empty()) {
         flat.clip.x = k.clip[0];
         flat.clip.y = k.clip[1];
     }
-    return use;
+    return invocation;
 }
 
 } // namespace core

@@ -39,12 +39,12 @@ Argument<KernelState> find_states(const mpsnn_state *handles, size_t count, cons
         }
         const Ref<Object> object = find_object(handles[i], name);
         const auto state = std::dynamic_pointer_cast<KernelState>(object);
-        const Entry entry{name, i, count, object.get()};
+        const ArgumentEntry entry{name, i, count, object.get()};
         if (!state)
             fail(MPSNN_ERROR_TYPE, entry, " is an ", object->class_name,
                  dynamic_cast<GradientState *>(object.get()) ? " of a graph" : "",
                  "; it must be the state of a stand-alone ", kernel_classes(family, kind).forward);
-        if (!suits(state->made_for->settings.operation, family, kind))
+        if (!state_suits(state->made_for->settings.operation, family, kind))
             fail(MPSNN_ERROR_VALUE, entry, " comes from an ", state->made_for->flat.op.class_name,
                  "; it must come from an ", kernel_classes(family, kind).forward);
         states.all.push_back(state);
@@ -74,7 +74,7 @@ const KernelState *as_kernel_state(mpsnn_state handle, const char *name) {
 
 } // namespace
 
-void append(std::string &joined, const Entry &e) {
+void append(std::string &joined, const ArgumentEntry &e) {
     const bool is_plural = e.argument[std::strlen(e.argument) - 1] == 's';
     const bool is_listed = e.count > 1 && std::strcmp(e.argument, "batch_normalization_state") != 0;
     joined += title_of(is_listed ? text(e.argument, is_plural ? "[" : "s[", e.index, "]") : e.argument,
@@ -142,7 +142,7 @@ void Operands::find_source_states(const KernelSettings &k, const mpsnn_state *ha
                                   bool is_encode) {
     const bool takes_labels = k.operation.family->takes_labels;
     const char *name = takes_labels            ? "labels"
-                       : normalizes_batches(k) ? "batch_normalization_state"
+                       : is_batch_norm_pass(k) ? "batch_normalization_state"
                        : k.is_transposed()     ? "convolution_gradient_state"
                        : k.is_gradient()       ? "gradient_state"
                                                : "source_state";
@@ -156,7 +156,7 @@ void Operands::find_source_states(const KernelSettings &k, const mpsnn_state *ha
                        takes_labels ? "an MPSCNNLossLabels for each image"
                                     : "the state of its forward kernel");
     }
-    require(takes_labels || normalizes_batches(k) || k.is_transposed() || k.is_gradient(), name,
+    require(takes_labels || is_batch_norm_pass(k) || k.is_transposed() || k.is_gradient(), name,
             " is given; this kernel reads none");
     require_batch(count, batch, name);
     if (takes_labels) {
@@ -165,12 +165,12 @@ void Operands::find_source_states(const KernelSettings &k, const mpsnn_state *ha
     }
     mpsnn_family family = k.operation.family->id;
     uint32_t kind = k.operation.kind;
-    if (normalizes_batches(k))
+    if (is_batch_norm_pass(k))
         std::tie(family, kind) = std::pair(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
     else if (k.is_transposed()) {
         const KernelState *first = as_kernel_state(handles[0], name);
-        const bool is_full = first && first->node_kind == MPSNN_CONVOLUTION_FULLY_CONNECTED;
-        kind = is_full ? MPSNN_CONVOLUTION_FULLY_CONNECTED : MPSNN_CONVOLUTION_PLAIN;
+        const bool is_fully_connected = first && first->node_kind == MPSNN_CONVOLUTION_FULLY_CONNECTED;
+        kind = is_fully_connected ? MPSNN_CONVOLUTION_FULLY_CONNECTED : MPSNN_CONVOLUTION_PLAIN;
     }
     source_states = find_states(handles, count, name, family, kind);
     require_sharing(k, source_states);
@@ -187,7 +187,7 @@ void Operands::find_destination_states(const KernelSettings &k, const mpsnn_kern
     if (!are_given && !makes_states)
         return;
     require(makes_state(k), name, " is given; this kernel leaves none");
-    require(!normalizes_batches(k), "a destination state is given or asked for; make the state beforehand, "
+    require(!is_batch_norm_pass(k), "a destination state is given or asked for; make the state beforehand, "
                                     "and pass it as batch_normalization_state");
     if (!are_given)
         return;
@@ -201,19 +201,19 @@ void Operands::find_destination_states(const KernelSettings &k, const mpsnn_kern
     require_sharing(k, destination_states);
 }
 
-void Operands::count_reads(const Use &use) const {
+void Operands::count_reads(const KernelInvocation &invocation) const {
     std::vector<Resource *> read;
     const auto add = [&](const auto &argument) {
         for (const auto &resource : argument.all)
-            if (resource->lease)
+            if (resource->read_count)
                 read.push_back(resource.get());
     };
     for (const Batch &source : sources)
         add(source);
-    if (!use.settings.is(MPSNN_FAMILY_STATISTICS) || use.settings.is_gradient())
+    if (!invocation.settings.is(MPSNN_FAMILY_STATISTICS) || invocation.settings.is_gradient())
         add(source_states);
-    if (destination_states && !source_states && destination_states.all[0]->undone)
-        read.push_back(destination_states.all[0]->undone.get());
+    if (destination_states && !source_states && destination_states.all[0]->reversed)
+        read.push_back(destination_states.all[0]->reversed.get());
     core::count_reads(std::move(read));
 }
 

@@ -6,12 +6,12 @@
 namespace core {
 
 // An entry of an argument, for messages. Its text is made only if one is shown.
-struct Entry {
+struct ArgumentEntry {
     const char *argument;
     size_t index, count;
     const Object *object; // null if it is yet to be made
 };
-void append(std::string &joined, const Entry &entry);
+void append(std::string &joined, const ArgumentEntry &entry);
 
 template <class T>
 struct Argument {
@@ -19,7 +19,7 @@ struct Argument {
     std::vector<Ref<T>> all;
 
     explicit operator bool() const { return !all.empty(); }
-    Entry entry(size_t index = 0) const {
+    ArgumentEntry entry(size_t index = 0) const {
         return {name, index, all.size(), all.empty() ? nullptr : all[index].get()};
     }
 
@@ -48,8 +48,9 @@ struct Operands {
     // For a call that shows the images to the back end, and encodes nothing.
     void require_live(const Device &device) const;
     // All that an encode needs of the images and states that exist by now.
-    void require_ready(const Kernel &kernel, const Use &use, Commands &commands) const;
-    void count_reads(const Use &use) const;
+    void require_ready(const Kernel &kernel, const KernelInvocation &invocation,
+                       CommandBuffer &commands) const;
+    void count_reads(const KernelInvocation &invocation) const;
 
     size_t batch;
     std::vector<Batch> sources;
@@ -60,15 +61,16 @@ struct Operands {
     mpsnn_size reshaped;
     // What the source states know: a gradient's forward encode, the convolution that a transpose undoes, or
     // the encode for which a batch normalization's state was made.
-    Ref<const Use> recorded;
+    Ref<const KernelInvocation> recorded;
 
 private:
     void find_sources(const KernelSettings &k, const mpsnn_kernel_arguments &arguments, bool is_encode);
     void find_source_states(const KernelSettings &k, const mpsnn_state *handles, size_t count,
                             bool is_encode);
     void find_destination_states(const KernelSettings &k, const mpsnn_kernel_arguments &arguments);
-    void require_states(const Kernel &kernel, const Use &use, Commands &commands) const;
-    void require_apart() const;
+    void require_states(const Kernel &kernel, const KernelInvocation &invocation,
+                        CommandBuffer &commands) const;
+    void require_no_overlap() const;
 };
 
 } // namespace core

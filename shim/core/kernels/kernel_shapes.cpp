@@ -2,37 +2,38 @@
 
 namespace core {
 
-Layout::Layout(KernelSettings &k, const Operands &o) : k_(k), s_(k.operation), o_(o) {
+KernelShapes::KernelShapes(KernelSettings &k, const Operands &o) : k_(k), s_(k.operation), o_(o) {
     if (k.is_gradient() && o.recorded)
         inherit(*o.recorded);
     for (size_t i = 0; i < o.sources.size(); i++)
-        source_regions.push_back(read(i));
+        source_regions.push_back(source_region(i));
     // A call that encodes nothing need not be given a loss's labels.
     if (k.is(MPSNN_FAMILY_FORWARD_LOSS) && source_regions.size() == k.sources.size())
         source_regions.push_back(source_regions.back());
 }
 
-Placement Layout::place(uint64_t padding) const {
+OutputShape KernelShapes::infer_shape(uint64_t padding) const {
     if (k_.is_gradient())
         return {gradient_size(), {}};
-    Arrival arrival = arrival_from(0, padding);
+    InputShapes inputs = input_shapes_from(0, padding);
     if (k_.is_transposed() && o_.recorded) {
-        arrival.undone = {o_.recorded->size_read(0), o_.recorded->settings.geometry()};
-        if (is_full(o_.recorded->settings))
-            arrival.undone->geometry.before_x = arrival.undone->geometry.before_y = 0;
+        inputs.reversed = {o_.recorded->size_read(0), o_.recorded->settings.geometry()};
+        if (is_fully_connected(o_.recorded->settings))
+            inputs.reversed->geometry.before_x = inputs.reversed->geometry.before_y = 0;
     }
-    return apply(arrival);
+    return run_shape_rule(inputs);
 }
 
-mpsnn_size Layout::result() const {
+mpsnn_size KernelShapes::result() const {
     if (k_.is_gradient())
         return gradient_size();
-    Arrival arrival = arrival_from(0, is_full(k_) ? MPSNN_PADDING_SIZE_VALID_ONLY : MPSNN_PADDING_SIZE_SAME);
+    InputShapes inputs = input_shapes_from(0, is_fully_connected(k_) ? MPSNN_PADDING_SIZE_VALID_ONLY
+                                                                     : MPSNN_PADDING_SIZE_SAME);
     if (!k_.is(MPSNN_FAMILY_ARITHMETIC))
-        return apply(arrival).size;
-    for (mpsnn_size &source : arrival.sources)
+        return run_shape_rule(inputs).size;
+    for (mpsnn_size &source : inputs.sources)
         source.width = source.height = 1;
-    const mpsnn_size size = apply(arrival).size;
+    const mpsnn_size size = run_shape_rule(inputs).size;
     const mpsnn_arithmetic &p = s_.parameters.arithmetic;
     for (size_t i = 0; i < 2; i++)
         require(source_regions[i].channels == size.channels ||
@@ -43,16 +44,16 @@ mpsnn_size Layout::result() const {
     return size;
 }
 
-void Layout::inherit(const Use &forward) {
+void KernelShapes::inherit(const KernelInvocation &forward) {
     const KernelSettings &other = forward.settings;
     const mpsnn_node_parameters &theirs = other.operation.parameters;
-    const Entry state = o_.source_states.entry();
-    require(!s_.family->agree || s_.family->agree(s_.parameters, theirs),
+    const ArgumentEntry state = o_.source_states.entry();
+    require(!s_.family->parameters_match || s_.family->parameters_match(s_.parameters, theirs),
             "its settings differ from those of the ", forward.flat.op.class_name, " that made ", state,
             "; pass the same ones");
-    if (k_.form && !(*k_.form == *other.form))
-        fail(MPSNN_ERROR_VALUE, "its weights are ", k_.form->describe(), "; they must be like those of the ",
-             forward.flat.op.class_name, " that made ", state, ", ", other.form->describe());
+    if (k_.spec && !(*k_.spec == *other.spec))
+        fail(MPSNN_ERROR_VALUE, "its weights are ", k_.spec->describe(), "; they must be like those of the ",
+             forward.flat.op.class_name, " that made ", state, ", ", other.spec->describe());
     mpsnn_kernel_attributes &t = k_.attributes;
     require((t.zero_pad_x | t.zero_pad_y) == 0 ||
                 (t.zero_pad_x == other.attributes.zero_pad_x && t.zero_pad_y == other.attributes.zero_pad_y),
@@ -63,7 +64,7 @@ void Layout::inherit(const Use &forward) {
     require(fused.type == MPSNN_NEURON_NONE ? own.type == fused.type : own == fused,
             "its fused_neuron_descriptor differs from that of the ", forward.flat.op.class_name,
             " that made ", state, "; pass the same one");
-    follow(k_, forward);
+    match_forward_sources(k_, forward);
     t.zero_pad_x = other.attributes.zero_pad_x;
     t.zero_pad_y = other.attributes.zero_pad_y;
     t.epsilon = other.attributes.epsilon;
@@ -81,45 +82,45 @@ void Layout::inherit(const Use &forward) {
 }
 
 // 0 if any number will do.
-uint64_t Layout::channels_needed(size_t source) const {
+uint64_t KernelShapes::channels_needed(size_t source) const {
     if (source >= k_.sources.size())
         return 0;
     if (k_.is_gradient())
-        return o_.recorded ? k_.sources[source].most_channels : 0;
-    if (k_.form)
-        return k_.form->is_normalization() ? k_.form->outputs() : k_.form->convolution.input_channels;
+        return o_.recorded ? k_.sources[source].max_channel_count : 0;
+    if (k_.spec)
+        return k_.spec->is_normalization() ? k_.spec->outputs() : k_.spec->convolution.input_channels;
     if (k_.is(MPSNN_FAMILY_STATISTICS) && o_.recorded)
         return o_.recorded->size_read(0).channels;
     return k_.is(MPSNN_FAMILY_GRID_SAMPLE) && source == 1 ? 2 : 0;
 }
 
-mpsnn_source_region Layout::read(size_t source) const {
+mpsnn_source_region KernelShapes::source_region(size_t source) const {
     const SourceSettings s = source < k_.sources.size() ? k_.sources[source] : SourceSettings{};
     const Batch &batch = o_.sources[source];
     const mpsnn_image_descriptor &d = batch.like();
     const uint64_t needed = channels_needed(source),
-                   there = rest(d.size.channels, s.first_channel, s.most_channels);
+                   there = remaining(d.size.channels, s.first_channel, s.max_channel_count);
     if (there < std::max<uint64_t>(needed, 1))
-        fail(MPSNN_ERROR_VALUE, batch.entry(), " is ", explained(d.size),
+        fail(MPSNN_ERROR_VALUE, batch.entry(), " is ", with_axes(d.size),
              s.first_channel ? text(" and its source_feature_channel_offset ", s.first_channel) : "",
-             s.most_channels < std::max<uint64_t>(needed, 1)
-                 ? text(", with a source_feature_channel_max_count of ", s.most_channels)
+             s.max_channel_count < std::max<uint64_t>(needed, 1)
+                 ? text(", with a source_feature_channel_max_count of ", s.max_channel_count)
                  : "",
              ", which leaves ", there, " channels; the kernel needs ", needed ? text(needed) : "at least 1");
     return {{d.size, d.format}, s.x, s.y, 0, s.first_channel, needed ? needed : there, s.edge_mode};
 }
 
-Arrival Layout::arrival_from(size_t first, uint64_t padding) const {
-    Arrival arrival{s_, padding, k_.form ? &*k_.form : nullptr, {}, {}};
+InputShapes KernelShapes::input_shapes_from(size_t first, uint64_t padding) const {
+    InputShapes inputs{s_, padding, k_.spec ? &*k_.spec : nullptr, {}, {}};
     for (size_t i = first; i < source_regions.size(); i++)
-        arrival.sources.push_back({source_regions[i].shape.size.width, source_regions[i].shape.size.height,
-                                   source_regions[i].channels});
-    return arrival;
+        inputs.sources.push_back({source_regions[i].shape.size.width, source_regions[i].shape.size.height,
+                                  source_regions[i].channels});
+    return inputs;
 }
 
-Placement Layout::apply(const Arrival &arrival) const {
+OutputShape KernelShapes::run_shape_rule(const InputShapes &inputs) const {
     try {
-        return s_.family->place ? s_.family->place(arrival) : Placement{arrival.sources[0], {}};
+        return s_.family->infer_shape ? s_.family->infer_shape(inputs) : OutputShape{inputs.sources[0], {}};
     } catch (Failure &failure) {
         // The families' messages know no images.
         for (const Batch &source : o_.sources)
@@ -129,27 +130,28 @@ Placement Layout::apply(const Arrival &arrival) const {
     }
 }
 
-void Layout::require_size(size_t source, const mpsnn_size &wanted, bool with_channels,
-                          const char *whose) const {
+void KernelShapes::require_size(size_t source, const mpsnn_size &wanted, bool with_channels,
+                                const char *whose) const {
     const mpsnn_size &given = source_regions[source].shape.size;
     require(given.width == wanted.width && given.height == wanted.height &&
                 (!with_channels || given.channels == wanted.channels),
-            o_.sources[source].entry(), " is ", explained(given), "; it must be the forward ", whose, "'s ",
+            o_.sources[source].entry(), " is ", with_axes(given), "; it must be the forward ", whose, "'s ",
             wanted);
 }
 
-mpsnn_size Layout::gradient_size() const {
+mpsnn_size KernelShapes::gradient_size() const {
     // A loss checks its labels, and a neuron may have slopes of its own.
     const bool is_loss = k_.is(MPSNN_FAMILY_FORWARD_LOSS);
-    const Arrival arrival = arrival_from(1, 0);
-    const mpsnn_size result = is_loss || k_.is(MPSNN_FAMILY_NEURON) ? apply(arrival).size : mpsnn_size{};
+    const InputShapes inputs = input_shapes_from(1, 0);
+    const mpsnn_size result =
+        is_loss || k_.is(MPSNN_FAMILY_NEURON) ? run_shape_rule(inputs).size : mpsnn_size{};
     if (!o_.recorded) {
         require(source_regions[0].channels == result.channels, o_.sources[0].entry(), " gives ",
                 source_regions[0].channels, " channels; it must give the forward result's ", result.channels);
         require_size(0, result, false, "result");
-        return arrival.sources[0];
+        return inputs.sources[0];
     }
-    const Use &forward = *o_.recorded;
+    const KernelInvocation &forward = *o_.recorded;
     const mpsnn_source_region &image =
         forward.flat.source_regions[is_loss ? 0 : s_.source_for_gradient(*k_.operand)];
     require_size(0, forward.flat.clip.size, false, "result");
@@ -160,7 +162,7 @@ mpsnn_size Layout::gradient_size() const {
     return k_.is(MPSNN_FAMILY_PAD) ? image.shape.size : forward.size_read(is_loss ? 0 : *k_.operand);
 }
 
-void follow(KernelSettings &k, const Use &forward) {
+void match_forward_sources(KernelSettings &k, const KernelInvocation &forward) {
     const mpsnn_box &clip = forward.flat.clip;
     const size_t index = k.is(MPSNN_FAMILY_FORWARD_LOSS) ? 0 : k.operation.source_for_gradient(*k.operand);
     const mpsnn_source_region &r = forward.flat.source_regions[index];

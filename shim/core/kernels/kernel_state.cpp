@@ -13,12 +13,12 @@ Stage stage_of(const KernelSettings &k) {
     return k.is_gradient() ? Stage::Gradient : Stage::Forward;
 }
 
-bool writes_sums(const KernelSettings &k) {
+bool writes_weight_gradients(const KernelSettings &k) {
     return modifies_state(k) &&
            k.attributes.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
 }
 
-bool is_dropped(const Ref<Submission> &by) { return by && by->stage() == Submission::Stage::Abandoned; }
+bool is_discarded(const Ref<Submission> &by) { return by && by->stage() == Submission::Stage::Abandoned; }
 
 } // namespace
 
@@ -32,13 +32,15 @@ bool modifies_state(const KernelSettings &k) {
     return k.is(MPSNN_FAMILY_STATISTICS) || family.takes_labels || (k.is_gradient() && family.has_weights);
 }
 
-KernelState::KernelState(const Ref<Kernel> &kernel, Ref<const Use> use, Native object, Ref<Lease> its_lease)
-    : GradientState(use->settings.operation, kernel, use->size_read(0), {}, std::move(its_lease)),
-      made_for(std::move(use)), now_{Stage::Unwritten, made_for, nullptr}, before_(now_) {
+KernelState::KernelState(const Ref<Kernel> &kernel, Ref<const KernelInvocation> invocation, Native object,
+                         Ref<ReadCount> its_read_count)
+    : GradientState(invocation->settings.operation, kernel, invocation->size_read(0), {},
+                    std::move(its_read_count)),
+      made_for(std::move(invocation)), now_{Stage::Unwritten, made_for, nullptr}, before_(now_) {
     hold(std::move(object));
-    if (!made_for->settings.form || is_of_batch_normalization())
+    if (!made_for->settings.spec || is_of_batch_normalization())
         return;
-    spans = known_ = ask_spans(made_for->flat.op, *made_for->settings.form);
+    spans = known_ = query_spans(made_for->flat.op, *made_for->settings.spec);
     list_parts();
 }
 
@@ -47,24 +49,24 @@ void KernelState::reset() {
     now_ = before_ = {Stage::Unwritten, made_for, nullptr};
 }
 
-const KernelState::Progress &KernelState::progress() const { return is_dropped(now_.by) ? before_ : now_; }
+const KernelState::Progress &KernelState::progress() const { return is_discarded(now_.by) ? before_ : now_; }
 
-void KernelState::advance(Stage stage, Ref<const Use> its_record, Commands &commands) {
-    if (now_.by != commands.submission && !is_dropped(now_.by))
+void KernelState::advance(Stage stage, Ref<const KernelInvocation> its_record, CommandBuffer &commands) {
+    if (now_.by != commands.submission && !is_discarded(now_.by))
         before_ = now_;
     now_ = {stage, std::move(its_record), commands.submission};
     whole_->written_by(commands);
 }
 
 bool KernelState::is_continued_by(const KernelSettings &k) const {
-    return k.is(MPSNN_FAMILY_STATISTICS) && progress().stage == stage_of(k) && !is_dropped(progress().by);
+    return k.is(MPSNN_FAMILY_STATISTICS) && progress().stage == stage_of(k) && !is_discarded(progress().by);
 }
 
 void KernelState::require_stage(const KernelSettings &k, const char *name) const {
-    const Stage reached = is_dropped(progress().by) ? Stage::Unwritten : progress().stage;
+    const Stage reached = is_discarded(progress().by) ? Stage::Unwritten : progress().stage;
     // Apple's would add to the sums that it has.
     const Ref<Buffer> &sums = spans[MPSNN_PART_WEIGHT_GRADIENT].buffer;
-    require_state(family != MPSNN_FAMILY_CONVOLUTION || !writes_sums(k) || !sums ||
+    require_state(family != MPSNN_FAMILY_CONVOLUTION || !writes_weight_gradients(k) || !sums ||
                       !sums->storage->has_contents(),
                   name,
                   " already has the gradients of a batch; make a new state for each, or set gradient_option "
@@ -82,16 +84,16 @@ void KernelState::require_stage(const KernelSettings &k, const char *name) const
              "; encode an ", passes[done], " with it first");
 }
 
-void KernelState::require_order(Commands &commands, const char *name) const {
+void KernelState::require_order(CommandBuffer &commands, const char *name) const {
     const Ref<Submission> &by = progress().by;
     if (by && by != commands.submission && by->stage() == Submission::Stage::Open)
         commands.commit_after(
             name, [by](const Submission &) { return by->stage() >= Submission::Stage::Committed; });
 }
 
-void KernelState::write(size_t first, Commands &commands) {
+void KernelState::write(size_t first, CommandBuffer &commands) {
     if (!known_[first].buffer) {
-        const Spans asked = ask_spans(made_for->flat.op, *made_for->settings.form);
+        const Spans asked = query_spans(made_for->flat.op, *made_for->settings.spec);
         for (size_t i = 0; i < known_.size(); i++)
             known_[i] = known_[i].buffer ? known_[i] : asked[i];
     }
@@ -101,24 +103,25 @@ void KernelState::write(size_t first, Commands &commands) {
     list_parts();
 }
 
-void KernelState::written_by(const Ref<const Use> &use, Commands &commands) {
-    advance(Stage::Forward, use, commands);
+void KernelState::written_by(const Ref<const KernelInvocation> &invocation, CommandBuffer &commands) {
+    advance(Stage::Forward, invocation, commands);
     if (family == MPSNN_FAMILY_NORMALIZATION)
         write(MPSNN_PART_WEIGHTS, commands);
 }
 
-void KernelState::read_by(const Ref<const Use> &use, Commands &commands) {
-    const KernelSettings &k = use->settings;
+void KernelState::read_by(const Ref<const KernelInvocation> &invocation, CommandBuffer &commands) {
+    const KernelSettings &k = invocation->settings;
     const Stage stage = stage_of(k);
     if (is_of_batch_normalization()) {
-        if (const mpsnn_size &size = use->flat.clip.size; stage == Stage::Statistics)
-            sample_count = (is_continued_by(k) ? sample_count : 0) + use->count * size.width * size.height;
-        advance(stage, stage == Stage::Forward ? use : record(), commands);
+        if (const mpsnn_size &size = invocation->flat.clip.size; stage == Stage::Statistics)
+            sample_count =
+                (is_continued_by(k) ? sample_count : 0) + invocation->count * size.width * size.height;
+        advance(stage, stage == Stage::Forward ? invocation : record(), commands);
         if (stage == Stage::Forward)
             write(MPSNN_PART_WEIGHTS, commands);
         // A back end may finish either pair of sums only in the pass that follows them.
         write(k.is_gradient() ? MPSNN_PART_WEIGHT_GRADIENT : MPSNN_PART_MEAN, commands);
-    } else if (writes_sums(k))
+    } else if (writes_weight_gradients(k))
         write(MPSNN_PART_WEIGHT_GRADIENT, commands);
 }
 

@@ -6,7 +6,7 @@ namespace core {
 
 void ImageKernel::require_pair(uint32_t pair) const {
     require_range(pair, 0, MPSNN_MEAN_AND_VARIANCE, "pair");
-    if (!settings.form || settings.form->is_binary)
+    if (!settings.spec || settings.spec->is_binary)
         fail(MPSNN_ERROR_TYPE,
              "the kernel has no weights that can change; it must be a convolution that is not "
              "binary, the gradient of one, or a forward normalization");
@@ -23,34 +23,34 @@ void ImageKernel::reload(uint32_t pair) {
         return weights_.invalidate();
     require_state(!work_.has_uncommitted(),
                   "the kernel is encoded in an uncommitted command buffer; commit that first, or discard it");
-    const Raised in_use(is_in_use_);
-    work_.wait(Signal::Deadline(-1));
+    const ScopedCounter in_use(is_in_use_);
+    work_.wait(Condition::Deadline(-1));
     const auto loaded = Ref<DataSource>(settings.operation.weights)->load();
-    LayerForm form = loaded->form;
-    form.normalization.epsilon = settings.form->normalization.epsilon; // the kernel has its own
-    require(form == *settings.form, "its data source now gives ", form.describe(), "; a reload must keep ",
-            settings.form->describe());
+    WeightsSpec spec = loaded->spec;
+    spec.normalization.epsilon = settings.spec->normalization.epsilon; // the kernel has its own
+    require(spec == *settings.spec, "its data source now gives ", spec.describe(), "; a reload must keep ",
+            settings.spec->describe());
     const mpsnn_layer_weights layer = loaded->for_backend();
     check(unlocked([&] { return backend().kernel_reload(native.get(), update_of(pair), &layer); }));
-    settings.form->derived_by = form.derived_by;
+    settings.spec->derived_by = spec.derived_by;
 }
 
 void ImageKernel::import_values(mpsnn_command_buffer handle, mpsnn_state values) {
     require_pair(MPSNN_GAMMA_AND_BETA);
     require_idle();
     const auto commands = begin_encode(handle);
-    const LayerForm &form = *settings.form;
+    const WeightsSpec &spec = *settings.spec;
     uint32_t pair = MPSNN_GAMMA_AND_BETA;
-    Ref<LayerState> state;
-    if (form.is_normalization()) {
+    Ref<ParameterState> state;
+    if (spec.is_normalization()) {
         const auto given = find<NormalizationState>(values, "state");
         require_pair(pair = given->pair());
-        given->require_fit(pair, form.outputs(), "state");
+        given->require_fit(pair, spec.outputs(), "state");
         state = given;
     } else {
         const auto given = find<WeightsState>(values, "state");
-        given->require_counts(form.weights(), form.bias_count(), "state");
-        require(!form.derived_by, "its data source has ", form.derived_by,
+        given->require_counts(spec.weights(), spec.bias_count(), "state");
+        require(!spec.derived_by, "its data source has ", spec.derived_by,
                 ", which a state cannot replace; give it plain weights");
         state = given;
     }
@@ -66,14 +66,14 @@ void ImageKernel::import_values(mpsnn_command_buffer handle, mpsnn_state values)
     count_reads({state.get()});
 }
 
-void ImageKernel::encode_import(Commands &commands, uint32_t pair, const LayerState &state) {
-    const mpsnn_weight_buffers buffers = buffers_of(state, *settings.form, commands);
+void ImageKernel::encode_import(CommandBuffer &commands, uint32_t pair, const ParameterState &state) {
+    const mpsnn_weight_buffers buffers = buffers_of(state, *settings.spec, commands);
     work_.add(commands.submission);
     check(backend().kernel_import(native.get(), commands.native.get(), update_of(pair), &buffers));
 }
 
-void ImageKernel::refresh_weights(Commands &commands) {
-    if (!settings.form)
+void ImageKernel::refresh_weights(CommandBuffer &commands) {
+    if (!settings.spec)
         return;
     const DataSource &source = *settings.operation.weights;
     for (uint32_t pair = 0; pair < pair_count(settings.operation); pair++) {
@@ -82,7 +82,7 @@ void ImageKernel::refresh_weights(Commands &commands) {
         // It is marked first, so that a change during the load still counts as one.
         WeightsCopy after = weights_;
         after.did_copy(source, pair, commands, work_);
-        const Ref<LayerState> values = shared_values(source, pair, *settings.form, commands);
+        const Ref<ParameterState> values = shared_values(source, pair, *settings.spec, commands);
         commands.require_open();
         encode_import(commands, pair, *values);
         weights_ = after;
@@ -90,26 +90,26 @@ void ImageKernel::refresh_weights(Commands &commands) {
 }
 
 void ImageKernel::wait_for_imports(double seconds) const {
-    const Signal::Deadline deadline(seconds);
+    const Condition::Deadline deadline(seconds);
     require_state(!imports_.has_uncommitted(),
                   "the command buffer that reloads its weights is not committed; commit that first");
     imports_.wait(deadline);
 }
 
 Ref<WeightsState> ImageKernel::export_values(mpsnn_command_buffer handle) {
-    if (!settings.is(MPSNN_FAMILY_CONVOLUTION) || settings.is_gradient() || settings.form->is_binary)
+    if (!settings.is(MPSNN_FAMILY_CONVOLUTION) || settings.is_gradient() || settings.spec->is_binary)
         fail(MPSNN_ERROR_TYPE,
              "the kernel has no weights to export; it must be a forward convolution that is not binary");
     require_idle();
     const auto commands = begin_encode(handle);
-    const Raised in_use(is_in_use_);
+    const ScopedCounter in_use(is_in_use_);
     refresh_weights(*commands);
     work_.add(commands->submission);
     mpsnn_state_parts parts{};
     const mpsnn_status status = backend().kernel_export(native.get(), commands->native.get(), &parts);
-    const MadeParts made(parts);
+    const BackendParts made(parts);
     check(status);
-    const Spans spans = made.spans(device, *settings.form, nullptr);
+    const Spans spans = made.spans(device, *settings.spec, nullptr);
     if (!spans[MPSNN_PART_WEIGHTS].buffer)
         fail(MPSNN_ERROR_BACKEND, "the device exported no weights");
     const auto state =

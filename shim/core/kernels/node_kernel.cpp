@@ -5,11 +5,11 @@
 namespace core {
 namespace {
 
-bool has_two_sources(const Blueprint::Op &op) {
+bool has_two_sources(const GraphIR::Op &op) {
     return op.flat.is_gradient || op.settings.is(MPSNN_FAMILY_ARITHMETIC);
 }
 
-const char *class_of(const Blueprint::Op &op) {
+const char *class_of(const GraphIR::Op &op) {
     constexpr const char *normalizations[] = {"MPSCNNBatchNormalization", "MPSCNNInstanceNormalization",
                                               "MPSCNNGroupNormalization"};
     const NodeSettings &s = op.settings;
@@ -24,15 +24,15 @@ const char *class_of(const Blueprint::Op &op) {
     return s.kind == MPSNN_CONVOLUTION_TRANSPOSE ? "MPSCNNConvolutionTranspose" : "MPSCNNConvolution";
 }
 
-KernelSettings settings_for(const Blueprint::Op &op, const LayerForm *form) {
+KernelSettings settings_for(const GraphIR::Op &op, const WeightsSpec *spec) {
     KernelSettings k(op.settings, has_two_sources(op) ? 2 : 1);
     k.is_binary = has_two_sources(op);
-    if (form && !k.is_binary)
-        k.take(*form);
+    if (spec && !k.is_binary)
+        k.set_weights_spec(*spec);
     return k;
 }
 
-std::string shown(const Value &value) {
+std::string to_string(const Value &value) {
     if (const auto *real = std::get_if<double>(&value.held))
         return text(*real);
     const auto *tuple = std::get_if<Tuple>(&value.held);
@@ -44,28 +44,28 @@ std::string shown(const Value &value) {
 
 } // namespace
 
-NodeKernel::NodeKernel(Ref<Device> owner, const Blueprint::Op &op, const LayerForm *form)
-    : CnnKernel(class_of(op), std::move(owner), settings_for(op, form)), title_(op.title),
-      has_window_(!settings.is_binary && has_moving_window(op.flat.family, op.flat.kind)) {
+NodeKernel::NodeKernel(Ref<Device> owner, const GraphIR::Op &op, const WeightsSpec *spec)
+    : CnnKernel(class_of(op), std::move(owner), settings_for(op, spec)), title_(op.title),
+      has_window_(!settings.is_binary && has_sliding_window(op.flat.family, op.flat.kind)) {
     label = op.label;
 }
 
-void NodeKernel::show(const mpsnn_geometry &g) {
+void NodeKernel::set_geometry(const mpsnn_geometry &g) {
     if (settings.is_binary || g.window.kernel_width == 0)
         return;
     settings.sources[0].window = g.window;
-    settings.move_to(g);
+    settings.set_offsets(g);
     if (!edge_mode_was_chosen_)
         settings.sources[0].edge_mode = g.edge_mode;
 }
 
-void NodeKernel::apply(mpsnn_geometry &g) const {
+void NodeKernel::read_geometry(mpsnn_geometry &g) const {
     if (has_window_)
         g = settings.geometry();
 }
 
 // Whether it is a change that a padding callback may make.
-bool NodeKernel::move(mpsnn_property property, const Value &value) {
+bool NodeKernel::set_in_callback(mpsnn_property property, const Value &value) {
     if (property % MPSNN_PROPERTY_SECONDARY == MPSNN_PROPERTY_EDGE_MODE) {
         // A node without a window never reads beyond the edge, so the mode is harmless there.
         const uint32_t mode = checked_edge_mode(settings.operation, value.uint(), "edge_mode");
@@ -85,11 +85,11 @@ bool NodeKernel::set(mpsnn_property property, const Value &value) {
     const std::string name = name_of(property);
     if (name.empty())
         return Kernel::set(property, value);
-    const Subject subject(title_.c_str());
+    const ErrorContext error_context(title_.c_str());
     const Value rounded =
         property == MPSNN_PROPERTY_EPSILON ? Value(static_cast<float>(value.real())) : value;
-    if (!(is_in_padding_callback && move(property, value)) && rounded.held != get(property).held)
-        fail(MPSNN_ERROR_UNSUPPORTED, name, " cannot become ", shown(value),
+    if (!(is_in_padding_callback && set_in_callback(property, value)) && rounded.held != get(property).held)
+        fail(MPSNN_ERROR_UNSUPPORTED, name, " cannot become ", to_string(value),
              " in a graph; only a padding policy may change a kernel, and only its edge_mode, or the x and y "
              "offsets of a convolution or a pooling");
     return true;
@@ -98,9 +98,8 @@ bool NodeKernel::set(mpsnn_property property, const Value &value) {
 const Ref<NodeKernel> &NodeKernels::of(uint32_t op, const Shapes &shapes) {
     Ref<NodeKernel> &kernel = made_[op];
     if (!kernel)
-        kernel =
-            std::make_shared<NodeKernel>(device_, blueprint_.ops[op], blueprint_.form_of(blueprint_.ops[op]));
-    kernel->show(shapes.geometries[op]);
+        kernel = std::make_shared<NodeKernel>(device_, ir_.ops[op], ir_.spec_of(ir_.ops[op]));
+    kernel->set_geometry(shapes.geometries[op]);
     return kernel;
 }
 

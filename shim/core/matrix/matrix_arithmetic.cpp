@@ -10,21 +10,21 @@ namespace {
 // The rows of a batch, its input channels and its output channels.
 enum Axis { N, I, O };
 
-struct Operand {
+struct OperandAxes {
     const char *name; // null if the form has none
     Axis down, across;
 };
 
-struct Form {
-    Operand primary, secondary, result;
+struct Signature {
+    OperandAxes primary, secondary, result;
     bool has_bias, has_bias_gradient;
 
-    bool is_product() const { return primary.across == O || result.across == O; }
+    bool is_matmul() const { return primary.across == O || result.across == O; }
 };
 
-Form form_of(uint32_t kind, bool for_weights) {
-    constexpr Operand none{}, x{"input_matrix", N, I}, y{"result_matrix", N, I}, dy{"gradient_matrix", N, I},
-        dx{"result_gradient_for_data_matrix", N, I}, w{"weight_matrix", I, O},
+Signature signature_of(uint32_t kind, bool for_weights) {
+    constexpr OperandAxes none{}, x{"input_matrix", N, I}, y{"result_matrix", N, I},
+        dy{"gradient_matrix", N, I}, dx{"result_gradient_for_data_matrix", N, I}, w{"weight_matrix", I, O},
         wide_dy{"gradient_matrix", N, O};
     switch (kind) {
     case MPSNN_MATRIX_MULTIPLICATION:
@@ -35,46 +35,48 @@ Form form_of(uint32_t kind, bool for_weights) {
     case MPSNN_MATRIX_NEURON_GRADIENT: return {dy, x, dx, true, true};
     case MPSNN_MATRIX_FULLY_CONNECTED: return {x, w, {"result_matrix", N, O}, true, false};
     case MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT:
-        return for_weights ? Form{wide_dy, x, {"result_gradient_for_weight_matrix", I, O}, false, true}
-                           : Form{wide_dy, w, dx, false, false};
+        return for_weights ? Signature{wide_dy, x, {"result_gradient_for_weight_matrix", I, O}, false, true}
+                           : Signature{wide_dy, w, dx, false, false};
     default: return {dy, {"forward_output_matrix", N, I}, y, false, false};
     }
 }
 
 // An encode whose operands are those of mpsnn_matrix_operands.
-class Encode {
+class MatrixEncode {
 public:
-    Encode(const MatrixKernel &kernel, Commands &commands, const mpsnn_matrix_operands &given)
-        : kernel_(kernel), commands_(commands), form_(form_of(kernel.parameters.kind, given.for_weights)),
+    MatrixEncode(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn_matrix_operands &given)
+        : kernel_(kernel), commands_(commands),
+          signature_(signature_of(kernel.parameters.kind, given.for_weights)),
           for_weights_(given.for_weights) {
         require_zeros(given.reserved);
         const auto refuse_unless = [](bool is_taken, uint64_t value, const char *field) {
             require(is_taken || !value, field, " is given; this encode takes none");
         };
-        refuse_unless(form_.secondary.name, given.secondary, "secondary");
-        refuse_unless(form_.has_bias, given.bias, "bias");
-        refuse_unless(form_.has_bias_gradient, given.bias_gradient, "bias_gradient");
+        refuse_unless(signature_.secondary.name, given.secondary, "secondary");
+        refuse_unless(signature_.has_bias, given.bias, "bias");
+        refuse_unless(signature_.has_bias_gradient, given.bias_gradient, "bias_gradient");
         refuse_unless(kernel.parameters.kind == MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT, given.for_weights,
                       "for_weights");
-        primary_ = {given.primary, MPSNN_KIND_MATRIX, commands, form_.primary.name};
-        if (form_.secondary.name)
-            secondary_ = {given.secondary, MPSNN_KIND_MATRIX, commands, form_.secondary.name};
-        result_ = {given.result, MPSNN_KIND_MATRIX, commands, form_.result.name};
-        bias_ = Window::optional(given.bias, MPSNN_KIND_VECTOR, commands, "bias_vector");
-        bias_gradient_ = Window::optional(given.bias_gradient, MPSNN_KIND_VECTOR, commands,
-                                          "result_gradient_for_bias_vector");
+        primary_ = {given.primary, MPSNN_KIND_MATRIX, commands, signature_.primary.name};
+        if (signature_.secondary.name)
+            secondary_ = {given.secondary, MPSNN_KIND_MATRIX, commands, signature_.secondary.name};
+        result_ = {given.result, MPSNN_KIND_MATRIX, commands, signature_.result.name};
+        bias_ = MatrixWindow::optional(given.bias, MPSNN_KIND_VECTOR, commands, "bias_vector");
+        bias_gradient_ = MatrixWindow::optional(given.bias_gradient, MPSNN_KIND_VECTOR, commands,
+                                                "result_gradient_for_bias_vector");
     }
 
     void multiply() {
         const mpsnn_matrix_kernel &p = kernel_.parameters;
-        require_product_types();
-        const auto place = [&](Window &window, mpsnn_property origin, uint64_t rows, uint64_t columns,
-                               bool turned) {
-            window.place(kernel_.origin(origin), turned ? columns : rows, turned ? rows : columns);
+        require_matmul_types();
+        const auto select = [&](MatrixWindow &window, mpsnn_property origin, uint64_t rows, uint64_t columns,
+                                bool transposed) {
+            window.select(kernel_.origin(origin), transposed ? columns : rows, transposed ? rows : columns);
         };
-        place(primary_, MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN, p.rows, p.interior_columns, p.transposes[0]);
-        place(secondary_, MPSNN_PROPERTY_RIGHT_MATRIX_ORIGIN, p.interior_columns, p.columns, p.transposes[1]);
-        place(result_, MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN, p.rows, p.columns, false);
+        select(primary_, MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN, p.rows, p.interior_columns, p.transposes[0]);
+        select(secondary_, MPSNN_PROPERTY_RIGHT_MATRIX_ORIGIN, p.interior_columns, p.columns,
+               p.transposes[1]);
+        select(result_, MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN, p.rows, p.columns, false);
         // As on a Mac, the batch is checked, and then is every matrix or none.
         const auto [first, end] = batch();
         const uint64_t count = end > first ? matrices() : 0;
@@ -90,16 +92,16 @@ public:
 
     void compute() {
         const uint32_t type = primary_.require_floats();
-        for (const Window *window : {&secondary_, &result_, &bias_, &bias_gradient_})
+        for (const MatrixWindow *window : {&secondary_, &result_, &bias_, &bias_gradient_})
             if (*window && window->shape().data_type != type)
                 fail(MPSNN_ERROR_TYPE, window->name, " has data_type ",
                      data_type_name(window->shape().data_type), " and ", primary_.name, " ",
                      data_type_name(type), "; they must have the same");
-        const mpsnn_matrix_encoding work = place_windows();
+        const mpsnn_matrix_encoding work = select_windows();
         const auto [first, end] = batch();
         require(!bias_gradient_ || end - first <= 1, "the batch has ", end - first, " matrices and ",
                 bias_gradient_.name, " is given; set batch_size to 1, or leave the vector out");
-        record(first, end, form_.is_product() ? 0 : unsigned{Footprint::InPlace});
+        record(first, end, signature_.is_matmul() ? 0 : unsigned{MemoryAccesses::InPlace});
         for (uint64_t index = first; index < end; index++) {
             choose(index);
             const mpsnn_matrix_view views[] = {primary_.view(), secondary_.view(), result_.view()};
@@ -109,7 +111,7 @@ public:
     }
 
 private:
-    void require_product_types() const {
+    void require_matmul_types() const {
         constexpr uint32_t single = MPSNN_DATA_TYPE_FLOAT32, half = MPSNN_DATA_TYPE_FLOAT16;
         const uint32_t a = primary_.shape().data_type, b = secondary_.shape().data_type,
                        c = result_.shape().data_type;
@@ -125,7 +127,7 @@ private:
     }
 
     // Each size is the smallest that the kernel's limit and the sources allow.
-    mpsnn_matrix_encoding place_windows() {
+    mpsnn_matrix_encoding select_windows() {
         const bool is_soft_max = kernel_.has(MPSNN_PROPERTY_SOURCE_ROWS);
         const mpsnn_property limits[] = {
             is_soft_max ? MPSNN_PROPERTY_SOURCE_ROWS : MPSNN_PROPERTY_SOURCE_NUMBER_OF_FEATURE_VECTORS,
@@ -136,25 +138,26 @@ private:
             if (kernel_.has(limits[axis]))
                 require_range(sizes[axis] = kernel_.setting(limits[axis]), 1, UINT64_MAX,
                               name_of_setting(limits[axis]));
-        const auto narrow = [&](Window &window, const Operand &operand, mpsnn_property origin) {
-            window.place_rest(kernel_.origin(origin));
+        const auto narrow = [&](MatrixWindow &window, const OperandAxes &operand, mpsnn_property origin) {
+            window.select_rest(kernel_.origin(origin));
             sizes[operand.down] = std::min(sizes[operand.down], window.rows);
             sizes[operand.across] = std::min(sizes[operand.across], window.columns);
         };
-        narrow(primary_, form_.primary,
+        narrow(primary_, signature_.primary,
                secondary_ ? MPSNN_PROPERTY_PRIMARY_SOURCE_MATRIX_ORIGIN
                           : MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN);
         if (secondary_) {
-            narrow(secondary_, form_.secondary, MPSNN_PROPERTY_SECONDARY_SOURCE_MATRIX_ORIGIN);
-            secondary_.place(secondary_.origin, sizes[form_.secondary.down], sizes[form_.secondary.across]);
+            narrow(secondary_, signature_.secondary, MPSNN_PROPERTY_SECONDARY_SOURCE_MATRIX_ORIGIN);
+            secondary_.select(secondary_.origin, sizes[signature_.secondary.down],
+                              sizes[signature_.secondary.across]);
         }
-        primary_.place(primary_.origin, sizes[form_.primary.down], sizes[form_.primary.across]);
-        result_.place(kernel_.origin(MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN), sizes[form_.result.down],
-                      sizes[form_.result.across]);
-        const uint64_t columns = sizes[form_.is_product() ? O : I];
-        bias_.place_elements(0, columns);
-        bias_gradient_.place_elements(0, columns);
-        return kernel_.work(sizes[N], columns, form_.is_product() ? sizes[I] : 0);
+        primary_.select(primary_.origin, sizes[signature_.primary.down], sizes[signature_.primary.across]);
+        result_.select(kernel_.origin(MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN), sizes[signature_.result.down],
+                       sizes[signature_.result.across]);
+        const uint64_t columns = sizes[signature_.is_matmul() ? O : I];
+        bias_.select_elements(0, columns);
+        bias_gradient_.select_elements(0, columns);
+        return kernel_.work(sizes[N], columns, signature_.is_matmul() ? sizes[I] : 0);
     }
 
     uint64_t matrices() const {
@@ -170,23 +173,23 @@ private:
     }
 
     void choose(uint64_t index) {
-        for (Window *window : {&primary_, &secondary_, &result_})
+        for (MatrixWindow *window : {&primary_, &secondary_, &result_})
             if (*window)
                 window->choose_matrix(index, "batch_start");
     }
 
     void record(uint64_t first, uint64_t end, unsigned in_place) {
-        Footprint footprint;
+        MemoryAccesses accesses;
         for (uint64_t index = first; index < end; index++) {
             choose(index);
-            primary_.add_to(footprint, in_place);
-            secondary_.add_to(footprint, in_place);
-            result_.add_to(footprint, Footprint::Write | in_place);
+            primary_.add_to(accesses, in_place);
+            secondary_.add_to(accesses, in_place);
+            result_.add_to(accesses, MemoryAccesses::Write | in_place);
         }
-        bias_.add_to(footprint, Footprint::Read);
-        bias_gradient_.add_to(footprint, Footprint::Write);
-        footprint.require_apart();
-        footprint.record(commands_);
+        bias_.add_to(accesses, MemoryAccesses::Read);
+        bias_gradient_.add_to(accesses, MemoryAccesses::Write);
+        accesses.require_no_overlap();
+        accesses.record(commands_);
     }
 
     void run(mpsnn_matrix_encoding work, const mpsnn_matrix_view (&views)[3]) const {
@@ -200,54 +203,54 @@ private:
     }
 
     const MatrixKernel &kernel_;
-    Commands &commands_;
-    const Form form_;
+    CommandBuffer &commands_;
+    const Signature signature_;
     const bool for_weights_;
-    Window primary_, secondary_, result_, bias_, bias_gradient_;
+    MatrixWindow primary_, secondary_, result_, bias_, bias_gradient_;
 };
 
-void encode_sum(const MatrixKernel &kernel, Commands &commands, const mpsnn_matrix *handles, size_t count,
-                const mpsnn_sum_vectors &vectors, mpsnn_matrix result_handle) {
+void encode_sum(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn_matrix *handles,
+                size_t count, const mpsnn_sum_vectors &vectors, mpsnn_matrix result_handle) {
     const mpsnn_matrix_kernel &p = kernel.parameters;
-    const bool turns = p.transposes[0];
+    const bool is_transposed = p.transposes[0];
     require_array(handles, count, "source_matrices");
     require(count == p.count, "source_matrices has ", count, " entries; it must have the kernel's count, ",
             p.count);
-    Window result(result_handle, MPSNN_KIND_MATRIX, commands, "result_matrix");
+    MatrixWindow result(result_handle, MPSNN_KIND_MATRIX, commands, "result_matrix");
     const uint32_t type = result.require_floats();
-    result.place(kernel.origin(MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN), turns ? p.columns : p.rows,
-                 turns ? p.rows : p.columns);
+    result.select(kernel.origin(MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN), is_transposed ? p.columns : p.rows,
+                  is_transposed ? p.rows : p.columns);
 
-    Footprint footprint;
+    MemoryAccesses accesses;
     const auto vector = [&](mpsnn_vector handle, const char *name, uint32_t its_type, uint64_t first,
                             uint64_t length) {
-        Window window = Window::optional(handle, MPSNN_KIND_VECTOR, commands, name);
+        MatrixWindow window = MatrixWindow::optional(handle, MPSNN_KIND_VECTOR, commands, name);
         window.require_type(its_type);
-        window.place_elements(first, length, "start_index");
-        window.add_to(footprint, Footprint::Read);
+        window.select_elements(first, length, "start_index");
+        window.add_to(accesses, MemoryAccesses::Read);
         return window;
     };
     const uint64_t start = vectors.start_index;
-    const Window scales = vector(vectors.scales, "scale_vector", MPSNN_DATA_TYPE_FLOAT32, start, count),
-                 offsets = vector(vectors.offsets, "offset_vector", MPSNN_DATA_TYPE_UINT32,
-                                  product({2, start}), 2 * count),
-                 bias = vector(vectors.bias, "bias_vector", type, 0, result.columns);
+    const MatrixWindow scales = vector(vectors.scales, "scale_vector", MPSNN_DATA_TYPE_FLOAT32, start, count),
+                       offsets = vector(vectors.offsets, "offset_vector", MPSNN_DATA_TYPE_UINT32,
+                                        saturating_product({2, start}), 2 * count),
+                       bias = vector(vectors.bias, "bias_vector", type, 0, result.columns);
 
     const uint32_t *known = offsets.known_indices();
-    const unsigned in_place = turns ? 0 : unsigned{Footprint::InPlace};
-    std::vector<Window> sources;
+    const unsigned in_place = is_transposed ? 0 : unsigned{MemoryAccesses::InPlace};
+    std::vector<MatrixWindow> sources;
     std::vector<mpsnn_matrix_view> views;
     for (size_t i = 0; i < count; i++) {
-        Window &source =
-            sources.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, Name("source_matrices", i));
+        MatrixWindow &source =
+            sources.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, ArgumentName("source_matrices", i));
         source.require_type(type);
         views.push_back(source.view());
-        source.place(known ? Origin{known[2 * i], known[2 * i + 1]} : Origin{}, p.rows, p.columns);
-        source.add_to(footprint, offsets && !known ? unsigned{Footprint::Unknown} : in_place);
+        source.select(known ? Origin{known[2 * i], known[2 * i + 1]} : Origin{}, p.rows, p.columns);
+        source.add_to(accesses, offsets && !known ? unsigned{MemoryAccesses::Unknown} : in_place);
     }
-    result.add_to(footprint, Footprint::Write | in_place);
-    footprint.require_apart();
-    footprint.record(commands);
+    result.add_to(accesses, MemoryAccesses::Write | in_place);
+    accesses.require_no_overlap();
+    accesses.record(commands);
 
     const mpsnn_matrix_view total = result.view();
     mpsnn_matrix_encoding work = kernel.work(p.rows, p.columns);
@@ -258,8 +261,8 @@ void encode_sum(const MatrixKernel &kernel, Commands &commands, const mpsnn_matr
     work.scales = scales.view();
     work.offsets = offsets.view();
     kernel.run(commands, work);
-    std::vector<const Window *> read{&scales, &offsets, &bias};
-    for (const Window &source : sources)
+    std::vector<const MatrixWindow *> read{&scales, &offsets, &bias};
+    for (const MatrixWindow &source : sources)
         read.push_back(&source);
     count_reads(read);
 }
@@ -268,8 +271,8 @@ void encode_sum(const MatrixKernel &kernel, Commands &commands, const mpsnn_matr
 
 mpsnn_status mpsnn_matrix_kernel_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
                                         const mpsnn_matrix_operands *operands) {
-    const auto body = [&](const MatrixKernel &kernel, Commands &commands) {
-        Encode encode(kernel, commands, pointee(operands, "operands"));
+    const auto body = [&](const MatrixKernel &kernel, CommandBuffer &commands) {
+        MatrixEncode encode(kernel, commands, pointee(operands, "operands"));
         kernel.parameters.kind == MPSNN_MATRIX_MULTIPLICATION ? encode.multiply() : encode.compute();
     };
     return encode_matrix_kernel(handle, 0, MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT, commands_handle, body);
@@ -278,7 +281,7 @@ mpsnn_status mpsnn_matrix_kernel_encode(mpsnn_kernel handle, mpsnn_command_buffe
 mpsnn_status mpsnn_matrix_sum_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
                                      const mpsnn_matrix *sources, size_t count,
                                      const mpsnn_sum_vectors *vectors, mpsnn_matrix result) {
-    const auto body = [&](const MatrixKernel &kernel, Commands &commands) {
+    const auto body = [&](const MatrixKernel &kernel, CommandBuffer &commands) {
         encode_sum(kernel, commands, sources, count, vectors ? *vectors : mpsnn_sum_vectors{}, result);
     };
     return encode_matrix_kernel(handle, MPSNN_MATRIX_SUM, MPSNN_MATRIX_SUM, commands_handle, body);

@@ -10,11 +10,11 @@ using namespace core;
 namespace {
 
 // A permutation of the rows or the columns of each destination's window.
-struct Order {
-    Order(Window vector, uint64_t first, const char *first_name, uint64_t count)
+struct Permutation {
+    Permutation(MatrixWindow vector, uint64_t first, const char *first_name, uint64_t count)
         : indices(std::move(vector)), reach(count) {
         indices.require_type(MPSNN_DATA_TYPE_UINT32);
-        indices.place_elements(first, count, first_name);
+        indices.select_elements(first, count, first_name);
         const uint32_t *known = indices.known_indices();
         if (indices)
             reach = known ? uint64_t{*std::max_element(known, known + count)} + 1 : 1;
@@ -26,49 +26,52 @@ struct Order {
         fills_window = !indices || (known && reach == count);
     }
 
-    void require_within(const Window &destination, uint64_t origin, uint64_t size) const {
+    void require_within(const MatrixWindow &destination, uint64_t origin, uint64_t size) const {
         require(!indices || origin >= size || origin + reach <= size, indices.name, " holds ", reach - 1,
                 "; each index must be below ", size - origin, ", the room in ", destination.name);
     }
 
-    Window indices;
+    MatrixWindow indices;
     uint64_t reach; // as far as is known
     bool is_known, fills_window;
 };
 
-void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_matrix_copy *copies,
+void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn_matrix_copy *copies,
                    size_t count, const mpsnn_copy_vectors &vectors) {
     const mpsnn_matrix_kernel &p = kernel.parameters;
     require_array(copies, count, "copies");
     require(count > 0, "there are 0 copy operations; there must be at least one");
     const auto vector = [&](mpsnn_vector handle, const char *name) {
-        return Window::optional(handle, MPSNN_KIND_VECTOR, commands, name);
+        return MatrixWindow::optional(handle, MPSNN_KIND_VECTOR, commands, name);
     };
-    Window offsets = vector(vectors.offsets, "offset_vector");
+    MatrixWindow offsets = vector(vectors.offsets, "offset_vector");
     require(vectors.offsets_byte_offset % 16 == 0, "offset is ", vectors.offsets_byte_offset,
             "; it must be a multiple of 16");
     offsets.require_type(MPSNN_DATA_TYPE_UINT32);
-    offsets.place_elements(vectors.offsets_byte_offset / 4, 4 * count, "offset");
+    offsets.select_elements(vectors.offsets_byte_offset / 4, 4 * count, "offset");
     const uint32_t *known = offsets.known_indices();
-    const Order down(vector(vectors.row_order, "row_permute_indices"), vectors.row_order_start,
-                     "row_permute_offset", p.transposes[1] ? p.columns : p.rows);
-    const Order across(vector(vectors.column_order, "column_permute_indices"), vectors.column_order_start,
-                       "column_permute_offset", p.transposes[1] ? p.rows : p.columns);
+    const Permutation down(vector(vectors.row_order, "row_permute_indices"), vectors.row_order_start,
+                           "row_permute_offset", p.transposes[1] ? p.columns : p.rows);
+    const Permutation across(vector(vectors.column_order, "column_permute_indices"),
+                             vectors.column_order_start, "column_permute_offset",
+                             p.transposes[1] ? p.rows : p.columns);
 
-    Footprint footprint;
-    std::vector<const Window *> read{&offsets, &down.indices, &across.indices};
-    for (const Window *window : read)
-        window->add_to(footprint, Footprint::Read);
-    std::vector<Window> sources(count);
+    MemoryAccesses accesses;
+    std::vector<const MatrixWindow *> read{&offsets, &down.indices, &across.indices};
+    for (const MatrixWindow *window : read)
+        window->add_to(accesses, MemoryAccesses::Read);
+    std::vector<MatrixWindow> sources(count);
     std::vector<mpsnn_matrix_view> from, to;
-    const unsigned placing = offsets && !known ? unsigned{Footprint::Unknown} : 0;
+    const unsigned access = offsets && !known ? unsigned{MemoryAccesses::Unknown} : 0;
     // Several copies may scatter into each other's gaps.
     const bool owns_window =
         count == 1 ? down.is_known && across.is_known : down.fills_window && across.fills_window;
     for (size_t i = 0; i < count; i++) {
         const mpsnn_matrix_copy &copy = copies[i];
-        Window &source = sources[i] = {copy.source, MPSNN_KIND_MATRIX, commands, Name("source_matrices", i)};
-        Window destination(copy.destination, MPSNN_KIND_MATRIX, commands, Name("destination_matrices", i));
+        MatrixWindow &source =
+            sources[i] = {copy.source, MPSNN_KIND_MATRIX, commands, ArgumentName("source_matrices", i)};
+        MatrixWindow destination(copy.destination, MPSNN_KIND_MATRIX, commands,
+                                 ArgumentName("destination_matrices", i));
         destination.require_type(source.require_floats());
         const uint32_t own[] = {copy.source_row, copy.source_column, copy.destination_row,
                                 copy.destination_column},
@@ -77,19 +80,20 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
                              : offsets ? zeros
                                        : own;
         const mpsnn_matrix_view whole[] = {source.view(), destination.view()};
-        source.place({at[0], at[1]}, p.transposes[0] ? p.columns : p.rows,
-                     p.transposes[0] ? p.rows : p.columns);
+        source.select({at[0], at[1]}, p.transposes[0] ? p.columns : p.rows,
+                      p.transposes[0] ? p.rows : p.columns);
         down.require_within(destination, at[2], destination.rows);
         across.require_within(destination, at[3], destination.columns);
-        destination.place({at[2], at[3]}, down.reach, across.reach);
-        source.add_to(footprint, placing);
-        destination.add_to(footprint, Footprint::Write | (owns_window ? placing : Footprint::Unknown));
+        destination.select({at[2], at[3]}, down.reach, across.reach);
+        source.add_to(accesses, access);
+        destination.add_to(accesses,
+                           MemoryAccesses::Write | (owns_window ? access : MemoryAccesses::Unknown));
         from.push_back(offsets ? whole[0] : source.view());
         to.push_back(offsets ? whole[1] : destination.view());
         read.push_back(&source);
     }
-    footprint.require_apart();
-    footprint.record(commands);
+    accesses.require_no_overlap();
+    accesses.record(commands);
 
     mpsnn_matrix_encoding work = kernel.work(p.rows, p.columns);
     work.sources = from.data();
@@ -102,8 +106,8 @@ void encode_copies(const MatrixKernel &kernel, Commands &commands, const mpsnn_m
     count_reads(read);
 }
 
-void require_fit(const Image &image, const Name &name, const Image &first, size_t count,
-                 const Window &matrix) {
+void require_fit(const Image &image, const ArgumentName &name, const Image &first, size_t count,
+                 const MatrixWindow &matrix) {
     const mpsnn_image_descriptor &d = image.descriptor;
     const uint32_t type = matrix.require_floats();
     if (d.format != (type == MPSNN_DATA_TYPE_FLOAT32 ? MPSNN_FORMAT_FLOAT32 : MPSNN_FORMAT_FLOAT16))
@@ -115,18 +119,19 @@ void require_fit(const Image &image, const Name &name, const Image &first, size_
             "; in a batch each must have 1");
 }
 
-void encode_image_copy(const MatrixKernel &kernel, Commands &commands, const mpsnn_image *handles,
+void encode_image_copy(const MatrixKernel &kernel, CommandBuffer &commands, const mpsnn_image *handles,
                        size_t count, mpsnn_matrix matrix_handle) {
     const bool to_images = kernel.parameters.kind == MPSNN_MATRIX_TO_IMAGE;
     const char *list = to_images ? "destination_images" : "source_images";
     const auto images = find_all<Image>(handles, count, list);
     require(count > 0, list, " has 0 entries; it must have at least one");
-    Window matrix(matrix_handle, MPSNN_KIND_MATRIX, commands,
-                  to_images ? "source_matrix" : "destination_matrix");
+    MatrixWindow matrix(matrix_handle, MPSNN_KIND_MATRIX, commands,
+                        to_images ? "source_matrix" : "destination_matrix");
     std::vector<void *> natives;
     std::unordered_set<const Image *> written;
     for (size_t i = 0; i < count; i++) {
-        const Name name = count == 1 ? to_images ? "destination_image" : "source_image" : Name(list, i);
+        const ArgumentName name =
+            count == 1 ? to_images ? "destination_image" : "source_image" : ArgumentName(list, i);
         require_fit(*images[i], name, *images[0], count, matrix);
         require(!to_images || written.insert(images[i].get()).second, name,
                 " is listed twice; each row needs its own image");
@@ -136,16 +141,16 @@ void encode_image_copy(const MatrixKernel &kernel, Commands &commands, const mps
     const mpsnn_property index =
         to_images ? MPSNN_PROPERTY_SOURCE_MATRIX_BATCH_INDEX : MPSNN_PROPERTY_DESTINATION_MATRIX_BATCH_INDEX;
     matrix.choose_matrix(kernel.setting(index), name_of_setting(index));
-    matrix.place(kernel.origin(to_images ? MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN
-                                         : MPSNN_PROPERTY_DESTINATION_MATRIX_ORIGIN),
-                 count * d.number_of_images, d.size.width * d.size.height * d.size.channels);
+    matrix.select(kernel.origin(to_images ? MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN
+                                          : MPSNN_PROPERTY_DESTINATION_MATRIX_ORIGIN),
+                  count * d.number_of_images, d.size.width * d.size.height * d.size.channels);
     for (const auto &image : images)
         to_images ? image->require_destination(commands, "a destination image")
                   : image->require_readable(commands, "a source image");
 
-    Footprint footprint;
-    matrix.add_to(footprint, to_images ? Footprint::Read : Footprint::Write);
-    footprint.record(commands);
+    MemoryAccesses accesses;
+    matrix.add_to(accesses, to_images ? MemoryAccesses::Read : MemoryAccesses::Write);
+    accesses.record(commands);
     std::vector<Resource *> read;
     for (const auto &image : images) {
         commands.keep(image->native);
@@ -162,13 +167,13 @@ void encode_image_copy(const MatrixKernel &kernel, Commands &commands, const mps
     kernel.run(commands, work);
     count_reads(std::move(read));
     for (const auto &image : images)
-        if (!to_images && image->lease)
-            image->lease->excuse_one_decrement();
+        if (!to_images && image->read_count)
+            image->read_count->allow_extra_decrement();
 }
 
 } // namespace
 
-void core::copy_window(Commands &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
+void core::copy_window(CommandBuffer &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
                        uint64_t rows, uint64_t columns) {
     mpsnn_matrix_kernel parameters{};
     parameters.kind = MPSNN_MATRIX_COPY;
@@ -186,7 +191,7 @@ void core::copy_window(Commands &commands, const mpsnn_matrix_view &from, const 
 mpsnn_status mpsnn_matrix_copy_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
                                       const mpsnn_matrix_copy *copies, size_t count,
                                       const mpsnn_copy_vectors *vectors) {
-    const auto body = [&](const MatrixKernel &kernel, Commands &commands) {
+    const auto body = [&](const MatrixKernel &kernel, CommandBuffer &commands) {
         encode_copies(kernel, commands, copies, count, vectors ? *vectors : mpsnn_copy_vectors{});
     };
     return encode_matrix_kernel(handle, MPSNN_MATRIX_COPY, MPSNN_MATRIX_COPY, commands_handle, body);
@@ -194,7 +199,7 @@ mpsnn_status mpsnn_matrix_copy_encode(mpsnn_kernel handle, mpsnn_command_buffer 
 
 mpsnn_status mpsnn_image_copy_encode(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
                                      const mpsnn_image *images, size_t count, mpsnn_matrix matrix) {
-    const auto body = [&](const MatrixKernel &kernel, Commands &commands) {
+    const auto body = [&](const MatrixKernel &kernel, CommandBuffer &commands) {
         encode_image_copy(kernel, commands, images, count, matrix);
     };
     return encode_matrix_kernel(handle, MPSNN_MATRIX_FROM_IMAGE, MPSNN_MATRIX_TO_IMAGE, commands_handle,

@@ -12,7 +12,7 @@ namespace {
 // Sets of kinds, a bit for each.
 constexpr uint32_t of(uint32_t first, uint32_t last) { return (2u << last) - (1u << first); }
 constexpr uint32_t of(uint32_t kind) { return of(kind, kind); }
-constexpr uint32_t products = of(MPSNN_MATRIX_MULTIPLICATION), sums = of(MPSNN_MATRIX_SUM),
+constexpr uint32_t matmuls = of(MPSNN_MATRIX_MULTIPLICATION), sums = of(MPSNN_MATRIX_SUM),
                    soft_maxes = of(MPSNN_MATRIX_SOFT_MAX, MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT),
                    neurons = of(MPSNN_MATRIX_NEURON, MPSNN_MATRIX_NEURON_GRADIENT),
                    dense = of(MPSNN_MATRIX_FULLY_CONNECTED, MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT),
@@ -20,40 +20,41 @@ constexpr uint32_t products = of(MPSNN_MATRIX_MULTIPLICATION), sums = of(MPSNN_M
                    binary = (soft_maxes | neurons | dense) & ~unary,
                    with_a_neuron = neurons | sums | of(MPSNN_MATRIX_FULLY_CONNECTED);
 
-enum class Start { Origin, Zero, Most, One };
+enum class Default { Origin, Zero, Max, One };
 
 struct Setting {
     mpsnn_property property;
     const char *name;
-    Start start;
+    Default initial;
     uint32_t kinds;
 };
 
 constexpr Setting settings[] = {
-    {MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN, "source_matrix_origin", Start::Origin,
+    {MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN, "source_matrix_origin", Default::Origin,
      unary | of(MPSNN_MATRIX_TO_IMAGE)},
-    {MPSNN_PROPERTY_PRIMARY_SOURCE_MATRIX_ORIGIN, "primary_source_matrix_origin", Start::Origin, binary},
-    {MPSNN_PROPERTY_SECONDARY_SOURCE_MATRIX_ORIGIN, "secondary_source_matrix_origin", Start::Origin, binary},
-    {MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN, "left_matrix_origin", Start::Origin, products},
-    {MPSNN_PROPERTY_RIGHT_MATRIX_ORIGIN, "right_matrix_origin", Start::Origin, products},
-    {MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN, "result_matrix_origin", Start::Origin,
-     unary | binary | products | sums},
-    {MPSNN_PROPERTY_DESTINATION_MATRIX_ORIGIN, "destination_matrix_origin", Start::Origin,
+    {MPSNN_PROPERTY_PRIMARY_SOURCE_MATRIX_ORIGIN, "primary_source_matrix_origin", Default::Origin, binary},
+    {MPSNN_PROPERTY_SECONDARY_SOURCE_MATRIX_ORIGIN, "secondary_source_matrix_origin", Default::Origin,
+     binary},
+    {MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN, "left_matrix_origin", Default::Origin, matmuls},
+    {MPSNN_PROPERTY_RIGHT_MATRIX_ORIGIN, "right_matrix_origin", Default::Origin, matmuls},
+    {MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN, "result_matrix_origin", Default::Origin,
+     unary | binary | matmuls | sums},
+    {MPSNN_PROPERTY_DESTINATION_MATRIX_ORIGIN, "destination_matrix_origin", Default::Origin,
      of(MPSNN_MATRIX_FROM_IMAGE)},
-    {MPSNN_PROPERTY_SOURCE_MATRIX_BATCH_INDEX, "source_matrix_batch_index", Start::Zero,
+    {MPSNN_PROPERTY_SOURCE_MATRIX_BATCH_INDEX, "source_matrix_batch_index", Default::Zero,
      of(MPSNN_MATRIX_TO_IMAGE)},
-    {MPSNN_PROPERTY_DESTINATION_MATRIX_BATCH_INDEX, "destination_matrix_batch_index", Start::Zero,
+    {MPSNN_PROPERTY_DESTINATION_MATRIX_BATCH_INDEX, "destination_matrix_batch_index", Default::Zero,
      of(MPSNN_MATRIX_FROM_IMAGE)},
-    {MPSNN_PROPERTY_BATCH_START, "batch_start", Start::Zero, unary | binary | products},
-    {MPSNN_PROPERTY_BATCH_SIZE, "batch_size", Start::Most, unary | binary | products},
-    {MPSNN_PROPERTY_SOURCE_ROWS, "source_rows", Start::Most, soft_maxes},
-    {MPSNN_PROPERTY_SOURCE_COLUMNS, "source_columns", Start::Most, soft_maxes},
-    {MPSNN_PROPERTY_SOURCE_NUMBER_OF_FEATURE_VECTORS, "source_number_of_feature_vectors", Start::Most,
+    {MPSNN_PROPERTY_BATCH_START, "batch_start", Default::Zero, unary | binary | matmuls},
+    {MPSNN_PROPERTY_BATCH_SIZE, "batch_size", Default::Max, unary | binary | matmuls},
+    {MPSNN_PROPERTY_SOURCE_ROWS, "source_rows", Default::Max, soft_maxes},
+    {MPSNN_PROPERTY_SOURCE_COLUMNS, "source_columns", Default::Max, soft_maxes},
+    {MPSNN_PROPERTY_SOURCE_NUMBER_OF_FEATURE_VECTORS, "source_number_of_feature_vectors", Default::Max,
      neurons | dense},
-    {MPSNN_PROPERTY_SOURCE_INPUT_FEATURE_CHANNELS, "source_input_feature_channels", Start::Most,
+    {MPSNN_PROPERTY_SOURCE_INPUT_FEATURE_CHANNELS, "source_input_feature_channels", Default::Max,
      neurons | dense},
-    {MPSNN_PROPERTY_SOURCE_OUTPUT_FEATURE_CHANNELS, "source_output_feature_channels", Start::Most, dense},
-    {MPSNN_PROPERTY_ALPHA, "alpha", Start::One, neurons | dense},
+    {MPSNN_PROPERTY_SOURCE_OUTPUT_FEATURE_CHANNELS, "source_output_feature_channels", Default::Max, dense},
+    {MPSNN_PROPERTY_ALPHA, "alpha", Default::One, neurons | dense},
 };
 
 // The fields that its kind has, and zeros for the rest.
@@ -98,10 +99,10 @@ const char *name_of_setting(mpsnn_property property) {
 
 MatrixKernel::MatrixKernel(const Ref<Device> &owner, const mpsnn_matrix_kernel &given)
     : Kernel(mpsnn_matrix_kernel_class(given.kind), owner), parameters(checked(given)) {
-    const Value starts[] = {Tuple{0, 0, 0}, 0, UINT64_MAX, 1.0};
+    const Value defaults[] = {Tuple{0, 0, 0}, 0, UINT64_MAX, 1.0};
     for (const Setting &setting : settings)
         if (setting.kinds & of(parameters.kind))
-            settings_[setting.property] = starts[static_cast<size_t>(setting.start)];
+            settings_[setting.property] = defaults[static_cast<size_t>(setting.initial)];
     native = make_native(backend().matrix_kernel_create, owner->for_mps(), &parameters);
 }
 
@@ -178,13 +179,13 @@ mpsnn_matrix_encoding MatrixKernel::work(uint64_t rows, uint64_t columns, uint64
     return made;
 }
 
-void MatrixKernel::run(Commands &commands, const mpsnn_matrix_encoding &work) const {
+void MatrixKernel::run(CommandBuffer &commands, const mpsnn_matrix_encoding &work) const {
     check(backend().matrix_kernel_encode(native.get(), commands.native.get(), &parameters, &work));
 }
 
-void count_reads(const std::vector<const Window *> &windows) {
+void count_reads(const std::vector<const MatrixWindow *> &windows) {
     std::vector<Resource *> resources;
-    for (const Window *window : windows)
+    for (const MatrixWindow *window : windows)
         if (*window)
             resources.push_back(window->matrix.get());
     count_reads(std::move(resources));
@@ -213,7 +214,7 @@ mpsnn_status mpsnn_matrix_kernel_describe(mpsnn_kernel kernel, mpsnn_matrix_kern
 mpsnn_status mpsnn_kernel_set_neuron(mpsnn_kernel handle, const mpsnn_neuron *neuron) {
     return call("MPSKernel", [&] {
         const auto kernel = find<MatrixKernel>(handle, "kernel");
-        const Subject subject(kernel->class_name);
+        const ErrorContext error_context(kernel->class_name);
         kernel->set_neuron(pointee(neuron, "neuron"));
     });
 }

@@ -10,7 +10,7 @@ namespace core {
 
 class MatrixKernel final : public Kernel {
 public:
-    static constexpr const char *noun = "a matrix kernel";
+    static constexpr const char *expected_type = "a matrix kernel";
 
     MatrixKernel(const Ref<Device> &owner, const mpsnn_matrix_kernel &given);
     Value get(mpsnn_property property) override;
@@ -24,7 +24,7 @@ public:
 
     // Work of these sizes, with the kernel's alpha and neuron.
     mpsnn_matrix_encoding work(uint64_t rows, uint64_t columns, uint64_t depth = 0) const;
-    void run(Commands &commands, const mpsnn_matrix_encoding &work) const;
+    void run(CommandBuffer &commands, const mpsnn_matrix_encoding &work) const;
 
     const mpsnn_matrix_kernel parameters;
 
@@ -42,7 +42,7 @@ mpsnn_status encode_matrix_kernel(mpsnn_kernel handle, uint32_t first, uint32_t 
                                   mpsnn_command_buffer commands, Body body) {
     return call("MPSKernel", [&] {
         const auto kernel = find<MatrixKernel>(handle, "kernel");
-        const Subject subject(kernel->class_name);
+        const ErrorContext error_context(kernel->class_name);
         if (kernel->parameters.kind < first || kernel->parameters.kind > last)
             fail(MPSNN_ERROR_TYPE,
                  "this function cannot encode the kernel; mpsnn.h names the one for its kind");
@@ -51,10 +51,10 @@ mpsnn_status encode_matrix_kernel(mpsnn_kernel handle, uint32_t first, uint32_t 
 }
 
 // Takes one from the read count of each distinct temporary.
-void count_reads(const std::vector<const Window *> &windows);
+void count_reads(const std::vector<const MatrixWindow *> &windows);
 
 // Encodes a plain copy of checked windows, which the caller keeps alive.
-void copy_window(Commands &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
+void copy_window(CommandBuffer &commands, const mpsnn_matrix_view &from, const mpsnn_matrix_view &to,
                  uint64_t rows, uint64_t columns);
 
 } // namespace core

@@ -26,7 +26,7 @@ void require_parameters(const mpsnn_optimizer &p) {
             p.beta2, "; each must be at least 0 and below 1");
     require(!p.apply_gradient_clipping || p.gradient_clip_min <= p.gradient_clip_max, "gradient_clip_min is ",
             p.gradient_clip_min, "; it must not exceed gradient_clip_max, ", p.gradient_clip_max);
-    require_range(p.time_step, 0, huge, "time_step");
+    require_range(p.time_step, 0, size_limit, "time_step");
 }
 
 struct Operand {
@@ -34,18 +34,18 @@ struct Operand {
     Ref<Buffer> buffer; // null if absent
     mpsnn_rows rows;
 
-    void add_to(Footprint &footprint, unsigned use) const {
+    void add_to(MemoryAccesses &accesses, unsigned access) const {
         if (buffer)
-            footprint.add(*buffer, {rows.offset, rows.rows, rows.columns * sizeof(float), rows.row_bytes},
-                          name, use);
+            accesses.add(*buffer, {rows.offset, rows.rows, rows.columns * sizeof(float), rows.row_bytes},
+                         name, access);
     }
 };
 
 Operand operand_of(const Span &span, const char *name) { return {name, span.buffer, span.rows()}; }
 
 // A vector operand is its first vector alone, as Apple's is.
-Operand operand_of(mpsnn_handle handle, uint32_t kind, const Commands &commands, const char *name) {
-    const Window window = Window::optional(handle, kind, commands, name);
+Operand operand_of(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands, const char *name) {
+    const MatrixWindow window = MatrixWindow::optional(handle, kind, commands, name);
     if (!window)
         return {name, nullptr, {}};
     if (window.shape().data_type == MPSNN_DATA_TYPE_FLOAT16)
@@ -69,12 +69,12 @@ struct Step {
                     "; it must be the gradient's ", gradient.rows.rows, "x", gradient.rows.columns);
     }
 
-    void add_to(Footprint &footprint) const {
-        gradient.add_to(footprint, Footprint::InPlace);
-        values.add_to(footprint, Footprint::InPlace);
+    void add_to(MemoryAccesses &accesses) const {
+        gradient.add_to(accesses, MemoryAccesses::InPlace);
+        values.add_to(accesses, MemoryAccesses::InPlace);
         for (const Operand *moment : {&momentum, &velocity, &maximum_velocity})
-            moment->add_to(footprint, Footprint::Write);
-        result.add_to(footprint, Footprint::Write | Footprint::InPlace);
+            moment->add_to(accesses, MemoryAccesses::Write);
+        result.add_to(accesses, MemoryAccesses::Write | MemoryAccesses::InPlace);
     }
 
     // What it writes that has a meaning before the step, and so stays readable until that is committed.
@@ -95,11 +95,11 @@ double bias_correction(const mpsnn_optimizer &p, uint64_t earlier) {
 
 class Optimizer final : public Kernel {
 public:
-    static constexpr const char *noun = "an MPSNNOptimizer";
+    static constexpr const char *expected_type = "an MPSNNOptimizer";
 
     Optimizer(const Ref<Device> &owner, const mpsnn_optimizer &given)
         : Kernel(mpsnn_optimizer_class(given.kind), owner), p_(given),
-          steps_(std::make_shared<Counter>(Counter::Kind::Steps, given.time_step)) {
+          steps_(std::make_shared<CommitCounter>(CommitCounter::Kind::Steps, given.time_step)) {
         native = make_native(backend().optimizer_create, owner->for_mps(), &p_);
     }
 
@@ -145,7 +145,7 @@ public:
         return true;
     }
 
-    void encode_matrices(Commands &commands, const Ref<Matrix> &gradient, const Ref<Matrix> &values,
+    void encode_matrices(CommandBuffer &commands, const Ref<Matrix> &gradient, const Ref<Matrix> &values,
                          const mpsnn_moments &moments, const Ref<Matrix> &result) {
         require(!has_moments(moments, 1), "a second set of moments is given; only the state form has biases");
         const auto of = [&](const Ref<Matrix> &matrix, const char *name) {
@@ -158,20 +158,20 @@ public:
             count_reads({gradient.get(), values.get()});
     }
 
-    void encode_convolution(Commands &commands, GradientState &gradient, WeightsState &source,
+    void encode_convolution(CommandBuffer &commands, GradientState &gradient, WeightsState &source,
                             const mpsnn_moments &moments, const WeightsState &result) {
         const char *const names[] = {"convolution_gradient_state", "convolution_source_state"};
         gradient.require_gradients(names[0]);
         const Span &weights = gradient.spans[MPSNN_PART_WEIGHT_GRADIENT],
                    &biases = gradient.spans[MPSNN_PART_BIAS_GRADIENT];
-        const bool with_biases = source.biases.buffer && biases.buffer && updates_second(moments);
+        const bool with_biases = source.biases.buffer && biases.buffer && updates_biases(moments);
         source.require_counts(weights.count, with_biases ? biases.count : 0, names[1]);
         result.require_counts(source.weights.count, source.biases.count, "result_state");
         encode_states(commands, gradient, source, {source.weights, with_biases ? source.biases : Span{}},
                       moments, result, names);
     }
 
-    void encode_normalization(Commands &commands, GradientState &gradient, GradientState &source,
+    void encode_normalization(CommandBuffer &commands, GradientState &gradient, GradientState &source,
                               const mpsnn_moments &moments, const NormalizationState &result) {
         const bool is_one = &gradient == &source;
         const char *const names[] = {
@@ -186,7 +186,7 @@ public:
                       " has no gamma and beta; encode the MPSCNNBatchNormalization with it first");
         const Span &gamma = source.spans[MPSNN_PART_WEIGHTS], &beta = source.spans[MPSNN_PART_BIASES];
         result.require_fit(MPSNN_GAMMA_AND_BETA, gamma.count, "result_state");
-        encode_states(commands, gradient, source, {gamma, updates_second(moments) ? beta : Span{}}, moments,
+        encode_states(commands, gradient, source, {gamma, updates_biases(moments) ? beta : Span{}}, moments,
                       result, names);
     }
 
@@ -197,12 +197,12 @@ private:
 
     // Without any moments both parameters are updated; with one set, only the weights (recurrent question
     // 15).
-    static bool updates_second(const mpsnn_moments &m) { return has_moments(m, 1) || !has_moments(m, 0); }
+    static bool updates_biases(const mpsnn_moments &m) { return has_moments(m, 1) || !has_moments(m, 0); }
 
     // `values` are those of `source` that are to be updated.
-    void encode_states(Commands &commands, GradientState &gradient, State &source,
+    void encode_states(CommandBuffer &commands, GradientState &gradient, State &source,
                        const std::array<Span, 2> &values, const mpsnn_moments &moments,
-                       const LayerState &result, const char *const (&names)[2]) {
+                       const ParameterState &result, const char *const (&names)[2]) {
         gradient.require_usable(commands, names[0]);
         source.require_usable(commands, names[1]);
         result.require_usable(commands, "result_state");
@@ -217,7 +217,7 @@ private:
     }
 
     Step step_of(Operand gradient, Operand values, Operand result, const mpsnn_moments &m, size_t index,
-                 uint32_t form, const Commands &commands) const {
+                 uint32_t operand_kind, const CommandBuffer &commands) const {
         const bool adam = p_.kind == MPSNN_OPTIMIZER_ADAM,
                    descent = p_.kind == MPSNN_OPTIMIZER_GRADIENT_DESCENT;
         const auto moment = [&](const mpsnn_handle(&pair)[2], bool is_needed, bool is_allowed,
@@ -228,7 +228,7 @@ private:
             const char *whose = index == 0 ? "" : " of the biases";
             require(pair[index] || !is_needed, name, whose, " is missing; this step needs it");
             require(!pair[index] || is_allowed, name, whose, " is given; this step has none");
-            return operand_of(pair[index], form, commands, name);
+            return operand_of(pair[index], operand_kind, commands, name);
         };
         const Step step{
             std::move(gradient),
@@ -242,15 +242,15 @@ private:
     }
 
     // Weights and biases together count as one step in time.
-    void run(Commands &commands, const std::vector<Step> &steps) {
-        Footprint footprint;
+    void run(CommandBuffer &commands, const std::vector<Step> &steps) {
+        MemoryAccesses accesses;
         for (const Step &step : steps)
-            step.add_to(footprint);
-        footprint.require_apart();
+            step.add_to(accesses);
+        accesses.require_no_overlap();
         std::vector<Storage *> trained;
         for (const Step &step : steps)
             step.list_trained(trained);
-        footprint.record(commands);
+        accesses.record(commands);
         for (Storage *storage : trained)
             storage->mark_stepped();
         p_.time_step = steps_->next();
@@ -261,7 +261,7 @@ private:
         steps_->advance(commands.submission, 1);
     }
 
-    void encode(Commands &commands, const Step &s, const mpsnn_rows &result) const {
+    void encode(CommandBuffer &commands, const Step &s, const mpsnn_rows &result) const {
         const mpsnn_optimizer_operands operands{s.gradient.rows, s.values.rows,           s.momentum.rows,
                                                 s.velocity.rows, s.maximum_velocity.rows, result};
         check(backend().optimizer_encode(native.get(), commands.native.get(), &p_, &operands));
@@ -270,13 +270,13 @@ private:
     // Adam's step count is fixed at the encode. But if another open command buffer has steps too, only the
     // commit shows whether they come first. The commit then writes the shares of the old and the new values
     // that give the right bias correction. The span is empty if the count is certain.
-    Span scales_at_commit(Commands &commands) const {
+    Span scales_at_commit(CommandBuffer &commands) const {
         const uint64_t own = steps_->pending_in(*commands.submission);
         if (p_.time_step == steps_->committed() + own)
             return {};
         const auto buffer = Buffer::create(device, 2 * sizeof(float), MPSNN_RESOURCE_STORAGE_MODE_SHARED);
         commands.keep(buffer->storage->native);
-        commands.commit_checks.emplace_back([buffer, own, steps = steps_, p = p_](const Commands &) {
+        commands.commit_checks.emplace_back([buffer, own, steps = steps_, p = p_](const CommandBuffer &) {
             const double ratio =
                 bias_correction(p, steps->committed() + own) / bias_correction(p, p.time_step);
             float *scales = static_cast<float *>(buffer->contents);
@@ -286,15 +286,15 @@ private:
         return {buffer, 0, 2};
     }
 
-    void encode_rescaled(Commands &commands, const Step &step, const Span &scales) const {
-        const Owner owner(std::static_pointer_cast<Commands>(commands.shared_from_this()));
-        const Scratch stepped(owner, step.result.rows);
+    void encode_rescaled(CommandBuffer &commands, const Step &step, const Span &scales) const {
+        const Owner owner(std::static_pointer_cast<CommandBuffer>(commands.shared_from_this()));
+        const Workspace stepped(owner, step.result.rows);
         encode(commands, step, stepped.rows);
         blend(owner, step.values.rows, stepped.rows, scales.rows(), step.result.rows);
     }
 
     mpsnn_optimizer p_;
-    const Ref<Counter> steps_;
+    const Ref<CommitCounter> steps_;
 };
 
 } // namespace
@@ -314,7 +314,7 @@ mpsnn_status mpsnn_optimizer_encode(mpsnn_kernel handle, mpsnn_command_buffer co
                                     mpsnn_handle result) {
     return call("MPSNNOptimizer", [&] {
         const auto optimizer = find<Optimizer>(handle, "optimizer");
-        const Subject subject(optimizer->class_name);
+        const ErrorContext error_context(optimizer->class_name);
         const auto commands = optimizer->begin_encode(commands_handle);
         const mpsnn_moments moments = given ? *given : mpsnn_moments{};
         if (find_object(gradient, "the gradient")->kind != MPSNN_KIND_STATE)

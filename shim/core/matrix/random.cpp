@@ -36,11 +36,11 @@ void require_parameters(const mpsnn_random &p) {
 
 class Random final : public Kernel {
 public:
-    static constexpr const char *noun = "an MPSMatrixRandom";
+    static constexpr const char *expected_type = "an MPSMatrixRandom";
 
     Random(const Ref<Device> &owner, const mpsnn_random &given)
         : Kernel(class_of(given.kind), owner), parameters_(given),
-          position_(Counter::Kind::Stream, given.position) {
+          position_(CommitCounter::Kind::Stream, given.position) {
         start(given.seed);
     }
 
@@ -72,12 +72,13 @@ public:
         }
     }
 
-    void encode(Commands &commands, const Matrix &destination) {
+    void encode(CommandBuffer &commands, const Matrix &destination) {
         destination.require_usable(commands, "destination");
         destination.require_type(parameters_.data_type, "destination");
         const bool is_philox = parameters_.kind == MPSNN_RANDOM_PHILOX;
         require(!is_philox || batch_size_ == 1, "batch_size is ", batch_size_, "; Philox needs 1");
-        require(batch_size_ > 0 && sum({batch_start_, batch_size_}) <= destination.descriptor.matrices,
+        require(batch_size_ > 0 &&
+                    saturating_sum({batch_start_, batch_size_}) <= destination.descriptor.matrices,
                 "batch_start is ", batch_start_, " and batch_size ", batch_size_,
                 "; they must select some of the destination's ", destination.descriptor.matrices,
                 " matrices or vectors");
@@ -126,7 +127,7 @@ private:
     }
 
     mpsnn_random parameters_; // with the position of the back end's kernel
-    Counter position_;
+    CommitCounter position_;
     uint64_t batch_start_ = 0, batch_size_ = 1;
 };
 
@@ -151,7 +152,7 @@ mpsnn_status mpsnn_random_encode(mpsnn_kernel handle, mpsnn_command_buffer comma
                                  mpsnn_handle destination) {
     return call("MPSMatrixRandom", [&] {
         const auto kernel = find<Random>(handle, "kernel");
-        const Subject subject(kernel->class_name);
+        const ErrorContext error_context(kernel->class_name);
         kernel->encode(*kernel->begin_encode(commands), *find<Matrix>(destination, "destination"));
     });
 }

@@ -13,11 +13,11 @@ mpsnn_matrix_view view_of(const mpsnn_rows &r) {
             0};
 }
 
-Span new_span(uint64_t count, const Owner &owner, const Ref<Lease> &lease) {
-    return {Buffer::create(owner, count * sizeof(float), lease), 0, count};
+Span new_span(uint64_t count, const Owner &owner, const Ref<ReadCount> &read_count) {
+    return {Buffer::create(owner, count * sizeof(float), read_count), 0, count};
 }
 
-void weighted_sum(Commands &commands, const std::vector<mpsnn_rows> &terms, const mpsnn_rows &scales,
+void weighted_sum(CommandBuffer &commands, const std::vector<mpsnn_rows> &terms, const mpsnn_rows &scales,
                   const mpsnn_rows &total) {
     mpsnn_matrix_kernel parameters{};
     parameters.kind = MPSNN_MATRIX_SUM;
@@ -41,20 +41,22 @@ void weighted_sum(Commands &commands, const std::vector<mpsnn_rows> &terms, cons
 
 } // namespace
 
-Span copy_of(Commands &commands, const Span &span, const Owner &owner, const Ref<Lease> &lease) {
+Span copy_of(CommandBuffer &commands, const Span &span, const Owner &owner,
+             const Ref<ReadCount> &read_count) {
     if (!span.buffer)
         return {};
-    Span copy = new_span(span.count, owner, lease);
+    Span copy = new_span(span.count, owner, read_count);
     commands.keep(span.buffer->storage->native);
     copy.buffer->storage->written_by(commands);
     copy_window(commands, view_of(span.rows()), view_of(copy.rows()), 1, span.count);
     return copy;
 }
 
-Span sum_of(Commands &commands, const std::vector<Span> &terms, const Owner &owner, const Ref<Lease> &lease) {
+Span sum_of(CommandBuffer &commands, const std::vector<Span> &terms, const Owner &owner,
+            const Ref<ReadCount> &read_count) {
     if (terms.size() < 2) // Apple's sum needs two
-        return terms.empty() ? Span{} : copy_of(commands, terms[0], owner, lease);
-    Span total = new_span(terms[0].count, owner, lease);
+        return terms.empty() ? Span{} : copy_of(commands, terms[0], owner, read_count);
+    Span total = new_span(terms[0].count, owner, read_count);
     std::vector<mpsnn_rows> rows;
     for (const Span &term : terms) {
         commands.keep(term.buffer->storage->native);
@@ -68,13 +70,13 @@ Span sum_of(Commands &commands, const std::vector<Span> &terms, const Owner &own
 void blend(const Owner &temporary, const mpsnn_rows &first, const mpsnn_rows &second,
            const mpsnn_rows &scales, const mpsnn_rows &result) {
     // Apple's header does not promise a sum in place.
-    const Scratch total(temporary, result);
+    const Workspace total(temporary, result);
     weighted_sum(*temporary.commands, {first, second}, scales, total.rows);
     copy_window(*temporary.commands, view_of(total.rows), view_of(result), result.rows, result.columns);
 }
 
-Scratch::Scratch(const Owner &temporary, const mpsnn_rows &like)
-    : buffer(new_span(like.rows * like.columns, temporary, temporary.new_lease()).buffer),
+Workspace::Workspace(const Owner &temporary, const mpsnn_rows &like)
+    : buffer(new_span(like.rows * like.columns, temporary, temporary.new_read_count()).buffer),
       rows{buffer->storage->native.get(), 0, like.rows, like.columns, like.columns * sizeof(float)} {
     temporary.commands->keep(buffer->storage->native);
 }

@@ -6,10 +6,11 @@
 namespace core {
 
 // Into a new buffer of that owner.
-Span copy_of(Commands &commands, const Span &span, const Owner &owner, const Ref<Lease> &lease);
+Span copy_of(CommandBuffer &commands, const Span &span, const Owner &owner, const Ref<ReadCount> &read_count);
 
 // Into a new buffer of that owner. The sum of no terms has no buffer.
-Span sum_of(Commands &commands, const std::vector<Span> &terms, const Owner &owner, const Ref<Lease> &lease);
+Span sum_of(CommandBuffer &commands, const std::vector<Span> &terms, const Owner &owner,
+            const Ref<ReadCount> &read_count);
 
 // result = scales[0] * first + scales[1] * second, with scales that are read when the work runs. The result
 // may be one of the terms. The caller keeps all the operands alive.
@@ -17,8 +18,8 @@ void blend(const Owner &temporary, const mpsnn_rows &first, const mpsnn_rows &se
            const mpsnn_rows &scales, const mpsnn_rows &result);
 
 // Tight rows of that size, for the work that is encoded while `buffer` lives.
-struct Scratch {
-    Scratch(const Owner &temporary, const mpsnn_rows &like);
+struct Workspace {
+    Workspace(const Owner &temporary, const mpsnn_rows &like);
 
     Ref<Buffer> buffer;
     mpsnn_rows rows;

@@ -9,16 +9,16 @@ using namespace core;
 
 namespace {
 
-bool is_own_gradient(const FilterNode &node) {
+bool result_is_gradient(const FilterNode &node) {
     return node.takes_labels() || node.settings.is(MPSNN_FAMILY_INITIAL_GRADIENT);
 }
 
 void require_gradient(const FilterNode &node) {
     if (node.is_gradient() || !node.settings.family->classes[node.settings.kind].gradient)
         fail(MPSNN_ERROR_VALUE, node.title(), " has no gradient node; ",
-             is_own_gradient(node) ? "its result_image is the gradient already"
-             : node.is_gradient()  ? "only forward nodes have one"
-                                   : "set stop_gradient on its result_image, or use a node that has one");
+             result_is_gradient(node) ? "its result_image is the gradient already"
+             : node.is_gradient()     ? "only forward nodes have one"
+                                      : "set stop_gradient on its result_image, or use a node that has one");
 }
 
 Ref<FilterNode> gradient_of(FilterNode &node, const Ref<ImageNode> &incoming, size_t operand) {
@@ -33,14 +33,14 @@ Ref<FilterNode> sum_of(const Ref<ImageNode> &first, const Ref<ImageNode> &second
 }
 
 // It is planned before anything is built, so that a node without a gradient leaves nothing behind.
-class Walk {
+class BackwardBuilder {
 public:
-    explicit Walk(const Ref<ImageNode> &start) : start_(start) {
+    explicit BackwardBuilder(const Ref<ImageNode> &start) : start_(start) {
         for (std::vector<ImageNode *> stack{start.get()}; !stack.empty();) {
             const ImageNode &image = *stack.back();
             stack.pop_back();
             Visit &visit = visits_[&image];
-            if (visit.awaited++ > 0)
+            if (visit.pending_gradients++ > 0)
                 continue;
             // An image that stops the gradient leaves its producer without a gradient node (graph question
             // 25).
@@ -58,13 +58,13 @@ public:
 
     Objects build(const Ref<ImageNode> &incoming, Callback<mpsnn_gradient_handler> handler) {
         handler_ = handler;
-        for (deliver(start_, incoming); !ready_.empty(); ready_.pop_front()) {
+        for (add_gradient(start_, incoming); !ready_.empty(); ready_.pop_front()) {
             const Visit &visit = *ready_.front();
             FilterNode &node = *visit.producer;
             for (size_t i = 0; i < node.operands(); i++) {
                 const auto gradient = gradient_of(node, visit.gradient, i);
-                announce(gradient, node.self(), node.sources[i], visit.gradient);
-                deliver(node.sources[i], gradient->result_image());
+                call_handler(gradient, node.self(), node.sources[i], visit.gradient);
+                add_gradient(node.sources[i], gradient->result_image());
             }
         }
         return ends_;
@@ -75,19 +75,19 @@ public:
 private:
     struct Visit {
         FilterNode *producer = nullptr; // null where the walk ends
-        size_t awaited = 0;             // gradients that its readers have yet to give
+        size_t pending_gradients = 0;   // gradients that its readers have yet to give
         Ref<ImageNode> gradient;
     };
 
-    void deliver(const Ref<ImageNode> &image, Ref<ImageNode> gradient) {
+    void add_gradient(const Ref<ImageNode> &image, Ref<ImageNode> gradient) {
         Visit &visit = visits_.at(image.get());
         if (visit.gradient) {
             const auto sum = sum_of(visit.gradient, gradient);
-            announce(sum, nullptr, image, gradient);
+            call_handler(sum, nullptr, image, gradient);
             gradient = sum->result_image();
         }
         visit.gradient = gradient;
-        if (--visit.awaited > 0)
+        if (--visit.pending_gradients > 0)
             return;
         if (visit.producer)
             ready_.push_back(&visit);
@@ -95,13 +95,14 @@ private:
             ends_.push_back(gradient->producer->self());
     }
 
-    void announce(const Ref<FilterNode> &made, const Ref<FilterNode> &forward, const Ref<ImageNode> &source,
-                  const Ref<ImageNode> &incoming) const {
+    void call_handler(const Ref<FilterNode> &made, const Ref<FilterNode> &forward,
+                      const Ref<ImageNode> &source, const Ref<ImageNode> &incoming) const {
         if (!handler_)
             return;
-        const Loan loans[] = {Loan(made), Loan(forward), Loan(source), Loan(incoming)};
+        const BorrowedHandle borrowed[] = {BorrowedHandle(made), BorrowedHandle(forward),
+                                           BorrowedHandle(source), BorrowedHandle(incoming)};
         run_callback("node_handler", [&] {
-            return handler_.function(handler_.context, loans[0], loans[1], loans[2], loans[3]);
+            return handler_.function(handler_.context, borrowed[0], borrowed[1], borrowed[2], borrowed[3]);
         });
     }
 
@@ -150,15 +151,15 @@ mpsnn_status mpsnn_node_training_graph(mpsnn_filter_node last_handle, mpsnn_imag
         const auto last = find<FilterNode>(last_handle, "last");
         const auto incoming =
             source_gradient ? find<ImageNode>(source_gradient, "source_gradient") : last->result_image();
-        const bool starts_itself = is_own_gradient(*last);
-        require(!starts_itself || incoming.get() == &last->result,
+        const bool starts_from_loss = result_is_gradient(*last);
+        require(!starts_from_loss || incoming.get() == &last->result,
                 "source_gradient is another node's image; for ", last->title(),
                 " it must be absent, or its own result_image");
         require_array(ends, capacity, "ends");
-        Walk walk(starts_itself ? last->sources[0] : last->result_image());
+        BackwardBuilder builder(starts_from_loss ? last->sources[0] : last->result_image());
         const size_t total = pointee(count, "count") =
-            !starts_itself && walk.ends_at_once() ? 0 : walk.end_count;
+            !starts_from_loss && builder.ends_at_once() ? 0 : builder.end_count;
         if (total > 0 && total <= capacity)
-            publish_all(walk.build(incoming, {handler, context}), ends);
+            publish_all(builder.build(incoming, {handler, context}), ends);
     });
 }

@@ -5,7 +5,7 @@
 
 namespace core {
 
-class Blueprint {
+class GraphIR {
 public:
     struct Op {
         mpsnn_op flat;         // without what described() fills in
@@ -13,7 +13,7 @@ public:
         std::vector<uint32_t> sources;
         std::string title;
         Text label;
-        Port::Export state;
+        ValueNode::Export state;
         uint32_t updates = 0; // those of flat.updates that go to the data source
         bool takes_forward_factor = false;
 
@@ -24,10 +24,10 @@ public:
     };
 
     // An image node as it was when the graph was made.
-    struct Picture {
+    struct ImageInfo {
         uint32_t producer; // MPSNN_NO_INDEX for a source
         Allocation allocation;
-        Port::Export exporting;
+        ValueNode::Export exporting;
     };
 
     // An image that an encode returns beside the result.
@@ -45,17 +45,17 @@ public:
         uint32_t index; // in `losses`, or among the states that the back end makes
     };
 
-    using Layers = std::vector<Ref<const LoadedLayer>>;
+    using LayerWeights = std::vector<Ref<const LoadedWeights>>;
 
-    Blueprint(const ImageNodes &result_nodes, std::vector<uint8_t> needed);
+    GraphIR(const ImageNodes &result_nodes, std::vector<uint8_t> needed);
 
     // Both drop the lock. The first load fixes each layer's form, and a later one must keep it.
-    Layers load_layers();
-    Ref<const LoadedLayer> reload_layer(size_t layer) const;
+    LayerWeights load_layers();
+    Ref<const LoadedWeights> reload_layer(size_t layer) const;
     size_t layer_count() const { return layer_ops_.size(); }
     const Op &owner_of(size_t layer) const { return ops[layer_ops_[layer]]; }
-    const LayerForm *form_of(const Op &op) const {
-        return op.flat.layer == MPSNN_NO_INDEX ? nullptr : &forms[op.flat.layer];
+    const WeightsSpec *spec_of(const Op &op) const {
+        return op.flat.layer == MPSNN_NO_INDEX ? nullptr : &specs[op.flat.layer];
     }
     mpsnn_graph_description description(const std::vector<mpsnn_layer_weights> &layers,
                                         std::vector<mpsnn_op> &flat_ops) const;
@@ -65,14 +65,14 @@ public:
     // The results of new nodes from which the same blueprint would be made.
     ImageNodes copy_nodes() const;
 
-    const std::vector<uint8_t> asked_for; // whether the caller needs each of its results
+    const std::vector<uint8_t> requested; // whether the caller needs each of its results
     std::vector<Op> ops;
     std::vector<mpsnn_graph_image> images;
-    std::vector<Picture> pictures;
+    std::vector<ImageInfo> image_infos;
     std::vector<uint32_t> sources, results, outputs;
     std::vector<uint8_t> results_needed;
     std::vector<uint32_t> losses; // the operation that reads each source state
-    std::vector<LayerForm> forms;
+    std::vector<WeightsSpec> specs;
     std::vector<Intermediate> intermediates;
     std::vector<ExportedState> exported_states;
     uint32_t made_state_count = 0;
@@ -81,14 +81,14 @@ public:
     Ref<ImageNode> result_node;
 
 private:
-    class Walk;
+    class Builder;
     void list_outputs(const ImageNodes &image_nodes);
     void keep_side_effects();
-    void require_form(const Op &op) const;
+    void require_spec(const Op &op) const;
 
     std::vector<uint32_t> layer_ops_; // the operation that owns each layer
 };
 
-std::vector<mpsnn_layer_weights> for_backend(const Blueprint::Layers &loaded);
+std::vector<mpsnn_layer_weights> for_backend(const GraphIR::LayerWeights &loaded);
 
 } // namespace core

@@ -9,7 +9,7 @@
 namespace core {
 namespace {
 
-constexpr size_t most_nodes = 500'000;
+constexpr size_t max_nodes = 500'000;
 
 template <class T>
 uint32_t append(std::vector<T> &list, T item) {
@@ -24,10 +24,10 @@ bool has_same_parameters(const NodeSettings &a, const NodeSettings &b) {
 }
 
 // What a state carries from the forward node to its gradient node.
-void follow(Blueprint::Op &op, const Blueprint::Op &forward) {
+void inherit_from_forward(GraphIR::Op &op, const GraphIR::Op &forward) {
     NodeSettings &s = op.settings;
     const NodeSettings &other = forward.settings;
-    require(!s.family->agree || s.family->agree(s.parameters, other.parameters),
+    require(!s.family->parameters_match || s.family->parameters_match(s.parameters, other.parameters),
             "its settings now differ from those of the ", forward.title,
             " that made gradient_state; give both the same ones");
     const bool is_loss = s.is(MPSNN_FAMILY_FORWARD_LOSS);
@@ -43,9 +43,9 @@ void follow(Blueprint::Op &op, const Blueprint::Op &forward) {
 } // namespace
 
 // Visits nodes depth first from the results, left to right (graph question 28), without recursion.
-class Blueprint::Walk {
+class GraphIR::Builder {
 public:
-    explicit Walk(Blueprint &blueprint) : b_(blueprint) {}
+    explicit Builder(GraphIR &ir) : ir_(ir) {}
 
     uint32_t visit(const Ref<ImageNode> &result) {
         std::vector<std::pair<FilterNode *, size_t>> stack; // a node, and how many of its inputs are done
@@ -53,8 +53,8 @@ public:
             if (op_of_.count(node))
                 return;
             stack.emplace_back(node, 0);
-            require(b_.ops.size() + stack.size() <= most_nodes, "the results depend on more than ",
-                    most_nodes, " filter nodes, which is the limit; split them among several graphs");
+            require(ir_.ops.size() + stack.size() <= max_nodes, "the results depend on more than ", max_nodes,
+                    " filter nodes, which is the limit; split them among several graphs");
         };
         for (enter(result->producer); !stack.empty();) {
             FilterNode &node = *stack.back().first;
@@ -78,17 +78,17 @@ public:
 private:
     uint32_t add_image(const Ref<ImageNode> &node, uint32_t producer) {
         image_nodes.push_back(node);
-        b_.pictures.push_back({producer, node->allocation, node->exporting});
+        ir_.image_infos.push_back({producer, node->allocation, node->exporting});
         return image_of_[node.get()] =
-                   append(b_.images, {node->format, node->exporting.is_wanted, node->allocation.is_temporary,
-                                      node->exporting.synchronizes, bool(node->allocation.custom)});
+                   append(ir_.images, {node->format, node->exporting.is_wanted, node->allocation.is_temporary,
+                                       node->exporting.synchronizes, bool(node->allocation.custom)});
     }
 
     void add_source(const Ref<ImageNode> &node) {
         if (image_of_.count(node.get()))
             return;
-        b_.sources.push_back(add_image(node, MPSNN_NO_INDEX));
-        b_.source_nodes.push_back(node);
+        ir_.sources.push_back(add_image(node, MPSNN_NO_INDEX));
+        ir_.source_nodes.push_back(node);
     }
 
     // An update takes effect at once, so a second gradient node of the layer would see the wrong weights.
@@ -101,7 +101,7 @@ private:
     }
 
     void link_gradient(Op &op, FilterNode &node) {
-        Op &forward = b_.ops[op.flat.forward];
+        Op &forward = ir_.ops[op.flat.forward];
         NodeSettings &s = op.settings;
         const bool has_statistics = s.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
         if (s.weights) {
@@ -118,7 +118,7 @@ private:
             if (flags == MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER)
                 op.updates &= ~uint32_t{MPSNN_UPDATES_STATISTICS};
         }
-        follow(op, forward);
+        inherit_from_forward(op, forward);
         op.flat.is_derived =
             node.sources == node.forward->sources_of_gradient(node.sources[0], *node.operand) &&
             s.weights == forward.settings.weights && has_same_parameters(s, forward.settings) &&
@@ -134,13 +134,13 @@ private:
     void add_state(Op &op, FilterNode &node, uint32_t index) {
         op.state = node.state->exporting;
         if (node.takes_labels()) {
-            op.flat.labels = append(b_.losses, index);
-            b_.state_nodes.push_back(node.state_node());
+            op.flat.labels = append(ir_.losses, index);
+            ir_.state_nodes.push_back(node.state_node());
         } else
             op.flat.exports_state = op.state.is_wanted;
         if (op.state.is_wanted)
-            b_.exported_states.push_back({node.state_node(), index, node.takes_labels(),
-                                          node.takes_labels() ? op.flat.labels : b_.made_state_count++});
+            ir_.exported_states.push_back({node.state_node(), index, node.takes_labels(),
+                                           node.takes_labels() ? op.flat.labels : ir_.made_state_count++});
         uint32_t &flags = op.settings.parameters.flags;
         if (op.settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) &&
             flags == MPSNN_BATCH_NORMALIZATION_FLAGS_DEFAULT)
@@ -151,9 +151,9 @@ private:
     }
 
     void add_op(FilterNode &node) {
-        const auto index = static_cast<uint32_t>(b_.ops.size());
+        const auto index = static_cast<uint32_t>(ir_.ops.size());
         const std::string title = node.title();
-        const Subject subject(title.c_str());
+        const ErrorContext error_context(title.c_str());
         Op op{{}, node.settings, {}, title, node.label, {}};
         for (const auto &source : node.sources)
             op.sources.push_back(image_of_.at(source.get()));
@@ -172,7 +172,7 @@ private:
         const NodeSettings &s = op.settings;
         // Each node has its own copy of the weights, as in Apple's graph.
         if (s.weights && flat.layer == MPSNN_NO_INDEX)
-            flat.layer = append(b_.layer_ops_, index);
+            flat.layer = append(ir_.layer_ops_, index);
         flat.family = s.family->id;
         flat.kind = s.kind;
         flat.parameters = s.parameters;
@@ -182,31 +182,31 @@ private:
         flat.has_custom_padding = bool(s.custom_padding);
         // Fusing would skip the callback that gives a back end its geometry.
         flat.padding = s.custom_padding ? (s.padding & ~custom_bits) | MPSNN_PADDING_CUSTOM : s.padding;
-        op_of_[&node] = append(b_.ops, std::move(op));
+        op_of_[&node] = append(ir_.ops, std::move(op));
     }
 
-    Blueprint &b_;
+    GraphIR &ir_;
     std::unordered_map<uint32_t, bool> is_updated_; // by forward operation
     std::unordered_map<const FilterNode *, uint32_t> op_of_;
     std::unordered_map<const ImageNode *, uint32_t> image_of_;
 };
 
-Blueprint::Blueprint(const ImageNodes &result_nodes, std::vector<uint8_t> needed)
-    : asked_for(needed), results_needed(std::move(needed)) {
+GraphIR::GraphIR(const ImageNodes &result_nodes, std::vector<uint8_t> needed)
+    : requested(needed), results_needed(std::move(needed)) {
     require(!result_nodes.empty(), "result_images is empty; a graph needs at least one");
-    Walk walk(*this);
+    Builder builder(*this);
     for (const auto &node : result_nodes) {
         require(node->producer, "result image ", results.size(),
                 " is an input; it must be a filter node's result_image");
-        results.push_back(walk.visit(node));
+        results.push_back(builder.visit(node));
     }
     result_node = result_nodes[0];
     std::reverse(exported_states.begin(), exported_states.end());
-    list_outputs(walk.image_nodes);
+    list_outputs(builder.image_nodes);
     keep_side_effects();
 }
 
-ImageNodes Blueprint::copy_nodes() const {
+ImageNodes GraphIR::copy_nodes() const {
     ImageNodes copies(images.size());
     std::vector<Ref<FilterNode>> nodes;
     for (uint32_t source : sources)
@@ -226,11 +226,11 @@ ImageNodes Blueprint::copy_nodes() const {
     }
     for (size_t i = 0; i < copies.size(); i++) {
         copies[i]->format = images[i].format;
-        copies[i]->allocation = pictures[i].allocation;
-        copies[i]->exporting = pictures[i].exporting;
+        copies[i]->allocation = image_infos[i].allocation;
+        copies[i]->exporting = image_infos[i].exporting;
     }
     ImageNodes wanted;
-    for (size_t i = 0; i < asked_for.size(); i++)
+    for (size_t i = 0; i < requested.size(); i++)
         wanted.push_back(copies[results[i]]);
     return wanted;
 }

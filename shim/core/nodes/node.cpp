@@ -14,14 +14,14 @@ mpsnn_status change_node(mpsnn_filter_node handle, bool serves_kernels, Body bod
         const auto kernel = std::dynamic_pointer_cast<ImageKernel>(object);
         NodeSettings &settings = kernel && serves_kernels ? kernel->settings.operation
                                                           : cast<FilterNode>(object, "node")->settings;
-        const Subject subject(object->class_name);
+        const ErrorContext error_context(object->class_name);
         body(settings);
     });
 }
 
 } // namespace
 
-Value Port::get(mpsnn_property property) {
+Value ValueNode::get(mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_PRODUCER: return producer ? producer->self() : nullptr;
     case MPSNN_PROPERTY_EXPORT_FROM_GRAPH: return exporting.is_wanted;
@@ -30,7 +30,7 @@ Value Port::get(mpsnn_property property) {
     }
 }
 
-bool Port::set(mpsnn_property property, const Value &value) {
+bool ValueNode::set(mpsnn_property property, const Value &value) {
     switch (property) {
     case MPSNN_PROPERTY_EXPORT_FROM_GRAPH: exporting.is_wanted = value.uint(); return true;
     case MPSNN_PROPERTY_SYNCHRONIZE_RESOURCE: exporting.synchronizes = value.uint(); return true;
@@ -48,7 +48,7 @@ Value ImageNode::get(mpsnn_property property) {
     case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY:
     case MPSNN_PROPERTY_ALLOCATOR_CONTEXT: return allocation.get(property);
     case MPSNN_PROPERTY_STOP_GRADIENT: return stops_gradient;
-    default: return Port::get(property);
+    default: return ValueNode::get(property);
     }
 }
 
@@ -61,7 +61,7 @@ bool ImageNode::set(mpsnn_property property, const Value &value) {
         return true;
     case MPSNN_PROPERTY_IMAGE_IS_TEMPORARY: allocation = {value.uint() != 0}; return true;
     case MPSNN_PROPERTY_STOP_GRADIENT: stops_gradient = value.uint(); return true;
-    default: return Port::set(property, value);
+    default: return ValueNode::set(property, value);
     }
 }
 

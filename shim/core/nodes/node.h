@@ -8,13 +8,13 @@ namespace core {
 class FilterNode;
 
 // An image or a state node. One that belongs to a filter is a member of it, and keeps the whole filter alive.
-class Port : public Object {
+class ValueNode : public Object {
 public:
     struct Export {
         bool is_wanted = false, synchronizes = false;
     };
 
-    Port(uint32_t object_kind, const char *name, FilterNode *owner)
+    ValueNode(uint32_t object_kind, const char *name, FilterNode *owner)
         : Object(object_kind, name), producer(owner) {}
     Value get(mpsnn_property property) override;
     bool set(mpsnn_property property, const Value &value) override;
@@ -31,11 +31,11 @@ struct Allocation {
     Value get(mpsnn_property property) const;
 };
 
-class ImageNode final : public Port {
+class ImageNode final : public ValueNode {
 public:
-    static constexpr const char *noun = "an MPSNNImageNode";
+    static constexpr const char *expected_type = "an MPSNNImageNode";
 
-    explicit ImageNode(FilterNode *owner) : Port(MPSNN_KIND_IMAGE_NODE, "MPSNNImageNode", owner) {}
+    explicit ImageNode(FilterNode *owner) : ValueNode(MPSNN_KIND_IMAGE_NODE, "MPSNNImageNode", owner) {}
     Value get(mpsnn_property property) override;
     bool set(mpsnn_property property, const Value &value) override;
 
@@ -44,11 +44,11 @@ public:
     bool stops_gradient = false;
 };
 
-class StateNode final : public Port {
+class StateNode final : public ValueNode {
 public:
-    static constexpr const char *noun = "an MPSNNStateNode";
+    static constexpr const char *expected_type = "an MPSNNStateNode";
 
-    StateNode(const char *name, FilterNode *owner) : Port(MPSNN_KIND_STATE_NODE, name, owner) {}
+    StateNode(const char *name, FilterNode *owner) : ValueNode(MPSNN_KIND_STATE_NODE, name, owner) {}
 
     bool has_had_reader = false; // in any graph or none, which is what Apple's batch normalization goes by
 };
@@ -57,7 +57,7 @@ using ImageNodes = std::vector<Ref<ImageNode>>;
 
 class FilterNode final : public Object {
 public:
-    static constexpr const char *noun = "an MPSNNFilterNode";
+    static constexpr const char *expected_type = "an MPSNNFilterNode";
 
     // A gradient node, if it is for an operand. `its_forward` is the node whose state it reads.
     FilterNode(NodeSettings given, ImageNodes its_sources, Ref<FilterNode> its_forward = nullptr,

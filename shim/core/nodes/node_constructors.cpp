@@ -11,8 +11,8 @@ ImageNodes sources_of(const mpsnn_node &d, const Family &family, const mpsnn_ima
                       size_t count) {
     require_array(handles, count, "sources");
     const bool reads_all = !d.is_gradient || family.id == MPSNN_FAMILY_FORWARD_LOSS;
-    const size_t first = d.is_gradient ? 1 : 0, fewest = first + (reads_all ? family.fewest_sources : 1),
-                 most = first + (reads_all ? family.most_sources : 1);
+    const size_t first = d.is_gradient ? 1 : 0, fewest = first + (reads_all ? family.min_sources : 1),
+                 most = first + (reads_all ? family.max_sources : 1);
     require(count >= fewest && count <= most, "sources has ", count, " images; it must have ",
             fewest == most ? text(most) : text("from ", fewest, " to ", most));
     ImageNodes sources;
@@ -27,23 +27,23 @@ Ref<FilterNode> forward_node(NodeSettings settings, ImageNodes sources, const mp
     require(d.operand == 0, "operand is ", d.operand, "; only a gradient node has one");
     require(!d.state || settings.is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_TRANSPOSE),
             "state is given; only a gradient node or a transposed convolution takes one");
-    const auto undone =
+    const auto reversed =
         d.state ? find<StateNode>(d.state, "convolution_gradient_state")->producer->self() : nullptr;
-    if (undone)
-        require(undone->settings.is(MPSNN_FAMILY_CONVOLUTION) &&
-                    undone->settings.kind != MPSNN_CONVOLUTION_TRANSPOSE,
-                "convolution_gradient_state comes from ", undone->title(),
+    if (reversed)
+        require(reversed->settings.is(MPSNN_FAMILY_CONVOLUTION) &&
+                    reversed->settings.kind != MPSNN_CONVOLUTION_TRANSPOSE,
+                "convolution_gradient_state comes from ", reversed->title(),
                 "; it must come from an MPSCNNConvolutionNode");
-    return std::make_shared<FilterNode>(std::move(settings), std::move(sources), undone);
+    return std::make_shared<FilterNode>(std::move(settings), std::move(sources), reversed);
 }
 
 // What a gradient node takes over from the node whose state it reads.
 void inherit(NodeSettings &settings, const FilterNode &forward) {
     const Family &family = *settings.family;
     const NodeSettings &other = forward.settings;
-    require(suits(other, family.id, settings.kind), "gradient_state comes from ", forward.title(),
+    require(state_suits(other, family.id, settings.kind), "gradient_state comes from ", forward.title(),
             "; it must come from an ", family.classes[settings.kind].forward);
-    require(!family.agree || family.agree(settings.parameters, other.parameters),
+    require(!family.parameters_match || family.parameters_match(settings.parameters, other.parameters),
             "its settings differ from those of the ", forward.title(),
             " that made gradient_state; pass the same ones");
     require(family.id != MPSNN_FAMILY_NORMALIZATION || !settings.weights || settings.weights == other.weights,
@@ -88,7 +88,7 @@ Ref<FilterNode> make_node(mpsnn_node d, const mpsnn_image_node *handles, size_t 
     require_range(d.kind, 0, family.classes.size() - 1, "the node's kind or type");
     const Family::Classes &classes = family.classes[d.kind];
     require(classes.forward, "kind is ", d.kind, "; it must name one of Apple's nodes");
-    const Subject subject(d.is_gradient && classes.gradient ? classes.gradient : classes.forward);
+    const ErrorContext error_context(d.is_gradient && classes.gradient ? classes.gradient : classes.forward);
     require(!d.is_gradient || classes.gradient, "a gradient node is asked for; this kind of node has none");
     require_zeros(d.reserved);
     complete(d);

@@ -10,7 +10,7 @@ struct Shapes {
     using Adjust = std::function<void(Shapes &shapes, uint32_t op)>;
 
     // Fails, naming the node, where a shape does not fit.
-    Shapes(const Blueprint &blueprint, const std::vector<mpsnn_image_shape> &source_shapes, uint32_t format,
+    Shapes(const GraphIR &ir, const std::vector<mpsnn_image_shape> &source_shapes, uint32_t format,
            const Adjust &adjust);
     const mpsnn_size &size(uint32_t image) const { return images[image].size; }
 

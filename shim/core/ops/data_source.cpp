@@ -8,11 +8,11 @@ constexpr const char *for_convolutions = "MPSCNNConvolutionDataSource",
 
 // Calls copy(values) between the callbacks, and without the lock.
 template <class Values, class Callbacks, class Copy>
-Ref<const LoadedLayer> load_with(const Callbacks &callbacks, const Copy &copy) {
+Ref<const LoadedWeights> load_with(const Callbacks &callbacks, const Copy &copy) {
     Values given{};
     run_callback("the data source's load", [&] { return callbacks.load(callbacks.context, &given); });
     const auto purge = [&] { return callbacks.purge ? callbacks.purge(callbacks.context) : 0; };
-    Ref<const LoadedLayer> layer;
+    Ref<const LoadedWeights> layer;
     try {
         layer = unlocked([&] { return copy(given); });
     } catch (...) {
@@ -24,9 +24,9 @@ Ref<const LoadedLayer> load_with(const Callbacks &callbacks, const Copy &copy) {
 }
 
 template <class Values, class Callbacks>
-mpsnn_status create_source(const char *subject, const Values *values, const Callbacks *given,
+mpsnn_status create_source(const char *error_context, const Values *values, const Callbacks *given,
                            mpsnn_data_source *source) {
-    return create(subject, source, [&] {
+    return create(error_context, source, [&] {
         const auto callbacks = given ? *given : Callbacks{};
         require_zeros(callbacks.reserved);
         require(!values != !callbacks.load,
@@ -34,14 +34,14 @@ mpsnn_status create_source(const char *subject, const Values *values, const Call
                 " given; give exactly one");
         // Once the source exists its release callback is owed, so nothing may fail after that.
         reserve_handles(1);
-        return std::make_shared<DataSource>(values ? std::make_shared<const LoadedLayer>(*values) : nullptr,
+        return std::make_shared<DataSource>(values ? std::make_shared<const LoadedWeights>(*values) : nullptr,
                                             callbacks);
     });
 }
 
 template <class Values>
-mpsnn_status describe_source(const char *subject, mpsnn_data_source handle, Values *values) {
-    return call(subject, [&] {
+mpsnn_status describe_source(const char *error_context, mpsnn_data_source handle, Values *values) {
+    return call(error_context, [&] {
         const auto source = find<DataSource>(handle, "source");
         source->require_kind(std::is_same_v<Values, mpsnn_normalization>, "source");
         require(!source->callbacks.load && !source->normalization_callbacks.load,
@@ -52,11 +52,11 @@ mpsnn_status describe_source(const char *subject, mpsnn_data_source handle, Valu
 
 } // namespace
 
-DataSource::DataSource(Ref<const LoadedLayer> fixed, const mpsnn_data_source_callbacks &given)
+DataSource::DataSource(Ref<const LoadedWeights> fixed, const mpsnn_data_source_callbacks &given)
     : Object(MPSNN_KIND_DATA_SOURCE, for_convolutions), is_normalization(false), callbacks(given),
       fixed_(std::move(fixed)) {}
 
-DataSource::DataSource(Ref<const LoadedLayer> fixed, const mpsnn_normalization_callbacks &given)
+DataSource::DataSource(Ref<const LoadedWeights> fixed, const mpsnn_normalization_callbacks &given)
     : Object(MPSNN_KIND_DATA_SOURCE, for_normalizations), is_normalization(true),
       normalization_callbacks(given), fixed_(std::move(fixed)) {}
 
@@ -65,17 +65,17 @@ DataSource::~DataSource() {
         unlocked([&] { release(is_normalization ? normalization_callbacks.context : callbacks.context); });
 }
 
-Ref<const LoadedLayer> DataSource::load(const std::function<void(mpsnn_weights &)> &adjust) const {
+Ref<const LoadedWeights> DataSource::load(const std::function<void(mpsnn_weights &)> &adjust) const {
     if (fixed_ && !adjust)
         return fixed_;
     if (is_normalization)
         return load_with<mpsnn_normalization>(normalization_callbacks, [](const mpsnn_normalization &given) {
-            return std::make_shared<const LoadedLayer>(given);
+            return std::make_shared<const LoadedWeights>(given);
         });
     const auto copy = [&](mpsnn_weights &given) {
         if (adjust)
             adjust(given);
-        return std::make_shared<const LoadedLayer>(given);
+        return std::make_shared<const LoadedWeights>(given);
     };
     if (!fixed_)
         return load_with<mpsnn_weights>(callbacks, copy);
@@ -135,7 +135,7 @@ mpsnn_status mpsnn_normalization_source_describe(mpsnn_data_source source, mpsnn
 mpsnn_status mpsnn_data_source_snapshot(mpsnn_data_source handle, mpsnn_data_source *snapshot) {
     return create("mpsnn_data_source_snapshot", snapshot, [&] {
         const auto source = find<DataSource>(handle, "source");
-        const Subject subject(source->class_name);
+        const ErrorContext error_context(source->class_name);
         const auto made = source->is_normalization
                               ? std::make_shared<DataSource>(source->load(), mpsnn_normalization_callbacks{})
                               : std::make_shared<DataSource>(source->load(), mpsnn_data_source_callbacks{});

@@ -9,18 +9,18 @@
 
 namespace core {
 
-class LayerState;
+class ParameterState;
 
 class DataSource final : public Object {
 public:
-    static constexpr const char *noun = "a data source";
+    static constexpr const char *expected_type = "a data source";
 
-    DataSource(Ref<const LoadedLayer> fixed, const mpsnn_data_source_callbacks &given);
-    DataSource(Ref<const LoadedLayer> fixed, const mpsnn_normalization_callbacks &given);
+    DataSource(Ref<const LoadedWeights> fixed, const mpsnn_data_source_callbacks &given);
+    DataSource(Ref<const LoadedWeights> fixed, const mpsnn_normalization_callbacks &given);
     ~DataSource() override;
     // Drops the lock while the callbacks run. `adjust` may change a convolution's values before they are
     // checked.
-    Ref<const LoadedLayer> load(const std::function<void(mpsnn_weights &)> &adjust = nullptr) const;
+    Ref<const LoadedWeights> load(const std::function<void(mpsnn_weights &)> &adjust = nullptr) const;
     // The MPSNN_UPDATES_ bits for which it has callbacks of that style.
     uint32_t updates(uint32_t training_style) const;
     // The style in which a node of this style trains it.
@@ -33,11 +33,11 @@ public:
     const mpsnn_data_source_callbacks callbacks{};
     const mpsnn_normalization_callbacks normalization_callbacks{};
     // What mpsnn_data_source_share() was last given, by pair, and how often it has been called.
-    std::array<Ref<LayerState>, 2> shared;
+    std::array<Ref<ParameterState>, 2> shared;
     uint64_t generation = 0;
 
 private:
-    Ref<const LoadedLayer> fixed_;
+    Ref<const LoadedWeights> fixed_;
 };
 
 } // namespace core

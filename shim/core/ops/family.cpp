@@ -8,11 +8,12 @@
 namespace core {
 namespace {
 
-Slot slot_of(NodeSettings &settings, mpsnn_property property) {
-    return settings.family->slot ? settings.family->slot(settings, property) : Slot{};
+PropertyField property_field(NodeSettings &settings, mpsnn_property property) {
+    return settings.family->find_property ? settings.family->find_property(settings, property)
+                                          : PropertyField{};
 }
 
-struct Reader {
+struct FieldReader {
     Value operator()(std::monostate) const { return {}; }
     Value operator()(const uint64_t (*fields)[6]) const {
         return Tuple(std::begin(*fields), std::end(*fields));
@@ -26,7 +27,7 @@ struct Reader {
     }
 };
 
-struct Writer {
+struct FieldWriter {
     const Value &value;
 
     void operator()(std::monostate) const {}
@@ -65,8 +66,9 @@ NodeSettings settings_of(const mpsnn_node &d, bool is_standalone) {
     require_range(d.keeps_zeros, 0, 1, "keeps_zeros");
     NodeSettings settings{&family, d.kind, is_standalone};
     const char *made = is_standalone ? "kernel" : "node";
-    const bool has_no_parameters = d.is_gradient ? !family.gradient_has_own_parameters && !family.agree
-                                                 : is_standalone && family.id == MPSNN_FAMILY_RESHAPE;
+    const bool has_no_parameters = d.is_gradient
+                                       ? !family.gradient_has_own_parameters && !family.parameters_match
+                                       : is_standalone && family.id == MPSNN_FAMILY_RESHAPE;
     if (!has_no_parameters) {
         std::memcpy(&settings.parameters, &d.parameters, family.parameter_bytes);
         std::copy_n(d.arrays, settings.arrays.size(), settings.arrays.begin());
@@ -96,15 +98,15 @@ mpsnn_node description_of(const NodeSettings &s, std::optional<uint32_t> operand
 }
 
 Value get_parameter(NodeSettings &settings, mpsnn_property property) {
-    return std::visit(Reader(), slot_of(settings, property).place);
+    return std::visit(FieldReader(), property_field(settings, property).pointer);
 }
 
 bool set_parameter(NodeSettings &settings, bool is_gradient, mpsnn_property property, const Value &value) {
     NodeSettings changed = settings;
-    const Slot slot = slot_of(changed, property);
-    if (!slot.is_writable || (is_gradient && !settings.family->gradient_has_own_parameters))
+    const PropertyField field = property_field(changed, property);
+    if (!field.is_writable || (is_gradient && !settings.family->gradient_has_own_parameters))
         return false;
-    std::visit(Writer{value}, slot.place);
+    std::visit(FieldWriter{value}, field.pointer);
     changed.family->check(changed);
     settings = std::move(changed);
     return true;
@@ -116,7 +118,7 @@ bool takes_forward_parameters(const NodeSettings &s) {
 }
 
 // One neuron's state serves any other, since it holds nothing but sizes.
-bool suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind) {
+bool state_suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind) {
     return forward.is(family) && (forward.kind == kind || family == MPSNN_FAMILY_NEURON);
 }
 

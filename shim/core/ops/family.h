@@ -45,38 +45,39 @@ struct NodeSettings {
 };
 
 // A forward operation's result, and where its window lies.
-struct Placement {
+struct OutputShape {
     mpsnn_size size;
     mpsnn_geometry geometry;
 };
 
 // What a shape rule works from.
-struct Arrival {
+struct InputShapes {
     const NodeSettings &settings;
-    uint64_t padding;       // the method, or a preset
-    const LayerForm *layer; // null for a family without weights
+    uint64_t padding;        // the method, or a preset
+    const WeightsSpec *spec; // null for a family without weights
     std::vector<mpsnn_size> sources;
-    std::optional<Placement> undone; // the source and the window of the convolution that a transpose reverses
+    std::optional<OutputShape>
+        reversed; // the source and the window of the convolution that a transpose reverses
 };
 
 // Where a property lies among the parameters.
-struct Slot {
-    std::variant<std::monostate, uint32_t *, uint64_t *, float *, mpsnn_size *, uint64_t (*)[6]> place;
+struct PropertyField {
+    std::variant<std::monostate, uint32_t *, uint64_t *, float *, mpsnn_size *, uint64_t (*)[6]> pointer;
     bool is_writable;
 };
 
 template <class T>
-Slot fixed(T &field) {
+PropertyField read_only(T &field) {
     return {&field, false};
 }
 
 template <class T>
-Slot writable(T &field) {
+PropertyField writable(T &field) {
     return {&field, true};
 }
 
 template <class T>
-Slot writable_alone(const NodeSettings &settings, T &field) {
+PropertyField writable_if_standalone(const NodeSettings &settings, T &field) {
     return {&field, settings.is_standalone};
 }
 
@@ -90,18 +91,20 @@ struct Family {
 
     mpsnn_family id;
     std::vector<Classes> classes; // of nodes; empty if it has only kernels
-    size_t fewest_sources = 1, most_sources = 1;
+    size_t min_sources = 1, max_sources = 1;
     size_t parameter_bytes = 0;
     bool has_weights = false, takes_labels = false, gradient_has_own_parameters = false;
     // Checks new or changed parameters, and completes them.
     void (*check)(NodeSettings &settings) = nullptr;
-    Slot (*slot)(NodeSettings &settings, mpsnn_property property) = nullptr;
+    PropertyField (*find_property)(NodeSettings &settings, mpsnn_property property) = nullptr;
     // Whether a gradient node's parameters suit those of its forward node.
-    bool (*agree)(const mpsnn_node_parameters &gradient, const mpsnn_node_parameters &forward) = nullptr;
+    bool (*parameters_match)(const mpsnn_node_parameters &gradient,
+                             const mpsnn_node_parameters &forward) = nullptr;
     // Whether the values of a data source suit the node.
-    void (*require_layer)(const NodeSettings &settings, const LayerForm &form, bool is_gradient) = nullptr;
+    void (*require_weights)(const NodeSettings &settings, const WeightsSpec &spec,
+                            bool is_gradient) = nullptr;
     // Without one, the result has the size of the first source.
-    Placement (*place)(const Arrival &arrival) = nullptr;
+    OutputShape (*infer_shape)(const InputShapes &inputs) = nullptr;
 };
 
 inline bool NodeSettings::is(mpsnn_family id) const { return family->id == id; }
@@ -123,7 +126,7 @@ bool set_parameter(NodeSettings &settings, bool is_gradient, mpsnn_property prop
 // Whether a gradient uses its forward operation's parameters, whatever it shows as its own.
 bool takes_forward_parameters(const NodeSettings &settings);
 // Whether a forward operation's state serves that gradient.
-bool suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind);
+bool state_suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind);
 // What a gradient needs of an operand of arithmetic.
 void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &stride);
 // The part of a source that a source clip takes.
@@ -138,11 +141,11 @@ void add_loss_families(std::vector<Family> &families);
 void add_kernel_families(std::vector<Family> &families);
 
 // A size as messages first give it.
-struct Explained {
+struct SizeWithAxes {
     mpsnn_size size;
 };
-inline Explained explained(const mpsnn_size &size) { return {size}; }
-inline void append(std::string &joined, const Explained &part) {
+inline SizeWithAxes with_axes(const mpsnn_size &size) { return {size}; }
+inline void append(std::string &joined, const SizeWithAxes &part) {
     joined += text(part.size, " (width x height x channels)");
 }
 

@@ -13,21 +13,21 @@ Family bases() {
         if (s.kind == MPSNN_BASE_POOLING)
             require_window(s.parameters.pooling);
         if (s.kind == MPSNN_BASE_MULTIARY)
-            require_range(s.parameters.source_count, 1, most_slices, "source_count");
+            require_range(s.parameters.source_count, 1, max_slices, "source_count");
     };
     return family;
 }
 
 void check_resize(NodeSettings &s) {
     mpsnn_resize &p = s.parameters.resize;
-    require_range(p.width, 1, longest_side, "resize_width");
-    require_range(p.height, 1, longest_side, "resize_height");
+    require_range(p.width, 1, max_image_side, "resize_width");
+    require_range(p.height, 1, max_image_side, "resize_height");
     p.align_corners = p.align_corners && s.kind == MPSNN_RESIZE_WHOLE;
     if (s.kind == MPSNN_RESIZE_WHOLE)
         return;
     const size_t count = s.arrays[0].count;
-    require(count > 0 && count % 4 == 0 && count / 4 <= most_slices, "regions has ", count,
-            " values; it must have an x, a y, a width and a height for each of 1 to ", most_slices,
+    require(count > 0 && count % 4 == 0 && count / 4 <= max_slices, "regions has ", count,
+            " values; it must have an x, a y, a width and a height for each of 1 to ", max_slices,
             " regions");
     for (const float value : *(s.owned[0] = own_floats(s.arrays[0], "regions")))
         require_finite(value, "a value of regions");
@@ -37,16 +37,16 @@ Family resizes() {
     Family family(MPSNN_FAMILY_RESIZE, {});
     family.parameter_bytes = sizeof(mpsnn_resize);
     family.check = check_resize;
-    family.place = [](const Arrival &a) {
-        const mpsnn_resize &p = a.settings.parameters.resize;
-        return Placement{{p.width, p.height, a.sources[0].channels}, {}};
+    family.infer_shape = [](const InputShapes &in) {
+        const mpsnn_resize &p = in.settings.parameters.resize;
+        return OutputShape{{p.width, p.height, in.sources[0].channels}, {}};
     };
     return family;
 }
 
 Family with_two_sources(mpsnn_family id, size_t parameter_bytes) {
     Family family(id, {});
-    family.fewest_sources = family.most_sources = 2;
+    family.min_sources = family.max_sources = 2;
     family.parameter_bytes = parameter_bytes;
     return family;
 }
@@ -56,20 +56,20 @@ Family grid_samples() {
     family.check = [](NodeSettings &s) {
         require_range(s.parameters.flags, 0, MPSNN_GRID_COORDINATES, "use_grid_value_as_input_coordinate");
     };
-    family.slot = [](NodeSettings &s, mpsnn_property property) {
+    family.find_property = [](NodeSettings &s, mpsnn_property property) {
         return property == MPSNN_PROPERTY_USE_GRID_VALUE_AS_INPUT_COORDINATE ? writable(s.parameters.flags)
-                                                                             : Slot{};
+                                                                             : PropertyField{};
     };
-    family.place = [](const Arrival &a) {
-        return Placement{{a.sources[1].width, a.sources[1].height, a.sources[0].channels}, {}};
+    family.infer_shape = [](const InputShapes &in) {
+        return OutputShape{{in.sources[1].width, in.sources[1].height, in.sources[0].channels}, {}};
     };
     return family;
 }
 
-Slot pair_slot(NodeSettings &s, mpsnn_property property) {
+PropertyField pair_property(NodeSettings &s, mpsnn_property property) {
     mpsnn_pair &p = s.parameters.pair;
     const auto for_correlation = [&](uint64_t &field) {
-        return s.is(MPSNN_FAMILY_CORRELATION) ? writable(field) : Slot{};
+        return s.is(MPSNN_FAMILY_CORRELATION) ? writable(field) : PropertyField{};
     };
     switch (property) {
     case MPSNN_PROPERTY_CLIP_RECT_SOURCE: return writable(p.clip_rect_source[0]);
@@ -88,17 +88,17 @@ void check_pair(NodeSettings &s) {
         p.window_x = p.window_y = 0;
         p.stride_x = p.stride_y = 1;
     }
-    require_range(p.window_x, 0, most_channels / 2 - 1, "window_in_x");
-    require_range(p.window_y, 0, most_channels / 2 - 1, "window_in_y");
-    require_range(p.stride_x, 1, longest_side, "stride_in_x");
-    require_range(p.stride_y, 1, longest_side, "stride_in_y");
+    require_range(p.window_x, 0, max_channels / 2 - 1, "window_in_x");
+    require_range(p.window_y, 0, max_channels / 2 - 1, "window_in_y");
+    require_range(p.stride_x, 1, max_image_side, "stride_in_x");
+    require_range(p.stride_y, 1, max_image_side, "stride_in_y");
 }
 
-Placement place_pair(const Arrival &a) {
-    const mpsnn_pair &p = a.settings.parameters.pair;
-    const mpsnn_size primary = clipped(a.sources[0], p.clip_rect_source[0], "primary_source_clip_rect"),
-                     secondary = clipped(a.sources[1], p.clip_rect_source[1], "secondary_source_clip_rect");
-    require(primary == secondary, "after their clips its sources are ", explained(primary), " and ",
+OutputShape infer_pair_shape(const InputShapes &in) {
+    const mpsnn_pair &p = in.settings.parameters.pair;
+    const mpsnn_size primary = clipped(in.sources[0], p.clip_rect_source[0], "primary_source_clip_rect"),
+                     secondary = clipped(in.sources[1], p.clip_rect_source[1], "secondary_source_clip_rect");
+    require(primary == secondary, "after their clips its sources are ", with_axes(primary), " and ",
             secondary, "; they must be equal");
     return {{primary.width, primary.height, (2 * p.window_x + 1) * (2 * p.window_y + 1)}, {}};
 }
@@ -106,8 +106,8 @@ Placement place_pair(const Arrival &a) {
 Family pairs(mpsnn_family id) {
     Family family = with_two_sources(id, sizeof(mpsnn_pair));
     family.check = check_pair;
-    family.slot = pair_slot;
-    family.place = place_pair;
+    family.find_property = pair_property;
+    family.infer_shape = infer_pair_shape;
     return family;
 }
 

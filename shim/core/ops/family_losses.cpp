@@ -12,8 +12,8 @@ mpsnn_loss with_defaults(mpsnn_loss loss) {
     require_range(loss.reduction, 0, MPSNN_REDUCTION_SUM_BY_NON_ZERO_WEIGHTS, "reduction_type");
     require_bits(loss.given, 2 * MPSNN_GIVEN_DELTA - 1, "given");
     require_finite(loss.weight, "weight");
-    const auto settle = [&](uint32_t bit, auto &field, auto fallback, bool applies, const char *name,
-                            const char *types) {
+    const auto default_or_check = [&](uint32_t bit, auto &field, auto fallback, bool applies,
+                                      const char *name, const char *types) {
         if (!(loss.given & bit))
             field = fallback;
         else
@@ -21,13 +21,13 @@ mpsnn_loss with_defaults(mpsnn_loss loss) {
                     " has one");
     };
     const bool soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
-    settle(MPSNN_GIVEN_LABEL_SMOOTHING, loss.label_smoothing, 0.0f,
-           soft_max || loss.type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY, "label_smoothing",
-           "SOFT_MAX_CROSS_ENTROPY or SIGMOID_CROSS_ENTROPY");
-    settle(MPSNN_GIVEN_NUMBER_OF_CLASSES, loss.number_of_classes, 1u, soft_max, "number_of_classes",
-           "SOFT_MAX_CROSS_ENTROPY");
-    settle(MPSNN_GIVEN_EPSILON, loss.epsilon, 1e-7f, loss.type == MPSNN_LOSS_LOG, "epsilon", "LOG");
-    settle(MPSNN_GIVEN_DELTA, loss.delta, 1.0f, loss.type == MPSNN_LOSS_HUBER, "delta", "HUBER");
+    default_or_check(MPSNN_GIVEN_LABEL_SMOOTHING, loss.label_smoothing, 0.0f,
+                     soft_max || loss.type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY, "label_smoothing",
+                     "SOFT_MAX_CROSS_ENTROPY or SIGMOID_CROSS_ENTROPY");
+    default_or_check(MPSNN_GIVEN_NUMBER_OF_CLASSES, loss.number_of_classes, 1u, soft_max, "number_of_classes",
+                     "SOFT_MAX_CROSS_ENTROPY");
+    default_or_check(MPSNN_GIVEN_EPSILON, loss.epsilon, 1e-7f, loss.type == MPSNN_LOSS_LOG, "epsilon", "LOG");
+    default_or_check(MPSNN_GIVEN_DELTA, loss.delta, 1.0f, loss.type == MPSNN_LOSS_HUBER, "delta", "HUBER");
     require(loss.label_smoothing >= 0 && loss.label_smoothing <= 1, "label_smoothing is ",
             loss.label_smoothing, "; it must be from 0 to 1");
     require_range(loss.number_of_classes, 1, UINT32_MAX, "number_of_classes");
@@ -89,26 +89,26 @@ void check_yolo(NodeSettings &s) {
 
 Family yolo_losses() {
     Family family = with_labels(MPSNN_FAMILY_YOLO_LOSS, "MPSCNNYOLOLossNode", sizeof(mpsnn_yolo), check_yolo);
-    family.place = [](const Arrival &a) {
-        const uint64_t anchors = a.settings.arrays[0].count / 2, channels = a.sources[0].channels;
-        require(channels % anchors == 0 && channels / anchors > 5, "its source is ", explained(a.sources[0]),
+    family.infer_shape = [](const InputShapes &in) {
+        const uint64_t anchors = in.settings.arrays[0].count / 2, channels = in.sources[0].channels;
+        require(channels % anchors == 0 && channels / anchors > 5, "its source is ", with_axes(in.sources[0]),
                 "; for each of its ", anchors, " anchors it must have 5 channels, and one for each class");
-        require_classes(a.settings.parameters.yolo.classes, channels / anchors - 5);
-        return Placement{a.sources[0], {}};
+        require_classes(in.settings.parameters.yolo.classes, channels / anchors - 5);
+        return OutputShape{in.sources[0], {}};
     };
     return family;
 }
 
-Slot loss_slot(NodeSettings &s, mpsnn_property property) {
+PropertyField loss_property(NodeSettings &s, mpsnn_property property) {
     mpsnn_loss &loss = s.parameters.loss;
     const auto tunable = [&](float &field) {
-        return s.is(MPSNN_FAMILY_FORWARD_LOSS) ? writable_alone(s, field) : fixed(field);
+        return s.is(MPSNN_FAMILY_FORWARD_LOSS) ? writable_if_standalone(s, field) : read_only(field);
     };
     switch (property) {
-    case MPSNN_PROPERTY_LOSS_TYPE: return fixed(loss.type);
-    case MPSNN_PROPERTY_REDUCTION_TYPE: return fixed(loss.reduction);
-    case MPSNN_PROPERTY_NUMBER_OF_CLASSES: return fixed(loss.number_of_classes);
-    case MPSNN_PROPERTY_REDUCE_ACROSS_BATCH: return fixed(loss.reduce_across_batch);
+    case MPSNN_PROPERTY_LOSS_TYPE: return read_only(loss.type);
+    case MPSNN_PROPERTY_REDUCTION_TYPE: return read_only(loss.reduction);
+    case MPSNN_PROPERTY_NUMBER_OF_CLASSES: return read_only(loss.number_of_classes);
+    case MPSNN_PROPERTY_REDUCE_ACROSS_BATCH: return read_only(loss.reduce_across_batch);
     case MPSNN_PROPERTY_WEIGHT: return tunable(loss.weight);
     case MPSNN_PROPERTY_LABEL_SMOOTHING: return tunable(loss.label_smoothing);
     case MPSNN_PROPERTY_EPSILON: return tunable(loss.epsilon);
@@ -119,36 +119,37 @@ Slot loss_slot(NodeSettings &s, mpsnn_property property) {
 
 Family losses() {
     Family family = with_labels(MPSNN_FAMILY_LOSS, "MPSCNNLossNode", sizeof(mpsnn_loss), check_loss);
-    family.slot = loss_slot;
-    family.place = [](const Arrival &a) {
-        require_classes(a.settings.parameters.loss, a.sources[0].channels);
-        return Placement{a.sources[0], {}};
+    family.find_property = loss_property;
+    family.infer_shape = [](const InputShapes &in) {
+        require_classes(in.settings.parameters.loss, in.sources[0].channels);
+        return OutputShape{in.sources[0], {}};
     };
     return family;
 }
 
 Family forward_losses() {
     Family family(MPSNN_FAMILY_FORWARD_LOSS, {{"MPSNNForwardLossNode", "MPSNNLossGradientNode"}});
-    family.fewest_sources = 2;
-    family.most_sources = 3;
+    family.min_sources = 2;
+    family.max_sources = 3;
     family.parameter_bytes = sizeof(mpsnn_loss);
     family.gradient_has_own_parameters = true;
     family.check = check_loss;
-    family.slot = loss_slot;
-    family.agree = [](const auto &a, const auto &b) {
+    family.find_property = loss_property;
+    family.parameters_match = [](const auto &a, const auto &b) {
         return a.loss.type == b.loss.type && a.loss.reduction == b.loss.reduction &&
                !a.loss.reduce_across_batch == !b.loss.reduce_across_batch &&
                (a.loss.type != MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || b.loss.label_smoothing == 0 ||
                 a.loss.number_of_classes == b.loss.number_of_classes);
     };
-    family.place = [](const Arrival &a) {
-        require_classes(a.settings.parameters.loss, a.sources[0].channels);
-        for (size_t i = 1; i < a.sources.size(); i++)
-            require(a.sources[i] == a.sources[0], i == 1 ? "its labels are " : "its weights are ",
-                    explained(a.sources[i]), "; they must be the prediction's ", a.sources[0]);
-        return Placement{a.settings.parameters.loss.reduction == MPSNN_REDUCTION_NONE ? a.sources[0]
-                                                                                      : mpsnn_size{1, 1, 1},
-                         {}};
+    family.infer_shape = [](const InputShapes &in) {
+        require_classes(in.settings.parameters.loss, in.sources[0].channels);
+        for (size_t i = 1; i < in.sources.size(); i++)
+            require(in.sources[i] == in.sources[0], i == 1 ? "its labels are " : "its weights are ",
+                    with_axes(in.sources[i]), "; they must be the prediction's ", in.sources[0]);
+        return OutputShape{in.settings.parameters.loss.reduction == MPSNN_REDUCTION_NONE
+                               ? in.sources[0]
+                               : mpsnn_size{1, 1, 1},
+                           {}};
     };
     return family;
 }

@@ -17,33 +17,33 @@ Family normalizations() {
         require_range(s.parameters.flags, 0,
                       is_batch ? MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER : 0, "flags");
     };
-    family.slot = [](NodeSettings &s, mpsnn_property property) {
+    family.find_property = [](NodeSettings &s, mpsnn_property property) {
         return property == MPSNN_PROPERTY_FLAGS && s.kind == MPSNN_NORMALIZATION_BATCH
                    ? writable(s.parameters.flags)
-                   : Slot{};
+                   : PropertyField{};
     };
-    family.require_layer = [](const NodeSettings &s, const LayerForm &form, bool) {
+    family.require_weights = [](const NodeSettings &s, const WeightsSpec &spec, bool) {
         const bool has_groups = s.kind == MPSNN_NORMALIZATION_GROUP;
-        require(has_groups == (form.normalization.groups > 0), "its data source has number_of_groups ",
-                form.normalization.groups, "; it must have ", has_groups ? "at least 1" : "none");
+        require(has_groups == (spec.normalization.groups > 0), "its data source has number_of_groups ",
+                spec.normalization.groups, "; it must have ", has_groups ? "at least 1" : "none");
     };
-    family.place = [](const Arrival &a) {
-        require(a.sources[0].channels == a.layer->outputs(), "its source is ", explained(a.sources[0]),
-                "; its data source needs ", a.layer->outputs(), " channels");
-        return Placement{a.sources[0], {}};
+    family.infer_shape = [](const InputShapes &in) {
+        require(in.sources[0].channels == in.spec->outputs(), "its source is ", with_axes(in.sources[0]),
+                "; its data source needs ", in.spec->outputs(), " channels");
+        return OutputShape{in.sources[0], {}};
     };
     return family;
 }
 
-Slot local_slot(NodeSettings &s, mpsnn_property property) {
+PropertyField local_property(NodeSettings &s, mpsnn_property property) {
     mpsnn_local_normalization &p = s.parameters.local;
     const auto for_contrast = [&](float &field) {
-        return s.kind == MPSNN_LOCAL_CONTRAST ? writable(field) : Slot{};
+        return s.kind == MPSNN_LOCAL_CONTRAST ? writable(field) : PropertyField{};
     };
     switch (property) {
     case MPSNN_PROPERTY_KERNEL_WIDTH: return writable(p.kernel_width);
     case MPSNN_PROPERTY_KERNEL_HEIGHT:
-        return s.kind == MPSNN_LOCAL_CROSS_CHANNEL ? Slot{} : writable(p.kernel_height);
+        return s.kind == MPSNN_LOCAL_CROSS_CHANNEL ? PropertyField{} : writable(p.kernel_height);
     case MPSNN_PROPERTY_ALPHA: return writable(p.alpha);
     case MPSNN_PROPERTY_BETA: return writable(p.beta);
     case MPSNN_PROPERTY_DELTA: return writable(p.delta);
@@ -59,8 +59,9 @@ void check_local(NodeSettings &s) {
     const bool is_across = s.kind == MPSNN_LOCAL_CROSS_CHANNEL;
     if (is_across)
         p.kernel_height = 1;
-    require_range(p.kernel_width, 1, longest_side, is_across ? "kernel_size" : "kernel_size or kernel_width");
-    require_range(p.kernel_height, 1, longest_side, "kernel_height");
+    require_range(p.kernel_width, 1, max_image_side,
+                  is_across ? "kernel_size" : "kernel_size or kernel_width");
+    require_range(p.kernel_height, 1, max_image_side, "kernel_height");
     for (const auto &[value, name] : {std::pair(p.alpha, "alpha"),
                                       {p.beta, "beta"},
                                       {p.delta, "delta"},
@@ -79,16 +80,16 @@ Family local_normalizations() {
     family.parameter_bytes = sizeof(mpsnn_local_normalization);
     family.gradient_has_own_parameters = true;
     family.check = check_local;
-    family.slot = local_slot;
-    family.agree = [](const auto &a, const auto &b) {
+    family.find_property = local_property;
+    family.parameters_match = [](const auto &a, const auto &b) {
         return a.local.kernel_width == b.local.kernel_width && a.local.kernel_height == b.local.kernel_height;
     };
     // The two sides are set one at a time, so they are compared only here.
-    family.place = [](const Arrival &a) {
-        const mpsnn_local_normalization &p = a.settings.parameters.local;
-        require(a.settings.kind == MPSNN_LOCAL_CROSS_CHANNEL || p.kernel_width == p.kernel_height,
+    family.infer_shape = [](const InputShapes &in) {
+        const mpsnn_local_normalization &p = in.settings.parameters.local;
+        require(in.settings.kind == MPSNN_LOCAL_CROSS_CHANNEL || p.kernel_width == p.kernel_height,
                 "its kernel is ", p.kernel_width, "x", p.kernel_height, "; it must be square");
-        return Placement{a.sources[0], {}};
+        return OutputShape{in.sources[0], {}};
     };
     return family;
 }

@@ -6,13 +6,13 @@
 namespace core {
 namespace {
 
-Slot neuron_slot(NodeSettings &s, mpsnn_property property) {
+PropertyField neuron_property(NodeSettings &s, mpsnn_property property) {
     mpsnn_neuron &neuron = s.parameters.neuron;
     switch (property) {
-    case MPSNN_PROPERTY_NEURON_TYPE: return fixed(neuron.type);
-    case MPSNN_PROPERTY_A: return fixed(neuron.a);
-    case MPSNN_PROPERTY_B: return fixed(neuron.b);
-    case MPSNN_PROPERTY_C: return fixed(neuron.c);
+    case MPSNN_PROPERTY_NEURON_TYPE: return read_only(neuron.type);
+    case MPSNN_PROPERTY_A: return read_only(neuron.a);
+    case MPSNN_PROPERTY_B: return read_only(neuron.b);
+    case MPSNN_PROPERTY_C: return read_only(neuron.c);
     default: return {};
     }
 }
@@ -34,24 +34,24 @@ Family neurons() {
                 s.parameters.neuron.type);
         s.owned[0] = own_slopes(s.parameters.neuron);
     };
-    family.slot = neuron_slot;
-    family.place = [](const Arrival &a) {
-        const mpsnn_neuron &neuron = a.settings.parameters.neuron;
-        require(neuron.type != MPSNN_NEURON_PRELU || neuron.slope_count == a.sources[0].channels, "it has ",
-                neuron.slope_count, " slopes; it needs one for each channel of its source, ", a.sources[0]);
-        return Placement{a.sources[0], {}};
+    family.find_property = neuron_property;
+    family.infer_shape = [](const InputShapes &in) {
+        const mpsnn_neuron &neuron = in.settings.parameters.neuron;
+        require(neuron.type != MPSNN_NEURON_PRELU || neuron.slope_count == in.sources[0].channels, "it has ",
+                neuron.slope_count, " slopes; it needs one for each channel of its source, ", in.sources[0]);
+        return OutputShape{in.sources[0], {}};
     };
     return family;
 }
 
-Slot dropout_slot(NodeSettings &s, mpsnn_property property) {
+PropertyField dropout_property(NodeSettings &s, mpsnn_property property) {
     mpsnn_dropout &dropout = s.parameters.dropout;
     switch (property) {
-    case MPSNN_PROPERTY_KEEP_PROBABILITY: return fixed(dropout.keep_probability);
-    case MPSNN_PROPERTY_SEED: return fixed(dropout.seed);
-    case MPSNN_PROPERTY_MASK_STRIDE_X: return fixed(dropout.mask_stride.width);
-    case MPSNN_PROPERTY_MASK_STRIDE_Y: return fixed(dropout.mask_stride.height);
-    case MPSNN_PROPERTY_MASK_STRIDE_CHANNELS: return fixed(dropout.mask_stride.channels);
+    case MPSNN_PROPERTY_KEEP_PROBABILITY: return read_only(dropout.keep_probability);
+    case MPSNN_PROPERTY_SEED: return read_only(dropout.seed);
+    case MPSNN_PROPERTY_MASK_STRIDE_X: return read_only(dropout.mask_stride.width);
+    case MPSNN_PROPERTY_MASK_STRIDE_Y: return read_only(dropout.mask_stride.height);
+    case MPSNN_PROPERTY_MASK_STRIDE_CHANNELS: return read_only(dropout.mask_stride.channels);
     default: return {};
     }
 }
@@ -68,15 +68,15 @@ Family dropouts() {
         require((d.mask_stride.width | d.mask_stride.height | d.mask_stride.channels) <= 1,
                 "mask_stride_in_pixels is ", d.mask_stride, "; each must be 1, or 0 to share the mask");
     };
-    family.slot = dropout_slot;
-    family.agree = [](const auto &a, const auto &b) {
+    family.find_property = dropout_property;
+    family.parameters_match = [](const auto &a, const auto &b) {
         return a.dropout.keep_probability == b.dropout.keep_probability &&
                a.dropout.mask_stride == b.dropout.mask_stride;
     };
     return family;
 }
 
-Slot arithmetic_slot(NodeSettings &s, mpsnn_property property) {
+PropertyField arithmetic_property(NodeSettings &s, mpsnn_property property) {
     mpsnn_arithmetic &p = s.parameters.arithmetic;
     switch (property) {
     case MPSNN_PROPERTY_PRIMARY_SCALE: return writable(p.primary_scale);
@@ -91,7 +91,7 @@ Slot arithmetic_slot(NodeSettings &s, mpsnn_property property) {
     case MPSNN_PROPERTY_SECONDARY_STRIDE_IN_PIXELS_Y: return writable(p.secondary_stride.height);
     case MPSNN_PROPERTY_SECONDARY_STRIDE_IN_FEATURE_CHANNELS: return writable(p.secondary_stride.channels);
     case MPSNN_PROPERTY_COMPARISON_TYPE:
-        return s.kind == MPSNN_ARITHMETIC_COMPARE ? writable(p.comparison_type) : Slot{};
+        return s.kind == MPSNN_ARITHMETIC_COMPARE ? writable(p.comparison_type) : PropertyField{};
     default: return {};
     }
 }
@@ -117,25 +117,25 @@ void check_arithmetic(NodeSettings &s) {
 }
 
 // An axis of size 1 is repeated, in this encode alone. Other mismatches are refused (graph question 14).
-Placement place_arithmetic(const Arrival &a) {
-    const mpsnn_arithmetic &p = a.settings.parameters.arithmetic;
+OutputShape infer_arithmetic_shape(const InputShapes &in) {
+    const mpsnn_arithmetic &p = in.settings.parameters.arithmetic;
     require(p.minimum_value <= p.maximum_value, "minimum_value is ", p.minimum_value,
             "; it must not exceed maximum_value, ", p.maximum_value);
-    Placement placed{};
+    OutputShape output{};
     for (const auto axis : {&mpsnn_size::width, &mpsnn_size::height, &mpsnn_size::channels}) {
-        const uint64_t left = a.sources[0].*axis, right = a.sources[1].*axis;
+        const uint64_t left = in.sources[0].*axis, right = in.sources[1].*axis;
         const bool left_steps = left > 1 && p.primary_stride.*axis,
                    right_steps = right > 1 && p.secondary_stride.*axis;
-        require(!left_steps || !right_steps || left == right, "its sources are ", explained(a.sources[0]),
-                " and ", a.sources[1],
+        require(!left_steps || !right_steps || left == right, "its sources are ", with_axes(in.sources[0]),
+                " and ", in.sources[1],
                 "; on each axis they must be equal, or one must have a size of 1 or a stride of 0");
-        const uint64_t size = placed.size.*axis = left_steps    ? left
+        const uint64_t size = output.size.*axis = left_steps    ? left
                                                   : right_steps ? right
                                                                 : std::max(left, right);
-        placed.geometry.strides[0].*axis = left_steps || size == 1;
-        placed.geometry.strides[1].*axis = right_steps || size == 1;
+        output.geometry.strides[0].*axis = left_steps || size == 1;
+        output.geometry.strides[1].*axis = right_steps || size == 1;
     }
-    return placed;
+    return output;
 }
 
 Family arithmetic() {
@@ -146,12 +146,12 @@ Family arithmetic() {
                    {"MPSNNMultiplicationNode", "MPSNNMultiplicationGradientNode", state},
                    {"MPSNNDivisionNode"},
                    {"MPSNNComparisonNode"}});
-    family.fewest_sources = family.most_sources = 2;
+    family.min_sources = family.max_sources = 2;
     family.parameter_bytes = sizeof(mpsnn_arithmetic);
     family.gradient_has_own_parameters = true;
     family.check = check_arithmetic;
-    family.slot = arithmetic_slot;
-    family.place = place_arithmetic;
+    family.find_property = arithmetic_property;
+    family.infer_shape = infer_arithmetic_shape;
     return family;
 }
 
@@ -159,7 +159,7 @@ Family arithmetic() {
 
 void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &stride) {
     for (const auto axis : {&mpsnn_size::width, &mpsnn_size::height, &mpsnn_size::channels})
-        require(operand.*axis == 1 || stride.*axis, "its operand is ", explained(operand),
+        require(operand.*axis == 1 || stride.*axis, "its operand is ", with_axes(operand),
                 " with the strides ", stride, "; a gradient needs a size of 1 wherever the stride is 0");
 }
 

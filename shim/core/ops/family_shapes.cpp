@@ -12,13 +12,13 @@ uint64_t elements(const mpsnn_size &size) { return size.width * size.height * si
 
 Family concatenations() {
     Family family(MPSNN_FAMILY_CONCATENATION, {{"MPSNNConcatenationNode", "MPSNNConcatenationGradientNode"}});
-    family.most_sources = most_slices;
-    family.place = [](const Arrival &a) {
-        mpsnn_size size{huge, huge, 0};
-        for (const mpsnn_size &source : a.sources)
+    family.max_sources = max_slices;
+    family.infer_shape = [](const InputShapes &in) {
+        mpsnn_size size{size_limit, size_limit, 0};
+        for (const mpsnn_size &source : in.sources)
             size = {std::min(size.width, source.width), std::min(size.height, source.height),
                     size.channels + 4 * mpsnn_slices(source.channels)};
-        return Placement{size, {}};
+        return OutputShape{size, {}};
     };
     return family;
 }
@@ -27,22 +27,22 @@ Family reshapes() {
     Family family(MPSNN_FAMILY_RESHAPE, {{"MPSNNReshapeNode", "MPSNNReshapeGradientNode"}});
     family.parameter_bytes = sizeof(mpsnn_size);
     family.check = [](NodeSettings &s) { require_image_size(s.parameters.size, 1, "the result"); };
-    family.place = [](const Arrival &a) {
-        const mpsnn_size &size = a.settings.parameters.size;
-        require(elements(a.sources[0]) == elements(size), "its source is ", explained(a.sources[0]),
-                ", which has ", elements(a.sources[0]), " elements; it must have the ", elements(size),
+    family.infer_shape = [](const InputShapes &in) {
+        const mpsnn_size &size = in.settings.parameters.size;
+        require(elements(in.sources[0]) == elements(size), "its source is ", with_axes(in.sources[0]),
+                ", which has ", elements(in.sources[0]), " elements; it must have the ", elements(size),
                 " of its result, ", size);
-        return Placement{size, {}};
+        return OutputShape{size, {}};
     };
     return family;
 }
 
-Slot pad_slot(NodeSettings &s, mpsnn_property property) {
+PropertyField pad_property(NodeSettings &s, mpsnn_property property) {
     mpsnn_pad &p = s.parameters.pad;
     switch (property) {
     case MPSNN_PROPERTY_FILL_VALUE: return writable(p.fill_value);
-    case MPSNN_PROPERTY_PADDING_SIZE_BEFORE: return writable_alone(s, p.before);
-    case MPSNN_PROPERTY_PADDING_SIZE_AFTER: return writable_alone(s, p.after);
+    case MPSNN_PROPERTY_PADDING_SIZE_BEFORE: return writable_if_standalone(s, p.before);
+    case MPSNN_PROPERTY_PADDING_SIZE_AFTER: return writable_if_standalone(s, p.after);
     default: return {};
     }
 }
@@ -54,32 +54,33 @@ Family pads() {
         const mpsnn_pad &p = s.parameters.pad;
         for (const auto &[size, name] :
              {std::pair(p.before, "padding_size_before"), {p.after, "padding_size_after"}})
-            require(std::max(size.width, size.height) < longest_side && size.channels < most_channels, name,
-                    " is ", size, "; x and y must be below ", longest_side, ", and the channels below ",
-                    most_channels);
+            require(std::max(size.width, size.height) < max_image_side && size.channels < max_channels, name,
+                    " is ", size, "; x and y must be below ", max_image_side, ", and the channels below ",
+                    max_channels);
         require_range(p.edge_mode, 0, MPSNN_EDGE_CONSTANT, "edge_mode");
         if (s.is_standalone && !s.owned[0])
             s.owned[0] = own_floats(s.arrays[0], "fill_value_array");
     };
-    family.slot = pad_slot;
-    family.place = [](const Arrival &a) {
-        const mpsnn_size &source = a.sources[0], &before = a.settings.parameters.pad.before,
-                         &after = a.settings.parameters.pad.after;
-        return Placement{{before.width + source.width + after.width,
-                          before.height + source.height + after.height,
-                          before.channels + source.channels + after.channels},
-                         {}};
+    family.find_property = pad_property;
+    family.infer_shape = [](const InputShapes &in) {
+        const mpsnn_size &source = in.sources[0], &before = in.settings.parameters.pad.before,
+                         &after = in.settings.parameters.pad.after;
+        return OutputShape{{before.width + source.width + after.width,
+                            before.height + source.height + after.height,
+                            before.channels + source.channels + after.channels},
+                           {}};
     };
     return family;
 }
 
-Slot upsampling_slot(NodeSettings &s, mpsnn_property property) {
+PropertyField upsampling_property(NodeSettings &s, mpsnn_property property) {
     mpsnn_upsampling &p = s.parameters.upsampling;
     switch (property) {
-    case MPSNN_PROPERTY_SCALE_FACTOR_X: return fixed(p.scale_factor_x);
-    case MPSNN_PROPERTY_SCALE_FACTOR_Y: return fixed(p.scale_factor_y);
+    case MPSNN_PROPERTY_SCALE_FACTOR_X: return read_only(p.scale_factor_x);
+    case MPSNN_PROPERTY_SCALE_FACTOR_Y: return read_only(p.scale_factor_y);
     case MPSNN_PROPERTY_ALIGN_CORNERS:
-        return s.kind == MPSNN_UPSAMPLING_BILINEAR || s.is_standalone ? fixed(p.align_corners) : Slot{};
+        return s.kind == MPSNN_UPSAMPLING_BILINEAR || s.is_standalone ? read_only(p.align_corners)
+                                                                      : PropertyField{};
     default: return {};
     }
 }
@@ -91,20 +92,20 @@ Family upsamplings() {
     family.parameter_bytes = sizeof(mpsnn_upsampling);
     family.check = [](NodeSettings &s) {
         mpsnn_upsampling &p = s.parameters.upsampling;
-        require_range(p.scale_factor_x, 1, longest_side, "integer_scale_factor_x");
-        require_range(p.scale_factor_y, 1, longest_side, "integer_scale_factor_y");
+        require_range(p.scale_factor_x, 1, max_image_side, "integer_scale_factor_x");
+        require_range(p.scale_factor_y, 1, max_image_side, "integer_scale_factor_y");
         p.align_corners = p.align_corners && s.kind == MPSNN_UPSAMPLING_BILINEAR;
     };
-    family.slot = upsampling_slot;
-    family.agree = [](const auto &a, const auto &b) {
+    family.find_property = upsampling_property;
+    family.parameters_match = [](const auto &a, const auto &b) {
         return a.upsampling.scale_factor_x == b.upsampling.scale_factor_x &&
                a.upsampling.scale_factor_y == b.upsampling.scale_factor_y;
     };
-    family.place = [](const Arrival &a) {
-        const mpsnn_upsampling &p = a.settings.parameters.upsampling;
-        const mpsnn_size &source = a.sources[0];
-        return Placement{{source.width * p.scale_factor_x, source.height * p.scale_factor_y, source.channels},
-                         {}};
+    family.infer_shape = [](const InputShapes &in) {
+        const mpsnn_upsampling &p = in.settings.parameters.upsampling;
+        const mpsnn_size &source = in.sources[0];
+        return OutputShape{
+            {source.width * p.scale_factor_x, source.height * p.scale_factor_y, source.channels}, {}};
     };
     return family;
 }
@@ -116,20 +117,20 @@ Family scales() {
         s.parameters.size.channels = 1;
         require_image_size(s.parameters.size, 1, "output_size");
     };
-    family.place = [](const Arrival &a) {
+    family.infer_shape = [](const InputShapes &in) {
         // Apple resamples a single texture (graph question 19).
-        require(a.sources[0].channels <= 4, "its source is ", explained(a.sources[0]),
+        require(in.sources[0].channels <= 4, "its source is ", with_axes(in.sources[0]),
                 "; it must have at most 4 channels, so use an upsampling or a pooling node for more");
-        const mpsnn_size &size = a.settings.parameters.size;
-        return Placement{{size.width, size.height, a.sources[0].channels}, {}};
+        const mpsnn_size &size = in.settings.parameters.size;
+        return OutputShape{{size.width, size.height, in.sources[0].channels}, {}};
     };
     return family;
 }
 
-Placement place_reduction(const Arrival &a) {
+OutputShape infer_reduction_shape(const InputShapes &in) {
     const mpsnn_size source =
-        clipped(a.sources[0], a.settings.parameters.reduction.clip_rect_source, "clip_rect_source");
-    const uint32_t axis = a.settings.kind & MPSNN_REDUCE_AXIS_MASK;
+        clipped(in.sources[0], in.settings.parameters.reduction.clip_rect_source, "clip_rect_source");
+    const uint32_t axis = in.settings.kind & MPSNN_REDUCE_AXIS_MASK;
     const auto kept = [&](uint32_t own, uint64_t size) {
         return axis == own || (axis == MPSNN_REDUCE_SPATIAL && own != MPSNN_REDUCE_CHANNELS) ? 1 : size;
     };
@@ -170,13 +171,13 @@ Family reductions() {
         float &weight = s.parameters.reduction.weight;
         require_finite(weight = s.kind == weighted ? weight : 1, "weight");
     };
-    family.slot = [](NodeSettings &s, mpsnn_property property) {
+    family.find_property = [](NodeSettings &s, mpsnn_property property) {
         mpsnn_reduction &p = s.parameters.reduction;
         return property == MPSNN_PROPERTY_CLIP_RECT_SOURCE               ? writable(p.clip_rect_source)
                : property == MPSNN_PROPERTY_WEIGHT && s.kind == weighted ? writable(p.weight)
-                                                                         : Slot{};
+                                                                         : PropertyField{};
     };
-    family.place = place_reduction;
+    family.infer_shape = infer_reduction_shape;
     return family;
 }
 
@@ -186,11 +187,12 @@ Family gram_matrices() {
     family.parameter_bytes = sizeof(float);
     family.gradient_has_own_parameters = true;
     family.check = [](NodeSettings &s) { require_finite(s.parameters.alpha, "alpha"); };
-    family.slot = [](NodeSettings &s, mpsnn_property property) {
-        return property == MPSNN_PROPERTY_ALPHA ? writable_alone(s, s.parameters.alpha) : Slot{};
+    family.find_property = [](NodeSettings &s, mpsnn_property property) {
+        return property == MPSNN_PROPERTY_ALPHA ? writable_if_standalone(s, s.parameters.alpha)
+                                                : PropertyField{};
     };
-    family.place = [](const Arrival &a) {
-        return Placement{{a.sources[0].channels, 1, a.sources[0].channels}, {}};
+    family.infer_shape = [](const InputShapes &in) {
+        return OutputShape{{in.sources[0].channels, 1, in.sources[0].channels}, {}};
     };
     return family;
 }
@@ -200,7 +202,7 @@ Family gram_matrices() {
 mpsnn_size clipped(const mpsnn_size &source, const uint64_t (&clip)[6], const char *name) {
     require(clip[0] < source.width && clip[1] < source.height && clip[3] > 0 && clip[4] > 0, name, " is ",
             clip[3], "x", clip[4], " at (", clip[0], ", ", clip[1], "); it must take some of its source, ",
-            explained(source));
+            with_axes(source));
     return {std::min(clip[3], source.width - clip[0]), std::min(clip[4], source.height - clip[1]),
             source.channels};
 }

@@ -23,18 +23,18 @@ void check_convolution(NodeSettings &s) {
         s.padding = MPSNN_PADDING_SIZE_VALID_ONLY;
 }
 
-void require_weights(const NodeSettings &s, const LayerForm &form, bool is_gradient) {
-    const mpsnn_convolution &c = form.convolution;
+void require_convolution_weights(const NodeSettings &s, const WeightsSpec &spec, bool is_gradient) {
+    const mpsnn_convolution &c = spec.convolution;
     const mpsnn_window &w = c.window;
-    require(form.is_binary == is_binary(s.kind), "its weights are ", form.describe(),
+    require(spec.is_binary == is_binary(s.kind), "its weights are ", spec.describe(),
             "; a binary convolution, and nothing else, takes the data_type UINT32");
     require(!is_fully_connected(s.kind) ||
                 w.stride_x * w.stride_y * w.dilation_x * w.dilation_y * c.groups == 1,
-            "its descriptor is ", form.describe(), "; stride, dilation and groups must be 1");
+            "its descriptor is ", spec.describe(), "; stride, dilation and groups must be 1");
     require(s.kind == MPSNN_CONVOLUTION_PLAIN || (!c.is_depthwise && c.sub_pixel_scale_factor == 1),
-            "its descriptor is ", form.describe(), "; only an MPSCNNConvolution",
+            "its descriptor is ", spec.describe(), "; only an MPSCNNConvolution",
             s.is_standalone ? "" : "Node", " may be depthwise or sub-pixel");
-    require(!form.keeps_float32 || s.accumulator_precision == MPSNN_ACCUMULATOR_FLOAT,
+    require(!spec.keeps_float32 || s.accumulator_precision == MPSNN_ACCUMULATOR_FLOAT,
             "accumulator_precision is HALF; with FLOAT32 kernel weights it must be FLOAT");
     for (size_t i = 0; i < s.arrays.size(); i++) {
         const uint64_t channels = i < MPSNN_INPUT_BIASES ? c.output_channels : c.input_channels;
@@ -52,7 +52,7 @@ void require_weights(const NodeSettings &s, const LayerForm &form, bool is_gradi
 }
 
 // The transpose of a convolution goes back to that one's source.
-Placement undo(const Placement &other, const mpsnn_convolution &c) {
+OutputShape infer_reversed_shape(const OutputShape &other, const mpsnn_convolution &c) {
     const mpsnn_window &w = c.window, &theirs = other.geometry.window;
     require(w.kernel_width == theirs.kernel_width && w.kernel_height == theirs.kernel_height,
             "its kernel is ", w.kernel_width, "x", w.kernel_height, "; it must be the ", theirs.kernel_width,
@@ -70,32 +70,32 @@ Placement undo(const Placement &other, const mpsnn_convolution &c) {
              {}}};
 }
 
-Placement place_convolution(const Arrival &a) {
-    const mpsnn_convolution &c = a.layer->convolution;
-    const mpsnn_size &source = a.sources[0];
-    const uint32_t kind = a.settings.kind;
-    require(source.channels == c.input_channels, "its source is ", explained(source), "; its weights need ",
+OutputShape infer_convolution_shape(const InputShapes &in) {
+    const mpsnn_convolution &c = in.spec->convolution;
+    const mpsnn_size &source = in.sources[0];
+    const uint32_t kind = in.settings.kind;
+    require(source.channels == c.input_channels, "its source is ", with_axes(source), "; its weights need ",
             c.input_channels, " channels",
             source.height == c.input_channels ? ". If an array has them first, move them to its last axis"
                                               : "");
-    if (a.undone)
-        return undo(*a.undone, c);
-    Placement placed{{0, 0, c.output_channels}, {}};
-    placed.geometry = kind == MPSNN_CONVOLUTION_TRANSPOSE
-                          ? place_transposed(a.padding, c.window, source, placed.size)
-                          : place_window(a.padding, c.window, MPSNN_EDGE_ZERO, source, placed.size);
-    if (!can_repeat_edges(a.settings.family->id, kind))
-        placed.geometry.edge_mode = MPSNN_EDGE_ZERO;
+    if (in.reversed)
+        return infer_reversed_shape(*in.reversed, c);
+    OutputShape output{{0, 0, c.output_channels}, {}};
+    output.geometry = kind == MPSNN_CONVOLUTION_TRANSPOSE
+                          ? infer_transposed_geometry(in.padding, c.window, source, output.size)
+                          : infer_window_geometry(in.padding, c.window, MPSNN_EDGE_ZERO, source, output.size);
+    if (!can_clamp_edges(in.settings.family->id, kind))
+        output.geometry.edge_mode = MPSNN_EDGE_ZERO;
     if (is_fully_connected(kind)) {
         const mpsnn_size wanted{c.window.kernel_width, c.window.kernel_height, c.input_channels};
-        require(source == wanted, "its source is ", explained(source), "; its weights need ", wanted);
-        require(placed.size.width == 1 && placed.size.height == 1, "its padding_policy gives a result of ",
-                placed.size, "; it must be SIZE_VALID_ONLY");
+        require(source == wanted, "its source is ", with_axes(source), "; its weights need ", wanted);
+        require(output.size.width == 1 && output.size.height == 1, "its padding_policy gives a result of ",
+                output.size, "; it must be SIZE_VALID_ONLY");
     }
     const uint64_t factor = c.sub_pixel_scale_factor;
-    placed.size = {placed.size.width * factor, placed.size.height * factor,
+    output.size = {output.size.width * factor, output.size.height * factor,
                    c.output_channels / (factor * factor)};
-    return placed;
+    return output;
 }
 
 Family convolutions() {
@@ -110,11 +110,12 @@ Family convolutions() {
     family.parameter_bytes = sizeof(mpsnn_binary_convolution);
     family.has_weights = true;
     family.check = check_convolution;
-    family.slot = [](NodeSettings &s, mpsnn_property property) {
-        return property == MPSNN_PROPERTY_ACCUMULATOR_PRECISION ? fixed(s.accumulator_precision) : Slot{};
+    family.find_property = [](NodeSettings &s, mpsnn_property property) {
+        return property == MPSNN_PROPERTY_ACCUMULATOR_PRECISION ? read_only(s.accumulator_precision)
+                                                                : PropertyField{};
     };
-    family.require_layer = require_weights;
-    family.place = place_convolution;
+    family.require_weights = require_convolution_weights;
+    family.infer_shape = infer_convolution_shape;
     return family;
 }
 
@@ -132,16 +133,16 @@ Family poolings() {
                 "the dilation is ", window.dilation_x, "x", window.dilation_y,
                 "; it must be 1x1 except in dilated max pooling");
     };
-    family.slot = [](NodeSettings &s, mpsnn_property property) {
+    family.find_property = [](NodeSettings &s, mpsnn_property property) {
         uint64_t *field = field_of(s.parameters.pooling, property);
-        return field ? fixed(*field) : Slot{};
+        return field ? read_only(*field) : PropertyField{};
     };
-    family.agree = [](const auto &a, const auto &b) { return a.pooling == b.pooling; };
-    family.place = [](const Arrival &a) {
-        Placement placed{a.sources[0], {}};
-        placed.geometry = place_window(a.padding, a.settings.parameters.pooling, MPSNN_EDGE_CLAMP,
-                                       a.sources[0], placed.size);
-        return placed;
+    family.parameters_match = [](const auto &a, const auto &b) { return a.pooling == b.pooling; };
+    family.infer_shape = [](const InputShapes &in) {
+        OutputShape output{in.sources[0], {}};
+        output.geometry = infer_window_geometry(in.padding, in.settings.parameters.pooling, MPSNN_EDGE_CLAMP,
+                                                in.sources[0], output.size);
+        return output;
     };
     return family;
 }

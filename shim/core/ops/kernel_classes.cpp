@@ -119,7 +119,7 @@ const KernelClasses &kernel_classes(mpsnn_family family, uint32_t kind) {
 const char *kernel_class(const mpsnn_image_kernel &description) {
     const mpsnn_node &d = description.operation;
     const KernelClasses &classes = kernel_classes(d.family, d.kind);
-    const Subject subject(classes.forward);
+    const ErrorContext error_context(classes.forward);
     require(!d.is_gradient || classes.gradient,
             "a gradient kernel is asked for; this kind of kernel has none");
     if (!description.is_deprecated_class)

@@ -18,8 +18,8 @@ void require_method(uint64_t method) {
 }
 
 // Returns the padding before the first pixel, which may be negative.
-int64_t place_axis(uint64_t padding, bool remainder_after, uint64_t kernel, uint64_t step, uint64_t dilation,
-                   uint64_t source, uint64_t &result) {
+int64_t infer_axis_padding(uint64_t padding, bool remainder_after, uint64_t kernel, uint64_t step,
+                           uint64_t dilation, uint64_t source, uint64_t &result) {
     const auto n = static_cast<int64_t>(source), stride = static_cast<int64_t>(step);
     const auto span = static_cast<int64_t>((kernel - 1) * dilation + 1);
     const uint64_t size = padding & MPSNN_PADDING_SIZE_MASK;
@@ -48,24 +48,24 @@ void require_custom_method(uint64_t method) {
 }
 
 // EXCLUDE_EDGES changes nothing with these sizes (graph question 5).
-mpsnn_geometry place_window(uint64_t padding, const mpsnn_window &w, uint32_t default_edge_mode,
-                            const mpsnn_size &source, mpsnn_size &result) {
+mpsnn_geometry infer_window_geometry(uint64_t padding, const mpsnn_window &w, uint32_t default_edge_mode,
+                                     const mpsnn_size &source, mpsnn_size &result) {
     return {w,
-            place_axis(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_TOP_RIGHT, w.kernel_width,
-                       w.stride_x, w.dilation_x, source.width, result.width),
-            place_axis(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_BOTTOM_LEFT, w.kernel_height,
-                       w.stride_y, w.dilation_y, source.height, result.height),
+            infer_axis_padding(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_TOP_RIGHT, w.kernel_width,
+                               w.stride_x, w.dilation_x, source.width, result.width),
+            infer_axis_padding(padding, padding & MPSNN_PADDING_ADD_REMAINDER_TO_BOTTOM_LEFT, w.kernel_height,
+                               w.stride_y, w.dilation_y, source.height, result.height),
             is_preset(padding) ? MPSNN_EDGE_CLAMP : default_edge_mode,
             {}};
 }
 
 // The rule of a plain window with a stride of 1, over the source with zeros between its pixels.
-mpsnn_geometry place_transposed(uint64_t padding, const mpsnn_window &w, const mpsnn_size &source,
-                                mpsnn_size &result) {
+mpsnn_geometry infer_transposed_geometry(uint64_t padding, const mpsnn_window &w, const mpsnn_size &source,
+                                         mpsnn_size &result) {
     mpsnn_window dense = w;
     dense.stride_x = dense.stride_y = 1;
     const mpsnn_size stuffed{(source.width - 1) * w.stride_x + 1, (source.height - 1) * w.stride_y + 1, 0};
-    mpsnn_geometry geometry = place_window(padding, dense, MPSNN_EDGE_ZERO, stuffed, result);
+    mpsnn_geometry geometry = infer_window_geometry(padding, dense, MPSNN_EDGE_ZERO, stuffed, result);
     geometry.window = w;
     return geometry;
 }

@@ -16,10 +16,10 @@ void require_padding(uint64_t padding);
 void require_custom_method(uint64_t method);
 
 // Both set the width and height of `result`.
-mpsnn_geometry place_window(uint64_t padding, const mpsnn_window &window, uint32_t default_edge_mode,
-                            const mpsnn_size &source, mpsnn_size &result);
-mpsnn_geometry place_transposed(uint64_t padding, const mpsnn_window &window, const mpsnn_size &source,
-                                mpsnn_size &result);
+mpsnn_geometry infer_window_geometry(uint64_t padding, const mpsnn_window &window, uint32_t default_edge_mode,
+                                     const mpsnn_size &source, mpsnn_size &result);
+mpsnn_geometry infer_transposed_geometry(uint64_t padding, const mpsnn_window &window,
+                                         const mpsnn_size &source, mpsnn_size &result);
 
 // A kernel's offset is this, less the padding before the first pixel.
 inline int64_t centre_of(uint64_t kernel, uint64_t dilation) {
@@ -33,12 +33,12 @@ inline bool is_fully_connected(uint32_t kind) {
     return kind == MPSNN_CONVOLUTION_FULLY_CONNECTED || kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED;
 }
 
-inline bool has_moving_window(mpsnn_family family, uint32_t kind) {
+inline bool has_sliding_window(mpsnn_family family, uint32_t kind) {
     return family == MPSNN_FAMILY_POOLING ||
            (family == MPSNN_FAMILY_CONVOLUTION && !is_fully_connected(kind));
 }
 
-inline bool can_repeat_edges(mpsnn_family family, uint32_t kind) {
+inline bool can_clamp_edges(mpsnn_family family, uint32_t kind) {
     return family != MPSNN_FAMILY_CONVOLUTION || kind < MPSNN_CONVOLUTION_TRANSPOSE;
 }
 

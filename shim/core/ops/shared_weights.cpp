@@ -9,7 +9,7 @@ constexpr const char *shared_state = "the state that its data source shares";
 
 // It takes a function so that a check of unchanged weights allocates nothing.
 template <class Visit>
-void for_each_storage(const Ref<LayerState> &state, const Visit &visit) {
+void for_each_storage(const Ref<ParameterState> &state, const Visit &visit) {
     if (state)
         for (const Span *span : {&state->weights, &state->biases})
             if (span->buffer)
@@ -17,7 +17,7 @@ void for_each_storage(const Ref<LayerState> &state, const Visit &visit) {
 }
 
 // Whether work that is still open could change the values before or after `submission` reads them.
-bool has_open_writer(const Ref<LayerState> &state, const Submission *submission) {
+bool has_open_writer(const Ref<ParameterState> &state, const Submission *submission) {
     bool found = false;
     for_each_storage(state,
                      [&](Storage &storage) { found |= storage.writers().has_uncommitted(submission); });
@@ -34,87 +34,90 @@ Span upload(const Ref<Device> &device, const std::vector<float> &values) {
     return {buffer, 0, values.size()};
 }
 
-Ref<LayerState> load_onto(const Ref<Device> &device, const DataSource &source, uint32_t pair,
-                          const LayerForm &form) {
+Ref<ParameterState> load_onto(const Ref<Device> &device, const DataSource &source, uint32_t pair,
+                              const WeightsSpec &spec) {
     const auto loaded = source.load();
-    LayerForm given = loaded->form;
-    given.normalization.epsilon = form.normalization.epsilon; // a kernel has its own
-    require(given == form, "its data source now gives ", given.describe(), "; it must keep ",
-            form.describe());
+    WeightsSpec given = loaded->spec;
+    given.normalization.epsilon = spec.normalization.epsilon; // a kernel has its own
+    require(given == spec, "its data source now gives ", given.describe(), "; it must keep ",
+            spec.describe());
     const bool is_first = pair == MPSNN_GAMMA_AND_BETA;
-    return std::make_shared<LayerState>(
+    return std::make_shared<ParameterState>(
         "MPSState", upload(device, is_first ? loaded->weights : loaded->means),
         upload(device, is_first ? loaded->biases : loaded->variances), nullptr);
 }
 
 } // namespace
 
-WeightsCopy::Mark WeightsCopy::mark_of(const DataSource &source, uint32_t pair) {
-    Mark mark{source.generation};
-    for_each_storage(source.shared[pair], [&](Storage &storage) { mark.version += storage.version(); });
-    return mark;
+WeightsCopy::WeightsVersion WeightsCopy::version_of(const DataSource &source, uint32_t pair) {
+    WeightsVersion version{source.generation};
+    for_each_storage(source.shared[pair], [&](Storage &storage) { version.writes += storage.version(); });
+    return version;
 }
 
 void WeightsCopy::will_load(const DataSource &source) {
-    for (uint32_t pair = 0; pair < marks_.size(); pair++)
-        marks_[pair] = has_open_writer(source.shared[pair], nullptr) ? Mark{} : mark_of(source, pair);
+    for (uint32_t pair = 0; pair < versions_.size(); pair++)
+        versions_[pair] =
+            has_open_writer(source.shared[pair], nullptr) ? WeightsVersion{} : version_of(source, pair);
 }
 
 bool WeightsCopy::differs(const DataSource &source, uint32_t pair) const {
-    const Mark now = mark_of(source, pair);
+    const WeightsVersion now = version_of(source, pair);
     return source.is_shared() &&
-           (marks_[pair].generation != now.generation || marks_[pair].version != now.version);
+           (versions_[pair].generation != now.generation || versions_[pair].writes != now.writes);
 }
 
-bool WeightsCopy::is_stale(const DataSource &source, uint32_t pair, const Commands &commands) const {
+bool WeightsCopy::is_stale(const DataSource &source, uint32_t pair, const CommandBuffer &commands) const {
     if (!source.is_shared())
         return false;
     if (differs(source, pair))
         return true;
-    const Mark &mark = marks_[pair];
-    if (!mark.by || mark.by == commands.submission)
+    const WeightsVersion &version = versions_[pair];
+    if (!version.by || version.by == commands.submission)
         return false;
-    const Submission::Stage stage = mark.by->stage();
-    return stage == Submission::Stage::Open ? !mark.is_override
-                                            : stage == Submission::Stage::Abandoned || mark.by->has_failed();
+    const Submission::Stage stage = version.by->stage();
+    return stage == Submission::Stage::Open
+               ? !version.is_override
+               : stage == Submission::Stage::Abandoned || version.by->has_failed();
 }
 
-void WeightsCopy::did_copy(const DataSource &source, uint32_t pair, const Commands &commands,
+void WeightsCopy::did_copy(const DataSource &source, uint32_t pair, const CommandBuffer &commands,
                            const PendingWork &users) {
     // The order of two open command buffers is unknown, and so is what the copy holds after both.
     const Submission *own = commands.submission.get();
-    marks_[pair] = {};
+    versions_[pair] = {};
     if (!has_open_writer(source.shared[pair], own) && !users.has_uncommitted(own))
-        (marks_[pair] = mark_of(source, pair)).by = commands.submission;
+        (versions_[pair] = version_of(source, pair)).by = commands.submission;
 }
 
-void WeightsCopy::did_override(const DataSource &source, uint32_t pair, const Commands &commands) {
-    Mark &mark = marks_[pair] = mark_of(source, pair);
-    mark.by = commands.submission;
-    mark.is_override = true;
+void WeightsCopy::did_override(const DataSource &source, uint32_t pair, const CommandBuffer &commands) {
+    WeightsVersion &version = versions_[pair] = version_of(source, pair);
+    version.by = commands.submission;
+    version.is_override = true;
 }
 
-Ref<LayerState> shared_values(const DataSource &source, uint32_t pair, const LayerForm &form,
-                              Commands &commands) {
-    require(!form.is_binary,
+Ref<ParameterState> shared_values(const DataSource &source, uint32_t pair, const WeightsSpec &spec,
+                                  CommandBuffer &commands) {
+    require(!spec.is_binary,
             "its data source is shared and has UINT32 weights; binary weights cannot be shared");
-    Ref<LayerState> state = source.shared[pair];
+    Ref<ParameterState> state = source.shared[pair];
     if (!state || state->device != commands.device)
-        return load_onto(commands.device, source, pair, form);
-    if (form.is_normalization())
-        cast<NormalizationState>(state, shared_state)->require_fit(pair, form.outputs(), shared_state);
+        return load_onto(commands.device, source, pair, spec);
+    if (spec.is_normalization())
+        cast<NormalizationState>(state, shared_state)->require_fit(pair, spec.outputs(), shared_state);
     else
         cast<WeightsState>(state, shared_state)
-            ->require_counts(form.weights(), form.bias_count(), shared_state);
+            ->require_counts(spec.weights(), spec.bias_count(), shared_state);
     for_each_storage(
         state, [&](Storage &storage) { storage.writers().wait_for_other_queues(*commands.submission); });
     return state;
 }
 
-mpsnn_weight_buffers buffers_of(const LayerState &state, const LayerForm &form, Commands &commands) {
+mpsnn_weight_buffers buffers_of(const ParameterState &state, const WeightsSpec &spec,
+                                CommandBuffer &commands) {
     for (const auto &storage : state.storages())
         commands.keep(storage->native);
-    return {state.weights.native(), form.has_biases ? state.biases.native() : nullptr, state.weights.offset,
+    return {state.weights.native(), spec.has_biases ? state.biases.native() : nullptr, state.weights.offset,
             state.biases.offset};
 }
 
@@ -125,7 +128,7 @@ using namespace core;
 mpsnn_status mpsnn_data_source_share(mpsnn_data_source handle, mpsnn_state values, mpsnn_state statistics) {
     return call("mpsnn_data_source_share", [&] {
         const auto source = find<DataSource>(handle, "source");
-        std::array<Ref<LayerState>, 2> states;
+        std::array<Ref<ParameterState>, 2> states;
         if (source->is_normalization)
             states = {find_optional<NormalizationState>(values, "values"),
                       find_optional<NormalizationState>(statistics, "statistics")};
@@ -136,7 +139,7 @@ mpsnn_status mpsnn_data_source_share(mpsnn_data_source handle, mpsnn_state value
         for (const auto &state : states)
             if (state)
                 for (const auto &part : state->parts)
-                    require(!state->lease && !part->lease,
+                    require(!state->read_count && !part->read_count,
                             "a state is a temporary; shared values must be permanent");
         source->shared = states;
         source->generation++;

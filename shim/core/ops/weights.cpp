@@ -53,16 +53,16 @@ uint64_t words_of(uint64_t bits) { return (bits + 31) / 32; }
 } // namespace
 
 void require_window(const mpsnn_window &w) {
-    require_range(w.kernel_width, 1, longest_side, "kernel_width");
-    require_range(w.kernel_height, 1, longest_side, "kernel_height");
-    require_range(w.stride_x, 1, longest_side, "stride_in_pixels_x");
-    require_range(w.stride_y, 1, longest_side, "stride_in_pixels_y");
-    require_range(w.dilation_x, 1, longest_side, "dilation_rate_x");
-    require_range(w.dilation_y, 1, longest_side, "dilation_rate_y");
+    require_range(w.kernel_width, 1, max_image_side, "kernel_width");
+    require_range(w.kernel_height, 1, max_image_side, "kernel_height");
+    require_range(w.stride_x, 1, max_image_side, "stride_in_pixels_x");
+    require_range(w.stride_y, 1, max_image_side, "stride_in_pixels_y");
+    require_range(w.dilation_x, 1, max_image_side, "dilation_rate_x");
+    require_range(w.dilation_y, 1, max_image_side, "dilation_rate_y");
     const uint64_t across = (w.kernel_width - 1) * w.dilation_x + 1,
                    down = (w.kernel_height - 1) * w.dilation_y + 1;
-    require(std::max(across, down) <= longest_side, "the dilated kernel spans ", across, "x", down,
-            " pixels; it must span at most ", longest_side, ", as an image does");
+    require(std::max(across, down) <= max_image_side, "the dilated kernel spans ", across, "x", down,
+            " pixels; it must span at most ", max_image_side, ", as an image does");
 }
 
 void require_neuron(const mpsnn_neuron &n) {
@@ -71,7 +71,7 @@ void require_neuron(const mpsnn_neuron &n) {
     require(!std::isnan(n.a) && !std::isnan(n.b) && !std::isnan(n.c), "the neuron's a, b and c are ", n.a,
             ", ", n.b, " and ", n.c, "; they must be numbers");
     if (n.type == MPSNN_NEURON_PRELU)
-        require(n.slopes && n.slope_count > 0 && n.slope_count <= most_channels, "the neuron is PRELU with ",
+        require(n.slopes && n.slope_count > 0 && n.slope_count <= max_channels, "the neuron is PRELU with ",
                 n.slopes ? n.slope_count : 0,
                 " slopes; it takes one for each channel, as data, instead of a, b and c");
     else
@@ -80,9 +80,9 @@ void require_neuron(const mpsnn_neuron &n) {
 
 void require_convolution(const mpsnn_convolution &c) {
     require_window(c.window);
-    require_range(c.input_channels, 1, most_channels, "input_feature_channels");
-    require_range(c.output_channels, 1, most_channels, "output_feature_channels");
-    require_range(c.groups, 1, most_channels, "groups");
+    require_range(c.input_channels, 1, max_channels, "input_feature_channels");
+    require_range(c.output_channels, 1, max_channels, "output_feature_channels");
+    require_range(c.groups, 1, max_channels, "groups");
     require(c.groups == 1 ||
                 (c.input_channels % (4 * c.groups) == 0 && c.output_channels % (4 * c.groups) == 0),
             "groups is ", c.groups, " for ", c.input_channels, " input and ", c.output_channels,
@@ -93,8 +93,8 @@ void require_convolution(const mpsnn_convolution &c) {
             " output channels, and groups is ", c.groups,
             "; it must have as many of both, one group, and no sub-pixel factor");
     const uint64_t factor = std::max<uint64_t>(c.sub_pixel_scale_factor, 1);
-    require(c.output_channels % product({factor, factor}) == 0, "sub_pixel_scale_factor is ", factor,
-            "; its square must divide the ", c.output_channels, " output channels");
+    require(c.output_channels % saturating_product({factor, factor}) == 0, "sub_pixel_scale_factor is ",
+            factor, "; its square must divide the ", c.output_channels, " output channels");
     require_neuron(c.neuron);
     require(c.neuron.type != MPSNN_NEURON_PRELU || c.neuron.slope_count == c.output_channels,
             "the fused PRELU has ", c.neuron.slope_count, " slopes; it needs one for each of the ",
@@ -123,7 +123,7 @@ Floats own_floats(mpsnn_floats &array, const char *name) {
     require_array(array.values, array.count, name);
     if (!array.values)
         return nullptr;
-    require_range(array.count, 1, 2 * most_channels, text("the length of ", name).c_str());
+    require_range(array.count, 1, 2 * max_channels, text("the length of ", name).c_str());
     auto copy = std::make_shared<const std::vector<float>>(array.values, array.values + array.count);
     array.values = copy->data();
     return copy;
@@ -136,19 +136,19 @@ Floats own_slopes(mpsnn_neuron &neuron) {
     return copy;
 }
 
-bool LayerForm::operator==(const LayerForm &other) const {
-    const auto key = [](const LayerForm &form) {
-        const mpsnn_convolution &c = form.convolution;
-        const mpsnn_normalization &n = form.normalization;
+bool WeightsSpec::operator==(const WeightsSpec &other) const {
+    const auto key = [](const WeightsSpec &spec) {
+        const mpsnn_convolution &c = spec.convolution;
+        const mpsnn_normalization &n = spec.normalization;
         return std::tie(c.input_channels, c.output_channels, c.groups, c.is_depthwise,
-                        c.sub_pixel_scale_factor, form.keeps_float32, form.has_biases, form.is_binary,
+                        c.sub_pixel_scale_factor, spec.keeps_float32, spec.has_biases, spec.is_binary,
                         n.channels, n.groups, n.epsilon);
     };
     return convolution.window == other.convolution.window && convolution.neuron == other.convolution.neuron &&
            key(*this) == key(other);
 }
 
-std::string LayerForm::describe() const {
+std::string WeightsSpec::describe() const {
     if (is_normalization())
         return text("(", normalization.channels, " channels, ", normalization.groups, " groups, epsilon ",
                     normalization.epsilon, ")");
@@ -165,29 +165,29 @@ std::string LayerForm::describe() const {
                 has_biases ? ", biases)" : ", no biases)");
 }
 
-LoadedLayer::LoadedLayer(const mpsnn_weights &given) {
+LoadedWeights::LoadedWeights(const mpsnn_weights &given) {
     require_convolution(given.convolution);
     require_types(given);
     require_zeros(given.reserved);
-    mpsnn_convolution &c = form.convolution = given.convolution;
+    mpsnn_convolution &c = spec.convolution = given.convolution;
     c.is_depthwise = c.is_depthwise != 0;
     c.sub_pixel_scale_factor = std::max<uint64_t>(c.sub_pixel_scale_factor, 1);
-    form.slopes = own_slopes(c.neuron);
-    form.keeps_float32 = given.kernel_data_type == MPSNN_DATA_TYPE_FLOAT32;
-    form.has_biases = given.biases || given.fused_normalization;
+    spec.slopes = own_slopes(c.neuron);
+    spec.keeps_float32 = given.kernel_data_type == MPSNN_DATA_TYPE_FLOAT32;
+    spec.has_biases = given.biases || given.fused_normalization;
     take_weights(given);
     require(given.bias_count == (given.biases ? c.output_channels : 0), "the data source has ",
             given.bias_count, " bias_terms; it must have none, or one for each of the ", c.output_channels,
             " output channels");
-    biases.resize(form.bias_count());
+    biases.resize(spec.bias_count());
     if (given.biases)
         memcpy(biases.data(), given.biases, biases.size() * sizeof(float));
     if (given.fused_normalization)
         fold(*given.fused_normalization);
 }
 
-void LoadedLayer::take_weights(const mpsnn_weights &given) {
-    const mpsnn_convolution &c = form.convolution;
+void LoadedWeights::take_weights(const mpsnn_weights &given) {
+    const mpsnn_convolution &c = spec.convolution;
     const uint64_t count = weight_count(c);
     require(given.quantization || (!given.table.values && !given.table.count),
             "a table is given; only UINT8 weights have one");
@@ -202,43 +202,43 @@ void LoadedLayer::take_weights(const mpsnn_weights &given) {
     default:
         require(c.groups == 1 && !c.is_depthwise && c.sub_pixel_scale_factor == 1 &&
                     !given.fused_normalization,
-                "the data source has UINT32 weights with the descriptor ", form.describe(),
+                "the data source has UINT32 weights with the descriptor ", spec.describe(),
                 "; binary weights need a plain one, of one group and without a fused normalization");
         bits = elements_of<uint32_t>(given, count / c.input_channels * words_of(c.input_channels));
         unpack_bits();
     }
 }
 
-void LoadedLayer::dequantize(const mpsnn_weights &given) {
-    const std::vector<uint8_t> levels = elements_of<uint8_t>(given, form.weights());
+void LoadedWeights::dequantize(const mpsnn_weights &given) {
+    const std::vector<uint8_t> codes = elements_of<uint8_t>(given, spec.weights());
     const bool is_linear = given.quantization == MPSNN_QUANTIZATION_LINEAR;
-    const uint64_t wanted = is_linear ? 2 * form.outputs() : 256, each = levels.size() / form.outputs();
+    const uint64_t wanted = is_linear ? 2 * spec.outputs() : 256, each = codes.size() / spec.outputs();
     const float *table = given.table.values;
     require(table && given.table.count == wanted, "the data source's ", is_linear ? "ranges" : "lookup_table",
             "_for_uint8_kernel has ", table ? given.table.count : 0, " values; it must have ", wanted,
             is_linear ? ", the lowest and the highest of each output channel" : "");
-    weights.resize(levels.size());
-    for (size_t i = 0; i < levels.size(); i++) {
+    weights.resize(codes.size());
+    for (size_t i = 0; i < codes.size(); i++) {
         const float *range = table + (is_linear ? i / each * 2 : 0);
-        weights[i] = is_linear ? range[0] + static_cast<float>(levels[i]) / 255 * (range[1] - range[0])
-                               : table[levels[i]];
+        weights[i] = is_linear ? range[0] + static_cast<float>(codes[i]) / 255 * (range[1] - range[0])
+                               : table[codes[i]];
     }
-    form.derived_by = "quantized weights";
+    spec.derived_by = "quantized weights";
 }
 
-void LoadedLayer::unpack_bits() {
-    const uint64_t inputs = form.convolution.input_channels;
-    weights.resize(form.weights());
+void LoadedWeights::unpack_bits() {
+    const uint64_t inputs = spec.convolution.input_channels;
+    weights.resize(spec.weights());
     for (size_t i = 0; i < weights.size(); i++)
         weights[i] =
             static_cast<float>(bits[i / inputs * words_of(inputs) + i % inputs / 32] >> i % inputs % 32 & 1);
-    form.is_binary = true;
+    spec.is_binary = true;
 }
 
-void LoadedLayer::fold(const mpsnn_normalization &given) {
-    require(given.channels == form.outputs(), "the fused normalization has ", given.channels,
-            " channels; it must have the ", form.outputs(), " output channels");
-    const LoadedLayer n(given);
+void LoadedWeights::fold(const mpsnn_normalization &given) {
+    require(given.channels == spec.outputs(), "the fused normalization has ", given.channels,
+            " channels; it must have the ", spec.outputs(), " output channels");
+    const LoadedWeights n(given);
     const size_t each = weights.size() / biases.size();
     for (size_t o = 0; o < biases.size(); o++) {
         const double gain = n.weights[o] / std::sqrt(double{n.variances[o]} + given.epsilon);
@@ -247,58 +247,58 @@ void LoadedLayer::fold(const mpsnn_normalization &given) {
         biases[o] = static_cast<float>((biases[o] - double{n.means[o]}) * gain + n.biases[o]);
     }
     halves.clear();
-    form.derived_by = "a fused batch normalization";
+    spec.derived_by = "a fused batch normalization";
 }
 
-LoadedLayer::LoadedLayer(const mpsnn_normalization &given) {
-    require_range(given.channels, 1, most_channels, "number_of_feature_channels");
+LoadedWeights::LoadedWeights(const mpsnn_normalization &given) {
+    require_range(given.channels, 1, max_channels, "number_of_feature_channels");
     require(given.groups == 0 || given.channels % given.groups == 0, "number_of_groups is ", given.groups,
             "; it must divide the ", given.channels, " channels");
     require(given.epsilon >= 0 && std::isfinite(given.epsilon), "epsilon is ", given.epsilon,
             "; it must be a finite number from 0 up");
     require_zeros(given.reserved);
-    form.normalization = {given.channels, given.groups, given.epsilon, {}, {}, {}, {}, {}};
+    spec.normalization = {given.channels, given.groups, given.epsilon, {}, {}, {}, {}, {}};
     weights = channel_values(given.gamma, given.channels, 1, "gamma"); // graph question 10
     biases = channel_values(given.beta, given.channels, 0, "beta");
     means = channel_values(given.mean, given.channels, 0, "mean");
     variances = channel_values(given.variance, given.channels, 1, "variance");
 }
 
-void LoadedLayer::describe(mpsnn_normalization &values) const {
-    values = form.normalization;
+void LoadedWeights::describe(mpsnn_normalization &values) const {
+    values = spec.normalization;
     values.gamma = array_of(weights);
     values.beta = array_of(biases);
     values.mean = array_of(means);
     values.variance = array_of(variances);
 }
 
-void LoadedLayer::describe(mpsnn_weights &values) const {
+void LoadedWeights::describe(mpsnn_weights &values) const {
     values = {};
-    values.convolution = form.convolution;
-    values.kernel_data_type = form.keeps_float32 ? MPSNN_DATA_TYPE_FLOAT32 : MPSNN_DATA_TYPE_FLOAT16;
+    values.convolution = spec.convolution;
+    values.kernel_data_type = spec.keeps_float32 ? MPSNN_DATA_TYPE_FLOAT32 : MPSNN_DATA_TYPE_FLOAT16;
     const auto give = [&](const auto &elements, uint32_t type) {
         values.data_type = type;
         values.weights = elements.data();
         values.weights_length = elements.size() * sizeof elements[0];
     };
-    form.is_binary   ? give(bits, MPSNN_DATA_TYPE_UINT32)
+    spec.is_binary   ? give(bits, MPSNN_DATA_TYPE_UINT32)
     : halves.empty() ? give(weights, MPSNN_DATA_TYPE_FLOAT32)
                      : give(halves, MPSNN_DATA_TYPE_FLOAT16);
-    values.biases = form.has_biases ? biases.data() : nullptr;
+    values.biases = spec.has_biases ? biases.data() : nullptr;
     values.bias_count = biases.size();
 }
 
-mpsnn_layer_weights LoadedLayer::for_backend() const {
+mpsnn_layer_weights LoadedWeights::for_backend() const {
     mpsnn_layer_weights layer{};
-    if (form.is_normalization()) {
+    if (spec.is_normalization()) {
         describe(layer.normalization);
         return layer;
     }
-    return {form.convolution,
-            form.keeps_float32,
+    return {spec.convolution,
+            spec.keeps_float32,
             weights.data(),
             weights.size(),
-            form.has_biases ? biases.data() : nullptr,
+            spec.has_biases ? biases.data() : nullptr,
             halves.empty() ? nullptr : halves.data(),
             bits.empty() ? nullptr : bits.data(),
             bits.size(),

@@ -21,7 +21,7 @@ Floats own_floats(mpsnn_floats &array, const char *name);
 Floats own_slopes(mpsnn_neuron &neuron);
 
 // What stays the same when a layer's values change.
-struct LayerForm {
+struct WeightsSpec {
     mpsnn_convolution convolution{};
     Floats slopes{};
     bool keeps_float32 = true, has_biases = true, is_binary = false;
@@ -34,18 +34,18 @@ struct LayerForm {
     }
     uint64_t weights() const { return is_normalization() ? outputs() : weight_count(convolution); }
     uint64_t bias_count() const { return has_biases ? outputs() : 0; }
-    bool operator==(const LayerForm &other) const;
+    bool operator==(const WeightsSpec &other) const;
     std::string describe() const;
 };
 
-struct LoadedLayer {
-    explicit LoadedLayer(const mpsnn_weights &given);
-    explicit LoadedLayer(const mpsnn_normalization &given);
+struct LoadedWeights {
+    explicit LoadedWeights(const mpsnn_weights &given);
+    explicit LoadedWeights(const mpsnn_normalization &given);
     mpsnn_layer_weights for_backend() const;
     void describe(mpsnn_weights &values) const;
     void describe(mpsnn_normalization &values) const;
 
-    LayerForm form;
+    WeightsSpec spec;
     std::vector<float> weights, biases; // or gamma and beta
     std::vector<float> means, variances;
     std::vector<uint16_t> halves; // these two are empty unless the weights came that way

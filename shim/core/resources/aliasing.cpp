@@ -6,7 +6,7 @@
 namespace core {
 namespace {
 
-using Bytes = Footprint::Bytes;
+using Bytes = MemoryAccesses::Bytes;
 
 bool touches(const Bytes &a, uint64_t start, uint64_t width) {
     const uint64_t row = start < a.offset + a.width ? 0 : (start - a.offset - a.width) / a.stride + 1;
@@ -42,36 +42,38 @@ double crowding(const std::vector<Interval> &intervals) {
 
 } // namespace
 
-void Footprint::add(const Buffer &buffer, const Bytes &bytes, const Name &name, unsigned use) {
-    parts_.push_back({buffer.storage, bytes, name, use});
+void MemoryAccesses::add(const Buffer &buffer, const Bytes &bytes, const ArgumentName &name,
+                         unsigned access) {
+    entries_.push_back({buffer.storage, bytes, name, access});
 }
 
-bool Footprint::clash(const Part &a, const Part &b) {
+bool MemoryAccesses::conflicts(const Entry &a, const Entry &b) {
     const Bytes &x = a.bytes, &y = b.bytes;
     const bool in_place =
-        a.use & b.use & InPlace && x.offset == y.offset && (x.stride == y.stride || x.rows == 1);
-    return (a.use | b.use) & Write && !in_place && overlap(x, y);
+        a.access & b.access & InPlace && x.offset == y.offset && (x.stride == y.stride || x.rows == 1);
+    return (a.access | b.access) & Write && !in_place && overlap(x, y);
 }
 
-void Footprint::require_apart(const Part &a, const Part &b) {
-    const Part &earlier = &a < &b ? a : b, &later = &a < &b ? b : a;
-    if (!clash(earlier, later))
+void MemoryAccesses::require_no_overlap(const Entry &a, const Entry &b) {
+    const Entry &earlier = &a < &b ? a : b, &later = &a < &b ? b : a;
+    if (!conflicts(earlier, later))
         return;
-    const Part &written = later.use & Write ? later : earlier, &other = later.use & Write ? earlier : later;
+    const Entry &written = later.access & Write ? later : earlier,
+                &other = later.access & Write ? earlier : later;
     fail(MPSNN_ERROR_VALUE, written.name, " overlaps ", other.name, "; each needs its own memory",
-         written.use & other.use & InPlace ? ", unless both are the very same elements" : "");
+         written.access & other.access & InPlace ? ", unless both are the very same elements" : "");
 }
 
 // The steps of a sequence lie one below the other or side by side. A sweep along the right axis finds each
 // few neighbours, so that a long sequence takes no quadratic time.
-void Footprint::require_apart(const Part *const *parts, size_t count) {
-    const uint64_t base = parts[0]->bytes.offset;
-    const uint64_t stride = (*std::max_element(parts, parts + count, [](const Part *a, const Part *b) {
+void MemoryAccesses::require_no_overlap(const Entry *const *entries, size_t count) {
+    const uint64_t base = entries[0]->bytes.offset;
+    const uint64_t stride = (*std::max_element(entries, entries + count, [](const Entry *a, const Entry *b) {
                                 return a->bytes.rows < b->bytes.rows;
                             }))->bytes.stride;
     std::vector<Interval> down, across;
     for (size_t i = 0; i < count; i++) {
-        const Bytes &bytes = parts[i]->bytes;
+        const Bytes &bytes = entries[i]->bytes;
         down.push_back({bytes.offset - base, bytes.end() - base, i});
         const uint64_t column = (bytes.offset - base) % stride;
         if ((bytes.stride == stride || bytes.rows == 1) && column + bytes.width <= stride)
@@ -83,32 +85,32 @@ void Footprint::require_apart(const Part *const *parts, size_t count) {
     // Reads never meet each other, since every step may read the same matrix.
     std::vector<Interval> reads, writes;
     for (const Interval &next : axis) {
-        const Part &part = *parts[next.index];
+        const Entry &entry = *entries[next.index];
         const auto meet = [&](std::vector<Interval> &open) {
             const auto has_ended = [&](const Interval &each) { return each.end <= next.start; };
             open.erase(std::remove_if(open.begin(), open.end(), has_ended), open.end());
             for (const Interval &each : open)
-                require_apart(*parts[each.index], part);
+                require_no_overlap(*entries[each.index], entry);
         };
-        if (part.use & Write)
+        if (entry.access & Write)
             meet(reads);
         meet(writes);
-        (part.use & Write ? writes : reads).push_back(next);
+        (entry.access & Write ? writes : reads).push_back(next);
     }
 }
 
-void Footprint::require_apart() const {
-    std::unordered_map<const Storage *, size_t> places;
-    for (const Part &part : parts_)
-        if (part.use & Write)
-            places.try_emplace(part.storage.get(), places.size());
-    std::vector<std::vector<const Part *>> groups(places.size());
-    for (const Part &part : parts_)
-        if (const auto place = places.find(part.storage.get());
-            place != places.end() && !(part.use & Unknown))
-            groups[place->second].push_back(&part);
+void MemoryAccesses::require_no_overlap() const {
+    std::unordered_map<const Storage *, size_t> group_of;
+    for (const Entry &entry : entries_)
+        if (entry.access & Write)
+            group_of.try_emplace(entry.storage.get(), group_of.size());
+    std::vector<std::vector<const Entry *>> groups(group_of.size());
+    for (const Entry &entry : entries_)
+        if (const auto group_entry = group_of.find(entry.storage.get());
+            group_entry != group_of.end() && !(entry.access & Unknown))
+            groups[group_entry->second].push_back(&entry);
     for (auto &group : groups) {
-        std::sort(group.begin(), group.end(), [](const Part *a, const Part *b) {
+        std::sort(group.begin(), group.end(), [](const Entry *a, const Entry *b) {
             return std::pair(a->bytes.offset, a) < std::pair(b->bytes.offset, b);
         });
         // Each stretch of a buffer may have a layout of its own.
@@ -117,21 +119,21 @@ void Footprint::require_apart() const {
             while (last < group.size() && group[last]->bytes.offset < end)
                 end = std::max(end, group[last++]->bytes.end());
             if (last - first > 1)
-                require_apart(&group[first], last - first);
+                require_no_overlap(&group[first], last - first);
         }
     }
 }
 
-void Footprint::record(Commands &commands) const {
-    const Part *last = nullptr;
-    for (const Part &part : parts_) {
-        if (last && last->storage == part.storage && last->use == part.use)
+void MemoryAccesses::record(CommandBuffer &commands) const {
+    const Entry *last = nullptr;
+    for (const Entry &entry : entries_) {
+        if (last && last->storage == entry.storage && last->access == entry.access)
             continue;
-        last = &part;
-        if (part.use & Write)
-            part.storage->written_by(commands);
+        last = &entry;
+        if (entry.access & Write)
+            entry.storage->written_by(commands);
         else
-            commands.keep(part.storage->native);
+            commands.keep(entry.storage->native);
     }
 }
 

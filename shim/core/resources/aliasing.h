@@ -6,9 +6,9 @@
 
 namespace core {
 
-class Footprint {
+class MemoryAccesses {
 public:
-    enum Use : unsigned {
+    enum Access : unsigned {
         Read = 0,
         Write = 1,
         InPlace = 2, // a result and a source that both have it may be the very same elements
@@ -21,26 +21,26 @@ public:
         uint64_t end() const { return offset + (rows - 1) * stride + width; }
     };
 
-    void add(const Buffer &buffer, const Bytes &bytes, const Name &name, unsigned use);
+    void add(const Buffer &buffer, const Bytes &bytes, const ArgumentName &name, unsigned access);
     // Fails if anything that is written shares an element with anything else.
-    void require_apart() const;
+    void require_no_overlap() const;
     // From now on the command buffer keeps it all alive, and is known as the writer.
-    void record(Commands &commands) const;
+    void record(CommandBuffer &commands) const;
 
 private:
-    struct Part {
+    struct Entry {
         Ref<Storage> storage;
         Bytes bytes;
-        Name name;
-        unsigned use;
+        ArgumentName name;
+        unsigned access;
     };
 
-    static bool clash(const Part &a, const Part &b);
-    static void require_apart(const Part &a, const Part &b);
+    static bool conflicts(const Entry &a, const Entry &b);
+    static void require_no_overlap(const Entry &a, const Entry &b);
     // Of one buffer, in the order of their offsets.
-    static void require_apart(const Part *const *parts, size_t count);
+    static void require_no_overlap(const Entry *const *entries, size_t count);
 
-    std::vector<Part> parts_;
+    std::vector<Entry> entries_;
 };
 
 } // namespace core

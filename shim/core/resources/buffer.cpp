@@ -9,14 +9,14 @@ constexpr unsigned storage_mode_shift = 4;
 
 void require_length(const Device &device, uint64_t length, const char *name) {
     require(length > 0, name, " is 0; a buffer needs at least one byte");
-    if (length > device.facts.max_buffer_length)
+    if (length > device.properties.max_buffer_length)
         fail(MPSNN_ERROR_MEMORY, name, " is ", length, " bytes; the device's longest buffer has ",
-             device.facts.max_buffer_length);
+             device.properties.max_buffer_length);
 }
 
 Ref<Storage> storage_of(const Device &device, Native native, uint64_t length, uint32_t mode, void *contents) {
-    if (mode == MPSNN_STORAGE_MODE_MANAGED && device.facts.has_separate_copies)
-        native = Mirror::attach(std::move(native), contents, length);
+    if (mode == MPSNN_STORAGE_MODE_MANAGED && device.properties.has_separate_copies)
+        native = ShadowCopy::attach(std::move(native), contents, length);
     return std::make_shared<Storage>(Storage::Kind::Buffer, std::move(native), mode);
 }
 
@@ -36,17 +36,18 @@ Ref<Buffer> map(mpsnn_buffer handle, void **bytes, size_t *length) {
 
 } // namespace
 
-Ref<Buffer> Buffer::create(const Owner &owner, uint64_t length, const Ref<Lease> &lease, const char *name) {
+Ref<Buffer> Buffer::create(const Owner &owner, uint64_t length, const Ref<ReadCount> &read_count,
+                           const char *name) {
     require_length(*owner.device, length, name);
     if (!owner.commands)
         return create(owner.device, length, MPSNN_RESOURCE_STORAGE_MODE_MANAGED);
     owner.device->for_mps();
-    void *object = nullptr, *leased = nullptr;
-    check(backend().buffer_create_temporary(owner.commands->native.get(), length, &object, &leased));
-    const auto [native, its_lease] = adopt_all(std::array{object, leased});
-    lease->cover(its_lease, native);
+    void *object = nullptr, *temporary = nullptr;
+    check(backend().buffer_create_temporary(owner.commands->native.get(), length, &object, &temporary));
+    const auto [native, native_temporary] = adopt_all(std::array{object, temporary});
+    read_count->attach(native_temporary, native);
     auto buffer = std::make_shared<Buffer>(owner.device, native, length, MPSNN_STORAGE_MODE_PRIVATE, nullptr);
-    buffer->lease = lease;
+    buffer->read_count = read_count;
     return buffer;
 }
 
@@ -59,7 +60,7 @@ Ref<Buffer> Buffer::create(const Ref<Device> &device, uint64_t length, uint64_t 
             "; it must name shared, managed or private storage, and at most one way of tracking hazards");
     require_length(*device, length, "length");
     void *object = nullptr, *contents = nullptr;
-    check(backend().buffer_create(device->facts.device, length, options, &object, &contents));
+    check(backend().buffer_create(device->properties.device, length, options, &object, &contents));
     return std::make_shared<Buffer>(device, adopt(object), length, (options & modes) >> storage_mode_shift,
                                     contents);
 }
@@ -77,15 +78,15 @@ Value Buffer::get(mpsnn_property property) {
 }
 
 void Buffer::require_within(uint64_t offset, uint64_t count) const {
-    require(sum({offset, count}) <= length, "range is (", offset, ", ", count,
+    require(saturating_sum({offset, count}) <= length, "range is (", offset, ", ", count,
             "); it must lie within the buffer's ", length, " bytes");
 }
 
-void *Buffer::map() { return storage->mirror ? storage->map() : contents; }
+void *Buffer::map() { return storage->shadow ? storage->map() : contents; }
 
 void Buffer::unmap() {
-    if (storage->mirror)
-        storage->mirror->unmap();
+    if (storage->shadow)
+        storage->shadow->unmap();
 }
 
 void Buffer::write(uint64_t offset, const void *from, uint64_t count) {
@@ -95,18 +96,18 @@ void Buffer::write(uint64_t offset, const void *from, uint64_t count) {
     did_modify(offset, count);
 }
 
-void Buffer::announce(uint64_t offset, uint64_t count) {
+void Buffer::mark_modified(uint64_t offset, uint64_t count) {
     require_within(offset, count);
-    if (!storage->mirror)
+    if (!storage->shadow)
         return did_modify(offset, count);
     device->require_alive();
-    storage->mirror->announce(offset, count);
+    storage->shadow->mark_modified(offset, count);
     storage->written_by_cpu();
 }
 
 void Buffer::did_modify(uint64_t offset, uint64_t count) {
-    if (storage->mirror)
-        storage->mirror->did_write_host(offset, count);
+    if (storage->shadow)
+        storage->shadow->did_write_host(offset, count);
     if (storage->mode == MPSNN_STORAGE_MODE_MANAGED && count > 0)
         check(backend().buffer_did_modify(storage->native.get(), offset, count));
     storage->written_by_cpu();
@@ -171,5 +172,5 @@ mpsnn_status mpsnn_buffer_write(mpsnn_buffer handle, uint64_t offset, const void
 
 mpsnn_status mpsnn_buffer_did_modify(mpsnn_buffer buffer, uint64_t offset, uint64_t length) {
     return call("MTLBuffer.did_modify_range",
-                [&] { find<Buffer>(buffer, "buffer")->announce(offset, length); });
+                [&] { find<Buffer>(buffer, "buffer")->mark_modified(offset, length); });
 }

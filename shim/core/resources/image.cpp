@@ -15,8 +15,8 @@ void require_descriptor(const mpsnn_image_descriptor &d, const Owner &owner) {
                  "usage");
     require(d.storage_mode <= MPSNN_STORAGE_MODE_PRIVATE, "storage_mode is ", d.storage_mode,
             "; it must be shared, managed or private");
-    require(d.storage_mode != MPSNN_STORAGE_MODE_SHARED || owner.device->facts.allows_shared_images,
-            "storage_mode is shared, which images cannot have on '", owner.device->facts.name,
+    require(d.storage_mode != MPSNN_STORAGE_MODE_SHARED || owner.device->properties.allows_shared_images,
+            "storage_mode is shared, which images cannot have on '", owner.device->properties.name,
             "'; use managed");
 }
 
@@ -24,18 +24,18 @@ uint64_t bytes_of_one(const mpsnn_image_descriptor &d) {
     return d.size.width * d.size.height * d.size.channels * mpsnn_element_bytes(d.format);
 }
 
-void require_room(const mpsnn_image_descriptor &d, size_t count, const Device &device) {
-    const uint64_t total = product({count, d.number_of_images, bytes_of_one(d)});
-    if (total > device.facts.working_set_size)
+void require_memory(const mpsnn_image_descriptor &d, size_t count, const Device &device) {
+    const uint64_t total = saturating_product({count, d.number_of_images, bytes_of_one(d)});
+    if (total > device.properties.working_set_size)
         fail(MPSNN_ERROR_MEMORY, count, " of ", describe(d.size, d.format), " take ", total,
-             " bytes; the device has ", device.facts.working_set_size);
+             " bytes; the device has ", device.properties.working_set_size);
 }
 
 Ref<Image> create_image(const Owner &owner, const mpsnn_image_descriptor &descriptor) {
-    Ref<Lease> lease = owner.new_lease();
+    Ref<ReadCount> read_count = owner.new_read_count();
     void *commands = owner.commands ? owner.commands->native.get() : nullptr;
     Native native = make_native(backend().image_create, owner.device->for_mps(), commands, &descriptor);
-    return std::make_shared<Image>(owner.device, std::move(native), descriptor, std::move(lease));
+    return std::make_shared<Image>(owner.device, std::move(native), descriptor, std::move(read_count));
 }
 
 std::vector<Ref<Image>> create_batch(const Ref<Device> &device, const mpsnn_image_descriptor &descriptor,
@@ -54,12 +54,13 @@ std::vector<Ref<Image>> create_batch(const Ref<Device> &device, const mpsnn_imag
 void require_image_size(const mpsnn_size &size, uint64_t images, const char *name) {
     require(size.width >= 1 && size.height >= 1 && size.channels >= 1, name, " is ", size,
             " (width x height x feature_channels); each must be at least 1");
-    require(size.width <= longest_side && size.height <= longest_side, name, " is ", size,
-            "; width and height must be at most ", longest_side);
+    require(size.width <= max_image_side && size.height <= max_image_side, name, " is ", size,
+            "; width and height must be at most ", max_image_side);
     require(images >= 1, "number_of_images is 0; it must be at least 1");
-    require(size.channels <= most_channels && product({images, mpsnn_slices(size.channels)}) <= most_slices,
+    require(size.channels <= max_channels &&
+                saturating_product({images, mpsnn_slices(size.channels)}) <= max_slices,
             name, " has ", size.channels, " feature_channels and number_of_images ", images,
-            "; it must fit in ", most_slices, " slices of 4 channels");
+            "; it must fit in ", max_slices, " slices of 4 channels");
 }
 
 void require_format(uint64_t format, const char *name) {
@@ -85,25 +86,25 @@ std::string describe(const mpsnn_size &size, uint32_t format) {
     return text(size, " ", names[format]);
 }
 
-Image::Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &given, Ref<Lease> its_lease,
-             Ref<Image> its_parent, uint64_t slice_of_parent)
-    : Resource(MPSNN_KIND_IMAGE, its_lease ? "MPSTemporaryImage" : "MPSImage", std::move(owner)),
+Image::Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &given,
+             Ref<ReadCount> its_read_count, Ref<Image> its_parent, uint64_t slice_of_parent)
+    : Resource(MPSNN_KIND_IMAGE, its_read_count ? "MPSTemporaryImage" : "MPSImage", std::move(owner)),
       descriptor(given), native(std::move(object)), parent(std::move(its_parent)),
-      storage(parent
-                  ? parent->storage
-                  : std::make_shared<Storage>(Storage::Kind::Image, native,
-                                              its_lease ? MPSNN_STORAGE_MODE_PRIVATE : given.storage_mode)),
+      storage(parent ? parent->storage
+                     : std::make_shared<Storage>(Storage::Kind::Image, native,
+                                                 its_read_count ? MPSNN_STORAGE_MODE_PRIVATE
+                                                                : given.storage_mode)),
       first_slice(parent ? parent->first_slice + slice_of_parent : 0) {
-    lease = std::move(its_lease);
-    if (lease && native)
-        lease->cover(native, nullptr);
+    read_count = std::move(its_read_count);
+    if (read_count && native)
+        read_count->attach(native, nullptr);
 }
 
 Images Image::create(const Owner &owner, mpsnn_image_descriptor d, size_t count, bool will_be_filled) {
     if (owner.commands)
         d.storage_mode = MPSNN_STORAGE_MODE_PRIVATE;
     require_descriptor(d, owner);
-    require_room(d, count, *owner.device);
+    require_memory(d, count, *owner.device);
     Images images;
     images.reserve(count);
     if (will_be_filled && d.number_of_images == 1 && backend().destinations_create) {
@@ -112,7 +113,8 @@ Images Image::create(const Owner &owner, mpsnn_image_descriptor d, size_t count,
                                             owner.commands ? owner.commands->native.get() : nullptr, &d,
                                             count, made.data()));
         for (Native &native : adopt_all(made))
-            images.push_back(std::make_shared<Image>(owner.device, std::move(native), d, owner.new_lease()));
+            images.push_back(
+                std::make_shared<Image>(owner.device, std::move(native), d, owner.new_read_count()));
     }
     while (images.size() < count)
         images.push_back(create_image(owner, d));
@@ -125,13 +127,14 @@ Ref<Image> Image::made_by_backend(const Owner &owner, Native object) {
     check(backend().image_shape(object.get(), &shape));
     require_format(shape.format, "the format that the device chose");
     return std::make_shared<Image>(owner.device, std::move(object), default_descriptor(shape),
-                                   owner.new_lease());
+                                   owner.new_read_count());
 }
 
-Ref<Image> Image::spent(const Commands &commands, const mpsnn_image_shape &shape) {
-    Ref<Lease> lease = Lease::create(commands.scope);
-    lease->add(-1);
-    return std::make_shared<Image>(commands.device, nullptr, default_descriptor(shape), std::move(lease));
+Ref<Image> Image::placeholder(const CommandBuffer &commands, const mpsnn_image_shape &shape) {
+    Ref<ReadCount> read_count = ReadCount::create(commands.scope);
+    read_count->add(-1);
+    return std::make_shared<Image>(commands.device, nullptr, default_descriptor(shape),
+                                   std::move(read_count));
 }
 
 uint64_t Image::pixel_size() const {
@@ -178,17 +181,17 @@ void Image::require_usage(uint32_t bit, const char *bit_name, const char *name) 
             "; it must include ", bit_name);
 }
 
-void Image::require_destination(const Commands &commands, const char *name) const {
+void Image::require_destination(const CommandBuffer &commands, const char *name) const {
     require_usable(commands, name);
     require_usage(MPSNN_TEXTURE_USAGE_SHADER_WRITE, "SHADER_WRITE", name);
 }
 
-void Image::require_bindable(const Commands &commands, const char *name) const {
+void Image::require_bindable(const CommandBuffer &commands, const char *name) const {
     require_usable(commands, name);
     require_usage(MPSNN_TEXTURE_USAGE_SHADER_READ, "SHADER_READ", name);
 }
 
-void Image::require_readable(Commands &commands, const char *name) const {
+void Image::require_readable(CommandBuffer &commands, const char *name) const {
     require_bindable(commands, name);
     require_contents(name);
     if (!storage->has_contents_for(*commands.submission))
@@ -197,7 +200,7 @@ void Image::require_readable(Commands &commands, const char *name) const {
         });
 }
 
-void Image::require_source(Commands &commands, const char *name) const {
+void Image::require_source(CommandBuffer &commands, const char *name) const {
     require_readable(commands, name);
     if (descriptor.number_of_images != 1)
         fail(MPSNN_ERROR_UNSUPPORTED, name, " has number_of_images ", descriptor.number_of_images,
@@ -212,17 +215,17 @@ mpsnn_status mpsnn_images_create(mpsnn_handle owner_handle, const mpsnn_image_de
                                  const void *bytes, size_t length, mpsnn_image *handles, size_t count) {
     return call("MPSImage", [&] {
         const Owner owner(owner_handle);
-        const Subject subject(owner.commands ? "MPSTemporaryImage" : "MPSImage");
+        const ErrorContext error_context(owner.commands ? "MPSTemporaryImage" : "MPSImage");
         mpsnn_image_descriptor d = pointee(given, "image_descriptor");
         if (owner.commands)
             d.storage_mode = MPSNN_STORAGE_MODE_PRIVATE;
         require_descriptor(d, owner);
         require_array(handles, count, "images");
         const uint64_t each = bytes_of_one(d);
-        const uint64_t total = product({count, d.number_of_images, each});
+        const uint64_t total = saturating_product({count, d.number_of_images, each});
         require(length == (bytes ? total : 0), "the data has ", length, " bytes; it must have ",
                 bytes ? total : 0);
-        require_room(d, count, *owner.device);
+        require_memory(d, count, *owner.device);
 
         const bool is_batch =
             bytes && count > 0 && d.number_of_images == 1 && d.storage_mode != MPSNN_STORAGE_MODE_PRIVATE;
@@ -248,22 +251,22 @@ mpsnn_status mpsnn_image_view(mpsnn_image handle, uint64_t first_slice, uint64_t
         const auto parent = find<Image>(handle, "parent_image");
         mpsnn_image_descriptor d = parent->descriptor;
         const uint64_t slices = parent->slices();
-        require(slice_count > 0 && sum({first_slice, slice_count}) <= slices, "slice_range is (", first_slice,
-                ", ", slice_count, "); it must be a part of the parent's ", slices, " slices");
+        require(slice_count > 0 && saturating_sum({first_slice, slice_count}) <= slices, "slice_range is (",
+                first_slice, ", ", slice_count, "); it must be a part of the parent's ", slices, " slices");
         require_range(channels, 1, d.size.channels > 2 ? 4 * slice_count : d.size.channels,
                       "feature_channels");
         require(slice_count % mpsnn_slices(channels) == 0, "slice_range has ", slice_count, " slices; with ",
                 channels, " feature_channels it must have a multiple of ", mpsnn_slices(channels));
         d.size.channels = channels;
         d.number_of_images = slice_count / mpsnn_slices(channels);
-        Ref<Lease> lease;
-        if (parent->lease) {
-            parent->lease->require_usable(parent->lease->scope().get(), "parent_image");
-            lease = Lease::create(parent->lease->scope(), parent->lease);
+        Ref<ReadCount> read_count;
+        if (parent->read_count) {
+            parent->read_count->require_usable(parent->read_count->scope().get(), "parent_image");
+            read_count = ReadCount::create(parent->read_count->scope(), parent->read_count);
         }
         Native native =
             make_native(backend().image_view, parent->native.get(), first_slice, slice_count, channels);
-        return std::make_shared<Image>(parent->device, std::move(native), d, std::move(lease), parent,
+        return std::make_shared<Image>(parent->device, std::move(native), d, std::move(read_count), parent,
                                        first_slice);
     });
 }

@@ -11,7 +11,7 @@ uint64_t stride(uint64_t given, uint64_t dense, const char *name) {
 }
 
 template <class Copy>
-void for_each_element(const Arrangement &a, Copy copy) {
+void for_each_element(const HostLayout &a, Copy copy) {
     size_t dense = 0;
     for (size_t y = 0; y < a.size.height; y++)
         for (size_t x = 0; x < a.size.width; x++)
@@ -29,13 +29,14 @@ uint64_t extent(uint64_t first, uint64_t given, uint64_t whole, const char *name
 struct Transfer {
     Transfer(const Image &image, const mpsnn_image_part &part, const void *bytes, size_t length)
         : box(box_of(image.descriptor, part)), images(part.images ? part.images : 1),
-          arrangement(box.size, mpsnn_element_bytes(image.descriptor.format), part.layout,
+          host_layout(box.size, mpsnn_element_bytes(image.descriptor.format), part.layout,
                       part.bytes_per_column, part.bytes_per_row) {
         image.require_cpu_access("the image");
         extent(box.image, images, image.descriptor.number_of_images, "images");
         if (images > 1)
-            arrangement.image = stride(part.bytes_per_image, arrangement.image, "bytes_per_image");
-        const uint64_t needed = sum({product({images - 1, arrangement.image}), arrangement.span()});
+            host_layout.image = stride(part.bytes_per_image, host_layout.image, "bytes_per_image");
+        const uint64_t needed =
+            saturating_sum({saturating_product({images - 1, host_layout.image}), host_layout.span()});
         const bool has_strides = part.bytes_per_column || part.bytes_per_row || part.bytes_per_image;
         require(bytes != nullptr, "data_bytes is null; it must point to ", needed, " bytes");
         require(length == needed || (has_strides && length > needed), "data_bytes has ", length, " bytes; ",
@@ -55,50 +56,51 @@ struct Transfer {
 
     mpsnn_box box;
     uint64_t images;
-    Arrangement arrangement;
+    HostLayout host_layout;
 };
 
 void read(const Image &image, const mpsnn_image_part &part, void *bytes, size_t length) {
     Transfer t(image, part, bytes, length);
     image.require_contents("the image");
     image.storage->fetch();
-    std::vector<std::byte> staging(t.arrangement.is_dense() ? 0 : t.arrangement.dense_bytes());
+    std::vector<std::byte> staging(t.host_layout.is_dense() ? 0 : t.host_layout.dense_bytes());
     for (uint64_t i = 0; i < t.images; i++, t.box.image++) {
-        std::byte *to = static_cast<std::byte *>(bytes) + i * t.arrangement.image;
+        std::byte *to = static_cast<std::byte *>(bytes) + i * t.host_layout.image;
         check(backend().image_read(image.native.get(), &t.box, staging.empty() ? to : staging.data()));
         if (!staging.empty())
-            t.arrangement.scatter(staging.data(), to);
+            t.host_layout.scatter(staging.data(), to);
     }
 }
 
 } // namespace
 
-Arrangement::Arrangement(const mpsnn_size &box, size_t element_bytes, uint32_t layout,
-                         uint64_t bytes_per_column, uint64_t bytes_per_row)
+HostLayout::HostLayout(const mpsnn_size &box, size_t element_bytes, uint32_t layout,
+                       uint64_t bytes_per_column, uint64_t bytes_per_row)
     : size(box), unit(element_bytes) {
     require_layout(layout);
     const bool planar = layout == MPSNN_DATA_LAYOUT_FEATURE_CHANNELS_X_HEIGHT_X_WIDTH;
     column = stride(bytes_per_column, planar ? unit : size.channels * unit, "bytes_per_column");
-    row = stride(bytes_per_row, product({size.width, column}), "bytes_per_row");
-    const uint64_t plane = product({size.height, row});
+    row = stride(bytes_per_row, saturating_product({size.width, column}), "bytes_per_row");
+    const uint64_t plane = saturating_product({size.height, row});
     channel = planar ? plane : unit;
-    image = planar ? product({size.channels, plane}) : plane;
+    image = planar ? saturating_product({size.channels, plane}) : plane;
 }
 
-uint64_t Arrangement::span() const {
-    return sum({product({size.height - 1, row}), product({size.width - 1, column}),
-                product({size.channels - 1, channel}), unit});
+uint64_t HostLayout::span() const {
+    return saturating_sum({saturating_product({size.height - 1, row}),
+                           saturating_product({size.width - 1, column}),
+                           saturating_product({size.channels - 1, channel}), unit});
 }
 
-void Arrangement::gather(const void *arranged, void *dense) const {
+void HostLayout::gather(const void *strided, void *dense) const {
     for_each_element(*this, [&](size_t from, size_t to) {
-        memcpy(static_cast<std::byte *>(dense) + to, static_cast<const std::byte *>(arranged) + from, unit);
+        memcpy(static_cast<std::byte *>(dense) + to, static_cast<const std::byte *>(strided) + from, unit);
     });
 }
 
-void Arrangement::scatter(const void *dense, void *arranged) const {
+void HostLayout::scatter(const void *dense, void *strided) const {
     for_each_element(*this, [&](size_t to, size_t from) {
-        memcpy(static_cast<std::byte *>(arranged) + to, static_cast<const std::byte *>(dense) + from, unit);
+        memcpy(static_cast<std::byte *>(strided) + to, static_cast<const std::byte *>(dense) + from, unit);
     });
 }
 
@@ -120,13 +122,13 @@ mpsnn_status mpsnn_image_write(mpsnn_image handle, const mpsnn_image_part *part,
         require(t.box.size.channels % 4 == 0 || t.box.size.channels == image->descriptor.size.channels,
                 "the number of feature channels is ", t.box.size.channels,
                 "; it must be a multiple of 4, or all ", image->descriptor.size.channels);
-        std::vector<std::byte> staging(t.arrangement.is_dense() ? 0 : t.arrangement.dense_bytes());
+        std::vector<std::byte> staging(t.host_layout.is_dense() ? 0 : t.host_layout.dense_bytes());
         image->storage->prepare_cpu_write(!image->parent && t.box.size == image->descriptor.size &&
                                           t.images == image->descriptor.number_of_images);
         for (uint64_t i = 0; i < t.images; i++, t.box.image++) {
-            const std::byte *from = static_cast<const std::byte *>(bytes) + i * t.arrangement.image;
+            const std::byte *from = static_cast<const std::byte *>(bytes) + i * t.host_layout.image;
             if (!staging.empty())
-                t.arrangement.gather(from, staging.data());
+                t.host_layout.gather(from, staging.data());
             check(
                 backend().image_write(image->native.get(), &t.box, staging.empty() ? from : staging.data()));
         }
@@ -150,9 +152,9 @@ mpsnn_status mpsnn_images_read(const mpsnn_image *handles, size_t count, void *b
             images[i]->require_contents("an image");
         }
         const uint64_t each =
-            Arrangement(first.size, mpsnn_element_bytes(first.format), 0).image * first.number_of_images;
-        require(bytes && length == product({count, each}), "the destination has ", bytes ? length : 0,
-                " bytes; it must have ", product({count, each}));
+            HostLayout(first.size, mpsnn_element_bytes(first.format), 0).image * first.number_of_images;
+        require(bytes && length == saturating_product({count, each}), "the destination has ",
+                bytes ? length : 0, " bytes; it must have ", saturating_product({count, each}));
         std::vector<Ref<Storage>> stale;
         for (const auto &image : images)
             if (image->storage->is_stale())

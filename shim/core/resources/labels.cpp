@@ -15,7 +15,8 @@ constexpr mpsnn_size scalar{1, 1, 1};
 void require_data(const mpsnn_loss_data &data, size_t images, const char *name) {
     require_image_size(data.size, 1, "size");
     require_layout(data.layout);
-    const uint64_t wanted = product({images, data.size.width, data.size.height, data.size.channels});
+    const uint64_t wanted =
+        saturating_product({images, data.size.width, data.size.height, data.size.channels});
     require(data.values && data.value_count == wanted, name, " has ", data.values ? data.value_count : 0,
             " float32 values; size ", data.size, " needs ", wanted);
 }
@@ -90,12 +91,12 @@ std::vector<Ref<Labels>> create_batch(const Ref<Device> &device,
 
 // One image's values, channels last.
 const float *dense_values(const mpsnn_loss_data &data, size_t image, std::vector<float> &staging) {
-    const Arrangement arrangement(data.size, sizeof(float), data.layout);
-    const size_t each = arrangement.dense_bytes() / sizeof(float);
-    if (arrangement.is_dense())
+    const HostLayout host_layout(data.size, sizeof(float), data.layout);
+    const size_t each = host_layout.dense_bytes() / sizeof(float);
+    if (host_layout.is_dense())
         return data.values + image * each;
     staging.resize(each);
-    arrangement.gather(data.values + image * each, staging.data());
+    host_layout.gather(data.values + image * each, staging.data());
     return staging.data();
 }
 
@@ -120,7 +121,7 @@ Value Labels::get(mpsnn_property property) {
     }
 }
 
-void Labels::require_fit(Commands &commands, uint32_t reduction, const mpsnn_size &prediction) const {
+void Labels::require_fit(CommandBuffer &commands, uint32_t reduction, const mpsnn_size &prediction) const {
     labels->require_source(commands, "the labels' image");
     if (weights)
         weights->require_source(commands, "the labels' weights image");
@@ -175,8 +176,8 @@ mpsnn_status mpsnn_labels_wrap(mpsnn_device handle, const mpsnn_size *loss_size,
         const auto weights = find_optional<Image>(weights_handle, "weights_image");
         const auto native_of = [&](const Image &image, const char *name) {
             image.require_device(*device, name);
-            require(!image.lease && image.descriptor.number_of_images == 1, name, " is an ", image.class_name,
-                    " with number_of_images ", image.descriptor.number_of_images,
+            require(!image.read_count && image.descriptor.number_of_images == 1, name, " is an ",
+                    image.class_name, " with number_of_images ", image.descriptor.number_of_images,
                     "; it must be one permanent image");
             return image.native.get();
         };

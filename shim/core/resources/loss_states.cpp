@@ -4,7 +4,7 @@
 
 namespace core {
 
-LossStates::LossStates(Commands &commands, const mpsnn_op &op, const mpsnn_size &prediction,
+LossStates::LossStates(CommandBuffer &commands, const mpsnn_op &op, const mpsnn_size &prediction,
                        const Ref<Labels> *labels, void **natives, size_t count) {
     const mpsnn_loss &loss = op.parameters.loss;
     if (!backend().labels_normalize || op.family != MPSNN_FAMILY_LOSS ||
@@ -27,7 +27,7 @@ LossStates::LossStates(Commands &commands, const mpsnn_op &op, const mpsnn_size 
     std::copy(substitutes_.begin(), substitutes_.end(), natives);
 }
 
-void LossStates::finish(Commands &commands) const {
+void LossStates::finish(CommandBuffer &commands) const {
     if (!substitutes_.empty())
         check(backend().labels_take_loss(commands.native.get(), &use_, states_.data(), substitutes_.data()));
 }

@@ -11,10 +11,10 @@ namespace core {
 class LossStates {
 public:
     // Puts any substitutes in `natives`, which has an entry for each of the `count` labels.
-    LossStates(Commands &commands, const mpsnn_op &op, const mpsnn_size &prediction,
+    LossStates(CommandBuffer &commands, const mpsnn_op &op, const mpsnn_size &prediction,
                const Ref<Labels> *labels, void **natives, size_t count);
     // Once the loss is encoded, moves its values to the labels' own loss images.
-    void finish(Commands &commands) const;
+    void finish(CommandBuffer &commands) const;
 
 private:
     mpsnn_softmax_labels use_{};

@@ -36,7 +36,7 @@ void require_stride(uint64_t stride, uint64_t unit, uint64_t least, const char *
     require(stride >= least && stride % unit == 0, name, " is ", stride, "; it must be a multiple of ", unit,
             " and at least ", least);
     // A step that is never taken is not held to the buffer's length, and must not overflow either.
-    require_range(stride, least, huge - 1, name);
+    require_range(stride, least, size_limit - 1, name);
 }
 
 Ref<Matrix> create_matrix(uint32_t kind, mpsnn_handle owner_handle, uint64_t offset,
@@ -44,18 +44,19 @@ Ref<Matrix> create_matrix(uint32_t kind, mpsnn_handle owner_handle, uint64_t off
     const uint64_t unit = element_bytes(d.data_type);
     if (const auto buffer = std::dynamic_pointer_cast<Buffer>(find_object(owner_handle, "owner"))) {
         require(offset % unit == 0, "offset is ", offset, "; it must be a multiple of ", unit);
-        const uint64_t needed = sum({offset, product({d.matrices - 1, d.matrix_bytes}),
-                                     product({d.rows - 1, d.row_bytes}), product({d.columns, unit})});
+        const uint64_t needed = saturating_sum({offset, saturating_product({d.matrices - 1, d.matrix_bytes}),
+                                                saturating_product({d.rows - 1, d.row_bytes}),
+                                                saturating_product({d.columns, unit})});
         require(needed <= buffer->length, "buffer has ", buffer->length,
                 " bytes; the descriptor and offset need ", needed);
         return std::make_shared<Matrix>(kind, buffer, offset, d, nullptr);
     }
     const Owner owner(owner_handle);
     require(offset == 0, "offset is ", offset, "; without a buffer it must be 0");
-    const Ref<Lease> lease = owner.new_lease();
-    const auto buffer =
-        Buffer::create(owner, product({d.matrices, d.matrix_bytes}), lease, "the descriptor's size");
-    return std::make_shared<Matrix>(kind, buffer, 0, d, lease);
+    const Ref<ReadCount> read_count = owner.new_read_count();
+    const auto buffer = Buffer::create(owner, saturating_product({d.matrices, d.matrix_bytes}), read_count,
+                                       "the descriptor's size");
+    return std::make_shared<Matrix>(kind, buffer, 0, d, read_count);
 }
 
 } // namespace
@@ -77,13 +78,13 @@ uint32_t require_float_type(uint32_t data_type, const std::string &lead) {
 }
 
 Matrix::Matrix(uint32_t object_kind, Ref<Buffer> its_buffer, uint64_t its_offset,
-               const mpsnn_matrix_descriptor &given, Ref<Lease> its_lease)
+               const mpsnn_matrix_descriptor &given, Ref<ReadCount> its_read_count)
     : Resource(object_kind,
-               object_kind == MPSNN_KIND_VECTOR ? (its_lease ? "MPSTemporaryVector" : "MPSVector")
-                                                : (its_lease ? "MPSTemporaryMatrix" : "MPSMatrix"),
+               object_kind == MPSNN_KIND_VECTOR ? (its_read_count ? "MPSTemporaryVector" : "MPSVector")
+                                                : (its_read_count ? "MPSTemporaryMatrix" : "MPSMatrix"),
                its_buffer->device),
       buffer(std::move(its_buffer)), offset(its_offset), descriptor(given) {
-    lease = std::move(its_lease);
+    read_count = std::move(its_read_count);
 }
 
 Value Matrix::get(mpsnn_property property) {
@@ -105,7 +106,7 @@ Value Matrix::get(mpsnn_property property) {
     }
 }
 
-void Matrix::require_usable(const Commands &commands, const char *name) const {
+void Matrix::require_usable(const CommandBuffer &commands, const char *name) const {
     buffer->require_usable(commands, name);
 }
 
@@ -133,7 +134,8 @@ mpsnn_status mpsnn_matrix_create(mpsnn_handle owner, uint64_t offset,
         require_range(d.columns, 1, UINT32_MAX, "columns");
         require_range(d.matrices, 1, UINT32_MAX, "matrices");
         require_stride(d.row_bytes, unit, d.columns * unit, "row_bytes");
-        require_stride(d.matrix_bytes, d.row_bytes, product({d.rows, d.row_bytes}), "matrix_bytes");
+        require_stride(d.matrix_bytes, d.row_bytes, saturating_product({d.rows, d.row_bytes}),
+                       "matrix_bytes");
         return create_matrix(MPSNN_KIND_MATRIX, owner, offset, d);
     });
 }

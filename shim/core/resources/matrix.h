@@ -13,14 +13,14 @@ uint32_t require_float_type(uint32_t data_type, const std::string &lead);
 // A vector is a matrix of one row, and its `vectors` are the matrices.
 class Matrix final : public Resource {
 public:
-    static constexpr const char *noun = "an MPSMatrix or an MPSVector";
+    static constexpr const char *expected_type = "an MPSMatrix or an MPSVector";
 
     Matrix(uint32_t object_kind, Ref<Buffer> its_buffer, uint64_t its_offset,
-           const mpsnn_matrix_descriptor &given, Ref<Lease> its_lease);
+           const mpsnn_matrix_descriptor &given, Ref<ReadCount> its_read_count);
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override { return buffer->storages(); }
     uint64_t resource_size() const override { return buffer->length; }
-    void require_usable(const Commands &commands, const char *name) const override;
+    void require_usable(const CommandBuffer &commands, const char *name) const override;
     void require_type(uint32_t data_type, const char *name) const;
     mpsnn_rows rows(uint64_t matrix = 0) const;
 

@@ -10,13 +10,15 @@ struct Origin {
     uint64_t row = 0, column = 0;
 };
 
-struct Window {
-    Window() = default; // an absent operand
+struct MatrixWindow {
+    MatrixWindow() = default; // an absent operand
     // All of the first matrix or vector.
-    Window(Ref<Matrix> whole, const Name &its_name);
+    MatrixWindow(Ref<Matrix> whole, const ArgumentName &its_name);
     // The same for an argument, which must be of that kind, and usable in the command buffer.
-    Window(mpsnn_handle handle, uint32_t kind, const Commands &commands, const Name &its_name);
-    static Window optional(mpsnn_handle handle, uint32_t kind, const Commands &commands, const char *name);
+    MatrixWindow(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
+                 const ArgumentName &its_name);
+    static MatrixWindow optional(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
+                                 const char *name);
 
     explicit operator bool() const { return matrix != nullptr; }
     const mpsnn_matrix_descriptor &shape() const { return matrix->descriptor; }
@@ -26,32 +28,32 @@ struct Window {
     void require_single() const;
 
     // Each of these fails unless the new window lies within the matrix.
-    void place(Origin at, uint64_t row_count, uint64_t column_count);
-    void place_rest(Origin at);
-    void place_elements(uint64_t first, uint64_t count, const char *first_name = nullptr);
+    void select(Origin at, uint64_t row_count, uint64_t column_count);
+    void select_rest(Origin at);
+    void select_elements(uint64_t first, uint64_t count, const char *first_name = nullptr);
     void choose_matrix(uint64_t index, const char *index_name);
 
     mpsnn_matrix_view view() const;
-    void add_to(Footprint &footprint, unsigned use) const;
+    void add_to(MemoryAccesses &accesses, unsigned access) const;
     // The elements of a UINT32 vector, or null if work on the device may yet decide them.
     const uint32_t *known_indices() const;
 
     Ref<Matrix> matrix;
-    Name name;
+    ArgumentName name;
     Origin origin;
     uint64_t rows = 0, columns = 0;
     uint64_t shift = 0; // bytes after the matrix's own offset
 };
 
 // A matrix as an encode found it. Equal marks mean the same, unwritten elements.
-struct Mark {
+struct MatrixVersion {
     std::weak_ptr<Storage> storage;
     uint64_t offset, version;
 
-    bool operator==(const Mark &other) const;
+    bool operator==(const MatrixVersion &other) const;
 };
-using Marks = std::vector<Mark>;
-Mark mark_of(const Window &window);
-Marks marks_of(const std::vector<Window> &windows);
+using MatrixVersions = std::vector<MatrixVersion>;
+MatrixVersion version_of(const MatrixWindow &window);
+MatrixVersions versions_of(const std::vector<MatrixWindow> &windows);
 
 } // namespace core

@@ -16,8 +16,8 @@ std::vector<Ref<Storage>> storages_of(const std::vector<Ref<Resource>> &resource
 
 Value Resource::get(mpsnn_property property) {
     switch (property) {
-    case MPSNN_PROPERTY_READ_COUNT: return lease ? lease->count() : 0;
-    case MPSNN_PROPERTY_IS_TEMPORARY: return lease != nullptr;
+    case MPSNN_PROPERTY_READ_COUNT: return read_count ? read_count->count() : 0;
+    case MPSNN_PROPERTY_IS_TEMPORARY: return read_count != nullptr;
     case MPSNN_PROPERTY_RESOURCE_SIZE: return resource_size();
     default: return DeviceObject::get(property);
     }
@@ -26,21 +26,21 @@ Value Resource::get(mpsnn_property property) {
 bool Resource::set(mpsnn_property property, const Value &value) {
     if (property != MPSNN_PROPERTY_READ_COUNT)
         return DeviceObject::set(property, value);
-    require_state(lease != nullptr, "read_count cannot become ", value.uint(),
+    require_state(read_count != nullptr, "read_count cannot become ", value.uint(),
                   " because the object is permanent; only temporaries have one");
-    lease->set_count(value.uint());
+    read_count->set_count(value.uint());
     return true;
 }
 
-void Resource::require_usable(const Commands &commands, const char *name) const {
+void Resource::require_usable(const CommandBuffer &commands, const char *name) const {
     require_device(*commands.device, name);
-    if (lease)
-        lease->require_usable(commands.scope.get(), name);
+    if (read_count)
+        read_count->require_usable(commands.scope.get(), name);
 }
 
 void Resource::require_cpu_access(const char *name) const {
     device->require_alive();
-    require_state(!lease, name, " is a temporary, which the CPU cannot reach; use a permanent one");
+    require_state(!read_count, name, " is a temporary, which the CPU cannot reach; use a permanent one");
     for (const auto &storage : storages())
         require_state(storage->mode != MPSNN_STORAGE_MODE_PRIVATE, name,
                       " has private storage, which the CPU cannot reach; use managed storage");
@@ -49,8 +49,8 @@ void Resource::require_cpu_access(const char *name) const {
 void count_reads(std::vector<Resource *> resources) {
     keep_distinct(resources);
     for (Resource *resource : resources)
-        if (resource->lease)
-            resource->lease->add(-1);
+        if (resource->read_count)
+            resource->read_count->add(-1);
 }
 
 } // namespace core
@@ -62,12 +62,12 @@ mpsnn_status mpsnn_synchronize(mpsnn_command_buffer handle, const mpsnn_handle *
         const auto resources = find_all<Resource>(handles, count, "resource");
         const std::string name =
             resources.empty() ? "synchronize" : text(resources[0]->class_name, ".synchronize");
-        const Subject subject(name.c_str());
+        const ErrorContext error_context(name.c_str());
         const auto commands = find_open_commands(handle);
         for (const auto &resource : resources) {
             resource->require_device(*commands->device, "the resource");
             require_state(
-                !resource->lease || resource->kind != MPSNN_KIND_STATE,
+                !resource->read_count || resource->kind != MPSNN_KIND_STATE,
                 "the state is a temporary, which the CPU cannot reach; synchronize permanent states only");
         }
         for (const auto &storage : storages_of(resources))
@@ -77,9 +77,9 @@ mpsnn_status mpsnn_synchronize(mpsnn_command_buffer handle, const mpsnn_handle *
 
 mpsnn_status mpsnn_wait_readable(const mpsnn_handle *handles, size_t count, double seconds) {
     return call("mpsnn_wait_readable", [&] {
-        const Signal::Deadline deadline(seconds);
+        const Condition::Deadline deadline(seconds);
         const auto resources = find_all<Resource>(handles, count, "resource");
-        const Subject subject(resources.empty() ? "" : resources[0]->class_name);
+        const ErrorContext error_context(resources.empty() ? "" : resources[0]->class_name);
         for (const auto &resource : resources)
             resource->require_cpu_access("it");
         Storage::wait_readable(storages_of(resources), deadline);
@@ -90,14 +90,14 @@ mpsnn_status mpsnn_add_read_count(const mpsnn_handle *handles, size_t count, int
                                   size_t *distinct) {
     return call("mpsnn_add_read_count", [&] {
         auto resources = find_all<Resource>(handles, count, "resource");
-        const Subject subject(resources.empty() ? "" : resources[0]->class_name);
+        const ErrorContext error_context(resources.empty() ? "" : resources[0]->class_name);
         for (size_t i = 0; i < count; i++)
-            if (resources[i]->lease)
-                resources[i]->lease->require_change(amount, Name("batch", i));
+            if (resources[i]->read_count)
+                resources[i]->read_count->require_change(amount, ArgumentName("batch", i));
         keep_distinct(resources);
         pointee(distinct, "distinct") = resources.size();
         for (const auto &resource : resources)
-            if (resource->lease)
-                resource->lease->change(amount);
+            if (resource->read_count)
+                resource->read_count->change(amount);
     });
 }

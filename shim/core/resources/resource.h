@@ -7,7 +7,7 @@ namespace core {
 
 class Resource : public DeviceObject {
 public:
-    static constexpr const char *noun = "a buffer, an image, a matrix, a vector or a state";
+    static constexpr const char *expected_type = "a buffer, an image, a matrix, a vector or a state";
 
     using DeviceObject::DeviceObject;
     Value get(mpsnn_property property) override;
@@ -16,10 +16,10 @@ public:
     virtual std::vector<Ref<Storage>> storages() const = 0;
     virtual uint64_t resource_size() const = 0;
     // Whether work in this command buffer may touch it.
-    virtual void require_usable(const Commands &commands, const char *name) const;
+    virtual void require_usable(const CommandBuffer &commands, const char *name) const;
     void require_cpu_access(const char *name) const;
 
-    Ref<Lease> lease; // null unless it is a temporary
+    Ref<ReadCount> read_count; // null unless it is a temporary
 };
 
 // Takes one from the read count of each distinct temporary.
@@ -27,10 +27,10 @@ void count_reads(std::vector<Resource *> resources);
 
 class Buffer final : public Resource {
 public:
-    static constexpr const char *noun = "an MTLBuffer";
+    static constexpr const char *expected_type = "an MTLBuffer";
 
-    // Managed if permanent. A temporary one is covered by `lease`. Messages call the length `name`.
-    static Ref<Buffer> create(const Owner &owner, uint64_t length, const Ref<Lease> &lease,
+    // Managed if permanent. A temporary one is covered by `read_count`. Messages call the length `name`.
+    static Ref<Buffer> create(const Owner &owner, uint64_t length, const Ref<ReadCount> &read_count,
                               const char *name = "length");
     static Ref<Buffer> create(const Ref<Device> &device, uint64_t length, uint64_t options);
     Buffer(Ref<Device> owner, Native native, uint64_t bytes, uint32_t mode, void *memory);
@@ -41,9 +41,9 @@ public:
     void *map();
     void write(uint64_t offset, const void *bytes, uint64_t count);
     void unmap();
-    void announce(uint64_t offset, uint64_t count);
+    void mark_modified(uint64_t offset, uint64_t count);
     // What the CPU has now, with the program's unannounced writes.
-    const void *bytes() const { return storage->mirror ? storage->mirror->bytes() : contents; }
+    const void *bytes() const { return storage->shadow ? storage->shadow->bytes() : contents; }
     // Follows the core's own write to `contents`.
     void did_modify(uint64_t offset, uint64_t count);
 

@@ -22,15 +22,15 @@ mpsnn_status create_pair(uint32_t pair, mpsnn_state *out, const Body &body) {
     });
 }
 
-Span new_span(const Owner &owner, uint64_t count, const Ref<Lease> &lease) {
-    return {Buffer::create(owner, product({count, sizeof(float)}), lease), 0, count};
+Span new_span(const Owner &owner, uint64_t count, const Ref<ReadCount> &read_count) {
+    return {Buffer::create(owner, saturating_product({count, sizeof(float)}), read_count), 0, count};
 }
 
 Span span_of(const Ref<Buffer> &buffer, uint64_t offset, uint64_t count, const char *name) {
     if (!buffer)
         return {};
     require(offset % sizeof(float) == 0, name, "_offset is ", offset, "; it must be a multiple of 4");
-    const uint64_t needed = sum({offset, product({count, sizeof(float)})});
+    const uint64_t needed = saturating_sum({offset, saturating_product({count, sizeof(float)})});
     require(needed <= buffer->length, name, " has ", buffer->length,
             " bytes; the descriptor and offset need ", needed);
     return {buffer, offset, count};
@@ -63,16 +63,17 @@ uint64_t State::resource_size() const {
     return total;
 }
 
-void State::require_usable(const Commands &commands, const char *name) const {
+void State::require_usable(const CommandBuffer &commands, const char *name) const {
     Resource::require_usable(commands, name);
     for (const auto &part : parts)
         part->require_usable(commands, name);
 }
 
-LayerState::LayerState(const char *name, Span its_weights, Span its_biases, Ref<Lease> its_lease)
+ParameterState::ParameterState(const char *name, Span its_weights, Span its_biases,
+                               Ref<ReadCount> its_read_count)
     : State(name, its_weights.buffer->device), weights(std::move(its_weights)),
       biases(std::move(its_biases)) {
-    lease = std::move(its_lease);
+    read_count = std::move(its_read_count);
     parts.push_back(weights.buffer);
     if (biases.buffer)
         parts.push_back(biases.buffer);
@@ -95,8 +96,10 @@ void WeightsState::require_counts(uint64_t weight_count, uint64_t bias_count, co
             bias_count);
 }
 
-NormalizationState::NormalizationState(uint32_t its_pair, Span first, Span second, Ref<Lease> its_lease)
-    : LayerState(pairs[its_pair].class_name, std::move(first), std::move(second), std::move(its_lease)),
+NormalizationState::NormalizationState(uint32_t its_pair, Span first, Span second,
+                                       Ref<ReadCount> its_read_count)
+    : ParameterState(pairs[its_pair].class_name, std::move(first), std::move(second),
+                     std::move(its_read_count)),
       pair_(its_pair) {}
 
 Value NormalizationState::get(mpsnn_property property) {
@@ -122,9 +125,9 @@ mpsnn_status mpsnn_state_create(mpsnn_handle owner_handle, uint64_t length, mpsn
     return create("MPSState", out, [&] {
         const Owner owner(owner_handle);
         auto state = std::make_shared<State>("MPSState", owner.device);
-        state->lease = owner.new_lease();
-        if (length > 0 || !state->lease)
-            state->parts.push_back(Buffer::create(owner, length, state->lease, "buffer_size"));
+        state->read_count = owner.new_read_count();
+        if (length > 0 || !state->read_count)
+            state->parts.push_back(Buffer::create(owner, length, state->read_count, "buffer_size"));
         return state;
     });
 }
@@ -144,9 +147,10 @@ mpsnn_status mpsnn_weights_state_create(mpsnn_handle owner_handle, const mpsnn_c
     return create("MPSCNNConvolutionWeightsAndBiasesState", out, [&] {
         const Owner owner(owner_handle);
         require_convolution(pointee(convolution, "cnn_convolution_descriptor"));
-        const Ref<Lease> lease = owner.new_lease();
-        return std::make_shared<WeightsState>(new_span(owner, weight_count(*convolution), lease),
-                                              new_span(owner, convolution->output_channels, lease), lease);
+        const Ref<ReadCount> read_count = owner.new_read_count();
+        return std::make_shared<WeightsState>(new_span(owner, weight_count(*convolution), read_count),
+                                              new_span(owner, convolution->output_channels, read_count),
+                                              read_count);
     });
 }
 
@@ -176,10 +180,10 @@ mpsnn_status mpsnn_normalization_state_create(uint32_t pair, mpsnn_handle owner_
                                               mpsnn_state *out) {
     return create_pair(pair, out, [&](const char *const *) {
         const Owner owner(owner_handle);
-        require_range(channels, 1, most_channels, "number_of_feature_channels");
-        const Ref<Lease> lease = owner.new_lease();
-        return std::make_shared<NormalizationState>(pair, new_span(owner, channels, lease),
-                                                    new_span(owner, channels, lease), lease);
+        require_range(channels, 1, max_channels, "number_of_feature_channels");
+        const Ref<ReadCount> read_count = owner.new_read_count();
+        return std::make_shared<NormalizationState>(pair, new_span(owner, channels, read_count),
+                                                    new_span(owner, channels, read_count), read_count);
     });
 }
 

@@ -7,13 +7,13 @@ namespace core {
 
 class State : public Resource {
 public:
-    static constexpr const char *noun = "an MPSState";
+    static constexpr const char *expected_type = "an MPSState";
 
     State(const char *name, Ref<Device> owner) : Resource(MPSNN_KIND_STATE, name, std::move(owner)) {}
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override;
     uint64_t resource_size() const override;
-    void require_usable(const Commands &commands, const char *name) const override;
+    void require_usable(const CommandBuffer &commands, const char *name) const override;
 
     std::vector<Ref<Resource>> parts;
 };
@@ -28,31 +28,31 @@ struct Span {
 };
 
 // A value for each weight and bias of a layer, or two for each channel of a normalization.
-class LayerState : public State {
+class ParameterState : public State {
 public:
-    LayerState(const char *name, Span its_weights, Span its_biases, Ref<Lease> its_lease);
+    ParameterState(const char *name, Span its_weights, Span its_biases, Ref<ReadCount> its_read_count);
 
     const Span weights, biases;
 };
 
-class WeightsState final : public LayerState {
+class WeightsState final : public ParameterState {
 public:
-    static constexpr const char *noun = "an MPSCNNConvolutionWeightsAndBiasesState";
+    static constexpr const char *expected_type = "an MPSCNNConvolutionWeightsAndBiasesState";
 
-    WeightsState(Span its_weights, Span its_biases, Ref<Lease> its_lease)
-        : LayerState("MPSCNNConvolutionWeightsAndBiasesState", std::move(its_weights), std::move(its_biases),
-                     std::move(its_lease)) {}
+    WeightsState(Span its_weights, Span its_biases, Ref<ReadCount> its_read_count)
+        : ParameterState("MPSCNNConvolutionWeightsAndBiasesState", std::move(its_weights),
+                         std::move(its_biases), std::move(its_read_count)) {}
     Value get(mpsnn_property property) override;
     void require_counts(uint64_t weight_count, uint64_t bias_count, const char *name) const;
 };
 
-class NormalizationState final : public LayerState {
+class NormalizationState final : public ParameterState {
 public:
-    static constexpr const char *noun =
+    static constexpr const char *expected_type =
         "an MPSCNNNormalizationGammaAndBetaState or an MPSCNNNormalizationMeanAndVarianceState";
 
     // `its_pair` is MPSNN_GAMMA_AND_BETA or MPSNN_MEAN_AND_VARIANCE.
-    NormalizationState(uint32_t its_pair, Span first, Span second, Ref<Lease> its_lease);
+    NormalizationState(uint32_t its_pair, Span first, Span second, Ref<ReadCount> its_read_count);
     Value get(mpsnn_property property) override;
     uint32_t pair() const { return pair_; }
     void require_fit(uint32_t wanted_pair, uint64_t channels, const char *name) const;
@@ -72,12 +72,12 @@ inline uint32_t update_of(uint32_t pair) {
 
 class Labels final : public State {
 public:
-    static constexpr const char *noun = "an MPSCNNLossLabels";
+    static constexpr const char *expected_type = "an MPSCNNLossLabels";
 
     Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights);
     Value get(mpsnn_property property) override;
     // Whether a loss with this reduction can compare them with a prediction of this size.
-    void require_fit(Commands &commands, uint32_t reduction, const mpsnn_size &prediction) const;
+    void require_fit(CommandBuffer &commands, uint32_t reduction, const mpsnn_size &prediction) const;
 
     const Native native;
     const Ref<Image> loss, labels, weights; // `weights` may be null

@@ -34,8 +34,8 @@ mpsnn_rnn_descriptor settings_of(const mpsnn_rnn_descriptor &given) {
     require_zeros(given.reserved);
     mpsnn_rnn_descriptor d{};
     require_range(d.cell = given.cell, 0, MPSNN_CELL_LSTM, "cell");
-    require_range(d.input_channels = given.input_channels, 1, most_channels, "input_feature_channels");
-    require_range(d.output_channels = given.output_channels, 1, most_channels, "output_feature_channels");
+    require_range(d.input_channels = given.input_channels, 1, max_channels, "input_feature_channels");
+    require_range(d.output_channels = given.output_channels, 1, max_channels, "output_feature_channels");
     require_range(d.direction = given.direction, 0, MPSNN_RNN_SEQUENCE_DIRECTION_BACKWARD,
                   "layer_sequence_direction");
     d.use_float32_weights = given.use_float32_weights != 0;
@@ -62,7 +62,7 @@ mpsnn_rnn_descriptor settings_of(const mpsnn_rnn_descriptor &given) {
 }
 
 // Checks what a source gives for one part, and reduces it to what the cell uses.
-void fit(mpsnn_weights &given, const mpsnn_rnn_descriptor &d, size_t part) {
+void fit_to_cell(mpsnn_weights &given, const mpsnn_rnn_descriptor &d, size_t part) {
     mpsnn_convolution &c = given.convolution;
     const uint64_t outputs = d.output_channels,
                    inputs = part == MPSNN_INPUT_WEIGHTS ? d.input_channels : outputs;
@@ -98,8 +98,8 @@ void fit(mpsnn_weights &given, const mpsnn_rnn_descriptor &d, size_t part) {
 
 } // namespace
 
-LoadedCell::LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &subject) {
-    const Subject named(subject.c_str());
+LoadedCell::LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &error_context) {
+    const ErrorContext scope(error_context.c_str());
     settings = settings_of(given);
     // All are found first, since a callback may release their handles.
     Ref<DataSource> found[4][MPSNN_GATE_SOURCE_COUNT];
@@ -116,27 +116,27 @@ LoadedCell::LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &sub
         for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)
             if (const Ref<DataSource> &source = found[gate][part]) {
                 if (source->is_shared())
-                    shared_.emplace_back(Shared{source, gate, part, {}}).copy.will_load(*source);
-                load(*source, gate, part, subject);
+                    shared_.emplace_back(SharedSource{source, gate, part, {}}).copy.will_load(*source);
+                load(*source, gate, part, error_context);
             }
 }
 
-void LoadedCell::load(const DataSource &source, size_t gate, size_t part, const std::string &subject) {
-    const std::string name = text(subject, ", ", property_name(settings.cell, gate, part));
-    const Subject named(name.c_str());
-    sources_[gate][part] = source.load([&](mpsnn_weights &weights) { fit(weights, settings, part); });
+void LoadedCell::load(const DataSource &source, size_t gate, size_t part, const std::string &error_context) {
+    const std::string name = text(error_context, ", ", property_name(settings.cell, gate, part));
+    const ErrorContext scope(name.c_str());
+    sources_[gate][part] = source.load([&](mpsnn_weights &weights) { fit_to_cell(weights, settings, part); });
 }
 
 bool LoadedCell::is_stale() const {
     return std::any_of(shared_.begin(), shared_.end(),
-                       [](const Shared &each) { return each.copy.differs(*each.source, 0); });
+                       [](const SharedSource &each) { return each.copy.differs(*each.source, 0); });
 }
 
-void LoadedCell::refresh(const std::string &subject) {
-    for (Shared &each : shared_)
+void LoadedCell::refresh(const std::string &error_context) {
+    for (SharedSource &each : shared_)
         if (each.copy.differs(*each.source, 0)) {
             each.copy.will_load(*each.source);
-            load(*each.source, each.gate, each.part, subject);
+            load(*each.source, each.gate, each.part, error_context);
         }
 }
 

@@ -8,13 +8,13 @@ namespace core {
 
 class LoadedCell {
 public:
-    // Drops the lock while the sources load. Messages start with `subject`.
-    LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &subject);
+    // Drops the lock while the sources load. Messages start with `error_context`.
+    LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &error_context);
 
     // Whether a shared source has changed since it was loaded.
     bool is_stale() const;
     // Loads those sources again. It drops the lock.
-    void refresh(const std::string &subject);
+    void refresh(const std::string &error_context);
 
     mpsnn_rnn_cell for_backend() const;
     // With handles of new data sources, which the caller must release.
@@ -25,16 +25,16 @@ public:
     mpsnn_rnn_descriptor settings{}; // as in mpsnn_rnn_cell
 
 private:
-    struct Shared {
+    struct SharedSource {
         Ref<DataSource> source;
         size_t gate, part;
         WeightsCopy copy;
     };
 
-    void load(const DataSource &source, size_t gate, size_t part, const std::string &subject);
+    void load(const DataSource &source, size_t gate, size_t part, const std::string &error_context);
 
-    std::vector<Shared> shared_;
-    Ref<const LoadedLayer> sources_[4][MPSNN_GATE_SOURCE_COUNT];
+    std::vector<SharedSource> shared_;
+    Ref<const LoadedWeights> sources_[4][MPSNN_GATE_SOURCE_COUNT];
 };
 
 } // namespace core

@@ -9,15 +9,15 @@ namespace {
 
 uint64_t steps_made = 0;
 
-struct Role {
+struct SequenceNames {
     const char *matrices, *offsets; // null if the pass takes none
 };
 
-struct Roles {
-    Role sources, source_gradients, destinations, backward_destinations;
+struct PassNames {
+    SequenceNames sources, source_gradients, destinations, backward_destinations;
 };
 
-constexpr Roles roles_by_pass[] = {
+constexpr PassNames names_by_pass[] = {
     {{"source_matrices", "source_offsets"}, {}, {"destination_matrices", "destination_offsets"}, {}},
     {{"forward_sources", "forward_source_offsets"},
      {"source_gradients", "source_gradient_offsets"},
@@ -36,19 +36,19 @@ void require_absent(bool is_given, const char *field) {
     require(!is_given, field, " is given; this pass takes none");
 }
 
-using Windows = std::vector<Window>;
+using Windows = std::vector<MatrixWindow>;
 
 std::vector<mpsnn_matrix_view> views_of(const Windows &windows) {
     std::vector<mpsnn_matrix_view> views;
     views.reserve(windows.size());
-    for (const Window &window : windows)
+    for (const MatrixWindow &window : windows)
         views.push_back(window.view());
     return views;
 }
 
-class Pass {
+class RnnEncode {
 public:
-    Pass(RecurrentLayer &layer, Commands &commands, const mpsnn_rnn_arguments &given)
+    RnnEncode(RecurrentLayer &layer, CommandBuffer &commands, const mpsnn_rnn_arguments &given)
         : layer_(layer), commands_(commands), given_(given), steps_(given.sources.count),
           is_gradient_(given.pass == MPSNN_RNN_GRADIENT) {
         require_zeros(given.reserved);
@@ -59,7 +59,7 @@ public:
         find_weights();
         find_training_states();
         find_recurrent_states();
-        footprint_.require_apart();
+        accesses_.require_no_overlap();
         require_reads();
     }
 
@@ -69,7 +69,7 @@ public:
         std::vector<void *> training(layer_.trains ? steps_ : 0),
             outputs(given_.recurrent_output_state_count);
         reserve_handles(training.size() + outputs.size());
-        footprint_.record(commands_);
+        accesses_.record(commands_);
         if (input_)
             commands_.keep(input_->native);
         for (size_t t = 0; t < training_states_.size(); t++) {
@@ -82,13 +82,13 @@ public:
         std::vector<Native> made[2];
         take_each(2, [&](size_t i) { made[i] = adopt_all(i == 0 ? training : outputs); });
         publish_states(made[0], made[1]);
-        for (const auto &[lease, reads] : reads_)
-            lease->add(-static_cast<int64_t>(reads));
+        for (const auto &[read_count, reads] : reads_)
+            read_count->add(-static_cast<int64_t>(reads));
     }
 
 private:
     void find_sequences() {
-        const Roles &roles = roles_by_pass[given_.pass];
+        const PassNames &names = names_by_pass[given_.pass];
         const uint64_t inputs = layer_.cells[0].settings.input_channels;
         const bool is_bidirectional = given_.pass == MPSNN_RNN_BIDIRECTIONAL;
         require_absent(!is_gradient_ && is_given(given_.source_gradients), "source_gradients");
@@ -105,19 +105,19 @@ private:
         if (joins && layer_.combine_mode == MPSNN_RNN_BIDIRECTIONAL_COMBINE_MODE_CONCATENATE)
             outputs += backward;
 
-        sources_ = find_sequence(given_.sources, roles.sources, inputs, Footprint::Read);
+        sources_ = find_sequence(given_.sources, names.sources, inputs, MemoryAccesses::Read);
         if (is_gradient_)
             source_gradients_ =
-                find_sequence(given_.source_gradients, roles.source_gradients, outputs, Footprint::Read);
+                find_sequence(given_.source_gradients, names.source_gradients, outputs, MemoryAccesses::Read);
         if (!is_gradient_ || is_given(given_.destinations))
-            destinations_ = find_sequence(given_.destinations, roles.destinations,
-                                          is_gradient_ ? inputs : outputs, Footprint::Write);
+            destinations_ = find_sequence(given_.destinations, names.destinations,
+                                          is_gradient_ ? inputs : outputs, MemoryAccesses::Write);
         if (is_bidirectional && !joins)
-            backward_destinations_ = find_sequence(given_.backward_destinations, roles.backward_destinations,
-                                                   backward, Footprint::Write);
+            backward_destinations_ = find_sequence(given_.backward_destinations, names.backward_destinations,
+                                                   backward, MemoryAccesses::Write);
         if (is_gradient_)
             for (const Windows *windows : {&sources_, &destinations_})
-                for (const Window &step : *windows)
+                for (const MatrixWindow &step : *windows)
                     require(step.rows == 1 || step.shape().row_bytes == windows->front().shape().row_bytes,
                             step.name, " has row_bytes ", step.shape().row_bytes,
                             "; it must have the first step's ", windows->front().shape().row_bytes,
@@ -125,19 +125,20 @@ private:
     }
 
     // The sources come first, and give the others their rows.
-    Windows find_sequence(const mpsnn_sequence &sequence, const Role &role, uint64_t columns, unsigned use) {
-        require_array(sequence.matrices, sequence.count, role.matrices);
-        require_one_each(sequence.count, role.matrices);
+    Windows find_sequence(const mpsnn_sequence &sequence, const SequenceNames &names, uint64_t columns,
+                          unsigned access) {
+        require_array(sequence.matrices, sequence.count, names.matrices);
+        require_one_each(sequence.count, names.matrices);
         if (sequence.offsets || sequence.offset_count) {
-            require_absent(!role.offsets, "an array of offsets");
-            require_array(sequence.offsets, sequence.offset_count, role.offsets);
-            require_one_each(sequence.offset_count, role.offsets);
+            require_absent(!names.offsets, "an array of offsets");
+            require_array(sequence.offsets, sequence.offset_count, names.offsets);
+            require_one_each(sequence.offset_count, names.offsets);
         }
         Windows windows;
         windows.reserve(steps_);
         for (size_t t = 0; t < steps_; t++) {
-            Window &step = windows.emplace_back(sequence.matrices[t], MPSNN_KIND_MATRIX, commands_,
-                                                Name(role.matrices, t));
+            MatrixWindow &step = windows.emplace_back(sequence.matrices[t], MPSNN_KIND_MATRIX, commands_,
+                                                      ArgumentName(names.matrices, t));
             step.require_type(MPSNN_DATA_TYPE_FLOAT32);
             step.require_single();
             require(step.columns == columns, step.name, " has ", step.columns, " columns; it must have ",
@@ -150,24 +151,24 @@ private:
                         " rows and the step before ", windows[t - 1].rows,
                         "; rows may only get fewer, so sort the sequences longest first");
             if (sequence.offsets)
-                shift(step, sequence.offsets[t], role.offsets, t);
-            step.add_to(footprint_, use);
+                shift(step, sequence.offsets[t], names.offsets, t);
+            step.add_to(accesses_, access);
         }
         return windows;
     }
 
     void require_one_each(size_t count, const char *name) const {
         require(count == steps_, name, " has ", count, " entries; it must have one for each of the ", steps_,
-                " steps of ", roles_by_pass[given_.pass].sources.matrices);
+                " steps of ", names_by_pass[given_.pass].sources.matrices);
     }
 
-    static void shift(Window &step, uint64_t offset, const char *name, size_t t) {
+    static void shift(MatrixWindow &step, uint64_t offset, const char *name, size_t t) {
         const Matrix &matrix = *step.matrix;
-        const uint64_t room = matrix.buffer->length - matrix.offset -
-                              (step.rows - 1) * step.shape().row_bytes - step.columns * sizeof(float);
-        if (offset % sizeof(float) != 0 || offset > room)
-            fail(MPSNN_ERROR_VALUE, Name(name, t), " is ", offset, "; it counts bytes, and for ", step.name,
-                 " must be a multiple of 4 and at most ", room);
+        const uint64_t max_offset = matrix.buffer->length - matrix.offset -
+                                    (step.rows - 1) * step.shape().row_bytes - step.columns * sizeof(float);
+        if (offset % sizeof(float) != 0 || offset > max_offset)
+            fail(MPSNN_ERROR_VALUE, ArgumentName(name, t), " is ", offset, "; it counts bytes, and for ",
+                 step.name, " must be a multiple of 4 and at most ", max_offset);
         step.shift = offset;
     }
 
@@ -175,14 +176,14 @@ private:
         const bool has_gradients = given_.weight_gradients || given_.weight_gradient_count;
         require_absent(!is_gradient_ && has_gradients, "weight_gradients");
         require_absent(!layer_.trains && (given_.weights || given_.weight_count), "weights");
-        weights_ = layer_.find_set(given_.weights, given_.weight_count, true, commands_, "weights");
+        weights_ = layer_.find_weight_list(given_.weights, given_.weight_count, true, commands_, "weights");
         if (has_gradients)
-            weight_gradients_ = layer_.find_set(given_.weight_gradients, given_.weight_gradient_count, false,
-                                                commands_, "weight_gradients");
-        for (const Window &each : weights_)
-            each.add_to(footprint_, Footprint::Read);
-        for (const Window &each : weight_gradients_)
-            each.add_to(footprint_, Footprint::Write);
+            weight_gradients_ = layer_.find_weight_list(given_.weight_gradients, given_.weight_gradient_count,
+                                                        false, commands_, "weight_gradients");
+        for (const MatrixWindow &each : weights_)
+            each.add_to(accesses_, MemoryAccesses::Read);
+        for (const MatrixWindow &each : weight_gradients_)
+            each.add_to(accesses_, MemoryAccesses::Write);
     }
 
     void find_training_states() {
@@ -192,21 +193,21 @@ private:
         require_array(given_.training_states, count, "training_states");
         require(count == steps_, "training_states has ", count, " entries; it must have one for each of the ",
                 steps_, " steps", count > steps_ ? ", so empty the list before each forward pass" : "");
-        const Marks marks = marks_of(weights_);
+        const MatrixVersions versions = versions_of(weights_);
         for (size_t t = 0; is_gradient_ && t < steps_; t++) {
-            const Name name("training_states", t);
+            const ArgumentName name("training_states", t);
             const auto state = find<TrainingState>(given_.training_states[t], name.c_str());
             const TrainingState *before = t > 0 ? training_states_.back().get() : nullptr;
             state->require_from(layer_, commands_, name);
             require(state->step.rows == sources_[t].rows, name, " is of a step with ", state->step.rows,
                     " rows; it must be of ", sources_[t].name, ", which has ", sources_[t].rows);
             require_state(
-                (before && before->weights == state->weights) || *state->weights == marks, name,
+                (before && before->weights == state->weights) || *state->weights == versions, name,
                 " is stale: the weights are not those of its forward pass, or have been written since; "
                 "encode the forward pass again");
             // A source may have been copied anew for this pass, so only the input of a later one is sure to
             // be wrong.
-            const Mark source = mark_of(sources_[t]);
+            const MatrixVersion source = version_of(sources_[t]);
             require_state(
                 state->source == source || t >= layer_.latest_sources.size() ||
                     !(layer_.latest_sources[t] == source),
@@ -235,7 +236,7 @@ private:
         require(input_->holds_gradients == is_gradient_, name, " comes from a ",
                 is_gradient_ ? "forward" : "gradient", " pass; it must come from a ",
                 is_gradient_ ? "gradient" : "forward", " pass");
-        input_->add_to(footprint_, name);
+        input_->add_to(accesses_, name);
         if (steps_ > 0 && is_gradient_)
             require(input_->step.previous == training_states_.back()->step.number, name,
                     " is not of the step after this pass's last; take it from the gradient pass of the next "
@@ -249,10 +250,10 @@ private:
     // Each entry counts as a read. States and sets are never counted down (recurrent question 6).
     void require_reads() {
         for (const Windows *windows : {&sources_, &source_gradients_})
-            for (const Window &step : *windows)
-                if (Lease *lease = step.matrix->lease.get())
-                    require_state(++reads_[lease] <= lease->count(), step.name,
-                                  " is a temporary whose read_count of ", lease->count(),
+            for (const MatrixWindow &step : *windows)
+                if (ReadCount *read_count = step.matrix->read_count.get())
+                    require_state(++reads_[read_count] <= read_count->count(), step.name,
+                                  " is a temporary whose read_count of ", read_count->count(),
                                   " is used up by earlier entries; it needs one for each");
     }
 
@@ -287,15 +288,15 @@ private:
         steps_made += steps_;
         const auto step = [&](size_t t) {
             return is_gradient_ ? training_states_[t]->step
-                                : StepOfPass{first + t, t > 0 ? first + t - 1 : start, sources_[t].rows};
+                                : TimeStep{first + t, t > 0 ? first + t - 1 : start, sources_[t].rows};
         };
-        const auto marks = std::make_shared<const Marks>(marks_of(weights_));
+        const auto versions = std::make_shared<const MatrixVersions>(versions_of(weights_));
         if (!training.empty())
-            layer_.latest_sources = marks_of(sources_);
+            layer_.latest_sources = versions_of(sources_);
         Objects made_for_training, made_to_carry;
         for (size_t t = 0; t < training.size(); t++)
             made_for_training.push_back(std::make_shared<TrainingState>(
-                layer_, commands_, training[t], step(t), marks, layer_.latest_sources[t]));
+                layer_, commands_, training[t], step(t), versions, layer_.latest_sources[t]));
         for (size_t i = 0; i < outputs.size(); i++)
             made_to_carry.push_back(std::make_shared<RecurrentState>(
                 layer_, commands_, outputs[i], step(is_gradient_ ? i : steps_ - outputs.size() + i),
@@ -305,15 +306,15 @@ private:
     }
 
     RecurrentLayer &layer_;
-    Commands &commands_;
+    CommandBuffer &commands_;
     const mpsnn_rnn_arguments &given_;
     const size_t steps_;
     const bool is_gradient_;
     Windows sources_, source_gradients_, destinations_, backward_destinations_, weights_, weight_gradients_;
     std::vector<Ref<TrainingState>> training_states_; // those that a gradient pass reads
     Ref<RecurrentState> input_;
-    Footprint footprint_;
-    std::unordered_map<Lease *, uint64_t> reads_;
+    MemoryAccesses accesses_;
+    std::unordered_map<ReadCount *, uint64_t> reads_;
 };
 
 } // namespace
@@ -322,6 +323,6 @@ mpsnn_status mpsnn_rnn_encode(mpsnn_kernel handle, mpsnn_command_buffer commands
                               const mpsnn_rnn_arguments *arguments) {
     return call_layer(handle, [&](RecurrentLayer &layer) {
         const auto commands = layer.begin_encode(commands_handle);
-        Pass(layer, *commands, pointee(arguments, "arguments")).encode();
+        RnnEncode(layer, *commands, pointee(arguments, "arguments")).encode();
     });
 }

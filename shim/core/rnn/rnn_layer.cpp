@@ -9,20 +9,20 @@ uint64_t layers_made = 0;
 
 struct Chain {
     uint64_t width = 0; // 0 if it has no layer
-    std::string misfit;
+    std::string mismatch;
 };
 
 Chain chain_of(const std::vector<LoadedCell> &cells, std::optional<uint32_t> direction) {
     Chain chain;
-    for (size_t i = 0; i < cells.size() && chain.misfit.empty(); i++) {
+    for (size_t i = 0; i < cells.size() && chain.mismatch.empty(); i++) {
         const mpsnn_rnn_descriptor &d = cells[i].settings;
         if (direction && d.direction != *direction)
             continue;
         const uint64_t arriving = chain.width ? chain.width : cells[0].settings.input_channels;
         if (d.input_channels != arriving)
-            chain.misfit = text(Name("rnn_descriptors", i), " has ", d.input_channels,
-                                " input_feature_channels; it must have the ", arriving, " that reach it",
-                                direction ? " in its own direction" : " in a chain of all the layers");
+            chain.mismatch = text(ArgumentName("rnn_descriptors", i), " has ", d.input_channels,
+                                  " input_feature_channels; it must have the ", arriving, " that reach it",
+                                  direction ? " in its own direction" : " in a chain of all the layers");
         chain.width = d.output_channels;
     }
     return chain;
@@ -32,11 +32,11 @@ Chain chain_of(const std::vector<LoadedCell> &cells, std::optional<uint32_t> dir
 void require_stack(const std::vector<LoadedCell> &cells) {
     const Chain whole = chain_of(cells, {}), forward = chain_of(cells, MPSNN_RNN_SEQUENCE_DIRECTION_FORWARD),
                 backward = chain_of(cells, MPSNN_RNN_SEQUENCE_DIRECTION_BACKWARD);
-    if (whole.misfit.empty())
+    if (whole.mismatch.empty())
         return;
-    require(forward.width && backward.width, whole.misfit);
+    require(forward.width && backward.width, whole.mismatch);
     for (const Chain *chain : {&forward, &backward})
-        require(chain->misfit.empty(), chain->misfit);
+        require(chain->mismatch.empty(), chain->mismatch);
 }
 
 std::vector<mpsnn_rnn_cell> flatten(const std::vector<LoadedCell> &cells) {
@@ -48,13 +48,13 @@ std::vector<mpsnn_rnn_cell> flatten(const std::vector<LoadedCell> &cells) {
 
 } // namespace
 
-Ref<Matrix> MadeMatrix::matrix(const Ref<Device> &device, const Ref<Lease> &lease) const {
+Ref<Matrix> BackendMatrix::matrix(const Ref<Device> &device, const Ref<ReadCount> &read_count) const {
     if (!made.view.buffer)
         return nullptr;
-    auto holder = std::make_shared<Buffer>(device, buffer, made.length,
-                                           lease ? uint32_t{MPSNN_STORAGE_MODE_PRIVATE} : made.storage_mode,
-                                           lease ? nullptr : made.contents);
-    holder->lease = lease;
+    auto holder = std::make_shared<Buffer>(
+        device, buffer, made.length, read_count ? uint32_t{MPSNN_STORAGE_MODE_PRIVATE} : made.storage_mode,
+        read_count ? nullptr : made.contents);
+    holder->read_count = read_count;
     return std::make_shared<Matrix>(MPSNN_KIND_MATRIX, std::move(holder), made.view.offset, made.view.shape,
                                     nullptr);
 }
@@ -66,7 +66,7 @@ RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell>
     require_stack(cells);
     const std::vector<mpsnn_rnn_cell> flat = flatten(cells);
     mpsnn_backend_matrix made[MPSNN_RNN_MOST_WEIGHTS];
-    std::vector<MadeMatrix> owned;
+    std::vector<BackendMatrix> owned;
     owned.reserve(std::size(made));
     size_t count = 0;
     void *object = nullptr;
@@ -74,12 +74,12 @@ RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell>
                                                      weights ? made : nullptr, &count, &object);
     take_each(count + 1, [&](size_t i) {
         if (i < count)
-            owned.push_back(MadeMatrix(made[i]));
+            owned.push_back(BackendMatrix(made[i]));
         else if (status == MPSNN_OK)
             native = adopt(object);
     });
     check(status);
-    for (const MadeMatrix &each : owned)
+    for (const BackendMatrix &each : owned)
         layout.push_back(weights->emplace_back(each.matrix(owner))->descriptor);
 }
 
@@ -135,10 +135,10 @@ void RecurrentLayer::require_training() const {
 
 uint64_t RecurrentLayer::width_of_chain(std::optional<uint32_t> direction) const {
     const Chain chain = chain_of(cells, direction);
-    require(chain.width || !chain.misfit.empty(), "no descriptor has the layer_sequence_direction ",
+    require(chain.width || !chain.mismatch.empty(), "no descriptor has the layer_sequence_direction ",
             direction == MPSNN_RNN_SEQUENCE_DIRECTION_FORWARD ? "FORWARD" : "BACKWARD",
             "; a bidirectional encode needs a layer of each");
-    require(chain.misfit.empty(), chain.misfit);
+    require(chain.mismatch.empty(), chain.mismatch);
     return chain.width;
 }
 
@@ -154,8 +154,9 @@ mpsnn_status mpsnn_rnn_inference_create(mpsnn_device device, const mpsnn_rnn_des
         require(count > 0, "rnn_descriptors has 0 entries; it must have at least one");
         std::vector<LoadedCell> cells;
         for (size_t i = 0; i < count; i++)
-            cells.emplace_back(descriptors[i], text(RecurrentLayer::inference,
-                                                    count > 1 ? text(", ", Name("rnn_descriptors", i)) : ""));
+            cells.emplace_back(descriptors[i],
+                               text(RecurrentLayer::inference,
+                                    count > 1 ? text(", ", ArgumentName("rnn_descriptors", i)) : ""));
         return std::make_shared<RecurrentLayer>(owner, std::move(cells), nullptr);
     });
 }
@@ -169,11 +170,11 @@ mpsnn_status mpsnn_rnn_training_create(mpsnn_device device, const mpsnn_rnn_desc
         require_range(capacity, MPSNN_RNN_MOST_WEIGHTS, UINT32_MAX, "capacity");
         pointee(count, "count");
         std::vector<LoadedCell> cells{{pointee(descriptor, "rnn_descriptor"), RecurrentLayer::training}};
-        std::vector<Ref<Matrix>> set;
-        auto layer = std::make_shared<RecurrentLayer>(owner, std::move(cells), &set);
-        reserve_handles(set.size() + 1);
-        publish_all(set, weights);
-        *count = set.size();
+        std::vector<Ref<Matrix>> weight_list;
+        auto layer = std::make_shared<RecurrentLayer>(owner, std::move(cells), &weight_list);
+        reserve_handles(weight_list.size() + 1);
+        publish_all(weight_list, weights);
+        *count = weight_list.size();
         return layer;
     });
 }

@@ -9,7 +9,7 @@ namespace core {
 
 class RecurrentLayer final : public Kernel {
 public:
-    static constexpr const char *noun = "a recurrent layer";
+    static constexpr const char *expected_type = "a recurrent layer";
     static constexpr const char *inference = "MPSRNNMatrixInferenceLayer",
                                 *training = "MPSRNNMatrixTrainingLayer";
 
@@ -25,8 +25,8 @@ public:
     // The channels that come out of the whole stack, or out of the layers of one direction.
     uint64_t width_of_chain(std::optional<uint32_t> direction) const;
     // A set of this layer. With `is_weights` it must have the weights' types, and else any of floats.
-    std::vector<Window> find_set(const mpsnn_matrix *handles, size_t count, bool is_weights,
-                                 const Commands &commands, const char *name) const;
+    std::vector<MatrixWindow> find_weight_list(const mpsnn_matrix *handles, size_t count, bool is_weights,
+                                               const CommandBuffer &commands, const char *name) const;
 
     const uint64_t id;
     const bool trains;
@@ -35,7 +35,7 @@ public:
     bool stores_all = false, outputs_are_temporary = false, training_states_are_temporary = false,
          accumulates = false;
     uint32_t combine_mode = MPSNN_RNN_BIDIRECTIONAL_COMBINE_MODE_NONE;
-    Marks latest_sources; // of its last forward pass
+    MatrixVersions latest_sources; // of its last forward pass
 
 private:
     bool *flag(mpsnn_property property);
@@ -46,17 +46,18 @@ template <class Body>
 mpsnn_status call_layer(mpsnn_kernel handle, Body body) {
     return call("MPSKernel", [&] {
         const auto layer = find<RecurrentLayer>(handle, "layer");
-        const Subject subject(layer->class_name);
+        const ErrorContext error_context(layer->class_name);
         layer->refresh_weights();
         body(*layer);
     });
 }
 
 // Owns what a back end has handed over, even if its call then failed.
-struct MadeMatrix {
-    explicit MadeMatrix(const mpsnn_backend_matrix &given) : made(given), buffer(adopt(given.view.buffer)) {}
+struct BackendMatrix {
+    explicit BackendMatrix(const mpsnn_backend_matrix &given)
+        : made(given), buffer(adopt(given.view.buffer)) {}
     // Null if there is none. The buffer has the lease, so reading the matrix counts for nothing.
-    Ref<Matrix> matrix(const Ref<Device> &device, const Ref<Lease> &lease = nullptr) const;
+    Ref<Matrix> matrix(const Ref<Device> &device, const Ref<ReadCount> &read_count = nullptr) const;
 
     mpsnn_backend_matrix made;
     Native buffer;

@@ -2,18 +2,19 @@
 
 namespace core {
 
-SequenceState::SequenceState(const char *name, const RecurrentLayer &layer, Commands &maker, Native object,
-                             const StepOfPass &its_step, bool is_temporary)
+SequenceState::SequenceState(const char *name, const RecurrentLayer &layer, CommandBuffer &maker,
+                             Native object, const TimeStep &its_step, bool is_temporary)
     : State(name, layer.device), native(std::move(object)), step(its_step), layer_id_(layer.id),
       maker_(maker.submission) {
     maker.keep(native);
     if (is_temporary) {
-        lease = Lease::create(maker.scope);
-        lease->cover(native, nullptr);
+        read_count = ReadCount::create(maker.scope);
+        read_count->attach(native, nullptr);
     }
 }
 
-void SequenceState::require_from(const RecurrentLayer &layer, Commands &commands, const Name &name) const {
+void SequenceState::require_from(const RecurrentLayer &layer, CommandBuffer &commands,
+                                 const ArgumentName &name) const {
     require(layer_id_ == layer.id, name,
             " comes from another layer; a layer, and a copy of it too, takes only its own");
     require_usable(commands, name.c_str());
@@ -21,14 +22,15 @@ void SequenceState::require_from(const RecurrentLayer &layer, Commands &commands
                   " comes from a command buffer that ", maker_->has_failed() ? "failed" : "was discarded",
                   "; encode the pass that makes it again");
     if (maker_ != commands.submission && maker_->stage() == Submission::Stage::Open)
-        commands.commit_checks.emplace_back([maker = maker_, name](const Commands &) {
+        commands.commit_checks.emplace_back([maker = maker_, name](const CommandBuffer &) {
             require_state(maker->stage() >= Submission::Stage::Committed, name,
                           " comes from a command buffer that is not committed; commit that one before this");
         });
 }
 
-TrainingState::TrainingState(const RecurrentLayer &layer, Commands &maker, Native object,
-                             const StepOfPass &its_step, Ref<const Marks> its_weights, Mark its_source)
+TrainingState::TrainingState(const RecurrentLayer &layer, CommandBuffer &maker, Native object,
+                             const TimeStep &its_step, Ref<const MatrixVersions> its_weights,
+                             MatrixVersion its_source)
     : SequenceState("MPSRNNMatrixTrainingState", layer, maker, std::move(object), its_step,
                     layer.training_states_are_temporary),
       weights(std::move(its_weights)), source(std::move(its_source)) {}
@@ -39,19 +41,19 @@ uint64_t TrainingState::resource_size() const {
     return length;
 }
 
-RecurrentState::RecurrentState(const RecurrentLayer &layer, Commands &maker, Native object,
-                               const StepOfPass &its_step, bool of_gradients)
+RecurrentState::RecurrentState(const RecurrentLayer &layer, CommandBuffer &maker, Native object,
+                               const TimeStep &its_step, bool of_gradients)
     : SequenceState("MPSRNNRecurrentMatrixState", layer, maker, std::move(object), its_step,
                     layer.outputs_are_temporary),
       holds_gradients(of_gradients) {
     for (size_t index = 0; index < layer.cells.size(); index++) {
         mpsnn_backend_matrix output{}, cell{};
         const mpsnn_status status = backend().rnn_state_matrices(native.get(), index, &output, &cell);
-        std::optional<MadeMatrix> made[2];
+        std::optional<BackendMatrix> made[2];
         take_each(2, [&](size_t i) { made[i].emplace(i == 0 ? output : cell); });
         check(status);
-        for (const Ref<Matrix> &matrix : {outputs_.emplace_back(made[0]->matrix(device, lease)),
-                                          cells_.emplace_back(made[1]->matrix(device, lease))})
+        for (const Ref<Matrix> &matrix : {outputs_.emplace_back(made[0]->matrix(device, read_count)),
+                                          cells_.emplace_back(made[1]->matrix(device, read_count))})
             if (matrix) {
                 matrix->buffer->storage->written_by(maker);
                 parts.push_back(matrix->buffer);
@@ -67,11 +69,11 @@ Value RecurrentState::get(mpsnn_property property) {
     }
 }
 
-void RecurrentState::add_to(Footprint &footprint, const char *name) const {
+void RecurrentState::add_to(MemoryAccesses &accesses, const char *name) const {
     for (const auto *matrices : {&outputs_, &cells_})
         for (const Ref<Matrix> &matrix : *matrices)
             if (matrix)
-                Window(matrix, name).add_to(footprint, Footprint::Read);
+                MatrixWindow(matrix, name).add_to(accesses, MemoryAccesses::Read);
 }
 
 } // namespace core

@@ -8,21 +8,21 @@
 namespace core {
 
 // One step of a forward pass. No number is used twice, and 0 is the start of a sequence.
-struct StepOfPass {
+struct TimeStep {
     uint64_t number, previous, rows;
 };
 
 class SequenceState : public State {
 public:
     // Whether this layer may read it in this command buffer.
-    void require_from(const RecurrentLayer &layer, Commands &commands, const Name &name) const;
+    void require_from(const RecurrentLayer &layer, CommandBuffer &commands, const ArgumentName &name) const;
 
     const Native native;
-    const StepOfPass step;
+    const TimeStep step;
 
 protected:
-    SequenceState(const char *name, const RecurrentLayer &layer, Commands &maker, Native object,
-                  const StepOfPass &its_step, bool is_temporary);
+    SequenceState(const char *name, const RecurrentLayer &layer, CommandBuffer &maker, Native object,
+                  const TimeStep &its_step, bool is_temporary);
 
 private:
     uint64_t layer_id_;
@@ -31,24 +31,24 @@ private:
 
 class TrainingState final : public SequenceState {
 public:
-    static constexpr const char *noun = "an MPSRNNMatrixTrainingState";
+    static constexpr const char *expected_type = "an MPSRNNMatrixTrainingState";
 
-    TrainingState(const RecurrentLayer &layer, Commands &maker, Native object, const StepOfPass &its_step,
-                  Ref<const Marks> its_weights, Mark its_source);
+    TrainingState(const RecurrentLayer &layer, CommandBuffer &maker, Native object, const TimeStep &its_step,
+                  Ref<const MatrixVersions> its_weights, MatrixVersion its_source);
     uint64_t resource_size() const override;
 
-    const Ref<const Marks> weights;
-    const Mark source;
+    const Ref<const MatrixVersions> weights;
+    const MatrixVersion source;
 };
 
 class RecurrentState final : public SequenceState {
 public:
-    static constexpr const char *noun = "an MPSRNNRecurrentMatrixState";
+    static constexpr const char *expected_type = "an MPSRNNRecurrentMatrixState";
 
-    RecurrentState(const RecurrentLayer &layer, Commands &maker, Native object, const StepOfPass &its_step,
+    RecurrentState(const RecurrentLayer &layer, CommandBuffer &maker, Native object, const TimeStep &its_step,
                    bool of_gradients);
     Value get(mpsnn_property property) override;
-    void add_to(Footprint &footprint, const char *name) const;
+    void add_to(MemoryAccesses &accesses, const char *name) const;
 
     const bool holds_gradients;
 

@@ -4,15 +4,17 @@
 
 using namespace core;
 
-std::vector<Window> RecurrentLayer::find_set(const mpsnn_matrix *handles, size_t count, bool is_weights,
-                                             const Commands &commands, const char *name) const {
+std::vector<MatrixWindow> RecurrentLayer::find_weight_list(const mpsnn_matrix *handles, size_t count,
+                                                           bool is_weights, const CommandBuffer &commands,
+                                                           const char *name) const {
     constexpr const char *advice = ", as in a set that the layer made";
     require_array(handles, count, name);
     require(count == layout.size(), name, " has ", count, " matrices; it must have ", layout.size(), advice);
-    std::vector<Window> set;
-    set.reserve(count);
+    std::vector<MatrixWindow> weight_list;
+    weight_list.reserve(count);
     for (size_t i = 0; i < count; i++) {
-        const Window &window = set.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, Name(name, i));
+        const MatrixWindow &window =
+            weight_list.emplace_back(handles[i], MPSNN_KIND_MATRIX, commands, ArgumentName(name, i));
         window.require_type(is_weights ? layout[i].data_type : window.require_floats());
         window.require_single();
         require(window.rows == layout[i].rows && window.columns == layout[i].columns, window.name, " is ",
@@ -23,7 +25,7 @@ std::vector<Window> RecurrentLayer::find_set(const mpsnn_matrix *handles, size_t
                 window.name, " has row_bytes ", window.shape().row_bytes, "; it must have ",
                 layout[i].row_bytes, advice);
     }
-    return set;
+    return weight_list;
 }
 
 namespace {
@@ -34,43 +36,43 @@ Ref<Matrix> zeros_like(mpsnn_matrix_descriptor shape, uint32_t data_type, const 
         shape.row_bytes = (shape.columns * element_bytes(data_type) + 15) / 16 * 16;
     }
     shape.matrix_bytes = shape.rows * shape.row_bytes;
-    const Ref<Lease> lease = owner.new_lease();
-    const auto buffer = Buffer::create(owner, shape.matrix_bytes, lease);
+    const Ref<ReadCount> read_count = owner.new_read_count();
+    const auto buffer = Buffer::create(owner, shape.matrix_bytes, read_count);
     if (owner.commands) {
         // Apple's temporary sets are not cleared (recurrent question 3).
         buffer->storage->written_by(*owner.commands);
         check(backend().buffer_clear(buffer->storage->native.get(), owner.commands->native.get()));
     }
-    return std::make_shared<Matrix>(MPSNN_KIND_MATRIX, buffer, 0, shape, lease);
+    return std::make_shared<Matrix>(MPSNN_KIND_MATRIX, buffer, 0, shape, read_count);
 }
 
-void copy_weights(const RecurrentLayer &layer, const Ref<Commands> &commands, const std::vector<Window> &set,
-                  const mpsnn_weights_copy &copy) {
+void copy_weights(const RecurrentLayer &layer, const Ref<CommandBuffer> &commands,
+                  const std::vector<MatrixWindow> &weight_list, const mpsnn_weights_copy &copy) {
     const bool outward = copy.from_weights_to_matrix, is_at_start = copy.row == 0 && copy.column == 0;
     const mpsnn_cell_part part = layer.cells[0].part(copy.matrix_id);
-    Footprint footprint;
+    MemoryAccesses accesses;
     std::vector<mpsnn_matrix_view> views;
-    for (const Window &each : set) {
+    for (const MatrixWindow &each : weight_list) {
         if (each.shape().data_type != MPSNN_DATA_TYPE_FLOAT32)
             fail(MPSNN_ERROR_TYPE, each.name,
                  " has data_type FLOAT16; only a FLOAT32 set can be copied, and for "
                  "weights that takes use_float32_weights and float32 data sources");
         require(each.matrix->offset == 0, each.name, " has offset ", each.matrix->offset,
                 "; Apple's copy ignores that, so it must be 0");
-        each.add_to(footprint, outward ? Footprint::Read : Footprint::Write);
+        each.add_to(accesses, outward ? MemoryAccesses::Read : MemoryAccesses::Write);
         views.push_back(each.view());
     }
-    Window plain(copy.matrix, MPSNN_KIND_MATRIX, *commands, "matrix");
+    MatrixWindow plain(copy.matrix, MPSNN_KIND_MATRIX, *commands, "matrix");
     plain.require_type(MPSNN_DATA_TYPE_FLOAT32);
     const bool is_exact = plain.rows == part.rows && plain.columns == part.columns;
     const bool must_be_exact = is_at_start && layer.cells[0].settings.cell == MPSNN_CELL_SINGLE_GATE;
-    require(sum({copy.row, part.rows}) <= plain.rows && sum({copy.column, part.columns}) <= plain.columns &&
-                (is_exact || !must_be_exact),
+    require(saturating_sum({copy.row, part.rows}) <= plain.rows &&
+                saturating_sum({copy.column, part.columns}) <= plain.columns && (is_exact || !must_be_exact),
             "matrix is ", plain.rows, "x", plain.columns, " and matrix_offset (", copy.row, ", ", copy.column,
             "); it must ", must_be_exact ? "be " : "hold, from there on, ", part.rows, "x", part.columns);
-    plain.place({copy.row, copy.column}, part.rows, part.columns);
-    plain.add_to(footprint, outward ? Footprint::Write : Footprint::Read);
-    footprint.require_apart();
+    plain.select({copy.row, copy.column}, part.rows, part.columns);
+    plain.add_to(accesses, outward ? MemoryAccesses::Write : MemoryAccesses::Read);
+    accesses.require_no_overlap();
 
     // Apple's copy misplaces anything but a whole, tight matrix at the start of its buffer.
     const uint64_t row_bytes = part.columns * sizeof(float);
@@ -85,11 +87,11 @@ void copy_weights(const RecurrentLayer &layer, const Ref<Commands> &commands, co
     if (!is_exact || given.offset != 0 || given.shape.row_bytes != row_bytes) {
         Owner owner(commands->device);
         owner.commands = commands;
-        staging = Buffer::create(owner, tight.shape.matrix_bytes, owner.new_lease());
+        staging = Buffer::create(owner, tight.shape.matrix_bytes, owner.new_read_count());
         commands->keep(staging->storage->native);
         tight.buffer = staging->storage->native.get();
     }
-    footprint.record(*commands);
+    accesses.record(*commands);
     if (staging && !outward)
         copy_window(*commands, given, tight, part.rows, part.columns);
     check(backend().rnn_copy_weights(layer.native.get(), commands->native.get(), views.data(), views.size(),
@@ -112,10 +114,10 @@ mpsnn_status mpsnn_rnn_weights_create(mpsnn_kernel handle, mpsnn_handle owner_ha
             require_float_type(data_type, "data_type is ");
         require_array(matrices, capacity, "matrices");
         pointee(count, "count");
-        std::vector<Ref<Matrix>> set;
+        std::vector<Ref<Matrix>> weight_list;
         for (size_t i = 0; i < layer.layout.size() && layer.layout.size() <= capacity; i++)
-            set.push_back(zeros_like(layer.layout[i], data_type, owner));
-        publish_all(set, matrices);
+            weight_list.push_back(zeros_like(layer.layout[i], data_type, owner));
+        publish_all(weight_list, matrices);
         *count = layer.layout.size();
     });
 }
@@ -126,7 +128,7 @@ mpsnn_status mpsnn_rnn_copy_weights(mpsnn_kernel handle, mpsnn_command_buffer co
     return call_layer(handle, [&](const RecurrentLayer &layer) {
         layer.require_training();
         const auto commands = layer.begin_encode(commands_handle);
-        copy_weights(layer, commands, layer.find_set(weights, count, false, *commands, "weights"),
+        copy_weights(layer, commands, layer.find_weight_list(weights, count, false, *commands, "weights"),
                      pointee(copy, "copy"));
     });
 }

@@ -9,7 +9,7 @@
 namespace core {
 namespace {
 
-constexpr size_t most_devices = 16;
+constexpr size_t max_devices = 16;
 
 // Resolved as the library loads, since the loader may hold a relative path and the directory may change.
 const std::string *const own_folder = [] {
@@ -22,33 +22,34 @@ const std::string *const own_folder = [] {
 }();
 
 // Decides whether the device is supported. Returns what a trial showed, if it needed one.
-std::string judge(mpsnn_device_properties &facts, size_t index) {
+std::string check_device(mpsnn_device_properties &properties, size_t index) {
     if (const auto on_trial = device_on_trial()) {
-        facts.is_supported = index == *on_trial;
+        properties.is_supported = index == *on_trial;
         return "";
     }
-    if (facts.is_supported && !facts.looks_virtual)
+    if (properties.is_supported && !properties.looks_virtual)
         return "";
-    const std::string trouble = run_trial(*own_folder + MPSNN_TRIAL_FILE, index);
-    facts.is_supported = trouble.empty();
-    return text("'", facts.name, "' ", facts.is_supported ? "passed" : "failed",
-                " a trial in a child process", facts.is_supported ? "" : ": ", trouble);
+    const std::string problem = run_trial(*own_folder + MPSNN_TRIAL_FILE, index);
+    properties.is_supported = problem.empty();
+    return text("'", properties.name, "' ", properties.is_supported ? "passed" : "failed",
+                " a trial in a child process", properties.is_supported ? "" : ": ", problem);
 }
 
 // Returns why the back end is unusable, or nothing. The reason of a usable one gets the trials, if any.
 std::string open_devices(Selection &selection, const char *name, const mpsnn_backend_table *table) {
     if (table->version != MPSNN_BACKEND_VERSION)
         return "it comes from another build; reinstall pympsnn";
-    std::vector<mpsnn_device_properties> devices(most_devices);
+    std::vector<mpsnn_device_properties> devices(max_devices);
     size_t count = 0;
     if (table->list_devices(devices.data(), devices.size(), &count) != MPSNN_OK)
         return table->last_error();
     devices.resize(count);
     std::string trials;
     for (size_t index = 0; index < count; index++)
-        if (const std::string verdict = judge(devices[index], index); !verdict.empty())
+        if (const std::string verdict = check_device(devices[index], index); !verdict.empty())
             trials += (trials.empty() ? "" : "; ") + verdict;
-    if (std::any_of(devices.begin(), devices.end(), [](const auto &facts) { return facts.is_supported; })) {
+    if (std::any_of(devices.begin(), devices.end(),
+                    [](const auto &properties) { return properties.is_supported; })) {
         const mpsnn_device_properties &first = devices[0];
         const std::string details = trials.empty() ? "" : " (" + trials + ")";
         const std::string why = *first.default_reason
@@ -57,8 +58,8 @@ std::string open_devices(Selection &selection, const char *name, const mpsnn_bac
         selection = {table, name, details + why, false, std::move(devices)};
         return "";
     }
-    for (const mpsnn_device_properties &facts : devices)
-        table->release(facts.device);
+    for (const mpsnn_device_properties &properties : devices)
+        table->release(properties.device);
     return trials.empty() ? "it found no device" : trials;
 }
 
@@ -89,9 +90,9 @@ Selection select_backend() {
     if (!wanted.empty()) {
         require(wanted == "metal" || wanted == "portable", "PYMPSNN_BACKEND is '", wanted,
                 "'; it must be metal or portable");
-        const std::string trouble = wanted == "metal" ? open_metal(selection) : open_engine(selection);
-        if (!trouble.empty())
-            fail(MPSNN_ERROR_BACKEND, "PYMPSNN_BACKEND asks for ", wanted, ", which is unusable: ", trouble);
+        const std::string problem = wanted == "metal" ? open_metal(selection) : open_engine(selection);
+        if (!problem.empty())
+            fail(MPSNN_ERROR_BACKEND, "PYMPSNN_BACKEND asks for ", wanted, ", which is unusable: ", problem);
         selection.reason.insert(0, "PYMPSNN_BACKEND asks for it");
         return selection;
     }
@@ -103,8 +104,8 @@ Selection select_backend() {
         selection.reason.insert(0, "Metal has a usable device");
         return selection;
     }
-    if (const std::string trouble = open_engine(selection); !trouble.empty())
-        fail(MPSNN_ERROR_BACKEND, "the portable engine is unusable: ", trouble);
+    if (const std::string problem = open_engine(selection); !problem.empty())
+        fail(MPSNN_ERROR_BACKEND, "the portable engine is unusable: ", problem);
     selection.is_fallback = MPSNN_HAS_METAL && !names_device;
     selection.reason.insert(0, selection.is_fallback ? "Metal is unusable: " + no_metal : no_metal);
     return selection;

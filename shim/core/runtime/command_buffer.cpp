@@ -4,18 +4,18 @@ namespace core {
 namespace {
 
 // Metal blocks for ever once a queue's buffers are all uncommitted, so the core refuses before that.
-constexpr uint32_t most_committed = 64, most_unfinished = 1000, queue_capacity = 1024;
+constexpr uint32_t max_committed = 64, max_unfinished = 1000, queue_capacity = 1024;
 
 // An MPSCommandBuffer.
-class Wrapper final : public Object {
+class CommandBufferWrapper final : public Object {
 public:
-    static constexpr const char *noun = "an MPSCommandBuffer";
+    static constexpr const char *expected_type = "an MPSCommandBuffer";
 
-    explicit Wrapper(Ref<Object> wrapped)
+    explicit CommandBufferWrapper(Ref<Object> wrapped)
         : Object(MPSNN_KIND_COMMAND_BUFFER, "MPSCommandBuffer"), inner_(std::move(wrapped)) {
-        const auto other = std::dynamic_pointer_cast<Wrapper>(inner_);
-        root =
-            other ? other->root : std::make_shared<Ref<Commands>>(cast<Commands>(inner_, "command_buffer"));
+        const auto other = std::dynamic_pointer_cast<CommandBufferWrapper>(inner_);
+        root = other ? other->root
+                     : std::make_shared<Ref<CommandBuffer>>(cast<CommandBuffer>(inner_, "command_buffer"));
         if (!other)
             inner_ = nullptr;
     }
@@ -31,16 +31,16 @@ public:
 
     bool set(mpsnn_property property, const Value &value) override { return (*root)->set(property, value); }
 
-    Ref<Ref<Commands>> root; // shared by all the wrappers of one stack
+    Ref<Ref<CommandBuffer>> root; // shared by all the wrappers of one stack
 
 private:
     Ref<Object> inner_; // null if that is the root
 };
 
 // Drops the lock while it waits for committed buffers to finish.
-void make_room(Traffic &traffic) {
-    traffic.signal.wait(Signal::Deadline(-1), [&] { return traffic.committed < most_committed; });
-    require_state(traffic.open + traffic.committed < most_unfinished, "the queue has ", traffic.open.load(),
+void wait_for_capacity(QueueCounters &counters) {
+    counters.signal.wait(Condition::Deadline(-1), [&] { return counters.committed < max_committed; });
+    require_state(counters.open + counters.committed < max_unfinished, "the queue has ", counters.open.load(),
                   " uncommitted command buffers, which is its limit; commit or release some");
 }
 
@@ -65,7 +65,7 @@ bool Labelled::set(mpsnn_property property, const Value &value) {
 
 Queue::Queue(const Ref<Device> &owner) : Labelled(MPSNN_KIND_QUEUE, "MTLCommandQueue", owner) {
     owner->require_alive();
-    native = make_native(backend().queue_create, owner->facts.device, queue_capacity);
+    native = make_native(backend().queue_create, owner->properties.device, queue_capacity);
 }
 
 const Ref<Queue> &Queue::side_queue() {
@@ -74,33 +74,33 @@ const Ref<Queue> &Queue::side_queue() {
     return side_;
 }
 
-Ref<Commands> Commands::create(const Ref<Queue> &queue) {
+Ref<CommandBuffer> CommandBuffer::create(const Ref<Queue> &queue) {
     queue->device->require_alive();
-    make_room(*queue->traffic);
+    wait_for_capacity(*queue->counters);
     return create_at_once(queue);
 }
 
-Ref<Commands> Commands::create_for_downloads(const Ref<Queue> &queue) {
-    if (Traffic &traffic = *queue->traffic; traffic.open + traffic.committed >= most_unfinished)
-        make_room(traffic);
+Ref<CommandBuffer> CommandBuffer::create_for_downloads(const Ref<Queue> &queue) {
+    if (QueueCounters &counters = *queue->counters; counters.open + counters.committed >= max_unfinished)
+        wait_for_capacity(counters);
     auto commands = create_at_once(queue);
     commands->submission->is_internal = true;
     return commands;
 }
 
-Ref<Commands> Commands::create_at_once(const Ref<Queue> &queue) {
-    auto commands = std::make_shared<Commands>(queue, std::make_shared<Scope>());
+Ref<CommandBuffer> CommandBuffer::create_at_once(const Ref<Queue> &queue) {
+    auto commands = std::make_shared<CommandBuffer>(queue, std::make_shared<TemporaryScope>());
     commands->native = make_native(backend().commands_create, queue->native.get());
     return commands;
 }
 
-Commands::Commands(Ref<Queue> its_queue, Ref<Scope> its_scope)
+CommandBuffer::CommandBuffer(Ref<Queue> its_queue, Ref<TemporaryScope> its_scope)
     : Labelled(MPSNN_KIND_COMMAND_BUFFER, "MTLCommandBuffer", its_queue->device), queue(std::move(its_queue)),
-      submission(std::make_shared<Submission>(queue->traffic)), scope(std::move(its_scope)) {}
+      submission(std::make_shared<Submission>(queue->counters)), scope(std::move(its_scope)) {}
 
-Commands::~Commands() { discard(); }
+CommandBuffer::~CommandBuffer() { discard(); }
 
-void Commands::discard() {
+void CommandBuffer::discard() {
     if (scope)
         scope->end_all();
     submission->abandon();
@@ -108,7 +108,7 @@ void Commands::discard() {
     native = nullptr;
 }
 
-Value Commands::get(mpsnn_property property) {
+Value CommandBuffer::get(mpsnn_property property) {
     const bool finished = submission->stage() >= Submission::Stage::Finished;
     switch (property) {
     case MPSNN_PROPERTY_COMMAND_QUEUE: return queue;
@@ -126,7 +126,7 @@ Value Commands::get(mpsnn_property property) {
     }
 }
 
-void Commands::require_open() const {
+void CommandBuffer::require_open() const {
     device->require_alive();
     const Submission::Stage stage = submission->stage();
     require_state(stage == Submission::Stage::Open, "the command buffer has been ",
@@ -135,32 +135,32 @@ void Commands::require_open() const {
     require_state(!is_busy, "another thread is encoding into the command buffer; give each thread its own");
 }
 
-void Commands::require_committable() const {
+void CommandBuffer::require_committable() const {
     require_idle();
-    require_state(!is_spoilt,
+    require_state(!is_poisoned,
                   "a graph's encode failed part way through a training step, so the command buffer "
                   "would update only some layers; discard it, and take a new one");
     for (const auto &check_order : commit_checks)
         check_order(*this);
 }
 
-void Commands::commit_after(const char *name, std::function<bool(const Submission &)> is_written) {
+void CommandBuffer::commit_after(const char *name, std::function<bool(const Submission &)> is_written) {
     const std::string message = text(
         name,
         " is first written by a command buffer that is not committed; commit that one before this, in which ",
-        Subject::current(), " reads it");
-    commit_checks.emplace_back([message, holds = std::move(is_written)](const Commands &reader) {
+        ErrorContext::current(), " reads it");
+    commit_checks.emplace_back([message, holds = std::move(is_written)](const CommandBuffer &reader) {
         require_state(holds(*reader.submission), message);
     });
 }
 
-void Commands::require_idle() const {
+void CommandBuffer::require_idle() const {
     require_open();
-    require_state(graphs_encoding == 0,
+    require_state(encodes_in_progress == 0,
                   "a kernel or a graph is being encoded into the command buffer; commit after that returns");
 }
 
-void Commands::prepare_commit() {
+void CommandBuffer::prepare_commit() {
     if (!submission->is_internal)
         do {
             CommitPause::await_end();
@@ -169,22 +169,22 @@ void Commands::prepare_commit() {
     transfers.encode_downloads(*this);
 }
 
-Native Commands::finish_commit(bool continues) {
+Native CommandBuffer::finish_commit(bool continues) {
     transfers.did_commit(*this);
     return Submission::commit(submission, Native(std::move(native)), continues);
 }
 
-void Commands::commit() {
+void CommandBuffer::commit() {
     prepare_commit();
     Submission::take_ticket(submission, *device);
     scope->end_all();
     finish_commit(false);
 }
 
-Ref<Commands> Commands::commit_and_continue() {
-    make_room(*queue->traffic);
+Ref<CommandBuffer> CommandBuffer::commit_and_continue() {
+    wait_for_capacity(*queue->counters);
     prepare_commit();
-    auto next = std::make_shared<Commands>(queue, nullptr);
+    auto next = std::make_shared<CommandBuffer>(queue, nullptr);
     Submission::take_ticket(submission, *device);
     next->scope = std::move(scope);
     next->native = finish_commit(true);
@@ -193,12 +193,12 @@ Ref<Commands> Commands::commit_and_continue() {
     return next;
 }
 
-Ref<Commands> root_of(const Ref<Object> &object, const char *name) {
-    const auto wrapper = std::dynamic_pointer_cast<Wrapper>(object);
-    return wrapper ? *wrapper->root : cast<Commands>(object, name);
+Ref<CommandBuffer> root_of(const Ref<Object> &object, const char *name) {
+    const auto wrapper = std::dynamic_pointer_cast<CommandBufferWrapper>(object);
+    return wrapper ? *wrapper->root : cast<CommandBuffer>(object, name);
 }
 
-Ref<Commands> find_open_commands(mpsnn_handle handle) {
+Ref<CommandBuffer> find_open_commands(mpsnn_handle handle) {
     auto commands = root_of(find_object(handle, "command_buffer"), "command_buffer");
     commands->require_open();
     return commands;
@@ -222,12 +222,13 @@ mpsnn_status mpsnn_queue_create(mpsnn_device device, mpsnn_queue *queue) {
 
 mpsnn_status mpsnn_command_buffer_create(mpsnn_queue queue, mpsnn_command_buffer *commands) {
     return create("MTLCommandQueue.command_buffer", commands,
-                  [&] { return Commands::create(find<Queue>(queue, "queue")); });
+                  [&] { return CommandBuffer::create(find<Queue>(queue, "queue")); });
 }
 
 mpsnn_status mpsnn_command_buffer_wrap(mpsnn_command_buffer inner, mpsnn_command_buffer *commands) {
-    return create("MPSCommandBuffer", commands,
-                  [&] { return std::make_shared<Wrapper>(find_object(inner, "command_buffer")); });
+    return create("MPSCommandBuffer", commands, [&] {
+        return std::make_shared<CommandBufferWrapper>(find_object(inner, "command_buffer"));
+    });
 }
 
 mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands) {
@@ -246,8 +247,8 @@ mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands) {
 
 mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer commands) {
     return call("MPSCommandBuffer.commit_and_continue", [&] {
-        const auto root = find<Wrapper>(commands, "command_buffer")->root;
-        *root = Ref<Commands>(*root)->commit_and_continue();
+        const auto root = find<CommandBufferWrapper>(commands, "command_buffer")->root;
+        *root = Ref<CommandBuffer>(*root)->commit_and_continue();
     });
 }
 
@@ -259,7 +260,7 @@ mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double sec
             "the command buffer has been discarded, so it never runs; take a new one from the queue");
         require_state(root->submission->stage() >= Submission::Stage::Committed,
                       "the command buffer is not committed, so the wait would never end; commit it first");
-        root->submission->wait(Submission::Stage::Settled, Signal::Deadline(seconds));
+        root->submission->wait(Submission::Stage::HandlersDone, Condition::Deadline(seconds));
         root->submission->report_update_failure();
     });
 }
@@ -267,7 +268,7 @@ mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double sec
 mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length) {
     return call("MPSCommandBuffer.prefetch_heap", [&] {
         const auto root = find_open_commands(commands);
-        require_range(length, 0, root->device->facts.max_buffer_length, "workload_size");
+        require_range(length, 0, root->device->properties.max_buffer_length, "workload_size");
         if (length > 0)
             check(backend().commands_prefetch(root->native.get(), length));
     });
@@ -279,6 +280,6 @@ mpsnn_status mpsnn_command_buffer_add_handler(mpsnn_command_buffer commands, mps
         const auto root = find_open_commands(commands);
         require(handler != nullptr, "handler is null; it must be a function");
         root->submission->handlers.emplace_back([=](mpsnn_status outcome) { handler(context, outcome); });
-        root->submission->calls_program = true;
+        root->submission->has_user_handler = true;
     });
 }

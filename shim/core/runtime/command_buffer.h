@@ -18,29 +18,29 @@ public:
 
 class Queue final : public Labelled {
 public:
-    static constexpr const char *noun = "an MTLCommandQueue";
+    static constexpr const char *expected_type = "an MTLCommandQueue";
 
     explicit Queue(const Ref<Device> &owner);
     // Another of its device, for the core's own downloads.
     const Ref<Queue> &side_queue();
 
-    const Ref<Traffic> traffic = std::make_shared<Traffic>();
+    const Ref<QueueCounters> counters = std::make_shared<QueueCounters>();
 
 private:
     Ref<Queue> side_;
 };
 
 // One of Metal's own command buffers.
-class Commands final : public Labelled {
+class CommandBuffer final : public Labelled {
 public:
-    static constexpr const char *noun = "a command buffer";
+    static constexpr const char *expected_type = "a command buffer";
 
     // Waits while the queue is full.
-    static Ref<Commands> create(const Ref<Queue> &queue);
+    static Ref<CommandBuffer> create(const Ref<Queue> &queue);
     // The core's own. It writes nothing, so it waits neither for a pause nor for the usual room.
-    static Ref<Commands> create_for_downloads(const Ref<Queue> &queue);
-    Commands(Ref<Queue> its_queue, Ref<Scope> its_scope);
-    ~Commands() override;
+    static Ref<CommandBuffer> create_for_downloads(const Ref<Queue> &queue);
+    CommandBuffer(Ref<Queue> its_queue, Ref<TemporaryScope> its_scope);
+    ~CommandBuffer() override;
     Value get(mpsnn_property property) override;
 
     void require_open() const;
@@ -50,39 +50,40 @@ public:
     void commit_after(const char *name, std::function<bool(const Submission &)> is_written);
     void commit();
     void discard();
-    Ref<Commands> commit_and_continue();
+    Ref<CommandBuffer> commit_and_continue();
     void keep(const Native &object) { submission->kept.push_back(object); }
 
     const Ref<Queue> queue;
     const Ref<Submission> submission;
-    Ref<Scope> scope; // null once a later buffer has inherited it
-    std::vector<std::function<void(const Commands &)>> commit_checks;
-    uint32_t graphs_encoding = 0; // nested through update callbacks
-    bool is_spoilt = false;       // it holds part of a training step, so it can only be discarded
-    bool is_busy = false;         // the back end is encoding into it, without the lock
+    Ref<TemporaryScope> scope; // null once a later buffer has inherited it
+    std::vector<std::function<void(const CommandBuffer &)>> commit_checks;
+    uint32_t encodes_in_progress = 0; // nested through update callbacks
+    bool is_poisoned = false;         // it holds part of a training step, so it can only be discarded
+    bool is_busy = false;             // the back end is encoding into it, without the lock
     Transfers transfers;
 
 private:
-    static Ref<Commands> create_at_once(const Ref<Queue> &queue);
+    static Ref<CommandBuffer> create_at_once(const Ref<Queue> &queue);
     // The steps of a commit that may wait or fail, and that leave the buffer open if they do.
     void prepare_commit();
     Native finish_commit(bool continues);
 };
 
 // The buffer that a handle stands for, which may be a wrapper's root.
-Ref<Commands> root_of(const Ref<Object> &object, const char *name);
+Ref<CommandBuffer> root_of(const Ref<Object> &object, const char *name);
 // The same, ready to be encoded into.
-Ref<Commands> find_open_commands(mpsnn_handle handle);
+Ref<CommandBuffer> find_open_commands(mpsnn_handle handle);
 
 // Where a new resource lives: on a device, or for the length of a command buffer.
 struct Owner {
     explicit Owner(mpsnn_handle handle);
     explicit Owner(Ref<Device> permanent) : device(std::move(permanent)) {}
-    explicit Owner(Ref<Commands> temporary) : device(temporary->device), commands(std::move(temporary)) {}
-    Ref<Lease> new_lease() const { return commands ? Lease::create(commands->scope) : nullptr; }
+    explicit Owner(Ref<CommandBuffer> temporary)
+        : device(temporary->device), commands(std::move(temporary)) {}
+    Ref<ReadCount> new_read_count() const { return commands ? ReadCount::create(commands->scope) : nullptr; }
 
     Ref<Device> device;
-    Ref<Commands> commands; // null for a permanent resource
+    Ref<CommandBuffer> commands; // null for a permanent resource
 };
 
 } // namespace core

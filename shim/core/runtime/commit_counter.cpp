@@ -4,7 +4,7 @@
 
 namespace core {
 
-void Counter::settle() {
+void CommitCounter::collect_committed() {
     bool is_overtaken = false;
     for (size_t i = pending_.size(); i-- > 0;) {
         Pending &each = pending_[i];
@@ -21,12 +21,12 @@ void Counter::settle() {
     }
 }
 
-uint64_t Counter::committed() {
-    settle();
+uint64_t CommitCounter::committed() {
+    collect_committed();
     return committed_;
 }
 
-uint64_t Counter::next() {
+uint64_t CommitCounter::next() {
     uint64_t count = committed();
     for (const Pending &each : pending_)
         if (kind_ == Kind::Stream)
@@ -36,7 +36,7 @@ uint64_t Counter::next() {
     return count;
 }
 
-void Counter::advance(const Ref<Submission> &submission, uint64_t amount) {
+void CommitCounter::advance(const Ref<Submission> &submission, uint64_t amount) {
     const uint64_t end = next() + amount;
     if (pending_.empty() || pending_.back().submission != submission || pending_.back().is_overtaken)
         pending_.push_back({submission, 0, 0, false});
@@ -44,16 +44,16 @@ void Counter::advance(const Ref<Submission> &submission, uint64_t amount) {
     pending_.back().end = end;
 }
 
-uint64_t Counter::pending_in(const Submission &submission) const {
+uint64_t CommitCounter::pending_in(const Submission &submission) const {
     uint64_t amount = 0;
     for (const Pending &each : pending_)
         amount += each.submission.get() == &submission ? each.amount : 0;
     return amount;
 }
 
-uint64_t Counter::get() { return CommitPause::is_held() ? committed() : next(); }
+uint64_t CommitCounter::get() { return CommitPause::is_held() ? committed() : next(); }
 
-void Counter::set(uint64_t value) {
+void CommitCounter::set(uint64_t value) {
     // Programs wind an optimizer back between the matrices of one step, and that step is still uncommitted.
     const uint64_t now = next();
     if (kind_ == Kind::Steps && !CommitPause::is_held() && !pending_.empty() && value <= now &&

@@ -5,14 +5,14 @@
 
 namespace core {
 
-class Counter {
+class CommitCounter {
 public:
     enum class Kind {
         Steps, // it counts exactly the committed encodes
         Stream // a position among random numbers, which never hands out one of them twice
     };
 
-    explicit Counter(Kind kind, uint64_t start = 0) : kind_(kind), committed_(start) {}
+    explicit CommitCounter(Kind kind, uint64_t start = 0) : kind_(kind), committed_(start) {}
 
     // Where the next encode starts, on the guess that the open command buffers will be committed before it.
     uint64_t next();
@@ -31,7 +31,7 @@ private:
         bool is_overtaken; // a later encode has been committed, so this one has probably been given up
     };
 
-    void settle();
+    void collect_committed();
 
     const Kind kind_;
     uint64_t committed_;

@@ -22,8 +22,8 @@ bool is_forked_child = false; // of the process that chose
 Process &process() {
     if (!chosen) {
         auto fresh = std::make_unique<Process>(Process{select_backend(), {}});
-        for (const mpsnn_device_properties &facts : fresh->selection.devices)
-            fresh->devices.push_back(std::make_shared<Device>(facts));
+        for (const mpsnn_device_properties &properties : fresh->selection.devices)
+            fresh->devices.push_back(std::make_shared<Device>(properties));
         if (chosen) // by another thread, while a trial had dropped the lock
             return *chosen;
         chosen = fresh.release();
@@ -64,14 +64,14 @@ std::vector<Native> adopt_all(const std::vector<void *> &objects) {
 
 Value Device::get(mpsnn_property property) {
     switch (property) {
-    case MPSNN_PROPERTY_NAME: return Text(facts.name);
-    case MPSNN_PROPERTY_HAS_UNIFIED_MEMORY: return facts.has_unified_memory;
-    case MPSNN_PROPERTY_RECOMMENDED_MAX_WORKING_SET_SIZE: return facts.working_set_size;
-    case MPSNN_PROPERTY_MAX_BUFFER_LENGTH: return facts.max_buffer_length;
-    case MPSNN_PROPERTY_IS_SUPPORTED: return facts.is_supported;
+    case MPSNN_PROPERTY_NAME: return Text(properties.name);
+    case MPSNN_PROPERTY_HAS_UNIFIED_MEMORY: return properties.has_unified_memory;
+    case MPSNN_PROPERTY_RECOMMENDED_MAX_WORKING_SET_SIZE: return properties.working_set_size;
+    case MPSNN_PROPERTY_MAX_BUFFER_LENGTH: return properties.max_buffer_length;
+    case MPSNN_PROPERTY_IS_SUPPORTED: return properties.is_supported;
     case MPSNN_PROPERTY_CURRENT_ALLOCATED_SIZE: {
         uint64_t length = 0;
-        check(backend().allocated_size(facts.device, &length));
+        check(backend().allocated_size(properties.device, &length));
         return length;
     }
     default: return Object::get(property);
@@ -79,14 +79,14 @@ Value Device::get(mpsnn_property property) {
 }
 
 void Device::require_alive() const {
-    require_state(!facts.is_lost_at_fork || !is_forked_child, MPSNN_GPU_LOST_AT_FORK);
+    require_state(!properties.is_lost_at_fork || !is_forked_child, MPSNN_GPU_LOST_AT_FORK);
 }
 
 void *Device::for_mps() const {
     require_alive();
-    require(facts.is_supported, "device is '", facts.name,
+    require(properties.is_supported, "device is '", properties.name,
             "', which MPS cannot use; take MPSGetPreferredDevice()");
-    return facts.device;
+    return properties.device;
 }
 
 Value DeviceObject::get(mpsnn_property property) {
@@ -94,8 +94,8 @@ Value DeviceObject::get(mpsnn_property property) {
 }
 
 void DeviceObject::require_device(const Device &wanted, const char *name) const {
-    require(device.get() == &wanted, name, " belongs to the device '", device->facts.name,
-            "'; it must belong to '", wanted.facts.name, "'");
+    require(device.get() == &wanted, name, " belongs to the device '", device->properties.name,
+            "'; it must belong to '", wanted.properties.name, "'");
 }
 
 } // namespace core
@@ -114,14 +114,14 @@ mpsnn_status mpsnn_device_preferred(uint64_t options, mpsnn_device *device) {
     return create("MPSGetPreferredDevice", device, [&] {
         require_bits(options, MPSNN_DEVICE_OPTIONS_LOW_POWER | MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE,
                      "options");
-        const auto merit = [&](const mpsnn_device_properties &facts) {
-            return 4 * facts.is_supported +
-                   2 * (options & MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE && !facts.is_removable) +
-                   (options & MPSNN_DEVICE_OPTIONS_LOW_POWER && facts.is_low_power);
+        const auto score = [&](const mpsnn_device_properties &properties) {
+            return 4 * properties.is_supported +
+                   2 * (options & MPSNN_DEVICE_OPTIONS_SKIP_REMOVABLE && !properties.is_removable) +
+                   (options & MPSNN_DEVICE_OPTIONS_LOW_POWER && properties.is_low_power);
         };
         Ref<Device> best;
         for (const Ref<Device> &candidate : devices())
-            if (!best || merit(candidate->facts) > merit(best->facts))
+            if (!best || score(candidate->properties) > score(best->properties))
                 best = candidate;
         return best;
     });

@@ -52,17 +52,17 @@ Native make_native(Entry entry, Arguments... arguments) {
 // Devices last as long as the process.
 class Device final : public Object {
 public:
-    static constexpr const char *noun = "an MTLDevice";
+    static constexpr const char *expected_type = "an MTLDevice";
 
     explicit Device(const mpsnn_device_properties &given)
-        : Object(MPSNN_KIND_DEVICE, "MTLDevice"), facts(given) {}
+        : Object(MPSNN_KIND_DEVICE, "MTLDevice"), properties(given) {}
     Value get(mpsnn_property property) override;
     // The back end's object, for making something that needs MPS.
     void *for_mps() const;
     // Fails in the child of a fork, if the device ended there.
     void require_alive() const;
 
-    const mpsnn_device_properties facts;
+    const mpsnn_device_properties properties;
 };
 
 class DeviceObject : public Object {

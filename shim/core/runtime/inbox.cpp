@@ -8,7 +8,7 @@ using namespace core;
 namespace {
 
 struct Tokens {
-    Signal signal;
+    Condition signal;
     std::list<uint64_t> waiting;
 
     // Takes a list that was made beforehand, so that a completion never allocates.
@@ -18,7 +18,7 @@ struct Tokens {
 };
 
 struct Inbox final : Object {
-    static constexpr const char *noun = "an inbox";
+    static constexpr const char *expected_type = "an inbox";
 
     Inbox() : Object(MPSNN_KIND_INBOX, "MPSNNInbox") {}
 
@@ -33,8 +33,8 @@ mpsnn_status mpsnn_inbox_create(mpsnn_inbox *inbox) {
 
 mpsnn_status mpsnn_inbox_post(mpsnn_inbox inbox, uint64_t token) {
     return call("mpsnn_inbox_post", [&] {
-        std::list<uint64_t> letter{token};
-        find<Inbox>(inbox, "inbox")->tokens->post(letter);
+        std::list<uint64_t> entry{token};
+        find<Inbox>(inbox, "inbox")->tokens->post(entry);
     });
 }
 
@@ -42,9 +42,9 @@ mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buf
                                             uint64_t token) {
     return call("MTLCommandBuffer.add_completed_handler", [&] {
         const Ref<Tokens> tokens = find<Inbox>(inbox, "inbox")->tokens;
-        const auto letter = std::make_shared<std::list<uint64_t>>(1, token);
+        const auto entry = std::make_shared<std::list<uint64_t>>(1, token);
         find_open_commands(commands)->submission->handlers.emplace_back(
-            [=](mpsnn_status) { tokens->post(*letter); });
+            [=](mpsnn_status) { tokens->post(*entry); });
     });
 }
 
@@ -52,7 +52,7 @@ mpsnn_status mpsnn_inbox_take(mpsnn_inbox inbox, double seconds, uint64_t *token
     return call("mpsnn_inbox_take", [&] {
         const Ref<Tokens> tokens = find<Inbox>(inbox, "inbox")->tokens;
         pointee(token, "token");
-        tokens->signal.wait(Signal::Deadline(seconds), [&] {
+        tokens->signal.wait(Condition::Deadline(seconds), [&] {
             if (tokens->waiting.empty())
                 return false;
             *token = tokens->waiting.front();

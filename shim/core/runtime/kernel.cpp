@@ -19,7 +19,7 @@ mpsnn_neuron Kernel::neuron() const {
          ", which has no neuron; it must be a matrix kernel or a convolution");
 }
 
-Ref<Commands> Kernel::begin_encode(mpsnn_handle commands_handle) const {
+Ref<CommandBuffer> Kernel::begin_encode(mpsnn_handle commands_handle) const {
     auto commands = find_open_commands(commands_handle);
     commands->require_device(*device, "command_buffer");
     commands->keep(native);

@@ -7,7 +7,7 @@ namespace core {
 
 class Kernel : public Labelled {
 public:
-    static constexpr const char *noun = "an MPSKernel";
+    static constexpr const char *expected_type = "an MPSKernel";
 
     Kernel(const char *name, Ref<Device> owner) : Labelled(MPSNN_KIND_KERNEL, name, std::move(owner)) {}
     Value get(mpsnn_property property) override;
@@ -15,7 +15,7 @@ public:
     // Fails for a kernel that has none.
     virtual mpsnn_neuron neuron() const;
     // The command buffer of an encode, which from now on keeps the kernel alive.
-    Ref<Commands> begin_encode(mpsnn_handle commands) const;
+    Ref<CommandBuffer> begin_encode(mpsnn_handle commands) const;
 
     uint64_t options = MPSNN_KERNEL_OPTIONS_NONE;
 };

@@ -5,56 +5,60 @@
 namespace core {
 namespace {
 
-constexpr uint64_t highest_count = UINT32_MAX;
+constexpr uint64_t max_count = UINT32_MAX;
 
 } // namespace
 
-void Scope::add(const Ref<Lease> &lease) {
-    if (leases_.size() == leases_.capacity()) {
-        const auto is_gone = [](const std::weak_ptr<Lease> &other) { return other.expired(); };
-        leases_.erase(std::remove_if(leases_.begin(), leases_.end(), is_gone), leases_.end());
-        leases_.reserve(2 * leases_.size());
+void TemporaryScope::add(const Ref<ReadCount> &read_count) {
+    if (read_counts_.size() == read_counts_.capacity()) {
+        const auto is_gone = [](const std::weak_ptr<ReadCount> &other) { return other.expired(); };
+        read_counts_.erase(std::remove_if(read_counts_.begin(), read_counts_.end(), is_gone),
+                           read_counts_.end());
+        read_counts_.reserve(2 * read_counts_.size());
     }
-    leases_.push_back(lease);
+    read_counts_.push_back(read_count);
 }
 
-void Scope::end_all() {
+void TemporaryScope::end_all() {
     // Latest first, so that views end before their parents.
-    for (; !leases_.empty(); leases_.pop_back())
-        if (const Ref<Lease> lease = leases_.back().lock())
-            lease->end();
+    for (; !read_counts_.empty(); read_counts_.pop_back())
+        if (const Ref<ReadCount> read_count = read_counts_.back().lock())
+            read_count->end();
 }
 
-Ref<Lease> Lease::create(const Ref<Scope> &scope, Ref<Lease> parent) {
-    auto lease = std::make_shared<Lease>(scope, std::move(parent));
-    scope->add(lease);
-    return lease;
+Ref<ReadCount> ReadCount::create(const Ref<TemporaryScope> &scope, Ref<ReadCount> parent) {
+    auto read_count = std::make_shared<ReadCount>(scope, std::move(parent));
+    scope->add(read_count);
+    return read_count;
 }
 
-Lease::Lease(Ref<Scope> scope, Ref<Lease> parent) : scope_(std::move(scope)), parent_(std::move(parent)) {
-    covered_.reserve(2);
+ReadCount::ReadCount(Ref<TemporaryScope> scope, Ref<ReadCount> parent)
+    : scope_(std::move(scope)), parent_(std::move(parent)) {
+    allocations_.reserve(2);
     if (parent_) {
         parent_->count_++;
         parent_->open_views_++;
     }
 }
 
-Lease::~Lease() { add(-static_cast<int64_t>(count_)); }
+ReadCount::~ReadCount() { add(-static_cast<int64_t>(count_)); }
 
-void Lease::cover(Native lease, Native object) { covered_.emplace_back(std::move(lease), std::move(object)); }
+void ReadCount::attach(Native temporary, Native object) {
+    allocations_.emplace_back(std::move(temporary), std::move(object));
+}
 
-void Lease::set_count(uint64_t count) {
+void ReadCount::set_count(uint64_t count) {
     require_state(count_ > 0 || count == 0, "read_count is 0, so the contents are gone and it cannot become ",
                   count, "; raise it before the last read");
-    require_range(count, 0, highest_count, "read_count");
+    require_range(count, 0, max_count, "read_count");
     add(static_cast<int64_t>(count) - static_cast<int64_t>(count_));
 }
 
-void Lease::add(int64_t amount) {
+void ReadCount::add(int64_t amount) {
     if (count_ == 0)
         return;
     const auto now = static_cast<int64_t>(count_);
-    count_ = static_cast<uint64_t>(now + std::clamp<int64_t>(amount, -now, highest_count));
+    count_ = static_cast<uint64_t>(now + std::clamp<int64_t>(amount, -now, max_count));
     if (count_ > 0)
         return;
     end_if_unused();
@@ -62,39 +66,39 @@ void Lease::add(int64_t amount) {
         parent_->add(-1);
 }
 
-void Lease::require_change(int64_t amount, const Name &name) const {
-    require(amount >= -static_cast<int64_t>(count_ + excused_), "amount is ", amount,
+void ReadCount::require_change(int64_t amount, const ArgumentName &name) const {
+    require(amount >= -static_cast<int64_t>(count_ + allows_extra_decrement_), "amount is ", amount,
             " and the read_count of ", name, " is ", count_,
             "; it must not fall below 0, and each encode has counted its own read");
 }
 
-void Lease::change(int64_t amount) {
-    excused_ = excused_ && amount >= 0;
+void ReadCount::change(int64_t amount) {
+    allows_extra_decrement_ = allows_extra_decrement_ && amount >= 0;
     add(amount);
 }
 
-void Lease::end_if_unused() {
+void ReadCount::end_if_unused() {
     if (count_ == 0 && open_views_ == 0)
         end();
 }
 
-void Lease::end() {
+void ReadCount::end() {
     if (ended_)
         return;
     ended_ = true;
     // This also runs in destructors, and a failure could only delay the return of the memory.
-    for (const auto &[lease, object] : covered_)
-        backend().release_temporary(lease.get());
-    covered_.clear();
+    for (const auto &[temporary, object] : allocations_)
+        backend().release_temporary(temporary.get());
+    allocations_.clear();
     if (parent_) {
         parent_->open_views_--;
         parent_->end_if_unused();
     }
 }
 
-void Lease::require_usable(const Scope *scope, const char *name) const {
-    for (const Lease *lease = this; lease; lease = lease->parent_.get())
-        require_state(lease->count_ > 0, name,
+void ReadCount::require_usable(const TemporaryScope *scope, const char *name) const {
+    for (const ReadCount *read_count = this; read_count; read_count = read_count->parent_.get())
+        require_state(read_count->count_ > 0, name,
                       " is a temporary whose read_count is 0, so its contents are gone; ",
                       "set read_count to the number of reads before the first one");
     require_state(

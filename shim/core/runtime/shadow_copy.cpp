@@ -14,9 +14,9 @@ std::atomic<size_t> exposed_count{0};
 
 // The deleter of a buffer's Native, through which any copy of that finds the mirror.
 struct Attachment {
-    void operator()(void *) { mirror = nullptr; }
+    void operator()(void *) { shadow = nullptr; }
 
-    Ref<Mirror> mirror;
+    Ref<ShadowCopy> shadow;
 };
 
 // Stores only what the device changed, since the program may be writing the elements beside those.
@@ -43,33 +43,33 @@ void merge(const std::byte *host, std::byte *base, std::byte *bytes, uint64_t co
 
 } // namespace
 
-Native Mirror::attach(Native buffer, void *host, uint64_t length) {
+Native ShadowCopy::attach(Native buffer, void *host, uint64_t length) {
     void *object = buffer.get();
-    return Native(object, Attachment{std::make_shared<Mirror>(std::move(buffer), host, length)});
+    return Native(object, Attachment{std::make_shared<ShadowCopy>(std::move(buffer), host, length)});
 }
 
-Mirror *Mirror::of(const Native &object) {
+ShadowCopy *ShadowCopy::of(const Native &object) {
     const auto *attachment = std::get_deleter<Attachment>(object);
-    return attachment ? attachment->mirror.get() : nullptr;
+    return attachment ? attachment->shadow.get() : nullptr;
 }
 
-bool Mirror::is_any_exposed() { return exposed_count > 0; }
+bool ShadowCopy::is_any_exposed() { return exposed_count > 0; }
 
-Mirror::Mirror(Native buffer, void *host, uint64_t length)
+ShadowCopy::ShadowCopy(Native buffer, void *host, uint64_t length)
     : buffer_(std::move(buffer)), host_(static_cast<std::byte *>(host)), length_(length) {}
 
-Mirror::~Mirror() { set_exposed(false); }
+ShadowCopy::~ShadowCopy() { set_exposed(false); }
 
-void Mirror::Free::operator()(std::byte *bytes) const { operator delete(bytes, alignment); }
+void ShadowCopy::Free::operator()(std::byte *bytes) const { operator delete(bytes, alignment); }
 
-void Mirror::set_exposed(bool is_exposed) {
+void ShadowCopy::set_exposed(bool is_exposed) {
     if (is_exposed != is_exposed_)
         is_exposed ? exposed_count++ : exposed_count--;
     is_exposed_ = is_exposed;
     is_direct_ = is_direct_ && is_exposed;
 }
 
-void *Mirror::map() {
+void *ShadowCopy::map() {
     const std::lock_guard lock(mutex_);
     if (is_direct_ || (!is_exposed_ && was_refilled_ && !device_wrote_ && downloads_ == 0)) {
         forget_unless_exposed();
@@ -90,7 +90,7 @@ void *Mirror::map() {
     return bytes_.get();
 }
 
-void Mirror::upload(uint64_t offset, uint64_t count) {
+void ShadowCopy::upload(uint64_t offset, uint64_t count) {
     std::memcpy(host_ + offset, bytes_.get() + offset, count);
     if (!base_.empty())
         std::memcpy(base_.data() + offset, host_ + offset, count);
@@ -99,7 +99,7 @@ void Mirror::upload(uint64_t offset, uint64_t count) {
     has_failed_upload_ = had_failed;
 }
 
-void Mirror::announce(uint64_t offset, uint64_t count) {
+void ShadowCopy::mark_modified(uint64_t offset, uint64_t count) {
     const std::lock_guard lock(mutex_);
     if ((!is_current_ && !is_direct_) || count == 0)
         return;
@@ -112,7 +112,7 @@ void Mirror::announce(uint64_t offset, uint64_t count) {
 }
 
 // There is nothing to compare it with, so all of it may have changed.
-bool Mirror::upload_direct_view() {
+bool ShadowCopy::upload_direct_view() {
     changes_found_++;
     was_refilled_ = false;
     if (downloads_ > 0)
@@ -122,7 +122,7 @@ bool Mirror::upload_direct_view() {
     return true;
 }
 
-bool Mirror::upload_changes() {
+bool ShadowCopy::upload_changes() {
     if (!is_exposed_)
         return true;
     const std::lock_guard lock(mutex_);
@@ -149,12 +149,12 @@ bool Mirror::upload_changes() {
     return true;
 }
 
-void Mirror::wait_for_downloads() {
+void ShadowCopy::wait_for_downloads() {
     const DeviceWait scope;
-    download_ended_.wait(Signal::Deadline(-1), [&] { return downloads_ == 0; });
+    download_ended_.wait(Condition::Deadline(-1), [&] { return downloads_ == 0; });
 }
 
-void Mirror::did_write_host(uint64_t offset, uint64_t count) {
+void ShadowCopy::did_write_host(uint64_t offset, uint64_t count) {
     const std::lock_guard lock(mutex_);
     forget_unless_exposed();
     if (is_current_)
@@ -163,32 +163,32 @@ void Mirror::did_write_host(uint64_t offset, uint64_t count) {
         std::memcpy(base_.data() + offset, host_ + offset, count);
 }
 
-void Mirror::forget_unless_exposed() {
+void ShadowCopy::forget_unless_exposed() {
     if (is_exposed_)
         return;
     is_current_ = false;
     base_ = std::vector<std::byte>();
 }
 
-void Mirror::will_write_device() {
+void ShadowCopy::will_write_device() {
     const std::lock_guard lock(mutex_);
     device_wrote_ = true;
     forget_unless_exposed();
 }
 
-void Mirror::prepare_download() {
+void ShadowCopy::prepare_download() {
     const std::lock_guard lock(mutex_);
     if (is_exposed_ && !is_direct_ && base_.empty())
         base_.assign(host_, host_ + length_);
 }
 
-void Mirror::begin_download() {
+void ShadowCopy::begin_download() {
     const std::lock_guard lock(mutex_);
     forget_unless_exposed();
     downloads_++;
 }
 
-void Mirror::end_download() {
+void ShadowCopy::end_download() {
     const std::lock_guard lock(mutex_);
     for (uint64_t at = 0; at < base_.size(); at += block)
         if (const uint64_t count = std::min(block, length_ - at);

@@ -11,16 +11,16 @@
 
 namespace core {
 
-class Mirror {
+class ShadowCopy {
 public:
     // Returns the same buffer with a mirror that lasts as long as it does, since encoded work may outlive the
     // core's Buffer. The mirror takes no memory until it is mapped.
     static Native attach(Native buffer, void *host, uint64_t length);
-    static Mirror *of(const Native &object); // may be null
+    static ShadowCopy *of(const Native &object); // may be null
     static bool is_any_exposed();
 
-    Mirror(Native buffer, void *host, uint64_t length);
-    ~Mirror();
+    ShadowCopy(Native buffer, void *host, uint64_t length);
+    ~ShadowCopy();
 
     void *map();
     void unmap() { mappings_--; }
@@ -28,7 +28,7 @@ public:
     // The newest of the CPU's bytes, for reading.
     const void *bytes() const { return is_exposed_ && !is_direct_ ? bytes_.get() : host_; }
 
-    void announce(uint64_t offset, uint64_t count);
+    void mark_modified(uint64_t offset, uint64_t count);
     // Uploads what was written and not announced. It cannot while a download is under way, which would undo
     // the upload, and then returns false.
     bool upload_changes();
@@ -64,7 +64,7 @@ private:
     std::unique_ptr<std::byte[], Free> bytes_;
     bool is_current_ = false; // only the program's writes, and downloads under way, set it apart from `host_`
     std::vector<std::byte> base_; // unless it is empty, `host_` as of the last merge
-    Signal download_ended_;
+    Condition download_ended_;
     std::atomic<uint32_t> downloads_{0};
 };
 

@@ -10,11 +10,11 @@ void require_success(const Ref<Submission> &submission) {
 
 } // namespace
 
-void Storage::written_by(Commands &commands) {
+void Storage::written_by(CommandBuffer &commands) {
     commands.keep(native);
     declared_writes_++;
     has_only_steps_pending_ = false;
-    if (mode == MPSNN_STORAGE_MODE_MANAGED && commands.device->facts.has_separate_copies &&
+    if (mode == MPSNN_STORAGE_MODE_MANAGED && commands.device->properties.has_separate_copies &&
         !writers_.includes(*commands.submission))
         commands.transfers.note_write(shared_from_this());
     writers_.add(commands.submission);
@@ -37,111 +37,112 @@ bool Storage::is_stale() {
 }
 
 uint64_t Storage::version() {
-    if (!mirror)
+    if (!shadow)
         return declared_writes_;
-    mirror->upload_changes();
-    return declared_writes_ + mirror->changes_found();
+    shadow->upload_changes();
+    return declared_writes_ + shadow->changes_found();
 }
 
 // ---- Commits ----
 
-void Storage::synchronize(Commands &commands) {
+void Storage::synchronize(CommandBuffer &commands) {
     if (mode != MPSNN_STORAGE_MODE_MANAGED)
         return;
     commands.keep(native);
     // Only the commit shows what the host copy lacks.
-    if (commands.device->facts.has_separate_copies)
+    if (commands.device->properties.has_separate_copies)
         commands.transfers.request_download(shared_from_this());
     else
         encode_download(commands);
 }
 
 void Storage::forget_downloaded() {
-    for (Stale &each : stale_)
+    for (StaleWrites &each : stale_)
         if (each.download && each.download->has_run() && each.download->outcome != MPSNN_OK)
             each.download = nullptr;
-    const auto has_arrived = [](const Stale &each) {
+    const auto has_arrived = [](const StaleWrites &each) {
         return each.download && each.download->has_run() && each.download->outcome == MPSNN_OK;
     };
     stale_.erase(std::remove_if(stale_.begin(), stale_.end(), has_arrived), stale_.end());
 }
 
 // The first is always made, since the back end may have filled an object of its own making on the device.
-bool Storage::needs_download(const Commands &commands) {
+bool Storage::needs_download(const CommandBuffer &commands) {
     forget_downloaded();
     return !latest_download_ || writers_.includes(*commands.submission) ||
            std::any_of(stale_.begin(), stale_.end(),
-                       [&](const Stale &each) { return each.is_covered_by(commands); });
+                       [&](const StaleWrites &each) { return each.is_covered_by(commands); });
 }
 
-void Storage::encode_download(Commands &commands) {
+void Storage::encode_download(CommandBuffer &commands) {
     const auto entry = kind_ == Kind::Image   ? backend().image_synchronize
                        : kind_ == Kind::State ? backend().state_synchronize
                                               : backend().buffer_synchronize;
     check(entry(native.get(), commands.native.get()));
 }
 
-void Storage::did_commit_write(const Commands &commands) {
-    if (mirror)
-        mirror->will_write_device();
+void Storage::did_commit_write(const CommandBuffer &commands) {
+    if (shadow)
+        shadow->will_write_device();
     forget_downloaded();
     auto found = std::find_if(stale_.begin(), stale_.end(),
-                              [&](const Stale &each) { return each.is_covered_by(commands); });
+                              [&](const StaleWrites &each) { return each.is_covered_by(commands); });
     if (found == stale_.end())
-        found = stale_.insert(found, Stale{commands.submission, nullptr, nullptr, nullptr});
+        found = stale_.insert(found, StaleWrites{commands.submission, nullptr, nullptr, nullptr});
     found->last = commands.submission;
     found->queue = commands.queue;
 }
 
-void Storage::did_commit_download(Commands &commands) {
+void Storage::did_commit_download(CommandBuffer &commands) {
     latest_download_ = commands.submission;
-    for (Stale &each : stale_)
+    for (StaleWrites &each : stale_)
         if (each.is_covered_by(commands))
             each.download = commands.submission;
-    if (mirror) {
-        mirror->begin_download();
-        commands.submission->downloads.push_back(mirror);
+    if (shadow) {
+        shadow->begin_download();
+        commands.submission->downloads.push_back(shadow);
     }
 }
 
 // ---- The CPU's reads and writes ----
 
-void Storage::download(const std::vector<Ref<Storage>> &storages, Reader reader,
-                       const Signal::Deadline &deadline) {
+void Storage::download(const std::vector<Ref<Storage>> &storages, ReadMode reader,
+                       const Condition::Deadline &deadline) {
     const auto each_wanted = [&](const auto &visit) {
         for (const auto &storage : storages)
-            for (const Stale &each : storage->stale_)
-                if (reader == Reader::Mapped || each.first->has_run())
+            for (const StaleWrites &each : storage->stale_)
+                if (reader == ReadMode::Mapped || each.first->has_run())
                     visit(storage, each);
     };
     for (const auto &storage : storages)
         storage->forget_downloaded();
     // A raw read of finished results need not queue behind the program's other work.
     std::vector<std::pair<Ref<Storage>, Ref<Queue>>> missing;
-    each_wanted([&](const Ref<Storage> &storage, const Stale &each) {
+    each_wanted([&](const Ref<Storage> &storage, const StaleWrites &each) {
         if (!each.download)
-            missing.emplace_back(storage, reader == Reader::Raw && each.last->has_run()
+            missing.emplace_back(storage, reader == ReadMode::Raw && each.last->has_run()
                                               ? each.queue->side_queue()
                                               : each.queue);
     });
     // One command buffer for each queue that is involved, which is nearly always one.
-    std::vector<Ref<Commands>> copies;
+    std::vector<Ref<CommandBuffer>> copies;
     for (const auto &entry : missing) {
-        auto found = std::find_if(copies.begin(), copies.end(),
-                                  [&](const Ref<Commands> &each) { return each->queue == entry.second; });
+        auto found = std::find_if(copies.begin(), copies.end(), [&](const Ref<CommandBuffer> &each) {
+            return each->queue == entry.second;
+        });
         if (found == copies.end())
-            found = copies.insert(found, Commands::create_for_downloads(entry.second));
+            found = copies.insert(found, CommandBuffer::create_for_downloads(entry.second));
         entry.first->synchronize(**found);
     }
     std::vector<Ref<Submission>> awaited;
     for (const auto &commands : copies) {
         commands->commit();
-        if (reader != Reader::Mapped)
+        if (reader != ReadMode::Mapped)
             awaited.push_back(commands->submission);
     }
-    each_wanted([&](const Ref<Storage> &, const Stale &each) {
+    each_wanted([&](const Ref<Storage> &, const StaleWrites &each) {
         if (each.download && (awaited.empty() || awaited.back() != each.download) &&
-            (reader != Reader::Mapped || !each.first->finish_after(each.download)))
+            (reader != ReadMode::Mapped || !each.first->finish_after(each.download)))
             awaited.push_back(each.download);
     });
     for (const auto &submission : awaited) {
@@ -150,14 +151,14 @@ void Storage::download(const std::vector<Ref<Storage>> &storages, Reader reader,
     }
 }
 
-void Storage::wait_readable(const std::vector<Ref<Storage>> &storages, const Signal::Deadline &deadline) {
+void Storage::wait_readable(const std::vector<Ref<Storage>> &storages, const Condition::Deadline &deadline) {
     for (const auto &storage : storages)
         require_state(
             storage->is_readable(),
             "the command buffer that writes it is not committed; commit it before reading, or discard it");
     for (const auto &storage : storages)
         require_success(storage->writers_.wait(deadline));
-    download(storages, Reader::Waiting, deadline);
+    download(storages, ReadMode::Waiting, deadline);
 }
 
 void Storage::fetch() {
@@ -166,27 +167,27 @@ void Storage::fetch() {
 }
 
 void Storage::fetch(const std::vector<Ref<Storage>> &storages) {
-    download(storages, Reader::Raw, Signal::Deadline(-1));
+    download(storages, ReadMode::Raw, Condition::Deadline(-1));
 }
 
 void Storage::prepare_cpu_write(bool is_whole) {
     // Metal does not promise that a partial write spares what only the device has.
-    if (is_stale() &&
-        std::all_of(stale_.begin(), stale_.end(), [](const Stale &each) { return each.last->has_run(); }))
+    if (is_stale() && std::all_of(stale_.begin(), stale_.end(),
+                                  [](const StaleWrites &each) { return each.last->has_run(); }))
         is_whole ? stale_.clear() : fetch();
     // A download that is under way would undo the write.
     if (const Ref<Submission> download = latest_download_)
-        download->wait_until_run(Signal::Deadline(-1));
+        download->wait_until_run(Condition::Deadline(-1));
 }
 
 void *Storage::map() {
     fetch();
-    void *bytes = mirror->map();
+    void *bytes = shadow->map();
     try {
         if (is_stale())
-            download({shared_from_this()}, Reader::Mapped, Signal::Deadline(-1));
+            download({shared_from_this()}, ReadMode::Mapped, Condition::Deadline(-1));
     } catch (...) {
-        mirror->unmap();
+        shadow->unmap();
         throw;
     }
     return bytes;

@@ -20,10 +20,11 @@ public:
 
     Storage(Kind kind, Native object, uint32_t storage_mode)
         : native(std::move(object)), mode(storage_mode),
-          mirror(kind == Kind::Buffer && mode == MPSNN_STORAGE_MODE_MANAGED ? Mirror::of(native) : nullptr),
+          shadow(kind == Kind::Buffer && mode == MPSNN_STORAGE_MODE_MANAGED ? ShadowCopy::of(native)
+                                                                            : nullptr),
           kind_(kind) {}
 
-    void written_by(Commands &commands);
+    void written_by(CommandBuffer &commands);
     void written_by_cpu();
     // Says that the latest write is an optimizer's step, before which the contents were readable.
     void mark_stepped() { has_only_steps_pending_ = true; }
@@ -34,14 +35,14 @@ public:
     bool has_contents() const { return cpu_wrote_ || writers_.exists(); }
     bool has_contents_for(const Submission &reader) const { return cpu_wrote_ || writers_.precedes(reader); }
     // Whether the CPU's side has every write that was ever encoded.
-    bool is_settled() { return !is_stale() && writers_.is_over(); }
+    bool is_host_current() { return !is_stale() && writers_.is_over(); }
     // How many writes were encoded or announced, which is the same on every device.
     uint64_t declared_writes() const { return declared_writes_; }
     // Rises with each of those, and with each other write that a comparison finds.
     uint64_t version();
 
-    void synchronize(Commands &commands);
-    static void wait_readable(const std::vector<Ref<Storage>> &storages, const Signal::Deadline &deadline);
+    void synchronize(CommandBuffer &commands);
+    static void wait_readable(const std::vector<Ref<Storage>> &storages, const Condition::Deadline &deadline);
     // Whether the host copy lacks a committed write.
     bool is_stale();
     // The rest may drop the lock. These two bring the CPU the results of the work that has run.
@@ -54,36 +55,36 @@ public:
 
     const Native native;
     const uint32_t mode;
-    Mirror *const mirror; // null unless it is a buffer with two copies
+    ShadowCopy *const shadow; // null unless it is a buffer with two copies
 
 private:
     friend class Transfers;
 
     // Committed writes that the host copy lacks until `download` has run. All but `first` are of one queue.
-    struct Stale {
+    struct StaleWrites {
         Ref<Submission> first, last, download;
         Ref<Queue> queue;
 
-        bool is_covered_by(const Commands &commands) const {
+        bool is_covered_by(const CommandBuffer &commands) const {
             return !download && (queue == commands.queue || last->has_run());
         }
     };
-    enum class Reader { Waiting, Raw, Mapped };
+    enum class ReadMode { Waiting, Raw, Mapped };
 
     void forget_downloaded();
-    bool needs_download(const Commands &commands);
-    void encode_download(Commands &commands);
-    void did_commit_write(const Commands &commands);
-    void did_commit_download(Commands &commands);
-    static void download(const std::vector<Ref<Storage>> &storages, Reader reader,
-                         const Signal::Deadline &deadline);
+    bool needs_download(const CommandBuffer &commands);
+    void encode_download(CommandBuffer &commands);
+    void did_commit_write(const CommandBuffer &commands);
+    void did_commit_download(CommandBuffer &commands);
+    static void download(const std::vector<Ref<Storage>> &storages, ReadMode reader,
+                         const Condition::Deadline &deadline);
 
     Kind kind_;
     PendingWork writers_;
     bool cpu_wrote_ = false, has_only_steps_pending_ = false;
     bool is_listed_ = false, is_encoded_ = false; // for the commit that holds the lock
     uint64_t declared_writes_ = 0;
-    std::vector<Stale> stale_;
+    std::vector<StaleWrites> stale_;
     Ref<Submission> latest_download_;
 };
 

@@ -15,13 +15,13 @@ namespace core {
 namespace {
 
 // The back end completes one buffer at a time, so a wait in a handler would never end.
-thread_local bool in_handler, is_own_thread;
+thread_local bool in_handler, is_handler_thread;
 thread_local uint32_t pauses_held;
 
-constexpr double turn_seconds = 0.1;
+constexpr double poll_seconds = 0.1;
 
 // Never destroyed, so that work may complete while the process exits.
-struct Shared {
+struct Globals {
     std::mutex mutex;
     std::map<void *, Ref<Submission>> in_flight; // by ticket
     uintptr_t tickets = 0;
@@ -31,26 +31,26 @@ struct Shared {
     Submission *first_deferred = nullptr, *last_deferred = nullptr;
     std::map<const Device *, uint32_t> deferred; // how many, with the one that is being settled
     std::condition_variable deferred_changed;
-    bool has_own_thread = false; // the core's lock covers it
+    bool has_handler_thread = false; // the core's lock covers it
 };
-Shared &shared = *new Shared;
-Signal &pause_ended = *new Signal;
+Globals &globals = *new Globals;
+Condition &pause_ended = *new Condition;
 
 // This comes before the handlers of the core's lock, so a fork takes the two locks in their usual order.
 [[maybe_unused]] const int fork_handlers =
-    pthread_atfork([] { shared.mutex.lock(); }, [] { shared.mutex.unlock(); },
+    pthread_atfork([] { globals.mutex.lock(); }, [] { globals.mutex.unlock(); },
                    [] {
-                       shared.forks++;
-                       shared.first_deferred = nullptr; // their devices ended at the fork
-                       shared.is_paused = pauses_held > 0;
-                       shared.has_inherited_work = !shared.in_flight.empty();
-                       shared.mutex.unlock();
+                       globals.forks++;
+                       globals.first_deferred = nullptr; // their devices ended at the fork
+                       globals.is_paused = pauses_held > 0;
+                       globals.has_inherited_work = !globals.in_flight.empty();
+                       globals.mutex.unlock();
                    });
 
 // What is returned ends outside the mutex.
 template <class Body>
 auto guarded(Body body) {
-    const std::lock_guard lock(shared.mutex);
+    const std::lock_guard lock(globals.mutex);
     return body();
 }
 
@@ -61,35 +61,35 @@ bool has_ended(const Ref<Submission> &submission) {
 
 } // namespace
 
-Signal::Deadline::Deadline(double seconds) {
+Condition::Deadline::Deadline(double seconds) {
     require(!std::isnan(seconds), "seconds is nan; it must be a time, or negative for no limit");
     if (seconds >= 0 && seconds < 1e9)
         at = std::chrono::steady_clock::now() + std::chrono::nanoseconds(static_cast<int64_t>(seconds * 1e9));
 }
 
-double Signal::Deadline::seconds_left() const {
+double Condition::Deadline::seconds_left() const {
     return at ? std::max(0.0, std::chrono::duration<double>(*at - std::chrono::steady_clock::now()).count())
               : INFINITY;
 }
 
-Signal::Signal() : forks_(shared.forks) {}
+Condition::Condition() : forks_(globals.forks) {}
 
-Signal::~Signal() { forget_parents_waiters(); }
+Condition::~Condition() { forget_parents_waiters(); }
 
 // A condition variable would wait for ever for threads that the child does not have.
-void Signal::forget_parents_waiters() {
-    if (std::exchange(forks_, shared.forks) != shared.forks)
+void Condition::forget_parents_waiters() {
+    if (std::exchange(forks_, globals.forks) != globals.forks)
         new (&changed_) std::condition_variable;
 }
 
-std::unique_lock<std::mutex> Signal::lock() {
-    std::unique_lock held(shared.mutex);
+std::unique_lock<std::mutex> Condition::lock() {
+    std::unique_lock held(globals.mutex);
     forget_parents_waiters();
     return held;
 }
 
-void Signal::wait(const Deadline &deadline, const std::function<bool()> &ready,
-                  const std::function<void(const Deadline &)> &prepare) {
+void Condition::wait(const Deadline &deadline, const std::function<bool()> &ready,
+                     const std::function<void(const Deadline &)> &prepare) {
     if (guarded([&] { return ready(); }))
         return;
     require_state(!in_handler,
@@ -97,25 +97,25 @@ void Signal::wait(const Deadline &deadline, const std::function<bool()> &ready,
     const Unlocked scope;
     resume_inherited_work();
     for (;; check_interrupts()) {
-        const Deadline turn = deadline.at || !has_interrupt_check() ? deadline : Deadline(turn_seconds);
+        const Deadline interval = deadline.at || !has_interrupt_check() ? deadline : Deadline(poll_seconds);
         if (prepare)
-            prepare(turn);
+            prepare(interval);
         auto held = lock();
-        if (!turn.at)
+        if (!interval.at)
             return changed_.wait(held, ready);
-        if (changed_.wait_until(held, *turn.at, ready))
+        if (changed_.wait_until(held, *interval.at, ready))
             return;
         if (deadline.at)
             fail(MPSNN_ERROR_TIMEOUT, "the time ran out; call again to go on waiting");
     }
 }
 
-DeviceWait::DeviceWait() : was_in_handler_(std::exchange(in_handler, in_handler && !is_own_thread)) {}
+DeviceWait::DeviceWait() : was_in_handler_(std::exchange(in_handler, in_handler && !is_handler_thread)) {}
 
 DeviceWait::~DeviceWait() { in_handler = was_in_handler_; }
 
 void resume_inherited_work() {
-    if (shared.has_inherited_work && shared.has_inherited_work.exchange(false))
+    if (globals.has_inherited_work && globals.has_inherited_work.exchange(false))
         unlocked([] { backend().commands_run_on_caller(nullptr, 0); });
 }
 
@@ -124,12 +124,12 @@ CommitPause::CommitPause() {
     // A handler cannot wait for another thread's pause, so it must not end that one either.
     if (pauses_held++ > 0 || in_handler)
         return;
-    shared.is_paused = true;
+    globals.is_paused = true;
     try {
-        const auto in_flight = guarded([] { return shared.in_flight; });
+        const auto in_flight = guarded([] { return globals.in_flight; });
         for (const auto &[ticket, submission] : in_flight)
             if (submission->updates_due)
-                submission->wait(Submission::Stage::Settled, Signal::Deadline(-1));
+                submission->wait(Submission::Stage::HandlersDone, Condition::Deadline(-1));
     } catch (...) {
         end();
         throw;
@@ -140,33 +140,33 @@ CommitPause::~CommitPause() { end(); }
 
 void CommitPause::end() {
     if (--pauses_held == 0 && !in_handler)
-        pause_ended.change([] { shared.is_paused = false; });
+        pause_ended.change([] { globals.is_paused = false; });
 }
 
 bool CommitPause::is_held() { return pauses_held > 0; }
 
 void CommitPause::await_end() {
-    while (shared.is_paused && !is_held() && !in_handler)
-        pause_ended.wait(Signal::Deadline(-1), [] { return !shared.is_paused; });
+    while (globals.is_paused && !is_held() && !in_handler)
+        pause_ended.wait(Condition::Deadline(-1), [] { return !globals.is_paused; });
 }
 
-Submission::Submission(Ref<Traffic> traffic) : traffic_(std::move(traffic)) { traffic_->open++; }
+Submission::Submission(Ref<QueueCounters> counters) : counters_(std::move(counters)) { counters_->open++; }
 
 Submission::~Submission() { abandon(); }
 
-void Submission::wait(const Signal::Deadline &deadline, const std::function<bool()> &ready) {
-    const auto lend_thread = [&](const Signal::Deadline &turn) {
-        if (const auto lend = backend().commands_run_on_caller)
-            lend(ticket_, may_finish_anywhere_ ? turn.seconds_left() : 0);
+void Submission::wait(const Condition::Deadline &deadline, const std::function<bool()> &ready) {
+    const auto run_on_caller = [&](const Condition::Deadline &interval) {
+        if (const auto run = backend().commands_run_on_caller)
+            run(ticket_, may_finish_anywhere_ ? interval.seconds_left() : 0);
     };
-    signal_.wait(deadline, ready, lend_thread);
+    signal_.wait(deadline, ready, run_on_caller);
 }
 
-void Submission::wait(Stage wanted, const Signal::Deadline &deadline) {
+void Submission::wait(Stage wanted, const Condition::Deadline &deadline) {
     wait(deadline, [&] { return stage_ >= wanted; });
 }
 
-void Submission::wait_until_run(const Signal::Deadline &deadline) {
+void Submission::wait_until_run(const Condition::Deadline &deadline) {
     const DeviceWait scope;
     wait(deadline, [&] { return has_run(); });
 }
@@ -174,18 +174,18 @@ void Submission::wait_until_run(const Signal::Deadline &deadline) {
 bool Submission::finish_after(const Ref<Submission> &other) {
     if (other.get() == this)
         return true;
-    start_own_thread();
+    start_handler_thread();
     return guarded([&] {
         if (has_run_)
             return false;
         if (std::find(awaited_.begin(), awaited_.end(), other) == awaited_.end())
             awaited_.push_back(other);
-        return needs_own_thread_ = true;
+        return needs_handler_thread_ = true;
     });
 }
 
 void Submission::report_update_failure() {
-    require_state(stage_ != Stage::Settled || std::exchange(updates_due, 0) == 0,
+    require_state(stage_ != Stage::HandlersDone || std::exchange(updates_due, 0) == 0,
                   "this process was forked during an update on the CPU, which may be half done; wait for the "
                   "command buffer before you fork");
     if (update_failure)
@@ -196,28 +196,29 @@ void Submission::abandon() {
     if (stage_ != Stage::Open)
         return;
     stage_ = Stage::Abandoned;
-    traffic_->open--;
+    counters_->open--;
     kept.clear();
     handlers.clear();
 }
 
 void Submission::take_ticket(const Ref<Submission> &self, const Device &device) {
     // A handler may read what was not synchronized, and on the back end's thread it could not download that.
-    self->needs_own_thread_ = device.facts.has_separate_copies && (self->calls_program || self->updates_due);
-    if (self->needs_own_thread_)
-        start_own_thread();
+    self->needs_handler_thread_ =
+        device.properties.has_separate_copies && (self->has_user_handler || self->updates_due);
+    if (self->needs_handler_thread_)
+        start_handler_thread();
     self->ticket_ = guarded([&] {
-        if (device.facts.has_separate_copies && !self->is_internal)
-            self->deferred_on_device_ = &shared.deferred[&device];
-        return shared.in_flight.emplace(reinterpret_cast<void *>(++shared.tickets), self).first->first;
+        if (device.properties.has_separate_copies && !self->is_internal)
+            self->deferred_on_device_ = &globals.deferred[&device];
+        return globals.in_flight.emplace(reinterpret_cast<void *>(++globals.tickets), self).first->first;
     });
 }
 
 Native Submission::commit(const Ref<Submission> &self, const Native &commands, bool continues) {
     self->may_finish_anywhere_ = self->handlers.empty();
     self->stage_ = Stage::Committed;
-    self->traffic_->committed++;
-    self->traffic_->open--;
+    self->counters_->committed++;
+    self->counters_->open--;
     void *next = nullptr;
     const Unlocked scope;
     const mpsnn_status status =
@@ -233,8 +234,8 @@ Native Submission::commit(const Ref<Submission> &self, const Native &commands, b
 
 void Submission::complete(void *ticket, mpsnn_status status, const char *message, double start, double end) {
     const Ref<Submission> self = guarded([&] {
-        const auto found = shared.in_flight.find(ticket);
-        return found == shared.in_flight.end() ? nullptr : found->second;
+        const auto found = globals.in_flight.find(ticket);
+        return found == globals.in_flight.end() ? nullptr : found->second;
     });
     if (self)
         self->finish(status, message, start, end);
@@ -242,11 +243,11 @@ void Submission::complete(void *ticket, mpsnn_status status, const char *message
 
 // A fork may cut this short anywhere. The child then runs it again, so no step may happen twice.
 void Submission::finish(mpsnn_status status, const char *message, double start, double end) {
-    for (Mirror *mirror : std::exchange(downloads, {}))
-        mirror->end_download();
+    for (ShadowCopy *shadow : std::exchange(downloads, {}))
+        shadow->end_download();
     guarded([&] { return std::exchange(kept, {}); });
     bool is_deferred = false;
-    traffic_->signal.change([&] {
+    counters_->signal.change([&] {
         if (has_run_)
             return;
         outcome = status;
@@ -258,45 +259,45 @@ void Submission::finish(mpsnn_status status, const char *message, double start, 
             // The status still tells of the failure.
         }
         has_run_ = true;
-        is_deferred = needs_own_thread_ || (deferred_on_device_ && *deferred_on_device_ > 0);
+        is_deferred = needs_handler_thread_ || (deferred_on_device_ && *deferred_on_device_ > 0);
         if (is_deferred) {
             ++*deferred_on_device_;
-            (shared.first_deferred ? shared.last_deferred->next_deferred_ : shared.first_deferred) = this;
-            shared.last_deferred = this;
+            (globals.first_deferred ? globals.last_deferred->next_deferred_ : globals.first_deferred) = this;
+            globals.last_deferred = this;
         } else
-            traffic_->committed--;
-        if (shared.first_deferred)
-            shared.deferred_changed.notify_one();
+            counters_->committed--;
+        if (globals.first_deferred)
+            globals.deferred_changed.notify_one();
     });
-    is_deferred ? signal_.change([] {}) : settle();
+    is_deferred ? signal_.change([] {}) : run_handlers();
 }
 
-void Submission::start_own_thread() {
-    if (!shared.has_own_thread)
-        std::thread(settle_deferred).detach();
-    shared.has_own_thread = true;
+void Submission::start_handler_thread() {
+    if (!globals.has_handler_thread)
+        std::thread(run_deferred_handlers).detach();
+    globals.has_handler_thread = true;
 }
 
-void Submission::settle_deferred() {
-    is_own_thread = true;
+void Submission::run_deferred_handlers() {
+    is_handler_thread = true;
     for (;;) {
-        std::unique_lock lock(shared.mutex);
-        shared.deferred_changed.wait(lock, [] {
-            const Submission *first = shared.first_deferred;
+        std::unique_lock lock(globals.mutex);
+        globals.deferred_changed.wait(lock, [] {
+            const Submission *first = globals.first_deferred;
             return first && std::all_of(first->awaited_.begin(), first->awaited_.end(),
                                         [](const Ref<Submission> &other) { return other->has_run(); });
         });
-        const Ref<Submission> self = shared.in_flight.at(shared.first_deferred->ticket_);
-        shared.first_deferred = self->next_deferred_;
+        const Ref<Submission> self = globals.in_flight.at(globals.first_deferred->ticket_);
+        globals.first_deferred = self->next_deferred_;
         lock.unlock();
         self->awaited_.clear();
-        self->traffic_->signal.change([&] { self->traffic_->committed--; });
-        self->settle();
+        self->counters_->signal.change([&] { self->counters_->committed--; });
+        self->run_handlers();
         guarded([&] { return --*self->deferred_on_device_; });
     }
 }
 
-void Submission::settle() {
+void Submission::run_handlers() {
     if (!handlers.empty()) {
         signal_.change([&] { stage_ = Stage::Finished; });
         in_handler = true;
@@ -306,8 +307,8 @@ void Submission::settle() {
         guarded([&] { return std::exchange(handlers, {}); });
     }
     signal_.change([&] {
-        stage_ = Stage::Settled;
-        shared.in_flight.erase(ticket_);
+        stage_ = Stage::HandlersDone;
+        globals.in_flight.erase(ticket_);
     });
 }
 
@@ -353,7 +354,7 @@ bool PendingWork::has_uncommitted(const Submission *except) const {
     });
 }
 
-Ref<Submission> PendingWork::wait(const Signal::Deadline &deadline) const {
+Ref<Submission> PendingWork::wait(const Condition::Deadline &deadline) const {
     Ref<Submission> failed;
     // A copy, since other threads may change the list while this one waits.
     for (const Ref<Submission> &submission : std::vector(list_))
@@ -367,7 +368,7 @@ Ref<Submission> PendingWork::wait(const Signal::Deadline &deadline) const {
 void PendingWork::wait_for_other_queues(const Submission &reader) const {
     for (const Ref<Submission> &submission : std::vector(list_))
         if (submission->stage() == Submission::Stage::Committed && !submission->shares_queue(reader))
-            submission->wait(Submission::Stage::Finished, Signal::Deadline(-1));
+            submission->wait(Submission::Stage::Finished, Condition::Deadline(-1));
 }
 
 } // namespace core

@@ -12,10 +12,10 @@
 
 namespace core {
 
-class Mirror;
+class ShadowCopy;
 
 // Something that other threads change and that a call can wait for. All share one mutex, which a fork takes.
-class Signal {
+class Condition {
 public:
     // The end of a wait that may take several turns. A negative time has no end.
     struct Deadline {
@@ -24,14 +24,14 @@ public:
         std::optional<std::chrono::steady_clock::time_point> at;
     };
 
-    Signal();
-    ~Signal();
+    Condition();
+    ~Condition();
 
     // Calls `ready` under the mutex until it is true. Drops the core's lock meanwhile, and calls any
     // `prepare` before it sleeps. A wait without an end goes in turns, and checks for interrupts between
     // them.
     void wait(const Deadline &deadline, const std::function<bool()> &ready,
-              const std::function<void(const Deadline &turn)> &prepare = nullptr);
+              const std::function<void(const Deadline &interval)> &prepare = nullptr);
 
     template <class Body>
     void change(Body body) {
@@ -81,25 +81,31 @@ private:
 };
 
 // How many of a queue's command buffers are unfinished.
-struct Traffic {
-    Signal signal;
+struct QueueCounters {
+    Condition signal;
     std::atomic<uint32_t> open{0}, committed{0};
 };
 
 class Submission {
 public:
-    enum class Stage { Open, Abandoned, Committed, Finished, Settled }; // settled: its handlers have run too
+    enum class Stage {
+        Open,
+        Abandoned,
+        Committed,
+        Finished,
+        HandlersDone
+    }; // settled: its handlers have run too
 
-    explicit Submission(Ref<Traffic> traffic);
+    explicit Submission(Ref<QueueCounters> counters);
     ~Submission();
 
     Stage stage() const { return stage_; }
     bool has_failed() const { return stage_ >= Stage::Finished && outcome != MPSNN_OK; }
-    bool shares_queue(const Submission &other) const { return traffic_ == other.traffic_; }
-    void wait(Stage wanted, const Signal::Deadline &deadline);
+    bool shares_queue(const Submission &other) const { return counters_ == other.counters_; }
+    void wait(Stage wanted, const Condition::Deadline &deadline);
     // Whether the device is done with it, and `outcome` is set. It may still be held at the committed stage.
     bool has_run() const { return has_run_; }
-    void wait_until_run(const Signal::Deadline &deadline);
+    void wait_until_run(const Condition::Deadline &deadline);
     // Holds it, and the later ones of its device, until `other` has run too. Returns false if it is too late.
     bool finish_after(const Ref<Submission> &other);
     void abandon();
@@ -113,9 +119,9 @@ public:
     // Only while open.
     std::vector<Native> kept;
     std::vector<std::function<void(mpsnn_status)>> handlers;
-    std::vector<Mirror *> downloads; // of buffers among `kept`
-    bool calls_program = false;      // a handler does, and not just an inbox
-    bool is_internal = false;        // no program can see it
+    std::vector<ShadowCopy *> downloads; // of buffers among `kept`
+    bool has_user_handler = false;       // a handler does, and not just an inbox
+    bool is_internal = false;            // no program can see it
     // Only once it has run.
     mpsnn_status outcome = MPSNN_OK;
     std::string error;
@@ -126,21 +132,21 @@ public:
 private:
     static void complete(void *ticket, mpsnn_status status, const char *message, double start, double end);
     void finish(mpsnn_status status, const char *message, double start, double end);
-    void settle();
-    void wait(const Signal::Deadline &deadline, const std::function<bool()> &ready);
-    static void start_own_thread();
-    [[noreturn]] static void settle_deferred();
+    void run_handlers();
+    void wait(const Condition::Deadline &deadline, const std::function<bool()> &ready);
+    static void start_handler_thread();
+    [[noreturn]] static void run_deferred_handlers();
 
-    Ref<Traffic> traffic_;
+    Ref<QueueCounters> counters_;
     void *ticket_ = nullptr; // by which the back end knows it
     std::atomic<bool> has_run_{false};
-    bool needs_own_thread_ = false;
+    bool needs_handler_thread_ = false;
     std::vector<Ref<Submission>> awaited_; // see finish_after()
     Submission *next_deferred_ = nullptr;
     uint32_t *deferred_on_device_ = nullptr; // null if it is never deferred
     size_t handlers_started_ = 0;
     bool may_finish_anywhere_ = false; // it was committed without handlers
-    Signal signal_;
+    Condition signal_;
     std::atomic<Stage> stage_{Stage::Open};
 };
 
@@ -158,7 +164,7 @@ public:
     bool is_over() const;
     bool has_uncommitted(const Submission *except = nullptr) const;
     // Waits for all that is committed. Returns one that failed, if any did.
-    Ref<Submission> wait(const Signal::Deadline &deadline) const;
+    Ref<Submission> wait(const Condition::Deadline &deadline) const;
     // Waits for the committed work that the order of `reader`'s queue does not cover.
     void wait_for_other_queues(const Submission &reader) const;
 

@@ -6,26 +6,26 @@
 
 namespace core {
 
-bool Transfers::upload_changes(const Commands &commands) {
-    if (!commands.device->facts.has_separate_copies || !Mirror::is_any_exposed())
+bool Transfers::upload_changes(const CommandBuffer &commands) {
+    if (!commands.device->properties.has_separate_copies || !ShadowCopy::is_any_exposed())
         return true;
     std::vector<Native> buffers;
     for (const Native &object : commands.submission->kept)
-        if (Mirror::of(object))
+        if (ShadowCopy::of(object))
             buffers.push_back(object);
     keep_distinct(buffers);
     for (const Native &buffer : buffers)
-        if (Mirror &mirror = *Mirror::of(buffer); !mirror.upload_changes()) {
-            mirror.wait_for_downloads();
+        if (ShadowCopy &shadow = *ShadowCopy::of(buffer); !shadow.upload_changes()) {
+            shadow.wait_for_downloads();
             return false;
         }
     return true;
 }
 
-void Transfers::encode_downloads(Commands &commands) {
+void Transfers::encode_downloads(CommandBuffer &commands) {
     for (const auto &storage : written_) {
         storage->stale_.reserve(storage->stale_.size() + 1);
-        if (storage->mirror && storage->mirror->is_mapped())
+        if (storage->shadow && storage->shadow->is_mapped())
             storage->synchronize(commands);
     }
     // In the order of the requests, so that neighbours in a batch make one transfer.
@@ -38,13 +38,13 @@ void Transfers::encode_downloads(Commands &commands) {
     commands.submission->downloads.reserve(requested_.size());
     for (const auto &storage : requested_)
         if ((storage->is_encoded_ = storage->needs_download(commands))) {
-            if (storage->mirror)
-                storage->mirror->prepare_download();
+            if (storage->shadow)
+                storage->shadow->prepare_download();
             storage->encode_download(commands);
         }
 }
 
-void Transfers::did_commit(Commands &commands) noexcept {
+void Transfers::did_commit(CommandBuffer &commands) noexcept {
     for (const auto &storage : written_)
         storage->did_commit_write(commands);
     for (const auto &storage : requested_)

@@ -5,7 +5,7 @@
 
 namespace core {
 
-class Commands;
+class CommandBuffer;
 class Storage;
 
 // Of one command buffer. It stays empty on a device that has one copy.
@@ -16,12 +16,12 @@ public:
 
     // Uploads the unannounced writes to what the commands use. Returns false if it dropped the lock to wait,
     // and must be called again.
-    static bool upload_changes(const Commands &commands);
+    static bool upload_changes(const CommandBuffer &commands);
     // Ends the work with the downloads that were asked for, and those that a mapped buffer needs. A failure
     // leaves the commands fit for another try.
-    void encode_downloads(Commands &commands);
+    void encode_downloads(CommandBuffer &commands);
     // Follows that, once the commit is certain.
-    void did_commit(Commands &commands) noexcept;
+    void did_commit(CommandBuffer &commands) noexcept;
 
 private:
     std::vector<Ref<Storage>> written_, requested_;
