@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from support import STANDIN, standin_live_objects
+from support import STANDIN, standin_live_objects, switched
 
 import pympsnn as mps
 from pympsnn import capi
@@ -28,6 +28,17 @@ def queue(device):
 def rng(request):
     """Seeded by the test's name, so that each case has its own data and always the same."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(autouse=True)
+def standin_switch(request):
+    """Sets the switch of the Metal stand-in that `support.under_switches` has chosen for this test, if any."""
+    if switch := getattr(request, "param", ""):
+        with switched(switch):
+            yield
+            gc.collect()
+    else:
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -5,7 +5,6 @@ import math
 import re
 from collections import Counter
 
-import pytest
 from support import ROOT
 
 NATIVE = (".h", ".c", ".cpp", ".m", ".cu", ".cuh", ".inc")
@@ -109,7 +108,6 @@ def test_examples_and_benchmarks_use_public_names_only():
     assert wrong == []
 
 
-@pytest.mark.xfail(reason="some tests still share helpers this way")
 def test_no_test_imports_a_test():
     # A pattern also finds the imports in the scripts that tests give to child processes.
     pattern = re.compile(r"^\s*(?:from|import) test_\w+", re.MULTILINE)

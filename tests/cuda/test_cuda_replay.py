@@ -2,37 +2,18 @@
 
 import numpy as np
 import pytest
-from networks import Regression, normal
+from cuda_work import changing_steps, weights_of
 from resumable import Training
 from support import assert_close, graph_of, needs_cuda, run_code, run_graph
 
 import pympsnn as mps
-from pympsnn import pytorch
 
 pytestmark = needs_cuda
 
 
-def changing_steps(device):
-    """The losses and the last weights, when the inputs always change, and the rate and the batch size sometimes."""
-    rng, losses = np.random.default_rng(0), []
-    net, training = Regression(device, rng).build(), Training(device)
-    for step, size in enumerate([5] * 6 + [3] * 4 + [5, 3, 300, 5, 5, 300, 300, 3]):
-        net.x, net.targets = normal(rng, size, 1, 1, 3), normal(rng, size, 2)
-        net.layer.optimizer.learning_rate = 0.1 / size / (1 + step // 3)
-        losses.append(net.step())
-        training.step()
-    return np.concatenate([losses, net.layer.weights().ravel(), weights_of(training)])
-
-
-def weights_of(training):
-    """A bias before a normalization has only noise for a gradient, which Adam magnifies and the mean follows."""
-    named = pytorch.state_dict(training.layers)
-    return np.concatenate([named[name].ravel() for name in named if name not in ("conv.bias", "batch.running_mean")])
-
-
 def test_a_replay_gives_the_bits_of_plain_execution(device, tmp_path):
     code = f"""
-        from test_cuda_replay import changing_steps
+        from cuda_work import changing_steps
         np.save({str(tmp_path / "plain.npy")!r}, changing_steps(mps.MTLCreateSystemDefaultDevice()))
     """
     run_code(code, PYMPSNN_CUDA_OFF="replay")

@@ -2,6 +2,7 @@
 
 import pytest
 from cells import VARIANTS, Cell
+from cuda_work import product
 from networks import Spy, backward, forward, normal
 from norm_sources import BatchNorm
 from recurrent import Trainer, assert_all_close
@@ -54,7 +55,7 @@ def test_convolutions(device, rng, sizes):
 
 def test_allowing_tf32_costs_a_convolution_only_its_own_rounding():
     code = """
-        from test_cuda_sizes import Spy, forward, normal
+        from networks import Spy, forward, normal
         rng, (gpu, *_, cpu) = np.random.default_rng(0), mps.MTLCopyAllDevices()
         x, weights = normal(rng, 32, 28, 28, 128), normal(rng, 128, 5, 5, 128)
         node = lambda device: lambda image: mps.MPSCNNConvolutionNode(image, Spy(device, weights))
@@ -63,26 +64,6 @@ def test_allowing_tf32_costs_a_convolution_only_its_own_rounding():
     """
     assert float(run_code(code, PYMPSNN_TF32=None)) < 1e-5
     assert float(run_code(code, PYMPSNN_TF32="1")) < 2e-3
-
-
-def product(device, a, b, c, turns=(False, False)):
-    kernel = mps.MPSMatrixMultiplication(
-        device,
-        transpose_left=turns[0],
-        transpose_right=turns[1],
-        result_rows=len(a),
-        result_columns=b.shape[1],
-        interior_columns=len(b),
-        alpha=0.5,
-        beta=2,
-    )
-    matrices = [
-        mps.MPSMatrix.from_numpy(device, values.T if turn else values)
-        for values, turn in zip((a, b, c), (*turns, False), strict=True)
-    ]
-    with device.new_command_queue().command_buffer() as commands:
-        kernel.encode(commands, *matrices)
-    return matrices[2].numpy()
 
 
 @pytest.mark.parametrize("turns", [(False, False), (False, True), (True, False), (True, True)], ids=str)
@@ -96,7 +77,8 @@ def test_matrix_products(device, rng, sizes, turns):
 
 def test_tf32_is_used_only_if_it_is_allowed():
     code = """
-        from test_cuda_sizes import normal, product
+        from cuda_work import product
+        from networks import normal
         a, b = normal(np.random.default_rng(0), 2, 2048, 2048)
         exact = 0.5 * a.astype(float) @ b
         found = product(mps.MTLCreateSystemDefaultDevice(), a, b, 0 * a)

@@ -1,12 +1,11 @@
 """The portable engine's own settings: its kernel sets and threads."""
 
-import functools
 import platform
 
 import numpy as np
 import pytest
+from large_cases import outcomes_of_large_cases
 from networks import backward
-from node_cases import CASES
 from node_cases.api import CustomPadding
 from recurrent import assert_all_close
 from reference import Custom
@@ -41,30 +40,10 @@ def test_each_kernel_set_passes_the_numerical_tests(settings):
     assert child.returncode == 0, child.stdout
 
 
-def large_cases():
-    """Those that fill whole vectors and are shared among threads."""
-    cases = [case for case in CASES if not case.varied and next(iter(case.arrays().values())).size > 1000]
-    assert len(cases) > 50
-    return cases
-
-
-@functools.cache
-def outcomes_of_large_cases():
-    """Each one's result and gradients, by name."""
-    device, found = mps.MTLCreateSystemDefaultDevice(), {}
-    for index, case in enumerate(large_cases()):
-        arrays = case.arrays()
-        found[f"{index} {case}"] = case.result(device, arrays)
-        if case.has_gradient:
-            for name, values in case.gradients(device, arrays, case.incoming(arrays)).items():
-                found[f"{index} {case} {name}"] = values
-    return found
-
-
 def test_each_kernel_set_computes_every_family_alike(settings, tmp_path):
     """test_node_numbers.py checks this process against the formulas."""
     code = """
-        from test_engine import outcomes_of_large_cases
+        from large_cases import outcomes_of_large_cases
         np.savez("outcomes", **outcomes_of_large_cases())
     """
     run_code(code, cwd=tmp_path, **settings)
@@ -128,7 +107,7 @@ def test_the_same_threads_give_the_same_bits():
 
 def test_every_family_gives_the_same_bits_again():
     code = """
-        from test_engine import outcomes_of_large_cases
+        from large_cases import outcomes_of_large_cases
         first, second = (outcomes_of_large_cases.__wrapped__() for _ in range(2))
         print([name for name in first if first[name].tobytes() != second[name].tobytes()])
     """

@@ -3,15 +3,13 @@
 import ctypes
 import ctypes.util
 import platform
-import resource
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from support import needs_cpu, run_code
-from test_commands import PATIENCE, Counter, Status
+from waits import Counter, Status, poll, works_here
 
 import pympsnn as mps
 from pympsnn import capi
@@ -21,32 +19,9 @@ pytestmark = needs_cpu
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's accounts of single threads")
 
 
-def poll(is_over):
-    end = time.monotonic() + PATIENCE
-    while not is_over():
-        assert time.monotonic() < end
-        time.sleep(0.001)
-
-
 def wait(commands, seconds):
     while lib.mpsnn_command_buffer_wait(capi.handle_of(commands), seconds) == lib.MPSNN_ERROR_TIMEOUT:
         pass
-
-
-def works_here(queue, finish, length=10_000_000, handler=None):
-    """Whether this thread takes part in filling a new vector. The first to write a page is charged a fault."""
-    vector = mps.MPSVector(queue.device, mps.MPSVectorDescriptor(length, mps.MPSDataType.UINT32))
-    commands = queue.command_buffer()
-    mps.MPSMatrixRandomPhilox(queue.device).encode(commands, vector)
-    if handler:
-        commands.add_completed_handler(handler)
-    accounts = resource.RUSAGE_THREAD, resource.RUSAGE_SELF
-    before = np.array([resource.getrusage(whose).ru_minflt for whose in accounts])
-    commands.commit()
-    finish(commands, vector)
-    own, total = [resource.getrusage(whose).ru_minflt for whose in accounts] - before
-    assert commands.status == Status.COMPLETED
-    return own > total / 8
 
 
 @needs_linux
@@ -56,7 +31,9 @@ def works_here(queue, finish, length=10_000_000, handler=None):
 def test_a_thread_that_waits_does_the_work(finish):
     """It need not win every time."""
     code = f"""
-        from test_engine_waits import capi, lib, works_here
+        from pympsnn import capi
+        from pympsnn.capi import lib
+        from waits import works_here
         queue = mps.MTLCreateSystemDefaultDevice().new_command_queue()
         assert any(works_here(queue, lambda commands, vector: {finish}) for _ in range(100))
     """
@@ -76,7 +53,8 @@ def test_some_waits_leave_the_work_to_the_engine(queue, seconds, options):
 @pytest.mark.parametrize("threads", ["1", "3"])
 def test_work_that_nobody_waits_for_is_done(threads):
     code = """
-        from test_engine_waits import Counter, Status, poll, time
+        import time
+        from waits import Counter, Status, poll
         queue = mps.MTLCreateSystemDefaultDevice().new_command_queue()
         counter = Counter(queue.device)
         for pause in [0, 0.0001, 0.01] * 10:  # the engine's threads are busy, spinning or asleep
@@ -134,7 +112,8 @@ def test_the_callers_float_mode_is_neither_used_nor_changed(device, queue):
 def test_idle_threads_sleep():
     code = """
         from pathlib import Path
-        from test_engine_waits import Counter, poll, time
+        import time
+        from waits import Counter, poll
         def tasks():
             return set(Path("/proc/self/task").iterdir())
         def accounts(ours):

@@ -6,10 +6,10 @@ import weakref
 
 import numpy as np
 import pytest
+from callback_nodes import forward_loss, gram, with_allocator
 from graph_runs import Allocator, Style, Transform, encode, image, kept, result_of, times, with_policy
 from norm_sources import BatchNorm, having
 from support import Layer, assign, graph_of
-from test_graph_callbacks import forward_loss, gram, with_allocator
 
 import pympsnn as mps
 

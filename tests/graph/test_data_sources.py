@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from networks import Regression, normal
 from reference import to_half
-from support import Layer, TrainedLayer, assert_close, graph_of, run_graph
+from support import Layer, TrainedLayer, assert_close, each_callback_behaviour, graph_of, run_graph
 
 import pympsnn as mps
 
@@ -24,6 +24,7 @@ def with_update(device, rng, update, **settings):
     return Regression(device, rng, type("Custom", (TrainedLayer,), {"update": update}), **settings).build()
 
 
+@each_callback_behaviour
 def test_another_graph_sees_trained_weights_after_a_reload_and_not_before(device, rng):
     net = Regression(device, rng).build()
     other = inference_graph(device, net.layer)
@@ -77,6 +78,7 @@ class Logged(Layer):
         self.values = np.full_like(self.values, 2)
 
 
+@each_callback_behaviour
 def test_weights_are_read_between_a_load_and_a_purge(device):
     graph = inference_graph(device, layer := Logged())
     assert run_graph(graph, np.ones((1, 1, 1, 1), "f")).item() == 1
@@ -121,6 +123,7 @@ def test_a_load_that_returns_false_is_not_purged(device):
 
 @pytest.mark.parametrize("member", ["load", "weights", "purge", "update"])
 @pytest.mark.parametrize("kind", [ZeroDivisionError, KeyboardInterrupt])
+@each_callback_behaviour
 def test_an_exception_comes_back_with_its_traceback(device, rng, member, kind):
     def culprit(*arguments):
         raise kind
@@ -283,6 +286,7 @@ def test_the_state_form_refuses_what_does_not_fit(device, rng):
     assert net.step() > net.step()
 
 
+@each_callback_behaviour
 def test_callbacks_may_call_back_in_and_hand_work_to_another_thread(device, rng):
     inner = Regression(device, rng).build()
 

@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 from networks import Regression, forward, normal, squared_loss
-from support import FLOAT32, Layer, assert_close, graph_of, run_graph
+from support import FLOAT32, Layer, assert_close, each_callback_behaviour, graph_of, run_graph
 
 import pympsnn as mps
 
@@ -64,6 +64,7 @@ def test_a_graph_copies_the_settings_of_its_nodes(device):
     assert run_graph(graph, np.zeros((1, 4, 5, 1), "f")).shape == (1, 4, 5, 1)
 
 
+@each_callback_behaviour
 def test_several_inputs_results_and_exports_go_by_their_handles(device, queue, rng):
     a, b = mps.MPSNNImageNode("a"), mps.MPSNNImageNode.exported_node(("b", 1))
     nodes = {"2a": times(a, 2), "3b": times(b, 3)}
@@ -90,6 +91,7 @@ def test_several_inputs_results_and_exports_go_by_their_handles(device, queue, r
         assert_close(image.numpy(), expected)
 
 
+@each_callback_behaviour
 def test_each_loss_gets_its_own_labels(device, queue):
     source = mps.MPSNNImageNode()
     losses = [squared_loss(times(source, factor).result_image) for factor in (1, 2)]

@@ -8,6 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
+from callback_nodes import forward_loss, gram, with_allocator
 from graph_runs import Allocator, Alpha, Policy, Transform, Weight, encode, exported, image, kept, result_of, run, times
 from networks import normal
 from node_samples import loss_settings
@@ -17,15 +18,6 @@ from support import Layer, assert_close, assign, graph_of
 
 import pympsnn as mps
 from pympsnn import capi
-
-
-def forward_loss(function):
-    node = mps.MPSNNForwardLossNode([image(), image("t")], loss_settings(weight=100))
-    return assign(node, property_call_back=Weight(function))
-
-
-def gram(function):
-    return assign(mps.MPSNNGramMatrixCalculationNode(image(), 100), property_call_back=Alpha(function))
 
 
 def scale(function):
@@ -141,12 +133,6 @@ def test_a_callback_must_be_of_its_protocol():
             node.property_call_back = 3
     with refused(TypeError, "MPSNNLanczosScaleNode", "transform_provider is 3"):
         mps.MPSNNLanczosScaleNode(image(), transform_provider=3, output_size=(1, 1, 1))
-
-
-def with_allocator(allocator):
-    node = times(image(), 1)
-    assign(node.result_image, handle="export", export_from_graph=True, image_allocator=allocator)
-    return times(node.result_image, 1)
 
 
 class Handle(mps.MPSHandle):

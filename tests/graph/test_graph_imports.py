@@ -5,8 +5,7 @@ import gc
 import numpy as np
 import pytest
 from networks import normal
-from support import FLOAT32, Layer, assert_close, graph_of, needs_standin, run_graph, standin_live_objects
-from test_standin_switches import switched
+from support import FLOAT32, Layer, assert_close, graph_of, needs_standin, run_graph, standin_live_objects, switched
 
 import pympsnn as mps
 from pympsnn import layers

@@ -1,28 +1,13 @@
 """How shim/metal and the core cope with a framework that fails, or that behaves otherwise than usual."""
 
-import contextlib
-import gc
-import os
-
 import numpy as np
 import pytest
-import test_data_sources
-import test_graph
 from networks import Regression, normal
-from support import FLOAT32, STANDIN, graph_of, needs_standin, run_code, run_graph, run_python
+from support import FLOAT32, graph_of, needs_standin, run_code, run_graph, run_python, switched
 
 import pympsnn as mps
 
 pytestmark = needs_standin
-
-
-@contextlib.contextmanager
-def switched(switches):
-    STANDIN.metal_standin_configure(switches.encode())
-    try:
-        yield
-    finally:
-        STANDIN.metal_standin_configure(os.environ.get("METAL_STANDIN", "").encode())
 
 
 def use_everything(device, rng):
@@ -74,18 +59,6 @@ def test_a_failed_command_buffer(device, queue, rng, switch, error):
     with pytest.raises(error, match="the command buffer that writes it failed"):
         labels.loss_images().numpy()
     assert net.step() > net.step()
-
-
-@pytest.mark.parametrize("switch", ["callback-thread", "reload-often", "shuffle-handles", "graph-continues"])
-def test_results_do_not_depend_on_how_apple_calls_us(device, queue, rng, switch):
-    with switched(switch):
-        test_data_sources.test_another_graph_sees_trained_weights_after_a_reload_and_not_before(device, rng)
-        test_data_sources.test_callbacks_may_call_back_in_and_hand_work_to_another_thread(device, rng)
-        test_data_sources.test_an_exception_comes_back_with_its_traceback(device, rng, "update", ZeroDivisionError)
-        test_data_sources.test_weights_are_read_between_a_load_and_a_purge(device)
-        test_graph.test_several_inputs_results_and_exports_go_by_their_handles(device, queue, rng)
-        test_graph.test_each_loss_gets_its_own_labels(device, queue)
-        gc.collect()
 
 
 def test_gelu_and_dropout_avoid_the_slips_and_need_none(device, rng):

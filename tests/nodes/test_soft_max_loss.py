@@ -7,8 +7,8 @@ import pytest
 from graph_runs import image, kept, run
 from networks import normal
 from reference import log_soft_max
-from support import FLOAT32, STANDIN, assert_close, assign, graph_of, needs_standin, run_graph
-from test_standin_switches import switched
+from soft_max_losses import by_kernel, by_node, descriptor
+from support import FLOAT32, assert_close, graph_of, needs_standin, switched, under_switches
 
 import pympsnn as mps
 from pympsnn import debug
@@ -17,18 +17,8 @@ Reduction = mps.MPSCNNReductionType
 SHAPE = (3, 2, 3, 6)
 
 
-@pytest.fixture(autouse=True, params=["", "graph-21"] if STANDIN else [None], ids=lambda switch: switch or "default")
-def either_slope(request):
-    """The stand-in gives the slope of Apple's header, or with the switch the derivative."""
-    if request.param is None:
-        yield
-    else:
-        with switched(request.param):
-            yield
-
-
-def descriptor(reduction=Reduction.SUM, **settings):
-    return assign(mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.SOFT_MAX_CROSS_ENTROPY, reduction), **settings)
+# By default the stand-in computes the gradient as Apple's header words it. With the switch it computes the derivative.
+pytestmark = under_switches("graph-21")
 
 
 def terms_of(y, t, weights, settings):
@@ -62,17 +52,6 @@ def problem(rng):
     t, weights = rng.random(SHAPE, np.float32), rng.choice(np.float32([0, 0.5, 3]), SHAPE)
     t[0, 0, 0], t[0, 0, 1], weights[0, 0, 1], weights[2] = 0, [1, -1, 0, 0, 0, 0], 1, 0
     return normal(rng, *SHAPE), t, weights
-
-
-def by_node(device, settings, y, labels):
-    return run_graph(graph_of(device, mps.MPSCNNLossNode(image(), settings)), y, labels=labels)
-
-
-def by_kernel(device, settings, y, labels):
-    kernel = assign(mps.MPSCNNLoss(device, settings), destination_image_allocator=mps.MPSImage.default_allocator())
-    with mps.MPSCommandBuffer(device.new_command_queue()) as commands:
-        gradient = kernel.encode_batch(commands, mps.MPSImageBatch.from_numpy(device, y), labels)
-    return gradient.numpy()
 
 
 def check(device, route, settings, labels, y, t, weights):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from cells import VARIANTS, Cell
 from networks import normal
+from optimizer_rules import RULES, make, step
 from recurrent import RAGGED, Trainer, assert_all_close, each_kind, each_variant, matrices, stacked
 from support import Guarded, assert_close, permanent_copy, temporary_copy
-from test_optimizers import RULES, make, step
 
 import pympsnn as mps
 

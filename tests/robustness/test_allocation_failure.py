@@ -21,9 +21,7 @@ def allocator(tmp_path_factory):
 
 @pytest.mark.parametrize("model", ["Graph", "Kernels", "LSTM"])
 def test_a_step_survives_each_failure(allocator, model):
-    child = run_python(
-        ROOT / "tests/robustness/starved_training.py", model, timeout=600, LD_PRELOAD=allocator, PYMPSNN_THREADS="2"
-    )
+    child = run_python("-m", "starved_training", model, timeout=600, LD_PRELOAD=allocator, PYMPSNN_THREADS="2")
     assert child.returncode == 0, child.stderr
     first, later, while_running = map(int, child.stdout.split())
     assert first > later > 100

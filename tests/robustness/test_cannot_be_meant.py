@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from graph_runs import image
 from networks import normal
+from soft_max_losses import by_kernel, by_node, descriptor
 from support import FLOAT32, assign, graph_of, run_graph
-from test_soft_max_loss import by_kernel, by_node, descriptor
 
 import pympsnn as mps
 from pympsnn import debug

@@ -9,8 +9,8 @@ SETUP = """
 import ctypes, os, signal, sys, threading, time, traceback
 import numpy as np, pympsnn as mps
 from refusals import refused
-from test_commands import Counter, Status
-from test_cpu_updates import CPU, GPU, Net, OnCpu, OnGpu, with_update
+from waits import Counter, Status
+from cpu_updates import CPU, GPU, Net, OnCpu, OnGpu, with_update
 
 device, rng = mps.MTLCreateSystemDefaultDevice(), np.random.default_rng(0)
 queue = device.new_command_queue()

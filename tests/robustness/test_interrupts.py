@@ -11,11 +11,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+from cpu_updates import Net, OnCpu, with_update
 from graph_runs import encode, image, times
 from networks import Regression
 from support import Layer, graph_of, needs_standin, run_code, run_python
-from test_commands import PATIENCE, Counter
-from test_cpu_updates import Net, OnCpu, with_update
+from waits import PATIENCE, Counter
 
 import pympsnn as mps
 from pympsnn import capi
@@ -207,7 +207,7 @@ timer.daemon = True
 def test_the_wait_at_exit_ends():
     code = """
 import atexit, numpy as np, pympsnn as mps
-from test_cpu_updates import Net, with_update
+from cpu_updates import Net, with_update
 device = mps.MTLCreateSystemDefaultDevice()
 net = Net(device, np.random.default_rng(0), with_update(lambda *_: threading.Event().wait()))
 net.encode(commands := device.new_command_queue().command_buffer())

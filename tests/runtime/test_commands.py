@@ -10,28 +10,9 @@ import numpy as np
 import pytest
 from refusals import refused
 from support import graph_of, needs_cpu, run_code, run_python
+from waits import PATIENCE, Counter, Status
 
 import pympsnn as mps
-
-Status = mps.MTLCommandBufferStatus
-PATIENCE = 30  # seconds; only a test that fails waits this long
-
-
-class Counter:
-    """A vector that each step raises by 1."""
-
-    def __init__(self, device, length=5):
-        self.vector = mps.MPSVector.from_numpy(device, np.zeros(length, "f"))
-        self.gradient = mps.MPSVector.from_numpy(device, np.full(length, -1, "f"))
-        self.optimizer = mps.MPSNNOptimizerStochasticGradientDescent(device, 1.0)
-
-    def step(self, commands):
-        self.optimizer.encode(commands, self.gradient, self.vector, None, self.vector)
-        return commands
-
-    def value(self):
-        (value,) = set(self.vector.numpy().tolist())
-        return value
 
 
 @pytest.fixture

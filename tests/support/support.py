@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import contextlib
 import ctypes
 import os
 import subprocess
@@ -14,7 +15,7 @@ import pympsnn as mps
 from pympsnn.diagnostics.machine import is_cuda
 
 ROOT = Path(__file__).resolve().parents[2]
-HELPERS = sorted(ROOT.glob("tests/[a-z]*/"), key=lambda folder: folder.name != "support")
+HELPERS = ROOT / "tests/support"
 FLOAT32 = mps.MPSImageFeatureChannelFormat.FLOAT32
 # The tests of memory and of long chains then run at full length, which takes minutes.
 LONG = bool(os.environ.get("PYMPSNN_TEST_LONG"))
@@ -38,7 +39,7 @@ def standin_live_objects():
 
 def run_python(*arguments, timeout=120, cwd=None, **environment):
     """Run Python in a child process that can import this folder. A variable set to None is removed."""
-    path = os.pathsep.join(filter(None, [*map(str, HELPERS), os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(HELPERS), os.environ.get("PYTHONPATH")]))
     variables = {
         name: value for name, value in (os.environ | {"PYTHONPATH": path} | environment).items() if value is not None
     }
@@ -205,3 +206,22 @@ def run_graph(graph, *arrays, labels=None):
     with mps.MPSCommandBuffer(graph.device.new_command_queue()) as commands:
         result = graph.encode_batch(commands, sources, None if labels is None else [labels])
     return None if result is None else result.numpy()
+
+
+@contextlib.contextmanager
+def switched(switches):
+    STANDIN.metal_standin_configure(switches.encode())
+    try:
+        yield
+    finally:
+        STANDIN.metal_standin_configure(os.environ.get("METAL_STANDIN", "").encode())
+
+
+def under_switches(*switches):
+    """A mark that runs a test on the Metal stand-in once more for each switch. Elsewhere the test runs once."""
+    values = ["", *switches] if STANDIN else [""]
+    return pytest.mark.parametrize("standin_switch", values, indirect=True, ids=lambda switch: switch or "default")
+
+
+# Results must not depend on which thread Apple calls a data source from, how often, or in what order it lists handles.
+each_callback_behaviour = under_switches("callback-thread", "reload-often", "shuffle-handles", "graph-continues")

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 from kernel_cases import ABSTRACT as ABSTRACT_KERNELS
+from planted_faults import planted
 from support import ON_CUDA, STANDIN, needs_standin, run_python
-from test_doctor import planted
 
 import pympsnn as mps
 from pympsnn._ffi.object import NativeObject

@@ -3,25 +3,13 @@
 import json
 import os
 import sys
-import textwrap
 
 import pytest
+from planted_faults import planted
 from support import STANDIN, needs_standin, run_python
 
 import pympsnn as mps
 from pympsnn import capi
-
-
-def planted(folder, code):
-    """A PYTHONPATH on which each child that is to use the portable engine's fast kernels first runs `code`."""
-    (folder / "sitecustomize.py").write_text(
-        "import os, sys\n"
-        "if 'pympsnn.diagnostics.worker' in sys.orig_argv and os.getenv('PYMPSNN_BACKEND') == 'portable'"
-        " and not os.getenv('PYMPSNN_KERNELS') and os.getenv('PYMPSNN_DEVICE') != 'cpu':\n"
-        "    import pympsnn as mps\n" + textwrap.indent(textwrap.dedent(code), "    ")
-    )
-    path = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
-    return {"PYTHONPATH": path, "PYMPSNN_KERNELS": None, "PYMPSNN_DEVICE": None}
 
 
 def doctor(*arguments, **environment):

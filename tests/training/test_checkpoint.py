@@ -10,8 +10,18 @@ from cells import VARIANTS, Cell
 from recurrent import Trainer, infer
 from refusals import refused
 from resumable import Training
-from support import ROOT, Guarded, Layer, TrainedLayer, assert_close, graph_of, needs_standin, run_code, run_graph
-from test_standin_switches import switched
+from support import (
+    ROOT,
+    Guarded,
+    Layer,
+    TrainedLayer,
+    assert_close,
+    graph_of,
+    needs_standin,
+    run_code,
+    run_graph,
+    switched,
+)
 
 import pympsnn as mps
 from pympsnn import checkpoint, layers

@@ -1,0 +1,46 @@
+"""Computations that the CUDA tests run both in their own process and in a child with other settings."""
+
+import numpy as np
+from networks import Regression, normal
+from resumable import Training
+
+import pympsnn as mps
+from pympsnn import pytorch
+
+
+def product(device, a, b, c, turns=(False, False)):
+    kernel = mps.MPSMatrixMultiplication(
+        device,
+        transpose_left=turns[0],
+        transpose_right=turns[1],
+        result_rows=len(a),
+        result_columns=b.shape[1],
+        interior_columns=len(b),
+        alpha=0.5,
+        beta=2,
+    )
+    matrices = [
+        mps.MPSMatrix.from_numpy(device, values.T if turn else values)
+        for values, turn in zip((a, b, c), (*turns, False), strict=True)
+    ]
+    with device.new_command_queue().command_buffer() as commands:
+        kernel.encode(commands, *matrices)
+    return matrices[2].numpy()
+
+
+def changing_steps(device):
+    """The losses and the last weights, when the inputs always change, and the rate and the batch size sometimes."""
+    rng, losses = np.random.default_rng(0), []
+    net, training = Regression(device, rng).build(), Training(device)
+    for step, size in enumerate([5] * 6 + [3] * 4 + [5, 3, 300, 5, 5, 300, 300, 3]):
+        net.x, net.targets = normal(rng, size, 1, 1, 3), normal(rng, size, 2)
+        net.layer.optimizer.learning_rate = 0.1 / size / (1 + step // 3)
+        losses.append(net.step())
+        training.step()
+    return np.concatenate([losses, net.layer.weights().ravel(), weights_of(training)])
+
+
+def weights_of(training):
+    """A bias before a normalization has only noise for a gradient, which Adam magnifies and the mean follows."""
+    named = pytorch.state_dict(training.layers)
+    return np.concatenate([named[name].ravel() for name in named if name not in ("conv.bias", "batch.running_mean")])
