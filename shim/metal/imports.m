@@ -194,7 +194,7 @@ static const bool *findNeeded(const mpsnn_graph_description *d) {
                 "new graph whenever they change",
                 commands.device.name.UTF8String, NSStringFromClass(watcher->kernelClass).UTF8String,
                 watcher->nodeClass.UTF8String);
-        PMNImport(watcher->kernel, [_layers objectAtIndex:import->layer], commands, import -> what,
+        PMNImport(watcher->kernel, [_layers objectAtIndex:import->layer], commands, import -> update_kind,
                   &import -> values);
         watcher->hasImported = true;
     }

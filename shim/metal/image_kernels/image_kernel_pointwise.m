@@ -40,7 +40,7 @@ static void encodeDropout(PMNCall call) {
         use.source_regions[0].first_image += index % all->images;
         use.clip.image += index % all->images;
         const mpsnn_kernel_encoding one = {
-            .use = &use,
+            .invocation = &use,
             .batch_size = 1,
             .images = 1,
             .options = all->options,

@@ -131,7 +131,7 @@ static mpsnn_op operation_of(MPSKernel *kernel, BOOL isPlain) {
                            .layer = MPSNN_NO_INDEX,
                            .labels = MPSNN_NO_INDEX,
                            .class_name = name,
-                           .terms = {.is_standalone = true}};
+                           .attributes = {.is_standalone = true}};
             op.source_count += row->family == MPSNN_FAMILY_FORWARD_LOSS;
             set_defaults(&op);
             return op;

@@ -49,7 +49,7 @@
 #define GRADIENT_METHODS \
     WEIGHTS_METHODS \
     CHANNEL_METHODS(sourceImageFeatureChannels, sourceGradientFeatureChannels) \
-    LINKS(LINK(_gradientOption, terms.gradient_option); \
+    LINKS(LINK(_gradientOption, attributes.gradient_option); \
           REQUIRE(_gradientOption <= MPSCNNConvolutionGradientOptionAll, "there is no gradient option %lu", _gradientOption))
 
 #define TRANSPOSE_FORMS(Batch, s) \

@@ -19,7 +19,7 @@ static void set_window(mpsnn_op *op, NSUInteger width, NSUInteger height) {
 
 // clang-format off
 #define DATA_SOURCE_METHODS \
-    LINKS(LINK(_epsilon, terms.epsilon)) \
+    LINKS(LINK(_epsilon, attributes.epsilon)) \
     - (instancetype)initWithDevice:(id<MTLDevice>)device dataSource:(id)source { \
         return [self initWithDevice:device preparing:^(mpsnn_op *op) { load(self, op, source); }]; \
     } \

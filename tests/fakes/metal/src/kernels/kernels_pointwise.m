@@ -92,7 +92,7 @@ MECHANICAL_MPSNNCompare;
 - (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing {
     [super link:op isShowing:isShowing];
     LINK(_comparisonType, parameters.arithmetic.comparison_type);
-    LINK(_threshold, terms.threshold);
+    LINK(_threshold, attributes.threshold);
     REQUIRE(_comparisonType <= MPSNNComparisonTypeGreaterOrEqual, "there is no comparison type %lu",
             _comparisonType);
 }

@@ -27,7 +27,7 @@ static id init_pooling(MPSKernel *kernel, id<MTLDevice> device, mpsnn_window win
                    strideInPixelsX:(NSUInteger)x strideInPixelsY:(NSUInteger)y { \
         return init_pooling(self, device, (mpsnn_window){width, height, x, y, rateX, rateY}, YES); \
     }
-#define AVERAGE_METHODS LINKS(LINK(_zeroPadSizeX, terms.zero_pad_x), LINK(_zeroPadSizeY, terms.zero_pad_y))
+#define AVERAGE_METHODS LINKS(LINK(_zeroPadSizeX, attributes.zero_pad_x), LINK(_zeroPadSizeY, attributes.zero_pad_y))
 
 #define GRAM_METHODS \
     LINKS(LINK(_alpha, parameters.alpha)) \
