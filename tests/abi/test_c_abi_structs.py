@@ -101,7 +101,7 @@ def test_the_structs_of_recurrent_layers_are_checked(device):
 
         setattr(given, "pass", lib.MPSNN_RNN_GRADIENT)
         given.source_gradients, given.destinations = o.sequence(2), o.sequence(3)
-        given.weight_gradients, given.weight_gradient_count = o.weight_set()
+        given.weight_gradients, given.weight_gradient_count = o.weight_list()
         fields |= {"training_states": arrays, "weight_gradients": arrays, "weight_gradient_count": [2**63]}
         for struct, bad_values in [(given, fields), (given.source_gradients, sequence), (given.destinations, sequence)]:
             assert_fields_are_checked("rnn_encode", arguments, struct, **bad_values)

@@ -28,33 +28,33 @@ UNUSED = {
 }
 
 
-def places_in(holder, key, path):
+def fields_in(holder, key, path):
     """The integers and pointers at holder[key], each as its path, its type, and a function that sets it."""
     is_field = isinstance(key, str)
     kind = dict(ffi.typeof(holder).fields)[key].type if is_field else ffi.typeof(holder).item
     value = getattr(holder, key) if is_field else holder[key]
     if kind.kind == "struct":
         for name, _ in kind.fields:
-            yield from places_in(value, name, f"{path}.{name}")
+            yield from fields_in(value, name, f"{path}.{name}")
     elif kind.kind == "array":
-        yield from (place for i in {0, len(value) - 1} for place in places_in(value, i, path))
+        yield from (field for i in {0, len(value) - 1} for field in fields_in(value, i, path))
     elif kind.kind == "pointer" or (kind.kind == "primitive" and isinstance(value, int)):
         yield path, kind, value, lambda new: setattr(holder, key, new) if is_field else holder.__setitem__(key, new)
 
 
-def places_of(name, arguments):
+def fields_of(name, arguments):
     for i, (kind, parameter) in enumerate(FUNCTIONS[name]):
         if kind in ("uint32_t", "uint64_t", "size_t", "mpsnn_property"):
             yield parameter, ffi.typeof(kind), arguments[i], lambda new, i=i: arguments.__setitem__(i, new)
         elif kind.startswith("const mpsnn_") and kind.split()[1] not in HANDLES and arguments[i] != ffi.NULL:
-            yield from places_in(arguments[i], 0, parameter)
+            yield from fields_in(arguments[i], 0, parameter)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_huge_integers_and_null_pointers_are_refused(device, name):
     with Objects(device) as o:
         arguments = CALLS[name](o)
-        for path, kind, old, put in places_of(name, arguments):
+        for path, kind, old, put in fields_of(name, arguments):
             if path.rpartition(".")[2] in ANY_VALUE | UNUSED.get(name, set()):
                 continue
             for value in [ffi.NULL] * bool(old) if kind.kind == "pointer" else HUGE[ffi.sizeof(kind)]:

@@ -109,7 +109,7 @@ def test_a_zero_that_is_meant_stays(device, name, remake):
 
 
 @pytest.mark.parametrize("remake", REMAKES.values(), ids=REMAKES)
-def test_so_does_that_of_a_kernel(device, queue, remake):
+def test_a_zero_that_is_meant_stays_in_a_kernel(device, queue, remake):
     assert remake(mps.MPSCNNLoss(device, squares(weight=0))).weight == 0
     settings = mps.MPSNNOptimizerDescriptor(0, gradient_rescale=0)
     adam = remake(mps.MPSNNOptimizerAdam(device, beta1=0, beta2=0, epsilon=0, optimizer_descriptor=settings))

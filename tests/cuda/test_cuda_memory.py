@@ -187,7 +187,7 @@ def test_a_forked_child_is_told_and_may_use_the_cpu():
     assert printed.split() == ["True"] * 6
 
 
-def used_on_the_card(device):
+def used_on_the_gpu(device):
     """By the driver's account, which counts other processes too. The stand-in has none."""
     if ON_CUDA_STANDIN or not LONG:
         return 0
@@ -205,7 +205,7 @@ def test_the_gpus_memory_is_flat(device, rng):
             training.step()
         run(training.queue)
         gc.collect()
-        return device.current_allocated_size, used_on_the_card(device)
+        return device.current_allocated_size, used_on_the_gpu(device)
 
     before = after(200)
     print(before, later := after(10_000 if LONG else 500))

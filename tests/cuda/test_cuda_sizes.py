@@ -2,7 +2,7 @@
 
 import pytest
 from cells import VARIANTS, Cell
-from cuda_work import product
+from cuda_work import matmul
 from networks import Spy, backward, forward, normal
 from norm_sources import BatchNorm
 from recurrent import Trainer, assert_all_close
@@ -66,22 +66,22 @@ def test_allowing_tf32_costs_a_convolution_only_its_own_rounding():
     assert float(run_code(code, PYMPSNN_TF32="1")) < 2e-3
 
 
-@pytest.mark.parametrize("turns", [(False, False), (False, True), (True, False), (True, True)], ids=str)
+@pytest.mark.parametrize("transposes", [(False, False), (False, True), (True, False), (True, True)], ids=str)
 @pytest.mark.parametrize("sizes", [(40, 3136, 1024), (1031, 515, 770), (20, 70_000, 100), (5000, 36, 28)], ids=str)
-def test_matrix_products(device, rng, sizes, turns):
+def test_matmuls(device, rng, sizes, transposes):
     rows, depth, columns = sizes
     a, b, c = normal(rng, rows, depth), normal(rng, depth, columns), normal(rng, rows, columns)
     for _ in range(3):
-        assert_close(product(device, a, b, c, turns), 0.5 * a.astype(float) @ b + 2 * c)
+        assert_close(matmul(device, a, b, c, transposes), 0.5 * a.astype(float) @ b + 2 * c)
 
 
 def test_tf32_is_used_only_if_it_is_allowed():
     code = """
-        from cuda_work import product
+        from cuda_work import matmul
         from networks import normal
         a, b = normal(np.random.default_rng(0), 2, 2048, 2048)
         exact = 0.5 * a.astype(float) @ b
-        found = product(mps.MTLCreateSystemDefaultDevice(), a, b, 0 * a)
+        found = matmul(mps.MTLCreateSystemDefaultDevice(), a, b, 0 * a)
         print(np.linalg.norm(found - exact) / np.linalg.norm(exact))
     """
     assert float(run_code(code, PYMPSNN_TF32=None)) < 2e-6

@@ -46,13 +46,13 @@ def test_a_moving_window_is_right_in_each_encode_and_keeps_no_memory(device, que
         return device.current_allocated_size
 
     assert encode_all() == encode_all()
-    framed = np.pad(x.astype("d"), [(1, 1), (1, 1), (0, 0)])
+    zero_padded = np.pad(x.astype("d"), [(1, 1), (1, 1), (0, 0)])
     for (across, down), result in zip(offsets, results, strict=True):
         rows, columns = (
             np.clip(start + stride * np.arange(count)[:, None] + np.arange(3), 0, extent + 1)
             for start, count, extent in [(down, 4, 9), (across, 5, 11)]
         )
-        patches = framed[rows[:, None, :, None], columns[None, :, None, :]]
+        patches = zero_padded[rows[:, None, :, None], columns[None, :, None, :]]
         assert_close(result.numpy(), np.einsum("yxijc,oijc->yxo", patches, weights))
 
 

@@ -39,9 +39,9 @@ def quota_of(tmp_path_factory):
     return read
 
 
-def version_2(group, limits, top="/", place="/sys/cg"):
-    mount = f"40 30 0:30 {top} {place.replace(' ', chr(92) + '040')} rw shared:9 - cgroup2 cgroup2 rw,nsdelegate"
-    files = {f"{place[1:]}/{folder}/cpu.max": text for folder, text in limits.items()}
+def version_2(group, limits, top="/", mount_point="/sys/cg"):
+    mount = f"40 30 0:30 {top} {mount_point.replace(' ', chr(92) + '040')} rw shared:9 - cgroup2 cgroup2 rw,nsdelegate"
+    files = {f"{mount_point[1:]}/{folder}/cpu.max": text for folder, text in limits.items()}
     return files | {"proc/self/cgroup": f"0::{group}", "proc/self/mountinfo": OTHER_MOUNTS + mount}
 
 
@@ -64,7 +64,7 @@ CASES = {
     "tighter above": (version_2("/a/b/c", {"a": "200000 100000", "a/b": "max 100000", "a/b/c": "800000 100000"}), 2),
     "tighter below": (version_2("/a/b", {"a": "800000 100000", "a/b": "400000 100000"}), 4),
     "a sibling's and a child's": (version_2("/a", {"b": "1 1", "a/c": "1 1"}), NONE),
-    "odd names": (version_2("/a:b c", {"a:b c": "5 1"}, place="/sys/my groups"), 5),
+    "odd names": (version_2("/a:b c", {"a:b c": "5 1"}, mount_point="/sys/my groups"), 5),
     "outside the namespace": (version_2("/../a", {"": "1 1", "../a": "1 1"}), NONE),
     "outside the mount": (version_2("/podium", {"": "1 1", "ium": "1 1"}, top="/pod"), NONE),
     "nonsense": (version_2("/a/b", {"": "5 0", "a": "", "a/b": "7"}), NONE),

@@ -26,8 +26,8 @@ def check_linear_case(device, rng, case):
     dy = case.incoming(arrays)
     for name, gradient in case.gradients(device, arrays, dy).items():
         step = rng.normal(size=gradient.shape)
-        slope = np.sum((case.formula(**doubles(arrays) | {name: arrays[name] + step}) - expected) * dy)
-        assert abs(np.sum(gradient * step) - slope) < 3e-5 * np.linalg.norm(gradient)
+        derivative = np.sum((case.formula(**doubles(arrays) | {name: arrays[name] + step}) - expected) * dy)
+        assert abs(np.sum(gradient * step) - derivative) < 3e-5 * np.linalg.norm(gradient)
 
 
 def square(side, shape, outputs, **settings):
@@ -159,8 +159,8 @@ def test_a_relu_and_its_gradient_join_a_pooling(device, rng, format, kind, side,
     x = mps.MPSCNNNeuronLinearNode(mps.MPSNNImageNode("x")).result_image
     relu = mps.MPSCNNNeuronReLUNode(x)
     pooling = getattr(mps, f"MPSCNNPooling{kind}Node")(relu.result_image, side, stride)
-    spread = pooling.gradient_filter(mps.MPSNNImageNode("dy")).result_image
-    results = [pooling.result_image, relu.gradient_filter(spread).result_image]
+    pooling_gradient = pooling.gradient_filter(mps.MPSNNImageNode("dy")).result_image
+    results = [pooling.result_image, relu.gradient_filter(pooling_gradient).result_image]
     # Whole numbers, for many zeros and ties.
     arrays = {"x": normal(rng, 2, 66, 6, 115).round(), "dy": normal(rng, 2, 66 // stride, 6 // stride, 115)}
-    assert fused_and_apart(device, results, [relu.result_image, spread], arrays, format) == 2
+    assert fused_and_apart(device, results, [relu.result_image, pooling_gradient], arrays, format) == 2

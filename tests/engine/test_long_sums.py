@@ -29,7 +29,7 @@ def encoded(queue, kernel, *arguments, method="encode"):
 @pytest.mark.parametrize(("height", "width", "channels"), [(1024, 1024, 1), (1, 16384, 4), (150, 131, 117)])
 def test_average_and_l2_pooling(device, height, width, channels):
     x, dy, root = constant(1, height, width, channels), constant(1, 1, 1, channels), np.sqrt(height * width)
-    for kind, result, slope in [("Average", TERM, root**-2), ("L2Norm", TERM * root, 1 / root)]:
+    for kind, result, derivative in [("Average", TERM, root**-2), ("L2Norm", TERM * root, 1 / root)]:
 
         def node(image, kind=kind):
             made = getattr(mps, f"MPSCNNPooling{kind}Node")
@@ -41,13 +41,13 @@ def test_average_and_l2_pooling(device, height, width, channels):
             )
 
         assert_all(forward(device, node, x), result)
-        assert_all(backward(device, node, x, dy), TERM * slope)
+        assert_all(backward(device, node, x, dy), TERM * derivative)
 
 
 def test_large_windows_over_an_edge(device, rng):
     x = rng.normal(size=(2, 23, 25, 19)).astype("f")
-    framed = np.pad(x.astype(float), [(0, 0), (9, 9), (9, 9), (0, 0)], constant_values=np.nan)
-    expected = np.nanmean(np.lib.stride_tricks.sliding_window_view(framed, (19, 19), (1, 2)), (4, 5))
+    zero_padded = np.pad(x.astype(float), [(0, 0), (9, 9), (9, 9), (0, 0)], constant_values=np.nan)
+    expected = np.nanmean(np.lib.stride_tricks.sliding_window_view(zero_padded, (19, 19), (1, 2)), (4, 5))
     assert forward(device, lambda image: mps.MPSCNNPoolingAverageNode(image, 19, 1), x) == pytest.approx(
         expected, abs=1e-6
     )

@@ -25,7 +25,7 @@ def assert_same(actual, expected):
     )
 
 
-def spoiled(values, margin=0):
+def with_non_finite(values, margin=0):
     """In corners, on an edge and inside; the last two are neighbours, whose sum is a NaN."""
     values, first, last = values.copy(), margin, -1 - margin
     values[0, first, first, 0], values[-1, last, last, -1], values[0, 7, last, 5] = np.nan, np.inf, -np.inf
@@ -77,25 +77,25 @@ def test_a_convolution_and_its_gradients(device, rng, shape, outputs, side, grou
 
     backward(device, node, x, dy)  # a GPU chooses its ways on finite values
     forward(device, node, x)
-    y, _, dw = by_definition(spoiled(x), w, dy, groups)
-    assert_same(forward(device, node, spoiled(x)), y)
-    backward(device, node, spoiled(x), dy)
+    y, _, dw = by_definition(with_non_finite(x), w, dy, groups)
+    assert_same(forward(device, node, with_non_finite(x)), y)
+    backward(device, node, with_non_finite(x), dy)
     assert_same(spy.gradients()[0], dw)
-    assert_same(backward(device, node, x, spoiled(dy)), by_definition(x, w, spoiled(dy), groups)[1])
-    inner = spoiled(dy, side // 2)  # on an edge it would meet the zeros of the padding
+    assert_same(backward(device, node, x, with_non_finite(dy)), by_definition(x, w, with_non_finite(dy), groups)[1])
+    inner = with_non_finite(dy, side // 2)  # on an edge it would meet the zeros of the padding
     backward(device, node, x, inner)
     assert_same(spy.gradients()[0], by_definition(x, w, inner, groups)[2])
 
 
 @pytest.mark.parametrize("policy", [Custom((22, 19), (-4, 2), "CLAMP"), Custom((16, 23), (7, -3)), FULL], ids=repr)
 def test_windows_beyond_the_edge(device, rng, policy):
-    x, w = spoiled(normal(rng, 4, 20, 19, 64)), normal(rng, 70, 3, 3, 64)
+    x, w = with_non_finite(normal(rng, 4, 20, 19, 64)), normal(rng, 70, 3, 3, 64)
     case = Convolution(shape=x.shape, kernel_width=3, output_feature_channels=70, padding_policy=policy)
     assert_same(case.result(device, {"x": x, "w": w}), case.formula(x=x.astype(float), w=w.astype(float)))
 
 
 def test_a_transposed_convolution(device, rng):
-    x, w = spoiled(normal(rng, 4, 20, 19, 64)), normal(rng, 70, 3, 3, 64)
+    x, w = with_non_finite(normal(rng, 4, 20, 19, 64)), normal(rng, 70, 3, 3, 64)
     result = forward(device, lambda image: mps.MPSCNNConvolutionTransposeNode(image, Layer(w)), x)
     assert_same(result, by_definition(x, w, np.zeros(result.shape))[0])
 
@@ -110,7 +110,11 @@ def test_values_that_overflow_only_in_the_transforms(device):
 
 @pytest.mark.parametrize("channels", [64, 67])
 def test_an_epilogue_sees_the_true_sums(device, rng, channels):
-    x, w, b = spoiled(normal(rng, 4, 21, 19, channels)), normal(rng, channels, 3, 3, channels), normal(rng, channels)
+    x, w, b = (
+        with_non_finite(normal(rng, 4, 21, 19, channels)),
+        normal(rng, channels, 3, 3, channels),
+        normal(rng, channels),
+    )
 
     def residual(image):
         convolved = mps.MPSCNNConvolutionNode(image, Layer(w, b)).result_image
@@ -143,7 +147,7 @@ def test_stored_statistics_keep_the_source_out_of_the_gradient(device, rng, chan
         made.flags = mps.MPSCNNBatchNormalizationFlags.CALCULATE_STATISTICS_NEVER
         return made
 
-    np.testing.assert_array_equal(backward(device, node, spoiled(x), dy), backward(device, node, x, dy))
+    np.testing.assert_array_equal(backward(device, node, with_non_finite(x), dy), backward(device, node, x, dy))
 
 
 NEURONS = "Absolute ELU Exponential GeLU HardSigmoid Linear Logarithm Power ReLU ReLUN Sigmoid SoftPlus SoftSign TanH"

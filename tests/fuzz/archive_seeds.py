@@ -53,20 +53,20 @@ def graphs(queue, rng):
 
 
 def image_kernels(queue, _rng):
-    def run(twin, arrays, dy, opened):
-        """The twin's own encodes, with the kernel that was opened in place of its own."""
-        name, other = type(opened).__name__, copy.copy(twin)
-        other.build = lambda wanted, *rest, **more: opened if wanted == name else twin.build(wanted, *rest, **more)
+    def run(case, arrays, dy, opened):
+        """The case's own encodes, with the kernel that was opened in place of its own."""
+        name, other = type(opened).__name__, copy.copy(case)
+        other.build = lambda wanted, *rest, **more: opened if wanted == name else case.build(wanted, *rest, **more)
         other.result(device, arrays) if dy is None else other.gradients(device, arrays, dy)
 
     device = queue.device
-    for twin in KINDS:
-        arrays = twin.arrays()
-        yield kernel_seed(twin.kernel(device, arrays), functools.partial(run, twin, arrays, None))
-        if twin.has_gradient:
-            dy = twin.case.normal("dy", twin.result(device, arrays).shape)
-            kernel = twin.gradient_kernel(device, arrays, next(iter(twin.case.differentiated())))
-            yield kernel_seed(kernel, functools.partial(run, twin, arrays, dy))
+    for case in KINDS:
+        arrays = case.arrays()
+        yield kernel_seed(case.kernel(device, arrays), functools.partial(run, case, arrays, None))
+        if case.has_gradient:
+            dy = case.node_case.normal("dy", case.result(device, arrays).shape)
+            kernel = case.gradient_kernel(device, arrays, next(iter(case.node_case.differentiated())))
+            yield kernel_seed(kernel, functools.partial(run, case, arrays, dy))
     yield kernel_seed(mps.MPSCNNMultiaryKernel(device, 3), copy.copy)
 
 

@@ -49,7 +49,7 @@ def test_an_addition_joins_the_gradients_of_an_image_with_two_readers(device, rn
     assert_close(result_of(graph_of(device, end), x=values, dy=values), -4 * values)
 
 
-def test_a_terminus_may_be_an_addition(device, rng):
+def test_an_end_node_may_be_an_addition(device, rng):
     x = image()
     square = mps.MPSNNMultiplicationNode(x, x)
     ends = joined(square.result_image, x, times(x, 3).result_image).training_graph(image("dy"))
@@ -65,7 +65,7 @@ def test_a_reader_off_the_path_adds_nothing(device, rng):
     assert aside.result_state is None
 
 
-def test_every_input_has_a_terminus_but_the_weights_of_a_loss(device, rng):
+def test_every_input_but_the_weights_of_a_loss_has_an_end_node(device, rng):
     product = mps.MPSNNMultiplicationNode(image("a"), image("b"))
     weights = mps.MPSNNDivisionNode(image("w"), image("v"))  # which could not be differentiated
     loss = mps.MPSNNForwardLossNode([product.result_image, image("t"), weights.result_image], loss_settings())

@@ -59,7 +59,7 @@ KINDS = {
 }
 
 
-class Subject:
+class GraphWithCallback:
     """A graph with one kind of callback, which runs `action` once when that is set."""
 
     def __init__(self, device, kind):
@@ -89,45 +89,45 @@ class Subject:
 
 
 @pytest.fixture(params=KINDS)
-def subject(request, device):
-    return Subject(device, request.param)
+def example(request, device):
+    return GraphWithCallback(device, request.param)
 
 
-def test_it_may_raise(subject):
+def test_a_callback_may_raise(example):
     def culprit():
         raise SystemExit  # which is no Exception
 
     with pytest.raises(SystemExit) as caught:
-        subject.check(culprit)
+        example.check(culprit)
     assert traceback.extract_tb(caught.tb)[-1].name == "culprit"
-    subject.check(lambda: None)
+    example.check(lambda: None)
 
 
-def test_it_may_call_back_in(device, subject):
+def test_a_callback_may_call_the_library(device, example):
     def action():
         graph = graph_of(device, times(image(), 3))
-        commands = subject.queue.command_buffer()
+        commands = example.queue.command_buffer()
         results.append(encode(graph, commands, **INPUTS).images[graph.result_handle])
         commands.commit()
-        if "CPU" not in subject.kind:  # where no wait is allowed
+        if "CPU" not in example.kind:  # where no wait is allowed
             np.testing.assert_array_equal(result_of(graph, **INPUTS), 3 * INPUTS["x"])
 
     results = []
-    subject.check(action)
+    example.check(action)
     np.testing.assert_array_equal(results[0].numpy(), 3 * INPUTS["x"])
 
 
-def test_it_may_drop_its_graph(subject):
+def test_a_callback_may_drop_its_graph(example):
     def action():
-        del subject.graph
+        del example.graph
         gc.collect()
 
-    graph = weakref.ref(subject.graph)
-    subject.check(action)
+    graph = weakref.ref(example.graph)
+    example.check(action)
     assert graph() is None
 
 
-def test_a_node_handler_may_do_all_three(device):
+def test_a_node_handler_may_raise_call_the_library_and_drop_its_nodes(device):
     def handler(gradient, *_):
         nodes.clear()
         gc.collect()

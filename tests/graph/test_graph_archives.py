@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from archives import header_of, rewritten, spoilt
+from archives import corrupted, header_of, rewritten
 from graph_runs import (
     TEMPORARY,
     Allocator,
@@ -30,7 +30,7 @@ from support import REMAKES, ROOT, Layer, assert_close, assign, graph_of, run_co
 import pympsnn as mps
 
 Graph, Format = mps.MPSNNGraph, mps.MPSImageFeatureChannelFormat
-each_way = pytest.mark.parametrize("remake", [REMAKES["copy"], REMAKES["archive"]], ids=["copy", "archive"])
+each_remake = pytest.mark.parametrize("remake", [REMAKES["copy"], REMAKES["archive"]], ids=["copy", "archive"])
 
 
 def lists_of(graph):
@@ -76,7 +76,7 @@ def test_a_file_of_version_1_still_opens(device, rng):
     assert_close(outputs.states["state"][0].gradient_for_biases.numpy(), d.sum((0, 1, 2)))
 
 
-@each_way
+@each_remake
 def test_settings_exports_and_handles_survive(device, remake):
     handles = [None, True, -3, 0.5, "größe", ("a", [1, (None,)]), [], "tensor", 2**70, float("inf")]
     first = mps.MPSNNConcatenationNode([image(handle) for handle in handles])
@@ -103,7 +103,7 @@ def test_settings_exports_and_handles_survive(device, remake):
             other.encode(commands, [bad] * 10, labels)
 
 
-@each_way
+@each_remake
 def test_settings_are_the_graphs_and_weights_are_the_sources(device, rng, remake):
     layer, x = Layer(np.full((1, 1, 1, 1), 2)), normal(rng, 1, 3, 3, 1)
     convolution = mps.MPSCNNConvolutionNode(source := image(), layer)
@@ -120,7 +120,7 @@ def test_settings_are_the_graphs_and_weights_are_the_sources(device, rng, remake
     assert_close(result_of(other, x=x), (9 if remake is REMAKES["copy"] else 5) * x + 1)
 
 
-@each_way
+@each_remake
 def test_an_explicit_gradient_node_keeps_settings_of_its_own(device, rng, remake):
     product = mps.MPSNNMultiplicationNode(image(), y := image("y"))
     gradient = mps.MPSNNMultiplicationGradientNode(image("dy"), y, product.result_state, False)
@@ -130,10 +130,10 @@ def test_an_explicit_gradient_node_keeps_settings_of_its_own(device, rng, remake
 
 
 def test_a_copy_trains_through_the_same_source(device):
-    net, twin = (Regression(device, np.random.default_rng(4)).build() for _ in range(2))
-    assert net.step() == twin.step()
+    net, control = (Regression(device, np.random.default_rng(4)).build() for _ in range(2))
+    assert net.step() == control.step()
     net.graph = net.graph.copy()
-    assert [net.step(), net.step()] == [twin.step(), twin.step()]
+    assert [net.step(), net.step()] == [control.step(), control.step()]
 
 
 def trained(source, **settings):
@@ -200,7 +200,7 @@ def test_a_source_that_the_graph_does_not_update_is_saved_by_value(device, rng):
 @pytest.mark.parametrize("name", ["binary_terms", "stored_batch_norm", "loss"])
 def test_any_structure_opens_or_raises_our_error(device, rng, name):
     data, opened = sample_graph(device, rng, name).archive(), 0
-    structures = list(spoilt(json.loads(header_of(data)[0]["__metadata__"]["structure"])))
+    structures = list(corrupted(json.loads(header_of(data)[0]["__metadata__"]["structure"])))
     for structure in structures:
         with contextlib.suppress(mps.MPSError):
             graph = mps.MPSKernel.unarchive(rewritten(data, lambda _, new=structure: new), device)

@@ -193,7 +193,7 @@ def test_a_shape_that_does_not_fit_names_the_node(device, make, shapes, message)
 
 
 def test_refused_encodes_leave_the_graph_and_the_buffer_usable(device, queue):
-    net, twin = (Regression(device, np.random.default_rng(3)).build() for _ in range(2))
+    net, control = (Regression(device, np.random.default_rng(3)).build() for _ in range(2))
     images, labels = (
         mps.MPSImageBatch.from_numpy(device, net.x),
         mps.MPSCNNLossLabelsBatch.from_numpy(device, net.targets),
@@ -244,8 +244,8 @@ def test_refused_encodes_leave_the_graph_and_the_buffer_usable(device, queue):
     with pytest.raises(mps.MPSStateError, match="the command buffer has been committed"):
         net.encode(commands)
     del other
-    twin.step()
-    assert net.step() == twin.step()
+    control.step()
+    assert net.step() == control.step()
 
 
 def test_a_loss_without_a_reduction_needs_a_large_loss_image(device):

@@ -64,7 +64,7 @@ def test_states_come_from_graphs_only(device):
             kind()
 
 
-def both_ways(device, node, **options):
+def forward_and_backward(device, node, **options):
     exported(node.result_state, "state")
     return graph_of(device, node.gradient_filter(image("dy")), **options)
 
@@ -72,7 +72,7 @@ def both_ways(device, node, **options):
 @pytest.mark.parametrize("needed", [True, False])
 def test_a_convolutions_state_has_the_gradients_of_its_own_encode(device, queue, rng, needed):
     layer = Layer(normal(rng, 5, 2, 3, 3), normal(rng, 5), stride_in_pixels_x=2)
-    graph = both_ways(device, mps.MPSCNNConvolutionNode(image(), layer), needed=needed)
+    graph = forward_and_backward(device, mps.MPSCNNConvolutionNode(image(), layer), needed=needed)
     batches = [(normal(rng, n, 4, 7, 3), normal(rng, n, 4, 4, 5)) for n in (3, 3, 1)]
     with mps.MPSCommandBuffer(queue) as commands:
         states = [encode(graph, commands, x=x, dy=dy).states["state"][0] for x, dy in batches]
@@ -91,7 +91,7 @@ def test_a_convolutions_state_has_the_gradients_of_its_own_encode(device, queue,
 def test_a_transposed_convolutions_state(device, rng):
     layer = Layer(normal(rng, 2, 3, 3, 5), normal(rng, 2), stride_in_pixels_x=2, stride_in_pixels_y=2)
     x, dy, stuffed = normal(rng, 2, 2, 3, 5), normal(rng, 2, 3, 5, 2), np.zeros((2, 3, 5, 5))
-    graph = both_ways(device, mps.MPSCNNConvolutionTransposeNode(image(), None, layer))
+    graph = forward_and_backward(device, mps.MPSCNNConvolutionTransposeNode(image(), None, layer))
     state, _ = run(graph, x=x, dy=dy).states["state"]
     stuffed[:, ::2, ::2] = x
     _, dw, db = reference.Convolution(stuffed, layer.values).gradients(dy)
@@ -106,7 +106,7 @@ def test_a_trained_layers_state_can_be_exported_too(device, rng):
         normal(rng, 2, 3, 4, 3),
         normal(rng, 2, 3, 4, 2),
     )
-    state, _ = run(both_ways(device, mps.MPSCNNConvolutionNode(image(), layer)), x=x, dy=dy).states["state"]
+    state, _ = run(forward_and_backward(device, mps.MPSCNNConvolutionNode(image(), layer)), x=x, dy=dy).states["state"]
     _, dw, _ = reference.Convolution(x, layer.values).gradients(dy)
     assert_close(layer.gradients()[0], dw)
     assert_close(state.gradient_for_weights.numpy(), dw.ravel())
@@ -115,7 +115,7 @@ def test_a_trained_layers_state_can_be_exported_too(device, rng):
 def test_a_temporary_state_feeds_an_optimizer_once(device, queue, rng):
     layer, x, dy = Layer(normal(rng, 2, 1, 3, 3), normal(rng, 2)), normal(rng, 2, 3, 4, 3), normal(rng, 2, 3, 4, 2)
     graph, descent = (
-        both_ways(device, mps.MPSCNNConvolutionNode(image(), layer)),
+        forward_and_backward(device, mps.MPSCNNConvolutionNode(image(), layer)),
         mps.MPSNNOptimizerStochasticGradientDescent(device, 2),
     )
     graph.output_state_is_temporary = True
@@ -132,7 +132,7 @@ def test_a_temporary_state_feeds_an_optimizer_once(device, queue, rng):
 
 def test_a_batch_normalizations_state(device, rng):
     source, (x, dy) = BatchNorm(rng), normal(rng, 2, 3, 2, 5, CHANNELS)
-    state = run(both_ways(device, source.node(image())), x=x, dy=dy).states["state"][0]
+    state = run(forward_and_backward(device, source.node(image())), x=x, dy=dy).states["state"][0]
     _, _, d_gamma, d_beta = source.formulas(x, dy)
     buffers = [state.gamma, state.beta, state.mean, state.variance, state.gradient_for_gamma, state.gradient_for_beta]
     expected = [source.gamma(), source.beta(), *source.moments(x), d_gamma.sum(0), d_beta.sum(0)]
@@ -146,7 +146,7 @@ def test_a_batch_normalizations_state(device, rng):
 @pytest.mark.parametrize("kind", [InstanceNorm, GroupNorm])
 def test_each_image_has_its_own_normalization_state(device, rng, kind):
     source, (x, dy) = kind(rng), normal(rng, 2, 3, 2, 5, CHANNELS)
-    states = run(both_ways(device, source.node(image())), x=x, dy=dy).states["state"]
+    states = run(forward_and_backward(device, source.node(image())), x=x, dy=dy).states["state"]
     for state, d_gamma, d_beta in zip(states, *source.formulas(x, dy)[2:], strict=True):
         assert_close(state.gradient_for_gamma.numpy(), d_gamma)
         assert_close(state.gradient_for_beta.numpy(), d_beta)

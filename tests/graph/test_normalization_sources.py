@@ -88,7 +88,7 @@ def test_a_source_without_the_method_of_the_style_is_not_trained(device, rng, ki
 
 
 @each_kind
-def test_an_update_is_lent_temporary_states_and_none_keeps_the_values(device, queue, rng, kind):
+def test_an_update_gets_temporary_states_and_returning_none_keeps_the_values(device, queue, rng, kind):
     def update(self, command_buffer, states):
         seen.extend([states] if kind is BatchNorm else states)
         assert (command_buffer, {state.is_temporary for state in seen}) == (commands, {True})
@@ -185,7 +185,7 @@ def test_new_statistics_replace_those_of_the_layer(device, rng, beside):
         source.values |= new
 
 
-def test_an_update_may_hand_back_the_buffers_that_it_was_lent(device, rng):
+def test_an_update_may_return_the_buffers_of_its_state(device, rng):
     def update(self, command_buffer, state):
         return GammaAndBeta(state.beta(), state.gamma())
 
@@ -196,7 +196,7 @@ def test_an_update_may_hand_back_the_buffers_that_it_was_lent(device, rng):
         source.values |= {"gamma": source.beta(), "beta": source.gamma()}
 
 
-def test_an_update_must_not_write_the_values_that_it_was_lent(device, rng):
+def test_an_update_must_not_write_the_values_of_its_state(device, rng):
     def update(self, command_buffer, state):
         gamma = vector_over(state.gamma())
         Descent(device).encode(command_buffer, vector_over(state.gradient_for_gamma()), gamma, None, gamma)

@@ -6,9 +6,9 @@ import json
 
 import numpy as np
 import pytest
-from archives import header_of, rewritten, spoilt
+from archives import corrupted, header_of, rewritten
 from graph_runs import PERMANENT, Allocator, Method, Policy, image
-from kernel_cases import KINDS, TWINS
+from kernel_cases import KERNEL_CASES, KINDS
 from networks import normal
 from norm_sources import NORMS, BatchNorm
 from refusals import refused
@@ -22,7 +22,7 @@ BASES = {
     **dict.fromkeys(("MPSCNNPooling", "MPSCNNPoolingGradient"), (3, 2, 2, 1)),
     "MPSCNNMultiaryKernel": (3,),
 }
-each_way = pytest.mark.parametrize("remake", [REMAKES["copy"], REMAKES["archive"]], ids=["copy", "archive"])
+each_remake = pytest.mark.parametrize("remake", [REMAKES["copy"], REMAKES["archive"]], ids=["copy", "archive"])
 
 
 def properties_of(kernel):
@@ -35,10 +35,10 @@ def properties_of(kernel):
     return found
 
 
-def assert_alike(twin, kernel):
-    assert type(twin) is type(kernel)
-    assert twin is not kernel
-    shown = [{name: repr(value) for name, (_, value) in properties_of(each).items()} for each in (twin, kernel)]
+def assert_alike(clone, kernel):
+    assert type(clone) is type(kernel)
+    assert clone is not kernel
+    shown = [{name: repr(value) for name, (_, value) in properties_of(each).items()} for each in (clone, kernel)]
     assert shown[0] == shown[1]
 
 
@@ -84,24 +84,24 @@ def random_layer(rng, **settings):
 
 
 # The last case of each class has the most settings. A custom padding is code, which no archive holds.
-LAST = {(twin.name, type(twin.case)): twin for twin in TWINS if "Custom" not in repr(twin)}
+LAST = {(case.name, type(case.node_case)): case for case in KERNEL_CASES if "Custom" not in repr(case)}
 EACH_CLASS = [*KINDS, *LAST.values()]
 
 
-@each_way
-@pytest.mark.parametrize("twin", EACH_CLASS, ids=repr)
-def test_every_kernel_keeps_its_results_and_its_settings(device, monkeypatch, twin, remake):
+@each_remake
+@pytest.mark.parametrize("case", EACH_CLASS, ids=repr)
+def test_every_kernel_keeps_its_results_and_its_settings(device, monkeypatch, case, remake):
     def outputs():
-        result = twin.result(device, arrays)
-        return result, twin.has_gradient and twin.gradients(device, arrays, twin.case.normal("dy", result.shape))
+        result = case.result(device, arrays)
+        return result, case.has_gradient and case.gradients(device, arrays, case.node_case.normal("dy", result.shape))
 
     def remade(*arguments, **named):
         made.append(build(*arguments, **named))
         return remake(made[-1])
 
-    arrays, build, made = twin.arrays(), twin.build, []
+    arrays, build, made = case.arrays(), case.build, []
     expected = outputs()
-    monkeypatch.setattr(twin, "build", remade)
+    monkeypatch.setattr(case, "build", remade)
     np.testing.assert_equal(outputs(), expected)
     assert made
     for kernel in made:
@@ -109,34 +109,34 @@ def test_every_kernel_keeps_its_results_and_its_settings(device, monkeypatch, tw
     made.clear()
 
 
-@each_way
+@each_remake
 @pytest.mark.parametrize("name", BASES)
 def test_a_base_class_keeps_its_settings(device, name, remake):
     kernel = unsettle(getattr(mps, name)(device, *BASES[name]))
     assert_alike(remake(kernel), kernel)
 
 
-@each_way
-def test_a_multiary_kernel_keeps_those_of_each_source(device, remake):
+@each_remake
+def test_a_multiary_kernel_keeps_the_settings_of_each_source(device, remake):
     kernel = mps.MPSCNNMultiaryKernel(device, 3)
     kernel.set_offset((1, -2, 0), 2)
     kernel.set_dilation_rate_y(3, 1)
-    twin = remake(kernel)
-    assert [(twin.offset(i), twin.dilation_rate_y(i)) for i in range(3)] == [
+    clone = remake(kernel)
+    assert [(clone.offset(i), clone.dilation_rate_y(i)) for i in range(3)] == [
         ((0, 0, 0), 1),
         ((0, 0, 0), 3),
         ((1, -2, 0), 1),
     ]
 
 
-@each_way
+@each_remake
 def test_a_deprecated_neuron_keeps_its_class(device, remake):
-    twin = remake(mps.MPSCNNNeuronPReLU(device, np.float32([2, 3, 4]), 2))
-    assert type(twin) is mps.MPSCNNNeuronPReLU
-    assert result_of(twin, -np.ones((1, 1, 1, 2), "f")).ravel().tolist() == [-2, -3]
+    clone = remake(mps.MPSCNNNeuronPReLU(device, np.float32([2, 3, 4]), 2))
+    assert type(clone) is mps.MPSCNNNeuronPReLU
+    assert result_of(clone, -np.ones((1, 1, 1, 2), "f")).ravel().tolist() == [-2, -3]
 
 
-@each_way
+@each_remake
 @pytest.mark.parametrize("name", ["MPSCNNConvolution", "MPSCNNConvolutionTranspose"])
 @pytest.mark.parametrize("keeps_float32", [False, True])
 def test_a_convolution_keeps_the_weights_that_it_has_now(device, queue, rng, name, keeps_float32, remake):
@@ -151,23 +151,23 @@ def test_a_convolution_keeps_the_weights_that_it_has_now(device, queue, rng, nam
     with refused(mps.MPSStateError, name, "commit"):
         remake(kernel)
     commands.commit()
-    twin = remake(kernel)
+    clone = remake(kernel)
     kernel.reload_weights_and_biases_from_data_source()
-    np.testing.assert_array_equal(result_of(twin, x), result_of(kind(device, second), x))
+    np.testing.assert_array_equal(result_of(clone, x), result_of(kind(device, second), x))
 
 
 def test_a_copy_shares_the_data_source_and_an_archive_has_none(device, rng):
     layer, x = random_layer(rng), normal(rng, 1, 3, 3, 4)
     kernel = mps.MPSCNNConvolution(device, layer)
-    twin, before = copy.copy(kernel), result_of(kernel, x)
-    assert (twin.data_source, REMAKES["archive"](kernel).data_source) == (layer, None)
+    clone, before = copy.copy(kernel), result_of(kernel, x)
+    assert (clone.data_source, REMAKES["archive"](kernel).data_source) == (layer, None)
     layer.values, layer.biases = 2 * layer.values, 2 * layer.biases
-    twin.reload_weights_and_biases_from_data_source()
-    assert_close(result_of(twin, x), 2 * before)
+    clone.reload_weights_and_biases_from_data_source()
+    assert_close(result_of(clone, x), 2 * before)
     assert_close(result_of(kernel, x), before)
 
 
-@each_way
+@each_remake
 def test_a_fused_normalization_and_weights_from_arrays_survive(device, rng, remake):
     layer, x = random_layer(rng), normal(rng, 1, 3, 3, 4)
     descriptor = mps.MPSCNNConvolutionDescriptor(3, 2, 4, 5, mps.MPSCNNNeuronReLU(device, 0.25))
@@ -176,7 +176,7 @@ def test_a_fused_normalization_and_weights_from_arrays_survive(device, rng, rema
     np.testing.assert_array_equal(result_of(remake(kernel), x), result_of(kernel, x))
 
 
-@each_way
+@each_remake
 @pytest.mark.parametrize("kind", NORMS)
 def test_imported_values_that_cannot_be_read_back_are_refused_until_a_reload(device, queue, rng, kind, remake):
     source, x = NORMS[kind](rng), normal(rng, 2, 3, 3, 6)
@@ -191,7 +191,7 @@ def test_imported_values_that_cannot_be_read_back_are_refused_until_a_reload(dev
     assert_close(result_of(remake(kernel), x), source.formulas(x, stored=kind == "batch")[0])
 
 
-@each_way
+@each_remake
 def test_each_import_is_refused_by_its_own_name(device, queue, rng, remake):
     norm, layer = mps.MPSCNNBatchNormalization(device, BatchNorm(rng)), random_layer(rng)
     gradient = mps.MPSCNNConvolutionGradient(device, layer)
@@ -215,13 +215,13 @@ def test_each_import_is_refused_by_its_own_name(device, queue, rng, remake):
 )
 def test_a_copy_shares_a_callback_and_an_archive_refuses_it(device, queue, name, value):
     kernel = assign(mps.MPSNNSlice(device), destination_image_allocator=PERMANENT)
-    twin = assign(kernel, **{name: value}).copy()
+    clone = assign(kernel, **{name: value}).copy()
     with refused(mps.MPSUnsupportedError, "MPSNNSlice.archive", name, type(value).__name__):
         kernel.archive()
     del kernel
-    assert getattr(twin, name) is value
+    assert getattr(clone, name) is value
     with mps.MPSCommandBuffer(queue) as commands:
-        result = twin.encode(commands, mps.MPSImage.from_numpy(device, np.ones((1, 3, 1), "f")))
+        result = clone.encode(commands, mps.MPSImage.from_numpy(device, np.ones((1, 3, 1), "f")))
     assert result.numpy().shape == (1, 2 if name == "padding" else 3, 1)
 
 
@@ -232,14 +232,14 @@ def test_a_subclass_is_copied_with_its_attributes_and_archived_as_apples_class(d
             self.side = side
 
     kernel = Mine(device, 3)
-    twin, data = kernel.copy(), kernel.archive()
-    assert (type(twin), twin.side, twin.kernel_width) == (Mine, 3, 3)
+    clone, data = kernel.copy(), kernel.archive()
+    assert (type(clone), clone.side, clone.kernel_width) == (Mine, 3, 3)
     assert [type(kind.unarchive(data, device)) for kind in (mps.MPSKernel, Mine)] == [mps.MPSCNNPoolingMax, Mine]
     with refused(mps.MPSTypeError, "MPSCNNPoolingMax", "MPSCNNNeuron"):
         mps.MPSCNNNeuron.unarchive(data, device)
 
 
-@each_way
+@each_remake
 def test_a_graphs_kernel_is_refused(device, rng, remake):
     def look(sources, kernel, descriptor):
         with refused(mps.MPSUnsupportedError, "MPSCNNConvolution", "graph"):
@@ -260,17 +260,17 @@ def test_a_file_of_version_1_still_opens(device, rng):
     assert_close(result_of(kernel, x), np.where(y < 0, y / 4, y))
 
 
-SPOILT = {
+CORRUPTED = {
     "convolution": lambda device, rng: mps.MPSCNNConvolution(device, random_layer(rng)),
     "batch_norm": lambda device, rng: mps.MPSCNNBatchNormalization(device, BatchNorm(rng)),
     "crop": lambda device, rng: mps.MPSNNCropAndResizeBilinear(device, 2, 3, 1, [((0, 0, 0), (1, 1, 1))]),
 }
 
 
-@pytest.mark.parametrize("name", SPOILT)
+@pytest.mark.parametrize("name", CORRUPTED)
 def test_any_structure_opens_or_raises_our_error(device, rng, name):
-    data, opened = SPOILT[name](device, rng).archive(), 0
-    structures = list(spoilt(json.loads(header_of(data)[0]["__metadata__"]["structure"])))
+    data, opened = CORRUPTED[name](device, rng).archive(), 0
+    structures = list(corrupted(json.loads(header_of(data)[0]["__metadata__"]["structure"])))
     for structure in structures:
         with contextlib.suppress(mps.MPSError):
             repr(mps.MPSKernel.unarchive(rewritten(data, lambda _, new=structure: new), device))

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import reference
-from kernel_cases.plain import blanks, neuron, run
-from kernel_cases.twin import batch, permanent
+from kernel_cases.case import batch, permanent
+from kernel_cases.shorthands import blanks, neuron, run
 from networks import normal
 from norm_sources import CHANNELS, BatchNorm
 from refusals import refused
@@ -47,7 +47,7 @@ class Passes:
     def check(self, state=None, function=lambda y: y, tolerance=2e-5):
         x, dy = self.values
         y = self.source.formulas(x)[0]
-        _, dx, d_gamma, d_beta = self.source.formulas(x, dy * reference.slope(function, y))
+        _, dx, d_gamma, d_beta = self.source.formulas(x, dy * reference.derivative(function, y))
         assert_close(self.y.numpy(), function(y), tolerance)
         assert_close(self.dx.numpy(), dx, tolerance)
         if state:

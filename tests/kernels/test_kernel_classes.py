@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import reference
 from kernel_cases import KINDS, REGIONS
-from kernel_cases.plain import Edge, Method, blanks, image, neuron, run
-from kernel_cases.twin import permanent
+from kernel_cases.case import permanent
+from kernel_cases.shorthands import Edge, Method, blanks, image, neuron, run
 from networks import normal
 from node_cases.api import CLASSES, lineage
 from refusals import refused
@@ -20,11 +20,11 @@ def values(kernel, names):
     return tuple(getattr(kernel, name) for name in names.split())
 
 
-@pytest.mark.parametrize("twin", KINDS, ids=repr)
-def test_every_property_can_be_read_and_set_to_what_it_is(device, twin):
-    arrays = twin.arrays()
-    kernels = [twin.kernel(device, arrays)]
-    kernels += [twin.gradient_kernel(device, arrays, twin.case.differentiated()[0])] if twin.has_gradient else []
+@pytest.mark.parametrize("case", KINDS, ids=repr)
+def test_every_property_can_be_read_and_set_to_what_it_is(device, case):
+    arrays = case.arrays()
+    kernels = [case.kernel(device, arrays)]
+    kernels += [case.gradient_kernel(device, arrays, case.node_case.differentiated()[0])] if case.has_gradient else []
     for kernel in kernels:
         for entry in (each for name in lineage(type(kernel).__name__) for each in CLASSES[name].get("properties", [])):
             if "excluded" in entry:
@@ -34,7 +34,7 @@ def test_every_property_can_be_read_and_set_to_what_it_is(device, twin):
                 setattr(kernel, entry["python"], value)
                 after = getattr(kernel, entry["python"])
                 assert after == value or after.padding_method() == value.padding_method(), entry["python"]
-    assert_close(*(twin.encoded(each, arrays) for each in (kernels[0], twin.kernel(device, arrays))), 0)
+    assert_close(*(case.encoded(each, arrays) for each in (kernels[0], case.kernel(device, arrays))), 0)
 
 
 @pytest.mark.parametrize("make", [mps.MPSCNNKernel, mps.MPSCNNSoftMax, lambda d: mps.MPSCNNPoolingMax(d, 1, 1, 1, 1)])

@@ -4,8 +4,8 @@ import fnmatch
 
 import numpy as np
 import pytest
-from kernel_cases import ABSTRACT, BASES, PLACED, TWINS, layers
-from kernel_cases.twin import RENAMED
+from kernel_cases import ABSTRACT, BASES, KERNEL_CASES, PLACEMENT_CASES, layers
+from kernel_cases.case import RENAMED
 from node_cases.api import CLASSES, lineage, parameters, writable
 
 import pympsnn as mps
@@ -37,9 +37,9 @@ EXEMPT = {
 }
 
 
-def names_of(twin):
-    names = {twin.name, twin.gradient_name} if twin.has_gradient else {twin.name}
-    return names | (PASSES if isinstance(twin, layers.BatchNormalization) and twin.has_gradient else set())
+def names_of(case):
+    names = {case.name, case.gradient_name} if case.has_gradient else {case.name}
+    return names | (PASSES if isinstance(case, layers.BatchNormalization) and case.has_gradient else set())
 
 
 def settings_of(name):
@@ -50,40 +50,42 @@ def differ(a, b):
     return a.shape != b.shape or np.abs(a - b).max() > 3e-5 * np.abs(b).max()
 
 
-def outcome(twin, is_gradient):
-    device, arrays = mps.MTLCreateSystemDefaultDevice(), twin.arrays()
-    result = twin.result(device, arrays)
-    return twin.gradients(device, arrays, twin.case.normal("dy", result.shape)) if is_gradient else {"y": result}
+def outcome(case, is_gradient):
+    device, arrays = mps.MTLCreateSystemDefaultDevice(), case.arrays()
+    result = case.result(device, arrays)
+    return case.gradients(device, arrays, case.node_case.normal("dy", result.shape)) if is_gradient else {"y": result}
 
 
 def effective(name):
     """The settings that change what the class computes, from one case to another on the same data."""
     wanted, found = settings_of(name), set()
     is_gradient = name.endswith("Gradient") and name != "MPSNNInitialGradient"
-    for twin in TWINS:
-        varied = {RENAMED.get(key, key) for key in twin.case.varied}
+    for case in KERNEL_CASES:
+        varied = {RENAMED.get(key, key) for key in case.node_case.varied}
         # What the class does not take itself reaches it in a descriptor or a data source.
         varied = varied & wanted or (wanted & HOLDERS if varied - SHARED else set())
-        if name not in names_of(twin) or varied <= found or (is_gradient and not twin.base.has_gradient):
+        if name not in names_of(case) or varied <= found or (is_gradient and not case.base.has_gradient):
             continue
-        before, after = outcome(twin.base, is_gradient), outcome(twin, is_gradient)
+        before, after = outcome(case.base, is_gradient), outcome(case, is_gradient)
         if any(differ(after[key], before[key]) for key in after.keys() & before.keys()):
             found |= varied
-        if len(twin.case.operands) == len(after) == 2 and differ(*after.values()):
+        if len(case.node_case.operands) == len(after) == 2 and differ(*after.values()):
             found |= {"is_secondary_source_filter", "compute_label_gradients"}
     return found
 
 
 def test_every_concrete_kernel_is_in_the_table():
-    assert {name for twin in TWINS for name in names_of(twin)} == set(KERNELS)
+    assert {name for case in KERNEL_CASES for name in names_of(case)} == set(KERNELS)
 
 
 def test_what_is_left_out_is_a_base_class():
     assert ABSTRACT - {base for name in KERNELS for base in lineage(name)[1:]} == {"MPSCNNMultiaryKernel"}
 
 
-def test_every_family_is_placed():
-    assert {type(twin).__name__ for twin in TWINS} - {type(twin).__name__ for twin in PLACED} == {"CropTwin"}
+def test_every_family_has_a_placement_case():
+    assert {type(case).__name__ for case in KERNEL_CASES} - {type(case).__name__ for case in PLACEMENT_CASES} == {
+        "CropKernel"
+    }
 
 
 @pytest.mark.parametrize("name", KERNELS)

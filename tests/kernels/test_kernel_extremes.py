@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from kernel_cases import PLACED, own, twin_of
-from kernel_cases.places import Place
-from kernel_cases.plain import Edge, image, run
-from kernel_cases.twin import Reading, batch
+from kernel_cases import PLACEMENT_CASES, kernel_case_of, kernel_only
+from kernel_cases.case import Reading, batch
+from kernel_cases.placements import Placement
+from kernel_cases.shorthands import Edge, image, run
 from networks import normal
 from node_cases.case import doubles
 from support import assert_close, assign
@@ -16,40 +16,46 @@ FAR = 16384
 
 
 @pytest.mark.parametrize(
-    "twin", [twin for twin in PLACED if twin.offsets == "used" and "Dropout" not in twin.name], ids=repr
+    "case", [case for case in PLACEMENT_CASES if case.offsets == "used" and "Dropout" not in case.name], ids=repr
 )
-def test_the_farthest_offsets(device, queue, rng, twin):
-    for offset, edge in zip([(-FAR, FAR), (FAR, 0), (1, -FAR), (FAR, FAR), (-FAR, -FAR)], twin.edges * 2, strict=False):
-        place = Place.draw(rng, twin)
-        place = place._replace(view=place.view._replace(readings=dict.fromkeys(twin.sources, Reading(offset, edge))))
-        arrays = twin.fitted(twin.arrays(), place.view)
-        expected = twin.model(place.view, doubles(arrays), **doubles(arrays))
+def test_the_farthest_offsets(device, queue, rng, case):
+    for offset, edge in zip([(-FAR, FAR), (FAR, 0), (1, -FAR), (FAR, FAR), (-FAR, -FAR)], case.edges * 2, strict=False):
+        placement = Placement.draw(rng, case)
+        placement = placement._replace(
+            view=placement.view._replace(readings=dict.fromkeys(case.sources, Reading(offset, edge)))
+        )
+        arrays = case.fitted(case.arrays(), placement.view)
+        expected = case.model(placement.view, doubles(arrays), **doubles(arrays))
         kernel, y = (
-            place.apply(twin, twin.kernel(device, arrays), arrays),
-            batch(device, place.target.blank(*expected.shape[::3])),
+            placement.apply(case, case.kernel(device, arrays), arrays),
+            batch(device, placement.target.blank(*expected.shape[::3])),
         )
         with mps.MPSCommandBuffer(queue) as commands:
-            twin.encode(commands, kernel, place.images(device, arrays), arrays, y)
+            case.encode(commands, kernel, placement.images(device, arrays), arrays, y)
         # Near 16384, float32 keeps a grid's coordinates to a thousandth of a pixel.
-        tolerance = 5e-3 if "Grid" in twin.name else 2e-5 * np.abs(expected).max() + 1e-5
-        np.testing.assert_allclose(place.target.written(y.numpy(), expected.shape), expected, rtol=0, atol=tolerance)
+        tolerance = 5e-3 if "Grid" in case.name else 2e-5 * np.abs(expected).max() + 1e-5
+        np.testing.assert_allclose(
+            placement.target.written(y.numpy(), expected.shape), expected, rtol=0, atol=tolerance
+        )
 
 
 @pytest.mark.parametrize(
-    "twin", [twin for twin in PLACED if twin.channel_step and "Dropout" not in twin.name], ids=repr
+    "case", [case for case in PLACEMENT_CASES if case.channel_step and "Dropout" not in case.name], ids=repr
 )
-def test_a_nan_that_is_not_read_does_no_harm(device, queue, rng, twin):
-    place = Place.draw(rng, twin)._replace(channels=dict.fromkeys(twin.sources, (4, 3)))
-    arrays, results = twin.fitted(twin.arrays(), place.view), []
-    shape = twin.model(place.view, doubles(arrays), **doubles(arrays)).shape
+def test_a_nan_that_is_not_read_does_no_harm(device, queue, rng, case):
+    placement = Placement.draw(rng, case)._replace(channels=dict.fromkeys(case.sources, (4, 3)))
+    arrays, results = case.fitted(case.arrays(), placement.view), []
+    shape = case.model(placement.view, doubles(arrays), **doubles(arrays)).shape
     with mps.MPSCommandBuffer(queue) as commands:
         for outside in (0, np.nan):
             margins = [(0, 0)] * 3 + [(4, 3)]
             images = {
-                name: batch(device, np.pad(arrays[name], margins, constant_values=outside)) for name in twin.sources
+                name: batch(device, np.pad(arrays[name], margins, constant_values=outside)) for name in case.sources
             }
-            results.append(batch(device, place.target.blank(*shape[::3])))
-            twin.encode(commands, place.apply(twin, twin.kernel(device, arrays), arrays), images, arrays, results[-1])
+            results.append(batch(device, placement.target.blank(*shape[::3])))
+            case.encode(
+                commands, placement.apply(case, case.kernel(device, arrays), arrays), images, arrays, results[-1]
+            )
     np.testing.assert_array_equal(results[1].numpy(), results[0].numpy())
 
 
@@ -67,11 +73,11 @@ def test_a_grid_may_point_anywhere(device, rng, edge):
 
 def test_a_region_far_outside_is_zero(device):
     regions = [(1e30, 0, 1, 1), (-3e38, -3e38, 1, 1), (0.5, 0.5, 0, 0)]
-    twin = twin_of(
-        own.Crop("MPSNNCropAndResizeBilinear", (1, 3, 5, 2), resize_width=2, resize_height=2, regions=regions)
+    case = kernel_case_of(
+        kernel_only.Crop("MPSNNCropAndResizeBilinear", (1, 3, 5, 2), resize_width=2, resize_height=2, regions=regions)
     )
-    arrays = twin.arrays()
-    (y,) = twin.result(device, arrays)
+    arrays = case.arrays()
+    (y,) = case.result(device, arrays)
     assert not y[:2].any()
     assert_close(y[2], np.broadcast_to(arrays["x"][0, 1, 2], (2, 2, 2)))
 

@@ -5,48 +5,48 @@ import gc
 import numpy as np
 import pytest
 import reference
-from kernel_cases import KINDS, PLACED, layers
-from kernel_cases.places import UNTOUCHED
-from kernel_cases.plain import Edge, Format, Method, blanks, image, kept, run, shape_of
-from kernel_cases.twin import batch, permanent
+from kernel_cases import KINDS, PLACEMENT_CASES, layers
+from kernel_cases.case import batch, permanent
+from kernel_cases.placements import UNTOUCHED
+from kernel_cases.shorthands import Edge, Format, Method, blanks, image, kept, run, shape_of
 from networks import normal
 from support import Layer, assert_close, assign
 
 import pympsnn as mps
 
 
-def each(twins):
-    return pytest.mark.parametrize("twin", list(twins), ids=repr)
+def each(cases):
+    return pytest.mark.parametrize("case", list(cases), ids=repr)
 
 
-def fits(twin):
+def fits(case):
     """Whether the forms of its base class serve it as they are."""
-    is_special = isinstance(twin, layers.Loss | layers.ForwardLoss | layers.BatchNormalization)
-    return not is_special and "Reshape" not in twin.name
+    is_special = isinstance(case, layers.Loss | layers.ForwardLoss | layers.BatchNormalization)
+    return not is_special and "Reshape" not in case.name
 
 
 ORDINARY = list(filter(fits, KINDS))
-TRAINABLE = [twin for twin in ORDINARY if twin.has_gradient]
+TRAINABLE = [case for case in ORDINARY if case.has_gradient]
 
 
-def keywords(twin, images, ending):
-    names = ["source"] if len(twin.sources) == 1 else twin.sources
-    return {f"{name}_{ending}": each for name, each in zip(names, images, strict=True)}
+def keywords(case, images, suffix):
+    names = ["source"] if len(case.sources) == 1 else case.sources
+    return {f"{name}_{suffix}": each for name, each in zip(names, images, strict=True)}
 
 
-def sources_of(device, twin):
+def sources_of(device, case):
     """Batches of one image."""
-    arrays = twin.arrays()
-    arrays |= {name: arrays[name][:1] for name in twin.sources}
-    return arrays, list(twin.images(device, arrays).values())
+    arrays = case.arrays()
+    arrays |= {name: arrays[name][:1] for name in case.sources}
+    return arrays, list(case.images(device, arrays).values())
 
 
 @each(ORDINARY)
-def test_the_forms_without_states_agree(device, queue, twin):
-    arrays, batches = sources_of(device, twin)
-    singles, expected = [each[0] for each in batches], twin.result(device, arrays)
-    one, many = keywords(twin, singles, "image"), keywords(twin, [[each] for each in singles], "images")
-    kernels = [twin.kernel(device, arrays) for _ in range(6)]  # so that each dropout has its first mask
+def test_the_forms_without_states_agree(device, queue, case):
+    arrays, batches = sources_of(device, case)
+    singles, expected = [each[0] for each in batches], case.result(device, arrays)
+    one, many = keywords(case, singles, "image"), keywords(case, [[each] for each in singles], "images")
+    kernels = [case.kernel(device, arrays) for _ in range(6)]  # so that each dropout has its first mask
     given = [mps.MPSImage(device, kernel.destination_image_descriptor(singles, None)) for kernel in kernels[:4]]
     with mps.MPSCommandBuffer(queue) as commands:
         assert kernels[0].encode(commands, *singles, given[0]) is None
@@ -62,15 +62,15 @@ def test_the_forms_without_states_agree(device, queue, twin):
 
 @each(TRAINABLE)
 @pytest.mark.parametrize("is_temporary", [False, True])
-def test_the_forms_with_states_agree(device, queue, rng, twin, is_temporary):
-    arrays, batches = sources_of(device, twin)
-    singles, y = [each[0] for each in batches], twin.result(device, arrays)
-    dy, operand = normal(rng, *y.shape), twin.case.differentiated()[0]
-    expected, found = twin.gradients(device, arrays, dy)[operand], []
-    backward, incoming = twin.gradient_kernel(device, arrays, operand), batch(device, dy)
+def test_the_forms_with_states_agree(device, queue, rng, case, is_temporary):
+    arrays, batches = sources_of(device, case)
+    singles, y = [each[0] for each in batches], case.result(device, arrays)
+    dy, operand = normal(rng, *y.shape), case.node_case.differentiated()[0]
+    expected, found = case.gradients(device, arrays, dy)[operand], []
+    backward, incoming = case.gradient_kernel(device, arrays, operand), batch(device, dy)
     with mps.MPSCommandBuffer(queue) as commands:
         for form in ("made", "made batch", "given", "given batch"):
-            kernel = twin.kernel(device, arrays)
+            kernel = case.kernel(device, arrays)
             result = mps.MPSImage(device, kernel.destination_image_descriptor(singles, None))
             if form == "made":
                 result, state = kernel.encode(commands, *singles, destination_state_is_temporary=is_temporary)
@@ -88,7 +88,7 @@ def test_the_forms_with_states_agree(device, queue, rng, twin, is_temporary):
                 kernel.encode_batch(commands, *batches, states, [result])
             assert isinstance(state, mps.MPSNNBinaryGradientState if singles[1:] else mps.MPSNNGradientState)
             assert (state.is_temporary, state.read_count) == (is_temporary, is_temporary)
-            source = twin.forward_image(dict(zip(twin.sources, singles, strict=True)) | {"y": result}, operand)
+            source = case.forward_image(dict(zip(case.sources, singles, strict=True)) | {"y": result}, operand)
             (dx,) = blanks(device, 1, *expected.shape[1:])
             if form == "made":
                 dx = backward.encode(commands, source_gradient=incoming[0], source_image=source, gradient_state=state)
@@ -107,39 +107,43 @@ def test_the_forms_with_states_agree(device, queue, rng, twin, is_temporary):
 
 
 @each(ORDINARY)
-def test_what_a_kernel_says_of_its_states_and_storage(device, twin):
-    arrays = twin.arrays()
-    kernel, batches = twin.kernel(device, arrays), list(twin.images(device, arrays).values())
+def test_what_a_kernel_says_of_its_states_and_storage(device, case):
+    arrays = case.arrays()
+    kernel, batches = case.kernel(device, arrays), list(case.images(device, arrays).values())
     singles = [each[0] for each in batches]
     destinations = blanks(device, len(batches[0]), *shape_of(kernel.destination_image_descriptor(singles, None)))
     states = kernel.result_state_batch(*batches, None, destinations)
-    if twin.has_gradient:
+    if case.has_gradient:
         assert len(states) == len(destinations)
         assert len(set(map(id, list(states)))) == (1 if kernel.is_result_state_reused_across_batch() else len(states))
-        assert kernel.is_result_state_reused_across_batch() == isinstance(twin, layers.Convolution)
-    elif not isinstance(twin, layers.Convolution) and "Compare" not in twin.name:
+        assert kernel.is_result_state_reused_across_batch() == isinstance(case, layers.Convolution)
+    elif not isinstance(case, layers.Convolution) and "Compare" not in case.name:
         assert states is None
     one = kernel.encoding_storage_size(*singles, None, destinations[0])
     whole = kernel.batch_encoding_storage_size(*batches, None, destinations)
     assert (kernel.encoding_storage_size(*singles), kernel.batch_encoding_storage_size(*batches)) == (one, whole)
 
 
-@each(twin for twin in TRAINABLE if not isinstance(twin, layers.Convolution) and "Dropout" not in twin.name)
-def test_a_state_serves_again(device, queue, rng, twin):
-    arrays = twin.arrays()
-    kernel, images, operand = twin.kernel(device, arrays), twin.images(device, arrays), twin.case.differentiated()[0]
-    backward = twin.gradient_kernel(device, arrays, operand)
+@each(case for case in TRAINABLE if not isinstance(case, layers.Convolution) and "Dropout" not in case.name)
+def test_a_state_serves_again(device, queue, rng, case):
+    arrays = case.arrays()
+    kernel, images, operand = (
+        case.kernel(device, arrays),
+        case.images(device, arrays),
+        case.node_case.differentiated()[0],
+    )
+    backward = case.gradient_kernel(device, arrays, operand)
     with mps.MPSCommandBuffer(queue) as commands:
-        y, states = twin.encode(commands, kernel, images, arrays, with_states=True)
-    arrays |= {name: normal(rng, *arrays[name].shape) for name in twin.sources}
-    images, dy = twin.images(device, arrays), normal(rng, *y.numpy().shape)
+        y, states = case.encode(commands, kernel, images, arrays, with_states=True)
+    arrays |= {name: normal(rng, *arrays[name].shape) for name in case.sources}
+    images, dy = case.images(device, arrays), normal(rng, *y.numpy().shape)
     with mps.MPSCommandBuffer(queue) as commands:
         kernel.encode_batch(commands, *images.values(), destination_states=states, destination_images=y)
-    expected = twin.gradients(device, arrays, dy)
+    expected = case.gradients(device, arrays, dy)
     for _ in range(2):  # a permanent state outlives its command buffer, and any number of reads
         with mps.MPSCommandBuffer(queue) as commands:
-            dx = twin.encode_gradient(commands, backward, batch(device, dy), images | {"y": y}, states, operand)
-        for name, gradient in ({operand: dx.numpy()} | twin.weight_gradients(states, arrays)).items():
+            dx = case.encode_gradient(commands, backward, batch(device, dy), images | {"y": y}, states, operand)
+        for name, gradient in ({operand: dx.numpy()} | case.weight_gradients(states, arrays)).items():
             assert_close(gradient, expected[name], 1e-6)
 
 
@@ -155,19 +159,19 @@ def test_the_forms_of_a_reshape(device, queue, rng):
         np.testing.assert_array_equal(result.numpy(), x.reshape(shape))
 
 
-@each(twin for twin in PLACED if isinstance(twin, layers.Loss))
-def test_the_forms_of_a_loss(device, queue, twin):
-    arrays = {name: values[:1] for name, values in twin.arrays().items()}
-    kernel, source = twin.kernel(device, arrays), image(device, arrays["x"][0])
+@each(case for case in PLACEMENT_CASES if isinstance(case, layers.Loss))
+def test_the_forms_of_a_loss(device, queue, case):
+    arrays = {name: values[:1] for name, values in case.arrays().items()}
+    kernel, source = case.kernel(device, arrays), image(device, arrays["x"][0])
     given = blanks(device, 2, *shape_of(source))
     with mps.MPSCommandBuffer(queue) as commands:
-        labels = [twin.extras(commands, {}, arrays)["labels"][0] for _ in range(3)]
+        labels = [case.extras(commands, {}, arrays)["labels"][0] for _ in range(3)]
         made = kernel.encode(commands, source, labels[0])
         kernel.encode(commands, source, labels[1], given[0])
         kernel.encode_batch(commands, [source], labels[2:], given[1:])
     for result, each in zip((made, *given), labels, strict=True):
-        assert_close(result.numpy(), twin.expected(device, arrays)[0])
-        assert_close(each.loss_image().numpy(), twin.case.result(device, arrays)[0])
+        assert_close(result.numpy(), case.expected(device, arrays)[0])
+        assert_close(each.loss_image().numpy(), case.node_case.result(device, arrays)[0])
 
 
 def test_a_loss_gradient_without_states_has_its_own_settings(device, queue, rng):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from kernel_cases import KINDS
-from kernel_cases.places import UNTOUCHED, several
-from kernel_cases.plain import Edge, blanks, descriptor, image, neuron, shape_of, temporary
-from kernel_cases.twin import batch, permanent
+from kernel_cases.case import batch, permanent
+from kernel_cases.placements import UNTOUCHED, several
+from kernel_cases.shorthands import Edge, blanks, descriptor, image, neuron, shape_of, temporary
 from networks import normal
 from norm_sources import BatchNorm
 from refusals import refused
@@ -13,7 +13,7 @@ from support import Layer, assign
 
 import pympsnn as mps
 
-each_kind = pytest.mark.parametrize("twin", KINDS, ids=repr)
+each_kind = pytest.mark.parametrize("case", KINDS, ids=repr)
 ONES = np.ones((3, 4, 8), "f")
 
 
@@ -52,103 +52,103 @@ def bad_destinations(commands, good, source):
 
 
 @each_kind
-def test_every_kernel_refuses_bad_images_and_changes_nothing(device, queue, twin):
-    arrays = twin.arrays()
-    kernel, expected = twin.kernel(device, arrays), twin.result(device, arrays)
+def test_every_kernel_refuses_bad_images_and_changes_nothing(device, queue, case):
+    arrays = case.arrays()
+    kernel, expected = case.kernel(device, arrays), case.result(device, arrays)
     destinations = batch(device, np.full_like(expected, UNTOUCHED))
     with mps.MPSCommandBuffer(queue) as commands:
-        images = {name: [temporary(commands, each) for each in arrays[name]] for name in twin.sources}
-        for name in twin.sources:
+        images = {name: [temporary(commands, each) for each in arrays[name]] for name in case.sources}
+        for name in case.sources:
             for bad, kind, words in bad_sources(commands, arrays[name][0]):
                 for given in (None, destinations):
-                    with refused(kind, twin.name, "culprit", words):
-                        twin.encode(
+                    with refused(kind, case.name, "culprit", words):
+                        case.encode(
                             commands, kernel, images | {name: [*images[name][:-1], culprit(bad)]}, arrays, given
                         )
-        for bad, kind, words in bad_destinations(commands, destinations, images[twin.sources[-1]][0]):
-            with refused(kind, twin.name, "culprit", words):
-                twin.encode(commands, kernel, dict(images), arrays, [*destinations[:-1], culprit(bad)])
+        for bad, kind, words in bad_destinations(commands, destinations, images[case.sources[-1]][0]):
+            with refused(kind, case.name, "culprit", words):
+                case.encode(commands, kernel, dict(images), arrays, [*destinations[:-1], culprit(bad)])
         if len(destinations) > 1:
-            with refused(ValueError, twin.name, "destination"):
-                twin.encode(commands, kernel, dict(images), arrays, [destinations[0]] * len(destinations))
+            with refused(ValueError, case.name, "destination"):
+                case.encode(commands, kernel, dict(images), arrays, [destinations[0]] * len(destinations))
         kernel.destination_feature_channel_offset = 4
-        with refused(ValueError, twin.name, "culprit", "channels"):
-            twin.encode(commands, kernel, dict(images), arrays, list(map(culprit, destinations)))
+        with refused(ValueError, case.name, "culprit", "channels"):
+            case.encode(commands, kernel, dict(images), arrays, list(map(culprit, destinations)))
         kernel.destination_feature_channel_offset = 0
-        made, _ = twin.encode(commands, kernel, images, arrays)  # the counts, and a dropout's stream, are as they were
+        made, _ = case.encode(commands, kernel, images, arrays)  # the counts, and a dropout's stream, are as they were
     np.testing.assert_array_equal(made.numpy(), expected)
     np.testing.assert_array_equal(destinations.numpy(), UNTOUCHED)
 
 
-@pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.has_gradient], ids=repr)
-def test_every_gradient_kernel_refuses_bad_images_and_changes_nothing(device, queue, rng, twin):
-    arrays, operand, name = twin.arrays(), twin.case.differentiated()[0], twin.gradient_name
-    dy = normal(rng, *twin.result(device, arrays).shape)
-    kernel, images = twin.gradient_kernel(device, arrays, operand), twin.images(device, arrays)
+@pytest.mark.parametrize("case", [case for case in KINDS if case.has_gradient], ids=repr)
+def test_every_gradient_kernel_refuses_bad_images_and_changes_nothing(device, queue, rng, case):
+    arrays, operand, name = case.arrays(), case.node_case.differentiated()[0], case.gradient_name
+    dy = normal(rng, *case.result(device, arrays).shape)
+    kernel, images = case.gradient_kernel(device, arrays, operand), case.images(device, arrays)
     with mps.MPSCommandBuffer(queue) as commands:
-        images["y"], states = twin.encode(commands, twin.kernel(device, arrays), images, arrays, with_states=True)
+        images["y"], states = case.encode(commands, case.kernel(device, arrays), images, arrays, with_states=True)
         incoming = [temporary(commands, each) for each in dy]
         for bad, kind, words in bad_sources(commands, dy[0]):
             with refused(kind, name, "culprit", words):
-                twin.encode_gradient(commands, kernel, [*incoming[:-1], culprit(bad)], images, states, operand)
+                case.encode_gradient(commands, kernel, [*incoming[:-1], culprit(bad)], images, states, operand)
         wider = [culprit(image(device, np.pad(each, [(0, 0), (0, 1), (0, 0)]))) for each in dy]
         with refused(ValueError, name, "culprit"):
-            twin.encode_gradient(commands, kernel, wider, images, states, operand)
+            case.encode_gradient(commands, kernel, wider, images, states, operand)
         with refused(ValueError, name, "state"):
-            twin.encode_gradient(commands, kernel, incoming, images, states[:-1], operand)
+            case.encode_gradient(commands, kernel, incoming, images, states[:-1], operand)
         narrow = list(map(culprit, blanks(device, *arrays[operand].shape)))
         with refused(ValueError, name, "culprit", "channels"):
             kernel.destination_feature_channel_offset = 4
-            twin.encode_gradient(commands, kernel, incoming, images, states, operand, narrow)
+            case.encode_gradient(commands, kernel, incoming, images, states, operand, narrow)
         kernel.destination_feature_channel_offset = 0
-        made = twin.encode_gradient(commands, kernel, incoming, images, states, operand)
-    np.testing.assert_array_equal(made.numpy(), twin.gradients(device, arrays, dy)[operand])
+        made = case.encode_gradient(commands, kernel, incoming, images, states, operand)
+    np.testing.assert_array_equal(made.numpy(), case.gradients(device, arrays, dy)[operand])
 
 
 @each_kind
-def test_settings_that_a_kernel_cannot_have(device, twin):
-    kernel = twin.kernel(device, twin.arrays())
+def test_settings_that_a_kernel_cannot_have(device, case):
+    kernel = case.kernel(device, case.arrays())
     bad = {"destination_feature_channel_offset": [2, 4097, -4], "clip_rect": [((-1, 0, 0), (1, 1, 1))]}
-    for prefix in ("" if name == "x" else f"{name}_" for name in twin.sources):
-        bad[prefix + "source_feature_channel_offset"] = [1, 6, -4] if twin.channel_step == 4 else [-1]
-        bad[prefix + "edge_mode"] = [9, *(mode for mode in Edge if mode.name not in twin.edges)]
+    for prefix in ("" if name == "x" else f"{name}_" for name in case.sources):
+        bad[prefix + "source_feature_channel_offset"] = [1, 6, -4] if case.channel_step == 4 else [-1]
+        bad[prefix + "edge_mode"] = [9, *(mode for mode in Edge if mode.name not in case.edges)]
         bad[prefix + "offset"] = [(0, 0, -1), (2**62, 0, 0), (0, -(2**63), 0), (2**64, 0, 0)]
     for name, values in bad.items():
         before = getattr(kernel, name)
         for value in values:
-            with refused(mps.MPSError, twin.name, name.removeprefix("primary_").removeprefix("secondary_")):
+            with refused(mps.MPSError, case.name, name.removeprefix("primary_").removeprefix("secondary_")):
                 setattr(kernel, name, value)
             assert getattr(kernel, name) == before
 
 
 @each_kind
-def test_a_channel_offset_beyond_the_source(device, commands, twin):
-    arrays = twin.arrays()
-    for name in twin.sources:
-        kernel, images = twin.kernel(device, arrays), twin.images(device, arrays)
+def test_a_channel_offset_beyond_the_source(device, commands, case):
+    arrays = case.arrays()
+    for name in case.sources:
+        kernel, images = case.kernel(device, arrays), case.images(device, arrays)
         setattr(kernel, ("" if name == "x" else f"{name}_") + "source_feature_channel_offset", 64)
         images[name] = list(map(culprit, images[name]))
-        with refused(ValueError, twin.name, "culprit", "channel"):
-            twin.encode(commands, kernel, images, arrays)
+        with refused(ValueError, case.name, "culprit", "channel"):
+            case.encode(commands, kernel, images, arrays)
 
 
-@pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.has_weights], ids=repr)
-def test_too_few_channels_for_the_weights(device, commands, twin):
-    arrays = twin.arrays()
-    kernel = twin.kernel(device, arrays)
-    with refused(ValueError, twin.name, "culprit", "channels"):
-        twin.encode(commands, kernel, {"x": list(map(culprit, batch(device, arrays["x"][..., 1:])))}, arrays)
-    with refused(ValueError, twin.name, "channels"):
-        twin.encode(commands, assign(kernel, source_feature_channel_max_count=1), twin.images(device, arrays), arrays)
+@pytest.mark.parametrize("case", [case for case in KINDS if case.has_weights], ids=repr)
+def test_too_few_channels_for_the_weights(device, commands, case):
+    arrays = case.arrays()
+    kernel = case.kernel(device, arrays)
+    with refused(ValueError, case.name, "culprit", "channels"):
+        case.encode(commands, kernel, {"x": list(map(culprit, batch(device, arrays["x"][..., 1:])))}, arrays)
+    with refused(ValueError, case.name, "channels"):
+        case.encode(commands, assign(kernel, source_feature_channel_max_count=1), case.images(device, arrays), arrays)
 
 
 @pytest.mark.parametrize("setting", ["source_feature_channel_offset", "source_feature_channel_max_count"])
 def test_a_forward_loss_reads_every_channel(device, commands, setting):
-    (twin,) = (twin for twin in KINDS if not twin.channel_step)
-    arrays = twin.arrays()
-    kernel, destinations = twin.kernel(device, arrays), batch(device, twin.result(device, arrays))
-    with refused(ValueError, twin.name, "of 4", "source_images[0]", "MPSNNSlice"):
-        twin.encode(commands, assign(kernel, **{setting: 4}), twin.images(device, arrays), arrays, destinations)
+    (case,) = (case for case in KINDS if not case.channel_step)
+    arrays = case.arrays()
+    kernel, destinations = case.kernel(device, arrays), batch(device, case.result(device, arrays))
+    with refused(ValueError, case.name, "of 4", "source_images[0]", "MPSNNSlice"):
+        case.encode(commands, assign(kernel, **{setting: 4}), case.images(device, arrays), arrays, destinations)
 
 
 def test_a_loss_gradient_needs_the_same_number_of_classes(device, commands):
@@ -166,22 +166,22 @@ def test_a_gram_matrix_picks_no_images(device, commands):
         kernel.encode(commands, several(device, np.stack([ONES, ONES])), blanks(device, 1, 1, 8, 8)[0])
 
 
-@pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.offsets == "refused"], ids=repr)
-def test_an_offset_that_has_no_meaning(device, commands, twin):
-    arrays = twin.arrays()
-    kernel, destinations = twin.kernel(device, arrays), batch(device, twin.result(device, arrays))
-    with refused(ValueError, twin.name, "offset"):
-        twin.encode(commands, assign(kernel, offset=(1, 0, 0)), twin.images(device, arrays), arrays, destinations)
+@pytest.mark.parametrize("case", [case for case in KINDS if case.offsets == "refused"], ids=repr)
+def test_an_offset_that_has_no_meaning(device, commands, case):
+    arrays = case.arrays()
+    kernel, destinations = case.kernel(device, arrays), batch(device, case.result(device, arrays))
+    with refused(ValueError, case.name, "offset"):
+        case.encode(commands, assign(kernel, offset=(1, 0, 0)), case.images(device, arrays), arrays, destinations)
 
 
-@pytest.mark.parametrize("twin", [twin for twin in KINDS if twin.required_clip or not twin.has_clip], ids=repr)
-def test_a_clip_that_has_no_meaning(device, commands, twin):
-    arrays = twin.arrays()
-    count, *_, channels = twin.result(device, arrays).shape
-    kernel, destinations = twin.kernel(device, arrays), blanks(device, count, 7, 7, channels)
-    with refused(ValueError, twin.name, "clip"):
+@pytest.mark.parametrize("case", [case for case in KINDS if case.required_clip or not case.has_clip], ids=repr)
+def test_a_clip_that_has_no_meaning(device, commands, case):
+    arrays = case.arrays()
+    count, *_, channels = case.result(device, arrays).shape
+    kernel, destinations = case.kernel(device, arrays), blanks(device, count, 7, 7, channels)
+    with refused(ValueError, case.name, "clip"):
         kernel.clip_rect = ((0, 0, 0), (3, 3, count))
-        twin.encode(commands, kernel, twin.images(device, arrays), arrays, destinations)
+        case.encode(commands, kernel, case.images(device, arrays), arrays, destinations)
 
 
 def test_aliasing_through_views(device, commands):

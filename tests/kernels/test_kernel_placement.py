@@ -5,9 +5,9 @@ import contextlib
 import numpy as np
 import pytest
 import reference
-from kernel_cases import PLACED, REGIONS, WINDOW, own, twin_of
-from kernel_cases.places import UNTOUCHED, Place, Target, several, surrounded
-from kernel_cases.twin import batch, check_slopes, permanent
+from kernel_cases import PLACEMENT_CASES, REGIONS, WINDOW, kernel_case_of, kernel_only
+from kernel_cases.case import batch, check_directional_derivatives, permanent
+from kernel_cases.placements import UNTOUCHED, Placement, Target, several, surrounded
 from networks import normal
 from node_cases.case import doubles
 from node_cases.filters import Pooling
@@ -20,8 +20,8 @@ DRAWS = 12
 TYPES = [np.float32, np.float16, np.uint8, np.uint16]
 
 
-def each(twins):
-    return pytest.mark.parametrize("twin", list(twins), ids=repr)
+def each(cases):
+    return pytest.mark.parametrize("case", list(cases), ids=repr)
 
 
 @contextlib.contextmanager
@@ -34,100 +34,100 @@ def noting(*things):
         raise
 
 
-def drawn(rng, twin):
+def drawn(rng, case):
     """A place, the arrays for it, and the shape of what is written."""
-    place = Place.draw(rng, twin)
-    arrays = twin.fitted(twin.arrays(), place.view)
-    shape = modelled(twin, place, arrays).shape
-    return place, arrays, shape
+    placement = Placement.draw(rng, case)
+    arrays = case.fitted(case.arrays(), placement.view)
+    shape = modelled(case, placement, arrays).shape
+    return placement, arrays, shape
 
 
-def modelled(twin, place, arrays, result=None):
-    seen = twin.observed(np.ones((1, 1, 1, 1)) if result is None else result)
+def modelled(case, placement, arrays, result=None):
+    seen = case.observed(np.ones((1, 1, 1, 1)) if result is None else result)
     origin = doubles(arrays | seen)
-    return twin.model(place.view, origin, **origin)
+    return case.model(placement.view, origin, **origin)
 
 
-def check(twin, place, arrays, shape, destination):
-    result = place.target.written(destination, shape)
-    expected = modelled(twin, place, arrays, result)
+def check(case, placement, arrays, shape, destination):
+    result = placement.target.written(destination, shape)
+    expected = modelled(case, placement, arrays, result)
     np.testing.assert_allclose(result, expected, rtol=0, atol=2e-5 * np.abs(expected).max() + 1e-6)
     return result
 
 
-@each(PLACED)
-def test_an_encode_fills_its_clip_and_nothing_else(device, queue, rng, twin):
+@each(PLACEMENT_CASES)
+def test_an_encode_fills_its_clip_and_nothing_else(device, queue, rng, case):
     """One kernel takes all the draws, in one command buffer."""
-    kernel, draws = twin.kernel(device, twin.arrays()), []
+    kernel, draws = case.kernel(device, case.arrays()), []
     with mps.MPSCommandBuffer(queue) as commands:
         for _ in range(DRAWS):
-            place, arrays, shape = drawn(rng, twin)
-            destinations = batch(device, place.target.blank(shape[0], shape[3]))
-            with noting(place):
-                place.apply(twin, kernel, arrays)
-                twin.encode(commands, kernel, place.images(device, arrays), arrays, destinations)
-            draws.append((place, arrays, shape, destinations))
-    for place, arrays, shape, destinations in draws:
-        with noting(place):
-            check(twin, place, arrays, shape, destinations.numpy())
+            placement, arrays, shape = drawn(rng, case)
+            destinations = batch(device, placement.target.blank(shape[0], shape[3]))
+            with noting(placement):
+                placement.apply(case, kernel, arrays)
+                case.encode(commands, kernel, placement.images(device, arrays), arrays, destinations)
+            draws.append((placement, arrays, shape, destinations))
+    for placement, arrays, shape, destinations in draws:
+        with noting(placement):
+            check(case, placement, arrays, shape, destinations.numpy())
 
 
-@each(twin for twin in PLACED if twin.has_gradient)
-def test_a_gradient_is_the_derivative_of_its_encode(device, queue, rng, twin):
+@each(case for case in PLACEMENT_CASES if case.has_gradient)
+def test_a_gradient_is_the_derivative_of_its_encode(device, queue, rng, case):
     """Every other draw writes a part of it into a given destination."""
-    forward, names = twin.kernel(device, twin.arrays()), twin.case.differentiated()
+    forward, names = case.kernel(device, case.arrays()), case.node_case.differentiated()
     for draw in range(DRAWS):
-        place, arrays, shape = drawn(rng, twin)
-        name, dy, images = names[draw // 2 % len(names)], normal(rng, *shape), place.images(device, arrays)
-        backward, x = twin.gradient_kernel(device, arrays, name), arrays[name]
+        placement, arrays, shape = drawn(rng, case)
+        name, dy, images = names[draw // 2 % len(names)], normal(rng, *shape), placement.images(device, arrays)
+        backward, x = case.gradient_kernel(device, arrays, name), arrays[name]
         target = given = None
-        unread = place.channels[name] if "Pad" in twin.name else (0, 0)  # which a pad's gradient has too
+        unread = placement.channels[name] if "Pad" in case.name else (0, 0)  # which a pad's gradient has too
         channels = x.shape[3] + sum(unread)
         if draw % 2:
             target = Target.draw(rng, tuple(int(rng.integers(1, n + 1)) for n in x.shape[1:3]))
-            target = target if twin.has_clip else target.without_clip(x.shape[1:3])
+            target = target if case.has_clip else target.without_clip(x.shape[1:3])
             target.apply(backward)
             given = batch(device, target.blank(len(x), channels))
-        with noting(place, name, target):
+        with noting(placement, name, target):
             with mps.MPSCommandBuffer(queue) as commands:
                 y, incoming = (
-                    batch(device, place.target.blank(shape[0], shape[3])),
-                    surrounded(dy, place.target.before[2], 0),
+                    batch(device, placement.target.blank(shape[0], shape[3])),
+                    surrounded(dy, placement.target.before[2], 0),
                 )
-                place.apply(twin, forward, arrays)
-                images["y"], states = twin.encode(commands, forward, images, arrays, y, with_states=True)
-                made = twin.encode_gradient(commands, backward, batch(device, incoming), images, states, name, given)
-            result, dx = check(twin, place, arrays, shape, y.numpy()), made.numpy()
+                placement.apply(case, forward, arrays)
+                images["y"], states = case.encode(commands, forward, images, arrays, y, with_states=True)
+                made = case.encode_gradient(commands, backward, batch(device, incoming), images, states, name, given)
+            result, dx = check(case, placement, arrays, shape, y.numpy()), made.numpy()
             if target:
                 dx = target.written(dx, (len(x), *target.size, channels))
             before, dx, after = np.split(dx, [unread[0], unread[0] + x.shape[3]], 3)
             assert (before.any(), after.any(), after.shape[3]) == (False, False, unread[1])
-            origin = doubles(arrays | twin.observed(result))
-            for key, gradient in ({name: dx} | twin.weight_gradients(states, arrays)).items():
+            origin = doubles(arrays | case.observed(result))
+            for key, gradient in ({name: dx} | case.weight_gradients(states, arrays)).items():
                 part = tuple(map(slice, gradient.shape if target else origin[key].shape))
 
-                def function(values, key=key, part=part, origin=origin, view=place.view):
+                def function(values, key=key, part=part, origin=origin, view=placement.view):
                     whole = origin[key].copy()
                     whole[part] = values
-                    return twin.model(view, origin, **origin | {key: whole})
+                    return case.model(view, origin, **origin | {key: whole})
 
-                check_slopes(function, origin[key][part], gradient, dy, rng)
+                check_directional_derivatives(function, origin[key][part], gradient, dy, rng)
 
 
-@each(twin for twin in PLACED if twin.has_clip and not twin.needs_state)
+@each(case for case in PLACEMENT_CASES if case.has_clip and not case.needs_state)
 @pytest.mark.parametrize("holder", ["batch", "image"])
-def test_z_and_depth_pick_images(device, queue, rng, twin, holder):
-    kernel = twin.kernel(device, twin.arrays())
+def test_z_and_depth_pick_images(device, queue, rng, case, holder):
+    kernel = case.kernel(device, case.arrays())
     for _ in range(3):
-        place, arrays, shape = drawn(rng, twin)
+        placement, arrays, shape = drawn(rng, case)
         count, first, spare = shape[0], int(rng.integers(3)), int(rng.integers(2))
-        skipped = int(rng.integers(first + spare + 1)) if twin.offsets == "used" else 0
-        sources = place.sources(arrays)
-        sources = [surrounded(sources[name], skipped, first + spare - skipped, 0) for name in twin.sources]
-        blank = place.target.blank(first + count + spare, shape[3])
-        with noting(place, skipped, first, spare):
-            place.apply(twin, kernel, arrays, skipped)
-            place.target.apply(kernel, first, count if spare else count + 5)
+        skipped = int(rng.integers(first + spare + 1)) if case.offsets == "used" else 0
+        sources = placement.sources(arrays)
+        sources = [surrounded(sources[name], skipped, first + spare - skipped, 0) for name in case.sources]
+        blank = placement.target.blank(first + count + spare, shape[3])
+        with noting(placement, skipped, first, spare):
+            placement.apply(case, kernel, arrays, skipped)
+            placement.target.apply(kernel, first, count if spare else count + 5)
             with mps.MPSCommandBuffer(queue) as commands:
                 if holder == "batch":
                     destination = batch(device, blank)
@@ -136,7 +136,7 @@ def test_z_and_depth_pick_images(device, queue, rng, twin, holder):
                     destination = several(device, blank)
                     kernel.encode(commands, *(several(device, x) for x in sources), destination_image=destination)
             values = destination.numpy().reshape(blank.shape)
-            check(twin, place, arrays, shape, values[first : first + count])
+            check(case, placement, arrays, shape, values[first : first + count])
             np.testing.assert_array_equal(np.delete(values, range(first, first + count), 0), UNTOUCHED)
 
 
@@ -150,18 +150,21 @@ def loaded(values):
     return values.astype(np.float64) / (1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max)
 
 
-@each(twin for twin in PLACED if "Dropout" not in twin.name)
-def test_each_image_has_its_own_format(device, queue, rng, twin):
-    kernel = twin.kernel(device, twin.arrays())
+@each(case for case in PLACEMENT_CASES if "Dropout" not in case.name)
+def test_each_image_has_its_own_format(device, queue, rng, case):
+    kernel = case.kernel(device, case.arrays())
     for first, written in zip(rng.permutation(4), TYPES, strict=True):
-        place, arrays, shape = drawn(rng, twin)
-        arrays |= {name: stored(arrays[name], TYPES[first - i]) for i, name in enumerate(twin.sources)}
-        images, destinations = place.images(device, arrays), batch(device, place.target.blank(*shape[::3], written))
-        arrays |= {name: loaded(arrays[name]).astype("f") for name in twin.sources}
-        with noting(place, TYPES[first], written):
+        placement, arrays, shape = drawn(rng, case)
+        arrays |= {name: stored(arrays[name], TYPES[first - i]) for i, name in enumerate(case.sources)}
+        images, destinations = (
+            placement.images(device, arrays),
+            batch(device, placement.target.blank(*shape[::3], written)),
+        )
+        arrays |= {name: loaded(arrays[name]).astype("f") for name in case.sources}
+        with noting(placement, TYPES[first], written):
             with mps.MPSCommandBuffer(queue) as commands:
-                twin.encode(commands, place.apply(twin, kernel, arrays), images, arrays, destinations)
-            result, expected = place.target.written(destinations.numpy(), shape), modelled(twin, place, arrays)
+                case.encode(commands, placement.apply(case, kernel, arrays), images, arrays, destinations)
+            result, expected = placement.target.written(destinations.numpy(), shape), modelled(case, placement, arrays)
             half_step = {np.float32: 0, np.float16: 2**-11 * np.abs(expected).max()}.get(written)
             slack = 2e-5 * np.abs(expected).max() + 1e-6
             if half_step is None:
@@ -169,11 +172,11 @@ def test_each_image_has_its_own_format(device, queue, rng, twin):
             np.testing.assert_allclose(loaded(result), expected, rtol=0, atol=half_step + slack)
 
 
-@each(twin for twin in PLACED if twin.has_clip and not twin.needs_state and not twin.required_clip)
-def test_an_empty_clip_writes_nothing(device, queue, twin):
-    arrays = twin.arrays()
-    kernel, images = twin.kernel(device, arrays), twin.images(device, arrays)
-    destinations = batch(device, np.full((twin.case.shape[0], 3, 3, 32), UNTOUCHED, "f"))
+@each(case for case in PLACEMENT_CASES if case.has_clip and not case.needs_state and not case.required_clip)
+def test_an_empty_clip_writes_nothing(device, queue, case):
+    arrays = case.arrays()
+    kernel, images = case.kernel(device, arrays), case.images(device, arrays)
+    destinations = batch(device, np.full((case.node_case.shape[0], 3, 3, 32), UNTOUCHED, "f"))
     with mps.MPSCommandBuffer(queue) as commands:
         for origin, size in [
             ((0, 0, 0), (0, 2, 9)),
@@ -182,7 +185,7 @@ def test_an_empty_clip_writes_nothing(device, queue, twin):
             ((0, 2**62, 0), (9, 9, 9)),
         ]:
             kernel.clip_rect = origin, size
-            twin.encode(commands, kernel, images, arrays, destinations)
+            case.encode(commands, kernel, images, arrays, destinations)
     np.testing.assert_array_equal(destinations.numpy(), UNTOUCHED)
 
 
@@ -205,11 +208,11 @@ def test_a_crop_estimates_its_storage_without_a_destination(device, rng):
 
 
 def test_a_crop_fills_the_clip_of_each_region(device, queue, rng):
-    twin = twin_of(
-        own.Crop("MPSNNCropAndResizeBilinear", (1, 5, 9, 6), resize_width=7, resize_height=6, regions=REGIONS)
+    case = kernel_case_of(
+        kernel_only.Crop("MPSNNCropAndResizeBilinear", (1, 5, 9, 6), resize_width=7, resize_height=6, regions=REGIONS)
     )
-    arrays = twin.arrays()
-    kernel, (expected,) = twin.kernel(device, arrays), twin.expected(device, arrays)
+    arrays = case.arrays()
+    kernel, (expected,) = case.kernel(device, arrays), case.expected(device, arrays)
     kernel.source_feature_channel_offset, kernel.source_feature_channel_max_count = 4, 6
     source = mps.MPSImage.from_numpy(device, surrounded(arrays["x"], 4, 1)[0])
     for _ in range(DRAWS):
@@ -227,7 +230,7 @@ def test_a_crop_fills_the_clip_of_each_region(device, queue, rng):
 
 @pytest.mark.parametrize("kind", ["PoolingMax", "PoolingAverage", "PoolingL2Norm", "DilatedPoolingMax"])
 def test_a_pooling_gradient_ignores_what_lies_beyond_its_source_size(device, queue, rng, kind):
-    twin = twin_of(
+    case = kernel_case_of(
         Pooling(
             f"MPSCNN{kind}Node",
             (2, 5, 7, 3),
@@ -235,14 +238,14 @@ def test_a_pooling_gradient_ignores_what_lies_beyond_its_source_size(device, que
             **{"dilation_rate_x": 2, "dilation_rate_y": 1} if "Dilated" in kind else {},
         )
     )
-    arrays, dy = twin.arrays(), normal(rng, 2, 5, 4, 3)
-    images, backward = twin.images(device, arrays), twin.gradient_kernel(device, arrays, "x")
+    arrays, dy = case.arrays(), normal(rng, 2, 5, 4, 3)
+    images, backward = case.images(device, arrays), case.gradient_kernel(device, arrays, "x")
     backward.source_size = (3, 2, 1)
     with mps.MPSCommandBuffer(queue) as commands:
-        _, states = twin.encode(commands, twin.kernel(device, arrays), images, arrays, with_states=True)
-        made = twin.encode_gradient(commands, backward, batch(device, dy), images, states, "x")
+        _, states = case.encode(commands, case.kernel(device, arrays), images, arrays, with_states=True)
+        made = case.encode_gradient(commands, backward, batch(device, dy), images, states, "x")
     dy[:, 2:], dy[:, :, 3:] = 0, 0
-    assert_close(made.numpy(), twin.case.gradients(device, arrays, dy)["x"])
+    assert_close(made.numpy(), case.node_case.gradients(device, arrays, dy)["x"])
 
 
 @pytest.mark.parametrize("is_temporary", [False, True])

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import reference
 from kernel_cases import KINDS
-from kernel_cases.plain import descriptor, image, kept, neuron, temporary
-from kernel_cases.twin import batch, permanent
+from kernel_cases.case import batch, permanent
+from kernel_cases.shorthands import descriptor, image, kept, neuron, temporary
 from networks import normal
 from norm_sources import BatchNorm
 from refusals import refused
@@ -44,21 +44,21 @@ def test_a_shortcut_reads_its_source_twice(device, queue, rng, read_count):
     assert_close(y.numpy(), (x + reference.Convolution(x, w).result)[0])
 
 
-@pytest.mark.parametrize("twin", KINDS, ids=repr)
-def test_every_kernel_takes_one_read_of_each_source(device, queue, rng, twin):
-    arrays = twin.arrays()
-    kernel, expected = twin.kernel(device, arrays), twin.result(device, arrays)
+@pytest.mark.parametrize("case", KINDS, ids=repr)
+def test_every_kernel_takes_one_read_of_each_source(device, queue, rng, case):
+    arrays = case.arrays()
+    kernel, expected = case.kernel(device, arrays), case.result(device, arrays)
     kernel.destination_image_allocator = mps.MPSTemporaryImage.default_allocator()
     with mps.MPSCommandBuffer(queue) as commands:
-        sources = {name: temporaries(commands, arrays[name], 3) for name in twin.sources}
-        y, states = twin.encode(commands, kernel, images := dict(sources), arrays, with_states=twin.has_gradient)
+        sources = {name: temporaries(commands, arrays[name], 3) for name in case.sources}
+        y, states = case.encode(commands, kernel, images := dict(sources), arrays, with_states=case.has_gradient)
         assert (counts(*sources.values()), counts(y)) == ({2}, {1})
-        if twin.has_gradient:
+        if case.has_gradient:
             mps.MPSImageBatchIncrementReadCount(y, 2)
-            operand, images["y"] = twin.case.differentiated()[0], y
-            dy, source = temporaries(commands, normal(rng, *expected.shape), 2), twin.forward_image(images, operand)
+            operand, images["y"] = case.node_case.differentiated()[0], y
+            dy, source = temporaries(commands, normal(rng, *expected.shape), 2), case.forward_image(images, operand)
             (before,) = counts(source)
-            twin.encode_gradient(commands, twin.gradient_kernel(device, arrays, operand), dy, images, states, operand)
+            case.encode_gradient(commands, case.gradient_kernel(device, arrays, operand), dy, images, states, operand)
             assert (counts(dy), counts(source)) == ({1}, {before - 1})
         result = kept(commands, y)
     np.testing.assert_array_equal(result.numpy(), expected)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import reference
-from kernel_cases import twin_of
-from kernel_cases.places import UNTOUCHED
-from kernel_cases.plain import image, run
-from kernel_cases.twin import batch, permanent
+from kernel_cases import kernel_case_of
+from kernel_cases.case import batch, permanent
+from kernel_cases.placements import UNTOUCHED
+from kernel_cases.shorthands import image, run
 from networks import normal
 from node_cases.convolutions import Convolution, Transpose
 from norm_sources import CHANNELS, NORMS
@@ -25,7 +25,7 @@ CASES = [
     Convolution("MPSCNNFullyConnectedNode"),
     Transpose(stride_in_pixels_x=2),
 ]
-each_layer = pytest.mark.parametrize("twin", list(map(twin_of, CASES)), ids=repr)
+each_layer = pytest.mark.parametrize("case", list(map(kernel_case_of, CASES)), ids=repr)
 
 
 def buffers(device, *arrays):
@@ -43,28 +43,28 @@ def weights_state(device, arrays):
 class Both:
     """A forward and a gradient kernel, which keeps each pass to check it afterwards."""
 
-    def __init__(self, device, twin):
-        self.twin, self.arrays, self.passes = twin, twin.arrays(), []
-        self.kernels = twin.kernel(device, self.arrays), twin.gradient_kernel(device, self.arrays, "x")
-        self.dy = twin.case.incoming(self.arrays)
+    def __init__(self, device, case):
+        self.case, self.arrays, self.passes = case, case.arrays(), []
+        self.kernels = case.kernel(device, self.arrays), case.gradient_kernel(device, self.arrays, "x")
+        self.dy = case.node_case.incoming(self.arrays)
 
     def encode(self, commands, forward_arrays, backward_arrays):
         """The arrays are those that each kernel should have by now."""
-        images, dy = self.twin.images(commands.device, self.arrays), batch(commands.device, self.dy)
-        y, states = self.twin.encode(commands, self.kernels[0], images, self.arrays, with_states=True)
-        dx = self.twin.encode_gradient(commands, self.kernels[1], dy, images, states, "x")
+        images, dy = self.case.images(commands.device, self.arrays), batch(commands.device, self.dy)
+        y, states = self.case.encode(commands, self.kernels[0], images, self.arrays, with_states=True)
+        dx = self.case.encode_gradient(commands, self.kernels[1], dy, images, states, "x")
         self.passes.append((y, dx, forward_arrays, backward_arrays))
         return states
 
     def check(self, device):
         for y, dx, forward_arrays, backward_arrays in self.passes:
-            assert_close(y.numpy(), self.twin.case.result(device, forward_arrays))
-            assert_close(dx.numpy(), self.twin.case.gradients(device, backward_arrays, self.dy)["x"])
+            assert_close(y.numpy(), self.case.node_case.result(device, forward_arrays))
+            assert_close(dx.numpy(), self.case.node_case.gradients(device, backward_arrays, self.dy)["x"])
 
 
 @each_layer
-def test_each_kernel_reloads_its_own_weights_from_its_data_source(device, queue, rng, twin):
-    both = Both(device, twin)
+def test_each_kernel_reloads_its_own_weights_from_its_data_source(device, queue, rng, case):
+    both = Both(device, case)
     old, new = both.arrays, changed(rng, both.arrays)
     for kernel in both.kernels:
         assign(kernel.data_source, values=new["w"], biases=new.get("b"))
@@ -78,8 +78,8 @@ def test_each_kernel_reloads_its_own_weights_from_its_data_source(device, queue,
 
 
 @each_layer
-def test_an_import_takes_effect_in_its_place_in_the_command_buffer(device, queue, rng, twin):
-    both = Both(device, twin)
+def test_an_import_takes_effect_in_its_place_in_the_command_buffer(device, queue, rng, case):
+    both = Both(device, case)
     old, new = both.arrays, changed(rng, both.arrays)
     with mps.MPSCommandBuffer(queue) as commands:
         for expected, kernel in zip([(old, old), (new, old)], both.kernels, strict=True):
@@ -92,20 +92,20 @@ def test_an_import_takes_effect_in_its_place_in_the_command_buffer(device, queue
 
 
 @each_layer
-def test_an_export_has_the_weights_of_its_time(device, queue, rng, twin):
-    old = twin.arrays()
-    kernel, other, new = twin.kernel(device, old), twin.kernel(device, old), changed(rng, old)
+def test_an_export_has_the_weights_of_its_time(device, queue, rng, case):
+    old = case.arrays()
+    kernel, other, new = case.kernel(device, old), case.kernel(device, old), changed(rng, old)
     with mps.MPSCommandBuffer(queue) as commands:
         before = kernel.export_weights_and_biases(commands, False)
         kernel.reload_weights_and_biases(commands, weights_state(device, new))
         after = kernel.export_weights_and_biases(commands, result_state_can_be_temporary=False)
         other.reload_weights_and_biases(commands, kernel.export_weights_and_biases(commands, True))
-    stored = reference.to_half if twin.case.get("kernel_weights_data_type") else np.float64
+    stored = reference.to_half if case.node_case.get("kernel_weights_data_type") else np.float64
     for state, arrays in [(before, old), (after, new)]:
         assert (type(state), state.is_temporary) == (WeightsAndBiases, False)
         np.testing.assert_array_equal(state.weights.numpy(), stored(arrays["w"]).ravel())
         np.testing.assert_array_equal(state.biases and state.biases.numpy(), arrays.get("b"))
-    assert_close(twin.encoded(other, old), twin.case.result(device, new))
+    assert_close(case.encoded(other, old), case.node_case.result(device, new))
 
 
 def test_an_import_honours_the_offsets_of_its_state(device, queue, rng):
@@ -127,10 +127,10 @@ def test_dropped_work_imports_nothing(device, queue, rng):
 
 @each_layer
 @pytest.mark.parametrize("is_temporary", [False, True])
-def test_an_optimizer_trains_both_kernels_from_the_state(device, queue, twin, is_temporary):
-    both, optimizer = Both(device, twin), mps.MPSNNOptimizerStochasticGradientDescent(device, 0.125)
+def test_an_optimizer_trains_both_kernels_from_the_state(device, queue, case, is_temporary):
+    both, optimizer = Both(device, case), mps.MPSNNOptimizerStochasticGradientDescent(device, 0.125)
     arrays, (forward, backward) = both.arrays, both.kernels
-    weights, images = weights_state(device, arrays), twin.images(device, arrays)
+    weights, images = weights_state(device, arrays), case.images(device, arrays)
     with mps.MPSCommandBuffer(queue) as commands:
         for _ in range(2):
             _, states = forward.encode_batch(commands, images["x"], destination_state_is_temporary=is_temporary)
@@ -140,7 +140,7 @@ def test_an_optimizer_trains_both_kernels_from_the_state(device, queue, twin, is
             assert states[0].read_count == 0
             for kernel in both.kernels:
                 kernel.reload_weights_and_biases(commands, weights)
-            gradients = twin.case.gradients(device, arrays, both.dy)
+            gradients = case.node_case.gradients(device, arrays, both.dy)
             arrays = arrays | {name: arrays[name] - 0.125 * gradients[name] for name in "wb" if name in arrays}
             both.encode(commands, arrays, arrays)
     both.check(device)
@@ -148,16 +148,16 @@ def test_an_optimizer_trains_both_kernels_from_the_state(device, queue, twin, is
 
 @each_layer
 @pytest.mark.parametrize("option", [Option.GRADIENT_WITH_DATA, Option.GRADIENT_WITH_WEIGHTS_AND_BIAS])
-def test_a_gradient_option_leaves_the_other_gradient_out(device, queue, twin, option):
-    both = Both(device, twin)
+def test_a_gradient_option_leaves_the_other_gradient_out(device, queue, case, option):
+    both = Both(device, case)
     arrays, (forward, backward) = both.arrays, both.kernels
     backward.gradient_option = option
-    images, dx = twin.images(device, arrays), batch(device, np.full_like(arrays["x"], UNTOUCHED))
+    images, dx = case.images(device, arrays), batch(device, np.full_like(arrays["x"], UNTOUCHED))
     with mps.MPSCommandBuffer(queue) as commands:
-        _, states = twin.encode(commands, forward, images, arrays, with_states=True)
+        _, states = case.encode(commands, forward, images, arrays, with_states=True)
         backward.encode_batch(commands, batch(device, both.dy), images["x"], states, dx)
-    expected = twin.case.gradients(device, arrays, both.dy)
-    for name, found in ({"x": dx.numpy()} | twin.weight_gradients(states, arrays)).items():
+    expected = case.node_case.gradients(device, arrays, both.dy)
+    for name, found in ({"x": dx.numpy()} | case.weight_gradients(states, arrays)).items():
         if (name == "x") == (option == Option.GRADIENT_WITH_DATA):
             assert_close(found, expected[name])
         else:

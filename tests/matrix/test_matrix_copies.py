@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from networks import normal
-from support import FLOAT32, REMAKES, Guarded, assign, permanent_copy, placed, temporary_copy
+from support import FLOAT32, REMAKES, Guarded, assign, permanent_copy, random_view, temporary_copy
 
 import pympsnn as mps
 
@@ -15,7 +15,7 @@ each_transposition = pytest.mark.parametrize("transposes", list(itertools.produc
 
 
 def indices(device, values):
-    return Guarded(device, np.ravel(values).astype("u4"), 4).it
+    return Guarded(device, np.ravel(values).astype("u4"), 4).view
 
 
 def stored(shape, transposes):
@@ -30,9 +30,9 @@ def test_windows_are_copied_by_each_kind_of_descriptor(device, queue, rng, trans
     assert (kernel.copy_rows, kernel.copy_columns) == shape
     assert (kernel.sources_are_transposed, kernel.destinations_are_transposed) == transposes
     offsets, shapes = rng.integers(4, size=(5, 4)).tolist(), stored(shape, transposes)
-    sources = [placed(device, rng, shapes[0], each[:2], 0, dtype) for each in offsets]
-    targets = [placed(device, rng, shapes[1], each[2:], 1, dtype) for each in offsets]
-    a, b = ([guarded.it for guarded, _ in side] for side in (sources, targets))
+    sources = [random_view(device, rng, shapes[0], each[:2], 0, dtype) for each in offsets]
+    targets = [random_view(device, rng, shapes[1], each[2:], 1, dtype) for each in offsets]
+    a, b = ([guarded.view for guarded, _ in side] for side in (sources, targets))
     listed = Copies(device, 2)
     listed.set_copy_operation(1, a[1], b[1], mps.MPSMatrixCopyOffsets(*offsets[1]))
     listed.set_copy_operation(index=0, source_matrix=a[2], destination_matrix=b[2], offsets=offsets[2])
@@ -46,36 +46,41 @@ def test_windows_are_copied_by_each_kind_of_descriptor(device, queue, rng, trans
 @each_transposition
 @pytest.mark.parametrize("axes", ["row", "column", "row column"])
 def test_permutations_scatter_in_the_stored_destination(device, queue, rng, transposes, axes):
-    shapes, keywords, places = stored((3, 5), transposes), {}, []
+    shapes, keywords, positions = stored((3, 5), transposes), {}, []
     for axis, size, origin in zip(("row", "column"), shapes[1], (1, 2), strict=True):
         order = np.roll(np.arange(size), 1) if axis in axes else np.arange(size)  # not its own inverse
-        places.append(origin + order)
+        positions.append(origin + order)
         if axis in axes:
             keywords |= {
                 f"{axis}_permute_indices": indices(device, [99] * origin + list(order)),
                 f"{axis}_permute_offset": origin,
             }
-    (source, part), (target, _) = placed(device, rng, shapes[0], (2, 0)), placed(device, rng, shapes[1], (1, 2), 1)
+    (source, part), (target, _) = (
+        random_view(device, rng, shapes[0], (2, 0)),
+        random_view(device, rng, shapes[1], (1, 2), 1),
+    )
     with queue.command_buffer() as commands:
-        Copy(device, 3, 5, *transposes).encode(commands, Copies(source.it, target.it, (2, 0, 1, 2)), **keywords)
-    target.check(source.values[part].T if transposes[0] != transposes[1] else source.values[part], np.ix_(*places), 0)
+        Copy(device, 3, 5, *transposes).encode(commands, Copies(source.view, target.view, (2, 0, 1, 2)), **keywords)
+    target.check(
+        source.values[part].T if transposes[0] != transposes[1] else source.values[part], np.ix_(*positions), 0
+    )
 
 
 def test_one_temporary_is_spread_over_a_matrix_for_one_read(device, queue, rng):
-    values, target = normal(rng, 2, 3), placed(device, rng, (2, 9))[0]
+    values, target = normal(rng, 2, 3), random_view(device, rng, (2, 9))[0]
     with queue.command_buffer() as commands:
         source, copies = temporary_copy(commands, values), Copies(device, 3)
         for index in range(3):
-            copies.set_copy_operation(index, source, target.it, (0, 0, 0, 3 * index))
+            copies.set_copy_operation(index, source, target.view, (0, 0, 0, 3 * index))
         Copy(device, 2, 3).encode(commands, copies)
         assert source.read_count == 0
     target.check(np.tile(values, 3), tolerance=0)
 
 
 def test_without_an_offset_vector_the_offsets_are_zero(device, queue, rng):
-    (source, part), (target, window) = (placed(device, rng, (2, 3), spare=1) for _ in range(2))
+    (source, part), (target, window) = (random_view(device, rng, (2, 3), spare=1) for _ in range(2))
     with queue.command_buffer() as commands:
-        Copy(device, 2, 3).encode(commands, Copies(source_matrices=[source.it], destination_matrices=[target.it]))
+        Copy(device, 2, 3).encode(commands, Copies(source_matrices=[source.view], destination_matrices=[target.view]))
     target.check(source.values[part], window, 0)
 
 
@@ -91,25 +96,27 @@ def rows_of(pixels, layout):
 def test_each_image_is_a_row(device, queue, rng, layout, dtype, remake, channels):
     pixels = normal(rng, 3, 2, 5, channels).astype(dtype)
     images, others = (mps.MPSImageBatch.from_numpy(device, each) for each in (pixels, 0 * pixels))
-    (target, window), (source, part) = (placed(device, rng, (3, 10 * channels), (1, 2), 1, dtype, 3) for _ in range(2))
+    (target, window), (source, part) = (
+        random_view(device, rng, (3, 10 * channels), (1, 2), 1, dtype, 3) for _ in range(2)
+    )
     outward = assign(ToMatrix(device, layout), destination_matrix_origin=(1, 2, 0), destination_matrix_batch_index=1)
     inward = assign(ToImage(device, layout), source_matrix_origin=(1, 2, 0), source_matrix_batch_index=2)
     outward, inward = REMAKES[remake](outward), REMAKES[remake](inward)
     assert outward.data_layout is inward.data_layout is layout
     with queue.command_buffer() as commands:
-        outward.encode_batch(commands, images, target.it)
-        inward.encode_batch(commands, source.it, list(others))
+        outward.encode_batch(commands, images, target.view)
+        inward.encode_batch(commands, source.view, list(others))
     target.check(rows_of(pixels, layout), (1, *window), 0)
     np.testing.assert_array_equal(rows_of(others.numpy(), layout), source.values[2][part])
 
 
 @pytest.mark.parametrize("count", [1, 3])
 def test_one_image_may_hold_several_and_channels_come_first(device, queue, rng, count):
-    source, (target, _) = Guarded(device, normal(rng, count, 30), 1, 2), placed(device, rng, (count, 30))
+    source, (target, _) = Guarded(device, normal(rng, count, 30), 1, 2), random_view(device, rng, (count, 30))
     image = mps.MPSImage(device, mps.MPSImageDescriptor(FLOAT32, 3, 2, 5, number_of_images=count))
     with queue.command_buffer() as commands:
-        ToImage(device).encode(commands, source.it, image)
-        ToMatrix(device).encode(commands, image, target.it)
+        ToImage(device).encode(commands, source.view, image)
+        ToMatrix(device).encode(commands, image, target.view)
     np.testing.assert_array_equal(
         image.numpy().reshape(count, 2, 3, 5), source.values.reshape(count, 5, 2, 3).transpose(0, 2, 3, 1)
     )

@@ -5,7 +5,7 @@ import pytest
 from matrix_kernels import FORMS, FUSED
 from networks import normal
 from reference import log_soft_max, numeric_gradient, some_neuron
-from support import REMAKES, assert_close, assign, permanent_copy, placed, temporary_copy
+from support import REMAKES, assert_close, assign, permanent_copy, random_view, temporary_copy
 
 import pympsnn as mps
 
@@ -19,12 +19,12 @@ def run(queue, rng, form, kernel, sizes=SIZES, *, fused=FUSED, spare=(0, 0), dty
     origins, operands = form.origins(), {}
     for name, axes in form.operands.items():
         origin = getattr(kernel, origins[name]) if name in origins else (0,)
-        operands[name] = placed(
+        operands[name] = random_view(
             queue.device, rng, [sizes[axis] for axis in axes], origin, spare[name in form.results], dtype
         )
     if over:
         operands[next(iter(form.results))] = operands[over]
-    given = {name: guarded.it for name, (guarded, _) in operands.items() if name not in without}
+    given = {name: guarded.view for name, (guarded, _) in operands.items() if name not in without}
     with queue.command_buffer() as commands:
         form.encode(kernel, commands, **given)
     sources = [
@@ -88,12 +88,12 @@ def test_in_place(device, queue, rng, name):
 def test_a_batch_is_a_range_of_matrices(device, queue, rng, form, start, size):
     kernel, chosen = assign(form.make(device), batch_start=start, batch_size=size), range(4)[start : start + size]
     operands = {
-        name: placed(device, rng, [SIZES[axis] for axis in axes], count=4 if len(axes) == 2 else 1)[0]
+        name: random_view(device, rng, [SIZES[axis] for axis in axes], count=4 if len(axes) == 2 else 1)[0]
         for name, axes in form.operands.items()
         if name != "result_gradient_for_bias_vector"
     }
     with queue.command_buffer() as commands:
-        form.encode(kernel.copy(), commands, **{name: each.it for name, each in operands.items()})
+        form.encode(kernel.copy(), commands, **{name: each.view for name, each in operands.items()})
     sources, result = [operands[name].values for name in form.sources], next(iter(form.results))
     expected = [form.expected([each[k] if each.ndim == 3 else each for each in sources])[result] for k in chosen]
     operands[result].check(expected or None, list(chosen))

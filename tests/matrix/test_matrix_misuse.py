@@ -129,7 +129,7 @@ def test_bad_settings(device, kind, arguments, error, words):
         kind(device, *arguments)
 
 
-def test_operands_of_a_product(device, bench):
+def test_operands_of_a_matmul(device, bench):
     shapes = {"left_matrix": (2, 4), "right_matrix": (4, 3), "result_matrix": (2, 3)}
     kernel, good = Multiplication(device, 2, 3, 4), {name: bench.ones(*shape) for name, shape in shapes.items()}
     for name, (rows, columns) in shapes.items():

@@ -24,8 +24,10 @@ def philox(counter, key):
     """Philox4x32-10 on counters shaped (..., 4)."""
     a, b, c, d = np.moveaxis(np.asarray(counter, np.uint64), -1, 0)
     bits, mask = np.uint64(32), np.uint64(0xFFFFFFFF)
-    for turn in range(10):
-        k0, k1 = (np.uint64((k + turn * step) % 2**32) for k, step in zip(key, (0x9E3779B9, 0xBB67AE85), strict=True))
+    for round_index in range(10):
+        k0, k1 = (
+            np.uint64((k + round_index * step) % 2**32) for k, step in zip(key, (0x9E3779B9, 0xBB67AE85), strict=True)
+        )
         p, q = a * np.uint64(0xD2511F53), c * np.uint64(0xCD9E8D57)
         a, b, c, d = (q >> bits) ^ b ^ k0, q & mask, (p >> bits) ^ d ^ k1, p & mask
     return np.stack([a, b, c, d], -1).astype(np.uint32)

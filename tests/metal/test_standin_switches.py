@@ -61,16 +61,16 @@ def test_a_failed_command_buffer(device, queue, rng, switch, error):
     assert net.step() > net.step()
 
 
-def test_gelu_and_dropout_avoid_the_slips_and_need_none(device, rng):
+def test_gelu_and_dropout_are_right_with_and_without_apples_bugs(device, rng):
     def run():
         gelu = mps.MPSCNNNeuronNode(mps.MPSNNImageNode(), mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType.GELU))
         return run_graph(graph_of(device, mps.MPSCNNDropoutNode(gelu.result_image, 1.0)), x)
 
     x = normal(rng, 1, 3, 3, 5)
     with switched("graph-8"):
-        without_slips = run()
-    np.testing.assert_array_equal(run(), without_slips)
-    assert np.all(np.sign(without_slips) == np.sign(x))
+        without_bugs = run()
+    np.testing.assert_array_equal(run(), without_bugs)
+    assert np.all(np.sign(without_bugs) == np.sign(x))
 
 
 CHOICE = """

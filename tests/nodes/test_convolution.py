@@ -59,10 +59,10 @@ class Watching(mps.MPSNNPadding):
 def test_each_tap_reads_the_pixel_that_the_padding_says(
     device, axis, n, kernel, stride, dilation, method, count, before, after, offset
 ):
-    turn = (lambda a: a) if axis == "x" else (lambda a: a.swapaxes(1, 2))
+    orient = (lambda a: a) if axis == "x" else (lambda a: a.swapaxes(1, 2))
     ramp = np.arange(1, n + 1, dtype=np.float32).reshape(1, 1, n, 1)
     one_tap_each = np.eye(kernel).reshape(kernel, 1, kernel, 1)
-    layer = Layer(turn(one_tap_each), **{f"stride_in_pixels_{axis}": stride, f"dilation_rate_{axis}": dilation})
+    layer = Layer(orient(one_tap_each), **{f"stride_in_pixels_{axis}": stride, f"dilation_rate_{axis}": dilation})
     position = np.arange(count)[:, None] * stride - before + np.arange(kernel) * dilation
     assert position[-1, -1] == n - 1 + after
     watching = Watching(method)
@@ -70,7 +70,7 @@ def test_each_tap_reads_the_pixel_that_the_padding_says(
         lambda x: padded(mps.MPSCNNConvolutionNode(x, layer), method),
         lambda x: assign(mps.MPSCNNConvolutionNode(x, layer), padding_policy=watching),
     ):
-        read = turn(forward(device, make, turn(ramp)))[0, 0]
+        read = orient(forward(device, make, orient(ramp)))[0, 0]
         np.testing.assert_array_equal(read, np.where((position >= 0) & (position < n), position + 1, 0))
     assert getattr(watching.offset, axis) == offset
 

@@ -81,7 +81,7 @@ def outcome(case, is_gradient):
     device, arrays = mps.MTLCreateSystemDefaultDevice(), case.arrays()
     if not is_gradient:
         return {"result": case.result(device, arrays)}
-    return case.gradients(device, arrays, case.incoming(arrays), case.ways()[0])
+    return case.gradients(device, arrays, case.incoming(arrays), case.gradient_constructors()[0])
 
 
 @functools.cache
@@ -110,7 +110,9 @@ def test_what_is_left_out_is_a_base_class(name):
 
 
 def test_every_constructor_of_a_gradient_node_is_in_the_table():
-    used = {(case.gradient_name, *form) for case in CASES if case.has_gradient for form, _ in case.ways()}
+    used = {
+        (case.gradient_name, *form) for case in CASES if case.has_gradient for form, _ in case.gradient_constructors()
+    }
     gradients = [name for name in NODES if "MPSNNGradientFilterNode" in lineage(name)]
     assert used == {(name, *form) for name in gradients for form in constructors(name)}
 

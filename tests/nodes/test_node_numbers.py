@@ -28,8 +28,8 @@ def check_gradient(case, name, gradient, origin, dy):
         assert_close(gradient, numeric_gradient(function, x, dy))
         return
     directions, step = case.rng("directions").normal(size=(4, *x.shape)), 1e-7
-    slopes = [np.sum((function(x + step * d) - function(x - step * d)) * dy) / (2 * step) for d in directions]
-    assert_close([np.sum(gradient * direction) for direction in directions], slopes)
+    derivatives = [np.sum((function(x + step * d) - function(x - step * d)) * dy) / (2 * step) for d in directions]
+    assert_close([np.sum(gradient * direction) for direction in directions], derivatives)
 
 
 @each(CASES)
@@ -45,8 +45,8 @@ def test_gradients_are_derivatives_however_they_are_made(device, case):
     automatic = case.gradients(device, arrays, dy)
     for name, gradient in automatic.items():
         check_gradient(case, name, gradient, doubles(arrays), dy)
-    for way in case.ways():
-        explicit = case.gradients(device, arrays, dy, way)
+    for constructor in case.gradient_constructors():
+        explicit = case.gradients(device, arrays, dy, constructor)
         for name, gradient in automatic.items():
             assert_close(explicit[name], gradient, 1e-6)
 

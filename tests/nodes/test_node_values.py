@@ -77,11 +77,11 @@ def test_the_sizes_of_a_transposed_convolution(device, method, size, offset):
 
 @pytest.mark.parametrize("method", [0, 1, SAME, SAME + 12, FULL])
 @pytest.mark.parametrize("kernel", [(3, 2), (4, 5)])
-def test_a_transpose_with_a_state_and_turned_weights_is_the_gradient(device, rng, method, kernel):
+def test_a_transpose_with_a_state_and_flipped_weights_is_the_gradient(device, rng, method, kernel):
     w, strides, inputs = normal(rng, 5, *kernel, 3), {"stride_in_pixels_y": 2, "stride_in_pixels_x": 3}, Inputs()
     node = assign(mps.MPSCNNConvolutionNode(inputs["x"], Layer(w, **strides)), padding_policy=policy(method))
-    turned = Layer(w[:, ::-1, ::-1].swapaxes(0, 3).copy(), **strides)
-    transpose = mps.MPSCNNConvolutionTransposeNode(node.result_image, node.convolution_gradient_state, turned)
+    transposed = Layer(w[:, ::-1, ::-1].swapaxes(0, 3).copy(), **strides)
+    transpose = mps.MPSCNNConvolutionTransposeNode(node.result_image, node.convolution_gradient_state, transposed)
     results = [transpose.result_image, node.gradient_filter(node.result_image).result_image]
     assert_close(*evaluate(device, results, {"x": normal(rng, 2, 8, 10, 3)})[0])
 
@@ -111,7 +111,7 @@ def test_nan_wins_a_reduction(device, rng, operation, name, axis):
     np.testing.assert_array_equal(y, getattr(np, operation.lower())(x, axis, keepdims=True))
 
 
-def test_an_l2_window_of_zeros_has_no_slope(device):
+def test_an_l2_window_of_zeros_has_a_zero_gradient(device):
     dx = backward(device, lambda x: mps.MPSCNNPoolingL2NormNode(x, 2), np.zeros((1, 2, 2, 1), "f"), pixel(1))
     assert dx.ravel().tolist() == [0, 0, 0, 0]
 
@@ -175,8 +175,8 @@ def test_broadcasting_follows_the_shapes_of_each_encode(device, queue, rng, kind
             sources = [mps.MPSImageBatch.from_numpy(device, arrays[name]) for name in graph.source_image_handles]
             result = graph.encode_batch(commands, sources, intermediate_images=(gradients := []))
         x, y, dy = arrays.values()
-        expected, *slopes = {"Addition": (x + y, 1, 1), "Subtraction": (x - y, 1, -1)}.get(kind, (x * y, y, x))
+        expected, *derivatives = {"Addition": (x + y, 1, 1), "Subtraction": (x - y, 1, -1)}.get(kind, (x * y, y, x))
         assert_close(result.numpy(), expected)
-        for gradient, slope, operand in zip(gradients, slopes, (x, y), strict=True):
+        for gradient, derivative, operand in zip(gradients, derivatives, (x, y), strict=True):
             repeated = tuple(axis for axis, size in enumerate(operand.shape) if size == 1)
-            assert_close(gradient.numpy(), np.sum(dy * slope, repeated, np.float64, keepdims=True))
+            assert_close(gradient.numpy(), np.sum(dy * derivative, repeated, np.float64, keepdims=True))

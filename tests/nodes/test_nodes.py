@@ -11,7 +11,7 @@ import pympsnn as mps
 
 
 @pytest.mark.parametrize(
-    ("make", "x", "slope"),
+    ("make", "x", "derivative"),
     [
         (mps.MPSCNNNeuronReLUNode, 0, 1),
         (mps.MPSCNNNeuronELUNode, 0, 1),
@@ -20,8 +20,8 @@ import pympsnn as mps
         (lambda source: mps.MPSCNNNeuronHardSigmoidNode(source, 0.25, 0.5), 2, 0.25),
     ],
 )
-def test_slopes_at_kinks(device, make, x, slope):
-    assert backward(device, make, np.full((1, 1, 1, 1), x, "f"), np.ones((1, 1, 1, 1), "f")).item() == slope
+def test_derivatives_at_kinks(device, make, x, derivative):
+    assert backward(device, make, np.full((1, 1, 1, 1), x, "f"), np.ones((1, 1, 1, 1), "f")).item() == derivative
 
 
 def test_max_pooling_of_many_channels_and_images(device, rng):
@@ -87,7 +87,7 @@ def test_dropout_follows_its_seed(device):
 
 
 @pytest.mark.parametrize("stride", [(0, 1, 1), (1, 0, 1), (1, 1, 0), (0, 0, 1)])
-def test_a_mask_stride_of_zero_shares_the_mask(device, stride):
+def test_a_mask_stride_of_zero_shares_the_mask_along_its_axis(device, stride):
     y = forward(device, lambda x: mps.MPSCNNDropoutNode(x, 0.5, 1, stride), np.ones((1, 19, 21, 23), "f"))
     assert tuple(int(np.ptp(y, axis).any()) for axis in (2, 1, 3)) == stride
 

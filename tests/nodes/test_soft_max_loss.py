@@ -39,12 +39,12 @@ def reduce(terms, weights, settings):
 
 
 def differences(function, y):
-    y, slopes = y.astype(np.float64), np.zeros(y.shape)
+    y, derivatives = y.astype(np.float64), np.zeros(y.shape)
     for index in np.ndindex(y.shape):
         step = np.zeros(y.shape)
         step[index] = 1e-5
-        slopes[index] = (function(y + step).sum() - function(y - step).sum()) / 2e-5
-    return slopes
+        derivatives[index] = (function(y + step).sum() - function(y - step).sum()) / 2e-5
+    return derivatives
 
 
 def problem(rng):
@@ -119,7 +119,7 @@ def test_refilled_labels(device, rng, route):
 
 
 @each_route
-def test_loss_images_with_room_to_spare_and_a_state_listed_twice(device, rng, route):
+def test_oversized_loss_images_and_a_state_listed_twice(device, rng, route):
     y, t = normal(rng, 2, 2, 3, 6), rng.random((1, 2, 3, 8), np.float32)
     terms = terms_of(y[:1].astype(np.float64), t[..., :6], 1, descriptor())[0]
     (labels,) = mps.MPSCNNLossLabelsBatch.from_numpy(device, t, loss_image_size=(3, 2, 8))

@@ -80,7 +80,7 @@ def test_weights_are_half_unless_both_descriptor_and_source_say_otherwise(queue,
 
 
 @pytest.mark.parametrize(("outputs", "inputs"), [(1, 5), (5, 1), (5, 5)])
-def test_a_diagonal_peephole_may_be_described_in_three_ways(queue, rng, outputs, inputs):
+def test_a_diagonal_peephole_may_have_any_of_three_shapes(queue, rng, outputs, inputs):
     cell = Cell(rng, "lstm", third="diagonal")
     descriptor, (xs, _) = cell.descriptor(), cell.data(rng, RAGGED)
     descriptor.forget_gate_memory_weights = peephole = Layer(np.zeros((outputs, 1, 1, inputs)))

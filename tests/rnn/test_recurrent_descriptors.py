@@ -87,7 +87,7 @@ def test_missing_and_wrong_arguments(device, rng):
         Inference(device, [good, Cell(rng, "gru", 4, 5).descriptor()])
 
 
-def test_a_gradient_set_holds_floats(queue, rng):
+def test_a_gradient_list_holds_floats(queue, rng):
     layer, given = Trainer(queue, Cell(rng, "gru")).layer, []
     with refused(TypeError, Training.__name__, "data_type", "INT32"):
         layer.create_weight_gradient_matrices(given, mps.MPSDataType.INT32)

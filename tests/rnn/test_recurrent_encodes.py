@@ -68,7 +68,8 @@ def test_interleaved_views_give_what_separate_matrices_give(device, queue, rng, 
     def views(columns, steps=None):
         buffer = Guarded(device, interleave(columns, steps), offset=3, padding=1)
         by_rows = {
-            n: mps.MPSMatrix(buffer.it.data, 12, mps.MPSMatrixDescriptor(n, columns, buffer.it.row_bytes)) for n in rows
+            n: mps.MPSMatrix(buffer.view.data, 12, mps.MPSMatrixDescriptor(n, columns, buffer.view.row_bytes))
+            for n in rows
         }
         return buffer, [by_rows[n] for n in rows], 4 * columns * np.arange(len(rows))
 
@@ -115,13 +116,13 @@ def test_steps_may_have_offsets_and_padded_rows(device, queue, rng, kind):
         guarded(dhs, [3, 0, 1, 0, 2]),
         guarded(xs, [1, 1, 1, 1, 5]),
     )
-    x, h, dh, dx = ([step.it for step in sequence] for sequence in sequences)
+    x, h, dh, dx = ([step.view for step in sequence] for sequence in sequences)
     with queue.command_buffer() as commands:
         trainer.layer.encode_forward_sequence(commands, x, h, states, trainer.weights)
         trainer.layer.encode_gradient_sequence(commands, x, dh, dx, trainer.gradients, states, trainer.weights)
     assert_all_close(trainer.collect(h, dx), cell.results(xs, dhs))
     for step in sequences[1] + sequences[3]:
-        step.check(step.it.numpy())
+        step.check(step.view.numpy())
 
 
 @each_kind
@@ -213,7 +214,7 @@ def test_each_entry_of_a_sequence_counts_as_a_read(queue, rng):
     assert_all_close(trainer.collect(hs, dxs), cell.results([x0, x1, x0], dhs))
 
 
-def test_encoded_work_keeps_the_layer_alive_and_its_flags_fixed(queue, rng):
+def test_encoded_work_keeps_the_layer_alive_and_ignores_later_flags(queue, rng):
     cell = Cell(rng, "lstm")
     trainer, (xs, dhs) = Trainer(queue, cell), cell.data(rng, RAGGED)
     with queue.command_buffer() as commands:

@@ -24,7 +24,7 @@ def layer_of(device, cells, **properties):
     return assign(mps.MPSRNNMatrixInferenceLayer(device, [cell.descriptor() for cell in cells]), **properties)
 
 
-def levels(cells, xs):
+def stack_outputs(cells, xs):
     """Every h and every c, for each level of a stack."""
     results = []
     for cell in cells:
@@ -41,11 +41,11 @@ def test_a_stack_of_mixed_cells(device, queue, rng, store_all, remake):
         cells[0].data(rng, RAGGED),
     )
     assert (layer.input_feature_channels, layer.output_feature_channels, layer.number_of_layers) == (3, 4, 4)
-    (actual, states), expected = infer(queue, layer, xs), levels(cells, xs)
+    (actual, states), expected = infer(queue, layer, xs), stack_outputs(cells, xs)
     assert_close(actual, np.vstack(expected[-1][0]))
     for t, state in zip(range(5) if store_all else [4], states, strict=True):
-        for level, (hs, cs) in enumerate(expected):
-            check_state(state, cells[level], hs[t], cs[t], level)
+        for layer_index, (hs, cs) in enumerate(expected):
+            check_state(state, cells[layer_index], hs[t], cs[t], layer_index)
         assert state.get_recurrent_output_matrix(4) is state.get_memory_cell_matrix(4) is None
 
 
@@ -58,20 +58,20 @@ def test_a_carried_state_continues_the_sequence(device, queue, rng, temporary):
         for part in np.s_[:1, 1:3, 3:3, 3:]:
             layer.encode_sequence(commands, sources[part], hs[part], states[-1], states)
         assert [(state.is_temporary, state.read_count) for state in states[1:]] == [(temporary, int(temporary))] * 3
-    assert_close(stacked(hs), np.vstack(levels(cells, xs)[-1][0]))
+    assert_close(stacked(hs), np.vstack(stack_outputs(cells, xs)[-1][0]))
 
 
 def test_one_matrix_with_offsets_serves_every_step(device, queue, rng):
     cells = mixed_stack(rng)
     xs, _ = cells[0].data(rng, (2, 2, 2))
     x, h = Guarded(device, np.hstack(xs), 1, 2), Guarded(device, np.zeros((6, 4), "f"), 2)
-    source = mps.MPSMatrix(x.it.data, 4, mps.MPSMatrixDescriptor(2, 3, x.it.row_bytes))
-    destination = mps.MPSMatrix(h.it.data, 8, mps.MPSMatrixDescriptor(2, 4))
+    source = mps.MPSMatrix(x.view.data, 4, mps.MPSMatrixDescriptor(2, 3, x.view.row_bytes))
+    destination = mps.MPSMatrix(h.view.data, 8, mps.MPSMatrixDescriptor(2, 4))
     with queue.command_buffer() as commands:
         layer_of(device, cells).encode_sequence(
             commands, [source] * 3, [destination] * 3, source_offsets=(0, 12, 24), destination_offsets=(64, 32, 0)
         )
-    h.check(np.vstack(levels(cells, xs)[-1][0][::-1]))
+    h.check(np.vstack(stack_outputs(cells, xs)[-1][0][::-1]))
 
 
 def backwards(cells, xs):
@@ -79,7 +79,7 @@ def backwards(cells, xs):
     hs = [np.zeros((len(x), cells[-1].outputs)) for x in xs]
     for row in range(len(xs[0])):
         own = [x[row : row + 1] for x in xs if row < len(x)]
-        for t, h in enumerate(levels(cells, own[::-1])[-1][0][::-1]):
+        for t, h in enumerate(stack_outputs(cells, own[::-1])[-1][0][::-1]):
             hs[t][row] = h
     return hs
 
@@ -94,7 +94,7 @@ def test_the_directions_are_two_chains_joined_at_the_end(device, queue, rng, mod
         device, [backward[0], forward[0], backward[1], backward[2], forward[1]], bidirectional_combine_mode=mode
     )
     xs, _ = forward[0].data(rng, rows)
-    pairs = list(zip(levels(forward, xs)[-1][0], backwards(backward, xs), strict=True))
+    pairs = list(zip(stack_outputs(forward, xs)[-1][0], backwards(backward, xs), strict=True))
     join = {Mode.NONE: lambda pair: pair[0], Mode.ADD: sum, Mode.CONCATENATE: np.hstack}[mode]
     for remake in REMAKES.values():
         first, second = (
@@ -104,7 +104,7 @@ def test_the_directions_are_two_chains_joined_at_the_end(device, queue, rng, mod
         with queue.command_buffer() as commands:
             sources = [temporary_copy(commands, x, 2) for x in xs]
             remake(layer).encode_bidirectional_sequence(
-                commands, sources, [h.it for h in first], [h.it for h in second]
+                commands, sources, [h.view for h in first], [h.view for h in second]
             )
             assert {source.read_count for source in sources} == {1}
         for pair, joined, apart in zip(pairs, first, second, strict=True):

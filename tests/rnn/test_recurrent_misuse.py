@@ -81,14 +81,14 @@ class Call:
         assert self.counted.read_count == 1
 
     def refuses_entry(self, name, index, entry, error, *words):
-        spoilt = [*self.good[name][:index], entry, *self.good[name][index + 1 :]]
-        self.refuses(error, f"{name}[{index}]", *words, **{name: spoilt})
+        corrupted = [*self.good[name][:index], entry, *self.good[name][index + 1 :]]
+        self.refuses(error, f"{name}[{index}]", *words, **{name: corrupted})
 
 
 @each_encode
 def test_each_matrix_of_each_sequence_is_checked(device, queue, rng, method):
     with Call(queue, rng, method) as call:
-        for place, name in enumerate(SEQUENCES[method]):
+        for position, name in enumerate(SEQUENCES[method]):
             columns = call.good[name][0].columns
             spent = mps.MPSTemporaryMatrix(call.commands, mps.MPSMatrixDescriptor(4, columns))
             spent.read_count = 0
@@ -96,7 +96,7 @@ def test_each_matrix_of_each_sequence_is_checked(device, queue, rng, method):
                 (ones(device, 4, columns + 1), ValueError, str(columns + 1)),
                 (ones(device, 4, columns - 1), ValueError, str(columns - 1)),
                 (ones(device, 7, columns), ValueError, "7"),
-                *[(ones(device, 3, columns), ValueError, "3")] * (place > 0),
+                *[(ones(device, 3, columns), ValueError, "3")] * (position > 0),
                 (ones(device, 4, columns, dtype="f2"), TypeError, "FLOAT16"),
                 (ones(device, 2, 4, columns), ValueError, "2 matrices"),
                 (np.ones((4, columns), "f"), TypeError, "MPSMatrix"),
@@ -110,7 +110,7 @@ def test_each_matrix_of_each_sequence_is_checked(device, queue, rng, method):
             ]:
                 call.refuses_entry(name, 1, bad, error, word)
             call.refuses(TypeError, name, **{name: call.good[name][0]})
-            if place > 0:
+            if position > 0:
                 call.refuses(ValueError, name, "2", **{name: call.good[name][:2]})
                 call.refuses(ValueError, name, "4", **{name: [*call.good[name], ones(device, 2, columns)]})
         call.refuses(TypeError, "command_buffer", command_buffer=queue)
@@ -185,7 +185,7 @@ def test_inputs_and_their_gradients_each_share_one_row_bytes(device, queue, rng)
 @pytest.mark.parametrize(
     ("method", "name"), [(FORWARD, "weights"), (GRADIENT, "weights"), (GRADIENT, "weight_gradients")]
 )
-def test_a_set_must_have_the_layers_layout(device, queue, rng, kind, method, name):
+def test_a_weight_list_must_have_the_layers_layout(device, queue, rng, kind, method, name):
     with Call(queue, rng, method, kind) as call:
         good = call.good[name]
         for bad in (good[:-1], [*good, ones(device, 1, 5)]):
@@ -280,7 +280,7 @@ def test_training_states_take_a_new_copy_of_their_input_but_not_that_of_a_later_
     assert_all_close(trainer.collect(first.hs, dxs), cell.results(xs, dhs))
 
 
-def test_a_set_must_have_the_row_bytes_of_the_layers_own(device, queue, rng):
+def test_a_weight_list_must_have_the_layers_row_bytes(device, queue, rng):
     cell = Cell(rng, "gru")
     trainer = Trainer(queue, cell)
     own = trainer.weights[0]

@@ -62,16 +62,18 @@ def test_outputs_and_gradients(queue, rng, name, inputs, outputs, carries):
 
 def test_a_stack_and_its_final_state(queue, rng):
     cells, module = [Cell(rng, "lstm", 3, 7), Cell(rng, "lstm", 7, 7)], torch.nn.LSTM(3, 7, num_layers=2).double()
-    for level, cell in enumerate(cells):
-        load(module, cell, f"l{level}")
+    for layer_index, cell in enumerate(cells):
+        load(module, cell, f"l{layer_index}")
     xs, _ = cells[0].data(rng, (5, 5, 3, 3))
     with torch.no_grad():
         expected, (h, c) = module(packed(xs))
     layer = mps.MPSRNNMatrixInferenceLayer(queue.device, [cell.descriptor() for cell in cells])
     actual, (state,) = infer(queue, layer, xs)
     assert_close(actual, expected.data.numpy())
-    for level, cell in enumerate(cells):
-        check_state(state, cell, h[level, :3].numpy(), c[level, :3].numpy(), level)  # only the rows of the last step
+    for layer_index, cell in enumerate(cells):
+        check_state(
+            state, cell, h[layer_index, :3].numpy(), c[layer_index, :3].numpy(), layer_index
+        )  # only the rows of the last step
 
 
 def test_a_bidirectional_lstm(queue, rng):

@@ -30,7 +30,7 @@ def test_every_id_is_copied_both_ways_at_an_offset(device, queue, rng, variant, 
         with queue.command_buffer() as commands:
             for plain, outward in [(target, True), (source, False)]:
                 trainer.layer.encode_copy_weights(
-                    commands, trainer.weights, cell.id_of(name), plain.it, outward, (row, column, 0)
+                    commands, trainer.weights, cell.id_of(name), plain.view, outward, (row, column, 0)
                 )
         target.check(old, window, 0)
         source.check()
@@ -96,7 +96,7 @@ def test_sources_are_read_once(device, queue, rng):
 
 @each_variant
 @pytest.mark.parametrize("half", [False, True])
-def test_new_sets_are_zeros_with_the_shapes_of_the_weights(queue, rng, variant, half):
+def test_new_lists_are_zeros_with_the_shapes_of_the_weights(queue, rng, variant, half):
     trainer = Trainer(queue, Cell(rng, **variant, half=half))
     layer, types = trainer.layer, [matrix.data_type for matrix in trainer.weights]
     assert set(types) == ({FLOAT16, FLOAT32} if half else {FLOAT32})
@@ -127,7 +127,7 @@ def test_float16_gradients(queue, rng, variant):
 
 
 @each_kind
-def test_a_temporary_set_starts_as_zeros_and_is_never_counted_down(queue, rng, kind):
+def test_a_temporary_list_starts_as_zeros_and_is_never_counted_down(queue, rng, kind):
     cell = Cell(rng, kind)
     trainer, (xs, dhs), copies = Trainer(queue, cell, accumulate_weight_gradients=True), cell.data(rng, RAGGED), []
     for _ in range(2):  # later sets may get the memory of earlier ones

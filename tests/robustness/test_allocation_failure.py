@@ -21,7 +21,7 @@ def allocator(tmp_path_factory):
 
 @pytest.mark.parametrize("model", ["Graph", "Kernels", "LSTM"])
 def test_a_step_survives_each_failure(allocator, model):
-    child = run_python("-m", "starved_training", model, timeout=600, LD_PRELOAD=allocator, PYMPSNN_THREADS="2")
+    child = run_python("-m", "failing_allocations", model, timeout=600, LD_PRELOAD=allocator, PYMPSNN_THREADS="2")
     assert child.returncode == 0, child.stderr
     first, later, while_running = map(int, child.stdout.split())
     assert first > later > 100
@@ -31,5 +31,5 @@ def test_a_step_survives_each_failure(allocator, model):
 @pytest.mark.parametrize("failures", [1, 2**60])
 @pytest.mark.parametrize("method", ["commit", "commit_and_continue"])
 def test_a_commit_that_is_refused_can_be_tried_again(allocator, method, failures):
-    code = f"import starved_training; print(starved_training.sweep_commits({method!r}, {failures}))"
+    code = f"import failing_allocations; print(starved_training.sweep_commits({method!r}, {failures}))"
     assert int(run_code(code, timeout=60, LD_PRELOAD=allocator)) > 0

@@ -29,7 +29,7 @@ def test_smoothing_needs_the_number_of_classes(device, rng, route):
     route(device, settings, normal(rng, 1, 1, 1, 1), labels_of(device, 1, 1))
 
 
-def test_so_does_that_of_a_forward_loss_and_of_a_detector(device, queue, rng):
+def test_smoothing_in_a_forward_loss_or_yolo_needs_the_number_of_classes(device, queue, rng):
     settings, y = descriptor(label_smoothing=0.1), normal(rng, 1, 1, 1, 8)
     with pytest.raises(mps.MPSValueError, match=NO_CLASSES.format(8)):
         run_graph(graph_of(device, mps.MPSNNForwardLossNode([image(), image()], settings)), y, y)

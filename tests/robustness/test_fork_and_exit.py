@@ -171,7 +171,7 @@ def test_on_metal_a_child_is_refused_and_may_still_exit():
     """)
 
 
-ENDINGS = {
+EXIT_SCENARIOS = {
     "threads in callbacks": """
         inside = threading.Semaphore(0)
 
@@ -209,8 +209,8 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_exit(ending):
+@pytest.mark.parametrize("scenario", EXIT_SCENARIOS)
+def test_exit(scenario):
     # The first runs after pympsnn's own exit function. The second gives other threads time to meet the end.
     first = "import atexit\nlate = lambda: None\natexit.register(lambda: late())\n"
     last = """
@@ -220,5 +220,5 @@ def test_exit(ending):
         sys.modules["slow"].end = type("Slow", (), {"__del__": pause})()
         sys.exit(7)
     """
-    child = run_python("-c", first + SETUP + textwrap.dedent(ENDINGS[ending]) + textwrap.dedent(last))
+    child = run_python("-c", first + SETUP + textwrap.dedent(EXIT_SCENARIOS[scenario]) + textwrap.dedent(last))
     assert child.returncode == 7, child.stderr

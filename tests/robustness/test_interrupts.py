@@ -15,7 +15,7 @@ from cpu_updates import Net, OnCpu, with_update
 from graph_runs import encode, image, times
 from networks import Regression
 from support import Layer, graph_of, needs_standin, run_code, run_python
-from waits import PATIENCE, Counter
+from waits import TIMEOUT, Counter
 
 import pympsnn as mps
 from pympsnn import capi
@@ -37,7 +37,7 @@ def _own_handler():
     signal.signal(signal.SIGINT, before)
 
 
-class Jam:
+class BlockedQueue:
     """An update on the CPU that goes on until the block ends, so that no later buffer completes."""
 
     def __init__(self, queue, rng):
@@ -45,7 +45,7 @@ class Jam:
         self.net = Net(self.device, rng, with_update(lambda *arguments: self.update(*arguments)))
 
     def update(self, *arguments):
-        self.gave_up |= not self.is_over.wait(PATIENCE)
+        self.gave_up |= not self.is_over.wait(TIMEOUT)
         return OnCpu.update_on_cpu(*arguments)
 
     def commit(self, encode=lambda commands: None):
@@ -67,69 +67,69 @@ class Jam:
 
 
 # Each gets a call ready that has to wait for the jam.
-def completion(jam):
-    return jam.commit().wait_until_completed
+def completion(blocked):
+    return blocked.commit().wait_until_completed
 
 
-def block(jam):
-    return lambda: jam.queue.command_buffer().__exit__(None, None, None)
+def block(blocked):
+    return lambda: blocked.queue.command_buffer().__exit__(None, None, None)
 
 
-def numpy(jam):
-    jam.commit((counter := Counter(jam.device)).step)
+def numpy(blocked):
+    blocked.commit((counter := Counter(blocked.device)).step)
     return counter.value
 
 
-def new_buffer(jam):
-    jam.fill_queue()
-    return jam.queue.command_buffer
+def new_buffer(blocked):
+    blocked.fill_queue()
+    return blocked.queue.command_buffer
 
 
-def commit_and_continue(jam):
-    commands = mps.MPSCommandBuffer(jam.queue)
-    jam.fill_queue()
+def commit_and_continue(blocked):
+    commands = mps.MPSCommandBuffer(blocked.queue)
+    blocked.fill_queue()
     return commands.commit_and_continue
 
 
-def execute_async(jam):
-    graph, source = graph_of(jam.device, times(image(), 2)), mps.MPSImage.from_numpy(jam.device, ONE[0])
+def execute_async(blocked):
+    graph, source = graph_of(blocked.device, times(image(), 2)), mps.MPSImage.from_numpy(blocked.device, ONE[0])
     start = partial(graph.execute_async, [source], lambda *_: None)
     for _ in range(64):
         start()
     return lambda: start().numpy()
 
 
-def encode_after_an_update(jam):
-    return jam.net.check_step
+def encode_after_an_update(blocked):
+    return blocked.net.check_step
 
 
-def reload_after_an_update(jam):
-    return jam.net.graph.reload_from_data_sources
+def reload_after_an_update(blocked):
+    return blocked.net.graph.reload_from_data_sources
 
 
-def reload_of_a_graph(jam):
-    graph = graph_of(jam.device, mps.MPSCNNConvolutionNode(image(), Layer(ONE)))
-    jam.commit(partial(encode, graph, x=ONE))
+def reload_of_a_graph(blocked):
+    graph = graph_of(blocked.device, mps.MPSCNNConvolutionNode(image(), Layer(ONE)))
+    blocked.commit(partial(encode, graph, x=ONE))
     return graph.reload_from_data_sources
 
 
-def importing_kernel(jam):
-    kernel = mps.MPSCNNConvolution(jam.device, Layer(ONE))
-    state = mps.MPSCNNConvolutionWeightsAndBiasesState(jam.device.new_buffer(ONE))
-    jam.commit(lambda commands: kernel.reload_weights_and_biases(commands, state))
+def importing_kernel(blocked):
+    kernel = mps.MPSCNNConvolution(blocked.device, Layer(ONE))
+    state = mps.MPSCNNConvolutionWeightsAndBiasesState(blocked.device.new_buffer(ONE))
+    blocked.commit(lambda commands: kernel.reload_weights_and_biases(commands, state))
     return kernel
 
 
-def reload_of_a_kernel(jam):
-    return importing_kernel(jam).reload_weights_and_biases_from_data_source
+def reload_of_a_kernel(blocked):
+    return importing_kernel(blocked).reload_weights_and_biases_from_data_source
 
 
-def copy_of_a_kernel(jam):
-    return importing_kernel(jam).copy
+def copy_of_a_kernel(blocked):
+    return importing_kernel(blocked).copy
 
 
-def raw_wait(jam):
-    commands = jam.commit()
+def raw_wait(blocked):
+    commands = blocked.commit()
     return lambda: capi.check(capi.lib.mpsnn_command_buffer_wait(capi.handle_of(commands), -1))
 
 
@@ -148,21 +148,21 @@ WAITS += [reload_after_an_update, reload_of_a_graph, reload_of_a_kernel, copy_of
 
 @pytest.mark.parametrize("prepare", WAITS)
 def test_a_wait_ends_and_can_be_repeated(queue, rng, prepare):
-    with Jam(queue, rng) as jam:
-        call = prepare(jam)
+    with BlockedQueue(queue, rng) as blocked:
+        call = prepare(blocked)
         with interrupted() as press:
             press()
             call()
-    assert not jam.gave_up
+    assert not blocked.gave_up
     call()
-    jam.net.check_step()
+    blocked.net.check_step()
     with queue.command_buffer() as last:
         last.add_completed_handler(lambda _: None)
 
 
 def test_the_wait_for_a_handler_ends(queue):
     commands, is_over, outcomes = queue.command_buffer(), threading.Event(), []
-    commands.add_completed_handler(lambda _: outcomes.append(is_over.wait(PATIENCE)))
+    commands.add_completed_handler(lambda _: outcomes.append(is_over.wait(TIMEOUT)))
     commands.commit()
     with interrupted() as press:
         press()
@@ -172,7 +172,7 @@ def test_the_wait_for_a_handler_ends(queue):
     assert outcomes == [True]
 
 
-def test_one_that_comes_just_before_a_callback_is_not_lost(device):
+def test_an_interrupt_just_before_a_callback_is_not_lost(device):
     graph = graph_of(device, mps.MPSCNNConvolutionNode(image(), Layer(ONE)))
     # No Python runs between these two, so the signal's handler first gets its turn as load() is entered.
     calls = [_thread.interrupt_main, partial(capi.lib.mpsnn_graph_reload, capi.handle_of(graph))]
@@ -214,7 +214,7 @@ net.encode(commands := device.new_command_queue().command_buffer())
 commands.commit()
 threading.Thread(target=lambda: (threading.main_thread().join(), timer.run()), daemon=True).start()
 """
-    child = run_python("-c", PRESS + code, timeout=PATIENCE)
+    child = run_python("-c", PRESS + code, timeout=TIMEOUT)
     assert (child.returncode, "KeyboardInterrupt" in child.stderr) == (0, True), child.stderr
 
 
@@ -230,4 +230,4 @@ except KeyboardInterrupt:
     print(mps.backend().name)
 """
     settings = {"METAL_STANDIN": "paravirtual,graph-hangs", "PYMPSNN_BACKEND": None}
-    assert run_code(PRESS + code, timeout=PATIENCE, PYMPSNN_TRIAL_SECONDS="600", **settings) == "metal\n"
+    assert run_code(PRESS + code, timeout=TIMEOUT, PYMPSNN_TRIAL_SECONDS="600", **settings) == "metal\n"

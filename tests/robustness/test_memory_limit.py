@@ -139,7 +139,7 @@ def test_the_tape_of_a_recurrent_layer():
     """)
 
 
-def test_the_plans_of_other_batch_sizes_make_room():
+def test_the_plans_of_other_batch_sizes_are_evicted():
     assert stays_within_the_limit("""
         graph = graph_after()
         assert all((predict(graph, batch) == 1).all() for batch in (150, 160, 170))

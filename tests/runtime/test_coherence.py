@@ -104,21 +104,21 @@ def finish(commands, how, body):
     commands.wait_until_completed()
 
 
-each_ending = pytest.mark.parametrize("how", ["wait", "status", "later buffer", "handler", "c handler"])
+each_completion_signal = pytest.mark.parametrize("how", ["wait", "status", "later buffer", "handler", "c handler"])
 
 
 # Reads
 
 
-@each_ending
+@each_completion_signal
 def test_raw_reads_show_finished_work(device, queue, rng, how):
     values, pixels = normal(rng, 1, 9), normal(rng, 3, 2, 5)
     source, fresh, held = mps.MPSMatrix.from_numpy(device, values), row(device, 9), row(device, 9)
     early, seen, commands = view(held), [], queue.command_buffer()
     scale(commands, source, fresh)
     scale(commands, source, held)
-    picture = doubled_image(commands, pixels)
-    finish(commands, how, lambda: seen.extend([early.copy(), view(fresh).copy(), read(picture)]))
+    result_image = doubled_image(commands, pixels)
+    finish(commands, how, lambda: seen.extend([early.copy(), view(fresh).copy(), read(result_image)]))
     for found, given in zip(seen, [values[0], values[0], pixels], strict=True):
         np.testing.assert_array_equal(found, 2 * given)
 
@@ -152,15 +152,15 @@ def test_raw_calls_do_not_wait_for_a_writer(device, queue, rng):
     first, second, go = queue.command_buffer(), queue.command_buffer(), threading.Event()
     source, result = mps.MPSMatrix.from_numpy(device, np.ones((1, 4), "f")), row(device, 4)
     scale(second, source, result)
-    picture = doubled_image(second, normal(rng, 2, 2, 1))
+    result_image = doubled_image(second, normal(rng, 2, 2, 1))
     assert not view(result).any()
-    assert not read(picture).any()
+    assert not read(result_image).any()
     with c_handler(first, go.wait):
         try:
             first.commit()
             second.commit()
             found = view(result)
-            read(picture)
+            read(result_image)
             assert second.status == mps.MTLCommandBufferStatus.COMMITTED
         finally:
             go.set()
@@ -182,7 +182,7 @@ def test_a_finished_row_is_read_while_the_next_is_written(device, queue):
     before.wait_until_completed()
 
 
-@each_ending
+@each_completion_signal
 def test_losses_states_and_masks(device, queue, rng, how):
     x, target = normal(rng, 2, 2, 3, 2, 4)
     dropout = mps.MPSCNNDropout(device, 0.5, 3)
@@ -267,8 +267,8 @@ def test_views_that_are_kept_across_commits(device, queue, rng, length, abi):
 
 
 @each_length
-@pytest.mark.parametrize("lapse", ["no announcement", "half an announcement", "a kept view", "a result"])
-def test_an_input_that_has_been_refilled_by_the_rules(device, queue, rng, length, lapse):
+@pytest.mark.parametrize("omission", ["no announcement", "half an announcement", "a kept view", "a result"])
+def test_an_input_that_has_been_refilled_by_the_rules(device, queue, rng, length, omission):
     source, result = row(device, length), row(device, length)
 
     def check_result(values):
@@ -280,13 +280,13 @@ def test_an_input_that_has_been_refilled_by_the_rules(device, queue, rng, length
             view(source)[:] = values
             source.data.did_modify_range((0, source.data.length))
             check_result(values)
-        held = view(source) if lapse in ("a kept view", "a result") else None
+        held = view(source) if omission in ("a kept view", "a result") else None
         for values in normal(rng, 2, length):
             (view(source) if held is None else held)[:] = values
-            if lapse == "half an announcement":
+            if omission == "half an announcement":
                 source.data.did_modify_range((0, 8))
             check_result(values)
-            if lapse == "a result":
+            if omission == "a result":
                 double(queue, result, source)
                 np.testing.assert_array_equal(held, 4 * values)
         del held
@@ -330,19 +330,19 @@ def test_an_announcement_without_a_write_changes_nothing(device, queue):
 @pytest.mark.parametrize("synchronizes", [False, True])
 def test_a_region_of_an_image_is_written_over_results(device, queue, rng, synchronizes):
     with queue.command_buffer() as commands:
-        picture = doubled_image(commands, pixels := normal(rng, 4, 5, 3))
+        result_image = doubled_image(commands, pixels := normal(rng, 4, 5, 3))
     late, expected = queue.command_buffer(), 2 * pixels
     scale(late, row(device, 9999), row(device, 9999), times=300)
     if synchronizes:
-        picture.synchronize(late)
+        result_image.synchronize(late)
     late.commit()
     expected[1:3, 2:4] = patch = normal(rng, 2, 2, 3)
-    picture.write_bytes(patch, CHANNELS_LAST, region=((2, 1, 0), (2, 2, 1)))
+    result_image.write_bytes(patch, CHANNELS_LAST, region=((2, 1, 0), (2, 2, 1)))
     late.wait_until_completed()
-    np.testing.assert_array_equal(read(picture), expected)
+    np.testing.assert_array_equal(read(result_image), expected)
     result = mps.MPSImage.from_numpy(device, 0 * pixels)
     with queue.command_buffer() as commands:
-        mps.MPSCNNNeuronLinear(device, 1, 0).encode(commands, picture, result)
+        mps.MPSCNNNeuronLinear(device, 1, 0).encode(commands, result_image, result)
     np.testing.assert_array_equal(read(result), expected)
 
 
@@ -404,10 +404,10 @@ def test_indices_are_checked_and_used_as_they_were_written(device, queue, rng):
 def test_a_refused_commit_can_be_made_later(device, queue, rng):
     source, result = row(device, 4), row(device, 4)
     given, found, first, second = view(source), view(result), queue.command_buffer(), queue.command_buffer()
-    pictures = [mps.MPSImage(device, mps.MPSImageDescriptor(mps.MPSImageFeatureChannelFormat.FLOAT32, 1, 1, 1))]
-    pictures += [mps.MPSImage.from_numpy(device, normal(rng, 1, 1, 1)) for _ in range(2)]
-    mps.MPSCNNNeuronLinear(device, 1, 0).encode(first, pictures[1], pictures[0])
-    mps.MPSCNNNeuronLinear(device, 1, 0).encode(second, pictures[0], pictures[2])
+    images = [mps.MPSImage(device, mps.MPSImageDescriptor(mps.MPSImageFeatureChannelFormat.FLOAT32, 1, 1, 1))]
+    images += [mps.MPSImage.from_numpy(device, normal(rng, 1, 1, 1)) for _ in range(2)]
+    mps.MPSCNNNeuronLinear(device, 1, 0).encode(first, images[1], images[0])
+    mps.MPSCNNNeuronLinear(device, 1, 0).encode(second, images[0], images[2])
     scale(second, source, result)
     with refused(mps.MPSStateError, "not committed"):
         second.commit()
@@ -557,8 +557,8 @@ def test_a_view_costs_transfers_only_while_it_lives(device, queue, traffic):
 def test_an_image_that_is_overwritten_is_not_downloaded(device, queue, traffic):
     pixels = np.ones((100, 250, 4), "f")
     with queue.command_buffer() as commands:
-        picture = doubled_image(commands, pixels)
+        result_image = doubled_image(commands, pixels)
     traffic()
-    picture.write_bytes(pixels, CHANNELS_LAST)
-    np.testing.assert_array_equal(read(picture), 1)
+    result_image.write_bytes(pixels, CHANNELS_LAST)
+    np.testing.assert_array_equal(read(result_image), 1)
     assert traffic() == (1, 0, 0)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from refusals import refused
 from support import graph_of, needs_cpu, run_code, run_python
-from waits import PATIENCE, Counter, Status
+from waits import TIMEOUT, Counter, Status
 
 import pympsnn as mps
 
@@ -125,7 +125,7 @@ def test_committed_work_needs_no_names(device):
     commands.commit()
     del commands
     gc.collect()
-    assert done.wait(PATIENCE)
+    assert done.wait(TIMEOUT)
     assert (vector.numpy() == 1).all()
 
 
@@ -179,10 +179,10 @@ def test_a_handler_may_wait_and_encode(queue, counter):
 def test_a_wait_leaves_out_the_handlers_of_later_buffers(queue):
     first, second = queue.command_buffer(), queue.command_buffer()
     started, released, seen = threading.Event(), threading.Event(), []
-    second.add_completed_handler(lambda _: (started.set(), seen.append(released.wait(PATIENCE))))
+    second.add_completed_handler(lambda _: (started.set(), seen.append(released.wait(TIMEOUT))))
     first.commit()
     second.commit()
-    assert started.wait(PATIENCE)
+    assert started.wait(TIMEOUT)
     first.wait_until_completed()
     released.set()
     second.wait_until_completed()
@@ -329,7 +329,7 @@ raise SystemExit(7)
 
 def test_an_exit_function_may_still_use_handlers():
     first = "import atexit\natexit.register(lambda: start(lambda commands: print('ran')).wait_until_completed())\n"
-    child = run_python("-c", first + SETUP + "start().wait_until_completed()", timeout=PATIENCE)
+    child = run_python("-c", first + SETUP + "start().wait_until_completed()", timeout=TIMEOUT)
     assert (child.stdout, child.stderr) == ("ran\n", "")
 
 

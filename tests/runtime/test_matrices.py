@@ -34,22 +34,22 @@ def test_elements_lie_where_the_strides_say(device, rng):
         offset, row = int(rng.integers(5)), columns + int(rng.integers(4))
         step = row * (rows + int(rng.integers(3)))
         k, i, j = np.indices((matrices, rows, columns))
-        places = offset + k * step + i * row + j
-        raw = rng.integers(30000, size=places.max() + 1).astype("i2")  # the smallest legal buffer
+        positions = offset + k * step + i * row + j
+        raw = rng.integers(30000, size=positions.max() + 1).astype("i2")  # the smallest legal buffer
         buffer, short = device.new_buffer(raw), device.new_buffer(raw.nbytes - 1)
 
         descriptor = Matrices(rows, columns, 2 * row, Type.INT16, matrices=matrices, matrix_bytes=2 * step)
         matrix = mps.MPSMatrix(buffer, 2 * offset, descriptor)
         assert (matrix.matrices, matrix.rows, matrix.columns, matrix.data) == (matrices, rows, columns, buffer)
         assert (matrix.offset, matrix.row_bytes, matrix.matrix_bytes) == (2 * offset, 2 * row, 2 * step)
-        np.testing.assert_array_equal(matrix, raw[places] if matrices > 1 else raw[places[0]])
+        np.testing.assert_array_equal(matrix, raw[positions] if matrices > 1 else raw[positions[0]])
         with refused(ValueError, "MPSMatrix", f"buffer has {raw.nbytes - 1} bytes", f"need {raw.nbytes}"):
             mps.MPSMatrix(short, 2 * offset, descriptor)
 
         descriptor = Vectors(columns, Type.INT16, vectors=rows, vector_bytes=2 * row)
         vector = mps.MPSVector(buffer=buffer, offset=2 * offset, descriptor=descriptor)
         assert (vector.vectors, vector.length, vector.vector_bytes) == (rows, columns, 2 * row)
-        np.testing.assert_array_equal(vector, raw[places[0]] if rows > 1 else raw[places[0, 0]])
+        np.testing.assert_array_equal(vector, raw[positions[0]] if rows > 1 else raw[positions[0, 0]])
 
 
 def test_a_new_matrix_is_zeros_and_numpy_is_a_copy(device):
@@ -87,7 +87,7 @@ def test_recommended_strides(columns, data_type, expected):
     assert Vectors.vector_bytes_for_length(columns, data_type) == expected
 
 
-def test_a_changed_descriptor_keeps_its_old_step_but_still_makes_one_matrix(device):
+def test_a_changed_descriptor_keeps_its_old_stride_but_still_makes_one_matrix(device):
     matrices, vectors = Matrices(2, 3, Type.FLOAT16), Vectors(3)
     matrices.rows, vectors.length = 7, 9
     assert (matrices.matrix_bytes, vectors.vector_bytes) == (12, 12)
@@ -142,7 +142,7 @@ def test_bad_vectors_are_refused(device, changes, kind, words):
         mps.MPSVector(device, Vectors(**{"length": 5} | changes))
 
 
-def test_a_step_that_is_never_taken_cannot_be_huge(device):
+def test_an_unused_stride_cannot_be_huge(device):
     buffer = device.new_buffer(8)
     with refused(ValueError, "MPSMatrix", f"row_bytes is {2**63}"):
         mps.MPSMatrix(buffer, Matrices(1, 2, row_bytes=2**63))

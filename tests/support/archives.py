@@ -32,14 +32,14 @@ def sealed(metadata, tensors, payload):
     return packed({"__metadata__": metadata | {"sha256": checksum}} | tensors) + payload
 
 
-def spoilt(value):
+def corrupted(value):
     """The value with each one of its parts replaced by something wrong, or left out."""
     yield from (None, -1, 2**70, 9000, "x", [], [[1]], {}, {"tensor": "0"}, {"tensor": "none"})
     if isinstance(value, dict):
         for name in value:
             yield {other: part for other, part in value.items() if other != name}
-            yield from (value | {name: part} for part in spoilt(value[name]))
+            yield from (value | {name: part} for part in corrupted(value[name]))
     if isinstance(value, list):
         yield value * 2
         for i in range(len(value)):
-            yield from ([*value[:i], part, *value[i + 1 :]] for part in spoilt(value[i]))
+            yield from ([*value[:i], part, *value[i + 1 :]] for part in corrupted(value[i]))

@@ -174,7 +174,7 @@ class Objects:
             **{"input_channels": 3, "output_channels": 2, "use_float32_weights": 1, "gates": gates} | changes,
         )
 
-    def weight_set(self):
+    def weight_list(self):
         """An array of zeroed weights for the training layer, and their number."""
         matrices, count = out(MOST_WEIGHTS), size()
         check(lib.mpsnn_rnn_weights_create(self.training, self.device, 0, matrices, MOST_WEIGHTS, count))
@@ -201,7 +201,7 @@ class Objects:
         return self.array(self.matrix(2, columns), self.matrix(2, columns)), 2
 
     def rnn_arguments(self, **changes):
-        weights, count = self.weight_set()
+        weights, count = self.weight_list()
         fields = {
             "sources": self.sequence(3),
             "destinations": self.sequence(2),
@@ -439,6 +439,6 @@ CALLS = {
     ],
     "rnn_describe": lambda o: [o.training, 0, o.described()],
     "rnn_weights_create": lambda o: [o.training, o.device, FLOAT32, out(MOST_WEIGHTS), MOST_WEIGHTS, size()],
-    "rnn_copy_weights": lambda o: [o.training, o.commands, *o.weight_set(), new("weights_copy", 0, o.matrix())],
+    "rnn_copy_weights": lambda o: [o.training, o.commands, *o.weight_list(), new("weights_copy", 0, o.matrix())],
     "rnn_encode": lambda o: [o.training, o.commands, o.rnn_arguments()],
 }

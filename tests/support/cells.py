@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from reference import neuron, slope, to_half
+from reference import derivative, neuron, to_half
 from support import Layer, assign
 
 import pympsnn as mps
@@ -47,7 +47,7 @@ class Value:
         return Value(self.data @ w.data.T, (self, lambda g: g @ w.data), (w, lambda g: g.T @ self.data))
 
     def through(self, function):
-        return Value(function(self.data), (self, lambda g: g * slope(function, self.data)))
+        return Value(function(self.data), (self, lambda g: g * derivative(function, self.data)))
 
     def top(self, rows):
         missing = len(self.data) - rows

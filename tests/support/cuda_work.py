@@ -8,11 +8,11 @@ import pympsnn as mps
 from pympsnn import pytorch
 
 
-def product(device, a, b, c, turns=(False, False)):
+def matmul(device, a, b, c, transposes=(False, False)):
     kernel = mps.MPSMatrixMultiplication(
         device,
-        transpose_left=turns[0],
-        transpose_right=turns[1],
+        transpose_left=transposes[0],
+        transpose_right=transposes[1],
         result_rows=len(a),
         result_columns=b.shape[1],
         interior_columns=len(b),
@@ -20,8 +20,8 @@ def product(device, a, b, c, turns=(False, False)):
         beta=2,
     )
     matrices = [
-        mps.MPSMatrix.from_numpy(device, values.T if turn else values)
-        for values, turn in zip((a, b, c), (*turns, False), strict=True)
+        mps.MPSMatrix.from_numpy(device, values.T if is_transposed else values)
+        for values, is_transposed in zip((a, b, c), (*transposes, False), strict=True)
     ]
     with device.new_command_queue().command_buffer() as commands:
         kernel.encode(commands, *matrices)

@@ -44,10 +44,10 @@ class Theirs:
 class Ours:
     def __init__(self, device, layers):
         self.layers = layers
-        twins = [self.forward("a", Style.UPDATE_DEVICE_CPU).result_image for _ in range(2)]
+        branches = [self.forward("a", Style.UPDATE_DEVICE_CPU).result_image for _ in range(2)]
         self.trainers = {
             "whole": trainer_of(device, self.forward("a")),
-            "siamese": trainer_of(device, mps.MPSNNMultiplicationNode(twins)),
+            "siamese": trainer_of(device, mps.MPSNNMultiplicationNode(branches)),
             "head": trainer_of(device, self.forward("b", Style.UPDATE_DEVICE_NONE)),
         }
         self.predictors = {head: graph_of(device, self.forward(head)) for head in "ab"}
@@ -133,8 +133,8 @@ class Run:
         """Training goes on with the copies, and the originals must stay as they are."""
         old = self.ours.layers
         self.retired.append((old, copy.deepcopy(self.theirs)))
-        ways = copy.deepcopy, lambda d: pickle.loads(pickle.dumps(d)), lambda d: {k: copy.copy(d[k]) for k in d}
-        self.ours = Ours(self.device, ways[self.rng.integers(3)](old))
+        copiers = copy.deepcopy, lambda d: pickle.loads(pickle.dumps(d)), lambda d: {k: copy.copy(d[k]) for k in d}
+        self.ours = Ours(self.device, copiers[self.rng.integers(3)](old))
 
     def compare(self):
         for result, expected in self.predictions:

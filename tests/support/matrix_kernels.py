@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from reference import log_soft_max, neuron, slope
+from reference import derivative, log_soft_max, neuron
 from support import assign
 
 import pympsnn as mps
@@ -55,7 +55,7 @@ class Form(NamedTuple):
 
 
 def _neuron_gradient(f, dy, x, b):
-    inner = dy * slope(f, ALPHA * x + b)
+    inner = dy * derivative(f, ALPHA * x + b)
     return [ALPHA * inner, inner.sum(0)]
 
 

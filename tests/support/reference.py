@@ -68,8 +68,8 @@ class Convolution:
     def gradients(self, dy):
         """Of the source, the weights and the biases."""
         grouped = np.asarray(dy, np.float64).reshape(*dy.shape[:3], len(self.w), -1)
-        spread = np.einsum("nyxgo,goijc->nyxijgc", grouped, self.w, optimize=True)
-        dx = self.windows.give(spread.reshape(*spread.shape[:5], -1), repeat_edge=self.repeat_edge)
+        patch_gradients = np.einsum("nyxgo,goijc->nyxijgc", grouped, self.w, optimize=True)
+        dx = self.windows.give(patch_gradients.reshape(*patch_gradients.shape[:5], -1), repeat_edge=self.repeat_edge)
         dw = np.einsum("nyxgo,nyxijgc->goijc", grouped, self.patches, optimize=True)
         return dx, dw.reshape(-1, *dw.shape[2:]), grouped.sum((0, 1, 2)).ravel()
 
@@ -123,7 +123,7 @@ def some_neuron(kind, columns):
     return kind, *parameters.get(kind, [])
 
 
-def slope(function, x, step=1e-6):
+def derivative(function, x, step=1e-6):
     """The derivative of a function that works on each element alone."""
     x = np.asarray(x, np.float64)
     return (function(x + step) - function(x - step)) / (2 * step)

@@ -19,7 +19,7 @@ def everything(path, objects):
     return path.read_bytes()
 
 
-class Own(TrainedLayer):
+class UserLayer(TrainedLayer):
     def __init__(self, device):
         super().__init__(adam_of(device), np.ones((2, 1, 1, 2)), moments=("input_momentum", "input_velocity"))
 
@@ -29,7 +29,7 @@ class Own(TrainedLayer):
 
 class Model:
     def __init__(self, device):
-        self.own, self.norm = Own(device), layers.BatchNormalization(2, optimizer=adam_of(device))
+        self.own, self.norm = UserLayer(device), layers.BatchNormalization(2, optimizer=adam_of(device))
         dropout = mps.MPSCNNDropoutNode(node_of(self.norm, node_of(self.own)).result_image, 0.75, seed=3)
         self.graph, self.x = trainer_of(device, dropout), np.random.default_rng(0).normal(size=(3, 2, 2, 2))
 

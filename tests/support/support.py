@@ -72,20 +72,20 @@ class Guarded:
         count, rows, columns = (1, 1, *values.shape)[-3:]
         size, row = values.itemsize, columns + padding
         matrix = row * (rows + padding)
-        self.places = (offset + np.tensordot([matrix, row, 1], np.indices((count, rows, columns)), 1)).reshape(
+        self.positions = (offset + np.tensordot([matrix, row, 1], np.indices((count, rows, columns)), 1)).reshape(
             values.shape
         )
-        self.before = np.full(self.places.max() + 9, 123, values.dtype)
-        self.before[self.places] = values
+        self.before = np.full(self.positions.max() + 9, 123, values.dtype)
+        self.before[self.positions] = values
         self.whole = mps.MPSVector.from_numpy(device, self.before)
         kind = self.whole.data_type
         if values.ndim == 1:
-            self.it = mps.MPSVector(self.whole.data, size * offset, mps.MPSVectorDescriptor(columns, kind))
+            self.view = mps.MPSVector(self.whole.data, size * offset, mps.MPSVectorDescriptor(columns, kind))
         else:
             layout = mps.MPSMatrixDescriptor(
                 rows, columns, size * row, kind, matrices=count, matrix_bytes=size * matrix
             )
-            self.it = mps.MPSMatrix(self.whole.data, size * offset, layout)
+            self.view = mps.MPSMatrix(self.whole.data, size * offset, layout)
 
     def check(self, expected=None, window=..., tolerance=None):
         """The window holds what is expected, and nothing else in the buffer has changed."""
@@ -93,13 +93,13 @@ class Guarded:
         if tolerance is None:
             tolerance = 1e-3 if after.dtype == np.float16 else 1e-5
         if expected is not None:
-            places = self.places[window]
-            assert_close(after[places], expected, tolerance)
-            after[places] = self.before[places]
+            positions = self.positions[window]
+            assert_close(after[positions], expected, tolerance)
+            after[positions] = self.before[positions]
         np.testing.assert_array_equal(after, self.before)
 
 
-def placed(device, rng, shape, origin=(0, 0), spare=0, dtype="f", count=1):
+def random_view(device, rng, shape, origin=(0, 0), spare=0, dtype="f", count=1):
     """A Guarded of random values in a random layout, and the window of that shape at the origin."""
     origin = origin[: len(shape)]
     whole = [start + size + spare for start, size in zip(origin, shape, strict=True)]

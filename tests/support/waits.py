@@ -10,7 +10,7 @@ import pympsnn as mps
 Status = mps.MTLCommandBufferStatus
 
 
-PATIENCE = 30  # seconds; only a test that fails waits this long
+TIMEOUT = 30  # seconds; only a test that fails waits this long
 
 
 class Counter:
@@ -31,7 +31,7 @@ class Counter:
 
 
 def poll(is_over):
-    end = time.monotonic() + PATIENCE
+    end = time.monotonic() + TIMEOUT
     while not is_over():
         assert time.monotonic() < end
         time.sleep(0.001)

@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
+from injected_faults import inject_fault
 from kernel_cases import ABSTRACT as ABSTRACT_KERNELS
-from planted_faults import planted
 from support import ON_CUDA, STANDIN, needs_standin, run_python
 
 import pympsnn as mps
@@ -157,7 +157,7 @@ def test_a_wrong_kernel_and_an_abort_each_cost_one_case(tmp_path):
         mps.MPSCNNNeuronSigmoidNode.__init__ = die
     """
     chosen = {"neuron/relu": "agrees", "neuron/sigmoid": "failed", "neuron/tanh": "differs", "neuron/elu": "agrees"}
-    child, report = run_conform(tmp_path, "--only", *chosen, **planted(tmp_path, faults))
+    child, report = run_conform(tmp_path, "--only", *chosen, **inject_fault(tmp_path, faults))
     assert (child.returncode, report["passed"]) == (1, False)
     assert verdicts(report["cases"]) == chosen
     assert "DIFFERS neuron/tanh: result by 0.0" in child.stdout

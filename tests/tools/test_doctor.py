@@ -5,7 +5,7 @@ import os
 import sys
 
 import pytest
-from planted_faults import planted
+from injected_faults import inject_fault
 from support import STANDIN, needs_standin, run_python
 
 import pympsnn as mps
@@ -58,7 +58,7 @@ def test_a_healthy_machine_is_described_without_opening_a_back_end_in_the_parent
 )
 def test_a_fault_in_the_step_is_a_line_and_a_failure(tmp_path, fault, words):
     child = doctor(
-        **planted(tmp_path, f"mps.MPSNNOptimizerStochasticGradientDescent.encode = lambda *_, **__: {fault}")
+        **inject_fault(tmp_path, f"mps.MPSNNOptimizerStochasticGradientDescent.encode = lambda *_, **__: {fault}")
     )
     assert child.returncode == 1
     assert "FAILED: one training step" in line_of(child, "portable")

@@ -40,7 +40,7 @@ def test_every_family(device, name):
     }
 
 
-def test_the_slopes_are_those_of_the_formula(device, rng):
+def test_the_derivatives_are_those_of_the_formula(device, rng):
     """The mean's divisor is in neither, and nor is the rounding of a graph in half precision."""
     x, labels = normal(rng, 2, 3, 5, 2), normal(rng, 2, 3, 5, 2)
     loss = mps.MPSCNNLossNode(
@@ -159,17 +159,17 @@ def test_callbacks_are_obeyed_but_for_a_format(device, rng):
 
 @pytest.mark.parametrize("scale", [1e-4, 1, 30])
 def test_the_size_of_the_values_does_not_matter(device, rng, scale):
-    chances = mps.MPSCNNSoftMaxNode(mps.MPSCNNNeuronELUNode(image()).result_image)
-    loss = mps.MPSCNNLossNode(chances.result_image, loss_settings(Loss.CATEGORICAL_CROSS_ENTROPY))
+    probabilities = mps.MPSCNNSoftMaxNode(mps.MPSCNNNeuronELUNode(image()).result_image)
+    loss = mps.MPSCNNLossNode(probabilities.result_image, loss_settings(Loss.CATEGORICAL_CROSS_ENTROPY))
     report = debug.gradcheck(graph_of(device, loss), [scale * normal(rng, 3, 1, 1, 4) / 4], [one_hot(0, 1, 2)])
     assert report, report
 
 
 def test_thousands_of_terms_near_a_kink_or_a_pole(device, rng):
     """Some differences are all but 0, and some probabilities within 1e-5 of 1."""
-    x, chances = normal(rng, 2, 32, 32, 8), mps.MPSCNNNeuronSigmoidNode(image()).result_image
+    x, probabilities = normal(rng, 2, 32, 32, 8), mps.MPSCNNNeuronSigmoidNode(image()).result_image
     absolute = mps.MPSNNForwardLossNode(image(), image("y"), loss_settings(Loss.MEAN_ABSOLUTE_ERROR, Reduction.MEAN))
-    logarithmic = mps.MPSCNNLossNode(chances, loss_settings(Loss.LOG))
+    logarithmic = mps.MPSCNNLossNode(probabilities, loss_settings(Loss.LOG))
     for report in (
         debug.gradcheck(graph_of(device, absolute), [x, x + normal(rng, *x.shape) / 10], directions=1),
         debug.gradcheck(graph_of(device, logarithmic), [np.clip(4 * x, -12, 12)], [(x[::-1] > 0).astype("f")]),

@@ -257,8 +257,8 @@ def test_a_deep_bidirectional_lstm_and_a_cell(queue, rng):
     module, x = randomized(nn.LSTM(5, 7, 2, bidirectional=True), rng), rng.standard_normal((4, 3, 5), "f")
     descriptors, sequence = pytorch.recurrent_from_torch(module), matrices(queue.device, x)
     with queue.command_buffer() as commands:
-        for level in (descriptors[:2], descriptors[2:]):
-            layer = mps.MPSRNNMatrixInferenceLayer(queue.device, level)
+        for directions in (descriptors[:2], descriptors[2:]):
+            layer = mps.MPSRNNMatrixInferenceLayer(queue.device, directions)
             layer.bidirectional_combine_mode = mps.MPSRNNBidirectionalCombineMode.CONCATENATE
             layer.encode_bidirectional_sequence(commands, sequence, sequence := blanks(queue.device, x, 14))
     assert_close(stacked(sequence), module(torch.from_numpy(x))[0].detach().flatten(0, 1))

@@ -25,7 +25,7 @@ def assert_is_useful(made):
     assert len(text) < 1500, text
 
 
-def test_no_class_has_pythons_own():
+def test_no_class_has_the_default_repr():
     classes = {name for name in mps.__all__ if inspect.isclass(getattr(mps, name))}
     assert {name for name in classes if getattr(mps, name).__repr__ is object.__repr__} == MIXINS
 
@@ -43,11 +43,11 @@ def test_every_node_and_its_ports(device, rng):
 
 
 def test_every_kernel(device):
-    for twin in KINDS:
-        arrays = twin.arrays()
-        assert_is_useful(twin.kernel(device, arrays))
-        if twin.has_gradient:
-            assert_is_useful(twin.gradient_kernel(device, arrays, twin.case.differentiated()[0]))
+    for case in KINDS:
+        arrays = case.arrays()
+        assert_is_useful(case.kernel(device, arrays))
+        if case.has_gradient:
+            assert_is_useful(case.gradient_kernel(device, arrays, case.node_case.differentiated()[0]))
 
 
 def test_every_class_that_a_device_or_nothing_makes(device):
@@ -100,7 +100,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("expected", EXPECTED)
-def test_what_they_show(device, expected):
+def test_what_a_repr_shows(device, expected):
     assert repr(EXPECTED[expected](device)) == expected
 
 

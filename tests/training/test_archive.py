@@ -6,7 +6,7 @@ import mmap
 
 import numpy as np
 import pytest
-from archives import header_of, packed, rewritten, spoilt
+from archives import corrupted, header_of, packed, rewritten
 from cells import Cell
 from refusals import refused
 from support import ROOT, run_code
@@ -166,7 +166,7 @@ def test_any_structure_opens_or_raises_our_error(device, rng):
     layers = mps.MPSRNNMatrixInferenceLayer(device, descriptor), mps.MPSRNNMatrixTrainingLayer(device, descriptor, [])
     for kernel in (*layers, neuron):
         data, opened = kernel.archive(), []
-        structures = list(spoilt(json.loads(header_of(data)[0]["__metadata__"]["structure"])))
+        structures = list(corrupted(json.loads(header_of(data)[0]["__metadata__"]["structure"])))
         for structure in structures:
             with contextlib.suppress(mps.MPSError):
                 opened.append(type(mps.MPSKernel.unarchive(rewritten(data, lambda _, new=structure: new), device)))

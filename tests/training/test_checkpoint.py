@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from archives import header_of, packed, rewritten, spoilt
+from archives import corrupted, header_of, packed, rewritten
 from cells import VARIANTS, Cell
 from recurrent import Trainer, infer
 from refusals import refused
@@ -118,7 +118,7 @@ def test_safetensors_reads_the_tensors_by_name(device, path):
     assert tensors["net.lstm.velocity.lstm_forget_gate_bias_terms"].min() > 0
 
 
-def test_fixed_layers_take_trained_weights(device, path):
+def test_frozen_layers_take_trained_weights(device, path):
     training = trained(device, 2)
     training.save(path)
     conv, batch = layers.Convolution(2, 4, 3), layers.BatchNormalization(4)
@@ -175,9 +175,9 @@ def test_a_data_source_of_ones_own(device, rng, path):
 @pytest.mark.parametrize("dtype", ["f4", "f2", "i1"])
 def test_views_change_only_their_own_elements(device, rng, path, shape, dtype):
     values = rng.integers(100, size=shape).astype(dtype)
-    checkpoint.save(path, {"it": Guarded(device, values, 1, 2).it})
+    checkpoint.save(path, {"it": Guarded(device, values, 1, 2).view})
     target = Guarded(device, 0 * values, 3, 1)
-    checkpoint.restore(path, {"it": target.it})
+    checkpoint.restore(path, {"it": target.view})
     target.check(values, tolerance=0)
 
 
@@ -207,7 +207,7 @@ def test_values(path):
 
 
 @pytest.mark.parametrize("variant", [*VARIANTS])
-def test_recurrent_sets_of_ones_own(queue, rng, path, variant):
+def test_a_users_own_recurrent_weight_lists(queue, rng, path, variant):
     def parts(trainer):
         adams = [mps.MPSNNOptimizerAdam(queue.device, time_step=int(trainer is first)) for _ in trainer.weights]
         return adams, {"cell": checkpoint.RecurrentSet(trainer.layer, trainer.weights, adams)}
@@ -275,11 +275,11 @@ def test_every_cut_and_every_changed_byte_is_refused(device, path):
     checkpoint.save(path, {"a": np.arange(3, dtype="f"), "adam": mps.MPSNNOptimizerAdam(device)}, {"epoch": 1})
     data = path.read_bytes()
     assert checkpoint.read(path).values == {"epoch": 1}
-    for place in range(len(data)):
-        path.write_bytes(data[:place])
+    for position in range(len(data)):
+        path.write_bytes(data[:position])
         with refused(ValueError, "cut short"):
             checkpoint.read(path)
-        path.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        path.write_bytes(data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :])
         with refused(ValueError):
             checkpoint.read(path)
 
@@ -290,7 +290,7 @@ def test_a_forged_entry_is_refused_or_taken_whole(device, path):
     structure = header_of(data)[0]["__metadata__"]["structure"]
     target = small(device)
     before = saved(path, target)
-    for forged in itertools.islice(spoilt(json.loads(structure)), 0, None, 3):
+    for forged in itertools.islice(corrupted(json.loads(structure)), 0, None, 3):
         path.write_bytes(rewritten(data, lambda _, forged=forged: forged))
         try:
             checkpoint.restore(path, target)

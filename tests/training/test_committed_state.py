@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from small_model import Model, Own, adam_of, everything
+from small_model import Model, UserLayer, adam_of, everything
 from steps import descent, encode, node_of, run, trainer_of
 from support import TrainedLayer, assert_close, graph_of, run_code
 
@@ -102,10 +102,12 @@ def test_half_a_step_cannot_be_committed(device, queue):
 @pytest.mark.parametrize("is_first_committed", [True, False])
 def test_adam_corrects_its_bias_by_the_steps_that_were_committed(device, queue, rng, is_first_committed):
     adam, gradient = adam_of(device), rng.standard_normal((3, 5), np.float32)
-    slope, values, *moments = (mps.MPSMatrix.from_numpy(device, each) for each in (gradient, *[0 * gradient] * 3))
+    gradient_matrix, values, *moments = (
+        mps.MPSMatrix.from_numpy(device, each) for each in (gradient, *[0 * gradient] * 3)
+    )
     first, second = queue.command_buffer(), queue.command_buffer()
     for commands in (first, second, second):
-        adam.encode(commands, slope, values, *moments, values)
+        adam.encode(commands, gradient_matrix, values, *moments, values)
     if is_first_committed:
         first.commit()
     second.commit()
@@ -152,10 +154,10 @@ def test_a_save_from_another_thread_holds_one_step(device, queue, tmp_path):
     try:
         while len(counts) < 20 and thread.is_alive():
             checkpoint.save(tmp_path / "run", model)
-            twins = {name: layers.FullyConnected(1, 1, optimizer=adam.copy()) for name in "ab"}
-            checkpoint.restore(tmp_path / "run", twins)
-            steps = {layer.checkpoint_parts()["optimizer"].read()["time_step"] for layer in twins.values()}
-            assert steps == {round(-layer.bias_terms().item()) for layer in twins.values()}
+            clones = {name: layers.FullyConnected(1, 1, optimizer=adam.copy()) for name in "ab"}
+            checkpoint.restore(tmp_path / "run", clones)
+            steps = {layer.checkpoint_parts()["optimizer"].read()["time_step"] for layer in clones.values()}
+            assert steps == {round(-layer.bias_terms().item()) for layer in clones.values()}
             assert len(steps) == 1
             counts |= steps
     finally:
@@ -169,7 +171,7 @@ def test_a_save_from_another_thread_holds_one_step(device, queue, tmp_path):
 
 def test_a_graph_resumes_with_its_layers_and_its_unseeded_dropouts(device, rng, tmp_path):
     def build():
-        conv, own = layers.Convolution(2, 2, 3, optimizer=adam_of(device)), Own(device)
+        conv, own = layers.Convolution(2, 2, 3, optimizer=adam_of(device)), UserLayer(device)
         hidden = mps.MPSCNNDropoutNode(node_of(conv).result_image)
         return trainer_of(device, mps.MPSCNNDropoutNode(node_of(own, hidden).result_image, 0.75)), conv, own
 

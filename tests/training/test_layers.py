@@ -67,8 +67,8 @@ def gradients(device, kind, x, dy):
         graph.reload_from_data_sources()
         return np.vdot(run_graph(graph, x).astype("d"), dy)
 
-    places = {name: np.linspace(0, values.size - 1, 3).astype(int) for name, values in zeros.items()}
-    return places, {name: np.array([gradient(name, i) for i in indices]) for name, indices in places.items()}
+    positions = {name: np.linspace(0, values.size - 1, 3).astype(int) for name, values in zeros.items()}
+    return positions, {name: np.array([gradient(name, i) for i in indices]) for name, indices in positions.items()}
 
 
 def data(device, kind, rng, count=SHAPE[0]):
@@ -88,16 +88,16 @@ def test_training_follows_each_optimizers_formula(device, rng, kind, rule):
     for t, count in enumerate((3, 1, 2), 1):
         x, dy = data(device, kind, rng, count)
         optimizer.learning_rate = descriptor.learning_rate = 0.05 / t
-        places, found = gradients(device, kind, x, dy)
+        positions, found = gradients(device, kind, x, dy)
         for name, gradient in found.items():
-            values = expected.get(name, start[name].flat[places[name]])
+            values = expected.get(name, start[name].flat[positions[name]])
             own = moments.setdefault(name, [np.zeros(3), np.zeros(3)])
             expected[name] = rules.step(rule, descriptor, t, gradient, values, own)
         for step in steps:
             step(x, dy)
     for layer in pair:
         for name, values in expected.items():
-            assert_close(layer.numpy()[name].flat[places[name]], values, 1e-4)
+            assert_close(layer.numpy()[name].flat[positions[name]], values, 1e-4)
 
 
 @each_kind
@@ -216,10 +216,10 @@ def test_values_are_copied_both_ways_and_replaced_all_or_not_at_all(device, is_t
 def test_a_frozen_layer_can_be_copied_and_pickled(rng, kind):
     layer = make(kind, rng)
     before = layer.numpy()
-    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
-        np.testing.assert_equal(twin.numpy(), before)
-        twin.assign(**{name: 0 * values for name, values in before.items()})
-        assert not any(values.any() for values in twin.numpy().values())
+    for clone in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        np.testing.assert_equal(clone.numpy(), before)
+        clone.assign(**{name: 0 * values for name, values in before.items()})
+        assert not any(values.any() for values in clone.numpy().values())
     np.testing.assert_equal(layer.numpy(), before)
 
 

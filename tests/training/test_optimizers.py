@@ -18,19 +18,21 @@ class Guarded:
 
     def __init__(self, device, values, offset=0, padding=0):
         rows, columns = np.atleast_2d(values).shape
-        places = offset + (columns + padding) * np.arange(rows)[:, None] + np.arange(columns)
-        whole = np.full(places.max() + 9, GUARD, "f")
-        whole[places] = values
-        self.guards = np.setdiff1d(np.arange(len(whole)), places)
+        positions = offset + (columns + padding) * np.arange(rows)[:, None] + np.arange(columns)
+        whole = np.full(positions.max() + 9, GUARD, "f")
+        whole[positions] = values
+        self.guards = np.setdiff1d(np.arange(len(whole)), positions)
         buffer = device.new_buffer(whole, mps.MTLResourceOptions.STORAGE_MODE_MANAGED)
         self.whole = mps.MPSVector(buffer, mps.MPSVectorDescriptor(len(whole)))
         if values.ndim == 1:
-            self.it = mps.MPSVector(buffer, 4 * offset, mps.MPSVectorDescriptor(columns))
+            self.view = mps.MPSVector(buffer, 4 * offset, mps.MPSVectorDescriptor(columns))
         else:
-            self.it = mps.MPSMatrix(buffer, 4 * offset, mps.MPSMatrixDescriptor(rows, columns, 4 * (columns + padding)))
+            self.view = mps.MPSMatrix(
+                buffer, 4 * offset, mps.MPSMatrixDescriptor(rows, columns, 4 * (columns + padding))
+            )
 
     def check(self, expected):
-        assert_close(self.it.numpy(), expected)
+        assert_close(self.view.numpy(), expected)
         assert (self.whole.numpy()[self.guards] == GUARD).all()
 
 
@@ -49,7 +51,7 @@ def train(queue, rng, rule, shape, descriptor, *, in_place=True, layout=lambda: 
             gradient = Guarded(device, g, *layout())
             result = values if in_place else Guarded(device, 0 * w, *layout())
             expectations += [(gradient, g)] if in_place else [(gradient, g), (values, w)]
-            operands = [each.it for each in (gradient, values, *their_moments, result)]
+            operands = [each.view for each in (gradient, values, *their_moments, result)]
             if t % 2:
                 optimizer.encode(commands, *operands)
             else:
@@ -198,17 +200,17 @@ def test_bad_operands_are_refused_and_take_no_step(device):
 
     queue, adam, good = device.new_command_queue(), Adam(device, 0.5), [ones(2, 3) for _ in range(6)]
     with queue.command_buffer() as commands:
-        for place in range(6):
+        for position in range(6):
             for bad, error, words in [
                 (ones(2, 3, dtype="f2"), TypeError, "FLOAT16"),
                 (ones(3, 2), ValueError, "3x2"),
                 (ones(2, 2, 3), ValueError, "holds 2 matrices"),
                 (mps.MPSVector.from_numpy(device, np.ones(6, "f")), TypeError, "MPSVector"),
                 (np.ones((2, 3), "f"), TypeError, "it must be an MPS"),
-                *[(good[place - 1], ValueError, "overlaps")] * (place >= 2),
+                *[(good[position - 1], ValueError, "overlaps")] * (position >= 2),
             ]:
                 with refused(error, "MPSNNOptimizerAdam", words):
-                    adam.encode(commands, *good[:place], bad, *good[place + 1 :])
+                    adam.encode(commands, *good[:position], bad, *good[position + 1 :])
         with refused(ValueError, "MPSNNOptimizerAdam", "momentum is missing"):
             adam.encode(commands, *good[:2], None, *good[3:])
         with refused(ValueError, "MPSNNOptimizerRMSProp", "sum of squares is missing"):

@@ -25,7 +25,7 @@ def named(cell):
 
 
 @pytest.mark.parametrize("name", [*VARIANTS, *ODD])
-def test_its_descriptor_has_the_weights_of_now(device, queue, rng, name):
+def test_the_descriptor_has_the_current_weights(device, queue, rng, name):
     before, after = (Cell(rng, **(VARIANTS | ODD)[name]) for _ in range(2))
     layer = layers.Recurrent(before.descriptor(), optimizer=mps.MPSNNOptimizerAdam(device))
     shapes = {key: values.shape for key, values in layer.numpy().items()}

@@ -94,12 +94,12 @@ class Pair:
 def test_graphs_and_kernels_follow_training(device, queue, rng, kind, style):
     pair = Pair(kind, rng, descent(device, 0.01))
     users, trainer = pair.users(device), trainer_of(device, node_of(pair.layer, style=style))
-    for place in ("the same command buffer", "another queue", "the next command buffer", "the same command buffer"):
+    for where in ("the same command buffer", "another queue", "the next command buffer", "the same command buffer"):
         x = pair.source()
         target = pair.descend(pair.forward(x, is_training=True), 0.01)
-        commands = (device.new_command_queue() if place == "another queue" else queue).command_buffer()
+        commands = (device.new_command_queue() if where == "another queue" else queue).command_buffer()
         encode(trainer, commands, x, target=target)
-        if place != "the same command buffer":
+        if where != "the same command buffer":
             commands.commit()
             commands = queue.command_buffer()
         pair.check_users(users, commands)
@@ -346,21 +346,21 @@ def test_a_copy_is_independent_and_trains_on_alike(device, rng, kind, duplicate)
     trainer, x = trainer_of(device, node_of(pair.layer)), pair.source()
     targets = rng.standard_normal((2, *pair.forward(x).shape))
     run(trainer, x, target=targets[0])
-    twin, before = duplicate(pair.layer), pair.layer.numpy()
+    clone, before = duplicate(pair.layer), pair.layer.numpy()
     run(trainer, x, target=targets[1])
-    np.testing.assert_equal(twin.numpy(), before)
+    np.testing.assert_equal(clone.numpy(), before)
     pair.layer.optimizer.learning_rate = 0
-    run(trainer_of(device, node_of(twin)), x, target=targets[1])
-    np.testing.assert_equal(twin.numpy(), pair.layer.numpy())
+    run(trainer_of(device, node_of(clone)), x, target=targets[1])
+    np.testing.assert_equal(clone.numpy(), pair.layer.numpy())
 
 
 @pytest.mark.parametrize("duplicate", COPIES.values(), ids=COPIES)
 def test_a_copy_of_a_frozen_layer_is_independent(device, duplicate):
     layer = layers.FullyConnected(1, 1, weights=[[2]], label="a")
-    graph, twin = graph_of(device, node_of(layer)), duplicate(layer)
-    twin.assign(weights=[[3]])
+    graph, clone = graph_of(device, node_of(layer)), duplicate(layer)
+    clone.assign(weights=[[3]])
     one = np.ones((1, 1, 1, 1))
-    assert (run(graph, one).item(), run(graph_of(device, node_of(twin)), one).item(), twin.label()) == (2, 3, "a")
+    assert (run(graph, one).item(), run(graph_of(device, node_of(clone)), one).item(), clone.label()) == (2, 3, "a")
 
 
 @pytest.mark.parametrize("duplicate", [COPIES["deepcopy"], COPIES["pickle"]], ids=["deepcopy", "pickle"])
@@ -384,11 +384,11 @@ def test_a_copy_of_a_recurrent_layer_trains_on_alike(device, queue, rng, duplica
             layer.update(commands)
 
     step(layer)
-    twin, before = duplicate(layer), layer.numpy()
+    clone, before = duplicate(layer), layer.numpy()
     step(layer)
-    np.testing.assert_equal(twin.numpy(), before)
-    step(twin)
-    np.testing.assert_equal(twin.numpy(), layer.numpy())
+    np.testing.assert_equal(clone.numpy(), before)
+    step(clone)
+    np.testing.assert_equal(clone.numpy(), layer.numpy())
 
 
 # Conversions

@@ -8,8 +8,8 @@ import node_cases as nodes
 from node_cases import convolutions, losses, normalizations, shapes
 from node_cases import filters as node_filters
 
-from . import filters, layers, own
-from .twin import Twin, Unclipped, Whole
+from . import filters, kernel_only, layers
+from .case import KernelCase, Unclipped, Whole
 
 BASES = {"MPSCNNKernel", "MPSCNNBinaryKernel", "MPSCNNGradientKernel", "MPSCNNMultiaryKernel"}
 ABSTRACT = BASES | {"MPSNNReduceUnary", "MPSNNReduceBinary"}
@@ -35,12 +35,12 @@ BY_CLASS = {
     shapes.Upsampling: filters.Upsampling,
     shapes.Reduction: filters.Reduction,
     shapes.Gram: Unclipped,
-    shapes.InitialGradient: Twin,
-    own.Slice: Twin,
-    own.Resize: Whole,
-    own.Crop: own.CropTwin,
-    own.GridSample: own.GridTwin,
-    own.Paired: own.PairedTwin,
+    shapes.InitialGradient: KernelCase,
+    kernel_only.Slice: KernelCase,
+    kernel_only.Resize: Whole,
+    kernel_only.Crop: kernel_only.CropKernel,
+    kernel_only.GridSample: kernel_only.GridSampleKernel,
+    kernel_only.Paired: kernel_only.PairedKernel,
 }
 BY_NAME = {
     "MPSCNNFullyConnectedNode": layers.FullyConnected,
@@ -59,7 +59,7 @@ REGIONS = ((0, 0, 1, 1), (0.125, 0.25, 0.5, 0.625), (-0.3, 0.4, 0.9, 0.9), (0.75
 WEIGHTED = "MPSNNReduceFeatureChannelsAndWeights"
 
 
-def twin_of(case):
+def kernel_case_of(case):
     return (BY_NAME.get(case.name) or next(BY_CLASS[kind] for kind in type(case).mro() if kind in BY_CLASS))(case)
 
 
@@ -68,57 +68,63 @@ def has_kernel(case):
 
 
 def _settings_of_kernels():
-    average = own.PaddedAverage("MPSCNNPoolingAverageNode", (2, 5, 7, 3), **WINDOW)
+    average = kernel_only.PaddedAverage("MPSCNNPoolingAverageNode", (2, 5, 7, 3), **WINDOW)
     yield from average.varying(zero_pad_size_x=[1, 9], zero_pad_size_y=[1, 2], edge_mode="ZERO")
     yield average.but(WINDOW | {"zero_pad_size_x": 1, "zero_pad_size_y": 1, "edge_mode": "ZERO"})
     for kind in ("Spatial", "LocalContrast"):
-        yield from own.EdgedNormalization(kind, kernel_width=4, kernel_height=4, **CONSTANTS).varying(edge_mode="CLAMP")
+        yield from kernel_only.EdgedNormalization(kind, kernel_width=4, kernel_height=4, **CONSTANTS).varying(
+            edge_mode="CLAMP"
+        )
     for flags in ("ALWAYS", "NEVER"):
-        case = own.FusedNormalization("Batch", flags=flags, fused_neuron_descriptor="RELU", epsilon=0.01)
+        case = kernel_only.FusedNormalization("Batch", flags=flags, fused_neuron_descriptor="RELU", epsilon=0.01)
         yield from case.varying(fused_neuron_descriptor=["NONE", "TANH", "PRELU", "SIGMOID", "RELUN"])
-    yield from own.Threshold("Comparison").varying(threshold=[0, 1, 2.5])
-    yield own.Threshold("Comparison", threshold=1, comparison_type="NOT_EQUAL")
-    case = own.FilledPad((2, 3, 4, 5), (1, 2, 3), (2, 0, 1), "CONSTANT", fill_value=-9, fill_value_array=FILLS)
+    yield from kernel_only.Threshold("Comparison").varying(threshold=[0, 1, 2.5])
+    yield kernel_only.Threshold("Comparison", threshold=1, comparison_type="NOT_EQUAL")
+    case = kernel_only.FilledPad((2, 3, 4, 5), (1, 2, 3), (2, 0, 1), "CONSTANT", fill_value=-9, fill_value_array=FILLS)
     yield from case.varying(fill_value_array=FILLS[::-1])
 
 
 def _kernels_without_nodes():
-    yield own.Slice("MPSNNSlice")
-    yield own.Slice("MPSNNSlice", nodes.LARGE)
+    yield kernel_only.Slice("MPSNNSlice")
+    yield kernel_only.Slice("MPSNNSlice", nodes.LARGE)
     sizes = {"resize_width": [1, 3, 5, 16], "resize_height": [1, 2, 4, 9]}
     for is_aligned in (False, True):
-        case = own.Resize(
+        case = kernel_only.Resize(
             "MPSNNResizeBilinear", (2, 4, 5, 3), resize_width=7, resize_height=6, align_corners=is_aligned
         )
         yield from case.varying(**sizes)
-        yield own.Resize(case.name, nodes.LARGE, resize_width=31, resize_height=11, align_corners=is_aligned)
-    yield from own.Resize(case.name, (1, 1, 2, 1), resize_width=5, resize_height=3, align_corners=False).varying(
-        align_corners=True
+        yield kernel_only.Resize(case.name, nodes.LARGE, resize_width=31, resize_height=11, align_corners=is_aligned)
+    yield from kernel_only.Resize(
+        case.name, (1, 1, 2, 1), resize_width=5, resize_height=3, align_corners=False
+    ).varying(align_corners=True)
+    case = kernel_only.Crop(
+        "MPSNNCropAndResizeBilinear", (2, 5, 9, 6), resize_width=7, resize_height=6, regions=REGIONS
     )
-    case = own.Crop("MPSNNCropAndResizeBilinear", (2, 5, 9, 6), resize_width=7, resize_height=6, regions=REGIONS)
     yield from case.varying(resize_width=[1, 3], resize_height=[1, 9], regions=[REGIONS[1:2], REGIONS[::-1]])
-    yield own.Crop(case.name, (1, 17, 23, 37), resize_width=29, resize_height=14, regions=REGIONS)
-    yield from own.GridSample("MPSNNGridSample", (2, 4, 6, 5)).varying(
+    yield kernel_only.Crop(case.name, (1, 17, 23, 37), resize_width=29, resize_height=14, regions=REGIONS)
+    yield from kernel_only.GridSample("MPSNNGridSample", (2, 4, 6, 5)).varying(
         use_grid_value_as_input_coordinate=False, primary_edge_mode="CLAMP"
     )
-    yield own.GridSample("MPSNNGridSample", nodes.LARGE)
+    yield kernel_only.GridSample("MPSNNGridSample", nodes.LARGE)
     moved = dict.fromkeys(CLIPS, ((1, 1, 0), (3, 2, 1)))
     for name in ("Sum", "Mean"):
-        yield from own.Weighted(WEIGHTED + name, **CLIPS).varying(**moved)
-        yield own.Weighted(WEIGHTED + name, nodes.LARGE)
-    yield from own.Weighted(WEIGHTED + "Sum").varying(do_weighted_sum_by_non_zero_weights=True)
-    case = own.Correlation("MPSNNLocalCorrelation", (2, 5, 6, 3), **CORRELATION)
+        yield from kernel_only.Weighted(WEIGHTED + name, **CLIPS).varying(**moved)
+        yield kernel_only.Weighted(WEIGHTED + name, nodes.LARGE)
+    yield from kernel_only.Weighted(WEIGHTED + "Sum").varying(do_weighted_sum_by_non_zero_weights=True)
+    case = kernel_only.Correlation("MPSNNLocalCorrelation", (2, 5, 6, 3), **CORRELATION)
     yield from case.varying(
         window_in_x=[0, 1], window_in_y=[0, 3], stride_in_x=4, stride_in_y=1, secondary_edge_mode="CLAMP"
     )
-    yield from own.Correlation(case.name, **CORRELATION, **CLIPS).varying(**moved, secondary_edge_mode="CLAMP")
-    yield own.Correlation(case.name, nodes.LARGE, **CORRELATION)
+    yield from kernel_only.Correlation(case.name, **CORRELATION, **CLIPS).varying(**moved, secondary_edge_mode="CLAMP")
+    yield kernel_only.Correlation(case.name, nodes.LARGE, **CORRELATION)
 
 
-TWINS = list(map(twin_of, [*filter(has_kernel, nodes.CASES), *_settings_of_kernels(), *_kernels_without_nodes()]))
+KERNEL_CASES = list(
+    map(kernel_case_of, [*filter(has_kernel, nodes.CASES), *_settings_of_kernels(), *_kernels_without_nodes()])
+)
 
 
-def _placed():
+def _placement_cases():
     """Some of each row of the table in docs/kernels.md."""
     convolution, arithmetic = convolutions.Convolution, node_filters.Arithmetic
     yield convolution(output_feature_channels=5)
@@ -138,7 +144,9 @@ def _placed():
         yield node_filters.Pooling(f"MPSCNNPooling{kind}Node", (2, 5, 6, 3), **WINDOW)
     yield node_filters.Pooling("MPSCNNPoolingMaxNode", (2, 6, 8, 5), filter_size=2)
     yield node_filters.Pooling("MPSCNNDilatedPoolingMaxNode", (2, 5, 6, 3), **WINDOW, **nodes.DILATION)
-    yield own.PaddedAverage("MPSCNNPoolingAverageNode", (2, 5, 6, 3), **WINDOW, zero_pad_size_x=1, zero_pad_size_y=2)
+    yield kernel_only.PaddedAverage(
+        "MPSCNNPoolingAverageNode", (2, 5, 6, 3), **WINDOW, zero_pad_size_x=1, zero_pad_size_y=2
+    )
     for kind in ("Spatial", "LocalContrast"):
         yield from (node_filters.LocalNormalization(kind, kernel_size=size, **CONSTANTS) for size in (2, 3))
     yield node_filters.LocalNormalization("CrossChannel", kernel_size=3, **CONSTANTS)
@@ -149,10 +157,10 @@ def _placed():
     yield node_filters.Neuron("PReLU", a_data=nodes.SLOPES)
     yield from (node_filters.SoftMax(f"MPSCNN{kind}SoftMaxNode") for kind in ("", "Log"))
     yield node_filters.Dropout()
-    yield own.Slice("MPSNNSlice")
+    yield kernel_only.Slice("MPSNNSlice")
     yield shapes.InitialGradient("MPSNNInitialGradientNode")
     yield shapes.Pad((2, 3, 4, 5), (1, 2, 3), (2, 0, 1), "ZERO", fill_value=1.5)
-    yield own.FilledPad((2, 3, 2, 2), (0, 0, 1), (0, 0, 4), "ZERO", fill_value_array=FILLS)
+    yield kernel_only.FilledPad((2, 3, 2, 2), (0, 0, 1), (0, 0, 4), "ZERO", fill_value_array=FILLS)
     yield losses.Loss("MEAN_SQUARED_ERROR", "SUM", weights=True)
     yield losses.Loss(losses.SOFT_MAX, "NONE")
     yield losses.Yolo()
@@ -166,26 +174,26 @@ def _placed():
     yield arithmetic("Multiplication", (2, 1, 4, 1), (2, 3, 4, 6), **{f"primary_{each}": 0 for each in BROADCAST})
     yield arithmetic("Comparison", comparison_type="LESS", primary_stride_in_pixels_y=0)
     for is_absolute in (True, False):
-        yield own.GridSample("MPSNNGridSample", use_grid_value_as_input_coordinate=is_absolute)
+        yield kernel_only.GridSample("MPSNNGridSample", use_grid_value_as_input_coordinate=is_absolute)
     yield shapes.Reduction("Row", "Sum")
     yield shapes.Reduction("Column", "Max", clip_rect_source=((1, 1, 0), (3, 2, 1)))
     yield shapes.Reduction("FeatureChannels", "ArgumentMin")
-    yield own.Weighted(WEIGHTED + "Mean", **CLIPS)
-    yield own.Correlation("MPSNNLocalCorrelation", **CORRELATION)
+    yield kernel_only.Weighted(WEIGHTED + "Mean", **CLIPS)
+    yield kernel_only.Correlation("MPSNNLocalCorrelation", **CORRELATION)
     yield shapes.Gram("MPSNNGramMatrixCalculationNode", alpha=0.3)
-    yield own.Resize("MPSNNResizeBilinear", resize_width=5, resize_height=4, align_corners=False)
+    yield kernel_only.Resize("MPSNNResizeBilinear", resize_width=5, resize_height=4, align_corners=False)
     yield shapes.Reshape("MPSNNReshapeNode", result_width=2, result_height=5, result_feature_channels=6)
 
 
 BROADCAST = ("stride_in_pixels_y", "stride_in_feature_channels")
-PLACED = list(map(twin_of, _placed()))
+PLACEMENT_CASES = list(map(kernel_case_of, _placement_cases()))
 
 
-def _fits_any_encode(twin):
+def _fits_any_encode(case):
     """Operands that neither match nor repeat need a given destination."""
-    sides = zip(twin.case.shape, getattr(twin.case, "other", twin.case.shape), strict=True)
+    sides = zip(case.node_case.shape, getattr(case.node_case, "other", case.node_case.shape), strict=True)
     return all(a == b or 1 in (a, b) for a, b in sides)
 
 
 # One of each class, for the tests that are not about values.
-KINDS = list({twin.name: twin for twin in PLACED if _fits_any_encode(twin)}.values())
+KINDS = list({case.name: case for case in PLACEMENT_CASES if _fits_any_encode(case)}.values())

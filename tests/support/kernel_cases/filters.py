@@ -5,54 +5,54 @@ from node_cases.case import Inputs, doubles, pair
 from node_cases.filters import STRIDES
 from reference import Custom
 
-from .own import local_normalization
-from .twin import Reading, Twin, Whole, along, gather
+from .case import KernelCase, Reading, Whole, along, gather
+from .kernel_only import local_normalization
 
 
-class Neuron(Twin):
+class Neuron(KernelCase):
     """The deprecated class of its kind, if there is one."""
 
     gradient_name = "MPSCNNNeuronGradient"
-    name = property(lambda self: "MPSCNNNeuron" + self.case.kind.replace("GeLU", ""))
+    name = property(lambda self: "MPSCNNNeuron" + self.node_case.kind.replace("GeLU", ""))
 
     def arguments(self, arrays):
         inputs = Inputs()
-        descriptor = self.case.node(inputs, arrays).gradient_filter(inputs["dy"]).descriptor
+        descriptor = self.node_case.node(inputs, arrays).gradient_filter(inputs["dy"]).descriptor
         given = {"neuron_descriptor": descriptor, "a": descriptor.a, "b": descriptor.b, "c": descriptor.c}
-        if slopes := self.case.settings.get("a_data"):
+        if slopes := self.node_case.settings.get("a_data"):
             given |= {"a": np.float32(slopes), "count": len(slopes)}
         return given
 
 
-class Pooling(Twin):
+class Pooling(KernelCase):
     defaults = (("edge_mode", "CLAMP"),)
 
     def arguments(self, arrays):
-        return {key: value for key, value in self.case.sizes().items() if key != "padding_policy"}
+        return {key: value for key, value in self.node_case.sizes().items() if key != "padding_policy"}
 
     def model(self, view, origin, x):
         method = Custom(view.size, *view.readings["x"])
-        return self.case.but(self.case.settings | {"padding_policy": method}).formula(x)
+        return self.node_case.but(self.node_case.settings | {"padding_policy": method}).formula(x)
 
 
-class SoftMax(Twin):
+class SoftMax(KernelCase):
     def forward_image(self, images, operand):
         return images["y"]
 
 
-class Dropout(Twin):
+class Dropout(KernelCase):
     """Its mask is not its node's, and is read from its own result."""
 
     has_node = False
 
     def arrays(self):
-        return {"x": self.case.normal("x", self.case.shape)}
+        return {"x": self.node_case.normal("x", self.node_case.shape)}
 
     def masked(self, device, arrays):
         return arrays | self.observed(self.result(device, {"x": np.ones_like(arrays["x"])}))
 
     def expected(self, device, arrays):
-        return self.case.formula(**doubles(self.masked(device, arrays)))
+        return self.node_case.formula(**doubles(self.masked(device, arrays)))
 
     def observed(self, result):
         return {"mask": result != 0}
@@ -62,55 +62,55 @@ class Dropout(Twin):
         return super().model(view, origin, x, mask=mask)
 
 
-class LocalNormalization(Twin):
+class LocalNormalization(KernelCase):
     defaults = (("alpha", 1),)
 
     def arguments(self, arrays):
-        return dict.fromkeys(["kernel_size", "kernel_width", "kernel_height"], self.case.size)
+        return dict.fromkeys(["kernel_size", "kernel_width", "kernel_height"], self.node_case.size)
 
     def model(self, view, origin, x):
-        if self.case.kind == "CrossChannel":
+        if self.node_case.kind == "CrossChannel":
             return super().model(view, origin, x)
-        settings = self.case.settings | self.arguments(origin)
-        return local_normalization(self.case.kind, x, Custom(view.size, *view.readings["x"]), settings)
+        settings = self.node_case.settings | self.arguments(origin)
+        return local_normalization(self.node_case.kind, x, Custom(view.size, *view.readings["x"]), settings)
 
 
-class Arithmetic(Twin):
+class Arithmetic(KernelCase):
     sources = ("primary", "secondary")
 
     @property
     def name(self):
         names = {"Addition": "Add", "Subtraction": "Subtract", "Multiplication": "Multiply", "Division": "Divide"}
-        return "MPSCNN" + names[self.case.kind] if self.case.kind in names else "MPSNNCompare"
+        return "MPSCNN" + names[self.node_case.kind] if self.node_case.kind in names else "MPSNNCompare"
 
     def wanted(self, name):
         """The state brings the strides."""
         return {key for key in super().wanted(name) if name == self.name or "stride" not in key}
 
     def forward_image(self, images, operand):
-        is_product = self.case.kind == "Multiplication"
+        is_product = self.node_case.kind == "Multiplication"
         return images[self.sources[(operand == "secondary") ^ is_product]]
 
     def model(self, view, origin, **arrays):
         taken = {}
         for name, values in arrays.items():
-            *strides, across_channels = (self.case.settings.get(f"{name}_{stride}", 1) for stride in STRIDES)
+            *strides, across_channels = (self.node_case.settings.get(f"{name}_{stride}", 1) for stride in STRIDES)
             taken[name] = gather(
                 values if across_channels else values[..., :1], view.size, view.readings[name], strides
             )
-        case = self.case.but({key: value for key, value in self.case.settings.items() if "stride" not in key})
+        case = self.node_case.but({key: value for key, value in self.node_case.settings.items() if "stride" not in key})
         case.shape, case.other = (values.shape for values in taken.values())
         return case.formula(**taken)
 
 
-class Reshape(Twin):
+class Reshape(KernelCase):
     offsets, spare_channels = "refused", False
-    required_clip = property(lambda self: pair(self.case.settings, "result_height", "result_width"))
+    required_clip = property(lambda self: pair(self.node_case.settings, "result_height", "result_width"))
 
     def encode(self, commands, kernel, images, arrays, destinations=None, *, with_states=False):
         if destinations is not None:
             return super().encode(commands, kernel, images, arrays, destinations, with_states=with_states)
-        given = {key.replace("result", "reshaped"): value for key, value in self.case.settings.items()}
+        given = {key.replace("result", "reshaped"): value for key, value in self.node_case.settings.items()}
         if with_states:
             return kernel.encode_batch(commands, images["x"], destination_state_is_temporary=False, **given)
         return kernel.encode_batch(commands, images["x"], **given), None
@@ -118,27 +118,27 @@ class Reshape(Twin):
     model = Whole.model
 
 
-class Pad(Twin):
+class Pad(KernelCase):
     edges, channel_step = ("ZERO", "CLAMP", "MIRROR", "MIRROR_WITH_EDGE", "CONSTANT"), 1
 
     def arguments(self, arrays):
-        fills = self.case.settings.get("fill_value_array")
+        fills = self.node_case.settings.get("fill_value_array")
         return {"fill_value_array": np.float32(fills)} if fills else {}
 
     def model(self, view, origin, x):
-        settings, reading = self.case.settings, view.readings["x"]
+        settings, reading = self.node_case.settings, view.readings["x"]
         channels = np.arange(-settings["padding_size_before"][2], x.shape[3] + settings["padding_size_after"][2])
         fills = np.resize(settings.get("fill_value_array") or settings.get("fill_value", 0), len(channels))
         fills = fills * (reading.edge == "CONSTANT")
         return gather(along(x, 3, channels, reading.edge, fills), view.size, reading, fill=fills)
 
 
-class Upsampling(Twin):
+class Upsampling(KernelCase):
     def model(self, view, origin, x):
         offset, edge = view.readings["x"]
-        return gather(self.case.formula(x), view.size, Reading(np.multiply(offset, self.case.factors), edge))
+        return gather(self.node_case.formula(x), view.size, Reading(np.multiply(offset, self.node_case.factors), edge))
 
 
 class Reduction(Whole):
     offsets = "ignored"
-    name = property(lambda self: self.case.name.removesuffix("Node").replace("Reduction", "Reduce"))
+    name = property(lambda self: self.node_case.name.removesuffix("Node").replace("Reduction", "Reduce"))

@@ -10,26 +10,26 @@ from support import FLOAT32, Layer
 
 import pympsnn as mps
 
-from .twin import Reading, Twin, Unclipped, Whole, batch, gather, permanent
+from .case import KernelCase, Reading, Unclipped, Whole, batch, gather, permanent
 
 
-class Convolution(Twin):
+class Convolution(KernelCase):
     has_weights = True
 
     def arguments(self, arrays):
-        return {"weights": self.case.data_source(arrays)}
+        return {"weights": self.node_case.data_source(arrays)}
 
     def wanted(self, name):
         """The deprecated constructor has some of a descriptor's names."""
         return super().wanted(name) - {"bias_terms", "flags"}
 
-    def placed(self, method):
-        return self.case.but(self.case.settings | {"padding_policy": method})
+    def with_padding(self, method):
+        return self.node_case.but(self.node_case.settings | {"padding_policy": method})
 
     def model(self, view, origin, **arrays):
-        factor, (height, width) = self.case.get("sub_pixel_scale_factor", 1), view.size
+        factor, (height, width) = self.node_case.get("sub_pixel_scale_factor", 1), view.size
         method = Custom((-(-height // factor), -(-width // factor)), *view.readings["x"])
-        return self.placed(method).objective(origin, **arrays)[:, :height, :width]
+        return self.with_padding(method).objective(origin, **arrays)[:, :height, :width]
 
 
 class FullyConnected(Convolution):
@@ -40,41 +40,41 @@ class Transpose(Convolution):
     edges = ("ZERO",)
 
     def extras(self, commands, images, arrays):
-        if not (undone := self.case.get("convolution_gradient_state")):
+        if not (undone := self.node_case.get("convolution_gradient_state")):
             return {}
-        strides = dict(zip(["stride_in_pixels_y", "stride_in_pixels_x"], self.case.stride, strict=True))
-        first = mps.MPSCNNConvolution(commands.device, Layer(np.ones((1, *self.case.kernel, 1)), **strides))
+        strides = dict(zip(["stride_in_pixels_y", "stride_in_pixels_x"], self.node_case.stride, strict=True))
+        first = mps.MPSCNNConvolution(commands.device, Layer(np.ones((1, *self.node_case.kernel, 1)), **strides))
         first.padding = policy(undone[1])
         original = batch(commands.device, arrays["original"])
         _, states = first.encode_batch(commands, original, destination_state_is_temporary=True)
         return {"convolution_gradient_states": states}
 
     def model(self, view, origin, **arrays):
-        offset = np.multiply(view.readings["x"].offset, self.case.stride) + view.kernel_offset
-        return self.placed(Custom(view.size, offset)).objective(origin, **arrays)
+        offset = np.multiply(view.readings["x"].offset, self.node_case.stride) + view.kernel_offset
+        return self.with_padding(Custom(view.size, offset)).objective(origin, **arrays)
 
 
 class Binary(Convolution):
-    edges, wanted = ("ZERO",), Twin.wanted
+    edges, wanted = ("ZERO",), KernelCase.wanted
 
     def arguments(self, arrays):
-        return {"convolution_data": self.case.data_source(arrays)} | self.case.terms()
+        return {"convolution_data": self.node_case.data_source(arrays)} | self.node_case.terms()
 
     def model(self, view, origin, **arrays):
-        return self.placed(Custom(view.size, *view.readings["x"])).formula(**arrays)
+        return self.with_padding(Custom(view.size, *view.readings["x"])).formula(**arrays)
 
 
 class BinaryFullyConnected(Binary):
     offsets, required_clip, model = "ignored", (1, 1), Whole.model
 
 
-class Normalization(Twin):
+class Normalization(KernelCase):
     has_weights = True
 
     def arguments(self, arrays):
-        settings = self.case.settings
+        settings = self.node_case.settings
         methods = {"epsilon": lambda _: settings["epsilon"]} if "epsilon" in settings else {}
-        source = type("Terms", (normalizations.TERMS[self.case.kind],), methods)
+        source = type("Terms", (normalizations.TERMS[self.node_case.kind],), methods)
         return {"data_source": source(len(arrays["x"][0, 0, 0]), arrays, settings.get("number_of_groups"))}
 
     def wanted(self, name):
@@ -85,12 +85,14 @@ class Normalization(Twin):
 class BatchNormalization(Normalization):
     """It takes the four passes where its node would measure the batch."""
 
-    needs_state = property(lambda self: self.case.settings.get("flags") == "ALWAYS")
-    has_gradient = property(lambda self: self.case.settings.get("flags") != "NEVER")
-    largest_clip = property(lambda self: self.case.shape[1:3] if self.needs_state else (7, 7))  # for the statistics
+    needs_state = property(lambda self: self.node_case.settings.get("flags") == "ALWAYS")
+    has_gradient = property(lambda self: self.node_case.settings.get("flags") != "NEVER")
+    largest_clip = property(
+        lambda self: self.node_case.shape[1:3] if self.needs_state else (7, 7)
+    )  # for the statistics
 
     def arguments(self, arrays):
-        kind = self.case.settings.get("fused_neuron_descriptor")
+        kind = self.node_case.settings.get("fused_neuron_descriptor")
         return super().arguments(arrays) | {"fused_neuron_descriptor": kind and neuron_descriptor(kind, 6)}
 
     def encode(self, commands, kernel, images, arrays, destinations=None, *, with_states=False):
@@ -125,17 +127,17 @@ class BatchNormalization(Normalization):
         return super().encode_gradient(commands, kernel, dy, images, states[0], operand, destinations)
 
 
-class Loss(Twin):
+class Loss(KernelCase):
     """The result is the gradient. The labels of the last encode, which have the loss, are in `images`."""
 
     has_gradient, needs_state = False, True
 
     def arguments(self, arrays):
-        return {"loss_descriptor": loss_descriptor(self.case.settings)}
+        return {"loss_descriptor": loss_descriptor(self.node_case.settings)}
 
     def extras(self, commands, images, arrays):
         _, height, width, channels = arrays["labels"].shape
-        size = (width, height, channels) if self.case.settings["reduction_type"] == "NONE" else None
+        size = (width, height, channels) if self.node_case.settings["reduction_type"] == "NONE" else None
         data = [arrays[name].astype("f") for name in ("labels", "weights") if name in arrays]
         images["labels"] = mps.MPSCNNLossLabelsBatch.from_numpy(commands.device, *data, loss_image_size=size)
         return {"labels": images["labels"]}
@@ -147,7 +149,7 @@ class Loss(Twin):
         return images["labels"].loss_images().numpy()
 
     def expected(self, device, arrays):
-        return self.case.run(device, arrays, FLOAT32)[1]
+        return self.node_case.run(device, arrays, FLOAT32)[1]
 
     def fitted(self, arrays, view):
         repeated = Reading(edge="MIRROR_WITH_EDGE")
@@ -161,7 +163,7 @@ class Loss(Twin):
 
 class Yolo(Loss):
     def arguments(self, arrays):
-        return {"loss_descriptor": self.case.descriptor()}
+        return {"loss_descriptor": self.node_case.descriptor()}
 
 
 class ForwardLoss(Unclipped):

@@ -102,7 +102,7 @@ class Case:
 
     weight_gradients = None  # of a trained node: a function from its batch of states to arrays by name
 
-    def ways(self):
+    def gradient_constructors(self):
         """The ways to make its gradient node by hand: a constructor's form, and arguments to override."""
         return [(form, {}) for form in constructors(self.gradient_name)]
 
@@ -110,8 +110,8 @@ class Case:
         """What those forms choose from, beside the settings."""
         return {}
 
-    def explicit(self, node, inputs, arrays, operand, way):
-        form, overrides = way
+    def explicit(self, node, inputs, arrays, operand, constructor):
+        form, overrides = constructor
         # A copy, to show that the node needs no more than what it is given.
         image = mps.MPSCNNNeuronLinearNode(inputs[operand]).result_image
         known = self.settings | {"source_gradient": inputs["dy"], "source_image": image}
@@ -120,17 +120,17 @@ class Case:
         properties = writable(self.gradient_name).keys() & known.keys() - {"padding_policy"}
         return construct(self.gradient_name, **{key: known[key] for key in [*form, *sorted(properties)]})
 
-    def gradients(self, device, arrays, dy, way=None, format=FLOAT32):
+    def gradients(self, device, arrays, dy, constructor=None, format=FLOAT32):
         """By name, from gradient_filters() or from nodes made in the given way."""
         inputs, names = Inputs(), self.differentiated()
-        if way is None:
+        if constructor is None:
             node = self.node(inputs, arrays)
             made = dict(zip(self.operands, node.gradient_filters(inputs["dy"]), strict=True))
             assert {type(each).__name__ for each in made.values()} == {self.gradient_name}
         else:
             forward = self.but({key: value for key, value in self.settings.items() if key not in self.own})
             node = forward.node(inputs, arrays)
-            made = {name: self.explicit(node, inputs, arrays, name, way) for name in names}
+            made = {name: self.explicit(node, inputs, arrays, name, constructor) for name in names}
         if self.weight_gradients:
             node.result_state.export_from_graph = True
         values, states = evaluate(device, [made[name].result_image for name in names], arrays | {"dy": dy}, format)

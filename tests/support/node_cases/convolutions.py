@@ -96,13 +96,13 @@ class Convolution(Case):
 
     def quantized(self, w):
         """The bytes, their table and the weights that they stand for."""
-        levels = self.rng("levels").integers(256, size=w.shape, dtype=np.uint8)
+        codes = self.rng("levels").integers(256, size=w.shape, dtype=np.uint8)
         if self.get("weights_quantization_type") == "LOOKUP_TABLE":
             table = self.drawn("lookup_table_for_uint8_kernel", 256)
-            return levels, table, table[levels]
+            return codes, table, table[codes]
         table = np.sort(self.drawn("ranges_for_uint8_kernel", self.outputs, 2))
         low, high = table.astype(np.float64).T[:, :, None, None, None]
-        return levels, table, low + levels / 255 * (high - low)
+        return codes, table, low + codes / 255 * (high - low)
 
     def fused_normalization(self):
         """Those of its four arrays that the setting names."""
@@ -155,8 +155,10 @@ class Convolution(Case):
     def formula(self, **arrays):
         return self.objective(arrays, **arrays)
 
-    def ways(self):
-        return [(form, overrides) for form, _ in super().ways() for overrides in ({}, {"weights": None})]
+    def gradient_constructors(self):
+        return [
+            (form, overrides) for form, _ in super().gradient_constructors() for overrides in ({}, {"weights": None})
+        ]
 
     def gradient_arguments(self, node, inputs, arrays, operand):
         states = dict.fromkeys(

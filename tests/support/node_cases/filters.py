@@ -70,9 +70,11 @@ class Pooling(Case):
         dilation = pair(self.sizes(), "dilation_rate_y", "dilation_rate_x")
         return reference.pool(kind, x, kernel, stride, dilation, self.settings.get("padding_policy", SAME))
 
-    def ways(self):
-        ways = super().ways()
-        return ways + [(form, {"padding_policy": None}) for form, _ in ways if "padding_policy" in form]
+    def gradient_constructors(self):
+        gradient_constructors = super().gradient_constructors()
+        return gradient_constructors + [
+            (form, {"padding_policy": None}) for form, _ in gradient_constructors if "padding_policy" in form
+        ]
 
     def gradient_arguments(self, node, inputs, arrays, operand):
         return {"padding_policy": SAME} | self.settings | self.sizes()
@@ -138,8 +140,8 @@ class LocalNormalization(Case):
         if self.kind != "LocalContrast":
             return x / (get("delta", 1) + get("alpha", 1) * squares) ** get("beta", 5)
         mean = window_mean(x, self.size, axes)
-        spread = (get("delta", 1 / 1024) + get("alpha", 1) * (squares - mean**2)) ** get("beta", 0.5)
-        return get("pm", 0) + get("ps", 1) * (x - get("p0", 1) * mean) / spread
+        divisor = (get("delta", 1 / 1024) + get("alpha", 1) * (squares - mean**2)) ** get("beta", 0.5)
+        return get("pm", 0) + get("ps", 1) * (x - get("p0", 1) * mean) / divisor
 
     def gradient_arguments(self, node, inputs, arrays, operand):
         return dict.fromkeys(["kernel_size", "kernel_width", "kernel_height"], self.size)

@@ -83,7 +83,7 @@ class ForwardLoss(Case):
     def formula(self, x, labels, weights=None):
         return reduced(self.weight(weights) * term(x, labels, self.settings), self.weight(weights), self.settings)
 
-    def ways(self):
+    def gradient_constructors(self):
         forms = constructors(self.gradient_name)
         forms = [form for form in forms if "weights" in form or "sources" in form or "weights" not in self.settings]
         return [(form, overrides) for form in forms for overrides in ({}, {"gradient_state": None})]
@@ -118,13 +118,13 @@ class Loss(ForwardLoss):
     def result(self, device, arrays, format=FLOAT32):
         return self.run(device, arrays, format)[0]
 
-    def gradients(self, device, arrays, dy, way=None, format=FLOAT32):
+    def gradients(self, device, arrays, dy, constructor=None, format=FLOAT32):
         return {"x": self.run(device, arrays, format)[1]}
 
     def incoming(self, arrays):
         return 1
 
-    def ways(self):
+    def gradient_constructors(self):
         return []
 
     def objective(self, origin, x, labels, weights=None):
@@ -191,9 +191,11 @@ class Yolo(Loss):
     def objective(self, origin, x, labels, weights=1):
         """The overlaps are those at the origin, since the gradient takes them as constants."""
         get, anchors = self.settings.get, self.anchors.astype(np.float64)
-        r, t, fixed = (values.reshape(*x.shape[:3], len(anchors), -1) for values in (x, labels, origin["x"]))
+        r, t, at_origin = (values.reshape(*x.shape[:3], len(anchors), -1) for values in (x, labels, origin["x"]))
         has_object = t[..., 4] > 0
-        iou = has_object * overlap(sigmoid(fixed[..., :2]), anchors * np.exp(fixed[..., 2:4]), t[..., :2], t[..., 2:4])
+        iou = has_object * overlap(
+            sigmoid(at_origin[..., :2]), anchors * np.exp(at_origin[..., 2:4]), t[..., :2], t[..., 2:4]
+        )
         best = np.where(has_object, overlap(0, anchors, 0, t[..., 2:4]), -1).argmax(-1, keepdims=True)
         is_chosen = (best == np.arange(len(anchors))) | (iou > get("min_iou_for_object_presence", 0.7))
         responsible, iou = (has_object & is_chosen)[..., None], iou[..., None]

@@ -4,7 +4,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from .twin import permanent
+from .case import permanent
 
 Format, Edge, Method = mps.MPSImageFeatureChannelFormat, mps.MPSImageEdgeMode, mps.MPSNNPaddingMethod
 

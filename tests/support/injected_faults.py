@@ -4,7 +4,7 @@ import os
 import textwrap
 
 
-def planted(folder, code):
+def inject_fault(folder, code):
     """A PYTHONPATH on which each child that is to use the portable engine's fast kernels first runs `code`."""
     (folder / "sitecustomize.py").write_text(
         "import os, sys\n"

@@ -6,7 +6,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from .twin import Reading, View, batch
+from .case import Reading, View, batch
 
 UNTOUCHED = 77  # what fills a destination, and what surrounds the values that are to be read
 EVERYTHING = 2**64 - 1
@@ -63,7 +63,7 @@ class Target(NamedTuple):
         return destination[window]
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """One way to set a kernel. `channels` has, for each source, how many lie before and after those that are read."""
 
     view: View
@@ -71,27 +71,27 @@ class Place(NamedTuple):
     target: Target
 
     @classmethod
-    def draw(cls, rng, twin):
+    def draw(cls, rng, case):
         def offset():
-            reach = int(rng.choice([0, 1, 3, 3, 9])) * (twin.offsets != "refused")
+            reach = int(rng.choice([0, 1, 3, 3, 9])) * (case.offsets != "refused")
             return tuple(rng.integers(-reach, reach + 1, 2).tolist())
 
-        size = twin.required_clip or tuple(rng.integers(1, twin.largest_clip, endpoint=True).tolist())
-        readings = {name: Reading(offset(), str(rng.choice(twin.edges))) for name in twin.sources}
-        channels = {name: (twin.channel_step * int(rng.integers(3)), int(rng.choice([0, 3]))) for name in twin.sources}
-        if not twin.channel_step:
-            channels = dict.fromkeys(twin.sources, (0, 0))
-        target = Target.draw(rng, size, spare_channels=twin.spare_channels, may_overhang=not twin.required_clip)
-        if not twin.has_clip:
-            size = twin.case.formula(**twin.arrays()).shape[1:3]
+        size = case.required_clip or tuple(rng.integers(1, case.largest_clip, endpoint=True).tolist())
+        readings = {name: Reading(offset(), str(rng.choice(case.edges))) for name in case.sources}
+        channels = {name: (case.channel_step * int(rng.integers(3)), int(rng.choice([0, 3]))) for name in case.sources}
+        if not case.channel_step:
+            channels = dict.fromkeys(case.sources, (0, 0))
+        target = Target.draw(rng, size, spare_channels=case.spare_channels, may_overhang=not case.required_clip)
+        if not case.has_clip:
+            size = case.node_case.formula(**case.arrays()).shape[1:3]
             target = target.without_clip(size)
-        return cls(View(size, readings, offset() if "Transpose" in twin.name else (0, 0)), channels, target)
+        return cls(View(size, readings, offset() if "Transpose" in case.name else (0, 0)), channels, target)
 
-    def apply(self, twin, kernel, arrays, first_image=0):
+    def apply(self, case, kernel, arrays, first_image=0):
         self.target.apply(kernel)
         for name, ((y, x), edge) in self.view.readings.items():
             before, after = self.channels[name]
-            is_limited = after and not twin.has_weights
+            is_limited = after and not case.has_weights
             settings = {
                 "offset": (x, y, first_image),
                 "edge_mode": mps.MPSImageEdgeMode[edge],
@@ -100,7 +100,7 @@ class Place(NamedTuple):
             }
             for key, value in settings.items():
                 setattr(kernel, key if name == "x" else f"{name}_{key}", value)
-        if "Transpose" in twin.name:
+        if "Transpose" in case.name:
             kernel.kernel_offset_y, kernel.kernel_offset_x = self.view.kernel_offset
         return kernel
 

@@ -27,17 +27,17 @@ class View(NamedTuple):
     kernel_offset: tuple = (0, 0)
 
 
-def folded(places, n, edge):
+def folded(positions, n, edge):
     """The pixel that stands for each place, and whether there is one."""
     if edge == "MIRROR":
-        places = np.abs((places + n - 1) % max(2 * n - 2, 1) - (n - 1)) * (n > 1)
+        positions = np.abs((positions + n - 1) % max(2 * n - 2, 1) - (n - 1)) * (n > 1)
     elif edge == "MIRROR_WITH_EDGE":
-        places = np.minimum(places % (2 * n), 2 * n - 1 - places % (2 * n))
-    return places.clip(0, n - 1), ((places >= 0) & (places < n)) | (edge == "CLAMP")
+        positions = np.minimum(positions % (2 * n), 2 * n - 1 - positions % (2 * n))
+    return positions.clip(0, n - 1), ((positions >= 0) & (positions < n)) | (edge == "CLAMP")
 
 
-def along(x, axis, places, edge, fill=0):
-    index, exists = folded(places, x.shape[axis], edge)
+def along(x, axis, positions, edge, fill=0):
+    index, exists = folded(positions, x.shape[axis], edge)
     return np.where(exists.reshape([-1] + [1] * (3 - axis)), x.take(index, axis), fill)
 
 
@@ -66,7 +66,7 @@ def configure(kernel, settings):
     return set_properties(kernel, type(kernel).__name__, for_kernel(settings))
 
 
-class Twin:
+class KernelCase:
     """The kernel of a case. As it stands it reads pixel `offset + p`, and each family overrides what differs."""
 
     sources = ("x",)  # the images that have an offset and channels
@@ -79,27 +79,27 @@ class Twin:
     spare_channels = True  # whether its destination may have more than it writes
     defaults = ()  # the node's, where the kernel's differ
 
-    def __init__(self, case):
-        self.case = case
+    def __init__(self, node_case):
+        self.node_case = node_case
 
     def __repr__(self):
-        return repr(self.case)
+        return repr(self.node_case)
 
-    name = property(lambda self: self.case.name.removesuffix("Node"))
+    name = property(lambda self: self.node_case.name.removesuffix("Node"))
     gradient_name = property(lambda self: self.name + "Gradient")
-    has_node = property(lambda self: getattr(self.case, "has_node", True))
-    has_gradient = property(lambda self: self.case.has_gradient)
-    base = property(lambda self: type(self)(self.case.base))
+    has_node = property(lambda self: getattr(self.node_case, "has_node", True))
+    has_gradient = property(lambda self: self.node_case.has_gradient)
+    base = property(lambda self: type(self)(self.node_case.base))
 
     def arrays(self):
-        return self.case.arrays()
+        return self.node_case.arrays()
 
     def arguments(self, arrays):
         """What the kernel and its gradient choose from, beside the settings."""
         return {}
 
     def build(self, name, device, arrays, **more):
-        known = for_kernel(dict(self.defaults) | self.case.settings) | self.arguments(arrays) | more
+        known = for_kernel(dict(self.defaults) | self.node_case.settings) | self.arguments(arrays) | more
         wanted = self.wanted(name)
         return permanent(construct(name, device=device, **{key: known[key] for key in known if key in wanted}))
 
@@ -141,7 +141,7 @@ class Twin:
         return destinations or made
 
     def weight_gradients(self, states, arrays):
-        flat = self.case.weight_gradients(states) if self.case.weight_gradients else {}
+        flat = self.node_case.weight_gradients(states) if self.node_case.weight_gradients else {}
         return {name: values.reshape(arrays[name].shape) for name, values in flat.items() if name in arrays}
 
     def encoded(self, kernel, arrays):
@@ -157,13 +157,13 @@ class Twin:
         images, made = self.images(device, arrays), {}
         with mps.MPSCommandBuffer(device.new_command_queue()) as commands:
             images["y"], states = self.encode(commands, self.kernel(device, arrays), images, arrays, with_states=True)
-            for name in self.case.differentiated():
+            for name in self.node_case.differentiated():
                 kernel = self.gradient_kernel(device, arrays, name)
                 made[name] = self.encode_gradient(commands, kernel, batch(device, dy), images, states, name)
         return {name: each.numpy() for name, each in made.items()} | self.weight_gradients(states, arrays)
 
     def expected(self, device, arrays):
-        return self.case.result(device, arrays) if self.has_node else self.case.formula(**doubles(arrays))
+        return self.node_case.result(device, arrays) if self.has_node else self.node_case.formula(**doubles(arrays))
 
     def fitted(self, arrays, view):
         """The arrays, with those that must have the clip's size made so."""
@@ -175,26 +175,26 @@ class Twin:
 
     def model(self, view, origin, x, **others):
         """The values in the clip, from the channels that are read. The gradient at `origin` is its derivative."""
-        return self.case.objective(origin, x=gather(x, view.size, view.readings["x"]), **others)
+        return self.node_case.objective(origin, x=gather(x, view.size, view.readings["x"]), **others)
 
 
-class Whole(Twin):
+class Whole(KernelCase):
     """The clip takes the top left of the result for the whole source."""
 
     offsets = "refused"
 
     def model(self, view, origin, **arrays):
-        return self.case.formula(**arrays)[:, : view.size[0], : view.size[1]]
+        return self.node_case.formula(**arrays)[:, : view.size[0], : view.size[1]]
 
 
 class Unclipped(Whole):
     has_clip = False
 
 
-def check_slopes(function, x, gradient, dy, rng):
+def check_directional_derivatives(function, x, gradient, dy, rng):
     """The gradient is that of sum(function(x) * dy) along random directions, in which any wrong element shows."""
     assert gradient.shape == x.shape
     directions, step = rng.normal(size=(3, *x.shape)), 1e-6
-    slopes = [np.sum((function(x + step * d) - function(x - step * d)) * dy) / (2 * step) for d in directions]
+    derivatives = [np.sum((function(x + step * d) - function(x - step * d)) * dy) / (2 * step) for d in directions]
     found = [np.sum(gradient * direction) for direction in directions]
-    np.testing.assert_allclose(found, slopes, rtol=0, atol=5e-5 * np.abs(slopes).max() + 1e-5)
+    np.testing.assert_allclose(found, derivatives, rtol=0, atol=5e-5 * np.abs(derivatives).max() + 1e-5)

@@ -8,12 +8,12 @@ from reference import SAME, Custom, Windows
 
 import pympsnn as mps
 
-from .twin import Reading, Twin, Whole, along, batch, gather
+from .case import KernelCase, Reading, Whole, along, batch, gather
 
 PAIR = ("primary", "secondary")
 
 
-class Own(Case):
+class KernelOnly(Case):
     has_node = has_gradient = False
 
 
@@ -42,8 +42,8 @@ def local_normalization(kind, x, method, settings):
     centre, mean, squares = taps[:, :, :, kernel[0] // 2, kernel[1] // 2], taps.mean((3, 4)), (taps**2).mean((3, 4))
     if kind == "Spatial":
         return centre / (get("delta", 1) + get("alpha", 1) * squares) ** get("beta", 5)
-    spread = (get("delta", 1 / 1024) + get("alpha", 1) * (squares - mean**2)) ** get("beta", 0.5)
-    return get("pm", 0) + get("ps", 1) * (centre - get("p0", 1) * mean) / spread
+    divisor = (get("delta", 1 / 1024) + get("alpha", 1) * (squares - mean**2)) ** get("beta", 0.5)
+    return get("pm", 0) + get("ps", 1) * (centre - get("p0", 1) * mean) / divisor
 
 
 class EdgedNormalization(filters.LocalNormalization):
@@ -79,12 +79,12 @@ class FilledPad(shapes.Pad):
         return np.where(is_source, padded, self.settings["fill_value_array"][: padded.shape[3]])
 
 
-class Slice(Own):
+class Slice(KernelOnly):
     def formula(self, x):
         return x
 
 
-class Resize(Own):
+class Resize(KernelOnly):
     def weights(self, n, count):
         step = (n - 1) / max(count - 1, 1) if self.settings["align_corners"] else n / count
         return shapes.tent(np.arange(count)[:, None] * step - np.arange(n))
@@ -94,13 +94,13 @@ class Resize(Own):
         return shapes.resample(x, *map(self.weights, x.shape[1:3], sizes))
 
 
-class Crop(Own):
+class Crop(KernelOnly):
     """`regions` has x, y, width and height for each. The result is (batch, region, row, column, channel)."""
 
     @staticmethod
     def weights(n, count, start, extent):
-        places = (start + extent * (np.arange(count) / (count - 1) if count > 1 else np.array([0.5]))) * (n - 1)
-        return shapes.tent(places[:, None] - np.arange(n)) * ((places >= 0) & (places <= n - 1))[:, None]
+        positions = (start + extent * (np.arange(count) / (count - 1) if count > 1 else np.array([0.5]))) * (n - 1)
+        return shapes.tent(positions[:, None] - np.arange(n)) * ((positions >= 0) & (positions <= n - 1))[:, None]
 
     def formula(self, x):
         (rows, columns), (down, across) = x.shape[1:3], pair(self.settings, "resize_height", "resize_width")
@@ -111,10 +111,10 @@ class Crop(Own):
         return np.stack(parts, 1)
 
 
-class CropTwin(Twin):
+class CropKernel(KernelCase):
     def arguments(self, arrays):
         regions = [
-            mps.MPSRegion((x, y, 0), (width, height, 0)) for x, y, width, height in self.case.settings["regions"]
+            mps.MPSRegion((x, y, 0), (width, height, 0)) for x, y, width, height in self.node_case.settings["regions"]
         ]
         return {"regions": regions, "number_of_regions": len(regions)}
 
@@ -137,7 +137,7 @@ def bilinear(x, down, across, edge):
     return total
 
 
-class GridSample(Own):
+class GridSample(KernelOnly):
     def arrays(self):
         count, height, width, _ = self.shape
         grid = self.rng("grid").uniform(-2, [width + 1, height + 1], (count, height, width, 2))
@@ -152,15 +152,15 @@ class GridSample(Own):
         return self.sample(primary, secondary, Reading(edge=self.settings.get("primary_edge_mode", "ZERO")))
 
 
-class GridTwin(Twin):
+class GridSampleKernel(KernelCase):
     sources = PAIR
 
     def model(self, view, origin, primary, secondary):
         grid = gather(secondary, view.size, view.readings["secondary"])
-        return self.case.sample(primary, grid, view.readings["primary"])
+        return self.node_case.sample(primary, grid, view.readings["primary"])
 
 
-class Paired(Own):
+class Paired(KernelOnly):
     def arrays(self):
         arrays = {name: self.normal(name, self.shape) for name in PAIR}
         arrays["secondary"] *= self.rng("zeros").random(self.shape) < 0.6
@@ -194,9 +194,9 @@ class Correlation(Paired):
         return np.stack(products, 3)
 
 
-class PairedTwin(Whole):
+class PairedKernel(Whole):
     sources, offsets = PAIR, "ignored"
 
     def model(self, view, origin, **arrays):
         edge = {"secondary_edge_mode": view.readings["secondary"].edge}
-        return self.case.but(self.case.settings | edge).formula(**arrays)[:, : view.size[0], : view.size[1]]
+        return self.node_case.but(self.node_case.settings | edge).formula(**arrays)[:, : view.size[0], : view.size[1]]

@@ -172,10 +172,10 @@ def main(kind):
     assert not agree(*expected)
     before = in_use()
     # A first step makes the plans. In the later ones nothing is left for reporting the error, either.
-    first, veteran = sweep(kind, 1, learns), [kind()]
-    veteran[0].step(0)
-    later = sweep(lambda: veteran[0], 2**60, steps, waits=False)
-    assert learns(veteran.pop(), None)
+    first, warmed_up = sweep(kind, 1, learns), [kind()]
+    warmed_up[0].step(0)
+    later = sweep(lambda: warmed_up[0], 2**60, steps, waits=False)
+    assert learns(warmed_up.pop(), None)
     assert in_use() == before
     print(len(first), len(later), sum("engine ran out" in error for error in first))
 
