@@ -62,6 +62,7 @@ from ._kernels.convolution import (
     MPSCNNFullyConnected,
     MPSCNNFullyConnectedGradient,
 )
+from ._kernels.convolution_transpose import MPSCNNConvolutionTranspose, MPSCNNConvolutionTransposeGradient
 from ._kernels.dropout import MPSCNNDropout, MPSCNNDropoutGradient
 from ._kernels.forward_loss import MPSNNForwardLoss, MPSNNInitialGradient, MPSNNLossGradient
 from ._kernels.gradient import MPSCNNGradientKernel
@@ -146,12 +147,11 @@ from ._kernels.resampling import (
     MPSNNResizeBilinear,
 )
 from ._kernels.soft_max import MPSCNNLogSoftMax, MPSCNNLogSoftMaxGradient, MPSCNNSoftMax, MPSCNNSoftMaxGradient
-from ._kernels.transpose import MPSCNNConvolutionTranspose, MPSCNNConvolutionTransposeGradient
 from ._kernels.unary import MPSCNNKernel
 from ._matrix.arithmetic import MPSMatrixMultiplication, MPSMatrixSum
 from ._matrix.base import MPSMatrixBinaryKernel, MPSMatrixUnaryKernel
 from ._matrix.copies import MPSImageCopyToMatrix, MPSMatrixCopy, MPSMatrixCopyDescriptor, MPSMatrixCopyToImage
-from ._matrix.layers import (
+from ._matrix.neural_network import (
     MPSMatrixFullyConnected,
     MPSMatrixFullyConnectedGradient,
     MPSMatrixLogSoftMax,
@@ -239,6 +239,14 @@ from ._nodes.convolution import (
     MPSCNNFullyConnectedGradientNode,
     MPSCNNFullyConnectedNode,
 )
+from ._nodes.data_nodes import (
+    MPSHandle,
+    MPSNNBinaryGradientStateNode,
+    MPSNNGradientStateNode,
+    MPSNNImageNode,
+    MPSNNMultiaryGradientStateNode,
+    MPSNNStateNode,
+)
 from ._nodes.dropout import MPSCNNDropoutGradientNode, MPSCNNDropoutNode
 from ._nodes.forward_loss import (
     MPSNNForwardLossNode,
@@ -307,14 +315,6 @@ from ._nodes.pooling import (
     MPSCNNPoolingMaxGradientNode,
     MPSCNNPoolingMaxNode,
     MPSCNNPoolingNode,
-)
-from ._nodes.ports import (
-    MPSHandle,
-    MPSNNBinaryGradientStateNode,
-    MPSNNGradientStateNode,
-    MPSNNImageNode,
-    MPSNNMultiaryGradientStateNode,
-    MPSNNStateNode,
 )
 from ._nodes.reduction import (
     MPSNNReductionColumnMaxNode,

@@ -10,7 +10,7 @@ from typing import Any
 from . import _mpsnn
 from ._ffi.arguments import integer, wrong_type
 from ._ffi.library import check, ffi, lib
-from ._ffi.object import NativeObject, borrow, new_handle
+from ._ffi.object import NativeObject, borrow, uint_result
 from ._nn.data_source import update_callback
 
 __all__ = [
@@ -48,4 +48,4 @@ def from_handle(handle: int) -> Any:
 
 def live_objects(kind: int = lib.MPSNN_KIND_ANY) -> int:
     """How many native objects exist, of one MPSNN_KIND_ or of all. For finding leaks."""
-    return new_handle(lib.mpsnn_live_objects, integer("capi.live_objects", "kind", kind, highest=2**32 - 1))
+    return uint_result(lib.mpsnn_live_objects, integer("capi.live_objects", "kind", kind, highest=2**32 - 1))

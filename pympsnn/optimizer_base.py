@@ -8,10 +8,10 @@ from ._core.batches import handles_of
 from ._core.kernel import MPSKernel
 from ._core.matrix import MPSMatrix
 from ._core.state import MPSState
-from ._ffi.arguments import instance, merge, real, with_true_zeros
+from ._ffi.arguments import bind, instance, real, with_explicit_zeros
 from ._ffi.library import check, ffi, lib
 from ._ffi.members import Descriptor, Field
-from ._ffi.object import NativeObject, Property, classes, commands_of, device_of
+from ._ffi.object import NativeObject, Property, classes, commands_handle, device_handle
 from ._metal.device import MTLCopyAllDevices
 from ._nn.normalization import MPSCNNBatchNormalizationState
 from .enums import MPSNNRegularizationType
@@ -70,7 +70,7 @@ def _operands(first: type, second: type, keywords: tuple[str, ...]) -> tuple[str
     return suffix, {f"{stem}_{suffix}": kind for stem in ("input_gradient", "input_values", "result_values")}
 
 
-class _Form(NamedTuple):
+class _Overload(NamedTuple):
     """One overload of encode()."""
 
     where: str
@@ -81,16 +81,16 @@ class _Form(NamedTuple):
 
 
 @functools.lru_cache  # a training loop makes the same few calls again and again
-def _form(kind: type["MPSNNOptimizer"], keywords: tuple[str, ...], *leading: type) -> _Form:
-    first, second = (*leading, object, object)[:2]
+def _overload_of(kind: type["MPSNNOptimizer"], keywords: tuple[str, ...], *args: type) -> _Overload:
+    first, second = (*args, object, object)[:2]
     suffix, kinds = _operands(first, second, keywords)
     *inputs, last = kinds
     moments = {f"{stem}_{suffix}": field for stem, field in kind._moments.items()}
     order = [*inputs, *moments, last]
-    if len(leading) == len(order) - 1 and last not in keywords:  # the optional moment is left out
+    if len(args) == len(order) - 1 and last not in keywords:  # the optional moment is left out
         order[-2:] = order[:-3:-1]
     operands = [(name, classes[kinds[name]]) for name in (inputs[0], inputs[-1], last)]
-    return _Form(f"{kind.__name__}.encode", tuple(order), operands, [*moments.items()], suffix == "vectors")
+    return _Overload(f"{kind.__name__}.encode", tuple(order), operands, [*moments.items()], suffix == "vectors")
 
 
 def _unpickle(kind: type["MPSNNOptimizer"], archive: bytes, device_name: str) -> "MPSNNOptimizer":
@@ -106,7 +106,7 @@ class MPSNNOptimizer(MPSKernel):
     _own_settings: ClassVar[tuple[str, ...]]
     # The stem of each moment's keyword, in Apple's order, and its field in mpsnn_moments.
     _moments: ClassVar[dict[str, str]]
-    _shown = ("learning_rate",)
+    _repr_names = ("learning_rate",)
     __init__ = NativeObject.__init__
 
     learning_rate = Property(float, "The size of a step. set_learning_rate() changes it too.", writable=True)
@@ -135,11 +135,11 @@ class MPSNNOptimizer(MPSKernel):
         elif learning_rate is not None:
             raise MPSTypeError(f"{where}: both learning_rate and optimizer_descriptor are given; give one")
         common = instance(where, "optimizer_descriptor", descriptor, MPSNNOptimizerDescriptor)._values
-        self._start(device_of(where, device), common | own)
+        self._create_from(device_handle(where, device), common | own)
 
-    def _start(self, device: int, settings: dict[str, Any]) -> None:
+    def _create_from(self, device: int, settings: dict[str, Any]) -> None:
         common = ("learning_rate", "gradient_rescale", "gradient_clip_max")
-        settings = with_true_zeros(settings, *common, "epsilon", "decay", "beta1", "beta2")
+        settings = with_explicit_zeros(settings, *common, "epsilon", "decay", "beta1", "beta2")
         self._create(
             lib.mpsnn_optimizer_create,
             device,
@@ -149,10 +149,10 @@ class MPSNNOptimizer(MPSKernel):
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*MPSNNOptimizerDescriptor()._values, *self._own_settings)}
 
-    def _encode(self, command_buffer: object, leading: Sequence[object], named: dict[str, object]) -> None:
+    def _encode(self, command_buffer: object, args: Sequence[object], kwargs: dict[str, object]) -> None:
         own: type = type(self)
-        where, order, operands, moments, takes_pairs = _form(own, tuple(named), *map(type, leading))
-        given = merge(where, leading, order, named)
+        where, order, operands, moments, takes_pairs = _overload_of(own, tuple(kwargs), *map(type, args))
+        given = bind(where, args, order, kwargs)
         fields = {}
         for name, field in moments:
             if (value := given[name]) is None:
@@ -167,5 +167,5 @@ class MPSNNOptimizer(MPSKernel):
                 )
         gradient, values, result = [instance(where, name, given[name], kind)._handle for name, kind in operands]
         struct = ffi.new(_MOMENTS, fields) if fields else ffi.NULL
-        commands = commands_of(where, command_buffer)
+        commands = commands_handle(where, command_buffer)
         check(lib.mpsnn_optimizer_encode(self._handle, commands, gradient, values, struct, result))

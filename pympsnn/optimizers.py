@@ -41,15 +41,15 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
         optimizer_descriptor: MPSNNOptimizerDescriptor | None = None,
     ) -> None:
         """Mirrors ``initWithDevice:learningRate:`` and the forms with a momentum and a descriptor."""
-        looks_ahead = boolean(self._name, "use_nesterov_momentum", use_nesterov_momentum)
-        looks_ahead |= boolean(self._name, "use_nestrov_momentum", use_nestrov_momentum)
+        is_nesterov = boolean(self._name, "use_nesterov_momentum", use_nesterov_momentum)
+        is_nesterov |= boolean(self._name, "use_nestrov_momentum", use_nestrov_momentum)
         scale = real(self._name, "momentum_scale", momentum_scale)
         self._make(
             device,
             learning_rate,
             optimizer_descriptor,
             momentum_scale=scale,
-            use_nesterov_momentum=looks_ahead,
+            use_nesterov_momentum=is_nesterov,
         )
 
     @property
@@ -101,13 +101,13 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
         input_momentum_vectors: Sequence[MPSVector] | None = None,
         result_state: GammaAndBetaState = ...,
     ) -> None: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *operands: object, **named: object) -> None:
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> None:
         """Encode one step.
 
         Mirrors ``encodeToCommandBuffer:inputGradientVector:inputValuesVector:inputMomentumVector:resultValuesVector:``
         and its forms for matrices and states.
         """
-        self._encode(command_buffer, operands, named)
+        self._encode(command_buffer, args, kwargs)
 
 
 class MPSNNOptimizerRMSProp(MPSNNOptimizer):
@@ -177,13 +177,13 @@ class MPSNNOptimizerRMSProp(MPSNNOptimizer):
         input_sum_of_squares_vectors: Sequence[MPSVector],
         result_state: GammaAndBetaState,
     ) -> None: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *operands: object, **named: object) -> None:
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> None:
         """Encode one step.
 
         Mirrors ``encodeToCommandBuffer:inputGradientVector:…:inputSumOfSquaresVector:resultValuesVector:``
         and its forms for matrices and states.
         """
-        self._encode(command_buffer, operands, named)
+        self._encode(command_buffer, args, kwargs)
 
 
 class MPSNNOptimizerAdam(MPSNNOptimizer):
@@ -279,10 +279,10 @@ class MPSNNOptimizerAdam(MPSNNOptimizer):
         maximum_velocity_vectors: Sequence[MPSVector] | None = None,
         result_state: GammaAndBetaState = ...,
     ) -> None: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *operands: object, **named: object) -> None:
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> None:
         """Encode one step, and add 1 to time_step.
 
         Mirrors ``encodeToCommandBuffer:inputGradientVector:…:inputVelocityVector:resultValuesVector:``
         and its forms for matrices, states and a maximum velocity.
         """
-        self._encode(command_buffer, operands, named)
+        self._encode(command_buffer, args, kwargs)

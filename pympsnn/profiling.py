@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._ffi.library import check, ffi, lib
-from ._ffi.object import device_of
+from ._ffi.object import device_handle
 from ._metal.device import MTLDevice
 
 __all__ = ["Entry", "Profile", "record"]
@@ -89,7 +89,7 @@ def record(device: MTLDevice) -> Iterator[Profile]:
 
     One profile is recorded at a time. On Metal it raises MPSUnsupportedError.
     """
-    handle, profile = device_of("profiling.record", device), Profile()
+    handle, profile = device_handle("profiling.record", device), Profile()
     check(lib.mpsnn_profile_begin(handle))
     try:
         yield profile

@@ -5,10 +5,10 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from .._ffi.arguments import instance, integer
-from .._ffi.callbacks import Hook, route
+from .._ffi.callbacks import Hook, route_callback
 from .._ffi.library import check, lib
-from .._ffi.object import NativeObject, Property, borrow, commands_of
-from .._ffi.repr import Implemented
+from .._ffi.object import NativeObject, Property, borrow, commands_handle
+from .._ffi.repr import UserProtocol
 from .._metal.commands import MTLCommandBuffer
 from ..errors import MPSValueError
 from .batches import MPSImageBatch, handles_of
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .kernel import MPSKernel
 
 
-class MPSImageAllocator(Implemented, abc.ABC):
+class MPSImageAllocator(UserProtocol, abc.ABC):
     """Makes the images that a kernel writes. A graph asks one for its result, and for what it exports."""
 
     @abc.abstractmethod
@@ -56,7 +56,7 @@ class _DefaultAllocator(MPSImageAllocator):
         self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor, kernel: "MPSKernel", count: int
     ) -> MPSImageBatch:
         where = "MPSImageAllocator"
-        commands, device = commands_of(where, command_buffer), command_buffer.device
+        commands, device = commands_handle(where, command_buffer), command_buffer.device
         owner = commands if self.is_temporary else device._handle
         struct = instance(where, "image_descriptor", image_descriptor, MPSImageDescriptor)._struct()
         return MPSImageBatch._owning(create_images(owner, struct, integer(where, "count", count)))
@@ -72,29 +72,29 @@ def default_allocator(*, is_temporary: bool) -> MPSImageAllocator:
     return _DEFAULTS[is_temporary]
 
 
-class _Lent(threading.local):
+class _Allocated(threading.local):
     """The images that an allocator last gave this thread's encode, which borrows them when the call has returned."""
 
     images: object = None
 
 
-lent = _Lent()
+allocated = _Allocated()
 
 
 class _AllocatorHook(Hook[MPSImageAllocator]):
     def _allocate(self, commands: int, struct: Any, kernel: int, images: Any, count: int) -> None:
         descriptor, name = MPSImageDescriptor._from_struct(struct), "what image_batch() returned"
-        lent.images = made = self.target.image_batch(borrow(commands), descriptor, borrow(kernel), count)
+        allocated.images = made = self.target.image_batch(borrow(commands), descriptor, borrow(kernel), count)
         handles = handles_of(self.where, name, made, "MPSImage")
         if len(handles) != count:
             raise MPSValueError(f"{self.where}: {name} has {len(handles)} images; it must have {count}")
         images[0:count] = list(handles)
 
 
-route("pympsnn_allocate", "an allocator", "_allocate")
+route_callback("pympsnn_allocate", "an allocator", "_allocate")
 
 
-class Allocating(NativeObject):
+class HasAllocator(NativeObject):
     """A graph, an image node or an image kernel."""
 
     _has_allocator = True  # the kernels inside a graph have none
@@ -102,8 +102,8 @@ class Allocating(NativeObject):
 
     _image_is_temporary = Property(bool, "Which default allocator it has, unless it has a hook.", writable=True)
 
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
+    def _attach(self, handle: int) -> None:
+        super()._attach(handle)
         if self._has_allocator:
             self._allocator_hook = _AllocatorHook.of(handle, lib.MPSNN_PROPERTY_ALLOCATOR_CONTEXT)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, 
 
 from .._ffi.arguments import Array, array, instance, integer, items, wrong_type
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import borrow, classes, device_of, get_uint, handle_of
+from .._ffi.object import borrow, classes, device_handle, get_uint, handle_of
 from .._metal.resource import as_array
 from ..errors import MPSTypeError, MPSValueError
 from .image import MPSImage, create_images, read_images
@@ -28,7 +28,7 @@ class Batch(Sequence[T]):
     _handles: Any = ()
     _reference: object
     _objects: Sequence[T] | None = ()  # if None, the batch owns the handles itself
-    _kept: object = None  # what each element must keep alive, once it has a Python object
+    _keep_alive: object = None  # what each element must keep alive, once it has a Python object
 
     def __init__(self, objects: Iterable[T] = ()) -> None:
         self._objects = tuple(items(type(self).__name__, "objects", objects))
@@ -56,8 +56,8 @@ class Batch(Sequence[T]):
         if not -len(self) <= index < len(self):
             raise IndexError(f"{type(self).__name__}: index is {index}; the batch has {len(self)}")
         element = borrow(self._handles[index % len(self)])
-        if self._kept is not None:
-            element._kept = self._kept
+        if self._keep_alive is not None:
+            element._keep_alive = self._keep_alive
         return cast(T, element)
 
     def __add__(self, other: Iterable[Any]) -> Self:
@@ -97,7 +97,7 @@ class MPSImageBatch(Batch[MPSImage]):
         pixels = array(where, "values", values, {4: "(batch, height, width, channels)"}, FORMATS)
         count, height, width, channels = pixels.shape
         descriptor = c_descriptor(FORMATS[pixels.dtype], (width, height, channels))
-        return cls._owning(create_images(device_of(where, device), descriptor, count, pixels))
+        return cls._owning(create_images(device_handle(where, device), descriptor, count, pixels))
 
     def numpy(self) -> Array:
         """A copy as (batch, height, width, channels), in the images' own type. Waits for the work that writes them."""
@@ -119,8 +119,8 @@ class MPSStateBatch(Batch[S]):
 
 def state_batch(states: Sequence[Any]) -> MPSStateBatch[Any]:
     """These states of one class, in the batch class that is named after it, if there is one."""
-    named = (kind for kind in MPSStateBatch.__subclasses__() if classes.get(kind._element) is type(states[0]))
-    return next(named, MPSStateBatch)(states)
+    kwargs = (kind for kind in MPSStateBatch.__subclasses__() if classes.get(kind._element) is type(states[0]))
+    return next(kwargs, MPSStateBatch)(states)
 
 
 def _add_read_count(where: str, batch: object, amount: int, class_name: str) -> int:

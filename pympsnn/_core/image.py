@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from .._ffi.arguments import Array, Bytes, array, fields, instance, integer, integers, member, memory, merge
+from .._ffi.arguments import Array, Bytes, array, bind, fields, instance, integer, integers, member, memory
 from .._ffi.library import check, ffi, lib, wait
 from .._ffi.object import (
     Property,
-    commands_of,
-    device_of,
+    commands_handle,
+    device_handle,
     get_uints,
     handle_of,
     label_property,
-    new_handle,
     reference_to,
     wrap,
+    wrap_result,
 )
 from .._metal.resource import Resource, as_array, prefetch, read_count_property
 from ..enums import MPSDataLayout, MPSImageFeatureChannelFormat, MTLTextureUsage
@@ -70,7 +70,7 @@ def read_images(handles: Any) -> Array:
 class MPSImage(Resource):
     """Width x height pixels, each with any number of feature channels."""
 
-    _shown = ("width", "height", "feature_channels", "feature_channel_format")
+    _repr_names = ("width", "height", "feature_channels", "feature_channel_format")
 
     device: "Property[MTLDevice]" = Property(None, "The device that holds it.")
     width = Property(int, "Pixels across.")
@@ -90,7 +90,7 @@ class MPSImage(Resource):
     def __init__(self, parent_image: "MPSImage", slice_range: Range, feature_channels: int) -> None: ...
     def __init__(
         self,
-        *leading: object,
+        *args: object,
         device: "MTLDevice | None" = None,
         image_descriptor: MPSImageDescriptor | None = None,
         parent_image: "MPSImage | None" = None,
@@ -102,18 +102,18 @@ class MPSImage(Resource):
         Mirrors ``initWithDevice:imageDescriptor:`` and ``initWithParentImage:sliceRange:featureChannels:``.
         """
         where = self._name
-        named = {
+        kwargs = {
             "device": device,
             "image_descriptor": image_descriptor,
             "parent_image": parent_image,
             "slice_range": slice_range,
             "feature_channels": feature_channels,
         }
-        if parent_image is None and not (leading and isinstance(leading[0], MPSImage)):
-            given = merge(where, leading, ("device", "image_descriptor"), named)
-            self._make(device_of(where, given["device"]), given["image_descriptor"])
+        if parent_image is None and not (args and isinstance(args[0], MPSImage)):
+            given = bind(where, args, ("device", "image_descriptor"), kwargs)
+            self._make(device_handle(where, given["device"]), given["image_descriptor"])
             return
-        given = merge(where, leading, ("parent_image", "slice_range", "feature_channels"), named)
+        given = bind(where, args, ("parent_image", "slice_range", "feature_channels"), kwargs)
         if isinstance(given["parent_image"], MPSTemporaryImage):
             raise MPSTypeError(f"{where}: parent_image is a temporary; use its sub_image() or batch_representation()")
         self._create(
@@ -125,7 +125,7 @@ class MPSImage(Resource):
 
     def _make(self, owner: int, descriptor: object) -> None:
         struct = instance(self._name, "image_descriptor", descriptor, MPSImageDescriptor)._struct()
-        self._own(reference_to(create_images(owner, struct, 1)[0]))
+        self._take_reference(reference_to(create_images(owner, struct, 1)[0]))
 
     @staticmethod
     def from_numpy(device: "MTLDevice", values: Array) -> "MPSImage":
@@ -134,7 +134,7 @@ class MPSImage(Resource):
         pixels = array(where, "values", values, {3: "(height, width, channels)"}, FORMATS)
         height, width, channels = pixels.shape
         descriptor = c_descriptor(FORMATS[pixels.dtype], (width, height, channels))
-        image: MPSImage = wrap(create_images(device_of(where, device), descriptor, 1, pixels)[0], MPSImage)
+        image: MPSImage = wrap(create_images(device_handle(where, device), descriptor, 1, pixels)[0], MPSImage)
         return image
 
     def numpy(self) -> Array:
@@ -155,7 +155,7 @@ class MPSImage(Resource):
         return default_allocator(is_temporary=issubclass(cls, MPSTemporaryImage))
 
     def _view(self, first_slice: int, slices: int, channels: int) -> "MPSImage":
-        view: MPSImage = wrap(new_handle(lib.mpsnn_image_view, self._handle, first_slice, slices, channels))
+        view: MPSImage = wrap_result(lib.mpsnn_image_view, self._handle, first_slice, slices, channels)
         return view
 
     def batch_representation(self, sub_range: Range | None = None) -> "MPSImageBatch":
@@ -259,7 +259,7 @@ class MPSTemporaryImage(MPSImage):
 
     def __init__(self, command_buffer: "MTLCommandBuffer", image_descriptor: MPSImageDescriptor) -> None:
         """Mirrors ``temporaryImageWithCommandBuffer:imageDescriptor:``."""
-        self._make(commands_of(self._name, command_buffer), image_descriptor)
+        self._make(commands_handle(self._name, command_buffer), image_descriptor)
 
     @staticmethod
     def prefetch_storage(

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .._ffi.arguments import Bytes
 from .._ffi.library import lib
-from .._ffi.members import is_mirrored
-from .._ffi.object import NativeObject, Property, classes, device_of, label_property
+from .._ffi.members import is_library_class
+from .._ffi.object import NativeObject, Property, classes, device_handle, label_property
 from .._io import archive as _archive
 from ..enums import MPSKernelOptions
 from ..errors import MPSTypeError, MPSValueError
@@ -28,49 +28,49 @@ class MPSKernel(NativeObject):
 
     def __init__(self, device: "MTLDevice") -> None:
         """Mirrors ``initWithDevice:``."""
-        self._start(device_of(self._name, device), {})
+        self._create_from(device_handle(self._name, device), {})
 
     def _settings(self) -> dict[str, Any]:
         """Plain values and arrays from which _start() makes the same kernel."""
         return {}
 
-    def _start(self, device: int, settings: dict[str, Any]) -> None:
+    def _create_from(self, device: int, settings: dict[str, Any]) -> None:
         self._create(lib.mpsnn_kernel_create, device)
 
     @classmethod
     def _apple_class(cls) -> type:
         """This class, or the one that a user derived it from."""
-        return next(kind for kind in cls.__mro__ if is_mirrored(kind))
+        return next(kind for kind in cls.__mro__ if is_library_class(kind))
 
-    def _describe(self) -> dict[str, Any]:
+    def _serialize(self) -> dict[str, Any]:
         properties = {name: getattr(self, name) for name in self._copied}
         return {"class": self._apple_class().__name__, "settings": self._settings(), "properties": properties}
 
     @classmethod
-    def _rebuild(cls, device: int, description: dict[str, Any]) -> Self:
+    def _deserialize(cls, device: int, description: dict[str, Any]) -> Self:
         kernel = cls.__new__(cls)
-        kernel._start(device, description["settings"])
+        kernel._create_from(device, description["settings"])
         for name in cls._copied:
             setattr(kernel, name, description["properties"][name])
         return kernel
 
     def copy(self, device: "MTLDevice | None" = None) -> Self:
         """An independent kernel in the same state, by default on the same device. Mirrors ``copyWithZone:device:``."""
-        handle = device_of(f"{self._name}.copy", self.device if device is None else device)
-        return self._rebuild(handle, self._describe())
+        handle = device_handle(f"{self._name}.copy", self.device if device is None else device)
+        return self._deserialize(handle, self._serialize())
 
     def __copy__(self) -> Self:
         return self.copy()
 
     def archive(self) -> bytes:
         """The kernel as bytes that open on any back end, and hold no code. Mirrors ``encodeWithCoder:``."""
-        return _archive.write(self._describe(), f"{self._name}.archive")
+        return _archive.write(self._serialize(), f"{self._name}.archive")
 
     @classmethod
     def unarchive(cls, data: Bytes, device: "MTLDevice") -> Self:
         """The kernel that archive() saved, which must be of this class. Mirrors ``initWithCoder:device:``."""
         where = f"{cls.__name__}.unarchive"
-        handle, description = device_of(where, device), _archive.read(where, data)
+        handle, description = device_handle(where, device), _archive.read(where, data)
         saved: Any = classes.get(str(description.get("class")))
         if saved is cls._apple_class():
             saved = cls
@@ -78,7 +78,7 @@ class MPSKernel(NativeObject):
             wanted = cls._apple_class().__name__
             raise MPSTypeError(f"{where}: data holds an {description.get('class')}; it must hold an {wanted}")
         try:
-            kernel: Self = saved._rebuild(handle, description)
+            kernel: Self = saved._deserialize(handle, description)
         except MPSValueError:
             raise
         except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 import numpy as np
 
-from .._ffi.arguments import Array, array, instance, integer, member, merge, require_readable_as
+from .._ffi.arguments import Array, array, bind, instance, integer, member, require_readable_as
 from .._ffi.library import check, ffi, lib, wait
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import Property, commands_of, device_of, handle_of
+from .._ffi.object import Property, commands_handle, device_handle, handle_of
 from .._metal.buffer import MTLBuffer
 from .._metal.resource import Resource, as_array, prefetch, read_count_property
 from ..enums import MPSDataType
@@ -149,7 +149,7 @@ class MPSVectorDescriptor(Descriptor):
         return self.vectors * int(self._struct().vector_bytes)
 
 
-class _Elements(Resource):
+class _BufferView(Resource):
     """A view of a buffer as typed elements."""
 
     _descriptor: ClassVar[Any]
@@ -164,17 +164,17 @@ class _Elements(Resource):
         struct = instance(self._name, name, descriptor, self._descriptor)._struct()
         self._create(self._constructor, owner, integer(self._name, "offset", offset), struct)
 
-    def _make_permanent(self, leading: Sequence[object], **named: object) -> None:
-        if named["buffer"] is None and not (leading and isinstance(leading[0], MTLBuffer)):
-            given = merge(self._name, leading, ("device", "descriptor"), named)
-            self._make(device_of(self._name, given["device"]), 0, given["descriptor"])
+    def _make_permanent(self, args: Sequence[object], **kwargs: object) -> None:
+        if kwargs["buffer"] is None and not (args and isinstance(args[0], MTLBuffer)):
+            given = bind(self._name, args, ("device", "descriptor"), kwargs)
+            self._make(device_handle(self._name, given["device"]), 0, given["descriptor"])
             return
-        offset_first = len(leading) > 1 and not isinstance(leading[1], Descriptor)
+        offset_first = len(args) > 1 and not isinstance(args[1], Descriptor)
         order = ("buffer", "offset", "descriptor") if offset_first else ("buffer", "descriptor", "offset")
-        given = merge(self._name, leading, order, named)
+        given = bind(self._name, args, order, kwargs)
         buffer = handle_of(self._name, "buffer", given["buffer"], "MTLBuffer")
         self._make(buffer, 0 if given["offset"] is None else given["offset"], given["descriptor"])
-        if given["buffer"]._foreign_type is not None:
+        if given["buffer"]._unsupported_dtype is not None:
             require_readable_as(self._name, "buffer", given["buffer"], DTYPES[self.data_type])
 
     def _fill(self, values: Array) -> None:
@@ -190,11 +190,11 @@ class _Elements(Resource):
     __array__ = as_array
 
 
-class MPSMatrix(_Elements):
+class MPSMatrix(_BufferView):
     """Rows and columns in a buffer."""
 
     _descriptor, _constructor = MPSMatrixDescriptor, lib.mpsnn_matrix_create
-    _shown = ("rows", "columns", "data_type")
+    _repr_names = ("rows", "columns", "data_type")
 
     rows = Property(int, "Rows of one matrix.")
     columns = Property(int, "Columns of one matrix.")
@@ -210,7 +210,7 @@ class MPSMatrix(_Elements):
     def __init__(self, buffer: MTLBuffer, offset: int, descriptor: MPSMatrixDescriptor) -> None: ...
     def __init__(
         self,
-        *leading: object,
+        *args: object,
         device: object = None,
         buffer: object = None,
         offset: object = None,
@@ -220,14 +220,14 @@ class MPSMatrix(_Elements):
 
         Mirrors ``initWithDevice:descriptor:``, ``initWithBuffer:descriptor:`` and its form with an offset.
         """
-        self._make_permanent(leading, device=device, buffer=buffer, offset=offset, descriptor=descriptor)
+        self._make_permanent(args, device=device, buffer=buffer, offset=offset, descriptor=descriptor)
 
     @staticmethod
     def from_numpy(device: "MTLDevice", values: Array) -> "MPSMatrix":
         """A new, tight matrix with a copy of the array, in the same type."""
         shapes = {2: "(rows, columns)", 3: "(matrices, rows, columns)"}
         values = array("MPSMatrix.from_numpy", "values", values, shapes, DATA_TYPES)
-        device_of("MPSMatrix.from_numpy", device)  # the constructor would take a buffer too
+        device_handle("MPSMatrix.from_numpy", device)  # the constructor would take a buffer too
         matrices, rows, columns = (1, *values.shape)[-3:]
         matrix = MPSMatrix(
             device, MPSMatrixDescriptor(rows, columns, None, DATA_TYPES[values.dtype], matrices=matrices)
@@ -240,11 +240,11 @@ class MPSMatrix(_Elements):
         return self._read((self.matrices, self.rows, self.columns), (self.matrix_bytes, self.row_bytes))
 
 
-class MPSVector(_Elements):
+class MPSVector(_BufferView):
     """A row of elements in a buffer."""
 
     _descriptor, _constructor = MPSVectorDescriptor, lib.mpsnn_vector_create
-    _shown = ("length", "data_type")
+    _repr_names = ("length", "data_type")
 
     length = Property(int, "Elements of one vector.")
     vectors = Property(int, "How many vectors it holds.")
@@ -258,7 +258,7 @@ class MPSVector(_Elements):
     def __init__(self, buffer: MTLBuffer, offset: int, descriptor: MPSVectorDescriptor) -> None: ...
     def __init__(
         self,
-        *leading: object,
+        *args: object,
         device: object = None,
         buffer: object = None,
         offset: object = None,
@@ -268,13 +268,13 @@ class MPSVector(_Elements):
 
         Mirrors ``initWithDevice:descriptor:``, ``initWithBuffer:descriptor:`` and its form with an offset.
         """
-        self._make_permanent(leading, device=device, buffer=buffer, offset=offset, descriptor=descriptor)
+        self._make_permanent(args, device=device, buffer=buffer, offset=offset, descriptor=descriptor)
 
     @staticmethod
     def from_numpy(device: "MTLDevice", values: Array) -> "MPSVector":
         """A new, tight vector with a copy of the array, in the same type."""
         values = array("MPSVector.from_numpy", "values", values, {1: "(length,)", 2: "(vectors, length)"}, DATA_TYPES)
-        device_of("MPSVector.from_numpy", device)
+        device_handle("MPSVector.from_numpy", device)
         vectors, length = (1, *values.shape)[-2:]
         vector = MPSVector(device, MPSVectorDescriptor(length, DATA_TYPES[values.dtype], vectors=vectors))
         vector._fill(values)
@@ -292,7 +292,7 @@ class MPSTemporaryMatrix(MPSMatrix):
 
     def __init__(self, command_buffer: "MTLCommandBuffer", matrix_descriptor: MPSMatrixDescriptor) -> None:
         """Mirrors ``temporaryMatrixWithCommandBuffer:matrixDescriptor:``."""
-        self._make(commands_of(self._name, command_buffer), 0, matrix_descriptor, "matrix_descriptor")
+        self._make(commands_handle(self._name, command_buffer), 0, matrix_descriptor, "matrix_descriptor")
 
     @staticmethod
     def prefetch_storage(
@@ -310,7 +310,7 @@ class MPSTemporaryVector(MPSVector):
 
     def __init__(self, command_buffer: "MTLCommandBuffer", descriptor: MPSVectorDescriptor) -> None:
         """Mirrors ``temporaryVectorWithCommandBuffer:descriptor:``."""
-        self._make(commands_of(self._name, command_buffer), 0, descriptor)
+        self._make(commands_handle(self._name, command_buffer), 0, descriptor)
 
     @staticmethod
     def prefetch_storage(command_buffer: "MTLCommandBuffer", descriptor_list: Sequence[MPSVectorDescriptor]) -> None:

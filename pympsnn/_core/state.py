@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from .._ffi.arguments import instance, integer
 from .._ffi.library import lib
-from .._ffi.object import Property, commands_of, device_of, label_property, new_handle, wrap
+from .._ffi.object import Property, commands_handle, device_handle, label_property, uint_result, wrap_result
 from .._metal.resource import Resource, read_count_property
 from .image_descriptor import MPSImageDescriptor
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class MPSState(Resource):
     """What a kernel needs or leaves besides images. Subclasses say what it holds."""
 
-    _shown = ("resource_count", "is_temporary")
+    _repr_names = ("resource_count", "is_temporary")
 
     resource_count = Property(int, "How many buffers and images it holds.")
     read_count = read_count_property()
@@ -30,7 +30,7 @@ class MPSState(Resource):
         """Make a permanent state with one buffer. Mirrors ``initWithDevice:bufferSize:``."""
         self._create(
             lib.mpsnn_state_create,
-            device_of(self._name, device),
+            device_handle(self._name, device),
             integer(self._name, "buffer_size", buffer_size),
         )
 
@@ -42,12 +42,12 @@ class MPSState(Resource):
         """
         where = "MPSState.temporary_state"
         size = integer(where, "buffer_size", buffer_size)
-        state: MPSState = wrap(new_handle(lib.mpsnn_state_create, commands_of(where, command_buffer), size))
+        state: MPSState = wrap_result(lib.mpsnn_state_create, commands_handle(where, command_buffer), size)
         return state
 
     def buffer_size(self, index: int) -> int:
         """The bytes of the resource at that index, or 0 if it is no buffer. Mirrors ``bufferSizeAtIndex:``."""
-        return new_handle(lib.mpsnn_state_buffer_size, self._handle, integer("MPSState.buffer_size", "index", index))
+        return uint_result(lib.mpsnn_state_buffer_size, self._handle, integer("MPSState.buffer_size", "index", index))
 
     def destination_image_descriptor(
         self,
@@ -64,19 +64,19 @@ class MPSState(Resource):
         return instance(where, "suggested_descriptor", suggested_descriptor, MPSImageDescriptor)
 
 
-class _FromAKernel(MPSState):
-    _made_by = "ask a kernel's result_state() or its encode for one, or export it from a graph"
+class _KernelState(MPSState):
+    _how_to_get = "ask a kernel's result_state() or its encode for one, or export it from a graph"
     __init__ = Resource.__init__
-    _kept: object = None  # the Python objects that its kernel refers to
+    _keep_alive: object = None  # the Python objects that its kernel refers to
 
 
-class MPSNNGradientState(_FromAKernel):
+class MPSNNGradientState(_KernelState):
     """What a forward kernel leaves for its gradient."""
 
 
-class MPSNNBinaryGradientState(_FromAKernel):
+class MPSNNBinaryGradientState(_KernelState):
     """What a forward kernel with two sources leaves for its gradients."""
 
 
-class MPSNNMultiaryGradientState(_FromAKernel):
+class MPSNNMultiaryGradientState(_KernelState):
     """What a forward kernel with any number of sources leaves for its gradients."""

@@ -23,13 +23,13 @@ Array: TypeAlias = NDArray[Any]
 MaybeNone: TypeAlias = Any
 
 FLT_MIN = float(np.finfo(np.float32).tiny)
-ZERO = -0.0  # MPSNN_ZERO: in a struct, a plain 0 may stand for a default
+EXPLICIT_ZERO = -0.0  # MPSNN_ZERO: in a struct, a plain 0 may stand for a default
 
 T = TypeVar("T")
 E = TypeVar("E", bound=enum.Enum)
 
 
-def shown(value: object) -> str:
+def safe_repr(value: object) -> str:
     try:
         return reprlib.repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits
@@ -37,7 +37,7 @@ def shown(value: object) -> str:
 
 
 def wrong_type(where: str, name: str, value: object, wanted: str) -> MPSTypeError:
-    given = "None" if value is None else f"{shown(value)} ({type(value).__name__})"
+    given = "None" if value is None else f"{safe_repr(value)} ({type(value).__name__})"
     return MPSTypeError(f"{where}: {name} is {given}; it must be {wanted}")
 
 
@@ -48,7 +48,7 @@ def integer(where: str, name: str, value: Any, lowest: int = 0, highest: int = 2
         raise wrong_type(where, name, value, "an integer") from None
     if not lowest <= number <= highest:
         bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
-        raise MPSValueError(f"{where}: {name} is {shown(number)}; it must be {bound}")
+        raise MPSValueError(f"{where}: {name} is {safe_repr(number)}; it must be {bound}")
     return number
 
 
@@ -58,7 +58,7 @@ def real(where: str, name: str, value: object) -> float:
     try:
         return float(value)
     except OverflowError:
-        raise MPSValueError(f"{where}: {name} is {shown(value)}; it must fit in a float") from None
+        raise MPSValueError(f"{where}: {name} is {safe_repr(value)}; it must fit in a float") from None
 
 
 def boolean(where: str, name: str, value: object) -> bool:
@@ -104,7 +104,7 @@ def items(where: str, name: str, value: object, wanted: str = "a sequence") -> S
     return value if isinstance(value, Sequence) else list(value)
 
 
-def list_to_fill(where: str, name: str, value: object) -> list[Any]:
+def output_list(where: str, name: str, value: object) -> list[Any]:
     """What stands for an NSMutableArray."""
     if not isinstance(value, list):
         raise wrong_type(where, name, value, "a list, to be appended to")
@@ -142,28 +142,28 @@ def sizes(
     return tuple(integer(where, name, each, lowest) for each in values)
 
 
-def merge(where: str, leading: Sequence[object], order: Sequence[str], named: dict[str, Any]) -> dict[str, Any]:
+def bind(where: str, args: Sequence[object], order: Sequence[str], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments of one overload by name, with None for those left out. Refuses any of another overload."""
-    count = len(leading)
+    count = len(args)
     if count > len(order):
-        raise _wrong_form(where, f"{count} positional arguments are given", order)
+        raise _wrong_overload(where, f"{count} positional arguments are given", order)
     merged: dict[str, Any] = dict.fromkeys(order)
-    merged.update(zip(order, leading))  # noqa: B905 (a keyword would make it slow)
-    for name, value in named.items():
+    merged.update(zip(order, args))  # noqa: B905 (a keyword would make it slow)
+    for name, value in kwargs.items():
         if value is not None:
             if name not in order[count:]:
-                raise _wrong_form(where, f"{name} is {'repeated' if name in order else 'unexpected'}", order)
+                raise _wrong_overload(where, f"{name} is {'repeated' if name in order else 'unexpected'}", order)
             merged[name] = value
     return merged
 
 
-def _wrong_form(where: str, fault: str, order: Sequence[str]) -> MPSTypeError:
+def _wrong_overload(where: str, fault: str, order: Sequence[str]) -> MPSTypeError:
     return MPSTypeError(f"{where}: {fault}; this form takes ({', '.join(order)})")
 
 
-def with_true_zeros(settings: dict[str, Any], *names: str) -> dict[str, Any]:
+def with_explicit_zeros(settings: dict[str, Any], *names: str) -> dict[str, Any]:
     """The fields of a struct, such that those named take no default for being 0."""
-    return settings | {name: ZERO for name in names if settings.get(name) == 0}
+    return settings | {name: EXPLICIT_ZERO for name in names if settings.get(name) == 0}
 
 
 def _contiguous(where: str, name: str, values: Array, dtype: DTypeLike | None = None) -> Array:
@@ -198,21 +198,21 @@ def memory(where: str, name: str, value: Bytes, dtype: DTypeLike | None = None, 
         raise MPSTypeError(f"{where}: {name} holds {value.dtype}; it must hold numbers") from None
 
 
-def _is_foreign(dtype: np.dtype[Any]) -> bool:
+def _is_unsupported(dtype: np.dtype[Any]) -> bool:
     if dtype.fields:
-        return any(_is_foreign(field[0].base) for field in dtype.fields.values())
+        return any(_is_unsupported(field[0].base) for field in dtype.fields.values())
     return dtype.kind in "iufc" and (dtype.itemsize > 4 or not dtype.isnative)
 
 
-def foreign_type(value: Bytes) -> np.dtype[Any] | None:
+def unsupported_dtype(value: Bytes) -> np.dtype[Any] | None:
     """The type of a buffer's elements, if kernels cannot compute with it, so that its bits mean nothing as another."""
     dtype: np.dtype[Any] = (value if isinstance(value, np.ndarray) else np.asarray(memoryview(value))).dtype
-    return dtype if _is_foreign(dtype) else None
+    return dtype if _is_unsupported(dtype) else None
 
 
 def require_readable_as(where: str, name: str, buffer: object, wanted: DTypeLike) -> None:
     """Refuse an MTLBuffer that was made from a foreign type, unless that is the one wanted, or its other sign."""
-    given = getattr(buffer, "_foreign_type", None)
+    given = getattr(buffer, "_unsupported_dtype", None)
     if given is None or given.str.replace("u", "i") == (element := np.dtype(wanted)).str.replace("u", "i"):
         return
     raise MPSTypeError(
@@ -239,7 +239,7 @@ def fill_floats(where: str, name: str, value: Bytes | None, struct: Any) -> Any:
     return values
 
 
-def copy_of(pointer: Any, count: int, dtype: DTypeLike) -> Array:
+def copy_to_numpy(pointer: Any, count: int, dtype: DTypeLike) -> Array:
     """The elements of a C array."""
     return np.frombuffer(ffi.buffer(pointer, count * np.dtype(dtype).itemsize), dtype).copy()
 

@@ -22,7 +22,7 @@ def context_of(receiver: object) -> Any:
     return ffi.cast("void *", token)
 
 
-def route(function: str, what: str, method: str, *leading: object) -> None:
+def route_callback(function: str, what: str, method: str, *args: object) -> None:
     """Have a function that tools/emit_cffi.py declares call a method of its context's receiver."""
 
     def call(context: Any, *arguments: object) -> int:
@@ -31,7 +31,7 @@ def route(function: str, what: str, method: str, *leading: object) -> None:
             raise MPSStateError(
                 f"{what} has been collected; keep the Python node, graph or kernel while you use its handle"
             )
-        getattr(receiver, method)(*leading, *arguments)
+        getattr(receiver, method)(*args, *arguments)
         return 0
 
     define_callback(function, call)
@@ -45,10 +45,10 @@ class _Call:
         self.result = self._function()
 
 
-route("pympsnn_call", "a function", "_run")
+route_callback("pympsnn_call", "a function", "_run")
 
 
-def between_steps(function: Callable[[], T]) -> T:
+def with_commits_paused(function: Callable[[], T]) -> T:
     """Call it while other threads' commits wait. It sees training as of the last commit, whatever is encoded."""
     call = _Call(function)
     check(lib.mpsnn_with_commits_paused(lib.pympsnn_call, context_of(call)))

@@ -11,14 +11,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .library import TURN, check, exception_of, ffi, lib, unclaimed
-from .object import new_handle
+from .library import POLL_INTERVAL, check, exception_of, ffi, lib, pending_exceptions
+from .object import uint_result
 
 _STOP = 0
-_FORK_PATIENCE, _EXIT_PATIENCE = 0.5, 5  # seconds
+_FORK_TIMEOUT, _EXIT_TIMEOUT = 0.5, 5  # seconds
 
 
-class _Unheard:
+class _UnreportedError:
     """Prints an exception that nobody has taken. A __del__ on every handler could swallow a Ctrl-C."""
 
     def __init__(self, error: BaseException) -> None:
@@ -35,8 +35,8 @@ class Handler:
 
     def __init__(self, commands: Any, block: Callable[[Any], object]) -> None:
         self.token = next(_tokens)
-        self.follows_updates = False
-        self.failure: _Unheard | None = None
+        self.is_for_cpu_updates = False
+        self.failure: _UnreportedError | None = None
         self.call: tuple[Any, Callable[[Any], object]] | None = (commands, block)
 
     def run(self) -> None:
@@ -45,12 +45,12 @@ class Handler:
             try:
                 block(commands)
             except BaseException as error:
-                self.failure = _Unheard(error)
+                self.failure = _UnreportedError(error)
 
     @property
-    def has_news(self) -> bool:
+    def needs_wait(self) -> bool:
         # Only a wait can tell whose an unclaimed exception is.
-        return bool(self.call or self.failure or (self.follows_updates and unclaimed()))
+        return bool(self.call or self.failure or (self.is_for_cpu_updates and pending_exceptions()))
 
     def take_error(self) -> BaseException:
         failure, self.failure = self.failure, None
@@ -60,7 +60,7 @@ class Handler:
 
 class _Dispatcher:
     def __init__(self) -> None:
-        self.inbox = new_handle(lib.mpsnn_inbox_create)
+        self.inbox = uint_result(lib.mpsnn_inbox_create)
         # Only a commit keeps a handler alive, so that a buffer that is dropped uncommitted is collected.
         self.added: weakref.WeakValueDictionary[int, Handler] = weakref.WeakValueDictionary()
         self.committed: dict[int, Handler] = {}
@@ -88,7 +88,7 @@ class _Dispatcher:
 
 
 _tokens = itertools.count(_STOP + 1)
-_turns = itertools.count()
+_commit_indices = itertools.count()
 _dispatcher: _Dispatcher | None = None
 _starting = threading.Lock()
 
@@ -110,7 +110,7 @@ def expect_callbacks(commands: Any, receivers: object) -> None:
     """
     root = commands._root
     root._handlers += (add(root, lambda _: receivers),)
-    root._handlers[-1].follows_updates = True
+    root._handlers[-1].is_for_cpu_updates = True
 
 
 class UpdateFailure:
@@ -126,7 +126,7 @@ class UpdateFailure:
         # The child of a fork does not run the handler, and may never get the lock.
         while status == lib.MPSNN_ERROR_TIMEOUT and os.getpid() == self._process:
             with self._lock:
-                status = lib.mpsnn_command_buffer_wait(handle, TURN)
+                status = lib.mpsnn_command_buffer_wait(handle, POLL_INTERVAL)
                 if status not in (lib.MPSNN_OK, lib.MPSNN_ERROR_TIMEOUT):
                     error = exception_of(status)
                     if lib.mpsnn_command_buffer_wait(handle, 0) == lib.MPSNN_OK:  # so it was no refusal
@@ -136,9 +136,9 @@ class UpdateFailure:
 
 def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
     """Commit with one of the C functions, and keep the root buffer's handlers until they have run."""
-    turn = next(_turns)
+    index = next(_commit_indices)
     check(function(handle))
-    root._turn = turn
+    root._commit_index = index
     for handler in root._handlers:
         if _dispatcher and handler.token in _dispatcher.added:
             _dispatcher.committed[handler.token] = handler
@@ -157,12 +157,14 @@ def wait_for_handlers(commands: Any) -> None:
         # One that was added before a fork is not this dispatcher's, and never runs.
         if not (call := handler.call) or handler.token not in dispatcher.added:
             return False
-        return bool(call[0]._turn <= commands._turn and call[0].command_queue is queue and call[0]._is_finished)
+        return bool(
+            call[0]._commit_index <= commands._commit_index and call[0].command_queue is queue and call[0]._is_finished
+        )
 
     due = list(filter(is_due, (*commands._handlers, *list(dispatcher.committed.values()))))
     with dispatcher.progress:
         while any(handler.call for handler in due):
-            dispatcher.progress.wait(TURN)  # a signal that another thread receives would not wake this one
+            dispatcher.progress.wait(POLL_INTERVAL)  # a signal that another thread receives would not wake this one
 
 
 def _await_updates(seconds: float) -> None:
@@ -171,7 +173,7 @@ def _await_updates(seconds: float) -> None:
         return
     end = time.monotonic() + seconds
     for handler in list(dispatcher.committed.values()):
-        while handler.follows_updates and handler.call and time.monotonic() < end:
+        while handler.is_for_cpu_updates and handler.call and time.monotonic() < end:
             time.sleep(0.001)
 
 
@@ -180,22 +182,22 @@ def _stop() -> None:
     """Handlers that are due still run; those of unfinished buffers do not."""
     if _dispatcher:
         for handler in list(_dispatcher.committed.values()):
-            if handler.follows_updates and (call := handler.call):
-                while lib.mpsnn_command_buffer_wait(call[0]._handle, TURN) == lib.MPSNN_ERROR_TIMEOUT:
+            if handler.is_for_cpu_updates and (call := handler.call):
+                while lib.mpsnn_command_buffer_wait(call[0]._handle, POLL_INTERVAL) == lib.MPSNN_ERROR_TIMEOUT:
                     pass
         lib.mpsnn_inbox_post(_dispatcher.inbox, _STOP)
-        for _ in range(round(_EXIT_PATIENCE / TURN)):
-            _dispatcher.thread.join(TURN)
-        _forget()  # so that a later exit function does not wait for this thread
-        for error in unclaimed():
+        for _ in range(round(_EXIT_TIMEOUT / POLL_INTERVAL)):
+            _dispatcher.thread.join(POLL_INTERVAL)
+        _reset()  # so that a later exit function does not wait for this thread
+        for error in pending_exceptions():
             print("Exception in a callback, whose buffer nobody waited on:", file=sys.stderr)
             traceback.print_exception(error)
 
 
-def _forget() -> None:
+def _reset() -> None:
     global _dispatcher, _starting
     _dispatcher, _starting = None, threading.Lock()
 
 
 # A fork must not wait without end, since an update may need a lock that the forking thread holds.
-os.register_at_fork(before=lambda: _await_updates(_FORK_PATIENCE), after_in_child=_forget)
+os.register_at_fork(before=lambda: _await_updates(_FORK_TIMEOUT), after_in_child=_reset)

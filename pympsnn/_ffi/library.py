@@ -19,7 +19,17 @@ except ModuleNotFoundError as error:
         "or `./build.sh` and then .venv/bin/python."
     ) from None
 
-__all__ = ["TURN", "check", "define_callback", "error_for", "exception_of", "ffi", "lib", "unclaimed", "wait"]
+__all__ = [
+    "POLL_INTERVAL",
+    "check",
+    "define_callback",
+    "error_for",
+    "exception_of",
+    "ffi",
+    "lib",
+    "pending_exceptions",
+    "wait",
+]
 
 if lib.mpsnn_abi_version() < lib.MPSNN_ABI_VERSION:
     raise ImportError(
@@ -39,10 +49,10 @@ _ERRORS: dict[int, type[errors.MPSError]] = {
 
 # A callback's exception waits here under a negative status, which the library hands back unchanged. That works
 # whichever thread the callback ran on.
-_raised: dict[int, BaseException] = {}
-_tickets = itertools.count()
+_pending: dict[int, BaseException] = {}
+_exception_ids = itertools.count()
 
-TURN = 0.1  # seconds that a wait may go without hearing Ctrl-C
+POLL_INTERVAL = 0.1  # seconds that a wait may go without hearing Ctrl-C
 
 
 def error_for(status: int, message: str) -> errors.MPSError:
@@ -51,8 +61,8 @@ def error_for(status: int, message: str) -> errors.MPSError:
 
 def exception_of(status: int) -> BaseException:
     """What the status of this thread's latest call stands for."""
-    if status in _raised:
-        return _raised.pop(status)
+    if status in _pending:
+        return _pending.pop(status)
     return error_for(status, ffi.string(lib.mpsnn_last_error()).decode(errors="replace"))
 
 
@@ -62,35 +72,35 @@ def check(status: int) -> None:
         raise exception_of(status)
 
 
-def _ticket_for(_kind: object, error: BaseException, trace: TracebackType | None) -> int:
-    ticket = -1 - next(_tickets) % 2**30
-    _raised[ticket] = error.with_traceback(trace)
-    return ticket
+def _store_exception(_kind: object, error: BaseException, trace: TracebackType | None) -> int:
+    status = -1 - next(_exception_ids) % 2**30
+    _pending[status] = error.with_traceback(trace)
+    return status
 
 
 def define_callback(function: str, body: Callable[..., int]) -> None:
     """Give its body to a function that tools/emit_cffi.py declares. The body returns 0, or raises."""
     # No `try` would do: a Ctrl-C that came while the library worked is raised before the body's first line.
-    ffi.def_extern(function, error=lib.MPSNN_ERROR_STATE, onerror=_ticket_for)(body)
+    ffi.def_extern(function, error=lib.MPSNN_ERROR_STATE, onerror=_store_exception)(body)
 
 
-def unclaimed() -> list[BaseException]:
+def pending_exceptions() -> list[BaseException]:
     """The exceptions of callbacks that no call has raised yet."""
-    return list(_raised.values())
+    return list(_pending.values())
 
 
 def wait(function: Callable[..., int], *arguments: Any) -> None:
     """Call a function whose last parameter is a time limit, in turns short enough for Ctrl-C to be heard."""
-    while (status := function(*arguments, TURN)) == lib.MPSNN_ERROR_TIMEOUT:
+    while (status := function(*arguments, POLL_INTERVAL)) == lib.MPSNN_ERROR_TIMEOUT:
         pass
     check(status)
 
 
-def _hear_signals_in(thread: threading.Thread) -> None:
+def _check_signals_in(thread: threading.Thread) -> None:
     """Calls that wait and take no time limit then run the signal handlers, and fail with what those raise."""
     lib.pympsnn_set_main_thread(thread.ident)
 
 
 define_callback("pympsnn_run_signal_handlers", lambda: 0)  # entering Python is all it takes
-_hear_signals_in(threading.main_thread())
-os.register_at_fork(after_in_child=lambda: _hear_signals_in(threading.current_thread()))
+_check_signals_in(threading.main_thread())
+os.register_at_fork(after_in_child=lambda: _check_signals_in(threading.current_thread()))

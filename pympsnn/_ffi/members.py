@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from ..errors import MPSAttributeError, MPSError
 from .arguments import converted
-from .repr import short
+from .repr import short_repr
 
 T = TypeVar("T")
 
 
-def is_mirrored(kind: type) -> bool:
+def is_library_class(kind: type) -> bool:
     """Whether a class is part of the API, and not derived from one by a user or an example."""
     module = kind.__module__
     return module.startswith("pympsnn.") and not module.startswith(("pympsnn.examples.", "pympsnn.diagnostics."))
 
 
-class Strict:
+class StrictAttributes:
     """Refuses to set a property that the class lacks. In a port, `node.paddingPolicy = …` would go unnoticed."""
 
     def __setattr__(self, name: str, value: object) -> None:
         kind = type(self)
-        if name[0] != "_" and not hasattr(kind, name) and is_mirrored(kind):
+        if name[0] != "_" and not hasattr(kind, name) and is_library_class(kind):
             snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
             close = difflib.get_close_matches(snake, [known for known in dir(kind) if known[0] != "_"], n=1)
             hint = f"; did you mean {close[0]}?" if close else ""
@@ -81,7 +81,7 @@ class Field(TypedProperty[T]):
         return None if value is None and self._optional else converted(where, self.name, value, self.kind)
 
 
-class Descriptor(Strict):
+class Descriptor(StrictAttributes):
     """Settings that live in Python alone, until an object is made from them."""
 
     _values: dict[str, Any] = {}  # noqa: RUF012 (never changed: each assignment makes a new one)
@@ -108,6 +108,7 @@ class Descriptor(Strict):
 
     def __repr__(self) -> str:
         shown = (
-            f"{name}={value if isinstance(value, Descriptor) else short(value)}" for name, value in self._values.items()
+            f"{name}={value if isinstance(value, Descriptor) else short_repr(value)}"
+            for name, value in self._values.items()
         )
         return f"{type(self).__name__}({', '.join(shown)})"

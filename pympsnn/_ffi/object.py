@@ -10,8 +10,8 @@ from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLOrigin, MTLRegion, MTLSize
 from .arguments import converted, fields, instance, integer, integers, wrong_type
 from .library import check, ffi, lib
-from .members import Strict, TypedProperty
-from .repr import AT_FIRST, short
+from .members import StrictAttributes, TypedProperty
+from .repr import DEFAULT_VALUES, short_repr
 
 T = TypeVar("T")
 
@@ -23,17 +23,17 @@ classes: dict[str, type["NativeObject"]] = {}
 
 # No Python may run when a wrapper ends: Ctrl-C could be raised there, and would be lost. So its handle is released by
 # ffi.gc(), and its entry is listed here, for the next new wrapper to remove.
-_ended: "dict[int, weakref.ref[Any]]" = {}
-_end = _ended.__setitem__
+_dead: "dict[int, weakref.ref[Any]]" = {}
+_mark_dead = _dead.__setitem__
 # Training steps make dozens of wrappers each, so the types are looked up once.
 _HANDLE_OUT, _UINT_OUT, _REAL_OUT = map(ffi.typeof, ["mpsnn_handle *", "uint64_t *", "double *"])
 _new, _gc, _release_at = ffi.new, ffi.gc, lib.pympsnn_release_at
 
 
-def _forget_ended() -> None:
-    while _ended:
+def _remove_dead() -> None:
+    while _dead:
         try:
-            handle, entry = _ended.popitem()
+            handle, entry = _dead.popitem()
         except KeyError:  # another thread took the last
             return
         # The handle may have a new wrapper by now. No call comes between the test and the removal, so no thread does.
@@ -41,63 +41,68 @@ def _forget_ended() -> None:
             del _wrappers[handle]
 
 
-class NativeObject(Strict):
+class NativeObject(StrictAttributes):
     """Owns one reference to a handle."""
 
     _handle = 0
     _name = "NativeObject"  # of its class
-    _made_by: ClassVar[str] = "use one of its subclasses"
-    _shown: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
+    _how_to_get: ClassVar[str] = "use one of its subclasses"
+    _repr_names: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
 
     def __init_subclass__(cls) -> None:
         cls._name = vars(cls).get("_name", cls.__name__)
         classes.setdefault(cls.__name__, cls)
 
-    def __init__(self, *arguments: object, **named: object) -> None:
-        raise MPSTypeError(f"{self._name} cannot be made directly; {self._made_by}")
+    def __init__(self, *arguments: object, **kwargs: object) -> None:
+        raise MPSTypeError(f"{self._name} cannot be made directly; {self._how_to_get}")
 
     def _create(self, function: Callable[..., int], *arguments: object) -> None:
-        self._own(new_reference(function, *arguments))
+        self._take_reference(new_reference(function, *arguments))
 
-    def _own(self, reference: Any) -> None:
+    def _take_reference(self, reference: Any) -> None:
         """Other threads find the wrapper only once it is whole."""
         if self._handle:
             raise MPSTypeError(f"{self._name} is initialized already; make a new one")
         attributes = self.__dict__  # quicker than through Strict
         attributes["_reference"] = reference
         attributes["_handle"] = handle = reference[0]
-        self._adopt(handle)
-        if _ended:
-            _forget_ended()
-        _wrappers[handle] = weakref.ref(self, functools.partial(_end, handle))
+        self._attach(handle)
+        if _dead:
+            _remove_dead()
+        _wrappers[handle] = weakref.ref(self, functools.partial(_mark_dead, handle))
 
-    def _adopt(self, handle: int) -> None:
+    def _attach(self, handle: int) -> None:
         """Subclasses add what they keep beside the handle."""
 
     def __reduce__(self) -> NoReturn:
         raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
 
-    def _shown_now(self) -> dict[str, object]:
+    def _repr_values(self) -> dict[str, object]:
         """Subclasses add what is no property."""
-        has = (name for name in AT_FIRST if isinstance(getattr(type(self), name, None), Property))
-        changed = (name for name in has if getattr(self, name) not in AT_FIRST[name])
-        return {name.lstrip("_"): getattr(self, name) for name in (*self._shown, *changed)}
+        has = (name for name in DEFAULT_VALUES if isinstance(getattr(type(self), name, None), Property))
+        changed = (name for name in has if getattr(self, name) not in DEFAULT_VALUES[name])
+        return {name.lstrip("_"): getattr(self, name) for name in (*self._repr_names, *changed)}
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
         if not self._handle:
             return f"<{self._name}, uninitialized>"
         label = get_string(self._handle, lib.MPSNN_PROPERTY_LABEL)
-        shown = "".join(f" {name}={short(value)}" for name, value in self._shown_now().items())
-        return f"<{self._name}{'' if label is None else f' {short(label)}'}{shown}>"
+        shown = "".join(f" {name}={short_repr(value)}" for name, value in self._repr_values().items())
+        return f"<{self._name}{'' if label is None else f' {short_repr(label)}'}{shown}>"
 
 
-def new_handle(function: Callable[..., int], *arguments: object) -> int:
-    """Call a function whose last parameter receives a handle."""
-    out = _new(_HANDLE_OUT)
+def uint_result(function: Callable[..., int], *arguments: object) -> int:
+    """Call a C function whose last parameter receives a uint64_t, such as a size or a raw handle."""
+    out = _new(_UINT_OUT)
     check(function(*arguments, out))
-    handle: int = out[0]
-    return handle
+    value: int = out[0]
+    return value
+
+
+def wrap_result(function: Callable[..., int], *arguments: object, kind: type[NativeObject] | None = None) -> Any:
+    """Call a C function whose last parameter receives a handle, and return the handle's wrapper."""
+    return wrapper_of(new_reference(function, *arguments), kind)
 
 
 def new_reference(function: Callable[..., int], *arguments: object) -> Any:
@@ -130,7 +135,7 @@ def wrapper_of(reference: Any, kind: type[NativeObject] | None = None) -> Any:
         return known
     kind = kind or _class_of(handle)
     made = kind.__new__(kind)
-    made._own(reference)
+    made._take_reference(reference)
     return made
 
 
@@ -168,11 +173,11 @@ def optional_handle(where: str, name: str, value: object, class_name: str) -> in
     return 0 if value is None else handle_of(where, name, value, class_name)
 
 
-def commands_of(where: str, command_buffer: object) -> int:
+def commands_handle(where: str, command_buffer: object) -> int:
     return handle_of(where, "command_buffer", command_buffer, "MTLCommandBuffer")
 
 
-def device_of(where: str, device: object) -> int:
+def device_handle(where: str, device: object) -> int:
     return handle_of(where, "device", device, "MTLDevice")
 
 

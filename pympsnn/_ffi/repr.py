@@ -7,7 +7,7 @@ import reprlib
 
 import numpy as np
 
-from .arguments import shown
+from .arguments import safe_repr
 
 _ALL, _LARGEST = 2**64 - 1, float(np.finfo(np.float32).max)
 _ORIGINS = ("source", "primary_source", "secondary_source", "left", "right", "result", "destination")
@@ -15,7 +15,7 @@ _CLIPS = ("clip_rect", "clip_rect_source", "primary_source_clip_rect", "secondar
 _LIMITS = ("rows", "columns", "number_of_feature_vectors", "input_feature_channels", "output_feature_channels")
 
 # Properties that are shown wherever they have none of these values, with which they start.
-AT_FIRST: dict[str, tuple[object, ...]] = {
+DEFAULT_VALUES: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("offset", "primary_offset", "secondary_offset"), (0, (0, 0, 0))),
     **dict.fromkeys(_CLIPS, (((0, 0, 0), (_ALL, _ALL, _ALL)),)),
     **dict.fromkeys(("source_feature_channel_offset", "destination_feature_channel_offset", "batch_start"), (0,)),
@@ -31,23 +31,23 @@ _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 200
 
 
-def short(value: object) -> str:
+def short_repr(value: object) -> str:
     """An enum by its name, a float32 by its fewest digits, and nothing at great length."""
     if isinstance(value, enum.Enum) and value.name:
         return value.name
     if isinstance(value, float) and abs(value) <= _LARGEST and float(np.float32(value)) == value:
         return str(np.float32(value))
-    return shown(value) if isinstance(value, int) else _short.repr(value)
+    return safe_repr(value) if isinstance(value, int) else _short.repr(value)
 
 
-class Implemented:
+class UserProtocol:
     """A protocol that users implement."""
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
         kind, label = type(self), None
-        protocol = next(base for base in kind.__mro__ if Implemented in base.__bases__)
+        protocol = next(base for base in kind.__mro__ if UserProtocol in base.__bases__)
         with contextlib.suppress(Exception):  # there may be none, or it may need what __init__ has yet to set
             label = self.label()  # type: ignore[attr-defined]
-        named = "" if not isinstance(label, str) or label == kind.__name__ else f" {short(label)}"
-        return f"<{kind.__name__}{named}{'' if kind is protocol else f', an {protocol.__name__}'}>"
+        kwargs = "" if not isinstance(label, str) or label == kind.__name__ else f" {short_repr(label)}"
+        return f"<{kind.__name__}{kwargs}{'' if kind is protocol else f', an {protocol.__name__}'}>"

@@ -4,20 +4,29 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from .._core import allocators
-from .._core.allocators import Allocating, MPSImageAllocator
+from .._core.allocators import HasAllocator, MPSImageAllocator
 from .._core.batches import Batch, MPSImageBatch, MPSStateBatch, handles_of, state_batch
 from .._core.image import MPSImage, MPSTemporaryImage
 from .._core.kernel import MPSKernel
 from .._core.state import MPSNNGradientState, MPSState
 from .._ffi import completion as _completion
-from .._ffi.arguments import MaybeNone, boolean, integer, items, merge, wrong_type
+from .._ffi.arguments import MaybeNone, bind, boolean, integer, items, wrong_type
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import Property, commands_of, device_of, get_list, get_object, get_tuple, list_handles, wrap_all
-from .._nodes.ports import MPSNNImageNode
-from .._nodes.walk import inputs_of, nodes_behind, update_style
+from .._ffi.object import (
+    Property,
+    commands_handle,
+    device_handle,
+    get_list,
+    get_object,
+    get_tuple,
+    list_handles,
+    wrap_all,
+)
+from .._nodes.data_nodes import MPSNNImageNode
+from .._nodes.traversal import inputs_of, topological_order, update_style
 from ..enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
 from ..errors import MPSError, MPSValueError
-from . import serialize as _saved_graph
+from . import serialize
 
 if TYPE_CHECKING:
     from .._metal.commands import MTLCommandBuffer, MTLCommandQueue
@@ -47,16 +56,16 @@ def _split(entries: list[Any], size: int) -> list[list[Any]]:
     return [entries[first : first + size] for first in range(0, len(entries), size)]
 
 
-class MPSNNGraph(MPSKernel, Allocating):
+class MPSNNGraph(MPSKernel, HasAllocator):
     """The nodes that some results depend on, with its own copy of their settings and weights.
 
     archive() saves what the data sources give at that time. It refuses a graph that would call Python: for padding,
     an allocator, a callback or an update. Handles must be None, numbers, strings, or tuples or lists of them.
     """
 
-    _shown = ("format",)
+    _repr_names = ("format",)
     _copied = (*MPSKernel._copied, "format", "output_state_is_temporary")
-    _kept: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
+    _keep_alive: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
     _origin: "tuple[Sequence[Any], Sequence[MPSNNImageNode]] | None" = None  # the user's filter nodes and inputs
     _updates_on_cpu = False
     _queue: "MTLCommandQueue | None" = None
@@ -84,7 +93,7 @@ class MPSNNGraph(MPSKernel, Allocating):
     def __init__(
         self,
         device: "MTLDevice",
-        *leading: object,
+        *args: object,
         result_image: object = None,
         result_image_is_needed: object = None,
         result_images: object = None,
@@ -96,25 +105,25 @@ class MPSNNGraph(MPSKernel, Allocating):
         Mirrors ``initWithDevice:resultImage:resultImageIsNeeded:`` and its form for several results.
         """
         where = self._name
-        named = {"result_image": result_image, "result_image_is_needed": result_image_is_needed}
-        named |= {"result_images": result_images, "results_are_needed": results_are_needed}
-        has_several = result_images is not None or (leading and isinstance(leading[0], Sequence))
+        kwargs = {"result_image": result_image, "result_image_is_needed": result_image_is_needed}
+        kwargs |= {"result_images": result_images, "results_are_needed": results_are_needed}
+        has_several = result_images is not None or (args and isinstance(args[0], Sequence))
         order = ("result_images", "results_are_needed") if has_several else ("result_image", "result_image_is_needed")
-        results, needed = merge(where, leading, order, named).values()
+        results, needed = bind(where, args, order, kwargs).values()
         if not has_several:
             if not isinstance(results, MPSNNImageNode):
                 raise wrong_type(where, "result_image", results, "an MPSNNImageNode, such as a node's result_image")
             results, needed = [results], None if needed is None else [needed]
         handles_of(where, order[0], results, "MPSNNImageNode")
         flags = [True] * len(results) if needed is None else items(where, order[1], needed)
-        self._build(device_of(where, device), results, [boolean(where, order[1], flag) for flag in flags])
+        self._build(device_handle(where, device), results, [boolean(where, order[1], flag) for flag in flags])
 
     def _build(self, device: int, results: Sequence[MPSNNImageNode], needed: Sequence[int]) -> None:
         if len(needed) != len(results):
             raise MPSValueError(
                 f"{self._name}: results_are_needed has {len(needed)} entries; it must have {len(results)}"
             )
-        nodes = nodes_behind(results)
+        nodes = topological_order(results)
         for node in nodes:
             node._prepare_for_graph()
         images = [node.result_image for node in nodes]
@@ -123,13 +132,13 @@ class MPSNNGraph(MPSKernel, Allocating):
         kept = (nodes, hooks, [image._allocator_hook for image in images])
         updates_on_cpu = MPSNNTrainingStyle.UPDATE_DEVICE_CPU in map(update_style, nodes)
         self._create(lib.mpsnn_graph_create, device, [image._handle for image in results], needed, len(results))
-        self._kept, self._updates_on_cpu = kept, updates_on_cpu
+        self._keep_alive, self._updates_on_cpu = kept, updates_on_cpu
         self._origin = (nodes, get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES))
 
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
-        self._tags = {name: [node.handle for node in get_list(handle, which)] for name, which in _LISTS.items()}
-        self._tags["result_handle"] = [get_object(handle, lib.MPSNN_PROPERTY_RESULT_IMAGE).handle]
+    def _attach(self, handle: int) -> None:
+        super()._attach(handle)
+        self._user_handles = {name: [node.handle for node in get_list(handle, which)] for name, which in _LISTS.items()}
+        self._user_handles["result_handle"] = [get_object(handle, lib.MPSNN_PROPERTY_RESULT_IMAGE).handle]
         self._returns = self.result_image_is_needed
 
     def _copy_results(self) -> tuple[list[MPSNNImageNode], list[int]]:
@@ -147,28 +156,35 @@ class MPSNNGraph(MPSKernel, Allocating):
         Mirrors ``copyWithZone:device:``.
         """
         graph = type(self).__new__(type(self))
-        graph._build(device_of(f"{self._name}.copy", self.device if device is None else device), *self._copy_results())
-        graph._tags, graph._origin = self._tags, self._origin or graph._origin
+        graph._build(
+            device_handle(f"{self._name}.copy", self.device if device is None else device), *self._copy_results()
+        )
+        graph._user_handles, graph._origin = self._user_handles, self._origin or graph._origin
         for name in (*self._copied, "destination_image_allocator"):
             setattr(graph, name, getattr(self, name))
         return graph
 
     def _settings(self) -> dict[str, Any]:
-        _saved_graph.refuse_allocator("the graph", "destination_image_allocator", self)
-        tags = {name: [_saved_graph.save_handle(name, tag) for tag in tags] for name, tags in self._tags.items()}
+        serialize.refuse_allocator("the graph", "destination_image_allocator", self)
+        handles = {
+            name: [serialize.save_handle(name, handle) for handle in handles]
+            for name, handles in self._user_handles.items()
+        }
         results, needed = self._copy_results()
-        own = {"needed": needed, "handles": tags, "result_is_temporary": self._image_is_temporary}
-        return own | _saved_graph.save_nodes(results)
+        own = {"needed": needed, "handles": handles, "result_is_temporary": self._image_is_temporary}
+        return own | serialize.save_nodes(results)
 
-    def _start(self, device: int, settings: dict[str, Any]) -> None:
-        self._build(device, _saved_graph.restore_nodes(settings), [bool(flag) for flag in settings["needed"]])
+    def _create_from(self, device: int, settings: dict[str, Any]) -> None:
+        self._build(device, serialize.restore_nodes(settings), [bool(flag) for flag in settings["needed"]])
         self._image_is_temporary = settings["result_is_temporary"]
-        for name, tags in self._tags.items():
-            tags[:] = [_saved_graph.restore_handle(tag) for tag, _ in zip(settings["handles"][name], tags, strict=True)]
+        for name, handles in self._user_handles.items():
+            handles[:] = [
+                serialize.restore_handle(handle) for handle, _ in zip(settings["handles"][name], handles, strict=True)
+            ]
 
-    def _shown_now(self) -> dict[str, object]:
+    def _repr_values(self) -> dict[str, object]:
         own: dict[str, object] = {"nodes": len(self._origin[0])} if self._origin else {}
-        return own | {"source_image_handles": self.source_image_handles} | super()._shown_now()
+        return own | {"source_image_handles": self.source_image_handles} | super()._repr_values()
 
     def _repr_svg_(self) -> str | None:
         from ..debug import _inline
@@ -183,27 +199,27 @@ class MPSNNGraph(MPSKernel, Allocating):
     @property
     def source_image_handles(self) -> list[Any]:
         """The handle of each input, or None, in the order that an encode takes them. Mirrors ``sourceImageHandles``."""
-        return list(self._tags["source_image_handles"])
+        return list(self._user_handles["source_image_handles"])
 
     @property
     def source_state_handles(self) -> list[Any] | MaybeNone:
         """The same for the states, if it takes any. Mirrors ``sourceStateHandles``."""
-        return list(self._tags["source_state_handles"]) or None
+        return list(self._user_handles["source_state_handles"]) or None
 
     @property
     def intermediate_image_handles(self) -> list[Any] | MaybeNone:
         """The same for what an encode adds to `intermediate_images`. Mirrors ``intermediateImageHandles``."""
-        return list(self._tags["intermediate_image_handles"]) or None
+        return list(self._user_handles["intermediate_image_handles"]) or None
 
     @property
     def result_state_handles(self) -> list[Any] | MaybeNone:
         """The same for what an encode adds to `destination_states`. Mirrors ``resultStateHandles``."""
-        return list(self._tags["result_state_handles"]) or None
+        return list(self._user_handles["result_state_handles"]) or None
 
     @property
     def result_handle(self) -> Any:
         """The handle of the first result. Mirrors ``resultHandle``."""
-        return self._tags["result_handle"][0]
+        return self._user_handles["result_handle"][0]
 
     @property
     def destination_image_allocator(self) -> MPSImageAllocator:
@@ -238,7 +254,7 @@ class MPSNNGraph(MPSKernel, Allocating):
             "MPSNNGraph.read_count_for_source_state",
             "index",
             index,
-            highest=len(self._tags["source_state_handles"]) - 1,
+            highest=len(self._user_handles["source_state_handles"]) - 1,
         )
         return 1
 
@@ -260,13 +276,13 @@ class MPSNNGraph(MPSKernel, Allocating):
             [handle]
             for handle in handles_of(where, "source_states", () if source_states is None else source_states, "MPSState")
         ]
-        result, exports, made = self._encode(
+        result, exports, states_out = self._encode(
             where, command_buffer, images, states, intermediate_images, destination_states
         )
         if intermediate_images is not None:
             intermediate_images.extend(batch[0] for batch in exports)
         if destination_states is not None:
-            destination_states.extend(batch[0] for batch in made)
+            destination_states.extend(batch[0] for batch in states_out)
         return None if result is None else result[0]
 
     def encode_batch(
@@ -293,13 +309,13 @@ class MPSNNGraph(MPSKernel, Allocating):
         )
         images = [handles_of(where, f"source_images[{i}]", batch, "MPSImage") for i, batch in enumerate(image_batches)]
         states = [handles_of(where, f"source_states[{i}]", batch, "MPSState") for i, batch in enumerate(state_batches)]
-        result, exports, made = self._encode(
+        result, exports, states_out = self._encode(
             where, command_buffer, images, states, intermediate_images, destination_states
         )
         if intermediate_images is not None:
             intermediate_images.extend(exports)
         if destination_states is not None:
-            destination_states.extend(made)
+            destination_states.extend(states_out)
         return result
 
     def execute_async(
@@ -348,13 +364,13 @@ class MPSNNGraph(MPSKernel, Allocating):
         images: list[Any],
         states: list[Any],
         exports: object,
-        made_states: object,
+        states_out: object,
     ) -> tuple[MPSImageBatch | None, list[MPSImageBatch], list[MPSStateBatch[Any]]]:
-        for name, given in (("intermediate_images", exports), ("destination_states", made_states)):
+        for name, given in (("intermediate_images", exports), ("destination_states", states_out)):
             if given is not None and not isinstance(given, list):
                 raise wrong_type(where, name, given, "a list to append to, or None")
         size = len(images[0]) if images else 1
-        arguments, others, left = ffi.new("mpsnn_graph_arguments *"), (), ()
+        arguments, image_handles, state_handles = ffi.new("mpsnn_graph_arguments *"), (), ()
         arguments.batch_size = size
         arguments.source_images = sources = _joined(where, "source_images", images, size)
         arguments.source_image_count = len(sources)
@@ -365,27 +381,27 @@ class MPSNNGraph(MPSKernel, Allocating):
             arguments.results = results = ffi.new("mpsnn_handle[]", size)
             arguments.result_count = size
         if exports is not None:
-            arguments.intermediate_image_count = count = size * len(self._tags["intermediate_image_handles"])
-            arguments.intermediate_images = others = ffi.new("mpsnn_handle[]", count)
-        if made_states is not None:
-            arguments.destination_state_count = count = size * len(self._tags["result_state_handles"])
-            arguments.destination_states = left = ffi.new("mpsnn_handle[]", count)
+            arguments.intermediate_image_count = count = size * len(self._user_handles["intermediate_image_handles"])
+            arguments.intermediate_images = image_handles = ffi.new("mpsnn_handle[]", count)
+        if states_out is not None:
+            arguments.destination_state_count = count = size * len(self._user_handles["result_state_handles"])
+            arguments.destination_states = state_handles = ffi.new("mpsnn_handle[]", count)
         self._collect_async_failure()
-        status = lib.mpsnn_graph_encode(self._handle, commands_of(where, command_buffer), arguments)
-        allocators.lent.images = None
+        status = lib.mpsnn_graph_encode(self._handle, commands_handle(where, command_buffer), arguments)
+        allocators.allocated.images = None
         # A status below 0 is a callback's exception, before which some updates may have been encoded.
         if self._updates_on_cpu and status <= 0:
-            _completion.expect_callbacks(command_buffer, self._kept)
+            _completion.expect_callbacks(command_buffer, self._keep_alive)
         check(status)
         return (
             MPSImageBatch._owning(results) if self._returns else None,
-            [MPSImageBatch._owning(batch) for batch in _split(list(others), size)] if others else [],
-            [state_batch(batch) for batch in _split(self._wrap_states(left), size)] if left else [],
+            [MPSImageBatch._owning(batch) for batch in _split(list(image_handles), size)] if image_handles else [],
+            [state_batch(batch) for batch in _split(self._wrap_states(state_handles), size)] if state_handles else [],
         )
 
     def _wrap_states(self, handles: Iterable[int]) -> list[MPSState]:
         states = wrap_all(handles)
         for state in states:
             if isinstance(state, MPSNNGradientState):
-                state._kept = self._kept
+                state._keep_alive = self._keep_alive
         return states

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._ffi.arguments import integer, shown
+from .._ffi.arguments import integer, safe_repr
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import NativeObject, get_uint, new_handle, wrap
-from .._nn.serialize import holds_no_code, restore_operation, restore_source, save_operation, save_source
+from .._ffi.object import NativeObject, get_uint, wrap_result
+from .._nn.serialize import cannot_archive_code, restore_operation, restore_source, save_operation, save_source
 from .._nodes.base import MPSNNFilterNode
-from .._nodes.ports import MPSNNImageNode
-from .._nodes.walk import inputs_of, nodes_behind, update_style
+from .._nodes.data_nodes import MPSNNImageNode
+from .._nodes.traversal import inputs_of, topological_order, update_style
 from ..errors import MPSUnsupportedError, MPSValueError
 
 _SAVING, _RESTORING = "MPSNNGraph.archive", "MPSNNGraph.unarchive"
 _STATE_PROPERTIES = ("export_from_graph", "synchronize_resource")
 _IMAGE_PROPERTIES = ("format", "image_is_temporary", *_STATE_PROPERTIES)
 _NODE_PROPERTIES = ("padding", "training_style", "accumulator_precision")
-_DEEPEST_HANDLE = 32
+_MAX_HANDLE_DEPTH = 32
 
 
 def _property_id(name: str) -> int:
@@ -36,7 +36,7 @@ def _restore_properties(saved: dict[str, int], node: NativeObject | None, names:
 
 
 def _refusal(what: str, instead: str) -> MPSUnsupportedError:
-    return holds_no_code(_SAVING, what, instead)
+    return cannot_archive_code(_SAVING, what, instead)
 
 
 def refuse_allocator(title: str, name: str, owner: MPSNNImageNode | Any) -> None:
@@ -59,15 +59,15 @@ def _refuse_code(node: MPSNNFilterNode) -> None:
     refuse_allocator(f"the result of {title}", "image_allocator", node.result_image)
 
 
-def _save_node(node: MPSNNFilterNode, places: dict[object, int], sources: list[dict[str, Any]]) -> dict[str, Any]:
+def _save_node(node: MPSNNFilterNode, indices: dict[object, int], sources: list[dict[str, Any]]) -> dict[str, Any]:
     struct, weights, forward = node._describe()
-    if weights and weights not in places:
-        places[weights] = len(sources)
+    if weights and weights not in indices:
+        indices[weights] = len(sources)
         sources.append(save_source(weights, struct.family))
     return save_operation(struct) | {
-        "data_source": places[weights] if weights else None,
-        "state_of": places[forward] if forward else None,
-        "sources": [places[image] for image in node._source_images()],
+        "data_source": indices[weights] if weights else None,
+        "state_of": indices[forward] if forward else None,
+        "sources": [indices[image] for image in node._source_images()],
         "label": node.label,
         # A gradient node takes its geometry from the forward node.
         "properties": _save_properties(node, _NODE_PROPERTIES[struct.is_gradient :]),
@@ -78,20 +78,20 @@ def _save_node(node: MPSNNFilterNode, places: dict[object, int], sources: list[d
 
 def save_nodes(results: Sequence[MPSNNImageNode]) -> dict[str, Any]:
     """Images are numbered inputs first, and then each node's result."""
-    nodes = nodes_behind(results)
+    nodes = topological_order(results)
     inputs = inputs_of(nodes)
     for image in inputs:
         refuse_allocator("an input", "image_allocator", image)
     for node in nodes:
         _refuse_code(node)
-    places: dict[object, int] = {node: i for i, node in enumerate(nodes)}
-    places |= {image: i for i, image in enumerate([*inputs, *(node.result_image for node in nodes)])}
+    indices: dict[object, int] = {node: i for i, node in enumerate(nodes)}
+    indices |= {image: i for i, image in enumerate([*inputs, *(node.result_image for node in nodes)])}
     sources: list[dict[str, Any]] = []
     return {
         "inputs": [_save_properties(image, _IMAGE_PROPERTIES) for image in inputs],
-        "nodes": [_save_node(node, places, sources) for node in nodes],
+        "nodes": [_save_node(node, indices, sources) for node in nodes],
         "data_sources": sources,
-        "results": [places[image] for image in results],
+        "results": [indices[image] for image in results],
     }
 
 
@@ -115,7 +115,7 @@ def restore_nodes(saved: dict[str, Any]) -> list[MPSNNImageNode]:
         if entry["state_of"] is not None:
             struct.state = _entry(nodes, entry["state_of"]).result_state._handle
         handles = [_entry(images, index)._handle for index in entry["sources"]]
-        node: MPSNNFilterNode = wrap(new_handle(lib.mpsnn_node_create, struct, handles, len(handles)))
+        node: MPSNNFilterNode = wrap_result(lib.mpsnn_node_create, struct, handles, len(handles))
         node.label = entry["label"]
         _restore_properties(entry["properties"], node, _NODE_PROPERTIES)
         _restore_properties(entry["result"], node.result_image, _IMAGE_PROPERTIES)
@@ -129,8 +129,8 @@ def save_handle(name: str, value: Any, depth: int = 0) -> object:
     """A node's handle in JSON's terms, which cannot tell a tuple from a list."""
     if type(value) in (type(None), bool, int, float, str):
         return value
-    if type(value) not in (tuple, list) or depth == _DEEPEST_HANDLE:
-        what = f"{name} has the handle {shown(value)} ({type(value).__name__})"
+    if type(value) not in (tuple, list) or depth == _MAX_HANDLE_DEPTH:
+        what = f"{name} has the handle {safe_repr(value)} ({type(value).__name__})"
         raise _refusal(what, "use None, a bool, an int, a float, a str, or tuples or lists of them")
     return {type(value).__name__: [save_handle(name, item, depth + 1) for item in value]}
 
@@ -138,7 +138,7 @@ def save_handle(name: str, value: Any, depth: int = 0) -> object:
 def restore_handle(saved: Any, depth: int = 0) -> object:
     if saved is None or isinstance(saved, (int, float, str)):
         return saved
-    if depth == _DEEPEST_HANDLE:
+    if depth == _MAX_HANDLE_DEPTH:
         raise MPSValueError(f"{_RESTORING}: data has a handle that is too deep; it must be the result of archive()")
     ((kind, items),) = saved.items()
     return {"tuple": tuple, "list": list}[kind](restore_handle(item, depth + 1) for item in items)

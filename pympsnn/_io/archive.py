@@ -14,7 +14,7 @@ from .._ffi.library import ffi
 from ..errors import MPSValueError
 
 VERSION = 1
-LONGEST, LONGEST_HEADER = 32 << 30, 512 << 20  # bytes
+MAX_BYTES, MAX_HEADER_BYTES = 32 << 30, 512 << 20  # bytes
 _LENGTH = struct.Struct("<Q")
 _DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (2, 4, 8)}
 _DTYPES |= {"I8": "i1", "U8": "u1", "BOOL": "?"}
@@ -41,7 +41,7 @@ def _checksum(structure: str, tensors: dict[str, Any], payload: Iterable[Any]) -
     return digest.hexdigest()
 
 
-def require_size(where: str, what: str, length: int, limit: int = LONGEST) -> None:
+def require_size(where: str, what: str, length: int, limit: int = MAX_BYTES) -> None:
     if length > limit:
         raise MPSValueError(f"{where}: {what} takes {length:,} bytes; the limit is {limit:,}, so save it in parts")
 
@@ -52,7 +52,7 @@ def write(structure: dict[str, Any], where: str = "archive") -> bytes:
     arrays: list[tuple[Array, str]] = []
     length = 0
 
-    def hoist(entry: Array | Named) -> dict[str, str]:
+    def store_tensor(entry: Array | Named) -> dict[str, str]:
         nonlocal length
         name, values = (entry.name, entry.values) if isinstance(entry, Named) else (str(len(tensors)), entry)
         dtype = str(dtype_name(values.dtype))
@@ -61,7 +61,7 @@ def write(structure: dict[str, Any], where: str = "archive") -> bytes:
         length += values.nbytes
         return {"tensor": name}
 
-    text = json.dumps(structure, sort_keys=True, default=hoist)
+    text = json.dumps(structure, sort_keys=True, default=store_tensor)
     require_size(where, "the archive", len(text) + length)  # before any array is copied
     payload = [np.ascontiguousarray(values, dtype).reshape(-1).data for values, dtype in arrays]
     metadata = {
@@ -72,28 +72,28 @@ def write(structure: dict[str, Any], where: str = "archive") -> bytes:
     }
     header = json.dumps({"__metadata__": metadata} | tensors).encode()
     header += b" " * (-len(header) % 8)
-    require_size(where, "the archive's header", len(header), LONGEST_HEADER)
+    require_size(where, "the archive's header", len(header), MAX_HEADER_BYTES)
     require_size(where, "the archive", _LENGTH.size + len(header) + length)
     return b"".join([_LENGTH.pack(len(header)), header, *payload])
 
 
 def _structure(text: str, tensors: dict[str, Any], payload: memoryview) -> dict[str, Any]:
-    unclaimed = len(payload)
+    unused_bytes = len(payload)
 
-    def lower(entry: dict[str, Any]) -> object:
-        nonlocal unclaimed
+    def load_tensor(entry: dict[str, Any]) -> object:
+        nonlocal unused_bytes
         if entry.keys() != {"tensor"}:
             return entry
         tensor = tensors[entry["tensor"]]
         start, end = tensor["data_offsets"]
         values = np.frombuffer(payload[start:end], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
-        unclaimed -= values.nbytes
+        unused_bytes -= values.nbytes
         # An empty array could claim any number of rows, and bytes that are used again any amount of memory.
-        if not values.size or unclaimed < 0:
+        if not values.size or unused_bytes < 0:
             raise ValueError
         return values
 
-    return dict(json.loads(text, object_hook=lower))
+    return dict(json.loads(text, object_hook=load_tensor))
 
 
 def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") -> dict[str, Any]:
@@ -110,7 +110,7 @@ def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") 
     end = _LENGTH.size + _LENGTH.unpack_from(raw)[0]
     if end > len(raw):
         raise refuse(f"is cut short, with {len(raw)} of {end} bytes")
-    require_size(where, f"the header of {name}", end - _LENGTH.size, LONGEST_HEADER)
+    require_size(where, f"the header of {name}", end - _LENGTH.size, MAX_HEADER_BYTES)
     try:
         tensors = json.loads(raw[_LENGTH.size : end])
         metadata = tensors.pop("__metadata__")
@@ -118,8 +118,8 @@ def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") 
             raise ValueError
         version = int(metadata["version"])
         payload = memoryview(raw[end:])  # a copy, which the caller cannot change once it is checked
-        is_whole = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, [payload])
-        structure = _structure(metadata["structure"], tensors, payload) if is_whole else {}
+        is_intact = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, [payload])
+        structure = _structure(metadata["structure"], tensors, payload) if is_intact else {}
         needed = end + max((int(each["data_offsets"][1]) for each in tensors.values() if version == VERSION), default=0)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise refuse("is damaged, or not an archive of pympsnn") from None
@@ -127,8 +127,8 @@ def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") 
         raise MPSValueError(
             f"{where}: {name} has format version {version}, and this pympsnn reads {VERSION}; upgrade it"
         )
-    if not is_whole and needed > len(raw):
+    if not is_intact and needed > len(raw):
         raise refuse(f"is cut short, with {len(raw)} of {needed} bytes, so its checksum fails")
-    if not is_whole:
+    if not is_intact:
         raise refuse("does not match its checksum")
     return structure

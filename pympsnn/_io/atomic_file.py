@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
-_CANNOT = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTTY)
+_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTTY)
 
 
 def _unless_unsupported(function: Callable[..., object], *arguments: int) -> bool:
@@ -15,7 +15,7 @@ def _unless_unsupported(function: Callable[..., object], *arguments: int) -> boo
     try:
         function(*arguments)
     except OSError as error:
-        if error.errno not in _CANNOT:
+        if error.errno not in _UNSUPPORTED:
             raise
         return False
     return True
@@ -27,7 +27,7 @@ def _flush(file: int) -> None:
         _unless_unsupported(os.fsync, file)
 
 
-def _names(path: bytes, file: int) -> bool:
+def _is_same_file(path: bytes, file: int) -> bool:
     try:
         return os.path.samestat(os.lstat(path), os.fstat(file))
     except FileNotFoundError:
@@ -35,20 +35,20 @@ def _names(path: bytes, file: int) -> bool:
 
 
 @contextlib.contextmanager
-def _claimed(path: bytes) -> Iterator[int]:
+def _locked_empty_file(path: bytes) -> Iterator[int]:
     """The file of that name, empty and locked. It is removed at the end, unless it has been renamed."""
     while True:
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
         try:
             _unless_unsupported(fcntl.flock, file, fcntl.LOCK_EX)
-            if not _names(path, file):  # the writer that we waited for has renamed it
+            if not _is_same_file(path, file):  # the writer that we waited for has renamed it
                 continue
             try:
                 os.ftruncate(file, 0)
                 yield file
                 return
             finally:
-                if _names(path, file):
+                if _is_same_file(path, file):
                     os.unlink(path)
                 _unless_unsupported(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child may have the file open too
         finally:
@@ -60,7 +60,7 @@ def replace(path: str, data: bytes) -> None:
     target = os.fsencode(os.path.realpath(path))
     folder, name = os.path.split(target)
     partial = os.path.join(folder, b"." + name.decode(errors="ignore")[:60].encode() + b".partial")
-    with _claimed(partial) as file:
+    with _locked_empty_file(partial) as file:
         with contextlib.suppress(FileNotFoundError, PermissionError):
             os.fchmod(file, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IWUSR)
         rest = memoryview(data)

@@ -9,7 +9,7 @@ from .._ffi.library import lib
 from .._ffi.object import Property
 from .._metal.device import MTLDevice
 from .._nn.gradient_states import MPSCNNArithmeticGradientStateBatch
-from .._nodes.arithmetic import DEFAULTS, Terms
+from .._nodes.arithmetic import DEFAULTS, ArithmeticProperties
 from ..enums import MPSNNComparisonType
 from .binary import MPSCNNBinaryKernel
 from .gradient import MPSCNNGradientKernel
@@ -19,10 +19,10 @@ _PARAMETERS = {"arithmetic": DEFAULTS | {"minimum_value": -_FLT_MAX, "maximum_va
 _SCALES = ("primary_scale", "secondary_scale", "bias")
 
 
-class MPSCNNArithmetic(Terms, MPSCNNBinaryKernel):
+class MPSCNNArithmetic(ArithmeticProperties, MPSCNNBinaryKernel):
     """Scales two sources, combines them, adds the bias and clamps. Its subclasses say how it combines them."""
 
-    _shown: ClassVar[tuple[str, ...]] = _SCALES
+    _repr_names: ClassVar[tuple[str, ...]] = _SCALES
     _state_batch = MPSCNNArithmeticGradientStateBatch
 
     primary_stride_in_feature_channels = Property(
@@ -62,16 +62,16 @@ class MPSNNCompare(MPSCNNArithmetic):
     """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
 
     _kind = lib.MPSNN_ARITHMETIC_COMPARE
-    _shown = ("comparison_type", "threshold")
+    _repr_names = ("comparison_type", "threshold")
 
     comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)
     threshold = Property(float, "The largest difference at which two values count as equal.", writable=True)
 
 
-class MPSCNNArithmeticGradient(Terms, MPSCNNGradientKernel):
+class MPSCNNArithmeticGradient(ArithmeticProperties, MPSCNNGradientKernel):
     """The gradient for one source of an arithmetic kernel, summed over the axes on which that source is repeated."""
 
-    _shown = ("is_secondary_source_filter", *_SCALES)
+    _repr_names = ("is_secondary_source_filter", *_SCALES)
 
     is_secondary_source_filter = Property(
         bool, "Whether it is for the secondary source.", id=lib.MPSNN_PROPERTY_OPERAND

@@ -7,30 +7,30 @@ of those, and only its offset and its edge mode.
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
-from .._core.allocators import Allocating, MPSImageAllocator, default_allocator
+from .._core.allocators import HasAllocator, MPSImageAllocator, default_allocator
 from .._core.image_descriptor import MPSImageDescriptor
 from .._core.kernel import MPSKernel
 from .._ffi.arguments import fill_floats
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import TypedProperty
-from .._ffi.object import NativeObject, Property, RegionProperty, device_of, get_string, get_uint
+from .._ffi.object import NativeObject, Property, RegionProperty, device_handle, get_string, get_uint
 from .._metal.device import MTLDevice
 from .._nn.padding import MPSNNPadding, PaddingHook, padding_value
-from .._nn.serialize import holds_no_code, restore_fields, restore_operation, save_fields, save_operation
+from .._nn.serialize import cannot_archive_code, restore_fields, restore_operation, save_fields, save_operation
 from ..errors import MPSUnsupportedError, MPSValueError
-from .encoding import Encoding, Images, States
+from .encoding import Images, KernelEncoder, States
 
 T = TypeVar("T")
 
 _EXTRAS = ("fused_neuron", "is_deprecated_class")
 
 
-def plain(value: Any) -> Any:
+def to_json(value: Any) -> Any:
     """A property's value as JSON gives it back."""
-    return [plain(field) for field in value] if isinstance(value, tuple) else value
+    return [to_json(field) for field in value] if isinstance(value, tuple) else value
 
 
-class Described(TypedProperty[T]):
+class ParameterProperty(TypedProperty[T]):
     """A fixed setting, which `find` takes from the kernel's mpsnn_node."""
 
     def __init__(self, find: Callable[[Any], T], doc: str, *, mirrors: str | None = None) -> None:
@@ -38,11 +38,11 @@ class Described(TypedProperty[T]):
         self._find = find
 
     def _read(self, instance: "ImageKernel") -> T:
-        description = instance._description()
+        description = instance._describe()
         return self._find(description.operation)
 
 
-class ImageKernel(Encoding, Allocating):
+class ImageKernel(KernelEncoder, HasAllocator):
     _family: ClassVar[int] = lib.MPSNN_FAMILY_BASE
     _kind: ClassVar[int | None] = 0  # None in an abstract class
     _is_gradient: ClassVar[bool] = False
@@ -73,20 +73,22 @@ class ImageKernel(Encoding, Allocating):
         struct.operation = {"family": self._family, "kind": self._kind, "is_gradient": self._is_gradient} | fields
         node = struct.operation
         node.parameters, node.keeps_zeros = parameters, True
-        _kept = [fill_floats(self._name, *given, node.arrays[i]) for i, given in enumerate((arrays or {}).items())]
-        self._create(lib.mpsnn_image_kernel_create, device_of(self._name, device), struct)
+        _keep_alive = [
+            fill_floats(self._name, *given, node.arrays[i]) for i, given in enumerate((arrays or {}).items())
+        ]
+        self._create(lib.mpsnn_image_kernel_create, device_handle(self._name, device), struct)
 
-    def _adopt(self, handle: int) -> None:
+    def _attach(self, handle: int) -> None:
         struct = ffi.new("mpsnn_image_kernel *")
         self._has_allocator = lib.mpsnn_image_kernel_describe(handle, struct) == lib.MPSNN_OK
         lib.mpsnn_release(struct.operation.weights)
-        super()._adopt(handle)
+        super()._attach(handle)
 
     @property
     def _is_in_a_graph(self) -> bool:
         return not self._has_allocator
 
-    def _description(self) -> Any:
+    def _describe(self) -> Any:
         """An mpsnn_image_kernel, which holds while the kernel lives: a layer keeps the handle of its data source."""
         struct = ffi.new("mpsnn_image_kernel *")
         check(lib.mpsnn_image_kernel_describe(self._handle, struct))
@@ -142,7 +144,7 @@ class ImageKernel(Encoding, Allocating):
         """Whether it must see a whole batch before the next kernel starts. Mirrors ``appendBatchBarrier``."""
         return bool(get_uint(self._handle, lib.MPSNN_PROPERTY_APPEND_BATCH_BARRIER))
 
-    def _changeable(self) -> dict[str, Property[Any]]:
+    def _writable_properties(self) -> dict[str, Property[Any]]:
         """Every setting that can be written, by its name in an archive."""
         kind = self._apple_class()
         found = {name: getattr(kind, name) for name in dir(kind) if name not in MPSKernel._copied}
@@ -154,13 +156,13 @@ class ImageKernel(Encoding, Allocating):
                 f"{self._name}: a graph's kernel cannot be copied or archived; do that to the graph"
             )
 
-    def _changes(self) -> dict[str, Any]:
+    def _property_values(self) -> dict[str, Any]:
         self._refuse_in_a_graph()
-        return {name: plain(each._read(self)) for name, each in self._changeable().items()}
+        return {name: to_json(each._read(self)) for name, each in self._writable_properties().items()}
 
-    def _apply_changes(self, changes: dict[str, Any]) -> None:
-        for name, each in self._changeable().items():
-            if plain(each._read(self)) != changes[name]:  # some kernels refuse even the value that they have
+    def _set_property_values(self, changes: dict[str, Any]) -> None:
+        for name, each in self._writable_properties().items():
+            if to_json(each._read(self)) != changes[name]:  # some kernels refuse even the value that they have
                 each._write(self, changes[name])
 
     def copy(self, device: MTLDevice | None = None) -> Self:
@@ -168,28 +170,28 @@ class ImageKernel(Encoding, Allocating):
 
         It shares the data source, the padding policy, the allocator, and the attributes of your subclass.
         """
-        changes, twin = self._changes(), type(self).__new__(type(self))
-        owner = device_of(f"{self._name}.copy", self.device if device is None else device)
-        twin._create(lib.mpsnn_image_kernel_create, owner, self._description())
+        changes, duplicate = self._property_values(), type(self).__new__(type(self))
+        owner = device_handle(f"{self._name}.copy", self.device if device is None else device)
+        duplicate._create(lib.mpsnn_image_kernel_create, owner, self._describe())
         if self._padding_hook:
-            twin._set_policy("padding", self._padding_hook.target)
-        twin._set_allocator("destination_image_allocator", self._allocator())
-        twin._apply_changes(changes)
-        twin.options, twin.label = self.options, self.label
-        twin.__dict__.update(self.__dict__ | twin.__dict__)
-        return twin
+            duplicate._set_policy("padding", self._padding_hook.target)
+        duplicate._set_allocator("destination_image_allocator", self._allocator())
+        duplicate._set_property_values(changes)
+        duplicate.options, duplicate.label = self.options, self.label
+        duplicate.__dict__.update(self.__dict__ | duplicate.__dict__)
+        return duplicate
 
     def _settings(self) -> dict[str, Any]:
-        where, changes = f"{self._name}.archive", self._changes()
+        where, changes = f"{self._name}.archive", self._property_values()
         for name, hook in (("padding", self._padding_hook), ("destination_image_allocator", self._allocator_hook)):
             if hook:
-                raise holds_no_code(where, f"its {name} is the custom {hook.where}", "use a default one")
-        struct = self._description()
+                raise cannot_archive_code(where, f"its {name} is the custom {hook.where}", "use a default one")
+        struct = self._describe()
         return save_fields(struct, _EXTRAS) | {"operation": save_operation(struct.operation), "changes": changes}
 
-    def _start(self, device: int, settings: dict[str, Any], weights: int = 0) -> None:
+    def _create_from(self, device: int, settings: dict[str, Any], weights: int = 0) -> None:
         where, struct = f"{self._name}.unarchive", ffi.new("mpsnn_image_kernel *")
-        _kept = (
+        _keep_alive = (
             restore_fields(where, settings, struct, _EXTRAS),
             restore_operation(where, settings["operation"], struct.operation),
         )
@@ -198,4 +200,4 @@ class ImageKernel(Encoding, Allocating):
         made = get_string(self._handle, lib.MPSNN_PROPERTY_CLASS_NAME)
         if made != self._apple_class().__name__:
             raise MPSValueError(f"{where}: data has the settings of an {made}; it must be the result of archive()")
-        self._apply_changes(settings["changes"])
+        self._set_property_values(settings["changes"])

@@ -14,9 +14,9 @@ from .._nn.normalization import MPSCNNBatchNormalizationState, MPSCNNNormalizati
 from .._nn.normalization_source import MPSCNNBatchNormalizationDataSource
 from .encoding import Images
 from .gradient import MPSCNNGradientKernel
-from .layer import SourceProperty
-from .normalization import Normalization
+from .normalization import NormalizationKernel
 from .unary import MPSCNNKernel
+from .weights import SourceProperty
 
 
 def _fused(where: str, descriptor: object) -> tuple[dict[str, object], object]:
@@ -28,11 +28,11 @@ def _fused(where: str, descriptor: object) -> tuple[dict[str, object], object]:
     return {"fused_neuron": struct[0]}, slopes
 
 
-class MPSCNNBatchNormalization(Normalization):
+class MPSCNNBatchNormalization(NormalizationKernel):
     """Normalizes each channel, by the statistics in a state, or else by those of its data source."""
 
     _kind = lib.MPSNN_NORMALIZATION_BATCH
-    _shown = ("number_of_feature_channels", "epsilon")
+    _repr_names = ("number_of_feature_channels", "epsilon")
 
     data_source: Property[MPSCNNBatchNormalizationDataSource | None] = SourceProperty()
     number_of_feature_channels = Property(int, "Channels of the source.")
@@ -44,7 +44,7 @@ class MPSCNNBatchNormalization(Normalization):
         fused_neuron_descriptor: MPSNNNeuronDescriptor | None = None,
     ) -> None:
         """It loads the values now. Mirrors ``initWithDevice:dataSource:``, also with ``fusedNeuronDescriptor:``."""
-        extras, _kept = _fused(self._name, fused_neuron_descriptor)
+        extras, _keep_alive = _fused(self._name, fused_neuron_descriptor)
         self._make_normalization(device, data_source, MPSCNNBatchNormalizationDataSource, extras)
 
     @overload  # type: ignore[override]
@@ -59,12 +59,12 @@ class MPSCNNBatchNormalization(Normalization):
         batch_normalization_state: MPSCNNBatchNormalizationState,
         destination_image: MPSImage,
     ) -> None: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """As any kernel's, or with the state that MPSCNNBatchNormalizationStatistics has filled.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:batchNormalizationState:destinationImage:``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload  # type: ignore[override]
     def encode_batch(self, command_buffer: MTLCommandBuffer, source_images: Images) -> MPSImageBatch: ...
@@ -80,12 +80,12 @@ class MPSCNNBatchNormalization(Normalization):
         batch_normalization_state: MPSCNNBatchNormalizationState,
         destination_images: Images,
     ) -> None: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """The same for a batch, with one state for all.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:batchNormalizationState:destinationImages:``.
         """
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
     def reload_mean_and_variance_from_data_source(self) -> None:
         """Wait for its committed work, then load both again. Mirrors ``reloadMeanAndVarianceFromDataSource``."""
@@ -117,13 +117,13 @@ class MPSCNNBatchNormalizationStatistics(MPSCNNKernel):
 
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:batchNormalizationState:``.
         """
-        self._run_only_form("encode_batch", command_buffer, source_images, batch_normalization_state)
+        self._run_single_overload("encode_batch", command_buffer, source_images, batch_normalization_state)
 
 
 class _Gradient(MPSCNNGradientKernel):
     def __init__(self, device: MTLDevice, fused_neuron_descriptor: MPSNNNeuronDescriptor | None = None) -> None:
         """The neuron must be the forward kernel's. Mirrors ``initWithDevice:fusedNeuronDescriptor:``."""
-        extras, _kept = _fused(self._name, fused_neuron_descriptor)
+        extras, _keep_alive = _fused(self._name, fused_neuron_descriptor)
         self._make_kernel(device, extras=extras)
 
 
@@ -143,7 +143,9 @@ class MPSCNNBatchNormalizationStatisticsGradient(_Gradient):
 
         Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:batchNormalizationState:``.
         """
-        self._run_only_form("encode_batch", command_buffer, source_gradients, source_images, batch_normalization_state)
+        self._run_single_overload(
+            "encode_batch", command_buffer, source_gradients, source_images, batch_normalization_state
+        )
 
 
 class MPSCNNBatchNormalizationGradient(_Gradient):
@@ -168,12 +170,12 @@ class MPSCNNBatchNormalizationGradient(_Gradient):
         batch_normalization_state: MPSCNNBatchNormalizationState,
         destination_gradient: MPSImage,
     ) -> None: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """Encode it into a given image or a new one, once the state has the whole batch's gradients.
 
         Mirrors ``encodeToCommandBuffer:sourceGradient:sourceImage:batchNormalizationState:…``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload  # type: ignore[override]
     def encode_batch(
@@ -192,9 +194,9 @@ class MPSCNNBatchNormalizationGradient(_Gradient):
         batch_normalization_state: MPSCNNBatchNormalizationState,
         destination_gradients: Images,
     ) -> None: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """The same for a batch, with one state for all.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:batchNormalizationState:…``.
         """
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)

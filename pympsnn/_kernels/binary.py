@@ -12,11 +12,11 @@ from .._metal.commands import MTLCommandBuffer
 from ..enums import MPSImageEdgeMode
 from ..structs import MPSOffset
 from .base import ImageKernel
-from .encoding import Images, Made, States
+from .encoding import Images, NewStates, States
 
 _OFFSET, _EDGE_MODE = lib.MPSNN_PROPERTY_KERNEL_OFFSET, lib.MPSNN_PROPERTY_EDGE_MODE
 _FIRST_CHANNEL = lib.MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_OFFSET
-_MOST_CHANNELS = lib.MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT
+_MAX_CHANNELS = lib.MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT
 _WIDTH, _HEIGHT = lib.MPSNN_PROPERTY_KERNEL_WIDTH, lib.MPSNN_PROPERTY_KERNEL_HEIGHT
 _DILATION_X, _DILATION_Y = lib.MPSNN_PROPERTY_DILATION_RATE_X, lib.MPSNN_PROPERTY_DILATION_RATE_Y
 _SECONDARY = lib.MPSNN_PROPERTY_SECONDARY
@@ -29,9 +29,7 @@ class MPSCNNBinaryKernel(ImageKernel):
 
     primary_offset = SignedProperty(MPSOffset, "Where reading starts.", id=_OFFSET)
     primary_source_feature_channel_offset = Property(int, "The first channel read.", writable=True, id=_FIRST_CHANNEL)
-    primary_source_feature_channel_max_count = Property(
-        int, "The most channels read.", writable=True, id=_MOST_CHANNELS
-    )
+    primary_source_feature_channel_max_count = Property(int, "The most channels read.", writable=True, id=_MAX_CHANNELS)
     primary_edge_mode = Property(MPSImageEdgeMode, "What lies beyond the edge.", writable=True, id=_EDGE_MODE)
     primary_kernel_width = Property(int, "Taps across.", id=_WIDTH)
     primary_kernel_height = Property(int, "Taps down.", id=_HEIGHT)
@@ -45,7 +43,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         int, "The first channel read.", writable=True, id=_SECONDARY + _FIRST_CHANNEL
     )
     secondary_source_feature_channel_max_count = Property(
-        int, "The most channels read.", writable=True, id=_SECONDARY + _MOST_CHANNELS
+        int, "The most channels read.", writable=True, id=_SECONDARY + _MAX_CHANNELS
     )
     secondary_edge_mode = Property(
         MPSImageEdgeMode, "What lies beyond the edge.", writable=True, id=_SECONDARY + _EDGE_MODE
@@ -85,14 +83,14 @@ class MPSCNNBinaryKernel(ImageKernel):
         primary_image: MPSImage,
         secondary_image: MPSImage,
         destination_state_is_temporary: bool,
-    ) -> tuple[MPSImage, Made]: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImage, NewStates]: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """Fill the clip of a destination, reading from the offsets as set; or make one by `padding`, and return it.
 
         Given `destination_state_is_temporary`, it also makes the state for a gradient, and returns (image, state).
         Mirrors ``encodeToCommandBuffer:primaryImage:secondaryImage:…``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload
     def encode_batch(
@@ -122,10 +120,10 @@ class MPSCNNBinaryKernel(ImageKernel):
         primary_images: Images,
         secondary_images: Images,
         destination_state_is_temporary: bool,
-    ) -> tuple[MPSImageBatch, Made]: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImageBatch, NewStates]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:primaryImages:secondaryImages:…``."""
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
     def result_state(
         self,
@@ -133,7 +131,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         secondary_image: MPSImage,
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """Make the permanent state that an encode into this destination fills for a gradient kernel, if it has one.
 
         Mirrors ``resultStateForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
@@ -146,7 +144,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         secondary_image: Images,
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """The same for a batch, in which a state that serves all the images is repeated.
 
         Mirrors ``resultStateBatchForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
@@ -162,7 +160,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         secondary_image: MPSImage,
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """Make a temporary state.
 
         Mirrors ``temporaryResultStateForCommandBuffer:primaryImage:secondaryImage:sourceStates:destinationImage:``.
@@ -178,7 +176,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         secondary_image: Images,
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """Make temporary states for a batch.
 
         Mirrors ``temporaryResultStateBatchForCommandBuffer:primaryImage:secondaryImage:…:destinationImage:``.

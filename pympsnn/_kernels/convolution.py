@@ -2,9 +2,9 @@
 
 from typing import overload
 
-from .._ffi.arguments import Bytes, instance, member, merge
+from .._ffi.arguments import Bytes, bind, instance, member
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import Property, new_handle, wrap
+from .._ffi.object import Property, wrap_result
 from .._metal.device import MTLDevice
 from .._nn.convolution import MPSCNNConvolutionDescriptor, MPSCNNConvolutionGradientStateBatch
 from .._nn.data_source import MPSCNNConvolutionDataSource, bridge_to, fill_weights
@@ -21,13 +21,13 @@ from ..enums import (
 )
 from ..errors import MPSValueError
 from .gradient import MPSCNNGradientKernel
-from .layer import Exporting, Layer, Weighted
 from .unary import MPSCNNKernel
+from .weights import ConvolutionBase, ForwardConvolution, KernelWithWeights
 
 _FROM_ARRAYS = ("convolution_descriptor", "kernel_weights", "bias_terms", "flags")
 
 
-class MPSCNNConvolution(Exporting, MPSCNNKernel):
+class MPSCNNConvolution(ForwardConvolution, MPSCNNKernel):
     """A cross-correlation with biases."""
 
     _kind = lib.MPSNN_CONVOLUTION_PLAIN
@@ -47,22 +47,22 @@ class MPSCNNConvolution(Exporting, MPSCNNKernel):
         bias_terms: Bytes | None = None,
         flags: MPSCNNConvolutionFlags = MPSCNNConvolutionFlags.NONE,
     ) -> None: ...
-    def __init__(self, device: MTLDevice, *leading: object, **named: object) -> None:
+    def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
         """Copy the weights now, from a data source or from float32 arrays, whose weights are rounded to float16.
 
         Mirrors ``initWithDevice:weights:`` and ``initWithDevice:convolutionDescriptor:kernelWeights:biasTerms:flags:``.
         """
         where = self._name
-        if not (named.keys() & _FROM_ARRAYS or len(leading) > 1):
-            super().__init__(device, merge(where, leading, ("weights",), named)["weights"])
+        if not (kwargs.keys() & _FROM_ARRAYS or len(args) > 1):
+            super().__init__(device, bind(where, args, ("weights",), kwargs)["weights"])
             return
-        descriptor, weights, biases, flags = merge(where, leading, _FROM_ARRAYS, named).values()
+        descriptor, weights, biases, flags = bind(where, args, _FROM_ARRAYS, kwargs).values()
         if flags is not None and member(where, "flags", flags, MPSCNNConvolutionFlags):
             raise MPSValueError(f"{where}: flags is {int(flags)}; it must be MPSCNNConvolutionFlags.NONE")
         instance(where, "convolution_descriptor", descriptor, MPSCNNConvolutionDescriptor)
         struct = ffi.new("mpsnn_weights *", {"data_type": MPSDataType.FLOAT32})
-        _kept = fill_weights(where, struct, descriptor, {"kernel_weights": weights, "bias_terms": biases})
-        source = wrap(new_handle(lib.mpsnn_data_source_create, struct, ffi.NULL), NativeSource)
+        _keep_alive = fill_weights(where, struct, descriptor, {"kernel_weights": weights, "bias_terms": biases})
+        source = wrap_result(lib.mpsnn_data_source_create, struct, ffi.NULL, kind=NativeSource)
         self._make_kernel(device, weights=source._handle)
 
     @property
@@ -79,8 +79,8 @@ class MPSCNNFullyConnected(MPSCNNConvolution):
     _kind = lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
 
 
-class WeightedGradient(Weighted, MPSCNNGradientKernel):
-    _shown = ("source_image_feature_channels", "source_gradient_feature_channels", "gradient_option")
+class ConvolutionGradientBase(ConvolutionBase, MPSCNNGradientKernel):
+    _repr_names = ("source_image_feature_channels", "source_gradient_feature_channels", "gradient_option")
 
     source_gradient_feature_channels = Property(
         int, "Channels of the forward result.", id=lib.MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS
@@ -95,7 +95,7 @@ class WeightedGradient(Weighted, MPSCNNGradientKernel):
     )
 
 
-class MPSCNNConvolutionGradient(WeightedGradient):
+class MPSCNNConvolutionGradient(ConvolutionGradientBase):
     """Gives the gradient of a convolution's source, and writes those of the weights and biases into the state.
 
     Unless its data source is ready-made, reload it whenever you reload the forward kernel.
@@ -112,11 +112,11 @@ class MPSCNNFullyConnectedGradient(MPSCNNConvolutionGradient):
     _kind = lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
 
 
-class MPSCNNBinaryConvolution(Layer, MPSCNNKernel):
+class MPSCNNBinaryConvolution(KernelWithWeights, MPSCNNKernel):
     """A convolution whose weights are bits: UINT32 words of 32 input channels, lowest first. It has no gradient."""
 
     _family, _kind = lib.MPSNN_FAMILY_CONVOLUTION, lib.MPSNN_CONVOLUTION_BINARY
-    _shown = Exporting._shown
+    _repr_names = ForwardConvolution._repr_names
 
     input_feature_channels = Property(int, "Channels of the source.")
     output_feature_channels = Property(int, "Channels that it computes.")
@@ -143,14 +143,14 @@ class MPSCNNBinaryConvolution(Layer, MPSCNNKernel):
         flags: MPSCNNBinaryConvolutionFlags = MPSCNNBinaryConvolutionFlags.NONE,
     ) -> None: ...
     def __init__(
-        self, device: MTLDevice, convolution_data: MPSCNNConvolutionDataSource, *leading: object, **named: object
+        self, device: MTLDevice, convolution_data: MPSCNNConvolutionDataSource, *args: object, **kwargs: object
     ) -> None:
         """Give one scale, or float32 terms for each channel, which also replace the data source's biases.
 
         Mirrors ``initWithDevice:convolutionData:scaleValue:type:flags:`` and
         ``initWithDevice:convolutionData:outputBiasTerms:outputScaleTerms:inputBiasTerms:inputScaleTerms:type:flags:``.
         """
-        parameters, terms = binary_settings(self._name, leading, named)
+        parameters, terms = binary_settings(self._name, args, kwargs)
         bridge = bridge_to(self._name, "convolution_data", convolution_data)
         self._make_kernel(device, parameters, terms, weights=bridge._handle)
 

@@ -3,13 +3,13 @@
 from .._ffi.library import lib
 from .._metal.device import MTLDevice
 from .._nn.gradient_states import MPSCNNDropoutGradientStateBatch
-from .._nodes.dropout import Masking, Size
+from .._nodes.dropout import DropoutProperties, Size
 from .base import ImageKernel
 from .gradient import MPSCNNGradientKernel
 from .unary import MPSCNNKernel
 
 
-class _Dropout(Masking, ImageKernel):
+class _Dropout(DropoutProperties, ImageKernel):
     _family = lib.MPSNN_FAMILY_DROPOUT
 
     def __init__(

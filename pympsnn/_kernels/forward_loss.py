@@ -8,14 +8,14 @@ from .._ffi.object import Property
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from .._nn.loss import MPSCNNLossDescriptor
-from .._nodes.forward_loss import LossSettings, loss_of
+from .._nodes.forward_loss import LossProperties, loss_of
 from .base import ImageKernel
 from .binary import MPSCNNBinaryKernel
-from .encoding import Images, Made, States
+from .encoding import Images, NewStates, States
 from .unary import MPSCNNKernel
 
 
-class _Loss(LossSettings, ImageKernel):
+class _Loss(LossProperties, ImageKernel):
     _family = lib.MPSNN_FAMILY_FORWARD_LOSS
 
     weight = Property(float, "A factor on each term, unless there is an image of weights.", writable=True)
@@ -55,13 +55,13 @@ class MPSNNForwardLoss(_Loss, MPSCNNKernel):
         labels: Images,
         weights: Images | None = None,
         destination_state_is_temporary: bool = ...,
-    ) -> tuple[MPSImageBatch, Made]: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImageBatch, NewStates]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """Encode it into given images or new ones. Given `destination_state_is_temporary`, it returns (images, states).
 
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:labels:weights:destinationStates:…``.
         """
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
 
 class MPSNNLossGradient(_Loss, MPSCNNBinaryKernel):
@@ -92,12 +92,12 @@ class MPSNNLossGradient(_Loss, MPSCNNBinaryKernel):
         source_states: States | None = None,
         destination_gradients: Images = ...,
     ) -> None: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """Encode it into given images or new ones. Given states, the forward weight, smoothing, epsilon and delta win.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:labels:weights:sourceStates:…``.
         """
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
 
 class MPSNNInitialGradient(MPSCNNKernel):

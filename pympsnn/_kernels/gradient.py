@@ -41,12 +41,12 @@ class MPSCNNGradientKernel(MPSCNNBinaryKernel):
         gradient_state: MPSState,
         destination_gradient: MPSImage,
     ) -> None: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """Differentiate the encode that filled the state, into a given image or a new one.
 
         Mirrors ``encodeToCommandBuffer:sourceGradient:sourceImage:gradientState:``, also with ``destinationGradient:``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload  # type: ignore[override]
     def encode_batch(
@@ -61,6 +61,6 @@ class MPSCNNGradientKernel(MPSCNNBinaryKernel):
         gradient_states: States,
         destination_gradients: Images,
     ) -> None: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """For a batch. Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:gradientStates:…``."""
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)

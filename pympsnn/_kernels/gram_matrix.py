@@ -11,7 +11,7 @@ from .unary import MPSCNNKernel
 
 class _Gram(ImageKernel):
     _family = lib.MPSNN_FAMILY_GRAM_MATRIX
-    _shown = ("alpha",)
+    _repr_names = ("alpha",)
 
     alpha = Property(float, "The factor on each sum.", writable=True)
 

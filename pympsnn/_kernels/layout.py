@@ -12,7 +12,7 @@ from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from .._nodes.layout import Coordinate
 from ..structs import MPSImageCoordinate
-from .encoding import Images, Made, States
+from .encoding import Images, NewStates, States
 from .gradient import MPSCNNGradientKernel
 from .unary import MPSCNNKernel
 
@@ -50,13 +50,13 @@ class MPSNNReshape(MPSCNNKernel):
         reshaped_width: int,
         reshaped_height: int,
         reshaped_feature_channels: int,
-    ) -> tuple[MPSImage, Made]: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImage, NewStates]: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """As any kernel's, with the shape of the given destination, or that for a new one.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:…reshapedWidth:reshapedHeight:reshapedFeatureChannels:``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload  # type: ignore[override]
     def encode_batch(
@@ -88,13 +88,13 @@ class MPSNNReshape(MPSCNNKernel):
         reshaped_width: int,
         reshaped_height: int,
         reshaped_feature_channels: int,
-    ) -> tuple[MPSImageBatch, Made]: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImageBatch, NewStates]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """The same for a batch.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:…reshapedWidth:reshapedHeight:reshapedFeatureChannels:``.
         """
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
 
 class MPSNNReshapeGradient(MPSCNNGradientKernel):
@@ -107,7 +107,7 @@ class MPSNNPad(MPSCNNKernel):
     """Makes its destination larger than the source, and fills what is added by `edge_mode`."""
 
     _family = lib.MPSNN_FAMILY_PAD
-    _shown = ("padding_size_before", "padding_size_after", "edge_mode")
+    _repr_names = ("padding_size_before", "padding_size_after", "edge_mode")
 
     padding_size_before = Property(MPSImageCoordinate, "Columns, rows and channels added in front.", writable=True)
     padding_size_after = Property(MPSImageCoordinate, "Columns, rows and channels added behind.", writable=True)

@@ -5,15 +5,15 @@ from typing import ClassVar
 from .._ffi.arguments import integer
 from .._ffi.library import lib
 from .._metal.device import MTLDevice
-from .._nodes.local_normalization import Contrast, Divisor, local_defaults
-from .base import Described, ImageKernel
+from .._nodes.local_normalization import LocalContrastProperties, LocalNormalizationProperties, local_defaults
+from .base import ImageKernel, ParameterProperty
 from .gradient import MPSCNNGradientKernel
 from .unary import MPSCNNKernel
 
 
-class _Local(Divisor, ImageKernel):
+class _Local(LocalNormalizationProperties, ImageKernel):
     _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
-    _shown: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
+    _repr_names: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
 
 
 class _Square(_Local):
@@ -25,9 +25,9 @@ class _Square(_Local):
 
 class _CrossChannel(_Local):
     _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
-    _shown = ("kernel_size", *_Local._shown)
+    _repr_names = ("kernel_size", *_Local._repr_names)
 
-    kernel_size = Described[int](lambda node: node.parameters.local.kernel_width, "Channels in the window.")
+    kernel_size = ParameterProperty[int](lambda node: node.parameters.local.kernel_width, "Channels in the window.")
 
     def __init__(self, device: MTLDevice, kernel_size: int) -> None:
         """Mirrors ``initWithDevice:kernelSize:``."""
@@ -55,13 +55,13 @@ class MPSCNNSpatialNormalizationGradient(_Square, MPSCNNGradientKernel):
     _kind = lib.MPSNN_LOCAL_SPATIAL
 
 
-class MPSCNNLocalContrastNormalization(Contrast, _Square, MPSCNNKernel):
+class MPSCNNLocalContrastNormalization(LocalContrastProperties, _Square, MPSCNNKernel):
     """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`. Alpha starts at 0, unlike the node's."""
 
     _kind = lib.MPSNN_LOCAL_CONTRAST
 
 
-class MPSCNNLocalContrastNormalizationGradient(Contrast, _Square, MPSCNNGradientKernel):
+class MPSCNNLocalContrastNormalizationGradient(LocalContrastProperties, _Square, MPSCNNGradientKernel):
     """The gradient of a local contrast normalization. Give it the forward kernel's settings."""
 
     _kind = lib.MPSNN_LOCAL_CONTRAST

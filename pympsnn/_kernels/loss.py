@@ -7,23 +7,23 @@ import numpy as np
 
 from .._core.batches import MPSImageBatch
 from .._core.image import MPSImage
-from .._ffi.arguments import copy_of, instance
+from .._ffi.arguments import copy_to_numpy, instance
 from .._ffi.library import lib
 from .._ffi.members import TypedProperty
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from .._nn.loss import MPSCNNLossDescriptor, MPSCNNLossLabels
 from .._nn.yolo import MPSCNNYOLOLossDescriptor
-from .._nodes.forward_loss import LossSettings, loss_of
+from .._nodes.forward_loss import LossProperties, loss_of
 from ..enums import MPSCNNReductionType
-from .base import Described
+from .base import ParameterProperty
 from .encoding import Images
 from .unary import MPSCNNKernel
 
 T = TypeVar("T")
 
 
-class _Labelled(MPSCNNKernel):
+class _LossWithLabels(MPSCNNKernel):
     @overload  # type: ignore[override]
     def encode(
         self, command_buffer: MTLCommandBuffer, source_image: MPSImage, labels: MPSCNNLossLabels
@@ -36,12 +36,12 @@ class _Labelled(MPSCNNKernel):
         labels: MPSCNNLossLabels,
         destination_image: MPSImage,
     ) -> None: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """Encode the gradient into a given image or a new one, and the loss into the labels' loss image.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:labels:``, also with ``destinationImage:``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload  # type: ignore[override]
     def encode_batch(
@@ -55,12 +55,12 @@ class _Labelled(MPSCNNKernel):
         labels: Sequence[MPSCNNLossLabels],
         destination_images: Images,
     ) -> None: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:labels:…``."""
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
 
-class MPSCNNLoss(LossSettings, _Labelled):
+class MPSCNNLoss(LossProperties, _LossWithLabels):
     """Compares its source with labels.
 
     The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
@@ -73,35 +73,35 @@ class MPSCNNLoss(LossSettings, _Labelled):
         self._make_kernel(device, loss_of(self._name, loss_descriptor))
 
 
-class _Part(TypedProperty[MPSCNNLoss]):
+class _SubLossProperty(TypedProperty[MPSCNNLoss]):
     """One of a detector's four losses, as a new kernel."""
 
     def _read(self, instance: "MPSCNNYOLOLoss") -> MPSCNNLoss:
-        description, part = instance._description(), MPSCNNLoss.__new__(MPSCNNLoss)
+        description, part = instance._describe(), MPSCNNLoss.__new__(MPSCNNLoss)
         struct = getattr(description.operation.parameters.yolo, self.name.removeprefix("loss_"))
         part._make_kernel(instance.device, {"loss": struct})
         return part
 
 
-def _setting(kind: type[T], field: str, doc: str, mirrors: str | None = None) -> Described[T]:
+def _setting(kind: type[T], field: str, doc: str, mirrors: str | None = None) -> ParameterProperty[T]:
     convert: Any = kind
-    return Described(lambda node: convert(getattr(node.parameters.yolo, field)), doc, mirrors=mirrors)
+    return ParameterProperty(lambda node: convert(getattr(node.parameters.yolo, field)), doc, mirrors=mirrors)
 
 
 def _anchors(node: Any) -> bytes:
-    return copy_of(node.arrays[0].values, node.arrays[0].count, np.float32).tobytes()
+    return copy_to_numpy(node.arrays[0].values, node.arrays[0].count, np.float32).tobytes()
 
 
-class MPSCNNYOLOLoss(_Labelled):
+class MPSCNNYOLOLoss(_LossWithLabels):
     """The same for a detector. Each anchor's labels are its object's x, y, width, height, 1 and classes, or zeros."""
 
     _family = lib.MPSNN_FAMILY_YOLO_LOSS
-    _shown = ("number_of_anchor_boxes", "reduction_type")
+    _repr_names = ("number_of_anchor_boxes", "reduction_type")
 
-    loss_xy = _Part(MPSCNNLoss, "The term for a box's centre.", mirrors="lossXY")
-    loss_wh = _Part(MPSCNNLoss, "The term for a box's size.", mirrors="lossWH")
-    loss_confidence = _Part(MPSCNNLoss, "The term for the confidence.")
-    loss_classes = _Part(MPSCNNLoss, "The term for the classes.")
+    loss_xy = _SubLossProperty(MPSCNNLoss, "The term for a box's centre.", mirrors="lossXY")
+    loss_wh = _SubLossProperty(MPSCNNLoss, "The term for a box's size.", mirrors="lossWH")
+    loss_confidence = _SubLossProperty(MPSCNNLoss, "The term for the confidence.")
+    loss_classes = _SubLossProperty(MPSCNNLoss, "The term for the classes.")
     scale_xy = _setting(float, "scale_xy", "A factor on the centre's term.", "scaleXY")
     scale_wh = _setting(float, "scale_wh", "A factor on the size's term.", "scaleWH")
     scale_no_object = _setting(float, "scale_no_object", "A factor on the confidence's term where there is no object.")
@@ -121,8 +121,10 @@ class MPSCNNYOLOLoss(_Labelled):
     )
     reduction_type = _setting(MPSCNNReductionType, "reduction", "How each image's terms become one value.")
     reduce_across_batch = _setting(bool, "reduce_across_batch", "Whether the first image gets the whole batch's loss.")
-    number_of_anchor_boxes = Described[int](lambda node: node.arrays[0].count // 2, "How many anchors each cell has.")
-    anchor_boxes = Described(_anchors, "The float32 width and height of each anchor, in cells.")
+    number_of_anchor_boxes = ParameterProperty[int](
+        lambda node: node.arrays[0].count // 2, "How many anchors each cell has."
+    )
+    anchor_boxes = ParameterProperty(_anchors, "The float32 width and height of each anchor, in cells.")
 
     def __init__(self, device: MTLDevice, loss_descriptor: MPSCNNYOLOLossDescriptor) -> None:
         """Mirrors ``initWithDevice:lossDescriptor:``."""

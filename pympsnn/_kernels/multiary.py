@@ -13,10 +13,10 @@ from .._metal.device import MTLDevice
 from ..enums import MPSImageEdgeMode
 from ..structs import MPSOffset
 from .base import ImageKernel
-from .encoding import Images, Made, States
+from .encoding import Images, NewStates, States
 from .unary import MPSCNNKernel
 
-_OF_A_SOURCE = (
+_PER_SOURCE = (
     *("offset", "source_feature_channel_offset", "source_feature_channel_max_count", "edge_mode"),
     *(
         "kernel_width",
@@ -29,7 +29,7 @@ _OF_A_SOURCE = (
 )
 
 
-def _of_source(name: str, index: int) -> Property[Any]:
+def _source_property(name: str, index: int) -> Property[Any]:
     """An MPSCNNKernel's property, for another source."""
     first = getattr(MPSCNNKernel, name)
     setting: Property[Any] = type(first)(first.kind, "", id=first._id + index * lib.MPSNN_PROPERTY_SECONDARY)
@@ -41,7 +41,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
     """The settings of a kernel with any number of sources. Apple derives nothing from it, so it computes nothing."""
 
     _kind = lib.MPSNN_BASE_MULTIARY
-    _shown = ("source_count",)
+    _repr_names = ("source_count",)
 
     source_count = Property(int, "How many sources it has.")
 
@@ -51,15 +51,17 @@ class MPSCNNMultiaryKernel(ImageKernel):
 
     def _get_at(self, name: str, index: object) -> Any:
         source = integer(f"{self._name}.{name}", "index", index, highest=self.source_count - 1)
-        return _of_source(name, source)._read(self)
+        return _source_property(name, source)._read(self)
 
     def _set_at(self, name: str, value: object, index: object) -> None:
         source = integer(f"{self._name}.set_{name}", "at_index", index, highest=self.source_count - 1)
-        _of_source(name, source)._write(self, value)
+        _source_property(name, source)._write(self, value)
 
-    def _changeable(self) -> dict[str, Property[Any]]:
+    def _writable_properties(self) -> dict[str, Property[Any]]:
         sources = range(self.source_count)
-        return super()._changeable() | {f"{name}[{i}]": _of_source(name, i) for name in _OF_A_SOURCE for i in sources}
+        return super()._writable_properties() | {
+            f"{name}[{i}]": _source_property(name, i) for name in _PER_SOURCE for i in sources
+        }
 
     def offset(self, index: int) -> MPSOffset:
         """Where reading starts in one source. Mirrors ``offsetAtIndex:``."""
@@ -148,14 +150,14 @@ class MPSCNNMultiaryKernel(ImageKernel):
     @overload
     def encode(
         self, command_buffer: MTLCommandBuffer, source_images: Images, destination_state_is_temporary: bool
-    ) -> tuple[MPSImage, Made]: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImage, NewStates]: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """Fill the clip of a destination, reading from the offsets as set; or make one by `padding`, and return it.
 
         Given `destination_state_is_temporary`, it also makes the state for a gradient, and returns (image, state).
         Mirrors ``encodeToCommandBuffer:sourceImages:…``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload
     def encode_batch(self, command_buffer: MTLCommandBuffer, source_images: Sequence[Images]) -> MPSImageBatch: ...
@@ -166,14 +168,14 @@ class MPSCNNMultiaryKernel(ImageKernel):
     @overload
     def encode_batch(
         self, command_buffer: MTLCommandBuffer, source_images: Sequence[Images], destination_state_is_temporary: bool
-    ) -> tuple[MPSImageBatch, Made]: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImageBatch, NewStates]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:…``."""
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
     def result_state(
         self, source_images: Images, source_states: States | None = None, destination_image: MPSImage | None = None
-    ) -> Made:
+    ) -> NewStates:
         """Make the permanent state that an encode into this destination fills for a gradient kernel, if it has one.
 
         Mirrors ``resultStateForSourceImages:sourceStates:destinationImage:``.
@@ -185,7 +187,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         source_images: Sequence[Images],
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """The same for a batch, in which a state that serves all the images is repeated.
 
         Mirrors ``resultStateBatchForSourceImages:sourceStates:destinationImage:``.
@@ -198,7 +200,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         source_images: Images,
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """Make a temporary state.
 
         Mirrors ``temporaryResultStateForCommandBuffer:sourceImages:sourceStates:destinationImage:``.
@@ -213,7 +215,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         source_images: Sequence[Images],
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """Make temporary states for a batch.
 
         Mirrors ``temporaryResultStateBatchForCommandBuffer:sourceImages:sourceStates:destinationImage:``.

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import Bytes, copy_of, floats, instance, integer, real
+from .._ffi.arguments import Bytes, copy_to_numpy, floats, instance, integer, real
 from .._ffi.library import ffi, lib
 from .._ffi.object import Property
 from .._metal.device import MTLDevice
 from .._nn.neuron import MPSNNNeuronDescriptor, descriptor_of
 from ..enums import MPSCNNNeuronType
-from .base import Described, ImageKernel
+from .base import ImageKernel, ParameterProperty
 from .gradient import MPSCNNGradientKernel
 from .unary import MPSCNNKernel
 
@@ -19,15 +19,15 @@ def _slopes(node: Any) -> bytes | None:
     return descriptor_of(node.parameters.neuron).data
 
 
-class _Function(ImageKernel):
+class _NeuronBase(ImageKernel):
     _family = lib.MPSNN_FAMILY_NEURON
-    _shown = ("neuron_type", "a", "b", "c")
+    _repr_names = ("neuron_type", "a", "b", "c")
 
     neuron_type = Property(MPSCNNNeuronType, "Which function it is.")
     a = Property(float, "The function's first parameter.")
     b = Property(float, "The function's second parameter.")
     c = Property(float, "The function's third parameter.")
-    data = Described(_slopes, "The float32 slopes of a PReLU, or else None.")
+    data = ParameterProperty(_slopes, "The float32 slopes of a PReLU, or else None.")
 
     def __init__(self, device: MTLDevice, neuron_descriptor: MPSNNNeuronDescriptor) -> None:
         """Mirrors ``initWithDevice:neuronDescriptor:``."""
@@ -35,14 +35,14 @@ class _Function(ImageKernel):
 
     def _make_neuron(self, device: object, descriptor: MPSNNNeuronDescriptor) -> None:
         struct = ffi.new("mpsnn_neuron *")
-        _kept = descriptor._fill(struct)
+        _keep_alive = descriptor._fill(struct)
         extras: dict[str, object] = {
             "is_deprecated_class": self._apple_class() not in (MPSCNNNeuron, MPSCNNNeuronGradient)
         }
         self._make_kernel(device, {"neuron": struct[0]}, extras=extras, kind=struct.type)
 
 
-class MPSCNNNeuron(_Function, MPSCNNKernel):
+class MPSCNNNeuron(_NeuronBase, MPSCNNKernel):
     """Applies an activation function to each value."""
 
     def _make_function(self, device: object, type: MPSCNNNeuronType, a: float = 0, b: float = 0, c: float = 0) -> None:
@@ -50,7 +50,7 @@ class MPSCNNNeuron(_Function, MPSCNNKernel):
         self._make_neuron(device, MPSNNNeuronDescriptor(type, *values))
 
 
-class MPSCNNNeuronGradient(_Function, MPSCNNGradientKernel):
+class MPSCNNNeuronGradient(_NeuronBase, MPSCNNGradientKernel):
     """The gradient of a neuron. It reads the forward source; at 0 a ReLU's slope is 1, unlike PyTorch's."""
 
 
@@ -61,7 +61,9 @@ class MPSCNNNeuronPReLU(MPSCNNNeuron):
         """Copies `count` float32 slopes, by default all. Mirrors ``initWithDevice:a:count:``."""
         slopes, most = floats(self._name, "a", a)
         used = most if count is None else integer(self._name, "count", count, 1, most)
-        self._make_neuron(device, MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(copy_of(slopes, used, np.float32)))
+        self._make_neuron(
+            device, MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(copy_to_numpy(slopes, used, np.float32))
+        )
 
 
 class MPSCNNNeuronAbsolute(MPSCNNNeuron):

@@ -17,13 +17,13 @@ from .._nn.normalization_source import (
     normalization_bridge_to,
 )
 from .gradient import MPSCNNGradientKernel
-from .layer import Layer, SourceProperty
 from .unary import MPSCNNKernel
+from .weights import KernelWithWeights, SourceProperty
 
 
-class Normalization(Layer, MPSCNNKernel):
+class NormalizationKernel(KernelWithWeights, MPSCNNKernel):
     _family = lib.MPSNN_FAMILY_NORMALIZATION
-    _shown: ClassVar[tuple[str, ...]] = ("epsilon",)
+    _repr_names: ClassVar[tuple[str, ...]] = ("epsilon",)
 
     epsilon = Property(float, "What is added to the variance; at first the data source's.", writable=True)
 
@@ -45,7 +45,7 @@ class Normalization(Layer, MPSCNNKernel):
         self._import_pair("reload_gamma_and_beta", lib.MPSNN_GAMMA_AND_BETA, command_buffer, *state)
 
 
-class MPSCNNInstanceNormalization(Normalization):
+class MPSCNNInstanceNormalization(NormalizationKernel):
     """Normalizes each channel of each image by its own statistics."""
 
     _kind = lib.MPSNN_NORMALIZATION_INSTANCE
@@ -58,7 +58,7 @@ class MPSCNNInstanceNormalization(Normalization):
         self._make_normalization(device, data_source, MPSCNNInstanceNormalizationDataSource)
 
 
-class MPSCNNGroupNormalization(Normalization):
+class MPSCNNGroupNormalization(NormalizationKernel):
     """Normalizes each group of channels of each image by its own statistics."""
 
     _kind = lib.MPSNN_NORMALIZATION_GROUP

@@ -52,7 +52,7 @@ class _ZeroPadded:
 class MPSCNNPooling(_Window, MPSCNNKernel):
     """Reduces each window of each channel to one value. Its subclasses say how."""
 
-    _shown = ("kernel_width", "kernel_height", "stride_in_pixels_x", "stride_in_pixels_y", "edge_mode")
+    _repr_names = ("kernel_width", "kernel_height", "stride_in_pixels_x", "stride_in_pixels_y", "edge_mode")
 
 
 class MPSCNNPoolingMax(MPSCNNPooling):
@@ -80,7 +80,7 @@ class MPSCNNDilatedPoolingMax(_Dilated, MPSCNNPooling):
 class MPSCNNPoolingGradient(_Window, MPSCNNGradientKernel):
     """The gradient of a pooling, whose sizes it must have. Its subclasses say of which."""
 
-    _shown = (
+    _repr_names = (
         "primary_kernel_width",
         "primary_kernel_height",
         "primary_stride_in_pixels_x",

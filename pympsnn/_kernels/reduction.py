@@ -6,8 +6,8 @@ from .._ffi.arguments import boolean, integer
 from .._ffi.library import lib
 from .._ffi.object import Property, RegionProperty
 from .._metal.device import MTLDevice
-from .._nodes.reduction import EVERYTHING
-from .base import Described
+from .._nodes.reduction import NO_CLIP
+from .base import ParameterProperty
 from .binary import MPSCNNBinaryKernel
 from .unary import MPSCNNKernel
 
@@ -24,7 +24,7 @@ class MPSNNReduceUnary(MPSCNNKernel):
 
     def __init__(self, device: MTLDevice) -> None:
         """Mirrors ``initWithDevice:``."""
-        self._make_kernel(device, {"reduction": (EVERYTHING, 1)})
+        self._make_kernel(device, {"reduction": (NO_CLIP, 1)})
 
 
 class MPSNNReduceRowMin(MPSNNReduceUnary):
@@ -97,7 +97,7 @@ class MPSNNReduceFeatureChannelsSum(MPSNNReduceUnary):
     """The sum of each pixel's channels."""
 
     _kind = lib.MPSNN_REDUCE_SUM + lib.MPSNN_REDUCE_CHANNELS
-    _shown = ("weight",)
+    _repr_names = ("weight",)
 
     weight = Property(float, "A factor on the sum.", writable=True)
 
@@ -131,7 +131,7 @@ class MPSNNReduceBinary(MPSCNNBinaryKernel):
 
 
 def _pair(window_x: int = 0, window_y: int = 0, stride_x: int = 1, stride_y: int = 1) -> dict[str, object]:
-    return {"pair": ((EVERYTHING, EVERYTHING), window_x, window_y, stride_x, stride_y)}
+    return {"pair": ((NO_CLIP, NO_CLIP), window_x, window_y, stride_x, stride_y)}
 
 
 class MPSNNReduceFeatureChannelsAndWeightsMean(MPSNNReduceBinary):
@@ -144,9 +144,9 @@ class MPSNNReduceFeatureChannelsAndWeightsSum(MPSNNReduceBinary):
     """The dot product of each two pixels."""
 
     _kind = lib.MPSNN_WEIGHTED_SUM
-    _shown = ("do_weighted_sum_by_non_zero_weights",)
+    _repr_names = ("do_weighted_sum_by_non_zero_weights",)
 
-    do_weighted_sum_by_non_zero_weights = Described(
+    do_weighted_sum_by_non_zero_weights = ParameterProperty(
         lambda node: bool(node.kind == lib.MPSNN_WEIGHTED_SUM_BY_NONZERO_WEIGHTS),
         "Whether it divides by how many of the secondary's values are not 0.",
     )
@@ -163,7 +163,7 @@ class MPSNNLocalCorrelation(MPSNNReduceBinary):
     """The dot product of each primary pixel with each secondary one of a window around it, as a channel."""
 
     _family, _kind = lib.MPSNN_FAMILY_CORRELATION, 0
-    _shown = ("window_in_x", "window_in_y", "stride_in_x", "stride_in_y")
+    _repr_names = ("window_in_x", "window_in_y", "stride_in_x", "stride_in_y")
 
     window_in_x = Property(int, "Steps that the window reaches to the left, and to the right.", writable=True)
     window_in_y = Property(int, "Steps that the window reaches up, and down.", writable=True)

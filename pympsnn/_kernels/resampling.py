@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._ffi.arguments import boolean, copy_of, fields, integer, items, real
+from .._ffi.arguments import boolean, copy_to_numpy, fields, integer, items, real
 from .._ffi.library import ffi, lib
 from .._ffi.object import Property
 from .._metal.device import MTLDevice
-from .._nodes.resampling import Factors, upsampling_of
+from .._nodes.resampling import UpsamplingProperties, upsampling_of
 from ..structs import MPSOrigin, MPSRegion, MPSSize
-from .base import Described, ImageKernel
+from .base import ImageKernel, ParameterProperty
 from .binary import MPSCNNBinaryKernel
 from .gradient import MPSCNNGradientKernel
 from .unary import MPSCNNKernel
@@ -19,7 +19,7 @@ from .unary import MPSCNNKernel
 Region = MPSRegion | tuple[tuple[float, float, float], tuple[float, float, float]]
 
 
-class _Upsampling(Factors, ImageKernel):
+class _Upsampling(UpsamplingProperties, ImageKernel):
     _kind: ClassVar[int | None] = None
 
     def __init__(self, device: MTLDevice, integer_scale_factor_x: int = 1, integer_scale_factor_y: int = 1) -> None:
@@ -71,10 +71,10 @@ class MPSCNNUpsamplingBilinearGradient(MPSCNNUpsamplingGradient):
 
 class _Resize(MPSCNNKernel):
     _family = lib.MPSNN_FAMILY_RESIZE
-    _shown: ClassVar[tuple[str, ...]] = ("resize_width", "resize_height")
+    _repr_names: ClassVar[tuple[str, ...]] = ("resize_width", "resize_height")
 
-    resize_width = Described[int](lambda node: node.parameters.resize.width, "Pixels across the result.")
-    resize_height = Described[int](lambda node: node.parameters.resize.height, "Pixels down the result.")
+    resize_width = ParameterProperty[int](lambda node: node.parameters.resize.width, "Pixels across the result.")
+    resize_height = ParameterProperty[int](lambda node: node.parameters.resize.height, "Pixels down the result.")
 
     def _resize(self, width: object, height: object, align_corners: object = False) -> dict[str, object]:
         size = integer(self._name, "resize_width", width), integer(self._name, "resize_height", height)
@@ -86,7 +86,7 @@ class MPSNNResizeBilinear(_Resize):
 
     _kind = lib.MPSNN_RESIZE_WHOLE
 
-    align_corners = Described(
+    align_corners = ParameterProperty(
         lambda node: bool(node.parameters.resize.align_corners),
         "Whether the corner pixels of source and result coincide.",
     )
@@ -106,7 +106,7 @@ def _box(where: str, name: str, region: object) -> list[float]:
 
 
 def _regions(node: Any) -> list[MPSRegion]:
-    boxes = copy_of(node.arrays[0].values, node.arrays[0].count, np.float32).reshape(-1, 4).tolist()
+    boxes = copy_to_numpy(node.arrays[0].values, node.arrays[0].count, np.float32).reshape(-1, 4).tolist()
     return [MPSRegion(MPSOrigin(x, y, 0), MPSSize(width, height, 1)) for x, y, width, height in boxes]
 
 
@@ -114,10 +114,12 @@ class MPSNNCropAndResizeBilinear(_Resize):
     """Resizes each of several regions of its source, into one MPSImage that holds them all. It has no gradient."""
 
     _kind = lib.MPSNN_RESIZE_REGIONS
-    _shown = (*_Resize._shown, "number_of_regions")
+    _repr_names = (*_Resize._repr_names, "number_of_regions")
 
-    number_of_regions = Described[int](lambda node: node.arrays[0].count // 4, "How many images the result holds.")
-    regions = Described(_regions, "Each as fractions of the source, in single precision, with z 0 and depth 1.")
+    number_of_regions = ParameterProperty[int](
+        lambda node: node.arrays[0].count // 4, "How many images the result holds."
+    )
+    regions = ParameterProperty(_regions, "Each as fractions of the source, in single precision, with z 0 and depth 1.")
 
     def __init__(
         self,
@@ -146,7 +148,7 @@ class MPSNNGridSample(MPSCNNBinaryKernel):
     """Samples the primary between its pixels, at the x and y in the secondary's first two channels."""
 
     _family, _kind = lib.MPSNN_FAMILY_GRID_SAMPLE, 0
-    _shown = ("use_grid_value_as_input_coordinate",)
+    _repr_names = ("use_grid_value_as_input_coordinate",)
 
     use_grid_value_as_input_coordinate = Property(
         bool, "Whether the grid holds positions, as at first, or displacements.", writable=True

@@ -12,7 +12,7 @@ from .._metal.commands import MTLCommandBuffer
 from ..enums import MPSImageEdgeMode
 from ..structs import MPSOffset
 from .base import ImageKernel
-from .encoding import Images, Made, States
+from .encoding import Images, NewStates, States
 
 
 class MPSCNNKernel(ImageKernel):
@@ -46,14 +46,14 @@ class MPSCNNKernel(ImageKernel):
     @overload
     def encode(
         self, command_buffer: MTLCommandBuffer, source_image: MPSImage, destination_state_is_temporary: bool
-    ) -> tuple[MPSImage, Made]: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImage, NewStates]: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """Fill the clip of a destination, reading from the offsets as set; or make one by `padding`, and return it.
 
         Given `destination_state_is_temporary`, it also makes the state for a gradient, and returns (image, state).
         Mirrors ``encodeToCommandBuffer:sourceImage:…``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload
     def encode_batch(self, command_buffer: MTLCommandBuffer, source_images: Images) -> MPSImageBatch: ...
@@ -72,14 +72,14 @@ class MPSCNNKernel(ImageKernel):
     @overload
     def encode_batch(
         self, command_buffer: MTLCommandBuffer, source_images: Images, destination_state_is_temporary: bool
-    ) -> tuple[MPSImageBatch, Made]: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    ) -> tuple[MPSImageBatch, NewStates]: ...
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:…``."""
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
     def result_state(
         self, source_image: MPSImage, source_states: States | None = None, destination_image: MPSImage | None = None
-    ) -> Made:
+    ) -> NewStates:
         """Make the permanent state that an encode into this destination fills for a gradient kernel, if it has one.
 
         Mirrors ``resultStateForSourceImage:sourceStates:destinationImage:``.
@@ -91,7 +91,7 @@ class MPSCNNKernel(ImageKernel):
         source_image: Images,
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """The same for a batch, in which a state that serves all the images is repeated.
 
         Mirrors ``resultStateBatchForSourceImage:sourceStates:destinationImage:``.
@@ -104,7 +104,7 @@ class MPSCNNKernel(ImageKernel):
         source_image: MPSImage,
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """Make a temporary state.
 
         Mirrors ``temporaryResultStateForCommandBuffer:sourceImage:sourceStates:destinationImage:``.
@@ -119,7 +119,7 @@ class MPSCNNKernel(ImageKernel):
         source_image: Images,
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
-    ) -> Made:
+    ) -> NewStates:
         """Make temporary states for a batch.
 
         Mirrors ``temporaryResultStateBatchForCommandBuffer:sourceImage:sourceStates:destinationImage:``.

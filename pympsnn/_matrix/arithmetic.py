@@ -7,9 +7,9 @@ import numpy as np
 
 from .._core.batches import handles_of
 from .._core.matrix import MPSMatrix, MPSVector
-from .._ffi.arguments import boolean, integer, merge, real
+from .._ffi.arguments import bind, boolean, integer, real
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import Property, commands_of, handle_of, optional_handle
+from .._ffi.object import Property, commands_handle, handle_of, optional_handle
 from .base import MatrixKernel, WithNeuron, origin_property
 
 if TYPE_CHECKING:
@@ -53,15 +53,15 @@ class MPSMatrixMultiplication(MatrixKernel):
         alpha: float = 1.0,
         beta: float = 0.0,
     ) -> None: ...
-    def __init__(self, device: "MTLDevice", *leading: object, **named: object) -> None:
+    def __init__(self, device: "MTLDevice", *args: object, **kwargs: object) -> None:
         """The sizes are those after any transposition.
 
         Mirrors ``initWithDevice:resultRows:resultColumns:interiorColumns:`` and its form with transpositions.
         """
         where = self._name
         sizes, flags = ("result_rows", "result_columns", "interior_columns"), ("transpose_left", "transpose_right")
-        flags_lead = len(leading) > 3 or (leading and isinstance(leading[0], (bool, np.bool_)))
-        given = merge(where, leading, (*(flags + sizes if flags_lead else sizes + flags), "alpha", "beta"), named)
+        flags_lead = len(args) > 3 or (args and isinstance(args[0], (bool, np.bool_)))
+        given = bind(where, args, (*(flags + sizes if flags_lead else sizes + flags), "alpha", "beta"), kwargs)
         rows, columns, interior = (integer(where, name, given[name]) for name in sizes)
         self._make(
             device,
@@ -73,7 +73,7 @@ class MPSMatrixMultiplication(MatrixKernel):
             beta=0.0 if given["beta"] is None else real(where, "beta", given["beta"]),
         )
 
-    def _shown_now(self) -> dict[str, object]:
+    def _repr_values(self) -> dict[str, object]:
         settings = self._settings()
         own = {name: settings[name] for name in ("rows", "columns", "interior_columns", "alpha", "beta")}
         own |= {
@@ -81,7 +81,7 @@ class MPSMatrixMultiplication(MatrixKernel):
             for side, is_on in zip(("left", "right"), settings["transposes"], strict=False)
             if is_on
         }
-        return own | super()._shown_now()
+        return own | super()._repr_values()
 
     def encode(
         self,
@@ -104,7 +104,7 @@ class MPSMatrixSum(WithNeuron):
     """result = neuron(the sum of scaled matrices + bias)."""
 
     _kind = lib.MPSNN_MATRIX_SUM
-    _shown = ("count", "rows", "columns")
+    _repr_names = ("count", "rows", "columns")
 
     rows = Property(int, "Rows that it takes of each source.")
     columns = Property(int, "Columns that it takes of each source.")
@@ -160,6 +160,6 @@ class MPSMatrixSum(WithNeuron):
             "bias": optional_handle(where, "bias_vector", bias_vector, "MPSVector"),
             "start_index": integer(where, "start_index", start_index),
         }
-        commands, struct = commands_of(where, command_buffer), ffi.new("mpsnn_sum_vectors *", vectors)
+        commands, struct = commands_handle(where, command_buffer), ffi.new("mpsnn_sum_vectors *", vectors)
         result = handle_of(where, "result_matrix", result_matrix, "MPSMatrix")
         check(lib.mpsnn_matrix_sum_encode(self._handle, commands, sources, len(sources), struct, result))

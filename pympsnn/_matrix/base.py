@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._core.kernel import MPSKernel
-from .._ffi.arguments import Bytes, floats, member, real, with_true_zeros
+from .._ffi.arguments import Bytes, floats, member, real, with_explicit_zeros
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import NativeObject, Property, commands_of, device_of, handle_of, optional_handle
+from .._ffi.object import NativeObject, Property, commands_handle, device_handle, handle_of, optional_handle
 from .._nn.neuron import fill_neuron, restore_neuron, save_neuron
 from ..enums import MPSCNNNeuronType
 from ..structs import MTLOrigin
@@ -41,10 +41,10 @@ class MatrixKernel(MPSKernel):
         cls._copied = (*cls._copied, *own)
 
     def _make(self, device: "MTLDevice", **settings: object) -> None:
-        self._start(device_of(self._name, device), settings)
+        self._create_from(device_handle(self._name, device), settings)
 
-    def _start(self, device: int, settings: dict[str, Any]) -> None:
-        struct = ffi.new("mpsnn_matrix_kernel *", with_true_zeros(settings, "alpha") | {"kind": self._kind})
+    def _create_from(self, device: int, settings: dict[str, Any]) -> None:
+        struct = ffi.new("mpsnn_matrix_kernel *", with_explicit_zeros(settings, "alpha") | {"kind": self._kind})
         self._create(lib.mpsnn_matrix_kernel_create, device, struct)
 
     def _settings(self) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class MatrixKernel(MPSKernel):
                 setattr(struct, field, optional_handle(where, name, value, "MPSVector"))
             else:
                 setattr(struct, field, handle_of(where, name, value, "MPSMatrix"))
-        check(lib.mpsnn_matrix_kernel_encode(self._handle, commands_of(where, command_buffer), struct))
+        check(lib.mpsnn_matrix_kernel_encode(self._handle, commands_handle(where, command_buffer), struct))
 
 
 class MPSMatrixUnaryKernel(MatrixKernel):
@@ -106,8 +106,8 @@ class WithNeuron(MatrixKernel):
         """Which neuron it has; at first NONE. Mirrors ``neuronType``."""
         return MPSCNNNeuronType(self._neuron().type)
 
-    def _shown_now(self) -> dict[str, object]:
-        return {"neuron_type": self.neuron_type()} | super()._shown_now()
+    def _repr_values(self) -> dict[str, object]:
+        return {"neuron_type": self.neuron_type()} | super()._repr_values()
 
     def _neuron(self) -> Any:
         struct = ffi.new("mpsnn_neuron *")
@@ -117,8 +117,8 @@ class WithNeuron(MatrixKernel):
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"neuron": save_neuron(self._neuron())}
 
-    def _start(self, device: int, settings: dict[str, Any]) -> None:
-        super()._start(device, {name: value for name, value in settings.items() if name != "neuron"})
+    def _create_from(self, device: int, settings: dict[str, Any]) -> None:
+        super()._create_from(device, {name: value for name, value in settings.items() if name != "neuron"})
         if "neuron" in settings:
             struct = ffi.new("mpsnn_neuron *")
             _slopes = restore_neuron(settings["neuron"], struct)
@@ -139,7 +139,7 @@ class WithNeuronGetters(WithNeuron):
         return float(self._neuron().c)
 
 
-class WithSlopes(WithNeuronGetters):
+class WithPReLU(WithNeuronGetters):
     def set_neuron_to_prelu(self, parameters_a: Bytes) -> None:
         """Choose a ReLU with a float32 slope for each column. Mirrors ``setNeuronToPReLUWithParametersA:``."""
         struct = ffi.new("mpsnn_neuron *")

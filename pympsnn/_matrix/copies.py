@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, overload
 from .._core.batches import handles_of
 from .._core.image import MPSImage
 from .._core.matrix import MPSMatrix, MPSVector
-from .._ffi.arguments import boolean, instance, integer, integers, member, merge
+from .._ffi.arguments import bind, boolean, instance, integer, integers, member
 from .._ffi.library import check, ffi, lib
-from .._ffi.members import Strict
-from .._ffi.object import Property, commands_of, device_of, handle_of, optional_handle
+from .._ffi.members import StrictAttributes
+from .._ffi.object import Property, commands_handle, device_handle, handle_of, optional_handle
 from .._metal.device import MTLDevice
 from ..enums import MPSDataLayout
 from ..errors import MPSValueError
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from .._metal.commands import MTLCommandBuffer
 
 _NO_OFFSETS = MPSMatrixCopyOffsets(0, 0, 0, 0)
-_MOST = 2**32 - 1
+_UINT32_MAX = 2**32 - 1
 
 
-class MPSMatrixCopyDescriptor(Strict):
+class MPSMatrixCopyDescriptor(StrictAttributes):
     """A list of copies. They run in any order, so no destination may overlap another window."""
 
     @overload
@@ -40,26 +40,26 @@ class MPSMatrixCopyDescriptor(Strict):
         offset_vector: MPSVector | None = None,
         offset: int = 0,
     ) -> None: ...
-    def __init__(self, *leading: object, **named: object) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         """Describe one copy; `count` copies to be set later; or copies whose offsets a uint32 vector holds, four for
         each, from a byte offset on.
 
         Mirrors ``descriptorWithSourceMatrix:destinationMatrix:offsets:``, ``initWithDevice:count:`` and
         ``initWithSourceMatrices:destinationMatrices:offsetVector:offset:``.
         """
-        where, first = type(self).__name__, leading[0] if leading else None
+        where, first = type(self).__name__, args[0] if args else None
         self._operations: dict[int, tuple[MPSMatrix, MPSMatrix, tuple[int, ...]]] = {}
         self._count, self._offset = 1, 0
         self._offset_vector: MPSVector | None = None
-        if isinstance(first, MTLDevice) or "device" in named:
-            given = merge(where, leading, ("device", "count"), named)
-            device_of(where, given["device"])
-            self._count = integer(where, "count", given["count"], 1, _MOST)
-        elif isinstance(first, Sequence) or "source_matrices" in named:
+        if isinstance(first, MTLDevice) or "device" in kwargs:
+            given = bind(where, args, ("device", "count"), kwargs)
+            device_handle(where, given["device"])
+            self._count = integer(where, "count", given["count"], 1, _UINT32_MAX)
+        elif isinstance(first, Sequence) or "source_matrices" in kwargs:
             order = ("source_matrices", "destination_matrices", "offset_vector", "offset")
-            self._set_all(where, **merge(where, leading, order, named))
+            self._set_all(where, **bind(where, args, order, kwargs))
         else:
-            given = merge(where, leading, ("source_matrix", "destination_matrix", "offsets"), named)
+            given = bind(where, args, ("source_matrix", "destination_matrix", "offsets"), kwargs)
             self.set_copy_operation(
                 0, **{name: value for name, value in given.items() if name != "offsets" or value is not None}
             )
@@ -90,7 +90,7 @@ class MPSMatrixCopyDescriptor(Strict):
         self._operations[integer(where, "index", index, 0, self._count - 1)] = (
             instance(where, "source_matrix", source_matrix, MPSMatrix),
             instance(where, "destination_matrix", destination_matrix, MPSMatrix),
-            integers(where, "offsets", offsets, MPSMatrixCopyOffsets, highest=_MOST),
+            integers(where, "offsets", offsets, MPSMatrixCopyOffsets, highest=_UINT32_MAX),
         )
 
     def _copies(self, where: str) -> Any:
@@ -110,7 +110,7 @@ class MPSMatrixCopy(MatrixKernel):
     """Copies windows of one size between float32 or between float16 matrices."""
 
     _kind = lib.MPSNN_MATRIX_COPY
-    _shown = ("copy_rows", "copy_columns")
+    _repr_names = ("copy_rows", "copy_columns")
 
     copy_rows = Property(int, "Rows of each window, before any transposition.")
     copy_columns = Property(int, "Columns of each window, before any transposition.")
@@ -162,12 +162,14 @@ class MPSMatrixCopy(MatrixKernel):
         }
         copies, struct = descriptor._copies(where), ffi.new("mpsnn_copy_vectors *", vectors)
         check(
-            lib.mpsnn_matrix_copy_encode(self._handle, commands_of(where, command_buffer), copies, len(copies), struct)
+            lib.mpsnn_matrix_copy_encode(
+                self._handle, commands_handle(where, command_buffer), copies, len(copies), struct
+            )
         )
 
 
 class _ImageCopy(MatrixKernel):
-    _shown = ("data_layout",)
+    _repr_names = ("data_layout",)
 
     data_layout = Property(MPSDataLayout, "The order of an image's elements in its row.")
 
@@ -178,7 +180,7 @@ class _ImageCopy(MatrixKernel):
         self._make(device, data_layout=member(self._name, "data_layout", data_layout, MPSDataLayout))
 
     def _copy(self, where: str, command_buffer: object, images: Any, name: str, matrix: object) -> None:
-        commands, handle = commands_of(where, command_buffer), handle_of(where, name, matrix, "MPSMatrix")
+        commands, handle = commands_handle(where, command_buffer), handle_of(where, name, matrix, "MPSMatrix")
         check(lib.mpsnn_image_copy_encode(self._handle, commands, images, len(images), handle))
 
 

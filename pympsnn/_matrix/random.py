@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from .._core.kernel import MPSKernel
 from .._core.matrix import MPSMatrix, MPSVector
-from .._ffi.arguments import instance, integer, member, merge, with_true_zeros
+from .._ffi.arguments import bind, instance, integer, member, with_explicit_zeros
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import NativeObject, Property, commands_of, device_of, handle_of
+from .._ffi.object import NativeObject, Property, commands_handle, device_handle, handle_of
 from ..enums import MPSDataType, MPSMatrixRandomDistribution
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class MPSMatrixRandom(MPSKernel):
 
     _kind: ClassVar[int | None] = None
     _copied = (*MPSKernel._copied, "batch_start", "batch_size")
-    _shown = ("destination_data_type", "distribution_type")
+    _repr_names = ("destination_data_type", "distribution_type")
 
     destination_data_type = Property(MPSDataType, "UINT32 or FLOAT32.")
     distribution_type = Property(MPSMatrixRandomDistribution, "What it draws.")
@@ -91,10 +91,10 @@ class MPSMatrixRandom(MPSKernel):
         settings["distribution"] = distribution.distribution_type
         settings["data_type"] = member(where, "destination_data_type", destination_data_type, MPSDataType)
         settings["seed"] = integer(where, "seed", seed)
-        self._start(device_of(where, device), settings)
+        self._create_from(device_handle(where, device), settings)
 
-    def _start(self, device: int, settings: dict[str, Any]) -> None:
-        settings = with_true_zeros(settings, "maximum", "standard_deviation")
+    def _create_from(self, device: int, settings: dict[str, Any]) -> None:
+        settings = with_explicit_zeros(settings, "maximum", "standard_deviation")
         self._create(lib.mpsnn_random_create, device, ffi.new("mpsnn_random *", settings | {"kind": self._kind}))
 
     def _settings(self) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class MPSMatrixRandom(MPSKernel):
     def encode(
         self,
         command_buffer: "MTLCommandBuffer",
-        *leading: object,
+        *args: object,
         destination_vector: MPSVector | None = None,
         destination_matrix: MPSMatrix | None = None,
     ) -> None:
@@ -118,11 +118,11 @@ class MPSMatrixRandom(MPSKernel):
         Mirrors ``encodeToCommandBuffer:destinationVector:`` and ``encodeToCommandBuffer:destinationMatrix:``.
         """
         where = f"{self._name}.encode"
-        is_matrix = destination_matrix is not None or (leading and isinstance(leading[0], MPSMatrix))
+        is_matrix = destination_matrix is not None or (args and isinstance(args[0], MPSMatrix))
         name, kind = ("destination_matrix", "MPSMatrix") if is_matrix else ("destination_vector", "MPSVector")
-        named = {"destination_vector": destination_vector, "destination_matrix": destination_matrix}
-        destination = handle_of(where, name, merge(where, leading, (name,), named)[name], kind)
-        check(lib.mpsnn_random_encode(self._handle, commands_of(where, command_buffer), destination))
+        kwargs = {"destination_vector": destination_vector, "destination_matrix": destination_matrix}
+        destination = handle_of(where, name, bind(where, args, (name,), kwargs)[name], kind)
+        check(lib.mpsnn_random_encode(self._handle, commands_handle(where, command_buffer), destination))
 
 
 class MPSMatrixRandomMTGP32(MPSMatrixRandom):
@@ -135,7 +135,7 @@ class MPSMatrixRandomMTGP32(MPSMatrixRandom):
 
         Here that state is a position that the CPU always knows, so there is nothing to encode.
         """
-        check(lib.mpsnn_synchronize(commands_of(f"{self._name}.synchronize_state", command_buffer), ffi.NULL, 0))
+        check(lib.mpsnn_synchronize(commands_handle(f"{self._name}.synchronize_state", command_buffer), ffi.NULL, 0))
 
 
 class MPSMatrixRandomPhilox(MPSMatrixRandom):

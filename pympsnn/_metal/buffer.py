@@ -17,9 +17,9 @@ from .resource import as_array
 class MTLBuffer(NativeObject):
     """Untyped memory of a device."""
 
-    _made_by = "call device.new_buffer()"
-    _shown = ("length", "storage_mode")
-    _foreign_type: np.dtype[Any] | None = None
+    _how_to_get = "call device.new_buffer()"
+    _repr_names = ("length", "storage_mode")
+    _unsupported_dtype: np.dtype[Any] | None = None
 
     length = Property(int, "Its size in bytes.")
     storage_mode = Property(MTLStorageMode, "Whether the CPU shares it, has a copy of it, or cannot reach it.")

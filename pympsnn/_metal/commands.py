@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self, overload
 
 from .._ffi import completion as _completion
-from .._ffi.arguments import instance, integer, merge, wrong_type
+from .._ffi.arguments import bind, instance, integer, wrong_type
 from .._ffi.library import check, error_for, lib, wait
 from .._ffi.object import (
     NativeObject,
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 class MTLCommandQueue(NativeObject):
     """Runs command buffers in the order of their commits."""
 
-    _made_by = "call device.new_command_queue()"
-    _shown = ("device",)
+    _how_to_get = "call device.new_command_queue()"
+    _repr_names = ("device",)
 
     label = label_property()
     device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
@@ -47,10 +47,10 @@ class MTLCommandBuffer(NativeObject):
     As a context manager it commits, waits, and raises the buffer's error. If the block raises, the work is dropped.
     """
 
-    _made_by = "call queue.command_buffer(), or use MPSCommandBuffer(queue)"
-    _shown = ("status",)
+    _how_to_get = "call queue.command_buffer(), or use MPSCommandBuffer(queue)"
+    _repr_names = ("status",)
     _handlers: tuple[_completion.Handler, ...] = ()
-    _turn = math.inf  # its place in the order of commits
+    _commit_index = math.inf  # its place in the order of commits
     _is_discarded = False
 
     device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
@@ -76,9 +76,9 @@ class MTLCommandBuffer(NativeObject):
         return self.status >= MTLCommandBufferStatus.COMPLETED
 
     @property
-    def _has_news(self) -> bool:
+    def _needs_wait(self) -> bool:
         """Whether a wait may still have something to report about it or its handlers."""
-        pending = any(handler.has_news for handler in self._handlers)
+        pending = any(handler.needs_wait for handler in self._handlers)
         return pending or self.status != MTLCommandBufferStatus.COMPLETED
 
     def commit(self) -> None:
@@ -116,8 +116,10 @@ class MTLCommandBuffer(NativeObject):
                 _completion.wait_for_handlers(root)
             raise
         _completion.wait_for_handlers(root)
-        for commands in self._parts():
-            if commands._turn < root._turn and any(handler.follows_updates for handler in commands._handlers):
+        for commands in self._root_buffers():
+            if commands._commit_index < root._commit_index and any(
+                handler.is_for_cpu_updates for handler in commands._handlers
+            ):
                 wait(lib.mpsnn_command_buffer_wait, commands._handle)
             for handler in commands._handlers:
                 if handler.failure:
@@ -130,7 +132,7 @@ class MTLCommandBuffer(NativeObject):
         self, kind: type[BaseException] | None, value: BaseException | None, trace: TracebackType | None
     ) -> None:
         try:
-            if kind is not None or self._parts()[-1]._is_discarded:
+            if kind is not None or self._root_buffers()[-1]._is_discarded:
                 lib.mpsnn_command_buffer_discard(self._handle)  # refused, harmlessly, if the block has committed
                 return
             if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:
@@ -139,11 +141,11 @@ class MTLCommandBuffer(NativeObject):
             lib.mpsnn_command_buffer_discard(self._handle)
             raise
         self.wait_until_completed()
-        for commands in self._parts():
+        for commands in self._root_buffers():
             if error := commands.error:
                 raise error
 
-    def _parts(self) -> list["MTLCommandBuffer"]:
+    def _root_buffers(self) -> list["MTLCommandBuffer"]:
         return [self]
 
 
@@ -159,7 +161,7 @@ class MPSCommandBuffer(MTLCommandBuffer):
     def __init__(self, command_buffer: MTLCommandBuffer) -> None: ...
     def __init__(
         self,
-        *leading: object,
+        *args: object,
         command_queue: MTLCommandQueue | None = None,
         command_buffer: MTLCommandBuffer | None = None,
     ) -> None:
@@ -168,22 +170,22 @@ class MPSCommandBuffer(MTLCommandBuffer):
         Mirrors ``commandBufferFromCommandQueue:``, ``commandBufferWithCommandBuffer:`` and ``initWithCommandBuffer:``.
         """
         where = self._name
-        wraps = command_buffer is not None or (leading and isinstance(leading[0], MTLCommandBuffer))
+        wraps = command_buffer is not None or (args and isinstance(args[0], MTLCommandBuffer))
         name = "command_buffer" if wraps else "command_queue"
-        named = {"command_queue": command_queue, "command_buffer": command_buffer}
-        given = merge(where, leading, (name,), named)[name]
+        kwargs = {"command_queue": command_queue, "command_buffer": command_buffer}
+        given = bind(where, args, (name,), kwargs)[name]
         if wraps:
             inner = instance(where, name, given, MTLCommandBuffer)
         else:
             inner = instance(where, name, given, MTLCommandQueue).command_buffer()
-        self.__dict__.setdefault("_roots", inner._parts())
+        self.__dict__.setdefault("_roots", inner._root_buffers())
         self._create(lib.mpsnn_command_buffer_wrap, inner._handle)
 
     command_buffer: Property[MTLCommandBuffer] = Property(None, "The buffer that it wraps, which may be a wrapper too.")
     root_command_buffer: Property[MTLCommandBuffer] = Property(None, "Metal's own buffer, which work goes into now.")
 
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
+    def _attach(self, handle: int) -> None:
+        super()._attach(handle)
         if "_roots" not in self.__dict__:  # it was made through the C ABI
             self._roots = []
             _ = self._root
@@ -192,10 +194,10 @@ class MPSCommandBuffer(MTLCommandBuffer):
     def _root(self) -> MTLCommandBuffer:
         root: MTLCommandBuffer = get_object(self._handle, lib.MPSNN_PROPERTY_ROOT_COMMAND_BUFFER, MTLCommandBuffer)
         if root not in self._roots:
-            self._roots[:] = [*(old for old in self._roots if old._has_news), root]
+            self._roots[:] = [*(old for old in self._roots if old._needs_wait), root]
         return root
 
-    def _parts(self) -> list[MTLCommandBuffer]:
+    def _root_buffers(self) -> list[MTLCommandBuffer]:
         return self._roots
 
     def commit_and_continue(self) -> None:

@@ -5,9 +5,18 @@ import numbers
 import warnings
 from typing import TYPE_CHECKING, NamedTuple, overload
 
-from .._ffi.arguments import Bytes, foreign_type, integer, member, memory, merge
+from .._ffi.arguments import Bytes, bind, integer, member, memory, unsupported_dtype
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import NativeObject, Property, classes, device_of, get_uint, list_handles, new_handle, wrap, wrap_all
+from .._ffi.object import (
+    NativeObject,
+    Property,
+    classes,
+    device_handle,
+    get_uint,
+    list_handles,
+    wrap_all,
+    wrap_result,
+)
 from ..enums import MPSDeviceOptions, MTLResourceOptions
 from ..errors import MPSFallbackWarning, MPSValueError
 
@@ -42,8 +51,8 @@ _devices: list["MTLDevice"] = []
 class MTLDevice(NativeObject):
     """One of Metal's GPUs, or on the portable engine an NVIDIA GPU or the CPU."""
 
-    _made_by = "call MTLCreateSystemDefaultDevice()"
-    _shown = ("name",)
+    _how_to_get = "call MTLCreateSystemDefaultDevice()"
+    _repr_names = ("name",)
 
     name = Property(str, "What the device calls itself.")
     has_unified_memory = Property(bool, "Whether it shares its memory with the CPU.")
@@ -51,13 +60,13 @@ class MTLDevice(NativeObject):
     current_allocated_size = Property(int, "How many bytes its resources take now.")
     max_buffer_length = Property(int, "The length of the longest buffer that it can make.")
 
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
+    def _attach(self, handle: int) -> None:
+        super()._attach(handle)
         _devices.append(self)
 
     def new_command_queue(self) -> "MTLCommandQueue":
         """Make a queue. Mirrors ``newCommandQueue``."""
-        queue: MTLCommandQueue = wrap(new_handle(lib.mpsnn_queue_create, self._handle))
+        queue: MTLCommandQueue = wrap_result(lib.mpsnn_queue_create, self._handle)
         return queue
 
     @overload
@@ -65,7 +74,7 @@ class MTLDevice(NativeObject):
     @overload
     def new_buffer(self, bytes: Bytes, length: int = ..., options: MTLResourceOptions | int = ...) -> "MTLBuffer": ...
     def new_buffer(
-        self, *leading: object, bytes: Bytes = None, length: int | None = None, options: int | None = None
+        self, *args: object, bytes: Bytes = None, length: int | None = None, options: int | None = None
     ) -> "MTLBuffer":
         """Make a buffer of zeros, or one with a copy of the first `length` bytes given, by default all.
 
@@ -73,9 +82,9 @@ class MTLDevice(NativeObject):
         Mirrors ``newBufferWithLength:options:`` and ``newBufferWithBytes:length:options:``.
         """
         where = "MTLDevice.new_buffer"
-        has_bytes = bytes is not None or (leading and not isinstance(leading[0], numbers.Real))
+        has_bytes = bytes is not None or (args and not isinstance(args[0], numbers.Real))
         order = ("bytes", "length", "options") if has_bytes else ("length", "options")
-        given = merge(where, leading, order, {"bytes": bytes, "length": length, "options": options})
+        given = bind(where, args, order, {"bytes": bytes, "length": length, "options": options})
         data = memory(where, "bytes", given["bytes"]) if has_bytes else ffi.NULL
         if isinstance(given["length"], MTLResourceOptions) and given["options"] is None:
             given["length"], given["options"] = None, given["length"]
@@ -83,16 +92,17 @@ class MTLDevice(NativeObject):
         if has_bytes and size > len(data):
             raise MPSValueError(f"{where}: length is {size}; it must be at most the {len(data)} bytes given")
         bits = member(where, "options", 0 if given["options"] is None else given["options"], MTLResourceOptions)
-        handle = new_handle(lib.mpsnn_buffer_create, self._handle, data, size, bits)
-        buffer: MTLBuffer = wrap(handle, classes["MTLBuffer"])
+        buffer: MTLBuffer = wrap_result(
+            lib.mpsnn_buffer_create, self._handle, data, size, bits, kind=classes["MTLBuffer"]
+        )
         if has_bytes:
-            buffer._foreign_type = foreign_type(given["bytes"])
+            buffer._unsupported_dtype = unsupported_dtype(given["bytes"])
         return buffer
 
 
 def _preferred(options: int) -> MTLDevice:
     backend()
-    device: MTLDevice = wrap(new_handle(lib.mpsnn_device_preferred, options))
+    device: MTLDevice = wrap_result(lib.mpsnn_device_preferred, options)
     return device
 
 
@@ -116,4 +126,4 @@ def MPSSupportsMTLDevice(device: MTLDevice | None = None) -> bool:
     """Whether images, kernels and graphs can be made on the device."""
     if device is None:
         return False
-    return bool(get_uint(device_of("MPSSupportsMTLDevice", device), lib.MPSNN_PROPERTY_IS_SUPPORTED))
+    return bool(get_uint(device_handle("MPSSupportsMTLDevice", device), lib.MPSNN_PROPERTY_IS_SUPPORTED))

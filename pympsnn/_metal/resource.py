@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 
 from .._ffi.arguments import Array, instance, items
 from .._ffi.library import check, lib
-from .._ffi.object import NativeObject, Property, commands_of, get_uint
+from .._ffi.object import NativeObject, Property, commands_handle, get_uint
 from ..errors import MPSValueError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Resource(NativeObject):
 
         No read needs it, but on a GPU with memory of its own it spares the read a download.
         """
-        check(lib.mpsnn_synchronize(commands_of(f"{self._name}.synchronize", command_buffer), [self._handle], 1))
+        check(lib.mpsnn_synchronize(commands_handle(f"{self._name}.synchronize", command_buffer), [self._handle], 1))
 
     def resource_size(self) -> int:
         """How many bytes its storage takes. Mirrors ``resourceSize``."""
@@ -41,4 +41,4 @@ def as_array(self: Any, dtype: DTypeLike | None = None, copy: bool | None = None
 def prefetch(where: str, command_buffer: object, name: str, descriptors: object, kind: Any) -> None:
     """Tell a command buffer the total size of the temporaries that these descriptors would make."""
     total = sum(instance(where, f"an entry of {name}", each, kind)._bytes() for each in items(where, name, descriptors))
-    check(lib.mpsnn_command_buffer_prefetch(commands_of(where, command_buffer), min(total, 2**64 - 1)))
+    check(lib.mpsnn_command_buffer_prefetch(commands_handle(where, command_buffer), min(total, 2**64 - 1)))

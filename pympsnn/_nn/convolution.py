@@ -8,17 +8,24 @@ from .._ffi.arguments import (
     FLT_MIN,
     Bytes,
     MaybeNone,
+    bind,
     fill_floats,
     floats,
     instance,
     integer,
-    merge,
     real,
     require_readable_as,
 )
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import Property, commands_of, device_of, handle_of, new_handle, optional_handle, wrap
+from .._ffi.object import (
+    Property,
+    commands_handle,
+    device_handle,
+    handle_of,
+    optional_handle,
+    wrap_result,
+)
 from .._metal.buffer import MTLBuffer
 from .._metal.device import MTLDevice
 from ..enums import MPSCNNConvolutionWeightsLayout, MPSCNNNeuronType
@@ -26,8 +33,8 @@ from .neuron import MPSNNNeuronDescriptor, descriptor_of
 
 if TYPE_CHECKING:
     from .._kernels.convolution import MPSCNNConvolution
+    from .._kernels.convolution_transpose import MPSCNNConvolutionTranspose
     from .._kernels.neuron import MPSCNNNeuron
-    from .._kernels.transpose import MPSCNNConvolutionTranspose
     from .._metal.commands import MTLCommandBuffer
 
 
@@ -65,7 +72,7 @@ class MPSCNNConvolutionDescriptor(Descriptor):
         neuron = MPSNNNeuronDescriptor(MPSCNNNeuronType.NONE)
         if neuron_filter is not None:
             handle_of(type(self).__name__, "neuron_filter", neuron_filter, "MPSCNNNeuron")
-            neuron = descriptor_of(neuron_filter._description().operation.parameters.neuron)
+            neuron = descriptor_of(neuron_filter._describe().operation.parameters.neuron)
         self._assign(
             kernel_width=kernel_width,
             kernel_height=kernel_height,
@@ -189,7 +196,7 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
     ) -> None: ...
     def __init__(
         self,
-        *leading: object,
+        *args: object,
         weights: object = None,
         weights_offset: object = None,
         biases: object = None,
@@ -202,24 +209,24 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
         Mirrors ``initWithWeights:biases:``, its form with offsets, and ``initWithDevice:cnnConvolutionDescriptor:``.
         """
         where, last = self._name, "cnn_convolution_descriptor"
-        named = {
+        kwargs = {
             "weights": weights,
             "weights_offset": weights_offset,
             "biases": biases,
             "biases_offset": biases_offset,
         }
-        named |= {"device": device, last: cnn_convolution_descriptor}
-        if device is not None or (leading and isinstance(leading[0], MTLDevice)):
-            given = merge(where, leading, ("device", last), named)
+        kwargs |= {"device": device, last: cnn_convolution_descriptor}
+        if device is not None or (args and isinstance(args[0], MTLDevice)):
+            given = bind(where, args, ("device", last), kwargs)
             self._create(
                 lib.mpsnn_weights_state_create,
-                device_of(where, given["device"]),
+                device_handle(where, given["device"]),
                 _sizes_of(where, given[last]),
             )
             return
-        has_offset = len(leading) > 1 and not isinstance(leading[1], MTLBuffer | None)
+        has_offset = len(args) > 1 and not isinstance(args[1], MTLBuffer | None)
         middle = ("weights_offset", "biases") if has_offset else ("biases", "weights_offset")
-        given = merge(where, leading, ("weights", *middle, "biases_offset", last), named)
+        given = bind(where, args, ("weights", *middle, "biases_offset", last), kwargs)
         for name in ("weights", "biases"):
             require_readable_as(where, name, given[name], "float32")
         self._create(
@@ -240,8 +247,8 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
         Mirrors ``temporaryCNNConvolutionWeightsAndBiasesStateWithCommandBuffer:cnnConvolutionDescriptor:``.
         """
         where = "MPSCNNConvolutionWeightsAndBiasesState"
-        owner, sizes = commands_of(where, command_buffer), _sizes_of(where, cnn_convolution_descriptor)
-        state: MPSCNNConvolutionWeightsAndBiasesState = wrap(new_handle(lib.mpsnn_weights_state_create, owner, sizes))
+        owner, sizes = commands_handle(where, command_buffer), _sizes_of(where, cnn_convolution_descriptor)
+        state: MPSCNNConvolutionWeightsAndBiasesState = wrap_result(lib.mpsnn_weights_state_create, owner, sizes)
         return state
 
 

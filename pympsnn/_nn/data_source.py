@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._ffi.arguments import Bytes, fill_floats, floats, instance, member, memory
-from .._ffi.callbacks import context_of, overrides, route
+from .._ffi.callbacks import context_of, overrides, route_callback
 from .._ffi.library import ffi, lib
 from .._ffi.object import borrow
-from .._ffi.repr import Implemented
+from .._ffi.repr import UserProtocol
 from ..enums import MPSCNNConvolutionWeightsLayout, MPSCNNWeightsQuantizationType, MPSDataType
 from ..errors import MPSValueError
 from .convolution import (
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .padding import MPSNNPadding
 
 
-class MPSCNNConvolutionDataSource(Implemented, abc.ABC):
+class MPSCNNConvolutionDataSource(UserProtocol, abc.ABC):
     """Gives a layer its weights, and trains them. Subclass it.
 
     A graph or a kernel calls load(), the getters and purge() when it is made or reloads, and keeps its own copy.
@@ -169,16 +169,16 @@ class update_callback:
         result[0] = self._function(commands, gradient, source)
 
 
-class Bridge(SourceBridge):
+class ConvolutionBridge(SourceBridge):
     def __init__(self, source: MPSCNNConvolutionDataSource) -> None:
         callbacks = {"load": lib.pympsnn_load}
         # A layer without an update has no use for the gradient of its weights.
         for method in ("update", "update_on_cpu"):
             if overrides(source, MPSCNNConvolutionDataSource, method):
                 callbacks[method] = getattr(lib, f"pympsnn_{method}")
-        self._start(source, lib.mpsnn_data_source_create, "mpsnn_data_source_callbacks", callbacks)
+        self._create_source(source, lib.mpsnn_data_source_create, "mpsnn_data_source_callbacks", callbacks)
 
-    def _describe(self, struct: Any) -> object:
+    def _fill(self, struct: Any) -> object:
         source, where = self._source, self._where
         descriptor = instance(where, "descriptor()", source.descriptor(), MPSCNNConvolutionDescriptor)
         member(where, "weights_layout()", source.weights_layout(), MPSCNNConvolutionWeightsLayout)
@@ -189,9 +189,9 @@ class Bridge(SourceBridge):
         kept = fill_weights(
             where, struct, descriptor, {"weights()": source.weights(), "bias_terms()": source.bias_terms()}
         )
-        return kept, self._describe_quantization(struct) if data_type == MPSDataType.UINT8 else None
+        return kept, self._fill_quantization(struct) if data_type == MPSDataType.UINT8 else None
 
-    def _describe_quantization(self, struct: Any) -> object:
+    def _fill_quantization(self, struct: Any) -> object:
         source, where = self._source, self._where
         struct.quantization = kind = member(
             where, "weights_quantization_type()", source.weights_quantization_type(), MPSCNNWeightsQuantizationType
@@ -200,19 +200,19 @@ class Bridge(SourceBridge):
         return method and fill_floats(where, f"{method}()", getattr(source, method)(), struct.table)
 
     def _update(self, commands: int, gradient: int, source: int, result: Any) -> None:
-        lent = borrow(gradient), borrow(source, MPSCNNConvolutionWeightsAndBiasesState)
-        state = self._source.update(borrow(commands), *lent)
-        result[0] = self._lend("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
+        states = borrow(gradient), borrow(source, MPSCNNConvolutionWeightsAndBiasesState)
+        state = self._source.update(borrow(commands), *states)
+        result[0] = self._result_handle("update", state, "MPSCNNConvolutionWeightsAndBiasesState")
 
     def _update_on_cpu(self, gradient: int, source: int, succeeded: Any) -> None:
         succeeded[0] = self._succeeded("update_on_cpu", self._source.update_on_cpu(borrow(gradient), borrow(source)))
 
 
-route("pympsnn_load", "a data source", "_load")
-route("pympsnn_update", "a data source", "_update")
-route("pympsnn_update_on_cpu", "a data source", "_update_on_cpu")
+route_callback("pympsnn_load", "a data source", "_load")
+route_callback("pympsnn_update", "a data source", "_update")
+route_callback("pympsnn_update_on_cpu", "a data source", "_update_on_cpu")
 
 
-def bridge_to(where: str, name: str, source: object) -> Bridge:
+def bridge_to(where: str, name: str, source: object) -> ConvolutionBridge:
     checked = instance(where, name, source, MPSCNNConvolutionDataSource)  # type: ignore[type-abstract]
-    return bridge_of(checked, lambda: Bridge(checked))
+    return bridge_of(checked, lambda: ConvolutionBridge(checked))

@@ -7,10 +7,10 @@ import numpy as np
 from .._core.batches import MPSImageBatch, MPSStateBatch
 from .._core.image import CHANNELS_LAST, MPSImage
 from .._core.state import MPSState
-from .._ffi.arguments import Array, Bytes, array, floats, instance, integers, merge
+from .._ffi.arguments import Array, Bytes, array, bind, floats, instance, integers
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import device_of, get_object, handle_of, optional_handle
+from .._ffi.object import device_handle, get_object, handle_of, optional_handle
 from ..enums import MPSCNNLossType, MPSCNNReductionType, MPSDataLayout
 from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLSize
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .._metal.device import MTLDevice
 
 Size = MTLSize | tuple[int, int, int]
-_ONLY_FOR_SOME_TYPES = {"label_smoothing": 0.0, "number_of_classes": 1, "epsilon": 1e-7, "delta": 1.0}
+_TYPE_SPECIFIC_DEFAULTS = {"label_smoothing": 0.0, "number_of_classes": 1, "epsilon": 1e-7, "delta": 1.0}
 
 
 class MPSCNNLossDescriptor(Descriptor):
@@ -43,9 +43,9 @@ class MPSCNNLossDescriptor(Descriptor):
     def _assign(self, **values: object) -> None:
         before = self._given
         if "loss_type" in values and values["loss_type"] != self._values.get("loss_type"):
-            self._given, values = frozenset(), values | _ONLY_FOR_SOME_TYPES
+            self._given, values = frozenset(), values | _TYPE_SPECIFIC_DEFAULTS
         else:
-            self._given |= values.keys() & _ONLY_FOR_SOME_TYPES.keys()
+            self._given |= values.keys() & _TYPE_SPECIFIC_DEFAULTS.keys()
         try:
             super()._assign(**values)
         except BaseException:
@@ -53,7 +53,7 @@ class MPSCNNLossDescriptor(Descriptor):
             raise
 
     def _struct(self) -> Any:
-        settings = {name: self._values[name] for name in (*_ONLY_FOR_SOME_TYPES, "weight", "reduce_across_batch")}
+        settings = {name: self._values[name] for name in (*_TYPE_SPECIFIC_DEFAULTS, "weight", "reduce_across_batch")}
         given = sum(getattr(lib, f"MPSNN_GIVEN_{name.upper()}") for name in self._given)
         return ffi.new(
             "mpsnn_loss *",
@@ -128,7 +128,7 @@ class MPSCNNLossLabels(MPSState):
     def __init__(
         self,
         device: "MTLDevice",
-        *leading: object,
+        *args: object,
         loss_image_size: object = None,
         labels_descriptor: object = None,
         weights_descriptor: object = None,
@@ -139,18 +139,18 @@ class MPSCNNLossLabels(MPSState):
 
         Mirrors ``initWithDevice:labelsDescriptor:`` and the two forms with ``lossImageSize:``.
         """
-        where, owner = self._name, device_of(self._name, device)
-        named = {
+        where, owner = self._name, device_handle(self._name, device)
+        kwargs = {
             "loss_image_size": loss_image_size,
             "labels_image": labels_image,
             "weights_image": weights_image,
         }
-        named |= {"labels_descriptor": labels_descriptor, "weights_descriptor": weights_descriptor}
-        if leading and isinstance(leading[0], MPSCNNLossDataDescriptor | MPSImage):
-            leading = (named.pop("loss_image_size"), *leading)
-        form = "image" if labels_image is not None or any(isinstance(x, MPSImage) for x in leading) else "descriptor"
-        size, labels, weights = merge(
-            where, leading, ("loss_image_size", f"labels_{form}", f"weights_{form}"), named
+        kwargs |= {"labels_descriptor": labels_descriptor, "weights_descriptor": weights_descriptor}
+        if args and isinstance(args[0], MPSCNNLossDataDescriptor | MPSImage):
+            args = (kwargs.pop("loss_image_size"), *args)
+        form = "image" if labels_image is not None or any(isinstance(x, MPSImage) for x in args) else "descriptor"
+        size, labels, weights = bind(
+            where, args, ("loss_image_size", f"labels_{form}", f"weights_{form}"), kwargs
         ).values()
         size = _c_size(where, "loss_image_size", size)
         if form == "image":
@@ -211,12 +211,12 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
                 'as np.eye(classes, dtype="f")[labels] does'
             )
         data, values = data_of("labels", labels)
-        factors, _kept = (ffi.NULL, None) if weights is None else data_of("weights", weights)
+        factors, _keep_alive = (ffi.NULL, None) if weights is None else data_of("weights", weights)
         handles, size = (
             ffi.new("mpsnn_handle[]", len(values)),
             _c_size(where, "loss_image_size", loss_image_size),
         )
-        check(lib.mpsnn_labels_create(device_of(where, device), size, data, factors, handles, len(handles)))
+        check(lib.mpsnn_labels_create(device_handle(where, device), size, data, factors, handles, len(handles)))
         return cls._owning(handles)
 
     def loss_images(self) -> MPSImageBatch:

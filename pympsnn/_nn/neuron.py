@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import ZERO, Bytes, copy_of, floats
+from .._ffi.arguments import EXPLICIT_ZERO, Bytes, copy_to_numpy, floats
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
 from ..enums import MPSCNNNeuronType
@@ -19,7 +19,7 @@ def fill_neuron(struct: Any, type: int, a: float, b: float, c: float) -> None:
     """The C library would take three zeros for parameters that were forgotten."""
     struct.type, struct.a, struct.b, struct.c = type, a, b, c
     if a == b == c == 0 and type in _CONSTANT_WITH_ZEROS:
-        struct.c = ZERO
+        struct.c = EXPLICIT_ZERO
 
 
 class MPSNNNeuronDescriptor(Descriptor):
@@ -77,13 +77,15 @@ class MPSNNNeuronDescriptor(Descriptor):
 def descriptor_of(struct: Any) -> MPSNNNeuronDescriptor:
     """The descriptor of an mpsnn_neuron."""
     if struct.type == MPSCNNNeuronType.PRELU:
-        return MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(copy_of(struct.slopes, struct.slope_count, np.float32))
+        return MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(
+            copy_to_numpy(struct.slopes, struct.slope_count, np.float32)
+        )
     return MPSNNNeuronDescriptor(struct.type, struct.a, struct.b, struct.c)
 
 
 def save_neuron(struct: Any) -> dict[str, Any]:
     """An mpsnn_neuron as plain values."""
-    slopes = copy_of(struct.slopes, struct.slope_count, np.float32) if struct.slope_count else None
+    slopes = copy_to_numpy(struct.slopes, struct.slope_count, np.float32) if struct.slope_count else None
     return {"type": struct.type, "a": struct.a, "b": struct.b, "c": struct.c, "slopes": slopes}
 
 

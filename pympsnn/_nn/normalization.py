@@ -6,7 +6,7 @@ from .._core.batches import MPSStateBatch
 from .._core.state import MPSNNGradientState, MPSState
 from .._ffi.arguments import MaybeNone, integer, require_readable_as
 from .._ffi.library import check, lib
-from .._ffi.object import Property, commands_of, get_object, handle_of, new_handle, wrap
+from .._ffi.object import Property, commands_handle, get_object, handle_of, wrap_result
 from .._metal.buffer import MTLBuffer
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _KERNEL = lib.MPSNN_PROPERTY_KERNEL
 
 
-class _Pair(MPSState):
+class _BufferPair(MPSState):
     _pair: ClassVar[int]
 
     def _make(self, **buffers: object) -> None:
@@ -30,13 +30,13 @@ class _Pair(MPSState):
     def temporary_state(cls, command_buffer: "MTLCommandBuffer", number_of_feature_channels: int) -> Self:  # type: ignore[override]
         """Make a temporary one. Mirrors ``temporaryStateWithCommandBuffer:numberOfFeatureChannels:``."""
         where = f"{cls.__name__}.temporary_state"
-        owner = commands_of(where, command_buffer)
+        owner = commands_handle(where, command_buffer)
         channels = integer(where, "number_of_feature_channels", number_of_feature_channels)
-        state: Self = wrap(new_handle(lib.mpsnn_normalization_state_create, cls._pair, owner, channels), cls)
+        state: Self = wrap_result(lib.mpsnn_normalization_state_create, cls._pair, owner, channels, kind=cls)
         return state
 
 
-class MPSCNNNormalizationGammaAndBetaState(_Pair):
+class MPSCNNNormalizationGammaAndBetaState(_BufferPair):
     """The new scales and shifts that an update gives a normalization."""
 
     _pair = lib.MPSNN_GAMMA_AND_BETA
@@ -49,7 +49,7 @@ class MPSCNNNormalizationGammaAndBetaState(_Pair):
         self._make(gamma=gamma, beta=beta)
 
 
-class MPSCNNNormalizationMeanAndVarianceState(_Pair):
+class MPSCNNNormalizationMeanAndVarianceState(_BufferPair):
     """The new statistics that an update gives a batch normalization."""
 
     _pair = lib.MPSNN_MEAN_AND_VARIANCE
@@ -101,20 +101,20 @@ class MPSCNNBatchNormalizationState(MPSNNGradientState):
         return self._buffer(lib.MPSNN_PROPERTY_GRADIENT_FOR_BETA)
 
 
-class _OfOneImage(MPSNNGradientState):
+class _PerImageState(MPSNNGradientState):
     gamma: Property[MTLBuffer | MaybeNone] = Property(None, "The scales that the layer used.")
     beta: Property[MTLBuffer | MaybeNone] = Property(None, "The shifts that the layer used.")
     gradient_for_gamma: Property[MTLBuffer] = Property(None, "This image's part of the gradient of the scales.")
     gradient_for_beta: Property[MTLBuffer] = Property(None, "This image's part of the gradient of the shifts.")
 
 
-class MPSCNNInstanceNormalizationGradientState(_OfOneImage):
+class MPSCNNInstanceNormalizationGradientState(_PerImageState):
     """One image's gradients. An update adds up those of the batch itself."""
 
     instance_normalization: "Property[MPSCNNInstanceNormalization]" = Property(None, "The layer's kernel.", id=_KERNEL)
 
 
-class MPSCNNGroupNormalizationGradientState(_OfOneImage):
+class MPSCNNGroupNormalizationGradientState(_PerImageState):
     """One image's gradients. An update adds up those of the batch itself."""
 
     group_normalization: "Property[MPSCNNGroupNormalization]" = Property(None, "The layer's kernel.", id=_KERNEL)

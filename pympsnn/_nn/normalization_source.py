@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.batches import state_batch
 from .._ffi.arguments import FLT_MIN, Bytes, fill_floats, instance, integer, real
-from .._ffi.callbacks import overrides, route
+from .._ffi.callbacks import overrides, route_callback
 from .._ffi.library import ffi, lib
 from .._ffi.object import borrow
-from .._ffi.repr import Implemented
+from .._ffi.repr import UserProtocol
 from ..errors import MPSAttributeError
 from .normalization import (
     MPSCNNBatchNormalizationState,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .._metal.commands import MTLCommandBuffer
 
 
-class _Values:
+class _NormalizationSource:
     def gamma(self) -> Bytes | None:
         """A float32 scale for each channel, or None for ones. Mirrors ``gamma``."""
         return None
@@ -42,7 +42,7 @@ class _Values:
         return None
 
 
-class _Loaded:
+class _Loadable:
     def load(self) -> bool:
         """Get the data ready. Returning False fails the call that wanted it. Mirrors ``load``."""
         return True
@@ -51,7 +51,7 @@ class _Loaded:
         """Follows each load(), once the data has been copied. Mirrors ``purge``."""
 
 
-class MPSCNNBatchNormalizationDataSource(_Values, _Loaded, Implemented, abc.ABC):
+class MPSCNNBatchNormalizationDataSource(_NormalizationSource, _Loadable, UserProtocol, abc.ABC):
     """Gives a batch normalization its values, and trains them. Subclass it.
 
     Nothing keeps a running average of the statistics for you: do that in one of the updates of mean and variance.
@@ -100,7 +100,7 @@ class MPSCNNBatchNormalizationDataSource(_Values, _Loaded, Implemented, abc.ABC)
         return False
 
 
-class MPSCNNInstanceNormalizationDataSource(_Values, _Loaded, Implemented, abc.ABC):
+class MPSCNNInstanceNormalizationDataSource(_NormalizationSource, _Loadable, UserProtocol, abc.ABC):
     """Gives an instance normalization its values, and trains them. Subclass it."""
 
     @property
@@ -130,7 +130,7 @@ class MPSCNNInstanceNormalizationDataSource(_Values, _Loaded, Implemented, abc.A
         return False
 
 
-class MPSCNNGroupNormalizationDataSource(_Values, Implemented, abc.ABC):
+class MPSCNNGroupNormalizationDataSource(_NormalizationSource, UserProtocol, abc.ABC):
     """Gives a group normalization its values, and trains them. Subclass it. Like Apple's, it has no load()."""
 
     _number_of_groups: int | None = None
@@ -192,9 +192,9 @@ class NormalizationBridge(SourceBridge):
             if own:
                 functions = [getattr(lib, f"pympsnn_{name}") if name in own else ffi.NULL for name in methods]
                 callbacks[f"update{suffix}"] = functions
-        self._start(source, lib.mpsnn_normalization_source_create, "mpsnn_normalization_callbacks", callbacks)
+        self._create_source(source, lib.mpsnn_normalization_source_create, "mpsnn_normalization_callbacks", callbacks)
 
-    def _describe(self, struct: Any) -> object:
+    def _fill(self, struct: Any) -> object:
         source, where = self._source, self._where
         channels = source.number_of_feature_channels
         if self._is_batch and callable(channels):
@@ -213,7 +213,7 @@ class NormalizationBridge(SourceBridge):
 
     def _update(self, method: str, commands: int, states: Any, count: int, result: Any) -> None:
         state = getattr(self._source, method)(borrow(commands), self._states(states, count))
-        result[0] = self._lend(method, state, _UPDATES[method])
+        result[0] = self._result_handle(method, state, _UPDATES[method])
 
     def _update_on_cpu(self, method: str, states: Any, count: int, succeeded: Any) -> None:
         succeeded[0] = self._succeeded(method, getattr(self._source, method)(self._states(states, count)))
@@ -224,7 +224,7 @@ def normalization_bridge_to(where: str, source: object, protocol: type) -> Norma
     return bridge_of(checked, lambda: NormalizationBridge(checked, protocol))
 
 
-route("pympsnn_load_normalization", "a data source", "_load")
+route_callback("pympsnn_load_normalization", "a data source", "_load")
 for _method in _UPDATES:
-    route(f"pympsnn_{_method}", "a data source", "_update", _method)
-    route(f"pympsnn_{_method}_on_cpu", "a data source", "_update_on_cpu", f"{_method}_on_cpu")
+    route_callback(f"pympsnn_{_method}", "a data source", "_update", _method)
+    route_callback(f"pympsnn_{_method}_on_cpu", "a data source", "_update_on_cpu", f"{_method}_on_cpu")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.image_descriptor import MPSImageDescriptor
 from .._ffi.arguments import instance, member, wrong_type
-from .._ffi.callbacks import Hook, overrides, route
+from .._ffi.callbacks import Hook, overrides, route_callback
 from .._ffi.library import check, lib
 from .._ffi.object import NativeObject, Property, borrow, classes
-from .._ffi.repr import Implemented
+from .._ffi.repr import UserProtocol
 from ..enums import MPSImageEdgeMode, MPSNNPaddingMethod
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _PRESETS = {
 }
 
 
-class MPSNNPadding(Implemented, abc.ABC):
+class MPSNNPadding(UserProtocol, abc.ABC):
     """A padding policy. docs/fidelity.md gives the sizes that each method leads to."""
 
     @abc.abstractmethod
@@ -126,7 +126,7 @@ def padding_value(where: str, name: str, policy: object) -> int:
     return member(where, "the policy's padding_method", policy.padding_method(), MPSNNPaddingMethod)
 
 
-class _InHand(threading.local):
+class _CurrentEncode(threading.local):
     """What this thread's encode has for a policy, and the C library's callback does not pass on."""
 
     source_states: "Sequence[MPSState] | None" = None
@@ -135,7 +135,7 @@ class _InHand(threading.local):
 class PaddingHook(Hook[MPSNNPadding]):
     def __init__(self, policy: MPSNNPadding) -> None:
         super().__init__(policy)
-        self.in_hand = _InHand()
+        self.current = _CurrentEncode()
 
     @staticmethod
     def is_needed(policy: MPSNNPadding) -> bool:
@@ -145,24 +145,24 @@ class PaddingHook(Hook[MPSNNPadding]):
             or overrides(policy, MPSNNDefaultPadding, "destination_image_descriptor")
         )
 
-    def _place(self, sources: Any, count: int, kernel: int, struct: Any) -> None:
+    def _describe_destination(self, sources: Any, count: int, kernel: int, struct: Any) -> None:
         images, suggested = [borrow(image) for image in sources[0:count]], MPSImageDescriptor._from_struct(struct)
-        answer = self.target.destination_image_descriptor(images, self.in_hand.source_states, borrow(kernel), suggested)
+        answer = self.target.destination_image_descriptor(images, self.current.source_states, borrow(kernel), suggested)
         chosen = instance(self.where, "what destination_image_descriptor() returned", answer, MPSImageDescriptor)
         struct[0] = chosen._struct()[0]
 
 
-route("pympsnn_padding", "a padding policy", "_place")
+route_callback("pympsnn_padding", "a padding policy", "_describe_destination")
 
 
-class Padded(NativeObject):
+class HasPadding(NativeObject):
     """A filter node or an image kernel."""
 
     _given_policy: MPSNNPadding | None = None
     _padding_value = Property(int, "The policy's method.", writable=True, id=lib.MPSNN_PROPERTY_PADDING)
 
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
+    def _attach(self, handle: int) -> None:
+        super()._attach(handle)
         self._padding_hook = PaddingHook.of(handle, lib.MPSNN_PROPERTY_PADDING_CONTEXT)
 
     def _get_policy(self) -> MPSNNPadding:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import copy_of, fill_floats, floats, memory
+from .._ffi.arguments import copy_to_numpy, fill_floats, floats, memory
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import get_string, new_handle, set_string, wrap
+from .._ffi.object import get_string, set_string, wrap_result
 from ..errors import MPSUnsupportedError
 from .data_source import WEIGHT_TYPES
 from .neuron import restore_neuron, save_neuron
@@ -61,7 +61,7 @@ def _save_value(value: Any) -> Any:
     if ffi.typeof(value) is _NEURON:
         return save_neuron(value)
     if ffi.typeof(value) is _FLOATS:
-        return copy_of(value.values, value.count, np.float32) if value.values else None
+        return copy_to_numpy(value.values, value.count, np.float32) if value.values else None
     if ffi.typeof(value).kind == "array":
         return [_save_value(item) for item in value]
     return save_fields(value, _names(value))
@@ -89,7 +89,7 @@ def restore_fields(where: str, saved: dict[str, Any], struct: Any, names: Iterab
 
 
 def save_source(source: NativeSource, family: int) -> dict[str, Any]:
-    snapshot = wrap(new_handle(lib.mpsnn_data_source_snapshot, source._handle), NativeSource)
+    snapshot = wrap_result(lib.mpsnn_data_source_snapshot, source._handle, kind=NativeSource)
     saved: dict[str, Any] = {"label": get_string(source._handle, lib.MPSNN_PROPERTY_LABEL)}
     if family == lib.MPSNN_FAMILY_NORMALIZATION:
         struct = ffi.new("mpsnn_normalization *")
@@ -98,8 +98,8 @@ def save_source(source: NativeSource, family: int) -> dict[str, Any]:
     struct = ffi.new("mpsnn_weights *")
     check(lib.mpsnn_data_source_describe(snapshot._handle, struct))
     dtype = np.dtype(WEIGHT_TYPES[struct.data_type])
-    saved["weights"] = copy_of(struct.weights, struct.weights_length // dtype.itemsize, dtype)
-    saved["biases"] = copy_of(struct.biases, struct.bias_count, np.float32) if struct.biases else None
+    saved["weights"] = copy_to_numpy(struct.weights, struct.weights_length // dtype.itemsize, dtype)
+    saved["biases"] = copy_to_numpy(struct.biases, struct.bias_count, np.float32) if struct.biases else None
     return saved | save_fields(struct, _WEIGHTS)
 
 
@@ -115,7 +115,7 @@ def restore_source(where: str, saved: dict[str, Any], callbacks: Any = ffi.NULL)
     else:
         struct, create = ffi.new("mpsnn_normalization *"), lib.mpsnn_normalization_source_create
         _owners = restore_fields(where, saved, struct, _NORMALIZATION)
-    source: NativeSource = wrap(new_handle(create, struct, callbacks), NativeSource)
+    source: NativeSource = wrap_result(create, struct, callbacks, kind=NativeSource)
     set_string(where, "label", source._handle, lib.MPSNN_PROPERTY_LABEL, saved["label"])
     return source
 
@@ -136,5 +136,5 @@ def restore_operation(where: str, saved: dict[str, Any], node: Any) -> list[obje
     return owners
 
 
-def holds_no_code(where: str, what: str, instead: str) -> MPSUnsupportedError:
+def cannot_archive_code(where: str, what: str, instead: str) -> MPSUnsupportedError:
     return MPSUnsupportedError(f"{where}: {what}, and an archive holds no code; {instead}")

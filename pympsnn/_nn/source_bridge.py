@@ -6,21 +6,21 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._ffi.arguments import boolean
-from .._ffi.callbacks import context_of, route
+from .._ffi.callbacks import context_of, route_callback
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import NativeObject, optional_handle, set_string
 from ..enums import MPSNNTrainingStyle
 from ..errors import MPSStateError
 
 
-class _Lent(threading.local):
+class _LoadedArrays(threading.local):
     """The memory that this thread's loads have lent, until their purges."""
 
     def __init__(self) -> None:
         self.stack: list[object] = []
 
 
-_lent = _Lent()
+_loaded = _LoadedArrays()
 
 
 class NativeSource(NativeObject):
@@ -36,14 +36,14 @@ class SourceBridge(NativeSource):
 
     _has_load = True
 
-    def _start(self, source: object, create: Any, struct: str, callbacks: dict[str, Any]) -> None:
+    def _create_source(self, source: object, create: Any, struct: str, callbacks: dict[str, Any]) -> None:
         self._source, self._where = source, type(source).__name__
         styles = {"update": MPSNNTrainingStyle.UPDATE_DEVICE_GPU, "update_on_cpu": MPSNNTrainingStyle.UPDATE_DEVICE_CPU}
         self._styles = frozenset(style for name, style in styles.items() if name in callbacks)
         common = {"context": context_of(self), "purge": lib.pympsnn_purge}
         self._create(create, ffi.NULL, ffi.new(f"{struct} *", common | callbacks))
 
-    def _describe(self, struct: Any) -> object:
+    def _fill(self, struct: Any) -> object:
         """Fill the struct of a load. Returns the memory that it then points to."""
         raise NotImplementedError
 
@@ -53,20 +53,20 @@ class SourceBridge(NativeSource):
             raise MPSStateError(f"{self._where}: load() returned {loaded!r}; it must return True")
         try:
             set_string(self._where, "label()", self._handle, lib.MPSNN_PROPERTY_LABEL, self._source.label())
-            _lent.stack.append(self._describe(struct))
+            _loaded.stack.append(self._fill(struct))
         except BaseException:
             self._unload()
             raise
 
     def _purge(self) -> None:
-        _lent.stack.pop()
+        _loaded.stack.pop()
         self._unload()
 
     def _unload(self) -> None:
         if self._has_load:
             self._source.purge()
 
-    def _lend(self, method: str, state: object, class_name: str) -> int:
+    def _result_handle(self, method: str, state: object, class_name: str) -> int:
         """The handle of what an update returned. The C library only borrows it, so it must outlive the call."""
         self._returned = state
         return optional_handle(self._where, f"what {method}() returned", state, class_name)
@@ -104,4 +104,4 @@ def bridge_of(source: object, make: Callable[[], Bridged]) -> Bridged:
     return bridge
 
 
-route("pympsnn_purge", "a data source", "_purge")
+route_callback("pympsnn_purge", "a data source", "_purge")

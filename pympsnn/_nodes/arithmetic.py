@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar, overload
 
-from .._ffi.arguments import boolean, merge, wrong_type
+from .._ffi.arguments import bind, boolean, wrong_type
 from .._ffi.library import lib
 from .._ffi.object import Property, handle_of
 from ..enums import MPSNNComparisonType
 from ..errors import MPSValueError
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode, named_images
-from .ports import MPSNNBinaryGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNBinaryGradientStateNode, MPSNNImageNode
 
 DEFAULTS = {
     "primary_scale": 1,
@@ -26,7 +26,7 @@ class MPSNNArithmeticGradientStateNode(MPSNNBinaryGradientStateNode):
     """What an arithmetic node leaves for its two gradient nodes."""
 
 
-class Terms:
+class ArithmeticProperties:
     """What arithmetic nodes and kernels share with their gradients."""
 
     _family = lib.MPSNN_FAMILY_ARITHMETIC
@@ -42,7 +42,7 @@ class Terms:
     maximum_value = Property(float, "The result's upper bound, which gradients ignore.", writable=True)
 
 
-class _Arithmetic(Terms):
+class _Arithmetic(ArithmeticProperties):
     secondary_stride_in_pixels_x = Property(int, "1, or 0 to repeat the right source's first column.", writable=True)
     secondary_stride_in_pixels_y = Property(int, "1, or 0 to repeat the right source's first row.", writable=True)
 
@@ -50,7 +50,7 @@ class _Arithmetic(Terms):
 class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
     """The gradient for one source of an arithmetic node, summed over the axes on which that source is repeated."""
 
-    _shown = ("is_secondary_source_filter",)
+    _repr_names = ("is_secondary_source_filter",)
 
     is_secondary_source_filter = Property(bool, "Whether it is for the right source.", id=lib.MPSNN_PROPERTY_OPERAND)
 
@@ -69,7 +69,7 @@ class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
         forward_filter: MPSNNFilterNode,
         is_secondary_source_filter: bool,
     ) -> None: ...
-    def __init__(self, *leading: object, **named: object) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         """Takes the incoming gradient and either source of the forward node, whose settings it starts with.
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:isSecondarySourceFilter:`` and
@@ -77,16 +77,16 @@ class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
         """
         where, side = self._name, "is_secondary_source_filter"
         state: object
-        if "gradient_images" in named or (leading and isinstance(leading[0], Sequence)):
-            listed, forward, is_secondary = merge(
-                where, leading, ("gradient_images", "forward_filter", side), named
+        if "gradient_images" in kwargs or (args and isinstance(args[0], Sequence)):
+            listed, forward, is_secondary = bind(
+                where, args, ("gradient_images", "forward_filter", side), kwargs
             ).values()
             images = named_images(where, "gradient_images", listed)
             state = forward.result_state if isinstance(forward, MPSNNBinaryArithmeticNode) else None
             if state is None:
                 raise wrong_type(where, "forward_filter", forward, "an addition, subtraction or multiplication node")
         else:
-            images = merge(where, leading, ("source_gradient", "source_image", "gradient_state", side), named)
+            images = bind(where, args, ("source_gradient", "source_image", "gradient_state", side), kwargs)
             state, is_secondary = images.pop("gradient_state"), images.pop(side)
         handle = handle_of(where, "gradient_state", state, "MPSNNBinaryGradientStateNode")
         self._make_node(
@@ -130,13 +130,13 @@ class MPSNNBinaryArithmeticNode(_Arithmetic, MPSNNFilterNode):
     def __init__(self, sources: Sequence[MPSNNImageNode]) -> None: ...
     @overload
     def __init__(self, left_source: MPSNNImageNode, right_source: MPSNNImageNode) -> None: ...
-    def __init__(self, *leading: object, **named: object) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         """Mirrors ``initWithSources:`` and ``initWithLeftSource:rightSource:``."""
         where = self._name
-        if "sources" in named or (leading and isinstance(leading[0], Sequence)):
-            images = named_images(where, "sources", merge(where, leading, ("sources",), named)["sources"])
+        if "sources" in kwargs or (args and isinstance(args[0], Sequence)):
+            images = named_images(where, "sources", bind(where, args, ("sources",), kwargs)["sources"])
         else:
-            images = merge(where, leading, ("left_source", "right_source"), named)
+            images = bind(where, args, ("left_source", "right_source"), kwargs)
         self._make_node(images, {"arithmetic": DEFAULTS})
 
     def gradient_class(self) -> type[MPSNNArithmeticGradientNode]:
@@ -174,6 +174,6 @@ class MPSNNComparisonNode(MPSNNBinaryArithmeticNode):
     """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
 
     _kind = lib.MPSNN_ARITHMETIC_COMPARE
-    _shown = ("comparison_type",)
+    _repr_names = ("comparison_type",)
 
     comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, overload
 
 from .._core.batches import handles_of
-from .._ffi.arguments import MaybeNone, fill_floats, merge, wrong_type
+from .._ffi.arguments import MaybeNone, bind, fill_floats, wrong_type
 from .._ffi.callbacks import Hook
 from .._ffi.library import check, define_callback, ffi, lib
 from .._ffi.object import (
@@ -16,17 +16,17 @@ from .._ffi.object import (
     handle_of,
     label_property,
     list_handles,
-    new_handle,
     optional_handle,
     wrap,
     wrap_all,
+    wrap_result,
 )
-from .._nn.padding import MPSNNPadding, Padded
+from .._nn.padding import HasPadding, MPSNNPadding
 from .._nn.source_bridge import NativeSource
 from ..enums import MPSNNTrainingStyle
 from ..errors import MPSValueError
 from ..structs import MPSImageCoordinate, MTLSize
-from .ports import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, keepers_of
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode, MPSNNStateNode, attribute_owners
 
 GradientHandler = Callable[["MPSNNFilterNode", "MPSNNFilterNode | None", "MPSNNImageNode", "MPSNNImageNode"], object]
 
@@ -55,7 +55,7 @@ class MPSNNTrainableNode:
     )
 
 
-class MPSNNFilterNode(Padded):
+class MPSNNFilterNode(HasPadding):
     """One operation of a graph. A graph copies its settings when the graph is made."""
 
     _family: ClassVar[int]
@@ -65,11 +65,13 @@ class MPSNNFilterNode(Padded):
 
     label = label_property()
 
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
+    def _attach(self, handle: int) -> None:
+        super()._attach(handle)
         lists = (lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
-        self._inputs = [keepers_of(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
-        self._ports: dict[int, dict[str, Any]] = {}  # the attributes of its own image and state nodes, by handle
+        self._inputs = [attribute_owners(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
+        self._output_attributes: dict[
+            int, dict[str, Any]
+        ] = {}  # the attributes of its own image and state nodes, by handle
         if self._callback_name:
             self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)
 
@@ -86,16 +88,18 @@ class MPSNNFilterNode(Padded):
         handles = [handle_of(self._name, name, image, "MPSNNImageNode") for name, image in images.items()]
         struct = ffi.new("mpsnn_node *", fields | {"family": self._family, "kind": self._kind, "keeps_zeros": True})
         struct.parameters, struct.is_gradient = parameters, isinstance(self, MPSNNGradientFilterNode)
-        _kept = [fill_floats(self._name, *given, struct.arrays[i]) for i, given in enumerate((arrays or {}).items())]
+        _keep_alive = [
+            fill_floats(self._name, *given, struct.arrays[i]) for i, given in enumerate((arrays or {}).items())
+        ]
         self._create(lib.mpsnn_node_create, struct, handles, len(handles))
 
     def _describe(self) -> Description:
         struct = ffi.new("mpsnn_node *")
         check(lib.mpsnn_node_describe(self._handle, struct))
         weights, state = wrap(struct.weights, NativeSource), wrap(struct.state)
-        return Description(struct, weights, state._filter() if state else None)
+        return Description(struct, weights, state._producer if state else None)
 
-    def _shown_now(self) -> dict[str, object]:
+    def _repr_values(self) -> dict[str, object]:
         struct, weights, _ = self._describe()
         own = {"data_source": weights._source} if weights and weights._source is not None else {}
         if struct.family in (lib.MPSNN_FAMILY_RESHAPE, lib.MPSNN_FAMILY_SCALE):
@@ -105,7 +109,7 @@ class MPSNNFilterNode(Padded):
                 own[f"padding_size_{name}"] = MPSImageCoordinate(size.width, size.height, size.channels)
         elif struct.family == lib.MPSNN_FAMILY_CONCATENATION and not struct.is_gradient:
             own["sources"] = len(self._source_images())
-        return own | super()._shown_now()
+        return own | super()._repr_values()
 
     def _source_images(self) -> list[MPSNNImageNode]:
         return wrap_all(
@@ -149,7 +153,7 @@ class MPSNNFilterNode(Padded):
 
     def _incoming(self, method: str, source: object, sources: object) -> int:
         where = f"{self._name}.{method}"
-        given = merge(where, () if source is None else (source,), ("sources",), {"sources": sources})["sources"]
+        given = bind(where, () if source is None else (source,), ("sources",), {"sources": sources})["sources"]
         handles = handles_of(where, "sources", given if isinstance(given, Sequence) else [given], "MPSNNImageNode")
         if len(handles) != 1:
             raise MPSValueError(f"{where}: sources has {len(handles)} images; it takes just the incoming gradient")
@@ -165,7 +169,7 @@ class MPSNNFilterNode(Padded):
         Mirrors ``gradientFilterWithSource:`` and ``gradientFilterWithSources:``.
         """
         incoming = self._incoming("gradient_filter", source, sources)
-        node: MPSNNGradientFilterNode = wrap(new_handle(lib.mpsnn_node_gradient, self._handle, incoming))
+        node: MPSNNGradientFilterNode = wrap_result(lib.mpsnn_node_gradient, self._handle, incoming)
         return node
 
     def gradient_filters(
@@ -196,7 +200,7 @@ class MPSNNFilterNode(Padded):
             raise wrong_type(where, "node_handler", node_handler, "a function or None")
         incoming = optional_handle(where, "source_gradient", source_gradient, "MPSNNImageNode")
         token = next(_tokens)
-        _walks[token] = (node_handler or _copy_handle, [])
+        _backward_passes[token] = (node_handler or _copy_handle, [])
         try:
             context = ffi.cast("void *", token)
             ends = list_handles(
@@ -204,7 +208,7 @@ class MPSNNFilterNode(Padded):
             )
             return wrap_all(ends) or None
         finally:
-            del _walks[token]
+            del _backward_passes[token]
 
 
 class MPSNNGradientFilterNode(MPSNNFilterNode):
@@ -228,7 +232,7 @@ class MPSNNGradientFilterNode(MPSNNFilterNode):
 
     def _forward_parameters(self, state: object, defaults: dict[str, Any]) -> Any:
         """A copy of those of the state's node. A state of the wrong kind gives the defaults, and is refused later."""
-        forward = state._filter() if isinstance(state, MPSNNStateNode) else None
+        forward = state._producer if isinstance(state, MPSNNStateNode) else None
         struct = forward._describe().struct if forward else None
         given = struct.parameters if struct and struct.family == self._family else defaults
         return ffi.new("mpsnn_node_parameters *", given)[0]
@@ -247,7 +251,7 @@ class PlainGradientNode(MPSNNGradientFilterNode):
 
 
 # The handler of each training_graph() in progress, and the nodes that it has seen, which must outlive the walk.
-_walks: dict[int, tuple[GradientHandler, list[object]]] = {}
+_backward_passes: dict[int, tuple[GradientHandler, list[object]]] = {}
 _tokens = itertools.count(1)
 
 
@@ -256,7 +260,7 @@ def _copy_handle(gradient: MPSNNFilterNode, _forward: object, source: MPSNNImage
 
 
 def _visit(context: Any, *handles: int) -> int:
-    handler, seen = _walks[int(ffi.cast("uintptr_t", context))]
+    handler, seen = _backward_passes[int(ffi.cast("uintptr_t", context))]
     kinds = (None, None, MPSNNImageNode, MPSNNImageNode)
     nodes = [borrow(handle, kind) if handle else None for handle, kind in zip(handles, kinds, strict=True)]
     seen.append(nodes[0])

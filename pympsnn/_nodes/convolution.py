@@ -4,27 +4,25 @@ import numbers
 from collections.abc import Sequence
 from typing import cast, overload
 
-from .._ffi.arguments import Bytes, member, merge, real
+from .._ffi.arguments import Bytes, bind, member, real
 from .._ffi.library import lib
 from .._ffi.object import Property, handle_of, optional_handle
-from .._nn.data_source import Bridge, MPSCNNConvolutionDataSource, bridge_to
+from .._nn.data_source import ConvolutionBridge, MPSCNNConvolutionDataSource, bridge_to
 from ..enums import (
     MPSCNNBinaryConvolutionFlags,
     MPSCNNBinaryConvolutionType,
     MPSNNConvolutionAccumulatorPrecisionOption,
 )
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNTrainableNode
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 _TERMS = ("output_bias_terms", "output_scale_terms", "input_bias_terms", "input_scale_terms")
 
 
-def binary_settings(
-    where: str, leading: Sequence[object], named: dict[str, object]
-) -> tuple[object, dict[str, object]]:
+def binary_settings(where: str, args: Sequence[object], kwargs: dict[str, object]) -> tuple[object, dict[str, object]]:
     """A binary convolution's parameters and arrays, from the arguments that follow its data source."""
-    has_terms = bool(named.keys() & _TERMS or (leading and not isinstance(leading[0], numbers.Real)))
-    given = merge(where, leading, (*(_TERMS if has_terms else ["scale_value"]), "type", "flags"), named)
+    has_terms = bool(kwargs.keys() & _TERMS or (args and not isinstance(args[0], numbers.Real)))
+    given = bind(where, args, (*(_TERMS if has_terms else ["scale_value"]), "type", "flags"), kwargs)
     kind, flags, scale = given["type"], given["flags"], given.get("scale_value")
     binary = (
         member(where, "type", 0 if kind is None else kind, MPSCNNBinaryConvolutionType),
@@ -47,7 +45,7 @@ class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
     """A cross-correlation with biases. Pixels beyond the edge are 0."""
 
     _family, _kind = lib.MPSNN_FAMILY_CONVOLUTION, lib.MPSNN_CONVOLUTION_PLAIN
-    _bridge: Bridge | None = None
+    _bridge: ConvolutionBridge | None = None
 
     accumulator_precision = Property(
         MPSNNConvolutionAccumulatorPrecisionOption,
@@ -92,13 +90,13 @@ class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
         convolution_gradient_state: MPSCNNConvolutionGradientStateNode | None,
         weights: MPSCNNConvolutionDataSource,
     ) -> None: ...
-    def __init__(self, source: MPSNNImageNode, *leading: object, **named: object) -> None:
+    def __init__(self, source: MPSNNImageNode, *args: object, **kwargs: object) -> None:
         """Given a convolution's state, its result has the size of that convolution's source.
 
         Mirrors ``initWithSource:convolutionGradientState:weights:`` and ``initWithSource:weights:``.
         """
         where, order = self._name, ("convolution_gradient_state", "weights")
-        given = merge(where, leading, order[::-1] if len(leading) == 1 and "weights" not in named else order, named)
+        given = bind(where, args, order[::-1] if len(args) == 1 and "weights" not in kwargs else order, kwargs)
         state = optional_handle(where, order[0], given[order[0]], "MPSCNNConvolutionGradientStateNode")
         self._bridge = bridge_to(where, "weights", given["weights"])
         self._make_node({"source": source}, state=state, weights=self._bridge._handle)
@@ -133,7 +131,7 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
         flags: MPSCNNBinaryConvolutionFlags = MPSCNNBinaryConvolutionFlags.NONE,
     ) -> None: ...
     def __init__(
-        self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource, *leading: object, **named: object
+        self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource, *args: object, **kwargs: object
     ) -> None:
         """Give one scale, or float32 terms for each channel, which also replace the data source's biases.
 
@@ -141,7 +139,7 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
         ``initWithSource:weights:outputBiasTerms:outputScaleTerms:inputBiasTerms:inputScaleTerms:type:flags:``.
         """
         where = self._name
-        parameters, terms = binary_settings(where, leading, named)
+        parameters, terms = binary_settings(where, args, kwargs)
         self._bridge = bridge_to(where, "weights", weights)
         self._make_node({"source": source}, parameters, terms, weights=self._bridge._handle)
 
@@ -174,7 +172,7 @@ class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode)
         self, source_gradient: object, source_image: object, state: MPSNNGradientStateNode, weights: object
     ) -> None:
         handle = handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")
-        forward = getattr(state._filter(), "_bridge", None)
+        forward = getattr(state._producer, "_bridge", None)
         is_shared = weights is None or (forward is not None and forward._source is weights)
         self._bridge = None if is_shared else bridge_to(self._name, "weights", weights)
         images = {"source_gradient": source_gradient, "source_image": source_image}

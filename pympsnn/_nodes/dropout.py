@@ -7,13 +7,13 @@ from .._ffi.library import lib
 from .._ffi.object import NativeObject, Property, get_uint
 from ..structs import MTLSize
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 Size = MTLSize | tuple[int, int, int]
 
 
-class Masking(NativeObject):
-    _shown = ("keep_probability",)
+class DropoutProperties(NativeObject):
+    _repr_names = ("keep_probability",)
 
     keep_probability = Property(float, "The chance that a value is kept, not that it is dropped.")
     seed = Property(int, "Where its masks come from.")
@@ -37,7 +37,7 @@ class Masking(NativeObject):
         )
 
 
-class _Dropout(Masking):
+class _Dropout(DropoutProperties):
     _family = lib.MPSNN_FAMILY_DROPOUT
 
 

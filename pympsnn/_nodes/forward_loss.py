@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, overload
 
 from .._core.image import MPSImage
-from .._ffi.arguments import boolean, instance, merge
+from .._ffi.arguments import bind, boolean, instance
 from .._ffi.library import lib
 from .._ffi.object import Property, optional_handle
-from .._ffi.repr import Implemented
+from .._ffi.repr import UserProtocol
 from .._nn.loss import MPSCNNLossDescriptor
 from ..enums import MPSCNNLossType, MPSCNNReductionType
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode, named_images
-from .factor import CallbackProperty
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
+from .scalar_callback import CallbackProperty
 
 
-class MPSNNLossCallback(Implemented, abc.ABC):
+class MPSNNLossCallback(UserProtocol, abc.ABC):
     """Chooses a loss's weight from the sizes at hand. Subclass it."""
 
     @abc.abstractmethod
@@ -31,10 +31,10 @@ def loss_of(where: str, descriptor: object) -> dict[str, object]:
     return {"loss": instance(where, "loss_descriptor", descriptor, MPSCNNLossDescriptor)._struct()[0]}
 
 
-class LossSettings:
+class LossProperties:
     """What the nodes and the kernels of a loss tell of their descriptor."""
 
-    _shown: ClassVar[tuple[str, ...]] = ("loss_type", "reduction_type")
+    _repr_names: ClassVar[tuple[str, ...]] = ("loss_type", "reduction_type")
 
     loss_type = Property(MPSCNNLossType, "The term for each element.")
     reduction_type = Property(MPSCNNReductionType, "How each image's terms become one value.")
@@ -46,7 +46,7 @@ class LossSettings:
     delta = Property(float, "Where the Huber loss turns from square to linear.")
 
 
-class _Loss(LossSettings, MPSNNFilterNode):
+class _Loss(LossProperties, MPSNNFilterNode):
     _family = lib.MPSNN_FAMILY_FORWARD_LOSS
     _callback_name = "property_call_back"
 
@@ -54,20 +54,20 @@ class _Loss(LossSettings, MPSNNFilterNode):
         MPSNNLossCallback, "scalar_weight", "What replaces the weight at each encode, or None."
     )
 
-    def _sort_out(
-        self, leading: Sequence[object], named: dict[str, object], images: Sequence[str], others: Sequence[str]
+    def _bind(
+        self, args: Sequence[object], kwargs: dict[str, object], images: Sequence[str], others: Sequence[str]
     ) -> tuple[dict[str, object], dict[str, Any]]:
         """The images and the other arguments, of the form with a list, or of that with or without weights."""
-        if "sources" in named or (leading and isinstance(leading[0], Sequence)):
-            given = merge(self._name, leading, ("sources", *others), named)
+        if "sources" in kwargs or (args and isinstance(args[0], Sequence)):
+            given = bind(self._name, args, ("sources", *others), kwargs)
             return named_images(self._name, "sources", given["sources"]), given
-        rest = list(leading[len(images) :])
+        rest = list(args[len(images) :])
         # A None could stand for the weights or for a state, and then the descriptor's place tells.
         lacks_weights = (rest and not isinstance(rest[0], MPSNNImageNode | None)) or any(
             isinstance(value, MPSCNNLossDescriptor) for value in rest[: others.index("loss_descriptor") + 1]
         )
-        order = (*others, "weights") if lacks_weights or "weights" in named else ("weights", *others)
-        given = merge(self._name, leading, (*images, *order), named)
+        order = (*others, "weights") if lacks_weights or "weights" in kwargs else ("weights", *others)
+        given = bind(self._name, args, (*images, *order), kwargs)
         return {name: given[name] for name in (*images, *["weights"] * (given["weights"] is not None))}, given
 
 
@@ -91,13 +91,13 @@ class MPSNNForwardLossNode(_Loss):
     ) -> None: ...
     @overload
     def __init__(self, sources: Sequence[MPSNNImageNode], loss_descriptor: MPSCNNLossDescriptor) -> None: ...
-    def __init__(self, *leading: object, **named: object) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         """A list holds the same two or three images.
 
         Mirrors ``initWithSource:labels:weights:lossDescriptor:``, its form without weights, and
         ``initWithSources:lossDescriptor:``.
         """
-        images, given = self._sort_out(leading, named, ("source", "labels"), ("loss_descriptor",))
+        images, given = self._bind(args, kwargs, ("source", "labels"), ("loss_descriptor",))
         self._make_node(images, loss_of(self._name, given["loss_descriptor"]))
 
 
@@ -137,15 +137,15 @@ class MPSNNLossGradientNode(_Loss, MPSNNGradientFilterNode):
         loss_descriptor: MPSCNNLossDescriptor = ...,
         is_labels_gradient_filter: bool = False,
     ) -> None: ...
-    def __init__(self, *leading: object, **named: object) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         """A list starts with the gradient too. Given a state, the forward weight, smoothing, epsilon and delta win.
 
         Mirrors ``initWithSourceGradient:sourceImage:labels:weights:gradientState:…:isLabelsGradientFilter:``, its form
         without weights, and ``initWithSources:gradientState:lossDescriptor:isLabelsGradientFilter:``.
         """
         where, side = self._name, "is_labels_gradient_filter"
-        images, given = self._sort_out(
-            leading, named, ("source_gradient", "source_image", "labels"), ("gradient_state", "loss_descriptor", side)
+        images, given = self._bind(
+            args, kwargs, ("source_gradient", "source_image", "labels"), ("gradient_state", "loss_descriptor", side)
         )
         self._make_node(
             images,

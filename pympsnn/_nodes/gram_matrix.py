@@ -6,13 +6,13 @@ from .._core.image import MPSImage
 from .._ffi.arguments import real
 from .._ffi.library import lib
 from .._ffi.object import Property
-from .._ffi.repr import Implemented
+from .._ffi.repr import UserProtocol
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
-from .factor import CallbackProperty
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
+from .scalar_callback import CallbackProperty
 
 
-class MPSNNGramMatrixCallback(Implemented, abc.ABC):
+class MPSNNGramMatrixCallback(UserProtocol, abc.ABC):
     """Chooses a Gram matrix's alpha from the sizes at hand. Subclass it."""
 
     @abc.abstractmethod
@@ -26,7 +26,7 @@ class MPSNNGramMatrixCallback(Implemented, abc.ABC):
 class _Gram(MPSNNFilterNode):
     _family = lib.MPSNN_FAMILY_GRAM_MATRIX
     _callback_name = "property_call_back"
-    _shown = ("alpha",)
+    _repr_names = ("alpha",)
 
     alpha = Property(float, "The factor on each sum.")
 

@@ -8,7 +8,7 @@ from .._ffi.object import Property
 from ..enums import MPSImageEdgeMode
 from ..structs import MPSImageCoordinate
 from .base import MPSNNFilterNode, PlainGradientNode, named_images
-from .ports import MPSNNImageNode
+from .data_nodes import MPSNNImageNode
 
 Coordinate = MPSImageCoordinate | tuple[int, int, int]
 

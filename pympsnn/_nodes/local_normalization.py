@@ -6,7 +6,7 @@ from .._ffi.arguments import integer
 from .._ffi.library import lib
 from .._ffi.object import Property
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 _KERNEL_SIZE = 5  # (graph question 12)
 _WIDTH = lib.MPSNN_PROPERTY_KERNEL_WIDTH
@@ -18,28 +18,32 @@ def local_defaults(kind: int | None, width: int, height: int, alpha: float = 1) 
     return {"local": sizes | {"alpha": alpha, "beta": beta, "delta": delta, "p0": 1, "pm": 0, "ps": 1}}
 
 
-class Divisor:
-    _shown: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
+class LocalNormalizationProperties:
+    _repr_names: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
 
     alpha = Property(float, "The factor on the window's statistic.", writable=True)
     beta = Property(float, "The power of the divisor.", writable=True)
     delta = Property(float, "What is added inside the divisor.", writable=True)
 
 
-class Contrast:
+class LocalContrastProperties:
     p0 = Property(float, "The factor on the mean that is subtracted.", writable=True)
     pm = Property(float, "What is added to the result.", writable=True)
     ps = Property(float, "The factor on the quotient.", writable=True)
 
 
 class _Square:
-    _shown: ClassVar[tuple[str, ...]] = ("kernel_width", "kernel_height", *Divisor._shown)
+    _repr_names: ClassVar[tuple[str, ...]] = (
+        "kernel_width",
+        "kernel_height",
+        *LocalNormalizationProperties._repr_names,
+    )
 
     kernel_width = Property(int, "Pixels across the window.", writable=True)
     kernel_height = Property(int, "Pixels down the window, which a graph needs to equal the width.", writable=True)
 
 
-class MPSCNNNormalizationNode(Divisor, MPSNNFilterNode):
+class MPSCNNNormalizationNode(LocalNormalizationProperties, MPSNNFilterNode):
     """Divides each value by `(delta + alpha * s) ** beta`. Its subclasses say what `s` is."""
 
     _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
@@ -64,7 +68,7 @@ class MPSCNNCrossChannelNormalizationNode(_Sized):
     """Here `s` is the mean square of the neighbouring channels. Beta starts at 5."""
 
     _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
-    _shown = ("kernel_size_in_feature_channels", *Divisor._shown)
+    _repr_names = ("kernel_size_in_feature_channels", *LocalNormalizationProperties._repr_names)
 
     kernel_size_in_feature_channels = Property(int, "Channels in the window.", writable=True, id=_WIDTH)
 
@@ -75,7 +79,7 @@ class MPSCNNSpatialNormalizationNode(_Square, _Sized):
     _kind = lib.MPSNN_LOCAL_SPATIAL
 
 
-class MPSCNNLocalContrastNormalizationNode(_Square, Contrast, _Sized):
+class MPSCNNLocalContrastNormalizationNode(_Square, LocalContrastProperties, _Sized):
     """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`, over the neighbouring pixels."""
 
     _kind = lib.MPSNN_LOCAL_CONTRAST
@@ -114,13 +118,13 @@ class MPSCNNCrossChannelNormalizationGradientNode(_SizedGradient):
     kernel_size = Property(int, "Channels in the window.", id=_WIDTH)
 
 
-class MPSCNNSpatialNormalizationGradientNode(_Square, Divisor, _SizedGradient):
+class MPSCNNSpatialNormalizationGradientNode(_Square, LocalNormalizationProperties, _SizedGradient):
     """The gradient of a spatial normalization."""
 
     _kind = lib.MPSNN_LOCAL_SPATIAL
 
 
-class MPSCNNLocalContrastNormalizationGradientNode(Contrast, Divisor, _Gradient):
+class MPSCNNLocalContrastNormalizationGradientNode(LocalContrastProperties, LocalNormalizationProperties, _Gradient):
     """The gradient of a local contrast normalization."""
 
     _kind = lib.MPSNN_LOCAL_CONTRAST

@@ -7,16 +7,16 @@ from .._nn.loss import MPSCNNLossDescriptor
 from .._nn.yolo import MPSCNNYOLOLossDescriptor
 from ..enums import MPSCNNLossType, MPSCNNReductionType
 from .base import MPSNNFilterNode
-from .ports import MPSNNImageNode, MPSNNStateNode
+from .data_nodes import MPSNNImageNode, MPSNNStateNode
 
 
 class MPSNNLabelsNode(MPSNNStateNode):
     """The place of a loss's labels among a graph's source states."""
 
-    _made_by = "take a loss node's input_labels"
+    _how_to_get = "take a loss node's input_labels"
 
 
-class _Labelled(MPSNNFilterNode):
+class _LossWithLabels(MPSNNFilterNode):
     def _own_state(self) -> MPSNNLabelsNode:
         return self.input_labels
 
@@ -27,7 +27,7 @@ class _Labelled(MPSNNFilterNode):
         return labels
 
 
-class MPSCNNLossNode(_Labelled):
+class MPSCNNLossNode(_LossWithLabels):
     """Compares its source with labels. Its result image is the gradient; the loss goes to the labels' loss image.
 
     The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
@@ -40,14 +40,14 @@ class MPSCNNLossNode(_Labelled):
         descriptor = instance(self._name, "loss_descriptor", loss_descriptor, MPSCNNLossDescriptor)
         self._make_node({"source": source}, {"loss": descriptor._struct()[0]})
 
-    def _shown_now(self) -> dict[str, object]:
+    def _repr_values(self) -> dict[str, object]:
         struct = self._describe().struct
         loss = struct.parameters.loss
         kinds = {"loss_type": MPSCNNLossType(loss.type), "reduction_type": MPSCNNReductionType(loss.reduction)}
         return {**kinds, "weight": loss.weight}
 
 
-class MPSCNNYOLOLossNode(_Labelled):
+class MPSCNNYOLOLossNode(_LossWithLabels):
     """The same for a detector. Each anchor's labels are its object's x, y, width, height, 1 and classes, or zeros."""
 
     _family = lib.MPSNN_FAMILY_YOLO_LOSS

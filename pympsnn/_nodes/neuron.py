@@ -8,7 +8,7 @@ from .._ffi.object import Property, get_list, get_object
 from .._nn.neuron import MPSNNNeuronDescriptor
 from ..enums import MPSCNNNeuronType
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 
 def _create(node: MPSNNFilterNode, source: int, descriptor: object, gradient: Any) -> MPSNNNeuronDescriptor:
@@ -22,7 +22,7 @@ def _create(node: MPSNNFilterNode, source: int, descriptor: object, gradient: An
 class MPSCNNNeuronNode(MPSNNFilterNode):
     """Applies an activation function to each value."""
 
-    _shown = ("_neuron_type", "a", "b", "c")
+    _repr_names = ("_neuron_type", "a", "b", "c")
     _descriptor: MPSNNNeuronDescriptor | None = None
 
     a = Property(float, "The function's first parameter.")
@@ -162,7 +162,7 @@ class MPSCNNNeuronPReLUNode(MPSCNNNeuronNode):
 class MPSCNNNeuronGradientNode(MPSNNGradientFilterNode):
     """The gradient of a neuron node."""
 
-    _shown = ("descriptor",)
+    _repr_names = ("descriptor",)
     _descriptor: MPSNNNeuronDescriptor | None = None
 
     def __init__(

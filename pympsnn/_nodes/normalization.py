@@ -10,7 +10,7 @@ from .._nn.normalization_source import (
 )
 from ..enums import MPSCNNBatchNormalizationFlags
 from .base import MPSNNFilterNode, MPSNNTrainableNode, PlainGradientNode
-from .ports import MPSNNImageNode
+from .data_nodes import MPSNNImageNode
 
 
 class _Forward(MPSNNFilterNode, MPSNNTrainableNode):
@@ -28,7 +28,7 @@ class _Gradient(PlainGradientNode, MPSNNTrainableNode):
 class MPSCNNBatchNormalizationNode(_Forward):
     """Normalizes each channel, by the statistics of the batch or by those of its data source."""
 
-    _shown = ("flags",)
+    _repr_names = ("flags",)
     _kind = lib.MPSNN_NORMALIZATION_BATCH
 
     flags = Property(

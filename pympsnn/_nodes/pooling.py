@@ -8,7 +8,7 @@ from .._ffi.object import NativeObject, Property
 from .._nn.padding import MPSNNPadding, padding_value
 from ..errors import MPSTypeError
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 _FIELDS = (
     "kernel_width",
@@ -47,7 +47,7 @@ def _sizes(where: str, short: dict[str, int | None], long: tuple[int | None, ...
 
 class _Window:
     _kind: ClassVar[int | None] = None
-    _shown: ClassVar[tuple[str, ...]] = _FIELDS[:4]
+    _repr_names: ClassVar[tuple[str, ...]] = _FIELDS[:4]
 
     kernel_width = Property(int, "Pixels across the window.")
     kernel_height = Property(int, "Pixels down the window.")
@@ -56,7 +56,7 @@ class _Window:
 
 
 class _Dilation:
-    _shown: ClassVar[tuple[str, ...]] = _FIELDS[4:]
+    _repr_names: ClassVar[tuple[str, ...]] = _FIELDS[4:]
 
     dilation_rate_x = Property(int, "Source pixels between two taps, across.")
     dilation_rate_y = Property(int, "Source pixels between two taps, down.")

@@ -5,9 +5,9 @@ from typing import ClassVar
 from .._ffi.library import lib
 from .._ffi.object import Property, RegionProperty
 from .base import MPSNNFilterNode, PlainGradientNode
-from .ports import MPSNNImageNode
+from .data_nodes import MPSNNImageNode
 
-EVERYTHING = (0, 0, 0, *[2**64 - 1] * 3)
+NO_CLIP = (0, 0, 0, *[2**64 - 1] * 3)
 
 
 class MPSNNUnaryReductionNode(MPSNNFilterNode):
@@ -20,7 +20,7 @@ class MPSNNUnaryReductionNode(MPSNNFilterNode):
 
     def __init__(self, source: MPSNNImageNode) -> None:
         """Mirrors ``initWithSource:``."""
-        self._make_node({"source": source}, {"reduction": (EVERYTHING, 1)})
+        self._make_node({"source": source}, {"reduction": (NO_CLIP, 1)})
 
 
 class MPSNNReductionRowMinNode(MPSNNUnaryReductionNode):

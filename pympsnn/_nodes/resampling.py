@@ -4,15 +4,15 @@ import abc
 from typing import Any, ClassVar, overload
 
 from .._core.image import MPSImage
-from .._ffi.arguments import boolean, fields, instance, integer, integers, merge, real
-from .._ffi.callbacks import Hook, route
+from .._ffi.arguments import bind, boolean, fields, instance, integer, integers, real
+from .._ffi.callbacks import Hook, route_callback
 from .._ffi.library import check, lib
 from .._ffi.object import Property, borrow, get_uint
-from .._ffi.repr import Implemented
+from .._ffi.repr import UserProtocol
 from ..errors import MPSValueError
 from ..structs import MPSScaleTransform, MTLSize
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 Size = MTLSize | tuple[int, int, int]
 
@@ -24,9 +24,9 @@ class _Factor(Property[float]):
         return float(get_uint(instance._handle, self._id))
 
 
-class Factors:
+class UpsamplingProperties:
     _family = lib.MPSNN_FAMILY_UPSAMPLING
-    _shown: ClassVar[tuple[str, ...]] = ("scale_factor_x", "scale_factor_y")
+    _repr_names: ClassVar[tuple[str, ...]] = ("scale_factor_x", "scale_factor_y")
 
     scale_factor_x = _Factor(float, "How many times wider the forward result is.")
     scale_factor_y = _Factor(float, "How many times higher the forward result is.")
@@ -37,7 +37,7 @@ def upsampling_of(where: str, x: object, y: object, align_corners: object) -> di
     return {"upsampling": (*factors, boolean(where, "align_corners", align_corners))}
 
 
-class _Upsampling(Factors, MPSNNFilterNode):
+class _Upsampling(UpsamplingProperties, MPSNNFilterNode):
     def _make(self, source: object, x: object, y: object, align_corners: object) -> None:
         self._make_node({"source": source}, upsampling_of(self._name, x, y, align_corners))
 
@@ -70,7 +70,7 @@ class MPSCNNUpsamplingBilinearNode(_Upsampling):
         self._make(source, integer_scale_factor_x, integer_scale_factor_y, align_corners)
 
 
-class _UpsamplingGradient(Factors, MPSNNGradientFilterNode):
+class _UpsamplingGradient(UpsamplingProperties, MPSNNGradientFilterNode):
     def __init__(
         self,
         source_gradient: MPSNNImageNode,
@@ -105,7 +105,7 @@ class MPSCNNUpsamplingBilinearGradientNode(_UpsamplingGradient):
     _kind = lib.MPSNN_UPSAMPLING_BILINEAR
 
 
-class MPSImageTransformProvider(Implemented, abc.ABC):
+class MPSImageTransformProvider(UserProtocol, abc.ABC):
     """Says which part of each image a scale node takes. Subclass it."""
 
     @abc.abstractmethod
@@ -129,7 +129,7 @@ class _TransformHook(Hook[MPSImageTransformProvider]):
             setattr(struct, name, real(self.where, f"the {name} of transform()", value))
 
 
-route("pympsnn_transform", "a transform provider", "_transform")
+route_callback("pympsnn_transform", "a transform provider", "_transform")
 
 
 class MPSNNScaleNode(MPSNNFilterNode):
@@ -146,13 +146,13 @@ class MPSNNScaleNode(MPSNNFilterNode):
     def __init__(
         self, source: MPSNNImageNode, transform_provider: MPSImageTransformProvider | None, output_size: Size
     ) -> None: ...
-    def __init__(self, source: MPSNNImageNode, *leading: object, **named: object) -> None:
+    def __init__(self, source: MPSNNImageNode, *args: object, **kwargs: object) -> None:
         """The size's depth is ignored.
 
         Mirrors ``initWithSource:outputSize:`` and ``initWithSource:transformProvider:outputSize:``.
         """
         where, order = self._name, ("transform_provider", "output_size")
-        given = merge(where, leading, order[::-1] if len(leading) == 1 and order[1] not in named else order, named)
+        given = bind(where, args, order[::-1] if len(args) == 1 and order[1] not in kwargs else order, kwargs)
         size, provider = integers(where, "output_size", given["output_size"], MTLSize), given["transform_provider"]
         if provider is not None:
             instance(where, "transform_provider", provider, MPSImageTransformProvider)  # type: ignore[type-abstract]

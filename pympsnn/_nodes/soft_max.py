@@ -2,7 +2,7 @@
 
 from .._ffi.library import ffi, lib
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
-from .ports import MPSNNGradientStateNode, MPSNNImageNode
+from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 
 class _Forward(MPSNNFilterNode):

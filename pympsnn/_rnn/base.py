@@ -6,7 +6,7 @@ from .._ffi.object import Property
 
 class RecurrentLayer(MPSKernel):
     _copied = (*MPSKernel._copied, "store_all_intermediate_states", "recurrent_output_is_temporary")
-    _shown = ("input_feature_channels", "output_feature_channels")
+    _repr_names = ("input_feature_channels", "output_feature_channels")
 
     input_feature_channels = Property(int, "Columns of each step's input.")
     output_feature_channels = Property(int, "Columns of each step's output.")

@@ -5,12 +5,12 @@ from typing import Any, ClassVar, Self
 
 from .._ffi.library import lib
 from .._ffi.members import Descriptor, Field
-from .._nn.data_source import Bridge, MPSCNNConvolutionDataSource, bridge_to
+from .._nn.data_source import ConvolutionBridge, MPSCNNConvolutionDataSource, bridge_to
 from ..enums import MPSCNNNeuronType, MPSRNNSequenceDirection
 from ..errors import MPSTypeError
 
 # The fields of mpsnn_rnn_gate.
-SOURCES_OF_A_GATE = ("input_weights", "recurrent_weights", "memory_weights")
+GATE_SOURCES = ("input_weights", "recurrent_weights", "memory_weights")
 
 Source = Field[MPSCNNConvolutionDataSource | None]
 
@@ -64,7 +64,7 @@ class MPSRNNDescriptor(Descriptor):
         """A copy that shares the data sources."""
         return copy.copy(self)
 
-    def _fill(self, struct: Any) -> list[Bridge]:
+    def _fill(self, struct: Any) -> list[ConvolutionBridge]:
         """Fill an mpsnn_rnn_descriptor. Returns the owners of its handles."""
         struct.cell, struct.direction = self._cell, self.layer_sequence_direction
         struct.input_channels, struct.output_channels = self.input_feature_channels, self.output_feature_channels
@@ -72,7 +72,7 @@ class MPSRNNDescriptor(Descriptor):
         struct.use_float32_weights = self.use_float32_weights
         bridges = []
         for gate, names in zip(struct.gates, self._gates, strict=False):
-            for field, name in zip(SOURCES_OF_A_GATE, names, strict=False):
+            for field, name in zip(GATE_SOURCES, names, strict=False):
                 if (source := getattr(self, name)) is not None:
                     bridges.append(bridge_to(type(self).__name__, name, source))
                     setattr(gate, field, bridges[-1]._handle)
@@ -106,7 +106,7 @@ class MPSGRUDescriptor(MPSRNNDescriptor):
     gate_pnorm_value = Field(float, "The p in the complement of z, which is (1 - z**p) ** (1 / p).")
     flip_output_gates = Field(bool, "Whether z weights the candidate, and not the previous output.")
 
-    def _fill(self, struct: Any) -> list[Bridge]:
+    def _fill(self, struct: Any) -> list[ConvolutionBridge]:
         struct.gate_pnorm_value, struct.flip_output_gates = self.gate_pnorm_value, self.flip_output_gates
         return super()._fill(struct)
 
@@ -116,7 +116,7 @@ class MPSLSTMDescriptor(MPSRNNDescriptor):
 
     _cell = lib.MPSNN_CELL_LSTM
     _gates = tuple(
-        tuple(f"{gate}_gate_{source}" for source in SOURCES_OF_A_GATE) for gate in ("input", "forget", "cell", "output")
+        tuple(f"{gate}_gate_{source}" for source in GATE_SOURCES) for gate in ("input", "forget", "cell", "output")
     )
     _defaults: ClassVar[dict[str, Any]] = {
         "memory_weights_are_diagonal": False,
@@ -138,7 +138,7 @@ class MPSLSTMDescriptor(MPSRNNDescriptor):
     cell_to_output_neuron_param_b = Field(float, "Its second parameter; at first 1.")
     cell_to_output_neuron_param_c = Field(float, "Its third parameter; at first 1.")
 
-    def _fill(self, struct: Any) -> list[Bridge]:
+    def _fill(self, struct: Any) -> list[ConvolutionBridge]:
         struct.memory_weights_are_diagonal = self.memory_weights_are_diagonal
         parameters = (getattr(self, f"cell_to_output_neuron_param_{letter}") for letter in "abc")
         struct.cell_to_output = (self.cell_to_output_neuron_type, *parameters)

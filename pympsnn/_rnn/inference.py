@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from .._core.matrix import MPSMatrix
-from .._ffi.arguments import instance, items, merge
+from .._ffi.arguments import bind, instance, items
 from .._ffi.library import ffi, lib
-from .._ffi.object import Property, device_of
+from .._ffi.object import Property, device_handle
 from ..enums import MPSRNNBidirectionalCombineMode
+from .arguments import EncodeArguments
 from .base import RecurrentLayer
 from .descriptors import MPSRNNDescriptor
-from .passes import Pass
 from .serialize import restore_cell, save_cell
 from .states import MPSRNNRecurrentMatrixState
 
@@ -35,15 +35,15 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
     def __init__(self, device: "MTLDevice", rnn_descriptor: MPSRNNDescriptor) -> None: ...
     @overload
     def __init__(self, device: "MTLDevice", rnn_descriptors: Sequence[MPSRNNDescriptor]) -> None: ...
-    def __init__(self, device: "MTLDevice", *leading: object, **named: object) -> None:
+    def __init__(self, device: "MTLDevice", *args: object, **kwargs: object) -> None:
         """Read the data sources; only ready-made layers are read again. The first descriptor gets the input.
 
         Mirrors ``initWithDevice:rnnDescriptor:`` and ``initWithDevice:rnnDescriptors:``.
         """
-        where, handle = self._name, device_of(self._name, device)
-        is_stack = "rnn_descriptors" in named or (leading and isinstance(leading[0], Sequence))
+        where, handle = self._name, device_handle(self._name, device)
+        is_stack = "rnn_descriptors" in kwargs or (args and isinstance(args[0], Sequence))
         name = "rnn_descriptors" if is_stack else "rnn_descriptor"
-        given = merge(where, leading, (name,), named)[name]
+        given = bind(where, args, (name,), kwargs)[name]
         by_name = (
             {f"{name}[{i}]": each for i, each in enumerate(items(where, name, given))} if is_stack else {name: given}
         )
@@ -53,12 +53,12 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
             each for descriptor, struct in zip(descriptors, structs, strict=True) for each in descriptor._fill(struct)
         ]
         self._create(lib.mpsnn_rnn_inference_create, handle, structs, len(structs))
-        self._followed = [bridge for bridge in bridges if bridge._is_shared]
+        self._shared_bridges = [bridge for bridge in bridges if bridge._is_shared]
 
     def _settings(self) -> dict[str, Any]:
         return {"cells": [save_cell(self._handle, index, with_values=True) for index in range(self.number_of_layers)]}
 
-    def _start(self, device: int, settings: dict[str, Any]) -> None:
+    def _create_from(self, device: int, settings: dict[str, Any]) -> None:
         structs = ffi.new("mpsnn_rnn_descriptor[]", len(settings["cells"]))
         _owners = [restore_cell(self._name, *each) for each in zip(settings["cells"], structs, strict=True)]
         self._create(lib.mpsnn_rnn_inference_create, device, structs, len(structs))
@@ -78,13 +78,13 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
 
         Mirrors ``encodeSequenceToCommandBuffer:sourceMatrices:…:recurrentInputState:recurrentOutputStates:``.
         """
-        run = Pass(f"{self._name}.encode_sequence", self._handle, lib.MPSNN_RNN_FORWARD)
-        run.sequence("sources", "source_matrices", source_matrices, "source_offsets", source_offsets)
-        run.sequence(
+        call = EncodeArguments(f"{self._name}.encode_sequence", self._handle, lib.MPSNN_RNN_FORWARD)
+        call.sequence("sources", "source_matrices", source_matrices, "source_offsets", source_offsets)
+        call.sequence(
             "destinations", "destination_matrices", destination_matrices, "destination_offsets", destination_offsets
         )
-        run.recurrent_states(recurrent_input_state, recurrent_output_states)
-        run.encode(command_buffer)
+        call.recurrent_states(recurrent_input_state, recurrent_output_states)
+        call.encode(command_buffer)
 
     def encode_bidirectional_sequence(
         self,
@@ -98,9 +98,9 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
         Both results are in the order of time. Added or concatenated, they go to the forward matrices.
         Mirrors ``encodeBidirectionalSequenceToCommandBuffer:sourceSequence:…:destinationBackwardMatrices:``.
         """
-        run = Pass(f"{self._name}.encode_bidirectional_sequence", self._handle, lib.MPSNN_RNN_BIDIRECTIONAL)
-        run.sequence("sources", "source_sequence", source_sequence)
-        run.sequence("destinations", "destination_forward_matrices", destination_forward_matrices)
+        call = EncodeArguments(f"{self._name}.encode_bidirectional_sequence", self._handle, lib.MPSNN_RNN_BIDIRECTIONAL)
+        call.sequence("sources", "source_sequence", source_sequence)
+        call.sequence("destinations", "destination_forward_matrices", destination_forward_matrices)
         if destination_backward_matrices is not None:
-            run.sequence("backward_destinations", "destination_backward_matrices", destination_backward_matrices)
-        run.encode(command_buffer)
+            call.sequence("backward_destinations", "destination_backward_matrices", destination_backward_matrices)
+        call.encode(command_buffer)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import copy_of, floats, memory
+from .._ffi.arguments import copy_to_numpy, floats, memory
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import NativeObject
 from .._nn.neuron import restore_neuron, save_neuron
-from .descriptors import SOURCES_OF_A_GATE
+from .descriptors import GATE_SOURCES
 
 _SETTINGS = (
     "cell",
@@ -36,16 +36,18 @@ def _save_source(handle: int, with_values: bool) -> dict[str, Any]:
         "neuron": save_neuron(struct.convolution.neuron),
     }
     if with_values:
-        saved["weights"] = copy_of(struct.weights, outputs * inputs, _DTYPES[struct.data_type]).reshape(outputs, inputs)
+        saved["weights"] = copy_to_numpy(struct.weights, outputs * inputs, _DTYPES[struct.data_type]).reshape(
+            outputs, inputs
+        )
     if with_values and struct.bias_count:
-        saved["biases"] = copy_of(struct.biases, outputs, np.float32)
+        saved["biases"] = copy_to_numpy(struct.biases, outputs, np.float32)
     return saved
 
 
 def save_cell(layer: int, index: int, *, with_values: bool) -> dict[str, Any]:
     struct = ffi.new("mpsnn_rnn_descriptor *")
     check(lib.mpsnn_rnn_describe(layer, index, struct))
-    handles = [[getattr(gate, field) for field in SOURCES_OF_A_GATE] for gate in struct.gates]
+    handles = [[getattr(gate, field) for field in GATE_SOURCES] for gate in struct.gates]
     try:
         gates = [[_save_source(handle, with_values) if handle else None for handle in gate] for gate in handles]
     finally:
@@ -82,7 +84,7 @@ def restore_cell(where: str, saved: dict[str, Any], struct: Any) -> list[object]
         setattr(struct, name, saved[name])
     owners = [restore_neuron(saved["cell_to_output"], struct.cell_to_output)]
     for gate, sources in zip(struct.gates, saved["gates"], strict=False):
-        for field, source in zip(SOURCES_OF_A_GATE, sources, strict=False):
+        for field, source in zip(GATE_SOURCES, sources, strict=False):
             if source is not None:
                 owners.append(_SavedSource(where, source))
                 setattr(gate, field, owners[-1]._handle)

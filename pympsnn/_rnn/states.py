@@ -14,7 +14,7 @@ class MPSRNNRecurrentMatrixState(MPSState):
     A forward pass leaves its output and memory cell in one. What a gradient pass leaves serves only to chain chunks.
     """
 
-    _made_by = "an encode appends it to recurrent_output_states"
+    _how_to_get = "an encode appends it to recurrent_output_states"
     __init__ = Resource.__init__
 
     def _matrix(self, method: str, property_id: int, layer_index: int) -> MPSMatrix | None:
@@ -40,5 +40,5 @@ class MPSRNNRecurrentMatrixState(MPSState):
 class MPSRNNMatrixTrainingState(MPSState):
     """What one step of a forward pass leaves for its gradient. It is stale once an encode writes the weights."""
 
-    _made_by = "encode_forward_sequence() appends it to training_states"
+    _how_to_get = "encode_forward_sequence() appends it to training_states"
     __init__ = Resource.__init__

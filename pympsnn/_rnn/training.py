@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.batches import handles_of
 from .._core.matrix import MPSMatrix
-from .._ffi.arguments import boolean, instance, integers, list_to_fill, member
+from .._ffi.arguments import boolean, instance, integers, member, output_list
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import Property, commands_of, device_of, handle_of, reference_to, wrap_all
+from .._ffi.object import Property, commands_handle, device_handle, handle_of, reference_to, wrap_all
 from ..enums import MPSDataType, MPSRNNMatrixId
 from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLOrigin
+from .arguments import EncodeArguments
 from .base import RecurrentLayer
 from .descriptors import MPSRNNDescriptor
-from .passes import Pass
 from .serialize import restore_cell, save_cell
 from .states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
 
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from .._metal.device import MTLDevice
 
 
-def _room_for_a_set() -> tuple[Any, int, Any]:
+def _weight_list_outputs() -> tuple[Any, int, Any]:
     return ffi.new("mpsnn_matrix[]", lib.MPSNN_RNN_MOST_WEIGHTS), lib.MPSNN_RNN_MOST_WEIGHTS, ffi.new("size_t *")
 
 
-def _set_in(room: tuple[Any, int, Any]) -> list[MPSMatrix]:
-    return wrap_all(room[0][0 : room[2][0]])
+def _wrap_weight_list(outputs: tuple[Any, int, Any]) -> list[MPSMatrix]:
+    return wrap_all(outputs[0][0 : outputs[2][0]])
 
 
 class MPSRNNMatrixTrainingLayer(RecurrentLayer):
@@ -55,30 +55,32 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         Mirrors ``initWithDevice:rnnDescriptor:trainableWeights:``.
         """
         where, struct = self._name, ffi.new("mpsnn_rnn_descriptor *")
-        handle, weights = device_of(where, device), list_to_fill(where, "trainable_weights", trainable_weights)
+        handle, weights = device_handle(where, device), output_list(where, "trainable_weights", trainable_weights)
         _owners = instance(where, "rnn_descriptor", rnn_descriptor, MPSRNNDescriptor)._fill(struct)
         weights.extend(self._make(handle, struct))
 
     def _make(self, device: int, descriptor: Any) -> list[MPSMatrix]:
-        room, out = _room_for_a_set(), ffi.new("mpsnn_kernel *")
-        check(lib.mpsnn_rnn_training_create(device, descriptor, *room, out))
-        weights = _set_in(room)
-        self._own(reference_to(out[0]))
+        outputs, out = _weight_list_outputs(), ffi.new("mpsnn_kernel *")
+        check(lib.mpsnn_rnn_training_create(device, descriptor, *outputs, out))
+        weights = _wrap_weight_list(outputs)
+        self._take_reference(reference_to(out[0]))
         return weights
 
     def _settings(self) -> dict[str, Any]:
         return {"cell": save_cell(self._handle, 0, with_values=False)}
 
-    def _start(self, device: int, settings: dict[str, Any]) -> None:
+    def _create_from(self, device: int, settings: dict[str, Any]) -> None:
         struct = ffi.new("mpsnn_rnn_descriptor *")
         _owners = restore_cell(self._name, settings["cell"], struct)
         self._make(device, struct)
 
-    def _new_set(self, where: str, matrices_out: object, owner: int, data_type: MPSDataType | None) -> list[MPSMatrix]:
-        matrices = [] if matrices_out is None else list_to_fill(where, "matrices_out", matrices_out)
-        room = _room_for_a_set()
-        check(lib.mpsnn_rnn_weights_create(self._handle, owner, data_type or 0, *room))
-        matrices.extend(_set_in(room))
+    def _new_weight_list(
+        self, where: str, matrices_out: object, owner: int, data_type: MPSDataType | None
+    ) -> list[MPSMatrix]:
+        matrices = [] if matrices_out is None else output_list(where, "matrices_out", matrices_out)
+        outputs = _weight_list_outputs()
+        check(lib.mpsnn_rnn_weights_create(self._handle, owner, data_type or 0, *outputs))
+        matrices.extend(_wrap_weight_list(outputs))
         return matrices
 
     @staticmethod
@@ -90,7 +92,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
     def create_weight_matrices(self, matrices_out: list[MPSMatrix] | None = None) -> list[MPSMatrix]:
         """Append a set of zeros with the types of the weights. Returns the list. Mirrors ``createWeightMatrices:``."""
         where = f"{self._name}.create_weight_matrices"
-        return self._new_set(where, matrices_out, device_of(where, self.device), None)
+        return self._new_weight_list(where, matrices_out, device_handle(where, self.device), None)
 
     def create_weight_gradient_matrices(
         self, matrices_out: list[MPSMatrix] | None = None, data_type: MPSDataType = MPSDataType.FLOAT32
@@ -100,7 +102,9 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         Mirrors ``createWeightGradientMatrices:dataType:``.
         """
         where = f"{self._name}.create_weight_gradient_matrices"
-        return self._new_set(where, matrices_out, device_of(where, self.device), self._gradient_type(where, data_type))
+        return self._new_weight_list(
+            where, matrices_out, device_handle(where, self.device), self._gradient_type(where, data_type)
+        )
 
     def create_temporary_weight_gradient_matrices(
         self,
@@ -113,8 +117,8 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         Mirrors ``createTemporaryWeightGradientMatrices:dataType:commandBuffer:``.
         """
         where = f"{self._name}.create_temporary_weight_gradient_matrices"
-        return self._new_set(
-            where, matrices_out, commands_of(where, command_buffer), self._gradient_type(where, data_type)
+        return self._new_weight_list(
+            where, matrices_out, commands_handle(where, command_buffer), self._gradient_type(where, data_type)
         )
 
     def encode_copy_weights(
@@ -142,7 +146,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
             column,
             boolean(where, "copy_from_weights_to_matrix", copy_from_weights_to_matrix),
         )
-        commands, handles = commands_of(where, command_buffer), handles_of(where, "weights", weights, "MPSMatrix")
+        commands, handles = commands_handle(where, command_buffer), handles_of(where, "weights", weights, "MPSMatrix")
         check(
             lib.mpsnn_rnn_copy_weights(
                 self._handle, commands, handles, len(handles), ffi.new("mpsnn_weights_copy *", copy)
@@ -167,15 +171,15 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         Offsets are bytes, one for each step.
         Mirrors ``encodeForwardSequenceToCommandBuffer:sourceMatrices:…:weights:``.
         """
-        run = Pass(f"{self._name}.encode_forward_sequence", self._handle, lib.MPSNN_RNN_FORWARD)
-        run.sequence("sources", "source_matrices", source_matrices, "source_offsets", source_offsets)
-        run.sequence(
+        call = EncodeArguments(f"{self._name}.encode_forward_sequence", self._handle, lib.MPSNN_RNN_FORWARD)
+        call.sequence("sources", "source_matrices", source_matrices, "source_offsets", source_offsets)
+        call.sequence(
             "destinations", "destination_matrices", destination_matrices, "destination_offsets", destination_offsets
         )
-        run.weights(weights)
-        run.make_training_states(training_states)
-        run.recurrent_states(recurrent_input_state, recurrent_output_states)
-        run.encode(command_buffer)
+        call.weights(weights)
+        call.make_training_states(training_states)
+        call.recurrent_states(recurrent_input_state, recurrent_output_states)
+        call.encode(command_buffer)
 
     def encode_gradient_sequence(
         self,
@@ -199,20 +203,20 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         the later one first, give its first output state to the earlier one, and accumulate.
         Mirrors ``encodeGradientSequenceToCommandBuffer:forwardSources:…:weights:``.
         """
-        run = Pass(f"{self._name}.encode_gradient_sequence", self._handle, lib.MPSNN_RNN_GRADIENT)
-        run.sequence("sources", "forward_sources", forward_sources, "forward_source_offsets", forward_source_offsets)
-        run.sequence(
+        call = EncodeArguments(f"{self._name}.encode_gradient_sequence", self._handle, lib.MPSNN_RNN_GRADIENT)
+        call.sequence("sources", "forward_sources", forward_sources, "forward_source_offsets", forward_source_offsets)
+        call.sequence(
             "source_gradients", "source_gradients", source_gradients, "source_gradient_offsets", source_gradient_offsets
         )
         if destination_gradients is not None:
-            run.sequence(
+            call.sequence(
                 "destinations",
                 "destination_gradients",
                 destination_gradients,
                 "destination_offsets",
                 destination_offsets,
             )
-        run.weights(weights, weight_gradients)
-        run.read_training_states(training_states)
-        run.recurrent_states(recurrent_input_state, recurrent_output_states)
-        run.encode(command_buffer)
+        call.weights(weights, weight_gradients)
+        call.read_training_states(training_states)
+        call.recurrent_states(recurrent_input_state, recurrent_output_states)
+        call.encode(command_buffer)

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core.kernel import MPSKernel
 from .._ffi.arguments import Array, boolean, items, wrong_type
-from .._ffi.callbacks import between_steps
+from .._ffi.callbacks import with_commits_paused
 from .._io import archive as _archive
 from .._io import atomic_file as _files
 from ..errors import MPSBackendError, MPSError, MPSMemoryError, MPSTypeError, MPSValueError
@@ -90,7 +90,7 @@ def save(path: Path, objects: object, values: Mapping[str, Any] | None = None) -
     where = "checkpoint.save"
     file, text = _checked_path(where, path), _as_text(where, {} if values is None else values)
     slots = parts_of(where, objects, is_written=False).slots
-    contents = between_steps(lambda: {name: _current(where, name, slot) for name, slot in slots.items()})
+    contents = with_commits_paused(lambda: {name: _current(where, name, slot) for name, slot in slots.items()})
     entries = [
         [name, slots[name].form, _archive.Named(name, each) if isinstance(each, np.ndarray) else each]
         for name, each in contents.items()
@@ -192,11 +192,11 @@ def restore(
                 slots[name].write(before[name])
 
     try:
-        between_steps(write)
+        with_commits_paused(write)
         for call in reloads:
             call()
     except BaseException:
-        between_steps(undo)
+        with_commits_paused(undo)
         for call in reloads if any(isinstance(before.get(name), np.ndarray) for name in written) else ():
             with contextlib.suppress(Exception):  # the one that failed may fail again
                 call()

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.kernel import MPSKernel
 from .._core.matrix import DTYPES, MPSMatrix, MPSVector
-from .._ffi.arguments import instance, items, shown, wrong_type
+from .._ffi.arguments import instance, items, safe_repr, wrong_type
 from .._graph.graph import MPSNNGraph
 from .._io import archive as _archive
 from .._kernels.dropout import MPSCNNDropout, MPSCNNDropoutGradient
@@ -157,7 +157,7 @@ def parts_of(where: str, objects: object, *, is_written: bool) -> Parts:
     slots: dict[str, Slot] = {}
     for name, thing in leaves:
         if name in slots or name == "__metadata__":
-            raise MPSValueError(f"{where}: the name {shown(name)} is taken; each object needs one of its own")
+            raise MPSValueError(f"{where}: the name {safe_repr(name)} is taken; each object needs one of its own")
         slots[name] = thing if isinstance(thing, Slot) else _slot(where, name, thing, is_written)
     if unsaved and all(isinstance(thing, (Slot, MPSKernel, np.random.Generator)) for _, thing in leaves):
         name, source = unsaved[0]

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._ffi.arguments import instance, shown
+from .._ffi.arguments import instance, safe_repr
 from .._ffi.library import lib
 from .._graph.graph import MPSNNGraph
 from .._nn.serialize import save_source
 from .._nn.source_bridge import NativeSource
 from .._nodes.base import MPSNNFilterNode
-from .._nodes.ports import MPSHandle, MPSNNImageNode
-from .._nodes.walk import nodes_behind, update_style
+from .._nodes.data_nodes import MPSHandle, MPSNNImageNode
+from .._nodes.traversal import topological_order, update_style
 from ._text import printable
 
 Layer = dict[str, Any]  # a data source, as save_source() gives it
@@ -80,7 +80,7 @@ def _label_of(handle: object) -> str | None:
     name = handle.label() if isinstance(handle, MPSHandle) else None
     if isinstance(name, str):
         return name
-    return handle if handle is None or isinstance(handle, str) else shown(handle)
+    return handle if handle is None or isinstance(handle, str) else safe_repr(handle)
 
 
 class Network:
@@ -97,7 +97,7 @@ class Network:
 
         # The user's nodes may have changed since, so they give only the names, and copies give the settings.
         results, _ = given._copy_results()
-        nodes = nodes_behind(results)
+        nodes = topological_order(results)
         places = {step.image: step for step in self.inputs}
         steps = {
             image: places[its_original]

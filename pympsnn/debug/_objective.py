@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from .._ffi.library import lib
+from .._nodes.data_nodes import MPSNNImageNode
 from .._nodes.forward_loss import MPSNNInitialGradientNode
-from .._nodes.ports import MPSNNImageNode
 from ..errors import MPSUnsupportedError
 from ._network import Network, Step, behind
 from ._replica import Replica

@@ -10,7 +10,7 @@ from .._core.image import MPSImage, MPSTemporaryImage
 from .._core.image_descriptor import MPSImageDescriptor
 from .._ffi.arguments import Array
 from .._ffi.library import check, lib
-from .._ffi.object import get_uint, new_handle, wrap
+from .._ffi.object import get_uint, wrap_result
 from .._graph.graph import MPSNNGraph
 from .._metal.commands import MTLCommandBuffer
 from .._nn.loss import MPSCNNLossLabelsBatch
@@ -18,7 +18,7 @@ from .._nn.padding import MPSNNPadding
 from .._nn.serialize import restore_source
 from .._nodes.base import MPSNNFilterNode, MPSNNTrainableNode
 from .._nodes.convolution import MPSCNNConvolutionNode
-from .._nodes.ports import MPSNNImageNode
+from .._nodes.data_nodes import MPSNNImageNode
 from ..enums import MPSDataType, MPSImageFeatureChannelFormat, MPSNNConvolutionAccumulatorPrecisionOption
 from ..enums import MPSNNPaddingMethod as Method
 from ..errors import MPSUnsupportedError
@@ -93,7 +93,7 @@ class Replica:
             state = (self.nodes.get(step.forward) or self.add(step.forward)).result_state
             struct.state = state._handle if state else 0
         sources = [self.image(source)._handle for source in step.sources]
-        node: MPSNNFilterNode = wrap(new_handle(lib.mpsnn_node_create, struct, sources, len(sources)))
+        node: MPSNNFilterNode = wrap_result(lib.mpsnn_node_create, struct, sources, len(sources))
         self._copy_settings(step, node)
         if probe and isinstance(node, MPSNNTrainableNode):
             node.training_style = Probe.STYLE  # which its gradient node takes over

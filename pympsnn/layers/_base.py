@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._ffi.arguments import wrong_type
-from .._ffi.callbacks import between_steps
-from .._ffi.members import is_mirrored
+from .._ffi.callbacks import with_commits_paused
+from .._ffi.members import is_library_class
 from ..checkpoint._slots import Slot, form_of
 from ..errors import MPSAttributeError, MPSTypeError, MPSValueError
 from ..optimizer_base import MPSNNOptimizer
@@ -112,7 +112,7 @@ class Layer:
         return self._in_one_step(lambda: {name: self._read(name) for name in self._shapes})
 
     def _in_one_step(self, function: Callable[[], Result]) -> Result:
-        return function() if self._optimizer is None else between_steps(function)
+        return function() if self._optimizer is None else with_commits_paused(function)
 
     def assign(self, **arrays: ArrayLike) -> None:
         """Replace some of the arrays that numpy() names. Its graphs and kernels use them from their next encode on."""
@@ -160,7 +160,11 @@ class Layer:
         # In PyTorch such an assignment would change the layer, so here it must not pass unnoticed.
         kind = type(self)
         is_array = name in vars(self).get("_shapes", ()) and not callable(value)
-        if name[0] != "_" and is_mirrored(kind) and (is_array or not (hasattr(kind, name) or name in self._rebuilt)):
+        if (
+            name[0] != "_"
+            and is_library_class(kind)
+            and (is_array or not (hasattr(kind, name) or name in self._rebuilt))
+        ):
             advice = f"call assign({name}=…)" if is_array else "give its settings and its optimizer when you make it"
             raise MPSAttributeError(f"{kind.__name__}: {name} cannot be set; {advice}")
         super().__setattr__(name, value)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from .._core.matrix import MPSVector, MPSVectorDescriptor
 from .._core.state import MPSState
 from .._ffi.library import check, lib
-from .._ffi.members import is_mirrored
+from .._ffi.members import is_library_class
 from .._nn.source_bridge import SharedSource
 from ..checkpoint._slots import Slot, elements_slot
 from ..optimizer_base import MPSNNOptimizer
@@ -72,7 +72,7 @@ class SourceLayer(Layer, SharedSource):
     def _shared_states(self) -> tuple[int, int] | None:
         # A subclass that gives other values than those in its vectors must be asked for them.
         overriding = (kind for kind in type(self).__mro__ if any(name in vars(kind) for name in self._getters))
-        return self._values.handles() if self._optimizer is None or all(map(is_mirrored, overriding)) else None
+        return self._values.handles() if self._optimizer is None or all(map(is_library_class, overriding)) else None
 
     def _slots_of(self, moments: Any) -> dict[str, Slot]:
         pairs = zip(self._trained, moments, strict=True)

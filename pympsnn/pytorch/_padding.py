@@ -9,8 +9,8 @@ from .._core.kernel import MPSKernel
 from .._core.state import MPSState
 from .._ffi.arguments import boolean, sizes, wrong_type
 from .._kernels.convolution import MPSCNNConvolution
+from .._kernels.convolution_transpose import MPSCNNConvolutionTranspose
 from .._kernels.pooling import MPSCNNPoolingAverage, MPSCNNPoolingMax
-from .._kernels.transpose import MPSCNNConvolutionTranspose
 from .._kernels.unary import MPSCNNKernel
 from .._nn.padding import MPSNNDefaultPadding, MPSNNPadding
 from ..enums import MPSImageEdgeMode, MPSNNPaddingMethod

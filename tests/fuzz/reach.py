@@ -11,7 +11,7 @@ import numpy as np
 import pympsnn
 
 PACKAGE = str(Path(pympsnn.__file__).parent)
-READERS = re.compile(r"(_archive|_saved\w*|_slots|checkpoint\w*)(/\w+)?\.py$")
+READERS = re.compile(r"(_io/archive|serialize|checkpoint/\w+)\.py$")
 
 
 class Steps(set):
@@ -22,7 +22,7 @@ class Steps(set):
 
     def tracer_for(self, code):
         name = code.co_filename
-        if not name.startswith(PACKAGE) or not (READERS.search(name) or code.co_name in ("unarchive", "_start")):
+        if not name.startswith(PACKAGE) or not (READERS.search(name) or code.co_name in ("unarchive", "_create_from")):
             return None
         before, add, place = 0, self.add, len(self.tracers)
 

@@ -29,9 +29,9 @@ def test_a_training_step_makes_no_object_for_an_image_or_a_state(device, queue, 
         device, mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)
     )
     labels = mps.MPSCNNLossLabelsBatch.from_numpy(device, normal(rng, 40, 2, 2, 4))
-    made, adopt = [], _object.NativeObject._adopt
+    made, adopt = [], _object.NativeObject._attach
     with mps.MPSCommandBuffer(queue) as commands, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_object.NativeObject, "_adopt", lambda self, handle: (made.append(handle), adopt(self, handle)))
+        patch.setattr(_object.NativeObject, "_attach", lambda self, handle: (made.append(handle), adopt(self, handle)))
         for forward, backward in pairs:
             y, states = forward.encode_batch(commands, x, destination_state_is_temporary=True)
             backward.encode_batch(commands, loss.encode_batch(commands, y, labels), x, states)

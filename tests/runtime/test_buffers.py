@@ -188,7 +188,7 @@ def test_a_wrapper_cannot_be_found_until_it_is_whole(device):
     sys.settrace(look)
     try:
         (copied,), _ = graph._copy_results()
-        made = [vector.data, copied, copied._filter()]
+        made = [vector.data, copied, copied._producer]
     finally:
         sys.settrace(tracer)
     assert [first_seen[wrapper._handle] for wrapper in made] == [set(vars(wrapper)) for wrapper in made]

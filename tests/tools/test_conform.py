@@ -69,8 +69,8 @@ def verdicts(entries):
 
 
 def test_every_node_and_kernel_class_is_in_a_case(monkeypatch):
-    made, adopt = set(), NativeObject._adopt
-    monkeypatch.setattr(NativeObject, "_adopt", lambda self, handle: made.add(type(self)) or adopt(self, handle))
+    made, adopt = set(), NativeObject._attach
+    monkeypatch.setattr(NativeObject, "_attach", lambda self, handle: made.add(type(self)) or adopt(self, handle))
     for name, case in CASES.items():
         case.run(name)
     exported = (getattr(mps, name) for name in mps.__all__)

@@ -476,8 +476,8 @@ def test_a_node_and_its_image_keep_what_was_set_on_each_other():
     policy, image = pytorch.padding(0), node.result_image
     node.padding_policy = policy
     del node
-    assert image._filter().padding_policy is policy
-    assert image._filter().result_image is image
+    assert image._producer.padding_policy is policy
+    assert image._producer.result_image is image
 
 
 def test_later_nodes_keep_the_handles_of_earlier_ones(device):

@@ -4,13 +4,13 @@ import operator
 from typing import Any
 
 from .._core.batches import handles_of
-from .._ffi.arguments import integer, items, list_to_fill
+from .._ffi.arguments import integer, items, output_list
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import commands_of, get_uint, optional_handle, wrap
+from .._ffi.object import commands_handle, get_uint, optional_handle, wrap
 from .states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
 
 
-class Pass:
+class EncodeArguments:
     """Fills an mpsnn_rnn_arguments, and keeps what it points to. The sources come first."""
 
     def __init__(self, where: str, layer: int, kind: int) -> None:
@@ -28,7 +28,7 @@ class Pass:
         return self._array(list(handles_of(self._where, name, objects, class_name)))
 
     def _output(self, name: str, given: object, count: int, kind: type[Any]) -> tuple[Any, int]:
-        self._outputs.append((list_to_fill(self._where, name, given), self._array(count)[0], kind))
+        self._outputs.append((output_list(self._where, name, given), self._array(count)[0], kind))
         return self._arrays[-1], count
 
     def sequence(self, field: str, name: str, matrices: object, offsets_name: str = "", offsets: object = None) -> None:
@@ -73,6 +73,6 @@ class Pass:
             )
 
     def encode(self, command_buffer: object) -> None:
-        check(lib.mpsnn_rnn_encode(self._layer, commands_of(self._where, command_buffer), self._struct))
+        check(lib.mpsnn_rnn_encode(self._layer, commands_handle(self._where, command_buffer), self._struct))
         for given, handles, kind in self._outputs:
             given.extend([wrap(handle, kind) for handle in handles])

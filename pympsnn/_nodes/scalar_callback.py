@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from .._ffi.arguments import instance, real
-from .._ffi.callbacks import Hook, route
+from .._ffi.callbacks import Hook, route_callback
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import TypedProperty
 from .._ffi.object import borrow
@@ -12,7 +12,7 @@ from .base import MPSNNFilterNode
 T = TypeVar("T")
 
 
-class _FactorHook(Hook[object]):
+class _ScalarHook(Hook[object]):
     def __init__(self, callback: object, method: str) -> None:
         super().__init__(callback)
         self._method = method
@@ -22,7 +22,7 @@ class _FactorHook(Hook[object]):
         value[0] = real(self.where, f"what {self._method}() returned", answer)
 
 
-route("pympsnn_factor", "a node's callback", "_factor")
+route_callback("pympsnn_factor", "a node's callback", "_factor")
 
 
 class CallbackProperty(TypedProperty[T]):
@@ -36,7 +36,7 @@ class CallbackProperty(TypedProperty[T]):
         return node._callback_hook.target if node._callback_hook else None
 
     def _write(self, node: MPSNNFilterNode, value: T) -> None:
-        hook = None if value is None else _FactorHook(instance(node._name, self.name, value, self.kind), self._method)
+        hook = None if value is None else _ScalarHook(instance(node._name, self.name, value, self.kind), self._method)
         callback = (lib.pympsnn_factor, hook.context) if hook else (ffi.NULL, ffi.NULL)
         check(lib.mpsnn_node_set_factor_callback(node._handle, *callback))
         node._callback_hook = hook

@@ -13,13 +13,13 @@ from .._nn.convolution import (
     MPSCNNConvolutionTransposeGradientState,
     MPSCNNConvolutionTransposeGradientStateBatch,
 )
-from .convolution import WeightedGradient
+from .convolution import ConvolutionGradientBase
 from .encoding import Images
-from .layer import Exporting
 from .unary import MPSCNNKernel
+from .weights import ForwardConvolution
 
 
-class MPSCNNConvolutionTranspose(Exporting, MPSCNNKernel):
+class MPSCNNConvolutionTranspose(ForwardConvolution, MPSCNNKernel):
     """Puts stride - 1 zeros between the pixels, and then correlates. Unlike PyTorch's, its weights are not flipped."""
 
     _kind = lib.MPSNN_CONVOLUTION_TRANSPOSE
@@ -61,12 +61,12 @@ class MPSCNNConvolutionTranspose(Exporting, MPSCNNKernel):
         convolution_gradient_state: MPSCNNConvolutionGradientState | None = None,
         destination_state_is_temporary: bool = ...,
     ) -> tuple[MPSImage, MPSCNNConvolutionTransposeGradientState]: ...
-    def encode(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """As any kernel's. Given the state of a convolution, it undoes that one's change of size.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:convolutionGradientState:…``.
         """
-        return self._run_encode("encode", command_buffer, leading, named)
+        return self._run_encode("encode", command_buffer, args, kwargs)
 
     @overload  # type: ignore[override]
     def encode_batch(
@@ -103,12 +103,12 @@ class MPSCNNConvolutionTranspose(Exporting, MPSCNNKernel):
         convolution_gradient_states: Sequence[MPSCNNConvolutionGradientState] | None = None,
         destination_state_is_temporary: bool = ...,
     ) -> tuple[MPSImageBatch, MPSCNNConvolutionTransposeGradientStateBatch]: ...
-    def encode_batch(self, command_buffer: MTLCommandBuffer, *leading: object, **named: object) -> Any:
+    def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
         """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:convolutionGradientStates:…``."""
-        return self._run_encode("encode_batch", command_buffer, leading, named)
+        return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
 
-class MPSCNNConvolutionTransposeGradient(WeightedGradient):
+class MPSCNNConvolutionTransposeGradient(ConvolutionGradientBase):
     """The gradient of a transposed convolution."""
 
     _kind = lib.MPSNN_CONVOLUTION_TRANSPOSE

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .._core.matrix import MPSMatrix, MPSVector
 from .._ffi.library import lib
 from .._ffi.object import Property
-from .base import MPSMatrixBinaryKernel, MPSMatrixUnaryKernel, WithNeuronGetters, WithSlopes, limit_property
+from .base import MPSMatrixBinaryKernel, MPSMatrixUnaryKernel, WithNeuronGetters, WithPReLU, limit_property
 
 if TYPE_CHECKING:
     from .._metal.commands import MTLCommandBuffer
@@ -76,7 +76,7 @@ class MPSMatrixLogSoftMaxGradient(MPSMatrixSoftMaxGradient):
     _kind = lib.MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT
 
 
-class MPSMatrixNeuron(MPSMatrixUnaryKernel, WithSlopes):
+class MPSMatrixNeuron(MPSMatrixUnaryKernel, WithPReLU):
     """result = neuron(alpha * input + bias)."""
 
     _kind = lib.MPSNN_MATRIX_NEURON
@@ -106,7 +106,7 @@ class MPSMatrixNeuron(MPSMatrixUnaryKernel, WithSlopes):
         )
 
 
-class MPSMatrixNeuronGradient(MPSMatrixBinaryKernel, WithSlopes):
+class MPSMatrixNeuronGradient(MPSMatrixBinaryKernel, WithPReLU):
     """The gradient of an MPSMatrixNeuron that has the same neuron and alpha."""
 
     _kind = lib.MPSNN_MATRIX_NEURON_GRADIENT

@@ -2,29 +2,31 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .._core.allocators import Allocating, MPSImageAllocator
+from .._core.allocators import HasAllocator, MPSImageAllocator
 from .._ffi.library import lib
-from .._ffi.object import NativeObject, Property, existing_wrapper, get_object, new_handle
-from .._ffi.repr import Implemented
+from .._ffi.object import NativeObject, Property, existing_wrapper, get_object, uint_result
+from .._ffi.repr import UserProtocol
 from ..enums import MPSImageFeatureChannelFormat
 
 if TYPE_CHECKING:
     from .base import MPSNNFilterNode
 
 
-def keepers_of(ports: list[int]) -> list[object]:
+def attribute_owners(handles: list[int]) -> list[object]:
     """What holds the Python attributes of these ports: an input's own wrapper, and else its filter node's.
 
     It releases the handles, and makes no wrapper, since a long chain of them would be too deep for recursion.
     """
-    producers = [new_handle(lib.mpsnn_get_object, port, lib.MPSNN_PROPERTY_PRODUCER) for port in ports]
-    found = [existing_wrapper(producer or port) for port, producer in zip(ports, producers, strict=True)]
-    held = [*ports, *filter(None, producers)]
+    producers = [uint_result(lib.mpsnn_get_object, node_handle, lib.MPSNN_PROPERTY_PRODUCER) for node_handle in handles]
+    found = [
+        existing_wrapper(producer or node_handle) for node_handle, producer in zip(handles, producers, strict=True)
+    ]
+    held = [*handles, *filter(None, producers)]
     lib.mpsnn_release_all(held, len(held))
     return found
 
 
-class MPSHandle(Implemented):
+class MPSHandle(UserProtocol):
     """Names an input or an export of a graph. Any Python object will do as well."""
 
     def label(self) -> str | None:
@@ -32,44 +34,41 @@ class MPSHandle(Implemented):
         return None
 
 
-class _Port(NativeObject):
+class _DataNode(NativeObject):
     """A port keeps its filter node alive. The node keeps only the port's attributes, so that there is no cycle."""
 
     __slots__ = ("_producer",)
     _producer: "MPSNNFilterNode | None"
-    _tag: object = None
+    _user_handle: object = None
 
     synchronize_resource = Property(
         bool, "Whether an encode that exports it synchronizes it for the CPU.", writable=True
     )
 
-    def _adopt(self, handle: int) -> None:
+    def _attach(self, handle: int) -> None:
         self._producer = node = get_object(handle, lib.MPSNN_PROPERTY_PRODUCER)
-        if node is not None and handle in node._ports:
-            self.__dict__ = node._ports[handle]
+        if node is not None and handle in node._output_attributes:
+            self.__dict__ = node._output_attributes[handle]
             return
-        super()._adopt(handle)
+        super()._attach(handle)
         if node is not None:
-            node._ports[handle] = self.__dict__
+            node._output_attributes[handle] = self.__dict__
 
-    def _filter(self) -> "MPSNNFilterNode | None":
-        return self._producer
-
-    def _shown_now(self) -> dict[str, object]:
-        own = {"handle": self._tag, "of": self._filter()}
-        return {name: value for name, value in own.items() if value is not None} | super()._shown_now()
+    def _repr_values(self) -> dict[str, object]:
+        own = {"handle": self._user_handle, "of": self._producer}
+        return {name: value for name, value in own.items() if value is not None} | super()._repr_values()
 
     @property
     def handle(self) -> Any:
         """Any object, by which a graph lists this node. Mirrors ``handle``."""
-        return self._tag
+        return self._user_handle
 
     @handle.setter
     def handle(self, value: Any) -> None:
-        self._tag = value
+        self._user_handle = value
 
 
-class MPSNNImageNode(_Port, Allocating):
+class MPSNNImageNode(_DataNode, HasAllocator):
     """The place of an image in a graph: an input, or a filter's result."""
 
     format = Property(
@@ -83,7 +82,7 @@ class MPSNNImageNode(_Port, Allocating):
     def __init__(self, handle: object = None) -> None:
         """Make an input. Mirrors ``initWithHandle:`` and ``nodeWithHandle:``."""
         self._create(lib.mpsnn_image_node_create)
-        self._tag = handle
+        self._user_handle = handle
 
     @classmethod
     def exported_node(cls, handle: object = None) -> "MPSNNImageNode":
@@ -102,10 +101,10 @@ class MPSNNImageNode(_Port, Allocating):
         self._set_allocator("image_allocator", allocator)
 
 
-class MPSNNStateNode(_Port):
+class MPSNNStateNode(_DataNode):
     """The place of a state in a graph."""
 
-    _made_by = "take a filter node's result_state"
+    _how_to_get = "take a filter node's result_state"
 
     export_from_graph = Property(bool, "Whether an encode adds it to `destination_states`.", writable=True)
 

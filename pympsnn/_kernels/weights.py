@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 from .._ffi.arguments import Array, boolean
 from .._ffi.library import check, lib, wait
-from .._ffi.object import Property, commands_of, handle_of, new_handle, wrap
+from .._ffi.object import Property, commands_handle, handle_of, uint_result, wrap, wrap_result
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from .._nn.convolution import MPSCNNConvolutionWeightsAndBiasesState
@@ -24,16 +24,16 @@ class SourceProperty(Property[Any]):
     def __init__(self) -> None:
         super().__init__(None, "Its data source, or None if the values came as arrays, from an archive or from C.")
 
-    def _read(self, instance: "Layer") -> Any:
+    def _read(self, instance: "KernelWithWeights") -> Any:
         return instance._native_source._source
 
 
-class Layer(ImageKernel):
+class KernelWithWeights(ImageKernel):
     """Unless it can export, its copies and archives have what the data source gives."""
 
-    def _adopt(self, handle: int) -> None:
-        super()._adopt(handle)
-        source = new_handle(lib.mpsnn_get_object, handle, lib.MPSNN_PROPERTY_DATA_SOURCE)
+    def _attach(self, handle: int) -> None:
+        super()._attach(handle)
+        source = uint_result(lib.mpsnn_get_object, handle, lib.MPSNN_PROPERTY_DATA_SOURCE)
         self._native_source: NativeSource = wrap(source, NativeSource)
         self._imports: dict[int, str] = {}  # for each pair that has come from a state, the method that took it
 
@@ -45,7 +45,7 @@ class Layer(ImageKernel):
         self, method: str, pair: int, command_buffer: object, name: str, state: object, kind: type
     ) -> None:
         where = f"{self._name}.{method}"
-        commands, values = commands_of(where, command_buffer), handle_of(where, name, state, kind.__name__)
+        commands, values = commands_handle(where, command_buffer), handle_of(where, name, state, kind.__name__)
         check(lib.mpsnn_image_kernel_import(self._handle, commands, values))
         source = self._native_source._source
         if self._native_source._is_shared and values in source._shared_states():
@@ -53,7 +53,7 @@ class Layer(ImageKernel):
         else:
             self._imports[pair] = method
 
-    def _current_values(self, where: str) -> dict[str, Array | None]:
+    def _export_weights(self, where: str) -> dict[str, Array | None]:
         """The weights and the biases that the kernel has now, if it can tell."""
         for method in self._imports.values():
             raise MPSUnsupportedError(
@@ -62,7 +62,7 @@ class Layer(ImageKernel):
             )
         return {}
 
-    def _take_values(self, values: dict[str, Array | None]) -> None:
+    def _import_weights(self, values: dict[str, Array | None]) -> None:
         """Import what another kernel's _current_values() gave."""
 
     def copy(self, device: MTLDevice | None = None) -> Self:
@@ -71,23 +71,23 @@ class Layer(ImageKernel):
         It shares the data source, the padding policy, the allocator, and the attributes of your subclass.
         """
         self._refuse_in_a_graph()
-        values = self._current_values(f"{self._name}.copy")
-        twin = super().copy(device)
+        values = self._export_weights(f"{self._name}.copy")
+        duplicate = super().copy(device)
         if values:
-            twin._take_values(values)
-        return twin
+            duplicate._import_weights(values)
+        return duplicate
 
     def _settings(self) -> dict[str, Any]:
-        settings, values = super()._settings(), self._current_values(f"{self._name}.archive")
+        settings, values = super()._settings(), self._export_weights(f"{self._name}.archive")
         saved = save_source(self._native_source, self._family)
         return settings | {"data_source": saved | values | ({"data_type": MPSDataType.FLOAT32} if values else {})}
 
-    def _start(self, device: int, settings: dict[str, Any], weights: int = 0) -> None:
+    def _create_from(self, device: int, settings: dict[str, Any], weights: int = 0) -> None:
         source = restore_source(f"{self._name}.unarchive", settings["data_source"])
-        super()._start(device, settings, source._handle)
+        super()._create_from(device, settings, source._handle)
 
 
-class Weighted(Layer):
+class ConvolutionBase(KernelWithWeights):
     """A convolution of real weights, or its gradient."""
 
     _family = lib.MPSNN_FAMILY_CONVOLUTION
@@ -118,10 +118,10 @@ class Weighted(Layer):
         self._import_pair("reload_weights_and_biases", lib.MPSNN_GAMMA_AND_BETA, command_buffer, "state", state, kind)
 
 
-class Exporting(Weighted):
+class ForwardConvolution(ConvolutionBase):
     """A forward convolution, plain or transposed."""
 
-    _shown: ClassVar[tuple[str, ...]] = (
+    _repr_names: ClassVar[tuple[str, ...]] = (
         "kernel_width",
         "kernel_height",
         "input_feature_channels",
@@ -146,22 +146,23 @@ class Exporting(Weighted):
         """
         where = f"{self._name}.export_weights_and_biases"
         boolean(where, "result_state_can_be_temporary", result_state_can_be_temporary)
-        handle = new_handle(lib.mpsnn_image_kernel_export, self._handle, commands_of(where, command_buffer))
-        state: MPSCNNConvolutionWeightsAndBiasesState = wrap(handle)
+        state: MPSCNNConvolutionWeightsAndBiasesState = wrap_result(
+            lib.mpsnn_image_kernel_export, self._handle, commands_handle(where, command_buffer)
+        )
         return state
 
-    def _current_values(self, where: str) -> dict[str, Array | None]:
+    def _export_weights(self, where: str) -> dict[str, Array | None]:
         wait(lib.mpsnn_image_kernel_wait, self._handle)
         with self.device.new_command_queue().command_buffer() as commands:
-            state = Exporting.export_weights_and_biases(self, commands)
+            state = ForwardConvolution.export_weights_and_biases(self, commands)
         return {"weights": state.weights.numpy(), "biases": None if state.biases is None else state.biases.numpy()}
 
-    def _take_values(self, values: dict[str, Array | None]) -> None:
+    def _import_weights(self, values: dict[str, Array | None]) -> None:
         # Quantized weights, and those with a fused normalization, load alike and take no import.
-        own = self._current_values(self._name)
+        own = self._export_weights(self._name)
         if all(_bytes(own[name]) == _bytes(each) for name, each in values.items()):
             return
         device: Any = self.device
         buffers: list[Any] = [None if each is None else device.new_buffer(each) for each in values.values()]
         with device.new_command_queue().command_buffer() as commands:
-            Weighted.reload_weights_and_biases(self, commands, MPSCNNConvolutionWeightsAndBiasesState(*buffers))
+            ConvolutionBase.reload_weights_and_biases(self, commands, MPSCNNConvolutionWeightsAndBiasesState(*buffers))

@@ -40,14 +40,14 @@ class Parameter(NamedTuple):
     array: tuple[str, str]  # the fields of the struct that take its handles and their count
 
 
-class Form(NamedTuple):
+class Overload(NamedTuple):
     parameters: tuple[Parameter, ...]
     returns: bool
 
     def __str__(self) -> str:
         return f"({', '.join(parameter.name for parameter in self.parameters)})"
 
-    def is_plain(self, values: Sequence[object], names: Sequence[str]) -> bool:
+    def has_fast_path(self, values: Sequence[object], names: Sequence[str]) -> bool:
         """Whether the values are one source and then any destination, of types that hold their own handles."""
         wanted = [_ARRAYS[False, True]] if self.returns else [_ARRAYS[False, True], _ARRAYS[True, True]]
         given = self.parameters[: len(values) - len(names)]
@@ -73,10 +73,12 @@ def _parameter(declared: inspect.Parameter, is_for_batches: bool) -> Parameter:
     return Parameter(declared.name, element, is_batch, depth > is_batch, declared.default is None, array)
 
 
-def _form(function: Callable[..., object], is_for_batches: bool) -> Form:
+def _overload_of(function: Callable[..., object], is_for_batches: bool) -> Overload:
     signature = inspect.signature(function)
     declared = (each for name, each in signature.parameters.items() if name not in ("self", "command_buffer"))
-    return Form(tuple(_parameter(each, is_for_batches) for each in declared), signature.return_annotation is not None)
+    return Overload(
+        tuple(_parameter(each, is_for_batches) for each in declared), signature.return_annotation is not None
+    )
 
 
 def _element_of(value: object) -> type:
@@ -89,64 +91,64 @@ def _element_of(value: object) -> type:
     return type(value[0]) if isinstance(value, Sequence) and value else type(value)
 
 
-def _faults(form: Form, kinds: Sequence[type], names: Sequence[str]) -> tuple[int, int]:
+def _mismatches(overload: Overload, kinds: Sequence[type], names: Sequence[str]) -> tuple[int, int]:
     """How many arguments are missing or of the wrong class, and how many are the latter."""
-    placed = [(each, kind) for each, kind in zip(form.parameters, kinds, strict=False) if kind is not types.NoneType]
-    wrong = sum(not issubclass(kind, _SCALARS.get(each.element, each.element)) for each, kind in placed)
-    given = {*names, *(each.name for each, _ in placed)}
-    return wrong + sum(not each.is_optional and each.name not in given for each in form.parameters), wrong
+    bound = [(each, kind) for each, kind in zip(overload.parameters, kinds, strict=False) if kind is not types.NoneType]
+    wrong = sum(not issubclass(kind, _SCALARS.get(each.element, each.element)) for each, kind in bound)
+    given = {*names, *(each.name for each, _ in bound)}
+    return wrong + sum(not each.is_optional and each.name not in given for each in overload.parameters), wrong
 
 
-class Method:
+class OverloadSet:
     """The forms of one method: a class's own, and then those that it inherits."""
 
-    def __init__(self, function: Callable[..., object], inherited: "Method | None") -> None:
+    def __init__(self, function: Callable[..., object], inherited: "OverloadSet | None") -> None:
         self.is_for_batches = "batch" in function.__name__
-        own = [_form(each, self.is_for_batches) for each in typing.get_overloads(function) or [function]]
-        self.forms: list[Form] = own + (inherited.forms if inherited else [])
-        self._chosen: dict[object, Form] = {}
-        self.plain_calls: set[tuple[object, ...]] = set()  # by their arguments' types and names
+        own = [_overload_of(each, self.is_for_batches) for each in typing.get_overloads(function) or [function]]
+        self.overloads: list[Overload] = own + (inherited.overloads if inherited else [])
+        self._chosen: dict[object, Overload] = {}
+        self.fast_calls: set[tuple[object, ...]] = set()  # by their arguments' types and names
 
-    def bind(self, where: str, leading: Sequence[object], named: dict[str, object]) -> tuple[Form, dict[str, object]]:
+    def bind(self, where: str, args: Sequence[object], kwargs: dict[str, object]) -> tuple[Overload, dict[str, object]]:
         """The form that a call means, and its arguments by name. A None counts as left out."""
-        while leading and leading[-1] is None:
-            leading = leading[:-1]
-        given = {name: value for name, value in named.items() if value is not None} if named else {}
-        key = (tuple(map(_element_of, leading)), tuple(given))
-        if (form := self._chosen.get(key)) is None:
-            form = self._chosen[key] = self._choose(where, *key)
-        for parameter, value in zip(form.parameters, leading, strict=False):
+        while args and args[-1] is None:
+            args = args[:-1]
+        given = {name: value for name, value in kwargs.items() if value is not None} if kwargs else {}
+        key = (tuple(map(_element_of, args)), tuple(given))
+        if (overload := self._chosen.get(key)) is None:
+            overload = self._chosen[key] = self._choose(where, *key)
+        for parameter, value in zip(overload.parameters, args, strict=False):
             given[parameter.name] = value
-        return form, given
+        return overload, given
 
-    def _choose(self, where: str, kinds: Sequence[type], names: Sequence[str]) -> Form:
+    def _choose(self, where: str, kinds: Sequence[type], names: Sequence[str]) -> Overload:
         """If none is right, the nearest, whose arguments will then be refused by name."""
         count = len(kinds)
         possible = [
-            form
-            for form in self.forms
-            if count <= len(form.parameters) and set(names) <= {each.name for each in form.parameters[count:]}
+            overload
+            for overload in self.overloads
+            if count <= len(overload.parameters) and set(names) <= {each.name for each in overload.parameters[count:]}
         ]
         if not possible:
             keywords = f" and {', '.join(names)}" if names else ""
             raise MPSTypeError(
                 f"{where}: no form takes {count} positional arguments{keywords}; "
-                f"after the command buffer it takes {' or '.join(dict.fromkeys(map(str, self.forms)))}"
+                f"after the command buffer it takes {' or '.join(dict.fromkeys(map(str, self.overloads)))}"
             )
-        return min(possible, key=lambda form: _faults(form, kinds, names))
+        return min(possible, key=lambda overload: _mismatches(overload, kinds, names))
 
 
 class Arguments:
     """An mpsnn_kernel_arguments, in `struct`, and everything that it refers to."""
 
-    def __init__(self, where: str, form: Form, given: dict[str, object]) -> None:
+    def __init__(self, where: str, overload: Overload, given: dict[str, object]) -> None:
         self.struct = struct = ffi.new(ARGUMENTS)
         self.size = 0
         self.source_states: list[Any] = []  # of the first image, or whole batches
-        self._kept: list[object] = [given]
+        self._keep_alive: list[object] = [given]
         self._arrays: dict[tuple[str, str], Any] = {}
         self._first: str | None = None
-        for parameter in form.parameters:
+        for parameter in overload.parameters:
             name, value = parameter.name, given.get(parameter.name)
             if value is None and parameter.is_optional:
                 continue
@@ -156,7 +158,7 @@ class Arguments:
             elif parameter.element is int:
                 setattr(struct.reshaped, _AXES[name], integer(where, name, value, lowest=1))
             elif parameter.is_list:
-                self._kept.append(entries := items(where, name, value, "a list"))
+                self._keep_alive.append(entries := items(where, name, value, "a list"))
                 for i, entry in enumerate(entries):
                     self._add(where, f"{name}[{i}]", entry, parameter)
             else:
@@ -184,11 +186,11 @@ class Arguments:
             self.source_states.append(value)
 
     def _point(self, array: tuple[str, str], handles: Any) -> Any:
-        self._kept.append(handles)
+        self._keep_alive.append(handles)
         setattr(self.struct, array[0], handles)
         setattr(self.struct, array[1], len(handles))
         return handles
 
-    def room_for(self, *, images: bool) -> Any:
+    def output_array(self, *, images: bool) -> Any:
         """The array that will receive new destinations, or new states."""
         return self._point(_ARRAYS[True, images], ffi.new(HANDLES, self.size))

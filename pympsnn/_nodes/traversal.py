@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from ..enums import MPSNNTrainingStyle
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode, MPSNNTrainableNode
-from .ports import MPSNNImageNode
+from .data_nodes import MPSNNImageNode
 
 
 def _producers(images: Iterable[MPSNNImageNode]) -> list[MPSNNFilterNode]:
-    return [node for image in images if (node := image._filter()) is not None]
+    return [node for image in images if (node := image._producer) is not None]
 
 
-def nodes_behind(results: Sequence[MPSNNImageNode]) -> list[MPSNNFilterNode]:
+def topological_order(results: Sequence[MPSNNImageNode]) -> list[MPSNNFilterNode]:
     """Each node once, after all those that it reads. A long chain would be too deep for recursion."""
     ordered: list[MPSNNFilterNode] = []
     seen: set[MPSNNFilterNode] = set()
@@ -29,7 +29,7 @@ def nodes_behind(results: Sequence[MPSNNImageNode]) -> list[MPSNNFilterNode]:
 
 def inputs_of(nodes: Iterable[MPSNNFilterNode]) -> list[MPSNNImageNode]:
     """Each of their sources that no node produces."""
-    return list({image: None for node in nodes for image in node._source_images() if image._filter() is None})
+    return list({image: None for node in nodes for image in node._source_images() if image._producer is None})
 
 
 def update_style(node: MPSNNFilterNode) -> MPSNNTrainingStyle | None:
