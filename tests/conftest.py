@@ -26,7 +26,7 @@ def queue(device):
 
 @pytest.fixture
 def rng(request):
-    """Seeded by the test's name, so that each case has its own data and always the same."""
+    """A generator seeded by the test's name, so that each case has its own data, which is the same in every run."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
 
 
@@ -57,4 +57,4 @@ def _nothing_leaks(request):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_teardown(item):
-    item.funcargs.clear()  # or the last test's arguments would count as leaks
+    item.funcargs.clear()  # otherwise the last test's fixtures would count as leaks

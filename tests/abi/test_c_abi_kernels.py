@@ -79,7 +79,7 @@ def values(handle):
 
 
 def batch_normalization(o):
-    """Its four passes, in order."""
+    """The four kernels of a batch normalization, in the order in which they run."""
     source = o.make("normalization_source_create", o.normalization(channels=1, gamma=(NULL, 0)), NULL)
     return (
         o.image_kernel(lib.MPSNN_FAMILY_STATISTICS),
@@ -90,7 +90,7 @@ def batch_normalization(o):
 
 
 def description_of(o, family, kind, is_gradient):
-    """With what the kind needs, whether or not it has a kernel."""
+    """A kernel description with the fields that this kind needs, whether or not such a kernel exists."""
     node = new("node", family, kind, PARAMETERS.get(family, {}), is_gradient=is_gradient)
     if family == lib.MPSNN_FAMILY_CONVOLUTION:
         weights = o.weights()

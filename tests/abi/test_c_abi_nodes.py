@@ -93,7 +93,8 @@ def test_the_description_of_a_node_is_checked(device):
         assert_succeeds("node_create", arguments)
 
 
-# The family, its member of the parameters with good values, its sources, the first kind too many, and bad values.
+# The family, its member of the parameter union, valid values, the number of sources, an invalid kind, and invalid
+# values by field.
 PARAMETERS = [
     ("LOCAL_NORMALIZATION", "local", (3, 3, 1, 1, 1), 1, 3, {"kernel_width": [0, TOP], "alpha": [NAN], "delta": [NAN]}),
     ("ARITHMETIC", "arithmetic", ARITHMETIC, 2, 5, {"bias": [NAN], "minimum_value": [NAN], "comparison_type": [6]}),

@@ -17,7 +17,7 @@ ANY_VALUE = {
     *("reduce_across_batch", "makes_destinations", "use_float32_weights", "from_weights_to_matrix"),
 }
 _NOT_OF_A_SINGLE_GATE = {"slope_count", "type", "flip_output_gates", "memory_weights_are_diagonal"}
-# What the valid call of c_abi_calls.py has no use for.
+# The fields that the valid call in c_abi_calls.py ignores.
 UNUSED = {
     **{name: {"bytes_per_image"} for name in ("image_read", "image_write")},
     **{name: {"number_of_classes"} for name in ("loss_node_create", "check_loss")},
@@ -29,7 +29,7 @@ UNUSED = {
 
 
 def fields_in(holder, key, path):
-    """The integers and pointers at holder[key], each as its path, its type, and a function that sets it."""
+    """Yields each integer and pointer under holder[key], as its path, its type, its value and a setter."""
     is_field = isinstance(key, str)
     kind = dict(ffi.typeof(holder).fields)[key].type if is_field else ffi.typeof(holder).item
     value = getattr(holder, key) if is_field else holder[key]

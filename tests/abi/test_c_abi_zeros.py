@@ -1,4 +1,4 @@
-"""A struct that is started from zero takes Apple's defaults or is refused, and a zero that is meant stays."""
+"""A zero-initialized struct gets Apple's defaults or is refused, and an intended zero (-0.0) stays zero."""
 
 import math
 

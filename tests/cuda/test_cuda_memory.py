@@ -1,4 +1,4 @@
-"""Apple's storage modes on a CUDA device, and what happens when it fails."""
+"""Apple's storage modes on a CUDA device, and what happens when the device fails."""
 
 import ctypes
 import gc
@@ -16,12 +16,12 @@ import pympsnn as mps
 pytestmark = needs_cuda
 only_on_the_standin = pytest.mark.skipif(not ON_CUDA_STANDIN, reason="only the stand-in shows that")
 Options = mps.MTLResourceOptions
-# Short changes go with the next work, and long ones at once.
+# A short CPU write is uploaded with the next command buffer, and a long one at once.
 each_length = pytest.mark.parametrize("length", [7, 50_001])
 
 
 def row(device, length, options=Options.STORAGE_MODE_MANAGED):
-    """A matrix of zeros, and the CPU's side of it."""
+    """Returns a matrix of zeros, and a NumPy view of its host memory."""
     buffer = device.new_buffer(4 * length, options)
     layout = mps.MPSMatrixDescriptor(1, length, mps.MPSDataType.FLOAT32)
     return mps.MPSMatrix(buffer, layout), np.frombuffer(buffer.contents(), np.float32)
@@ -84,7 +84,7 @@ def test_objects_of_two_devices_do_not_mix(device, queue, rng):
 def test_a_gpu_that_is_full_raises_and_goes_on(device, queue, rng):
     net = Regression(device, rng).build()
     first = net.step()
-    # No two fit, and the first may not either if the GPU has other users.
+    # Two such buffers never fit. Even the first may not, if the GPU has other users.
     length, held = device.max_buffer_length * 3 // 5 // 4096 * 4096, []
     with pytest.raises(MemoryError):
         held.extend(device.new_buffer(length, Options.STORAGE_MODE_PRIVATE) for _ in range(2))
@@ -133,7 +133,7 @@ def test_a_change_beside_running_work_is_kept(device, queue):
         for _ in range(5000):
             kernel.encode(commands, low, None, result)
         commands.commit()
-        time.sleep(0.0004 * (1 + trial))  # to land while its launches are recorded
+        time.sleep(0.0004 * (1 + trial))  # so that the write happens while the launches are being recorded
         given[8:] = 7
         whole.data.did_modify_range((32, 32))
         run(queue, partial(doubled, source=high, result=result))
@@ -141,7 +141,7 @@ def test_a_change_beside_running_work_is_kept(device, queue):
 
 
 @only_on_the_standin
-@pytest.mark.parametrize("side", [4, 401], ids=["at the end", "before a timing"])
+@pytest.mark.parametrize("side", [4, 401], ids=["at the end", "before autotuning"])
 def test_a_failed_launch_is_the_command_buffers_error_and_loses_nothing(device, queue, rng, monkeypatch, side):
     source, (result, _) = mps.MPSMatrix.from_numpy(device, values := normal(rng, 1, 5)), row(device, 5)
     squares = [mps.MPSMatrix(device, mps.MPSMatrixDescriptor(side, side)) for _ in range(3)]
@@ -188,7 +188,7 @@ def test_a_forked_child_is_told_and_may_use_the_cpu():
 
 
 def used_on_the_gpu(device):
-    """By the driver's account, which counts other processes too. The stand-in has none."""
+    """The memory in use according to the driver, which counts other processes too. The stand-in has no such figure."""
     if ON_CUDA_STANDIN or not LONG:
         return 0
     driver, context, free, total = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()

@@ -1,4 +1,4 @@
-"""Work that is large enough for each tile, for shared terms, for clusters and for the libraries, against the CPU."""
+"""CUDA against the CPU, on work large enough for each tile size, split sums, clusters, cuBLAS and cuDNN."""
 
 import pytest
 from cells import VARIANTS, Cell
@@ -14,7 +14,7 @@ pytestmark = [needs_cuda, pytest.mark.skipif(ON_CUDA_STANDIN, reason="the stand-
 
 
 def on_both(device, compute):
-    """Three times on the GPU, so that the first is timed, the second caught and the third replayed."""
+    """Runs three times on the GPU: to autotune, to be captured as a CUDA graph, and to be replayed."""
     expected = compute(mps.MTLCopyAllDevices()[-1])
     for _ in range(3):
         assert_all_close(compute(device), expected, 3e-5)

@@ -1,4 +1,4 @@
-"""The portable engine's own settings: its kernel sets and threads."""
+"""The portable engine's settings: its SIMD kernel sets and its number of threads."""
 
 import platform
 
@@ -41,7 +41,7 @@ def test_each_kernel_set_passes_the_numerical_tests(settings):
 
 
 def test_each_kernel_set_computes_every_family_alike(settings, tmp_path):
-    """test_node_numbers.py checks this process against the formulas."""
+    """The child's results must match this process's, which test_node_numbers.py checks against the formulas."""
     code = """
         from large_cases import outcomes_of_large_cases
         np.savez("outcomes", **outcomes_of_large_cases())

@@ -1,4 +1,4 @@
-"""What the engine adds to kernels: programs that are kept, memory that is borrowed, and rows in a profile."""
+"""How the engine runs stand-alone kernels: cached programs, borrowed workspace, and rows in a profile."""
 
 import numpy as np
 import pytest
@@ -32,7 +32,7 @@ def test_a_kernel_has_rows_under_its_class_and_label(device, queue, rng):
 
 @pytest.mark.parametrize("stride", [1, 2, 5, 16000])
 def test_a_moving_window_is_right_in_each_encode_and_keeps_no_memory(device, queue, rng, stride):
-    """More offsets than programs are kept, in one buffer. The longest stride spans gigabytes of zeros."""
+    """One command buffer uses more offsets than the plan cache holds. The longest stride spans gigabytes of padding."""
     weights, x = normal(rng, 3, 3, 3, 2), normal(rng, 9, 11, 2)
     kernel = mps.MPSCNNConvolution(device, Layer(weights, stride_in_pixels_x=stride, stride_in_pixels_y=stride))
     source, offsets = mps.MPSImage.from_numpy(device, x), [(i, 3 - i // 2) for i in range(-12, 14)] + [(-16000, 4)]
@@ -68,7 +68,10 @@ def test_kernels_keep_no_working_memory_between_encodes(device, queue, rng):
 
 
 def test_a_temporary_in_half_precision_holds_just_what_a_permanent_image_does(device, queue, rng):
-    """The engine keeps it as float32. Here a clip, a matrix copy and a whole encode each write or read one."""
+    """The engine stores such a temporary as float32.
+
+    A clipped encode, a matrix copy and a whole encode each use one.
+    """
     x = np.concatenate([normal(rng, 3, 4, 6) * scale for scale in (1e-6, 1, 1e5)])
     half = mps.MPSImageDescriptor(mps.MPSImageFeatureChannelFormat.FLOAT16, 4, 9, 6)
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""The engine's reading of a container's processors and memory, on files that stand for /proc and /sys."""
+"""The engine reads a container's CPU and memory limits from cgroups. Fake files stand in for /proc and /sys."""
 
 import os
 import shlex
@@ -101,7 +101,7 @@ def memory_1(group, limits, top="/", more=""):
     return files
 
 
-# Each limit and what is used of it, after the machine's.
+# The expected output lists each limit and its usage, after those of the machine itself.
 MEMORY_CASES = {
     "no limit": (memory_2("/", {"": ("max", 5)}), []),
     "a container's own view": (memory_2("/", {"": ("5000", 70)}), [5000, 70]),

@@ -1,4 +1,4 @@
-"""Which thread does a command buffer's work on the engine, and what a thread that waits is promised."""
+"""Which thread runs a command buffer on the engine, and what a waiting thread can rely on."""
 
 import ctypes
 import ctypes.util
@@ -29,7 +29,7 @@ def wait(commands, seconds):
     "finish", ["commands.wait_until_completed()", "lib.mpsnn_wait_readable([capi.handle_of(vector)], 1, -1)"]
 )
 def test_a_thread_that_waits_does_the_work(finish):
-    """It need not win every time."""
+    """The waiting thread races the queue's thread for the work, so the test needs it to win only once."""
     code = f"""
         from pympsnn import capi
         from pympsnn.capi import lib

@@ -1,4 +1,4 @@
-"""Shapes at which the engine takes Winograd's transforms, and graphs whose nodes it fuses."""
+"""The fast paths give the right numbers: Winograd, narrow groups and fusion. test_optimizations.py shows they run."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ def check_linear_case(device, rng, case):
     assert_close(case.result(device, arrays), expected)
     if not case.has_gradient:
         return
-    # The formula is linear in each array, so a whole step along a random direction gives the exact slope.
+    # The formula is linear in each array, so a unit step in a random direction gives the exact directional derivative.
     dy = case.incoming(arrays)
     for name, gradient in case.gradients(device, arrays, dy).items():
         step = rng.normal(size=gradient.shape)
@@ -96,7 +96,10 @@ def test_a_batch_gives_the_same_however_its_images_lie(device, rng):
 
 
 def fused_and_apart(device, results, between, arrays, format):
-    """The results, which do not change when the images between are wanted too, and how many steps fusion saves."""
+    """Checks that exporting the intermediate images, which prevents fusion, changes no result.
+
+    Returns the steps saved.
+    """
     runs, steps = [], []
     for images in (results, results + between):
         with profiling.record(device) as profile:
@@ -142,7 +145,7 @@ def test_any_other_sum_stays_a_step(device, rng, settings):
 @pytest.mark.parametrize(("kind", "channels"), [(BatchNorm, 37), (BatchNorm, 131), (GroupNorm, 24)])
 def test_a_relu_and_its_gradient_join_a_normalization(device, rng, format, kind, channels):
     source, arrays = kind(rng, channels), {name: normal(rng, 3, 9, 11, channels) for name in ("x", "dy")}
-    # At exactly 0 the slope is 1, and so it is where half precision rounds to 0.
+    # At exactly 0 the ReLU's derivative is 1, also where half precision rounds a value to 0.
     source.values["gamma"][:3], source.values["beta"][:3] = (0, 1e-8, 1e-7), 0
     normalization = source.node(mps.MPSNNImageNode("x"))
     relu = mps.MPSCNNNeuronReLUNode(normalization.result_image)

@@ -26,7 +26,7 @@ def assert_same(actual, expected):
 
 
 def with_non_finite(values, margin=0):
-    """In corners, on an edge and inside; the last two are neighbours, whose sum is a NaN."""
+    """Puts NaN and infinities in corners, on an edge and inside. The last two are neighbours, whose sum is NaN."""
     values, first, last = values.copy(), margin, -1 - margin
     values[0, first, first, 0], values[-1, last, last, -1], values[0, 7, last, 5] = np.nan, np.inf, -np.inf
     values[1, 5, 6, 2], values[1, 6, 7, 2] = np.inf, -np.inf
@@ -47,7 +47,7 @@ def by_definition(x, w, dy, groups=1):
     return y, dx[:, half : half + height, half : half + width], dw
 
 
-# The source's shape; the outputs, the kernel's side and the groups. A GPU times Winograd only on larger work.
+# The source shape, output channels, kernel size and groups. A GPU's autotuner tries Winograd only on larger work.
 SIZES = [
     ((2, 16, 12, 32), 32, 3, 1),
     ((3, 19, 15, 37), 67, 3, 1),
@@ -75,7 +75,7 @@ def test_a_convolution_and_its_gradients(device, rng, shape, outputs, side, grou
     def node(image):
         return mps.MPSCNNConvolutionNode(image, spy)
 
-    backward(device, node, x, dy)  # a GPU chooses its ways on finite values
+    backward(device, node, x, dy)  # so that a GPU autotunes on finite values
     forward(device, node, x)
     y, _, dw = by_definition(with_non_finite(x), w, dy, groups)
     assert_same(forward(device, node, with_non_finite(x)), y)

@@ -1,4 +1,4 @@
-"""The profile per operation: which work it has, what it calls it, and what it counts."""
+"""The profile of each operation: which rows it has, how they are named, and what they count."""
 
 import pytest
 from c_abi_calls import size
@@ -19,7 +19,7 @@ def summary(profile):
 
 
 def draw(queue, length):
-    """An uncommitted buffer with one piece of work."""
+    """An uncommitted command buffer with one command."""
     commands = queue.command_buffer()
     vector = mps.MPSVector(queue.device, mps.MPSVectorDescriptor(length, mps.MPSDataType.UINT32))
     mps.MPSMatrixRandomPhilox(queue.device).encode(commands, vector)

@@ -1,4 +1,4 @@
-"""training_graph() through branches: additions, the handler, stops, and where the walk ends."""
+"""training_graph() on branching graphs: summed gradients, the node handler, stop_gradient, and the end nodes."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from pympsnn import capi
 
 
 def gradients(device, ends, **inputs):
-    """The result of each terminus, by the handle that the walk gave it."""
+    """The result of each end node of the backward pass, by the handle that training_graph() gave it."""
     handles = [end.result_image.handle for end in ends]
     assert len(set(handles)) == len(handles)
     return run(graph_of(device, *map(kept, ends, handles)), **inputs).arrays()

@@ -37,7 +37,7 @@ def one_channel():
     return mps.MPSNNReductionFeatureChannelsMaxNode(image()).result_image
 
 
-# Each makes a node whose graph calls `hook()`.
+# Each function makes a node whose graph calls `hook()`.
 KINDS = {
     "load": convolution("load"),
     "purge": convolution("purge"),
@@ -60,7 +60,7 @@ KINDS = {
 
 
 class GraphWithCallback:
-    """A graph with one kind of callback, which runs `action` once when that is set."""
+    """A graph with one kind of callback. When `action` is set, the callback runs it once."""
 
     def __init__(self, device, kind):
         self.kind, self.action, self.queue = kind, None, device.new_command_queue()
@@ -95,7 +95,7 @@ def example(request, device):
 
 def test_a_callback_may_raise(example):
     def culprit():
-        raise SystemExit  # which is no Exception
+        raise SystemExit  # not a subclass of Exception
 
     with pytest.raises(SystemExit) as caught:
         example.check(culprit)
@@ -109,7 +109,7 @@ def test_a_callback_may_call_the_library(device, example):
         commands = example.queue.command_buffer()
         results.append(encode(graph, commands, **INPUTS).images[graph.result_handle])
         commands.commit()
-        if "CPU" not in example.kind:  # where no wait is allowed
+        if "CPU" not in example.kind:  # a CPU update may not wait
             np.testing.assert_array_equal(result_of(graph, **INPUTS), 3 * INPUTS["x"])
 
     results = []

@@ -182,7 +182,7 @@ def test_an_exception_before_commit_and_continue_comes_back_from_the_wait(device
     net.encode(commands)
     commands.commit_and_continue()
     with queue.command_buffer():
-        pass  # after which the first part has run its handlers too
+        pass  # once this completes, the first part has run its handlers
     commands.commit_and_continue()
     commands.commit()
     with pytest.raises(ZeroDivisionError):
@@ -192,7 +192,7 @@ def test_an_exception_before_commit_and_continue_comes_back_from_the_wait(device
 
 @pytest.mark.parametrize("is_hurried", [False, True])
 def test_an_exception_goes_to_the_handler_of_execute_async(device, queue, rng, is_hurried):
-    """Also when the next encode comes before the handler has had its turn."""
+    """With `is_hurried`, the next encode comes before the handler has run."""
     failures = [ZeroDivisionError()]
 
     def update(*_):
@@ -212,7 +212,7 @@ def test_an_exception_goes_to_the_handler_of_execute_async(device, queue, rng, i
     (nothing, error), (result, no_error) = first or outcomes.get(timeout=60), outcomes.get(timeout=60)
     assert (nothing, type(error), type(error.__cause__)) == (None, mps.MPSError, ZeroDivisionError)
     assert (result.numpy().item(), no_error) == (1, None)
-    with queue.command_buffer() as last:  # after which the handlers have let go
+    with queue.command_buffer() as last:  # once this completes, the handlers have dropped their references
         last.add_completed_handler(lambda _: None)
 
 

@@ -25,7 +25,7 @@ def scale(function):
 
 
 def counting(calls):
-    """Gives 2, 3 and so on, and notes the sizes of its images."""
+    """Returns a callback that returns 2, 3 and so on, and records the sizes of its images in `calls`."""
 
     def function(*images):
         calls.append([(each.width, each.height, each.feature_channels) for each in images])
@@ -139,7 +139,7 @@ class Handle(mps.MPSHandle):
     pass
 
 
-# Each makes a Python object, and a node that holds it.
+# Each pair of functions makes a Python object, and a node that holds it.
 HOLDERS = {
     "padding": (lambda rng: Policy(lambda *_: None), lambda it: assign(times(image(), 1), padding_policy=it)),
     "loss": (lambda rng: Weight(lambda *_: 1), lambda it: assign(forward_loss(None), property_call_back=it)),

@@ -1,4 +1,4 @@
-"""A shared layer's new values reach a graph's forward and gradient kernels, however Apple shows them."""
+"""A shared layer's new weights reach a graph's forward and gradient kernels, by whichever callback exposes them."""
 
 import gc
 
@@ -27,7 +27,7 @@ def scramble(layer, rng):
 
 
 def there_and_back(device, kind, layer, *, is_inner=False):
-    """The node's result is its own incoming gradient, so both of its kernels count."""
+    """The node's result is also its incoming gradient, so the output depends on the forward and gradient kernels."""
     node = kind(mps.MPSNNImageNode(), layer)
     last = node.gradient_filter(node.result_image)
     return graph_of(device, mps.MPSCNNNeuronLinearNode(last.result_image, 2, 0) if is_inner else last)

@@ -27,7 +27,7 @@ def training(device, source, *others, **settings):
 
 
 def gradient_buffers(states):
-    """Those of gamma and beta, for each state."""
+    """The gradient buffers of gamma and beta, for each state."""
     if isinstance(states, mps.MPSCNNBatchNormalizationState):
         return [(states.gradient_for_gamma(), states.gradient_for_beta())]
     return [(state.gradient_for_gamma, state.gradient_for_beta) for state in states]
@@ -103,7 +103,7 @@ def test_an_update_gets_temporary_states_and_returning_none_keeps_the_values(dev
 
 
 class RunningOnGpu(BatchNorm):
-    """The statistics move a quarter of the way, which is a step of gradient descent with decay."""
+    """Keeps running statistics with a momentum of 0.25, written as a step of gradient descent with weight decay."""
 
     def __init__(self, device, rng):
         super().__init__(rng)
@@ -212,7 +212,8 @@ def test_the_flags_choose_the_statistics(device, rng, flags, use):
     node = assign(source.node(image()), flags=flags)
     earlier = graph_of(device, node)
     if use == "gradient":
-        node.gradient_filter(image("dy"))  # it counts, though it is dropped and in no graph
+        # This selects batch statistics, though the node is dropped and is in no graph.
+        node.gradient_filter(image("dy"))
     elif use == "export":
         exported(node.result_state, "state")
     later = graph_of(device, node)

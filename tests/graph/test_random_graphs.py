@@ -70,7 +70,7 @@ class Network:
         return mps.MPSNNImageNode(name), self.leaves[name].permute(0, 3, 1, 2)
 
     def partner(self, fits):
-        """An earlier value whose shape fits. It may be the one just read."""
+        """An earlier value whose shape fits. It may be the value that was just read."""
         return self.read([index for index, (_, tensor) in enumerate(self.values) if fits(tensor.shape)])
 
     def weights(self, x, stride, is_depthwise=False):
@@ -115,7 +115,7 @@ class Network:
         return assign(node, training_style=ON_CPU), y
 
     def neuron(self, image, x):
-        relu = torch.where(x >= 0, x, 0)  # whose slope at 0 is 1, as Apple's is
+        relu = torch.where(x >= 0, x, 0)  # its derivative at 0 is 1, as in MPS
         kind, y = self.choose(
             ("ReLU", relu), ("ReLU", relu), ("TanH", x.tanh()), ("GeLU", F.gelu(x)), ("ELU", F.elu(x))
         )
@@ -196,7 +196,7 @@ def test_a_random_graph_matches_pytorch(device, rng, seed):
     values, _ = evaluate(device, results, network.arrays | {"dy": dy})
     expected = [tensor.detach().permute(0, 2, 3, 1) for _, tensor in shown] + [network.leaves[n].grad for n in names]
     for source, parameters in network.layers:
-        # Taken together, since a normalization leaves nothing of the gradient of a bias before it.
+        # A layer's gradients are compared together, since a bias before a normalization has a gradient of 0.
         values.append(np.concatenate(source.seen))
         expected.append(torch.cat([parameter.grad.ravel() for parameter in parameters]))
     for actual, wanted in zip(values, expected, strict=True):

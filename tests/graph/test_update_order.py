@@ -1,4 +1,4 @@
-"""Graphs and kernels take new weights as they are after all earlier work, though the engine may copy them sooner."""
+"""The engine may fuse the copy of new weights into the optimizer's step. The result must equal a copy made last."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from support import Layer, assert_close, graph_of, run_graph
 
 import pympsnn as mps
 
-OUTPUTS, INPUTS = 200, 160  # more than one thread's stretch
+OUTPUTS, INPUTS = 200, 160  # enough weights for several threads
 COUNT = OUTPUTS * INPUTS
 
 
@@ -16,7 +16,7 @@ def vector(buffer, first=0, count=COUNT):
 
 
 class Scripted(Layer):
-    """Its update runs a script, whose steps add 1. It returns COUNT floats from the 8th of its own on."""
+    """update() runs a script of steps that each add 1, and returns COUNT floats of `own`, starting at index 8."""
 
     def __init__(self, device, weights, script, keeps_float32):
         super().__init__(weights, keeps_float32=keeps_float32)
@@ -120,7 +120,7 @@ def test_the_next_step_has_the_returned_weights(device, rng, script, keeps_float
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_each_kernel_imports_the_weights_as_they_are_then(device, queue, rng, script):
-    """The engine lets the optimizer fill a block that several kernels share, where that comes to the same."""
+    """The optimizer may write straight into weights that several kernels share, where that changes no result."""
     values = normal(rng, OUTPUTS, 1, 1, INPUTS)
     layer = Scripted(device, values, script, True)
     layer.old = mps.MPSVector.from_numpy(device, values.ravel())
@@ -133,7 +133,7 @@ def test_each_kernel_imports_the_weights_as_they_are_then(device, queue, rng, sc
         layer.add_one(layer.new, layer.new)
         kernels[3].reload_weights_and_biases(layer.commands, layer.state)
     late = layer.new.numpy()
-    kernels[0].reload_weights_and_biases_from_data_source()  # which must not reach the second
+    kernels[0].reload_weights_and_biases_from_data_source()  # this must not change the second kernel
     with queue.command_buffer() as commands:
         reloaded, half, exact, last = [kernel.export_weights_and_biases(commands).weights for kernel in kernels]
     np.testing.assert_array_equal(exact.numpy() + 1, late)

@@ -26,7 +26,7 @@ each_remake = pytest.mark.parametrize("remake", [REMAKES["copy"], REMAKES["archi
 
 
 def properties_of(kernel):
-    """Each of the table's, as something that can be compared."""
+    """Each property that spec/apple-api.json lists for the kernel, as its entry and its value."""
     found = {}
     for parent in type(kernel).__mro__:
         for each in TABLE.get(parent.__name__, {}).get("properties", ()):
@@ -83,7 +83,7 @@ def random_layer(rng, **settings):
     return Layer(normal(rng, 5, 2, 3, 4), normal(rng, 5), **settings)
 
 
-# The last case of each class has the most settings. A custom padding is code, which no archive holds.
+# The last case of each class has the most settings. A custom padding is Python code, which cannot be archived.
 LAST = {(case.name, type(case.node_case)): case for case in KERNEL_CASES if "Custom" not in repr(case)}
 EACH_CLASS = [*KINDS, *LAST.values()]
 

@@ -11,7 +11,7 @@ from node_cases.api import CLASSES, lineage, parameters, writable
 import pympsnn as mps
 
 KERNELS = [name for name, entry in CLASSES.items() if entry["group"] == "kernels" and name not in ABSTRACT]
-# The passes that a batch normalization's case runs beside its own.
+# The statistics kernels, which a batch normalization's case runs too.
 PASSES = {"MPSCNNBatchNormalizationStatistics", "MPSCNNBatchNormalizationStatisticsGradient"}
 SHARED = {key for name in BASES for key in writable(name)} | {"device"}  # test_kernel_placement.py varies these
 HOLDERS = {"weights", "convolution_data", "data_source", "loss_descriptor", "neuron_descriptor"}
@@ -30,10 +30,10 @@ EXEMPT = {
     "MPSNNCompare.*_scale": "a comparison has no scales",
     "MPSNNCompare.bias": "nor a bias",
     "MPSNNCompare.m??imum_value": "nor a clamp",
-    "*Gradient.bias": "a constant has no slope",
+    "*Gradient.bias": "a constant does not affect the gradient",
     "*Gradient.m??imum_value": "the clamp is not differentiated",
     "*Gradient.secondary_stride_in_feature_channels": "the state brings the forward kernel's",
-    "*ContrastNormalizationGradient.pm": "a constant has no slope",
+    "*ContrastNormalizationGradient.pm": "a constant does not affect the gradient",
 }
 
 
@@ -62,7 +62,7 @@ def effective(name):
     is_gradient = name.endswith("Gradient") and name != "MPSNNInitialGradient"
     for case in KERNEL_CASES:
         varied = {RENAMED.get(key, key) for key in case.node_case.varied}
-        # What the class does not take itself reaches it in a descriptor or a data source.
+        # A setting that the class does not take directly reaches it in a descriptor or a data source.
         varied = varied & wanted or (wanted & HOLDERS if varied - SHARED else set())
         if name not in names_of(case) or varied <= found or (is_gradient and not case.base.has_gradient):
             continue

@@ -20,7 +20,7 @@ def each(cases):
 
 
 def fits(case):
-    """Whether the forms of its base class serve it as they are."""
+    """Whether the kernel uses its base class's encode overloads unchanged."""
     is_special = isinstance(case, layers.Loss | layers.ForwardLoss | layers.BatchNormalization)
     return not is_special and "Reshape" not in case.name
 
@@ -102,7 +102,8 @@ def test_the_forms_with_states_agree(device, queue, rng, case, is_temporary):
             found.append((result, dx))
     for result, dx in found:
         np.testing.assert_array_equal(result.numpy(), found[0][0].numpy())
-        assert_close(result.numpy(), y[0], 1e-6)  # without a state, weights are packed ahead and summed otherwise
+        # Without a state the weights are prepacked, which changes the order of sums.
+        assert_close(result.numpy(), y[0], 1e-6)
         np.testing.assert_array_equal(dx.numpy(), expected[0])
 
 
@@ -279,7 +280,7 @@ def test_a_padding_policy_may_change_anything_but_only_where_a_destination_is_ma
 
 
 class Allocator(mps.MPSImageAllocator):
-    """Gives half precision, with room for four more channels."""
+    """Allocates half-precision images with four spare channels."""
 
     def __init__(self):
         self.kernels, self.images = [], []

@@ -19,7 +19,7 @@ ONES = np.ones((3, 4, 8), "f")
 
 @pytest.fixture
 def commands(queue):
-    """Whatever was refused, the buffer still completes."""
+    """A command buffer that must still complete, whatever the test had refused."""
     with mps.MPSCommandBuffer(queue) as buffer:
         yield buffer
 
@@ -75,7 +75,8 @@ def test_every_kernel_refuses_bad_images_and_changes_nothing(device, queue, case
         with refused(ValueError, case.name, "culprit", "channels"):
             case.encode(commands, kernel, dict(images), arrays, list(map(culprit, destinations)))
         kernel.destination_feature_channel_offset = 0
-        made, _ = case.encode(commands, kernel, images, arrays)  # the counts, and a dropout's stream, are as they were
+        # The read counts and a dropout's random stream are unchanged.
+        made, _ = case.encode(commands, kernel, images, arrays)
     np.testing.assert_array_equal(made.numpy(), expected)
     np.testing.assert_array_equal(destinations.numpy(), UNTOUCHED)
 

@@ -40,7 +40,7 @@ def test_a_kernel_and_its_gradient_equal_their_nodes(device, rng, case):
 
 
 def can_be_set(case, name):
-    """Whether properties turn the base case's kernel into this one, on the same data."""
+    """Whether setting properties turns the base case's kernel into this case's kernel."""
     return (
         bool(case.node_case.varied)
         and {RENAMED.get(key, key) for key in case.node_case.varied} <= writable(name).keys()
@@ -60,7 +60,7 @@ def test_an_encode_keeps_the_settings_that_it_had(device, queue, case):
 
 @each(case for case in KERNEL_CASES if case.has_gradient and case.base.has_gradient and can_be_set(case, case.name))
 def test_one_gradient_kernel_serves_encodes_with_different_settings(device, queue, case):
-    """Both forward encodes come first, so each gradient has only its state to go by."""
+    """Both forward encodes come first, so each gradient can get the forward settings only from its state."""
     arrays, versions, operand = case.arrays(), (case.base, case), case.node_case.differentiated()[0]
     forward, backward = case.base.kernel(device, arrays), case.base.gradient_kernel(device, arrays, operand)
     own = {key: value for key, value in case.node_case.varied.items() if key in writable(case.gradient_name)}

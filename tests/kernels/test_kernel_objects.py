@@ -1,4 +1,4 @@
-"""Image kernels as Python objects: how a call finds its form, what stays alive, and what a batch costs."""
+"""Image kernels as Python objects: overload resolution, what stays alive, and how many wrappers a batch makes."""
 
 import gc
 import weakref

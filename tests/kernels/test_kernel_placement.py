@@ -26,7 +26,7 @@ def each(cases):
 
 @contextlib.contextmanager
 def noting(*things):
-    """A failure says which draw it was."""
+    """Adds the random draw to the message of a failure."""
     try:
         yield
     except Exception as error:
@@ -35,7 +35,7 @@ def noting(*things):
 
 
 def drawn(rng, case):
-    """A place, the arrays for it, and the shape of what is written."""
+    """Returns a random placement, the arrays for it, and the shape of what the kernel writes."""
     placement = Placement.draw(rng, case)
     arrays = case.fitted(case.arrays(), placement.view)
     shape = modelled(case, placement, arrays).shape
@@ -74,14 +74,15 @@ def test_an_encode_fills_its_clip_and_nothing_else(device, queue, rng, case):
 
 @each(case for case in PLACEMENT_CASES if case.has_gradient)
 def test_a_gradient_is_the_derivative_of_its_encode(device, queue, rng, case):
-    """Every other draw writes a part of it into a given destination."""
+    """Every other draw writes only part of the gradient, into a given destination."""
     forward, names = case.kernel(device, case.arrays()), case.node_case.differentiated()
     for draw in range(DRAWS):
         placement, arrays, shape = drawn(rng, case)
         name, dy, images = names[draw // 2 % len(names)], normal(rng, *shape), placement.images(device, arrays)
         backward, x = case.gradient_kernel(device, arrays, name), arrays[name]
         target = given = None
-        unread = placement.channels[name] if "Pad" in case.name else (0, 0)  # which a pad's gradient has too
+        # A pad's gradient includes the unread channels.
+        unread = placement.channels[name] if "Pad" in case.name else (0, 0)
         channels = x.shape[3] + sum(unread)
         if draw % 2:
             target = Target.draw(rng, tuple(int(rng.integers(1, n + 1)) for n in x.shape[1:3]))
@@ -267,7 +268,7 @@ def test_channel_offsets_and_clips_join_results(device, queue, rng, is_temporary
 
 
 def test_views_are_sources_and_destinations(device, queue, rng):
-    """Views of one image may be both, while they share nothing."""
+    """Two views of one image may be a source and a destination, if they do not overlap."""
     values = normal(rng, 3, 2, 3, 10)
     whole, double = several(device, values), mps.MPSCNNNeuronLinear(device, 2, 0)
     first, second, third = whole.batch_representation()

@@ -176,7 +176,7 @@ def test_a_training_network_that_runs_only_forward_leaks_nothing(device, queue, 
 
     expected = step("after the work")
     gc.collect()
-    gc.disable()  # a steady step must not rely on the cycle collector
+    gc.disable()  # a step must free its objects without the cycle collector
     try:
         assert footprint(3) == footprint(30)
     finally:

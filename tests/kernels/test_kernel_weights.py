@@ -41,7 +41,7 @@ def weights_state(device, arrays):
 
 
 class Both:
-    """A forward and a gradient kernel, which keeps each pass to check it afterwards."""
+    """A forward kernel and its gradient kernel. Each pass is recorded, and check() verifies them all afterwards."""
 
     def __init__(self, device, case):
         self.case, self.arrays, self.passes = case, case.arrays(), []
@@ -49,7 +49,7 @@ class Both:
         self.dy = case.node_case.incoming(self.arrays)
 
     def encode(self, commands, forward_arrays, backward_arrays):
-        """The arrays are those that each kernel should have by now."""
+        """The arrays hold the weights that each kernel should have at this point."""
         images, dy = self.case.images(commands.device, self.arrays), batch(commands.device, self.dy)
         y, states = self.case.encode(commands, self.kernels[0], images, self.arrays, with_states=True)
         dx = self.case.encode_gradient(commands, self.kernels[1], dy, images, states, "x")

@@ -15,7 +15,11 @@ MOST = 2**64 - 1
 
 
 def run(queue, rng, form, kernel, sizes=SIZES, *, fused=FUSED, spare=(0, 0), dtype="f", without=(), over=None):
-    """Check one encode. `spare` rows and columns follow the sources and the results; `over` is the source in place."""
+    """Checks one encode.
+
+    `spare` is the number of extra rows and columns in the sources and in the results. `over` names the source that the
+    result overwrites.
+    """
     origins, operands = form.origins(), {}
     for name, axes in form.operands.items():
         origin = getattr(kernel, origins[name]) if name in origins else (0,)

@@ -20,7 +20,7 @@ TOP = 2**64 - 1
 
 
 class Bench:
-    """A command buffer, and operands that hold ones and must still do so when it has run."""
+    """A command buffer, and operands full of ones, which must be unchanged after it has run."""
 
     def __init__(self, queue):
         self.device, self.commands, self.made = queue.device, queue.command_buffer(), []

@@ -1,4 +1,4 @@
-"""How shim/metal and the core cope with a framework that fails, or that behaves otherwise than usual."""
+"""How shim/metal and the core cope with a framework that fails or behaves unusually, as the stand-in's switches do."""
 
 import numpy as np
 import pytest
@@ -67,7 +67,7 @@ def test_gelu_and_dropout_are_right_with_and_without_apples_bugs(device, rng):
         return run_graph(graph_of(device, mps.MPSCNNDropoutNode(gelu.result_image, 1.0)), x)
 
     x = normal(rng, 1, 3, 3, 5)
-    with switched("graph-8"):
+    with switched("graph-8"):  # without Apple's suspected bugs in the GeLU descriptor and in dropout
         without_bugs = run()
     np.testing.assert_array_equal(run(), without_bugs)
     assert np.all(np.sign(without_bugs) == np.sign(x))

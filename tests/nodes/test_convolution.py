@@ -1,3 +1,5 @@
+"""Convolutions and fully connected layers, against NumPy in float64."""
+
 import numpy as np
 import pytest
 import reference
@@ -29,7 +31,7 @@ def check_convolution(
 
 
 class Watching(mps.MPSNNPadding):
-    """Accepts what a method suggests, and notes the offset."""
+    """A padding policy that accepts the suggested size, and records the kernel's offset."""
 
     def __init__(self, method):
         self.method = method
@@ -88,7 +90,7 @@ def test_random_geometry(device, rng, case):
     )
 
 
-# Each is large enough, in one direction, to be divided into blocks and among threads in its own way.
+# Each shape is large in one dimension, so the engine splits each into blocks and threads differently.
 @pytest.mark.parametrize(
     ("shape", "outputs", "kernel", "stride"),
     [
@@ -174,7 +176,7 @@ def test_the_default_graph_rounds_every_image_to_half(device, rng):
     assert y.dtype == np.float16
     assert_close(y, expected, 1e-3)
     if mps.backend().name == "portable":
-        assert np.mean(y == expected) > 0.95  # the rest fell on the other side of a rounding
+        assert np.mean(y == expected) > 0.95  # the other values were near a tie, and rounded the other way
 
 
 def test_one_graph_serves_many_sizes(device, rng):

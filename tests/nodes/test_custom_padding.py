@@ -230,5 +230,5 @@ def test_a_graph_keeps_the_policy_that_a_node_had(device):
 def test_a_policy_that_allows_fusion_changes_no_result(device):
     node = with_policy(shift(None), lambda *_: None, Method.SIZE_SAME | Method.CUSTOM_ALLOW_FOR_NODE_FUSION)
     np.testing.assert_array_equal(result_of(graph_of(device, times(node.result_image, 2)), x=RAMP), 2 * RAMP)
-    # Apple aborts on such a gradient, so the bit never reaches it.
+    # Apple aborts on the gradient of a node with this bit, so the shim never passes the bit on.
     np.testing.assert_array_equal(result_of(graph_of(device, *node.training_graph()), x=RAMP), RAMP)

@@ -33,11 +33,11 @@ EXEMPT = {
     "*ComparisonNode.*_scale": "a comparison has no scales",
     "*ComparisonNode.bias": "nor a bias",
     "*ComparisonNode.m??imum_value": "nor a clamp",
-    "*tionGradientNode.bias": "a constant has no slope",
+    "*tionGradientNode.bias": "a constant does not affect the gradient",
     "*tionGradientNode.m??imum_value": "the clamp is not differentiated",
-    "*AdditionGradientNode.secondary_stride_*": "the slope of a sum does not depend on what was added",
+    "*AdditionGradientNode.secondary_stride_*": "the derivative of a sum does not depend on what was added",
     "*SubtractionGradientNode.secondary_stride_*": "nor does that of a difference",
-    "*ContrastNormalizationGradientNode.pm": "a constant has no slope",
+    "*ContrastNormalizationGradientNode.pm": "a constant does not affect the gradient",
     "*DropoutGradientNode.seed": "the mask is the forward node's",
     "*GramMatrixCalculationGradientNode.alpha": "the state brings the forward node's",
     "*Descriptor.neuron": "is fused_neuron_descriptor again, as a kernel object",
@@ -46,7 +46,7 @@ EXEMPT = {
     "*DataSource.load": "gives no values",
     "*DataSource.purge": "gives no values",
 }
-# What a gradient node calls the setting of its forward node.
+# The settings that have a different name on the gradient node than on the forward node.
 RENAMED = {"integer_scale_factor_x": "scale_factor_x", "integer_scale_factor_y": "scale_factor_y"}
 
 
@@ -59,7 +59,7 @@ def holders(kind):
 
 
 def settings_of(name):
-    """Whatever can be given to the class, but for the images and states that a node is wired to."""
+    """Every setting of the class, except the images and states that connect a node."""
     if name.endswith("DataSource"):
         getters = [method for method in CLASSES[name]["methods"] if not method["parameters"]]
         return {member["python"] for member in getters + CLASSES[name].get("properties", [])} - {"descriptor"}
@@ -118,7 +118,7 @@ def test_every_constructor_of_a_gradient_node_is_in_the_table():
 
 
 def test_a_setting_is_varied_alone_wherever_it_can_be():
-    """Else it could take the credit for what another changed."""
+    """Otherwise a setting could seem to have an effect that comes from another."""
     alone = {key for case in CASES if len(case.varied) == 1 for key in case.varied}
     coupled = {"result_width", "result_height", "result_feature_channels", "number_of_anchor_boxes"}
     assert {key for case in CASES for key in case.varied} - alone == coupled

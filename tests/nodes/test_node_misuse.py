@@ -56,7 +56,7 @@ def resumed(rng, size=3):
     return mps.MPSCNNConvolutionTransposeNode(image("y"), down.convolution_gradient_state, weights)
 
 
-# The node, its inputs that are not 6x4x4, and what the message must have besides the first of those.
+# The node, the shapes of any inputs that are not 6x4x4, and words that the message must have besides the first shape.
 BAD_SHAPES = {
     **{
         name: (sample(name), {"x": "6x4x7"}, ["4"])
@@ -116,7 +116,7 @@ MISFITS = {
 
 
 def assert_nothing_is_encoded(queue, node, shapes, *words):
-    """Beside the node is a layer that trains, and would be encoded first."""
+    """The graph also has a trained layer that would be encoded before the node. That layer must take no step."""
     device = queue.device
     layer = TrainedLayer(mps.MPSNNOptimizerAdam(device), np.ones((1, 1, 1, 4)))
     graph = graph_of(
@@ -170,7 +170,7 @@ def test_a_state_from_the_wrong_node(rng, name):
     kind = type(forward.gradient_filters(image("dy"))[0])
     assert type(kind(image("dy"), x, forward.result_state, *EXPLICIT[name])) is kind
     for other in (assign(SAMPLES[each](x, rng), label="theirs") for each in EXPLICIT if each != name):
-        # Where the state node is of another class, that is all there is to say.
+        # If the state node has the wrong class, the message need not name the node that it came from.
         is_plausible = type(other.result_state) is type(forward.result_state)
         with refused(mps.MPSError, kind.__name__, *[type(other).__name__, "theirs"] * is_plausible):
             kind(image("dy"), x, other.result_state, *EXPLICIT[name])

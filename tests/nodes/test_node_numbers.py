@@ -17,7 +17,7 @@ def each(cases):
 
 
 def check_gradient(case, name, gradient, origin, dy):
-    """Element by element where that is quick. Else along random directions, in which any wrong element shows."""
+    """Compares a small gradient element by element, and a large one along random directions."""
 
     def function(values):
         return case.objective(origin, **origin | {name: values})

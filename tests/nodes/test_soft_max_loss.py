@@ -17,7 +17,8 @@ Reduction = mps.MPSCNNReductionType
 SHAPE = (3, 2, 3, 6)
 
 
-# By default the stand-in computes the gradient as Apple's header words it. With the switch it computes the derivative.
+# By default the stand-in computes `softmax - labels`, which is the derivative only if the labels sum to 1. With this
+# switch it computes the true derivative. Apple could do either, and the shim must be right under both.
 pytestmark = under_switches("graph-21")
 
 
@@ -48,7 +49,10 @@ def differences(function, y):
 
 
 def problem(rng):
-    """With a pixel that has no labels, one whose labels sum to 0, and an image without any weight."""
+    """Logits, labels and weights.
+
+    One pixel has no labels, one has labels that sum to 0, and one image has no weight.
+    """
     t, weights = rng.random(SHAPE, np.float32), rng.choice(np.float32([0, 0.5, 3]), SHAPE)
     t[0, 0, 0], t[0, 0, 1], weights[0, 0, 1], weights[2] = 0, [1, -1, 0, 0, 0, 0], 1, 0
     return normal(rng, *SHAPE), t, weights
@@ -89,7 +93,7 @@ def test_labels_states(device, rng, route, settings):
 
 @each_route
 def test_a_batch_of_unlike_labels(device, rng, route):
-    """Padded ones, half-precision images, and ones without weights."""
+    """One batch mixes padded labels, half-precision labels, and labels without weights."""
     y, t, weights = problem(rng)
     t, weights[2] = t.astype(np.float16).astype("f"), 0.7
     padded = (np.pad(each[:1], [(0, 0)] * 3 + [(0, 2)], constant_values=5) for each in (t, weights))

@@ -91,7 +91,7 @@ def test_a_diagonal_peephole_may_have_any_of_three_shapes(queue, rng, outputs, i
 
 @pytest.mark.parametrize("p", [0.5, 1, 2])
 def test_a_saturated_update_gate_gives_finite_gradients(queue, rng, p):
-    """The slope of the p-norm is infinite where the gate is 0 or 1, but the sigmoid's falls faster."""
+    """The p-norm's derivative is infinite where the gate is 0 or 1, but the sigmoid's derivative falls faster."""
     cell = Cell(rng, "gru", p=p)
     cell.values["bz"][0, :2] = 200, -200
     xs, dhs = cell.data(rng, RAGGED)

@@ -25,7 +25,7 @@ def layer_of(device, cells, **properties):
 
 
 def stack_outputs(cells, xs):
-    """Every h and every c, for each level of a stack."""
+    """Every h and every c, for each layer of a stack."""
     results = []
     for cell in cells:
         results.append(cell.forward(results[-1][0] if results else xs))
@@ -75,7 +75,7 @@ def test_one_matrix_with_offsets_serves_every_step(device, queue, rng):
 
 
 def backwards(cells, xs):
-    """Each sequence alone, from its own end. The results are in the order of time."""
+    """Runs each sequence backwards from its own last step. The results are in time order."""
     hs = [np.zeros((len(x), cells[-1].outputs)) for x in xs]
     for row in range(len(xs[0])):
         own = [x[row : row + 1] for x in xs if row < len(x)]

@@ -36,7 +36,10 @@ def ones(device, *shape, dtype="f"):
 
 
 class Call:
-    """A valid encode whose arguments can be spoilt. At the end of a `with` it must still work."""
+    """A valid encode whose arguments a test can replace.
+
+    The valid encode must still work when the `with` block ends.
+    """
 
     def __init__(self, queue, rng, method, kind="lstm"):
         self.cell, self.method, self.commands = Cell(rng, kind), method, queue.command_buffer()

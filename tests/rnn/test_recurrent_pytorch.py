@@ -13,7 +13,7 @@ ROWS = (13, 13, 11, 7, 7, 6, 3, 1, 1)
 
 
 def load(module, cell, suffix="l0"):
-    """Give one level of the module the cell's weights, and return its parameters by role."""
+    """Gives one layer of the module the cell's weights, and returns that layer's parameters by role."""
     parameters = {
         role: getattr(module, f"{name}_{suffix}")
         for role, name in [("W", "weight_ih"), ("U", "weight_hh"), ("b", "bias_ih")]

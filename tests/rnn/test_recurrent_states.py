@@ -16,7 +16,10 @@ CUTS = [(0, 3, 6), (0, 2, 4, 6), (0, 1, 5, 6), (0, 4, 6), range(7)]
 
 
 def chain(trainer, commands, passes, dhs):
-    """The gradient passes, last first, each with the state of the one after it."""
+    """Encodes the gradient passes from last to first.
+
+    Each starts from the state of the pass that follows it in time.
+    """
     dxs, state, end = [], None, len(dhs)
     for forward in reversed(passes):
         start = end - len(forward.xs)

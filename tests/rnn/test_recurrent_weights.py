@@ -1,4 +1,4 @@
-"""Sets of recurrent weights: making, copying and training them. Their layout is the back end's business."""
+"""Lists of recurrent weight matrices: making, copying and training them. Each back end chooses their layout."""
 
 import numpy as np
 import pytest
@@ -130,7 +130,7 @@ def test_float16_gradients(queue, rng, variant):
 def test_a_temporary_list_starts_as_zeros_and_is_never_counted_down(queue, rng, kind):
     cell = Cell(rng, kind)
     trainer, (xs, dhs), copies = Trainer(queue, cell, accumulate_weight_gradients=True), cell.data(rng, RAGGED), []
-    for _ in range(2):  # later sets may get the memory of earlier ones
+    for _ in range(2):  # later lists may reuse the memory of earlier ones
         with queue.command_buffer() as commands:
             for _ in range(2):
                 trainer.gradients = trainer.layer.create_temporary_weight_gradient_matrices(command_buffer=commands)

@@ -1,4 +1,4 @@
-"""Input that Apple's framework may take, and that can only give a wrong result."""
+"""Input that Apple's framework may accept, but that can only give a wrong result, is refused."""
 
 import array
 

@@ -73,7 +73,7 @@ def test_a_fork_lets_an_update_on_the_cpu_finish():
 
 @needs_cpu
 def test_a_fork_does_not_depend_on_an_update_that_depends_on_it():
-    """The second fork keeps Python's lock and skips its hooks, as that of `subprocess` may."""
+    """The second fork holds the GIL and skips Python's fork hooks, as the fork in `subprocess` may."""
     run("""
         has_begun, may_end, counter = threading.Event(), threading.Event(), Counter(device)
 
@@ -211,7 +211,7 @@ EXIT_SCENARIOS = {
 
 @pytest.mark.parametrize("scenario", EXIT_SCENARIOS)
 def test_exit(scenario):
-    # The first runs after pympsnn's own exit function. The second gives other threads time to meet the end.
+    # `late` runs after pympsnn's own exit function. The slow finalizer gives other threads time to run during shutdown.
     first = "import atexit\nlate = lambda: None\natexit.register(lambda: late())\n"
     last = """
         import functools, types

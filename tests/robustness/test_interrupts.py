@@ -24,7 +24,7 @@ ONE = np.ones((1, 1, 1, 1), "f")
 
 
 class Interrupt(BaseException):
-    """In place of KeyboardInterrupt, which would end the whole run if it got away."""
+    """Stands in for KeyboardInterrupt, which would end the whole test run if it escaped."""
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def _own_handler():
 
 
 class BlockedQueue:
-    """An update on the CPU that goes on until the block ends, so that no later buffer completes."""
+    """Blocks a queue with a CPU update that lasts until the `with` block ends, so no later command buffer completes."""
 
     def __init__(self, queue, rng):
         self.queue, self.device, self.is_over, self.gave_up = queue, queue.device, threading.Event(), False
@@ -66,7 +66,7 @@ class BlockedQueue:
         self.is_over.set()
 
 
-# Each gets a call ready that has to wait for the jam.
+# Each of these functions returns a call that has to wait for the blocked queue.
 def completion(blocked):
     return blocked.commit().wait_until_completed
 
@@ -174,7 +174,7 @@ def test_the_wait_for_a_handler_ends(queue):
 
 def test_an_interrupt_just_before_a_callback_is_not_lost(device):
     graph = graph_of(device, mps.MPSCNNConvolutionNode(image(), Layer(ONE)))
-    # No Python runs between these two, so the signal's handler first gets its turn as load() is entered.
+    # No bytecode runs between these two calls, so the signal handler first runs as load() is entered.
     calls = [_thread.interrupt_main, partial(capi.lib.mpsnn_graph_reload, capi.handle_of(graph))]
     _, status = map(operator.call, calls)
     with pytest.raises(Interrupt):

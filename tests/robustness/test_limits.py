@@ -60,7 +60,7 @@ def test_a_chain_needs_no_stack():
 
 @needs_engine
 def test_a_graph_of_too_many_nodes_is_refused(device):
-    """Through the C ABI, which makes them several times sooner."""
+    """The nodes are made through the C ABI, which is several times faster than Python."""
     node, image, neuron = ffi.new("mpsnn_handle *"), ffi.new("mpsnn_handle *"), ffi.new("mpsnn_neuron *")
     check(lib.mpsnn_image_node_create(image))
     for _ in range(500_001):

@@ -1,3 +1,5 @@
+"""Memory and the number of objects stay flat over thousands of training steps."""
+
 import os
 import textwrap
 
@@ -58,7 +60,7 @@ def test_memory_is_flat_over_many_steps(model, steps):
         device, rng = mps.MTLCreateSystemDefaultDevice(), np.random.default_rng(0)
         queue = device.new_command_queue()
     """
-    # The stand-in's zombies take a while to reach their bound, so growth is measured after a warm-up.
+    # The stand-in keeps a bounded number of freed objects to detect their use, so growth is measured after a warm-up.
     measure = f"""
         def train(steps):
             for _ in range(steps):
@@ -69,7 +71,7 @@ def test_memory_is_flat_over_many_steps(model, steps):
             objects = len(gc.get_objects())  # first, since that list raises the peak
             return peak_bytes(), capi.live_objects(), objects
 
-        gc.disable()  # a steady step must not rely on the cycle collector
+        gc.disable()  # a step must free its objects without the cycle collector
         print(*np.subtract(*[train(steps) for steps in (2000, {steps})][::-1]))
     """
     code = "".join(map(textwrap.dedent, (start, model, measure)))

@@ -1,4 +1,4 @@
-"""Work that exceeds the CPU's memory is refused before its pages are touched. A variable stands for the container."""
+"""Work that exceeds the memory limit is refused before its pages are touched. PYMPSNN_MEMORY_LIMIT sets the limit."""
 
 import sys
 import textwrap
@@ -75,7 +75,7 @@ def test_too_large_a_batch_leaves_the_graph_usable():
 
 def test_a_workspace_counts_beside_the_arena():
     assert stays_within_the_limit("""
-        def padded(image):  # its frame is as large as its source
+        def padded(image):  # its workspace holds a padded copy of its source
             return mps.MPSCNNConvolutionNode(image, layers.Convolution(128, 1, 2)).result_image
 
         graph = graph_after(padded)

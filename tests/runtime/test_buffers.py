@@ -172,7 +172,7 @@ def test_a_thread_never_gets_a_wrapper_that_another_is_dropping(device):
 
 
 def test_a_wrapper_cannot_be_found_until_it_is_whole(device):
-    """Another thread could run before any instruction, so look before each."""
+    """Another thread could run between any two bytecodes, so the test looks before each one."""
     vector = mps.MPSVector.from_numpy(device, np.zeros(3, "f"))
     pooling = mps.MPSCNNPoolingMaxNode(mps.MPSNNImageNode(), filter_size=2)
     graph = mps.MPSNNGraph(device, pooling.result_image)

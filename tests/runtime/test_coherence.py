@@ -1,107 +1,25 @@
 """A program gives the same results on every device, with or without synchronize() and did_modify_range()."""
 
-import ctypes
 import sys
 import threading
-from collections import Counter
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from c_abi_calls import Objects
 from graph_runs import Style, exported, image, kept
 from graph_runs import run as run_graph
+from host_views import CHANNELS_LAST, c_handler, double, doubled_image, finish, read, row, rows, scale, view
 from networks import normal, squared_loss
 from node_samples import with_labels
 from refusals import refused
-from support import ON_CUDA_STANDIN, Layer, assert_close, assign, graph_of
+from support import Layer, assert_close, graph_of
 
 import pympsnn as mps
 from pympsnn import capi, profiling
 from pympsnn.capi import check, ffi, lib
 
-CHANNELS_LAST = mps.MPSDataLayout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS
-# On CUDA short changes go with the next work, and long ones at once.
+# On CUDA, a short CPU write is uploaded with the next command buffer, and a long one at once.
 each_length = pytest.mark.parametrize("length", [7, 50_001])
-
-
-def row(device, length):
-    return mps.MPSMatrix(device, mps.MPSMatrixDescriptor(1, length))
-
-
-def rows(device, count, length, dtype=np.float32):
-    """One buffer of zeros, and a matrix over each of its rows."""
-    whole = mps.MPSMatrix.from_numpy(device, np.zeros((count, length), dtype))
-    layout = mps.MPSMatrixDescriptor(1, length, whole.data_type)
-    return whole, [mps.MPSMatrix(whole.data, i * whole.row_bytes, layout) for i in range(count)]
-
-
-def view(matrix, dtype=np.float32):
-    return np.frombuffer(matrix.data.contents(), dtype)
-
-
-def scale(commands, source, result, factor=2, times=1):
-    kernel = assign(mps.MPSMatrixNeuron(commands.device), alpha=factor)
-    for _ in range(times):
-        kernel.encode(commands, source, None, result)
-
-
-def double(queue, source, result):
-    with queue.command_buffer() as commands:
-        scale(commands, source, result)
-
-
-def doubled_image(commands, values):
-    result = mps.MPSImage.from_numpy(commands.device, np.zeros_like(values))
-    kernel = mps.MPSCNNNeuronLinear(commands.device, 2, 0)
-    kernel.encode(commands, mps.MPSImage.from_numpy(commands.device, values), result)
-    return result
-
-
-def read(source):
-    values = np.empty((source.height, source.width, source.feature_channels), np.float32)
-    source.read_bytes(values, CHANNELS_LAST)
-    return values
-
-
-@contextmanager
-def c_handler(commands, body):
-    """`body` runs as a handler of the C ABI. What it raises comes out of the `with`."""
-    errors = []
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)
-    def handler(context, outcome):
-        try:
-            body()
-        except BaseException as error:
-            errors.append(error)
-
-    pointer = ffi.cast("mpsnn_completed_handler", ctypes.cast(handler, ctypes.c_void_p).value)
-    check(lib.mpsnn_command_buffer_add_handler(capi.handle_of(commands), pointer, ffi.NULL))
-    yield
-    if errors:
-        raise errors.pop()
-
-
-def finish(commands, how, body):
-    """Commit, and call `body` at the moment when a program of that kind learns that the work is done."""
-    if how == "c handler":
-        with c_handler(commands, body), commands:
-            return
-    if how == "handler":
-        with commands:
-            commands.add_completed_handler(lambda _: body())
-        return
-    if how == "later buffer":
-        commands.commit()
-        commands = commands.command_queue.command_buffer()
-    commands.commit()
-    while how == "status" and commands.status != mps.MTLCommandBufferStatus.COMPLETED:
-        pass
-    if how != "status":
-        commands.wait_until_completed()
-    body()
-    commands.wait_until_completed()
 
 
 each_completion_signal = pytest.mark.parametrize("how", ["wait", "status", "later buffer", "handler", "c handler"])
@@ -473,92 +391,3 @@ def test_an_unmap_needs_a_map(device):
     buffer = device.new_buffer(4)
     with refused(mps.MPSStateError, "is not mapped"):
         check(lib.mpsnn_buffer_unmap(capi.handle_of(buffer)))
-
-
-# What it costs
-
-LENGTH = 100_000
-
-
-@pytest.fixture
-def traffic(tmp_path, monkeypatch):
-    """Gives how many whole rows have gone up and down since it was last called, and the waits for the card."""
-    if not ON_CUDA_STANDIN:
-        pytest.skip("only the CUDA stand-in counts transfers")
-    monkeypatch.setenv("CUDA_STANDIN_LOG", str(log := tmp_path / "log"))
-
-    def count():
-        totals = Counter()
-        for line in log.read_text().splitlines() if log.exists() else []:
-            totals[line.split()[0]] += int(line.split()[1])
-        log.write_text("")
-        return round(totals["up"] / 4 / LENGTH, 1), round(totals["down"] / 4 / LENGTH, 1), totals["wait"]
-
-    return count
-
-
-def test_from_numpy_and_numpy_move_each_array_once(device, queue, traffic):
-    result = row(device, LENGTH)
-    for _ in range(2):
-        source = mps.MPSMatrix.from_numpy(device, np.ones((1, LENGTH), "f"))
-        for _ in range(3):
-            double(queue, source, result)
-        assert traffic() == (1, 0, 3)
-        for _ in range(2):
-            source.numpy(), result.numpy(), result.data.numpy()
-        assert traffic() == (0, 1, 1)
-
-
-@pytest.mark.parametrize("apart", [False, True], ids=["synchronize with the work", "synchronize after it"])
-@pytest.mark.parametrize("keeps", [False, True], ids=["fresh views", "kept views"])
-def test_a_program_that_makes_the_calls_moves_nothing_more(device, queue, traffic, keeps, apart):
-    source, middle, result = (row(device, LENGTH) for _ in range(3))
-    held = [view(each) for each in (source, result) if keeps]
-    for step in range(1, 4):
-        view(source)[:] = step
-        source.data.did_modify_range((0, 4 * LENGTH))
-        with mps.MPSCommandBuffer(queue) as commands:
-            scale(commands, source, middle)
-            scale(commands, middle, result)
-            if apart:
-                commands.commit_and_continue()
-            result.synchronize(commands)
-        following = queue.command_buffer()
-        scale(following, middle, result)
-        np.testing.assert_array_equal([view(result), *held[1:]], 4 * step)
-        assert traffic() == (1, 1, 1 + apart)
-
-
-@pytest.mark.parametrize("how", ["handler", "c handler"])
-def test_a_handler_downloads_only_what_it_reads(device, queue, traffic, how):
-    source, middle, result = (row(device, LENGTH) for _ in range(3))
-    commands = queue.command_buffer()
-    scale(commands, source, middle)
-    scale(commands, middle, result)
-    finish(commands, how, lambda: view(result))
-    assert traffic() == (0, 1, 2)
-
-
-def test_a_view_costs_transfers_only_while_it_lives(device, queue, traffic):
-    source, result = row(device, LENGTH), row(device, LENGTH)
-    given, found = view(source), view(result)
-    given[: LENGTH // 2] = 1
-    double(queue, source, result)
-    assert traffic() == (0.5, 1, 1)
-    with pytest.raises(ZeroDivisionError), queue.command_buffer() as commands:  # noqa: PT012
-        scale(commands, source, result)
-        raise ZeroDivisionError
-    assert found.sum() == view(result).sum() == LENGTH
-    del found
-    double(queue, source, result)
-    assert traffic() == (0, 0, 1)
-
-
-def test_an_image_that_is_overwritten_is_not_downloaded(device, queue, traffic):
-    pixels = np.ones((100, 250, 4), "f")
-    with queue.command_buffer() as commands:
-        result_image = doubled_image(commands, pixels)
-    traffic()
-    result_image.write_bytes(pixels, CHANNELS_LAST)
-    np.testing.assert_array_equal(read(result_image), 1)
-    assert traffic() == (1, 0, 0)

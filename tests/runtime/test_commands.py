@@ -254,7 +254,7 @@ def test_numpy_waits_for_every_committed_writer_and_leaves_out_an_uncommitted_st
     early, late = counter.step(queue.command_buffer()), counter.step(queue.command_buffer())
     late.commit()
     assert counter.value() == 21
-    assert counter.gradient.numpy()[0] == -1  # which that buffer only reads
+    assert counter.gradient.numpy()[0] == -1  # the uncommitted buffer only reads the gradient
     early.commit()
     assert counter.value() == 22
 

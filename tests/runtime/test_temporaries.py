@@ -95,7 +95,7 @@ def test_the_cpu_cannot_reach_a_temporary(queue):
         with refused(mps.MPSStateError, "private"):
             mps.MPSMatrix(matrix.data, MATRIX).numpy()
         for private in (image, matrix, vector):
-            private.synchronize(commands)  # Apple's does nothing either
+            private.synchronize(commands)  # this does nothing in MPS either
             assert private.read_count == 1
 
 

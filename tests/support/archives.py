@@ -1,4 +1,4 @@
-"""Taking archives apart, and spoiling them."""
+"""Helpers that take archives apart and corrupt them."""
 
 import hashlib
 import json
@@ -33,7 +33,7 @@ def sealed(metadata, tensors, payload):
 
 
 def corrupted(value):
-    """The value with each one of its parts replaced by something wrong, or left out."""
+    """Yields copies of a JSON value, each with one part replaced by something wrong or left out."""
     yield from (None, -1, 2**70, 9000, "x", [], [[1]], {}, {"tensor": "0"}, {"tensor": "none"})
     if isinstance(value, dict):
         for name in value:

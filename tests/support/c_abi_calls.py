@@ -1,4 +1,4 @@
-"""One valid call of each function of mpsnn.h, for tests that spoil its arguments one by one."""
+"""One valid call of each function of mpsnn.h, for tests that make its arguments invalid one at a time."""
 
 import ctypes
 import functools
@@ -28,12 +28,12 @@ def size():
 
 
 def made_by(name):
-    """The object that the function's valid call makes, when it is first needed."""
+    """A lazy property that holds the object which the named function's valid call creates."""
     return functools.cached_property(lambda o: o.make(name, *CALLS[name](o)[:-1]))
 
 
 class Objects:
-    """Raw handles of each kind, released at the end of a `with`. Everything holds six floats."""
+    """Raw handles of each kind, released at the end of a `with` block. Every buffer and image holds six floats."""
 
     def __init__(self, device):
         self.device, self.owned, self.arrays, self.filled = capi.handle_of(device), [], [], []
@@ -43,12 +43,13 @@ class Objects:
         self.loss_data = new("loss_data", (3, 2, 1), 0, self.floats, 6)
 
     def __enter__(self):
-        for name in ("buffer", "inbox", "source"):  # the wrong kinds, made before anybody counts objects
+        # Tests pass these as handles of the wrong kind, and must not count them as leaks.
+        for name in ("buffer", "inbox", "source"):
             getattr(self, name)
         return self
 
     def __exit__(self, *_):
-        lib.mpsnn_profile_end(self.device)  # refused, harmlessly, if none has begun
+        lib.mpsnn_profile_end(self.device)  # fails harmlessly if no profile has begun
         while lib.mpsnn_buffer_unmap(self.buffer) == lib.MPSNN_OK:
             pass
         self.owned += [handle for handles in self.filled for handle in handles]
@@ -68,12 +69,12 @@ class Objects:
         return handle
 
     def after(self, name, *arguments):
-        """The first argument, once the function has been called."""
+        """Calls the named function, and returns its first argument."""
         check(getattr(lib, f"mpsnn_{name}")(*arguments))
         return arguments[0]
 
     def profiled(self):
-        """The device, if it has profiles."""
+        """Returns the device, or skips the test if the back end cannot record a profile."""
         if mps.backend().name != "portable":
             pytest.skip("needs the portable engine")
         return self.device
@@ -134,7 +135,7 @@ class Objects:
         return self.make("image_kernel_create", self.device, description)
 
     def kernel_arguments(self, *sources, **fields):
-        """For a batch of one, by default of the image. Each array sets its count too."""
+        """Kernel arguments for a batch of one. The default source is `image`. Each array also sets its count field."""
         arguments = new("kernel_arguments", 1)
         for name, value in ({"sources": list(sources or [self.image])} | fields).items():
             if name in ("sources", "source_states", "destinations", "destination_states"):
@@ -182,7 +183,7 @@ class Objects:
         return self.array(*matrices[0 : count[0]]), count[0]
 
     def array(self, *values):
-        """It lives as long as the objects do, so a struct may point to it."""
+        """An array of handles that lives as long as this object, so a struct may point to it."""
         self.arrays.append(ffi.new("uint64_t[]", values))
         return self.arrays[-1]
 

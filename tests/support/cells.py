@@ -1,4 +1,4 @@
-"""Recurrent cells with random weights: their formulas in float64, and the descriptors that say the same."""
+"""Recurrent cells with random weights: their formulas in float64, and the equivalent MPS descriptors."""
 
 import itertools
 
@@ -9,7 +9,8 @@ from support import Layer, assign
 import pympsnn as mps
 
 SIGMOID, TANH = ("SIGMOID",), ("TANH", 1, 1)
-# For each gate, by its letter in the formulas: how its ids begin, how its properties begin, and its usual neuron.
+# Maps each gate's letter in the formulas to the prefix of its matrix ids, the prefix of its descriptor properties, and
+# its default neuron.
 GATES = {
     "single": {"g": ("SINGLE_GATE", "", TANH)},
     "gru": {
@@ -28,7 +29,7 @@ DESCRIPTORS = {"single": mps.MPSRNNSingleGateDescriptor, "gru": mps.MPSGRUDescri
 
 
 class Value:
-    """An array that remembers how it was computed, so that gradients follow from the forward formula alone."""
+    """An array in a minimal reverse-mode autodiff, so that gradients follow from the forward formula alone."""
 
     ages = itertools.count()
 
@@ -67,10 +68,11 @@ def differentiate(results, gradients):
 
 
 class Cell:
-    """`values` has the matrices that the layer has, by names such as Wf, Uf, Vf and bf for the gate f.
+    """A recurrent cell. `values` holds its matrices, under names such as Wf, Uf, Vf and bf for the gate f.
 
-    `third` is "full" or "diagonal", for peepholes or a GRU's Vn. `without` names the sources and biases to leave out.
-    `neurons` replaces those of some gates, and with the key "c" that of an LSTM's cell.
+    W is the input weights, U the recurrent weights, and b the biases. V is an LSTM's peepholes or a GRU's third matrix;
+    `third` makes V "full" or "diagonal". `without` names the matrices to leave out. `neurons` replaces the activations
+    of some gates, and its key "c" replaces that of an LSTM's cell state.
     """
 
     def __init__(
@@ -114,7 +116,8 @@ class Cell:
                 setattr(descriptor, prefix + "input_weights", source(w, b, self.neurons[gate]))
             for role, name in [("U", "recurrent_weights"), ("V", third)]:
                 if (w := self.values.get(role + gate)) is not None:
-                    setattr(descriptor, prefix + name, source(w, np.ones(len(w)), SIGMOID))  # only `w` may count
+                    # The layer must ignore this source's biases and neuron.
+                    setattr(descriptor, prefix + name, source(w, np.ones(len(w)), SIGMOID))
         if self.kind == "gru":
             assign(descriptor, gate_pnorm_value=self.p, flip_output_gates=self.flip)
         if self.kind == "lstm":
@@ -165,7 +168,7 @@ class Cell:
         return [[value.data for value in each] for each in self.unroll(xs, start, values)[2:]]
 
     def results(self, xs, dhs, start=None):
-        """h and dx with the steps one below the other, and the gradient of each of `values`."""
+        """Returns h and dx, each with its steps stacked as rows, and the gradient of each matrix in `values`."""
         w, xs, hs, _ = self.unroll(xs, start)
         differentiate(hs, dhs)
         sequences = {"h": np.vstack([h.data for h in hs]), "dx": np.vstack([x.gradient for x in xs])}
@@ -185,7 +188,7 @@ def source(weights, biases=None, activation=("NONE",)):
     return Layer(weights[:, None, None], None if biases is None else biases.ravel(), fused_neuron_descriptor=fused)
 
 
-# One cell of each kind as it is mostly used, and with everything that it can have.
+# Each kind of cell in its usual form, and with all its options.
 VARIANTS = {
     "single": {"kind": "single"},
     "gru": {"kind": "gru"},

@@ -24,7 +24,7 @@ class OnCpu(Layer):
 
 
 class OnGpu(TrainedLayer):
-    """It keeps its first weights for loads, so a reload would undo its training."""
+    """Trains on the GPU. weights() still returns the initial values, so a reload would undo the training."""
 
     def __init__(self, *values):
         device = mps.MTLCreateSystemDefaultDevice()
@@ -34,7 +34,7 @@ class OnGpu(TrainedLayer):
 
 
 class Net:
-    """Linear layers of three channels in a row, and the same in float64."""
+    """A chain of linear layers of three channels, with a float64 reference in `model`."""
 
     def __init__(self, device, rng, *kinds, styles=None, node_class=mps.MPSCNNConvolutionNode, **settings):
         self.model = [[normal(rng, 3, 3) / 2, normal(rng, 3)] for _ in kinds]
@@ -45,7 +45,7 @@ class Net:
         self.graph = graph_of(device, *with_labels(squared_loss(source)).training_graph())
 
     def expected(self, *, trains=True):
-        """The gradient of the input. The model takes a step."""
+        """Returns the expected gradient of the input, and advances the reference by one training step."""
         xs = [self.inputs["x"][:, 0, 0].astype(float)]
         for w, b in self.model:
             xs.append(xs[-1] @ w.T + b)

@@ -29,7 +29,10 @@ def matmul(device, a, b, c, transposes=(False, False)):
 
 
 def changing_steps(device):
-    """The losses and the last weights, when the inputs always change, and the rate and the batch size sometimes."""
+    """Trains with new inputs in every step, and a changing rate and batch size.
+
+    Returns the losses and final weights.
+    """
     rng, losses = np.random.default_rng(0), []
     net, training = Regression(device, rng).build(), Training(device)
     for step, size in enumerate([5] * 6 + [3] * 4 + [5, 3, 300, 5, 5, 300, 300, 3]):
@@ -41,6 +44,10 @@ def changing_steps(device):
 
 
 def weights_of(training):
-    """A bias before a normalization has only noise for a gradient, which Adam magnifies and the mean follows."""
+    """All the weights but two.
+
+    A bias before a normalization has only rounding noise for a gradient, which Adam magnifies and the running mean then
+    follows.
+    """
     named = pytorch.state_dict(training.layers)
     return np.concatenate([named[name].ravel() for name in named if name not in ("conv.bias", "batch.running_mean")])

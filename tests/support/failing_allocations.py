@@ -1,6 +1,7 @@
-"""Run by test_allocation_failure.py, with the failing allocator preloaded. Prints how many steps it has spoilt.
+"""Makes each allocation of a training step fail in turn, and prints how many steps failed.
 
-A spoilt step has a learning rate of 0. So however much of it ran, the model must then learn as an unharmed one does.
+test_allocation_failure.py runs this with the failing allocator preloaded. A step that may fail has a learning rate of
+0, so however much of it ran, the model must afterwards learn as a fresh one does.
 """
 
 import contextlib
@@ -33,7 +34,7 @@ class Model:
         self.build(np.random.default_rng(0))
 
     def step(self, rate, waits=True):
-        """A thread that waits does the work itself. Else the queue's thread does."""
+        """With `waits`, this thread runs the commands while it waits. Otherwise the queue's thread runs them."""
         self.optimizer.set_learning_rate(rate)
         with mps.MPSCommandBuffer(self.queue) as commands:
             result = self.encode(commands)
@@ -111,7 +112,10 @@ class LSTM(Model):
 
 
 def sweep(next_model, failures, check, **options):
-    """Spoil each allocation of a step. Returns the errors, which are few if the step can do without some."""
+    """Fails each allocation of a step in turn.
+
+    Returns the errors, which are fewer if the step survives some failures.
+    """
     errors = []
     for passes in itertools.count():
         model, result = next_model(), None
@@ -130,7 +134,10 @@ def sweep(next_model, failures, check, **options):
 
 
 def sweep_commits(method, failures):
-    """A spoilt commit leaves its buffer whole and open, or else on the way to an end. Returns how many stayed open."""
+    """A failed commit must leave its command buffer intact and open, or else committed.
+
+    Returns how many stayed open.
+    """
     model, still_open = LSTM(), 0
     expected = model.step(0)
     for passes in itertools.count():
@@ -171,7 +178,8 @@ def main(kind):
     expected = kind().learn()
     assert not agree(*expected)
     before = in_use()
-    # A first step makes the plans. In the later ones nothing is left for reporting the error, either.
+    # A first step allocates the plans, and one allocation fails in it. In the later steps every allocation from the nth
+    # on fails, so there is no memory for reporting the error either.
     first, warmed_up = sweep(kind, 1, learns), [kind()]
     warmed_up[0].step(0)
     later = sweep(lambda: warmed_up[0], 2**60, steps, waits=False)

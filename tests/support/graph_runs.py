@@ -1,4 +1,4 @@
-"""Encoding a graph by the handles of its nodes, and a padding policy made from a function."""
+"""Helpers that encode a graph by the handles of its nodes, and callback objects made from plain functions."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ def times(source, factor):
 
 
 def kept(node, handle):
-    """The node, with a result that the CPU can read under that handle when a graph gives it back."""
+    """Gives the node's result a handle and a permanent allocator, so that the CPU can read it. Returns the node."""
     node.result_image.handle, node.result_image.image_allocator = handle, PERMANENT
     return node
 

@@ -5,7 +5,7 @@ import textwrap
 
 
 def inject_fault(folder, code):
-    """A PYTHONPATH on which each child that is to use the portable engine's fast kernels first runs `code`."""
+    """Returns variables under which each worker that tests the engine's fast kernels first runs `code`."""
     (folder / "sitecustomize.py").write_text(
         "import os, sys\n"
         "if 'pympsnn.diagnostics.worker' in sys.orig_argv and os.getenv('PYMPSNN_BACKEND') == 'portable'"

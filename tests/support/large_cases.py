@@ -8,7 +8,7 @@ import pympsnn as mps
 
 
 def large_cases():
-    """Those that fill whole vectors and are shared among threads."""
+    """The node cases that fill whole SIMD vectors and are split among threads."""
     cases = [case for case in CASES if not case.varied and next(iter(case.arrays().values())).size > 1000]
     assert len(cases) > 50
     return cases
@@ -16,7 +16,7 @@ def large_cases():
 
 @functools.cache
 def outcomes_of_large_cases():
-    """Each one's result and gradients, by name."""
+    """The result and the gradients of each large case, by name."""
     device, found = mps.MTLCreateSystemDefaultDevice(), {}
     for index, case in enumerate(large_cases()):
         arrays = case.arrays()

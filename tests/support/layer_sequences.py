@@ -1,4 +1,4 @@
-"""Random sequences of actions on several graphs that share layers, beside PyTorch doing the same."""
+"""Random sequences of actions on several graphs that share layers, compared with PyTorch doing the same."""
 
 import copy
 import pickle
@@ -37,7 +37,9 @@ class Theirs:
         (y - torch.from_numpy(target)).square().sum().backward()
         for name in trained:
             self.steps[name] += 1
-            self.optimizers[name].param_groups[0]["eps"] = EPSILON / np.sqrt(1 - 0.999 ** self.steps[name])  # Apple's
+            self.optimizers[name].param_groups[0]["eps"] = EPSILON / np.sqrt(
+                1 - 0.999 ** self.steps[name]
+            )  # as Apple's Adam
             self.optimizers[name].step()
 
 
@@ -106,7 +108,7 @@ class Run:
         if commands.status != mps.MTLCommandBufferStatus.NOT_ENQUEUED:
             self.theirs.train(*step)
         elif self.rng.integers(2):
-            self.abandoned.append(commands)  # as a traceback would
+            self.abandoned.append(commands)  # keeps the command buffer alive, as a traceback would
         else:
             commands.discard()
 

@@ -1,4 +1,4 @@
-"""The kernels of a dense head, as a table of their operands and their formulas in float64."""
+"""The matrix kernels of a classifier head, as a table of their operands and their formulas in float64."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +13,7 @@ ALPHA, FUSED = -0.75, ("TANH", 1.25, 0.75)
 
 
 class Form(NamedTuple):
-    """One encode. An operand is its keyword and its axes: n rows, i input channels and o output channels."""
+    """One encode method. Each operand maps a keyword to its axes: n rows, i input channels and o output channels."""
 
     kind: str
     method: str
@@ -27,7 +27,7 @@ class Form(NamedTuple):
         return self.sources | self.results
 
     def origins(self):
-        """The property that places each matrix."""
+        """Maps each matrix operand to the name of its origin property."""
         names = [name for name, axes in self.operands.items() if len(axes) == 2]
         sides = ["source", "result"] if len(names) == 2 else ["primary_source", "secondary_source", "result"]
         return {name: f"{side}_matrix_origin" for name, side in zip(names, sides, strict=True)}

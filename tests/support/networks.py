@@ -21,7 +21,7 @@ def normal(rng, *shape):
 
 
 class Spy(Layer):
-    """Keeps its weights, and copies out their gradients: a step of -1 from zeros."""
+    """A data source that never changes its weights, and records their gradients by a step of rate -1 from zeros."""
 
     def __init__(self, device, weights, biases=None, **settings):
         super().__init__(weights, biases, **settings)
@@ -56,7 +56,7 @@ def squared_loss(image):
 
 
 class Regression:
-    """One fully connected layer from 3 values to 2, trained on a fixed batch of 5."""
+    """One fully connected layer from 3 values to 2, trained on the same batch of 5 in every step."""
 
     def __init__(self, device, rng, layer_class=TrainedLayer, **settings):
         self.device = device

@@ -148,7 +148,7 @@ WITH_GRADIENTS = {
     "spatial_mean": lambda x, rng: assign(mps.MPSNNReductionSpatialMeanNode(x), clip_rect_source=PART),
     "gram_matrix": lambda x, rng: mps.MPSNNGramMatrixCalculationNode(x, 0.25),
 }
-# Their result is a gradient already.
+# Nodes that start a backward pass: their result is already a gradient.
 STARTS = {
     "loss": lambda x, rng: with_labels(mps.MPSCNNLossNode(x, loss_settings(Loss.HUBER, delta=0.25, weight=3))),
     "yolo": lambda x, rng: yolo(joined(x, image("y"), image("z")).result_image),
@@ -180,7 +180,7 @@ def sample_graph(device, rng, *names):
 
 
 def sample_inputs():
-    """The same on every version of NumPy."""
+    """Inputs that use no random generator, so they are the same on every version of NumPy."""
     x, y, z, labels, boxes = np.split(
         np.sin(np.arange(7 * np.prod(SHAPE)) ** 2).reshape(*SHAPE[:3], -1), [4, 8, 12, 16], 3
     )

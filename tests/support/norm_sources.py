@@ -8,7 +8,7 @@ CHANNELS, EPSILON = 6, 2**-6
 
 
 class _Norm:
-    """Random values, in `values`, which the getters give."""
+    """A normalization data source. Its getters return the random arrays in `values`."""
 
     def __init__(self, rng, channels=CHANNELS):
         self.channels = channels

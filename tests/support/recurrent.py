@@ -19,7 +19,7 @@ def matrices(device, arrays):
 
 
 def blanks(device, like, columns):
-    """Destinations for a sequence. They hold NaN, which shows if they are read, added to or skipped."""
+    """Destination matrices for a sequence. They hold NaN, which shows if a layer reads, adds to or skips them."""
     return matrices(device, [np.full((len(step), columns), np.nan) for step in like])
 
 
@@ -39,7 +39,7 @@ def assert_all_close(actual, expected, tolerance=1e-5):
 
 
 class Pass(NamedTuple):
-    """What a forward encode took and gave."""
+    """The inputs, outputs and states of a forward encode."""
 
     xs: list
     hs: list
@@ -51,7 +51,7 @@ class Pass(NamedTuple):
 
 
 class Trainer:
-    """A training layer for a cell, with its weights and one set of gradients. Flags go to the layer."""
+    """A training layer for a cell, with its weights and their gradients. The flags set properties of the layer."""
 
     def __init__(self, queue, cell, **flags):
         self.queue, self.device, self.cell, self.weights = queue, queue.device, cell, []
@@ -88,13 +88,13 @@ class Trainer:
         return plain
 
     def read(self, weights):
-        """A set, as Cell.values has it."""
+        """Reads a weight list into arrays, named as in Cell.values."""
         with self.queue.command_buffer() as commands:
             plain = self.copy_out(commands, weights)
         return {name: matrix.numpy() for name, matrix in plain.items()}
 
     def collect(self, hs, dxs):
-        """As Cell.results() has them."""
+        """Returns the outputs and the gradients, named as in Cell.results()."""
         return {"h": stacked(hs), "dx": stacked(dxs)} | self.read(self.gradients)
 
     def results(self, xs, dhs, state=None):
@@ -105,7 +105,7 @@ class Trainer:
 
 
 def infer(queue, layer, xs, state=None):
-    """The outputs of an inference layer, one step below the other, and its states."""
+    """Returns the outputs of an inference layer, with the steps stacked as rows, and its states."""
     hs, states = blanks(queue.device, xs, layer.output_feature_channels), []
     with queue.command_buffer() as commands:
         layer.encode_sequence(commands, matrices(queue.device, xs), hs, state, states)
@@ -121,7 +121,7 @@ def check_state(state, cell, h, c, layer_index=0):
 
 
 def check_cell(queue, rng, cell, rows=RAGGED, tolerance=1e-5):
-    """Both layers give what the formula gives. Returns the data and the training layer's results."""
+    """Checks the training and inference layers against the formula. Returns the data and the training results."""
     xs, dhs = cell.data(rng, rows)
     actual, expected = Trainer(queue, cell).results(xs, dhs), cell.results(xs, dhs)
     assert_all_close(actual, expected, tolerance)

@@ -1,4 +1,4 @@
-"""Float64 NumPy, written from the formulas. Arrays are (batch, height, width, channels)."""
+"""Reference implementations in float64 NumPy, written from the formulas. Arrays are NHWC."""
 
 import math
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class Windows:
         return np.where(repeat_edge | self.inside, np.asarray(x, np.float64)[self.index], 0)
 
     def give(self, gradients, *, repeat_edge):
-        """The transpose of take()."""
+        """The adjoint of take(): a scatter-add."""
         total = np.zeros(self.shape)
         np.add.at(total, self.index, gradients * (repeat_edge | self.inside))
         return total
@@ -66,7 +66,7 @@ class Convolution:
         self.result = y.reshape(*y.shape[:3], -1)
 
     def gradients(self, dy):
-        """Of the source, the weights and the biases."""
+        """Returns the gradients of the source, the weights and the biases."""
         grouped = np.asarray(dy, np.float64).reshape(*dy.shape[:3], len(self.w), -1)
         patch_gradients = np.einsum("nyxgo,goijc->nyxijgc", grouped, self.w, optimize=True)
         dx = self.windows.give(patch_gradients.reshape(*patch_gradients.shape[:5], -1), repeat_edge=self.repeat_edge)
@@ -106,7 +106,7 @@ def neuron(x, kind, a=1.0, b=1.0, c=1.0):
 
 
 def some_neuron(kind, columns):
-    """The arguments of neuron() after x. The parameters differ from each other, and suit any x above -20."""
+    """The arguments of neuron() after x. The parameters differ from each other, and are valid for any x above -20."""
     parameters = {
         "RELU": [0.25],
         "PRELU": [np.linspace(-0.5, 0.75, columns, dtype="f")],

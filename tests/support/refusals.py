@@ -9,7 +9,7 @@ import pympsnn as mps
 
 @contextmanager
 def refused(kind, *words):
-    """The block raises an MPSError that is also a `kind`. Its message has all the words, and then says what to do."""
+    """Expects an MPSError that is also a `kind`. Its message must have all the words, and advice after a semicolon."""
     with pytest.raises(mps.MPSError) as caught:
         yield
     error, message = caught.type, str(caught.value)

@@ -18,7 +18,7 @@ FLOAT32 = mps.MPSImageFeatureChannelFormat.FLOAT32
 
 
 class Training:
-    """It has every optimizer and every kind of state, a rate that decays, and batches from a generator."""
+    """A run with every optimizer, every kind of state, a decaying learning rate, and batches from a generator."""
 
     def __init__(self, device, seed=0):
         self.queue, self.rng, self.step_count = device.new_command_queue(), np.random.default_rng(seed), 0
@@ -57,7 +57,7 @@ class Training:
         lstm.kernel.encode_forward_sequence(commands, xs, hs, states, lstm.weights)
         lstm.kernel.encode_gradient_sequence(commands, xs, dhs, None, lstm.gradients, states, lstm.weights)
         lstm.update(commands)
-        commands.commit()  # a save must do the waiting
+        commands.commit()  # no wait here, since checkpoint.save() must wait by itself
         self.adam.learning_rate *= 0.9
         self.step_count += 1
 

@@ -1,4 +1,4 @@
-"""Short forms for building graphs of ready-made layers, and for stepping them."""
+"""Shorthands for building graphs from pympsnn.layers, and for running training steps."""
 
 import contextlib
 import itertools
@@ -34,7 +34,7 @@ def descent(device, rate=0.1):
 
 
 def trainer_of(device, node):
-    """A graph that descends on the sum of the squares of the differences from its labels."""
+    """A training graph that minimizes the summed squared error between the node's result and the labels."""
     squares = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)
     return graph_of(device, *mps.MPSCNNLossNode(node.result_image, squares).training_graph(), needed=False)
 

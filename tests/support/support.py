@@ -1,4 +1,4 @@
-"""What many tests share."""
+"""The helpers that most tests use: marks, child processes, comparisons, data sources and one-line graphs."""
 
 import contextlib
 import ctypes
@@ -17,11 +17,11 @@ from pympsnn.diagnostics.machine import is_cuda
 ROOT = Path(__file__).resolve().parents[2]
 HELPERS = ROOT / "tests/support"
 FLOAT32 = mps.MPSImageFeatureChannelFormat.FLOAT32
-# The tests of memory and of long chains then run at full length, which takes minutes.
+# With PYMPSNN_TEST_LONG set, the tests of memory and of long chains run at full length, which takes minutes.
 LONG = bool(os.environ.get("PYMPSNN_TEST_LONG"))
 SANITIZED = "ASAN_OPTIONS" in os.environ
 
-# `./build.sh check-metal` names the stand-in's library here.
+# The stand-in is the fake Metal framework in tests/fakes/metal. `./build.sh check-metal` sets this variable.
 STANDIN = ctypes.CDLL(path) if (path := os.environ.get("METAL_STANDIN_LIBRARY")) else None
 needs_standin = pytest.mark.skipif(not STANDIN, reason="needs the stand-in: ./build.sh check-metal")
 needs_engine = pytest.mark.skipif(mps.backend().name != "portable", reason="needs the portable engine")
@@ -62,9 +62,9 @@ def assert_close(actual, expected, tolerance=1e-5):
 
 
 class Guarded:
-    """A vector, a matrix or a batch of matrices, as `it`, in a buffer whose other elements must survive.
+    """`view` is a vector, a matrix or a batch of matrices, inside a buffer whose other elements must not change.
 
-    The offset and the padding of each row count elements. A batch also has spare rows between its matrices.
+    The offset and the row padding count elements. A batch also has spare rows between its matrices.
     """
 
     def __init__(self, device, values, offset=0, padding=0):
@@ -100,7 +100,7 @@ class Guarded:
 
 
 def random_view(device, rng, shape, origin=(0, 0), spare=0, dtype="f", count=1):
-    """A Guarded of random values in a random layout, and the window of that shape at the origin."""
+    """Returns a Guarded of random values with a random offset and padding, and the index of `shape` at `origin`."""
     origin = origin[: len(shape)]
     whole = [start + size + spare for start, size in zip(origin, shape, strict=True)]
     values = rng.normal(size=whole if count == 1 else [count, *whole]) * (1 if np.dtype(dtype).kind == "f" else 30)
@@ -120,7 +120,7 @@ def temporary_copy(commands, values, read_count=1):
 
 
 def permanent_copy(commands, matrix):
-    """A matrix that the CPU can read. This counts as a read of a temporary."""
+    """Copies a matrix to one that the CPU can read. The copy lowers a temporary source's read count."""
     shape = matrix.rows, matrix.columns
     copy = mps.MPSMatrix(commands.device, mps.MPSMatrixDescriptor(*shape, matrix.data_type))
     mps.MPSMatrixCopy(commands.device, *shape).encode(commands, mps.MPSMatrixCopyDescriptor(matrix, copy, (0, 0, 0, 0)))
@@ -133,7 +133,7 @@ def assign(target, **properties):
     return target
 
 
-# Ways to get a kernel that must behave as the given one does.
+# Each function takes a kernel and returns one that must behave the same.
 REMAKES = {
     "same": lambda kernel: kernel,
     "copy": lambda kernel: kernel.copy(),
@@ -142,7 +142,10 @@ REMAKES = {
 
 
 class Layer(mps.MPSCNNConvolutionDataSource):
-    """Fixed weights, shaped (out, height, width, in per group). Settings go to the descriptor."""
+    """A convolution data source with frozen weights, shaped (outputs, height, width, inputs per group).
+
+    The other keywords set properties of its descriptor.
+    """
 
     def __init__(self, weights, biases=None, *, keeps_float32=True, groups=1, **settings):
         self.values = np.asarray(weights, np.float32)
@@ -169,7 +172,7 @@ class Layer(mps.MPSCNNConvolutionDataSource):
 
 
 class TrainedLayer(Layer):
-    """Weights that an optimizer trains. `moments` names the keywords of its moments, without `_vectors`."""
+    """A data source that an optimizer trains. `moments` lists the optimizer's keywords for them, without `_vectors`."""
 
     def __init__(self, optimizer, weights, biases=None, *, moments=(), **settings):
         super().__init__(weights, biases, **settings)

@@ -10,7 +10,7 @@ import pympsnn as mps
 Status = mps.MTLCommandBufferStatus
 
 
-TIMEOUT = 30  # seconds; only a test that fails waits this long
+TIMEOUT = 30  # seconds; only a failing test waits this long
 
 
 class Counter:
@@ -38,7 +38,7 @@ def poll(is_over):
 
 
 def works_here(queue, finish, length=10_000_000, handler=None):
-    """Whether this thread takes part in filling a new vector. The first to write a page is charged a fault."""
+    """Whether this thread helps to fill a new vector. The thread that first writes a page is charged a page fault."""
     vector = mps.MPSVector(queue.device, mps.MPSVectorDescriptor(length, mps.MPSDataType.UINT32))
     commands = queue.command_buffer()
     mps.MPSMatrixRandomPhilox(queue.device).encode(commands, vector)

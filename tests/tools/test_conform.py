@@ -47,7 +47,7 @@ def run_conform(folder, *arguments, **environment):
 
 @pytest.fixture(scope="module")
 def run_here(tmp_path_factory):
-    """The command in this process, which saves time by opening each back end only once."""
+    """Runs the command in this process, which saves time by opening each back end only once."""
     output, opened, open_backend = tmp_path_factory.mktemp("conform") / "report.json", {}, machine.open_backend
 
     def open_once(chosen, timeout):
@@ -88,7 +88,7 @@ def test_every_question_has_an_experiment(topic, count):
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="Apple's framework may differ; the command reports how")
 def test_unchanged_everything_agrees_and_nothing_is_settled(tmp_path):
-    # The stand-in has no validation layer, so one of those runs does for all.
+    # The stand-in has no validation layer, so one of the "-validated" experiments is enough.
     names = [name for name in (*CASES, *EXPERIMENTS) if not name.endswith("-validated")]
     child, report = run_conform(tmp_path, "--only", *names, "graph-29/commit-twice-validated")
     assert child.returncode == 0, child.stdout

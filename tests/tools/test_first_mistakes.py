@@ -1,4 +1,4 @@
-"""The slips of somebody who comes from another framework are answered with what to write."""
+"""The usual mistakes of someone who comes from another framework get a message that says what to write."""
 
 import numpy as np
 from refusals import refused

@@ -41,7 +41,7 @@ def test_every_family(device, name):
 
 
 def test_the_derivatives_are_those_of_the_formula(device, rng):
-    """The mean's divisor is in neither, and nor is the rounding of a graph in half precision."""
+    """Neither derivative includes the divisor of the MEAN reduction, or the rounding of a half-precision graph."""
     x, labels = normal(rng, 2, 3, 5, 2), normal(rng, 2, 3, 5, 2)
     loss = mps.MPSCNNLossNode(
         mps.MPSCNNNeuronTanHNode(image()).result_image, loss_settings(reduction=Reduction.MEAN, weight=0.5)
@@ -126,7 +126,7 @@ def test_a_gradient_worked_out_by_hand_is_known_by_its_handle(device, rng, facto
 
 
 def test_a_graph_without_a_backward_pass_gets_one_for_each_result(device, rng):
-    """They share a layer, whose biases a normalization cancels on one side. One path is stopped."""
+    """The two results share a layer. A normalization cancels its biases in one, and one path has stop_gradient."""
     shared = conv(rng, image())
     normalized = assign(BatchNorm(rng, 3).node(shared.result_image), flags=1)
     stopped = conv(rng, shared.result_image)
@@ -166,7 +166,7 @@ def test_the_size_of_the_values_does_not_matter(device, rng, scale):
 
 
 def test_thousands_of_terms_near_a_kink_or_a_pole(device, rng):
-    """Some differences are all but 0, and some probabilities within 1e-5 of 1."""
+    """Some differences are almost 0, and some probabilities are within 1e-5 of 1."""
     x, probabilities = normal(rng, 2, 32, 32, 8), mps.MPSCNNNeuronSigmoidNode(image()).result_image
     absolute = mps.MPSNNForwardLossNode(image(), image("y"), loss_settings(Loss.MEAN_ABSOLUTE_ERROR, Reduction.MEAN))
     logarithmic = mps.MPSCNNLossNode(probabilities, loss_settings(Loss.LOG))

@@ -48,7 +48,7 @@ def node_of(layer):
 
 
 def check(queue, rng, module, node, kernel, policy, x):
-    """The node both ways, and the kernel."""
+    """Checks the node's result and gradient, and the kernel's result, against the module."""
     y, dy, dx = their_results(module, x, rng)
     node.padding_policy = kernel.padding = policy
     assert_close(run_graph(graph_of(queue.device, node), x), y)

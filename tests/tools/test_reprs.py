@@ -15,7 +15,7 @@ from support import Layer, assign, graph_of
 import pympsnn as mps
 from pympsnn import debug
 
-MIXINS = {"MPSImageSizeEncodingState", "MPSNNTrainableNode"}  # whose objects all have another base
+MIXINS = {"MPSImageSizeEncodingState", "MPSNNTrainableNode"}  # their instances get a repr from another base class
 
 
 def assert_is_useful(made):

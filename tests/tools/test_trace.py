@@ -94,7 +94,7 @@ def test_a_loss_and_a_gradient_of_weights_are_watched_too(device):
 
 @pytest.mark.parametrize("is_cured", [False, True])
 def test_the_gradient_that_vanishes_in_half_precision(device, rng, is_cured):
-    """It is about 1 at the loss, and each layer makes it a thousand times smaller. Half precision ends at 6e-8."""
+    """The gradient is about 1 at the loss and shrinks 1000-fold in each layer. Half precision underflows at 6e-8."""
     layers, gradients = [scaled(image(), 1e-3)], {}
     for _ in range(4):
         layers.append(scaled(layers[-1].result_image, 1e-3))

@@ -137,7 +137,7 @@ def test_weights_are_tensors_that_the_checksum_covers(device, rng):
 
 
 def test_what_is_too_large_is_refused_before_it_is_touched(device, tmp_path):
-    """The files are holes, and the array is a single value, so no test machine needs the memory."""
+    """The files are sparse and the array is a broadcast of one value, so the test needs little memory."""
 
     def unarchive(length, header_length):
         with (tmp_path / "hole").open("w+b") as file:

@@ -40,7 +40,7 @@ def trained(device, steps, seed=0):
 
 
 def saved(path, objects):
-    """Everything about them, as the bytes of another file."""
+    """The whole state of the objects, as the bytes of a checkpoint."""
     other = path.with_name("other")
     checkpoint.save(other, objects)
     return other.read_bytes()
@@ -60,7 +60,7 @@ def test_a_restored_run_goes_on_bit_for_bit(device, path):
 
 
 def test_version_1_still_resumes(device):
-    """The file has three steps, from the engine."""
+    """The file was saved after three steps on the portable engine."""
     resumed, unbroken = Training(device, seed=1), trained(device, 5)
     resumed.restore(ROOT / "tests/data/checkpoint-version-1.safetensors")
     assert resumed.step_count == 3
@@ -185,7 +185,7 @@ def test_views_change_only_their_own_elements(device, rng, path, shape, dtype):
 def test_generators_buffers_and_arrays(device, path, bits):
     def objects(seed):
         rng = np.random.Generator(getattr(np.random, bits)(seed))
-        rng.random(3, np.float32)  # leaves half a word
+        rng.random(3, np.float32)  # leaves half of a 64-bit word buffered
         pair = [device.new_buffer(rng.bytes(8)) for _ in range(2)]
         states = mps.MPSCNNNormalizationGammaAndBetaState(*pair), mps.MPSCNNNormalizationMeanAndVarianceState(*pair)
         return {"rng": rng, "tensor": device.new_buffer(rng.bytes(7)), "array": rng.random((3, 4)).T, "states": states}
@@ -203,7 +203,7 @@ def test_values(path):
     values = {"epoch": np.int64(3), "best": np.inf, "big": 2**100, "é": [None, (True, "\ud800")], "in": {"tensor": "0"}}
     checkpoint.save(path, {}, values)
     assert checkpoint.restore(path, {}) == values | {"é": [None, [True, "\ud800"]]}
-    header_of(path.read_bytes())  # which takes strict JSON alone
+    header_of(path.read_bytes())  # fails unless the header is strict JSON
 
 
 @pytest.mark.parametrize("variant", [*VARIANTS])

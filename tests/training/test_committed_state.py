@@ -40,7 +40,7 @@ def test_any_sequence_of_actions_matches_pytorch(tmp_path):
 
 
 def test_ctrl_c_after_any_call_leaks_no_command_buffer(queue):
-    """A leaked one would stay open, and keep its dropout masks reserved."""
+    """A leaked command buffer would stay open, and keep its dropout masks reserved."""
     for nth in itertools.count(1):
         calls = itertools.count(1)
 

@@ -14,7 +14,7 @@ from pympsnn import layers
 
 SHAPE = (3, 5, 7, 8)
 WINDOW = {"stride": (2, 1), "dilation": (1, 2)}
-# How to make each, and the stem of its node and its kernels.
+# For each kind of layer: a function that makes it, and the stem of its node's and kernels' class names.
 KINDS = {
     "convolution": (lambda **k: layers.Convolution(8, 16, (3, 2), groups=2, **WINDOW, **k), "Convolution"),
     "no biases": (lambda **k: layers.Convolution(8, 3, 3, biases=False, **k), "Convolution"),
@@ -79,7 +79,7 @@ def data(device, kind, rng, count=SHAPE[0]):
 @each_kind
 @pytest.mark.parametrize("rule", ["plain", "nesterov", "rms_prop", "adam"])
 def test_training_follows_each_optimizers_formula(device, rng, kind, rule):
-    """Two layers share the optimizer, its rate changes on the way, and so does the size of the batch."""
+    """Two layers share the optimizer. The learning rate and the batch size change between steps."""
     descriptor = mps.MPSNNOptimizerDescriptor(0.05, 0.5, rules.Regularization.L2, 0.1)
     optimizer = rules.SGD(device, optimizer_descriptor=descriptor) if rule == "plain" else None
     optimizer = optimizer or rules.make(device, rule, descriptor)

@@ -46,7 +46,7 @@ class Trainer:
 
 
 def batches(rng):
-    """The gradients straddle the clips, and then drop, which sets AMSGrad apart."""
+    """The gradients straddle the clipping limits and then shrink, which tells AMSGrad from Adam."""
     for scale in (0.1, 0.3, 0.01, 0.05):
         yield {"x": normal(rng, 3, 2, 5, CHANNELS), "dy": scale * normal(rng, 3, 2, 5, CHANNELS)}
 

@@ -6,34 +6,9 @@ import numpy as np
 import pytest
 from optimizer_rules import CLIPPED, RULES, SGD, Adam, Regularization, RMSProp, each_rule, make, step
 from refusals import refused
-from support import assert_close
+from support import Guarded, assert_close
 
 import pympsnn as mps
-
-GUARD = 12345.0
-
-
-class Guarded:
-    """A vector or a matrix in a buffer whose other elements must survive. Offset and padding count elements."""
-
-    def __init__(self, device, values, offset=0, padding=0):
-        rows, columns = np.atleast_2d(values).shape
-        positions = offset + (columns + padding) * np.arange(rows)[:, None] + np.arange(columns)
-        whole = np.full(positions.max() + 9, GUARD, "f")
-        whole[positions] = values
-        self.guards = np.setdiff1d(np.arange(len(whole)), positions)
-        buffer = device.new_buffer(whole, mps.MTLResourceOptions.STORAGE_MODE_MANAGED)
-        self.whole = mps.MPSVector(buffer, mps.MPSVectorDescriptor(len(whole)))
-        if values.ndim == 1:
-            self.view = mps.MPSVector(buffer, 4 * offset, mps.MPSVectorDescriptor(columns))
-        else:
-            self.view = mps.MPSMatrix(
-                buffer, 4 * offset, mps.MPSMatrixDescriptor(rows, columns, 4 * (columns + padding))
-            )
-
-    def check(self, expected):
-        assert_close(self.view.numpy(), expected)
-        assert (self.whole.numpy()[self.guards] == GUARD).all()
 
 
 def train(queue, rng, rule, shape, descriptor, *, in_place=True, layout=lambda: (0, 0), between=lambda same, _: same):
@@ -43,13 +18,13 @@ def train(queue, rng, rule, shape, descriptor, *, in_place=True, layout=lambda: 
     w = rng.normal(size=shape).astype("f").astype(float)
     w.flat[-1] = 0  # where L1 has no sign
     moments = [np.zeros(shape) for _ in names]
-    values, *their_moments = (Guarded(device, each, *layout()) for each in (w, *moments))
+    values, *their_moments = (Guarded(device, np.float32(each), *layout()) for each in (w, *moments))
     expectations = list(zip(their_moments, moments, strict=True))
     with queue.command_buffer() as commands:
-        for t, scale in enumerate([1, 3, 0.1, 0.5], 1):  # the drop sets AMSGrad apart
+        for t, scale in enumerate([1, 3, 0.1, 0.5], 1):  # the shrinking gradient tells AMSGrad from Adam
             g = (scale * rng.normal(size=shape)).astype("f").astype(float)
-            gradient = Guarded(device, g, *layout())
-            result = values if in_place else Guarded(device, 0 * w, *layout())
+            gradient = Guarded(device, np.float32(g), *layout())
+            result = values if in_place else Guarded(device, np.zeros(shape, "f"), *layout())
             expectations += [(gradient, g)] if in_place else [(gradient, g), (values, w)]
             operands = [each.view for each in (gradient, values, *their_moments, result)]
             if t % 2:
@@ -85,7 +60,7 @@ def test_offsets_are_honoured_and_padding_survives(queue, rng, rule):
     for shape, layout in [
         ((1,), lambda: (3, 0)),
         ((8,), lambda: (int(rng.integers(6)), 0)),
-        ((3, 5), lambda: (4, 3)),  # rows of 32 bytes, where Apple's work in fours
+        ((3, 5), lambda: (4, 3)),  # rows of 32 bytes, for which Apple's kernels process four values at a time
         ((3, 8), lambda: (1, 4)),
         ((4, 1), lambda: (0, 3)),
         ((3, 21), lambda: map(int, rng.integers(6, size=2))),

@@ -118,7 +118,7 @@ def test_graphs_and_kernels_follow_new_values(device, queue, rng, tmp_path, kind
     dropped = queue.command_buffer()
     for use in users:
         use(dropped, pair.source())
-    dropped.discard()  # and with it the copies of the new values
+    dropped.discard()  # this discards the encoded copies of the new values too
     pair.check_users(users, queue.command_buffer())
     checkpoint.restore(tmp_path / "first", {"layer": pair.layer})
     pair.module = first
@@ -168,7 +168,7 @@ def test_only_a_changed_layer_is_copied(device):
 
     loads.clear()
     assert copies(lambda: run(graph, x)) == 0
-    assert [copies(lambda: run(trainer, x, target=x)) for _ in range(2)] == [1, 1]  # that of the step itself
+    assert [copies(lambda: run(trainer, x, target=x)) for _ in range(2)] == [1, 1]  # the step's own update
     assert [copies(lambda: run(graph, x)) for _ in range(2)] == [1, 0]
     assert loads == []
 
@@ -218,7 +218,8 @@ def test_a_recurrent_inference_layer_follows_its_gates(device, queue):
 def test_nodes_that_share_a_layer_take_one_step_by_their_sum(device, queue, rng, kind):
     pair = Pair(kind, rng, descent(device, 0.002))
     a, b, c = (node_of(pair.layer, mps.MPSNNImageNode(index)).result_image for index in range(3))
-    # The graph meets the nodes in another order than they were made in, which is PyTorch's for the statistics.
+    # The graph visits the nodes in another order than they were made in. As in PyTorch, the running statistics must
+    # follow the order of making.
     trainer = trainer_of(device, mps.MPSNNAdditionNode([mps.MPSNNMultiplicationNode([c, a]).result_image, b]))
     with queue.command_buffer() as commands:
         for _ in range(3):
@@ -240,7 +241,7 @@ def test_a_layer_that_is_applied_to_its_own_result_counts_one_step(device, rng, 
 
 
 def siamese(device, layer, fault=1):
-    """The backward pass of the second branch is too steep by the factor `fault`."""
+    """A graph that uses the layer twice. The second branch's gradient is too large by the factor `fault`."""
     first, second = node_of(layer), node_of(layer)
     product = mps.MPSNNMultiplicationNode([first.result_image, second.result_image])
     left, right = product.gradient_filters(mps.MPSNNInitialGradientNode(product.result_image).result_image)
@@ -315,7 +316,7 @@ def test_a_batch_normalization_without_gamma_and_beta_tracks_statistics(device, 
 
 
 def test_the_running_variance_counts_every_value_behind_it(device, queue, rng):
-    """Nodes of different sizes, and then kernels that take a batch in two parts."""
+    """The statistics come from nodes of different sizes, and then from kernels that take a batch in two parts."""
     module = nn.BatchNorm2d(2)
     layer = pytorch.layer_of(module, optimizer=descent(device, 0))
     xs = [rng.standard_normal((2, height, 1, 2), np.float32) for height in (1, 3, 2)]

@@ -1,7 +1,7 @@
-"""The table of numerical cases for kernels: every node case that has one, and those that only a kernel can run.
+"""The numerical cases for kernels: every node case that has a kernel, and the cases that only a kernel can run.
 
-test_kernel_numbers.py runs TWINS, test_kernel_coverage.py shows that it is whole, and test_kernel_placement.py moves
-the kernels of PLACED about.
+test_kernel_numbers.py runs KERNEL_CASES, and test_kernel_coverage.py checks that they cover the API.
+test_kernel_placement.py runs PLACEMENT_CASES with random offsets and clip rectangles.
 """
 
 import node_cases as nodes
@@ -15,7 +15,7 @@ BASES = {"MPSCNNKernel", "MPSCNNBinaryKernel", "MPSCNNGradientKernel", "MPSCNNMu
 ABSTRACT = BASES | {"MPSNNReduceUnary", "MPSNNReduceBinary"}
 ABSTRACT |= {f"MPSCNN{kind}{end}" for kind in ("Pooling", "Arithmetic", "Upsampling") for end in ("", "Gradient")}
 
-# A case takes the twin of the nearest of its classes.
+# Maps the class of a node case to the class that runs it as a kernel. The most derived match wins.
 BY_CLASS = {
     convolutions.Convolution: layers.Convolution,
     convolutions.Transpose: layers.Transpose,
@@ -125,7 +125,7 @@ KERNEL_CASES = list(
 
 
 def _placement_cases():
-    """Some of each row of the table in docs/kernels.md."""
+    """A few cases for each family of kernels in docs/kernels.md."""
     convolution, arithmetic = convolutions.Convolution, node_filters.Arithmetic
     yield convolution(output_feature_channels=5)
     yield convolution(**WINDOW, dilation_rate_y=2)
@@ -190,10 +190,10 @@ PLACEMENT_CASES = list(map(kernel_case_of, _placement_cases()))
 
 
 def _fits_any_encode(case):
-    """Operands that neither match nor repeat need a given destination."""
+    """False if the operands cannot be broadcast to one shape, in which case the caller must supply the destination."""
     sides = zip(case.node_case.shape, getattr(case.node_case, "other", case.node_case.shape), strict=True)
     return all(a == b or 1 in (a, b) for a, b in sides)
 
 
-# One of each class, for the tests that are not about values.
+# One case for each kernel class, for the tests that are not about values.
 KINDS = list({case.name: case for case in PLACEMENT_CASES if _fits_any_encode(case)}.values())

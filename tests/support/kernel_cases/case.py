@@ -8,7 +8,7 @@ from node_cases.case import doubles
 
 import pympsnn as mps
 
-# What a kernel calls the setting of its node.
+# The settings that have a different name on the kernel than on the node.
 RENAMED = {"padding_policy": "padding", "a_data": "a"}
 
 
@@ -20,7 +20,7 @@ class Reading(NamedTuple):
 
 
 class View(NamedTuple):
-    """All that decides the values in a clip: its size, and a Reading for each source. Pairs are (down, across)."""
+    """What determines the values in a clip: its size, and a Reading for each source. Pairs are (rows, columns)."""
 
     size: tuple
     readings: dict
@@ -28,7 +28,7 @@ class View(NamedTuple):
 
 
 def folded(positions, n, edge):
-    """The pixel that stands for each place, and whether there is one."""
+    """Applies an edge mode: returns the pixel to read for each position, and whether to read it or use the fill."""
     if edge == "MIRROR":
         positions = np.abs((positions + n - 1) % max(2 * n - 2, 1) - (n - 1)) * (n > 1)
     elif edge == "MIRROR_WITH_EDGE":
@@ -42,7 +42,7 @@ def along(x, axis, positions, edge, fill=0):
 
 
 def gather(x, size, reading, stride=(1, 1), fill=0):
-    """Pixel `offset + p * stride`, for each p of the size."""
+    """Returns the pixel at `offset + p * stride` for each position p within `size`."""
     for axis in (0, 1):
         x = along(x, axis + 1, reading.offset[axis] + np.arange(size[axis]) * stride[axis], reading.edge, fill)
     return x
@@ -67,17 +67,21 @@ def configure(kernel, settings):
 
 
 class KernelCase:
-    """The kernel of a case. As it stands it reads pixel `offset + p`, and each family overrides what differs."""
+    """Runs a node case as a stand-alone kernel.
+
+    This base class models a kernel that reads the pixel at `offset + p` for result position p. Each family overrides
+    what differs.
+    """
 
     sources = ("x",)  # the images that have an offset and channels
     edges = ("ZERO", "CLAMP")
     offsets = "used"  # or "ignored", or "refused"
-    channel_step = 4  # of the source's offset; 0 if it must read every channel
-    has_weights = False  # which then say how many channels it reads
+    channel_step = 4  # the source's channel offset is a multiple of this; 0 if the kernel must read every channel
+    has_weights = False  # weights fix the number of channels that the kernel reads
     needs_state = False
     has_clip, required_clip, largest_clip = True, None, (7, 7)
-    spare_channels = True  # whether its destination may have more than it writes
-    defaults = ()  # the node's, where the kernel's differ
+    spare_channels = True  # whether the destination may have more channels than the kernel writes
+    defaults = ()  # the node's defaults, where the kernel's differ
 
     def __init__(self, node_case):
         self.node_case = node_case
@@ -95,7 +99,7 @@ class KernelCase:
         return self.node_case.arrays()
 
     def arguments(self, arrays):
-        """What the kernel and its gradient choose from, beside the settings."""
+        """Extra constructor arguments. The kernel and its gradient kernel each take the ones that they know."""
         return {}
 
     def build(self, name, device, arrays, **more):
@@ -120,7 +124,7 @@ class KernelCase:
         return {}
 
     def encode(self, commands, kernel, images, arrays, destinations=None, *, with_states=False):
-        """The destinations, and the states if they are asked for."""
+        """Encodes the kernel. Returns the destinations, and the states if they are asked for."""
         sources, extras = [images[name] for name in self.sources], self.extras(commands, images, arrays)
         if destinations is None and with_states:
             return kernel.encode_batch(commands, *sources, **extras, destination_state_is_temporary=False)
@@ -132,7 +136,7 @@ class KernelCase:
         return destinations, extras.get("destination_states")
 
     def forward_image(self, images, operand):
-        """The gradient's source image. The forward result is there as "y"."""
+        """The image to pass as the gradient kernel's source image. `images["y"]` is the forward result."""
         return images[operand]
 
     def encode_gradient(self, commands, kernel, dy, images, states, operand, destinations=None):
@@ -153,7 +157,7 @@ class KernelCase:
         return self.encoded(self.kernel(device, arrays), arrays)
 
     def gradients(self, device, arrays, dy):
-        """Of the sources and the weights, by name."""
+        """Returns the gradients of the sources and the weights, by name."""
         images, made = self.images(device, arrays), {}
         with mps.MPSCommandBuffer(device.new_command_queue()) as commands:
             images["y"], states = self.encode(commands, self.kernel(device, arrays), images, arrays, with_states=True)
@@ -166,20 +170,20 @@ class KernelCase:
         return self.node_case.result(device, arrays) if self.has_node else self.node_case.formula(**doubles(arrays))
 
     def fitted(self, arrays, view):
-        """The arrays, with those that must have the clip's size made so."""
+        """Returns the arrays, after resizing any that must match the clip, such as labels."""
         return arrays
 
     def observed(self, result):
-        """Arrays for the model that only the result can tell."""
+        """Inputs of the model that can only be read off the result, such as a dropout mask."""
         return {}
 
     def model(self, view, origin, x, **others):
-        """The values in the clip, from the channels that are read. The gradient at `origin` is its derivative."""
+        """The expected values in the clip. The kernel's gradient at `origin` is the derivative of this function."""
         return self.node_case.objective(origin, x=gather(x, view.size, view.readings["x"]), **others)
 
 
 class Whole(KernelCase):
-    """The clip takes the top left of the result for the whole source."""
+    """A kernel that always reads its whole source. The clip receives the top left part of the result."""
 
     offsets = "refused"
 
@@ -192,7 +196,7 @@ class Unclipped(Whole):
 
 
 def check_directional_derivatives(function, x, gradient, dy, rng):
-    """The gradient is that of sum(function(x) * dy) along random directions, in which any wrong element shows."""
+    """Compares the gradient with finite differences of sum(function(x) * dy) along random directions."""
     assert gradient.shape == x.shape
     directions, step = rng.normal(size=(3, *x.shape)), 1e-6
     derivatives = [np.sum((function(x + step * d) - function(x - step * d)) * dy) / (2 * step) for d in directions]

@@ -10,7 +10,7 @@ from .kernel_only import local_normalization
 
 
 class Neuron(KernelCase):
-    """The deprecated class of its kind, if there is one."""
+    """Runs the deprecated class for the neuron type, such as MPSCNNNeuronReLU, if there is one."""
 
     gradient_name = "MPSCNNNeuronGradient"
     name = property(lambda self: "MPSCNNNeuron" + self.node_case.kind.replace("GeLU", ""))
@@ -41,7 +41,7 @@ class SoftMax(KernelCase):
 
 
 class Dropout(KernelCase):
-    """Its mask is not its node's, and is read from its own result."""
+    """A dropout kernel draws a different mask than its node, so the mask is read from the kernel's own result."""
 
     has_node = False
 
@@ -84,7 +84,7 @@ class Arithmetic(KernelCase):
         return "MPSCNN" + names[self.node_case.kind] if self.node_case.kind in names else "MPSNNCompare"
 
     def wanted(self, name):
-        """The state brings the strides."""
+        """The gradient kernel takes the strides from the forward state."""
         return {key for key in super().wanted(name) if name == self.name or "stride" not in key}
 
     def forward_image(self, images, operand):

@@ -126,7 +126,7 @@ class CropKernel(KernelCase):
 
 
 def bilinear(x, down, across, edge):
-    """Each image at its own coordinates, which are (batch, row, column)."""
+    """Samples each image bilinearly at its own coordinates. `down` and `across` are shaped (batch, row, column)."""
     total, images = 0, np.arange(len(x))[:, None, None]
     for row in (np.floor(down), np.floor(down) + 1):
         for column in (np.floor(across), np.floor(across) + 1):

@@ -20,7 +20,7 @@ class Convolution(KernelCase):
         return {"weights": self.node_case.data_source(arrays)}
 
     def wanted(self, name):
-        """The deprecated constructor has some of a descriptor's names."""
+        """Leaves out the settings whose names the deprecated constructor happens to share."""
         return super().wanted(name) - {"bias_terms", "flags"}
 
     def with_padding(self, method):
@@ -83,7 +83,7 @@ class Normalization(KernelCase):
 
 
 class BatchNormalization(Normalization):
-    """It takes the four passes where its node would measure the batch."""
+    """Where the node would use batch statistics, this runs the statistics kernels too: four passes in all."""
 
     needs_state = property(lambda self: self.node_case.settings.get("flags") == "ALWAYS")
     has_gradient = property(lambda self: self.node_case.settings.get("flags") != "NEVER")
@@ -113,7 +113,7 @@ class BatchNormalization(Normalization):
 
     @staticmethod
     def statistics(kernel, destinations):
-        """A kernel that reads what the normalization does."""
+        """Returns a statistics kernel that reads the same pixels and channels as the normalization kernel."""
         statistics = mps.MPSCNNBatchNormalizationStatistics(kernel.device)
         for name in ("offset", "edge_mode", "source_feature_channel_offset", "source_feature_channel_max_count"):
             setattr(statistics, name, getattr(kernel, name))
@@ -128,7 +128,7 @@ class BatchNormalization(Normalization):
 
 
 class Loss(KernelCase):
-    """The result is the gradient. The labels of the last encode, which have the loss, are in `images`."""
+    """A loss kernel's result is the gradient. `images["labels"]` holds the last encode's labels, with the loss."""
 
     has_gradient, needs_state = False, True
 
@@ -156,7 +156,7 @@ class Loss(KernelCase):
         return {name: each if name == "x" else gather(each, view.size, repeated) for name, each in arrays.items()}
 
     def model(self, view, origin, x, **others):
-        """NumPy picks the pixels, and the node has the slope."""
+        """NumPy gathers the pixels that the kernel reads, and the loss node computes their gradient."""
         arrays = {"x": gather(x, view.size, view.readings["x"]).astype("f")} | others
         return self.expected(mps.MTLCreateSystemDefaultDevice(), arrays)
 
@@ -184,7 +184,7 @@ class ForwardLoss(Unclipped):
         return {"labels": images["labels"], "weights": images.get("weights")}
 
     def encode(self, commands, kernel, images, arrays, destinations=None, *, with_states=False):
-        """It has no form that makes a destination and no states."""
+        """No overload of this kernel's encode creates a destination without also creating states."""
         with_states |= destinations is None
         return super().encode(commands, kernel, images, arrays, destinations, with_states=with_states)
 

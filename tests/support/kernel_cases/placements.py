@@ -1,4 +1,4 @@
-"""Random offsets, clips and channels, and the images that they need."""
+"""Random placements of a kernel (offsets, clip rectangles and channel ranges), and the images that they need."""
 
 from typing import NamedTuple
 
@@ -28,12 +28,12 @@ def several(device, values):
 
 
 class Target(NamedTuple):
-    """A clip in a destination. Triples are (down, across, channels)."""
+    """A clip rectangle and the margins round it in a destination. Triples are (rows, columns, channels)."""
 
     size: tuple
     before: tuple
     after: tuple
-    overhang: int | None  # by which the clip passes an edge of the destination that it touches; None for no clip
+    overhang: int | None  # how far the clip extends beyond an edge that it touches; None means no clip
 
     @classmethod
     def draw(cls, rng, size, *, spare_channels=True, may_overhang=True):
@@ -55,7 +55,7 @@ class Target(NamedTuple):
         return np.full((count, *np.sum([self.before, (*self.size, channels), self.after], 0)), UNTOUCHED, dtype)
 
     def written(self, destination, shape):
-        """The values of that shape at the clip's origin, having checked that nothing else was touched."""
+        """Where a kernel reads and writes. `channels` has the unread channels before and after each source."""
         window = (slice(None), *(slice(start, start + n) for start, n in zip(self.before, shape[1:], strict=True)))
         rest = destination.copy()
         rest[window] = UNTOUCHED
@@ -64,7 +64,7 @@ class Target(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """One way to set a kernel. `channels` has, for each source, how many lie before and after those that are read."""
+    """Where a kernel reads and writes. `channels` counts each source's unread channels before and after the rest."""
 
     view: View
     channels: dict

@@ -1,4 +1,4 @@
-"""Short ways to images and kernels, for the tests that are not about values."""
+"""Shorthands for making images and running kernels, for the tests that are not about values."""
 
 import numpy as np
 
@@ -31,13 +31,13 @@ def temporary(commands, values, read_count=1):
 
 
 def kept(commands, images):
-    """A copy that the CPU can read, of an image or a batch. This counts as a read."""
+    """Copies an image or a batch to where the CPU can read it. The copy lowers a temporary's read count."""
     copy = permanent(mps.MPSNNSlice(commands.device))
     return copy.encode(commands, images) if isinstance(images, mps.MPSImage) else copy.encode_batch(commands, images)
 
 
 def run(kernel, *arrays):
-    """The result for batches of values."""
+    """Runs the kernel on one array for each source, and returns the result as an array."""
     with mps.MPSCommandBuffer(kernel.device.new_command_queue()) as commands:
         made = permanent(kernel).encode_batch(
             commands, *(mps.MPSImageBatch.from_numpy(kernel.device, x) for x in arrays)

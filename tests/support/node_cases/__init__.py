@@ -1,4 +1,4 @@
-"""The table of numerical cases. test_node_numbers.py runs it, and test_node_coverage.py shows that it is whole."""
+"""The numerical cases for nodes. test_node_numbers.py runs them, and test_node_coverage.py checks their coverage."""
 
 from reference import FULL, SAME, TENSORFLOW_SAME, TENSORFLOW_VALID, Custom
 
@@ -8,7 +8,7 @@ from .losses import SIGMOID, SOFT_MAX, ForwardLoss, Loss, Yolo
 from .normalizations import Normalization
 from .shapes import Concatenation, Gram, InitialGradient, Pad, Reduction, Reshape, Scale, Upsampling
 
-LARGE = (3, 17, 23, 37)  # shared among threads, with a ragged last vector at every width
+LARGE = (3, 17, 23, 37)  # large enough for several threads, and no multiple of any SIMD width
 DEEP = (2, 2, 3, 301)
 STRIDED = {"stride_in_pixels_y": 2, "stride_in_pixels_x": 2}
 WINDOW = {"kernel_width": [1, 3], "kernel_height": [2, 4], "stride_in_pixels_x": 3, "stride_in_pixels_y": 3}
@@ -71,7 +71,8 @@ def _normalizations():
     for kind, settings in {"Batch": {"flags": "ALWAYS"}, "Instance": {}, "Group": {"number_of_groups": 3}}.items():
         yield Normalization(kind, (3, 17, 23, 39), epsilon=1e-5, **settings)
         yield Normalization(kind, (2, 2, 3, 303), epsilon=1e-5, **settings)
-        yield Normalization(kind, (2, 9, 7, 6), centre=100, **settings)  # too far out for E[x^2] - E[x]^2
+        # The mean is too large for E[x^2] - E[x]^2 in float32.
+        yield Normalization(kind, (2, 9, 7, 6), centre=100, **settings)
     yield Normalization("Batch", (7, 1, 1, 5), flags="ALWAYS")
     yield Normalization("Batch", LARGE, flags="NEVER")
 

@@ -1,4 +1,4 @@
-"""Reading the API table, and making objects by the names that it gives."""
+"""Reads spec/apple-api.json, and constructs objects from the names in it."""
 
 import functools
 import json
@@ -19,7 +19,7 @@ def lineage(name):
 
 @functools.cache
 def constructors(name):
-    """The types of each form's parameters, by keyword. A class without forms has those of its parent."""
+    """For each constructor overload, the type of each keyword. A class without constructors inherits its parent's."""
     for ancestor in lineage(name):
         methods = [method for method in CLASSES[ancestor].get("methods", []) if method["python"] == "__init__"]
         if methods:
@@ -75,7 +75,7 @@ def policy(method):
 
 
 def converted(key, value, kind):
-    """The table of cases has plain values: names for enum members, and numbers for policies and callbacks."""
+    """Converts a case's plain value: a string names an enum member, and a number stands for a policy or a callback."""
     if value is None:
         return None
     if isinstance(value, str):

@@ -13,7 +13,10 @@ from .api import construct, constructors, writable
 
 
 def evaluate(device, results, arrays, format=FLOAT32, labels=None):
-    """The arrays of the image nodes, and the exported states. An input's handle is its key in `arrays`."""
+    """Runs a graph of the image nodes, and returns their arrays and the exported states.
+
+    `arrays` is keyed by handle.
+    """
     for result in results[1:]:
         result.image_allocator = mps.MPSImage.default_allocator()
     graph = mps.MPSNNGraph(device, results)
@@ -40,7 +43,7 @@ class Case:
 
     has_gradient = True
     operands = ("x",)  # the sources that get gradients, in the order of gradient_filters()
-    own = ()  # what an explicit gradient node is told itself, while its forward node keeps the default
+    own = ()  # settings given only to an explicit gradient node; its forward node keeps the defaults
 
     def __init__(self, name, shape=(2, 3, 4, 5), **settings):
         self.name, self.shape, self.settings = name, shape, settings
@@ -57,7 +60,11 @@ class Case:
         return other
 
     def varying(self, *together, **choices):
-        """This case, and one on the same data for each choice. A list holds several, and a dict changes several."""
+        """Returns this case and its variations, which use the same data.
+
+        Each keyword gives one value, or a list of values, to try for that setting. Each positional dict changes several
+        settings at once.
+        """
         lists = {key: values if isinstance(values, list) else [values] for key, values in choices.items()}
         cases = [self]
         for change in [*together, *({key: value} for key, values in lists.items() for value in values)]:
@@ -80,7 +87,7 @@ class Case:
         raise NotImplementedError
 
     def objective(self, origin, **arrays):
-        """What the gradient at `origin` is the derivative of."""
+        """The function whose derivative at `origin` the gradient node should compute. Usually that is formula()."""
         return self.formula(**arrays)
 
     def node(self, inputs, arrays):
@@ -90,7 +97,7 @@ class Case:
         return evaluate(device, [self.node(Inputs(), arrays).result_image], arrays, format)[0][0]
 
     def incoming(self, arrays):
-        """The gradient of the result."""
+        """A random incoming gradient, with the shape of the result."""
         return self.normal("dy", self.objective(doubles(arrays), **doubles(arrays)).shape)
 
     @property
@@ -100,19 +107,19 @@ class Case:
     def differentiated(self):
         return self.operands
 
-    weight_gradients = None  # of a trained node: a function from its batch of states to arrays by name
+    weight_gradients = None  # for a node with weights: a function from its batch of states to gradients by name
 
     def gradient_constructors(self):
-        """The ways to make its gradient node by hand: a constructor's form, and arguments to override."""
+        """Each way to construct the gradient node explicitly, as a constructor overload and arguments to override."""
         return [(form, {}) for form in constructors(self.gradient_name)]
 
     def gradient_arguments(self, node, inputs, arrays, operand):
-        """What those forms choose from, beside the settings."""
+        """Extra arguments for the gradient node's constructors. Each overload takes the ones that it knows."""
         return {}
 
     def explicit(self, node, inputs, arrays, operand, constructor):
         form, overrides = constructor
-        # A copy, to show that the node needs no more than what it is given.
+        # Pass a copy of the source, to show that the gradient node uses only what it is given.
         image = mps.MPSCNNNeuronLinearNode(inputs[operand]).result_image
         known = self.settings | {"source_gradient": inputs["dy"], "source_image": image}
         known |= {"gradient_state": node.result_state} | self.gradient_arguments(node, inputs, arrays, operand)
@@ -121,7 +128,7 @@ class Case:
         return construct(self.gradient_name, **{key: known[key] for key in [*form, *sorted(properties)]})
 
     def gradients(self, device, arrays, dy, constructor=None, format=FLOAT32):
-        """By name, from gradient_filters() or from nodes made in the given way."""
+        """Returns the gradients by name, from gradient_filters() or from nodes made with the given constructor."""
         inputs, names = Inputs(), self.differentiated()
         if constructor is None:
             node = self.node(inputs, arrays)

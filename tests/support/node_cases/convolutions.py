@@ -48,7 +48,7 @@ class Weights(mps.MPSCNNConvolutionDataSource):
 
 
 class Convolution(Case):
-    """A number for `weights`, `bias_terms` or a table picks its random values."""
+    """In the settings, a number for `weights`, `bias_terms` or a quantization table is a seed for its values."""
 
     FUSED_NORMALIZATION = "set_batch_normalization_parameters_for_inference"
     EPSILON = 0.25
@@ -95,7 +95,7 @@ class Convolution(Case):
         return arrays
 
     def quantized(self, w):
-        """The bytes, their table and the weights that they stand for."""
+        """Returns the 8-bit codes, their table, and the weights that they stand for."""
         codes = self.rng("levels").integers(256, size=w.shape, dtype=np.uint8)
         if self.get("weights_quantization_type") == "LOOKUP_TABLE":
             table = self.drawn("lookup_table_for_uint8_kernel", 256)
@@ -105,7 +105,7 @@ class Convolution(Case):
         return codes, table, low + codes / 255 * (high - low)
 
     def fused_normalization(self):
-        """Those of its four arrays that the setting names."""
+        """The arrays of the fused batch normalization (mean, variance, gamma, beta) that the setting names."""
         arrays = {name: self.normal(name, [self.outputs]) for name in self.get(self.FUSED_NORMALIZATION, ())}
         return {name: values**2 if name == "variance" else values for name, values in arrays.items()}
 
@@ -204,7 +204,10 @@ class Transpose(Convolution):
 
 
 class Binary(Convolution):
-    """The signs of `w` are its bits. A number for one of the four arrays of terms picks its values."""
+    """A binary convolution, whose bits are the signs of `w`.
+
+    A number for a `_terms` setting is a seed for its values.
+    """
 
     has_gradient = False
 

@@ -14,7 +14,7 @@ from .case import Case, pair
 
 
 class Neuron(Case):
-    """A class of its own, or for the kind "", MPSCNNNeuronNode with a descriptor of these settings."""
+    """The node class of a neuron type. For the kind "", it is MPSCNNNeuronNode with a descriptor of the settings."""
 
     own = ("a", "b", "c")
     gradient_name = "MPSCNNNeuronGradientNode"
@@ -41,7 +41,7 @@ class Neuron(Case):
         kind = self.settings.get("neuron_type") or names[self.kind.upper()]
         special = {"RELU": {"a": 0}, "RELUN": {"b": 6}, "HARD_SIGMOID": {"a": 0.2, "b": 0.5}, "LINEAR": {"b": 0}}
         special |= {"POWER": {"b": 0}, "EXPONENTIAL": {"b": 0, "c": -1}, "LOGARITHM": {"b": 0, "c": -1}}
-        # A descriptor has no such defaults: it fills in ones.
+        # Only the node classes have those defaults. A descriptor defaults to ones.
         given = {"a": 1, "b": 1, "c": 1} | (special.get(kind, {}) if self.kind else {}) | self.settings
         a = np.array(given.get("a_data") or given.get("data") or given["a"], "f")
         return reference.neuron(x, kind, a, given["b"], math.e if given["c"] == -1 else given["c"])
@@ -55,7 +55,10 @@ class Pooling(Case):
         return {"x": self.normal("x", self.shape) - 1}  # mostly negative, so that a zero beyond the edge would win
 
     def sizes(self):
-        """The long form's. In the short form, whatever is left out equals filter_size."""
+        """The settings of the long constructor.
+
+        In the short constructor, every size that is left out equals filter_size.
+        """
         if (size := self.settings.get("filter_size")) is None:
             return self.settings
         stride = self.settings.get("stride", size)
@@ -199,7 +202,7 @@ class Arithmetic(Case):
         return np.clip(self.objective(arrays, **arrays), low, high)
 
     def differentiated(self):
-        """An operand of which a stride of 0 skips a part has no gradient."""
+        """An operand has no gradient if a stride of 0 leaves part of it unread."""
         return [name for name in self.operands if all(self.settings.get(f"{name}_{each}", 1) for each in STRIDES)]
 
     def gradient_arguments(self, node, inputs, arrays, operand):

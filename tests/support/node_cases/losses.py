@@ -128,7 +128,7 @@ class Loss(ForwardLoss):
         return []
 
     def objective(self, origin, x, labels, weights=None):
-        """Whatever the reduction, the gradient is that of the sum."""
+        """MPSCNNLossNode's gradient is that of the summed loss, whatever the reduction type."""
         return self.weight(weights) * term(x, labels, self.settings)
 
 
@@ -189,7 +189,7 @@ class Yolo(Loss):
         return settings.get("weight", 1) * term(sigmoid(raw) if is_squashed else raw, target, settings)
 
     def objective(self, origin, x, labels, weights=1):
-        """The overlaps are those at the origin, since the gradient takes them as constants."""
+        """The IoUs are computed at `origin`, since the gradient treats them as constants."""
         get, anchors = self.settings.get, self.anchors.astype(np.float64)
         r, t, at_origin = (values.reshape(*x.shape[:3], len(anchors), -1) for values in (x, labels, origin["x"]))
         has_object = t[..., 4] > 0

@@ -43,14 +43,14 @@ TERMS = {"Batch": BatchTerms, "Instance": InstanceTerms, "Group": GroupTerms}
 
 
 def gamma_and_beta_gradients(states):
-    """A batch normalization's one state has the sums. The others have a state for each image."""
+    """A batch normalization has one state with the sums. Instance and group normalization have one for each image."""
     if isinstance(states[0], mps.MPSCNNBatchNormalizationState):
         return {"gamma": states[0].gradient_for_gamma().numpy(), "beta": states[0].gradient_for_beta().numpy()}
     return {name: sum(getattr(state, f"gradient_for_{name}").numpy() for state in states) for name in ("gamma", "beta")}
 
 
 class Normalization(Case):
-    """A number for gamma, beta, mean or variance picks its values, and None leaves it out."""
+    """In the settings, a number for gamma, beta, mean or variance is a seed for its values, and None leaves it out."""
 
     weight_gradients = staticmethod(gamma_and_beta_gradients)
 
@@ -86,5 +86,5 @@ class Normalization(Case):
         return self.normalize(self.kind != "Batch" or self.settings.get("flags") == "ALWAYS", **arrays)
 
     def objective(self, origin, **arrays):
-        """A gradient node makes a batch normalization measure its batch, unless it is told never to."""
+        """With a gradient node, a batch normalization uses batch statistics unless its flags say NEVER."""
         return self.normalize(self.settings.get("flags") != "NEVER", **arrays)

@@ -134,7 +134,7 @@ class Gram(Case):
         return self.settings.get("property_call_back", self.settings.get("alpha", 1)) * rows.swapaxes(2, 3) @ rows
 
     def gradient_arguments(self, node, inputs, arrays, operand):
-        return {"alpha": 7}  # which the state overrides
+        return {"alpha": 7}  # the forward state overrides this
 
 
 class InitialGradient(Case):
