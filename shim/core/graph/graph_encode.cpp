@@ -202,7 +202,7 @@ private:
                 const size_t index = which.index * batch_ + i;
                 if (which.is_source)
                     states_.push_back(labels_[index]);
-                else if (i > 0 && has_one_state(op.settings))
+                else if (i > 0 && mpsnn_has_batch_state(op.settings.family->id, op.settings.kind))
                     states_.push_back(Ref<State>(states_.back()));
                 else {
                     const auto state =

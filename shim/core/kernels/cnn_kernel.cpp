@@ -50,9 +50,9 @@ void KernelSettings::set_offsets(const mpsnn_geometry &g, size_t source) {
         offset = (total - rest) / stride;
     };
     const mpsnn_window &w = g.window;
-    split(centre_of(w.kernel_width, w.dilation_x) - g.before_x, w.stride_x, sources[source].x,
+    split(mpsnn_window_centre(w.kernel_width, w.dilation_x) - g.before_x, w.stride_x, sources[source].x,
           kernel_offset[0]);
-    split(centre_of(w.kernel_height, w.dilation_y) - g.before_y, w.stride_y, sources[source].y,
+    split(mpsnn_window_centre(w.kernel_height, w.dilation_y) - g.before_y, w.stride_y, sources[source].y,
           kernel_offset[1]);
 }
 
@@ -63,8 +63,8 @@ mpsnn_geometry KernelSettings::geometry() const {
         return is_transposed() ? offset * static_cast<int64_t>(stride) + rest : offset;
     };
     return {w,
-            centre_of(w.kernel_width, w.dilation_x) - total(s.x, w.stride_x, kernel_offset[0]),
-            centre_of(w.kernel_height, w.dilation_y) - total(s.y, w.stride_y, kernel_offset[1]),
+            mpsnn_window_centre(w.kernel_width, w.dilation_x) - total(s.x, w.stride_x, kernel_offset[0]),
+            mpsnn_window_centre(w.kernel_height, w.dilation_y) - total(s.y, w.stride_y, kernel_offset[1]),
             s.edge_mode,
             {}};
 }

@@ -3,6 +3,7 @@
 
 #include "nodes/node.h"
 #include "resources/image.h"
+#include "rules.h"
 #include "runtime/kernel.h"
 
 namespace core {

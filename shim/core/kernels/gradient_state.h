@@ -66,9 +66,4 @@ private:
     const mpsnn_size source_;
 };
 
-// Whether one state serves a whole batch.
-inline bool has_one_state(const NodeSettings &s) {
-    return s.is(MPSNN_FAMILY_CONVOLUTION) || s.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH);
-}
-
 } // namespace core

@@ -45,7 +45,7 @@ inline bool can_fuse_neuron(const KernelSettings &k) {
 
 // Whether one state serves the whole batch.
 inline bool shares_state(const KernelSettings &k) {
-    return k.is(MPSNN_FAMILY_CONVOLUTION) || is_batch_norm_pass(k);
+    return mpsnn_has_batch_state(k.operation.family->id, k.operation.kind);
 }
 bool makes_state(const KernelSettings &k);
 bool modifies_state(const KernelSettings &k);

@@ -9,7 +9,7 @@
 namespace core {
 
 inline bool is_fully_connected(const KernelSettings &k) {
-    return k.is(MPSNN_FAMILY_CONVOLUTION) && is_fully_connected(k.operation.kind);
+    return mpsnn_is_fully_connected(k.operation.family->id, k.operation.kind);
 }
 
 // What is left of `size` from `first` on, and at most `most`.

@@ -1,7 +1,7 @@
 // The nodes that rearrange, resample or reduce an image.
-#include "formats.h"
 #include "ops/family.h"
 #include "resources/image.h"
+#include "rules.h"
 
 #include <algorithm>
 
@@ -17,7 +17,7 @@ Family concatenations() {
         mpsnn_size size{size_limit, size_limit, 0};
         for (const mpsnn_size &source : in.sources)
             size = {std::min(size.width, source.width), std::min(size.height, source.height),
-                    size.channels + 4 * mpsnn_slices(source.channels)};
+                    size.channels + mpsnn_padded_channels(source.channels)};
         return OutputShape{size, {}};
     };
     return family;

@@ -19,7 +19,7 @@ void check_convolution(NodeSettings &s) {
     require_finite(binary.scale, "scale_value");
     for (size_t i = 0; binary.has_terms && i < s.arrays.size(); i++)
         s.owned[i] = own_floats(s.arrays[i], term_names[i]);
-    if (is_fully_connected(s.kind))
+    if (mpsnn_is_fully_connected(MPSNN_FAMILY_CONVOLUTION, s.kind))
         s.padding = MPSNN_PADDING_SIZE_VALID_ONLY;
 }
 
@@ -28,7 +28,7 @@ void require_convolution_weights(const NodeSettings &s, const WeightsSpec &spec,
     const mpsnn_window &w = c.window;
     require(spec.is_binary == is_binary(s.kind), "its weights are ", spec.describe(),
             "; a binary convolution, and nothing else, takes the data_type UINT32");
-    require(!is_fully_connected(s.kind) ||
+    require(!mpsnn_is_fully_connected(MPSNN_FAMILY_CONVOLUTION, s.kind) ||
                 w.stride_x * w.stride_y * w.dilation_x * w.dilation_y * c.groups == 1,
             "its descriptor is ", spec.describe(), "; stride, dilation and groups must be 1");
     require(s.kind == MPSNN_CONVOLUTION_PLAIN || (!c.is_depthwise && c.sub_pixel_scale_factor == 1),
@@ -59,8 +59,9 @@ OutputShape infer_reversed_shape(const OutputShape &other, const mpsnn_convoluti
             "x", theirs.kernel_height, " of the convolution that made convolution_gradient_state");
     const auto before = [](uint64_t kernel, uint64_t dilation, uint64_t their_dilation,
                            int64_t their_before) {
-        const int64_t offset = (kernel % 2 == 0) - (centre_of(kernel, their_dilation) - their_before);
-        return centre_of(kernel, dilation) - offset;
+        const int64_t offset =
+            (kernel % 2 == 0) - (mpsnn_window_centre(kernel, their_dilation) - their_before);
+        return mpsnn_window_centre(kernel, dilation) - offset;
     };
     return {{other.size.width, other.size.height, c.output_channels},
             {w,
@@ -86,7 +87,7 @@ OutputShape infer_convolution_shape(const InputShapes &in) {
                           : infer_window_geometry(in.padding, c.window, MPSNN_EDGE_ZERO, source, output.size);
     if (!can_clamp_edges(in.settings.family->id, kind))
         output.geometry.edge_mode = MPSNN_EDGE_ZERO;
-    if (is_fully_connected(kind)) {
+    if (mpsnn_is_fully_connected(MPSNN_FAMILY_CONVOLUTION, kind)) {
         const mpsnn_size wanted{c.window.kernel_width, c.window.kernel_height, c.input_channels};
         require(source == wanted, "its source is ", with_axes(source), "; its weights need ", wanted);
         require(output.size.width == 1 && output.size.height == 1, "its padding_policy gives a result of ",

@@ -21,7 +21,7 @@ void require_method(uint64_t method) {
 int64_t infer_axis_padding(uint64_t padding, bool remainder_after, uint64_t kernel, uint64_t step,
                            uint64_t dilation, uint64_t source, uint64_t &result) {
     const auto n = static_cast<int64_t>(source), stride = static_cast<int64_t>(step);
-    const auto span = static_cast<int64_t>((kernel - 1) * dilation + 1);
+    const auto span = static_cast<int64_t>(mpsnn_window_extent(kernel, dilation));
     const uint64_t size = padding & MPSNN_PADDING_SIZE_MASK;
     const int64_t growth = size == MPSNN_PADDING_SIZE_FULL ? 1 : size == MPSNN_PADDING_SIZE_SAME ? 0 : -1;
     const int64_t count = (std::max<int64_t>(0, n + growth * (span - 1)) + stride - 1) / stride;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/call.h"
+#include "rules.h"
 
 namespace core {
 
@@ -21,21 +22,12 @@ mpsnn_geometry infer_window_geometry(uint64_t padding, const mpsnn_window &windo
 mpsnn_geometry infer_transposed_geometry(uint64_t padding, const mpsnn_window &window,
                                          const mpsnn_size &source, mpsnn_size &result);
 
-// A kernel's offset is this, less the padding before the first pixel.
-inline int64_t centre_of(uint64_t kernel, uint64_t dilation) {
-    return static_cast<int64_t>(((kernel - 1) * dilation + 1) / 2);
-}
-
 // Null for a property that is not a window's.
 uint64_t *field_of(mpsnn_window &window, mpsnn_property property);
 
-inline bool is_fully_connected(uint32_t kind) {
-    return kind == MPSNN_CONVOLUTION_FULLY_CONNECTED || kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED;
-}
-
 inline bool has_sliding_window(mpsnn_family family, uint32_t kind) {
     return family == MPSNN_FAMILY_POOLING ||
-           (family == MPSNN_FAMILY_CONVOLUTION && !is_fully_connected(kind));
+           (family == MPSNN_FAMILY_CONVOLUTION && !mpsnn_is_fully_connected(family, kind));
 }
 
 inline bool can_clamp_edges(mpsnn_family family, uint32_t kind) {

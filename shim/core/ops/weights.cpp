@@ -1,9 +1,9 @@
 #include "ops/weights.h"
 
 #include "base/defaults.h"
-#include "formats.h"
 #include "resources/image.h"
 #include "resources/matrix.h"
+#include "rules.h"
 
 #include <algorithm>
 #include <cmath>
@@ -59,8 +59,8 @@ void require_window(const mpsnn_window &w) {
     require_range(w.stride_y, 1, max_image_side, "stride_in_pixels_y");
     require_range(w.dilation_x, 1, max_image_side, "dilation_rate_x");
     require_range(w.dilation_y, 1, max_image_side, "dilation_rate_y");
-    const uint64_t across = (w.kernel_width - 1) * w.dilation_x + 1,
-                   down = (w.kernel_height - 1) * w.dilation_y + 1;
+    const uint64_t across = mpsnn_window_extent(w.kernel_width, w.dilation_x),
+                   down = mpsnn_window_extent(w.kernel_height, w.dilation_y);
     require(std::max(across, down) <= max_image_side, "the dilated kernel spans ", across, "x", down,
             " pixels; it must span at most ", max_image_side, ", as an image does");
 }
