@@ -102,7 +102,6 @@ def _unpickle(kind: type["MPSNNOptimizer"], archive: bytes, device_name: str) ->
 class MPSNNOptimizer(MPSKernel):
     """Encodes training steps in float32. Its settings are captured by each encode."""
 
-    _kind: ClassVar[int]
     _own_settings: ClassVar[tuple[str, ...]]
     # The stem of each moment's keyword, in Apple's order, and its field in mpsnn_moments.
     _moments: ClassVar[dict[str, str]]

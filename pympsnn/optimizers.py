@@ -9,7 +9,6 @@ from typing import ClassVar, overload
 
 from ._core.matrix import MPSMatrix, MPSVector
 from ._ffi.arguments import boolean, integer, real
-from ._ffi.library import lib
 from ._ffi.object import Property
 from ._metal.commands import MTLCommandBuffer
 from ._metal.device import MTLDevice
@@ -23,7 +22,6 @@ from .optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
     """`w -= rate * g`. With a momentum, `m = scale * m + rate * g` and `w -= m`, or Nesterov's rule."""
 
-    _kind = lib.MPSNN_OPTIMIZER_GRADIENT_DESCENT
     _own_settings = ("momentum_scale", "use_nesterov_momentum")
     _moments: ClassVar = {"input_momentum": "momentum"}
 
@@ -113,7 +111,6 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
 class MPSNNOptimizerRMSProp(MPSNNOptimizer):
     """`s = decay * s + (1 - decay) * g**2`, then `w -= rate * g / (sqrt(s) + epsilon)`."""
 
-    _kind = lib.MPSNN_OPTIMIZER_RMS_PROP
     _own_settings = ("decay", "epsilon")
     _moments: ClassVar = {"input_sum_of_squares": "velocity"}
 
@@ -189,7 +186,6 @@ class MPSNNOptimizerRMSProp(MPSNNOptimizer):
 class MPSNNOptimizerAdam(MPSNNOptimizer):
     """Adam, or AMSGrad with a maximum velocity. Epsilon meets the uncorrected velocity, unlike PyTorch's."""
 
-    _kind = lib.MPSNN_OPTIMIZER_ADAM
     _own_settings = ("beta1", "beta2", "epsilon", "time_step")
     _moments: ClassVar = {
         "input_momentum": "momentum",

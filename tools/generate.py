@@ -1,12 +1,18 @@
-"""Write the files that follow mechanically from spec/apple-api.json.
+"""Write the files that follow mechanically from the tables in spec/.
 
-Run `python tools/generate.py` after changing the table or this script. A test fails if the output is stale.
+Run `python tools/generate.py` after changing a table, or after adding a public class or moving it to another module.
+With `--check` it writes nothing, and fails if a file is stale.
 """
 
+import ast
 import json
 import re
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import generate_operations
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTICE = "Generated from spec/apple-api.json by tools/generate.py. Do not edit."
@@ -27,6 +33,8 @@ SHORT_PREFIXES = {
     "MTLResourceOptions": "RESOURCE",
 }
 FLAG_ENDINGS = ("Options", "Flags", "GradientOption", "Usage", "PaddingMethod", "TrainingStyle")
+# What the mirror exports: whatever has one of Apple's prefixes, and one function of its own.
+PUBLIC_NAME = r"(MPS|MTL|NS)[A-Z]\w+|backend"
 SCALARS = {"NSUInteger": "int", "NSInteger": "int", "uint32_t": "int", "double": "float"}
 
 
@@ -95,16 +103,43 @@ def load_table() -> dict[str, Any]:
     return table
 
 
-def generated_files() -> dict[Path, str]:
+def python_exports() -> str:
+    """Explicit imports of every public name, so that type checkers and editors see them."""
+    package = ROOT / "pympsnn"
+    paths = [*package.glob("[a-z]*.py"), *package.glob("_[a-z]*/*.py")]
+    lines = [f"# {NOTICE}", "# ruff: noqa: E501, I001, RUF022", "# fmt: off", '"""The public names."""', ""]
+    everything = []
+    for path in sorted(paths):
+        module = ".".join(path.relative_to(package).with_suffix("").parts)
+        names = [name for name in top_level_names(path) if re.fullmatch(PUBLIC_NAME, name)]
+        lines += [f"from .{module} import {name}" for name in names]
+        everything += names
+    return "\n".join([*lines, "", "__all__ = [", *(f'    "{name}",' for name in sorted(everything)), "]", ""])
+
+
+def top_level_names(path: Path) -> list[str]:
+    statements = ast.parse(path.read_text()).body
+    defined = [each.name for each in statements if isinstance(each, ast.ClassDef | ast.FunctionDef)]
+    assigned = [ast.unparse(each.targets[0]) for each in statements if isinstance(each, ast.Assign)]
+    return sorted({*defined, *assigned})
+
+
+def generated_files() -> Iterator[tuple[str, str]]:
     table = load_table()
-    return {
-        ROOT / "shim/include/mpsnn_enums.h": c_enums(table),
-        ROOT / "pympsnn/enums.py": python_enums(table),
-        ROOT / "pympsnn/structs.py": python_structs(table),
-        ROOT / "docs/selectors.md": selector_index(table),
-    }
+    yield "shim/include/mpsnn_enums.h", c_enums(table)
+    yield "pympsnn/enums.py", python_enums(table)
+    yield "pympsnn/structs.py", python_structs(table)
+    yield "docs/selectors.md", selector_index(table)
+    yield from generate_operations.generated_files(ROOT).items()
+    # This comes last, since it reads enums.py and structs.py.
+    yield "pympsnn/_exports.py", python_exports()
 
 
 if __name__ == "__main__":
-    for path, text in generated_files().items():
+    for name, text in generated_files():
+        path = ROOT / name
+        if path.exists() and path.read_text() == text:
+            continue
+        if "--check" in sys.argv:
+            sys.exit(f"{name} is stale; run tools/generate.py")
         path.write_text(text)

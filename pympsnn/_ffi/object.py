@@ -10,7 +10,8 @@ from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLOrigin, MTLRegion, MTLSize
 from .arguments import converted, fields, instance, integer, integers, wrong_type
 from .library import check, ffi, lib
-from .members import StrictAttributes, TypedProperty
+from .members import StrictAttributes, TypedProperty, is_library_class
+from .operations import FAMILY_AND_KIND
 from .repr import DEFAULT_VALUES, short_repr
 
 T = TypeVar("T")
@@ -46,12 +47,17 @@ class NativeObject(StrictAttributes):
 
     _handle = 0
     _name = "NativeObject"  # of its class
+    # From spec/operations.toml. A class that the table lacks, such as an abstract one, has no kind.
+    _family: ClassVar[int | None] = None
+    _kind: ClassVar[int | None] = None
     _how_to_get: ClassVar[str] = "use one of its subclasses"
     _repr_names: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
 
     def __init_subclass__(cls) -> None:
         cls._name = vars(cls).get("_name", cls.__name__)
         classes.setdefault(cls.__name__, cls)
+        if is_library_class(cls):
+            cls._family, cls._kind = FAMILY_AND_KIND.get(cls.__name__, (None, None))
 
     def __init__(self, *arguments: object, **kwargs: object) -> None:
         raise MPSTypeError(f"{self._name} cannot be made directly; {self._how_to_get}")

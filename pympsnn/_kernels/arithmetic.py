@@ -37,31 +37,22 @@ class MPSCNNArithmetic(ArithmeticProperties, MPSCNNBinaryKernel):
 class MPSCNNAdd(MPSCNNArithmetic):
     """`primary + secondary`."""
 
-    _kind = lib.MPSNN_ARITHMETIC_ADD
-
 
 class MPSCNNSubtract(MPSCNNArithmetic):
     """`primary - secondary`."""
-
-    _kind = lib.MPSNN_ARITHMETIC_SUBTRACT
 
 
 class MPSCNNMultiply(MPSCNNArithmetic):
     """`primary * secondary`."""
 
-    _kind = lib.MPSNN_ARITHMETIC_MULTIPLY
-
 
 class MPSCNNDivide(MPSCNNArithmetic):
     """`primary / secondary`. It has no gradient."""
-
-    _kind = lib.MPSNN_ARITHMETIC_DIVIDE
 
 
 class MPSNNCompare(MPSCNNArithmetic):
     """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
 
-    _kind = lib.MPSNN_ARITHMETIC_COMPARE
     _repr_names = ("comparison_type", "threshold")
 
     comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)
@@ -86,16 +77,10 @@ class MPSCNNArithmeticGradient(ArithmeticProperties, MPSCNNGradientKernel):
 class MPSCNNAddGradient(MPSCNNArithmeticGradient):
     """The gradient for one term of a sum."""
 
-    _kind = lib.MPSNN_ARITHMETIC_ADD
-
 
 class MPSCNNSubtractGradient(MPSCNNArithmeticGradient):
     """The gradient for one side of a difference."""
 
-    _kind = lib.MPSNN_ARITHMETIC_SUBTRACT
-
 
 class MPSCNNMultiplyGradient(MPSCNNArithmeticGradient):
     """The gradient for one factor of a product. Its source image is the other factor."""
-
-    _kind = lib.MPSNN_ARITHMETIC_MULTIPLY

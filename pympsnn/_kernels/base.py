@@ -43,8 +43,6 @@ class ParameterProperty(TypedProperty[T]):
 
 
 class ImageKernel(KernelEncoder, HasAllocator):
-    _family: ClassVar[int] = lib.MPSNN_FAMILY_BASE
-    _kind: ClassVar[int | None] = 0  # None in an abstract class
     _is_gradient: ClassVar[bool] = False
 
     clip_rect = RegionProperty("The part of the destination that it writes; at first all.")

@@ -31,7 +31,6 @@ def _fused(where: str, descriptor: object) -> tuple[dict[str, object], object]:
 class MPSCNNBatchNormalization(NormalizationKernel):
     """Normalizes each channel, by the statistics in a state, or else by those of its data source."""
 
-    _kind = lib.MPSNN_NORMALIZATION_BATCH
     _repr_names = ("number_of_feature_channels", "epsilon")
 
     data_source: Property[MPSCNNBatchNormalizationDataSource | None] = SourceProperty()
@@ -105,8 +104,6 @@ class MPSCNNBatchNormalization(NormalizationKernel):
 class MPSCNNBatchNormalizationStatistics(MPSCNNKernel):
     """Finds the mean and the variance of each channel of a batch."""
 
-    _family = lib.MPSNN_FAMILY_STATISTICS
-
     def encode_batch(  # type: ignore[override]
         self,
         command_buffer: MTLCommandBuffer,
@@ -130,8 +127,6 @@ class _Gradient(MPSCNNGradientKernel):
 class MPSCNNBatchNormalizationStatisticsGradient(_Gradient):
     """Finds the gradients of gamma and beta, which MPSCNNBatchNormalizationGradient then needs."""
 
-    _family = lib.MPSNN_FAMILY_STATISTICS
-
     def encode_batch(  # type: ignore[override]
         self,
         command_buffer: MTLCommandBuffer,
@@ -150,8 +145,6 @@ class MPSCNNBatchNormalizationStatisticsGradient(_Gradient):
 
 class MPSCNNBatchNormalizationGradient(_Gradient):
     """Gives the gradient of a batch normalization's source."""
-
-    _family, _kind = lib.MPSNN_FAMILY_NORMALIZATION, lib.MPSNN_NORMALIZATION_BATCH
 
     @overload  # type: ignore[override]
     def encode(

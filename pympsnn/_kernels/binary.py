@@ -1,7 +1,7 @@
 """MPSCNNBinaryKernel."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, overload
+from typing import Any, overload
 
 from .._core.batches import MPSImageBatch
 from .._core.image import MPSImage
@@ -24,8 +24,6 @@ _SECONDARY = lib.MPSNN_PROPERTY_SECONDARY
 
 class MPSCNNBinaryKernel(ImageKernel):
     """A kernel with two sources, each of which has the settings of an MPSCNNKernel's."""
-
-    _kind: ClassVar[int | None] = lib.MPSNN_BASE_BINARY
 
     primary_offset = SignedProperty(MPSOffset, "Where reading starts.", id=_OFFSET)
     primary_source_feature_channel_offset = Property(int, "The first channel read.", writable=True, id=_FIRST_CHANNEL)

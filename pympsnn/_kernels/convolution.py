@@ -30,7 +30,6 @@ _FROM_ARRAYS = ("convolution_descriptor", "kernel_weights", "bias_terms", "flags
 class MPSCNNConvolution(ForwardConvolution, MPSCNNKernel):
     """A cross-correlation with biases."""
 
-    _kind = lib.MPSNN_CONVOLUTION_PLAIN
     _state_batch = MPSCNNConvolutionGradientStateBatch
 
     sub_pixel_scale_factor = Property(int, "The side of the block that each pixel's channels are spread over.")
@@ -76,8 +75,6 @@ class MPSCNNConvolution(ForwardConvolution, MPSCNNKernel):
 class MPSCNNFullyConnected(MPSCNNConvolution):
     """A convolution whose kernel is as large as its source, so that it flattens rows, columns, then channels."""
 
-    _kind = lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
-
 
 class ConvolutionGradientBase(ConvolutionBase, MPSCNNGradientKernel):
     _repr_names = ("source_image_feature_channels", "source_gradient_feature_channels", "gradient_option")
@@ -101,21 +98,16 @@ class MPSCNNConvolutionGradient(ConvolutionGradientBase):
     Unless its data source is ready-made, reload it whenever you reload the forward kernel.
     """
 
-    _kind = lib.MPSNN_CONVOLUTION_PLAIN
-
     channel_multiplier = Property(int, "The outputs for each input of a depthwise layer, which is 1; else 0.")
 
 
 class MPSCNNFullyConnectedGradient(MPSCNNConvolutionGradient):
     """The gradient of a fully connected layer."""
 
-    _kind = lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
-
 
 class MPSCNNBinaryConvolution(KernelWithWeights, MPSCNNKernel):
     """A convolution whose weights are bits: UINT32 words of 32 input channels, lowest first. It has no gradient."""
 
-    _family, _kind = lib.MPSNN_FAMILY_CONVOLUTION, lib.MPSNN_CONVOLUTION_BINARY
     _repr_names = ForwardConvolution._repr_names
 
     input_feature_channels = Property(int, "Channels of the source.")
@@ -157,5 +149,3 @@ class MPSCNNBinaryConvolution(KernelWithWeights, MPSCNNKernel):
 
 class MPSCNNBinaryFullyConnected(MPSCNNBinaryConvolution):
     """A binary convolution whose kernel is as large as its source."""
-
-    _kind = lib.MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED

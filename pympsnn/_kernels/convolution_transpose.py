@@ -5,7 +5,6 @@ from typing import Any, overload
 
 from .._core.batches import MPSImageBatch
 from .._core.image import MPSImage
-from .._ffi.library import lib
 from .._ffi.object import SignedProperty
 from .._metal.commands import MTLCommandBuffer
 from .._nn.convolution import (
@@ -22,7 +21,6 @@ from .weights import ForwardConvolution
 class MPSCNNConvolutionTranspose(ForwardConvolution, MPSCNNKernel):
     """Puts stride - 1 zeros between the pixels, and then correlates. Unlike PyTorch's, its weights are not flipped."""
 
-    _kind = lib.MPSNN_CONVOLUTION_TRANSPOSE
     _state_batch = MPSCNNConvolutionTransposeGradientStateBatch
 
     kernel_offset_x = SignedProperty(int, "What is added to stride * offset.x, among the inserted zeros.")
@@ -110,5 +108,3 @@ class MPSCNNConvolutionTranspose(ForwardConvolution, MPSCNNKernel):
 
 class MPSCNNConvolutionTransposeGradient(ConvolutionGradientBase):
     """The gradient of a transposed convolution."""
-
-    _kind = lib.MPSNN_CONVOLUTION_TRANSPOSE

@@ -1,6 +1,5 @@
 """Dropout kernels."""
 
-from .._ffi.library import lib
 from .._metal.device import MTLDevice
 from .._nn.gradient_states import MPSCNNDropoutGradientStateBatch
 from .._nodes.dropout import DropoutProperties, Size
@@ -10,8 +9,6 @@ from .unary import MPSCNNKernel
 
 
 class _Dropout(DropoutProperties, ImageKernel):
-    _family = lib.MPSNN_FAMILY_DROPOUT
-
     def __init__(
         self, device: MTLDevice, keep_probability: float, seed: int, mask_stride_in_pixels: Size = (1, 1, 1)
     ) -> None:

@@ -3,7 +3,6 @@
 from typing import Any, overload
 
 from .._core.batches import MPSImageBatch
-from .._ffi.library import lib
 from .._ffi.object import Property
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
@@ -16,8 +15,6 @@ from .unary import MPSCNNKernel
 
 
 class _Loss(LossProperties, ImageKernel):
-    _family = lib.MPSNN_FAMILY_FORWARD_LOSS
-
     weight = Property(float, "A factor on each term, unless there is an image of weights.", writable=True)
     label_smoothing = Property(
         float, "How far the labels of a softmax or sigmoid cross-entropy are evened out.", writable=True
@@ -67,7 +64,7 @@ class MPSNNForwardLoss(_Loss, MPSCNNKernel):
 class MPSNNLossGradient(_Loss, MPSCNNBinaryKernel):
     """The derivative of a forward loss, its reduction included, times the incoming gradient."""
 
-    _kind, _is_gradient = 0, True
+    _is_gradient = True
 
     compute_label_gradients = Property(bool, "Whether it is for the labels, and not the prediction.", writable=True)
 
@@ -102,5 +99,3 @@ class MPSNNLossGradient(_Loss, MPSCNNBinaryKernel):
 
 class MPSNNInitialGradient(MPSCNNKernel):
     """Ones in the shape of its source: the gradient from which a backward pass starts."""
-
-    _family = lib.MPSNN_FAMILY_INITIAL_GRADIENT

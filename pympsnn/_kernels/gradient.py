@@ -1,6 +1,6 @@
 """MPSCNNGradientKernel."""
 
-from typing import Any, ClassVar, overload
+from typing import Any, overload
 
 from .._core.batches import MPSImageBatch
 from .._core.image import MPSImage
@@ -14,7 +14,6 @@ from .encoding import Images, States
 class MPSCNNGradientKernel(MPSCNNBinaryKernel):
     """The backward half of a kernel. Its primary source is the incoming gradient, and its secondary a forward image."""
 
-    _kind: ClassVar[int | None] = 0
     _is_gradient = True
 
     kernel_offset_x = SignedProperty(

@@ -1,7 +1,6 @@
 """Gram matrix kernels."""
 
 from .._ffi.arguments import real
-from .._ffi.library import lib
 from .._ffi.object import Property
 from .._metal.device import MTLDevice
 from .base import ImageKernel
@@ -10,7 +9,6 @@ from .unary import MPSCNNKernel
 
 
 class _Gram(ImageKernel):
-    _family = lib.MPSNN_FAMILY_GRAM_MATRIX
     _repr_names = ("alpha",)
 
     alpha = Property(float, "The factor on each sum.", writable=True)

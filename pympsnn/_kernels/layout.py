@@ -6,7 +6,6 @@ from .._core.batches import MPSImageBatch
 from .._core.image import MPSImage
 from .._core.state import MPSState
 from .._ffi.arguments import Bytes, integers
-from .._ffi.library import lib
 from .._ffi.object import Property
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
@@ -19,8 +18,6 @@ from .unary import MPSCNNKernel
 
 class MPSNNReshape(MPSCNNKernel):
     """Gives the values another shape, keeping their order by row, column, then channel."""
-
-    _family = lib.MPSNN_FAMILY_RESHAPE
 
     @overload  # type: ignore[override]
     def encode(self, command_buffer: MTLCommandBuffer, source_image: MPSImage, destination_image: MPSImage) -> None: ...
@@ -100,13 +97,10 @@ class MPSNNReshape(MPSCNNKernel):
 class MPSNNReshapeGradient(MPSCNNGradientKernel):
     """Gives the gradient the shape of the forward source."""
 
-    _family = lib.MPSNN_FAMILY_RESHAPE
-
 
 class MPSNNPad(MPSCNNKernel):
     """Makes its destination larger than the source, and fills what is added by `edge_mode`."""
 
-    _family = lib.MPSNN_FAMILY_PAD
     _repr_names = ("padding_size_before", "padding_size_after", "edge_mode")
 
     padding_size_before = Property(MPSImageCoordinate, "Columns, rows and channels added in front.", writable=True)
@@ -132,10 +126,6 @@ class MPSNNPad(MPSCNNKernel):
 class MPSNNPadGradient(MPSCNNGradientKernel):
     """Gives each source value the sum of the gradients of all its copies."""
 
-    _family = lib.MPSNN_FAMILY_PAD
-
 
 class MPSNNSlice(MPSCNNKernel):
     """Copies the part of its source that the offsets and the clip select."""
-
-    _family = lib.MPSNN_FAMILY_SLICE

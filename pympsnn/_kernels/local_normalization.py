@@ -12,7 +12,6 @@ from .unary import MPSCNNKernel
 
 
 class _Local(LocalNormalizationProperties, ImageKernel):
-    _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
     _repr_names: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
 
 
@@ -24,7 +23,6 @@ class _Square(_Local):
 
 
 class _CrossChannel(_Local):
-    _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
     _repr_names = ("kernel_size", *_Local._repr_names)
 
     kernel_size = ParameterProperty[int](lambda node: node.parameters.local.kernel_width, "Channels in the window.")
@@ -46,22 +44,14 @@ class MPSCNNCrossChannelNormalizationGradient(_CrossChannel, MPSCNNGradientKerne
 class MPSCNNSpatialNormalization(_Square, MPSCNNKernel):
     """Here `s` is the mean square of the neighbouring pixels. Beta starts at 5."""
 
-    _kind = lib.MPSNN_LOCAL_SPATIAL
-
 
 class MPSCNNSpatialNormalizationGradient(_Square, MPSCNNGradientKernel):
     """The gradient of a spatial normalization. Give it the forward kernel's settings."""
-
-    _kind = lib.MPSNN_LOCAL_SPATIAL
 
 
 class MPSCNNLocalContrastNormalization(LocalContrastProperties, _Square, MPSCNNKernel):
     """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`. Alpha starts at 0, unlike the node's."""
 
-    _kind = lib.MPSNN_LOCAL_CONTRAST
-
 
 class MPSCNNLocalContrastNormalizationGradient(LocalContrastProperties, _Square, MPSCNNGradientKernel):
     """The gradient of a local contrast normalization. Give it the forward kernel's settings."""
-
-    _kind = lib.MPSNN_LOCAL_CONTRAST

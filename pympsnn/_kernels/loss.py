@@ -8,7 +8,6 @@ import numpy as np
 from .._core.batches import MPSImageBatch
 from .._core.image import MPSImage
 from .._ffi.arguments import copy_to_numpy, instance
-from .._ffi.library import lib
 from .._ffi.members import TypedProperty
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
@@ -66,8 +65,6 @@ class MPSCNNLoss(LossProperties, _LossWithLabels):
     The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
     """
 
-    _family = lib.MPSNN_FAMILY_LOSS
-
     def __init__(self, device: MTLDevice, loss_descriptor: MPSCNNLossDescriptor) -> None:
         """Mirrors ``initWithDevice:lossDescriptor:``."""
         self._make_kernel(device, loss_of(self._name, loss_descriptor))
@@ -95,7 +92,6 @@ def _anchors(node: Any) -> bytes:
 class MPSCNNYOLOLoss(_LossWithLabels):
     """The same for a detector. Each anchor's labels are its object's x, y, width, height, 1 and classes, or zeros."""
 
-    _family = lib.MPSNN_FAMILY_YOLO_LOSS
     _repr_names = ("number_of_anchor_boxes", "reduction_type")
 
     loss_xy = _SubLossProperty(MPSCNNLoss, "The term for a box's centre.", mirrors="lossXY")

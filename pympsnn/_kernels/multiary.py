@@ -40,7 +40,6 @@ def _source_property(name: str, index: int) -> Property[Any]:
 class MPSCNNMultiaryKernel(ImageKernel):
     """The settings of a kernel with any number of sources. Apple derives nothing from it, so it computes nothing."""
 
-    _kind = lib.MPSNN_BASE_MULTIARY
     _repr_names = ("source_count",)
 
     source_count = Property(int, "How many sources it has.")

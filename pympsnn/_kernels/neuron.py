@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._ffi.arguments import Bytes, copy_to_numpy, floats, instance, integer, real
-from .._ffi.library import ffi, lib
+from .._ffi.library import ffi
 from .._ffi.object import Property
 from .._metal.device import MTLDevice
 from .._nn.neuron import MPSNNNeuronDescriptor, descriptor_of
@@ -20,7 +20,6 @@ def _slopes(node: Any) -> bytes | None:
 
 
 class _NeuronBase(ImageKernel):
-    _family = lib.MPSNN_FAMILY_NEURON
     _repr_names = ("neuron_type", "a", "b", "c")
 
     neuron_type = Property(MPSCNNNeuronType, "Which function it is.")

@@ -22,7 +22,6 @@ from .weights import KernelWithWeights, SourceProperty
 
 
 class NormalizationKernel(KernelWithWeights, MPSCNNKernel):
-    _family = lib.MPSNN_FAMILY_NORMALIZATION
     _repr_names: ClassVar[tuple[str, ...]] = ("epsilon",)
 
     epsilon = Property(float, "What is added to the variance; at first the data source's.", writable=True)
@@ -48,7 +47,6 @@ class NormalizationKernel(KernelWithWeights, MPSCNNKernel):
 class MPSCNNInstanceNormalization(NormalizationKernel):
     """Normalizes each channel of each image by its own statistics."""
 
-    _kind = lib.MPSNN_NORMALIZATION_INSTANCE
     _state_batch = MPSCNNInstanceNormalizationGradientStateBatch
 
     data_source: Property[MPSCNNInstanceNormalizationDataSource | None] = SourceProperty()
@@ -61,7 +59,6 @@ class MPSCNNInstanceNormalization(NormalizationKernel):
 class MPSCNNGroupNormalization(NormalizationKernel):
     """Normalizes each group of channels of each image by its own statistics."""
 
-    _kind = lib.MPSNN_NORMALIZATION_GROUP
     _state_batch = MPSCNNGroupNormalizationGradientStateBatch
 
     data_source: Property[MPSCNNGroupNormalizationDataSource | None] = SourceProperty()
@@ -74,10 +71,6 @@ class MPSCNNGroupNormalization(NormalizationKernel):
 class MPSCNNInstanceNormalizationGradient(MPSCNNGradientKernel):
     """Gives the gradient of the source, and writes each image's gradients of gamma and beta into its state."""
 
-    _family, _kind = lib.MPSNN_FAMILY_NORMALIZATION, lib.MPSNN_NORMALIZATION_INSTANCE
-
 
 class MPSCNNGroupNormalizationGradient(MPSCNNGradientKernel):
     """Gives the gradient of the source, and writes each image's gradients of gamma and beta into its state."""
-
-    _family, _kind = lib.MPSNN_FAMILY_NORMALIZATION, lib.MPSNN_NORMALIZATION_GROUP

@@ -1,6 +1,5 @@
 """Pooling kernels. Unlike the nodes, they start with zeros beyond the edge: set `edge_mode` to CLAMP to ignore it."""
 
-from .._ffi.library import lib
 from .._ffi.object import Property
 from .._metal.device import MTLDevice
 from .._nodes.pooling import window_of
@@ -11,8 +10,6 @@ from .unary import MPSCNNKernel
 
 
 class _Window(ImageKernel):
-    _family, _kind = lib.MPSNN_FAMILY_BASE, lib.MPSNN_BASE_POOLING
-
     def __init__(
         self,
         device: MTLDevice,
@@ -27,8 +24,6 @@ class _Window(ImageKernel):
 
 
 class _Dilated(ImageKernel):
-    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_DILATED_MAX
-
     def __init__(
         self,
         device: MTLDevice,
@@ -58,19 +53,13 @@ class MPSCNNPooling(_Window, MPSCNNKernel):
 class MPSCNNPoolingMax(MPSCNNPooling):
     """The largest value of each window."""
 
-    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_MAX
-
 
 class MPSCNNPoolingAverage(_ZeroPadded, MPSCNNPooling):
     """The mean of each window; with the edge mode CLAMP, of the part that lies inside the edge."""
 
-    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_AVERAGE
-
 
 class MPSCNNPoolingL2Norm(MPSCNNPooling):
     """The root of the sum of squares of each window."""
-
-    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_L2_NORM
 
 
 class MPSCNNDilatedPoolingMax(_Dilated, MPSCNNPooling):
@@ -95,19 +84,13 @@ class MPSCNNPoolingGradient(_Window, MPSCNNGradientKernel):
 class MPSCNNPoolingMaxGradient(MPSCNNPoolingGradient):
     """Gives each window's gradient to its maximum. Which of several equal ones gets it is up to the device."""
 
-    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_MAX
-
 
 class MPSCNNPoolingAverageGradient(_ZeroPadded, MPSCNNPoolingGradient):
     """The gradient of average pooling."""
 
-    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_AVERAGE
-
 
 class MPSCNNPoolingL2NormGradient(MPSCNNPoolingGradient):
     """The gradient of L2 pooling."""
-
-    _family, _kind = lib.MPSNN_FAMILY_POOLING, lib.MPSNN_POOLING_L2_NORM
 
 
 class MPSCNNDilatedPoolingMaxGradient(_Dilated, MPSCNNPoolingGradient):

@@ -1,7 +1,5 @@
 """Kernels that reduce an axis of one source, or the channels of two, to one value. None has a gradient."""
 
-from typing import ClassVar
-
 from .._ffi.arguments import boolean, integer
 from .._ffi.library import lib
 from .._ffi.object import Property, RegionProperty
@@ -17,9 +15,6 @@ _SOURCE_CLIP = lib.MPSNN_PROPERTY_CLIP_RECT_SOURCE
 class MPSNNReduceUnary(MPSCNNKernel):
     """Reduces its source, and ignores `offset`. Its subclasses say how, and along what."""
 
-    _family = lib.MPSNN_FAMILY_REDUCTION
-    _kind: ClassVar[int | None] = None
-
     clip_rect_source = RegionProperty("The columns and rows of the source that count; at first all.")
 
     def __init__(self, device: MTLDevice) -> None:
@@ -30,73 +25,50 @@ class MPSNNReduceUnary(MPSCNNKernel):
 class MPSNNReduceRowMin(MPSNNReduceUnary):
     """The smallest value of each row, so that the width becomes 1."""
 
-    _kind = lib.MPSNN_REDUCE_MIN + lib.MPSNN_REDUCE_ROW
-
 
 class MPSNNReduceRowMax(MPSNNReduceUnary):
     """The largest value of each row, so that the width becomes 1."""
-
-    _kind = lib.MPSNN_REDUCE_MAX + lib.MPSNN_REDUCE_ROW
 
 
 class MPSNNReduceRowMean(MPSNNReduceUnary):
     """The mean of each row, so that the width becomes 1."""
 
-    _kind = lib.MPSNN_REDUCE_MEAN + lib.MPSNN_REDUCE_ROW
-
 
 class MPSNNReduceRowSum(MPSNNReduceUnary):
     """The sum of each row, so that the width becomes 1."""
-
-    _kind = lib.MPSNN_REDUCE_SUM + lib.MPSNN_REDUCE_ROW
 
 
 class MPSNNReduceColumnMin(MPSNNReduceUnary):
     """The smallest value of each column, so that the height becomes 1."""
 
-    _kind = lib.MPSNN_REDUCE_MIN + lib.MPSNN_REDUCE_COLUMN
-
 
 class MPSNNReduceColumnMax(MPSNNReduceUnary):
     """The largest value of each column, so that the height becomes 1."""
-
-    _kind = lib.MPSNN_REDUCE_MAX + lib.MPSNN_REDUCE_COLUMN
 
 
 class MPSNNReduceColumnMean(MPSNNReduceUnary):
     """The mean of each column, so that the height becomes 1."""
 
-    _kind = lib.MPSNN_REDUCE_MEAN + lib.MPSNN_REDUCE_COLUMN
-
 
 class MPSNNReduceColumnSum(MPSNNReduceUnary):
     """The sum of each column, so that the height becomes 1."""
-
-    _kind = lib.MPSNN_REDUCE_SUM + lib.MPSNN_REDUCE_COLUMN
 
 
 class MPSNNReduceFeatureChannelsMin(MPSNNReduceUnary):
     """The smallest value of each pixel's channels."""
 
-    _kind = lib.MPSNN_REDUCE_MIN + lib.MPSNN_REDUCE_CHANNELS
-
 
 class MPSNNReduceFeatureChannelsMax(MPSNNReduceUnary):
     """The largest value of each pixel's channels."""
-
-    _kind = lib.MPSNN_REDUCE_MAX + lib.MPSNN_REDUCE_CHANNELS
 
 
 class MPSNNReduceFeatureChannelsMean(MPSNNReduceUnary):
     """The mean of each pixel's channels."""
 
-    _kind = lib.MPSNN_REDUCE_MEAN + lib.MPSNN_REDUCE_CHANNELS
-
 
 class MPSNNReduceFeatureChannelsSum(MPSNNReduceUnary):
     """The sum of each pixel's channels."""
 
-    _kind = lib.MPSNN_REDUCE_SUM + lib.MPSNN_REDUCE_CHANNELS
     _repr_names = ("weight",)
 
     weight = Property(float, "A factor on the sum.", writable=True)
@@ -105,20 +77,13 @@ class MPSNNReduceFeatureChannelsSum(MPSNNReduceUnary):
 class MPSNNReduceFeatureChannelsArgumentMin(MPSNNReduceUnary):
     """The first channel that has each pixel's smallest value, as a number in the result's format."""
 
-    _kind = lib.MPSNN_REDUCE_ARGUMENT_MIN + lib.MPSNN_REDUCE_CHANNELS
-
 
 class MPSNNReduceFeatureChannelsArgumentMax(MPSNNReduceUnary):
     """The first channel that has each pixel's largest value, as a number in the result's format."""
 
-    _kind = lib.MPSNN_REDUCE_ARGUMENT_MAX + lib.MPSNN_REDUCE_CHANNELS
-
 
 class MPSNNReduceBinary(MPSCNNBinaryKernel):
     """Reduces the products of two sources of one size, and ignores both offsets. Its subclasses say how."""
-
-    _family = lib.MPSNN_FAMILY_WEIGHTED_REDUCTION
-    _kind: ClassVar[int | None] = None
 
     primary_source_clip_rect = RegionProperty("The part of the primary that counts; at first all.", id=_SOURCE_CLIP)
     secondary_source_clip_rect = RegionProperty(
@@ -137,13 +102,10 @@ def _pair(window_x: int = 0, window_y: int = 0, stride_x: int = 1, stride_y: int
 class MPSNNReduceFeatureChannelsAndWeightsMean(MPSNNReduceBinary):
     """The dot product of each two pixels, over the number of channels."""
 
-    _kind = lib.MPSNN_WEIGHTED_MEAN
-
 
 class MPSNNReduceFeatureChannelsAndWeightsSum(MPSNNReduceBinary):
     """The dot product of each two pixels."""
 
-    _kind = lib.MPSNN_WEIGHTED_SUM
     _repr_names = ("do_weighted_sum_by_non_zero_weights",)
 
     do_weighted_sum_by_non_zero_weights = ParameterProperty(
@@ -162,7 +124,6 @@ class MPSNNReduceFeatureChannelsAndWeightsSum(MPSNNReduceBinary):
 class MPSNNLocalCorrelation(MPSNNReduceBinary):
     """The dot product of each primary pixel with each secondary one of a window around it, as a channel."""
 
-    _family, _kind = lib.MPSNN_FAMILY_CORRELATION, 0
     _repr_names = ("window_in_x", "window_in_y", "stride_in_x", "stride_in_y")
 
     window_in_x = Property(int, "Steps that the window reaches to the left, and to the right.", writable=True)

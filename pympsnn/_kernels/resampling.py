@@ -20,8 +20,6 @@ Region = MPSRegion | tuple[tuple[float, float, float], tuple[float, float, float
 
 
 class _Upsampling(UpsamplingProperties, ImageKernel):
-    _kind: ClassVar[int | None] = None
-
     def __init__(self, device: MTLDevice, integer_scale_factor_x: int = 1, integer_scale_factor_y: int = 1) -> None:
         """Mirrors ``initWithDevice:integerScaleFactorX:integerScaleFactorY:``."""
         self._make_kernel(device, upsampling_of(self._name, integer_scale_factor_x, integer_scale_factor_y, False))
@@ -36,13 +34,9 @@ class MPSCNNUpsampling(_Upsampling, MPSCNNKernel):
 class MPSCNNUpsamplingNearest(MPSCNNUpsampling):
     """Repeats each pixel."""
 
-    _kind = lib.MPSNN_UPSAMPLING_NEAREST
-
 
 class MPSCNNUpsamplingBilinear(MPSCNNUpsampling):
     """Result pixel `i` samples position `i / factor`, unless the corners are aligned."""
-
-    _kind = lib.MPSNN_UPSAMPLING_BILINEAR
 
     def __init__(
         self, device: MTLDevice, integer_scale_factor_x: int, integer_scale_factor_y: int, align_corners: bool = False
@@ -60,17 +54,12 @@ class MPSCNNUpsamplingGradient(_Upsampling, MPSCNNGradientKernel):
 class MPSCNNUpsamplingNearestGradient(MPSCNNUpsamplingGradient):
     """Sums the gradient over each block."""
 
-    _kind = lib.MPSNN_UPSAMPLING_NEAREST
-
 
 class MPSCNNUpsamplingBilinearGradient(MPSCNNUpsamplingGradient):
     """The gradient of bilinear upsampling."""
 
-    _kind = lib.MPSNN_UPSAMPLING_BILINEAR
-
 
 class _Resize(MPSCNNKernel):
-    _family = lib.MPSNN_FAMILY_RESIZE
     _repr_names: ClassVar[tuple[str, ...]] = ("resize_width", "resize_height")
 
     resize_width = ParameterProperty[int](lambda node: node.parameters.resize.width, "Pixels across the result.")
@@ -83,8 +72,6 @@ class _Resize(MPSCNNKernel):
 
 class MPSNNResizeBilinear(_Resize):
     """Samples its source as a bilinear upsampling does, at any size. It has no gradient."""
-
-    _kind = lib.MPSNN_RESIZE_WHOLE
 
     align_corners = ParameterProperty(
         lambda node: bool(node.parameters.resize.align_corners),
@@ -113,7 +100,6 @@ def _regions(node: Any) -> list[MPSRegion]:
 class MPSNNCropAndResizeBilinear(_Resize):
     """Resizes each of several regions of its source, into one MPSImage that holds them all. It has no gradient."""
 
-    _kind = lib.MPSNN_RESIZE_REGIONS
     _repr_names = (*_Resize._repr_names, "number_of_regions")
 
     number_of_regions = ParameterProperty[int](
@@ -147,7 +133,6 @@ class MPSNNCropAndResizeBilinear(_Resize):
 class MPSNNGridSample(MPSCNNBinaryKernel):
     """Samples the primary between its pixels, at the x and y in the secondary's first two channels."""
 
-    _family, _kind = lib.MPSNN_FAMILY_GRID_SAMPLE, 0
     _repr_names = ("use_grid_value_as_input_coordinate",)
 
     use_grid_value_as_input_coordinate = Property(

@@ -90,8 +90,6 @@ class KernelWithWeights(ImageKernel):
 class ConvolutionBase(KernelWithWeights):
     """A convolution of real weights, or its gradient."""
 
-    _family = lib.MPSNN_FAMILY_CONVOLUTION
-
     data_source: Property[MPSCNNConvolutionDataSource | None] = SourceProperty()
     groups = Property(int, "Its independent parts.")
 

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 class MPSMatrixMultiplication(MatrixKernel):
     """result = alpha * left @ right + beta * result, with either factor transposed."""
 
-    _kind = lib.MPSNN_MATRIX_MULTIPLICATION
-
     left_matrix_origin = origin_property("the left matrix as it is stored")
     right_matrix_origin = origin_property("the right matrix as it is stored")
     result_matrix_origin = origin_property("the result")
@@ -103,7 +101,6 @@ class MPSMatrixMultiplication(MatrixKernel):
 class MPSMatrixSum(WithNeuron):
     """result = neuron(the sum of scaled matrices + bias)."""
 
-    _kind = lib.MPSNN_MATRIX_SUM
     _repr_names = ("count", "rows", "columns")
 
     rows = Property(int, "Rows that it takes of each source.")

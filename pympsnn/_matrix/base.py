@@ -1,6 +1,6 @@
 """What the matrix kernels share."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from .._core.kernel import MPSKernel
 from .._ffi.arguments import Bytes, floats, member, real, with_explicit_zeros
@@ -33,8 +33,6 @@ def batch_properties() -> tuple[Property[int], Property[int]]:
 
 
 class MatrixKernel(MPSKernel):
-    _kind: ClassVar[int]
-
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         own = (name for name, value in vars(cls).items() if isinstance(value, Property) and value.fset)

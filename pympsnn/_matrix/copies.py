@@ -109,7 +109,6 @@ class MPSMatrixCopyDescriptor(StrictAttributes):
 class MPSMatrixCopy(MatrixKernel):
     """Copies windows of one size between float32 or between float16 matrices."""
 
-    _kind = lib.MPSNN_MATRIX_COPY
     _repr_names = ("copy_rows", "copy_columns")
 
     copy_rows = Property(int, "Rows of each window, before any transposition.")
@@ -187,8 +186,6 @@ class _ImageCopy(MatrixKernel):
 class MPSImageCopyToMatrix(_ImageCopy):
     """Makes each image a row of a matrix of the same type."""
 
-    _kind = lib.MPSNN_MATRIX_FROM_IMAGE
-
     destination_matrix_origin = origin_property("the matrix")
     destination_matrix_batch_index = Property(int, "Which matrix to write, of several.", writable=True)
 
@@ -212,8 +209,6 @@ class MPSImageCopyToMatrix(_ImageCopy):
 
 class MPSMatrixCopyToImage(_ImageCopy):
     """Makes each row of a matrix an image of the same type."""
-
-    _kind = lib.MPSNN_MATRIX_TO_IMAGE
 
     source_matrix_origin = origin_property("the matrix")
     source_matrix_batch_index = Property(int, "Which matrix to read, of several.", writable=True)

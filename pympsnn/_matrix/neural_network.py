@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from .._core.matrix import MPSMatrix, MPSVector
-from .._ffi.library import lib
 from .._ffi.object import Property
 from .base import MPSMatrixBinaryKernel, MPSMatrixUnaryKernel, WithNeuronGetters, WithPReLU, limit_property
 
@@ -24,7 +23,6 @@ def _alpha_property() -> Property[float]:
 class MPSMatrixSoftMax(MPSMatrixUnaryKernel):
     """The softmax of each row."""
 
-    _kind = lib.MPSNN_MATRIX_SOFT_MAX
     __init__ = _from_device
 
     source_rows, source_columns = limit_property("rows"), limit_property("columns")
@@ -39,13 +37,10 @@ class MPSMatrixSoftMax(MPSMatrixUnaryKernel):
 class MPSMatrixLogSoftMax(MPSMatrixSoftMax):
     """The logarithm of the softmax of each row."""
 
-    _kind = lib.MPSNN_MATRIX_LOG_SOFT_MAX
-
 
 class MPSMatrixSoftMaxGradient(MPSMatrixBinaryKernel):
     """The gradient of MPSMatrixSoftMax."""
 
-    _kind = lib.MPSNN_MATRIX_SOFT_MAX_GRADIENT
     __init__ = _from_device
 
     source_rows, source_columns = limit_property("rows"), limit_property("columns")
@@ -73,13 +68,10 @@ class MPSMatrixSoftMaxGradient(MPSMatrixBinaryKernel):
 class MPSMatrixLogSoftMaxGradient(MPSMatrixSoftMaxGradient):
     """The gradient of MPSMatrixLogSoftMax."""
 
-    _kind = lib.MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT
-
 
 class MPSMatrixNeuron(MPSMatrixUnaryKernel, WithPReLU):
     """result = neuron(alpha * input + bias)."""
 
-    _kind = lib.MPSNN_MATRIX_NEURON
     __init__ = _from_device
 
     source_number_of_feature_vectors = limit_property("rows")
@@ -109,7 +101,6 @@ class MPSMatrixNeuron(MPSMatrixUnaryKernel, WithPReLU):
 class MPSMatrixNeuronGradient(MPSMatrixBinaryKernel, WithPReLU):
     """The gradient of an MPSMatrixNeuron that has the same neuron and alpha."""
 
-    _kind = lib.MPSNN_MATRIX_NEURON_GRADIENT
     __init__ = _from_device
 
     source_number_of_feature_vectors = limit_property("rows")
@@ -143,7 +134,6 @@ class MPSMatrixNeuronGradient(MPSMatrixBinaryKernel, WithPReLU):
 class MPSMatrixFullyConnected(MPSMatrixBinaryKernel, WithNeuronGetters):
     """result = neuron(alpha * input @ weights + bias). The weights are [input][output], unlike any others."""
 
-    _kind = lib.MPSNN_MATRIX_FULLY_CONNECTED
     __init__ = _from_device
 
     source_number_of_feature_vectors = limit_property("rows")
@@ -176,7 +166,6 @@ class MPSMatrixFullyConnected(MPSMatrixBinaryKernel, WithNeuronGetters):
 class MPSMatrixFullyConnectedGradient(MPSMatrixBinaryKernel):
     """The gradients of an MPSMatrixFullyConnected without its neuron. Each overwrites its results."""
 
-    _kind = lib.MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT
     __init__ = _from_device
 
     source_number_of_feature_vectors = limit_property("rows")

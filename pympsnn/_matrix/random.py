@@ -1,7 +1,7 @@
 """The random kernels."""
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from .._core.kernel import MPSKernel
 from .._core.matrix import MPSMatrix, MPSVector
@@ -65,7 +65,6 @@ class MPSMatrixRandomDistributionDescriptor(Descriptor):
 class MPSMatrixRandom(MPSKernel):
     """Fills matrices and vectors with random values. Each encode carries on with the stream."""
 
-    _kind: ClassVar[int | None] = None
     _copied = (*MPSKernel._copied, "batch_start", "batch_size")
     _repr_names = ("destination_data_type", "distribution_type")
 
@@ -128,8 +127,6 @@ class MPSMatrixRandom(MPSKernel):
 class MPSMatrixRandomMTGP32(MPSMatrixRandom):
     """Apple's Mersenne twister. The portable engine gives the same distribution from a different stream."""
 
-    _kind = lib.MPSNN_RANDOM_MTGP32
-
     def synchronize_state(self, command_buffer: "MTLCommandBuffer") -> None:
         """Make its state ready for archive() and copy(). Mirrors ``synchronizeStateOnCommandBuffer:``.
 
@@ -140,5 +137,3 @@ class MPSMatrixRandomMTGP32(MPSMatrixRandom):
 
 class MPSMatrixRandomPhilox(MPSMatrixRandom):
     """Philox4x32-10. It also fills the padding between rows."""
-
-    _kind = lib.MPSNN_RANDOM_PHILOX

@@ -12,34 +12,12 @@ import numpy as np
 from .._ffi.arguments import copy_to_numpy, fill_floats, floats, memory
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import get_string, set_string, wrap_result
+from .._ffi.operations import PARAMETERS_MEMBER
 from ..errors import MPSUnsupportedError
 from .data_source import WEIGHT_TYPES
 from .neuron import restore_neuron, save_neuron
 from .source_bridge import NativeSource
 
-_MEMBERS = {
-    lib.MPSNN_FAMILY_CONVOLUTION: "binary",
-    lib.MPSNN_FAMILY_NEURON: "neuron",
-    lib.MPSNN_FAMILY_POOLING: "pooling",
-    lib.MPSNN_FAMILY_DROPOUT: "dropout",
-    lib.MPSNN_FAMILY_LOSS: "loss",
-    lib.MPSNN_FAMILY_YOLO_LOSS: "yolo",
-    lib.MPSNN_FAMILY_FORWARD_LOSS: "loss",
-    lib.MPSNN_FAMILY_NORMALIZATION: "flags",
-    lib.MPSNN_FAMILY_LOCAL_NORMALIZATION: "local",
-    lib.MPSNN_FAMILY_ARITHMETIC: "arithmetic",
-    lib.MPSNN_FAMILY_RESHAPE: "size",
-    lib.MPSNN_FAMILY_PAD: "pad",
-    lib.MPSNN_FAMILY_UPSAMPLING: "upsampling",
-    lib.MPSNN_FAMILY_SCALE: "size",
-    lib.MPSNN_FAMILY_REDUCTION: "reduction",
-    lib.MPSNN_FAMILY_GRAM_MATRIX: "alpha",
-    lib.MPSNN_FAMILY_RESIZE: "resize",
-    lib.MPSNN_FAMILY_GRID_SAMPLE: "flags",
-    lib.MPSNN_FAMILY_WEIGHTED_REDUCTION: "pair",
-    lib.MPSNN_FAMILY_CORRELATION: "pair",
-}
-_BASE_MEMBERS = {lib.MPSNN_BASE_MULTIARY: "source_count", lib.MPSNN_BASE_POOLING: "pooling"}
 _NODE = ("family", "kind", "is_gradient", "operand")
 _WEIGHTS = ("convolution", "data_type", "kernel_data_type")
 _NORMALIZATION = ("channels", "groups", "epsilon", "gamma", "beta", "mean", "variance")
@@ -51,7 +29,7 @@ def _names(struct: Any) -> list[str]:
 
 
 def _member_of(node: Any) -> list[str]:
-    name = _BASE_MEMBERS.get(node.kind) if node.family == lib.MPSNN_FAMILY_BASE else _MEMBERS.get(node.family)
+    name = PARAMETERS_MEMBER.get((node.family, node.kind)) or PARAMETERS_MEMBER.get((node.family, None))
     return [name] if name else []
 
 

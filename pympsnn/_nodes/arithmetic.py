@@ -29,9 +29,6 @@ class MPSNNArithmeticGradientStateNode(MPSNNBinaryGradientStateNode):
 class ArithmeticProperties:
     """What arithmetic nodes and kernels share with their gradients."""
 
-    _family = lib.MPSNN_FAMILY_ARITHMETIC
-    _kind: ClassVar[int | None] = None
-
     primary_scale = Property(float, "A factor on the left source.", writable=True)
     secondary_scale = Property(float, "A factor on the right source.", writable=True)
     bias = Property(float, "What is added to the result.", writable=True)
@@ -100,19 +97,13 @@ class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
 class MPSNNAdditionGradientNode(MPSNNArithmeticGradientNode):
     """The gradient for one term of a sum."""
 
-    _kind = lib.MPSNN_ARITHMETIC_ADD
-
 
 class MPSNNSubtractionGradientNode(MPSNNArithmeticGradientNode):
     """The gradient for one side of a difference."""
 
-    _kind = lib.MPSNN_ARITHMETIC_SUBTRACT
-
 
 class MPSNNMultiplicationGradientNode(MPSNNArithmeticGradientNode):
     """The gradient for one factor of a product."""
-
-    _kind = lib.MPSNN_ARITHMETIC_MULTIPLY
 
 
 class MPSNNBinaryArithmeticNode(_Arithmetic, MPSNNFilterNode):
@@ -149,31 +140,28 @@ class MPSNNBinaryArithmeticNode(_Arithmetic, MPSNNFilterNode):
 class MPSNNAdditionNode(MPSNNBinaryArithmeticNode):
     """`left + right`."""
 
-    _kind, _gradient = lib.MPSNN_ARITHMETIC_ADD, MPSNNAdditionGradientNode
+    _gradient = MPSNNAdditionGradientNode
 
 
 class MPSNNSubtractionNode(MPSNNBinaryArithmeticNode):
     """`left - right`."""
 
-    _kind, _gradient = lib.MPSNN_ARITHMETIC_SUBTRACT, MPSNNSubtractionGradientNode
+    _gradient = MPSNNSubtractionGradientNode
 
 
 class MPSNNMultiplicationNode(MPSNNBinaryArithmeticNode):
     """`left * right`."""
 
-    _kind, _gradient = lib.MPSNN_ARITHMETIC_MULTIPLY, MPSNNMultiplicationGradientNode
+    _gradient = MPSNNMultiplicationGradientNode
 
 
 class MPSNNDivisionNode(MPSNNBinaryArithmeticNode):
     """`left / right`. It has no gradient."""
 
-    _kind = lib.MPSNN_ARITHMETIC_DIVIDE
-
 
 class MPSNNComparisonNode(MPSNNBinaryArithmeticNode):
     """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
 
-    _kind = lib.MPSNN_ARITHMETIC_COMPARE
     _repr_names = ("comparison_type",)
 
     comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)

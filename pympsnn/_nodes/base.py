@@ -58,8 +58,6 @@ class MPSNNTrainableNode:
 class MPSNNFilterNode(HasPadding):
     """One operation of a graph. A graph copies its settings when the graph is made."""
 
-    _family: ClassVar[int]
-    _kind: ClassVar[int | None] = 0  # None in an abstract class
     _callback_name: ClassVar[str | None] = None  # what gives it a callback, in the classes that can have one
     _callback_hook: Hook[Any] | None = None
 

@@ -44,7 +44,6 @@ class MPSCNNConvolutionTransposeGradientStateNode(MPSCNNConvolutionGradientState
 class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
     """A cross-correlation with biases. Pixels beyond the edge are 0."""
 
-    _family, _kind = lib.MPSNN_FAMILY_CONVOLUTION, lib.MPSNN_CONVOLUTION_PLAIN
     _bridge: ConvolutionBridge | None = None
 
     accumulator_precision = Property(
@@ -73,13 +72,9 @@ class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
 class MPSCNNFullyConnectedNode(MPSCNNConvolutionNode):
     """A convolution whose kernel is as large as its source, so that it flattens rows, columns, then channels."""
 
-    _kind = lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
-
 
 class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
     """Puts stride - 1 zeros between the pixels, and then correlates. Unlike PyTorch's, its weights are not flipped."""
-
-    _kind = lib.MPSNN_CONVOLUTION_TRANSPOSE
 
     @overload
     def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource) -> None: ...
@@ -106,8 +101,6 @@ class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
 
 class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
     """A convolution whose weights are bits: UINT32 words of 32 input channels, lowest first. It has no gradient."""
-
-    _kind = lib.MPSNN_CONVOLUTION_BINARY
 
     @overload
     def __init__(
@@ -147,13 +140,9 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
 class MPSCNNBinaryFullyConnectedNode(MPSCNNBinaryConvolutionNode):
     """A binary convolution whose kernel is as large as its source."""
 
-    _kind = lib.MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED
-
 
 class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode):
     """Gives the gradient of a convolution's source, and has its data source update the weights."""
-
-    _family, _kind = lib.MPSNN_FAMILY_CONVOLUTION, lib.MPSNN_CONVOLUTION_PLAIN
 
     def __init__(
         self,
@@ -182,13 +171,9 @@ class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode)
 class MPSCNNFullyConnectedGradientNode(MPSCNNConvolutionGradientNode):
     """The gradient of a fully connected node."""
 
-    _kind = lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
-
 
 class MPSCNNConvolutionTransposeGradientNode(MPSCNNConvolutionGradientNode):
     """The gradient of a transposed convolution."""
-
-    _kind = lib.MPSNN_CONVOLUTION_TRANSPOSE
 
     def __init__(
         self,

@@ -38,7 +38,7 @@ class DropoutProperties(NativeObject):
 
 
 class _Dropout(DropoutProperties):
-    _family = lib.MPSNN_FAMILY_DROPOUT
+    pass
 
 
 class MPSCNNDropoutNode(_Dropout, MPSNNFilterNode):

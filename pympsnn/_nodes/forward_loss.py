@@ -47,7 +47,6 @@ class LossProperties:
 
 
 class _Loss(LossProperties, MPSNNFilterNode):
-    _family = lib.MPSNN_FAMILY_FORWARD_LOSS
     _callback_name = "property_call_back"
 
     property_call_back = CallbackProperty[MPSNNLossCallback | None](
@@ -157,8 +156,6 @@ class MPSNNLossGradientNode(_Loss, MPSNNGradientFilterNode):
 
 class MPSNNInitialGradientNode(MPSNNFilterNode):
     """Ones in the shape of its source: the gradient from which training_graph() starts."""
-
-    _family = lib.MPSNN_FAMILY_INITIAL_GRADIENT
 
     def __init__(self, source: MPSNNImageNode) -> None:
         """Mirrors ``initWithSource:``."""

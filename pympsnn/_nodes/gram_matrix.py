@@ -4,7 +4,6 @@ import abc
 
 from .._core.image import MPSImage
 from .._ffi.arguments import real
-from .._ffi.library import lib
 from .._ffi.object import Property
 from .._ffi.repr import UserProtocol
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
@@ -24,7 +23,6 @@ class MPSNNGramMatrixCallback(UserProtocol, abc.ABC):
 
 
 class _Gram(MPSNNFilterNode):
-    _family = lib.MPSNN_FAMILY_GRAM_MATRIX
     _callback_name = "property_call_back"
     _repr_names = ("alpha",)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from .._ffi.arguments import integer, integers, member
-from .._ffi.library import lib
 from .._ffi.object import Property
 from ..enums import MPSImageEdgeMode
 from ..structs import MPSImageCoordinate
@@ -16,8 +15,6 @@ Coordinate = MPSImageCoordinate | tuple[int, int, int]
 class MPSNNConcatenationNode(MPSNNFilterNode):
     """Joins channels. Each source takes a multiple of 4 of them, with zeros in the gaps: 1 and 1 make 8."""
 
-    _family = lib.MPSNN_FAMILY_CONCATENATION
-
     def __init__(self, sources: Sequence[MPSNNImageNode]) -> None:
         """Mirrors ``initWithSources:``."""
         self._make_node(named_images(self._name, "sources", sources))
@@ -26,14 +23,11 @@ class MPSNNConcatenationNode(MPSNNFilterNode):
 class MPSNNConcatenationGradientNode(PlainGradientNode):
     """The gradient for one source of a concatenation: the first that is its `source_image`."""
 
-    _family = lib.MPSNN_FAMILY_CONCATENATION
     _operand = 2**32 - 1
 
 
 class MPSNNReshapeNode(MPSNNFilterNode):
     """Gives the values another shape, keeping their order by row, column, then channel."""
-
-    _family = lib.MPSNN_FAMILY_RESHAPE
 
     def __init__(
         self, source: MPSNNImageNode, result_width: int, result_height: int, result_feature_channels: int
@@ -50,13 +44,9 @@ class MPSNNReshapeNode(MPSNNFilterNode):
 class MPSNNReshapeGradientNode(PlainGradientNode):
     """Gives the gradient the shape of the forward source."""
 
-    _family = lib.MPSNN_FAMILY_RESHAPE
-
 
 class MPSNNPadNode(MPSNNFilterNode):
     """Adds columns, rows and channels on either side."""
-
-    _family = lib.MPSNN_FAMILY_PAD
 
     fill_value = Property(float, "What the edge mode CONSTANT adds.", writable=True)
 
@@ -78,5 +68,3 @@ class MPSNNPadNode(MPSNNFilterNode):
 
 class MPSNNPadGradientNode(PlainGradientNode):
     """Gives each source value the sum of the gradients of all its copies."""
-
-    _family = lib.MPSNN_FAMILY_PAD

@@ -46,9 +46,6 @@ class _Square:
 class MPSCNNNormalizationNode(LocalNormalizationProperties, MPSNNFilterNode):
     """Divides each value by `(delta + alpha * s) ** beta`. Its subclasses say what `s` is."""
 
-    _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
-    _kind: ClassVar[int | None] = None
-
     def __init__(self, source: MPSNNImageNode) -> None:
         """Mirrors ``initWithSource:``."""
         self._make(source, _KERNEL_SIZE)
@@ -67,7 +64,6 @@ class _Sized(MPSCNNNormalizationNode):
 class MPSCNNCrossChannelNormalizationNode(_Sized):
     """Here `s` is the mean square of the neighbouring channels. Beta starts at 5."""
 
-    _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
     _repr_names = ("kernel_size_in_feature_channels", *LocalNormalizationProperties._repr_names)
 
     kernel_size_in_feature_channels = Property(int, "Channels in the window.", writable=True, id=_WIDTH)
@@ -76,18 +72,12 @@ class MPSCNNCrossChannelNormalizationNode(_Sized):
 class MPSCNNSpatialNormalizationNode(_Square, _Sized):
     """Here `s` is the mean square of the neighbouring pixels. Beta starts at 5."""
 
-    _kind = lib.MPSNN_LOCAL_SPATIAL
-
 
 class MPSCNNLocalContrastNormalizationNode(_Square, LocalContrastProperties, _Sized):
     """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`, over the neighbouring pixels."""
 
-    _kind = lib.MPSNN_LOCAL_CONTRAST
-
 
 class _Gradient(MPSNNGradientFilterNode):
-    _family = lib.MPSNN_FAMILY_LOCAL_NORMALIZATION
-
     def _make(self, source_gradient: object, source_image: object, state: object, width: int, height: int) -> None:
         parameters = self._forward_parameters(state, local_defaults(self._kind, width, height))
         parameters.local.kernel_width, parameters.local.kernel_height = width, height
@@ -113,21 +103,15 @@ class _SizedGradient(_Gradient):
 class MPSCNNCrossChannelNormalizationGradientNode(_SizedGradient):
     """The gradient of a cross-channel normalization."""
 
-    _kind = lib.MPSNN_LOCAL_CROSS_CHANNEL
-
     kernel_size = Property(int, "Channels in the window.", id=_WIDTH)
 
 
 class MPSCNNSpatialNormalizationGradientNode(_Square, LocalNormalizationProperties, _SizedGradient):
     """The gradient of a spatial normalization."""
 
-    _kind = lib.MPSNN_LOCAL_SPATIAL
-
 
 class MPSCNNLocalContrastNormalizationGradientNode(LocalContrastProperties, LocalNormalizationProperties, _Gradient):
     """The gradient of a local contrast normalization."""
-
-    _kind = lib.MPSNN_LOCAL_CONTRAST
 
     kernel_width = Property(int, "Pixels across the window.")
     kernel_height = Property(int, "Pixels down the window.")

@@ -33,8 +33,6 @@ class MPSCNNLossNode(_LossWithLabels):
     The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
     """
 
-    _family = lib.MPSNN_FAMILY_LOSS
-
     def __init__(self, source: MPSNNImageNode, loss_descriptor: MPSCNNLossDescriptor) -> None:
         """Mirrors ``initWithSource:lossDescriptor:``."""
         descriptor = instance(self._name, "loss_descriptor", loss_descriptor, MPSCNNLossDescriptor)
@@ -49,8 +47,6 @@ class MPSCNNLossNode(_LossWithLabels):
 
 class MPSCNNYOLOLossNode(_LossWithLabels):
     """The same for a detector. Each anchor's labels are its object's x, y, width, height, 1 and classes, or zeros."""
-
-    _family = lib.MPSNN_FAMILY_YOLO_LOSS
 
     def __init__(self, source: MPSNNImageNode, loss_descriptor: MPSCNNYOLOLossDescriptor) -> None:
         """Mirrors ``initWithSource:lossDescriptor:``."""

@@ -1,6 +1,5 @@
 """Batch, instance and group normalization nodes: `(x - mean) * gamma / sqrt(variance + epsilon) + beta`."""
 
-from .._ffi.library import lib
 from .._ffi.object import Property
 from .._nn.normalization_source import (
     MPSCNNBatchNormalizationDataSource,
@@ -14,22 +13,19 @@ from .data_nodes import MPSNNImageNode
 
 
 class _Forward(MPSNNFilterNode, MPSNNTrainableNode):
-    _family = lib.MPSNN_FAMILY_NORMALIZATION
-
     def _make(self, source: object, data_source: object, protocol: type) -> None:
         self._bridge = normalization_bridge_to(self._name, data_source, protocol)
         self._make_node({"source": source}, weights=self._bridge._handle)
 
 
 class _Gradient(PlainGradientNode, MPSNNTrainableNode):
-    _family = lib.MPSNN_FAMILY_NORMALIZATION
+    pass
 
 
 class MPSCNNBatchNormalizationNode(_Forward):
     """Normalizes each channel, by the statistics of the batch or by those of its data source."""
 
     _repr_names = ("flags",)
-    _kind = lib.MPSNN_NORMALIZATION_BATCH
 
     flags = Property(
         MPSCNNBatchNormalizationFlags,
@@ -46,8 +42,6 @@ class MPSCNNBatchNormalizationNode(_Forward):
 class MPSCNNInstanceNormalizationNode(_Forward):
     """Normalizes each channel of each image by its own statistics."""
 
-    _kind = lib.MPSNN_NORMALIZATION_INSTANCE
-
     def __init__(self, source: MPSNNImageNode, data_source: MPSCNNInstanceNormalizationDataSource) -> None:
         """The values are read when a graph is made. Mirrors ``initWithSource:dataSource:``."""
         self._make(source, data_source, MPSCNNInstanceNormalizationDataSource)
@@ -55,8 +49,6 @@ class MPSCNNInstanceNormalizationNode(_Forward):
 
 class MPSCNNGroupNormalizationNode(_Forward):
     """Normalizes each group of channels of each image by its own statistics."""
-
-    _kind = lib.MPSNN_NORMALIZATION_GROUP
 
     def __init__(self, source: MPSNNImageNode, data_source: MPSCNNGroupNormalizationDataSource) -> None:
         """The values are read when a graph is made. Mirrors ``initWithSource:dataSource:``."""
@@ -66,16 +58,10 @@ class MPSCNNGroupNormalizationNode(_Forward):
 class MPSCNNBatchNormalizationGradientNode(_Gradient):
     """Gives the gradient of a batch normalization's source, and has its data source update the values."""
 
-    _kind = lib.MPSNN_NORMALIZATION_BATCH
-
 
 class MPSCNNInstanceNormalizationGradientNode(_Gradient):
     """Gives the gradient of an instance normalization's source, and has its data source update the values."""
 
-    _kind = lib.MPSNN_NORMALIZATION_INSTANCE
-
 
 class MPSCNNGroupNormalizationGradientNode(_Gradient):
     """Gives the gradient of a group normalization's source, and has its data source update the values."""
-
-    _kind = lib.MPSNN_NORMALIZATION_GROUP

@@ -46,7 +46,6 @@ def _sizes(where: str, short: dict[str, int | None], long: tuple[int | None, ...
 
 
 class _Window:
-    _kind: ClassVar[int | None] = None
     _repr_names: ClassVar[tuple[str, ...]] = _FIELDS[:4]
 
     kernel_width = Property(int, "Pixels across the window.")
@@ -91,25 +90,17 @@ class MPSCNNPoolingNode(_Window, MPSNNFilterNode):
 class MPSCNNPoolingMaxNode(MPSCNNPoolingNode):
     """The largest value of each window."""
 
-    _kind = lib.MPSNN_POOLING_MAX
-
 
 class MPSCNNPoolingAverageNode(MPSCNNPoolingNode):
     """The mean of the pixels of each window that lie inside the image."""
-
-    _kind = lib.MPSNN_POOLING_AVERAGE
 
 
 class MPSCNNPoolingL2NormNode(MPSCNNPoolingNode):
     """The root of the sum of squares of each window, with edge pixels repeated."""
 
-    _kind = lib.MPSNN_POOLING_L2_NORM
-
 
 class MPSCNNDilatedPoolingMaxNode(_Dilation, MPSNNFilterNode):
     """The largest value of each window, whose taps are spread out."""
-
-    _kind = lib.MPSNN_POOLING_DILATED_MAX
 
     def __init__(
         self,
@@ -168,25 +159,17 @@ class MPSCNNPoolingGradientNode(_Window, MPSNNGradientFilterNode):
 class MPSCNNPoolingMaxGradientNode(MPSCNNPoolingGradientNode):
     """Gives each window's gradient to its maximum. Which of several equal ones gets it is up to the device."""
 
-    _kind = lib.MPSNN_POOLING_MAX
-
 
 class MPSCNNPoolingAverageGradientNode(MPSCNNPoolingGradientNode):
     """The gradient of average pooling."""
-
-    _kind = lib.MPSNN_POOLING_AVERAGE
 
 
 class MPSCNNPoolingL2NormGradientNode(MPSCNNPoolingGradientNode):
     """The gradient of L2 pooling."""
 
-    _kind = lib.MPSNN_POOLING_L2_NORM
-
 
 class MPSCNNDilatedPoolingMaxGradientNode(_Dilation, MPSCNNPoolingGradientNode):
     """The gradient of dilated max pooling."""
-
-    _kind = lib.MPSNN_POOLING_DILATED_MAX
 
     def __init__(
         self,

@@ -25,7 +25,6 @@ class _Factor(Property[float]):
 
 
 class UpsamplingProperties:
-    _family = lib.MPSNN_FAMILY_UPSAMPLING
     _repr_names: ClassVar[tuple[str, ...]] = ("scale_factor_x", "scale_factor_y")
 
     scale_factor_x = _Factor(float, "How many times wider the forward result is.")
@@ -45,8 +44,6 @@ class _Upsampling(UpsamplingProperties, MPSNNFilterNode):
 class MPSCNNUpsamplingNearestNode(_Upsampling):
     """Repeats each pixel."""
 
-    _kind = lib.MPSNN_UPSAMPLING_NEAREST
-
     def __init__(self, source: MPSNNImageNode, integer_scale_factor_x: int, integer_scale_factor_y: int) -> None:
         """Mirrors ``initWithSource:integerScaleFactorX:integerScaleFactorY:``."""
         self._make(source, integer_scale_factor_x, integer_scale_factor_y, False)
@@ -54,8 +51,6 @@ class MPSCNNUpsamplingNearestNode(_Upsampling):
 
 class MPSCNNUpsamplingBilinearNode(_Upsampling):
     """Result pixel `i` samples position `i / factor`, with zeros beyond the edge, unlike PyTorch."""
-
-    _kind = lib.MPSNN_UPSAMPLING_BILINEAR
 
     align_corners = Property(bool, "Whether the corner pixels of source and result coincide instead, as in PyTorch.")
 
@@ -96,13 +91,9 @@ class _UpsamplingGradient(UpsamplingProperties, MPSNNGradientFilterNode):
 class MPSCNNUpsamplingNearestGradientNode(_UpsamplingGradient):
     """Sums the gradient over each block."""
 
-    _kind = lib.MPSNN_UPSAMPLING_NEAREST
-
 
 class MPSCNNUpsamplingBilinearGradientNode(_UpsamplingGradient):
     """The gradient of bilinear upsampling."""
-
-    _kind = lib.MPSNN_UPSAMPLING_BILINEAR
 
 
 class MPSImageTransformProvider(UserProtocol, abc.ABC):
@@ -135,8 +126,6 @@ route_callback("pympsnn_transform", "a transform provider", "_transform")
 class MPSNNScaleNode(MPSNNFilterNode):
     """Stretches an image of at most 4 channels to a size. It has no gradient. Its subclasses say how it samples."""
 
-    _family = lib.MPSNN_FAMILY_SCALE
-    _kind: ClassVar[int | None] = None
     _callback_name = "transform_provider"
     _provider: MPSImageTransformProvider | None = None  # None in a graph's copy too, which keeps that graph's hook
 
@@ -170,10 +159,6 @@ class MPSNNScaleNode(MPSNNFilterNode):
 class MPSNNBilinearScaleNode(MPSNNScaleNode):
     """Samples between the four nearest pixels, however much it shrinks."""
 
-    _kind = lib.MPSNN_SCALE_BILINEAR
-
 
 class MPSNNLanczosScaleNode(MPSNNScaleNode):
     """Samples with a Lanczos filter of three lobes, which widens where it shrinks."""
-
-    _kind = lib.MPSNN_SCALE_LANCZOS

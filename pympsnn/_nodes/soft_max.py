@@ -32,22 +32,14 @@ class _Gradient(MPSNNGradientFilterNode):
 class MPSCNNSoftMaxNode(_Forward):
     """Turns each pixel's channels into probabilities."""
 
-    _kind = lib.MPSNN_SOFT_MAX_PLAIN
-
 
 class MPSCNNLogSoftMaxNode(_Forward):
     """Turns each pixel's channels into the logarithms of probabilities."""
-
-    _kind = lib.MPSNN_SOFT_MAX_LOG
 
 
 class MPSCNNSoftMaxGradientNode(_Gradient):
     """The gradient of a softmax."""
 
-    _kind = lib.MPSNN_SOFT_MAX_PLAIN
-
 
 class MPSCNNLogSoftMaxGradientNode(_Gradient):
     """The gradient of a log-softmax."""
-
-    _kind = lib.MPSNN_SOFT_MAX_LOG

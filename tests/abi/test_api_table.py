@@ -4,11 +4,10 @@ import enum
 import inspect
 import json
 import re
-import runpy
 import typing
 
 import pytest
-from support import ROOT
+from support import ROOT, run_python
 
 import pympsnn as mps
 
@@ -200,8 +199,8 @@ def test_functions_have_apples_parameters():
 
 
 def test_generated_files_are_fresh():
-    for path, text in runpy.run_path(str(ROOT / "tools/generate.py"))["generated_files"]().items():
-        assert path.read_text() == text, f"{path.name} is stale; run tools/generate.py"
+    child = run_python(ROOT / "tools/generate.py", "--check")
+    assert child.returncode == 0, child.stderr
 
 
 def test_a_misspelt_or_read_only_property_cannot_be_set(device):

@@ -2,7 +2,6 @@
 #include "kernels/image_kernel.h"
 
 #include "kernels/kernel_invocation.h"
-#include "ops/kernel_classes.h"
 #include "ops/padding.h"
 
 #include <cmath>

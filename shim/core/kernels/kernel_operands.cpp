@@ -1,7 +1,5 @@
 #include "kernels/kernel_operands.h"
 
-#include "ops/kernel_classes.h"
-
 #include <algorithm>
 #include <cstring>
 #include <tuple>

@@ -1,7 +1,5 @@
 #include "kernels/kernel_state.h"
 
-#include "ops/kernel_classes.h"
-
 namespace core {
 namespace {
 

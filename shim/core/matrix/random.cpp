@@ -1,5 +1,6 @@
 // The random kernels.
 #include "base/defaults.h"
+#include "class_names.h"
 #include "resources/matrix.h"
 #include "runtime/commit_counter.h"
 #include "runtime/kernel.h"
@@ -9,10 +10,6 @@
 using namespace core;
 
 namespace {
-
-const char *class_of(uint32_t kind) {
-    return kind == MPSNN_RANDOM_MTGP32 ? "MPSMatrixRandomMTGP32" : "MPSMatrixRandomPhilox";
-}
 
 void require_parameters(const mpsnn_random &p) {
     require_range(p.kind, 0, MPSNN_RANDOM_MTGP32, "kind");
@@ -39,7 +36,7 @@ public:
     static constexpr const char *expected_type = "an MPSMatrixRandom";
 
     Random(const Ref<Device> &owner, const mpsnn_random &given)
-        : Kernel(class_of(given.kind), owner), parameters_(given),
+        : Kernel(mpsnn_random_class(given.kind), owner), parameters_(given),
           position_(CommitCounter::Kind::Stream, given.position) {
         start(given.seed);
     }
@@ -134,7 +131,7 @@ private:
 } // namespace
 
 mpsnn_status mpsnn_random_create(mpsnn_device device, const mpsnn_random *parameters, mpsnn_kernel *kernel) {
-    return create(parameters ? class_of(parameters->kind) : "MPSMatrixRandom", kernel, [&] {
+    return create(mpsnn_random_class(parameters ? parameters->kind : UINT32_MAX), kernel, [&] {
         mpsnn_random given = pointee(parameters, "parameters");
         fill_defaults(given);
         require_parameters(given);

@@ -14,7 +14,7 @@ bool result_is_gradient(const FilterNode &node) {
 }
 
 void require_gradient(const FilterNode &node) {
-    if (node.is_gradient() || !node.settings.family->classes[node.settings.kind].gradient)
+    if (node.is_gradient() || !node.settings.family->node_classes[node.settings.kind].gradient)
         fail(MPSNN_ERROR_VALUE, node.title(), " has no gradient node; ",
              result_is_gradient(node) ? "its result_image is the gradient already"
              : node.is_gradient()     ? "only forward nodes have one"

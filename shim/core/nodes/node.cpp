@@ -69,7 +69,7 @@ FilterNode::FilterNode(NodeSettings given, ImageNodes its_sources, Ref<FilterNod
                        std::optional<uint32_t> its_operand)
     : Object(MPSNN_KIND_FILTER_NODE, nullptr), settings(std::move(given)), sources(std::move(its_sources)),
       forward(std::move(its_forward)), operand(its_operand) {
-    const Family::Classes &classes = settings.family->classes[settings.kind];
+    const Classes &classes = settings.family->node_classes[settings.kind];
     class_name = operand ? classes.gradient : classes.forward;
     static uint64_t nodes_made = 0;
     settings.serial = settings.serial ? settings.serial : ++nodes_made;

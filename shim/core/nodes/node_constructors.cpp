@@ -42,7 +42,7 @@ void inherit(NodeSettings &settings, const FilterNode &forward) {
     const Family &family = *settings.family;
     const NodeSettings &other = forward.settings;
     require(state_suits(other, family.id, settings.kind), "gradient_state comes from ", forward.title(),
-            "; it must come from an ", family.classes[settings.kind].forward);
+            "; it must come from an ", family.node_classes[settings.kind].forward);
     require(!family.parameters_match || family.parameters_match(settings.parameters, other.parameters),
             "its settings differ from those of the ", forward.title(),
             " that made gradient_state; pass the same ones");
@@ -83,10 +83,10 @@ template <class Complete>
 Ref<FilterNode> make_node(mpsnn_node d, const mpsnn_image_node *handles, size_t count,
                           const Complete &complete) {
     const Family &family = family_of(d.family);
-    require(!family.classes.empty(), "family is ", d.family,
+    require(!family.node_classes.empty(), "family is ", d.family,
             ", which has no nodes; make it with mpsnn_image_kernel_create()");
-    require_range(d.kind, 0, family.classes.size() - 1, "the node's kind or type");
-    const Family::Classes &classes = family.classes[d.kind];
+    require_range(d.kind, 0, family.node_classes.size() - 1, "the node's kind or type");
+    const Classes &classes = family.node_classes[d.kind];
     require(classes.forward, "kind is ", d.kind, "; it must name one of Apple's nodes");
     const ErrorContext error_context(d.is_gradient && classes.gradient ? classes.gradient : classes.forward);
     require(!d.is_gradient || classes.gradient, "a gradient node is asked for; this kind of node has none");

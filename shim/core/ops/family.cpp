@@ -1,6 +1,8 @@
 #include "ops/family.h"
 
 #include "base/defaults.h"
+#include "class_names.h"
+#include "ops/class_tables.h"
 
 #include <algorithm>
 #include <cstring>
@@ -46,6 +48,36 @@ struct FieldWriter {
 };
 
 } // namespace
+
+Family::Family(mpsnn_family its_id) : id(its_id), parameter_bytes(parameter_bytes_of(its_id)) {
+    for (const Classes &row : node_class_table)
+        if (row.family == id) {
+            node_classes.resize(std::max<size_t>(node_classes.size(), row.kind + 1));
+            node_classes[row.kind] = row;
+        }
+}
+
+const Classes &kernel_classes(mpsnn_family family, uint32_t kind) {
+    for (const Classes &each : kernel_class_table)
+        if (each.family == family && (each.kind == kind || family == MPSNN_FAMILY_NEURON))
+            return each;
+    fail(MPSNN_ERROR_VALUE, "family is ", family, " and kind ", kind,
+         "; they must name one of Apple's kernels");
+}
+
+const char *kernel_class(const mpsnn_image_kernel &description) {
+    const mpsnn_node &d = description.operation;
+    const Classes &classes = kernel_classes(d.family, d.kind);
+    const ErrorContext error_context(classes.forward);
+    require(!d.is_gradient || classes.gradient,
+            "a gradient kernel is asked for; this kind of kernel has none");
+    if (!description.is_deprecated_class)
+        return d.is_gradient ? classes.gradient : classes.forward;
+    const char *deprecated = mpsnn_deprecated_neuron_class(d.kind);
+    require(d.family == MPSNN_FAMILY_NEURON && !d.is_gradient && deprecated,
+            "is_deprecated_class is set; only forward neurons have such classes, and not NONE or GELU");
+    return deprecated;
+}
 
 const Family &family_of(mpsnn_family id) {
     // Never destroyed, since nodes may be released during exit.

@@ -81,18 +81,20 @@ PropertyField writable_if_standalone(const NodeSettings &settings, T &field) {
     return {&field, settings.is_standalone};
 }
 
-struct Family {
-    // Null for a kind that does not exist, or that has no gradient and no state.
-    struct Classes {
-        const char *forward, *gradient = nullptr, *state = "MPSNNGradientStateNode";
-    };
+// Apple's node classes or kernel classes for one kind.
+struct Classes {
+    mpsnn_family family;
+    uint32_t kind;
+    const char *forward, *gradient, *state; // null where there is none
+};
 
-    Family(mpsnn_family its_id, std::vector<Classes> by_kind) : id(its_id), classes(std::move(by_kind)) {}
+struct Family {
+    explicit Family(mpsnn_family its_id);
 
     mpsnn_family id;
-    std::vector<Classes> classes; // of nodes; empty if it has only kernels
+    std::vector<Classes> node_classes; // indexed by kind; empty if the family has only kernels
     size_t min_sources = 1, max_sources = 1;
-    size_t parameter_bytes = 0;
+    size_t parameter_bytes;
     bool has_weights = false, takes_labels = false, gradient_has_own_parameters = false;
     // Checks new or changed parameters, and completes them.
     void (*check)(NodeSettings &settings) = nullptr;
@@ -115,6 +117,9 @@ inline uint32_t pair_count(const NodeSettings &settings) {
 }
 
 const Family &family_of(mpsnn_family id);
+// Both fail for an operation that has no kernel.
+const Classes &kernel_classes(mpsnn_family family, uint32_t kind);
+const char *kernel_class(const mpsnn_image_kernel &description);
 
 // Checks and copies what a description has for a node, or for a kernel.
 NodeSettings settings_of(const mpsnn_node &description, bool is_standalone);

@@ -6,8 +6,7 @@ namespace core {
 namespace {
 
 Family bases() {
-    Family family(MPSNN_FAMILY_BASE, {});
-    family.parameter_bytes = sizeof(mpsnn_window);
+    Family family(MPSNN_FAMILY_BASE);
     family.gradient_has_own_parameters = true;
     family.check = [](NodeSettings &s) {
         if (s.kind == MPSNN_BASE_POOLING)
@@ -34,8 +33,7 @@ void check_resize(NodeSettings &s) {
 }
 
 Family resizes() {
-    Family family(MPSNN_FAMILY_RESIZE, {});
-    family.parameter_bytes = sizeof(mpsnn_resize);
+    Family family(MPSNN_FAMILY_RESIZE);
     family.check = check_resize;
     family.infer_shape = [](const InputShapes &in) {
         const mpsnn_resize &p = in.settings.parameters.resize;
@@ -44,15 +42,14 @@ Family resizes() {
     return family;
 }
 
-Family with_two_sources(mpsnn_family id, size_t parameter_bytes) {
-    Family family(id, {});
+Family with_two_sources(mpsnn_family id) {
+    Family family(id);
     family.min_sources = family.max_sources = 2;
-    family.parameter_bytes = parameter_bytes;
     return family;
 }
 
 Family grid_samples() {
-    Family family = with_two_sources(MPSNN_FAMILY_GRID_SAMPLE, sizeof(uint32_t));
+    Family family = with_two_sources(MPSNN_FAMILY_GRID_SAMPLE);
     family.check = [](NodeSettings &s) {
         require_range(s.parameters.flags, 0, MPSNN_GRID_COORDINATES, "use_grid_value_as_input_coordinate");
     };
@@ -104,7 +101,7 @@ OutputShape infer_pair_shape(const InputShapes &in) {
 }
 
 Family pairs(mpsnn_family id) {
-    Family family = with_two_sources(id, sizeof(mpsnn_pair));
+    Family family = with_two_sources(id);
     family.check = check_pair;
     family.find_property = pair_property;
     family.infer_shape = infer_pair_shape;
@@ -114,9 +111,9 @@ Family pairs(mpsnn_family id) {
 } // namespace
 
 void add_kernel_families(std::vector<Family> &families) {
-    families.insert(families.end(), {bases(), Family(MPSNN_FAMILY_SLICE, {}), resizes(), grid_samples(),
+    families.insert(families.end(), {bases(), Family(MPSNN_FAMILY_SLICE), resizes(), grid_samples(),
                                      pairs(MPSNN_FAMILY_WEIGHTED_REDUCTION), pairs(MPSNN_FAMILY_CORRELATION),
-                                     Family(MPSNN_FAMILY_STATISTICS, {})});
+                                     Family(MPSNN_FAMILY_STATISTICS)});
 }
 
 } // namespace core

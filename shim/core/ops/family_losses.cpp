@@ -51,11 +51,9 @@ void require_classes(const mpsnn_loss &loss, uint64_t classes) {
 }
 
 // Its result is the gradient, and its state node is the labels.
-Family with_labels(mpsnn_family id, const char *class_name, size_t parameter_bytes,
-                   void (*check)(NodeSettings &)) {
-    Family family(id, {{class_name, nullptr, "MPSNNLabelsNode"}});
+Family with_labels(mpsnn_family id, void (*check)(NodeSettings &)) {
+    Family family(id);
     family.takes_labels = true;
-    family.parameter_bytes = parameter_bytes;
     family.check = check;
     return family;
 }
@@ -88,7 +86,7 @@ void check_yolo(NodeSettings &s) {
 }
 
 Family yolo_losses() {
-    Family family = with_labels(MPSNN_FAMILY_YOLO_LOSS, "MPSCNNYOLOLossNode", sizeof(mpsnn_yolo), check_yolo);
+    Family family = with_labels(MPSNN_FAMILY_YOLO_LOSS, check_yolo);
     family.infer_shape = [](const InputShapes &in) {
         const uint64_t anchors = in.settings.arrays[0].count / 2, channels = in.sources[0].channels;
         require(channels % anchors == 0 && channels / anchors > 5, "its source is ", with_axes(in.sources[0]),
@@ -118,7 +116,7 @@ PropertyField loss_property(NodeSettings &s, mpsnn_property property) {
 }
 
 Family losses() {
-    Family family = with_labels(MPSNN_FAMILY_LOSS, "MPSCNNLossNode", sizeof(mpsnn_loss), check_loss);
+    Family family = with_labels(MPSNN_FAMILY_LOSS, check_loss);
     family.find_property = loss_property;
     family.infer_shape = [](const InputShapes &in) {
         require_classes(in.settings.parameters.loss, in.sources[0].channels);
@@ -128,10 +126,9 @@ Family losses() {
 }
 
 Family forward_losses() {
-    Family family(MPSNN_FAMILY_FORWARD_LOSS, {{"MPSNNForwardLossNode", "MPSNNLossGradientNode"}});
+    Family family(MPSNN_FAMILY_FORWARD_LOSS);
     family.min_sources = 2;
     family.max_sources = 3;
-    family.parameter_bytes = sizeof(mpsnn_loss);
     family.gradient_has_own_parameters = true;
     family.check = check_loss;
     family.find_property = loss_property;
@@ -157,8 +154,8 @@ Family forward_losses() {
 } // namespace
 
 void add_loss_families(std::vector<Family> &families) {
-    families.insert(families.end(), {losses(), yolo_losses(), forward_losses(),
-                                     Family(MPSNN_FAMILY_INITIAL_GRADIENT, {{"MPSNNInitialGradientNode"}})});
+    families.insert(families.end(),
+                    {losses(), yolo_losses(), forward_losses(), Family(MPSNN_FAMILY_INITIAL_GRADIENT)});
 }
 
 } // namespace core

@@ -6,11 +6,7 @@ namespace core {
 namespace {
 
 Family normalizations() {
-    Family family(MPSNN_FAMILY_NORMALIZATION,
-                  {{"MPSCNNBatchNormalizationNode", "MPSCNNBatchNormalizationGradientNode"},
-                   {"MPSCNNInstanceNormalizationNode", "MPSCNNInstanceNormalizationGradientNode"},
-                   {"MPSCNNGroupNormalizationNode", "MPSCNNGroupNormalizationGradientNode"}});
-    family.parameter_bytes = sizeof(uint32_t);
+    Family family(MPSNN_FAMILY_NORMALIZATION);
     family.has_weights = true;
     family.check = [](NodeSettings &s) {
         const bool is_batch = s.kind == MPSNN_NORMALIZATION_BATCH;
@@ -73,11 +69,7 @@ void check_local(NodeSettings &s) {
 }
 
 Family local_normalizations() {
-    Family family(MPSNN_FAMILY_LOCAL_NORMALIZATION,
-                  {{"MPSCNNCrossChannelNormalizationNode", "MPSCNNCrossChannelNormalizationGradientNode"},
-                   {"MPSCNNSpatialNormalizationNode", "MPSCNNSpatialNormalizationGradientNode"},
-                   {"MPSCNNLocalContrastNormalizationNode", "MPSCNNLocalContrastNormalizationGradientNode"}});
-    family.parameter_bytes = sizeof(mpsnn_local_normalization);
+    Family family(MPSNN_FAMILY_LOCAL_NORMALIZATION);
     family.gradient_has_own_parameters = true;
     family.check = check_local;
     family.find_property = local_property;

@@ -18,15 +18,7 @@ PropertyField neuron_property(NodeSettings &s, mpsnn_property property) {
 }
 
 Family neurons() {
-    Family family(MPSNN_FAMILY_NEURON, {});
-    for (const char *name :
-         {"MPSCNNNeuronNode", "MPSCNNNeuronReLUNode", "MPSCNNNeuronLinearNode", "MPSCNNNeuronSigmoidNode",
-          "MPSCNNNeuronHardSigmoidNode", "MPSCNNNeuronTanHNode", "MPSCNNNeuronAbsoluteNode",
-          "MPSCNNNeuronSoftPlusNode", "MPSCNNNeuronSoftSignNode", "MPSCNNNeuronELUNode",
-          "MPSCNNNeuronPReLUNode", "MPSCNNNeuronReLUNNode", "MPSCNNNeuronPowerNode",
-          "MPSCNNNeuronExponentialNode", "MPSCNNNeuronLogarithmNode", "MPSCNNNeuronGeLUNode"})
-        family.classes.push_back({name, "MPSCNNNeuronGradientNode"});
-    family.parameter_bytes = sizeof(mpsnn_neuron);
+    Family family(MPSNN_FAMILY_NEURON);
     family.gradient_has_own_parameters = true;
     family.check = [](NodeSettings &s) {
         require_neuron(s.parameters.neuron);
@@ -57,8 +49,7 @@ PropertyField dropout_property(NodeSettings &s, mpsnn_property property) {
 }
 
 Family dropouts() {
-    Family family(MPSNN_FAMILY_DROPOUT, {{"MPSCNNDropoutNode", "MPSCNNDropoutGradientNode"}});
-    family.parameter_bytes = sizeof(mpsnn_dropout);
+    Family family(MPSNN_FAMILY_DROPOUT);
     family.gradient_has_own_parameters =
         true; // a seed that it shows and does not use: it has the forward mask
     family.check = [](NodeSettings &s) {
@@ -139,15 +130,8 @@ OutputShape infer_arithmetic_shape(const InputShapes &in) {
 }
 
 Family arithmetic() {
-    constexpr const char *state = "MPSNNArithmeticGradientStateNode";
-    Family family(MPSNN_FAMILY_ARITHMETIC,
-                  {{"MPSNNAdditionNode", "MPSNNAdditionGradientNode", state},
-                   {"MPSNNSubtractionNode", "MPSNNSubtractionGradientNode", state},
-                   {"MPSNNMultiplicationNode", "MPSNNMultiplicationGradientNode", state},
-                   {"MPSNNDivisionNode"},
-                   {"MPSNNComparisonNode"}});
+    Family family(MPSNN_FAMILY_ARITHMETIC);
     family.min_sources = family.max_sources = 2;
-    family.parameter_bytes = sizeof(mpsnn_arithmetic);
     family.gradient_has_own_parameters = true;
     family.check = check_arithmetic;
     family.find_property = arithmetic_property;
@@ -164,10 +148,7 @@ void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &str
 }
 
 void add_pointwise_families(std::vector<Family> &families) {
-    const Family soft_maxes(MPSNN_FAMILY_SOFT_MAX,
-                            {{"MPSCNNSoftMaxNode", "MPSCNNSoftMaxGradientNode"},
-                             {"MPSCNNLogSoftMaxNode", "MPSCNNLogSoftMaxGradientNode"}});
-    families.insert(families.end(), {neurons(), dropouts(), soft_maxes, arithmetic()});
+    families.insert(families.end(), {neurons(), dropouts(), Family(MPSNN_FAMILY_SOFT_MAX), arithmetic()});
 }
 
 } // namespace core

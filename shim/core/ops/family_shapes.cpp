@@ -11,7 +11,7 @@ namespace {
 uint64_t elements(const mpsnn_size &size) { return size.width * size.height * size.channels; }
 
 Family concatenations() {
-    Family family(MPSNN_FAMILY_CONCATENATION, {{"MPSNNConcatenationNode", "MPSNNConcatenationGradientNode"}});
+    Family family(MPSNN_FAMILY_CONCATENATION);
     family.max_sources = max_slices;
     family.infer_shape = [](const InputShapes &in) {
         mpsnn_size size{size_limit, size_limit, 0};
@@ -24,8 +24,7 @@ Family concatenations() {
 }
 
 Family reshapes() {
-    Family family(MPSNN_FAMILY_RESHAPE, {{"MPSNNReshapeNode", "MPSNNReshapeGradientNode"}});
-    family.parameter_bytes = sizeof(mpsnn_size);
+    Family family(MPSNN_FAMILY_RESHAPE);
     family.check = [](NodeSettings &s) { require_image_size(s.parameters.size, 1, "the result"); };
     family.infer_shape = [](const InputShapes &in) {
         const mpsnn_size &size = in.settings.parameters.size;
@@ -48,8 +47,7 @@ PropertyField pad_property(NodeSettings &s, mpsnn_property property) {
 }
 
 Family pads() {
-    Family family(MPSNN_FAMILY_PAD, {{"MPSNNPadNode", "MPSNNPadGradientNode"}});
-    family.parameter_bytes = sizeof(mpsnn_pad);
+    Family family(MPSNN_FAMILY_PAD);
     family.check = [](NodeSettings &s) {
         const mpsnn_pad &p = s.parameters.pad;
         for (const auto &[size, name] :
@@ -86,10 +84,7 @@ PropertyField upsampling_property(NodeSettings &s, mpsnn_property property) {
 }
 
 Family upsamplings() {
-    Family family(MPSNN_FAMILY_UPSAMPLING,
-                  {{"MPSCNNUpsamplingNearestNode", "MPSCNNUpsamplingNearestGradientNode"},
-                   {"MPSCNNUpsamplingBilinearNode", "MPSCNNUpsamplingBilinearGradientNode"}});
-    family.parameter_bytes = sizeof(mpsnn_upsampling);
+    Family family(MPSNN_FAMILY_UPSAMPLING);
     family.check = [](NodeSettings &s) {
         mpsnn_upsampling &p = s.parameters.upsampling;
         require_range(p.scale_factor_x, 1, max_image_side, "integer_scale_factor_x");
@@ -111,8 +106,7 @@ Family upsamplings() {
 }
 
 Family scales() {
-    Family family(MPSNN_FAMILY_SCALE, {{"MPSNNBilinearScaleNode"}, {"MPSNNLanczosScaleNode"}});
-    family.parameter_bytes = sizeof(mpsnn_size);
+    Family family(MPSNN_FAMILY_SCALE);
     family.check = [](NodeSettings &s) {
         s.parameters.size.channels = 1;
         require_image_size(s.parameters.size, 1, "output_size");
@@ -140,33 +134,8 @@ OutputShape infer_reduction_shape(const InputShapes &in) {
 }
 
 Family reductions() {
-    const Family::Classes none{nullptr};
-    Family family(MPSNN_FAMILY_REDUCTION,
-                  {{"MPSNNReductionRowMinNode"},
-                   {"MPSNNReductionColumnMinNode"},
-                   {"MPSNNReductionFeatureChannelsMinNode"},
-                   none,
-                   {"MPSNNReductionRowMaxNode"},
-                   {"MPSNNReductionColumnMaxNode"},
-                   {"MPSNNReductionFeatureChannelsMaxNode"},
-                   none,
-                   {"MPSNNReductionRowMeanNode"},
-                   {"MPSNNReductionColumnMeanNode"},
-                   {"MPSNNReductionFeatureChannelsMeanNode"},
-                   {"MPSNNReductionSpatialMeanNode", "MPSNNReductionSpatialMeanGradientNode"},
-                   {"MPSNNReductionRowSumNode"},
-                   {"MPSNNReductionColumnSumNode"},
-                   {"MPSNNReductionFeatureChannelsSumNode"},
-                   none,
-                   none,
-                   none,
-                   {"MPSNNReductionFeatureChannelsArgumentMinNode"},
-                   none,
-                   none,
-                   none,
-                   {"MPSNNReductionFeatureChannelsArgumentMaxNode"}});
+    Family family(MPSNN_FAMILY_REDUCTION);
     constexpr uint32_t weighted = MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS;
-    family.parameter_bytes = sizeof(mpsnn_reduction);
     family.check = [](NodeSettings &s) {
         float &weight = s.parameters.reduction.weight;
         require_finite(weight = s.kind == weighted ? weight : 1, "weight");
@@ -182,9 +151,7 @@ Family reductions() {
 }
 
 Family gram_matrices() {
-    Family family(MPSNN_FAMILY_GRAM_MATRIX,
-                  {{"MPSNNGramMatrixCalculationNode", "MPSNNGramMatrixCalculationGradientNode"}});
-    family.parameter_bytes = sizeof(float);
+    Family family(MPSNN_FAMILY_GRAM_MATRIX);
     family.gradient_has_own_parameters = true;
     family.check = [](NodeSettings &s) { require_finite(s.parameters.alpha, "alpha"); };
     family.find_property = [](NodeSettings &s, mpsnn_property property) {

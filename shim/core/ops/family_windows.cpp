@@ -100,15 +100,7 @@ OutputShape infer_convolution_shape(const InputShapes &in) {
 }
 
 Family convolutions() {
-    constexpr const char *state = "MPSCNNConvolutionGradientStateNode";
-    Family family(MPSNN_FAMILY_CONVOLUTION,
-                  {{"MPSCNNConvolutionNode", "MPSCNNConvolutionGradientNode", state},
-                   {"MPSCNNFullyConnectedNode", "MPSCNNFullyConnectedGradientNode", state},
-                   {"MPSCNNConvolutionTransposeNode", "MPSCNNConvolutionTransposeGradientNode",
-                    "MPSCNNConvolutionTransposeGradientStateNode"},
-                   {"MPSCNNBinaryConvolutionNode"},
-                   {"MPSCNNBinaryFullyConnectedNode"}});
-    family.parameter_bytes = sizeof(mpsnn_binary_convolution);
+    Family family(MPSNN_FAMILY_CONVOLUTION);
     family.has_weights = true;
     family.check = check_convolution;
     family.find_property = [](NodeSettings &s, mpsnn_property property) {
@@ -121,12 +113,7 @@ Family convolutions() {
 }
 
 Family poolings() {
-    Family family(MPSNN_FAMILY_POOLING,
-                  {{"MPSCNNPoolingMaxNode", "MPSCNNPoolingMaxGradientNode"},
-                   {"MPSCNNPoolingAverageNode", "MPSCNNPoolingAverageGradientNode"},
-                   {"MPSCNNPoolingL2NormNode", "MPSCNNPoolingL2NormGradientNode"},
-                   {"MPSCNNDilatedPoolingMaxNode", "MPSCNNDilatedPoolingMaxGradientNode"}});
-    family.parameter_bytes = sizeof(mpsnn_window);
+    Family family(MPSNN_FAMILY_POOLING);
     family.check = [](NodeSettings &s) {
         const mpsnn_window &window = s.parameters.pooling;
         require_window(window);

@@ -42,9 +42,8 @@ typedef struct {
 PMNCall PMNCallOf(PMNImageKernel *made, id<MTLCommandBuffer> commands, const mpsnn_kernel_encoding *encoding);
 // The batch of that source, or nil if the operation has fewer.
 MPSImageBatch *PMNSources(PMNCall call, uint32_t index);
-const PMNKernelFamily *PMNFamilyOf(PMNCall call);
 // For the classes whose only argument is the device.
-id PMNPlainKernel(Class kind, id<MTLDevice> device);
+id PMNPlainKernel(PMNKernelParts in);
 
 static inline bool PMNIsBinary(PMNCall call) {
     return [call.kernel isKindOfClass:[MPSCNNBinaryKernel class]];
@@ -68,24 +67,8 @@ mpsnn_status PMNKernelEncode(void *kernel, void *commands, const mpsnn_kernel_en
 
 // ---- image_kernel_layers.m ----
 
-extern const PMNKernelFamily PMNConvolutionKernels, PMNNormalizationKernels, PMNStatisticsKernels,
-    PMNLocalNormalizationKernels;
 mpsnn_status PMNKernelReload(void *kernel, uint32_t what, const mpsnn_layer_weights *layer);
 mpsnn_status PMNKernelImport(void *kernel, void *commands, uint32_t what, const mpsnn_weight_buffers *values);
 mpsnn_status PMNKernelExport(void *kernel, void *commands, mpsnn_state_parts *parts);
 
-// ---- image_kernel_pointwise.m ----
-
-extern const PMNKernelFamily PMNNeuronKernels, PMNDropoutKernels, PMNSoftMaxKernels, PMNArithmeticKernels,
-    PMNSliceKernels;
-
-// ---- image_kernel_shapes.m ----
-
-extern const PMNKernelFamily PMNPoolingKernels, PMNReshapeKernels, PMNPadKernels, PMNUpsamplingKernels,
-    PMNResizeKernels, PMNGridSampleKernels, PMNReductionKernels, PMNWeightedReductionKernels,
-    PMNCorrelationKernels;
-
-// ---- image_kernel_losses.m ----
-
-extern const PMNKernelFamily PMNLossKernels, PMNYoloLossKernels, PMNForwardLossKernels,
-    PMNInitialGradientKernels, PMNGramMatrixKernels;
+#import "image_kernels/dispatch.h"

@@ -71,7 +71,7 @@ void PMNEncode(PMNCall call) {
 mpsnn_status PMNKernelEncode(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding) {
     return PMNGuard(^{
         const PMNCall call = PMNCallOf(kernel, commands, encoding);
-        (PMNFamilyOf(call)->encode ?: PMNEncode)(call);
+        (PMNKernelFamilyOf(call.made->family)->encode ?: PMNEncode)(call);
     });
 }
 

@@ -5,8 +5,7 @@
 
 static id binaryConvolution(id<MTLDevice> device, const mpsnn_op *op, PMNWeights *weights) {
     const mpsnn_binary_convolution *b = &op->parameters.binary;
-    Class kind = op->kind == MPSNN_CONVOLUTION_BINARY ? [MPSCNNBinaryConvolution class]
-                                                      : [MPSCNNBinaryFullyConnected class];
+    Class kind = PMNKernelClass(op);
     const MPSCNNBinaryConvolutionType type = (MPSCNNBinaryConvolutionType)b->type;
     const MPSCNNBinaryConvolutionFlags flags = (MPSCNNBinaryConvolutionFlags)b->flags;
     if (!b->has_terms)
@@ -33,16 +32,8 @@ static bool isBinary(const mpsnn_op *op) {
 static id makeConvolution(PMNKernelParts in) {
     if (isBinary(in.op))
         return binaryConvolution(in.device, in.op, in.made->layer);
-    Class classes[][2] = {
-        [MPSNN_CONVOLUTION_PLAIN] = {[MPSCNNConvolution class], [MPSCNNConvolutionGradient class]},
-        [MPSNN_CONVOLUTION_FULLY_CONNECTED] = {[MPSCNNFullyConnected class],
-                                               [MPSCNNFullyConnectedGradient class]},
-        [MPSNN_CONVOLUTION_TRANSPOSE] = {[MPSCNNConvolutionTranspose class],
-                                         [MPSCNNConvolutionTransposeGradient class]},
-    };
-    return PMNPooled([(MPSCNNConvolution *)[classes[in.op->kind][in.op->is_gradient] alloc]
-        initWithDevice:in.device
-               weights:in.made->layer]);
+    return PMNPooled([(MPSCNNConvolution *)[PMNKernelClass(in.op) alloc] initWithDevice:in.device
+                                                                                weights:in.made->layer]);
 }
 
 static void setConvolution(PMNCall call) {
@@ -86,12 +77,12 @@ static MPSNNNeuronDescriptor *fusedNeuron(const mpsnn_op *op) {
 static id makeNormalization(PMNKernelParts in) {
     PMNNormalization *source = in.made->layer;
     if (in.op->kind == MPSNN_NORMALIZATION_INSTANCE)
-        return in.op->is_gradient ? PMNPlainKernel([MPSCNNInstanceNormalizationGradient class], in.device)
+        return in.op->is_gradient ? PMNPlainKernel(in)
                                   : PMNPooled([[MPSCNNInstanceNormalization alloc] initWithDevice:in.device
                                                                                        dataSource:source]);
     if (in.op->kind == MPSNN_NORMALIZATION_GROUP)
         return in.op->is_gradient
-                   ? PMNPlainKernel([MPSCNNGroupNormalizationGradient class], in.device)
+                   ? PMNPlainKernel(in)
                    : PMNPooled([[MPSCNNGroupNormalization alloc] initWithDevice:in.device dataSource:source]);
     if (in.op->is_gradient)
         return PMNPooled([[MPSCNNBatchNormalizationGradient alloc] initWithDevice:in.device
@@ -130,7 +121,7 @@ const PMNKernelFamily PMNNormalizationKernels = {makeNormalization, setNormaliza
 
 static id makeStatistics(PMNKernelParts in) {
     if (!in.op->is_gradient)
-        return PMNPlainKernel([MPSCNNBatchNormalizationStatistics class], in.device);
+        return PMNPlainKernel(in);
     return PMNPooled([[MPSCNNBatchNormalizationStatisticsGradient alloc] initWithDevice:in.device
                                                                   fusedNeuronDescriptor:fusedNeuron(in.op)]);
 }
@@ -159,15 +150,7 @@ const PMNKernelFamily PMNStatisticsKernels = {makeStatistics, NULL, encodeStatis
 // ---- Local normalization ----
 
 static id makeLocal(PMNKernelParts in) {
-    Class classes[][2] = {
-        [MPSNN_LOCAL_CROSS_CHANNEL] = {[MPSCNNCrossChannelNormalization class],
-                                       [MPSCNNCrossChannelNormalizationGradient class]},
-        [MPSNN_LOCAL_SPATIAL] = {[MPSCNNSpatialNormalization class],
-                                 [MPSCNNSpatialNormalizationGradient class]},
-        [MPSNN_LOCAL_CONTRAST] = {[MPSCNNLocalContrastNormalization class],
-                                  [MPSCNNLocalContrastNormalizationGradient class]},
-    };
-    Class kind = classes[in.op->kind][in.op->is_gradient];
+    Class kind = PMNKernelClass(in.op);
     const mpsnn_local_normalization *l = &in.op->parameters.local;
     if (in.op->kind == MPSNN_LOCAL_CROSS_CHANNEL)
         return PMNPooled([(MPSCNNCrossChannelNormalization *)[kind alloc] initWithDevice:in.device

@@ -29,8 +29,7 @@ const PMNKernelFamily PMNLossKernels = {makeLoss, NULL, encodeWithLabels};
 const PMNKernelFamily PMNYoloLossKernels = {makeYoloLoss, NULL, encodeWithLabels};
 
 static id makeForwardLoss(PMNKernelParts in) {
-    return lossOf(in.op->is_gradient ? [MPSNNLossGradient class] : [MPSNNForwardLoss class], in.device,
-                  PMNLossDescriptor(&in.op->parameters.loss, in.device));
+    return lossOf(PMNKernelClass(in.op), in.device, PMNLossDescriptor(&in.op->parameters.loss, in.device));
 }
 
 // Only what the type has a use for, since a descriptor's setters abort on the rest.
@@ -88,20 +87,10 @@ static void encodeForwardLoss(PMNCall call) {
 
 const PMNKernelFamily PMNForwardLossKernels = {makeForwardLoss, setForwardLoss, encodeForwardLoss};
 
-static id makeInitialGradient(PMNKernelParts in) {
-    return PMNPlainKernel([MPSNNInitialGradient class], in.device);
-}
-
-const PMNKernelFamily PMNInitialGradientKernels = {makeInitialGradient, NULL, NULL};
-
-static id makeGramMatrix(PMNKernelParts in) {
-    return PMNPlainKernel(in.op->is_gradient ? [MPSNNGramMatrixCalculationGradient class]
-                                             : [MPSNNGramMatrixCalculation class],
-                          in.device);
-}
+const PMNKernelFamily PMNInitialGradientKernels = {PMNPlainKernel, NULL, NULL};
 
 static void setGramMatrix(PMNCall call) { // its gradient has the same property
     ((MPSNNGramMatrixCalculation *)call.kernel).alpha = call.op->parameters.alpha;
 }
 
-const PMNKernelFamily PMNGramMatrixKernels = {makeGramMatrix, setGramMatrix, NULL};
+const PMNKernelFamily PMNGramMatrixKernels = {PMNPlainKernel, setGramMatrix, NULL};

@@ -12,15 +12,14 @@ static id neuronOf(Class kind, id<MTLDevice> device, const mpsnn_neuron *neuron)
 // A kernel that multiplies by `scale`.
 // The deprecated subclasses add nothing but their constructors.
 static id makeNeuron(PMNKernelParts in) {
-    return neuronOf(in.op->is_gradient ? [MPSCNNNeuronGradient class] : [MPSCNNNeuron class], in.device,
-                    &in.op->parameters.neuron);
+    return neuronOf(PMNKernelClass(in.op), in.device, &in.op->parameters.neuron);
 }
 
 const PMNKernelFamily PMNNeuronKernels = {makeNeuron, NULL, NULL};
 
 static id makeDropout(PMNKernelParts in) {
     const mpsnn_dropout *d = &in.op->parameters.dropout;
-    Class kind = in.op->is_gradient ? [MPSCNNDropoutGradient class] : [MPSCNNDropout class];
+    Class kind = PMNKernelClass(in.op);
     return PMNPooled([(MPSCNNDropout *)[kind alloc] initWithDevice:in.device
                                                    keepProbability:d->keep_probability
                                                               seed:d->seed
@@ -58,17 +57,7 @@ static void encodeDropout(PMNCall call) {
 
 const PMNKernelFamily PMNDropoutKernels = {makeDropout, NULL, encodeDropout};
 
-static id makeSoftMax(PMNKernelParts in) {
-    Class classes[][2] = {
-        [MPSNN_SOFT_MAX_PLAIN] = {[MPSCNNSoftMax class], [MPSCNNSoftMaxGradient class]},
-        [MPSNN_SOFT_MAX_LOG] = {[MPSCNNLogSoftMax class], [MPSCNNLogSoftMaxGradient class]},
-    };
-    return PMNPlainKernel(classes[in.op->kind][in.op->is_gradient], in.device);
-}
-
-const PMNKernelFamily PMNSoftMaxKernels = {makeSoftMax, NULL, NULL};
-
-static id makeSlice(PMNKernelParts in) { return PMNPlainKernel([MPSNNSlice class], in.device); }
+const PMNKernelFamily PMNSoftMaxKernels = {PMNPlainKernel, NULL, NULL};
 
 // The header says that a slice writes from channel 0, so a neuron copies to any other.
 static void encodeSlice(PMNCall call) {
@@ -77,23 +66,15 @@ static void encodeSlice(PMNCall call) {
     PMNEncode(call);
 }
 
-const PMNKernelFamily PMNSliceKernels = {makeSlice, NULL, encodeSlice};
+const PMNKernelFamily PMNSliceKernels = {PMNPlainKernel, NULL, encodeSlice};
 
 // ---- Arithmetic ----
 
 static id makeArithmetic(PMNKernelParts in) {
-    Class classes[][2] = {
-        [MPSNN_ARITHMETIC_ADD] = {[MPSCNNAdd class], [MPSCNNAddGradient class]},
-        [MPSNN_ARITHMETIC_SUBTRACT] = {[MPSCNNSubtract class], [MPSCNNSubtractGradient class]},
-        [MPSNN_ARITHMETIC_MULTIPLY] = {[MPSCNNMultiply class], [MPSCNNMultiplyGradient class]},
-        [MPSNN_ARITHMETIC_DIVIDE] = {[MPSCNNDivide class], Nil},
-        [MPSNN_ARITHMETIC_COMPARE] = {[MPSNNCompare class], Nil},
-    };
     if (!in.op->is_gradient)
-        return PMNPlainKernel(classes[in.op->kind][0], in.device);
-    return PMNPooled([(MPSCNNAddGradient *)[classes[in.op->kind][1] alloc]
-                 initWithDevice:in.device
-        isSecondarySourceFilter:in.op->operand == 1]);
+        return PMNPlainKernel(in);
+    return PMNPooled([(MPSCNNAddGradient *)[PMNKernelClass(in.op) alloc] initWithDevice:in.device
+                                                                isSecondarySourceFilter:in.op->operand == 1]);
 }
 
 static void setForwardArithmetic(MPSCNNArithmetic *kernel, const mpsnn_op *op) {

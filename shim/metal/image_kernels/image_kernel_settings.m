@@ -112,6 +112,6 @@ void PMNConfigure(PMNCall call) {
     }
     if (call.encoding->forward && [call.kernel isKindOfClass:[MPSCNNGradientKernel class]])
         followForward(call);
-    if (PMNFamilyOf(call)->set)
-        PMNFamilyOf(call)->set(call);
+    if (PMNKernelFamilyOf(call.made->family)->set)
+        PMNKernelFamilyOf(call.made->family)->set(call);
 }

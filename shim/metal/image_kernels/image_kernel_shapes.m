@@ -4,14 +4,7 @@
 // ---- Pooling. A gradient declares its constructor, and its zero padding, as the forward class does ----
 
 static id makePooling(PMNKernelParts in) {
-    Class classes[][2] = {
-        [MPSNN_POOLING_MAX] = {[MPSCNNPoolingMax class], [MPSCNNPoolingMaxGradient class]},
-        [MPSNN_POOLING_AVERAGE] = {[MPSCNNPoolingAverage class], [MPSCNNPoolingAverageGradient class]},
-        [MPSNN_POOLING_L2_NORM] = {[MPSCNNPoolingL2Norm class], [MPSCNNPoolingL2NormGradient class]},
-        [MPSNN_POOLING_DILATED_MAX] = {[MPSCNNDilatedPoolingMax class],
-                                       [MPSCNNDilatedPoolingMaxGradient class]},
-    };
-    Class kind = classes[in.op->kind][in.op->is_gradient];
+    Class kind = PMNKernelClass(in.op);
     const mpsnn_window *w = &in.op->parameters.pooling;
     if (in.op->kind == MPSNN_POOLING_DILATED_MAX)
         return PMNPooled([(MPSCNNDilatedPoolingMax *)[kind alloc] initWithDevice:in.device
@@ -42,16 +35,11 @@ const PMNKernelFamily PMNPoolingKernels = {makePooling, setPooling, NULL};
 
 // ---- Rearranging ----
 
-static id makeReshape(PMNKernelParts in) {
-    return PMNPlainKernel(in.op->is_gradient ? [MPSNNReshapeGradient class] : [MPSNNReshape class],
-                          in.device);
-}
-
-const PMNKernelFamily PMNReshapeKernels = {makeReshape, NULL, NULL};
+const PMNKernelFamily PMNReshapeKernels = {PMNPlainKernel, NULL, NULL};
 
 static id makePad(PMNKernelParts in) {
     if (in.op->is_gradient)
-        return PMNPlainKernel([MPSNNPadGradient class], in.device);
+        return PMNPlainKernel(in);
     const mpsnn_pad *pad = &in.op->parameters.pad;
     return PMNPooled([[MPSNNPad alloc] initWithDevice:in.device paddingSizeBefore:PMNCoordinate(pad->before)
                                      paddingSizeAfter:PMNCoordinate(pad->after)
@@ -81,9 +69,7 @@ static id makeUpsampling(PMNKernelParts in) {
                                                       integerScaleFactorX:u->scale_factor_x
                                                       integerScaleFactorY:u->scale_factor_y
                                                              alignCorners:u->align_corners != 0]);
-    Class kind = !in.op->is_gradient ? [MPSCNNUpsamplingNearest class]
-                 : isNearest         ? [MPSCNNUpsamplingNearestGradient class]
-                                     : [MPSCNNUpsamplingBilinearGradient class];
+    Class kind = PMNKernelClass(in.op);
     return PMNPooled([(MPSCNNUpsamplingNearest *)[kind alloc] initWithDevice:in.device
                                                          integerScaleFactorX:u->scale_factor_x
                                                          integerScaleFactorY:u->scale_factor_y]);
@@ -114,14 +100,12 @@ static id makeResize(PMNKernelParts in) {
 
 const PMNKernelFamily PMNResizeKernels = {makeResize, NULL, NULL};
 
-static id makeGridSample(PMNKernelParts in) { return PMNPlainKernel([MPSNNGridSample class], in.device); }
-
 static void setGridSample(PMNCall call) {
     ((MPSNNGridSample *)call.kernel).useGridValueAsInputCoordinate =
         call.op->parameters.flags == MPSNN_GRID_COORDINATES;
 }
 
-const PMNKernelFamily PMNGridSampleKernels = {makeGridSample, setGridSample, NULL};
+const PMNKernelFamily PMNGridSampleKernels = {PMNPlainKernel, setGridSample, NULL};
 
 // ---- Reductions ----
 
@@ -135,26 +119,6 @@ static MTLRegion sourceClip(PMNCall call, uint32_t source, const uint64_t clip[6
     return region;
 }
 
-static id makeReduction(PMNKernelParts in) {
-    Class classes[] = {
-        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_ROW] = [MPSNNReduceRowMin class],
-        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_COLUMN] = [MPSNNReduceColumnMin class],
-        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsMin class],
-        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_ROW] = [MPSNNReduceRowMax class],
-        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_COLUMN] = [MPSNNReduceColumnMax class],
-        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsMax class],
-        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_ROW] = [MPSNNReduceRowMean class],
-        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_COLUMN] = [MPSNNReduceColumnMean class],
-        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsMean class],
-        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_ROW] = [MPSNNReduceRowSum class],
-        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_COLUMN] = [MPSNNReduceColumnSum class],
-        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsSum class],
-        [MPSNN_REDUCE_ARGUMENT_MIN + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsArgumentMin class],
-        [MPSNN_REDUCE_ARGUMENT_MAX + MPSNN_REDUCE_CHANNELS] = [MPSNNReduceFeatureChannelsArgumentMax class],
-    };
-    return PMNPlainKernel(classes[in.op->kind], in.device);
-}
-
 static void setReduction(PMNCall call) {
     const mpsnn_reduction *r = &call.op->parameters.reduction;
     ((MPSNNReduceUnary *)call.kernel).clipRectSource = sourceClip(call, 0, r->clip_rect_source);
@@ -162,11 +126,11 @@ static void setReduction(PMNCall call) {
         ((MPSNNReduceFeatureChannelsSum *)call.kernel).weight = r->weight;
 }
 
-const PMNKernelFamily PMNReductionKernels = {makeReduction, setReduction, NULL};
+const PMNKernelFamily PMNReductionKernels = {PMNPlainKernel, setReduction, NULL};
 
 static id makeWeightedReduction(PMNKernelParts in) {
     if (in.op->kind == MPSNN_WEIGHTED_MEAN)
-        return PMNPlainKernel([MPSNNReduceFeatureChannelsAndWeightsMean class], in.device);
+        return PMNPlainKernel(in);
     return PMNPooled([[MPSNNReduceFeatureChannelsAndWeightsSum alloc]
                        initWithDevice:in.device
         doWeightedSumByNonZeroWeights:in.op->kind == MPSNN_WEIGHTED_SUM_BY_NONZERO_WEIGHTS]);

@@ -26,45 +26,15 @@ typedef struct {
     MPSNNGradientStateNode *state;
 } PMNInputs;
 
-// ---- nodes.m ----
-
 // Fails if the node is nil, and keeps it, since an image node does not keep its producer alive.
 id PMNKeptNode(const PMNNodeParts *parts, id node);
 // For the gradient classes whose only arguments are those three.
-MPSNNFilterNode *PMNPlainGradient(Class kind, PMNInputs in);
+MPSNNFilterNode *PMNPlainGradient(PMNInputs in);
 // The one for the operation's operand, of those that the forward node makes together.
 MPSNNFilterNode *PMNOperandGradient(PMNInputs in);
 // The operation's method or preset, without any callback.
 id<MPSNNPadding> PMNBuiltInPadding(const mpsnn_op *op);
-
-// ---- nodes_layers.m ----
-
-MPSNNFilterNode *PMNConvolutionNode(PMNInputs in);
-MPSNNFilterNode *PMNNormalizationNode(PMNInputs in);
-MPSNNFilterNode *PMNLocalNormalizationNode(PMNInputs in);
-
-// ---- nodes_pointwise.m ----
-
-MPSNNFilterNode *PMNNeuronNode(PMNInputs in);
-MPSNNFilterNode *PMNDropoutNode(PMNInputs in);
-MPSNNFilterNode *PMNSoftMaxNode(PMNInputs in);
-MPSNNFilterNode *PMNArithmeticNode(PMNInputs in);
-
-// ---- nodes_shapes.m ----
-
-MPSNNFilterNode *PMNPoolingNode(PMNInputs in);
-MPSNNFilterNode *PMNConcatenationNode(PMNInputs in);
-MPSNNFilterNode *PMNReshapeNode(PMNInputs in);
-MPSNNFilterNode *PMNPadNode(PMNInputs in);
-MPSNNFilterNode *PMNUpsamplingNode(PMNInputs in);
-MPSNNFilterNode *PMNScaleNode(PMNInputs in);
-MPSNNFilterNode *PMNReductionNode(PMNInputs in);
+// Whether a reduction reads only part of its source.
 bool PMNIsClipped(const mpsnn_op *op);
 
-// ---- nodes_losses.m ----
-
-MPSNNFilterNode *PMNLossNode(PMNInputs in);
-MPSNNFilterNode *PMNYoloLossNode(PMNInputs in);
-MPSNNFilterNode *PMNForwardLossNode(PMNInputs in);
-MPSNNFilterNode *PMNInitialGradientNode(PMNInputs in);
-MPSNNFilterNode *PMNGramMatrixNode(PMNInputs in);
+#import "nodes/dispatch.h"

@@ -6,8 +6,9 @@ id PMNKeptNode(const PMNNodeParts *parts, id node) {
     return node;
 }
 
-MPSNNFilterNode *PMNPlainGradient(Class kind, PMNInputs in) {
-    return [kind nodeWithSourceGradient:in.gradient sourceImage:in.source gradientState:in.state];
+MPSNNFilterNode *PMNPlainGradient(PMNInputs in) {
+    return [PMNNodeClass(in.op) nodeWithSourceGradient:in.gradient sourceImage:in.source
+                                         gradientState:in.state];
 }
 
 // The others are in no graph, as when a client leaves out an end of the training graph.
@@ -30,41 +31,23 @@ id<MPSNNPadding> PMNBuiltInPadding(const mpsnn_op *op) {
     }
 }
 
-static const struct {
-    MPSNNFilterNode *(*make)(PMNInputs);
-    bool makesDerived; // else a derived gradient is left to the forward node, as Apple's clients do
-} families[] = {
-    [MPSNN_FAMILY_CONVOLUTION] = {PMNConvolutionNode, false},
-    [MPSNN_FAMILY_NEURON] = {PMNNeuronNode, false},
-    [MPSNN_FAMILY_POOLING] = {PMNPoolingNode, false},
-    [MPSNN_FAMILY_DROPOUT] = {PMNDropoutNode, true},
-    [MPSNN_FAMILY_SOFT_MAX] = {PMNSoftMaxNode, false},
-    [MPSNN_FAMILY_LOSS] = {PMNLossNode, false},
-    [MPSNN_FAMILY_YOLO_LOSS] = {PMNYoloLossNode, false},
-    [MPSNN_FAMILY_FORWARD_LOSS] = {PMNForwardLossNode, true},
-    [MPSNN_FAMILY_INITIAL_GRADIENT] = {PMNInitialGradientNode, false},
-    [MPSNN_FAMILY_NORMALIZATION] = {PMNNormalizationNode, false},
-    [MPSNN_FAMILY_LOCAL_NORMALIZATION] = {PMNLocalNormalizationNode, true},
-    [MPSNN_FAMILY_ARITHMETIC] = {PMNArithmeticNode, true},
-    [MPSNN_FAMILY_CONCATENATION] = {PMNConcatenationNode, true},
-    [MPSNN_FAMILY_RESHAPE] = {PMNReshapeNode, false},
-    [MPSNN_FAMILY_PAD] = {PMNPadNode, false},
-    [MPSNN_FAMILY_UPSAMPLING] = {PMNUpsamplingNode, false},
-    [MPSNN_FAMILY_SCALE] = {PMNScaleNode, false},
-    [MPSNN_FAMILY_REDUCTION] = {PMNReductionNode, false},
-    [MPSNN_FAMILY_GRAM_MATRIX] = {PMNGramMatrixNode, false},
-};
+// Most derived gradients are left to the forward node, as Apple's clients do. These families need more.
+static bool makesDerivedGradient(mpsnn_family family) {
+    return family == MPSNN_FAMILY_DROPOUT || family == MPSNN_FAMILY_FORWARD_LOSS ||
+           family == MPSNN_FAMILY_LOCAL_NORMALIZATION || family == MPSNN_FAMILY_ARITHMETIC ||
+           family == MPSNN_FAMILY_CONCATENATION;
+}
 
 static MPSNNFilterNode *makeNode(const PMNNodeParts *parts) {
     const mpsnn_op *op = parts->op;
     PMNInputs in = {parts, op, [parts->sources objectAtIndex:op->is_gradient], nil, nil};
     if (op->is_gradient)
         in.gradient = [parts->sources objectAtIndex:0];
-    if (op->is_derived && !families[op->family].makesDerived)
+    if (op->is_derived && !makesDerivedGradient(op->family))
         return [parts->forward gradientFilterWithSource:(MPSNNImageNode *_Nonnull)in.gradient];
     if (op->is_gradient && parts->forward)
         in.state = PMNMade(parts->forward.resultState, "MPSNNGradientStateNode", parts->device);
-    return families[op->family].make(in);
+    return PMNFamilyNode(in);
 }
 
 static void setPadding(MPSNNFilterNode *node, const PMNNodeParts *parts) {

@@ -11,8 +11,7 @@ static const float *termsOf(PMNInputs in, size_t index) {
 
 static MPSNNFilterNode *binaryConvolution(PMNInputs in) {
     const mpsnn_binary_convolution *b = &in.op->parameters.binary;
-    Class kind = in.op->kind == MPSNN_CONVOLUTION_BINARY ? [MPSCNNBinaryConvolutionNode class]
-                                                         : [MPSCNNBinaryFullyConnectedNode class];
+    Class kind = PMNNodeClass(in.op);
     const MPSCNNBinaryConvolutionType type = (MPSCNNBinaryConvolutionType)b->type;
     const MPSCNNBinaryConvolutionFlags flags = (MPSCNNBinaryConvolutionFlags)b->flags;
     if (!b->has_terms)
@@ -34,12 +33,9 @@ static MPSNNFilterNode *convolutionGradient(PMNInputs in) {
                                   sourceImage:in.source
             convolutionTransposeGradientState:(MPSCNNConvolutionTransposeGradientStateNode *)in.state
                                       weights:in.parts->layer];
-    return [in.op->kind == MPSNN_CONVOLUTION_PLAIN ? [MPSCNNConvolutionGradientNode class]
-                                                   : [MPSCNNFullyConnectedGradientNode class]
-          nodeWithSourceGradient:in.gradient
-                     sourceImage:in.source
-        convolutionGradientState:(MPSCNNConvolutionGradientStateNode *)in.state
-                         weights:in.parts->layer];
+    return [PMNNodeClass(in.op) nodeWithSourceGradient:in.gradient sourceImage:in.source
+                              convolutionGradientState:(MPSCNNConvolutionGradientStateNode *)in.state
+                                               weights:in.parts->layer];
 }
 
 MPSNNFilterNode *PMNConvolutionNode(PMNInputs in) {
@@ -67,13 +63,13 @@ MPSNNFilterNode *PMNConvolutionNode(PMNInputs in) {
 MPSNNFilterNode *PMNNormalizationNode(PMNInputs in) {
     id layer = in.parts->layer;
     if (in.op->kind == MPSNN_NORMALIZATION_INSTANCE)
-        return in.gradient ? PMNPlainGradient([MPSCNNInstanceNormalizationGradientNode class], in)
+        return in.gradient ? PMNPlainGradient(in)
                            : [MPSCNNInstanceNormalizationNode nodeWithSource:in.source dataSource:layer];
     if (in.op->kind == MPSNN_NORMALIZATION_GROUP)
-        return in.gradient ? PMNPlainGradient([MPSCNNGroupNormalizationGradientNode class], in)
+        return in.gradient ? PMNPlainGradient(in)
                            : [MPSCNNGroupNormalizationNode nodeWithSource:in.source dataSource:layer];
     if (in.gradient)
-        return PMNPlainGradient([MPSCNNBatchNormalizationGradientNode class], in);
+        return PMNPlainGradient(in);
     MPSCNNBatchNormalizationNode *node = [MPSCNNBatchNormalizationNode nodeWithSource:in.source
                                                                            dataSource:layer];
     // Never Automatic, which would depend on the nodes that happen to have been made.
@@ -100,12 +96,9 @@ static MPSNNFilterNode *localGradient(PMNInputs in, NSUInteger size) {
                                                                       gradientState:in.state
                                                                         kernelWidth:size
                                                                        kernelHeight:size];
-    return [in.op->kind == MPSNN_LOCAL_SPATIAL ? [MPSCNNSpatialNormalizationGradientNode class]
-                                               : [MPSCNNCrossChannelNormalizationGradientNode class]
-        nodeWithSourceGradient:in.gradient
-                   sourceImage:in.source
-                 gradientState:in.state
-                    kernelSize:size];
+    return [PMNNodeClass(in.op) nodeWithSourceGradient:in.gradient sourceImage:in.source
+                                         gradientState:in.state
+                                            kernelSize:size];
 }
 
 // The header does not promise that a derived gradient copies the parameters, so they are set there too.

@@ -38,26 +38,15 @@ MPSNNFilterNode *PMNDropoutNode(PMNInputs in) {
 }
 
 MPSNNFilterNode *PMNSoftMaxNode(PMNInputs in) {
-    if (in.op->kind == MPSNN_SOFT_MAX_LOG)
-        return in.gradient ? PMNPlainGradient([MPSCNNLogSoftMaxGradientNode class], in)
-                           : [MPSCNNLogSoftMaxNode nodeWithSource:in.source];
-    return in.gradient ? PMNPlainGradient([MPSCNNSoftMaxGradientNode class], in)
-                       : [MPSCNNSoftMaxNode nodeWithSource:in.source];
+    return in.gradient ? PMNPlainGradient(in) : [PMNNodeClass(in.op) nodeWithSource:in.source];
 }
 
 // ---- Arithmetic ----
 
 static MPSNNFilterNode *forwardArithmetic(PMNInputs in) {
-    Class classes[] = {
-        [MPSNN_ARITHMETIC_ADD] = [MPSNNAdditionNode class],
-        [MPSNN_ARITHMETIC_SUBTRACT] = [MPSNNSubtractionNode class],
-        [MPSNN_ARITHMETIC_MULTIPLY] = [MPSNNMultiplicationNode class],
-        [MPSNN_ARITHMETIC_DIVIDE] = [MPSNNDivisionNode class],
-        [MPSNN_ARITHMETIC_COMPARE] = [MPSNNComparisonNode class],
-    };
     const mpsnn_arithmetic *a = &in.op->parameters.arithmetic;
     MPSNNBinaryArithmeticNode *node =
-        [classes[in.op->kind] nodeWithLeftSource:in.source rightSource:[in.parts->sources objectAtIndex:1]];
+        [PMNNodeClass(in.op) nodeWithLeftSource:in.source rightSource:[in.parts->sources objectAtIndex:1]];
     if (in.op->kind == MPSNN_ARITHMETIC_COMPARE)
         ((MPSNNComparisonNode *)node).comparisonType = (MPSNNComparisonType)a->comparison_type;
     node.primaryScale = a->primary_scale;
@@ -80,15 +69,10 @@ static MPSNNFilterNode *unscaledGradient(PMNInputs in) {
     const uint32_t read = PMNOperandRead(in.op);
     if (in.op->sources[1] == forward->sources[read])
         return PMNOperandGradient(in);
-    Class classes[] = {
-        [MPSNN_ARITHMETIC_ADD] = [MPSNNAdditionGradientNode class],
-        [MPSNN_ARITHMETIC_SUBTRACT] = [MPSNNSubtractionGradientNode class],
-        [MPSNN_ARITHMETIC_MULTIPLY] = [MPSNNMultiplicationGradientNode class],
-    };
     MPSNNArithmeticGradientNode *node =
-        [classes[in.op->kind] nodeWithSourceGradient:in.gradient sourceImage:in.source
-                                       gradientState:(MPSNNBinaryGradientStateNode *)in.state
-                             isSecondarySourceFilter:in.op->operand == 1];
+        [PMNNodeClass(in.op) nodeWithSourceGradient:in.gradient sourceImage:in.source
+                                      gradientState:(MPSNNBinaryGradientStateNode *)in.state
+                            isSecondarySourceFilter:in.op->operand == 1];
     const mpsnn_arithmetic *a = &forward->parameters.arithmetic;
     const mpsnn_size stride = read == 0 ? a->primary_stride : a->secondary_stride;
     node.secondaryStrideInPixelsX = stride.width;

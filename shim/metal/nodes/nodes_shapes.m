@@ -20,14 +20,8 @@ static MPSNNFilterNode *dilatedPooling(PMNInputs in, const mpsnn_window *w) {
 }
 
 static MPSNNFilterNode *plainPooling(PMNInputs in, const mpsnn_window *w) {
-    Class classes[][2] = {
-        [MPSNN_POOLING_MAX] = {[MPSCNNPoolingMaxNode class], [MPSCNNPoolingMaxGradientNode class]},
-        [MPSNN_POOLING_AVERAGE] = {[MPSCNNPoolingAverageNode class],
-                                   [MPSCNNPoolingAverageGradientNode class]},
-        [MPSNN_POOLING_L2_NORM] = {[MPSCNNPoolingL2NormNode class], [MPSCNNPoolingL2NormGradientNode class]},
-    };
     if (in.gradient)
-        return PMNPooled([(MPSCNNPoolingGradientNode *)[classes[in.op->kind][1] alloc]
+        return PMNPooled([(MPSCNNPoolingGradientNode *)[PMNNodeClass(in.op) alloc]
             initWithSourceGradient:in.gradient
                        sourceImage:in.source
                      gradientState:in.state
@@ -36,11 +30,11 @@ static MPSNNFilterNode *plainPooling(PMNInputs in, const mpsnn_window *w) {
                    strideInPixelsX:w->stride_x
                    strideInPixelsY:w->stride_y
                      paddingPolicy:PMNBuiltInPadding(in.op)]);
-    return PMNPooled([(MPSCNNPoolingNode *)[classes[in.op->kind][0] alloc] initWithSource:in.source
-                                                                              kernelWidth:w->kernel_width
-                                                                             kernelHeight:w->kernel_height
-                                                                          strideInPixelsX:w->stride_x
-                                                                          strideInPixelsY:w->stride_y]);
+    return PMNPooled([(MPSCNNPoolingNode *)[PMNNodeClass(in.op) alloc] initWithSource:in.source
+                                                                          kernelWidth:w->kernel_width
+                                                                         kernelHeight:w->kernel_height
+                                                                      strideInPixelsX:w->stride_x
+                                                                      strideInPixelsY:w->stride_y]);
 }
 
 MPSNNFilterNode *PMNPoolingNode(PMNInputs in) {
@@ -56,7 +50,7 @@ MPSNNFilterNode *PMNConcatenationNode(PMNInputs in) {
 MPSNNFilterNode *PMNReshapeNode(PMNInputs in) {
     const mpsnn_size size = in.op->parameters.size;
     if (in.gradient)
-        return PMNPlainGradient([MPSNNReshapeGradientNode class], in);
+        return PMNPlainGradient(in);
     return [MPSNNReshapeNode nodeWithSource:in.source resultWidth:size.width resultHeight:size.height
                       resultFeatureChannels:size.channels];
 }
@@ -64,7 +58,7 @@ MPSNNFilterNode *PMNReshapeNode(PMNInputs in) {
 MPSNNFilterNode *PMNPadNode(PMNInputs in) {
     const mpsnn_pad *pad = &in.op->parameters.pad;
     if (in.gradient)
-        return PMNPlainGradient([MPSNNPadGradientNode class], in);
+        return PMNPlainGradient(in);
     MPSNNPadNode *node = [MPSNNPadNode nodeWithSource:in.source paddingSizeBefore:PMNCoordinate(pad->before)
                                      paddingSizeAfter:PMNCoordinate(pad->after)
                                              edgeMode:(MPSImageEdgeMode)pad->edge_mode];
@@ -76,13 +70,10 @@ MPSNNFilterNode *PMNUpsamplingNode(PMNInputs in) {
     const mpsnn_upsampling *u = &in.op->parameters.upsampling;
     const bool isNearest = in.op->kind == MPSNN_UPSAMPLING_NEAREST;
     if (in.gradient)
-        return [isNearest ? [MPSCNNUpsamplingNearestGradientNode class]
-                          : [MPSCNNUpsamplingBilinearGradientNode class]
-            nodeWithSourceGradient:in.gradient
-                       sourceImage:in.source
-                     gradientState:in.state
-                      scaleFactorX:(double)u->scale_factor_x
-                      scaleFactorY:(double)u->scale_factor_y];
+        return [PMNNodeClass(in.op) nodeWithSourceGradient:in.gradient sourceImage:in.source
+                                             gradientState:in.state
+                                              scaleFactorX:(double)u->scale_factor_x
+                                              scaleFactorY:(double)u->scale_factor_y];
     if (isNearest)
         return [MPSCNNUpsamplingNearestNode nodeWithSource:in.source integerScaleFactorX:u->scale_factor_x
                                        integerScaleFactorY:u->scale_factor_y];
@@ -92,8 +83,7 @@ MPSNNFilterNode *PMNUpsamplingNode(PMNInputs in) {
 }
 
 MPSNNFilterNode *PMNScaleNode(PMNInputs in) {
-    Class kind =
-        in.op->kind == MPSNN_SCALE_LANCZOS ? [MPSNNLanczosScaleNode class] : [MPSNNBilinearScaleNode class];
+    Class kind = PMNNodeClass(in.op);
     MTLSize size = PMNSize(in.op->parameters.size);
     size.depth = size.depth ?: 1;
     if (!in.op->has_callback)
@@ -111,28 +101,9 @@ bool PMNIsClipped(const mpsnn_op *op) {
 
 MPSNNFilterNode *PMNReductionNode(PMNInputs in) {
     if (in.gradient)
-        return PMNPlainGradient([MPSNNReductionSpatialMeanGradientNode class], in);
-    Class classes[] = {
-        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_ROW] = [MPSNNReductionRowMinNode class],
-        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_COLUMN] = [MPSNNReductionColumnMinNode class],
-        [MPSNN_REDUCE_MIN + MPSNN_REDUCE_CHANNELS] = [MPSNNReductionFeatureChannelsMinNode class],
-        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_ROW] = [MPSNNReductionRowMaxNode class],
-        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_COLUMN] = [MPSNNReductionColumnMaxNode class],
-        [MPSNN_REDUCE_MAX + MPSNN_REDUCE_CHANNELS] = [MPSNNReductionFeatureChannelsMaxNode class],
-        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_ROW] = [MPSNNReductionRowMeanNode class],
-        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_COLUMN] = [MPSNNReductionColumnMeanNode class],
-        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_CHANNELS] = [MPSNNReductionFeatureChannelsMeanNode class],
-        [MPSNN_REDUCE_MEAN + MPSNN_REDUCE_SPATIAL] = [MPSNNReductionSpatialMeanNode class],
-        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_ROW] = [MPSNNReductionRowSumNode class],
-        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_COLUMN] = [MPSNNReductionColumnSumNode class],
-        [MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS] = [MPSNNReductionFeatureChannelsSumNode class],
-        [MPSNN_REDUCE_ARGUMENT_MIN + MPSNN_REDUCE_CHANNELS] =
-            [MPSNNReductionFeatureChannelsArgumentMinNode class],
-        [MPSNN_REDUCE_ARGUMENT_MAX + MPSNN_REDUCE_CHANNELS] =
-            [MPSNNReductionFeatureChannelsArgumentMaxNode class],
-    };
+        return PMNPlainGradient(in);
     MPSNNUnaryReductionNode *node =
-        PMNPooled([(MPSNNUnaryReductionNode *)[classes[in.op->kind] alloc] initWithSource:in.source]);
+        PMNPooled([(MPSNNUnaryReductionNode *)[PMNNodeClass(in.op) alloc] initWithSource:in.source]);
     if (PMNIsClipped(in.op))
         node.clipRectSource = PMNSourceClip(in.op->parameters.reduction.clip_rect_source);
     if (in.op->kind == MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS)
