@@ -1,0 +1,57 @@
+"""The manual's programs run, and its links and cited paths exist."""
+
+import re
+
+import pytest
+from support import ROOT, run_code
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+FOLDERS = (".ci", ".github", "benchmarks", "docs", "engine", "examples", "pympsnn", "pytest_pympsnn", "shim", "spec", "tests", "tools")
+PATH = re.compile(rf"(?<![\w./-])(?:{'|'.join(map(re.escape, FOLDERS))})/[\w./*-]*(?<!\.)")
+
+
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+def code_of(page):
+    return "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def links_of(page):
+    """Each relative link, as a file and an anchor."""
+    links = re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", re.sub(r"`[^`\n]*`", "", prose_of(page)))
+    return [((page.parent / (name or page.name)).resolve(), anchor) for name, anchor in links]
+
+
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", prose_of(page).lower(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+@each_of([page for page in PAGES if code_of(page)])
+def test_the_code_runs(page, tmp_path):
+    assert "assert " in code_of(page)
+    if "import torch" in code_of(page):
+        pytest.importorskip("torch")
+    run_code(code_of(page), cwd=tmp_path)
+
+
+@each_of(PAGES)
+def test_links_and_anchors_exist(page):
+    for target, anchor in links_of(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), f"{target.name}#{anchor}"
+
+
+@each_of(PAGES)
+def test_cited_paths_exist(page):
+    assert [path for path in PATH.findall(page.read_text()) if not any(ROOT.glob(path.rstrip("/")))] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES[1:]) <= {target for target, _ in links_of(PAGES[0])}
