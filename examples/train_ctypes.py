@@ -63,7 +63,7 @@ class Weights(Structure):
     )
 
 
-class Callbacks(Structure):
+class DataSourceCallbacks(Structure):
     _fields_ = (
         ("context", c_void_p),
         ("load", c_void_p),
@@ -144,7 +144,7 @@ def training_graph(lib: Library, device: Handle, convolution: Convolution, updat
     """A fully connected layer whose weights start at zero, a loss, and their backward pass."""
     zeros = (c_float * INPUTS)()
     weights = Weights(convolution, DATA_TYPE_FLOAT32, DATA_TYPE_FLOAT32, zeros, sizeof(zeros))
-    source = lib.make("data_source_create", byref(weights), byref(Callbacks(update=update)))
+    source = lib.make("data_source_create", byref(weights), byref(DataSourceCallbacks(update=update)))
 
     image = lib.make("image_node_create")
     layer = lib.make("convolution_node_create", CONVOLUTION_FULLY_CONNECTED, image, source, None)

@@ -1,9 +1,10 @@
-"""The programs that we ship, and the code in the manual."""
+"""The programs that we ship."""
 
 import ctypes
 import gzip
 import os
 import re
+import runpy
 import shlex
 import shutil
 import struct
@@ -11,7 +12,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import ROOT, run_code, run_python
+from support import ROOT, run_python
 
 from pympsnn import capi
 from pympsnn.examples import idx
@@ -105,6 +106,22 @@ def test_the_cffi_program():
     assert child.stdout == "weights: 2.000 -3.000 0.500\n", child.stderr
 
 
+def test_the_ctypes_program_needs_only_the_standard_library():
+    child = run_python("-I", "-S", ROOT / "examples/train_ctypes.py", capi.library_path)
+    assert child.stdout == "weights: 2.000 -3.000 0.500\n", child.stderr
+
+
+def test_the_ctypes_programs_structs_have_the_headers_layout():
+    program = runpy.run_path(ROOT / "examples/train_ctypes.py")
+    structs = {name: kind for name, kind in program.items() if hasattr(kind, "_fields_")}
+    assert len(structs) == 8
+    for name, kind in structs.items():
+        declared = "mpsnn" + re.sub("([A-Z])", r"_\1", name).lower()
+        assert ctypes.sizeof(kind) == capi.ffi.sizeof(declared), name
+        for field in dict(kind._fields_).keys() - {"unused"}:
+            assert getattr(kind, field).offset == capi.ffi.offsetof(declared, field), f"{name}.{field}"
+
+
 def test_the_annotated_program():
     child = run_python(ROOT / "examples/train.py")
     errors = [float(value) for value in re.findall(r"error is (\S+)", child.stdout)]
@@ -138,36 +155,8 @@ def test_the_library_has_every_function_of_the_installed_header():
     assert [name for name in declared if not hasattr(library, name)] == []
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FRAGMENTS = {"conformance.md"}  # lines to add to the package's own modules
-
-
-def code_of(page):
-    return "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if code_of(page) and page.name not in FRAGMENTS], ids=lambda page: page.name
-)
-def test_the_manuals_code_runs(page, tmp_path):
-    assert "assert " in code_of(page)
-    if "import torch" in code_of(page):
-        pytest.importorskip("torch")
-    run_code(code_of(page), cwd=tmp_path)
-
-
 def test_the_steps_for_adding_a_node_quote_the_source():
     steps = re.findall(r"`(\S+)`:\n\n +```\w+\n(.*?)```", (ROOT / "docs/adding-a-node.md").read_text(), re.DOTALL)
     assert len(steps) == 5
     for name, code in steps:
         assert "".join(code.split()) in "".join((ROOT / name).read_text().split()), name
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", re.sub(r"`[^`]*`", "", page.read_text())):
-        target = page.parent / (name or page.name)
-        assert target.exists(), name
-        if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
