@@ -2,12 +2,14 @@
 
 import copy
 import difflib
+import inspect
 import re
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, overload
 
 from ..errors import MPSAttributeError, MPSError
 from .arguments import converted
 from .repr import short_repr
+from .signatures import publish_overloads
 
 T = TypeVar("T")
 
@@ -20,6 +22,11 @@ def is_library_class(kind: type) -> bool:
 
 class StrictAttributes:
     """Refuses to set a property that the class lacks. In a port, `node.paddingPolicy = …` would go unnoticed."""
+
+    def __init_subclass__(cls) -> None:
+        if is_library_class(cls):
+            for function in filter(inspect.isfunction, vars(cls).values()):
+                publish_overloads(function)
 
     def __setattr__(self, name: str, value: object) -> None:
         kind = type(self)

@@ -1,6 +1,7 @@
 """Python objects that own a handle of the C library."""
 
 import functools
+import inspect
 import reprlib
 import weakref
 from collections.abc import Callable, Iterable
@@ -54,13 +55,17 @@ class NativeObject(StrictAttributes):
     _repr_names: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls._name = vars(cls).get("_name", cls.__name__)
         classes.setdefault(cls.__name__, cls)
         if is_library_class(cls):
             cls._family, cls._kind = FAMILY_AND_KIND.get(cls.__name__, (None, None))
 
-    def __init__(self, *arguments: object, **kwargs: object) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        """This class cannot be instantiated directly. Calling it raises an error that says how to get an instance."""
         raise MPSTypeError(f"{self._name} cannot be made directly; {self._how_to_get}")
+
+    __init__.__signature__ = inspect.signature(lambda self: None)  # type: ignore[attr-defined]
 
     def _create(self, function: Callable[..., int], *arguments: object) -> None:
         self._take_reference(new_reference(function, *arguments))
