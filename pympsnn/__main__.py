@@ -34,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     compare.add_argument("--list", action="store_true", help="print the names, and run nothing")
     for command in (examine, compare):
-        # Generous, since MPS compiles its shaders on first use, and a doubtful device has a trial first.
+        # The default is long, because MPS compiles its shaders on first use and a suspect GPU is tested first.
         command.add_argument(
             "--timeout", type=seconds, default=120, metavar="SECONDS", help="when a step has hung (default: 120)"
         )
@@ -42,7 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    """Returns the exit status: 0 if all is well, 1 if a check failed. A mistake in the arguments exits with 2."""
+    """Return the exit status: 0 on success, or 1 if a check failed. Invalid arguments exit with 2."""
     parser = make_parser()
     arguments = parser.parse_args()
     if arguments.command == "doctor":
@@ -64,6 +64,6 @@ if __name__ == "__main__":
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # otherwise the flush at exit fails too
         status = 141
     sys.exit(status)

@@ -1,6 +1,7 @@
-"""The C ABI under this package, for calling it directly or building against it. See docs/c-abi.md.
+"""Access to the C ABI, for calling it directly or building against it. See docs/c-abi.md.
 
-`ffi` and `lib` are cffi's view of mpsnn.h, on the same library that the wrappers use, so handles pass both ways.
+`ffi` and `lib` are cffi's binding of mpsnn.h. They use the same library as the Python classes, so handles can be passed
+in both directions.
 """
 
 import sys
@@ -28,24 +29,24 @@ __all__ = [
 _FOLDER = Path(_mpsnn.__file__).resolve().parent
 
 library_path: Path = _FOLDER / "lib" / f"libmpsnn.{'dylib' if sys.platform == 'darwin' else 'so'}"
-"""libmpsnn itself, for ctypes or a linker."""
+"""The path of libmpsnn, for ctypes or a linker."""
 
 include_dir: Path = _FOLDER / "include"
-"""The folder of mpsnn.h."""
+"""The folder that holds mpsnn.h."""
 
 
 def handle_of(wrapper: object) -> int:
-    """The raw handle of a wrapper. It is valid while the wrapper lives, unless you mpsnn_retain() it."""
+    """Return a wrapper's raw handle. It is valid while the wrapper lives, unless you call mpsnn_retain()."""
     if not isinstance(wrapper, NativeObject):
         raise wrong_type("capi.handle_of", "wrapper", wrapper, "a device, buffer, image, kernel, node or the like")
     return wrapper._handle
 
 
 def from_handle(handle: int) -> Any:
-    """The wrapper of a raw handle. It takes a reference of its own, so you still release yours."""
+    """Return the wrapper of a raw handle. The wrapper takes its own reference, so you must still release yours."""
     return borrow(integer("capi.from_handle", "handle", handle))
 
 
 def live_objects(kind: int = lib.MPSNN_KIND_ANY) -> int:
-    """How many native objects exist, of one MPSNN_KIND_ or of all. For finding leaks."""
+    """Count the native objects of one MPSNN_KIND_, or of all kinds. Use it to find leaks."""
     return uint_result(lib.mpsnn_live_objects, integer("capi.live_objects", "kind", kind, highest=2**32 - 1))

@@ -1,12 +1,12 @@
-"""The exceptions. All derive from MPSError, and from a built-in one where that fits."""
+"""The exceptions. All derive from MPSError, and also from a built-in exception where one fits."""
 
 
 class MPSError(Exception):
-    """Any failure of this package."""
+    """The base class of every pympsnn error."""
 
 
 class MPSValueError(MPSError, ValueError):
-    """An argument is out of range, or does not fit another."""
+    """An argument is out of range, or is inconsistent with another argument."""
 
 
 class MPSTypeError(MPSError, TypeError):
@@ -18,11 +18,11 @@ class MPSAttributeError(MPSError, AttributeError):
 
 
 class MPSStateError(MPSError, RuntimeError):
-    """The call is right, but not now: a buffer is committed already, or a temporary is used up."""
+    """The call is not allowed in the current state: say, a buffer is committed or a temporary is used up."""
 
 
 class MPSMemoryError(MPSError, MemoryError):
-    """An allocation failed, or would exceed the device."""
+    """An allocation failed, or would exceed the device's memory."""
 
 
 class MPSBackendError(MPSError, RuntimeError):
@@ -30,7 +30,7 @@ class MPSBackendError(MPSError, RuntimeError):
 
 
 class MPSUnsupportedError(MPSError):
-    """Apple's framework allows this, and pympsnn does not."""
+    """Apple's framework allows the call, but pympsnn does not support it."""
 
 
 class MPSFallbackWarning(RuntimeWarning):

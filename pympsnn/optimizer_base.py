@@ -1,4 +1,4 @@
-"""What the optimizers share: their descriptor, their common settings, and the forms of encode()."""
+"""The optimizers' descriptor and base class, which picks the overload of encode() that a call means."""
 
 import functools
 from collections.abc import Sequence
@@ -22,14 +22,14 @@ _MOMENTS = ffi.typeof("mpsnn_moments *")
 
 
 class MPSNNOptimizerDescriptor(Descriptor):
-    """What every optimizer does to a gradient first: clip it, rescale it, then add the regularization."""
+    """The settings of every optimizer. A gradient is clipped, then rescaled, then regularized."""
 
-    learning_rate = Field(float, "The size of a step.")
-    gradient_rescale = Field(float, "A factor on the gradient.")
+    learning_rate = Field(float, "The step size.")
+    gradient_rescale = Field(float, "The factor by which the gradient is multiplied.")
     apply_gradient_clipping = Field(bool, "Whether each element of the gradient is clipped.")
-    gradient_clip_max = Field(float, "The upper clip.")
-    gradient_clip_min = Field(float, "The lower clip.")
-    regularization_scale = Field(float, "The factor on the value (L2) or its sign (L1) that is added to the gradient.")
+    gradient_clip_max = Field(float, "The upper bound for clipping.")
+    gradient_clip_min = Field(float, "The lower bound for clipping.")
+    regularization_scale = Field(float, "The gradient gains this times w (L2), or this times sign(w) (L1).")
     regularization_type = Field(MPSNNRegularizationType, "None, L1 or L2.")
 
     def __init__(
@@ -56,7 +56,7 @@ class MPSNNOptimizerDescriptor(Descriptor):
 
 
 def _operands(first: type, second: type, keywords: tuple[str, ...]) -> tuple[str, dict[str, str]]:
-    """Which encode() is meant: how its moments' keywords end, and the classes of its other operands by keyword."""
+    """Identify the overload. Returns the suffix of its moments' keywords, and its other operands' classes."""
     if issubclass(first, MPSCNNBatchNormalizationState) or any(name.startswith("batch_") for name in keywords):
         pair = ("batch_normalization_gradient_state", "batch_normalization_source_state")
         has_two = issubclass(second, MPSCNNBatchNormalizationState) or any(name in pair for name in keywords)
@@ -75,9 +75,9 @@ class _Overload(NamedTuple):
 
     where: str
     order: tuple[str, ...]
-    operands: list[tuple[str, Any]]  # the keyword and the class of the gradient, the values and the result
-    moments: list[tuple[str, str]]  # each keyword, and its field in mpsnn_moments
-    takes_pairs: bool  # of moments
+    operands: list[tuple[str, Any]]  # (keyword, class) of the gradient, the values and the result
+    moments: list[tuple[str, str]]  # (keyword, field of mpsnn_moments) of each moment
+    takes_pairs: bool  # whether each moment is a list: [weights, biases] or [gamma, beta]
 
 
 @functools.lru_cache  # a training loop makes the same few calls again and again
@@ -87,37 +87,38 @@ def _overload_of(kind: type["MPSNNOptimizer"], keywords: tuple[str, ...], *args:
     *inputs, last = kinds
     moments = {f"{stem}_{suffix}": field for stem, field in kind._moments.items()}
     order = [*inputs, *moments, last]
-    if len(args) == len(order) - 1 and last not in keywords:  # the optional moment is left out
-        order[-2:] = order[:-3:-1]
+    if len(args) == len(order) - 1 and last not in keywords:  # the optional moment is omitted
+        order[-2], order[-1] = order[-1], order[-2]
     operands = [(name, classes[kinds[name]]) for name in (inputs[0], inputs[-1], last)]
     return _Overload(f"{kind.__name__}.encode", tuple(order), operands, [*moments.items()], suffix == "vectors")
 
 
+# Pickles name this function and the optimizer classes by their modules, so neither may move.
 def _unpickle(kind: type["MPSNNOptimizer"], archive: bytes, device_name: str) -> "MPSNNOptimizer":
-    """On a device of that name if this process has one, and else on the default device."""
+    """Load an optimizer on the device with that name if this process has one, or else on the default device."""
     devices = MTLCopyAllDevices()
     return kind.unarchive(archive, next((each for each in devices if each.name == device_name), devices[0]))
 
 
 class MPSNNOptimizer(MPSKernel):
-    """Encodes training steps in float32. Its settings are captured by each encode."""
+    """The base of the optimizers, which update float32 values. Each encode uses the settings at that time."""
 
     _own_settings: ClassVar[tuple[str, ...]]
-    # The stem of each moment's keyword, in Apple's order, and its field in mpsnn_moments.
+    # For each moment, in Apple's order: its keyword without the _vector or _matrix, and its field in mpsnn_moments.
     _moments: ClassVar[dict[str, str]]
     _repr_names = ("learning_rate",)
     __init__ = NativeObject.__init__
 
-    learning_rate = Property(float, "The size of a step. set_learning_rate() changes it too.", writable=True)
-    gradient_rescale = Property(float, "A factor on the gradient.")
+    learning_rate = Property(float, "The step size. set_learning_rate() also sets it.", writable=True)
+    gradient_rescale = Property(float, "The factor by which the gradient is multiplied.")
     apply_gradient_clipping = Property(bool, "Whether each element of the gradient is clipped.", writable=True)
-    gradient_clip_max = Property(float, "The upper clip.")
-    gradient_clip_min = Property(float, "The lower clip.")
-    regularization_scale = Property(float, "The factor on the regularization.")
+    gradient_clip_max = Property(float, "The upper bound for clipping.")
+    gradient_clip_min = Property(float, "The lower bound for clipping.")
+    regularization_scale = Property(float, "The gradient gains this times w (L2), or this times sign(w) (L1).")
     regularization_type = Property(MPSNNRegularizationType, "None, L1 or L2.")
 
     def set_learning_rate(self, new_learning_rate: float) -> None:
-        """Change the size of the steps to come. Mirrors ``setLearningRate:``."""
+        """Set the learning rate for later encodes. Mirrors ``setLearningRate:``."""
         self.learning_rate = real(f"{self._name}.set_learning_rate", "new_learning_rate", new_learning_rate)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

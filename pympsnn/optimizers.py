@@ -1,7 +1,8 @@
-"""Gradient descent, RMSProp and Adam.
+"""Stochastic gradient descent, RMSProp and Adam.
 
-Each encodes on vectors, on matrices, or on the states of a convolution or a batch normalization. The result may be the
-values themselves. You own the moments, which start as zeros; for states they are [weights, biases] or [gamma, beta].
+Each works on vectors, on matrices, or on the states of a convolution or a batch normalization. The result may be the
+same object as the values, for an update in place. Unlike in PyTorch, you create and keep the moments, which must start
+as zeros. With states, each moment is a list: [weights, biases] or [gamma, beta].
 """
 
 from collections.abc import Sequence
@@ -20,13 +21,16 @@ from .optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 
 
 class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
-    """`w -= rate * g`. With a momentum, `m = scale * m + rate * g` and `w -= m`, or Nesterov's rule."""
+    """SGD: `w -= lr * g`. With momentum, `m = mu * m + lr * g` and `w -= m`, or else Nesterov's rule.
+
+    PyTorch keeps `lr` outside `m`, so the two differ after a change of the learning rate.
+    """
 
     _own_settings = ("momentum_scale", "use_nesterov_momentum")
     _moments: ClassVar = {"input_momentum": "momentum"}
 
-    momentum_scale = Property(float, "How much of the momentum each step keeps.")
-    use_nesterov_momentum = Property(bool, "Whether the momentum looks ahead.")
+    momentum_scale = Property(float, "The momentum factor `mu`.")
+    use_nesterov_momentum = Property(bool, "Whether Nesterov's momentum is used.")
 
     def __init__(
         self,
@@ -52,7 +56,7 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
 
     @property
     def use_nestrov_momentum(self) -> bool:
-        """Apple's first spelling of use_nesterov_momentum. Mirrors ``useNestrovMomentum``."""
+        """Apple's original spelling of use_nesterov_momentum. Mirrors ``useNestrovMomentum``."""
         return self.use_nesterov_momentum
 
     @overload
@@ -100,22 +104,22 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
         result_state: GammaAndBetaState = ...,
     ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> None:
-        """Encode one step.
+        """Encode one step. You own the moment, which must start as zeros. The result may be the values.
 
         Mirrors ``encodeToCommandBuffer:inputGradientVector:inputValuesVector:inputMomentumVector:resultValuesVector:``
-        and its forms for matrices and states.
+        and its overloads for matrices and states.
         """
         self._encode(command_buffer, args, kwargs)
 
 
 class MPSNNOptimizerRMSProp(MPSNNOptimizer):
-    """`s = decay * s + (1 - decay) * g**2`, then `w -= rate * g / (sqrt(s) + epsilon)`."""
+    """RMSProp: `s = decay * s + (1 - decay) * g**2`, then `w -= lr * g / (sqrt(s) + epsilon)`."""
 
     _own_settings = ("decay", "epsilon")
     _moments: ClassVar = {"input_sum_of_squares": "velocity"}
 
-    decay = Property(float, "How much of the sum of squares each step keeps.")
-    epsilon = Property(float, "What keeps the divisor above 0.")
+    decay = Property(float, "The decay rate of the sum of squares. PyTorch calls it alpha.")
+    epsilon = Property(float, "A small term that keeps the divisor above 0.")
 
     def __init__(
         self,
@@ -175,16 +179,20 @@ class MPSNNOptimizerRMSProp(MPSNNOptimizer):
         result_state: GammaAndBetaState,
     ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> None:
-        """Encode one step.
+        """Encode one step. You own the moment, which must start as zeros. The result may be the values.
 
-        Mirrors ``encodeToCommandBuffer:inputGradientVector:…:inputSumOfSquaresVector:resultValuesVector:``
-        and its forms for matrices and states.
+        Mirrors ``encodeToCommandBuffer:inputGradientVector:…:inputSumOfSquaresVector:resultValuesVector:`` and its
+        overloads for matrices and states.
         """
         self._encode(command_buffer, args, kwargs)
 
 
 class MPSNNOptimizerAdam(MPSNNOptimizer):
-    """Adam, or AMSGrad with a maximum velocity. Epsilon meets the uncorrected velocity, unlike PyTorch's."""
+    """Adam, or AMSGrad if encode() gets a maximum velocity. The velocity is the second moment.
+
+    Epsilon is added before the bias correction. PyTorch adds it after. Every encode advances `time_step`, so each layer
+    needs its own Adam.
+    """
 
     _own_settings = ("beta1", "beta2", "epsilon", "time_step")
     _moments: ClassVar = {
@@ -193,10 +201,10 @@ class MPSNNOptimizerAdam(MPSNNOptimizer):
         "maximum_velocity": "maximum_velocity",
     }
 
-    beta1 = Property(float, "How much of the momentum each step keeps.")
-    beta2 = Property(float, "How much of the velocity each step keeps.")
-    epsilon = Property(float, "What keeps the divisor above 0.")
-    time_step = Property(int, "How many encodes there have been, so each layer needs its own Adam.", writable=True)
+    beta1 = Property(float, "The decay rate of the momentum (the first moment).")
+    beta2 = Property(float, "The decay rate of the velocity (the second moment).")
+    epsilon = Property(float, "A small term that keeps the divisor above 0.")
+    time_step = Property(int, "The number of encodes so far, for the bias correction.", writable=True)
 
     def __init__(
         self,
@@ -276,9 +284,9 @@ class MPSNNOptimizerAdam(MPSNNOptimizer):
         result_state: GammaAndBetaState = ...,
     ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> None:
-        """Encode one step, and add 1 to time_step.
+        """Encode one step and increment `time_step`. You own the moments, which must start as zeros.
 
-        Mirrors ``encodeToCommandBuffer:inputGradientVector:…:inputVelocityVector:resultValuesVector:``
-        and its forms for matrices, states and a maximum velocity.
+        Mirrors ``encodeToCommandBuffer:inputGradientVector:…:inputVelocityVector:resultValuesVector:`` and its
+        overloads for matrices, states and a maximum velocity.
         """
         self._encode(command_buffer, args, kwargs)

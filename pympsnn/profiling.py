@@ -19,41 +19,41 @@ __all__ = ["Entry", "Profile", "record"]
 
 @dataclass(frozen=True)
 class Entry:
-    """All the runs of one operation at one shape."""
+    """The totals for all calls of one operation with one shape."""
 
     name: str
-    """The class of a node or a kernel, or words such as "load images"."""
+    """The class name of the node or kernel, or a description such as "load images"."""
     label: str | None
-    """Of the node, or else of its forward node. The work of an update has that of its gradient node."""
+    """The node's label, or else its forward node's. A weight update has the label of its gradient node."""
     shape: tuple[int, ...]
-    """Of the result. For a node that is the batch size, height, width and channels."""
+    """The shape of the result. For a node it is (batch, height, width, channels)."""
     calls: int
     seconds: float
-    """Of all the calls together."""
+    """The total time of all the calls."""
     flops: float
-    """The floating-point operations of all the calls, by the textbook and whatever the kernel saves."""
+    """The nominal floating-point operations of all the calls. A kernel such as Winograd performs fewer."""
 
     @property
     def mean_seconds(self) -> float:
-        """The time of one call."""
+        """The mean time of one call."""
         return self.seconds / self.calls
 
     @property
     def gigaflops_per_second(self) -> float:
-        """The nominal speed."""
+        """The speed, computed from the nominal `flops`."""
         return _speed(self.flops, self.seconds)
 
 
 @dataclass
 class Profile:
-    """What record() measured. It prints as a table, and is empty until the block ends."""
+    """The measurements of record(). It prints as a table, and is empty until the `with` block ends."""
 
     entries: list[Entry] = field(default_factory=list)
-    """In the order in which they first ran."""
+    """One entry for each operation and shape, in the order in which they first ran."""
 
     @property
     def seconds(self) -> float:
-        """The time of all the work, without what the host did between."""
+        """The total time of the operations, without the time that the host spent between them."""
         return sum(entry.seconds for entry in self.entries)
 
     @property
@@ -85,9 +85,9 @@ class Profile:
 
 @contextmanager
 def record(device: MTLDevice) -> Iterator[Profile]:
-    """Time the work of every command buffer that any thread commits inside the block, and wait for it at the end.
+    """Time every command buffer that any thread commits inside the `with` block. The exit waits for that work.
 
-    One profile is recorded at a time. On Metal it raises MPSUnsupportedError.
+    Only one profile can be recorded at a time. On the Metal back end this raises MPSUnsupportedError.
     """
     handle, profile = device_handle("profiling.record", device), Profile()
     check(lib.mpsnn_profile_begin(handle))
@@ -95,7 +95,7 @@ def record(device: MTLDevice) -> Iterator[Profile]:
         yield profile
     finally:
         check(lib.mpsnn_profile_end(handle))
-    # The engine runs the buffers of all queues in one order, so this one ends last.
+    # The engine runs the buffers of all queues in commit order, so this empty buffer finishes after the recorded work.
     with device.new_command_queue().command_buffer():
         pass
     profile.entries = _read(handle)

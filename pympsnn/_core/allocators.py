@@ -1,4 +1,4 @@
-"""MPSImageAllocator, the two allocators that MPS provides, and how the C library calls any other."""
+"""MPSImageAllocator, the two default allocators, and the callback through which the C library calls a custom one."""
 
 import abc
 import threading
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 
 class MPSImageAllocator(UserProtocol, abc.ABC):
-    """Makes the images that a kernel writes. A graph asks one for its result, and for what it exports."""
+    """Creates the images that a kernel writes. A graph uses allocators for its result and its exports."""
 
     @abc.abstractmethod
     def image(
         self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor, kernel: "MPSKernel"
     ) -> MPSImage:
-        """Make one image. Mirrors ``imageForCommandBuffer:imageDescriptor:kernel:``."""
+        """Create one image. Mirrors ``imageForCommandBuffer:imageDescriptor:kernel:``."""
 
     def image_batch(
         self,
@@ -35,7 +35,7 @@ class MPSImageAllocator(UserProtocol, abc.ABC):
         kernel: "MPSKernel",
         count: int,
     ) -> MPSImageBatch:
-        """Make several, by default one at a time.
+        """Create `count` images. By default this calls image() for each.
 
         Mirrors ``imageBatchForCommandBuffer:imageDescriptor:kernel:count:``.
         """
@@ -73,7 +73,7 @@ def default_allocator(*, is_temporary: bool) -> MPSImageAllocator:
 
 
 class _Allocated(threading.local):
-    """The images that an allocator last gave this thread's encode, which borrows them when the call has returned."""
+    """Keeps an allocator's latest images alive: the C library retains them only after the callback returns."""
 
     images: object = None
 
@@ -95,12 +95,12 @@ route_callback("pympsnn_allocate", "an allocator", "_allocate")
 
 
 class HasAllocator(NativeObject):
-    """A graph, an image node or an image kernel."""
+    """The base of the classes that have an image allocator: graphs, image nodes and image kernels."""
 
-    _has_allocator = True  # the kernels inside a graph have none
+    _has_allocator = True  # False for a kernel inside a graph
     _allocator_hook: _AllocatorHook | None = None
 
-    _image_is_temporary = Property(bool, "Which default allocator it has, unless it has a hook.", writable=True)
+    _image_is_temporary = Property(bool, "Which default allocator applies if there is no hook.", writable=True)
 
     def _attach(self, handle: int) -> None:
         super()._attach(handle)

@@ -1,34 +1,32 @@
-"""Batches, and Apple's functions on them. Any sequence of images or states serves as a batch too."""
+"""Batches of images and states, and Apple's functions on them. Any sequence is also accepted as a batch."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast, overload
 
 from .._ffi.arguments import Array, array, instance, integer, items, wrong_type
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import borrow, classes, device_handle, get_uint, handle_of
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from .._metal.resource import as_array
 from ..errors import MPSTypeError, MPSValueError
 from .image import MPSImage, create_images, read_images
 from .image_descriptor import FORMATS, c_descriptor
 from .state import MPSState
 
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
-
 T = TypeVar("T", covariant=True)
 NS_INTEGER_MIN = -(2**63)
 
 
 class Batch(Sequence[T]):
-    """An array of handles. Its elements get their Python objects only when they are asked for."""
+    """An array of handles. An element's wrapper is created only when the element is accessed."""
 
     _element: ClassVar[str]
     _handles: Any = ()
     _reference: object
-    _objects: Sequence[T] | None = ()  # if None, the batch owns the handles itself
-    _keep_alive: object = None  # what each element must keep alive, once it has a Python object
+    _objects: Sequence[T] | None = ()  # the wrappers that own the handles, or None if the batch owns them
+    _keep_alive: object = None  # passed on to the wrapper of each element
 
     def __init__(self, objects: Iterable[T] = ()) -> None:
         self._objects = tuple(items(type(self).__name__, "objects", objects))
@@ -36,9 +34,10 @@ class Batch(Sequence[T]):
 
     @classmethod
     def _owning(cls, handles: Any) -> Self:
+        """Return a batch that takes over the raw handles."""
         batch = cls.__new__(cls)
         batch._handles, batch._objects = handles, None
-        # Not in __del__, where a Ctrl-C would be lost.
+        # ffi.gc() releases the handles, because a Ctrl-C raised in __del__ would be lost.
         batch._reference = ffi.gc(ffi.cast("size_t", len(handles)), partial(lib.mpsnn_release_all, handles))
         return batch
 
@@ -71,16 +70,16 @@ class Batch(Sequence[T]):
 
 
 def handles_of(where: str, name: str, batch: object, class_name: str) -> Any:
-    """The handles of a batch or another sequence, which the caller must keep alive."""
+    """Return the handles of a batch or another sequence. The caller must keep that sequence alive."""
     kind = classes[class_name]
-    if not isinstance(batch, (list, tuple)):  # abstract classes are slow to ask
+    if not isinstance(batch, (list, tuple)):  # isinstance() with an abstract class is slow
         if isinstance(batch, Batch) and issubclass(classes[batch._element], kind):
             return batch._handles
         if not isinstance(batch, Sequence) or isinstance(batch, (str, bytes)):
             raise wrong_type(where, name, batch, f"a sequence of {class_name}")
     handles = [each._handle for each in batch if isinstance(each, kind)]
     if len(handles) < len(batch):
-        for i, each in enumerate(batch):  # the slow way, to name the entry
+        for i, each in enumerate(batch):  # find the bad entry, to name it in the error
             instance(where, f"{name}[{i}]", each, kind)
     return handles
 
@@ -91,8 +90,11 @@ class MPSImageBatch(Batch[MPSImage]):
     _element = "MPSImage"
 
     @classmethod
-    def from_numpy(cls, device: "MTLDevice", values: Array) -> Self:
-        """New images from (batch, height, width, channels) of float32, float16, or uint8 or uint16 for Unorm."""
+    def from_numpy(cls, device: MTLDevice, values: Array) -> Self:
+        """Create images from an NHWC array: (batch, height, width, channels).
+
+        The dtype sets the format: float32, float16, uint8 (UNORM8) or uint16 (UNORM16).
+        """
         where = "MPSImageBatch.from_numpy"
         pixels = array(where, "values", values, {4: "(batch, height, width, channels)"}, FORMATS)
         count, height, width, channels = pixels.shape
@@ -100,7 +102,7 @@ class MPSImageBatch(Batch[MPSImage]):
         return cls._owning(create_images(device_handle(where, device), descriptor, count, pixels))
 
     def numpy(self) -> Array:
-        """A copy as (batch, height, width, channels), in the images' own type. Waits for the work that writes them."""
+        """Return an NHWC copy in the images' own dtype. Waits for the work that writes the images."""
         if not len(self._handles):
             raise MPSValueError("MPSImageBatch.numpy: the batch is empty; it needs an image to give the shape")
         return read_images(self._handles)
@@ -118,9 +120,9 @@ class MPSStateBatch(Batch[S]):
 
 
 def state_batch(states: Sequence[Any]) -> MPSStateBatch[Any]:
-    """These states of one class, in the batch class that is named after it, if there is one."""
-    kwargs = (kind for kind in MPSStateBatch.__subclasses__() if classes.get(kind._element) is type(states[0]))
-    return next(kwargs, MPSStateBatch)(states)
+    """Put states of one class into that class's batch type, or else into a plain MPSStateBatch."""
+    matching = (kind for kind in MPSStateBatch.__subclasses__() if classes.get(kind._element) is type(states[0]))
+    return next(matching, MPSStateBatch)(states)
 
 
 def _add_read_count(where: str, batch: object, amount: int, class_name: str) -> int:
@@ -141,27 +143,28 @@ def _resource_size(where: str, batch: object, class_name: str) -> int:
 
 
 def MPSImageBatchIncrementReadCount(batch: Sequence[MPSImage], amount: int) -> int:
-    """Add to the read count of each distinct live temporary. Returns how many distinct images there are.
+    """Add `amount` to the read count of each distinct live temporary image.
 
-    No count may fall below 0.
+    Returns the number of distinct images. Raises if a count would fall below 0.
     """
     return _add_read_count("MPSImageBatchIncrementReadCount", batch, amount, "MPSImage")
 
 
-def MPSImageBatchSynchronize(batch: Sequence[MPSImage], cmd_buf: "MTLCommandBuffer") -> None:
-    """Encode the copy of each distinct image back to the CPU."""
+def MPSImageBatchSynchronize(batch: Sequence[MPSImage], cmd_buf: MTLCommandBuffer) -> None:
+    """Encode a copy of each distinct image back to the CPU."""
     _synchronize("MPSImageBatchSynchronize", batch, cmd_buf, "MPSImage")
 
 
 def MPSImageBatchResourceSize(batch: Sequence[MPSImage]) -> int:
-    """How many bytes the distinct images take."""
+    """Return the total size of the distinct images in bytes."""
     return _resource_size("MPSImageBatchResourceSize", batch, "MPSImage")
 
 
 def MPSImageBatchIterate(batch: Sequence[MPSImage], iterator_block: Callable[[MPSImage, int], int | None]) -> int:
-    """Call `iterator_block(image, index)` where each distinct image first appears.
+    """Call `iterator_block(image, index)` at the first occurrence of each distinct image.
 
-    A result above NSIntegerMin, which is -2**63, ends the walk and is returned. None counts as NSIntegerMin.
+    If the block returns more than NSIntegerMin (-2**63), the loop stops and returns that value. None counts as
+    NSIntegerMin.
     """
     where, seen = "MPSImageBatchIterate", set()
     if not callable(iterator_block):
@@ -176,15 +179,15 @@ def MPSImageBatchIterate(batch: Sequence[MPSImage], iterator_block: Callable[[MP
 
 
 def MPSStateBatchIncrementReadCount(batch: Sequence[MPSState] | None, amount: int) -> int:
-    """Add to the read count of each distinct live temporary. Returns how many distinct states there are."""
+    """Add `amount` to each distinct live temporary's read count. Returns the number of distinct states."""
     return _add_read_count("MPSStateBatchIncrementReadCount", () if batch is None else batch, amount, "MPSState")
 
 
-def MPSStateBatchSynchronize(batch: Sequence[MPSState], cmd_buf: "MTLCommandBuffer") -> None:
-    """Encode the copy of each distinct state back to the CPU."""
+def MPSStateBatchSynchronize(batch: Sequence[MPSState], cmd_buf: MTLCommandBuffer) -> None:
+    """Encode a copy of each distinct state back to the CPU."""
     _synchronize("MPSStateBatchSynchronize", batch, cmd_buf, "MPSState")
 
 
 def MPSStateBatchResourceSize(batch: Sequence[MPSState] | None = None) -> int:
-    """How many bytes the distinct states take."""
+    """Return the total size of the distinct states in bytes."""
     return _resource_size("MPSStateBatchResourceSize", () if batch is None else batch, "MPSState")

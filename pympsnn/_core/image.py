@@ -18,6 +18,8 @@ from .._ffi.object import (
     wrap,
     wrap_result,
 )
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from .._metal.resource import Resource, as_array, prefetch, read_count_property
 from ..enums import MPSDataLayout, MPSImageFeatureChannelFormat, MTLTextureUsage
 from ..errors import MPSMemoryError, MPSTypeError, MPSValueError
@@ -25,19 +27,18 @@ from ..structs import MPSImageReadWriteParams, MTLOrigin, MTLRegion, MTLSize, NS
 from .image_descriptor import DTYPES, FORMATS, MPSImageDescriptor, c_descriptor, slice_count
 
 if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
     from .allocators import MPSImageAllocator
     from .batches import MPSImageBatch
 
 CHANNELS_LAST = MPSDataLayout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS
 Range = NSRange | tuple[int, int]
+Size = MTLSize | tuple[int, int, int]
 Region = MTLRegion | tuple[tuple[int, int, int], tuple[int, int, int]]
 Channels = MPSImageReadWriteParams | tuple[int, int]
 
 
 def create_images(owner: int, descriptor: Any, count: int, values: Array | None = None) -> Any:
-    """A C array of new handles."""
+    """Return raw handles of new images. `owner` is a device, or a command buffer for temporary images."""
     try:
         handles = ffi.new("mpsnn_handle[]", count)
     except (MemoryError, OverflowError):
@@ -57,7 +58,7 @@ _SHAPE_AND_FORMAT = (
 
 
 def read_images(handles: Any) -> Array:
-    """Images like the first as one array, once the device has written them."""
+    """Wait for images that all have the same shape and format, and return them as one array."""
     count = len(handles)
     wait(lib.mpsnn_wait_readable, handles, count)
     images, height, width, channels, format = get_uints(handles[0], _SHAPE_AND_FORMAT)
@@ -68,48 +69,36 @@ def read_images(handles: Any) -> Array:
 
 
 class MPSImage(Resource):
-    """Width x height pixels, each with any number of feature channels."""
+    """One sample's activations: width x height pixels, each with any number of feature channels.
+
+    Channels are stored in groups of four, which are called slices.
+    """
 
     _repr_names = ("width", "height", "feature_channels", "feature_channel_format")
 
-    device: "Property[MTLDevice]" = Property(None, "The device that holds it.")
+    device: Property[MTLDevice] = Property(None, "The device that holds the image.")
     width = Property(int, "Pixels across.")
     height = Property(int, "Pixels down.")
     feature_channels = Property(int, "Values in each pixel.")
-    number_of_images = Property(int, "How many images share its storage.")
-    precision = Property(int, "The significant bits of each value.")
+    number_of_images = Property(int, "How many images share this storage.")
+    precision = Property(int, "The number of significant bits in each value.")
     usage = Property(MTLTextureUsage, "What kernels may do with it.")
     feature_channel_format = Property(MPSImageFeatureChannelFormat, "How each value is stored.")
-    pixel_size = Property(int, "The bytes of one pixel in one slice of its texture.")
+    pixel_size = Property(int, "The bytes of one pixel in one slice of the texture.")
     label = label_property()
-    parent: "Property[MPSImage | None]" = Property(None, "The image whose storage it shares, if any.")
+    parent: "Property[MPSImage | None]" = Property(None, "The image that this is a view of, or None.")
 
     @overload
-    def __init__(self, device: "MTLDevice", image_descriptor: MPSImageDescriptor) -> None: ...
+    def __init__(self, device: MTLDevice, image_descriptor: MPSImageDescriptor) -> None: ...
     @overload
     def __init__(self, parent_image: "MPSImage", slice_range: Range, feature_channels: int) -> None: ...
-    def __init__(
-        self,
-        *args: object,
-        device: "MTLDevice | None" = None,
-        image_descriptor: MPSImageDescriptor | None = None,
-        parent_image: "MPSImage | None" = None,
-        slice_range: Range | None = None,
-        feature_channels: int | None = None,
-    ) -> None:
-        """Make an image, or a view of some slices of another, where a slice is four channels.
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        """Create an image, or a view of some slices of another image. A slice is four channels.
 
         Mirrors ``initWithDevice:imageDescriptor:`` and ``initWithParentImage:sliceRange:featureChannels:``.
         """
         where = self._name
-        kwargs = {
-            "device": device,
-            "image_descriptor": image_descriptor,
-            "parent_image": parent_image,
-            "slice_range": slice_range,
-            "feature_channels": feature_channels,
-        }
-        if parent_image is None and not (args and isinstance(args[0], MPSImage)):
+        if kwargs.get("parent_image") is None and not (args and isinstance(args[0], MPSImage)):
             given = bind(where, args, ("device", "image_descriptor"), kwargs)
             self._make(device_handle(where, given["device"]), given["image_descriptor"])
             return
@@ -128,8 +117,11 @@ class MPSImage(Resource):
         self._take_reference(reference_to(create_images(owner, struct, 1)[0]))
 
     @staticmethod
-    def from_numpy(device: "MTLDevice", values: Array) -> "MPSImage":
-        """A new image from (height, width, channels) of float32, float16, or uint8 or uint16 for Unorm."""
+    def from_numpy(device: MTLDevice, values: Array) -> "MPSImage":
+        """Create an image from a (height, width, channels) array.
+
+        The dtype sets the format: float32, float16, uint8 (UNORM8) or uint16 (UNORM16).
+        """
         where = "MPSImage.from_numpy"
         pixels = array(where, "values", values, {3: "(height, width, channels)"}, FORMATS)
         height, width, channels = pixels.shape
@@ -138,9 +130,9 @@ class MPSImage(Resource):
         return image
 
     def numpy(self) -> Array:
-        """A copy as (height, width, channels), in its own type. Waits for the work that writes it.
+        """Return a (height, width, channels) copy in the image's dtype. Waits for the work that writes it.
 
-        Where `number_of_images` is above 1, that axis comes first.
+        If `number_of_images` is above 1, the array has an extra first axis.
         """
         values: Array = read_images([self._handle])[0]
         return values
@@ -149,7 +141,7 @@ class MPSImage(Resource):
 
     @classmethod
     def default_allocator(cls) -> "MPSImageAllocator":
-        """The allocator that makes images of this class. Mirrors ``defaultAllocator``."""
+        """Return the allocator that creates images of this class. Mirrors ``defaultAllocator``."""
         from .allocators import default_allocator
 
         return default_allocator(is_temporary=issubclass(cls, MPSTemporaryImage))
@@ -159,7 +151,7 @@ class MPSImage(Resource):
         return view
 
     def batch_representation(self, sub_range: Range | None = None) -> "MPSImageBatch":
-        """Views of the images that share its storage, by default all.
+        """Return a view of each image that shares this storage, or of those in the range.
 
         Mirrors ``batchRepresentation`` and ``batchRepresentationWithSubRange:``.
         """
@@ -173,7 +165,7 @@ class MPSImage(Resource):
         return MPSImageBatch(self._view(i * slices, slices, self.feature_channels) for i in range(first, first + count))
 
     def sub_image(self, feature_channel_range: Range) -> "MPSImage":
-        """A view of some channels, cut to those that exist. Mirrors ``subImageWithFeatureChannelRange:``."""
+        """Return a view of some channels, clipped to those that exist. Mirrors ``subImageWithFeatureChannelRange:``."""
         where, total = "MPSImage.sub_image", self.feature_channels
         first, count = integers(where, "feature_channel_range", feature_channel_range, NSRange)
         if first % 4 or first >= total or count == 0 or (count % 4 and first + count < total):
@@ -199,9 +191,10 @@ class MPSImage(Resource):
         region: Region | None = None,
         feature_channel_info: Channels | None = None,
     ) -> None:
-        """Copy values out in their own type, as finished work left them. A stride of 0 is the dense one.
+        """Copy values out, in the image's own type. Unlike numpy(), this does not wait for unfinished work.
 
-        Mirrors ``readBytes:dataLayout:imageIndex:`` and its forms with a region.
+        A stride of 0 means densely packed.
+        Mirrors ``readBytes:dataLayout:imageIndex:`` and its overloads with a region.
         """
         where = "MPSImage.read_bytes"
         strides = {"bytes_per_row": bytes_per_row, "bytes_per_image": bytes_per_image}
@@ -221,9 +214,10 @@ class MPSImage(Resource):
         region: Region | None = None,
         feature_channel_info: Channels | None = None,
     ) -> None:
-        """Copy values in, which must have its own type, without waiting. A stride of 0 is the dense one.
+        """Copy values in, without waiting for unfinished work. They must have the image's own type.
 
-        Mirrors ``writeBytes:dataLayout:imageIndex:`` and its forms with a region.
+        A stride of 0 means densely packed.
+        Mirrors ``writeBytes:dataLayout:imageIndex:`` and its overloads with a region.
         """
         where = "MPSImage.write_bytes"
         strides = {
@@ -253,18 +247,16 @@ def _part(where: str, layout: object, index: object, strides: dict[str, int], re
 
 
 class MPSTemporaryImage(MPSImage):
-    """An image that serves one command buffer, and gives its memory back after its last read."""
+    """An image that is valid in one command buffer only. Its memory is reused after its last read."""
 
     read_count = read_count_property()
 
-    def __init__(self, command_buffer: "MTLCommandBuffer", image_descriptor: MPSImageDescriptor) -> None:
+    def __init__(self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor) -> None:
         """Mirrors ``temporaryImageWithCommandBuffer:imageDescriptor:``."""
         self._make(commands_handle(self._name, command_buffer), image_descriptor)
 
     @staticmethod
-    def prefetch_storage(
-        command_buffer: "MTLCommandBuffer", image_descriptor_list: Sequence[MPSImageDescriptor]
-    ) -> None:
-        """Announce temporaries to come. Mirrors ``prefetchStorageWithCommandBuffer:imageDescriptorList:``."""
+    def prefetch_storage(command_buffer: MTLCommandBuffer, image_descriptor_list: Sequence[MPSImageDescriptor]) -> None:
+        """Hint at upcoming temporaries. Mirrors ``prefetchStorageWithCommandBuffer:imageDescriptorList:``."""
         where = "MPSTemporaryImage.prefetch_storage"
         prefetch(where, command_buffer, "image_descriptor_list", image_descriptor_list, MPSImageDescriptor)

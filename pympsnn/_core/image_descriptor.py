@@ -1,4 +1,4 @@
-"""MPSImageDescriptor, and the NumPy type of each image format."""
+"""MPSImageDescriptor, and the NumPy dtype of each image format."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ READ_WRITE = MTLTextureUsage.SHADER_READ | MTLTextureUsage.SHADER_WRITE
 
 
 def slice_count(channels: int) -> int:
-    """How many slices of four channels an image takes."""
+    """Return how many four-channel slices hold the channels. This is Python's one copy of mpsnn_slices()."""
     return -(-channels // 4)
 
 
@@ -36,15 +36,15 @@ def c_descriptor(
 
 
 class MPSImageDescriptor(Descriptor):
-    """The size, format and storage of an image to be made."""
+    """The size, format and storage mode for a new image."""
 
     width = Field(int, "Pixels across.")
     height = Field(int, "Pixels down.")
     feature_channels = Field(int, "Values in each pixel.")
-    number_of_images = Field(int, "How many images share the storage; a batch is the better way.")
+    number_of_images = Field(int, "How many images share the storage. Prefer an MPSImageBatch.")
     channel_format = Field(MPSImageFeatureChannelFormat, "How each value is stored.")
-    cpu_cache_mode = Field(MTLCPUCacheMode, "How the CPU caches its side.")
-    storage_mode = Field(MTLStorageMode, "Managed unless you change it. A temporary is always private.")
+    cpu_cache_mode = Field(MTLCPUCacheMode, "How the CPU caches its mapping of the image.")
+    storage_mode = Field(MTLStorageMode, "MANAGED by default. A temporary image is always PRIVATE.")
     usage = Field(MTLTextureUsage, "What kernels may do with it.")
 
     def __init__(

@@ -1,37 +1,33 @@
-"""MPSKernel: what graphs, optimizers, recurrent layers and the other kernels share."""
+"""MPSKernel, the base class of graphs, optimizers, recurrent layers and all other kernels."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from .._ffi.arguments import Bytes
 from .._ffi.library import lib
 from .._ffi.members import is_library_class
 from .._ffi.object import NativeObject, Property, classes, device_handle, label_property
 from .._io import archive as _archive
+from .._metal.device import MTLDevice
 from ..enums import MPSKernelOptions
 from ..errors import MPSTypeError, MPSValueError
 
-if TYPE_CHECKING:
-    from .._metal.device import MTLDevice
-
 
 class MPSKernel(NativeObject):
-    """Something that encodes work for one device."""
+    """An operation that encodes work for one device."""
 
-    # The writable properties that a copy takes over.
+    # The writable properties that copies and archives keep.
     _copied: ClassVar[tuple[str, ...]] = ("options", "label")
 
-    options = Property(
-        MPSKernelOptions, "Hints for Apple's framework. Arguments are checked regardless.", writable=True
-    )
-    device: "Property[MTLDevice]" = Property(None, "The device that it runs on.")
+    options = Property(MPSKernelOptions, "Hints for Apple's framework. Arguments are always checked.", writable=True)
+    device: Property[MTLDevice] = Property(None, "The device that the kernel runs on.")
     label = label_property()
 
-    def __init__(self, device: "MTLDevice") -> None:
+    def __init__(self, device: MTLDevice) -> None:
         """Mirrors ``initWithDevice:``."""
         self._create_from(device_handle(self._name, device), {})
 
     def _settings(self) -> dict[str, Any]:
-        """Plain values and arrays from which _start() makes the same kernel."""
+        """Return plain values and arrays from which _create_from() creates an equal kernel."""
         return {}
 
     def _create_from(self, device: int, settings: dict[str, Any]) -> None:
@@ -39,7 +35,7 @@ class MPSKernel(NativeObject):
 
     @classmethod
     def _apple_class(cls) -> type:
-        """This class, or the one that a user derived it from."""
+        """Return this class or, for a user's subclass, its nearest base class in pympsnn."""
         return next(kind for kind in cls.__mro__ if is_library_class(kind))
 
     def _serialize(self) -> dict[str, Any]:
@@ -54,8 +50,11 @@ class MPSKernel(NativeObject):
             setattr(kernel, name, description["properties"][name])
         return kernel
 
-    def copy(self, device: "MTLDevice | None" = None) -> Self:
-        """An independent kernel in the same state, by default on the same device. Mirrors ``copyWithZone:device:``."""
+    def copy(self, device: MTLDevice | None = None) -> Self:
+        """Return an independent kernel in the same state, by default on the same device.
+
+        Mirrors ``copyWithZone:device:``.
+        """
         handle = device_handle(f"{self._name}.copy", self.device if device is None else device)
         return self._deserialize(handle, self._serialize())
 
@@ -63,12 +62,12 @@ class MPSKernel(NativeObject):
         return self.copy()
 
     def archive(self) -> bytes:
-        """The kernel as bytes that open on any back end, and hold no code. Mirrors ``encodeWithCoder:``."""
+        """Serialize the kernel. The bytes contain no code, and load on any back end. Mirrors ``encodeWithCoder:``."""
         return _archive.write(self._serialize(), f"{self._name}.archive")
 
     @classmethod
-    def unarchive(cls, data: Bytes, device: "MTLDevice") -> Self:
-        """The kernel that archive() saved, which must be of this class. Mirrors ``initWithCoder:device:``."""
+    def unarchive(cls, data: Bytes, device: MTLDevice) -> Self:
+        """Load a kernel of this class from the bytes that archive() returned. Mirrors ``initWithCoder:device:``."""
         where = f"{cls.__name__}.unarchive"
         handle, description = device_handle(where, device), _archive.read(where, data)
         saved: Any = classes.get(str(description.get("class")))

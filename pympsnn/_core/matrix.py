@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, overload
+from typing import Any, ClassVar, overload
 
 import numpy as np
 
@@ -11,29 +11,14 @@ from .._ffi.library import check, ffi, lib, wait
 from .._ffi.members import Descriptor, Field
 from .._ffi.object import Property, commands_handle, device_handle, handle_of
 from .._metal.buffer import MTLBuffer
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from .._metal.resource import Resource, as_array, prefetch, read_count_property
 from ..enums import MPSDataType
 
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
-
-_PLAIN = (
-    "FLOAT32",
-    "FLOAT16",
-    "INT8",
-    "INT16",
-    "INT32",
-    "INT64",
-    "UINT8",
-    "UINT16",
-    "UINT32",
-    "UINT64",
-    "BOOL",
-)
-DATA_TYPES = {np.dtype(name.lower()): MPSDataType[name] for name in _PLAIN} | {
-    np.dtype(np.complex64): MPSDataType.COMPLEX_FLOAT32
-}
+_INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+DATA_TYPES = {np.dtype(name.lower()): MPSDataType[name] for name in ("FLOAT32", "FLOAT16", *_INTEGERS, "BOOL")}
+DATA_TYPES[np.dtype(np.complex64)] = MPSDataType.COMPLEX_FLOAT32
 DTYPES: dict[MPSDataType, np.dtype[Any]] = {data_type: dtype for dtype, data_type in DATA_TYPES.items()} | {
     MPSDataType.UNORM8: np.dtype(np.uint8),
     MPSDataType.COMPLEX_FLOAT16: np.dtype([("real", np.float16), ("imag", np.float16)]),
@@ -41,7 +26,7 @@ DTYPES: dict[MPSDataType, np.dtype[Any]] = {data_type: dtype for dtype, data_typ
 
 
 def _strides(where: str, name: str, count: int, data_type: object) -> tuple[int, int]:
-    """The bytes of `count` elements: tight, and as Apple recommends."""
+    """Return two strides in bytes for `count` elements: the tightly packed one, and the one Apple recommends."""
     return _row_bytes(integer(where, name, count), member(where, "data_type", data_type, MPSDataType))
 
 
@@ -53,14 +38,14 @@ def _row_bytes(count: int, data_type: MPSDataType) -> tuple[int, int]:
 
 
 class MPSMatrixDescriptor(Descriptor):
-    """The shape and layout of a matrix, or of several in a row."""
+    """The shape and memory layout of a row-major matrix, or of a batch of matrices."""
 
-    rows = Field(int, "Rows of one matrix.")
-    columns = Field(int, "Columns of one matrix.")
+    rows = Field(int, "The number of rows in each matrix.")
+    columns = Field(int, "The number of columns in each matrix.")
     matrices = Field(int, "How many matrices there are.", writable=False)
     data_type = Field(MPSDataType, "The type of each element.")
-    row_bytes = Field(int, "The step from one row to the next.")
-    matrix_bytes = Field(int, "The step from one matrix to the next. Later changes leave it alone.", writable=False)
+    row_bytes = Field(int, "The stride between rows, in bytes.")
+    matrix_bytes = Field(int, "The stride between matrices. Other setters do not update it.", writable=False)
 
     def __init__(
         self,
@@ -72,9 +57,9 @@ class MPSMatrixDescriptor(Descriptor):
         matrices: int = 1,
         matrix_bytes: int | None = None,
     ) -> None:
-        """Both steps are tight unless given.
+        """By default, rows and matrices are tightly packed.
 
-        Mirrors ``matrixDescriptorWithRows:columns:rowBytes:dataType:`` and its form for several matrices.
+        Mirrors ``matrixDescriptorWithRows:columns:rowBytes:dataType:`` and its overload for several matrices.
         """
         where = "MPSMatrixDescriptor"
         if isinstance(row_bytes, MPSDataType):
@@ -88,7 +73,7 @@ class MPSMatrixDescriptor(Descriptor):
 
     @staticmethod
     def row_bytes_for_columns(columns: int, data_type: MPSDataType) -> int:
-        """The row step that Apple recommends. Mirrors ``rowBytesForColumns:dataType:``."""
+        """Return Apple's recommended row stride. Mirrors ``rowBytesForColumns:dataType:``."""
         return _strides("MPSMatrixDescriptor", "columns", columns, data_type)[1]
 
     @staticmethod
@@ -97,9 +82,9 @@ class MPSMatrixDescriptor(Descriptor):
         return MPSMatrixDescriptor.row_bytes_for_columns(columns, data_type)
 
     def _struct(self) -> Any:
-        # With a single matrix the step to the next is never taken, so one left stale by a change does no harm.
-        follows = self._is_tight and self.matrices == 1
-        step = min(self.rows * self.row_bytes, 2**64 - 1) if follows else self.matrix_bytes
+        # A single matrix never uses the stride between matrices, so a stale default is replaced here, not refused.
+        is_default = self._is_tight and self.matrices == 1
+        step = min(self.rows * self.row_bytes, 2**64 - 1) if is_default else self.matrix_bytes
         values = (self.rows, self.columns, self.matrices, self.row_bytes, step, self.data_type)
         return ffi.new("mpsnn_matrix_descriptor *", values)
 
@@ -108,12 +93,12 @@ class MPSMatrixDescriptor(Descriptor):
 
 
 class MPSVectorDescriptor(Descriptor):
-    """The length and layout of a vector, or of several in a row."""
+    """The length and memory layout of a vector, or of a batch of vectors."""
 
-    length = Field(int, "Elements of one vector.")
+    length = Field(int, "The number of elements in each vector.")
     vectors = Field(int, "How many vectors there are.", writable=False)
     data_type = Field(MPSDataType, "The type of each element.")
-    vector_bytes = Field(int, "The step from one vector to the next. Later changes leave it alone.", writable=False)
+    vector_bytes = Field(int, "The stride between vectors. Other setters do not update it.", writable=False)
 
     def __init__(
         self,
@@ -123,9 +108,9 @@ class MPSVectorDescriptor(Descriptor):
         vectors: int = 1,
         vector_bytes: int | None = None,
     ) -> None:
-        """The step is tight unless given.
+        """By default, vectors are tightly packed.
 
-        Mirrors ``vectorDescriptorWithLength:dataType:`` and its form for several vectors.
+        Mirrors ``vectorDescriptorWithLength:dataType:`` and its overload for several vectors.
         """
         self._assign(length=length, vectors=vectors, data_type=data_type)
         self._is_tight = vector_bytes is None
@@ -133,7 +118,7 @@ class MPSVectorDescriptor(Descriptor):
 
     @staticmethod
     def vector_bytes_for_length(length: int, data_type: MPSDataType) -> int:
-        """The step that Apple recommends. Mirrors ``vectorBytesForLength:dataType:``."""
+        """Return Apple's recommended stride. Mirrors ``vectorBytesForLength:dataType:``."""
         return _strides("MPSVectorDescriptor", "length", length, data_type)[1]
 
     def _tight_bytes(self) -> int:
@@ -150,22 +135,22 @@ class MPSVectorDescriptor(Descriptor):
 
 
 class _BufferView(Resource):
-    """A view of a buffer as typed elements."""
+    """The base of matrices and vectors: a typed view of an MTLBuffer."""
 
     _descriptor: ClassVar[Any]
     _constructor: ClassVar[Any]
 
-    device: "Property[MTLDevice]" = Property(None, "The device that holds it.")
+    device: Property[MTLDevice] = Property(None, "The device that holds the data.")
     data_type = Property(MPSDataType, "The type of each element.")
-    offset = Property(int, "Where it starts in its buffer, in bytes.")
-    data: Property[MTLBuffer] = Property(None, "The buffer that holds it.")
+    offset = Property(int, "Where the data starts in the buffer, in bytes.")
+    data: Property[MTLBuffer] = Property(None, "The underlying buffer.")
 
     def _make(self, owner: int, offset: object, descriptor: object, name: str = "descriptor") -> None:
         struct = instance(self._name, name, descriptor, self._descriptor)._struct()
         self._create(self._constructor, owner, integer(self._name, "offset", offset), struct)
 
-    def _make_permanent(self, args: Sequence[object], **kwargs: object) -> None:
-        if kwargs["buffer"] is None and not (args and isinstance(args[0], MTLBuffer)):
+    def _make_permanent(self, args: Sequence[object], kwargs: dict[str, object]) -> None:
+        if kwargs.get("buffer") is None and not (args and isinstance(args[0], MTLBuffer)):
             given = bind(self._name, args, ("device", "descriptor"), kwargs)
             self._make(device_handle(self._name, given["device"]), 0, given["descriptor"])
             return
@@ -181,7 +166,7 @@ class _BufferView(Resource):
         self.data._write(0, values)
 
     def _read(self, shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
-        """A copy, without the first axis if that has one entry."""
+        """Return a copy of the elements. A first axis of size 1 is dropped."""
         wait(lib.mpsnn_wait_readable, [self._handle], 1)
         dtype = DTYPES[self.data_type]
         values: Array = np.ndarray(shape, dtype, self.data._peek(), self.offset, (*steps, dtype.itemsize))
@@ -191,43 +176,36 @@ class _BufferView(Resource):
 
 
 class MPSMatrix(_BufferView):
-    """Rows and columns in a buffer."""
+    """A row-major matrix, or a batch of matrices, in a buffer."""
 
     _descriptor, _constructor = MPSMatrixDescriptor, lib.mpsnn_matrix_create
     _repr_names = ("rows", "columns", "data_type")
 
-    rows = Property(int, "Rows of one matrix.")
-    columns = Property(int, "Columns of one matrix.")
-    matrices = Property(int, "How many matrices it holds.")
-    row_bytes = Property(int, "The step from one row to the next.")
-    matrix_bytes = Property(int, "The step from one matrix to the next.")
+    rows = Property(int, "The number of rows in each matrix.")
+    columns = Property(int, "The number of columns in each matrix.")
+    matrices = Property(int, "The number of matrices in the batch.")
+    row_bytes = Property(int, "The stride between rows, in bytes.")
+    matrix_bytes = Property(int, "The stride between matrices, in bytes.")
 
     @overload
-    def __init__(self, device: "MTLDevice", descriptor: MPSMatrixDescriptor) -> None: ...
+    def __init__(self, device: MTLDevice, descriptor: MPSMatrixDescriptor) -> None: ...
     @overload
     def __init__(self, buffer: MTLBuffer, descriptor: MPSMatrixDescriptor) -> None: ...
     @overload
     def __init__(self, buffer: MTLBuffer, offset: int, descriptor: MPSMatrixDescriptor) -> None: ...
-    def __init__(
-        self,
-        *args: object,
-        device: object = None,
-        buffer: object = None,
-        offset: object = None,
-        descriptor: object = None,
-    ) -> None:
-        """Make one of zeros on a device, or view a buffer.
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        """Create a matrix of zeros on a device, or a view of an existing buffer.
 
-        Mirrors ``initWithDevice:descriptor:``, ``initWithBuffer:descriptor:`` and its form with an offset.
+        Mirrors ``initWithDevice:descriptor:``, ``initWithBuffer:descriptor:`` and its overload with an offset.
         """
-        self._make_permanent(args, device=device, buffer=buffer, offset=offset, descriptor=descriptor)
+        self._make_permanent(args, kwargs)
 
     @staticmethod
-    def from_numpy(device: "MTLDevice", values: Array) -> "MPSMatrix":
-        """A new, tight matrix with a copy of the array, in the same type."""
+    def from_numpy(device: MTLDevice, values: Array) -> "MPSMatrix":
+        """Create a tightly packed matrix that holds a copy of the array, in the same dtype."""
         shapes = {2: "(rows, columns)", 3: "(matrices, rows, columns)"}
         values = array("MPSMatrix.from_numpy", "values", values, shapes, DATA_TYPES)
-        device_handle("MPSMatrix.from_numpy", device)  # the constructor would take a buffer too
+        device_handle("MPSMatrix.from_numpy", device)  # the constructor would also accept a buffer
         matrices, rows, columns = (1, *values.shape)[-3:]
         matrix = MPSMatrix(
             device, MPSMatrixDescriptor(rows, columns, None, DATA_TYPES[values.dtype], matrices=matrices)
@@ -236,43 +214,36 @@ class MPSMatrix(_BufferView):
         return matrix
 
     def numpy(self) -> Array:
-        """A copy as (rows, columns), or (matrices, rows, columns). Waits for the work that writes it."""
+        """Return a (rows, columns) or (matrices, rows, columns) copy. Waits for the work that writes it."""
         return self._read((self.matrices, self.rows, self.columns), (self.matrix_bytes, self.row_bytes))
 
 
 class MPSVector(_BufferView):
-    """A row of elements in a buffer."""
+    """A vector, or a batch of vectors, in a buffer."""
 
     _descriptor, _constructor = MPSVectorDescriptor, lib.mpsnn_vector_create
     _repr_names = ("length", "data_type")
 
-    length = Property(int, "Elements of one vector.")
-    vectors = Property(int, "How many vectors it holds.")
-    vector_bytes = Property(int, "The step from one vector to the next.")
+    length = Property(int, "The number of elements in each vector.")
+    vectors = Property(int, "The number of vectors in the batch.")
+    vector_bytes = Property(int, "The stride between vectors, in bytes.")
 
     @overload
-    def __init__(self, device: "MTLDevice", descriptor: MPSVectorDescriptor) -> None: ...
+    def __init__(self, device: MTLDevice, descriptor: MPSVectorDescriptor) -> None: ...
     @overload
     def __init__(self, buffer: MTLBuffer, descriptor: MPSVectorDescriptor) -> None: ...
     @overload
     def __init__(self, buffer: MTLBuffer, offset: int, descriptor: MPSVectorDescriptor) -> None: ...
-    def __init__(
-        self,
-        *args: object,
-        device: object = None,
-        buffer: object = None,
-        offset: object = None,
-        descriptor: object = None,
-    ) -> None:
-        """Make one of zeros on a device, or view a buffer.
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        """Create a vector of zeros on a device, or a view of an existing buffer.
 
-        Mirrors ``initWithDevice:descriptor:``, ``initWithBuffer:descriptor:`` and its form with an offset.
+        Mirrors ``initWithDevice:descriptor:``, ``initWithBuffer:descriptor:`` and its overload with an offset.
         """
-        self._make_permanent(args, device=device, buffer=buffer, offset=offset, descriptor=descriptor)
+        self._make_permanent(args, kwargs)
 
     @staticmethod
-    def from_numpy(device: "MTLDevice", values: Array) -> "MPSVector":
-        """A new, tight vector with a copy of the array, in the same type."""
+    def from_numpy(device: MTLDevice, values: Array) -> "MPSVector":
+        """Create a tightly packed vector that holds a copy of the array, in the same dtype."""
         values = array("MPSVector.from_numpy", "values", values, {1: "(length,)", 2: "(vectors, length)"}, DATA_TYPES)
         device_handle("MPSVector.from_numpy", device)
         vectors, length = (1, *values.shape)[-2:]
@@ -281,44 +252,39 @@ class MPSVector(_BufferView):
         return vector
 
     def numpy(self) -> Array:
-        """A copy as (length,), or (vectors, length). Waits for the work that writes it."""
+        """Return a (length,) or (vectors, length) copy. Waits for the work that writes the vector."""
         return self._read((self.vectors, self.length), (self.vector_bytes,))
 
 
 class MPSTemporaryMatrix(MPSMatrix):
-    """A matrix that serves one command buffer, and gives its memory back after its last read."""
+    """A matrix that is valid in one command buffer only. Its memory is reused after its last read."""
 
     read_count = read_count_property()
 
-    def __init__(self, command_buffer: "MTLCommandBuffer", matrix_descriptor: MPSMatrixDescriptor) -> None:
+    def __init__(self, command_buffer: MTLCommandBuffer, matrix_descriptor: MPSMatrixDescriptor) -> None:
         """Mirrors ``temporaryMatrixWithCommandBuffer:matrixDescriptor:``."""
         self._make(commands_handle(self._name, command_buffer), 0, matrix_descriptor, "matrix_descriptor")
 
     @staticmethod
     def prefetch_storage(
-        command_buffer: "MTLCommandBuffer", matrix_descriptor_list: Sequence[MPSMatrixDescriptor]
+        command_buffer: MTLCommandBuffer, matrix_descriptor_list: Sequence[MPSMatrixDescriptor]
     ) -> None:
-        """Announce temporaries to come. Mirrors ``prefetchStorageWithCommandBuffer:matrixDescriptorList:``."""
+        """Hint at upcoming temporaries. Mirrors ``prefetchStorageWithCommandBuffer:matrixDescriptorList:``."""
         where = "MPSTemporaryMatrix.prefetch_storage"
         prefetch(where, command_buffer, "matrix_descriptor_list", matrix_descriptor_list, MPSMatrixDescriptor)
 
 
 class MPSTemporaryVector(MPSVector):
-    """A vector that serves one command buffer, and gives its memory back after its last read."""
+    """A vector that is valid in one command buffer only. Its memory is reused after its last read."""
 
     read_count = read_count_property()
 
-    def __init__(self, command_buffer: "MTLCommandBuffer", descriptor: MPSVectorDescriptor) -> None:
+    def __init__(self, command_buffer: MTLCommandBuffer, descriptor: MPSVectorDescriptor) -> None:
         """Mirrors ``temporaryVectorWithCommandBuffer:descriptor:``."""
         self._make(commands_handle(self._name, command_buffer), 0, descriptor)
 
     @staticmethod
-    def prefetch_storage(command_buffer: "MTLCommandBuffer", descriptor_list: Sequence[MPSVectorDescriptor]) -> None:
-        """Announce temporaries to come. Mirrors ``prefetchStorageWithCommandBuffer:descriptorList:``."""
-        prefetch(
-            "MPSTemporaryVector.prefetch_storage",
-            command_buffer,
-            "descriptor_list",
-            descriptor_list,
-            MPSVectorDescriptor,
-        )
+    def prefetch_storage(command_buffer: MTLCommandBuffer, descriptor_list: Sequence[MPSVectorDescriptor]) -> None:
+        """Hint at upcoming temporaries. Mirrors ``prefetchStorageWithCommandBuffer:descriptorList:``."""
+        where = "MPSTemporaryVector.prefetch_storage"
+        prefetch(where, command_buffer, "descriptor_list", descriptor_list, MPSVectorDescriptor)

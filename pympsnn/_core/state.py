@@ -1,4 +1,4 @@
-"""MPSState, and the gradient states that show nothing of what they hold."""
+"""MPSState, and the gradient states whose contents are opaque."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -6,28 +6,28 @@ from typing import TYPE_CHECKING
 from .._ffi.arguments import instance, integer
 from .._ffi.library import lib
 from .._ffi.object import Property, commands_handle, device_handle, label_property, uint_result, wrap_result
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from .._metal.resource import Resource, read_count_property
 from .image_descriptor import MPSImageDescriptor
 
 if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
     from .image import MPSImage
     from .kernel import MPSKernel
 
 
 class MPSState(Resource):
-    """What a kernel needs or leaves besides images. Subclasses say what it holds."""
+    """Data besides images that a kernel reads or writes, such as labels, weights or tensors saved for backward."""
 
     _repr_names = ("resource_count", "is_temporary")
 
-    resource_count = Property(int, "How many buffers and images it holds.")
+    resource_count = Property(int, "How many buffers and images the state holds.")
     read_count = read_count_property()
-    is_temporary = Property(bool, "Whether it serves one command buffer only. If not, its read count is 0.")
+    is_temporary = Property(bool, "Whether it is valid in one command buffer only. If not, read_count is 0.")
     label = label_property()
 
-    def __init__(self, device: "MTLDevice", buffer_size: int) -> None:
-        """Make a permanent state with one buffer. Mirrors ``initWithDevice:bufferSize:``."""
+    def __init__(self, device: MTLDevice, buffer_size: int) -> None:
+        """Create a permanent state with one buffer. Mirrors ``initWithDevice:bufferSize:``."""
         self._create(
             lib.mpsnn_state_create,
             device_handle(self._name, device),
@@ -35,8 +35,8 @@ class MPSState(Resource):
         )
 
     @staticmethod
-    def temporary_state(command_buffer: "MTLCommandBuffer", buffer_size: int = 0) -> "MPSState":
-        """Make a temporary state with one buffer, or with none if the size is 0.
+    def temporary_state(command_buffer: MTLCommandBuffer, buffer_size: int = 0) -> "MPSState":
+        """Create a temporary state with one buffer, or with no buffer if the size is 0.
 
         Mirrors ``temporaryStateWithCommandBuffer:`` and ``temporaryStateWithCommandBuffer:bufferSize:``.
         """
@@ -46,7 +46,7 @@ class MPSState(Resource):
         return state
 
     def buffer_size(self, index: int) -> int:
-        """The bytes of the resource at that index, or 0 if it is no buffer. Mirrors ``bufferSizeAtIndex:``."""
+        """Return the size of the resource at the index, or 0 if it is not a buffer. Mirrors ``bufferSizeAtIndex:``."""
         return uint_result(lib.mpsnn_state_buffer_size, self._handle, integer("MPSState.buffer_size", "index", index))
 
     def destination_image_descriptor(
@@ -56,7 +56,7 @@ class MPSState(Resource):
         for_kernel: "MPSKernel | None" = None,
         suggested_descriptor: MPSImageDescriptor | None = None,
     ) -> MPSImageDescriptor:
-        """The state's say in the size of a kernel's result. A plain state agrees with the suggestion.
+        """Let the state adjust the size of a kernel's result. MPSState itself returns the suggestion.
 
         Mirrors ``destinationImageDescriptorForSourceImages:sourceStates:forKernel:suggestedDescriptor:``.
         """
@@ -71,12 +71,12 @@ class _KernelState(MPSState):
 
 
 class MPSNNGradientState(_KernelState):
-    """What a forward kernel leaves for its gradient."""
+    """What a forward kernel saves for its gradient kernel, like PyTorch's `ctx`."""
 
 
 class MPSNNBinaryGradientState(_KernelState):
-    """What a forward kernel with two sources leaves for its gradients."""
+    """What a forward kernel with two sources saves for its gradient kernels."""
 
 
 class MPSNNMultiaryGradientState(_KernelState):
-    """What a forward kernel with any number of sources leaves for its gradients."""
+    """What a forward kernel with any number of sources saves for its gradient kernels."""

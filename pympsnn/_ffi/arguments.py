@@ -1,6 +1,6 @@
-"""Turning Python arguments into C ones. These check types; the C library checks values.
+"""Converts Python arguments for the C library. These functions check types, and the C library checks values.
 
-Each takes `where`, the class or member that a message is about, and the argument's name.
+Each takes `where`, the class or method to name in an error, and `name`, the argument's name.
 """
 
 import enum
@@ -16,14 +16,14 @@ from numpy.typing import DTypeLike, NDArray
 from ..errors import MPSMemoryError, MPSTypeError, MPSValueError
 from .library import ffi
 
-# Anything with the buffer protocol. Python 3.11 has no type that says so.
+# Any object that supports the buffer protocol. Python 3.11 has no type for that.
 Bytes: TypeAlias = Any
 Array: TypeAlias = NDArray[Any]
-# For a result that is None only where the caller has arranged that, so that a type checker demands no test for it.
+# Marks a result that is None only if the caller set things up that way. Type checkers then demand no None check.
 MaybeNone: TypeAlias = Any
 
 FLT_MIN = float(np.finfo(np.float32).tiny)
-EXPLICIT_ZERO = -0.0  # MPSNN_ZERO: in a struct, a plain 0 may stand for a default
+EXPLICIT_ZERO = -0.0  # MPSNN_ZERO. In some fields of a C struct, a plain 0 selects the default.
 
 T = TypeVar("T")
 E = TypeVar("E", bound=enum.Enum)
@@ -68,7 +68,7 @@ def boolean(where: str, name: str, value: object) -> bool:
 
 
 def member(where: str, name: str, value: object, kind: type[E]) -> E:
-    """A member of the enum, given as one or as its number."""
+    """Return the value as a member of the enum. The value may be a member or its number."""
     if not isinstance(value, kind) and isinstance(value, enum.Enum):
         raise wrong_type(where, name, value, f"an {kind.__name__}")
     number = integer(where, name, value)
@@ -90,14 +90,14 @@ _SCALARS: dict[type, Callable[[str, str, Any], Any]] = {int: integer, float: rea
 
 
 def converted(where: str, name: str, value: object, kind: Any) -> Any:
-    """The value as `kind`: int, float, bool, an enum, or any other class."""
+    """Convert the value to `kind`, which is int, float, bool or an enum. For another class, only check the value."""
     if scalar := _SCALARS.get(kind):
         return scalar(where, name, value)
     return (member if issubclass(kind, enum.Enum) else instance)(where, name, value, kind)
 
 
 def items(where: str, name: str, value: object, wanted: str = "a sequence") -> Sequence[Any]:
-    if isinstance(value, (list, tuple)):  # abstract classes are slow to ask
+    if isinstance(value, (list, tuple)):  # isinstance() with an abstract class is slow
         return value
     if isinstance(value, (str, bytes)) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
         raise wrong_type(where, name, value, wanted)
@@ -105,14 +105,14 @@ def items(where: str, name: str, value: object, wanted: str = "a sequence") -> S
 
 
 def output_list(where: str, name: str, value: object) -> list[Any]:
-    """What stands for an NSMutableArray."""
+    """Check an argument that stands for an NSMutableArray: a list to which results are appended."""
     if not isinstance(value, list):
         raise wrong_type(where, name, value, "a list, to be appended to")
     return value
 
 
 def fields(where: str, name: str, value: object, struct: Any) -> Sequence[Any]:
-    """The fields of one of Apple's structs, given as the named tuple or a plain one."""
+    """Return the fields of one of Apple's structs, which may be given as the named tuple or as a plain tuple."""
     if isinstance(value, tuple) and len(value) == len(struct._fields):
         return value
     wanted = f"an {struct.__name__} or a tuple ({', '.join(struct._fields)})"
@@ -125,7 +125,7 @@ def fields(where: str, name: str, value: object, struct: Any) -> Sequence[Any]:
 def integers(
     where: str, name: str, value: object, struct: Any, lowest: int = 0, highest: int = 2**64 - 1
 ) -> tuple[int, ...]:
-    """A struct whose fields are all unsigned."""
+    """Return the fields of a struct of integers, each checked against the bounds."""
     values = zip(struct._fields, fields(where, name, value, struct), strict=True)
     return tuple(integer(where, f"{name}.{field}", number, lowest, highest) for field, number in values)
 
@@ -133,7 +133,7 @@ def integers(
 def sizes(
     where: str, name: str, value: object, axes: Sequence[str] = ("height", "width"), lowest: int = 1
 ) -> tuple[int, ...]:
-    """An integer for each axis, or one for them all."""
+    """Return an integer for each axis. A single integer applies to all axes."""
     wanted = f"an integer, or ({', '.join(axes)})"
     is_one = isinstance(value, numbers.Integral)
     values = [value] * len(axes) if is_one else items(where, name, value, wanted)
@@ -143,12 +143,16 @@ def sizes(
 
 
 def bind(where: str, args: Sequence[object], order: Sequence[str], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of one overload by name, with None for those left out. Refuses any of another overload."""
+    """Match a call's arguments to the parameters of one overload, whose names are `order`.
+
+    Returns a dict of all those parameters, with None for the omitted ones. A keyword of another overload raises, unless
+    its value is None.
+    """
     count = len(args)
     if count > len(order):
         raise _wrong_overload(where, f"{count} positional arguments are given", order)
     merged: dict[str, Any] = dict.fromkeys(order)
-    merged.update(zip(order, args))  # noqa: B905 (a keyword would make it slow)
+    merged.update(zip(order, args))  # noqa: B905 (passing strict= makes zip slower)
     for name, value in kwargs.items():
         if value is not None:
             if name not in order[count:]:
@@ -162,7 +166,7 @@ def _wrong_overload(where: str, fault: str, order: Sequence[str]) -> MPSTypeErro
 
 
 def with_explicit_zeros(settings: dict[str, Any], *names: str) -> dict[str, Any]:
-    """The fields of a struct, such that those named take no default for being 0."""
+    """Replace 0 by EXPLICIT_ZERO in the named fields, so that the C library does not apply a default."""
     return settings | {name: EXPLICIT_ZERO for name in names if settings.get(name) == 0}
 
 
@@ -177,7 +181,7 @@ def _contiguous(where: str, name: str, values: Array, dtype: DTypeLike | None = 
 
 
 def memory(where: str, name: str, value: Bytes, dtype: DTypeLike | None = None, *, writable: bool = False) -> Any:
-    """A C view of a buffer, whose len() is in bytes. Its elements must be `dtype`, unless it is plain bytes."""
+    """Return a C view of a buffer. Its len() is in bytes. The elements must be `dtype`, or else plain bytes."""
     if not isinstance(value, np.ndarray):
         try:
             view = memoryview(value)
@@ -205,13 +209,16 @@ def _is_unsupported(dtype: np.dtype[Any]) -> bool:
 
 
 def unsupported_dtype(value: Bytes) -> np.dtype[Any] | None:
-    """The type of a buffer's elements, if kernels cannot compute with it, so that its bits mean nothing as another."""
+    """Return a buffer's dtype if kernels cannot compute with it, as with float64 or big-endian values."""
     dtype: np.dtype[Any] = (value if isinstance(value, np.ndarray) else np.asarray(memoryview(value))).dtype
     return dtype if _is_unsupported(dtype) else None
 
 
 def require_readable_as(where: str, name: str, buffer: object, wanted: DTypeLike) -> None:
-    """Refuse an MTLBuffer that was made from a foreign type, unless that is the one wanted, or its other sign."""
+    """Raise if an MTLBuffer was filled from an unsupported dtype and would be read as another dtype.
+
+    Such a read would give garbage. Signed and unsigned integers of the same size count as the same dtype.
+    """
     given = getattr(buffer, "_unsupported_dtype", None)
     if given is None or given.str.replace("u", "i") == (element := np.dtype(wanted)).str.replace("u", "i"):
         return
@@ -222,7 +229,7 @@ def require_readable_as(where: str, name: str, buffer: object, wanted: DTypeLike
 
 
 def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:
-    """A C array of float32 that keeps its memory alive, and its count."""
+    """Return a C array of float32, which keeps its memory alive, and the number of elements."""
     raw = memory(where, name, value, np.float32)
     if len(raw) % 4:
         raise MPSValueError(f"{where}: {name} has {len(raw)} bytes; float32 values take a multiple of 4")
@@ -230,8 +237,13 @@ def floats(where: str, name: str, value: Bytes) -> tuple[Any, int]:
     return ffi.from_buffer("float[]", values), len(values)
 
 
+def float_bytes(where: str, name: str, value: Bytes) -> bytes:
+    """Return a copy of a float32 buffer, as bytes."""
+    return bytes(ffi.buffer(floats(where, name, value)[0]))
+
+
 def fill_floats(where: str, name: str, value: Bytes | None, struct: Any) -> Any:
-    """Fill an mpsnn_floats, unless the value is None. Returns the memory that it then points to."""
+    """Fill an mpsnn_floats, unless the value is None. The caller must keep the result alive."""
     if value is None:
         return None
     values, struct.count = floats(where, name, value)
@@ -240,12 +252,12 @@ def fill_floats(where: str, name: str, value: Bytes | None, struct: Any) -> Any:
 
 
 def copy_to_numpy(pointer: Any, count: int, dtype: DTypeLike) -> Array:
-    """The elements of a C array."""
+    """Copy `count` elements of a C array into a new NumPy array."""
     return np.frombuffer(ffi.buffer(pointer, count * np.dtype(dtype).itemsize), dtype).copy()
 
 
 def array(where: str, name: str, value: object, shapes: dict[int, str], dtypes: Iterable[np.dtype[Any]]) -> Array:
-    """A contiguous array with one of the element types, and as many axes as one of `shapes` describes."""
+    """Return a contiguous, non-empty array with one of `dtypes`. `shapes` describes each allowed number of axes."""
     try:
         values = np.asarray(value)
     except ValueError:

@@ -1,4 +1,7 @@
-"""How the C library calls Python objects. It holds only tokens, so a cycle through one is collected like any other."""
+"""Lets the C library call Python objects.
+
+The C library holds only integer tokens, never Python objects, so the garbage collector can free any cycle.
+"""
 
 import itertools
 import weakref
@@ -16,14 +19,14 @@ _tokens = itertools.count(1)
 
 
 def context_of(receiver: object) -> Any:
-    """The context for a C callback, which is good for as long as the receiver lives."""
+    """Return the `void *` context for a C callback. It is valid while the receiver lives."""
     token = next(_tokens)
     _receivers[token] = receiver
     return ffi.cast("void *", token)
 
 
 def route_callback(function: str, what: str, method: str, *args: object) -> None:
-    """Have a function that tools/emit_cffi.py declares call a method of its context's receiver."""
+    """Make a C callback that tools/emit_cffi.py declares call `method` on the receiver of its context."""
 
     def call(context: Any, *arguments: object) -> int:
         receiver = _receivers.get(int(ffi.cast("uintptr_t", context)))
@@ -49,7 +52,7 @@ route_callback("pympsnn_call", "a function", "_run")
 
 
 def with_commits_paused(function: Callable[[], T]) -> T:
-    """Call it while other threads' commits wait. It sees training as of the last commit, whatever is encoded."""
+    """Call the function while other threads' commits wait. It sees the state as of the last commit."""
     call = _Call(function)
     check(lib.mpsnn_with_commits_paused(lib.pympsnn_call, context_of(call)))
     result: T = call.result
@@ -57,12 +60,12 @@ def with_commits_paused(function: Callable[[], T]) -> T:
 
 
 def overrides(target: object, protocol: type, method: str) -> bool:
-    """Whether an object has its own version of one of a protocol's optional methods."""
+    """Whether an object overrides one of a protocol's optional methods."""
     return getattr(getattr(target, method), "__func__", None) is not getattr(protocol, method)
 
 
 class Hook(Generic[T]):
-    """Receives the calls for a user's object. Each node or graph that has its context must keep it."""
+    """Forwards C callbacks to a user's object. Every node or graph that uses the context must keep the hook alive."""
 
     def __init__(self, target: T) -> None:
         self.target, self.context = target, context_of(self)
@@ -70,6 +73,6 @@ class Hook(Generic[T]):
 
     @classmethod
     def of(cls, handle: int, property_id: int) -> Self | None:
-        """The one whose context a native object has."""
+        """Return the hook whose context is stored in that property of a native object, or None."""
         found = _receivers.get(get_uint(handle, property_id))
         return found if isinstance(found, cls) else None

@@ -1,4 +1,8 @@
-"""Runs completion handlers on a thread that Python owns, so that they keep no thread of a back end waiting."""
+"""Runs completion handlers on a thread that Python owns, so that a handler never blocks a back end's thread.
+
+When a command buffer completes, the C library posts each handler's token to an inbox, which is a thread-safe queue. The
+dispatcher thread takes tokens from the inbox and runs their handlers.
+"""
 
 import atexit
 import itertools
@@ -19,7 +23,7 @@ _FORK_TIMEOUT, _EXIT_TIMEOUT = 0.5, 5  # seconds
 
 
 class _UnreportedError:
-    """Prints an exception that nobody has taken. A __del__ on every handler could swallow a Ctrl-C."""
+    """Prints its exception if no wait has raised it. A __del__ on every Handler could lose a Ctrl-C."""
 
     def __init__(self, error: BaseException) -> None:
         self.errors = [error]
@@ -31,7 +35,7 @@ class _UnreportedError:
 
 
 class Handler:
-    """One handler of one command buffer. It keeps its exception for whoever waits on the buffer."""
+    """One completion handler of one command buffer. If it raises, a wait on the buffer raises the exception."""
 
     def __init__(self, commands: Any, block: Callable[[Any], object]) -> None:
         self.token = next(_tokens)
@@ -49,7 +53,7 @@ class Handler:
 
     @property
     def needs_wait(self) -> bool:
-        # Only a wait can tell whose an unclaimed exception is.
+        # Only a wait can find out which command buffer a pending exception belongs to.
         return bool(self.call or self.failure or (self.is_for_cpu_updates and pending_exceptions()))
 
     def take_error(self) -> BaseException:
@@ -61,7 +65,7 @@ class Handler:
 class _Dispatcher:
     def __init__(self) -> None:
         self.inbox = uint_result(lib.mpsnn_inbox_create)
-        # Only a commit keeps a handler alive, so that a buffer that is dropped uncommitted is collected.
+        # Handlers are held weakly until their commit, so a buffer that is dropped uncommitted can be collected.
         self.added: weakref.WeakValueDictionary[int, Handler] = weakref.WeakValueDictionary()
         self.committed: dict[int, Handler] = {}
         self.progress = threading.Condition()
@@ -71,7 +75,7 @@ class _Dispatcher:
     def _serve(self) -> None:
         token = ffi.new("uint64_t *")
         while True:
-            # With no limit this thread would wake all the time, to look for Ctrl-C.
+            # A wait with no timeout would keep waking this thread to check for Ctrl-C.
             if (status := lib.mpsnn_inbox_take(self.inbox, 86400, token)) == lib.MPSNN_ERROR_TIMEOUT:
                 continue
             if status != lib.MPSNN_OK or token[0] == _STOP:
@@ -104,9 +108,10 @@ def add(commands: Any, block: Callable[[Any], object]) -> Handler:
 
 
 def expect_callbacks(commands: Any, receivers: object) -> None:
-    """For a buffer whose completion calls Python from a back end's thread, as an update on the CPU does.
+    """Prepare for a buffer that calls Python from a back end's thread when it completes, as a CPU update does.
 
-    The receivers are kept until then, and so is the interpreter, since such a call cannot be made while it exits.
+    This keeps the receivers alive until then. It also delays the interpreter's exit, since Python cannot be called
+    while it shuts down.
     """
     root = commands._root
     root._handlers += (add(root, lambda _: receivers),)
@@ -114,47 +119,47 @@ def expect_callbacks(commands: Any, receivers: object) -> None:
 
 
 class UpdateFailure:
-    """Takes the exception of a buffer's updates on the CPU, for one handler, whichever thread comes first."""
+    """Holds the exception of a buffer's CPU updates for a handler, whichever thread waits for them first."""
 
     def __init__(self, commands: Any) -> None:
         self._commands, self._lock, self._process = commands, threading.Lock(), os.getpid()
         self._error: BaseException | None = None
 
     def collect(self) -> BaseException | None:
-        """Wait for the updates. Where no wait is allowed, it does nothing."""
+        """Wait for the updates, and return their exception, if any. Where waits are forbidden, do nothing."""
         status, handle = lib.MPSNN_ERROR_TIMEOUT, self._commands._handle
-        # The child of a fork does not run the handler, and may never get the lock.
+        # A forked child does not run the handler, and the lock may have been held when it forked.
         while status == lib.MPSNN_ERROR_TIMEOUT and os.getpid() == self._process:
             with self._lock:
                 status = lib.mpsnn_command_buffer_wait(handle, POLL_INTERVAL)
                 if status not in (lib.MPSNN_OK, lib.MPSNN_ERROR_TIMEOUT):
                     error = exception_of(status)
-                    if lib.mpsnn_command_buffer_wait(handle, 0) == lib.MPSNN_OK:  # so it was no refusal
+                    if lib.mpsnn_command_buffer_wait(handle, 0) == lib.MPSNN_OK:  # the error was not a refused wait
                         self._error = error
         return self._error
 
 
 def commit(root: Any, function: Callable[[int], int], handle: int) -> None:
-    """Commit with one of the C functions, and keep the root buffer's handlers until they have run."""
+    """Commit by calling the C function, and keep the root buffer's handlers alive until they have run."""
     index = next(_commit_indices)
     check(function(handle))
     root._commit_index = index
     for handler in root._handlers:
         if _dispatcher and handler.token in _dispatcher.added:
             _dispatcher.committed[handler.token] = handler
-            if not handler.call:  # it has run already
+            if not handler.call:  # the handler has already run
                 _dispatcher.committed.pop(handler.token, None)
 
 
 def wait_for_handlers(commands: Any) -> None:
-    """Wait until this finished buffer, and those before it in its queue, have run their handlers, as Metal does."""
+    """Wait for the handlers of this finished buffer and of earlier buffers in its queue, as Metal does."""
     dispatcher = _dispatcher
     if dispatcher is None or not dispatcher.added or threading.current_thread() is dispatcher.thread:
         return
     queue = commands.command_queue
 
     def is_due(handler: Handler) -> bool:
-        # One that was added before a fork is not this dispatcher's, and never runs.
+        # A handler that was added before a fork belongs to the parent's dispatcher, and never runs here.
         if not (call := handler.call) or handler.token not in dispatcher.added:
             return False
         return bool(
@@ -164,11 +169,11 @@ def wait_for_handlers(commands: Any) -> None:
     due = list(filter(is_due, (*commands._handlers, *list(dispatcher.committed.values()))))
     with dispatcher.progress:
         while any(handler.call for handler in due):
-            dispatcher.progress.wait(POLL_INTERVAL)  # a signal that another thread receives would not wake this one
+            dispatcher.progress.wait(POLL_INTERVAL)  # the OS may deliver Ctrl-C to another thread
 
 
 def _await_updates(seconds: float) -> None:
-    """Wait for the committed updates on the CPU, and leave their exceptions to the usual calls."""
+    """Wait for the committed CPU updates. Their exceptions stay pending, for a later wait to raise."""
     if (dispatcher := _dispatcher) is None:
         return
     end = time.monotonic() + seconds
@@ -179,7 +184,7 @@ def _await_updates(seconds: float) -> None:
 
 @atexit.register
 def _stop() -> None:
-    """Handlers that are due still run; those of unfinished buffers do not."""
+    """At exit, wait for CPU updates and run the handlers of finished buffers. Other handlers never run."""
     if _dispatcher:
         for handler in list(_dispatcher.committed.values()):
             if handler.is_for_cpu_updates and (call := handler.call):
@@ -199,5 +204,5 @@ def _reset() -> None:
     _dispatcher, _starting = None, threading.Lock()
 
 
-# A fork must not wait without end, since an update may need a lock that the forking thread holds.
+# The wait before a fork has a timeout, because an update may need a lock that the forking thread holds.
 os.register_at_fork(before=lambda: _await_updates(_FORK_TIMEOUT), after_in_child=_reset)

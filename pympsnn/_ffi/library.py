@@ -1,4 +1,4 @@
-"""The C library, and the passage of errors through it in both directions."""
+"""Loads the C library. Turns its statuses into exceptions, and the exceptions of callbacks into statuses."""
 
 import itertools
 import os
@@ -47,12 +47,12 @@ _ERRORS: dict[int, type[errors.MPSError]] = {
     lib.MPSNN_ERROR_UNSUPPORTED: errors.MPSUnsupportedError,
 }
 
-# A callback's exception waits here under a negative status, which the library hands back unchanged. That works
-# whichever thread the callback ran on.
+# When a callback raises, the exception is stored here under a negative status. The C library returns that status
+# unchanged from the call that caused the callback, so this works whichever thread the callback ran on.
 _pending: dict[int, BaseException] = {}
 _exception_ids = itertools.count()
 
-POLL_INTERVAL = 0.1  # seconds that a wait may go without hearing Ctrl-C
+POLL_INTERVAL = 0.1  # seconds between checks for Ctrl-C during a wait
 
 
 def error_for(status: int, message: str) -> errors.MPSError:
@@ -60,14 +60,14 @@ def error_for(status: int, message: str) -> errors.MPSError:
 
 
 def exception_of(status: int) -> BaseException:
-    """What the status of this thread's latest call stands for."""
+    """Return the exception for the status of this thread's latest C call."""
     if status in _pending:
         return _pending.pop(status)
     return error_for(status, ffi.string(lib.mpsnn_last_error()).decode(errors="replace"))
 
 
 def check(status: int) -> None:
-    """Raise the exception that a status of the C library stands for."""
+    """Raise the exception for a status of the C library, unless the status is MPSNN_OK."""
     if status:
         raise exception_of(status)
 
@@ -79,28 +79,28 @@ def _store_exception(_kind: object, error: BaseException, trace: TracebackType |
 
 
 def define_callback(function: str, body: Callable[..., int]) -> None:
-    """Give its body to a function that tools/emit_cffi.py declares. The body returns 0, or raises."""
-    # No `try` would do: a Ctrl-C that came while the library worked is raised before the body's first line.
+    """Implement a C callback that tools/emit_cffi.py declares. The body must return 0 or raise."""
+    # A `try` in the body is not enough: a Ctrl-C that arrived during the C call is raised before the body's first line.
     ffi.def_extern(function, error=lib.MPSNN_ERROR_STATE, onerror=_store_exception)(body)
 
 
 def pending_exceptions() -> list[BaseException]:
-    """The exceptions of callbacks that no call has raised yet."""
+    """Return the exceptions from callbacks that no call has raised yet."""
     return list(_pending.values())
 
 
 def wait(function: Callable[..., int], *arguments: Any) -> None:
-    """Call a function whose last parameter is a time limit, in turns short enough for Ctrl-C to be heard."""
+    """Call a C function whose last parameter is a timeout, repeatedly and briefly, so that Ctrl-C is noticed."""
     while (status := function(*arguments, POLL_INTERVAL)) == lib.MPSNN_ERROR_TIMEOUT:
         pass
     check(status)
 
 
 def _check_signals_in(thread: threading.Thread) -> None:
-    """Calls that wait and take no time limit then run the signal handlers, and fail with what those raise."""
+    """Make this thread's C waits that have no timeout run Python's signal handlers, and raise what they do."""
     lib.pympsnn_set_main_thread(thread.ident)
 
 
-define_callback("pympsnn_run_signal_handlers", lambda: 0)  # entering Python is all it takes
+define_callback("pympsnn_run_signal_handlers", lambda: 0)  # Python runs pending handlers on entry
 _check_signals_in(threading.main_thread())
 os.register_at_fork(after_in_child=lambda: _check_signals_in(threading.current_thread()))

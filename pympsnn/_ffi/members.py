@@ -1,4 +1,4 @@
-"""What Apple's classes have in common in Python: typed properties, and refusing those that do not exist."""
+"""Base classes for the mirror of Apple's API: typed properties, descriptors, and a guard against misspelt names."""
 
 import copy
 import difflib
@@ -15,13 +15,13 @@ T = TypeVar("T")
 
 
 def is_library_class(kind: type) -> bool:
-    """Whether a class is part of the API, and not derived from one by a user or an example."""
+    """Whether a class is part of pympsnn's API, and not a subclass from a user or an example."""
     module = kind.__module__
     return module.startswith("pympsnn.") and not module.startswith(("pympsnn.examples.", "pympsnn.diagnostics."))
 
 
 class StrictAttributes:
-    """Refuses to set a property that the class lacks. In a port, `node.paddingPolicy = …` would go unnoticed."""
+    """Raises when an unknown attribute is set, so that a ported `node.paddingPolicy = …` is not ignored."""
 
     def __init_subclass__(cls) -> None:
         if is_library_class(cls):
@@ -39,7 +39,7 @@ class StrictAttributes:
 
 
 class TypedProperty(property, Generic[T]):
-    """A property that learns its name from the class, and whose docstring names Apple's."""
+    """A property that takes its name from the class body, and adds Apple's name for it to its docstring."""
 
     def __init__(self, kind: Any, doc: str, *, writable: bool = False, mirrors: str | None = None) -> None:
         super().__init__(self._read, self._write if writable else None)
@@ -50,7 +50,7 @@ class TypedProperty(property, Generic[T]):
         apple = self._mirrors or re.sub(r"_(.)", lambda match: match[1].upper(), name)
         self.__doc__ = f"{self._doc} Mirrors ``{apple}``."
 
-    if TYPE_CHECKING:  # property's own method calls _read()
+    if TYPE_CHECKING:  # at run time, property.__get__ calls _read()
 
         @overload
         def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -72,7 +72,7 @@ class TypedProperty(property, Generic[T]):
 
 
 class Field(TypedProperty[T]):
-    """A property of a descriptor."""
+    """A property of a Descriptor. Its value is stored in Python."""
 
     @overload
     def __init__(self, kind: type[T], doc: str, *, writable: bool = ..., mirrors: str | None = ...) -> None: ...
@@ -89,12 +89,12 @@ class Field(TypedProperty[T]):
 
 
 class Descriptor(StrictAttributes):
-    """Settings that live in Python alone, until an object is made from them."""
+    """Settings that exist only in Python, until an object is created from them."""
 
-    _values: dict[str, Any] = {}  # noqa: RUF012 (never changed: each assignment makes a new one)
+    _values: dict[str, Any] = {}  # noqa: RUF012 (never mutated: _assign() replaces the dict)
 
     def _assign(self, **values: object) -> None:
-        """Set fields, and leave them all as they were if that is refused."""
+        """Set fields. If a value is refused, no field changes."""
         kind, before = type(self), self._values
         where = kind.__name__
         for name, value in values.items():
@@ -107,15 +107,14 @@ class Descriptor(StrictAttributes):
             raise
 
     def _check(self) -> None:
-        """Refuse settings on which Apple's setters would abort."""
+        """Raise for settings on which Apple's setters would abort."""
 
     def copy(self) -> Self:
-        """An independent copy. Mirrors ``copyWithZone:``."""
+        """Return an independent copy. Mirrors ``copyWithZone:``."""
         return copy.deepcopy(self)
 
     def __repr__(self) -> str:
-        shown = (
-            f"{name}={value if isinstance(value, Descriptor) else short_repr(value)}"
-            for name, value in self._values.items()
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
+        texts = {
+            name: each if isinstance(each, Descriptor) else short_repr(each) for name, each in self._values.items()
+        }
+        return f"{type(self).__name__}({', '.join(f'{name}={text}' for name, text in texts.items())})"

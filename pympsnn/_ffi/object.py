@@ -1,4 +1,4 @@
-"""Python objects that own a handle of the C library."""
+"""Wrappers, the Python objects that own a handle of the C library, and access to the native objects' properties."""
 
 import functools
 import inspect
@@ -17,17 +17,16 @@ from .repr import DEFAULT_VALUES, short_repr
 
 T = TypeVar("T")
 
-# One wrapper for each handle, so that `node.result_image is node.result_image`.
-# A WeakValueDictionary would double what a wrapper costs.
+# Each handle has one wrapper, so that `node.result_image is node.result_image`.
+# A WeakValueDictionary would double the cost of creating a wrapper.
 _wrappers: "dict[int, weakref.ref[Any]]" = {}
-classes: dict[str, type["NativeObject"]] = {}
+classes: dict[str, type["NativeObject"]] = {}  # by name, so that a module can check for a class that it cannot import
 
-
-# No Python may run when a wrapper ends: Ctrl-C could be raised there, and would be lost. So its handle is released by
-# ffi.gc(), and its entry is listed here, for the next new wrapper to remove.
+# No Python code may run when a wrapper is collected, because a Ctrl-C raised in a finalizer is lost. So ffi.gc()
+# releases the handle, and the dead entry of _wrappers is recorded here for the next new wrapper to remove.
 _dead: "dict[int, weakref.ref[Any]]" = {}
 _mark_dead = _dead.__setitem__
-# Training steps make dozens of wrappers each, so the types are looked up once.
+# A training step creates dozens of wrappers, so these cffi types and functions are looked up once.
 _HANDLE_OUT, _UINT_OUT, _REAL_OUT = map(ffi.typeof, ["mpsnn_handle *", "uint64_t *", "double *"])
 _new, _gc, _release_at = ffi.new, ffi.gc, lib.pympsnn_release_at
 
@@ -36,23 +35,23 @@ def _remove_dead() -> None:
     while _dead:
         try:
             handle, entry = _dead.popitem()
-        except KeyError:  # another thread took the last
+        except KeyError:  # another thread took the last entry
             return
-        # The handle may have a new wrapper by now. No call comes between the test and the removal, so no thread does.
+        # The handle may have a new wrapper. The test and the removal make no call, so no other thread runs in between.
         if handle in _wrappers and _wrappers[handle] is entry:
             del _wrappers[handle]
 
 
 class NativeObject(StrictAttributes):
-    """Owns one reference to a handle."""
+    """A wrapper: it owns one reference to a handle, and releases the reference when it is collected."""
 
     _handle = 0
-    _name = "NativeObject"  # of its class
+    _name = "NativeObject"  # the class name, for error messages
     # From spec/operations.toml. A class that the table lacks, such as an abstract one, has no kind.
     _family: ClassVar[int | None] = None
     _kind: ClassVar[int | None] = None
-    _how_to_get: ClassVar[str] = "use one of its subclasses"
-    _repr_names: ClassVar[tuple[str, ...]] = ()  # the properties that repr() gives
+    _how_to_get: ClassVar[str] = "use one of its subclasses"  # the hint for a class that has no constructor
+    _repr_names: ClassVar[tuple[str, ...]] = ()  # the properties that repr() always shows
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -71,10 +70,10 @@ class NativeObject(StrictAttributes):
         self._take_reference(new_reference(function, *arguments))
 
     def _take_reference(self, reference: Any) -> None:
-        """Other threads find the wrapper only once it is whole."""
+        """Take over a reference. Other threads can find the wrapper only once it is initialized."""
         if self._handle:
             raise MPSTypeError(f"{self._name} is initialized already; make a new one")
-        attributes = self.__dict__  # quicker than through Strict
+        attributes = self.__dict__  # faster than StrictAttributes.__setattr__
         attributes["_reference"] = reference
         attributes["_handle"] = handle = reference[0]
         self._attach(handle)
@@ -83,13 +82,13 @@ class NativeObject(StrictAttributes):
         _wrappers[handle] = weakref.ref(self, functools.partial(_mark_dead, handle))
 
     def _attach(self, handle: int) -> None:
-        """Subclasses add what they keep beside the handle."""
+        """Set up the Python attributes. Unlike __init__, this also runs for a handle that C returned."""
 
     def __reduce__(self) -> NoReturn:
         raise MPSTypeError(f"{self._name} refers to native memory, so it cannot be pickled or copied that way")
 
     def _repr_values(self) -> dict[str, object]:
-        """Subclasses add what is no property."""
+        """Return what repr() shows. Subclasses add values that are not properties."""
         has = (name for name in DEFAULT_VALUES if isinstance(getattr(type(self), name, None), Property))
         changed = (name for name in has if getattr(self, name) not in DEFAULT_VALUES[name])
         return {name.lstrip("_"): getattr(self, name) for name in (*self._repr_names, *changed)}
@@ -117,29 +116,33 @@ def wrap_result(function: Callable[..., int], *arguments: object, kind: type[Nat
 
 
 def new_reference(function: Callable[..., int], *arguments: object) -> Any:
-    """The same, into a place that releases the handle when it ends, so that no Ctrl-C can leak it."""
+    """Call a C function whose last parameter receives a handle, and return a reference to that handle.
+
+    A reference is a C cell that releases its handle when it is collected. The function writes straight into the cell,
+    so no Ctrl-C can leak the handle.
+    """
     reference = _gc(_new(_HANDLE_OUT), _release_at)
     check(function(*arguments, reference))
     return reference
 
 
 def reference_to(handle: int) -> Any:
-    """Such a place, for a handle that the caller owns."""
+    """Return a reference that takes over a raw handle from the caller."""
     return _gc(_new(_HANDLE_OUT, handle), _release_at)
 
 
 def existing_wrapper(handle: int) -> Any:
-    """None if the handle has none."""
+    """Return the handle's wrapper, or None if it has none."""
     return entry() if (entry := _wrappers.get(handle)) else None
 
 
 def wrap(handle: int, kind: type[NativeObject] | None = None) -> Any:
-    """The wrapper of a handle, which takes over the caller's reference. The null handle gives None."""
+    """Return the wrapper of a raw handle, and take the handle over from the caller. The null handle gives None."""
     return wrapper_of(reference_to(handle), kind) if handle else None
 
 
 def wrapper_of(reference: Any, kind: type[NativeObject] | None = None) -> Any:
-    """The same for what new_reference() gives."""
+    """Return the wrapper of a reference's handle. Passing `kind` saves asking the C library for the class."""
     if not (handle := reference[0]):
         return None
     if (known := existing_wrapper(handle)) is not None:
@@ -151,7 +154,7 @@ def wrapper_of(reference: Any, kind: type[NativeObject] | None = None) -> Any:
 
 
 def wrap_all(handles: Iterable[int], kind: type[NativeObject] | None = None) -> list[Any]:
-    """The same for several. After a failure the rest are released."""
+    """Wrap several raw handles. If one fails, the remaining handles are released."""
     rest = iter(handles)
     try:
         return [wrap(handle, kind) for handle in rest]
@@ -169,7 +172,7 @@ def _class_of(handle: int) -> type[NativeObject]:
 
 
 def borrow(handle: int, kind: type[NativeObject] | None = None) -> Any:
-    """The wrapper of a handle that stays the caller's. Giving its class saves asking for that."""
+    """Return the wrapper of a handle that the caller still owns. The wrapper gets a reference of its own."""
     if (known := existing_wrapper(handle)) is not None:
         return known
     return wrapper_of(new_reference(lib.pympsnn_retain_into, handle), kind)
@@ -193,7 +196,10 @@ def device_handle(where: str, device: object) -> int:
 
 
 def list_handles(function: Callable[..., int], *arguments: object) -> list[int]:
-    """Call a function that ends in an array, its capacity and a count. The handles are the caller's."""
+    """Call a C function whose last parameters are an array, its capacity and a count. Returns raw handles.
+
+    The caller owns the handles.
+    """
     count = ffi.new("size_t *", 4)
     while True:
         handles = ffi.new("mpsnn_handle[]", count[0])
@@ -211,7 +217,7 @@ def get_object(handle: int, property_id: int, kind: type[NativeObject] | None = 
 
 
 def get_uint(handle: int, property_id: int) -> int:
-    out = _new(_UINT_OUT)
+    out = _new(_UINT_OUT)  # as uint_result() does, but without an extra call on this hot path
     check(lib.mpsnn_get_uint(handle, property_id, out))
     value: int = out[0]
     return value
@@ -258,9 +264,9 @@ def set_string(where: str, name: str, handle: int, property_id: int, value: obje
 
 
 class Property(TypedProperty[T]):
-    """The C library's property of the same name, or the one that `id` gives.
+    """A property that the C library stores. Its id is MPSNN_PROPERTY_ plus its name, unless `id` is given.
 
-    `kind` is int, float, bool, str, an enum, a struct of integers, or None for an object.
+    `kind` is int, float, bool, str, an enum, a struct of integers, or None for a native object.
     """
 
     @overload
@@ -302,7 +308,7 @@ class Property(TypedProperty[T]):
 
 
 class SignedProperty(Property[T]):
-    """A writable integer, or struct of them, which the C library holds in two's complement."""
+    """A writable signed integer, or a struct of them. The C library stores them in two's complement."""
 
     def __init__(self, kind: type[T], doc: str, *, id: int = 0) -> None:
         super().__init__(kind, doc, writable=True, id=id)
@@ -343,4 +349,4 @@ class RegionProperty(Property[Any]):
 
 def label_property() -> "Property[str | None]":
     kind: Any = str
-    return Property(kind, "A name for messages and for Xcode's captures, or None.", writable=True)
+    return Property(kind, "A name for error messages and Xcode's GPU captures, or None.", writable=True)

@@ -1,4 +1,4 @@
-"""What repr() shows of an object."""
+"""Helpers for the repr() of pympsnn's objects."""
 
 import contextlib
 import enum
@@ -14,7 +14,7 @@ _ORIGINS = ("source", "primary_source", "secondary_source", "left", "right", "re
 _CLIPS = ("clip_rect", "clip_rect_source", "primary_source_clip_rect", "secondary_source_clip_rect")
 _LIMITS = ("rows", "columns", "number_of_feature_vectors", "input_feature_channels", "output_feature_channels")
 
-# Properties that are shown wherever they have none of these values, with which they start.
+# repr() shows each of these properties only if its value is none of the defaults that are listed for it.
 DEFAULT_VALUES: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("offset", "primary_offset", "secondary_offset"), (0, (0, 0, 0))),
     **dict.fromkeys(_CLIPS, (((0, 0, 0), (_ALL, _ALL, _ALL)),)),
@@ -32,7 +32,7 @@ _short.maxstring = _short.maxother = 200
 
 
 def short_repr(value: object) -> str:
-    """An enum by its name, a float32 by its fewest digits, and nothing at great length."""
+    """Like repr(), but shows an enum's name and a float32's shortest digits, and truncates long text."""
     if isinstance(value, enum.Enum) and value.name:
         return value.name
     if isinstance(value, float) and abs(value) <= _LARGEST and float(np.float32(value)) == value:
@@ -41,13 +41,13 @@ def short_repr(value: object) -> str:
 
 
 class UserProtocol:
-    """A protocol that users implement."""
+    """The base of the Objective-C protocols that users implement by subclassing."""
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:
         kind, label = type(self), None
         protocol = next(base for base in kind.__mro__ if UserProtocol in base.__bases__)
-        with contextlib.suppress(Exception):  # there may be none, or it may need what __init__ has yet to set
+        with contextlib.suppress(Exception):  # label() may be missing, or need attributes that are not set yet
             label = self.label()  # type: ignore[attr-defined]
-        kwargs = "" if not isinstance(label, str) or label == kind.__name__ else f" {short_repr(label)}"
-        return f"<{kind.__name__}{kwargs}{'' if kind is protocol else f', an {protocol.__name__}'}>"
+        name = "" if not isinstance(label, str) or label == kind.__name__ else f" {short_repr(label)}"
+        return f"<{kind.__name__}{name}{'' if kind is protocol else f', an {protocol.__name__}'}>"

@@ -45,7 +45,8 @@ def _merged(overloads: Sequence[Signature]) -> Signature:
 def _listing(name: str, overload: Signature) -> str:
     text = _CLUTTER.sub("", str(overload)).replace("(self, ", "(").replace("Ellipsis", "...")
     text = re.sub("(?<!,) ", "~", text)  # so that lines break only after a comma
-    return textwrap.fill(name + text, 100, initial_indent=" " * 4, subsequent_indent=" " * 8).replace("~", " ")
+    lines = textwrap.wrap(name + text, 96, subsequent_indent="    ", break_long_words=False)
+    return textwrap.indent("\n".join(lines), "    ").replace("~", " ")
 
 
 def publish_overloads(function: Any) -> None:

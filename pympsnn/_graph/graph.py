@@ -1,7 +1,7 @@
 """MPSNNGraph."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import Any, Self, overload
 
 from .._core import allocators
 from .._core.allocators import HasAllocator, MPSImageAllocator
@@ -22,15 +22,13 @@ from .._ffi.object import (
     list_handles,
     wrap_all,
 )
+from .._metal.commands import MTLCommandBuffer, MTLCommandQueue
+from .._metal.device import MTLDevice
 from .._nodes.data_nodes import MPSNNImageNode
 from .._nodes.traversal import inputs_of, topological_order, update_style
 from ..enums import MPSImageFeatureChannelFormat, MPSNNTrainingStyle
 from ..errors import MPSError, MPSValueError
 from . import serialize
-
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer, MTLCommandQueue
-    from .._metal.device import MTLDevice
 
 _LISTS = {
     "source_image_handles": lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES,
@@ -68,7 +66,7 @@ class MPSNNGraph(MPSKernel, HasAllocator):
     _keep_alive: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
     _origin: "tuple[Sequence[Any], Sequence[MPSNNImageNode]] | None" = None  # the user's filter nodes and inputs
     _updates_on_cpu = False
-    _queue: "MTLCommandQueue | None" = None
+    _queue: MTLCommandQueue | None = None
     _async_failure: _completion.UpdateFailure | None = None  # which the next encode or reload must leave alone
 
     format = Property(
@@ -81,33 +79,23 @@ class MPSNNGraph(MPSKernel, HasAllocator):
 
     @overload
     def __init__(
-        self, device: "MTLDevice", result_image: MPSNNImageNode, result_image_is_needed: bool = True
+        self, device: MTLDevice, result_image: MPSNNImageNode, result_image_is_needed: bool = True
     ) -> None: ...
     @overload
     def __init__(
         self,
-        device: "MTLDevice",
+        device: MTLDevice,
         result_images: Sequence[MPSNNImageNode],
         results_are_needed: Sequence[bool] | None = None,
     ) -> None: ...
-    def __init__(
-        self,
-        device: "MTLDevice",
-        *args: object,
-        result_image: object = None,
-        result_image_is_needed: object = None,
-        result_images: object = None,
-        results_are_needed: object = None,
-    ) -> None:
+    def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
         """Load the weights and build it. A result that is not needed is not returned, but its layers still train.
 
         An encode returns the first result, and adds the others to `intermediate_images`.
         Mirrors ``initWithDevice:resultImage:resultImageIsNeeded:`` and its form for several results.
         """
         where = self._name
-        kwargs = {"result_image": result_image, "result_image_is_needed": result_image_is_needed}
-        kwargs |= {"result_images": result_images, "results_are_needed": results_are_needed}
-        has_several = result_images is not None or (args and isinstance(args[0], Sequence))
+        has_several = kwargs.get("result_images") is not None or (args and isinstance(args[0], Sequence))
         order = ("result_images", "results_are_needed") if has_several else ("result_image", "result_image_is_needed")
         results, needed = bind(where, args, order, kwargs).values()
         if not has_several:
@@ -150,7 +138,7 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         """The user's filter nodes and inputs, or copies of them if it was made through the C ABI."""
         return self._origin or self.copy()._origin or ((), ())
 
-    def copy(self, device: "MTLDevice | None" = None) -> Self:
+    def copy(self, device: MTLDevice | None = None) -> Self:
         """A graph with the same data sources, callbacks and handles, which loads the weights again.
 
         Mirrors ``copyWithZone:device:``.
@@ -260,7 +248,7 @@ class MPSNNGraph(MPSKernel, HasAllocator):
 
     def encode(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         source_images: Sequence[MPSImage],
         source_states: Sequence[MPSState] | None = None,
         intermediate_images: list[MPSImage] | None = None,
@@ -287,7 +275,7 @@ class MPSNNGraph(MPSKernel, HasAllocator):
 
     def encode_batch(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         source_images: Sequence[Sequence[MPSImage]],
         source_states: Sequence[Sequence[MPSState]] | None = None,
         intermediate_images: list[MPSImageBatch] | None = None,
@@ -345,7 +333,7 @@ class MPSNNGraph(MPSKernel, HasAllocator):
             raise
         failure = _completion.UpdateFailure(commands) if self._updates_on_cpu else None
 
-        def report(done: "MTLCommandBuffer") -> None:
+        def report(done: MTLCommandBuffer) -> None:
             error = done.error
             if failure and (cause := failure.collect()) is not None:
                 error = MPSError(f"{where}: an update on the CPU raised {cause!r}")

@@ -22,14 +22,14 @@ _DTYPES |= {"I8": "i1", "U8": "u1", "BOOL": "?"}
 
 @dataclasses.dataclass
 class Named:
-    """An array whose tensor has this name, and not a number."""
+    """An array to store under this tensor name. Other arrays get numbers as their names."""
 
     name: str
     values: Array
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str | None:
-    """None if an archive cannot hold the type."""
+    """Return the safetensors name of a dtype, or None if an archive cannot hold it."""
     name = "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
     return name if name in _DTYPES and dtype.kind in "bfiu" else None
 
@@ -47,7 +47,7 @@ def require_size(where: str, what: str, length: int, limit: int = MAX_BYTES) -> 
 
 
 def write(structure: dict[str, Any], where: str = "archive") -> bytes:
-    """Each array of the structure becomes a tensor, and leaves {"tensor": its name} in its place."""
+    """Serialize a JSON structure. Each array in it is stored as a tensor, and replaced by {"tensor": name}."""
     tensors: dict[str, Any] = {}
     arrays: list[tuple[Array, str]] = []
     length = 0
@@ -88,7 +88,7 @@ def _structure(text: str, tensors: dict[str, Any], payload: memoryview) -> dict[
         start, end = tensor["data_offsets"]
         values = np.frombuffer(payload[start:end], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
         unused_bytes -= values.nbytes
-        # An empty array could claim any number of rows, and bytes that are used again any amount of memory.
+        # Both would let a small file claim a huge size: an empty array with many rows, and tensors that share bytes.
         if not values.size or unused_bytes < 0:
             raise ValueError
         return values
@@ -97,6 +97,8 @@ def _structure(text: str, tensors: dict[str, Any], payload: memoryview) -> dict[
 
 
 def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") -> dict[str, Any]:
+    """Verify an archive and return its structure. For errors, `maker` names what should have written the data."""
+
     def refuse(cause: str) -> MPSValueError:
         return MPSValueError(f"{where}: {name} {cause}; it must be the unchanged result of {maker}")
 
@@ -117,7 +119,7 @@ def read(where: str, data: Bytes, name: str = "data", maker: str = "archive()") 
         if metadata["format"] != "pympsnn":
             raise ValueError
         version = int(metadata["version"])
-        payload = memoryview(raw[end:])  # a copy, which the caller cannot change once it is checked
+        payload = memoryview(raw[end:])  # a copy, so the caller cannot change it after the checksum is verified
         is_intact = version == VERSION and metadata["sha256"] == _checksum(metadata["structure"], tensors, [payload])
         structure = _structure(metadata["structure"], tensors, payload) if is_intact else {}
         needed = end + max((int(each["data_offsets"][1]) for each in tensors.values() if version == VERSION), default=0)

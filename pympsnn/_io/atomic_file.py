@@ -1,4 +1,4 @@
-"""Replacing a file so that a crash at any moment leaves either the old one or the new one."""
+"""Replaces a file atomically, so that a crash at any moment leaves either the old file or the new one."""
 
 import contextlib
 import errno
@@ -11,7 +11,7 @@ _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOLCK, err
 
 
 def _unless_unsupported(function: Callable[..., object], *arguments: int) -> bool:
-    """Some network file systems have no locks, or cannot flush a folder."""
+    """Call the function, or return False: some network file systems cannot lock, or flush a folder."""
     try:
         function(*arguments)
     except OSError as error:
@@ -36,12 +36,12 @@ def _is_same_file(path: bytes, file: int) -> bool:
 
 @contextlib.contextmanager
 def _locked_empty_file(path: bytes) -> Iterator[int]:
-    """The file of that name, empty and locked. It is removed at the end, unless it has been renamed."""
+    """Open the file, lock it and empty it. Remove it afterwards, unless it has been renamed."""
     while True:
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
         try:
             _unless_unsupported(fcntl.flock, file, fcntl.LOCK_EX)
-            if not _is_same_file(path, file):  # the writer that we waited for has renamed it
+            if not _is_same_file(path, file):  # the previous holder of the lock has renamed the file
                 continue
             try:
                 os.ftruncate(file, 0)
@@ -56,7 +56,7 @@ def _locked_empty_file(path: bytes) -> Iterator[int]:
 
 
 def replace(path: str, data: bytes) -> None:
-    """The bytes pass through one fixed name beside the file, so the next write clears up after one that was killed."""
+    """Write a temporary file and rename it. Its name is fixed, so a later write cleans up after a killed one."""
     target = os.fsencode(os.path.realpath(path))
     folder, name = os.path.split(target)
     partial = os.path.join(folder, b"." + name.decode(errors="ignore")[:60].encode() + b".partial")

@@ -1,7 +1,7 @@
 """Products and sums of matrices."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, overload
+from typing import overload
 
 import numpy as np
 
@@ -10,11 +10,9 @@ from .._core.matrix import MPSMatrix, MPSVector
 from .._ffi.arguments import bind, boolean, integer, real
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import Property, commands_handle, handle_of, optional_handle
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from .base import MatrixKernel, WithNeuron, origin_property
-
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
 
 
 class MPSMatrixMultiplication(MatrixKernel):
@@ -29,7 +27,7 @@ class MPSMatrixMultiplication(MatrixKernel):
     @overload
     def __init__(
         self,
-        device: "MTLDevice",
+        device: MTLDevice,
         result_rows: int,
         result_columns: int,
         interior_columns: int,
@@ -42,7 +40,7 @@ class MPSMatrixMultiplication(MatrixKernel):
     @overload
     def __init__(
         self,
-        device: "MTLDevice",
+        device: MTLDevice,
         transpose_left: bool,
         transpose_right: bool,
         result_rows: int,
@@ -51,7 +49,7 @@ class MPSMatrixMultiplication(MatrixKernel):
         alpha: float = 1.0,
         beta: float = 0.0,
     ) -> None: ...
-    def __init__(self, device: "MTLDevice", *args: object, **kwargs: object) -> None:
+    def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
         """The sizes are those after any transposition.
 
         Mirrors ``initWithDevice:resultRows:resultColumns:interiorColumns:`` and its form with transpositions.
@@ -83,7 +81,7 @@ class MPSMatrixMultiplication(MatrixKernel):
 
     def encode(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         left_matrix: MPSMatrix,
         right_matrix: MPSMatrix,
         result_matrix: MPSMatrix,
@@ -109,7 +107,7 @@ class MPSMatrixSum(WithNeuron):
     transpose = Property(bool, "Whether the sum is transposed before it gets the bias.")
     result_matrix_origin = origin_property("the result")
 
-    def __init__(self, device: "MTLDevice", count: int, rows: int, columns: int, transpose: bool = False) -> None:
+    def __init__(self, device: MTLDevice, count: int, rows: int, columns: int, transpose: bool = False) -> None:
         """It needs at least two sources. Mirrors ``initWithDevice:count:rows:columns:transpose:``."""
         where = self._name
         self._make(
@@ -137,7 +135,7 @@ class MPSMatrixSum(WithNeuron):
 
     def encode(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         source_matrices: Sequence[MPSMatrix],
         result_matrix: MPSMatrix,
         scale_vector: MPSVector | None = None,

@@ -1,17 +1,15 @@
 """What the matrix kernels share."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._core.kernel import MPSKernel
 from .._ffi.arguments import Bytes, floats, member, real, with_explicit_zeros
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import NativeObject, Property, commands_handle, device_handle, handle_of, optional_handle
+from .._metal.device import MTLDevice
 from .._nn.neuron import fill_neuron, restore_neuron, save_neuron
 from ..enums import MPSCNNNeuronType
 from ..structs import MTLOrigin
-
-if TYPE_CHECKING:
-    from .._metal.device import MTLDevice
 
 # The keyword of each field of mpsnn_matrix_operands, and its argument.
 Operand = tuple[str, object]
@@ -38,7 +36,7 @@ class MatrixKernel(MPSKernel):
         own = (name for name, value in vars(cls).items() if isinstance(value, Property) and value.fset)
         cls._copied = (*cls._copied, *own)
 
-    def _make(self, device: "MTLDevice", **settings: object) -> None:
+    def _make(self, device: MTLDevice, **settings: object) -> None:
         self._create_from(device_handle(self._name, device), settings)
 
     def _create_from(self, device: int, settings: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """Copies between matrices, and between matrices and images."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from .._core.batches import handles_of
 from .._core.image import MPSImage
@@ -10,14 +10,12 @@ from .._ffi.arguments import bind, boolean, instance, integer, integers, member
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import StrictAttributes
 from .._ffi.object import Property, commands_handle, device_handle, handle_of, optional_handle
+from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from ..enums import MPSDataLayout
 from ..errors import MPSValueError
 from ..structs import MPSMatrixCopyOffsets
 from .base import MatrixKernel, origin_property
-
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
 
 _NO_OFFSETS = MPSMatrixCopyOffsets(0, 0, 0, 0)
 _UINT32_MAX = 2**32 - 1
@@ -138,7 +136,7 @@ class MPSMatrixCopy(MatrixKernel):
 
     def encode(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         copy_descriptor: MPSMatrixCopyDescriptor,
         row_permute_indices: MPSVector | None = None,
         row_permute_offset: int = 0,
@@ -189,7 +187,7 @@ class MPSImageCopyToMatrix(_ImageCopy):
     destination_matrix_origin = origin_property("the matrix")
     destination_matrix_batch_index = Property(int, "Which matrix to write, of several.", writable=True)
 
-    def encode(self, command_buffer: "MTLCommandBuffer", source_image: MPSImage, destination_matrix: MPSMatrix) -> None:
+    def encode(self, command_buffer: MTLCommandBuffer, source_image: MPSImage, destination_matrix: MPSMatrix) -> None:
         """Encode the copy of all that one MPSImage holds.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:destinationMatrix:``.
@@ -199,7 +197,7 @@ class MPSImageCopyToMatrix(_ImageCopy):
         self._copy(where, command_buffer, [image], "destination_matrix", destination_matrix)
 
     def encode_batch(
-        self, command_buffer: "MTLCommandBuffer", source_images: Sequence[MPSImage], destination_matrix: MPSMatrix
+        self, command_buffer: MTLCommandBuffer, source_images: Sequence[MPSImage], destination_matrix: MPSMatrix
     ) -> None:
         """Encode the copy of a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:destinationMatrix:``."""
         where = f"{self._name}.encode_batch"
@@ -213,7 +211,7 @@ class MPSMatrixCopyToImage(_ImageCopy):
     source_matrix_origin = origin_property("the matrix")
     source_matrix_batch_index = Property(int, "Which matrix to read, of several.", writable=True)
 
-    def encode(self, command_buffer: "MTLCommandBuffer", source_matrix: MPSMatrix, destination_image: MPSImage) -> None:
+    def encode(self, command_buffer: MTLCommandBuffer, source_matrix: MPSMatrix, destination_image: MPSImage) -> None:
         """Encode the copy into all that one MPSImage holds.
 
         Mirrors ``encodeToCommandBuffer:sourceMatrix:destinationImage:``.
@@ -223,7 +221,7 @@ class MPSMatrixCopyToImage(_ImageCopy):
         self._copy(where, command_buffer, [image], "source_matrix", source_matrix)
 
     def encode_batch(
-        self, command_buffer: "MTLCommandBuffer", source_matrix: MPSMatrix, destination_images: Sequence[MPSImage]
+        self, command_buffer: MTLCommandBuffer, source_matrix: MPSMatrix, destination_images: Sequence[MPSImage]
     ) -> None:
         """Encode the copy into a batch. Mirrors ``encodeBatchToCommandBuffer:sourceMatrix:destinationImages:``."""
         where = f"{self._name}.encode_batch"

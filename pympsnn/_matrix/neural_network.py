@@ -1,17 +1,13 @@
 """The softmax, neuron and fully connected kernels on matrices, and their gradients. Each row is one sample."""
 
-from typing import TYPE_CHECKING
-
 from .._core.matrix import MPSMatrix, MPSVector
 from .._ffi.object import Property
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from .base import MPSMatrixBinaryKernel, MPSMatrixUnaryKernel, WithNeuronGetters, WithPReLU, limit_property
 
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
 
-
-def _from_device(self: MPSMatrixUnaryKernel | MPSMatrixBinaryKernel, device: "MTLDevice") -> None:
+def _from_device(self: MPSMatrixUnaryKernel | MPSMatrixBinaryKernel, device: MTLDevice) -> None:
     """Mirrors ``initWithDevice:``."""
     self._make(device)
 
@@ -27,7 +23,7 @@ class MPSMatrixSoftMax(MPSMatrixUnaryKernel):
 
     source_rows, source_columns = limit_property("rows"), limit_property("columns")
 
-    def encode(self, command_buffer: "MTLCommandBuffer", input_matrix: MPSMatrix, result_matrix: MPSMatrix) -> None:
+    def encode(self, command_buffer: MTLCommandBuffer, input_matrix: MPSMatrix, result_matrix: MPSMatrix) -> None:
         """The result may replace the input. Mirrors ``encodeToCommandBuffer:inputMatrix:resultMatrix:``."""
         self._encode(
             "encode", command_buffer, primary=("input_matrix", input_matrix), result=("result_matrix", result_matrix)
@@ -47,7 +43,7 @@ class MPSMatrixSoftMaxGradient(MPSMatrixBinaryKernel):
 
     def encode(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         gradient_matrix: MPSMatrix,
         forward_output_matrix: MPSMatrix,
         result_matrix: MPSMatrix,
@@ -80,7 +76,7 @@ class MPSMatrixNeuron(MPSMatrixUnaryKernel, WithPReLU):
 
     def encode(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         input_matrix: MPSMatrix,
         bias_vector: MPSVector | None = None,
         result_matrix: MPSMatrix | None = None,
@@ -109,7 +105,7 @@ class MPSMatrixNeuronGradient(MPSMatrixBinaryKernel, WithPReLU):
 
     def encode(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         gradient_matrix: MPSMatrix,
         input_matrix: MPSMatrix,
         bias_vector: MPSVector | None = None,
@@ -143,7 +139,7 @@ class MPSMatrixFullyConnected(MPSMatrixBinaryKernel, WithNeuronGetters):
 
     def encode(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         input_matrix: MPSMatrix,
         weight_matrix: MPSMatrix,
         bias_vector: MPSVector | None = None,
@@ -175,7 +171,7 @@ class MPSMatrixFullyConnectedGradient(MPSMatrixBinaryKernel):
 
     def encode_gradient_for_data(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         gradient_matrix: MPSMatrix,
         weight_matrix: MPSMatrix,
         result_gradient_for_data_matrix: MPSMatrix,
@@ -194,7 +190,7 @@ class MPSMatrixFullyConnectedGradient(MPSMatrixBinaryKernel):
 
     def encode_gradient_for_weights_and_bias(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         gradient_matrix: MPSMatrix,
         input_matrix: MPSMatrix,
         result_gradient_for_weight_matrix: MPSMatrix,

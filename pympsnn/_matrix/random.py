@@ -1,7 +1,7 @@
 """The random kernels."""
 
 import math
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from .._core.kernel import MPSKernel
 from .._core.matrix import MPSMatrix, MPSVector
@@ -9,11 +9,9 @@ from .._ffi.arguments import bind, instance, integer, member, with_explicit_zero
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
 from .._ffi.object import NativeObject, Property, commands_handle, device_handle, handle_of
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from ..enums import MPSDataType, MPSMatrixRandomDistribution
-
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
 
 
 class MPSMatrixRandomDistributionDescriptor(Descriptor):
@@ -75,7 +73,7 @@ class MPSMatrixRandom(MPSKernel):
 
     def __init__(
         self,
-        device: "MTLDevice",
+        device: MTLDevice,
         destination_data_type: MPSDataType = MPSDataType.UINT32,
         seed: int = 0,
         distribution_descriptor: MPSMatrixRandomDistributionDescriptor | None = None,
@@ -102,24 +100,17 @@ class MPSMatrixRandom(MPSKernel):
         return {name: getattr(struct, name) for name in dir(struct) if name != "kind"}
 
     @overload
-    def encode(self, command_buffer: "MTLCommandBuffer", destination_vector: MPSVector) -> None: ...
+    def encode(self, command_buffer: MTLCommandBuffer, destination_vector: MPSVector) -> None: ...
     @overload
-    def encode(self, command_buffer: "MTLCommandBuffer", destination_matrix: MPSMatrix) -> None: ...
-    def encode(
-        self,
-        command_buffer: "MTLCommandBuffer",
-        *args: object,
-        destination_vector: MPSVector | None = None,
-        destination_matrix: MPSMatrix | None = None,
-    ) -> None:
+    def encode(self, command_buffer: MTLCommandBuffer, destination_matrix: MPSMatrix) -> None: ...
+    def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> None:
         """Encode the filling of a vector or a matrix.
 
         Mirrors ``encodeToCommandBuffer:destinationVector:`` and ``encodeToCommandBuffer:destinationMatrix:``.
         """
         where = f"{self._name}.encode"
-        is_matrix = destination_matrix is not None or (args and isinstance(args[0], MPSMatrix))
+        is_matrix = kwargs.get("destination_matrix") is not None or (args and isinstance(args[0], MPSMatrix))
         name, kind = ("destination_matrix", "MPSMatrix") if is_matrix else ("destination_vector", "MPSVector")
-        kwargs = {"destination_vector": destination_vector, "destination_matrix": destination_matrix}
         destination = handle_of(where, name, bind(where, args, (name,), kwargs)[name], kind)
         check(lib.mpsnn_random_encode(self._handle, commands_handle(where, command_buffer), destination))
 
@@ -127,7 +118,7 @@ class MPSMatrixRandom(MPSKernel):
 class MPSMatrixRandomMTGP32(MPSMatrixRandom):
     """Apple's Mersenne twister. The portable engine gives the same distribution from a different stream."""
 
-    def synchronize_state(self, command_buffer: "MTLCommandBuffer") -> None:
+    def synchronize_state(self, command_buffer: MTLCommandBuffer) -> None:
         """Make its state ready for archive() and copy(). Mirrors ``synchronizeStateOnCommandBuffer:``.
 
         Here that state is a position that the CPU always knows, so there is nothing to encode.

@@ -15,31 +15,36 @@ from .resource import as_array
 
 
 class MTLBuffer(NativeObject):
-    """Untyped memory of a device."""
+    """Untyped memory on a device."""
 
     _how_to_get = "call device.new_buffer()"
     _repr_names = ("length", "storage_mode")
-    _unsupported_dtype: np.dtype[Any] | None = None
+    _unsupported_dtype: np.dtype[Any] | None = (
+        None  # the dtype that it was filled from, if kernels cannot use that dtype
+    )
 
-    length = Property(int, "Its size in bytes.")
-    storage_mode = Property(MTLStorageMode, "Whether the CPU shares it, has a copy of it, or cannot reach it.")
+    length = Property(int, "The size in bytes.")
+    storage_mode = Property(MTLStorageMode, "Whether the CPU shares the memory, has a copy, or has no access.")
 
     def contents(self) -> memoryview:
-        """The CPU's side, as writable bytes that keep the buffer alive. Mirrors ``contents``.
+        """Return a writable view of the buffer's bytes. The view keeps the buffer alive.
 
-        They show the results of finished work, and work sees what was written to them before its commit. On a GPU
-        with memory of its own that takes time in each commit that uses the buffer, for as long as the view lives.
+        The view shows the results of finished work, and work sees what you wrote to the view before its commit. On a
+        discrete GPU, keeping the two in step slows every commit that uses the buffer, for as long as the view lives.
+        Mirrors ``contents``. They show the results of finished work, and work sees what was written to them before its
+        commit. On a GPU with memory of its own that takes time in each commit that uses the buffer, for as long as the
+        view lives.
         """
         start, length, handle = ffi.new("void **"), ffi.new("size_t *"), ffi.cast("mpsnn_handle", self._handle)
         if status := lib.mpsnn_buffer_map(handle, start, length):
             check(status)
         mapping = ffi.gc(handle, lib.mpsnn_buffer_unmap)
-        # This destructor does nothing but hold the two, and it runs no Python, in which Ctrl-C would be lost.
+        # This destructor only keeps the buffer and the mapping alive. Python code here could lose a Ctrl-C.
         pointer = ffi.gc(start[0], {0: (self, mapping)}.get)
         return memoryview(ffi.buffer(pointer, length[0]))
 
     def _peek(self) -> Any:
-        """Its bytes, to be copied at once. Unlike contents(), this costs later commits nothing."""
+        """Return the bytes, which the caller must copy at once. Unlike contents(), this slows no later commit."""
         start, length = ffi.new("void **"), ffi.new("size_t *")
         check(lib.mpsnn_buffer_peek(self._handle, start, length))
         return ffi.buffer(start[0], length[0])
@@ -48,7 +53,7 @@ class MTLBuffer(NativeObject):
         check(lib.mpsnn_buffer_write(self._handle, offset, ffi.from_buffer(values.ravel()), values.nbytes))
 
     def numpy(self, dtype: DTypeLike = np.float32) -> Array:
-        """A flat copy of its bytes, taken as `dtype`. Waits for the work that writes it."""
+        """Return a flat copy of the bytes, read as `dtype`. Waits for the work that writes the buffer."""
         where = "MTLBuffer.numpy"
         try:
             element = np.dtype(dtype)
@@ -68,7 +73,6 @@ class MTLBuffer(NativeObject):
     __array__ = as_array
 
     def did_modify_range(self, range: NSRange | tuple[int, int]) -> None:
-        """Say that the CPU wrote these bytes, so that their upload can start at once. Mirrors ``didModifyRange:``."""
-        check(
-            lib.mpsnn_buffer_did_modify(self._handle, *integers("MTLBuffer.did_modify_range", "range", range, NSRange))
-        )
+        """Report that the CPU wrote these bytes, so their upload can start. Mirrors ``didModifyRange:``."""
+        start, length = integers("MTLBuffer.did_modify_range", "range", range, NSRange)
+        check(lib.mpsnn_buffer_did_modify(self._handle, start, length))

@@ -1,4 +1,4 @@
-"""Queues and command buffers."""
+"""Command queues and command buffers."""
 
 import math
 from collections.abc import Callable
@@ -8,16 +8,7 @@ from typing import TYPE_CHECKING, Self, overload
 from .._ffi import completion as _completion
 from .._ffi.arguments import bind, instance, integer, wrong_type
 from .._ffi.library import check, error_for, lib, wait
-from .._ffi.object import (
-    NativeObject,
-    Property,
-    get_object,
-    get_string,
-    get_uint,
-    label_property,
-    new_reference,
-    wrapper_of,
-)
+from .._ffi.object import NativeObject, Property, get_object, get_string, get_uint, label_property, wrap_result
 from ..enums import MTLCommandBufferStatus
 from ..errors import MPSError
 
@@ -26,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class MTLCommandQueue(NativeObject):
-    """Runs command buffers in the order of their commits."""
+    """Runs command buffers in the order in which they are committed, like a CUDA stream."""
 
     _how_to_get = "call device.new_command_queue()"
     _repr_names = ("device",)
@@ -35,34 +26,34 @@ class MTLCommandQueue(NativeObject):
     device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
 
     def command_buffer(self) -> "MTLCommandBuffer":
-        """Make an empty command buffer. It waits while 64 are in flight. Mirrors ``commandBuffer``."""
-        reference = new_reference(lib.mpsnn_command_buffer_create, self._handle)
-        commands: MTLCommandBuffer = wrapper_of(reference, MTLCommandBuffer)
+        """Create an empty command buffer. Blocks while 64 are in flight. Mirrors ``commandBuffer``."""
+        commands: MTLCommandBuffer = wrap_result(lib.mpsnn_command_buffer_create, self._handle, kind=MTLCommandBuffer)
         return commands
 
 
 class MTLCommandBuffer(NativeObject):
-    """A list of work. Encoding only records it, and commit() starts it.
+    """A list of work for a device. An encode only records work, and commit() starts it.
 
-    As a context manager it commits, waits, and raises the buffer's error. If the block raises, the work is dropped.
+    As a context manager, the buffer commits at the end of the block, waits, and raises any error. If the block raises,
+    the work is discarded.
     """
 
     _how_to_get = "call queue.command_buffer(), or use MPSCommandBuffer(queue)"
     _repr_names = ("status",)
     _handlers: tuple[_completion.Handler, ...] = ()
-    _commit_index = math.inf  # its place in the order of commits
+    _commit_index = math.inf  # its position among all commits; infinite until it is committed
     _is_discarded = False
 
     device: "Property[MTLDevice]" = Property(None, "The device that does the work.")
-    command_queue: Property[MTLCommandQueue] = Property(None, "The queue that made it.")
+    command_queue: Property[MTLCommandQueue] = Property(None, "The queue that created the buffer.")
     label = label_property()
-    status = Property(MTLCommandBufferStatus, "How far it has come.")
-    gpu_start_time = Property(float, "When it started, in seconds; 0 until it has finished.", mirrors="GPUStartTime")
-    gpu_end_time = Property(float, "When it ended, in seconds; 0 until it has finished.", mirrors="GPUEndTime")
+    status = Property(MTLCommandBufferStatus, "How far the work has progressed.")
+    gpu_start_time = Property(float, "The start time in seconds; 0 until the work ends.", mirrors="GPUStartTime")
+    gpu_end_time = Property(float, "The end time in seconds; 0 until the work ends.", mirrors="GPUEndTime")
 
     @property
     def error(self) -> MPSError | None:
-        """Why it failed, or None. Mirrors ``error``."""
+        """The reason why the work failed, or None. Mirrors ``error``."""
         if not (outcome := get_uint(self._handle, lib.MPSNN_PROPERTY_OUTCOME)):
             return None
         return error_for(outcome, f"{self._name}: {get_string(self._handle, lib.MPSNN_PROPERTY_ERROR)}")
@@ -77,18 +68,18 @@ class MTLCommandBuffer(NativeObject):
 
     @property
     def _needs_wait(self) -> bool:
-        """Whether a wait may still have something to report about it or its handlers."""
+        """Whether a wait may still have something to report about the buffer or its handlers."""
         pending = any(handler.needs_wait for handler in self._handlers)
         return pending or self.status != MTLCommandBufferStatus.COMPLETED
 
     def commit(self) -> None:
-        """Start the work, and return at once. Mirrors ``commit``."""
+        """Start the work, and return without waiting for it. Mirrors ``commit``."""
         _completion.commit(self._root, lib.mpsnn_command_buffer_commit, self._handle)
 
     def discard(self) -> None:
-        """Drop its uncommitted work, which then changes nothing. It does nothing if there is none.
+        """Drop the uncommitted work, so that it changes nothing.
 
-        So an `except` block may call it without knowing how far the buffer had come.
+        If the buffer is already committed, this does nothing, so it is always safe in an `except` block.
         """
         root = self._root
         if root.status == MTLCommandBufferStatus.NOT_ENQUEUED:
@@ -96,9 +87,11 @@ class MTLCommandBuffer(NativeObject):
             root._is_discarded = True
 
     def add_completed_handler(self, block: Callable[["MTLCommandBuffer"], object]) -> None:
-        """Have `block(buffer)` called once the work is done. Mirrors ``addCompletedHandler:``.
+        """Have `block(buffer)` called when the work is done.
 
-        Handlers run one at a time on a thread of their own. If one raises, wait_until_completed() raises that.
+        Handlers run one at a time on a separate thread. If a handler raises, wait_until_completed() raises its
+        exception. Mirrors ``addCompletedHandler:``. Handlers run one at a time on a thread of their own. If one raises,
+        wait_until_completed() raises that.
         """
         if not callable(block):
             raise wrong_type(f"{self._name}.add_completed_handler", "block", block, "a function")
@@ -106,12 +99,15 @@ class MTLCommandBuffer(NativeObject):
         root._handlers += (_completion.add(root, block),)
 
     def wait_until_completed(self) -> None:
-        """Wait for the work and its handlers. A failure is left in `error`. Mirrors ``waitUntilCompleted``."""
+        """Wait for the work and its handlers.
+
+        If the work fails, this does not raise: check `error`. Mirrors ``waitUntilCompleted``.
+        """
         root = self._root
         try:
             wait(lib.mpsnn_command_buffer_wait, root._handle)
         except Exception:
-            # If the wait is over, an update on the CPU raised, and the handlers run all the same.
+            # If the buffer has finished, the exception came from a CPU update, and the handlers still run.
             if lib.mpsnn_command_buffer_wait(root._handle, 0) == lib.MPSNN_OK:
                 _completion.wait_for_handlers(root)
             raise
@@ -133,7 +129,7 @@ class MTLCommandBuffer(NativeObject):
     ) -> None:
         try:
             if kind is not None or self._root_buffers()[-1]._is_discarded:
-                lib.mpsnn_command_buffer_discard(self._handle)  # refused, harmlessly, if the block has committed
+                lib.mpsnn_command_buffer_discard(self._handle)  # fails harmlessly if the block has committed
                 return
             if get_uint(self._handle, lib.MPSNN_PROPERTY_STATUS) == lib.MPSNN_COMMAND_BUFFER_STATUS_NOT_ENQUEUED:
                 self.commit()
@@ -150,29 +146,23 @@ class MTLCommandBuffer(NativeObject):
 
 
 class MPSCommandBuffer(MTLCommandBuffer):
-    """A command buffer that can commit what it has and carry on, keeping its temporaries."""
+    """A command buffer that can commit its work so far and continue, while its temporaries stay valid."""
 
-    # The root, after those earlier ones that have news. All wrappers of one stack share the list.
+    # Earlier root buffers that still have something to report, and then the current root. Nested wrappers share it.
     _roots: list[MTLCommandBuffer]
 
     @overload
     def __init__(self, command_queue: MTLCommandQueue) -> None: ...
     @overload
     def __init__(self, command_buffer: MTLCommandBuffer) -> None: ...
-    def __init__(
-        self,
-        *args: object,
-        command_queue: MTLCommandQueue | None = None,
-        command_buffer: MTLCommandBuffer | None = None,
-    ) -> None:
-        """Take a new buffer from a queue, or wrap one.
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        """Take a new command buffer from a queue, or wrap an existing command buffer.
 
         Mirrors ``commandBufferFromCommandQueue:``, ``commandBufferWithCommandBuffer:`` and ``initWithCommandBuffer:``.
         """
         where = self._name
-        wraps = command_buffer is not None or (args and isinstance(args[0], MTLCommandBuffer))
+        wraps = kwargs.get("command_buffer") is not None or (args and isinstance(args[0], MTLCommandBuffer))
         name = "command_buffer" if wraps else "command_queue"
-        kwargs = {"command_queue": command_queue, "command_buffer": command_buffer}
         given = bind(where, args, (name,), kwargs)[name]
         if wraps:
             inner = instance(where, name, given, MTLCommandBuffer)
@@ -181,12 +171,12 @@ class MPSCommandBuffer(MTLCommandBuffer):
         self.__dict__.setdefault("_roots", inner._root_buffers())
         self._create(lib.mpsnn_command_buffer_wrap, inner._handle)
 
-    command_buffer: Property[MTLCommandBuffer] = Property(None, "The buffer that it wraps, which may be a wrapper too.")
-    root_command_buffer: Property[MTLCommandBuffer] = Property(None, "Metal's own buffer, which work goes into now.")
+    command_buffer: Property[MTLCommandBuffer] = Property(None, "The wrapped buffer, which may be a wrapper too.")
+    root_command_buffer: Property[MTLCommandBuffer] = Property(None, "The Metal buffer that receives encodes.")
 
     def _attach(self, handle: int) -> None:
         super()._attach(handle)
-        if "_roots" not in self.__dict__:  # it was made through the C ABI
+        if "_roots" not in self.__dict__:  # the object was created through the C ABI
             self._roots = []
             _ = self._root
 
@@ -201,13 +191,14 @@ class MPSCommandBuffer(MTLCommandBuffer):
         return self._roots
 
     def commit_and_continue(self) -> None:
-        """Commit the root buffer, with the handlers added so far, and take a new one. Mirrors ``commitAndContinue``.
+        """Commit the root buffer with its handlers, and continue in a new root buffer.
 
-        It waits while 64 buffers of the queue are in flight.
+        Blocks while 64 of the queue's buffers are in flight.
+        Mirrors ``commitAndContinue``. It waits while 64 buffers of the queue are in flight.
         """
         _completion.commit(self._root, lib.mpsnn_command_buffer_commit_and_continue, self._handle)
 
     def prefetch_heap(self, workload_size: int) -> None:
-        """Say how many bytes the temporaries to come will need. Mirrors ``prefetchHeapForWorkloadSize:``."""
+        """Hint how many bytes upcoming temporaries need. Mirrors ``prefetchHeapForWorkloadSize:``."""
         size = integer("MPSCommandBuffer.prefetch_heap", "workload_size", workload_size)
         check(lib.mpsnn_command_buffer_prefetch(self._handle, size))

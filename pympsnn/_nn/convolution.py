@@ -10,7 +10,7 @@ from .._ffi.arguments import (
     MaybeNone,
     bind,
     fill_floats,
-    floats,
+    float_bytes,
     instance,
     integer,
     real,
@@ -27,6 +27,7 @@ from .._ffi.object import (
     wrap_result,
 )
 from .._metal.buffer import MTLBuffer
+from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from ..enums import MPSCNNConvolutionWeightsLayout, MPSCNNNeuronType
 from .neuron import MPSNNNeuronDescriptor, descriptor_of
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from .._kernels.convolution import MPSCNNConvolution
     from .._kernels.convolution_transpose import MPSCNNConvolutionTranspose
     from .._kernels.neuron import MPSCNNNeuron
-    from .._metal.commands import MTLCommandBuffer
 
 
 class MPSCNNConvolutionDescriptor(Descriptor):
@@ -101,9 +101,7 @@ class MPSCNNConvolutionDescriptor(Descriptor):
         """
         where = f"{type(self).__name__}.set_batch_normalization_parameters_for_inference"
         given = {"mean": mean, "variance": variance, "gamma": gamma, "beta": beta}
-        arrays = {
-            name: bytes(ffi.buffer(floats(where, name, value)[0])) for name, value in given.items() if value is not None
-        }
+        arrays = {name: float_bytes(where, name, value) for name, value in given.items() if value is not None}
         number = real(where, "epsilon", epsilon)
         self._normalization = (arrays, number) if arrays else None
 
@@ -194,29 +192,13 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
         biases_offset: int,
         cnn_convolution_descriptor: MPSCNNConvolutionDescriptor,
     ) -> None: ...
-    def __init__(
-        self,
-        *args: object,
-        weights: object = None,
-        weights_offset: object = None,
-        biases: object = None,
-        biases_offset: object = None,
-        device: object = None,
-        cnn_convolution_descriptor: object = None,
-    ) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         """Use whole buffers, parts of them, or new ones of zeros.
 
         Mirrors ``initWithWeights:biases:``, its form with offsets, and ``initWithDevice:cnnConvolutionDescriptor:``.
         """
         where, last = self._name, "cnn_convolution_descriptor"
-        kwargs = {
-            "weights": weights,
-            "weights_offset": weights_offset,
-            "biases": biases,
-            "biases_offset": biases_offset,
-        }
-        kwargs |= {"device": device, last: cnn_convolution_descriptor}
-        if device is not None or (args and isinstance(args[0], MTLDevice)):
+        if kwargs.get("device") is not None or (args and isinstance(args[0], MTLDevice)):
             given = bind(where, args, ("device", last), kwargs)
             self._create(
                 lib.mpsnn_weights_state_create,
@@ -240,7 +222,7 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
 
     @staticmethod
     def temporary_cnn_convolution_weights_and_biases_state(
-        command_buffer: "MTLCommandBuffer", cnn_convolution_descriptor: MPSCNNConvolutionDescriptor
+        command_buffer: MTLCommandBuffer, cnn_convolution_descriptor: MPSCNNConvolutionDescriptor
     ) -> "MPSCNNConvolutionWeightsAndBiasesState":
         """Make a temporary one.
 

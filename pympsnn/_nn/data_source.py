@@ -11,6 +11,7 @@ from .._ffi.callbacks import context_of, overrides, route_callback
 from .._ffi.library import ffi, lib
 from .._ffi.object import borrow
 from .._ffi.repr import UserProtocol
+from .._metal.commands import MTLCommandBuffer
 from ..enums import MPSCNNConvolutionWeightsLayout, MPSCNNWeightsQuantizationType, MPSDataType
 from ..errors import MPSValueError
 from .convolution import (
@@ -21,7 +22,6 @@ from .convolution import (
 from .source_bridge import SourceBridge, bridge_of
 
 if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
     from .padding import MPSNNPadding
 
 
@@ -93,7 +93,7 @@ class MPSCNNConvolutionDataSource(UserProtocol, abc.ABC):
 
     def update(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         gradient_state: MPSCNNConvolutionGradientState,
         source_state: MPSCNNConvolutionWeightsAndBiasesState,
     ) -> MPSCNNConvolutionWeightsAndBiasesState | None:

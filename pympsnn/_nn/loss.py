@@ -1,22 +1,20 @@
 """A loss's descriptor, and its labels."""
 
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
 from .._core.batches import MPSImageBatch, MPSStateBatch
 from .._core.image import CHANNELS_LAST, MPSImage
 from .._core.state import MPSState
-from .._ffi.arguments import Array, Bytes, array, bind, floats, instance, integers
+from .._ffi.arguments import Array, Bytes, array, bind, float_bytes, instance, integers
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
 from .._ffi.object import device_handle, get_object, handle_of, optional_handle
+from .._metal.device import MTLDevice
 from ..enums import MPSCNNLossType, MPSCNNReductionType, MPSDataLayout
 from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLSize
-
-if TYPE_CHECKING:
-    from .._metal.device import MTLDevice
 
 Size = MTLSize | tuple[int, int, int]
 _TYPE_SPECIFIC_DEFAULTS = {"label_smoothing": 0.0, "number_of_classes": 1, "epsilon": 1e-7, "delta": 1.0}
@@ -84,7 +82,7 @@ class MPSCNNLossDataDescriptor(Descriptor):
     def __init__(self, data: Bytes, layout: MPSDataLayout = CHANNELS_LAST, size: Size | None = None) -> None:
         """The data must be exactly as long as the size says. Mirrors ``cnnLossDataDescriptorWithData:layout:size:``."""
         where = "MPSCNNLossDataDescriptor"
-        self._data = bytes(ffi.buffer(floats(where, "data", data)[0]))
+        self._data = float_bytes(where, "data", data)
         self._assign(layout=layout, size=MTLSize(*integers(where, "size", size, MTLSize)))
         check(lib.mpsnn_check_loss_data(self._struct()))
         row = 4 * self.size.width * (self.size.depth if self.layout == CHANNELS_LAST else 1)
@@ -108,11 +106,11 @@ class MPSCNNLossLabels(MPSState):
     """The target of one image, as dense values and never a class index, and the image that receives its loss."""
 
     @overload
-    def __init__(self, device: "MTLDevice", labels_descriptor: MPSCNNLossDataDescriptor) -> None: ...
+    def __init__(self, device: MTLDevice, labels_descriptor: MPSCNNLossDataDescriptor) -> None: ...
     @overload
     def __init__(
         self,
-        device: "MTLDevice",
+        device: MTLDevice,
         loss_image_size: Size,
         labels_descriptor: MPSCNNLossDataDescriptor,
         weights_descriptor: MPSCNNLossDataDescriptor | None = None,
@@ -120,35 +118,24 @@ class MPSCNNLossLabels(MPSState):
     @overload
     def __init__(
         self,
-        device: "MTLDevice",
+        device: MTLDevice,
         loss_image_size: Size,
         labels_image: MPSImage,
         weights_image: MPSImage | None = None,
     ) -> None: ...
-    def __init__(
-        self,
-        device: "MTLDevice",
-        *args: object,
-        loss_image_size: object = None,
-        labels_descriptor: object = None,
-        weights_descriptor: object = None,
-        labels_image: object = None,
-        weights_image: object = None,
-    ) -> None:
+    def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
         """Copy the values of descriptors, or read images when the loss runs. The loss image is 1 x 1 x 1 by default.
 
         Mirrors ``initWithDevice:labelsDescriptor:`` and the two forms with ``lossImageSize:``.
         """
         where, owner = self._name, device_handle(self._name, device)
-        kwargs = {
-            "loss_image_size": loss_image_size,
-            "labels_image": labels_image,
-            "weights_image": weights_image,
-        }
-        kwargs |= {"labels_descriptor": labels_descriptor, "weights_descriptor": weights_descriptor}
         if args and isinstance(args[0], MPSCNNLossDataDescriptor | MPSImage):
-            args = (kwargs.pop("loss_image_size"), *args)
-        form = "image" if labels_image is not None or any(isinstance(x, MPSImage) for x in args) else "descriptor"
+            args = (kwargs.pop("loss_image_size", None), *args)
+        form = (
+            "image"
+            if kwargs.get("labels_image") is not None or any(isinstance(x, MPSImage) for x in args)
+            else "descriptor"
+        )
         size, labels, weights = bind(
             where, args, ("loss_image_size", f"labels_{form}", f"weights_{form}"), kwargs
         ).values()
@@ -188,7 +175,7 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
     @classmethod
     def from_numpy(
         cls,
-        device: "MTLDevice",
+        device: MTLDevice,
         labels: Array,
         weights: Array | None = None,
         *,

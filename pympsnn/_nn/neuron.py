@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import EXPLICIT_ZERO, Bytes, copy_to_numpy, floats
+from .._ffi.arguments import EXPLICIT_ZERO, Bytes, copy_to_numpy, float_bytes, floats
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
 from ..enums import MPSCNNNeuronType
@@ -57,7 +57,7 @@ class MPSNNNeuronDescriptor(Descriptor):
 
     @data.setter
     def data(self, value: Bytes | None) -> None:
-        self._data = None if value is None else bytes(ffi.buffer(floats("MPSNNNeuronDescriptor", "data", value)[0]))
+        self._data = None if value is None else float_bytes("MPSNNNeuronDescriptor", "data", value)
 
     def _fill(self, struct: Any) -> Any:
         """Fill an mpsnn_neuron. Returns the memory that it then points to."""

@@ -8,11 +8,11 @@ from .._ffi.arguments import MaybeNone, integer, require_readable_as
 from .._ffi.library import check, lib
 from .._ffi.object import Property, commands_handle, get_object, handle_of, wrap_result
 from .._metal.buffer import MTLBuffer
+from .._metal.commands import MTLCommandBuffer
 
 if TYPE_CHECKING:
     from .._kernels.batch_normalization import MPSCNNBatchNormalization
     from .._kernels.normalization import MPSCNNGroupNormalization, MPSCNNInstanceNormalization
-    from .._metal.commands import MTLCommandBuffer
 
 _KERNEL = lib.MPSNN_PROPERTY_KERNEL
 
@@ -27,7 +27,7 @@ class _BufferPair(MPSState):
         self._create(lib.mpsnn_normalization_state_wrap, self._pair, *handles)
 
     @classmethod
-    def temporary_state(cls, command_buffer: "MTLCommandBuffer", number_of_feature_channels: int) -> Self:  # type: ignore[override]
+    def temporary_state(cls, command_buffer: MTLCommandBuffer, number_of_feature_channels: int) -> Self:  # type: ignore[override]
         """Make a temporary one. Mirrors ``temporaryStateWithCommandBuffer:numberOfFeatureChannels:``."""
         where = f"{cls.__name__}.temporary_state"
         owner = commands_handle(where, command_buffer)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._core.batches import state_batch
 from .._ffi.arguments import FLT_MIN, Bytes, fill_floats, instance, integer, real
@@ -10,6 +10,7 @@ from .._ffi.callbacks import overrides, route_callback
 from .._ffi.library import ffi, lib
 from .._ffi.object import borrow
 from .._ffi.repr import UserProtocol
+from .._metal.commands import MTLCommandBuffer
 from ..errors import MPSAttributeError
 from .normalization import (
     MPSCNNBatchNormalizationState,
@@ -19,9 +20,6 @@ from .normalization import (
     MPSCNNNormalizationMeanAndVarianceState,
 )
 from .source_bridge import SourceBridge, bridge_of
-
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
 
 
 class _NormalizationSource:
@@ -70,7 +68,7 @@ class MPSCNNBatchNormalizationDataSource(_NormalizationSource, _Loadable, UserPr
         return None
 
     def update_gamma_and_beta(
-        self, command_buffer: "MTLCommandBuffer", batch_normalization_state: MPSCNNBatchNormalizationState
+        self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
     ) -> MPSCNNNormalizationGammaAndBetaState | None:
         """Encode a training step, and return the state that will hold the new values, or None to keep the old.
 
@@ -80,7 +78,7 @@ class MPSCNNBatchNormalizationDataSource(_NormalizationSource, _Loadable, UserPr
         return None
 
     def update_mean_and_variance(
-        self, command_buffer: "MTLCommandBuffer", batch_normalization_state: MPSCNNBatchNormalizationState
+        self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
     ) -> MPSCNNNormalizationMeanAndVarianceState | None:
         """The same for the stored statistics, just afterwards.
 
@@ -110,7 +108,7 @@ class MPSCNNInstanceNormalizationDataSource(_NormalizationSource, _Loadable, Use
 
     def update_gamma_and_beta(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         instance_normalization_state_batch: Sequence[MPSCNNInstanceNormalizationGradientState],
     ) -> MPSCNNNormalizationGammaAndBetaState | None:
         """Encode a training step, and return the state that will hold the new values, or None to keep the old.
@@ -153,7 +151,7 @@ class MPSCNNGroupNormalizationDataSource(_NormalizationSource, UserProtocol, abc
 
     def update_gamma_and_beta(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         group_normalization_state_batch: Sequence[MPSCNNGroupNormalizationGradientState],
     ) -> MPSCNNNormalizationGammaAndBetaState | None:
         """Encode a training step, and return the state that will hold the new values, or None to keep the old.

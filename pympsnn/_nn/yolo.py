@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._ffi.arguments import Bytes, floats
+from .._ffi.arguments import Bytes, float_bytes
 from .._ffi.library import ffi
 from .._ffi.members import Descriptor, Field
 from ..enums import MPSCNNLossType, MPSCNNReductionType
@@ -72,7 +72,7 @@ class MPSCNNYOLOLossDescriptor(Descriptor):
 
     @anchor_boxes.setter
     def anchor_boxes(self, value: Bytes) -> None:
-        self._boxes = bytes(ffi.buffer(floats("MPSCNNYOLOLossDescriptor", "anchor_boxes", value)[0]))
+        self._boxes = float_bytes("MPSCNNYOLOLossDescriptor", "anchor_boxes", value)
 
     def _anchors(self) -> bytes:
         """The boxes, once they agree with their number. The two are set apart, so neither setter can insist."""

@@ -1,22 +1,20 @@
 """MPSRNNMatrixInferenceLayer."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from .._core.matrix import MPSMatrix
 from .._ffi.arguments import bind, instance, items
 from .._ffi.library import ffi, lib
 from .._ffi.object import Property, device_handle
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from ..enums import MPSRNNBidirectionalCombineMode
 from .arguments import EncodeArguments
 from .base import RecurrentLayer
 from .descriptors import MPSRNNDescriptor
 from .serialize import restore_cell, save_cell
 from .states import MPSRNNRecurrentMatrixState
-
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
 
 
 class MPSRNNMatrixInferenceLayer(RecurrentLayer):
@@ -32,10 +30,10 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
     )
 
     @overload
-    def __init__(self, device: "MTLDevice", rnn_descriptor: MPSRNNDescriptor) -> None: ...
+    def __init__(self, device: MTLDevice, rnn_descriptor: MPSRNNDescriptor) -> None: ...
     @overload
-    def __init__(self, device: "MTLDevice", rnn_descriptors: Sequence[MPSRNNDescriptor]) -> None: ...
-    def __init__(self, device: "MTLDevice", *args: object, **kwargs: object) -> None:
+    def __init__(self, device: MTLDevice, rnn_descriptors: Sequence[MPSRNNDescriptor]) -> None: ...
+    def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
         """Read the data sources; only ready-made layers are read again. The first descriptor gets the input.
 
         Mirrors ``initWithDevice:rnnDescriptor:`` and ``initWithDevice:rnnDescriptors:``.
@@ -65,7 +63,7 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
 
     def encode_sequence(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         source_matrices: Sequence[MPSMatrix],
         destination_matrices: Sequence[MPSMatrix],
         recurrent_input_state: MPSRNNRecurrentMatrixState | None = None,
@@ -88,7 +86,7 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
 
     def encode_bidirectional_sequence(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         source_sequence: Sequence[MPSMatrix],
         destination_forward_matrices: Sequence[MPSMatrix],
         destination_backward_matrices: Sequence[MPSMatrix] | None = None,

@@ -1,13 +1,15 @@
 """MPSRNNMatrixTrainingLayer."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._core.batches import handles_of
 from .._core.matrix import MPSMatrix
 from .._ffi.arguments import boolean, instance, integers, member, output_list
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import Property, commands_handle, device_handle, handle_of, reference_to, wrap_all
+from .._metal.commands import MTLCommandBuffer
+from .._metal.device import MTLDevice
 from ..enums import MPSDataType, MPSRNNMatrixId
 from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLOrigin
@@ -16,10 +18,6 @@ from .base import RecurrentLayer
 from .descriptors import MPSRNNDescriptor
 from .serialize import restore_cell, save_cell
 from .states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
-
-if TYPE_CHECKING:
-    from .._metal.commands import MTLCommandBuffer
-    from .._metal.device import MTLDevice
 
 
 def _weight_list_outputs() -> tuple[Any, int, Any]:
@@ -47,9 +45,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         bool, "Whether a gradient pass adds to the weight gradients, or overwrites them.", writable=True
     )
 
-    def __init__(
-        self, device: "MTLDevice", rnn_descriptor: MPSRNNDescriptor, trainable_weights: list[MPSMatrix]
-    ) -> None:
+    def __init__(self, device: MTLDevice, rnn_descriptor: MPSRNNDescriptor, trainable_weights: list[MPSMatrix]) -> None:
         """Read the data sources, once, into a new set of weights, which is appended to `trainable_weights`.
 
         Mirrors ``initWithDevice:rnnDescriptor:trainableWeights:``.
@@ -110,7 +106,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         self,
         matrices_out: list[MPSMatrix] | None = None,
         data_type: MPSDataType = MPSDataType.FLOAT32,
-        command_buffer: "MTLCommandBuffer | None" = None,
+        command_buffer: MTLCommandBuffer | None = None,
     ) -> list[MPSMatrix]:
         """Append a set of zeroed temporaries of the command buffer, which is required. Returns the list.
 
@@ -123,7 +119,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
 
     def encode_copy_weights(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         weights: Sequence[MPSMatrix],
         matrix_id: MPSRNNMatrixId,
         matrix: MPSMatrix,
@@ -155,7 +151,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
 
     def encode_forward_sequence(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         source_matrices: Sequence[MPSMatrix],
         destination_matrices: Sequence[MPSMatrix],
         training_states: list[MPSRNNMatrixTrainingState],
@@ -183,7 +179,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
 
     def encode_gradient_sequence(
         self,
-        command_buffer: "MTLCommandBuffer",
+        command_buffer: MTLCommandBuffer,
         forward_sources: Sequence[MPSMatrix],
         source_gradients: Sequence[MPSMatrix],
         destination_gradients: Sequence[MPSMatrix] | None = None,
