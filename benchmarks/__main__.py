@@ -74,7 +74,7 @@ def main() -> None:
         os.environ.update(PYMPSNN_DEVICE="cpu")
 
     import pympsnn as mps
-    from pympsnn.examples.layers import Format
+    from pympsnn.examples._common.aliases import Format
 
     from . import chart, gpu, limits, report, sweep
     from .catalog import WORKLOADS

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pympsnn as mps
-from pympsnn.examples.layers import Format
+from pympsnn.examples._common.aliases import Format
 
 from . import digits, recurrent, resnet, vgg
 from .workload import PeerSteps

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pympsnn as mps
-from pympsnn.examples.layers import Format
+from pympsnn.examples._common.aliases import Format
 
 from .catalog import WORKLOADS
 from .digit_kernels import KERNEL_VARIANTS

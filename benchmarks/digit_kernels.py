@@ -15,7 +15,7 @@ from pympsnn.examples._activity.kernel_layers import (
     ReLU,
     Trainable,
 )
-from pympsnn.examples.layers import Floats, Format
+from pympsnn.examples._common.aliases import Floats, Format
 
 from . import digits
 
@@ -30,10 +30,10 @@ def as_kernels(network: digits.Network) -> KernelClassifier:
             mps.MPSCNNPoolingMax(device, 2, 2, 2, 2), mps.MPSCNNPoolingMaxGradient(device, 2, 2, 2, 2)
         )
         pooling.kernel.padding = mps.MPSNNDefaultPadding.padding_for_tensorflow_average_pooling()
-        layers += [Convolution(device, source, source.state, mps.MPSNNPaddingMethod.SIZE_SAME), ReLU(device), pooling]
+        layers += [Convolution(device, source, mps.MPSNNPaddingMethod.SIZE_SAME, source.state), ReLU(device), pooling]
     dropout = Dropout(device, classifier.keep_probability, classifier.seed + 1)
-    layers += [Convolution(device, fc1, fc1.state, None), ReLU(device), dropout]
-    layers += [Convolution(device, fc2, fc2.state, None)]
+    layers += [Convolution(device, fc1, None, fc1.state), ReLU(device), dropout]
+    layers += [Convolution(device, fc2, None, fc2.state)]
     return KernelClassifier(network.queue, layers, classifier.loss_descriptor())
 
 

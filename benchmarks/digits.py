@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 import pympsnn as mps
 from pympsnn.examples import digits
+from pympsnn.examples._common.aliases import Floats, Format
 from pympsnn.examples.idx import BUNDLED, CLASSES, read_examples
-from pympsnn.examples.layers import Floats, Format
 
 RATE = 0.001
 Batches = Iterator[tuple[Floats, NDArray[np.int64]]]

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import pympsnn as mps
-from pympsnn.examples.layers import Format
+from pympsnn.examples._common.aliases import Format
 
 from . import catalog, resnet
 from .report import TURNS, record

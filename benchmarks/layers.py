@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import pympsnn as mps
-from pympsnn.examples.layers import BatchNormalization, Convolution, Floats, Format
+from pympsnn import layers
+from pympsnn.examples._common.aliases import Floats, Format
 
 RATE, DENORMAL = 0.001, 1e-40
 Kind = Literal["convolution", "transposed", "fully connected", "max pool", "average pool", "mean", "batch norm"]
@@ -27,6 +28,10 @@ class LayerShape(NamedTuple):
     has_denormals: bool = False  # as half of the source and of the incoming gradient
 
     @property
+    def weights_shape(self) -> tuple[int, ...]:
+        return self.outputs, self.kernel, self.kernel, self.inputs // self.groups
+
+    @property
     def result_side(self) -> int:
         if self.kind == "transposed":
             return (self.side - 1) * self.stride + self.kernel
@@ -39,7 +44,7 @@ class LayerBenchmark:
     Inside a network a layer finds its source in place, and leaves its result there. With `copies` it pays for NumPy.
     """
 
-    source: Convolution | BatchNormalization | None = None
+    source: Any = None  # a layer of pympsnn.layers, if the node has weights
 
     def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, copies: bool) -> None:
         self.device, self.queue, self.shape = device, device.new_command_queue(), shape
@@ -49,10 +54,12 @@ class LayerBenchmark:
         self.node = self._make_node(mps.MPSNNImageNode("x"))
 
     def parameters(self) -> list[Floats]:
-        """The weights and the biases, or gamma and beta, as they are now."""
-        if isinstance(self.source, Convolution):
-            return [self.source.weights(), self.source.values[1].numpy()]
-        return [vector.numpy() for vector in self.source.values] if self.source else []
+        """The current gamma and beta, or the weights as (outputs, height, width, inputs) and the biases."""
+        if self.source is None:
+            return []
+        if self.shape.kind == "batch norm":
+            return [self.source.gamma(), self.source.beta()]
+        return [self.source.weights().reshape(self.shape.weights_shape), self.source.bias_terms()]
 
     def _batch(self, array: Floats) -> mps.MPSImageBatch:
         if self.copies or id(array) not in self._batches:
@@ -71,19 +78,17 @@ class LayerBenchmark:
     def _terms(self) -> Floats:
         return self.rng.uniform(0.5, 1, self.shape.outputs).astype(np.float32)
 
-    def _convolution(self, optimizer: mps.MPSNNOptimizerStochasticGradientDescent) -> Convolution:
+    def _convolution(self, optimizer: mps.MPSNNOptimizer) -> mps.MPSCNNConvolutionDataSource:
         shape = self.shape
-        taps = (shape.kernel, shape.kernel, shape.inputs // shape.groups)
-        weights = self.rng.standard_normal((shape.outputs, *taps), np.float32)
-        weights /= math.sqrt(math.prod(taps))
-        source = Convolution(self.device, "layer", weights, self._terms(), format=Format.FLOAT32, optimizer=optimizer)
-        is_depthwise = shape.groups == shape.inputs > 1
-        descriptor = mps.MPSCNNDepthWiseConvolutionDescriptor if is_depthwise else mps.MPSCNNConvolutionDescriptor
-        source.sizes = sizes = descriptor(shape.kernel, shape.kernel, shape.inputs, shape.outputs)
-        sizes.stride_in_pixels_x = sizes.stride_in_pixels_y = shape.stride
-        sizes.dilation_rate_x = sizes.dilation_rate_y = shape.dilation
-        sizes.groups = 1 if is_depthwise else shape.groups
-        return source
+        weights = self.rng.standard_normal(shape.weights_shape, np.float32)
+        weights /= math.sqrt(weights[0].size)
+        options: Any = {"stride": shape.stride, "dilation": shape.dilation, "optimizer": optimizer}
+        options["biases"] = self._terms()
+        if shape.groups == shape.inputs > 1:
+            return layers.DepthwiseConvolution(shape.inputs, shape.kernel, weights=weights[..., 0], **options)
+        return layers.Convolution(
+            shape.inputs, shape.outputs, shape.kernel, groups=shape.groups, weights=weights, **options
+        )
 
     def _make_node(self, image: mps.MPSNNImageNode) -> mps.MPSNNFilterNode:
         shape, optimizer = self.shape, mps.MPSNNOptimizerStochasticGradientDescent(self.device, RATE)
@@ -95,8 +100,8 @@ class LayerBenchmark:
             case "mean":
                 return mps.MPSNNReductionSpatialMeanNode(image)
             case "batch norm":
-                terms = (self._terms() for _ in range(4))
-                self.source = BatchNormalization(self.device, "layer", *terms, optimizer=optimizer)
+                self.source = layers.BatchNormalization(shape.outputs, optimizer=optimizer)
+                self.source.assign(**{name: self._terms() for name in ("gamma", "beta", "mean", "variance")})
                 return mps.MPSCNNBatchNormalizationNode(image, self.source)
         self.source = weights = self._convolution(optimizer)
         if shape.kind == "transposed":

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pympsnn.examples._common.aliases import Floats
 from pympsnn.examples._resnet import model as resnet_model
-from pympsnn.examples.layers import EPSILON, Floats
 
 from . import digits, resnet
 from .workload import PeerSteps, assert_same_work
@@ -69,13 +69,13 @@ def resnet_18_model(ours: resnet.Inference) -> Model:
         weights = tensors[f"{unit.convolution}.weight"]
         x = model.add("Conv", x, weights, strides=[unit.stride] * 2, pads=[unit.shape[-1] // 2] * 4)
         parts = (tensors[f"{unit.normalization}.{part}"] for part in resnet_model.NORMALIZATION_PARTS)
-        return model.add("BatchNormalization", x, *parts, epsilon=EPSILON)
+        return model.add("BatchNormalization", x, *parts, epsilon=1e-5)
 
     x = model.add("Relu", apply(resnet_model.STEM, INPUT))
     x = model.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for first, second, shortcut in resnet_model.BLOCKS:
-        change = apply(second, model.add("Relu", apply(first, x)))
-        x = model.add("Relu", model.add("Add", change, apply(shortcut, x) if shortcut else x))
+        residual = apply(second, model.add("Relu", apply(first, x)))
+        x = model.add("Relu", model.add("Add", residual, apply(shortcut, x) if shortcut else x))
     x = model.add("Flatten", model.add("GlobalAveragePool", x))
     model.add("Gemm", x, tensors["fc.weight"], tensors["fc.bias"], transB=1)
     return model

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from pympsnn.examples._common.aliases import Floats
 from pympsnn.examples.digits import BATCH_SIZE
-from pympsnn.examples.layers import Floats
 
 from . import digits, pytorch_recurrent, vgg
 from .workload import LAYOUT_NAMES, PeerSteps, assert_same_work

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from pympsnn.examples.layers import BatchNormalization, Floats
+from pympsnn.examples._common.aliases import Floats
 
 from . import layers
 from .pytorch import LAYOUTS, images
@@ -21,8 +21,8 @@ class TorchLayer:
         self.copies, self._tensors = ours.copies, dict[int, Any]()
         self.output_gradient = ours.output_gradient if isinstance(ours, layers.Training) else None
         self.parameters = [self.arrange(values).requires_grad_() for values in ours.parameters()]
-        averages = ours.source.averages if isinstance(ours.source, BatchNormalization) else []
-        self.averages = [torch.tensor(vector.numpy()) for vector in averages]
+        if self.shape.kind == "batch norm":
+            self.statistics = torch.tensor(ours.source.mean()), torch.tensor(ours.source.variance())
 
     def arrange(self, parameter: Floats) -> Any:
         """A copy of one of ours, in PyTorch's order."""
@@ -58,9 +58,8 @@ class TorchLayer:
             case "mean":
                 return functional.adaptive_avg_pool2d(x, 1)
             case "batch norm":
-                return functional.batch_norm(
-                    x, *self.averages, *self.parameters, training=self.output_gradient is not None
-                )
+                is_training = self.output_gradient is not None
+                return functional.batch_norm(x, *self.statistics, *self.parameters, training=is_training)
 
     def step(self) -> list[Any]:
         if self.output_gradient is None:

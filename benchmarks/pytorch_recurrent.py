@@ -12,10 +12,11 @@ class TorchRecurrent:
     """Our weights in PyTorch. It reads the arrays in place, time first, and trains one bias a gate as we do."""
 
     def __init__(self, ours: recurrent.RecurrentBenchmark, *, uses_onednn: bool) -> None:
-        _, outputs, inputs = ours.cell.input_weights.shape
-        self.layer = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU}[ours.cell.kind](inputs, outputs)
+        kind, _, _, inputs, outputs = ours.shape
+        self.layer = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU}[kind](inputs, outputs)
         self.weights = [self.layer.weight_ih_l0, self.layer.weight_hh_l0, self.layer.bias_ih_l0]
-        for weights, values in zip(self.weights, ours.cell[1:], strict=True):
+        arrays = recurrent.gate_arrays(ours.queue, ours.layer, ours.layer.weights)
+        for weights, values in zip(self.weights, arrays, strict=True):
             weights.detach().copy_(torch.from_numpy(values).view_as(weights))
         self.layer.bias_hh_l0.requires_grad_(False).zero_()
         self.batch, self.output_gradient = ours.batch, ours.output_gradient
@@ -41,10 +42,10 @@ class ApplesGRU(TorchRecurrent):
 
     def forward(self, x: Any) -> Any:
         input_weights, recurrent_weights, biases = self.weights
-        for_reset, for_update, for_output = (part.T for part in recurrent_weights.chunk(3))
+        for_update, for_reset, for_output = (part.T for part in recurrent_weights.chunk(3))
         states = [torch.zeros(x.shape[1], len(for_reset))]
         for sums in torch.nn.functional.linear(x, input_weights, biases):
-            (r, z, n), h = sums.chunk(3, 1), states[-1]
+            (z, r, n), h = sums.chunk(3, 1), states[-1]
             r, z = (r + h @ for_reset).sigmoid(), (z + h @ for_update).sigmoid()
             states.append((1 - z) * (n + (r * h) @ for_output).tanh() + z * h)
         return torch.stack(states[1:])
@@ -52,10 +53,10 @@ class ApplesGRU(TorchRecurrent):
 
 def settings(ours: recurrent.Training | recurrent.Inference) -> PeerSteps:
     layers = {"own kernels": TorchRecurrent(ours, uses_onednn=False)}
-    if ours.cell.kind == "lstm":  # PyTorch sends only the LSTM to oneDNN
+    if ours.shape.kind == "lstm":  # PyTorch sends only the LSTM to oneDNN
         layers["oneDNN"] = TorchRecurrent(ours, uses_onednn=True)
     results = ours.results()
-    for layer in layers.values() if ours.cell.kind == "lstm" else [ApplesGRU(ours, uses_onednn=False)]:
+    for layer in layers.values() if ours.shape.kind == "lstm" else [ApplesGRU(ours, uses_onednn=False)]:
         for our_result, their_result in zip(results, layer.step(), strict=True):
             assert_same_work(our_result, their_result)
     return {name: layer.step for name, layer in layers.items()}

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 import pympsnn as mps
-from pympsnn.examples.cells import Cell, Floats, SequenceBuffer
-from pympsnn.examples.layers import Format
+from pympsnn import layers
+from pympsnn.examples._common.aliases import Floats, Format
+from pympsnn.examples._common.sequences import SequenceBuffer
 
 
 class RecurrentShape(NamedTuple):
@@ -21,10 +22,28 @@ class RecurrentShape(NamedTuple):
         return Training(device, self._replace(steps=scale * self.steps))
 
 
+def gate_arrays(queue: mps.MTLCommandQueue, layer: layers.Recurrent, matrices: list[mps.MPSMatrix]) -> list[Floats]:
+    """Copy out a layer's weights or gradients, as the input weights, the recurrent weights and the biases.
+
+    Each array stacks the gates in the order of their matrix ids. For an LSTM that is PyTorch's order.
+    """
+    copies = {
+        mps.MPSRNNMatrixId[name.upper()]: mps.MPSMatrix.from_numpy(queue.device, np.atleast_2d(values))
+        for name, values in layer.numpy().items()
+    }
+    with mps.MPSCommandBuffer(queue) as commands:
+        for matrix_id, copy in copies.items():
+            layer.kernel.encode_copy_weights(commands, matrices, matrix_id, copy, copy_from_weights_to_matrix=True)
+    parts = ("INPUT_WEIGHTS", "RECURRENT_WEIGHTS", "BIAS_TERMS")
+    return [np.stack([copies[each].numpy() for each in sorted(copies) if each.name.endswith(part)]) for part in parts]
+
+
 class RecurrentBenchmark:
     def __init__(self, device: mps.MTLDevice, shape: RecurrentShape) -> None:
         rng, (kind, steps, rows, inputs, outputs) = np.random.default_rng(0), shape
-        self.queue, self.cell = device.new_command_queue(), Cell.random(kind, inputs, outputs, rng)
+        self.queue, self.shape = device.new_command_queue(), shape
+        unused = mps.MPSNNOptimizerStochasticGradientDescent(device, 0)  # a timed step ends with the gradients
+        self.layer = layers.Recurrent(layers.cell(kind, inputs, outputs, seed=rng), optimizer=unused)
         self.batch, self.output_gradient = (
             rng.standard_normal((steps, rows, n), np.float32) for n in (inputs, outputs)
         )
@@ -36,13 +55,13 @@ class RecurrentBenchmark:
 class Inference(RecurrentBenchmark):
     def __init__(self, device: mps.MTLDevice, shape: RecurrentShape) -> None:
         super().__init__(device, shape)
-        self.layer = mps.MPSRNNMatrixInferenceLayer(device, self.cell.descriptor())
+        self.kernel = mps.MPSRNNMatrixInferenceLayer(device, self.layer.descriptor())
 
     def step(self) -> Floats:
         x, h = self.x, self.h
         x.fill(self.batch)
         with mps.MPSCommandBuffer(self.queue) as commands:
-            self.layer.encode_sequence(
+            self.kernel.encode_sequence(
                 commands, x.matrices, h.matrices, source_offsets=x.offsets, destination_offsets=h.offsets
             )
         return h.numpy()
@@ -54,10 +73,8 @@ class Inference(RecurrentBenchmark):
 class Training(RecurrentBenchmark):
     def __init__(self, device: mps.MTLDevice, shape: RecurrentShape) -> None:
         super().__init__(device, shape)
-        self.weights: list[mps.MPSMatrix] = []
-        self.layer = mps.MPSRNNMatrixTrainingLayer(device, self.cell.descriptor(), self.weights)
-        self.layer.training_state_is_temporary = True
-        self.gradients = self.layer.create_weight_gradient_matrices()
+        self.kernel, self.weights, self.gradients = self.layer.kernel, self.layer.weights, self.layer.gradients
+        self.kernel.training_state_is_temporary = True
 
     def step(self) -> Floats:
         """Returns the gradient for the batch."""
@@ -66,7 +83,7 @@ class Training(RecurrentBenchmark):
         dh.fill(self.output_gradient)
         states: list[mps.MPSRNNMatrixTrainingState] = []
         with mps.MPSCommandBuffer(self.queue) as commands:
-            self.layer.encode_forward_sequence(
+            self.kernel.encode_forward_sequence(
                 commands,
                 x.matrices,
                 h.matrices,
@@ -75,7 +92,7 @@ class Training(RecurrentBenchmark):
                 source_offsets=x.offsets,
                 destination_offsets=h.offsets,
             )
-            self.layer.encode_gradient_sequence(
+            self.kernel.encode_gradient_sequence(
                 commands,
                 x.matrices,
                 dh.matrices,
@@ -90,7 +107,6 @@ class Training(RecurrentBenchmark):
         return dx.numpy()
 
     def results(self) -> list[Floats]:
-        """The layer's result, and the gradients for the batch and for each part of the cell."""
+        """The layer's output, the gradient for the batch, and the gradients for the weights and biases."""
         dx = self.step()
-        gradients = Cell.read(self.cell.kind, self.queue, self.layer, self.gradients)
-        return [self.h.numpy(), dx, *gradients[1:]]
+        return [self.h.numpy(), dx, *gate_arrays(self.queue, self.layer, self.gradients)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pympsnn as mps
-from pympsnn.examples.layers import Format
+from pympsnn.examples._common.aliases import Format
 
 from . import peak
 from .catalog import WORKLOADS, peer_settings

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 import pympsnn as mps
+from pympsnn.examples._common.aliases import Floats, Format
 from pympsnn.examples._resnet import model as resnet_model
-from pympsnn.examples.layers import Floats, Format
 
 from .digits import RATE, Batches
 

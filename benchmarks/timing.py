@@ -19,7 +19,7 @@ class Quartiles(NamedTuple):
     high: float
 
     @staticmethod
-    def of(values: Iterable[float]) -> "Spread":
+    def of(values: Iterable[float]) -> "Quartiles":
         return Quartiles(*statistics.quantiles([*values] * 2, n=4))  # twice, since one value alone is refused
 
     def __str__(self) -> str:

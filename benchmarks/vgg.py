@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 
 import pympsnn as mps
+from pympsnn import layers
+from pympsnn.examples._common.aliases import Floats, Format
 from pympsnn.examples._resnet import model as resnet_model
-from pympsnn.examples.layers import BatchNormalization, Convolution, Floats, Format
 
 from .digits import RATE, Batches
 
@@ -32,23 +33,22 @@ def batches(size: int) -> Batches:
 
 
 def make_nodes(device: mps.MTLDevice, format: Format) -> mps.MPSNNImageNode:
-    """The normalizations make the convolutions' biases useless. Like PyTorch's, they keep running averages."""
-
-    def adam() -> mps.MPSNNOptimizerAdam:
-        return mps.MPSNNOptimizerAdam(device, RATE)
-
+    """The convolutions have no biases, since batch normalization would cancel them. Running statistics are kept."""
+    adam, is_half = mps.MPSNNOptimizerAdam(device, RATE), format != Format.FLOAT32
     *convolutions, last = (weights.transpose(0, 2, 3, 1) for weights in initial_weights())
     image = mps.MPSNNImageNode()
     for index, weights in enumerate(convolutions):
-        ones, zeros = np.ones(len(weights), np.float32), np.zeros(len(weights), np.float32)
-        convolution = Convolution(device, f"conv{index}", weights, format=format, optimizer=adam())
-        normalization = BatchNormalization(device, f"bn{index}", ones, zeros, zeros, ones, optimizer=adam())
+        outputs, size, _, inputs = weights.shape
+        convolution = layers.Convolution(
+            inputs, outputs, size, weights=weights, biases=False, optimizer=adam, half_precision=is_half
+        )
+        normalization = layers.BatchNormalization(outputs, optimizer=adam)
         image = mps.MPSCNNConvolutionNode(image, convolution).result_image
         image = mps.MPSCNNBatchNormalizationNode(image, normalization).result_image
         image = mps.MPSCNNNeuronReLUNode(image).result_image
         if index % 2:
             image = mps.MPSCNNPoolingMaxNode(image, 2).result_image
-    head = Convolution(device, "fc", last, np.zeros(CLASSES, np.float32), format=format, optimizer=adam())
+    head = layers.FullyConnected(last.shape[1:], CLASSES, weights=last, optimizer=adam, half_precision=is_half)
     return mps.MPSCNNFullyConnectedNode(image, head).result_image
 
 

@@ -15,9 +15,9 @@ from pympsnn.examples._activity import recordings
 from pympsnn.examples._activity.model import NO_LABEL, ActivityClassifier, Labels
 from pympsnn.examples._activity.recordings import LABEL_NAMES, RECORDING_NAMES, CsvOptions, Dataset, Recording
 from pympsnn.examples._activity.table import MARKS
+from pympsnn.examples._common.aliases import Floats
 from pympsnn.examples._common.cli import InputError, announced_device, run_command, user_path
 from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
-from pympsnn.examples.layers import Floats
 
 BATCH_SIZE, SEQUENCE_LENGTH = 32, 20  # sequences, and the most windows in each
 STEPS_PER_REPORT = 20

@@ -16,7 +16,6 @@ from pympsnn.examples._char_rnn.model import Trainer, Weights, sample, score
 from pympsnn.examples._char_rnn.text import MAX_CHARACTERS, python_manual, read_text
 from pympsnn.examples._common.cli import announced_device, run_command
 from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
-from pympsnn.examples.cells import GATES
 
 ROWS, TRUNCATION = 32, 32  # a batch's places in the text, and the characters that it reads at each
 STEPS_PER_REPORT = 100
@@ -97,7 +96,7 @@ def parse_options() -> argparse.Namespace:
         help=f"its first {MAX_CHARACTERS:,} characters are read (default: the topics of Python's help)",
     )
     add("--encoding", help="of the file, such as cp1252 (default: UTF-8, UTF-16 or UTF-32, by its first bytes)")
-    add("--cell", choices=list(GATES), default="lstm", help=default)
+    add("--cell", choices=["lstm", "gru"], default="lstm", help=default)
     add("--hidden", type=int, default=160, metavar="UNITS", help=default)
     add("--steps", type=int, default=1200, help=default)
     add("--learning-rate", type=float, default=0.01, metavar="RATE", help=default)

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 import pympsnn as mps
 from pympsnn.examples import digits
 from pympsnn.examples._common import dat_files
+from pympsnn.examples._common.aliases import Format
 from pympsnn.examples._common.cli import announced_device, run_command, user_path
 from pympsnn.examples._common.dat_files import Shape, Weights, make_kernel
 from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, read_examples
-from pympsnn.examples.layers import Format
 
 REPORTS = 5
 

@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from pympsnn.examples._common import dat_files
+from pympsnn.examples._common.aliases import Format
 from pympsnn.examples._common.cli import InputError, announced_device, require, run_command, user_path
 from pympsnn.examples._common.pictures import open_picture
 from pympsnn.examples._inception.model import SHAPES, SIDE, Inception, seeded_weights
 from pympsnn.examples._resnet.weights import IMAGENET_CLASSES, imagenet_names
-from pympsnn.examples.layers import Format
 
 MAX_SIDE = 4096  # a larger picture is shrunk on the CPU first, as it might not fit in an image
 

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 import pympsnn as mps
+from pympsnn.examples._common.aliases import Format
 from pympsnn.examples._common.cli import InputError, check_writable, require, run_command, user_path
 from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
 from pympsnn.examples._common.pictures import ImageFolder, normalized, read_picture
 from pympsnn.examples._resnet import weights as checkpoint
 from pympsnn.examples._resnet.model import Predictor, ResNet, Trainer, one_hot, tensor_shapes
 from pympsnn.examples._resnet.weights import Checkpoint
-from pympsnn.examples.layers import Format
 
 STEPS_PER_REPORT = 5
 MAX_BATCH_SIZE = 128

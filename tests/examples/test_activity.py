@@ -8,11 +8,11 @@ import pytest
 from support import assert_close
 
 import pympsnn as mps
+from benchmarks.recurrent import gate_arrays
 from pympsnn.examples import activity
 from pympsnn.examples._activity import recordings
 from pympsnn.examples._activity.model import EPSILON, NO_LABEL, ActivityClassifier
 from pympsnn.examples._activity.recordings import Recording
-from pympsnn.examples.cells import Cell
 
 SHAPE, CLASSES, RATE = (3, 4, 6, 5), 3, 0.01  # sequences, windows, readings, sensors
 
@@ -24,14 +24,15 @@ def floats(buffer):
 def tensors(classifier, *, gradients):
     """The weights or their gradients, by name."""
     conv, _, lstm, dense0, normalization, _, dense1 = classifier.network.layers
-    cell = Cell.read("lstm", classifier.network.queue, lstm.layer, lstm.gradients if gradients else lstm.weights)
-    found = dict(zip(("input", "recurrent", "gate_biases"), cell[1:], strict=True))
+    arrays = gate_arrays(
+        classifier.network.queue, lstm.layer, lstm.layer.gradients if gradients else lstm.layer.weights
+    )
+    found = dict(zip(("input", "recurrent", "gate_biases"), arrays, strict=True))
     for layer in (conv, dense0, dense1):
-        buffers = [vector.data for vector in layer.source.values]
+        name, weights, biases = layer.source.label(), layer.source.weights(), layer.source.bias_terms()
         if gradients:
-            buffers = layer.states[0].gradient_for_weights, layer.states[0].gradient_for_biases
-        weights, biases = map(floats, buffers)
-        found |= {layer.source.name: weights.reshape(len(biases), -1), f"{layer.source.name}_biases": biases}
+            weights, biases = floats(layer.states[0].gradient_for_weights), floats(layer.states[0].gradient_for_biases)
+        found |= {name: weights.reshape(len(biases), -1), f"{name}_biases": biases}
     state, source = normalization.state, normalization.source
     if gradients:
         return found | {"gamma": floats(state.gradient_for_gamma()), "beta": floats(state.gradient_for_beta())}
@@ -48,7 +49,7 @@ def reference(torch, weights, readings, averages=None):
     x = dense(torch.from_numpy(readings).double().flatten(2), "conv").relu()
     lstm = torch.nn.LSTM(64, 200, batch_first=True).double()
     names = {"weight_ih_l0": "input", "weight_hh_l0": "recurrent", "bias_ih_l0": "gate_biases"}
-    parameters = {theirs: weights[ours].flatten(0, 1) for theirs, ours in names.items()}
+    parameters = {theirs: weights[ours].view_as(getattr(lstm, theirs)) for theirs, ours in names.items()}
     x, _ = torch.func.functional_call(lstm, parameters | {"bias_hh_l0": torch.zeros(800).double()}, x)
     hidden = dense(x, "dense0").flatten(0, 1)
     mean, variance = (None, None) if averages is None else map(torch.from_numpy, averages)

@@ -10,7 +10,7 @@ from support import FLOAT32, ROOT, needs_engine, run_python
 from benchmarks import catalog, chart, digit_kernels, digits, sweep, timing
 from benchmarks.layers import LayerShape
 from benchmarks.workload import OURS, assert_same_work
-from pympsnn.examples.layers import Format
+from pympsnn.examples._common.aliases import Format
 
 pytestmark = needs_engine
 MODULES = {catalog.PYTORCH: ["torch"], catalog.ONNX_RUNTIME: ["onnx", "onnxruntime"]}
@@ -95,7 +95,9 @@ def test_the_digit_kernels_give_the_graphs_chances(device, kind, format):
 
 def test_a_peer_with_other_weights_is_noticed(device):
     threads, ours = require(catalog.PYTORCH), sweep.make_ours(device, "lstm_batch_1/forward")
-    ours.cell.bias_terms[0] += 0.1
+    ours.layer.assign(
+        lstm_input_gate_bias_terms=np.ones(256)
+    )  # the peer copies these, and our inference layer does not
     with pytest.raises(AssertionError, match="Mismatched"):
         sweep.peer_settings(ours, threads)
 

@@ -13,13 +13,15 @@ import numpy as np
 import pytest
 from support import assert_close, run_python
 
+import pympsnn as mps
+from benchmarks.recurrent import gate_arrays
+from pympsnn import layers
 from pympsnn.examples import char_rnn
 from pympsnn.examples._char_rnn import model as char_model
 from pympsnn.examples._char_rnn import text
 from pympsnn.examples._char_rnn.bigram import Bigram
 from pympsnn.examples._char_rnn.corpus import MAX_SYMBOLS, RARE, Corpus, Vocabulary
 from pympsnn.examples._char_rnn.model import Predictor, Trainer, Weights
-from pympsnn.examples.cells import Cell
 
 each_cell = pytest.mark.parametrize("cell", ["lstm", "gru"])
 WORDS = ["the", "then", "there", "other", "rather", "hearth", "earth", "heart", "théâtre", "€10", "\U0001d11e"]
@@ -56,8 +58,9 @@ def figures(output):
     return [float(x) for x in re.search(r"held-out bits per character: \w+ (\S+), bigram (\S+)", output).groups()]
 
 
-def arrays(weights):
-    return [*weights[:3], *weights.cell[1:]]
+def arrays(queue, weights):
+    layer = layers.Recurrent(weights.cell, optimizer=mps.MPSNNOptimizerAdam(queue.device))
+    return [*weights[:3], *gate_arrays(queue, layer, layer.weights)]
 
 
 def reference_logs(cell, values, symbols):
@@ -66,14 +69,14 @@ def reference_logs(cell, values, symbols):
     h = c = np.zeros((symbols.shape[1], len(dense)))
     logits = []
     for x in embedding[symbols]:
-        from_x = x @ w.transpose(0, 2, 1) + b[:, None]
+        from_x = x @ w.transpose(0, 2, 1) + b
         sums = from_x + h @ u.transpose(0, 2, 1)
         gates = 1 / (1 + np.exp(-sums))
         if cell == "lstm":
             c = gates[1] * c + gates[0] * np.tanh(sums[2])
             h = gates[3] * np.tanh(c)
         else:
-            h = gates[1] * h + (1 - gates[1]) * np.tanh(from_x[2] + (gates[0] * h) @ u[2].T)
+            h = gates[0] * h + (1 - gates[0]) * np.tanh(from_x[2] + (gates[1] * h) @ u[2].T)
         logits.append(h @ dense + biases)
     return logits - np.log(np.exp(logits).sum(2, keepdims=True))
 
@@ -85,10 +88,10 @@ def reference_nats(cell, values, batch):
 @each_cell
 def test_the_gradients_are_those_of_the_mean_loss(queue, rng, cell):
     weights, batch = Weights.random(cell, 7, 5, rng), rng.integers(7, size=(7, 3), dtype=np.uint8)
-    trainer, values = Trainer(queue, weights, 6, 3), arrays(weights)
+    trainer, values = Trainer(queue, weights, 6, 3), arrays(queue, weights)
     assert trainer.step(batch, 0) == pytest.approx(reference_nats(cell, values, batch).mean() / math.log(2), 1e-5)
-    gradients = [parameter.gradient.numpy() for parameter in trainer.parameters[:3]]
-    gradients += Cell.read(cell, queue, trainer.layer, trainer.cell_gradients)[1:]
+    gradients = [parameter.gradient.numpy() for parameter in trainer.parameters]
+    gradients += gate_arrays(queue, trainer.layer, trainer.layer.gradients)
     for i, gradient in enumerate(gradients):
         nudge = 1e-6 * rng.normal(size=gradient.shape)
         above, below = ([*values[:i], values[i] + sign * nudge, *values[i + 1 :]] for sign in (1, -1))
@@ -102,8 +105,10 @@ def test_the_inference_layer_agrees_with_the_trained_layer_across_batches(queue,
     trainer = Trainer(queue, first, 4, 3)
     trainer.step(symbols[:5], 0.1)
     weights, trainer.state = trainer.weights(), None
-    assert all(np.abs(new - old).max() > 0.05 for new, old in zip(arrays(weights), arrays(first), strict=True))
-    predictor, expected = Predictor(queue, weights, 4, 3), reference_logs(cell, arrays(weights), symbols)
+    assert all(
+        np.abs(new - old).max() > 0.05 for new, old in zip(arrays(queue, weights), arrays(queue, first), strict=True)
+    )
+    predictor, expected = Predictor(queue, weights, 4, 3), reference_logs(cell, arrays(queue, weights), symbols)
     for start in (0, 4):
         trainer.step(symbols[start : start + 5], 0)
         logs = predictor.predict(symbols[start : start + 4])
@@ -114,7 +119,7 @@ def test_the_inference_layer_agrees_with_the_trained_layer_across_batches(queue,
 @pytest.mark.parametrize("length", [1, 100, 333])
 def test_the_score_pays_for_each_symbol_once(queue, rng, length):
     weights, symbols = Weights.random("gru", 7, 5, rng), rng.integers(7, size=400, dtype=np.uint8)
-    nats = reference_nats("gru", arrays(weights), symbols[:, None])[-length:].sum()
+    nats = reference_nats("gru", arrays(queue, weights), symbols[:, None])[-length:].sum()
     bits = char_model.score(queue, weights, symbols, range(400 - length, 400), steps=24)
     assert bits == pytest.approx(nats / math.log(2), 1e-4)
 
@@ -123,7 +128,7 @@ def test_a_cold_sample_is_the_likeliest_continuation(queue, rng):
     weights = Weights.random("gru", 7, 12, rng)
     prompt = np.uint8([3, 1, 4])
     symbols = np.array([*prompt, *char_model.sample(queue, weights, prompt, 12, 0, rng)])
-    likeliest = reference_logs("gru", arrays(weights), symbols[:-1, None]).argmax(2).ravel()
+    likeliest = reference_logs("gru", arrays(queue, weights), symbols[:-1, None]).argmax(2).ravel()
     assert (len(symbols), symbols[3:].tolist()) == (15, likeliest[2:].tolist())
 
 

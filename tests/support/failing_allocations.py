@@ -81,9 +81,9 @@ class Kernels(Images):
         first, last = self.layers
         window = (DEVICE, 2, 2, 2, 2)
         self.kernels = [
-            kernel_layers.Convolution(DEVICE, first, first.state, SAME),
+            kernel_layers.Convolution(DEVICE, first, SAME, first.state),
             kernel_layers.KernelLayer(mps.MPSCNNPoolingMax(*window), mps.MPSCNNPoolingMaxGradient(*window)),
-            kernel_layers.Convolution(DEVICE, last, last.state, None),
+            kernel_layers.Convolution(DEVICE, last, None, last.state),
         ]
         settings = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)
         self.loss = mps.MPSCNNLoss(DEVICE, settings)

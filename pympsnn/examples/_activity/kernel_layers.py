@@ -1,17 +1,21 @@
-"""Layers that train without a graph: each holds a kernel, its gradient kernel, and what passes between the two."""
+"""Layers that train without a graph. Each holds a kernel, its gradient kernel, and what the backward pass needs.
+
+A temporary image is freed after `read_count` reads, and the default is 1. So a layer raises the count of any image
+that it reads more than once.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import pympsnn as mps
 from pympsnn import layers
-from pympsnn.examples.layers import Floats
+from pympsnn.examples._common.aliases import Floats
 
 Images = Sequence[mps.MPSImage]
 
 
 class KernelLayer:
-    """A layer without weights. In training it reads its source twice, so a temporary needs one more read."""
+    """A layer without weights, and the base of the convolution."""
 
     def __init__(self, kernel: mps.MPSCNNKernel, gradient: mps.MPSCNNGradientKernel) -> None:
         self.kernel, self.gradient = kernel, gradient
@@ -22,7 +26,7 @@ class KernelLayer:
         return self.kernel.encode_batch(commands, images)
 
     def forward(self, commands: mps.MTLCommandBuffer, images: Images) -> Images:
-        mps.MPSImageBatchIncrementReadCount(images, 1)
+        mps.MPSImageBatchIncrementReadCount(images, 1)  # the backward pass reads the images again
         self.sources = images
         results, self.states = self.kernel.encode_batch(commands, images, destination_state_is_temporary=False)
         return results
@@ -35,6 +39,8 @@ class KernelLayer:
 
 
 class Trainable(Protocol):
+    """What KernelClassifier needs from a layer."""
+
     def predict(self, commands: mps.MTLCommandBuffer, images: Images) -> Images: ...
     def forward(self, commands: mps.MTLCommandBuffer, images: Images) -> Images: ...
     def backward(self, commands: mps.MTLCommandBuffer, gradients: Images) -> Images: ...
@@ -57,7 +63,10 @@ class Dropout(KernelLayer):
 
 
 class Convolution(KernelLayer):
-    """Its source's `update` steps from, and into, the weights in `weights`."""
+    """A convolution, or a fully connected layer if `padding` is None.
+
+    `source_state` holds the current weights for the data source's update(). A layer of pympsnn.layers needs none.
+    """
 
     kernel: mps.MPSCNNConvolution
     gradient: mps.MPSCNNConvolutionGradient
@@ -66,11 +75,10 @@ class Convolution(KernelLayer):
         self,
         device: mps.MTLDevice,
         source: mps.MPSCNNConvolutionDataSource,
-        weights: mps.MPSCNNConvolutionWeightsAndBiasesState,
         padding: mps.MPSNNPaddingMethod | None,
+        source_state: Any = None,
     ) -> None:
-        """Without a padding it is fully connected."""
-        self.source, self.weights = source, weights
+        self.source, self.source_state = source, source_state
         if padding is None:
             super().__init__(mps.MPSCNNFullyConnected(device, source), mps.MPSCNNFullyConnectedGradient(device, source))
         else:
@@ -78,13 +86,14 @@ class Convolution(KernelLayer):
             self.kernel.padding = self.gradient.padding = mps.MPSNNDefaultPadding(padding)
 
     def update(self, commands: mps.MTLCommandBuffer) -> None:
-        self.source.update(commands, self.states[0], self.weights)  # the batch shares one state
-        self.kernel.reload_weights_and_biases(commands, self.weights)
-        self.gradient.reload_weights_and_biases(commands, self.weights)
+        weights = self.source.update(commands, self.states[0], self.source_state)  # the batch shares one gradient state
+        assert weights is not None
+        self.kernel.reload_weights_and_biases(commands, weights)
+        self.gradient.reload_weights_and_biases(commands, weights)
 
 
 class BatchNormalization:
-    """Four passes over one state. Each of them reads the source, and the last two read the gradient."""
+    """Four kernels that share one state. All four read the source images, and the last two read the gradients."""
 
     def __init__(self, device: mps.MTLDevice, source: layers.BatchNormalization) -> None:
         self.source = source
@@ -119,15 +128,15 @@ class BatchNormalization:
 
 
 class KernelClassifier:
-    """Layers in a row, which end in a loss to train and in a softmax to predict."""
+    """A sequence of layers, followed by a loss in training and by a softmax in inference."""
 
     def __init__(self, queue: mps.MTLCommandQueue, layers: list[Trainable], loss: mps.MPSCNNLossDescriptor) -> None:
         self.queue, self.layers = queue, layers
         self.loss, self.soft_max = mps.MPSCNNLoss(queue.device, loss), mps.MPSCNNSoftMax(queue.device)
-        self.soft_max.destination_image_allocator = mps.MPSImage.default_allocator()  # the CPU reads it
+        self.soft_max.destination_image_allocator = mps.MPSImage.default_allocator()  # the CPU cannot read a temporary
 
     def step(self, pixels: Floats, labels: mps.MPSCNNLossLabelsBatch) -> float:
-        """Learn from a batch. Returns the sum of its images' losses."""
+        """Train on one batch. Returns the sum of the images' losses."""
         images: Images = mps.MPSImageBatch.from_numpy(self.queue.device, pixels)
         with mps.MPSCommandBuffer(self.queue) as commands:
             for layer in self.layers:

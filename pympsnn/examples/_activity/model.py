@@ -3,11 +3,13 @@
 A sequence is a float32 image of height 1, with a pixel for each reading and a channel for each sensor.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 import pympsnn as mps
-from pympsnn.examples import layers
+from pympsnn import layers
 from pympsnn.examples._activity.kernel_layers import (
     BatchNormalization,
     Convolution,
@@ -17,43 +19,31 @@ from pympsnn.examples._activity.kernel_layers import (
     ReLU,
     Trainable,
 )
-from pympsnn.examples.cells import Cell, zeros
-from pympsnn.examples.layers import Floats, Format
+from pympsnn.examples._common.aliases import CHANNELS_LAST, Floats, Format
 
 FILTERS, HIDDEN, DENSE_UNITS = 64, 200, 128
 EPSILON = 0.001
-NO_LABEL = -1  # of a window that only fills its sequence up
-CHANNELS_LAST = mps.MPSDataLayout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS
+NO_LABEL = -1  # the label of a window that is only padding
 Labels = NDArray[np.int64]
 
 
 class BatchFirstBuffer:
-    """A batch in one buffer, with a sequence in each row. Views at offsets pick the steps, so nothing is transposed."""
+    """A batch in one buffer, with a sequence in each row. Each step is a strided view, so nothing is transposed."""
 
     def __init__(self, device: mps.MTLDevice, rows: int, steps: int, channels: int) -> None:
-        self.whole = zeros(device, rows, steps * channels)
+        self.whole = mps.MPSMatrix(device, mps.MPSMatrixDescriptor(rows, steps * channels))
         step = mps.MPSMatrix(self.whole.data, mps.MPSMatrixDescriptor(rows, channels, self.whole.row_bytes))
         self.matrices, self.offsets = [step] * steps, [4 * t * channels for t in range(steps)]
-        self.image = mps.MPSImageDescriptor(Format.FLOAT32, steps, 1, channels)
-
-
-def _flat(matrix: mps.MPSMatrix) -> mps.MPSVector:
-    return mps.MPSVector(matrix.data, mps.MPSVectorDescriptor(matrix.rows * matrix.row_bytes // 4))
+        self.image_descriptor = mps.MPSImageDescriptor(Format.FLOAT32, steps, 1, channels)
 
 
 class LSTM:
     """The recurrent layer works on matrices, so the images are copied in and out."""
 
-    def __init__(self, device: mps.MTLDevice, cell: Cell, rows: int, steps: int, learning_rate: float) -> None:
-        self.weights: list[mps.MPSMatrix] = []
-        self.layer = mps.MPSRNNMatrixTrainingLayer(device, cell.descriptor(), self.weights)
+    def __init__(self, device: mps.MTLDevice, layer: layers.Recurrent, rows: int, steps: int) -> None:
+        self.layer = layer
         self.states: list[mps.MPSRNNMatrixTrainingState] = []
-        self.gradients, momenta, velocities = (self.layer.create_weight_gradient_matrices() for _ in range(3))
-        self.updates = [  # an Adam counts each encode as a step, so each matrix has its own
-            (mps.MPSNNOptimizerAdam(device, learning_rate), [_flat(matrix) for matrix in matrices])
-            for matrices in zip(self.gradients, self.weights, momenta, velocities, strict=True)
-        ]
-        _, outputs, inputs = cell.input_weights.shape
+        inputs, outputs = layer.kernel.input_feature_channels, layer.kernel.output_feature_channels
         self.x, self.dx, self.h, self.dh = (
             BatchFirstBuffer(device, rows, steps, n) for n in (inputs, inputs, outputs, outputs)
         )
@@ -62,19 +52,19 @@ class LSTM:
 
     def images_of(self, commands: mps.MTLCommandBuffer, sequences: BatchFirstBuffer) -> Images:
         allocator = mps.MPSTemporaryImage.default_allocator()
-        images = allocator.image_batch(commands, sequences.image, self.to_images, sequences.whole.rows)
+        images = allocator.image_batch(commands, sequences.image_descriptor, self.to_images, sequences.whole.rows)
         self.to_images.encode_batch(commands, sequences.whole, images)
         return images
 
     def forward(self, commands: mps.MTLCommandBuffer, images: Images) -> Images:
         x, h, self.states = self.x, self.h, []
         self.to_matrix.encode_batch(commands, images, x.whole)
-        self.layer.encode_forward_sequence(
+        self.layer.kernel.encode_forward_sequence(
             commands,
             x.matrices,
             h.matrices,
             self.states,
-            self.weights,
+            self.layer.weights,
             source_offsets=x.offsets,
             destination_offsets=h.offsets,
         )
@@ -84,14 +74,14 @@ class LSTM:
 
     def backward(self, commands: mps.MTLCommandBuffer, gradients: Images) -> Images:
         self.to_matrix.encode_batch(commands, gradients, self.dh.whole)
-        self.layer.encode_gradient_sequence(
+        self.layer.kernel.encode_gradient_sequence(
             commands,
             self.x.matrices,
             self.dh.matrices,
             self.dx.matrices,
-            self.gradients,
+            self.layer.gradients,
             self.states,
-            self.weights,
+            self.layer.weights,
             forward_source_offsets=self.x.offsets,
             source_gradient_offsets=self.dh.offsets,
             destination_offsets=self.dx.offsets,
@@ -99,12 +89,11 @@ class LSTM:
         return self.images_of(commands, self.dx)
 
     def update(self, commands: mps.MTLCommandBuffer) -> None:
-        for adam, (gradient, values, momentum, velocity) in self.updates:
-            adam.encode(commands, gradient, values, momentum, velocity, result_values_vector=values)
+        self.layer.update(commands)
 
 
 class ActivityClassifier:
-    """For batches of one shape: (rows, steps, window, sensors). It names the activity in each window."""
+    """Predicts the activity in each window. Every batch has the same shape: (rows, steps, window, sensors)."""
 
     def __init__(
         self,
@@ -118,48 +107,44 @@ class ActivityClassifier:
     ) -> None:
         device, (self.rows, steps, window, sensors) = queue.device, shape
         self.device, self.classes = device, classes
-
-        def adam() -> mps.MPSNNOptimizerAdam:
-            return mps.MPSNNOptimizerAdam(device, learning_rate)
+        adam = mps.MPSNNOptimizerAdam(device, learning_rate)
 
         def convolution(name: str, width: int, inputs: int, outputs: int) -> Convolution:
-            weights = (rng.uniform(-1, 1, (outputs, 1, width, inputs)) / (width * inputs) ** 0.5).astype(np.float32)
-            biases = np.zeros(outputs, np.float32)
-            source = layers.Convolution(device, name, weights, biases, format=Format.FLOAT32, optimizer=adam())
-            source.sizes.stride_in_pixels_x = width
-            return Convolution(device, source, source.state, mps.MPSNNPaddingMethod.SIZE_VALID_ONLY)
+            size, weights = (1, width), rng.uniform(-1, 1, (outputs, 1, width, inputs)) / (width * inputs) ** 0.5
+            source = layers.Convolution(inputs, outputs, size, stride=size, weights=weights, optimizer=adam, label=name)
+            return Convolution(device, source, mps.MPSNNPaddingMethod.SIZE_VALID_ONLY)
 
         def dropout(keep_probability: float) -> list[Dropout]:
             return [Dropout(device, keep_probability, int(rng.integers(2**31)))] if has_dropout else []
 
-        ones, nothing = np.ones(DENSE_UNITS, np.float32), np.zeros(DENSE_UNITS, np.float32)
-        terms = layers.BatchNormalization(device, "bn", ones, nothing, nothing, ones, optimizer=adam(), epsilon=EPSILON)
-        row: list[Trainable] = [
+        cell = layers.cell("lstm", FILTERS, HIDDEN, seed=rng)
+        sequence: list[Trainable] = [
             convolution("conv", window, sensors, FILTERS),
             ReLU(device),
             *dropout(0.8),
-            LSTM(device, Cell.random("lstm", FILTERS, HIDDEN, rng), self.rows, steps, learning_rate),
+            LSTM(device, layers.Recurrent(cell, optimizer=adam), self.rows, steps),
             convolution("dense0", 1, HIDDEN, DENSE_UNITS),
-            BatchNormalization(device, terms),
+            BatchNormalization(device, layers.BatchNormalization(DENSE_UNITS, epsilon=EPSILON, optimizer=adam)),
             ReLU(device),
             *dropout(0.5),
             convolution("dense1", 1, DENSE_UNITS, classes),
         ]
-        # The mean is only reported: the gradient is that of the sum over all windows, whose size Adam ignores.
+        # MEAN changes only the reported loss. The gradient is that of the sum over all windows; Adam ignores its scale.
         loss = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.SOFT_MAX_CROSS_ENTROPY, mps.MPSCNNReductionType.MEAN)
-        self.network = KernelClassifier(queue, row, loss)
+        self.network = KernelClassifier(queue, sequence, loss)
 
     def step(self, readings: Floats, labels: Labels) -> float:
-        """Learn from a batch, with labels as (rows, steps). Returns the mean loss of the windows that have one."""
+        """Train on one batch, with labels of (rows, steps). Returns the mean loss of the windows that have a label."""
         one_hot = (labels[:, None, :, None] == np.arange(self.classes)).astype(np.float32)
-        weights = one_hot.max(axis=3, keepdims=True).repeat(self.classes, axis=3)
+        weights = one_hot.max(axis=3, keepdims=True).repeat(self.classes, axis=3)  # 0 for NO_LABEL
         targets = mps.MPSCNNLossLabelsBatch.from_numpy(self.device, one_hot, weights)
         return self.network.step(_as_images(readings), targets) * float(labels.shape[1] / one_hot.sum())
 
     def probabilities(self, readings: Floats) -> Floats:
-        """As (sequences, steps, classes), for any number of sequences."""
-        places = np.arange(-(-len(readings) // self.rows) * self.rows) % len(readings)  # whole batches
-        batches = [self.network.probabilities(_as_images(readings[batch])) for batch in places.reshape(-1, self.rows)]
+        """Predict any number of sequences. Returns an array of (sequences, steps, classes)."""
+        # np.resize fills the last batch by starting again from the first sequence.
+        indices = np.resize(np.arange(len(readings)), (math.ceil(len(readings) / self.rows), self.rows))
+        batches = [self.network.probabilities(_as_images(readings[batch])) for batch in indices]
         return np.concatenate(batches)[: len(readings), 0]
 
 

@@ -1,4 +1,4 @@
-"""A language model on command buffers: an embedding, one recurrent layer, a dense layer and a softmax."""
+"""A language model built from matrix kernels: an embedding, one recurrent layer, a dense layer and a softmax."""
 
 import math
 from typing import NamedTuple
@@ -6,34 +6,35 @@ from typing import NamedTuple
 import numpy as np
 
 import pympsnn as mps
+from pympsnn import layers
 from pympsnn.examples._char_rnn.corpus import Symbols
-from pympsnn.examples.cells import Cell, Floats, SequenceBuffer, zeros
+from pympsnn.examples._common.aliases import Floats
+from pympsnn.examples._common.sequences import SequenceBuffer
 
 EMBEDDING_SIZE = 32
 
 
 class Weights(NamedTuple):
     embedding: Floats  # symbols, EMBEDDING_SIZE
-    dense: Floats  # hidden, symbols: a matrix kernel's weights are the transpose of a cell's
+    dense: Floats  # hidden, symbols: the matrix kernels take weights as (inputs, outputs)
     biases: Floats  # 1, symbols
-    cell: Cell
+    cell: mps.MPSRNNDescriptor  # its data sources hold the recurrent layer's weights
 
     @staticmethod
     def random(kind: str, symbols: int, hidden: int, rng: np.random.Generator) -> "Weights":
         embedding = rng.standard_normal((symbols, EMBEDDING_SIZE), np.float32)
         dense = (rng.uniform(-1, 1, (hidden, symbols)) / hidden**0.5).astype(np.float32)
-        return Weights(
-            embedding, dense, np.zeros((1, symbols), np.float32), Cell.random(kind, EMBEDDING_SIZE, hidden, rng)
-        )
+        cell = layers.cell(kind, EMBEDDING_SIZE, hidden, seed=rng)
+        return Weights(embedding, dense, np.zeros((1, symbols), np.float32), cell)
 
 
 def as_vector(row: mps.MPSMatrix) -> mps.MPSVector:
-    """The same memory: the dense kernels take biases as a vector, and Adam takes them with the other matrices."""
+    """View a matrix of one row as a vector, which is how the fully connected kernels take their biases."""
     return mps.MPSVector(row.data, mps.MPSVectorDescriptor(row.columns))
 
 
 class Network:
-    """What lies before and after the recurrent layer, for batches of one shape."""
+    """The embedding and the head, which training and inference share. Every batch has the shape (steps, rows)."""
 
     def __init__(self, queue: mps.MTLCommandQueue, weights: Weights, steps: int, rows: int) -> None:
         self.queue, device = queue, queue.device
@@ -46,7 +47,7 @@ class Network:
             for columns in (symbols, EMBEDDING_SIZE, hidden, symbols, symbols)
         )
         self.fully_connected = mps.MPSMatrixFullyConnected(device)
-        self.state: mps.MPSRNNRecurrentMatrixState | None = None  # where the last batch left off
+        self.state: mps.MPSRNNRecurrentMatrixState | None = None  # carried from one batch to the next
 
     def encode_embedding(self, commands: mps.MTLCommandBuffer, symbols: Symbols) -> None:
         self.inputs.fill(self.one_hot[symbols])
@@ -58,11 +59,14 @@ class Network:
 
 
 class Parameter:
-    """A trained matrix. Each has its own Adam, which counts every encode as a step."""
+    """A trained matrix, with its gradient and Adam's two moments."""
 
-    def __init__(self, values: mps.MPSMatrix, gradient: mps.MPSMatrix, moments: list[mps.MPSMatrix]) -> None:
-        self.values, self.gradient, (self.momentum, self.velocity) = values, gradient, moments
-        self.adam = mps.MPSNNOptimizerAdam(values.device, beta2=0.99)
+    def __init__(self, values: mps.MPSMatrix, adam: mps.MPSNNOptimizerAdam) -> None:
+        self.values = values
+        self.adam = adam.copy()  # Adam counts every encode as a step, so each matrix needs its own
+        self.gradient, self.momentum, self.velocity = (
+            mps.MPSMatrix(values.device, mps.MPSMatrixDescriptor(values.rows, values.columns)) for _ in range(3)
+        )
 
     def encode_update(self, commands: mps.MTLCommandBuffer, learning_rate: float) -> None:
         self.adam.learning_rate = learning_rate
@@ -72,27 +76,16 @@ class Parameter:
 
 
 class Trainer(Network):
-    """Truncated backpropagation: the state carries on from batch to batch, and the gradient stops between them."""
+    """Truncated backpropagation through time: the state carries over between batches, and the gradient does not."""
 
     def __init__(self, queue: mps.MTLCommandQueue, weights: Weights, steps: int, rows: int) -> None:
         super().__init__(queue, weights, steps, rows)
-        device, self.kind = queue.device, weights.cell.kind
-        self.cell_weights: list[mps.MPSMatrix] = []
-        self.layer = mps.MPSRNNMatrixTrainingLayer(device, weights.cell.descriptor(), self.cell_weights)
-        self.layer.training_state_is_temporary = True
-
-        def zeros_like_weights() -> list[mps.MPSMatrix]:
-            own = [zeros(device, *values.shape) for values in weights[:3]]
-            return own + self.layer.create_weight_gradient_matrices()
-
-        values, gradients = [self.embedding, self.dense, self.biases, *self.cell_weights], zeros_like_weights()
-        self.parameters = [
-            Parameter(matrix, gradient, moments)
-            for matrix, gradient, *moments in zip(
-                values, gradients, zeros_like_weights(), zeros_like_weights(), strict=True
-            )
-        ]
-        self.embedding_gradient, self.dense_gradient, bias_gradient, *self.cell_gradients = gradients
+        device = queue.device
+        self.adam = mps.MPSNNOptimizerAdam(device, beta2=0.99)
+        self.layer = layers.Recurrent(weights.cell, optimizer=self.adam)
+        self.layer.kernel.training_state_is_temporary = True
+        self.parameters = [Parameter(matrix, self.adam) for matrix in (self.embedding, self.dense, self.biases)]
+        self.embedding_gradient, self.dense_gradient, bias_gradient = (each.gradient for each in self.parameters)
         self.bias_gradient = as_vector(bias_gradient)
 
         self.targets, self.dlogits, self.dh, self.dx = (
@@ -104,17 +97,18 @@ class Trainer(Network):
         self.fully_connected_gradient = mps.MPSMatrixFullyConnectedGradient(device)
 
     def step(self, batch: Symbols, learning_rate: float) -> float:
-        """Learn from (steps + 1, rows) symbols. Returns the bits that each predicted symbol cost."""
+        """Train on a batch of (steps + 1, rows) symbols. Returns the mean cross-entropy in bits."""
+        self.adam.learning_rate = learning_rate
         training_states: list[mps.MPSRNNMatrixTrainingState] = []
         last_states: list[mps.MPSRNNRecurrentMatrixState] = []
         with mps.MPSCommandBuffer(self.queue) as commands:
             self.encode_embedding(commands, batch[:-1])
-            self.layer.encode_forward_sequence(
+            self.layer.kernel.encode_forward_sequence(
                 commands,
                 self.x.matrices,
                 self.h.matrices,
                 training_states,
-                self.cell_weights,
+                self.layer.weights,
                 source_offsets=self.x.offsets,
                 destination_offsets=self.h.offsets,
                 recurrent_input_state=self.state,
@@ -122,6 +116,7 @@ class Trainer(Network):
             )
             self.encode_head(commands, self.soft_max)
             self.encode_gradients(commands, batch[1:], training_states)
+            self.layer.update(commands)
             for parameter in self.parameters:
                 parameter.encode_update(commands, learning_rate)
         (self.state,) = last_states
@@ -131,7 +126,7 @@ class Trainer(Network):
     def encode_gradients(
         self, commands: mps.MTLCommandBuffer, targets: Symbols, training_states: list[mps.MPSRNNMatrixTrainingState]
     ) -> None:
-        # There is no loss kernel for matrices, but softmax and cross-entropy together have this simple gradient.
+        # MPS has no loss kernel for matrices. The gradient of softmax with cross-entropy is predictions - targets.
         self.targets.fill(self.one_hot[targets])
         dlogits, dense = self.dlogits.whole, self.fully_connected_gradient
         self.sum.encode(commands, [self.predictions.whole, self.targets.whole], dlogits, self.scales)
@@ -139,14 +134,14 @@ class Trainer(Network):
             commands, dlogits, self.h.whole, self.dense_gradient, self.bias_gradient
         )
         dense.encode_gradient_for_data(commands, dlogits, self.dense, self.dh.whole)
-        self.layer.encode_gradient_sequence(
+        self.layer.kernel.encode_gradient_sequence(
             commands,
             self.x.matrices,
             self.dh.matrices,
             self.dx.matrices,
-            self.cell_gradients,
+            self.layer.gradients,
             training_states,
-            self.cell_weights,
+            self.layer.weights,
             forward_source_offsets=self.x.offsets,
             source_gradient_offsets=self.dh.offsets,
             destination_offsets=self.dx.offsets,
@@ -154,20 +149,19 @@ class Trainer(Network):
         dense.encode_gradient_for_weights_and_bias(commands, self.dx.whole, self.inputs.whole, self.embedding_gradient)
 
     def weights(self) -> Weights:
-        cell = Cell.read(self.kind, self.queue, self.layer, self.cell_weights)
-        return Weights(self.embedding.numpy(), self.dense.numpy(), self.biases.numpy(), cell)
+        return Weights(self.embedding.numpy(), self.dense.numpy(), self.biases.numpy(), self.layer.descriptor())
 
 
 class Predictor(Network):
-    """Frozen weights in an inference layer."""
+    """Runs frozen weights through the inference layer."""
 
     def __init__(self, queue: mps.MTLCommandQueue, weights: Weights, steps: int, rows: int) -> None:
         super().__init__(queue, weights, steps, rows)
-        self.layer = mps.MPSRNNMatrixInferenceLayer(queue.device, weights.cell.descriptor())
+        self.layer = mps.MPSRNNMatrixInferenceLayer(queue.device, weights.cell)
         self.log_soft_max = mps.MPSMatrixLogSoftMax(queue.device)
 
     def predict(self, symbols: Symbols) -> Floats:
-        """Read (steps, rows) more symbols. Returns, for each, the log of every symbol's chance to come next."""
+        """Read the next (steps, rows) symbols. Returns the log-probabilities of the symbol after each one."""
         last_states: list[mps.MPSRNNRecurrentMatrixState] = []
         with mps.MPSCommandBuffer(self.queue) as commands:
             self.encode_embedding(commands, symbols)
@@ -186,9 +180,10 @@ class Predictor(Network):
 
 
 def score(queue: mps.MTLCommandQueue, weights: Weights, symbols: Symbols, part: range, steps: int = 64) -> float:
-    """The bits that a part of the symbols costs, given those before it.
+    """The total cross-entropy of `symbols[part]` in bits, given the symbols before it.
 
-    Rows share the part out, for speed. Each first reads the `steps` symbols before its share, which must exist.
+    For speed, the part is split among the rows of a batch. Each row warms up its state on the `steps` symbols before
+    its share, so the part must start after at least that many.
     """
     rows = min(32, math.ceil(len(part) / (4 * steps)))
     batches = math.ceil(len(part) / (rows * steps))
@@ -198,10 +193,8 @@ def score(queue: mps.MTLCommandQueue, weights: Weights, symbols: Symbols, part: 
     nats = 0.0
     for _ in range(batches):
         log_probabilities = predictor.predict(symbols.take(positions - 1, mode="clip"))
-        target_log_probabilities = np.take_along_axis(
-            log_probabilities, symbols.take(positions, mode="clip")[..., None], axis=2
-        )
-        nats -= float(target_log_probabilities[positions < part.stop].sum())
+        targets = symbols.take(positions, mode="clip")[..., None]
+        nats -= float(np.take_along_axis(log_probabilities, targets, axis=2)[positions < part.stop].sum())
         positions += steps
     return nats / math.log(2)
 
@@ -214,12 +207,11 @@ def sample(
     temperature: float,
     rng: np.random.Generator,
 ) -> list[int]:
-    """The symbols that follow a prompt of at least one. At temperature 0 each is the likeliest."""
+    """Draw `length` symbols to follow a prompt, which must not be empty. Temperature 0 always takes the likeliest."""
     predictor, symbols = Predictor(queue, weights, 1, 1), [int(symbol) for symbol in prompt]
     for position in range(len(prompt) + length - 1):
         log_probabilities = predictor.predict(np.full((1, 1), symbols[position], np.uint8))[0, 0]
         if position == len(symbols) - 1:
-            symbols.append(
-                int(np.argmax(log_probabilities + rng.gumbel(scale=temperature, size=len(log_probabilities))))
-            )  # the Gumbel-max draw
+            noise = rng.gumbel(scale=temperature, size=len(log_probabilities))
+            symbols.append(int(np.argmax(log_probabilities + noise)))  # the Gumbel-max trick
     return symbols[len(prompt) :]

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import pympsnn as mps
+from pympsnn.examples._common.aliases import Floats
 from pympsnn.examples._common.cli import InputError
-from pympsnn.examples.layers import Floats
 
 Shape = tuple[int, int, int, int]  # outputs, height, width, inputs
 Parameters = tuple[Floats, Floats]  # weights and biases

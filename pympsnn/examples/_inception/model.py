@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 import pympsnn as mps
+from pympsnn.examples._common.aliases import Floats, Format
 from pympsnn.examples._common.dat_files import Parameters, Shape, Weights, make_kernel
 from pympsnn.examples._common.pictures import Pixels
-from pympsnn.examples.layers import Floats, Format
 
 SIDE, FEATURES, OUTPUTS = 299, 2048, 1008
 

@@ -1,16 +1,16 @@
-"""ResNet-18 (He, Zhang, Ren and Sun, 2015) from nodes. Its tensors have the names and the layout of PyTorch's."""
+"""ResNet-18 (He, Zhang, Ren and Sun, 2015), built from nodes. Its tensors have PyTorch's names and layouts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import pympsnn as mps
 from pympsnn import layers, pytorch
-from pympsnn.examples.layers import BatchNormalization, Convolution, Floats, Format, Optimizer
+from pympsnn.examples._common.aliases import Floats, Format
 
 Tensors = dict[str, Floats]
-STAGES = (64, 128, 256, 512)  # the channels of each, which has two blocks
+STAGES = (64, 128, 256, 512)  # the channels of each stage; a stage has two blocks
 NORMALIZATION_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 
@@ -26,7 +26,7 @@ class ConvBN(NamedTuple):
 class Block(NamedTuple):
     first: ConvBN
     second: ConvBN
-    shortcut: ConvBN | None  # where the block changes its image's size
+    shortcut: ConvBN | None  # only in a block that downsamples
 
 
 def _blocks() -> Iterator[Block]:
@@ -48,6 +48,7 @@ UNITS = [STEM, *(unit for block in BLOCKS for unit in block if unit)]
 
 
 def tensor_shapes(classes: int) -> dict[str, tuple[int, ...]]:
+    """The shape of each tensor in the network's state dict."""
     shapes: dict[str, tuple[int, ...]] = {}
     for unit in UNITS:
         shapes[f"{unit.convolution}.weight"] = unit.shape
@@ -56,50 +57,53 @@ def tensor_shapes(classes: int) -> dict[str, tuple[int, ...]]:
 
 
 class ResNet:
-    """The data sources, from which graphs are made. `optimizer_for` gives each layer, by name, one of its own."""
+    """The network's layers. `optimizer_for` maps a layer's name to its optimizer, or to None for a frozen layer."""
 
     def __init__(
         self,
         device: mps.MTLDevice,
         tensors: Tensors,
         format: Format,
-        optimizer_for: Callable[[str], Optimizer | None] = lambda _: None,
+        optimizer_for: Callable[[str], mps.MPSNNOptimizer | None] = lambda _: None,
     ) -> None:
         self.device, self.format = device, format
-        self.convolutions: dict[ConvBN, Convolution] = {}
-        self.normalizations: dict[ConvBN, BatchNormalization] = {}
-        for unit in UNITS:
-            name = unit.convolution
-            weights = pytorch.convolution_from_torch(tensors[f"{name}.weight"])
-            self.convolutions[unit] = Convolution(
-                device, name, weights, stride=unit.stride, format=format, optimizer=optimizer_for(name)
+        self.layers: dict[str, Any] = {}  # by the names of PyTorch's modules
+        is_half = format != Format.FLOAT32
+        for convolution, normalization, (outputs, inputs, size, _), stride in UNITS:
+            self.layers[convolution] = layers.Convolution(
+                inputs,
+                outputs,
+                size,
+                stride=stride,
+                weights=pytorch.convolution_from_torch(tensors[f"{convolution}.weight"]),
+                biases=False,
+                optimizer=optimizer_for(convolution),
+                half_precision=is_half,
+                label=convolution,
             )
-            name = unit.normalization
-            parts = (tensors[f"{name}.{part}"] for part in NORMALIZATION_PARTS)
-            self.normalizations[unit] = BatchNormalization(
-                device, name, *parts, optimizer=optimizer_for(name), unbiased_variance=True
+            self.layers[normalization] = layers.BatchNormalization(
+                outputs, unbiased_variance=True, optimizer=optimizer_for(normalization), label=normalization
             )
-        weights, biases = tensors["fc.weight"][:, None, None], tensors["fc.bias"]
-        self.head = Convolution(device, "fc", weights, biases, format=format, optimizer=optimizer_for("fc"))
+            pytorch.load_state_dict({normalization: self.layers[normalization]}, tensors)
+        self.layers["fc"] = layers.FullyConnected(
+            STAGES[-1], len(tensors["fc.bias"]), optimizer=optimizer_for("fc"), half_precision=is_half, label="fc"
+        )
+        pytorch.load_state_dict({"fc": self.layers["fc"]}, tensors)
 
     def tensors(self) -> Tensors:
-        """As they are now."""
-        named: dict[str, layers.Layer] = {"fc": self.head}
-        for unit in UNITS:
-            named |= {unit.convolution: self.convolutions[unit], unit.normalization: self.normalizations[unit]}
-        found = pytorch.state_dict(named)
-        return found | {"fc.weight": found["fc.weight"][:, :, 0, 0]}
+        """A copy of the current weights and running statistics."""
+        return pytorch.state_dict(self.layers)
 
     def make_nodes(self) -> mps.MPSNNImageNode:
-        """A fresh set of nodes. Returns the logits.
+        """Build a new set of nodes over the layers, and return the node of the logits.
 
-        A batch normalization uses each batch's statistics once it has a gradient node, and until then the stored ones.
-        For windows of odd sizes, the default padding is PyTorch's `padding=size // 2`.
+        A batch normalization node uses the batch's statistics if it has a gradient node, and the running statistics
+        otherwise. For odd kernel sizes, the default padding equals PyTorch's `padding=size // 2`.
         """
 
         def apply(unit: ConvBN, image: mps.MPSNNImageNode) -> mps.MPSNNImageNode:
-            image = mps.MPSCNNConvolutionNode(image, self.convolutions[unit]).result_image
-            return mps.MPSCNNBatchNormalizationNode(image, self.normalizations[unit]).result_image
+            image = mps.MPSCNNConvolutionNode(image, self.layers[unit.convolution]).result_image
+            return mps.MPSCNNBatchNormalizationNode(image, self.layers[unit.normalization]).result_image
 
         def relu(image: mps.MPSNNImageNode) -> mps.MPSNNImageNode:
             return mps.MPSCNNNeuronReLUNode(image).result_image
@@ -107,14 +111,14 @@ class ResNet:
         image = relu(apply(STEM, mps.MPSNNImageNode(handle="picture")))
         image = mps.MPSCNNPoolingMaxNode(image, filter_size=3, stride=2).result_image
         for first, second, shortcut in BLOCKS:
-            change = apply(second, relu(apply(first, image)))
-            image = relu(mps.MPSNNAdditionNode(change, apply(shortcut, image) if shortcut else image).result_image)
+            residual = apply(second, relu(apply(first, image)))
+            image = relu(mps.MPSNNAdditionNode(residual, apply(shortcut, image) if shortcut else image).result_image)
         image = mps.MPSNNReductionSpatialMeanNode(image).result_image
-        return mps.MPSCNNFullyConnectedNode(image, self.head).result_image
+        return mps.MPSCNNFullyConnectedNode(image, self.layers["fc"]).result_image
 
 
 class Predictor:
-    """The network with the weights that it has now, and its stored statistics."""
+    """An inference graph, which normalizes with the running statistics."""
 
     def __init__(self, network: ResNet) -> None:
         self.queue = network.device.new_command_queue()
@@ -122,7 +126,7 @@ class Predictor:
         self.graph.format = network.format
 
     def logits(self, pictures: Floats) -> Floats:
-        """From (batch, height, width, 3) to (batch, classes)."""
+        """Map pictures of (batch, height, width, 3) to logits of (batch, classes)."""
         images = mps.MPSImageBatch.from_numpy(self.queue.device, pictures)
         with mps.MPSCommandBuffer(self.queue) as commands:
             logits = self.graph.encode_batch(commands, [images])
@@ -130,7 +134,7 @@ class Predictor:
 
 
 class Trainer:
-    """Trains a classifier's data sources, given the node of its logits, on batches of one size."""
+    """A training graph for any classifier, given the node of its logits. All batches must have `batch_size` images."""
 
     def __init__(self, device: mps.MTLDevice, logits: mps.MPSNNImageNode, format: Format, batch_size: int) -> None:
         def keep_small_gradients(node: mps.MPSNNFilterNode, *_: object) -> None:
@@ -146,7 +150,7 @@ class Trainer:
         self.graph.format = format
 
     def step(self, pictures: Floats, targets: Floats) -> float:
-        """The targets are (batch, classes). Returns the mean loss before the step."""
+        """Train on one batch, with targets of (batch, classes). Returns the mean loss before the update."""
         images = mps.MPSImageBatch.from_numpy(self.queue.device, pictures)
         labels = mps.MPSCNNLossLabelsBatch.from_numpy(self.queue.device, targets)
         with mps.MPSCommandBuffer(self.queue) as commands:
