@@ -6,18 +6,10 @@ import numpy as np
 
 from .._core.matrix import MPSMatrix, MPSMatrixDescriptor, MPSVector, MPSVectorDescriptor
 from .._ffi.arguments import Array, instance, items
+from .._ffi.library import check, ffi, lib
 from .._rnn.training import MPSRNNMatrixTrainingLayer
 from ..enums import MPSRNNMatrixId
-from ..errors import MPSValueError
 from ._slots import Slot, form_of
-
-
-def _possible_shapes(name: str, inputs: int, outputs: int) -> list[tuple[int, ...]]:
-    if name.endswith("BIAS_TERMS"):
-        return [(outputs,)]
-    if name.endswith("MEMORY_WEIGHTS"):  # the diagonal first, since it would fit in the square too
-        return [(outputs,), (outputs, outputs)]
-    return [(outputs, inputs if name.endswith("INPUT_WEIGHTS") else outputs)]
 
 
 def _plain(layer: MPSRNNMatrixTrainingLayer, shape: tuple[int, ...]) -> MPSMatrix:
@@ -26,19 +18,14 @@ def _plain(layer: MPSRNNMatrixTrainingLayer, shape: tuple[int, ...]) -> MPSMatri
 
 
 def shapes_of(layer: MPSRNNMatrixTrainingLayer) -> dict[MPSRNNMatrixId, tuple[int, ...]]:
-    """Apple's layer does not say which ids it has, so this tries to copy each."""
-    channels = layer.input_feature_channels, layer.output_feature_channels
-    shapes, zeros = {}, layer.create_weight_gradient_matrices()
-    candidates = [(each, shape) for each in MPSRNNMatrixId for shape in _possible_shapes(each.name, *channels)]
-    plain = {shape: _plain(layer, shape) for shape in {shape for _, shape in candidates}}
-    with layer.device.new_command_queue().command_buffer() as commands:
-        for matrix_id, shape in candidates:
-            if matrix_id not in shapes:
-                try:
-                    layer.encode_copy_weights(commands, zeros, matrix_id, plain[shape], True)
-                except MPSValueError:
-                    continue
-                shapes[matrix_id] = shape
+    """The shape of each matrix that the layer has, by id. Biases and diagonal peephole weights have one axis."""
+    found, count = ffi.new("mpsnn_rnn_matrix_shape[]", lib.MPSNN_RNN_MOST_WEIGHTS), ffi.new("size_t *")
+    check(lib.mpsnn_rnn_matrix_shapes(layer._handle, found, len(found), count))
+    shapes = {}
+    for entry in found[0 : count[0]]:
+        matrix_id = MPSRNNMatrixId(entry.matrix_id)
+        is_vector = entry.rows == 1 and matrix_id.name.endswith(("BIAS_TERMS", "MEMORY_WEIGHTS"))
+        shapes[matrix_id] = (entry.columns,) if is_vector else (entry.rows, entry.columns)
     return shapes
 
 

@@ -88,7 +88,7 @@ class Network:
 
     def __init__(self, where: str, graph: object) -> None:
         given = instance(where, "graph", graph, MPSNNGraph)
-        self.where, self.device, self.format = where, given.device, given.format
+        self.where, self.graph, self.device, self.format = where, given, given.device, given.format
         originals, inputs = given._nodes()
         self.inputs = [Step(number, image) for number, image in enumerate(inputs)]
         for step in self.inputs:
@@ -105,8 +105,9 @@ class Network:
             for image, its_original in zip(node._source_images(), original._source_images(), strict=True)
             if its_original in places
         }
-        made = [self.add(node, steps, original) for node, original in zip(nodes, originals, strict=True)]
-        self.losses = [step for step in made if step.takes_labels]
+        # In the graph's own order, which is also that of mpsnn_graph_shapes().
+        self.computed = [self.add(node, steps, original) for node, original in zip(nodes, originals, strict=True)]
+        self.losses = [step for step in self.computed if step.takes_labels]
         self.results = [steps[image] for image in results]
         self.steps.sort(key=lambda step: step.is_backward)
         for number, step in enumerate(self.steps):

@@ -1,20 +1,17 @@
-"""The size and format of every image, from an encode that is never committed."""
+"""The size and format of every image, as the core infers them."""
 
 import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._core.image import MPSImage
-from .._core.image_descriptor import DTYPES, FORMATS, MPSImageDescriptor
+from .._core.image_descriptor import FORMATS
 from .._ffi.arguments import integer
-from .._ffi.library import ffi, lib
-from .._metal.device import MTLDevice
+from .._ffi.library import check, ffi, lib
 from ..enums import MPSImageFeatureChannelFormat
 from ..errors import MPSValueError
 from ._network import Network, Step
-from ._replica import FLOAT32, Program, Replica
+from ._replica import FLOAT32
 from ._runs import Source, one_for_each, source_array
 
 Shaped = Source | Sequence[int]
@@ -45,13 +42,6 @@ def _form(where: str, name: str, given: Any) -> Form:
     return Form((batch, height, width, channels), format)
 
 
-def _blank(device: MTLDevice, form: Form) -> MPSImage:
-    _, height, width, channels = form.shape
-    image = MPSImage(device, MPSImageDescriptor(form.format, width, height, channels))
-    image.write_bytes(np.zeros(form.shape[1:], DTYPES[form.format]))  # an encode refuses what was never written
-    return image
-
-
 def forms_of(network: Network, source_images: object) -> dict[Step, Form]:
     """Empty without the sources, since a graph has no sizes of its own."""
     if source_images is None:
@@ -62,17 +52,10 @@ def forms_of(network: Network, source_images: object) -> dict[Step, Form]:
     if others := {form.shape[0] for form in forms.values()} - {batch}:
         raise MPSValueError(f"{where}: source_images has batches of {batch} and {min(others)}; they must be alike")
 
-    replica, computed = Replica(network, in_float32=False), network.steps[len(network.inputs) :]
-    for step in computed:
-        struct = step.node._describe().struct
-        if step.takes_labels:  # this family has the same size, and needs no labels
-            struct = ffi.new("mpsnn_node *", {"family": lib.MPSNN_FAMILY_INITIAL_GRADIENT})
-        replica.images[step] = replica.add(step, struct).result_image
-    program = Program(replica, computed, is_read=False)
-    sources = [[_blank(network.device, forms[step])] for step in program.inputs]
-    commands = network.device.new_command_queue().command_buffer()
-    try:
-        images, _ = program.encode(commands, sources, {})
-        return forms | {step: _form_of_image(images[step][0], batch) for step in computed}
-    finally:
-        lib.mpsnn_command_buffer_discard(commands._handle)
+    sources = [((width, height, channels), format) for (_, height, width, channels), format in forms.values()]
+    results, count = ffi.new("mpsnn_image_shape[]", len(network.computed)), ffi.new("size_t *")
+    check(lib.mpsnn_graph_shapes(network.graph._handle, sources, len(sources), results, len(results), count))
+    for step, result in zip(network.computed, results, strict=True):
+        shape = batch, result.size.height, result.size.width, result.size.channels
+        forms[step] = Form(shape, MPSImageFeatureChannelFormat(result.format))
+    return forms

@@ -154,11 +154,6 @@ typedef struct {
     uint32_t op_count, image_count, layer_count, source_count, result_count, output_count, state_count;
 } mpsnn_graph_description;
 
-typedef struct {
-    mpsnn_size size;
-    uint32_t format; /* never NONE */
-} mpsnn_image_shape;
-
 /* Output pixel i, tap j reads source position i * stride - before + j * dilation. In a transposed convolution
  * it reads position i - before + j * dilation of the source with stride - 1 zeros between its pixels. A
  * sub-pixel convolution's output is counted before it is spread. The edge mode is ZERO or CLAMP, and for a

@@ -34,7 +34,7 @@ extern "C" {
 /* ---- Library ---------------------------------------------------------------------------------------- */
 
 /* Rises when something is added. A library serves every program built for its version or a lower one. */
-#define MPSNN_ABI_VERSION 5
+#define MPSNN_ABI_VERSION 6
 
 /* A real 0 that takes no default. It is told by its sign, which -ffast-math may drop. */
 #define MPSNN_ZERO (-0.0f)
@@ -1087,6 +1087,19 @@ mpsnn_status mpsnn_graph_reload(mpsnn_kernel graph);
 mpsnn_status mpsnn_graph_copy_nodes(mpsnn_kernel graph, mpsnn_image_node *results, size_t capacity,
                                     size_t *count);
 
+typedef struct {
+    mpsnn_size size;
+    uint32_t format; /* MPSNN_FORMAT_, and never NONE */
+} mpsnn_image_shape;
+
+/* Infers the shape of every filter node's result from the shapes of the source images, without an encode.
+ * `sources` follows MPSNN_PROPERTY_SOURCE_IMAGE_NODES. The nodes are listed depth first from the graph's
+ * results, left to right, each after the nodes whose images and state it reads; a sole result therefore comes
+ * last. Sets `count`, and writes `shapes` only if they all fit in `capacity`. Padding callbacks run, and get
+ * images that have no contents. */
+mpsnn_status mpsnn_graph_shapes(mpsnn_kernel graph, const mpsnn_image_shape *sources, size_t source_count,
+                                mpsnn_image_shape *shapes, size_t capacity, size_t *count);
+
 /* Each array holds one whole batch after another, in the order of the graph's _NODES lists. */
 typedef struct {
     size_t batch_size;
@@ -1324,6 +1337,17 @@ typedef struct {
 mpsnn_status mpsnn_rnn_copy_weights(mpsnn_kernel layer, mpsnn_command_buffer commands,
                                     const mpsnn_matrix *weights, size_t count,
                                     const mpsnn_weights_copy *copy);
+
+typedef struct {
+    uint32_t matrix_id;     /* MPSNN_RNN_MATRIX_ID_ */
+    uint64_t rows, columns; /* biases and diagonal memory weights have one row */
+} mpsnn_rnn_matrix_shape;
+
+/* Lists the matrices that mpsnn_rnn_copy_weights() can copy for a training layer, by ascending id. Sets
+ * `count`, and writes `shapes` only if they all fit in `capacity`, for which MPSNN_RNN_MOST_WEIGHTS is
+ * enough. */
+mpsnn_status mpsnn_rnn_matrix_shapes(mpsnn_kernel layer, mpsnn_rnn_matrix_shape *shapes, size_t capacity,
+                                     size_t *count);
 
 /* One float32 matrix for each step, in the order of time. No step has more rows than the one before. */
 typedef struct {

@@ -139,6 +139,12 @@ BAD_VALUES = {
     "loss_node_create": [{"loss": new("loss", 99)}, {"loss": new("loss", given=1 << 9)}],
     "check_padding_method": [{"method": TOP}],
     "graph_create": [{"count": 0}],
+    "graph_shapes": [
+        {"source_count": 0},
+        {"source_count": 2},
+        {"sources": new("image_shape", (3, 2, 1), lib.MPSNN_FORMAT_NONE)},
+        {"sources": new("image_shape", (3, 0, 1), lib.MPSNN_FORMAT_FLOAT32)},
+    ],
     "graph_encode": [{"arguments": new("graph_arguments")}, {"arguments": new("graph_arguments", 1, ffi.NULL, 1)}],
     "image_kernel_reload": [{"pair": 2}, {"pair": lib.MPSNN_MEAN_AND_VARIANCE}],
     "get_tuple": [{"count": 2}, {"count": 4}, {"property": lib.MPSNN_PROPERTY_ALPHA}],
@@ -188,6 +194,7 @@ def test_a_kernel_of_another_family_is_the_wrong_kind(device):
             o.neuron_kernel,
         )
         kernels |= {"rnn_copy_weights": o.inference, "kernel_set_neuron": o.matrix_kernel(lib.MPSNN_MATRIX_SOFT_MAX)}
+        kernels |= {"rnn_matrix_shapes": o.inference, "graph_shapes": o.neuron_kernel}
         for name, kernel in kernels.items():
             for other in (kernel, o.random):
                 assert_refuses(name, [other, *CALLS[name](o)[1:]], [TYPE])

@@ -230,6 +230,18 @@ private:
         return made[0];
     }
 
+    void infer_shapes(mpsnn_kernel graph, const Sources &nodes) {
+        const size_t source_count = about(nodes.images.size()), capacity = about(32);
+        mpsnn_image_shape *sources = array<mpsnn_image_shape>(source_count);
+        for (size_t i = 0; i < std::min(source_count, nodes.images.size()); i++) {
+            const mpsnn_size &size = inputs_[nodes.images[i]].size;
+            sources[i] = {{number(size.width), number(size.height), number(size.channels)}, some_format()};
+        }
+        size_t count = 0;
+        call(mpsnn_graph_shapes, given(graph), given(sources), source_count,
+             given(array<mpsnn_image_shape>(capacity)), capacity, given(&count));
+    }
+
     void run(mpsnn_kernel graph) {
         const Sources nodes = sources_of(graph);
         for (uint32_t turn = 1 + below(3); turn > 0; turn--) {
@@ -237,6 +249,8 @@ private:
                 call(mpsnn_set_uint, graph, MPSNN_PROPERTY_FORMAT, some_format());
             if (one_in(6))
                 tune(graph);
+            if (one_in(6))
+                infer_shapes(graph, nodes);
             give_allocator(graph);
             encode(graph, nodes, one_of({2, 1, 3, 2, 5, 9}));
             if (!one_in(4))

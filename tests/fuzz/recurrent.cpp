@@ -85,6 +85,10 @@ void describe(mpsnn_kernel layer) {
             for (const mpsnn_data_source source :
                  {gate.input_weights, gate.recurrent_weights, gate.memory_weights})
                 keep(source);
+    size_t count = 0;
+    if (const size_t capacity = about(16); one_in(6))
+        call(mpsnn_rnn_matrix_shapes, given(layer), given(array<mpsnn_rnn_matrix_shape>(capacity)), capacity,
+             given(&count));
     read_properties(layer);
 }
 

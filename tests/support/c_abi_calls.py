@@ -376,6 +376,14 @@ CALLS = {
     "graph_create": lambda o: [o.device, [o.result_of(o.filter)], NULL, 1, out()],
     "graph_reload": lambda o: [o.graph],
     "graph_copy_nodes": lambda o: [o.graph, out(2), 2, size()],
+    "graph_shapes": lambda o: [
+        o.graph,
+        new("image_shape", (3, 2, 1), lib.MPSNN_FORMAT_FLOAT32),
+        1,
+        new("image_shape"),
+        1,
+        size(),
+    ],
     "graph_encode": lambda o: [o.graph, o.commands, new("graph_arguments", 1, o.sources, 1)],
     "image_kernel_create": lambda o: [
         o.device,
@@ -441,5 +449,6 @@ CALLS = {
     "rnn_describe": lambda o: [o.training, 0, o.described()],
     "rnn_weights_create": lambda o: [o.training, o.device, FLOAT32, out(MOST_WEIGHTS), MOST_WEIGHTS, size()],
     "rnn_copy_weights": lambda o: [o.training, o.commands, *o.weight_list(), new("weights_copy", 0, o.matrix())],
+    "rnn_matrix_shapes": lambda o: [o.training, new("rnn_matrix_shape"), 1, size()],
     "rnn_encode": lambda o: [o.training, o.commands, o.rnn_arguments()],
 }

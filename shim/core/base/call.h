@@ -3,10 +3,12 @@
 
 #include "backend.h"
 
+#include <algorithm>
 #include <initializer_list>
 #include <memory>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 namespace core {
 
@@ -89,6 +91,16 @@ template <size_t count>
 void require_zeros(const uint64_t (&reserved)[count]) {
     for (uint64_t word : reserved)
         require(word == 0, "a reserved field is ", word, "; start every struct from zero");
+}
+
+// Sets `count`, and writes the values only if they all fit in `capacity`.
+template <class T>
+void copy_list(const std::vector<T> &values, T *destination, size_t capacity, size_t *count,
+               const char *name) {
+    require_array(destination, capacity, name);
+    pointee(count, "count") = values.size();
+    if (values.size() <= capacity)
+        std::copy(values.begin(), values.end(), destination);
 }
 
 // Sizes stop growing at a bound that no real length reaches, so a comparison refuses what would overflow.

@@ -118,6 +118,28 @@ void Graph::reload() {
         on_cpu_->start_from(loaded);
 }
 
+std::vector<mpsnn_image_shape> Graph::infer_shapes(const mpsnn_image_shape *sources, size_t count) const {
+    require_array(sources, count, "sources");
+    require(count == ir_.sources.size(), "sources has ", count, " shapes; the graph takes ",
+            ir_.sources.size());
+    for (size_t i = 0; i < count; i++) {
+        require_image_size(sources[i].size, 1, "a source image");
+        require_format(sources[i].format, "the format of a source image");
+    }
+    // A padding policy may change the kernel that it is given, so the graph's own kernels are not used.
+    NodeKernels kernels(device, ir_);
+    const Shapes shapes(ir_, {sources, sources + count}, settings.format, [&](Shapes &so_far, uint32_t op) {
+        Images placeholders;
+        for (uint32_t image : ir_.ops[op].sources)
+            placeholders.push_back(Image::placeholder(device, so_far.images[image]));
+        call_padding_policy(ir_, kernels, placeholders, so_far, op);
+    });
+    std::vector<mpsnn_image_shape> results;
+    for (const GraphIR::Op &op : ir_.ops)
+        results.push_back(shapes.images[op.flat.result]);
+    return results;
+}
+
 } // namespace core
 
 using namespace core;
@@ -143,6 +165,14 @@ mpsnn_status mpsnn_graph_copy_nodes(mpsnn_kernel graph, mpsnn_image_node *result
     return call("MPSNNGraph.copy", [&] {
         const ImageNodes nodes = find<Graph>(graph, "graph")->copy_nodes();
         publish_list({nodes.begin(), nodes.end()}, results, capacity, count);
+    });
+}
+
+mpsnn_status mpsnn_graph_shapes(mpsnn_kernel graph, const mpsnn_image_shape *sources, size_t source_count,
+                                mpsnn_image_shape *shapes, size_t capacity, size_t *count) {
+    return call("MPSNNGraph", [&] {
+        copy_list(find<Graph>(graph, "graph")->infer_shapes(sources, source_count), shapes, capacity, count,
+                  "shapes");
     });
 }
 

@@ -25,6 +25,8 @@ public:
     void reload();
     void encode(mpsnn_command_buffer commands, const mpsnn_graph_arguments &arguments);
     ImageNodes copy_nodes() const { return ir_.copy_nodes(); }
+    // The shape of each operation's result. It drops the lock while a padding policy runs.
+    std::vector<mpsnn_image_shape> infer_shapes(const mpsnn_image_shape *sources, size_t count) const;
 
     Settings settings;
 

@@ -17,7 +17,7 @@ Ref<Image> image_of(const EncodeContext &ctx, const Shapes &shapes, uint32_t ima
     const std::vector<uint32_t> &sources = ctx.ir.sources;
     if (const auto found = std::find(sources.begin(), sources.end(), image); found != sources.end())
         return ctx.sources[static_cast<size_t>(found - sources.begin()) * ctx.batch + index];
-    return Image::placeholder(*ctx.commands, shapes.images[image]);
+    return Image::placeholder(ctx.commands->device, shapes.images[image]);
 }
 
 void require_result(const Op &op, const WeightsSpec *spec, const mpsnn_image_descriptor &given,
@@ -68,18 +68,23 @@ mpsnn_transform call_transform_provider(const EncodeContext &ctx, const Shapes &
 } // namespace
 
 void call_padding_policy(const EncodeContext &ctx, Shapes &shapes, uint32_t index) {
-    const Op &op = ctx.ir.ops[index];
-    const Ref<NodeKernel> kernel = ctx.kernels.of(index, shapes);
     Images sources;
-    for (uint32_t source : op.sources)
+    for (uint32_t source : ctx.ir.ops[index].sources)
         sources.push_back(image_of(ctx, shapes, source));
+    call_padding_policy(ctx.ir, ctx.kernels, sources, shapes, index);
+}
+
+void call_padding_policy(const GraphIR &ir, NodeKernels &kernels, const Images &sources, Shapes &shapes,
+                         uint32_t index) {
+    const Op &op = ir.ops[index];
+    const Ref<NodeKernel> kernel = kernels.of(index, shapes);
     mpsnn_image_shape &result = shapes.images[op.flat.result];
     mpsnn_image_descriptor descriptor = default_descriptor(result);
     {
         const ScopedCounter open(kernel->is_in_padding_callback);
         kernel->call_padding_policy(sources, descriptor);
     }
-    require_result(op, ctx.ir.spec_of(op), descriptor, result.size);
+    require_result(op, ir.spec_of(op), descriptor, result.size);
     result = {descriptor.size, descriptor.format};
     kernel->read_geometry(shapes.geometries[index]);
 }

@@ -19,6 +19,9 @@ struct EncodeContext {
 };
 
 void call_padding_policy(const EncodeContext &ctx, Shapes &shapes, uint32_t op);
+// The same outside an encode. `sources` are the images that the policy is shown.
+void call_padding_policy(const GraphIR &ir, NodeKernels &kernels, const Images &sources, Shapes &shapes,
+                         uint32_t op);
 
 // The factors and transforms of every operation.
 class OpInputs {

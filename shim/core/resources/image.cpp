@@ -130,11 +130,10 @@ Ref<Image> Image::made_by_backend(const Owner &owner, Native object) {
                                    owner.new_read_count());
 }
 
-Ref<Image> Image::placeholder(const CommandBuffer &commands, const mpsnn_image_shape &shape) {
-    Ref<ReadCount> read_count = ReadCount::create(commands.scope);
+Ref<Image> Image::placeholder(const Ref<Device> &owner, const mpsnn_image_shape &shape) {
+    Ref<ReadCount> read_count = ReadCount::create(std::make_shared<TemporaryScope>());
     read_count->add(-1);
-    return std::make_shared<Image>(commands.device, nullptr, default_descriptor(shape),
-                                   std::move(read_count));
+    return std::make_shared<Image>(owner, nullptr, default_descriptor(shape), std::move(read_count));
 }
 
 uint64_t Image::pixel_size() const {

@@ -31,7 +31,7 @@ public:
     // One that the back end made by itself, with Apple's defaults.
     static Ref<Image> made_by_backend(const Owner &owner, Native object);
     // A temporary without reads or storage, which shows a callback a size and a format.
-    static Ref<Image> placeholder(const CommandBuffer &commands, const mpsnn_image_shape &shape);
+    static Ref<Image> placeholder(const Ref<Device> &owner, const mpsnn_image_shape &shape);
 
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override { return {storage}; }

@@ -122,6 +122,23 @@ mpsnn_status mpsnn_rnn_weights_create(mpsnn_kernel handle, mpsnn_handle owner_ha
     });
 }
 
+mpsnn_status mpsnn_rnn_matrix_shapes(mpsnn_kernel handle, mpsnn_rnn_matrix_shape *shapes, size_t capacity,
+                                     size_t *count) {
+    return call_layer(handle, [&](const RecurrentLayer &layer) {
+        layer.require_training();
+        const mpsnn_rnn_cell cell = layer.cells[0].for_backend();
+        std::vector<mpsnn_rnn_matrix_shape> found;
+        for (size_t gate = 0; gate < mpsnn_gate_count(cell.settings.cell); gate++)
+            for (size_t part = 0; part < MPSNN_GATE_PART_COUNT; part++) {
+                const uint32_t id = mpsnn_matrix_id(cell.settings.cell, gate, part);
+                const mpsnn_cell_part matrix = mpsnn_cell_part_of(&cell, gate, part);
+                if (id != MPSNN_NO_INDEX && matrix.values)
+                    found.push_back({id, matrix.rows, matrix.columns});
+            }
+        copy_list(found, shapes, capacity, count, "shapes");
+    });
+}
+
 mpsnn_status mpsnn_rnn_copy_weights(mpsnn_kernel handle, mpsnn_command_buffer commands_handle,
                                     const mpsnn_matrix *weights, size_t count,
                                     const mpsnn_weights_copy *copy) {
