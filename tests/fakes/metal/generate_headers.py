@@ -38,8 +38,8 @@ def signature(method: Entry) -> str:
     if ":" not in selector:
         return head + selector[1:]
     parameters = [ZONE] * selector.startswith("-copyWithZone:") + method["parameters"]
-    pieces = zip(selector[1:-1].split(":"), parameters, strict=True)
-    return head + " ".join(f"{label}:({plain(kind)}){name}_" for label, (name, kind) in pieces)
+    parts = zip(selector[1:-1].split(":"), parameters, strict=True)
+    return head + " ".join(f"{label}:({plain(kind)}){name}_" for label, (name, kind) in parts)
 
 
 def property_declaration(entry: Entry) -> str:
@@ -113,7 +113,7 @@ class Headers:
             yield f"@interface {name} : {entry['superclass']}{adopted}"
         else:
             superclass = entry["superclass"].replace("NSObject", "StandInObject")
-            yield f"#define MECHANICAL_{name} " + " \\\n    ".join(self.mechanical(name))
+            yield f"#define GENERATED_{name} " + " \\\n    ".join(self.generated_methods(name))
             yield f"@interface {name} : {superclass}{adopted} {{\n  @public"
             yield from (f"    {declarator(p['type'], '_' + p['name'])};" for p in self.stored(name))
             yield self.extra_ivars.get(name, "") + "}"
@@ -133,15 +133,15 @@ class Headers:
         inherited = {key for ancestor in self.lineage(name)[1:] for key in own(ancestor)}
         return [entry for key, entry in own(name).items() if key not in inherited]
 
-    def mechanical(self, name: str) -> Iterator[str]:
+    def generated_methods(self, name: str) -> Iterator[str]:
         """Accessors, and each factory that has an initializer with the same arguments."""
         yield from (f"@synthesize {p['name']} = _{p['name']};" for p in self.stored(name))
         methods = {method["selector"]: method for method in self.members(name, "methods")}
         for selector, method in methods.items():
             initializer = re.sub(r"^\+(?!exported)[a-z]\w*?With", "-initWith", selector)
             if initializer != selector and initializer in methods:
-                pieces = zip(initializer[1:-1].split(":"), method["parameters"], strict=True)
-                message = " ".join(f"{label}:{word}_" for label, (word, _) in pieces)
+                parts = zip(initializer[1:-1].split(":"), method["parameters"], strict=True)
+                message = " ".join(f"{label}:{word}_" for label, (word, _) in parts)
                 yield f"{signature(method)} {{ return [[({name} *)[self alloc] {message}] autorelease]; }}"
 
     def write(self, folder: Path) -> None:

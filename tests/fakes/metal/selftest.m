@@ -203,7 +203,7 @@ static void check_gradient_nodes(void) {
     CHECK([end isKindOfClass:[MPSCNNPoolingL2NormGradientNode class]]);
 }
 
-static void check_slips(void) {
+static void check_framework_bugs(void) {
     MPSNNNeuronDescriptor *gelu = [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:MPSCNNNeuronTypeGeLU];
     for (int isFixed = 0; isFixed < 2; isFixed++) {
         metal_standin_configure(isFixed ? "graph-8" : "");
@@ -328,7 +328,7 @@ int main(void) {
                                    check_temporaries_and_exports,
                                    check_padding,
                                    check_gradient_nodes,
-                                   check_slips,
+                                   check_framework_bugs,
                                    check_batch_normalization,
                                    check_arithmetic,
                                    check_branches,

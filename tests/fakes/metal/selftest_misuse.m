@@ -177,8 +177,8 @@ static void misuse_graphs(void) {
            evaluate([MPSCNNLossNode nodeWithSource:input() lossDescriptor:squared_error()].resultImage,
                     image_of(1, 1, 1, zeros), nil));
     ABORTS("does not fit weights", train([Weights kernel:1 from:2 to:1]));
-    ABORTS("left a read count", Weights *weights = [Weights kernel:1 from:1 to:1]; weights->_isLazy = YES;
-           train(weights));
+    ABORTS("left a read count", Weights *weights = [Weights kernel:1 from:1 to:1];
+           weights->_skipsUpdate = YES; train(weights));
     ABORTS("fused neuron", {
         Weights *weights = [Weights kernel:1 from:1 to:1];
         weights->_descriptor.fusedNeuronDescriptor =

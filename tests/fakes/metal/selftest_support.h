@@ -50,8 +50,8 @@ const float *evaluate(MPSNNImageNode *result, MPSImage *source, MPSCNNLossLabels
     MPSCNNConvolutionWeightsAndBiasesState *_state;
     MPSNNOptimizerAdam *_optimizer;
     NSArray<MPSVector *> *_momentum, *_velocity;
-    int _loads;   /* that are not yet purged */
-    BOOL _isLazy; /* its update leaves the read counts alone */
+    int _loads;        /* that are not yet purged */
+    BOOL _skipsUpdate; /* its update leaves the read counts alone */
 }
 + (instancetype)kernel:(NSUInteger)size from:(NSUInteger)inputs to:(NSUInteger)outputs;
 @end

@@ -230,7 +230,7 @@ const float *evaluate(MPSNNImageNode *result, MPSImage *source, MPSCNNLossLabels
                                                       gradientState:(MPSCNNConvolutionGradientState *)gradient
                                                         sourceState:
                                                             (MPSCNNConvolutionWeightsAndBiasesState *)source {
-    if (_isLazy)
+    if (_skipsUpdate)
         return nil;
     [_optimizer encodeToCommandBuffer:commands convolutionGradientState:gradient convolutionSourceState:source
                  inputMomentumVectors:_momentum

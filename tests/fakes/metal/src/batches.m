@@ -1,5 +1,5 @@
 /* The functions on batches of images and of states. Each object counts once, however often it appears. */
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 static NSUInteger increment_read_counts(NSArray *batch, NSInteger amount) {
     NSArray *distinct = standin_distinct(batch);

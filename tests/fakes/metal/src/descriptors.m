@@ -1,9 +1,9 @@
 /* The descriptors of neurons and convolutions. */
-#import "weights.h"
+#import "data_source.h"
 
 @implementation MPSNNNeuronDescriptor
 
-MECHANICAL_MPSNNNeuronDescriptor;
+GENERATED_MPSNNNeuronDescriptor;
 
 + (MPSNNNeuronDescriptor *)cnnNeuronDescriptorWithType:(MPSCNNNeuronType)type {
     return [self cnnNeuronDescriptorWithType:type a:1];
@@ -66,7 +66,7 @@ MPSNNNeuronDescriptor *standin_neuron_descriptor(mpsnn_neuron neuron) {
 
 @implementation MPSCNNConvolutionDescriptor
 
-MECHANICAL_MPSCNNConvolutionDescriptor;
+GENERATED_MPSCNNConvolutionDescriptor;
 
 + (instancetype)cnnConvolutionDescriptorWithKernelWidth:(NSUInteger)width
                                            kernelHeight:(NSUInteger)height
@@ -157,7 +157,7 @@ MECHANICAL_MPSCNNConvolutionDescriptor;
 
 @implementation MPSCNNSubPixelConvolutionDescriptor
 
-MECHANICAL_MPSCNNSubPixelConvolutionDescriptor;
+GENERATED_MPSCNNSubPixelConvolutionDescriptor;
 
 - (instancetype)init {
     self = [super init];

@@ -10,10 +10,10 @@ void standin_check(mpsnn_status status) {
 static void *device;
 
 static void find_device(void) {
-    mpsnn_device_properties facts;
+    mpsnn_device_properties properties;
     size_t count;
-    standin_check(ENGINE->list_devices(&facts, 1, &count));
-    device = facts.device;
+    standin_check(ENGINE->list_devices(&properties, 1, &count));
+    device = properties.device;
 }
 
 void *standin_engine_device(void) {

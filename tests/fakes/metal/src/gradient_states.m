@@ -20,7 +20,7 @@ BOOL standin_serves_whole_batch(const mpsnn_op *op) {
     size_t length;
     standin_check(ENGINE->dropout_mask(engineState->_pointer, NULL, 0, &length));
     StandInBuffer *mask = [StandInBuffer bufferOn:device length:length mode:MTLStorageModeManaged
-                                            lease:_lease];
+                                          counter:_readCounter];
     REQUIRE(mask, "there is no memory for a dropout mask");
     ASSIGN(_resources, @[ mask ]);
     return [StandInTask taskWithBlock:^{
@@ -48,7 +48,7 @@ PLAIN_CLASS(MPSCNNArithmeticGradientState);
 
 @implementation MPSCNNConvolutionGradientState
 
-MECHANICAL_MPSCNNConvolutionGradientState;
+GENERATED_MPSCNNConvolutionGradientState;
 
 - (void)takeParts:(StandInBuffer *const *)parts {
     ASSIGN(_gradientForWeights, parts[MPSNN_PART_WEIGHT_GRADIENT]);
@@ -60,7 +60,7 @@ MECHANICAL_MPSCNNConvolutionGradientState;
 
 @implementation MPSCNNConvolutionTransposeGradientState
 
-MECHANICAL_MPSCNNConvolutionTransposeGradientState;
+GENERATED_MPSCNNConvolutionTransposeGradientState;
 
 @end
 
@@ -73,7 +73,7 @@ MECHANICAL_MPSCNNConvolutionTransposeGradientState;
 
 @implementation MPSCNNInstanceNormalizationGradientState
 
-MECHANICAL_MPSCNNInstanceNormalizationGradientState;
+GENERATED_MPSCNNInstanceNormalizationGradientState;
 
 - (void)takeParts:(StandInBuffer *const *)parts {
     TAKE_GAMMA_AND_BETA;
@@ -83,7 +83,7 @@ MECHANICAL_MPSCNNInstanceNormalizationGradientState;
 
 @implementation MPSCNNGroupNormalizationGradientState
 
-MECHANICAL_MPSCNNGroupNormalizationGradientState;
+GENERATED_MPSCNNGroupNormalizationGradientState;
 
 - (void)takeParts:(StandInBuffer *const *)parts {
     TAKE_GAMMA_AND_BETA;
@@ -93,7 +93,7 @@ MECHANICAL_MPSCNNGroupNormalizationGradientState;
 
 @implementation MPSCNNBatchNormalizationState
 
-MECHANICAL_MPSCNNBatchNormalizationState;
+GENERATED_MPSCNNBatchNormalizationState;
 
 - (void)takeParts:(StandInBuffer *const *)parts {
     TAKE_GAMMA_AND_BETA;
@@ -165,7 +165,7 @@ static MPSState *normalization_state(uint32_t kind, id kernel) {
 }
 
 MPSState *standin_state_for(const mpsnn_op *op, MPSKernel *kernel, mpsnn_size sourceSize,
-                            StandInLease *lease) {
+                            StandInReadCounter *counter) {
     MPSState *state;
     switch (op->family) {
     case MPSNN_FAMILY_CONVOLUTION: state = convolution_state(op->kind, kernel, sourceSize); break;
@@ -174,5 +174,5 @@ MPSState *standin_state_for(const mpsnn_op *op, MPSKernel *kernel, mpsnn_size so
     case MPSNN_FAMILY_ARITHMETIC: state = ALLOC(MPSCNNArithmeticGradientState); break;
     default: state = ALLOC(MPSNNGradientState);
     }
-    return [[state initWithStandInResources:nil lease:lease] autorelease];
+    return [[state initWithStandInResources:nil counter:counter] autorelease];
 }

@@ -1,8 +1,8 @@
-#import "weights.h"
+#import "data_source.h"
 
 static const MTLTextureUsage readAndWrite = MTLTextureUsageShaderRead | MTLTextureUsageShaderWrite;
 
-mpsnn_image_descriptor standin_plain_layout(mpsnn_size size, MPSImageFeatureChannelFormat format) {
+mpsnn_image_descriptor standin_managed_layout(mpsnn_size size, MPSImageFeatureChannelFormat format) {
     return (mpsnn_image_descriptor){size, 1, format, MTLStorageModeManaged, .usage = readAndWrite};
 }
 
@@ -18,7 +18,7 @@ static mpsnn_image_descriptor layout_of(const MPSImageDescriptor *descriptor) {
 
 @implementation MPSImageDescriptor
 
-MECHANICAL_MPSImageDescriptor;
+GENERATED_MPSImageDescriptor;
 
 + (instancetype)imageDescriptorWithChannelFormat:(MPSImageFeatureChannelFormat)format
                                            width:(NSUInteger)width
@@ -109,13 +109,13 @@ static StandInImageAllocator *permanentAllocator, *temporaryAllocator;
 
 @implementation MPSImage
 
-MECHANICAL_MPSImage;
+GENERATED_MPSImage;
 
 + (void)initialize {
     if (self != [MPSImage class])
         return;
-    permanentAllocator = [[ALLOC(StandInImageAllocator) init] makePermanent];
-    temporaryAllocator = [[ALLOC(StandInImageAllocator) init] makePermanent];
+    permanentAllocator = [[ALLOC(StandInImageAllocator) init] makeImmortal];
+    temporaryAllocator = [[ALLOC(StandInImageAllocator) init] makeImmortal];
 }
 
 + (id<MPSImageAllocator>)defaultAllocator {
@@ -132,7 +132,7 @@ MECHANICAL_MPSImage;
     _texture = [texture retain];
     _device = [texture.device retain];
     if ([self isKindOfClass:[MPSTemporaryImage class]])
-        _lease = [texture->_lease retain];
+        _readCounter = [texture->_readCounter retain];
     _width = layout->size.width;
     _height = layout->size.height;
     _featureChannels = layout->size.channels;
@@ -147,7 +147,7 @@ MECHANICAL_MPSImage;
 - (instancetype)initWithDevice:(id<MTLDevice>)device imageDescriptor:(const MPSImageDescriptor *)descriptor {
     REQUIRE(![self isKindOfClass:[MPSTemporaryImage class]], "a temporary image needs a command buffer");
     return [self initWithStandInTexture:[StandInTexture textureOn:device layout:layout_of(descriptor)
-                                                            lease:nil
+                                                          counter:nil
                                                          adopting:NULL]];
 }
 
@@ -155,13 +155,14 @@ MECHANICAL_MPSImage;
                          sliceRange:(NSRange)slices
                     featureChannels:(NSUInteger)channels {
     REQUIRE(parent, "the parent image is nil");
-    StandInLease *lease = parent->_texture->_lease;
+    StandInReadCounter *counter = parent->_texture->_readCounter;
     if ([self isKindOfClass:[MPSTemporaryImage class]]) {
-        REQUIRE(lease, "a temporary image cannot be a view of a permanent one");
-        lease = [lease sublease];
+        REQUIRE(counter, "a temporary image cannot be a view of a permanent one");
+        counter = [counter childCounter];
     }
     _parent = [parent retain];
-    return [self initWithStandInTexture:[parent->_texture viewOfSlices:slices channels:channels lease:lease]];
+    return [self initWithStandInTexture:[parent->_texture viewOfSlices:slices channels:channels
+                                                               counter:counter]];
 }
 
 - (MPSImage *)viewOfSlices:(NSRange)slices channels:(NSUInteger)channels {
@@ -280,7 +281,7 @@ static NSUInteger given(NSUInteger stride) {
 
 + (MPSImage *)imageWithTexture:(StandInTexture *)texture {
     REQUIRE(texture, "there is no memory for an image");
-    MPSImage *image = texture->_lease ? ALLOC(MPSTemporaryImage) : ALLOC(MPSImage);
+    MPSImage *image = texture->_readCounter ? ALLOC(MPSTemporaryImage) : ALLOC(MPSImage);
     return [[image initWithStandInTexture:texture] autorelease];
 }
 
@@ -316,7 +317,7 @@ TEMPORARY_METHODS;
                                 imageDescriptor:(const MPSImageDescriptor *)descriptor {
     StandInCommandBuffer *commands = standin_commands(commandBuffer);
     StandInTexture *texture = [StandInTexture textureOn:commands.device layout:layout_of(descriptor)
-                                                  lease:[StandInLease leaseOn:commands]
+                                                counter:[StandInReadCounter counterOn:commands]
                                                adopting:NULL];
     return [[[self alloc] initWithStandInTexture:texture] autorelease];
 }

@@ -1,5 +1,5 @@
 /* The layouts of readBytes: and writeBytes:. */
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 static BOOL lies_within(NSUInteger first, NSUInteger count, NSUInteger limit) {
     return count > 0 && first < limit && count <= limit - first;
@@ -38,7 +38,7 @@ void standin_transfer(StandInTexture *texture, BOOL isWrite, const void *bytes, 
     NSUInteger image =
         strides.imageBytes ? strides.imageBytes : row * size.height * (isPlanar ? size.channels : 1);
 
-    char *staging = malloc(standin_volume(size) * element);
+    char *staging = malloc(standin_element_count(size) * element);
     REQUIRE(staging, "there is no memory for an image transfer");
     for (NSUInteger i = 0; i < region.size.depth; i++) {
         mpsnn_box box = {imageIndex + region.origin.z + i, region.origin.x, region.origin.y,

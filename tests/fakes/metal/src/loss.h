@@ -1,7 +1,7 @@
 /* What graphs and kernels need of losses and their labels. */
 #pragma once
 
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 @interface MPSCNNLossLabels (StandIn)
 /* Checks the labels against a loss and its source, and gives the engine's state to encode with. */

@@ -3,7 +3,7 @@
 
 @implementation MPSCNNLossDescriptor
 
-MECHANICAL_MPSCNNLossDescriptor;
+GENERATED_MPSCNNLossDescriptor;
 
 + (MPSCNNLossDescriptor *)cnnLossDescriptorWithType:(MPSCNNLossType)type
                                       reductionType:(MPSCNNReductionType)reduction {
@@ -67,7 +67,7 @@ static BOOL fits_in(mpsnn_size inner, mpsnn_size outer) {
 
 @implementation MPSCNNLossDataDescriptor
 
-MECHANICAL_MPSCNNLossDataDescriptor;
+GENERATED_MPSCNNLossDataDescriptor;
 
 + (MPSCNNLossDataDescriptor *)cnnLossDataDescriptorWithData:(NSData *)data
                                                      layout:(MPSDataLayout)layout
@@ -81,7 +81,7 @@ MECHANICAL_MPSCNNLossDataDescriptor;
     descriptor->_layout = layout;
     descriptor->_size = size;
     descriptor->_bytesPerRow = size.width * (isPlanar ? 1 : size.depth) * sizeof(float);
-    descriptor->_bytesPerImage = standin_volume(size_from(size)) * sizeof(float);
+    descriptor->_bytesPerImage = standin_element_count(size_from(size)) * sizeof(float);
     return descriptor;
 }
 
@@ -93,8 +93,8 @@ MECHANICAL_MPSCNNLossDataDescriptor;
 
 /* Takes over the engine's image `pointer`, unless that is null. */
 static MPSImage *float_image(id<MTLDevice> device, mpsnn_size size, void *pointer) {
-    mpsnn_image_descriptor layout = standin_plain_layout(size, MPSImageFeatureChannelFormatFloat32);
-    return [MPSImage imageWithTexture:[StandInTexture textureOn:device layout:layout lease:nil
+    mpsnn_image_descriptor layout = standin_managed_layout(size, MPSImageFeatureChannelFormatFloat32);
+    return [MPSImage imageWithTexture:[StandInTexture textureOn:device layout:layout counter:nil
                                                        adopting:pointer]];
 }
 
@@ -102,7 +102,7 @@ static MPSImage *image_of(MPSCNNLossDataDescriptor *data, id<MTLDevice> device) 
     if (!data)
         return nil;
     MTLSize size = data.size;
-    NSUInteger length = standin_volume(size_from(size)) * sizeof(float);
+    NSUInteger length = standin_element_count(size_from(size)) * sizeof(float);
     REQUIRE(data->_values.length <= length, "loss data is longer than its size");
     NSUInteger rows =
         size.height * (data.layout == MPSDataLayoutFeatureChannelsxHeightxWidth ? size.depth : 1);
@@ -136,7 +136,7 @@ static MPSImage *image_of(MPSCNNLossDataDescriptor *data, id<MTLDevice> device) 
     REQUIRE(labels, "the labels are nil");
     REQUIRE(!weights || standin_same_size(weights.extent, labels.extent),
             "the loss weights and the labels differ in size");
-    REQUIRE(standin_volume(size_from(size)) > 0 && fits_in(size_from(size), labels.extent),
+    REQUIRE(standin_element_count(size_from(size)) > 0 && fits_in(size_from(size), labels.extent),
             "the loss image is empty, or larger than the labels");
     mpsnn_labels_source source = {.size = labels.extent,
                                   .loss_size = size_from(size),
@@ -150,7 +150,7 @@ static MPSImage *image_of(MPSCNNLossDataDescriptor *data, id<MTLDevice> device) 
     _weightsImage = [weights retain];
     NSArray *textures = [NSArray
         arrayWithObjects:_lossImage->_texture, labels->_texture, weights ? weights->_texture : nil, nil];
-    return [self initWithStandInResources:textures lease:nil];
+    return [self initWithStandInResources:textures counter:nil];
 }
 
 - (MPSImage *)lossImage {
@@ -184,14 +184,14 @@ static MPSImage *image_of(MPSCNNLossDataDescriptor *data, id<MTLDevice> device) 
     [commands addStep:^{
         const void *given = _weightsImage ? [_weightsImage->_texture gpuImage:0].bytes : NULL;
         NSMutableData *data = [weights->_texture gpuImage:0];
-        for (NSUInteger i = 0; i < standin_volume(size); i++)
+        for (NSUInteger i = 0; i < standin_element_count(size); i++)
             ((float *)data.mutableBytes)[i] =
                 factor * (given ? standin_element(given, _weightsImage.featureChannelFormat, i) : 1);
         [weights->_texture setGPUImage:0 to:data];
     }];
     [tasks addObject:[StandInTask taskWithBlock:^{
                NSMutableData *data = [twin->_lossImage->_texture gpuImage:0];
-               for (NSUInteger i = 0; i < standin_volume(lossSize); i++)
+               for (NSUInteger i = 0; i < standin_element_count(lossSize); i++)
                    ((float *)data.mutableBytes)[i] *= correction;
                [_lossImage->_texture setGPUImage:0 to:data];
            }]];

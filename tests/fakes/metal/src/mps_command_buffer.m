@@ -7,7 +7,7 @@
 
 @implementation MPSCommandBuffer
 
-MECHANICAL_MPSCommandBuffer;
+GENERATED_MPSCommandBuffer;
 
 FORWARD(id<MTLDevice>, device);
 FORWARD(id<MTLCommandQueue>, commandQueue);
@@ -53,7 +53,7 @@ FORWARD(void, waitUntilCompleted);
     if (self.innerWrapper)
         [self.innerWrapper commitAndContinue];
     else
-        ASSIGN(_commandBuffer, [(StandInCommandBuffer *)_commandBuffer commitAndSucceed]);
+        ASSIGN(_commandBuffer, [(StandInCommandBuffer *)_commandBuffer commitAndCreateNext]);
 }
 
 - (void)prefetchHeapForWorkloadSize:(size_t)size {

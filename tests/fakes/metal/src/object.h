@@ -15,7 +15,7 @@ void standin_fail(const char *format, ...) __attribute__((noreturn, format(print
 
 BOOL standin_switch(const char *name);
 /* Whether "nil:name" is set. It raises if "raise:name" is. */
-BOOL standin_refuses(const char *name);
+BOOL standin_fails_to_create(const char *name);
 
 #define ENGINE mpsnn_engine_table()
 void *standin_engine_device(void);
@@ -32,10 +32,10 @@ id standin_alloc(Class kind);
 /* Counts its instances, and turns mistakes of ownership into aborts. It releases the objects in the instance
  * variables of its subclasses, which therefore seldom need a -dealloc. */
 @interface StandInObject : NSObject {
-    BOOL _isPermanent;
+    BOOL _isImmortal;
 }
 /* For an object that lasts as long as the process. */
-- (instancetype)makePermanent;
+- (instancetype)makeImmortal;
 /* An owned copy that shares the objects in the instance variables. */
 - (instancetype)newClone;
 @end
@@ -55,5 +55,5 @@ typedef struct {
     BOOL isFreed;
 } StandInOrigin;
 
-@class StandInCell, StandInLayer, StandInLease, StandInPlan, StandInRecord, StandInTexture,
+@class StandInCell, StandInLayer, StandInReadCounter, StandInGraphIR, StandInStateRecord, StandInTexture,
     StandInWeightLayout;

@@ -12,12 +12,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     Class kind;
     size_t count;
-} census[MAX_CLASSES];
+} liveCounts[MAX_CLASSES];
 static struct {
     id object;
     Class kind;
 } quarantine[QUARANTINE_SIZE];
-static size_t burials;
+static size_t zombieCount;
 
 void standin_fail(const char *format, ...) {
     char reason[512];
@@ -32,10 +32,10 @@ void standin_fail(const char *format, ...) {
 static void count(Class kind, int change) {
     pthread_mutex_lock(&lock);
     size_t i = 0;
-    while (census[i].kind && census[i].kind != kind)
+    while (liveCounts[i].kind && liveCounts[i].kind != kind)
         i++;
-    census[i].kind = kind;
-    census[i].count += change;
+    liveCounts[i].kind = kind;
+    liveCounts[i].count += change;
     pthread_mutex_unlock(&lock);
 }
 
@@ -45,17 +45,17 @@ size_t metal_standin_live_objects(char *report, size_t capacity) {
     if (report && capacity)
         report[0] = '\0';
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; census[i].kind; i++) {
-        total += census[i].count;
-        if (census[i].count && report && used < capacity)
-            used += snprintf(report + used, capacity - used, "%s %zu\n", class_getName(census[i].kind),
-                             census[i].count);
+    for (size_t i = 0; liveCounts[i].kind; i++) {
+        total += liveCounts[i].count;
+        if (liveCounts[i].count && report && used < capacity)
+            used += snprintf(report + used, capacity - used, "%s %zu\n", class_getName(liveCounts[i].kind),
+                             liveCounts[i].count);
     }
     pthread_mutex_unlock(&lock);
     return total;
 }
 
-static void disturb(id zombie, SEL selector) {
+static void report_message_to_zombie(id zombie, SEL selector) {
     Class kind = Nil;
     for (size_t i = 0; i < QUARANTINE_SIZE; i++)
         if (quarantine[i].object == zombie)
@@ -72,15 +72,15 @@ __attribute__((objc_root_class))
 
 @implementation StandInZombie
 + (BOOL)resolveInstanceMethod:(SEL)selector {
-    return class_addMethod(self, selector, (IMP)(void (*)(void))disturb, "v@:");
+    return class_addMethod(self, selector, (IMP)(void (*)(void))report_message_to_zombie, "v@:");
 }
 @end
 
 /* Holds back the object's memory for a while, and frees that of the oldest one held. */
-static void bury(id object) {
+static void make_zombie(id object) {
     Class kind = object_setClass(object, objc_getClass("StandInZombie"));
     pthread_mutex_lock(&lock);
-    size_t slot = burials++ % QUARANTINE_SIZE;
+    size_t slot = zombieCount++ % QUARANTINE_SIZE;
     id oldest = quarantine[slot].object;
     if (oldest)
         object_setClass(oldest, quarantine[slot].kind);
@@ -115,14 +115,14 @@ id standin_alloc(Class kind) {
 
 + (id)allocWithZone:(NSZone *)zone {
     for (Class kind = self; kind != [StandInObject class]; kind = class_getSuperclass(kind))
-        if (standin_refuses(class_getName(kind)))
+        if (standin_fails_to_create(class_getName(kind)))
             return nil;
     return standin_alloc(self);
 }
 
-- (instancetype)makePermanent {
+- (instancetype)makeImmortal {
     count(object_getClass(self), -1);
-    _isPermanent = YES;
+    _isImmortal = YES;
     return self;
 }
 
@@ -157,10 +157,10 @@ id standin_alloc(Class kind) {
 
 #pragma clang diagnostic ignored "-Wobjc-missing-super-calls"
 - (void)dealloc {
-    REQUIRE(!_isPermanent, "a %s was released once too often", object_getClassName(self));
+    REQUIRE(!_isImmortal, "a %s was released once too often", object_getClassName(self));
     send_to_owned_objects(self, @selector(release));
     count(object_getClass(self), -1);
-    bury(self);
+    make_zombie(self);
 }
 
 @end

@@ -70,8 +70,8 @@ MPSImageDescriptor *standin_ask_policy(id<MPSNNPadding> policy, NSArray<MPSImage
 }
 
 /* One axis. Changes `size` to the result's, and returns how far the first window starts before the source. */
-static int64_t place(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEnd, int64_t kernel,
-                     int64_t stride, int64_t dilation, uint64_t *size) {
+static int64_t pad_axis(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEnd, int64_t kernel,
+                        int64_t stride, int64_t dilation, uint64_t *size) {
     int64_t source = *size, reach = (kernel - 1) * dilation, positions;
     switch (method & MPSNNPaddingMethodSizeMask) {
     case MPSNNPaddingMethodSizeValidOnly: positions = source - reach; break;
@@ -95,8 +95,8 @@ static int64_t place(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEn
 mpsnn_geometry standin_geometry(MPSNNPaddingMethod method, mpsnn_window window, mpsnn_size *size) {
     return (mpsnn_geometry){
         .window = window,
-        .before_x = place(method, MPSNNPaddingMethodAddRemainderToTopRight, window.kernel_width,
-                          window.stride_x, window.dilation_x, &size->width),
-        .before_y = place(method, MPSNNPaddingMethodAddRemainderToBottomLeft, window.kernel_height,
-                          window.stride_y, window.dilation_y, &size->height)};
+        .before_x = pad_axis(method, MPSNNPaddingMethodAddRemainderToTopRight, window.kernel_width,
+                             window.stride_x, window.dilation_x, &size->width),
+        .before_y = pad_axis(method, MPSNNPaddingMethodAddRemainderToBottomLeft, window.kernel_height,
+                             window.stride_y, window.dilation_y, &size->height)};
 }

@@ -1,36 +1,38 @@
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 @implementation MPSState
 
-MECHANICAL_MPSState;
+GENERATED_MPSState;
 TEMPORARY_METHODS;
 
-- (instancetype)initWithDevice:(id<MTLDevice>)device bufferSize:(size_t)size lease:(StandInLease *)lease {
+- (instancetype)initWithDevice:(id<MTLDevice>)device
+                    bufferSize:(size_t)size
+                       counter:(StandInReadCounter *)counter {
     StandInBuffer *buffer = [StandInBuffer bufferOn:device length:size mode:MTLStorageModeManaged
-                                              lease:lease];
+                                            counter:counter];
     if (!buffer) {
         [self release];
         return nil;
     }
-    return [self initWithStandInResources:@[ buffer ] lease:lease];
+    return [self initWithStandInResources:@[ buffer ] counter:counter];
 }
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device bufferSize:(size_t)size {
-    return [self initWithDevice:device bufferSize:size lease:nil];
+    return [self initWithDevice:device bufferSize:size counter:nil];
 }
 
 + (instancetype)temporaryStateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer bufferSize:(size_t)size {
-    StandInLease *lease = [StandInLease leaseOn:standin_commands(commandBuffer)];
-    return [[[self alloc] initWithDevice:commandBuffer.device bufferSize:size lease:lease] autorelease];
+    StandInReadCounter *counter = [StandInReadCounter counterOn:standin_commands(commandBuffer)];
+    return [[[self alloc] initWithDevice:commandBuffer.device bufferSize:size counter:counter] autorelease];
 }
 
 + (instancetype)temporaryStateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer {
-    StandInLease *lease = [StandInLease leaseOn:standin_commands(commandBuffer)];
-    return [[[self alloc] initWithStandInResources:nil lease:lease] autorelease];
+    StandInReadCounter *counter = [StandInReadCounter counterOn:standin_commands(commandBuffer)];
+    return [[[self alloc] initWithStandInResources:nil counter:counter] autorelease];
 }
 
 - (BOOL)isTemporary {
-    return _lease != nil;
+    return _readCounter != nil;
 }
 
 - (NSUInteger)resourceCount {
@@ -51,7 +53,7 @@ TEMPORARY_METHODS;
 }
 
 - (void)synchronizeOnCommandBuffer:(id<MTLCommandBuffer>)commandBuffer {
-    REQUIRE(!_lease, "a temporary state was synchronized");
+    REQUIRE(!_readCounter, "a temporary state was synchronized");
     StandInCommandBuffer *commands = standin_commands(commandBuffer);
     for (StandInResource *resource in _resources)
         [resource synchronizeOn:commands];
@@ -61,15 +63,16 @@ TEMPORARY_METHODS;
 
 @implementation MPSState (StandIn)
 
-- (instancetype)initWithStandInResources:(NSArray<StandInResource *> *)resources lease:(StandInLease *)lease {
+- (instancetype)initWithStandInResources:(NSArray<StandInResource *> *)resources
+                                 counter:(StandInReadCounter *)counter {
     self = [super init];
     _resources = [resources retain];
-    _lease = [lease retain];
+    _readCounter = [counter retain];
     return self;
 }
 
 - (void)useOn:(StandInCommandBuffer *)commands {
-    [_lease checkUseOn:commands];
+    [_readCounter checkUseOn:commands];
     for (StandInResource *resource in _resources)
         [resource useOn:commands];
 }

@@ -46,7 +46,7 @@ static BOOL is_set(const char *prefix, const char *name) {
 
 BOOL standin_switch(const char *name) { return is_set("", name); }
 
-BOOL standin_refuses(const char *name) {
+BOOL standin_fails_to_create(const char *name) {
     if (is_set("raise:", name))
         [NSException raise:NSInvalidArgumentException format:@"the stand-in was told to refuse %s", name];
     return is_set("nil:", name);

@@ -1,5 +1,5 @@
 /* The states that carry a layer's values. */
-#import "weights.h"
+#import "data_source.h"
 
 static NSUInteger count_of(int part, const mpsnn_layer_weights *layer) {
     if (layer->normalization.channels)
@@ -14,14 +14,14 @@ NSUInteger standin_part_length(int part, const mpsnn_layer_weights *layer) {
 }
 
 StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer_weights *layer,
-                                  id<MTLDevice> device, StandInLease *lease) {
+                                  id<MTLDevice> device, StandInReadCounter *counter) {
     mpsnn_state_part given = parts->parts[part];
     mpsnn_backend_matrix made = {
         .view = {.buffer = given.buffer,
                  .offset = given.offset,
                  .shape = {.rows = 1, .row_bytes = standin_part_length(part, layer)}},
         .contents = given.contents};
-    return given.buffer ? [StandInBuffer adopt:&made on:device lease:lease] : nil;
+    return given.buffer ? [StandInBuffer adopt:&made on:device counter:counter] : nil;
 }
 
 static StandInRows rows_of(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger count) {
@@ -30,12 +30,12 @@ static StandInRows rows_of(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger c
     return (StandInRows){(StandInBuffer *)buffer, offset, 1, count, 0};
 }
 
-mpsnn_weight_buffers standin_read_values(MPSState *state, uint32_t what, const mpsnn_layer_weights *layer,
-                                         StandInCommandBuffer *commands) {
+mpsnn_weight_buffers standin_read_values(MPSState *state, uint32_t updateKind,
+                                         const mpsnn_layer_weights *layer, StandInCommandBuffer *commands) {
     NSUInteger channels = layer->normalization.channels;
-    Class wanted = !channels                       ? [MPSCNNConvolutionWeightsAndBiasesState class]
-                   : what == MPSNN_UPDATES_WEIGHTS ? [MPSCNNNormalizationGammaAndBetaState class]
-                                                   : [MPSCNNNormalizationMeanAndVarianceState class];
+    Class wanted = !channels                             ? [MPSCNNConvolutionWeightsAndBiasesState class]
+                   : updateKind == MPSNN_UPDATES_WEIGHTS ? [MPSCNNNormalizationGammaAndBetaState class]
+                                                         : [MPSCNNNormalizationMeanAndVarianceState class];
     REQUIRE([state isKindOfClass:wanted], "a %s cannot give the layer these values",
             object_getClassName(state));
     StandInRows first, second;
@@ -52,18 +52,18 @@ mpsnn_weight_buffers standin_read_values(MPSState *state, uint32_t what, const m
                 "a state has too few values for the layer");
     }
     mpsnn_rows used[] = {standin_use_rows(first, commands), standin_use_rows(second, commands)};
-    [state->_lease countRead];
+    [state->_readCounter countRead];
     return (mpsnn_weight_buffers){used[0].buffer, used[1].buffer, used[0].offset, used[1].offset};
 }
 
 @implementation MPSCNNConvolutionWeightsAndBiasesState
 
-MECHANICAL_MPSCNNConvolutionWeightsAndBiasesState;
+GENERATED_MPSCNNConvolutionWeightsAndBiasesState;
 
 - (instancetype)initWithWeights:(id<MTLBuffer>)weights biases:(id<MTLBuffer>)biases {
     NSArray *buffers =
         [NSArray arrayWithObjects:standin_buffer(weights), biases ? standin_buffer(biases) : nil, nil];
-    self = [self initWithStandInResources:buffers lease:nil];
+    self = [self initWithStandInResources:buffers counter:nil];
     _weights = [weights retain];
     _biases = [biases retain];
     _weightCount = weights.length / sizeof(float);
@@ -90,33 +90,34 @@ MECHANICAL_MPSCNNConvolutionWeightsAndBiasesState;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
                     descriptor:(MPSCNNConvolutionDescriptor *)descriptor
-                         lease:(StandInLease *)lease {
+                       counter:(StandInReadCounter *)counter {
     REQUIRE(descriptor, "the convolution descriptor is nil");
     NSUInteger counts[] = {descriptor.weightCount, descriptor.outputFeatureChannels};
     StandInBuffer *buffers[2];
     for (int i = 0; i < 2; i++)
         buffers[i] = [StandInBuffer bufferOn:device length:counts[i] * sizeof(float)
                                         mode:MTLStorageModeManaged
-                                       lease:lease];
+                                     counter:counter];
     if (!buffers[0] || !buffers[1]) {
         [self release];
         return nil;
     }
     self = [self initWithWeights:buffers[0] biases:buffers[1]];
-    _lease = [lease retain];
+    _readCounter = [counter retain];
     return self;
 }
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
       cnnConvolutionDescriptor:(MPSCNNConvolutionDescriptor *)descriptor {
-    return [self initWithDevice:device descriptor:descriptor lease:nil];
+    return [self initWithDevice:device descriptor:descriptor counter:nil];
 }
 
 + (instancetype)
     temporaryCNNConvolutionWeightsAndBiasesStateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
                                          cnnConvolutionDescriptor:(MPSCNNConvolutionDescriptor *)descriptor {
-    StandInLease *lease = [StandInLease leaseOn:standin_commands(commandBuffer)];
-    return [[[self alloc] initWithDevice:commandBuffer.device descriptor:descriptor lease:lease] autorelease];
+    StandInReadCounter *counter = [StandInReadCounter counterOn:standin_commands(commandBuffer)];
+    return [[[self alloc] initWithDevice:commandBuffer.device descriptor:descriptor
+                                 counter:counter] autorelease];
 }
 
 @end
@@ -125,30 +126,30 @@ MECHANICAL_MPSCNNConvolutionWeightsAndBiasesState;
 // clang-format off
 #define PAIR_STATE(Name, First, first, second) \
     @implementation MPSCNNNormalization##Name##State \
-    MECHANICAL_MPSCNNNormalization##Name##State \
+    GENERATED_MPSCNNNormalization##Name##State \
     - (instancetype)initWith##First:(id<MTLBuffer>)a second:(id<MTLBuffer>)b { \
-        self = [self initWithStandInResources:@[ standin_buffer(a), standin_buffer(b) ] lease:nil]; \
+        self = [self initWithStandInResources:@[ standin_buffer(a), standin_buffer(b) ] counter:nil]; \
         _##first = [a retain]; \
         _##second = [b retain]; \
         return self; \
     } \
     + (instancetype)temporaryStateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer \
                             numberOfFeatureChannels:(NSUInteger)count { \
-        StandInLease *lease = [StandInLease leaseOn:standin_commands(commandBuffer)]; \
-        MPSState *state = [[self alloc] initWith##First:channel_buffer(commandBuffer, count, lease) \
-                                                 second:channel_buffer(commandBuffer, count, lease)]; \
+        StandInReadCounter *counter = [StandInReadCounter counterOn:standin_commands(commandBuffer)]; \
+        MPSState *state = [[self alloc] initWith##First:channel_buffer(commandBuffer, count, counter) \
+                                                 second:channel_buffer(commandBuffer, count, counter)]; \
         if (state) \
-            state->_lease = [lease retain]; \
+            state->_readCounter = [counter retain]; \
         return [(id)state autorelease]; \
     } \
     @end
 // clang-format on
 
 static StandInBuffer *channel_buffer(id<MTLCommandBuffer> commandBuffer, NSUInteger count,
-                                     StandInLease *lease) {
+                                     StandInReadCounter *counter) {
     return [StandInBuffer bufferOn:commandBuffer.device length:count * sizeof(float)
                               mode:MTLStorageModePrivate
-                             lease:lease];
+                           counter:counter];
 }
 
 PAIR_STATE(GammaAndBeta, Gamma, gamma, beta);

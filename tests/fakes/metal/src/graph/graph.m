@@ -1,4 +1,4 @@
-#import "graph/plan.h"
+#import "graph/graph_ir.h"
 
 /* Apple's slip: a handle goes to its node's index, which is out of range after a nil one. */
 static NSArray<id<MPSHandle>> *handles_of(NSArray *nodes) {
@@ -20,7 +20,7 @@ static NSArray *as_batches(NSArray *objects) {
 
 @implementation MPSNNGraph
 
-MECHANICAL_MPSNNGraph;
+GENERATED_MPSNNGraph;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
                    resultImage:(MPSNNImageNode *)result
@@ -32,22 +32,22 @@ MECHANICAL_MPSNNGraph;
                   resultImages:(NSArray<MPSNNImageNode *> *)results
               resultsAreNeeded:(BOOL *)needed {
     self = [super initWithDevice:device];
-    _plan = [ALLOC(StandInPlan) initWithResults:results needed:needed];
+    _ir = [ALLOC(StandInGraphIR) initWithResults:results needed:needed];
     _format = MPSImageFeatureChannelFormatFloat16;
     _destinationImageAllocator = [[MPSImage defaultAllocator] retain];
     _resultHandle = [results.firstObject.handle retain];
-    _resultImageIsNeeded = _plan->_isFirstResultNeeded;
+    _resultImageIsNeeded = _ir->_isFirstResultNeeded;
     return [self makeKernelsOrRelease];
 }
 
 - (instancetype)makeKernelsOrRelease {
-    ASSIGN(_layers, [_plan loadLayers]);
+    ASSIGN(_layers, [_ir loadLayers]);
     if (!_layers) {
         [self release];
         return nil;
     }
-    ASSIGN(_engineKernel, [_plan engineGraphWithLayers:_layers]);
-    ASSIGN(_kernels, standin_kernels(_plan, _layers, _device));
+    ASSIGN(_engineKernel, [_ir engineGraphWithLayers:_layers]);
+    ASSIGN(_kernels, standin_kernels(_ir, _layers, _device));
     return self;
 }
 
@@ -57,7 +57,7 @@ MECHANICAL_MPSNNGraph;
 
 - (void)reloadFromDataSources {
     REQUIRE(_engineKernel->_pendingUses == 0, "a graph was reloaded while the GPU may be using it");
-    NSArray<StandInLayer *> *layers = [_plan loadLayers];
+    NSArray<StandInLayer *> *layers = [_ir loadLayers];
     REQUIRE(layers, "a data source failed to load during a reload");
     for (NSUInteger i = 0; i < layers.count; i++)
         REQUIRE([[layers objectAtIndex:i] isShapedLike:[_layers objectAtIndex:i]],
@@ -68,33 +68,33 @@ MECHANICAL_MPSNNGraph;
 - (NSArray<MPSNNImageNode *> *)imagesAt:(StandInIndices)indices {
     NSMutableArray *images = [NSMutableArray array];
     for (uint32_t i = 0; i < indices.count; i++)
-        [images addObject:[_plan->_images objectAtIndex:indices.at[i]]];
+        [images addObject:[_ir->_images objectAtIndex:indices.at[i]]];
     return images;
 }
 
 - (NSArray<id<MPSHandle>> *)sourceImageHandles {
-    return handles_of([self imagesAt:_plan->_sourceImages]);
+    return handles_of([self imagesAt:_ir->_sourceImages]);
 }
 
 - (NSArray<id<MPSHandle>> *)sourceStateHandles {
-    return _plan->_states.count ? handles_of(_plan->_states) : nil;
+    return _ir->_states.count ? handles_of(_ir->_states) : nil;
 }
 
 - (NSArray<id<MPSHandle>> *)intermediateImageHandles {
-    return _plan->_intermediates.count ? handles_of([self imagesAt:_plan->_intermediates]) : nil;
+    return _ir->_intermediates.count ? handles_of([self imagesAt:_ir->_intermediates]) : nil;
 }
 
 - (NSArray<id<MPSHandle>> *)resultStateHandles {
-    return _plan->_exportedStates.count ? handles_of(_plan->_exportedStates) : nil;
+    return _ir->_exportedStates.count ? handles_of(_ir->_exportedStates) : nil;
 }
 
 - (NSUInteger)readCountForSourceImageAtIndex:(NSUInteger)index {
-    REQUIRE(index < _plan->_sourceImages.count, "the graph has no source image %lu", index);
+    REQUIRE(index < _ir->_sourceImages.count, "the graph has no source image %lu", index);
     return 1;
 }
 
 - (NSUInteger)readCountForSourceStateAtIndex:(NSUInteger)index {
-    REQUIRE(index < _plan->_states.count, "the graph has no source state %lu", index);
+    REQUIRE(index < _ir->_states.count, "the graph has no source state %lu", index);
     return 1;
 }
 

@@ -1,25 +1,25 @@
 /* What an encode asks of its client before anything is computed. */
-#import "encoding.h"
+#import "graph/graph_encoding.h"
 
-@implementation StandInEncoding (Callbacks)
+@implementation StandInGraphEncoding (Callbacks)
 
 /* An image that the graph computes has only a size and a format to show. */
 - (MPSImage *)image:(uint32_t)image at:(NSUInteger)index {
     if ([self batchOf:image])
         return [[self batchOf:image] objectAtIndex:index];
-    StandInLease *spent = [StandInLease leaseOn:_commands];
+    StandInReadCounter *spent = [StandInReadCounter counterOn:_commands];
     [spent countRead];
     StandInTexture *texture = NEW(StandInTexture);
-    [texture placeOn:_graph.device mode:MTLStorageModePrivate lease:spent size:0];
-    texture->_layout = standin_plain_layout(_shapes[image].size, _shapes[image].format);
+    [texture setUpOn:_graph.device mode:MTLStorageModePrivate counter:spent size:0];
+    texture->_layout = standin_managed_layout(_shapes[image].size, _shapes[image].format);
     return [MPSImage imageWithTexture:texture];
 }
 
 - (mpsnn_image_shape)askPolicyOf:(uint32_t)index suggesting:(mpsnn_image_shape)shape {
-    const mpsnn_op *op = [_plan op:index];
+    const mpsnn_op *op = [_ir op:index];
     if (!op->has_custom_padding || (op->layer != MPSNN_NO_INDEX && standin_switch("no-layer-policies")))
         return shape;
-    id<MPSNNPadding> policy = [_plan->_filters objectAtIndex:index].paddingPolicy;
+    id<MPSNNPadding> policy = [_ir->_filters objectAtIndex:index].paddingPolicy;
     NSMutableArray *sources = [NSMutableArray array];
     for (uint32_t i = 0; i < op->source_count; i++)
         [sources addObject:[self image:op->sources[i] at:0]];
@@ -33,8 +33,8 @@
     return chosen;
 }
 
-- (void)showGradient:(uint32_t)index shape:(mpsnn_image_shape)shape {
-    if (![_plan op:index]->has_custom_padding || ![_plan isRead:[_plan op:index]->result] ||
+- (void)askPolicyOfGradient:(uint32_t)index shape:(mpsnn_image_shape)shape {
+    if (![_ir op:index]->has_custom_padding || ![_ir isRead:[_ir op:index]->result] ||
         standin_switch("no-gradient-policies"))
         return;
     mpsnn_image_shape chosen = [self askPolicyOf:index suggesting:shape];
@@ -44,7 +44,7 @@
 
 - (const mpsnn_transform *)transformsOf:(uint32_t)image from:(id<MPSImageTransformProvider>)provider {
     mpsnn_transform *transforms = SCRATCH(mpsnn_transform, _batchSize);
-    id<MPSHandle> handle = [_plan->_images objectAtIndex:image].handle;
+    id<MPSHandle> handle = [_ir->_images objectAtIndex:image].handle;
     standin_call_back(^{
         for (NSUInteger i = 0; i < _batchSize; i++) {
             MPSScaleTransform given = [provider transformForSourceImage:[self image:image at:i]
@@ -74,7 +74,7 @@
 }
 
 - (void)askForInputsOf:(uint32_t)index {
-    MPSNNFilterNode *filter = [_plan->_filters objectAtIndex:index];
+    MPSNNFilterNode *filter = [_ir->_filters objectAtIndex:index];
     const mpsnn_op *op = &filter->_op;
     if (op->family == MPSNN_FAMILY_FORWARD_LOSS || op->family == MPSNN_FAMILY_GRAM_MATRIX)
         _inputs[index].factor = [self factorOf:op from:filter->_callback];

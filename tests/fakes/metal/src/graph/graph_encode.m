@@ -1,25 +1,25 @@
 /* One encode of a graph. */
-#import "encoding.h"
+#import "graph/graph_encoding.h"
 #import "loss.h"
 
 #include <unistd.h>
 
-static void update(void *context, uint32_t index, uint32_t what, const mpsnn_state_parts *states,
+static void update(void *context, uint32_t index, uint32_t updateKind, const mpsnn_state_parts *states,
                    size_t count, mpsnn_weight_buffers *result) {
     @autoreleasepool {
-        *result = [(StandInEncoding *)context update:what at:index parts:states count:count];
+        *result = [(StandInGraphEncoding *)context update:updateKind at:index parts:states count:count];
     }
 }
 
-@implementation StandInEncoding
+@implementation StandInGraphEncoding
 
 - (MPSImageBatch *)batchOf:(uint32_t)image {
     return [_batches objectForKey:@(image)];
 }
 
 - (void **)takeSources:(NSArray<MPSImageBatch *> *)sources {
-    REQUIRE(sources.count == _plan->_sourceImages.count, "a graph with %u source images was given %lu",
-            _plan->_sourceImages.count, sources.count);
+    REQUIRE(sources.count == _ir->_sourceImages.count, "a graph with %u source images was given %lu",
+            _ir->_sourceImages.count, sources.count);
     _batchSize = sources.firstObject.count;
     REQUIRE(_batchSize > 0, "a graph was given an empty batch");
     void **pointers = SCRATCH(void *, sources.count *_batchSize), **next = pointers;
@@ -34,29 +34,29 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
             [image readOn:_commands];
             *next++ = image->_texture->_gpu->_pointer;
         }
-        _shapes[_plan->_sourceImages.at[i]] = shape;
-        [_batches setObject:batch forKey:@(_plan->_sourceImages.at[i])];
+        _shapes[_ir->_sourceImages.at[i]] = shape;
+        [_batches setObject:batch forKey:@(_ir->_sourceImages.at[i])];
     }
     return pointers;
 }
 
 - (void)fitSource:(uint32_t)image to:(mpsnn_size)size {
-    REQUIRE(_plan->_filters.count == 1,
+    REQUIRE(_ir->_filters.count == 1,
             "operands of different sizes are not modelled beyond a graph of one node");
     mpsnn_size own = _shapes[image].size;
     mpsnn_box common = {
         .size = {MIN(own.width, size.width), MIN(own.height, size.height), MIN(own.channels, size.channels)}};
     _shapes[image].size = size;
-    void **pointers = _sourcePointers + (_plan->_sourceImages.at[0] == image ? 0 : _batchSize);
+    void **pointers = _sourcePointers + (_ir->_sourceImages.at[0] == image ? 0 : _batchSize);
     for (MPSImage *source in [self batchOf:image]) {
         StandInTexture *copy = [StandInTexture textureOn:_graph.device
-                                                  layout:standin_plain_layout(size, _shapes[image].format)
-                                                   lease:nil
+                                                  layout:standin_managed_layout(size, _shapes[image].format)
+                                                 counter:nil
                                                 adopting:NULL];
         REQUIRE(copy, "there is no memory for an image");
         [copy useOn:_commands];
         [_commands addStep:^{
-            float *bytes = SCRATCH(float, standin_volume(common.size));
+            float *bytes = SCRATCH(float, standin_element_count(common.size));
             standin_check(ENGINE->image_read(source->_texture->_gpu->_pointer, &common, bytes));
             standin_check(ENGINE->image_write(copy->_gpu->_pointer, &common, bytes));
         }];
@@ -65,10 +65,10 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
 }
 
 - (void **)takeStates:(NSArray<MPSStateBatch *> *)states {
-    REQUIRE(states.count == _plan->_states.count, "a graph with %lu source states was given %lu",
-            _plan->_states.count, states.count);
+    REQUIRE(states.count == _ir->_states.count, "a graph with %lu source states was given %lu",
+            _ir->_states.count, states.count);
     void **pointers = SCRATCH(void *, states.count *_batchSize);
-    for (MPSNNFilterNode *filter in _plan->_filters) {
+    for (MPSNNFilterNode *filter in _ir->_filters) {
         const mpsnn_op *op = &filter->_op;
         if (op->labels == MPSNN_NO_INDEX)
             continue;
@@ -83,13 +83,13 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
                                                                  batchSize:_batchSize
                                                                         on:_commands
                                                                 afterwards:_laterSteps];
-            [self maybeSpoil:labels.lossImage];
+            [self maybeCorrupt:labels.lossImage];
         }
     }
     return pointers;
 }
 
-- (void)maybeSpoil:(MPSImage *)image {
+- (void)maybeCorrupt:(MPSImage *)image {
     if (!standin_switch("graph-wrong"))
         return;
     StandInTexture *texture = image->_texture;
@@ -102,9 +102,9 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
 }
 
 - (id<MPSImageAllocator>)allocatorOf:(uint32_t)image {
-    id<MPSImageAllocator> allocator = [_plan isResult:image]
+    id<MPSImageAllocator> allocator = [_ir isResult:image]
                                           ? _graph.destinationImageAllocator
-                                          : [_plan->_images objectAtIndex:image].imageAllocator;
+                                          : [_ir->_images objectAtIndex:image].imageAllocator;
     REQUIRE(allocator, "an image allocator is nil");
     return allocator;
 }
@@ -112,10 +112,10 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
 /* Has a client's allocator make an output, for the engine to write. */
 - (void)allocate:(uint32_t)index into:(void **)pointers {
     id<MPSImageAllocator> allocator = [self allocatorOf:index];
-    uint32_t maker = 0;
-    while ([_plan op:maker]->result != index)
-        maker++;
-    MPSKernel *kernel = [_graph->_kernels objectAtIndex:maker];
+    uint32_t producer = 0;
+    while ([_ir op:producer]->result != index)
+        producer++;
+    MPSKernel *kernel = [_graph->_kernels objectAtIndex:producer];
     MPSImageBatch *batch =
         standin_allocate(allocator, _commandBuffer, standin_descriptor(_shapes[index]), kernel, _batchSize);
     for (MPSImage *image in batch) {
@@ -123,7 +123,7 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
                     image.featureChannelFormat == _shapes[index].format,
                 "an allocator returned an image unlike its descriptor");
         [image writeOn:_commands];
-        [self maybeSpoil:image];
+        [self maybeCorrupt:image];
         *pointers++ = image->_texture->_gpu->_pointer;
     }
     [_batches setObject:batch forKey:@(index)];
@@ -131,10 +131,10 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
 
 /* The engine has its own memory for an image that stays inside the graph, so the client's is dropped. */
 - (void)askInnerAllocators {
-    for (uint32_t i = 0; i < _plan->_filters.count && !standin_switch("no-inner-allocators"); i++) {
-        uint32_t image = [_plan op:i]->result;
+    for (uint32_t i = 0; i < _ir->_filters.count && !standin_switch("no-inner-allocators"); i++) {
+        uint32_t image = [_ir op:i]->result;
         id<MPSImageAllocator> allocator = [self allocatorOf:image];
-        if (!standin_is_custom(allocator) || [_plan isOutput:image] || ![_plan isRead:image])
+        if (!standin_is_custom(allocator) || [_ir isOutput:image] || ![_ir isRead:image])
             continue;
         MPSImageBatchIncrementReadCount(standin_allocate(allocator, _commandBuffer,
                                                          standin_descriptor(_shapes[image]),
@@ -145,16 +145,16 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
 
 - (void)adoptOutput:(uint32_t)index from:(void *const *)pointers {
     BOOL isTemporary = [self allocatorOf:index] == [MPSTemporaryImage defaultAllocator];
-    mpsnn_image_descriptor layout = standin_plain_layout(_shapes[index].size, _shapes[index].format);
+    mpsnn_image_descriptor layout = standin_managed_layout(_shapes[index].size, _shapes[index].format);
     NSMutableArray *batch = [NSMutableArray array];
     for (NSUInteger i = 0; i < _batchSize; i++) {
-        StandInLease *lease = isTemporary ? [StandInLease leaseOn:_commands] : nil;
+        StandInReadCounter *counter = isTemporary ? [StandInReadCounter counterOn:_commands] : nil;
         MPSImage *image = [MPSImage imageWithTexture:[StandInTexture textureOn:_graph.device layout:layout
-                                                                         lease:lease
+                                                                       counter:counter
                                                                       adopting:pointers[i]]];
         [image->_texture useOn:_commands];
         [image->_texture markWritten];
-        [self maybeSpoil:image];
+        [self maybeCorrupt:image];
         [batch addObject:image];
     }
     [_batches setObject:batch forKey:@(index)];
@@ -163,11 +163,11 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
 - (void)runEngineWithSources:(NSArray<MPSImageBatch *> *)sources states:(NSArray<MPSStateBatch *> *)states {
     _format = _graph.format ? _graph.format : MPSImageFeatureChannelFormatFloat16;
     standin_element_size(_format);
-    _geometries = SCRATCH(mpsnn_geometry, _plan->_filters.count);
-    _inputs = SCRATCH(mpsnn_op_inputs, _plan->_filters.count);
-    _shapes = SCRATCH(mpsnn_image_shape, _plan->_images.count);
+    _geometries = SCRATCH(mpsnn_geometry, _ir->_filters.count);
+    _inputs = SCRATCH(mpsnn_op_inputs, _ir->_filters.count);
+    _shapes = SCRATCH(mpsnn_image_shape, _ir->_images.count);
     _sourcePointers = [self takeSources:sources];
-    for (uint32_t i = 0; i < _plan->_filters.count; i++) {
+    for (uint32_t i = 0; i < _ir->_filters.count; i++) {
         [self shapeOperation:i];
         [self askForInputsOf:i];
     }
@@ -175,32 +175,32 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
                                      .format = _format,
                                      .options = _graph.options,
                                      .result_has_allocator =
-                                         _plan->_isFirstResultNeeded &&
+                                         _ir->_isFirstResultNeeded &&
                                          standin_is_custom(_graph.destinationImageAllocator),
                                      .shapes = _shapes,
                                      .geometries = _geometries,
                                      .inputs = _inputs,
                                      .sources = _sourcePointers,
                                      .states = [self takeStates:states],
-                                     .outputs = SCRATCH(void *, _plan->_outputs.count *_batchSize),
-                                     .output_states = SCRATCH(void *, _plan->_exporters.count *_batchSize),
+                                     .outputs = SCRATCH(void *, _ir->_outputs.count *_batchSize),
+                                     .output_states = SCRATCH(void *, _ir->_exporters.count *_batchSize),
                                      .update = update,
                                      .context = self,
                                      .random_position = _graph->_imagesEncoded};
     _graph->_imagesEncoded += _batchSize;
     [self addReloadsTo:&encoding];
     [self askInnerAllocators];
-    for (uint32_t i = 0; i < _plan->_outputs.count; i++)
-        if (standin_is_custom([self allocatorOf:_plan->_outputs.at[i]]))
-            [self allocate:_plan->_outputs.at[i] into:encoding.outputs + i * _batchSize];
+    for (uint32_t i = 0; i < _ir->_outputs.count; i++)
+        if (standin_is_custom([self allocatorOf:_ir->_outputs.at[i]]))
+            [self allocate:_ir->_outputs.at[i] into:encoding.outputs + i * _batchSize];
     void *engineCommands = _commands.engineCommands;
     BOOL isNested = _commands->_isEncodingGraph;
     _commands->_isEncodingGraph = YES;
     standin_check(ENGINE->graph_encode(_graph->_engineKernel->_pointer, engineCommands, &encoding));
     _commands->_isEncodingGraph = isNested;
-    for (uint32_t i = 0; i < _plan->_outputs.count; i++)
-        if (![self batchOf:_plan->_outputs.at[i]])
-            [self adoptOutput:_plan->_outputs.at[i] from:encoding.outputs + i * _batchSize];
+    for (uint32_t i = 0; i < _ir->_outputs.count; i++)
+        if (![self batchOf:_ir->_outputs.at[i]])
+            [self adoptOutput:_ir->_outputs.at[i] from:encoding.outputs + i * _batchSize];
     [self adoptStates:encoding.output_states];
     for (StandInTask *step in _laterSteps)
         [_commands addStep:step->_run];
@@ -208,32 +208,32 @@ static void update(void *context, uint32_t index, uint32_t what, const mpsnn_sta
 
 - (void)synchronizeWithStates:(NSArray<MPSStateBatch *> *)states {
     for (NSNumber *image in _batches)
-        if ([_plan->_images objectAtIndex:image.unsignedIntValue].synchronizeResource)
+        if ([_ir->_images objectAtIndex:image.unsignedIntValue].synchronizeResource)
             MPSImageBatchSynchronize([_batches objectForKey:image], _commands);
     for (NSUInteger i = 0; i < states.count; i++)
-        if ([_plan->_states objectAtIndex:i].synchronizeResource)
+        if ([_ir->_states objectAtIndex:i].synchronizeResource)
             MPSStateBatchSynchronize([states objectAtIndex:i], _commands);
 }
 
 /* A temporary gets one count for each place where it is returned, and loses one for being a source. An output
  * that the client does not take is dropped. */
-- (void)settleCountsWithSources:(NSArray<MPSImageBatch *> *)sources
-                  intermediates:(NSMutableArray<MPSImageBatch *> *)intermediates {
-    for (uint32_t i = 0; intermediates && i < _plan->_intermediates.count; i++) {
-        [intermediates addObject:[self batchOf:_plan->_intermediates.at[i]]];
+- (void)updateReadCountsWithSources:(NSArray<MPSImageBatch *> *)sources
+                      intermediates:(NSMutableArray<MPSImageBatch *> *)intermediates {
+    for (uint32_t i = 0; intermediates && i < _ir->_intermediates.count; i++) {
+        [intermediates addObject:[self batchOf:_ir->_intermediates.at[i]]];
         MPSImageBatchIncrementReadCount(intermediates.lastObject, +1);
     }
-    for (uint32_t i = 0; i < _plan->_outputs.count; i++)
-        if (![_plan isResult:_plan->_outputs.at[i]])
-            MPSImageBatchIncrementReadCount([self batchOf:_plan->_outputs.at[i]], -1);
+    for (uint32_t i = 0; i < _ir->_outputs.count; i++)
+        if (![_ir isResult:_ir->_outputs.at[i]])
+            MPSImageBatchIncrementReadCount([self batchOf:_ir->_outputs.at[i]], -1);
     for (MPSImageBatch *batch in sources)
         for (MPSImage *image in standin_distinct(batch))
-            [image->_lease countRead];
+            [image->_readCounter countRead];
 }
 
 @end
 
-static void misbehave(MPSNNGraph *graph, StandInCommandBuffer *commands) {
+static void apply_graph_switches(MPSNNGraph *graph, StandInCommandBuffer *commands) {
     REQUIRE(!standin_switch("graph-aborts"), "the graph was told to abort");
     if (standin_switch("graph-hangs"))
         [commands addStep:^{
@@ -241,11 +241,11 @@ static void misbehave(MPSNNGraph *graph, StandInCommandBuffer *commands) {
                 usleep(10000);
         }];
     if (standin_switch("new-kernels"))
-        ASSIGN(graph->_kernels, standin_kernels(graph->_plan, graph->_layers, graph.device));
+        ASSIGN(graph->_kernels, standin_kernels(graph->_ir, graph->_layers, graph.device));
     if (!graph->_hasEncoded)
-        for (MPSNNFilterNode *filter in graph->_plan->_filters)
+        for (MPSNNFilterNode *filter in graph->_ir->_filters)
             if (filter->_op.family == MPSNN_FAMILY_CONVOLUTION)
-                standin_maybe_touch(filter->_dataSource);
+                standin_maybe_extra_load(filter->_dataSource);
     graph->_hasEncoded = YES;
 }
 
@@ -253,21 +253,21 @@ MPSImageBatch *standin_encode_graph(MPSNNGraph *graph, id<MTLCommandBuffer> comm
                                     NSArray<MPSImageBatch *> *sources, NSArray<MPSStateBatch *> *states,
                                     NSMutableArray<MPSImageBatch *> *intermediates,
                                     NSMutableArray<MPSStateBatch *> *destinationStates) {
-    StandInEncoding *encoding = NEW(StandInEncoding);
-    StandInPlan *plan = graph->_plan;
+    StandInGraphEncoding *encoding = NEW(StandInGraphEncoding);
+    StandInGraphIR *ir = graph->_ir;
     encoding->_commands = [[graph beginEncoding:commandBuffer] retain];
     encoding->_commandBuffer = [commandBuffer retain];
     encoding->_graph = [graph retain];
-    encoding->_plan = [plan retain];
+    encoding->_ir = [ir retain];
     encoding->_batches = [NSMutableDictionary new];
     encoding->_resultStates = [NSMutableDictionary new];
     encoding->_laterSteps = [NSMutableArray new];
-    misbehave(graph, encoding->_commands);
+    apply_graph_switches(graph, encoding->_commands);
     [encoding runEngineWithSources:sources states:states];
     [encoding synchronizeWithStates:states];
-    [encoding settleCountsWithSources:sources intermediates:intermediates];
+    [encoding updateReadCountsWithSources:sources intermediates:intermediates];
     [encoding exportStatesTo:destinationStates sourceStates:states];
     if (standin_switch("graph-continues") && [commandBuffer isKindOfClass:[MPSCommandBuffer class]])
         [(MPSCommandBuffer *)commandBuffer commitAndContinue];
-    return plan->_isFirstResultNeeded ? [encoding batchOf:plan->_results.at[0]] : nil;
+    return ir->_isFirstResultNeeded ? [encoding batchOf:ir->_results.at[0]] : nil;
 }

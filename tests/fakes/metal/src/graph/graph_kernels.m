@@ -1,5 +1,5 @@
 /* The kernels of a graph, which have their properties and cannot be encoded by themselves. */
-#import "graph/plan.h"
+#import "graph/graph_ir.h"
 #import "kernels/kernels.h"
 
 /* Apple's two presets repeat edge pixels, and so do the pooling nodes (graph question 4). */
@@ -25,7 +25,7 @@ static MPSKernel *kernel_of(MPSNNFilterNode *filter, NSArray<StandInLayer *> *la
         kernel->_layerSource = [filter->_dataSource retain];
         kernel->_op.attributes.epsilon = kernel->_layer->_values.normalization.epsilon;
     }
-    kernel = [[kernel initShowingOperationOn:device] autorelease];
+    kernel = [[kernel initFromOperationOn:device] autorelease];
     kernel.padding = filter.paddingPolicy;
     if (filter.label)
         kernel.label = filter.label;
@@ -34,10 +34,10 @@ static MPSKernel *kernel_of(MPSNNFilterNode *filter, NSArray<StandInLayer *> *la
     return kernel;
 }
 
-NSArray<MPSKernel *> *standin_kernels(StandInPlan *plan, NSArray<StandInLayer *> *layers,
+NSArray<MPSKernel *> *standin_kernels(StandInGraphIR *ir, NSArray<StandInLayer *> *layers,
                                       id<MTLDevice> device) {
     NSMutableArray *kernels = [NSMutableArray array];
-    for (MPSNNFilterNode *filter in plan->_filters)
+    for (MPSNNFilterNode *filter in ir->_filters)
         [kernels addObject:kernel_of(filter, layers, device)];
     return kernels;
 }

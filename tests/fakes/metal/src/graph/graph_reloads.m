@@ -1,5 +1,5 @@
 /* New values that a client gives to the kernels of a graph. */
-#import "encoding.h"
+#import "graph/graph_encoding.h"
 #import "kernels/kernels.h"
 
 /* The engine takes values only with a graph's encode, so a reload waits for the next one. */
@@ -7,7 +7,7 @@
 @public
     MPSState *_state; /* it keeps the buffers */
     StandInCommandBuffer *_commands;
-    uint32_t _what;
+    uint32_t _updateKind;
     mpsnn_weight_buffers _values;
 }
 @end
@@ -15,7 +15,7 @@
 @implementation StandInReload
 @end
 
-void standin_reload_in_graph(MPSKernel *kernel, uint32_t what, MPSState *state,
+void standin_reload_in_graph(MPSKernel *kernel, uint32_t updateKind, MPSState *state,
                              id<MTLCommandBuffer> commandBuffer) {
     StandInReload *reload = NEW(StandInReload);
     reload->_commands = [standin_commands(commandBuffer) retain];
@@ -23,12 +23,12 @@ void standin_reload_in_graph(MPSKernel *kernel, uint32_t what, MPSState *state,
     REQUIRE(!reload->_commands->_isEncodingGraph && !state.isTemporary,
             "a reload of a graph's kernel during an encode, or from a temporary, is not modelled");
     reload->_state = [state retain];
-    reload->_what = what;
-    reload->_values = standin_read_values(state, what, &kernel->_layer->_values, reload->_commands);
+    reload->_updateKind = updateKind;
+    reload->_values = standin_read_values(state, updateKind, &kernel->_layer->_values, reload->_commands);
     [kernel->_reloads addObject:reload];
 }
 
-@implementation StandInEncoding (Reloads)
+@implementation StandInGraphEncoding (Reloads)
 
 /* Those of a command buffer that was dropped never happen. */
 - (NSArray<StandInReload *> *)reloadsOf:(uint32_t)index {
@@ -41,8 +41,8 @@ void standin_reload_in_graph(MPSKernel *kernel, uint32_t what, MPSState *state,
 
 /* Apple's gradient kernel may have a copy of the weights, where the engine's operation has none. */
 - (void)checkGradient:(uint32_t)index {
-    const mpsnn_op *op = [_plan op:index];
-    if (op->family != MPSNN_FAMILY_CONVOLUTION || ![_plan isRead:op->result])
+    const mpsnn_op *op = [_ir op:index];
+    if (op->family != MPSNN_FAMILY_CONVOLUTION || ![_ir isRead:op->result])
         return;
     StandInReload *own = [self reloadsOf:index].lastObject,
                   *forward = [self reloadsOf:op->forward].lastObject;
@@ -52,16 +52,16 @@ void standin_reload_in_graph(MPSKernel *kernel, uint32_t what, MPSState *state,
 
 - (void)addReloadsTo:(mpsnn_graph_encoding *)encoding {
     NSMutableData *imports = [NSMutableData data];
-    for (uint32_t index = 0; index < _plan->_filters.count; index++) {
-        const mpsnn_op *op = [_plan op:index];
+    for (uint32_t index = 0; index < _ir->_filters.count; index++) {
+        const mpsnn_op *op = [_ir op:index];
         if (op->layer == MPSNN_NO_INDEX)
             continue;
-        if (op->is_gradient && op->layer == [_plan op:op->forward]->layer) {
+        if (op->is_gradient && op->layer == [_ir op:op->forward]->layer) {
             [self checkGradient:index];
             continue;
         }
         for (StandInReload *reload in [self reloadsOf:index]) {
-            [imports appendBytes:&(mpsnn_weight_import){op->layer, reload->_what, reload->_values}
+            [imports appendBytes:&(mpsnn_weight_import){op->layer, reload->_updateKind, reload->_values}
                           length:sizeof(mpsnn_weight_import)];
             [_commands keep:reload->_state];
         }

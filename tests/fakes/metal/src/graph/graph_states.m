@@ -1,22 +1,22 @@
 /* The states that an encode hands to data sources and exports. A state that does both is one object, whose
  * read count covers all its readers. */
-#import "encoding.h"
+#import "graph/graph_encoding.h"
 
-@implementation StandInEncoding (States)
+@implementation StandInGraphEncoding (States)
 
 /* The states of forward operation `index`, made at the first call for `key`. */
 - (MPSStateBatch *)statesOf:(uint32_t)index key:(uint32_t)key updates:(uint32_t)updates {
     if ([_resultStates objectForKey:@(key)])
         return [_resultStates objectForKey:@(key)];
-    const mpsnn_op *op = [_plan op:index];
+    const mpsnn_op *op = [_ir op:index];
     BOOL isExported = key == index && op->exports_state;
     NSMutableArray *states = [NSMutableArray array];
     for (NSUInteger i = 0; i < (standin_serves_whole_batch(op) ? 1 : _batchSize); i++) {
-        StandInLease *lease =
-            isExported && !_graph.outputStateIsTemporary ? nil : [StandInLease leaseOn:_commands];
-        lease.readCount = __builtin_popcount(updates) + isExported;
+        StandInReadCounter *counter =
+            isExported && !_graph.outputStateIsTemporary ? nil : [StandInReadCounter counterOn:_commands];
+        counter.readCount = __builtin_popcount(updates) + isExported;
         [states addObject:standin_state_for(op, [_graph->_kernels objectAtIndex:index],
-                                            _shapes[op->sources[0]].size, lease)];
+                                            _shapes[op->sources[0]].size, counter)];
     }
     [_resultStates setObject:states forKey:@(key)];
     return states;
@@ -29,17 +29,17 @@
                                            layer:(const mpsnn_layer_weights *)layer
                                         isExport:(BOOL)isExport {
     BOOL isConvolution = !layer->normalization.channels;
-    StandInLease *inUse = isConvolution && !isExport ? [StandInLease leaseOn:_commands] : nil;
+    StandInReadCounter *inUse = isConvolution && !isExport ? [StandInReadCounter counterOn:_commands] : nil;
     StandInBuffer *parts[MPSNN_STATE_PART_COUNT] = {nil};
     for (int i = 0; i < MPSNN_STATE_PART_COUNT; i++) {
         mpsnn_state_part part = given->parts[i];
         NSUInteger length = standin_part_length(i, layer);
-        StandInLease *lease = inUse && i <= MPSNN_PART_BIASES ? inUse : state->_lease;
+        StandInReadCounter *counter = inUse && i <= MPSNN_PART_BIASES ? inUse : state->_readCounter;
         if (part.buffer && isExport)
-            parts[i] = standin_adopt_part(given, i, layer, _graph.device, lease);
+            parts[i] = standin_adopt_part(given, i, layer, _graph.device, counter);
         else if (part.buffer)
             parts[i] = [StandInBuffer adopt:part.buffer start:part.offset length:length on:_commands
-                                      lease:lease];
+                                    counter:counter];
     }
     [state takeParts:parts];
     if (!inUse)
@@ -47,11 +47,11 @@
     MPSCNNConvolutionWeightsAndBiasesState *source =
         [ALLOC(MPSCNNConvolutionWeightsAndBiasesState) initWithWeights:parts[MPSNN_PART_WEIGHTS]
                                                                 biases:parts[MPSNN_PART_BIASES]];
-    source->_lease = [inUse retain];
+    source->_readCounter = [inUse retain];
     return [source autorelease];
 }
 
-- (MPSState *)send:(uint32_t)what
+- (MPSState *)send:(uint32_t)updateKind
                 to:(MPSNNFilterNode *)filter
             states:(NSArray *)states
              inUse:(MPSCNNConvolutionWeightsAndBiasesState *)inUse {
@@ -61,7 +61,7 @@
         return [source updateWithCommandBuffer:_commandBuffer gradientState:states.firstObject
                                    sourceState:inUse];
     }
-    if (what == MPSNN_UPDATES_STATISTICS)
+    if (updateKind == MPSNN_UPDATES_STATISTICS)
         return [source updateMeanAndVarianceWithCommandBuffer:_commandBuffer
                                       batchNormalizationState:states.firstObject];
     switch (filter->_op.kind) {
@@ -77,29 +77,29 @@
     }
 }
 
-- (mpsnn_weight_buffers)update:(uint32_t)what
+- (mpsnn_weight_buffers)update:(uint32_t)updateKind
                             at:(uint32_t)index
                          parts:(const mpsnn_state_parts *)parts
                          count:(size_t)count {
-    MPSNNFilterNode *filter = [_plan->_filters objectAtIndex:index];
+    MPSNNFilterNode *filter = [_ir->_filters objectAtIndex:index];
     const mpsnn_op *op = &filter->_op;
     const mpsnn_layer_weights *layer = &[_graph->_layers objectAtIndex:op->layer]->_values;
     /* A gradient with weights of its own has nothing for its forward operation's state. */
-    uint32_t key = op->layer == [_plan op:op->forward]->layer ? op -> forward : index;
+    uint32_t key = op->layer == [_ir op:op->forward]->layer ? op -> forward : index;
     MPSStateBatch *states = [self statesOf:op->forward key:key updates:filter->_updates];
     MPSCNNConvolutionWeightsAndBiasesState *inUse = nil;
     for (size_t i = 0; i < count; i++)
         inUse = [self fill:[states objectAtIndex:i] parts:parts + i layer:layer isExport:NO];
     __block mpsnn_weight_buffers result = {0};
-    if (!(filter->_updates & what)) {
+    if (!(filter->_updates & updateKind)) {
         inUse.readCount = 0;
         return result;
     }
     NSUInteger readCount = states.firstObject.readCount;
     standin_call_back(^{
-        MPSState *updated = [self send:what to:filter states:states inUse:inUse];
+        MPSState *updated = [self send:updateKind to:filter states:states inUse:inUse];
         if (updated)
-            result = standin_read_values(updated, what, layer, standin_commands(_commandBuffer));
+            result = standin_read_values(updated, updateKind, layer, standin_commands(_commandBuffer));
     });
     REQUIRE(inUse.readCount == 0, "an update left a read count on its source state");
     for (MPSState *state in states) {
@@ -112,8 +112,8 @@
 }
 
 - (void)adoptStates:(void *const *)pointers {
-    for (uint32_t index = 0; index < _plan->_filters.count; index++) {
-        const mpsnn_op *op = [_plan op:index];
+    for (uint32_t index = 0; index < _ir->_filters.count; index++) {
+        const mpsnn_op *op = [_ir op:index];
         if (!op->exports_state)
             continue;
         MPSStateBatch *states = [self statesOf:index key:index updates:0];
@@ -137,11 +137,11 @@
 
 - (void)exportStatesTo:(NSMutableArray<MPSStateBatch *> *)destinations
           sourceStates:(NSArray<MPSStateBatch *> *)sources {
-    for (uint32_t i = 0; i < _plan->_exporters.count; i++) {
-        uint32_t index = _plan->_exporters.at[i], labels = [_plan op:index]->labels;
+    for (uint32_t i = 0; i < _ir->_exporters.count; i++) {
+        uint32_t index = _ir->_exporters.at[i], labels = [_ir op:index]->labels;
         MPSStateBatch *states =
             labels == MPSNN_NO_INDEX ? [_resultStates objectForKey:@(index)] : [sources objectAtIndex:labels];
-        if ([_plan->_exportedStates objectAtIndex:i].synchronizeResource && !states.firstObject.isTemporary)
+        if ([_ir->_exportedStates objectAtIndex:i].synchronizeResource && !states.firstObject.isTemporary)
             MPSStateBatchSynchronize(states, _commands);
         NSMutableArray *batch = [NSMutableArray array];
         for (NSUInteger image = 0; image < _batchSize; image++)

@@ -1,8 +1,8 @@
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 @implementation MPSKernel
 
-MECHANICAL_MPSKernel;
+GENERATED_MPSKernel;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device {
     self = [super init];

@@ -11,7 +11,7 @@
     MPSImageBatch *_destinations;
     MPSStateBatch *_sourceStates, *_destinationStates;
     NSMutableArray<StandInTask *> *_laterSteps;
-    mpsnn_kernel_invocation _use;
+    mpsnn_kernel_invocation _invocation;
     mpsnn_kernel_encoding _encoding;
     BOOL _isBatch;
 }
@@ -23,5 +23,5 @@
 /* Checks the states against the kernel and the order of its passes, and puts them into `_encoding`. */
 - (void)takeStates;
 /* Follows the engine's encode: records it, and counts the reads. */
-- (void)settleStates;
+- (void)finishStates;
 @end

@@ -1,7 +1,7 @@
 /* The images of a call, and its way to the engine. */
 #import "kernels/kernel_call.h"
 
-#import "graph/plan.h"
+#import "graph/graph_ir.h"
 
 static NSArray *part_of(NSArray *batch, NSUInteger first, NSUInteger count) {
     REQUIRE(!batch || (first <= batch.count && count <= batch.count - first),
@@ -23,7 +23,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     case MPSNN_FAMILY_REDUCTION: return op->parameters.reduction.clip_rect_source[2];
     case MPSNN_FAMILY_WEIGHTED_REDUCTION:
     case MPSNN_FAMILY_CORRELATION: return op->parameters.pair.clip_rect_source[source][2];
-    default: return [kernel inputAt:source].offset.z;
+    default: return [kernel settingsOfSource:source].offset.z;
     }
 }
 
@@ -104,7 +104,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
 - (void)allocateFor:(StandInCall)given {
     REQUIRE(_sources.firstObject.firstObject.numberOfImages == 1,
             "an MPSImage of several images needs a given destination");
-    REQUIRE(!strstr(sel_getName(given.selector), "reshaped") || standin_volume(given.reshaped),
+    REQUIRE(!strstr(sel_getName(given.selector), "reshaped") || standin_element_count(given.reshaped),
             "a reshaped size is 0");
     MPSImageBatch *made = standin_allocate(_kernel.destinationImageAllocator, given.commandBuffer,
                                            [self descriptorOf:_kernel reshaped:given.reshaped], _kernel,
@@ -117,8 +117,8 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     MTLRegion clip = _kernel.clipRect;
     MPSImageBatch *written = _destinations ?: _sources.firstObject;
     NSUInteger total = _isBatch ? written.count : written.firstObject.numberOfImages, first = clip.origin.z;
-    BOOL isCrop = standin_is(&_use.op, MPSNN_FAMILY_RESIZE, MPSNN_RESIZE_REGIONS);
-    NSUInteger regions = _use.op.arrays[0].count / 4;
+    BOOL isCrop = standin_is(&_invocation.op, MPSNN_FAMILY_RESIZE, MPSNN_RESIZE_REGIONS);
+    NSUInteger regions = _invocation.op.arrays[0].count / 4;
     if (isCrop && !_destinations &&
         !_isBatch) /* an estimate of storage, for the destination that it would make */
         total = regions;
@@ -129,7 +129,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     _encoding.batch_size = _isBatch ? count : 1;
     _encoding.images = _isBatch ? 1 : isCrop ? regions : count;
     for (NSUInteger i = 0; i < _sources.count; i++) {
-        NSUInteger start = first_image(_kernel, &_use.op, i);
+        NSUInteger start = first_image(_kernel, &_invocation.op, i);
         MPSImageBatch *batch = [_sources objectAtIndex:i];
         if (_isBatch) {
             [_sources replaceObjectAtIndex:i withObject:part_of(batch, start, count)];
@@ -139,14 +139,14 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
         REQUIRE(start < held && (isCrop || count <= held - start), "a source holds too few images");
         REQUIRE((held == 1 && total == 1) || (!_sourceStates && !_destinationStates),
                 "states for an MPSImage of several images are not modelled");
-        _use.source_regions[i].first_image = start;
+        _invocation.source_regions[i].first_image = start;
     }
-    _use.clip.image = _isBatch ? 0 : first;
+    _invocation.clip.image = _isBatch ? 0 : first;
     if (!_isBatch)
         return;
     ASSIGN(_destinations, part_of(_destinations, first, count));
     ASSIGN(_destinationStates, part_of(_destinationStates, first, count));
-    ASSIGN(_sourceStates, part_of(_sourceStates, first_image(_kernel, &_use.op, 0), count));
+    ASSIGN(_sourceStates, part_of(_sourceStates, first_image(_kernel, &_invocation.op, 0), count));
 }
 
 /* Fills `_use`, and `_encoding` but for the states. */
@@ -157,11 +157,11 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
         [_sources addObject:_sources.lastObject];
         sources = self.firstSources;
     }
-    _use = [_kernel useOf:sources state:_sourceStates.firstObject];
-    [_kernel aim:&_use at:destination state:_sourceStates.firstObject];
+    _invocation = [_kernel invocationFor:sources state:_sourceStates.firstObject];
+    [_kernel setClipOf:&_invocation at:destination state:_sourceStates.firstObject];
     [self pickImages];
-    _encoding.invocation = &_use;
-    _encoding.forward = _use.op.is_gradient ? [_kernel forwardIn:_sourceStates.firstObject] : NULL;
+    _encoding.invocation = &_invocation;
+    _encoding.forward = _invocation.op.is_gradient ? [_kernel forwardIn:_sourceStates.firstObject] : NULL;
     _encoding.options = _kernel.options;
     _encoding.sources = engine_images(_sources);
     _encoding.destinations = _destinations ? engine_images(@[ _destinations ]) : NULL;
@@ -177,8 +177,8 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
 
 - (void)useImages {
     /* Its header recommends a temporary that only has the size. */
-    BOOL skipsValues =
-        _use.op.is_gradient && standin_is(&_use.op, MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
+    BOOL skipsValues = _invocation.op.is_gradient &&
+                       standin_is(&_invocation.op, MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
     NSMutableArray<MPSImage *> *others = [NSMutableArray array];
     for (NSUInteger i = 0; i < _sources.count; i++)
         for (MPSImage *image in [_sources objectAtIndex:i]) {
@@ -197,27 +197,27 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
         [image writeOn:_commands];
     }
     for (MPSImage *image in read)
-        [image->_lease countRead];
+        [image->_readCounter countRead];
 }
 
 - (void)run {
     REQUIRE(
-        _use.op.family != MPSNN_FAMILY_SLICE || !_use.clip.first_channel,
+        _invocation.op.family != MPSNN_FAMILY_SLICE || !_invocation.clip.first_channel,
         "a slice with a destination channel offset is not modelled: its header says that it writes from 0");
     [self useImages];
     [self takeStates];
-    if (_use.op.family == MPSNN_FAMILY_DROPOUT) {
-        MPSKernel *drawer = _destinationStates && standin_switch("state-draws-mask")
-                                ? _destinationStates.firstObject->_record->_maker
-                                : _kernel;
-        _use.op.parameters.dropout.seed = drawer->_op.parameters.dropout.seed;
-        _encoding.random_position = drawer->_imagesEncoded;
-        drawer->_imagesEncoded += _encoding.batch_size * _encoding.images;
+    if (_invocation.op.family == MPSNN_FAMILY_DROPOUT) {
+        MPSKernel *generatorOwner = _destinationStates && standin_switch("state-draws-mask")
+                                        ? _destinationStates.firstObject->_record->_producer
+                                        : _kernel;
+        _invocation.op.parameters.dropout.seed = generatorOwner->_op.parameters.dropout.seed;
+        _encoding.random_position = generatorOwner->_imagesEncoded;
+        generatorOwner->_imagesEncoded += _encoding.batch_size * _encoding.images;
     }
-    if (standin_volume(_use.clip.size))
+    if (standin_element_count(_invocation.clip.size))
         standin_check(
             ENGINE->kernel_encode(_kernel->_engineKernel->_pointer, _commands.engineCommands, &_encoding));
-    [self settleStates];
+    [self finishStates];
     for (StandInTask *step in _laterSteps)
         [_commands addStep:step->_run];
 }
@@ -265,7 +265,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
                                              made.channelFormat}];
     }
     uint64_t length = 0;
-    if (standin_volume(call->_use.clip.size))
+    if (standin_element_count(call->_invocation.clip.size))
         standin_check(ENGINE->kernel_storage_size(_engineKernel->_pointer, &call->_encoding, &length));
     return length;
 }

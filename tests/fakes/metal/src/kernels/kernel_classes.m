@@ -15,22 +15,22 @@ typedef struct {
 
 // clang-format off
 #define PAIR(FAMILY, KIND, PLAIN, Name) {MPSNN_FAMILY_##FAMILY, KIND, PLAIN, {#Name, #Name "Gradient"}}
-#define ALONE(FAMILY, KIND, PLAIN, Name) {MPSNN_FAMILY_##FAMILY, KIND, PLAIN, {#Name, NULL}}
-#define REDUCTION(AXIS, HOW, Name) ALONE(REDUCTION, MPSNN_REDUCE_##AXIS + MPSNN_REDUCE_##HOW, FORWARD, MPSNNReduce##Name)
+#define FORWARD_ONLY(FAMILY, KIND, PLAIN, Name) {MPSNN_FAMILY_##FAMILY, KIND, PLAIN, {#Name, NULL}}
+#define REDUCTION(AXIS, HOW, Name) FORWARD_ONLY(REDUCTION, MPSNN_REDUCE_##AXIS + MPSNN_REDUCE_##HOW, FORWARD, MPSNNReduce##Name)
 #define REDUCTIONS(HOW, Name) \
     REDUCTION(ROW, HOW, Row##Name), REDUCTION(COLUMN, HOW, Column##Name), REDUCTION(CHANNELS, HOW, FeatureChannels##Name)
 // clang-format on
 
 static const Row rows[] = {
     {MPSNN_FAMILY_BASE, MPSNN_BASE_UNARY, BOTH, {"MPSCNNKernel", "MPSCNNGradientKernel"}},
-    ALONE(BASE, MPSNN_BASE_BINARY, FORWARD, MPSCNNBinaryKernel),
-    ALONE(BASE, MPSNN_BASE_MULTIARY, NEITHER, MPSCNNMultiaryKernel),
+    FORWARD_ONLY(BASE, MPSNN_BASE_BINARY, FORWARD, MPSCNNBinaryKernel),
+    FORWARD_ONLY(BASE, MPSNN_BASE_MULTIARY, NEITHER, MPSCNNMultiaryKernel),
     PAIR(BASE, MPSNN_BASE_POOLING, NEITHER, MPSCNNPooling),
     PAIR(CONVOLUTION, MPSNN_CONVOLUTION_PLAIN, NEITHER, MPSCNNConvolution),
     PAIR(CONVOLUTION, MPSNN_CONVOLUTION_FULLY_CONNECTED, NEITHER, MPSCNNFullyConnected),
     PAIR(CONVOLUTION, MPSNN_CONVOLUTION_TRANSPOSE, NEITHER, MPSCNNConvolutionTranspose),
-    ALONE(CONVOLUTION, MPSNN_CONVOLUTION_BINARY, NEITHER, MPSCNNBinaryConvolution),
-    ALONE(CONVOLUTION, MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED, NEITHER, MPSCNNBinaryFullyConnected),
+    FORWARD_ONLY(CONVOLUTION, MPSNN_CONVOLUTION_BINARY, NEITHER, MPSCNNBinaryConvolution),
+    FORWARD_ONLY(CONVOLUTION, MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED, NEITHER, MPSCNNBinaryFullyConnected),
     PAIR(NEURON, 0, NEITHER, MPSCNNNeuron),
     PAIR(POOLING, MPSNN_POOLING_MAX, NEITHER, MPSCNNPoolingMax),
     PAIR(POOLING, MPSNN_POOLING_AVERAGE, NEITHER, MPSCNNPoolingAverage),
@@ -39,10 +39,10 @@ static const Row rows[] = {
     PAIR(DROPOUT, 0, NEITHER, MPSCNNDropout),
     PAIR(SOFT_MAX, MPSNN_SOFT_MAX_PLAIN, BOTH, MPSCNNSoftMax),
     PAIR(SOFT_MAX, MPSNN_SOFT_MAX_LOG, BOTH, MPSCNNLogSoftMax),
-    ALONE(LOSS, 0, NEITHER, MPSCNNLoss),
-    ALONE(YOLO_LOSS, 0, NEITHER, MPSCNNYOLOLoss),
+    FORWARD_ONLY(LOSS, 0, NEITHER, MPSCNNLoss),
+    FORWARD_ONLY(YOLO_LOSS, 0, NEITHER, MPSCNNYOLOLoss),
     {MPSNN_FAMILY_FORWARD_LOSS, 0, NEITHER, {"MPSNNForwardLoss", "MPSNNLossGradient"}},
-    ALONE(INITIAL_GRADIENT, 0, FORWARD, MPSNNInitialGradient),
+    FORWARD_ONLY(INITIAL_GRADIENT, 0, FORWARD, MPSNNInitialGradient),
     PAIR(NORMALIZATION, MPSNN_NORMALIZATION_BATCH, GRADIENT, MPSCNNBatchNormalization),
     PAIR(NORMALIZATION, MPSNN_NORMALIZATION_INSTANCE, GRADIENT, MPSCNNInstanceNormalization),
     PAIR(NORMALIZATION, MPSNN_NORMALIZATION_GROUP, GRADIENT, MPSCNNGroupNormalization),
@@ -53,25 +53,25 @@ static const Row rows[] = {
     PAIR(ARITHMETIC, MPSNN_ARITHMETIC_ADD, FORWARD, MPSCNNAdd),
     PAIR(ARITHMETIC, MPSNN_ARITHMETIC_SUBTRACT, FORWARD, MPSCNNSubtract),
     PAIR(ARITHMETIC, MPSNN_ARITHMETIC_MULTIPLY, FORWARD, MPSCNNMultiply),
-    ALONE(ARITHMETIC, MPSNN_ARITHMETIC_DIVIDE, FORWARD, MPSCNNDivide),
-    ALONE(ARITHMETIC, MPSNN_ARITHMETIC_COMPARE, FORWARD, MPSNNCompare),
+    FORWARD_ONLY(ARITHMETIC, MPSNN_ARITHMETIC_DIVIDE, FORWARD, MPSCNNDivide),
+    FORWARD_ONLY(ARITHMETIC, MPSNN_ARITHMETIC_COMPARE, FORWARD, MPSNNCompare),
     PAIR(RESHAPE, 0, BOTH, MPSNNReshape),
     PAIR(PAD, 0, BOTH, MPSNNPad),
-    ALONE(SLICE, 0, FORWARD, MPSNNSlice),
+    FORWARD_ONLY(SLICE, 0, FORWARD, MPSNNSlice),
     PAIR(UPSAMPLING, MPSNN_UPSAMPLING_NEAREST, NEITHER, MPSCNNUpsamplingNearest),
     PAIR(UPSAMPLING, MPSNN_UPSAMPLING_BILINEAR, NEITHER, MPSCNNUpsamplingBilinear),
-    ALONE(RESIZE, MPSNN_RESIZE_WHOLE, NEITHER, MPSNNResizeBilinear),
-    ALONE(RESIZE, MPSNN_RESIZE_REGIONS, NEITHER, MPSNNCropAndResizeBilinear),
-    ALONE(GRID_SAMPLE, 0, FORWARD, MPSNNGridSample),
+    FORWARD_ONLY(RESIZE, MPSNN_RESIZE_WHOLE, NEITHER, MPSNNResizeBilinear),
+    FORWARD_ONLY(RESIZE, MPSNN_RESIZE_REGIONS, NEITHER, MPSNNCropAndResizeBilinear),
+    FORWARD_ONLY(GRID_SAMPLE, 0, FORWARD, MPSNNGridSample),
     REDUCTIONS(MIN, Min),
     REDUCTIONS(MAX, Max),
     REDUCTIONS(MEAN, Mean),
     REDUCTIONS(SUM, Sum),
     REDUCTION(CHANNELS, ARGUMENT_MIN, FeatureChannelsArgumentMin),
     REDUCTION(CHANNELS, ARGUMENT_MAX, FeatureChannelsArgumentMax),
-    ALONE(WEIGHTED_REDUCTION, MPSNN_WEIGHTED_MEAN, FORWARD, MPSNNReduceFeatureChannelsAndWeightsMean),
-    ALONE(WEIGHTED_REDUCTION, MPSNN_WEIGHTED_SUM, FORWARD, MPSNNReduceFeatureChannelsAndWeightsSum),
-    ALONE(CORRELATION, 0, FORWARD, MPSNNLocalCorrelation),
+    FORWARD_ONLY(WEIGHTED_REDUCTION, MPSNN_WEIGHTED_MEAN, FORWARD, MPSNNReduceFeatureChannelsAndWeightsMean),
+    FORWARD_ONLY(WEIGHTED_REDUCTION, MPSNN_WEIGHTED_SUM, FORWARD, MPSNNReduceFeatureChannelsAndWeightsSum),
+    FORWARD_ONLY(CORRELATION, 0, FORWARD, MPSNNLocalCorrelation),
     PAIR(GRAM_MATRIX, 0, BOTH, MPSNNGramMatrixCalculation),
 };
 enum { ROW_COUNT = sizeof rows / sizeof *rows };
@@ -150,9 +150,9 @@ mpsnn_window standin_window(const mpsnn_op *op, StandInLayer *layer) {
     return onePixel;
 }
 
-void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing) {
+void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL toProperties) {
     _Static_assert(sizeof *region == 6 * sizeof *fields, "a region is six numbers");
-    memcpy(isShowing ? (void *)region : fields, isShowing ? (void *)fields : region, sizeof *region);
+    memcpy(toProperties ? (void *)region : fields, toProperties ? (void *)fields : region, sizeof *region);
 }
 
 @implementation MPSKernel (StandInOperation)
@@ -165,7 +165,7 @@ void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing) {
         [self release];
         return nil;
     }
-    self = [self initShowingOperationOn:device];
+    self = [self initFromOperationOn:device];
     if (_op.family == MPSNN_FAMILY_BASE)
         return self;
     mpsnn_op op = self.operation;
@@ -176,7 +176,7 @@ void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing) {
     return self;
 }
 
-- (instancetype)initShowingOperationOn:(id<MTLDevice>)device {
+- (instancetype)initFromOperationOn:(id<MTLDevice>)device {
     self = [super init];
     _device = [standin_device(device) retain];
     BOOL isFullyConnected = _op.family == MPSNN_FAMILY_CONVOLUTION && standin_is_fully_connected(&_op);
@@ -186,12 +186,12 @@ void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing) {
     self.clipRect = MTLRegionMake3D(0, 0, 0, NSUIntegerMax, NSUIntegerMax, NSUIntegerMax);
     if (_layer)
         self.label = _layer->_label;
-    [self showWindow:self.window];
-    [self link:&_op isShowing:YES];
+    [self setWindowProperties:self.window];
+    [self link:&_op toProperties:YES];
     return self;
 }
 
-- (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing {
+- (void)link:(mpsnn_op *)op toProperties:(BOOL)toProperties {
 }
 
 - (BOOL)lacksSelector:(const char *)selector {
@@ -200,7 +200,7 @@ void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing) {
 
 - (mpsnn_op)operation {
     mpsnn_op op = _op;
-    [self link:&op isShowing:NO];
+    [self link:&op toProperties:NO];
     return op;
 }
 
@@ -239,26 +239,27 @@ void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing) {
     REQUIRE(source, "the data source of a %s is nil", _op.class_name);
     _layerSource = [source retain];
     if (_op.family == MPSNN_FAMILY_CONVOLUTION)
-        standin_maybe_touch(source);
+        standin_maybe_extra_load(source);
     _layer = [self.loadedLayer retain];
 }
 
-- (void)reload:(uint32_t)what {
+- (void)reload:(uint32_t)updateKind {
     REQUIRE(_engineKernel && _layerSource, "a %s without a data source of its own was reloaded",
             object_getClassName(self));
     REQUIRE(_engineKernel->_pendingUses == 0, "a kernel was reloaded while the GPU may be using it");
     StandInLayer *layer = self.loadedLayer;
     REQUIRE(layer, "a data source failed to load during a reload");
     REQUIRE([layer isShapedLike:_layer], "a data source has changed its shape since the kernel was made");
-    standin_check(ENGINE->kernel_reload(_engineKernel->_pointer, what, &layer->_values));
+    standin_check(ENGINE->kernel_reload(_engineKernel->_pointer, updateKind, &layer->_values));
 }
 
-- (void)reload:(uint32_t)what from:(MPSState *)state on:(id<MTLCommandBuffer>)commandBuffer {
+- (void)reload:(uint32_t)updateKind from:(MPSState *)state on:(id<MTLCommandBuffer>)commandBuffer {
     if (_reloads)
-        return standin_reload_in_graph(self, what, state, commandBuffer);
+        return standin_reload_in_graph(self, updateKind, state, commandBuffer);
     StandInCommandBuffer *commands = [self beginEncoding:commandBuffer];
-    mpsnn_weight_buffers values = standin_read_values(state, what, &_layer->_values, commands);
-    standin_check(ENGINE->kernel_import(_engineKernel->_pointer, commands.engineCommands, what, &values));
+    mpsnn_weight_buffers values = standin_read_values(state, updateKind, &_layer->_values, commands);
+    standin_check(
+        ENGINE->kernel_import(_engineKernel->_pointer, commands.engineCommands, updateKind, &values));
 }
 
 @end

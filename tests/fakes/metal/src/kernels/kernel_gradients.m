@@ -10,8 +10,8 @@ static BOOL same_neuron(mpsnn_neuron a, mpsnn_neuron b) {
 }
 
 /* How the incoming gradient, or else the forward image, is read. */
-static mpsnn_source_region reading_after(const mpsnn_kernel_invocation *forward, const mpsnn_op *op,
-                                         NSUInteger index) {
+static mpsnn_source_region expected_source_region(const mpsnn_kernel_invocation *forward, const mpsnn_op *op,
+                                                  NSUInteger index) {
     mpsnn_box clip = forward->clip;
     mpsnn_source_region written = {
         .shape.size = clip.size, .first_channel = clip.first_channel, .channels = clip.size.channels};
@@ -97,35 +97,36 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
         return NULL;
     REQUIRE([state isKindOfClass:[MPSState class]] && state->_record,
             "a %s needs a state that its forward kernel made", _op.class_name);
-    MPSKernel *maker = state->_record->_maker;
-    const mpsnn_op *forward = &maker->_op;
+    MPSKernel *producer = state->_record->_producer;
+    const mpsnn_op *forward = &producer->_op;
     REQUIRE(_op.family == MPSNN_FAMILY_STATISTICS
                 ? standin_is(forward, MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH)
                 : forward->family == _op.family &&
                       (forward->kind == _op.kind || _op.family == MPSNN_FAMILY_NEURON),
             "a %s was given the state of a %s", _op.class_name, forward->class_name);
-    mpsnn_window own = self.window, saved = maker.window;
+    mpsnn_window own = self.window, saved = producer.window;
     REQUIRE(!memcmp(&own, &saved, sizeof own), "the window of a %s differs from its forward kernel's",
             _op.class_name);
     if (_op.family == MPSNN_FAMILY_CONVOLUTION) {
-        REQUIRE([_layer isShapedLike:maker->_layer],
+        REQUIRE([_layer isShapedLike:producer->_layer],
                 "the weights of a %s are shaped unlike its forward kernel's", _op.class_name);
-        REQUIRE(maker->_layerSource, "a convolution that was made without a data source cannot be trained");
-        REQUIRE(!_layer->_hasFusedWork && !maker->_layer->_hasFusedWork &&
-                    maker->_layer->_values.convolution.sub_pixel_scale_factor == 1,
+        REQUIRE(producer->_layerSource,
+                "a convolution that was made without a data source cannot be trained");
+        REQUIRE(!_layer->_hasFusedWork && !producer->_layer->_hasFusedWork &&
+                    producer->_layer->_values.convolution.sub_pixel_scale_factor == 1,
                 "a convolution with fused work or a sub-pixel factor has no gradient");
     }
-    return &state->_record->_use;
+    return &state->_record->_invocation;
 }
 
 - (void)configureFrom:(const mpsnn_kernel_invocation *)forward {
     if (_op.family == MPSNN_FAMILY_FORWARD_LOSS)
         return; /* it is no MPSCNNGradientKernel */
     for (NSUInteger i = 0; i < 2; i++) {
-        mpsnn_source_region reading = reading_after(forward, &_op, i);
-        StandInInput input = {
-            {reading.x, reading.y, 0}, reading.first_channel, reading.channels, reading.edge_mode};
-        [self setInput:input at:i];
+        mpsnn_source_region region = expected_source_region(forward, &_op, i);
+        StandInSourceSettings input = {
+            {region.x, region.y, 0}, region.first_channel, region.channels, region.edge_mode};
+        [self setSettings:input at:i];
     }
     MPSCNNGradientKernel *kernel = (MPSCNNGradientKernel *)self;
     mpsnn_size strides = strides_of(forward, &_op, self.window);
@@ -141,18 +142,21 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
 }
 
 /* Only the exact derivative is modelled, so the kernel must be as the method above leaves it. */
-- (void)checkConfiguration:(mpsnn_kernel_invocation *)use from:(const mpsnn_kernel_invocation *)forward {
+- (void)checkConfiguration:(mpsnn_kernel_invocation *)invocation
+                      from:(const mpsnn_kernel_invocation *)forward {
     MPSCNNGradientKernel *kernel = (MPSCNNGradientKernel *)self;
     MPSOffset offset = mirrored_offset(forward, self.window);
-    mpsnn_size strides = {
-        kernel.secondaryStrideInPixelsX, kernel.secondaryStrideInPixelsY,
-        _op.family == MPSNN_FAMILY_ARITHMETIC ? use->op.parameters.arithmetic.secondary_stride.channels : 1};
+    mpsnn_size strides = {kernel.secondaryStrideInPixelsX, kernel.secondaryStrideInPixelsY,
+                          _op.family == MPSNN_FAMILY_ARITHMETIC
+                              ? invocation->op.parameters.arithmetic.secondary_stride.channels
+                              : 1};
     BOOL isConfigured = kernel.kernelOffsetX == offset.x && kernel.kernelOffsetY == offset.y &&
                         standin_same_size(strides, strides_of(forward, &_op, self.window));
     BOOL hasWeights =
         forward->op.family == MPSNN_FAMILY_CONVOLUTION || forward->op.family == MPSNN_FAMILY_NORMALIZATION;
     for (NSUInteger i = 0; i < 2; i++) {
-        mpsnn_source_region *own = use->source_regions + i, wanted = reading_after(forward, &_op, i);
+        mpsnn_source_region *own = invocation->source_regions + i,
+                            wanted = expected_source_region(forward, &_op, i);
         mpsnn_size size = own->shape.size;
         REQUIRE(size.width == wanted.shape.size.width && size.height == wanted.shape.size.height &&
                     size.channels >= wanted.first_channel + wanted.channels,
@@ -169,26 +173,26 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
         _op.class_name);
 }
 
-- (void)completeGradient:(mpsnn_kernel_invocation *)use from:(const mpsnn_kernel_invocation *)forward {
+- (void)completeGradient:(mpsnn_kernel_invocation *)invocation from:(const mpsnn_kernel_invocation *)forward {
     if (_op.family != MPSNN_FAMILY_FORWARD_LOSS)
-        [self checkConfiguration:use from:forward];
+        [self checkConfiguration:invocation from:forward];
     if (forward)
-        complete_parameters(&use->op, &forward->op);
+        complete_parameters(&invocation->op, &forward->op);
 }
 
-- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_invocation *)use
+- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_invocation *)invocation
                         from:(const mpsnn_kernel_invocation *)forward {
     if (_op.family == MPSNN_FAMILY_PAD)
         return forward->source_regions[0].shape.size;
     if (_op.family != MPSNN_FAMILY_FORWARD_LOSS)
         return standin_size_read(forward->source_regions[_op.operand]);
     mpsnn_image_shape shapes[MPSNN_MAX_KERNEL_SOURCES] = {0};
-    for (uint32_t i = 0; i < use->op.source_count; i++) {
-        REQUIRE(!use->source_regions[i].x && !use->source_regions[i].y, "a %s supports no offset",
-                _op.class_name);
-        shapes[i].size = standin_size_read(use->source_regions[i]);
+    for (uint32_t i = 0; i < invocation->op.source_count; i++) {
+        REQUIRE(!invocation->source_regions[i].x && !invocation->source_regions[i].y,
+                "a %s supports no offset", _op.class_name);
+        shapes[i].size = standin_size_read(invocation->source_regions[i]);
     }
-    REQUIRE(standin_same_size(shapes[0].size, standin_loss_size(&use->op, 1, shapes)),
+    REQUIRE(standin_same_size(shapes[0].size, standin_loss_size(&invocation->op, 1, shapes)),
             "an incoming gradient does not have the size of the forward result");
     return shapes[1].size;
 }

@@ -1,10 +1,10 @@
 /* The states of a call. */
 #import "kernels/kernel_call.h"
 
-#import "graph/plan.h"
+#import "graph/graph_ir.h"
 #import "loss.h"
 
-@implementation StandInRecord
+@implementation StandInStateRecord
 @end
 
 /* Apple's states take their settings when they are made, so an encode must have the same. */
@@ -31,19 +31,20 @@ static BOOL masks_alike(const mpsnn_op *a, const mpsnn_op *b) {
 
 /* Shows the buffers that the engine's state has by now. */
 static void refresh_parts(MPSState *state) {
-    StandInRecord *record = state->_record;
-    MPSKernel *maker = record->_maker;
-    if (!maker->_layer || !record->_engineState)
+    StandInStateRecord *record = state->_record;
+    MPSKernel *producer = record->_producer;
+    if (!producer->_layer || !record->_engineState)
         return;
     mpsnn_state_parts given = {0};
-    standin_check(ENGINE->state_parts(record->_engineState->_pointer, &record->_use.op, &given));
+    standin_check(ENGINE->state_parts(record->_engineState->_pointer, &record->_invocation.op, &given));
     StandInBuffer *parts[MPSNN_STATE_PART_COUNT];
     for (int i = 0; i < MPSNN_STATE_PART_COUNT; i++) {
         parts[i] = [record->_parts objectForKey:@(i)];
         if (parts[i] && given.parts[i].buffer)
             ENGINE->release(given.parts[i].buffer);
         else if (given.parts[i].buffer) {
-            parts[i] = standin_adopt_part(&given, i, &maker->_layer->_values, maker.device, state->_lease);
+            parts[i] = standin_adopt_part(&given, i, &producer->_layer->_values, producer.device,
+                                          state->_readCounter);
             [record->_parts setObject:parts[i] forKey:@(i)];
         }
     }
@@ -66,26 +67,27 @@ static BOOL is_transpose(const mpsnn_op *op) {
         return nil;
     REQUIRE(_encoding.images == 1, "states for an MPSImage of several images are not modelled");
     void **pointers = SCRATCH(void *, _encoding.batch_size);
-    if (standin_volume(_use.clip.size))
+    if (standin_element_count(_invocation.clip.size))
         standin_check(ENGINE->kernel_states(_kernel->_engineKernel->_pointer, NULL, &_encoding, pointers));
     NSMutableArray *states = [NSMutableArray array];
     for (NSUInteger i = 0; i < _encoding.batch_size; i++) {
-        if (i > 0 && standin_serves_whole_batch(&_use.op)) {
+        if (i > 0 && standin_serves_whole_batch(&_invocation.op)) {
             [states addObject:states.firstObject];
             continue;
         }
-        MPSState *state = standin_state_for(&_use.op, _kernel, _use.source_regions[0].shape.size,
-                                            areTemporary ? [StandInLease leaseOn:_commands] : nil);
-        StandInRecord *record = state->_record = [ALLOC(StandInRecord) init];
-        record->_maker = [_kernel retain];
+        MPSState *state =
+            standin_state_for(&_invocation.op, _kernel, _invocation.source_regions[0].shape.size,
+                              areTemporary ? [StandInReadCounter counterOn:_commands] : nil);
+        StandInStateRecord *record = state->_record = [ALLOC(StandInStateRecord) init];
+        record->_producer = [_kernel retain];
         record->_engineState = pointers[i] ? [[StandInEngineObject adopt:pointers[i]] retain] : nil;
         record->_parts = [NSMutableDictionary new];
-        record->_use = _use;
-        if (is_transpose(&_use.op)) {
-            MPSCNNConvolutionGradientState *undone =
+        record->_invocation = _invocation;
+        if (is_transpose(&_invocation.op)) {
+            MPSCNNConvolutionGradientState *original =
                 (MPSCNNConvolutionGradientState *)_sourceStates.firstObject;
-            record->_undoneState = [undone retain];
-            ((MPSCNNConvolutionGradientState *)state)->_convolution = [undone.convolution retain];
+            record->_convolutionState = [original retain];
+            ((MPSCNNConvolutionGradientState *)state)->_convolution = [original.convolution retain];
         }
         refresh_parts(state);
         [states addObject:state];
@@ -96,8 +98,9 @@ static BOOL is_transpose(const mpsnn_op *op) {
 - (void **)engineStatesOf:(MPSStateBatch *)states {
     void **pointers = SCRATCH(void *, states.count), **next = pointers;
     for (MPSState *state in states) {
-        REQUIRE(state->_record, "a %s was given a state that no image kernel made", _use.op.class_name);
-        REQUIRE(state->_record->_engineState || !standin_volume(_use.clip.size),
+        REQUIRE(state->_record, "a %s was given a state that no image kernel made",
+                _invocation.op.class_name);
+        REQUIRE(state->_record->_engineState || !standin_element_count(_invocation.clip.size),
                 "a state was made for an empty clip");
         [state useOn:_commands];
         if (state->_record->_engineState) {
@@ -105,30 +108,31 @@ static BOOL is_transpose(const mpsnn_op *op) {
             *next++ = state->_record->_engineState->_pointer;
         }
     }
-    BOOL isShared = standin_serves_whole_batch(&states.firstObject->_record->_use.op);
+    BOOL isShared = standin_serves_whole_batch(&states.firstObject->_record->_invocation.op);
     REQUIRE(standin_distinct(states).count == (isShared ? 1 : states.count),
             isShared ? "a %s takes one state for the whole batch" : "a %s takes a state for each image",
-            _use.op.class_name);
+            _invocation.op.class_name);
     return pointers;
 }
 
 - (void)checkWritable:(MPSStateBatch *)states {
     for (MPSState *state in states) {
-        REQUIRE(state->_record->_maker == _kernel || masks_alike(&state->_record->_use.op, &_use.op),
-                "a %s was given the state of another kernel", _use.op.class_name);
-        REQUIRE(same_settings(&state->_record->_use, &_use),
+        REQUIRE(state->_record->_producer == _kernel ||
+                    masks_alike(&state->_record->_invocation.op, &_invocation.op),
+                "a %s was given the state of another kernel", _invocation.op.class_name);
+        REQUIRE(same_settings(&state->_record->_invocation, &_invocation),
                 "a %s was encoded with other settings or sizes than its state was made with",
-                _use.op.class_name);
+                _invocation.op.class_name);
     }
 }
 
 - (void)takeLabels {
-    REQUIRE(_sourceStates, "a %s needs labels", _use.op.class_name);
+    REQUIRE(_sourceStates, "a %s needs labels", _invocation.op.class_name);
     void **pointers = SCRATCH(void *, _sourceStates.count), **next = pointers;
     for (MPSCNNLossLabels *labels in _sourceStates) {
         REQUIRE([labels isKindOfClass:[MPSCNNLossLabels class]], "a loss wants labels, not a %s",
                 object_getClassName(labels));
-        *next++ = [labels engineStateFor:standin_loss_of(&_use.op) sourceSize:_use.clip.size
+        *next++ = [labels engineStateFor:standin_loss_of(&_invocation.op) sourceSize:_invocation.clip.size
                                batchSize:_sourceStates.count
                                       on:_commands
                               afterwards:_laterSteps];
@@ -149,7 +153,7 @@ static BOOL is_transpose(const mpsnn_op *op) {
 }
 
 - (void)takeStates {
-    const mpsnn_op *op = &_use.op;
+    const mpsnn_op *op = &_invocation.op;
     if (_destinationStates) {
         _encoding.destination_states = [self engineStatesOf:_destinationStates];
         [self checkWritable:_destinationStates];
@@ -157,9 +161,10 @@ static BOOL is_transpose(const mpsnn_op *op) {
     if (op->family == MPSNN_FAMILY_LOSS || op->family == MPSNN_FAMILY_YOLO_LOSS)
         return [self takeLabels];
     if (is_transpose(op)) {
-        MPSState *undone = _destinationStates ? _destinationStates.firstObject->_record->_undoneState : nil;
-        if (undone && !_sourceStates)
-            _sourceStates = [@[ undone ] retain];
+        MPSState *original =
+            _destinationStates ? _destinationStates.firstObject->_record->_convolutionState : nil;
+        if (original && !_sourceStates)
+            _sourceStates = [@[ original ] retain];
         for (MPSState *state in _sourceStates)
             [state useOn:_commands];
         return;
@@ -167,7 +172,7 @@ static BOOL is_transpose(const mpsnn_op *op) {
     if (!_sourceStates)
         return;
     _encoding.source_states = [self engineStatesOf:_sourceStates];
-    StandInRecord *record = _sourceStates.firstObject->_record;
+    StandInStateRecord *record = _sourceStates.firstObject->_record;
     BOOL isStatistics = op->family == MPSNN_FAMILY_STATISTICS;
     _encoding.continues = isStatistics && record->_lastKernel == [_kernel class];
     if (!op->is_gradient && !isStatistics)
@@ -177,7 +182,7 @@ static BOOL is_transpose(const mpsnn_op *op) {
     for (MPSState *state in _sourceStates) {
         REQUIRE(state->_record->_isWritten, "a %s was given a state that no forward encode wrote",
                 op->class_name);
-        REQUIRE(same_settings([_kernel forwardIn:state], &record -> _use),
+        REQUIRE(same_settings([_kernel forwardIn:state], &record -> _invocation),
                 "the states of a batch differ in their settings");
     }
     REQUIRE(isStatistics || !is_batch_normalization(op) || record->_hasGradients,
@@ -188,13 +193,13 @@ static BOOL is_transpose(const mpsnn_op *op) {
             [self accumulateIn:buffer];
 }
 
-- (void)settleStates {
-    const mpsnn_op *op = &_use.op;
+- (void)finishStates {
+    const mpsnn_op *op = &_invocation.op;
     BOOL isStatistics = op->family == MPSNN_FAMILY_STATISTICS;
     BOOL normalizes = is_batch_normalization(op) && !op->is_gradient && !isStatistics;
     for (MPSState *state in standin_distinct(normalizes ? _sourceStates : _destinationStates)) {
-        StandInRecord *record = state->_record;
-        record->_use = _use;
+        StandInStateRecord *record = state->_record;
+        record->_invocation = _invocation;
         record->_isWritten = YES;
         if (op->family == MPSNN_FAMILY_DROPOUT && record->_engineState)
             [_laterSteps addObject:[state takeMaskOf:record->_engineState on:_kernel.device]];
@@ -202,7 +207,7 @@ static BOOL is_transpose(const mpsnn_op *op) {
         [state useOn:_commands];
     }
     for (MPSState *state in standin_distinct(_sourceStates)) {
-        StandInRecord *record = state->_record;
+        StandInStateRecord *record = state->_record;
         if (record && !is_transpose(op)) {
             record->_lastKernel = [_kernel class];
             if (isStatistics && !op->is_gradient) {
@@ -215,7 +220,7 @@ static BOOL is_transpose(const mpsnn_op *op) {
             refresh_parts(state);
         }
         if (!isStatistics || op->is_gradient)
-            [state->_lease countRead];
+            [state->_readCounter countRead];
     }
 }
 

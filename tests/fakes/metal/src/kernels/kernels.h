@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#import "sizes.h"
-#import "states.h"
+#import "gradient_states.h"
+#import "size_rules.h"
 
 /* A class inherits most of the methods that Apple declares again in it. */
 #pragma clang diagnostic ignored "-Wincomplete-implementation"
@@ -13,7 +13,7 @@ typedef struct {
     MPSOffset offset;
     NSUInteger firstChannel, maxChannels;
     MPSImageEdgeMode edgeMode;
-} StandInInput;
+} StandInSourceSettings;
 
 /* The arguments of any message that encodes, makes states or estimates storage. Each is a batch, unless the
  * selector is for a single image. */
@@ -34,13 +34,13 @@ typedef struct {
 #define SINGLE_AND_BATCH(FORMS) FORMS(, ) FORMS(Batch, s)
 
 /* What a state remembers. */
-@interface StandInRecord : StandInObject {
+@interface StandInStateRecord : StandInObject {
 @public
-    MPSKernel *_maker;
+    MPSKernel *_producer;
     StandInEngineObject *_engineState;
     NSMutableDictionary<NSNumber *, StandInBuffer *> *_parts;
-    MPSState *_undoneState;       /* of a transposed convolution */
-    mpsnn_kernel_invocation _use; /* it points into the maker */
+    MPSState *_convolutionState;         /* of a transposed convolution */
+    mpsnn_kernel_invocation _invocation; /* it points into the maker */
     BOOL _isWritten, _hasGradients;
     Class _lastKernel;
 }
@@ -52,9 +52,9 @@ typedef struct {
 @property(nonatomic) NSUInteger destinationFeatureChannelOffset;
 @property(nonatomic, retain) id<MPSNNPadding> padding;
 @property(nonatomic, retain) id<MPSImageAllocator> destinationImageAllocator;
-- (StandInInput)inputAt:(NSUInteger)index;
-- (void)setInput:(StandInInput)input at:(NSUInteger)index;
-- (void)showWindow:(mpsnn_window)window;
+- (StandInSourceSettings)settingsOfSource:(NSUInteger)index;
+- (void)setSettings:(StandInSourceSettings)input at:(NSUInteger)index;
+- (void)setWindowProperties:(mpsnn_window)window;
 @end
 
 @interface MPSKernel (StandInOperation)
@@ -62,9 +62,9 @@ typedef struct {
  * layer, which is nil if it fails to load. Null is for -initWithDevice:. */
 - (instancetype)initWithDevice:(id<MTLDevice>)device preparing:(void (^)(mpsnn_op *op))prepare;
 /* Gives a kernel that has its `_op` and its `_layer` all its properties. */
-- (instancetype)initShowingOperationOn:(id<MTLDevice>)device;
+- (instancetype)initFromOperationOn:(id<MTLDevice>)device;
 /* Copies between the class's own properties and an operation. See LINK. */
-- (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing;
+- (void)link:(mpsnn_op *)op toProperties:(BOOL)toProperties;
 /* Whether Apple marks an inherited encode as unavailable. */
 - (BOOL)lacksSelector:(const char *)selector;
 - (mpsnn_op)operation;
@@ -75,21 +75,23 @@ typedef struct {
 - (mpsnn_neuron)keepNeuron:(MPSNNNeuronDescriptor *)descriptor;
 - (void)loadLayerFrom:(id)source;
 /* `what` is one MPSNN_UPDATES_ bit. */
-- (void)reload:(uint32_t)what;
-- (void)reload:(uint32_t)what from:(MPSState *)state on:(id<MTLCommandBuffer>)commandBuffer;
+- (void)reload:(uint32_t)updateKind;
+- (void)reload:(uint32_t)updateKind from:(MPSState *)state on:(id<MTLCommandBuffer>)commandBuffer;
 @end
 
-#define LINK(property, field) (isShowing ? (void)(property = op->field) : (void)(op->field = property))
-#define LINK_REGION(property, field) standin_link_region(&property, op->field, isShowing)
+#define LINK(property, field) (toProperties ? (void)(property = op->field) : (void)(op->field = property))
+#define LINK_REGION(property, field) standin_link_region(&property, op->field, toProperties)
 // clang-format off
-#define LINKS(...) - (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing { [super link:op isShowing:isShowing]; __VA_ARGS__; }
+#define LINKS(...) - (void)link:(mpsnn_op *)op toProperties:(BOOL)toProperties { [super link:op toProperties:toProperties]; __VA_ARGS__; }
 // clang-format on
 
-@interface MPSKernel (StandInUse)
+@interface MPSKernel (StandInInvocation)
 /* The kernel as it is set for these sources, with no destination yet. `state` is the first source state. */
-- (mpsnn_kernel_invocation)useOf:(NSArray<MPSImage *> *)sources state:(MPSState *)state;
+- (mpsnn_kernel_invocation)invocationFor:(NSArray<MPSImage *> *)sources state:(MPSState *)state;
 /* Adds the destination and the clip, which may be empty. */
-- (void)aim:(mpsnn_kernel_invocation *)use at:(mpsnn_image_shape)destination state:(MPSState *)state;
+- (void)setClipOf:(mpsnn_kernel_invocation *)invocation
+               at:(mpsnn_image_shape)destination
+            state:(MPSState *)state;
 /* Applies the padding and the state to the kernel. Zeros in `reshaped` keep the size. */
 - (MPSImageDescriptor *)descriptorFor:(NSArray<MPSImage *> *)sources
                                states:(NSArray<MPSState *> *)states
@@ -100,8 +102,8 @@ typedef struct {
 /* Checks a gradient kernel's state, and gives the encode that wrote it. Null for a loss that has none. */
 - (const mpsnn_kernel_invocation *)forwardIn:(MPSState *)state;
 - (void)configureFrom:(const mpsnn_kernel_invocation *)forward;
-- (void)completeGradient:(mpsnn_kernel_invocation *)use from:(const mpsnn_kernel_invocation *)forward;
-- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_invocation *)use
+- (void)completeGradient:(mpsnn_kernel_invocation *)invocation from:(const mpsnn_kernel_invocation *)forward;
+- (mpsnn_size)sizeOfGradient:(const mpsnn_kernel_invocation *)invocation
                         from:(const mpsnn_kernel_invocation *)forward;
 @end
 
@@ -115,11 +117,11 @@ typedef struct {
 
 #pragma GCC visibility push(hidden)
 
-void standin_reload_in_graph(MPSKernel *kernel, uint32_t what, MPSState *state,
+void standin_reload_in_graph(MPSKernel *kernel, uint32_t updateKind, MPSState *state,
                              id<MTLCommandBuffer> commandBuffer);
 /* Nil if no kernel has that operation. */
 Class standin_kernel_class(const mpsnn_op *op);
-void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL isShowing);
+void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL toProperties);
 /* The window of a convolution, a pooling or a spatial normalization, else one pixel. */
 mpsnn_window standin_window(const mpsnn_op *op, StandInLayer *layer);
 
@@ -128,8 +130,8 @@ static inline mpsnn_image_shape standin_shape(MPSImage *image) {
 }
 
 /* The part of a source that a reading takes channels from. */
-static inline mpsnn_size standin_size_read(mpsnn_source_region reading) {
-    return (mpsnn_size){reading.shape.size.width, reading.shape.size.height, reading.channels};
+static inline mpsnn_size standin_size_read(mpsnn_source_region region) {
+    return (mpsnn_size){region.shape.size.width, region.shape.size.height, region.channels};
 }
 
 static inline BOOL standin_is(const mpsnn_op *op, mpsnn_family family, uint32_t kind) {
@@ -139,5 +141,5 @@ static inline BOOL standin_is(const mpsnn_op *op, mpsnn_family family, uint32_t 
 #pragma GCC visibility pop
 
 // clang-format off
-#define KERNEL_CLASS(Name, ...) @implementation Name MECHANICAL_##Name __VA_ARGS__ @end
+#define KERNEL_CLASS(Name, ...) @implementation Name GENERATED_##Name __VA_ARGS__ @end
 // clang-format on

@@ -71,7 +71,7 @@
 
 @implementation MPSCNNKernel
 
-MECHANICAL_MPSCNNKernel
+GENERATED_MPSCNNKernel
 COMMON_METHODS
 DESCRIPTOR_METHOD
 SINGLE_AND_BATCH(UNARY_FORMS)
@@ -79,18 +79,19 @@ STORAGE_METHOD(encodingStorageSizeForSourceImage:(id)source, source)
 STORAGE_METHOD(batchEncodingStorageSizeForSourceImage:(id)source, source)
     // clang-format on
 
-    - (StandInInput)inputAt : (NSUInteger)index {
-    return (StandInInput){_offset, _sourceFeatureChannelOffset, _sourceFeatureChannelMaxCount, _edgeMode};
+    - (StandInSourceSettings)settingsOfSource : (NSUInteger)index {
+    return (StandInSourceSettings){_offset, _sourceFeatureChannelOffset, _sourceFeatureChannelMaxCount,
+                                   _edgeMode};
 }
 
-- (void)setInput:(StandInInput)input at:(NSUInteger)index {
+- (void)setSettings:(StandInSourceSettings)input at:(NSUInteger)index {
     _offset = input.offset;
     _sourceFeatureChannelOffset = input.firstChannel;
     _sourceFeatureChannelMaxCount = input.maxChannels;
     _edgeMode = input.edgeMode;
 }
 
-- (void)showWindow:(mpsnn_window)window {
+- (void)setWindowProperties:(mpsnn_window)window {
     _kernelWidth = window.kernel_width;
     _kernelHeight = window.kernel_height;
     _strideInPixelsX = window.stride_x;
@@ -106,7 +107,7 @@ STORAGE_METHOD(batchEncodingStorageSizeForSourceImage:(id)source, source)
 // clang-format off
 @implementation MPSCNNBinaryKernel
 
-MECHANICAL_MPSCNNBinaryKernel
+GENERATED_MPSCNNBinaryKernel
 COMMON_METHODS
 DESCRIPTOR_METHOD
 SINGLE_AND_BATCH(BINARY_FORMS)
@@ -114,15 +115,15 @@ STORAGE_METHOD(encodingStorageSizeForPrimaryImage:(id)first secondaryImage:(id)s
 STORAGE_METHOD(batchEncodingStorageSizeForPrimaryImage:(id)first secondaryImage:(id)second, first, second)
     // clang-format on
 
-    - (StandInInput)inputAt : (NSUInteger)index {
+    - (StandInSourceSettings)settingsOfSource : (NSUInteger)index {
     if (index == 0)
-        return (StandInInput){_primaryOffset, _primarySourceFeatureChannelOffset,
-                              _primarySourceFeatureChannelMaxCount, _primaryEdgeMode};
-    return (StandInInput){_secondaryOffset, _secondarySourceFeatureChannelOffset,
-                          _secondarySourceFeatureChannelMaxCount, _secondaryEdgeMode};
+        return (StandInSourceSettings){_primaryOffset, _primarySourceFeatureChannelOffset,
+                                       _primarySourceFeatureChannelMaxCount, _primaryEdgeMode};
+    return (StandInSourceSettings){_secondaryOffset, _secondarySourceFeatureChannelOffset,
+                                   _secondarySourceFeatureChannelMaxCount, _secondaryEdgeMode};
 }
 
-- (void)setInput:(StandInInput)input at:(NSUInteger)index {
+- (void)setSettings:(StandInSourceSettings)input at:(NSUInteger)index {
     *(index ? &_secondaryOffset : &_primaryOffset) = input.offset;
     *(index ? &_secondarySourceFeatureChannelOffset : &_primarySourceFeatureChannelOffset) =
         input.firstChannel;
@@ -131,7 +132,7 @@ STORAGE_METHOD(batchEncodingStorageSizeForPrimaryImage:(id)first secondaryImage:
     *(index ? &_secondaryEdgeMode : &_primaryEdgeMode) = input.edgeMode;
 }
 
-- (void)showWindow:(mpsnn_window)window {
+- (void)setWindowProperties:(mpsnn_window)window {
     _primaryKernelWidth = _secondaryKernelWidth = window.kernel_width;
     _primaryKernelHeight = _secondaryKernelHeight = window.kernel_height;
     _primaryStrideInPixelsX = _secondaryStrideInPixelsX = window.stride_x;
@@ -147,7 +148,7 @@ STORAGE_METHOD(batchEncodingStorageSizeForPrimaryImage:(id)first secondaryImage:
 KERNEL_CLASS(MPSCNNGradientKernel, SINGLE_AND_BATCH(GRADIENT_FORMS));
 
 typedef struct {
-    StandInInput input;
+    StandInSourceSettings input;
     mpsnn_window window;
 } Source;
 
@@ -159,7 +160,7 @@ typedef struct {
 /* Apple has no public subclass, so it only has properties. */
 @implementation MPSCNNMultiaryKernel
 
-MECHANICAL_MPSCNNMultiaryKernel
+GENERATED_MPSCNNMultiaryKernel
 COMMON_METHODS
 INDEXED(MPSOffset, offsetAtIndex, Offset, input.offset)
 INDEXED(NSUInteger, sourceFeatureChannelOffsetAtIndex, SourceFeatureChannelOffset, input.firstChannel)
@@ -185,7 +186,7 @@ INDEXED(NSUInteger, dilationRateYatIndex, DilationRateY, window.dilation_y)
     return (Source *)_inputs.mutableBytes + index;
 }
 
-- (void)showWindow:(mpsnn_window)window {
+- (void)setWindowProperties:(mpsnn_window)window {
     _inputs = [[NSMutableData alloc] initWithLength:_sourceCount * sizeof(Source)];
     for (NSUInteger i = 0; i < _sourceCount; i++)
         *[self sourceAt:i] = (Source){{.maxChannels = NSUIntegerMax}, window};

@@ -2,7 +2,7 @@
 #import "kernels/kernels.h"
 
 /* Lends the arguments of the deprecated initializer to one load. */
-@interface StandInLentWeights : StandInObject {
+@interface StandInRawWeights : StandInObject {
 @public
     MPSCNNConvolutionDescriptor *_descriptor;
     const float *_weights, *_biases;
@@ -10,7 +10,7 @@
 @end
 
 // clang-format off
-@implementation StandInLentWeights
+@implementation StandInRawWeights
 - (MPSCNNConvolutionDescriptor *)descriptor { return _descriptor; }
 - (MPSDataType)dataType { return MPSDataTypeFloat32; }
 - (void *)weights { return (void *)_weights; }
@@ -39,7 +39,7 @@
     WEIGHTS_METHODS \
     CHANNEL_METHODS(inputFeatureChannels, outputFeatureChannels) \
     LINKS(LINK(_accumulatorPrecisionOption, accumulator_precision); \
-          REQUIRE(isShowing || !_layer->_values.keeps_float32 || \
+          REQUIRE(toProperties || !_layer->_values.keeps_float32 || \
                       _accumulatorPrecisionOption == MPSNNConvolutionAccumulatorPrecisionOptionFloat, \
                   "Float32 weights need the Float accumulator")) \
     - (id)exportWeightsAndBiasesWithCommandBuffer:(id)commands resultStateCanBeTemporary:(BOOL)isTemporary { \
@@ -53,17 +53,17 @@
           REQUIRE(_gradientOption <= MPSCNNConvolutionGradientOptionAll, "there is no gradient option %lu", _gradientOption))
 
 #define TRANSPOSE_FORMS(Batch, s) \
-    - (id)encode##Batch##ToCommandBuffer:(id)commands sourceImage##s:(id)source convolutionGradientState##s:(id)undone { \
-        return ENCODE(.sources = {source}, .sourceStates = undone); \
+    - (id)encode##Batch##ToCommandBuffer:(id)commands sourceImage##s:(id)source convolutionGradientState##s:(id)original { \
+        return ENCODE(.sources = {source}, .sourceStates = original); \
     } \
-    - (void)encode##Batch##ToCommandBuffer:(id)commands sourceImage##s:(id)source convolutionGradientState##s:(id)undone \
+    - (void)encode##Batch##ToCommandBuffer:(id)commands sourceImage##s:(id)source convolutionGradientState##s:(id)original \
         destinationImage##s:(id)destination { \
-        ENCODE(.sources = {source}, .sourceStates = undone, .destinations = destination); \
+        ENCODE(.sources = {source}, .sourceStates = original, .destinations = destination); \
     } \
-    - (id)encode##Batch##ToCommandBuffer:(id)commands sourceImage##s:(id)source convolutionGradientState##s:(id)undone \
+    - (id)encode##Batch##ToCommandBuffer:(id)commands sourceImage##s:(id)source convolutionGradientState##s:(id)original \
         destinationState##s:(MPSCNNConvolutionTransposeGradientState##Batch **)states \
         destinationStateIsTemporary:(BOOL)isTemporary { \
-        return ENCODE(.sources = {source}, .sourceStates = undone, .madeStates = states, .makesTemporaryStates = isTemporary); \
+        return ENCODE(.sources = {source}, .sourceStates = original, .madeStates = states, .makesTemporaryStates = isTemporary); \
     }
 // clang-format on
 
@@ -97,21 +97,21 @@ static void load(MPSKernel *kernel, const mpsnn_op *op, id<MPSCNNConvolutionData
 /* A state that may be temporary is so, which is the harder case for a client. */
 static MPSState *export_weights(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, BOOL isTemporary) {
     StandInCommandBuffer *commands = [kernel beginEncoding:commandBuffer];
-    StandInLease *lease = isTemporary ? [StandInLease leaseOn:commands] : nil;
+    StandInReadCounter *counter = isTemporary ? [StandInReadCounter counterOn:commands] : nil;
     const mpsnn_layer_weights *layer = &kernel->_layer->_values;
     mpsnn_state_parts parts = {0};
     standin_check(ENGINE->kernel_export(kernel->_engineKernel->_pointer, commands.engineCommands, &parts));
     MPSState *state = [ALLOC(MPSCNNConvolutionWeightsAndBiasesState)
-        initWithWeights:standin_adopt_part(&parts, MPSNN_PART_WEIGHTS, layer, kernel.device, lease)
-                 biases:standin_adopt_part(&parts, MPSNN_PART_BIASES, layer, kernel.device, lease)];
-    state->_lease = [lease retain];
+        initWithWeights:standin_adopt_part(&parts, MPSNN_PART_WEIGHTS, layer, kernel.device, counter)
+                 biases:standin_adopt_part(&parts, MPSNN_PART_BIASES, layer, kernel.device, counter)];
+    state->_readCounter = [counter retain];
     [state useOn:commands];
     return [state autorelease];
 }
 
 @implementation MPSCNNConvolution
 
-MECHANICAL_MPSCNNConvolution;
+GENERATED_MPSCNNConvolution;
 FORWARD_METHODS;
 MULTIPLIER_METHOD;
 
@@ -122,12 +122,12 @@ MULTIPLIER_METHOD;
                          flags:(MPSCNNConvolutionFlags)flags {
     REQUIRE(![self isKindOfClass:[MPSCNNFullyConnected class]],
             "-[MPSCNNFullyConnected %s] is unavailable on macOS", sel_getName(_cmd));
-    StandInLentWeights *lent = NEW(StandInLentWeights);
-    lent->_descriptor = [(id)descriptor retain];
-    lent->_weights = weights;
-    lent->_biases = biases;
+    StandInRawWeights *raw = NEW(StandInRawWeights);
+    raw->_descriptor = [(id)descriptor retain];
+    raw->_weights = weights;
+    raw->_biases = biases;
     return [self initWithDevice:device preparing:^(mpsnn_op *op) {
-        _layer = [[StandInLayer layerFrom:(id)lent] retain];
+        _layer = [[StandInLayer layerFrom:(id)raw] retain];
         check_layer(op, &_layer->_values);
     }];
 }
@@ -157,7 +157,7 @@ static mpsnn_binary_convolution binary(MPSCNNBinaryConvolutionType type, MPSCNNB
 
 @implementation MPSCNNBinaryConvolution
 
-MECHANICAL_MPSCNNBinaryConvolution;
+GENERATED_MPSCNNBinaryConvolution;
 CHANNEL_METHODS(inputFeatureChannels, outputFeatureChannels);
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device

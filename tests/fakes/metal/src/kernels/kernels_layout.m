@@ -44,7 +44,7 @@ KERNEL_CLASS(MPSNNPadGradient, );
 
 @implementation MPSNNPad
 
-MECHANICAL_MPSNNPad;
+GENERATED_MPSNNPad;
 LINKS(LINK_PADDING(_paddingSizeBefore, before), LINK_PADDING(_paddingSizeAfter, after),
       LINK(_fillValue, parameters.pad.fill_value));
 
@@ -88,7 +88,7 @@ UPSAMPLING_INITIALIZER;
 
 @implementation MPSNNResizeBilinear
 
-MECHANICAL_MPSNNResizeBilinear;
+GENERATED_MPSNNResizeBilinear;
 LINKS(LINK_SIZE, LINK(_alignCorners, parameters.resize.align_corners));
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
@@ -104,7 +104,7 @@ LINKS(LINK_SIZE, LINK(_alignCorners, parameters.resize.align_corners));
 
 @implementation MPSNNCropAndResizeBilinear
 
-MECHANICAL_MPSNNCropAndResizeBilinear;
+GENERATED_MPSNNCropAndResizeBilinear;
 LINKS(LINK_SIZE);
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device

@@ -24,7 +24,7 @@
 KERNEL_CLASS(MPSCNNLoss, LOSS_METHODS() SINGLE_AND_BATCH(LABELS_FORMS));
 KERNEL_CLASS(MPSNNInitialGradient, );
 
-static MPSCNNLoss *new_part(id<MTLDevice> device, mpsnn_loss loss) {
+static MPSCNNLoss *new_term(id<MTLDevice> device, mpsnn_loss loss) {
     return [ALLOC(MPSCNNLoss) initWithDevice:device preparing:^(mpsnn_op *op) {
         op->parameters.loss = loss;
     }];
@@ -32,7 +32,7 @@ static MPSCNNLoss *new_part(id<MTLDevice> device, mpsnn_loss loss) {
 
 @implementation MPSCNNYOLOLoss
 
-MECHANICAL_MPSCNNYOLOLoss;
+GENERATED_MPSCNNYOLOLoss;
 SINGLE_AND_BATCH(LABELS_FORMS);
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device lossDescriptor:(MPSCNNYOLOLossDescriptor *)descriptor {
@@ -43,14 +43,14 @@ SINGLE_AND_BATCH(LABELS_FORMS);
     }];
 }
 
-- (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing {
-    if (!isShowing)
+- (void)link:(mpsnn_op *)op toProperties:(BOOL)toProperties {
+    if (!toProperties)
         return;
     const mpsnn_yolo *yolo = &op->parameters.yolo;
-    _lossXY = new_part(_device, yolo->xy);
-    _lossWH = new_part(_device, yolo->wh);
-    _lossConfidence = new_part(_device, yolo->confidence);
-    _lossClasses = new_part(_device, yolo->classes);
+    _lossXY = new_term(_device, yolo->xy);
+    _lossWH = new_term(_device, yolo->wh);
+    _lossConfidence = new_term(_device, yolo->confidence);
+    _lossClasses = new_term(_device, yolo->classes);
     _scaleXY = yolo->scale_xy;
     _scaleWH = yolo->scale_wh;
     _scaleNoObject = yolo->scale_no_object;
@@ -69,7 +69,7 @@ SINGLE_AND_BATCH(LABELS_FORMS);
 
 @implementation MPSNNForwardLoss
 
-MECHANICAL_MPSNNForwardLoss;
+GENERATED_MPSNNForwardLoss;
 LOSS_METHODS();
 
 - (void)encodeBatchToCommandBuffer:(id<MTLCommandBuffer>)commands
@@ -95,7 +95,7 @@ LOSS_METHODS();
 
 @implementation MPSNNLossGradient
 
-MECHANICAL_MPSNNLossGradient;
+GENERATED_MPSNNLossGradient;
 LOSS_METHODS(LINK(_computeLabelGradients, operand));
 
 - (MPSImageBatch *)encodeBatchToCommandBuffer:(id<MTLCommandBuffer>)commands

@@ -52,20 +52,20 @@ static void set_window(mpsnn_op *op, NSUInteger width, NSUInteger height) {
         ENCODE(.sources = {gradient, source}, .sharedState = state, .destinations = destination); \
     }
 
-#define LINK_TERMS \
+#define LINK_COEFFICIENTS \
     LINK(_alpha, parameters.local.alpha), LINK(_beta, parameters.local.beta), LINK(_delta, parameters.local.delta); \
-    REQUIRE(isShowing || _alpha >= 0, "a local normalization's alpha is negative")
+    REQUIRE(toProperties || _alpha >= 0, "a local normalization's alpha is negative")
 
 #define SQUARE_INITIALIZER \
     - (instancetype)initWithDevice:(id<MTLDevice>)device kernelWidth:(NSUInteger)width kernelHeight:(NSUInteger)height { \
         return [self initWithDevice:device preparing:^(mpsnn_op *op) { set_window(op, width, height); }]; \
     }
-#define SPATIAL_METHODS SQUARE_INITIALIZER LINKS(LINK_TERMS)
+#define SPATIAL_METHODS SQUARE_INITIALIZER LINKS(LINK_COEFFICIENTS)
 #define CONTRAST_METHODS \
     SQUARE_INITIALIZER \
-    LINKS(LINK_TERMS; LINK(_p0, parameters.local.p0), LINK(_pm, parameters.local.pm), LINK(_ps, parameters.local.ps))
+    LINKS(LINK_COEFFICIENTS; LINK(_p0, parameters.local.p0), LINK(_pm, parameters.local.pm), LINK(_ps, parameters.local.ps))
 #define CROSS_CHANNEL_METHODS \
-    LINKS(LINK_TERMS; LINK(_kernelSize, parameters.local.kernel_width)) \
+    LINKS(LINK_COEFFICIENTS; LINK(_kernelSize, parameters.local.kernel_width)) \
     - (instancetype)initWithDevice:(id<MTLDevice>)device kernelSize:(NSUInteger)size { \
         return [self initWithDevice:device preparing:^(mpsnn_op *op) { set_window(op, size, size); }]; \
     }
@@ -73,7 +73,7 @@ static void set_window(mpsnn_op *op, NSUInteger width, NSUInteger height) {
 
 @implementation MPSCNNBatchNormalization
 
-MECHANICAL_MPSCNNBatchNormalization;
+GENERATED_MPSCNNBatchNormalization;
 DATA_SOURCE_METHODS;
 SINGLE_AND_BATCH(BATCH_FORMS);
 LACKS(strstr(selector, "destinationState"));

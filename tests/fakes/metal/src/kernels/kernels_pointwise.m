@@ -9,7 +9,7 @@
             op->kind = descriptor.neuronType; \
         }]; \
     } \
-    LINKS(if (isShowing) _data = [standin_neuron_descriptor(op->parameters.neuron).data retain]; \
+    LINKS(if (toProperties) _data = [standin_neuron_descriptor(op->parameters.neuron).data retain]; \
           LINK(_neuronType, parameters.neuron.type), LINK(_a, parameters.neuron.a), LINK(_b, parameters.neuron.b), \
           LINK(_c, parameters.neuron.c))
 
@@ -58,7 +58,7 @@ NEURON_ABC(Logarithm)
     LINK(_##which##StrideInFeatureChannels, parameters.arithmetic.which##_stride.channels); \
     REQUIRE((_##which##StrideInPixelsX | _##which##StrideInPixelsY | _##which##StrideInFeatureChannels) <= 1, \
             "an arithmetic stride is above 1")
-#define LINK_TERMS \
+#define LINK_COEFFICIENTS \
     LINK(_primaryScale, parameters.arithmetic.primary_scale), LINK(_secondaryScale, parameters.arithmetic.secondary_scale), \
     LINK(_bias, parameters.arithmetic.bias), LINK(_minimumValue, parameters.arithmetic.minimum_value), \
     LINK(_maximumValue, parameters.arithmetic.maximum_value), LINK_STRIDES(secondary)
@@ -79,7 +79,8 @@ KERNEL_CLASS(MPSCNNLogSoftMaxGradient, );
 KERNEL_CLASS(MPSCNNDropout, DROPOUT_METHODS);
 KERNEL_CLASS(MPSCNNDropoutGradient, DROPOUT_METHODS);
 
-KERNEL_CLASS(MPSCNNArithmetic, LINKS(LINK_TERMS; LINK_STRIDES(primary)) SINGLE_AND_BATCH(ARITHMETIC_FORMS));
+KERNEL_CLASS(MPSCNNArithmetic,
+             LINKS(LINK_COEFFICIENTS; LINK_STRIDES(primary)) SINGLE_AND_BATCH(ARITHMETIC_FORMS));
 KERNEL_CLASS(MPSCNNAdd, );
 KERNEL_CLASS(MPSCNNSubtract, );
 KERNEL_CLASS(MPSCNNMultiply, );
@@ -87,10 +88,10 @@ KERNEL_CLASS(MPSCNNDivide, );
 
 @implementation MPSNNCompare
 
-MECHANICAL_MPSNNCompare;
+GENERATED_MPSNNCompare;
 
-- (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing {
-    [super link:op isShowing:isShowing];
+- (void)link:(mpsnn_op *)op toProperties:(BOOL)toProperties {
+    [super link:op toProperties:toProperties];
     LINK(_comparisonType, parameters.arithmetic.comparison_type);
     LINK(_threshold, attributes.threshold);
     REQUIRE(_comparisonType <= MPSNNComparisonTypeGreaterOrEqual, "there is no comparison type %lu",
@@ -101,8 +102,8 @@ MECHANICAL_MPSNNCompare;
 
 @implementation MPSCNNArithmeticGradient
 
-MECHANICAL_MPSCNNArithmeticGradient;
-LINKS(LINK_TERMS; LINK(_isSecondarySourceFilter, operand));
+GENERATED_MPSCNNArithmeticGradient;
+LINKS(LINK_COEFFICIENTS; LINK(_isSecondarySourceFilter, operand));
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device isSecondarySourceFilter:(BOOL)isSecondary {
     return [self initWithDevice:device preparing:^(mpsnn_op *op) {

@@ -50,11 +50,11 @@ DILATED_INITIALIZER;
 
 @implementation MPSCNNPoolingGradient
 
-MECHANICAL_MPSCNNPoolingGradient;
+GENERATED_MPSCNNPoolingGradient;
 POOLING_INITIALIZERS;
 
-- (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing {
-    if (isShowing)
+- (void)link:(mpsnn_op *)op toProperties:(BOOL)toProperties {
+    if (toProperties)
         _sourceSize = MTLSizeMake(NSUIntegerMax, NSUIntegerMax, NSUIntegerMax);
     op->attributes.source_width = _sourceSize.width;
     op->attributes.source_height = _sourceSize.height;
@@ -93,7 +93,7 @@ KERNEL_CLASS(MPSNNReduceFeatureChannelsAndWeightsMean, );
 
 @implementation MPSNNReduceFeatureChannelsAndWeightsSum
 
-MECHANICAL_MPSNNReduceFeatureChannelsAndWeightsSum;
+GENERATED_MPSNNReduceFeatureChannelsAndWeightsSum;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device doWeightedSumByNonZeroWeights:(bool)divides {
     return [self initWithDevice:device preparing:^(mpsnn_op *op) {
@@ -106,7 +106,7 @@ MECHANICAL_MPSNNReduceFeatureChannelsAndWeightsSum;
 
 @implementation MPSNNLocalCorrelation
 
-MECHANICAL_MPSNNLocalCorrelation;
+GENERATED_MPSNNLocalCorrelation;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
                      windowInX:(NSUInteger)windowX
@@ -121,8 +121,8 @@ MECHANICAL_MPSNNLocalCorrelation;
     }];
 }
 
-- (void)link:(mpsnn_op *)op isShowing:(BOOL)isShowing {
-    [super link:op isShowing:isShowing];
+- (void)link:(mpsnn_op *)op toProperties:(BOOL)toProperties {
+    [super link:op toProperties:toProperties];
     LINK(_windowInX, parameters.pair.window_x);
     LINK(_windowInY, parameters.pair.window_y);
     LINK(_strideInX, parameters.pair.stride_x);

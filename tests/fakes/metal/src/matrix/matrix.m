@@ -1,5 +1,5 @@
 /* Matrices and vectors. A vector is laid out as a matrix with one row for each of its `vectors`. */
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 NSUInteger standin_size_of(MPSDataType type) {
     NSUInteger size = (type & 0xFFFF) / 8;
@@ -19,10 +19,10 @@ static void check_row_bytes(NSUInteger rowBytes, NSUInteger columns, MPSDataType
 
 /* Gives a new matrix or vector its own buffer, which is temporary if there is a lease. */
 static id with_new_buffer(id object, id descriptor, NSUInteger length, id<MTLDevice> device,
-                          StandInLease *lease) {
+                          StandInReadCounter *counter) {
     REQUIRE(descriptor, "the descriptor is nil");
     StandInBuffer *buffer = [StandInBuffer bufferOn:device length:length mode:MTLStorageModeManaged
-                                              lease:lease];
+                                            counter:counter];
     if (buffer)
         return [object initWithBuffer:buffer descriptor:descriptor];
     [object release];
@@ -31,7 +31,7 @@ static id with_new_buffer(id object, id descriptor, NSUInteger length, id<MTLDev
 
 @implementation MPSMatrixDescriptor
 
-MECHANICAL_MPSMatrixDescriptor;
+GENERATED_MPSMatrixDescriptor;
 
 + (instancetype)matrixDescriptorWithRows:(NSUInteger)rows
                                  columns:(NSUInteger)columns
@@ -76,7 +76,7 @@ MECHANICAL_MPSMatrixDescriptor;
 
 @implementation MPSVectorDescriptor
 
-MECHANICAL_MPSVectorDescriptor;
+GENERATED_MPSVectorDescriptor;
 
 + (instancetype)vectorDescriptorWithLength:(NSUInteger)length dataType:(MPSDataType)type {
     return [self vectorDescriptorWithLength:length vectors:1 vectorBytes:length * standin_size_of(type)
@@ -109,7 +109,7 @@ MECHANICAL_MPSVectorDescriptor;
 
 @implementation MPSMatrix
 
-MECHANICAL_MPSMatrix;
+GENERATED_MPSMatrix;
 
 - (instancetype)initWithBuffer:(id<MTLBuffer>)buffer descriptor:(MPSMatrixDescriptor *)descriptor {
     return [self initWithBuffer:buffer offset:0 descriptor:descriptor];
@@ -124,7 +124,7 @@ MECHANICAL_MPSMatrix;
     _data = [standin_buffer(buffer) retain];
     _device = [buffer.device retain];
     if ([self isKindOfClass:[MPSTemporaryMatrix class]])
-        _lease = [standin_buffer(buffer)->_lease retain];
+        _readCounter = [standin_buffer(buffer)->_readCounter retain];
     _offset = offset;
     _rows = descriptor.rows;
     _columns = descriptor.columns;
@@ -151,7 +151,7 @@ MECHANICAL_MPSMatrix;
 
 @implementation MPSVector
 
-MECHANICAL_MPSVector;
+GENERATED_MPSVector;
 
 - (instancetype)initWithBuffer:(id<MTLBuffer>)buffer descriptor:(MPSVectorDescriptor *)descriptor {
     return [self initWithBuffer:buffer offset:0 descriptor:descriptor];
@@ -166,7 +166,7 @@ MECHANICAL_MPSVector;
     _data = [standin_buffer(buffer) retain];
     _device = [buffer.device retain];
     if ([self isKindOfClass:[MPSTemporaryVector class]])
-        _lease = [standin_buffer(buffer)->_lease retain];
+        _readCounter = [standin_buffer(buffer)->_readCounter retain];
     _offset = offset;
     _length = descriptor.length;
     _vectors = descriptor.vectors;
@@ -190,9 +190,9 @@ MECHANICAL_MPSVector;
 @end
 
 static id make_temporary(Class kind, id descriptor, id<MTLCommandBuffer> commandBuffer) {
-    StandInLease *lease = [StandInLease leaseOn:standin_commands(commandBuffer)];
-    return [with_new_buffer([kind alloc], descriptor, [descriptor bufferLength], commandBuffer.device, lease)
-        autorelease];
+    StandInReadCounter *counter = [StandInReadCounter counterOn:standin_commands(commandBuffer)];
+    return [with_new_buffer([kind alloc], descriptor, [descriptor bufferLength], commandBuffer.device,
+                            counter) autorelease];
 }
 
 @implementation MPSTemporaryMatrix

@@ -1,5 +1,5 @@
 /* Copies between matrices, and between matrices and images. */
-#import "windows.h"
+#import "matrix/matrix_views.h"
 
 @implementation MPSMatrixCopyDescriptor
 
@@ -50,7 +50,7 @@
 
 @implementation MPSMatrixCopy
 
-MECHANICAL_MPSMatrixCopy;
+GENERATED_MPSMatrixCopy;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
                       copyRows:(NSUInteger)rows
@@ -59,7 +59,7 @@ MECHANICAL_MPSMatrixCopy;
      destinationsAreTransposed:(BOOL)destinationsAreTransposed {
     REQUIRE(rows && columns, "a copy has a size of 0");
     self = [self initWithDevice:device
-                          fixed:(mpsnn_matrix_kernel){
+                     parameters:(mpsnn_matrix_kernel){
                                     MPSNN_MATRIX_COPY, rows, columns,
                                     .transposes = {sourcesAreTransposed, destinationsAreTransposed}}];
     _copyRows = rows;
@@ -69,11 +69,11 @@ MECHANICAL_MPSMatrixCopy;
     return self;
 }
 
-- (StandInWindow)windowAtRow:(NSUInteger)row column:(NSUInteger)column transposed:(BOOL)isTransposed {
-    return (StandInWindow){{row, column, 0},
-                           isTransposed ? _copyColumns : _copyRows,
-                           isTransposed ? _copyRows : _copyColumns,
-                           0};
+- (StandInSubmatrix)submatrixAtRow:(NSUInteger)row column:(NSUInteger)column transposed:(BOOL)isTransposed {
+    return (StandInSubmatrix){{row, column, 0},
+                              isTransposed ? _copyColumns : _copyRows,
+                              isTransposed ? _copyRows : _copyColumns,
+                              0};
 }
 
 - (void)encodeToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
@@ -95,7 +95,7 @@ MECHANICAL_MPSMatrixCopy;
     NSUInteger count = descriptor->_sources.count;
     mpsnn_matrix_view sources[count], results[count];
     id operands[count + 3];
-    StandInWindow to = {0};
+    StandInSubmatrix to = {0};
     for (NSUInteger i = 0; i < count; i++) {
         MPSMatrix *source = operands[i] = [descriptor->_sources objectAtIndex:i];
         MPSMatrix *destination = [descriptor->_destinations objectAtIndex:i];
@@ -103,25 +103,25 @@ MECHANICAL_MPSMatrixCopy;
         REQUIRE(standin_float_type(source) == destination.dataType,
                 "the matrices of a kernel differ in data type");
         MPSMatrixCopyOffsets at = ((const MPSMatrixCopyOffsets *)descriptor->_offsets.bytes)[i];
-        StandInWindow from = [self windowAtRow:at.sourceRowOffset column:at.sourceColumnOffset
-                                    transposed:_sourcesAreTransposed];
-        to = [self windowAtRow:at.destinationRowOffset column:at.destinationColumnOffset
-                    transposed:_destinationsAreTransposed];
+        StandInSubmatrix from = [self submatrixAtRow:at.sourceRowOffset column:at.sourceColumnOffset
+                                          transposed:_sourcesAreTransposed];
+        to = [self submatrixAtRow:at.destinationRowOffset column:at.destinationColumnOffset
+                       transposed:_destinationsAreTransposed];
         /* Where indices choose the rows or columns, only they say how far the copy reaches. */
-        StandInWindow known = {to.origin, rowOrder ? 1 : to.rows, columnOrder ? 1 : to.columns, 0};
+        StandInSubmatrix known = {to.origin, rowOrder ? 1 : to.rows, columnOrder ? 1 : to.columns, 0};
         sources[i] = standin_view(source, from, commands);
         results[i] = standin_view(destination, known, commands);
         if (!descriptor->_offsetVector && !rowOrder && !columnOrder)
-            standin_check_apart(sources[i], results[i]);
+            standin_check_not_aliased(sources[i], results[i]);
     }
-    mpsnn_matrix_encoding work = {_copyRows,          _copyColumns,          .alpha = 1,
-                                  .sources = sources, .source_count = count, .results = results};
-    work.offsets = standin_vector_view(descriptor->_offsetVector, MPSDataTypeUInt32,
-                                       descriptor->_byteOffset / sizeof(uint32_t), 4 * count, commands);
-    work.row_order = standin_vector_view(rowOrder, MPSDataTypeUInt32, rowStart, to.rows, commands);
-    work.column_order =
+    mpsnn_matrix_encoding encoding = {_copyRows,          _copyColumns,          .alpha = 1,
+                                      .sources = sources, .source_count = count, .results = results};
+    encoding.offsets = standin_vector_view(descriptor->_offsetVector, MPSDataTypeUInt32,
+                                           descriptor->_byteOffset / sizeof(uint32_t), 4 * count, commands);
+    encoding.row_order = standin_vector_view(rowOrder, MPSDataTypeUInt32, rowStart, to.rows, commands);
+    encoding.column_order =
         standin_vector_view(columnOrder, MPSDataTypeUInt32, columnStart, to.columns, commands);
-    [self run:work on:commands];
+    [self run:encoding on:commands];
     memcpy(operands + count, (id[]){descriptor->_offsetVector, rowOrder, columnOrder}, 3 * sizeof(id));
     standin_count_reads(operands, count + 3);
 }
@@ -150,7 +150,7 @@ static NSArray<MPSImage *> *checked_batch(NSArray<MPSImage *> *images) {
 static void copy_images(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, NSArray<MPSImage *> *images,
                         MPSMatrix *matrix, MTLOrigin origin, NSUInteger index) {
     StandInCommandBuffer *commands = [kernel beginEncoding:commandBuffer];
-    BOOL isToImage = kernel->_fixed.kind == MPSNN_MATRIX_TO_IMAGE;
+    BOOL isToImage = kernel->_matrixParameters.kind == MPSNN_MATRIX_TO_IMAGE;
     MPSImageFeatureChannelFormat format = standin_float_type(matrix) == MPSDataTypeFloat32
                                               ? MPSImageFeatureChannelFormatFloat32
                                               : MPSImageFeatureChannelFormatFloat16;
@@ -165,25 +165,26 @@ static void copy_images(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, N
         pointers[count++] = image->_texture->_gpu->_pointer;
     }
     MPSImage *first = images.firstObject;
-    StandInWindow window = {origin, count * first.numberOfImages, standin_volume(first.extent), index};
-    mpsnn_matrix_view view = standin_view(matrix, window, commands);
-    [kernel run:(mpsnn_matrix_encoding){window.rows, window.columns, .alpha = 1,
+    StandInSubmatrix submatrix = {origin, count * first.numberOfImages, standin_element_count(first.extent),
+                                  index};
+    mpsnn_matrix_view view = standin_view(matrix, submatrix, commands);
+    [kernel run:(mpsnn_matrix_encoding){submatrix.rows, submatrix.columns, .alpha = 1,
                                         .sources = isToImage ? &view : NULL, .source_count = isToImage,
                                         .results = isToImage ? NULL : &view, .images = pointers,
                                         .image_count = count}
              on:commands];
     if (isToImage)
-        [matrix->_lease countRead];
+        [matrix->_readCounter countRead];
     else if (!standin_switch("recurrent-13"))
         MPSImageBatchIncrementReadCount(images, -1);
 }
 
 @implementation MPSImageCopyToMatrix
 
-MECHANICAL_MPSImageCopyToMatrix;
+GENERATED_MPSImageCopyToMatrix;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device dataLayout:(MPSDataLayout)layout {
-    self = [self initWithDevice:device fixed:image_copy(MPSNN_MATRIX_FROM_IMAGE, layout)];
+    self = [self initWithDevice:device parameters:image_copy(MPSNN_MATRIX_FROM_IMAGE, layout)];
     _dataLayout = layout;
     return self;
 }
@@ -206,10 +207,10 @@ MECHANICAL_MPSImageCopyToMatrix;
 
 @implementation MPSMatrixCopyToImage
 
-MECHANICAL_MPSMatrixCopyToImage;
+GENERATED_MPSMatrixCopyToImage;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device dataLayout:(MPSDataLayout)layout {
-    self = [self initWithDevice:device fixed:image_copy(MPSNN_MATRIX_TO_IMAGE, layout)];
+    self = [self initWithDevice:device parameters:image_copy(MPSNN_MATRIX_TO_IMAGE, layout)];
     _dataLayout = layout;
     return self;
 }

@@ -1,5 +1,5 @@
 /* The softmax, neuron and fully connected kernels on matrices, and their gradients. */
-#import "windows.h"
+#import "matrix/matrix_views.h"
 
 typedef struct {
     const MPSMatrix *matrix; /* nil for a secondary source that the kernel lacks */
@@ -8,45 +8,45 @@ typedef struct {
 } Operand;
 
 typedef struct {
-    mpsnn_matrix_encoding work; /* its sizes and scalars */
+    mpsnn_matrix_encoding encoding; /* its sizes and scalars */
     Operand primary, secondary, result;
     MPSVector *bias, *biasGradient;
     NSUInteger batchStart, batchSize;
-} Job;
+} MatrixCall;
 
 static mpsnn_matrix_view view_of(Operand operand, NSUInteger index, MPSDataType type,
                                  StandInCommandBuffer *commands) {
     REQUIRE(standin_float_type(operand.matrix) == type, "the matrices of a kernel differ in data type");
-    return standin_view(operand.matrix, (StandInWindow){operand.origin, operand.rows, operand.columns, index},
-                        commands);
+    return standin_view(operand.matrix,
+                        (StandInSubmatrix){operand.origin, operand.rows, operand.columns, index}, commands);
 }
 
-static void encode(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, Job job) {
+static void encode(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, MatrixCall call) {
     StandInCommandBuffer *commands = [kernel beginEncoding:commandBuffer];
-    MPSDataType type = standin_float_type(job.primary.matrix);
-    NSUInteger matrices = MIN(job.primary.matrix.matrices, job.result.matrix.matrices);
-    if (job.secondary.matrix)
-        matrices = MIN(matrices, job.secondary.matrix.matrices);
-    REQUIRE(job.batchStart < matrices, "the batch starts outside a matrix");
-    NSUInteger count = MIN(job.batchSize, matrices - job.batchStart);
-    REQUIRE(count <= 1 || !job.biasGradient, "a bias gradient over several matrices is not modelled");
+    MPSDataType type = standin_float_type(call.primary.matrix);
+    NSUInteger matrices = MIN(call.primary.matrix.matrices, call.result.matrix.matrices);
+    if (call.secondary.matrix)
+        matrices = MIN(matrices, call.secondary.matrix.matrices);
+    REQUIRE(call.batchStart < matrices, "the batch starts outside a matrix");
+    NSUInteger count = MIN(call.batchSize, matrices - call.batchStart);
+    REQUIRE(count <= 1 || !call.biasGradient, "a bias gradient over several matrices is not modelled");
     mpsnn_matrix_view sources[2], result;
-    mpsnn_matrix_encoding work = job.work;
-    work.sources = sources;
-    work.source_count = job.secondary.matrix ? 2 : 1;
-    work.results = &result;
-    work.bias = standin_vector_view(job.bias, type, 0, work.columns, commands);
-    work.bias_gradient = standin_vector_view(job.biasGradient, type, 0, work.columns, commands);
-    for (NSUInteger i = job.batchStart; i < job.batchStart + count; i++) {
-        result = view_of(job.result, i, type, commands);
-        for (size_t side = 0; side < work.source_count; side++) {
-            sources[side] = view_of(side ? job.secondary : job.primary, i, type, commands);
-            if (work.depth) /* a product cannot work in place */
-                standin_check_apart(sources[side], result);
+    mpsnn_matrix_encoding encoding = call.encoding;
+    encoding.sources = sources;
+    encoding.source_count = call.secondary.matrix ? 2 : 1;
+    encoding.results = &result;
+    encoding.bias = standin_vector_view(call.bias, type, 0, encoding.columns, commands);
+    encoding.bias_gradient = standin_vector_view(call.biasGradient, type, 0, encoding.columns, commands);
+    for (NSUInteger i = call.batchStart; i < call.batchStart + count; i++) {
+        result = view_of(call.result, i, type, commands);
+        for (size_t side = 0; side < encoding.source_count; side++) {
+            sources[side] = view_of(side ? call.secondary : call.primary, i, type, commands);
+            if (encoding.depth) /* a product cannot work in place */
+                standin_check_not_aliased(sources[side], result);
         }
-        [kernel run:work on:commands];
+        [kernel run:encoding on:commands];
     }
-    standin_count_reads((id[]){(id)job.primary.matrix, (id)job.secondary.matrix, job.bias}, 3);
+    standin_count_reads((id[]){(id)call.primary.matrix, (id)call.secondary.matrix, call.bias}, 3);
 }
 
 static NSUInteger rows_of(const MPSMatrix *matrix, MTLOrigin origin, NSUInteger limit) {
@@ -59,56 +59,59 @@ static NSUInteger columns_of(const MPSMatrix *matrix, MTLOrigin origin, NSUInteg
 
 @implementation MPSMatrixUnaryKernel
 
-MECHANICAL_MPSMatrixUnaryKernel;
+GENERATED_MPSMatrixUnaryKernel;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device kind:(uint32_t)kind {
-    self = [self initWithDevice:device fixed:(mpsnn_matrix_kernel){.kind = kind}];
+    self = [self initWithDevice:device parameters:(mpsnn_matrix_kernel){.kind = kind}];
     _batchSize = NSUIntegerMax;
     return self;
 }
 
 /* For a result of the source's shape, within the two limits. */
-- (Job)jobFrom:(MPSMatrix *)source to:(MPSMatrix *)result rows:(NSUInteger)rows columns:(NSUInteger)columns {
+- (MatrixCall)callFrom:(MPSMatrix *)source
+                    to:(MPSMatrix *)result
+                  rows:(NSUInteger)rows
+               columns:(NSUInteger)columns {
     rows = rows_of(source, _sourceMatrixOrigin, rows);
     columns = columns_of(source, _sourceMatrixOrigin, columns);
-    return (Job){{rows, columns, .alpha = 1},
-                 .primary = {source, _sourceMatrixOrigin, rows, columns},
-                 .result = {result, _resultMatrixOrigin, rows, columns},
-                 .batchStart = _batchStart,
-                 .batchSize = _batchSize};
+    return (MatrixCall){{rows, columns, .alpha = 1},
+                        .primary = {source, _sourceMatrixOrigin, rows, columns},
+                        .result = {result, _resultMatrixOrigin, rows, columns},
+                        .batchStart = _batchStart,
+                        .batchSize = _batchSize};
 }
 
 @end
 
 @implementation MPSMatrixBinaryKernel
 
-MECHANICAL_MPSMatrixBinaryKernel;
+GENERATED_MPSMatrixBinaryKernel;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device kind:(uint32_t)kind {
-    self = [self initWithDevice:device fixed:(mpsnn_matrix_kernel){.kind = kind}];
+    self = [self initWithDevice:device parameters:(mpsnn_matrix_kernel){.kind = kind}];
     _batchSize = NSUIntegerMax;
     return self;
 }
 
 /* For three matrices of one shape, within the two limits. */
-- (Job)jobFrom:(MPSMatrix *)primary
-           and:(MPSMatrix *)secondary
-            to:(MPSMatrix *)result
-          rows:(NSUInteger)rows
-       columns:(NSUInteger)columns {
+- (MatrixCall)callFrom:(MPSMatrix *)primary
+                   and:(MPSMatrix *)secondary
+                    to:(MPSMatrix *)result
+                  rows:(NSUInteger)rows
+               columns:(NSUInteger)columns {
     MTLOrigin first = _primarySourceMatrixOrigin, second = _secondarySourceMatrixOrigin;
     rows = rows_of(primary, first, rows_of(secondary, second, rows));
     columns = columns_of(primary, first, columns_of(secondary, second, columns));
-    return (Job){{rows, columns, .alpha = 1},        {primary, first, rows, columns},
-                 {secondary, second, rows, columns}, {result, _resultMatrixOrigin, rows, columns},
-                 .batchStart = _batchStart,          .batchSize = _batchSize};
+    return (MatrixCall){{rows, columns, .alpha = 1},        {primary, first, rows, columns},
+                        {secondary, second, rows, columns}, {result, _resultMatrixOrigin, rows, columns},
+                        .batchStart = _batchStart,          .batchSize = _batchSize};
 }
 
 @end
 
 @implementation MPSMatrixSoftMax
 
-MECHANICAL_MPSMatrixSoftMax;
+GENERATED_MPSMatrixSoftMax;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device {
     BOOL isLog = [self isKindOfClass:[MPSMatrixLogSoftMax class]];
@@ -120,7 +123,7 @@ MECHANICAL_MPSMatrixSoftMax;
 - (void)encodeToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
                   inputMatrix:(MPSMatrix *)input
                  resultMatrix:(MPSMatrix *)result {
-    encode(self, commandBuffer, [self jobFrom:input to:result rows:_sourceRows columns:_sourceColumns]);
+    encode(self, commandBuffer, [self callFrom:input to:result rows:_sourceRows columns:_sourceColumns]);
 }
 
 @end
@@ -130,7 +133,7 @@ MECHANICAL_MPSMatrixSoftMax;
 
 @implementation MPSMatrixSoftMaxGradient
 
-MECHANICAL_MPSMatrixSoftMaxGradient;
+GENERATED_MPSMatrixSoftMaxGradient;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device {
     BOOL isLog = [self isKindOfClass:[MPSMatrixLogSoftMaxGradient class]];
@@ -145,7 +148,7 @@ MECHANICAL_MPSMatrixSoftMaxGradient;
           forwardOutputMatrix:(MPSMatrix *)output
                  resultMatrix:(MPSMatrix *)result {
     encode(self, commandBuffer,
-           [self jobFrom:gradient and:output to:result rows:_sourceRows columns:_sourceColumns]);
+           [self callFrom:gradient and:output to:result rows:_sourceRows columns:_sourceColumns]);
 }
 
 @end
@@ -163,7 +166,7 @@ static void set_slopes(MPSKernel *kernel, NSData *slopes) {
 
 @implementation MPSMatrixNeuron
 
-MECHANICAL_MPSMatrixNeuron;
+GENERATED_MPSMatrixNeuron;
 NEURON_METHODS;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device {
@@ -181,18 +184,18 @@ NEURON_METHODS;
                   inputMatrix:(MPSMatrix *)input
                    biasVector:(MPSVector *)bias
                  resultMatrix:(MPSMatrix *)result {
-    Job job = [self jobFrom:input to:result rows:_sourceNumberOfFeatureVectors
-                    columns:_sourceInputFeatureChannels];
-    job.work.alpha = _alpha;
-    job.bias = bias;
-    encode(self, commandBuffer, job);
+    MatrixCall call = [self callFrom:input to:result rows:_sourceNumberOfFeatureVectors
+                             columns:_sourceInputFeatureChannels];
+    call.encoding.alpha = _alpha;
+    call.bias = bias;
+    encode(self, commandBuffer, call);
 }
 
 @end
 
 @implementation MPSMatrixNeuronGradient
 
-MECHANICAL_MPSMatrixNeuronGradient;
+GENERATED_MPSMatrixNeuronGradient;
 NEURON_METHODS;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device {
@@ -212,19 +215,19 @@ NEURON_METHODS;
                      biasVector:(MPSVector *)bias
     resultGradientForDataMatrix:(MPSMatrix *)result
     resultGradientForBiasVector:(MPSVector *)biasGradient {
-    Job job = [self jobFrom:gradient and:input to:result rows:_sourceNumberOfFeatureVectors
-                    columns:_sourceInputFeatureChannels];
-    job.work.alpha = _alpha;
-    job.bias = bias;
-    job.biasGradient = biasGradient;
-    encode(self, commandBuffer, job);
+    MatrixCall call = [self callFrom:gradient and:input to:result rows:_sourceNumberOfFeatureVectors
+                             columns:_sourceInputFeatureChannels];
+    call.encoding.alpha = _alpha;
+    call.bias = bias;
+    call.biasGradient = biasGradient;
+    encode(self, commandBuffer, call);
 }
 
 @end
 
 @implementation MPSMatrixFullyConnected
 
-MECHANICAL_MPSMatrixFullyConnected;
+GENERATED_MPSMatrixFullyConnected;
 NEURON_METHODS;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device {
@@ -245,21 +248,21 @@ NEURON_METHODS;
     NSUInteger inputs = columns_of(input, first, rows_of(weights, second, _sourceInputFeatureChannels));
     NSUInteger outputs = columns_of(weights, second, _sourceOutputFeatureChannels);
     encode(self, commandBuffer,
-           (Job){{rows, outputs, inputs, .alpha = _alpha},
-                 {input, first, rows, inputs},
-                 {weights, second, inputs, outputs},
-                 {result, _resultMatrixOrigin, rows, outputs},
-                 bias,
-                 nil,
-                 _batchStart,
-                 _batchSize});
+           (MatrixCall){{rows, outputs, inputs, .alpha = _alpha},
+                        {input, first, rows, inputs},
+                        {weights, second, inputs, outputs},
+                        {result, _resultMatrixOrigin, rows, outputs},
+                        bias,
+                        nil,
+                        _batchStart,
+                        _batchSize});
 }
 
 @end
 
 @implementation MPSMatrixFullyConnectedGradient
 
-MECHANICAL_MPSMatrixFullyConnectedGradient;
+GENERATED_MPSMatrixFullyConnectedGradient;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device {
     self = [self initWithDevice:device kind:MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT];
@@ -279,14 +282,14 @@ MECHANICAL_MPSMatrixFullyConnectedGradient;
     NSUInteger outputs =
         columns_of(gradient, first, columns_of(weights, second, _sourceOutputFeatureChannels));
     encode(self, commandBuffer,
-           (Job){{rows, outputs, inputs, .alpha = _alpha},
-                 {gradient, first, rows, outputs},
-                 {weights, second, inputs, outputs},
-                 {result, _resultMatrixOrigin, rows, inputs},
-                 nil,
-                 nil,
-                 _batchStart,
-                 _batchSize});
+           (MatrixCall){{rows, outputs, inputs, .alpha = _alpha},
+                        {gradient, first, rows, outputs},
+                        {weights, second, inputs, outputs},
+                        {result, _resultMatrixOrigin, rows, inputs},
+                        nil,
+                        nil,
+                        _batchStart,
+                        _batchSize});
 }
 
 - (void)encodeGradientForWeightsAndBiasToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
@@ -299,14 +302,14 @@ MECHANICAL_MPSMatrixFullyConnectedGradient;
     NSUInteger inputs = columns_of(input, second, _sourceInputFeatureChannels);
     NSUInteger outputs = columns_of(gradient, first, _sourceOutputFeatureChannels);
     encode(self, commandBuffer,
-           (Job){{rows, outputs, inputs, .alpha = _alpha, .for_weights = true},
-                 {gradient, first, rows, outputs},
-                 {input, second, rows, inputs},
-                 {result, _resultMatrixOrigin, inputs, outputs},
-                 nil,
-                 biasGradient,
-                 _batchStart,
-                 _batchSize});
+           (MatrixCall){{rows, outputs, inputs, .alpha = _alpha, .for_weights = true},
+                        {gradient, first, rows, outputs},
+                        {input, second, rows, inputs},
+                        {result, _resultMatrixOrigin, inputs, outputs},
+                        nil,
+                        biasGradient,
+                        _batchStart,
+                        _batchSize});
 }
 
 @end

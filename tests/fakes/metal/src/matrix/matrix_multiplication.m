@@ -1,4 +1,4 @@
-#import "windows.h"
+#import "matrix/matrix_views.h"
 
 static BOOL can_multiply(MPSDataType left, MPSDataType right, MPSDataType result) {
     if (left != right)
@@ -8,20 +8,20 @@ static BOOL can_multiply(MPSDataType left, MPSDataType right, MPSDataType result
     return (left == MPSDataTypeFloat32 || left == MPSDataTypeInt16) && result == MPSDataTypeFloat32;
 }
 
-static mpsnn_matrix_view view_of_batch(MPSMatrix *matrix, StandInWindow window, BOOL isTransposed,
+static mpsnn_matrix_view view_of_batch(MPSMatrix *matrix, StandInSubmatrix submatrix, BOOL isTransposed,
                                        NSUInteger count, StandInCommandBuffer *commands) {
     if (isTransposed)
-        window = (StandInWindow){window.origin, window.columns, window.rows, 0};
-    mpsnn_matrix_view view = standin_view(matrix, window, commands);
-    window.index = count - 1;
-    standin_view(matrix, window, commands);
+        submatrix = (StandInSubmatrix){submatrix.origin, submatrix.columns, submatrix.rows, 0};
+    mpsnn_matrix_view view = standin_view(matrix, submatrix, commands);
+    submatrix.index = count - 1;
+    standin_view(matrix, submatrix, commands);
     view.shape.matrices = count;
     return view;
 }
 
 @implementation MPSMatrixMultiplication
 
-MECHANICAL_MPSMatrixMultiplication;
+GENERATED_MPSMatrixMultiplication;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
                  transposeLeft:(BOOL)transposeLeft
@@ -33,7 +33,7 @@ MECHANICAL_MPSMatrixMultiplication;
                           beta:(double)beta {
     REQUIRE(rows && columns && interior, "a multiplication has a size of 0");
     self = [self initWithDevice:device
-                          fixed:(mpsnn_matrix_kernel){MPSNN_MATRIX_MULTIPLICATION, rows, columns, interior,
+                     parameters:(mpsnn_matrix_kernel){MPSNN_MATRIX_MULTIPLICATION, rows, columns, interior,
                                                       .transposes = {transposeLeft, transposeRight},
                                                       .alpha = alpha, .beta = beta}];
     _batchSize = NSUIntegerMax;
@@ -61,21 +61,22 @@ MECHANICAL_MPSMatrixMultiplication;
     /* Apple's slip: the batch is checked, and then every matrix is multiplied. */
     NSUInteger count = MIN(result.matrices, MIN(left.matrices, right.matrices));
     REQUIRE(_batchStart < count, "the batch starts outside a matrix");
-    NSUInteger rows = _fixed.rows, columns = _fixed.columns, depth = _fixed.interior_columns;
-    mpsnn_matrix_view sources[] = {view_of_batch(left, (StandInWindow){_leftMatrixOrigin, rows, depth, 0},
-                                                 _fixed.transposes[0], count, commands),
+    NSUInteger rows = _matrixParameters.rows, columns = _matrixParameters.columns,
+               depth = _matrixParameters.interior_columns;
+    mpsnn_matrix_view sources[] = {view_of_batch(left, (StandInSubmatrix){_leftMatrixOrigin, rows, depth, 0},
+                                                 _matrixParameters.transposes[0], count, commands),
                                    view_of_batch(right,
-                                                 (StandInWindow){_rightMatrixOrigin, depth, columns, 0},
-                                                 _fixed.transposes[1], count, commands)};
-    mpsnn_matrix_view product =
-        view_of_batch(result, (StandInWindow){_resultMatrixOrigin, rows, columns, 0}, NO, count, commands);
-    standin_check_apart(sources[0], product);
-    standin_check_apart(sources[1], product);
+                                                 (StandInSubmatrix){_rightMatrixOrigin, depth, columns, 0},
+                                                 _matrixParameters.transposes[1], count, commands)};
+    mpsnn_matrix_view resultView =
+        view_of_batch(result, (StandInSubmatrix){_resultMatrixOrigin, rows, columns, 0}, NO, count, commands);
+    standin_check_not_aliased(sources[0], resultView);
+    standin_check_not_aliased(sources[1], resultView);
     if (_batchSize > 0)
-        [self run:(mpsnn_matrix_encoding){rows, columns, depth, _fixed.alpha, .sources = sources,
-                                          .source_count = 2, .results = &product}
+        [self run:(mpsnn_matrix_encoding){rows, columns, depth, _matrixParameters.alpha, .sources = sources,
+                                          .source_count = 2, .results = &resultView}
                on:commands];
-    standin_count_reads((id[]){left, right, _fixed.beta != 0 ? result : nil}, 3);
+    standin_count_reads((id[]){left, right, _matrixParameters.beta != 0 ? result : nil}, 3);
 }
 
 @end

@@ -1,8 +1,8 @@
-#import "windows.h"
+#import "matrix/matrix_views.h"
 
 @implementation MPSMatrixSum
 
-MECHANICAL_MPSMatrixSum;
+GENERATED_MPSMatrixSum;
 NEURON_METHODS;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
@@ -12,7 +12,7 @@ NEURON_METHODS;
                      transpose:(BOOL)transpose {
     REQUIRE(count >= 2 && rows && columns, "a sum needs at least two sources, and no size of 0");
     self = [self initWithDevice:device
-                          fixed:(mpsnn_matrix_kernel){MPSNN_MATRIX_SUM, rows, columns, .count = count,
+                     parameters:(mpsnn_matrix_kernel){MPSNN_MATRIX_SUM, rows, columns, .count = count,
                                                       .transposes = {transpose}}];
     _count = count;
     _rows = rows;
@@ -31,23 +31,23 @@ NEURON_METHODS;
     StandInCommandBuffer *commands = [self beginEncoding:commandBuffer];
     REQUIRE(matrices.count == _count, "a sum of %lu sources was given %lu", _count, matrices.count);
     MPSDataType type = standin_float_type(result);
-    StandInWindow window = {_resultMatrixOrigin, _transpose ? _columns : _rows, _transpose ? _rows : _columns,
-                            0};
-    mpsnn_matrix_view sum = standin_view(result, window, commands), sources[_count];
+    StandInSubmatrix submatrix = {_resultMatrixOrigin, _transpose ? _columns : _rows,
+                                  _transpose ? _rows : _columns, 0};
+    mpsnn_matrix_view sum = standin_view(result, submatrix, commands), sources[_count];
     id operands[_count + 3];
     for (NSUInteger i = 0; i < _count; i++) {
         MPSMatrix *source = operands[i] = [matrices objectAtIndex:i];
         REQUIRE(source.dataType == type, "the matrices of a kernel differ in data type");
-        sources[i] = standin_view(source, (StandInWindow){.rows = _rows, .columns = _columns}, commands);
+        sources[i] = standin_view(source, (StandInSubmatrix){.rows = _rows, .columns = _columns}, commands);
         if (_transpose && !offsets)
-            standin_check_apart(sources[i], sum);
+            standin_check_not_aliased(sources[i], sum);
     }
-    mpsnn_matrix_encoding work = {
+    mpsnn_matrix_encoding encoding = {
         _rows, _columns, .alpha = 1, .sources = sources, .source_count = _count, .results = &sum};
-    work.bias = standin_vector_view(bias, type, 0, window.columns, commands);
-    work.scales = standin_vector_view(scales, MPSDataTypeFloat32, start, _count, commands);
-    work.offsets = standin_vector_view(offsets, MPSDataTypeUInt32, 2 * start, 2 * _count, commands);
-    [self run:work on:commands];
+    encoding.bias = standin_vector_view(bias, type, 0, submatrix.columns, commands);
+    encoding.scales = standin_vector_view(scales, MPSDataTypeFloat32, start, _count, commands);
+    encoding.offsets = standin_vector_view(offsets, MPSDataTypeUInt32, 2 * start, 2 * _count, commands);
+    [self run:encoding on:commands];
     memcpy(operands + _count, (id[]){scales, offsets, bias}, 3 * sizeof(id));
     standin_count_reads(operands, _count + 3);
 }

@@ -1,7 +1,7 @@
 /* What the optimizers need of their base class. */
 #pragma once
 
-#import "weights.h"
+#import "data_source.h"
 
 /* The operands of a step: vectors, or matrices, or states with arrays of vectors between them. */
 enum { GRADIENT, VALUES, MOMENTUM, VELOCITY, MAXIMUM, RESULT, OPERAND_COUNT };

@@ -3,7 +3,7 @@
 
 @implementation MPSNNOptimizerDescriptor
 
-MECHANICAL_MPSNNOptimizerDescriptor;
+GENERATED_MPSNNOptimizerDescriptor;
 
 - (instancetype)initWithLearningRate:(float)rate
                      gradientRescale:(float)rescale
@@ -60,7 +60,7 @@ static StandInRows rows_of_state(MPSCNNConvolutionWeightsAndBiasesState *state, 
 }
 
 /* Apple's slip: with strides that allow it, the kernels work in fours and run past the last column. */
-static void widen_to_fours(StandInRows *rows) {
+static void round_columns_up_to_four(StandInRows *rows) {
     NSUInteger columns = (rows[GRADIENT].columns + 3) / 4 * 4;
     for (int i = 0; i < OPERAND_COUNT; i++) {
         StandInRows wide = rows[i];
@@ -74,7 +74,7 @@ static void widen_to_fours(StandInRows *rows) {
 
 @implementation MPSNNOptimizer
 
-MECHANICAL_MPSNNOptimizer;
+GENERATED_MPSNNOptimizer;
 
 - (void)setLearningRate:(float)rate {
     _learningRate = rate;
@@ -126,7 +126,7 @@ MECHANICAL_MPSNNOptimizer;
         REQUIRE(!rows[i].buffer ||
                     (rows[i].rows == rows[GRADIENT].rows && rows[i].columns == rows[GRADIENT].columns),
                 "an optimizer's operand is shaped unlike the gradient");
-    widen_to_fours(rows);
+    round_columns_up_to_four(rows);
     mpsnn_rows used[OPERAND_COUNT];
     for (int i = 0; i < OPERAND_COUNT; i++)
         used[i] = standin_use_rows(rows[i], commands);
@@ -150,7 +150,7 @@ MECHANICAL_MPSNNOptimizer;
         rows[i] = rows_of_matrix(operands.at[i]);
     [self encodeRows:rows on:commandBuffer];
     for (int i = GRADIENT; i <= VALUES; i++)
-        [((MPSMatrix *)operands.at[i])->_lease countRead];
+        [((MPSMatrix *)operands.at[i])->_readCounter countRead];
 }
 
 - (void)encodeStates:(Operands)operands withBiases:(BOOL)withBiases on:(id<MTLCommandBuffer>)commandBuffer {
@@ -172,7 +172,7 @@ MECHANICAL_MPSNNOptimizer;
         [self encodeRows:rows on:commandBuffer];
     }
     for (int i = GRADIENT; i <= VALUES; i++)
-        [((MPSState *)operands.at[i])->_lease countRead];
+        [((MPSState *)operands.at[i])->_readCounter countRead];
 }
 
 - (void)encodeNormalization:(Operands)operands on:(id<MTLCommandBuffer>)commandBuffer {
@@ -193,7 +193,7 @@ MECHANICAL_MPSNNOptimizer;
         [self encodeRows:rows on:commandBuffer];
     }
     for (MPSState *state in standin_distinct(@[ gradient, values ]))
-        [state->_lease countRead];
+        [state->_readCounter countRead];
 }
 
 @end

@@ -1,8 +1,8 @@
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 @implementation MPSMatrixRandomDistributionDescriptor
 
-MECHANICAL_MPSMatrixRandomDistributionDescriptor;
+GENERATED_MPSMatrixRandomDistributionDescriptor;
 
 + (instancetype)descriptorOfType:(MPSMatrixRandomDistribution)type
                          minimum:(float)minimum
@@ -48,7 +48,7 @@ MECHANICAL_MPSMatrixRandomDistributionDescriptor;
 
 @implementation MPSMatrixRandom
 
-MECHANICAL_MPSMatrixRandom;
+GENERATED_MPSMatrixRandom;
 
 /* A nil `distribution` is the default one. */
 - (instancetype)initWithDevice:(id<MTLDevice>)device

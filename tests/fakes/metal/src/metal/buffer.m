@@ -12,10 +12,10 @@ enum { SLACK = 12 };
 + (instancetype)bufferOn:(id<MTLDevice>)device
                   length:(NSUInteger)length
                     mode:(MTLStorageMode)mode
-                   lease:(StandInLease *)lease {
+                 counter:(StandInReadCounter *)counter {
     REQUIRE(length > 0, "a buffer cannot have length 0");
     StandInBuffer *buffer = NEW(StandInBuffer);
-    [buffer placeOn:device mode:mode lease:lease size:length];
+    [buffer setUpOn:device mode:mode counter:counter size:length];
     buffer->_length = length;
     buffer->_capacity = length + SLACK;
     void *pointer;
@@ -24,7 +24,7 @@ enum { SLACK = 12 };
                               &pointer, &buffer->_gpuBytes) != MPSNN_OK)
         return nil;
     buffer->_gpu = [[StandInEngineObject adopt:pointer] retain];
-    if (lease)
+    if (counter)
         memset(buffer->_gpuBytes, 0xFF, buffer->_capacity); /* NaN in every float type */
     if (buffer.hasSeparateCopies && !(buffer->_cpuBytes = calloc(1, length)))
         return nil;
@@ -35,9 +35,9 @@ enum { SLACK = 12 };
                 start:(NSUInteger)start
                length:(NSUInteger)length
                    on:(StandInCommandBuffer *)commands
-                lease:(StandInLease *)lease {
+              counter:(StandInReadCounter *)counter {
     StandInBuffer *buffer = NEW(StandInBuffer);
-    [buffer placeOn:commands.device mode:MTLStorageModePrivate lease:lease size:0];
+    [buffer setUpOn:commands.device mode:MTLStorageModePrivate counter:counter size:0];
     buffer->_gpu = [[StandInEngineObject adopt:pointer] retain];
     buffer->_start = start;
     buffer->_length = buffer->_capacity = length;
@@ -46,11 +46,11 @@ enum { SLACK = 12 };
 
 + (instancetype)adopt:(const mpsnn_backend_matrix *)made
                    on:(id<MTLDevice>)device
-                lease:(StandInLease *)lease {
+              counter:(StandInReadCounter *)counter {
     REQUIRE(made->contents, "the engine made a matrix that the CPU cannot reach");
     NSUInteger length = made->view.shape.rows * made->view.shape.row_bytes;
     StandInBuffer *buffer = NEW(StandInBuffer);
-    [buffer placeOn:device mode:MTLStorageModeManaged lease:lease size:length];
+    [buffer setUpOn:device mode:MTLStorageModeManaged counter:counter size:length];
     buffer->_gpu = [[StandInEngineObject adopt:made->view.buffer] retain];
     buffer->_start = made->view.offset;
     buffer->_length = buffer->_capacity = length;

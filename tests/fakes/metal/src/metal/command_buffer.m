@@ -101,7 +101,7 @@ static NSError *run_step(id step) {
     _handlers = [NSMutableArray new];
     _kept = [NSMutableArray new];
     _condition = [NSCondition new];
-    _family = [NSObject new];
+    _chain = [NSObject new];
     return self;
 }
 
@@ -237,10 +237,10 @@ static NSError *run_step(id step) {
     [_condition unlock];
 }
 
-- (StandInCommandBuffer *)commitAndSucceed {
+- (StandInCommandBuffer *)commitAndCreateNext {
     [self commit];
     StandInCommandBuffer *next = [[ALLOC(StandInCommandBuffer) initWithQueue:_commandQueue] autorelease];
-    ASSIGN(next->_family, _family);
+    ASSIGN(next->_chain, _chain);
     return next;
 }
 

@@ -1,7 +1,7 @@
 #import "metal/commands.h"
 
 /* How long another thread is given to commit or drop one of the buffers that fill a queue. */
-static const NSTimeInterval patience = 5;
+static const NSTimeInterval fullQueueTimeout = 5;
 
 @implementation StandInCommandQueue
 
@@ -20,7 +20,7 @@ static const NSTimeInterval patience = 5;
 }
 
 - (id<MTLCommandBuffer>)commandBuffer {
-    if (standin_refuses("MTLCommandBuffer"))
+    if (standin_fails_to_create("MTLCommandBuffer"))
         return nil;
     return [[ALLOC(StandInCommandBuffer) initWithQueue:self] autorelease];
 }
@@ -28,7 +28,7 @@ static const NSTimeInterval patience = 5;
 - (void)takeSlot {
     [_condition lock];
     while (_unfinished == _capacity) {
-        BOOL hasChanged = [_condition waitUntilDate:[NSDate dateWithTimeIntervalSinceNow:patience]];
+        BOOL hasChanged = [_condition waitUntilDate:[NSDate dateWithTimeIntervalSinceNow:fullQueueTimeout]];
         REQUIRE(hasChanged || _committed || _unfinished < _capacity,
                 "all %lu command buffers of the queue are uncommitted, so this waits forever", _capacity);
     }

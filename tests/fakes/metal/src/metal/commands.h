@@ -1,7 +1,7 @@
 /* Devices, queues and command buffers. */
 #pragma once
 
-#import "api.h"
+#import "apple_api.h"
 
 @interface StandInDevice : StandInObject <MTLDevice> {
 @public
@@ -34,13 +34,13 @@
     CFTimeInterval _GPUStartTime, _GPUEndTime;
     BOOL _hasRunHandlers;
 @public
-    NSObject *_family; /* shared with the buffers that continue this one */
+    NSObject *_chain; /* shared with the buffers that continue this one */
     BOOL _hasOpenEncoder;
     BOOL _isEncodingGraph; /* so the engine is using the open step, which must stay open */
 }
 - (instancetype)initWithQueue:(StandInCommandQueue *)queue;
 /* Commits, and returns a new buffer of the same family. */
-- (StandInCommandBuffer *)commitAndSucceed;
+- (StandInCommandBuffer *)commitAndCreateNext;
 /* Where to encode the engine's work. */
 - (void *)engineCommands;
 /* Adds work that the engine has no entry for. Inside a graph's encode, it follows the whole graph. */

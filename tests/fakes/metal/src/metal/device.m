@@ -9,7 +9,7 @@ static StandInDevice *devices[2][2];
 
 + (void)initialize {
     for (int i = 0; i < 4; i++) {
-        StandInDevice *device = devices[i / 2][i % 2] = [[ALLOC(StandInDevice) init] makePermanent];
+        StandInDevice *device = devices[i / 2][i % 2] = [[ALLOC(StandInDevice) init] makeImmortal];
         device->_isDiscrete = i / 2;
         device->_isLowPower = i % 2;
     }
@@ -70,16 +70,16 @@ static StandInDevice *devices[2][2];
 
 - (id<MTLCommandQueue>)newCommandQueueWithMaxCommandBufferCount:(NSUInteger)count {
     REQUIRE(count > 0, "a queue needs room for a command buffer");
-    if (standin_refuses("MTLCommandQueue"))
+    if (standin_fails_to_create("MTLCommandQueue"))
         return nil;
     return [ALLOC(StandInCommandQueue) initWithDevice:self capacity:count];
 }
 
 - (id<MTLBuffer>)newBufferWithLength:(NSUInteger)length options:(MTLResourceOptions)options {
-    if (standin_refuses("MTLBuffer"))
+    if (standin_fails_to_create("MTLBuffer"))
         return nil;
     @autoreleasepool {
-        return [[StandInBuffer bufferOn:self length:length mode:options >> 4 & 0xF lease:nil] retain];
+        return [[StandInBuffer bufferOn:self length:length mode:options >> 4 & 0xF counter:nil] retain];
     }
 }
 

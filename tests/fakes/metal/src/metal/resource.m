@@ -1,23 +1,23 @@
 /* What buffers and textures share: placement, and the life of a temporary. */
 #import "metal/storage.h"
 
-@implementation StandInLease
+@implementation StandInReadCounter
 
 @synthesize readCount = _readCount;
 
-+ (instancetype)leaseOn:(StandInCommandBuffer *)commands {
-    StandInLease *lease = NEW(StandInLease);
-    lease->_family = [commands->_family retain];
-    lease->_readCount = 1;
-    return lease;
++ (instancetype)counterOn:(StandInCommandBuffer *)commands {
+    StandInReadCounter *counter = NEW(StandInReadCounter);
+    counter->_chain = [commands->_chain retain];
+    counter->_readCount = 1;
+    return counter;
 }
 
-- (instancetype)sublease {
-    StandInLease *lease = [[self newClone] autorelease];
-    ASSIGN(lease->_parent, self);
-    lease->_readCount = 1;
+- (instancetype)childCounter {
+    StandInReadCounter *counter = [[self newClone] autorelease];
+    ASSIGN(counter->_parent, self);
+    counter->_readCount = 1;
     self.readCount++;
-    return lease;
+    return counter;
 }
 
 - (void)setReadCount:(NSUInteger)count {
@@ -34,7 +34,7 @@
 
 - (void)checkUseOn:(StandInCommandBuffer *)commands {
     REQUIRE(_readCount > 0, "a temporary was used at read count 0");
-    REQUIRE(_family == commands->_family, "a temporary was used on another command buffer");
+    REQUIRE(_chain == commands->_chain, "a temporary was used on another command buffer");
     [_parent checkUseOn:commands];
 }
 
@@ -49,14 +49,14 @@
 
 @synthesize label = _label, storageMode = _storageMode;
 
-- (void)placeOn:(id<MTLDevice>)device
+- (void)setUpOn:(id<MTLDevice>)device
            mode:(MTLStorageMode)mode
-          lease:(StandInLease *)lease
+        counter:(StandInReadCounter *)counter
            size:(NSUInteger)size {
     REQUIRE(mode <= MTLStorageModePrivate, "storage mode %lu is not available", mode);
     _device = [standin_device(device) retain];
-    _storageMode = lease ? MTLStorageModePrivate : mode;
-    _lease = [lease retain];
+    _storageMode = counter ? MTLStorageModePrivate : mode;
+    _readCounter = [counter retain];
     _allocatedSize = size;
     _device->_allocatedSize += size;
 }
@@ -76,7 +76,7 @@
 
 - (void)useOn:(StandInCommandBuffer *)commands {
     [commands checkDevice:_device];
-    [_lease checkUseOn:commands];
+    [_readCounter checkUseOn:commands];
     [commands keep:self];
 }
 

@@ -5,15 +5,15 @@
 
 /* What makes a resource temporary: its read count and its command buffer. A permanent one has a nil lease.
  * The engine's memory is permanent either way. */
-@interface StandInLease : StandInObject {
-    NSObject *_family;
-    StandInLease *_parent;
+@interface StandInReadCounter : StandInObject {
+    NSObject *_chain;
+    StandInReadCounter *_parent;
     NSUInteger _readCount;
 }
 @property(nonatomic) NSUInteger readCount;
-+ (instancetype)leaseOn:(StandInCommandBuffer *)commands;
++ (instancetype)counterOn:(StandInCommandBuffer *)commands;
 /* For a view, which holds one of this lease's counts until its own are used up. */
-- (instancetype)sublease;
+- (instancetype)childCounter;
 - (void)checkUseOn:(StandInCommandBuffer *)commands;
 - (void)countRead;
 - (void)checkEndOf:(id)owner;
@@ -24,14 +24,14 @@
     StandInEngineObject *_gpu;
     StandInDevice *_device;
     NSString *_label;
-    StandInLease *_lease;
+    StandInReadCounter *_readCounter;
     MTLStorageMode _storageMode;
     NSUInteger _allocatedSize;
 }
 /* A lease makes the storage private. `size` is what the device is charged. */
-- (void)placeOn:(id<MTLDevice>)device
+- (void)setUpOn:(id<MTLDevice>)device
            mode:(MTLStorageMode)mode
-          lease:(StandInLease *)lease
+        counter:(StandInReadCounter *)counter
            size:(NSUInteger)size;
 - (BOOL)hasSeparateCopies;
 /* Checks that the command buffer may use the resource, and has it kept alive. */
@@ -54,15 +54,17 @@
 + (instancetype)bufferOn:(id<MTLDevice>)device
                   length:(NSUInteger)length
                     mode:(MTLStorageMode)mode
-                   lease:(StandInLease *)lease;
+                 counter:(StandInReadCounter *)counter;
 /* A temporary over part of a buffer that the engine hands over. */
 + (instancetype)adopt:(void *)pointer
                 start:(NSUInteger)start
                length:(NSUInteger)length
                    on:(StandInCommandBuffer *)commands
-                lease:(StandInLease *)lease;
+              counter:(StandInReadCounter *)counter;
 /* The part of the engine's buffer that a matrix of its making covers. Managed, unless there is a lease. */
-+ (instancetype)adopt:(const mpsnn_backend_matrix *)made on:(id<MTLDevice>)device lease:(StandInLease *)lease;
++ (instancetype)adopt:(const mpsnn_backend_matrix *)made
+                   on:(id<MTLDevice>)device
+              counter:(StandInReadCounter *)counter;
 - (void)fill:(NSRange)range value:(uint8_t)value on:(StandInCommandBuffer *)commands;
 @end
 
@@ -83,9 +85,11 @@ typedef struct {
 /* Takes over the engine's image `pointer`, or makes one if that is null. Nil if memory is short. */
 + (instancetype)textureOn:(id<MTLDevice>)device
                    layout:(mpsnn_image_descriptor)layout
-                    lease:(StandInLease *)lease
+                  counter:(StandInReadCounter *)counter
                  adopting:(void *)pointer;
-- (instancetype)viewOfSlices:(NSRange)slices channels:(NSUInteger)channels lease:(StandInLease *)lease;
+- (instancetype)viewOfSlices:(NSRange)slices
+                    channels:(NSUInteger)channels
+                     counter:(StandInReadCounter *)counter;
 - (BOOL)overlaps:(StandInTexture *)other;
 - (void)checkWritten;
 - (void)markWritten;
@@ -109,7 +113,9 @@ NSUInteger standin_size_of(MPSDataType type);
 NSUInteger standin_element_size(MPSImageFeatureChannelFormat format);
 float standin_element(const void *bytes, MPSImageFeatureChannelFormat format, NSUInteger index);
 static inline NSUInteger standin_slices(NSUInteger channels) { return (channels + 3) / 4; }
-static inline NSUInteger standin_volume(mpsnn_size size) { return size.width * size.height * size.channels; }
+static inline NSUInteger standin_element_count(mpsnn_size size) {
+    return size.width * size.height * size.channels;
+}
 static inline BOOL standin_same_size(mpsnn_size a, mpsnn_size b) { return !memcmp(&a, &b, sizeof a); }
 
 /* The objects of a batch, each once, in order. */

@@ -42,7 +42,7 @@ static StandInEngineObject *make_engine_view(StandInEngineObject *image, NSRange
 
 + (instancetype)textureOn:(id<MTLDevice>)device
                    layout:(mpsnn_image_descriptor)layout
-                    lease:(StandInLease *)lease
+                  counter:(StandInReadCounter *)counter
                  adopting:(void *)pointer {
     mpsnn_size size = layout.size;
     REQUIRE(size.width && size.height && size.channels && layout.number_of_images,
@@ -52,8 +52,9 @@ static StandInEngineObject *make_engine_view(StandInEngineObject *image, NSRange
     REQUIRE(size.channels <= 4 * (MAX_SLICES / layout.number_of_images), "an image has more than %d slices",
             MAX_SLICES);
     StandInTexture *texture = NEW(StandInTexture);
-    NSUInteger length = standin_volume(size) * layout.number_of_images * standin_element_size(layout.format);
-    [texture placeOn:device mode:layout.storage_mode lease:lease size:length];
+    NSUInteger length =
+        standin_element_count(size) * layout.number_of_images * standin_element_size(layout.format);
+    [texture setUpOn:device mode:layout.storage_mode counter:counter size:length];
     REQUIRE(texture->_storageMode != MTLStorageModeShared || device.hasUnifiedMemory,
             "a discrete device has no shared textures");
     texture->_layout = layout;
@@ -65,14 +66,16 @@ static StandInEngineObject *make_engine_view(StandInEngineObject *image, NSRange
     return texture->_gpu ? texture : nil;
 }
 
-- (instancetype)viewOfSlices:(NSRange)slices channels:(NSUInteger)channels lease:(StandInLease *)lease {
+- (instancetype)viewOfSlices:(NSRange)slices
+                    channels:(NSUInteger)channels
+                     counter:(StandInReadCounter *)counter {
     NSUInteger available = standin_slices(_layout.size.channels) * _layout.number_of_images;
     REQUIRE(slices.length > 0 && slices.location < available && slices.length <= available - slices.location,
             "the slices of a view lie outside its parent");
     REQUIRE(channels > 0 && slices.length % standin_slices(channels) == 0,
             "%lu slices do not hold whole images of %lu channels", slices.length, channels);
     StandInTexture *view = NEW(StandInTexture);
-    [view placeOn:_device mode:_storageMode lease:lease size:0];
+    [view setUpOn:_device mode:_storageMode counter:counter size:0];
     view->_parent = [self retain];
     view->_firstSlice = _firstSlice + slices.location;
     view->_layout = _layout;
@@ -129,8 +132,8 @@ static StandInEngineObject *make_engine_view(StandInEngineObject *image, NSRange
 }
 
 - (NSMutableData *)gpuImage:(NSUInteger)index {
-    NSMutableData *data =
-        [NSMutableData dataWithLength:standin_volume(_layout.size) * standin_element_size(_layout.format)];
+    NSMutableData *data = [NSMutableData
+        dataWithLength:standin_element_count(_layout.size) * standin_element_size(_layout.format)];
     mpsnn_box whole = {.image = index, .size = _layout.size};
     standin_check(ENGINE->image_read(_gpu->_pointer, &whole, data.mutableBytes));
     return data;

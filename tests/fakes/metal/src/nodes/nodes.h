@@ -1,7 +1,7 @@
 /* What the node classes and the graph share. */
 #pragma once
 
-#import "weights.h"
+#import "data_source.h"
 
 @interface MPSNNFilterNode (StandIn)
 /* The initializers under those of all forward nodes. */

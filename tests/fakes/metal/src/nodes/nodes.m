@@ -8,7 +8,7 @@ MPSNNFilterNode *standin_producer(StandInOrigin origin) {
 
 @implementation MPSNNImageNode
 
-MECHANICAL_MPSNNImageNode;
+GENERATED_MPSNNImageNode;
 
 - (instancetype)initWithHandle:(NSObject<MPSHandle> *)handle {
     self = [super init];
@@ -27,7 +27,7 @@ MECHANICAL_MPSNNImageNode;
 
 @implementation MPSNNStateNode
 
-MECHANICAL_MPSNNStateNode;
+GENERATED_MPSNNStateNode;
 
 @end
 
@@ -74,7 +74,7 @@ static MPSNNImageNode *checked(MPSNNImageNode *node) {
 
 @implementation MPSNNFilterNode
 
-MECHANICAL_MPSNNFilterNode;
+GENERATED_MPSNNFilterNode;
 
 - (instancetype)init {
     standin_fail("%s is abstract, or was made without a source", object_getClassName(self));

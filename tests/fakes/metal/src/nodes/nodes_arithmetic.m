@@ -17,7 +17,7 @@ static mpsnn_size strides(NSUInteger x, NSUInteger y, NSUInteger channels) {
 
 @implementation MPSNNBinaryArithmeticNode
 
-MECHANICAL_MPSNNBinaryArithmeticNode;
+GENERATED_MPSNNBinaryArithmeticNode;
 
 - (instancetype)initWithSources:(NSArray<MPSNNImageNode *> *)sources {
     REQUIRE(sources.count == 2, "an arithmetic node takes 2 sources, not %lu", sources.count);
@@ -79,7 +79,7 @@ PLAIN_CLASS(MPSNNDivisionNode);
 
 @implementation MPSNNComparisonNode
 
-MECHANICAL_MPSNNComparisonNode;
+GENERATED_MPSNNComparisonNode;
 
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
     REQUIRE(_comparisonType <= MPSNNComparisonTypeGreaterOrEqual, "there is no comparison type %lu",
@@ -92,7 +92,7 @@ MECHANICAL_MPSNNComparisonNode;
 
 @implementation MPSNNArithmeticGradientNode
 
-MECHANICAL_MPSNNArithmeticGradientNode;
+GENERATED_MPSNNArithmeticGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source

@@ -2,9 +2,10 @@
 #import "nodes/nodes.h"
 
 /* The node that the walk comes to through an image. Nil where it ends. */
-static MPSNNFilterNode *maker_of(MPSNNImageNode *image) {
-    MPSNNFilterNode *maker = image.stopGradient ? nil : standin_producer(image->_origin);
-    return maker && maker->_sources.firstObject.stopGradient && standin_switch("graph-25") ? nil : maker;
+static MPSNNFilterNode *producer_to_differentiate(MPSNNImageNode *image) {
+    MPSNNFilterNode *producer = image.stopGradient ? nil : standin_producer(image->_origin);
+    return producer && producer->_sources.firstObject.stopGradient && standin_switch("graph-25") ? nil
+                                                                                                 : producer;
 }
 
 /* A loss's weights have no gradient. */
@@ -18,7 +19,7 @@ static void list_producers_first(MPSNNFilterNode *node, NSMutableArray<MPSNNFilt
     if (!node || [order containsObject:node])
         return;
     for (MPSNNImageNode *source in differentiated_sources(node))
-        list_producers_first(maker_of(source), order);
+        list_producers_first(producer_to_differentiate(source), order);
     [order addObject:node];
 }
 
@@ -28,11 +29,11 @@ NSArray<MPSNNFilterNode *> *standin_training_graph(MPSNNFilterNode *last, MPSNNI
     REQUIRE(!makesGradient || !gradient || gradient == last.resultImage,
             "a loss node makes its own source gradient");
     MPSNNImageNode *start = makesGradient ? last->_sources.firstObject : last.resultImage;
-    if (makesGradient && !maker_of(start))
+    if (makesGradient && !producer_to_differentiate(start))
         return @[ last ];
 
     NSMutableArray<MPSNNFilterNode *> *order = [NSMutableArray array], *ends = [NSMutableArray array];
-    list_producers_first(makesGradient ? maker_of(start) : last, order);
+    list_producers_first(makesGradient ? producer_to_differentiate(start) : last, order);
     NSMutableArray<MPSNNImageNode *> *images = [NSMutableArray arrayWithObject:start];
     NSMutableArray<MPSNNImageNode *> *sums =
         [NSMutableArray arrayWithObject:gradient ? gradient : last.resultImage];
@@ -65,7 +66,7 @@ NSArray<MPSNNFilterNode *> *standin_training_graph(MPSNNFilterNode *last, MPSNNI
         }
     }
     for (NSUInteger i = 1; i < images.count; i++)
-        if (!maker_of([images objectAtIndex:i]))
+        if (!producer_to_differentiate([images objectAtIndex:i]))
             [ends addObject:standin_producer([sums objectAtIndex:i]->_origin)];
     return ends;
 }

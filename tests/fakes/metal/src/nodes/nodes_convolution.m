@@ -14,7 +14,7 @@ static const char *const gradientClasses[] = {
 
 @implementation MPSCNNConvolutionNode
 
-MECHANICAL_MPSCNNConvolutionNode;
+GENERATED_MPSCNNConvolutionNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source
                        weights:(id<MPSCNNConvolutionDataSource>)weights
@@ -28,7 +28,7 @@ MECHANICAL_MPSCNNConvolutionNode;
         _convolutionGradientState = (MPSCNNConvolutionGradientStateNode *)[_resultState retain];
     if (standin_is_fully_connected(&_op))
         self.paddingPolicy = standin_padding(MPSNNPaddingMethodSizeValidOnly);
-    standin_maybe_touch(weights);
+    standin_maybe_extra_load(weights);
     return self;
 }
 
@@ -54,7 +54,7 @@ MECHANICAL_MPSCNNConvolutionNode;
 
 @implementation MPSCNNFullyConnectedNode
 
-MECHANICAL_MPSCNNFullyConnectedNode;
+GENERATED_MPSCNNFullyConnectedNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source weights:(id<MPSCNNConvolutionDataSource>)weights {
     return [self initWithSource:source weights:weights kind:MPSNN_CONVOLUTION_FULLY_CONNECTED];
@@ -64,7 +64,7 @@ MECHANICAL_MPSCNNFullyConnectedNode;
 
 @implementation MPSCNNConvolutionTransposeNode
 
-MECHANICAL_MPSCNNConvolutionTransposeNode;
+GENERATED_MPSCNNConvolutionTransposeNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source weights:(id<MPSCNNConvolutionDataSource>)weights {
     return [self initWithSource:source convolutionGradientState:nil weights:weights];
@@ -75,9 +75,9 @@ MECHANICAL_MPSCNNConvolutionTransposeNode;
                        weights:(id<MPSCNNConvolutionDataSource>)weights {
     self = [self initWithSource:source weights:weights kind:MPSNN_CONVOLUTION_TRANSPOSE];
     if (state) {
-        const mpsnn_op *undone = &[self consume:state]->_op;
-        REQUIRE(undone->family == MPSNN_FAMILY_CONVOLUTION && undone->kind != MPSNN_CONVOLUTION_TRANSPOSE,
-                "a transposed convolution was given the state of a %s", undone->class_name);
+        const mpsnn_op *original = &[self consume:state]->_op;
+        REQUIRE(original->family == MPSNN_FAMILY_CONVOLUTION && original->kind != MPSNN_CONVOLUTION_TRANSPOSE,
+                "a transposed convolution was given the state of a %s", original->class_name);
     }
     return self;
 }
@@ -86,7 +86,7 @@ MECHANICAL_MPSCNNConvolutionTransposeNode;
 
 @implementation MPSCNNBinaryConvolutionNode
 
-MECHANICAL_MPSCNNBinaryConvolutionNode;
+GENERATED_MPSCNNBinaryConvolutionNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source
                        weights:(id<MPSCNNConvolutionDataSource>)weights
@@ -129,7 +129,7 @@ MECHANICAL_MPSCNNBinaryConvolutionNode;
 
 @implementation MPSCNNConvolutionGradientNode
 
-MECHANICAL_MPSCNNConvolutionGradientNode;
+GENERATED_MPSCNNConvolutionGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source
@@ -161,7 +161,7 @@ MECHANICAL_MPSCNNConvolutionGradientNode;
 
 @implementation MPSCNNConvolutionTransposeGradientNode
 
-MECHANICAL_MPSCNNConvolutionTransposeGradientNode;
+GENERATED_MPSCNNConvolutionTransposeGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source

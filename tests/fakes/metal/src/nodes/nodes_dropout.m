@@ -12,7 +12,7 @@ mpsnn_dropout standin_dropout(float keep, NSUInteger seed, MTLSize stride) {
 
 @implementation MPSCNNDropoutNode
 
-MECHANICAL_MPSCNNDropoutNode;
+GENERATED_MPSCNNDropoutNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     return [self initWithSource:source keepProbability:defaultKeepProbability];
@@ -50,7 +50,7 @@ MECHANICAL_MPSCNNDropoutNode;
 
 @implementation MPSCNNDropoutGradientNode
 
-MECHANICAL_MPSCNNDropoutGradientNode;
+GENERATED_MPSCNNDropoutGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source

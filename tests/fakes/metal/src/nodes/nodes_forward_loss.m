@@ -22,7 +22,7 @@ static NSArray<MPSNNImageNode *> *with_weights(MPSNNImageNode *source, MPSNNImag
 #pragma clang diagnostic ignored "-Wincomplete-implementation" /* it inherits the methods for gradients */
 @implementation MPSNNForwardLossNode
 
-MECHANICAL_MPSNNForwardLossNode;
+GENERATED_MPSNNForwardLossNode;
 
 - (instancetype)initWithSources:(NSArray<MPSNNImageNode *> *)sources
                  lossDescriptor:(MPSCNNLossDescriptor *)descriptor {
@@ -66,7 +66,7 @@ MECHANICAL_MPSNNForwardLossNode;
 
 @implementation MPSNNLossGradientNode
 
-MECHANICAL_MPSNNLossGradientNode;
+GENERATED_MPSNNLossGradientNode;
 
 - (instancetype)initWithSources:(NSArray<MPSNNImageNode *> *)sources
                   gradientState:(MPSNNGradientStateNode *)state
@@ -123,7 +123,7 @@ MECHANICAL_MPSNNLossGradientNode;
 
 @implementation MPSNNInitialGradientNode
 
-MECHANICAL_MPSNNInitialGradientNode;
+GENERATED_MPSNNInitialGradientNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     return [self initWithSource:source family:MPSNN_FAMILY_INITIAL_GRADIENT kind:0];

@@ -3,7 +3,7 @@
 
 @implementation MPSNNConcatenationNode
 
-MECHANICAL_MPSNNConcatenationNode;
+GENERATED_MPSNNConcatenationNode;
 DIFFERENTIATED_BY(MPSNNConcatenationGradientNode);
 
 - (instancetype)initWithSources:(NSArray<MPSNNImageNode *> *)sources {
@@ -14,7 +14,7 @@ DIFFERENTIATED_BY(MPSNNConcatenationGradientNode);
 
 @implementation MPSNNConcatenationGradientNode
 
-MECHANICAL_MPSNNConcatenationGradientNode;
+GENERATED_MPSNNConcatenationGradientNode;
 
 /* An image that is concatenated twice is taken for the first, unless the forward node makes the gradients. */
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
@@ -33,7 +33,7 @@ MECHANICAL_MPSNNConcatenationGradientNode;
 
 @implementation MPSNNReshapeNode
 
-MECHANICAL_MPSNNReshapeNode;
+GENERATED_MPSNNReshapeNode;
 DIFFERENTIATED_BY(MPSNNReshapeGradientNode);
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source
@@ -49,14 +49,14 @@ DIFFERENTIATED_BY(MPSNNReshapeGradientNode);
 
 @implementation MPSNNReshapeGradientNode
 
-MECHANICAL_MPSNNReshapeGradientNode;
+GENERATED_MPSNNReshapeGradientNode;
 GRADIENT_FROM_STATE(MPSNN_FAMILY_RESHAPE, 0);
 
 @end
 
 @implementation MPSNNPadNode
 
-MECHANICAL_MPSNNPadNode;
+GENERATED_MPSNNPadNode;
 DIFFERENTIATED_BY(MPSNNPadGradientNode);
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source
@@ -78,7 +78,7 @@ DIFFERENTIATED_BY(MPSNNPadGradientNode);
 
 @implementation MPSNNPadGradientNode
 
-MECHANICAL_MPSNNPadGradientNode;
+GENERATED_MPSNNPadGradientNode;
 GRADIENT_FROM_STATE(MPSNN_FAMILY_PAD, 0);
 
 @end

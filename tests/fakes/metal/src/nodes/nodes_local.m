@@ -10,24 +10,25 @@ static const char *const classes[] = {[MPSNN_LOCAL_CROSS_CHANNEL] = "MPSCNNCross
                                       [MPSNN_LOCAL_SPATIAL] = "MPSCNNSpatialNormalizationNode",
                                       [MPSNN_LOCAL_CONTRAST] = "MPSCNNLocalContrastNormalizationNode"};
 
-static void take(MPSNNFilterNode *node, mpsnn_local_normalization local) {
+static void set_parameters(MPSNNFilterNode *node, mpsnn_local_normalization local) {
     REQUIRE(local.kernel_width > 0, "a local normalization has a kernel size of 0");
     REQUIRE(local.kernel_width == local.kernel_height, "a local normalization's window is not square");
     node->_op.parameters.local = local;
 }
 
 /* For the nodes that have these properties. */
-#define COPY_TERMS(to, from) ((to).alpha = (from).alpha, (to).beta = (from).beta, (to).delta = (from).delta)
-#define COPY_CONTRAST_TERMS(to, from)                                                                        \
-    (COPY_TERMS(to, from), (to).p0 = (from).p0, (to).pm = (from).pm, (to).ps = (from).ps)
+#define COPY_COEFFICIENTS(to, from)                                                                          \
+    ((to).alpha = (from).alpha, (to).beta = (from).beta, (to).delta = (from).delta)
+#define COPY_CONTRAST_COEFFICIENTS(to, from)                                                                 \
+    (COPY_COEFFICIENTS(to, from), (to).p0 = (from).p0, (to).pm = (from).pm, (to).ps = (from).ps)
 
 @implementation MPSCNNNormalizationNode
 
-MECHANICAL_MPSCNNNormalizationNode;
+GENERATED_MPSCNNNormalizationNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     self = [self initWithSource:source family:MPSNN_FAMILY_LOCAL_NORMALIZATION kind:KIND_OF(self, classes)];
-    COPY_TERMS(self, responseDefaults);
+    COPY_COEFFICIENTS(self, responseDefaults);
     return self;
 }
 
@@ -35,7 +36,7 @@ MECHANICAL_MPSCNNNormalizationNode;
 
 @implementation MPSCNNCrossChannelNormalizationNode
 
-MECHANICAL_MPSCNNCrossChannelNormalizationNode;
+GENERATED_MPSCNNCrossChannelNormalizationNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     return [self initWithSource:source kernelSize:defaultSize];
@@ -47,8 +48,9 @@ MECHANICAL_MPSCNNCrossChannelNormalizationNode;
 }
 
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
-    take(self, (mpsnn_local_normalization){_kernelSizeInFeatureChannels, _kernelSizeInFeatureChannels, _alpha,
-                                           _beta, _delta, 0, 0, 0});
+    set_parameters(self,
+                   (mpsnn_local_normalization){_kernelSizeInFeatureChannels, _kernelSizeInFeatureChannels,
+                                               _alpha, _beta, _delta, 0, 0, 0});
 }
 
 - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
@@ -63,7 +65,7 @@ MECHANICAL_MPSCNNCrossChannelNormalizationNode;
 
 @implementation MPSCNNCrossChannelNormalizationGradientNode
 
-MECHANICAL_MPSCNNCrossChannelNormalizationGradientNode;
+GENERATED_MPSCNNCrossChannelNormalizationGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source
@@ -79,14 +81,14 @@ MECHANICAL_MPSCNNCrossChannelNormalizationGradientNode;
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
     mpsnn_local_normalization local = forward->_op.parameters.local;
     local.kernel_width = local.kernel_height = _kernelSize;
-    take(self, local);
+    set_parameters(self, local);
 }
 
 @end
 
 @implementation MPSCNNSpatialNormalizationNode
 
-MECHANICAL_MPSCNNSpatialNormalizationNode;
+GENERATED_MPSCNNSpatialNormalizationNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     return [self initWithSource:source kernelSize:defaultSize];
@@ -98,7 +100,8 @@ MECHANICAL_MPSCNNSpatialNormalizationNode;
 }
 
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
-    take(self, (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, 0, 0, 0});
+    set_parameters(self,
+                   (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, 0, 0, 0});
 }
 
 - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
@@ -107,7 +110,7 @@ MECHANICAL_MPSCNNSpatialNormalizationNode;
                                                                    sourceImage:_sources.firstObject
                                                                  gradientState:standin_state_of(self)
                                                                     kernelSize:_kernelWidth];
-    COPY_TERMS(node, self);
+    COPY_COEFFICIENTS(node, self);
     return node;
 }
 
@@ -115,28 +118,29 @@ MECHANICAL_MPSCNNSpatialNormalizationNode;
 
 @implementation MPSCNNSpatialNormalizationGradientNode
 
-MECHANICAL_MPSCNNSpatialNormalizationGradientNode;
+GENERATED_MPSCNNSpatialNormalizationGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source
                          gradientState:(MPSNNGradientStateNode *)state
                             kernelSize:(NSUInteger)size {
     _kernelWidth = _kernelHeight = size;
-    COPY_TERMS(self, responseDefaults);
+    COPY_COEFFICIENTS(self, responseDefaults);
     return [self initWithSourceGradient:gradient sourceImage:source state:state
                                  family:MPSNN_FAMILY_LOCAL_NORMALIZATION
                                    kind:MPSNN_LOCAL_SPATIAL];
 }
 
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
-    take(self, (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, 0, 0, 0});
+    set_parameters(self,
+                   (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, 0, 0, 0});
 }
 
 @end
 
 @implementation MPSCNNLocalContrastNormalizationNode
 
-MECHANICAL_MPSCNNLocalContrastNormalizationNode;
+GENERATED_MPSCNNLocalContrastNormalizationNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     return [self initWithSource:source kernelSize:defaultSize];
@@ -145,13 +149,13 @@ MECHANICAL_MPSCNNLocalContrastNormalizationNode;
 - (instancetype)initWithSource:(MPSNNImageNode *)source kernelSize:(NSUInteger)size {
     self = [super initWithSource:source];
     _kernelWidth = _kernelHeight = size;
-    COPY_CONTRAST_TERMS(self, contrastDefaults);
+    COPY_CONTRAST_COEFFICIENTS(self, contrastDefaults);
     return self;
 }
 
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
-    take(self,
-         (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, _p0, _pm, _ps});
+    set_parameters(
+        self, (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, _p0, _pm, _ps});
 }
 
 - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
@@ -161,7 +165,7 @@ MECHANICAL_MPSCNNLocalContrastNormalizationNode;
                                                                        gradientState:standin_state_of(self)
                                                                          kernelWidth:_kernelWidth
                                                                         kernelHeight:_kernelHeight];
-    COPY_CONTRAST_TERMS(node, self);
+    COPY_CONTRAST_COEFFICIENTS(node, self);
     return node;
 }
 
@@ -169,7 +173,7 @@ MECHANICAL_MPSCNNLocalContrastNormalizationNode;
 
 @implementation MPSCNNLocalContrastNormalizationGradientNode
 
-MECHANICAL_MPSCNNLocalContrastNormalizationGradientNode;
+GENERATED_MPSCNNLocalContrastNormalizationGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source
@@ -178,15 +182,15 @@ MECHANICAL_MPSCNNLocalContrastNormalizationGradientNode;
                           kernelHeight:(NSUInteger)height {
     _kernelWidth = width;
     _kernelHeight = height;
-    COPY_CONTRAST_TERMS(self, contrastDefaults);
+    COPY_CONTRAST_COEFFICIENTS(self, contrastDefaults);
     return [self initWithSourceGradient:gradient sourceImage:source state:state
                                  family:MPSNN_FAMILY_LOCAL_NORMALIZATION
                                    kind:MPSNN_LOCAL_CONTRAST];
 }
 
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
-    take(self,
-         (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, _p0, _pm, _ps});
+    set_parameters(
+        self, (mpsnn_local_normalization){_kernelWidth, _kernelHeight, _alpha, _beta, _delta, _p0, _pm, _ps});
 }
 
 @end

@@ -5,7 +5,7 @@
 // clang-format off
 #define SOFT_MAX_NODES(Name, KIND) \
     @implementation Name##Node \
-    MECHANICAL_##Name##Node \
+    GENERATED_##Name##Node \
     - (instancetype)initWithSource:(MPSNNImageNode *)source { \
         return [self initWithSource:source family:MPSNN_FAMILY_SOFT_MAX kind:KIND]; \
     } \
@@ -16,7 +16,7 @@
     } \
     @end \
     @implementation Name##GradientNode \
-    MECHANICAL_##Name##GradientNode \
+    GENERATED_##Name##GradientNode \
     - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient \
                                sourceImage:(MPSNNImageNode *)source \
                              gradientState:(MPSNNGradientStateNode *)state { \
@@ -59,7 +59,7 @@ mpsnn_loss standin_loss(MPSCNNLossDescriptor *descriptor) {
 
 @implementation MPSCNNLossNode
 
-MECHANICAL_MPSCNNLossNode;
+GENERATED_MPSCNNLossNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source lossDescriptor:(MPSCNNLossDescriptor *)descriptor {
     self = [self initWithSource:source family:MPSNN_FAMILY_LOSS kind:0];
@@ -71,7 +71,7 @@ MECHANICAL_MPSCNNLossNode;
 
 @end
 
-static MPSCNNLossDescriptor *new_part(MPSCNNLossType type, MPSCNNReductionType reduction) {
+static MPSCNNLossDescriptor *new_term(MPSCNNLossType type, MPSCNNReductionType reduction) {
     MPSCNNLossDescriptor *part = [ALLOC(MPSCNNLossDescriptor) init];
     part.lossType = type;
     part.reductionType = reduction;
@@ -80,7 +80,7 @@ static MPSCNNLossDescriptor *new_part(MPSCNNLossType type, MPSCNNReductionType r
 
 @implementation MPSCNNYOLOLossDescriptor
 
-MECHANICAL_MPSCNNYOLOLossDescriptor;
+GENERATED_MPSCNNYOLOLossDescriptor;
 
 + (MPSCNNYOLOLossDescriptor *)cnnLossDescriptorWithXYLossType:(MPSCNNLossType)xy
                                                    WHLossType:(MPSCNNLossType)wh
@@ -92,10 +92,10 @@ MECHANICAL_MPSCNNYOLOLossDescriptor;
     MPSCNNYOLOLossDescriptor *descriptor = [[self new] autorelease];
     if (!descriptor)
         return nil;
-    descriptor->_XYLossDescriptor = new_part(xy, reduction);
-    descriptor->_WHLossDescriptor = new_part(wh, reduction);
-    descriptor->_confidenceLossDescriptor = new_part(confidence, reduction);
-    descriptor->_classesLossDescriptor = new_part(classes, reduction);
+    descriptor->_XYLossDescriptor = new_term(xy, reduction);
+    descriptor->_WHLossDescriptor = new_term(wh, reduction);
+    descriptor->_confidenceLossDescriptor = new_term(confidence, reduction);
+    descriptor->_classesLossDescriptor = new_term(classes, reduction);
     descriptor.reductionType = reduction;
     descriptor.anchorBoxes = anchors;
     descriptor.numberOfAnchorBoxes = count;
@@ -139,7 +139,7 @@ mpsnn_yolo standin_yolo(MPSCNNYOLOLossDescriptor *descriptor) {
 
 @implementation MPSCNNYOLOLossNode
 
-MECHANICAL_MPSCNNYOLOLossNode;
+GENERATED_MPSCNNYOLOLossNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source
                 lossDescriptor:(MPSCNNYOLOLossDescriptor *)descriptor {

@@ -18,7 +18,7 @@ static Class class_for(MPSCNNNeuronType type) {
 
 @implementation MPSCNNNeuronNode
 
-MECHANICAL_MPSCNNNeuronNode;
+GENERATED_MPSCNNNeuronNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source neuron:(mpsnn_neuron)neuron {
     self = [self initWithSource:source family:MPSNN_FAMILY_NEURON kind:neuron.type];
@@ -58,7 +58,7 @@ MECHANICAL_MPSCNNNeuronNode;
 // clang-format off
 #define NEURON_NODE(Name, Form, A, B, C) \
     @implementation MPSCNNNeuron##Name##Node \
-    MECHANICAL_MPSCNNNeuron##Name##Node \
+    GENERATED_MPSCNNNeuron##Name##Node \
     - (instancetype)initWithSource:(MPSNNImageNode *)source { \
         return [self initWithSource:source type:MPSCNNNeuronType##Name a:A b:B c:C]; \
     } \
@@ -96,7 +96,7 @@ NEURON_NODE(GeLU, TAKES_NONE, 0, 0, 0);
 
 @implementation MPSCNNNeuronPReLUNode
 
-MECHANICAL_MPSCNNNeuronPReLUNode;
+GENERATED_MPSCNNNeuronPReLUNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source aData:(NSData *)slopes {
     MPSNNNeuronDescriptor *descriptor = NEW(MPSNNNeuronDescriptor);
@@ -109,7 +109,7 @@ MECHANICAL_MPSCNNNeuronPReLUNode;
 
 @implementation MPSCNNNeuronGradientNode
 
-MECHANICAL_MPSCNNNeuronGradientNode;
+GENERATED_MPSCNNNeuronGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source

@@ -5,7 +5,7 @@
 // clang-format off
 #define NORMALIZATION_NODES(Name, KIND, ...) \
     @implementation MPSCNN##Name##NormalizationNode \
-    MECHANICAL_MPSCNN##Name##NormalizationNode \
+    GENERATED_MPSCNN##Name##NormalizationNode \
     - (instancetype)initWithSource:(MPSNNImageNode *)source \
                         dataSource:(id<MPSCNN##Name##NormalizationDataSource>)dataSource { \
         REQUIRE(dataSource, "a normalization node's data source is nil"); \
@@ -18,7 +18,7 @@
     __VA_ARGS__ \
     @end \
     @implementation MPSCNN##Name##NormalizationGradientNode \
-    MECHANICAL_MPSCNN##Name##NormalizationGradientNode \
+    GENERATED_MPSCNN##Name##NormalizationGradientNode \
     - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient \
                                sourceImage:(MPSNNImageNode *)source \
                              gradientState:(MPSNNGradientStateNode *)state { \

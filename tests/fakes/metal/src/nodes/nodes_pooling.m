@@ -26,7 +26,7 @@ static id init_forward(MPSNNFilterNode *node, MPSNNImageNode *source, mpsnn_wind
 
 @implementation MPSCNNPoolingGradientNode
 
-MECHANICAL_MPSCNNPoolingGradientNode;
+GENERATED_MPSCNNPoolingGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source
@@ -71,7 +71,7 @@ MECHANICAL_MPSCNNPoolingGradientNode;
 
 @implementation MPSCNNDilatedPoolingMaxGradientNode
 
-MECHANICAL_MPSCNNDilatedPoolingMaxGradientNode;
+GENERATED_MPSCNNDilatedPoolingMaxGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source
@@ -107,7 +107,7 @@ static MPSNNGradientFilterNode *new_gradient(MPSNNFilterNode *forward, MPSNNImag
 
 @implementation MPSCNNPoolingNode
 
-MECHANICAL_MPSCNNPoolingNode;
+GENERATED_MPSCNNPoolingNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source filterSize:(NSUInteger)size {
     return [self initWithSource:source filterSize:size stride:size];
@@ -149,7 +149,7 @@ MECHANICAL_MPSCNNPoolingNode;
 
 @implementation MPSCNNDilatedPoolingMaxNode
 
-MECHANICAL_MPSCNNDilatedPoolingMaxNode;
+GENERATED_MPSCNNDilatedPoolingMaxNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source filterSize:(NSUInteger)size {
     return [self initWithSource:source filterSize:size stride:size dilationRate:size];

@@ -21,7 +21,7 @@ static const char *const classes[] = {
 
 @implementation MPSNNUnaryReductionNode
 
-MECHANICAL_MPSNNUnaryReductionNode;
+GENERATED_MPSNNUnaryReductionNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     _clipRectSource = MTLRegionMake3D(0, 0, 0, NSUIntegerMax, NSUIntegerMax, NSUIntegerMax);
@@ -53,7 +53,7 @@ PLAIN_CLASS(MPSNNReductionFeatureChannelsArgumentMaxNode);
 
 @implementation MPSNNReductionFeatureChannelsSumNode
 
-MECHANICAL_MPSNNReductionFeatureChannelsSumNode;
+GENERATED_MPSNNReductionFeatureChannelsSumNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     _weight = 1;
@@ -75,14 +75,14 @@ DIFFERENTIATED_BY(MPSNNReductionSpatialMeanGradientNode);
 
 @implementation MPSNNReductionSpatialMeanGradientNode
 
-MECHANICAL_MPSNNReductionSpatialMeanGradientNode;
+GENERATED_MPSNNReductionSpatialMeanGradientNode;
 GRADIENT_FROM_STATE(MPSNN_FAMILY_REDUCTION, MPSNN_REDUCE_SPATIAL + MPSNN_REDUCE_MEAN);
 
 @end
 
 @implementation MPSNNGramMatrixCalculationNode
 
-MECHANICAL_MPSNNGramMatrixCalculationNode;
+GENERATED_MPSNNGramMatrixCalculationNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source {
     return [self initWithSource:source alpha:1];
@@ -110,7 +110,7 @@ MECHANICAL_MPSNNGramMatrixCalculationNode;
 
 @implementation MPSNNGramMatrixCalculationGradientNode
 
-MECHANICAL_MPSNNGramMatrixCalculationGradientNode;
+GENERATED_MPSNNGramMatrixCalculationGradientNode;
 
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source

@@ -10,7 +10,7 @@ static mpsnn_upsampling upsampling(NSUInteger x, NSUInteger y, BOOL alignsCorner
 // clang-format off
 #define UPSAMPLING_GRADIENT_NODE(Name, KIND) \
     @implementation MPSCNNUpsampling##Name##GradientNode \
-    MECHANICAL_MPSCNNUpsampling##Name##GradientNode \
+    GENERATED_MPSCNNUpsampling##Name##GradientNode \
     - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient \
                                sourceImage:(MPSNNImageNode *)source \
                              gradientState:(MPSNNGradientStateNode *)state \
@@ -41,7 +41,7 @@ UPSAMPLING_GRADIENT_NODE(Bilinear, MPSNN_UPSAMPLING_BILINEAR);
 
 @implementation MPSCNNUpsamplingNearestNode
 
-MECHANICAL_MPSCNNUpsamplingNearestNode;
+GENERATED_MPSCNNUpsamplingNearestNode;
 UPSAMPLING_GRADIENT(Nearest);
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source
@@ -58,7 +58,7 @@ UPSAMPLING_GRADIENT(Nearest);
 
 @implementation MPSCNNUpsamplingBilinearNode
 
-MECHANICAL_MPSCNNUpsamplingBilinearNode;
+GENERATED_MPSCNNUpsamplingBilinearNode;
 UPSAMPLING_GRADIENT(Bilinear);
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source
@@ -86,7 +86,7 @@ static const char *const scaleClasses[] = {
 
 @implementation MPSNNScaleNode
 
-MECHANICAL_MPSNNScaleNode;
+GENERATED_MPSNNScaleNode;
 
 - (instancetype)initWithSource:(MPSNNImageNode *)source outputSize:(MTLSize)size {
     return [self initWithSource:source transformProvider:nil outputSize:size];

@@ -4,7 +4,7 @@ typedef id<MPSCNNConvolutionDataSource> Source;
 
 @implementation MPSRNNDescriptor
 
-MECHANICAL_MPSRNNDescriptor;
+GENERATED_MPSRNNDescriptor;
 
 + (instancetype)descriptorFrom:(NSUInteger)inputs to:(NSUInteger)outputs {
     REQUIRE(inputs && outputs, "a recurrent layer has 0 feature channels");
@@ -29,7 +29,7 @@ static void set_gate(Source *gate, Source input, Source recurrent, Source memory
 
 @implementation MPSRNNSingleGateDescriptor
 
-MECHANICAL_MPSRNNSingleGateDescriptor;
+GENERATED_MPSRNNSingleGateDescriptor;
 
 + (instancetype)createRNNSingleGateDescriptorWithInputFeatureChannels:(NSUInteger)inputs
                                                 outputFeatureChannels:(NSUInteger)outputs {
@@ -45,7 +45,7 @@ MECHANICAL_MPSRNNSingleGateDescriptor;
 
 @implementation MPSGRUDescriptor
 
-MECHANICAL_MPSGRUDescriptor;
+GENERATED_MPSGRUDescriptor;
 
 + (instancetype)createGRUDescriptorWithInputFeatureChannels:(NSUInteger)inputs
                                       outputFeatureChannels:(NSUInteger)outputs {
@@ -72,7 +72,7 @@ MECHANICAL_MPSGRUDescriptor;
 
 @implementation MPSLSTMDescriptor
 
-MECHANICAL_MPSLSTMDescriptor;
+GENERATED_MPSLSTMDescriptor;
 
 + (instancetype)createLSTMDescriptorWithInputFeatureChannels:(NSUInteger)inputs
                                        outputFeatureChannels:(NSUInteger)outputs {

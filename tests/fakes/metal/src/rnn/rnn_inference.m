@@ -4,7 +4,7 @@ enum { EITHER_DIRECTION = -1 };
 
 @implementation MPSRNNMatrixInferenceLayer
 
-MECHANICAL_MPSRNNMatrixInferenceLayer;
+GENERATED_MPSRNNMatrixInferenceLayer;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device rnnDescriptor:(const MPSRNNDescriptor *)descriptor {
     REQUIRE(descriptor, "the recurrent descriptor is nil");
@@ -62,9 +62,9 @@ MECHANICAL_MPSRNNMatrixInferenceLayer;
     REQUIRE(destinations, "the destinations are nil");
     mpsnn_rnn_encoding encoding = {.pass = MPSNN_RNN_FORWARD, .steps = sources.count};
     encoding.sources =
-        standin_sources((StandInSequence){sources, sourceOffsets}, _inputFeatureChannels, commands);
-    encoding.destinations = standin_companions((StandInSequence){destinations, destinationOffsets},
-                                               [self widthOfChain:EITHER_DIRECTION], &encoding, commands);
+        standin_source_views((StandInSequence){sources, sourceOffsets}, _inputFeatureChannels, commands);
+    encoding.destinations = standin_matching_views((StandInSequence){destinations, destinationOffsets},
+                                                   [self widthOfChain:EITHER_DIRECTION], &encoding, commands);
     StandInCarry carry = {inputState, outputStates, _storeAllIntermediateStates, _recurrentOutputIsTemporary};
     standin_run_layer(self, _numberOfLayers, encoding, carry, commands);
     standin_count_entries(sources);
@@ -100,11 +100,13 @@ MECHANICAL_MPSRNNMatrixInferenceLayer;
         width += backwardWidth;
     mpsnn_rnn_encoding encoding = {
         .pass = MPSNN_RNN_BIDIRECTIONAL, .steps = sources.count, .combine_mode = (uint32_t)mode};
-    encoding.sources = standin_sources((StandInSequence){sources, NULL}, _inputFeatureChannels, commands);
-    encoding.destinations = standin_companions((StandInSequence){forward, NULL}, width, &encoding, commands);
+    encoding.sources =
+        standin_source_views((StandInSequence){sources, NULL}, _inputFeatureChannels, commands);
+    encoding.destinations =
+        standin_matching_views((StandInSequence){forward, NULL}, width, &encoding, commands);
     if (areSeparate)
         encoding.backward_destinations =
-            standin_companions((StandInSequence){backward, NULL}, backwardWidth, &encoding, commands);
+            standin_matching_views((StandInSequence){backward, NULL}, backwardWidth, &encoding, commands);
     standin_run_layer(self, _numberOfLayers, encoding, (StandInCarry){0}, commands);
     standin_count_entries(sources);
 }

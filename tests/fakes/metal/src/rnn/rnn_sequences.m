@@ -20,8 +20,8 @@ static mpsnn_matrix_view *views_of(StandInSequence sequence, NSUInteger steps, N
     return views;
 }
 
-const mpsnn_matrix_view *standin_sources(StandInSequence sequence, NSUInteger columns,
-                                         StandInCommandBuffer *commands) {
+const mpsnn_matrix_view *standin_source_views(StandInSequence sequence, NSUInteger columns,
+                                              StandInCommandBuffer *commands) {
     const mpsnn_matrix_view *views = views_of(sequence, sequence.matrices.count, columns, commands);
     for (NSUInteger t = 1; t < sequence.matrices.count; t++)
         REQUIRE(views[t].shape.rows <= views[t - 1].shape.rows, "step %lu has more rows than the one before",
@@ -29,9 +29,9 @@ const mpsnn_matrix_view *standin_sources(StandInSequence sequence, NSUInteger co
     return views;
 }
 
-const mpsnn_matrix_view *standin_companions(StandInSequence sequence, NSUInteger columns,
-                                            const mpsnn_rnn_encoding *encoding,
-                                            StandInCommandBuffer *commands) {
+const mpsnn_matrix_view *standin_matching_views(StandInSequence sequence, NSUInteger columns,
+                                                const mpsnn_rnn_encoding *encoding,
+                                                StandInCommandBuffer *commands) {
     if (!sequence.matrices)
         return NULL;
     const mpsnn_matrix_view *views = views_of(sequence, encoding->steps, columns, commands);
@@ -43,14 +43,14 @@ const mpsnn_matrix_view *standin_companions(StandInSequence sequence, NSUInteger
 
 void standin_count_entries(NSArray<MPSMatrix *> *matrices) {
     for (MPSMatrix *matrix in matrices)
-        [matrix->_lease countRead];
+        [matrix->_readCounter countRead];
 }
 
 static id matrix_over(const mpsnn_backend_matrix *made, NSMutableArray *buffers, id<MTLDevice> device,
-                      StandInLease *lease) {
+                      StandInReadCounter *counter) {
     if (!made->view.buffer)
         return [NSNull null];
-    [buffers addObject:[StandInBuffer adopt:made on:device lease:lease]];
+    [buffers addObject:[StandInBuffer adopt:made on:device counter:counter]];
     const mpsnn_matrix_descriptor *shape = &made->view.shape;
     MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:shape->rows
                                                                             columns:shape->columns
@@ -69,19 +69,19 @@ static MPSMatrix *matrix_at(NSArray *matrices, NSUInteger index) {
 + (instancetype)adopt:(void *)pointer
                 layer:(MPSKernel *)layer
                 depth:(NSUInteger)depth
-                lease:(StandInLease *)lease {
+              counter:(StandInReadCounter *)counter {
     NSMutableArray *buffers = [NSMutableArray array], *outputs = [NSMutableArray array],
                    *cells = [NSMutableArray array];
     for (NSUInteger i = 0; i < depth; i++) {
         mpsnn_backend_matrix output = {0}, cell = {0};
         standin_check(ENGINE->rnn_state_matrices(pointer, i, &output, &cell));
-        [outputs addObject:matrix_over(&output, buffers, layer.device, lease)];
-        [cells addObject:matrix_over(&cell, buffers, layer.device, lease)];
+        [outputs addObject:matrix_over(&output, buffers, layer.device, counter)];
+        [cells addObject:matrix_over(&cell, buffers, layer.device, counter)];
     }
     MPSRNNRecurrentMatrixState *state = [ALLOC(MPSRNNRecurrentMatrixState) initWithStandInResources:buffers
-                                                                                              lease:lease];
+                                                                                            counter:counter];
     state->_engineState = [[StandInEngineObject adopt:pointer] retain];
-    state->_maker = [layer->_engineKernel retain];
+    state->_producer = [layer->_engineKernel retain];
     state->_outputs = [outputs retain];
     state->_memoryCells = [cells retain];
     return [state autorelease];
@@ -101,7 +101,7 @@ static void *use_input_state(MPSRNNRecurrentMatrixState *state, MPSKernel *layer
                              const mpsnn_rnn_encoding *encoding, StandInCommandBuffer *commands) {
     BOOL isGradient = encoding->pass == MPSNN_RNN_GRADIENT;
     REQUIRE([state isKindOfClass:[MPSRNNRecurrentMatrixState class]] &&
-                state->_maker == layer->_engineKernel && state->_holdsGradients == isGradient,
+                state->_producer == layer->_engineKernel && state->_holdsGradients == isGradient,
             "a recurrent state comes from another layer or pass");
     NSUInteger rows = [state getRecurrentOutputMatrixForLayerIndex:0].rows;
     REQUIRE(isGradient ? rows <= encoding->sources[encoding->steps - 1].shape.rows
@@ -112,28 +112,28 @@ static void *use_input_state(MPSRNNRecurrentMatrixState *state, MPSKernel *layer
     return state->_engineState->_pointer;
 }
 
-static void check_apart(const mpsnn_matrix_view *sources, const mpsnn_matrix_view *results,
-                        NSUInteger steps) {
+static void check_steps_not_aliased(const mpsnn_matrix_view *sources, const mpsnn_matrix_view *results,
+                                    NSUInteger steps) {
     for (NSUInteger t = 0; sources && results && t < steps; t++)
-        standin_check_apart(sources[t], results[t]);
+        standin_check_not_aliased(sources[t], results[t]);
 }
 
 void standin_run_layer(MPSKernel *layer, NSUInteger depth, mpsnn_rnn_encoding encoding, StandInCarry carry,
                        StandInCommandBuffer *commands) {
-    check_apart(encoding.sources, encoding.destinations, encoding.steps);
-    check_apart(encoding.sources, encoding.backward_destinations, encoding.steps);
-    check_apart(encoding.source_gradients, encoding.destinations, encoding.steps);
+    check_steps_not_aliased(encoding.sources, encoding.destinations, encoding.steps);
+    check_steps_not_aliased(encoding.sources, encoding.backward_destinations, encoding.steps);
+    check_steps_not_aliased(encoding.source_gradients, encoding.destinations, encoding.steps);
     if (carry.input)
         encoding.input_state = use_input_state(carry.input, layer, &encoding, commands);
     encoding.output_state_count = !carry.outputs ? 0 : carry.storesAll ? encoding.steps : 1;
     encoding.output_states = [[NSMutableData dataWithLength:encoding.steps * sizeof(void *)] mutableBytes];
     standin_check(ENGINE->rnn_encode(layer->_engineKernel->_pointer, commands.engineCommands, &encoding));
     for (size_t i = 0; i < encoding.output_state_count; i++) {
-        StandInLease *lease = carry.areTemporary ? [StandInLease leaseOn:commands] : nil;
+        StandInReadCounter *counter = carry.areTemporary ? [StandInReadCounter counterOn:commands] : nil;
         MPSRNNRecurrentMatrixState *state = [MPSRNNRecurrentMatrixState adopt:encoding.output_states[i]
                                                                         layer:layer
                                                                         depth:depth
-                                                                        lease:lease];
+                                                                      counter:counter];
         state->_holdsGradients = encoding.pass == MPSNN_RNN_GRADIENT;
         [commands keep:state->_engineState];
         [carry.outputs addObject:state];

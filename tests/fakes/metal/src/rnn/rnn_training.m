@@ -5,11 +5,11 @@
 + (instancetype)adopt:(void *)pointer
                 layer:(MPSKernel *)layer
                  rows:(NSUInteger)rows
-                lease:(StandInLease *)lease {
+              counter:(StandInReadCounter *)counter {
     MPSRNNMatrixTrainingState *state = [ALLOC(MPSRNNMatrixTrainingState) initWithStandInResources:nil
-                                                                                            lease:lease];
+                                                                                          counter:counter];
     state->_engineState = [[StandInEngineObject adopt:pointer] retain];
-    state->_maker = [layer->_engineKernel retain];
+    state->_producer = [layer->_engineKernel retain];
     state->_rows = rows;
     return [state autorelease];
 }
@@ -49,7 +49,7 @@ static MPSMatrix *from_start(MPSMatrix *matrix, BOOL isPadded) {
 
 @implementation MPSRNNMatrixTrainingLayer
 
-MECHANICAL_MPSRNNMatrixTrainingLayer;
+GENERATED_MPSRNNMatrixTrainingLayer;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device
                  rnnDescriptor:(const MPSRNNDescriptor *)descriptor
@@ -68,9 +68,9 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     _engineKernel = [[StandInEngineObject adopt:pointer] retain];
     for (size_t i = 0; i < count; i++)
         ENGINE->release(unwanted[i].view.buffer);
-    NSArray<MPSMatrix *> *set = [_layout setOn:device type:0 commandBuffer:nil];
-    [_layout fill:set];
-    [weights addObjectsFromArray:set];
+    NSArray<MPSMatrix *> *weightList = [_layout weightListOn:device type:0 commandBuffer:nil];
+    [_layout fill:weightList];
+    [weights addObjectsFromArray:weightList];
     return self;
 }
 
@@ -97,21 +97,21 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     return self;
 }
 
-- (void)appendSetTo:(NSMutableArray<MPSMatrix *> *)matrices
-               type:(MPSDataType)type
-      commandBuffer:(id<MTLCommandBuffer>)commandBuffer {
+- (void)appendWeightListTo:(NSMutableArray<MPSMatrix *> *)matrices
+                      type:(MPSDataType)type
+             commandBuffer:(id<MTLCommandBuffer>)commandBuffer {
     REQUIRE(matrices, "the array for a set of weights is nil");
     if (_layout)
-        [matrices addObjectsFromArray:[_layout setOn:_device type:type commandBuffer:commandBuffer]];
+        [matrices addObjectsFromArray:[_layout weightListOn:_device type:type commandBuffer:commandBuffer]];
 }
 
 - (void)createWeightMatrices:(NSMutableArray<MPSMatrix *> *)matrices {
-    [self appendSetTo:matrices type:0 commandBuffer:nil];
+    [self appendWeightListTo:matrices type:0 commandBuffer:nil];
 }
 
 - (void)createWeightGradientMatrices:(NSMutableArray<MPSMatrix *> *)matrices dataType:(MPSDataType)type {
     check_gradient_type(type);
-    [self appendSetTo:matrices type:type commandBuffer:nil];
+    [self appendWeightListTo:matrices type:type commandBuffer:nil];
 }
 
 /* Apple's slip: nothing clears them. */
@@ -121,7 +121,7 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     check_gradient_type(type);
     StandInCommandBuffer *commands = standin_commands(commandBuffer);
     NSUInteger first = matrices.count;
-    [self appendSetTo:matrices type:type commandBuffer:commandBuffer];
+    [self appendWeightListTo:matrices type:type commandBuffer:commandBuffer];
     for (NSUInteger i = first; i < matrices.count && standin_switch("recurrent-3"); i++) {
         StandInBuffer *buffer = standin_buffer([matrices objectAtIndex:i].data);
         [buffer fill:NSMakeRange(0, buffer.length) value:0 on:commands];
@@ -140,8 +140,8 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
                  copyFromWeightsToMatrix:(BOOL)isToMatrix
                             matrixOffset:(MTLOrigin)at {
     [self beginTraining:commandBuffer];
-    StandInPlace place = [_layout placeOf:matrixId in:weights];
-    MPSMatrix *packed = [weights objectAtIndex:place.matrix];
+    StandInWeightLocation location = [_layout locationOf:matrixId in:weights];
+    MPSMatrix *packed = [weights objectAtIndex:location.matrix];
     REQUIRE(packed.dataType == MPSDataTypeFloat32 && plain.dataType == MPSDataTypeFloat32,
             "weights are copied between Float32 matrices only");
     BOOL isAtStart = at.x == 0 && at.y == 0;
@@ -150,23 +150,23 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
             "the copy of a single gate's weights needs a matrix of their shape");
     /* Apple's slips: a wide matrix reaches into the next gate's biases, equal strides take the padding
      * along, and neither matrix's own offset counts. */
-    BOOL takesPadding = plain.rowBytes == packed.rowBytes && at.y == 0 && place.column == 0;
+    BOOL takesPadding = plain.rowBytes == packed.rowBytes && at.y == 0 && location.column == 0;
     MPSMatrix *ours = from_start(packed, takesPadding), *theirs = from_start(plain, takesPadding);
     MPSMatrixCopy *copy =
-        [[ALLOC(MPSMatrixCopy) initWithDevice:_device copyRows:MIN(place.values.rows, theirs.rows)
-                                  copyColumns:MIN(ours.columns - place.column, theirs.columns)
+        [[ALLOC(MPSMatrixCopy) initWithDevice:_device copyRows:MIN(location.values.rows, theirs.rows)
+                                  copyColumns:MIN(ours.columns - location.column, theirs.columns)
                          sourcesAreTransposed:NO
                     destinationsAreTransposed:NO] autorelease];
     MPSMatrixCopyDescriptor *descriptor = [[ALLOC(MPSMatrixCopyDescriptor) initWithDevice:_device
                                                                                     count:1] autorelease];
-    uint32_t row = (uint32_t)place.row, column = (uint32_t)place.column, x = (uint32_t)at.x,
+    uint32_t row = (uint32_t)location.row, column = (uint32_t)location.column, x = (uint32_t)at.x,
              y = (uint32_t)at.y;
     [descriptor setCopyOperationAtIndex:0 sourceMatrix:isToMatrix ? ours : theirs
                       destinationMatrix:isToMatrix ? theirs : ours
                                 offsets:isToMatrix ? (MPSMatrixCopyOffsets){row, column, x, y}
                                                    : (MPSMatrixCopyOffsets){x, y, row, column}];
     [copy encodeToCommandBuffer:commandBuffer copyDescriptor:descriptor];
-    [(isToMatrix ? packed : plain)->_lease countRead];
+    [(isToMatrix ? packed : plain)->_readCounter countRead];
 }
 
 - (void)encodeForwardSequenceToCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
@@ -186,17 +186,18 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     mpsnn_rnn_encoding encoding = {.pass = MPSNN_RNN_FORWARD, .steps = sources.count, .weights = weightViews};
     encoding.weight_count = [_layout view:weights asGradients:NO into:weightViews on:commands];
     encoding.sources =
-        standin_sources((StandInSequence){sources, sourceOffsets}, _inputFeatureChannels, commands);
-    encoding.destinations = standin_companions((StandInSequence){destinations, destinationOffsets},
-                                               _outputFeatureChannels, &encoding, commands);
+        standin_source_views((StandInSequence){sources, sourceOffsets}, _inputFeatureChannels, commands);
+    encoding.destinations = standin_matching_views((StandInSequence){destinations, destinationOffsets},
+                                                   _outputFeatureChannels, &encoding, commands);
     encoding.training_states = [[NSMutableData dataWithLength:encoding.steps * sizeof(void *)] mutableBytes];
     StandInCarry carry = {inputState, outputStates, _storeAllIntermediateStates, _recurrentOutputIsTemporary};
     standin_run_layer(self, 1, encoding, carry, commands);
     for (NSUInteger t = 0; t < encoding.steps; t++) {
-        StandInLease *lease = _trainingStateIsTemporary ? [StandInLease leaseOn:commands] : nil;
+        StandInReadCounter *counter =
+            _trainingStateIsTemporary ? [StandInReadCounter counterOn:commands] : nil;
         [trainingStates addObject:[MPSRNNMatrixTrainingState adopt:encoding.training_states[t] layer:self
                                                               rows:encoding.sources[t].shape.rows
-                                                             lease:lease]];
+                                                           counter:counter]];
         [commands keep:trainingStates.lastObject->_engineState];
     }
     standin_count_entries(sources);
@@ -217,13 +218,13 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
 }
 
 /* No matrix of a set holds both these and other weights. */
-- (void)clearRecurrentWeightsOf:(NSArray<MPSMatrix *> *)set on:(StandInCommandBuffer *)commands {
+- (void)clearRecurrentWeightsOf:(NSArray<MPSMatrix *> *)weightList on:(StandInCommandBuffer *)commands {
     const mpsnn_rnn_cell *cell = &_cell->_values;
     for (size_t gate = 0; gate < mpsnn_gate_count(cell->settings.cell); gate++) {
         if (!cell->sources[gate][MPSNN_RECURRENT_WEIGHTS].weights)
             continue;
         MPSRNNMatrixId matrixId = mpsnn_matrix_id(cell->settings.cell, gate, MPSNN_RECURRENT_WEIGHTS);
-        MPSMatrix *matrix = [set objectAtIndex:[_layout placeOf:matrixId in:set].matrix];
+        MPSMatrix *matrix = [weightList objectAtIndex:[_layout locationOf:matrixId in:weightList].matrix];
         [standin_buffer(matrix.data) fill:NSMakeRange(matrix.offset, matrix.matrixBytes) value:0 on:commands];
     }
 }
@@ -235,14 +236,14 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     void **pointers = [[NSMutableData dataWithLength:encoding->steps * sizeof *pointers] mutableBytes];
     for (NSUInteger t = 0; t < encoding->steps; t++) {
         MPSRNNMatrixTrainingState *state = [states objectAtIndex:t];
-        REQUIRE([state isKindOfClass:[MPSRNNMatrixTrainingState class]] && state->_maker == _engineKernel &&
-                    state->_rows == encoding->sources[t].shape.rows,
+        REQUIRE([state isKindOfClass:[MPSRNNMatrixTrainingState class]] &&
+                    state->_producer == _engineKernel && state->_rows == encoding->sources[t].shape.rows,
                 "the training state of step %lu comes from another layer or step", t);
         [state useOn:commands];
         [commands keep:state->_engineState];
         pointers[t] = state->_engineState->_pointer;
         if (standin_switch("recurrent-6"))
-            [state->_lease countRead];
+            [state->_readCounter countRead];
     }
     return pointers;
 }
@@ -275,11 +276,11 @@ MECHANICAL_MPSRNNMatrixTrainingLayer;
     if (weightGradients)
         [_layout view:weightGradients asGradients:YES into:gradientViews on:commands];
     encoding.sources =
-        standin_sources((StandInSequence){sources, sourceOffsets}, _inputFeatureChannels, commands);
-    encoding.source_gradients = standin_companions((StandInSequence){gradients, gradientOffsets},
-                                                   _outputFeatureChannels, &encoding, commands);
-    encoding.destinations = standin_companions((StandInSequence){destinations, destinationOffsets},
-                                               _inputFeatureChannels, &encoding, commands);
+        standin_source_views((StandInSequence){sources, sourceOffsets}, _inputFeatureChannels, commands);
+    encoding.source_gradients = standin_matching_views((StandInSequence){gradients, gradientOffsets},
+                                                       _outputFeatureChannels, &encoding, commands);
+    encoding.destinations = standin_matching_views((StandInSequence){destinations, destinationOffsets},
+                                                   _inputFeatureChannels, &encoding, commands);
     check_one_stride(encoding.sources, steps);
     check_one_stride(encoding.destinations, steps);
     encoding.training_states = [self use:trainingStates for:&encoding on:commands];

@@ -17,25 +17,26 @@ static BOOL is_fused(const mpsnn_rnn_cell *cell, size_t part) {
 
 @implementation StandInWeightLayout
 
-- (void)placePart:(size_t)part {
+- (void)addPart:(size_t)part {
     const mpsnn_rnn_cell *cell = &_cell->_values;
     const NSUInteger first = _count, width = cell->settings.output_channels;
     const BOOL isFused = is_fused(cell, part), isBias = part == MPSNN_BIAS_TERMS;
     for (size_t gate = 0; gate < 4; gate++) {
         uint32_t matrixId = mpsnn_matrix_id(cell->settings.cell, gate, part);
-        StandInPlace place = {mpsnn_cell_part_of(cell, gate, part), isFused ? first : _count, 0, 0};
-        if (matrixId == MPSNN_NO_INDEX || !place.values.values)
+        StandInWeightLocation location = {mpsnn_cell_part_of(cell, gate, part), isFused ? first : _count, 0,
+                                          0};
+        if (matrixId == MPSNN_NO_INDEX || !location.values.values)
             continue;
-        while (place.matrix < _count && _shapes[place.matrix].data_type != place.values.data_type)
-            place.matrix++;
-        mpsnn_cell_part shape = place.values;
+        while (location.matrix < _count && _shapes[location.matrix].data_type != location.values.data_type)
+            location.matrix++;
+        mpsnn_cell_part shape = location.values;
         if (isFused) {
             *(isBias ? &shape.columns : &shape.rows) *= 4;
-            *(isBias ? &place.column : &place.row) = gate * width;
+            *(isBias ? &location.column : &location.row) = gate * width;
         }
-        if (place.matrix == _count)
+        if (location.matrix == _count)
             _shapes[_count++] = shape;
-        _places[matrixId] = place;
+        _locations[matrixId] = location;
     }
 }
 
@@ -45,14 +46,14 @@ static BOOL is_fused(const mpsnn_rnn_cell *cell, size_t part) {
     const size_t order[] = {MPSNN_INPUT_WEIGHTS, MPSNN_BIAS_TERMS, MPSNN_RECURRENT_WEIGHTS,
                             MPSNN_MEMORY_WEIGHTS};
     for (size_t i = 0; i < MPSNN_GATE_PART_COUNT; i++)
-        [layout placePart:order[i]];
+        [layout addPart:order[i]];
     return layout;
 }
 
-- (NSArray<MPSMatrix *> *)setOn:(id<MTLDevice>)device
-                           type:(MPSDataType)type
-                  commandBuffer:(id<MTLCommandBuffer>)commandBuffer {
-    NSMutableArray<MPSMatrix *> *set = [NSMutableArray array];
+- (NSArray<MPSMatrix *> *)weightListOn:(id<MTLDevice>)device
+                                  type:(MPSDataType)type
+                         commandBuffer:(id<MTLCommandBuffer>)commandBuffer {
+    NSMutableArray<MPSMatrix *> *weightList = [NSMutableArray array];
     for (NSUInteger i = 0; i < _count; i++) {
         MPSMatrixDescriptor *descriptor = NEW(MPSMatrixDescriptor);
         descriptor->_rows = _shapes[i].rows;
@@ -66,61 +67,62 @@ static BOOL is_fused(const mpsnn_rnn_cell *cell, size_t part) {
                                           : [[ALLOC(MPSMatrix) initWithDevice:device
                                                                    descriptor:descriptor] autorelease];
         REQUIRE(matrix, "there is no memory for a set of weights");
-        [set addObject:matrix];
+        [weightList addObject:matrix];
     }
-    return set;
+    return weightList;
 }
 
-- (void)fill:(NSArray<MPSMatrix *> *)set {
-    for (const StandInPlace *place = _places; place < _places + MATRIX_IDS; place++) {
-        const float *value = place->values.values;
-        for (NSUInteger i = 0; value && i < place->values.rows; i++) {
-            MPSMatrix *matrix = [set objectAtIndex:place->matrix];
-            void *row = (char *)matrix.data.contents + (place->row + i) * matrix.rowBytes;
-            for (NSUInteger j = place->column; j < place->column + place->values.columns; j++)
+- (void)fill:(NSArray<MPSMatrix *> *)weightList {
+    for (const StandInWeightLocation *location = _locations; location < _locations + MATRIX_IDS; location++) {
+        const float *value = location->values.values;
+        for (NSUInteger i = 0; value && i < location->values.rows; i++) {
+            MPSMatrix *matrix = [weightList objectAtIndex:location->matrix];
+            void *row = (char *)matrix.data.contents + (location->row + i) * matrix.rowBytes;
+            for (NSUInteger j = location->column; j < location->column + location->values.columns; j++)
                 if (matrix.dataType == MPSDataTypeFloat16)
                     ((_Float16 *)row)[j] = (_Float16)*value++;
                 else
                     ((float *)row)[j] = *value++;
         }
     }
-    for (MPSMatrix *matrix in set)
+    for (MPSMatrix *matrix in weightList)
         [matrix.data didModifyRange:NSMakeRange(0, matrix.data.length)];
 }
 
-- (void)check:(NSArray<MPSMatrix *> *)set {
-    REQUIRE(set.count == _count, "a set of %lu weight matrices was given %lu", _count, set.count);
+- (void)check:(NSArray<MPSMatrix *> *)weightList {
+    REQUIRE(weightList.count == _count, "a set of %lu weight matrices was given %lu", _count,
+            weightList.count);
     for (NSUInteger i = 0; i < _count; i++) {
-        MPSMatrix *matrix = [set objectAtIndex:i];
+        MPSMatrix *matrix = [weightList objectAtIndex:i];
         REQUIRE(matrix.rows == _shapes[i].rows && matrix.columns == _shapes[i].columns,
                 "weight matrix %lu is not shaped as the layer made it", i);
     }
 }
 
-- (StandInPlace)placeOf:(MPSRNNMatrixId)matrixId in:(NSArray<MPSMatrix *> *)set {
-    REQUIRE(matrixId < MATRIX_IDS && _places[matrixId].values.values, "the layer has no matrix with id %lu",
-            matrixId);
-    [self check:set];
-    return _places[matrixId];
+- (StandInWeightLocation)locationOf:(MPSRNNMatrixId)matrixId in:(NSArray<MPSMatrix *> *)weightList {
+    REQUIRE(matrixId < MATRIX_IDS && _locations[matrixId].values.values,
+            "the layer has no matrix with id %lu", matrixId);
+    [self check:weightList];
+    return _locations[matrixId];
 }
 
-- (size_t)view:(NSArray<MPSMatrix *> *)set
+- (size_t)view:(NSArray<MPSMatrix *> *)weightList
     asGradients:(BOOL)isGradients
            into:(mpsnn_matrix_view *)views
              on:(StandInCommandBuffer *)commands {
-    [self check:set];
+    [self check:weightList];
     size_t count = 0;
-    for (const StandInPlace *place = _places; place < _places + MATRIX_IDS; place++) {
-        if (!place->values.values)
+    for (const StandInWeightLocation *location = _locations; location < _locations + MATRIX_IDS; location++) {
+        if (!location->values.values)
             continue;
-        MPSMatrix *matrix = [set objectAtIndex:place->matrix];
+        MPSMatrix *matrix = [weightList objectAtIndex:location->matrix];
         MPSDataType type = standin_float_type(matrix);
-        REQUIRE(isGradients || type == place->values.data_type,
+        REQUIRE(isGradients || type == location->values.data_type,
                 "a weight matrix has another data type than the layer's");
         mpsnn_matrix_view view = standin_view_at(matrix, matrix.offset, commands);
-        view.offset += place->row * matrix.rowBytes + place->column * standin_size_of(type);
-        view.shape.rows = place->values.rows;
-        view.shape.columns = place->values.columns;
+        view.offset += location->row * matrix.rowBytes + location->column * standin_size_of(type);
+        view.shape.rows = location->values.rows;
+        view.shape.columns = location->values.columns;
         view.shape.matrix_bytes = view.shape.rows * view.shape.row_bytes;
         views[count++] = view;
     }

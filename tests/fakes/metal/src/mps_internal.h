@@ -6,14 +6,14 @@
 /* For a temporary class, whose `_lease` holds its read count. */
 #define TEMPORARY_METHODS                                                                                    \
     -(NSUInteger)readCount {                                                                                 \
-        return _lease.readCount;                                                                             \
+        return _readCounter.readCount;                                                                       \
     }                                                                                                        \
     -(void)setReadCount : (NSUInteger)count {                                                                \
-        REQUIRE(_lease, "the read count of a permanent %s was set", object_getClassName(self));              \
-        _lease.readCount = count;                                                                            \
+        REQUIRE(_readCounter, "the read count of a permanent %s was set", object_getClassName(self));        \
+        _readCounter.readCount = count;                                                                      \
     }                                                                                                        \
     -(void)dealloc {                                                                                         \
-        [_lease checkEndOf:self];                                                                            \
+        [_readCounter checkEndOf:self];                                                                      \
         [super dealloc];                                                                                     \
     }
 
@@ -27,7 +27,8 @@
 @end
 
 @interface MPSState (StandIn)
-- (instancetype)initWithStandInResources:(NSArray<StandInResource *> *)resources lease:(StandInLease *)lease;
+- (instancetype)initWithStandInResources:(NSArray<StandInResource *> *)resources
+                                 counter:(StandInReadCounter *)counter;
 - (void)useOn:(StandInCommandBuffer *)commands;
 @end
 
@@ -39,7 +40,7 @@
 #pragma GCC visibility push(hidden)
 
 /* One managed image, as the framework makes them for itself. */
-mpsnn_image_descriptor standin_plain_layout(mpsnn_size size, MPSImageFeatureChannelFormat format);
+mpsnn_image_descriptor standin_managed_layout(mpsnn_size size, MPSImageFeatureChannelFormat format);
 
 /* What is suggested to a padding policy or an allocator. */
 MPSImageDescriptor *standin_descriptor(mpsnn_image_shape shape);

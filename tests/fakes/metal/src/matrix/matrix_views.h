@@ -1,13 +1,13 @@
 /* What the matrix kernels and the recurrent layers share: parts of matrices, in the engine's terms. */
 #pragma once
 
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 /* A rectangle of one matrix of a batch. In the origin, x is the row. */
 typedef struct {
     MTLOrigin origin;
     NSUInteger rows, columns, index;
-} StandInWindow;
+} StandInSubmatrix;
 
 // clang-format off
 #define NEURON_METHODS \
@@ -21,15 +21,16 @@ typedef struct {
 // clang-format on
 
 @interface MPSKernel (StandInMatrices)
-- (instancetype)initWithDevice:(id<MTLDevice>)device fixed:(mpsnn_matrix_kernel)fixed;
+- (instancetype)initWithDevice:(id<MTLDevice>)device parameters:(mpsnn_matrix_kernel)parameters;
 /* Adds the kernel's neuron to the work, and encodes it. */
-- (void)run:(mpsnn_matrix_encoding)work on:(StandInCommandBuffer *)commands;
+- (void)run:(mpsnn_matrix_encoding)encoding on:(StandInCommandBuffer *)commands;
 @end
 
 #pragma GCC visibility push(hidden)
 
 /* Checks that the window lies in the matrix and the matrix in its buffer, and uses that buffer. */
-mpsnn_matrix_view standin_view(const MPSMatrix *matrix, StandInWindow window, StandInCommandBuffer *commands);
+mpsnn_matrix_view standin_view(const MPSMatrix *matrix, StandInSubmatrix submatrix,
+                               StandInCommandBuffer *commands);
 /* The whole first matrix, as if it started `offset` bytes into its buffer. */
 mpsnn_matrix_view standin_view_at(const MPSMatrix *matrix, NSUInteger offset, StandInCommandBuffer *commands);
 /* `count` elements from `first` on. A nil vector gives an absent view. */
@@ -40,7 +41,7 @@ NSUInteger standin_extent(NSUInteger limit, NSUInteger size, NSUInteger start);
 /* The type of a matrix that must hold floating-point numbers. */
 MPSDataType standin_float_type(const MPSMatrix *matrix);
 /* Aborts if the two start at the same element, which is the kind of aliasing that is cheap to find. */
-void standin_check_apart(mpsnn_matrix_view source, mpsnn_matrix_view result);
+void standin_check_not_aliased(mpsnn_matrix_view source, mpsnn_matrix_view result);
 /* Counts one read of each temporary among these matrices and vectors, however often it appears. */
 void standin_count_reads(const id *operands, size_t count);
 /* Any neuron but PReLU. */

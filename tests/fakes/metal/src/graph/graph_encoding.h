@@ -1,13 +1,13 @@
 /* One encode of a graph, while it lasts. */
 #pragma once
 
-#import "graph/plan.h"
-#import "states.h"
+#import "gradient_states.h"
+#import "graph/graph_ir.h"
 
-@interface StandInEncoding : StandInObject {
+@interface StandInGraphEncoding : StandInObject {
 @public
     MPSNNGraph *_graph;
-    StandInPlan *_plan;
+    StandInGraphIR *_ir;
     id<MTLCommandBuffer> _commandBuffer; /* as the client gave it */
     StandInCommandBuffer *_commands;
     NSMutableDictionary<NSNumber *, MPSImageBatch *> *_batches; /* of the sources and outputs, by image */
@@ -25,26 +25,26 @@
 - (void)fitSource:(uint32_t)image to:(mpsnn_size)size;
 @end
 
-@interface StandInEncoding (Shapes)
+@interface StandInGraphEncoding (Shapes)
 /* Works out the result's shape and the geometry, given those of the operations before. */
 - (void)shapeOperation:(uint32_t)index;
 @end
 
-@interface StandInEncoding (Callbacks)
+@interface StandInGraphEncoding (Callbacks)
 /* Lets the operation's padding policy change its kernel, and the shape that is suggested. */
 - (mpsnn_image_shape)askPolicyOf:(uint32_t)index suggesting:(mpsnn_image_shape)shape;
 - (void)askForInputsOf:(uint32_t)index;
 /* A gradient's policy may look at its kernel, but the state has decided the rest. */
-- (void)showGradient:(uint32_t)index shape:(mpsnn_image_shape)shape;
+- (void)askPolicyOfGradient:(uint32_t)index shape:(mpsnn_image_shape)shape;
 @end
 
-@interface StandInEncoding (Reloads)
+@interface StandInGraphEncoding (Reloads)
 - (void)addReloadsTo:(mpsnn_graph_encoding *)encoding;
 @end
 
-@interface StandInEncoding (States)
+@interface StandInGraphEncoding (States)
 /* The work of the engine's update hook. */
-- (mpsnn_weight_buffers)update:(uint32_t)what
+- (mpsnn_weight_buffers)update:(uint32_t)updateKind
                             at:(uint32_t)index
                          parts:(const mpsnn_state_parts *)parts
                          count:(size_t)count;

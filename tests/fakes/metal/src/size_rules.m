@@ -1,4 +1,4 @@
-#import "sizes.h"
+#import "size_rules.h"
 
 void standin_check_slopes(mpsnn_neuron neuron, NSUInteger channels) {
     REQUIRE(neuron.type != MPSCNNNeuronTypePReLU || neuron.slope_count >= channels,
@@ -6,7 +6,7 @@ void standin_check_slopes(mpsnn_neuron neuron, NSUInteger channels) {
 }
 
 /* An offset names a window's centre, and the engine wants its start. Each is this minus the other. */
-static int64_t half_reach(uint64_t kernel, uint64_t dilation) { return ((kernel - 1) * dilation + 1) / 2; }
+static int64_t window_center(uint64_t kernel, uint64_t dilation) { return ((kernel - 1) * dilation + 1) / 2; }
 
 static int64_t floor_divide(int64_t value, int64_t divisor) {
     return value / divisor - (value % divisor < 0);
@@ -14,15 +14,15 @@ static int64_t floor_divide(int64_t value, int64_t divisor) {
 
 MPSOffset standin_offset(mpsnn_geometry geometry) {
     mpsnn_window window = geometry.window;
-    return (MPSOffset){half_reach(window.kernel_width, window.dilation_x) - geometry.before_x,
-                       half_reach(window.kernel_height, window.dilation_y) - geometry.before_y, 0};
+    return (MPSOffset){window_center(window.kernel_width, window.dilation_x) - geometry.before_x,
+                       window_center(window.kernel_height, window.dilation_y) - geometry.before_y, 0};
 }
 
 mpsnn_geometry standin_geometry_at(MPSOffset offset, mpsnn_window window, MPSImageEdgeMode mode) {
     REQUIRE(mode <= MPSImageEdgeModeClamp, "only a pad node can have edge mode %lu", mode);
     return (mpsnn_geometry){.window = window,
-                            .before_x = half_reach(window.kernel_width, window.dilation_x) - offset.x,
-                            .before_y = half_reach(window.kernel_height, window.dilation_y) - offset.y,
+                            .before_x = window_center(window.kernel_width, window.dilation_x) - offset.x,
+                            .before_y = window_center(window.kernel_height, window.dilation_y) - offset.y,
                             .edge_mode = mode};
 }
 
@@ -70,7 +70,7 @@ static mpsnn_size concatenated(const mpsnn_op *op, const mpsnn_image_shape *shap
     return joined;
 }
 
-mpsnn_size standin_plain_size(const mpsnn_op *op, const mpsnn_image_shape *shapes) {
+mpsnn_size standin_windowless_size(const mpsnn_op *op, const mpsnn_image_shape *shapes) {
     const mpsnn_node_parameters *given = &op->parameters;
     mpsnn_size size = shapes[op->sources[0]].size;
     switch (op->family) {
@@ -97,7 +97,7 @@ mpsnn_size standin_plain_size(const mpsnn_op *op, const mpsnn_image_shape *shape
                             given->pad.before.height + size.height + given->pad.after.height,
                             given->pad.before.channels + size.channels + given->pad.after.channels};
     case MPSNN_FAMILY_RESHAPE:
-        REQUIRE(standin_volume(given->size) == standin_volume(size),
+        REQUIRE(standin_element_count(given->size) == standin_element_count(size),
                 "a reshape changes the number of elements");
         return given->size;
     case MPSNN_FAMILY_YOLO_LOSS: {
@@ -141,8 +141,8 @@ static void split_offset(MPSCNNConvolutionTranspose *kernel, MPSOffset offset) {
     kernel.kernelOffsetY = offset.y - kernel.offset.y * y;
 }
 
-mpsnn_size standin_place_transpose(MPSCNNConvolutionTranspose *kernel, MPSNNPaddingMethod method,
-                                   mpsnn_window window, mpsnn_size size) {
+mpsnn_size standin_pad_transpose(MPSCNNConvolutionTranspose *kernel, MPSNNPaddingMethod method,
+                                 mpsnn_window window, mpsnn_size size) {
     size.width = (size.width - 1) * window.stride_x + 1;
     size.height = (size.height - 1) * window.stride_y + 1;
     window.stride_x = window.stride_y = 1;
@@ -150,7 +150,7 @@ mpsnn_size standin_place_transpose(MPSCNNConvolutionTranspose *kernel, MPSNNPadd
     return size;
 }
 
-void standin_undo_convolution(MPSCNNConvolutionTranspose *kernel, mpsnn_window window, MPSOffset offset) {
+void standin_match_convolution(MPSCNNConvolutionTranspose *kernel, mpsnn_window window, MPSOffset offset) {
     REQUIRE(window.kernel_width == kernel.kernelWidth && window.kernel_height == kernel.kernelHeight,
             "a transposed convolution's kernel size differs from that of its state");
     split_offset(kernel, (MPSOffset){!(window.kernel_width % 2) - offset.x,

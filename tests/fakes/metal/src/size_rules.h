@@ -13,7 +13,7 @@ MPSOffset standin_offset(mpsnn_geometry geometry);
 mpsnn_geometry standin_geometry_at(MPSOffset offset, mpsnn_window window, MPSImageEdgeMode mode);
 
 /* For the forward operations that have neither a window nor strides. */
-mpsnn_size standin_plain_size(const mpsnn_op *op, const mpsnn_image_shape *shapes);
+mpsnn_size standin_windowless_size(const mpsnn_op *op, const mpsnn_image_shape *shapes);
 /* The result of a forward loss, whose images start at source `first`. */
 mpsnn_size standin_loss_size(const mpsnn_op *op, uint32_t first, const mpsnn_image_shape *shapes);
 
@@ -24,8 +24,8 @@ mpsnn_size standin_combined(mpsnn_size primary, mpsnn_size primaryStrides, mpsnn
 
 /* Both set a transposed convolution's offsets: by its padding, which also gives the result's width and
  * height, or from the window and the offset of a convolution. */
-mpsnn_size standin_place_transpose(MPSCNNConvolutionTranspose *kernel, MPSNNPaddingMethod method,
-                                   mpsnn_window window, mpsnn_size size);
-void standin_undo_convolution(MPSCNNConvolutionTranspose *kernel, mpsnn_window window, MPSOffset offset);
+mpsnn_size standin_pad_transpose(MPSCNNConvolutionTranspose *kernel, MPSNNPaddingMethod method,
+                                 mpsnn_window window, mpsnn_size size);
+void standin_match_convolution(MPSCNNConvolutionTranspose *kernel, mpsnn_window window, MPSOffset offset);
 
 #pragma GCC visibility pop

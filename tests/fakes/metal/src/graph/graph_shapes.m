@@ -1,6 +1,6 @@
 /* The shapes and the geometries of a graph's operations. */
-#import "encoding.h"
-#import "sizes.h"
+#import "graph/graph_encoding.h"
+#import "size_rules.h"
 
 static void check_channels(NSUInteger channels, NSUInteger wanted) {
     REQUIRE(channels == wanted, "a source of %lu channels does not fit weights for %lu", channels, wanted);
@@ -12,10 +12,10 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
            (!strides.channels || a.channels == b.channels);
 }
 
-@implementation StandInEncoding (Shapes)
+@implementation StandInGraphEncoding (Shapes)
 
 - (mpsnn_size)sizeOfSource:(uint32_t)source of:(uint32_t)index {
-    return _shapes[[_plan op:index]->sources[source]].size;
+    return _shapes[[_ir op:index]->sources[source]].size;
 }
 
 - (mpsnn_image_shape)shapeArithmetic:(uint32_t)index format:(uint32_t)format {
@@ -29,7 +29,7 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
     REQUIRE(agree(a, shape.size, s), "a padding policy that resizes an arithmetic node is not modelled");
     /* The primary's size wins (graph question 14). */
     if (!agree(b, shape.size, t))
-        [self fitSource:[_plan op : index] -> sources[1] to:(mpsnn_size) {
+        [self fitSource:[_ir op : index] -> sources[1] to:(mpsnn_size) {
             t.width ? shape.size.width : b.width, t.height ? shape.size.height : b.height,
                 t.channels ? shape.size.channels : b.channels
         }];
@@ -37,17 +37,17 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
 }
 
 - (mpsnn_size)suggestTranspose:(uint32_t)index window:(mpsnn_window)window {
-    const mpsnn_op *op = [_plan op:index];
+    const mpsnn_op *op = [_ir op:index];
     MPSCNNConvolutionTranspose *kernel = (MPSCNNConvolutionTranspose *)[_graph->_kernels objectAtIndex:index];
     if (op->forward == MPSNN_NO_INDEX)
-        return standin_place_transpose(kernel, op->padding, window, [self sizeOfSource:0 of:index]);
-    standin_undo_convolution(kernel, _geometries[op->forward].window,
-                             standin_offset(_geometries[op->forward]));
+        return standin_pad_transpose(kernel, op->padding, window, [self sizeOfSource:0 of:index]);
+    standin_match_convolution(kernel, _geometries[op->forward].window,
+                              standin_offset(_geometries[op->forward]));
     return [self sizeOfSource:0 of:op->forward];
 }
 
 - (mpsnn_image_shape)shapeConvolution:(uint32_t)index format:(uint32_t)format {
-    const mpsnn_op *op = [_plan op:index];
+    const mpsnn_op *op = [_ir op:index];
     const mpsnn_convolution *convolution = &[_graph->_layers objectAtIndex:op->layer]->_values.convolution;
     MPSCNNKernel *kernel = (MPSCNNKernel *)[_graph->_kernels objectAtIndex:index];
     mpsnn_window window = convolution->window;
@@ -64,12 +64,12 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
         size = [self suggestTranspose:index window:window];
     else
         kernel.offset = standin_offset(standin_geometry(op->padding, window, &size));
-    uint64_t spread = convolution->sub_pixel_scale_factor;
-    size = (mpsnn_size){size.width * spread, size.height * spread,
-                        convolution->output_channels / spread / spread};
+    uint64_t upscale = convolution->sub_pixel_scale_factor;
+    size = (mpsnn_size){size.width * upscale, size.height * upscale,
+                        convolution->output_channels / upscale / upscale};
 
     mpsnn_image_shape shape = [self askPolicyOf:index suggesting:(mpsnn_image_shape){size, format}];
-    REQUIRE(shape.size.width % spread == 0 && shape.size.height % spread == 0,
+    REQUIRE(shape.size.width % upscale == 0 && shape.size.height % upscale == 0,
             "a sub-pixel result that ends within a block is not modelled");
     REQUIRE(!isFullyConnected || (shape.size.width == 1 && shape.size.height == 1),
             "a fully connected layer's padding must leave one pixel");
@@ -84,7 +84,7 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
 }
 
 - (mpsnn_image_shape)shapePooling:(uint32_t)index format:(uint32_t)format {
-    const mpsnn_op *op = [_plan op:index];
+    const mpsnn_op *op = [_ir op:index];
     MPSCNNKernel *kernel = (MPSCNNKernel *)[_graph->_kernels objectAtIndex:index];
     mpsnn_size size = [self sizeOfSource:0 of:index];
     kernel.offset = standin_offset(standin_geometry(op->padding, op->parameters.pooling, &size));
@@ -93,10 +93,10 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
     return shape;
 }
 
-- (mpsnn_image_shape)shapePlain:(uint32_t)index format:(uint32_t)format {
-    const mpsnn_op *op = [_plan op:index];
+- (mpsnn_image_shape)shapeWindowless:(uint32_t)index format:(uint32_t)format {
+    const mpsnn_op *op = [_ir op:index];
     MPSCNNKernel *kernel = (MPSCNNKernel *)[_graph->_kernels objectAtIndex:index];
-    mpsnn_size size = standin_plain_size(op, _shapes);
+    mpsnn_size size = standin_windowless_size(op, _shapes);
     if (op->family == MPSNN_FAMILY_NORMALIZATION)
         check_channels(size.channels,
                        [_graph->_layers objectAtIndex:op->layer]->_values.normalization.channels);
@@ -107,10 +107,10 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
 }
 
 - (mpsnn_size)sizeOfGradient:(uint32_t)index {
-    const mpsnn_op *op = [_plan op:index];
+    const mpsnn_op *op = [_ir op:index];
     BOOL isLoss = op->family == MPSNN_FAMILY_FORWARD_LOSS;
     mpsnn_size wanted =
-        isLoss ? standin_loss_size(op, 1, _shapes) : _shapes[[_plan op:op->forward]->result].size;
+        isLoss ? standin_loss_size(op, 1, _shapes) : _shapes[[_ir op:op->forward]->result].size;
     REQUIRE(standin_same_size([self sizeOfSource:0 of:index], wanted),
             "an incoming gradient does not have the size of the forward result");
     if (isLoss)
@@ -129,14 +129,14 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
 }
 
 - (void)shapeOperation:(uint32_t)index {
-    const mpsnn_op *op = [_plan op:index];
-    MPSImageFeatureChannelFormat own = [_plan->_images objectAtIndex:op->result].format;
+    const mpsnn_op *op = [_ir op:index];
+    MPSImageFeatureChannelFormat own = [_ir->_images objectAtIndex:op->result].format;
     mpsnn_image_shape shape = {.format = own ? own : _format};
     _geometries[index].window = onePixel;
     if (op->is_gradient) {
         shape.size = [self sizeOfGradient:index];
         if (op->layer != MPSNN_NO_INDEX)
-            [self showGradient:index shape:shape];
+            [self askPolicyOfGradient:index shape:shape];
     } else if (op->family == MPSNN_FAMILY_CONVOLUTION)
         shape = [self shapeConvolution:index format:shape.format];
     else if (op->family == MPSNN_FAMILY_POOLING)
@@ -144,8 +144,8 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
     else if (op->family == MPSNN_FAMILY_ARITHMETIC)
         shape = [self shapeArithmetic:index format:shape.format];
     else
-        shape = [self shapePlain:index format:shape.format];
-    REQUIRE(standin_volume(shape.size) > 0, "a node's result has a size of 0");
+        shape = [self shapeWindowless:index format:shape.format];
+    REQUIRE(standin_element_count(shape.size) > 0, "a node's result has a size of 0");
     if (op->family == MPSNN_FAMILY_NEURON)
         standin_check_slopes(op->parameters.neuron, shape.size.channels);
     _shapes[op->result] = shape;

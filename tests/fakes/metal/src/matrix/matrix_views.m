@@ -1,7 +1,7 @@
-#import "windows.h"
+#import "matrix/matrix_views.h"
 
-static mpsnn_matrix_view use(id<MTLBuffer> data, NSUInteger offset, mpsnn_matrix_descriptor shape,
-                             StandInCommandBuffer *commands) {
+static mpsnn_matrix_view checked_view(id<MTLBuffer> data, NSUInteger offset, mpsnn_matrix_descriptor shape,
+                                      StandInCommandBuffer *commands) {
     StandInBuffer *buffer = standin_buffer(data);
     NSUInteger size = standin_size_of(shape.data_type);
     REQUIRE(shape.rows > 0 && shape.columns > 0, "a kernel was given an empty matrix or vector");
@@ -22,24 +22,25 @@ mpsnn_matrix_view standin_view_at(const MPSMatrix *matrix, NSUInteger offset,
                                      .row_bytes = matrix->_rowBytes,
                                      .matrix_bytes = matrix->_matrixBytes,
                                      .data_type = matrix->_dataType};
-    return use(matrix->_data, offset, shape, commands);
+    return checked_view(matrix->_data, offset, shape, commands);
 }
 
 static BOOL fits(NSUInteger first, NSUInteger count, NSUInteger limit) {
     return first <= limit && count <= limit - first;
 }
 
-mpsnn_matrix_view standin_view(const MPSMatrix *matrix, StandInWindow window,
+mpsnn_matrix_view standin_view(const MPSMatrix *matrix, StandInSubmatrix submatrix,
                                StandInCommandBuffer *commands) {
     REQUIRE(matrix, "a matrix that a kernel needs is nil");
-    REQUIRE(window.origin.z == 0, "the z of a matrix origin must be 0");
-    REQUIRE(fits(window.origin.x, window.rows, matrix->_rows) &&
-                fits(window.origin.y, window.columns, matrix->_columns) && window.index < matrix->_matrices,
+    REQUIRE(submatrix.origin.z == 0, "the z of a matrix origin must be 0");
+    REQUIRE(fits(submatrix.origin.x, submatrix.rows, matrix->_rows) &&
+                fits(submatrix.origin.y, submatrix.columns, matrix->_columns) &&
+                submatrix.index < matrix->_matrices,
             "a window lies outside its matrix");
     mpsnn_matrix_view view =
-        standin_view_at(matrix, matrix->_offset + window.index * matrix->_matrixBytes, commands);
-    view.row = window.origin.x;
-    view.column = window.origin.y;
+        standin_view_at(matrix, matrix->_offset + submatrix.index * matrix->_matrixBytes, commands);
+    view.row = submatrix.origin.x;
+    view.column = submatrix.origin.y;
     return view;
 }
 
@@ -55,7 +56,7 @@ mpsnn_matrix_view standin_vector_view(MPSVector *vector, MPSDataType type, NSUIn
                                      .row_bytes = vector.vectorBytes,
                                      .matrix_bytes = vector.vectorBytes,
                                      .data_type = type};
-    mpsnn_matrix_view view = use(vector.data, vector.offset, shape, commands);
+    mpsnn_matrix_view view = checked_view(vector.data, vector.offset, shape, commands);
     view.column = first;
     return view;
 }
@@ -77,7 +78,7 @@ static NSUInteger first_byte(mpsnn_matrix_view view) {
            view.column * standin_size_of(view.shape.data_type);
 }
 
-void standin_check_apart(mpsnn_matrix_view source, mpsnn_matrix_view result) {
+void standin_check_not_aliased(mpsnn_matrix_view source, mpsnn_matrix_view result) {
     REQUIRE(source.buffer != result.buffer || first_byte(source) != first_byte(result),
             "a result aliases a source");
 }
@@ -99,24 +100,24 @@ mpsnn_neuron standin_plain_neuron(MPSCNNNeuronType type, float a, float b, float
 
 @implementation MPSKernel (StandInMatrices)
 
-- (instancetype)initWithDevice:(id<MTLDevice>)device fixed:(mpsnn_matrix_kernel)fixed {
+- (instancetype)initWithDevice:(id<MTLDevice>)device parameters:(mpsnn_matrix_kernel)parameters {
     /* Subclasses call this from their -initWithDevice:, so it cannot call that. */
     self = [super init];
     _device = [standin_device(device) retain];
-    _fixed = fixed;
+    _matrixParameters = parameters;
     _neuron = standin_plain_neuron(MPSCNNNeuronTypeNone, 1, 1, 1);
     void *pointer;
-    standin_check(ENGINE->matrix_kernel_create(standin_engine_device(), &_fixed, &pointer));
+    standin_check(ENGINE->matrix_kernel_create(standin_engine_device(), &_matrixParameters, &pointer));
     _engineKernel = [[StandInEngineObject adopt:pointer] retain];
     return self;
 }
 
-- (void)run:(mpsnn_matrix_encoding)work on:(StandInCommandBuffer *)commands {
-    REQUIRE(_neuron.type != MPSCNNNeuronTypePReLU || _neuron.slope_count == work.columns,
+- (void)run:(mpsnn_matrix_encoding)encoding on:(StandInCommandBuffer *)commands {
+    REQUIRE(_neuron.type != MPSCNNNeuronTypePReLU || _neuron.slope_count == encoding.columns,
             "PReLU needs one slope for each column");
-    work.neuron = _neuron;
-    standin_check(
-        ENGINE->matrix_kernel_encode(_engineKernel->_pointer, commands.engineCommands, &_fixed, &work));
+    encoding.neuron = _neuron;
+    standin_check(ENGINE->matrix_kernel_encode(_engineKernel->_pointer, commands.engineCommands,
+                                               &_matrixParameters, &encoding));
 }
 
 @end

@@ -9,7 +9,7 @@ static MPSNNOptimizerDescriptor *plain_descriptor(float rate) {
 
 @implementation MPSNNOptimizerStochasticGradientDescent
 
-MECHANICAL_MPSNNOptimizerStochasticGradientDescent;
+GENERATED_MPSNNOptimizerStochasticGradientDescent;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device learningRate:(float)rate {
     return [self initWithDevice:device momentumScale:0 useNesterovMomentum:NO
@@ -80,7 +80,7 @@ NORMALIZATION_FORMS(inputMomentumVectors:(id)momentum, , momentum, nil, nil)
 
 @implementation MPSNNOptimizerRMSProp
 
-MECHANICAL_MPSNNOptimizerRMSProp;
+GENERATED_MPSNNOptimizerRMSProp;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device learningRate:(float)rate {
     return [self initWithDevice:device decay:0.9 epsilon:1e-8f optimizerDescriptor:plain_descriptor(rate)];
@@ -141,7 +141,7 @@ NORMALIZATION_FORMS(inputSumOfSquaresVectors:(id)squares, , nil, squares, nil)
 
 @implementation MPSNNOptimizerAdam
 
-MECHANICAL_MPSNNOptimizerAdam;
+GENERATED_MPSNNOptimizerAdam;
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device learningRate:(float)rate {
     return [self initWithDevice:device beta1:0.9 beta2:0.999 epsilon:1e-8f timeStep:0

@@ -1,7 +1,7 @@
 /* A layer's values on their way from a data source to the engine. */
 #pragma once
 
-#import "metal/resources.h"
+#import "mps_internal.h"
 
 /* What one load of a data source gave. */
 @interface StandInLayer : StandInObject {
@@ -36,19 +36,19 @@ MPSNNNeuronDescriptor *standin_neuron_descriptor(mpsnn_neuron neuron);
 NSUInteger standin_part_length(int part, const mpsnn_layer_weights *layer);
 /* Takes over one of the engine's permanent buffers. Nil if there is none. */
 StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer_weights *layer,
-                                  id<MTLDevice> device, StandInLease *lease);
+                                  id<MTLDevice> device, StandInReadCounter *counter);
 /* Checks a state with new values for a layer, and counts its read. `what` is one MPSNN_UPDATES_ bit. */
-mpsnn_weight_buffers standin_read_values(MPSState *state, uint32_t what, const mpsnn_layer_weights *layer,
-                                         StandInCommandBuffer *commands);
+mpsnn_weight_buffers standin_read_values(MPSState *state, uint32_t updateKind,
+                                         const mpsnn_layer_weights *layer, StandInCommandBuffer *commands);
 
 /* Sends messages to an object of the client's. What it autoreleases is gone when this returns. */
 void standin_call_back(void (^messages)(void));
 /* Calls `read` between a load and a purge, where the data source has those. False if the load fails. */
 BOOL standin_while_loaded(id source, void (^read)(void));
 /* A load and a purge whose values nobody wants. */
-BOOL standin_touch(id source);
+BOOL standin_load_and_purge(id source);
 /* The same, at a time when the framework might do it, if "reload-often" is set. */
-void standin_maybe_touch(id source);
+void standin_maybe_extra_load(id source);
 void standin_count_update(void);
 
 #pragma GCC visibility pop

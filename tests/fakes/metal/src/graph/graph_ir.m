@@ -1,4 +1,4 @@
-#import "graph/plan.h"
+#import "graph/graph_ir.h"
 
 static void append(StandInIndices *list, uint32_t index) {
     list->at = realloc(list->at, (list->count + 1) * sizeof index);
@@ -71,7 +71,7 @@ static uint32_t updates_of(MPSNNFilterNode *filter) {
            (hasStatistics ? MPSNN_UPDATES_STATISTICS : 0);
 }
 
-@implementation StandInPlan
+@implementation StandInGraphIR
 
 - (instancetype)initWithResults:(NSArray<MPSNNImageNode *> *)results needed:(const BOOL *)needed {
     REQUIRE(results.count > 0, "a graph has no result image");
@@ -144,9 +144,9 @@ static uint32_t updates_of(MPSNNFilterNode *filter) {
         [links appendBytes:&(uint32_t){[self visitImage:source]} length:sizeof(uint32_t)];
     uint32_t forward = MPSNN_NO_INDEX;
     if (original->_sourceState) {
-        MPSNNFilterNode *maker = standin_producer(original->_sourceState->_origin);
-        [self visitImage:maker.resultImage];
-        forward = index_in(_filterIndices, maker);
+        MPSNNFilterNode *producer = standin_producer(original->_sourceState->_origin);
+        [self visitImage:producer.resultImage];
+        forward = index_in(_filterIndices, producer);
     }
 
     MPSNNFilterNode *filter = [_filters objectAtIndex:add_clone(_filters, _filterIndices, original)];

@@ -1,8 +1,8 @@
 /* The states of forward operations. */
 #pragma once
 
-#import "metal/resources.h"
 #import "metal/worker.h"
+#import "mps_internal.h"
 
 @interface MPSState (StandInParts)
 /* Shows these buffers, one for each MPSNN_PART_ or nil, in the properties that its class has. */
@@ -17,6 +17,6 @@ BOOL standin_serves_whole_batch(const mpsnn_op *op);
 
 /* An empty state of the class that a forward operation makes. */
 MPSState *standin_state_for(const mpsnn_op *op, MPSKernel *kernel, mpsnn_size sourceSize,
-                            StandInLease *lease);
+                            StandInReadCounter *counter);
 
 #pragma GCC visibility pop

@@ -1,6 +1,6 @@
 /* How the stand-in calls its clients, and what it loads from their data sources. */
+#import "data_source.h"
 #import "metal/worker.h"
-#import "weights.h"
 
 #include <float.h>
 
@@ -54,7 +54,7 @@ BOOL standin_while_loaded(id source, void (^read)(void)) {
     return isLoaded;
 }
 
-BOOL standin_touch(id source) {
+BOOL standin_load_and_purge(id source) {
     return standin_while_loaded(source, ^{
         if ([source conformsToProtocol:@protocol(MPSCNNConvolutionDataSource)])
             [(id<MPSCNNConvolutionDataSource>)source descriptor];
@@ -62,14 +62,14 @@ BOOL standin_touch(id source) {
     });
 }
 
-void standin_maybe_touch(id source) {
+void standin_maybe_extra_load(id source) {
     if (standin_switch("reload-often"))
-        standin_touch(source);
+        standin_load_and_purge(source);
 }
 
 static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, NSUInteger count,
                        NSUInteger outputs) {
-    const uint8_t *levels = [source weights];
+    const uint8_t *quantized = [source weights];
     BOOL hasRanges = [source respondsToSelector:@selector(rangesForUInt8Kernel)];
     if ([source respondsToSelector:@selector(weightsQuantizationType)])
         hasRanges = [source weightsQuantizationType] == MPSCNNWeightsQuantizationTypeLinear;
@@ -77,7 +77,8 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
         hasRanges ? (const float *)[source rangesForUInt8Kernel] : [source lookupTableForUInt8Kernel];
     for (NSUInteger i = 0; i < count; i++) {
         const float *range = table + (hasRanges ? 2 * (i / (count / outputs)) : 0);
-        weights[i] = hasRanges ? range[0] + levels[i] / 255.f * (range[1] - range[0]) : table[levels[i]];
+        weights[i] =
+            hasRanges ? range[0] + quantized[i] / 255.f * (range[1] - range[0]) : table[quantized[i]];
     }
 }
 

@@ -7,7 +7,7 @@ typedef struct {
     uint32_t *at, count;
 } StandInIndices;
 
-@interface StandInPlan : StandInObject {
+@interface StandInGraphIR : StandInObject {
     NSMapTable *_imageIndices, *_filterIndices; /* by the address of the original */
     NSMutableData *_needed;
 @public
@@ -38,7 +38,7 @@ typedef struct {
 const mpsnn_layer_weights *standin_layer_values(NSArray<StandInLayer *> *layers);
 
 /* The kernel objects that a graph shows to padding policies and allocators, and in its states. */
-NSArray<MPSKernel *> *standin_kernels(StandInPlan *plan, NSArray<StandInLayer *> *layers,
+NSArray<MPSKernel *> *standin_kernels(StandInGraphIR *ir, NSArray<StandInLayer *> *layers,
                                       id<MTLDevice> device);
 
 static inline BOOL standin_is_custom(id<MPSImageAllocator> allocator) {
