@@ -10,13 +10,13 @@ usage: ./build.sh [COMMAND] [ARGUMENTS]
 
   build          build; then .venv/bin/python can import pympsnn (the default)
   demo           train the digit classifier; takes the example's arguments
-  test           run the tests; takes pytest's arguments
+  test           run the tests, in parallel unless you name some; takes pytest's arguments
   bench          time the workloads beside PyTorch and ONNX Runtime; see bench --help
   check-metal    check the Objective-C without a Mac; takes parts: standin, sanitize, sdk (default: all)
   check-cuda     compile the CUDA device, and test it on a stand-in and on any GPU; takes parts: compile, standin, gpu, sanitize
-  check-fuzz     fuzz C calls and archives under sanitizers; takes calls SECONDS, archives COUNT, standin COUNT, coverage
+  check-fuzz     fuzz C calls and archives under sanitizers; takes calls SECONDS, archives COUNT, standin COUNT, allocations, coverage
   check-neon     run the numerical tests on the NEON kernels, under QEMU on Debian; takes pytest's arguments
-  check-threads  train on several threads at once, under ThreadSanitizer
+  check-threads  run the numerical tests with 16 threads, and train on several threads under ThreadSanitizer
   check-package  install a wheel built from the sdist, and from git, and run each outside the checkout
   lint           ruff, mypy and clang-format
 
@@ -39,7 +39,7 @@ demo)
     ;;
 test)
     build_native test
-    "$python" -m pytest "$@"
+    run_tests "$@"
     ;;
 bench)
     build_native bench
@@ -65,7 +65,8 @@ check-neon)
 check-threads)
     source tools/check_metal.sh
     source tools/check_threads.sh
-    check_threads
+    check_many_threads
+    check_races
     ;;
 check-package)
     source tools/check_package.sh

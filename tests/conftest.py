@@ -1,9 +1,20 @@
+"""The fixtures of every test, the check for leaks, and the settings for running in parallel."""
+
 import gc
+import os
 import zlib
+
+# NumPy and PyTorch only compute small references here, and their idle threads would spin on the cores that other tests
+# need. Both read these variables when they are imported, also in child processes.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The engine would start a thread for each core in each of pytest-xdist's workers. Two still test its thread pool.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("PYMPSNN_THREADS", "2")
 
 import numpy as np
 import pytest
-from support import STANDIN, standin_live_objects, switched
+from support import ON_CUDA, STANDIN, standin_live_objects, switched
 
 import pympsnn as mps
 from pympsnn import capi
@@ -12,6 +23,18 @@ from pympsnn import capi
 def pytest_report_header():
     backend = mps.backend().name + (" (stand-in)" if STANDIN else "")
     return f"pympsnn: {backend} on {mps.MTLCreateSystemDefaultDevice().name}"
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """No workers on a CUDA device, since some tests fill its memory. None leaves the number to pytest-xdist."""
+    return 0 if ON_CUDA else None
+
+
+def pytest_collection_finish():
+    """Many tests call gc.collect(), which would otherwise scan PyTorch and every collected test each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,6 @@
 # `./build.sh check-cuda`: the engine's CUDA device, as far as this machine allows.
 # Sourced after setup.sh. docs/development.md describes the parts.
 
-# Every operation is in one of these.
-numerical_tests="node_numbers node_values kernel_numbers kernel_placement kernel_batch_normalization fast_paths losses
-    convolution recurrent_sizes recurrent_states matrix_kernels matrix_copies matrix_multiplication optimizers random"
-
-test_files() { ls $(printf 'tests/*/test_%s.py\n' "$@"); }
-
 has_gpu() { PYMPSNN_DEVICE=cuda "$python" -c 'import pympsnn; pympsnn.backend()' 2>/dev/null; }
 
 cuda_compile() {

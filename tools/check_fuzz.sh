@@ -19,7 +19,7 @@ for number in range(int(sys.argv[2])):
 run_fuzzer() {
     local program=build/$1/tests/fuzz/fuzz_calls log=$fuzz_folder/calls.log
     shift
-    # The fuzzer looks for leaks after each input itself, which is faster than libFuzzer's way.
+    # The fuzzer looks for leaks after each input itself, which is faster than libFuzzer's own leak check.
     UBSAN_OPTIONS=print_stacktrace=1 "$program" -timeout=120 -rss_limit_mb=3000 -detect_leaks=0 -max_len=4000 -len_control=0 \
         -artifact_prefix="$fuzz_folder/" "$@" 2>"$log" && return
     grep -v '^#[0-9]' "$log" | tail -n 80 >&2 # without the lines of progress
@@ -58,6 +58,13 @@ fuzz_archives() {
         "$python" -m fuzz "$fuzz_folder" "${1:-10000}" --seed "${2:-1}" ${1:+--native-feedback}
 }
 
+# Fails every allocation of a training step in turn, on the ordinary build. The suite fails only a sample.
+fuzz_allocations() {
+    echo "== Allocations that fail"
+    PYMPSNN_TEST_LONG=1 PYMPSNN_BACKEND=portable PYMPSNN_DEVICE=cpu "$python" -m pytest -q -p no:cacheprovider \
+        tests/robustness/test_allocation_failure.py
+}
+
 # The lines that the inputs of `calls` reach. It needs its own build.
 fuzz_coverage() {
     local flags="-fprofile-instr-generate -fcoverage-mapping" folder=$PWD/build/fuzz-coverage part
@@ -77,13 +84,13 @@ check_fuzz() {
     shift || true
     [ "$(uname)" = Linux ] || die "check-fuzz runs on Linux"
     case $part in
-    "" | calls | standin | archives | coverage) ;;
-    *) die "check-fuzz has no part '$part'; it has calls, standin, archives and coverage" ;;
+    "" | calls | standin | archives | allocations | coverage) ;;
+    *) die "check-fuzz has no part '$part'; it has calls, standin, archives, allocations and coverage" ;;
     esac
     build_native test
     mkdir -p "$fuzz_folder"
-    [ "$part" = coverage ] || build_sanitized
-    for part in ${part:-calls standin archives}; do
+    [[ $part == coverage || $part == allocations ]] || build_sanitized
+    for part in ${part:-calls standin archives allocations}; do
         "fuzz_$part" "$@"
     done
 }

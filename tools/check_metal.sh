@@ -34,14 +34,14 @@ through_standin() {
 }
 
 # on_both_devices VARIANT DIGITS-ARGUMENT...: the suite and the digit example, with the two devices side by side.
-# They take its files in turns, and the other way round under the sanitizers, so that each file meets both.
+# Each device takes every other test file. The sanitized build swaps the halves, so that each file runs on both.
 on_both_devices() {
-    local variant=$1 device turn files jobs=() waited=0 failed=0
+    local variant=$1 device half files jobs=() waited=0 failed=0
     shift
     for device in unified discrete; do
-        turn=${#jobs[@]}
-        [ "$variant" = sanitized ] || turn=$((1 - turn))
-        files=$(ls tests/test_*.py tests/*/test_*.py | awk -v turn=$turn 'NR % 2 == turn')
+        half=${#jobs[@]}
+        [ "$variant" = sanitized ] || half=$((1 - half))
+        files=$(ls tests/test_*.py tests/*/test_*.py | awk -v half=$half 'NR % 2 == half')
         # A sanitizer writes its report to the file descriptor, which pytest would swallow.
         {
             through_standin "$variant" $device -m pytest -q --capture=sys -p no:cacheprovider $files &&

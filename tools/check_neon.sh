@@ -2,7 +2,7 @@
 # Sourced after setup.sh. The arm64 packages are unpacked in build/, not installed.
 
 neon_packages="qemu-user g++-aarch64-linux-gnu"
-# Two shares of about the same cost, which run side by side.
+# Two groups of test files of about the same cost, which run side by side.
 neon_tests=(
     "fast_paths nodes graph images"
     "node_numbers node_values convolution losses recurrent_sizes matrix_multiplication matrix_kernels optimizers update_order random"
@@ -53,7 +53,7 @@ EOF
 
 # check_neon [PYTEST ARGUMENT...]
 check_neon() {
-    local tool share
+    local tool group
     for tool in apt-get qemu-aarch64 aarch64-linux-gnu-g++; do
         command -v $tool >/dev/null || die "$tool is missing; on Debian, run: sudo apt-get install $neon_packages"
     done
@@ -65,7 +65,7 @@ check_neon() {
     export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} -p no:cacheprovider"
     echo "== The NEON kernels, under QEMU"
     [ $# = 0 ] || exec build/neon/python -m pytest "$@"
-    for share in "${neon_tests[@]}"; do
-        echo $(printf 'tests/*/test_%s.py\n' $share)
+    for group in "${neon_tests[@]}"; do
+        test_files $group
     done | xargs -L 1 -P 2 build/neon/python -m pytest -q
 }

@@ -1,10 +1,17 @@
-# `./build.sh check-threads`: the program in tests/threads, with the core and the engine, under ThreadSanitizer.
+# `./build.sh check-threads`: the numerical tests with 16 threads, then the program in tests/threads under ThreadSanitizer.
 # Sourced after setup.sh and check_metal.sh.
 
-check_threads() {
+# The engine splits its work and chooses its algorithms by the number of threads, whatever the number of cores.
+check_many_threads() {
+    build_native test
+    echo "== The numerical tests with 16 threads"
+    PYMPSNN_BACKEND=portable PYMPSNN_DEVICE=cpu PYMPSNN_THREADS=16 "$python" -m pytest -q -p no:cacheprovider \
+        $(test_files $numerical_tests long_sums non_finite update_order)
+}
+
+check_races() {
     local flags="-fsanitize=thread -gline-tables-only" program=build/threads/tests/threads/mpsnn_threads
     local launcher=() output attempt
-    prepare
     # Without optimization the build is several times quicker, and no access is hidden from the sanitizer.
     build_with_clang threads -DMPSNN_THREADS=ON -DMPSNN_BASELINE_ONLY=ON -DMPSNN_QUICK=ON -DMPSNN_PYTHON=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$flags"
 

@@ -63,6 +63,25 @@ build_native() {
     "$python" -c 'import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' ||
         die "Python's headers are missing; on Debian or Ubuntu, run: sudo apt-get install python3-dev"
     build_variant native
+    # As pip does on install. The tests start hundreds of interpreters, which may not be allowed to cache bytecode.
+    "$python" -m compileall -q pympsnn benchmarks tests/support
     printf '%s\n' "$PWD" "$PWD/build/native/site" \
         >"$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/pympsnn-checkout.pth"
+}
+
+# Between them, these test files run every operation of the engine.
+numerical_tests="node_numbers node_values kernel_numbers kernel_placement kernel_batch_normalization fast_paths losses
+    convolution recurrent_sizes recurrent_states matrix_kernels matrix_copies matrix_multiplication optimizers random"
+
+# test_files NAME...: the path of each test_NAME.py. A name that matches nothing stays a pattern, which pytest refuses.
+test_files() { echo $(printf 'tests/*/test_%s.py\n' "$@"); }
+
+# run_tests [PYTEST ARGUMENT...]: with a worker for each core. A run of named tests is not worth the workers' start-up,
+# and -s needs to print from pytest's own process. An -n among the arguments wins.
+run_tests() {
+    local argument workers=logical
+    for argument in "$@"; do
+        if [[ $argument == -s || $argument == *tests/* ]]; then workers=0; fi
+    done
+    "$python" -m pytest -n $workers --maxprocesses 8 --dist worksteal "$@"
 }

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, needs_cpu, run_code, run_python
+from support import LONG, ROOT, needs_cpu, run_code, run_python
 
 pytestmark = [needs_cpu, pytest.mark.skipif(sys.platform != "linux", reason="the failing allocator needs Linux")]
 
@@ -19,17 +19,21 @@ def allocator(tmp_path_factory):
     return str(library)
 
 
-@pytest.mark.parametrize("model", ["Graph", "Kernels", "LSTM"])
-def test_a_step_survives_each_failure(allocator, model):
-    child = run_python("-m", "failing_allocations", model, timeout=600, LD_PRELOAD=allocator, PYMPSNN_THREADS="2")
+@pytest.mark.parametrize(("model", "stride"), [("Graph", 1), ("Kernels", 5), ("LSTM", 5)])
+def test_a_step_survives_each_failure(allocator, model, stride):
+    """The suite fails only every fifth allocation of the slower models. `./build.sh check-fuzz` fails every one."""
+    stride = 1 if LONG else stride
+    child = run_python(
+        "-m", "failing_allocations", model, stride, timeout=600, LD_PRELOAD=allocator, PYMPSNN_THREADS="2"
+    )
     assert child.returncode == 0, child.stderr
     first, later, while_running = map(int, child.stdout.split())
-    assert first > later > 100
+    assert first > later > 100 // stride
     assert while_running > 0
 
 
 @pytest.mark.parametrize("failures", [1, 2**60])
 @pytest.mark.parametrize("method", ["commit", "commit_and_continue"])
 def test_a_commit_that_is_refused_can_be_tried_again(allocator, method, failures):
-    code = f"import failing_allocations; print(starved_training.sweep_commits({method!r}, {failures}))"
+    code = f"import failing_allocations; print(failing_allocations.sweep_commits({method!r}, {failures}))"
     assert int(run_code(code, timeout=60, LD_PRELOAD=allocator)) > 0

@@ -61,8 +61,8 @@ def test_a_child_finishes_the_work_that_it_inherits():
 @needs_cpu
 def test_a_fork_lets_an_update_on_the_cpu_finish():
     run("""
-        from pympsnn import _completion
-        _completion._FORK_PATIENCE = 60  # so that a busy machine makes no difference
+        from pympsnn._ffi import completion
+        completion._FORK_TIMEOUT = 60  # so that a busy machine makes no difference
         net = Net(device, rng, with_update(lambda *states: time.sleep(0.05) or OnCpu.update_on_cpu(*states)))
         commit(net.encode)
         net.expected()

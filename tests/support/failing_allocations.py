@@ -111,13 +111,13 @@ class LSTM(Model):
         return dxs[0]
 
 
-def sweep(next_model, failures, check, **options):
+def sweep(next_model, failures, check, stride, **options):
     """Fails each allocation of a step in turn.
 
     Returns the errors, which are fewer if the step survives some failures.
     """
     errors = []
-    for passes in itertools.count():
+    for passes in itertools.count(0, stride):
         model, result = next_model(), None
         ALLOCATOR.fail_allocations(passes, failures)
         try:
@@ -165,7 +165,7 @@ def in_use():
     return capi.live_objects(), DEVICE.current_allocated_size
 
 
-def main(kind):
+def main(kind, stride):
     def agree(found, wanted):
         return np.allclose(found, wanted, rtol=2e-5, atol=1e-6)
 
@@ -180,13 +180,13 @@ def main(kind):
     before = in_use()
     # A first step allocates the plans, and one allocation fails in it. In the later steps every allocation from the nth
     # on fails, so there is no memory for reporting the error either.
-    first, warmed_up = sweep(kind, 1, learns), [kind()]
+    first, warmed_up = sweep(kind, 1, learns, stride), [kind()]
     warmed_up[0].step(0)
-    later = sweep(lambda: warmed_up[0], 2**60, steps, waits=False)
+    later = sweep(lambda: warmed_up[0], 2**60, steps, stride, waits=False)
     assert learns(warmed_up.pop(), None)
     assert in_use() == before
     print(len(first), len(later), sum("engine ran out" in error for error in first))
 
 
 if __name__ == "__main__":
-    main(globals()[sys.argv[1]])
+    main(globals()[sys.argv[1]], int(sys.argv[2]))
