@@ -67,7 +67,7 @@
 }
 
 - (id)copyWithZone:(NSZone *)UNUSED zone {
-    return [self retain]; // so that a copy's calls are seen too
+    return [self retain]; // so that calls to a copy are logged too
 }
 
 // Apple may call from any thread.

@@ -37,7 +37,8 @@ EXPERIMENT(stop_gradient) {
     say("handled: %s; last: %s", joined(handled), joined(last));
 }
 
-// Notes all calls since the last time, and returns those that matter, with the values' getters as one "read".
+// Prints every call since the last time as a note. Returns only the loads, purges and reads, where a run of
+// value getters counts as one "read".
 static const char *takeCalls(ProbeSource *weights) {
     say("%s", joined(weights->calls));
     NSMutableArray<NSString *> *steps = [NSMutableArray array];
@@ -115,7 +116,7 @@ static const char *namesOf(NSArray<id<MPSHandle>> *handles) {
     return joined(names);
 }
 
-// The branches are made last to first, so that the order of their making cannot pass for that of the results.
+// The branches are made in reverse, so that creation order cannot be mistaken for the order of the results.
 EXPERIMENT(handle_order) {
     MPSNNFilterNode *forward = reluOf(named(inputNode(), @"c"));
     MPSNNImageNode *c = named([forward gradientFilterWithSource:named(inputNode(), @"g")].resultImage, @"C");

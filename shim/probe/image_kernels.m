@@ -94,7 +94,7 @@ EXPERIMENT(second_gradient) {
 
 enum { Plenty = 9 };
 
-// How many reads have gone since the last call, or since the state had plenty.
+// Returns how many reads the state has lost, and resets its read count.
 static int taken(MPSState *state) {
     int count = Plenty - (int)state.readCount;
     state.readCount = Plenty;

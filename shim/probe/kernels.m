@@ -1,4 +1,4 @@
-// Experiments on optimizers, random kernels and their operands.
+// Experiments on optimizers and random kernels.
 #import "probe.h"
 
 #include <string.h>
@@ -6,7 +6,7 @@
 // Every operand lies in a buffer of this many floats, so that a stray write stays inside it.
 enum { Capacity = 8 };
 
-// One step with no gradient, which copies `length` values from 1, 2, ... 8 over a result of -1s.
+// Runs one step with a zero gradient, which copies `length` values from 1, 2, ... 8 over a result of -1s.
 static const float *copyByDescent(BOOL usesMatrices, NSUInteger offset, NSUInteger length,
                                   NSUInteger stride) {
     id<MTLBuffer> zeros = rampBuffer(Capacity, 0, 0), values = rampBuffer(Capacity, 1, 1),
@@ -55,7 +55,7 @@ static void descendWith(NSArray<MPSVector *> *momentum) {
 EXPERIMENT(no_momentum) { descendWith(nil); }
 EXPERIMENT(one_momentum) { descendWith(zeroMoments(1)); }
 
-// A rate of 0 copies the source, which it reads as float32.
+// A learning rate of 0 copies the source state's weights, which the optimizer reads as float32.
 EXPERIMENT(source_state) {
     MPSCNNConvolutionWeightsAndBiasesState *result = prefilledState();
     __block BOOL isTemporary = NO;
@@ -100,7 +100,7 @@ EXPERIMENT(random_batch_size) {
     say("%lu %lu", (unsigned long)philox.batchSize, (unsigned long)twister.batchSize);
 }
 
-// Philox's floats in rows that are 16 bytes apart, over -1s.
+// Fills two rows that are 16 bytes apart with Philox's floats, in a buffer of -1s.
 static const float *drawRows(MPSMatrixRandomDistributionDescriptor *distribution, NSUInteger columns) {
     MPSMatrixRandom *kernel = [[[MPSMatrixRandomPhilox alloc] initWithDevice:device
                                                          destinationDataType:MPSDataTypeFloat32

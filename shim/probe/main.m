@@ -1,5 +1,5 @@
-// mpsnn_probe EXPERIMENT DEVICE runs one experiment on the device of that name. Without arguments it lists
-// them.
+// The probe's entry point. `mpsnn_probe EXPERIMENT DEVICE` runs one experiment on the named device. Without
+// arguments, the probe lists its experiments.
 #import "probe.h"
 
 #include <stdarg.h>
@@ -56,7 +56,7 @@ static int perform(const Experiment *experiment, const char *deviceName) {
             experiment->body();
         } @catch (NSException *exception) {
             fprintf(stderr, "raised %s: %s\n", exception.name.UTF8String, exception.reason.UTF8String);
-            _Exit(ExitRaised); // releasing what was left half done could abort, and hide the exception
+            _Exit(ExitRaised); // releasing unfinished objects could abort and hide the exception
         }
     }
     return 0;

@@ -1,7 +1,7 @@
 // Experiments on the matrix kernels.
 #import "probe.h"
 
-// Two matrices of one element each.
+// Returns a batch of two matrices with one element each.
 static MPSMatrix *pairOver(id<MTLBuffer> buffer) {
     MPSMatrixDescriptor *descriptor = [MPSMatrixDescriptor matrixDescriptorWithRows:1 columns:1 matrices:2
                                                                            rowBytes:sizeof(float)
@@ -20,7 +20,7 @@ static MPSMatrixMultiplication *scalarProduct(void) {
                                             interiorColumns:1] autorelease];
 }
 
-// The squares of 2 and 3, over -1s.
+// Squares a batch of 2 and 3 into a buffer of -1s, and prints the buffer.
 static void saySquares(MPSMatrixMultiplication *kernel) {
     id<MTLBuffer> result = rampBuffer(2, -1, 0);
     run(^(id<MTLCommandBuffer> commands) {

@@ -1,4 +1,5 @@
-// Graph question 29: one mistake each. Where making an object may go through, the object is used too.
+// Experiments that each make one mistake, to learn which mistakes abort in Apple's framework. If making an
+// object might succeed, the experiment also uses the object.
 #import "probe.h"
 
 #include <unistd.h>
@@ -132,7 +133,7 @@ EXPERIMENT(zero_stride) {
     use(convolution(weights));
 }
 
-// Both operands are one input.
+// Both operands are the same input.
 static id arithmetic(Class kind) {
     MPSNNImageNode *source = inputNode();
     return [kind nodeWithLeftSource:source rightSource:source];

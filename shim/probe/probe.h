@@ -1,8 +1,9 @@
-// The probe sends Apple's classes what the core would refuse, count or correct, one experiment in each run.
-// pympsnn/diagnostics/experiments/ holds the question and the assumption of each.
+// The probe is a program that calls Apple's classes directly, in ways that the core would refuse or correct.
+// Each run performs one experiment. pympsnn/diagnostics/experiments/ holds each question and its assumed
+// answer.
 //
-// Reference counts are manual. Every function here returns autoreleased objects, and the source keeps to what
-// GCC's runtime has, as shim/metal does.
+// Reference counting is manual, and every function here returns autoreleased objects. Like shim/metal, the
+// source uses only features that GCC's Objective-C runtime has.
 #import <Foundation/Foundation.h>
 #import <Metal/Metal.h>
 #import <MetalPerformanceShaders/MetalPerformanceShaders.h>
@@ -11,7 +12,7 @@
 
 // ---- main.m ----
 
-// Starts the definition of an experiment, and makes its name known.
+// Starts the definition of an experiment, and registers its name.
 #define EXPERIMENT(name)                                                                                     \
     static void name(void);                                                                                  \
     __attribute__((constructor)) static void add_##name(void) { addExperiment(#name, name); }                \
@@ -21,14 +22,14 @@ void addExperiment(const char *name, void (*body)(void));
 extern id<MTLDevice> device;
 extern id<MTLCommandQueue> queue;
 
-// Prints a line. An experiment's last one is its observation, and earlier ones are notes.
+// Prints a line. An experiment's last line is its observation, and earlier lines are notes.
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 
 // ---- support.m ----
 
 // Encodes, commits and waits. Raises if the command buffer fails.
 void run(void (^encode)(id<MTLCommandBuffer> commands));
-// Nil, where the compiler cannot see it.
+// Returns nil, hidden from the compiler's nullability checks.
 id nothing(void);
 const char *joined(NSArray<NSString *> *words);
 
@@ -36,22 +37,22 @@ MPSImageDescriptor *imageDescriptor(NSUInteger width, NSUInteger height, NSUInte
 MPSImage *unwrittenImage(NSUInteger width, NSUInteger height, NSUInteger channels);
 MPSImage *onesImage(NSUInteger width, NSUInteger height, NSUInteger channels);
 MPSImage *onePixel(void);
-// One channel, filled with first, first + step, and so on.
+// Returns a one-channel image filled with first, first + step, and so on.
 MPSImage *rampImage(NSUInteger width, float first, float step);
 MPSTemporaryImage *temporaryImage(id<MTLCommandBuffer> commands, NSUInteger channels);
 float firstValue(MPSImage *image);
 const char *allValues(MPSImage *image);
 
-// Managed, and filled with first, first + step, and so on.
+// Returns a managed buffer filled with first, first + step, and so on.
 id<MTLBuffer> rampBuffer(NSUInteger count, float first, float step);
-// Waits for the GPU's values.
+// Synchronizes the buffer, waits, and returns its contents.
 const float *valuesOf(id<MTLBuffer> buffer);
 MPSVector *vectorOver(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger length, NSUInteger stride);
 MPSMatrix *matrixOver(id<MTLBuffer> buffer, NSUInteger offset, NSUInteger rows, NSUInteger columns,
                       NSUInteger stride);
 MPSMatrix *scalarMatrix(float value);
 
-// Zeros for one pixel with this many channels, from data of `count` floats.
+// Describes one pixel with `channels` channels, backed by `count` zeros.
 MPSCNNLossDataDescriptor *lossData(NSUInteger channels, NSUInteger count);
 MPSCNNLossLabels *zeroLabel(void);
 MPSCNNLossDescriptor *lossDescriptor(MPSCNNLossType type);
@@ -60,18 +61,18 @@ MPSNNImageNode *inputNode(void);
 MPSNNImageNode *named(MPSNNImageNode *image, NSString *name);
 MPSNNFilterNode *reluOf(MPSNNImageNode *source);
 MPSCNNLossNode *squaredErrorOf(MPSNNImageNode *source);
-// The last node of the backward pass from a squared error of the node's result.
+// Returns the last node of the backward pass from a squared error of the node's result.
 MPSNNFilterNode *trainingOf(MPSNNFilterNode *node);
-// A graph that computes in Float32.
+// Returns a graph that computes in Float32.
 MPSNNGraph *graphOf(MPSNNFilterNode *node);
-// One encode, whose result is synchronized. `labels` may be nil.
+// Encodes the graph once, and returns its synchronized result. `labels` may be nil.
 MPSImageBatch *evaluate(MPSNNGraph *graph, MPSImageBatch *images, MPSStateBatch *labels);
-// The same for one image of each input, by the name of its handle.
+// Does the same with one image for each input, looked up by the name of the input's handle.
 MPSImage *evaluateNamed(MPSNNGraph *graph, NSDictionary<NSString *, MPSImage *> *images);
 
 // ---- classes.m ----
 
-// A handle that is its own name.
+// A handle that holds only a name.
 @interface ProbeName : NSObject <MPSHandle> {
     NSString *_label;
 }
@@ -82,7 +83,7 @@ MPSImage *evaluateNamed(MPSNNGraph *graph, NSDictionary<NSString *, MPSImage *> 
 @interface ProbeFusingPadding : NSObject <MPSNNPadding>
 @end
 
-// What the data sources share.
+// The base class of the probe's data sources. It logs every call.
 @interface ProbeSource : NSObject <NSCopying> {
 @public
     NSMutableArray<NSString *> *calls; // the selectors that it has been sent
@@ -93,8 +94,8 @@ MPSImage *evaluateNamed(MPSNNGraph *graph, NSDictionary<NSString *, MPSImage *> 
 - (NSString *)label;
 @end
 
-// A batch normalization of one channel, with a mean of 0, a variance of 4, and NULL for gamma and beta. Each
-// of its two updates counts a read, and keeps the old values.
+// A batch normalization's data source for one channel, with a mean of 0, a variance of 4, and NULL for gamma
+// and beta. Each of its two updates lowers the state's read count and keeps the old values.
 @interface ProbeNormalization : ProbeSource <MPSCNNBatchNormalizationDataSource> {
     float _mean, _variance;
 @public
@@ -102,7 +103,7 @@ MPSImage *evaluateNamed(MPSNNGraph *graph, NSDictionary<NSString *, MPSImage *> 
 }
 @end
 
-// A convolution of one weight and one bias, with no update method.
+// A convolution's data source with one weight, one bias and no update method.
 @interface ProbeWeights : ProbeSource <MPSCNNConvolutionDataSource> {
     MPSCNNConvolutionDescriptor *_descriptor;
     float _weight, _bias;
@@ -113,17 +114,17 @@ MPSImage *evaluateNamed(MPSNNGraph *graph, NSDictionary<NSString *, MPSImage *> 
 typedef void (^ProbeUpdate)(id<MTLCommandBuffer> commands, MPSCNNConvolutionGradientState *gradient,
                             MPSCNNConvolutionWeightsAndBiasesState *source);
 
-// The same with an update method, which calls the block and keeps the old weights. The block is not copied.
+// Adds an update method, which calls the block and keeps the old weights. The block is not copied.
 @interface ProbeTrainedWeights : ProbeWeights {
 @public
     ProbeUpdate update;
 }
 @end
 
-// One training step of such a layer, on a pixel of 1 with a label of 0.
+// Runs one training step of such a layer, on a pixel of 1 with a label of 0.
 void trainOnce(float weight, float bias, ProbeUpdate update);
-// A weight and a bias of 9, for an optimizer to write over.
+// Returns a state with a weight and a bias of 9, for an optimizer to overwrite.
 MPSCNNConvolutionWeightsAndBiasesState *prefilledState(void);
 MPSNNOptimizerStochasticGradientDescent *descentAt(float rate);
-// Moments for the weight, or for the weight and the bias.
+// Returns zeroed moment vectors: one for the weight, or two for the weight and the bias.
 NSArray<MPSVector *> *zeroMoments(NSUInteger count);

@@ -68,7 +68,7 @@ static void forward(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> comma
                                         weights:weights];
 }
 
-// Every source is 0.5 and every incoming gradient is 1. Returns the first step's result.
+// Every source is 0.5 and every incoming gradient is 1. Returns the gradient of the first step's source.
 static MPSMatrix *backward(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands, Matrices *weights,
                            NSArray<MPSRNNMatrixTrainingState *> *states, MPSRNNRecurrentMatrixState *carried,
                            RecurrentStates *outputs) {
@@ -88,12 +88,12 @@ static MPSMatrix *backward(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer
 }
 
 static void giveUp(NSArray *temporaries) {
-    for (MPSTemporaryMatrix *each in temporaries) // a state answers the same two messages
+    for (MPSTemporaryMatrix *each in temporaries) // a state has the same readCount property
         if (each.readCount > 0)
             each.readCount = 0;
 }
 
-// The weight of a temporary set whose memory has probably just held 7s.
+// Returns a weight from a new list of temporary gradient matrices, whose memory has probably just held 7s.
 static float weightOfTemporarySet(BOOL clears) {
     MPSRNNMatrixTrainingLayer *layer = layerOf(singleGate(), [Matrices array]);
     MPSMatrix *result = scalarMatrix(-1);
@@ -203,7 +203,7 @@ static MPSRNNMatrixTrainingLayer *decoded(MPSRNNMatrixTrainingLayer *layer) {
 EXPERIMENT(copied_layer) { sayLayouts(copied); }
 EXPERIMENT(decoded_layer) { sayLayouts(decoded); }
 
-// The gradient of the first of four steps, when the last `later` of them are a chunk of their own.
+// Returns the gradient of the first of four steps, when the last `later` steps are a separate gradient pass.
 static float chainedGradient(NSUInteger later, BOOL storesAll) {
     enum { Steps = 4 };
     Matrices *weights = [Matrices array];

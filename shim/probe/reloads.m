@@ -3,11 +3,11 @@
 
 #include <string.h>
 
-// Does what a node's policy and allocator would, and keeps the last kernel that each was shown.
+// Acts as a node's padding policy and allocator, and records the last kernel that each was given.
 @interface ProbeWatcher : ProbeName <MPSNNPadding, MPSImageAllocator> {
 @public
     MPSNNPaddingMethod method;
-    id ofPolicy, ofAllocator; // the graph keeps them
+    id ofPolicy, ofAllocator; // the graph keeps these kernels alive
 }
 @end
 

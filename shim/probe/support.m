@@ -1,4 +1,4 @@
-// Short ways to make and run Apple's objects.
+// Helpers that make and run Apple's objects for the experiments.
 #import "probe.h"
 
 static const MPSDataLayout channelsLast = MPSDataLayoutHeightxWidthxFeatureChannels;
@@ -53,7 +53,7 @@ MPSImage *rampImage(NSUInteger width, float first, float step) {
     return image;
 }
 
-// A graph's result, so that it has been written.
+// The image is a graph's result, so that it has been written.
 MPSTemporaryImage *temporaryImage(id<MTLCommandBuffer> commands, NSUInteger channels) {
     MPSNNGraph *graph = graphOf(reluOf(inputNode()));
     graph.destinationImageAllocator = [MPSTemporaryImage defaultAllocator];

@@ -1,5 +1,5 @@
-// On macOS uint64_t is not the type of size_t, so std::min of the two does not compile there. The builds with
-// the stand-in read this file first, and then refuse that too.
+// Makes uint64_t a different type from size_t, as it is on macOS. Builds with the stand-in include this file
+// first, so code that would not compile on a Mac, such as std::min of the two types, fails on Linux too.
 #pragma once
 
 #include <cstdint>

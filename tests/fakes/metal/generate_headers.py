@@ -1,7 +1,7 @@
 """Write the stand-in's Objective-C headers from the table of Apple's API.
 
-Clients get the declarations alone. The stand-in's own sources get a second set under the same names, in
-which each class also has its instance variables and a macro with its mechanical methods.
+Clients get only the declarations. The stand-in's own sources get a second set of headers with the same names.
+There each class also has its instance variables, and a macro that defines its accessors and factories.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def plain(type_name: str) -> str:
 
 
 def declarator(type_name: str, name: str) -> str:
-    """Put a name in a type, which for a block is not at the end."""
+    """Declare a name with a type. In a block type, the name goes in the middle."""
     if "^" in type_name:
         return re.sub(r"\(\^\s*\)", f"(^{name})", plain(type_name))
     return f"{plain(type_name)} {name}"
@@ -87,7 +87,7 @@ class Headers:
                 yield f"METAL_STANDIN_EXPORT {returns} {name}({parameters or 'void'}){owned};"
 
     def lineage(self, name: str) -> list[str]:
-        """The class and those of its ancestors that the table holds."""
+        """Return the class and those of its ancestors that are in the table."""
         return [name, *self.lineage(self.classes[name].get("superclass", ""))] if name in self.classes else []
 
     def members(self, name: str, kind: str) -> list[Entry]:
@@ -97,7 +97,7 @@ class Headers:
             for member in self.classes[name][kind]
             if "excluded" not in member
             and not (hides and NOT_MODELLED.search(member.get("selector") or member["name"]))
-            # Declaring it again would oblige each kernel to define it again.
+            # If a subclass declared this method again, it would also have to define it again.
             and not (hides and name != "MPSKernel" and member.get("selector") == "-copyWithZone:device:")
         ]
 
@@ -124,7 +124,7 @@ class Headers:
         yield "@end"
 
     def stored(self, name: str) -> list[Entry]:
-        """The properties that get an instance variable in this class."""
+        """Return the properties that get an instance variable in this class."""
 
         def own(owner: str) -> dict[str, Entry]:
             protocols = [p for p in self.classes[owner]["conforms"] if p.startswith("MPS")]
@@ -134,7 +134,7 @@ class Headers:
         return [entry for key, entry in own(name).items() if key not in inherited]
 
     def generated_methods(self, name: str) -> Iterator[str]:
-        """Accessors, and each factory that has an initializer with the same arguments."""
+        """Yield the accessors, and each factory that has an initializer with the same arguments."""
         yield from (f"@synthesize {p['name']} = _{p['name']};" for p in self.stored(name))
         methods = {method["selector"]: method for method in self.members(name, "methods")}
         for selector, method in methods.items():

@@ -1,4 +1,5 @@
-/* Checks the stand-in through Apple's API, on both kinds of device. */
+/* The self-test's main program and its general cases. Every case uses only Apple's API, and runs on both the
+ * unified and the discrete device. */
 #import "selftest_support.h"
 
 #include <pthread.h>
@@ -17,7 +18,7 @@ static MPSNNImageNode *classifier(Weights *first, Weights *second, BOOL isTraini
     return [MPSCNNFullyConnectedNode nodeWithSource:node.resultImage weights:second].resultImage;
 }
 
-/* The class of an image is the row that is lit. */
+/* An image's class is the index of its one non-zero row. */
 static void check_training(void) {
     Weights *first = [Weights kernel:3 from:1 to:8], *second = [Weights kernel:2 from:8 to:3];
     NSMutableArray *images = [NSMutableArray array], *labels = [NSMutableArray array];

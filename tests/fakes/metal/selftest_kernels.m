@@ -1,4 +1,4 @@
-/* The stand-alone image kernels, against numbers worked out by hand. */
+/* Self-test cases for the stand-alone image kernels. The inputs are small enough to check on paper. */
 #import "selftest_support.h"
 
 #define MAKE(Class, ...) [[[Class alloc] initWithDevice:device __VA_ARGS__] autorelease]
@@ -11,7 +11,7 @@ static BOOL image_holds(MPSImage *image, NSArray<NSNumber *> *expected) {
     return holds(values_of(image), expected);
 }
 
-/* One channel, with a gamma of 2 and a beta of 1. */
+/* A batch normalization's data source for one channel, with a gamma of 2 and a beta of 1. */
 @interface Scales : NSObject <MPSCNNBatchNormalizationDataSource>
 @end
 
@@ -62,7 +62,7 @@ void check_kernel_settings(void) {
     CHECK(image_holds(given, @[ @-6, @-4, @-2, @-4 ]));
 }
 
-/* A batch of two, with the calls that Turi Create makes. */
+/* Trains on a batch of two images, with the calls that Turi Create makes. */
 void check_kernel_training(void) {
     Weights *weights = [Weights kernel:1 from:2 to:2];
     MPSCNNConvolution *forward = MAKE(MPSCNNConvolution, weights : weights);
@@ -121,7 +121,7 @@ void check_kernel_weights(void) {
     CHECK(holds(exported.weights.contents, @[ @3 ]) && holds(state.gradientForWeights.contents, @[ @150 ]));
 }
 
-/* The batch is {0, 2}, in two parts, and its state serves twice without a reset. */
+/* The batch {0, 2} is encoded in two parts, and its state is used twice without a reset. */
 void check_kernel_statistics(void) {
     MPSCNNBatchNormalization *forward = MAKE(MPSCNNBatchNormalization, dataSource
                                              : [[Scales new] autorelease]);

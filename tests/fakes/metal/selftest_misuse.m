@@ -1,3 +1,5 @@
+/* Self-test cases for misuse. Each mistake runs in a child process, which must abort with the right
+ * message. */
 #import "selftest_support.h"
 
 #include <pthread.h>

@@ -1,13 +1,14 @@
-/* The cases for normalization, arithmetic, callbacks and exported states. */
+/* Self-test cases for normalization, arithmetic, callbacks and exported states in graphs. */
 #import "selftest_support.h"
 
 static const float ramp[] = {0, 1, 2, 3, 4, 5, 6, 7};
 
-/* One channel with a stored variance of 4. Each of its updates counts one read, and changes nothing. */
+/* A batch normalization's data source for one channel, with a stored variance of 4. Each update lowers the
+ * state's read count by one and keeps the old values. */
 @interface Statistics : NSObject <MPSCNNBatchNormalizationDataSource> {
 @public
     float _variance;
-    NSUInteger _readCounts[2]; /* that the two updates found */
+    NSUInteger _readCounts[2]; /* as the two updates found them */
 }
 @end
 
@@ -67,7 +68,8 @@ static const float ramp[] = {0, 1, 2, 3, 4, 5, 6, 7};
 
 @end
 
-/* Moves a window one pixel to the right, or lets an arithmetic kernel's second operand advance again. */
+/* A padding policy that moves a window one pixel to the right. For an arithmetic kernel, it resets the second
+ * operand's stride to 1. */
 @interface Policy : NSObject <MPSNNPadding>
 @end
 

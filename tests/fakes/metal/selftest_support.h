@@ -1,4 +1,4 @@
-/* Small clients of Apple's API that the self-test's cases share. Everything returned is autoreleased. */
+/* Helpers that the self-test's cases share. Every returned object is autoreleased. */
 #pragma once
 
 #import <Metal/Metal.h>
@@ -11,52 +11,51 @@ void report_failure(const char *file, int line, const char *text);
 
 extern id<MTLDevice> device;
 extern id<MTLCommandQueue> queue;
-/* Runs a case in a pool, with the two globals set. */
+/* Runs a case in an autorelease pool, with `device` and `queue` set. */
 void with_device(void (^body)(void));
 
 /* Encodes, commits and waits. */
 void run(void (^encode)(MPSCommandBuffer *commands));
 
 MPSImageDescriptor *descriptor_of(NSUInteger width, NSUInteger height, NSUInteger channels);
-/* Null values leave the image unwritten. */
+/* If `values` is null, the image is left unwritten. */
 MPSImage *image_of(NSUInteger width, NSUInteger height, NSUInteger channels, const float *values);
 const float *values_of(MPSImage *image);
 /* Whether the values start with these numbers. */
 BOOL holds(const float *values, NSArray<NSNumber *> *expected);
 MPSVector *vector_of(NSUInteger length, const float *values);
-/* Zeros, in tight rows. */
+/* Returns a matrix of zeros with no padding between rows. */
 MPSMatrix *matrix_of(NSUInteger rows, NSUInteger columns);
-/* An LSTM from 3 to 4 channels with input weights alone, whose set is appended to `weights`. */
+/* Returns an LSTM from 3 to 4 channels that has only input weights, and appends its matrices to `weights`. */
 MPSRNNMatrixTrainingLayer *lstm_layer(NSMutableArray<MPSMatrix *> *weights);
 MPSCNNLossLabels *labels_of(NSUInteger channels, const float *values);
 MPSCNNLossNode *loss_of(MPSNNImageNode *source, MPSCNNLossType type, MPSCNNReductionType reduction);
 MPSNNImageNode *input(void);
-/* A graph that computes in Float32. */
+/* Returns a graph that computes in Float32. */
 MPSNNGraph *graph_of(MPSNNImageNode *result);
-/* The synchronized result of one encode. `labels` may be nil. */
+/* Encodes a graph once and returns its result. `labels` may be nil. */
 const float *evaluate(MPSNNImageNode *result, MPSImage *source, MPSCNNLossLabels *labels);
 
-/* A handle that is its own name. */
+/* A handle that holds only a name. */
 @interface Name : NSObject <MPSHandle> {
     NSString *_label;
 }
 + (instancetype)named:(NSString *)label;
 @end
 
-/* Random weights that Adam trains on the GPU. */
+/* A data source with random weights, which Adam trains on the GPU. */
 @interface Weights : NSObject <MPSCNNConvolutionDataSource> {
 @public
     MPSCNNConvolutionDescriptor *_descriptor;
     MPSCNNConvolutionWeightsAndBiasesState *_state;
     MPSNNOptimizerAdam *_optimizer;
     NSArray<MPSVector *> *_momentum, *_velocity;
-    int _loads;        /* that are not yet purged */
-    BOOL _skipsUpdate; /* its update leaves the read counts alone */
+    int _loads;        /* loads without a matching purge */
+    BOOL _skipsUpdate; /* so the update does not lower the read counts */
 }
 + (instancetype)kernel:(NSUInteger)size from:(NSUInteger)inputs to:(NSUInteger)outputs;
 @end
 
-/* Each mistake must abort a child process, with its own message. */
 void check_misuse(void);
 
 void check_batch_normalization(void);

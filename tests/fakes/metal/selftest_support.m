@@ -1,3 +1,4 @@
+/* Implements the helpers, the handle and the data source that selftest_support.h declares. */
 #import "selftest_support.h"
 
 id<MTLDevice> device;

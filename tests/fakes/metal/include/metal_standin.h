@@ -1,17 +1,17 @@
-/* The stand-in's own controls, in plain C. README.md lists the switches. */
+/* Plain C functions through which tests control and inspect the stand-in. README.md lists the switches. */
 #pragma once
 
 #include <stddef.h>
 
 #define METAL_STANDIN_EXPORT extern __attribute__((visibility("default")))
 
-/* Replaces the switches, which start as the value of METAL_STANDIN. An unknown one aborts. */
+/* Replaces the list of switches, which starts as the value of METAL_STANDIN. An unknown switch aborts. */
 METAL_STANDIN_EXPORT void metal_standin_configure(const char *switches);
 
-/* Lets the handlers of finished command buffers return, then counts the objects that are alive, apart from
- * those that last as long as the process. `report` may be null; it gets a "Class count" line for each class.
- */
+/* Waits for the running completion handlers, then returns the number of live objects. Objects that last as
+ * long as the process are not counted. Unless `report` is null, it receives a "Class count" line for each
+ * class. */
 METAL_STANDIN_EXPORT size_t metal_standin_live_objects(char *report, size_t capacity);
 
-/* How often the stand-in has sent a selector, such as "load", to a data source. */
+/* Returns how often the stand-in has sent a selector, such as "load", to a data source. */
 METAL_STANDIN_EXPORT unsigned metal_standin_call_count(const char *selector);

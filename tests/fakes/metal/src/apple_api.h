@@ -1,4 +1,4 @@
-/* Apple's classes as the stand-in's own sources see them, with their instance variables. */
+/* Declares Apple's classes for the stand-in's own sources, which also see their instance variables. */
 #pragma once
 
 /* The generated headers need the root class, so it comes first. */
@@ -6,5 +6,5 @@
 
 #import <MetalPerformanceShaders/MetalPerformanceShaders.h>
 
-/* Every property is given a variable, even one that is computed. */
+/* The generator gives every property an instance variable, even a computed property. */
 #pragma clang diagnostic ignored "-Wunused-property-ivar"

@@ -1,4 +1,5 @@
-/* The functions on batches of images and of states. Each object counts once, however often it appears. */
+/* Apple's functions on batches of images and of states. An object that appears twice in a batch counts
+ * once. */
 #import "mps_internal.h"
 
 static NSUInteger increment_read_counts(NSArray *batch, NSInteger amount) {

@@ -1,6 +1,5 @@
-/* On a Mac a copied block retains the objects that it captures. Debian's blocks runtime does not, so these
- * two entries come before it in the search order and add that.
- */
+/* Makes a copied block retain the objects that it captures, as on a Mac. Debian's blocks runtime does not, so
+ * these two functions wrap it. */
 #define _GNU_SOURCE
 #import "object.h"
 
@@ -21,7 +20,7 @@ void _Block_object_dispose(const void *object, const int flags) {
         ((__typeof__(&_Block_object_dispose))dlsym(RTLD_NEXT, __func__))(object, flags);
 }
 
-/* GNUstep exports an older blocks runtime, which hands back this compiler's blocks uncopied. */
+/* GNUstep exports an older blocks runtime, whose Block_copy does not copy the blocks that clang makes. */
 __attribute__((constructor)) static void check_link_order(void) {
     int captured = 0;
     void (^block)(void) = ^{

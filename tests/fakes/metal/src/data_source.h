@@ -1,23 +1,23 @@
-/* A layer's values on their way from a data source to the engine. */
+/* Declares how a layer's weights travel from a data source or a state to the engine. */
 #pragma once
 
 #import "mps_internal.h"
 
-/* What one load of a data source gave. */
+/* The values that one load of a data source gave. */
 @interface StandInLayer : StandInObject {
     NSMutableData *_weights, *_biases;
     NSData *_slopes, *_original;
 @public
-    mpsnn_layer_weights _values; /* points into the four above */
+    mpsnn_layer_weights _values; /* points into the four NSData objects above */
     NSString *_label;
     BOOL _hasFusedWork;
 }
-/* Nil if the data source fails to load. */
+/* Returns nil if the data source fails to load. */
 + (instancetype)layerFrom:(id<MPSCNNConvolutionDataSource>)source;
 + (instancetype)normalizationFrom:(id)source kind:(uint32_t)kind;
-/* For a recurrent layer. A `count` above 0 replaces the descriptor's number of weights. */
+/* Loads a gate of a recurrent layer. A `count` above 0 replaces the descriptor's number of weights. */
 + (instancetype)gateFrom:(id<MPSCNNConvolutionDataSource>)source count:(NSUInteger)count;
-/* Whether the two differ in nothing but their values. */
+/* Whether the two layers differ only in their values. */
 - (BOOL)isShapedLike:(StandInLayer *)other;
 @end
 
@@ -28,26 +28,27 @@
 
 #pragma GCC visibility push(hidden)
 
-/* The slopes point into `descriptor.data`. */
+/* The returned PReLU slopes point into `descriptor.data`. */
 mpsnn_neuron standin_neuron(MPSNNNeuronDescriptor *descriptor);
 MPSNNNeuronDescriptor *standin_neuron_descriptor(mpsnn_neuron neuron);
 
-/* In bytes, of an MPSNN_PART_. */
+/* Returns the length in bytes of one MPSNN_PART_ buffer of a state. */
 NSUInteger standin_part_length(int part, const mpsnn_layer_weights *layer);
-/* Takes over one of the engine's permanent buffers. Nil if there is none. */
+/* Takes ownership of one of the engine's permanent buffers. Returns nil if the state lacks that part. */
 StandInBuffer *standin_adopt_part(const mpsnn_state_parts *parts, int part, const mpsnn_layer_weights *layer,
                                   id<MTLDevice> device, StandInReadCounter *counter);
-/* Checks a state with new values for a layer, and counts its read. `what` is one MPSNN_UPDATES_ bit. */
+/* Checks a state that holds new values for a layer, counts one read of it, and returns its buffers.
+ * `updateKind` is one MPSNN_UPDATES_ bit. */
 mpsnn_weight_buffers standin_read_values(MPSState *state, uint32_t updateKind,
                                          const mpsnn_layer_weights *layer, StandInCommandBuffer *commands);
 
-/* Sends messages to an object of the client's. What it autoreleases is gone when this returns. */
+/* Runs a block that calls into client code, in an autorelease pool of its own. */
 void standin_call_back(void (^messages)(void));
-/* Calls `read` between a load and a purge, where the data source has those. False if the load fails. */
+/* Calls `read` between `load` and `purge`, if the data source has them. Returns NO if the load fails. */
 BOOL standin_while_loaded(id source, void (^read)(void));
-/* A load and a purge whose values nobody wants. */
+/* Sends `load` and `purge`, and reads no weights. */
 BOOL standin_load_and_purge(id source);
-/* The same, at a time when the framework might do it, if "reload-often" is set. */
+/* Does the same only if the switch "reload-often" is set. Called where Apple's framework might load. */
 void standin_maybe_extra_load(id source);
 void standin_count_update(void);
 

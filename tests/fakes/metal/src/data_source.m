@@ -1,4 +1,4 @@
-/* How the stand-in calls its clients, and what it loads from their data sources. */
+/* Calls into client code, and loads weights from data sources. */
 #import "data_source.h"
 #import "metal/worker.h"
 
@@ -114,7 +114,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
 }
 
 - (void)readNormalization:(id)source kind:(uint32_t)kind {
-    id<MPSCNNBatchNormalizationDataSource> batch = source; /* the other two protocols are parts of this one */
+    id<MPSCNNBatchNormalizationDataSource> batch = source; /* this protocol includes the other two */
     mpsnn_normalization *values = &_values.normalization;
     NSUInteger count = values->channels = [batch numberOfFeatureChannels];
     REQUIRE(count > 0, "a normalization has 0 channels");
@@ -128,7 +128,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
     BOOL isBatch = kind == MPSNN_NORMALIZATION_BATCH;
     const float *given[] = {
         [batch gamma], [batch beta], isBatch ? [batch mean] : NULL, isBatch ? [batch variance] : NULL};
-    const float absent[] = {1, 0, 0, 1}; /* graph question 10 */
+    const float absent[] = {1, 0, 0, 1}; /* assumed for a null gamma, beta, mean and variance */
     mpsnn_floats *arrays[] = {&values->gamma, &values->beta, &values->mean, &values->variance};
     _weights = [[NSMutableData alloc] initWithLength:4 * count * sizeof(float)];
     float *next = _weights.mutableBytes;
@@ -146,7 +146,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
     };
     if (kind != MPSNN_NORMALIZATION_GROUP)
         return standin_while_loaded(source, read) ? layer : nil;
-    standin_call_back(read); /* its protocol has no load */
+    standin_call_back(read); /* a group normalization's data source has no `load` */
     return layer;
 }
 
@@ -181,7 +181,7 @@ static void dequantize(id<MPSCNNConvolutionDataSource> source, float *weights, N
     _hasFusedWork = neuron.type != MPSCNNNeuronTypeNone || descriptor->_fusedScales;
 }
 
-/* Each tap starts a new word. */
+/* Unpacks binary weights. The input channels of each kernel position start in a new 32-bit word. */
 - (void)readBits:(const uint32_t *)words {
     NSUInteger inputs = _values.convolution.input_channels, wordsPerTap = (inputs + 31) / 32;
     REQUIRE(_values.convolution.groups == 1, "a binary convolution cannot have groups");

@@ -136,7 +136,7 @@ GENERATED_MPSCNNConvolutionDescriptor;
     REQUIRE(_kernelWidth && _kernelHeight && _strideInPixelsX && _strideInPixelsY && _dilationRateX &&
                 _dilationRateY && _inputFeatureChannels && _outputFeatureChannels,
             "a convolution has a kernel size, stride, dilation or channel count of 0");
-    self.groups = _groups; /* the channel counts may have changed since */
+    self.groups = _groups; /* checks again, since the channel counts may have changed */
     NSUInteger taps = _outputFeatureChannels * _kernelHeight * _kernelWidth;
     if (![self isKindOfClass:[MPSCNNDepthWiseConvolutionDescriptor class]])
         return taps * _inputFeatureChannels / _groups;

@@ -1,4 +1,4 @@
-/* The stand-in's hold on the engine, which computes its numbers. */
+/* The stand-in's access to the portable engine, which computes all its numbers. */
 #import "object.h"
 
 #include <pthread.h>

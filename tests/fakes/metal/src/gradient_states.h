@@ -1,11 +1,12 @@
-/* The states of forward operations. */
+/* Declares the gradient states, which a forward operation leaves for its gradient. */
 #pragma once
 
 #import "metal/worker.h"
 #import "mps_internal.h"
 
 @interface MPSState (StandInParts)
-/* Shows these buffers, one for each MPSNN_PART_ or nil, in the properties that its class has. */
+/* Puts the buffers into the properties of the state's class. `parts` has a buffer or nil for each
+ * MPSNN_PART_. */
 - (void)takeParts:(StandInBuffer *const *)parts;
 /* Gives a dropout state a buffer, and returns the step that fills it. */
 - (StandInTask *)takeMaskOf:(StandInEngineObject *)engineState on:(id<MTLDevice>)device;
@@ -15,7 +16,7 @@
 
 BOOL standin_serves_whole_batch(const mpsnn_op *op);
 
-/* An empty state of the class that a forward operation makes. */
+/* Returns an empty state of the class that the forward operation makes. */
 MPSState *standin_state_for(const mpsnn_op *op, MPSKernel *kernel, mpsnn_size sourceSize,
                             StandInReadCounter *counter);
 

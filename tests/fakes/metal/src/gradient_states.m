@@ -1,4 +1,4 @@
-/* The states that forward operations make, in a graph or alone. */
+/* The gradient state classes, which graphs and stand-alone kernels share. */
 #import "kernels/kernels.h"
 
 BOOL standin_serves_whole_batch(const mpsnn_op *op) {

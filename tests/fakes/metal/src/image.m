@@ -1,3 +1,4 @@
+/* MPSImage, MPSTemporaryImage, their descriptor and their default allocators. */
 #import "data_source.h"
 
 static const MTLTextureUsage readAndWrite = MTLTextureUsageShaderRead | MTLTextureUsageShaderWrite;
@@ -89,7 +90,7 @@ MPSImageBatch *standin_allocate(id<MPSImageAllocator> allocator, id<MTLCommandBu
     return batch;
 }
 
-/* The two default allocators. */
+/* The class of both default allocators. */
 @interface StandInImageAllocator : StandInObject <MPSImageAllocator>
 @end
 

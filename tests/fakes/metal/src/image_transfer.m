@@ -1,4 +1,4 @@
-/* The layouts of readBytes: and writeBytes:. */
+/* Copies between an image and a client's memory, in the layouts of readBytes: and writeBytes:. */
 #import "mps_internal.h"
 
 static BOOL lies_within(NSUInteger first, NSUInteger count, NSUInteger limit) {

@@ -1,10 +1,10 @@
-/* What graphs and kernels need of losses and their labels. */
+/* Declares what graphs and kernels need from losses and their labels. */
 #pragma once
 
 #import "mps_internal.h"
 
 @interface MPSCNNLossLabels (StandIn)
-/* Checks the labels against a loss and its source, and gives the engine's state to encode with. */
+/* Checks the labels against a loss and its source, and returns the engine's state to encode with. */
 - (void *)engineStateFor:(mpsnn_loss)loss
               sourceSize:(mpsnn_size)size
                batchSize:(NSUInteger)batchSize
@@ -14,7 +14,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Only the reduction matters to the labels of a YOLO loss. */
+/* Returns the operation's loss settings. For a YOLO loss only the reduction matters to the labels. */
 mpsnn_loss standin_loss_of(const mpsnn_op *op);
 
 #pragma GCC visibility pop

@@ -1,3 +1,4 @@
+/* Loss descriptors, loss data and MPSCNNLossLabels. */
 #import "loss.h"
 #import "metal/worker.h"
 
@@ -91,7 +92,7 @@ GENERATED_MPSCNNLossDataDescriptor;
 
 @end
 
-/* Takes over the engine's image `pointer`, unless that is null. */
+/* Takes ownership of the engine's image `pointer`, or makes a new image if `pointer` is null. */
 static MPSImage *float_image(id<MTLDevice> device, mpsnn_size size, void *pointer) {
     mpsnn_image_descriptor layout = standin_managed_layout(size, MPSImageFeatureChannelFormatFloat32);
     return [MPSImage imageWithTexture:[StandInTexture textureOn:device layout:layout counter:nil
@@ -169,7 +170,8 @@ static MPSImage *image_of(MPSCNNLossDataDescriptor *data, id<MTLDevice> device) 
 
 @implementation MPSCNNLossLabels (StandIn)
 
-/* Labels that stand for these, with each weight times `factor`, and with the loss times `correction`. */
+/* Returns substitute labels whose weights are multiplied by `factor`. Their loss is multiplied by
+ * `correction` and copied back. */
 - (MPSCNNLossLabels *)twinWithWeightsTimes:(float)factor
                                  lossTimes:(float)correction
                                         on:(StandInCommandBuffer *)commands
@@ -214,7 +216,9 @@ static MPSImage *image_of(MPSCNNLossDataDescriptor *data, id<MTLDevice> device) 
     [_lossImage->_texture markWritten];
     [commands keep:_engineState];
 
-    /* The engine knows one answer to graph questions 22 and 23. Other weights give the other answers. */
+    /* The engine assumes that element weights replace the scalar weight, and that a mean reduction does not
+     * divide the gradient. The switches graph-22 and graph-23 model the opposite answers by scaling the
+     * weights. */
     float divisor = 1;
     if (standin_switch("graph-23") && loss.reduction == MPSCNNReductionTypeMean)
         divisor = size.width * size.height *

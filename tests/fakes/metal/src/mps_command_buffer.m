@@ -1,3 +1,4 @@
+/* MPSCommandBuffer, which wraps another command buffer. */
 #import "metal/commands.h"
 
 #define FORWARD(Type, name)                                                                                  \

@@ -1,9 +1,9 @@
-/* What the stand-in's kernels need of MPS's images, states and kernels beyond Apple's methods. */
+/* Declares the private methods that the stand-in adds to MPSImage, MPSState and MPSKernel. */
 #pragma once
 
 #import "metal/storage.h"
 
-/* For a temporary class, whose `_lease` holds its read count. */
+/* The methods of a temporary class, whose `_readCounter` holds its read count. */
 #define TEMPORARY_METHODS                                                                                    \
     -(NSUInteger)readCount {                                                                                 \
         return _readCounter.readCount;                                                                       \
@@ -18,7 +18,7 @@
     }
 
 @interface MPSImage (StandIn)
-/* An MPSTemporaryImage if the texture has a lease. */
+/* Returns an MPSTemporaryImage if the texture has a read counter. */
 + (MPSImage *)imageWithTexture:(StandInTexture *)texture;
 - (mpsnn_size)extent;
 /* Checks that a kernel may read the image. The read is not counted. */
@@ -33,21 +33,21 @@
 @end
 
 @interface MPSKernel (StandIn)
-/* The buffer that takes the kernel's work, and keeps the engine's kernel alive. */
+/* Returns the command buffer to encode into, and has it retain the engine's kernel. */
 - (StandInCommandBuffer *)beginEncoding:(id<MTLCommandBuffer>)commandBuffer;
 @end
 
 #pragma GCC visibility push(hidden)
 
-/* One managed image, as the framework makes them for itself. */
+/* Describes a single managed image, like those that the framework makes for itself. */
 mpsnn_image_descriptor standin_managed_layout(mpsnn_size size, MPSImageFeatureChannelFormat format);
 
-/* What is suggested to a padding policy or an allocator. */
+/* Returns the descriptor that is suggested to a padding policy or an allocator. */
 MPSImageDescriptor *standin_descriptor(mpsnn_image_shape shape);
 MPSImageBatch *standin_allocate(id<MPSImageAllocator> allocator, id<MTLCommandBuffer> commandBuffer,
                                 MPSImageDescriptor *descriptor, MPSKernel *kernel, NSUInteger count);
 
-/* Where a box's elements lie in a client's memory. A stride of 0 is the dense one. */
+/* The layout of a client's memory. A stride of 0 means dense. */
 typedef struct {
     MPSDataLayout layout;
     NSUInteger columnBytes, rowBytes, imageBytes;

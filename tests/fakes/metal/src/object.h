@@ -1,4 +1,4 @@
-/* What every file of the stand-in uses: failure, switches, the engine, and the root class. */
+/* Declares what every file of the stand-in uses: aborts, switches, the engine, and the root class. */
 #pragma once
 
 #import <Foundation/Foundation.h>
@@ -9,34 +9,34 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Prints "stand-in: <reason>" and aborts, as a failed assertion of Metal's does. */
+/* Prints "stand-in: <reason>" and aborts, as a failed assertion in Metal does. */
 void standin_fail(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : standin_fail(__VA_ARGS__))
 
 BOOL standin_switch(const char *name);
-/* Whether "nil:name" is set. It raises if "raise:name" is. */
+/* Whether the switch "nil:name" is set. Raises if "raise:name" is set. */
 BOOL standin_fails_to_create(const char *name);
 
 #define ENGINE mpsnn_engine_table()
 void *standin_engine_device(void);
-/* For engine calls that Apple's API gives no way to fail. */
+/* Aborts if an engine call failed. For use where Apple's API cannot report an error. */
 void standin_check(mpsnn_status status);
 
-/* +alloc for the stand-in's own needs, which the nil: and raise: switches leave alone. */
+/* Allocates an object for the stand-in's own use. The nil: and raise: switches do not apply. */
 id standin_alloc(Class kind);
 #define ALLOC(Kind) ((Kind *)standin_alloc([Kind class]))
 #define NEW(Kind) [[ALLOC(Kind) init] autorelease]
 
 #pragma GCC visibility pop
 
-/* Counts its instances, and turns mistakes of ownership into aborts. It releases the objects in the instance
- * variables of its subclasses, which therefore seldom need a -dealloc. */
+/* The root of the stand-in's classes. It counts instances, and aborts on a mistake of ownership. It also
+ * releases the objects in its subclasses' instance variables, so a subclass seldom needs a -dealloc. */
 @interface StandInObject : NSObject {
     BOOL _isImmortal;
 }
-/* For an object that lasts as long as the process. */
+/* Marks an object that lasts as long as the process. */
 - (instancetype)makeImmortal;
-/* An owned copy that shares the objects in the instance variables. */
+/* Returns an owned, shallow copy. */
 - (instancetype)newClone;
 @end
 
@@ -49,7 +49,7 @@ id standin_alloc(Class kind);
 + (instancetype)adopt:(void *)pointer;
 @end
 
-/* The filter that makes an image or state node. The node does not keep it alive. */
+/* A weak reference from an image or state node to the filter node that produces it. */
 typedef struct {
     void *filter;
     BOOL isFreed;

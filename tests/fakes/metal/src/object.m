@@ -1,3 +1,4 @@
+/* The root class. It counts live objects, and turns freed ones into zombies that abort on any message. */
 #import "object.h"
 
 #include <metal_standin.h>
@@ -76,7 +77,8 @@ __attribute__((objc_root_class))
 }
 @end
 
-/* Holds back the object's memory for a while, and frees that of the oldest one held. */
+/* Turns the object into a zombie and puts it in quarantine. Frees the oldest zombie if the quarantine is
+ * full. */
 static void make_zombie(id object) {
     Class kind = object_setClass(object, objc_getClass("StandInZombie"));
     pthread_mutex_lock(&lock);
@@ -145,7 +147,7 @@ id standin_alloc(Class kind) {
                  sel_getName(selector));
 }
 
-/* GNUstep's NSObject has these two, and they would archive nothing in silence. */
+/* GNUstep's NSObject implements these two methods, and would silently archive nothing. */
 - (void)encodeWithCoder:(NSCoder *)coder {
     [self doesNotRecognizeSelector:_cmd];
 }

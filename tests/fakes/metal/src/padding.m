@@ -1,3 +1,4 @@
+/* MPSNNDefaultPadding, and the rule that turns a padding method into a size and an offset. */
 #import "nodes/nodes.h"
 
 static const MPSNNPaddingMethod customBits =
@@ -69,7 +70,8 @@ MPSImageDescriptor *standin_ask_policy(id<MPSNNPadding> policy, NSArray<MPSImage
     return [descriptor autorelease];
 }
 
-/* One axis. Changes `size` to the result's, and returns how far the first window starts before the source. */
+/* Applies the method to one axis. Changes `size` to the result's, and returns how far before the source the
+ * first window starts. */
 static int64_t pad_axis(MPSNNPaddingMethod method, MPSNNPaddingMethod remainderAtEnd, int64_t kernel,
                         int64_t stride, int64_t dilation, uint64_t *size) {
     int64_t source = *size, reach = (kernel - 1) * dilation, positions;

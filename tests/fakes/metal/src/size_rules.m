@@ -1,3 +1,5 @@
+/* The size rules that nodes and kernels share. They do not use the core's rules, so that the two check each
+ * other. */
 #import "size_rules.h"
 
 void standin_check_slopes(mpsnn_neuron neuron, NSUInteger channels) {
@@ -5,7 +7,8 @@ void standin_check_slopes(mpsnn_neuron neuron, NSUInteger channels) {
             "a PReLU neuron has %zu slopes for %lu channels", neuron.slope_count, channels);
 }
 
-/* An offset names a window's centre, and the engine wants its start. Each is this minus the other. */
+/* Apple's offset is the position of a window's centre, and the engine wants the padding before its start. The
+ * two add up to this value. */
 static int64_t window_center(uint64_t kernel, uint64_t dilation) { return ((kernel - 1) * dilation + 1) / 2; }
 
 static int64_t floor_divide(int64_t value, int64_t divisor) {
@@ -87,7 +90,7 @@ mpsnn_size standin_windowless_size(const mpsnn_op *op, const mpsnn_image_shape *
     case MPSNN_FAMILY_FORWARD_LOSS: return standin_loss_size(op, 0, shapes);
     case MPSNN_FAMILY_GRAM_MATRIX: return (mpsnn_size){size.channels, 1, size.channels};
     case MPSNN_FAMILY_SCALE:
-        REQUIRE(size.channels <= 4, "a scale node has more than 4 channels"); /* graph question 19 */
+        REQUIRE(size.channels <= 4, "a scale node has more than 4 channels"); /* an assumed limit */
         return (mpsnn_size){given->size.width, given->size.height, size.channels};
     case MPSNN_FAMILY_UPSAMPLING:
         return (mpsnn_size){size.width * given->upsampling.scale_factor_x,

@@ -1,3 +1,4 @@
+/* MPSState, the base class of all states. */
 #import "mps_internal.h"
 
 @implementation MPSState

@@ -1,4 +1,4 @@
-/* The switches that README.md lists. */
+/* Parses and looks up the switches that README.md lists. */
 #import "object.h"
 
 #include <metal_standin.h>

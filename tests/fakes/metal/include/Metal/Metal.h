@@ -1,6 +1,5 @@
-/* The stand-in's Metal: what spec/apple-api.json holds, and by hand what it lacks.
- * A protocol named XSupplement is adopted by the generated protocol X.
- */
+/* The stand-in's <Metal/Metal.h>: the declarations that spec/apple-api.json lacks, then the generated ones. A
+ * generated protocol X adopts the protocol XSupplement, if this file has one. */
 #pragma once
 
 #import <Block.h>

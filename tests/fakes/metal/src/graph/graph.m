@@ -1,6 +1,8 @@
+/* MPSNNGraph's public methods. graph_ir.m builds the graph, and graph_encode.m encodes it. */
 #import "graph/graph_ir.h"
 
-/* Apple's slip: a handle goes to its node's index, which is out of range after a nil one. */
+/* Models a bug in Apple's framework: each handle is inserted at its node's index, which is out of range after
+ * a nil handle. */
 static NSArray<id<MPSHandle>> *handles_of(NSArray *nodes) {
     NSMutableArray *handles = [NSMutableArray array];
     for (NSUInteger i = 0; i < nodes.count; i++) {

@@ -1,9 +1,10 @@
-/* What an encode asks of its client before anything is computed. */
+/* Calls a client's padding policies, transform providers and scalar callbacks during a graph's encode. */
 #import "graph/graph_encoding.h"
 
 @implementation StandInGraphEncoding (Callbacks)
 
-/* An image that the graph computes has only a size and a format to show. */
+/* An image that the graph has yet to compute is passed as a temporary with a read count of 0, so the client
+ * can see only its size and format. */
 - (MPSImage *)image:(uint32_t)image at:(NSUInteger)index {
     if ([self batchOf:image])
         return [[self batchOf:image] objectAtIndex:index];

@@ -1,4 +1,5 @@
-/* One encode of a graph. */
+/* Encodes a graph: checks the sources, allocates the outputs, calls the engine, and updates the read
+ * counts. */
 #import "graph/graph_encoding.h"
 #import "loss.h"
 
@@ -93,12 +94,12 @@ static void update(void *context, uint32_t index, uint32_t updateKind, const mps
     if (!standin_switch("graph-wrong"))
         return;
     StandInTexture *texture = image->_texture;
-    [_laterSteps
-        addObject:[StandInTask taskWithBlock:^{
-            NSMutableData *data = [texture gpuImage:0];
-            memset(data.mutableBytes, 0x4B, data.length); /* finite in every format, and seldom right */
-            [texture setGPUImage:0 to:data];
-        }]];
+    [_laterSteps addObject:[StandInTask taskWithBlock:^{
+                     NSMutableData *data = [texture gpuImage:0];
+                     /* Finite in every format, and unlikely to be correct. */
+                     memset(data.mutableBytes, 0x4B, data.length);
+                     [texture setGPUImage:0 to:data];
+                 }]];
 }
 
 - (id<MPSImageAllocator>)allocatorOf:(uint32_t)image {
@@ -109,7 +110,7 @@ static void update(void *context, uint32_t index, uint32_t updateKind, const mps
     return allocator;
 }
 
-/* Has a client's allocator make an output, for the engine to write. */
+/* Asks a client's allocator for an output image, which the engine then writes. */
 - (void)allocate:(uint32_t)index into:(void **)pointers {
     id<MPSImageAllocator> allocator = [self allocatorOf:index];
     uint32_t producer = 0;
@@ -129,7 +130,8 @@ static void update(void *context, uint32_t index, uint32_t updateKind, const mps
     [_batches setObject:batch forKey:@(index)];
 }
 
-/* The engine has its own memory for an image that stays inside the graph, so the client's is dropped. */
+/* Calls the allocators of images that stay inside the graph. The engine has its own memory for those images,
+ * so the client's images are dropped. */
 - (void)askInnerAllocators {
     for (uint32_t i = 0; i < _ir->_filters.count && !standin_switch("no-inner-allocators"); i++) {
         uint32_t image = [_ir op:i]->result;
@@ -215,8 +217,8 @@ static void update(void *context, uint32_t index, uint32_t updateKind, const mps
             MPSStateBatchSynchronize([states objectAtIndex:i], _commands);
 }
 
-/* A temporary gets one count for each place where it is returned, and loses one for being a source. An output
- * that the client does not take is dropped. */
+/* A temporary output gains one read for each list that returns it, and a temporary source loses one. An
+ * output that the client does not ask for is dropped. */
 - (void)updateReadCountsWithSources:(NSArray<MPSImageBatch *> *)sources
                       intermediates:(NSMutableArray<MPSImageBatch *> *)intermediates {
     for (uint32_t i = 0; intermediates && i < _ir->_intermediates.count; i++) {

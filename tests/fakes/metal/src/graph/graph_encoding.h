@@ -1,4 +1,4 @@
-/* One encode of a graph, while it lasts. */
+/* Declares the object that holds the state of one encode of a graph. */
 #pragma once
 
 #import "gradient_states.h"
@@ -21,20 +21,20 @@
     mpsnn_op_inputs *_inputs;
 }
 - (MPSImageBatch *)batchOf:(uint32_t)image;
-/* Gives the engine copies of a source that are cut, or filled with zeros, to a size. */
+/* Gives the engine copies of a source batch, cropped or zero-filled to `size`. */
 - (void)fitSource:(uint32_t)image to:(mpsnn_size)size;
 @end
 
 @interface StandInGraphEncoding (Shapes)
-/* Works out the result's shape and the geometry, given those of the operations before. */
+/* Infers the result's shape and the geometry of one operation. Earlier operations must have theirs. */
 - (void)shapeOperation:(uint32_t)index;
 @end
 
 @interface StandInGraphEncoding (Callbacks)
-/* Lets the operation's padding policy change its kernel, and the shape that is suggested. */
+/* Lets the operation's padding policy change its kernel and the suggested shape. */
 - (mpsnn_image_shape)askPolicyOf:(uint32_t)index suggesting:(mpsnn_image_shape)shape;
 - (void)askForInputsOf:(uint32_t)index;
-/* A gradient's policy may look at its kernel, but the state has decided the rest. */
+/* A gradient's policy may inspect its kernel, but the forward state has already decided the shape. */
 - (void)askPolicyOfGradient:(uint32_t)index shape:(mpsnn_image_shape)shape;
 @end
 
@@ -43,14 +43,14 @@
 @end
 
 @interface StandInGraphEncoding (States)
-/* The work of the engine's update hook. */
+/* Implements the engine's update hook by calling the data source's update method. */
 - (mpsnn_weight_buffers)update:(uint32_t)updateKind
                             at:(uint32_t)index
                          parts:(const mpsnn_state_parts *)parts
                          count:(size_t)count;
-/* Takes over the engine's `output_states`. */
+/* Takes ownership of the engine's `output_states`. */
 - (void)adoptStates:(void *const *)pointers;
-/* Drops them if `destinations` is nil. */
+/* Appends the exported states to `destinations`, or drops them if `destinations` is nil. */
 - (void)exportStatesTo:(NSMutableArray<MPSStateBatch *> *)destinations
           sourceStates:(NSArray<MPSStateBatch *> *)sources;
 @end

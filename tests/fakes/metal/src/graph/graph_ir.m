@@ -1,3 +1,5 @@
+/* Builds the graph IR by a depth-first walk from the results, loads its layers, and gives it to the
+ * engine. */
 #import "graph/graph_ir.h"
 
 static void append(StandInIndices *list, uint32_t index) {
@@ -40,7 +42,8 @@ static uint32_t add_clone(NSMutableArray *clones, NSMapTable *table, StandInObje
     return clones.count - 1;
 }
 
-/* The MPSNN_UPDATES_ bits of a gradient node's style that its data source has a method for. */
+/* Returns an MPSNN_UPDATES_ bit for each update that the node's training style asks for and its data source
+ * implements. */
 static uint32_t updates_of(MPSNNFilterNode *filter) {
     const SEL byKind[][2] = {
         [MPSNN_NORMALIZATION_BATCH] = {@selector(updateGammaAndBetaWithCommandBuffer:
@@ -190,7 +193,7 @@ static uint32_t updates_of(MPSNNFilterNode *filter) {
                 "a second gradient node of a layer that is trained or exported is not modelled");
 }
 
-/* Consumers come first, as for images (graph question 28). */
+/* Apple's graph is assumed to list exported states consumer first, like exported images. */
 - (void)listExportedStates {
     for (uint32_t i = _filters.count; i-- > 0;) {
         MPSNNFilterNode *filter = [_filters objectAtIndex:i];
@@ -231,7 +234,7 @@ static uint32_t updates_of(MPSNNFilterNode *filter) {
             filter->_op.labels = _states.count - 1 - filter->_op.labels;
 }
 
-/* Each kernel loads for itself, even a gradient that shares its forward kernel's weights. */
+/* Every node loads its data source, even a gradient node that shares the forward node's weights. */
 - (NSArray<StandInLayer *> *)loadLayers {
     NSMutableArray<StandInLayer *> *layers = [NSMutableArray array];
     for (MPSNNFilterNode *filter in _filters) {

@@ -1,8 +1,8 @@
-/* The kernels of a graph, which have their properties and cannot be encoded by themselves. */
+/* Makes the kernel objects of a graph. They have their properties, but cannot be encoded on their own. */
 #import "graph/graph_ir.h"
 #import "kernels/kernels.h"
 
-/* Apple's two presets repeat edge pixels, and so do the pooling nodes (graph question 4). */
+/* Apple's two TensorFlow padding presets clamp to the edge. All pooling nodes are assumed to clamp too. */
 static MPSImageEdgeMode edge_mode(const mpsnn_op *op) {
     if (op->family == MPSNN_FAMILY_PAD)
         return op->parameters.pad.edge_mode;
@@ -15,7 +15,7 @@ static MPSImageEdgeMode edge_mode(const mpsnn_op *op) {
 static MPSKernel *kernel_of(MPSNNFilterNode *filter, NSArray<StandInLayer *> *layers, id<MTLDevice> device) {
     const mpsnn_op *op = &filter->_op;
     Class kind = standin_kernel_class(op);
-    if (!kind) /* Apple's is private */
+    if (!kind) /* Apple's class for this operation is private */
         kind = op->is_gradient ? [MPSCNNGradientKernel class] : [MPSCNNKernel class];
     MPSKernel *kernel = standin_alloc(kind);
     kernel->_op = *op;

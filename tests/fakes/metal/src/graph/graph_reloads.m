@@ -1,11 +1,11 @@
-/* New values that a client gives to the kernels of a graph. */
+/* Handles new weights that a client loads into a graph's kernels on the GPU. */
 #import "graph/graph_encoding.h"
 #import "kernels/kernels.h"
 
-/* The engine takes values only with a graph's encode, so a reload waits for the next one. */
+/* The engine accepts new weights only as part of a graph's encode, so a reload waits for the next encode. */
 @interface StandInReload : StandInObject {
 @public
-    MPSState *_state; /* it keeps the buffers */
+    MPSState *_state; /* keeps the buffers alive */
     StandInCommandBuffer *_commands;
     uint32_t _updateKind;
     mpsnn_weight_buffers _values;
@@ -30,7 +30,7 @@ void standin_reload_in_graph(MPSKernel *kernel, uint32_t updateKind, MPSState *s
 
 @implementation StandInGraphEncoding (Reloads)
 
-/* Those of a command buffer that was dropped never happen. */
+/* Leaves out the reloads whose command buffer was never committed. */
 - (NSArray<StandInReload *> *)reloadsOf:(uint32_t)index {
     NSMutableArray *kept = [NSMutableArray array];
     for (StandInReload *reload in [_graph->_kernels objectAtIndex:index]->_reloads)
@@ -39,7 +39,8 @@ void standin_reload_in_graph(MPSKernel *kernel, uint32_t updateKind, MPSState *s
     return kept;
 }
 
-/* Apple's gradient kernel may have a copy of the weights, where the engine's operation has none. */
+/* Apple's gradient kernel may keep its own copy of the weights, so a client must reload both kernels. The
+ * engine has only one copy and would hide that mistake. */
 - (void)checkGradient:(uint32_t)index {
     const mpsnn_op *op = [_ir op:index];
     if (op->family != MPSNN_FAMILY_CONVOLUTION || ![_ir isRead:op->result])

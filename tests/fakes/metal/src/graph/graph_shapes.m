@@ -1,4 +1,4 @@
-/* The shapes and the geometries of a graph's operations. */
+/* Infers the shapes and window geometries of a graph's operations for one encode. */
 #import "graph/graph_encoding.h"
 #import "size_rules.h"
 
@@ -27,7 +27,7 @@ static BOOL agree(mpsnn_size a, mpsnn_size b, mpsnn_size strides) {
     mpsnn_size s = _geometries[index].strides[0] = standin_broadcast(kernel, 0, a);
     mpsnn_size t = _geometries[index].strides[1] = standin_broadcast(kernel, 1, b);
     REQUIRE(agree(a, shape.size, s), "a padding policy that resizes an arithmetic node is not modelled");
-    /* The primary's size wins (graph question 14). */
+    /* If the operands differ in size, the result is assumed to take the primary operand's size. */
     if (!agree(b, shape.size, t))
         [self fitSource:[_ir op : index] -> sources[1] to:(mpsnn_size) {
             t.width ? shape.size.width : b.width, t.height ? shape.size.height : b.height,

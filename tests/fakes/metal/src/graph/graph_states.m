@@ -1,10 +1,10 @@
-/* The states that an encode hands to data sources and exports. A state that does both is one object, whose
- * read count covers all its readers. */
+/* The states that a graph's encode passes to updates or exports. A state that is both passed and exported is
+ * one object, whose read count covers all its readers. */
 #import "graph/graph_encoding.h"
 
 @implementation StandInGraphEncoding (States)
 
-/* The states of forward operation `index`, made at the first call for `key`. */
+/* Returns the states of forward operation `index`. The first call for each `key` makes them. */
 - (MPSStateBatch *)statesOf:(uint32_t)index key:(uint32_t)key updates:(uint32_t)updates {
     if ([_resultStates objectForKey:@(key)])
         return [_resultStates objectForKey:@(key)];
@@ -22,8 +22,8 @@
     return states;
 }
 
-/* Takes over the engine's buffers, and gives them to a state. In an update the CPU cannot reach them. For a
- * convolution's update it returns the state of the weights in use. */
+/* Takes ownership of the engine's buffers and puts them into the state. During an update the CPU cannot
+ * access them. For a convolution's update, returns a state that holds the current weights. */
 - (MPSCNNConvolutionWeightsAndBiasesState *)fill:(MPSState *)state
                                            parts:(const mpsnn_state_parts *)given
                                            layer:(const mpsnn_layer_weights *)layer
@@ -84,7 +84,7 @@
     MPSNNFilterNode *filter = [_ir->_filters objectAtIndex:index];
     const mpsnn_op *op = &filter->_op;
     const mpsnn_layer_weights *layer = &[_graph->_layers objectAtIndex:op->layer]->_values;
-    /* A gradient with weights of its own has nothing for its forward operation's state. */
+    /* A gradient node with its own data source does not write into the forward operation's state. */
     uint32_t key = op->layer == [_ir op:op->forward]->layer ? op -> forward : index;
     MPSStateBatch *states = [self statesOf:op->forward key:key updates:filter->_updates];
     MPSCNNConvolutionWeightsAndBiasesState *inUse = nil;

@@ -1,3 +1,4 @@
+/* MPSKernel, the base class of all kernels and of MPSNNGraph. */
 #import "mps_internal.h"
 
 @implementation MPSKernel

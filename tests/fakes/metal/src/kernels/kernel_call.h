@@ -1,4 +1,4 @@
-/* One message to an image kernel, while it lasts. */
+/* Declares the object that holds the arguments of one call to an image kernel. */
 #pragma once
 
 #import "kernels/kernels.h"
@@ -6,7 +6,7 @@
 @interface StandInKernelCall : StandInObject {
 @public
     MPSKernel *_kernel;
-    StandInCommandBuffer *_commands; /* nil in a call that needs none */
+    StandInCommandBuffer *_commands; /* nil if the call has no command buffer */
     NSMutableArray<MPSImageBatch *> *_sources;
     MPSImageBatch *_destinations;
     MPSStateBatch *_sourceStates, *_destinationStates;
@@ -18,10 +18,11 @@
 @end
 
 @interface StandInKernelCall (States)
-/* One for each image, or nil if the kernel has none. It needs `_use` and `_encoding`. */
+/* Makes one state for each image, or returns nil if the kernel has no gradient. `_invocation` and `_encoding`
+ * must be filled in. */
 - (MPSStateBatch *)makeStates:(BOOL)areTemporary;
 /* Checks the states against the kernel and the order of its passes, and puts them into `_encoding`. */
 - (void)takeStates;
-/* Follows the engine's encode: records it, and counts the reads. */
+/* Runs after the engine's encode. Records that encode in the states, and lowers their read counts. */
 - (void)finishStates;
 @end

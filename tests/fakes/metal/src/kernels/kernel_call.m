@@ -1,4 +1,4 @@
-/* The images of a call, and its way to the engine. */
+/* Checks the images of a call to an image kernel, and passes the call to the engine. */
 #import "kernels/kernel_call.h"
 
 #import "graph/graph_ir.h"
@@ -17,7 +17,7 @@ static void **engine_images(NSArray<MPSImageBatch *> *batches) {
     return pointers;
 }
 
-/* A source clip replaces the offset, in depth too. */
+/* A source clip replaces the offset, including the offset's z. */
 static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger source) {
     switch (op->family) {
     case MPSNN_FAMILY_REDUCTION: return op->parameters.reduction.clip_rect_source[2];
@@ -58,7 +58,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     REQUIRE(kernel->_engineKernel, "%s is abstract, or belongs to a graph", object_getClassName(kernel));
     StandInKernelCall *call = NEW(StandInKernelCall);
     call->_kernel = [kernel retain];
-    if (strstr(selector, "temporaryResultState")) { /* it gives the GPU no work with the kernel */
+    if (strstr(selector, "temporaryResultState")) { /* this call encodes no work */
         call->_commands = [standin_commands(given.commandBuffer) retain];
         [call->_commands checkDevice:kernel.device];
     } else if (given.commandBuffer) {
@@ -112,15 +112,14 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     _destinations = [[self imagesOf:_isBatch ? made : (id)made.firstObject] retain];
 }
 
-/* Applies the depths of the offsets and of the clip: to a batch, or to the images of one MPSImage. */
+/* Selects the images that the offsets' z and the clip's depth name, from a batch or from one MPSImage. */
 - (void)pickImages {
     MTLRegion clip = _kernel.clipRect;
     MPSImageBatch *written = _destinations ?: _sources.firstObject;
     NSUInteger total = _isBatch ? written.count : written.firstObject.numberOfImages, first = clip.origin.z;
     BOOL isCrop = standin_is(&_invocation.op, MPSNN_FAMILY_RESIZE, MPSNN_RESIZE_REGIONS);
     NSUInteger regions = _invocation.op.arrays[0].count / 4;
-    if (isCrop && !_destinations &&
-        !_isBatch) /* an estimate of storage, for the destination that it would make */
+    if (isCrop && !_destinations && !_isBatch) /* a storage estimate, made without a destination */
         total = regions;
     NSUInteger count = first < total ? MIN(clip.size.depth, total - first) : 0;
     REQUIRE(count > 0, "a clip that picks no image is not modelled");
@@ -149,7 +148,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     ASSIGN(_sourceStates, part_of(_sourceStates, first_image(_kernel, &_invocation.op, 0), count));
 }
 
-/* Fills `_use`, and `_encoding` but for the states. */
+/* Fills in `_invocation`, and all of `_encoding` except the states. */
 - (void)prepareFor:(mpsnn_image_shape)destination {
     NSArray<MPSImage *> *sources = self.firstSources;
     /* Apple's methods that make states, or estimate storage, see only the first sources of a loss. */
@@ -167,7 +166,7 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
     _encoding.destinations = _destinations ? engine_images(@[ _destinations ]) : NULL;
 }
 
-/* Statistics cover their source as if it were their destination. */
+/* A statistics kernel has no destination, so its clip applies to its source. */
 - (mpsnn_image_shape)shapeOfDestination {
     if (_kernel->_op.family == MPSNN_FAMILY_STATISTICS)
         return standin_shape(_sources.lastObject.firstObject);
@@ -176,7 +175,8 @@ static NSUInteger first_image(MPSKernel *kernel, const mpsnn_op *op, NSUInteger 
 }
 
 - (void)useImages {
-    /* Its header recommends a temporary that only has the size. */
+    /* An average pooling's gradient needs only the size of its source image, and Apple's header recommends an
+     * unwritten temporary. */
     BOOL skipsValues = _invocation.op.is_gradient &&
                        standin_is(&_invocation.op, MPSNN_FAMILY_POOLING, MPSNN_POOLING_AVERAGE);
     NSMutableArray<MPSImage *> *others = [NSMutableArray array];

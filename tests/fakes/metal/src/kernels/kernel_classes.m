@@ -1,9 +1,10 @@
-/* Which operation each kernel class is, and how a kernel comes by it. */
+/* Maps each kernel class to the engine's operation, and holds the initializers and reloads that all image
+ * kernels share. */
 #import "kernels/kernels.h"
 
 #include <float.h>
 
-/* Which of the two classes -initWithDevice: can make. */
+/* Which classes of a row can be made by a plain -initWithDevice:. */
 enum { NEITHER = 0, FORWARD = 1, GRADIENT = 2, BOTH = 3 };
 
 typedef struct {
@@ -101,7 +102,7 @@ static void set_defaults(mpsnn_op *op) {
         break;
     case MPSNN_FAMILY_ARITHMETIC:
         parameters->arithmetic = (mpsnn_arithmetic){1, 1, 0, -FLT_MAX, FLT_MAX, {1, 1, 1}, {1, 1, 1}, 0};
-        op->attributes.threshold = op->kind == MPSNN_ARITHMETIC_COMPARE ? 1e-5f : 0; /* graph question 15 */
+        op->attributes.threshold = op->kind == MPSNN_ARITHMETIC_COMPARE ? 1e-5f : 0; /* an assumed default */
         break;
     case MPSNN_FAMILY_REDUCTION: parameters->reduction = (mpsnn_reduction){EVERYTHING, 1}; break;
     case MPSNN_FAMILY_WEIGHTED_REDUCTION:

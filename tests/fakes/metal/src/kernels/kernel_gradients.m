@@ -1,4 +1,5 @@
-/* What a gradient kernel takes from the state of its forward kernel, and what must agree with it. */
+/* The settings that a gradient kernel takes from the forward state, and the checks that the two kernels
+ * agree. */
 #import "kernels/kernels.h"
 
 static BOOL same_neuron(mpsnn_neuron a, mpsnn_neuron b) {
@@ -9,7 +10,7 @@ static BOOL same_neuron(mpsnn_neuron a, mpsnn_neuron b) {
     return a.a == b.a && a.b == b.b && a.c == b.c;
 }
 
-/* How the incoming gradient, or else the forward image, is read. */
+/* Returns how a gradient kernel must read the incoming gradient (index 0) or the forward image (index 1). */
 static mpsnn_source_region expected_source_region(const mpsnn_kernel_invocation *forward, const mpsnn_op *op,
                                                   NSUInteger index) {
     mpsnn_box clip = forward->clip;
@@ -35,7 +36,7 @@ static mpsnn_size strides_of(const mpsnn_kernel_invocation *forward, const mpsnn
                        : forward->op.parameters.arithmetic.primary_stride;
 }
 
-/* The forward offset as the mirrored window sees it, by the formula of MPSCNNConvolution.h. */
+/* The forward offset for the flipped window, by the formula in MPSCNNConvolution.h. */
 static MPSOffset mirrored_offset(const mpsnn_kernel_invocation *forward, mpsnn_window window) {
     const mpsnn_op *op = &forward->op;
     if (op->family != MPSNN_FAMILY_POOLING &&
@@ -45,8 +46,7 @@ static MPSOffset mirrored_offset(const mpsnn_kernel_invocation *forward, mpsnn_w
                        (window.kernel_height - 1) * window.dilation_y % 2 - forward->source_regions[0].y, 0};
 }
 
-/* By MPSCNNMath.h, the primary scale is that of the incoming gradient, whichever operand the result is for.
- */
+/* According to MPSCNNMath.h, the primary scale multiplies the incoming gradient for either operand. */
 static void complete_arithmetic(mpsnn_op *op, mpsnn_arithmetic saved) {
     float primary = op->parameters.arithmetic.primary_scale;
     saved.primary_scale = primary;
@@ -121,7 +121,7 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
 
 - (void)configureFrom:(const mpsnn_kernel_invocation *)forward {
     if (_op.family == MPSNN_FAMILY_FORWARD_LOSS)
-        return; /* it is no MPSCNNGradientKernel */
+        return; /* MPSNNLossGradient is not an MPSCNNGradientKernel */
     for (NSUInteger i = 0; i < 2; i++) {
         mpsnn_source_region region = expected_source_region(forward, &_op, i);
         StandInSourceSettings input = {
@@ -141,7 +141,8 @@ static void complete_parameters(mpsnn_op *op, const mpsnn_op *forward) {
         ((MPSNNGramMatrixCalculationGradient *)self).alpha = forward->op.parameters.alpha;
 }
 
-/* Only the exact derivative is modelled, so the kernel must be as the method above leaves it. */
+/* Only the exact derivative is modelled, so the kernel must have the settings that -configureFrom: gives
+ * it. */
 - (void)checkConfiguration:(mpsnn_kernel_invocation *)invocation
                       from:(const mpsnn_kernel_invocation *)forward {
     MPSCNNGradientKernel *kernel = (MPSCNNGradientKernel *)self;

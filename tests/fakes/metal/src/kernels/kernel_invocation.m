@@ -1,7 +1,7 @@
-/* Where a kernel's settings have it read and write. */
+/* Works out from a kernel's settings which regions it reads and writes. */
 #import "kernels/kernels.h"
 
-/* The kernels that work on a whole source, or on a source clip, and have no use for an offset. */
+/* Whether the kernel works on a whole source, or on a source clip, and so has no use for an offset. */
 static BOOL takes_whole_source(const mpsnn_op *op) {
     switch (op->family) {
     case MPSNN_FAMILY_CONVOLUTION: return standin_is_fully_connected(op);
@@ -53,7 +53,7 @@ static void take_channels(mpsnn_source_region *region, NSUInteger wanted) {
     region->channels = wanted;
 }
 
-/* Its width and height hold for a source that is read whole, by a kernel without a window. */
+/* The returned width and height are right only for a kernel that has no window and reads its whole source. */
 static mpsnn_size result_size(const mpsnn_kernel_invocation *invocation, StandInLayer *layer) {
     const mpsnn_op *op = &invocation->op;
     mpsnn_image_shape shapes[MPSNN_MAX_KERNEL_SOURCES] = {0};
@@ -76,7 +76,7 @@ static mpsnn_size result_size(const mpsnn_kernel_invocation *invocation, StandIn
     return (mpsnn_size){1, 1, size.channels};
 }
 
-/* The rules that need the channels of the result. */
+/* Checks that per-channel parameters, such as PReLU slopes, cover the result's channels. */
 static void check_per_channel_parameters(const mpsnn_kernel_invocation *invocation, StandInLayer *layer) {
     const mpsnn_op *op = &invocation->op;
     NSUInteger channels = invocation->clip.size.channels;
@@ -173,7 +173,7 @@ static void cut_to_result(mpsnn_box *clip, mpsnn_size result, const mpsnn_op *op
     check_per_channel_parameters(invocation, _layer);
 }
 
-/* Sets a forward kernel's offsets by its padding, and gives the size of its result. */
+/* Sets a forward kernel's offsets from its padding policy, and returns the size of its result. */
 - (mpsnn_size)applyPaddingTo:(NSArray<MPSImage *> *)sources state:(MPSState *)state {
     for (NSUInteger i = 0; i < MIN(sources.count, 2u); i++) {
         StandInSourceSettings input = [self settingsOfSource:i];
@@ -183,7 +183,7 @@ static void cut_to_result(mpsnn_box *clip, mpsnn_size result, const mpsnn_op *op
             standin_broadcast((MPSCNNArithmetic *)self, i,
                               standin_size_read(source_region_of([sources objectAtIndex:i], input, &_op)));
     }
-    /* The size of a forward loss is its prediction's business. */
+    /* A forward loss's size depends only on its prediction, which can therefore stand in for the labels. */
     if (_op.family == MPSNN_FAMILY_FORWARD_LOSS && sources.count == 1)
         sources = [sources arrayByAddingObjectsFromArray:sources];
     mpsnn_kernel_invocation invocation = [self invocationFor:sources state:nil];

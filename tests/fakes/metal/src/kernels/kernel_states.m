@@ -1,4 +1,4 @@
-/* The states of a call. */
+/* Makes, checks and updates the states of a call to an image kernel. */
 #import "kernels/kernel_call.h"
 
 #import "graph/graph_ir.h"
@@ -7,7 +7,7 @@
 @implementation StandInStateRecord
 @end
 
-/* Apple's states take their settings when they are made, so an encode must have the same. */
+/* Apple's states copy the kernel's settings when they are made, so an encode must use the same settings. */
 static BOOL same_settings(const mpsnn_kernel_invocation *a, const mpsnn_kernel_invocation *b) {
     BOOL isSame = !memcmp(&a->clip, &b->clip, sizeof a->clip) && a->kernel_offset_x == b->kernel_offset_x &&
                   a->kernel_offset_y == b->kernel_offset_y;
@@ -22,14 +22,14 @@ static BOOL same_settings(const mpsnn_kernel_invocation *a, const mpsnn_kernel_i
                                         standin_same_size(p->secondary_stride, q->secondary_stride)));
 }
 
-/* A dropout's state is only a place for a mask, which an encode fills. */
+/* A dropout's state is only storage for a mask, so any dropout kernel with these settings may fill it. */
 static BOOL masks_alike(const mpsnn_op *a, const mpsnn_op *b) {
     const mpsnn_dropout *p = &a->parameters.dropout, *q = &b->parameters.dropout;
     return a->family == MPSNN_FAMILY_DROPOUT && b->family == a->family &&
            p->keep_probability == q->keep_probability && standin_same_size(p->mask_stride, q->mask_stride);
 }
 
-/* Shows the buffers that the engine's state has by now. */
+/* Gives the state any buffers that the engine's state has gained. */
 static void refresh_parts(MPSState *state) {
     StandInStateRecord *record = state->_record;
     MPSKernel *producer = record->_producer;
@@ -140,7 +140,8 @@ static BOOL is_transpose(const mpsnn_op *op) {
     _encoding.source_states = pointers;
 }
 
-/* A state that serves a batch adds up its parts (MPSCNNKernel.h), while the engine's is overwritten. */
+/* According to MPSCNNKernel.h, a state that serves a whole batch accumulates over encodes. The engine
+ * overwrites its buffer, so this adds the earlier contents back. */
 - (void)accumulateIn:(StandInBuffer *)buffer {
     NSMutableData *earlier = [NSMutableData dataWithLength:buffer.length];
     [_commands addStep:^{
@@ -211,7 +212,6 @@ static BOOL is_transpose(const mpsnn_op *op) {
         if (record && !is_transpose(op)) {
             record->_lastKernel = [_kernel class];
             if (isStatistics && !op->is_gradient) {
-
                 record->_isWritten = record->_hasGradients = NO;
             } else if (isStatistics || op->attributes.gradient_option &
                                            MPSCNNConvolutionGradientOptionGradientWithWeightsAndBias) {

@@ -1,22 +1,22 @@
-/* The machinery of the image kernels. Apple's base classes for them share only MPSKernel, so it lives there.
- */
+/* Declares what all image kernels share. Apple's unary, binary and multiary kernels have only MPSKernel in
+ * common, so the shared methods are categories of MPSKernel. */
 #pragma once
 
 #import "gradient_states.h"
 #import "size_rules.h"
 
-/* A class inherits most of the methods that Apple declares again in it. */
+/* Apple's subclasses declare many methods again, and here they inherit the implementations. */
 #pragma clang diagnostic ignored "-Wincomplete-implementation"
 
-/* How a kernel is set to read one source. */
+/* A kernel's settings for reading one source. */
 typedef struct {
     MPSOffset offset;
     NSUInteger firstChannel, maxChannels;
     MPSImageEdgeMode edgeMode;
 } StandInSourceSettings;
 
-/* The arguments of any message that encodes, makes states or estimates storage. Each is a batch, unless the
- * selector is for a single image. */
+/* The arguments of any message that encodes, makes states or estimates storage. Each `id` is a batch, unless
+ * the selector is for a single image. */
 typedef struct {
     SEL selector;
     id<MTLCommandBuffer> commandBuffer;
@@ -30,23 +30,24 @@ typedef struct {
 
 #define CALL(...) ((StandInCall){.selector = _cmd, __VA_ARGS__})
 #define ENCODE(...) [self encode:CALL(.commandBuffer = commands, __VA_ARGS__)]
-/* Defines methods for one image, and again for batches, with those two pieces pasted into their selectors. */
+/* Defines methods once for one image and once for a batch. FORMS pastes its two arguments into the
+ * selectors. */
 #define SINGLE_AND_BATCH(FORMS) FORMS(, ) FORMS(Batch, s)
 
-/* What a state remembers. */
+/* What a state records about the kernel and the encode that made it. */
 @interface StandInStateRecord : StandInObject {
 @public
     MPSKernel *_producer;
     StandInEngineObject *_engineState;
     NSMutableDictionary<NSNumber *, StandInBuffer *> *_parts;
-    MPSState *_convolutionState;         /* of a transposed convolution */
-    mpsnn_kernel_invocation _invocation; /* it points into the maker */
+    MPSState *_convolutionState;         /* the state that a transposed convolution was given */
+    mpsnn_kernel_invocation _invocation; /* points into `_producer` */
     BOOL _isWritten, _hasGradients;
     Class _lastKernel;
 }
 @end
 
-/* The base classes have these. */
+/* Each of the three base classes implements these. */
 @interface MPSKernel (StandInSettings)
 @property(nonatomic) MTLRegion clipRect;
 @property(nonatomic) NSUInteger destinationFeatureChannelOffset;
@@ -58,23 +59,23 @@ typedef struct {
 @end
 
 @interface MPSKernel (StandInOperation)
-/* Under every initializer. The class gives the family and the kind, and `prepare` the rest of `_op` and any
- * layer, which is nil if it fails to load. Null is for -initWithDevice:. */
+/* The designated initializer. The class decides the family and the kind. `prepare` fills in the rest of `_op`
+ * and loads any layer, and is null for -initWithDevice:. Returns nil if the layer fails to load. */
 - (instancetype)initWithDevice:(id<MTLDevice>)device preparing:(void (^)(mpsnn_op *op))prepare;
-/* Gives a kernel that has its `_op` and its `_layer` all its properties. */
+/* Sets all the properties of a kernel from its `_op` and `_layer`. */
 - (instancetype)initFromOperationOn:(id<MTLDevice>)device;
-/* Copies between the class's own properties and an operation. See LINK. */
+/* Copies the class's own properties to or from an operation. Subclasses define it with LINKS and LINK. */
 - (void)link:(mpsnn_op *)op toProperties:(BOOL)toProperties;
 /* Whether Apple marks an inherited encode as unavailable. */
 - (BOOL)lacksSelector:(const char *)selector;
 - (mpsnn_op)operation;
 - (mpsnn_window)window;
 - (BOOL)hasGradient;
-/* Copies that last as long as the kernel. */
+/* These two return copies that last as long as the kernel. */
 - (mpsnn_floats)keepFloats:(const float *)values count:(NSUInteger)count;
 - (mpsnn_neuron)keepNeuron:(MPSNNNeuronDescriptor *)descriptor;
 - (void)loadLayerFrom:(id)source;
-/* `what` is one MPSNN_UPDATES_ bit. */
+/* `updateKind` is one MPSNN_UPDATES_ bit. */
 - (void)reload:(uint32_t)updateKind;
 - (void)reload:(uint32_t)updateKind from:(MPSState *)state on:(id<MTLCommandBuffer>)commandBuffer;
 @end
@@ -86,20 +87,23 @@ typedef struct {
 // clang-format on
 
 @interface MPSKernel (StandInInvocation)
-/* The kernel as it is set for these sources, with no destination yet. `state` is the first source state. */
+/* Describes how the kernel reads these sources, with no destination yet. `state` is the first source
+ * state. */
 - (mpsnn_kernel_invocation)invocationFor:(NSArray<MPSImage *> *)sources state:(MPSState *)state;
 /* Adds the destination and the clip, which may be empty. */
 - (void)setClipOf:(mpsnn_kernel_invocation *)invocation
                at:(mpsnn_image_shape)destination
             state:(MPSState *)state;
-/* Applies the padding and the state to the kernel. Zeros in `reshaped` keep the size. */
+/* Configures the kernel from its padding policy and the state, and returns the destination's descriptor.
+ * `reshaped` replaces the size, unless it is zeros. */
 - (MPSImageDescriptor *)descriptorFor:(NSArray<MPSImage *> *)sources
                                states:(NSArray<MPSState *> *)states
                              reshaped:(mpsnn_size)reshaped;
 @end
 
 @interface MPSKernel (StandInGradients)
-/* Checks a gradient kernel's state, and gives the encode that wrote it. Null for a loss that has none. */
+/* Checks a gradient kernel's state, and returns the forward encode that wrote it. Returns null for a loss
+ * gradient without a state. */
 - (const mpsnn_kernel_invocation *)forwardIn:(MPSState *)state;
 - (void)configureFrom:(const mpsnn_kernel_invocation *)forward;
 - (void)completeGradient:(mpsnn_kernel_invocation *)invocation from:(const mpsnn_kernel_invocation *)forward;
@@ -108,9 +112,9 @@ typedef struct {
 @end
 
 @interface MPSKernel (StandInCalls)
-/* Returns the destination, or the batch of them. */
+/* Returns the destination image, or the batch of them. */
 - (id)encode:(StandInCall)call;
-/* They are temporary if there is a command buffer. */
+/* The states are temporary if the call has a command buffer. */
 - (id)resultStatesFor:(StandInCall)call;
 - (NSUInteger)storageSizeFor:(StandInCall)call;
 @end
@@ -119,17 +123,17 @@ typedef struct {
 
 void standin_reload_in_graph(MPSKernel *kernel, uint32_t updateKind, MPSState *state,
                              id<MTLCommandBuffer> commandBuffer);
-/* Nil if no kernel has that operation. */
+/* Returns Nil if no kernel class has that operation. */
 Class standin_kernel_class(const mpsnn_op *op);
 void standin_link_region(MTLRegion *region, uint64_t *fields, BOOL toProperties);
-/* The window of a convolution, a pooling or a spatial normalization, else one pixel. */
+/* Returns the window of a convolution, a pooling or a spatial normalization, and otherwise one pixel. */
 mpsnn_window standin_window(const mpsnn_op *op, StandInLayer *layer);
 
 static inline mpsnn_image_shape standin_shape(MPSImage *image) {
     return (mpsnn_image_shape){image.extent, image.featureChannelFormat};
 }
 
-/* The part of a source that a reading takes channels from. */
+/* Returns the source's width and height, with the number of channels that are read. */
 static inline mpsnn_size standin_size_read(mpsnn_source_region region) {
     return (mpsnn_size){region.shape.size.width, region.shape.size.height, region.channels};
 }

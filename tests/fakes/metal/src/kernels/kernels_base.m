@@ -1,4 +1,4 @@
-/* Apple's base classes of image kernels. Their methods only gather arguments. */
+/* Apple's base classes of image kernels. Their methods only collect arguments for kernel_call.m. */
 #import "kernels/kernels.h"
 
 // clang-format off
@@ -17,8 +17,9 @@
         return [self descriptorFor:sources states:states reshaped:(mpsnn_size){0}]; \
     }
 
-/* The forms that one and two sources have in common. An encode names its sources by `ENCODED`, the others by
- * `Upper` or `lower`, and the rest is their names. */
+/* The methods that unary and binary kernels have in common. `ENCODED` is the part of an encode's selector
+ * that names the sources. `Upper` and `lower` are that part in the other selectors. The remaining arguments
+ * are the sources' variables. */
 #define FORMS(Batch, s, ENCODED, Upper, lower, ...) \
     - (void)encode##Batch##ToCommandBuffer:(id)commands ENCODED destinationImage##s:(id)destination { \
         ENCODE(.sources = {__VA_ARGS__}, .destinations = destination); \
@@ -157,7 +158,7 @@ typedef struct {
     - (Type)getter:(NSUInteger)index { return [self sourceAt:index]->field; } \
     - (void)set##Setter:(Type)value atIndex:(NSUInteger)index { [self sourceAt:index]->field = value; }
 
-/* Apple has no public subclass, so it only has properties. */
+/* Apple has no public subclass of this class, so only its properties are modelled. */
 @implementation MPSCNNMultiaryKernel
 
 GENERATED_MPSCNNMultiaryKernel

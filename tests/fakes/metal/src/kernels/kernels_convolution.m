@@ -1,7 +1,7 @@
 /* The convolution kernels and their gradients. */
 #import "kernels/kernels.h"
 
-/* Lends the arguments of the deprecated initializer to one load. */
+/* Wraps the raw pointers of the deprecated initializer as a data source, for one load. */
 @interface StandInRawWeights : StandInObject {
 @public
     MPSCNNConvolutionDescriptor *_descriptor;
@@ -84,7 +84,7 @@ static void check_layer(const mpsnn_op *op, const mpsnn_layer_weights *layer) {
 }
 
 static void load(MPSKernel *kernel, const mpsnn_op *op, id<MPSCNNConvolutionDataSource> source) {
-    /* Apple's slip: it asks for the descriptor before any load. */
+    /* Models a bug in Apple's framework: this kernel asks for the descriptor before it sends `load`. */
     if (op->kind == MPSNN_CONVOLUTION_TRANSPOSE && !op->is_gradient)
         standin_call_back(^{
             REQUIRE([source descriptor], "a transposed convolution needs its descriptor before the load");
@@ -94,7 +94,8 @@ static void load(MPSKernel *kernel, const mpsnn_op *op, id<MPSCNNConvolutionData
         check_layer(op, &kernel->_layer->_values);
 }
 
-/* A state that may be temporary is so, which is the harder case for a client. */
+/* If the caller allows a temporary state, the state is temporary, because that is the harder case for a
+ * client. */
 static MPSState *export_weights(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, BOOL isTemporary) {
     StandInCommandBuffer *commands = [kernel beginEncoding:commandBuffer];
     StandInReadCounter *counter = isTemporary ? [StandInReadCounter counterOn:commands] : nil;

@@ -1,4 +1,4 @@
-/* The normalization kernels, with a data source or over a window, and their gradients. */
+/* The batch, instance, group and local normalization kernels, and their gradients. */
 #import "kernels/kernels.h"
 
 static mpsnn_neuron fused(MPSKernel *kernel, MPSNNNeuronDescriptor *descriptor) {

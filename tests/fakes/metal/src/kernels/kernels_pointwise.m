@@ -13,7 +13,8 @@
           LINK(_neuronType, parameters.neuron.type), LINK(_a, parameters.neuron.a), LINK(_b, parameters.neuron.b), \
           LINK(_c, parameters.neuron.c))
 
-/* A deprecated class: the parameters of its initializer after the device, and the rest of its mpsnn_neuron. */
+/* Defines one of the deprecated neuron classes. PARAMETERS follow the device in its initializer, and the
+ * remaining arguments fill in its mpsnn_neuron. */
 #define NEURON(Name, PARAMETERS, ...) \
     KERNEL_CLASS(MPSCNNNeuron##Name, - (instancetype)initWithDevice:(id<MTLDevice>)device PARAMETERS { \
         mpsnn_neuron neuron = {.type = MPSCNNNeuronType##Name, __VA_ARGS__}; \

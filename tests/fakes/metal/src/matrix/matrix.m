@@ -17,7 +17,7 @@ static void check_row_bytes(NSUInteger rowBytes, NSUInteger columns, MPSDataType
             "%lu bytes are not a valid stride for %lu elements", rowBytes, columns);
 }
 
-/* Gives a new matrix or vector its own buffer, which is temporary if there is a lease. */
+/* Gives a new matrix or vector its own buffer, which is temporary if there is a read counter. */
 static id with_new_buffer(id object, id descriptor, NSUInteger length, id<MTLDevice> device,
                           StandInReadCounter *counter) {
     REQUIRE(descriptor, "the descriptor is nil");

@@ -107,7 +107,7 @@ GENERATED_MPSMatrixCopy;
                                           transposed:_sourcesAreTransposed];
         to = [self submatrixAtRow:at.destinationRowOffset column:at.destinationColumnOffset
                        transposed:_destinationsAreTransposed];
-        /* Where indices choose the rows or columns, only they say how far the copy reaches. */
+        /* If index vectors choose the rows or columns, the copy's extent is unknown until it runs. */
         StandInSubmatrix known = {to.origin, rowOrder ? 1 : to.rows, columnOrder ? 1 : to.columns, 0};
         sources[i] = standin_view(source, from, commands);
         results[i] = standin_view(destination, known, commands);
@@ -146,7 +146,7 @@ static NSArray<MPSImage *> *checked_batch(NSArray<MPSImage *> *images) {
     return images;
 }
 
-/* One row for each image, in the kernel's direction. */
+/* Copies between images and a matrix with one row for each image. The kernel's kind gives the direction. */
 static void copy_images(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, NSArray<MPSImage *> *images,
                         MPSMatrix *matrix, MTLOrigin origin, NSUInteger index) {
     StandInCommandBuffer *commands = [kernel beginEncoding:commandBuffer];

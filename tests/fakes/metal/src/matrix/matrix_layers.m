@@ -8,7 +8,7 @@ typedef struct {
 } Operand;
 
 typedef struct {
-    mpsnn_matrix_encoding encoding; /* its sizes and scalars */
+    mpsnn_matrix_encoding encoding; /* only the sizes and scalars are set */
     Operand primary, secondary, result;
     MPSVector *bias, *biasGradient;
     NSUInteger batchStart, batchSize;
@@ -41,7 +41,7 @@ static void encode(MPSKernel *kernel, id<MTLCommandBuffer> commandBuffer, Matrix
         result = view_of(call.result, i, type, commands);
         for (size_t side = 0; side < encoding.source_count; side++) {
             sources[side] = view_of(side ? call.secondary : call.primary, i, type, commands);
-            if (encoding.depth) /* a product cannot work in place */
+            if (encoding.depth) /* a matrix multiplication cannot work in place */
                 standin_check_not_aliased(sources[side], result);
         }
         [kernel run:encoding on:commands];
@@ -67,7 +67,7 @@ GENERATED_MPSMatrixUnaryKernel;
     return self;
 }
 
-/* For a result of the source's shape, within the two limits. */
+/* Describes a call whose result has the source's shape, limited to `rows` and `columns`. */
 - (MatrixCall)callFrom:(MPSMatrix *)source
                     to:(MPSMatrix *)result
                   rows:(NSUInteger)rows
@@ -93,7 +93,7 @@ GENERATED_MPSMatrixBinaryKernel;
     return self;
 }
 
-/* For three matrices of one shape, within the two limits. */
+/* Describes a call on three matrices of one shape, limited to `rows` and `columns`. */
 - (MatrixCall)callFrom:(MPSMatrix *)primary
                    and:(MPSMatrix *)secondary
                     to:(MPSMatrix *)result

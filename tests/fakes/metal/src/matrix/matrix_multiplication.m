@@ -1,3 +1,4 @@
+/* MPSMatrixMultiplication. */
 #import "matrix/matrix_views.h"
 
 static BOOL can_multiply(MPSDataType left, MPSDataType right, MPSDataType result) {
@@ -58,7 +59,7 @@ GENERATED_MPSMatrixMultiplication;
     StandInCommandBuffer *commands = [self beginEncoding:commandBuffer];
     REQUIRE(can_multiply(left.dataType, right.dataType, result.dataType),
             "a multiplication cannot mix these data types");
-    /* Apple's slip: the batch is checked, and then every matrix is multiplied. */
+    /* Models a bug in Apple's framework: the batch range is checked, but then every matrix is multiplied. */
     NSUInteger count = MIN(result.matrices, MIN(left.matrices, right.matrices));
     REQUIRE(_batchStart < count, "the batch starts outside a matrix");
     NSUInteger rows = _matrixParameters.rows, columns = _matrixParameters.columns,

@@ -1,3 +1,4 @@
+/* MPSMatrixSum. */
 #import "matrix/matrix_views.h"
 
 @implementation MPSMatrixSum

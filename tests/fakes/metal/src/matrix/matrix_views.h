@@ -1,4 +1,4 @@
-/* What the matrix kernels and the recurrent layers share: parts of matrices, in the engine's terms. */
+/* Declares how matrix kernels and recurrent layers turn parts of Apple's matrices into the engine's views. */
 #pragma once
 
 #import "mps_internal.h"
@@ -22,29 +22,30 @@ typedef struct {
 
 @interface MPSKernel (StandInMatrices)
 - (instancetype)initWithDevice:(id<MTLDevice>)device parameters:(mpsnn_matrix_kernel)parameters;
-/* Adds the kernel's neuron to the work, and encodes it. */
+/* Adds the kernel's neuron to the encoding, and passes the encoding to the engine. */
 - (void)run:(mpsnn_matrix_encoding)encoding on:(StandInCommandBuffer *)commands;
 @end
 
 #pragma GCC visibility push(hidden)
 
-/* Checks that the window lies in the matrix and the matrix in its buffer, and uses that buffer. */
+/* Checks that the submatrix lies in the matrix and the matrix in its buffer, and has the command buffer keep
+ * that buffer alive. */
 mpsnn_matrix_view standin_view(const MPSMatrix *matrix, StandInSubmatrix submatrix,
                                StandInCommandBuffer *commands);
-/* The whole first matrix, as if it started `offset` bytes into its buffer. */
+/* Returns a view of the whole first matrix, as if it started `offset` bytes into its buffer. */
 mpsnn_matrix_view standin_view_at(const MPSMatrix *matrix, NSUInteger offset, StandInCommandBuffer *commands);
-/* `count` elements from `first` on. A nil vector gives an absent view. */
+/* Returns a view of `count` elements from `first` on. A nil vector gives an absent view. */
 mpsnn_matrix_view standin_vector_view(MPSVector *vector, MPSDataType type, NSUInteger first, NSUInteger count,
                                       StandInCommandBuffer *commands);
-/* The smaller of `limit` and what is left of `size` after `start`, which must be something. */
+/* Returns the smaller of `limit` and `size - start`. Aborts if that is not positive. */
 NSUInteger standin_extent(NSUInteger limit, NSUInteger size, NSUInteger start);
-/* The type of a matrix that must hold floating-point numbers. */
+/* Returns the matrix's data type, which must be Float32 or Float16. */
 MPSDataType standin_float_type(const MPSMatrix *matrix);
-/* Aborts if the two start at the same element, which is the kind of aliasing that is cheap to find. */
+/* Aborts if the two views start at the same element. Other overlaps are not detected. */
 void standin_check_not_aliased(mpsnn_matrix_view source, mpsnn_matrix_view result);
 /* Counts one read of each temporary among these matrices and vectors, however often it appears. */
 void standin_count_reads(const id *operands, size_t count);
-/* Any neuron but PReLU. */
+/* Checks and returns a neuron of any type except PReLU. */
 mpsnn_neuron standin_plain_neuron(MPSCNNNeuronType type, float a, float b, float c);
 
 #pragma GCC visibility pop

@@ -1,3 +1,4 @@
+/* Turns parts of Apple's matrices into the engine's views, and checks their bounds. */
 #import "matrix/matrix_views.h"
 
 static mpsnn_matrix_view checked_view(id<MTLBuffer> data, NSUInteger offset, mpsnn_matrix_descriptor shape,
@@ -101,7 +102,8 @@ mpsnn_neuron standin_plain_neuron(MPSCNNNeuronType type, float a, float b, float
 @implementation MPSKernel (StandInMatrices)
 
 - (instancetype)initWithDevice:(id<MTLDevice>)device parameters:(mpsnn_matrix_kernel)parameters {
-    /* Subclasses call this from their -initWithDevice:, so it cannot call that. */
+    /* Subclasses call this method from their -initWithDevice:, so calling that initializer here would
+     * recurse. */
     self = [super init];
     _device = [standin_device(device) retain];
     _matrixParameters = parameters;

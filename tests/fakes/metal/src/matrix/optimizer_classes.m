@@ -1,4 +1,4 @@
-/* Gradient descent, RMSProp and Adam. */
+/* The three optimizer classes: stochastic gradient descent, RMSProp and Adam. */
 #import "matrix/optimizers.h"
 
 static MPSNNOptimizerDescriptor *plain_descriptor(float rate) {

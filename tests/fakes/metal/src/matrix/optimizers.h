@@ -1,9 +1,10 @@
-/* What the optimizers need of their base class. */
+/* Declares what the three optimizer classes need from MPSNNOptimizer. */
 #pragma once
 
 #import "data_source.h"
 
-/* The operands of a step: vectors, or matrices, or states with arrays of vectors between them. */
+/* The operands of a step. They are all vectors, or all matrices, or states with arrays of vectors for the
+ * moments. */
 enum { GRADIENT, VALUES, MOMENTUM, VELOCITY, MAXIMUM, RESULT, OPERAND_COUNT };
 typedef struct {
     id at[OPERAND_COUNT];
@@ -18,8 +19,8 @@ typedef struct {
 - (void)encodeNormalization:(Operands)operands on:(id<MTLCommandBuffer>)commandBuffer;
 @end
 
-/* The two forms for a batch normalization. `VECTORS` are their parameters between the states and the result,
- * and the rest is the three operands that those fill. */
+/* Defines the two encode methods for a batch normalization. `VECTORS` is the part of the selector between the
+ * states and the result. The last three arguments are the momentum, velocity and maximum velocity. */
 // clang-format off
 #define NORMALIZATION_FORMS(VECTORS, AFTERWARDS, ...) \
     - (void)encodeToCommandBuffer:(id)commands batchNormalizationState:(id)state VECTORS resultState:(id)result { \

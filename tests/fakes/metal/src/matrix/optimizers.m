@@ -1,4 +1,4 @@
-/* What the three optimizers share. */
+/* MPSNNOptimizer and its descriptor: the checks and encodes that the three optimizers share. */
 #import "matrix/optimizers.h"
 
 @implementation MPSNNOptimizerDescriptor
@@ -37,7 +37,7 @@ GENERATED_MPSNNOptimizerDescriptor;
 
 static StandInRows rows_of_vector(MPSVector *vector) {
     REQUIRE(!vector || vector.dataType == MPSDataTypeFloat32, "an optimizer's operand is not Float32");
-    /* Apple's slip: the offset is ignored. */
+    /* Models a bug in Apple's framework: a vector's offset is ignored. */
     return (StandInRows){(StandInBuffer *)vector.data, 0, 1, vector.length, vector.vectorBytes};
 }
 
@@ -59,7 +59,8 @@ static StandInRows rows_of_state(MPSCNNConvolutionWeightsAndBiasesState *state, 
                   : rows_of_buffer(state.weights, state.weightsOffset, state->_weightCount);
 }
 
-/* Apple's slip: with strides that allow it, the kernels work in fours and run past the last column. */
+/* Models a bug in Apple's framework: if every row stride is a multiple of 16 bytes, the kernels process four
+ * elements at a time and run past the last column. */
 static void round_columns_up_to_four(StandInRows *rows) {
     NSUInteger columns = (rows[GRADIENT].columns + 3) / 4 * 4;
     for (int i = 0; i < OPERAND_COUNT; i++) {
@@ -80,7 +81,7 @@ GENERATED_MPSNNOptimizer;
     _learningRate = rate;
 }
 
-/* Subclasses add their own. */
+/* Subclasses add their own parameters. */
 - (mpsnn_optimizer)parameters {
     return (mpsnn_optimizer){.learning_rate = _learningRate,
                              .gradient_rescale = _gradientRescale,
@@ -91,7 +92,7 @@ GENERATED_MPSNNOptimizer;
                              .regularization_scale = _regularizationScale};
 }
 
-/* A subclass sets its own values first. */
+/* A subclass sets its own properties before it calls this initializer. */
 - (instancetype)initWithDevice:(id<MTLDevice>)device descriptor:(MPSNNOptimizerDescriptor *)descriptor {
     REQUIRE(descriptor, "the optimizer descriptor is nil");
     self = [super initWithDevice:device];
@@ -136,7 +137,7 @@ GENERATED_MPSNNOptimizer;
         ENGINE->optimizer_encode(_engineKernel->_pointer, commands.engineCommands, &parameters, &operands));
 }
 
-/* This form leaves read counts alone. */
+/* The vector form does not change read counts. */
 - (void)encodeVectors:(Operands)operands on:(id<MTLCommandBuffer>)commandBuffer {
     StandInRows rows[OPERAND_COUNT];
     for (int i = 0; i < OPERAND_COUNT; i++)

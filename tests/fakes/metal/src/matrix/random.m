@@ -1,3 +1,4 @@
+/* The random number kernels and their distribution descriptor. */
 #import "mps_internal.h"
 
 @implementation MPSMatrixRandomDistributionDescriptor
@@ -50,7 +51,7 @@ GENERATED_MPSMatrixRandomDistributionDescriptor;
 
 GENERATED_MPSMatrixRandom;
 
-/* A nil `distribution` is the default one. */
+/* A nil `distribution` means the default distribution. */
 - (instancetype)initWithDevice:(id<MTLDevice>)device
                           kind:(uint32_t)kind
                           type:(MPSDataType)type
@@ -79,7 +80,7 @@ GENERATED_MPSMatrixRandom;
     return self;
 }
 
-/* Fills the kernel's part of `count` batches, of which `rows` is the first. */
+/* Fills the batches that batchStart and batchSize select out of `count`. `rows` describes batch 0. */
 - (void)fill:(StandInRows)rows
           type:(MPSDataType)type
        batches:(NSUInteger)count
@@ -91,7 +92,7 @@ GENERATED_MPSMatrixRandom;
             "the batch lies outside the destination");
     if (_parameters.kind == MPSNN_RANDOM_PHILOX) {
         REQUIRE(_batchSize == 1, "Philox needs a batch size of 1");
-        /* Apple's slip: it fills the padding of the rows too. */
+        /* Models a bug in Apple's framework: Philox also fills the padding between rows. */
         rows.rowBytes *= rows.rows;
         rows.columns = rows.rowBytes / sizeof(float);
         rows.rows = 1;

@@ -1,7 +1,8 @@
+/* The stand-in's MTLBuffer. */
 #import "metal/storage.h"
 
-/* Real allocations are rounded up, so a kernel that works in fours may run a little past a buffer's length.
- */
+/* Real allocations are rounded up, so a kernel that processes four elements at a time may run a little past a
+ * buffer's length. */
 enum { SLACK = 12 };
 
 @implementation StandInBuffer

@@ -1,3 +1,4 @@
+/* The stand-in's MTLCommandBuffer and blit encoder. */
 #import "metal/storage.h"
 #import "metal/worker.h"
 
@@ -186,7 +187,7 @@ static NSError *run_step(id step) {
     }
     [_commandQueue noteCommit];
     [self addPendingUses:+1];
-    /* The handler thread gives up this reference, so that draining that thread is enough to see it gone. */
+    /* The handler thread releases this reference, so a leak check only has to wait for that thread. */
     void *owned = [self retain];
     standin_run_on_gpu_thread(^{
         [(id)owned runSteps];

@@ -1,6 +1,7 @@
+/* The stand-in's MTLCommandQueue, which limits the number of unfinished command buffers. */
 #import "metal/commands.h"
 
-/* How long another thread is given to commit or drop one of the buffers that fill a queue. */
+/* How many seconds a full queue waits for another thread to commit or drop a command buffer. */
 static const NSTimeInterval fullQueueTimeout = 5;
 
 @implementation StandInCommandQueue

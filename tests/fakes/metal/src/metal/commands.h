@@ -1,4 +1,4 @@
-/* Devices, queues and command buffers. */
+/* Declares the stand-in's devices, queues and command buffers. */
 #pragma once
 
 #import "apple_api.h"
@@ -34,16 +34,17 @@
     CFTimeInterval _GPUStartTime, _GPUEndTime;
     BOOL _hasRunHandlers;
 @public
-    NSObject *_chain; /* shared with the buffers that continue this one */
+    NSObject *_chain; /* shared by all buffers that commitAndContinue links */
     BOOL _hasOpenEncoder;
-    BOOL _isEncodingGraph; /* so the engine is using the open step, which must stay open */
+    BOOL _isEncodingGraph; /* the engine is using `_openStep`, which must stay open */
 }
 - (instancetype)initWithQueue:(StandInCommandQueue *)queue;
-/* Commits, and returns a new buffer of the same family. */
+/* Commits, and returns a new buffer in the same chain. */
 - (StandInCommandBuffer *)commitAndCreateNext;
-/* Where to encode the engine's work. */
+/* Returns the engine's command buffer to encode into. */
 - (void *)engineCommands;
-/* Adds work that the engine has no entry for. Inside a graph's encode, it follows the whole graph. */
+/* Adds work that the engine has no function for. Work added during a graph's encode runs after the whole
+ * graph. */
 - (void)addStep:(void (^)(void))block;
 /* Retains an object until the work is done. */
 - (void)keep:(id)object;
@@ -53,7 +54,7 @@
 #pragma GCC visibility push(hidden)
 
 StandInDevice *standin_device(id<MTLDevice> device);
-/* The buffer that takes the work, which must be ready for it. */
+/* Unwraps an MPSCommandBuffer, and checks that the command buffer can still accept work. */
 StandInCommandBuffer *standin_commands(id<MTLCommandBuffer> commandBuffer);
 
 #pragma GCC visibility pop

@@ -1,8 +1,9 @@
+/* The stand-in's MTLDevice, and the functions that list devices. */
 #import "metal/storage.h"
 
 enum { DEFAULT_QUEUE_CAPACITY = 64 };
 
-/* By kind, then the usual device and the low-power one. */
+/* Indexed by [isDiscrete][isLowPower]. */
 static StandInDevice *devices[2][2];
 
 @implementation StandInDevice

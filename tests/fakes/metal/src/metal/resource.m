@@ -1,4 +1,4 @@
-/* What buffers and textures share: placement, and the life of a temporary. */
+/* What buffers and textures share: the device, the storage mode, and a temporary's read count. */
 #import "metal/storage.h"
 
 @implementation StandInReadCounter

@@ -1,10 +1,10 @@
-/* The memory behind images, matrices, vectors and states. */
+/* Declares the buffers and textures behind images, matrices, vectors and states. */
 #pragma once
 
 #import "metal/commands.h"
 
-/* What makes a resource temporary: its read count and its command buffer. A permanent one has a nil lease.
- * The engine's memory is permanent either way. */
+/* The read count and the command buffer of a temporary resource. A permanent resource has no counter. The
+ * engine's memory is permanent in both cases. */
 @interface StandInReadCounter : StandInObject {
     NSObject *_chain;
     StandInReadCounter *_parent;
@@ -12,7 +12,7 @@
 }
 @property(nonatomic) NSUInteger readCount;
 + (instancetype)counterOn:(StandInCommandBuffer *)commands;
-/* For a view, which holds one of this lease's counts until its own are used up. */
+/* Returns the counter of a view. The view holds one of this counter's reads until its own count reaches 0. */
 - (instancetype)childCounter;
 - (void)checkUseOn:(StandInCommandBuffer *)commands;
 - (void)countRead;
@@ -28,13 +28,13 @@
     MTLStorageMode _storageMode;
     NSUInteger _allocatedSize;
 }
-/* A lease makes the storage private. `size` is what the device is charged. */
+/* A read counter makes the storage private. `size` is added to the device's allocated size. */
 - (void)setUpOn:(id<MTLDevice>)device
            mode:(MTLStorageMode)mode
         counter:(StandInReadCounter *)counter
            size:(NSUInteger)size;
 - (BOOL)hasSeparateCopies;
-/* Checks that the command buffer may use the resource, and has it kept alive. */
+/* Checks that the command buffer may use the resource, and has the command buffer retain it. */
 - (void)useOn:(StandInCommandBuffer *)commands;
 /* Does nothing unless the storage is managed. */
 - (void)synchronizeOn:(StandInCommandBuffer *)commands;
@@ -50,18 +50,19 @@
     NSUInteger _start, _capacity; /* within the engine's buffer */
     void *_gpuBytes, *_cpuBytes;
 }
-/* Zeros, or garbage for a temporary. Nil if memory is short. */
+/* Returns a buffer of zeros, or of NaN if it is temporary. Returns nil if memory runs out. */
 + (instancetype)bufferOn:(id<MTLDevice>)device
                   length:(NSUInteger)length
                     mode:(MTLStorageMode)mode
                  counter:(StandInReadCounter *)counter;
-/* A temporary over part of a buffer that the engine hands over. */
+/* Returns a temporary buffer over part of an engine buffer, and takes ownership of `pointer`. */
 + (instancetype)adopt:(void *)pointer
                 start:(NSUInteger)start
                length:(NSUInteger)length
                    on:(StandInCommandBuffer *)commands
               counter:(StandInReadCounter *)counter;
-/* The part of the engine's buffer that a matrix of its making covers. Managed, unless there is a lease. */
+/* Takes ownership of the buffer of a matrix that the engine made. The result is managed, unless there is a
+ * read counter. */
 + (instancetype)adopt:(const mpsnn_backend_matrix *)made
                    on:(id<MTLDevice>)device
               counter:(StandInReadCounter *)counter;
@@ -79,10 +80,11 @@ typedef struct {
     StandInEngineObject *_cpu;
     StandInTexture *_parent;
     mpsnn_image_descriptor _layout;
-    NSUInteger _firstSlice; /* among those of the texture that is no view */
+    NSUInteger _firstSlice; /* counted in the root texture */
     BOOL _isWritten;
 }
-/* Takes over the engine's image `pointer`, or makes one if that is null. Nil if memory is short. */
+/* Takes ownership of the engine's image `pointer`, or makes an image if `pointer` is null. Returns nil if
+ * memory runs out. */
 + (instancetype)textureOn:(id<MTLDevice>)device
                    layout:(mpsnn_image_descriptor)layout
                   counter:(StandInReadCounter *)counter
@@ -93,10 +95,10 @@ typedef struct {
 - (BOOL)overlaps:(StandInTexture *)other;
 - (void)checkWritten;
 - (void)markWritten;
-/* What the CPU sees. The bytes are dense, channels last. */
+/* These two access the CPU's copy. The bytes are dense, with channels last. */
 - (void)read:(mpsnn_box)box into:(void *)bytes;
 - (void)write:(mpsnn_box)box from:(const void *)bytes;
-/* One whole image as the GPU sees it, for the steps of a command buffer. */
+/* These two access the GPU's copy of one whole image, from a step of a command buffer. */
 - (NSMutableData *)gpuImage:(NSUInteger)index;
 - (void)setGPUImage:(NSUInteger)index to:(NSData *)data;
 @end
@@ -106,7 +108,7 @@ typedef struct {
 StandInBuffer *standin_buffer(id<MTLBuffer> buffer);
 /* Whether the rows end within `length` bytes. */
 BOOL standin_rows_fit(StandInRows rows, NSUInteger length);
-/* Uses the buffer on the command buffer, and gives the rows in the engine's terms. */
+/* Checks the rows, has the command buffer retain their buffer, and converts them for the engine. */
 mpsnn_rows standin_use_rows(StandInRows rows, StandInCommandBuffer *commands);
 
 NSUInteger standin_size_of(MPSDataType type);
@@ -118,7 +120,7 @@ static inline NSUInteger standin_element_count(mpsnn_size size) {
 }
 static inline BOOL standin_same_size(mpsnn_size a, mpsnn_size b) { return !memcmp(&a, &b, sizeof a); }
 
-/* The objects of a batch, each once, in order. */
+/* Returns the objects of a batch in order, without repeats. */
 NSArray *standin_distinct(NSArray *batch);
 
 #pragma GCC visibility pop

@@ -1,3 +1,4 @@
+/* The textures behind images, and views of their slices. */
 #import "metal/storage.h"
 
 enum { MAX_SIDE = 16384, MAX_SLICES = 2048 };
@@ -87,7 +88,7 @@ static StandInEngineObject *make_engine_view(StandInEngineObject *image, NSRange
 }
 
 - (void)dealloc {
-    DESTROY(_gpu); /* a view goes before its parent */
+    DESTROY(_gpu); /* the engine's view must be released before its parent */
     [super dealloc];
 }
 

@@ -1,9 +1,9 @@
-/* The stand-in's threads. */
+/* Declares the stand-in's two threads: one plays the GPU, and one runs completion handlers. */
 #pragma once
 
 #import "object.h"
 
-/* A block as an object, which under the GCC runtime it is not. */
+/* Wraps a block in an object, because blocks are not objects under GCC's runtime. */
 @interface StandInTask : StandInObject {
 @public
     void (^_run)(void);
@@ -13,7 +13,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Each of the two threads runs its blocks in order, every one in a pool of its own. */
+/* Each thread runs its blocks in order, each block in its own autorelease pool. */
 void standin_run_on_gpu_thread(void (^block)(void));
 void standin_run_on_handler_thread(void (^block)(void));
 BOOL standin_is_handler_thread(void);

@@ -1,3 +1,4 @@
+/* The stand-in's two threads and their job queues. */
 #import "metal/worker.h"
 
 #include <pthread.h>

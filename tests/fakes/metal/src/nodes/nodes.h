@@ -1,26 +1,27 @@
-/* What the node classes and the graph share. */
+/* Declares the private methods and macros that the node classes and the graph share. */
 #pragma once
 
 #import "data_source.h"
 
 @interface MPSNNFilterNode (StandIn)
-/* The initializers under those of all forward nodes. */
+/* The designated initializers of all forward nodes. */
 - (instancetype)initWithSource:(MPSNNImageNode *)source family:(mpsnn_family)family kind:(uint32_t)kind;
 - (instancetype)initWithSources:(NSArray<MPSNNImageNode *> *)sources
                          family:(mpsnn_family)family
                            kind:(uint32_t)kind;
 /* Makes the node a reader of a state, and returns the node that makes it. */
 - (MPSNNFilterNode *)consume:(MPSNNStateNode *)state;
-/* Copies values into the next of the operation's arrays. Null ones leave it absent. */
+/* Copies values into the operation's next array. If `values` is null, that array stays absent. */
 - (void)addArray:(const float *)values count:(NSUInteger)count;
-/* Sent to a graph's clone, which puts its properties into `_op`. `forward` makes the state that it reads. */
+/* Sent to a graph's clone of the node, which copies its properties into `_op`. `forward` is the node whose
+ * state it reads. */
 - (void)completeWithForward:(MPSNNFilterNode *)forward;
-/* One for each source that has a gradient. Nil if one cannot be made. */
+/* Returns a gradient node for each source that has a gradient, or nil if one cannot be made. */
 - (NSArray<MPSNNGradientFilterNode *> *)derivedGradients:(NSArray<MPSNNImageNode *> *)gradients;
 @end
 
 @interface MPSNNGradientFilterNode (StandIn)
-/* The initializers under those of all gradient nodes. */
+/* The designated initializers of all gradient nodes. */
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source
                                  state:(MPSNNStateNode *)state
@@ -34,11 +35,13 @@
 
 /* A forward node that has a gradient. */
 @protocol StandInDifferentiable
-/* The node for one of its sources that its family's explicit initializer makes from this one's settings. */
+/* Makes the gradient node for one source, by passing this node's settings to the gradient class's public
+ * initializer. */
 - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand;
 @end
 
-/* For a gradient class that takes all its settings from its forward node, and for that node's class. */
+/* GRADIENT_FROM_STATE goes in a gradient class that takes all its settings from its forward node.
+ * DIFFERENTIATED_BY goes in the forward class. */
 // clang-format off
 #define GRADIENT_FROM_STATE(FAMILY, KIND) \
     - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient \
@@ -67,7 +70,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Nil for an input of the graph. */
+/* Returns nil for an input of the graph. */
 MPSNNFilterNode *standin_producer(StandInOrigin origin);
 
 static inline MPSNNGradientStateNode *standin_state_of(MPSNNFilterNode *node) {
@@ -79,7 +82,7 @@ static inline BOOL standin_is_fully_connected(const mpsnn_op *op) {
            op->kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED;
 }
 
-/* The index of the first of `count` class names that the node belongs to. Null names are passed over. */
+/* Returns the index of the first class in `classes` that the node belongs to. Null names are skipped. */
 uint32_t standin_kind_of(MPSNNFilterNode *node, const char *const *classes, size_t count);
 #define KIND_OF(node, classes) standin_kind_of(node, classes, sizeof classes / sizeof *classes)
 
@@ -91,13 +94,13 @@ mpsnn_loss standin_loss(MPSCNNLossDescriptor *descriptor);
 mpsnn_yolo standin_yolo(MPSCNNYOLOLossDescriptor *descriptor);
 mpsnn_dropout standin_dropout(float keep, NSUInteger seed, MTLSize stride);
 
-/* What a policy with the Custom bit makes of a suggestion. */
+/* Asks a policy that has the Custom bit for the destination's descriptor. */
 MPSImageDescriptor *standin_ask_policy(id<MPSNNPadding> policy, NSArray<MPSImage *> *sources,
                                        NSArray<MPSState *> *states, MPSKernel *kernel,
                                        MPSImageDescriptor *suggestion);
 id<MPSNNPadding> standin_padding(MPSNNPaddingMethod method);
-/* Where a window lies on its source. `size` goes in as the source's, and comes out as the result's, which may
- * be empty. */
+/* Returns where a window lies on its source. `size` holds the source's size on entry and the result's size on
+ * return. The result may be empty. */
 mpsnn_geometry standin_geometry(MPSNNPaddingMethod method, mpsnn_window window, mpsnn_size *size);
 
 #pragma GCC visibility pop

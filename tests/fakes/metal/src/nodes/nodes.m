@@ -1,4 +1,4 @@
-/* Image and state nodes, and what all filter nodes do. */
+/* Image nodes, state nodes, and the base classes of filter nodes. */
 #import "nodes/nodes.h"
 
 MPSNNFilterNode *standin_producer(StandInOrigin origin) {
@@ -46,7 +46,7 @@ uint32_t standin_kind_of(MPSNNFilterNode *node, const char *const *classes, size
     standin_fail("%s is abstract", object_getClassName(node));
 }
 
-/* Nil for the nodes that have no gradient. */
+/* Returns Nil for a node that has no gradient. */
 static Class state_class(mpsnn_family family, uint32_t kind) {
     switch (family) {
     case MPSNN_FAMILY_CONVOLUTION:
@@ -99,7 +99,7 @@ GENERATED_MPSNNFilterNode;
 }
 
 - (void)dealloc {
-    /* A graph's private clone shares these nodes, and is not their maker. */
+    /* A graph's clone shares the result nodes of the original, but is not their producer. */
     if (_resultImage->_origin.filter == self) {
         _resultImage->_origin = (StandInOrigin){.isFreed = YES};
         if (_resultState)

@@ -1,3 +1,4 @@
+/* The binary arithmetic nodes and their gradients. */
 #import "nodes/nodes.h"
 
 static const char *const forwardClasses[] = {[MPSNN_ARITHMETIC_ADD] = "MPSNNAdditionNode",
@@ -56,7 +57,8 @@ GENERATED_MPSNNBinaryArithmeticNode;
     return [self derivedGradients:gradients];
 }
 
-/* Apple's slip: the scales stay behind. A product's gradient reads the other factor (graph question 16). */
+/* Models a bug in Apple's framework: the gradient node does not inherit the scales. The gradient of a
+ * multiplication is assumed to read the other operand. */
 - (MPSNNGradientFilterNode *)newGradientWithSource:(MPSNNImageNode *)gradient operand:(uint32_t)operand {
     uint32_t read = _op.kind == MPSNN_ARITHMETIC_MULTIPLY ? !operand : operand;
     MPSNNArithmeticGradientNode *node = [(MPSNNArithmeticGradientNode *)[self.gradientClass alloc]
@@ -122,7 +124,7 @@ GENERATED_MPSNNArithmeticGradientNode;
     return self;
 }
 
-/* What is repeated comes with the state, so its own strides are only checked. */
+/* The state says which axes are broadcast, so the node's own strides are only checked. */
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
     strides(_secondaryStrideInPixelsX, _secondaryStrideInPixelsY, _secondaryStrideInFeatureChannels);
     _op.parameters = forward->_op.parameters;

@@ -1,7 +1,7 @@
-/* The walk that builds a backward pass. */
+/* Builds the backward pass for -trainingGraphWithSourceGradient:nodeHandler:. */
 #import "nodes/nodes.h"
 
-/* The node that the walk comes to through an image. Nil where it ends. */
+/* Returns the node that the backward pass reaches through this image, or nil if the pass stops here. */
 static MPSNNFilterNode *producer_to_differentiate(MPSNNImageNode *image) {
     MPSNNFilterNode *producer = image.stopGradient ? nil : standin_producer(image->_origin);
     return producer && producer->_sources.firstObject.stopGradient && standin_switch("graph-25") ? nil

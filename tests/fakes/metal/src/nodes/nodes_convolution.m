@@ -1,3 +1,4 @@
+/* The convolution, fully connected, transposed and binary convolution nodes, and their gradients. */
 #import "nodes/nodes.h"
 
 static const char *const gradientClasses[] = {
@@ -135,7 +136,7 @@ GENERATED_MPSCNNConvolutionGradientNode;
                            sourceImage:(MPSNNImageNode *)source
                                  state:(MPSNNStateNode *)state
                                weights:(id<MPSCNNConvolutionDataSource>)weights {
-    uint32_t kind = MPSNN_CONVOLUTION_TRANSPOSE; /* the subclasses come last */
+    uint32_t kind = MPSNN_CONVOLUTION_TRANSPOSE; /* search backwards, so that subclasses match first */
     while (![self isKindOfClass:objc_getClass(gradientClasses[kind])])
         kind--;
     self = [self initWithSourceGradient:gradient sourceImage:source state:state

@@ -1,3 +1,4 @@
+/* The dropout node and its gradient. */
 #import "nodes/nodes.h"
 
 #include <sys/random.h>
@@ -21,7 +22,7 @@ GENERATED_MPSCNNDropoutNode;
 - (instancetype)initWithSource:(MPSNNImageNode *)source keepProbability:(float)keep {
     uint32_t seed;
     REQUIRE(getentropy(&seed, sizeof seed) == 0, "there is no source of random seeds");
-    /* Apple's slip. */
+    /* Models a bug in Apple's framework: this initializer ignores its probability. */
     if (!standin_switch("graph-8"))
         keep = defaultKeepProbability;
     return [self initWithSource:source keepProbability:keep seed:seed

@@ -1,7 +1,7 @@
 /* The losses whose labels and results are ordinary images, and their gradients. */
 #import "nodes/nodes.h"
 
-/* Both classes show a descriptor's values in properties of the same names. */
+/* Copies a descriptor's values into the properties of the same names, which both classes have. */
 #define TAKE_LOSS(descriptor)                                                                                \
     _op.parameters.loss = standin_loss(descriptor);                                                          \
     _lossType = descriptor.lossType;                                                                         \

@@ -16,7 +16,8 @@ DIFFERENTIATED_BY(MPSNNConcatenationGradientNode);
 
 GENERATED_MPSNNConcatenationGradientNode;
 
-/* An image that is concatenated twice is taken for the first, unless the forward node makes the gradients. */
+/* If an image is concatenated twice, this initializer picks its first position. Gradient nodes that the
+ * forward node makes have the right position. */
 - (instancetype)initWithSourceGradient:(MPSNNImageNode *)gradient
                            sourceImage:(MPSNNImageNode *)source
                          gradientState:(MPSNNGradientStateNode *)state {

@@ -1,7 +1,7 @@
-/* The normalizations over a window, which have no weights. */
+/* The local normalization nodes (cross-channel, spatial and local contrast), and their gradients. */
 #import "nodes/nodes.h"
 
-static const NSUInteger defaultSize = 5; /* graph question 12 */
+static const NSUInteger defaultSize = 5; /* assumed, since Apple documents no default */
 static const mpsnn_local_normalization responseDefaults = {.alpha = 1, .beta = 5, .delta = 1};
 static const mpsnn_local_normalization contrastDefaults = {
     .alpha = 1, .beta = 0.5f, .delta = 1.f / 1024, .p0 = 1, .ps = 1};
@@ -16,7 +16,7 @@ static void set_parameters(MPSNNFilterNode *node, mpsnn_local_normalization loca
     node->_op.parameters.local = local;
 }
 
-/* For the nodes that have these properties. */
+/* These copy between any two nodes or structs that have the named fields. */
 #define COPY_COEFFICIENTS(to, from)                                                                          \
     ((to).alpha = (from).alpha, (to).beta = (from).beta, (to).delta = (from).delta)
 #define COPY_CONTRAST_COEFFICIENTS(to, from)                                                                 \
@@ -77,7 +77,7 @@ GENERATED_MPSCNNCrossChannelNormalizationGradientNode;
                                    kind:MPSNN_LOCAL_CROSS_CHANNEL];
 }
 
-/* It has no properties for the terms, so they can only come with the state. */
+/* This class has no alpha, beta or delta properties, so those values can only come from the state. */
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
     mpsnn_local_normalization local = forward->_op.parameters.local;
     local.kernel_width = local.kernel_height = _kernelSize;

@@ -1,7 +1,7 @@
 /* The nodes at the end of a network: the two softmaxes, and the losses that read labels from a state. */
 #import "nodes/nodes.h"
 
-/* A forward class and its gradient class, which reads the forward result. */
+/* Defines a softmax class and its gradient class. The gradient reads the forward result. */
 // clang-format off
 #define SOFT_MAX_NODES(Name, KIND) \
     @implementation Name##Node \
@@ -50,7 +50,7 @@ static mpsnn_loss settings_of(MPSCNNLossDescriptor *descriptor) {
     return loss;
 }
 
-/* With the softmax slope that MPSCNNLoss.h gives. */
+/* Asks the engine for the softmax gradient that MPSCNNLoss.h documents: weight * (softmax - label). */
 mpsnn_loss standin_loss(MPSCNNLossDescriptor *descriptor) {
     mpsnn_loss loss = settings_of(descriptor);
     loss.given = standin_switch("graph-21") ? 0 : MPSNN_ASSUMES_NORMALIZED_LABELS;

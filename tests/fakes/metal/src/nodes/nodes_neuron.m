@@ -1,3 +1,4 @@
+/* The neuron (activation) nodes and their gradient. */
 #import "nodes/nodes.h"
 
 static void take_neuron(MPSNNFilterNode *node, mpsnn_neuron neuron) {
@@ -39,7 +40,7 @@ GENERATED_MPSCNNNeuronNode;
 
 + (instancetype)nodeWithSource:(MPSNNImageNode *)source descriptor:(MPSNNNeuronDescriptor *)descriptor {
     mpsnn_neuron neuron = standin_neuron(descriptor);
-    /* Apple's slip. */
+    /* Models a bug in Apple's framework: a GeLU descriptor makes a logarithm node. */
     if (neuron.type == MPSCNNNeuronTypeGeLU && !standin_switch("graph-8"))
         neuron.type = MPSCNNNeuronTypeLogarithm;
     return [[[class_for(neuron.type) alloc] initWithSource:source neuron:neuron] autorelease];
@@ -54,7 +55,8 @@ GENERATED_MPSCNNNeuronNode;
 
 @end
 
-/* A class with the defaults A, B and C, of which its longer initializer takes as many as `Form` says. */
+/* Defines a neuron class with the defaults A, B and C. `Form` says how many of them its longer initializer
+ * takes. */
 // clang-format off
 #define NEURON_NODE(Name, Form, A, B, C) \
     @implementation MPSCNNNeuron##Name##Node \

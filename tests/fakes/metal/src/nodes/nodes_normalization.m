@@ -1,7 +1,7 @@
-/* The normalizations that have a data source. */
+/* The batch, instance and group normalization nodes, and their gradients. */
 #import "nodes/nodes.h"
 
-/* A forward class, with any further methods, and its gradient class. */
+/* Defines a forward class, with any further methods, and its gradient class. */
 // clang-format off
 #define NORMALIZATION_NODES(Name, KIND, ...) \
     @implementation MPSCNN##Name##NormalizationNode \
@@ -33,7 +33,8 @@
     } \
     @end
 
-/* Apple's slip: it does not matter whether the state's consumer is in this graph. */
+/* Resolves the Automatic flags. Models a bug in Apple's framework: any reader of the state counts, even a
+ * node in another graph. */
 static uint32_t resolve(MPSCNNBatchNormalizationFlags flags, MPSNNStateNode *state) {
     REQUIRE(flags < MPSCNNBatchNormalizationFlagsCalculateStatisticsMask, "there are no flags %lu", flags);
     if (flags != MPSCNNBatchNormalizationFlagsCalculateStatisticsAutomatic)

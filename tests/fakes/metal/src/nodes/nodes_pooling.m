@@ -1,3 +1,4 @@
+/* The pooling nodes and their gradients. */
 #import "nodes/nodes.h"
 
 static const char *const forwardClasses[] = {[MPSNN_POOLING_MAX] = "MPSCNNPoolingMaxNode",

@@ -129,7 +129,7 @@ GENERATED_MPSNNGramMatrixCalculationGradientNode;
     return self;
 }
 
-/* The header of its kernel says that the state's alpha replaces its own. */
+/* According to Apple's header for the gradient kernel, the state's alpha replaces the gradient's own. */
 - (void)completeWithForward:(MPSNNFilterNode *)forward {
     _op.parameters = forward->_op.parameters;
     _op.has_callback = forward->_op.has_callback;

@@ -6,7 +6,7 @@ static mpsnn_upsampling upsampling(NSUInteger x, NSUInteger y, BOOL alignsCorner
     return (mpsnn_upsampling){x, y, alignsCorners};
 }
 
-/* A gradient class, and the method by which its forward class makes one. */
+/* These define a gradient class, and the method by which the forward class makes its gradient node. */
 // clang-format off
 #define UPSAMPLING_GRADIENT_NODE(Name, KIND) \
     @implementation MPSCNNUpsampling##Name##GradientNode \

@@ -1,4 +1,4 @@
-/* What the two recurrent layers share. */
+/* Declares what the recurrent inference layer and the recurrent training layer share. */
 #pragma once
 
 #import "data_source.h"
@@ -17,14 +17,14 @@ enum { MATRIX_IDS = MPSRNNMatrixIdGRUOutputGateBiasTerms + 1 };
 + (instancetype)cellFrom:(const MPSRNNDescriptor *)descriptor;
 @end
 
-/* Where the values of one matrix id lie in a set of weights. */
+/* Where the values of one matrix id lie in a weight list. */
 typedef struct {
     mpsnn_cell_part values;
     NSUInteger matrix, row, column;
 } StandInWeightLocation;
 
-/* The matrices of a training layer's sets. It is unlike the engine's on purpose, so that a client that relies
- * on either is found out. */
+/* The layout of a training layer's weight lists. It differs from the engine's on purpose, so that tests catch
+ * a client that relies on either layout. */
 @interface StandInWeightLayout : StandInObject {
     StandInCell *_cell;
     StandInWeightLocation _locations[MATRIX_IDS];
@@ -32,14 +32,16 @@ typedef struct {
     NSUInteger _count;
 }
 + (instancetype)layoutOf:(StandInCell *)cell;
-/* A type of 0 gives those of the weights. With a command buffer, the matrices are temporary garbage. */
+/* Makes a weight list. A `type` of 0 means the weights' own types. With a command buffer, the matrices are
+ * temporary and are not cleared. */
 - (NSArray<MPSMatrix *> *)weightListOn:(id<MTLDevice>)device
                                   type:(MPSDataType)type
                          commandBuffer:(id<MTLCommandBuffer>)commandBuffer;
-/* Gives a new set the values of the data sources. */
+/* Copies the data sources' values into a new weight list. */
 - (void)fill:(NSArray<MPSMatrix *> *)weightList;
 - (StandInWeightLocation)locationOf:(MPSRNNMatrixId)matrixId in:(NSArray<MPSMatrix *> *)weightList;
-/* Checks a set, writes the window of each id that is present, in ascending order, and counts them. */
+/* Checks a weight list, writes a view for each matrix id that is present, in ascending order, and returns the
+ * number of views. */
 - (size_t)view:(NSArray<MPSMatrix *> *)weightList
     asGradients:(BOOL)isGradients
            into:(mpsnn_matrix_view *)views
@@ -61,14 +63,15 @@ typedef struct {
 
 #pragma GCC visibility push(hidden)
 
-/* Autoreleased views of a sequence whose rows never grow. */
+/* Returns autoreleased views of a sequence. No step may have more rows than the step before. */
 const mpsnn_matrix_view *standin_source_views(StandInSequence sequence, NSUInteger columns,
                                               StandInCommandBuffer *commands);
-/* The same for a sequence with the rows of the encoding's sources. Null if the array is nil. */
+/* Does the same for a sequence that must have as many rows as the encoding's sources. Returns null for a nil
+ * array. */
 const mpsnn_matrix_view *standin_matching_views(StandInSequence sequence, NSUInteger columns,
                                                 const mpsnn_rnn_encoding *encoding,
                                                 StandInCommandBuffer *commands);
-/* One read for each entry. */
+/* Counts one read for each entry, so a matrix that is listed twice is read twice. */
 void standin_count_entries(NSArray<MPSMatrix *> *matrices);
 /* Completes the encoding with the recurrent states, and gives it to the engine. */
 void standin_run_layer(MPSKernel *layer, NSUInteger depth, mpsnn_rnn_encoding encoding, StandInCarry carry,

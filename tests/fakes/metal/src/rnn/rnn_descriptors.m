@@ -1,3 +1,4 @@
+/* The descriptors of the single-gate, GRU and LSTM cells, and the loading of their data sources. */
 #import "rnn/rnn.h"
 
 typedef id<MPSCNNConvolutionDataSource> Source;

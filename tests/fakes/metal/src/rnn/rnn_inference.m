@@ -1,3 +1,4 @@
+/* MPSRNNMatrixInferenceLayer. */
 #import "rnn/rnn.h"
 
 enum { EITHER_DIRECTION = -1 };
@@ -34,7 +35,7 @@ GENERATED_MPSRNNMatrixInferenceLayer;
     return self;
 }
 
-/* What comes out of the layers of one direction. */
+/* Checks that the layers of one direction fit together, and returns the last layer's width. */
 - (NSUInteger)widthOfChain:(NSInteger)direction {
     NSUInteger width = 0;
     for (StandInCell *cell in _cells) {

@@ -8,7 +8,8 @@ static mpsnn_matrix_view *views_of(StandInSequence sequence, NSUInteger steps, N
     for (NSUInteger t = 0; t < steps; t++) {
         MPSMatrix *matrix = [sequence.matrices objectAtIndex:t];
         REQUIRE(matrix.dataType == MPSDataTypeFloat32, "the matrix of step %lu is not Float32", t);
-        /* Apple only reports a wrong width, but would run past the end of a narrow matrix. */
+        /* Apple's layer is assumed only to warn of a wrong width. With a narrow matrix it would then run past
+         * the end. */
         REQUIRE(matrix.columns == columns || (matrix.columns > columns && !standin_switch("recurrent-20")),
                 "the matrix of step %lu has %lu columns in place of %lu", t, matrix.columns, columns);
         if (matrix.columns > columns)

@@ -1,3 +1,4 @@
+/* MPSRNNMatrixTrainingLayer and its training states. */
 #import "rnn/rnn.h"
 
 @implementation MPSRNNMatrixTrainingState
@@ -34,7 +35,8 @@ static void check_one_stride(const mpsnn_matrix_view *views, NSUInteger steps) {
                 "step %lu of a gradient pass has other rowBytes than the first", t);
 }
 
-/* The same buffer without the matrix's offset, and with each row as wide as its stride if `isPadded`. */
+/* Returns a matrix over the same buffer with an offset of 0. If `isPadded`, its rows include their
+ * padding. */
 static MPSMatrix *from_start(MPSMatrix *matrix, BOOL isPadded) {
     MPSMatrix *clone = [[ALLOC(MPSMatrix) init] autorelease];
     clone->_data = [matrix.data retain];
@@ -74,7 +76,7 @@ GENERATED_MPSRNNMatrixTrainingLayer;
     return self;
 }
 
-/* Apple's slip: the copy of a gated cell has no layout. */
+/* Models a bug in Apple's framework: a copy of a GRU or LSTM layer loses its weight layout. */
 - (instancetype)copyWithZone:(NSZone *)zone device:(id<MTLDevice>)device {
     MPSRNNMatrixTrainingLayer *copy = [super copyWithZone:zone device:device];
     if (_cell && _cell->_values.settings.cell != MPSNN_CELL_SINGLE_GATE && !standin_switch("recurrent-7"))
@@ -82,7 +84,8 @@ GENERATED_MPSRNNMatrixTrainingLayer;
     return copy;
 }
 
-/* Nor has a decoded layer of any kind. This one keeps too little to encode anything. */
+/* A decoded layer of any kind loses its weight layout too, so this archive keeps too little to encode
+ * with. */
 - (void)encodeWithCoder:(NSCoder *)coder {
     [coder encodeInt64:_inputFeatureChannels forKey:@"inputs"];
     [coder encodeInt64:_outputFeatureChannels forKey:@"outputs"];
@@ -114,7 +117,7 @@ GENERATED_MPSRNNMatrixTrainingLayer;
     [self appendWeightListTo:matrices type:type commandBuffer:nil];
 }
 
-/* Apple's slip: nothing clears them. */
+/* Models a bug in Apple's framework: the matrices are not cleared. */
 - (void)createTemporaryWeightGradientMatrices:(NSMutableArray<MPSMatrix *> *)matrices
                                      dataType:(MPSDataType)type
                                 commandBuffer:(id<MTLCommandBuffer>)commandBuffer {
@@ -148,8 +151,8 @@ GENERATED_MPSRNNMatrixTrainingLayer;
     REQUIRE(_cell->_values.settings.cell != MPSNN_CELL_SINGLE_GATE || !isAtStart ||
                 (plain.rows == packed.rows && plain.columns == packed.columns),
             "the copy of a single gate's weights needs a matrix of their shape");
-    /* Apple's slips: a wide matrix reaches into the next gate's biases, equal strides take the padding
-     * along, and neither matrix's own offset counts. */
+    /* Models three bugs in Apple's framework. A wide matrix reaches into the next gate's biases. If the row
+     * strides are equal, the padding is copied too. The offsets of both matrices are ignored. */
     BOOL takesPadding = plain.rowBytes == packed.rowBytes && at.y == 0 && location.column == 0;
     MPSMatrix *ours = from_start(packed, takesPadding), *theirs = from_start(plain, takesPadding);
     MPSMatrixCopy *copy =
@@ -217,7 +220,7 @@ GENERATED_MPSRNNMatrixTrainingLayer;
                                        weights:weights];
 }
 
-/* No matrix of a set holds both these and other weights. */
+/* Clears whole matrices, which is safe because recurrent weights never share a matrix with other weights. */
 - (void)clearRecurrentWeightsOf:(NSArray<MPSMatrix *> *)weightList on:(StandInCommandBuffer *)commands {
     const mpsnn_rnn_cell *cell = &_cell->_values;
     for (size_t gate = 0; gate < mpsnn_gate_count(cell->settings.cell); gate++) {
@@ -229,7 +232,7 @@ GENERATED_MPSRNNMatrixTrainingLayer;
     }
 }
 
-/* They are read from the start of the array, whatever follows them. */
+/* Uses the first `steps` states of the array, and ignores the rest. */
 - (void **)use:(NSArray<MPSRNNMatrixTrainingState *> *)states
            for:(const mpsnn_rnn_encoding *)encoding
             on:(StandInCommandBuffer *)commands {
@@ -293,7 +296,8 @@ GENERATED_MPSRNNMatrixTrainingLayer;
         standin_switch("recurrent-11"))
         [self clearRecurrentWeightsOf:weightGradients on:commands];
 
-    /* Apple's slip: after an even number of steps, a lone state does not hold the cell's gradient. */
+    /* Models a bug in Apple's framework: after an even number of steps, the output state lacks the memory
+     * cell's gradient, unless all states are stored. */
     MPSMatrix *cell = [outputStates.lastObject getMemoryCellMatrixForLayerIndex:0];
     if (cell && !_storeAllIntermediateStates && steps % 2 == 0 && !standin_switch("recurrent-12"))
         [standin_buffer(cell.data) fill:NSMakeRange(0, cell.data.length) value:0 on:commands];

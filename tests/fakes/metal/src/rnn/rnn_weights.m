@@ -1,3 +1,4 @@
+/* The layout of a training layer's weight lists. */
 #import "rnn/rnn.h"
 
 static BOOL has_full_peephole(const mpsnn_rnn_cell *cell) {
