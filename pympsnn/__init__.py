@@ -10,7 +10,7 @@ import pkgutil
 # In a checkout the native libraries lie in a build folder or in site-packages, not beside this file.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from . import _moved_modules  # noqa: F401 (imported for its effect on sys.modules)
+from . import _moved_modules, _notebook  # noqa: F401 (imported for their side effects)
 from ._exports import *  # noqa: F403
 from ._exports import __all__ as __all__
 

@@ -24,8 +24,8 @@ NATIVE_ORDERS = [
 INCLUDE_PATHS = [*CONTRACT, "shim/core", "shim/metal", "engine", "engine/cuda/native"]
 PYTHON_ORDER = [
     *("errors", "enums", "structs", "_mpsnn", "_ffi", "_io", "_metal", "_core", "_nn", "optimizer_base", "optimizers"),
-    *("_matrix", "_nodes", "_kernels", "_graph", "_rnn", "_moved_modules", "capi", "profiling", "_exports", "__init__"),
-    *("checkpoint", "layers", "pytorch", "debug", "diagnostics", "examples", "__main__"),
+    *("_matrix", "_nodes", "_kernels", "_graph", "_rnn", "_moved_modules", "capi", "profiling", "_exports"),
+    *("checkpoint", "layers", "pytorch", "debug", "_notebook", "__init__", "diagnostics", "examples", "__main__"),
 ]
 
 

@@ -174,16 +174,6 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         own: dict[str, object] = {"nodes": len(self._origin[0])} if self._origin else {}
         return own | {"source_image_handles": self.source_image_handles} | super()._repr_values()
 
-    def _repr_svg_(self) -> str | None:
-        from ..debug import _inline
-
-        return _inline.svg(self)
-
-    def _repr_html_(self) -> str | None:
-        from ..debug import _inline
-
-        return _inline.html(self)
-
     @property
     def source_image_handles(self) -> list[Any]:
         """The handle of each input, or None, in the order that an encode takes them. Mirrors ``sourceImageHandles``."""

@@ -15,7 +15,7 @@ from ._layout import BOX_HEIGHT, Arrow, Box, goes_up, lay_out
 from ._network import Network, Step
 from ._shapes import Form, Shaped, forms_of
 from ._summary import Row, summarize
-from ._text import crossed, printable, width
+from ._text import as_text, crossed, printable, width
 
 _FONT = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 _SIZE, _SMALL_SIZE = 12, 11
@@ -148,3 +148,10 @@ def picture(graph: MPSNNGraph, source_images: Sequence[Shaped] | None = None, *,
     """
     network = Network("debug.picture", graph)
     return draw(network, forms_of(network, source_images), backward=boolean(network.where, "backward", backward))
+
+
+def picture_with_summary(graph: MPSNNGraph) -> str:
+    """The HTML that a notebook shows for a graph: the picture, below a collapsed summary."""
+    network = Network("MPSNNGraph", graph)
+    table, drawing = summarize(network, {})._repr_html_(), draw(network, {}, backward=True).svg
+    return as_text(f'<details><summary>summary</summary>{table}</details><div style="overflow:auto">{drawing}</div>')

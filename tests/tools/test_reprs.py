@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -109,3 +111,14 @@ def test_a_handle_or_a_label_cannot_run_away():
     node.handle = [node]
     assert repr(node) == "<MPSNNImageNode handle=[...]>"
     assert len(repr(assign(times(image("x" * 10**6), 2), label="y" * 10**6).result_image)) < 300
+
+
+def test_a_graph_draws_itself_after_importing_only_the_package():
+    script = """
+import sys
+import pympsnn as mps
+graph = mps.MPSNNGraph(mps.MTLCreateSystemDefaultDevice(), mps.MPSCNNSoftMaxNode(mps.MPSNNImageNode()).result_image)
+assert "pympsnn.debug" not in sys.modules
+assert "SoftMax" in graph._repr_svg_() and graph._repr_svg_() in graph._repr_html_()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
