@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from typing import Any, NamedTuple
 
 _NEW_PATHS = {
     "allocators": "_core.allocators",
@@ -21,5 +22,15 @@ _NEW_PATHS = {
     "yolo": "_nn.yolo",
 }
 
+
+class Slot(NamedTuple):
+    """How the first release pickled each array of a frozen layer. `read()` returns the array."""
+
+    form: str
+    read: Any
+    write: Any
+
+
+sys.modules["pympsnn._slots"] = sys.modules[__name__]
 for _old, _new in _NEW_PATHS.items():
     sys.modules[f"pympsnn.{_old}"] = importlib.import_module(f"pympsnn.{_new}")

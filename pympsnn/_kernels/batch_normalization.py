@@ -12,6 +12,7 @@ from .._metal.device import MTLDevice
 from .._nn.neuron import MPSNNNeuronDescriptor
 from .._nn.normalization import MPSCNNBatchNormalizationState, MPSCNNNormalizationMeanAndVarianceState
 from .._nn.normalization_source import MPSCNNBatchNormalizationDataSource
+from .._nn.source_bridge import AnyLayer
 from .encoding import Images
 from .gradient import MPSCNNGradientKernel
 from .normalization import NormalizationKernel
@@ -39,7 +40,7 @@ class MPSCNNBatchNormalization(NormalizationKernel):
     def __init__(
         self,
         device: MTLDevice,
-        data_source: MPSCNNBatchNormalizationDataSource,
+        data_source: MPSCNNBatchNormalizationDataSource | AnyLayer,
         fused_neuron_descriptor: MPSNNNeuronDescriptor | None = None,
     ) -> None:
         """It loads the values now. Mirrors ``initWithDevice:dataSource:``, also with ``fusedNeuronDescriptor:``."""

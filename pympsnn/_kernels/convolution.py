@@ -9,7 +9,7 @@ from .._metal.device import MTLDevice
 from .._nn.convolution import MPSCNNConvolutionDescriptor, MPSCNNConvolutionGradientStateBatch
 from .._nn.data_source import MPSCNNConvolutionDataSource, bridge_to, fill_weights
 from .._nn.neuron import MPSNNNeuronDescriptor, descriptor_of
-from .._nn.source_bridge import NativeSource
+from .._nn.source_bridge import AnyLayer, NativeSource
 from .._nodes.convolution import binary_settings
 from ..enums import (
     MPSCNNBinaryConvolutionFlags,
@@ -36,7 +36,7 @@ class MPSCNNConvolution(ForwardConvolution, MPSCNNKernel):
     channel_multiplier = Property(int, "The outputs for each input of a depthwise layer, which is 1; else 0.")
 
     @overload
-    def __init__(self, device: MTLDevice, weights: MPSCNNConvolutionDataSource) -> None: ...
+    def __init__(self, device: MTLDevice, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None: ...
     @overload
     def __init__(
         self,
@@ -117,7 +117,7 @@ class MPSCNNBinaryConvolution(KernelWithWeights, MPSCNNKernel):
     def __init__(
         self,
         device: MTLDevice,
-        convolution_data: MPSCNNConvolutionDataSource,
+        convolution_data: MPSCNNConvolutionDataSource | AnyLayer,
         scale_value: float = 1.0,
         type: MPSCNNBinaryConvolutionType = MPSCNNBinaryConvolutionType.BINARY_WEIGHTS,
         flags: MPSCNNBinaryConvolutionFlags = MPSCNNBinaryConvolutionFlags.NONE,
@@ -126,7 +126,7 @@ class MPSCNNBinaryConvolution(KernelWithWeights, MPSCNNKernel):
     def __init__(
         self,
         device: MTLDevice,
-        convolution_data: MPSCNNConvolutionDataSource,
+        convolution_data: MPSCNNConvolutionDataSource | AnyLayer,
         output_bias_terms: Bytes | None = None,
         output_scale_terms: Bytes | None = None,
         input_bias_terms: Bytes | None = None,
@@ -135,7 +135,11 @@ class MPSCNNBinaryConvolution(KernelWithWeights, MPSCNNKernel):
         flags: MPSCNNBinaryConvolutionFlags = MPSCNNBinaryConvolutionFlags.NONE,
     ) -> None: ...
     def __init__(
-        self, device: MTLDevice, convolution_data: MPSCNNConvolutionDataSource, *args: object, **kwargs: object
+        self,
+        device: MTLDevice,
+        convolution_data: MPSCNNConvolutionDataSource | AnyLayer,
+        *args: object,
+        **kwargs: object,
     ) -> None:
         """Give one scale, or float32 terms for each channel, which also replace the data source's biases.
 

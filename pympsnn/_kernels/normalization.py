@@ -16,6 +16,7 @@ from .._nn.normalization_source import (
     MPSCNNInstanceNormalizationDataSource,
     normalization_bridge_to,
 )
+from .._nn.source_bridge import AnyLayer
 from .gradient import MPSCNNGradientKernel
 from .unary import MPSCNNKernel
 from .weights import KernelWithWeights, SourceProperty
@@ -51,7 +52,7 @@ class MPSCNNInstanceNormalization(NormalizationKernel):
 
     data_source: Property[MPSCNNInstanceNormalizationDataSource | None] = SourceProperty()
 
-    def __init__(self, device: MTLDevice, data_source: MPSCNNInstanceNormalizationDataSource) -> None:
+    def __init__(self, device: MTLDevice, data_source: MPSCNNInstanceNormalizationDataSource | AnyLayer) -> None:
         """It loads the values now. Mirrors ``initWithDevice:dataSource:``."""
         self._make_normalization(device, data_source, MPSCNNInstanceNormalizationDataSource)
 
@@ -63,7 +64,7 @@ class MPSCNNGroupNormalization(NormalizationKernel):
 
     data_source: Property[MPSCNNGroupNormalizationDataSource | None] = SourceProperty()
 
-    def __init__(self, device: MTLDevice, data_source: MPSCNNGroupNormalizationDataSource) -> None:
+    def __init__(self, device: MTLDevice, data_source: MPSCNNGroupNormalizationDataSource | AnyLayer) -> None:
         """It loads the values now. Mirrors ``initWithDevice:dataSource:``."""
         self._make_normalization(device, data_source, MPSCNNGroupNormalizationDataSource)
 

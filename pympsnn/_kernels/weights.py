@@ -10,7 +10,7 @@ from .._metal.device import MTLDevice
 from .._nn.convolution import MPSCNNConvolutionWeightsAndBiasesState
 from .._nn.data_source import MPSCNNConvolutionDataSource, bridge_to
 from .._nn.serialize import restore_source, save_source
-from .._nn.source_bridge import NativeSource
+from .._nn.source_bridge import AnyLayer, NativeSource
 from ..enums import MPSDataType, MPSNNConvolutionAccumulatorPrecisionOption
 from ..errors import MPSUnsupportedError
 from .base import ImageKernel
@@ -93,7 +93,7 @@ class ConvolutionBase(KernelWithWeights):
     data_source: Property[MPSCNNConvolutionDataSource | None] = SourceProperty()
     groups = Property(int, "Its independent parts.")
 
-    def __init__(self, device: MTLDevice, weights: MPSCNNConvolutionDataSource) -> None:
+    def __init__(self, device: MTLDevice, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None:
         """It loads the weights now, and keeps its own copy. Mirrors ``initWithDevice:weights:``."""
         bridge = bridge_to(self._name, "weights", weights)
         self._make_kernel(device, weights=bridge._handle)

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from .._ffi.arguments import boolean
 from .._ffi.callbacks import context_of, route_callback
@@ -77,6 +77,16 @@ class SourceBridge(NativeSource):
 
 
 Bridged = TypeVar("Bridged", bound=SourceBridge)
+
+
+class AnyLayer(Protocol):
+    """For type checkers: one of pympsnn.layers whose exact class is unknown, as in a dict of mixed layers.
+
+    It is accepted in place of any data source, and its class is checked at run time.
+    """
+
+    def numpy(self) -> dict[str, Any]: ...
+    def __getattr__(self, name: str) -> Any: ...
 
 
 class SharedSource:

@@ -8,6 +8,7 @@ from .._ffi.arguments import Bytes, bind, member, real
 from .._ffi.library import lib
 from .._ffi.object import Property, handle_of, optional_handle
 from .._nn.data_source import ConvolutionBridge, MPSCNNConvolutionDataSource, bridge_to
+from .._nn.source_bridge import AnyLayer
 from ..enums import (
     MPSCNNBinaryConvolutionFlags,
     MPSCNNBinaryConvolutionType,
@@ -52,14 +53,14 @@ class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
         writable=True,
     )
 
-    def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource) -> None:
+    def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None:
         """The weights are read when a graph is made. Mirrors ``initWithSource:weights:``."""
         self._bridge = bridge_to(self._name, "weights", weights)
         self._make_node({"source": source}, weights=self._bridge._handle)
         if self._kind == lib.MPSNN_CONVOLUTION_PLAIN:
             self._take_padding(weights)
 
-    def _take_padding(self, weights: MPSCNNConvolutionDataSource) -> None:
+    def _take_padding(self, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None:
         if weights._default_padding is not None:
             self.padding_policy = weights._default_padding
 
@@ -77,13 +78,13 @@ class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
     """Puts stride - 1 zeros between the pixels, and then correlates. Unlike PyTorch's, its weights are not flipped."""
 
     @overload
-    def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource) -> None: ...
+    def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None: ...
     @overload
     def __init__(
         self,
         source: MPSNNImageNode,
         convolution_gradient_state: MPSCNNConvolutionGradientStateNode | None,
-        weights: MPSCNNConvolutionDataSource,
+        weights: MPSCNNConvolutionDataSource | AnyLayer,
     ) -> None: ...
     def __init__(self, source: MPSNNImageNode, *args: object, **kwargs: object) -> None:
         """Given a convolution's state, its result has the size of that convolution's source.
@@ -106,7 +107,7 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
     def __init__(
         self,
         source: MPSNNImageNode,
-        weights: MPSCNNConvolutionDataSource,
+        weights: MPSCNNConvolutionDataSource | AnyLayer,
         scale_value: float = 1.0,
         type: MPSCNNBinaryConvolutionType = MPSCNNBinaryConvolutionType.BINARY_WEIGHTS,
         flags: MPSCNNBinaryConvolutionFlags = MPSCNNBinaryConvolutionFlags.NONE,
@@ -115,7 +116,7 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
     def __init__(
         self,
         source: MPSNNImageNode,
-        weights: MPSCNNConvolutionDataSource,
+        weights: MPSCNNConvolutionDataSource | AnyLayer,
         output_bias_terms: Bytes | None = None,
         output_scale_terms: Bytes | None = None,
         input_bias_terms: Bytes | None = None,
@@ -124,7 +125,7 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
         flags: MPSCNNBinaryConvolutionFlags = MPSCNNBinaryConvolutionFlags.NONE,
     ) -> None: ...
     def __init__(
-        self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource, *args: object, **kwargs: object
+        self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource | AnyLayer, *args: object, **kwargs: object
     ) -> None:
         """Give one scale, or float32 terms for each channel, which also replace the data source's biases.
 
@@ -149,7 +150,7 @@ class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode)
         source_gradient: MPSNNImageNode,
         source_image: MPSNNImageNode,
         convolution_gradient_state: MPSCNNConvolutionGradientStateNode,
-        weights: MPSCNNConvolutionDataSource | None = None,
+        weights: MPSCNNConvolutionDataSource | AnyLayer | None = None,
     ) -> None:
         """The weights default to the forward node's.
 
@@ -180,7 +181,7 @@ class MPSCNNConvolutionTransposeGradientNode(MPSCNNConvolutionGradientNode):
         source_gradient: MPSNNImageNode,
         source_image: MPSNNImageNode,
         convolution_transpose_gradient_state: MPSCNNConvolutionTransposeGradientStateNode,
-        weights: MPSCNNConvolutionDataSource | None = None,
+        weights: MPSCNNConvolutionDataSource | AnyLayer | None = None,
     ) -> None:
         """The weights default to the forward node's.
 

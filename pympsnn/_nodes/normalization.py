@@ -7,6 +7,7 @@ from .._nn.normalization_source import (
     MPSCNNInstanceNormalizationDataSource,
     normalization_bridge_to,
 )
+from .._nn.source_bridge import AnyLayer
 from ..enums import MPSCNNBatchNormalizationFlags
 from .base import MPSNNFilterNode, MPSNNTrainableNode, PlainGradientNode
 from .data_nodes import MPSNNImageNode
@@ -34,7 +35,7 @@ class MPSCNNBatchNormalizationNode(_Forward):
         writable=True,
     )
 
-    def __init__(self, source: MPSNNImageNode, data_source: MPSCNNBatchNormalizationDataSource) -> None:
+    def __init__(self, source: MPSNNImageNode, data_source: MPSCNNBatchNormalizationDataSource | AnyLayer) -> None:
         """The values are read when a graph is made. Mirrors ``initWithSource:dataSource:``."""
         self._make(source, data_source, MPSCNNBatchNormalizationDataSource)
 
@@ -42,7 +43,7 @@ class MPSCNNBatchNormalizationNode(_Forward):
 class MPSCNNInstanceNormalizationNode(_Forward):
     """Normalizes each channel of each image by its own statistics."""
 
-    def __init__(self, source: MPSNNImageNode, data_source: MPSCNNInstanceNormalizationDataSource) -> None:
+    def __init__(self, source: MPSNNImageNode, data_source: MPSCNNInstanceNormalizationDataSource | AnyLayer) -> None:
         """The values are read when a graph is made. Mirrors ``initWithSource:dataSource:``."""
         self._make(source, data_source, MPSCNNInstanceNormalizationDataSource)
 
@@ -50,7 +51,7 @@ class MPSCNNInstanceNormalizationNode(_Forward):
 class MPSCNNGroupNormalizationNode(_Forward):
     """Normalizes each group of channels of each image by its own statistics."""
 
-    def __init__(self, source: MPSNNImageNode, data_source: MPSCNNGroupNormalizationDataSource) -> None:
+    def __init__(self, source: MPSNNImageNode, data_source: MPSCNNGroupNormalizationDataSource | AnyLayer) -> None:
         """The values are read when a graph is made. Mirrors ``initWithSource:dataSource:``."""
         self._make(source, data_source, MPSCNNGroupNormalizationDataSource)
 

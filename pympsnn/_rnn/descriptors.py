@@ -6,13 +6,14 @@ from typing import Any, ClassVar, Self
 from .._ffi.library import lib
 from .._ffi.members import Descriptor, Field
 from .._nn.data_source import ConvolutionBridge, MPSCNNConvolutionDataSource, bridge_to
+from .._nn.source_bridge import AnyLayer
 from ..enums import MPSCNNNeuronType, MPSRNNSequenceDirection
 from ..errors import MPSTypeError
 
 # The fields of mpsnn_rnn_gate.
 GATE_SOURCES = ("input_weights", "recurrent_weights", "memory_weights")
 
-Source = Field[MPSCNNConvolutionDataSource | None]
+Source = Field[MPSCNNConvolutionDataSource | AnyLayer | None]
 
 
 def _source(doc: str) -> Source:

@@ -21,7 +21,7 @@ def shapes_of(layer: MPSRNNMatrixTrainingLayer) -> dict[MPSRNNMatrixId, tuple[in
     """The shape of each matrix that the layer has, by id. Biases and diagonal peephole weights have one axis."""
     found, count = ffi.new("mpsnn_rnn_matrix_shape[]", lib.MPSNN_RNN_MOST_WEIGHTS), ffi.new("size_t *")
     check(lib.mpsnn_rnn_matrix_shapes(layer._handle, found, len(found), count))
-    shapes = {}
+    shapes: dict[MPSRNNMatrixId, tuple[int, ...]] = {}
     for entry in found[0 : count[0]]:
         matrix_id = MPSRNNMatrixId(entry.matrix_id)
         is_vector = entry.rows == 1 and matrix_id.name.endswith(("BIAS_TERMS", "MEMORY_WEIGHTS"))

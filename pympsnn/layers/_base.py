@@ -5,7 +5,7 @@ import copy
 import types
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +22,8 @@ Floats = NDArray[np.float32]
 State = tuple[dict[str, Any], dict[str, Floats], list[Any]]  # attributes, arrays, and what the optimizer has
 Result = TypeVar("Result")
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+_FIRST_RELEASE_DEFAULTS = {"_trained": (), "_is_affine": True}  # attributes that its pickles lack
 
 
 def as_floats(where: str, name: str, value: object, shape: tuple[int, ...] | None = None) -> Floats:
@@ -71,6 +73,11 @@ class Layer:
     _stepper: Stepper  # only in a layer that has arrays to train
     _rebuilt: ClassVar[tuple[str, ...]]  # the attributes that a copy makes anew
     _shapes: dict[str, tuple[int, ...]]
+
+    if TYPE_CHECKING:
+        # A dict of mixed layers has values of this class, so a type checker must accept the members of any
+        # subclass, and match AnyLayer. Each concrete class declares `__getattr__` as None to be checked in full.
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init__(self) -> None:
         raise MPSTypeError("Layer cannot be made directly; use one of its subclasses")
@@ -143,6 +150,9 @@ class Layer:
         return self._in_one_step(lambda: (attributes, self.numpy(), [slot.read() for slot in slots]))
 
     def __setstate__(self, state: State) -> None:
+        if isinstance(state, dict):  # the first release pickled the attributes of a frozen layer
+            state = _FIRST_RELEASE_DEFAULTS | state, {name: slot.read() for name, slot in state["_slots"].items()}, []
+            del state[0]["_slots"]
         attributes, arrays, optimizer_state = state
         vars(self).update(attributes)
         self._allocate(arrays)

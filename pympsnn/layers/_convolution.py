@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,6 +52,7 @@ def _draw(where: str, rng: np.random.Generator, shape: tuple[int, ...], fan_in: 
 
 
 class _Weighted(SourceLayer, MPSCNNConvolutionDataSource):
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
     _getters = ("weights", "bias_terms")
 
     def _describe(

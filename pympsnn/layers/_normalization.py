@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -82,6 +83,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     A graph that trains it normalizes by the batch's statistics. Any other graph uses the stored ones.
     """
 
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
     _rebuilt = (*_Normalization._rebuilt, "_averagers")
 
     def __init__(
@@ -204,6 +206,8 @@ class _OfEachImage(_Normalization):
 class InstanceNormalization(_OfEachImage, MPSCNNInstanceNormalizationDataSource):
     """Gamma and beta for a normalization of each channel of each image."""
 
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
+
     def __init__(
         self,
         channels: int,
@@ -230,6 +234,8 @@ class InstanceNormalization(_OfEachImage, MPSCNNInstanceNormalizationDataSource)
 
 class GroupNormalization(_OfEachImage, MPSCNNGroupNormalizationDataSource):
     """Gamma and beta for a normalization of each group of channels of each image."""
+
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """A recurrent training layer together with what it is trained with."""
 
 import contextlib
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Recurrent(Layer):
     Its arrays have the names of the matrix ids, in lower case.
     """
 
+    __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
     kernel: MPSRNNMatrixTrainingLayer
     weights: list[MPSMatrix]
     gradients: list[MPSMatrix]

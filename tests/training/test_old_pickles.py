@@ -9,8 +9,10 @@ import pytest
 from support import ROOT
 
 import pympsnn as mps
+from pympsnn import layers, pytorch
 
 VALUES = ROOT / "tests/data/values-old-modules.pickle"  # a dict, written by commit 2410efa
+LAYERS = ROOT / "tests/data/layers-old-attributes.pickle"  # a dict, written by commit 2410efa
 ADAM = ROOT / "tests/data/adam.pickle"  # written by commit ca28324, before the modules moved
 
 
@@ -59,6 +61,34 @@ def test_descriptors_can_be_used(old, device):
     assert mps.MPSCNNYOLOLoss(device, old["yolo"]).anchor_boxes == np.array([1, 2], "f").tobytes()
     assert mps.MPSCNNLossLabels(device, old["loss data"]).labels_image().numpy().ravel().tolist() == [0, 1, 0]
     assert mps.MPSCNNConvolution(device, old["convolution"], np.ones((8, 2, 3, 4), "f")).output_feature_channels == 8
+
+
+@pytest.mark.parametrize("name", ["convolution", "transpose", "depthwise", "dense", "batch", "instance", "group"])
+def test_a_frozen_layer_keeps_its_arrays_and_can_be_used(device, name):
+    layer = pickle.loads(LAYERS.read_bytes())[name]
+    for array in layer.numpy().values():
+        assert array.ravel().tolist() == list(range(1, array.size + 1))
+    assert len(pytorch.state_dict(layer)) == len(layer.numpy())
+    kind = {
+        "transpose": mps.MPSCNNConvolutionTranspose,
+        "batch": mps.MPSCNNBatchNormalization,
+        "instance": mps.MPSCNNInstanceNormalization,
+        "group": mps.MPSCNNGroupNormalization,
+    }.get(name, mps.MPSCNNConvolution)
+    assert kind(device, layer).data_source is layer
+    assert repr(pickle.loads(pickle.dumps(layer))) == repr(layer)
+
+
+def test_layers_cells_and_reports_keep_their_settings(device):
+    old = pickle.loads(LAYERS.read_bytes())
+    convolution = old["convolution"]
+    assert (convolution.label(), convolution.kernel_weights_data_type()) == ("first", mps.MPSDataType.FLOAT16)
+    assert (old["batch"].epsilon(), old["group"].number_of_groups) == (0.5, 2)
+    assert repr(old["padding"]) == "pytorch.padding((1, 2), ceil_mode=True)"
+    assert (old["contents"].values, old["picture"].svg) == ({"epoch": 1}, "<svg/>")
+    adam = mps.MPSNNOptimizerAdam(device)
+    loaded, new = (layers.Recurrent(cell, optimizer=adam) for cell in (old["cell"], layers.cell("lstm", 2, 2, seed=0)))
+    np.testing.assert_equal(loaded.numpy(), new.numpy())
 
 
 @pytest.mark.parametrize("name", ["padding\nMPSNNDefaultPadding", "recurrent.descriptors\nMPSLSTMDescriptor"])
