@@ -1,37 +1,38 @@
 // Devices, queues and command buffers.
-#import "shim.h"
+#import "common.h"
 
 #include <stdio.h>
 
-static mpsnn_device_properties factsOf(id<MTLDevice> device) {
-    mpsnn_device_properties facts = {0};
-    snprintf(facts.name, sizeof facts.name, "%s", device.name.UTF8String);
-    facts.working_set_size = device.recommendedMaxWorkingSetSize;
-    facts.max_buffer_length = device.maxBufferLength;
-    facts.has_unified_memory = device.hasUnifiedMemory;
-    facts.allows_shared_images =
+static mpsnn_device_properties propertiesOf(id<MTLDevice> device) {
+    mpsnn_device_properties properties = {0};
+    snprintf(properties.name, sizeof properties.name, "%s", device.name.UTF8String);
+    properties.working_set_size = device.recommendedMaxWorkingSetSize;
+    properties.max_buffer_length = device.maxBufferLength;
+    properties.has_unified_memory = device.hasUnifiedMemory;
+    properties.allows_shared_images =
         [device supportsFamily:MTLGPUFamilyApple7]; // not Intel's, though it is unified
-    facts.is_low_power = device.isLowPower;
-    facts.is_removable = device.isRemovable;
-    facts.has_separate_copies = true; // Metal asks for the same care where memory is unified
-    facts.is_supported = MPSSupportsMTLDevice(device);
-    facts.looks_virtual = ![device supportsFamily:MTLGPUFamilyMac2] ||
-                          [device.name rangeOfString:@"virtual" options:NSCaseInsensitiveSearch].length > 0;
-    facts.device = PMNHandOver(device);
-    return facts;
+    properties.is_low_power = device.isLowPower;
+    properties.is_removable = device.isRemovable;
+    properties.has_separate_copies = true; // Metal asks for the same care where memory is unified
+    properties.is_supported = MPSSupportsMTLDevice(device);
+    properties.looks_virtual =
+        ![device supportsFamily:MTLGPUFamilyMac2] ||
+        [device.name rangeOfString:@"virtual" options:NSCaseInsensitiveSearch].length > 0;
+    properties.device = PMNRetainForCore(device);
+    return properties;
 }
 
 // Either the default device or the list can be empty while the other is not, so both are asked.
 static mpsnn_status listDevices(mpsnn_device_properties *devices, size_t capacity, size_t *count) {
     return PMNGuard(^{
-        id<MTLDevice> preferred = PMNPooled(MTLCreateSystemDefaultDevice());
-        NSArray<id<MTLDevice>> *all = PMNPooled(MTLCopyAllDevices());
+        id<MTLDevice> preferred = PMNAutorelease(MTLCreateSystemDefaultDevice());
+        NSArray<id<MTLDevice>> *all = PMNAutorelease(MTLCopyAllDevices());
         *count = 0;
         if (preferred && *count < capacity)
-            devices[(*count)++] = factsOf(preferred);
+            devices[(*count)++] = propertiesOf(preferred);
         for (id<MTLDevice> device in all)
             if (*count < capacity && (!preferred || device.registryID != preferred.registryID))
-                devices[(*count)++] = factsOf(device);
+                devices[(*count)++] = propertiesOf(device);
     });
 }
 
@@ -51,8 +52,9 @@ static mpsnn_status setLabel(void *object, const char *label) {
 static mpsnn_status queueCreate(void *handle, uint32_t capacity, void **out) {
     return PMNGuard(^{
         id<MTLDevice> device = handle;
-        id<MTLCommandQueue> queue = PMNPooled([device newCommandQueueWithMaxCommandBufferCount:capacity]);
-        *out = PMNHandOver(PMNMade(queue, "MTLCommandQueue", device));
+        id<MTLCommandQueue> queue =
+            PMNAutorelease([device newCommandQueueWithMaxCommandBufferCount:capacity]);
+        *out = PMNRetainForCore(PMNRequire(queue, "MTLCommandQueue", device));
     });
 }
 
@@ -61,13 +63,13 @@ static mpsnn_status queueCreate(void *handle, uint32_t capacity, void **out) {
 static mpsnn_status commandsCreate(void *handle, void **out) {
     return PMNGuard(^{
         id<MTLCommandQueue> queue = handle;
-        *out = PMNHandOver(PMNMade([queue commandBuffer], "MTLCommandBuffer", queue.device));
+        *out = PMNRetainForCore(PMNRequire([queue commandBuffer], "MTLCommandBuffer", queue.device));
     });
 }
 
 static MPSCommandBuffer *wrapperOf(id<MTLCommandBuffer> commands) {
-    return PMNMade([MPSCommandBuffer commandBufferWithCommandBuffer:commands], "MPSCommandBuffer",
-                   commands.device);
+    return PMNRequire([MPSCommandBuffer commandBufferWithCommandBuffer:commands], "MPSCommandBuffer",
+                      commands.device);
 }
 
 static mpsnn_status commandsPrefetch(void *commands, uint64_t length) {
@@ -76,7 +78,7 @@ static mpsnn_status commandsPrefetch(void *commands, uint64_t length) {
     });
 }
 
-static void report(id<MTLCommandBuffer> commands, mpsnn_completion completion, void *context) {
+static void reportCompletion(id<MTLCommandBuffer> commands, mpsnn_completion completion, void *context) {
     NSError *error = commands.error;
     mpsnn_status outcome = MPSNN_OK;
     const char *message = NULL;
@@ -95,7 +97,7 @@ static mpsnn_status commandsCommit(void *handle, mpsnn_completion completion, vo
         MPSCommandBuffer *wrapper = next ? wrapperOf(commands) : nil;
         [commands addCompletedHandler:^(id<MTLCommandBuffer> finished) {
             PMNGuard(^{
-                report(finished, completion, context);
+                reportCompletion(finished, completion, context);
             });
         }];
         if (!next) {
@@ -103,11 +105,11 @@ static mpsnn_status commandsCommit(void *handle, mpsnn_completion completion, vo
             return;
         }
         [wrapper commitAndContinue];
-        *next = PMNHandOver(wrapper.rootCommandBuffer);
+        *next = PMNRetainForCore(wrapper.rootCommandBuffer);
     });
 }
 
-void PMNAddDevices(mpsnn_backend_table *table) {
+void PMNRegisterDevices(mpsnn_backend_table *table) {
     table->list_devices = listDevices;
     table->allocated_size = allocatedSize;
     table->set_label = setLabel;

@@ -1,21 +1,21 @@
 // What the core holds of a graph. graph.m builds it, and graph_encode.m encodes it.
-#import "imports.h"
-#import "masks.h"
+#import "dropout.h"
+#import "weight_imports.h"
 
-@interface PMNGraph : PMNKeeper {
+@interface PMNGraph : PMNOwner {
 @public
     MPSNNGraph *graph;
-    PMNRun *run;
-    NSArray<id<PMNReloadable>> *layers;
-    PMNImports *imports;
-    NSMutableArray<PMNMasks *> *masks; // their places among the sources follow the core's
+    PMNGraphContext *context;
+    NSArray<id<PMNReloadable>> *dataSources;
+    PMNWeightImports *imports;
+    NSMutableArray<PMNDropoutMasks *> *masks; // their places among the sources follow the core's
     NSArray<MPSNNImageNode *> *results;
     NSData *resultsNeeded;
-    MPSKernelOptions ownOptions; // what Apple's graph chose for itself
+    MPSKernelOptions defaultOptions; // what Apple's graph chose for itself
     NSUInteger sourceCount, outputCount, stateCount;
-    NSUInteger resultPlace;          // NSNotFound if the result is not returned
-    NSMutableIndexSet *allocated;    // the places of the exports whose images the core gives
-    NSMutableIndexSet *sharedStates; // the places of the exported states that serve a whole batch
+    NSUInteger resultIndex;          // NSNotFound if the result is not returned
+    NSMutableIndexSet *givenOutputs; // the places of the exports whose images the core gives
+    NSMutableIndexSet *batchStates;  // the places of the exported states that serve a whole batch
 }
 @end
 

@@ -1,6 +1,6 @@
 // Builds an MPSNNGraph from the core's description.
 #import "graph.h"
-#import "fusion.h"
+#import "neuron_fusion.h"
 #import "nodes/nodes.h"
 #import "scratch.h"
 
@@ -10,58 +10,58 @@
 }
 @end
 
-static PMNPlace *handleFor(NSUInteger place) { return [PMNPlace place:place of:nil]; }
+static PMNHandle *handleFor(NSUInteger index) { return [PMNHandle handleWithIndex:index context:nil]; }
 
-static void makeLayers(PMNGraph *made, id<MTLDevice> device, const mpsnn_graph_description *d,
-                       const uint32_t *fused) {
-    mpsnn_layer_weights *given = PMNZeros(d->layer_count, sizeof *given);
+static void makeDataSources(PMNGraph *wrapper, id<MTLDevice> device, const mpsnn_graph_description *d,
+                            const uint32_t *fused) {
+    mpsnn_layer_weights *given = PMNScratchMemory(d->layer_count, sizeof *given);
     for (uint32_t i = 0; i < d->layer_count; i++)
         given[i] = d->layers[i];
     for (uint32_t i = 0; i < d->op_count; i++)
         if (fused[i] != MPSNN_NO_INDEX)
             given[d->ops[fused[i]].layer].convolution.neuron = d->ops[i].parameters.neuron;
-    NSMutableArray *layers = [NSMutableArray array];
+    NSMutableArray *dataSources = [NSMutableArray array];
     for (uint32_t i = 0; i < d->layer_count; i++)
-        [layers addObject:PMNDataSource(&given[i], device)];
-    made->layers = [made keep:layers as:@"layers"];
+        [dataSources addObject:PMNMakeDataSource(&given[i], device)];
+    wrapper->dataSources = [wrapper keep:dataSources as:@"layers"];
 }
 
-static id layerOf(PMNGraph *made, const mpsnn_graph_description *d, const mpsnn_op *op) {
+static id dataSourceOf(PMNGraph *wrapper, const mpsnn_graph_description *d, const mpsnn_op *op) {
     // A normalization's gradient node has no data source of its own.
     const uint32_t layer =
         op->is_gradient && op->family == MPSNN_FAMILY_NORMALIZATION ? d->ops[op->forward].layer : op->layer;
-    return layer == MPSNN_NO_INDEX ? nil : [made->layers objectAtIndex:layer];
+    return layer == MPSNN_NO_INDEX ? nil : [wrapper->dataSources objectAtIndex:layer];
 }
 
-static void exportState(PMNGraph *made, MPSNNFilterNode *filter, const PMNNodeParts *parts) {
-    MPSNNStateNode *state = PMNMade(filter.resultState, "MPSNNStateNode", parts->device);
-    if (PMNSharesState(parts->op))
-        [made->sharedStates addIndex:made->stateCount];
-    state.handle = handleFor(made->stateCount++);
+static void exportState(PMNGraph *wrapper, MPSNNFilterNode *filter, const PMNNodeSpec *spec) {
+    MPSNNStateNode *state = PMNRequire(filter.resultState, "MPSNNStateNode", spec->device);
+    if (PMNSharesState(spec->op))
+        [wrapper->batchStates addIndex:wrapper->stateCount];
+    state.handle = handleFor(wrapper->stateCount++);
     state.exportFromGraph = YES;
 }
 
-static MPSNNImageNode *sourceAt(NSUInteger place, id<MTLDevice> device) {
-    return PMNMade([MPSNNImageNode nodeWithHandle:handleFor(place)], "MPSNNImageNode", device);
+static MPSNNImageNode *sourceAt(NSUInteger index, id<MTLDevice> device) {
+    return PMNRequire([MPSNNImageNode nodeWithHandle:handleFor(index)], "MPSNNImageNode", device);
 }
 
 // Returns the source that they are given as.
-static MPSNNImageNode *addMasks(PMNGraph *made, id<MTLDevice> device, const mpsnn_op *op, uint32_t index) {
-    PMNMasks *masks = [PMNMasks masksOf:op at:index];
+static MPSNNImageNode *addMasks(PMNGraph *wrapper, id<MTLDevice> device, const mpsnn_op *op, uint32_t index) {
+    PMNDropoutMasks *masks = [PMNDropoutMasks masksOf:op at:index];
     if (op->exports_state)
-        masks->statePlace = made->stateCount++;
-    [made->masks addObject:masks];
-    return sourceAt(made->sourceCount + made->masks.count - 1, device);
+        masks->stateIndex = wrapper->stateCount++;
+    [wrapper->masks addObject:masks];
+    return sourceAt(wrapper->sourceCount + wrapper->masks.count - 1, device);
 }
 
 // Returns the node of each operation, and fills in that of each image.
-static NSArray<MPSNNFilterNode *> *makeNodes(PMNGraph *made, id<MTLDevice> device,
+static NSArray<MPSNNFilterNode *> *makeNodes(PMNGraph *wrapper, id<MTLDevice> device,
                                              const mpsnn_graph_description *d, const uint32_t *fused,
                                              MPSNNImageNode **images) {
-    made->sourceCount = d->source_count;
+    wrapper->sourceCount = d->source_count;
     for (uint32_t i = 0; i < d->source_count; i++)
         images[d->sources[i]] = sourceAt(i, device);
-    NSMutableArray *kept = [made keep:[NSMutableArray array] as:@"nodes"];
+    NSMutableArray *kept = [wrapper keep:[NSMutableArray array] as:@"nodes"];
     NSMutableArray<MPSNNFilterNode *> *filters = [NSMutableArray array];
     for (uint32_t index = 0; index < d->op_count; index++) {
         const mpsnn_op *op = &d->ops[index];
@@ -70,15 +70,15 @@ static NSArray<MPSNNFilterNode *> *makeNodes(PMNGraph *made, id<MTLDevice> devic
             [sources addObject:images[op->sources[i]]];
         const bool hasMasks = op->family == MPSNN_FAMILY_DROPOUT && !op->is_gradient;
         if (hasMasks)
-            [sources addObject:addMasks(made, device, op, index)];
+            [sources addObject:addMasks(wrapper, device, op, index)];
         MPSNNFilterNode *forward = op->forward == MPSNN_NO_INDEX ? nil : [filters objectAtIndex:op->forward];
-        const PMNNodeParts parts = {d,   op, index, device, made->run, sources, forward, layerOf(made, d, op),
-                                    kept};
+        const PMNNodeSpec spec = {
+            d, op, index, device, wrapper->context, sources, forward, dataSourceOf(wrapper, d, op), kept};
         MPSNNFilterNode *filter =
-            fused[index] == MPSNN_NO_INDEX ? PMNNode(&parts) : [filters objectAtIndex:fused[index]];
+            fused[index] == MPSNN_NO_INDEX ? PMNNode(&spec) : [filters objectAtIndex:fused[index]];
         [filters addObject:filter];
         if (op->exports_state && !hasMasks)
-            exportState(made, filter, &parts);
+            exportState(wrapper, filter, &spec);
         // Set even when it is None, since a new node copies the format of its source.
         images[op->result] = filter.resultImage;
         images[op->result].format = (MPSImageFeatureChannelFormat)d->images[op->result].format;
@@ -86,24 +86,24 @@ static NSArray<MPSNNFilterNode *> *makeNodes(PMNGraph *made, id<MTLDevice> devic
     return filters;
 }
 
-static void exportImages(PMNGraph *made, const mpsnn_graph_description *d, MPSNNImageNode **images) {
-    made->outputCount = d->output_count;
-    made->resultPlace = NSNotFound;
+static void exportImages(PMNGraph *wrapper, const mpsnn_graph_description *d, MPSNNImageNode **images) {
+    wrapper->outputCount = d->output_count;
+    wrapper->resultIndex = NSNotFound;
     // Apple may return an unneeded result all the same, and a gap among the handles raises.
     for (uint32_t i = 1; i < d->result_count; i++)
         images[d->results[i]].handle = handleFor(NSNotFound);
-    for (uint32_t place = 0; place < d->output_count; place++) {
-        const uint32_t index = d->outputs[place];
-        if (index == d->results[0]) {
-            made->resultPlace = place;
+    for (uint32_t index = 0; index < d->output_count; index++) {
+        const uint32_t image = d->outputs[index];
+        if (image == d->results[0]) {
+            wrapper->resultIndex = index;
             continue;
         }
-        images[index].handle = handleFor(place);
-        images[index].exportFromGraph = YES;
-        images[index].imageAllocator = PMNDefaultAllocator(d->images[index].is_temporary);
-        if (d->images[index].has_allocator) {
-            images[index].imageAllocator = [PMNAllocator place:place of:made->run];
-            [made->allocated addIndex:place];
+        images[image].handle = handleFor(index);
+        images[image].exportFromGraph = YES;
+        images[image].imageAllocator = PMNDefaultAllocator(d->images[image].is_temporary);
+        if (d->images[image].has_allocator) {
+            images[image].imageAllocator = [PMNAllocator handleWithIndex:index context:wrapper->context];
+            [wrapper->givenOutputs addIndex:index];
         }
     }
 }
@@ -115,7 +115,7 @@ static bool hasUnreadSource(const mpsnn_graph_description *d, const mpsnn_op *op
            op->sources[1] != d->ops[op->forward].sources[0];
 }
 
-static void noteResults(PMNGraph *made, const mpsnn_graph_description *d, MPSNNImageNode **images) {
+static void listResults(PMNGraph *wrapper, const mpsnn_graph_description *d, MPSNNImageNode **images) {
     NSMutableArray<MPSNNImageNode *> *results = [NSMutableArray array];
     NSMutableData *needed = [NSMutableData data];
     for (uint32_t i = 0; i < d->result_count; i++) {
@@ -132,64 +132,66 @@ static void noteResults(PMNGraph *made, const mpsnn_graph_description *d, MPSNNI
         [results addObject:image];
         [needed appendBytes:&(BOOL){image.exportFromGraph} length:sizeof(BOOL)];
     }
-    made->results = [made keep:results as:@"results"];
-    made->resultsNeeded = [made keep:needed as:@"needed"];
+    wrapper->results = [wrapper keep:results as:@"results"];
+    wrapper->resultsNeeded = [wrapper keep:needed as:@"needed"];
 }
 
-static void makeGraph(PMNGraph *made, id<MTLDevice> device) {
-    BOOL *needed = (BOOL *)made->resultsNeeded.bytes;
-    MPSNNGraph *graph = made->results.count == 1 ? [MPSNNGraph graphWithDevice:device
-                                                                   resultImage:[made->results objectAtIndex:0]
-                                                           resultImageIsNeeded:needed[0]]
-                                                 : [MPSNNGraph graphWithDevice:device
-                                                                  resultImages:made->results
-                                                              resultsAreNeeded:needed];
-    PMNMade(graph, "MPSNNGraph", device);
-    if (made->graph.label)
-        graph.label = made->graph.label;
-    made->graph = [made keep:graph as:@"graph"];
-    made->ownOptions = graph.options;
-    [made->imports forgetKernels];
+static void makeGraph(PMNGraph *wrapper, id<MTLDevice> device) {
+    BOOL *needed = (BOOL *)wrapper->resultsNeeded.bytes;
+    MPSNNGraph *graph = wrapper->results.count == 1
+                            ? [MPSNNGraph graphWithDevice:device
+                                              resultImage:[wrapper->results objectAtIndex:0]
+                                      resultImageIsNeeded:needed[0]]
+                            : [MPSNNGraph graphWithDevice:device resultImages:wrapper->results
+                                         resultsAreNeeded:needed];
+    PMNRequire(graph, "MPSNNGraph", device);
+    if (wrapper->graph.label)
+        graph.label = wrapper->graph.label;
+    wrapper->graph = [wrapper keep:graph as:@"graph"];
+    wrapper->defaultOptions = graph.options;
+    [wrapper->imports forgetKernels];
 }
 
 static mpsnn_status graphCreate(void *device, const mpsnn_graph_description *d, void **out) {
     return PMNGuard(^{
-        PMNGraph *made = PMNPooled([PMNGraph new]);
-        made->run = [made keep:PMNPooled([PMNRun new]) as:@"run"];
-        made->allocated = [made keep:[NSMutableIndexSet indexSet] as:@"allocated"];
-        made->sharedStates = [made keep:[NSMutableIndexSet indexSet] as:@"shared states"];
-        made->masks = [made keep:[NSMutableArray array] as:@"masks"];
+        PMNGraph *wrapper = PMNAutorelease([PMNGraph new]);
+        wrapper->context = [wrapper keep:PMNAutorelease([PMNGraphContext new]) as:@"run"];
+        wrapper->givenOutputs = [wrapper keep:[NSMutableIndexSet indexSet] as:@"allocated"];
+        wrapper->batchStates = [wrapper keep:[NSMutableIndexSet indexSet] as:@"shared states"];
+        wrapper->masks = [wrapper keep:[NSMutableArray array] as:@"masks"];
         const uint32_t *fused = PMNFusedNeurons(d);
-        makeLayers(made, device, d, fused);
-        MPSNNImageNode **images = PMNZeros(d->image_count, sizeof(id));
-        NSArray<MPSNNFilterNode *> *nodes = makeNodes(made, device, d, fused, images);
-        exportImages(made, d, images);
-        noteResults(made, d, images);
-        made->imports = [made keep:[PMNImports importsFor:d nodes:nodes layers:made->layers run:made->run]
-                                as:@"imports"];
-        makeGraph(made, device);
-        *out = PMNHandOver(made);
+        makeDataSources(wrapper, device, d, fused);
+        MPSNNImageNode **images = PMNScratchMemory(d->image_count, sizeof(id));
+        NSArray<MPSNNFilterNode *> *nodes = makeNodes(wrapper, device, d, fused, images);
+        exportImages(wrapper, d, images);
+        listResults(wrapper, d, images);
+        wrapper->imports = [wrapper keep:[PMNWeightImports importsFor:d nodes:nodes
+                                                          dataSources:wrapper->dataSources
+                                                              context:wrapper->context]
+                                      as:@"imports"];
+        makeGraph(wrapper, device);
+        *out = PMNRetainForCore(wrapper);
     });
 }
 
 static mpsnn_status graphReload(void *handle, const mpsnn_layer_weights *layers) {
     return PMNGuard(^{
-        PMNGraph *made = handle;
+        PMNGraph *wrapper = handle;
         bool hasNewBits = false;
-        for (NSUInteger i = 0; i < made->layers.count; i++) {
-            id layer = [made->layers objectAtIndex:i];
-            hasNewBits = hasNewBits || (layers[i].bits && ![layer hasValuesOf:&layers[i]]);
-            [layer takeValuesOf:&layers[i]];
+        for (NSUInteger i = 0; i < wrapper->dataSources.count; i++) {
+            id dataSource = [wrapper->dataSources objectAtIndex:i];
+            hasNewBits = hasNewBits || (layers[i].bits && ![dataSource hasValuesOf:&layers[i]]);
+            [dataSource loadValuesFrom:&layers[i]];
         }
         // Apple's binary kernels have no way to reload.
         if (hasNewBits)
-            makeGraph(made, made->graph.device);
+            makeGraph(wrapper, wrapper->graph.device);
         else
-            [made->graph reloadFromDataSources];
+            [wrapper->graph reloadFromDataSources];
     });
 }
 
-void PMNAddGraphs(mpsnn_backend_table *table) {
+void PMNRegisterGraphs(mpsnn_backend_table *table) {
     table->graph_create = graphCreate;
     table->graph_reload = graphReload;
     table->graph_encode = PMNGraphEncode;

@@ -11,149 +11,151 @@ typedef struct {
 static NSArray *batchesFor(NSArray *handles, void *const *objects, NSUInteger batchSize, NSUInteger count,
                            NSArray *more) {
     NSMutableArray *batches = [NSMutableArray array];
-    for (PMNPlace *handle in handles)
-        [batches addObject:handle->place < count
-                               ? [NSArray arrayWithObjects:(const id *)objects + handle->place * batchSize
+    for (PMNHandle *handle in handles)
+        [batches addObject:handle->index < count
+                               ? [NSArray arrayWithObjects:(const id *)objects + handle->index * batchSize
                                                      count:batchSize]
-                               : [more objectAtIndex:handle->place - count]];
+                               : [more objectAtIndex:handle->index - count]];
     return batches.count > 0 ? batches : nil;
 }
 
 // Apple's batches in the core's order. Those that it left out are empty.
-static NSMutableArray<NSArray *> *sorted(NSArray *batches, NSArray *handles, NSUInteger count) {
+static NSMutableArray<NSArray *> *inCoreOrder(NSArray *batches, NSArray *handles, NSUInteger count) {
     NSMutableArray<NSArray *> *list = [NSMutableArray array];
     while (list.count < count)
         [list addObject:[NSArray array]];
     for (NSUInteger i = 0; i < handles.count && i < batches.count; i++) {
-        const NSUInteger place = ((PMNPlace *)[handles objectAtIndex:i])->place;
-        if (place != NSNotFound)
-            [list replaceObjectAtIndex:place withObject:[batches objectAtIndex:i]];
+        const NSUInteger index = ((PMNHandle *)[handles objectAtIndex:i])->index;
+        if (index != NSNotFound)
+            [list replaceObjectAtIndex:index withObject:[batches objectAtIndex:i]];
     }
     return list;
 }
 
-static void requireWhole(PMNGraph *made, NSArray<NSArray *> *batches, const char *what) {
-    const unsigned long due = made->run->encoding->batch_size;
+static void requireFullBatches(PMNGraph *wrapper, NSArray<NSArray *> *batches, const char *noun) {
+    const unsigned long expected = wrapper->context->encoding->batch_size;
     for (NSArray *batch in batches)
-        if (batch.count != due)
+        if (batch.count != expected)
             PMNFail(MPSNN_ERROR_BACKEND, "MPSNNGraph on '%s' returned %lu %s where %lu were due",
-                    made->graph.device.name.UTF8String, (unsigned long)batch.count, what, due);
+                    wrapper->graph.device.name.UTF8String, (unsigned long)batch.count, noun, expected);
 }
 
 // The images that the core gave for an output, or nil if Apple allocates them.
-static MPSImageBatch *givenImages(PMNGraph *made, NSUInteger place) {
-    const mpsnn_graph_encoding *e = made->run->encoding;
-    if (place == made->resultPlace ? !e->result_has_allocator : ![made->allocated containsIndex:place])
+static MPSImageBatch *givenImages(PMNGraph *wrapper, NSUInteger index) {
+    const mpsnn_graph_encoding *e = wrapper->context->encoding;
+    if (index == wrapper->resultIndex ? !e->result_has_allocator
+                                      : ![wrapper->givenOutputs containsIndex:index])
         return nil;
-    return [NSArray arrayWithObjects:(const id *)e->outputs + place * e->batch_size count:e->batch_size];
+    return [NSArray arrayWithObjects:(const id *)e->outputs + index * e->batch_size count:e->batch_size];
 }
 
-static void handOverImages(PMNGraph *made, NSArray<MPSImageBatch *> *outputs) {
-    const mpsnn_graph_encoding *e = made->run->encoding;
-    for (NSUInteger place = 0; place < outputs.count; place++) {
-        MPSImageBatch *given = givenImages(made, place);
-        if (given && ![given isEqualToArray:[outputs objectAtIndex:place]])
+static void returnImages(PMNGraph *wrapper, NSArray<MPSImageBatch *> *outputs) {
+    const mpsnn_graph_encoding *e = wrapper->context->encoding;
+    for (NSUInteger index = 0; index < outputs.count; index++) {
+        MPSImageBatch *given = givenImages(wrapper, index);
+        if (given && ![given isEqualToArray:[outputs objectAtIndex:index]])
             PMNFail(MPSNN_ERROR_BACKEND, "MPSNNGraph on '%s' did not write to the images of an allocator",
-                    made->graph.device.name.UTF8String);
+                    wrapper->graph.device.name.UTF8String);
     }
-    for (NSUInteger place = 0; place < outputs.count; place++) {
-        void **next = e->outputs + place * e->batch_size;
-        for (MPSImage *image in givenImages(made, place) ? nil : [outputs objectAtIndex:place])
-            *next++ = PMNHandOver(PMNPinned(image));
+    for (NSUInteger index = 0; index < outputs.count; index++) {
+        void **next = e->outputs + index * e->batch_size;
+        for (MPSImage *image in givenImages(wrapper, index) ? nil : [outputs objectAtIndex:index])
+            *next++ = PMNRetainForCore(PMNPinned(image));
     }
 }
 
-static void handOverStates(PMNGraph *made, NSArray<MPSStateBatch *> *batches) {
-    const mpsnn_graph_encoding *e = made->run->encoding;
-    for (NSUInteger place = 0; place < batches.count; place++) {
-        const NSUInteger count = [made->sharedStates containsIndex:place] ? 1 : e->batch_size;
+static void returnStates(PMNGraph *wrapper, NSArray<MPSStateBatch *> *batches) {
+    const mpsnn_graph_encoding *e = wrapper->context->encoding;
+    for (NSUInteger index = 0; index < batches.count; index++) {
+        const NSUInteger count = [wrapper->batchStates containsIndex:index] ? 1 : e->batch_size;
         for (NSUInteger i = 0; i < count; i++) {
-            MPSState *state = [[batches objectAtIndex:place] objectAtIndex:i];
-            e->output_states[place * e->batch_size + i] = PMNHandOver(PMNPinnedState(state));
+            MPSState *state = [[batches objectAtIndex:index] objectAtIndex:i];
+            e->output_states[index * e->batch_size + i] = PMNRetainForCore(PMNPinnedState(state));
         }
     }
 }
 
-static void drawMasks(PMNGraph *made, id<MTLCommandBuffer> commands, PMNBatches batches) {
-    for (PMNMasks *masks in made->masks) {
+static void drawMasks(PMNGraph *wrapper, id<MTLCommandBuffer> commands, PMNBatches batches) {
+    for (PMNDropoutMasks *masks in wrapper->masks) {
         NSMutableArray *images = [NSMutableArray array], *states = [NSMutableArray array];
         [batches.masks addObject:images];
         [batches.maskStates addObject:states];
-        [masks draw:made->run->encoding on:commands images:images states:states];
+        [masks draw:wrapper->context->encoding on:commands images:images states:states];
     }
 }
 
-static void encodeGraph(PMNGraph *made, id<MTLCommandBuffer> commands, PMNBatches batches) {
-    const mpsnn_graph_encoding *e = made->run->encoding;
+static void encodeGraph(PMNGraph *wrapper, id<MTLCommandBuffer> commands, PMNBatches batches) {
+    const mpsnn_graph_encoding *e = wrapper->context->encoding;
     NSMutableArray *images = batches.images, *states = batches.states;
-    MPSNNGraph *graph = made->graph;
+    MPSNNGraph *graph = wrapper->graph;
     graph.format = (MPSImageFeatureChannelFormat)e->format;
-    graph.destinationImageAllocator =
-        [made->imports resultAllocator:e->result_has_allocator && made->resultPlace != NSNotFound
-                                           ? [PMNAllocator place:made->resultPlace of:made->run]
-                                           : PMNDefaultAllocator(e->result_is_temporary)];
+    graph.destinationImageAllocator = [wrapper->imports
+        resultAllocator:e->result_has_allocator && wrapper->resultIndex != NSNotFound
+                            ? [PMNAllocator handleWithIndex:wrapper->resultIndex context:wrapper->context]
+                            : PMNDefaultAllocator(e->result_is_temporary)];
     graph.outputStateIsTemporary = e->states_are_temporary;
-    graph.options = made->ownOptions | (MPSKernelOptions)e->options;
+    graph.options = wrapper->defaultOptions | (MPSKernelOptions)e->options;
     NSArray *sources =
-        batchesFor(graph.sourceImageHandles, e->sources, e->batch_size, made->sourceCount, batches.masks);
+        batchesFor(graph.sourceImageHandles, e->sources, e->batch_size, wrapper->sourceCount, batches.masks);
     NSArray *labels =
         batchesFor(graph.sourceStateHandles, e->states, e->batch_size, NSNotFound, [NSArray array]);
     MPSImageBatch *result = [graph encodeBatchToCommandBuffer:commands sourceImages:(NSArray *_Nonnull)sources
                                                  sourceStates:labels
                                            intermediateImages:images
-                                            destinationStates:made->stateCount > 0 ? states : nil];
-    NSMutableArray *outputs = sorted(images, graph.intermediateImageHandles, made->outputCount);
+                                            destinationStates:wrapper->stateCount > 0 ? states : nil];
+    NSMutableArray *outputs = inCoreOrder(images, graph.intermediateImageHandles, wrapper->outputCount);
     if (result)
         [images addObject:result];
-    if (result && made->resultPlace != NSNotFound)
-        [outputs replaceObjectAtIndex:made->resultPlace withObject:result];
-    if (made->run->failure[0])
-        PMNFail(MPSNN_ERROR_BACKEND, "%s", made->run->failure);
-    [made->imports didEncode];
-    if (made->run->isRehearsal)
+    if (result && wrapper->resultIndex != NSNotFound)
+        [outputs replaceObjectAtIndex:wrapper->resultIndex withObject:result];
+    if (wrapper->context->failure[0])
+        PMNFail(MPSNN_ERROR_BACKEND, "%s", wrapper->context->failure);
+    [wrapper->imports didEncode];
+    if (wrapper->context->isDryRun)
         return;
     NSMutableArray *exportedStates =
-        sorted(states, made->stateCount > 0 ? graph.resultStateHandles : nil, made->stateCount);
-    for (NSUInteger i = 0; i < made->masks.count; i++) {
-        const NSUInteger place = [made->masks objectAtIndex:i]->statePlace;
-        if (place != NSNotFound)
-            [exportedStates replaceObjectAtIndex:place withObject:[batches.maskStates objectAtIndex:i]];
+        inCoreOrder(states, wrapper->stateCount > 0 ? graph.resultStateHandles : nil, wrapper->stateCount);
+    for (NSUInteger i = 0; i < wrapper->masks.count; i++) {
+        const NSUInteger index = [wrapper->masks objectAtIndex:i]->stateIndex;
+        if (index != NSNotFound)
+            [exportedStates replaceObjectAtIndex:index withObject:[batches.maskStates objectAtIndex:i]];
     }
-    requireWhole(made, outputs, "images");
-    requireWhole(made, exportedStates, "states");
-    handOverImages(made, outputs);
-    handOverStates(made, exportedStates);
+    requireFullBatches(wrapper, outputs, "images");
+    requireFullBatches(wrapper, exportedStates, "states");
+    returnImages(wrapper, outputs);
+    returnStates(wrapper, exportedStates);
 }
 
 // A temporary that the core never gets must not be released with reads left, and one of its own must outlast
 // whatever count the graph gave it.
-static void settleCounts(PMNGraph *made, NSArray<MPSImageBatch *> *images, NSArray<MPSStateBatch *> *states) {
-    for (NSUInteger place = 0; place < made->outputCount; place++)
-        for (MPSImage *image in givenImages(made, place))
+static void settleReadCounts(PMNGraph *wrapper, NSArray<MPSImageBatch *> *images,
+                             NSArray<MPSStateBatch *> *states) {
+    for (NSUInteger index = 0; index < wrapper->outputCount; index++)
+        for (MPSImage *image in givenImages(wrapper, index))
             PMNPinned(image);
     for (MPSImageBatch *batch in images)
         for (MPSImage *image in batch)
             PMNDropUnlessPinned(image);
     for (MPSStateBatch *batch in states)
         for (MPSState *state in batch)
-            if (state.isTemporary && state.readCount > 0 && state.readCount != PMNPinnedCount)
+            if (state.isTemporary && state.readCount > 0 && state.readCount != PMNPinnedReadCount)
                 state.readCount = 0;
 }
 
-static void encodeOnce(PMNGraph *made, id<MTLCommandBuffer> commands, const mpsnn_graph_encoding *encoding,
-                       bool isRehearsal) {
+static void encodeOnce(PMNGraph *wrapper, id<MTLCommandBuffer> commands, const mpsnn_graph_encoding *encoding,
+                       bool isDryRun) {
     const PMNBatches batches = {
         [NSMutableArray array], [NSMutableArray array], [NSMutableArray array], [NSMutableArray array]};
-    [made->run begin:encoding];
-    made->run->isRehearsal = isRehearsal;
+    [wrapper->context begin:encoding];
+    wrapper->context->isDryRun = isDryRun;
     @try {
-        drawMasks(made, commands, batches);
-        encodeGraph(made, commands, batches);
+        drawMasks(wrapper, commands, batches);
+        encodeGraph(wrapper, commands, batches);
     } @finally {
-        [made->imports keepKernels];
-        settleCounts(made, [batches.images arrayByAddingObjectsFromArray:batches.masks],
-                     [batches.states arrayByAddingObjectsFromArray:batches.maskStates]);
-        [made->run end];
+        [wrapper->imports keepKernels];
+        settleReadCounts(wrapper, [batches.images arrayByAddingObjectsFromArray:batches.masks],
+                         [batches.states arrayByAddingObjectsFromArray:batches.maskStates]);
+        [wrapper->context end];
     }
 }
 
@@ -161,11 +163,11 @@ static void encodeOnce(PMNGraph *made, id<MTLCommandBuffer> commands, const mpsn
 // graph's first encode follow a rehearsal, by which Apple has also read whatever it loads late.
 mpsnn_status PMNGraphEncode(void *handle, void *commands, const mpsnn_graph_encoding *encoding) {
     return PMNGuard(^{
-        PMNGraph *made = handle;
-        if (encoding->import_count > 0 && ![made->imports knowsKernels])
-            encodeOnce(made, commands, encoding, true);
+        PMNGraph *wrapper = handle;
+        if (encoding->import_count > 0 && ![wrapper->imports knowsKernels])
+            encodeOnce(wrapper, commands, encoding, true);
         for (size_t i = 0; i < encoding->import_count; i++)
-            [made->imports encode:&encoding->imports[i] to:commands];
-        encodeOnce(made, commands, encoding, false);
+            [wrapper->imports encode:&encoding->imports[i] to:commands];
+        encodeOnce(wrapper, commands, encoding, false);
     });
 }

@@ -1,5 +1,5 @@
 // The entry guard, and the only file that retains and releases.
-#import "shim.h"
+#import "common.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -38,15 +38,16 @@ void PMNFail(mpsnn_status status, const char *format, ...) {
     @throw [NSException exceptionWithName:PMNFailureName reason:nil userInfo:nil];
 }
 
-id PMNMade(id object, const char *what, id<MTLDevice> device) {
+id PMNRequire(id object, const char *className, id<MTLDevice> device) {
     if (!object)
-        PMNFail(MPSNN_ERROR_BACKEND, "the device '%s' could not make an %s", device.name.UTF8String, what);
+        PMNFail(MPSNN_ERROR_BACKEND, "the device '%s' could not make an %s", device.name.UTF8String,
+                className);
     return object;
 }
 
-id PMNPooled(__attribute__((ns_consumed)) id object) { return [object autorelease]; }
+id PMNAutorelease(__attribute__((ns_consumed)) id object) { return [object autorelease]; }
 
-void *PMNHandOver(id object) { return [object retain]; }
+void *PMNRetainForCore(id object) { return [object retain]; }
 
 void PMNRelease(void *object) {
     PMNGuard(^{
@@ -54,7 +55,7 @@ void PMNRelease(void *object) {
     });
 }
 
-@implementation PMNKeeper
+@implementation PMNOwner
 
 - (id)keep:(id)object as:(NSString *)name {
     if (!_kept)

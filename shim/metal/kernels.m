@@ -1,5 +1,5 @@
 // The random kernels and the optimizers.
-#import "views.h"
+#import "matrix_views.h"
 
 #include <math.h>
 
@@ -10,7 +10,7 @@ static MPSMatrix *matrixOver(mpsnn_rows rows, MPSDataType type) {
 
 // ---- Random kernels ----
 
-@interface PMNRandom : PMNKeeper {
+@interface PMNRandom : PMNOwner {
 @public
     MPSMatrixRandom *kernel;
     bool hasDrawn;
@@ -47,30 +47,30 @@ static mpsnn_status randomCreate(void *handle, const mpsnn_random *p, void **out
                     "position is %llu; Apple's kernels cannot seek, so it must be below 2^32",
                     (unsigned long long)p->position);
         MPSMatrixRandomDistributionDescriptor *distribution =
-            PMNMade(distributionOf(p), "MPSMatrixRandomDistributionDescriptor", device);
+            PMNRequire(distributionOf(p), "MPSMatrixRandomDistributionDescriptor", device);
         const bool isPhilox = p->kind == MPSNN_RANDOM_PHILOX;
         MPSMatrixRandom *kernel =
-            isPhilox ? PMNPooled([[MPSMatrixRandomPhilox alloc] initWithDevice:device
-                                                           destinationDataType:(MPSDataType)p->data_type
-                                                                          seed:p->seed
-                                                        distributionDescriptor:distribution])
-                     : PMNPooled([[MPSMatrixRandomMTGP32 alloc] initWithDevice:device
-                                                           destinationDataType:(MPSDataType)p->data_type
-                                                                          seed:p->seed
-                                                        distributionDescriptor:distribution]);
-        PMNMade(kernel, isPhilox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", device);
+            isPhilox ? PMNAutorelease([[MPSMatrixRandomPhilox alloc] initWithDevice:device
+                                                                destinationDataType:(MPSDataType)p->data_type
+                                                                               seed:p->seed
+                                                             distributionDescriptor:distribution])
+                     : PMNAutorelease([[MPSMatrixRandomMTGP32 alloc] initWithDevice:device
+                                                                destinationDataType:(MPSDataType)p->data_type
+                                                                               seed:p->seed
+                                                             distributionDescriptor:distribution]);
+        PMNRequire(kernel, isPhilox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", device);
         kernel.batchSize = 1;
-        PMNRandom *random = PMNPooled([PMNRandom new]);
+        PMNRandom *random = PMNAutorelease([PMNRandom new]);
         random->kernel = [random keep:kernel as:@"kernel"];
-        *out = PMNHandOver(random);
+        *out = PMNRetainForCore(random);
     });
 }
 
 // Apple's kernels cannot seek, so a copy draws and drops what its original had drawn.
 static void skipBlocks(MPSMatrixRandom *kernel, id<MTLCommandBuffer> commands, uint64_t blocks) {
-    for (uint64_t piece = 0; blocks > 0; blocks -= piece) {
-        piece = blocks < 1 << 22 ? blocks : 1 << 22;
-        MPSTemporaryVector *dropped = PMNTemporaryVector(commands, 4 * piece, kernel.destinationDataType);
+    for (uint64_t chunk = 0; blocks > 0; blocks -= chunk) {
+        chunk = blocks < 1 << 22 ? blocks : 1 << 22;
+        MPSTemporaryVector *dropped = PMNTemporaryVector(commands, 4 * chunk, kernel.destinationDataType);
         [kernel encodeToCommandBuffer:commands destinationVector:dropped];
         dropped.readCount = 0;
     }
@@ -93,9 +93,10 @@ static mpsnn_status randomEncode(void *handle, void *commands, const mpsnn_rando
                                                                                   vectors:1
                                                                               vectorBytes:4 * rows->columns
                                                                                  dataType:type];
-        MPSVector *vector = PMNPooled([[MPSVector alloc] initWithBuffer:rows->buffer descriptor:descriptor]);
+        MPSVector *vector = PMNAutorelease([[MPSVector alloc] initWithBuffer:rows->buffer
+                                                                  descriptor:descriptor]);
         [random->kernel encodeToCommandBuffer:commands
-                            destinationVector:PMNMade(vector, "MPSVector", random->kernel.device)];
+                            destinationVector:PMNRequire(vector, "MPSVector", random->kernel.device)];
     });
 }
 
@@ -110,30 +111,30 @@ static MPSNNOptimizer *optimizerOf(id<MTLDevice> device, const mpsnn_optimizer *
                             gradientClipMin:p->gradient_clip_min
                          regularizationType:(MPSNNRegularizationType)p->regularization_type
                         regularizationScale:p->regularization_scale];
-    PMNMade(descriptor, "MPSNNOptimizerDescriptor", device);
+    PMNRequire(descriptor, "MPSNNOptimizerDescriptor", device);
     if (p->kind == MPSNN_OPTIMIZER_ADAM)
-        return PMNMade(PMNPooled([[MPSNNOptimizerAdam alloc] initWithDevice:device beta1:p->beta1
-                                                                      beta2:p->beta2
-                                                                    epsilon:p->epsilon
-                                                                   timeStep:p->time_step
-                                                        optimizerDescriptor:descriptor]),
-                       "MPSNNOptimizerAdam", device);
+        return PMNRequire(PMNAutorelease([[MPSNNOptimizerAdam alloc] initWithDevice:device beta1:p->beta1
+                                                                              beta2:p->beta2
+                                                                            epsilon:p->epsilon
+                                                                           timeStep:p->time_step
+                                                                optimizerDescriptor:descriptor]),
+                          "MPSNNOptimizerAdam", device);
     if (p->kind == MPSNN_OPTIMIZER_RMS_PROP)
-        return PMNMade(PMNPooled([[MPSNNOptimizerRMSProp alloc] initWithDevice:device decay:p->decay
-                                                                       epsilon:p->epsilon
-                                                           optimizerDescriptor:descriptor]),
-                       "MPSNNOptimizerRMSProp", device);
-    return PMNMade(PMNPooled([[MPSNNOptimizerStochasticGradientDescent alloc]
-                            initWithDevice:device
-                             momentumScale:p->momentum_scale
-                       useNesterovMomentum:p->use_nesterov_momentum != 0
-                       optimizerDescriptor:descriptor]),
-                   "MPSNNOptimizerStochasticGradientDescent", device);
+        return PMNRequire(PMNAutorelease([[MPSNNOptimizerRMSProp alloc] initWithDevice:device decay:p->decay
+                                                                               epsilon:p->epsilon
+                                                                   optimizerDescriptor:descriptor]),
+                          "MPSNNOptimizerRMSProp", device);
+    return PMNRequire(PMNAutorelease([[MPSNNOptimizerStochasticGradientDescent alloc]
+                               initWithDevice:device
+                                momentumScale:p->momentum_scale
+                          useNesterovMomentum:p->use_nesterov_momentum != 0
+                          optimizerDescriptor:descriptor]),
+                      "MPSNNOptimizerStochasticGradientDescent", device);
 }
 
 static mpsnn_status optimizerCreate(void *device, const mpsnn_optimizer *parameters, void **out) {
     return PMNGuard(^{
-        *out = PMNHandOver(optimizerOf(device, parameters));
+        *out = PMNRetainForCore(optimizerOf(device, parameters));
     });
 }
 
@@ -177,12 +178,12 @@ static mpsnn_status optimizerEncode(void *handle, void *commands, const mpsnn_op
         const mpsnn_rows whole[PMNOperandCount] = {given->gradient, given->values,           given->momentum,
                                                    given->velocity, given->maximum_velocity, given->result};
         const uint64_t columns = given->gradient.columns;
-        bool worksInFours = true, foursAreSafe = columns % 4 == 0;
+        bool isVectorized = true, isSafeToVectorize = columns % 4 == 0;
         for (int i = 0; i < PMNOperandCount; i++) {
-            worksInFours = worksInFours && whole[i].row_bytes % 16 == 0;
-            foursAreSafe = foursAreSafe && whole[i].offset % 16 == 0;
+            isVectorized = isVectorized && whole[i].row_bytes % 16 == 0;
+            isSafeToVectorize = isSafeToVectorize && whole[i].offset % 16 == 0;
         }
-        if (!worksInFours || foursAreSafe) {
+        if (!isVectorized || isSafeToVectorize) {
             encodeStep(optimizer, commands, p, whole);
             return;
         }
@@ -196,7 +197,7 @@ static mpsnn_status optimizerEncode(void *handle, void *commands, const mpsnn_op
     });
 }
 
-void PMNAddKernels(mpsnn_backend_table *table) {
+void PMNRegisterOptimizers(mpsnn_backend_table *table) {
     table->random_create = randomCreate;
     table->random_encode = randomEncode;
     table->optimizer_create = optimizerCreate;

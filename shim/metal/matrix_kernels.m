@@ -1,181 +1,185 @@
 // The matrix kernels. The core holds their settings, so each encode sets all that it uses.
-#import "views.h"
-#import "weights.h"
+#import "data_source.h"
+#import "matrix_views.h"
 
-static MPSKernel *kernelOf(id<MTLDevice> device, const mpsnn_matrix_kernel *p) {
+static MPSKernel *makeMatrixKernel(id<MTLDevice> device, const mpsnn_matrix_kernel *p) {
     const bool first = p->transposes[0] != 0, second = p->transposes[1] != 0;
     const MPSDataLayout layout = (MPSDataLayout)p->data_layout;
     switch (p->kind) {
     case MPSNN_MATRIX_MULTIPLICATION:
-        return PMNPooled([[MPSMatrixMultiplication alloc] initWithDevice:device transposeLeft:first
-                                                          transposeRight:second
-                                                              resultRows:p->rows
-                                                           resultColumns:p->columns
-                                                         interiorColumns:p->interior_columns
-                                                                   alpha:p->alpha
-                                                                    beta:p->beta]);
-    case MPSNN_MATRIX_SOFT_MAX: return PMNPooled([[MPSMatrixSoftMax alloc] initWithDevice:device]);
-    case MPSNN_MATRIX_LOG_SOFT_MAX: return PMNPooled([[MPSMatrixLogSoftMax alloc] initWithDevice:device]);
+        return PMNAutorelease([[MPSMatrixMultiplication alloc] initWithDevice:device transposeLeft:first
+                                                               transposeRight:second
+                                                                   resultRows:p->rows
+                                                                resultColumns:p->columns
+                                                              interiorColumns:p->interior_columns
+                                                                        alpha:p->alpha
+                                                                         beta:p->beta]);
+    case MPSNN_MATRIX_SOFT_MAX: return PMNAutorelease([[MPSMatrixSoftMax alloc] initWithDevice:device]);
+    case MPSNN_MATRIX_LOG_SOFT_MAX:
+        return PMNAutorelease([[MPSMatrixLogSoftMax alloc] initWithDevice:device]);
     case MPSNN_MATRIX_SOFT_MAX_GRADIENT:
-        return PMNPooled([[MPSMatrixSoftMaxGradient alloc] initWithDevice:device]);
+        return PMNAutorelease([[MPSMatrixSoftMaxGradient alloc] initWithDevice:device]);
     case MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT:
-        return PMNPooled([[MPSMatrixLogSoftMaxGradient alloc] initWithDevice:device]);
-    case MPSNN_MATRIX_NEURON: return PMNPooled([[MPSMatrixNeuron alloc] initWithDevice:device]);
+        return PMNAutorelease([[MPSMatrixLogSoftMaxGradient alloc] initWithDevice:device]);
+    case MPSNN_MATRIX_NEURON: return PMNAutorelease([[MPSMatrixNeuron alloc] initWithDevice:device]);
     case MPSNN_MATRIX_NEURON_GRADIENT:
-        return PMNPooled([[MPSMatrixNeuronGradient alloc] initWithDevice:device]);
+        return PMNAutorelease([[MPSMatrixNeuronGradient alloc] initWithDevice:device]);
     case MPSNN_MATRIX_FULLY_CONNECTED:
-        return PMNPooled([[MPSMatrixFullyConnected alloc] initWithDevice:device]);
+        return PMNAutorelease([[MPSMatrixFullyConnected alloc] initWithDevice:device]);
     case MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT:
-        return PMNPooled([[MPSMatrixFullyConnectedGradient alloc] initWithDevice:device]);
+        return PMNAutorelease([[MPSMatrixFullyConnectedGradient alloc] initWithDevice:device]);
     case MPSNN_MATRIX_SUM:
-        return PMNPooled([[MPSMatrixSum alloc] initWithDevice:device count:p->count rows:p->rows
-                                                      columns:p->columns
-                                                    transpose:first]);
+        return PMNAutorelease([[MPSMatrixSum alloc] initWithDevice:device count:p->count rows:p->rows
+                                                           columns:p->columns
+                                                         transpose:first]);
     case MPSNN_MATRIX_COPY:
-        return PMNPooled([[MPSMatrixCopy alloc] initWithDevice:device copyRows:p->rows copyColumns:p->columns
-                                          sourcesAreTransposed:first
-                                     destinationsAreTransposed:second]);
+        return PMNAutorelease([[MPSMatrixCopy alloc] initWithDevice:device copyRows:p->rows
+                                                        copyColumns:p->columns
+                                               sourcesAreTransposed:first
+                                          destinationsAreTransposed:second]);
     case MPSNN_MATRIX_FROM_IMAGE:
-        return PMNPooled([[MPSImageCopyToMatrix alloc] initWithDevice:device dataLayout:layout]);
-    default: return PMNPooled([[MPSMatrixCopyToImage alloc] initWithDevice:device dataLayout:layout]);
+        return PMNAutorelease([[MPSImageCopyToMatrix alloc] initWithDevice:device dataLayout:layout]);
+    default: return PMNAutorelease([[MPSMatrixCopyToImage alloc] initWithDevice:device dataLayout:layout]);
     }
 }
 
 static mpsnn_status kernelCreate(void *device, const mpsnn_matrix_kernel *parameters, void **out) {
     return PMNGuard(^{
-        *out = PMNHandOver(PMNMade(kernelOf(device, parameters), "MPSKernel for matrices", device));
+        *out = PMNRetainForCore(
+            PMNRequire(makeMatrixKernel(device, parameters), "MPSKernel for matrices", device));
     });
 }
 
 typedef id<MTLCommandBuffer> PMNCommands;
-typedef const mpsnn_matrix_encoding *PMNWork;
+typedef const mpsnn_matrix_encoding *PMNEncoding;
 
 // Four classes have these methods, and no parent in common that declares them.
 static void setNeuron(id kernel, const mpsnn_neuron *neuron) {
     MPSMatrixNeuron *any = kernel;
     if (neuron->type == MPSNN_NEURON_PRELU)
-        [any setNeuronToPReLUWithParametersA:PMNSlopes(neuron)];
+        [any setNeuronToPReLUWithParametersA:PMNPReLUSlopes(neuron)];
     else
         [any setNeuronType:(MPSCNNNeuronType)neuron->type parameterA:neuron->a parameterB:neuron->b
                 parameterC:neuron->c];
 }
 
-static void aimUnary(MPSMatrixUnaryKernel *kernel, PMNWork w) {
-    kernel.sourceMatrixOrigin = PMNOrigin(w->sources[0]);
-    kernel.resultMatrixOrigin = PMNOrigin(w->results[0]);
+static void setUnaryOrigins(MPSMatrixUnaryKernel *kernel, PMNEncoding e) {
+    kernel.sourceMatrixOrigin = PMNOrigin(e->sources[0]);
+    kernel.resultMatrixOrigin = PMNOrigin(e->results[0]);
     kernel.batchSize = 1;
 }
 
-static void aimBinary(MPSMatrixBinaryKernel *kernel, PMNWork w) {
-    kernel.primarySourceMatrixOrigin = PMNOrigin(w->sources[0]);
-    kernel.secondarySourceMatrixOrigin = PMNOrigin(w->sources[1]);
-    kernel.resultMatrixOrigin = PMNOrigin(w->results[0]);
+static void setBinaryOrigins(MPSMatrixBinaryKernel *kernel, PMNEncoding e) {
+    kernel.primarySourceMatrixOrigin = PMNOrigin(e->sources[0]);
+    kernel.secondarySourceMatrixOrigin = PMNOrigin(e->sources[1]);
+    kernel.resultMatrixOrigin = PMNOrigin(e->results[0]);
     kernel.batchSize = 1;
 }
 
-static void multiply(MPSMatrixMultiplication *kernel, PMNCommands commands, PMNWork w) {
-    kernel.leftMatrixOrigin = PMNOrigin(w->sources[0]);
-    kernel.rightMatrixOrigin = PMNOrigin(w->sources[1]);
-    kernel.resultMatrixOrigin = PMNOrigin(w->results[0]);
-    kernel.batchSize = w->results[0].shape.matrices;
-    [kernel encodeToCommandBuffer:commands leftMatrix:PMNMatrix(w->sources[0])
-                      rightMatrix:PMNMatrix(w->sources[1])
-                     resultMatrix:PMNMatrix(w->results[0])];
+static void multiply(MPSMatrixMultiplication *kernel, PMNCommands commands, PMNEncoding e) {
+    kernel.leftMatrixOrigin = PMNOrigin(e->sources[0]);
+    kernel.rightMatrixOrigin = PMNOrigin(e->sources[1]);
+    kernel.resultMatrixOrigin = PMNOrigin(e->results[0]);
+    kernel.batchSize = e->results[0].shape.matrices;
+    [kernel encodeToCommandBuffer:commands leftMatrix:PMNMatrix(e->sources[0])
+                      rightMatrix:PMNMatrix(e->sources[1])
+                     resultMatrix:PMNMatrix(e->results[0])];
 }
 
-static void softMax(MPSMatrixSoftMax *kernel, PMNCommands commands, PMNWork w) {
-    aimUnary(kernel, w);
-    kernel.sourceRows = w->rows;
-    kernel.sourceColumns = w->columns;
-    [kernel encodeToCommandBuffer:commands inputMatrix:PMNMatrix(w->sources[0])
-                     resultMatrix:PMNMatrix(w->results[0])];
+static void softMax(MPSMatrixSoftMax *kernel, PMNCommands commands, PMNEncoding e) {
+    setUnaryOrigins(kernel, e);
+    kernel.sourceRows = e->rows;
+    kernel.sourceColumns = e->columns;
+    [kernel encodeToCommandBuffer:commands inputMatrix:PMNMatrix(e->sources[0])
+                     resultMatrix:PMNMatrix(e->results[0])];
 }
 
-static void softMaxGradient(MPSMatrixSoftMaxGradient *kernel, PMNCommands commands, PMNWork w) {
-    aimBinary(kernel, w);
-    kernel.sourceRows = w->rows;
-    kernel.sourceColumns = w->columns;
-    [kernel encodeToCommandBuffer:commands gradientMatrix:PMNMatrix(w->sources[0])
-              forwardOutputMatrix:PMNMatrix(w->sources[1])
-                     resultMatrix:PMNMatrix(w->results[0])];
+static void softMaxGradient(MPSMatrixSoftMaxGradient *kernel, PMNCommands commands, PMNEncoding e) {
+    setBinaryOrigins(kernel, e);
+    kernel.sourceRows = e->rows;
+    kernel.sourceColumns = e->columns;
+    [kernel encodeToCommandBuffer:commands gradientMatrix:PMNMatrix(e->sources[0])
+              forwardOutputMatrix:PMNMatrix(e->sources[1])
+                     resultMatrix:PMNMatrix(e->results[0])];
 }
 
-static void neuron(MPSMatrixNeuron *kernel, PMNCommands commands, PMNWork w) {
-    aimUnary(kernel, w);
-    setNeuron(kernel, &w->neuron);
-    kernel.sourceNumberOfFeatureVectors = w->rows;
-    kernel.sourceInputFeatureChannels = w->columns;
-    kernel.alpha = w->alpha;
-    [kernel encodeToCommandBuffer:commands inputMatrix:PMNMatrix(w->sources[0]) biasVector:PMNVector(w->bias)
-                     resultMatrix:PMNMatrix(w->results[0])];
+static void neuron(MPSMatrixNeuron *kernel, PMNCommands commands, PMNEncoding e) {
+    setUnaryOrigins(kernel, e);
+    setNeuron(kernel, &e->neuron);
+    kernel.sourceNumberOfFeatureVectors = e->rows;
+    kernel.sourceInputFeatureChannels = e->columns;
+    kernel.alpha = e->alpha;
+    [kernel encodeToCommandBuffer:commands inputMatrix:PMNMatrix(e->sources[0]) biasVector:PMNVector(e->bias)
+                     resultMatrix:PMNMatrix(e->results[0])];
 }
 
-static void neuronGradient(MPSMatrixNeuronGradient *kernel, PMNCommands commands, PMNWork w) {
-    aimBinary(kernel, w);
-    setNeuron(kernel, &w->neuron);
-    kernel.sourceNumberOfFeatureVectors = w->rows;
-    kernel.sourceInputFeatureChannels = w->columns;
-    kernel.alpha = w->alpha;
-    [kernel encodeToCommandBuffer:commands gradientMatrix:PMNMatrix(w->sources[0])
-                        inputMatrix:PMNMatrix(w->sources[1])
-                         biasVector:PMNVector(w->bias)
-        resultGradientForDataMatrix:PMNMatrix(w->results[0])
-        resultGradientForBiasVector:PMNVector(w->bias_gradient)];
+static void neuronGradient(MPSMatrixNeuronGradient *kernel, PMNCommands commands, PMNEncoding e) {
+    setBinaryOrigins(kernel, e);
+    setNeuron(kernel, &e->neuron);
+    kernel.sourceNumberOfFeatureVectors = e->rows;
+    kernel.sourceInputFeatureChannels = e->columns;
+    kernel.alpha = e->alpha;
+    [kernel encodeToCommandBuffer:commands gradientMatrix:PMNMatrix(e->sources[0])
+                        inputMatrix:PMNMatrix(e->sources[1])
+                         biasVector:PMNVector(e->bias)
+        resultGradientForDataMatrix:PMNMatrix(e->results[0])
+        resultGradientForBiasVector:PMNVector(e->bias_gradient)];
 }
 
-static void fullyConnected(MPSMatrixFullyConnected *kernel, PMNCommands commands, PMNWork w) {
-    aimBinary(kernel, w);
-    setNeuron(kernel, &w->neuron);
-    kernel.sourceNumberOfFeatureVectors = w->rows;
-    kernel.sourceInputFeatureChannels = w->depth;
-    kernel.sourceOutputFeatureChannels = w->columns;
-    kernel.alpha = w->alpha;
-    [kernel encodeToCommandBuffer:commands inputMatrix:PMNMatrix(w->sources[0])
-                     weightMatrix:PMNMatrix(w->sources[1])
-                       biasVector:PMNVector(w->bias)
-                     resultMatrix:PMNMatrix(w->results[0])];
+static void fullyConnected(MPSMatrixFullyConnected *kernel, PMNCommands commands, PMNEncoding e) {
+    setBinaryOrigins(kernel, e);
+    setNeuron(kernel, &e->neuron);
+    kernel.sourceNumberOfFeatureVectors = e->rows;
+    kernel.sourceInputFeatureChannels = e->depth;
+    kernel.sourceOutputFeatureChannels = e->columns;
+    kernel.alpha = e->alpha;
+    [kernel encodeToCommandBuffer:commands inputMatrix:PMNMatrix(e->sources[0])
+                     weightMatrix:PMNMatrix(e->sources[1])
+                       biasVector:PMNVector(e->bias)
+                     resultMatrix:PMNMatrix(e->results[0])];
 }
 
-static void fullyConnectedGradient(MPSMatrixFullyConnectedGradient *kernel, PMNCommands commands, PMNWork w) {
-    aimBinary(kernel, w);
-    kernel.sourceNumberOfFeatureVectors = w->rows;
-    kernel.sourceInputFeatureChannels = w->depth;
-    kernel.sourceOutputFeatureChannels = w->columns;
-    kernel.alpha = w->alpha;
-    MPSMatrix *gradient = PMNMatrix(w->sources[0]), *other = PMNMatrix(w->sources[1]),
-              *result = PMNMatrix(w->results[0]);
-    if (w->for_weights)
+static void fullyConnectedGradient(MPSMatrixFullyConnectedGradient *kernel, PMNCommands commands,
+                                   PMNEncoding e) {
+    setBinaryOrigins(kernel, e);
+    kernel.sourceNumberOfFeatureVectors = e->rows;
+    kernel.sourceInputFeatureChannels = e->depth;
+    kernel.sourceOutputFeatureChannels = e->columns;
+    kernel.alpha = e->alpha;
+    MPSMatrix *gradient = PMNMatrix(e->sources[0]), *other = PMNMatrix(e->sources[1]),
+              *result = PMNMatrix(e->results[0]);
+    if (e->for_weights)
         [kernel encodeGradientForWeightsAndBiasToCommandBuffer:commands gradientMatrix:gradient
                                                    inputMatrix:other
                                  resultGradientForWeightMatrix:result
-                                   resultGradientForBiasVector:PMNVector(w->bias_gradient)];
+                                   resultGradientForBiasVector:PMNVector(e->bias_gradient)];
     else
         [kernel encodeGradientForDataToCommandBuffer:commands gradientMatrix:gradient weightMatrix:other
                          resultGradientForDataMatrix:result];
 }
 
-static void sum(MPSMatrixSum *kernel, PMNCommands commands, PMNWork w) {
-    setNeuron(kernel, &w->neuron);
-    kernel.resultMatrixOrigin = PMNOrigin(w->results[0]);
-    [kernel encodeToCommandBuffer:commands sourceMatrices:PMNMatrices(w->sources, w->source_count)
-                     resultMatrix:PMNMatrix(w->results[0])
-                      scaleVector:PMNVector(w->scales)
-                     offsetVector:PMNVector(w->offsets)
-                       biasVector:PMNVector(w->bias)
-                       startIndex:w->scales.buffer ? w->scales.column : w->offsets.column / 2];
+static void sum(MPSMatrixSum *kernel, PMNCommands commands, PMNEncoding e) {
+    setNeuron(kernel, &e->neuron);
+    kernel.resultMatrixOrigin = PMNOrigin(e->results[0]);
+    [kernel encodeToCommandBuffer:commands sourceMatrices:PMNMatrices(e->sources, e->source_count)
+                     resultMatrix:PMNMatrix(e->results[0])
+                      scaleVector:PMNVector(e->scales)
+                     offsetVector:PMNVector(e->offsets)
+                       biasVector:PMNVector(e->bias)
+                       startIndex:e->scales.buffer ? e->scales.column : e->offsets.column / 2];
 }
 
-static MPSMatrixCopyDescriptor *copiesOf(PMNWork w, id<MTLDevice> device) {
-    if (w->offsets.buffer)
-        return PMNPooled([[MPSMatrixCopyDescriptor alloc]
-            initWithSourceMatrices:PMNMatrices(w->sources, w->source_count)
-               destinationMatrices:PMNMatrices(w->results, w->source_count)
-                      offsetVector:PMNVector(w->offsets)
-                            offset:w->offsets.column * sizeof(uint32_t)]);
+static MPSMatrixCopyDescriptor *copiesOf(PMNEncoding e, id<MTLDevice> device) {
+    if (e->offsets.buffer)
+        return PMNAutorelease([[MPSMatrixCopyDescriptor alloc]
+            initWithSourceMatrices:PMNMatrices(e->sources, e->source_count)
+               destinationMatrices:PMNMatrices(e->results, e->source_count)
+                      offsetVector:PMNVector(e->offsets)
+                            offset:e->offsets.column * sizeof(uint32_t)]);
     MPSMatrixCopyDescriptor *copies =
-        PMNPooled([[MPSMatrixCopyDescriptor alloc] initWithDevice:device count:w->source_count]);
-    for (size_t i = 0; i < w->source_count; i++) {
-        const mpsnn_matrix_view from = w->sources[i], to = w->results[i];
+        PMNAutorelease([[MPSMatrixCopyDescriptor alloc] initWithDevice:device count:e->source_count]);
+    for (size_t i = 0; i < e->source_count; i++) {
+        const mpsnn_matrix_view from = e->sources[i], to = e->results[i];
         const MPSMatrixCopyOffsets offsets = {(uint32_t)from.row, (uint32_t)from.column, (uint32_t)to.row,
                                               (uint32_t)to.column};
         [copies setCopyOperationAtIndex:i sourceMatrix:PMNMatrix(from) destinationMatrix:PMNMatrix(to)
@@ -184,63 +188,63 @@ static MPSMatrixCopyDescriptor *copiesOf(PMNWork w, id<MTLDevice> device) {
     return copies;
 }
 
-static void copy(MPSMatrixCopy *kernel, PMNCommands commands, PMNWork w) {
+static void copy(MPSMatrixCopy *kernel, PMNCommands commands, PMNEncoding e) {
     MPSMatrixCopyDescriptor *copies =
-        PMNMade(copiesOf(w, kernel.device), "MPSMatrixCopyDescriptor", kernel.device);
-    if (w->row_order.buffer || w->column_order.buffer)
-        [kernel encodeToCommandBuffer:commands copyDescriptor:copies rowPermuteIndices:PMNVector(w->row_order)
-                     rowPermuteOffset:w->row_order.column
-                 columnPermuteIndices:PMNVector(w->column_order)
-                  columnPermuteOffset:w->column_order.column];
+        PMNRequire(copiesOf(e, kernel.device), "MPSMatrixCopyDescriptor", kernel.device);
+    if (e->row_order.buffer || e->column_order.buffer)
+        [kernel encodeToCommandBuffer:commands copyDescriptor:copies rowPermuteIndices:PMNVector(e->row_order)
+                     rowPermuteOffset:e->row_order.column
+                 columnPermuteIndices:PMNVector(e->column_order)
+                  columnPermuteOffset:e->column_order.column];
     else
         [kernel encodeToCommandBuffer:commands copyDescriptor:copies];
 }
 
-static MPSImageBatch *imagesOf(PMNWork w) {
-    return [NSArray arrayWithObjects:(const id *)w->images count:w->image_count];
+static MPSImageBatch *imagesOf(PMNEncoding e) {
+    return [NSArray arrayWithObjects:(const id *)e->images count:e->image_count];
 }
 
-static void fromImages(MPSImageCopyToMatrix *kernel, PMNCommands commands, PMNWork w) {
-    kernel.destinationMatrixOrigin = PMNOrigin(w->results[0]);
-    if (w->image_count == 1)
-        [kernel encodeToCommandBuffer:commands sourceImage:w->images[0]
-                    destinationMatrix:PMNMatrix(w->results[0])];
+static void fromImages(MPSImageCopyToMatrix *kernel, PMNCommands commands, PMNEncoding e) {
+    kernel.destinationMatrixOrigin = PMNOrigin(e->results[0]);
+    if (e->image_count == 1)
+        [kernel encodeToCommandBuffer:commands sourceImage:e->images[0]
+                    destinationMatrix:PMNMatrix(e->results[0])];
     else
-        [kernel encodeBatchToCommandBuffer:commands sourceImages:imagesOf(w)
-                         destinationMatrix:PMNMatrix(w->results[0])];
+        [kernel encodeBatchToCommandBuffer:commands sourceImages:imagesOf(e)
+                         destinationMatrix:PMNMatrix(e->results[0])];
 }
 
-static void toImages(MPSMatrixCopyToImage *kernel, PMNCommands commands, PMNWork w) {
-    kernel.sourceMatrixOrigin = PMNOrigin(w->sources[0]);
-    if (w->image_count == 1)
-        [kernel encodeToCommandBuffer:commands sourceMatrix:PMNMatrix(w->sources[0])
-                     destinationImage:w->images[0]];
+static void toImages(MPSMatrixCopyToImage *kernel, PMNCommands commands, PMNEncoding e) {
+    kernel.sourceMatrixOrigin = PMNOrigin(e->sources[0]);
+    if (e->image_count == 1)
+        [kernel encodeToCommandBuffer:commands sourceMatrix:PMNMatrix(e->sources[0])
+                     destinationImage:e->images[0]];
     else
-        [kernel encodeBatchToCommandBuffer:commands sourceMatrix:PMNMatrix(w->sources[0])
-                         destinationImages:imagesOf(w)];
+        [kernel encodeBatchToCommandBuffer:commands sourceMatrix:PMNMatrix(e->sources[0])
+                         destinationImages:imagesOf(e)];
 }
 
-static mpsnn_status kernelEncode(void *kernel, void *commands, const mpsnn_matrix_kernel *p, PMNWork work) {
+static mpsnn_status kernelEncode(void *kernel, void *commands, const mpsnn_matrix_kernel *p, PMNEncoding e) {
     return PMNGuard(^{
         switch (p->kind) {
-        case MPSNN_MATRIX_MULTIPLICATION: multiply(kernel, commands, work); break;
+        case MPSNN_MATRIX_MULTIPLICATION: multiply(kernel, commands, e); break;
         case MPSNN_MATRIX_SOFT_MAX:
-        case MPSNN_MATRIX_LOG_SOFT_MAX: softMax(kernel, commands, work); break;
+        case MPSNN_MATRIX_LOG_SOFT_MAX: softMax(kernel, commands, e); break;
         case MPSNN_MATRIX_SOFT_MAX_GRADIENT:
-        case MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT: softMaxGradient(kernel, commands, work); break;
-        case MPSNN_MATRIX_NEURON: neuron(kernel, commands, work); break;
-        case MPSNN_MATRIX_NEURON_GRADIENT: neuronGradient(kernel, commands, work); break;
-        case MPSNN_MATRIX_FULLY_CONNECTED: fullyConnected(kernel, commands, work); break;
-        case MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT: fullyConnectedGradient(kernel, commands, work); break;
-        case MPSNN_MATRIX_SUM: sum(kernel, commands, work); break;
-        case MPSNN_MATRIX_COPY: copy(kernel, commands, work); break;
-        case MPSNN_MATRIX_FROM_IMAGE: fromImages(kernel, commands, work); break;
-        default: toImages(kernel, commands, work);
+        case MPSNN_MATRIX_LOG_SOFT_MAX_GRADIENT: softMaxGradient(kernel, commands, e); break;
+        case MPSNN_MATRIX_NEURON: neuron(kernel, commands, e); break;
+        case MPSNN_MATRIX_NEURON_GRADIENT: neuronGradient(kernel, commands, e); break;
+        case MPSNN_MATRIX_FULLY_CONNECTED: fullyConnected(kernel, commands, e); break;
+        case MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT: fullyConnectedGradient(kernel, commands, e); break;
+        case MPSNN_MATRIX_SUM: sum(kernel, commands, e); break;
+        case MPSNN_MATRIX_COPY: copy(kernel, commands, e); break;
+        case MPSNN_MATRIX_FROM_IMAGE: fromImages(kernel, commands, e); break;
+        default: toImages(kernel, commands, e);
         }
     });
 }
 
-void PMNAddMatrixKernels(mpsnn_backend_table *table) {
+void PMNRegisterMatrixKernels(mpsnn_backend_table *table) {
     table->matrix_kernel_create = kernelCreate;
     table->matrix_kernel_encode = kernelEncode;
 }

@@ -1,20 +1,21 @@
 // The recurrent layers. The core holds their flags, so each encode sets them.
-#import "views.h"
-#import "weights.h"
+#import "data_source.h"
+#import "matrix_views.h"
 
 // ---- Making a layer ----
 
-static PMNWeights *sourceOf(const mpsnn_rnn_cell *cell, size_t gate, size_t part, id<MTLDevice> device) {
+static PMNConvolutionDataSource *gateDataSource(const mpsnn_rnn_cell *cell, size_t gate, size_t part,
+                                                id<MTLDevice> device) {
     const mpsnn_layer_weights *layer = &cell->sources[gate][part];
-    return layer->weights ? [PMNWeights gateWithLayer:layer device:device] : nil;
+    return layer->weights ? [PMNConvolutionDataSource gateWithLayer:layer device:device] : nil;
 }
 
 static MPSRNNDescriptor *singleGateOf(const mpsnn_rnn_cell *cell, id<MTLDevice> device) {
     MPSRNNSingleGateDescriptor *d = [MPSRNNSingleGateDescriptor
         createRNNSingleGateDescriptorWithInputFeatureChannels:cell->settings.input_channels
                                         outputFeatureChannels:cell->settings.output_channels];
-    d.inputWeights = sourceOf(cell, 0, MPSNN_INPUT_WEIGHTS, device);
-    d.recurrentWeights = sourceOf(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
+    d.inputWeights = gateDataSource(cell, 0, MPSNN_INPUT_WEIGHTS, device);
+    d.recurrentWeights = gateDataSource(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
     return d;
 }
 
@@ -22,13 +23,13 @@ static MPSRNNDescriptor *gruOf(const mpsnn_rnn_cell *cell, id<MTLDevice> device)
     MPSGRUDescriptor *d =
         [MPSGRUDescriptor createGRUDescriptorWithInputFeatureChannels:cell->settings.input_channels
                                                 outputFeatureChannels:cell->settings.output_channels];
-    d.inputGateInputWeights = sourceOf(cell, 0, MPSNN_INPUT_WEIGHTS, device);
-    d.inputGateRecurrentWeights = sourceOf(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
-    d.recurrentGateInputWeights = sourceOf(cell, 1, MPSNN_INPUT_WEIGHTS, device);
-    d.recurrentGateRecurrentWeights = sourceOf(cell, 1, MPSNN_RECURRENT_WEIGHTS, device);
-    d.outputGateInputWeights = sourceOf(cell, 2, MPSNN_INPUT_WEIGHTS, device);
-    d.outputGateRecurrentWeights = sourceOf(cell, 2, MPSNN_RECURRENT_WEIGHTS, device);
-    d.outputGateInputGateWeights = sourceOf(cell, 2, MPSNN_MEMORY_WEIGHTS, device);
+    d.inputGateInputWeights = gateDataSource(cell, 0, MPSNN_INPUT_WEIGHTS, device);
+    d.inputGateRecurrentWeights = gateDataSource(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
+    d.recurrentGateInputWeights = gateDataSource(cell, 1, MPSNN_INPUT_WEIGHTS, device);
+    d.recurrentGateRecurrentWeights = gateDataSource(cell, 1, MPSNN_RECURRENT_WEIGHTS, device);
+    d.outputGateInputWeights = gateDataSource(cell, 2, MPSNN_INPUT_WEIGHTS, device);
+    d.outputGateRecurrentWeights = gateDataSource(cell, 2, MPSNN_RECURRENT_WEIGHTS, device);
+    d.outputGateInputGateWeights = gateDataSource(cell, 2, MPSNN_MEMORY_WEIGHTS, device);
     d.gatePnormValue = cell->settings.gate_pnorm_value;
     d.flipOutputGates = cell->settings.flip_output_gates != 0;
     return d;
@@ -38,18 +39,18 @@ static MPSRNNDescriptor *lstmOf(const mpsnn_rnn_cell *cell, id<MTLDevice> device
     MPSLSTMDescriptor *d =
         [MPSLSTMDescriptor createLSTMDescriptorWithInputFeatureChannels:cell->settings.input_channels
                                                   outputFeatureChannels:cell->settings.output_channels];
-    d.inputGateInputWeights = sourceOf(cell, 0, MPSNN_INPUT_WEIGHTS, device);
-    d.inputGateRecurrentWeights = sourceOf(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
-    d.inputGateMemoryWeights = sourceOf(cell, 0, MPSNN_MEMORY_WEIGHTS, device);
-    d.forgetGateInputWeights = sourceOf(cell, 1, MPSNN_INPUT_WEIGHTS, device);
-    d.forgetGateRecurrentWeights = sourceOf(cell, 1, MPSNN_RECURRENT_WEIGHTS, device);
-    d.forgetGateMemoryWeights = sourceOf(cell, 1, MPSNN_MEMORY_WEIGHTS, device);
-    d.cellGateInputWeights = sourceOf(cell, 2, MPSNN_INPUT_WEIGHTS, device);
-    d.cellGateRecurrentWeights = sourceOf(cell, 2, MPSNN_RECURRENT_WEIGHTS, device);
-    d.cellGateMemoryWeights = sourceOf(cell, 2, MPSNN_MEMORY_WEIGHTS, device);
-    d.outputGateInputWeights = sourceOf(cell, 3, MPSNN_INPUT_WEIGHTS, device);
-    d.outputGateRecurrentWeights = sourceOf(cell, 3, MPSNN_RECURRENT_WEIGHTS, device);
-    d.outputGateMemoryWeights = sourceOf(cell, 3, MPSNN_MEMORY_WEIGHTS, device);
+    d.inputGateInputWeights = gateDataSource(cell, 0, MPSNN_INPUT_WEIGHTS, device);
+    d.inputGateRecurrentWeights = gateDataSource(cell, 0, MPSNN_RECURRENT_WEIGHTS, device);
+    d.inputGateMemoryWeights = gateDataSource(cell, 0, MPSNN_MEMORY_WEIGHTS, device);
+    d.forgetGateInputWeights = gateDataSource(cell, 1, MPSNN_INPUT_WEIGHTS, device);
+    d.forgetGateRecurrentWeights = gateDataSource(cell, 1, MPSNN_RECURRENT_WEIGHTS, device);
+    d.forgetGateMemoryWeights = gateDataSource(cell, 1, MPSNN_MEMORY_WEIGHTS, device);
+    d.cellGateInputWeights = gateDataSource(cell, 2, MPSNN_INPUT_WEIGHTS, device);
+    d.cellGateRecurrentWeights = gateDataSource(cell, 2, MPSNN_RECURRENT_WEIGHTS, device);
+    d.cellGateMemoryWeights = gateDataSource(cell, 2, MPSNN_MEMORY_WEIGHTS, device);
+    d.outputGateInputWeights = gateDataSource(cell, 3, MPSNN_INPUT_WEIGHTS, device);
+    d.outputGateRecurrentWeights = gateDataSource(cell, 3, MPSNN_RECURRENT_WEIGHTS, device);
+    d.outputGateMemoryWeights = gateDataSource(cell, 3, MPSNN_MEMORY_WEIGHTS, device);
     d.memoryWeightsAreDiagonal = cell->settings.memory_weights_are_diagonal != 0;
     d.cellToOutputNeuronType = (MPSCNNNeuronType)cell->settings.cell_to_output.type;
     d.cellToOutputNeuronParamA = cell->settings.cell_to_output.a;
@@ -66,34 +67,35 @@ static MPSRNNDescriptor *descriptorOf(const mpsnn_rnn_cell *cell, id<MTLDevice> 
     d.useLayerInputUnitTransformMode = settings->use_layer_input_unit_transform_mode != 0;
     d.useFloat32Weights = settings->use_float32_weights != 0;
     d.layerSequenceDirection = (MPSRNNSequenceDirection)settings->direction;
-    return PMNMade(d, "MPSRNNDescriptor", device);
+    return PMNRequire(d, "MPSRNNDescriptor", device);
 }
 
-static mpsnn_status layerCreate(void *handle, const mpsnn_rnn_cell *cells, size_t count,
-                                mpsnn_backend_matrix *weights, size_t *weightCount, void **out) {
+static mpsnn_status rnnCreate(void *handle, const mpsnn_rnn_cell *cells, size_t count,
+                              mpsnn_backend_matrix *weights, size_t *weightCount, void **out) {
     return PMNGuard(^{
         id<MTLDevice> device = handle;
         if (!weights) {
             NSMutableArray<const MPSRNNDescriptor *> *stack = [NSMutableArray array];
             for (size_t i = 0; i < count; i++)
                 [stack addObject:descriptorOf(&cells[i], device)];
-            *out = PMNHandOver(PMNMade(PMNPooled([[MPSRNNMatrixInferenceLayer alloc] initWithDevice:device
-                                                                                     rnnDescriptors:stack]),
-                                       "MPSRNNMatrixInferenceLayer", device));
+            *out = PMNRetainForCore(
+                PMNRequire(PMNAutorelease([[MPSRNNMatrixInferenceLayer alloc] initWithDevice:device
+                                                                              rnnDescriptors:stack]),
+                           "MPSRNNMatrixInferenceLayer", device));
             return;
         }
         MPSRNNDescriptor *descriptor = descriptorOf(cells, device);
-        NSMutableArray<MPSMatrix *> *set = [NSMutableArray array];
-        id layer = PMNMade(PMNPooled([[MPSRNNMatrixTrainingLayer alloc] initWithDevice:device
-                                                                         rnnDescriptor:descriptor
-                                                                      trainableWeights:set]),
-                           "MPSRNNMatrixTrainingLayer", device);
-        if (set.count > MPSNN_RNN_MOST_WEIGHTS)
+        NSMutableArray<MPSMatrix *> *weightList = [NSMutableArray array];
+        id layer = PMNRequire(PMNAutorelease([[MPSRNNMatrixTrainingLayer alloc] initWithDevice:device
+                                                                                 rnnDescriptor:descriptor
+                                                                              trainableWeights:weightList]),
+                              "MPSRNNMatrixTrainingLayer", device);
+        if (weightList.count > MPSNN_RNN_MOST_WEIGHTS)
             PMNFail(MPSNN_ERROR_BACKEND, "Apple's layer has %zu weight matrices; at most %d were foreseen",
-                    (size_t)set.count, MPSNN_RNN_MOST_WEIGHTS);
-        for (*weightCount = 0; *weightCount < set.count; ++*weightCount)
-            weights[*weightCount] = PMNHandOverMatrix([set objectAtIndex:*weightCount]);
-        *out = PMNHandOver(layer);
+                    (size_t)weightList.count, MPSNN_RNN_MOST_WEIGHTS);
+        for (*weightCount = 0; *weightCount < weightList.count; ++*weightCount)
+            weights[*weightCount] = PMNRetainMatrixForCore([weightList objectAtIndex:*weightCount]);
+        *out = PMNRetainForCore(layer);
     });
 }
 
@@ -129,8 +131,8 @@ static PMNSequence sequenceOf(const mpsnn_matrix_view *views, size_t steps) {
     return (PMNSequence){matrices, offsets};
 }
 
-static void infer(MPSRNNMatrixInferenceLayer *layer, id<MTLCommandBuffer> commands,
-                  const mpsnn_rnn_encoding *e, NSMutableArray *outputStates) {
+static void encodeInference(MPSRNNMatrixInferenceLayer *layer, id<MTLCommandBuffer> commands,
+                            const mpsnn_rnn_encoding *e, NSMutableArray *outputStates) {
     layer.storeAllIntermediateStates = e->output_state_count > 1;
     layer.recurrentOutputIsTemporary = e->output_states_are_temporary;
     layer.bidirectionalCombineMode = (MPSRNNBidirectionalCombineMode)e->combine_mode;
@@ -149,8 +151,9 @@ static void infer(MPSRNNMatrixInferenceLayer *layer, id<MTLCommandBuffer> comman
                    recurrentOutputStates:outputStates];
 }
 
-static void train(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands,
-                  const mpsnn_rnn_encoding *e, NSMutableArray *trainingStates, NSMutableArray *outputStates) {
+static void encodeTraining(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands,
+                           const mpsnn_rnn_encoding *e, NSMutableArray *trainingStates,
+                           NSMutableArray *outputStates) {
     const bool isGradient = e->pass == MPSNN_RNN_GRADIENT;
     // A lone gradient state is wrong after an even number of steps (recurrent question 12). The first of all
     // is right.
@@ -188,35 +191,35 @@ static void train(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> command
 }
 
 // The first `count` stay usable until their leases end. A temporary must not be released with reads left.
-static void keepFirst(NSArray<MPSState *> *states, size_t count) {
+static void pinFirst(NSArray<MPSState *> *states, size_t count) {
     for (NSUInteger i = 0; i < states.count; i++) {
         MPSState *state = [states objectAtIndex:i];
         if (state.isTemporary && state.readCount > 0)
-            state.readCount = i < count ? PMNPinnedCount : 0;
+            state.readCount = i < count ? PMNPinnedReadCount : 0;
     }
 }
 
-static mpsnn_status layerEncode(void *layer, void *commands, const mpsnn_rnn_encoding *e) {
+static mpsnn_status rnnEncode(void *layer, void *commands, const mpsnn_rnn_encoding *e) {
     return PMNGuard(^{
         NSMutableArray *training = [NSMutableArray array],
                        *outputs = e->output_state_count ? [NSMutableArray array] : nil;
         const size_t trainingCount = e->training_states && e->pass == MPSNN_RNN_FORWARD ? e->steps : 0;
         if (e->training_states)
-            train(layer, commands, e, training, outputs);
+            encodeTraining(layer, commands, e, training, outputs);
         else
-            infer(layer, commands, e, outputs);
-        const bool isWhole = training.count == trainingCount && outputs.count >= e->output_state_count;
-        keepFirst(training, isWhole ? trainingCount : 0);
-        keepFirst(outputs, isWhole ? e->output_state_count : 0);
-        if (!isWhole)
+            encodeInference(layer, commands, e, outputs);
+        const bool isComplete = training.count == trainingCount && outputs.count >= e->output_state_count;
+        pinFirst(training, isComplete ? trainingCount : 0);
+        pinFirst(outputs, isComplete ? e->output_state_count : 0);
+        if (!isComplete)
             PMNFail(
                 MPSNN_ERROR_BACKEND,
                 "Apple's layer gave %zu training states and %zu recurrent states; %zu and %zu were expected",
                 (size_t)training.count, (size_t)outputs.count, trainingCount, e->output_state_count);
         for (size_t i = 0; i < trainingCount; i++)
-            e->training_states[i] = PMNHandOver([training objectAtIndex:i]);
+            e->training_states[i] = PMNRetainForCore([training objectAtIndex:i]);
         for (size_t i = 0; i < e->output_state_count; i++)
-            e->output_states[i] = PMNHandOver([outputs objectAtIndex:i]);
+            e->output_states[i] = PMNRetainForCore([outputs objectAtIndex:i]);
     });
 }
 
@@ -224,8 +227,8 @@ static mpsnn_status stateMatrices(void *handle, size_t layer, mpsnn_backend_matr
                                   mpsnn_backend_matrix *cell) {
     return PMNGuard(^{
         MPSRNNRecurrentMatrixState *state = handle;
-        *output = PMNHandOverMatrix([state getRecurrentOutputMatrixForLayerIndex:layer]);
-        *cell = PMNHandOverMatrix([state getMemoryCellMatrixForLayerIndex:layer]);
+        *output = PMNRetainMatrixForCore([state getRecurrentOutputMatrixForLayerIndex:layer]);
+        *cell = PMNRetainMatrixForCore([state getMemoryCellMatrixForLayerIndex:layer]);
     });
 }
 
@@ -235,10 +238,10 @@ static mpsnn_status stateSize(void *state, uint64_t *length) {
     });
 }
 
-void PMNAddRecurrentLayers(mpsnn_backend_table *table) {
-    table->rnn_create = layerCreate;
+void PMNRegisterRecurrentLayers(mpsnn_backend_table *table) {
+    table->rnn_create = rnnCreate;
     table->rnn_copy_weights = copyWeights;
-    table->rnn_encode = layerEncode;
+    table->rnn_encode = rnnEncode;
     table->rnn_state_matrices = stateMatrices;
     table->state_size = stateSize;
 }

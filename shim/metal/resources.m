@@ -1,5 +1,5 @@
 // Buffers, images, temporaries and loss labels.
-#import "shim.h"
+#import "common.h"
 
 #include "formats.h"
 
@@ -11,32 +11,32 @@ static mpsnn_status bufferCreate(void *handle, uint64_t length, uint64_t options
                                  void **contents) {
     return PMNGuard(^{
         id<MTLDevice> device = handle;
-        id<MTLBuffer> buffer = PMNPooled([device newBufferWithLength:length
-                                                             options:(MTLResourceOptions)options]);
+        id<MTLBuffer> buffer = PMNAutorelease([device newBufferWithLength:length
+                                                                  options:(MTLResourceOptions)options]);
         if (!buffer)
             PMNFail(MPSNN_ERROR_MEMORY, "the device '%s' could not make an MTLBuffer of %llu bytes",
                     device.name.UTF8String, (unsigned long long)length);
         *contents = buffer.storageMode == MTLStorageModePrivate ? NULL : [buffer contents];
-        *out = PMNHandOver(buffer);
+        *out = PMNRetainForCore(buffer);
     });
 }
 
 MPSTemporaryVector *PMNTemporaryVector(id<MTLCommandBuffer> commands, NSUInteger length, MPSDataType type) {
     MPSVectorDescriptor *descriptor = [MPSVectorDescriptor vectorDescriptorWithLength:length dataType:type];
-    return PMNMade([MPSTemporaryVector temporaryVectorWithCommandBuffer:commands descriptor:descriptor],
-                   "MPSTemporaryVector", commands.device);
+    return PMNRequire([MPSTemporaryVector temporaryVectorWithCommandBuffer:commands descriptor:descriptor],
+                      "MPSTemporaryVector", commands.device);
 }
 
 // No kernel is ever given the vector itself, so its count stays at 1 until the lease ends.
-static mpsnn_status bufferCreateTemporary(void *handle, uint64_t length, void **out, void **lease) {
+static mpsnn_status bufferCreateTemporary(void *handle, uint64_t length, void **out, void **temporary) {
     return PMNGuard(^{
         id<MTLCommandBuffer> commands = handle;
         MPSTemporaryVector *vector = PMNTemporaryVector(commands, (length + 3) / 4, MPSDataTypeFloat32);
         id<MTLBuffer> buffer = vector.data;
         if (!buffer)
             vector.readCount = 0;
-        *out = PMNHandOver(PMNMade(buffer, "MTLBuffer", commands.device));
-        *lease = PMNHandOver(vector);
+        *out = PMNRetainForCore(PMNRequire(buffer, "MTLBuffer", commands.device));
+        *temporary = PMNRetainForCore(vector);
     });
 }
 
@@ -47,7 +47,7 @@ static mpsnn_status bufferDidModify(void *buffer, uint64_t offset, uint64_t leng
 }
 
 static id<MTLBlitCommandEncoder> blitOn(id<MTLCommandBuffer> commands) {
-    return PMNMade([commands blitCommandEncoder], "MTLBlitCommandEncoder", commands.device);
+    return PMNRequire([commands blitCommandEncoder], "MTLBlitCommandEncoder", commands.device);
 }
 
 void PMNClear(id<MTLBuffer> buffer, id<MTLCommandBuffer> commands) {
@@ -74,19 +74,19 @@ static mpsnn_status bufferSynchronize(void *buffer, void *commands) {
 
 MPSImage *PMNPinned(MPSImage *image) {
     if ([image isKindOfClass:[MPSTemporaryImage class]])
-        ((MPSTemporaryImage *)image).readCount = PMNPinnedCount;
+        ((MPSTemporaryImage *)image).readCount = PMNPinnedReadCount;
     return image;
 }
 
 MPSState *PMNPinnedState(MPSState *state) {
     if (state.isTemporary)
-        state.readCount = PMNPinnedCount;
+        state.readCount = PMNPinnedReadCount;
     return state;
 }
 
 void PMNDropUnlessPinned(MPSImage *image) {
     MPSTemporaryImage *temporary = [image isKindOfClass:[MPSTemporaryImage class]] ? (id)image : nil;
-    if (temporary.readCount > 0 && temporary.readCount != PMNPinnedCount)
+    if (temporary.readCount > 0 && temporary.readCount != PMNPinnedReadCount)
         temporary.readCount = 0;
 }
 
@@ -101,13 +101,14 @@ static mpsnn_status imageCreate(void *deviceHandle, void *commands, const mpsnn_
                                                  featureChannels:given->size.channels
                                                   numberOfImages:given->number_of_images
                                                            usage:(MTLTextureUsage)given->usage];
-        PMNMade(descriptor, "MPSImageDescriptor", device);
+        PMNRequire(descriptor, "MPSImageDescriptor", device);
         descriptor.storageMode = (MTLStorageMode)given->storage_mode;
         descriptor.cpuCacheMode = (MTLCPUCacheMode)given->cpu_cache_mode;
         MPSImage *image =
             commands ? [MPSTemporaryImage temporaryImageWithCommandBuffer:commands imageDescriptor:descriptor]
-                     : PMNPooled([[MPSImage alloc] initWithDevice:device imageDescriptor:descriptor]);
-        *out = PMNHandOver(PMNPinned(PMNMade(image, commands ? "MPSTemporaryImage" : "MPSImage", device)));
+                     : PMNAutorelease([[MPSImage alloc] initWithDevice:device imageDescriptor:descriptor]);
+        *out = PMNRetainForCore(
+            PMNPinned(PMNRequire(image, commands ? "MPSTemporaryImage" : "MPSImage", device)));
     });
 }
 
@@ -118,10 +119,10 @@ static mpsnn_status imageView(void *handle, uint64_t firstSlice, uint64_t sliceC
         Class kind =
             [parent isKindOfClass:[MPSTemporaryImage class]] ? [MPSTemporaryImage class] : [MPSImage class];
         MPSImage *image =
-            PMNPooled([(MPSImage *)[kind alloc] initWithParentImage:parent
-                                                         sliceRange:NSMakeRange(firstSlice, sliceCount)
-                                                    featureChannels:channels]);
-        *out = PMNHandOver(PMNPinned(PMNMade(image, "MPSImage", parent.device)));
+            PMNAutorelease([(MPSImage *)[kind alloc] initWithParentImage:parent
+                                                              sliceRange:NSMakeRange(firstSlice, sliceCount)
+                                                         featureChannels:channels]);
+        *out = PMNRetainForCore(PMNPinned(PMNRequire(image, "MPSImage", parent.device)));
     });
 }
 
@@ -139,11 +140,11 @@ typedef struct {
     NSUInteger bytesPerRow;
     MTLRegion region;
     MPSImageReadWriteParams channels;
-} PMNPart;
+} PMNImageRegion;
 
-static PMNPart partOf(MPSImage *image, const mpsnn_box *box) {
+static PMNImageRegion regionOf(MPSImage *image, const mpsnn_box *box) {
     const mpsnn_size size = box->size;
-    return (PMNPart){
+    return (PMNImageRegion){
         size.width == image.width && size.height == image.height && size.channels == image.featureChannels,
         size.width * size.channels * mpsnn_element_bytes((uint32_t)image.featureChannelFormat),
         MTLRegionMake3D(box->x, box->y, 0, size.width, size.height, 1),
@@ -154,7 +155,7 @@ static PMNPart partOf(MPSImage *image, const mpsnn_box *box) {
 static mpsnn_status imageRead(void *handle, const mpsnn_box *box, void *bytes) {
     return PMNGuard(^{
         MPSImage *image = handle;
-        const PMNPart part = partOf(image, box);
+        const PMNImageRegion part = regionOf(image, box);
         if (part.isWhole)
             [image readBytes:bytes dataLayout:PMNChannelsLast imageIndex:box->image];
         else
@@ -167,7 +168,7 @@ static mpsnn_status imageRead(void *handle, const mpsnn_box *box, void *bytes) {
 static mpsnn_status imageWrite(void *handle, const mpsnn_box *box, const void *bytes) {
     return PMNGuard(^{
         MPSImage *image = handle;
-        const PMNPart part = partOf(image, box);
+        const PMNImageRegion part = regionOf(image, box);
         if (part.isWhole)
             [image writeBytes:bytes dataLayout:PMNChannelsLast imageIndex:box->image];
         else
@@ -183,7 +184,7 @@ static mpsnn_status imageSynchronize(void *image, void *commands) {
     });
 }
 
-static mpsnn_status endLease(void *handle) {
+static mpsnn_status releaseTemporary(void *handle) {
     return PMNGuard(^{
         MPSTemporaryImage *temporary = handle; // vectors and states have the same property
         if ([temporary respondsToSelector:@selector(setReadCount:)] && temporary.readCount > 0)
@@ -198,9 +199,9 @@ static MPSCNNLossDataDescriptor *lossData(const float *values, mpsnn_size size, 
         return nil;
     NSData *data = [NSData dataWithBytes:values
                                   length:size.width * size.height * size.channels * sizeof(float)];
-    return PMNMade([MPSCNNLossDataDescriptor cnnLossDataDescriptorWithData:data layout:PMNChannelsLast
-                                                                      size:PMNSize(size)],
-                   "MPSCNNLossDataDescriptor", device);
+    return PMNRequire([MPSCNNLossDataDescriptor cnnLossDataDescriptorWithData:data layout:PMNChannelsLast
+                                                                         size:PMNSize(size)],
+                      "MPSCNNLossDataDescriptor", device);
 }
 
 static mpsnn_status labelsCreate(void *handle, const mpsnn_labels_source *source,
@@ -210,25 +211,26 @@ static mpsnn_status labelsCreate(void *handle, const mpsnn_labels_source *source
         MPSCNNLossDataDescriptor *labelsData = lossData(source->labels, source->size, device);
         MPSCNNLossDataDescriptor *weightsData = lossData(source->weights, source->size, device);
         MPSCNNLossLabels *state =
-            labelsData ? PMNPooled([[MPSCNNLossLabels alloc] initWithDevice:device
-                                                              lossImageSize:PMNSize(source->loss_size)
-                                                           labelsDescriptor:labelsData
-                                                          weightsDescriptor:weightsData])
-                       : PMNPooled([[MPSCNNLossLabels alloc] initWithDevice:device
-                                                              lossImageSize:PMNSize(source->loss_size)
-                                                                labelsImage:source->labels_image
-                                                               weightsImage:source->weights_image]);
-        PMNMade(state, "MPSCNNLossLabels", device);
-        MPSImage *loss = PMNMade([state lossImage], "MPSImage for the loss", device);
-        MPSImage *labels = labelsData ? PMNMade([state labelsImage], "MPSImage for the labels", device) : nil;
+            labelsData ? PMNAutorelease([[MPSCNNLossLabels alloc] initWithDevice:device
+                                                                   lossImageSize:PMNSize(source->loss_size)
+                                                                labelsDescriptor:labelsData
+                                                               weightsDescriptor:weightsData])
+                       : PMNAutorelease([[MPSCNNLossLabels alloc] initWithDevice:device
+                                                                   lossImageSize:PMNSize(source->loss_size)
+                                                                     labelsImage:source->labels_image
+                                                                    weightsImage:source->weights_image]);
+        PMNRequire(state, "MPSCNNLossLabels", device);
+        MPSImage *loss = PMNRequire([state lossImage], "MPSImage for the loss", device);
+        MPSImage *labels =
+            labelsData ? PMNRequire([state labelsImage], "MPSImage for the labels", device) : nil;
         MPSImage *weights =
-            weightsData ? PMNMade([state weightsImage], "MPSImage for the weights", device) : nil;
-        *objects = (mpsnn_labels_objects){PMNHandOver(state), PMNHandOver(loss), PMNHandOver(labels),
-                                          PMNHandOver(weights)};
+            weightsData ? PMNRequire([state weightsImage], "MPSImage for the weights", device) : nil;
+        *objects = (mpsnn_labels_objects){PMNRetainForCore(state), PMNRetainForCore(loss),
+                                          PMNRetainForCore(labels), PMNRetainForCore(weights)};
     });
 }
 
-void PMNAddResources(mpsnn_backend_table *table) {
+void PMNRegisterResources(mpsnn_backend_table *table) {
     table->buffer_create = bufferCreate;
     table->buffer_create_temporary = bufferCreateTemporary;
     table->buffer_clear = bufferClear;
@@ -240,6 +242,6 @@ void PMNAddResources(mpsnn_backend_table *table) {
     table->image_read = imageRead;
     table->image_write = imageWrite;
     table->image_synchronize = imageSynchronize;
-    table->release_temporary = endLease;
+    table->release_temporary = releaseTemporary;
     table->labels_create = labelsCreate;
 }

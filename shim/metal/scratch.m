@@ -1,34 +1,34 @@
 #import "scratch.h"
 
-void *PMNZeros(size_t count, size_t size) {
+void *PMNScratchMemory(size_t count, size_t size) {
     return [[NSMutableData dataWithLength:count * size] mutableBytes];
 }
 
 static MPSImageDescriptor *descriptorOf(mpsnn_size size, id<MTLDevice> device) {
-    return PMNMade([MPSImageDescriptor imageDescriptorWithChannelFormat:MPSImageFeatureChannelFormatFloat32
-                                                                  width:size.width
-                                                                 height:size.height
-                                                        featureChannels:size.channels],
-                   "MPSImageDescriptor", device);
+    return PMNRequire([MPSImageDescriptor imageDescriptorWithChannelFormat:MPSImageFeatureChannelFormatFloat32
+                                                                     width:size.width
+                                                                    height:size.height
+                                                           featureChannels:size.channels],
+                      "MPSImageDescriptor", device);
 }
 
 MPSImage *PMNScratchImage(mpsnn_size size, id<MTLCommandBuffer> commands) {
     MPSImageDescriptor *descriptor = descriptorOf(size, commands.device);
     descriptor.storageMode = MTLStorageModePrivate;
-    return PMNMade([MPSTemporaryImage temporaryImageWithCommandBuffer:commands imageDescriptor:descriptor],
-                   "MPSTemporaryImage", commands.device);
+    return PMNRequire([MPSTemporaryImage temporaryImageWithCommandBuffer:commands imageDescriptor:descriptor],
+                      "MPSTemporaryImage", commands.device);
 }
 
 MPSImage *PMNFloatImage(mpsnn_size size, id<MTLDevice> device) {
-    return PMNMade(PMNPooled([[MPSImage alloc] initWithDevice:device
-                                              imageDescriptor:descriptorOf(size, device)]),
-                   "MPSImage", device);
+    return PMNRequire(PMNAutorelease([[MPSImage alloc] initWithDevice:device
+                                                      imageDescriptor:descriptorOf(size, device)]),
+                      "MPSImage", device);
 }
 
 MPSImage *PMNOnes(mpsnn_size size, id<MTLDevice> device) {
     MPSImage *image = PMNFloatImage(size, device);
     const size_t count = size.width * size.height * size.channels;
-    float *values = PMNZeros(count, sizeof *values);
+    float *values = PMNScratchMemory(count, sizeof *values);
     for (size_t i = 0; i < count; i++)
         values[i] = 1;
     [image writeBytes:values dataLayout:MPSDataLayoutHeightxWidthxFeatureChannels imageIndex:0];

@@ -5,7 +5,7 @@
 // Too small to change a sum of labels, yet it can be divided by.
 static const float PMNTiny = 0x1p-80f;
 
-static float evenShare(const mpsnn_loss *loss) {
+static float smoothingPerClass(const mpsnn_loss *loss) {
     return loss->label_smoothing / (float)loss->number_of_classes;
 }
 
@@ -18,18 +18,19 @@ static mpsnn_loss squaredErrorLike(const mpsnn_loss *loss) {
 
 // ---- Forward losses ----
 
-id PMNSoftMaxLossGradient(PMNAlgebra *algebra, const mpsnn_loss *loss, id incoming, id prediction, id labels,
-                          id weights) {
+id PMNSoftMaxLossGradient(PMNOpBuilder *builder, const mpsnn_loss *loss, id incoming, id prediction,
+                          id labels, id weights) {
     // The error is half the smoothed label. The incoming gradient and the divisor join the weights.
-    const mpsnn_loss squares = squaredErrorLike(loss);
-    id beyond = PMNLinear(algebra, labels, 1 + (1 - loss->label_smoothing) / 2, evenShare(loss) / 2);
-    id a = PMNLossGradient(algebra, &squares, incoming, beyond, labels, weights);
+    const mpsnn_loss squaredError = squaredErrorLike(loss);
+    id shiftedLabels =
+        PMNLinear(builder, labels, 1 + (1 - loss->label_smoothing) / 2, smoothingPerClass(loss) / 2);
+    id a = PMNLossGradient(builder, &squaredError, incoming, shiftedLabels, labels, weights);
     if (loss->reduction == MPSNN_REDUCTION_MEAN) // a softmax's does not divide by the channels
-        a = PMNArithmetic(algebra, MPSNN_ARITHMETIC_MULTIPLY, a,
-                          PMNChannelSum(algebra, PMNLinear(algebra, labels, 0, 1)), true);
-    id spread = PMNArithmetic(algebra, MPSNN_ARITHMETIC_MULTIPLY, PMNSoftMax(algebra, prediction),
-                              PMNChannelSum(algebra, a), true);
-    return PMNArithmetic(algebra, MPSNN_ARITHMETIC_SUBTRACT, spread, a, false);
+        a = PMNArithmetic(builder, MPSNN_ARITHMETIC_MULTIPLY, a,
+                          PMNChannelSum(builder, PMNLinear(builder, labels, 0, 1)), true);
+    id scaledSoftMax = PMNArithmetic(builder, MPSNN_ARITHMETIC_MULTIPLY, PMNSoftMax(builder, prediction),
+                                     PMNChannelSum(builder, a), true);
+    return PMNArithmetic(builder, MPSNN_ARITHMETIC_SUBTRACT, scaledSoftMax, a, false);
 }
 
 // ---- Losses with labels states ----
@@ -46,116 +47,122 @@ MPSCNNLossDescriptor *PMNLabelledLossDescriptor(const mpsnn_loss *loss, id<MTLDe
     return PMNLossDescriptor(&given, device);
 }
 
-static NSArray<MPSCNNLossLabels *> *batchOf(void *const *states, const mpsnn_softmax_labels *use) {
-    return [NSArray arrayWithObjects:(const id *)states count:use->count];
+static NSArray<MPSCNNLossLabels *> *batchOf(void *const *states, const mpsnn_softmax_labels *invocation) {
+    return [NSArray arrayWithObjects:(const id *)states count:invocation->count];
 }
 
 // Of the prediction's size.
-static MPSImageBatch *zerosFor(PMNAlgebra *algebra, const mpsnn_softmax_labels *use) {
-    const mpsnn_size size = use->prediction;
-    PMNAlgebra permanent = {.commands = algebra->commands, .keepsResults = true};
+static MPSImageBatch *zerosFor(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation) {
+    const mpsnn_size size = invocation->prediction;
+    PMNOpBuilder permanent = {.commands = builder->commands, .makesPermanentImages = true};
     MPSImage *image = [PMNNewImages(&permanent, size, 1) objectAtIndex:0];
     NSData *bytes = [NSMutableData dataWithLength:size.width * size.height * size.channels * sizeof(float)];
     [image writeBytes:bytes.bytes dataLayout:MPSDataLayoutHeightxWidthxFeatureChannels imageIndex:0];
-    NSMutableArray<MPSImage *> *batch = [NSMutableArray arrayWithCapacity:use->count];
-    while (batch.count < use->count)
+    NSMutableArray<MPSImage *> *batch = [NSMutableArray arrayWithCapacity:invocation->count];
+    while (batch.count < invocation->count)
         [batch addObject:image];
     return batch;
 }
 
 // 2 * weights * (y - labels), without any padded channels. It overwrites the loss images.
-static MPSImageBatch *squaresSlope(PMNAlgebra *algebra, const mpsnn_softmax_labels *use,
-                                   NSArray<MPSCNNLossLabels *> *states, MPSImageBatch *y) {
-    id<MTLDevice> device = algebra->commands.device;
-    mpsnn_loss squares = squaredErrorLike(&use->loss);
-    if (squares.reduction != MPSNN_REDUCTION_NONE)
-        squares.reduction = MPSNN_REDUCTION_SUM; // which divides no slope (graph question 23)
-    MPSCNNLoss *kernel = PMNPooled([[MPSCNNLoss alloc] initWithDevice:device
-                                                       lossDescriptor:PMNLossDescriptor(&squares, device)]);
-    PMNMade(kernel, "MPSCNNLoss", device);
-    MPSImageBatch *slope = PMNNewImages(algebra, use->prediction, use->count);
-    [kernel encodeBatchToCommandBuffer:algebra->commands sourceImages:y labels:states
-                     destinationImages:slope];
-    return slope;
+static MPSImageBatch *squaredErrorGradient(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation,
+                                           NSArray<MPSCNNLossLabels *> *states, MPSImageBatch *y) {
+    id<MTLDevice> device = builder->commands.device;
+    mpsnn_loss squaredError = squaredErrorLike(&invocation->loss);
+    if (squaredError.reduction != MPSNN_REDUCTION_NONE)
+        squaredError.reduction = MPSNN_REDUCTION_SUM; // which divides no slope (graph question 23)
+    MPSCNNLoss *kernel =
+        PMNAutorelease([[MPSCNNLoss alloc] initWithDevice:device
+                                           lossDescriptor:PMNLossDescriptor(&squaredError, device)]);
+    PMNRequire(kernel, "MPSCNNLoss", device);
+    MPSImageBatch *gradient = PMNNewImages(builder, invocation->prediction, invocation->count);
+    [kernel encodeBatchToCommandBuffer:builder->commands sourceImages:y labels:states
+                     destinationImages:gradient];
+    return gradient;
 }
 
 // The slope grows by the weights when the prediction goes from 0 to a half.
-static MPSImageBatch *weightsOf(PMNAlgebra *algebra, const mpsnn_softmax_labels *use,
+static MPSImageBatch *weightsOf(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation,
                                 NSArray<MPSCNNLossLabels *> *states, MPSImageBatch *zeros,
                                 MPSImageBatch *atZero) {
-    MPSImageBatch *atHalf = squaresSlope(algebra, use, states, PMNLinear(algebra, zeros, 1, 0.5f));
-    return PMNArithmetic(algebra, MPSNN_ARITHMETIC_SUBTRACT, atHalf, atZero, false);
+    MPSImageBatch *atHalf =
+        squaredErrorGradient(builder, invocation, states, PMNLinear(builder, zeros, 1, 0.5f));
+    return PMNArithmetic(builder, MPSNN_ARITHMETIC_SUBTRACT, atHalf, atZero, false);
 }
 
 // Each pixel gets the weight sum(a) and the labels a / sum(a), less the smoothing that Apple will apply.
-static NSArray<MPSCNNLossLabels *> *substitutesOf(PMNAlgebra *algebra, const mpsnn_softmax_labels *use,
+static NSArray<MPSCNNLossLabels *> *substitutesOf(PMNOpBuilder *builder,
+                                                  const mpsnn_softmax_labels *invocation,
                                                   NSArray<MPSCNNLossLabels *> *states) {
-    const mpsnn_loss *loss = &use->loss, apples = asAppleSmooths(loss);
-    MPSImageBatch *zeros = zerosFor(algebra, use), *atZero = squaresSlope(algebra, use, states, zeros);
-    MPSImageBatch *a = PMNLinear(algebra, atZero, (loss->label_smoothing - 1) / 2, 0);
+    const mpsnn_loss *loss = &invocation->loss, asApplied = asAppleSmooths(loss);
+    MPSImageBatch *zeros = zerosFor(builder, invocation),
+                  *atZero = squaredErrorGradient(builder, invocation, states, zeros);
+    MPSImageBatch *a = PMNLinear(builder, atZero, (loss->label_smoothing - 1) / 2, 0);
     if (loss->label_smoothing > 0)
-        a = PMNArithmetic(
-            algebra, MPSNN_ARITHMETIC_ADD, a,
-            PMNLinear(algebra, weightsOf(algebra, use, states, zeros, atZero), evenShare(loss), 0), false);
-    MPSImageBatch *sum = PMNLinear(algebra, PMNChannelSum(algebra, a), 1, PMNTiny);
-    MPSImageBatch *shares = PMNArithmetic(algebra, MPSNN_ARITHMETIC_DIVIDE, a, sum, true);
-    algebra->keepsResults = true;
-    const float stretch = 1 / (1 - apples.label_smoothing);
-    MPSImageBatch *labels = PMNLinear(algebra, shares, stretch, -evenShare(&apples) * stretch);
-    MPSImageBatch *weights = PMNArithmetic(algebra, MPSNN_ARITHMETIC_ADD, zeros, sum, true);
+        a = PMNArithmetic(builder, MPSNN_ARITHMETIC_ADD, a,
+                          PMNLinear(builder, weightsOf(builder, invocation, states, zeros, atZero),
+                                    smoothingPerClass(loss), 0),
+                          false);
+    MPSImageBatch *sum = PMNLinear(builder, PMNChannelSum(builder, a), 1, PMNTiny);
+    MPSImageBatch *normalized = PMNArithmetic(builder, MPSNN_ARITHMETIC_DIVIDE, a, sum, true);
+    builder->makesPermanentImages = true;
+    const float unsmooth = 1 / (1 - asApplied.label_smoothing);
+    MPSImageBatch *labels =
+        PMNLinear(builder, normalized, unsmooth, -smoothingPerClass(&asApplied) * unsmooth);
+    MPSImageBatch *weights = PMNArithmetic(builder, MPSNN_ARITHMETIC_ADD, zeros, sum, true);
 
-    id<MTLDevice> device = algebra->commands.device;
-    NSMutableArray<MPSCNNLossLabels *> *made = [NSMutableArray arrayWithCapacity:use->count];
-    for (NSUInteger i = 0; i < use->count; i++) {
+    id<MTLDevice> device = builder->commands.device;
+    NSMutableArray<MPSCNNLossLabels *> *substitutes = [NSMutableArray arrayWithCapacity:invocation->count];
+    for (NSUInteger i = 0; i < invocation->count; i++) {
         const bool reduces = loss->reduction != MPSNN_REDUCTION_NONE;
-        MPSCNNLossLabels *state = PMNPooled([[MPSCNNLossLabels alloc]
+        MPSCNNLossLabels *state = PMNAutorelease([[MPSCNNLossLabels alloc]
             initWithDevice:device
-             lossImageSize:reduces ? MTLSizeMake(1, 1, 1) : PMNSize(use->prediction)
+             lossImageSize:reduces ? MTLSizeMake(1, 1, 1) : PMNSize(invocation->prediction)
                labelsImage:[labels objectAtIndex:i]
               weightsImage:[weights objectAtIndex:i]]);
-        [made addObject:PMNMade(state, "MPSCNNLossLabels", device)];
+        [substitutes addObject:PMNRequire(state, "MPSCNNLossLabels", device)];
     }
-    return made;
+    return substitutes;
 }
 
-static mpsnn_status labelsNormalize(void *commands, const mpsnn_softmax_labels *use, void *const *states,
-                                    void **out) {
+static mpsnn_status labelsNormalize(void *commands, const mpsnn_softmax_labels *invocation,
+                                    void *const *states, void **out) {
     return PMNGuard(^{
-        PMNEncodeAlgebra(commands, ^(PMNAlgebra *algebra) {
+        PMNEncodeOps(commands, ^(PMNOpBuilder *builder) {
             void **next = out;
-            for (MPSCNNLossLabels *state in substitutesOf(algebra, use, batchOf(states, use)))
-                *next++ = PMNHandOver(state);
+            for (MPSCNNLossLabels *state in substitutesOf(builder, invocation, batchOf(states, invocation)))
+                *next++ = PMNRetainForCore(state);
         });
     });
 }
 
 // No weight of a substitute is 0, so its loss lacks this divisor: the share of the true weights that are not.
-static MPSImageBatch *nonZeroShare(PMNAlgebra *algebra, const mpsnn_softmax_labels *use,
-                                   NSArray<MPSCNNLossLabels *> *states) {
-    id<MTLDevice> device = algebra->commands.device;
-    MPSImageBatch *zeros = zerosFor(algebra, use);
-    MPSImageBatch *weights =
-        weightsOf(algebra, use, states, zeros, squaresSlope(algebra, use, states, zeros));
-    MPSImageBatch *flags = PMNNewImages(algebra, use->prediction, use->count);
+static MPSImageBatch *nonZeroFraction(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation,
+                                      NSArray<MPSCNNLossLabels *> *states) {
+    id<MTLDevice> device = builder->commands.device;
+    MPSImageBatch *zeros = zerosFor(builder, invocation);
+    MPSImageBatch *weights = weightsOf(builder, invocation, states, zeros,
+                                       squaredErrorGradient(builder, invocation, states, zeros));
+    MPSImageBatch *flags = PMNNewImages(builder, invocation->prediction, invocation->count);
     MPSCNNMultiply *square =
-        PMNMade(PMNPooled([[MPSCNNMultiply alloc] initWithDevice:device]), "MPSCNNMultiply", device);
+        PMNRequire(PMNAutorelease([[MPSCNNMultiply alloc] initWithDevice:device]), "MPSCNNMultiply", device);
     square.primaryScale = square.secondaryScale = 0x1p60f;
     square.maximumValue = 1;
-    [square encodeBatchToCommandBuffer:algebra->commands primaryImages:weights secondaryImages:weights
+    [square encodeBatchToCommandBuffer:builder->commands primaryImages:weights secondaryImages:weights
                      destinationImages:flags];
 
-    mpsnn_loss mean = squaredErrorLike(&use->loss);
+    mpsnn_loss mean = squaredErrorLike(&invocation->loss);
     mean.reduction = MPSNN_REDUCTION_MEAN;
     mean.weight = 1;
     MPSNNForwardLoss *kernel =
-        PMNPooled([[MPSNNForwardLoss alloc] initWithDevice:device
-                                            lossDescriptor:PMNLossDescriptor(&mean, device)]);
-    PMNMade(kernel, "MPSNNForwardLoss", device);
-    MPSImageBatch *share = PMNNewImages(algebra, (mpsnn_size){1, 1, 1}, use->count);
-    [kernel encodeBatchToCommandBuffer:algebra->commands sourceImages:flags labels:zeros weights:nil
+        PMNAutorelease([[MPSNNForwardLoss alloc] initWithDevice:device
+                                                 lossDescriptor:PMNLossDescriptor(&mean, device)]);
+    PMNRequire(kernel, "MPSNNForwardLoss", device);
+    MPSImageBatch *fraction = PMNNewImages(builder, (mpsnn_size){1, 1, 1}, invocation->count);
+    [kernel encodeBatchToCommandBuffer:builder->commands sourceImages:flags labels:zeros weights:nil
                      destinationStates:nil
-                     destinationImages:share];
-    return PMNLinear(algebra, share, 1, 0x1p-60f); // where all weights are 0, so is the loss
+                     destinationImages:fraction];
+    return PMNLinear(builder, fraction, 1, 0x1p-60f); // where all weights are 0, so is the loss
 }
 
 static bool areDistinctAndAlike(MPSImageBatch *images) {
@@ -167,28 +174,29 @@ static bool areDistinctAndAlike(MPSImageBatch *images) {
     return [NSSet setWithArray:images].count == images.count;
 }
 
-static mpsnn_status labelsTakeLoss(void *commands, const mpsnn_softmax_labels *use, void *const *states,
-                                   void *const *substitutes) {
+static mpsnn_status labelsTakeLoss(void *commands, const mpsnn_softmax_labels *invocation,
+                                   void *const *states, void *const *substitutes) {
     return PMNGuard(^{
-        PMNEncodeAlgebra(commands, ^(PMNAlgebra *algebra) {
-            id<MTLDevice> device = algebra->commands.device;
+        PMNEncodeOps(commands, ^(PMNOpBuilder *builder) {
+            id<MTLDevice> device = builder->commands.device;
             NSMutableArray<MPSImage *> *found = [NSMutableArray array], *own = [NSMutableArray array];
-            for (size_t i = 0; i < use->count; i++) {
-                [found addObject:PMNMade([(MPSCNNLossLabels *)substitutes[i] lossImage],
-                                         "MPSImage for the loss", device)];
-                [own addObject:PMNMade([(MPSCNNLossLabels *)states[i] lossImage], "MPSImage for the loss",
-                                       device)];
+            for (size_t i = 0; i < invocation->count; i++) {
+                [found addObject:PMNRequire([(MPSCNNLossLabels *)substitutes[i] lossImage],
+                                            "MPSImage for the loss", device)];
+                [own addObject:PMNRequire([(MPSCNNLossLabels *)states[i] lossImage], "MPSImage for the loss",
+                                          device)];
             }
             MPSImageBatch *losses = found;
-            if (use->loss.reduction == MPSNN_REDUCTION_SUM_BY_NON_ZERO_WEIGHTS)
-                losses = PMNArithmetic(algebra, MPSNN_ARITHMETIC_DIVIDE, found,
-                                       nonZeroShare(algebra, use, batchOf(states, use)), false);
+            if (invocation->loss.reduction == MPSNN_REDUCTION_SUM_BY_NON_ZERO_WEIGHTS)
+                losses =
+                    PMNArithmetic(builder, MPSNN_ARITHMETIC_DIVIDE, found,
+                                  nonZeroFraction(builder, invocation, batchOf(states, invocation)), false);
             // Backwards, so that a state listed twice ends with the first image's loss.
             MPSCNNNeuron *copy = PMNLinearKernel(device, 1, 0);
             const NSUInteger step = areDistinctAndAlike(own) ? own.count : 1;
             for (NSUInteger end = own.count; end > 0; end -= step) {
                 const NSRange part = NSMakeRange(end - step, step);
-                [copy encodeBatchToCommandBuffer:algebra->commands
+                [copy encodeBatchToCommandBuffer:builder->commands
                                     sourceImages:[losses subarrayWithRange:part]
                                destinationImages:[own subarrayWithRange:part]];
             }
@@ -196,7 +204,7 @@ static mpsnn_status labelsTakeLoss(void *commands, const mpsnn_softmax_labels *u
     });
 }
 
-void PMNAddSoftMaxLoss(mpsnn_backend_table *table) {
+void PMNRegisterSoftMaxLoss(mpsnn_backend_table *table) {
     table->labels_normalize = labelsNormalize;
     table->labels_take_loss = labelsTakeLoss;
 }

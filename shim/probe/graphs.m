@@ -78,10 +78,10 @@ EXPERIMENT(shared_weights) {
                         MPSCNNConvolutionWeightsAndBiasesState *source) {
         MPSCNNConvolutionWeightsAndBiasesState *result = prefilledState();
         [results addObject:result];
-        [descentAt(1) encodeToCommandBuffer:commands convolutionGradientState:gradient
-                     convolutionSourceState:source
-                       inputMomentumVectors:zeroMoments(2)
-                                resultState:result];
+        [sgdWithRate(1) encodeToCommandBuffer:commands convolutionGradientState:gradient
+                       convolutionSourceState:source
+                         inputMomentumVectors:zeroMoments(2)
+                                  resultState:result];
     };
     MPSNNFilterNode *second = layerOf(layerOf(inputNode(), weights).resultImage, weights);
     evaluate(graphOf(trainingOf(second)), @[ onePixel(), onePixel() ], @[ zeroLabel(), zeroLabel() ]);

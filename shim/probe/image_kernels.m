@@ -5,7 +5,7 @@ static MPSNNNeuronDescriptor *identity(void) {
     return [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:MPSCNNNeuronTypeLinear a:1 b:0];
 }
 
-static MPSCNNKernel *copier(void) {
+static MPSCNNKernel *identityKernel(void) {
     return [[[MPSCNNNeuron alloc] initWithDevice:device neuronDescriptor:identity()] autorelease];
 }
 
@@ -47,7 +47,7 @@ EXPERIMENT(bare_threshold) {
 }
 
 EXPERIMENT(made_destination) {
-    MPSCNNKernel *kernel = copier();
+    MPSCNNKernel *kernel = identityKernel();
     kernel.destinationFeatureChannelOffset = 4;
     MPSImageDescriptor *made = [kernel destinationImageDescriptorForSourceImages:@[ onePixel() ]
                                                                     sourceStates:nil];
@@ -57,7 +57,7 @@ EXPERIMENT(made_destination) {
 }
 
 EXPERIMENT(batch_range) {
-    MPSCNNKernel *kernel = copier();
+    MPSCNNKernel *kernel = identityKernel();
     kernel.offset = (MPSOffset){0, 0, 1};
     kernel.clipRect = (MTLRegion){{0, 0, 0}, {1, 1, 1}};
     MPSImageBatch *results = @[ rampImage(1, -1, 0), rampImage(1, -1, 0) ];
@@ -92,12 +92,12 @@ EXPERIMENT(second_gradient) {
 
 // ---- Read counts ----
 
-enum { Plenty = 9 };
+enum { InitialCount = 9 };
 
 // Returns how many reads the state has lost, and resets its read count.
-static int taken(MPSState *state) {
-    int count = Plenty - (int)state.readCount;
-    state.readCount = Plenty;
+static int readsSinceReset(MPSState *state) {
+    int count = InitialCount - (int)state.readCount;
+    state.readCount = InitialCount;
     return count;
 }
 
@@ -105,37 +105,37 @@ EXPERIMENT(image_read_twice) {
     MPSCNNAdd *sum = [[[MPSCNNAdd alloc] initWithDevice:device] autorelease];
     run(^(id<MTLCommandBuffer> commands) {
         MPSTemporaryImage *image = temporaryImage(commands, 1);
-        image.readCount = Plenty;
+        image.readCount = InitialCount;
         [sum encodeToCommandBuffer:commands primaryImage:image secondaryImage:image
                   destinationImage:onePixel()];
-        say("%d", Plenty - (int)image.readCount);
+        say("%d", InitialCount - (int)image.readCount);
         image.readCount = 0;
     });
 }
 
-static MPSState *plentifulState(MPSCNNKernel *kernel, id<MTLCommandBuffer> commands) {
+static MPSState *stateWithInitialCount(MPSCNNKernel *kernel, id<MTLCommandBuffer> commands) {
     MPSState *state = [kernel temporaryResultStateForCommandBuffer:commands sourceImage:onePixel()
                                                       sourceStates:nil
                                                   destinationImage:onePixel()];
-    state.readCount = Plenty;
+    state.readCount = InitialCount;
     return state;
 }
 
 EXPERIMENT(state_reads) {
-    MPSCNNKernel *forward = copier();
+    MPSCNNKernel *forward = identityKernel();
     MPSCNNGradientKernel *backward = [[[MPSCNNNeuronGradient alloc] initWithDevice:device
                                                                   neuronDescriptor:identity()] autorelease];
     run(^(id<MTLCommandBuffer> commands) {
-        MPSState *state = plentifulState(forward, commands);
+        MPSState *state = stateWithInitialCount(forward, commands);
         MPSImage *source = onePixel(), *incoming = onePixel();
         [forward encodeToCommandBuffer:commands sourceImage:source destinationState:state
                       destinationImage:onePixel()];
-        int first = taken(state);
+        int first = readsSinceReset(state);
         [backward destinationImageDescriptorForSourceImages:@[ incoming, source ] sourceStates:@[ state ]];
         [backward encodeToCommandBuffer:commands sourceGradient:incoming sourceImage:source
                           gradientState:state
                     destinationGradient:onePixel()];
-        say("%d %d", first, taken(state));
+        say("%d %d", first, readsSinceReset(state));
         state.readCount = 0;
     });
 }
@@ -154,19 +154,19 @@ EXPERIMENT(pass_reads) {
                                             fusedNeuronDescriptor:nil] autorelease];
     MPSImageBatch *sources = @[ onePixel() ], *incoming = @[ onePixel() ];
     run(^(id<MTLCommandBuffer> commands) {
-        MPSCNNBatchNormalizationState *state = (id)plentifulState(forward, commands);
+        MPSCNNBatchNormalizationState *state = (id)stateWithInitialCount(forward, commands);
         [statistics encodeBatchToCommandBuffer:commands sourceImages:sources batchNormalizationState:state];
-        int first = taken(state);
+        int first = readsSinceReset(state);
         [forward encodeBatchToCommandBuffer:commands sourceImages:sources batchNormalizationState:state
                           destinationImages:@[ onePixel() ]];
-        int second = taken(state);
+        int second = readsSinceReset(state);
         [sums encodeBatchToCommandBuffer:commands sourceGradients:incoming sourceImages:sources
                  batchNormalizationState:state];
-        int third = taken(state);
+        int third = readsSinceReset(state);
         [backward encodeBatchToCommandBuffer:commands sourceGradients:incoming sourceImages:sources
                      batchNormalizationState:state
                         destinationGradients:@[ onePixel() ]];
-        say("%d %d %d %d", first, second, third, taken(state));
+        say("%d %d %d %d", first, second, third, readsSinceReset(state));
         state.readCount = 0;
     });
 }
@@ -180,7 +180,7 @@ static void encode(MPSCNNKernel *kernel, MPSImage *source, MPSImage *destination
 }
 
 EXPERIMENT(odd_channel_offset) {
-    MPSCNNKernel *kernel = copier();
+    MPSCNNKernel *kernel = identityKernel();
     kernel.destinationFeatureChannelOffset = 2;
     encode(kernel, onePixel(), onesImage(1, 1, 8));
 }
@@ -193,7 +193,7 @@ EXPERIMENT(narrow_destination) {
 
 EXPERIMENT(in_place) {
     MPSImage *image = onePixel();
-    encode(copier(), image, image);
+    encode(identityKernel(), image, image);
 }
 
 EXPERIMENT(mirrored_pooling) {

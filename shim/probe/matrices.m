@@ -15,7 +15,7 @@ static void sayPair(id<MTLBuffer> buffer) {
     say("%g %g", values[0], values[1]);
 }
 
-static MPSMatrixMultiplication *scalarProduct(void) {
+static MPSMatrixMultiplication *scalarMultiplication(void) {
     return [[[MPSMatrixMultiplication alloc] initWithDevice:device resultRows:1 resultColumns:1
                                             interiorColumns:1] autorelease];
 }
@@ -47,19 +47,19 @@ EXPERIMENT(sum_in_place) {
 }
 
 EXPERIMENT(product_default_batch) {
-    MPSMatrixMultiplication *kernel = scalarProduct();
+    MPSMatrixMultiplication *kernel = scalarMultiplication();
     say("batchSize %lu", (unsigned long)kernel.batchSize);
     saySquares(kernel);
 }
 
 EXPERIMENT(product_batch_start) {
-    MPSMatrixMultiplication *kernel = scalarProduct();
+    MPSMatrixMultiplication *kernel = scalarMultiplication();
     kernel.batchStart = kernel.batchSize = 1;
     saySquares(kernel);
 }
 
 EXPERIMENT(product_empty_batch) {
-    MPSMatrixMultiplication *kernel = scalarProduct();
+    MPSMatrixMultiplication *kernel = scalarMultiplication();
     kernel.batchSize = 0;
     saySquares(kernel);
 }

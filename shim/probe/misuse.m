@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-static void use(MPSNNFilterNode *node) { evaluate(graphOf(node), @[ onePixel() ], nil); }
+static void buildAndRun(MPSNNFilterNode *node) { evaluate(graphOf(node), @[ onePixel() ], nil); }
 
 static void encodeRelu(id<MTLCommandBuffer> commands, MPSImage *image) {
     [graphOf(reluOf(inputNode())) encodeToCommandBuffer:commands sourceImages:@[ image ]];
@@ -40,8 +40,8 @@ EXPERIMENT(wait_uncommitted) {
 
 // ---- Encodes ----
 
-EXPERIMENT(missing_image) { use([reluOf(inputNode()) gradientFilterWithSource:inputNode()]); }
-EXPERIMENT(missing_state) { use(squaredErrorOf(inputNode())); }
+EXPERIMENT(missing_image) { buildAndRun([reluOf(inputNode()) gradientFilterWithSource:inputNode()]); }
+EXPERIMENT(missing_state) { buildAndRun(squaredErrorOf(inputNode())); }
 
 EXPERIMENT(short_state_batch) {
     evaluate(graphOf(squaredErrorOf(inputNode())), @[ onePixel(), onePixel() ], @[ zeroLabel() ]);
@@ -59,7 +59,7 @@ EXPERIMENT(wrong_size) {
 EXPERIMENT(empty_result) {
     MPSNNFilterNode *node = [MPSCNNPoolingMaxNode nodeWithSource:inputNode() filterSize:3];
     node.paddingPolicy = [MPSNNDefaultPadding paddingWithMethod:MPSNNPaddingMethodSizeValidOnly];
-    use(node);
+    buildAndRun(node);
 }
 
 // ---- Temporaries ----
@@ -112,25 +112,27 @@ EXPERIMENT(freed_producer) {
     @autoreleasepool {
         orphan = [reluOf(inputNode()).resultImage retain];
     }
-    use(reluOf([orphan autorelease]));
+    buildAndRun(reluOf([orphan autorelease]));
 }
 
-EXPERIMENT(nil_source) { use(reluOf(nothing())); }
-EXPERIMENT(no_sources) { use([MPSNNConcatenationNode nodeWithSources:@[]]); }
-EXPERIMENT(nil_weights) { use(convolution(nothing())); }
-EXPERIMENT(abstract_node) { use([MPSCNNPoolingNode nodeWithSource:inputNode() filterSize:1]); }
-EXPERIMENT(zero_window) { use([MPSCNNPoolingMaxNode nodeWithSource:inputNode() filterSize:0 stride:1]); }
+EXPERIMENT(nil_source) { buildAndRun(reluOf(hiddenNil())); }
+EXPERIMENT(no_sources) { buildAndRun([MPSNNConcatenationNode nodeWithSources:@[]]); }
+EXPERIMENT(nil_weights) { buildAndRun(convolution(hiddenNil())); }
+EXPERIMENT(abstract_node) { buildAndRun([MPSCNNPoolingNode nodeWithSource:inputNode() filterSize:1]); }
+EXPERIMENT(zero_window) {
+    buildAndRun([MPSCNNPoolingMaxNode nodeWithSource:inputNode() filterSize:0 stride:1]);
+}
 
 EXPERIMENT(zero_kernel) {
     ProbeWeights *weights = someWeights();
     [weights descriptor].kernelWidth = 0;
-    use(convolution(weights));
+    buildAndRun(convolution(weights));
 }
 
 EXPERIMENT(zero_stride) {
     ProbeWeights *weights = someWeights();
     [weights descriptor].strideInPixelsX = 0;
-    use(convolution(weights));
+    buildAndRun(convolution(weights));
 }
 
 // Both operands are the same input.
@@ -142,7 +144,7 @@ static id arithmetic(Class kind) {
 EXPERIMENT(long_stride) {
     MPSNNAdditionNode *node = arithmetic([MPSNNAdditionNode class]);
     node.primaryStrideInPixelsX = 2;
-    use(node);
+    buildAndRun(node);
 }
 
 EXPERIMENT(bad_groups) {
@@ -152,8 +154,8 @@ EXPERIMENT(bad_groups) {
 }
 
 static void keep(float probability) {
-    use([MPSCNNDropoutNode nodeWithSource:inputNode() keepProbability:probability seed:1
-                       maskStrideInPixels:MTLSizeMake(1, 1, 1)]);
+    buildAndRun([MPSCNNDropoutNode nodeWithSource:inputNode() keepProbability:probability seed:1
+                               maskStrideInPixels:MTLSizeMake(1, 1, 1)]);
 }
 
 EXPERIMENT(keep_nothing) { keep(0); }
@@ -162,7 +164,7 @@ EXPERIMENT(keep_too_much) { keep(1.5f); }
 EXPERIMENT(prelu_without_slopes) {
     MPSNNNeuronDescriptor *descriptor =
         [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:MPSCNNNeuronTypePReLU a:0.5f];
-    use([MPSCNNNeuronNode nodeWithSource:inputNode() descriptor:descriptor]);
+    buildAndRun([MPSCNNNeuronNode nodeWithSource:inputNode() descriptor:descriptor]);
 }
 
 // ---- Gradients and padding ----

@@ -30,7 +30,7 @@ __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 // Encodes, commits and waits. Raises if the command buffer fails.
 void run(void (^encode)(id<MTLCommandBuffer> commands));
 // Returns nil, hidden from the compiler's nullability checks.
-id nothing(void);
+id hiddenNil(void);
 const char *joined(NSArray<NSString *> *words);
 
 MPSImageDescriptor *imageDescriptor(NSUInteger width, NSUInteger height, NSUInteger channels);
@@ -70,7 +70,7 @@ MPSImageBatch *evaluate(MPSNNGraph *graph, MPSImageBatch *images, MPSStateBatch 
 // Does the same with one image for each input, looked up by the name of the input's handle.
 MPSImage *evaluateNamed(MPSNNGraph *graph, NSDictionary<NSString *, MPSImage *> *images);
 
-// ---- classes.m ----
+// ---- client_classes.m ----
 
 // A handle that holds only a name.
 @interface ProbeName : NSObject <MPSHandle> {
@@ -125,6 +125,6 @@ typedef void (^ProbeUpdate)(id<MTLCommandBuffer> commands, MPSCNNConvolutionGrad
 void trainOnce(float weight, float bias, ProbeUpdate update);
 // Returns a state with a weight and a bias of 9, for an optimizer to overwrite.
 MPSCNNConvolutionWeightsAndBiasesState *prefilledState(void);
-MPSNNOptimizerStochasticGradientDescent *descentAt(float rate);
+MPSNNOptimizerStochasticGradientDescent *sgdWithRate(float rate);
 // Returns zeroed moment vectors: one for the weight, or two for the weight and the bias.
 NSArray<MPSVector *> *zeroMoments(NSUInteger count);

@@ -49,9 +49,9 @@ static Matrices *sequence(NSUInteger steps, float value) {
     return matrices;
 }
 
-static void copyOut(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands, Matrices *set,
+static void copyOut(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer> commands, Matrices *weightList,
                     MPSRNNMatrixId matrixId, MPSMatrix *matrix) {
-    [layer encodeCopyWeightsToCommandBuffer:commands weights:set matrixId:matrixId matrix:matrix
+    [layer encodeCopyWeightsToCommandBuffer:commands weights:weightList matrixId:matrixId matrix:matrix
                     copyFromWeightsToMatrix:YES
                                matrixOffset:MTLOriginMake(0, 0, 0)];
 }
@@ -87,14 +87,14 @@ static MPSMatrix *backward(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer
     return [results objectAtIndex:0];
 }
 
-static void giveUp(NSArray *temporaries) {
+static void dropTemporaries(NSArray *temporaries) {
     for (MPSTemporaryMatrix *each in temporaries) // a state has the same readCount property
         if (each.readCount > 0)
             each.readCount = 0;
 }
 
 // Returns a weight from a new list of temporary gradient matrices, whose memory has probably just held 7s.
-static float weightOfTemporarySet(BOOL clears) {
+static float weightOfTemporaryList(BOOL clears) {
     MPSRNNMatrixTrainingLayer *layer = layerOf(singleGate(), [Matrices array]);
     MPSMatrix *result = scalarMatrix(-1);
     run(^(id<MTLCommandBuffer> commands) {
@@ -106,7 +106,7 @@ static float weightOfTemporarySet(BOOL clears) {
                                              matrix:scalarMatrix(7)
                             copyFromWeightsToMatrix:NO
                                        matrixOffset:MTLOriginMake(0, 0, 0)];
-        giveUp(dirty);
+        dropTemporaries(dirty);
         [layer createTemporaryWeightGradientMatrices:fresh dataType:MPSDataTypeFloat32
                                        commandBuffer:commands];
         for (MPSMatrix *each in clears ? fresh : nil) {
@@ -116,18 +116,18 @@ static float weightOfTemporarySet(BOOL clears) {
             [blit endEncoding];
         }
         copyOut(layer, commands, fresh, MPSRNNMatrixIdSingleGateInputWeights, result);
-        giveUp(fresh);
+        dropTemporaries(fresh);
     });
     return valuesOf(result.data)[0];
 }
 
 EXPERIMENT(temporary_gradients) {
-    float weight = weightOfTemporarySet(NO);
+    float weight = weightOfTemporaryList(NO);
     say("%g", weight);
     say(weight == 0 ? "zeros" : "garbage");
 }
 
-EXPERIMENT(cleared_temporary) { say("%g", weightOfTemporarySet(YES)); }
+EXPERIMENT(cleared_temporary) { say("%g", weightOfTemporaryList(YES)); }
 
 EXPERIMENT(short_form) {
     Matrices *weights = [Matrices array], *gradients = [Matrices array], *sources = sequence(1, 1);
@@ -140,7 +140,7 @@ EXPERIMENT(short_form) {
                                 destinationMatrices:sequence(1, 0)
                                      trainingStates:states
                                             weights:weights];
-        for (int turn = 0; turn < 2; turn++)
+        for (int pass = 0; pass < 2; pass++)
             [layer encodeGradientSequenceToCommandBuffer:commands forwardSources:sources
                                          sourceGradients:sequence(1, 1)
                                     destinationGradients:nil
@@ -166,9 +166,9 @@ EXPERIMENT(state_read_counts) {
         backward(layer, commands, weights, states, nil, nil);
         say("training: %lu %lu; recurrent: %lu %lu", made[0], (unsigned long)training.readCount, made[1],
             (unsigned long)recurrent.readCount);
-        giveUp(states);
-        giveUp(later);
-        giveUp(carried);
+        dropTemporaries(states);
+        dropTemporaries(later);
+        dropTemporaries(carried);
     });
 }
 
@@ -255,7 +255,7 @@ EXPERIMENT(copy_weights_offset) {
     say("%g %g", values[0], values[4]);
 }
 
-static const char *reach(MPSMatrix *matrix) {
+static const char *isReadableByCPU(MPSMatrix *matrix) {
     MTLStorageMode mode = matrix.data.storageMode;
     say("storage mode %lu, offset %lu, %lu bytes", (unsigned long)mode, (unsigned long)matrix.offset,
         (unsigned long)matrix.data.length);
@@ -269,8 +269,8 @@ EXPERIMENT(recurrent_storage) {
     run(^(id<MTLCommandBuffer> commands) {
         forward(layer, commands, weights, sequence(1, 0.5f), [TrainingStates array], nil, outputs);
     });
-    const char *ofWeights = reach(weights.firstObject);
-    const char *ofOutput = reach([outputs.firstObject getRecurrentOutputMatrixForLayerIndex:0]);
-    const char *ofCell = reach([outputs.firstObject getMemoryCellMatrixForLayerIndex:0]);
+    const char *ofWeights = isReadableByCPU(weights.firstObject);
+    const char *ofOutput = isReadableByCPU([outputs.firstObject getRecurrentOutputMatrixForLayerIndex:0]);
+    const char *ofCell = isReadableByCPU([outputs.firstObject getMemoryCellMatrixForLayerIndex:0]);
     say("%s %s %s", ofWeights, ofOutput, ofCell);
 }

@@ -12,7 +12,7 @@ void run(void (^encode)(id<MTLCommandBuffer>)) {
         [NSException raise:@"CommandBufferFailure" format:@"%@", commands.error.localizedDescription];
 }
 
-id nothing(void) { return nil; }
+id hiddenNil(void) { return nil; }
 
 const char *joined(NSArray<NSString *> *words) {
     return words.count > 0 ? [words componentsJoinedByString:@" "].UTF8String : "none";

@@ -11,44 +11,46 @@ static NSArray *batchOf(void *const *objects, NSUInteger count) {
     return objects ? [NSArray arrayWithObjects:(const id *)objects count:count] : nil;
 }
 
-MPSImageBatch *PMNSources(PMNCall call, uint32_t index) {
+MPSImageBatch *PMNSources(PMNKernelCall call, uint32_t index) {
     const NSUInteger count = call.encoding->batch_size;
     return index < call.op->source_count ? batchOf(call.encoding->sources + index * count, count) : nil;
 }
 
-PMNCall PMNCallOf(PMNImageKernel *made, id<MTLCommandBuffer> commands, const mpsnn_kernel_encoding *e) {
-    return (PMNCall){made,
-                     made->kernel,
-                     &e->invocation->op,
-                     e,
-                     commands,
-                     batchOf(e->sources, e->batch_size),
-                     batchOf(e->destinations, e->batch_size),
-                     batchOf(e->source_states, e->batch_size),
-                     batchOf(e->destination_states, e->batch_size)};
+PMNKernelCall PMNCallOf(PMNImageKernel *wrapper, id<MTLCommandBuffer> commands,
+                        const mpsnn_kernel_encoding *e) {
+    return (PMNKernelCall){wrapper,
+                           wrapper->kernel,
+                           &e->invocation->op,
+                           e,
+                           commands,
+                           batchOf(e->sources, e->batch_size),
+                           batchOf(e->destinations, e->batch_size),
+                           batchOf(e->source_states, e->batch_size),
+                           batchOf(e->destination_states, e->batch_size)};
 }
 
-id PMNPlainKernel(PMNKernelParts in) {
-    return PMNPooled([(MPSKernel *)[PMNKernelClass(in.op) alloc] initWithDevice:in.device]);
+id PMNPlainKernel(PMNKernelSpec in) {
+    return PMNAutorelease([(MPSKernel *)[PMNKernelClass(in.op) alloc] initWithDevice:in.device]);
 }
 
 static mpsnn_status kernelCreate(void *device, const mpsnn_op *op, const mpsnn_layer_weights *layer,
                                  void **out) {
     return PMNGuard(^{
-        PMNImageKernel *made = PMNPooled([PMNImageKernel new]);
-        made->family = op->family;
-        made->layer = [made keep:layer ? PMNDataSource(layer, device) : nil as:@"layer"];
+        PMNImageKernel *wrapper = PMNAutorelease([PMNImageKernel new]);
+        wrapper->family = op->family;
+        wrapper->dataSource = [wrapper keep:layer ? PMNMakeDataSource(layer, device) : nil as:@"layer"];
         // A binary kernel has the same two getters.
-        MPSCNNKernel *kernel = PMNMade(
-            PMNKernelFamilyOf(op->family)->make((PMNKernelParts){device, op, made}), op->class_name, device);
-        made->kernel = [made keep:kernel as:@"kernel"];
-        made->ownOptions = kernel.options;
-        made->noClip = kernel.clipRect;
-        *out = PMNHandOver(made);
+        MPSCNNKernel *kernel =
+            PMNRequire(PMNKernelFamilyOf(op->family)->make((PMNKernelSpec){device, op, wrapper}),
+                       op->class_name, device);
+        wrapper->kernel = [wrapper keep:kernel as:@"kernel"];
+        wrapper->defaultOptions = kernel.options;
+        wrapper->defaultClip = kernel.clipRect;
+        *out = PMNRetainForCore(wrapper);
     });
 }
 
-void PMNAddImageKernels(mpsnn_backend_table *table) {
+void PMNRegisterImageKernels(mpsnn_backend_table *table) {
     table->kernel_create = kernelCreate;
     table->kernel_encode = PMNKernelEncode;
     table->kernel_states = PMNKernelStates;

@@ -4,7 +4,7 @@
 // ---- Encodes ----
 
 // Of the binary kernels only arithmetic writes a state.
-static void encodeImage(PMNCall call, MPSImageBatch *secondaries, NSUInteger i) {
+static void encodeImage(PMNKernelCall call, MPSImageBatch *secondaries, NSUInteger i) {
     id<MTLCommandBuffer> commands = call.commands;
     MPSImage *source = [call.primaries objectAtIndex:i], *destination = [call.destinations objectAtIndex:i];
     MPSImage *secondary = [secondaries objectAtIndex:i];
@@ -31,7 +31,7 @@ static void encodeImage(PMNCall call, MPSImageBatch *secondaries, NSUInteger i) 
                                           destinationImage:destination];
 }
 
-static void encodeBatch(PMNCall call, MPSImageBatch *secondaries) {
+static void encodeBatch(PMNKernelCall call, MPSImageBatch *secondaries) {
     id<MTLCommandBuffer> commands = call.commands;
     MPSImageBatch *sources = call.primaries, *destinations = call.destinations;
     NSArray *states = call.destinationStates;
@@ -58,10 +58,10 @@ static void encodeBatch(PMNCall call, MPSImageBatch *secondaries) {
                                               destinationImages:destinations];
 }
 
-void PMNEncode(PMNCall call) {
+void PMNEncode(PMNKernelCall call) {
     PMNConfigure(call);
     MPSImageBatch *secondaries = PMNSources(call, 1);
-    if (!PMNGoesByImage(call))
+    if (!PMNEncodesPerImage(call))
         encodeBatch(call, secondaries);
     else
         for (NSUInteger i = 0; i < call.primaries.count; i++)
@@ -70,14 +70,14 @@ void PMNEncode(PMNCall call) {
 
 mpsnn_status PMNKernelEncode(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding) {
     return PMNGuard(^{
-        const PMNCall call = PMNCallOf(kernel, commands, encoding);
-        (PMNKernelFamilyOf(call.made->family)->encode ?: PMNEncode)(call);
+        const PMNKernelCall call = PMNCallOf(kernel, commands, encoding);
+        (PMNKernelFamilyOf(call.wrapper->family)->encode ?: PMNEncode)(call);
     });
 }
 
 // ---- States ----
 
-static MPSState *stateOfImage(PMNCall call, MPSImageBatch *secondaries, NSUInteger i) {
+static MPSState *stateOfImage(PMNKernelCall call, MPSImageBatch *secondaries, NSUInteger i) {
     MPSImage *source = [call.primaries objectAtIndex:i], *destination = [call.destinations objectAtIndex:i];
     if (!secondaries) {
         MPSCNNKernel *kernel = call.kernel;
@@ -97,7 +97,7 @@ static MPSState *stateOfImage(PMNCall call, MPSImageBatch *secondaries, NSUInteg
                                              destinationImage:destination];
 }
 
-static MPSStateBatch *statesOfBatch(PMNCall call, MPSImageBatch *secondaries) {
+static MPSStateBatch *statesOfBatch(PMNKernelCall call, MPSImageBatch *secondaries) {
     if (!secondaries) {
         MPSCNNKernel *kernel = call.kernel;
         return call.commands ? [kernel temporaryResultStateBatchForCommandBuffer:call.commands
@@ -123,34 +123,34 @@ static MPSStateBatch *statesOfBatch(PMNCall call, MPSImageBatch *secondaries) {
 mpsnn_status PMNKernelStates(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding,
                              void **out) {
     return PMNGuard(^{
-        const PMNCall call = PMNCallOf(kernel, commands, encoding);
+        const PMNKernelCall call = PMNCallOf(kernel, commands, encoding);
         PMNConfigure(call);
-        MPSImageBatch *secondaries = PMNIsBinary(call) ? PMNSources(call, 1) : nil;
-        const bool isByImage = PMNGoesByImage(call) || PMNIsBatchNormalization(call.op);
-        MPSStateBatch *batch = isByImage ? nil : statesOfBatch(call, secondaries);
+        MPSImageBatch *secondaries = PMNHasTwoSources(call) ? PMNSources(call, 1) : nil;
+        const bool isPerImage = PMNEncodesPerImage(call) || PMNIsBatchNormalization(call.op);
+        MPSStateBatch *batch = isPerImage ? nil : statesOfBatch(call, secondaries);
         const NSUInteger count = PMNSharesState(call.op) ? 1 : encoding->batch_size;
         NSMutableArray<MPSState *> *states = [NSMutableArray arrayWithCapacity:count];
         @try {
             for (NSUInteger i = 0; i < count; i++)
-                [states addObject:PMNMade(isByImage ? stateOfImage(call, secondaries, i)
-                                                    : [batch objectAtIndex:i],
-                                          "MPSState", ((MPSKernel *)call.kernel).device)];
+                [states addObject:PMNRequire(isPerImage ? stateOfImage(call, secondaries, i)
+                                                        : [batch objectAtIndex:i],
+                                             "MPSState", ((MPSKernel *)call.kernel).device)];
         } @catch (NSException *exception) {
             for (MPSState *state in states) // a temporary must not be released with reads left
                 PMNCountOneRead(state);
             @throw exception;
         }
         for (NSUInteger i = 0; i < count; i++)
-            out[i] = PMNHandOver(PMNPinnedState([states objectAtIndex:i]));
+            out[i] = PMNRetainForCore(PMNPinnedState([states objectAtIndex:i]));
     });
 }
 
 // ---- Storage ----
 
-static NSUInteger storageOfImage(PMNCall call) {
+static NSUInteger storageOfImage(PMNKernelCall call) {
     MPSImage *source = [call.primaries objectAtIndex:0], *destination = [call.destinations objectAtIndex:0];
     NSArray *states = call.sourceStates ? [NSArray arrayWithObject:[call.sourceStates objectAtIndex:0]] : nil;
-    if (!PMNIsBinary(call))
+    if (!PMNHasTwoSources(call))
         return [(MPSCNNKernel *)call.kernel encodingStorageSizeForSourceImage:source sourceStates:states
                                                              destinationImage:destination];
     return [(MPSCNNBinaryKernel *)call.kernel
@@ -160,9 +160,9 @@ static NSUInteger storageOfImage(PMNCall call) {
                           destinationImage:destination];
 }
 
-static NSUInteger storageOfBatch(PMNCall call) {
+static NSUInteger storageOfBatch(PMNKernelCall call) {
     NSArray *states = call.sourceStates ? [NSArray arrayWithObject:call.sourceStates] : nil;
-    if (!PMNIsBinary(call))
+    if (!PMNHasTwoSources(call))
         return [(MPSCNNKernel *)call.kernel batchEncodingStorageSizeForSourceImage:call.primaries
                                                                       sourceStates:states
                                                                   destinationImage:call.destinations];
@@ -174,8 +174,8 @@ static NSUInteger storageOfBatch(PMNCall call) {
 
 mpsnn_status PMNKernelStorageSize(void *kernel, const mpsnn_kernel_encoding *encoding, uint64_t *length) {
     return PMNGuard(^{
-        const PMNCall call = PMNCallOf(kernel, nil, encoding);
+        const PMNKernelCall call = PMNCallOf(kernel, nil, encoding);
         PMNConfigure(call);
-        *length = PMNGoesByImage(call) ? storageOfImage(call) : storageOfBatch(call);
+        *length = PMNEncodesPerImage(call) ? storageOfImage(call) : storageOfBatch(call);
     });
 }

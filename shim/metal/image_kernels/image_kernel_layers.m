@@ -3,18 +3,18 @@
 
 // ---- Convolutions ----
 
-static id binaryConvolution(id<MTLDevice> device, const mpsnn_op *op, PMNWeights *weights) {
+static id binaryConvolution(id<MTLDevice> device, const mpsnn_op *op, PMNConvolutionDataSource *weights) {
     const mpsnn_binary_convolution *b = &op->parameters.binary;
     Class kind = PMNKernelClass(op);
     const MPSCNNBinaryConvolutionType type = (MPSCNNBinaryConvolutionType)b->type;
     const MPSCNNBinaryConvolutionFlags flags = (MPSCNNBinaryConvolutionFlags)b->flags;
     if (!b->has_terms)
-        return PMNPooled([(MPSCNNBinaryConvolution *)[kind alloc] initWithDevice:device
-                                                                 convolutionData:weights
-                                                                      scaleValue:b->scale
-                                                                            type:type
-                                                                           flags:flags]);
-    return PMNPooled(
+        return PMNAutorelease([(MPSCNNBinaryConvolution *)[kind alloc] initWithDevice:device
+                                                                      convolutionData:weights
+                                                                           scaleValue:b->scale
+                                                                                 type:type
+                                                                                flags:flags]);
+    return PMNAutorelease(
         [(MPSCNNBinaryConvolution *)[kind alloc] initWithDevice:device convolutionData:weights
                                                 outputBiasTerms:op->arrays[MPSNN_OUTPUT_BIASES].values
                                                outputScaleTerms:op->arrays[MPSNN_OUTPUT_SCALES].values
@@ -24,24 +24,25 @@ static id binaryConvolution(id<MTLDevice> device, const mpsnn_op *op, PMNWeights
                                                           flags:flags]);
 }
 
-static bool isBinary(const mpsnn_op *op) {
+static bool hasBinaryWeights(const mpsnn_op *op) {
     return op->kind == MPSNN_CONVOLUTION_BINARY || op->kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED;
 }
 
 // These six classes have no common parent with their methods, but they declare them alike.
-static id makeConvolution(PMNKernelParts in) {
-    if (isBinary(in.op))
-        return binaryConvolution(in.device, in.op, in.made->layer);
-    return PMNPooled([(MPSCNNConvolution *)[PMNKernelClass(in.op) alloc] initWithDevice:in.device
-                                                                                weights:in.made->layer]);
+static id makeConvolution(PMNKernelSpec in) {
+    if (hasBinaryWeights(in.op))
+        return binaryConvolution(in.device, in.op, in.wrapper->dataSource);
+    return PMNAutorelease([(MPSCNNConvolution *)[PMNKernelClass(in.op) alloc]
+        initWithDevice:in.device
+               weights:in.wrapper->dataSource]);
 }
 
-static void setConvolution(PMNCall call) {
+static void setConvolution(PMNKernelCall call) {
     const mpsnn_op *op = call.op;
     if (op->is_gradient)
         ((MPSCNNConvolutionGradient *)call.kernel).gradientOption =
             (MPSCNNConvolutionGradientOption)op->attributes.gradient_option;
-    else if (!isBinary(op))
+    else if (!hasBinaryWeights(op))
         ((MPSCNNConvolution *)call.kernel).accumulatorPrecisionOption =
             (MPSNNConvolutionAccumulatorPrecisionOption)op->accumulator_precision;
     if (!op->is_gradient && op->kind == MPSNN_CONVOLUTION_TRANSPOSE) {
@@ -53,7 +54,7 @@ static void setConvolution(PMNCall call) {
 
 // Apple's gradient may add to a state that it has met before, even in a command buffer that was then dropped.
 // A temporary state has only one buffer's life, and the header warns against blits on it.
-static void encodeConvolution(PMNCall call) {
+static void encodeConvolution(PMNKernelCall call) {
     MPSCNNConvolutionGradientState *state = (id)[call.sourceStates objectAtIndex:0];
     if (state && !state.isTemporary &&
         (call.op->attributes.gradient_option &
@@ -74,30 +75,31 @@ static MPSNNNeuronDescriptor *fusedNeuron(const mpsnn_op *op) {
     return neuron->type == MPSNN_NEURON_NONE ? nil : PMNNeuronDescriptor(neuron);
 }
 
-static id makeNormalization(PMNKernelParts in) {
-    PMNNormalization *source = in.made->layer;
+static id makeNormalization(PMNKernelSpec in) {
+    PMNNormalizationDataSource *source = in.wrapper->dataSource;
     if (in.op->kind == MPSNN_NORMALIZATION_INSTANCE)
-        return in.op->is_gradient ? PMNPlainKernel(in)
-                                  : PMNPooled([[MPSCNNInstanceNormalization alloc] initWithDevice:in.device
-                                                                                       dataSource:source]);
-    if (in.op->kind == MPSNN_NORMALIZATION_GROUP)
         return in.op->is_gradient
                    ? PMNPlainKernel(in)
-                   : PMNPooled([[MPSCNNGroupNormalization alloc] initWithDevice:in.device dataSource:source]);
+                   : PMNAutorelease([[MPSCNNInstanceNormalization alloc] initWithDevice:in.device
+                                                                             dataSource:source]);
+    if (in.op->kind == MPSNN_NORMALIZATION_GROUP)
+        return in.op->is_gradient ? PMNPlainKernel(in)
+                                  : PMNAutorelease([[MPSCNNGroupNormalization alloc] initWithDevice:in.device
+                                                                                         dataSource:source]);
     if (in.op->is_gradient)
-        return PMNPooled([[MPSCNNBatchNormalizationGradient alloc] initWithDevice:in.device
-                                                            fusedNeuronDescriptor:fusedNeuron(in.op)]);
-    return PMNPooled([[MPSCNNBatchNormalization alloc] initWithDevice:in.device dataSource:source
-                                                fusedNeuronDescriptor:fusedNeuron(in.op)]);
+        return PMNAutorelease([[MPSCNNBatchNormalizationGradient alloc] initWithDevice:in.device
+                                                                 fusedNeuronDescriptor:fusedNeuron(in.op)]);
+    return PMNAutorelease([[MPSCNNBatchNormalization alloc] initWithDevice:in.device dataSource:source
+                                                     fusedNeuronDescriptor:fusedNeuron(in.op)]);
 }
 
-static void setNormalization(PMNCall call) {
+static void setNormalization(PMNKernelCall call) {
     if (!call.op->is_gradient) // the other two classes have the same property
         ((MPSCNNBatchNormalization *)call.kernel).epsilon = call.op->attributes.epsilon;
 }
 
 // A batch normalization refuses the base classes' forms with a state.
-static void encodeNormalization(PMNCall call) {
+static void encodeNormalization(PMNKernelCall call) {
     if (call.op->kind != MPSNN_NORMALIZATION_BATCH || !call.sourceStates) {
         PMNEncode(call);
         return;
@@ -119,15 +121,16 @@ static void encodeNormalization(PMNCall call) {
 
 const PMNKernelFamily PMNNormalizationKernels = {makeNormalization, setNormalization, encodeNormalization};
 
-static id makeStatistics(PMNKernelParts in) {
+static id makeStatistics(PMNKernelSpec in) {
     if (!in.op->is_gradient)
         return PMNPlainKernel(in);
-    return PMNPooled([[MPSCNNBatchNormalizationStatisticsGradient alloc] initWithDevice:in.device
-                                                                  fusedNeuronDescriptor:fusedNeuron(in.op)]);
+    return PMNAutorelease([[MPSCNNBatchNormalizationStatisticsGradient alloc]
+               initWithDevice:in.device
+        fusedNeuronDescriptor:fusedNeuron(in.op)]);
 }
 
 // The gradient's sums are taken to start again with the statistics, since a reset would lose those too.
-static void encodeStatistics(PMNCall call) {
+static void encodeStatistics(PMNKernelCall call) {
     PMNConfigure(call);
     MPSCNNBatchNormalizationState *state = (id)[call.sourceStates objectAtIndex:0];
     if (call.op->is_gradient) {
@@ -149,18 +152,19 @@ const PMNKernelFamily PMNStatisticsKernels = {makeStatistics, NULL, encodeStatis
 
 // ---- Local normalization ----
 
-static id makeLocal(PMNKernelParts in) {
+static id makeLocal(PMNKernelSpec in) {
     Class kind = PMNKernelClass(in.op);
     const mpsnn_local_normalization *l = &in.op->parameters.local;
     if (in.op->kind == MPSNN_LOCAL_CROSS_CHANNEL)
-        return PMNPooled([(MPSCNNCrossChannelNormalization *)[kind alloc] initWithDevice:in.device
-                                                                              kernelSize:l->kernel_width]);
-    return PMNPooled([(MPSCNNSpatialNormalization *)[kind alloc] initWithDevice:in.device
-                                                                    kernelWidth:l->kernel_width
-                                                                   kernelHeight:l->kernel_height]);
+        return PMNAutorelease([(MPSCNNCrossChannelNormalization *)[kind alloc]
+            initWithDevice:in.device
+                kernelSize:l->kernel_width]);
+    return PMNAutorelease([(MPSCNNSpatialNormalization *)[kind alloc] initWithDevice:in.device
+                                                                         kernelWidth:l->kernel_width
+                                                                        kernelHeight:l->kernel_height]);
 }
 
-static void setLocal(PMNCall call) {
+static void setLocal(PMNKernelCall call) {
     const mpsnn_local_normalization *l = &call.op->parameters.local;
     MPSCNNLocalContrastNormalization *kernel = call.kernel; // all six classes have the first three
     kernel.alpha = l->alpha;
@@ -177,33 +181,33 @@ const PMNKernelFamily PMNLocalNormalizationKernels = {makeLocal, setLocal, NULL}
 
 // ---- Values. Instance and group normalization declare their methods as batch normalization does ----
 
-mpsnn_status PMNKernelReload(void *handle, uint32_t what, const mpsnn_layer_weights *layer) {
+mpsnn_status PMNKernelReload(void *handle, uint32_t updateKind, const mpsnn_layer_weights *layer) {
     return PMNGuard(^{
-        PMNImageKernel *made = handle;
-        [(id<PMNReloadable>)made->layer takeValuesOf:layer];
-        if (made->family == MPSNN_FAMILY_CONVOLUTION)
-            [(MPSCNNConvolution *)made->kernel reloadWeightsAndBiasesFromDataSource];
-        else if (what == MPSNN_UPDATES_WEIGHTS)
-            [(MPSCNNBatchNormalization *)made->kernel reloadGammaAndBetaFromDataSource];
+        PMNImageKernel *wrapper = handle;
+        [(id<PMNReloadable>)wrapper->dataSource loadValuesFrom:layer];
+        if (wrapper->family == MPSNN_FAMILY_CONVOLUTION)
+            [(MPSCNNConvolution *)wrapper->kernel reloadWeightsAndBiasesFromDataSource];
+        else if (updateKind == MPSNN_UPDATES_WEIGHTS)
+            [(MPSCNNBatchNormalization *)wrapper->kernel reloadGammaAndBetaFromDataSource];
         else
-            [(MPSCNNBatchNormalization *)made->kernel reloadMeanAndVarianceFromDataSource];
+            [(MPSCNNBatchNormalization *)wrapper->kernel reloadMeanAndVarianceFromDataSource];
     });
 }
 
-mpsnn_status PMNKernelImport(void *handle, void *commands, uint32_t what,
+mpsnn_status PMNKernelImport(void *handle, void *commands, uint32_t updateKind,
                              const mpsnn_weight_buffers *values) {
     return PMNGuard(^{
-        PMNImageKernel *made = handle;
-        PMNImport(made->kernel, made->layer, commands, what, values);
+        PMNImageKernel *wrapper = handle;
+        PMNEncodeReload(wrapper->kernel, wrapper->dataSource, commands, updateKind, values);
     });
 }
 
 mpsnn_status PMNKernelExport(void *handle, void *commands, mpsnn_state_parts *parts) {
     return PMNGuard(^{
-        PMNImageKernel *made = handle;
-        MPSCNNConvolution *kernel = made->kernel;
+        PMNImageKernel *wrapper = handle;
+        MPSCNNConvolution *kernel = wrapper->kernel;
         id state = [kernel exportWeightsAndBiasesWithCommandBuffer:commands resultStateCanBeTemporary:NO];
-        PMNMade(state, "MPSCNNConvolutionWeightsAndBiasesState", kernel.device);
-        *parts = [(PMNWeights *)made->layer partsOf:state];
+        PMNRequire(state, "MPSCNNConvolutionWeightsAndBiasesState", kernel.device);
+        *parts = [(PMNConvolutionDataSource *)wrapper->dataSource partsOf:state];
     });
 }

@@ -4,21 +4,21 @@
 
 // A forward loss and its gradient declare their constructors alike.
 static id lossOf(Class kind, id<MTLDevice> device, MPSCNNLossDescriptor *descriptor) {
-    return PMNPooled([(MPSCNNLoss *)[kind alloc] initWithDevice:device lossDescriptor:descriptor]);
+    return PMNAutorelease([(MPSCNNLoss *)[kind alloc] initWithDevice:device lossDescriptor:descriptor]);
 }
 
-static id makeLoss(PMNKernelParts in) {
+static id makeLoss(PMNKernelSpec in) {
     return lossOf([MPSCNNLoss class], in.device,
                   PMNLabelledLossDescriptor(&in.op->parameters.loss, in.device));
 }
 
-static id makeYoloLoss(PMNKernelParts in) {
+static id makeYoloLoss(PMNKernelSpec in) {
     MPSCNNYOLOLossDescriptor *descriptor = PMNYoloDescriptor(in.op, in.device);
-    return PMNPooled([[MPSCNNYOLOLoss alloc] initWithDevice:in.device lossDescriptor:descriptor]);
+    return PMNAutorelease([[MPSCNNYOLOLoss alloc] initWithDevice:in.device lossDescriptor:descriptor]);
 }
 
 // A YOLO loss has the same method.
-static void encodeWithLabels(PMNCall call) {
+static void encodeWithLabels(PMNKernelCall call) {
     PMNConfigure(call);
     [(MPSCNNLoss *)call.kernel encodeBatchToCommandBuffer:call.commands sourceImages:call.primaries
                                                    labels:(MPSCNNLossLabelsBatch *)call.sourceStates
@@ -28,12 +28,12 @@ static void encodeWithLabels(PMNCall call) {
 const PMNKernelFamily PMNLossKernels = {makeLoss, NULL, encodeWithLabels};
 const PMNKernelFamily PMNYoloLossKernels = {makeYoloLoss, NULL, encodeWithLabels};
 
-static id makeForwardLoss(PMNKernelParts in) {
+static id makeForwardLoss(PMNKernelSpec in) {
     return lossOf(PMNKernelClass(in.op), in.device, PMNLossDescriptor(&in.op->parameters.loss, in.device));
 }
 
 // Only what the type has a use for, since a descriptor's setters abort on the rest.
-static void setForwardLoss(PMNCall call) {
+static void setForwardLoss(PMNKernelCall call) {
     const mpsnn_loss *l = &call.op->parameters.loss;
     MPSNNForwardLoss *kernel = call.kernel; // its gradient has the same four
     kernel.weight = l->weight;
@@ -47,23 +47,23 @@ static void setForwardLoss(PMNCall call) {
         ((MPSNNLossGradient *)call.kernel).computeLabelGradients = call.op->operand == 1;
 }
 
-static void encodeSoftMaxGradient(PMNCall call) {
-    PMNEncodeAlgebra(call.commands, ^(PMNAlgebra *algebra) {
-        const mpsnn_kernel_invocation *use = call.encoding->invocation;
-        MPSImageBatch *incoming = PMNChannelsRead(algebra, call.primaries, &use->source_regions[0]);
+static void encodeSoftMaxGradient(PMNKernelCall call) {
+    PMNEncodeOps(call.commands, ^(PMNOpBuilder *builder) {
+        const mpsnn_kernel_invocation *invocation = call.encoding->invocation;
+        MPSImageBatch *incoming = PMNSliceChannels(builder, call.primaries, &invocation->source_regions[0]);
         MPSImageBatch *gradients =
-            PMNSoftMaxLossGradient(algebra, &call.op->parameters.loss, incoming, PMNSources(call, 1),
+            PMNSoftMaxLossGradient(builder, &call.op->parameters.loss, incoming, PMNSources(call, 1),
                                    PMNSources(call, 2), PMNSources(call, 3));
         MPSCNNNeuron *copy = PMNLinearKernel(call.commands.device, 1, 0);
-        copy.destinationFeatureChannelOffset = use->clip.first_channel;
-        copy.clipRect =
-            MTLRegionMake3D(0, 0, 0, use->clip.size.width, use->clip.size.height, gradients.count);
+        copy.destinationFeatureChannelOffset = invocation->clip.first_channel;
+        copy.clipRect = MTLRegionMake3D(0, 0, 0, invocation->clip.size.width, invocation->clip.size.height,
+                                        gradients.count);
         [copy encodeBatchToCommandBuffer:call.commands sourceImages:gradients
                        destinationImages:call.destinations];
     });
 }
 
-static void encodeForwardLoss(PMNCall call) {
+static void encodeForwardLoss(PMNKernelCall call) {
     if (PMNIsSoftMaxGradient(call.op)) {
         encodeSoftMaxGradient(call);
         return;
@@ -89,7 +89,7 @@ const PMNKernelFamily PMNForwardLossKernels = {makeForwardLoss, setForwardLoss, 
 
 const PMNKernelFamily PMNInitialGradientKernels = {PMNPlainKernel, NULL, NULL};
 
-static void setGramMatrix(PMNCall call) { // its gradient has the same property
+static void setGramMatrix(PMNKernelCall call) { // its gradient has the same property
     ((MPSNNGramMatrixCalculation *)call.kernel).alpha = call.op->parameters.alpha;
 }
 

@@ -1,33 +1,34 @@
 // Kernels that treat each pixel by itself.
-#import "algebra.h"
+#import "dropout.h"
 #import "image_kernels/image_kernel.h"
-#import "masks.h"
+#import "op_builder.h"
 #import "scratch.h"
 
 static id neuronOf(Class kind, id<MTLDevice> device, const mpsnn_neuron *neuron) {
-    MPSNNNeuronDescriptor *descriptor = PMNMade(PMNNeuronDescriptor(neuron), "MPSNNNeuronDescriptor", device);
-    return PMNPooled([(MPSCNNNeuron *)[kind alloc] initWithDevice:device neuronDescriptor:descriptor]);
+    MPSNNNeuronDescriptor *descriptor =
+        PMNRequire(PMNNeuronDescriptor(neuron), "MPSNNNeuronDescriptor", device);
+    return PMNAutorelease([(MPSCNNNeuron *)[kind alloc] initWithDevice:device neuronDescriptor:descriptor]);
 }
 
 // A kernel that multiplies by `scale`.
 // The deprecated subclasses add nothing but their constructors.
-static id makeNeuron(PMNKernelParts in) {
+static id makeNeuron(PMNKernelSpec in) {
     return neuronOf(PMNKernelClass(in.op), in.device, &in.op->parameters.neuron);
 }
 
 const PMNKernelFamily PMNNeuronKernels = {makeNeuron, NULL, NULL};
 
-static id makeDropout(PMNKernelParts in) {
+static id makeDropout(PMNKernelSpec in) {
     const mpsnn_dropout *d = &in.op->parameters.dropout;
     Class kind = PMNKernelClass(in.op);
-    return PMNPooled([(MPSCNNDropout *)[kind alloc] initWithDevice:in.device
-                                                   keepProbability:d->keep_probability
-                                                              seed:d->seed
-                                                maskStrideInPixels:PMNSize(d->mask_stride)]);
+    return PMNAutorelease([(MPSCNNDropout *)[kind alloc] initWithDevice:in.device
+                                                        keepProbability:d->keep_probability
+                                                                   seed:d->seed
+                                                     maskStrideInPixels:PMNSize(d->mask_stride)]);
 }
 
 // The forward kernel of `made` only makes the states, which others fill (shim/foreign-dropout-state).
-static void encodeDropout(PMNCall call) {
+static void encodeDropout(PMNKernelCall call) {
     if (call.op->is_gradient) {
         PMNEncode(call);
         return;
@@ -35,21 +36,21 @@ static void encodeDropout(PMNCall call) {
     const mpsnn_kernel_encoding *all = call.encoding;
     for (uint64_t index = 0; index < all->batch_size * all->images; index++) {
         const uint64_t entry = index / all->images;
-        mpsnn_kernel_invocation use = *all->invocation;
-        use.source_regions[0].first_image += index % all->images;
-        use.clip.image += index % all->images;
+        mpsnn_kernel_invocation invocation = *all->invocation;
+        invocation.source_regions[0].first_image += index % all->images;
+        invocation.clip.image += index % all->images;
         const mpsnn_kernel_encoding one = {
-            .invocation = &use,
+            .invocation = &invocation,
             .batch_size = 1,
             .images = 1,
             .options = all->options,
             .sources = all->sources + entry,
             .destinations = all->destinations + entry,
             .destination_states = all->destination_states ? all->destination_states + entry : NULL};
-        MPSCNNDropout *kernel =
-            PMNDropoutAt(&call.op->parameters.dropout, 0, all->random_position + index, call.commands.device);
+        MPSCNNDropout *kernel = PMNSeededDropout(&call.op->parameters.dropout, 0,
+                                                 all->random_position + index, call.commands.device);
         kernel.label = ((MPSKernel *)call.kernel).label;
-        PMNCall part = PMNCallOf(call.made, call.commands, &one);
+        PMNKernelCall part = PMNCallOf(call.wrapper, call.commands, &one);
         part.kernel = kernel;
         PMNEncode(part);
     }
@@ -60,7 +61,7 @@ const PMNKernelFamily PMNDropoutKernels = {makeDropout, NULL, encodeDropout};
 const PMNKernelFamily PMNSoftMaxKernels = {PMNPlainKernel, NULL, NULL};
 
 // The header says that a slice writes from channel 0, so a neuron copies to any other.
-static void encodeSlice(PMNCall call) {
+static void encodeSlice(PMNKernelCall call) {
     if (call.encoding->invocation->clip.first_channel > 0)
         call.kernel = PMNLinearKernel(call.commands.device, 1, 0);
     PMNEncode(call);
@@ -70,11 +71,12 @@ const PMNKernelFamily PMNSliceKernels = {PMNPlainKernel, NULL, encodeSlice};
 
 // ---- Arithmetic ----
 
-static id makeArithmetic(PMNKernelParts in) {
+static id makeArithmetic(PMNKernelSpec in) {
     if (!in.op->is_gradient)
         return PMNPlainKernel(in);
-    return PMNPooled([(MPSCNNAddGradient *)[PMNKernelClass(in.op) alloc] initWithDevice:in.device
-                                                                isSecondarySourceFilter:in.op->operand == 1]);
+    return PMNAutorelease([(MPSCNNAddGradient *)[PMNKernelClass(in.op) alloc]
+                 initWithDevice:in.device
+        isSecondarySourceFilter:in.op->operand == 1]);
 }
 
 static void setForwardArithmetic(MPSCNNArithmetic *kernel, const mpsnn_op *op) {
@@ -92,7 +94,7 @@ static void setForwardArithmetic(MPSCNNArithmetic *kernel, const mpsnn_op *op) {
 }
 
 // A gradient's own scales hold only the sign that the header demands of a difference.
-static void setArithmetic(PMNCall call) {
+static void setArithmetic(PMNKernelCall call) {
     const mpsnn_op *op = call.op;
     if (!op->is_gradient) {
         setForwardArithmetic(call.kernel, op);
@@ -104,7 +106,7 @@ static void setArithmetic(PMNCall call) {
 }
 
 // Float32, so that only the result is rounded. The caller ends their leases.
-static void addScaled(PMNCall call, float scale, NSMutableArray<MPSImage *> *scaled) {
+static void addScaled(PMNKernelCall call, float scale, NSMutableArray<MPSImage *> *scaled) {
     while (scaled.count < call.primaries.count)
         [scaled addObject:PMNScratchImage(call.encoding->invocation->source_regions[0].shape.size,
                                           call.commands)];
@@ -114,7 +116,7 @@ static void addScaled(PMNCall call, float scale, NSMutableArray<MPSImage *> *sca
 }
 
 // As in a graph, the strides are set before the state has its say, and a linear neuron applies the scales.
-static void encodeArithmeticGradient(PMNCall call) {
+static void encodeArithmeticGradient(PMNKernelCall call) {
     const mpsnn_arithmetic *forward = &call.encoding->forward->op.parameters.arithmetic;
     const mpsnn_size stride =
         PMNOperandRead(call.op) == 0 ? forward->primary_stride : forward->secondary_stride;
@@ -137,7 +139,7 @@ static void encodeArithmeticGradient(PMNCall call) {
     }
 }
 
-static void encodeArithmetic(PMNCall call) {
+static void encodeArithmetic(PMNKernelCall call) {
     (call.op->is_gradient ? encodeArithmeticGradient : PMNEncode)(call);
 }
 

@@ -2,7 +2,7 @@
 // tried.
 #import "image_kernels/image_kernel.h"
 
-bool PMNGoesByImage(PMNCall call) {
+bool PMNEncodesPerImage(PMNKernelCall call) {
     const mpsnn_op *op = call.op;
     if (op->family == MPSNN_FAMILY_FORWARD_LOSS) // it has no other forms
         return false;
@@ -12,7 +12,7 @@ bool PMNGoesByImage(PMNCall call) {
            (op->family == MPSNN_FAMILY_RESIZE && op->kind == MPSNN_RESIZE_REGIONS);
 }
 
-static MTLRegion clipOf(PMNCall call) {
+static MTLRegion clipOf(PMNKernelCall call) {
     const mpsnn_kernel_encoding *e = call.encoding;
     const mpsnn_box clip = e->invocation->clip;
     const mpsnn_size whole = call.op->family == MPSNN_FAMILY_STATISTICS
@@ -21,39 +21,39 @@ static MTLRegion clipOf(PMNCall call) {
     MPSImage *destination = [call.destinations objectAtIndex:0];
     if (clip.size.width == whole.width && clip.size.height == whole.height &&
         destination.numberOfImages <= e->images)
-        return call.made->noClip;
+        return call.wrapper->defaultClip;
     return MTLRegionMake3D(clip.x, clip.y, clip.image, clip.size.width, clip.size.height,
-                           PMNGoesByImage(call) ? e->images : e->batch_size);
+                           PMNEncodesPerImage(call) ? e->images : e->batch_size);
 }
 
-static MPSOffset offsetOf(PMNCall call, const mpsnn_source_region *reading) {
-    const mpsnn_size size = reading->shape.size;
+static MPSOffset offsetOf(PMNKernelCall call, const mpsnn_source_region *region) {
+    const mpsnn_size size = region->shape.size;
     // A fully connected kernel ignores it, but its state may pass it on to the gradient.
     if (PMNIsFullyConnected(call.op) && !call.op->is_gradient)
         return (MPSOffset){(NSInteger)size.width / 2, (NSInteger)size.height / 2,
-                           (NSInteger)reading->first_image};
-    return (MPSOffset){reading->x, reading->y, (NSInteger)reading->first_image};
+                           (NSInteger)region->first_image};
+    return (MPSOffset){region->x, region->y, (NSInteger)region->first_image};
 }
 
-static NSUInteger mostChannels(const mpsnn_source_region *reading) {
-    return reading->first_channel + reading->channels < reading->shape.size.channels ? reading->channels
-                                                                                     : NSUIntegerMax;
+static NSUInteger maxChannelCount(const mpsnn_source_region *region) {
+    return region->first_channel + region->channels < region->shape.size.channels ? region->channels
+                                                                                  : NSUIntegerMax;
 }
 
-static void placeUnary(PMNCall call) {
+static void configureUnary(PMNKernelCall call) {
     MPSCNNKernel *kernel = call.kernel;
-    const mpsnn_kernel_invocation *use = call.encoding->invocation;
-    const mpsnn_source_region *source = &use->source_regions[0];
+    const mpsnn_kernel_invocation *invocation = call.encoding->invocation;
+    const mpsnn_source_region *source = &invocation->source_regions[0];
     if (call.op->family != MPSNN_FAMILY_REDUCTION) // there it is deprecated, as for the two below
         kernel.offset = offsetOf(call, source);
     kernel.edgeMode = (MPSImageEdgeMode)source->edge_mode;
     kernel.sourceFeatureChannelOffset = source->first_channel;
-    kernel.sourceFeatureChannelMaxCount = mostChannels(source);
+    kernel.sourceFeatureChannelMaxCount = maxChannelCount(source);
     kernel.clipRect = clipOf(call);
-    kernel.destinationFeatureChannelOffset = use->clip.first_channel;
+    kernel.destinationFeatureChannelOffset = invocation->clip.first_channel;
 }
 
-static void placeWindows(PMNCall call) {
+static void setBinaryOffsets(PMNKernelCall call) {
     MPSCNNBinaryKernel *kernel = call.kernel;
     const mpsnn_source_region *source_regions = call.encoding->invocation->source_regions;
     if (call.op->family != MPSNN_FAMILY_WEIGHTED_REDUCTION && call.op->family != MPSNN_FAMILY_CORRELATION) {
@@ -64,23 +64,23 @@ static void placeWindows(PMNCall call) {
     kernel.secondaryEdgeMode = (MPSImageEdgeMode)source_regions[1].edge_mode;
 }
 
-static void placeChannelsAndClip(PMNCall call) {
+static void setBinaryChannelsAndClip(PMNKernelCall call) {
     MPSCNNBinaryKernel *kernel = call.kernel;
-    const mpsnn_kernel_invocation *use = call.encoding->invocation;
-    kernel.primarySourceFeatureChannelOffset = use->source_regions[0].first_channel;
-    kernel.primarySourceFeatureChannelMaxCount = mostChannels(&use->source_regions[0]);
+    const mpsnn_kernel_invocation *invocation = call.encoding->invocation;
+    kernel.primarySourceFeatureChannelOffset = invocation->source_regions[0].first_channel;
+    kernel.primarySourceFeatureChannelMaxCount = maxChannelCount(&invocation->source_regions[0]);
     // Only a pad's gradient has another offset. The setter may refuse that, so it is left to the state.
-    if (use->source_regions[1].first_channel % 4 == 0) {
-        kernel.secondarySourceFeatureChannelOffset = use->source_regions[1].first_channel;
-        kernel.secondarySourceFeatureChannelMaxCount = mostChannels(&use->source_regions[1]);
+    if (invocation->source_regions[1].first_channel % 4 == 0) {
+        kernel.secondarySourceFeatureChannelOffset = invocation->source_regions[1].first_channel;
+        kernel.secondarySourceFeatureChannelMaxCount = maxChannelCount(&invocation->source_regions[1]);
     }
     kernel.clipRect = clipOf(call);
-    kernel.destinationFeatureChannelOffset = use->clip.first_channel;
+    kernel.destinationFeatureChannelOffset = invocation->clip.first_channel;
 }
 
 // Apple's states configure a gradient kernel when it is asked for a descriptor. How they share the forward
 // offset among its three is left to them, since the headers give several formulas.
-static void followForward(PMNCall call) {
+static void configureFromState(PMNKernelCall call) {
     MPSCNNGradientKernel *kernel = call.kernel;
     const mpsnn_kernel_encoding *e = call.encoding;
     kernel.kernelOffsetX = kernel.kernelOffsetY = 0;
@@ -99,19 +99,20 @@ static void followForward(PMNCall call) {
     // A state has the place of the forward source, and this one reads the forward result.
     if (call.op->family == MPSNN_FAMILY_SOFT_MAX)
         kernel.secondaryOffset = offsetOf(call, &e->invocation->source_regions[1]);
-    placeChannelsAndClip(call);
+    setBinaryChannelsAndClip(call);
 }
 
-void PMNConfigure(PMNCall call) {
-    ((MPSKernel *)call.kernel).options = call.made->ownOptions | (MPSKernelOptions)call.encoding->options;
-    if (!PMNIsBinary(call))
-        placeUnary(call);
+void PMNConfigure(PMNKernelCall call) {
+    ((MPSKernel *)call.kernel).options =
+        call.wrapper->defaultOptions | (MPSKernelOptions)call.encoding->options;
+    if (!PMNHasTwoSources(call))
+        configureUnary(call);
     else {
-        placeWindows(call);
-        placeChannelsAndClip(call);
+        setBinaryOffsets(call);
+        setBinaryChannelsAndClip(call);
     }
     if (call.encoding->forward && [call.kernel isKindOfClass:[MPSCNNGradientKernel class]])
-        followForward(call);
-    if (PMNKernelFamilyOf(call.made->family)->set)
-        PMNKernelFamilyOf(call.made->family)->set(call);
+        configureFromState(call);
+    if (PMNKernelFamilyOf(call.wrapper->family)->set)
+        PMNKernelFamilyOf(call.wrapper->family)->set(call);
 }

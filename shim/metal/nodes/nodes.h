@@ -1,33 +1,33 @@
 // Makes Apple's node for one operation.
-#import "parameters.h"
-#import "weights.h"
+#import "data_source.h"
+#import "op_parameters.h"
 
 typedef struct {
     const mpsnn_graph_description *graph;
     const mpsnn_op *op;
-    NSUInteger place; // of the operation
+    NSUInteger opIndex;
     id<MTLDevice> device;
-    PMNRun *run;
+    PMNGraphContext *context;
     NSArray<MPSNNImageNode *> *sources;
     MPSNNFilterNode *forward; // the node whose state it reads
-    id layer;                 // the data source of a convolution or a normalization
+    id dataSource;            // the data source of a convolution or a normalization
     NSMutableArray *kept;     // for whatever must last as long as the graph
-} PMNNodeParts;
+} PMNNodeSpec;
 
 // Returns the node whose result is the operation's, and keeps it.
-MPSNNFilterNode *PMNNode(const PMNNodeParts *parts);
+MPSNNFilterNode *PMNNode(const PMNNodeSpec *spec);
 
 // Each family has one function, which makes a forward node, or a gradient node from its explicit arguments.
 // There `source` is the forward image, and `gradient` and `state` are nil for a forward node.
 typedef struct {
-    const PMNNodeParts *parts;
+    const PMNNodeSpec *spec;
     const mpsnn_op *op;
     MPSNNImageNode *source, *gradient;
     MPSNNGradientStateNode *state;
 } PMNInputs;
 
 // Fails if the node is nil, and keeps it, since an image node does not keep its producer alive.
-id PMNKeptNode(const PMNNodeParts *parts, id node);
+id PMNKeepNode(const PMNNodeSpec *spec, id node);
 // For the gradient classes whose only arguments are those three.
 MPSNNFilterNode *PMNPlainGradient(PMNInputs in);
 // The one for the operation's operand, of those that the forward node makes together.

@@ -1,8 +1,8 @@
 // Picks the family's function, and sets what all nodes have.
 #import "nodes/nodes.h"
 
-id PMNKeptNode(const PMNNodeParts *parts, id node) {
-    [parts->kept addObject:PMNMade(node, parts->op->class_name, parts->device)];
+id PMNKeepNode(const PMNNodeSpec *spec, id node) {
+    [spec->kept addObject:PMNRequire(node, spec->op->class_name, spec->device)];
     return node;
 }
 
@@ -14,8 +14,8 @@ MPSNNFilterNode *PMNPlainGradient(PMNInputs in) {
 // The others are in no graph, as when a client leaves out an end of the training graph.
 MPSNNFilterNode *PMNOperandGradient(PMNInputs in) {
     NSArray<MPSNNGradientFilterNode *> *all =
-        [in.parts->forward gradientFiltersWithSources:[NSArray arrayWithObject:in.gradient]];
-    return [PMNKeptNode(in.parts, all) objectAtIndex:in.op->operand];
+        [in.spec->forward gradientFiltersWithSources:[NSArray arrayWithObject:in.gradient]];
+    return [PMNKeepNode(in.spec, all) objectAtIndex:in.op->operand];
 }
 
 static const uint64_t PMNBuiltInBits =
@@ -38,42 +38,43 @@ static bool makesDerivedGradient(mpsnn_family family) {
            family == MPSNN_FAMILY_CONCATENATION;
 }
 
-static MPSNNFilterNode *makeNode(const PMNNodeParts *parts) {
-    const mpsnn_op *op = parts->op;
-    PMNInputs in = {parts, op, [parts->sources objectAtIndex:op->is_gradient], nil, nil};
+static MPSNNFilterNode *makeNode(const PMNNodeSpec *spec) {
+    const mpsnn_op *op = spec->op;
+    PMNInputs in = {spec, op, [spec->sources objectAtIndex:op->is_gradient], nil, nil};
     if (op->is_gradient)
-        in.gradient = [parts->sources objectAtIndex:0];
+        in.gradient = [spec->sources objectAtIndex:0];
     if (op->is_derived && !makesDerivedGradient(op->family))
-        return [parts->forward gradientFilterWithSource:(MPSNNImageNode *_Nonnull)in.gradient];
-    if (op->is_gradient && parts->forward)
-        in.state = PMNMade(parts->forward.resultState, "MPSNNGradientStateNode", parts->device);
+        return [spec->forward gradientFilterWithSource:(MPSNNImageNode *_Nonnull)in.gradient];
+    if (op->is_gradient && spec->forward)
+        in.state = PMNRequire(spec->forward.resultState, "MPSNNGradientStateNode", spec->device);
     return PMNFamilyNode(in);
 }
 
-static void setPadding(MPSNNFilterNode *node, const PMNNodeParts *parts) {
-    const mpsnn_op *op = parts->op;
+static void setPadding(MPSNNFilterNode *node, const PMNNodeSpec *spec) {
+    const mpsnn_op *op = spec->op;
     const bool isConvolution = op->family == MPSNN_FAMILY_CONVOLUTION;
     // A preset would give a transposed convolution the wrong edge mode.
     const bool isPresetTranspose =
         isConvolution && op->kind == MPSNN_CONVOLUTION_TRANSPOSE && (op->padding & MPSNN_PADDING_CUSTOM);
     const bool hasStrides = op->family == MPSNN_FAMILY_ARITHMETIC || op->family == MPSNN_FAMILY_DROPOUT;
     if (op->has_custom_padding || hasStrides || isPresetTranspose || PMNIsClipped(op))
-        [PMNPadding steer:node op:op place:parts->place of:parts->run];
+        [PMNPaddingPolicy installOn:node op:op index:spec->opIndex context:spec->context];
     else if (op->family == MPSNN_FAMILY_POOLING || (isConvolution && !PMNIsFullyConnected(op)))
         node.paddingPolicy = PMNBuiltInPadding(op);
 }
 
-MPSNNFilterNode *PMNNode(const PMNNodeParts *parts) {
-    const mpsnn_op *op = parts->op;
-    MPSNNFilterNode *node = PMNKeptNode(parts, makeNode(parts));
+MPSNNFilterNode *PMNNode(const PMNNodeSpec *spec) {
+    const mpsnn_op *op = spec->op;
+    MPSNNFilterNode *node = PMNKeepNode(spec, makeNode(spec));
     if (op->label)
         node.label = PMNString(op->label);
     if (!op->is_gradient)
-        setPadding(node, parts);
-    else if (parts->layer)
+        setPadding(node, spec);
+    else if (spec->dataSource)
         ((id<MPSNNTrainableNode>)node).trainingStyle =
             op->updates ? MPSNNTrainingStyleUpdateDeviceGPU : MPSNNTrainingStyleUpdateDeviceNone;
     if (op->updates)
-        [(PMNLayer *)parts->layer update:op->updates at:(uint32_t)parts->place of:parts->run];
+        [(PMNDataSource *)spec->dataSource enableUpdates:op->updates at:(uint32_t)spec->opIndex
+                                                 context:spec->context];
     return node;
 }

@@ -3,9 +3,9 @@
 
 // A node may only note where its terms are, and read them when a graph is made.
 static const float *termsOf(PMNInputs in, size_t index) {
-    NSData *terms = PMNFloats(in.op->arrays[index]);
+    NSData *terms = PMNFloatData(in.op->arrays[index]);
     if (terms)
-        [in.parts->kept addObject:terms];
+        [in.spec->kept addObject:terms];
     return terms.bytes;
 }
 
@@ -15,9 +15,9 @@ static MPSNNFilterNode *binaryConvolution(PMNInputs in) {
     const MPSCNNBinaryConvolutionType type = (MPSCNNBinaryConvolutionType)b->type;
     const MPSCNNBinaryConvolutionFlags flags = (MPSCNNBinaryConvolutionFlags)b->flags;
     if (!b->has_terms)
-        return [kind nodeWithSource:in.source weights:in.parts->layer scaleValue:b->scale type:type
+        return [kind nodeWithSource:in.source weights:in.spec->dataSource scaleValue:b->scale type:type
                               flags:flags];
-    return [kind nodeWithSource:in.source weights:in.parts->layer
+    return [kind nodeWithSource:in.source weights:in.spec->dataSource
                 outputBiasTerms:termsOf(in, MPSNN_OUTPUT_BIASES)
                outputScaleTerms:termsOf(in, MPSNN_OUTPUT_SCALES)
                  inputBiasTerms:termsOf(in, MPSNN_INPUT_BIASES)
@@ -32,27 +32,27 @@ static MPSNNFilterNode *convolutionGradient(PMNInputs in) {
                        nodeWithSourceGradient:in.gradient
                                   sourceImage:in.source
             convolutionTransposeGradientState:(MPSCNNConvolutionTransposeGradientStateNode *)in.state
-                                      weights:in.parts->layer];
+                                      weights:in.spec->dataSource];
     return [PMNNodeClass(in.op) nodeWithSourceGradient:in.gradient sourceImage:in.source
                               convolutionGradientState:(MPSCNNConvolutionGradientStateNode *)in.state
-                                               weights:in.parts->layer];
+                                               weights:in.spec->dataSource];
 }
 
 MPSNNFilterNode *PMNConvolutionNode(PMNInputs in) {
     if (in.gradient)
         return convolutionGradient(in);
-    MPSCNNConvolutionNode *node, *undone = (MPSCNNConvolutionNode *)in.parts->forward;
+    MPSCNNConvolutionNode *node, *original = (MPSCNNConvolutionNode *)in.spec->forward;
     switch (in.op->kind) {
     case MPSNN_CONVOLUTION_PLAIN:
-        node = [MPSCNNConvolutionNode nodeWithSource:in.source weights:in.parts->layer];
+        node = [MPSCNNConvolutionNode nodeWithSource:in.source weights:in.spec->dataSource];
         break;
     case MPSNN_CONVOLUTION_FULLY_CONNECTED:
-        node = [MPSCNNFullyConnectedNode nodeWithSource:in.source weights:in.parts->layer];
+        node = [MPSCNNFullyConnectedNode nodeWithSource:in.source weights:in.spec->dataSource];
         break;
     case MPSNN_CONVOLUTION_TRANSPOSE:
         node = [MPSCNNConvolutionTransposeNode nodeWithSource:in.source
-                                     convolutionGradientState:undone.convolutionGradientState
-                                                      weights:in.parts->layer];
+                                     convolutionGradientState:original.convolutionGradientState
+                                                      weights:in.spec->dataSource];
         break;
     default: return binaryConvolution(in);
     }
@@ -61,17 +61,17 @@ MPSNNFilterNode *PMNConvolutionNode(PMNInputs in) {
 }
 
 MPSNNFilterNode *PMNNormalizationNode(PMNInputs in) {
-    id layer = in.parts->layer;
+    id dataSource = in.spec->dataSource;
     if (in.op->kind == MPSNN_NORMALIZATION_INSTANCE)
         return in.gradient ? PMNPlainGradient(in)
-                           : [MPSCNNInstanceNormalizationNode nodeWithSource:in.source dataSource:layer];
+                           : [MPSCNNInstanceNormalizationNode nodeWithSource:in.source dataSource:dataSource];
     if (in.op->kind == MPSNN_NORMALIZATION_GROUP)
         return in.gradient ? PMNPlainGradient(in)
-                           : [MPSCNNGroupNormalizationNode nodeWithSource:in.source dataSource:layer];
+                           : [MPSCNNGroupNormalizationNode nodeWithSource:in.source dataSource:dataSource];
     if (in.gradient)
         return PMNPlainGradient(in);
     MPSCNNBatchNormalizationNode *node = [MPSCNNBatchNormalizationNode nodeWithSource:in.source
-                                                                           dataSource:layer];
+                                                                           dataSource:dataSource];
     // Never Automatic, which would depend on the nodes that happen to have been made.
     node.flags = (MPSCNNBatchNormalizationFlags)in.op->parameters.flags;
     return node;
@@ -89,7 +89,7 @@ static MPSNNFilterNode *localForward(PMNInputs in, NSUInteger size) {
 
 static MPSNNFilterNode *localGradient(PMNInputs in, NSUInteger size) {
     if (in.op->is_derived)
-        return [in.parts->forward gradientFilterWithSource:in.gradient];
+        return [in.spec->forward gradientFilterWithSource:in.gradient];
     if (in.op->kind == MPSNN_LOCAL_CONTRAST)
         return [MPSCNNLocalContrastNormalizationGradientNode nodeWithSourceGradient:in.gradient
                                                                         sourceImage:in.source
@@ -104,11 +104,11 @@ static MPSNNFilterNode *localGradient(PMNInputs in, NSUInteger size) {
 // The header does not promise that a derived gradient copies the parameters, so they are set there too.
 MPSNNFilterNode *PMNLocalNormalizationNode(PMNInputs in) {
     const mpsnn_local_normalization *l = &in.op->parameters.local;
-    MPSNNFilterNode *made =
+    MPSNNFilterNode *filter =
         in.gradient ? localGradient(in, l->kernel_width) : localForward(in, l->kernel_width);
     if (in.gradient && in.op->kind == MPSNN_LOCAL_CROSS_CHANNEL) // the one class without these properties
-        return made;
-    MPSCNNLocalContrastNormalizationNode *node = (id)made;
+        return filter;
+    MPSCNNLocalContrastNormalizationNode *node = (id)filter;
     node.alpha = l->alpha;
     node.beta = l->beta;
     node.delta = l->delta;
@@ -117,5 +117,5 @@ MPSNNFilterNode *PMNLocalNormalizationNode(PMNInputs in) {
         node.pm = l->pm;
         node.ps = l->ps;
     }
-    return made;
+    return filter;
 }

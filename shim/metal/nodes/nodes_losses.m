@@ -1,33 +1,34 @@
 // Losses, and the nodes that go with them.
 #import "soft_max_loss.h"
 
-static PMNPlace *labelsHandle(PMNInputs in) { return [PMNPlace place:in.op->labels of:nil]; }
+static PMNHandle *labelsHandle(PMNInputs in) { return [PMNHandle handleWithIndex:in.op->labels context:nil]; }
 
 MPSNNFilterNode *PMNLossNode(PMNInputs in) {
     MPSCNNLossNode *node =
         [MPSCNNLossNode nodeWithSource:in.source
-                        lossDescriptor:PMNLabelledLossDescriptor(&in.op->parameters.loss, in.parts->device)];
+                        lossDescriptor:PMNLabelledLossDescriptor(&in.op->parameters.loss, in.spec->device)];
     node.inputLabels.handle = labelsHandle(in);
     return node;
 }
 
 MPSNNFilterNode *PMNYoloLossNode(PMNInputs in) {
     MPSCNNYOLOLossNode *node = [MPSCNNYOLOLossNode nodeWithSource:in.source
-                                                   lossDescriptor:PMNYoloDescriptor(in.op, in.parts->device)];
+                                                   lossDescriptor:PMNYoloDescriptor(in.op, in.spec->device)];
     node.inputLabels.handle = labelsHandle(in);
     return node;
 }
 
-static PMNFactor *factorOf(PMNInputs in) {
-    return in.op->has_callback ? [PMNFactor place:in.parts->place of:in.parts->run] : nil;
+static PMNScalarCallback *scalarCallbackOf(PMNInputs in) {
+    return in.op->has_callback ? [PMNScalarCallback handleWithIndex:in.spec->opIndex context:in.spec->context]
+                               : nil;
 }
 
 // The forms with named images, because the header disagrees with itself about the order in a list.
 static MPSNNFilterNode *lossGradient(PMNInputs in, MPSCNNLossDescriptor *descriptor) {
     if (in.op->is_derived && !in.op->has_callback)
         return PMNOperandGradient(in);
-    NSArray<MPSNNImageNode *> *sources = in.parts->sources;
-    MPSNNLossGradientNode *node = PMNPooled([[MPSNNLossGradientNode alloc]
+    NSArray<MPSNNImageNode *> *sources = in.spec->sources;
+    MPSNNLossGradientNode *node = PMNAutorelease([[MPSNNLossGradientNode alloc]
         initWithSourceGradient:in.gradient
                    sourceImage:in.source
                         labels:[sources objectAtIndex:2]
@@ -35,34 +36,34 @@ static MPSNNFilterNode *lossGradient(PMNInputs in, MPSCNNLossDescriptor *descrip
                  gradientState:in.state
                 lossDescriptor:descriptor
         isLabelsGradientFilter:in.op->operand == 1]);
-    node.propertyCallBack = factorOf(in);
+    node.propertyCallBack = scalarCallbackOf(in);
     return node;
 }
 
 static MPSNNFilterNode *softMaxGradient(PMNInputs in) {
-    PMNAlgebra algebra = {.parts = in.parts};
-    NSArray<MPSNNImageNode *> *sources = in.parts->sources;
+    PMNOpBuilder builder = {.spec = in.spec};
+    NSArray<MPSNNImageNode *> *sources = in.spec->sources;
     MPSNNImageNode *incoming = in.gradient;
     // No state is read, so a product with ones keeps the forward node in the graph, for its exports.
-    if (in.parts->forward) {
+    if (in.spec->forward) {
         MPSNNFilterNode *ones =
-            PMNKeptNode(in.parts, [MPSNNInitialGradientNode nodeWithSource:in.parts->forward.resultImage]);
-        incoming = PMNArithmetic(&algebra, MPSNN_ARITHMETIC_MULTIPLY, incoming, ones.resultImage, false);
+            PMNKeepNode(in.spec, [MPSNNInitialGradientNode nodeWithSource:in.spec->forward.resultImage]);
+        incoming = PMNArithmetic(&builder, MPSNN_ARITHMETIC_MULTIPLY, incoming, ones.resultImage, false);
     }
-    PMNSoftMaxLossGradient(&algebra, &in.op->parameters.loss, incoming, in.source, [sources objectAtIndex:2],
+    PMNSoftMaxLossGradient(&builder, &in.op->parameters.loss, incoming, in.source, [sources objectAtIndex:2],
                            sources.count > 3 ? [sources objectAtIndex:3] : nil);
-    return algebra.last;
+    return builder.last;
 }
 
 MPSNNFilterNode *PMNForwardLossNode(PMNInputs in) {
     if (PMNIsSoftMaxGradient(in.op))
         return softMaxGradient(in);
-    MPSCNNLossDescriptor *descriptor = PMNLossDescriptor(&in.op->parameters.loss, in.parts->device);
+    MPSCNNLossDescriptor *descriptor = PMNLossDescriptor(&in.op->parameters.loss, in.spec->device);
     if (in.gradient)
         return lossGradient(in, descriptor);
-    MPSNNForwardLossNode *node = [MPSNNForwardLossNode nodeWithSources:in.parts->sources
+    MPSNNForwardLossNode *node = [MPSNNForwardLossNode nodeWithSources:in.spec->sources
                                                         lossDescriptor:descriptor];
-    node.propertyCallBack = factorOf(in);
+    node.propertyCallBack = scalarCallbackOf(in);
     return node;
 }
 
@@ -80,6 +81,6 @@ MPSNNFilterNode *PMNGramMatrixNode(PMNInputs in) {
                                                                         alpha:alpha];
     MPSNNGramMatrixCalculationNode *node = [MPSNNGramMatrixCalculationNode nodeWithSource:in.source
                                                                                     alpha:alpha];
-    node.propertyCallBack = factorOf(in);
+    node.propertyCallBack = scalarCallbackOf(in);
     return node;
 }

@@ -19,7 +19,7 @@ MPSNNFilterNode *PMNNeuronNode(PMNInputs in) {
     case MPSNN_NEURON_SOFT_PLUS: return [MPSCNNNeuronSoftPlusNode nodeWithSource:x a:n->a b:n->b];
     case MPSNN_NEURON_SOFT_SIGN: return [MPSCNNNeuronSoftSignNode nodeWithSource:x];
     case MPSNN_NEURON_ELU: return [MPSCNNNeuronELUNode nodeWithSource:x a:n->a];
-    case MPSNN_NEURON_PRELU: return [MPSCNNNeuronPReLUNode nodeWithSource:x aData:PMNSlopes(n)];
+    case MPSNN_NEURON_PRELU: return [MPSCNNNeuronPReLUNode nodeWithSource:x aData:PMNPReLUSlopes(n)];
     case MPSNN_NEURON_RELUN: return [MPSCNNNeuronReLUNNode nodeWithSource:x a:n->a b:n->b];
     case MPSNN_NEURON_POWER: return [MPSCNNNeuronPowerNode nodeWithSource:x a:n->a b:n->b c:n->c];
     case MPSNN_NEURON_EXPONENTIAL: return [MPSCNNNeuronExponentialNode nodeWithSource:x a:n->a b:n->b c:n->c];
@@ -34,7 +34,7 @@ MPSNNFilterNode *PMNDropoutNode(PMNInputs in) {
     if (in.gradient)
         return PMNOperandGradient(in);
     return [MPSNNMultiplicationNode nodeWithLeftSource:in.source
-                                           rightSource:[in.parts->sources objectAtIndex:1]];
+                                           rightSource:[in.spec->sources objectAtIndex:1]];
 }
 
 MPSNNFilterNode *PMNSoftMaxNode(PMNInputs in) {
@@ -46,7 +46,7 @@ MPSNNFilterNode *PMNSoftMaxNode(PMNInputs in) {
 static MPSNNFilterNode *forwardArithmetic(PMNInputs in) {
     const mpsnn_arithmetic *a = &in.op->parameters.arithmetic;
     MPSNNBinaryArithmeticNode *node =
-        [PMNNodeClass(in.op) nodeWithLeftSource:in.source rightSource:[in.parts->sources objectAtIndex:1]];
+        [PMNNodeClass(in.op) nodeWithLeftSource:in.source rightSource:[in.spec->sources objectAtIndex:1]];
     if (in.op->kind == MPSNN_ARITHMETIC_COMPARE)
         ((MPSNNComparisonNode *)node).comparisonType = (MPSNNComparisonType)a->comparison_type;
     node.primaryScale = a->primary_scale;
@@ -65,7 +65,7 @@ static MPSNNFilterNode *forwardArithmetic(PMNInputs in) {
 
 // Leaves out the scales. The forward node makes it, unless the image is not one of that node's own.
 static MPSNNFilterNode *unscaledGradient(PMNInputs in) {
-    const mpsnn_op *forward = &in.parts->graph->ops[in.op->forward];
+    const mpsnn_op *forward = &in.spec->graph->ops[in.op->forward];
     const uint32_t read = PMNOperandRead(in.op);
     if (in.op->sources[1] == forward->sources[read])
         return PMNOperandGradient(in);
@@ -90,7 +90,7 @@ MPSNNFilterNode *PMNArithmeticNode(PMNInputs in) {
     MPSNNFilterNode *node = unscaledGradient(in);
     if (scale == 1)
         return node;
-    PMNKeptNode(in.parts, node);
+    PMNKeepNode(in.spec, node);
     node.resultImage.format = MPSImageFeatureChannelFormatFloat32; // so that only the result is rounded
     return [MPSCNNNeuronLinearNode nodeWithSource:node.resultImage a:scale b:0];
 }

@@ -11,17 +11,18 @@ static MPSNNFilterNode *dilatedPooling(PMNInputs in, const mpsnn_window *w) {
                                                            strideInPixelsY:w->stride_y
                                                              dilationRateX:w->dilation_x
                                                              dilationRateY:w->dilation_y];
-    return PMNPooled([[MPSCNNDilatedPoolingMaxNode alloc] initWithSource:in.source kernelWidth:w->kernel_width
-                                                            kernelHeight:w->kernel_height
-                                                         strideInPixelsX:w->stride_x
-                                                         strideInPixelsY:w->stride_y
-                                                           dilationRateX:w->dilation_x
-                                                           dilationRateY:w->dilation_y]);
+    return PMNAutorelease([[MPSCNNDilatedPoolingMaxNode alloc] initWithSource:in.source
+                                                                  kernelWidth:w->kernel_width
+                                                                 kernelHeight:w->kernel_height
+                                                              strideInPixelsX:w->stride_x
+                                                              strideInPixelsY:w->stride_y
+                                                                dilationRateX:w->dilation_x
+                                                                dilationRateY:w->dilation_y]);
 }
 
 static MPSNNFilterNode *plainPooling(PMNInputs in, const mpsnn_window *w) {
     if (in.gradient)
-        return PMNPooled([(MPSCNNPoolingGradientNode *)[PMNNodeClass(in.op) alloc]
+        return PMNAutorelease([(MPSCNNPoolingGradientNode *)[PMNNodeClass(in.op) alloc]
             initWithSourceGradient:in.gradient
                        sourceImage:in.source
                      gradientState:in.state
@@ -30,11 +31,11 @@ static MPSNNFilterNode *plainPooling(PMNInputs in, const mpsnn_window *w) {
                    strideInPixelsX:w->stride_x
                    strideInPixelsY:w->stride_y
                      paddingPolicy:PMNBuiltInPadding(in.op)]);
-    return PMNPooled([(MPSCNNPoolingNode *)[PMNNodeClass(in.op) alloc] initWithSource:in.source
-                                                                          kernelWidth:w->kernel_width
-                                                                         kernelHeight:w->kernel_height
-                                                                      strideInPixelsX:w->stride_x
-                                                                      strideInPixelsY:w->stride_y]);
+    return PMNAutorelease([(MPSCNNPoolingNode *)[PMNNodeClass(in.op) alloc] initWithSource:in.source
+                                                                               kernelWidth:w->kernel_width
+                                                                              kernelHeight:w->kernel_height
+                                                                           strideInPixelsX:w->stride_x
+                                                                           strideInPixelsY:w->stride_y]);
 }
 
 MPSNNFilterNode *PMNPoolingNode(PMNInputs in) {
@@ -44,7 +45,7 @@ MPSNNFilterNode *PMNPoolingNode(PMNInputs in) {
 
 // Apple's explicit gradient node is told only the image, which may be more than one of the sources.
 MPSNNFilterNode *PMNConcatenationNode(PMNInputs in) {
-    return in.gradient ? PMNOperandGradient(in) : [MPSNNConcatenationNode nodeWithSources:in.parts->sources];
+    return in.gradient ? PMNOperandGradient(in) : [MPSNNConcatenationNode nodeWithSources:in.spec->sources];
 }
 
 MPSNNFilterNode *PMNReshapeNode(PMNInputs in) {
@@ -88,8 +89,9 @@ MPSNNFilterNode *PMNScaleNode(PMNInputs in) {
     size.depth = size.depth ?: 1;
     if (!in.op->has_callback)
         return [kind nodeWithSource:in.source outputSize:size];
-    PMNTransforms *transforms = [PMNTransforms place:in.parts->place of:in.parts->run];
-    [in.parts->kept addObject:transforms];
+    PMNTransformProvider *transforms = [PMNTransformProvider handleWithIndex:in.spec->opIndex
+                                                                     context:in.spec->context];
+    [in.spec->kept addObject:transforms];
     return [kind nodeWithSource:in.source transformProvider:transforms outputSize:size];
 }
 
@@ -103,7 +105,7 @@ MPSNNFilterNode *PMNReductionNode(PMNInputs in) {
     if (in.gradient)
         return PMNPlainGradient(in);
     MPSNNUnaryReductionNode *node =
-        PMNPooled([(MPSNNUnaryReductionNode *)[PMNNodeClass(in.op) alloc] initWithSource:in.source]);
+        PMNAutorelease([(MPSNNUnaryReductionNode *)[PMNNodeClass(in.op) alloc] initWithSource:in.source]);
     if (PMNIsClipped(in.op))
         node.clipRectSource = PMNSourceClip(in.op->parameters.reduction.clip_rect_source);
     if (in.op->kind == MPSNN_REDUCE_SUM + MPSNN_REDUCE_CHANNELS)

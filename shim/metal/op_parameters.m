@@ -1,11 +1,11 @@
-#import "parameters.h"
-#import "weights.h"
+#import "op_parameters.h"
+#import "data_source.h"
 
 MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *l, id<MTLDevice> device) {
     MPSCNNLossDescriptor *descriptor =
         [MPSCNNLossDescriptor cnnLossDescriptorWithType:(MPSCNNLossType)l->type
                                           reductionType:(MPSCNNReductionType)l->reduction];
-    PMNMade(descriptor, "MPSCNNLossDescriptor", device);
+    PMNRequire(descriptor, "MPSCNNLossDescriptor", device);
     descriptor.weight = l->weight;
     descriptor.reduceAcrossBatch = l->reduce_across_batch != 0;
     // These setters abort on a loss type that has no use for them.
@@ -21,27 +21,28 @@ MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *l, id<MTLDevice> devic
 }
 
 // All four parts must be reduced alike.
-static MPSCNNLossDescriptor *partOf(const mpsnn_yolo *yolo, mpsnn_loss part, id<MTLDevice> device) {
-    part.reduction = yolo->reduction;
-    part.reduce_across_batch = yolo->reduce_across_batch;
-    return PMNLossDescriptor(&part, device);
+static MPSCNNLossDescriptor *yoloTermDescriptor(const mpsnn_yolo *yolo, mpsnn_loss term,
+                                                id<MTLDevice> device) {
+    term.reduction = yolo->reduction;
+    term.reduce_across_batch = yolo->reduce_across_batch;
+    return PMNLossDescriptor(&term, device);
 }
 
 MPSCNNYOLOLossDescriptor *PMNYoloDescriptor(const mpsnn_op *op, id<MTLDevice> device) {
     const mpsnn_yolo *y = &op->parameters.yolo;
-    MPSCNNYOLOLossDescriptor *descriptor =
-        [MPSCNNYOLOLossDescriptor cnnLossDescriptorWithXYLossType:(MPSCNNLossType)y->xy.type
-                                                       WHLossType:(MPSCNNLossType)y->wh.type
-                                               confidenceLossType:(MPSCNNLossType)y->confidence.type
-                                                  classesLossType:(MPSCNNLossType)y->classes.type
-                                                    reductionType:(MPSCNNReductionType)y->reduction
-                                                      anchorBoxes:(NSData *_Nonnull)PMNFloats(op->arrays[0])
-                                              numberOfAnchorBoxes:op->arrays[0].count / 2];
-    PMNMade(descriptor, "MPSCNNYOLOLossDescriptor", device);
-    descriptor.XYLossDescriptor = partOf(y, y->xy, device);
-    descriptor.WHLossDescriptor = partOf(y, y->wh, device);
-    descriptor.confidenceLossDescriptor = partOf(y, y->confidence, device);
-    descriptor.classesLossDescriptor = partOf(y, y->classes, device);
+    MPSCNNYOLOLossDescriptor *descriptor = [MPSCNNYOLOLossDescriptor
+        cnnLossDescriptorWithXYLossType:(MPSCNNLossType)y->xy.type
+                             WHLossType:(MPSCNNLossType)y->wh.type
+                     confidenceLossType:(MPSCNNLossType)y->confidence.type
+                        classesLossType:(MPSCNNLossType)y->classes.type
+                          reductionType:(MPSCNNReductionType)y->reduction
+                            anchorBoxes:(NSData *_Nonnull)PMNFloatData(op->arrays[0])
+                    numberOfAnchorBoxes:op->arrays[0].count / 2];
+    PMNRequire(descriptor, "MPSCNNYOLOLossDescriptor", device);
+    descriptor.XYLossDescriptor = yoloTermDescriptor(y, y->xy, device);
+    descriptor.WHLossDescriptor = yoloTermDescriptor(y, y->wh, device);
+    descriptor.confidenceLossDescriptor = yoloTermDescriptor(y, y->confidence, device);
+    descriptor.classesLossDescriptor = yoloTermDescriptor(y, y->classes, device);
     descriptor.reduceAcrossBatch = y->reduce_across_batch != 0;
     descriptor.rescore = y->rescore != 0;
     descriptor.scaleXY = y->scale_xy;

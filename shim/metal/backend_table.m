@@ -1,4 +1,4 @@
-#import "shim.h"
+#import "common.h"
 
 #include <pthread.h>
 
@@ -8,15 +8,15 @@ static void fillTable(void) {
     table.version = MPSNN_BACKEND_VERSION;
     table.last_error = PMNLastError;
     table.release = PMNRelease;
-    PMNAddDevices(&table);
-    PMNAddResources(&table);
-    PMNAddKernels(&table);
-    PMNAddMatrixKernels(&table);
-    PMNAddRecurrentLayers(&table);
-    PMNAddGraphs(&table);
-    PMNAddImageKernels(&table);
-    PMNAddStates(&table);
-    PMNAddSoftMaxLoss(&table);
+    PMNRegisterDevices(&table);
+    PMNRegisterResources(&table);
+    PMNRegisterOptimizers(&table);
+    PMNRegisterMatrixKernels(&table);
+    PMNRegisterRecurrentLayers(&table);
+    PMNRegisterGraphs(&table);
+    PMNRegisterImageKernels(&table);
+    PMNRegisterStates(&table);
+    PMNRegisterSoftMaxLoss(&table);
 }
 
 const mpsnn_backend_table *mpsnn_metal_table(void) {

@@ -220,7 +220,7 @@ MPSCNNConvolutionWeightsAndBiasesState *prefilledState(void) {
                                                                      biases:rampBuffer(1, 9, 0)] autorelease];
 }
 
-MPSNNOptimizerStochasticGradientDescent *descentAt(float rate) {
+MPSNNOptimizerStochasticGradientDescent *sgdWithRate(float rate) {
     return [[[MPSNNOptimizerStochasticGradientDescent alloc] initWithDevice:device
                                                                learningRate:rate] autorelease];
 }

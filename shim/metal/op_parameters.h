@@ -1,5 +1,5 @@
 // An operation's parameters in Apple's terms, for nodes and image kernels alike.
-#import "shim.h"
+#import "common.h"
 
 MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *loss, id<MTLDevice> device);
 MPSCNNYOLOLossDescriptor *PMNYoloDescriptor(const mpsnn_op *op, id<MTLDevice> device);

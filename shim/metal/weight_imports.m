@@ -1,9 +1,9 @@
-#import "imports.h"
+#import "weight_imports.h"
 #import "scratch.h"
 
 // Stands before a node's padding policy, and a gradient's allocator too, changes nothing that they do, and
 // notes the kernel that they are shown (shim/graph-kernels). The place is the layer's.
-@interface PMNWatcher : PMNPlace <MPSNNPadding, MPSImageAllocator> {
+@interface PMNKernelObserver : PMNHandle <MPSNNPadding, MPSImageAllocator> {
 @public
     id<MPSNNPadding> policy;
     id<MPSImageAllocator> allocator;
@@ -15,12 +15,12 @@
 }
 @end
 
-@implementation PMNWatcher
+@implementation PMNKernelObserver
 
-- (void)see:(MPSKernel *)shown {
-    if (shown == kernel || !run->encoding || ![shown isKindOfClass:kernelClass])
+- (void)observe:(MPSKernel *)nodeKernel {
+    if (nodeKernel == kernel || !context->encoding || ![nodeKernel isKindOfClass:kernelClass])
         return;
-    kernel = [run hold:shown];
+    kernel = [context hold:nodeKernel];
     isNew = true;
 }
 
@@ -35,32 +35,32 @@
 
 - (MPSImageDescriptor *)destinationImageDescriptorForSourceImages:(NSArray<MPSImage *> *)sourceImages
                                                      sourceStates:(NSArray<MPSState *> *)sourceStates
-                                                        forKernel:(MPSKernel *)shown
+                                                        forKernel:(MPSKernel *)nodeKernel
                                               suggestedDescriptor:(MPSImageDescriptor *)descriptor {
-    [self see:shown];
+    [self observe:nodeKernel];
     if (!([policy paddingMethod] & MPSNNPaddingMethodCustom))
         return descriptor;
     return [policy destinationImageDescriptorForSourceImages:sourceImages sourceStates:sourceStates
-                                                   forKernel:shown
+                                                   forKernel:nodeKernel
                                          suggestedDescriptor:descriptor];
 }
 
 - (MPSImage *)imageForCommandBuffer:(id<MTLCommandBuffer>)commands
                     imageDescriptor:(MPSImageDescriptor *)descriptor
-                             kernel:(MPSKernel *)shown {
-    [self see:shown];
-    return [allocator imageForCommandBuffer:commands imageDescriptor:descriptor kernel:shown];
+                             kernel:(MPSKernel *)nodeKernel {
+    [self observe:nodeKernel];
+    return [allocator imageForCommandBuffer:commands imageDescriptor:descriptor kernel:nodeKernel];
 }
 
 - (MPSImageBatch *)imageBatchForCommandBuffer:(id<MTLCommandBuffer>)commands
                               imageDescriptor:(MPSImageDescriptor *)descriptor
-                                       kernel:(MPSKernel *)shown
+                                       kernel:(MPSKernel *)nodeKernel
                                         count:(NSUInteger)count {
-    [self see:shown];
+    [self observe:nodeKernel];
     if ([allocator respondsToSelector:_cmd])
-        return [allocator imageBatchForCommandBuffer:commands imageDescriptor:descriptor kernel:shown
+        return [allocator imageBatchForCommandBuffer:commands imageDescriptor:descriptor kernel:nodeKernel
                                                count:count];
-    return PMNImagesOneByOne(allocator, commands, descriptor, shown, count);
+    return PMNImagesOneByOne(allocator, commands, descriptor, nodeKernel, count);
 }
 
 @end
@@ -86,7 +86,8 @@ static Class kernelClassOf(const mpsnn_op *op) {
 // For each operation, whether its layer's values can show in what an encode does. A gradient uses them only
 // for its image.
 static const bool *findNeeded(const mpsnn_graph_description *d) {
-    bool *isRead = PMNZeros(d->image_count, sizeof(bool)), *isNeeded = PMNZeros(d->op_count, sizeof(bool));
+    bool *isRead = PMNScratchMemory(d->image_count, sizeof(bool)),
+         *isNeeded = PMNScratchMemory(d->op_count, sizeof(bool));
     for (uint32_t i = 0; i < d->output_count; i++)
         isRead[d->outputs[i]] = true;
     for (uint32_t index = d->op_count; index-- > 0;) {
@@ -103,44 +104,44 @@ static const bool *findNeeded(const mpsnn_graph_description *d) {
     return isNeeded;
 }
 
-@implementation PMNImports
+@implementation PMNWeightImports
 
 + (instancetype)importsFor:(const mpsnn_graph_description *)d
                      nodes:(NSArray<MPSNNFilterNode *> *)nodes
-                    layers:(NSArray *)layers
-                       run:(PMNRun *)run {
-    PMNImports *imports = PMNPooled([PMNImports new]);
-    imports->_layers = [imports keep:layers as:@"layers"];
-    imports->_watchers = [imports keep:[NSMutableArray array] as:@"watchers"];
+               dataSources:(NSArray *)dataSources
+                   context:(PMNGraphContext *)context {
+    PMNWeightImports *imports = PMNAutorelease([PMNWeightImports new]);
+    imports->_dataSources = [imports keep:dataSources as:@"layers"];
+    imports->_observers = [imports keep:[NSMutableArray array] as:@"watchers"];
     const bool *isNeeded = findNeeded(d);
     for (uint32_t index = 0; index < d->op_count; index++) {
         const mpsnn_op *op = &d->ops[index];
         if (!PMNTakesImports(d, op))
             continue;
         MPSNNFilterNode *node = [nodes objectAtIndex:index];
-        PMNWatcher *watcher = [PMNWatcher place:op->layer of:run];
-        watcher->nodeClass = [watcher keep:PMNString(op->class_name) as:@"node class"];
-        watcher->kernelClass = kernelClassOf(op);
-        watcher->isNeeded = isNeeded[index];
-        watcher->policy = [watcher keep:node.paddingPolicy as:@"policy"];
-        node.paddingPolicy = watcher;
-        [imports->_watchers addObject:watcher];
+        PMNKernelObserver *observer = [PMNKernelObserver handleWithIndex:op->layer context:context];
+        observer->nodeClass = [observer keep:PMNString(op->class_name) as:@"node class"];
+        observer->kernelClass = kernelClassOf(op);
+        observer->isNeeded = isNeeded[index];
+        observer->policy = [observer keep:node.paddingPolicy as:@"policy"];
+        node.paddingPolicy = observer;
+        [imports->_observers addObject:observer];
         if (!op->is_gradient)
             continue;
         // A gradient has its geometry from the state, so its policy may never be asked.
-        watcher->allocator = [watcher keep:node.resultImage.imageAllocator as:@"allocator"];
-        node.resultImage.imageAllocator = watcher;
+        observer->allocator = [observer keep:node.resultImage.imageAllocator as:@"allocator"];
+        node.resultImage.imageAllocator = observer;
         if (op->result == d->results[0] && d->results_needed[0])
-            imports->_ofResult = watcher;
+            imports->_resultObserver = observer;
     }
     return imports;
 }
 
 - (id<MPSImageAllocator>)resultAllocator:(id<MPSImageAllocator>)own {
-    if (!_ofResult)
+    if (!_resultObserver)
         return own;
-    _ofResult->allocator = [_ofResult keep:own as:@"allocator"];
-    return _ofResult;
+    _resultObserver->allocator = [_resultObserver keep:own as:@"allocator"];
+    return _resultObserver;
 }
 
 - (bool)knowsKernels {
@@ -148,9 +149,9 @@ static const bool *findNeeded(const mpsnn_graph_description *d) {
 }
 
 - (void)forgetKernels {
-    for (PMNWatcher *watcher in _watchers) {
-        watcher->kernel = nil;
-        watcher->isNew = watcher->hasImported = false;
+    for (PMNKernelObserver *observer in _observers) {
+        observer->kernel = nil;
+        observer->isNew = observer->hasImported = false;
     }
     [self keep:nil as:@"kernels"];
     _hasSeenEncode = false;
@@ -158,45 +159,45 @@ static const bool *findNeeded(const mpsnn_graph_description *d) {
 
 - (void)keepKernels {
     bool hasNew = false;
-    for (PMNWatcher *watcher in _watchers)
-        hasNew = hasNew || watcher->isNew;
+    for (PMNKernelObserver *observer in _observers)
+        hasNew = hasNew || observer->isNew;
     if (!hasNew)
         return;
     NSMutableArray *kernels = [NSMutableArray array];
-    for (PMNWatcher *watcher in _watchers)
-        if (watcher->kernel)
-            [kernels addObject:watcher->kernel];
+    for (PMNKernelObserver *observer in _observers)
+        if (observer->kernel)
+            [kernels addObject:observer->kernel];
     [self keep:kernels as:@"kernels"];
 }
 
 - (void)didEncode {
     _hasSeenEncode = true;
-    for (PMNWatcher *watcher in _watchers) {
-        const bool hasLostValues = watcher->isNew && watcher->hasImported;
-        watcher->isNew = false;
+    for (PMNKernelObserver *observer in _observers) {
+        const bool hasLostValues = observer->isNew && observer->hasImported;
+        observer->isNew = false;
         if (hasLostValues)
             PMNFail(
                 MPSNN_ERROR_BACKEND,
                 "MPSNNGraph replaced the kernel of an %s, which lost its shared weights; make a new graph "
                 "whenever they change",
-                watcher->nodeClass.UTF8String);
+                observer->nodeClass.UTF8String);
     }
 }
 
 - (void)encode:(const mpsnn_weight_import *)import to:(id<MTLCommandBuffer>)commands {
-    for (PMNWatcher *watcher in _watchers) {
-        if (watcher->place != import->layer || (!watcher->kernel && !watcher->isNeeded))
+    for (PMNKernelObserver *observer in _observers) {
+        if (observer->index != import->layer || (!observer->kernel && !observer->isNeeded))
             continue;
-        if (!watcher->kernel)
+        if (!observer->kernel)
             PMNFail(
                 MPSNN_ERROR_BACKEND,
                 "MPSNNGraph on '%s' showed no %s for an %s, so its shared weights cannot reach it; make a "
                 "new graph whenever they change",
-                commands.device.name.UTF8String, NSStringFromClass(watcher->kernelClass).UTF8String,
-                watcher->nodeClass.UTF8String);
-        PMNImport(watcher->kernel, [_layers objectAtIndex:import->layer], commands, import -> update_kind,
-                  &import -> values);
-        watcher->hasImported = true;
+                commands.device.name.UTF8String, NSStringFromClass(observer->kernelClass).UTF8String,
+                observer->nodeClass.UTF8String);
+        PMNEncodeReload(observer->kernel, [_dataSources objectAtIndex:import->layer], commands,
+                        import -> update_kind, &import -> values);
+        observer->hasImported = true;
     }
 }
 

@@ -1,29 +1,29 @@
 // The buffers of gradient states.
-#import "weights.h"
+#import "data_source.h"
 
 #include <string.h>
 
-mpsnn_state_part PMNPartOver(id<MTLBuffer> buffer, NSUInteger offset) {
+mpsnn_state_part PMNStatePart(id<MTLBuffer> buffer, NSUInteger offset) {
     if (!buffer)
         return (mpsnn_state_part){0};
     const MTLStorageMode mode = buffer.storageMode;
     void *contents = mode == MTLStorageModePrivate ? NULL : [buffer contents];
-    return (mpsnn_state_part){PMNHandOver(buffer), offset, (uint32_t)mode, contents};
+    return (mpsnn_state_part){PMNRetainForCore(buffer), offset, (uint32_t)mode, contents};
 }
 
 mpsnn_state_parts PMNConvolutionParts(MPSCNNConvolutionGradientState *state) {
-    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHT_GRADIENT] = PMNPartOver(state.gradientForWeights, 0),
-                                [MPSNN_PART_BIAS_GRADIENT] = PMNPartOver(state.gradientForBiases, 0)}};
+    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHT_GRADIENT] = PMNStatePart(state.gradientForWeights, 0),
+                                [MPSNN_PART_BIAS_GRADIENT] = PMNStatePart(state.gradientForBiases, 0)}};
 }
 
 mpsnn_state_parts PMNNormalizationParts(id given, bool isBatch) {
     MPSCNNBatchNormalizationState *state = given; // the other two classes have the same four getters
-    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHTS] = PMNPartOver([state gamma], 0),
-                                [MPSNN_PART_BIASES] = PMNPartOver([state beta], 0),
-                                [MPSNN_PART_MEAN] = PMNPartOver(isBatch ? [state mean] : nil, 0),
-                                [MPSNN_PART_VARIANCE] = PMNPartOver(isBatch ? [state variance] : nil, 0),
-                                [MPSNN_PART_WEIGHT_GRADIENT] = PMNPartOver([state gradientForGamma], 0),
-                                [MPSNN_PART_BIAS_GRADIENT] = PMNPartOver([state gradientForBeta], 0)}};
+    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHTS] = PMNStatePart([state gamma], 0),
+                                [MPSNN_PART_BIASES] = PMNStatePart([state beta], 0),
+                                [MPSNN_PART_MEAN] = PMNStatePart(isBatch ? [state mean] : nil, 0),
+                                [MPSNN_PART_VARIANCE] = PMNStatePart(isBatch ? [state variance] : nil, 0),
+                                [MPSNN_PART_WEIGHT_GRADIENT] = PMNStatePart([state gradientForGamma], 0),
+                                [MPSNN_PART_BIAS_GRADIENT] = PMNStatePart([state gradientForBeta], 0)}};
 }
 
 static mpsnn_status stateParts(void *state, const mpsnn_op *op, mpsnn_state_parts *parts) {
@@ -51,7 +51,7 @@ static mpsnn_status dropoutMask(void *state, void *bytes, size_t capacity, size_
     });
 }
 
-void PMNAddStates(mpsnn_backend_table *table) {
+void PMNRegisterStates(mpsnn_backend_table *table) {
     table->state_parts = stateParts;
     table->state_synchronize = stateSynchronize;
     table->dropout_mask = dropoutMask;

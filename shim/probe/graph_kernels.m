@@ -4,14 +4,14 @@
 #include <string.h>
 
 // Acts as a node's padding policy and allocator, and records the last kernel that each was given.
-@interface ProbeWatcher : ProbeName <MPSNNPadding, MPSImageAllocator> {
+@interface ProbeKernelObserver : ProbeName <MPSNNPadding, MPSImageAllocator> {
 @public
     MPSNNPaddingMethod method;
     id ofPolicy, ofAllocator; // the graph keeps these kernels alive
 }
 @end
 
-@implementation ProbeWatcher
+@implementation ProbeKernelObserver
 
 - (MPSNNPaddingMethod)paddingMethod {
     return method | MPSNNPaddingMethodCustom;
@@ -35,19 +35,19 @@
 
 @end
 
-static ProbeWatcher *watch(MPSNNFilterNode *node) {
-    ProbeWatcher *watcher = [ProbeWatcher named:@"watcher"];
-    watcher->method = [node.paddingPolicy paddingMethod];
-    node.paddingPolicy = watcher;
-    node.resultImage.imageAllocator = watcher;
-    return watcher;
+static ProbeKernelObserver *observe(MPSNNFilterNode *node) {
+    ProbeKernelObserver *observer = [ProbeKernelObserver named:@"watcher"];
+    observer->method = [node.paddingPolicy paddingMethod];
+    node.paddingPolicy = observer;
+    node.resultImage.imageAllocator = observer;
+    return observer;
 }
 
-static const char *shownBy(ProbeWatcher *watcher, Class kind) {
+static const char *routesTo(ProbeKernelObserver *observer, Class kind) {
     NSMutableArray<NSString *> *routes = [NSMutableArray array];
-    if ([watcher->ofPolicy isKindOfClass:kind])
+    if ([observer->ofPolicy isKindOfClass:kind])
         [routes addObject:@"policy"];
-    if ([watcher->ofAllocator isKindOfClass:kind])
+    if ([observer->ofAllocator isKindOfClass:kind])
         [routes addObject:@"allocator"];
     return joined(routes);
 }
@@ -56,13 +56,13 @@ EXPERIMENT(graph_kernels) {
     MPSNNFilterNode *layer = [MPSCNNConvolutionNode nodeWithSource:inputNode()
                                                            weights:[ProbeWeights weight:2 bias:0]];
     MPSNNFilterNode *gradient = [layer gradientFilterWithSource:layer.resultImage];
-    ProbeWatcher *forward = watch(layer), *backward = watch(gradient);
+    ProbeKernelObserver *forward = observe(layer), *backward = observe(gradient);
     MPSNNGraph *graph = graphOf([MPSCNNSoftMaxNode nodeWithSource:gradient.resultImage]);
     evaluate(graph, @[ onePixel() ], nil);
     id first = [[forward->ofPolicy ?: forward->ofAllocator retain] autorelease];
     evaluate(graph, @[ onePixel() ], nil);
-    say("forward: %s; gradient: %s; next encode: %s", shownBy(forward, [MPSCNNConvolution class]),
-        shownBy(backward, [MPSCNNConvolutionGradient class]),
+    say("forward: %s; gradient: %s; next encode: %s", routesTo(forward, [MPSCNNConvolution class]),
+        routesTo(backward, [MPSCNNConvolutionGradient class]),
         first == (forward->ofPolicy ?: forward->ofAllocator) ? "same" : "another");
 }
 
@@ -71,9 +71,9 @@ static MPSCNNDropout *dropoutOf(NSUInteger seed) {
                                maskStrideInPixels:MTLSizeMake(1, 1, 1)] autorelease];
 }
 
-static const char *dropped(MPSCNNDropout *kernel, MPSCNNDropout *maker) {
+static const char *droppedValues(MPSCNNDropout *kernel, MPSCNNDropout *stateMaker) {
     MPSImage *ones = onesImage(8, 8, 1), *result = unwrittenImage(8, 8, 1);
-    MPSState *state = [maker resultStateForSourceImage:ones sourceStates:nil destinationImage:result];
+    MPSState *state = [stateMaker resultStateForSourceImage:ones sourceStates:nil destinationImage:result];
     run(^(id<MTLCommandBuffer> commands) {
         [kernel encodeToCommandBuffer:commands sourceImage:ones destinationState:state
                      destinationImage:result];
@@ -84,5 +84,6 @@ static const char *dropped(MPSCNNDropout *kernel, MPSCNNDropout *maker) {
 
 EXPERIMENT(foreign_dropout_state) {
     MPSCNNDropout *kernel = dropoutOf(2);
-    say("%s", strcmp(dropped(kernel, kernel), dropped(dropoutOf(2), dropoutOf(1))) ? "another" : "its own");
+    say("%s", strcmp(droppedValues(kernel, kernel), droppedValues(dropoutOf(2), dropoutOf(1))) ? "another"
+                                                                                               : "its own");
 }

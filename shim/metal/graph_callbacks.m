@@ -1,11 +1,11 @@
-#import "replay.h"
-#import "parameters.h"
+#import "graph_callbacks.h"
+#import "op_parameters.h"
 
-@implementation PMNRun
+@implementation PMNGraphContext
 
 - (void)begin:(const mpsnn_graph_encoding *)given {
     encoding = given;
-    number++;
+    encodeCount++;
     failure[0] = '\0';
     _held = [self keep:[NSMutableArray array] as:@"held"];
 }
@@ -22,21 +22,21 @@
 
 @end
 
-@implementation PMNPlace
+@implementation PMNHandle
 
-+ (instancetype)place:(NSUInteger)index of:(PMNRun *)owner {
-    PMNPlace *made = PMNPooled([self new]);
-    made->run = [made keep:owner as:@"run"];
-    made->place = index;
-    return made;
++ (instancetype)handleWithIndex:(NSUInteger)index context:(PMNGraphContext *)owner {
+    PMNHandle *handle = PMNAutorelease([self new]);
+    handle->context = [handle keep:owner as:@"run"];
+    handle->index = index;
+    return handle;
 }
 
 // Apple does not say which image a call is for, so they are taken in order (shim/callbacks-in-batch-order).
 - (NSUInteger)nextImage {
-    if (_runNumber != run->number)
+    if (_lastEncode != context->encodeCount)
         _calls = 0;
-    _runNumber = run->number;
-    return _calls++ % run->encoding->batch_size;
+    _lastEncode = context->encodeCount;
+    return _calls++ % context->encoding->batch_size;
 }
 
 - (NSString *)label {
@@ -48,12 +48,12 @@
 }
 
 - (void)encodeWithCoder:(NSCoder *)coder {
-    [coder encodeInteger:(NSInteger)place forKey:@"place"];
+    [coder encodeInteger:(NSInteger)index forKey:@"place"];
 }
 
 - (instancetype)initWithCoder:(NSCoder *)coder {
     if ((self = [super init]))
-        place = (NSUInteger)[coder decodeIntegerForKey:@"place"];
+        index = (NSUInteger)[coder decodeIntegerForKey:@"place"];
     return self;
 }
 
@@ -69,7 +69,7 @@ static NSInteger floorRemainder(NSInteger value, uint64_t divisor) {
     return (value % d + d) % d;
 }
 
-static void placeWindow(MPSCNNKernel *kernel, const mpsnn_geometry *g, bool isTransposed) {
+static void setWindowOffset(MPSCNNKernel *kernel, const mpsnn_geometry *g, bool isTransposed) {
     const mpsnn_window *w = &g->window;
     MPSOffset offset = {centreOf(w->kernel_width, w->dilation_x, g->before_x),
                         centreOf(w->kernel_height, w->dilation_y, g->before_y), 0};
@@ -85,7 +85,7 @@ static void placeWindow(MPSCNNKernel *kernel, const mpsnn_geometry *g, bool isTr
 }
 
 // Apple zeroes the stride of an axis of size 1 and never restores it (graph question 14).
-static void placeOperands(MPSCNNArithmetic *kernel, const mpsnn_size strides[2]) {
+static void resetOperands(MPSCNNArithmetic *kernel, const mpsnn_size strides[2]) {
     PMNSetStrides(kernel, strides[0], strides[1]);
     kernel.primaryOffset = kernel.secondaryOffset = (MPSOffset){0, 0, 0};
 }
@@ -94,10 +94,13 @@ static bool hasWindow(mpsnn_family family) {
     return family == MPSNN_FAMILY_CONVOLUTION || family == MPSNN_FAMILY_POOLING;
 }
 
-@implementation PMNPadding
+@implementation PMNPaddingPolicy
 
-+ (void)steer:(MPSNNFilterNode *)node op:(const mpsnn_op *)op place:(NSUInteger)index of:(PMNRun *)owner {
-    PMNPadding *padding = [self place:index of:owner];
++ (void)installOn:(MPSNNFilterNode *)node
+               op:(const mpsnn_op *)op
+            index:(NSUInteger)index
+          context:(PMNGraphContext *)owner {
+    PMNPaddingPolicy *padding = [self handleWithIndex:index context:owner];
     padding->_family = op->family;
     padding->_kind = op->kind;
     padding->_result = op->result;
@@ -105,7 +108,7 @@ static bool hasWindow(mpsnn_family family) {
     id<MPSNNPadding> own = node.paddingPolicy;
     padding->_method = [own paddingMethod] | MPSNNPaddingMethodCustom;
     if (!hasWindow(op->family) && ([own paddingMethod] & MPSNNPaddingMethodCustom))
-        padding->_own = [padding keep:own as:@"own"];
+        padding->_nodePolicy = [padding keep:own as:@"own"];
     node.paddingPolicy = padding;
 }
 
@@ -121,21 +124,22 @@ static bool hasWindow(mpsnn_family family) {
                                                      sourceStates:(NSArray<MPSState *> *)sourceStates
                                                         forKernel:(MPSKernel *)kernel
                                               suggestedDescriptor:(MPSImageDescriptor *)descriptor {
-    if (_own)
-        descriptor = [_own destinationImageDescriptorForSourceImages:sourceImages sourceStates:sourceStates
-                                                           forKernel:kernel
-                                                 suggestedDescriptor:descriptor];
-    if (!run->encoding)
+    if (_nodePolicy)
+        descriptor = [_nodePolicy destinationImageDescriptorForSourceImages:sourceImages
+                                                               sourceStates:sourceStates
+                                                                  forKernel:kernel
+                                                        suggestedDescriptor:descriptor];
+    if (!context->encoding)
         return descriptor;
-    const mpsnn_geometry *geometry = &run->encoding->geometries[place];
+    const mpsnn_geometry *geometry = &context->encoding->geometries[index];
     if (hasWindow(_family))
-        placeWindow((MPSCNNKernel *)kernel, geometry,
-                    _family == MPSNN_FAMILY_CONVOLUTION && _kind == MPSNN_CONVOLUTION_TRANSPOSE);
+        setWindowOffset((MPSCNNKernel *)kernel, geometry,
+                        _family == MPSNN_FAMILY_CONVOLUTION && _kind == MPSNN_CONVOLUTION_TRANSPOSE);
     else if (_family == MPSNN_FAMILY_ARITHMETIC)
-        placeOperands((MPSCNNArithmetic *)kernel, geometry->strides);
+        resetOperands((MPSCNNArithmetic *)kernel, geometry->strides);
     else if (_family == MPSNN_FAMILY_DROPOUT) // a product with a mask of its source's size
-        placeOperands((MPSCNNArithmetic *)kernel, (mpsnn_size[]){{1, 1, 1}, {1, 1, 1}});
-    const mpsnn_image_shape shape = run->encoding->shapes[_result];
+        resetOperands((MPSCNNArithmetic *)kernel, (mpsnn_size[]){{1, 1, 1}, {1, 1, 1}});
+    const mpsnn_image_shape shape = context->encoding->shapes[_result];
     descriptor.width = shape.size.width;
     descriptor.height = shape.size.height;
     descriptor.featureChannels = shape.size.channels;
@@ -145,11 +149,11 @@ static bool hasWindow(mpsnn_family family) {
 
 @end
 
-@implementation PMNFactor
+@implementation PMNScalarCallback
 
 - (float)scalarWeightForSourceImage:(MPSImage *)source destinationImage:(MPSImage *)destination {
     (void)source, (void)destination;
-    return run->encoding ? run->encoding->inputs[place].factor : 1;
+    return context->encoding ? context->encoding->inputs[index].factor : 1;
 }
 
 - (float)alphaForSourceImage:(MPSImage *)source destinationImage:(MPSImage *)destination {
@@ -158,12 +162,13 @@ static bool hasWindow(mpsnn_family family) {
 
 @end
 
-@implementation PMNTransforms
+@implementation PMNTransformProvider
 
 - (MPSScaleTransform)transformForSourceImage:(MPSImage *)image handle:(id<MPSHandle>)handle {
     (void)image, (void)handle;
-    const mpsnn_transform t = run->encoding ? run->encoding->inputs[place].transforms[[self nextImage]]
-                                            : (mpsnn_transform){1, 1, 0, 0};
+    const mpsnn_transform t = context->encoding
+                                  ? context->encoding->inputs[index].transforms[[self nextImage]]
+                                  : (mpsnn_transform){1, 1, 0, 0};
     return (MPSScaleTransform){t.scale_x, t.scale_y, t.translate_x, t.translate_y};
 }
 
@@ -175,7 +180,7 @@ static bool hasWindow(mpsnn_family family) {
 - (MPSImage *)imageForCommandBuffer:(id<MTLCommandBuffer>)commands
                     imageDescriptor:(MPSImageDescriptor *)descriptor
                              kernel:(MPSKernel *)kernel {
-    MPSImage *image = run->encoding->outputs[place * run->encoding->batch_size + [self nextImage]];
+    MPSImage *image = context->encoding->outputs[index * context->encoding->batch_size + [self nextImage]];
     const bool fits = image.width == descriptor.width && image.height == descriptor.height &&
                       image.featureChannels == descriptor.featureChannels;
     return fits ? image

@@ -1,24 +1,24 @@
 // The data sources that Apple's nodes, kernels and recurrent layers read. Each keeps a copy of the values
 // that the core loaded, so Apple may ask for them at any time and on any thread, and no user's code runs
 // except for an update.
-#import "replay.h"
+#import "graph_callbacks.h"
 
 MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron);
-NSData *PMNSlopes(const mpsnn_neuron *neuron);
+NSData *PMNPReLUSlopes(const mpsnn_neuron *neuron);
 // A copy, or nil for an absent array.
-NSData *PMNFloats(mpsnn_floats array);
+NSData *PMNFloatData(mpsnn_floats array);
 
-// ---- layers.m ----
+// ---- data_source.m ----
 
-@interface PMNLayer : PMNKeeper {
-    PMNRun *_run;
+@interface PMNDataSource : PMNOwner {
+    PMNGraphContext *_context;
     uint32_t _op, _updates;
 }
 // From now on Apple's update messages go to the core's hook for this gradient operation.
-- (void)update:(uint32_t)updates at:(uint32_t)op of:(PMNRun *)run;
+- (void)enableUpdates:(uint32_t)updates at:(uint32_t)op context:(PMNGraphContext *)context;
 // Calls the hook, if the operation has that update, and returns the state that `wrap` makes of the new
 // values, or nil. It counts the one read that Apple expects of each of the states.
-- (id)update:(uint32_t)what
+- (id)update:(uint32_t)updateKind
       states:(NSArray<MPSState *> *)states
        parts:(mpsnn_state_parts (^)(id state))parts
         wrap:(id (^)(const mpsnn_weight_buffers *result))wrap;
@@ -28,22 +28,22 @@ NSData *PMNFloats(mpsnn_floats array);
 @end
 
 // A data source of the class that suits the layer.
-id PMNDataSource(const mpsnn_layer_weights *layer, id<MTLDevice> device);
+id PMNMakeDataSource(const mpsnn_layer_weights *layer, id<MTLDevice> device);
 
 // Encodes a reload of a convolution, its gradient or a normalization, whose data source is `layer`.
-void PMNImport(id kernel, id layer, id<MTLCommandBuffer> commands, uint32_t what,
-               const mpsnn_weight_buffers *values);
+void PMNEncodeReload(id kernel, id dataSource, id<MTLCommandBuffer> commands, uint32_t updateKind,
+                     const mpsnn_weight_buffers *values);
 
 @protocol PMNReloadable
-- (void)takeValuesOf:(const mpsnn_layer_weights *)layer;
+- (void)loadValuesFrom:(const mpsnn_layer_weights *)layer;
 @end
 
 // The hook only ever sees a state's buffers, so no kernel counts a read of it, and that falls to us.
 void PMNCountOneRead(MPSState *state);
 
-// ---- weights.m ----
+// ---- data_source_convolution.m ----
 
-@interface PMNWeights : PMNLayer <MPSCNNConvolutionDataSource, PMNReloadable> {
+@interface PMNConvolutionDataSource : PMNDataSource <MPSCNNConvolutionDataSource, PMNReloadable> {
     MPSCNNConvolutionDescriptor *_descriptor;
     NSData *_weights, *_biases;
     MPSDataType _dataType;
@@ -58,14 +58,14 @@ void PMNCountOneRead(MPSState *state);
 - (mpsnn_state_parts)partsOf:(MPSCNNConvolutionWeightsAndBiasesState *)state;
 @end
 
-// ---- normalization.m ----
+// ---- data_source_normalization.m ----
 
 // Gamma and beta, or for MPSNN_UPDATES_STATISTICS a mean and a variance.
-id PMNNormalizationState(uint32_t what, const mpsnn_weight_buffers *values);
+id PMNNormalizationState(uint32_t updateKind, const mpsnn_weight_buffers *values);
 
-@interface PMNNormalization
-    : PMNLayer <MPSCNNBatchNormalizationDataSource, MPSCNNInstanceNormalizationDataSource,
-                MPSCNNGroupNormalizationDataSource, PMNReloadable> {
+@interface PMNNormalizationDataSource
+    : PMNDataSource <MPSCNNBatchNormalizationDataSource, MPSCNNInstanceNormalizationDataSource,
+                     MPSCNNGroupNormalizationDataSource, PMNReloadable> {
     NSData *_gamma, *_beta, *_mean, *_variance;
     NSUInteger _channels, _groups;
     float _epsilon;
@@ -73,9 +73,9 @@ id PMNNormalizationState(uint32_t what, const mpsnn_weight_buffers *values);
 + (instancetype)normalizationWithLayer:(const mpsnn_layer_weights *)layer;
 @end
 
-// ---- states.m ----
+// ---- gradient_states.m ----
 
 // These hand their buffers over to the core.
-mpsnn_state_part PMNPartOver(id<MTLBuffer> buffer, NSUInteger offset);
+mpsnn_state_part PMNStatePart(id<MTLBuffer> buffer, NSUInteger offset);
 mpsnn_state_parts PMNConvolutionParts(MPSCNNConvolutionGradientState *state);
 mpsnn_state_parts PMNNormalizationParts(id state, bool isBatch);

@@ -1,21 +1,21 @@
 // Brings new values to the layers of a graph. MPSNNGraph has no call for that, but its kernels have. So this
 // learns them while the graph is encoded, and reloads them between encodes, as Turi Create's style transfer
 // does.
-#import "weights.h"
+#import "data_source.h"
 
-@class PMNWatcher;
+@class PMNKernelObserver;
 
-@interface PMNImports : PMNKeeper {
-    NSArray *_layers;
-    NSMutableArray<PMNWatcher *> *_watchers;
-    PMNWatcher *_ofResult;
+@interface PMNWeightImports : PMNOwner {
+    NSArray *_dataSources;
+    NSMutableArray<PMNKernelObserver *> *_observers;
+    PMNKernelObserver *_resultObserver;
     bool _hasSeenEncode;
 }
 // Call it when all nodes are made and set, and before the graph is. There is one for each operation.
 + (instancetype)importsFor:(const mpsnn_graph_description *)description
                      nodes:(NSArray<MPSNNFilterNode *> *)nodes
-                    layers:(NSArray *)layers
-                       run:(PMNRun *)run;
+               dataSources:(NSArray *)dataSources
+                   context:(PMNGraphContext *)context;
 // The graph's destination allocator, which does what `own` does.
 - (id<MPSImageAllocator>)resultAllocator:(id<MPSImageAllocator>)own;
 // False until the graph has been encoded, and again after -forgetKernels.

@@ -3,26 +3,26 @@
 #import "nodes/nodes.h"
 
 typedef struct {
-    const PMNNodeParts *parts; // these two are for a graph
+    const PMNNodeSpec *spec; // these two are for a graph
     MPSNNFilterNode *last;
     id<MTLCommandBuffer> commands; // and the rest for an encode
     NSMutableArray<MPSImage *> *temporaries;
-    bool keepsResults; // in permanent images
-} PMNAlgebra;
+    bool makesPermanentImages; // in permanent images
+} PMNOpBuilder;
 
 // Runs the body, and ends the leases of its temporaries.
-void PMNEncodeAlgebra(id<MTLCommandBuffer> commands, void (^body)(PMNAlgebra *algebra));
+void PMNEncodeOps(id<MTLCommandBuffer> commands, void (^body)(PMNOpBuilder *builder));
 // Without contents.
-MPSImageBatch *PMNNewImages(PMNAlgebra *algebra, mpsnn_size size, NSUInteger count);
+MPSImageBatch *PMNNewImages(PMNOpBuilder *builder, mpsnn_size size, NSUInteger count);
 // A kernel for a * x + b.
 MPSCNNNeuron *PMNLinearKernel(id<MTLDevice> device, float a, float b);
-MPSImageBatch *PMNChannelsRead(PMNAlgebra *algebra, MPSImageBatch *x, const mpsnn_source_region *reading);
+MPSImageBatch *PMNSliceChannels(PMNOpBuilder *builder, MPSImageBatch *x, const mpsnn_source_region *region);
 
-id PMNLinear(PMNAlgebra *algebra, id x, float a, float b);
-id PMNSoftMax(PMNAlgebra *algebra, id x);
-id PMNChannelSum(PMNAlgebra *algebra, id x);
+id PMNLinear(PMNOpBuilder *builder, id x, float a, float b);
+id PMNSoftMax(PMNOpBuilder *builder, id x);
+id PMNChannelSum(PMNOpBuilder *builder, id x);
 // With scales of 1 and no clamp. The right operand has the left one's size, or a single channel.
-id PMNArithmetic(PMNAlgebra *algebra, uint32_t kind, id left, id right, bool hasOneChannel);
+id PMNArithmetic(PMNOpBuilder *builder, uint32_t kind, id left, id right, bool hasOneChannel);
 // A loss's gradient for the prediction, with the weight that the graph's encode gives, if there is a graph.
-id PMNLossGradient(PMNAlgebra *algebra, const mpsnn_loss *loss, id incoming, id prediction, id labels,
+id PMNLossGradient(PMNOpBuilder *builder, const mpsnn_loss *loss, id incoming, id prediction, id labels,
                    id weights);

@@ -1,4 +1,4 @@
-#import "views.h"
+#import "matrix_views.h"
 
 MPSMatrix *PMNMatrix(mpsnn_matrix_view view) {
     id<MTLBuffer> buffer = view.buffer;
@@ -15,10 +15,10 @@ MPSMatrix *PMNMatrix(mpsnn_matrix_view view) {
                            : [MPSMatrixDescriptor matrixDescriptorWithRows:shape.rows columns:shape.columns
                                                                   rowBytes:shape.row_bytes
                                                                   dataType:type];
-    PMNMade(descriptor, "MPSMatrixDescriptor", buffer.device);
-    return PMNMade(PMNPooled([[MPSMatrix alloc] initWithBuffer:buffer offset:view.offset
-                                                    descriptor:descriptor]),
-                   "MPSMatrix", buffer.device);
+    PMNRequire(descriptor, "MPSMatrixDescriptor", buffer.device);
+    return PMNRequire(PMNAutorelease([[MPSMatrix alloc] initWithBuffer:buffer offset:view.offset
+                                                            descriptor:descriptor]),
+                      "MPSMatrix", buffer.device);
 }
 
 NSArray<MPSMatrix *> *PMNMatrices(const mpsnn_matrix_view *views, size_t count) {
@@ -36,24 +36,24 @@ MPSVector *PMNVector(mpsnn_matrix_view view) {
         [MPSVectorDescriptor vectorDescriptorWithLength:view.shape.columns vectors:1
                                             vectorBytes:view.shape.row_bytes
                                                dataType:(MPSDataType)view.shape.data_type];
-    PMNMade(descriptor, "MPSVectorDescriptor", buffer.device);
-    return PMNMade(PMNPooled([[MPSVector alloc] initWithBuffer:buffer offset:view.offset
-                                                    descriptor:descriptor]),
-                   "MPSVector", buffer.device);
+    PMNRequire(descriptor, "MPSVectorDescriptor", buffer.device);
+    return PMNRequire(PMNAutorelease([[MPSVector alloc] initWithBuffer:buffer offset:view.offset
+                                                            descriptor:descriptor]),
+                      "MPSVector", buffer.device);
 }
 
-mpsnn_backend_matrix PMNHandOverMatrix(MPSMatrix *matrix) {
+mpsnn_backend_matrix PMNRetainMatrixForCore(MPSMatrix *matrix) {
     if (!matrix)
         return (mpsnn_backend_matrix){0};
-    id<MTLBuffer> buffer = PMNMade(matrix.data, "MTLBuffer", matrix.device);
+    id<MTLBuffer> buffer = PMNRequire(matrix.data, "MTLBuffer", matrix.device);
     const MTLStorageMode mode = buffer.storageMode;
     const NSUInteger rows = matrix.rows, rowBytes = matrix.rowBytes;
-    mpsnn_backend_matrix made = {
+    mpsnn_backend_matrix result = {
         .view = {.offset = matrix.offset,
                  .shape = {rows, matrix.columns, 1, rowBytes, rows * rowBytes, (uint32_t)matrix.dataType}},
         .length = buffer.length,
         .storage_mode = (uint32_t)mode,
         .contents = mode == MTLStorageModePrivate ? NULL : [buffer contents]};
-    made.view.buffer = PMNHandOver(buffer);
-    return made;
+    result.view.buffer = PMNRetainForCore(buffer);
+    return result;
 }

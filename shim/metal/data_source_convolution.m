@@ -1,12 +1,12 @@
-#import "weights.h"
+#import "data_source.h"
 
-NSData *PMNSlopes(const mpsnn_neuron *neuron) {
+NSData *PMNPReLUSlopes(const mpsnn_neuron *neuron) {
     return [NSData dataWithBytes:neuron->slopes length:neuron->slope_count * sizeof(float)];
 }
 
 MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron) {
     if (neuron->type == MPSNN_NEURON_PRELU)
-        return [MPSNNNeuronDescriptor cnnNeuronPReLUDescriptorWithData:PMNSlopes(neuron) noCopy:false];
+        return [MPSNNNeuronDescriptor cnnNeuronPReLUDescriptorWithData:PMNPReLUSlopes(neuron) noCopy:false];
     return [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:(MPSCNNNeuronType)neuron->type a:neuron->a
                                                             b:neuron->b
                                                             c:neuron->c];
@@ -22,7 +22,7 @@ static MPSCNNConvolutionDescriptor *descriptorOf(const mpsnn_convolution *c, id<
                                          kernelHeight:c->window.kernel_height
                                  inputFeatureChannels:c->input_channels
                                 outputFeatureChannels:c->output_channels];
-    PMNMade(descriptor, "MPSCNNConvolutionDescriptor", device);
+    PMNRequire(descriptor, "MPSCNNConvolutionDescriptor", device);
     descriptor.strideInPixelsX = c->window.stride_x;
     descriptor.strideInPixelsY = c->window.stride_y;
     descriptor.dilationRateX = c->window.dilation_x;
@@ -32,24 +32,24 @@ static MPSCNNConvolutionDescriptor *descriptorOf(const mpsnn_convolution *c, id<
     if (isSubPixel)
         ((MPSCNNSubPixelConvolutionDescriptor *)descriptor).subPixelScaleFactor = c->sub_pixel_scale_factor;
     descriptor.fusedNeuronDescriptor =
-        PMNMade(PMNNeuronDescriptor(&c->neuron), "MPSNNNeuronDescriptor", device);
+        PMNRequire(PMNNeuronDescriptor(&c->neuron), "MPSNNNeuronDescriptor", device);
     return descriptor;
 }
 
 static NSData *biasesOf(const mpsnn_layer_weights *layer) {
-    return PMNFloats((mpsnn_floats){layer->biases, layer->convolution.output_channels});
+    return PMNFloatData((mpsnn_floats){layer->biases, layer->convolution.output_channels});
 }
 
-@implementation PMNWeights
+@implementation PMNConvolutionDataSource
 
 + (instancetype)weightsWithLayer:(const mpsnn_layer_weights *)layer
                             type:(MPSDataType)type
                           device:(id<MTLDevice>)device {
-    PMNWeights *source = PMNPooled([PMNWeights new]);
+    PMNConvolutionDataSource *source = PMNAutorelease([PMNConvolutionDataSource new]);
     source->_descriptor = [source keep:descriptorOf(&layer->convolution, device) as:@"descriptor"];
     source->_dataType = type;
     source->_keepsFloat32 = layer->keeps_float32;
-    [source takeValuesOf:layer];
+    [source loadValuesFrom:layer];
     return source;
 }
 
@@ -68,10 +68,10 @@ static NSData *biasesOf(const mpsnn_layer_weights *layer) {
         return [NSData dataWithBytes:layer->bits length:layer->word_count * sizeof(uint32_t)];
     if (_dataType == MPSDataTypeFloat16)
         return [NSData dataWithBytes:layer->halves length:layer->weight_count * sizeof(uint16_t)];
-    return PMNFloats((mpsnn_floats){layer->weights, layer->weight_count});
+    return PMNFloatData((mpsnn_floats){layer->weights, layer->weight_count});
 }
 
-- (void)takeValuesOf:(const mpsnn_layer_weights *)layer {
+- (void)loadValuesFrom:(const mpsnn_layer_weights *)layer {
     _weights = [self keep:[self weightsOf:layer] as:@"weights"];
     _biases = [self keep:biasesOf(layer) as:@"biases"];
 }
@@ -106,15 +106,15 @@ static NSData *biasesOf(const mpsnn_layer_weights *layer) {
     // The short form, which Apple's sample uses, takes buffers of exactly the right length.
     MPSCNNConvolutionWeightsAndBiasesState *state =
         weights.length == _weights.length && biases.length == _biases.length
-            ? PMNPooled([[MPSCNNConvolutionWeightsAndBiasesState alloc] initWithWeights:weights
-                                                                                 biases:biases])
-            : PMNPooled([[MPSCNNConvolutionWeightsAndBiasesState alloc]
+            ? PMNAutorelease([[MPSCNNConvolutionWeightsAndBiasesState alloc] initWithWeights:weights
+                                                                                      biases:biases])
+            : PMNAutorelease([[MPSCNNConvolutionWeightsAndBiasesState alloc]
                            initWithWeights:weights
                              weightsOffset:buffers->weights_offset
                                     biases:biases
                               biasesOffset:buffers->biases_offset
                   cnnConvolutionDescriptor:_descriptor]);
-    return PMNMade(state, "MPSCNNConvolutionWeightsAndBiasesState for an update", weights.device);
+    return PMNRequire(state, "MPSCNNConvolutionWeightsAndBiasesState for an update", weights.device);
 }
 
 // The header promises floats, whatever the kernel's precision. Halves would have the core read past the end.
@@ -126,8 +126,8 @@ static NSData *biasesOf(const mpsnn_layer_weights *layer) {
                 "Apple's kernel exported %lu bytes of weights and %lu of biases; float32 takes %lu and %lu",
                 (unsigned long)weights.length, (unsigned long)biases.length, (unsigned long)_weights.length,
                 (unsigned long)_biases.length);
-    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHTS] = PMNPartOver(weights, state.weightsOffset),
-                                [MPSNN_PART_BIASES] = PMNPartOver(biases, state.biasesOffset)}};
+    return (mpsnn_state_parts){{[MPSNN_PART_WEIGHTS] = PMNStatePart(weights, state.weightsOffset),
+                                [MPSNN_PART_BIASES] = PMNStatePart(biases, state.biasesOffset)}};
 }
 
 - (MPSCNNConvolutionWeightsAndBiasesState *)
@@ -137,8 +137,8 @@ static NSData *biasesOf(const mpsnn_layer_weights *layer) {
     (void)commandBuffer; // the one that the core is encoding into
     mpsnn_state_parts (^parts)(id) = ^(id state) {
         mpsnn_state_parts all = PMNConvolutionParts(state);
-        all.parts[MPSNN_PART_WEIGHTS] = PMNPartOver(sourceState.weights, sourceState.weightsOffset);
-        all.parts[MPSNN_PART_BIASES] = PMNPartOver(sourceState.biases, sourceState.biasesOffset);
+        all.parts[MPSNN_PART_WEIGHTS] = PMNStatePart(sourceState.weights, sourceState.weightsOffset);
+        all.parts[MPSNN_PART_BIASES] = PMNStatePart(sourceState.biases, sourceState.biasesOffset);
         return all;
     };
     id (^wrap)(const mpsnn_weight_buffers *) = ^id(const mpsnn_weight_buffers *result) {

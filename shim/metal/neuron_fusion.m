@@ -1,6 +1,6 @@
-#import "fusion.h"
-#import "imports.h"
+#import "neuron_fusion.h"
 #import "scratch.h"
+#import "weight_imports.h"
 
 static bool isPlain(const mpsnn_op *op, mpsnn_family family) {
     return op->family == family && !op->is_gradient && !op->exports_state &&
@@ -24,29 +24,30 @@ static bool fitsDescriptor(const mpsnn_op *op) {
 }
 
 const uint32_t *PMNFusedNeurons(const mpsnn_graph_description *d) {
-    uint32_t *readers = PMNZeros(d->image_count, sizeof *readers);
-    bool *isStateRead = PMNZeros(d->op_count, sizeof *isStateRead);
+    uint32_t *readerCounts = PMNScratchMemory(d->image_count, sizeof *readerCounts);
+    bool *isStateRead = PMNScratchMemory(d->op_count, sizeof *isStateRead);
     for (uint32_t i = 0; i < d->output_count; i++)
-        readers[d->outputs[i]]++;
+        readerCounts[d->outputs[i]]++;
     for (uint32_t i = 0; i < d->result_count; i++)
-        readers[d->results[i]]++;
+        readerCounts[d->results[i]]++;
     for (const mpsnn_op *op = d->ops; op < d->ops + d->op_count; op++) {
         for (uint32_t i = 0; i < op->source_count; i++)
-            readers[op->sources[i]]++;
+            readerCounts[op->sources[i]]++;
         if (op->forward != MPSNN_NO_INDEX)
             isStateRead[op->forward] = true;
     }
-    const mpsnn_op **makers = PMNZeros(d->image_count, sizeof(void *)); // only those that could take one
-    uint32_t *fused = PMNZeros(d->op_count, sizeof *fused);
+    const mpsnn_op **fusibleProducers =
+        PMNScratchMemory(d->image_count, sizeof(void *)); // only those that could take one
+    uint32_t *fused = PMNScratchMemory(d->op_count, sizeof *fused);
     for (uint32_t index = 0; index < d->op_count; index++) {
         const mpsnn_op *op = &d->ops[index];
         fused[index] = MPSNN_NO_INDEX;
         if (isStateRead[index])
             continue;
-        if (takesNeuron(d, op) && readers[op->result] == 1)
-            makers[op->result] = op;
-        else if (fitsDescriptor(op) && makers[op->sources[0]])
-            fused[index] = (uint32_t)(makers[op->sources[0]] - d->ops);
+        if (takesNeuron(d, op) && readerCounts[op->result] == 1)
+            fusibleProducers[op->result] = op;
+        else if (fitsDescriptor(op) && fusibleProducers[op->sources[0]])
+            fused[index] = (uint32_t)(fusibleProducers[op->sources[0]] - d->ops);
     }
     return fused;
 }

@@ -1,30 +1,32 @@
-#import "masks.h"
+#import "dropout.h"
 #import "scratch.h"
 
 // SplitMix64's finalizer, so that near seeds and positions give unrelated seeds, in their low half too.
-static uint64_t mixed(uint64_t x) {
+static uint64_t mixBits(uint64_t x) {
     x += 0x9E3779B97F4A7C15;
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
     x = (x ^ x >> 27) * 0x94D049BB133111EB;
     return x ^ x >> 31;
 }
 
-MPSCNNDropout *PMNDropoutAt(const mpsnn_dropout *d, uint32_t op, uint64_t position, id<MTLDevice> device) {
-    return PMNMade(
-        PMNPooled([[MPSCNNDropout alloc] initWithDevice:device keepProbability:d->keep_probability
-                                                   seed:mixed(mixed(mixed(d->seed) + op) + position)
-                                     maskStrideInPixels:PMNSize(d->mask_stride)]),
-        "MPSCNNDropout", device);
+MPSCNNDropout *PMNSeededDropout(const mpsnn_dropout *d, uint32_t op, uint64_t position,
+                                id<MTLDevice> device) {
+    return PMNRequire(PMNAutorelease([[MPSCNNDropout alloc]
+                              initWithDevice:device
+                             keepProbability:d->keep_probability
+                                        seed:mixBits(mixBits(mixBits(d->seed) + op) + position)
+                          maskStrideInPixels:PMNSize(d->mask_stride)]),
+                      "MPSCNNDropout", device);
 }
 
-@implementation PMNMasks
+@implementation PMNDropoutMasks
 
 + (instancetype)masksOf:(const mpsnn_op *)op at:(uint32_t)index {
-    PMNMasks *masks = PMNPooled([PMNMasks new]);
+    PMNDropoutMasks *masks = PMNAutorelease([PMNDropoutMasks new]);
     masks->_dropout = op->parameters.dropout;
     masks->_op = index;
     masks->_result = op->result;
-    masks->statePlace = NSNotFound;
+    masks->stateIndex = NSNotFound;
     return masks;
 }
 
@@ -37,10 +39,10 @@ MPSCNNDropout *PMNDropoutAt(const mpsnn_dropout *d, uint32_t op, uint64_t positi
     if (_ones.width != size.width || _ones.height != size.height || _ones.featureChannels != size.channels)
         _ones = [self keep:PMNOnes(size, device) as:@"ones"];
     for (uint32_t i = 0; i < e->batch_size; i++) {
-        MPSCNNDropout *kernel = PMNDropoutAt(&_dropout, _op, e->random_position + i, device);
+        MPSCNNDropout *kernel = PMNSeededDropout(&_dropout, _op, e->random_position + i, device);
         MPSImage *mask = PMNScratchImage(size, commands);
         [images addObject:mask];
-        if (statePlace == NSNotFound) {
+        if (stateIndex == NSNotFound) {
             [kernel encodeToCommandBuffer:commands sourceImage:_ones destinationImage:mask];
             continue;
         }
@@ -50,7 +52,7 @@ MPSCNNDropout *PMNDropoutAt(const mpsnn_dropout *d, uint32_t op, uint64_t positi
                                                                                 destinationImage:mask]
                                                   : [kernel resultStateForSourceImage:_ones sourceStates:nil
                                                                      destinationImage:mask];
-        [states addObject:PMNMade(state, "MPSCNNDropoutGradientState", device)];
+        [states addObject:PMNRequire(state, "MPSCNNDropoutGradientState", device)];
         [kernel encodeToCommandBuffer:commands sourceImage:_ones destinationState:state
                      destinationImage:mask];
     }

@@ -16,16 +16,16 @@ mpsnn_status PMNGuard(void (^body)(void));
 const char *PMNLastError(void);
 __attribute__((noreturn, format(printf, 2, 3))) void PMNFail(mpsnn_status status, const char *format, ...);
 // Returns the object, or fails because Apple's `what` came back nil.
-id PMNMade(id object, const char *what, id<MTLDevice> device);
+id PMNRequire(id object, const char *className, id<MTLDevice> device);
 
 // Takes the reference that alloc, new or copy gave, and leaves it to the pool.
-id PMNPooled(__attribute__((ns_consumed)) id object);
+id PMNAutorelease(__attribute__((ns_consumed)) id object);
 // A reference for the core, which gives it back to PMNRelease(). Nil stays null.
-void *PMNHandOver(id object);
+void *PMNRetainForCore(id object);
 void PMNRelease(void *object);
 
 // Whatever keeps objects beyond one call keeps them here, and its instance variables only point to them.
-@interface PMNKeeper : NSObject <NSCopying> {
+@interface PMNOwner : NSObject <NSCopying> {
     NSMutableDictionary *_kept;
 }
 // Replaces what was kept under that name, and returns `object`, which may be nil.
@@ -34,20 +34,20 @@ void PMNRelease(void *object);
 
 // ---- Each file fills in its part of the table ----
 
-void PMNAddDevices(mpsnn_backend_table *table);
-void PMNAddResources(mpsnn_backend_table *table);
-void PMNAddKernels(mpsnn_backend_table *table);
-void PMNAddMatrixKernels(mpsnn_backend_table *table);
-void PMNAddRecurrentLayers(mpsnn_backend_table *table);
-void PMNAddGraphs(mpsnn_backend_table *table);
-void PMNAddImageKernels(mpsnn_backend_table *table);
-void PMNAddStates(mpsnn_backend_table *table);
-void PMNAddSoftMaxLoss(mpsnn_backend_table *table);
+void PMNRegisterDevices(mpsnn_backend_table *table);
+void PMNRegisterResources(mpsnn_backend_table *table);
+void PMNRegisterOptimizers(mpsnn_backend_table *table);
+void PMNRegisterMatrixKernels(mpsnn_backend_table *table);
+void PMNRegisterRecurrentLayers(mpsnn_backend_table *table);
+void PMNRegisterGraphs(mpsnn_backend_table *table);
+void PMNRegisterImageKernels(mpsnn_backend_table *table);
+void PMNRegisterStates(mpsnn_backend_table *table);
+void PMNRegisterSoftMaxLoss(mpsnn_backend_table *table);
 
 // ---- resources.m ----
 
 // The core does the counting, so a temporary gets more reads than it will ever see, until its lease ends.
-static const NSUInteger PMNPinnedCount = 1 << 30;
+static const NSUInteger PMNPinnedReadCount = 1 << 30;
 MPSImage *PMNPinned(MPSImage *image);
 MPSState *PMNPinnedState(MPSState *state);
 // A temporary that the core never gets must not be released with reads left.

@@ -1,36 +1,38 @@
 // One data source for batch, instance and group normalization. It has only the updates on the GPU.
-#import "weights.h"
+#import "data_source.h"
 
-id PMNNormalizationState(uint32_t what, const mpsnn_weight_buffers *values) {
+id PMNNormalizationState(uint32_t updateKind, const mpsnn_weight_buffers *values) {
     id<MTLBuffer> first = values->weights, second = values->biases;
-    if (what == MPSNN_UPDATES_STATISTICS)
-        return PMNMade(PMNPooled([[MPSCNNNormalizationMeanAndVarianceState alloc] initWithMean:first
-                                                                                      variance:second]),
-                       "MPSCNNNormalizationMeanAndVarianceState for an update", first.device);
-    return PMNMade(PMNPooled([[MPSCNNNormalizationGammaAndBetaState alloc] initWithGamma:first beta:second]),
-                   "MPSCNNNormalizationGammaAndBetaState for an update", first.device);
+    if (updateKind == MPSNN_UPDATES_STATISTICS)
+        return PMNRequire(
+            PMNAutorelease([[MPSCNNNormalizationMeanAndVarianceState alloc] initWithMean:first
+                                                                                variance:second]),
+            "MPSCNNNormalizationMeanAndVarianceState for an update", first.device);
+    return PMNRequire(PMNAutorelease([[MPSCNNNormalizationGammaAndBetaState alloc] initWithGamma:first
+                                                                                            beta:second]),
+                      "MPSCNNNormalizationGammaAndBetaState for an update", first.device);
 }
 
-@implementation PMNNormalization
+@implementation PMNNormalizationDataSource
 
 @synthesize numberOfFeatureChannels = _channels;
 @synthesize numberOfGroups = _groups;
 
 + (instancetype)normalizationWithLayer:(const mpsnn_layer_weights *)layer {
-    PMNNormalization *source = PMNPooled([PMNNormalization new]);
-    [source takeValuesOf:layer];
+    PMNNormalizationDataSource *source = PMNAutorelease([PMNNormalizationDataSource new]);
+    [source loadValuesFrom:layer];
     return source;
 }
 
-- (void)takeValuesOf:(const mpsnn_layer_weights *)layer {
+- (void)loadValuesFrom:(const mpsnn_layer_weights *)layer {
     const mpsnn_normalization *n = &layer->normalization;
     _channels = n->channels;
     _groups = n->groups;
     _epsilon = n->epsilon;
-    _gamma = [self keep:PMNFloats(n->gamma) as:@"gamma"];
-    _beta = [self keep:PMNFloats(n->beta) as:@"beta"];
-    _mean = [self keep:PMNFloats(n->mean) as:@"mean"];
-    _variance = [self keep:PMNFloats(n->variance) as:@"variance"];
+    _gamma = [self keep:PMNFloatData(n->gamma) as:@"gamma"];
+    _beta = [self keep:PMNFloatData(n->beta) as:@"beta"];
+    _mean = [self keep:PMNFloatData(n->mean) as:@"mean"];
+    _variance = [self keep:PMNFloatData(n->variance) as:@"variance"];
 }
 
 - (float *)gamma {
@@ -53,14 +55,14 @@ id PMNNormalizationState(uint32_t what, const mpsnn_weight_buffers *values) {
     return _epsilon;
 }
 
-- (id)update:(uint32_t)what states:(NSArray *)states isBatch:(bool)isBatch {
+- (id)update:(uint32_t)updateKind states:(NSArray *)states isBatch:(bool)isBatch {
     mpsnn_state_parts (^parts)(id) = ^(id state) {
         return PMNNormalizationParts(state, isBatch);
     };
     id (^wrap)(const mpsnn_weight_buffers *) = ^id(const mpsnn_weight_buffers *result) {
-        return PMNNormalizationState(what, result);
+        return PMNNormalizationState(updateKind, result);
     };
-    return [self update:what states:states parts:parts wrap:wrap];
+    return [self update:updateKind states:states parts:parts wrap:wrap];
 }
 
 // Apple is taken to send these two after the gradient, in this order (shim/normalization-update-order).

@@ -7,23 +7,22 @@
 enum { Capacity = 8 };
 
 // Runs one step with a zero gradient, which copies `length` values from 1, 2, ... 8 over a result of -1s.
-static const float *copyByDescent(BOOL usesMatrices, NSUInteger offset, NSUInteger length,
-                                  NSUInteger stride) {
+static const float *copyBySGD(BOOL usesMatrices, NSUInteger offset, NSUInteger length, NSUInteger stride) {
     id<MTLBuffer> zeros = rampBuffer(Capacity, 0, 0), values = rampBuffer(Capacity, 1, 1),
                   result = rampBuffer(Capacity, -1, 0);
     run(^(id<MTLCommandBuffer> commands) {
         if (usesMatrices)
-            [descentAt(1) encodeToCommandBuffer:commands
-                            inputGradientMatrix:matrixOver(zeros, 0, 1, length, stride)
-                              inputValuesMatrix:matrixOver(values, offset, 1, length, stride)
-                            inputMomentumMatrix:nil
-                             resultValuesMatrix:matrixOver(result, 0, 1, length, stride)];
+            [sgdWithRate(1) encodeToCommandBuffer:commands
+                              inputGradientMatrix:matrixOver(zeros, 0, 1, length, stride)
+                                inputValuesMatrix:matrixOver(values, offset, 1, length, stride)
+                              inputMomentumMatrix:nil
+                               resultValuesMatrix:matrixOver(result, 0, 1, length, stride)];
         else
-            [descentAt(1) encodeToCommandBuffer:commands
-                            inputGradientVector:vectorOver(zeros, 0, length, stride)
-                              inputValuesVector:vectorOver(values, offset, length, stride)
-                            inputMomentumVector:nil
-                             resultValuesVector:vectorOver(result, 0, length, stride)];
+            [sgdWithRate(1) encodeToCommandBuffer:commands
+                              inputGradientVector:vectorOver(zeros, 0, length, stride)
+                                inputValuesVector:vectorOver(values, offset, length, stride)
+                              inputMomentumVector:nil
+                               resultValuesVector:vectorOver(result, 0, length, stride)];
     });
     return valuesOf(result);
 }
@@ -33,27 +32,27 @@ static void sayOverrun(const float *values) {
     say("%d", (values[5] != -1) + (values[6] != -1) + (values[7] != -1));
 }
 
-EXPERIMENT(vector_offset) { sayFour(copyByDescent(NO, 16, 4, 16)); }
-EXPERIMENT(matrix_offset) { sayFour(copyByDescent(YES, 16, 4, 16)); }
-EXPERIMENT(past_the_end) { sayOverrun(copyByDescent(NO, 0, 5, 32)); }
-EXPERIMENT(odd_stride) { sayOverrun(copyByDescent(YES, 0, 5, 20)); }
+EXPERIMENT(vector_offset) { sayFour(copyBySGD(NO, 16, 4, 16)); }
+EXPERIMENT(matrix_offset) { sayFour(copyBySGD(YES, 16, 4, 16)); }
+EXPERIMENT(past_the_end) { sayOverrun(copyBySGD(NO, 0, 5, 32)); }
+EXPERIMENT(odd_stride) { sayOverrun(copyBySGD(YES, 0, 5, 20)); }
 
 // A weight of 2 and a bias of 1 both get a gradient of 6.
-static void descendWith(NSArray<MPSVector *> *momentum) {
+static void stepWithMomentum(NSArray<MPSVector *> *momentum) {
     MPSCNNConvolutionWeightsAndBiasesState *result = prefilledState();
     trainOnce(2, 1,
               ^(id<MTLCommandBuffer> commands, MPSCNNConvolutionGradientState *gradient,
                 MPSCNNConvolutionWeightsAndBiasesState *source) {
-                  [descentAt(0.5f) encodeToCommandBuffer:commands convolutionGradientState:gradient
-                                  convolutionSourceState:source
-                                    inputMomentumVectors:momentum
-                                             resultState:result];
+                  [sgdWithRate(0.5f) encodeToCommandBuffer:commands convolutionGradientState:gradient
+                                    convolutionSourceState:source
+                                      inputMomentumVectors:momentum
+                                               resultState:result];
               });
     say("%g %g", valuesOf(result.weights)[0], valuesOf(result.biases)[0]);
 }
 
-EXPERIMENT(no_momentum) { descendWith(nil); }
-EXPERIMENT(one_momentum) { descendWith(zeroMoments(1)); }
+EXPERIMENT(no_momentum) { stepWithMomentum(nil); }
+EXPERIMENT(one_momentum) { stepWithMomentum(zeroMoments(1)); }
 
 // A learning rate of 0 copies the source state's weights, which the optimizer reads as float32.
 EXPERIMENT(source_state) {
@@ -65,10 +64,10 @@ EXPERIMENT(source_state) {
                   isTemporary = source.isTemporary;
                   say("%lu bytes of weights; read counts %lu and %lu", (unsigned long)source.weights.length,
                       (unsigned long)gradient.readCount, (unsigned long)source.readCount);
-                  [descentAt(0) encodeToCommandBuffer:commands convolutionGradientState:gradient
-                               convolutionSourceState:source
-                                 inputMomentumVectors:zeroMoments(2)
-                                          resultState:result];
+                  [sgdWithRate(0) encodeToCommandBuffer:commands convolutionGradientState:gradient
+                                 convolutionSourceState:source
+                                   inputMomentumVectors:zeroMoments(2)
+                                            resultState:result];
               });
     say("%s; %g", isTemporary ? "temporary" : "permanent", valuesOf(result.weights)[0]);
 }

@@ -1,0 +1,170 @@
+#import "op_builder.h"
+#import "scratch.h"
+
+// Apple zeroes the stride of an axis of size 1 and never restores it (graph question 14). The place is the
+// right operand's stride in channels.
+@interface PMNStridePolicy : PMNHandle <MPSNNPadding>
+@end
+
+@implementation PMNStridePolicy
+
+- (NSString *)label {
+    return @"pympsnn";
+}
+
+- (MPSNNPaddingMethod)paddingMethod {
+    return MPSNNPaddingMethodSizeSame | MPSNNPaddingMethodCustom;
+}
+
+- (MPSImageDescriptor *)destinationImageDescriptorForSourceImages:(NSArray<MPSImage *> *)sourceImages
+                                                     sourceStates:(NSArray<MPSState *> *)sourceStates
+                                                        forKernel:(MPSKernel *)kernel
+                                              suggestedDescriptor:(MPSImageDescriptor *)descriptor {
+    (void)sourceStates;
+    MPSCNNArithmetic *arithmetic = (MPSCNNArithmetic *)kernel;
+    PMNSetStrides(arithmetic, (mpsnn_size){1, 1, 1}, (mpsnn_size){1, 1, index});
+    arithmetic.primaryOffset = arithmetic.secondaryOffset = (MPSOffset){0, 0, 0};
+    MPSImage *left = [sourceImages objectAtIndex:0];
+    descriptor.width = left.width;
+    descriptor.height = left.height;
+    descriptor.featureChannels = left.featureChannels;
+    return descriptor;
+}
+
+@end
+
+void PMNEncodeOps(id<MTLCommandBuffer> commands, void (^body)(PMNOpBuilder *)) {
+    PMNOpBuilder builder = {.commands = commands, .temporaries = [NSMutableArray array]};
+    @try {
+        body(&builder);
+    } @finally {
+        for (MPSTemporaryImage *image in builder.temporaries)
+            image.readCount = 0;
+    }
+}
+
+MPSImageBatch *PMNNewImages(PMNOpBuilder *builder, mpsnn_size size, NSUInteger count) {
+    NSMutableArray<MPSImage *> *images = [NSMutableArray arrayWithCapacity:count];
+    while (images.count < count)
+        if (builder->makesPermanentImages)
+            [images addObject:PMNFloatImage(size, builder->commands.device)];
+        else {
+            [images addObject:PMNScratchImage(size, builder->commands)];
+            [builder->temporaries addObject:PMNPinned([images objectAtIndex:images.count - 1])];
+        }
+    return images;
+}
+
+MPSCNNNeuron *PMNLinearKernel(id<MTLDevice> device, float a, float b) {
+    const mpsnn_neuron linear = {.type = MPSNN_NEURON_LINEAR, .a = a, .b = b};
+    MPSNNNeuronDescriptor *descriptor =
+        PMNRequire(PMNNeuronDescriptor(&linear), "MPSNNNeuronDescriptor", device);
+    return PMNRequire(PMNAutorelease([[MPSCNNNeuron alloc] initWithDevice:device
+                                                         neuronDescriptor:descriptor]),
+                      "MPSCNNNeuron", device);
+}
+
+static MPSNNImageNode *resultOf(PMNOpBuilder *builder, MPSNNFilterNode *node) {
+    builder->last = PMNKeepNode(builder->spec, node);
+    node.resultImage.format = MPSImageFeatureChannelFormatFloat32;
+    return node.resultImage;
+}
+
+static id kernelOf(PMNOpBuilder *builder, Class kind) {
+    id<MTLDevice> device = builder->commands.device;
+    return PMNRequire(PMNAutorelease([(MPSKernel *)[kind alloc] initWithDevice:device]),
+                      NSStringFromClass(kind).UTF8String, device);
+}
+
+// With that many channels, or 0 for the same.
+static MPSImageBatch *imagesLike(PMNOpBuilder *builder, MPSImageBatch *batch, NSUInteger channels) {
+    MPSImage *first = [batch objectAtIndex:0];
+    return PMNNewImages(builder, (mpsnn_size){first.width, first.height, channels ?: first.featureChannels},
+                        batch.count);
+}
+
+static MPSImageBatch *encodeUnary(PMNOpBuilder *builder, MPSCNNKernel *kernel, MPSImageBatch *x,
+                                  NSUInteger channels) {
+    MPSImageBatch *result = imagesLike(builder, x, channels);
+    [kernel encodeBatchToCommandBuffer:builder->commands sourceImages:x destinationImages:result];
+    return result;
+}
+
+id PMNLinear(PMNOpBuilder *builder, id x, float a, float b) {
+    if (builder->spec)
+        return resultOf(builder, [MPSCNNNeuronLinearNode nodeWithSource:x a:a b:b]);
+    return encodeUnary(builder, PMNLinearKernel(builder->commands.device, a, b), x, 0);
+}
+
+MPSImageBatch *PMNSliceChannels(PMNOpBuilder *builder, MPSImageBatch *x, const mpsnn_source_region *region) {
+    if (region->channels == region->shape.size.channels)
+        return x;
+    MPSCNNNeuron *copy = PMNLinearKernel(builder->commands.device, 1, 0);
+    copy.sourceFeatureChannelOffset = region->first_channel;
+    copy.sourceFeatureChannelMaxCount = region->channels;
+    return encodeUnary(builder, copy, x, region->channels);
+}
+
+id PMNSoftMax(PMNOpBuilder *builder, id x) {
+    if (builder->spec)
+        return resultOf(builder, [MPSCNNSoftMaxNode nodeWithSource:x]);
+    return encodeUnary(builder, kernelOf(builder, [MPSCNNSoftMax class]), x, 0);
+}
+
+id PMNChannelSum(PMNOpBuilder *builder, id x) {
+    if (builder->spec)
+        return resultOf(builder,
+                        PMNAutorelease([[MPSNNReductionFeatureChannelsSumNode alloc] initWithSource:x]));
+    return encodeUnary(builder, kernelOf(builder, [MPSNNReduceFeatureChannelsSum class]), x, 1);
+}
+
+id PMNArithmetic(PMNOpBuilder *builder, uint32_t kind, id left, id right, bool hasOneChannel) {
+    Class classes[][2] = {
+        [MPSNN_ARITHMETIC_ADD] = {[MPSNNAdditionNode class], [MPSCNNAdd class]},
+        [MPSNN_ARITHMETIC_SUBTRACT] = {[MPSNNSubtractionNode class], [MPSCNNSubtract class]},
+        [MPSNN_ARITHMETIC_MULTIPLY] = {[MPSNNMultiplicationNode class], [MPSCNNMultiply class]},
+        [MPSNN_ARITHMETIC_DIVIDE] = {[MPSNNDivisionNode class], [MPSCNNDivide class]},
+    };
+    if (builder->spec) {
+        MPSNNBinaryArithmeticNode *node = [classes[kind][0] nodeWithLeftSource:left rightSource:right];
+        node.secondaryStrideInFeatureChannels = !hasOneChannel;
+        node.paddingPolicy = [PMNStridePolicy handleWithIndex:!hasOneChannel context:nil];
+        return resultOf(builder, node);
+    }
+    MPSCNNArithmetic *kernel = kernelOf(builder, classes[kind][1]);
+    MPSImageBatch *result = imagesLike(builder, left, 0);
+    kernel.secondaryStrideInFeatureChannels = !hasOneChannel;
+    [kernel encodeBatchToCommandBuffer:builder->commands primaryImages:left secondaryImages:right
+                     destinationImages:result];
+    return result;
+}
+
+id PMNLossGradient(PMNOpBuilder *builder, const mpsnn_loss *loss, id incoming, id prediction, id labels,
+                   id weights) {
+    const PMNNodeSpec *spec = builder->spec;
+    id<MTLDevice> device = spec ? spec->device : builder->commands.device;
+    MPSCNNLossDescriptor *descriptor = PMNLossDescriptor(loss, device);
+    if (spec) {
+        MPSNNLossGradientNode *node =
+            PMNAutorelease([[MPSNNLossGradientNode alloc] initWithSourceGradient:incoming
+                                                                     sourceImage:prediction
+                                                                          labels:labels
+                                                                         weights:weights
+                                                                   gradientState:nil
+                                                                  lossDescriptor:descriptor
+                                                          isLabelsGradientFilter:NO]);
+        if (spec->op->has_callback)
+            node.propertyCallBack = [PMNScalarCallback handleWithIndex:spec->opIndex context:spec->context];
+        return resultOf(builder, node);
+    }
+    MPSNNLossGradient *kernel = PMNAutorelease([[MPSNNLossGradient alloc] initWithDevice:device
+                                                                          lossDescriptor:descriptor]);
+    PMNRequire(kernel, "MPSNNLossGradient", device);
+    MPSImageBatch *result = imagesLike(builder, prediction, 0);
+    [kernel encodeBatchToCommandBuffer:builder->commands sourceGradients:incoming sourceImages:prediction
+                                labels:labels
+                               weights:weights
+                          sourceStates:nil
+                  destinationGradients:result];
+    return result;
+}
