@@ -1,9 +1,9 @@
-/* The table that each back end fills in. It is private: libmpsnn and the engine ship together.
+/* The table of functions that each back end (Metal or the engine) implements for the core. It is not part of
+ * the ABI, because libmpsnn and the engine ship together.
  *
- * The core has checked every argument, knows every shape, and counts reads, so a back end only does the work.
- * Its objects are opaque pointers. Each one written to an out-parameter is the core's, until release().
- * No exception leaves an entry: a failure is a status, with its text in last_error().
- */
+ * The core has already checked every argument, inferred every shape and counted every read, so a back end
+ * only does the work. Its objects are opaque pointers. The core owns each one that a function returns, and
+ * frees it with release(). No function throws: it returns a status, and last_error() has the message. */
 #ifndef MPSNN_BACKEND_H
 #define MPSNN_BACKEND_H
 
@@ -22,22 +22,22 @@ typedef struct {
     char name[128];
     uint64_t working_set_size, max_buffer_length;
     bool has_unified_memory, allows_shared_images, is_low_power, is_removable;
-    bool has_separate_copies; /* managed storage must really be synchronized */
-    bool is_supported;        /* by the back end's own account */
-    bool looks_virtual;       /* so that account cannot be trusted either way */
-    bool is_lost_at_fork;     /* a forked child can use neither it nor the memory of its resources */
-    char default_reason[256]; /* of the first device, if the back end chose it */
+    bool has_separate_copies; /* managed storage has separate host and device copies */
+    bool is_supported;        /* the back end reports that MPS can use the device */
+    bool looks_virtual;       /* if so, the core runs a trial and ignores `is_supported` */
+    bool is_lost_at_fork;     /* a forked child can use neither the device nor its resources */
+    char default_reason[256]; /* in the first device: why the back end made it the default, or empty */
 } mpsnn_device_properties;
 
 #define MPSNN_GPU_LOST_AT_FORK                                                                               \
     "this process was forked from one that had found a CUDA GPU, and CUDA does not survive that; spawn it "  \
     "instead, or use the CPU device"
 
-/* `error` is null on success. Times are seconds of a monotonic clock. */
+/* Reports a finished command buffer. `error` is null on success. Times are seconds of a monotonic clock. */
 typedef void (*mpsnn_completion)(void *context, mpsnn_status outcome, const char *error, double start,
                                  double end);
 
-/* A box of one image; in memory it is dense, channels last. */
+/* A box within one image. Its elements in host memory are dense, in HWC order. */
 typedef struct {
     uint64_t image, x, y, first_channel;
     mpsnn_size size;
@@ -55,125 +55,127 @@ typedef struct {
 
 typedef struct {
     mpsnn_size size, loss_size;
-    const float *labels, *weights;      /* dense, channels last; null when images are given */
+    const float *labels, *weights;      /* dense, in HWC order; null if images are given */
     void *labels_image, *weights_image; /* weights are optional in both forms */
 } mpsnn_labels_source;
 
 typedef struct {
     void *state, *loss_image;
-    void *labels_image, *weights_image; /* only those that were made from values */
+    void *labels_image, *weights_image; /* set only if they were created from values */
 } mpsnn_labels_objects;
 
-/* What a softmax cross-entropy compares a batch of labels with. */
+/* A softmax cross-entropy loss, the size of its prediction, and the number of labels in its batch. */
 typedef struct {
     mpsnn_loss loss;
     mpsnn_size prediction;
     size_t count;
 } mpsnn_softmax_labels;
 
-/* A bit of a loss's `given` by which the stand-in asks the engine for Apple's documented softmax slope. */
+/* A bit of a loss's `given`. The Metal stand-in sets it to make the engine use the gradient that Apple
+ * documents for softmax cross-entropy, weight * (softmax - label). */
 enum { MPSNN_ASSUMES_NORMALIZED_LABELS = 1 << 30 };
 
-/* ---- A graph is a flat list of operations over numbered images, producers first ---- */
+/* ---- Graphs: flat lists of operations over numbered images, with producers first ---- */
 
-/* Which calls of the update hook an operation makes. */
+/* The kinds of update for which an operation calls the update hook. */
 enum { MPSNN_UPDATES_WEIGHTS = 1, MPSNN_UPDATES_STATISTICS = 2 };
 
-/* What only a stand-alone kernel can be set to. */
+/* The settings that only a stand-alone kernel has. */
 typedef struct {
-    bool is_standalone;                   /* else the operation is a node's, and the rest is zeros */
-    mpsnn_neuron fused_neuron;            /* a batch normalization and its two gradients */
-    float epsilon;                        /* a forward normalization; it replaces the layer's */
-    float threshold;                      /* a comparison */
-    uint64_t zero_pad_x, zero_pad_y;      /* an average pooling, and its gradient */
-    uint64_t source_width, source_height; /* a pooling gradient takes the incoming one to be 0 beyond these */
-    uint32_t gradient_option;             /* a convolution's gradient */
+    bool is_standalone;                   /* false for a node, whose other attributes are all zero */
+    mpsnn_neuron fused_neuron;            /* for a batch normalization and its two gradient kernels */
+    float epsilon;                        /* for a forward normalization; overrides the layer's */
+    float threshold;                      /* for a comparison */
+    uint64_t zero_pad_x, zero_pad_y;      /* for an average pooling and its gradient */
+    uint64_t source_width, source_height; /* a pooling gradient reads zeros beyond this size */
+    uint32_t gradient_option;             /* for a convolution's gradient */
 } mpsnn_kernel_attributes;
 
-/* A gradient has the parameters that it is to use, whatever its forward operation has. */
+/* One operation. A gradient computes with its own `parameters`, even if its forward operation's differ. */
 typedef struct {
     mpsnn_family family;
     uint32_t kind;
-    mpsnn_node_parameters
-        parameters; /* a loss has its defaults filled in, and a batch's flags are never AUTOMATIC */
+    /* A loss has its defaults filled in, and a batch normalization's flags are never AUTOMATIC. */
+    mpsnn_node_parameters parameters;
     mpsnn_floats arrays[4];
-    /* Images. A gradient has the incoming gradient, then a forward image: the result for a softmax, the other
-     * factor for a product, all the sources for a loss, and else the source that it is for. */
+    /* Indices of images. A gradient reads the incoming gradient and then a forward image. That image is the
+     * result for a softmax, the other factor for a multiplication, and otherwise the source that is being
+     * differentiated. A loss gradient reads all the forward sources. */
     const uint32_t *sources;
     uint32_t source_count;
     uint32_t result;
     bool is_gradient;
-    uint32_t operand; /* for which of the forward sources */
-    uint32_t forward; /* the operation whose state it reads, else MPSNN_NO_INDEX. See mpsnn_node's `state` */
-    bool is_derived;  /* a gradient that is exactly what the forward node should make by itself */
-    uint32_t layer;   /* the values of a convolution or a normalization, else MPSNN_NO_INDEX */
-    uint32_t labels;  /* which source state a loss or a YOLO loss reads, else MPSNN_NO_INDEX */
-    uint32_t updates; /* MPSNN_UPDATES_ bits, of a gradient. A layer that has any has no other gradient */
-    bool exports_state; /* of a forward operation. Any gradient of its layer then has MPSNN_UPDATES_WEIGHTS */
+    uint32_t operand;   /* which forward source a gradient differentiates */
+    uint32_t forward;   /* the operation whose state it reads (see mpsnn_node), or MPSNN_NO_INDEX */
+    bool is_derived;    /* the gradient is exactly the one that its forward node would create */
+    uint32_t layer;     /* the index of its weights in `layers`, or MPSNN_NO_INDEX */
+    uint32_t labels;    /* the source state that a loss or a YOLO loss reads, or MPSNN_NO_INDEX */
+    uint32_t updates;   /* a gradient's MPSNN_UPDATES_ bits; an updated layer has only one gradient */
+    bool exports_state; /* if so, any gradient of this forward operation has MPSNN_UPDATES_WEIGHTS */
     bool has_callback;  /* its factor or its transforms may change with each encode */
     uint32_t accumulator_precision;
     uint64_t padding;
-    bool has_custom_padding; /* only each encode's geometry and shape say what it comes to */
+    bool has_custom_padding; /* if so, only each encode's geometry and shape give the real padding */
     const char *class_name;
     const char *label; /* may be null */
     mpsnn_kernel_attributes attributes;
 } mpsnn_op;
 
 typedef struct {
-    uint32_t format;   /* NONE takes the format of each encode */
-    bool is_exported;  /* returned beside the first result; every further needed result is */
-    bool is_temporary; /* how it is allocated when exported */
+    uint32_t format;   /* NONE means the format of each encode */
+    bool is_exported;  /* returned in addition to the first result, as every other needed result is */
+    bool is_temporary; /* applies if it is exported */
     bool synchronize;
-    bool has_allocator; /* if it is exported, each encode is given its images */
+    bool has_allocator; /* if it is exported, the core supplies its images to each encode */
 } mpsnn_graph_image;
 
-/* Weights are always float32 here: the core has undone any quantization, and folded in any fused
- * normalization. */
+/* The weights of one convolution or normalization. They are always float32, because the core has already
+ * dequantized them and folded in any fused normalization. */
 typedef struct {
     mpsnn_convolution convolution; /* its sub_pixel_scale_factor is at least 1 */
-    bool keeps_float32; /* else the kernel rounds the weights, but not the biases, to half precision */
+    bool keeps_float32; /* if false, the kernel rounds the weights, but not the biases, to float16 */
     const float *weights;
     size_t weight_count;
     const float *biases;    /* null, or one for each output channel */
-    const uint16_t *halves; /* the same weights as the data source gave them, if that was in half precision */
-    const uint32_t *bits;   /* likewise for a binary convolution, whose `weights` are 0 and 1 */
+    const uint16_t *halves; /* the original weights, if the data source gave float16 */
+    const uint32_t *bits;   /* the original bits of a binary convolution, whose `weights` are 0 and 1 */
     size_t word_count;
-    /* A normalization has only this, with all four arrays. For a convolution it has 0 channels. */
+    /* A normalization uses only this field, with all four arrays set. In a convolution it has 0 channels. */
     mpsnn_normalization normalization;
-    bool takes_imports; /* in a graph: its encodes may bring new values */
+    bool takes_imports; /* a graph's encodes may import new values for this layer */
 } mpsnn_layer_weights;
 
 typedef struct {
     const mpsnn_op *ops;
     const mpsnn_graph_image *images;
     const mpsnn_layer_weights *layers;
-    const uint32_t *sources; /* the images that an encode is given, in that order */
+    const uint32_t *sources; /* the input images, in the order in which an encode passes them */
     const uint32_t *results;
     const uint8_t *results_needed;
-    const uint32_t *outputs; /* what an encode returns, each once: a needed first result, and the exports */
+    /* The distinct images that an encode returns: any needed first result, then the exports. */
+    const uint32_t *outputs;
     uint32_t op_count, image_count, layer_count, source_count, result_count, output_count, state_count;
 } mpsnn_graph_description;
 
-/* Output pixel i, tap j reads source position i * stride - before + j * dilation. In a transposed convolution
- * it reads position i - before + j * dilation of the source with stride - 1 zeros between its pixels. A
- * sub-pixel convolution's output is counted before it is spread. The edge mode is ZERO or CLAMP, and for a
- * transpose ZERO. */
+/* The position of a window. Output pixel i, tap j reads source position i * stride - before + j * dilation.
+ * A transposed convolution reads position i - before + j * dilation of a source that has stride - 1 zeros
+ * between its pixels. A sub-pixel convolution counts its output before the pixel shuffle. The edge mode is
+ * ZERO or CLAMP, and always ZERO in a transposed convolution. */
 typedef struct {
     mpsnn_window window;
     int64_t before_x, before_y;
     uint32_t edge_mode;
-    mpsnn_size
-        strides[2]; /* arithmetic: of each forward operand, with 0 on every axis along which it is repeated */
+    /* For arithmetic: each operand's strides, which are 0 on the axes that it broadcasts. */
+    mpsnn_size strides[2];
 } mpsnn_geometry;
 
-/* What may change with each encode, and without a new plan. */
+/* The values that may change with each encode without needing a new plan. */
 typedef struct {
-    float factor; /* always the weight of a forward loss, or the alpha of a Gram matrix, and so for their
-                     gradients */
-    const mpsnn_transform *transforms; /* of a scale with a callback, one for each image; else null */
+    float factor; /* the weight of a forward loss or the alpha of a Gram matrix, also in their gradients */
+    const mpsnn_transform *transforms; /* one for each image if a scale node has a callback, or null */
 } mpsnn_op_inputs;
 
-/* A normalization's weights and biases are gamma and beta. */
+/* The parts of a gradient state. In a normalization, the weights and biases are gamma and beta. */
 enum {
     MPSNN_PART_WEIGHTS,
     MPSNN_PART_BIASES,
@@ -184,39 +186,38 @@ enum {
     MPSNN_STATE_PART_COUNT
 };
 
-/* Float32 values. The buffer is the core's, and is null for a part that the state lacks. */
+/* Float32 values. The core owns the buffer, which is null if the state lacks the part. */
 typedef struct {
     void *buffer;
     uint64_t offset;       /* 0, except in a convolution's weights and biases */
-    uint32_t storage_mode; /* these two are read for a permanent export alone */
+    uint32_t storage_mode; /* this field and the next matter only in a permanent exported state */
     void *contents;
 } mpsnn_state_part;
 
-/* A convolution has the two gradients, and in an update its weights and any biases too. An instance or a
- * group normalization has those four, for one image. A batch normalization has all six, but no gradients
- * without a gradient operation; its mean and variance are those that it normalized with. Other states have
- * none. */
+/* A convolution's state has the two gradients, and during an update also the weights and any biases. An
+ * instance or a group normalization's state has those four parts, for one image. A batch normalization's has
+ * all six, though the gradients need a gradient operation. Its mean and variance are the ones that it
+ * normalized with. Other states have no parts. */
 typedef struct {
     mpsnn_state_part parts[MPSNN_STATE_PART_COUNT];
 } mpsnn_state_parts;
 
-/* Float32 weights and biases, or a mean and a variance, in buffers. A convolution's bias buffer may be null.
- */
+/* Buffers of float32 weights and biases, or of a mean and a variance. A convolution's biases may be null. */
 typedef struct {
     void *weights, *biases;
     uint64_t weights_offset, biases_offset;
 } mpsnn_weight_buffers;
 
-/* Called during an encode, right after operation `op`, once for each of its `updates`, which is
- * `update_kind`. Work that it encodes runs in that place. There is one state, or one for each image in an
- * instance or a group normalization. Their contents hold for that work alone, and are not written, unless
- * they are a convolution's weights that become the result. The hook lends `result`, and leaves its weights
- * null to keep the old values. */
+/* The back end calls this hook during an encode, right after operation `op`, once for each bit of the
+ * operation's `updates`. `update_kind` is that bit. Any work that the hook encodes runs at that point. There
+ * is one state, or one for each image in an instance or a group normalization. The states' contents are valid
+ * only for that work, which never writes them, except for a convolution's weights that it also returns. The
+ * core keeps ownership of the buffers in `result`. Null weights there mean no change. */
 typedef void (*mpsnn_update_hook)(void *context, uint32_t op, uint32_t update_kind,
                                   const mpsnn_state_parts *states, size_t count,
                                   mpsnn_weight_buffers *result);
 
-/* New values that a layer's forward and gradient operations take before they run, and keep. */
+/* New values for a layer. Its forward and gradient operations adopt them before running, and keep them. */
 typedef struct {
     uint32_t layer;
     uint32_t update_kind; /* one MPSNN_UPDATES_ bit */
@@ -228,22 +229,21 @@ typedef struct {
     uint32_t format;
     uint64_t options;
     bool result_is_temporary, result_has_allocator, states_are_temporary;
-    const mpsnn_image_shape *shapes;  /* of each image */
-    const mpsnn_geometry *geometries; /* of each operation; a gradient has that of its forward operation */
-    const mpsnn_op_inputs *inputs;    /* of each operation */
-    void *const *sources;             /* one batch after another, as are the next three */
+    const mpsnn_image_shape *shapes;  /* one for each image of the graph */
+    const mpsnn_geometry *geometries; /* one for each operation; a gradient has its forward operation's */
+    const mpsnn_op_inputs *inputs;    /* one for each operation */
+    void *const *sources;             /* one whole batch after another, as in the next three arrays */
     void *const *states;
-    void **outputs; /* out; but those with an allocator are the core's own images, to be written and left in
-                       place */
-    /* Out, for the operations that export a state, in their order. The state of a convolution or a batch
-     * normalization serves the whole batch: only its first entry is set. A temporary state is its own lease.
-     */
+    /* Out; an entry with an allocator already has the core's image, which the back end fills. */
+    void **outputs;
+    /* Out, in the order of the operations that export a state. Where one state serves the whole batch, only
+     * the first entry is set. A temporary state is itself the object to pass to release_temporary(). */
     void **output_states;
     mpsnn_update_hook update;
     void *context;
     const mpsnn_weight_import *imports;
     size_t import_count;
-    /* A dropout's mask depends only on its seed, its operation, and this plus the image's index. */
+    /* A dropout's mask depends only on its seed, its operation, and this position plus the image's index. */
     uint64_t random_position;
 } mpsnn_graph_encoding;
 
@@ -251,77 +251,77 @@ typedef struct {
 
 #define MPSNN_MAX_KERNEL_SOURCES 4
 
-/* How one source is read. */
+/* The region of one source that a kernel reads. */
 typedef struct {
     mpsnn_image_shape shape;          /* of the whole image */
-    int64_t x, y;                     /* Apple's offset; 0 where the kernel has no use for it */
+    int64_t x, y;                     /* Apple's `offset`; 0 if the kernel ignores it */
     uint64_t first_image;             /* 0 unless one MPSImage holds several */
-    uint64_t first_channel, channels; /* exactly those that are used */
+    uint64_t first_channel, channels; /* exactly the channels that are read */
     uint32_t edge_mode;
 } mpsnn_source_region;
 
-/* A kernel as it is set for one encode. */
+/* A kernel's settings, resolved for one encode. */
 typedef struct {
-    /* Of its indices only source_count and operand mean anything. A reshape's size is that of the clip, a
-     * pad's edge mode is that of its reading, and a forward loss's factor is its weight. */
+    /* Of the operation's indices, only source_count and operand are valid. A reshape's size is the clip's, a
+     * pad's edge mode is that of its source region, and a forward loss uses its weight as the factor. */
     mpsnn_op op;
     mpsnn_source_region source_regions[MPSNN_MAX_KERNEL_SOURCES];
-    int64_t kernel_offset_x, kernel_offset_y; /* a transposed convolution */
+    int64_t kernel_offset_x, kernel_offset_y; /* for a transposed convolution */
     mpsnn_image_shape destination;
-    /* Exactly what is written: never empty, and inside the destination. Statistics have no destination, and
-     * their clip is the size of what they read. */
+    /* Exactly the region that is written. It is never empty, and lies inside the destination. A statistics
+     * kernel has no destination, and its clip has the size of the region that it reads. */
     mpsnn_box clip;
 } mpsnn_kernel_invocation;
 
 typedef struct {
     const mpsnn_kernel_invocation *invocation;
-    /* For a gradient that has states, the encode that wrote them; else null. The incoming gradient has the
-     * size of that clip, and is read from (0, 0). The forward image is read as it was then, which for a
-     * softmax is from the origin of that clip. The gradient of the forward source's pixel (0, 0) goes to this
-     * clip's origin. */
+    /* For a gradient that is given states, the forward invocation that wrote them; otherwise null. The
+     * incoming gradient has the size of the forward clip, and is read from (0, 0). The forward image is read
+     * as in the forward encode, except that a softmax reads it from the origin of the forward clip. The
+     * gradient of the forward source's pixel (0, 0) is written at the origin of this encode's clip. */
     const mpsnn_kernel_invocation *forward;
     uint32_t batch_size;
-    /* How many images of each MPSImage are done. Above 1, the batch size is 1 and there are no states, or
-     * else they are a crop's regions, which all read one image. */
+    /* How many images within each MPSImage are processed. If it is above 1, either the batch size is 1 and
+     * there are no states, or the images are the regions of a crop-and-resize, which all read one image. */
     uint64_t images;
     uint64_t options;
     void *const *sources;      /* one batch after another */
     void *const *destinations; /* null for statistics */
-    /* Each is null, or has one for each image, in which a state that serves a whole batch is repeated. A
-     * transposed convolution is given none of the convolution that it undoes, since its offsets say all. */
+    /* Each array is null or has an entry for each image, and a state that serves the whole batch is repeated.
+     * A transposed convolution never gets the reversed convolution's state, because its offsets suffice. */
     void *const *source_states, *const *destination_states;
-    bool continues; /* statistics, or their gradient: add to what the state has from the encode before */
+    bool continues;           /* a statistics kernel, or its gradient, accumulates onto the previous encode */
     uint64_t random_position; /* as in a graph */
 } mpsnn_kernel_encoding;
 
 /* ---- Matrix kernels ---- */
 
-/* A matrix, or a vector as one row, and the origin in it where a kernel starts. A null buffer is absent. */
+/* A matrix, or a vector as one row, and the origin at which a kernel starts. A null buffer means absent. */
 typedef struct {
     void *buffer;
     uint64_t offset;
-    mpsnn_matrix_descriptor shape; /* several matrices only in a multiplication, which does them all */
+    mpsnn_matrix_descriptor shape; /* has several matrices only in a multiplication, which does them all */
     uint64_t row, column;
 } mpsnn_matrix_view;
 
-/* One encode. The sizes are those of the windows that start at the views' origins:
+/* One encode of a matrix kernel. The sizes describe the regions that start at the views' origins:
  *
- *   multiplication            the result is rows x columns, and `depth` is the interior
- *   fully connected, both     rows of `depth` inputs and `columns` outputs
+ *   multiplication            the result is rows x columns, and `depth` is the inner dimension
+ *   fully connected, both     each row has `depth` inputs and `columns` outputs
  *   sum, copy                 rows x columns, before any transposition
  *   image copies              `rows` images of `columns` elements
- *   the others                every matrix is rows x columns
- */
+ *   the others                every matrix is rows x columns */
 typedef struct {
     uint64_t rows, columns, depth;
     double alpha;
     mpsnn_neuron neuron;
     bool for_weights;
-    const mpsnn_matrix_view *sources; /* the primary and any secondary, or those of a sum or a copy */
+    const mpsnn_matrix_view *sources; /* the primary and any secondary, or all of a sum or a copy */
     size_t source_count;
-    const mpsnn_matrix_view *results; /* one; in a copy, one for each source; none in a copy to images */
+    /* One, except that a copy has one for each source, and a copy to images has none. */
+    const mpsnn_matrix_view *results;
     mpsnn_matrix_view bias, bias_gradient;
-    /* These are read when the work runs, from their `column` on. Offsets replace the views' origins. */
+    /* These vectors are read when the work runs, from their `column` on. `offsets` replaces the origins. */
     mpsnn_matrix_view scales, offsets, row_order, column_order;
     void *const *images; /* each holds one image, unless it is the only entry */
     size_t image_count;
@@ -332,40 +332,43 @@ typedef struct {
 enum { MPSNN_INPUT_WEIGHTS, MPSNN_RECURRENT_WEIGHTS, MPSNN_MEMORY_WEIGHTS, MPSNN_GATE_SOURCE_COUNT };
 
 typedef struct {
-    mpsnn_rnn_descriptor settings; /* no handles, a p-norm above 0, and zeros for other cells' settings */
-    /* By gate. An absent source has null weights, and a diagonal one has one input channel. */
+    /* Has no handles, a p-norm above 0, and zeros for the settings of other cell types. */
+    mpsnn_rnn_descriptor settings;
+    /* Indexed by gate. An absent source has null weights, and a diagonal one has one input channel. */
     mpsnn_layer_weights sources[4][MPSNN_GATE_SOURCE_COUNT];
 } mpsnn_rnn_cell;
 
-/* A matrix that the back end made. The buffer of `view` is the core's, and is null if there is no matrix. */
+/* A matrix that the back end created. The core owns the buffer of `view`, which is null for no matrix. */
 typedef struct {
     mpsnn_matrix_view view;
-    uint64_t length; /* these three are the buffer's */
+    uint64_t length; /* these three fields describe the buffer */
     uint32_t storage_mode;
     void *contents;
 } mpsnn_backend_matrix;
 
-/* Each array of views has one for each step, or is null. Their origins are 0, and offsets are added in. */
+/* Each array of views is null or has one view for each step. The origins are 0, and the caller's byte offsets
+ * are already included. */
 typedef struct {
     uint32_t pass;
     size_t steps; /* at least 1 */
     const mpsnn_matrix_view *sources, *source_gradients, *destinations, *backward_destinations;
-    const mpsnn_matrix_view *weights,
-        *weight_gradients; /* `weight_count` of each; the gradients are optional */
+    /* Each has `weight_count` views; the gradients are optional. */
+    const mpsnn_matrix_view *weights, *weight_gradients;
     size_t weight_count;
-    void **training_states; /* out of a training layer's forward pass, and into its gradient pass */
+    void **training_states; /* written by a training layer's forward pass, and read by its gradient pass */
     void *input_state;
-    void **output_states;      /* out. A single one is that of the step that runs last */
+    void **output_states;      /* out; a single state is that of the step that runs last */
     size_t output_state_count; /* 0, 1 or `steps` */
-    bool training_states_are_temporary, output_states_are_temporary; /* such a state is its own lease */
+    /* A temporary state is itself the object to pass to release_temporary(). */
+    bool training_states_are_temporary, output_states_are_temporary;
     bool accumulates;
     uint32_t combine_mode;
 } mpsnn_rnn_encoding;
 
 typedef struct {
     uint32_t version;
-    const char *(*last_error)(void); /* of this thread */
-    void (*release)(void *object);   /* from any thread */
+    const char *(*last_error)(void); /* the calling thread's */
+    void (*release)(void *object);   /* any thread may call it */
 
     /* The system's default device comes first. */
     mpsnn_status (*list_devices)(mpsnn_device_properties *devices, size_t capacity, size_t *count);
@@ -376,14 +379,14 @@ typedef struct {
     mpsnn_status (*queue_create)(void *device, uint32_t capacity, void **queue);
     mpsnn_status (*commands_create)(void *queue, void **commands);
     mpsnn_status (*commands_prefetch)(void *commands, uint64_t length);
-    /* On success `completion` runs once, on another thread or on a lent one. Unless `next` is null, it
-     * receives a new command buffer that inherits the temporaries. */
+    /* After a success, `completion` runs once, on another thread or in commands_run_on_caller(). If `next` is
+     * not null, it receives a new command buffer that inherits the temporaries. */
     mpsnn_status (*commands_commit)(void *commands, mpsnn_completion completion, void *context, void **next);
-    /* May be null. This thread is about to wait for the buffer that was committed with `context`, so it may
-     * do that buffer's work, and complete it, for about this long. With 0 it does neither. */
+    /* Optional. The calling thread is about to wait for the buffer that was committed with `context`. Unless
+     * `seconds` is 0, the back end may run and complete that buffer on this thread for about that long. */
     void (*commands_run_on_caller)(const void *context, double seconds);
 
-    /* Filled with zeros. `contents` is null for private storage. */
+    /* The buffer is filled with zeros. `contents` is null for private storage. */
     mpsnn_status (*buffer_create)(void *device, uint64_t length, uint64_t options, void **buffer,
                                   void **contents);
     mpsnn_status (*buffer_create_temporary)(void *commands, uint64_t length, void **buffer, void **temporary);
@@ -391,19 +394,19 @@ typedef struct {
     mpsnn_status (*buffer_did_modify)(void *buffer, uint64_t offset, uint64_t length); /* managed only */
     mpsnn_status (*buffer_synchronize)(void *buffer, void *commands);                  /* managed only */
 
-    /* Temporary unless `commands` is null. A temporary image is its own lease. */
+    /* The image is temporary unless `commands` is null, and is then itself passed to release_temporary(). */
     mpsnn_status (*image_create)(void *device, void *commands, const mpsnn_image_descriptor *descriptor,
                                  void **image);
     mpsnn_status (*image_view)(void *parent, uint64_t first_slice, uint64_t slice_count, uint64_t channels,
                                void **image);
-    /* What an image that the back end made by itself really is. */
+    /* The actual shape of an image that the back end created during one of its own calls. */
     mpsnn_status (*image_shape)(void *image, mpsnn_image_shape *shape);
     mpsnn_status (*image_read)(void *image, const mpsnn_box *box, void *bytes);
     mpsnn_status (*image_write)(void *image, const mpsnn_box *box, const void *bytes);
     mpsnn_status (*image_synchronize)(void *image, void *commands); /* managed only */
 
-    /* A temporary lasts, however often it is read, until this gives its memory back. That happens once,
-     * before its command buffer ends, and to a view before its parent. */
+    /* A temporary stays valid, however often it is read, until this call frees its memory. The core calls it
+     * once, before the last command buffer that can use it is committed, and for a view before its parent. */
     mpsnn_status (*release_temporary)(void *temporary);
 
     mpsnn_status (*labels_create)(void *device, const mpsnn_labels_source *source,
@@ -411,101 +414,99 @@ typedef struct {
 
     /* The distribution of a float32 kernel is never DEFAULT. */
     mpsnn_status (*random_create)(void *device, const mpsnn_random *parameters, void **kernel);
-    /* `parameters` are the kernel's, with the position before this draw. After the first draw, that is always
-     * where the last one ended. */
+    /* `parameters` has the stream position before this draw. After the kernel's first draw, that is always
+     * where the previous draw ended. */
     mpsnn_status (*random_encode)(void *kernel, void *commands, const mpsnn_random *parameters,
                                   const mpsnn_rows *destination);
 
     mpsnn_status (*optimizer_create)(void *device, const mpsnn_optimizer *parameters, void **optimizer);
-    /* `parameters` are current, and their time step counts the steps before this one. Only the elements of
-     * the operands may be written. */
+    /* `parameters` has the current settings, and a time step that counts the earlier steps. The back end may
+     * write only the operands' own elements. */
     mpsnn_status (*optimizer_encode)(void *optimizer, void *commands, const mpsnn_optimizer *parameters,
                                      const mpsnn_optimizer_operands *operands);
 
-    /* Copies what it needs of the description. */
+    /* The back end copies whatever it needs from the description. */
     mpsnn_status (*graph_create)(void *device, const mpsnn_graph_description *description, void **graph);
-    /* The same layers with new values. No work of the graph is pending. */
+    /* Gives the same layers new values. The graph has no pending work. */
     mpsnn_status (*graph_reload)(void *graph, const mpsnn_layer_weights *layers);
     mpsnn_status (*graph_encode)(void *graph, void *commands, const mpsnn_graph_encoding *encoding);
 
     mpsnn_status (*matrix_kernel_create)(void *device, const mpsnn_matrix_kernel *parameters, void **kernel);
     mpsnn_status (*matrix_kernel_encode)(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
-                                         const mpsnn_matrix_encoding *work);
+                                         const mpsnn_matrix_encoding *encoding);
 
-    /* An inference layer if `weights` is null. Else one cell is trained, and `weights`, which has room for
-     * MPSNN_RNN_MOST_WEIGHTS, receives its set. Encodes are given any matrices of those shapes. Matrices that
-     * are handed over before a failure are the core's too. */
+    /* Creates an inference layer if `weights` is null. Otherwise it creates a training layer of one cell, and
+     * writes up to MPSNN_RNN_MOST_WEIGHTS matrices, its weight list, to `weights`. An encode may pass any
+     * matrices of those shapes. The core also owns the matrices that were written before a failure. */
     mpsnn_status (*rnn_create)(void *device, const mpsnn_rnn_cell *cells, size_t count,
                                mpsnn_backend_matrix *weights, size_t *weight_count, void **layer);
-    /* `matrix` is tight, starts its buffer, and has exactly the id's shape. */
+    /* `matrix` has unpadded rows, starts at the start of its buffer, and has exactly the shape for the id. */
     mpsnn_status (*rnn_copy_weights)(void *layer, void *commands, const mpsnn_matrix_view *weights,
                                      size_t count, uint32_t matrix_id, const mpsnn_matrix_view *matrix,
                                      bool to_matrix);
     mpsnn_status (*rnn_encode)(void *layer, void *commands, const mpsnn_rnn_encoding *encoding);
-    /* What a recurrent state holds for one layer: its output, and any memory cell. */
+    /* The matrices of one layer in a recurrent state: the output, and any memory cell. */
     mpsnn_status (*rnn_state_matrices)(void *state, size_t layer, mpsnn_backend_matrix *output,
                                        mpsnn_backend_matrix *cell);
     mpsnn_status (*state_size)(void *state, uint64_t *length);
 
-    /* These are for what a graph exports or an image kernel makes, and `op` is the operation whose state it
-     * is. In a kernel's, a part may be missing until an encode writes it. So the core may ask again, and then
-     * drops the buffers that it has already, which stay the state's. */
+    /* These three functions take a state that a graph exported or an image kernel created. `op` is the
+     * operation that made the state. A kernel's state may lack a part until an encode writes it, so the core
+     * may ask again. It then releases the new references to parts that it has already. */
     mpsnn_status (*state_parts)(void *state, const mpsnn_op *op, mpsnn_state_parts *parts);
-    mpsnn_status (*state_synchronize)(void *state, void *commands); /* a permanent one, with all its parts */
+    mpsnn_status (*state_synchronize)(void *state, void *commands); /* all parts of a permanent state */
     mpsnn_status (*dropout_mask)(void *state, void *bytes, size_t capacity, size_t *length);
 
-    /* Null in a back end that cannot time its work. Turning the recording from off to on drops the last
-     * profile. Both are called without the core's lock, which a fork takes after the back end's. */
+    /* Null if the back end cannot time its work. Turning the recording on drops the previous profile. The
+     * core calls both functions without its lock, because a fork takes that lock after the back end's. */
     mpsnn_status (*profile_record)(bool is_on, bool *was_on);
     mpsnn_status (*profile_read)(mpsnn_profile_entry *entries, size_t capacity, size_t *count);
 
-    /* Optional: at least one permanent image, each single and filled from the bytes, in the way that suits a
-     * batch. */
+    /* Optional fast path for a batch. Creates one or more permanent single images, filled from `bytes`. */
     mpsnn_status (*images_create)(void *device, const mpsnn_image_descriptor *descriptor, const void *bytes,
                                   size_t count, void **images);
-    /* Optional: likewise, but an encode is about to write all of each. Temporary unless `commands` is null.
-     */
+    /* Optional. The same for images that an encode will fill. A non-null `commands` makes them temporary. */
     mpsnn_status (*destinations_create)(void *device, void *commands,
                                         const mpsnn_image_descriptor *descriptor, size_t count,
                                         void **images);
 
-    /* Optional: at least one state, all from values and of one size, in the way that suits a batch. */
+    /* Optional fast path for a batch. Creates one or more label states of one size, all from values. */
     mpsnn_status (*labels_create_batch)(void *device, const mpsnn_labels_source *sources, size_t count,
                                         mpsnn_labels_objects *objects);
 
-    /* Null where the slope of a softmax cross-entropy is its derivative for any labels. The first makes a
-     * state for each of `states`, and encodes its filling: the same smoothed labels times weights, as labels
-     * that sum to 1 and one weight for each pixel. The second encodes the move of their losses to `states`.
-     */
+    /* Null if the back end's softmax cross-entropy gradient is the true derivative for any labels.
+     * labels_normalize() creates a substitute for each state, and encodes work that fills it. A substitute
+     * has the same smoothed labels times weights, expressed as labels that sum to 1 and one weight for each
+     * pixel. labels_take_loss() encodes the move of the substitutes' losses to `states`. */
     mpsnn_status (*labels_normalize)(void *commands, const mpsnn_softmax_labels *invocation,
                                      void *const *states, void **substitutes);
     mpsnn_status (*labels_take_loss)(void *commands, const mpsnn_softmax_labels *invocation,
                                      void *const *states, void *const *substitutes);
 
-    /* Never of the BASE family. `layer` is null if it has no weights. Both are copied. Each encode's
-     * operation has the same constructor's arguments, and whatever Apple lets change may differ. */
+    /* The family is never BASE. `layer` is null if the kernel has no weights. The back end copies both. In
+     * each encode's operation, only the properties that Apple makes writable can differ from `op`. */
     mpsnn_status (*kernel_create)(void *device, const mpsnn_op *op, const mpsnn_layer_weights *layer,
                                   void **kernel);
     mpsnn_status (*kernel_encode)(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding);
-    /* For that encode of a forward kernel, which has no states yet: one for each image, or only the first for
-     * a convolution or a batch normalization. Temporary unless `commands` is null, and then each is its own
-     * lease. A state may serve any number of encodes with sources of these sizes. */
+    /* Creates the states for an encode of a forward kernel: one for each image, or only the first if one
+     * serves the batch. They are temporary unless `commands` is null, and then each is itself passed to
+     * release_temporary(). A state may serve any number of encodes with sources of the same sizes. */
     mpsnn_status (*kernel_states)(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding,
                                   void **states);
     /* The destinations and the states of the encoding may be null. */
     mpsnn_status (*kernel_storage_size)(void *kernel, const mpsnn_kernel_encoding *encoding,
                                         uint64_t *length);
-    /* `update_kind` is one MPSNN_UPDATES_ bit, in both. No work of the kernel is pending at a reload. */
+    /* In both functions `update_kind` is one MPSNN_UPDATES_ bit. At a reload no work is pending. */
     mpsnn_status (*kernel_reload)(void *kernel, uint32_t update_kind, const mpsnn_layer_weights *layer);
     mpsnn_status (*kernel_import)(void *kernel, void *commands, uint32_t update_kind,
                                   const mpsnn_weight_buffers *values);
-    /* A forward convolution's weights, and biases if it has any, in new permanent buffers. */
+    /* Encodes a copy of a forward convolution's weights and any biases into new permanent buffers. */
     mpsnn_status (*kernel_export)(void *kernel, void *commands, mpsnn_state_parts *parts);
 } mpsnn_backend_table;
 
-/* The engine's one exported function. */
+/* The only function that the engine library exports. */
 __attribute__((visibility("default"))) const mpsnn_backend_table *mpsnn_engine_table(void);
-/* Part of libmpsnn wherever it is built with shim/metal. */
+/* Defined in libmpsnn if it is built with shim/metal. */
 const mpsnn_backend_table *mpsnn_metal_table(void);
 
 #ifdef __cplusplus

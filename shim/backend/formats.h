@@ -12,7 +12,7 @@
 #define MPSNN_HOST_DEVICE
 #endif
 
-/* How many slices of four hold this many channels. */
+/* The number of slices that hold this many channels. A slice is one RGBA texture layer, so four channels. */
 MPSNN_HOST_DEVICE static inline uint64_t mpsnn_slices(uint64_t channels) { return (channels + 3) / 4; }
 
 MPSNN_HOST_DEVICE static inline size_t mpsnn_element_bytes(uint32_t format) {

@@ -4,14 +4,14 @@
 
 #include "backend.h"
 
-/* A gate's parts are its three sources, and then its bias. */
+/* A gate has four parts: its input, recurrent and memory weights, and then its bias. */
 enum { MPSNN_BIAS_TERMS = MPSNN_GATE_SOURCE_COUNT, MPSNN_GATE_PART_COUNT };
 
 static inline size_t mpsnn_gate_count(uint32_t cell) {
     return cell == MPSNN_CELL_LSTM ? 4 : cell == MPSNN_CELL_GRU ? 3 : 1;
 }
 
-/* MPSNN_NO_INDEX for a part that this kind of cell does not have. */
+/* Apple's MPSRNNMatrixId for a part of a gate, or MPSNN_NO_INDEX if this kind of cell lacks the part. */
 static inline uint32_t mpsnn_matrix_id(uint32_t cell, size_t gate, size_t part) {
     const bool has_memory = cell == MPSNN_CELL_LSTM || (cell == MPSNN_CELL_GRU && gate == 2);
     if (gate >= mpsnn_gate_count(cell) || (part == MPSNN_MEMORY_WEIGHTS && !has_memory))
@@ -26,7 +26,7 @@ static inline uint32_t mpsnn_matrix_id(uint32_t cell, size_t gate, size_t part) 
 typedef struct {
     const float *values; /* null if the part is absent */
     uint64_t rows, columns;
-    uint32_t data_type; /* in which the layer keeps it */
+    uint32_t data_type; /* the type in which the layer stores the part */
 } mpsnn_cell_part;
 
 static inline mpsnn_cell_part mpsnn_cell_part_of(const mpsnn_rnn_cell *cell, size_t gate, size_t part) {

@@ -1,5 +1,4 @@
-/* Rules of Apple's API that the core and every back end must agree on. Valid as C, C++, Objective-C and CUDA.
- */
+/* Rules of Apple's API that the core and every back end share. Valid as C, C++, Objective-C and CUDA. */
 #ifndef MPSNN_RULES_H
 #define MPSNN_RULES_H
 

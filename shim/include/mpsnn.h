@@ -1,23 +1,27 @@
-/* libmpsnn: a flat C interface to the training API of Metal Performance Shaders.
+/* libmpsnn: a flat C interface to the training API of Metal Performance Shaders (MPS).
  *
- * The same calls run on Apple's framework or on the portable engine; see mpsnn_backend().
+ * The same calls run on Apple's framework or on the portable engine. See mpsnn_backend().
  *
- * Handles   A handle is a checked 64-bit id, and 0 is the null handle. Every handle that a call writes to an
- *           out-parameter is yours, to be given to mpsnn_release() once. An object has one id for as long as
- *           anybody holds it, so handles can be compared. Objects keep what they depend on alive, and so
- *           does encoded work: release in any order.
- * Errors    A call returns MPSNN_OK or another status, and then leaves a message in mpsnn_last_error().
- *           A refused call changes nothing. A null, stale or wrong-kind handle is refused.
- * Pointers  A length counts bytes and a count counts elements. Nothing is kept after a call returns unless
- *           its comment says so.
- * Structs   Start every struct from zero: `mpsnn_neuron neuron = {0};`. Where a 0 would leave nothing to
- *           compute or to train, it stands for the default that the field's comment gives, or it is refused.
- *           Write MPSNN_ZERO there if you do mean 0.
- * Callbacks A callback may call this library. It returns 0, or any other value to fail the call that caused
- *           it, which then returns that same value. The library's own statuses are never negative.
- * Threads   Any thread may make any call. One graph, and one command buffer, encodes on one thread at a
- *           time; a second thread is refused, not blocked.
- */
+ * Work      As in Metal, a function whose name ends in "encode" only records work in a command buffer. The
+ *           work runs after that buffer is committed, and the results are ready once it completes.
+ * Handles   A handle is a checked 64-bit id, and 0 is the null handle. You own every handle that a call
+ *           writes to an out-parameter, and must pass it to mpsnn_release() once. An object keeps one id
+ *           while anyone holds it, so handles can be compared. Objects and encoded work keep their
+ *           dependencies alive, so you may release handles in any order.
+ * Errors    A call returns MPSNN_OK, or else another status and a message in mpsnn_last_error(). A refused
+ *           call changes nothing. Null, stale and wrong-kind handles are refused.
+ * Pointers  A `length` counts bytes and a `count` counts elements. The library keeps no pointer after a call
+ *           returns, unless the call's comment says so.
+ * Lists     A call that ends in (array, capacity, count) always sets `count`, but fills the array only if
+ *           every entry fits. Call it with a capacity of 0 to learn the size.
+ * Structs   Start every struct from zero: `mpsnn_neuron neuron = {0};`. If a 0 in some field would leave
+ *           nothing to compute or to train, it selects the default in the field's comment, or is refused.
+ *           Write MPSNN_ZERO in such a field if you really mean 0.
+ * Callbacks A callback may call this library. It returns 0 for success. Any other value fails the call that
+ *           ran the callback, and becomes that call's status. The library's own statuses are never negative.
+ *           The handles that a callback receives are borrowed: do not release them.
+ * Threads   Any thread may make any call. Only one thread at a time may encode a given graph, or encode into
+ *           a given command buffer. A second thread gets an error; it is not blocked. */
 #ifndef MPSNN_H
 #define MPSNN_H
 
@@ -33,38 +37,39 @@ extern "C" {
 
 /* ---- Library ---------------------------------------------------------------------------------------- */
 
-/* Rises when something is added. A library serves every program built for its version or a lower one. */
+/* Increases with each addition. A library runs programs that were built for its version or a lower one. */
 #define MPSNN_ABI_VERSION 6
 
-/* A real 0 that takes no default. It is told by its sign, which -ffast-math may drop. */
+/* A floating-point 0 that selects no default. Only its sign marks it, and -ffast-math may drop that. */
 #define MPSNN_ZERO (-0.0f)
 
 typedef int32_t mpsnn_status;
 enum {
     MPSNN_OK = 0,
-    MPSNN_ERROR_VALUE = 1,       /* an argument is out of range, or does not fit another */
-    MPSNN_ERROR_TYPE = 2,        /* a live handle, or a property, of the wrong kind */
-    MPSNN_ERROR_HANDLE = 3,      /* a null or stale handle */
-    MPSNN_ERROR_STATE = 4,       /* the call is right, but not now */
+    MPSNN_ERROR_VALUE = 1,       /* an argument is out of range, or does not match another argument */
+    MPSNN_ERROR_TYPE = 2,        /* a valid handle, or a property, is of the wrong kind */
+    MPSNN_ERROR_HANDLE = 3,      /* a handle is null or has been released */
+    MPSNN_ERROR_STATE = 4,       /* the arguments are valid, but the object's state forbids the call */
     MPSNN_ERROR_MEMORY = 5,      /* an allocation failed */
     MPSNN_ERROR_BACKEND = 6,     /* the back end is missing, or failed */
-    MPSNN_ERROR_UNSUPPORTED = 7, /* Apple allows it and this library does not */
+    MPSNN_ERROR_UNSUPPORTED = 7, /* Apple's API allows the call, but this library does not */
     MPSNN_ERROR_TIMEOUT = 8      /* a wait ran out of time */
 };
 
 uint32_t mpsnn_abi_version(void);
 
-/* The message of this thread's latest failure, valid until its next one. Never null. */
+/* The message of this thread's latest failure. It is never null, and is valid until the next failure. */
 const char *mpsnn_last_error(void);
 
 typedef struct {
     const char *name;     /* "metal" or "portable"; both strings live as long as the process */
     const char *reason;   /* why it was chosen */
-    uint32_t is_fallback; /* this build has Metal, nobody named a back end, and Metal was unusable */
+    uint32_t is_fallback; /* the build has Metal and no back end was named, but Metal was unusable */
 } mpsnn_backend_info;
 
-/* The process's back end, chosen once: the one named by PYMPSNN_BACKEND, else Metal where it has a usable
- * device, else the engine. A fallback is reported once on stderr, unless this call came first. */
+/* Describes the back end, which is chosen once for the process. It is the one that PYMPSNN_BACKEND names, or
+ * else Metal if that has a usable device, or else the portable engine. A fallback from Metal prints one
+ * warning on stderr, unless you have called this function first. */
 mpsnn_status mpsnn_backend(mpsnn_backend_info *info);
 
 /* ---- Handles and properties ------------------------------------------------------------------------- */
@@ -85,39 +90,39 @@ enum {
     MPSNN_KIND_MATRIX = 7,
     MPSNN_KIND_VECTOR = 8,
     MPSNN_KIND_STATE = 9,
-    MPSNN_KIND_KERNEL = 10, /* every MPSKernel: graphs, optimizers and recurrent layers too */
+    MPSNN_KIND_KERNEL = 10, /* every MPSKernel, including graphs, optimizers and recurrent layers */
     MPSNN_KIND_DATA_SOURCE = 11,
     MPSNN_KIND_IMAGE_NODE = 12,
     MPSNN_KIND_STATE_NODE = 13,
     MPSNN_KIND_FILTER_NODE = 14
 };
 
-/* Makes the handle need one more release. */
+/* Adds a reference, so that the handle needs one more release. */
 mpsnn_status mpsnn_retain(mpsnn_handle handle);
 /* Releasing the null handle does nothing. */
 mpsnn_status mpsnn_release(mpsnn_handle handle);
-/* Releases every good handle of the array, and reports the first bad one. */
+/* Releases every valid handle in the array, and then reports the first invalid one. */
 mpsnn_status mpsnn_release_all(const mpsnn_handle *handles, size_t count);
-/* How many objects of a kind exist, with or without a handle. For finding leaks. */
+/* Counts the objects of a kind that exist, with or without a handle. Use it to find leaks. */
 mpsnn_status mpsnn_live_objects(uint32_t kind, uint64_t *count);
 
-/* A property has Apple's name and meaning, on each class where Apple has it. The letter is its type: u for
- * mpsnn_get_uint() (sizes, enums and booleans), r real, t tuple, s string, o object, l list. A w marks it
- * writable. */
+/* Each property has Apple's name and meaning, and exists on the classes where Apple has it. The first letter
+ * of its comment gives its type, and so its accessor: u for mpsnn_get_uint() (sizes, enums and booleans), r
+ * for real, t for tuple, s for string, o for object and l for list. A w means that it is writable. */
 typedef uint32_t mpsnn_property;
 enum {
     /* every object */
     MPSNN_PROPERTY_KIND = 1,       /* u */
     MPSNN_PROPERTY_CLASS_NAME = 2, /* s  the name of Apple's class */
     MPSNN_PROPERTY_LABEL = 3,      /* sw */
-    MPSNN_PROPERTY_DEVICE = 4,     /* o  all but nodes, data sources and inboxes */
+    MPSNN_PROPERTY_DEVICE = 4,     /* o  every object but nodes, data sources and inboxes */
     /* devices */
     MPSNN_PROPERTY_NAME = 100,                             /* s */
     MPSNN_PROPERTY_HAS_UNIFIED_MEMORY = 101,               /* u */
     MPSNN_PROPERTY_RECOMMENDED_MAX_WORKING_SET_SIZE = 102, /* u */
     MPSNN_PROPERTY_CURRENT_ALLOCATED_SIZE = 103,           /* u */
     MPSNN_PROPERTY_MAX_BUFFER_LENGTH = 104,                /* u */
-    MPSNN_PROPERTY_IS_SUPPORTED = 105,                     /* u  whether MPS can use it */
+    MPSNN_PROPERTY_IS_SUPPORTED = 105,                     /* u  whether MPS can use the device */
     /* command buffers */
     MPSNN_PROPERTY_COMMAND_QUEUE = 200,       /* o */
     MPSNN_PROPERTY_STATUS = 201,              /* u */
@@ -166,15 +171,14 @@ enum {
     MPSNN_PROPERTY_LOSS_IMAGE = 410,                  /* o */
     MPSNN_PROPERTY_LABELS_IMAGE = 411,                /* o */
     MPSNN_PROPERTY_WEIGHTS_IMAGE = 412,               /* o */
-    MPSNN_PROPERTY_GAMMA = 413,                       /* o  null where Apple has nil, as for the next five */
-    MPSNN_PROPERTY_BETA = 414,               /* o  r on a local normalization's node, where it is writable */
+    MPSNN_PROPERTY_GAMMA = 413,              /* o  this and the next five are null where Apple has nil */
+    MPSNN_PROPERTY_BETA = 414,               /* o  on a local normalization's node it is rw instead */
     MPSNN_PROPERTY_MEAN = 415,               /* o */
     MPSNN_PROPERTY_VARIANCE = 416,           /* o */
     MPSNN_PROPERTY_GRADIENT_FOR_GAMMA = 417, /* o */
     MPSNN_PROPERTY_GRADIENT_FOR_BETA = 418,  /* o */
-    MPSNN_PROPERTY_KERNEL = 419,             /* o  of a convolution's or a normalization's gradient state */
-    MPSNN_PROPERTY_SAMPLE_COUNT =
-        450, /* u  how many values of a channel a batch normalization's statistics cover */
+    MPSNN_PROPERTY_KERNEL = 419,             /* o  the kernel of a convolution's or normalization's state */
+    MPSNN_PROPERTY_SAMPLE_COUNT = 450,       /* u  the number of values per channel in the batch statistics */
     /* kernels */
     MPSNN_PROPERTY_OPTIONS = 500,               /* uw */
     MPSNN_PROPERTY_DESTINATION_DATA_TYPE = 501, /* u */
@@ -197,31 +201,32 @@ enum {
     MPSNN_PROPERTY_EPSILON = 612,                 /* r */
     MPSNN_PROPERTY_TIME_STEP = 613,               /* uw an encode that is never committed does not count */
     /* graphs */
-    MPSNN_PROPERTY_FORMAT = 700,                    /* uw image nodes too */
-    MPSNN_PROPERTY_IMAGE_IS_TEMPORARY = 701,        /* uw which allocator makes the result; image nodes too */
-    MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED = 702,    /* u */
-    MPSNN_PROPERTY_SOURCE_IMAGE_NODES = 703,        /* l  in the order of an encode; filter nodes too */
-    MPSNN_PROPERTY_SOURCE_STATE_NODES = 704,        /* l  likewise */
-    MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES = 705,  /* l  in the order that an encode returns them */
-    MPSNN_PROPERTY_RESULT_STATE_NODES = 706,        /* l  the exported ones, likewise */
+    MPSNN_PROPERTY_FORMAT = 700,             /* uw also on image nodes */
+    MPSNN_PROPERTY_IMAGE_IS_TEMPORARY = 701, /* uw whether the result is a temporary; also on image nodes */
+    MPSNN_PROPERTY_RESULT_IMAGE_IS_NEEDED = 702, /* u */
+    MPSNN_PROPERTY_SOURCE_IMAGE_NODES = 703, /* l  in the order that an encode takes; also on filter nodes */
+    MPSNN_PROPERTY_SOURCE_STATE_NODES = 704, /* l  likewise */
+    MPSNN_PROPERTY_INTERMEDIATE_IMAGE_NODES = 705,  /* l  in the order that an encode returns */
+    MPSNN_PROPERTY_RESULT_STATE_NODES = 706,        /* l  the exported state nodes, in that order too */
     MPSNN_PROPERTY_OUTPUT_STATE_IS_TEMPORARY = 707, /* uw */
-    MPSNN_PROPERTY_RESULTS_ARE_NEEDED = 708,        /* t  with a field for each result */
-    MPSNN_PROPERTY_ALLOCATOR_CONTEXT = 709,         /* u  0 without mpsnn_set_allocator(); image nodes too */
-    /* Where its random numbers stand; dropout and random kernels have both too. A graph has a seed for each
-     * forward dropout node, and loads its data sources again when one changes. */
+    MPSNN_PROPERTY_RESULTS_ARE_NEEDED = 708,        /* t  one field for each result */
+    /* u  the context of mpsnn_set_allocator(), or 0; also on image nodes */
+    MPSNN_PROPERTY_ALLOCATOR_CONTEXT = 709,
+    /* The position in the stream of random numbers, and the seeds. Dropout kernels and random kernels also
+     * have both. A graph has one seed for each forward dropout node, and changing one reloads its weights. */
     MPSNN_PROPERTY_RANDOM_POSITION = 710, /* uw */
     MPSNN_PROPERTY_RANDOM_SEEDS = 711,    /* tw */
     /* image and state nodes */
-    MPSNN_PROPERTY_PRODUCER = 800,             /* o  the filter node that it belongs to, or null */
+    MPSNN_PROPERTY_PRODUCER = 800,             /* o  the filter node that produces it, or null */
     MPSNN_PROPERTY_EXPORT_FROM_GRAPH = 801,    /* uw */
     MPSNN_PROPERTY_SYNCHRONIZE_RESOURCE = 802, /* uw */
     MPSNN_PROPERTY_STOP_GRADIENT = 803,        /* uw */
     /* filter nodes */
-    MPSNN_PROPERTY_RESULT_IMAGE = 900, /* o  graphs too */
+    MPSNN_PROPERTY_RESULT_IMAGE = 900, /* o  also on graphs */
     MPSNN_PROPERTY_RESULT_STATE = 901, /* o */
     MPSNN_PROPERTY_INPUT_LABELS = 902, /* o */
-    MPSNN_PROPERTY_PADDING =
-        903, /* uw a padding method, or a MPSNN_PADDING_TENSORFLOW_ preset; setting it drops a callback */
+    /* uw a padding method or an MPSNN_PADDING_TENSORFLOW_ preset; setting it removes any padding callback */
+    MPSNN_PROPERTY_PADDING = 903,
     MPSNN_PROPERTY_TRAINING_STYLE = 904,        /* uw */
     MPSNN_PROPERTY_ACCUMULATOR_PRECISION = 905, /* uw */
     MPSNN_PROPERTY_NEURON_TYPE = 906,           /* u */
@@ -239,11 +244,11 @@ enum {
     MPSNN_PROPERTY_MASK_STRIDE_X = 918,         /* u */
     MPSNN_PROPERTY_MASK_STRIDE_Y = 919,         /* u */
     MPSNN_PROPERTY_MASK_STRIDE_CHANNELS = 920,  /* u */
-    MPSNN_PROPERTY_PADDING_CONTEXT = 921,       /* u  that of its callback, or 0 */
-    MPSNN_PROPERTY_CALLBACK_CONTEXT = 922,      /* u  that of its factor or transform callback, or 0 */
-    MPSNN_PROPERTY_FLAGS = 923,                 /* uw batch normalization */
-    /* local normalizations, which also have ALPHA, BETA, KERNEL_WIDTH and KERNEL_HEIGHT, all writable */
-    MPSNN_PROPERTY_DELTA = 924, /* rw r on a loss */
+    MPSNN_PROPERTY_PADDING_CONTEXT = 921,       /* u  the context of the padding callback, or 0 */
+    MPSNN_PROPERTY_CALLBACK_CONTEXT = 922,      /* u  the context of the factor or transform callback, or 0 */
+    MPSNN_PROPERTY_FLAGS = 923,                 /* uw of a batch normalization */
+    /* local normalizations, which also have writable ALPHA, BETA, KERNEL_WIDTH and KERNEL_HEIGHT */
+    MPSNN_PROPERTY_DELTA = 924, /* rw read-only on a loss */
     MPSNN_PROPERTY_P0 = 925,    /* rw */
     MPSNN_PROPERTY_PM = 926,    /* rw */
     MPSNN_PROPERTY_PS = 927,    /* rw */
@@ -260,14 +265,14 @@ enum {
     MPSNN_PROPERTY_SECONDARY_STRIDE_IN_PIXELS_Y = 937,         /* uw */
     MPSNN_PROPERTY_SECONDARY_STRIDE_IN_FEATURE_CHANNELS = 938, /* uw */
     MPSNN_PROPERTY_COMPARISON_TYPE = 939,                      /* uw */
-    MPSNN_PROPERTY_OPERAND = 940,                              /* u  of any gradient node; see mpsnn_node */
-    /* pads, upsampling and reductions. A Gram matrix has ALPHA */
+    MPSNN_PROPERTY_OPERAND = 940,                              /* u  on any gradient node; see mpsnn_node */
+    /* pads, upsampling and reductions (a Gram matrix has ALPHA) */
     MPSNN_PROPERTY_FILL_VALUE = 941,       /* rw */
     MPSNN_PROPERTY_SCALE_FACTOR_X = 942,   /* u */
     MPSNN_PROPERTY_SCALE_FACTOR_Y = 943,   /* u */
     MPSNN_PROPERTY_ALIGN_CORNERS = 944,    /* u */
     MPSNN_PROPERTY_CLIP_RECT_SOURCE = 945, /* tw x, y, z, width, height, depth */
-    MPSNN_PROPERTY_WEIGHT = 946,           /* rw r on a loss */
+    MPSNN_PROPERTY_WEIGHT = 946,           /* rw read-only on a loss */
     /* forward losses, which also have EPSILON */
     MPSNN_PROPERTY_LOSS_TYPE = 947,           /* u */
     MPSNN_PROPERTY_REDUCTION_TYPE = 948,      /* u */
@@ -275,7 +280,7 @@ enum {
     MPSNN_PROPERTY_REDUCE_ACROSS_BATCH = 950, /* u */
     MPSNN_PROPERTY_LABEL_SMOOTHING = 951,     /* r */
     /* matrix kernels, which also have BATCH_START, BATCH_SIZE, ROWS, COLUMNS, NEURON_TYPE, A, B and C */
-    MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN = 1000,             /* tw every origin is a row, a column, and 0 */
+    MPSNN_PROPERTY_SOURCE_MATRIX_ORIGIN = 1000,             /* tw every origin is a row, a column and 0 */
     MPSNN_PROPERTY_PRIMARY_SOURCE_MATRIX_ORIGIN = 1001,     /* tw */
     MPSNN_PROPERTY_SECONDARY_SOURCE_MATRIX_ORIGIN = 1002,   /* tw */
     MPSNN_PROPERTY_LEFT_MATRIX_ORIGIN = 1003,               /* tw */
@@ -307,28 +312,28 @@ enum {
     MPSNN_PROPERTY_ACCUMULATE_WEIGHT_GRADIENTS = 1106,   /* uw */
     MPSNN_PROPERTY_BIDIRECTIONAL_COMBINE_MODE = 1107,    /* uw */
     MPSNN_PROPERTY_RECURRENT_OUTPUT_MATRICES = 1108,     /* l  one for each layer */
-    MPSNN_PROPERTY_MEMORY_CELL_MATRICES = 1109 /* l  likewise, and null for a layer that is no LSTM */,
-    /* Image kernels. They also have the properties of their nodes, and PADDING, PADDING_CONTEXT,
-     * IMAGE_IS_TEMPORARY, ALLOCATOR_CONTEXT, the window's properties, the channel counts and EPSILON, each
-     * where Apple's has it, and writable where Apple's is. Signed values are two's complement. Only a padding
-     * callback may change a kernel of a graph, and only an offset or an edge mode: any other write must leave
-     * the value as it is. */
-    MPSNN_PROPERTY_KERNEL_OFFSET = 1200,                      /* tw Apple's `offset`: x, y, z */
-    MPSNN_PROPERTY_EDGE_MODE = 1201,                          /* uw */
-    MPSNN_PROPERTY_KERNEL_OFFSET_X = 1202,                    /* uw a transposed convolution, or a gradient */
-    MPSNN_PROPERTY_KERNEL_OFFSET_Y = 1203,                    /* uw */
-    MPSNN_PROPERTY_CLIP_RECT = 1204,                          /* tw */
-    MPSNN_PROPERTY_DESTINATION_FEATURE_CHANNEL_OFFSET = 1205, /* uw */
-    MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_OFFSET = 1206,      /* uw */
-    MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT = 1207,   /* uw */
-    MPSNN_PROPERTY_IS_BACKWARDS = 1208,                       /* u */
-    MPSNN_PROPERTY_IS_STATE_MODIFIED = 1209,                  /* u */
-    MPSNN_PROPERTY_DATA_SOURCE = 1210,                        /* o */
-    MPSNN_PROPERTY_GROUPS = 1211,                             /* u */
-    MPSNN_PROPERTY_SUB_PIXEL_SCALE_FACTOR = 1212,             /* u */
-    MPSNN_PROPERTY_CHANNEL_MULTIPLIER = 1213,                 /* u */
-    MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS = 1214,         /* u */
-    MPSNN_PROPERTY_SOURCE_COUNT = 1215,                       /* u */
+    MPSNN_PROPERTY_MEMORY_CELL_MATRICES = 1109, /* l  likewise; null for a layer that is not an LSTM */
+    /* Image kernels. A kernel also has the properties of the matching node, and PADDING, PADDING_CONTEXT,
+     * IMAGE_IS_TEMPORARY, ALLOCATOR_CONTEXT, the window's properties, the channel counts and EPSILON. Each
+     * exists, and is writable, where Apple's is. Signed values are in two's complement. A kernel that belongs
+     * to a graph is read-only: a write must repeat the current value, except that a padding callback may
+     * change an offset or an edge mode. */
+    MPSNN_PROPERTY_KERNEL_OFFSET = 1200,   /* tw Apple's `offset`: x, y, z */
+    MPSNN_PROPERTY_EDGE_MODE = 1201,       /* uw */
+    MPSNN_PROPERTY_KERNEL_OFFSET_X = 1202, /* uw on a transposed convolution or a gradient */
+    MPSNN_PROPERTY_KERNEL_OFFSET_Y = 1203, /* uw */
+    MPSNN_PROPERTY_CLIP_RECT = 1204,       /* tw */
+    MPSNN_PROPERTY_DESTINATION_FEATURE_CHANNEL_OFFSET = 1205,  /* uw */
+    MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_OFFSET = 1206,       /* uw */
+    MPSNN_PROPERTY_SOURCE_FEATURE_CHANNEL_MAX_COUNT = 1207,    /* uw */
+    MPSNN_PROPERTY_IS_BACKWARDS = 1208,                        /* u */
+    MPSNN_PROPERTY_IS_STATE_MODIFIED = 1209,                   /* u */
+    MPSNN_PROPERTY_DATA_SOURCE = 1210,                         /* o */
+    MPSNN_PROPERTY_GROUPS = 1211,                              /* u */
+    MPSNN_PROPERTY_SUB_PIXEL_SCALE_FACTOR = 1212,              /* u */
+    MPSNN_PROPERTY_CHANNEL_MULTIPLIER = 1213,                  /* u */
+    MPSNN_PROPERTY_NUMBER_OF_FEATURE_CHANNELS = 1214,          /* u */
+    MPSNN_PROPERTY_SOURCE_COUNT = 1215,                        /* u */
     MPSNN_PROPERTY_IS_RESULT_STATE_REUSED_ACROSS_BATCH = 1216, /* u */
     MPSNN_PROPERTY_APPEND_BATCH_BARRIER = 1217,                /* u */
     MPSNN_PROPERTY_GRADIENT_OPTION = 1218,                     /* uw */
@@ -344,9 +349,10 @@ enum {
     MPSNN_PROPERTY_WINDOW_IN_Y = 1228,                         /* uw */
     MPSNN_PROPERTY_STRIDE_IN_X = 1229,                         /* uw */
     MPSNN_PROPERTY_STRIDE_IN_Y = 1230,                         /* uw */
-    /* A binary kernel's strides have ids of their own, as in its node. For its other pairs, CLIP_RECT_SOURCE
-     * among them, the plain id is the primary's, and this plus the plain id is the secondary's. Source i of a
-     * multiary kernel adds i times this. Whatever else is fixed is in mpsnn_image_kernel_describe(). */
+    /* A kernel with two sources has most per-source properties twice, including CLIP_RECT_SOURCE. The plain
+     * id refers to the primary source. Add this constant for the secondary source, or i times this constant
+     * for source i of a multiary kernel. Strides are the exception: they have the ids of the arithmetic
+     * nodes. mpsnn_image_kernel_describe() gives the settings that have no property. */
     MPSNN_PROPERTY_SECONDARY = 10000
 };
 
@@ -354,64 +360,68 @@ mpsnn_status mpsnn_get_uint(mpsnn_handle handle, mpsnn_property property, uint64
 mpsnn_status mpsnn_set_uint(mpsnn_handle handle, mpsnn_property property, uint64_t value);
 mpsnn_status mpsnn_get_real(mpsnn_handle handle, mpsnn_property property, double *value);
 mpsnn_status mpsnn_set_real(mpsnn_handle handle, mpsnn_property property, double value);
-/* A struct of integers, such as an MTLOrigin. `count` must be its number of fields. */
+/* A tuple is a struct of integers, such as an MTLOrigin. `count` must be its number of fields. */
 mpsnn_status mpsnn_get_tuple(mpsnn_handle handle, mpsnn_property property, uint64_t *values, size_t count);
 mpsnn_status mpsnn_set_tuple(mpsnn_handle handle, mpsnn_property property, const uint64_t *values,
                              size_t count);
-/* Sets `needed` to the length of the UTF-8 text with its terminator, or to 0 where Apple has nil. The text is
- * written only if it fits in `capacity`. */
+/* Sets `needed` to the length of the UTF-8 text, including its terminator, or to 0 where Apple has nil. The
+ * text is written only if it fits in `capacity`. */
 mpsnn_status mpsnn_get_string(mpsnn_handle handle, mpsnn_property property, char *text, size_t capacity,
                               size_t *needed);
-/* `length` leaves out any terminator. A null `text` sets nil. */
+/* `length` does not include a terminator. A null `text` sets the property to nil. */
 mpsnn_status mpsnn_set_string(mpsnn_handle handle, mpsnn_property property, const char *text, size_t length);
 /* Gives the null handle where Apple has nil. */
 mpsnn_status mpsnn_get_object(mpsnn_handle handle, mpsnn_property property, mpsnn_handle *value);
-/* mpsnn_get_object() for a whole batch: `values` has `count` entries too. */
+/* mpsnn_get_object() for each handle of a batch. `values` must also have `count` entries. */
 mpsnn_status mpsnn_get_object_of_each(const mpsnn_handle *handles, size_t count, mpsnn_property property,
                                       mpsnn_handle *values);
-/* Sets `count`. The handles are written, and become yours, only if they all fit in `capacity`. */
+/* Always sets `count`. Writes the handles, which you then own, only if they all fit in `capacity`. */
 mpsnn_status mpsnn_get_list(mpsnn_handle handle, mpsnn_property property, mpsnn_handle *values,
                             size_t capacity, size_t *count);
 
 /* ---- Devices, queues and command buffers ------------------------------------------------------------ */
 
-/* The best usable device. `options` are MPSNN_DEVICE_OPTIONS_ bits; 0 gives the system's default. */
+/* The best usable device. `options` are MPSNN_DEVICE_OPTIONS_ bits, and 0 gives the system's default. */
 mpsnn_status mpsnn_device_preferred(uint64_t options, mpsnn_device *device);
-/* Every device of the back end, in the manner of mpsnn_get_list(). */
+/* Lists every device of the back end. */
 mpsnn_status mpsnn_device_list(mpsnn_device *devices, size_t capacity, size_t *count);
 
 mpsnn_status mpsnn_queue_create(mpsnn_device device, mpsnn_queue *queue);
 
-/* Like Metal's, it waits while 64 buffers of the queue are committed and unfinished. */
+/* As in Metal, this call waits while the queue has 64 buffers that are committed and unfinished. */
 mpsnn_status mpsnn_command_buffer_create(mpsnn_queue queue, mpsnn_command_buffer *commands);
-/* An MPSCommandBuffer: it stands for `inner`, and for each buffer that follows by commit-and-continue. */
+/* Creates a wrapper (an MPSCommandBuffer), which can be used wherever `inner` can. The real buffer inside it
+ * is called its root. mpsnn_command_buffer_commit_and_continue() replaces the root. */
 mpsnn_status mpsnn_command_buffer_wrap(mpsnn_command_buffer inner, mpsnn_command_buffer *commands);
-/* Starts the work. Buffers of one queue complete in the order of their commits. */
+/* Starts the encoded work. The buffers of one queue complete in the order of their commits. */
 mpsnn_status mpsnn_command_buffer_commit(mpsnn_command_buffer commands);
-/* Drops the work of an uncommitted buffer, as releasing its last handle does. It cannot be used again. */
+/* Drops the work of an uncommitted buffer, as releasing its last handle would. It cannot be used again. */
 mpsnn_status mpsnn_command_buffer_discard(mpsnn_command_buffer commands);
-/* For a wrapper: commits its root and goes on with a new one, in which its temporaries remain valid. It waits
- * where mpsnn_command_buffer_create() would. */
+/* Commits the root of a wrapper, and gives the wrapper a new root in which its temporaries stay valid. It may
+ * wait, as mpsnn_command_buffer_create() does. */
 mpsnn_status mpsnn_command_buffer_commit_and_continue(mpsnn_command_buffer commands);
-/* Waits for a committed buffer and its handlers; a negative time has no limit. MPSNN_OK says that the buffer
- * has finished, and its STATUS and ERROR say how. On the engine, a thread that waits here or in
- * mpsnn_wait_readable() may do the buffer's work itself, unless the buffer has a handler or the time is 0. */
+/* Waits for a committed buffer and its handlers. Negative `seconds` means no limit. MPSNN_OK means only that
+ * the buffer has finished, so read its STATUS and ERROR to learn whether the work succeeded. On the engine, a
+ * thread that waits here or in mpsnn_wait_readable() may run the buffer's work itself, unless the buffer has
+ * a handler or `seconds` is 0. */
 mpsnn_status mpsnn_command_buffer_wait(mpsnn_command_buffer commands, double seconds);
-/* Calls `body` while other threads' commits wait, so that it can read or replace the state of one training
- * step. On this thread, mpsnn_wait_readable(), TIME_STEP and RANDOM_POSITION then go by committed work alone.
- */
+/* Calls `body` while other threads' commits are blocked, so that it can save or restore a consistent training
+ * state. Inside `body`, mpsnn_wait_readable(), TIME_STEP and RANDOM_POSITION ignore all uncommitted work. */
 typedef int32_t (*mpsnn_pause_handler)(void *context);
 mpsnn_status mpsnn_with_commits_paused(mpsnn_pause_handler body, void *context);
-/* A hint that the temporaries to come need this many bytes. */
+/* A hint that the buffer's temporary resources will need `length` bytes. */
 mpsnn_status mpsnn_command_buffer_prefetch(mpsnn_command_buffer commands, uint64_t length);
 
-/* Runs once, on a thread of the library, with MPSNN_OK or the reason of the buffer's failure. Calls that
- * would have to wait are refused there. If the buffer is released uncommitted, it never runs. */
+/* A completed handler runs once, on a thread of the library, with MPSNN_OK or the status of the buffer's
+ * failure. Calls that would have to wait are refused there. It never runs if the buffer is not committed. */
 typedef void (*mpsnn_completed_handler)(void *context, mpsnn_status outcome);
 mpsnn_status mpsnn_command_buffer_add_handler(mpsnn_command_buffer commands, mpsnn_completed_handler handler,
                                               void *context);
 
-/* An inbox is a queue of tokens. It brings completions to a thread of your own, where you may wait. */
+/* An inbox is a thread-safe queue of integer tokens, whose meaning you choose. Use it in place of a completed
+ * handler when you want to react on your own thread, where calls may wait. Post a token now, or have a
+ * command buffer post it on completion. mpsnn_inbox_take() waits for the oldest token, and returns
+ * MPSNN_ERROR_TIMEOUT after `seconds`, unless that is negative. */
 mpsnn_status mpsnn_inbox_create(mpsnn_inbox *inbox);
 mpsnn_status mpsnn_inbox_post(mpsnn_inbox inbox, uint64_t token);
 mpsnn_status mpsnn_inbox_post_on_completion(mpsnn_inbox inbox, mpsnn_command_buffer commands, uint64_t token);
@@ -419,58 +429,61 @@ mpsnn_status mpsnn_inbox_take(mpsnn_inbox inbox, double seconds, uint64_t *token
 
 /* ---- Profiles --------------------------------------------------------------------------------------- */
 
-/* All the runs of one operation at one shape. Both texts are terminated, and cut to fit. */
+/* The totals for all runs of one operation at one shape. Both strings are terminated, and cut to fit. */
 typedef struct {
-    char name[64];   /* the class of a node or a kernel, or words such as "load images" */
-    char label[128]; /* of a node, or of the gradient node whose update the work belongs to; may be empty */
-    uint64_t
-        shape[4]; /* of the result, up to the first 0. A node has its batch size, height, width, channels */
+    char name[64];   /* the class of a node or a kernel, or a phrase such as "load images" */
+    char label[128]; /* the node's label, or for a weight update the gradient node's; may be empty */
+    /* The result's shape, up to the first 0; for a node, the batch size, height, width and channels. */
+    uint64_t shape[4];
     uint64_t calls;
-    double seconds, flops; /* of all calls. Operations count by the textbook, whatever the kernel saves */
+    double seconds, flops; /* totals; flops are the textbook count, whatever the kernel saves */
     uint64_t reserved[4];
 } mpsnn_profile_entry;
 
-/* Starts a new profile, which times the work of every buffer that is committed until mpsnn_profile_end(). A
- * process records one at a time. On Metal these three give MPSNN_ERROR_UNSUPPORTED. */
+/* Starts a new profile, which times the work of every buffer that is committed before mpsnn_profile_end(). A
+ * process records one profile at a time. On Metal, all three calls return MPSNN_ERROR_UNSUPPORTED. */
 mpsnn_status mpsnn_profile_begin(mpsnn_device device);
 mpsnn_status mpsnn_profile_end(mpsnn_device device);
-/* What the latest profile has so far, in the order of first runs and in the manner of mpsnn_get_list(). It
- * does not wait. */
+/* Lists the entries of the latest profile so far, in the order of their first runs. It does not wait. */
 mpsnn_status mpsnn_profile_read(mpsnn_device device, mpsnn_profile_entry *entries, size_t capacity,
                                 size_t *count);
 
 /* ---- Resources -------------------------------------------------------------------------------------- */
 
-/* An `owner` is a device, for a permanent resource, or a command buffer, for a temporary one. A temporary
- * serves that buffer alone and the CPU cannot reach it. Its READ_COUNT starts at 1 and drops with each encode
- * that reads it; at 0 it is gone. Releasing it unread is fine. */
+/* A resource is a buffer, an image, a matrix, a vector or a state. An `owner` argument is a device, which
+ * gives a permanent resource, or a command buffer, which gives a temporary one. A temporary is valid only in
+ * that command buffer, and the CPU cannot access it. Its READ_COUNT starts at 1, and each encode that reads
+ * it subtracts 1. At 0 its contents are gone. Releasing an unread temporary is allowed.
+ *
+ * On a discrete GPU, managed storage has a host copy and a device copy. To synchronize is to download it. */
 
-/* Ends the buffer's work with a download of managed resources, which spares a later read its own. */
+/* Makes the buffer synchronize the resources after its other work, so that a later read need not. */
 mpsnn_status mpsnn_synchronize(mpsnn_command_buffer commands, const mpsnn_handle *resources, size_t count);
-/* Waits for all committed work that writes the resources, and synchronizes those that need it, so that the
- * CPU sees the results. Refused if a writer has failed, or is uncommitted and not just an optimizer's step on
- * values or moments that exist already. A negative time has no limit. */
+/* Waits for all committed work that writes the resources, and synchronizes them if needed, so that the CPU
+ * sees the results. It is refused if a command buffer that writes them has failed or is uncommitted. The
+ * exception is an uncommitted optimizer step on existing values or moments, which is ignored. Negative
+ * `seconds` means no limit. */
 mpsnn_status mpsnn_wait_readable(const mpsnn_handle *resources, size_t count, double seconds);
-/* Changes the read count of each distinct live temporary, and counts the distinct resources. Refused if a
- * count would fall below 0. */
+/* Adds `amount` to the read count of each distinct live temporary, and sets `distinct` to the number of
+ * distinct resources. It is refused if a count would fall below 0. */
 mpsnn_status mpsnn_add_read_count(const mpsnn_handle *resources, size_t count, int64_t amount,
                                   size_t *distinct);
 
-/* Copies `length` bytes, or starts from zeros if `bytes` is null. `options` are MPSNN_RESOURCE_ bits. */
+/* Copies `length` bytes, or fills with zeros if `bytes` is null. `options` are MPSNN_RESOURCE_ bits. */
 mpsnn_status mpsnn_buffer_create(mpsnn_device device, const void *bytes, size_t length, uint64_t options,
                                  mpsnn_buffer *buffer);
-/* The CPU's side of the buffer, valid while you hold the handle. Work sees what you wrote before its commit,
- * and you see the results of finished work. Where managed storage has two copies, each later commit that uses
- * the buffer therefore compares it, and downloads it if it writes it. The next four calls avoid that. */
+/* A pointer to the buffer's bytes, valid while you hold the handle. Work sees what you wrote before its
+ * commit, and you see the results of finished work. On a discrete GPU that has a cost: every later commit
+ * that uses the buffer scans it for changes, and downloads any results. The next four calls avoid that. */
 mpsnn_status mpsnn_buffer_contents(mpsnn_buffer buffer, void **bytes, size_t *length);
-/* The same, until a matching unmap. A mapping holds a reference to the handle. */
+/* The same pointer, valid only until the matching unmap. Each mapping retains the handle. */
 mpsnn_status mpsnn_buffer_map(mpsnn_buffer buffer, void **bytes, size_t *length);
 mpsnn_status mpsnn_buffer_unmap(mpsnn_buffer buffer);
-/* The results of finished work and your own writes, to be read before the buffer is next used. */
+/* A read-only pointer to the results of finished work and your own writes, valid until the next use. */
 mpsnn_status mpsnn_buffer_peek(mpsnn_buffer buffer, const void **bytes, size_t *length);
-/* Copies bytes in, and announces them. */
+/* Copies bytes into the buffer, and marks them as modified. */
 mpsnn_status mpsnn_buffer_write(mpsnn_buffer buffer, uint64_t offset, const void *bytes, size_t length);
-/* Announces a write to the contents, so that its upload need not wait for a commit. */
+/* Marks a range that you wrote through a pointer as modified, so that it is uploaded before a commit. */
 mpsnn_status mpsnn_buffer_did_modify(mpsnn_buffer buffer, uint64_t offset, uint64_t length);
 
 typedef struct {
@@ -479,32 +492,32 @@ typedef struct {
 
 typedef struct {
     mpsnn_size size;
-    uint64_t number_of_images; /* 1, unless you batch in the old way */
+    uint64_t number_of_images; /* usually 1; more is Apple's older form of batching */
     uint32_t format;           /* MPSNN_FORMAT_ */
-    uint32_t storage_mode;     /* Apple's default, MPSNN_STORAGE_MODE_MANAGED, is not 0 */
+    uint32_t storage_mode;     /* note that Apple's default, MPSNN_STORAGE_MODE_MANAGED, is not 0 */
     uint32_t cpu_cache_mode;
     uint32_t usage; /* MPSNN_TEXTURE_USAGE_ bits; 0 allows everything */
 } mpsnn_image_descriptor;
 
-/* Makes `count` images. Unless `bytes` is null it fills them: dense, channels last, one after another. */
+/* Creates `count` images. `bytes` is null, or has their values: one dense HWC image after another. */
 mpsnn_status mpsnn_images_create(mpsnn_handle owner, const mpsnn_image_descriptor *descriptor,
                                  const void *bytes, size_t length, mpsnn_image *images, size_t count);
-/* Copies out images of one size and format, in that same order. It shows finished work. */
+/* Copies images of one size and format out in that same layout. It sees finished work, and does not wait. */
 mpsnn_status mpsnn_images_read(const mpsnn_image *images, size_t count, void *bytes, size_t length);
-/* An image that shares slices of its parent. A slice is four channels, and an image starts on a new one. */
+/* A view that shares slices of its parent. A slice holds four channels, and each image starts a new slice. */
 mpsnn_status mpsnn_image_view(mpsnn_image parent, uint64_t first_slice, uint64_t slice_count,
                               uint64_t channels, mpsnn_image *image);
 
-/* A part of an image and its arrangement in your memory. All zeros mean the whole first image, dense. */
+/* A region of an image, and its layout in your memory. All zeros select the whole first image, dense. */
 typedef struct {
     uint32_t layout; /* MPSNN_DATA_LAYOUT_ */
     uint64_t x, y, first_channel, first_image;
-    uint64_t width, height, channels; /* 0 takes the rest */
-    uint64_t images;                  /* 0 takes one */
+    uint64_t width, height, channels; /* 0 means up to the edge */
+    uint64_t images;                  /* 0 means 1 */
     uint64_t bytes_per_column, bytes_per_row, bytes_per_image;
 } mpsnn_image_part;
 
-/* Elements have the image's own type. A read shows finished work, synchronized or not. */
+/* The elements have the image's own format. A read sees finished work, even if it was not synchronized. */
 mpsnn_status mpsnn_image_read(mpsnn_image image, const mpsnn_image_part *part, void *bytes, size_t length);
 mpsnn_status mpsnn_image_write(mpsnn_image image, const mpsnn_image_part *part, const void *bytes,
                                size_t length);
@@ -521,42 +534,43 @@ typedef struct {
     uint32_t data_type;
 } mpsnn_vector_descriptor;
 
-/* Here the owner may also be a buffer, whose bytes from `offset` on are used. A device gives managed storage,
- * filled with zeros. */
+/* `owner` may also be an mpsnn_buffer, and the matrix or vector is then a view of its bytes from `offset` on.
+ * With a device as the owner, the storage is managed and filled with zeros. */
 mpsnn_status mpsnn_matrix_create(mpsnn_handle owner, uint64_t offset,
                                  const mpsnn_matrix_descriptor *descriptor, mpsnn_matrix *matrix);
 mpsnn_status mpsnn_vector_create(mpsnn_handle owner, uint64_t offset,
                                  const mpsnn_vector_descriptor *descriptor, mpsnn_vector *vector);
-/* The size of one element, and the row stride that Apple recommends for `columns` of them. */
+/* Gives the size of one element, and the row stride that Apple recommends for `columns` elements. */
 mpsnn_status mpsnn_row_bytes(uint64_t columns, uint32_t data_type, uint64_t *element_bytes,
                              uint64_t *row_bytes);
 
-/* A plain MPSState with one buffer. A temporary one may have a length of 0, and then has no buffer. */
+/* A state holds what one kernel saves for another, such as a dropout mask or weight gradients. This call
+ * creates a plain MPSState with one buffer. A temporary one may have a length of 0, and so no buffer. */
 mpsnn_status mpsnn_state_create(mpsnn_handle owner, uint64_t length, mpsnn_state *state);
-/* The length of the state's resource at `index`, or 0 if that is no buffer. */
+/* The length of the state's resource at `index`, or 0 if that resource is not a buffer. */
 mpsnn_status mpsnn_state_buffer_size(mpsnn_state state, uint64_t index, uint64_t *length);
 
 /* ---- Kernels ---------------------------------------------------------------------------------------- */
 
-/* A plain MPSKernel, which has properties and nothing to encode. */
+/* A plain MPSKernel, which has properties but cannot be encoded. */
 mpsnn_status mpsnn_kernel_create(mpsnn_device device, mpsnn_kernel *kernel);
 
 enum { MPSNN_RANDOM_PHILOX = 0, MPSNN_RANDOM_MTGP32 = 1 };
 
 typedef struct {
-    uint32_t kind;                  /* MPSNN_RANDOM_ */
-    uint32_t data_type;             /* UINT32 or FLOAT32 */
-    uint32_t distribution;          /* MPSNN_DISTRIBUTION_ */
-    float minimum, maximum;         /* both 0 are 0 and 1 if uniform, and leave a normal distribution uncut */
-    float mean, standard_deviation; /* a deviation of 0 is 1 */
+    uint32_t kind;          /* MPSNN_RANDOM_ */
+    uint32_t data_type;     /* UINT32 or FLOAT32 */
+    uint32_t distribution;  /* MPSNN_DISTRIBUTION_ */
+    float minimum, maximum; /* if both are 0, a uniform range is 0 to 1 and a normal is not truncated */
+    float mean, standard_deviation; /* a standard deviation of 0 means 1 */
     uint64_t seed;
-    uint64_t position; /* how many blocks of four values have been drawn already */
+    uint64_t position; /* the number of blocks of four values that have been drawn already */
 } mpsnn_random;
 
 mpsnn_status mpsnn_random_create(mpsnn_device device, const mpsnn_random *parameters, mpsnn_kernel *kernel);
-/* The parameters from which a new kernel would carry on where this one stands. */
+/* The parameters for a new kernel that would continue this kernel's stream. */
 mpsnn_status mpsnn_random_describe(mpsnn_kernel kernel, mpsnn_random *parameters);
-/* Fills a matrix or a vector. */
+/* Fills `destination`, which is a matrix or a vector. */
 mpsnn_status mpsnn_random_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
                                  mpsnn_handle destination);
 
@@ -565,70 +579,76 @@ enum { MPSNN_OPTIMIZER_GRADIENT_DESCENT = 0, MPSNN_OPTIMIZER_RMS_PROP = 1, MPSNN
 typedef struct {
     uint32_t kind;          /* MPSNN_OPTIMIZER_ */
     float learning_rate;    /* 0 is refused */
-    float gradient_rescale; /* 0 is 1 */
+    float gradient_rescale; /* 0 means 1 */
     uint32_t apply_gradient_clipping;
-    float gradient_clip_max, gradient_clip_min; /* with clipping, both 0 are refused */
+    float gradient_clip_max, gradient_clip_min; /* with clipping on, they may not both be 0 */
     uint32_t regularization_type;               /* MPSNN_REGULARIZATION_ */
     float regularization_scale;
     float momentum_scale;           /* gradient descent */
     uint32_t use_nesterov_momentum; /* gradient descent */
-    float epsilon;                  /* RMSProp and Adam; 0 is 1e-8 */
-    double decay;                   /* RMSProp; 0 is 0.9 */
-    double beta1, beta2;            /* Adam; 0 is 0.9, and 0.999 */
-    uint64_t time_step;             /* Adam */
+    float epsilon;                  /* RMSProp and Adam; 0 means 1e-8 */
+    double decay;                   /* RMSProp; 0 means 0.9 */
+    double beta1, beta2;            /* Adam; 0 means 0.9 for beta1 and 0.999 for beta2 */
+    uint64_t time_step;             /* Adam: the number of steps taken so far */
 } mpsnn_optimizer;
 
-/* The running sums that you own and the optimizer updates in place; null where there is none. Entry 0 belongs
- * to the values or weights, and entry 1 to the biases. RMSProp keeps its sum of squares in `velocity`. */
+/* The optimizer's running averages, which you own and each step updates in place. Leave unused ones null.
+ * Entry 0 is for the values or weights, and entry 1 for the biases. RMSProp uses only `velocity`. */
 typedef struct {
     mpsnn_handle momentum[2], velocity[2], maximum_velocity[2];
 } mpsnn_moments;
 
 mpsnn_status mpsnn_optimizer_create(mpsnn_device device, const mpsnn_optimizer *parameters,
                                     mpsnn_kernel *optimizer);
-/* One step, in float32. The operands are all vectors, or all matrices, or a convolution's gradient state and
- * two weights states with vectors for moments, or likewise two batch normalization states, which may be
- * one, and a state for gamma and beta. `result` may be `values`, and `moments` may be null. Where the
- * weights have moments and the biases have none, the biases are left out. */
+/* Encodes one step, in float32. The operands `gradient`, `values` and `result` are one of:
+ *
+ * - three vectors, or three matrices, with moments of the same kind;
+ * - a convolution's gradient state and two weights states, with vectors as moments;
+ * - two batch normalization states (which may be the same) and a gamma-and-beta state, likewise.
+ *
+ * `result` may be `values`, and `moments` may be null. If only the weights have moments, the step skips
+ * the biases. */
 mpsnn_status mpsnn_optimizer_encode(mpsnn_kernel optimizer, mpsnn_command_buffer commands,
                                     mpsnn_handle gradient, mpsnn_handle values, const mpsnn_moments *moments,
                                     mpsnn_handle result);
 
 /* ---- Weights and labels ----------------------------------------------------------------------------- */
 
+/* An activation function. */
 typedef struct {
     uint32_t type;       /* MPSNN_NEURON_ */
-    float a, b, c;       /* all 0 are refused where they make it a constant, as for TANH */
-    const float *slopes; /* PReLU alone: one for each channel */
+    float a, b, c;       /* they may not all be 0 if that makes the neuron a constant, as in TANH */
+    const float *slopes; /* for PReLU only: one slope for each channel */
     size_t slope_count;
 } mpsnn_neuron;
 
+/* The sliding window of a convolution or a pooling. */
 typedef struct {
     uint64_t kernel_width, kernel_height;
     uint64_t stride_x, stride_y;
-    uint64_t dilation_x, dilation_y; /* 1 for none */
+    uint64_t dilation_x, dilation_y; /* 1 for no dilation */
 } mpsnn_window;
 
 typedef struct {
     mpsnn_window window;
     uint64_t input_channels, output_channels;
-    uint64_t groups;                 /* 1 for none */
-    mpsnn_neuron neuron;             /* fused; a convolution that has one cannot be trained */
-    uint64_t is_depthwise;           /* each channel by itself: one group, and as many outputs as inputs */
-    uint64_t sub_pixel_scale_factor; /* 0 or 1 for none */
+    uint64_t groups;                 /* 1 for an ordinary convolution */
+    mpsnn_neuron neuron;             /* a fused activation; a convolution that has one cannot be trained */
+    uint64_t is_depthwise;           /* requires one group, and as many outputs as inputs */
+    uint64_t sub_pixel_scale_factor; /* the pixel shuffle's factor; 0 or 1 for none */
     uint64_t reserved[14];
 } mpsnn_convolution;
 
-/* A null pointer is an absent array. */
+/* An array that is absent if `values` is null. */
 typedef struct {
     const float *values;
     size_t count;
 } mpsnn_floats;
 
-/* Each array has a value for each channel. An absent gamma or variance is 1, and beta or mean 0. */
+/* Each array has one value for each channel. An absent gamma or variance is 1, an absent beta or mean 0. */
 typedef struct {
     uint64_t channels;
-    uint64_t groups; /* of a group normalization; else 0 */
+    uint64_t groups; /* for a group normalization, and otherwise 0 */
     float epsilon;   /* Apple's default is FLT_MIN */
     mpsnn_floats gamma, beta, mean, variance;
     uint64_t reserved[4];
@@ -636,53 +656,58 @@ typedef struct {
 
 typedef struct {
     mpsnn_convolution convolution;
-    uint32_t data_type; /* of `weights`: FLOAT32, FLOAT16, UINT8, or UINT32 for a binary convolution's bits */
-    uint32_t kernel_data_type; /* what the kernel keeps: 0 is Apple's default, FLOAT16 */
-    const void *weights;       /* [output channel][row][column][input channel of the group] */
+    uint32_t data_type; /* of `weights`: FLOAT32, FLOAT16, UINT8, or UINT32 for a binary convolution */
+    /* The type in which the kernel stores the weights; 0 means Apple's default, FLOAT16. */
+    uint32_t kernel_data_type;
+    const void *weights; /* [output channel][row][column][input channel of the group] */
     size_t weights_length;
     const float *biases; /* one for each output channel, or null */
     size_t bias_count;
     uint64_t quantization; /* MPSNN_QUANTIZATION_, for UINT8 */
-    mpsnn_floats table;    /* the lowest and highest weight of each output channel, or 256 weights */
-    const mpsnn_normalization
-        *fused_normalization; /* optional; a layer with it, or with UINT8, cannot be trained */
+    /* Each output channel's minimum and maximum (LINEAR), or 256 weights (LOOKUP_TABLE). */
+    mpsnn_floats table;
+    /* Optional; a layer with a fused normalization, or with UINT8 weights, cannot be trained. */
+    const mpsnn_normalization *fused_normalization;
     uint64_t reserved[4];
 } mpsnn_weights;
 
+/* A data source supplies a convolution's weights to graphs and kernels, and updates them in training. */
 typedef struct {
     void *context;
-    /* Fills `weights`, whose pointers must hold until purge. It runs on the thread that creates or reloads a
-     * graph, once for each node, or that creates a recurrent layer. */
+    /* Fills `weights`, whose pointers must stay valid until `purge`. It runs on the calling thread, once for
+     * each node when a graph is created or reloaded, and when a kernel or a recurrent layer is created. */
     int32_t (*load)(void *context, mpsnn_weights *weights);
-    /* Follows each load that succeeded. Optional. */
+    /* Optional. Runs after each successful load, once the library has copied the weights. */
     int32_t (*purge)(void *context);
-    /* Runs during an encode, before anything is computed, so it can only encode more work: usually an
-     * optimizer. The three handles are lent, and the two states are gone when it returns. It may set `result`
-     * to a weights state, which stays yours, to give the graph new weights. Optional. */
+    /* Optional. Runs during a graph's encode, before anything is computed, so it can only encode more work,
+     * usually an optimizer step. `source` has the current weights. The three handles are borrowed, and both
+     * states expire when it returns. To give the graph new weights, set `result` to a weights state, which
+     * you still own afterwards. */
     int32_t (*update)(void *context, mpsnn_command_buffer commands, mpsnn_state gradient, mpsnn_state source,
                       mpsnn_state *result);
-    /* Runs once, on any thread, when no node or graph needs the source any more. Optional. */
+    /* Optional. Runs once, on any thread, when no node, graph or kernel needs the data source any more. */
     void (*release)(void *context);
-    /* For UPDATE_DEVICE_CPU. It runs like a completed handler, with permanent states that can be read at
-     * once. Unless it clears `succeeded`, the graph loads the source again before its next encode. If it
-     * fails, so does the first wait for the command buffer, or else that encode. Optional. */
+    /* Optional; for the training style UPDATE_DEVICE_CPU. It runs like a completed handler, with permanent
+     * states that can be read at once. Unless it sets `succeeded` to 0, the graph calls `load` again before
+     * its next encode. If it fails, so does the first wait for the command buffer, or else that encode. */
     int32_t (*update_on_cpu)(void *context, mpsnn_state gradient, mpsnn_state source, uint32_t *succeeded);
     uint64_t reserved[3];
 } mpsnn_data_source_callbacks;
 
-/* Give `weights`, which are copied, or a `load` callback. Either pointer may be null. */
+/* Give either `weights`, which are copied, or a `load` callback. Either pointer may be null. */
 mpsnn_status mpsnn_data_source_create(const mpsnn_weights *weights,
                                       const mpsnn_data_source_callbacks *callbacks,
                                       mpsnn_data_source *source);
 
-/* The weights of a source that has no load callback. The pointers hold while you hold the handle. */
+/* The weights of a source that has no load callback. The pointers are valid while you hold the handle. */
 mpsnn_status mpsnn_data_source_describe(mpsnn_data_source source, mpsnn_weights *weights);
 
+/* A normalization has two pairs of arrays. An argument named `pair` is one of these values. */
 enum { MPSNN_GAMMA_AND_BETA = 0, MPSNN_MEAN_AND_VARIANCE = 1 };
 
-/* As for a convolution. A batch normalization has one state, and the others one for each image. Both arrays
- * of updates are indexed by MPSNN_GAMMA_AND_BETA and MPSNN_MEAN_AND_VARIANCE, and the second is for batches
- * only. */
+/* The same callbacks for a normalization. A batch normalization's update gets one state, and an instance or a
+ * group normalization's gets one for each image. Both arrays of callbacks are indexed by pair, and only a
+ * batch normalization uses MPSNN_MEAN_AND_VARIANCE. */
 typedef struct {
     void *context;
     int32_t (*load)(void *context, mpsnn_normalization *values);
@@ -694,73 +719,75 @@ typedef struct {
     uint64_t reserved[4];
 } mpsnn_normalization_callbacks;
 
-/* A data source for any of the three normalizations, in the manner of the two functions above. */
+/* Like mpsnn_data_source_create() and _describe(), for a batch, instance or group normalization. */
 mpsnn_status mpsnn_normalization_source_create(const mpsnn_normalization *values,
                                                const mpsnn_normalization_callbacks *callbacks,
                                                mpsnn_data_source *source);
 mpsnn_status mpsnn_normalization_source_describe(mpsnn_data_source source, mpsnn_normalization *values);
 
-/* Gives a source one set of values, where Apple's graphs and kernels each keep their own. Call it before you
- * make nodes or kernels from the source, and again whenever you replace its values. From then on:
+/* In Apple's API, each graph and kernel keeps its own copy of a data source's values. This call makes them
+ * all follow one shared copy. Call it before you create nodes or kernels from the source, and again whenever
+ * you replace its values. From then on:
  *
- * - Every graph, image kernel and recurrent inference layer takes changed values at its next encode.
+ * - Every graph, image kernel and recurrent inference layer picks up changed values at its next encode.
  * - If a graph trains the source in several nodes, it calls `update` once, with the sum of their gradients.
- * It updates the statistics once for each node, in the order in which the nodes were made.
- * - Without an `update_on_cpu`, the style UPDATE_DEVICE_CPU calls `update`.
+ *   It updates the statistics once for each node, in the order in which the nodes were created.
+ * - If the source has no `update_on_cpu`, the style UPDATE_DEVICE_CPU calls `update`.
  * - A batch normalization with default flags uses the batch's statistics only in a graph that updates it.
  *
- * `values` is a permanent state with the weights and biases, or gamma and beta, and `statistics` one with the
- * mean and the variance. Work that writes them counts as a change. Where one is null, the values come from
- * `load`. */
+ * `values` is a permanent state with the weights and biases, or gamma and beta. `statistics` is one with the
+ * mean and the variance. Work that writes either counts as a change. If one is null, `load` supplies it. */
 mpsnn_status mpsnn_data_source_share(mpsnn_data_source source, mpsnn_state values, mpsnn_state statistics);
 
-/* A new source, without callbacks, that has what `source` gives now. Quantized weights and a fused
- * normalization come out as plain float32. */
+/* Creates a source without callbacks that holds the current values of `source`. Quantized weights and a fused
+ * normalization are converted to plain float32 weights. */
 mpsnn_status mpsnn_data_source_snapshot(mpsnn_data_source source, mpsnn_data_source *snapshot);
 
-/* What a normalization's update returns: with new buffers of zeros, or over whole buffers of yours. `pair` is
- * MPSNN_GAMMA_AND_BETA or MPSNN_MEAN_AND_VARIANCE. */
+/* Create the state that a normalization's update returns: the first with new buffers of zeros, and the second
+ * over two whole buffers of yours. */
 mpsnn_status mpsnn_normalization_state_create(uint32_t pair, mpsnn_handle owner, uint64_t channels,
                                               mpsnn_state *state);
 mpsnn_status mpsnn_normalization_state_wrap(uint32_t pair, mpsnn_buffer first, mpsnn_buffer second,
                                             mpsnn_state *state);
-/* Makes a batch normalization's state as it was before any batch: no statistics, and no gradients. */
+/* Returns a batch normalization's state to its initial condition, with no statistics and no gradients. */
 mpsnn_status mpsnn_normalization_state_reset(mpsnn_state state);
-/* Sets `length`, and copies a dropout state's mask if it fits in `capacity`. It neither waits nor
- * synchronizes. The engine's is float32, channels last, with 1 for a kept value and without the axes that
- * share the mask. */
+/* Sets `length`, and copies a dropout state's mask if it fits in `capacity`. It does not wait for pending
+ * work. The engine's mask is float32 in HWC order, with 1 for a kept value, and omits the shared axes. */
 mpsnn_status mpsnn_dropout_state_mask(mpsnn_state state, void *bytes, size_t capacity, size_t *length);
 
-/* An MPSCNNConvolutionWeightsAndBiasesState with new float32 buffers. */
+/* Creates a weights state (MPSCNNConvolutionWeightsAndBiasesState) with new float32 buffers. */
 mpsnn_status mpsnn_weights_state_create(mpsnn_handle owner, const mpsnn_convolution *convolution,
                                         mpsnn_state *state);
-/* The same over your buffers. `biases` may be null. Without `convolution`, the buffers are used whole. */
+/* The same over your buffers. `biases` may be null. If `convolution` is null, the whole buffers are used. */
 mpsnn_status mpsnn_weights_state_wrap(mpsnn_buffer weights, uint64_t weights_offset, mpsnn_buffer biases,
                                       uint64_t biases_offset, const mpsnn_convolution *convolution,
                                       mpsnn_state *state);
 
 typedef struct {
-    mpsnn_size size; /* of one image's worth */
+    mpsnn_size size; /* the size for one image */
     uint32_t layout; /* MPSNN_DATA_LAYOUT_ */
     const float *values;
     size_t value_count;
 } mpsnn_loss_data;
 
-/* Makes `count` MPSCNNLossLabels from dense values, one after another. `weights` may be null. A null
- * `loss_size` is 1 x 1 x 1. */
+/* Creates `count` MPSCNNLossLabels from dense values, one image after another. Each holds one image's
+ * targets, and receives its loss in an image of `loss_size`. Null means 1 x 1 x 1. `weights` may be null. */
 mpsnn_status mpsnn_labels_create(mpsnn_device device, const mpsnn_size *loss_size,
                                  const mpsnn_loss_data *labels, const mpsnn_loss_data *weights,
                                  mpsnn_state *states, size_t count);
-/* The same over permanent images, which are read when the loss runs. */
+/* Creates one MPSCNNLossLabels over permanent images, which are read when the loss runs. */
 mpsnn_status mpsnn_labels_wrap(mpsnn_device device, const mpsnn_size *loss_size, mpsnn_image labels,
                                mpsnn_image weights, mpsnn_state *state);
 
 /* ---- Nodes ------------------------------------------------------------------------------------------ */
 
-/* An input of a graph. */
+/* Nodes describe a network, and compute nothing until mpsnn_graph_create() compiles them. A filter node is an
+ * operation, an image node is a tensor, and a state node links a forward node to its gradient node.
+ *
+ * This call creates an image node that is an input of the graph. */
 mpsnn_status mpsnn_image_node_create(mpsnn_image_node *node);
 
-/* Each constructor below makes a family's forward node if `gradient` is null, and else its gradient node. */
+/* Each constructor below creates a forward node if `gradient` is null, and otherwise a gradient node. */
 typedef struct {
     mpsnn_image_node source_gradient;
     mpsnn_state_node state; /* the forward node's RESULT_STATE */
@@ -770,11 +797,11 @@ enum {
     MPSNN_CONVOLUTION_PLAIN = 0,
     MPSNN_CONVOLUTION_FULLY_CONNECTED = 1,
     MPSNN_CONVOLUTION_TRANSPOSE = 2,
-    MPSNN_CONVOLUTION_BINARY = 3, /* the last two need mpsnn_node_create() */
+    MPSNN_CONVOLUTION_BINARY = 3, /* the two binary kinds need mpsnn_node_create() */
     MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED = 4
 };
 
-/* A gradient node with null `weights` uses the forward node's. */
+/* A gradient node with null `weights` uses the forward node's data source. */
 mpsnn_status mpsnn_convolution_node_create(uint32_t kind, mpsnn_image_node source, mpsnn_data_source weights,
                                            const mpsnn_gradient_inputs *gradient, mpsnn_filter_node *node);
 
@@ -788,7 +815,7 @@ enum {
     MPSNN_POOLING_DILATED_MAX = 3
 };
 
-/* Values of the PADDING property for MPSNNDefaultPadding's two presets, which also repeat edge pixels. */
+/* Values of the PADDING property for MPSNNDefaultPadding's two presets. They also set the edge mode CLAMP. */
 enum { MPSNN_PADDING_TENSORFLOW_SAME = 0x401C, MPSNN_PADDING_TENSORFLOW_VALID_ONLY = 0x400D };
 
 mpsnn_status mpsnn_pooling_node_create(uint32_t kind, mpsnn_image_node source, const mpsnn_window *window,
@@ -797,7 +824,8 @@ mpsnn_status mpsnn_pooling_node_create(uint32_t kind, mpsnn_image_node source, c
 typedef struct {
     float keep_probability;
     uint64_t seed;
-    mpsnn_size mask_stride; /* on each axis 1, or 0 to share the mask along it; all 0 are refused */
+    /* On each axis 1, or 0 to share the mask along that axis; they may not all be 0. */
+    mpsnn_size mask_stride;
 } mpsnn_dropout;
 
 mpsnn_status mpsnn_dropout_node_create(mpsnn_image_node source, const mpsnn_dropout *dropout,
@@ -805,10 +833,11 @@ mpsnn_status mpsnn_dropout_node_create(mpsnn_image_node source, const mpsnn_drop
 
 enum { MPSNN_SOFT_MAX_PLAIN = 0, MPSNN_SOFT_MAX_LOG = 1 };
 
-/* The `source` of a gradient node is the forward node's result. */
+/* For a gradient node, `source` is the forward node's result. */
 mpsnn_status mpsnn_soft_max_node_create(uint32_t kind, mpsnn_image_node source,
                                         const mpsnn_gradient_inputs *gradient, mpsnn_filter_node *node);
 
+/* Bits that say which optional fields of an mpsnn_loss are set, and the losses that accept each. */
 enum {
     MPSNN_GIVEN_LABEL_SMOOTHING = 1,   /* softmax and sigmoid cross-entropy */
     MPSNN_GIVEN_NUMBER_OF_CLASSES = 2, /* softmax cross-entropy */
@@ -820,20 +849,21 @@ typedef struct {
     uint32_t type;      /* MPSNN_LOSS_ */
     uint32_t reduction; /* MPSNN_REDUCTION_ */
     uint32_t reduce_across_batch;
-    float weight;   /* 0 is 1 */
-    uint32_t given; /* MPSNN_GIVEN_ bits for the fields below; the others take Apple's defaults */
+    float weight;   /* 0 means 1 */
+    uint32_t given; /* MPSNN_GIVEN_ bits; the fields below take Apple's defaults unless given */
     float label_smoothing, epsilon, delta;
     uint64_t number_of_classes;
 } mpsnn_loss;
 
-/* Its result image is the gradient. The loss goes to the LOSS_IMAGE of the labels that an encode is given. */
+/* The node's result image is the gradient of the loss, not its value. Each encode writes the value into the
+ * LOSS_IMAGE of the labels that it is given. */
 mpsnn_status mpsnn_loss_node_create(mpsnn_image_node source, const mpsnn_loss *loss, mpsnn_filter_node *node);
 
-/* Every family, for mpsnn_node_create(). Beside each are its kinds, and its member of mpsnn_node_parameters.
- */
+/* A family is a group of operations that share one parameter struct, and a kind picks one operation from the
+ * family. Each comment gives the prefix of the family's kinds, then its member of mpsnn_node_parameters. */
 typedef uint32_t mpsnn_family;
 enum {
-    MPSNN_FAMILY_CONVOLUTION = 0,          /* MPSNN_CONVOLUTION_; binary, for those kinds */
+    MPSNN_FAMILY_CONVOLUTION = 0,          /* MPSNN_CONVOLUTION_; binary, for the binary kinds */
     MPSNN_FAMILY_NEURON = 1,               /* MPSNN_NEURON_; neuron */
     MPSNN_FAMILY_POOLING = 2,              /* MPSNN_POOLING_; pooling */
     MPSNN_FAMILY_DROPOUT = 3,              /* dropout */
@@ -842,7 +872,7 @@ enum {
     MPSNN_FAMILY_YOLO_LOSS = 6,            /* yolo */
     MPSNN_FAMILY_FORWARD_LOSS = 7,         /* loss */
     MPSNN_FAMILY_INITIAL_GRADIENT = 8,     /* none */
-    MPSNN_FAMILY_NORMALIZATION = 9,        /* MPSNN_NORMALIZATION_; flags, for a batch */
+    MPSNN_FAMILY_NORMALIZATION = 9,        /* MPSNN_NORMALIZATION_; flags, for a batch normalization */
     MPSNN_FAMILY_LOCAL_NORMALIZATION = 10, /* MPSNN_LOCAL_; local */
     MPSNN_FAMILY_ARITHMETIC = 11,          /* MPSNN_ARITHMETIC_; arithmetic */
     MPSNN_FAMILY_CONCATENATION = 12,       /* none */
@@ -852,18 +882,18 @@ enum {
     MPSNN_FAMILY_SCALE = 16,               /* MPSNN_SCALE_; size, whose channels are ignored */
     MPSNN_FAMILY_REDUCTION = 17,           /* an MPSNN_REDUCE_ operation plus an axis; reduction */
     MPSNN_FAMILY_GRAM_MATRIX = 18,         /* alpha */
-    /* These have no nodes: see mpsnn_image_kernel_create(). */
+    /* These families have kernels but no nodes. See mpsnn_image_kernel_create(). */
     MPSNN_FAMILY_BASE = 19,        /* MPSNN_BASE_; source_count if multiary, and pooling for a pooling */
     MPSNN_FAMILY_SLICE = 20,       /* none */
     MPSNN_FAMILY_RESIZE = 21,      /* MPSNN_RESIZE_; resize */
     MPSNN_FAMILY_GRID_SAMPLE = 22, /* flags, which are MPSNN_GRID_ */
     MPSNN_FAMILY_WEIGHTED_REDUCTION = 23, /* MPSNN_WEIGHTED_; pair, whose windows are ignored */
     MPSNN_FAMILY_CORRELATION = 24,        /* pair */
-    MPSNN_FAMILY_STATISTICS = 25          /* none; of a batch normalization */
+    MPSNN_FAMILY_STATISTICS = 25          /* none; a batch normalization's statistics */
 };
 
-/* Apple's base classes, which have properties and nothing to encode. As gradients, the first is
- * MPSCNNGradientKernel and the last MPSCNNPoolingGradient. */
+/* Apple's base classes, which have properties but cannot be encoded. As gradient kernels, UNARY is
+ * MPSCNNGradientKernel and POOLING is MPSCNNPoolingGradient. */
 enum { MPSNN_BASE_UNARY = 0, MPSNN_BASE_BINARY = 1, MPSNN_BASE_MULTIARY = 2, MPSNN_BASE_POOLING = 3 };
 enum { MPSNN_RESIZE_WHOLE = 0, MPSNN_RESIZE_REGIONS = 1 };
 enum { MPSNN_GRID_DISPLACEMENTS = 0, MPSNN_GRID_COORDINATES = 1 };
@@ -881,51 +911,51 @@ enum {
 enum { MPSNN_UPSAMPLING_NEAREST = 0, MPSNN_UPSAMPLING_BILINEAR = 1 };
 enum { MPSNN_SCALE_BILINEAR = 0, MPSNN_SCALE_LANCZOS = 1 };
 enum {
-    MPSNN_REDUCE_ROW = 0, /* to a width of 1 */
+    MPSNN_REDUCE_ROW = 0, /* the result has a width of 1 */
     MPSNN_REDUCE_COLUMN = 1,
     MPSNN_REDUCE_CHANNELS = 2,
-    MPSNN_REDUCE_SPATIAL = 3, /* the mean only */
+    MPSNN_REDUCE_SPATIAL = 3, /* only with MEAN */
     MPSNN_REDUCE_AXIS_MASK = 3,
     MPSNN_REDUCE_MIN = 0,
     MPSNN_REDUCE_MAX = 4,
     MPSNN_REDUCE_MEAN = 8,
     MPSNN_REDUCE_SUM = 12,
-    MPSNN_REDUCE_ARGUMENT_MIN = 16, /* over channels only, as is the next */
+    MPSNN_REDUCE_ARGUMENT_MIN = 16, /* ARGUMENT_MIN and ARGUMENT_MAX work only over channels */
     MPSNN_REDUCE_ARGUMENT_MAX = 20
 };
 
 typedef struct {
     uint32_t type, flags; /* MPSNN_BINARY_CONVOLUTION_TYPE_ and _FLAGS_ */
-    uint32_t has_terms;   /* the node's arrays replace `scale` and the data source's biases */
-    float scale;          /* 0 is 1 */
+    uint32_t has_terms;   /* if set, the node's arrays replace `scale` and the data source's biases */
+    float scale;          /* 0 means 1 */
 } mpsnn_binary_convolution;
 
-/* The places of its terms in the node's arrays. */
+/* The index of each of a binary convolution's terms in mpsnn_node's `arrays`. */
 enum { MPSNN_OUTPUT_BIASES = 0, MPSNN_OUTPUT_SCALES = 1, MPSNN_INPUT_BIASES = 2, MPSNN_INPUT_SCALES = 3 };
 
-/* The node's first array has the width and the height of each anchor. */
+/* The node's arrays[0] holds the width and the height of each anchor box. */
 typedef struct {
     mpsnn_loss xy, wh, confidence, classes; /* their reductions are ignored */
     uint32_t reduction, reduce_across_batch, rescore;
-    float scale_xy, scale_wh, scale_no_object, scale_object, scale_class; /* 0 is 10, 10, 5, 100 and 2 */
-    float min_iou_for_object_presence, max_iou_for_object_absence;        /* 0 is 0.7, and 0.3 */
+    float scale_xy, scale_wh, scale_no_object, scale_object, scale_class; /* 0 means 10, 10, 5, 100 and 2 */
+    float min_iou_for_object_presence, max_iou_for_object_absence;        /* 0 means 0.7 and 0.3 */
 } mpsnn_yolo;
 
 typedef struct {
-    uint64_t kernel_width, kernel_height; /* square; across channels, the width alone */
-    float alpha, beta, delta;             /* 0 is 1, 5 and 1, or in a local contrast 1, 0.5 and 1 / 1024 */
-    float p0, pm, ps;                     /* local contrast; a p0 or a ps of 0 is 1 */
+    uint64_t kernel_width, kernel_height; /* must be equal; a cross-channel window uses only the width */
+    float alpha, beta, delta;             /* 0 means 1, 5 and 1, or for local contrast 1, 0.5 and 1 / 1024 */
+    float p0, pm, ps;                     /* for local contrast; a p0 or a ps of 0 means 1 */
 } mpsnn_local_normalization;
 
 typedef struct {
-    float primary_scale, secondary_scale, bias; /* a scale of 0 is 1; a comparison ignores them */
-    float minimum_value, maximum_value;         /* both 0 are infinite */
-    /* On each axis 1, or 0 to repeat the first element. If all six are 0, they are 1. */
+    float primary_scale, secondary_scale, bias; /* a scale of 0 means 1; comparisons ignore all three */
+    float minimum_value, maximum_value;         /* if both are 0, the result is not clamped */
+    /* On each axis 1, or 0 to broadcast the first element. If all six strides are 0, they mean 1. */
     mpsnn_size primary_stride, secondary_stride;
     uint32_t comparison_type;
 } mpsnn_arithmetic;
 
-/* A kernel's first array may have a fill value for each channel. */
+/* In a kernel, arrays[0] may hold a fill value for each channel. */
 typedef struct {
     mpsnn_size before, after;
     uint32_t edge_mode; /* MPSNN_EDGE_ */
@@ -938,18 +968,19 @@ typedef struct {
 } mpsnn_upsampling;
 
 typedef struct {
-    uint64_t clip_rect_source[6]; /* as the property; sizes of UINT64_MAX take the rest */
-    float weight;                 /* of a sum over channels; 0 is 1 */
+    uint64_t clip_rect_source[6]; /* like CLIP_RECT_SOURCE; a size of UINT64_MAX means up to the edge */
+    float weight;                 /* for a sum over channels; 0 means 1 */
 } mpsnn_reduction;
 
-/* With regions, the first array has x, y, width and height for each, as fractions of the source. */
+/* For MPSNN_RESIZE_REGIONS, arrays[0] has each region's x, y, width and height, relative to the source. */
 typedef struct {
     uint64_t width, height;
-    uint32_t align_corners; /* without regions */
+    uint32_t align_corners; /* for MPSNN_RESIZE_WHOLE only */
 } mpsnn_resize;
 
+/* The parameters of a weighted reduction or a correlation, which both have two sources. */
 typedef struct {
-    uint64_t clip_rect_source[2][6]; /* of the primary and the secondary, as in mpsnn_reduction */
+    uint64_t clip_rect_source[2][6]; /* one for each source, as in mpsnn_reduction */
     uint64_t window_x, window_y, stride_x, stride_y;
 } mpsnn_pair;
 
@@ -968,105 +999,106 @@ typedef union {
     mpsnn_pad pad;
     mpsnn_upsampling upsampling;
     mpsnn_reduction reduction;
-    float alpha; /* 0 is 1 */
+    float alpha; /* 0 means 1 */
     uint64_t source_count;
     mpsnn_resize resize;
     mpsnn_pair pair;
 } mpsnn_node_parameters;
 
-/* A gradient node takes the parameters of its forward node, except for these. Of pooling, dropout and
- * upsampling they must be given, and agree, but for the seed and align_corners. Of a neuron, arithmetic, a
- * local normalization, a Gram matrix and a forward loss they are its own, so start from the forward node's.
- * A window's size must agree, and so must a loss's type and reduction. With a state, the forward node's
- * settings win in a loss and a Gram matrix.
- */
+/* The description of any node. A gradient node copies its forward node's parameters, with two exceptions:
+ *
+ * - For pooling, dropout and upsampling, you must repeat them. Only the seed and align_corners may differ.
+ * - For a neuron, arithmetic, a local normalization, a Gram matrix and a forward loss, the gradient node has
+ *   its own, so start from a copy of the forward node's. A window's size must match, and so must a loss's
+ *   type and reduction. A loss or a Gram matrix that is given a state uses the forward settings. */
 typedef struct {
     mpsnn_family family;
     uint32_t kind;
     mpsnn_node_parameters parameters;
     mpsnn_floats arrays[4];
-    mpsnn_data_source weights; /* convolutions and normalizations; a gradient node may leave it null */
+    mpsnn_data_source weights; /* for convolutions and normalizations; a gradient node may leave it null */
     uint32_t is_gradient;
-    /* For which of the forward node's sources the gradient is. In a concatenation it may be UINT32_MAX, for
-     * the first one that is the node's own forward image. */
+    /* The index of the forward source that a gradient node differentiates. For a concatenation it may be
+     * UINT32_MAX, which selects the first source that equals the gradient node's forward image. */
     uint32_t operand;
-    /* The forward node's RESULT_STATE, which only a loss gradient may leave null. A forward transposed
-     * convolution may give that of a convolution, to get the size of its source. */
+    /* For a gradient node, the forward node's RESULT_STATE. Only a loss gradient may leave it null. A forward
+     * transposed convolution may give a convolution's state, and then has the size of its source. */
     mpsnn_state_node state;
-    /* No parameter takes a default for being 0. A description that the library gives has it set. */
+    /* If set, a parameter of 0 means 0 and not its default. The _describe() functions always set it. */
     uint64_t keeps_zeros;
     uint64_t reserved[7];
 } mpsnn_node;
 
-/* Arithmetic has two sources, a concatenation any number, and a forward loss a prediction, labels and
- * optional weights. A gradient node has the incoming gradient and then a forward image, or all those of a
- * loss. For a product that image is the other factor, though either source of the forward node will do. */
+/* Arithmetic has two sources, and a concatenation any number. A forward loss has a prediction, labels and
+ * optional weights. A gradient node has the incoming gradient and then one forward image, or for a loss all
+ * the forward sources. A multiplication's gradient reads the other factor, but you may pass either source. */
 mpsnn_status mpsnn_node_create(const mpsnn_node *description, const mpsnn_image_node *sources, size_t count,
                                mpsnn_filter_node *node);
-/* What would make the node again, with its SOURCE_IMAGE_NODES. The two handles are yours, and the pointers
- * hold while you hold the node. */
+/* A description that would recreate the node from its SOURCE_IMAGE_NODES. You own the two handles in it, and
+ * its pointers are valid while you hold the node. */
 mpsnn_status mpsnn_node_describe(mpsnn_filter_node node, mpsnn_node *description);
 
-/* The next four kinds of callback run at the start of each encode, on its thread, and are lent their handles.
- * An image that the graph has yet to compute comes as a spent temporary, which has only its size and format.
- * A graph copies the function and the context, so both must last as long as it does. A null function removes
- * one. */
+/* The next four kinds of callback run at the start of each encode, on the encoding thread. An image that the
+ * graph has not computed yet is passed as a placeholder, which has a size and a format but no contents. A
+ * graph copies the function and the context, so both must outlive it. A null function removes a callback. */
 
-/* Gets the first image of each source, and the size and offset that `method` suggests. It may change the
- * descriptor's width, height and format, and in a convolution or a pooling also the kernel's offsets and edge
- * mode. */
+/* A padding callback gets the first image of each source, and the result size and offset that `method` gives.
+ * It may change the descriptor's width, height and format. In a convolution or a pooling it may also change
+ * the kernel's offsets and edge mode. */
 typedef int32_t (*mpsnn_padding_callback)(void *context, const mpsnn_image *sources, size_t count,
                                           mpsnn_kernel kernel, mpsnn_image_descriptor *descriptor);
-/* `method` has the CUSTOM bit. `node` may be an image kernel. */
+/* `method` must include MPSNN_PADDING_CUSTOM. `node` may also be an image kernel. */
 mpsnn_status mpsnn_node_set_padding_callback(mpsnn_filter_node node, uint64_t method,
                                              mpsnn_padding_callback function, void *context);
 
-/* Gives a forward loss or a loss gradient its weight, or a Gram matrix its alpha, for the whole batch. */
+/* A factor callback sets the weight of a forward loss or a loss gradient, or the alpha of a Gram matrix, for
+ * the whole batch. */
 typedef int32_t (*mpsnn_factor_callback)(void *context, mpsnn_image source, mpsnn_image destination,
                                          float *value);
 mpsnn_status mpsnn_node_set_factor_callback(mpsnn_filter_node node, mpsnn_factor_callback function,
                                             void *context);
 
-/* A point of the source goes to scale * point + translation in the result. */
+/* A point of the source maps to scale * point + translation in the result. */
 typedef struct {
     double scale_x, scale_y, translate_x, translate_y;
 } mpsnn_transform;
 
-/* Runs for each image of a scale node's batch. */
+/* A transform callback runs once for each image in a scale node's batch. */
 typedef int32_t (*mpsnn_transform_callback)(void *context, mpsnn_image source, mpsnn_transform *transform);
 mpsnn_status mpsnn_node_set_transform_callback(mpsnn_filter_node node, mpsnn_transform_callback function,
                                                void *context);
 
-/* Sets `count` distinct images of the descriptor's size and format, whose handles stay yours. */
+/* An allocator fills `images` with `count` distinct images of the descriptor's size and format. You still own
+ * their handles afterwards. */
 typedef int32_t (*mpsnn_allocator)(void *context, mpsnn_command_buffer commands,
                                    const mpsnn_image_descriptor *descriptor, mpsnn_kernel kernel,
                                    mpsnn_image *images, size_t count);
-/* For the result of a graph or an image kernel, or for an image node that is exported. Setting
- * IMAGE_IS_TEMPORARY removes it. */
+/* Sets the allocator for the result of a graph or an image kernel, or for an exported image node. Setting the
+ * IMAGE_IS_TEMPORARY property removes the allocator. */
 mpsnn_status mpsnn_set_allocator(mpsnn_handle graph_or_node, mpsnn_allocator function, void *context);
 
-/* The gradient node of `forward`, with its source, state and settings wired in. That of a forward loss is for
- * the prediction. Arithmetic and concatenations need the next function. */
+/* Creates the gradient node of `forward`, connected to its source and state. For a forward loss, that is the
+ * gradient of the prediction. Arithmetic and concatenations need mpsnn_node_gradients(). */
 mpsnn_status mpsnn_node_gradient(mpsnn_filter_node forward, mpsnn_image_node source_gradient,
                                  mpsnn_filter_node *node);
-/* One for each source but a loss's weights, returned as by mpsnn_get_list(). */
+/* Creates and lists one gradient node for each source of `forward`, except for a loss's weights. */
 mpsnn_status mpsnn_node_gradients(mpsnn_filter_node forward, mpsnn_image_node source_gradient,
                                   mpsnn_filter_node *nodes, size_t capacity, size_t *count);
 
-/* Sees each new node before the next is made. The handles are lent. `forward` is null for an addition, which
- * joins the gradients of an image that has several readers. */
+/* A gradient handler sees each new node of a backward pass before the next is created. `forward` is null for
+ * the additions that sum the gradients of an image with several readers. */
 typedef int32_t (*mpsnn_gradient_handler)(void *context, mpsnn_filter_node gradient,
                                           mpsnn_filter_node forward, mpsnn_image_node forward_source,
                                           mpsnn_image_node source_gradient);
 
-/* Builds the backward pass from `last` to the inputs. A null `source_gradient` is the node's own result, and
- * `handler` may be null. The final nodes are returned as by mpsnn_get_list(): if they do not fit, nothing is
- * built and `count` says how many there would be. */
+/* Builds the backward pass from `last` to the inputs, and lists its final nodes in `ends`. A null
+ * `source_gradient` means the result of `last`, as for a loss node. `handler` may be null. If the final nodes
+ * do not fit in `capacity`, nothing is built and only `count` is set. */
 mpsnn_status mpsnn_node_training_graph(mpsnn_filter_node last, mpsnn_image_node source_gradient,
                                        mpsnn_gradient_handler handler, void *context, mpsnn_filter_node *ends,
                                        size_t capacity, size_t *count);
 
-/* The constructors' own checks, for bindings whose descriptors report a mistake where it is made. */
+/* The checks that the constructors make, so that a binding can report a bad descriptor when it is created. */
 mpsnn_status mpsnn_check_padding_method(uint64_t method);
 mpsnn_status mpsnn_check_neuron(const mpsnn_neuron *neuron);
 mpsnn_status mpsnn_check_convolution(const mpsnn_convolution *convolution);
@@ -1075,15 +1107,16 @@ mpsnn_status mpsnn_check_loss_data(const mpsnn_loss_data *data);
 
 /* ---- Graphs ----------------------------------------------------------------------------------------- */
 
-/* Copies the settings and the weights of every node that the results depend on. `needed` has `count` entries
- * too, or is null if all are; an unneeded result is not returned, but its weights are still trained. */
+/* Compiles every node that the results depend on, and copies their settings and weights. `needed` has a flag
+ * for each result, or is null if all are needed. An unneeded result is not returned, but the weights on its
+ * path are still trained. */
 mpsnn_status mpsnn_graph_create(mpsnn_device device, const mpsnn_image_node *results, const uint8_t *needed,
                                 size_t count, mpsnn_kernel *graph);
-/* Waits for the graph's committed work, then loads all its weights again. */
+/* Waits for the graph's committed work, and then loads all its weights from their data sources again. */
 mpsnn_status mpsnn_graph_reload(mpsnn_kernel graph);
 
-/* The results of new nodes that have the graph's own settings, data sources and callbacks, returned as by
- * mpsnn_get_list(). A graph of them takes and returns everything in the same order. */
+/* Recreates the graph's nodes, with its settings, data sources and callbacks, and lists their result images.
+ * A graph of the new nodes takes and returns everything in the same order. */
 mpsnn_status mpsnn_graph_copy_nodes(mpsnn_kernel graph, mpsnn_image_node *results, size_t capacity,
                                     size_t *count);
 
@@ -1092,111 +1125,111 @@ typedef struct {
     uint32_t format; /* MPSNN_FORMAT_, and never NONE */
 } mpsnn_image_shape;
 
-/* Infers the shape of every filter node's result from the shapes of the source images, without an encode.
+/* Lists the shape of every filter node's result, given the shapes of the source images, without an encode.
  * `sources` follows MPSNN_PROPERTY_SOURCE_IMAGE_NODES. The nodes are listed depth first from the graph's
- * results, left to right, each after the nodes whose images and state it reads; a sole result therefore comes
- * last. Sets `count`, and writes `shapes` only if they all fit in `capacity`. Padding callbacks run, and get
- * images that have no contents. */
+ * results, left to right, each after the nodes whose images and state it reads. A sole result therefore comes
+ * last. Padding callbacks run, and get placeholders. */
 mpsnn_status mpsnn_graph_shapes(mpsnn_kernel graph, const mpsnn_image_shape *sources, size_t source_count,
                                 mpsnn_image_shape *shapes, size_t capacity, size_t *count);
 
-/* Each array holds one whole batch after another, in the order of the graph's _NODES lists. */
+/* Each array holds one whole batch after another, in the order of the graph's _NODES properties. */
 typedef struct {
     size_t batch_size;
     const mpsnn_image *source_images;
     size_t source_image_count;
+    /* The labels of each loss. */
     const mpsnn_state *source_states;
     size_t source_state_count;
-    mpsnn_image *results; /* out: one batch if the result is needed; a count of 0 drops it */
+    mpsnn_image *results; /* out: one batch if the result is needed; a count of 0 discards it */
     size_t result_count;
-    mpsnn_image *intermediate_images; /* out; a count of 0 drops them */
+    mpsnn_image *intermediate_images; /* out; a count of 0 discards them */
     size_t intermediate_image_count;
-    mpsnn_state
-        *destination_states; /* out, likewise. A state that serves a whole batch is listed for each image */
+    /* Out, likewise; a state that serves the whole batch is repeated for each image. */
+    mpsnn_state *destination_states;
     size_t destination_state_count;
     uint64_t reserved[2];
 } mpsnn_graph_arguments;
 
-/* If an update callback fails, the rest is encoded without updates: discard the command buffer to
- * leave the weights as they were. A graph that updates on the CPU first waits for its last encode to
- * complete. */
+/* If an update callback fails, the rest of the graph is encoded without updates. Discard the command buffer
+ * to leave the weights unchanged. A graph that updates on the CPU first waits for its previous encode. */
 mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer commands,
                                 const mpsnn_graph_arguments *arguments);
 
 /* ---- Image kernels ---------------------------------------------------------------------------------- */
 
+/* An image kernel is one operation that you encode directly, without a graph. */
 typedef struct {
-    /* As for a node, with a null state. Concatenation, scaling and a division's gradient have no kernel. A
-     * batch normalization ignores its flags. Only the gradient of a convolution has weights. A gradient whose
-     * Apple constructor takes no parameters ignores them, and uses those in the forward kernel's state. */
+    /* As for a node, but `state` must be null. There is no kernel for concatenation, scaling or a division's
+     * gradient. A batch normalization ignores its flags. Among gradients, only a convolution's has weights.
+     * If Apple's constructor of a gradient takes no parameters, they come from the forward kernel's state. */
     mpsnn_node operation;
-    mpsnn_neuron fused_neuron;    /* a batch normalization, its gradient and that of its statistics */
-    uint32_t is_deprecated_class; /* a neuron is then an MPSCNNNeuronReLU, or such, and not an MPSCNNNeuron */
+    mpsnn_neuron fused_neuron;    /* for a batch normalization and its two gradient kernels */
+    uint32_t is_deprecated_class; /* makes a neuron an MPSCNNNeuronReLU or the like, not an MPSCNNNeuron */
     uint64_t reserved[8];
 } mpsnn_image_kernel;
 
-/* It loads any weights now. */
+/* Creates the kernel, and loads its weights if it has any. */
 mpsnn_status mpsnn_image_kernel_create(mpsnn_device device, const mpsnn_image_kernel *description,
                                        mpsnn_kernel *kernel);
-/* What would make it again as it is now, but for the properties that no parameter holds. The data source is
- * yours, and the pointers hold while you hold the kernel. */
+/* A description that would recreate the kernel, apart from the properties that the struct has no field for.
+ * You own the data source's handle, and the pointers are valid while you hold the kernel. */
 mpsnn_status mpsnn_image_kernel_describe(mpsnn_kernel kernel, mpsnn_image_kernel *description);
 
 enum { MPSNN_STATES_GIVEN = 0, MPSNN_STATES_PERMANENT = 1, MPSNN_STATES_TEMPORARY = 2 };
 
-/* Apple's forms for one image are batches of 1. An array of states is empty, or has one for each image, in
- * which a state that serves a whole batch is repeated. */
+/* For Apple's single-image methods, use a batch of 1. An array of states is either empty or has an entry for
+ * each image. A state that serves the whole batch is repeated. */
 typedef struct {
     size_t batch_size;
-    /* One whole batch after another. A gradient has the incoming gradient and then the forward image, or all
-     * those of a forward loss. */
+    /* One whole batch after another. A gradient takes the incoming gradient and then the forward image, or
+     * for a loss all the forward sources. */
     const mpsnn_image *sources;
     size_t source_count;
-    /* The labels of a loss, the state of a batch normalization, what a forward kernel left for a gradient, or
-     * for a transposed convolution the state of the convolution that it undoes. */
+    /* The labels of a loss, the state of a batch normalization, or the forward states for a gradient. A
+     * transposed convolution may take the state of the convolution that it reverses. */
     const mpsnn_state *source_states;
     size_t source_state_count;
-    mpsnn_image *destinations; /* none for statistics */
+    mpsnn_image *destinations; /* none for a statistics kernel */
     size_t destination_count;
-    uint32_t makes_destinations; /* they are then out, by the padding and the allocator */
+    uint32_t makes_destinations; /* if set, the encode creates the destinations and writes their handles */
     mpsnn_state *destination_states;
     size_t destination_state_count;
-    uint32_t makes_states; /* MPSNN_STATES_; those that it makes are null if the kernel has none */
-    mpsnn_size reshaped;   /* for a reshape that makes its destinations; zeros keep the source's size */
+    uint32_t makes_states; /* MPSNN_STATES_; the created states are null if the kernel has none */
+    mpsnn_size reshaped;   /* for a reshape that creates its destinations; zeros keep the source's size */
     uint64_t reserved[4];
 } mpsnn_kernel_arguments;
 
 mpsnn_status mpsnn_image_kernel_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
                                        const mpsnn_kernel_arguments *arguments);
-/* The destination that an encode would make. Like that encode it sets the kernel's offsets. It looks only at
- * the sizes and formats of the sources, at their states, and at `reshaped`. Of a forward loss it needs just
- * the first batch, as do the next two functions. */
+/* Describes the destination that an encode would create, and sets the kernel's offsets as that encode would.
+ * It uses only the sources' sizes and formats, the source states, and `reshaped`. For a forward loss, this
+ * function and the next two need only the first batch of sources. */
 mpsnn_status mpsnn_image_kernel_destination(mpsnn_kernel kernel, const mpsnn_kernel_arguments *arguments,
                                             mpsnn_image_descriptor *descriptor);
-/* Fills `destination_states` for an encode into the given destinations. `owner` says which kind, and
- * `makes_states` is ignored. */
+/* Creates `destination_states` for an encode into the given destinations. `owner` decides whether they are
+ * temporary, and `makes_states` is ignored. */
 mpsnn_status mpsnn_image_kernel_states(mpsnn_kernel kernel, mpsnn_handle owner,
                                        const mpsnn_kernel_arguments *arguments);
-/* The back end's estimate of the memory that the encode needs for itself. The destinations may be absent. */
+/* The back end's estimate of the workspace that the encode needs. The destinations may be absent. */
 mpsnn_status mpsnn_image_kernel_storage_size(mpsnn_kernel kernel, const mpsnn_kernel_arguments *arguments,
                                              uint64_t *length);
 
-/* Waits for the kernel's committed work, then loads its data source again. `pair` is MPSNN_GAMMA_AND_BETA,
- * which also means a convolution's weights and biases, or MPSNN_MEAN_AND_VARIANCE. */
+/* Waits for the kernel's committed work, and then loads one pair from its data source again. For a
+ * convolution, MPSNN_GAMMA_AND_BETA means the weights and biases. */
 mpsnn_status mpsnn_image_kernel_reload(mpsnn_kernel kernel, uint32_t pair);
-/* Encodes the copy of a weights state, or of a normalization's pair, into the kernel. */
+/* Encodes a copy of a weights state, or of a normalization's pair, into the kernel. */
 mpsnn_status mpsnn_image_kernel_import(mpsnn_kernel kernel, mpsnn_command_buffer commands,
                                        mpsnn_state values);
-/* Waits for every import into the kernel, so that an export on any queue has the latest values. Refused if
- * one is uncommitted. A negative time has no limit. */
+/* Waits for every import into the kernel, so that an export on any queue sees the latest values. It is
+ * refused if an import is uncommitted. Negative `seconds` means no limit. */
 mpsnn_status mpsnn_image_kernel_wait(mpsnn_kernel kernel, double seconds);
-/* Encodes the copy of a convolution's weights and biases into a new, permanent state. */
+/* Encodes a copy of a convolution's weights and biases into a new permanent state. */
 mpsnn_status mpsnn_image_kernel_export(mpsnn_kernel kernel, mpsnn_command_buffer commands,
                                        mpsnn_state *values);
 
 /* ---- Matrix kernels --------------------------------------------------------------------------------- */
 
-/* Beside each kind are the operands of its encode, in the order of mpsnn_matrix_operands. */
+/* Each comment lists the operands of that kind's encode, in the order of mpsnn_matrix_operands. */
 enum {
     MPSNN_MATRIX_MULTIPLICATION = 0,           /* left, right, result */
     MPSNN_MATRIX_SOFT_MAX = 1,                 /* input, result */
@@ -1206,40 +1239,42 @@ enum {
     MPSNN_MATRIX_NEURON = 5,                   /* input, bias, result */
     MPSNN_MATRIX_NEURON_GRADIENT = 6,          /* gradient, forward input, bias, result, bias gradient */
     MPSNN_MATRIX_FULLY_CONNECTED = 7,          /* input, weights as [input][output], bias, result */
-    MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT = 8, /* gradient, weights, result; or see `for_weights` */
+    MPSNN_MATRIX_FULLY_CONNECTED_GRADIENT = 8, /* gradient, weights, result; but see `for_weights` */
     MPSNN_MATRIX_SUM = 9,                      /* mpsnn_matrix_sum_encode() */
     MPSNN_MATRIX_COPY = 10,                    /* mpsnn_matrix_copy_encode() */
     MPSNN_MATRIX_FROM_IMAGE = 11,              /* mpsnn_image_copy_encode() */
     MPSNN_MATRIX_TO_IMAGE = 12                 /* likewise */
 };
 
-/* What is fixed when a kernel is made. A kind ignores the fields that do not name it. */
+/* The settings that cannot change after creation. A comment names the kinds that use each field. */
 typedef struct {
     uint32_t kind;             /* MPSNN_MATRIX_ */
-    uint64_t rows, columns;    /* multiplication: of the result; sum: of a source; copy: of each window */
+    uint64_t rows, columns;    /* multiplication: of the result; sum: of a source; copy: of each region */
     uint64_t interior_columns; /* multiplication */
-    uint64_t count;            /* sum: how many sources */
-    uint32_t transposes[2];    /* multiplication: left, right; copy: sources, destinations; sum: the first */
-    double alpha, beta;        /* multiplication; an alpha of 0 is 1 */
-    uint32_t data_layout;      /* image copies */
+    uint64_t count;            /* sum: the number of sources */
+    uint32_t transposes[2]; /* multiplication: left, right; copy: sources, destinations; sum: entry 0 only */
+    double alpha, beta;     /* multiplication; an alpha of 0 means 1 */
+    uint32_t data_layout;   /* image copies */
     uint64_t reserved[4];
 } mpsnn_matrix_kernel;
 
 mpsnn_status mpsnn_matrix_kernel_create(mpsnn_device device, const mpsnn_matrix_kernel *parameters,
                                         mpsnn_kernel *kernel);
 mpsnn_status mpsnn_matrix_kernel_describe(mpsnn_kernel kernel, mpsnn_matrix_kernel *parameters);
-/* For the neuron kernels, the fully connected kernel and the sum. Only the first two take PReLU. */
+/* Sets the activation of a matrix neuron, its gradient, a fully connected kernel or a sum. Only the first two
+ * accept PReLU. */
 mpsnn_status mpsnn_kernel_set_neuron(mpsnn_kernel kernel, const mpsnn_neuron *neuron);
-/* The slopes hold until the neuron is set again. */
+/* The pointer to the slopes is valid until the neuron is set again. */
 mpsnn_status mpsnn_kernel_get_neuron(mpsnn_kernel kernel, mpsnn_neuron *neuron);
 
-/* Both vectors are optional, and what a kind does not take must be null. */
+/* Both vectors are optional. An operand that the kind does not take must be null. */
 typedef struct {
     mpsnn_matrix primary, secondary;
     mpsnn_vector bias;
     mpsnn_matrix result;
     mpsnn_vector bias_gradient;
-    uint32_t for_weights; /* fully connected gradient: gradient, forward input, result, bias gradient */
+    /* Makes a fully connected gradient take: gradient, forward input, result, bias gradient. */
+    uint32_t for_weights;
     uint64_t reserved[4];
 } mpsnn_matrix_operands;
 
@@ -1250,7 +1285,7 @@ mpsnn_status mpsnn_matrix_kernel_encode(mpsnn_kernel kernel, mpsnn_command_buffe
 typedef struct {
     mpsnn_vector scales;  /* FLOAT32, one for each source */
     mpsnn_vector offsets; /* UINT32, a row and a column for each source */
-    uint64_t start_index; /* how many sources' worth of both to skip */
+    uint64_t start_index; /* how many sources' entries to skip in `scales` and `offsets` */
     mpsnn_vector bias;
 } mpsnn_sum_vectors;
 
@@ -1264,11 +1299,11 @@ typedef struct {
     uint32_t source_row, source_column, destination_row, destination_column;
 } mpsnn_matrix_copy;
 
-/* Each vector is optional, and UINT32. */
+/* Each vector is optional, and has the type UINT32. */
 typedef struct {
-    mpsnn_vector offsets;                 /* four for each copy, which replace its own */
+    mpsnn_vector offsets;                 /* four for each copy, which replace its own rows and columns */
     uint64_t offsets_byte_offset;         /* a multiple of 16 */
-    mpsnn_vector row_order, column_order; /* where in the destination's window each row or column goes */
+    mpsnn_vector row_order, column_order; /* where each row or column goes in the destination region */
     uint64_t row_order_start, column_order_start;
 } mpsnn_copy_vectors;
 
@@ -1277,7 +1312,7 @@ mpsnn_status mpsnn_matrix_copy_encode(mpsnn_kernel kernel, mpsnn_command_buffer 
                                       const mpsnn_matrix_copy *copies, size_t count,
                                       const mpsnn_copy_vectors *vectors);
 
-/* Copies between images and rows of a matrix, in the kernel's direction. */
+/* Copies each image to or from one row of the matrix. The kernel's kind gives the direction. */
 mpsnn_status mpsnn_image_copy_encode(mpsnn_kernel kernel, mpsnn_command_buffer commands,
                                      const mpsnn_image *images, size_t count, mpsnn_matrix matrix);
 
@@ -1285,55 +1320,56 @@ mpsnn_status mpsnn_image_copy_encode(mpsnn_kernel kernel, mpsnn_command_buffer c
 
 enum { MPSNN_CELL_SINGLE_GATE = 0, MPSNN_CELL_GRU = 1, MPSNN_CELL_LSTM = 2 };
 
-/* Sources of 1 x 1 convolutions. A null one stands for zeros, and is never trained. */
+/* The weights of one gate, as data sources of 1 x 1 convolutions. A null source means frozen zeros. */
 typedef struct {
-    mpsnn_data_source input_weights; /* it also gives the gate its bias and its neuron */
+    mpsnn_data_source input_weights; /* also supplies the gate's bias and its activation */
     mpsnn_data_source recurrent_weights;
-    mpsnn_data_source
-        memory_weights; /* an LSTM's peephole, or outputGateInputGateWeights in a GRU's last gate */
+    /* An LSTM's peephole weights, or outputGateInputGateWeights in a GRU's last gate. */
+    mpsnn_data_source memory_weights;
 } mpsnn_rnn_gate;
 
 typedef struct {
     uint32_t cell; /* MPSNN_CELL_ */
     uint64_t input_channels, output_channels;
     uint32_t use_layer_input_unit_transform_mode;
-    uint32_t use_float32_weights; /* training needs it */
+    uint32_t use_float32_weights; /* required for training */
     uint32_t direction;           /* MPSNN_RNN_SEQUENCE_DIRECTION_ */
     mpsnn_rnn_gate gates[4];      /* GRU: input, recurrent, output. LSTM: input, forget, cell, output */
-    float gate_pnorm_value;       /* GRU; 0 is 1 */
+    float gate_pnorm_value;       /* GRU; 0 means 1 */
     uint32_t flip_output_gates;   /* GRU */
     uint32_t memory_weights_are_diagonal; /* LSTM */
     mpsnn_neuron cell_to_output;          /* LSTM; usually TANH with a and b of 1 */
     uint64_t reserved[4];
 } mpsnn_rnn_descriptor;
 
-/* No set of weights has more matrices than this. How many it has, and their layout, is up to the back end. */
+/* A training layer works on a weight list: an array of matrices that holds all its weights, or all their
+ * gradients. The back end chooses the number of matrices, up to this limit, and their layout. */
 #define MPSNN_RNN_MOST_WEIGHTS 64
 
-/* A stack of `count` layers, which keeps its weights. */
+/* Creates an inference layer from a stack of `count` descriptors. The layer keeps its own weights. */
 mpsnn_status mpsnn_rnn_inference_create(mpsnn_device device, const mpsnn_rnn_descriptor *descriptors,
                                         size_t count, mpsnn_kernel *layer);
-/* A layer, and a set of weights with the values of the data sources. `capacity` must be at least
- * MPSNN_RNN_MOST_WEIGHTS. */
+/* Creates a training layer, and a weight list with the values of the data sources. `capacity` must be at
+ * least MPSNN_RNN_MOST_WEIGHTS. */
 mpsnn_status mpsnn_rnn_training_create(mpsnn_device device, const mpsnn_rnn_descriptor *descriptor,
                                        mpsnn_matrix *weights, size_t capacity, size_t *count,
                                        mpsnn_kernel *layer);
-/* The descriptor that makes layer `index` again. Its data sources are new, yours, and have the values that
- * were first read. */
+/* A descriptor that would recreate layer `index` of the stack. You own its data sources, which are new and
+ * hold the values that were loaded, not the trained ones. */
 mpsnn_status mpsnn_rnn_describe(mpsnn_kernel layer, uint64_t index, mpsnn_rnn_descriptor *descriptor);
 
-/* A set of zeros, returned as by mpsnn_get_list(). A `data_type` of 0 gives the types of the weights. */
+/* Creates a weight list filled with zeros. A `data_type` of 0 means the same types as the weights. */
 mpsnn_status mpsnn_rnn_weights_create(mpsnn_kernel layer, mpsnn_handle owner, uint32_t data_type,
                                       mpsnn_matrix *matrices, size_t capacity, size_t *count);
 
 typedef struct {
     uint32_t matrix_id; /* MPSNN_RNN_MATRIX_ID_ */
     mpsnn_matrix matrix;
-    uint64_t row, column; /* where in `matrix` the values lie */
+    uint64_t row, column; /* the origin of the values in `matrix` */
     uint32_t from_weights_to_matrix;
 } mpsnn_weights_copy;
 
-/* Copies between a set, of weights or of their gradients, and a plain float32 matrix. */
+/* Copies one gate's weights or biases between a weight list and a plain float32 matrix. */
 mpsnn_status mpsnn_rnn_copy_weights(mpsnn_kernel layer, mpsnn_command_buffer commands,
                                     const mpsnn_matrix *weights, size_t count,
                                     const mpsnn_weights_copy *copy);
@@ -1343,17 +1379,17 @@ typedef struct {
     uint64_t rows, columns; /* biases and diagonal memory weights have one row */
 } mpsnn_rnn_matrix_shape;
 
-/* Lists the matrices that mpsnn_rnn_copy_weights() can copy for a training layer, by ascending id. Sets
- * `count`, and writes `shapes` only if they all fit in `capacity`, for which MPSNN_RNN_MOST_WEIGHTS is
- * enough. */
+/* Lists the matrices that mpsnn_rnn_copy_weights() can copy for a training layer, by ascending id. A capacity
+ * of MPSNN_RNN_MOST_WEIGHTS is always enough. */
 mpsnn_status mpsnn_rnn_matrix_shapes(mpsnn_kernel layer, mpsnn_rnn_matrix_shape *shapes, size_t capacity,
                                      size_t *count);
 
-/* One float32 matrix for each step, in the order of time. No step has more rows than the one before. */
+/* One float32 matrix for each time step, in order, with a row for each sequence of the batch. A step may not
+ * have more rows than the step before it. */
 typedef struct {
     const mpsnn_matrix *matrices;
     size_t count;
-    const uint64_t *offsets; /* bytes, one for each step; null for none */
+    const uint64_t *offsets; /* in bytes, one for each step; null for none */
     size_t offset_count;
 } mpsnn_sequence;
 
@@ -1363,10 +1399,10 @@ enum {
     MPSNN_RNN_BIDIRECTIONAL = 2 /* an inference layer; it takes no offsets and no states */
 };
 
-/* What a pass does not take must be empty. */
+/* An argument that the pass does not take must be empty. */
 typedef struct {
     uint32_t pass;          /* MPSNN_RNN_ */
-    mpsnn_sequence sources; /* of the forward pass, in a gradient pass too */
+    mpsnn_sequence sources; /* the forward pass's inputs, also in a gradient pass */
     mpsnn_sequence source_gradients;
     mpsnn_sequence destinations;          /* optional in a gradient pass */
     mpsnn_sequence backward_destinations; /* ignored unless the combine mode is NONE */
@@ -1374,11 +1410,14 @@ typedef struct {
     size_t weight_count;
     const mpsnn_matrix *weight_gradients; /* optional */
     size_t weight_gradient_count;
-    mpsnn_state *training_states; /* one for each step: out of a forward pass, and into a gradient pass */
+    /* One for each step; a forward pass creates them, and a gradient pass reads them. */
+    mpsnn_state *training_states;
     size_t training_state_count;
-    mpsnn_state recurrent_input_state;    /* optional */
-    mpsnn_state *recurrent_output_states; /* out: one, or one for each step if the layer stores them all */
-    size_t recurrent_output_state_count;  /* 0 drops them, and is the count if there are no steps */
+    mpsnn_state recurrent_input_state; /* optional */
+    /* Out: the last step's, or each step's if STORE_ALL_INTERMEDIATE_STATES is set. */
+    mpsnn_state *recurrent_output_states;
+    /* 0 discards them, and is the only valid count if there are no steps. */
+    size_t recurrent_output_state_count;
     uint64_t reserved[4];
 } mpsnn_rnn_arguments;
 

@@ -1,5 +1,5 @@
-// What messages call an argument, or one entry of it. A pass has several for each step and hardly ever shows
-// one, so making and copying them allocates nothing.
+// The name of an argument, or of one entry of it, for error messages. A recurrent pass makes several names
+// for each time step and rarely shows one, so the class never allocates.
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// The core's lock, the thread's last error, and the checks that call.h declares.
 #include "base/call.h"
 
 #include <algorithm>
@@ -166,7 +167,7 @@ void callback_failed(int32_t returned, const std::string &name, uint64_t errors_
         fail(returned, name, " returned ", returned,
              error_count == errors_before ? "" : text(", after: ", last_error));
     } catch (const std::bad_alloc &) {
-        throw Failure{returned, {}}; // the caller knows its own failure by this value
+        throw Failure{returned, {}}; // the caller recognizes its own failure by this status
     }
 }
 

@@ -1,4 +1,5 @@
-// What every entry point shares: the core's lock, the guard that turns failures into statuses, and messages.
+// What every ABI function shares: error messages, common checks, the core's lock, and call(), which turns
+// exceptions into statuses.
 #pragma once
 
 #include "backend.h"
@@ -42,7 +43,7 @@ std::string text(const Parts &...parts) {
     return joined;
 }
 
-// Names the class or member that the messages of this scope are about.
+// Sets the class or method name that starts each error message in this scope.
 class ErrorContext {
 public:
     explicit ErrorContext(const char *name);
@@ -103,7 +104,7 @@ void copy_list(const std::vector<T> &values, T *destination, size_t capacity, si
         std::copy(values.begin(), values.end(), destination);
 }
 
-// Sizes stop growing at a bound that no real length reaches, so a comparison refuses what would overflow.
+// Sizes saturate at a bound above every real length, so a range check refuses what would overflow.
 constexpr uint64_t size_limit = uint64_t{1} << 60;
 uint64_t saturating_product(std::initializer_list<uint64_t> factors);
 uint64_t saturating_sum(std::initializer_list<uint64_t> terms);
@@ -112,7 +113,7 @@ inline bool operator==(const mpsnn_size &a, const mpsnn_size &b) {
     return a.width == b.width && a.height == b.height && a.channels == b.channels;
 }
 
-// Sets a flag, or raises a count, for the length of a scope.
+// Sets a flag, or increments a counter, until the end of the scope.
 template <class T>
 class ScopedCounter {
 public:
@@ -126,8 +127,8 @@ private:
 
 // ---- The lock ----
 
-// One lock covers all of the core's objects. It is never held while waiting or while a user's callback runs.
-// Both scopes do nothing if this thread is already in the state that they ask for.
+// One lock covers all of the core's objects. No thread holds it during a wait or a user's callback. Locked
+// and Unlocked do nothing if the thread is already in the wanted state.
 template <bool wanted>
 class LockScope {
 public:
@@ -147,15 +148,16 @@ auto unlocked(Body body) {
     return body();
 }
 
-// ---- The guard ----
+// ---- Entry points and callbacks ----
 
-// Inside a catch block: records the exception as this thread's last error, and returns its status.
+// Call it inside a catch block. It saves the exception as the thread's last error and returns the status.
 mpsnn_status report_exception() noexcept;
 
-// For a back end that does not survive a fork. Every call is then refused in a child, releases too.
+// Metal does not survive a fork. After this call, a forked child has every call refused, even a release.
 void forbid_forked_children();
 void require_permitted_process();
 
+// Wraps the body of each ABI function: takes the lock, and turns any exception into a status.
 template <class Body>
 mpsnn_status call(const char *error_context, Body body) noexcept {
     const ErrorContext scope(error_context);
@@ -169,8 +171,8 @@ mpsnn_status call(const char *error_context, Body body) noexcept {
     }
 }
 
-// While Python exits, it ends a thread that calls it by unwinding the stack, and the guard would answer that
-// with abort(). This puts such a thread to sleep until the process is gone.
+// While Python exits, it ends any thread that calls into it by unwinding that thread's stack. call() is
+// noexcept and would abort the process, so this class parks the thread until the process is gone.
 class ThreadExitTrap {
 public:
     ThreadExitTrap();
@@ -187,10 +189,10 @@ private:
     bool has_returned_ = false;
 };
 
-// Runs a user's callback without the lock, and fails with what it returns unless that is 0.
 void callback_failed(int32_t returned, const std::string &name, uint64_t errors_before);
 uint64_t errors_so_far();
 
+// Runs a user's callback without the lock. A nonzero result becomes the status of the current call.
 template <class Body>
 void run_callback(const std::string &name, Body body) {
     const uint64_t errors = errors_so_far();

@@ -1,9 +1,10 @@
+// The defaults of each parameter struct. mpsnn.h lists them beside the fields.
 #include "base/defaults.h"
 
 namespace core {
 namespace {
 
-// Either bound may well be 0, but not both.
+// One bound may really be 0, so the defaults apply only if both bounds are unset.
 void default_range(float &lowest, float &highest, float default_lowest, float default_highest) {
     const bool both_are_unset = is_unset(lowest) && is_unset(highest);
     default_to(lowest, both_are_unset ? default_lowest : 0);
@@ -59,7 +60,7 @@ void fill_defaults(mpsnn_family family, uint32_t kind, mpsnn_node_parameters &p)
 }
 
 void fill_defaults(mpsnn_optimizer &p) {
-    // No default here: a schedule that starts at 0 must not start at another rate.
+    // The learning rate has no default, because a schedule that starts at 0 must not get another rate.
     require(!is_unset(p.learning_rate),
             "learning_rate is 0, which trains nothing; set it, to MPSNN_ZERO if 0 is meant");
     require(!p.apply_gradient_clipping || !is_unset(p.gradient_clip_min) || !is_unset(p.gradient_clip_max),

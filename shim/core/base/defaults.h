@@ -1,4 +1,4 @@
-// What the zeros of a struct that was started from zero stand for.
+// Default values for the fields of ABI structs that the caller left at zero.
 #pragma once
 
 #include "base/call.h"
@@ -7,7 +7,7 @@
 
 namespace core {
 
-// Nobody has set it. MPSNN_ZERO, which has the sign bit, is a zero that is meant.
+// MPSNN_ZERO has its sign bit set, which tells a deliberate zero from an unset field.
 inline bool is_unset(double value) { return value == 0 && !std::signbit(value); }
 
 template <class Real>
@@ -16,7 +16,7 @@ void default_to(Real &field, double fallback) {
         field = is_unset(field) ? static_cast<Real>(fallback) : 0;
 }
 
-// For a description that must make the same object again.
+// Marks a zero as deliberate, so that a description of an object recreates the same object.
 template <class Real>
 void keep_zero(Real &field) {
     if (field == 0)
@@ -27,7 +27,8 @@ void fill_defaults(mpsnn_family family, uint32_t kind, mpsnn_node_parameters &pa
 void fill_defaults(mpsnn_optimizer &parameters);
 void fill_defaults(mpsnn_random &parameters);
 void keep_zeros(mpsnn_random &parameters);
-// Apple's classes disagree on a neuron's defaults, so one that its zeros make a constant is refused.
+// Apple's classes disagree on a neuron's defaults, so there are none. Unset parameters are refused if they
+// would make the neuron a constant.
 void require_parameters_set(const mpsnn_neuron &neuron);
 
 } // namespace core

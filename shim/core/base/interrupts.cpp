@@ -1,3 +1,4 @@
+// Stores and runs the interpreter's check for interrupts.
 #include "base/interrupts.h"
 
 #include "base/call.h"

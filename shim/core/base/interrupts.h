@@ -1,4 +1,5 @@
-/* How an interpreter gets a word in. It is for pympsnn's own module, and no part of the ABI. */
+/* Lets Python check for Ctrl-C during long waits. Only pympsnn's extension module uses this header, which is
+ * not part of the ABI. */
 #ifndef MPSNN_INTERRUPTS_H
 #define MPSNN_INTERRUPTS_H
 
@@ -8,8 +9,8 @@
 extern "C" {
 #endif
 
-/* Any thread calls `check` ten times a second while it waits without a limit, and before it runs an update on
- * the CPU. Like any callback it returns 0, or the status with which that fails. */
+/* A thread calls `check` ten times a second during a wait with no time limit, and before each weight update
+ * on the CPU. `check` returns 0 to continue, or else the status with which the wait or the update fails. */
 __attribute__((visibility("default"))) void mpsnn_private_set_interrupt_check(int32_t (*check)(void));
 
 #ifdef __cplusplus

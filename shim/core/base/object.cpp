@@ -1,3 +1,4 @@
+// The table of handles, and the ABI functions that retain, release and count objects.
 #include "base/object.h"
 
 #include <atomic>
@@ -5,7 +6,7 @@
 namespace core {
 namespace {
 
-// A handle is a kind (8 bits), a generation (28) and a slot (28), from the top.
+// From the top bit down, a handle holds a kind (8 bits), a generation (28) and a slot index (28).
 constexpr unsigned field_bits = 28;
 constexpr uint64_t field_mask = (uint64_t{1} << field_bits) - 1;
 constexpr uint32_t last_kind = MPSNN_KIND_FILTER_NODE;
@@ -17,12 +18,12 @@ struct HandleSlot {
 
 struct HandleTable {
     std::vector<HandleSlot> slots;
-    std::vector<size_t> free; // has room for every slot, so that a release never allocates
+    std::vector<size_t> free; // has capacity for every slot, so that a release never allocates
 };
 
 HandleTable &table() {
-    static HandleTable *const handles =
-        new HandleTable; // never destroyed: handles may be released during exit
+    // Never destroyed, because handles may be released while the process exits.
+    static HandleTable *const handles = new HandleTable;
     return *handles;
 }
 
@@ -46,7 +47,7 @@ HandleSlot &live_slot(mpsnn_handle handle, const char *name) {
 void release(HandleSlot &slot) {
     if (--slot.holders > 0)
         return;
-    // The table is in order before the destructor runs, since that may call back in.
+    // The object's destructor may call back into the library, so the table is updated before it runs.
     const Ref<Object> last = std::move(slot.object);
     // A slot that has used up its generations is retired, so no handle is ever issued twice.
     if (++slot.generation <= field_mask)

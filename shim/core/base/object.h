@@ -1,4 +1,4 @@
-// Objects, the table of handles that refer to them, and the values of their properties.
+// The base class of every ABI object, the values of properties, and the conversion of handles to objects.
 #pragma once
 
 #include "base/call.h"
@@ -15,6 +15,7 @@ using Text = std::optional<std::string>;
 using Objects = std::vector<Ref<Object>>;
 using Tuple = std::vector<uint64_t>;
 
+// The value of a property. The alternatives match the types in mpsnn.h.
 struct Value {
     Value() = default; // the object has no such property
     template <class Integer, std::enable_if_t<std::is_integral_v<Integer>, int> = 0>
@@ -33,7 +34,7 @@ struct Value {
     std::variant<std::monostate, uint64_t, double, Text, Ref<Object>, Objects, Tuple> held;
 };
 
-// How messages name an object: its class, with the label if there is one.
+// The name of an object in error messages: its class, and its label if it has one.
 std::string title_of(const std::string &class_name, const Text &label);
 
 class Object : public std::enable_shared_from_this<Object> {
@@ -45,14 +46,14 @@ public:
     virtual ~Object();
 
     virtual Value get(mpsnn_property property);
-    // `value` has the type that get() gives. Returns false for a property that is read-only.
+    // `value` has the type that get() returns. Returns false if the property is read-only.
     virtual bool set(mpsnn_property property, const Value &value);
     std::string title() const { return title_of(class_name, label); }
 
     const uint32_t kind;
     const char *class_name;
     Text label;
-    mpsnn_handle handle = 0; // while anybody outside holds one
+    mpsnn_handle handle = 0; // 0 unless a caller holds a handle to the object
 };
 
 Ref<Object> find_object(mpsnn_handle handle, const char *name);
@@ -65,7 +66,7 @@ Ref<T> cast(const Ref<Object> &object, const char *name) {
     return typed;
 }
 
-// The object of a handle that a caller passed as the argument `name`.
+// The object behind a handle. Error messages call the argument `name`.
 template <class T>
 Ref<T> find(mpsnn_handle handle, const char *name) {
     return cast<T>(find_object(handle, name), name);
@@ -85,9 +86,9 @@ std::vector<Ref<T>> find_all(const mpsnn_handle *handles, size_t count, const ch
     return found;
 }
 
-// After this, that many calls of publish() cannot fail.
+// Guarantees that the next `count` calls of publish() cannot fail.
 void reserve_handles(size_t count);
-// A handle that the caller must release. A null object gives the null handle.
+// Gives the ABI's caller a handle to release later. A null object gives the null handle.
 mpsnn_handle publish(const Ref<Object> &object);
 
 template <class T>
@@ -97,10 +98,10 @@ void publish_all(const std::vector<Ref<T>> &objects, mpsnn_handle *handles) {
         *handles++ = publish(object);
 }
 
-// The convention of mpsnn_get_list().
+// Always sets `count`, and publishes the objects only if they all fit, as mpsnn_get_list() does.
 void publish_list(const Objects &objects, mpsnn_handle *handles, size_t capacity, size_t *count);
 
-// The guard of a constructor, whose body returns the new object.
+// call() for a constructor. `body` returns the new object, whose handle is written to `out`.
 template <class Body>
 mpsnn_status create(const char *error_context, mpsnn_handle *out, Body body) noexcept {
     return call(error_context, [&] {
@@ -109,7 +110,7 @@ mpsnn_status create(const char *error_context, mpsnn_handle *out, Body body) noe
     });
 }
 
-// A handle that is lent to a callback.
+// A handle that a callback may use until it returns.
 class BorrowedHandle {
 public:
     explicit BorrowedHandle(const Ref<Object> &object) : handle_(publish(object)) {}
@@ -121,7 +122,6 @@ private:
     mpsnn_handle handle_;
 };
 
-// An array of them.
 class BorrowedHandles {
 public:
     template <class T>

@@ -1,4 +1,4 @@
-// The entry points that read and write properties by id.
+// The ABI functions that read and write properties by id.
 #include "base/object.h"
 
 #include <algorithm>

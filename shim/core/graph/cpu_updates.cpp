@@ -1,3 +1,4 @@
+// The jobs that update weights on the CPU, and their scheduling as a completion handler.
 #include "graph/cpu_updates.h"
 
 #include "base/interrupts.h"
@@ -67,7 +68,7 @@ void CpuUpdates::schedule(CommandBuffer &commands, std::vector<Job> jobs) {
     submission->handlers.emplace_back(
         [self = shared_from_this(), jobs = std::move(jobs), submission](mpsnn_status outcome) mutable {
             const Locked lock;
-            // The jobs hold objects, which must end under the lock.
+            // The jobs are moved out, because the objects that they hold must be destroyed under the lock.
             for (const Job &job : std::vector(std::move(jobs)))
                 try {
                     if (outcome == MPSNN_OK && !(job.calls_data_source && submission->update_failure))
@@ -100,7 +101,7 @@ const GraphIR::LayerWeights *CpuUpdates::load_changed(const GraphIR &ir) {
     for (size_t i = 0; i < loaded.size(); i++)
         if (is_changed_[i])
             loaded[i] = ir.reload_layer(i);
-    // A gradient node with a data source of its own trains the forward node too, as it does on the GPU.
+    // A gradient node with its own data source also trains the forward node, as it does on the GPU.
     for (const GraphIR::Op &op : ir.ops)
         if (op.updates && loaded[op.flat.layer] != installed_[op.flat.layer])
             loaded[ir.ops[op.flat.forward].flat.layer] = loaded[op.flat.layer];

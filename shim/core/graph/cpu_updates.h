@@ -1,5 +1,5 @@
-// UPDATE_DEVICE_CPU: updates that run when a command buffer completes, and the reload that follows them.
-// It lives in the core, over the ordinary update hook, so that no back end has a second way to train.
+// The training style UPDATE_DEVICE_CPU: weight updates that run when a command buffer completes, and the
+// reload that follows. The core builds it on the ordinary update hook, so back ends need no code for it.
 #pragma once
 
 #include "kernels/gradient_state.h"
@@ -9,32 +9,32 @@ namespace core {
 
 class CpuUpdates : public std::enable_shared_from_this<CpuUpdates> {
 public:
-    // Runs under the lock, once the command buffer has succeeded.
+    // A job runs under the lock, after the command buffer has succeeded.
     struct Job {
-        bool calls_data_source; // if so, it is left out after another has failed
+        bool calls_data_source; // such a job is skipped once another job has failed
         std::function<void(CpuUpdates &)> run;
     };
 
     explicit CpuUpdates(GraphIR::LayerWeights loaded) { start_from(std::move(loaded)); }
     void start_from(GraphIR::LayerWeights loaded);
 
-    // The states are permanent copies.
+    // Calls the data source's update on the CPU. The states must be permanent copies.
     static Job data_source_update(const GraphIR::Op &op, uint32_t update_kind,
                                   std::vector<Ref<GradientState>> states, Ref<WeightsState> weights);
-    // A reload replaces every layer, so those that are trained on the GPU are followed here.
+    // Copies a GPU update's result to the CPU, because the next reload replaces every layer's weights.
     static Job track_gpu_update(CommandBuffer &commands, uint32_t layer, uint32_t update_kind,
                                 const ParameterState &values);
-    // A permanent copy that the CPU can read on completion.
+    // Encodes a permanent copy that the CPU can read on completion.
     static Span copy_for_cpu(CommandBuffer &commands, const Span &span);
 
     void schedule(CommandBuffer &commands, std::vector<Job> jobs);
-    // Waits for the last encode, and throws what its updates threw unless a wait already has.
+    // Waits for the last encode, and throws the failure of its updates unless another wait has reported it.
     void wait();
-    // Loads the layers whose updates succeeded. Returns null if there are none.
+    // Reloads the layers whose updates succeeded, and returns all layers. Returns null if none changed.
     const GraphIR::LayerWeights *load_changed(const GraphIR &ir);
 
 private:
-    GraphIR::LayerWeights installed_, layers_; // at the last load, and with the GPU's updates since
+    GraphIR::LayerWeights installed_, layers_; // as last loaded, and with the GPU's updates since then
     std::vector<bool> is_changed_;
     Ref<Submission> last_;
 };

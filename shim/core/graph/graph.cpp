@@ -1,4 +1,4 @@
-// Making a graph, its properties, and reloading its weights.
+// Creating a graph, its properties, and reloading its weights.
 #include "graph/graph.h"
 
 #include "kernels/image_kernel.h"
@@ -35,7 +35,7 @@ void Graph::build(const GraphIR::LayerWeights &loaded) {
     native = unlocked([&] { return make_native(backend().graph_create, device->for_mps(), &description); });
 }
 
-// A back end's graph has its seeds for good, so other ones take a new graph.
+// A back end's graph cannot change its seeds, so new seeds need a new graph.
 void Graph::reseed(const Tuple &seeds) {
     const Tuple before = ir_.dropout_seeds();
     if (seeds == before)

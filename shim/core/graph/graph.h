@@ -1,4 +1,4 @@
-// MPSNNGraph.
+// MPSNNGraph. graph_encode.cpp implements the encode.
 #pragma once
 
 #include "graph/cpu_updates.h"
@@ -12,7 +12,7 @@ class Graph final : public Kernel {
 public:
     static constexpr const char *expected_type = "an MPSNNGraph";
 
-    // What may change between encodes.
+    // The settings that may change between encodes.
     struct Settings {
         uint32_t format = MPSNN_FORMAT_FLOAT16;
         Allocation result{false};
@@ -41,7 +41,7 @@ private:
     NodeKernels kernels_;
     SharedLayers shared_;
     CommitCounter random_position_{CommitCounter::Kind::Stream};
-    Ref<CpuUpdates> on_cpu_; // null unless a layer is updated there
+    Ref<CpuUpdates> on_cpu_; // null unless some layer is updated on the CPU
     bool is_in_use_ = false;
     PendingWork work_;
 };

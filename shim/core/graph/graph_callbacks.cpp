@@ -1,3 +1,4 @@
+// Calls padding policies, factor and transform callbacks and allocators, and checks what they return.
 #include "graph/graph_callbacks.h"
 
 #include "ops/padding.h"
@@ -11,8 +12,7 @@ namespace {
 
 using Op = GraphIR::Op;
 
-// An input of the graph is the caller's own image. Any other is a spent temporary, since it does not exist
-// yet.
+// An input of the graph is the caller's own image. Other images do not exist yet, and get placeholders.
 Ref<Image> image_of(const EncodeContext &ctx, const Shapes &shapes, uint32_t image, size_t index = 0) {
     const std::vector<uint32_t> &sources = ctx.ir.sources;
     if (const auto found = std::find(sources.begin(), sources.end(), image); found != sources.end())

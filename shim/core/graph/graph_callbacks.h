@@ -1,4 +1,4 @@
-// The callbacks that run at the start of an encode, before a back end hears of it. Each drops the lock.
+// The user's callbacks that run at the start of a graph's encode, before the back end's. Each drops the lock.
 #pragma once
 
 #include "kernels/node_kernel.h"
@@ -10,7 +10,7 @@ namespace core {
 struct EncodeContext {
     const GraphIR &ir;
     NodeKernels &kernels;
-    Ref<Object> given_commands; // as the caller named it, which may be a wrapper
+    Ref<Object> given_commands; // the object that the caller passed, which may be an MPSCommandBuffer
     Ref<CommandBuffer> commands;
     Images sources; // one batch after another
     size_t batch;
@@ -23,7 +23,7 @@ void call_padding_policy(const EncodeContext &ctx, Shapes &shapes, uint32_t op);
 void call_padding_policy(const GraphIR &ir, NodeKernels &kernels, const Images &sources, Shapes &shapes,
                          uint32_t op);
 
-// The factors and transforms of every operation.
+// Each operation's factor (a loss weight or a Gram matrix's alpha) and scale transforms, for one encode.
 class OpInputs {
 public:
     OpInputs(const EncodeContext &ctx, const Shapes &shapes);
@@ -34,10 +34,10 @@ private:
     std::vector<std::vector<mpsnn_transform>> transforms_;
 };
 
-// A batch for `image`.
+// Allocates a batch for the graph's image with index `image`.
 Images call_allocator(const EncodeContext &ctx, const Shapes &shapes, uint32_t image,
                       const Callback<mpsnn_allocator> &allocator);
-// Whether the graph can write all that its allocators gave. The other outputs are null.
+// Fails unless the graph can write every image that its allocators returned. The other outputs are null.
 void require_allocated(const EncodeContext &ctx, const Images &outputs, const Images &labels);
 
 } // namespace core

@@ -54,8 +54,7 @@ std::vector<mpsnn_image_shape> shapes_of(const EncodeContext &ctx) {
 
 } // namespace
 
-// Making one runs the callbacks that come first. They may do anything, so what they could spoil is checked
-// later.
+// The constructor runs the user's callbacks. They may change anything, so the operands are checked later.
 class Graph::Encode {
 public:
     Encode(Graph &graph, const EncodeContext &ctx, std::vector<Ref<Labels>> labels)
@@ -143,7 +142,7 @@ public:
         } catch (...) {
             graph_.shared_.invalidate();
             commands_.is_poisoned |= updates.has_encoded();
-            updates.report_failure(); // it came first, and must not be lost
+            updates.report_failure(); // a callback's failure came first, so it takes priority
             throw;
         }
     }
@@ -155,7 +154,7 @@ public:
             const GraphIR::Intermediate &which = ir_.intermediates[i / batch_];
             intermediates.push_back(
                 (which.is_source ? ctx_.sources : outputs_)[which.index * batch_ + i % batch_]);
-            // An image that is handed out a second time gets a read for that too.
+            // An image that is returned a second time gets an extra read.
             if ((which.is_source || (which.index == 0 && !results.empty())) &&
                 intermediates.back()->read_count)
                 intermediates.back()->read_count->add(1);
@@ -172,7 +171,7 @@ public:
     }
 
 private:
-    // An output that nobody is handed needs no allocator.
+    // An output that the caller never receives does not use a custom allocator.
     Allocation allocation_of(uint32_t image) const {
         const bool is_first = image == ir_.results[0];
         Allocation allocation = is_first ? settings_.result : ir_.image_infos[image].allocation;
@@ -256,7 +255,7 @@ mpsnn_status mpsnn_graph_encode(mpsnn_kernel graph, mpsnn_command_buffer command
                                 const mpsnn_graph_arguments *arguments) {
     using namespace core;
     return call("MPSNNGraph.encode", [&] {
-        // A copy, since a callback could change the caller's.
+        // The arguments are copied, because a callback could change the caller's struct.
         const mpsnn_graph_arguments given = pointee(arguments, "arguments");
         find<Graph>(graph, "graph")->encode(commands, given);
     });

@@ -1,3 +1,4 @@
+// Works out which shared weights a graph must import at each encode.
 #include "graph/shared_layers.h"
 
 namespace core {
@@ -28,7 +29,7 @@ SharedLayers::Imports SharedLayers::imports_for(CommandBuffer &commands) const {
             if (!copy.is_stale(source, pair, commands))
                 continue;
             const ErrorContext error_context(op.title.c_str());
-            // It is marked first, so that a change during the load still counts as one.
+            // The version is taken first, so that a change during the load still counts as a change.
             WeightsCopy after = imports.list.size() > before ? imports.copies.back() : copy;
             after.did_copy(source, pair, commands, work_);
             imports.copies.push_back(after);

@@ -12,21 +12,21 @@ class SharedLayers {
 public:
     struct Imports {
         std::vector<mpsnn_weight_import> list;
-        std::vector<WeightsCopy> copies; // for each, what its layer's copy is afterwards
+        std::vector<WeightsCopy> copies; // for each import, the version that its layer has afterwards
     };
 
-    // Make it just before the layers are first loaded. `work` is the graph's.
+    // Construct it just before the first load of the layers. `work` is the graph's pending work.
     SharedLayers(const GraphIR &ir, const PendingWork &work);
 
     bool has(size_t layer) const { return copies_.count(static_cast<uint32_t>(layer)) != 0; }
     bool are_all() const { return copies_.size() == ir_.layer_count(); }
-    // How many of the graph's operations have this update of the operation's data source, itself included.
+    // How many of the graph's operations make this kind of update to the data source of `op`, including `op`.
     size_t updaters(const GraphIR::Op &op, uint32_t update_kind) const;
 
-    // What has changed since the last encode. It may drop the lock.
+    // The values that have changed since the last encode. This function may drop the lock.
     Imports imports_for(CommandBuffer &commands) const;
     void did_import(const Imports &imports);
-    // An update has given the operation's layer these values. Returns whether they are its source's own.
+    // Records that an update gave the layer these values. Returns whether they are the source's shared state.
     bool did_update(const GraphIR::Op &op, uint32_t pair, const Ref<ParameterState> &values,
                     const CommandBuffer &commands);
     void invalidate();

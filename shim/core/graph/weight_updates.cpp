@@ -1,3 +1,4 @@
+// Wraps the back end's gradients in states, calls each data source's update, and checks the returned state.
 #include "graph/weight_updates.h"
 
 #include <algorithm>
@@ -8,16 +9,16 @@ namespace {
 
 constexpr const char *returned = "the state that update returned";
 
-// Lets a callback encode into a command buffer that the back end is in the middle of.
+// Lets a callback encode into a command buffer while the back end is in the middle of encoding into it.
 class CallbackScope {
 public:
     explicit CallbackScope(CommandBuffer &commands) : commands_(commands) { commands_.is_busy = false; }
 
     ~CallbackScope() {
-        // Whatever the callback did with the counts, the lent states end here.
+        // The borrowed states expire here, whatever the callback did to their read counts.
         for (const Ref<ReadCount> &read_count : borrowed)
             read_count->add(INT64_MIN);
-        // The callback may have handed the buffer to a thread that is still at it.
+        // The callback may have passed the buffer to a thread that is still encoding into it.
         while (commands_.is_busy)
             unlocked([] { std::this_thread::yield(); });
         commands_.is_busy = true;
@@ -64,8 +65,8 @@ WeightUpdates::BorrowedStates WeightUpdates::borrow_states(const GraphIR::Op &op
             borrowed.read_counts.emplace_back(ReadCount::create(commands_.scope));
         Spans spans = each.spans(commands_.device, spec, read_count);
         for (size_t part = 0; borrowed.states.empty() && part < spans.size(); part++)
-            if (const Ref<Buffer> &own =
-                    replacements.spans[part].buffer) { // lent as the back end's parts are
+            // The replacement gets a new wrapper, so that it expires with the back end's parts.
+            if (const Ref<Buffer> &own = replacements.spans[part].buffer) {
                 spans[part] = replacements.spans[part];
                 spans[part].buffer = std::make_shared<Buffer>(
                     commands_.device, own->storage->native, own->length, MPSNN_STORAGE_MODE_PRIVATE, nullptr);
@@ -90,7 +91,7 @@ WeightUpdates::BorrowedStates WeightUpdates::borrow_states(const GraphIR::Op &op
     return borrowed;
 }
 
-// The data source is called only when the last of its nodes comes. The others catch up at the next encode.
+// Only the last node that shares a data source calls it. The others import the result at the next encode.
 mpsnn_weight_buffers WeightUpdates::accumulate(const GraphIR::Op &op, uint32_t update_kind,
                                                const std::vector<BackendParts> &parts) {
     const Owner owner(ctx_.commands);
@@ -112,7 +113,8 @@ mpsnn_weight_buffers WeightUpdates::accumulate(const GraphIR::Op &op, uint32_t u
             for (const auto &[serial, statistics] : so_far.statistics)
                 result = update(op, update_kind, parts, statistics);
     } else {
-        // The last node's other states reach the data source as they are, and it adds them up.
+        // An instance or group normalization has a state for each image. The last node passes on all but its
+        // first state unchanged, and the data source sums them.
         std::vector<Spans> terms{so_far.gradients};
         for (size_t i = 0; i < (is_last ? 1 : parts.size()); i++)
             terms.push_back(spans_of(parts[i]));
@@ -142,7 +144,7 @@ mpsnn_weight_buffers WeightUpdates::update(const GraphIR::Op &op, uint32_t updat
         jobs_.push_back(CpuUpdates::data_source_update(op, update_kind, borrowed.states, borrowed.weights));
         return {};
     }
-    // Any encode keeps something alive, and it may come before an exception.
+    // Every encode adds to `kept`, which shows whether the callback encoded work, even if it then failed.
     const size_t kept = commands_.submission->kept.size();
     const auto note_work = [&] { has_encoded_ |= commands_.submission->kept.size() != kept; };
     Ref<ParameterState> result;
@@ -170,7 +172,8 @@ Ref<ParameterState> WeightUpdates::call_convolution_update(const GraphIR::Op &op
     mpsnn_state handle = 0;
     run_callback("the data source's update",
                  [&] { return callbacks.update(callbacks.context, commands, gradient, source, &handle); });
-    // On the engine these are the weights in use and on Metal a copy, so writing them alone would differ.
+    // source_state holds the live weights on the engine and a copy on Metal. Writing it without returning it
+    // would therefore give different results on the two.
     for (const auto &storage : borrowed.weights->storages())
         require(!storage->has_contents() || handle == source,
                 "update wrote into source_state and did not return it; ",
@@ -210,7 +213,7 @@ Ref<ParameterState> WeightUpdates::call_normalization_update(const GraphIR::Op &
     result->require_fit(pair, ctx_.ir.spec_of(op)->outputs(), returned);
     if (!borrowed.covers(result->weights) && !borrowed.covers(result->biases))
         return result;
-    // Handing back the batch's own statistics is the usual way to keep them, but they end with this call.
+    // A callback may return the batch's own statistics. Those buffers expire now, so they are copied.
     const Owner owner(ctx_.commands);
     const Ref<ReadCount> read_count = owner.new_read_count();
     return std::make_shared<NormalizationState>(pair, copy_of(commands_, result->weights, owner, read_count),

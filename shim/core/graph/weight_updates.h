@@ -1,4 +1,4 @@
-// Carries a back end's update hook to the data sources during one encode of a graph.
+// Turns the back end's calls of the update hook into calls of the data sources, during one encode of a graph.
 #pragma once
 
 #include "graph/cpu_updates.h"
@@ -11,13 +11,13 @@ namespace core {
 
 class WeightUpdates {
 public:
-    // `on_cpu` is null unless some layer of the graph is updated there.
+    // `cpu_updates` is null unless some layer of the graph is updated on the CPU.
     WeightUpdates(const EncodeContext &ctx, const Shapes &shapes, CpuUpdates *on_cpu, SharedLayers &shared)
         : ctx_(ctx), shapes_(shapes), commands_(*ctx.commands), on_cpu_(on_cpu), shared_(shared) {}
 
     static void hook(void *context, uint32_t op, uint32_t update_kind, const mpsnn_state_parts *states,
                      size_t count, mpsnn_weight_buffers *result) noexcept;
-    // After the encode: counts the reads of the returned states, and schedules the updates on the CPU.
+    // Call it after the encode. It counts the reads of the returned states, and schedules the CPU updates.
     void finish();
     // Throws the failure of a callback, if there was one.
     void report_failure() const;
@@ -25,26 +25,26 @@ public:
     bool has_encoded() const { return has_encoded_; }
 
 private:
-    // What one call of the hook lends.
+    // The states that one update callback may use until it returns.
     struct BorrowedStates {
         std::vector<Ref<GradientState>> states;
-        Ref<WeightsState> weights; // of a convolution
+        Ref<WeightsState> weights; // null for a normalization
         std::vector<Ref<ReadCount>> read_counts;
 
         bool covers(const Span &span) const;
     };
 
-    // Spans that take the place of the first lent state's.
+    // Spans that replace those of the first borrowed state.
     struct Replacements {
         Spans spans;
-        const GraphIR::Op *origin; // whose statistics they are, if they are any
+        const GraphIR::Op *origin; // the operation that computed the statistics, or null for gradients
     };
 
-    // What the nodes that share a data source have computed so far, for one of its updates.
+    // What the nodes that share a data source have computed so far, for one kind of update.
     struct Accumulated {
         size_t nodes = 0;
         Ref<ReadCount> read_count;
-        Spans gradients;                                  // their sums
+        Spans gradients;                                  // summed over the nodes
         std::multimap<uint64_t, Replacements> statistics; // by the serial number of the forward node
     };
 

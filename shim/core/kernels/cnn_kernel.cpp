@@ -1,3 +1,4 @@
+// Reads the properties of an MPSCNNKernel, converts between offsets and padding, and runs its callbacks.
 #include "kernels/cnn_kernel.h"
 
 #include "ops/padding.h"

@@ -1,4 +1,4 @@
-// What stand-alone image kernels have in common with those of a graph: Apple's properties, and the callbacks.
+// MPSCNNKernel: the properties and callbacks common to stand-alone image kernels and the kernels of a graph.
 #pragma once
 
 #include "nodes/node.h"
@@ -8,7 +8,7 @@
 
 namespace core {
 
-// What a kernel has once for each source.
+// The settings that a kernel has once for each source.
 struct SourceSettings {
     int64_t x = 0, y = 0;
     uint64_t first_image = 0; // the offset's z
@@ -20,7 +20,7 @@ struct SourceSettings {
 using Clip = std::array<uint64_t, 6>; // x, y, z, width, height, depth
 constexpr Clip no_clip{0, 0, 0, UINT64_MAX, UINT64_MAX, UINT64_MAX};
 
-// Plain data, so that an encode can take a copy, and a state keep it.
+// Plain data, so that an encode can copy the settings and a state can keep that copy.
 struct KernelSettings {
     KernelSettings(NodeSettings given, size_t source_count)
         : operation(std::move(given)), sources(source_count) {}
@@ -32,15 +32,15 @@ struct KernelSettings {
         return !is_binary && is(MPSNN_FAMILY_CONVOLUTION, MPSNN_CONVOLUTION_TRANSPOSE);
     }
     void set_weights_spec(const WeightsSpec &its_spec);
-    // Sets the offsets that put a source's window there.
+    // Sets a source's offsets from the padding in `geometry`.
     void set_offsets(const mpsnn_geometry &geometry, size_t source = 0);
-    // The reverse, for the first source.
+    // The inverse of set_offsets(), for the first source.
     mpsnn_geometry geometry() const;
 
     NodeSettings operation;
     std::vector<SourceSettings> sources;
     bool is_binary = false;
-    std::optional<uint32_t> operand; // of a stand-alone gradient
+    std::optional<uint32_t> operand; // set only in a stand-alone gradient kernel
     std::optional<WeightsSpec> spec;
     Clip clip = no_clip;
     uint64_t first_channel = 0; // of the destination
@@ -61,7 +61,7 @@ public:
     Value get(mpsnn_property property) override;
     mpsnn_neuron neuron() const override;
 
-    // Both drop the lock.
+    // Both functions drop the lock.
     void call_padding_policy(const Images &sources, mpsnn_image_descriptor &descriptor);
     Images call_allocator(Callback<mpsnn_allocator> allocator, const Ref<Object> &commands,
                           const mpsnn_image_descriptor &descriptor, size_t count);
@@ -69,11 +69,11 @@ public:
     KernelSettings settings;
 
 protected:
-    // Empty unless Apple's base classes, convolutions or normalizations let it be written.
+    // The name of a property that is writable in Apple's base classes, convolutions or normalizations, or "".
     std::string name_of(mpsnn_property property) const;
-    // Any source's offset, or a kernel offset.
+    // Sets the `offset` of any source, or kernel_offset_x or kernel_offset_y.
     void set_offset(mpsnn_property property, const Value &value);
-    // Where a binary kernel keeps that stride, or null for another property.
+    // The field that stores a pixel stride of a kernel with two sources, or null for any other property.
     uint64_t *stride_of(mpsnn_property property);
 
 private:

@@ -1,3 +1,4 @@
+// The properties of gradient states, and the ABI functions that reset one or read its dropout mask.
 #include "kernels/gradient_state.h"
 
 namespace core {
@@ -92,7 +93,7 @@ Ref<GradientState> GradientState::exported(const GraphIR &ir, uint32_t index, co
 }
 
 void GradientState::list_parts() {
-    if (family == MPSNN_FAMILY_CONVOLUTION) // its weights are a state of their own
+    if (family == MPSNN_FAMILY_CONVOLUTION) // a convolution's weights go in a separate WeightsState
         spans[MPSNN_PART_WEIGHTS] = spans[MPSNN_PART_BIASES] = {};
     parts.clear();
     for (const Span &span : spans)

@@ -1,4 +1,5 @@
-// What a forward operation leaves for its gradient: lent to an update, exported, or a kernel's.
+// The state that a forward operation saves for its gradient. A graph exports it or passes it to an update
+// callback, and a stand-alone kernel has the subclass KernelState.
 #pragma once
 
 #include "kernels/node_kernel.h"
@@ -8,11 +9,11 @@ namespace core {
 
 using Spans = std::array<Span, MPSNN_STATE_PART_COUNT>;
 
-// Owns the buffers of a back end's parts from the moment that they are handed over.
+// Takes ownership of the buffers that a back end returns for the parts of a state.
 class BackendParts {
 public:
     explicit BackendParts(const mpsnn_state_parts &given);
-    // Temporaries if there is a lease.
+    // The buffers are temporary if `read_count` is not null.
     Spans spans(const Ref<Device> &device, const WeightsSpec &spec, const Ref<ReadCount> &read_count) const;
 
 private:
@@ -24,10 +25,10 @@ class GradientState : public State {
 public:
     static constexpr const char *expected_type = "an MPSNNGradientState";
 
-    // `forward` made it, from a source of that size.
+    // `source` is the size of the forward operation's source.
     GradientState(const NodeSettings &forward, Ref<Kernel> its_kernel, const mpsnn_size &source,
                   Spans its_spans, Ref<ReadCount> its_read_count);
-    // One that the back end made during an encode.
+    // Wraps a state that the back end exported during a graph's encode.
     static Ref<GradientState> exported(const GraphIR &ir, uint32_t op, const Shapes &shapes,
                                        Ref<NodeKernel> kernel, Native object, CommandBuffer &commands,
                                        bool is_temporary);
@@ -39,9 +40,9 @@ public:
     bool is_of_batch_normalization() const {
         return family == MPSNN_FAMILY_NORMALIZATION && node_kind == MPSNN_NORMALIZATION_BATCH;
     }
-    // Fails unless it has that class, or for a convolution's a subclass.
+    // Unless `holds`, fails with a message that asks for the class `wanted`.
     void require_class(bool holds, const char *wanted, const char *name) const;
-    // Fails unless an optimizer can read them.
+    // Fails unless the state has gradients for an optimizer to read.
     void require_gradients(const char *name) const;
     void require_written(const char *name) const;
     virtual void reset();
@@ -49,17 +50,17 @@ public:
     const mpsnn_family family;
     const uint32_t node_kind;
     Spans spans;
-    Native native;             // null if it is only lent
-    uint64_t sample_count = 0; // of a batch normalization
+    Native native;             // null in a state that is passed to an update callback
+    uint64_t sample_count = 0; // for a batch normalization
 
 protected:
     void list_parts();
-    // Makes it stand for the back end's object, which is temporary if there is a lease.
+    // Takes the back end's state object, which is temporary if this state has a read count.
     void hold(Native object);
-    // All that the back end has by now.
+    // Asks the back end for the parts that exist so far.
     Spans query_spans(const mpsnn_op &op, const WeightsSpec &spec) const;
 
-    Ref<Storage> whole_; // of `native`, for as long as it shows no buffers
+    Ref<Storage> whole_; // stands for `native` while the state exposes no buffers
 
 private:
     const Ref<Kernel> kernel_;

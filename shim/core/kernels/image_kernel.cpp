@@ -1,4 +1,4 @@
-// Making an image kernel, and its properties.
+// Creating a stand-alone image kernel, and reading and writing its properties.
 #include "kernels/image_kernel.h"
 
 #include "kernels/kernel_invocation.h"
@@ -9,7 +9,8 @@
 namespace core {
 namespace {
 
-constexpr float default_threshold = 1e-5f; // graph question 15
+// Apple says only that a comparison's default threshold is small. This value is an assumption.
+constexpr float default_threshold = 1e-5f;
 
 uint64_t checked_channel_offset(uint64_t offset, bool is_free, const std::string &name) {
     require(is_free || offset % 4 == 0, name, " is ", offset, "; it must be a multiple of 4");
@@ -61,8 +62,8 @@ KernelSettings kernel_settings(const mpsnn_image_kernel &description) {
         set_windows(k, p.pooling);
     if (k.is(MPSNN_FAMILY_LOCAL_NORMALIZATION) && d.kind != MPSNN_LOCAL_CROSS_CHANNEL) {
         set_windows(k, {p.local.kernel_width, p.local.kernel_height, 1, 1, 1, 1});
-        k.operation.family->infer_shape(
-            {k.operation, 0, nullptr, {{1, 1, 1}}, {}}); // its sides are fixed from now on
+        // Checks that the window is square now, because a kernel's window cannot change later.
+        k.operation.family->infer_shape({k.operation, 0, nullptr, {{1, 1, 1}}, {}});
     }
     if (k.is(MPSNN_FAMILY_PAD))
         k.sources[0].edge_mode = p.pad.edge_mode;
@@ -240,7 +241,7 @@ bool ImageKernel::set_of_operation(mpsnn_property property, const Value &value) 
         changed.accumulator_precision = static_cast<uint32_t>(value.uint());
         changed.family->require_weights(changed, *settings.spec, settings.is_gradient());
     } else {
-        // A loss that has no use for a value may still be given the one that it has.
+        // Setting a field to its current value is allowed even if the loss type has no use for the field.
         if (settings.is(MPSNN_FAMILY_FORWARD_LOSS) && given_bit(property) &&
             static_cast<float>(value.real()) != static_cast<float>(get(property).real()))
             changed.parameters.loss.given |= given_bit(property);

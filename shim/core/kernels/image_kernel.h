@@ -1,4 +1,4 @@
-// A stand-alone MPSCNNKernel, of any family.
+// A stand-alone image kernel of any family: one that the user encodes directly, outside a graph.
 #pragma once
 
 #include "kernels/cnn_kernel.h"
@@ -46,14 +46,14 @@ private:
     mpsnn_image_descriptor size_destination(const Operands &operands);
 
     const bool is_deprecated_class_;
-    uint64_t source_depth_ = UINT64_MAX; // of a pooling gradient, which only shows it
+    uint64_t source_depth_ = UINT64_MAX; // a pooling gradient reports this value and never uses it
     bool is_in_use_ = false;
     PendingWork work_, imports_;
     WeightsCopy weights_;
     CommitCounter random_position_{CommitCounter::Kind::Stream};
 };
 
-// The guard of a call on an image kernel, whose messages then name it.
+// call() for a function on an image kernel. Error messages name the kernel.
 template <class Body>
 mpsnn_status call_kernel(mpsnn_kernel handle, Body body) noexcept {
     return call("MPSCNNKernel", [&] {

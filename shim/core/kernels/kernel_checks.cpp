@@ -1,4 +1,4 @@
-// Whether the images and states of a call on an image kernel can be used now.
+// Checks that the images and states of a call on an image kernel can be used now.
 #include "kernels/kernel_operands.h"
 
 #include <algorithm>
@@ -7,7 +7,8 @@
 namespace core {
 namespace {
 
-// Apple's states take a kernel's settings when they are made. Statistics use another kernel's.
+// Apple's states capture a kernel's settings when they are created, so the encode must have those settings. A
+// statistics kernel writes into another kernel's state, so only its sizes must match.
 void require_made_for(const KernelInvocation &invocation, const Kernel &kernel,
                       const Argument<KernelState> &states, size_t index) {
     const KernelSettings &k = invocation.settings;
@@ -84,7 +85,7 @@ void Operands::require_states(const Kernel &kernel, const KernelInvocation &invo
         }
 }
 
-// Views of one parent may meet, unless their slices overlap.
+// Views of one parent may be used together, unless their slices overlap.
 void Operands::require_no_overlap() const {
     struct Range {
         const Storage *storage;
@@ -109,7 +110,7 @@ void Operands::require_no_overlap() const {
     std::sort(ranges.begin(), ranges.end(), [](const Range &a, const Range &b) {
         return std::tie(a.storage, a.begin, a.entry.index) < std::tie(b.storage, b.begin, b.entry.index);
     });
-    const Range *furthest[2] = {}; // of those that are read, and of those that are written
+    const Range *furthest[2] = {}; // the read range and the written range that end last so far
     for (const Range &range : ranges) {
         for (const Range *other : furthest)
             if (other && other->storage == range.storage && other->end > range.begin &&

@@ -8,10 +8,10 @@
 namespace core {
 namespace {
 
-// A use and its operands, as a back end takes them.
+// An invocation and its operands, in the form that a back end takes.
 class Encoding {
 public:
-    // Only an encode, which gives `commands`, picks from the batches.
+    // A real encode passes `commands`, and gets only the selected entries of each batch.
     Encoding(const ImageKernel &kernel, const Operands &o, const KernelInvocation &invocation,
              CommandBuffer *commands)
         : invocation_(invocation.flat), commands_(commands), count_(commands ? invocation.count : o.batch) {
@@ -64,7 +64,7 @@ private:
     std::vector<void *> sources_, destinations_, source_states_, destination_states_;
 };
 
-// Statistics have no destination, so their clip lies in one like their source.
+// A statistics kernel has no destination, so its clip is computed in an image shaped like its source.
 mpsnn_image_descriptor placeholder_destination(const Operands &o) {
     mpsnn_image_descriptor like = o.sources.back().like();
     like.number_of_images = 1;
@@ -85,7 +85,7 @@ bool writes_destinations(const KernelInvocation &invocation) {
                                          MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_DATA;
 }
 
-// A back end never sees an empty clip, so what it is asked about one is answered for the whole destination.
+// A back end never sees an empty clip, so an empty invocation is replaced by one for the whole destination.
 Ref<const KernelInvocation> with_work(const Ref<const KernelInvocation> &invocation,
                                       const ImageKernel &kernel, const Operands &o,
                                       const mpsnn_image_descriptor &destination) {
@@ -138,14 +138,14 @@ void record_writes(const Operands &o, const Ref<const KernelInvocation> &invocat
     }
 }
 
-// A copy, since a callback could change the caller's.
+// The arguments are copied, because a callback could change the caller's struct.
 mpsnn_kernel_arguments copy_of(const mpsnn_kernel_arguments *arguments) {
     return pointee(arguments, "arguments");
 }
 
 } // namespace
 
-// Keeps other calls out while callbacks run, and puts the kernel's offsets back if the call is refused.
+// Refuses other calls on the kernel while callbacks run, and restores the kernel's offsets after a failure.
 class ImageKernel::EncodeGuard {
 public:
     explicit EncodeGuard(ImageKernel &kernel)
@@ -205,7 +205,7 @@ void ImageKernel::encode(mpsnn_command_buffer handle, const mpsnn_kernel_argumen
     commands->require_open();
     refresh_weights(*commands);
 
-    // The callbacks may have done anything, so the checks come only now.
+    // The callbacks may have changed anything, so the checks come after them.
     const Ref<const KernelInvocation> invocation = resolve_invocation(settings, class_name, o, descriptor);
     const size_t checks = commands->commit_checks.size();
     try {

@@ -1,3 +1,4 @@
+// Applies a kernel's offsets, clip and channel ranges to the sizes of its sources and its destination.
 #include "kernels/kernel_invocation.h"
 
 #include "kernels/kernel_shapes.h"
@@ -8,7 +9,7 @@
 namespace core {
 namespace {
 
-// These compute one result from the whole source, or from a source clip.
+// These kernels compute their result from the whole source, or from a source clip.
 bool ignores_offset(const KernelSettings &k) {
     return is_fully_connected(k) || k.is(MPSNN_FAMILY_REDUCTION) || k.is(MPSNN_FAMILY_WEIGHTED_REDUCTION) ||
            k.is(MPSNN_FAMILY_CORRELATION);
@@ -35,7 +36,7 @@ void require_settings(const KernelSettings &k, const Operands &o) {
         require(!k.is_binary || (s.window.stride_x == 1 && s.window.stride_y == 1),
                 "the stride_in_pixels of ", o.sources[i].entry(), " is ", s.window.stride_x, "x",
                 s.window.stride_y, "; this kernel supports only 1");
-        // Apple does not say whether a loss's labels would follow its source's channels.
+        // Apple does not say whether a loss applies its source's channel range to the labels too.
         require(!k.is(MPSNN_FAMILY_FORWARD_LOSS) ||
                     (s.first_channel == 0 && s.max_channel_count >= o.sources[i].like().size.channels),
                 "its source_feature_channel_offset of ", s.first_channel, " or its max_count of ",
@@ -44,7 +45,7 @@ void require_settings(const KernelSettings &k, const Operands &o) {
     }
 }
 
-// Which images take part: of each batch, or of one MPSImage that holds several.
+// Selects the images that take part: entries of each batch, or images within one MPSImage that holds several.
 void select_images(KernelInvocation &invocation, const Operands &o,
                    const mpsnn_image_descriptor &destination) {
     const KernelSettings &k = invocation.settings;
@@ -87,7 +88,7 @@ void select_images(KernelInvocation &invocation, const Operands &o,
     invocation.images = is_within ? count : 1;
 }
 
-// Cuts a clip that lies in the destination to what the kernel has for it.
+// Shrinks a clip in the destination to the size of the result, for kernels that cannot fill just any clip.
 void fit_clip(const KernelSettings &k, const ArgumentEntry &destination, const mpsnn_size &result,
               mpsnn_size &clip) {
     if (!k.is_gradient() && !ignores_offset(k) && !refuses_offset(k))
@@ -106,8 +107,8 @@ bool is_like(const mpsnn_source_region &a, const mpsnn_source_region &b) {
            a.channels == b.channels && a.edge_mode == b.edge_mode;
 }
 
-// The base classes have no rule of their own, so each source's window is placed, and the first gives the
-// size.
+// The base classes have no shape rule. Each source's offsets follow from its window, and the first source
+// gives the size.
 mpsnn_size infer_base_shape(KernelSettings &k, const KernelShapes &shapes, uint64_t padding) {
     mpsnn_size first{};
     for (size_t i = k.sources.size(); i-- > 0;) {

@@ -1,3 +1,4 @@
+// Looks up the handles in mpsnn_kernel_arguments, and checks their counts and classes.
 #include "kernels/kernel_operands.h"
 
 #include <algorithm>
@@ -25,7 +26,7 @@ bool has_any(const mpsnn_handle *handles, size_t count, const char *name) {
     return std::any_of(handles, handles + count, [](mpsnn_handle handle) { return handle != 0; });
 }
 
-// They must come from a forward kernel of that family and kind.
+// The states must come from a forward kernel of this family and kind.
 Argument<KernelState> find_states(const mpsnn_state *handles, size_t count, const char *name,
                                   mpsnn_family family, uint32_t kind) {
     Argument<KernelState> states{name, {}};
@@ -56,7 +57,7 @@ void require_one(const Argument<KernelState> &states) {
                 " is not the first entry's state; one state serves the whole batch, so repeat it");
 }
 
-// Unless one state serves the whole batch, each image has its own.
+// Either one state serves the whole batch, or each image has its own.
 void require_sharing(const KernelSettings &k, const Argument<KernelState> &states) {
     if (shares_state(k))
         return require_one(states);
@@ -119,7 +120,7 @@ Operands::Operands(const KernelSettings &k, const mpsnn_kernel_arguments &a, boo
 }
 
 void Operands::find_sources(const KernelSettings &k, const mpsnn_kernel_arguments &a, bool is_encode) {
-    // A forward loss has labels, and perhaps weights, beside the sources that have settings.
+    // A forward loss also takes labels and optional weights, which have no SourceSettings.
     const size_t own = k.sources.size(), extra = k.is(MPSNN_FAMILY_FORWARD_LOSS);
     const size_t fewest = own + (is_encode ? extra : 0), most = own + 2 * extra,
                  count = a.source_count / batch;
@@ -189,7 +190,7 @@ void Operands::find_destination_states(const KernelSettings &k, const mpsnn_kern
                                     "and pass it as batch_normalization_state");
     if (!are_given)
         return;
-    // Apple lets the state of the convolution that a transpose undoes come in this place too.
+    // Apple also accepts the state of the reversed convolution as a transpose's destination state.
     if (const KernelState *first = as_kernel_state(a.destination_states[0], name);
         k.is_transposed() && !source_states && first && first->family == MPSNN_FAMILY_CONVOLUTION &&
         first->node_kind != MPSNN_CONVOLUTION_TRANSPOSE)

@@ -5,11 +5,11 @@
 
 namespace core {
 
-// An entry of an argument, for messages. Its text is made only if one is shown.
+// One entry of an argument, for error messages. The text is built only when a message is shown.
 struct ArgumentEntry {
     const char *argument;
     size_t index, count;
-    const Object *object; // null if it is yet to be made
+    const Object *object; // null if the object does not exist yet
 };
 void append(std::string &joined, const ArgumentEntry &entry);
 
@@ -23,7 +23,7 @@ struct Argument {
         return {name, index, all.size(), all.empty() ? nullptr : all[index].get()};
     }
 
-    // For a check that takes a name and changes nothing. Only a failure pays for the whole name.
+    // Runs a check that has no side effects. After a failure it runs again with the entry's full name.
     template <class Check>
     void require_of(size_t index, const Check &check) const {
         try {
@@ -41,13 +41,13 @@ struct Batch : Argument<Image> {
 };
 
 struct Operands {
-    // An encode needs everything. The other calls may lack what says nothing about sizes.
+    // An encode needs every operand. The other calls need only the operands that determine sizes.
     Operands(const KernelSettings &k, const mpsnn_kernel_arguments &arguments, bool is_encode);
 
     bool has_states() const { return labels || source_states || destination_states || makes_states; }
-    // For a call that shows the images to the back end, and encodes nothing.
+    // The checks for a call that shows the images to the back end but encodes nothing.
     void require_live(const Device &device) const;
-    // All that an encode needs of the images and states that exist by now.
+    // The checks for an encode, on the images and states that exist so far.
     void require_ready(const Kernel &kernel, const KernelInvocation &invocation,
                        CommandBuffer &commands) const;
     void count_reads(const KernelInvocation &invocation) const;
@@ -59,8 +59,8 @@ struct Operands {
     Argument<KernelState> source_states, destination_states;
     bool makes_destinations, makes_states;
     mpsnn_size reshaped;
-    // What the source states know: a gradient's forward encode, the convolution that a transpose undoes, or
-    // the encode for which a batch normalization's state was made.
+    // The invocation that the source states remember: a gradient's forward encode, the convolution that a
+    // transpose reverses, or the encode for which a batch normalization's state was created.
     Ref<const KernelInvocation> recorded;
 
 private:

@@ -1,3 +1,4 @@
+// Runs the families' shape rules for a stand-alone kernel, and checks a gradient against its forward encode.
 #include "kernels/kernel_shapes.h"
 
 namespace core {
@@ -7,7 +8,7 @@ KernelShapes::KernelShapes(KernelSettings &k, const Operands &o) : k_(k), s_(k.o
         inherit(*o.recorded);
     for (size_t i = 0; i < o.sources.size(); i++)
         source_regions.push_back(source_region(i));
-    // A call that encodes nothing need not be given a loss's labels.
+    // A call that encodes nothing may omit a loss's labels.
     if (k.is(MPSNN_FAMILY_FORWARD_LOSS) && source_regions.size() == k.sources.size())
         source_regions.push_back(source_regions.back());
 }
@@ -81,7 +82,7 @@ void KernelShapes::inherit(const KernelInvocation &forward) {
     }
 }
 
-// 0 if any number will do.
+// Returns 0 if any number of channels will do.
 uint64_t KernelShapes::channels_needed(size_t source) const {
     if (source >= k_.sources.size())
         return 0;
@@ -122,7 +123,7 @@ OutputShape KernelShapes::run_shape_rule(const InputShapes &inputs) const {
     try {
         return s_.family->infer_shape ? s_.family->infer_shape(inputs) : OutputShape{inputs.sources[0], {}};
     } catch (Failure &failure) {
-        // The families' messages know no images.
+        // The shape rules see only sizes, so the names of the images are added here.
         for (const Batch &source : o_.sources)
             failure.message += text(&source == &o_.sources[0] ? " (it was given " : " and ", source.entry());
         failure.message += ")";
@@ -140,7 +141,7 @@ void KernelShapes::require_size(size_t source, const mpsnn_size &wanted, bool wi
 }
 
 mpsnn_size KernelShapes::gradient_size() const {
-    // A loss checks its labels, and a neuron may have slopes of its own.
+    // The shape rule checks a loss's labels, and a neuron gradient's own PReLU slopes.
     const bool is_loss = k_.is(MPSNN_FAMILY_FORWARD_LOSS);
     const InputShapes inputs = input_shapes_from(1, 0);
     const mpsnn_size result =

@@ -1,4 +1,4 @@
-// What an image kernel reads of its sources, and the result that its family's rule gives for that.
+// The regions that an image kernel reads from its sources, and the size of its result.
 #pragma once
 
 #include "kernels/kernel_operands.h"
@@ -12,18 +12,18 @@ inline bool is_fully_connected(const KernelSettings &k) {
     return mpsnn_is_fully_connected(k.operation.family->id, k.operation.kind);
 }
 
-// What is left of `size` from `first` on, and at most `most`.
+// The length of the range that starts at `first`, ends by `size`, and has at most `most` elements.
 inline uint64_t remaining(uint64_t size, uint64_t first, uint64_t most) {
     return first < size ? std::min(most, size - first) : 0;
 }
 
 class KernelShapes {
 public:
-    // `k` is a copy of the kernel's settings. A gradient's are completed from its state.
+    // `k` must be a copy of the kernel's settings, because a gradient's are completed from its state.
     KernelShapes(KernelSettings &k, const Operands &o);
-    // For a destination that is made.
+    // The shape of a destination that the kernel creates.
     OutputShape infer_shape(uint64_t padding) const;
-    // For one that is given. Of a kernel that fills any clip, only the channels count.
+    // The result size for a given destination. If the kernel can fill any clip, only the channels matter.
     mpsnn_size result() const;
 
     std::vector<mpsnn_source_region> source_regions;

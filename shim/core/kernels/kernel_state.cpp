@@ -1,3 +1,4 @@
+// Checks and records the order of the encodes that use a kernel's state.
 #include "kernels/kernel_state.h"
 
 namespace core {
@@ -62,7 +63,7 @@ bool KernelState::is_continued_by(const KernelSettings &k) const {
 
 void KernelState::require_stage(const KernelSettings &k, const char *name) const {
     const Stage reached = is_discarded(progress().by) ? Stage::Unwritten : progress().stage;
-    // Apple's would add to the sums that it has.
+    // Apple's gradient kernel would add to the gradients that the state already has.
     const Ref<Buffer> &sums = spans[MPSNN_PART_WEIGHT_GRADIENT].buffer;
     require_state(family != MPSNN_FAMILY_CONVOLUTION || !writes_weight_gradients(k) || !sums ||
                       !sums->storage->has_contents(),
@@ -117,7 +118,7 @@ void KernelState::read_by(const Ref<const KernelInvocation> &invocation, Command
         advance(stage, stage == Stage::Forward ? invocation : record(), commands);
         if (stage == Stage::Forward)
             write(MPSNN_PART_WEIGHTS, commands);
-        // A back end may finish either pair of sums only in the pass that follows them.
+        // A back end may finish the statistics, or their gradients, only in the following pass.
         write(k.is_gradient() ? MPSNN_PART_WEIGHT_GRADIENT : MPSNN_PART_MEAN, commands);
     } else if (writes_weight_gradients(k))
         write(MPSNN_PART_WEIGHT_GRADIENT, commands);

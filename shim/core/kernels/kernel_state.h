@@ -1,4 +1,4 @@
-// The state of a stand-alone kernel, and how far the encodes that are given it have come.
+// The gradient state of a stand-alone kernel. It tracks which encodes have written it so far.
 #pragma once
 
 #include "kernels/gradient_state.h"
@@ -10,26 +10,26 @@ class KernelState final : public GradientState {
 public:
     static constexpr const char *expected_type = "the state of a stand-alone kernel";
 
-    // In order. Only a batch normalization has them all.
+    // The encodes come in this order. Only a batch normalization goes through all of them.
     enum class Stage { Unwritten, Statistics, Forward, StatisticsGradient, Gradient };
 
     KernelState(const Ref<Kernel> &kernel, Ref<const KernelInvocation> invocation, Native object,
                 Ref<ReadCount> its_read_count);
     void reset() override;
 
-    // The latest forward encode, or else the one that it was made for.
+    // The latest forward encode, or else the invocation for which the state was created.
     const Ref<const KernelInvocation> &record() const { return progress().record; }
-    // Whether that kernel's encode adds to the one before.
+    // Whether an encode of this statistics kernel accumulates onto the previous encode.
     bool is_continued_by(const KernelSettings &k) const;
-    // Fails unless it has had all that must come before that kernel's encode.
+    // Fails unless the state has been through every encode that must precede this kernel's.
     void require_stage(const KernelSettings &k, const char *name) const;
     void require_order(CommandBuffer &commands, const char *name) const;
-    // After an encode that was given it as a destination, or as a source.
+    // Call one of these after an encode that had the state as a destination, or as a source.
     void written_by(const Ref<const KernelInvocation> &invocation, CommandBuffer &commands);
     void read_by(const Ref<const KernelInvocation> &invocation, CommandBuffer &commands);
 
     const Ref<const KernelInvocation> made_for;
-    Ref<KernelState> reversed; // a transpose's may stand for that of its convolution too
+    Ref<KernelState> reversed; // a transpose's state may also stand for the state of the reversed convolution
 
 private:
     struct Progress {
@@ -40,12 +40,12 @@ private:
 
     const Progress &progress() const;
     void advance(Stage stage, Ref<const KernelInvocation> record, CommandBuffer &commands);
-    // The two parts from `first` on.
+    // Marks the parts `first` and `first + 1` as written, and exposes their buffers.
     void write(size_t first, CommandBuffer &commands);
 
-    // `before_` is from another command buffer, and holds again if that of `now_` is discarded.
+    // `before_` comes from an earlier command buffer. It applies again if the buffer of `now_` is discarded.
     Progress now_, before_;
-    Spans known_; // a batch normalization shows each only once it has values
+    Spans known_; // a batch normalization exposes each part only once it has values
 };
 
 } // namespace core

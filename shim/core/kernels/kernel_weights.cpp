@@ -1,4 +1,4 @@
-// Changing and reading the values that an image kernel keeps.
+// Reloading, importing and exporting the weights of an image kernel.
 #include "kernels/gradient_state.h"
 #include "kernels/image_kernel.h"
 
@@ -27,7 +27,7 @@ void ImageKernel::reload(uint32_t pair) {
     work_.wait(Condition::Deadline(-1));
     const auto loaded = Ref<DataSource>(settings.operation.weights)->load();
     WeightsSpec spec = loaded->spec;
-    spec.normalization.epsilon = settings.spec->normalization.epsilon; // the kernel has its own
+    spec.normalization.epsilon = settings.spec->normalization.epsilon; // the kernel has its own epsilon
     require(spec == *settings.spec, "its data source now gives ", spec.describe(), "; a reload must keep ",
             settings.spec->describe());
     const mpsnn_layer_weights layer = loaded->for_backend();
@@ -79,7 +79,7 @@ void ImageKernel::refresh_weights(CommandBuffer &commands) {
     for (uint32_t pair = 0; pair < pair_count(settings.operation); pair++) {
         if (!weights_.is_stale(source, pair, commands))
             continue;
-        // It is marked first, so that a change during the load still counts as one.
+        // The version is taken first, so that a change during the load still counts as a change.
         WeightsCopy after = weights_;
         after.did_copy(source, pair, commands, work_);
         const Ref<ParameterState> values = shared_values(source, pair, *settings.spec, commands);

@@ -1,3 +1,4 @@
+// The properties of a graph's kernels, and the few that a padding callback may change.
 #include "kernels/node_kernel.h"
 
 #include "ops/padding.h"
@@ -64,7 +65,7 @@ void NodeKernel::read_geometry(mpsnn_geometry &g) const {
         g = settings.geometry();
 }
 
-// Whether it is a change that a padding callback may make.
+// Makes the change and returns true if a padding callback is allowed to make it.
 bool NodeKernel::set_in_callback(mpsnn_property property, const Value &value) {
     if (property % MPSNN_PROPERTY_SECONDARY == MPSNN_PROPERTY_EDGE_MODE) {
         // A node without a window never reads beyond the edge, so the mode is harmless there.

@@ -1,4 +1,4 @@
-// The kernel of one operation of a graph, as states and callbacks hand it out.
+// The MPSCNNKernel that represents one operation of a graph to callbacks and gradient states.
 #pragma once
 
 #include "kernels/cnn_kernel.h"
@@ -11,9 +11,9 @@ public:
     NodeKernel(Ref<Device> owner, const GraphIR::Op &op, const WeightsSpec *spec);
     bool set(mpsnn_property property, const Value &value) override;
 
-    // Takes the offsets of an encode. An edge mode that a callback chose stays.
+    // Takes the offsets from an encode's geometry. An edge mode that a callback chose is kept.
     void set_geometry(const mpsnn_geometry &geometry);
-    // The reverse, after a padding callback.
+    // The inverse of set_geometry(), for use after a padding callback.
     void read_geometry(mpsnn_geometry &geometry) const;
 
     bool is_in_padding_callback = false;
@@ -21,12 +21,12 @@ public:
 private:
     bool set_in_callback(mpsnn_property property, const Value &value);
 
-    const std::string title_; // its node's, which is what the user made
+    const std::string title_; // messages name the node, because the user never created this kernel
     const bool has_window_;
     bool edge_mode_was_chosen_ = false;
 };
 
-// Each is made when somebody first asks for it.
+// The kernels of a graph's operations. Each is created on first use.
 class NodeKernels {
 public:
     NodeKernels(Ref<Device> device, const GraphIR &ir)

@@ -1,4 +1,4 @@
-// The encodes of the matrix kernels that compute.
+// Encoding the matrix kernels that do arithmetic: matmul, softmax, neuron, fully connected and sum.
 #include "matrix/matrix_kernel.h"
 
 #include <algorithm>
@@ -7,11 +7,11 @@ using namespace core;
 
 namespace {
 
-// The rows of a batch, its input channels and its output channels.
+// N is the rows of the batch, I the input channels, and O the output channels.
 enum Axis { N, I, O };
 
 struct OperandAxes {
-    const char *name; // null if the form has none
+    const char *name; // null if the kernel has no such operand
     Axis down, across;
 };
 
@@ -77,7 +77,7 @@ public:
         select(secondary_, MPSNN_PROPERTY_RIGHT_MATRIX_ORIGIN, p.interior_columns, p.columns,
                p.transposes[1]);
         select(result_, MPSNN_PROPERTY_RESULT_MATRIX_ORIGIN, p.rows, p.columns, false);
-        // As on a Mac, the batch is checked, and then is every matrix or none.
+        // Like Apple's kernel, this checks the batch range and then multiplies every matrix or none.
         const auto [first, end] = batch();
         const uint64_t count = end > first ? matrices() : 0;
         record(0, count, 0);
@@ -126,7 +126,7 @@ private:
                  "times FLOAT16 give FLOAT32");
     }
 
-    // Each size is the smallest that the kernel's limit and the sources allow.
+    // Each size is the largest that fits both the kernel's limit and the sources.
     mpsnn_matrix_encoding select_windows() {
         const bool is_soft_max = kernel_.has(MPSNN_PROPERTY_SOURCE_ROWS);
         const mpsnn_property limits[] = {
@@ -165,7 +165,7 @@ private:
         return secondary_ ? std::min(count, secondary_.shape().matrices) : count;
     }
 
-    // The first matrix, and the one after the last.
+    // The half-open range of matrices in the batch.
     std::pair<uint64_t, uint64_t> batch() {
         const uint64_t first = kernel_.setting(MPSNN_PROPERTY_BATCH_START);
         choose(first);

@@ -1,4 +1,4 @@
-// The encodes that copy between matrices, and between matrices and images.
+// Encoding the kernels that copy between matrices, and between matrices and images.
 #include "matrix/matrix_kernel.h"
 #include "resources/image.h"
 
@@ -9,7 +9,7 @@ using namespace core;
 
 namespace {
 
-// A permutation of the rows or the columns of each destination's window.
+// A permutation of the rows or the columns of each destination region.
 struct Permutation {
     Permutation(MatrixWindow vector, uint64_t first, const char *first_name, uint64_t count)
         : indices(std::move(vector)), reach(count) {
@@ -32,7 +32,7 @@ struct Permutation {
     }
 
     MatrixWindow indices;
-    uint64_t reach; // as far as is known
+    uint64_t reach; // the largest index plus 1, as far as the CPU knows
     bool is_known, fills_window;
 };
 
@@ -63,7 +63,7 @@ void encode_copies(const MatrixKernel &kernel, CommandBuffer &commands, const mp
     std::vector<MatrixWindow> sources(count);
     std::vector<mpsnn_matrix_view> from, to;
     const unsigned access = offsets && !known ? unsigned{MemoryAccesses::Unknown} : 0;
-    // Several copies may scatter into each other's gaps.
+    // Several copies may scatter into the gaps of each other's regions.
     const bool owns_window =
         count == 1 ? down.is_known && across.is_known : down.fills_window && across.fills_window;
     for (size_t i = 0; i < count; i++) {

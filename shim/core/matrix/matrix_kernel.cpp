@@ -1,3 +1,4 @@
+// Creating matrix kernels, and the table of which kind has which property.
 #include "matrix/matrix_kernel.h"
 
 #include "base/defaults.h"
@@ -9,7 +10,7 @@
 namespace core {
 namespace {
 
-// Sets of kinds, a bit for each.
+// Sets of kernel kinds, as bit masks.
 constexpr uint32_t of(uint32_t first, uint32_t last) { return (2u << last) - (1u << first); }
 constexpr uint32_t of(uint32_t kind) { return of(kind, kind); }
 constexpr uint32_t matmuls = of(MPSNN_MATRIX_MULTIPLICATION), sums = of(MPSNN_MATRIX_SUM),
@@ -57,7 +58,7 @@ constexpr Setting settings[] = {
     {MPSNN_PROPERTY_ALPHA, "alpha", Default::One, neurons | dense},
 };
 
-// The fields that its kind has, and zeros for the rest.
+// Checks the fields that the kind uses, and zeroes the others.
 mpsnn_matrix_kernel checked(const mpsnn_matrix_kernel &given) {
     require_range(given.kind, 0, MPSNN_MATRIX_TO_IMAGE, "kind");
     require_zeros(given.reserved);

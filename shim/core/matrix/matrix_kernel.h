@@ -1,4 +1,4 @@
-// The matrix kernels' settings. Their encodes are in matrix_arithmetic.cpp and matrix_copies.cpp.
+// The matrix kernels and their settings. matrix_arithmetic.cpp and matrix_copies.cpp encode them.
 #pragma once
 
 #include "resources/matrix_window.h"
@@ -22,21 +22,21 @@ public:
     void set_neuron(const mpsnn_neuron &given);
     mpsnn_neuron neuron() const override;
 
-    // Work of these sizes, with the kernel's alpha and neuron.
+    // An encoding with these sizes and the kernel's alpha and neuron. The caller fills in the operands.
     mpsnn_matrix_encoding work(uint64_t rows, uint64_t columns, uint64_t depth = 0) const;
     void run(CommandBuffer &commands, const mpsnn_matrix_encoding &work) const;
 
     const mpsnn_matrix_kernel parameters;
 
 private:
-    std::map<mpsnn_property, Value> settings_; // the writable properties that its kind has
+    std::map<mpsnn_property, Value> settings_; // the writable properties of this kind of kernel
     mpsnn_neuron neuron_{MPSNN_NEURON_NONE, 1, 1, 1, nullptr, 0};
     Ref<const std::vector<float>> slopes_;
 };
 
 const char *name_of_setting(mpsnn_property property);
 
-// The guard of an encode, for the kinds from `first` to `last`. It calls body(kernel, commands).
+// call() for encoding a kernel whose kind is from `first` to `last`. It calls body(kernel, commands).
 template <class Body>
 mpsnn_status encode_matrix_kernel(mpsnn_kernel handle, uint32_t first, uint32_t last,
                                   mpsnn_command_buffer commands, Body body) {
@@ -50,7 +50,7 @@ mpsnn_status encode_matrix_kernel(mpsnn_kernel handle, uint32_t first, uint32_t 
     });
 }
 
-// Takes one from the read count of each distinct temporary.
+// Decrements the read count of each distinct temporary.
 void count_reads(const std::vector<const MatrixWindow *> &windows);
 
 // Encodes a plain copy of checked windows, which the caller keeps alive.

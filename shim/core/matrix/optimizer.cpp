@@ -1,4 +1,4 @@
-// The optimizers. Each of Apple's encode forms comes down to one or two steps over rows of float32.
+// The optimizers. Each of Apple's encode methods becomes one or two steps over rows of float32 values.
 #include "base/defaults.h"
 #include "class_names.h"
 #include "kernels/gradient_state.h"
@@ -12,7 +12,7 @@ using namespace core;
 
 namespace {
 
-// Negative rates and scales are allowed: running averages are kept that way.
+// Negative rates and scales are allowed, because programs use them to keep running averages.
 void require_parameters(const mpsnn_optimizer &p) {
     require_range(p.kind, 0, MPSNN_OPTIMIZER_ADAM, "kind");
     require_range(p.regularization_type, 0, MPSNN_REGULARIZATION_L2, "regularization_type");
@@ -43,7 +43,7 @@ struct Operand {
 
 Operand operand_of(const Span &span, const char *name) { return {name, span.buffer, span.rows()}; }
 
-// A vector operand is its first vector alone, as Apple's is.
+// As in Apple's optimizers, only the first vector of a vector operand is used.
 Operand operand_of(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands, const char *name) {
     const MatrixWindow window = MatrixWindow::optional(handle, kind, commands, name);
     if (!window)
@@ -77,7 +77,7 @@ struct Step {
         result.add_to(accesses, MemoryAccesses::Write | MemoryAccesses::InPlace);
     }
 
-    // What it writes that has a meaning before the step, and so stays readable until that is committed.
+    // Lists the outputs that had valid contents before the step. They stay readable until its commit.
     void list_trained(std::vector<Storage *> &list) const {
         for (const Operand *operand : {&momentum, &velocity, &maximum_velocity, &result})
             if (Storage *storage = operand->buffer ? operand->buffer->storage.get() : nullptr;
@@ -87,7 +87,7 @@ struct Step {
     }
 };
 
-// The factor on Adam's learning rate after that many earlier steps.
+// Adam's factor on the learning rate, after `earlier` steps.
 double bias_correction(const mpsnn_optimizer &p, uint64_t earlier) {
     const auto t = static_cast<double>(earlier + 1);
     return std::sqrt(1 - std::pow(p.beta2, t)) / (1 - std::pow(p.beta1, t));
@@ -153,7 +153,7 @@ public:
         };
         run(commands, {step_of(of(gradient, "the gradient"), of(values, "the values"),
                                of(result, "the result"), moments, 0, gradient->kind, commands)});
-        // Apple's vector forms leave read counts alone.
+        // Apple's vector methods leave read counts unchanged.
         if (gradient->kind == MPSNN_KIND_MATRIX)
             count_reads({gradient.get(), values.get()});
     }
@@ -195,11 +195,11 @@ private:
         return m.momentum[index] || m.velocity[index] || m.maximum_velocity[index];
     }
 
-    // Without any moments both parameters are updated; with one set, only the weights (recurrent question
-    // 15).
+    // Apple's header says that moments for the weights alone skip the biases. It does not cover the case of
+    // no moments, where both are updated.
     static bool updates_biases(const mpsnn_moments &m) { return has_moments(m, 1) || !has_moments(m, 0); }
 
-    // `values` are those of `source` that are to be updated.
+    // `values` are the parts of `source` to update.
     void encode_states(CommandBuffer &commands, GradientState &gradient, State &source,
                        const std::array<Span, 2> &values, const mpsnn_moments &moments,
                        const ParameterState &result, const char *const (&names)[2]) {
@@ -241,7 +241,7 @@ private:
         return step;
     }
 
-    // Weights and biases together count as one step in time.
+    // The weights and the biases together count as one time step.
     void run(CommandBuffer &commands, const std::vector<Step> &steps) {
         MemoryAccesses accesses;
         for (const Step &step : steps)
@@ -267,9 +267,9 @@ private:
         check(backend().optimizer_encode(native.get(), commands.native.get(), &p_, &operands));
     }
 
-    // Adam's step count is fixed at the encode. But if another open command buffer has steps too, only the
-    // commit shows whether they come first. The commit then writes the shares of the old and the new values
-    // that give the right bias correction. The span is empty if the count is certain.
+    // Adam's time step is set at the encode. If another open command buffer also has steps, only the commit
+    // shows which come first. The commit then writes two scales that blend the old and the new values to give
+    // the right bias correction. Returns an empty span if the time step is already certain.
     Span scales_at_commit(CommandBuffer &commands) const {
         const uint64_t own = steps_->pending_in(*commands.submission);
         if (p_.time_step == steps_->committed() + own)

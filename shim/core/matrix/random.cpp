@@ -1,4 +1,4 @@
-// The random kernels.
+// The kernels that fill a matrix or a vector with random numbers: Philox and MTGP32.
 #include "base/defaults.h"
 #include "class_names.h"
 #include "resources/matrix.h"
@@ -79,7 +79,8 @@ public:
                 "batch_start is ", batch_start_, " and batch_size ", batch_size_,
                 "; they must select some of the destination's ", destination.descriptor.matrices,
                 " matrices or vectors");
-        if (position_.next() != parameters_.position) { // after a discard or a restore; Apple's cannot seek
+        // Apple's kernels cannot seek, so a discarded encode or a restored position needs a new kernel.
+        if (position_.next() != parameters_.position) {
             start(parameters_.seed);
             commands.keep(native);
         }
@@ -87,14 +88,14 @@ public:
         for (uint64_t index = batch_start_; index < batch_start_ + batch_size_; index++) {
             mpsnn_rows rows = destination.rows(index);
             if (is_philox) {
-                // Philox fills the padding of rows too, though here never beyond the buffer.
+                // Philox also fills the padding between rows, but here never beyond the buffer.
                 const uint64_t length =
                     std::min(rows.rows * rows.row_bytes, destination.buffer->length - rows.offset) / 4;
                 rows = {rows.buffer, rows.offset, 1, length, 4 * length};
             }
             const mpsnn_random settings = for_backend();
             check(backend().random_encode(native.get(), commands.native.get(), &settings, &rows));
-            // Each encode carries on with the stream, in blocks of four values.
+            // Each encode continues the stream, which advances in blocks of four values.
             const uint64_t blocks = (rows.rows * rows.columns + 3) / 4;
             parameters_.position += blocks;
             position_.advance(commands.submission, blocks);
@@ -111,7 +112,7 @@ private:
         parameters_.position = settings.position;
     }
 
-    // Raw bits mean nothing as floats, so those are uniform on [0, 1).
+    // The default distribution is raw bits, which are meaningless as floats, so floats are uniform on [0, 1).
     mpsnn_random for_backend() const {
         mpsnn_random settings = parameters_;
         if (settings.data_type == MPSNN_DATA_TYPE_FLOAT32 &&
@@ -123,7 +124,7 @@ private:
         return settings;
     }
 
-    mpsnn_random parameters_; // with the position of the back end's kernel
+    mpsnn_random parameters_; // `position` is that of the back end's kernel
     CommitCounter position_;
     uint64_t batch_start_ = 0, batch_size_ = 1;
 };

@@ -1,4 +1,4 @@
-// Gradient nodes that a forward node makes by itself, and the walk that builds a whole backward pass.
+// Creates gradient nodes from forward nodes, one at a time or as a whole backward pass.
 #include "nodes/node.h"
 
 #include <cmath>
@@ -32,7 +32,7 @@ Ref<FilterNode> sum_of(const Ref<ImageNode> &first, const Ref<ImageNode> &second
     return std::make_shared<FilterNode>(std::move(settings), ImageNodes{first, second});
 }
 
-// It is planned before anything is built, so that a node without a gradient leaves nothing behind.
+// The constructor plans the whole pass before build() creates anything, so a failure leaves no nodes behind.
 class BackwardBuilder {
 public:
     explicit BackwardBuilder(const Ref<ImageNode> &start) : start_(start) {
@@ -42,8 +42,7 @@ public:
             Visit &visit = visits_[&image];
             if (visit.pending_gradients++ > 0)
                 continue;
-            // An image that stops the gradient leaves its producer without a gradient node (graph question
-            // 25).
+            // With stop_gradient, the image's readers get gradient nodes but its producer does not.
             visit.producer = image.stops_gradient ? nullptr : image.producer;
             end_count += !visit.producer;
             if (!visit.producer)
@@ -74,8 +73,8 @@ public:
 
 private:
     struct Visit {
-        FilterNode *producer = nullptr; // null where the walk ends
-        size_t pending_gradients = 0;   // gradients that its readers have yet to give
+        FilterNode *producer = nullptr; // null where the backward pass ends
+        size_t pending_gradients = 0;   // the number of the image's readers that have yet to give a gradient
         Ref<ImageNode> gradient;
     };
 

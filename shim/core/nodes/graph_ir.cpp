@@ -1,4 +1,4 @@
-// What a blueprint's graph returns, and its layers.
+// Lists the outputs of a graph IR, loads the weights of its layers, and describes it to a back end.
 #include "nodes/graph_ir.h"
 
 #include <algorithm>
@@ -20,7 +20,7 @@ void GraphIR::list_outputs(const ImageNodes &image_nodes) {
         is_result[results[i]] = true;
     }
 
-    // Exports come consumer first, and further results after them (graph question 28).
+    // Apple does not document the order. The core assumes exports, consumer first, then further results.
     if (results_needed[0])
         outputs.push_back(results[0]);
     const auto add_intermediate = [&](uint32_t image) {
@@ -41,19 +41,19 @@ void GraphIR::list_outputs(const ImageNodes &image_nodes) {
     for (size_t i = 1; i < results.size(); i++)
         if (results_needed[i] && !images[results[i]].is_exported)
             add_intermediate(results[i]);
-    // A back end returns whatever is exported, so it must count as needed there.
+    // A back end returns every exported image, so an exported result must be marked as needed.
     for (size_t i = 0; i < results.size(); i++)
         results_needed[i] = results_needed[i] || images[results[i]].is_exported;
     images[results[0]].is_exported = false;
 }
 
-// A graph may drop whatever no output and no update depends on, but a caller still wants the value of a loss,
-// and an exported state.
+// A back end may drop any operation on which no output and no update depends. The caller still expects each
+// loss value and each exported state, so the results of those operations become hidden outputs.
 void GraphIR::keep_side_effects() {
     std::vector<bool> is_read(images.size());
     for (uint32_t image : outputs)
         is_read[image] = true;
-    std::vector<size_t> positions(images.size(), SIZE_MAX); // among the results
+    std::vector<size_t> positions(images.size(), SIZE_MAX); // in `results`
     for (size_t i = 0; i < results.size(); i++)
         positions[results[i]] = i;
     for (auto op = ops.rbegin(); op != ops.rend(); ++op) {

@@ -1,4 +1,4 @@
-// The nodes that a graph's results depend on, copied into the flat lists that a back end takes.
+// The graph IR: the nodes that a graph's results depend on, copied into the flat lists that a back end takes.
 #pragma once
 
 #include "nodes/node.h"
@@ -8,13 +8,13 @@ namespace core {
 class GraphIR {
 public:
     struct Op {
-        mpsnn_op flat;         // without what described() fills in
-        NodeSettings settings; // with all that a gradient takes from its forward operation
+        mpsnn_op flat;         // the back end's struct, without the pointers that for_backend() fills in
+        NodeSettings settings; // a gradient's include what it inherits from its forward operation
         std::vector<uint32_t> sources;
         std::string title;
         Text label;
         ValueNode::Export state;
-        uint32_t updates = 0; // those of flat.updates that go to the data source
+        uint32_t updates = 0; // the bits of flat.updates for which the data source has a callback
         bool takes_forward_factor = false;
 
         mpsnn_op described() const;
@@ -23,7 +23,7 @@ public:
         }
     };
 
-    // An image node as it was when the graph was made.
+    // The settings that an image node had when the graph was created.
     struct ImageInfo {
         uint32_t producer; // MPSNN_NO_INDEX for a source
         Allocation allocation;
@@ -34,7 +34,7 @@ public:
     struct Intermediate {
         Ref<ImageNode> node;
         bool is_source;
-        uint32_t index; // in `sources` or in `outputs`
+        uint32_t index; // into `sources` if is_source, and else into `outputs`
     };
 
     // A state that an encode returns.
@@ -42,14 +42,14 @@ public:
         Ref<StateNode> node;
         uint32_t op;
         bool is_source;
-        uint32_t index; // in `losses`, or among the states that the back end makes
+        uint32_t index; // into `losses` if is_source, and else into the states that the back end creates
     };
 
     using LayerWeights = std::vector<Ref<const LoadedWeights>>;
 
     GraphIR(const ImageNodes &result_nodes, std::vector<uint8_t> needed);
 
-    // Both drop the lock. The first load fixes each layer's form, and a later one must keep it.
+    // Both functions drop the lock. The first load sets each layer's spec, and later loads must match it.
     LayerWeights load_layers();
     Ref<const LoadedWeights> reload_layer(size_t layer) const;
     size_t layer_count() const { return layer_ops_.size(); }
@@ -59,10 +59,10 @@ public:
     }
     mpsnn_graph_description description(const std::vector<mpsnn_layer_weights> &layers,
                                         std::vector<mpsnn_op> &flat_ops) const;
-    // One for each forward dropout.
+    // The seed of each forward dropout.
     Tuple dropout_seeds() const;
     void set_dropout_seeds(const Tuple &seeds);
-    // The results of new nodes from which the same blueprint would be made.
+    // Recreates nodes that would give this same IR, and returns their result images.
     ImageNodes copy_nodes() const;
 
     const std::vector<uint8_t> requested; // whether the caller needs each of its results
@@ -71,7 +71,7 @@ public:
     std::vector<ImageInfo> image_infos;
     std::vector<uint32_t> sources, results, outputs;
     std::vector<uint8_t> results_needed;
-    std::vector<uint32_t> losses; // the operation that reads each source state
+    std::vector<uint32_t> losses; // for each source state, the index of the operation that reads it
     std::vector<WeightsSpec> specs;
     std::vector<Intermediate> intermediates;
     std::vector<ExportedState> exported_states;

@@ -1,4 +1,4 @@
-// From nodes to a blueprint's operations, and back.
+// Builds a graph IR from nodes, and nodes from a graph IR.
 #include "nodes/graph_ir.h"
 #include "ops/padding.h"
 
@@ -23,7 +23,7 @@ bool has_same_parameters(const NodeSettings &a, const NodeSettings &b) {
                : std::memcmp(&a.parameters, &b.parameters, a.family->parameter_bytes) == 0;
 }
 
-// What a state carries from the forward node to its gradient node.
+// Copies the settings that a gradient operation gets from its forward operation through the gradient state.
 void inherit_from_forward(GraphIR::Op &op, const GraphIR::Op &forward) {
     NodeSettings &s = op.settings;
     const NodeSettings &other = forward.settings;
@@ -42,13 +42,14 @@ void inherit_from_forward(GraphIR::Op &op, const GraphIR::Op &forward) {
 
 } // namespace
 
-// Visits nodes depth first from the results, left to right (graph question 28), without recursion.
+// Visits the nodes depth first from the results, left to right, without recursion. That sets the order of the
+// graph's sources. Apple does not document the order, but this one fits Turi Create's list of six inputs.
 class GraphIR::Builder {
 public:
     explicit Builder(GraphIR &ir) : ir_(ir) {}
 
     uint32_t visit(const Ref<ImageNode> &result) {
-        std::vector<std::pair<FilterNode *, size_t>> stack; // a node, and how many of its inputs are done
+        std::vector<std::pair<FilterNode *, size_t>> stack; // each node, and how many of its inputs are done
         const auto enter = [&](FilterNode *node) {
             if (op_of_.count(node))
                 return;
@@ -144,7 +145,7 @@ private:
         uint32_t &flags = op.settings.parameters.flags;
         if (op.settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) &&
             flags == MPSNN_BATCH_NORMALIZATION_FLAGS_DEFAULT)
-            // That of a shared source uses the stored statistics, unless link_gradient() finds it trained.
+            // A shared source uses its stored statistics, unless link_gradient() finds that it is trained.
             flags = !op.settings.weights->is_shared() && (node.state->has_had_reader || op.state.is_wanted)
                         ? MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_ALWAYS
                         : MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
@@ -180,7 +181,7 @@ private:
         flat.accumulator_precision = s.accumulator_precision;
         flat.has_callback = s.factor || s.transform;
         flat.has_custom_padding = bool(s.custom_padding);
-        // Fusing would skip the callback that gives a back end its geometry.
+        // The fusion bit is cleared, because fusing would skip the callback that gives the geometry.
         flat.padding = s.custom_padding ? (s.padding & ~custom_bits) | MPSNN_PADDING_CUSTOM : s.padding;
         op_of_[&node] = append(ir_.ops, std::move(op));
     }

@@ -1,3 +1,4 @@
+// The properties and the lifetime of nodes, and the ABI functions that give a node a callback.
 #include "nodes/node.h"
 
 #include "kernels/image_kernel.h"
@@ -6,7 +7,7 @@
 namespace core {
 namespace {
 
-// The guard of a call that gives a node a callback.
+// call() for a function that changes a filter node's settings.
 template <class Body>
 mpsnn_status change_node(mpsnn_filter_node handle, bool serves_kernels, Body body) {
     return call("MPSNNFilterNode", [&] {
@@ -80,7 +81,7 @@ FilterNode::FilterNode(NodeSettings given, ImageNodes its_sources, Ref<FilterNod
         forward->state->has_had_reader = true;
 }
 
-// Freeing a long chain by recursion would overflow the stack, so the outermost destructor does it in a loop.
+// Freeing a long chain recursively would overflow the stack, so the outermost destructor frees it in a loop.
 FilterNode::~FilterNode() {
     thread_local Objects *waiting = nullptr;
     Objects own;
@@ -90,7 +91,7 @@ FilterNode::~FilterNode() {
         for (Ref<ImageNode> &source : sources)
             list.push_back(std::move(source));
     } catch (const std::bad_alloc &) {
-        // What could not be listed is freed as a member.
+        // Whatever is missing from the list is freed recursively, as an ordinary member.
     }
     if (waiting)
         return;

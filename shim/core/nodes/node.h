@@ -1,4 +1,4 @@
-// Nodes are plain data in the core. A back end first hears of them when a graph is made.
+// Image, state and filter nodes. They are plain data, which a back end sees only when a graph is created.
 #pragma once
 
 #include "ops/family.h"
@@ -7,7 +7,7 @@ namespace core {
 
 class FilterNode;
 
-// An image or a state node. One that belongs to a filter is a member of it, and keeps the whole filter alive.
+// An image node or a state node. A filter's result is a member of that filter, and keeps the filter alive.
 class ValueNode : public Object {
 public:
     struct Export {
@@ -23,7 +23,7 @@ public:
     Export exporting;
 };
 
-// What makes the images that an encode returns.
+// How an encode allocates the images that it returns.
 struct Allocation {
     bool is_temporary;
     Callback<mpsnn_allocator> custom{};
@@ -50,7 +50,8 @@ public:
 
     StateNode(const char *name, FilterNode *owner) : ValueNode(MPSNN_KIND_STATE_NODE, name, owner) {}
 
-    bool has_had_reader = false; // in any graph or none, which is what Apple's batch normalization goes by
+    // Whether any gradient node reads it, in any graph. Apple's batch normalization trains only if so.
+    bool has_had_reader = false;
 };
 
 using ImageNodes = std::vector<Ref<ImageNode>>;
@@ -59,7 +60,8 @@ class FilterNode final : public Object {
 public:
     static constexpr const char *expected_type = "an MPSNNFilterNode";
 
-    // A gradient node, if it is for an operand. `its_forward` is the node whose state it reads.
+    // A gradient node has `its_operand`, the forward source that it differentiates. `its_forward` is the node
+    // whose state this node reads.
     FilterNode(NodeSettings given, ImageNodes its_sources, Ref<FilterNode> its_forward = nullptr,
                std::optional<uint32_t> its_operand = {});
     ~FilterNode() override;
@@ -71,9 +73,8 @@ public:
     Ref<StateNode> state_node() { return state ? Ref<StateNode>(self(), &*state) : nullptr; }
     bool is_gradient() const { return operand.has_value(); }
     bool takes_labels() const { return settings.family->takes_labels; }
-    // How many of its sources, from the first on, can have a gradient.
+    // The number of leading sources that can have a gradient.
     size_t operands() const { return settings.is(MPSNN_FAMILY_FORWARD_LOSS) ? 2 : sources.size(); }
-    // The sources of its gradient node.
     ImageNodes sources_of_gradient(const Ref<ImageNode> &incoming, size_t for_operand);
 
     NodeSettings settings;
@@ -81,7 +82,7 @@ public:
     Ref<FilterNode> forward;
     const std::optional<uint32_t> operand;
     ImageNode result{this};
-    std::optional<StateNode> state; // what a forward node leaves for its gradient, or a loss's labels
+    std::optional<StateNode> state; // a forward node's gradient state, or a loss's labels
 };
 
 } // namespace core

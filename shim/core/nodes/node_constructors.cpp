@@ -1,4 +1,4 @@
-// Making a node of any family from its description, and the short constructors that fill one in.
+// mpsnn_node_create(), and the shorter constructors that fill in its description for common families.
 #include "nodes/node.h"
 
 #include <algorithm>
@@ -37,7 +37,7 @@ Ref<FilterNode> forward_node(NodeSettings settings, ImageNodes sources, const mp
     return std::make_shared<FilterNode>(std::move(settings), std::move(sources), reversed);
 }
 
-// What a gradient node takes over from the node whose state it reads.
+// Checks a gradient node against the forward node whose state it reads, and copies that node's settings.
 void inherit(NodeSettings &settings, const FilterNode &forward) {
     const Family &family = *settings.family;
     const NodeSettings &other = forward.settings;
@@ -72,13 +72,13 @@ Ref<FilterNode> gradient_node(NodeSettings settings, ImageNodes sources, const m
         operand = static_cast<uint32_t>(own - forward->sources.begin());
     }
     require_range(operand, 0, forward->operands() - 1, "operand");
-    // Apple's header leaves open which of the two it wants.
+    // Apple's header does not say which operand source_image should be, so either is accepted.
     if (settings.is(MPSNN_FAMILY_ARITHMETIC) && own != forward->sources.end())
         sources = forward->sources_of_gradient(sources[0], operand);
     return std::make_shared<FilterNode>(std::move(settings), std::move(sources), forward, operand);
 }
 
-// `complete` may add to the description, once messages name the class.
+// `complete` fills in the rest of the description. It runs late, so that its errors name the node's class.
 template <class Complete>
 Ref<FilterNode> make_node(mpsnn_node d, const mpsnn_image_node *handles, size_t count,
                           const Complete &complete) {

@@ -1,3 +1,4 @@
+// Runs the families' shape rules over a graph IR, and checks each gradient against its forward operation.
 #include "nodes/shape_inference.h"
 
 #include "ops/padding.h"
@@ -8,7 +9,7 @@ namespace {
 
 using Op = GraphIR::Op;
 
-// The family's rule, for the operation's sources from `first` on.
+// Applies the family's shape rule to the operation's sources from index `first` on.
 OutputShape infer_shape(const GraphIR &ir, const Shapes &shapes, const Op &op, size_t first) {
     const NodeSettings &s = op.settings;
     if (!s.family->infer_shape)
@@ -44,7 +45,7 @@ OutputShape infer_gradient_shape(const GraphIR &ir, const Shapes &shapes, const 
     if (s.is(MPSNN_FAMILY_ARITHMETIC))
         require_every_element_read(output.size, output.geometry.strides[op.flat.operand]);
     if (s.is(MPSNN_FAMILY_NEURON))
-        infer_shape(ir, shapes, op, 1); // it may have slopes of its own
+        infer_shape(ir, shapes, op, 1); // checks the gradient's own PReLU slopes
     return output;
 }
 

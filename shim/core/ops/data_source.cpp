@@ -1,3 +1,4 @@
+// Loading data sources, and the ABI functions that create and describe them.
 #include "ops/data_source.h"
 
 namespace core {
@@ -6,7 +7,7 @@ namespace {
 constexpr const char *for_convolutions = "MPSCNNConvolutionDataSource",
                      *for_normalizations = "MPSCNNNormalizationDataSource";
 
-// Calls copy(values) between the callbacks, and without the lock.
+// Calls load, then `copy`, then purge, all without the lock.
 template <class Values, class Callbacks, class Copy>
 Ref<const LoadedWeights> load_with(const Callbacks &callbacks, const Copy &copy) {
     Values given{};
@@ -32,7 +33,7 @@ mpsnn_status create_source(const char *error_context, const Values *values, cons
         require(!values != !callbacks.load,
                 values ? "both weights and a load callback are" : "neither weights nor a load callback is",
                 " given; give exactly one");
-        // Once the source exists its release callback is owed, so nothing may fail after that.
+        // Once the source exists, its destructor calls `release`, so nothing after that point may fail.
         reserve_handles(1);
         return std::make_shared<DataSource>(values ? std::make_shared<const LoadedWeights>(*values) : nullptr,
                                             callbacks);

@@ -1,4 +1,5 @@
-// Data sources. The core reads and checks their values, so no back end ever calls a user's `load`.
+// Data sources, which supply the values of a convolution or a normalization. The core loads and checks the
+// values, so no back end ever calls a user's `load`.
 #pragma once
 
 #include "base/object.h"
@@ -18,25 +19,25 @@ public:
     DataSource(Ref<const LoadedWeights> fixed, const mpsnn_data_source_callbacks &given);
     DataSource(Ref<const LoadedWeights> fixed, const mpsnn_normalization_callbacks &given);
     ~DataSource() override;
-    // Drops the lock while the callbacks run. `adjust` may change a convolution's values before they are
-    // checked.
+    // Drops the lock while the callbacks run. `adjust` may change a convolution's values before the checks.
     Ref<const LoadedWeights> load(const std::function<void(mpsnn_weights &)> &adjust = nullptr) const;
-    // The MPSNN_UPDATES_ bits for which it has callbacks of that style.
+    // The MPSNN_UPDATES_ bits for which the source has callbacks in this training style.
     uint32_t updates(uint32_t training_style) const;
-    // The style in which a node of this style trains it.
+    // The style that really applies. A shared source with no CPU callbacks falls back to updates on the GPU.
     uint32_t style_for(uint32_t training_style) const;
     bool is_shared() const { return generation > 0; }
     void require_kind(bool of_normalization, const char *name) const;
 
     const bool is_normalization;
-    // Those of the other kind are zeros.
+    // Only one of the two structs is used, and the other is all zeros.
     const mpsnn_data_source_callbacks callbacks{};
     const mpsnn_normalization_callbacks normalization_callbacks{};
-    // What mpsnn_data_source_share() was last given, by pair, and how often it has been called.
+    // The states from the latest mpsnn_data_source_share(), indexed by pair, and the number of such calls.
     std::array<Ref<ParameterState>, 2> shared;
     uint64_t generation = 0;
 
 private:
+    // Null if the values come from a load callback.
     Ref<const LoadedWeights> fixed_;
 };
 

@@ -1,3 +1,4 @@
+// The registry of families, and the code that reads and writes the parameters of any family.
 #include "ops/family.h"
 
 #include "base/defaults.h"
@@ -149,7 +150,7 @@ bool takes_forward_parameters(const NodeSettings &s) {
            s.is(MPSNN_FAMILY_FORWARD_LOSS);
 }
 
-// One neuron's state serves any other, since it holds nothing but sizes.
+// A neuron's state holds nothing but sizes, so it serves the gradient of any other neuron.
 bool state_suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind) {
     return forward.is(family) && (forward.kind == kind || family == MPSNN_FAMILY_NEURON);
 }

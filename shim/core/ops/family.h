@@ -1,5 +1,5 @@
-// All that the core knows of each family of nodes and kernels: Apple's classes, the parameters, and the shape
-// rule.
+// A family is a group of operations with one parameter struct, such as all poolings. This header declares
+// what the core knows of each family: Apple's classes, the parameters, and the shape rule.
 #pragma once
 
 #include "ops/data_source.h"
@@ -19,15 +19,15 @@ struct Callback {
 
 struct Family;
 
-// What a forward node and its gradient node have in common.
+// The settings of one operation. Forward nodes, gradient nodes and stand-alone kernels all use this struct.
 struct NodeSettings {
     const Family *family;
     uint32_t kind = 0;
-    bool is_standalone = false; // they are a stand-alone kernel's
-    uint64_t serial = 0;        // rises in the order in which nodes are made, and stays the same in a copy
+    bool is_standalone = false; // true for a stand-alone kernel, and false for a node
+    uint64_t serial = 0;        // the order in which nodes were created; a copy keeps its number
     mpsnn_node_parameters parameters{};
     std::array<mpsnn_floats, 4> arrays{};
-    std::array<Floats, 4> owned{}; // what the arrays, or a neuron's slopes, point to
+    std::array<Floats, 4> owned{}; // the storage behind `arrays`, or behind a PReLU's slopes
     Ref<DataSource> weights{};
     uint64_t padding = MPSNN_PADDING_SIZE_SAME;
     uint32_t training_style = MPSNN_TRAINING_STYLE_UPDATE_DEVICE_GPU;
@@ -38,29 +38,29 @@ struct NodeSettings {
 
     bool is(mpsnn_family id) const;
     bool is(mpsnn_family id, uint32_t its_kind) const { return is(id) && kind == its_kind; }
-    // Which forward source a gradient for `operand` reads.
+    // The forward source that the gradient for `operand` reads. A multiplication needs the other factor.
     size_t source_for_gradient(size_t operand) const {
         return is(MPSNN_FAMILY_ARITHMETIC, MPSNN_ARITHMETIC_MULTIPLY) ? 1 - operand : operand;
     }
 };
 
-// A forward operation's result, and where its window lies.
+// The size of a forward operation's result, and the position of its window.
 struct OutputShape {
     mpsnn_size size;
     mpsnn_geometry geometry;
 };
 
-// What a shape rule works from.
+// The inputs of a shape rule.
 struct InputShapes {
     const NodeSettings &settings;
-    uint64_t padding;        // the method, or a preset
+    uint64_t padding;        // a padding method, or a preset
     const WeightsSpec *spec; // null for a family without weights
     std::vector<mpsnn_size> sources;
-    std::optional<OutputShape>
-        reversed; // the source and the window of the convolution that a transpose reverses
+    // For a transposed convolution: the source size and the geometry of the convolution that it reverses.
+    std::optional<OutputShape> reversed;
 };
 
-// Where a property lies among the parameters.
+// A pointer to the parameter that stores a property.
 struct PropertyField {
     std::variant<std::monostate, uint32_t *, uint64_t *, float *, mpsnn_size *, uint64_t (*)[6]> pointer;
     bool is_writable;
@@ -96,22 +96,22 @@ struct Family {
     size_t min_sources = 1, max_sources = 1;
     size_t parameter_bytes;
     bool has_weights = false, takes_labels = false, gradient_has_own_parameters = false;
-    // Checks new or changed parameters, and completes them.
+    // Checks new or changed parameters, and fills in the ones that follow from others.
     void (*check)(NodeSettings &settings) = nullptr;
     PropertyField (*find_property)(NodeSettings &settings, mpsnn_property property) = nullptr;
-    // Whether a gradient node's parameters suit those of its forward node.
+    // Whether a gradient's parameters are compatible with those of its forward operation.
     bool (*parameters_match)(const mpsnn_node_parameters &gradient,
                              const mpsnn_node_parameters &forward) = nullptr;
-    // Whether the values of a data source suit the node.
+    // Fails unless a data source's weights fit the operation.
     void (*require_weights)(const NodeSettings &settings, const WeightsSpec &spec,
                             bool is_gradient) = nullptr;
-    // Without one, the result has the size of the first source.
+    // If this is null, the result has the size of the first source.
     OutputShape (*infer_shape)(const InputShapes &inputs) = nullptr;
 };
 
 inline bool NodeSettings::is(mpsnn_family id) const { return family->id == id; }
 
-// How many of MPSNN_GAMMA_AND_BETA and MPSNN_MEAN_AND_VARIANCE a layer with these settings has.
+// Every layer has the pair MPSNN_GAMMA_AND_BETA. A batch normalization also has MPSNN_MEAN_AND_VARIANCE.
 inline uint32_t pair_count(const NodeSettings &settings) {
     return settings.is(MPSNN_FAMILY_NORMALIZATION, MPSNN_NORMALIZATION_BATCH) ? 2 : 1;
 }
@@ -121,20 +121,20 @@ const Family &family_of(mpsnn_family id);
 const Classes &kernel_classes(mpsnn_family family, uint32_t kind);
 const char *kernel_class(const mpsnn_image_kernel &description);
 
-// Checks and copies what a description has for a node, or for a kernel.
+// Checks and copies the settings in the description of a node or a kernel.
 NodeSettings settings_of(const mpsnn_node &description, bool is_standalone);
-// The reverse, without any handles.
+// The inverse of settings_of(), with null handles.
 mpsnn_node description_of(const NodeSettings &settings, std::optional<uint32_t> operand);
-// The properties that lie among the parameters, in the manner of Object::get() and set().
+// Object::get() and set() for the properties that are stored in the parameters.
 Value get_parameter(NodeSettings &settings, mpsnn_property property);
 bool set_parameter(NodeSettings &settings, bool is_gradient, mpsnn_property property, const Value &value);
-// Whether a gradient uses its forward operation's parameters, whatever it shows as its own.
+// Whether a gradient computes with its forward operation's parameters, whatever its own properties show.
 bool takes_forward_parameters(const NodeSettings &settings);
-// Whether a forward operation's state serves that gradient.
+// Whether the state of `forward` can be given to a gradient of this family and kind.
 bool state_suits(const NodeSettings &forward, mpsnn_family family, uint32_t kind);
-// What a gradient needs of an operand of arithmetic.
+// An arithmetic gradient exists only if a stride of 0 skipped no element of the operand.
 void require_every_element_read(const mpsnn_size &operand, const mpsnn_size &stride);
-// The part of a source that a source clip takes.
+// The size of the part of `source` that lies inside `clip`.
 mpsnn_size clipped(const mpsnn_size &source, const uint64_t (&clip)[6], const char *name);
 
 // One for each family_*.cpp.
@@ -145,7 +145,7 @@ void add_shape_families(std::vector<Family> &families);
 void add_loss_families(std::vector<Family> &families);
 void add_kernel_families(std::vector<Family> &families);
 
-// A size as messages first give it.
+// Prints a size with the names of its axes. A message uses it for the first size that it gives.
 struct SizeWithAxes {
     mpsnn_size size;
 };

@@ -1,4 +1,4 @@
-// The three kinds of loss, and the initial gradient.
+// The families of losses (plain, YOLO and forward), and the initial gradient.
 #include "ops/family.h"
 
 #include <cmath>
@@ -6,7 +6,8 @@
 namespace core {
 namespace {
 
-// Apple's setters abort on a loss type that has no use for them, even for the default value.
+// Only the fields in `given` count as set. Apple's setters abort if the loss type has no use for the field,
+// even when they are given the default value.
 mpsnn_loss with_defaults(mpsnn_loss loss) {
     require_range(loss.type, 0, MPSNN_LOSS_KULLBACK_LEIBLER_DIVERGENCE, "loss_type");
     require_range(loss.reduction, 0, MPSNN_REDUCTION_SUM_BY_NON_ZERO_WEIGHTS, "reduction_type");
@@ -42,7 +43,7 @@ void check_loss(NodeSettings &s) {
             "reduction_type is ", loss.reduction, "; COSINE_DISTANCE needs SUM");
 }
 
-// Apple's default of 1 would add all the smoothing to every class.
+// With Apple's default of one class, every class would receive the whole smoothing amount.
 void require_classes(const mpsnn_loss &loss, uint64_t classes) {
     require(loss.type != MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || loss.label_smoothing == 0 ||
                 loss.number_of_classes > 1 || classes == 1,
@@ -50,7 +51,7 @@ void require_classes(const mpsnn_loss &loss, uint64_t classes) {
             classes, " classes of its source");
 }
 
-// Its result is the gradient, and its state node is the labels.
+// A family whose result image is the gradient, and whose state node supplies the labels.
 Family with_labels(mpsnn_family id, void (*check)(NodeSettings &)) {
     Family family(id);
     family.takes_labels = true;

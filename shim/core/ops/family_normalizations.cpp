@@ -1,4 +1,4 @@
-// The normalizations with data sources, and the local ones.
+// The families of normalizations: batch, instance and group, which have data sources, and the local ones.
 #include "ops/family.h"
 #include "resources/image.h"
 
@@ -76,7 +76,7 @@ Family local_normalizations() {
     family.parameters_match = [](const auto &a, const auto &b) {
         return a.local.kernel_width == b.local.kernel_width && a.local.kernel_height == b.local.kernel_height;
     };
-    // The two sides are set one at a time, so they are compared only here.
+    // The width and the height are set one at a time, so they can be compared only here.
     family.infer_shape = [](const InputShapes &in) {
         const mpsnn_local_normalization &p = in.settings.parameters.local;
         require(in.settings.kind == MPSNN_LOCAL_CROSS_CHANNEL || p.kernel_width == p.kernel_height,

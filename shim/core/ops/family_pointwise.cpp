@@ -1,4 +1,4 @@
-// Neurons, dropout, softmax and arithmetic.
+// The families of neurons, dropout, softmax and arithmetic.
 #include "ops/family.h"
 
 #include <cmath>
@@ -50,8 +50,8 @@ PropertyField dropout_property(NodeSettings &s, mpsnn_property property) {
 
 Family dropouts() {
     Family family(MPSNN_FAMILY_DROPOUT);
-    family.gradient_has_own_parameters =
-        true; // a seed that it shows and does not use: it has the forward mask
+    // The gradient reports its own seed, although it uses the forward mask.
+    family.gradient_has_own_parameters = true;
     family.check = [](NodeSettings &s) {
         const mpsnn_dropout &d = s.parameters.dropout;
         require(d.keep_probability > 0 && d.keep_probability <= 1, "keep_probability is ", d.keep_probability,
@@ -107,7 +107,8 @@ void check_arithmetic(NodeSettings &s) {
     require_range(p.comparison_type, 0, MPSNN_COMPARISON_TYPE_GREATER_OR_EQUAL, "comparison_type");
 }
 
-// An axis of size 1 is repeated, in this encode alone. Other mismatches are refused (graph question 14).
+// An axis of size 1 is broadcast, for this encode only. Apple does not say what other mismatched sizes give,
+// so they are refused.
 OutputShape infer_arithmetic_shape(const InputShapes &in) {
     const mpsnn_arithmetic &p = in.settings.parameters.arithmetic;
     require(p.minimum_value <= p.maximum_value, "minimum_value is ", p.minimum_value,

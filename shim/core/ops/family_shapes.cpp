@@ -1,4 +1,4 @@
-// The nodes that rearrange, resample or reduce an image.
+// The families that rearrange, resample or reduce an image.
 #include "ops/family.h"
 #include "resources/image.h"
 #include "rules.h"
@@ -112,7 +112,7 @@ Family scales() {
         require_image_size(s.parameters.size, 1, "output_size");
     };
     family.infer_shape = [](const InputShapes &in) {
-        // Apple resamples a single texture (graph question 19).
+        // Apple's scale nodes are assumed to resample a single texture, which holds four channels.
         require(in.sources[0].channels <= 4, "its source is ", with_axes(in.sources[0]),
                 "; it must have at most 4 channels, so use an upsampling or a pooling node for more");
         const mpsnn_size &size = in.settings.parameters.size;

@@ -1,4 +1,4 @@
-// Convolutions and pooling.
+// The families with a sliding window: convolutions and poolings.
 #include "ops/family.h"
 #include "ops/padding.h"
 
@@ -51,7 +51,7 @@ void require_convolution_weights(const NodeSettings &s, const WeightsSpec &spec,
             ", which has no gradient; use a transposed convolution or upsampling instead");
 }
 
-// The transpose of a convolution goes back to that one's source.
+// A transposed convolution that is given a convolution's state has the size of that convolution's source.
 OutputShape infer_reversed_shape(const OutputShape &other, const mpsnn_convolution &c) {
     const mpsnn_window &w = c.window, &theirs = other.geometry.window;
     require(w.kernel_width == theirs.kernel_width && w.kernel_height == theirs.kernel_height,

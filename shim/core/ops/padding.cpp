@@ -1,3 +1,4 @@
+// Apple's padding arithmetic, for ordinary and transposed windows.
 #include "ops/padding.h"
 
 #include <algorithm>
@@ -30,7 +31,8 @@ int64_t infer_axis_padding(uint64_t padding, bool remainder_after, uint64_t kern
     switch (padding & MPSNN_PADDING_ALIGN_MASK) {
     case MPSNN_PADDING_ALIGN_TOP_LEFT: return 0;
     case MPSNN_PADDING_ALIGN_BOTTOM_RIGHT: return total;
-    default: return (total + !remainder_after) >> 1; // floors a negative total too (graph question 3)
+    // Negative padding is assumed to be floored too, although the sample code in Apple's header truncates it.
+    default: return (total + !remainder_after) >> 1;
     }
 }
 
@@ -47,7 +49,8 @@ void require_custom_method(uint64_t method) {
     require_method(method & ~custom_bits);
 }
 
-// EXCLUDE_EDGES changes nothing with these sizes (graph question 5).
+// EXCLUDE_EDGES is ignored. It concerns windows that reach beyond the declared padding, and the built-in
+// sizes have none.
 mpsnn_geometry infer_window_geometry(uint64_t padding, const mpsnn_window &w, uint32_t default_edge_mode,
                                      const mpsnn_size &source, mpsnn_size &result) {
     return {w,
@@ -59,7 +62,7 @@ mpsnn_geometry infer_window_geometry(uint64_t padding, const mpsnn_window &w, ui
             {}};
 }
 
-// The rule of a plain window with a stride of 1, over the source with zeros between its pixels.
+// A transposed convolution is a stride-1 convolution over the source with zeros inserted between its pixels.
 mpsnn_geometry infer_transposed_geometry(uint64_t padding, const mpsnn_window &w, const mpsnn_size &source,
                                          mpsnn_size &result) {
     mpsnn_window dense = w;

@@ -1,4 +1,4 @@
-// Windows and padding methods: which are valid, and the result size and offset that each gives.
+// Padding methods: which are valid, and the result size and window position that each gives.
 #pragma once
 
 #include "base/call.h"
@@ -12,17 +12,17 @@ inline bool is_preset(uint64_t padding) {
     return padding == MPSNN_PADDING_TENSORFLOW_SAME || padding == MPSNN_PADDING_TENSORFLOW_VALID_ONLY;
 }
 
-// Also accepts the two presets, unlike mpsnn_check_padding_method().
+// Unlike mpsnn_check_padding_method(), this also accepts the two TensorFlow presets.
 void require_padding(uint64_t padding);
 void require_custom_method(uint64_t method);
 
-// Both set the width and height of `result`.
+// Both functions set the width and the height of `result`.
 mpsnn_geometry infer_window_geometry(uint64_t padding, const mpsnn_window &window, uint32_t default_edge_mode,
                                      const mpsnn_size &source, mpsnn_size &result);
 mpsnn_geometry infer_transposed_geometry(uint64_t padding, const mpsnn_window &window,
                                          const mpsnn_size &source, mpsnn_size &result);
 
-// Null for a property that is not a window's.
+// The field of `window` that stores a property, or null.
 uint64_t *field_of(mpsnn_window &window, mpsnn_property property);
 
 inline bool has_sliding_window(mpsnn_family family, uint32_t kind) {

@@ -1,3 +1,4 @@
+// Versions of shared weights, and mpsnn_data_source_share().
 #include "ops/shared_weights.h"
 
 #include <cstring>
@@ -7,7 +8,7 @@ namespace {
 
 constexpr const char *shared_state = "the state that its data source shares";
 
-// It takes a function so that a check of unchanged weights allocates nothing.
+// Takes a visitor, so that checking unchanged weights allocates nothing.
 template <class Visit>
 void for_each_storage(const Ref<ParameterState> &state, const Visit &visit) {
     if (state)
@@ -16,7 +17,7 @@ void for_each_storage(const Ref<ParameterState> &state, const Visit &visit) {
                 visit(*span->buffer->storage);
 }
 
-// Whether work that is still open could change the values before or after `submission` reads them.
+// Whether an open command buffer other than `submission` writes the values.
 bool has_open_writer(const Ref<ParameterState> &state, const Submission *submission) {
     bool found = false;
     for_each_storage(state,
@@ -38,7 +39,7 @@ Ref<ParameterState> load_onto(const Ref<Device> &device, const DataSource &sourc
                               const WeightsSpec &spec) {
     const auto loaded = source.load();
     WeightsSpec given = loaded->spec;
-    given.normalization.epsilon = spec.normalization.epsilon; // a kernel has its own
+    given.normalization.epsilon = spec.normalization.epsilon; // a kernel has its own epsilon
     require(given == spec, "its data source now gives ", given.describe(), "; it must keep ",
             spec.describe());
     const bool is_first = pair == MPSNN_GAMMA_AND_BETA;
@@ -83,7 +84,7 @@ bool WeightsCopy::is_stale(const DataSource &source, uint32_t pair, const Comman
 
 void WeightsCopy::did_copy(const DataSource &source, uint32_t pair, const CommandBuffer &commands,
                            const PendingWork &users) {
-    // The order of two open command buffers is unknown, and so is what the copy holds after both.
+    // Two open command buffers may be committed in either order, so the copy's version would be unknown.
     const Submission *own = commands.submission.get();
     versions_[pair] = {};
     if (!has_open_writer(source.shared[pair], own) && !users.has_uncommitted(own))

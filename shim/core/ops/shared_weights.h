@@ -1,5 +1,5 @@
-// Keeps a graph's or a kernel's copy of a shared data source's values up to date.
-// See mpsnn_data_source_share().
+// Keeps a graph's or a kernel's copy of the weights up to date with a shared data source. See
+// mpsnn_data_source_share().
 #pragma once
 
 #include "ops/data_source.h"
@@ -7,7 +7,7 @@
 
 namespace core {
 
-// Of one layer. It does nothing for a source that is not shared.
+// Tracks which version of a shared source's values one layer holds. An unshared source is never stale.
 class WeightsCopy {
 public:
     // Call it just before the load that fills the copy.
@@ -15,19 +15,19 @@ public:
     void invalidate() { versions_ = {}; }
     // Whether the source has changed since the copy was last loaded or encoded.
     bool differs(const DataSource &source, uint32_t pair) const;
-    // Whether work in `commands` might find other values in the copy than the source's.
+    // Whether work in `commands` might find values in the copy that differ from the source's.
     bool is_stale(const DataSource &source, uint32_t pair, const CommandBuffer &commands) const;
-    // Work in `commands` gives the copy the source's values. `users` is the work of the graph or the kernel.
+    // Work in `commands` copies the source's values. `users` is the pending work of the graph or the kernel.
     void did_copy(const DataSource &source, uint32_t pair, const CommandBuffer &commands,
                   const PendingWork &users);
-    // Work in `commands` gives the copy values of the user's choice, which last until the source changes.
+    // Work in `commands` copies other values that the user chose. Those stay until the source changes.
     void did_override(const DataSource &source, uint32_t pair, const CommandBuffer &commands);
 
 private:
-    // Which values the copy has. The default matches none.
+    // A default-constructed version matches no shared source.
     struct WeightsVersion {
         uint64_t generation = 0, writes = 0;
-        Ref<Submission> by{}; // null after a load
+        Ref<Submission> by{}; // the work that makes the copy; null after a load
         bool is_override = false;
     };
 
@@ -36,11 +36,11 @@ private:
     std::array<WeightsVersion, 2> versions_{}; // by pair
 };
 
-// The source's present values, for work in `commands` to copy. It may drop the lock.
+// The source's current values, for work in `commands` to copy. This function may drop the lock.
 Ref<ParameterState> shared_values(const DataSource &source, uint32_t pair, const WeightsSpec &spec,
                                   CommandBuffer &commands);
 
-// What a back end takes of a state that fits `spec`. The command buffer then keeps it alive.
+// The back end's buffers of a state that fits `spec`. The command buffer keeps them alive.
 mpsnn_weight_buffers buffers_of(const ParameterState &state, const WeightsSpec &spec,
                                 CommandBuffer &commands);
 

@@ -1,3 +1,4 @@
+// Converts a data source's values to float32: dequantizes, unpacks bits, and folds in a batch normalization.
 #include "ops/weights.h"
 
 #include "base/defaults.h"
@@ -28,7 +29,7 @@ void require_types(const mpsnn_weights &given) {
             data_type_name(type), " weights; UINT8 needs LINEAR or LOOKUP_TABLE, and the others NONE");
 }
 
-// A value for each channel.
+// Copies one value for each channel, or fills in `absent` if the array is null.
 std::vector<float> channel_values(const mpsnn_floats &given, uint64_t channels, float absent,
                                   const char *name) {
     require(given.count == (given.values ? channels : 0), name, " has ", given.count,
@@ -258,7 +259,8 @@ LoadedWeights::LoadedWeights(const mpsnn_normalization &given) {
             "; it must be a finite number from 0 up");
     require_zeros(given.reserved);
     spec.normalization = {given.channels, given.groups, given.epsilon, {}, {}, {}, {}, {}};
-    weights = channel_values(given.gamma, given.channels, 1, "gamma"); // graph question 10
+    // Apple does not say what a null array means. The defaults make the normalization an identity.
+    weights = channel_values(given.gamma, given.channels, 1, "gamma");
     biases = channel_values(given.beta, given.channels, 0, "beta");
     means = channel_values(given.mean, given.channels, 0, "mean");
     variances = channel_values(given.variance, given.channels, 1, "variance");

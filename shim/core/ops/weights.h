@@ -1,4 +1,4 @@
-// The values of a convolution or a normalization, checked and copied from what a data source gives.
+// The values of a convolution or a normalization, checked and copied from a data source.
 #pragma once
 
 #include "base/call.h"
@@ -16,17 +16,18 @@ uint64_t weight_count(const mpsnn_convolution &convolution);
 bool operator==(const mpsnn_window &a, const mpsnn_window &b);
 bool operator==(const mpsnn_neuron &a, const mpsnn_neuron &b);
 
-// Each points at a copy of its values, which lasts as long as the result does.
+// Each copies the values and redirects its argument to the copy, which lives as long as the returned pointer.
 Floats own_floats(mpsnn_floats &array, const char *name);
 Floats own_slopes(mpsnn_neuron &neuron);
 
-// What stays the same when a layer's values change.
+// The shape and options of a layer's weights. A reload may change the values, but not the spec.
 struct WeightsSpec {
     mpsnn_convolution convolution{};
     Floats slopes{};
     bool keeps_float32 = true, has_biases = true, is_binary = false;
-    const char *derived_by = nullptr;    // what made its weights differ from the data source's, if anything
-    mpsnn_normalization normalization{}; // without its arrays
+    // "quantized weights" or the like, if the core transformed the source's weights.
+    const char *derived_by = nullptr;
+    mpsnn_normalization normalization{}; // its arrays are null
 
     bool is_normalization() const { return normalization.channels > 0; }
     uint64_t outputs() const {
@@ -46,9 +47,9 @@ struct LoadedWeights {
     void describe(mpsnn_normalization &values) const;
 
     WeightsSpec spec;
-    std::vector<float> weights, biases; // or gamma and beta
+    std::vector<float> weights, biases; // gamma and beta in a normalization
     std::vector<float> means, variances;
-    std::vector<uint16_t> halves; // these two are empty unless the weights came that way
+    std::vector<uint16_t> halves; // `halves` and `bits` are empty unless the source gave that format
     std::vector<uint32_t> bits;
 
 private:

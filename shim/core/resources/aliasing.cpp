@@ -1,3 +1,4 @@
+// Overlap tests between strided blocks of a buffer.
 #include "resources/aliasing.h"
 
 #include <algorithm>
@@ -13,7 +14,7 @@ bool touches(const Bytes &a, uint64_t start, uint64_t width) {
     return row < a.rows && a.offset + row * a.stride < start + width;
 }
 
-// Exact, since blocks of columns of one wider matrix interleave without touching.
+// The test is exact, because column blocks of one wide matrix interleave without overlapping.
 bool overlap(const Bytes &a, const Bytes &b) {
     if (a.stride == b.stride)
         return a.offset <= b.offset ? touches(a, b.offset, b.width) : touches(b, a.offset, a.width);
@@ -29,7 +30,7 @@ struct Interval {
     size_t index;
 };
 
-// How many intervals cover a point, on average.
+// The average number of intervals that cover a point.
 double crowding(const std::vector<Interval> &intervals) {
     double total = 0;
     uint64_t end = 0;
@@ -64,8 +65,8 @@ void MemoryAccesses::require_no_overlap(const Entry &a, const Entry &b) {
          written.access & other.access & InPlace ? ", unless both are the very same elements" : "");
 }
 
-// The steps of a sequence lie one below the other or side by side. A sweep along the right axis finds each
-// few neighbours, so that a long sequence takes no quadratic time.
+// The steps of a sequence are stacked either vertically or side by side. A sweep along the less crowded axis
+// compares each entry with only a few others, so a long sequence does not take quadratic time.
 void MemoryAccesses::require_no_overlap(const Entry *const *entries, size_t count) {
     const uint64_t base = entries[0]->bytes.offset;
     const uint64_t stride = (*std::max_element(entries, entries + count, [](const Entry *a, const Entry *b) {
@@ -82,7 +83,7 @@ void MemoryAccesses::require_no_overlap(const Entry *const *entries, size_t coun
     auto &axis = across.size() == down.size() && crowding(across) < crowding(down) ? across : down;
     std::stable_sort(axis.begin(), axis.end(),
                      [](const Interval &a, const Interval &b) { return a.start < b.start; });
-    // Reads never meet each other, since every step may read the same matrix.
+    // Reads are never compared with each other, since every step may read the same matrix.
     std::vector<Interval> reads, writes;
     for (const Interval &next : axis) {
         const Entry &entry = *entries[next.index];
@@ -113,7 +114,7 @@ void MemoryAccesses::require_no_overlap() const {
         std::sort(group.begin(), group.end(), [](const Entry *a, const Entry *b) {
             return std::pair(a->bytes.offset, a) < std::pair(b->bytes.offset, b);
         });
-        // Each stretch of a buffer may have a layout of its own.
+        // Each run of intersecting byte ranges is checked separately, since it may have its own stride.
         for (size_t first = 0, last = 0; first < group.size(); first = last) {
             uint64_t end = group[last++]->bytes.end();
             while (last < group.size() && group[last]->bytes.offset < end)

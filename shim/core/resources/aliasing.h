@@ -1,4 +1,4 @@
-// The memory that one encode reads and writes.
+// Collects the memory that one encode reads and writes, and refuses operands that overlap.
 #pragma once
 
 #include "base/argument_name.h"
@@ -11,8 +11,8 @@ public:
     enum Access : unsigned {
         Read = 0,
         Write = 1,
-        InPlace = 2, // a result and a source that both have it may be the very same elements
-        Unknown = 4  // the device decides which part is used, so no overlap can be found
+        InPlace = 2, // a result and a source that both have this bit may be exactly the same elements
+        Unknown = 4  // the device decides which part is used, so overlap cannot be checked
     };
 
     struct Bytes {
@@ -22,9 +22,9 @@ public:
     };
 
     void add(const Buffer &buffer, const Bytes &bytes, const ArgumentName &name, unsigned access);
-    // Fails if anything that is written shares an element with anything else.
+    // Fails if a written operand shares an element with any other operand.
     void require_no_overlap() const;
-    // From now on the command buffer keeps it all alive, and is known as the writer.
+    // Makes the command buffer keep every operand alive, and registers it as the writer of the results.
     void record(CommandBuffer &commands) const;
 
 private:
@@ -37,7 +37,7 @@ private:
 
     static bool conflicts(const Entry &a, const Entry &b);
     static void require_no_overlap(const Entry &a, const Entry &b);
-    // Of one buffer, in the order of their offsets.
+    // The entries must belong to one buffer, and be sorted by offset.
     static void require_no_overlap(const Entry *const *entries, size_t count);
 
     std::vector<Entry> entries_;

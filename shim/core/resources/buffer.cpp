@@ -1,3 +1,4 @@
+// MTLBuffer: creation, mapping, and writes from the CPU.
 #include "resources/resource.h"
 
 #include <cstring>

@@ -1,3 +1,4 @@
+// Creating images and views, their properties, and the checks before an encode uses them.
 #include "resources/image.h"
 
 #include "formats.h"
@@ -122,7 +123,7 @@ Images Image::create(const Owner &owner, mpsnn_image_descriptor d, size_t count,
 }
 
 Ref<Image> Image::made_by_backend(const Owner &owner, Native object) {
-    // Asked, not assumed: a wrong guess about Apple's framework must not become a wrong length of a read.
+    // The shape is queried, so that a wrong assumption about MPS cannot become a read of the wrong length.
     mpsnn_image_shape shape{};
     check(backend().image_shape(object.get(), &shape));
     require_format(shape.format, "the format that the device chose");

@@ -1,4 +1,4 @@
-// Images and their views.
+// MPSImage and MPSTemporaryImage, and views of them.
 #pragma once
 
 #include "resources/resource.h"
@@ -11,7 +11,7 @@ constexpr uint64_t max_image_side = 16384, max_slices = 2048, max_channels = 4 *
 void require_image_size(const mpsnn_size &size, uint64_t images, const char *name);
 void require_format(uint64_t format, const char *name);
 void require_layout(uint32_t layout);
-// With Apple's defaults.
+// A descriptor with Apple's defaults.
 mpsnn_image_descriptor default_descriptor(const mpsnn_image_shape &shape);
 std::string describe(const mpsnn_size &size, uint32_t format);
 
@@ -22,15 +22,15 @@ class Image final : public Resource {
 public:
     static constexpr const char *expected_type = "an MPSImage";
 
-    // Takes an image that the back end made. It is a temporary unless `its_read_count` is null.
+    // Wraps an image of the back end. The image is temporary if it has a read count.
     Image(Ref<Device> owner, Native object, const mpsnn_image_descriptor &given,
           Ref<ReadCount> its_read_count, Ref<Image> its_parent = nullptr, uint64_t slice_of_parent = 0);
-    // Without contents. A back end can do better for images that an encode is about to fill.
+    // Creates uninitialized images. A back end can allocate them faster if an encode is about to fill them.
     static Images create(const Owner &owner, mpsnn_image_descriptor descriptor, size_t count,
                          bool will_be_filled);
-    // One that the back end made by itself, with Apple's defaults.
+    // Wraps an image that the back end created during one of its own calls.
     static Ref<Image> made_by_backend(const Owner &owner, Native object);
-    // A temporary without reads or storage, which shows a callback a size and a format.
+    // A temporary with no storage and a read count of 0. It shows a callback a size and a format.
     static Ref<Image> placeholder(const Ref<Device> &owner, const mpsnn_image_shape &shape);
 
     Value get(mpsnn_property property) override;
@@ -38,19 +38,19 @@ public:
     uint64_t resource_size() const override;
     uint64_t slices() const;
     void require_contents(const char *name) const;
-    // Whether work in this command buffer may read it.
+    // Fails unless work in `commands` may read the image.
     void require_readable(CommandBuffer &commands, const char *name) const;
-    // The same for work that needs only its size.
+    // The same check for work that needs only the image's size.
     void require_bindable(const CommandBuffer &commands, const char *name) const;
-    // The same for work that takes one image from each.
+    // require_readable() for work that also needs a number_of_images of 1.
     void require_source(CommandBuffer &commands, const char *name) const;
     void require_destination(const CommandBuffer &commands, const char *name) const;
 
     const mpsnn_image_descriptor descriptor;
     const Native native;
     const Ref<Image> parent;
-    const Ref<Storage> storage; // a view shares its parent's
-    const uint64_t first_slice; // in that storage
+    const Ref<Storage> storage; // a view shares its parent's storage
+    const uint64_t first_slice; // an index into `storage`
 
 private:
     uint64_t pixel_size() const;

@@ -1,3 +1,4 @@
+// Copies between images and the caller's memory: read_bytes(), write_bytes(), and reads of a whole batch.
 #include "resources/image_transfer.h"
 
 #include "formats.h"
@@ -25,7 +26,7 @@ uint64_t extent(uint64_t first, uint64_t given, uint64_t whole, const char *name
     return given ? given : whole - first;
 }
 
-// A checked mpsnn_image_part.
+// An mpsnn_image_part that has been checked against an image and a length.
 struct Transfer {
     Transfer(const Image &image, const mpsnn_image_part &part, const void *bytes, size_t length)
         : box(box_of(image.descriptor, part)), images(part.images ? part.images : 1),

@@ -1,4 +1,4 @@
-// The arrangement of an image's elements in a caller's memory. Back ends only see the dense one.
+// The layout of an image's elements in the caller's memory. Back ends see only the dense HWC layout.
 #pragma once
 
 #include "resources/image.h"
@@ -6,7 +6,7 @@
 namespace core {
 
 struct HostLayout {
-    // A stride of 0 is the dense one.
+    // A stride of 0 selects the dense stride.
     HostLayout(const mpsnn_size &box, size_t element_bytes, uint32_t layout, uint64_t bytes_per_column = 0,
                uint64_t bytes_per_row = 0);
 
@@ -14,12 +14,13 @@ struct HostLayout {
         return channel == unit && column == size.channels * unit && row == size.width * column;
     }
     uint64_t dense_bytes() const { return size.width * size.height * size.channels * unit; }
-    // From the first element to the end of the last.
+    // The number of bytes from the first element to the end of the last.
     uint64_t span() const;
     void gather(const void *strided, void *dense) const;
     void scatter(const void *dense, void *strided) const;
 
     mpsnn_size size;
+    // The size of one element, and the strides, in bytes.
     uint64_t unit, channel, column, row, image;
 };
 

@@ -1,4 +1,4 @@
-// MPSCNNLossLabels: what a loss compares with, and the image that receives the loss.
+// MPSCNNLossLabels: the targets of a loss, their weights, and the image that receives the loss.
 #include "formats.h"
 #include "resources/image_transfer.h"
 #include "resources/state.h"
@@ -33,7 +33,7 @@ mpsnn_labels_source checked_sizes(const mpsnn_size *loss_size, const mpsnn_size 
     return {labels, loss, nullptr, nullptr, nullptr, nullptr};
 }
 
-// See Labels::normalized_from.
+// Computes Labels::min_normalized_channels.
 uint64_t normalized_from(const mpsnn_labels_source &source) {
     const size_t channels = source.size.channels, count = source.size.width * source.size.height * channels;
     size_t used = 0;
@@ -89,7 +89,7 @@ std::vector<Ref<Labels>> create_batch(const Ref<Device> &device,
     return states;
 }
 
-// One image's values, channels last.
+// Returns one image's values in HWC order.
 const float *dense_values(const mpsnn_loss_data &data, size_t image, std::vector<float> &staging) {
     const HostLayout host_layout(data.size, sizeof(float), data.layout);
     const size_t each = host_layout.dense_bytes() / sizeof(float);
@@ -113,9 +113,10 @@ Labels::Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Im
 Value Labels::get(mpsnn_property property) {
     switch (property) {
     case MPSNN_PROPERTY_LOSS_IMAGE: return loss;
+    // The caller can now change the image.
     case MPSNN_PROPERTY_LABELS_IMAGE:
     case MPSNN_PROPERTY_WEIGHTS_IMAGE:
-        normalized_from = UINT64_MAX; // whoever has the image may refill it
+        normalized_from = UINT64_MAX;
         return property == MPSNN_PROPERTY_LABELS_IMAGE ? labels : weights;
     default: return State::get(property);
     }

@@ -1,3 +1,4 @@
+// Decides whether a loss needs substitute labels, and encodes them.
 #include "resources/loss_states.h"
 
 #include <algorithm>

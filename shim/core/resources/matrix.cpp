@@ -1,3 +1,4 @@
+// Data types, and the creation and properties of matrices and vectors.
 #include "resources/matrix.h"
 
 namespace core {
@@ -35,7 +36,7 @@ const char *known_name(uint32_t data_type) {
 void require_stride(uint64_t stride, uint64_t unit, uint64_t least, const char *name) {
     require(stride >= least && stride % unit == 0, name, " is ", stride, "; it must be a multiple of ", unit,
             " and at least ", least);
-    // A step that is never taken is not held to the buffer's length, and must not overflow either.
+    // With a single row or matrix, the buffer's length does not bound the stride, so this check does.
     require_range(stride, least, size_limit - 1, name);
 }
 

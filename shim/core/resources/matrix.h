@@ -1,4 +1,4 @@
-// Matrices and vectors. They are views of a buffer, so a back end has no object for them.
+// MPSMatrix and MPSVector. Both are views of a buffer, so a back end has no object for them.
 #pragma once
 
 #include "resources/resource.h"
@@ -7,10 +7,10 @@ namespace core {
 
 std::string data_type_name(uint32_t data_type);
 uint64_t element_bytes(uint32_t data_type);
-// Returns the type. A message starts with `lead`, and goes on with its name.
+// Returns `data_type` if it is FLOAT32 or FLOAT16. The error message is `lead` followed by the type's name.
 uint32_t require_float_type(uint32_t data_type, const std::string &lead);
 
-// A vector is a matrix of one row, and its `vectors` are the matrices.
+// A vector is stored as a matrix of one row, and its `vectors` as the number of matrices.
 class Matrix final : public Resource {
 public:
     static constexpr const char *expected_type = "an MPSMatrix or an MPSVector";

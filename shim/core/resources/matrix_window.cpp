@@ -1,3 +1,4 @@
+// Bounds checks on regions of matrices, and their conversion to the back end's views.
 #include "resources/matrix_window.h"
 
 namespace core {

@@ -1,4 +1,4 @@
-// The part of a matrix or vector that an encode uses.
+// The rectangle of a matrix, or the range of a vector, that an encode uses.
 #pragma once
 
 #include "resources/aliasing.h"
@@ -12,9 +12,9 @@ struct Origin {
 
 struct MatrixWindow {
     MatrixWindow() = default; // an absent operand
-    // All of the first matrix or vector.
+    // The whole of the first matrix or vector.
     MatrixWindow(Ref<Matrix> whole, const ArgumentName &its_name);
-    // The same for an argument, which must be of that kind, and usable in the command buffer.
+    // The same for an ABI argument, which must be of the given kind and usable in `commands`.
     MatrixWindow(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
                  const ArgumentName &its_name);
     static MatrixWindow optional(mpsnn_handle handle, uint32_t kind, const CommandBuffer &commands,
@@ -23,11 +23,11 @@ struct MatrixWindow {
     explicit operator bool() const { return matrix != nullptr; }
     const mpsnn_matrix_descriptor &shape() const { return matrix->descriptor; }
     void require_type(uint32_t data_type) const;
-    // Returns the type.
+    // Returns the data type.
     uint32_t require_floats() const;
     void require_single() const;
 
-    // Each of these fails unless the new window lies within the matrix.
+    // Each of these functions fails unless the new region lies within the matrix.
     void select(Origin at, uint64_t row_count, uint64_t column_count);
     void select_rest(Origin at);
     void select_elements(uint64_t first, uint64_t count, const char *first_name = nullptr);
@@ -35,17 +35,17 @@ struct MatrixWindow {
 
     mpsnn_matrix_view view() const;
     void add_to(MemoryAccesses &accesses, unsigned access) const;
-    // The elements of a UINT32 vector, or null if work on the device may yet decide them.
+    // The elements of a UINT32 vector, or null if the CPU cannot know them yet.
     const uint32_t *known_indices() const;
 
     Ref<Matrix> matrix;
     ArgumentName name;
     Origin origin;
     uint64_t rows = 0, columns = 0;
-    uint64_t shift = 0; // bytes after the matrix's own offset
+    uint64_t shift = 0; // in bytes, added to the matrix's own offset
 };
 
-// A matrix as an encode found it. Equal marks mean the same, unwritten elements.
+// Identifies a matrix's contents. Two versions are equal if the same elements were not written in between.
 struct MatrixVersion {
     std::weak_ptr<Storage> storage;
     uint64_t offset, version;

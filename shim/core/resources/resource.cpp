@@ -1,3 +1,4 @@
+// The properties and ABI functions that apply to every resource: read counts, synchronization and waits.
 #include "resources/resource.h"
 
 namespace core {

@@ -1,4 +1,4 @@
-// What buffers, images, matrices, vectors and states share: storage and read counts.
+// The base class of buffers, images, matrices, vectors and states, and the Buffer class.
 #pragma once
 
 #include "runtime/storage.h"
@@ -15,21 +15,21 @@ public:
 
     virtual std::vector<Ref<Storage>> storages() const = 0;
     virtual uint64_t resource_size() const = 0;
-    // Whether work in this command buffer may touch it.
+    // Fails unless work in `commands` may use the resource.
     virtual void require_usable(const CommandBuffer &commands, const char *name) const;
     void require_cpu_access(const char *name) const;
 
     Ref<ReadCount> read_count; // null unless it is a temporary
 };
 
-// Takes one from the read count of each distinct temporary.
+// Decrements the read count of each distinct temporary.
 void count_reads(std::vector<Resource *> resources);
 
 class Buffer final : public Resource {
 public:
     static constexpr const char *expected_type = "an MTLBuffer";
 
-    // Managed if permanent. A temporary one is covered by `read_count`. Messages call the length `name`.
+    // A permanent buffer is managed, and a temporary one uses `read_count`. Messages call the length `name`.
     static Ref<Buffer> create(const Owner &owner, uint64_t length, const Ref<ReadCount> &read_count,
                               const char *name = "length");
     static Ref<Buffer> create(const Ref<Device> &device, uint64_t length, uint64_t options);
@@ -37,20 +37,20 @@ public:
     Value get(mpsnn_property property) override;
     std::vector<Ref<Storage>> storages() const override { return {storage}; }
     uint64_t resource_size() const override { return length; }
-    // The program's view of it, which stays coherent until a matching unmap(). These two may drop the lock.
+    // The pointer stays coherent with the device until unmap(). map() and write() may drop the lock.
     void *map();
     void write(uint64_t offset, const void *bytes, uint64_t count);
     void unmap();
     void mark_modified(uint64_t offset, uint64_t count);
-    // What the CPU has now, with the program's unannounced writes.
+    // The CPU's current bytes, including the program's unannounced writes.
     const void *bytes() const { return storage->shadow ? storage->shadow->bytes() : contents; }
-    // Follows the core's own write to `contents`.
+    // Call it after the core itself has written to `contents`.
     void did_modify(uint64_t offset, uint64_t count);
 
     const Ref<Storage> storage;
     const uint64_t length;
     void *const contents;  // the back end's host copy
-    uint64_t mappings = 0; // by mpsnn_buffer_map()
+    uint64_t mappings = 0; // open calls of mpsnn_buffer_map()
 
 private:
     void require_within(uint64_t offset, uint64_t count) const;

@@ -1,3 +1,4 @@
+// Creating plain states and parameter states, and their properties.
 #include "resources/state.h"
 
 #include "ops/weights.h"
@@ -90,7 +91,7 @@ Value WeightsState::get(mpsnn_property property) {
 }
 
 void WeightsState::require_counts(uint64_t weight_count, uint64_t bias_count, const char *name) const {
-    // Spare biases are harmless where there is nothing to put in them.
+    // A layer without biases ignores any biases that the state has.
     require(weights.count == weight_count && (bias_count == 0 || biases.count == bias_count), name, " has ",
             weights.count, " weights and ", biases.count, " biases; it must have ", weight_count, " and ",
             bias_count);

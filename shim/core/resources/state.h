@@ -1,4 +1,4 @@
-// States. Each is a list of buffers or images that the core holds.
+// MPSState, and the subclasses that hold a layer's parameters or a loss's labels.
 #pragma once
 
 #include "resources/image.h"
@@ -18,7 +18,7 @@ public:
     std::vector<Ref<Resource>> parts;
 };
 
-// Float32 values in a buffer, which may be absent.
+// A range of float32 values in a buffer. The buffer is null if the values are absent.
 struct Span {
     Ref<Buffer> buffer;
     uint64_t offset = 0, count = 0;
@@ -27,7 +27,7 @@ struct Span {
     mpsnn_rows rows() const { return {native(), offset, 1, count, count * sizeof(float)}; }
 };
 
-// A value for each weight and bias of a layer, or two for each channel of a normalization.
+// A convolution's weights and biases, or a normalization's pair: gamma and beta, or mean and variance.
 class ParameterState : public State {
 public:
     ParameterState(const char *name, Span its_weights, Span its_biases, Ref<ReadCount> its_read_count);
@@ -61,7 +61,7 @@ private:
     uint32_t pair_;
 };
 
-// The values that an MPSNN_UPDATES_ bit replaces.
+// The pair that an MPSNN_UPDATES_ bit replaces.
 inline uint32_t pair_of(uint32_t update) {
     return update == MPSNN_UPDATES_WEIGHTS ? MPSNN_GAMMA_AND_BETA : MPSNN_MEAN_AND_VARIANCE;
 }
@@ -76,12 +76,12 @@ public:
 
     Labels(Native object, Ref<Image> its_loss, Ref<Image> its_labels, Ref<Image> its_weights);
     Value get(mpsnn_property property) override;
-    // Whether a loss with this reduction can compare them with a prediction of this size.
+    // Fails unless a loss or a YOLO loss can compare the labels with a prediction of this size.
     void require_fit(CommandBuffer &commands, uint32_t reduction, const mpsnn_size &prediction) const;
 
     const Native native;
     const Ref<Image> loss, labels, weights; // `weights` may be null
-    // Over this many channels or more, each pixel's labels are known to sum to 1 and to share one weight.
+    // Over at least this many channels, each pixel's labels are known to sum to 1 and to share one weight.
     uint64_t normalized_from = UINT64_MAX;
 };
 

@@ -1,3 +1,4 @@
+// Checks a recurrent descriptor and the shapes of its weights, and maps matrix ids to gates.
 #include "rnn/rnn_cell.h"
 
 #include "resources/image.h"
@@ -61,7 +62,7 @@ mpsnn_rnn_descriptor settings_of(const mpsnn_rnn_descriptor &given) {
     return d;
 }
 
-// Checks what a source gives for one part, and reduces it to what the cell uses.
+// Checks the weights of one part of a gate, and clears the options that the cell ignores.
 void fit_to_cell(mpsnn_weights &given, const mpsnn_rnn_descriptor &d, size_t part) {
     mpsnn_convolution &c = given.convolution;
     const uint64_t outputs = d.output_channels,
@@ -69,7 +70,7 @@ void fit_to_cell(mpsnn_weights &given, const mpsnn_rnn_descriptor &d, size_t par
     require_float_type(given.data_type, "its data_type is ");
     const bool is_half = given.data_type == MPSNN_DATA_TYPE_FLOAT16;
     if (part == MPSNN_MEMORY_WEIGHTS && d.memory_weights_are_diagonal) {
-        // Apple names no descriptor for these, so any will do.
+        // Apple specifies no descriptor for diagonal weights, so any descriptor is accepted.
         const uint64_t count = given.weights_length / (is_half ? 2 : 4);
         require(count == outputs, "it has ", count,
                 " weights; with memory_weights_are_diagonal it must have ", outputs);
@@ -101,7 +102,7 @@ void fit_to_cell(mpsnn_weights &given, const mpsnn_rnn_descriptor &d, size_t par
 LoadedCell::LoadedCell(const mpsnn_rnn_descriptor &given, const std::string &error_context) {
     const ErrorContext scope(error_context.c_str());
     settings = settings_of(given);
-    // All are found first, since a callback may release their handles.
+    // All the handles are looked up before any load, because a load callback may release them.
     Ref<DataSource> found[4][MPSNN_GATE_SOURCE_COUNT];
     for (size_t gate = 0; gate < 4; gate++)
         for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)

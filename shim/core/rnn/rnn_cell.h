@@ -1,4 +1,4 @@
-// One recurrent descriptor, checked, with its data sources read.
+// One recurrent descriptor, checked, with the weights of its data sources loaded.
 #pragma once
 
 #include "ops/shared_weights.h"
@@ -13,16 +13,16 @@ public:
 
     // Whether a shared source has changed since it was loaded.
     bool is_stale() const;
-    // Loads those sources again. It drops the lock.
+    // Reloads the shared sources that have changed. This drops the lock.
     void refresh(const std::string &error_context);
 
     mpsnn_rnn_cell for_backend() const;
-    // With handles of new data sources, which the caller must release.
+    // The descriptor has handles of new data sources, which the caller must release.
     mpsnn_rnn_descriptor describe() const;
     // Fails unless the cell has that matrix.
     mpsnn_cell_part part(uint32_t matrix_id) const;
 
-    mpsnn_rnn_descriptor settings{}; // as in mpsnn_rnn_cell
+    mpsnn_rnn_descriptor settings{}; // normalized as mpsnn_rnn_cell requires
 
 private:
     struct SharedSource {

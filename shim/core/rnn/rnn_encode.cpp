@@ -1,4 +1,4 @@
-// The passes of the recurrent layers. Apple checks almost none of their arguments, so all of that is here.
+// Encoding the passes of the recurrent layers. Apple checks almost none of their arguments, so the core does.
 #include "rnn/rnn_state.h"
 
 #include <unordered_map>
@@ -10,7 +10,7 @@ namespace {
 uint64_t steps_made = 0;
 
 struct SequenceNames {
-    const char *matrices, *offsets; // null if the pass takes none
+    const char *matrices, *offsets; // null if the pass has no such argument
 };
 
 struct PassNames {
@@ -124,7 +124,7 @@ private:
                             ", since Apple consults no other");
     }
 
-    // The sources come first, and give the others their rows.
+    // The sources must be found first, because they set the number of rows of every other sequence.
     Windows find_sequence(const mpsnn_sequence &sequence, const SequenceNames &names, uint64_t columns,
                           unsigned access) {
         require_array(sequence.matrices, sequence.count, names.matrices);
@@ -205,8 +205,8 @@ private:
                 (before && before->weights == state->weights) || *state->weights == versions, name,
                 " is stale: the weights are not those of its forward pass, or have been written since; "
                 "encode the forward pass again");
-            // A source may have been copied anew for this pass, so only the input of a later one is sure to
-            // be wrong.
+            // The caller may have copied the source again for this pass, so a different source is not an
+            // error. Only the input of a later forward pass is sure to be wrong.
             const MatrixVersion source = version_of(sources_[t]);
             require_state(
                 state->source == source || t >= layer_.latest_sources.size() ||
@@ -247,7 +247,8 @@ private:
                     " rows; it must have at least the ", sources_[0].rows, " of ", sources_[0].name);
     }
 
-    // Each entry counts as a read. States and sets are never counted down (recurrent question 6).
+    // Each entry of a sequence counts as one read. States and weights keep their counts, because no recurrent
+    // encode of Apple's is known to decrement them.
     void require_reads() {
         for (const Windows *windows : {&sources_, &source_gradients_})
             for (const MatrixWindow &step : *windows)

@@ -1,3 +1,4 @@
+// Creating recurrent layers, their properties, and the checks on a stack of layers.
 #include "rnn/rnn_layer.h"
 
 #include <algorithm>
@@ -7,6 +8,7 @@ namespace {
 
 uint64_t layers_made = 0;
 
+// Layers that feed one another: the whole stack, or the layers of one direction.
 struct Chain {
     uint64_t width = 0; // 0 if it has no layer
     std::string mismatch;
@@ -28,7 +30,7 @@ Chain chain_of(const std::vector<LoadedCell> &cells, std::optional<uint32_t> dir
     return chain;
 }
 
-// One of the two encodes must be able to run it.
+// A stack must be valid for at least one of the two encodes, unidirectional or bidirectional.
 void require_stack(const std::vector<LoadedCell> &cells) {
     const Chain whole = chain_of(cells, {}), forward = chain_of(cells, MPSNN_RNN_SEQUENCE_DIRECTION_FORWARD),
                 backward = chain_of(cells, MPSNN_RNN_SEQUENCE_DIRECTION_BACKWARD);
@@ -83,7 +85,7 @@ RecurrentLayer::RecurrentLayer(const Ref<Device> &owner, std::vector<LoadedCell>
         layout.push_back(weights->emplace_back(each.matrix(owner))->descriptor);
 }
 
-// Apple's layer cannot reload, so new weights take a new one.
+// Apple's layer cannot reload its weights, so new weights need a new layer.
 void RecurrentLayer::refresh_weights() {
     if (trains || std::none_of(cells.begin(), cells.end(), std::mem_fn(&LoadedCell::is_stale)))
         return;

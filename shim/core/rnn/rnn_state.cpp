@@ -1,3 +1,4 @@
+// Training states and recurrent states: their checks, and the matrices that they expose.
 #include "rnn/rnn_state.h"
 
 namespace core {

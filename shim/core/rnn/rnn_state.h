@@ -1,5 +1,5 @@
-// What the recurrent layers leave for later encodes. Each state knows where it came from, since a back end
-// would take a wrong one in silence.
+// The states that recurrent layers save for later encodes. Each state records its layer and its time step,
+// because a back end would silently accept the wrong state.
 #pragma once
 
 #include "resources/state.h"
@@ -7,14 +7,14 @@
 
 namespace core {
 
-// One step of a forward pass. No number is used twice, and 0 is the start of a sequence.
+// One time step of a forward pass. Numbers are never reused, and `previous` is 0 at the start of a sequence.
 struct TimeStep {
     uint64_t number, previous, rows;
 };
 
 class SequenceState : public State {
 public:
-    // Whether this layer may read it in this command buffer.
+    // Fails unless `layer` may read the state in `commands`.
     void require_from(const RecurrentLayer &layer, CommandBuffer &commands, const ArgumentName &name) const;
 
     const Native native;

@@ -1,4 +1,4 @@
-// A training layer's sets of weights and of their gradients.
+// Creating, checking and copying a training layer's weight lists, which hold its weights or their gradients.
 #include "matrix/matrix_kernel.h"
 #include "rnn/rnn_layer.h"
 
@@ -39,7 +39,7 @@ Ref<Matrix> zeros_like(mpsnn_matrix_descriptor shape, uint32_t data_type, const 
     const Ref<ReadCount> read_count = owner.new_read_count();
     const auto buffer = Buffer::create(owner, shape.matrix_bytes, read_count);
     if (owner.commands) {
-        // Apple's temporary sets are not cleared (recurrent question 3).
+        // Apple's header promises zeros, but its temporary matrices may not really be cleared.
         buffer->storage->written_by(*owner.commands);
         check(backend().buffer_clear(buffer->storage->native.get(), owner.commands->native.get()));
     }
@@ -74,7 +74,7 @@ void copy_weights(const RecurrentLayer &layer, const Ref<CommandBuffer> &command
     plain.add_to(accesses, outward ? MemoryAccesses::Write : MemoryAccesses::Read);
     accesses.require_no_overlap();
 
-    // Apple's copy misplaces anything but a whole, tight matrix at the start of its buffer.
+    // Apple's copy needs a whole, unpadded matrix at the start of its buffer, so any other is staged.
     const uint64_t row_bytes = part.columns * sizeof(float);
     const mpsnn_matrix_view given = plain.view();
     mpsnn_matrix_view tight{

@@ -1,3 +1,4 @@
+// Tries Metal and then the engine, or the back end that the environment names.
 #include "runtime/backend_selection.h"
 
 #include "runtime/trial.h"
@@ -11,7 +12,7 @@ namespace {
 
 constexpr size_t max_devices = 16;
 
-// Resolved as the library loads, since the loader may hold a relative path and the directory may change.
+// Resolved at load time, because the loader may hold a relative path and the working directory may change.
 const std::string *const own_folder = [] {
     Dl_info info{};
     dladdr(reinterpret_cast<void *>(&mpsnn_abi_version), &info);
@@ -21,7 +22,7 @@ const std::string *const own_folder = [] {
     return new std::string(path.substr(0, path.rfind('/') + 1));
 }();
 
-// Decides whether the device is supported. Returns what a trial showed, if it needed one.
+// Sets `is_supported`. Returns the outcome of the trial as text, or an empty string if no trial was needed.
 std::string check_device(mpsnn_device_properties &properties, size_t index) {
     if (const auto on_trial = device_on_trial()) {
         properties.is_supported = index == *on_trial;
@@ -35,7 +36,7 @@ std::string check_device(mpsnn_device_properties &properties, size_t index) {
                 " a trial in a child process", properties.is_supported ? "" : ": ", problem);
 }
 
-// Returns why the back end is unusable, or nothing. The reason of a usable one gets the trials, if any.
+// Fills in `selection` and returns an empty string, or else returns why the back end is unusable.
 std::string open_devices(Selection &selection, const char *name, const mpsnn_backend_table *table) {
     if (table->version != MPSNN_BACKEND_VERSION)
         return "it comes from another build; reinstall pympsnn";
@@ -97,7 +98,7 @@ Selection select_backend() {
         return selection;
     }
     const char *device = std::getenv("PYMPSNN_DEVICE");
-    const bool names_device = device && *device; // all of which are the engine's
+    const bool names_device = device && *device; // PYMPSNN_DEVICE names only the engine's devices
     const std::string no_metal =
         names_device ? "PYMPSNN_DEVICE names one of its devices" : open_metal(selection);
     if (no_metal.empty()) {

@@ -12,10 +12,10 @@ struct Selection {
     const char *name = nullptr;
     std::string reason;
     bool is_fallback = false;
-    std::vector<mpsnn_device_properties> devices; // at least one is supported
+    std::vector<mpsnn_device_properties> devices; // at least one device is supported
 };
 
-// Fails if the back end that PYMPSNN_BACKEND names, or else every back end, is unusable.
+// Fails if the back end that PYMPSNN_BACKEND names is unusable, or if no back end is usable.
 Selection select_backend();
 
 } // namespace core

@@ -1,12 +1,13 @@
+// Creating, committing and discarding command buffers, and their ABI functions.
 #include "runtime/command_buffer.h"
 
 namespace core {
 namespace {
 
-// Metal blocks for ever once a queue's buffers are all uncommitted, so the core refuses before that.
+// Metal blocks forever once a queue is full of uncommitted buffers, so the core refuses before that point.
 constexpr uint32_t max_committed = 64, max_unfinished = 1000, queue_capacity = 1024;
 
-// An MPSCommandBuffer.
+// An MPSCommandBuffer. Wrappers can nest, and commit_and_continue() replaces the root that they wrap.
 class CommandBufferWrapper final : public Object {
 public:
     static constexpr const char *expected_type = "an MPSCommandBuffer";
@@ -31,10 +32,10 @@ public:
 
     bool set(mpsnn_property property, const Value &value) override { return (*root)->set(property, value); }
 
-    Ref<Ref<CommandBuffer>> root; // shared by all the wrappers of one stack
+    Ref<Ref<CommandBuffer>> root; // shared by all nested wrappers
 
 private:
-    Ref<Object> inner_; // null if that is the root
+    Ref<Object> inner_; // null if this wrapper directly wraps the root
 };
 
 // Drops the lock while it waits for committed buffers to finish.

@@ -1,4 +1,4 @@
-// Queues and command buffers.
+// MTLCommandQueue and MTLCommandBuffer, and the owner of a new resource.
 #pragma once
 
 #include "runtime/read_count.h"
@@ -7,7 +7,7 @@
 
 namespace core {
 
-// A device object whose label is passed on to the back end, for Xcode's captures.
+// An object whose label also goes to the back end, so that Xcode's GPU captures show it.
 class Labelled : public DeviceObject {
 public:
     using DeviceObject::DeviceObject;
@@ -21,7 +21,7 @@ public:
     static constexpr const char *expected_type = "an MTLCommandQueue";
 
     explicit Queue(const Ref<Device> &owner);
-    // Another of its device, for the core's own downloads.
+    // A second queue on the same device, for the downloads that the core starts by itself.
     const Ref<Queue> &side_queue();
 
     const Ref<QueueCounters> counters = std::make_shared<QueueCounters>();
@@ -30,14 +30,14 @@ private:
     Ref<Queue> side_;
 };
 
-// One of Metal's own command buffers.
+// An MTLCommandBuffer. MPSCommandBuffer is a wrapper around one; see command_buffer.cpp.
 class CommandBuffer final : public Labelled {
 public:
     static constexpr const char *expected_type = "a command buffer";
 
     // Waits while the queue is full.
     static Ref<CommandBuffer> create(const Ref<Queue> &queue);
-    // The core's own. It writes nothing, so it waits neither for a pause nor for the usual room.
+    // For the core's own downloads. They write nothing, so they ignore pauses and the usual queue limit.
     static Ref<CommandBuffer> create_for_downloads(const Ref<Queue> &queue);
     CommandBuffer(Ref<Queue> its_queue, Ref<TemporaryScope> its_scope);
     ~CommandBuffer() override;
@@ -46,7 +46,7 @@ public:
     void require_open() const;
     void require_idle() const;
     void require_committable() const;
-    // From now on a commit needs `is_written` to hold, of something that this buffer reads.
+    // Refuses the commit until `is_written` holds. Use it when another open buffer first writes `name`.
     void commit_after(const char *name, std::function<bool(const Submission &)> is_written);
     void commit();
     void discard();
@@ -55,26 +55,25 @@ public:
 
     const Ref<Queue> queue;
     const Ref<Submission> submission;
-    Ref<TemporaryScope> scope; // null once a later buffer has inherited it
+    Ref<TemporaryScope> scope; // null after commit_and_continue() has passed it to the next buffer
     std::vector<std::function<void(const CommandBuffer &)>> commit_checks;
-    uint32_t encodes_in_progress = 0; // nested through update callbacks
-    bool is_poisoned = false;         // it holds part of a training step, so it can only be discarded
-    bool is_busy = false;             // the back end is encoding into it, without the lock
+    uint32_t encodes_in_progress = 0; // more than 1 inside an update callback
+    bool is_poisoned = false;         // holds part of a training step, so it can only be discarded
+    bool is_busy = false;             // the back end is encoding into it without the lock
     Transfers transfers;
 
 private:
     static Ref<CommandBuffer> create_at_once(const Ref<Queue> &queue);
-    // The steps of a commit that may wait or fail, and that leave the buffer open if they do.
+    // The steps of a commit that may wait or fail. After a failure the buffer is still open.
     void prepare_commit();
     Native finish_commit(bool continues);
 };
 
-// The buffer that a handle stands for, which may be a wrapper's root.
 Ref<CommandBuffer> root_of(const Ref<Object> &object, const char *name);
-// The same, ready to be encoded into.
+// The open command buffer behind a handle, or the root of the MPSCommandBuffer behind it.
 Ref<CommandBuffer> find_open_commands(mpsnn_handle handle);
 
-// Where a new resource lives: on a device, or for the length of a command buffer.
+// The owner of a new resource: a device for a permanent resource, or a command buffer for a temporary one.
 struct Owner {
     explicit Owner(mpsnn_handle handle);
     explicit Owner(Ref<Device> permanent) : device(std::move(permanent)) {}

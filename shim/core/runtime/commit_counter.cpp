@@ -1,3 +1,4 @@
+// Tracks which of a counter's encodes are open, committed or discarded.
 #include "runtime/commit_counter.h"
 
 #include <algorithm>
@@ -54,7 +55,7 @@ uint64_t CommitCounter::pending_in(const Submission &submission) const {
 uint64_t CommitCounter::get() { return CommitPause::is_held() ? committed() : next(); }
 
 void CommitCounter::set(uint64_t value) {
-    // Programs wind an optimizer back between the matrices of one step, and that step is still uncommitted.
+    // Programs rewind Adam's time step between the matrices of one training step, before they commit it.
     const uint64_t now = next();
     if (kind_ == Kind::Steps && !CommitPause::is_held() && !pending_.empty() && value <= now &&
         !pending_.back().is_overtaken && now - value <= pending_.back().amount) {

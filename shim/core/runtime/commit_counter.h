@@ -1,4 +1,4 @@
-// A count that encodes advance, and that only committed work keeps.
+// A counter that each encode advances, and that rolls back if the command buffer is never committed.
 #pragma once
 
 #include "runtime/submission.h"
@@ -8,19 +8,19 @@ namespace core {
 class CommitCounter {
 public:
     enum class Kind {
-        Steps, // it counts exactly the committed encodes
-        Stream // a position among random numbers, which never hands out one of them twice
+        Steps, // Adam's time step, which counts exactly the committed encodes
+        Stream // a position in a random stream, which never gives out the same numbers twice
     };
 
     explicit CommitCounter(Kind kind, uint64_t start = 0) : kind_(kind), committed_(start) {}
 
-    // Where the next encode starts, on the guess that the open command buffers will be committed before it.
+    // The value for the next encode, assuming that the open command buffers will be committed before it.
     uint64_t next();
     void advance(const Ref<Submission> &submission, uint64_t amount);
     uint64_t committed();
     uint64_t pending_in(const Submission &submission) const;
 
-    // The count as a property. While this thread has paused commits, it is the committed count.
+    // The value of the counter's property. While this thread pauses commits, only committed encodes count.
     uint64_t get();
     void set(uint64_t value);
 
@@ -28,7 +28,7 @@ private:
     struct Pending {
         Ref<Submission> submission;
         uint64_t amount, end;
-        bool is_overtaken; // a later encode has been committed, so this one has probably been given up
+        bool is_overtaken; // a later encode was committed, so this encode was probably dropped
     };
 
     void collect_committed();

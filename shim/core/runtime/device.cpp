@@ -1,3 +1,4 @@
+// Selects the back end on first use, and implements the ABI functions that list devices.
 #include "runtime/device.h"
 
 #include "runtime/backend_selection.h"
@@ -17,14 +18,14 @@ struct Process {
 };
 
 Process *chosen = nullptr;    // never destroyed
-bool is_forked_child = false; // of the process that chose
+bool is_forked_child = false; // this process was forked after the back end was selected
 
 Process &process() {
     if (!chosen) {
         auto fresh = std::make_unique<Process>(Process{select_backend(), {}});
         for (const mpsnn_device_properties &properties : fresh->selection.devices)
             fresh->devices.push_back(std::make_shared<Device>(properties));
-        if (chosen) // by another thread, while a trial had dropped the lock
+        if (chosen) // another thread selected the back end while a trial had dropped the lock
             return *chosen;
         chosen = fresh.release();
         if (std::string_view(chosen->selection.name) == "metal")

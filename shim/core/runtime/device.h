@@ -1,4 +1,4 @@
-// The process's back end, its devices, and ownership of its objects.
+// The process's back end, its devices, and smart pointers to the back end's objects.
 #pragma once
 
 #include "base/object.h"
@@ -8,17 +8,17 @@
 
 namespace core {
 
-// Valid once a device exists, as it does for every object that needs it.
+// Valid once any device exists.
 const mpsnn_backend_table &backend();
 // Fails with the back end's message unless the status is MPSNN_OK.
 void check(mpsnn_status status);
 
-// One of the back end's objects. The last copy releases it, on any thread and without the lock.
+// An object of the back end. The last copy of the pointer releases it, on any thread and without the lock.
 using Native = std::shared_ptr<void>;
 Native adopt(void *object);
 
-// Adopting allocates, and a failure releases only the one object. So when a back end hands over several,
-// take(i) runs for each of them, and the failure is thrown afterwards.
+// Runs take(i) for every index, and only then rethrows a failure. adopt() allocates and can throw, and
+// stopping there would leak the other objects that the back end has just returned.
 template <class Take>
 void take_each(size_t count, const Take &take) {
     std::exception_ptr failure;
@@ -41,7 +41,7 @@ std::array<Native, count> adopt_all(const std::array<void *, count> &objects) {
     return natives;
 }
 
-// Calls an entry whose last parameter is the object that it makes.
+// Calls a back-end function whose last parameter receives a new object.
 template <class Entry, class... Arguments>
 Native make_native(Entry entry, Arguments... arguments) {
     void *object = nullptr;
@@ -57,9 +57,9 @@ public:
     explicit Device(const mpsnn_device_properties &given)
         : Object(MPSNN_KIND_DEVICE, "MTLDevice"), properties(given) {}
     Value get(mpsnn_property property) override;
-    // The back end's object, for making something that needs MPS.
+    // The back end's device, for creating an MPS object. Fails if MPS does not support the device.
     void *for_mps() const;
-    // Fails in the child of a fork, if the device ended there.
+    // Fails in a forked child if the device does not survive a fork.
     void require_alive() const;
 
     const mpsnn_device_properties properties;

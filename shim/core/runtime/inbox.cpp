@@ -1,4 +1,4 @@
-// A queue of tokens that carries completions to a thread of the caller's.
+// Inboxes: queues of integer tokens that tell one of the caller's threads when a command buffer completes.
 #include "runtime/command_buffer.h"
 
 #include <list>
@@ -11,7 +11,7 @@ struct Tokens {
     Condition signal;
     std::list<uint64_t> waiting;
 
-    // Takes a list that was made beforehand, so that a completion never allocates.
+    // Splices in a list node that was allocated earlier, so that a completion never allocates.
     void post(std::list<uint64_t> &token) {
         signal.change([&] { waiting.splice(waiting.end(), token); });
     }

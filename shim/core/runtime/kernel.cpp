@@ -1,3 +1,4 @@
+// The properties and checks that all kernels share.
 #include "runtime/kernel.h"
 
 namespace core {

@@ -1,4 +1,4 @@
-// MPSKernel, the base of graphs, optimizers and random kernels.
+// MPSKernel, the base class of everything that encodes work.
 #pragma once
 
 #include "runtime/command_buffer.h"
@@ -12,9 +12,9 @@ public:
     Kernel(const char *name, Ref<Device> owner) : Labelled(MPSNN_KIND_KERNEL, name, std::move(owner)) {}
     Value get(mpsnn_property property) override;
     bool set(mpsnn_property property, const Value &value) override;
-    // Fails for a kernel that has none.
+    // Fails if the kernel has no neuron.
     virtual mpsnn_neuron neuron() const;
-    // The command buffer of an encode, which from now on keeps the kernel alive.
+    // Returns the open command buffer for an encode, and makes that buffer keep the kernel alive.
     Ref<CommandBuffer> begin_encode(mpsnn_handle commands) const;
 
     uint64_t options = MPSNN_KERNEL_OPTIONS_NONE;

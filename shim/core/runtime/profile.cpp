@@ -1,4 +1,4 @@
-// The profile of the work that a device does.
+// The ABI functions that record and read a profile of the device's work.
 #include "runtime/device.h"
 
 using namespace core;
@@ -14,7 +14,7 @@ void require_profiles(mpsnn_device device) {
              "engine");
 }
 
-// Returns whether it was on before.
+// Returns whether recording was on before.
 bool record(bool is_on) {
     bool was_on = false;
     check(unlocked([&] { return backend().profile_record(is_on, &was_on); }));

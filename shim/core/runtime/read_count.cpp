@@ -1,3 +1,4 @@
+// Counts the reads of temporaries and their views, and returns their memory to the back end.
 #include "runtime/read_count.h"
 
 #include <algorithm>
@@ -86,7 +87,7 @@ void ReadCount::end() {
     if (ended_)
         return;
     ended_ = true;
-    // This also runs in destructors, and a failure could only delay the return of the memory.
+    // The status is ignored: this also runs in destructors, and a failure only delays reuse of the memory.
     for (const auto &[temporary, object] : allocations_)
         backend().release_temporary(temporary.get());
     allocations_.clear();

@@ -1,4 +1,5 @@
-// The read count of a temporary. The core does all the counting, and tells the back end only when it is over.
+// The read count of a temporary resource. The core does all the counting, and tells the back end only when
+// the memory can be reused.
 #pragma once
 
 #include "base/argument_name.h"
@@ -8,7 +9,7 @@ namespace core {
 
 class ReadCount;
 
-// The command buffers, joined by commit-and-continue, in which a set of temporaries is valid.
+// The temporaries of one command buffer, and of the buffers that follow it through commit-and-continue.
 class TemporaryScope {
 public:
     void add(const Ref<ReadCount> &read_count);
@@ -20,20 +21,20 @@ private:
 
 class ReadCount {
 public:
-    // A view holds one count of its parent.
+    // A view of an image holds one read of its parent.
     static Ref<ReadCount> create(const Ref<TemporaryScope> &scope, Ref<ReadCount> parent = nullptr);
     ReadCount(Ref<TemporaryScope> scope, Ref<ReadCount> parent);
     ReadCount(const ReadCount &) = delete;
     ~ReadCount();
 
-    // `read_count` goes to the back end's release_temporary(), and `object` is kept until then.
+    // When the count ends, `temporary` goes to release_temporary(). `object` stays alive until then.
     void attach(Native temporary, Native object);
     uint64_t count() const { return count_; }
     void set_count(uint64_t count);
-    void add(int64_t amount); // stops at 0, and stays there
-    // Turi Create takes 1 from an image's count after a copy to a matrix, which has counted its read already.
+    void add(int64_t amount); // a count that reaches 0 stays at 0
+    // Turi Create decrements an image's count after a copy to a matrix, which has already counted its read.
     void allow_extra_decrement() { allows_extra_decrement_ = true; }
-    // These two are for a change that the user asks for, which may not go below 0.
+    // These two functions serve mpsnn_add_read_count(), which refuses to take a count below 0.
     void require_change(int64_t amount, const ArgumentName &name) const;
     void change(int64_t amount);
     void require_usable(const TemporaryScope *scope, const char *name) const;

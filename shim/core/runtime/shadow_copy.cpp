@@ -1,3 +1,4 @@
+// Compares, uploads and merges the shadow copies of managed buffers.
 #include "runtime/shadow_copy.h"
 
 #include <algorithm>
@@ -8,18 +9,18 @@ namespace core {
 namespace {
 
 constexpr std::align_val_t alignment{256};
-constexpr uint64_t block = 1024; // the unit of comparison, and so of an upload that nobody announced
+constexpr uint64_t block = 1024; // unannounced writes are found and uploaded in blocks of this many bytes
 
 std::atomic<size_t> exposed_count{0};
 
-// The deleter of a buffer's Native, through which any copy of that finds the mirror.
+// The deleter of a buffer's Native pointer. ShadowCopy::of() finds the shadow through it.
 struct Attachment {
     void operator()(void *) { shadow = nullptr; }
 
     Ref<ShadowCopy> shadow;
 };
 
-// Stores only what the device changed, since the program may be writing the elements beside those.
+// Stores only the bytes that the device changed, because the program may be writing the neighbouring ones.
 template <class Unit>
 void merge(const std::byte *host, std::byte *base, std::byte *bytes, uint64_t count) {
     constexpr size_t size = sizeof(Unit);
@@ -111,7 +112,7 @@ void ShadowCopy::mark_modified(uint64_t offset, uint64_t count) {
     set_exposed(!was_refilled_);
 }
 
-// There is nothing to compare it with, so all of it may have changed.
+// A direct mapping has no copy to compare with, so the whole buffer is uploaded.
 bool ShadowCopy::upload_direct_view() {
     changes_found_++;
     was_refilled_ = false;
@@ -133,7 +134,7 @@ bool ShadowCopy::upload_changes() {
         return at < length_ && (has_failed_upload_ || std::memcmp(bytes_.get() + at, known + at,
                                                                   std::min(block, length_ - at)) != 0);
     };
-    // Every write of the device to an exposed buffer is downloaded, so the rest of a block is up to date too.
+    // Every device write to an exposed buffer is downloaded, so uploading a whole block undoes no result.
     for (uint64_t start = 0, end; start < length_; start = end + block) {
         for (end = start; differs(end);)
             end += block;

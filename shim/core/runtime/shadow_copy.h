@@ -1,10 +1,11 @@
-// The bytes that a program sees of a managed buffer, on a device that has two copies of it.
+// The bytes that a program sees of a managed buffer, on a device with separate host and device memory.
 //
-// They are not the back end's host copy. So a comparison finds the writes that nobody announced, and a
-// download can be merged in without undoing what the CPU wrote to other parts meanwhile.
+// The program gets a shadow of the back end's host copy. Comparing the two finds writes that the program
+// never announced with did_modify_range(), and a download can be merged in without undoing the CPU's writes
+// to other bytes. A shadow is "exposed" if the program may have written it since the last comparison.
 //
-// That costs a copy, which an input is spared: once a buffer that the device has never written has been
-// refilled and announced whole, its next view is direct, and shows the host copy itself.
+// Input buffers skip the extra copy. If the program refills and announces a whole buffer that the device has
+// never written, the next mapping is "direct": it points at the host copy itself.
 #pragma once
 
 #include "runtime/submission.h"
@@ -13,8 +14,8 @@ namespace core {
 
 class ShadowCopy {
 public:
-    // Returns the same buffer with a mirror that lasts as long as it does, since encoded work may outlive the
-    // core's Buffer. The mirror takes no memory until it is mapped.
+    // Returns a pointer to the same buffer that also owns a shadow, because encoded work may outlive the
+    // core's Buffer. The shadow allocates nothing until it is mapped.
     static Native attach(Native buffer, void *host, uint64_t length);
     static ShadowCopy *of(const Native &object); // may be null
     static bool is_any_exposed();
@@ -25,12 +26,11 @@ public:
     void *map();
     void unmap() { mappings_--; }
     bool is_mapped() const { return mappings_ > 0; }
-    // The newest of the CPU's bytes, for reading.
+    // The CPU's newest bytes, for reading.
     const void *bytes() const { return is_exposed_ && !is_direct_ ? bytes_.get() : host_; }
 
     void mark_modified(uint64_t offset, uint64_t count);
-    // Uploads what was written and not announced. It cannot while a download is under way, which would undo
-    // the upload, and then returns false.
+    // Uploads the unannounced writes. Returns false if a download is in flight, which would undo the upload.
     bool upload_changes();
     uint64_t changes_found() const { return changes_found_; }
     void wait_for_downloads();
@@ -55,15 +55,16 @@ private:
     std::byte *const host_;
     const uint64_t length_;
     uint64_t mappings_ = 0, changes_found_ = 0;
-    bool is_exposed_ = false; // it has been mapped at some time since the last comparison
+    bool is_exposed_ = false;
     bool was_refilled_ = false, device_wrote_ = false;
-    bool is_direct_ = false;         // until it is no longer exposed
-    bool has_failed_upload_ = false; // so the host copy no longer shows what the device has
+    bool is_direct_ = false;         // lasts until the shadow stops being exposed
+    bool has_failed_upload_ = false; // the host copy may then differ from the device's
 
-    std::mutex mutex_; // covers the next three
+    std::mutex mutex_; // covers the next three members
     std::unique_ptr<std::byte[], Free> bytes_;
-    bool is_current_ = false; // only the program's writes, and downloads under way, set it apart from `host_`
-    std::vector<std::byte> base_; // unless it is empty, `host_` as of the last merge
+    // `bytes_` equals `host_`, apart from the program's writes and downloads in flight.
+    bool is_current_ = false;
+    std::vector<std::byte> base_; // a snapshot of `host_` at the last merge, or empty
     Condition download_ended_;
     std::atomic<uint32_t> downloads_{0};
 };

@@ -1,3 +1,4 @@
+// Decides when the host copy of managed storage is stale, and encodes or waits for its downloads.
 #include "runtime/storage.h"
 
 namespace core {
@@ -49,7 +50,7 @@ void Storage::synchronize(CommandBuffer &commands) {
     if (mode != MPSNN_STORAGE_MODE_MANAGED)
         return;
     commands.keep(native);
-    // Only the commit shows what the host copy lacks.
+    // With separate copies, only the commit can tell whether a download is needed.
     if (commands.device->properties.has_separate_copies)
         commands.transfers.request_download(shared_from_this());
     else
@@ -66,7 +67,7 @@ void Storage::forget_downloaded() {
     stale_.erase(std::remove_if(stale_.begin(), stale_.end(), has_arrived), stale_.end());
 }
 
-// The first is always made, since the back end may have filled an object of its own making on the device.
+// The first download always happens, because the back end may have filled a new object on the device.
 bool Storage::needs_download(const CommandBuffer &commands) {
     forget_downloaded();
     return !latest_download_ || writers_.includes(*commands.submission) ||
@@ -124,7 +125,7 @@ void Storage::download(const std::vector<Ref<Storage>> &storages, ReadMode reade
                                               ? each.queue->side_queue()
                                               : each.queue);
     });
-    // One command buffer for each queue that is involved, which is nearly always one.
+    // One command buffer serves each queue. There is nearly always just one queue.
     std::vector<Ref<CommandBuffer>> copies;
     for (const auto &entry : missing) {
         auto found = std::find_if(copies.begin(), copies.end(), [&](const Ref<CommandBuffer> &each) {
@@ -171,11 +172,11 @@ void Storage::fetch(const std::vector<Ref<Storage>> &storages) {
 }
 
 void Storage::prepare_cpu_write(bool is_whole) {
-    // Metal does not promise that a partial write spares what only the device has.
+    // Metal does not promise that a partial write preserves the data that only the device has.
     if (is_stale() && std::all_of(stale_.begin(), stale_.end(),
                                   [](const StaleWrites &each) { return each.last->has_run(); }))
         is_whole ? stale_.clear() : fetch();
-    // A download that is under way would undo the write.
+    // A download in flight would undo the write.
     if (const Ref<Submission> download = latest_download_)
         download->wait_until_run(Condition::Deadline(-1));
 }

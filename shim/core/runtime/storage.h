@@ -1,4 +1,4 @@
-// One allocation of the back end, the work that writes it, and how the CPU comes to see that work's results.
+// One allocation of the back end. It tracks the work that writes the allocation, and downloads the results.
 #pragma once
 
 #include "runtime/command_buffer.h"
@@ -26,41 +26,42 @@ public:
 
     void written_by(CommandBuffer &commands);
     void written_by_cpu();
-    // Says that the latest write is an optimizer's step, before which the contents were readable.
+    // Marks the latest write as an optimizer step. The old contents stay readable until its commit.
     void mark_stepped() { has_only_steps_pending_ = true; }
-    // Whether the CPU may read it as of the committed work.
+    // Whether the CPU may read the results of the committed work.
     bool is_readable() const;
     bool has_committed_contents() const { return cpu_wrote_ || writers_.has_committed(); }
     const PendingWork &writers() const { return writers_; }
     bool has_contents() const { return cpu_wrote_ || writers_.exists(); }
     bool has_contents_for(const Submission &reader) const { return cpu_wrote_ || writers_.precedes(reader); }
-    // Whether the CPU's side has every write that was ever encoded.
+    // Whether the host copy has every write that was ever encoded.
     bool is_host_current() { return !is_stale() && writers_.is_over(); }
-    // How many writes were encoded or announced, which is the same on every device.
+    // The number of writes that were encoded or announced. It is the same on every device.
     uint64_t declared_writes() const { return declared_writes_; }
-    // Rises with each of those, and with each other write that a comparison finds.
+    // The declared writes plus the unannounced writes that the shadow copy has found.
     uint64_t version();
 
     void synchronize(CommandBuffer &commands);
     static void wait_readable(const std::vector<Ref<Storage>> &storages, const Condition::Deadline &deadline);
     // Whether the host copy lacks a committed write.
     bool is_stale();
-    // The rest may drop the lock. These two bring the CPU the results of the work that has run.
+    // The functions below may drop the lock. fetch() downloads the results of the work that has run.
     void fetch();
     static void fetch(const std::vector<Ref<Storage>> &storages);
-    // Comes before the CPU writes the back end's host copy.
+    // Call it before the CPU writes the back end's host copy.
     void prepare_cpu_write(bool is_whole);
-    // The mirror's bytes. Until they are unmapped, work that writes them finishes only once they show it.
+    // Maps the shadow copy. While it is mapped, work that writes the buffer completes only after a download.
     void *map();
 
     const Native native;
     const uint32_t mode;
-    ShadowCopy *const shadow; // null unless it is a buffer with two copies
+    ShadowCopy *const shadow; // null except for a managed buffer on a device with separate copies
 
 private:
     friend class Transfers;
 
-    // Committed writes that the host copy lacks until `download` has run. All but `first` are of one queue.
+    // A run of committed writes that the host copy lacks until `download` has run. All the writes after
+    // `first` are on `queue`.
     struct StaleWrites {
         Ref<Submission> first, last, download;
         Ref<Queue> queue;
@@ -82,7 +83,7 @@ private:
     Kind kind_;
     PendingWork writers_;
     bool cpu_wrote_ = false, has_only_steps_pending_ = false;
-    bool is_listed_ = false, is_encoded_ = false; // for the commit that holds the lock
+    bool is_listed_ = false, is_encoded_ = false; // scratch flags for Transfers, during one commit
     uint64_t declared_writes_ = 0;
     std::vector<StaleWrites> stale_;
     Ref<Submission> latest_download_;

@@ -1,3 +1,4 @@
+// Waits, commit pauses, and the completion of submissions, including the thread that runs deferred handlers.
 #include "runtime/submission.h"
 
 #include "base/interrupts.h"
@@ -27,27 +28,27 @@ struct Globals {
     uintptr_t tickets = 0;
     uint64_t forks = 0;
     std::atomic<bool> has_inherited_work{false}, is_paused{false};
-    // What has run and waits for the core's own thread, as a list that takes no allocation.
+    // An intrusive list of the submissions that have run and are waiting for the handler thread.
     Submission *first_deferred = nullptr, *last_deferred = nullptr;
-    std::map<const Device *, uint32_t> deferred; // how many, with the one that is being settled
+    std::map<const Device *, uint32_t> deferred; // includes the submission whose handlers are running
     std::condition_variable deferred_changed;
     bool has_handler_thread = false; // the core's lock covers it
 };
 Globals &globals = *new Globals;
 Condition &pause_ended = *new Condition;
 
-// This comes before the handlers of the core's lock, so a fork takes the two locks in their usual order.
+// Registered before the fork handlers of the core's lock, so a fork takes both locks in the usual order.
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { globals.mutex.lock(); }, [] { globals.mutex.unlock(); },
                    [] {
                        globals.forks++;
-                       globals.first_deferred = nullptr; // their devices ended at the fork
+                       globals.first_deferred = nullptr; // their devices do not survive the fork
                        globals.is_paused = pauses_held > 0;
                        globals.has_inherited_work = !globals.in_flight.empty();
                        globals.mutex.unlock();
                    });
 
-// What is returned ends outside the mutex.
+// Runs `body` under the global mutex. Its result is destroyed after the mutex is released.
 template <class Body>
 auto guarded(Body body) {
     const std::lock_guard lock(globals.mutex);
@@ -76,7 +77,7 @@ Condition::Condition() : forks_(globals.forks) {}
 
 Condition::~Condition() { forget_parents_waiters(); }
 
-// A condition variable would wait for ever for threads that the child does not have.
+// In a forked child, the old condition variable would wait forever for the parent's threads.
 void Condition::forget_parents_waiters() {
     if (std::exchange(forks_, globals.forks) != globals.forks)
         new (&changed_) std::condition_variable;
@@ -202,7 +203,7 @@ void Submission::abandon() {
 }
 
 void Submission::take_ticket(const Ref<Submission> &self, const Device &device) {
-    // A handler may read what was not synchronized, and on the back end's thread it could not download that.
+    // A handler may need to download a resource, and could not wait for that on the back end's thread.
     self->needs_handler_thread_ =
         device.properties.has_separate_copies && (self->has_user_handler || self->updates_due);
     if (self->needs_handler_thread_)
@@ -224,7 +225,7 @@ Native Submission::commit(const Ref<Submission> &self, const Native &commands, b
     const mpsnn_status status =
         backend().commands_commit(commands.get(), complete, self->ticket_, continues ? &next : nullptr);
     if (status != MPSNN_OK) {
-        char message[1024]; // no allocation may fail here, or the buffer would never finish
+        char message[1024]; // not allocated, because a failure here would leave the buffer unfinished forever
         std::snprintf(message, sizeof message, "%s", backend().last_error());
         complete(self->ticket_, status, message, 0, 0);
         fail(status, message);
@@ -241,7 +242,7 @@ void Submission::complete(void *ticket, mpsnn_status status, const char *message
         self->finish(status, message, start, end);
 }
 
-// A fork may cut this short anywhere. The child then runs it again, so no step may happen twice.
+// A fork can interrupt this function anywhere, and the child then runs it again, so each step is idempotent.
 void Submission::finish(mpsnn_status status, const char *message, double start, double end) {
     for (ShadowCopy *shadow : std::exchange(downloads, {}))
         shadow->end_download();
@@ -256,7 +257,7 @@ void Submission::finish(mpsnn_status status, const char *message, double start, 
         try {
             error = message ? message : "";
         } catch (const std::bad_alloc &) {
-            // The status still tells of the failure.
+            // The status still reports the failure.
         }
         has_run_ = true;
         is_deferred = needs_handler_thread_ || (deferred_on_device_ && *deferred_on_device_ > 0);
@@ -356,7 +357,7 @@ bool PendingWork::has_uncommitted(const Submission *except) const {
 
 Ref<Submission> PendingWork::wait(const Condition::Deadline &deadline) const {
     Ref<Submission> failed;
-    // A copy, since other threads may change the list while this one waits.
+    // Iterates over a copy, because other threads may change the list during the wait.
     for (const Ref<Submission> &submission : std::vector(list_))
         if (submission->stage() >= Submission::Stage::Committed) {
             submission->wait(Submission::Stage::Finished, deadline);

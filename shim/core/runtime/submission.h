@@ -1,4 +1,5 @@
-// The progress of one command buffer. The back end's thread reports to it without taking the core's lock.
+// The progress of one command buffer, and the means to wait for it. The back end's thread reports progress
+// without taking the core's lock.
 #pragma once
 
 #include "runtime/device.h"
@@ -14,10 +15,10 @@ namespace core {
 
 class ShadowCopy;
 
-// Something that other threads change and that a call can wait for. All share one mutex, which a fork takes.
+// A condition variable that is safe across fork(). All conditions share one mutex, which a fork takes.
 class Condition {
 public:
-    // The end of a wait that may take several turns. A negative time has no end.
+    // When a wait times out. A negative number of seconds means never.
     struct Deadline {
         explicit Deadline(double seconds);
         double seconds_left() const;
@@ -27,9 +28,8 @@ public:
     Condition();
     ~Condition();
 
-    // Calls `ready` under the mutex until it is true. Drops the core's lock meanwhile, and calls any
-    // `prepare` before it sleeps. A wait without an end goes in turns, and checks for interrupts between
-    // them.
+    // Waits until `ready`, which runs under the mutex, returns true. Drops the core's lock, and calls
+    // `prepare` before each sleep. A wait with no deadline wakes regularly to check for interrupts.
     void wait(const Deadline &deadline, const std::function<bool()> &ready,
               const std::function<void(const Deadline &interval)> &prepare = nullptr);
 
@@ -47,11 +47,11 @@ private:
     void forget_parents_waiters();
 
     std::condition_variable changed_;
-    uint64_t forks_; // how many had led to this process when `changed_` was made
+    uint64_t forks_; // the number of forks that had led to this process when `changed_` was constructed
 };
 
-// Lets a handler on the core's own thread wait for work to run, since the device does not wait for that
-// thread.
+// Lets a completion handler wait for the device if it runs on the core's handler thread. That cannot
+// deadlock, because the device never waits for that thread.
 class DeviceWait {
 public:
     DeviceWait();
@@ -62,18 +62,18 @@ private:
     bool was_in_handler_;
 };
 
-// The child of a fork leaves the work that it inherited alone until it shows an interest. May drop the lock.
+// A forked child runs the work that it inherited only once it waits or polls. This call may drop the lock.
 void resume_inherited_work();
 
-// While one exists, other threads' commits wait. See mpsnn_with_commits_paused().
+// Blocks other threads' commits until the end of the scope. See mpsnn_with_commits_paused().
 class CommitPause {
 public:
-    CommitPause(); // drops the lock while it waits for another pause, and for updates on the CPU
+    CommitPause(); // drops the lock to wait for any other pause, and for weight updates on the CPU
     CommitPause(const CommitPause &) = delete;
     ~CommitPause();
 
     static bool is_held(); // by this thread
-    // Returns once no other thread holds one. That lasts until this thread next drops the lock.
+    // Waits until no other thread holds a pause. None can start one until this thread drops the lock again.
     static void await_end();
 
 private:
@@ -86,15 +86,10 @@ struct QueueCounters {
     std::atomic<uint32_t> open{0}, committed{0};
 };
 
+// The part of a command buffer that outlives its handle: its stage, its outcome and its completion handlers.
 class Submission {
 public:
-    enum class Stage {
-        Open,
-        Abandoned,
-        Committed,
-        Finished,
-        HandlersDone
-    }; // settled: its handlers have run too
+    enum class Stage { Open, Abandoned, Committed, Finished, HandlersDone };
 
     explicit Submission(Ref<QueueCounters> counters);
     ~Submission();
@@ -103,31 +98,33 @@ public:
     bool has_failed() const { return stage_ >= Stage::Finished && outcome != MPSNN_OK; }
     bool shares_queue(const Submission &other) const { return counters_ == other.counters_; }
     void wait(Stage wanted, const Condition::Deadline &deadline);
-    // Whether the device is done with it, and `outcome` is set. It may still be held at the committed stage.
+    // Whether the device has finished and `outcome` is set. The stage may still be Committed.
     bool has_run() const { return has_run_; }
     void wait_until_run(const Condition::Deadline &deadline);
-    // Holds it, and the later ones of its device, until `other` has run too. Returns false if it is too late.
+    // Delays the completion of this submission, and of later ones on its device, until `other` has run.
+    // Returns false if this submission has run already.
     bool finish_after(const Ref<Submission> &other);
     void abandon();
-    // Throws `update_failure`, once.
+    // Throws `update_failure` on the first call only.
     void report_update_failure();
-    // The one step of a commit that may fail and leave the buffer open, so it comes before any change.
+    // Registers the submission under a ticket, the id by which the back end reports its completion. This can
+    // fail, so a commit does it before changing anything.
     static void take_ticket(const Ref<Submission> &self, const Device &device);
-    // Follows `take_ticket`. Returns the buffer that follows, if one is wanted.
+    // Call take_ticket() first. If `continues`, returns the back end's next command buffer.
     static Native commit(const Ref<Submission> &self, const Native &commands, bool continues);
 
-    // Only while open.
+    // These members may change only while the submission is open.
     std::vector<Native> kept;
     std::vector<std::function<void(mpsnn_status)>> handlers;
-    std::vector<ShadowCopy *> downloads; // of buffers among `kept`
-    bool has_user_handler = false;       // a handler does, and not just an inbox
-    bool is_internal = false;            // no program can see it
-    // Only once it has run.
+    std::vector<ShadowCopy *> downloads; // these belong to buffers in `kept`
+    bool has_user_handler = false;       // a post to an inbox does not count
+    bool is_internal = false;            // the core made it for its own downloads
+    // These members are valid once has_run() is true.
     mpsnn_status outcome = MPSNN_OK;
     std::string error;
     double start_time = 0, end_time = 0;
-    std::exception_ptr update_failure; // of an update on the CPU. The core's lock covers it
-    uint32_t updates_due = 0;          // handlers with such updates, which have yet to return
+    std::exception_ptr update_failure; // from a weight update on the CPU; the core's lock covers it
+    uint32_t updates_due = 0;          // handlers with such updates that have not returned yet
 
 private:
     static void complete(void *ticket, mpsnn_status status, const char *message, double start, double end);
@@ -138,34 +135,34 @@ private:
     [[noreturn]] static void run_deferred_handlers();
 
     Ref<QueueCounters> counters_;
-    void *ticket_ = nullptr; // by which the back end knows it
+    void *ticket_ = nullptr;
     std::atomic<bool> has_run_{false};
     bool needs_handler_thread_ = false;
     std::vector<Ref<Submission>> awaited_; // see finish_after()
     Submission *next_deferred_ = nullptr;
-    uint32_t *deferred_on_device_ = nullptr; // null if it is never deferred
+    uint32_t *deferred_on_device_ = nullptr; // null if its handlers are never deferred to the handler thread
     size_t handlers_started_ = 0;
-    bool may_finish_anywhere_ = false; // it was committed without handlers
+    bool may_finish_anywhere_ = false; // true if it was committed without handlers
     Condition signal_;
     std::atomic<Stage> stage_{Stage::Open};
 };
 
-// The command buffers that still have work for one object, or that had the latest.
+// The command buffers that have unfinished work for one object, and the ones that last had any.
 class PendingWork {
 public:
     void add(const Ref<Submission> &submission);
     void forget_finished();
-    // Whether any work has been done or is still to come.
+    // Whether any work has been done or is still pending.
     bool exists() const;
-    // Whether any work is sure to run before the later part of `reader`.
+    // Whether some work is sure to run before whatever `reader` encodes next.
     bool precedes(const Submission &reader) const;
     bool includes(const Submission &submission) const;
     bool has_committed() const;
     bool is_over() const;
     bool has_uncommitted(const Submission *except = nullptr) const;
-    // Waits for all that is committed. Returns one that failed, if any did.
+    // Waits for all committed work. Returns a submission that failed, or null.
     Ref<Submission> wait(const Condition::Deadline &deadline) const;
-    // Waits for the committed work that the order of `reader`'s queue does not cover.
+    // Waits for committed work on other queues, since Metal orders the work only within one queue.
     void wait_for_other_queues(const Submission &reader) const;
 
 private:

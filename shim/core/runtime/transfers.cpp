@@ -1,3 +1,4 @@
+// The steps of a commit that keep the two copies of managed storage coherent.
 #include "runtime/transfers.h"
 
 #include "runtime/storage.h"
@@ -28,7 +29,7 @@ void Transfers::encode_downloads(CommandBuffer &commands) {
         if (storage->shadow && storage->shadow->is_mapped())
             storage->synchronize(commands);
     }
-    // In the order of the requests, so that neighbours in a batch make one transfer.
+    // Keeps the order of the requests, so that a back end can merge the downloads of a batch's images.
     const auto is_repeated = [](const Ref<Storage> &storage) {
         return std::exchange(storage->is_listed_, true);
     };

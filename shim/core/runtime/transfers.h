@@ -1,4 +1,4 @@
-// What a commit moves between the two copies of managed storage.
+// The uploads and downloads that one commit makes between the host and device copies of managed storage.
 #pragma once
 
 #include "runtime/device.h"
@@ -8,19 +8,19 @@ namespace core {
 class CommandBuffer;
 class Storage;
 
-// Of one command buffer. It stays empty on a device that has one copy.
+// Each command buffer has one. It stays empty on a device without separate copies.
 class Transfers {
 public:
     void note_write(Ref<Storage> storage) { written_.push_back(std::move(storage)); }
     void request_download(Ref<Storage> storage) { requested_.push_back(std::move(storage)); }
 
-    // Uploads the unannounced writes to what the commands use. Returns false if it dropped the lock to wait,
-    // and must be called again.
+    // Uploads unannounced writes to the buffers that `commands` uses. Returns false if it had to drop the
+    // lock and wait; the caller must then try again.
     static bool upload_changes(const CommandBuffer &commands);
-    // Ends the work with the downloads that were asked for, and those that a mapped buffer needs. A failure
-    // leaves the commands fit for another try.
+    // Encodes the requested downloads, and those that mapped buffers need. After a failure, the commit can be
+    // tried again.
     void encode_downloads(CommandBuffer &commands);
-    // Follows that, once the commit is certain.
+    // Call it after encode_downloads(), once the commit can no longer fail.
     void did_commit(CommandBuffer &commands) noexcept;
 
 private:

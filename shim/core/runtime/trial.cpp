@@ -1,21 +1,10 @@
+// Starts the trial program (shim/trial) and reads its verdict.
 #include "runtime/trial.h"
 
 #include "base/interrupts.h"
 
-#include <cerrno>
-#include <chrono>
-#include <csignal>
-#include <cstdlib>
-#include <cstring>
-#include <fcntl.h>
-#include <poll.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-#include <vector>
-#if defined(__APPLE__)
-#include <crt_externs.h>
-#define environ (*_NSGetEnviron()) // a library cannot name it directly there
+// A shared library on macOS cannot refer to `environ` directly.
+#include <cerrno> #include <chrono> #include <csignal> #include <cstdlib> #include <cstring> #include <fcntl.h> #include <poll.h> #include <spawn.h> #include <sys/wait.h> #include <unistd.h> #include <vector> #if defined(__APPLE__) #include <crt_externs.h> #define environ (*_NSGetEnviron())
 #endif
 
 namespace core {
@@ -52,7 +41,7 @@ struct Pipe {
     int ends[2] = {-1, -1};
 };
 
-// Returns 0 or an errno. The child's output goes into the pipe, whose writing end is then closed here.
+// Returns 0 or an errno. The child writes to the pipe, and the parent's write end is closed here.
 int start(std::string program, size_t index, Pipe &output, pid_t &child) {
     std::string settings[] = {"PYMPSNN_BACKEND=metal", text(trial_variable, "=", index)};
     std::vector<char *> variables{settings[0].data(), settings[1].data()};
@@ -72,7 +61,7 @@ int start(std::string program, size_t index, Pipe &output, pid_t &child) {
     return error;
 }
 
-// Returns false if the time ran out before the end.
+// Returns false on a timeout.
 bool read_all(int descriptor, double seconds, std::string &output) {
     using Clock = std::chrono::steady_clock;
     const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
@@ -91,7 +80,7 @@ bool read_all(int descriptor, double seconds, std::string &output) {
     return false;
 }
 
-// The verdict is in the output, because a host that ignores SIGCHLD leaves no status to collect.
+// The verdict comes from the output, because a parent that ignores SIGCHLD gets no exit status.
 int collect(pid_t child, bool has_ended) {
     if (!has_ended)
         kill(child, SIGKILL);
@@ -129,7 +118,7 @@ std::string run_trial(const std::string &program, size_t index) {
         throw;
     }
     const int status = collect(child, ended);
-    check_interrupts(); // Ctrl-C ends the child too, which says nothing about the device
+    check_interrupts(); // Ctrl-C kills the child too, which is no evidence against the device
     const std::string said = last_line(output);
     if (!ended)
         return text("it gave no result within ", seconds, " seconds");

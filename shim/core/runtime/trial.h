@@ -1,4 +1,5 @@
-// Judges a doubtful device by a small result, computed in a child process that may abort or hang instead.
+// Tests a doubtful Metal device, such as a virtual one. The test runs in a child process, which may safely
+// abort or hang.
 #pragma once
 
 #include "base/call.h"
@@ -7,10 +8,10 @@
 
 namespace core {
 
-// In that child: which of the listed devices is on trial.
+// In the child process, the index of the device under test.
 std::optional<size_t> device_on_trial();
 
-// Runs the program on the device at `index`. Returns why the device failed, or nothing if it passed.
+// Returns why the device at `index` failed the trial, or an empty string if it passed.
 std::string run_trial(const std::string &program, size_t index);
 
 } // namespace core
