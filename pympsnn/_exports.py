@@ -1,5 +1,5 @@
 # Generated from spec/apple-api.json by tools/generate.py. Do not edit.
-# ruff: noqa: E501, I001, RUF022
+# ruff: noqa: I001
 # fmt: off
 """The public names."""
 

@@ -107,7 +107,7 @@ def python_exports() -> str:
     """Explicit imports of every public name, so that type checkers and editors see them."""
     package = ROOT / "pympsnn"
     paths = [*package.glob("[a-z]*.py"), *package.glob("_[a-z]*/*.py")]
-    lines = [f"# {NOTICE}", "# ruff: noqa: E501, I001, RUF022", "# fmt: off", '"""The public names."""', ""]
+    lines = [f"# {NOTICE}", "# ruff: noqa: I001", "# fmt: off", '"""The public names."""', ""]
     everything = []
     for path in sorted(paths):
         module = ".".join(path.relative_to(package).with_suffix("").parts)
