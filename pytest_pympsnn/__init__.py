@@ -16,7 +16,7 @@ import pytest
 if TYPE_CHECKING:
     from pympsnn import MTLCommandQueue, MTLDevice
 
-_SWITCHES = {
+_OPTIONS = {
     "mps_require_metal": "fail the tests marked needs_metal, instead of skipping them, where Metal is not the back end",
     "mps_check_leaks": "report an error for each test that leaves objects of pympsnn alive",
 }
@@ -44,12 +44,12 @@ def _backend() -> _Backend:
         return _Backend(None, f"unavailable ({error})")
 
 
-def _is_on(config: pytest.Config, switch: str) -> bool:
-    return bool(config.getoption(switch) or config.getini(switch))
+def _is_on(config: pytest.Config, option: str) -> bool:
+    return bool(config.getoption(option) or config.getini(option))
 
 
-def _has_a_switch(config: pytest.Config) -> bool:
-    return any(_is_on(config, switch) for switch in _SWITCHES)
+def _has_any_option(config: pytest.Config) -> bool:
+    return any(_is_on(config, option) for option in _OPTIONS)
 
 
 def _header() -> list[str]:
@@ -65,9 +65,9 @@ def _lacks_metal(item: pytest.Item) -> str | None:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("pympsnn")
-    for switch, meaning in _SWITCHES.items():
-        group.addoption("--" + switch.replace("_", "-"), action="store_true", help=meaning)
-        parser.addini(switch, meaning, type="bool", default=False)
+    for option, meaning in _OPTIONS.items():
+        group.addoption("--" + option.replace("_", "-"), action="store_true", help=meaning)
+        parser.addini(option, meaning, type="bool", default=False)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -80,12 +80,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
-    return _header() if _has_a_switch(config) else []
+    return _header() if _has_any_option(config) else []
 
 
 def pytest_report_collectionfinish(config: pytest.Config, items: Sequence[pytest.Item]) -> list[str]:
     """Without a switch, only the tests can tell whether the project uses the plugin."""
-    if _has_a_switch(config) or config.getoption("verbose", 0) < 0 or config.getoption("no_header", False):
+    if _has_any_option(config) or config.getoption("verbose", 0) < 0 or config.getoption("no_header", False):
         return []
     is_used = any(
         "mps_device" in getattr(item, "fixturenames", ()) or item.get_closest_marker("needs_metal") for item in items

@@ -12,8 +12,8 @@ from typing import Any
 import pytest
 
 _PREFIX = "MPSNN_KIND_"
-_LASTING = ("ANY", "DEVICE", "INBOX")  # the total, and what lasts as long as the process
-_PATIENCE = 1.0  # seconds for a back end's thread to let go of finished work
+_IGNORED_KINDS = ("ANY", "DEVICE", "INBOX")  # the total, and what lasts as long as the process
+_GRACE_PERIOD = 1.0  # seconds for a back end's thread to let go of finished work
 
 
 def _count() -> Counter[str]:
@@ -22,7 +22,7 @@ def _count() -> Counter[str]:
     from pympsnn import capi
 
     kinds = {name.removeprefix(_PREFIX): getattr(capi.lib, name) for name in dir(capi.lib) if name.startswith(_PREFIX)}
-    return +Counter({name: capi.live_objects(kind) for name, kind in kinds.items() if name not in _LASTING})
+    return +Counter({name: capi.live_objects(kind) for name, kind in kinds.items() if name not in _IGNORED_KINDS})
 
 
 def _count_reachable() -> Counter[str]:
@@ -31,8 +31,8 @@ def _count_reachable() -> Counter[str]:
     return _count()
 
 
-def _beyond(expected: Counter[str]) -> Counter[str]:
-    deadline = time.monotonic() + _PATIENCE
+def _leaked_objects(expected: Counter[str]) -> Counter[str]:
+    deadline = time.monotonic() + _GRACE_PERIOD
     while (extra := _count_reachable() - expected) and time.monotonic() < deadline:
         time.sleep(0.02)
     return extra
@@ -59,7 +59,7 @@ class LeakCheck:
         request.node.funcargs.clear()
         for name in own.keys() - had:
             del own[name]
-        if extra := _beyond(expected):
+        if extra := _leaked_objects(expected):
             kinds = ", ".join(f"{kind.lower().replace('_', ' ')}: {count}" for kind, count in sorted(extra.items()))
             advice = "drop the references to them, or mark the test mps_keeps_objects"
             pytest.fail(f"the test left objects of pympsnn alive ({kinds}); {advice}", pytrace=False)

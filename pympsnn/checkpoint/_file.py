@@ -16,8 +16,8 @@ from .._ffi.callbacks import with_commits_paused
 from .._io import archive as _archive
 from .._io import atomic_file as _files
 from ..errors import MPSBackendError, MPSError, MPSMemoryError, MPSTypeError, MPSValueError
-from ._parts import parts_of
-from ._slots import Slot, form_of
+from ._accessors import Accessor, array_spec
+from ._traversal import collect
 
 Path = str | os.PathLike[str]
 _CLASS = "checkpoint"
@@ -37,7 +37,7 @@ class Contents(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    form: str
+    spec: str
     content: Any
 
 
@@ -74,9 +74,9 @@ def _as_text(where: str, values: object) -> str:
         raise MPSValueError(f"{where}: values is too deep, or has a vast integer; it must fit in JSON") from None
 
 
-def _current(where: str, name: str, slot: Slot) -> Any:
+def _current(where: str, name: str, accessor: Accessor) -> Any:
     try:
-        return slot.read()
+        return accessor.read()
     except MPSError as error:
         raise type(error)(f"{where}: {name}: {error}") from None
 
@@ -89,10 +89,12 @@ def save(path: Path, objects: object, values: Mapping[str, Any] | None = None) -
     """
     where = "checkpoint.save"
     file, text = _checked_path(where, path), _as_text(where, {} if values is None else values)
-    slots = parts_of(where, objects, is_written=False).slots
-    contents = with_commits_paused(lambda: {name: _current(where, name, slot) for name, slot in slots.items()})
+    accessors = collect(where, objects, is_written=False).accessors
+    contents = with_commits_paused(
+        lambda: {name: _current(where, name, accessor) for name, accessor in accessors.items()}
+    )
     entries = [
-        [name, slots[name].form, _archive.Named(name, each) if isinstance(each, np.ndarray) else each]
+        [name, accessors[name].spec, _archive.Named(name, each) if isinstance(each, np.ndarray) else each]
         for name, each in contents.items()
     ]
     data = _archive.write({"class": _CLASS, "entries": entries, "values": text}, where)
@@ -111,8 +113,8 @@ def _open(where: str, path: object) -> tuple[str, dict[str, _Entry], dict[str, A
         raise MPSTypeError(f"{where}: {file} is the archive of an {kind}; open it with that class's unarchive()")
     try:
         entries = {
-            str(name): _Entry(form_of(each.dtype, each.shape) if isinstance(each, np.ndarray) else str(form), each)
-            for name, form, each in structure["entries"]
+            str(name): _Entry(array_spec(each.dtype, each.shape) if isinstance(each, np.ndarray) else str(spec), each)
+            for name, spec, each in structure["entries"]
         }
         return file, entries, dict(json.loads(structure["values"]))
     except (LookupError, TypeError, ValueError, RecursionError):
@@ -129,16 +131,21 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
-def _require_match(where: str, file: str, entries: dict[str, _Entry], slots: dict[str, Slot], *, strict: bool) -> None:
-    missing, extra = [name for name in slots if name not in entries], [name for name in entries if name not in slots]
+def _require_match(
+    where: str, file: str, entries: dict[str, _Entry], accessors: dict[str, Accessor], *, strict: bool
+) -> None:
+    missing, extra = (
+        [name for name in accessors if name not in entries],
+        [name for name in entries if name not in accessors],
+    )
     if missing:
         instead = f", but has {_listed(extra)}" if extra else ""
         raise MPSValueError(
             f"{where}: {file} lacks {_listed(missing)}{instead}; give the objects that it was saved from"
         )
-    for name, slot in slots.items():
-        if (form := entries[name].form) != slot.form:
-            raise MPSValueError(f"{where}: {file} has {name} as {form}; to be restored here it must be {slot.form}")
+    for name, accessor in accessors.items():
+        if (spec := entries[name].spec) != accessor.spec:
+            raise MPSValueError(f"{where}: {file} has {name} as {spec}; to be restored here it must be {accessor.spec}")
     if extra and strict:
         raise MPSValueError(f"{where}: {file} also has {_listed(extra)}; give objects for them, or allow_extra=True")
 
@@ -152,9 +159,9 @@ def _reloads(where: str, kernels: object) -> list[Callable[[], None]]:
     return calls
 
 
-def _write(where: str, file: str, name: str, slot: Slot, content: object) -> None:
+def _write(where: str, file: str, name: str, accessor: Accessor, content: object) -> None:
     try:
-        slot.write(content)
+        accessor.write(content)
     except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:
         raise MPSValueError(
             f"{where}: {file} has a bad {name} ({error}); it must come from checkpoint.save()"
@@ -171,25 +178,25 @@ def restore(
     than the objects need, as when frozen layers take trained weights.
     """
     where = "checkpoint.restore"
-    slots, graphs = parts_of(where, objects, is_written=True)
+    accessors, graphs = collect(where, objects, is_written=True)
     reloads = list(dict.fromkeys([*_reloads(where, reload), *_reloads(where, graphs)]))
     file, entries, values = _open(where, path)
-    _require_match(where, file, entries, slots, strict=not boolean(where, "allow_extra", allow_extra))
+    _require_match(where, file, entries, accessors, strict=not boolean(where, "allow_extra", allow_extra))
     before, written = {}, []
 
     def write() -> None:
-        for name, slot in slots.items():
+        for name, accessor in accessors.items():
             with contextlib.suppress(MPSBackendError, MPSMemoryError):  # failed work leaves nothing to go back to
-                before[name] = _current(where, name, slot)
+                before[name] = _current(where, name, accessor)
         # Arrays last: their form says all about them, so only the other entries can still turn out to be bad.
-        for name in sorted(slots, key=lambda name: isinstance(entries[name].content, np.ndarray)):
+        for name in sorted(accessors, key=lambda name: isinstance(entries[name].content, np.ndarray)):
             written.append(name)
-            _write(where, file, name, slots[name], entries[name].content)
+            _write(where, file, name, accessors[name], entries[name].content)
 
     def undo() -> None:
         for name in reversed(written):
             if name in before:
-                slots[name].write(before[name])
+                accessors[name].write(before[name])
 
     try:
         with_commits_paused(write)

@@ -8,7 +8,7 @@ from .._ffi.library import check, lib
 from .._ffi.object import get_tuple, get_uint
 from .._graph.graph import MPSNNGraph
 from .._nodes.dropout import MPSCNNDropoutNode
-from ._slots import Slot
+from ._accessors import Accessor
 
 
 def trained_sources(graph: MPSNNGraph) -> list[object]:
@@ -17,12 +17,12 @@ def trained_sources(graph: MPSNNGraph) -> list[object]:
     return list({id(each._source): each._source for each in bridges if each and each._styles}.values())
 
 
-def random_slot(kernel: MPSKernel) -> Slot:
+def random_accessor(kernel: MPSKernel) -> Accessor:
     """Its seeds, which a dropout node picks at random by default, and its position in their streams."""
-    form, count = f"the random state of an {kernel._apple_class().__name__}", 1
+    spec, count = f"the random state of an {kernel._apple_class().__name__}", 1
     if isinstance(kernel, MPSNNGraph):
         count = sum(isinstance(node, MPSCNNDropoutNode) for node in kernel._nodes()[0])
-        form += f" with {count} dropout nodes"
+        spec += f" with {count} dropout nodes"
 
     def read() -> dict[str, Any]:
         position = get_uint(kernel._handle, lib.MPSNN_PROPERTY_RANDOM_POSITION)
@@ -34,4 +34,4 @@ def random_slot(kernel: MPSKernel) -> Slot:
         check(lib.mpsnn_set_uint(kernel._handle, lib.MPSNN_PROPERTY_RANDOM_POSITION, position))
         check(lib.mpsnn_set_tuple(kernel._handle, lib.MPSNN_PROPERTY_RANDOM_SEEDS, seeds, len(seeds)))
 
-    return Slot(form, read, write)
+    return Accessor(spec, read, write)

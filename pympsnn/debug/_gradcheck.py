@@ -10,12 +10,12 @@ from .._ffi.arguments import Array, integer, real
 from .._ffi.library import lib
 from .._graph.graph import MPSNNGraph
 from ..errors import MPSValueError
-from ._network import Network, Node, Step
-from ._objective import Objective, add_backward_passes, add_claims
-from ._replica import as_floats
+from ._builder import as_floats
+from ._derivatives import NodeDerivatives, rms
+from ._ir import GraphIR, Node, Op
+from ._objective import Objective, add_backward_passes, add_elementwise_gradients
 from ._runs import Labels, Run, Source, States, read_arguments
-from ._shapes import forms_of
-from ._slopes import Slopes, rms
+from ._shapes import infer_shapes
 from ._text import Table, Tabular
 
 _WHERE = "debug.gradcheck"
@@ -64,7 +64,7 @@ class GradientChecks(Tabular):
             (
                 check.title,
                 check.name,
-                *(f"{slopes[0]:.5g}" for slopes in (check.analytic, check.numeric)),
+                *(f"{derivatives[0]:.5g}" for derivatives in (check.analytic, check.numeric)),
                 f"{check.error:.1e}",
                 "right" if check.passed else "WRONG",
             )
@@ -80,22 +80,22 @@ def _total(parts: Iterable[Array]) -> Array:
     return np.asarray(sum(part.astype(np.float64, copy=False) for part in parts))
 
 
-def _known_causes(network: Network, values: Mapping[Step, Array]) -> Iterator[str]:
+def _known_causes(ir: GraphIR, values: Mapping[Op, Array]) -> Iterator[str]:
     """Where Apple's gradient is not the derivative, however the graph is put together."""
-    for step in network.steps:
-        if not step.is_input and not step.is_backward and step.family == lib.MPSNN_FAMILY_ARITHMETIC:
-            arithmetic = step.node._describe().struct.parameters.arithmetic
-            if np.isin(values[step], [arithmetic.minimum_value, arithmetic.maximum_value]).any():
-                yield f"{step.title} clamps some values, and its gradients ignore that"
+    for op in ir.ops:
+        if not op.is_input and not op.is_backward and op.family == lib.MPSNN_FAMILY_ARITHMETIC:
+            arithmetic = op.node._describe().struct.parameters.arithmetic
+            if np.isin(values[op], [arithmetic.minimum_value, arithmetic.maximum_value]).any():
+                yield f"{op.title} clamps some values, and its gradients ignore that"
 
 
-def _title(steps: Sequence[Step]) -> str:
-    return ", ".join([steps[0].title, *(f"#{step.number}" for step in steps[1:])])
+def _title(ops: Sequence[Op]) -> str:
+    return ", ".join([ops[0].title, *(f"#{op.number}" for op in ops[1:])])
 
 
-def _unsummed(groups: Iterable[Sequence[Step]]) -> Iterator[str]:
+def _unshared_sources(groups: Iterable[Sequence[Op]]) -> Iterator[str]:
     for group in groups:
-        if group[0].source and not group[0].source._is_shared:
+        if group[0].data_source and not group[0].data_source._is_shared:
             yield (
                 f"{_title(group)} have one data source of your own, so each keeps its own copy of the weights and "
                 "calls update with its own gradient; a ready-made layer gets the sum"
@@ -103,68 +103,70 @@ def _unsummed(groups: Iterable[Sequence[Step]]) -> Iterator[str]:
 
 
 class _Checker:
-    def __init__(self, network: Network, inputs: Mapping[Step, Array], labels: Mapping[Step, Labels]) -> None:
-        own = list(network.steps)
-        self._objective = Objective(network)
-        self._behind = set(self._objective.forward_steps)
-        claims = add_claims(network)
-        trained = [group for group in network.layers() if len(group) > 1 and group[0].is_trained]
-        self._run = run = Run(network, inputs, labels, in_float32=True, probed=trained)
-        self._values = values = {step: as_floats(each) for step, each in run.values.items()}
-        for step in own:
-            if not np.isfinite(values[step]).all():
+    def __init__(self, ir: GraphIR, inputs: Mapping[Op, Array], labels: Mapping[Op, Labels]) -> None:
+        own = list(ir.ops)
+        self._objective = Objective(ir)
+        self._ancestors = set(self._objective.forward_ops)
+        analytic_ops = add_elementwise_gradients(ir)
+        trained = [group for group in ir.layers() if len(group) > 1 and group[0].is_trained]
+        self._run = run = Run(ir, inputs, labels, in_float32=True, recorded=trained)
+        self._values = values = {op: as_floats(each) for op, each in run.values.items()}
+        for op in own:
+            if not np.isfinite(values[op]).all():
                 advice = "every value must be finite, and debug.trace() tells why this is not"
-                raise MPSValueError(f"{_WHERE}: {step.title} has NaN or infinity; {advice}")
-        self.known_causes = (*_known_causes(network, values), *_unsummed(trained))
-        self._slopes = {
-            step: Slopes(network, step, values, labels.get(step), values[claims[step]] if step in claims else None)
-            for step in self._objective.forward_steps
-            if not step.is_input
+                raise MPSValueError(f"{_WHERE}: {op.title} has NaN or infinity; {advice}")
+        self.known_causes = (*_known_causes(ir, values), *_unshared_sources(trained))
+        self._derivatives = {
+            op: NodeDerivatives(
+                ir, op, values, labels.get(op), values[analytic_ops[op]] if op in analytic_ops else None
+            )
+            for op in self._objective.forward_ops
+            if not op.is_input
         }
 
-    def gradients(self, steps: Sequence[Step]) -> Iterator[tuple[str, Array]]:
+    def gradients(self, ops: Sequence[Op]) -> Iterator[tuple[str, Array]]:
         """What the backward pass gives for an input, or for each array of the layer that these steps share."""
-        step = steps[0]
-        if parts := self._objective.gradients.get(step):
-            if any(self._values[part].shape != self._values[step].shape for part in parts):
-                raise MPSValueError(f"{_WHERE}: {parts[0].title} has the handle of {step.title}, and another shape")
+        op = ops[0]
+        if parts := self._objective.gradients.get(op):
+            if any(self._values[part].shape != self._values[op].shape for part in parts):
+                raise MPSValueError(f"{_WHERE}: {parts[0].title} has the handle of {op.title}, and another shape")
             yield "values", _total(self._values[part] for part in parts)
-        found = [arrays for node, arrays in self._run.gradients.items() if node.forward in steps]
-        if given := self._run.updates.get(step):
+        found = [arrays for node, arrays in self._run.gradients.items() if node.forward in ops]
+        if given := self._run.updates.get(op):
             found = [given]
-        for name in step.parameters() if found else ():
+        for name in op.parameters() if found else ():
             yield name, _total(arrays[name] for arrays in found)
 
-    def slope(self, starts: Sequence[Step], name: str, direction: Array) -> tuple[float, float]:
+    def derivative(self, starts: Sequence[Op], name: str, direction: Array) -> tuple[float, float]:
         """That of the objective, by the chain rule on each node's differences, and the norm of the terms in it."""
         changes = {start: direction for start in starts if start.is_input}
-        for step, slopes in self._slopes.items():
+        for op, derivatives in self._derivatives.items():
             # The sources that the backward pass treats as constants are held still.
-            moved = [each for each in dict.fromkeys(step.sources) if each in changes and self._passes(each)]
-            parts = [slopes.along_source(source, changes[source]) for source in moved]
-            if step in starts:
-                parts.append(slopes.along_parameter(name, direction))
+            moved = [each for each in dict.fromkeys(op.sources) if each in changes and self._passes_gradient(each)]
+            parts = [derivatives.along_source(source, changes[source]) for source in moved]
+            if op in starts:
+                parts.append(derivatives.along_parameter(name, direction))
             if parts:
-                changes[step] = _total(parts)
+                changes[op] = _total(parts)
 
-        def terms(step: Step, factors: Step | None) -> Array:
-            return changes[step] * (1 if factors is None else self._values[factors])
+        def terms(op: Op, factors: Op | None) -> Array:
+            return changes[op] * (1 if factors is None else self._values[factors])
 
         ends = [
-            terms(step, factors)
-            for step, factors in self._objective.terms
-            if step in changes and (step.takes_labels or self._passes(step))
+            terms(op, factors)
+            for op, factors in self._objective.terms
+            if op in changes and (op.takes_labels or self._passes_gradient(op))
         ]
-        ways = (terms(step, gradient) for step, gradient in self._objective.incoming if step in changes)
-        size = max((float(np.linalg.norm(each)) for each in (*ends, *ways)), default=0)
+        intermediate = (terms(op, gradient) for op, gradient in self._objective.incoming if op in changes)
+        size = max((float(np.linalg.norm(each)) for each in (*ends, *intermediate)), default=0)
         return float(sum(each.sum() for each in ends)), size
 
-    def bears_on_the_objective(self, step: Step) -> bool:
-        return step in self._behind
+    def affects_objective(self, op: Op) -> bool:
+        return op in self._ancestors
 
     @staticmethod
-    def _passes(step: Step) -> bool:
-        return step.is_input or not step.image.stop_gradient
+    def _passes_gradient(op: Op) -> bool:
+        return op.is_input or not op.image.stop_gradient
 
 
 def gradcheck(
@@ -185,31 +187,31 @@ def gradcheck(
         raise MPSValueError(f"{_WHERE}: tolerance is {tolerance}; it must be above 0, and finite")
     count = integer(_WHERE, "directions", directions, lowest=1, highest=10_000)
     rng = np.random.default_rng(integer(_WHERE, "seed", seed))
-    network = Network(_WHERE, graph)
-    inputs, labels = read_arguments(network, source_images, source_states)
-    subjects = [*([step] for step in network.inputs), *network.layers()]
-    if all(step.is_start or not step.is_backward for step in network.steps):
-        forms = forms_of(network, list(inputs.values()))
-        for step, result in add_backward_passes(network).items():
-            inputs[step] = rng.standard_normal(forms[result].shape, np.float32)
+    ir = GraphIR(_WHERE, graph)
+    inputs, labels = read_arguments(ir, source_images, source_states)
+    subjects = [*([op] for op in ir.inputs), *ir.layers()]
+    if all(op.starts_backward or not op.is_backward for op in ir.ops):
+        infos = infer_shapes(ir, list(inputs.values()))
+        for op, result in add_backward_passes(ir).items():
+            inputs[op] = rng.standard_normal(infos[result].shape, np.float32)
 
     checks: list[GradientCheck] = []
     unchecked = []
     with np.errstate(all="ignore"):  # a step may leave a function's domain
-        checker = _Checker(network, inputs, labels)
-        for steps in subjects:
-            step, title, before = steps[0], _title(steps), len(checks)
-            for name, gradient in checker.gradients(steps):
-                slopes = []
+        checker = _Checker(ir, inputs, labels)
+        for ops in subjects:
+            op, title, before = ops[0], _title(ops), len(checks)
+            for name, gradient in checker.gradients(ops):
+                derivatives = []
                 for _ in range(count):
                     direction = rng.standard_normal(gradient.shape)
-                    slopes.append((np.sum(gradient * direction), *checker.slope(steps, name, direction)))
-                analytic, numeric, sizes = np.array(slopes).T
+                    derivatives.append((np.sum(gradient * direction), *checker.derivative(ops, name, direction)))
+                analytic, numeric, sizes = np.array(derivatives).T
                 scale = max(float(np.linalg.norm(gradient)), rms(numeric), _CANCELLATION * rms(sizes))
                 error = rms(analytic - numeric) / (scale or 1)
                 figures = tuple(analytic.tolist()), tuple(numeric.tolist()), error
-                checks.append(GradientCheck(step.number, step.original, title, name, *figures, error <= tolerance))
-            if len(checks) == before and any(map(checker.bears_on_the_objective, steps)):
+                checks.append(GradientCheck(op.number, op.original, title, name, *figures, error <= tolerance))
+            if len(checks) == before and any(map(checker.affects_objective, ops)):
                 unchecked.append(title)
     if not checks:
         raise MPSValueError(

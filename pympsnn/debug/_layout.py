@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from ._network import Step
+from ._ir import Op
 
 BOX_HEIGHT, GAP = 36, 24
 _GUTTER, _LANE = 20, 8
@@ -27,84 +27,84 @@ class Box(NamedTuple):
 
 
 class Arrow(NamedTuple):
-    source: Step
+    source: Op
     points: list[Point]
 
 
 class Layout(NamedTuple):
-    boxes: dict[Step, Box]
+    boxes: dict[Op, Box]
     arrows: list[Arrow]
     width: float
     height: float
 
 
-def goes_up(step: Step) -> bool:
+def in_backward_column(op: Op) -> bool:
     """A loss is the foot of the forward pass, though its result is a gradient."""
-    return step.is_gradient or any(source.is_backward for source in step.sources)
+    return op.is_gradient or any(source.is_backward for source in op.sources)
 
 
-def _drawn_sources(step: Step) -> list[Step]:
+def _drawn_sources(op: Op) -> list[Op]:
     """The forward images of a gradient node are left out: being level with its forward node says that."""
-    return [source for i, source in enumerate(step.sources) if i == 0 or source.is_backward or not step.is_gradient]
+    return [source for i, source in enumerate(op.sources) if i == 0 or source.is_backward or not op.is_gradient]
 
 
-def _rows(steps: Sequence[Step]) -> dict[Step, int]:
+def _rows(ops: Sequence[Op]) -> dict[Op, int]:
     # A level is a forward row, and how far above it.
-    levels: dict[Step, tuple[int, int]] = {}
-    for step in steps:
-        if not goes_up(step):
-            levels[step] = (max((levels[source][0] + 1 for source in step.sources), default=0), 0)
-    readers: dict[Step, list[int]] = defaultdict(list)
-    for step, (row, _) in levels.items():
-        for source in step.sources:
+    levels: dict[Op, tuple[int, int]] = {}
+    for op in ops:
+        if not in_backward_column(op):
+            levels[op] = (max((levels[source][0] + 1 for source in op.sources), default=0), 0)
+    readers: dict[Op, list[int]] = defaultdict(list)
+    for op, (row, _) in levels.items():
+        for source in op.sources:
             readers[source].append(row)
-    foot = max(levels.values())[0] + 1
-    for step in steps:
-        if step.is_input:
-            levels[step] = (min(readers[step], default=foot + 1) - 1, 0)
-        elif goes_up(step):
-            below = [levels[source] for source in step.sources if goes_up(source)]
-            wishes = [(row, height - 1) for row, height in below]
-            if step.is_gradient and step.forward:
-                wishes.append(levels[step.forward])
-            levels[step] = min(wishes or [max(levels[source] for source in step.sources)])
+    bottom = max(levels.values())[0] + 1
+    for op in ops:
+        if op.is_input:
+            levels[op] = (min(readers[op], default=bottom + 1) - 1, 0)
+        elif in_backward_column(op):
+            below = [levels[source] for source in op.sources if in_backward_column(source)]
+            limits = [(row, height - 1) for row, height in below]
+            if op.is_gradient and op.forward:
+                limits.append(levels[op.forward])
+            levels[op] = min(limits or [max(levels[source] for source in op.sources)])
     rows = {level: row for row, level in enumerate(sorted(set(levels.values())))}
-    return {step: rows[levels[step]] for step in steps}
+    return {op: rows[levels[op]] for op in ops}
 
 
-def _columns(steps: Sequence[Step], rows: Mapping[Step, int], first: int) -> dict[Step, int]:
+def _columns(ops: Sequence[Op], rows: Mapping[Op, int], first: int) -> dict[Op, int]:
     """For the steps of one pass. Each keeps the column of its leftmost source, or takes the next free one."""
-    columns: dict[Step, int] = {}
+    columns: dict[Op, int] = {}
     by_row = defaultdict(list)
-    for step in steps:
-        by_row[rows[step]].append(step)
+    for op in ops:
+        by_row[rows[op]].append(op)
 
-    def wish(step: Step) -> tuple[int, ...]:
-        column = min((columns[source] for source in _drawn_sources(step) if source in columns), default=first)
-        return column, step.is_input, (step.forward if step.is_gradient and step.forward else step).number, step.operand
+    def preference(op: Op) -> tuple[int, ...]:
+        column = min((columns[source] for source in _drawn_sources(op) if source in columns), default=first)
+        return column, op.is_input, (op.forward if op.is_gradient and op.forward else op).number, op.operand
 
     for row in sorted(by_row, reverse=bool(first)):
         free = first
-        for step in sorted(by_row[row], key=wish):
-            columns[step] = max(free, wish(step)[0])
-            free = columns[step] + 1
+        for op in sorted(by_row[row], key=preference):
+            columns[op] = max(free, preference(op)[0])
+            free = columns[op] + 1
     return columns
 
 
 class _Route(NamedTuple):
-    source: Step
-    target: Step
+    source: Op
+    target: Op
     gaps: tuple[int, int]  # that it leaves into and arrives from; gap i lies above row i
     column: int | None  # whose empty cells it runs through, or else it takes the gutter
     gutter: int  # gutter i lies left of column i
 
 
-def _routes(steps: Sequence[Step], rows: Mapping[Step, int], columns: Mapping[Step, int]) -> list[_Route]:
-    taken: dict[tuple[int, int], Step | None] = {(rows[step], columns[step]): None for step in steps}
+def _routes(ops: Sequence[Op], rows: Mapping[Op, int], columns: Mapping[Op, int]) -> list[_Route]:
+    taken: dict[tuple[int, int], Op | None] = {(rows[op], columns[op]): None for op in ops}
     routes = []
-    for target in steps:
+    for target in ops:
         for source in dict.fromkeys(_drawn_sources(target)):
-            gaps = (rows[source] + (not goes_up(source)), rows[target] + goes_up(target))
+            gaps = (rows[source] + (not in_backward_column(source)), rows[target] + in_backward_column(target))
             crossed, column = range(min(gaps), max(gaps)), None
             for choice in (columns[source], columns[target]) if len(crossed) <= _LONGEST_STRAIGHT else ():
                 if column is None and all(taken.get((row, choice), source) is source for row in crossed):
@@ -114,9 +114,9 @@ def _routes(steps: Sequence[Step], rows: Mapping[Step, int], columns: Mapping[St
     return routes
 
 
-def _lanes(routes: Sequence[_Route]) -> dict[tuple[int, Step], int]:
+def _lanes(routes: Sequence[_Route]) -> dict[tuple[int, Op], int]:
     """By gutter and source, since the arrows of one image may share a lane."""
-    spans: dict[tuple[int, Step], list[int]] = defaultdict(list)
+    spans: dict[tuple[int, Op], list[int]] = defaultdict(list)
     for route in routes:
         if route.column is None:
             spans[route.gutter, route.source] += route.gaps
@@ -129,24 +129,21 @@ def _lanes(routes: Sequence[_Route]) -> dict[tuple[int, Step], int]:
     return lanes
 
 
-def lay_out(steps: Sequence[Step], widths: Mapping[Step, float]) -> Layout:
-    rows = _rows(steps)
-    columns = _columns([step for step in steps if not goes_up(step)], rows, 0)
-    columns |= _columns([step for step in steps if goes_up(step)], rows, max(columns.values()) + 1)
-    routes = _routes(steps, rows, columns)
+def lay_out(ops: Sequence[Op], widths: Mapping[Op, float]) -> Layout:
+    rows = _rows(ops)
+    columns = _columns([op for op in ops if not in_backward_column(op)], rows, 0)
+    columns |= _columns([op for op in ops if in_backward_column(op)], rows, max(columns.values()) + 1)
+    routes = _routes(ops, rows, columns)
     lanes = _lanes(routes)
 
     count = max(columns.values()) + 1
     column_widths, gutters = [0.0] * count, [_GUTTER] * (count + 1)
-    for step, column in columns.items():
-        column_widths[column] = max(column_widths[column], widths[step])
+    for op, column in columns.items():
+        column_widths[column] = max(column_widths[column], widths[op])
     for (gutter, _), lane in lanes.items():
         gutters[gutter] = max(gutters[gutter], _GUTTER + _LANE * (lane + 1))
     lefts = list(accumulate(map(sum, zip(gutters, [0.0, *column_widths], strict=True))))
-    boxes = {
-        step: Box(lefts[columns[step]], GAP + rows[step] * (BOX_HEIGHT + GAP), column_widths[columns[step]])
-        for step in steps
-    }
+    boxes = {op: Box(lefts[columns[op]], GAP + rows[op] * (BOX_HEIGHT + GAP), column_widths[columns[op]]) for op in ops}
 
     def middle(column: int) -> float:
         return lefts[column] + column_widths[column] / 2
@@ -173,7 +170,7 @@ def lay_out(steps: Sequence[Step], widths: Mapping[Step, float]) -> Layout:
         for i, route in enumerate(group):
             start, across, end = middle(columns[route.source]), track(route), centre + pitch * (i - straight)
             # Leaving and arriving arrows cross a gap at different heights.
-            out, into = (-1 if goes_up(step) else 1 for step in (route.source, target))
+            out, into = (-1 if in_backward_column(op) else 1 for op in (route.source, target))
             first, last = (gap * (BOX_HEIGHT + GAP) + GAP / 2 for gap in route.gaps)
             turns = [(start, first - 5 * out), (across, first - 5 * out), (across, last + into), (end, last + into)]
             if first == last:

@@ -11,17 +11,17 @@ from .._ffi.arguments import boolean, wrong_type
 from .._ffi.library import lib
 from .._graph.graph import MPSNNGraph
 from ..errors import MPSValueError
-from ._layout import BOX_HEIGHT, Arrow, Box, goes_up, lay_out
-from ._network import Network, Step
-from ._shapes import Form, Shaped, forms_of
+from ._ir import GraphIR, Op
+from ._layout import BOX_HEIGHT, Arrow, Box, in_backward_column, lay_out
+from ._shapes import ImageInfo, SourceOrShape, infer_shapes
 from ._summary import Row, summarize
-from ._text import as_text, crossed, printable, width
+from ._text import format_shape, no_mathjax, printable, width
 
 _FONT = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 _SIZE, _SMALL_SIZE = 12, 11
 _ADVANCE = 0.61  # of a column, in units of the size, in the widest of those fonts
 _MARGIN, _LINE = 8, 16
-_LABEL_COLUMNS, _TIP_COLUMNS = 28, 400
+_LABEL_COLUMNS, _TOOLTIP_COLUMNS = 28, 400
 _INK, _FAINT, _BACKWARD = "#1f2328", "#4d5660", "#b4401c"
 _FORMATS = {"FLOAT16": "f16", "FLOAT32": "f32", "UNORM8": "u8", "UNORM16": "u16"}
 _FILLS = {
@@ -70,17 +70,17 @@ class _Caption:
         self.name = f"{row.number} {row.kind}"
         self.label = printable(row.label or "", _LABEL_COLUMNS)
         self.settings = row.settings
-        self.result = f"{crossed(row.shape)} {_FORMATS[row.format.name] if row.format else ''}".strip()
+        self.result = f"{format_shape(row.shape)} {_FORMATS[row.format.name] if row.format else ''}".strip()
         count = f"{row.parameters:,} parameters" if row.parameters else ""
-        self.tip = ", ".join(filter(None, [self.name, printable(row.label or "", _TIP_COLUMNS), count]))
+        self.tooltip = ", ".join(filter(None, [self.name, printable(row.label or "", _TOOLTIP_COLUMNS), count]))
         upper = (width(self.name) + width(self.label) + 2) * _SIZE
         lower = (width(self.settings) + width(self.result) + 2) * _SMALL_SIZE
         self.width = 2 * math.ceil(_MARGIN + _ADVANCE * max(upper, lower) / 2)
 
-    def draw(self, step: Step, box: Box, *, is_result: bool) -> str:
-        line = f'stroke="{_BACKWARD if goes_up(step) else _FAINT}" stroke-width="{2.5 if is_result else 1}"'
+    def draw(self, op: Op, box: Box, *, is_result: bool) -> str:
+        line = f'stroke="{_BACKWARD if in_backward_column(op) else _FAINT}" stroke-width="{2.5 if is_result else 1}"'
         fill, small = (
-            "#ffffff" if step.is_input else _FILLS.get(step.family, "#eef0f2"),
+            "#ffffff" if op.is_input else _FILLS.get(op.family, "#eef0f2"),
             f'font-size="{_SMALL_SIZE}" fill="{_FAINT}"',
         )
         # The label has a viewport of its own, which cuts it if a script's font is wider than reckoned.
@@ -88,8 +88,8 @@ class _Caption:
         label = _text(right - start, 15, self.label, 'text-anchor="end"')
         return "".join(
             [
-                f'<g transform="translate({box.x:.1f} {box.y:.1f})"><title>{escape(self.tip)}</title>',
-                f'<rect width="{box.width:.1f}" height="{BOX_HEIGHT}" rx="{14 if step.is_input else 4}"',
+                f'<g transform="translate({box.x:.1f} {box.y:.1f})"><title>{escape(self.tooltip)}</title>',
+                f'<rect width="{box.width:.1f}" height="{BOX_HEIGHT}" rx="{14 if op.is_input else 4}"',
                 f' fill="{fill}" {line}/>',
                 _text(_MARGIN, 15, self.name, 'font-weight="bold"'),
                 label and f'<svg x="{start:.1f}" width="{box.width - start:.1f}" height="20">{label}</svg>',
@@ -111,25 +111,25 @@ def _arrow(arrow: Arrow) -> str:
     )
 
 
-def _ties(boxes: Mapping[Step, Box]) -> Iterator[str]:
+def _forward_links(boxes: Mapping[Op, Box]) -> Iterator[str]:
     """Between each gradient node and the forward node beside it."""
-    for step, box in boxes.items():
-        if step.is_gradient and step.forward and (other := boxes[step.forward]).y == box.y:
+    for op, box in boxes.items():
+        if op.is_gradient and op.forward and (other := boxes[op.forward]).y == box.y:
             path = f"M{other.x + other.width:.1f} {box.y + BOX_HEIGHT / 2:.1f}H{box.x:.1f}"
             yield f'<path d="{path}" stroke="#aab2bb" stroke-dasharray="2 4"/>'
 
 
-def draw(network: Network, forms: Mapping[Step, Form], *, backward: bool) -> Picture:
-    summary, results = summarize(network, forms), set(network.results)
-    steps = [step for step in network.steps if backward or not goes_up(step)]
-    captions = {step: _Caption(summary.rows[step.number]) for step in steps}
-    layout = lay_out(steps, {step: caption.width for step, caption in captions.items()})
+def draw(ir: GraphIR, infos: Mapping[Op, ImageInfo], *, backward: bool) -> Picture:
+    summary, results = summarize(ir, infos), set(ir.results)
+    ops = [op for op in ir.ops if backward or not in_backward_column(op)]
+    captions = {op: _Caption(summary.rows[op.number]) for op in ops}
+    layout = lay_out(ops, {op: caption.width for op, caption in captions.items()})
     left, notes = min(box.x for box in layout.boxes.values()), summary._totals()
     parts = [_text(left, 4, "forward", f'fill="{_FAINT}" font-weight="bold"')]
-    if lefts := [box.x for step, box in layout.boxes.items() if goes_up(step)]:
+    if lefts := [box.x for op, box in layout.boxes.items() if in_backward_column(op)]:
         parts.append(_text(min(lefts), 4, "backward", f'fill="{_BACKWARD}" font-weight="bold"'))
-    parts += [*_ties(layout.boxes), *map(_arrow, layout.arrows)]
-    parts += [captions[step].draw(step, box, is_result=step in results) for step, box in layout.boxes.items()]
+    parts += [*_forward_links(layout.boxes), *map(_arrow, layout.arrows)]
+    parts += [captions[op].draw(op, box, is_result=op in results) for op, box in layout.boxes.items()]
     parts += [_text(left, layout.height + _LINE * (i + 0.5), note, f'fill="{_FAINT}"') for i, note in enumerate(notes)]
     across = math.ceil(max(layout.width, 2 * left + _ADVANCE * _SIZE * max(map(width, notes))))
     down = math.ceil(layout.height) + _LINE * (len(notes) + 2)
@@ -141,17 +141,19 @@ def draw(network: Network, forms: Mapping[Step, Form], *, backward: bool) -> Pic
     return Picture("\n".join([head, *parts, "</svg>"]))
 
 
-def picture(graph: MPSNNGraph, source_images: Sequence[Shaped] | None = None, *, backward: bool = True) -> Picture:
+def picture(
+    graph: MPSNNGraph, source_images: Sequence[SourceOrShape] | None = None, *, backward: bool = True
+) -> Picture:
     """Draw the forward pass and, unless `backward` is False, any backward pass beside it.
 
     `source_images` adds the shapes, as in summary().
     """
-    network = Network("debug.picture", graph)
-    return draw(network, forms_of(network, source_images), backward=boolean(network.where, "backward", backward))
+    ir = GraphIR("debug.picture", graph)
+    return draw(ir, infer_shapes(ir, source_images), backward=boolean(ir.where, "backward", backward))
 
 
 def picture_with_summary(graph: MPSNNGraph) -> str:
     """The HTML that a notebook shows for a graph: the picture, below a collapsed summary."""
-    network = Network("MPSNNGraph", graph)
-    table, drawing = summarize(network, {})._repr_html_(), draw(network, {}, backward=True).svg
-    return as_text(f'<details><summary>summary</summary>{table}</details><div style="overflow:auto">{drawing}</div>')
+    ir = GraphIR("MPSNNGraph", graph)
+    table, drawing = summarize(ir, {})._repr_html_(), draw(ir, {}, backward=True).svg
+    return no_mathjax(f'<details><summary>summary</summary>{table}</details><div style="overflow:auto">{drawing}</div>')

@@ -14,9 +14,9 @@ from .._ffi.library import lib
 from .._nn.loss import MPSCNNLossLabels, MPSCNNLossLabelsBatch
 from ..errors import MPSValueError
 from ..structs import MTLSize
-from ._network import Network, Step
-from ._probe import parameter_gradients
-from ._replica import Program, Replica, as_floats
+from ._builder import CompiledGraph, GraphBuilder, as_floats
+from ._ir import GraphIR, Op
+from ._recorder import parameter_gradients
 
 Source = Array | MPSImage | Sequence[MPSImage]
 States = Array | MPSCNNLossLabels | Sequence[MPSCNNLossLabels]
@@ -34,25 +34,23 @@ class Labels(NamedTuple):
         _, height, width, channels = self.values.shape
         return MTLSize(width, height, channels)
 
-    def cut_to(self, channels: int) -> "Labels":
+    def with_channels(self, channels: int) -> "Labels":
         """With just the channels of a prediction, and room for each term of its loss."""
         weights = None if self.weights is None else self.weights[..., :channels]
         return Labels(self.values[..., :channels], weights, self.size._replace(depth=channels))
 
-    def batch(self, network: Network) -> MPSCNNLossLabelsBatch:
-        return MPSCNNLossLabelsBatch.from_numpy(
-            network.device, self.values, self.weights, loss_image_size=self.loss_size
-        )
+    def batch(self, ir: GraphIR) -> MPSCNNLossLabelsBatch:
+        return MPSCNNLossLabelsBatch.from_numpy(ir.device, self.values, self.weights, loss_image_size=self.loss_size)
 
 
-def one_for_each(network: Network, name: str, given: object, steps: Sequence[Step]) -> Sequence[Any]:
-    what = "input" if steps is network.inputs else "loss node"
+def one_for_each(ir: GraphIR, name: str, given: object, ops: Sequence[Op]) -> Sequence[Any]:
+    what = "input" if ops is ir.inputs else "loss node"
     if isinstance(given, np.ndarray | MPSImageBatch | MPSCNNLossLabelsBatch | Mapping):
-        raise wrong_type(network.where, name, given, f"a list, with an entry for each {what}")
-    entries = () if given is None else items(network.where, name, given, f"a list, with an entry for each {what}")
-    if len(entries) != len(steps):
+        raise wrong_type(ir.where, name, given, f"a list, with an entry for each {what}")
+    entries = () if given is None else items(ir.where, name, given, f"a list, with an entry for each {what}")
+    if len(entries) != len(ops):
         raise MPSValueError(
-            f"{network.where}: {name} has {len(entries)} entries; it must have {len(steps)}, one for each {what}"
+            f"{ir.where}: {name} has {len(entries)} entries; it must have {len(ops)}, one for each {what}"
         )
     return entries
 
@@ -65,14 +63,14 @@ def source_array(where: str, name: str, given: Any) -> Array:
     return values if values.ndim == 4 else values[None]
 
 
-def _labels(network: Network, name: str, given: Any, step: Step) -> Labels:
-    where = network.where
+def _labels(ir: GraphIR, name: str, given: Any, op: Op) -> Labels:
+    where = ir.where
     if isinstance(given, np.ndarray):
         shapes = {2: "(batch, classes)", 4: "(batch, height, width, channels)"}
         values = array(where, name, given, shapes, [np.dtype(np.float32)])
         labels = Labels(values if values.ndim == 4 else values[:, None, None], None, MTLSize(1, 1, 1))
-        parameters = step.node._describe().struct.parameters
-        settings = parameters.loss if step.family == lib.MPSNN_FAMILY_LOSS else parameters.yolo
+        parameters = op.node._describe().struct.parameters
+        settings = parameters.loss if op.family == lib.MPSNN_FAMILY_LOSS else parameters.yolo
         return labels._replace(loss_size=labels.size) if settings.reduction == lib.MPSNN_REDUCTION_NONE else labels
     states = [given] if isinstance(given, MPSCNNLossLabels) else given
     if not len(handles_of(where, name, states, "MPSCNNLossLabels")):
@@ -88,14 +86,14 @@ def _labels(network: Network, name: str, given: Any, step: Step) -> Labels:
 
 
 def read_arguments(
-    network: Network, source_images: object, source_states: object
-) -> tuple[dict[Step, Array], dict[Step, Labels]]:
+    ir: GraphIR, source_images: object, source_states: object
+) -> tuple[dict[Op, Array], dict[Op, Labels]]:
     """The arguments of an encode, as arrays."""
-    where = network.where
-    images = one_for_each(network, "source_images", source_images, network.inputs)
-    states = one_for_each(network, "source_states", source_states, network.losses)
-    values = {step: source_array(where, f"source_images[{i}]", images[i]) for i, step in enumerate(network.inputs)}
-    labels = {step: _labels(network, f"source_states[{i}]", states[i], step) for i, step in enumerate(network.losses)}
+    where = ir.where
+    images = one_for_each(ir, "source_images", source_images, ir.inputs)
+    states = one_for_each(ir, "source_states", source_states, ir.losses)
+    values = {op: source_array(where, f"source_images[{i}]", images[i]) for i, op in enumerate(ir.inputs)}
+    labels = {op: _labels(ir, f"source_states[{i}]", states[i], op) for i, op in enumerate(ir.losses)}
     sizes = {f"source_images[{i}]": len(each) for i, each in enumerate(values.values())}
     size = sizes["source_images[0]"]
     sizes |= {f"source_states[{i}]": len(each.values) for i, each in enumerate(labels.values())}
@@ -113,31 +111,29 @@ class Run:
 
     def __init__(
         self,
-        network: Network,
-        inputs: Mapping[Step, Array],
-        labels: Mapping[Step, Labels],
+        ir: GraphIR,
+        inputs: Mapping[Op, Array],
+        labels: Mapping[Op, Labels],
         *,
         in_float32: bool,
-        probed: Sequence[Sequence[Step]] = (),
+        recorded: Sequence[Sequence[Op]] = (),
     ) -> None:
-        computed = [step for step in network.steps if not step.is_input]
-        layers = {
-            step: step.forward for step in computed if step.is_gradient and step.forward and step.forward.parameters()
-        }
+        computed = [op for op in ir.ops if not op.is_input]
+        layers = {op: op.forward for op in computed if op.is_gradient and op.forward and op.forward.parameters()}
         readers = Counter(layers.values())
-        replica = Replica(network, in_float32=in_float32)
-        probes = {group[0]: replica.probe(group) for group in probed}
-        replica.add_all(computed)
-        batches = {step: each.batch(network) for step, each in labels.items()}
-        program = Program(replica, computed, {layer for layer, count in readers.items() if count == 1})
-        images, states = program.run(inputs, batches)
-        self.values = dict(inputs) | {step: images.pop(step).numpy() for step in computed}
-        self.losses = {step: batch.loss_images().numpy() for step, batch in batches.items()}
-        self.updates = {step: probe.gradients for step, probe in probes.items()}
-        self.gradients: dict[Step, dict[str, Array]] = {}
-        for step, layer in layers.items():
+        builder = GraphBuilder(ir, in_float32=in_float32)
+        recorders = {group[0]: builder.record_gradients(group) for group in recorded}
+        builder.add_all(computed)
+        batches = {op: each.batch(ir) for op, each in labels.items()}
+        compiled = CompiledGraph(builder, computed, {layer for layer, count in readers.items() if count == 1})
+        images, states = compiled.run(inputs, batches)
+        self.values = dict(inputs) | {op: images.pop(op).numpy() for op in computed}
+        self.losses = {op: batch.loss_images().numpy() for op, batch in batches.items()}
+        self.updates = {op: recorder.gradients for op, recorder in recorders.items()}
+        self.gradients: dict[Op, dict[str, Array]] = {}
+        for op, layer in layers.items():
             if readers[layer] > 1:  # a graph exports the state of a layer only if one gradient node reads it
-                replica = Replica(network, in_float32=in_float32)
-                replica.add(step)
-                states |= Program(replica, [step], [layer]).run(self.values, {})[1]
-            self.gradients[step] = parameter_gradients(layer, states[layer])
+                builder = GraphBuilder(ir, in_float32=in_float32)
+                builder.add(op)
+                states |= CompiledGraph(builder, [op], [layer]).run(self.values, {})[1]
+            self.gradients[op] = parameter_gradients(layer, states[layer])

@@ -10,26 +10,26 @@ from .._ffi.arguments import integer
 from .._ffi.library import check, ffi, lib
 from ..enums import MPSImageFeatureChannelFormat
 from ..errors import MPSValueError
-from ._network import Network, Step
-from ._replica import FLOAT32
+from ._builder import FLOAT32
+from ._ir import GraphIR, Op
 from ._runs import Source, one_for_each, source_array
 
-Shaped = Source | Sequence[int]
+SourceOrShape = Source | Sequence[int]
 
 
-class Form(NamedTuple):
+class ImageInfo(NamedTuple):
     shape: tuple[int, int, int, int]  # batch, height, width, channels
     format: MPSImageFeatureChannelFormat
 
 
-def _form_of_image(image: MPSImage, batch: int) -> Form:
-    return Form((batch, image.height, image.width, image.feature_channels), image.feature_channel_format)
+def _image_info(image: MPSImage, batch: int) -> ImageInfo:
+    return ImageInfo((batch, image.height, image.width, image.feature_channels), image.feature_channel_format)
 
 
-def _form(where: str, name: str, given: Any) -> Form:
+def _source_info(where: str, name: str, given: Any) -> ImageInfo:
     first = given[0] if isinstance(given, Sequence) and given else given
     if isinstance(first, MPSImage):  # whose values may not be there yet
-        return _form_of_image(first, 1 if first is given else len(given))
+        return _image_info(first, 1 if first is given else len(given))
     if isinstance(first, numbers.Real) and first is not given:
         if len(given) not in (3, 4):
             wanted = "(batch, height, width, channels), or the last three"
@@ -39,23 +39,23 @@ def _form(where: str, name: str, given: Any) -> Form:
         values = source_array(where, name, given)
         sizes, format = list(values.shape), FORMATS[values.dtype]
     batch, height, width, channels = sizes
-    return Form((batch, height, width, channels), format)
+    return ImageInfo((batch, height, width, channels), format)
 
 
-def forms_of(network: Network, source_images: object) -> dict[Step, Form]:
+def infer_shapes(ir: GraphIR, source_images: object) -> dict[Op, ImageInfo]:
     """Empty without the sources, since a graph has no sizes of its own."""
     if source_images is None:
         return {}
-    where, given = network.where, one_for_each(network, "source_images", source_images, network.inputs)
-    forms = {step: _form(where, f"source_images[{i}]", given[i]) for i, step in enumerate(network.inputs)}
-    batch = max(form.shape[0] for form in forms.values())
-    if others := {form.shape[0] for form in forms.values()} - {batch}:
+    where, given = ir.where, one_for_each(ir, "source_images", source_images, ir.inputs)
+    infos = {op: _source_info(where, f"source_images[{i}]", given[i]) for i, op in enumerate(ir.inputs)}
+    batch = max(info.shape[0] for info in infos.values())
+    if others := {info.shape[0] for info in infos.values()} - {batch}:
         raise MPSValueError(f"{where}: source_images has batches of {batch} and {min(others)}; they must be alike")
 
-    sources = [((width, height, channels), format) for (_, height, width, channels), format in forms.values()]
-    results, count = ffi.new("mpsnn_image_shape[]", len(network.computed)), ffi.new("size_t *")
-    check(lib.mpsnn_graph_shapes(network.graph._handle, sources, len(sources), results, len(results), count))
-    for step, result in zip(network.computed, results, strict=True):
+    sources = [((width, height, channels), format) for (_, height, width, channels), format in infos.values()]
+    results, count = ffi.new("mpsnn_image_shape[]", len(ir.computed)), ffi.new("size_t *")
+    check(lib.mpsnn_graph_shapes(ir.graph._handle, sources, len(sources), results, len(results), count))
+    for op, result in zip(ir.computed, results, strict=True):
         shape = batch, result.size.height, result.size.width, result.size.channels
-        forms[step] = Form(shape, MPSImageFeatureChannelFormat(result.format))
-    return forms
+        infos[op] = ImageInfo(shape, MPSImageFeatureChannelFormat(result.format))
+    return infos

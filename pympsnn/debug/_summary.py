@@ -11,11 +11,11 @@ from .._ffi.library import lib
 from .._graph.graph import MPSNNGraph
 from .._nn.serialize import save_fields
 from ..enums import MPSCNNLossType, MPSCNNNeuronType, MPSDataType, MPSImageFeatureChannelFormat
-from ._network import LABEL_COLUMNS, Network, Node, Step
-from ._shapes import Form, Shaped, forms_of
-from ._text import Table, Tabular, crossed, printable
+from ._ir import LABEL_COLUMNS, GraphIR, Node, Op
+from ._shapes import ImageInfo, SourceOrShape, infer_shapes
+from ._text import Table, Tabular, format_shape, printable
 
-_MOST_SOURCES = 6
+_MAX_SOURCES = 6
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ class Summary(Tabular):
 
     def _totals(self) -> list[str]:
         counts = f"{self.parameters:,} parameters, {self.trained_parameters:,} trained"
-        totals = [f"{counts}; weights {in_units(self.weight_bytes)}"]
+        totals = [f"{counts}; weights {format_bytes(self.weight_bytes)}"]
         if self.image_bytes:
             backward = sum(row.image_bytes or 0 for row in self.rows if row.is_backward)
-            gradients = f", gradients {in_units(backward)}" if backward else ""
-            totals.append(f"images {in_units(self.image_bytes - backward)}{gradients}, before any reuse")
+            gradients = f", gradients {format_bytes(backward)}" if backward else ""
+            totals.append(f"images {format_bytes(self.image_bytes - backward)}{gradients}, before any reuse")
         return totals
 
     def _table(self) -> Table:
@@ -87,19 +87,19 @@ class Summary(Tabular):
                 row.kind,
                 printable(row.label or "", LABEL_COLUMNS),
                 row.settings,
-                " ".join(map(str, row.sources[:_MOST_SOURCES])) + " …" * (len(row.sources) > _MOST_SOURCES),
-                crossed(row.shape),
+                " ".join(map(str, row.sources[:_MAX_SOURCES])) + " …" * (len(row.sources) > _MAX_SOURCES),
+                format_shape(row.shape),
                 row.format.name.lower() if row.format else "",
                 f"{row.parameters:,}" if row.parameters else "",
-                in_units(row.weight_bytes) if row.weight_bytes else "",
-                in_units(row.image_bytes) if row.image_bytes else "",
+                format_bytes(row.weight_bytes) if row.weight_bytes else "",
+                format_bytes(row.image_bytes) if row.image_bytes else "",
             )
             for row in self.rows
         ]
         return Table(headings, "><<<<><>>>", rows, self._totals())
 
 
-def in_units(count: int) -> str:
+def format_bytes(count: int) -> str:
     power = sum(count >= 999.95 * 1000**i for i in range(4))
     return f"{count / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{count} B"
 
@@ -116,18 +116,18 @@ def _window(window: Mapping[str, int]) -> list[str]:
     ]
 
 
-def _settings(step: Step) -> list[str]:
-    if step.is_input:
+def _settings(op: Op) -> list[str]:
+    if op.is_input:
         return []
-    if step.is_gradient:
-        if not step.forward:
+    if op.is_gradient:
+        if not op.forward:
             return []
-        return [f"of #{step.forward.number}", *[f"source {step.operand}"] * (len(step.forward.sources) > 1)]
-    struct = step.node._describe().struct
+        return [f"of #{op.forward.number}", *[f"source {op.operand}"] * (len(op.forward.sources) > 1)]
+    struct = op.node._describe().struct
     parameters = struct.parameters
-    match step.family:
-        case lib.MPSNN_FAMILY_CONVOLUTION if step.layer:
-            sizes = step.layer["convolution"]
+    match op.family:
+        case lib.MPSNN_FAMILY_CONVOLUTION if op.layer:
+            sizes = op.layer["convolution"]
             neuron = MPSCNNNeuronType(sizes["neuron"]["type"])
             return [
                 *_window(sizes["window"]),
@@ -138,11 +138,11 @@ def _settings(step: Step) -> list[str]:
             ]
         case lib.MPSNN_FAMILY_POOLING:
             return _window(save_fields(parameters, ["pooling"])["pooling"])
-        case lib.MPSNN_FAMILY_NORMALIZATION if step.kind == lib.MPSNN_NORMALIZATION_BATCH:
+        case lib.MPSNN_FAMILY_NORMALIZATION if op.kind == lib.MPSNN_NORMALIZATION_BATCH:
             is_stored = parameters.flags == lib.MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER
             return ["stored statistics" if is_stored else "batch statistics"]
-        case lib.MPSNN_FAMILY_NORMALIZATION if step.layer and step.layer["groups"]:
-            return [f"{step.layer['groups']} groups"]
+        case lib.MPSNN_FAMILY_NORMALIZATION if op.layer and op.layer["groups"]:
+            return [f"{op.layer['groups']} groups"]
         case lib.MPSNN_FAMILY_NEURON:
             neuron = parameters.neuron
             return [f"{name}={value:g}" for name in "abc" if (value := getattr(neuron, name))]
@@ -153,14 +153,14 @@ def _settings(step: Step) -> list[str]:
     return []
 
 
-def _weights(step: Step) -> tuple[int, int]:
+def _weights(op: Op) -> tuple[int, int]:
     """The count of its parameters, and the bytes of its layer."""
-    layer, arrays = step.layer, step.parameters()
-    if not layer or step.is_gradient:
+    layer, arrays = op.layer, op.parameters()
+    if not layer or op.is_gradient:
         return 0, 0
     count = sum(values.size for values in arrays.values())
-    if step.family == lib.MPSNN_FAMILY_NORMALIZATION:
-        return count, 4 * count * (2 if step.kind == lib.MPSNN_NORMALIZATION_BATCH else 1)
+    if op.family == lib.MPSNN_FAMILY_NORMALIZATION:
+        return count, 4 * count * (2 if op.kind == lib.MPSNN_NORMALIZATION_BATCH else 1)
     sizes, weights = layer["convolution"], arrays["weights"].size
     if layer["data_type"] == MPSDataType.UINT32:
         taps = sizes["window"]["kernel_width"] * sizes["window"]["kernel_height"]
@@ -168,36 +168,36 @@ def _weights(step: Step) -> tuple[int, int]:
     return count, 4 * count - 2 * weights * (layer["kernel_data_type"] == MPSDataType.FLOAT16)
 
 
-def summarize(network: Network, forms: Mapping[Step, Form]) -> Summary:
-    def row(step: Step) -> Row:
-        shape, format = forms.get(step, (None, None))
-        if not (format or step.is_input):
-            format = step.node.result_image.format or network.format
-        parameters, weight_bytes = _weights(step)
+def summarize(ir: GraphIR, infos: Mapping[Op, ImageInfo]) -> Summary:
+    def row(op: Op) -> Row:
+        shape, format = infos.get(op, (None, None))
+        if not (format or op.is_input):
+            format = op.node.result_image.format or ir.format
+        parameters, weight_bytes = _weights(op)
         return Row(
-            number=step.number,
-            node=step.original,
-            kind=step.short_name,
-            label=step.label,
-            settings=", ".join(_settings(step)),
-            sources=tuple(source.number for source in step.sources),
-            is_backward=step.is_backward,
+            number=op.number,
+            node=op.original,
+            kind=op.short_name,
+            label=op.label,
+            settings=", ".join(_settings(op)),
+            sources=tuple(source.number for source in op.sources),
+            is_backward=op.is_backward,
             shape=shape,
             format=format,
             parameters=parameters,
-            is_trained=step.is_trained,
+            is_trained=op.is_trained,
             weight_bytes=weight_bytes,
             image_bytes=math.prod(shape) * np.dtype(DTYPES[format]).itemsize if shape and format else None,
         )
 
-    return Summary(tuple(map(row, network.steps)))
+    return Summary(tuple(map(row, ir.ops)))
 
 
-def summary(graph: MPSNNGraph, source_images: Sequence[Shaped] | None = None) -> Summary:
+def summary(graph: MPSNNGraph, source_images: Sequence[SourceOrShape] | None = None) -> Summary:
     """A row for each input and node. Nothing is computed.
 
     Shapes and the memory of images need `source_images`: for each input a batch, an image, an array, or just the shape
     of a float32 one, as (batch, height, width, channels) or the last three.
     """
-    network = Network("debug.summary", graph)
-    return summarize(network, forms_of(network, source_images))
+    ir = GraphIR("debug.summary", graph)
+    return summarize(ir, infer_shapes(ir, source_images))

@@ -22,19 +22,19 @@ def width(text: str) -> int:
 
 def printable(text: str, columns: int) -> str:
     """One line of at most that width, with escapes for what could break or reorder it, or that XML forbids."""
-    pieces, used = [], 0
+    characters, used = [], 0
     for character in text[: _MARKS_PER_COLUMN * columns]:
         is_plain = character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
-        pieces.append(character if is_plain else ascii(character)[1:-1])
-        used += width(pieces[-1])
-    if used <= columns and len(pieces) == len(text):
-        return "".join(pieces)
+        characters.append(character if is_plain else ascii(character)[1:-1])
+        used += width(characters[-1])
+    if used <= columns and len(characters) == len(text):
+        return "".join(characters)
     while used >= columns:
-        used -= width(pieces.pop())
-    return "".join(pieces) + "…"
+        used -= width(characters.pop())
+    return "".join(characters) + "…"
 
 
-def crossed(shape: Iterable[int] | None) -> str:
+def format_shape(shape: Iterable[int] | None) -> str:
     return "" if shape is None else "x".join(map(str, shape))
 
 
@@ -42,29 +42,29 @@ class Table(NamedTuple):
     """Cells and notes are printable already."""
 
     headings: Sequence[str]
-    sides: str  # "<" or ">" for each column
+    alignments: str  # "<" or ">" for each column
     rows: Sequence[Sequence[str]]
     notes: Sequence[str]
 
     def _filled(self) -> tuple[list[str], list[list[str]]]:
         """The sides, and the rows from the headings on, without empty columns."""
-        kept = [i for i in range(len(self.sides)) if any(row[i] for row in self.rows)]
-        return [self.sides[i] for i in kept], [[row[i] for i in kept] for row in (self.headings, *self.rows)]
+        kept = [i for i in range(len(self.alignments)) if any(row[i] for row in self.rows)]
+        return [self.alignments[i] for i in kept], [[row[i] for i in kept] for row in (self.headings, *self.rows)]
 
     def text(self) -> str:
-        sides, rows = self._filled()
+        alignments, rows = self._filled()
         widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
 
-        def padded(cell: str, side: str, columns: int) -> str:
-            return f"{cell:{side}{columns + len(cell) - width(cell)}}"
+        def padded(cell: str, alignment: str, columns: int) -> str:
+            return f"{cell:{alignment}{columns + len(cell) - width(cell)}}"
 
-        return "\n".join([*("  ".join(map(padded, row, sides, widths)).rstrip() for row in rows), *self.notes])
+        return "\n".join([*("  ".join(map(padded, row, alignments, widths)).rstrip() for row in rows), *self.notes])
 
     def html(self) -> str:
-        sides, (headings, *rows) = self._filled()
+        alignments, (headings, *rows) = self._filled()
 
         def line(tag: str, cells: Sequence[str]) -> str:
-            styles = (f"text-align:{'left' if side == '<' else 'right'}" for side in sides)
+            styles = (f"text-align:{'left' if alignment == '<' else 'right'}" for alignment in alignments)
             parts = (
                 f'<{tag} style="{style}"><bdi>{html.escape(cell)}</bdi></{tag}>'
                 for cell, style in zip(cells, styles, strict=True)
@@ -73,10 +73,10 @@ class Table(NamedTuple):
 
         body = "\n".join(line("td", row) for row in rows)
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        return as_text(f"<table><thead>{line('th', headings)}</thead><tbody>{body}</tbody></table>{notes}")
+        return no_mathjax(f"<table><thead>{line('th', headings)}</thead><tbody>{body}</tbody></table>{notes}")
 
 
-def as_text(markup: str) -> str:
+def no_mathjax(markup: str) -> str:
     """Without these classes a notebook would typeset what lies between two dollar signs."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
 

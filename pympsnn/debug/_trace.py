@@ -9,12 +9,12 @@ import numpy as np
 from .._ffi.arguments import Array
 from .._graph.graph import MPSNNGraph
 from ..enums import MPSDataType
-from ._network import Network, Node, Step
-from ._replica import as_floats
+from ._builder import as_floats
+from ._ir import GraphIR, Node, Op
 from ._runs import Labels, Run, Source, States, read_arguments
-from ._text import Table, Tabular, crossed
+from ._text import Table, Tabular, format_shape
 
-_LOST_SHARE = 0.5  # of a gradient's magnitude, from which it has vanished
+_VANISHED_FRACTION = 0.5  # of a gradient's magnitude, from which it has vanished
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
@@ -64,7 +64,7 @@ class Trace(Tabular):
         rows = [
             (
                 each.title,
-                crossed(each.shape),
+                format_shape(each.shape),
                 *(f"{value:.4g}" for value in (each.minimum, each.maximum)),
                 f"{each.zeros / np.prod(each.shape):.1%}",
                 *(f"{count:,}" if count else "" for count in (each.nans, each.infinities)),
@@ -75,58 +75,58 @@ class Trace(Tabular):
         return Table(("node", "result", "minimum", "maximum", "zeros", "NaN", "infinite"), "<>>>>>>", rows, notes)
 
 
-def _reading(step: Step, stored: Array) -> Reading:
+def _reading(op: Op, stored: Array) -> Reading:
     values = as_floats(stored)
     finite, nans = values[np.isfinite(values)], int(np.isnan(values).sum())
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (np.nan, np.nan)
     zeros, infinities = finite.size - int(np.count_nonzero(finite)), values.size - finite.size - nans
-    return Reading(step.number, step.original, step.title, values.shape, low, high, zeros, nans, infinities)
+    return Reading(op.number, op.original, op.title, values.shape, low, high, zeros, nans, infinities)
 
 
 def _is_finite(values: Array) -> bool:
     return bool(np.isfinite(values).all())
 
 
-def _not_finite(step: Step, what: str, values: Array, cause: str = "") -> Finding:
+def _not_finite(op: Op, what: str, values: Array, cause: str = "") -> Finding:
     is_nan = np.isnan(values)
     bad, word = (is_nan, "NaN") if is_nan.any() else (np.isinf(values), "infinity")
     place = ", ".join(map(str, np.unravel_index(bad.argmax(), bad.shape)))
-    message = f"{step.title} has {word} in {what}: {bad.sum():,} of {bad.size:,} values, first at [{place}]{cause}"
-    return Finding("nan" if is_nan.any() else "infinity", step.number, step.original, message)
+    message = f"{op.title} has {word} in {what}: {bad.sum():,} of {bad.size:,} values, first at [{place}]{cause}"
+    return Finding("nan" if is_nan.any() else "infinity", op.number, op.original, message)
 
 
-def _in_what_it_is_given(step: Step, labels: Mapping[Step, Labels]) -> Iterator[Finding]:
-    layer = step.layer or {}
+def _check_parameters_and_labels(op: Op, labels: Mapping[Op, Labels]) -> Iterator[Finding]:
+    layer = op.layer or {}
     given = {f"the {name} of its data source": each for name, each in layer.items() if isinstance(each, np.ndarray)}
-    if step in labels:
-        given["its labels"] = labels[step].values
-        if (weights := labels[step].weights) is not None:
+    if op in labels:
+        given["its labels"] = labels[op].values
+        if (weights := labels[op].weights) is not None:
             given["the weights of its labels"] = weights
     for what, values in given.items():
         if not _is_finite(values):
-            yield _not_finite(step, what, values)
+            yield _not_finite(op, what, values)
     if layer.get("kernel_data_type") == MPSDataType.FLOAT16 and layer["data_type"] == MPSDataType.FLOAT32:
         with np.errstate(over="ignore"):
             rounded = layer["weights"].astype(np.float16)
         if not _is_finite(rounded):
             advice = "; have its data source's kernel_weights_data_type() return FLOAT32"
-            yield _not_finite(step, "its weights, once they are rounded to half precision", rounded, advice)
+            yield _not_finite(op, "its weights, once they are rounded to half precision", rounded, advice)
 
 
-def _outputs(step: Step, run: Run) -> dict[str, Array]:
-    outputs = {"its values" if step.is_input else "its result": run.values[step]}
-    if step in run.losses:
-        outputs["its loss"] = run.losses[step]
-    return outputs | {f"the gradient of its {name}": each for name, each in run.gradients.get(step, {}).items()}
+def _outputs(op: Op, run: Run) -> dict[str, Array]:
+    outputs = {"its values" if op.is_input else "its result": run.values[op]}
+    if op in run.losses:
+        outputs["its loss"] = run.losses[op]
+    return outputs | {f"the gradient of its {name}": each for name, each in run.gradients.get(op, {}).items()}
 
 
-def _why_not_finite(step: Step, values: Array, exact: Array, readings: Mapping[Step, Reading]) -> str:
-    if step.is_input:
+def _why_not_finite(op: Op, values: Array, exact: Array, readings: Mapping[Op, Reading]) -> str:
+    if op.is_input:
         return ""
     if not _is_finite(exact):
         ranges = (
             f"#{each.number} from {each.minimum:.4g} to {each.maximum:.4g}"
-            for each in map(readings.get, step.sources[:4])
+            for each in map(readings.get, op.sources[:4])
             if each
         )
         return f"; float32 would not help. It reads {', '.join(ranges)}"
@@ -136,10 +136,10 @@ def _why_not_finite(step: Step, values: Array, exact: Array, readings: Mapping[S
     return "; in float32 it is finite, so a rounding before it is the cause. Make the formats before it FLOAT32"
 
 
-def _vanished(step: Step, what: str, stored: Array, exact: Array) -> Finding | None:
+def _vanished(op: Op, what: str, stored: Array, exact: Array) -> Finding | None:
     sizes = np.abs(exact, dtype=np.float64)
     lost = sizes[stored == 0]
-    if not (np.isfinite(total := sizes.sum()) and 0 < _LOST_SHARE * total <= lost.sum()):
+    if not (np.isfinite(total := sizes.sum()) and 0 < _VANISHED_FRACTION * total <= lost.sum()):
         return None
     is_own_rounding = stored.dtype != np.float32 and (stored.dtype != np.float16 or np.median(lost[lost > 0]) < 2**-14)
     advice = (
@@ -147,8 +147,8 @@ def _vanished(step: Step, what: str, stored: Array, exact: Array) -> Finding | N
         if is_own_rounding
         else "A rounding before it is the cause: make the formats and the weights there FLOAT32"
     )
-    message = f"{step.title} loses {lost.sum() / total:.0%} of {what} to zeros; in float32 it reaches {sizes.max():.3g}"
-    return Finding("vanished", step.number, step.original, f"{message}. {advice}")
+    message = f"{op.title} loses {lost.sum() / total:.0%} of {what} to zeros; in float32 it reaches {sizes.max():.3g}"
+    return Finding("vanished", op.number, op.original, f"{message}. {advice}")
 
 
 def trace(graph: MPSNNGraph, source_images: Sequence[Source], source_states: Sequence[States] | None = None) -> Trace:
@@ -157,28 +157,28 @@ def trace(graph: MPSNNGraph, source_images: Sequence[Source], source_states: Seq
 
     The arguments are those of an encode. An array serves in place of a batch of images or of labels.
     """
-    network = Network("debug.trace", graph)
-    inputs, labels = read_arguments(network, source_images, source_states)
+    ir = GraphIR("debug.trace", graph)
+    inputs, labels = read_arguments(ir, source_images, source_states)
     with np.errstate(all="ignore"):
-        run, exact = (Run(network, inputs, labels, in_float32=choice) for choice in (False, True))
-    readings = {step: _reading(step, run.values[step]) for step in network.steps}
+        run, exact = (Run(ir, inputs, labels, in_float32=choice) for choice in (False, True))
+    readings = {op: _reading(op, run.values[op]) for op in ir.ops}
     findings: list[Finding] = []
-    spoilt: set[Step] = set()  # by NaN or infinity, there or before
-    faded: set[Step] = set()  # whose gradient has vanished, there or before
-    for step in network.steps:
-        found = list(_in_what_it_is_given(step, labels))
-        outputs, references = _outputs(step, run), _outputs(step, exact)
-        is_spoilt = bool(found) or not spoilt.isdisjoint([*step.sources, step.forward])
-        if is_spoilt or not _is_finite(run.values[step]):
-            spoilt.add(step)
-        if not faded.isdisjoint(step.sources):
-            faded.add(step)
-        for what, values in () if is_spoilt else outputs.items():
+    non_finite: set[Op] = set()  # by NaN or infinity, there or before
+    vanished: set[Op] = set()  # whose gradient has vanished, there or before
+    for op in ir.ops:
+        found = list(_check_parameters_and_labels(op, labels))
+        outputs, references = _outputs(op, run), _outputs(op, exact)
+        is_inherited = bool(found) or not non_finite.isdisjoint([*op.sources, op.forward])
+        if is_inherited or not _is_finite(run.values[op]):
+            non_finite.add(op)
+        if not vanished.isdisjoint(op.sources):
+            vanished.add(op)
+        for what, values in () if is_inherited else outputs.items():
             if not _is_finite(values):
-                found.append(_not_finite(step, what, values, _why_not_finite(step, values, references[what], readings)))
-            elif step.is_backward and step not in faded and what != "its loss":
-                found += filter(None, [lost := _vanished(step, what, values, references[what])])
+                found.append(_not_finite(op, what, values, _why_not_finite(op, values, references[what], readings)))
+            elif op.is_backward and op not in vanished and what != "its loss":
+                found += filter(None, [lost := _vanished(op, what, values, references[what])])
                 if lost and what == "its result":
-                    faded.add(step)
+                    vanished.add(op)
         findings += found[:1]
     return Trace(tuple(findings), tuple(readings.values()))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .children import Outcome
+from .subprocesses import Outcome
 
 
 def _difference(values: object, expected: object) -> float:

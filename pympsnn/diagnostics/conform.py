@@ -11,9 +11,9 @@ from typing import Any
 
 from . import machine
 from .cases import CASES
-from .children import Variables, run_jobs
 from .comparison import judge_case, judge_experiment
 from .experiments import EXPERIMENTS, Experiment, Probe
+from .subprocesses import Variables, run_jobs
 
 REPORT_FORMAT = 1
 _FAST: Variables = {**machine.PORTABLE, "PYMPSNN_KERNELS": None}

@@ -7,7 +7,7 @@ from typing import Any
 from pympsnn import capi
 
 from . import machine
-from .children import Variables, run_jobs
+from .subprocesses import Variables, run_jobs
 
 
 def _examine(chosen: Variables, timeout: float) -> dict[str, Any]:

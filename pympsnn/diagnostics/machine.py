@@ -12,7 +12,7 @@ import numpy as np
 import pympsnn
 from pympsnn import capi
 
-from .children import Outcome, Variables, run_jobs
+from .subprocesses import Outcome, Variables, run_jobs
 
 METAL: Variables = {"PYMPSNN_BACKEND": "metal"}
 PORTABLE: Variables = {"PYMPSNN_BACKEND": "portable"}

@@ -10,9 +10,9 @@ import numpy as np
 import pympsnn as mps
 
 from .cases import CASES
-from .children import MARK, Outcome
 from .experiments import EXPERIMENTS, Experiment
-from .networks import Layer, backward, labels_for, loss_node, run
+from .graph_helpers import ConvolutionSource, backward, labels_for, loss_node, run
+from .subprocesses import LINE_PREFIX, Outcome
 
 
 def describe_backend() -> dict[str, Any]:
@@ -30,7 +30,7 @@ def describe_backend() -> dict[str, Any]:
 
 def train_one_step() -> None:
     # y = (2, 1) . (3, -1) + 0.5 against a label of 1.5, so the loss is 16 and its gradient is 8.
-    layer = Layer([[[[2, 1]]]], [0.5], rate=0.125)
+    layer = ConvolutionSource([[[[2, 1]]]], [0.5], rate=0.125)
     result = mps.MPSCNNFullyConnectedNode(mps.MPSNNImageNode("x"), layer).result_image
     labels = labels_for([[1.5]])
     run(backward(loss_node(result, mps.MPSCNNLossType.MEAN_SQUARED_ERROR)), labels, x=[[[[3, -1]]]])
@@ -54,4 +54,4 @@ if __name__ == "__main__":
             outcome = Outcome(do(job))
         except Exception as error:
             outcome = Outcome(None, f"{type(error).__name__}: {error}", type(error).__name__)
-        print(MARK + json.dumps(outcome, default=lambda array: array.tolist()), flush=True)
+        print(LINE_PREFIX + json.dumps(outcome, default=lambda array: array.tolist()), flush=True)

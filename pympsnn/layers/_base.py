@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from .._ffi.arguments import wrong_type
 from .._ffi.callbacks import with_commits_paused
 from .._ffi.members import is_library_class
-from ..checkpoint._slots import Slot, form_of
+from ..checkpoint._accessors import Accessor, array_spec
 from ..errors import MPSAttributeError, MPSTypeError, MPSValueError
 from ..optimizer_base import MPSNNOptimizer
-from ._stepper import Stepper, checked_optimizer
+from ._optimizer import LayerOptimizer, checked_optimizer
 
 Floats = NDArray[np.float32]
 State = tuple[dict[str, Any], dict[str, Floats], list[Any]]  # attributes, arrays, and what the optimizer has
@@ -62,16 +62,16 @@ def only_if(condition: str) -> Callable[[Method], Method]:
     return cast("Callable[[Method], Method]", wrap)
 
 
-def _flattened(parts: Mapping[str, Any]) -> Iterator[Slot]:
+def _flattened(parts: Mapping[str, Any]) -> Iterator[Accessor]:
     for part in parts.values():
-        yield from [part] if isinstance(part, Slot) else _flattened(part)
+        yield from [part] if isinstance(part, Accessor) else _flattened(part)
 
 
 class Layer:
     """The base of the ready-made layers. Copying or pickling one gives an independent layer."""
 
-    _stepper: Stepper  # only in a layer that has arrays to train
-    _rebuilt: ClassVar[tuple[str, ...]]  # the attributes that a copy makes anew
+    _layer_optimizer: LayerOptimizer  # only in a layer that has arrays to train
+    _not_copied: ClassVar[tuple[str, ...]]  # the attributes that a copy makes anew
     _shapes: dict[str, tuple[int, ...]]
 
     if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Layer:
     def __init__(self) -> None:
         raise MPSTypeError("Layer cannot be made directly; use one of its subclasses")
 
-    def _adopt(self, optimizer: MPSNNOptimizer | None, label: str | None) -> None:
+    def _set_optimizer_and_label(self, optimizer: MPSNNOptimizer | None, label: str | None) -> None:
         where = type(self).__name__
         if not isinstance(label, str | None):
             raise wrong_type(where, "label", label, "a string or None")
@@ -98,7 +98,7 @@ class Layer:
         """Replace those arrays with these, which it may keep."""
 
     @abc.abstractmethod
-    def _slots_of(self, moments: Any) -> dict[str, Slot]:
+    def _accessors_of(self, moments: Any) -> dict[str, Accessor]:
         """For one of the optimizer's moments."""
 
     @abc.abstractmethod
@@ -116,9 +116,9 @@ class Layer:
 
     def numpy(self) -> dict[str, Floats]:
         """A copy of each of its arrays, by name, as of the last committed step. It waits for that step."""
-        return self._in_one_step(lambda: {name: self._read(name) for name in self._shapes})
+        return self._atomically(lambda: {name: self._read(name) for name in self._shapes})
 
-    def _in_one_step(self, function: Callable[[], Result]) -> Result:
+    def _atomically(self, function: Callable[[], Result]) -> Result:
         return function() if self._optimizer is None else with_commits_paused(function)
 
     def assign(self, **arrays: ArrayLike) -> None:
@@ -130,41 +130,45 @@ class Layer:
 
     def checkpoint_parts(self) -> dict[str, object]:
         """What pympsnn.checkpoint keeps of it: its arrays, and any optimizer's moments, rate and count of steps."""
-        return {name: self._slot(name) for name in self._shapes} | self._optimizer_parts()
+        return {name: self._accessor(name) for name in self._shapes} | self._optimizer_parts()
 
-    def _slot(self, name: str) -> Slot:
+    def _accessor(self, name: str) -> Accessor:
         def write(values: ArrayLike) -> None:
             self._write({name: as_floats(type(self).__name__, name, values, self._shapes[name])})
 
-        return Slot(form_of(np.dtype(np.float32), self._shapes[name]), partial(self._read, name), write)
+        return Accessor(array_spec(np.dtype(np.float32), self._shapes[name]), partial(self._read, name), write)
 
     def _optimizer_parts(self) -> dict[str, object]:
-        if not hasattr(self, "_stepper"):
+        if not hasattr(self, "_layer_optimizer"):
             return {}
-        moments = {moment: self._slots_of(elements) for moment, elements in self._stepper.moments.items()}
-        return {"optimizer": self._stepper.slot(type(self).__name__), **moments}
+        moments = {moment: self._accessors_of(elements) for moment, elements in self._layer_optimizer.moments.items()}
+        return {"optimizer": self._layer_optimizer.accessor(type(self).__name__), **moments}
 
     def __getstate__(self) -> State:
-        attributes = {name: value for name, value in vars(self).items() if name not in self._rebuilt}
-        slots = list(_flattened(self._optimizer_parts()))
-        return self._in_one_step(lambda: (attributes, self.numpy(), [slot.read() for slot in slots]))
+        attributes = {name: value for name, value in vars(self).items() if name not in self._not_copied}
+        accessors = list(_flattened(self._optimizer_parts()))
+        return self._atomically(lambda: (attributes, self.numpy(), [accessor.read() for accessor in accessors]))
 
     def __setstate__(self, state: State) -> None:
         if isinstance(state, dict):  # the first release pickled the attributes of a frozen layer
-            state = _FIRST_RELEASE_DEFAULTS | state, {name: slot.read() for name, slot in state["_slots"].items()}, []
+            state = (
+                _FIRST_RELEASE_DEFAULTS | state,
+                {name: accessor.read() for name, accessor in state["_slots"].items()},
+                [],
+            )
             del state[0]["_slots"]
         attributes, arrays, optimizer_state = state
         vars(self).update(attributes)
         self._allocate(arrays)
-        for slot, content in zip(_flattened(self._optimizer_parts()), optimizer_state, strict=True):
-            slot.write(content)
+        for accessor, content in zip(_flattened(self._optimizer_parts()), optimizer_state, strict=True):
+            accessor.write(content)
 
     def __copy__(self) -> Self:
         attributes, arrays, optimizer_state = self.__getstate__()
         own = {name: copy.copy(attributes[name]) for name in ("_optimizer", "_descriptor") if name in attributes}
-        twin = type(self).__new__(type(self))
-        twin.__setstate__((attributes | own, arrays, optimizer_state))
-        return twin
+        duplicate = type(self).__new__(type(self))
+        duplicate.__setstate__((attributes | own, arrays, optimizer_state))
+        return duplicate
 
     def __setattr__(self, name: str, value: object) -> None:
         # In PyTorch such an assignment would change the layer, so here it must not pass unnoticed.
@@ -173,7 +177,7 @@ class Layer:
         if (
             name[0] != "_"
             and is_library_class(kind)
-            and (is_array or not (hasattr(kind, name) or name in self._rebuilt))
+            and (is_array or not (hasattr(kind, name) or name in self._not_copied))
         ):
             advice = f"call assign({name}=…)" if is_array else "give its settings and its optimizer when you make it"
             raise MPSAttributeError(f"{kind.__name__}: {name} cannot be set; {advice}")

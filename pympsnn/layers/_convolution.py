@@ -23,7 +23,7 @@ from ..enums import MPSDataType
 from ..errors import MPSMemoryError
 from ..optimizer_base import MPSNNOptimizer
 from ._base import Floats, as_floats, only_if
-from ._source import SourceLayer
+from ._data_source import DataSourceLayer
 
 Pair = int | Sequence[int]
 Seed = int | np.random.Generator | None
@@ -40,7 +40,7 @@ def generator_of(where: str, seed: Seed) -> np.random.Generator:
     return np.random.default_rng(integer(where, "seed", seed))
 
 
-def _draw(where: str, rng: np.random.Generator, shape: tuple[int, ...], fan_in: float) -> Floats:
+def _he_uniform(where: str, rng: np.random.Generator, shape: tuple[int, ...], fan_in: float) -> Floats:
     """Uniform with a variance of 2 / fan_in, which keeps the scale of a signal through ReLUs (He and others, 2015)."""
     try:
         values = rng.random(shape, np.float32)
@@ -51,11 +51,11 @@ def _draw(where: str, rng: np.random.Generator, shape: tuple[int, ...], fan_in: 
     return values
 
 
-class _Weighted(SourceLayer, MPSCNNConvolutionDataSource):
+class _WeightedLayer(DataSourceLayer, MPSCNNConvolutionDataSource):
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
     _getters = ("weights", "bias_terms")
 
-    def _describe(
+    def _init_descriptor(
         self,
         kind: type[MPSCNNConvolutionDescriptor],
         inputs: int,
@@ -81,7 +81,7 @@ class _Weighted(SourceLayer, MPSCNNConvolutionDataSource):
     def _fan_in(self, shape: tuple[int, ...]) -> float:
         return math.prod(shape[1:])
 
-    def _fill(
+    def _init_arrays(
         self,
         shape: tuple[int, ...],
         weights: ArrayLike | None,
@@ -97,16 +97,16 @@ class _Weighted(SourceLayer, MPSCNNConvolutionDataSource):
         if neuron is not None:
             self._descriptor.fused_neuron_descriptor = instance(where, "neuron", neuron, MPSNNNeuronDescriptor)
         if weights is None:
-            arrays = {"weights": _draw(where, rng, shape, self._fan_in(shape))}
+            arrays = {"weights": _he_uniform(where, rng, shape, self._fan_in(shape))}
         else:
             arrays = {"weights": as_floats(where, "weights", weights, shape)}
         if isinstance(biases, (bool, np.bool_)):
             biases = np.zeros(shape[0]) if biases else None
         if biases is not None:
             arrays["biases"] = as_floats(where, "biases", biases, shape[:1])
-        self._start(arrays, tuple(arrays), optimizer, label)
+        self._init_layer(arrays, tuple(arrays), optimizer, label)
 
-    def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSCNNConvolutionWeightsAndBiasesState]:
+    def _make_states(self, vectors: dict[str, MPSVector]) -> tuple[MPSCNNConvolutionWeightsAndBiasesState]:
         return (MPSCNNConvolutionWeightsAndBiasesState(*(vector.data for vector in vectors.values())),)
 
     def data_type(self) -> MPSDataType:
@@ -134,11 +134,11 @@ class _Weighted(SourceLayer, MPSCNNConvolutionDataSource):
         """Encode a step, and return the state that will hold the new values. A graph calls it; with kernels, you do."""
         state: MPSCNNConvolutionWeightsAndBiasesState = self._values.states[0]
         # From our own copy: `source_state` may be rounded to half precision, which would swallow a small step.
-        self._stepper.encode_states(command_buffer, gradient_state, state, state)
+        self._layer_optimizer.step_states(command_buffer, gradient_state, state, state)
         return state
 
 
-class Convolution(_Weighted):
+class Convolution(_WeightedLayer):
     """Its weights are (outputs, height, width, inputs // groups). A pair of sizes is (height, width)."""
 
     def __init__(
@@ -164,10 +164,12 @@ class Convolution(_Weighted):
         With `half_precision`, graphs and kernels round their copy of the weights, as Apple's do by default.
         Its nodes and kernels start with the policy `padding`, or else with Apple's default.
         """
-        taps = self._describe(MPSCNNConvolutionDescriptor, inputs, outputs, kernel_size, stride, dilation, padding)
+        taps = self._init_descriptor(
+            MPSCNNConvolutionDescriptor, inputs, outputs, kernel_size, stride, dilation, padding
+        )
         self._descriptor.groups = integer(type(self).__name__, "groups", groups, 1)
         shape = (int(outputs), *taps, int(inputs // groups))
-        self._fill(shape, weights, biases, neuron, optimizer, seed, half_precision, label)
+        self._init_arrays(shape, weights, biases, neuron, optimizer, seed, half_precision, label)
 
 
 class ConvolutionTranspose(Convolution):
@@ -179,7 +181,7 @@ class ConvolutionTranspose(Convolution):
         return shape[3] * math.prod(max(1, taps / stride) for taps, stride in zip(shape[1:3], strides, strict=True))
 
 
-class DepthwiseConvolution(_Weighted):
+class DepthwiseConvolution(_WeightedLayer):
     """A convolution of each channel by itself. Its weights are (channels, height, width)."""
 
     def __init__(
@@ -200,13 +202,13 @@ class DepthwiseConvolution(_Weighted):
     ) -> None:
         """The keywords are those of a Convolution."""
         channels = integer(type(self).__name__, "channels", channels, 1)
-        taps = self._describe(
+        taps = self._init_descriptor(
             MPSCNNDepthWiseConvolutionDescriptor, channels, channels, kernel_size, stride, dilation, padding
         )
-        self._fill((channels, *taps), weights, biases, neuron, optimizer, seed, half_precision, label)
+        self._init_arrays((channels, *taps), weights, biases, neuron, optimizer, seed, half_precision, label)
 
 
-class FullyConnected(_Weighted):
+class FullyConnected(_WeightedLayer):
     """For the fully connected node or kernel, or for one matrix of a recurrent gate."""
 
     def __init__(
@@ -228,5 +230,5 @@ class FullyConnected(_Weighted):
         """
         axes = sizes(type(self).__name__, "inputs", inputs, ("height", "width", "channels"))
         axes = axes if np.ndim(inputs) else axes[:1]
-        self._describe(MPSCNNConvolutionDescriptor, axes[-1], outputs, axes[:-1] or 1)
-        self._fill((int(outputs), *axes), weights, biases, neuron, optimizer, seed, half_precision, label)
+        self._init_descriptor(MPSCNNConvolutionDescriptor, axes[-1], outputs, axes[:-1] or 1)
+        self._init_arrays((int(outputs), *axes), weights, biases, neuron, optimizer, seed, half_precision, label)

@@ -30,20 +30,20 @@ from ..errors import MPSValueError
 from ..optimizer_base import MPSNNOptimizer, MPSNNOptimizerDescriptor
 from ..optimizers import MPSNNOptimizerStochasticGradientDescent
 from ._base import Floats, as_floats, only_if
-from ._source import SourceLayer
+from ._data_source import DataSourceLayer
 
 EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's
-_MOST_CHANNELS = 2**24  # far above what an image may have, which is checked at the load
-_KEPT_AVERAGERS = 16  # each size of batch needs its own for an unbiased variance
+_MAX_CHANNELS = 2**24  # far above what an image may have, which is checked at the load
+_MAX_AVERAGERS = 16  # each size of batch needs its own for an unbiased variance
 _INITIAL = {"gamma": 1, "beta": 0, "mean": 0, "variance": 1}
 
-StateOfImage = MPSCNNInstanceNormalizationGradientState | MPSCNNGroupNormalizationGradientState
+PerImageState = MPSCNNInstanceNormalizationGradientState | MPSCNNGroupNormalizationGradientState
 
 
-class _Normalization(SourceLayer):
+class _Normalization(DataSourceLayer):
     _getters = tuple(_INITIAL)
 
-    def _fill(
+    def _init_arrays(
         self,
         channels: int,
         epsilon: float,
@@ -53,7 +53,7 @@ class _Normalization(SourceLayer):
         **given: ArrayLike | None,
     ) -> None:
         where = type(self).__name__
-        self._channels = channels = integer(where, "channels", channels, 1, _MOST_CHANNELS)
+        self._channels = channels = integer(where, "channels", channels, 1, _MAX_CHANNELS)
         self._epsilon = real(where, "epsilon", epsilon)
         if not 0 <= self._epsilon < math.inf:
             raise MPSValueError(f"{where}: epsilon is {epsilon}; it must be finite, and at least 0")
@@ -62,9 +62,9 @@ class _Normalization(SourceLayer):
             for name, values in given.items()
         }
         self._is_affine = boolean(where, "affine", affine)
-        self._start(arrays, ("gamma", "beta") if self._is_affine else (), optimizer, label)
+        self._init_layer(arrays, ("gamma", "beta") if self._is_affine else (), optimizer, label)
 
-    def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
+    def _make_states(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
         return (MPSCNNNormalizationGammaAndBetaState(vectors["gamma"].data, vectors["beta"].data),)
 
     def gamma(self) -> Floats:
@@ -84,7 +84,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     """
 
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
-    _rebuilt = (*_Normalization._rebuilt, "_averagers")
+    _not_copied = (*_Normalization._not_copied, "_averagers")
 
     def __init__(
         self,
@@ -110,7 +110,9 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
         if not 0 <= real(where, "momentum", momentum) <= 1:
             raise MPSValueError(f"{where}: momentum is {momentum}; it must be from 0 to 1")
         self._momentum, self._is_unbiased = momentum, boolean(where, "unbiased_variance", unbiased_variance)
-        self._fill(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta, mean=mean, variance=variance)
+        self._init_arrays(
+            channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta, mean=mean, variance=variance
+        )
 
     def _allocate(self, arrays: dict[str, Floats]) -> None:
         super()._allocate(arrays)
@@ -119,7 +121,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
 
     def _average(self, commands: MTLCommandBuffer, average: MPSVector, value: MPSVector, factor: float) -> None:
         if (averager := self._averagers.get(factor)) is None:
-            if len(self._averagers) == _KEPT_AVERAGERS:
+            if len(self._averagers) == _MAX_AVERAGERS:
                 self._averagers.clear()
             # Given the value as its gradient, this descent is `average -= momentum * (average - factor * value)`.
             blend = MPSNNOptimizerDescriptor(self._momentum, -factor, MPSNNRegularizationType.L2, 1)
@@ -127,9 +129,9 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
             self._averagers[factor] = averager
         averager.encode(commands, value, average, result_values_vector=average)
 
-    def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
+    def _make_states(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
         statistics = MPSCNNNormalizationMeanAndVarianceState(vectors["mean"].data, vectors["variance"].data)
-        return *super()._states_over(vectors), statistics
+        return *super()._make_states(vectors), statistics
 
     def number_of_feature_channels(self) -> int:
         return self._channels
@@ -146,7 +148,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     ) -> MPSCNNNormalizationGammaAndBetaState:
         """Encode a step, and return the state that will hold the new values. A graph calls it; with kernels, you do."""
         state: MPSCNNNormalizationGammaAndBetaState = self._values.states[0]
-        self._stepper.encode_states(command_buffer, batch_normalization_state, state)
+        self._layer_optimizer.step_states(command_buffer, batch_normalization_state, state)
         return state
 
     @only_if("_optimizer")
@@ -168,10 +170,10 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
         return statistics
 
 
-class _OfEachImage(_Normalization):
+class _PerImageNormalization(_Normalization):
     """Its gradients come image by image, and Apple's optimizers have no form for them."""
 
-    _rebuilt = (*_Normalization._rebuilt, "_sum")
+    _not_copied = (*_Normalization._not_copied, "_sum")
     _sum: MPSMatrixSum | None = None
 
     @property
@@ -189,21 +191,23 @@ class _OfEachImage(_Normalization):
             total = result.data
         return MPSVector(total, MPSVectorDescriptor(self._channels))
 
-    def _step(self, commands: MTLCommandBuffer, states: Sequence[StateOfImage]) -> MPSCNNNormalizationGammaAndBetaState:
+    def _step(
+        self, commands: MTLCommandBuffer, states: Sequence[PerImageState]
+    ) -> MPSCNNNormalizationGammaAndBetaState:
         where = f"{type(self).__name__}.update_gamma_and_beta"
         if not isinstance(commands, MTLCommandBuffer):
             raise wrong_type(where, "command_buffer", commands, "an MTLCommandBuffer")
-        if not (isinstance(states, Sequence) and states and all(isinstance(each, StateOfImage) for each in states)):
+        if not (isinstance(states, Sequence) and states and all(isinstance(each, PerImageState) for each in states)):
             raise wrong_type(where, "the batch of states", states, "a sequence with each image's gradient state")
         gradients = [each.gradient_for_gamma for each in states], [each.gradient_for_beta for each in states]
         totals = [self._total(commands, buffers) for buffers in gradients]
         vectors, states = self._values
         state: MPSCNNNormalizationGammaAndBetaState = states[0]
-        self._stepper.encode_each(commands, totals, list(vectors.values()))
+        self._layer_optimizer.step_tensors(commands, totals, list(vectors.values()))
         return state
 
 
-class InstanceNormalization(_OfEachImage, MPSCNNInstanceNormalizationDataSource):
+class InstanceNormalization(_PerImageNormalization, MPSCNNInstanceNormalizationDataSource):
     """Gamma and beta for a normalization of each channel of each image."""
 
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
@@ -220,7 +224,7 @@ class InstanceNormalization(_OfEachImage, MPSCNNInstanceNormalizationDataSource)
         label: str | None = None,
     ) -> None:
         """Gamma defaults to ones, and beta to zeros. Without `affine` they are never trained."""
-        self._fill(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta)
+        self._init_arrays(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta)
 
     @only_if("_trained")
     def update_gamma_and_beta(
@@ -232,7 +236,7 @@ class InstanceNormalization(_OfEachImage, MPSCNNInstanceNormalizationDataSource)
         return self._step(command_buffer, instance_normalization_state_batch)
 
 
-class GroupNormalization(_OfEachImage, MPSCNNGroupNormalizationDataSource):
+class GroupNormalization(_PerImageNormalization, MPSCNNGroupNormalizationDataSource):
     """Gamma and beta for a normalization of each group of channels of each image."""
 
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
@@ -257,7 +261,7 @@ class GroupNormalization(_OfEachImage, MPSCNNGroupNormalizationDataSource):
         self.number_of_groups = integer(where, "groups", groups, 1)
         if integer(where, "channels", channels) % groups:
             raise MPSValueError(f"{where}: groups is {groups}; it must divide the {channels} channels")
-        self._fill(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta)
+        self._init_arrays(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta)
 
     @only_if("_trained")
     def update_gamma_and_beta(

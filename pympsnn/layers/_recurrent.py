@@ -10,15 +10,15 @@ from .._ffi.arguments import instance
 from .._metal.commands import MTLCommandBuffer
 from .._rnn.descriptors import MPSRNNDescriptor
 from .._rnn.training import MPSRNNMatrixTrainingLayer
-from ..checkpoint._slots import Slot
-from ..checkpoint._weight_sets import set_slots, shapes_of
+from ..checkpoint._accessors import Accessor
+from ..checkpoint._recurrent import matrix_shapes, weight_list_accessors
 from ..enums import MPSDataType, MPSRNNSequenceDirection
 from ..errors import MPSBackendError, MPSMemoryError, MPSValueError
 from ..optimizer_base import MPSNNOptimizer
 from ._base import Floats, Layer, State
 from ._cells import id_name
 from ._convolution import FullyConnected
-from ._stepper import Stepper, checked_optimizer
+from ._optimizer import LayerOptimizer, checked_optimizer
 
 
 class Recurrent(Layer):
@@ -32,12 +32,12 @@ class Recurrent(Layer):
     weights: list[MPSMatrix]
     gradients: list[MPSMatrix]
     _optimizer: MPSNNOptimizer
-    _rebuilt = ("kernel", "weights", "gradients", "_stepper", "_slots")
+    _not_copied = ("kernel", "weights", "gradients", "_layer_optimizer", "_accessors")
 
     def __init__(self, descriptor: MPSRNNDescriptor, *, optimizer: MPSNNOptimizer, label: str | None = None) -> None:
         """It starts from the descriptor's data sources, and always keeps float32 weights."""
         where = type(self).__name__
-        self._adopt(checked_optimizer(where, optimizer), label)
+        self._set_optimizer_and_label(checked_optimizer(where, optimizer), label)
         descriptor = instance(where, "descriptor", descriptor, MPSRNNDescriptor).copy()
         if descriptor.layer_sequence_direction == MPSRNNSequenceDirection.BACKWARD:
             raise MPSValueError(
@@ -55,18 +55,18 @@ class Recurrent(Layer):
         if any(matrix.data_type != MPSDataType.FLOAT32 for matrix in self.weights):
             raise MPSValueError(f"{where}: descriptor has a FLOAT16 data source; all must be FLOAT32 to be trained")
         self.gradients = self.kernel.create_weight_gradient_matrices()
-        self._stepper = Stepper(self._optimizer, self.kernel.create_weight_gradient_matrices)
-        self._ids = shapes_of(self.kernel)
+        self._layer_optimizer = LayerOptimizer(self._optimizer, self.kernel.create_weight_gradient_matrices)
+        self._ids = matrix_shapes(self.kernel)
         self._shapes = {matrix_id.name.lower(): shape for matrix_id, shape in self._ids.items()}
         if not self._ids:
             raise MPSValueError(
                 f"{where}: descriptor has no data source to train; give its gates some, or make it with layers.cell()"
             )
-        self._slots = self._slots_of(self.weights)
+        self._accessors = self._accessors_of(self.weights)
         self._write(arrays)
 
     def _read(self, name: str) -> Floats:
-        values: Floats = self._slots[name].read()
+        values: Floats = self._accessors[name].read()
         return values
 
     def _write(self, arrays: dict[str, Floats]) -> None:
@@ -74,9 +74,9 @@ class Recurrent(Layer):
             for name, values in arrays.items():
                 with contextlib.suppress(MPSBackendError, MPSMemoryError):  # a failed step is over too
                     self._read(name)  # it waits for training, which would overwrite the new values
-                self._slots[name].write(values)
+                self._accessors[name].write(values)
 
-        self._in_one_step(write)
+        self._atomically(write)
 
     def __getstate__(self) -> State:
         attributes, arrays, optimizer_state = super().__getstate__()
@@ -101,9 +101,9 @@ class Recurrent(Layer):
             setattr(made, name, source)
         return made
 
-    def _slots_of(self, moments: Any) -> dict[str, Slot]:
-        return set_slots(type(self).__name__, self.kernel, moments, self._ids)
+    def _accessors_of(self, moments: Any) -> dict[str, Accessor]:
+        return weight_list_accessors(type(self).__name__, self.kernel, moments, self._ids)
 
     def update(self, command_buffer: MTLCommandBuffer) -> None:
         """Encode a step of the weights, by the gradients."""
-        self._stepper.encode_each(command_buffer, self.gradients, self.weights)
+        self._layer_optimizer.step_tensors(command_buffer, self.gradients, self.weights)

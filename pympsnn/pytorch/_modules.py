@@ -12,7 +12,7 @@ from . import _layouts
 from ._padding import default_padding_of
 from ._torch import floats_of, is_module, no_gru
 
-_NAMES = {
+_TORCH_NAMES = {
     "weights": "weight",
     "biases": "bias",
     "gamma": "weight",
@@ -20,7 +20,7 @@ _NAMES = {
     "mean": "running_mean",
     "variance": "running_var",
 }
-_KINDS = "a Conv2d, ConvTranspose2d, Linear, BatchNorm1d, BatchNorm2d, InstanceNorm2d or GroupNorm"
+_SUPPORTED = "a Conv2d, ConvTranspose2d, Linear, BatchNorm1d, BatchNorm2d, InstanceNorm2d or GroupNorm"
 
 
 def _to_torch(layer: layers.Layer, weights: Floats) -> Floats:
@@ -59,7 +59,7 @@ def _arrays_of(layer: layers.Layer) -> dict[str, Floats]:
 def state_dict(network: layers.Layer | Mapping[str, layers.Layer]) -> dict[str, Floats]:
     """The arrays of a layer, or of layers by the names of their modules, with PyTorch's names and layouts."""
     return {
-        prefix + _NAMES[name]: _to_torch(layer, values) if name == "weights" else values
+        prefix + _TORCH_NAMES[name]: _to_torch(layer, values) if name == "weights" else values
         for prefix, layer in _by_prefix("pytorch.state_dict", network).items()
         for name, values in _arrays_of(layer).items()
     }
@@ -67,16 +67,19 @@ def state_dict(network: layers.Layer | Mapping[str, layers.Layer]) -> dict[str, 
 
 def _arrays_for(where: str, prefix: str, layer: layers.Layer, state: Mapping[str, Any]) -> dict[str, Floats]:
     arrays, own = {}, _arrays_of(layer)
-    for key in sorted(set(_NAMES.values()) - {_NAMES[name] for name in own}):
+    for key in sorted(set(_TORCH_NAMES.values()) - {_TORCH_NAMES[name] for name in own}):
         if prefix + key in state:
             raise MPSValueError(f"{where}: state has {prefix + key}; {layer!r} has no place for it")
     for name, now in own.items():
-        if (key := prefix + _NAMES[name]) not in state:
+        if (key := prefix + _TORCH_NAMES[name]) not in state:
             raise MPSValueError(f"{where}: state has no {key}; {layer!r} needs it")
-        theirs, shape = floats_of(where, key, state[key]), (_to_torch(layer, now) if name == "weights" else now).shape
-        if theirs.shape != shape:
-            raise MPSValueError(f"{where}: {key} has shape {theirs.shape}; for {layer!r} it must be {shape}")
-        arrays[name] = _from_torch(layer, theirs, now.shape) if name == "weights" else theirs
+        torch_values, shape = (
+            floats_of(where, key, state[key]),
+            (_to_torch(layer, now) if name == "weights" else now).shape,
+        )
+        if torch_values.shape != shape:
+            raise MPSValueError(f"{where}: {key} has shape {torch_values.shape}; for {layer!r} it must be {shape}")
+        arrays[name] = _from_torch(layer, torch_values, now.shape) if name == "weights" else torch_values
     return arrays
 
 
@@ -160,8 +163,8 @@ def layer_of(
         else:
             layer = _convolution(module, **common)
     else:
-        raise wrong_type(where, "module", module, f"{_KINDS}, and an RNN or an LSTM has recurrent_from_torch()")
+        raise wrong_type(where, "module", module, f"{_SUPPORTED}, and an RNN or an LSTM has recurrent_from_torch()")
     # Attributes, and not state_dict(): with a parametrization, such as weight_norm, only they have the real weights.
-    found = {key: value for key in _NAMES.values() if (value := getattr(module, key, None)) is not None}
+    found = {key: value for key in _TORCH_NAMES.values() if (value := getattr(module, key, None)) is not None}
     layer.assign(**_arrays_for(where, "", layer, state_dict(layer) | found))
     return layer

@@ -24,23 +24,23 @@ _METHODS = {
 }
 
 
-def _span(taps: int, dilation: int) -> int:
+def _extent(taps: int, dilation: int) -> int:
     return (taps - 1) * dilation + 1
 
 
 class _Axis(NamedTuple):
     source: int
-    span: int
+    extent: int
     stride: int
     pad: int
 
     def count(self, rounds_up: bool) -> int:
         """How many windows there are. One that would start beyond the source is dropped."""
-        count = (self.source + 2 * self.pad - self.span + rounds_up * (self.stride - 1)) // self.stride + 1
+        count = (self.source + 2 * self.pad - self.extent + rounds_up * (self.stride - 1)) // self.stride + 1
         return count - (rounds_up and (count - 1) * self.stride >= self.source + self.pad)
 
     def overhangs(self, count: int) -> bool:
-        return (count - 1) * self.stride + self.span > self.source + 2 * self.pad
+        return (count - 1) * self.stride + self.extent > self.source + 2 * self.pad
 
 
 class _Pixels(MPSNNPadding):
@@ -68,31 +68,34 @@ class _Pixels(MPSNNPadding):
         kernel, source = for_kernel, source_images[0]
         if not isinstance(kernel, MPSCNNKernel):
             raise wrong_type(self.label(), "for_kernel", kernel, "a convolution or a pooling")
-        spans = _span(kernel.kernel_height, kernel.dilation_rate_y), _span(kernel.kernel_width, kernel.dilation_rate_x)
+        extents = (
+            _extent(kernel.kernel_height, kernel.dilation_rate_y),
+            _extent(kernel.kernel_width, kernel.dilation_rate_x),
+        )
         axes = (
-            _Axis(source.height, spans[0], kernel.stride_in_pixels_y, self._pads[0]),
-            _Axis(source.width, spans[1], kernel.stride_in_pixels_x, self._pads[1]),
+            _Axis(source.height, extents[0], kernel.stride_in_pixels_y, self._pads[0]),
+            _Axis(source.width, extents[1], kernel.stride_in_pixels_x, self._pads[1]),
         )
         if isinstance(kernel, MPSCNNConvolutionTranspose):
-            height, width = self._place_transposed(kernel, axes)
+            height, width = self._set_transposed_window(kernel, axes)
         else:
-            height, width = self._place(kernel, axes)
+            height, width = self._set_window(kernel, axes)
         if min(height, width) < 1:
             raise MPSValueError(
-                f"{self.label()}: a source of {source.width}x{source.height} and a window of {spans[1]}x{spans[0]} "
+                f"{self.label()}: a source of {source.width}x{source.height} and a window of {extents[1]}x{extents[0]} "
                 "leave no result; the source must be larger"
             )
         suggested_descriptor.height, suggested_descriptor.width = height, width
         return suggested_descriptor
 
-    def _place_transposed(self, kernel: MPSCNNConvolutionTranspose, axes: Sequence[_Axis]) -> list[int]:
+    def _set_transposed_window(self, kernel: MPSCNNConvolutionTranspose, axes: Sequence[_Axis]) -> list[int]:
         # Among the inserted zeros, the first window starts span - 1 - pad before the source.
-        (y, rest_y), (x, rest_x) = (divmod(a.span // 2 - (a.span - 1 - a.pad), a.stride) for a in axes)
+        (y, rest_y), (x, rest_x) = (divmod(a.extent // 2 - (a.extent - 1 - a.pad), a.stride) for a in axes)
         kernel.offset = kernel.offset._replace(x=x, y=y)
         kernel.kernel_offset_x, kernel.kernel_offset_y = rest_x, rest_y
-        return [(a.source - 1) * a.stride + a.span - 2 * a.pad + n for a, n in zip(axes, self._extra, strict=True)]
+        return [(a.source - 1) * a.stride + a.extent - 2 * a.pad + n for a, n in zip(axes, self._extra, strict=True)]
 
-    def _place(self, kernel: MPSCNNKernel, axes: Sequence[_Axis]) -> list[int]:
+    def _set_window(self, kernel: MPSCNNKernel, axes: Sequence[_Axis]) -> list[int]:
         if any(self._extra):
             raise MPSValueError(f"{self.label()}: it serves no transposed convolution; leave output_padding out")
         counts = [axis.count(self._rounds_up) for axis in axes]
@@ -111,7 +114,7 @@ class _Pixels(MPSNNPadding):
             )
         if has_zeros is not None or isinstance(kernel, MPSCNNPoolingMax):
             kernel.edge_mode = MPSImageEdgeMode.ZERO if has_zeros and not overhangs else MPSImageEdgeMode.CLAMP
-        y, x = (axis.span // 2 - axis.pad for axis in axes)
+        y, x = (axis.extent // 2 - axis.pad for axis in axes)
         kernel.offset = kernel.offset._replace(x=x, y=y)
         return counts
 
@@ -158,7 +161,7 @@ def padding_of(module: Any) -> MPSNNPadding:
         if not any(pads) and not module.ceil_mode:
             return padding("valid")
         return padding(pads, ceil_mode=module.ceil_mode, count_include_pad=getattr(module, "count_include_pad", None))
-    is_centred = [2 * pad + 1 for pad in pads] == list(map(_span, module.kernel_size, module.dilation))
+    is_centred = [2 * pad + 1 for pad in pads] == list(map(_extent, module.kernel_size, module.dilation))
     if any(module.output_padding):
         return padding(pads, output_padding=module.output_padding)
     if not any(pads):

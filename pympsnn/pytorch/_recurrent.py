@@ -11,7 +11,7 @@ from .._ffi.arguments import wrong_type
 from .._rnn.descriptors import MPSRNNDescriptor
 from .._rnn.serialize import save_cell
 from .._rnn.training import MPSRNNMatrixTrainingLayer
-from ..checkpoint._weight_sets import set_slots
+from ..checkpoint._recurrent import weight_list_accessors
 from ..enums import MPSCNNNeuronType, MPSRNNSequenceDirection
 from ..errors import MPSUnsupportedError, MPSValueError
 from ..layers._base import Floats, as_floats
@@ -61,13 +61,13 @@ def recurrent_from_torch(module: Any, *, nonlinearity: str | None = None) -> lis
         raise wrong_type(where, "module", module, "an RNN or an LSTM, or its state_dict()")
     if nonlinearity not in (None, *_NONLINEARITIES):
         raise MPSValueError(f"{where}: nonlinearity is {nonlinearity!r}; it must be 'tanh' or 'relu'")
-    levels = [match for key in state if (match := _KEY.fullmatch(str(key)))]
-    if not levels:
+    matches = [match for key in state if (match := _KEY.fullmatch(str(key)))]
+    if not matches:
         raise MPSValueError(f"{where}: module has no weight_ih_l0; give the recurrent module's own keys, unprefixed")
     descriptors = []
-    for level in sorted(levels, key=lambda match: (int(match[2] or 0), bool(match[3]))):
-        descriptors.append(_descriptor(where, state, level[1], nonlinearity or "tanh"))
-        if level[3]:
+    for match in sorted(matches, key=lambda match: (int(match[2] or 0), bool(match[3]))):
+        descriptors.append(_descriptor(where, state, match[1], nonlinearity or "tanh"))
+        if match[3]:
             descriptors[-1].layer_sequence_direction = MPSRNNSequenceDirection.BACKWARD
     return descriptors
 
@@ -93,26 +93,26 @@ def recurrent_to_torch(
 ) -> dict[str, Floats]:
     """A set of the layer's weights or gradients, as the entries of one level of a state_dict(). `bias_hh` is zeros."""
     where = "pytorch.recurrent_to_torch"
-    slots = set_slots(where, layer, weights)
-    if any(name.startswith("gru_") for name in slots):
+    accessors = weight_list_accessors(where, layer, weights)
+    if any(name.startswith("gru_") for name in accessors):
         raise no_gru(where)
-    kind, names = CELLS["lstm" if any(name.startswith("lstm_") for name in slots) else "tanh"]
+    kind, names = CELLS["lstm" if any(name.startswith("lstm_") for name in accessors) else "tanh"]
     gates = [id_name(kind, name) for name in names]
-    faults = [f"has {name}" for name in slots if name.endswith("memory_weights")]
-    faults += [f"lacks {gate}input_weights" for gate in gates if f"{gate}input_weights" not in slots]
+    faults = [f"has {name}" for name in accessors if name.endswith("memory_weights")]
+    faults += [f"lacks {gate}input_weights" for gate in gates if f"{gate}input_weights" not in accessors]
     if faults:
         raise MPSUnsupportedError(f"{where}: the layer {faults[0]}; PyTorch's gates weight the input, and no peepholes")
     _require_neurons(where, layer, len(gates) > 1)
 
     def stacked(part: str, *shape: int) -> Floats:
         absent = np.zeros((layer.output_feature_channels, *shape), np.float32)
-        return np.concatenate([slots[gate + part].read() if gate + part in slots else absent for gate in gates])
+        return np.concatenate([accessors[gate + part].read() if gate + part in accessors else absent for gate in gates])
 
     state = {
         "weight_ih": stacked("input_weights"),
         "weight_hh": stacked("recurrent_weights", layer.output_feature_channels),
     }
-    if any(name.endswith("bias_terms") for name in slots):
+    if any(name.endswith("bias_terms") for name in accessors):
         state["bias_ih"] = stacked("bias_terms")
         state["bias_hh"] = np.zeros_like(state["bias_ih"])
     return {f"{name}{suffix}": values for name, values in state.items()}

@@ -15,10 +15,10 @@ import pympsnn as mps
 from pympsnn._ffi.object import NativeObject
 from pympsnn.diagnostics import conform, machine
 from pympsnn.diagnostics.cases import CASES
-from pympsnn.diagnostics.children import Outcome
 from pympsnn.diagnostics.comparison import agrees, judge_case
 from pympsnn.diagnostics.experiments import EXPERIMENTS, Probe
 from pympsnn.diagnostics.experiments.table import PROBE
+from pympsnn.diagnostics.subprocesses import Outcome
 
 ABSTRACT = {
     "MPSKernel",

@@ -4,7 +4,7 @@ from typing import Any
 
 import pympsnn as mps
 
-from ..networks import Format, configured, graph_of, run
+from ..graph_helpers import Format, configured, graph_of, run
 from .table import EXACT, HALF, SHAPE, Outputs, Rng, add, slug
 
 OPERATIONS: dict[str, tuple[Any, Any]] = {
@@ -16,7 +16,7 @@ OPERATIONS: dict[str, tuple[Any, Any]] = {
 SCALES = {"primary_scale": 1.5, "secondary_scale": -0.7, "bias": 0.3}
 
 
-def each_way(rng: Rng, node: Any, gradients: list[Any], inputs: dict[str, Any], format: Format) -> Outputs:
+def result_and_gradients(rng: Rng, node: Any, gradients: list[Any], inputs: dict[str, Any], format: Format) -> Outputs:
     """The result, and the gradient of each input in turn. The incoming gradient's handle is "g"."""
     result = run(graph_of(node, format), **inputs)
     incoming = rng.normal(size=result.shape)
@@ -46,7 +46,7 @@ def arithmetic(
         gradients = [gradient([g, source], node, source is y) for source in (x, y)]
     else:
         gradients = node.gradient_filters([g])
-    return each_way(
+    return result_and_gradients(
         rng, node, gradients, {"x": rng.normal(size=shapes[0]), "y": rng.uniform(0.5, 2, shapes[1])}, format
     )
 
@@ -64,7 +64,7 @@ def concatenation(rng: Rng, *sizes: tuple[int, int, int], is_by_hand: bool = Fal
         gradients = [mps.MPSNNConcatenationGradientNode(g, source, node.result_state) for source in sources]
     else:
         gradients = node.gradient_filters([g])
-    return each_way(rng, node, gradients, inputs, Format.FLOAT32)
+    return result_and_gradients(rng, node, gradients, inputs, Format.FLOAT32)
 
 
 for each, (_, gradient_class) in OPERATIONS.items():
@@ -76,8 +76,8 @@ for each, (_, gradient_class) in OPERATIONS.items():
     add(f"arithmetic/{each}-row-and-column", arithmetic, each, ((2, 1, 6, 5), (2, 4, 1, 5)))
     strides = {"primary_stride_in_pixels_y": 0, "secondary_stride_in_feature_channels": 0}
     add(f"arithmetic/{each}-strides-of-0", arithmetic, each, gradients_from=None, **strides)
-    for form in ("state", "forward-filter") if gradient_class else ():
-        add(f"arithmetic/{each}-gradient-from-{form}", arithmetic, each, gradients_from=form)
+    for origin in ("state", "forward-filter") if gradient_class else ():
+        add(f"arithmetic/{each}-gradient-from-{origin}", arithmetic, each, gradients_from=origin)
 add("half/arithmetic", arithmetic, "multiply", format=Format.FLOAT16, tolerance=HALF, **SCALES)
 for how in mps.MPSNNComparisonType:
     add(f"comparison/{slug(how)}", comparison, how, tolerance=EXACT)

@@ -8,7 +8,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Format, MakeNode, configured, floats, graph_of, run
+from ..graph_helpers import Format, MakeNode, configured, floats, graph_of, run
 from .convolution import random_layer
 from .convolution_kinds import transpose_node
 from .normalization import KINDS, WIDE
@@ -19,7 +19,7 @@ Method = mps.MPSNNPaddingMethod
 STRIDES: dict[str, Any] = {"stride_in_pixels_x": 2, "stride_in_pixels_y": 2}
 
 
-class Custom(mps.MPSNNPadding):
+class RecordingPadding(mps.MPSNNPadding):
     """Sets properties of the kernel and of the result's descriptor, and notes what was suggested."""
 
     def __init__(self, result: dict[str, object], **kernel: object) -> None:
@@ -44,7 +44,7 @@ class Custom(mps.MPSNNPadding):
 
 
 def padded(rng: Rng, make: Callable[[Rng], MakeNode], result: dict[str, object], **kernel: object) -> Outputs:
-    policy, forward = Custom(result, **kernel), make(rng)
+    policy, forward = RecordingPadding(result, **kernel), make(rng)
     # The pools get no ties.
     values = rng.permutation(np.linspace(-2, 2, np.prod(WIDE))).reshape(WIDE)
     found = both_ways(rng, lambda x: configured(forward(x), padding_policy=policy), values)
@@ -56,7 +56,7 @@ def weighted(kind: Any) -> Callable[[Rng], MakeNode]:
 
 
 def padded_addition(rng: Rng) -> Outputs:
-    policy, node = Custom({}), mps.MPSNNAdditionNode(mps.MPSNNImageNode("x"), mps.MPSNNImageNode("y"))
+    policy, node = RecordingPadding({}), mps.MPSNNAdditionNode(mps.MPSNNImageNode("x"), mps.MPSNNImageNode("y"))
     result = run(configured(node, padding_policy=policy), x=rng.normal(size=SHAPE), y=rng.normal(size=SHAPE))
     return {"result": result, "suggested": floats(policy.suggested)}
 
@@ -90,7 +90,7 @@ def transformed(rng: Rng, kind: Any) -> Outputs:
     return {"result": run(kind(mps.MPSNNImageNode("x"), Zoom(), (12, 9, 1)), x=rng.normal(size=(2, 7, 10, 3)))}
 
 
-class Counting(mps.MPSImageAllocator):
+class CountingAllocator(mps.MPSImageAllocator):
     made = 0
 
     def image(
@@ -101,7 +101,7 @@ class Counting(mps.MPSImageAllocator):
 
 
 def allocated(rng: Rng) -> Outputs:
-    allocator = Counting()
+    allocator = CountingAllocator()
     graph = configured(graph_of(mps.MPSCNNSoftMaxNode(mps.MPSNNImageNode("x"))), destination_image_allocator=allocator)
     return {"result": run(graph, x=rng.normal(size=SHAPE)), "images made": floats(allocator.made)}
 

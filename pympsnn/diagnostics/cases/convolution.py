@@ -6,13 +6,13 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Format, Layer, backward, configured, graph_of, labels_for, loss_node, run
+from ..graph_helpers import ConvolutionSource, Format, backward, configured, graph_of, labels_for, loss_node, run
 from .table import HALF, PADDINGS, SHAPE, MakeGradient, Outputs, Rng, add, both_ways, forward_only
 
 
-def random_layer(rng: Rng, *shape: int, has_biases: bool = True, **settings: Any) -> Layer:
+def random_layer(rng: Rng, *shape: int, has_biases: bool = True, **settings: Any) -> ConvolutionSource:
     weights = rng.normal(size=shape) / np.sqrt(np.prod(shape[1:]))
-    return Layer(weights, rng.normal(size=shape[0]) if has_biases else None, **settings)
+    return ConvolutionSource(weights, rng.normal(size=shape[0]) if has_biases else None, **settings)
 
 
 def convolution(

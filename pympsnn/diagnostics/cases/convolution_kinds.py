@@ -6,7 +6,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, Format, configured, floats, run
+from ..graph_helpers import Array, Format, configured, floats, run
 from .convolution import convolution, random_layer
 from .table import HALF, SHAPE, Outputs, Rng, add, both_ways, forward_only, from_state, slug
 
@@ -17,7 +17,7 @@ OUTPUTS = 7
 STRIDES: dict[str, Any] = {"stride_in_pixels_x": 3, "stride_in_pixels_y": 2}
 
 
-class Coded(mps.MPSCNNConvolutionDataSource):
+class QuantizedSource(mps.MPSCNNConvolutionDataSource):
     """Weights as bytes that stand for values, or as words of bits."""
 
     def __init__(self, rng: Rng, codes: Array, inputs: int, quantization: Quantization = Quantization.NONE) -> None:
@@ -67,7 +67,7 @@ def transposed(rng: Rng, *sizes: Any, **settings: Any) -> Outputs:
     return convolution(rng, *sizes, kind=kind, **settings)
 
 
-def there_and_back(rng: Rng) -> Outputs:
+def sized_by_state(rng: Rng) -> Outputs:
     """A convolution's state gives the transpose its size."""
     down, up = random_layer(rng, 6, 3, 4, SHAPE[3], **STRIDES), random_layer(rng, 3, 3, 4, 6, **STRIDES)
     first = mps.MPSCNNConvolutionNode(mps.MPSNNImageNode("x"), down)
@@ -76,7 +76,9 @@ def there_and_back(rng: Rng) -> Outputs:
 
 
 def quantized(rng: Rng, quantization: Quantization) -> Outputs:
-    layer = Coded(rng, rng.integers(256, size=(OUTPUTS, 3, 2, SHAPE[3]), dtype=np.uint8), SHAPE[3], quantization)
+    layer = QuantizedSource(
+        rng, rng.integers(256, size=(OUTPUTS, 3, 2, SHAPE[3]), dtype=np.uint8), SHAPE[3], quantization
+    )
     return both_ways(rng, lambda x: mps.MPSCNNConvolutionNode(x, layer))
 
 
@@ -94,7 +96,7 @@ def binary(
     """37 inputs take two words for each tap, and leave most of the second spare."""
     shape = (2, 4, 5, 37)
     words = rng.integers(2**32, size=(OUTPUTS, *(shape[1:3] if is_dense else (3, 2)), 2), dtype=np.uint32)
-    layer = Coded(rng, words, shape[3])
+    layer = QuantizedSource(rng, words, shape[3])
     configured(layer.settings, **settings)
     terms: dict[str, Any] = {
         f"{side}_{term}_terms": floats(rng.uniform(low, low + 1, count))
@@ -118,7 +120,7 @@ add("transpose/groups", transposed, (2, 3), 12, (2, 5, 6, 24), groups=3, **STRID
 for name in ("same", "valid", "full", "same-remainder-bottom-right", "same-align-top-left"):
     add(f"transpose/{name}", transposed, (4, 3), padding=name, **STRIDES)
 add("transpose/gradient-by-hand", transposed, by_hand=from_state(mps.MPSCNNConvolutionTransposeGradientNode), **STRIDES)
-add("transpose/size-from-a-state", there_and_back)
+add("transpose/size-from-a-state", sized_by_state)
 add("half/transpose", transposed, half=True, format=Format.FLOAT16, tolerance=HALF, **STRIDES)
 
 # Their weights are halves, and a device may round before or after it scales a byte.

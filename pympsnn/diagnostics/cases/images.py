@@ -5,7 +5,7 @@ import numpy as np
 import pympsnn as mps
 from pympsnn._core.image_descriptor import DTYPES
 
-from ..networks import Array, Format, commands, configured, device, floats, graph_of, run
+from ..graph_helpers import Array, Format, commands, configured, device, floats, graph_of, run
 from .table import EXACT, HALF, SHAPE, Outputs, Rng, add, slug
 
 Layout = mps.MPSDataLayout

@@ -6,11 +6,11 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..encodes import batch, batch_normalized, encoded, gradient_from, readable, recipe, untouched, with_states
-from ..networks import commands, device, labels_for
+from ..graph_helpers import commands, device, labels_for
+from ..kernel_helpers import batch, batch_normalized, encoded, factory, gradient_from, prefilled, readable, with_states
 from . import losses
 from .convolution import random_layer
-from .convolution_kinds import OUTPUTS, STRIDES, Binary, BinaryFlags, Coded
+from .convolution_kinds import OUTPUTS, STRIDES, Binary, BinaryFlags, QuantizedSource
 from .kernels import SHAPE
 from .normalization import BatchNormalization, GroupNormalization, InstanceNormalization
 from .table import HALF, Outputs, Rng, add, slug
@@ -34,8 +34,8 @@ def weight_gradients(state: mps.MPSCNNConvolutionGradientState) -> Outputs:
 def convolution(rng: Rng, kinds: tuple[Any, Any], *shape: int, option: Option = Option.ALL, **settings: Any) -> Outputs:
     layer, x = random_layer(rng, *shape, **settings), rng.normal(size=SHAPE)
     result, states = with_states(kinds[0](device(), layer), x)
-    back = recipe(kinds[1], layer, gradient_option=option)()
-    incoming, gradient = batch(rng.normal(size=result.shape)), untouched(SHAPE)
+    back = factory(kinds[1], layer, gradient_option=option)()
+    incoming, gradient = batch(rng.normal(size=result.shape)), prefilled(SHAPE)
     with commands() as buffer:
         back.encode_batch(buffer, incoming, batch(x), states, destination_gradients=gradient)
     found = {"result": result} | ({"gradient": gradient.numpy()} if option & Option.GRADIENT_WITH_DATA else {})
@@ -63,7 +63,7 @@ def reloads(rng: Rng, kind: Any) -> Outputs:
     return found | {"from the source": encoded(kernel, x)}
 
 
-def undone(rng: Rng) -> Outputs:
+def sized_by_state(rng: Rng) -> Outputs:
     down, up = random_layer(rng, 6, 3, 4, SHAPE[3], **STRIDES), random_layer(rng, 3, 3, 4, 6, **STRIDES)
     middle, states = with_states(mps.MPSCNNConvolution(device(), down), rng.normal(size=SHAPE))
     kernel = mps.MPSCNNConvolutionTranspose(device(), up)
@@ -71,13 +71,13 @@ def undone(rng: Rng) -> Outputs:
 
 
 def binary(rng: Rng, kind: Any, *window: int) -> Outputs:
-    layer = Coded(rng, rng.integers(2**32, size=(OUTPUTS, *window, 1), dtype=np.uint32), SHAPE[3])
+    layer = QuantizedSource(rng, rng.integers(2**32, size=(OUTPUTS, *window, 1), dtype=np.uint32), SHAPE[3])
     kernel = kind(device(), layer, scale_value=0.6, type=Binary.XNOR, flags=BinaryFlags.USE_BETA_SCALING)
     return {"result": encoded(kernel, rng.normal(size=SHAPE))}
 
 
 def batch_normalization(rng: Rng, parts: int, neuron: mps.MPSNNNeuronDescriptor | None = None) -> Outputs:
-    kernel = recipe(mps.MPSCNNBatchNormalization, BatchNormalization(rng), neuron, epsilon=0.02)()
+    kernel = factory(mps.MPSCNNBatchNormalization, BatchNormalization(rng), neuron, epsilon=0.02)()
     x, incoming = rng.normal(1, 2, (2, parts, *SHAPE))
     return {"by stored statistics": encoded(kernel, x[0])} | batch_normalized(kernel, x, incoming, neuron=neuron)[0]
 
@@ -122,12 +122,12 @@ def yolo(rng: Rng) -> Outputs:
 def forward_loss(rng: Rng, reduction: Reduction, has_weights: bool) -> Outputs:
     y, t, w = (None if each is None else batch(each) for each in losses.operands(rng, Loss.HUBER, has_weights))
     descriptor = mps.MPSCNNLossDescriptor(Loss.HUBER, reduction)
-    kernel = readable(recipe(mps.MPSNNForwardLoss, descriptor, delta=0.4)())
+    kernel = readable(factory(mps.MPSNNForwardLoss, descriptor, delta=0.4)())
     with commands() as buffer:
         result, states = kernel.encode_batch(buffer, y, t, w, destination_state_is_temporary=False)
     found, incoming = {"loss": result.numpy()}, batch(rng.normal(size=result.numpy().shape))
     for name, is_for_labels in (("gradient", False), ("labels' gradient", True)):
-        back = readable(recipe(mps.MPSNNLossGradient, descriptor, compute_label_gradients=is_for_labels)())
+        back = readable(factory(mps.MPSNNLossGradient, descriptor, compute_label_gradients=is_for_labels)())
         with commands() as buffer:
             gradient = back.encode_batch(buffer, incoming, y, t, w, states)
         found[name] = gradient.numpy()
@@ -148,7 +148,7 @@ add("kernel-layer/convolution-from-arrays", from_arrays, PLAIN[0], 3, 2, toleran
 add("kernel-layer/fully-connected-from-arrays", from_arrays, DENSE[0], *SHAPE[1:3], tolerance=HALF)
 add("kernel-layer/convolution-reloads", reloads, PLAIN[0])
 add("kernel-layer/transpose-reloads", reloads, TRANSPOSED[0])
-add("kernel-layer/transpose-from-a-state", undone)
+add("kernel-layer/transpose-from-a-state", sized_by_state)
 add("kernel-layer/binary", binary, mps.MPSCNNBinaryConvolution, 3, 2)
 add("kernel-layer/binary-fully-connected", binary, mps.MPSCNNBinaryFullyConnected, *SHAPE[1:3])
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..encodes import UNTOUCHED, Edge, MakeKernel, batch, encoded, gradient_from, recipe, rectangle, with_states
-from ..networks import Format, commands, configured, device
+from ..graph_helpers import Format, commands, configured, device
+from ..kernel_helpers import PREFILL, Edge, MakeKernel, batch, encoded, factory, gradient_from, rectangle, with_states
 from .convolution import random_layer
 from .kernel_layers import weight_gradients
 from .kernels import PAIRS, distinct
@@ -30,7 +30,7 @@ def layered(kind: Any, outputs: int = 4, **settings: Any) -> Callable[[Rng], Any
 
 
 def plain(kind: Any, *arguments: object, **settings: object) -> Callable[[Rng], Any]:
-    return lambda _: recipe(kind, *arguments, **settings)()
+    return lambda _: factory(kind, *arguments, **settings)()
 
 
 SUB_PIXEL: dict[str, Any] = {"descriptor_class": mps.MPSCNNSubPixelConvolutionDescriptor, "sub_pixel_scale_factor": 2}
@@ -49,7 +49,7 @@ KERNELS = {
 }
 
 
-def placed(rng: Rng, make: Callable[[Rng], Any], sources: int = 1, **settings: object) -> Outputs:
+def with_settings(rng: Rng, make: Callable[[Rng], Any], sources: int = 1, **settings: object) -> Outputs:
     values = [distinct(rng, SOURCE) for _ in range(sources)]
     return {"result": encoded(configured(make(rng), **settings), *values, into=DESTINATION)}
 
@@ -59,7 +59,7 @@ def gradient(rng: Rng, name: str, **settings: Any) -> Outputs:
     x, found = distinct(rng, (*SOURCE[:3], 4)), {}
     if name == "convolution":
         layer = random_layer(rng, 4, 2, 3, 4, stride_in_pixels_x=2)
-        make, back = recipe(mps.MPSCNNConvolution, layer), recipe(mps.MPSCNNConvolutionGradient, layer)
+        make, back = factory(mps.MPSCNNConvolution, layer), factory(mps.MPSCNNConvolutionGradient, layer)
     else:
         make, back = PAIRS[name]
     shape = (*DESTINATION[:3], 4)
@@ -75,7 +75,7 @@ def several_images(rng: Rng, make: MakeKernel) -> Outputs:
     source, destination = mps.MPSImage(device(), descriptor), mps.MPSImage(device(), descriptor)
     for index, values in enumerate(rng.normal(size=(3, 5, 6, 8)).astype(np.float32)):
         source.write_bytes(values, image_index=index)
-        destination.write_bytes(np.full_like(values, UNTOUCHED), image_index=index)
+        destination.write_bytes(np.full_like(values, PREFILL), image_index=index)
     kernel = configured(make(), offset=(0, 0, 1), clip_rect=rectangle(0, 0, 6, 5, 0, 2))
     with commands() as buffer:
         kernel.encode(buffer, source, destination_image=destination)
@@ -86,13 +86,13 @@ def joined(rng: Rng) -> Outputs:
     """Two kernels read one temporary and fill the halves of another."""
     source, result = batch(distinct(rng, (1, 5, 6, 4)))[0], batch(np.zeros((1, 5, 6, 8)))[0]
     with commands() as buffer:
-        shared = recipe(mps.MPSCNNNeuronTanH, 1, 1)().encode(buffer, source)
+        shared = factory(mps.MPSCNNNeuronTanH, 1, 1)().encode(buffer, source)
         shared.read_count = 2
         both = mps.MPSTemporaryImage(buffer, mps.MPSImageDescriptor(Format.FLOAT32, 6, 5, 8))
         for first, kind in ((0, mps.MPSCNNPoolingMax), (4, mps.MPSCNNPoolingAverage)):
-            pool = recipe(kind, 3, 3, 1, 1, destination_feature_channel_offset=first)()
+            pool = factory(kind, 3, 3, 1, 1, destination_feature_channel_offset=first)()
             pool.encode(buffer, shared, destination_image=both)
-        recipe(mps.MPSCNNSoftMax)().encode(buffer, both, destination_image=result)
+        factory(mps.MPSCNNSoftMax)().encode(buffer, both, destination_image=result)
     return {"result": result.numpy()}
 
 
@@ -101,7 +101,7 @@ for kernel_name, maker in KERNELS.items():
         if (kernel_name, setting) != ("transpose", "clamp"):
             add(
                 f"kernel-setting/{kernel_name}-{setting}",
-                placed,
+                with_settings,
                 maker,
                 **{"source_feature_channel_max_count": 4} | chosen,
             )
@@ -112,11 +112,13 @@ for kernel_name in ("convolution", "max-pooling", "average-pooling", "tanh"):
             add(f"kernel-setting/{kernel_name}-gradient-{setting}", gradient, kernel_name, **SETTINGS[setting])
 
 PART, OTHER_PART = rectangle(1, 2, 4, 3), rectangle(2, 0, 4, 3)
-add("kernel-setting/transpose-kernel-offset", placed, KERNELS["transpose"], kernel_offset_x=1, kernel_offset_y=-1)
-add("kernel-setting/reduction-source-clip", placed, plain(mps.MPSNNReduceRowSum), clip_rect_source=PART)
+add(
+    "kernel-setting/transpose-kernel-offset", with_settings, KERNELS["transpose"], kernel_offset_x=1, kernel_offset_y=-1
+)
+add("kernel-setting/reduction-source-clip", with_settings, plain(mps.MPSNNReduceRowSum), clip_rect_source=PART)
 add(
     "kernel-setting/weighted-source-clips",
-    placed,
+    with_settings,
     plain(mps.MPSNNReduceFeatureChannelsAndWeightsSum),
     2,
     primary_source_clip_rect=PART,
@@ -133,7 +135,7 @@ BINARY: dict[str, dict[str, Any]] = {
     },
 }
 for setting, chosen in BINARY.items():
-    add(f"kernel-setting/subtract-{setting}", placed, plain(mps.MPSCNNSubtract), 2, **chosen)
-add("kernel-setting/several-images", several_images, recipe(mps.MPSCNNPoolingMax, 3, 2, 1, 1))
-add("kernel-setting/several-images-reduced", several_images, recipe(mps.MPSNNReduceRowSum))
+    add(f"kernel-setting/subtract-{setting}", with_settings, plain(mps.MPSCNNSubtract), 2, **chosen)
+add("kernel-setting/several-images", several_images, factory(mps.MPSCNNPoolingMax, 3, 2, 1, 1))
+add("kernel-setting/several-images-reduced", several_images, factory(mps.MPSNNReduceRowSum))
 add("kernel-setting/joined-temporaries", joined)

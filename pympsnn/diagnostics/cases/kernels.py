@@ -8,8 +8,8 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..encodes import Edge, MakeKernel, batch, encoded, gradient_from, readable, recipe, with_states
-from ..networks import Array, commands, floats
+from ..graph_helpers import Array, commands, floats
+from ..kernel_helpers import Edge, MakeKernel, batch, encoded, factory, gradient_from, readable, with_states
 from .table import EXACT, STATISTICAL, Outputs, Rng, add, slug
 
 Type = mps.MPSCNNNeuronType
@@ -32,32 +32,32 @@ def both_ways(rng: Rng, make: MakeKernel, back: MakeKernel, *, reads_result: boo
     return {"result": result, "gradient": gradient_from(back(), incoming, result if reads_result else x, states)}
 
 
-def twins(
+def factory_pair(
     kind: Callable[..., Any], gradient: Callable[..., Any], *arguments: object, **settings: object
 ) -> tuple[MakeKernel, MakeKernel]:
     """A kernel and its gradient, with the same parameters."""
-    return recipe(kind, *arguments, **settings), recipe(gradient, *arguments, **settings)
+    return factory(kind, *arguments, **settings), factory(gradient, *arguments, **settings)
 
 
 def arithmetic(rng: Rng, kind: Any, gradient: Any, shape: tuple[int, ...] = SHAPE, **settings: object) -> Outputs:
     x, y = rng.normal(size=SHAPE), rng.uniform(0.5, 2, shape)
     if gradient is None:
-        return {"result": encoded(recipe(kind, **settings)(), x, y)}
-    result, states = with_states(recipe(kind, **settings)(), x, y)
+        return {"result": encoded(factory(kind, **settings)(), x, y)}
+    result, states = with_states(factory(kind, **settings)(), x, y)
     incoming, sources = rng.normal(size=SHAPE), (y, x) if kind is mps.MPSCNNMultiply else (x, y)
     return {"result": result} | {
-        f"gradient of {name}": gradient_from(recipe(gradient, name == "y")(), incoming, source, states)
+        f"gradient of {name}": gradient_from(factory(gradient, name == "y")(), incoming, source, states)
         for name, source in zip("xy", sources, strict=True)
     }
 
 
 def comparison(rng: Rng, kind: mps.MPSNNComparisonType) -> Outputs:
-    kernel = recipe(mps.MPSNNCompare, comparison_type=kind, threshold=0.3)()
+    kernel = factory(mps.MPSNNCompare, comparison_type=kind, threshold=0.3)()
     return {"result": encoded(kernel, *rng.integers(-3, 4, (2, *SHAPE)) / 4)}
 
 
 def dropout(_: Rng) -> Outputs:
-    make, back = twins(mps.MPSCNNDropout, mps.MPSCNNDropoutGradient, 0.75, 3, (1, 1, 1))
+    make, back = factory_pair(mps.MPSCNNDropout, mps.MPSCNNDropoutGradient, 0.75, 3, (1, 1, 1))
     ones = np.ones((2, 48, 48, 5))
     result, states = with_states(make(), ones)
     agreement = np.isclose(gradient_from(back(), ones, ones, states), result).mean()
@@ -68,7 +68,7 @@ def grid_sample(rng: Rng, is_absolute: bool, edge_mode: Edge) -> Outputs:
     settings = {"use_grid_value_as_input_coordinate": is_absolute, "primary_edge_mode": edge_mode}
     # Eighths, which a GPU's sampler holds exactly.
     grid = rng.integers(-12, 44 if is_absolute else 12, (*SHAPE[:3], 2)) / 8
-    return {"result": encoded(recipe(mps.MPSNNGridSample, **settings)(), distinct(rng), grid)}
+    return {"result": encoded(factory(mps.MPSNNGridSample, **settings)(), distinct(rng), grid)}
 
 
 def weighted(rng: Rng, make: MakeKernel) -> Outputs:
@@ -80,7 +80,7 @@ def region(x: float, y: float, width: float, height: float) -> mps.MPSRegion:
 
 
 def cropped(values: Array, width: int, height: int, *regions: mps.MPSRegion) -> Array:
-    kernel = readable(recipe(mps.MPSNNCropAndResizeBilinear, width, height, len(regions), regions)())
+    kernel = readable(factory(mps.MPSNNCropAndResizeBilinear, width, height, len(regions), regions)())
     with commands() as buffer:
         result = kernel.encode(buffer, batch(values)[0])
     return np.asarray(result)
@@ -90,7 +90,7 @@ def crop(rng: Rng) -> Outputs:
     return {"result": cropped(distinct(rng), 3, 2, region(0.125, 0.25, 0.5, 0.625), region(0.5, -0.25, 0.75, 1))}
 
 
-SLOPES = floats(np.linspace(-0.5, 0.7, SHAPE[3]))
+PRELU_SLOPES = floats(np.linspace(-0.5, 0.7, SHAPE[3]))
 NEURONS: dict[Type, tuple[Any, tuple[float, ...]]] = {
     Type.LINEAR: (mps.MPSCNNNeuronLinear, (-1.5, 0.3)),
     Type.RELU: (mps.MPSCNNNeuronReLU, (0.1,)),
@@ -107,38 +107,41 @@ NEURONS: dict[Type, tuple[Any, tuple[float, ...]]] = {
     Type.LOGARITHM: (mps.MPSCNNNeuronLogarithm, (0.5, 2, 3)),
 }
 GELU = mps.MPSNNNeuronDescriptor(Type.GELU)
-PRELU = mps.MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(SLOPES)
+PRELU = mps.MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(PRELU_SLOPES)
 LOCAL = {"alpha": 0.8, "beta": 0.6, "delta": 1.3}
 WINDOW = (3, 2, 2, 1)
 
 PAIRS: dict[str, tuple[MakeKernel, MakeKernel]] = {
     **{
-        slug(kind): (recipe(make, *terms), recipe(mps.MPSCNNNeuronGradient, mps.MPSNNNeuronDescriptor(kind, *terms)))
+        slug(kind): (factory(make, *terms), factory(mps.MPSCNNNeuronGradient, mps.MPSNNNeuronDescriptor(kind, *terms)))
         for kind, (make, terms) in NEURONS.items()
     },
-    "prelu": (recipe(mps.MPSCNNNeuronPReLU, SLOPES, len(SLOPES)), recipe(mps.MPSCNNNeuronGradient, PRELU)),
-    "gelu": twins(mps.MPSCNNNeuron, mps.MPSCNNNeuronGradient, GELU),
-    "max-pooling": twins(mps.MPSCNNPoolingMax, mps.MPSCNNPoolingMaxGradient, *WINDOW),
-    "average-pooling": twins(mps.MPSCNNPoolingAverage, mps.MPSCNNPoolingAverageGradient, *WINDOW),
-    "l2-pooling": twins(mps.MPSCNNPoolingL2Norm, mps.MPSCNNPoolingL2NormGradient, *WINDOW),
-    "dilated-pooling": twins(mps.MPSCNNDilatedPoolingMax, mps.MPSCNNDilatedPoolingMaxGradient, 3, 2, 2, 3, 2, 1),
-    "spatial": twins(mps.MPSCNNSpatialNormalization, mps.MPSCNNSpatialNormalizationGradient, 3, 3, **LOCAL),
-    "contrast": twins(
+    "prelu": (
+        factory(mps.MPSCNNNeuronPReLU, PRELU_SLOPES, len(PRELU_SLOPES)),
+        factory(mps.MPSCNNNeuronGradient, PRELU),
+    ),
+    "gelu": factory_pair(mps.MPSCNNNeuron, mps.MPSCNNNeuronGradient, GELU),
+    "max-pooling": factory_pair(mps.MPSCNNPoolingMax, mps.MPSCNNPoolingMaxGradient, *WINDOW),
+    "average-pooling": factory_pair(mps.MPSCNNPoolingAverage, mps.MPSCNNPoolingAverageGradient, *WINDOW),
+    "l2-pooling": factory_pair(mps.MPSCNNPoolingL2Norm, mps.MPSCNNPoolingL2NormGradient, *WINDOW),
+    "dilated-pooling": factory_pair(mps.MPSCNNDilatedPoolingMax, mps.MPSCNNDilatedPoolingMaxGradient, 3, 2, 2, 3, 2, 1),
+    "spatial": factory_pair(mps.MPSCNNSpatialNormalization, mps.MPSCNNSpatialNormalizationGradient, 3, 3, **LOCAL),
+    "contrast": factory_pair(
         mps.MPSCNNLocalContrastNormalization,
         mps.MPSCNNLocalContrastNormalizationGradient,
         *(3, 3),
         **LOCAL | {"p0": 0.9, "pm": 0.2, "ps": 1.4},
     ),
-    "cross-channel": twins(
+    "cross-channel": factory_pair(
         mps.MPSCNNCrossChannelNormalization, mps.MPSCNNCrossChannelNormalizationGradient, 3, **LOCAL
     ),
-    "nearest": twins(mps.MPSCNNUpsamplingNearest, mps.MPSCNNUpsamplingNearestGradient, 2, 3),
-    "bilinear": twins(mps.MPSCNNUpsamplingBilinear, mps.MPSCNNUpsamplingBilinearGradient, 2, 4),
-    "gram-matrix": twins(mps.MPSNNGramMatrixCalculation, mps.MPSNNGramMatrixCalculationGradient, 0.7),
+    "nearest": factory_pair(mps.MPSCNNUpsamplingNearest, mps.MPSCNNUpsamplingNearestGradient, 2, 3),
+    "bilinear": factory_pair(mps.MPSCNNUpsamplingBilinear, mps.MPSCNNUpsamplingBilinearGradient, 2, 4),
+    "gram-matrix": factory_pair(mps.MPSNNGramMatrixCalculation, mps.MPSNNGramMatrixCalculationGradient, 0.7),
     **{
         f"pad-{slug(mode)}": (
-            recipe(mps.MPSNNPad, (2, 1, 1), (1, 3, 2), edge_mode=mode, fill_value=0.4),
-            recipe(mps.MPSNNPadGradient),
+            factory(mps.MPSNNPad, (2, 1, 1), (1, 3, 2), edge_mode=mode, fill_value=0.4),
+            factory(mps.MPSNNPadGradient),
         )
         for mode in Edge
     },
@@ -147,15 +150,15 @@ REDUCTIONS = [
     *(f"{axis}{how}" for axis in ("Row", "Column", "FeatureChannels") for how in ("Min", "Max", "Mean", "Sum")),
     *(f"FeatureChannelsArgument{how}" for how in ("Min", "Max")),
 ]
-ALONE: dict[str, MakeKernel] = {
-    **{f"reduce-{name.lower()}": recipe(getattr(mps, f"MPSNNReduce{name}")) for name in REDUCTIONS},
-    "reduce-with-a-weight": recipe(mps.MPSNNReduceFeatureChannelsSum, weight=0.7),
-    "initial-gradient": recipe(mps.MPSNNInitialGradient),
-    "slice": recipe(mps.MPSNNSlice),
-    "resize": recipe(mps.MPSNNResizeBilinear, 8, 2, False),
-    "resize-aligned": recipe(mps.MPSNNResizeBilinear, 9, 7, True),
-    "bilinear-aligned": recipe(mps.MPSCNNUpsamplingBilinear, 2, 3, True),
-    "pad-fill-values": recipe(mps.MPSNNPad, (1, 0, 0), (0, 2, 0), SLOPES, edge_mode=Edge.CONSTANT),
+FORWARD_ONLY: dict[str, MakeKernel] = {
+    **{f"reduce-{name.lower()}": factory(getattr(mps, f"MPSNNReduce{name}")) for name in REDUCTIONS},
+    "reduce-with-a-weight": factory(mps.MPSNNReduceFeatureChannelsSum, weight=0.7),
+    "initial-gradient": factory(mps.MPSNNInitialGradient),
+    "slice": factory(mps.MPSNNSlice),
+    "resize": factory(mps.MPSNNResizeBilinear, 8, 2, False),
+    "resize-aligned": factory(mps.MPSNNResizeBilinear, 9, 7, True),
+    "bilinear-aligned": factory(mps.MPSCNNUpsamplingBilinear, 2, 3, True),
+    "pad-fill-values": factory(mps.MPSNNPad, (1, 0, 0), (0, 2, 0), PRELU_SLOPES, edge_mode=Edge.CONSTANT),
 }
 OPERATIONS: dict[str, tuple[Any, Any]] = {
     "add": (mps.MPSCNNAdd, mps.MPSCNNAddGradient),
@@ -166,13 +169,13 @@ OPERATIONS: dict[str, tuple[Any, Any]] = {
 
 for name, pair in PAIRS.items():
     add(f"kernel/{name}", both_ways, *pair)
-for name, maker in ALONE.items():
+for name, maker in FORWARD_ONLY.items():
     add(f"kernel/{name}", forward, maker)
 soft = partial(both_ways, reads_result=True)
-add("kernel/soft-max", soft, *twins(mps.MPSCNNSoftMax, mps.MPSCNNSoftMaxGradient))
-add("kernel/log-soft-max", soft, *twins(mps.MPSCNNLogSoftMax, mps.MPSCNNLogSoftMaxGradient))
+add("kernel/soft-max", soft, *factory_pair(mps.MPSCNNSoftMax, mps.MPSCNNSoftMaxGradient))
+add("kernel/log-soft-max", soft, *factory_pair(mps.MPSCNNLogSoftMax, mps.MPSCNNLogSoftMaxGradient))
 size = {"reshaped_width": 5, "reshaped_height": 3, "reshaped_feature_channels": 8}
-add("kernel/reshape", both_ways, *twins(mps.MPSNNReshape, mps.MPSNNReshapeGradient), tolerance=EXACT, **size)
+add("kernel/reshape", both_ways, *factory_pair(mps.MPSNNReshape, mps.MPSNNReshapeGradient), tolerance=EXACT, **size)
 add("kernel/dropout", dropout, tolerance=STATISTICAL)
 
 for name, kinds in OPERATIONS.items():
@@ -186,8 +189,8 @@ for how in mps.MPSNNComparisonType:
 for edge in (Edge.ZERO, Edge.CLAMP):
     add(f"kernel/grid-coordinates-{slug(edge)}", grid_sample, True, edge)
     add(f"kernel/grid-displacements-{slug(edge)}", grid_sample, False, edge)
-add("kernel/correlation", forward, recipe(mps.MPSNNLocalCorrelation, 1, 1, 2, 1), 2)
-add("kernel/weighted-mean", weighted, recipe(mps.MPSNNReduceFeatureChannelsAndWeightsMean))
-add("kernel/weighted-sum", weighted, recipe(mps.MPSNNReduceFeatureChannelsAndWeightsSum))
-add("kernel/weighted-sum-by-non-zero", weighted, recipe(mps.MPSNNReduceFeatureChannelsAndWeightsSum, True))
+add("kernel/correlation", forward, factory(mps.MPSNNLocalCorrelation, 1, 1, 2, 1), 2)
+add("kernel/weighted-mean", weighted, factory(mps.MPSNNReduceFeatureChannelsAndWeightsMean))
+add("kernel/weighted-sum", weighted, factory(mps.MPSNNReduceFeatureChannelsAndWeightsSum))
+add("kernel/weighted-sum-by-non-zero", weighted, factory(mps.MPSNNReduceFeatureChannelsAndWeightsSum, True))
 add("kernel/crop", crop)

@@ -6,7 +6,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, configured, labels_for, run, run_loss
+from ..graph_helpers import Array, configured, labels_for, run, run_loss
 from .table import Outputs, Rng, add, slug
 
 Type = mps.MPSCNNLossType
@@ -94,10 +94,10 @@ for family, body in (("loss", loss), ("forward-loss", forward_loss)):
     add(f"{family}/sigmoid-smoothing", body, Type.SIGMOID_CROSS_ENTROPY, Reduction.SUM, label_smoothing=0.2)
     add(f"{family}/huber-delta", body, Type.HUBER, Reduction.SUM, delta=0.4)
     add(f"{family}/log-epsilon", body, Type.LOG, Reduction.SUM, epsilon=0.01)
-for form in ("with-state", "without-state"):
-    name = f"forward-loss/gradient-by-hand-{form}"
-    add(name, forward_loss, Type.HUBER, Reduction.MEAN, by_hand=form, weight=0.7, delta=0.4)
-    add(f"{name}-weights", forward_loss, Type.HUBER, Reduction.MEAN, by_hand=form, has_weights=True)
+for variant in ("with-state", "without-state"):
+    name = f"forward-loss/gradient-by-hand-{variant}"
+    add(name, forward_loss, Type.HUBER, Reduction.MEAN, by_hand=variant, weight=0.7, delta=0.4)
+    add(f"{name}-weights", forward_loss, Type.HUBER, Reduction.MEAN, by_hand=variant, has_weights=True)
 
 SQUARES = (Type.MEAN_SQUARED_ERROR,) * 4
 MIXED = (Type.SIGMOID_CROSS_ENTROPY, Type.HUBER, Type.SIGMOID_CROSS_ENTROPY, Type.SOFT_MAX_CROSS_ENTROPY)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pympsnn as mps
 
-from ..networks import Array, Format, MakeNode, configured, device, floats, graph_of, run, vector
+from ..graph_helpers import Array, Format, MakeNode, configured, device, floats, graph_of, run, vector
 from .table import HALF, SHAPE, Outputs, Rng, add, both_ways, from_state
 
 Flags = mps.MPSCNNBatchNormalizationFlags
@@ -14,7 +14,7 @@ Style = mps.MPSNNTrainingStyle
 RATE = 0.02
 
 
-class Affine:
+class GammaAndBeta:
     """What the three data sources share: gamma and beta, which gradient descent trains on the device or on the CPU."""
 
     def __init__(self, rng: Rng, channels: int = SHAPE[3]) -> None:
@@ -40,7 +40,7 @@ class Affine:
         return {"change of gamma": self.start[0] - self.gamma(), "change of beta": self.start[1] - self.beta()}
 
 
-class BatchNormalization(Affine, mps.MPSCNNBatchNormalizationDataSource):
+class BatchNormalization(GammaAndBeta, mps.MPSCNNBatchNormalizationDataSource):
     """Its stored statistics become those of the last batch."""
 
     def __init__(self, rng: Rng, channels: int = SHAPE[3]) -> None:
@@ -90,7 +90,7 @@ class BatchNormalization(Affine, mps.MPSCNNBatchNormalizationDataSource):
         return super().changes() | {"mean": self.mean(), "variance": self.variance()}
 
 
-class PerImage(Affine):
+class PerImage(GammaAndBeta):
     """Each image has a state, and its own share of the gradients."""
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, commands, device, floats, graph_of, run, vector
+from ..graph_helpers import Array, commands, device, floats, graph_of, run, vector
 from .convolution import random_layer
 from .normalization import BatchNormalization
 from .table import SHAPE, Outputs, Rng, add
@@ -37,7 +37,7 @@ OPTIMIZERS: dict[str, tuple[Make, list[str]]] = {
 }
 
 
-def on_buffers(rng: Rng, make: Make, moments: list[str], form: str, view: Callable[[mps.MTLBuffer], Any]) -> Outputs:
+def on_buffers(rng: Rng, make: Make, moments: list[str], suffix: str, view: Callable[[mps.MTLBuffer], Any]) -> Outputs:
     """The operands are parts of longer buffers, all of which is compared, so that a stray write shows."""
 
     def operand(values: Array) -> Any:
@@ -45,11 +45,11 @@ def on_buffers(rng: Rng, make: Make, moments: list[str], form: str, view: Callab
 
     start = floats(rng.normal(size=96))
     optimizer, values = make(device()), operand(start)
-    kept = {f"{name}_{form}": operand(np.zeros_like(start)) for name in moments}
+    kept = {f"{name}_{suffix}": operand(np.zeros_like(start)) for name in moments}
     with commands() as buffer:
         for _ in range(STEPS):
             gradient = operand(rng.normal(size=start.shape))
-            optimizer.encode(buffer, gradient, values, **kept, **{f"result_values_{form}": values})
+            optimizer.encode(buffer, gradient, values, **kept, **{f"result_values_{suffix}": values})
     whole = {name: mps.MPSVector(each.data, mps.MPSVectorDescriptor(start.size)) for name, each in kept.items()}
     after = mps.MPSVector(values.data, mps.MPSVectorDescriptor(start.size)).numpy()
     return {"change": start - after} | {name: each.numpy() for name, each in whole.items()}
@@ -85,9 +85,9 @@ def as_matrix(buffer: mps.MTLBuffer) -> mps.MPSMatrix:
     return mps.MPSMatrix(buffer, 32, mps.MPSMatrixDescriptor(7, 9, 48))
 
 
-for label, recipe in OPTIMIZERS.items():
-    add(f"optimizer/{label}-vectors", on_buffers, *recipe, "vector", as_vector)
-    add(f"optimizer/{label}-matrices", on_buffers, *recipe, "matrix", as_matrix)
-    add(f"optimizer/{label}-states", on_states, *recipe)
-    add(f"optimizer/{label}-normalization", on_normalization, *recipe)
-    add(f"optimizer/{label}-normalization-two-states", on_normalization, *recipe, has_two_states=True)
+for label, setup in OPTIMIZERS.items():
+    add(f"optimizer/{label}-vectors", on_buffers, *setup, "vector", as_vector)
+    add(f"optimizer/{label}-matrices", on_buffers, *setup, "matrix", as_matrix)
+    add(f"optimizer/{label}-states", on_states, *setup)
+    add(f"optimizer/{label}-normalization", on_normalization, *setup)
+    add(f"optimizer/{label}-normalization-two-states", on_normalization, *setup, has_two_states=True)

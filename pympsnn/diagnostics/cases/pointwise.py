@@ -6,7 +6,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Format, MakeNode
+from ..graph_helpers import Format, MakeNode
 from .table import HALF, SHAPE, Outputs, Rng, add, both_ways, slug
 
 Type = mps.MPSCNNNeuronType

@@ -6,7 +6,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Format, configured
+from ..graph_helpers import Format, configured
 from .table import HALF, PADDINGS, SHAPE, Outputs, Rng, add, both_ways
 
 WINDOW = {"kernel_width": 3, "kernel_height": 2, "stride_in_pixels_x": 2, "stride_in_pixels_y": 1}

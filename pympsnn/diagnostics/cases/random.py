@@ -4,7 +4,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import device, draw, run
+from ..graph_helpers import device, draw, run
 from .table import EXACT, STATISTICAL, Outputs, Rng, add
 
 Distribution = mps.MPSMatrixRandomDistributionDescriptor
@@ -44,9 +44,9 @@ def dropout(rng: Rng, stride: tuple[int, int, int], *, is_by_hand: bool = False)
         else node.gradient_filter(incoming)
     )
     ones = np.ones((12, 41, 43, 37))
-    result, slopes = run(node, x=ones), rng.uniform(1, 2, ones.shape)
+    result, derivatives = run(node, x=ones), rng.uniform(1, 2, ones.shape)
     # By hand, the result is its own incoming gradient, so the share kept holds only if the mask is reused.
-    passed = run(gradient, x=ones, g=slopes) / (1 if is_by_hand else slopes)
+    passed = run(gradient, x=ones, g=derivatives) / (1 if is_by_hand else derivatives)
     return {
         "share kept": np.array([np.mean(result != 0), np.mean(passed != 0)]),
         "scales": np.array([each(values[values != 0]) for values in (result, passed) for each in (np.min, np.max)]),

@@ -7,8 +7,8 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..cells import KINDS, Cell, Id, State, Trainer, joined, like, matrices_of, source
-from ..networks import Array, commands, configured, device, matrix
+from ..graph_helpers import Array, commands, configured, device, matrix
+from ..rnn_helpers import KINDS, Cell, Id, State, Trainer, joined, like, matrices_of, source
 from .table import EXACT, HALF, Outputs, Rng, add
 
 Type = mps.MPSCNNNeuronType

@@ -5,7 +5,7 @@ from typing import Any
 
 import pympsnn as mps
 
-from ..networks import Format, MakeNode, configured
+from ..graph_helpers import Format, MakeNode, configured
 from .table import EXACT, HALF, add, both_ways, forward_only, from_state, slug
 
 Edge = mps.MPSImageEdgeMode
@@ -38,8 +38,8 @@ add("half/upsampling", both_ways, bilinear, format=Format.FLOAT16, tolerance=HAL
 
 # A GPU's sampler places a point between two pixels to only about eight bits.
 for name, scale in (("bilinear", mps.MPSNNBilinearScaleNode), ("lanczos", mps.MPSNNLanczosScaleNode)):
-    for way, size in (("up", (23, 11, 1)), ("down", (4, 5, 1))):
-        add(f"scale/{name}-{way}", forward_only, partial(scale, output_size=size), (2, 7, 10, 3), tolerance=HALF)
+    for direction, size in (("up", (23, 11, 1)), ("down", (4, 5, 1))):
+        add(f"scale/{name}-{direction}", forward_only, partial(scale, output_size=size), (2, 7, 10, 3), tolerance=HALF)
 
 PART = mps.MTLRegion(mps.MTLOrigin(2, 1, 0), mps.MTLSize(5, 4, 1))
 AXES = {"row": "Row", "column": "Column", "channels": "FeatureChannels"}

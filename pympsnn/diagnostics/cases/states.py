@@ -6,7 +6,18 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, Format, Layer, commands, configured, device, floats, graph_of, run, sources_for
+from ..graph_helpers import (
+    Array,
+    ConvolutionSource,
+    Format,
+    commands,
+    configured,
+    device,
+    floats,
+    graph_of,
+    run,
+    sources_for,
+)
 from .convolution import random_layer
 from .convolution_kinds import transpose_node
 from .normalization import KINDS, WIDE, BatchNormalization
@@ -58,7 +69,7 @@ def dropout_state(rng: Rng) -> Outputs:
     return {"share kept": floats(masks.mean()), "share that fits": floats(np.mean(masks == (result.ravel() != 0)))}
 
 
-def branches(rng: Rng, layers: list[Layer]) -> mps.MPSNNFilterNode:
+def branches(rng: Rng, layers: list[ConvolutionSource]) -> mps.MPSNNFilterNode:
     """A residual block beside a pooling, so that two images have several readers."""
     x = mps.MPSNNImageNode("x")
     stem = mps.MPSCNNConvolutionNode(x, layers[0]).result_image
@@ -69,11 +80,11 @@ def branches(rng: Rng, layers: list[Layer]) -> mps.MPSNNFilterNode:
     return mps.MPSNNConcatenationNode([total, mps.MPSCNNPoolingAverageNode(x, 3, 1).result_image])
 
 
-def layers_for_branches(rng: Rng, **settings: Any) -> list[Layer]:
+def layers_for_branches(rng: Rng, **settings: Any) -> list[ConvolutionSource]:
     return [random_layer(rng, 6, 3, 3, inputs, **settings) for inputs in (SHAPE[3], 6)]
 
 
-def backward_walk(rng: Rng) -> Outputs:
+def branched_training(rng: Rng) -> Outputs:
     layers = layers_for_branches(rng, rate=0.001)
     (last,) = branches(rng, layers).training_graph(mps.MPSNNImageNode("g"))
     graph, incoming = graph_of(last), rng.normal(size=(*SHAPE[:3], 16))
@@ -81,7 +92,7 @@ def backward_walk(rng: Rng) -> Outputs:
     return found | {"change": np.concatenate([layer.changes()["change of weights"] for layer in layers])}
 
 
-def remade(rng: Rng, how: str) -> Outputs:
+def duplicated(rng: Rng, how: str) -> Outputs:
     graph = graph_of(branches(rng, layers_for_branches(rng)))
     other = graph.copy() if how == "copy" else mps.MPSNNGraph.unarchive(graph.archive(), device())
     return {"result": run(other, x=rng.normal(size=SHAPE))}
@@ -106,7 +117,7 @@ def execute_async(rng: Rng) -> Outputs:
     return {"result": np.asarray(graph.execute_async([source], lambda *_: None))}
 
 
-class LayerOnCpu(Layer):
+class CpuUpdatedSource(ConvolutionSource):
     def update_on_cpu(
         self,
         gradient_state: mps.MPSCNNConvolutionGradientState,
@@ -118,7 +129,7 @@ class LayerOnCpu(Layer):
 
 
 def update_on_cpu(rng: Rng) -> Outputs:
-    layer = LayerOnCpu(rng.normal(size=(7, 3, 2, SHAPE[3])), None)
+    layer = CpuUpdatedSource(rng.normal(size=(7, 3, 2, SHAPE[3])), None)
     node = configured(mps.MPSCNNConvolutionNode(mps.MPSNNImageNode("x"), layer), training_style=Style.UPDATE_DEVICE_CPU)
     graph, incoming = graph_of(node.gradient_filter(mps.MPSNNImageNode("g"))), rng.normal(size=(*SHAPE[:3], 7))
     found = {f"gradient {step}": run(graph, x=rng.normal(size=SHAPE), g=incoming) for step in range(3)}
@@ -130,9 +141,9 @@ add("state/transpose", convolution_state, transpose_node)
 for each in KINDS:
     add(f"state/{each}-normalization", normalization_state, each)
 add("state/dropout", dropout_state, tolerance=STATISTICAL)
-add("network/branches", backward_walk)
-add("network/copy", remade, "copy")
-add("network/archive", remade, "archive")
+add("network/branches", branched_training)
+add("network/copy", duplicated, "copy")
+add("network/archive", duplicated, "archive")
 add("network/several-results", several_results)
 add("network/execute-async", execute_async)
 add("network/update-on-cpu", update_on_cpu)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from ..networks import Array, Format, MakeNode, configured, graph_of, run
+from ..graph_helpers import Array, Format, MakeNode, configured, graph_of, run
 
 Rng = np.random.Generator
 Outputs = dict[str, Array]
@@ -76,7 +76,7 @@ def from_state(kind: Callable[..., mps.MPSNNFilterNode], *arguments: object, **s
 
 _Method = mps.MPSNNPaddingMethod
 _SIZES = {"valid": _Method.SIZE_VALID_ONLY, "same": _Method.SIZE_SAME, "full": _Method.SIZE_FULL}
-_PLACES = {
+_ALIGNMENTS = {
     "": _Method.ALIGN_CENTERED,
     "-align-top-left": _Method.ALIGN_TOP_LEFT,
     "-align-bottom-right": _Method.ALIGN_BOTTOM_RIGHT,
@@ -85,9 +85,9 @@ _PLACES = {
     "-remainder-bottom-right": _Method.ADD_REMAINDER_TO_BOTTOM_RIGHT,
 }
 PADDINGS = {
-    size + place: mps.MPSNNDefaultPadding(size_bits | place_bits)
+    size + alignment: mps.MPSNNDefaultPadding(size_bits | alignment_bits)
     for size, size_bits in _SIZES.items()
-    for place, place_bits in _PLACES.items()
+    for alignment, alignment_bits in _ALIGNMENTS.items()
 } | {
     "tensorflow-same": mps.MPSNNDefaultPadding.padding_for_tensorflow_average_pooling(),
     "tensorflow-valid": mps.MPSNNDefaultPadding.padding_for_tensorflow_average_pooling_valid_only(),

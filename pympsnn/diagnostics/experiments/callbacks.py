@@ -7,7 +7,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, Format, Layer, MakeNode, configured, graph_of, run
+from ..graph_helpers import Array, ConvolutionSource, Format, MakeNode, configured, graph_of, run
 from .graph import gradient_of, result_of, row
 from .table import experiment
 
@@ -48,7 +48,9 @@ def both_ways(make: MakeNode, policy: Policy, values: list[float]) -> dict[str, 
 )
 def custom_offset() -> dict[str, Array]:
     policy = Policy({"width": 2}, offset=(1, 0, 0))
-    return both_ways(lambda x: mps.MPSCNNConvolutionNode(x, Layer([[[[1]]]], None, rate=0)), policy, [1, 2, 3, 4])
+    return both_ways(
+        lambda x: mps.MPSCNNConvolutionNode(x, ConvolutionSource([[[[1]]]], None, rate=0)), policy, [1, 2, 3, 4]
+    )
 
 
 @experiment(
@@ -57,7 +59,7 @@ def custom_offset() -> dict[str, Array]:
     {"result": [0, 1, 0, 2], "gradient": [1, 1]},
 )
 def transposed_offset() -> dict[str, Array]:
-    layer = Layer([[[[1]]]], None, rate=0, stride_in_pixels_x=2)
+    layer = ConvolutionSource([[[[1]]]], None, rate=0, stride_in_pixels_x=2)
     policy = Policy({"width": 4}, offset=(-1, 0, 0), kernel_offset_x=1)
     return both_ways(lambda x: mps.MPSCNNConvolutionTransposeNode(x, weights=layer), policy, [1, 2])
 
@@ -83,7 +85,7 @@ def custom_format() -> Array:
     return result_of(make, [0.1])
 
 
-class Doubling(mps.MPSNNLossCallback, mps.MPSNNGramMatrixCallback):
+class DoublingCallback(mps.MPSNNLossCallback, mps.MPSNNGramMatrixCallback):
     def alpha(self, source_image: mps.MPSImage, destination_image: mps.MPSImage) -> float:
         return 2
 
@@ -102,13 +104,16 @@ def gradient_factors() -> dict[str, float]:
     }
     return {
         name: run(
-            configured(node, property_call_back=Doubling()).gradient_filter(Node("g")), x=row(3), t=row(0), g=row(1)
+            configured(node, property_call_back=DoublingCallback()).gradient_filter(Node("g")),
+            x=row(3),
+            t=row(0),
+            g=row(1),
         ).item()
         for name, node in nodes.items()
     }
 
 
-class Sliding(mps.MPSImageTransformProvider):
+class ShiftingTransform(mps.MPSImageTransformProvider):
     """Each call moves its image one pixel further left."""
 
     def __init__(self) -> None:
@@ -118,7 +123,7 @@ class Sliding(mps.MPSImageTransformProvider):
         return mps.MPSScaleTransform(1, 1, -next(self.shifts), 0)
 
 
-class Keeping(mps.MPSImageAllocator):
+class RecordingAllocator(mps.MPSImageAllocator):
     def __init__(self) -> None:
         self.images: list[mps.MPSImage] = []
 
@@ -135,8 +140,8 @@ class Keeping(mps.MPSImageAllocator):
     {"transforms": [1, 2, 3], "allocator": [1, 2, 3]},
 )
 def batch_order() -> dict[str, object]:
-    scale = mps.MPSNNBilinearScaleNode(Node("x"), Sliding(), (1, 1, 1))
-    allocator = Keeping()
+    scale = mps.MPSNNBilinearScaleNode(Node("x"), ShiftingTransform(), (1, 1, 1))
+    allocator = RecordingAllocator()
     graph = configured(graph_of(mps.MPSCNNNeuronAbsoluteNode(Node("x"))), destination_image_allocator=allocator)
     run(graph, x=np.reshape([1, 2, 3], (3, 1, 1, 1)))
     return {

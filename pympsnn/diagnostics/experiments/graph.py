@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from ..networks import Array, Format, Layer, MakeNode, configured, graph_of, run
+from ..graph_helpers import Array, ConvolutionSource, Format, MakeNode, configured, graph_of, run
 from .table import experiment
 
 Method = mps.MPSNNPaddingMethod
@@ -56,7 +56,7 @@ def fusion() -> dict[str, int]:
 
     def roundings(*, is_exported: bool) -> int:
         def make(x: mps.MPSNNImageNode) -> mps.MPSNNFilterNode:
-            middle = mps.MPSCNNConvolutionNode(x, Layer([[[[1]]]], None)).result_image
+            middle = mps.MPSCNNConvolutionNode(x, ConvolutionSource([[[[1]]]], None)).result_image
             return mps.MPSCNNNeuronTanHNode(configured(middle, export_from_graph=is_exported))
 
         found = result_of(make, values, Format.FLOAT16)
@@ -68,7 +68,7 @@ def fusion() -> dict[str, int]:
 
 @experiment("graph-3/negative-padding", "Which of 8 pixels does one tap at stride 2 read?", [1, 3, 5, 7])
 def negative_padding() -> Array:
-    make = partial(mps.MPSCNNConvolutionNode, weights=Layer([[[[1]]]], None, stride_in_pixels_x=2))
+    make = partial(mps.MPSCNNConvolutionNode, weights=ConvolutionSource([[[[1]]]], None, stride_in_pixels_x=2))
     return result_of(padded(make, Method.SIZE_SAME | Method.ADD_REMAINDER_TO_BOTTOM_RIGHT), range(8))
 
 
@@ -95,7 +95,7 @@ def exclude_edges() -> list[float]:
 
 @experiment("graph-6/bias", "What is left of a 0.1 in a half-precision layer?", {"weight": 0.0999756, "bias": 0.1})
 def bias() -> dict[str, float]:
-    layer = Layer(np.reshape([0.1, 0], (2, 1, 1, 1)), [0, 0.1], half=True)
+    layer = ConvolutionSource(np.reshape([0.1, 0], (2, 1, 1, 1)), [0, 0.1], half=True)
     weight, bias = result_of(partial(mps.MPSCNNConvolutionNode, weights=layer), [1])
     return {"weight": weight, "bias": bias}
 
@@ -111,12 +111,12 @@ def l2_of_zeros() -> Array:
 
 
 @experiment("graph-9/relun", "What is ReLU6's slope at 5, 6 and 7?", [1, 0, 0])
-def relun_slope() -> Array:
+def relun_derivative() -> Array:
     return gradient_of(partial(mps.MPSCNNNeuronReLUNNode, a=0), [5, 6, 7])
 
 
 @experiment("graph-9/gelu", "What is GeLU's slope at 1?", [1.083315])
-def gelu_slope() -> Array:
+def gelu_derivative() -> Array:
     return gradient_of(mps.MPSCNNNeuronGeLUNode, [1])
 
 

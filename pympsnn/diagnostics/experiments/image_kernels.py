@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 import pympsnn as mps
 
 from ..cases.kernels import cropped, region
-from ..encodes import UNTOUCHED, Edge, MakeKernel, encoded, recipe, rectangle
-from ..networks import Array, Layer, floats, labels_for
+from ..graph_helpers import Array, ConvolutionSource, floats, labels_for
+from ..kernel_helpers import PREFILL, Edge, MakeKernel, encoded, factory, rectangle
 from .graph import pixel, row
 from .table import FATAL, experiment, probe
 
-KEPT = UNTOUCHED
+UNCHANGED = PREFILL
 RAMP = row([10, 20, 30, 40])
 
 
@@ -36,10 +36,10 @@ def wide(width: int, channels: int = 1) -> tuple[int, ...]:
 
 
 def convolution(weights: ArrayLike, layer: dict[str, Any] | None = None, **settings: object) -> MakeKernel:
-    return lambda: recipe(mps.MPSCNNConvolution, Layer(weights, None, **layer or {}), **settings)()
+    return lambda: factory(mps.MPSCNNConvolution, ConvolutionSource(weights, None, **layer or {}), **settings)()
 
 
-class Unit(mps.MPSCNNInstanceNormalizationDataSource):
+class UnitGamma(mps.MPSCNNInstanceNormalizationDataSource):
     number_of_feature_channels = 1
 
     def gamma(self) -> Array:
@@ -57,8 +57,8 @@ probe("kernels-1/made-destination", "What is made for one float32 channel at an 
 ask(
     "2/rest-of-the-group",
     "What does a result of two channels leave in a destination of four?",
-    [2, 4, KEPT, KEPT],
-    recipe(mps.MPSCNNNeuronLinear, 2, 0),
+    [2, 4, UNCHANGED, UNCHANGED],
+    factory(mps.MPSCNNNeuronLinear, 2, 0),
     pixel([1, 2]),
     into=wide(1, 4),
 )
@@ -66,7 +66,7 @@ ask(
     "2/part-of-a-group",
     "What is the softmax of at most two of four equal channels?",
     [0.5, 0.5],
-    recipe(mps.MPSCNNSoftMax, source_feature_channel_max_count=2),
+    factory(mps.MPSCNNSoftMax, source_feature_channel_max_count=2),
     pixel([1, 1, 1, 1]),
     into=wide(1, 2),
 )
@@ -85,7 +85,7 @@ ask(
     "4/neuron",
     "What is x + 1 from a pixel before 10, 20?",
     [1, 11],
-    recipe(mps.MPSCNNNeuronLinear, 1, 1, **LEFT),
+    factory(mps.MPSCNNNeuronLinear, 1, 1, **LEFT),
     RAMP,
     into=wide(2),
 )
@@ -93,7 +93,7 @@ ask(
     "4/soft-max",
     "What is a softmax of two channels beyond the edge?",
     [0.5, 0.5],
-    recipe(mps.MPSCNNSoftMax, **LEFT),
+    factory(mps.MPSCNNSoftMax, **LEFT),
     pixel([1, 3]),
     into=wide(1, 2),
 )
@@ -101,7 +101,7 @@ ask(
     "4/arithmetic",
     "What is 10, 20 plus itself from a pixel before, with CLAMP?",
     [20, 30],
-    recipe(mps.MPSCNNAdd, secondary_offset=(-1, 0, 0), secondary_edge_mode=Edge.CLAMP),
+    factory(mps.MPSCNNAdd, secondary_offset=(-1, 0, 0), secondary_edge_mode=Edge.CLAMP),
     *(RAMP, RAMP),
     into=wide(2),
 )
@@ -110,7 +110,7 @@ ask(
     "5/statistics",
     "What is the instance normalization of the middle two of 10, 20, 30, 90?",
     [-1, 1],
-    recipe(mps.MPSCNNInstanceNormalization, Unit(), offset=(1, 0, 0)),
+    factory(mps.MPSCNNInstanceNormalization, UnitGamma(), offset=(1, 0, 0)),
     row([10, 20, 30, 90]),
     into=wide(2),
 )
@@ -123,7 +123,7 @@ ask(
 )
 def clipped_loss() -> dict[str, Array]:
     descriptor = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)
-    kernel, labels = recipe(mps.MPSCNNLoss, descriptor, offset=(1, 0, 0))(), labels_for(row([19, 28]))
+    kernel, labels = factory(mps.MPSCNNLoss, descriptor, offset=(1, 0, 0))(), labels_for(row([19, 28]))
     gradient = encoded(kernel, RAMP, into=wide(2), labels=labels)
     return {"gradient": gradient.ravel(), "loss": labels.loss_images().numpy().ravel()}
 
@@ -132,7 +132,7 @@ ask(
     "6/upsampling",
     "Where does a doubling of 10, 20, 30, 40 start, with an offset of 1?",
     [20, 20, 30],
-    recipe(mps.MPSCNNUpsamplingNearest, 2, 1, offset=(1, 0, 0)),
+    factory(mps.MPSCNNUpsamplingNearest, 2, 1, offset=(1, 0, 0)),
     RAMP,
     into=wide(3),
 )
@@ -140,7 +140,7 @@ ask(
     "6/bilinear-edge",
     "What is 10, 20 doubled with CLAMP, in five pixels?",
     [10, 15, 20, 10, 10],
-    recipe(mps.MPSCNNUpsamplingBilinear, 2, 1, edge_mode=Edge.CLAMP),
+    factory(mps.MPSCNNUpsamplingBilinear, 2, 1, edge_mode=Edge.CLAMP),
     row([10, 20]),
     into=wide(5),
 )
@@ -160,24 +160,24 @@ ask(
 ask(
     "7/reduction",
     "Where do the column sums of the middle two of 10, 20, 30, 40 go, with a clip from 1 on?",
-    [KEPT, 20, 30, KEPT],
-    recipe(mps.MPSNNReduceColumnSum, clip_rect_source=rectangle(1, 0, 2, 1), clip_rect=rectangle(1, 0, 3, 1)),
+    [UNCHANGED, 20, 30, UNCHANGED],
+    factory(mps.MPSNNReduceColumnSum, clip_rect_source=rectangle(1, 0, 2, 1), clip_rect=rectangle(1, 0, 3, 1)),
     RAMP,
     into=wide(4),
 )
 ask(
     "7/resize",
     "What does a clip of two pixels get of 10, 20, 30, 40, resized to four?",
-    [KEPT, 10, 20, KEPT],
-    recipe(mps.MPSNNResizeBilinear, 4, 1, True, clip_rect=rectangle(1, 0, 2, 1)),
+    [UNCHANGED, 10, 20, UNCHANGED],
+    factory(mps.MPSNNResizeBilinear, 4, 1, True, clip_rect=rectangle(1, 0, 2, 1)),
     RAMP,
     into=wide(4),
 )
 ask(
     "7/reshape",
     "What does a clip of two pixels get of one pixel of 1, 2?",
-    [KEPT, 1, 2],
-    recipe(mps.MPSNNReshape, clip_rect=rectangle(1, 0, 2, 1)),
+    [UNCHANGED, 1, 2],
+    factory(mps.MPSNNReshape, clip_rect=rectangle(1, 0, 2, 1)),
     pixel([1, 2]),
     into=wide(3),
 )
@@ -186,15 +186,15 @@ ask(
     "8/larger",
     "What is 10, 20 resized to 4?",
     [10, 15, 20, 10],
-    recipe(mps.MPSNNResizeBilinear, 4, 1, False),
+    factory(mps.MPSNNResizeBilinear, 4, 1, False),
     row([10, 20]),
 )
-ask("8/smaller", "What is 10, 20, 30, 40 resized to 2?", [10, 30], recipe(mps.MPSNNResizeBilinear, 2, 1, False), RAMP)
+ask("8/smaller", "What is 10, 20, 30, 40 resized to 2?", [10, 30], factory(mps.MPSNNResizeBilinear, 2, 1, False), RAMP)
 ask(
     "8/aligned",
     "What is it resized to 3, with corners aligned?",
     [10, 25, 40],
-    recipe(mps.MPSNNResizeBilinear, 3, 1, True),
+    factory(mps.MPSNNResizeBilinear, 3, 1, True),
     RAMP,
 )
 
@@ -214,14 +214,14 @@ ask(
     "10/coordinates",
     "What is sampled from 10, 20, 30, 40 at x = 0, 0.5, 1 and -0.5?",
     [10, 15, 20, 5],
-    recipe(mps.MPSNNGridSample),
+    factory(mps.MPSNNGridSample),
     *(RAMP, GRID),
 )
 ask(
     "10/displacements",
     "What is sampled if those are added to each pixel's place?",
     [10, 25, 40, 35],
-    recipe(mps.MPSNNGridSample, use_grid_value_as_input_coordinate=False),
+    factory(mps.MPSNNGridSample, use_grid_value_as_input_coordinate=False),
     *(RAMP, GRID),
 )
 
@@ -229,7 +229,7 @@ ask(
     "11/channel-order",
     "What is the correlation of ones with 1 to 5 over 6 to 10, at the top middle, with windows of 2 and 1?",
     [0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10],
-    recipe(mps.MPSNNLocalCorrelation, 2, 1, 1, 1),
+    factory(mps.MPSNNLocalCorrelation, 2, 1, 1, 1),
     *(row(np.ones((2, 5))), row(np.arange(1, 11).reshape(2, 5))),
     part=(0, 0, 2),
 )
@@ -237,7 +237,7 @@ ask(
     "11/source-clip",
     "What does the correlation of ones with the middle two of 10, 20, 30, 40 see beside them?",
     [0, 20, 30, 20, 30, 0],
-    recipe(mps.MPSNNLocalCorrelation, 1, 0, 1, 1, secondary_source_clip_rect=rectangle(1, 0, 2, 1)),
+    factory(mps.MPSNNLocalCorrelation, 1, 0, 1, 1, secondary_source_clip_rect=rectangle(1, 0, 2, 1)),
     *(row([1, 1]), RAMP),
     into=wide(2, 3),
 )
@@ -247,21 +247,21 @@ ask(
     "12/mean",
     "What is the mean of 1 to 4 with weights of 3, 0, 0, 3, and with zeros?",
     [3.75, 0],
-    recipe(mps.MPSNNReduceFeatureChannelsAndWeightsMean),
+    factory(mps.MPSNNReduceFeatureChannelsAndWeightsMean),
     *WEIGHTED,
 )
 ask(
     "12/by-non-zero",
     "What is their sum by the weights that are not 0?",
     [7.5, 0],
-    recipe(mps.MPSNNReduceFeatureChannelsAndWeightsSum, True),
+    factory(mps.MPSNNReduceFeatureChannelsAndWeightsSum, True),
     *WEIGHTED,
 )
 ask(
     "12/one-pixel",
     "What is the first of those means, in an image of one pixel?",
     [3.75],
-    recipe(mps.MPSNNReduceFeatureChannelsAndWeightsMean),
+    factory(mps.MPSNNReduceFeatureChannelsAndWeightsMean),
     *(each[:, :, :1] for each in WEIGHTED),
 )
 

@@ -6,17 +6,17 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..encodes import Edge, batch, batch_normalized, encoded, gradient_from, recipe, rectangle, with_states
-from ..networks import Array, Layer, commands, configured, device, vector
+from ..graph_helpers import Array, ConvolutionSource, commands, configured, device, vector
+from ..kernel_helpers import Edge, batch, batch_normalized, encoded, factory, gradient_from, rectangle, with_states
 from .graph import pixel, row
-from .image_kernels import RAMP, Unit, wide
-from .normalization import Stored
+from .image_kernels import RAMP, UnitGamma, wide
+from .normalization import StoredStatistics
 from .table import experiment, probe
 
 
 def convolutions(*taps: float, **settings: object) -> tuple[Any, Any]:
-    layer = Layer(np.reshape(taps, (1, 1, -1, 1)), [0])
-    return recipe(mps.MPSCNNConvolution, layer, **settings)(), mps.MPSCNNConvolutionGradient(device(), layer)
+    layer = ConvolutionSource(np.reshape(taps, (1, 1, -1, 1)), [0])
+    return factory(mps.MPSCNNConvolution, layer, **settings)(), mps.MPSCNNConvolutionGradient(device(), layer)
 
 
 def gradient_of_clip(forward: Any, backward: Any, incoming: list[float]) -> Array:
@@ -28,14 +28,14 @@ def gradient_of_clip(forward: Any, backward: Any, incoming: list[float]) -> Arra
 
 @experiment("kernels-13/pooling", "Which of four pixels get 1 and 2 from a pooling with an offset of 2?", [0, 0, 1, 2])
 def pooling() -> Array:
-    forward = recipe(mps.MPSCNNPoolingMax, 2, 1, 1, 1, offset=(2, 0, 0))()
+    forward = factory(mps.MPSCNNPoolingMax, 2, 1, 1, 1, offset=(2, 0, 0))()
     return gradient_of_clip(forward, mps.MPSCNNPoolingMaxGradient(device(), 2, 1, 1, 1), [1, 2])
 
 
 @experiment("kernels-13/neuron", "Which get them from a neuron with an offset of 1?", [0, 1, 2, 0])
 def neuron() -> Array:
     descriptor = mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType.RELU, 0)
-    forward = recipe(mps.MPSCNNNeuron, descriptor, offset=(1, 0, 0))()
+    forward = factory(mps.MPSCNNNeuron, descriptor, offset=(1, 0, 0))()
     return gradient_of_clip(forward, mps.MPSCNNNeuronGradient(device(), descriptor), [1, 2])
 
 
@@ -47,15 +47,15 @@ def clamp() -> Array:
 @experiment("kernels-14/channels", "What is the gradient of 2x for the last four of eight channels?", [2, 4, 6, 8])
 def channels() -> Array:
     descriptor, x = mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType.LINEAR, 2, 0), pixel(np.ones(8))
-    _, states = with_states(recipe(mps.MPSCNNNeuron, descriptor, source_feature_channel_offset=4)(), x)
+    _, states = with_states(factory(mps.MPSCNNNeuron, descriptor, source_feature_channel_offset=4)(), x)
     return gradient_from(mps.MPSCNNNeuronGradient(device(), descriptor), pixel([1, 2, 3, 4]), x, states).ravel()
 
 
 @experiment("shim/kernel-scales", "What are the gradients of 2x - 3y, if their kernels have those scales?", [2, -3])
 def scales() -> list[float]:
     settings, one = {"primary_scale": 2, "secondary_scale": 3}, row([1])
-    _, states = with_states(recipe(mps.MPSCNNSubtract, **settings)(), one, one)
-    kernels = (recipe(mps.MPSCNNSubtractGradient, is_secondary, **settings)() for is_secondary in (False, True))
+    _, states = with_states(factory(mps.MPSCNNSubtract, **settings)(), one, one)
+    kernels = (factory(mps.MPSCNNSubtractGradient, is_secondary, **settings)() for is_secondary in (False, True))
     return [gradient_from(kernel, one, one, states).item() for kernel in kernels]
 
 
@@ -66,7 +66,7 @@ probe("kernels-15/second-gradient", "What is a weight's gradient of 3 after two 
 def own_weights() -> Array:
     forward, backward = convolutions(2)
     with commands() as buffer:
-        forward.reload_weights_and_biases(buffer, Layer([[[[5]]]], [0]).state)
+        forward.reload_weights_and_biases(buffer, ConvolutionSource([[[[5]]]], [0]).state)
     return gradient_from(backward, row([1]), row([3]), with_states(forward, row([3]))[1]).ravel()
 
 
@@ -75,7 +75,7 @@ def early_import() -> Array:
     forward, backward = convolutions(2)
     with commands() as buffer:
         for kernel in (forward, backward):
-            kernel.reload_weights_and_biases(buffer, Layer([[[[5]]]], [0]).state)
+            kernel.reload_weights_and_biases(buffer, ConvolutionSource([[[[5]]]], [0]).state)
     return gradient_from(backward, row([1]), row([3]), with_states(forward, row([3]))[1]).ravel()
 
 
@@ -85,7 +85,7 @@ def early_import() -> Array:
     {"first": [3, 4], "second": [20, 2]},
 )
 def batches() -> dict[str, list[float]]:
-    kernel, ones = mps.MPSCNNBatchNormalization(device(), Stored()), row([1, 1])
+    kernel, ones = mps.MPSCNNBatchNormalization(device(), StoredStatistics()), row([1, 1])
     first, state = batch_normalized(kernel, [row([0, 2]), row([4, 6])], [ones, ones])
     second, _ = batch_normalized(kernel, [row([10, 30])], [ones], state)
     steps = {"first": first, "second": second}
@@ -94,7 +94,7 @@ def batches() -> dict[str, list[float]]:
 
 @experiment("kernels-16/gamma", "What do 0 and 2 become in an old state, once gamma has gone from 3 to 5?", [-5, 5])
 def gamma() -> Array:
-    kernel, step = mps.MPSCNNBatchNormalization(device(), Stored()), ([row([0, 2])], [row([1, 1])])
+    kernel, step = mps.MPSCNNBatchNormalization(device(), StoredStatistics()), ([row([0, 2])], [row([1, 1])])
     _, state = batch_normalized(kernel, *step)
     with commands() as buffer:
         values = mps.MPSCNNNormalizationGammaAndBetaState(vector([5]).data, vector([0]).data)
@@ -105,7 +105,7 @@ def gamma() -> Array:
 @experiment("shim/second-sums", "What is beta's gradient of 2 if pass 3 runs again after pass 4?", [2])
 def second_sums() -> Array:
     x, ones = row([0, 2]), row([1, 1])
-    _, state = batch_normalized(mps.MPSCNNBatchNormalization(device(), Stored()), [x], [ones])
+    _, state = batch_normalized(mps.MPSCNNBatchNormalization(device(), StoredStatistics()), [x], [ones])
     sums = mps.MPSCNNBatchNormalizationStatisticsGradient(device())
     with commands() as buffer:
         sums.encode_batch(buffer, batch(ones), batch(x), batch_normalization_state=state)
@@ -114,7 +114,7 @@ def second_sums() -> Array:
 
 @experiment("shim/second-instance-gradient", "What is it after two gradients of an instance normalization?", [2])
 def second_instance_gradient() -> Array:
-    _, states = with_states(mps.MPSCNNInstanceNormalization(device(), Unit()), row([0, 2]))
+    _, states = with_states(mps.MPSCNNInstanceNormalization(device(), UnitGamma()), row([0, 2]))
     for _ in range(2):
         gradient_from(mps.MPSCNNInstanceNormalizationGradient(device()), row([1, 1]), row([0, 2]), states)
     return np.asarray(states[0].gradient_for_beta.numpy())
@@ -122,7 +122,7 @@ def second_instance_gradient() -> Array:
 
 @experiment("shim/clipped-soft-max", "What is the gradient of 1, 0 for a softmax of equals in a clip?", [0.25, -0.25])
 def clipped_soft_max() -> Array:
-    forward = recipe(mps.MPSCNNSoftMax, clip_rect=rectangle(1, 0, 1, 1))()
+    forward = factory(mps.MPSCNNSoftMax, clip_rect=rectangle(1, 0, 1, 1))()
     result, states = with_states(forward, pixel([1, 1]), into=wide(3, 2))
     return gradient_from(mps.MPSCNNSoftMaxGradient(device()), pixel([1, 0]), result, states).ravel()
 
@@ -140,7 +140,7 @@ def aligned_gradient() -> Array:
 def pad_channels() -> Array:
     settings = {"source_feature_channel_offset": 1, "source_feature_channel_max_count": 2}
     x = pixel(np.ones(4))
-    _, states = with_states(recipe(mps.MPSNNPad, (0, 0, 1), (0, 0, 0), **settings)(), x)
+    _, states = with_states(factory(mps.MPSNNPad, (0, 0, 1), (0, 0, 0), **settings)(), x)
     return gradient_from(mps.MPSNNPadGradient(device()), pixel([1, 2, 3]), x, states).ravel()
 
 
@@ -152,8 +152,8 @@ def kernel_masks() -> int:
 
 @experiment("shim/exported-weights", "What does the export of a half weight of 0.1 hold after a reload?", [0.0999756])
 def exported_weights() -> Array:
-    kernel = mps.MPSCNNConvolution(device(), Layer([[[[0.1]]]], [0], half=True))
+    kernel = mps.MPSCNNConvolution(device(), ConvolutionSource([[[[0.1]]]], [0], half=True))
     with commands() as buffer:
         exported = kernel.export_weights_and_biases(buffer, False)
-        kernel.reload_weights_and_biases(buffer, Layer([[[[5]]]], [0]).state)
+        kernel.reload_weights_and_biases(buffer, ConvolutionSource([[[[5]]]], [0]).state)
     return exported.weights.numpy()

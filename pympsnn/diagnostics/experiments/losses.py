@@ -7,9 +7,9 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, configured, floats, labels_for, run, run_loss
+from ..graph_helpers import Array, configured, floats, labels_for, run, run_loss
 from .graph import pixel, row
-from .table import Seen, experiment
+from .table import Observation, experiment
 
 Loss = mps.MPSCNNLossType
 Reduction = mps.MPSCNNReductionType
@@ -23,7 +23,7 @@ def flat_loss(kind: Loss, reduction: Reduction, y: Array, t: Array, **settings: 
     return {name: values.ravel() for name, values in found.items()}
 
 
-for _name, _kind, _terms, _slopes in (
+for _name, _kind, _terms, _derivatives in (
     ("absolute", Loss.MEAN_ABSOLUTE_ERROR, [3, 0, 0, 0.25], [-1, 0, 0, 1]),
     ("soft-max", Loss.SOFT_MAX_CROSS_ENTROPY, (-_T * np.log(_SOFT_MAX)).tolist(), (_SOFT_MAX * _T.sum() - _T).tolist()),
     ("hinge", Loss.HINGE, [0, 1, 0, 1.25], [0, 0, 0, 1]),
@@ -33,7 +33,7 @@ for _name, _kind, _terms, _slopes in (
     experiment(
         f"graph-21/{_name}",
         f"What does {_kind.name} make of {_Y.tolist()} with labels {_T.tolist()}?",
-        {"loss": _terms, "gradient": _slopes},
+        {"loss": _terms, "gradient": _derivatives},
     )(partial(flat_loss, _kind, Reduction.NONE, _Y, _T))
 
 
@@ -78,7 +78,7 @@ def soft_max_label_sum() -> dict[str, Array]:
     return {"prediction": found[0], "labels": found[1]}
 
 
-def yolo(objects: int, batch: int, width: float, *, rescore: bool) -> Seen:
+def yolo(objects: int, batch: int, width: float, *, rescore: bool) -> Observation:
     """A 2 x 2 grid with anchors of 1 x 1 and 2 x 2, one class, squared errors, and raw values of 0.
 
     Each object is 2 high and on the grid's diagonal. The observation is the gradient of the first one's cell.
@@ -92,7 +92,7 @@ def yolo(objects: int, batch: int, width: float, *, rescore: bool) -> Seen:
     states = labels_for(labels.reshape(batch, 2, 2, 12))
     gradient = run(node, states, x=np.zeros((batch, 2, 2, 12)))
     small, large = gradient[0, 0, 0].reshape(2, 6)
-    return Seen({"small": small, "large": large}, {"gradient": gradient, "loss": states.loss_images().numpy()})
+    return Observation({"small": small, "large": large}, {"gradient": gradient, "loss": states.loss_images().numpy()})
 
 
 # The small anchor overlaps too little, so it is only told that it has no object: 5 / 4 * 2 * 0.5 * 0.25.

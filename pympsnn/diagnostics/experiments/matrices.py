@@ -4,7 +4,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, commands, device, indices, matrix, vector
+from ..graph_helpers import Array, commands, device, indices, matrix, vector
 from .table import experiment
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, configured, floats, graph_of, run
+from ..graph_helpers import Array, configured, floats, graph_of, run
 from .graph import gradient_of, pixel, result_of, row
 from .states import exported_states
-from .table import Seen, experiment
+from .table import Observation, experiment
 
 
-class Stored(mps.MPSCNNBatchNormalizationDataSource):
+class StoredStatistics(mps.MPSCNNBatchNormalizationDataSource):
     """One channel, with a gamma of 3 and a variance of 4."""
 
     def number_of_feature_channels(self) -> int:
@@ -34,7 +34,7 @@ class Stored(mps.MPSCNNBatchNormalizationDataSource):
 
 
 def batch_normalization(source: mps.MPSNNImageNode) -> mps.MPSCNNBatchNormalizationNode:
-    return mps.MPSCNNBatchNormalizationNode(source, Stored())
+    return mps.MPSCNNBatchNormalizationNode(source, StoredStatistics())
 
 
 @experiment("graph-10/variance", "What are the statistics of a batch of 0 and 2?", {"mean": [1], "variance": [1]})
@@ -50,7 +50,7 @@ def stored_statistics() -> Array:
     return gradient_of(lambda x: configured(batch_normalization(x), flags=never), [0, 2])
 
 
-class Logging(Stored):
+class LoggingSource(StoredStatistics):
     def __init__(self) -> None:
         self.calls: list[str] = []
 
@@ -70,7 +70,7 @@ class Logging(Stored):
 
 @experiment("shim/normalization-update-order", "In which order is a batch norm updated?", ["weights", "statistics"])
 def update_order() -> list[str]:
-    source = Logging()
+    source = LoggingSource()
     node = mps.MPSCNNBatchNormalizationNode(mps.MPSNNImageNode("x"), source)
     run(node.gradient_filter(mps.MPSNNImageNode("g")), x=row([0, 2]), g=row([1, 0]))
     return source.calls
@@ -87,16 +87,16 @@ def local(name: str, size: int, source: mps.MPSNNImageNode, **settings: float) -
     return configured(LOCAL[name](source, size), **{"alpha": 1, "beta": 1, "delta": 1} | settings)
 
 
-def against_differences(name: str) -> Seen:
+def against_differences(name: str) -> Observation:
     x, incoming = np.random.default_rng(12).normal(size=(2, 1, 4, 4, 6))
     node = local(name, 3, mps.MPSNNImageNode("x"), alpha=0.6, beta=0.8, delta=1.3)
     found = run(node.gradient_filter(mps.MPSNNImageNode("g")), x=x, g=incoming).ravel()
     step, graph = 0.01, graph_of(node)
     steps = step * np.eye(x.size).reshape(-1, *x.shape[1:])
-    slopes = ((run(graph, x=x + steps) - run(graph, x=x - steps)) * incoming).sum((1, 2, 3)) / (2 * step)
-    if np.abs(found - slopes).max() < 0.01 * np.abs(slopes).max():
-        return Seen("yes")
-    return Seen("no", {"gradient": found, "differences": slopes})
+    derivatives = ((run(graph, x=x + steps) - run(graph, x=x - steps)) * incoming).sum((1, 2, 3)) / (2 * step)
+    if np.abs(found - derivatives).max() < 0.01 * np.abs(derivatives).max():
+        return Observation("yes")
+    return Observation("no", {"gradient": found, "differences": derivatives})
 
 
 for _name in LOCAL:

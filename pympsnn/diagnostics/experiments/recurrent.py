@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from ..cells import KINDS, Cell, Id, Trainer, joined, matrices_of, source
-from ..networks import Array, commands, device, matrix
-from .table import Seen, experiment
+from ..graph_helpers import Array, commands, device, matrix
+from ..rnn_helpers import KINDS, Cell, Id, Trainer, joined, matrices_of, source
+from .table import Observation, experiment
 
 
 def uniform(kind: str, width: int = 1, *, has_inputs: bool = True, **settings: object) -> Cell:
@@ -28,11 +28,11 @@ def without_inputs(kind: str) -> Array:
     return Trainer(uniform(kind, has_inputs=False)).outputs(_TWO_BY_TWO).ravel()
 
 
-def unit_transform(kind: str) -> Seen:
+def unit_transform(kind: str) -> Observation:
     ones = {f"{gate}input_weights": source([[1]], [0.25]) for gate in KINDS[kind].gates}
     expected = Trainer(uniform(kind, 1, has_inputs=False, **ones)).outputs(_TWO_BY_TWO)
-    seen = Trainer(uniform(kind, use_layer_input_unit_transform_mode=True)).outputs(_TWO_BY_TWO)
-    return Seen("yes" if np.allclose(seen, expected, atol=1e-5) else "no", [seen, expected])
+    observed = Trainer(uniform(kind, use_layer_input_unit_transform_mode=True)).outputs(_TWO_BY_TWO)
+    return Observation("yes" if np.allclose(observed, expected, atol=1e-5) else "no", [observed, expected])
 
 
 def carried_state(kind: str) -> dict[str, str]:
@@ -76,7 +76,7 @@ def half_weights() -> ArrayLike:
 
 
 @experiment("recurrent-4/gradient-set", "Does a copy out of a gradient set match finite differences?", "yes")
-def gradient_set() -> Seen:
+def gradient_set() -> Observation:
     def total(weight: float) -> float:
         return float(
             Trainer(uniform("lstm", input_gate_input_weights=source([[weight]], [0.25]))).outputs([[[1]]]).sum()
@@ -86,8 +86,8 @@ def gradient_set() -> Seen:
     with commands() as buffer:
         trainer.backward(buffer, trainer.forward(buffer, [[[1]]]), [[[1]]])
     copied = trainer.read(trainer.gradients)[Id.LSTM_INPUT_GATE_INPUT_WEIGHTS].item()
-    slope = (total(0.51) - total(0.49)) / 0.02
-    return Seen("yes" if np.isclose(copied, slope, rtol=1e-2) else "no", [copied, slope])
+    derivative = (total(0.51) - total(0.49)) / 0.02
+    return Observation("yes" if np.isclose(copied, derivative, rtol=1e-2) else "no", [copied, derivative])
 
 
 @experiment("recurrent-8/ragged-states", "How many rows have the states of steps with 3, 2 and 1 rows?", [3, 2, 1])
@@ -130,9 +130,9 @@ def delta() -> Array:
     "How wide are the gradient states of cells with 2 outputs?",
     {"single": [2], "gru": [16], "lstm": [8, 4]},
 )
-def widths() -> Seen:
+def widths() -> Observation:
     states = {kind: gradient_state(uniform(kind, 2)) for kind in KINDS}
-    return Seen({kind: [each.size for each in held] for kind, held in states.items()}, states)
+    return Observation({kind: [each.size for each in held] for kind, held in states.items()}, states)
 
 
 def last_cell(cell: Cell, values: list[ArrayLike]) -> Array:

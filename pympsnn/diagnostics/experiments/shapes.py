@@ -8,7 +8,7 @@ import numpy as np
 
 import pympsnn as mps
 
-from ..networks import Array, MakeNode, configured, graph_of, run
+from ..graph_helpers import Array, MakeNode, configured, graph_of, run
 from .graph import gradient_of, pixel, result_of, row
 from .table import experiment
 

@@ -5,7 +5,7 @@ import numpy as np
 import pympsnn as mps
 from pympsnn import layers
 
-from ..networks import graph_of, run
+from ..graph_helpers import graph_of, run
 from .graph import row
 from .table import experiment
 
@@ -21,12 +21,12 @@ def graph_reload() -> dict[str, list[float]]:
     relu = mps.MPSCNNNeuronReLUNode(node.result_image)
     gradient = node.gradient_filter(relu.gradient_filter(relu.result_image).result_image)
     graphs = {"forward": graph_of(relu), "gradient": graph_of(gradient)}
-    seen: dict[str, list[float]] = {name: [] for name in graphs}
+    observed: dict[str, list[float]] = {name: [] for name in graphs}
     for weight in (3, 4):
         layer.assign(weights=[[weight]])
         for name, graph in graphs.items():
-            seen[name].append(run(graph, x=row([1])).item())
-    return seen
+            observed[name].append(run(graph, x=row([1])).item())
+    return observed
 
 
 @experiment(

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from ..networks import Array, Layer, commands, configured, graph_of, run, sources_for
+from ..graph_helpers import Array, ConvolutionSource, commands, configured, graph_of, run, sources_for
 from .graph import row
 from .table import experiment
 
@@ -23,7 +23,9 @@ def exported_states(node: Any, values: ArrayLike) -> tuple[Array, Any]:
 
 @experiment("shim/unused-gradients", "What does a convolution's state hold without a gradient node?", [0, 0])
 def unused_gradients() -> Array:
-    _, states = exported_states(mps.MPSCNNConvolutionNode(mps.MPSNNImageNode("x"), Layer([[[[2]]]], [3])), row([1]))
+    _, states = exported_states(
+        mps.MPSCNNConvolutionNode(mps.MPSNNImageNode("x"), ConvolutionSource([[[[2]]]], [3])), row([1])
+    )
     return np.concatenate([states[0].gradient_for_weights.numpy(), states[0].gradient_for_biases.numpy()])
 
 
@@ -48,7 +50,7 @@ def mask_from_state() -> str:
     return "no" if run(difference, x=np.ones((1, 8, 8, 4)), ones=np.ones((1, 8, 8, 4))).any() else "yes"
 
 
-class Bits(mps.MPSCNNConvolutionDataSource):
+class BinarySource(mps.MPSCNNConvolutionDataSource):
     """Three taps across, on one channel, which all have this bit."""
 
     bit = 1
@@ -63,7 +65,7 @@ class Bits(mps.MPSCNNConvolutionDataSource):
         return np.full(3, self.bit, np.uint32)
 
 
-def binary_graph(bits: Bits, flags: mps.MPSCNNBinaryConvolutionFlags) -> mps.MPSNNGraph:
+def binary_graph(bits: BinarySource, flags: mps.MPSCNNBinaryConvolutionFlags) -> mps.MPSNNGraph:
     x, kind = mps.MPSNNImageNode("x"), mps.MPSCNNBinaryConvolutionType.XNOR
     return graph_of(mps.MPSCNNBinaryConvolutionNode(x, bits, scale_value=1, type=kind, flags=flags))
 
@@ -75,12 +77,12 @@ def binary_graph(bits: Bits, flags: mps.MPSCNNBinaryConvolutionFlags) -> mps.MPS
 )
 def binary_edges() -> dict[str, Array]:
     flags = {"plain": mps.MPSCNNBinaryConvolutionFlags.NONE, "beta": mps.MPSCNNBinaryConvolutionFlags.USE_BETA_SCALING}
-    return {name: run(binary_graph(Bits(), each), x=row([3, 3, 3])).ravel() for name, each in flags.items()}
+    return {name: run(binary_graph(BinarySource(), each), x=row([3, 3, 3])).ravel() for name, each in flags.items()}
 
 
 @experiment("shim/binary-reload", "What is the middle of those sums once the bits are cleared and reloaded?", -3)
 def binary_reload() -> float:
-    bits = Bits()
+    bits = BinarySource()
     graph = binary_graph(bits, mps.MPSCNNBinaryConvolutionFlags.NONE)
     bits.bit = 0
     graph.reload_from_data_sources()

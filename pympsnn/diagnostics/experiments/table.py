@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from pympsnn import capi
 
-from ..children import Child, Outcome
+from ..subprocesses import Child, Outcome
 
 PROBE = capi.library_path.with_name("mpsnn_probe")
 FATAL, SURVIVED = "fatal", "carries on"
@@ -14,7 +14,7 @@ _RAISED = 3  # the probe's exit status after an Objective-C exception
 Body = TypeVar("Body", bound=Callable[[], object])
 
 
-class Seen(NamedTuple):
+class Observation(NamedTuple):
     """An observation, with raw data for the report in case it differs from the assumption."""
 
     observed: object
@@ -28,9 +28,9 @@ class Experiment(NamedTuple):
     assumed: object
     body: Callable[[], object]
 
-    def run(self) -> Seen:
-        seen = self.body()
-        return seen if isinstance(seen, Seen) else Seen(seen)
+    def run(self) -> Observation:
+        observed = self.body()
+        return observed if isinstance(observed, Observation) else Observation(observed)
 
 
 class Probe(NamedTuple):
@@ -50,11 +50,11 @@ class Probe(NamedTuple):
             return Outcome(trouble=f"{PROBE.name} did not start: {error.strerror}")
         with child:
             lines = list(iter(child.read, None))
-            trouble, status = child.ending(), child.process.returncode
+            trouble, status = child.wait_for_exit(), child.process.returncode
         if trouble is None:
-            return Outcome(Seen(lines[-1], lines[:-1] or None) if lines else Seen(SURVIVED))
+            return Outcome(Observation(lines[-1], lines[:-1] or None) if lines else Observation(SURVIVED))
         if child.has_hung or status < 0 or status == _RAISED:
-            return Outcome(Seen(FATAL, [*lines, trouble]))
+            return Outcome(Observation(FATAL, [*lines, trouble]))
         return Outcome(trouble=trouble)
 
 

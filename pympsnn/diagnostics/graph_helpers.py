@@ -42,7 +42,7 @@ def configured(target: T, **settings: object) -> T:
     return target
 
 
-class Layer(mps.MPSCNNConvolutionDataSource):
+class ConvolutionSource(mps.MPSCNNConvolutionDataSource):
     """Weights shaped (out, height, width, in per group), which gradient descent trains. Settings are a descriptor's."""
 
     def __init__(

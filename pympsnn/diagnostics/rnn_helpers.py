@@ -8,31 +8,31 @@ from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from .networks import Array, Layer, commands, configured, device, floats, matrix
+from .graph_helpers import Array, ConvolutionSource, commands, configured, device, floats, matrix
 
 Id = mps.MPSRNNMatrixId
 State = mps.MPSRNNRecurrentMatrixState
 
 
-class Kind(NamedTuple):
+class CellKind(NamedTuple):
     descriptor: Any
     gates: tuple[str, ...]  # how the names of each gate's sources start
     id_prefix: str
 
 
 KINDS = {
-    "single": Kind(mps.MPSRNNSingleGateDescriptor, ("",), "SINGLE_GATE_"),
-    "gru": Kind(mps.MPSGRUDescriptor, ("input_gate_", "recurrent_gate_", "output_gate_"), "GRU_"),
-    "lstm": Kind(mps.MPSLSTMDescriptor, ("input_gate_", "forget_gate_", "cell_gate_", "output_gate_"), "LSTM_"),
+    "single": CellKind(mps.MPSRNNSingleGateDescriptor, ("",), "SINGLE_GATE_"),
+    "gru": CellKind(mps.MPSGRUDescriptor, ("input_gate_", "recurrent_gate_", "output_gate_"), "GRU_"),
+    "lstm": CellKind(mps.MPSLSTMDescriptor, ("input_gate_", "forget_gate_", "cell_gate_", "output_gate_"), "LSTM_"),
 }
 
 
 def source(
     weights: ArrayLike, biases: ArrayLike | None = None, neuron: mps.MPSNNNeuronDescriptor | None = None
-) -> Layer:
+) -> ConvolutionSource:
     """From weights shaped (out, in)."""
     settings: dict[str, Any] = {} if neuron is None else {"fused_neuron_descriptor": neuron}
-    return Layer(floats(weights)[:, None, None, :], biases, **settings)
+    return ConvolutionSource(floats(weights)[:, None, None, :], biases, **settings)
 
 
 class Cell:
@@ -44,10 +44,10 @@ class Cell:
         self.inputs, self.outputs = inputs, outputs
         self.shapes: dict[Id, tuple[int, int]] = {}
         for name, value in settings.items():
-            if isinstance(value, Layer):
+            if isinstance(value, ConvolutionSource):
                 self._note(KINDS[kind].id_prefix + name.upper().replace("CELL_GATE", "MEMORY_GATE"), value)
 
-    def _note(self, name: str, layer: Layer) -> None:
+    def _note(self, name: str, layer: ConvolutionSource) -> None:
         rows, columns = layer.values.shape[0], layer.values.shape[3]
         is_input = name.endswith("INPUT_WEIGHTS")
         if name.endswith("MEMORY_WEIGHTS") and self.descriptor.memory_weights_are_diagonal:
@@ -73,7 +73,7 @@ def matrices_of(state: State, layer_index: int = 0) -> list[mps.MPSMatrix]:
     return [each for each in both if each is not None]
 
 
-class Pass(NamedTuple):
+class Sequences(NamedTuple):
     sources: list[mps.MPSMatrix]
     results: list[mps.MPSMatrix]
     training_states: list[mps.MPSRNNMatrixTrainingState]
@@ -89,9 +89,11 @@ class Trainer:
         self.layer = configured(mps.MPSRNNMatrixTrainingLayer(device(), cell.descriptor, self.weights), **settings)
         self.gradients = self.layer.create_weight_gradient_matrices()
 
-    def forward(self, buffer: mps.MTLCommandBuffer, values: Sequence[ArrayLike], carried: State | None = None) -> Pass:
+    def forward(
+        self, buffer: mps.MTLCommandBuffer, values: Sequence[ArrayLike], carried: State | None = None
+    ) -> Sequences:
         sources = [matrix(each) for each in values]
-        done = Pass(sources, like(sources, self.cell.outputs), [], [])
+        done = Sequences(sources, like(sources, self.cell.outputs), [], [])
         self.layer.encode_forward_sequence(
             buffer,
             sources,
@@ -104,9 +106,13 @@ class Trainer:
         return done
 
     def backward(
-        self, buffer: mps.MTLCommandBuffer, forward: Pass, values: Sequence[ArrayLike], carried: State | None = None
-    ) -> Pass:
-        done = Pass([matrix(each) for each in values], like(forward.sources, self.cell.inputs), [], [])
+        self,
+        buffer: mps.MTLCommandBuffer,
+        forward: Sequences,
+        values: Sequence[ArrayLike],
+        carried: State | None = None,
+    ) -> Sequences:
+        done = Sequences([matrix(each) for each in values], like(forward.sources, self.cell.inputs), [], [])
         self.layer.encode_gradient_sequence(
             buffer,
             forward.sources,

@@ -9,7 +9,7 @@ from .._ffi.arguments import Array, instance, items
 from .._ffi.library import check, ffi, lib
 from .._rnn.training import MPSRNNMatrixTrainingLayer
 from ..enums import MPSRNNMatrixId
-from ._slots import Slot, form_of
+from ._accessors import Accessor, array_spec
 
 
 def _plain(layer: MPSRNNMatrixTrainingLayer, shape: tuple[int, ...]) -> MPSMatrix:
@@ -17,7 +17,7 @@ def _plain(layer: MPSRNNMatrixTrainingLayer, shape: tuple[int, ...]) -> MPSMatri
     return MPSMatrix(layer.device, MPSMatrixDescriptor(rows, columns))
 
 
-def shapes_of(layer: MPSRNNMatrixTrainingLayer) -> dict[MPSRNNMatrixId, tuple[int, ...]]:
+def matrix_shapes(layer: MPSRNNMatrixTrainingLayer) -> dict[MPSRNNMatrixId, tuple[int, ...]]:
     """The shape of each matrix that the layer has, by id. Biases and diagonal peephole weights have one axis."""
     found, count = ffi.new("mpsnn_rnn_matrix_shape[]", lib.MPSNN_RNN_MOST_WEIGHTS), ffi.new("size_t *")
     check(lib.mpsnn_rnn_matrix_shapes(layer._handle, found, len(found), count))
@@ -29,12 +29,12 @@ def shapes_of(layer: MPSRNNMatrixTrainingLayer) -> dict[MPSRNNMatrixId, tuple[in
     return shapes
 
 
-def set_slots(
+def weight_list_accessors(
     where: str,
     layer: MPSRNNMatrixTrainingLayer,
     matrices: Sequence[MPSMatrix],
     shapes: dict[MPSRNNMatrixId, tuple[int, ...]] | None = None,
-) -> dict[str, Slot]:
+) -> dict[str, Accessor]:
     """By the name of the id, in lower case. A bias and a diagonal peephole have one axis."""
     queue = instance(where, "layer", layer, MPSRNNMatrixTrainingLayer).device.new_command_queue()
     matrices = [instance(where, "an entry of the set", each, MPSMatrix) for each in items(where, "the set", matrices)]
@@ -44,7 +44,7 @@ def set_slots(
             layer.encode_copy_weights(commands, matrices, matrix_id, plain, is_outward)
         return plain
 
-    def slot(matrix_id: MPSRNNMatrixId, shape: tuple[int, ...]) -> Slot:
+    def accessor(matrix_id: MPSRNNMatrixId, shape: tuple[int, ...]) -> Accessor:
         def read() -> Array:
             for matrix in matrices:  # our queue does not wait for the one that trains them, but numpy() does
                 MPSVector(matrix.data, MPSVectorDescriptor(1, matrix.data_type)).numpy()
@@ -53,6 +53,6 @@ def set_slots(
         def write(values: Array) -> None:
             copy(matrix_id, MPSMatrix.from_numpy(layer.device, values.reshape(-1, shape[-1])), False)
 
-        return Slot(form_of(np.dtype(np.float32), shape), read, write)
+        return Accessor(array_spec(np.dtype(np.float32), shape), read, write)
 
-    return {each.name.lower(): slot(each, shape) for each, shape in (shapes or shapes_of(layer)).items()}
+    return {each.name.lower(): accessor(each, shape) for each, shape in (shapes or matrix_shapes(layer)).items()}

@@ -11,10 +11,10 @@ from .._ffi.library import check, ffi, lib
 from .._ffi.object import borrow
 from .._nn.serialize import restore_source
 from ..enums import MPSNNTrainingStyle
-from ._network import Layer, Step
+from ._ir import LayerData, Op
 
 
-def parameter_gradients(forward: Step, states: Sequence[Any]) -> dict[str, Array]:
+def parameter_gradients(forward: Op, states: Sequence[Any]) -> dict[str, Array]:
     """The sums over a batch of the states of a step."""
 
     def gradient(name: str) -> Array:
@@ -30,27 +30,27 @@ def parameter_gradients(forward: Step, states: Sequence[Any]) -> dict[str, Array
     return {name: gradient(name) for name in forward.parameters()}
 
 
-class Probe:
+class GradientRecorder:
     """It is shared if the step's own source is, so its update gets what that source's would."""
 
     STYLE = MPSNNTrainingStyle.UPDATE_DEVICE_CPU
 
-    def __init__(self, where: str, step: Step, layer: Layer) -> None:
-        self._step = step
+    def __init__(self, where: str, op: Op, layer: LayerData) -> None:
+        self._op = op
         self.gradients: dict[str, Array] = {}  # of the latest update
-        if step.family == lib.MPSNN_FAMILY_CONVOLUTION:
+        if op.family == lib.MPSNN_FAMILY_CONVOLUTION:
             kind, update = "mpsnn_data_source_callbacks *", lib.pympsnn_update_on_cpu
         else:
             kind, update = "mpsnn_normalization_callbacks *", [lib.pympsnn_update_gamma_and_beta_on_cpu]
-        self.source = restore_source(
+        self.data_source = restore_source(
             where, layer, ffi.new(kind, {"context": context_of(self), "update_on_cpu": update})
         )
-        self.source._styles = frozenset([self.STYLE])
-        if step.source and step.source._is_shared:
-            check(lib.mpsnn_data_source_share(self.source._handle, 0, 0))
+        self.data_source._styles = frozenset([self.STYLE])
+        if op.data_source and op.data_source._is_shared:
+            check(lib.mpsnn_data_source_share(self.data_source._handle, 0, 0))
 
     def _update_on_cpu(self, *arguments: Any) -> None:
         """It takes the arguments of a convolution's bridge, or those of a normalization's."""
-        is_convolution = self._step.family == lib.MPSNN_FAMILY_CONVOLUTION
+        is_convolution = self._op.family == lib.MPSNN_FAMILY_CONVOLUTION
         handles = arguments[:1] if is_convolution else arguments[1][0 : arguments[2]]
-        self.gradients = parameter_gradients(self._step, [borrow(handle) for handle in handles])
+        self.gradients = parameter_gradients(self._op, [borrow(handle) for handle in handles])

@@ -16,23 +16,23 @@ from ..optimizers import MPSNNOptimizerAdam, MPSNNOptimizerRMSProp, MPSNNOptimiz
 OPTIMIZERS = (MPSNNOptimizerStochasticGradientDescent, MPSNNOptimizerRMSProp, MPSNNOptimizerAdam)
 
 
-class Slot(NamedTuple):
+class Accessor(NamedTuple):
     """It holds an array, or else a dict of plain values."""
 
-    form: str  # in words. What is written must have been read from a slot of the same form.
+    spec: str  # in words. What is written must have been read from a slot of the same form.
     read: Callable[[], Any]  # waits for the work that writes it
     write: Callable[[Any], None]  # does not wait, so read first
 
 
-def form_of(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
+def array_spec(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
     return f"{dtype.name} of shape {tuple(shape)}"
 
 
-def array_slot(values: Array) -> Slot:
-    return Slot(form_of(values.dtype, values.shape), partial(np.copy, values), partial(np.copyto, values))
+def array_accessor(values: Array) -> Accessor:
+    return Accessor(array_spec(values.dtype, values.shape), partial(np.copy, values), partial(np.copyto, values))
 
 
-def elements_slot(target: MPSVector | MPSMatrix, shape: tuple[int, ...] | None = None) -> Slot:
+def matrix_accessor(target: MPSVector | MPSMatrix, shape: tuple[int, ...] | None = None) -> Accessor:
     """Its own elements and no others of the buffer, as numpy() gives them or in another shape."""
     dtype = DTYPES[target.data_type]
     sizes: tuple[int, ...]
@@ -53,20 +53,20 @@ def elements_slot(target: MPSVector | MPSMatrix, shape: tuple[int, ...] | None =
         np.ndarray(sizes, dtype, buffer.contents(), target.offset, strides)[...] = new.reshape(sizes)
         buffer.did_modify_range((target.offset, length))
 
-    return Slot(form_of(dtype, shown), lambda: target.numpy().reshape(shown), write)
+    return Accessor(array_spec(dtype, shown), lambda: target.numpy().reshape(shown), write)
 
 
-def buffer_slot(buffer: MTLBuffer) -> Slot:
+def buffer_accessor(buffer: MTLBuffer) -> Accessor:
     """As MTLBuffer.numpy() takes it, or as bytes if it is no whole number of floats."""
     dtype = np.dtype(np.uint8 if buffer.length % 4 else np.float32)
 
     def write(new: Array) -> None:
         buffer._write(0, np.asarray(new, dtype))
 
-    return Slot(form_of(dtype, [buffer.length // dtype.itemsize]), lambda: buffer.numpy(dtype), write)
+    return Accessor(array_spec(dtype, [buffer.length // dtype.itemsize]), lambda: buffer.numpy(dtype), write)
 
 
-def optimizer_slot(where: str, optimizers: Sequence[MPSNNOptimizer]) -> Slot:
+def optimizer_accessor(where: str, optimizers: Sequence[MPSNNOptimizer]) -> Accessor:
     """What can change in optimizers that step together."""
 
     def state_of(optimizer: MPSNNOptimizer) -> tuple[str, dict[str, Any]]:
@@ -74,7 +74,7 @@ def optimizer_slot(where: str, optimizers: Sequence[MPSNNOptimizer]) -> Slot:
         names = ["learning_rate", "apply_gradient_clipping", *(["time_step"] if kind is MPSNNOptimizerAdam else [])]
         return f"an {kind.__name__}", {name: getattr(optimizer, name) for name in names}
 
-    form, fields = state_of(optimizers[0])
+    spec, fields = state_of(optimizers[0])
 
     def read() -> dict[str, Any]:
         first, *others = map(state_of, optimizers)
@@ -87,4 +87,4 @@ def optimizer_slot(where: str, optimizers: Sequence[MPSNNOptimizer]) -> Slot:
             for name in fields:
                 setattr(optimizer, name, new[name])
 
-    return Slot(form, read, write)
+    return Accessor(spec, read, write)

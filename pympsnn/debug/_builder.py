@@ -22,8 +22,8 @@ from .._nodes.data_nodes import MPSNNImageNode
 from ..enums import MPSDataType, MPSImageFeatureChannelFormat, MPSNNConvolutionAccumulatorPrecisionOption
 from ..enums import MPSNNPaddingMethod as Method
 from ..errors import MPSUnsupportedError
-from ._network import Layer, Network, Step
-from ._probe import Probe
+from ._ir import GraphIR, LayerData, Op
+from ._recorder import GradientRecorder
 
 FLOAT32 = MPSImageFeatureChannelFormat.FLOAT32
 
@@ -35,7 +35,7 @@ def as_floats(values: Array) -> Array:
     return values.astype(np.float32, copy=False)
 
 
-def _in_float32(layer: Layer) -> Layer:
+def _in_float32(layer: LayerData) -> LayerData:
     if layer.get("data_type", MPSDataType.UINT32) == MPSDataType.UINT32:  # a normalization, or bits
         return layer
     types = dict.fromkeys(("data_type", "kernel_data_type"), MPSDataType.FLOAT32)
@@ -57,106 +57,106 @@ class _Float32Padding(MPSNNPadding):
         return descriptor
 
 
-class Replica:
+class GraphBuilder:
     """An image that it is asked to read, and has no node for, is an input. Subclasses may vary the nodes."""
 
-    def __init__(self, network: Network, *, in_float32: bool) -> None:
-        self.network, self.in_float32 = network, in_float32
-        self.nodes: dict[Step, MPSNNFilterNode] = {}
-        self.images: dict[Step, MPSNNImageNode] = {}
-        self._probes: dict[Step, Probe] = {}
+    def __init__(self, ir: GraphIR, *, in_float32: bool) -> None:
+        self.ir, self.in_float32 = ir, in_float32
+        self.nodes: dict[Op, MPSNNFilterNode] = {}
+        self.images: dict[Op, MPSNNImageNode] = {}
+        self._recorders: dict[Op, GradientRecorder] = {}
 
-    def probe(self, steps: Sequence[Step]) -> Probe:
+    def record_gradients(self, ops: Sequence[Op]) -> GradientRecorder:
         """Have the nodes of these steps, which are yet to be made, update one source."""
-        probe = Probe(self.network.where, steps[0], _in_float32(steps[0].layer or {}))
-        self._probes |= dict.fromkeys(steps, probe)
-        return probe
+        recorder = GradientRecorder(self.ir.where, ops[0], _in_float32(ops[0].layer or {}))
+        self._recorders |= dict.fromkeys(ops, recorder)
+        return recorder
 
-    def image(self, step: Step) -> MPSNNImageNode:
-        if step not in self.images:
-            self.images[step] = MPSNNImageNode(step)
-        return self.images[step]
+    def image(self, op: Op) -> MPSNNImageNode:
+        if op not in self.images:
+            self.images[op] = MPSNNImageNode(op)
+        return self.images[op]
 
-    def add_all(self, steps: Iterable[Step]) -> None:
-        for step in steps:
-            if not step.is_input:
-                self.images[step] = self.add(step).result_image
+    def add_all(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            if not op.is_input:
+                self.images[op] = self.add(op).result_image
 
-    def add(self, step: Step, struct: Any = None, layer: Layer | None = None) -> MPSNNFilterNode:
+    def add(self, op: Op, struct: Any = None, layer: LayerData | None = None) -> MPSNNFilterNode:
         """Make its node, with these in place of its own mpsnn_node and layer. Later nodes do not read the result."""
-        struct, layer = struct or step.node._describe().struct, layer or step.layer
-        weights = probe.source if (probe := self._probes.get(step)) else None
+        struct, layer = struct or op.node._describe().struct, layer or op.layer
+        weights = recorder.data_source if (recorder := self._recorders.get(op)) else None
         if layer and not weights:
-            weights = restore_source(self.network.where, _in_float32(layer) if self.in_float32 else layer)
+            weights = restore_source(self.ir.where, _in_float32(layer) if self.in_float32 else layer)
         struct.weights = weights._handle if weights else 0
-        if step.forward:
-            state = (self.nodes.get(step.forward) or self.add(step.forward)).result_state
+        if op.forward:
+            state = (self.nodes.get(op.forward) or self.add(op.forward)).result_state
             struct.state = state._handle if state else 0
-        sources = [self.image(source)._handle for source in step.sources]
+        sources = [self.image(source)._handle for source in op.sources]
         node: MPSNNFilterNode = wrap_result(lib.mpsnn_node_create, struct, sources, len(sources))
-        self._copy_settings(step, node)
-        if probe and isinstance(node, MPSNNTrainableNode):
-            node.training_style = Probe.STYLE  # which its gradient node takes over
-        self.nodes[step] = node
+        self._copy_settings(op, node)
+        if recorder and isinstance(node, MPSNNTrainableNode):
+            node.training_style = GradientRecorder.STYLE  # which its gradient node takes over
+        self.nodes[op] = node
         return node
 
-    def _copy_settings(self, step: Step, node: MPSNNFilterNode) -> None:
-        model = step.node
+    def _copy_settings(self, op: Op, node: MPSNNFilterNode) -> None:
+        model = op.node
         hook = model._callback_hook
         hooks = {lib.MPSNN_PROPERTY_PADDING_CONTEXT: model._padding_hook, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT: hook}
         if any(get_uint(model._handle, context) and not known for context, known in hooks.items()):
-            raise MPSUnsupportedError(f"{self.network.where}: {step.title} has a callback of the C ABI; use Python's")
+            raise MPSUnsupportedError(f"{self.ir.where}: {op.title} has a callback of the C ABI; use Python's")
         node.label = model.label
         node.result_image.format = FLOAT32 if self.in_float32 else model.result_image.format
-        node.result_image.handle = step
-        if not step.is_gradient:  # which takes its geometry from the forward node
+        node.result_image.handle = op
+        if not op.is_gradient:  # which takes its geometry from the forward node
             policy = model.padding_policy
             node.padding_policy = _Float32Padding(policy) if self.in_float32 and model._padding_hook else policy
         if isinstance(node, MPSCNNConvolutionNode) and isinstance(model, MPSCNNConvolutionNode):
             exact = MPSNNConvolutionAccumulatorPrecisionOption.FLOAT
             node.accumulator_precision = exact if self.in_float32 else model.accumulator_precision
-        if hook and step.family == lib.MPSNN_FAMILY_SCALE:
+        if hook and op.family == lib.MPSNN_FAMILY_SCALE:
             check(lib.mpsnn_node_set_transform_callback(node._handle, lib.pympsnn_transform, hook.context))
         elif hook:
             check(lib.mpsnn_node_set_factor_callback(node._handle, lib.pympsnn_factor, hook.context))
         node._callback_hook = hook
 
 
-class Program:
+class CompiledGraph:
     """A graph of a replica's nodes, which gives the images of the wanted steps, and the states of others."""
 
     def __init__(
-        self, replica: Replica, wanted: Sequence[Step], states: Collection[Step] = (), *, is_read: bool = True
+        self, builder: GraphBuilder, wanted: Sequence[Op], states: Collection[Op] = (), *, is_read: bool = True
     ) -> None:
-        network, allocator = replica.network, (MPSImage if is_read else MPSTemporaryImage).default_allocator()
-        for step, node in replica.nodes.items():
+        ir, allocator = builder.ir, (MPSImage if is_read else MPSTemporaryImage).default_allocator()
+        for op, node in builder.nodes.items():
             node.result_image.image_allocator = allocator
             if port := node._own_state():
-                port.handle, port.export_from_graph = step, step in states
-        self._graph = MPSNNGraph(network.device, [replica.nodes[step].result_image for step in wanted])
-        self._graph.format = FLOAT32 if replica.in_float32 else network.format
+                port.handle, port.export_from_graph = op, op in states
+        self._graph = MPSNNGraph(ir.device, [builder.nodes[op].result_image for op in wanted])
+        self._graph.format = FLOAT32 if builder.in_float32 else ir.format
         self._graph.destination_image_allocator = allocator
-        self._convert = as_floats if replica.in_float32 else np.asarray
-        self.inputs: list[Step] = self._graph.source_image_handles
+        self._convert = as_floats if builder.in_float32 else np.asarray
+        self.inputs: list[Op] = self._graph.source_image_handles
 
     def encode(
-        self, commands: MTLCommandBuffer, images: Sequence[Sequence[MPSImage]], labels: Mapping[Step, Any]
-    ) -> tuple[dict[Step, MPSImageBatch], dict[Step, Sequence[Any]]]:
+        self, commands: MTLCommandBuffer, images: Sequence[Sequence[MPSImage]], labels: Mapping[Op, Any]
+    ) -> tuple[dict[Op, MPSImageBatch], dict[Op, Sequence[Any]]]:
         graph = self._graph
         others: list[Any] = []
         states: list[Any] = []
-        given = [labels[step] for step in graph.source_state_handles or ()]
+        given = [labels[op] for op in graph.source_state_handles or ()]
         first = graph.encode_batch(commands, images, given, others, states)
-        steps = [graph.result_handle, *(graph.intermediate_image_handles or ())]
+        ops = [graph.result_handle, *(graph.intermediate_image_handles or ())]
         return (
-            dict(zip(steps, [first, *others], strict=True)),
+            dict(zip(ops, [first, *others], strict=True)),
             dict(zip(graph.result_state_handles or (), states, strict=True)),
         )
 
     def run(
-        self, values: Mapping[Step, Array], labels: Mapping[Step, MPSCNNLossLabelsBatch]
-    ) -> tuple[dict[Step, MPSImageBatch], dict[Step, Sequence[Any]]]:
+        self, values: Mapping[Op, Array], labels: Mapping[Op, MPSCNNLossLabelsBatch]
+    ) -> tuple[dict[Op, MPSImageBatch], dict[Op, Sequence[Any]]]:
         device = self._graph.device
-        images = [MPSImageBatch.from_numpy(device, self._convert(values[step])) for step in self.inputs]
+        images = [MPSImageBatch.from_numpy(device, self._convert(values[op])) for op in self.inputs]
         with device.new_command_queue().command_buffer() as commands:
             return self.encode(commands, images, labels)

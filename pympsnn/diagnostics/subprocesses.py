@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 Variables = Mapping[str, str | None]
 
 # Starts each line that is meant for the parent, since libraries print too. shim/probe/ uses the same.
-MARK = "pympsnn> "
+LINE_PREFIX = "pympsnn> "
 
 
 class Outcome(NamedTuple):
@@ -56,7 +56,7 @@ class Child:
         while True:
             while b"\n" in self._unread:
                 line, self._unread = self._unread.split(b"\n", 1)
-                if text := line.decode(errors="replace").partition(MARK)[2]:
+                if text := line.decode(errors="replace").partition(LINE_PREFIX)[2]:
                     return text
             left = deadline - time.monotonic()
             self.has_hung = left <= 0 or not select.select([pipe], [], [], left)[0]
@@ -64,7 +64,7 @@ class Child:
                 return None
             self._unread += more
 
-    def ending(self) -> str | None:
+    def wait_for_exit(self) -> str | None:
         """Wait for the end, and say what was wrong with it, if anything."""
         try:
             status = self.process.wait(0 if self.has_hung else self._timeout)
@@ -76,8 +76,8 @@ class Child:
         names = {-number: number.name for number in signal.Signals}
         how = f"exited with status {status}" if status > 0 else f"killed by {names.get(status, f'signal {-status}')}"
         self._errors.seek(0)
-        last_words = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"{how}: {last_words[-400:]}" if last_words else how
+        last_error = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"{how}: {last_error[-400:]}" if last_error else how
 
 
 def run_jobs(jobs: Sequence[str], variables: Variables, timeout: float) -> Generator[Outcome, None, None]:
@@ -89,7 +89,7 @@ def run_jobs(jobs: Sequence[str], variables: Variables, timeout: float) -> Gener
                 left.pop(0)
                 line = child.read()
                 # The last job answers for the exit too.
-                trouble = child.ending() if line is None or not left else None
+                trouble = child.wait_for_exit() if line is None or not left else None
                 if line is None or trouble:
                     break
                 yield Outcome(*json.loads(line))

@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from .networks import Array, commands, configured, device, floats
+from .graph_helpers import Array, commands, configured, device, floats
 
 Edge = mps.MPSImageEdgeMode
-UNTOUCHED = -9  # what a given destination holds before the encode
+PREFILL = -9  # what a given destination holds before the encode
 MakeKernel = Callable[[], Any]
 
 
-def recipe(kind: Callable[..., Any], *arguments: object, **settings: object) -> MakeKernel:
+def factory(kind: Callable[..., Any], *arguments: object, **settings: object) -> MakeKernel:
     """What makes a kernel from its constructor's arguments after the device, and then properties."""
     return lambda: configured(kind(device(), *arguments), **settings)
 
@@ -28,8 +28,8 @@ def batch(values: ArrayLike) -> mps.MPSImageBatch:
     return mps.MPSImageBatch.from_numpy(device(), floats(values))
 
 
-def untouched(shape: Sequence[int]) -> mps.MPSImageBatch:
-    return batch(np.full(shape, UNTOUCHED))
+def prefilled(shape: Sequence[int]) -> mps.MPSImageBatch:
+    return batch(np.full(shape, PREFILL))
 
 
 def readable(kernel: Any) -> Any:
@@ -38,7 +38,7 @@ def readable(kernel: Any) -> Any:
 
 def encoded(kernel: Any, *sources: ArrayLike, into: Sequence[int] | None = None, **named: object) -> Array:
     """The result for batches of values, in a new destination, or in a given one of the shape `into`."""
-    given: dict[str, Any] = {} if into is None else {"destination_images": untouched(into)}
+    given: dict[str, Any] = {} if into is None else {"destination_images": prefilled(into)}
     with commands() as buffer:
         made = readable(kernel).encode_batch(buffer, *map(batch, sources), **given, **named)
     return np.asarray(given.get("destination_images", made))
@@ -55,7 +55,7 @@ def with_states(
                 buffer, *images, destination_state_is_temporary=False, **named
             )
         else:
-            result = untouched(into)
+            result = prefilled(into)
             states = kernel.result_state_batch(*images, source_states=None, destination_image=result)
             kernel.encode_batch(buffer, *images, destination_states=states, destination_images=result)
     return result.numpy(), states
@@ -74,7 +74,7 @@ def batch_normalized(
 ) -> tuple[dict[str, Array], Any]:
     """What the four passes of training give for a batch in parts, and their state."""
     sources, gradients = [batch(part) for part in parts], [batch(part) for part in incoming]
-    results, returned = ([untouched(np.shape(part)) for part in parts] for _ in range(2))
+    results, returned = ([prefilled(np.shape(part)) for part in parts] for _ in range(2))
     if state is None:
         state = kernel.result_state(sources[0][0], source_states=None, destination_image=results[0][0])
     statistics = mps.MPSCNNBatchNormalizationStatistics(device())

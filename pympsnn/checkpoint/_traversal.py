@@ -21,12 +21,12 @@ from .._rnn.states import MPSRNNRecurrentMatrixState
 from .._rnn.training import MPSRNNMatrixTrainingLayer
 from ..errors import MPSTypeError, MPSValueError
 from ..optimizer_base import MPSNNOptimizer
-from ._kernels import random_slot, trained_sources
-from ._slots import OPTIMIZERS, Slot, array_slot, buffer_slot, elements_slot, optimizer_slot
-from ._weight_sets import set_slots
+from ._accessors import OPTIMIZERS, Accessor, array_accessor, buffer_accessor, matrix_accessor, optimizer_accessor
+from ._kernels import random_accessor, trained_sources
+from ._recurrent import weight_list_accessors
 
-_DEEPEST = 32
-_BUFFERS = {
+_MAX_DEPTH = 32
+_STATE_BUFFERS = {
     MPSCNNConvolutionWeightsAndBiasesState: ("weights", "biases"),
     MPSCNNNormalizationGammaAndBetaState: ("gamma", "beta"),
     MPSCNNNormalizationMeanAndVarianceState: ("mean", "variance"),
@@ -46,90 +46,90 @@ class RecurrentSet:
         optimizers: Sequence[MPSNNOptimizer] = (),
     ) -> None:
         where = type(self).__name__
-        self._parts: dict[str, object] = dict(set_slots(where, layer, matrices))
+        self._parts: dict[str, object] = dict(weight_list_accessors(where, layer, matrices))
         given = items(where, "optimizers", optimizers)
         if checked := [instance(where, "an entry of optimizers", each, MPSNNOptimizer) for each in given]:
-            self._parts["optimizer"] = optimizer_slot(where, checked)
+            self._parts["optimizer"] = optimizer_accessor(where, checked)
 
     def checkpoint_parts(self) -> dict[str, object]:
         """What a checkpoint keeps of it."""
         return dict(self._parts)
 
 
-def _generator_slot(generator: np.random.Generator) -> Slot:
+def generator_accessor(generator: np.random.Generator) -> Accessor:
     bits = generator.bit_generator
-    return Slot(
+    return Accessor(
         f"a generator on {type(bits).__name__}",
         lambda: json.loads(json.dumps(bits.state, default=np.ndarray.tolist)),
         lambda state: setattr(bits, "state", state),
     )
 
 
-def _children(thing: Any) -> Mapping[Any, object] | None:
-    if isinstance(thing, Mapping):
-        return thing
-    if isinstance(thing, (list, tuple)):
-        return dict(enumerate(thing))
-    if isinstance(thing, (MPSNNGraph, MPSCNNDropout, MPSMatrixRandom)):
-        return {"random": random_slot(thing)}
-    if isinstance(thing, MPSCNNDropoutGradient):  # it takes its mask from a state
+def _children(item: Any) -> Mapping[Any, object] | None:
+    if isinstance(item, Mapping):
+        return item
+    if isinstance(item, (list, tuple)):
+        return dict(enumerate(item))
+    if isinstance(item, (MPSNNGraph, MPSCNNDropout, MPSMatrixRandom)):
+        return {"random": random_accessor(item)}
+    if isinstance(item, MPSCNNDropoutGradient):  # it takes its mask from a state
         return {}
-    if isinstance(thing, MPSRNNRecurrentMatrixState):
-        outputs = itertools.takewhile(bool, map(thing.get_recurrent_output_matrix, itertools.count()))
-        return {i: {"output": h, "memory_cell": thing.get_memory_cell_matrix(i)} for i, h in enumerate(outputs)}
-    for kind, names in _BUFFERS.items():
-        if isinstance(thing, kind):
-            return {name: getattr(thing, name) for name in names}
+    if isinstance(item, MPSRNNRecurrentMatrixState):
+        outputs = itertools.takewhile(bool, map(item.get_recurrent_output_matrix, itertools.count()))
+        return {i: {"output": h, "memory_cell": item.get_memory_cell_matrix(i)} for i, h in enumerate(outputs)}
+    for kind, names in _STATE_BUFFERS.items():
+        if isinstance(item, kind):
+            return {name: getattr(item, name) for name in names}
     return None
 
 
-def _slot(where: str, name: str, thing: object, is_written: bool) -> Slot:
-    if isinstance(thing, (MPSVector, MPSMatrix, np.ndarray)):
-        dtype = thing.dtype if isinstance(thing, np.ndarray) else DTYPES.get(thing.data_type)
+def _accessor(where: str, name: str, item: object, is_written: bool) -> Accessor:
+    if isinstance(item, (MPSVector, MPSMatrix, np.ndarray)):
+        dtype = item.dtype if isinstance(item, np.ndarray) else DTYPES.get(item.data_type)
         if dtype is None or _archive.dtype_name(dtype) is None:
             raise MPSTypeError(f"{where}: {name} holds {dtype}; it must hold floats, integers or booleans")
-        if not isinstance(thing, np.ndarray):
-            return elements_slot(thing)
-        if not thing.size or (is_written and not thing.flags.writeable):
-            raise MPSValueError(f"{where}: {name} is {'read-only' if thing.size else 'empty'}; it must not be")
-        return array_slot(thing)
-    if isinstance(thing, MTLBuffer):
-        return buffer_slot(thing)
-    if isinstance(thing, OPTIMIZERS):
-        return optimizer_slot(where, [thing])
-    if isinstance(thing, np.random.Generator):
-        return _generator_slot(thing)
-    if isinstance(thing, MPSRNNMatrixTrainingLayer):
+        if not isinstance(item, np.ndarray):
+            return matrix_accessor(item)
+        if not item.size or (is_written and not item.flags.writeable):
+            raise MPSValueError(f"{where}: {name} is {'read-only' if item.size else 'empty'}; it must not be")
+        return array_accessor(item)
+    if isinstance(item, MTLBuffer):
+        return buffer_accessor(item)
+    if isinstance(item, OPTIMIZERS):
+        return optimizer_accessor(where, [item])
+    if isinstance(item, np.random.Generator):
+        return generator_accessor(item)
+    if isinstance(item, MPSRNNMatrixTrainingLayer):
         wanted = "a checkpoint.RecurrentSet, since the layer itself keeps no weights"
-    elif isinstance(thing, MPSKernel):
+    elif isinstance(item, MPSKernel):
         wanted = "its data sources instead, and restore() takes kernels as `reload`"
-    elif isinstance(thing, (int, float, str, np.generic)):
+    elif isinstance(item, (int, float, str, np.generic)):
         wanted = "among the `values` instead, since it cannot be restored in place"
     else:
         wanted = (
             "a layer, a graph, a vector, matrix, buffer, state, optimizer, array or generator, "
             "or have checkpoint_parts()"
         )
-    raise wrong_type(where, name, thing, wanted)
+    raise wrong_type(where, name, item, wanted)
 
 
 def _leaves(
-    where: str, path: tuple[str, ...], thing: Any, seen: dict[int, tuple[tuple[str, ...], object]]
+    where: str, path: tuple[str, ...], item: Any, seen: dict[int, tuple[tuple[str, ...], object]]
 ) -> Iterator[tuple[str, object]]:
     """`seen` gets each object on the way, with its path, by its id."""
     name = ".".join(path)
-    seen.setdefault(id(thing), (path, thing))
-    if len(path) > _DEEPEST:
-        raise MPSValueError(f"{where}: {path[0]} is more than {_DEEPEST} levels deep; it must not contain itself")
-    if hasattr(thing, "checkpoint_parts") and not isinstance(thing, type):
-        thing = thing.checkpoint_parts()
-        if not isinstance(thing, Mapping):
-            raise wrong_type(where, f"what checkpoint_parts() of {name or 'objects'} returned", thing, "a dict")
-    children = None if isinstance(thing, Slot) else _children(thing)
+    seen.setdefault(id(item), (path, item))
+    if len(path) > _MAX_DEPTH:
+        raise MPSValueError(f"{where}: {path[0]} is more than {_MAX_DEPTH} levels deep; it must not contain itself")
+    if hasattr(item, "checkpoint_parts") and not isinstance(item, type):
+        item = item.checkpoint_parts()
+        if not isinstance(item, Mapping):
+            raise wrong_type(where, f"what checkpoint_parts() of {name or 'objects'} returned", item, "a dict")
+    children = None if isinstance(item, Accessor) else _children(item)
     if children is None and not path:
-        raise wrong_type(where, "objects", thing, "a dict of layers and the like by name, or have checkpoint_parts()")
+        raise wrong_type(where, "objects", item, "a dict of layers and the like by name, or have checkpoint_parts()")
     if children is None:
-        yield name, thing
+        yield name, item
     for key, child in (children or {}).items():
         if not isinstance(key, (str, int)) or not str(key).isprintable():
             raise wrong_type(where, f"a key of {name or 'objects'}", key, "a printable string or an integer")
@@ -138,14 +138,14 @@ def _leaves(
 
 
 class Parts(NamedTuple):
-    slots: dict[str, Slot]  # each by the keys that lead to it, joined with dots
+    accessors: dict[str, Accessor]  # each by the keys that lead to it, joined with dots
     graphs: list[MPSNNGraph]
 
 
-def parts_of(where: str, objects: object, *, is_written: bool) -> Parts:
+def collect(where: str, objects: object, *, is_written: bool) -> Parts:
     seen: dict[int, tuple[tuple[str, ...], object]] = {}
     leaves = list(_leaves(where, (), objects, seen))
-    graphs = {path: thing for path, thing in seen.values() if isinstance(thing, MPSNNGraph)}
+    graphs = {path: item for path, item in seen.values() if isinstance(item, MPSNNGraph)}
     unsaved = []
     # Whoever saves a graph expects its training to be kept, so its layers come along unless they are listed.
     for path, graph in graphs.items():
@@ -154,15 +154,15 @@ def parts_of(where: str, objects: object, *, is_written: bool) -> Parts:
                 unsaved.append((".".join(path), source))
             elif id(source) not in seen:
                 leaves += _leaves(where, (*path, "layers", str(index)), source, seen)
-    slots: dict[str, Slot] = {}
-    for name, thing in leaves:
-        if name in slots or name == "__metadata__":
+    accessors: dict[str, Accessor] = {}
+    for name, item in leaves:
+        if name in accessors or name == "__metadata__":
             raise MPSValueError(f"{where}: the name {safe_repr(name)} is taken; each object needs one of its own")
-        slots[name] = thing if isinstance(thing, Slot) else _slot(where, name, thing, is_written)
-    if unsaved and all(isinstance(thing, (Slot, MPSKernel, np.random.Generator)) for _, thing in leaves):
+        accessors[name] = item if isinstance(item, Accessor) else _accessor(where, name, item, is_written)
+    if unsaved and all(isinstance(item, (Accessor, MPSKernel, np.random.Generator)) for _, item in leaves):
         name, source = unsaved[0]
         raise MPSTypeError(
             f"{where}: {name or 'the graph'} has the data source {type(source).__name__}, whose weights would be lost; "
             "list its vectors among the objects, or give it a method checkpoint_parts()"
         )
-    return Parts(slots, list(graphs.values()))
+    return Parts(accessors, list(graphs.values()))

@@ -8,10 +8,10 @@ from .._core.state import MPSState
 from .._ffi.library import check, lib
 from .._ffi.members import is_library_class
 from .._nn.source_bridge import SharedSource
-from ..checkpoint._slots import Slot, elements_slot
+from ..checkpoint._accessors import Accessor, matrix_accessor
 from ..optimizer_base import MPSNNOptimizer
 from ._base import Floats, Layer
-from ._stepper import Stepper
+from ._optimizer import LayerOptimizer
 
 
 class Values(NamedTuple):
@@ -25,15 +25,15 @@ class Values(NamedTuple):
         return first, second
 
 
-class SourceLayer(Layer, SharedSource):
-    _rebuilt: ClassVar[tuple[str, ...]] = ("_values", "_stepper", "_bridge")
+class DataSourceLayer(Layer, SharedSource):
+    _not_copied: ClassVar[tuple[str, ...]] = ("_values", "_layer_optimizer", "_bridge")
     _getters: ClassVar[tuple[str, ...]]  # the data source's methods that give its arrays
 
-    def _start(
+    def _init_layer(
         self, arrays: dict[str, Floats], trained: tuple[str, ...], optimizer: MPSNNOptimizer | None, label: str | None
     ) -> None:
         """`trained` names the arrays that an optimizer changes."""
-        self._adopt(optimizer, label)
+        self._set_optimizer_and_label(optimizer, label)
         self._shapes = {name: values.shape for name, values in arrays.items()}
         self._trained = () if optimizer is None else trained
         self._allocate(arrays)
@@ -43,10 +43,12 @@ class SourceLayer(Layer, SharedSource):
         self._write(arrays)
         if (optimizer := self._optimizer) and self._trained:
             lengths = [MPSVectorDescriptor(arrays[name].size) for name in self._trained]
-            self._stepper = Stepper(optimizer, lambda: [MPSVector(optimizer.device, each) for each in lengths])
+            self._layer_optimizer = LayerOptimizer(
+                optimizer, lambda: [MPSVector(optimizer.device, each) for each in lengths]
+            )
 
     @abc.abstractmethod
-    def _states_over(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
+    def _make_states(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
         """What its updates return."""
 
     def _read(self, name: str) -> Floats:
@@ -61,7 +63,7 @@ class SourceLayer(Layer, SharedSource):
         else:
             device = self._optimizer.device
             new = {name: MPSVector.from_numpy(device, each.ravel()) for name, each in arrays.items()}
-            values = Values(self._values.arrays | new, self._states_over(self._values.arrays | new))
+            values = Values(self._values.arrays | new, self._make_states(self._values.arrays | new))
         bridge, (first, second) = self._bridge and self._bridge(), values.handles()
         handle = bridge._handle if bridge else 0
         # No Python function is called between these two, so Ctrl-C cannot part them.
@@ -74,6 +76,6 @@ class SourceLayer(Layer, SharedSource):
         overriding = (kind for kind in type(self).__mro__ if any(name in vars(kind) for name in self._getters))
         return self._values.handles() if self._optimizer is None or all(map(is_library_class, overriding)) else None
 
-    def _slots_of(self, moments: Any) -> dict[str, Slot]:
+    def _accessors_of(self, moments: Any) -> dict[str, Accessor]:
         pairs = zip(self._trained, moments, strict=True)
-        return {name: elements_slot(vector, self._shapes[name]) for name, vector in pairs}
+        return {name: matrix_accessor(vector, self._shapes[name]) for name, vector in pairs}

@@ -6,11 +6,11 @@ from typing import Any
 from .._core.matrix import MPSMatrix, MPSVector
 from .._ffi.arguments import wrong_type
 from .._metal.commands import MTLCommandBuffer
-from ..checkpoint._slots import OPTIMIZERS, Slot, optimizer_slot
+from ..checkpoint._accessors import OPTIMIZERS, Accessor, optimizer_accessor
 from ..optimizer_base import MPSNNOptimizer
 from ..optimizers import MPSNNOptimizerAdam, MPSNNOptimizerRMSProp, MPSNNOptimizerStochasticGradientDescent
 
-Elements = Sequence[MPSVector] | Sequence[MPSMatrix]
+Tensors = Sequence[MPSVector] | Sequence[MPSMatrix]
 
 
 def checked_optimizer(where: str, optimizer: object) -> MPSNNOptimizer:
@@ -26,42 +26,42 @@ def _moment_names(optimizer: MPSNNOptimizer) -> tuple[str, ...]:
     return ("sum_of_squares",) if isinstance(optimizer, MPSNNOptimizerRMSProp) else ("momentum", "velocity")
 
 
-class Stepper:
+class LayerOptimizer:
     """An Adam counts every encode as a step, so this encodes with a copy, which follows the shared one's rate."""
 
-    def __init__(self, shared: MPSNNOptimizer, zeros: Callable[[], Elements]) -> None:
+    def __init__(self, shared: MPSNNOptimizer, zeros: Callable[[], Tensors]) -> None:
         self._shared = shared
         self._own: Any = shared.copy()
-        self._settings = self._changeable()
+        self._settings = self._shared_settings()
         self.moments = {name: zeros() for name in _moment_names(shared)}
 
-    def _changeable(self) -> tuple[float, bool]:
+    def _shared_settings(self) -> tuple[float, bool]:
         return self._shared.learning_rate, self._shared.apply_gradient_clipping
 
-    def _follow(self) -> None:
-        if (settings := self._changeable()) != self._settings:
+    def _sync_settings(self) -> None:
+        if (settings := self._shared_settings()) != self._settings:
             self._own.learning_rate, self._own.apply_gradient_clipping = self._settings = settings
 
-    def encode_states(self, commands: MTLCommandBuffer, *states: object) -> None:
+    def step_states(self, commands: MTLCommandBuffer, *states: object) -> None:
         """The last state is the result."""
-        self._follow()
+        self._sync_settings()
         self._own.encode(commands, *states[:-1], *self.moments.values(), result_state=states[-1])
 
-    def encode_each(self, commands: MTLCommandBuffer, gradients: Elements, values: Elements) -> None:
+    def step_tensors(self, commands: MTLCommandBuffer, gradients: Tensors, values: Tensors) -> None:
         """Update all the values in place, as one step."""
-        self._follow()
+        self._sync_settings()
         time = self._own.time_step if isinstance(self._own, MPSNNOptimizerAdam) else None
         for operands in zip(gradients, values, *self.moments.values(), strict=True):
             if time is not None:
                 self._own.time_step = time
             self._own.encode(commands, *operands, operands[1])
 
-    def slot(self, where: str) -> Slot:
+    def accessor(self, where: str) -> Accessor:
         """The shared optimizer's settings, with this layer's count of steps."""
-        own = optimizer_slot(where, [self._own])
+        own = optimizer_accessor(where, [self._own])
 
         def read() -> Any:
-            self._follow()
+            self._sync_settings()
             return own.read()
 
         def write(new: Any) -> None:
@@ -69,4 +69,4 @@ class Stepper:
             self._settings = self._own.learning_rate, self._own.apply_gradient_clipping
             self._shared.learning_rate, self._shared.apply_gradient_clipping = self._settings
 
-        return Slot(own.form, read, write)
+        return Accessor(own.spec, read, write)

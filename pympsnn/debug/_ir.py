@@ -13,14 +13,14 @@ from .._nodes.data_nodes import MPSHandle, MPSNNImageNode
 from .._nodes.traversal import topological_order, update_style
 from ._text import printable
 
-Layer = dict[str, Any]  # a data source, as save_source() gives it
+LayerData = dict[str, Any]  # a data source, as save_source() gives it
 Node = MPSNNFilterNode | MPSNNImageNode
 
 LABEL_COLUMNS = 48
 _LOSSES = (lib.MPSNN_FAMILY_LOSS, lib.MPSNN_FAMILY_YOLO_LOSS)
 
 
-class Step:
+class Op:
     """An image of the graph, and the node that computes it unless it is an input."""
 
     family = kind = -1
@@ -28,10 +28,10 @@ class Step:
     is_gradient = False
     is_backward = False  # whether its image is a gradient, or is computed from one
     is_trained = False
-    sources: "Sequence[Step]" = ()
-    forward: "Step | None" = None  # whose state it reads
-    layer: Layer | None = None  # None in a gradient that shares that of its forward step
-    source: NativeSource | None = None  # which gave that layer
+    sources: "Sequence[Op]" = ()
+    forward: "Op | None" = None  # whose state it reads
+    layer: LayerData | None = None  # None in a gradient that shares that of its forward step
+    data_source: NativeSource | None = None  # which gave that layer
     label: str | None = None
     node: MPSNNFilterNode  # has the settings; an input has none
 
@@ -47,7 +47,7 @@ class Step:
         return self.family in _LOSSES
 
     @property
-    def is_start(self) -> bool:
+    def starts_backward(self) -> bool:
         """Whether it turns a forward image into the first gradient."""
         return self.takes_labels or self.family == lib.MPSNN_FAMILY_INITIAL_GRADIENT
 
@@ -83,77 +83,77 @@ def _label_of(handle: object) -> str | None:
     return handle if handle is None or isinstance(handle, str) else safe_repr(handle)
 
 
-class Network:
+class GraphIR:
     """Inputs come first, in the order of an encode, then the forward pass, and then the backward pass."""
 
     def __init__(self, where: str, graph: object) -> None:
         given = instance(where, "graph", graph, MPSNNGraph)
         self.where, self.graph, self.device, self.format = where, given, given.device, given.format
         originals, inputs = given._nodes()
-        self.inputs = [Step(number, image) for number, image in enumerate(inputs)]
-        for step in self.inputs:
-            step.label = _label_of(step.image.handle)
-        self.steps = list(self.inputs)
+        self.inputs = [Op(number, image) for number, image in enumerate(inputs)]
+        for op in self.inputs:
+            op.label = _label_of(op.image.handle)
+        self.ops = list(self.inputs)
 
         # The user's nodes may have changed since, so they give only the names, and copies give the settings.
         results, _ = given._copy_results()
         nodes = topological_order(results)
-        places = {step.image: step for step in self.inputs}
-        steps = {
+        places = {op.image: op for op in self.inputs}
+        ops = {
             image: places[its_original]
             for node, original in zip(nodes, originals, strict=True)
             for image, its_original in zip(node._source_images(), original._source_images(), strict=True)
             if its_original in places
         }
         # In the graph's own order, which is also that of mpsnn_graph_shapes().
-        self.computed = [self.add(node, steps, original) for node, original in zip(nodes, originals, strict=True)]
-        self.losses = [step for step in self.computed if step.takes_labels]
-        self.results = [steps[image] for image in results]
-        self.steps.sort(key=lambda step: step.is_backward)
-        for number, step in enumerate(self.steps):
-            step.number = number
+        self.computed = [self.add(node, ops, original) for node, original in zip(nodes, originals, strict=True)]
+        self.losses = [op for op in self.computed if op.takes_labels]
+        self.results = [ops[image] for image in results]
+        self.ops.sort(key=lambda op: op.is_backward)
+        for number, op in enumerate(self.ops):
+            op.number = number
 
-    def add_input(self, image: MPSNNImageNode, steps: dict[MPSNNImageNode, Step]) -> Step:
-        self.steps.append(steps.setdefault(image, Step(len(self.steps), image)))
-        return steps[image]
+    def add_input(self, image: MPSNNImageNode, ops: dict[MPSNNImageNode, Op]) -> Op:
+        self.ops.append(ops.setdefault(image, Op(len(self.ops), image)))
+        return ops[image]
 
-    def add(self, node: MPSNNFilterNode, steps: dict[MPSNNImageNode, Step], original: Node | None = None) -> Step:
+    def add(self, node: MPSNNFilterNode, ops: dict[MPSNNImageNode, Op], original: Node | None = None) -> Op:
         """`steps` has the step of each image that the node reads, and gets that of its result."""
-        step = self.add_input(node.result_image, steps)
+        op = self.add_input(node.result_image, ops)
         struct, weights, forward = node._describe()
-        step.node, step.original = node, original or node
-        step.family, step.kind, step.operand = struct.family, struct.kind, struct.operand
-        step.is_gradient = bool(struct.is_gradient)
-        step.sources = [steps[image] for image in node._source_images()]
-        step.is_backward = step.is_gradient or step.is_start or any(source.is_backward for source in step.sources)
-        step.label = node.label
+        op.node, op.original = node, original or node
+        op.family, op.kind, op.operand = struct.family, struct.kind, struct.operand
+        op.is_gradient = bool(struct.is_gradient)
+        op.sources = [ops[image] for image in node._source_images()]
+        op.is_backward = op.is_gradient or op.starts_backward or any(source.is_backward for source in op.sources)
+        op.label = node.label
         if forward:
-            step.forward = steps[forward.result_image]
-        if step.is_gradient and step.forward:
-            step.label = step.label or step.forward.label
-            step.forward.is_trained |= update_style(node) is not None
-        if weights and not (forward and step.is_gradient and weights is forward._describe().weights):
-            step.layer, step.source = save_source(weights, step.family), weights
-        return step
+            op.forward = ops[forward.result_image]
+        if op.is_gradient and op.forward:
+            op.label = op.label or op.forward.label
+            op.forward.is_trained |= update_style(node) is not None
+        if weights and not (forward and op.is_gradient and weights is forward._describe().weights):
+            op.layer, op.data_source = save_source(weights, op.family), weights
+        return op
 
-    def layers(self) -> list[list[Step]]:
+    def layers(self) -> list[list[Op]]:
         """The forward steps that have parameters, grouped by the data source that gives them.
 
         A node that does not train a source that others train stands apart, since its values are constants there.
         """
-        groups: dict[object, list[Step]] = {}
-        for step in self.steps:
-            if step.source and step.parameters() and not step.is_backward:
-                owner = step.source if step.source._source is None else step.source._source
-                groups.setdefault((id(owner), step.is_trained), []).append(step)
+        groups: dict[object, list[Op]] = {}
+        for op in self.ops:
+            if op.data_source and op.parameters() and not op.is_backward:
+                owner = op.data_source if op.data_source._source is None else op.data_source._source
+                groups.setdefault((id(owner), op.is_trained), []).append(op)
         return list(groups.values())
 
 
-def behind(ends: Iterable[Step]) -> list[Step]:
+def with_ancestors(ends: Iterable[Op]) -> list[Op]:
     """The steps that these depend on, and themselves, in order."""
     found, stack = set(), list(ends)
     while stack:
-        if (step := stack.pop()) not in found:
-            found.add(step)
-            stack += [*step.sources, *filter(None, [step.forward])]
-    return sorted(found, key=lambda step: step.number)
+        if (op := stack.pop()) not in found:
+            found.add(op)
+            stack += [*op.sources, *filter(None, [op.forward])]
+    return sorted(found, key=lambda op: op.number)
