@@ -38,14 +38,14 @@ def c_descriptor(
 class MPSImageDescriptor(Descriptor):
     """The size, format and storage mode for a new image."""
 
-    width = Field(int, "Pixels across.")
-    height = Field(int, "Pixels down.")
-    feature_channels = Field(int, "Values in each pixel.")
+    width = Field(int, "The width in pixels.")
+    height = Field(int, "The height in pixels.")
+    feature_channels = Field(int, "The number of channels.")
     number_of_images = Field(int, "How many images share the storage. Prefer an MPSImageBatch.")
     channel_format = Field(MPSImageFeatureChannelFormat, "How each value is stored.")
     cpu_cache_mode = Field(MTLCPUCacheMode, "How the CPU caches its mapping of the image.")
     storage_mode = Field(MTLStorageMode, "MANAGED by default. A temporary image is always PRIVATE.")
-    usage = Field(MTLTextureUsage, "What kernels may do with it.")
+    usage = Field(MTLTextureUsage, "Whether kernels may read or write the image.")
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ class MPSState(Resource):
 
     resource_count = Property(int, "How many buffers and images the state holds.")
     read_count = read_count_property()
-    is_temporary = Property(bool, "Whether it is valid in one command buffer only. If not, read_count is 0.")
+    is_temporary = Property(bool, "True if valid in one command buffer only. Otherwise read_count is 0.")
     label = label_property()
 
     def __init__(self, device: MTLDevice, buffer_size: int) -> None:
@@ -67,7 +67,7 @@ class MPSState(Resource):
 class _KernelState(MPSState):
     _how_to_get = "ask a kernel's result_state() or its encode for one, or export it from a graph"
     __init__ = Resource.__init__
-    _keep_alive: object = None  # the Python objects that its kernel refers to
+    _keep_alive: object = None  # keeps the state's kernel, or its graph's Python objects, alive
 
 
 class MPSNNGradientState(_KernelState):

@@ -162,7 +162,7 @@ def bind(where: str, args: Sequence[object], order: Sequence[str], kwargs: dict[
 
 
 def _wrong_overload(where: str, fault: str, order: Sequence[str]) -> MPSTypeError:
-    return MPSTypeError(f"{where}: {fault}; this form takes ({', '.join(order)})")
+    return MPSTypeError(f"{where}: {fault}; this overload takes ({', '.join(order)})")
 
 
 def with_explicit_zeros(settings: dict[str, Any], *names: str) -> dict[str, Any]:

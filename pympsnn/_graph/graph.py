@@ -39,7 +39,7 @@ _LISTS = {
 
 
 def _joined(where: str, name: str, batches: list[Any], size: int) -> Any:
-    """The C library takes one array of all the batches, so only here can their lengths be told apart."""
+    """Concatenate batches of handles. The C library takes one flat array, so their lengths must be checked here."""
     if len(batches) == 1 and len(batches[0]) == size and isinstance(batches[0], ffi.CData):
         return batches[0]
     handles: list[int] = []
@@ -55,27 +55,33 @@ def _split(entries: list[Any], size: int) -> list[list[Any]]:
 
 
 class MPSNNGraph(MPSKernel, HasAllocator):
-    """The nodes that some results depend on, with its own copy of their settings and weights.
+    """A network that is ready to run: every node that the results depend on, with a copy of its settings and weights.
 
-    archive() saves what the data sources give at that time. It refuses a graph that would call Python: for padding,
-    an allocator, a callback or an update. Handles must be None, numbers, strings, or tuples or lists of them.
+    Changes to the nodes after the graph is created have no effect on the graph. Images are rounded to float16 unless
+    you set `format`.
+
+    archive() saves the weights that the data sources give at that time. It raises for a graph that would call Python
+    for padding, allocation, a callback or an update. Handles must be None, numbers, strings, or tuples or lists of
+    those.
     """
 
     _repr_names = ("format",)
     _copied = (*MPSKernel._copied, "format", "output_state_is_temporary")
-    _keep_alive: object = None  # every Python object that it may call, whatever becomes of the nodes' settings
+    _keep_alive: object = None  # every Python object that the graph may call, even if the nodes change later
     _origin: "tuple[Sequence[Any], Sequence[MPSNNImageNode]] | None" = None  # the user's filter nodes and inputs
     _updates_on_cpu = False
     _queue: MTLCommandQueue | None = None
-    _async_failure: _completion.UpdateFailure | None = None  # which the next encode or reload must leave alone
+    _async_failure: _completion.UpdateFailure | None = None  # for execute_async()'s handler, not a later call
 
     format = Property(
         MPSImageFeatureChannelFormat,
-        "What images without a format of their own are rounded to, the result too. FLOAT16 by default.",
+        "The format of every image that sets none, including the result. FLOAT16 by default.",
         writable=True,
     )
     result_image_is_needed = Property(bool, "Whether an encode returns the result.")
-    output_state_is_temporary = Property(bool, "Whether exported states are temporaries; at first not.", writable=True)
+    output_state_is_temporary = Property(
+        bool, "Whether exported states are temporary; False by default.", writable=True
+    )
 
     @overload
     def __init__(
@@ -89,10 +95,11 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         results_are_needed: Sequence[bool] | None = None,
     ) -> None: ...
     def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
-        """Load the weights and build it. A result that is not needed is not returned, but its layers still train.
+        """Load the weights and build the graph.
 
-        An encode returns the first result, and adds the others to `intermediate_images`.
-        Mirrors ``initWithDevice:resultImage:resultImageIsNeeded:`` and its form for several results.
+        An encode returns the first result, and appends the others to `intermediate_images`. A result that is not needed
+        is not returned, but its layers still train.
+        Mirrors ``initWithDevice:resultImage:resultImageIsNeeded:`` and its overload for several results.
         """
         where = self._name
         has_several = kwargs.get("result_images") is not None or (args and isinstance(args[0], Sequence))
@@ -130,16 +137,16 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         self._returns = self.result_image_is_needed
 
     def _copy_results(self) -> tuple[list[MPSNNImageNode], list[int]]:
-        """New nodes with the settings that it was made with, and which of them are needed."""
+        """Return new result nodes with the settings that the graph was built from, and which results are needed."""
         results = wrap_all(list_handles(lib.mpsnn_graph_copy_nodes, self._handle))
         return results, get_tuple(self._handle, lib.MPSNN_PROPERTY_RESULTS_ARE_NEEDED, len(results))
 
     def _nodes(self) -> "tuple[Sequence[Any], Sequence[MPSNNImageNode]]":
-        """The user's filter nodes and inputs, or copies of them if it was made through the C ABI."""
+        """Return the user's filter nodes and inputs, or copies if the graph was created through the C ABI."""
         return self._origin or self.copy()._origin or ((), ())
 
     def copy(self, device: MTLDevice | None = None) -> Self:
-        """A graph with the same data sources, callbacks and handles, which loads the weights again.
+        """Return a graph with the same data sources, callbacks and handles. It loads the weights again.
 
         Mirrors ``copyWithZone:device:``.
         """
@@ -176,22 +183,22 @@ class MPSNNGraph(MPSKernel, HasAllocator):
 
     @property
     def source_image_handles(self) -> list[Any]:
-        """The handle of each input, or None, in the order that an encode takes them. Mirrors ``sourceImageHandles``."""
+        """Each input's handle (or None), in the order in which an encode takes them. Mirrors ``sourceImageHandles``."""
         return list(self._user_handles["source_image_handles"])
 
     @property
     def source_state_handles(self) -> list[Any] | MaybeNone:
-        """The same for the states, if it takes any. Mirrors ``sourceStateHandles``."""
+        """The handle of each source state in order, or None if there are none. Mirrors ``sourceStateHandles``."""
         return list(self._user_handles["source_state_handles"]) or None
 
     @property
     def intermediate_image_handles(self) -> list[Any] | MaybeNone:
-        """The same for what an encode adds to `intermediate_images`. Mirrors ``intermediateImageHandles``."""
+        """The handle of each image for `intermediate_images`, or None. Mirrors ``intermediateImageHandles``."""
         return list(self._user_handles["intermediate_image_handles"]) or None
 
     @property
     def result_state_handles(self) -> list[Any] | MaybeNone:
-        """The same for what an encode adds to `destination_states`. Mirrors ``resultStateHandles``."""
+        """The handle of each state for `destination_states`, or None. Mirrors ``resultStateHandles``."""
         return list(self._user_handles["result_state_handles"]) or None
 
     @property
@@ -201,7 +208,7 @@ class MPSNNGraph(MPSKernel, HasAllocator):
 
     @property
     def destination_image_allocator(self) -> MPSImageAllocator:
-        """What makes the result: permanent images, unless you set another. Mirrors ``destinationImageAllocator``."""
+        """The result's allocator. The default creates permanent images. Mirrors ``destinationImageAllocator``."""
         return self._allocator()
 
     @destination_image_allocator.setter
@@ -209,9 +216,9 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         self._set_allocator("destination_image_allocator", allocator)
 
     def reload_from_data_sources(self) -> None:
-        """Wait for its committed work, then read all its weights again. Ready-made layers need no such call.
+        """Wait for the graph's committed work, then read all its weights from the data sources again.
 
-        Mirrors ``reloadFromDataSources``.
+        The layers of pympsnn.layers need no reload. Mirrors ``reloadFromDataSources``.
         """
         self._collect_async_failure()
         check(lib.mpsnn_graph_reload(self._handle))
@@ -222,18 +229,14 @@ class MPSNNGraph(MPSKernel, HasAllocator):
             self._async_failure = None
 
     def read_count_for_source_image(self, index: int) -> int:
-        """What an encode takes from a temporary source: always 1. Mirrors ``readCountForSourceImageAtIndex:``."""
+        """Return the reads of a source image per encode: always 1. Mirrors ``readCountForSourceImageAtIndex:``."""
         integer("MPSNNGraph.read_count_for_source_image", "index", index, highest=len(self.source_image_handles) - 1)
         return 1
 
     def read_count_for_source_state(self, index: int) -> int:
-        """The same for a state. Mirrors ``readCountForSourceStateAtIndex:``."""
-        integer(
-            "MPSNNGraph.read_count_for_source_state",
-            "index",
-            index,
-            highest=len(self._user_handles["source_state_handles"]) - 1,
-        )
+        """Return the reads of a source state per encode: always 1. Mirrors ``readCountForSourceStateAtIndex:``."""
+        count = len(self._user_handles["source_state_handles"])
+        integer("MPSNNGraph.read_count_for_source_state", "index", index, highest=count - 1)
         return 1
 
     def encode(
@@ -244,16 +247,14 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         intermediate_images: list[MPSImage] | None = None,
         destination_states: list[MPSState] | None = None,
     ) -> MPSImage | MaybeNone:
-        """Encode it for one image of each input, and return the result if that is needed.
+        """Encode the graph for one image per input. Returns the result, or None if it is not needed.
 
         Mirrors ``encodeToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
         """
         where = "MPSNNGraph.encode"
         images = [[handle] for handle in handles_of(where, "source_images", source_images, "MPSImage")]
-        states = [
-            [handle]
-            for handle in handles_of(where, "source_states", () if source_states is None else source_states, "MPSState")
-        ]
+        given = () if source_states is None else source_states
+        states = [[handle] for handle in handles_of(where, "source_states", given, "MPSState")]
         result, exports, states_out = self._encode(
             where, command_buffer, images, states, intermediate_images, destination_states
         )
@@ -271,9 +272,10 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         intermediate_images: list[MPSImageBatch] | None = None,
         destination_states: list[Sequence[MPSState]] | None = None,
     ) -> MPSImageBatch | MaybeNone:
-        """Encode it for a batch of each input, and return the result if that is needed.
+        """Encode the graph for one batch per input. Returns the result, or None if it is not needed.
 
-        Each trained layer's update() is called once, with gradients summed over the batch.
+        `source_images` is a list of batches, so a graph with one input takes `[batch]`. Each trained layer's update()
+        is called once, with gradients that are summed over the batch, not averaged.
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:sourceStates:intermediateImages:destinationStates:``.
         """
         where = "MPSNNGraph.encode_batch"
@@ -301,10 +303,10 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         source_images: Sequence[MPSImage],
         completion_handler: Callable[[MPSImage | None, MPSError | None], object],
     ) -> MPSImage | MaybeNone:
-        """Start it on a queue of its own, and return the image that will hold the result if that is needed.
+        """Run the graph on its own queue. Returns the image that will hold the result, if the result is needed.
 
-        `completion_handler(result, error)` then runs on the handlers' thread, with None for the result after an error.
-        If an update on the CPU raised, that exception is the `__cause__` of the error.
+        `completion_handler(result, error)` is called on the handler thread afterwards. After an error, the result is
+        None. If a CPU update raised, that exception is the error's `__cause__`.
         Mirrors ``executeAsyncWithSourceImages:completionHandler:``.
         """
         where = "MPSNNGraph.execute_async"
@@ -367,7 +369,7 @@ class MPSNNGraph(MPSKernel, HasAllocator):
         self._collect_async_failure()
         status = lib.mpsnn_graph_encode(self._handle, commands_handle(where, command_buffer), arguments)
         allocators.allocated.images = None
-        # A status below 0 is a callback's exception, before which some updates may have been encoded.
+        # A negative status is a callback's exception. Some updates may have been encoded before it was raised.
         if self._updates_on_cpu and status <= 0:
             _completion.expect_callbacks(command_buffer, self._keep_alive)
         check(status)

@@ -1,4 +1,4 @@
-"""A graph's nodes as plain values, from which archives are made."""
+"""Converts a graph's nodes to and from the plain values that archives hold."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ def _property_id(name: str) -> int:
 
 
 def _save_properties(node: NativeObject | None, names: Iterable[str]) -> dict[str, int]:
-    """Those of the properties that this node has."""
+    """Return those of the named properties that the node has."""
     value, handle = ffi.new("uint64_t *"), node._handle if node else 0
     return {name: value[0] for name in names if lib.mpsnn_get_uint(handle, _property_id(name), value) == lib.MPSNN_OK}
 
@@ -69,7 +69,7 @@ def _save_node(node: MPSNNFilterNode, indices: dict[object, int], sources: list[
         "state_of": indices[forward] if forward else None,
         "sources": [indices[image] for image in node._source_images()],
         "label": node.label,
-        # A gradient node takes its geometry from the forward node.
+        # A gradient node takes its padding from the forward node, so the slice drops that property.
         "properties": _save_properties(node, _NODE_PROPERTIES[struct.is_gradient :]),
         "result": _save_properties(node.result_image, _IMAGE_PROPERTIES),
         "state": _save_properties(node._own_state(), _STATE_PROPERTIES),
@@ -77,7 +77,7 @@ def _save_node(node: MPSNNFilterNode, indices: dict[object, int], sources: list[
 
 
 def save_nodes(results: Sequence[MPSNNImageNode]) -> dict[str, Any]:
-    """Images are numbered inputs first, and then each node's result."""
+    """Save the nodes that the results depend on. Images are numbered: first the inputs, then each node's result."""
     nodes = topological_order(results)
     inputs = inputs_of(nodes)
     for image in inputs:
@@ -100,7 +100,7 @@ def _entry(entries: Sequence[Any], index: object) -> Any:
 
 
 def restore_nodes(saved: dict[str, Any]) -> list[MPSNNImageNode]:
-    """The results of new nodes, from save_nodes()'s values."""
+    """Create nodes from save_nodes()'s values, and return their result images."""
     sources = [restore_source(_RESTORING, source) for source in saved["data_sources"]]
     images: list[MPSNNImageNode] = []
     nodes: list[MPSNNFilterNode] = []
@@ -126,7 +126,7 @@ def restore_nodes(saved: dict[str, Any]) -> list[MPSNNImageNode]:
 
 
 def save_handle(name: str, value: Any, depth: int = 0) -> object:
-    """A node's handle in JSON's terms, which cannot tell a tuple from a list."""
+    """Convert a node's `handle` to JSON. Tuples and lists are tagged, because JSON cannot tell them apart."""
     if type(value) in (type(None), bool, int, float, str):
         return value
     if type(value) not in (tuple, list) or depth == _MAX_HANDLE_DEPTH:

@@ -1,4 +1,4 @@
-"""Arithmetic and comparison kernels. A stride of 0 repeats a source along that axis."""
+"""Arithmetic and comparison kernels. A stride of 0 broadcasts a source along that axis."""
 
 from typing import ClassVar
 
@@ -20,14 +20,12 @@ _SCALES = ("primary_scale", "secondary_scale", "bias")
 
 
 class MPSCNNArithmetic(ArithmeticProperties, MPSCNNBinaryKernel):
-    """Scales two sources, combines them, adds the bias and clamps. Its subclasses say how it combines them."""
+    """The base of the elementwise kernels: `clamp(op(primary_scale * primary, secondary_scale * secondary) + bias)`."""
 
     _repr_names: ClassVar[tuple[str, ...]] = _SCALES
     _state_batch = MPSCNNArithmeticGradientStateBatch
 
-    primary_stride_in_feature_channels = Property(
-        int, "1, or 0 to repeat the left source's first channel.", writable=True
-    )
+    primary_stride_in_feature_channels = Property(int, "1, or 0 to broadcast the first channel.", writable=True)
 
     def __init__(self, device: MTLDevice) -> None:
         """Mirrors ``initWithDevice:``."""
@@ -51,22 +49,20 @@ class MPSCNNDivide(MPSCNNArithmetic):
 
 
 class MPSNNCompare(MPSCNNArithmetic):
-    """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
+    """1 where the comparison holds, and 0 elsewhere. The scales and the bias are ignored. It has no gradient."""
 
     _repr_names = ("comparison_type", "threshold")
 
-    comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)
+    comparison_type = Property(MPSNNComparisonType, "The comparison; EQUAL by default.", writable=True)
     threshold = Property(float, "The largest difference at which two values count as equal.", writable=True)
 
 
 class MPSCNNArithmeticGradient(ArithmeticProperties, MPSCNNGradientKernel):
-    """The gradient for one source of an arithmetic kernel, summed over the axes on which that source is repeated."""
+    """The gradient for one source of an arithmetic kernel, summed over the axes along which it is broadcast."""
 
     _repr_names = ("is_secondary_source_filter", *_SCALES)
 
-    is_secondary_source_filter = Property(
-        bool, "Whether it is for the secondary source.", id=lib.MPSNN_PROPERTY_OPERAND
-    )
+    is_secondary_source_filter = Property(bool, "True for the secondary's gradient.", id=lib.MPSNN_PROPERTY_OPERAND)
 
     def __init__(self, device: MTLDevice, is_secondary_source_filter: bool = False) -> None:
         """Mirrors ``initWithDevice:isSecondarySourceFilter:``."""
@@ -75,12 +71,12 @@ class MPSCNNArithmeticGradient(ArithmeticProperties, MPSCNNGradientKernel):
 
 
 class MPSCNNAddGradient(MPSCNNArithmeticGradient):
-    """The gradient for one term of a sum."""
+    """The gradient for one source of an addition."""
 
 
 class MPSCNNSubtractGradient(MPSCNNArithmeticGradient):
-    """The gradient for one side of a difference."""
+    """The gradient for one source of a subtraction."""
 
 
 class MPSCNNMultiplyGradient(MPSCNNArithmeticGradient):
-    """The gradient for one factor of a product. Its source image is the other factor."""
+    """The gradient for one factor of a multiplication. Pass the other factor as `source_image`."""

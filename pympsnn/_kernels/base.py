@@ -1,7 +1,7 @@
-"""What all image kernels share: how they are made, where they write, and their copies and archives.
+"""The base class of the image kernels: their creation, their destination, and their copies and archives.
 
-The kernels that a graph's states and callbacks hand out have the same classes. Only a padding policy may change one
-of those, and only its offset and its edge mode.
+A graph's states and callbacks also expose kernels of these classes. Such a kernel is read-only, except that a padding
+policy may set its offset and its edge mode.
 """
 
 from collections.abc import Callable
@@ -10,13 +10,19 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 from .._core.allocators import HasAllocator, MPSImageAllocator, default_allocator
 from .._core.image_descriptor import MPSImageDescriptor
 from .._core.kernel import MPSKernel
-from .._ffi.arguments import fill_floats
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import TypedProperty
 from .._ffi.object import NativeObject, Property, RegionProperty, device_handle, get_string, get_uint
 from .._metal.device import MTLDevice
 from .._nn.padding import MPSNNPadding, PaddingHook, padding_value
-from .._nn.serialize import cannot_archive_code, restore_fields, restore_operation, save_fields, save_operation
+from .._nn.serialize import (
+    cannot_archive_code,
+    fill_arrays,
+    restore_fields,
+    restore_operation,
+    save_fields,
+    save_operation,
+)
 from ..errors import MPSUnsupportedError, MPSValueError
 from .encoding import Images, KernelEncoder, States
 
@@ -26,12 +32,12 @@ _EXTRAS = ("fused_neuron", "is_deprecated_class")
 
 
 def to_json(value: Any) -> Any:
-    """A property's value as JSON gives it back."""
+    """Turn tuples into lists, so that a value compares equal to its round trip through JSON."""
     return [to_json(field) for field in value] if isinstance(value, tuple) else value
 
 
 class ParameterProperty(TypedProperty[T]):
-    """A fixed setting, which `find` takes from the kernel's mpsnn_node."""
+    """A read-only setting, which `find` extracts from the kernel's mpsnn_node."""
 
     def __init__(self, find: Callable[[Any], T], doc: str, *, mirrors: str | None = None) -> None:
         super().__init__(None, doc, mirrors=mirrors)
@@ -45,12 +51,10 @@ class ParameterProperty(TypedProperty[T]):
 class ImageKernel(KernelEncoder, HasAllocator):
     _is_gradient: ClassVar[bool] = False
 
-    clip_rect = RegionProperty("The part of the destination that it writes; at first all.")
-    destination_feature_channel_offset = Property(
-        int, "The first channel that it writes: a multiple of 4.", writable=True
-    )
-    is_backwards = Property(bool, "Whether its stride makes the result larger.")
-    is_state_modified = Property(bool, "Whether it changes the states that it is given.")
+    clip_rect = RegionProperty("The part of the destination that is written; all of it by default.")
+    destination_feature_channel_offset = Property(int, "The first channel written: a multiple of 4.", writable=True)
+    is_backwards = Property(bool, "Whether the stride enlarges the result, as in a transposed convolution.")
+    is_state_modified = Property(bool, "Whether an encode changes the states that it is given.")
 
     def __init__(self, device: MTLDevice) -> None:
         """Mirrors ``initWithDevice:``."""
@@ -64,16 +68,14 @@ class ImageKernel(KernelEncoder, HasAllocator):
         extras: dict[str, object] | None = None,
         **fields: int,
     ) -> None:
-        """The arrays come by the names of their arguments, and the rest as an mpsnn_image_kernel has it."""
+        """Create the native kernel. `arrays` is keyed by argument name, and `fields` go into the mpsnn_node."""
         if self._kind is None:
             NativeObject.__init__(self)
         struct = ffi.new("mpsnn_image_kernel *", extras or {})
         struct.operation = {"family": self._family, "kind": self._kind, "is_gradient": self._is_gradient} | fields
         node = struct.operation
         node.parameters, node.keeps_zeros = parameters, True
-        _keep_alive = [
-            fill_floats(self._name, *given, node.arrays[i]) for i, given in enumerate((arrays or {}).items())
-        ]
+        _keep_alive = fill_arrays(self._name, arrays, node)
         self._create(lib.mpsnn_image_kernel_create, device_handle(self._name, device), struct)
 
     def _attach(self, handle: int) -> None:
@@ -87,7 +89,7 @@ class ImageKernel(KernelEncoder, HasAllocator):
         return not self._has_allocator
 
     def _describe(self) -> Any:
-        """An mpsnn_image_kernel, which holds while the kernel lives: a layer keeps the handle of its data source."""
+        """Return the mpsnn_image_kernel. It is valid while the kernel lives, which keeps the data source alive."""
         struct = ffi.new("mpsnn_image_kernel *")
         check(lib.mpsnn_image_kernel_describe(self._handle, struct))
         lib.mpsnn_release(struct.operation.weights)
@@ -100,7 +102,10 @@ class ImageKernel(KernelEncoder, HasAllocator):
 
     @property
     def padding(self) -> MPSNNPadding:
-        """What sizes a destination that it makes, and sets its offsets for that encode. Mirrors ``padding``."""
+        """The policy that sizes a destination created by an encode, and sets the offsets for it.
+
+        Mirrors ``padding``.
+        """
         return self._get_policy()
 
     @padding.setter
@@ -115,7 +120,11 @@ class ImageKernel(KernelEncoder, HasAllocator):
 
     @property
     def destination_image_allocator(self) -> MPSImageAllocator:
-        """What makes its destinations: temporaries, unless you set another. Mirrors ``destinationImageAllocator``."""
+        """The allocator for the destinations that an encode creates.
+
+        The default creates temporary images, which numpy() cannot read. For permanent images, set
+        MPSImage.default_allocator(). Mirrors ``destinationImageAllocator``.
+        """
         return default_allocator(is_temporary=True) if self._is_in_a_graph else self._allocator()
 
     @destination_image_allocator.setter
@@ -128,7 +137,7 @@ class ImageKernel(KernelEncoder, HasAllocator):
     def destination_image_descriptor(
         self, source_images: Images, source_states: States | None = None
     ) -> MPSImageDescriptor:
-        """What an encode would make for one image of each source. Like that encode, it sets the kernel's offsets.
+        """Describe the destination that an encode would create. Like that encode, this sets the kernel's offsets.
 
         Mirrors ``destinationImageDescriptorForSourceImages:sourceStates:``.
         """
@@ -139,11 +148,11 @@ class ImageKernel(KernelEncoder, HasAllocator):
         return bool(get_uint(self._handle, lib.MPSNN_PROPERTY_IS_RESULT_STATE_REUSED_ACROSS_BATCH))
 
     def append_batch_barrier(self) -> bool:
-        """Whether it must see a whole batch before the next kernel starts. Mirrors ``appendBatchBarrier``."""
+        """Whether a whole batch must finish before the next kernel starts. Mirrors ``appendBatchBarrier``."""
         return bool(get_uint(self._handle, lib.MPSNN_PROPERTY_APPEND_BATCH_BARRIER))
 
     def _writable_properties(self) -> dict[str, Property[Any]]:
-        """Every setting that can be written, by its name in an archive."""
+        """Return every writable property, keyed by its name in an archive."""
         kind = self._apple_class()
         found = {name: getattr(kind, name) for name in dir(kind) if name not in MPSKernel._copied}
         return {name.lstrip("_"): each for name, each in found.items() if isinstance(each, Property) and each.fset}
@@ -160,13 +169,15 @@ class ImageKernel(KernelEncoder, HasAllocator):
 
     def _set_property_values(self, changes: dict[str, Any]) -> None:
         for name, each in self._writable_properties().items():
-            if to_json(each._read(self)) != changes[name]:  # some kernels refuse even the value that they have
+            if to_json(each._read(self)) != changes[name]:  # some kernels refuse any write, even of the same value
                 each._write(self, changes[name])
 
     def copy(self, device: MTLDevice | None = None) -> Self:
-        """An independent kernel with the same settings and weights. Mirrors ``copyWithZone:device:``.
+        """Return an independent kernel with the same settings and weights.
 
-        It shares the data source, the padding policy, the allocator, and the attributes of your subclass.
+        The copy shares the data source, the padding policy, the allocator, and the attributes of your subclass.
+        Mirrors ``copyWithZone:device:``. It shares the data source, the padding policy, the allocator, and the
+        attributes of your subclass.
         """
         changes, duplicate = self._property_values(), type(self).__new__(type(self))
         owner = device_handle(f"{self._name}.copy", self.device if device is None else device)

@@ -1,4 +1,7 @@
-"""The four passes of a batch normalization, which share one state."""
+"""The four kernels of a batch normalization, which share one state.
+
+A training step encodes them in this order: Statistics, the normalization itself, StatisticsGradient and Gradient.
+"""
 
 from typing import Any, overload
 
@@ -21,7 +24,7 @@ from .weights import SourceProperty
 
 
 def _fused(where: str, descriptor: object) -> tuple[dict[str, object], object]:
-    """The extras of an mpsnn_image_kernel, and the memory that they point to."""
+    """Return the mpsnn_image_kernel's fields for a fused neuron, and memory that the caller must keep alive."""
     if descriptor is None:
         return {}, None
     struct = ffi.new("mpsnn_neuron *")
@@ -30,12 +33,12 @@ def _fused(where: str, descriptor: object) -> tuple[dict[str, object], object]:
 
 
 class MPSCNNBatchNormalization(NormalizationKernel):
-    """Normalizes each channel, by the statistics in a state, or else by those of its data source."""
+    """Normalizes each channel by the statistics in a state or, without a state, by those of its data source."""
 
     _repr_names = ("number_of_feature_channels", "epsilon")
 
     data_source: Property[MPSCNNBatchNormalizationDataSource | None] = SourceProperty()
-    number_of_feature_channels = Property(int, "Channels of the source.")
+    number_of_feature_channels = Property(int, "The number of input channels.")
 
     def __init__(
         self,
@@ -43,7 +46,10 @@ class MPSCNNBatchNormalization(NormalizationKernel):
         data_source: MPSCNNBatchNormalizationDataSource | AnyLayer,
         fused_neuron_descriptor: MPSNNNeuronDescriptor | None = None,
     ) -> None:
-        """It loads the values now. Mirrors ``initWithDevice:dataSource:``, also with ``fusedNeuronDescriptor:``."""
+        """Load the data source at once.
+
+        Mirrors ``initWithDevice:dataSource:``, also with ``fusedNeuronDescriptor:``.
+        """
         extras, _keep_alive = _fused(self._name, fused_neuron_descriptor)
         self._make_normalization(device, data_source, MPSCNNBatchNormalizationDataSource, extras)
 
@@ -60,7 +66,7 @@ class MPSCNNBatchNormalization(NormalizationKernel):
         destination_image: MPSImage,
     ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """As any kernel's, or with the state that MPSCNNBatchNormalizationStatistics has filled.
+        """Like MPSCNNKernel.encode(), but can take the state that MPSCNNBatchNormalizationStatistics has filled.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:batchNormalizationState:destinationImage:``.
         """
@@ -81,20 +87,20 @@ class MPSCNNBatchNormalization(NormalizationKernel):
         destination_images: Images,
     ) -> None: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """The same for a batch, with one state for all.
+        """Like encode(), for a batch. One state serves all the images.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:batchNormalizationState:destinationImages:``.
         """
         return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
     def reload_mean_and_variance_from_data_source(self) -> None:
-        """Wait for its committed work, then load both again. Mirrors ``reloadMeanAndVarianceFromDataSource``."""
+        """Wait for committed work, then reload. Mirrors ``reloadMeanAndVarianceFromDataSource``."""
         self._reload_pair(lib.MPSNN_MEAN_AND_VARIANCE)
 
     def reload_mean_and_variance(
         self, command_buffer: MTLCommandBuffer, mean_and_variance_state: MPSCNNNormalizationMeanAndVarianceState
     ) -> None:
-        """Encode the copy of new stored statistics into it.
+        """Encode a copy of new stored statistics into the kernel.
 
         Mirrors ``reloadMeanAndVarianceWithCommandBuffer:meanAndVarianceState:``.
         """
@@ -103,7 +109,7 @@ class MPSCNNBatchNormalization(NormalizationKernel):
 
 
 class MPSCNNBatchNormalizationStatistics(MPSCNNKernel):
-    """Finds the mean and the variance of each channel of a batch."""
+    """Computes the mean and the variance of each channel of a batch."""
 
     def encode_batch(  # type: ignore[override]
         self,
@@ -111,7 +117,7 @@ class MPSCNNBatchNormalizationStatistics(MPSCNNKernel):
         source_images: Images,
         batch_normalization_state: MPSCNNBatchNormalizationState,
     ) -> None:
-        """Add a batch, or a part of one, to the state's statistics.
+        """Accumulate a batch, or part of a batch, into the state's statistics.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:batchNormalizationState:``.
         """
@@ -126,7 +132,7 @@ class _Gradient(MPSCNNGradientKernel):
 
 
 class MPSCNNBatchNormalizationStatisticsGradient(_Gradient):
-    """Finds the gradients of gamma and beta, which MPSCNNBatchNormalizationGradient then needs."""
+    """Computes the gradients of gamma and beta. Encode it before MPSCNNBatchNormalizationGradient, which needs them."""
 
     def encode_batch(  # type: ignore[override]
         self,
@@ -135,7 +141,7 @@ class MPSCNNBatchNormalizationStatisticsGradient(_Gradient):
         source_images: Images,
         batch_normalization_state: MPSCNNBatchNormalizationState,
     ) -> None:
-        """Add a batch, or a part of one, to the state's gradients.
+        """Accumulate a batch, or part of a batch, into the state's gradients.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:batchNormalizationState:``.
         """
@@ -145,7 +151,7 @@ class MPSCNNBatchNormalizationStatisticsGradient(_Gradient):
 
 
 class MPSCNNBatchNormalizationGradient(_Gradient):
-    """Gives the gradient of a batch normalization's source."""
+    """Computes the gradient of a batch normalization's source."""
 
     @overload  # type: ignore[override]
     def encode(
@@ -165,7 +171,7 @@ class MPSCNNBatchNormalizationGradient(_Gradient):
         destination_gradient: MPSImage,
     ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """Encode it into a given image or a new one, once the state has the whole batch's gradients.
+        """Encode the gradient into a given image or a new one. The state must already hold the whole batch's gradients.
 
         Mirrors ``encodeToCommandBuffer:sourceGradient:sourceImage:batchNormalizationState:…``.
         """
@@ -189,7 +195,7 @@ class MPSCNNBatchNormalizationGradient(_Gradient):
         destination_gradients: Images,
     ) -> None: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """The same for a batch, with one state for all.
+        """Like encode(), for a batch. One state serves all the images.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:batchNormalizationState:…``.
         """

@@ -23,20 +23,20 @@ _SECONDARY = lib.MPSNN_PROPERTY_SECONDARY
 
 
 class MPSCNNBinaryKernel(ImageKernel):
-    """A kernel with two sources, each of which has the settings of an MPSCNNKernel's."""
+    """The base of the image kernels with two sources. Each source has its own copy of MPSCNNKernel's settings."""
 
-    primary_offset = SignedProperty(MPSOffset, "Where reading starts.", id=_OFFSET)
+    primary_offset = SignedProperty(MPSOffset, "The read offset.", id=_OFFSET)
     primary_source_feature_channel_offset = Property(int, "The first channel read.", writable=True, id=_FIRST_CHANNEL)
     primary_source_feature_channel_max_count = Property(int, "The most channels read.", writable=True, id=_MAX_CHANNELS)
-    primary_edge_mode = Property(MPSImageEdgeMode, "What lies beyond the edge.", writable=True, id=_EDGE_MODE)
-    primary_kernel_width = Property(int, "Taps across.", id=_WIDTH)
-    primary_kernel_height = Property(int, "Taps down.", id=_HEIGHT)
-    primary_stride_in_pixels_x = Property(int, "Pixels between two reads, across; 0 repeats a column.", writable=True)
-    primary_stride_in_pixels_y = Property(int, "Pixels between two reads, down; 0 repeats a row.", writable=True)
-    primary_dilation_rate_x = Property(int, "Pixels between two taps, across.", id=_DILATION_X)
-    primary_dilation_rate_y = Property(int, "Pixels between two taps, down.", id=_DILATION_Y)
+    primary_edge_mode = Property(MPSImageEdgeMode, "What is read beyond the edge.", writable=True, id=_EDGE_MODE)
+    primary_kernel_width = Property(int, "The window's width.", id=_WIDTH)
+    primary_kernel_height = Property(int, "The window's height.", id=_HEIGHT)
+    primary_stride_in_pixels_x = Property(int, "The horizontal stride; 0 broadcasts a column.", writable=True)
+    primary_stride_in_pixels_y = Property(int, "The vertical stride; 0 broadcasts a row.", writable=True)
+    primary_dilation_rate_x = Property(int, "The horizontal dilation.", id=_DILATION_X)
+    primary_dilation_rate_y = Property(int, "The vertical dilation.", id=_DILATION_Y)
 
-    secondary_offset = SignedProperty(MPSOffset, "Where reading starts.", id=_SECONDARY + _OFFSET)
+    secondary_offset = SignedProperty(MPSOffset, "The read offset.", id=_SECONDARY + _OFFSET)
     secondary_source_feature_channel_offset = Property(
         int, "The first channel read.", writable=True, id=_SECONDARY + _FIRST_CHANNEL
     )
@@ -44,14 +44,14 @@ class MPSCNNBinaryKernel(ImageKernel):
         int, "The most channels read.", writable=True, id=_SECONDARY + _MAX_CHANNELS
     )
     secondary_edge_mode = Property(
-        MPSImageEdgeMode, "What lies beyond the edge.", writable=True, id=_SECONDARY + _EDGE_MODE
+        MPSImageEdgeMode, "What is read beyond the edge.", writable=True, id=_SECONDARY + _EDGE_MODE
     )
-    secondary_kernel_width = Property(int, "Taps across.", id=_SECONDARY + _WIDTH)
-    secondary_kernel_height = Property(int, "Taps down.", id=_SECONDARY + _HEIGHT)
-    secondary_stride_in_pixels_x = Property(int, "Pixels between two reads, across; 0 repeats a column.", writable=True)
-    secondary_stride_in_pixels_y = Property(int, "Pixels between two reads, down; 0 repeats a row.", writable=True)
-    secondary_dilation_rate_x = Property(int, "Pixels between two taps, across.", id=_SECONDARY + _DILATION_X)
-    secondary_dilation_rate_y = Property(int, "Pixels between two taps, down.", id=_SECONDARY + _DILATION_Y)
+    secondary_kernel_width = Property(int, "The window's width.", id=_SECONDARY + _WIDTH)
+    secondary_kernel_height = Property(int, "The window's height.", id=_SECONDARY + _HEIGHT)
+    secondary_stride_in_pixels_x = Property(int, "The horizontal stride; 0 broadcasts a column.", writable=True)
+    secondary_stride_in_pixels_y = Property(int, "The vertical stride; 0 broadcasts a row.", writable=True)
+    secondary_dilation_rate_x = Property(int, "The horizontal dilation.", id=_SECONDARY + _DILATION_X)
+    secondary_dilation_rate_y = Property(int, "The vertical dilation.", id=_SECONDARY + _DILATION_Y)
 
     @overload
     def encode(
@@ -83,9 +83,10 @@ class MPSCNNBinaryKernel(ImageKernel):
         destination_state_is_temporary: bool,
     ) -> tuple[MPSImage, NewStates]: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """Fill the clip of a destination, reading from the offsets as set; or make one by `padding`, and return it.
+        """Encode the kernel into a given destination, or into a new image that is returned.
 
-        Given `destination_state_is_temporary`, it also makes the state for a gradient, and returns (image, state).
+        With a destination, the kernel writes `clip_rect` and uses your offsets. Without one, `padding` sets the size
+        and the offsets. With `destination_state_is_temporary`, it returns (image, state for the gradient).
         Mirrors ``encodeToCommandBuffer:primaryImage:secondaryImage:…``.
         """
         return self._run_encode("encode", command_buffer, args, kwargs)
@@ -120,7 +121,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         destination_state_is_temporary: bool,
     ) -> tuple[MPSImageBatch, NewStates]: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:primaryImages:secondaryImages:…``."""
+        """Like encode(), for a batch. Mirrors ``encodeBatchToCommandBuffer:primaryImages:secondaryImages:…``."""
         return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
     def result_state(
@@ -130,7 +131,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
     ) -> NewStates:
-        """Make the permanent state that an encode into this destination fills for a gradient kernel, if it has one.
+        """Create the permanent state that an encode fills for the gradient kernel, or None if it needs none.
 
         Mirrors ``resultStateForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
         """
@@ -143,7 +144,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
     ) -> NewStates:
-        """The same for a batch, in which a state that serves all the images is repeated.
+        """Like result_state(), for a batch. A state that serves the whole batch is repeated for each image.
 
         Mirrors ``resultStateBatchForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
         """
@@ -159,7 +160,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
     ) -> NewStates:
-        """Make a temporary state.
+        """Like result_state(), but the state is temporary.
 
         Mirrors ``temporaryResultStateForCommandBuffer:primaryImage:secondaryImage:sourceStates:destinationImage:``.
         """
@@ -175,7 +176,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
     ) -> NewStates:
-        """Make temporary states for a batch.
+        """Like result_state_batch(), but the states are temporary.
 
         Mirrors ``temporaryResultStateBatchForCommandBuffer:primaryImage:secondaryImage:…:destinationImage:``.
         """
@@ -195,7 +196,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
     ) -> int:
-        """An estimate of the bytes that an encode needs beside its images.
+        """Estimate the workspace that an encode needs besides its images, in bytes.
 
         Mirrors ``encodingStorageSizeForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
         """
@@ -210,7 +211,7 @@ class MPSCNNBinaryKernel(ImageKernel):
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
     ) -> int:
-        """The same for a batch.
+        """Estimate the workspace that encode_batch() needs, in bytes.
 
         Mirrors ``batchEncodingStorageSizeForPrimaryImage:secondaryImage:sourceStates:destinationImage:``.
         """

@@ -1,14 +1,14 @@
-"""Convolutions and fully connected layers, with real weights or with bits."""
+"""Convolution and fully connected kernels, including those with binary weights."""
 
 from typing import overload
 
 from .._ffi.arguments import Bytes, bind, instance, member
-from .._ffi.library import check, ffi, lib
+from .._ffi.library import ffi, lib
 from .._ffi.object import Property, wrap_result
 from .._metal.device import MTLDevice
 from .._nn.convolution import MPSCNNConvolutionDescriptor, MPSCNNConvolutionGradientStateBatch
 from .._nn.data_source import MPSCNNConvolutionDataSource, bridge_to, fill_weights
-from .._nn.neuron import MPSNNNeuronDescriptor, descriptor_of
+from .._nn.neuron import MPSNNNeuronDescriptor, descriptor_of, fused_neuron_of
 from .._nn.source_bridge import AnyLayer, NativeSource
 from .._nodes.convolution import binary_settings
 from ..enums import (
@@ -28,12 +28,12 @@ _FROM_ARRAYS = ("convolution_descriptor", "kernel_weights", "bias_terms", "flags
 
 
 class MPSCNNConvolution(ForwardConvolution, MPSCNNKernel):
-    """A cross-correlation with biases."""
+    """A 2D convolution (a cross-correlation, as in PyTorch) with biases."""
 
     _state_batch = MPSCNNConvolutionGradientStateBatch
 
-    sub_pixel_scale_factor = Property(int, "The side of the block that each pixel's channels are spread over.")
-    channel_multiplier = Property(int, "The outputs for each input of a depthwise layer, which is 1; else 0.")
+    sub_pixel_scale_factor = Property(int, "The side of the block that a sub-pixel convolution makes of each pixel.")
+    channel_multiplier = Property(int, "1 for a depthwise convolution, and 0 otherwise.")
 
     @overload
     def __init__(self, device: MTLDevice, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None: ...
@@ -47,7 +47,7 @@ class MPSCNNConvolution(ForwardConvolution, MPSCNNKernel):
         flags: MPSCNNConvolutionFlags = MPSCNNConvolutionFlags.NONE,
     ) -> None: ...
     def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
-        """Copy the weights now, from a data source or from float32 arrays, whose weights are rounded to float16.
+        """Copy the weights at once, from a data source or from float32 arrays. Array weights are rounded to float16.
 
         Mirrors ``initWithDevice:weights:`` and ``initWithDevice:convolutionDescriptor:kernelWeights:biasTerms:flags:``.
         """
@@ -66,39 +66,39 @@ class MPSCNNConvolution(ForwardConvolution, MPSCNNKernel):
 
     @property
     def fused_neuron_descriptor(self) -> MPSNNNeuronDescriptor | None:
-        """What it applies after the bias, if anything. Mirrors ``fusedNeuronDescriptor``."""
-        struct = ffi.new("mpsnn_neuron *")
-        check(lib.mpsnn_kernel_get_neuron(self._handle, struct))
+        """The activation that follows the bias, or None. Mirrors ``fusedNeuronDescriptor``."""
+        struct = fused_neuron_of(self._handle)
         return None if struct.type == MPSCNNNeuronType.NONE else descriptor_of(struct)
 
 
 class MPSCNNFullyConnected(MPSCNNConvolution):
-    """A convolution whose kernel is as large as its source, so that it flattens rows, columns, then channels."""
+    """A linear layer: a convolution as large as its source. It flattens in HWC order, where PyTorch uses CHW."""
 
 
 class ConvolutionGradientBase(ConvolutionBase, MPSCNNGradientKernel):
     _repr_names = ("source_image_feature_channels", "source_gradient_feature_channels", "gradient_option")
 
     source_gradient_feature_channels = Property(
-        int, "Channels of the forward result.", id=lib.MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS
+        int, "The forward pass's output channels.", id=lib.MPSNN_PROPERTY_OUTPUT_FEATURE_CHANNELS
     )
     source_image_feature_channels = Property(
-        int, "Channels of the forward source.", id=lib.MPSNN_PROPERTY_INPUT_FEATURE_CHANNELS
+        int, "The forward pass's input channels.", id=lib.MPSNN_PROPERTY_INPUT_FEATURE_CHANNELS
     )
     gradient_option = Property(
         MPSCNNConvolutionGradientOption,
-        "Whether it computes the source's gradient, the weights', or both as at first.",
+        "Whether to compute the source's gradient, the weights' gradient, or both (the default).",
         writable=True,
     )
 
 
 class MPSCNNConvolutionGradient(ConvolutionGradientBase):
-    """Gives the gradient of a convolution's source, and writes those of the weights and biases into the state.
+    """Computes the gradient of a convolution's source, and writes those of the weights and biases into the state.
 
-    Unless its data source is ready-made, reload it whenever you reload the forward kernel.
+    This kernel has its own copy of the weights. Reload it whenever you reload the forward kernel, unless the data
+    source is from pympsnn.layers.
     """
 
-    channel_multiplier = Property(int, "The outputs for each input of a depthwise layer, which is 1; else 0.")
+    channel_multiplier = Property(int, "1 for a depthwise convolution, and 0 otherwise.")
 
 
 class MPSCNNFullyConnectedGradient(MPSCNNConvolutionGradient):
@@ -106,12 +106,12 @@ class MPSCNNFullyConnectedGradient(MPSCNNConvolutionGradient):
 
 
 class MPSCNNBinaryConvolution(KernelWithWeights, MPSCNNKernel):
-    """A convolution whose weights are bits: UINT32 words of 32 input channels, lowest first. It has no gradient."""
+    """A convolution with 1-bit weights: 32 input channels per UINT32, lowest bit first. It has no gradient."""
 
     _repr_names = ForwardConvolution._repr_names
 
-    input_feature_channels = Property(int, "Channels of the source.")
-    output_feature_channels = Property(int, "Channels that it computes.")
+    input_feature_channels = Property(int, "The number of input channels.")
+    output_feature_channels = Property(int, "The number of output channels.")
 
     @overload
     def __init__(
@@ -141,7 +141,7 @@ class MPSCNNBinaryConvolution(KernelWithWeights, MPSCNNKernel):
         *args: object,
         **kwargs: object,
     ) -> None:
-        """Give one scale, or float32 terms for each channel, which also replace the data source's biases.
+        """Give one scale, or per-channel float32 scales and biases, which replace the data source's biases.
 
         Mirrors ``initWithDevice:convolutionData:scaleValue:type:flags:`` and
         ``initWithDevice:convolutionData:outputBiasTerms:outputScaleTerms:inputBiasTerms:inputScaleTerms:type:flags:``.

@@ -19,12 +19,12 @@ from .weights import ForwardConvolution
 
 
 class MPSCNNConvolutionTranspose(ForwardConvolution, MPSCNNKernel):
-    """Puts stride - 1 zeros between the pixels, and then correlates. Unlike PyTorch's, its weights are not flipped."""
+    """Inserts stride - 1 zeros between pixels, then convolves. Unlike PyTorch, it does not flip the weights."""
 
     _state_batch = MPSCNNConvolutionTransposeGradientStateBatch
 
-    kernel_offset_x = SignedProperty(int, "What is added to stride * offset.x, among the inserted zeros.")
-    kernel_offset_y = SignedProperty(int, "What is added to stride * offset.y, among the inserted zeros.")
+    kernel_offset_x = SignedProperty(int, "Added to stride * offset.x, in the zero-stuffed source.")
+    kernel_offset_y = SignedProperty(int, "Added to stride * offset.y, in the zero-stuffed source.")
 
     @overload  # type: ignore[override]
     def encode(self, command_buffer: MTLCommandBuffer, source_image: MPSImage, destination_image: MPSImage) -> None: ...
@@ -60,7 +60,7 @@ class MPSCNNConvolutionTranspose(ForwardConvolution, MPSCNNKernel):
         destination_state_is_temporary: bool = ...,
     ) -> tuple[MPSImage, MPSCNNConvolutionTransposeGradientState]: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """As any kernel's. Given the state of a convolution, it undoes that one's change of size.
+        """Like MPSCNNKernel.encode(). Given a convolution's state, it restores the size of that convolution's source.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:convolutionGradientState:…``.
         """
@@ -102,7 +102,10 @@ class MPSCNNConvolutionTranspose(ForwardConvolution, MPSCNNKernel):
         destination_state_is_temporary: bool = ...,
     ) -> tuple[MPSImageBatch, MPSCNNConvolutionTransposeGradientStateBatch]: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:convolutionGradientStates:…``."""
+        """Like encode(), for a batch.
+
+        Mirrors ``encodeBatchToCommandBuffer:sourceImages:convolutionGradientStates:…``.
+        """
         return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
 

@@ -1,8 +1,9 @@
 """Dropout kernels."""
 
+from .._core.image import Size
 from .._metal.device import MTLDevice
 from .._nn.gradient_states import MPSCNNDropoutGradientStateBatch
-from .._nodes.dropout import DropoutProperties, Size
+from .._nodes.dropout import DropoutProperties
 from .base import ImageKernel
 from .gradient import MPSCNNGradientKernel
 from .unary import MPSCNNKernel
@@ -17,7 +18,7 @@ class _Dropout(DropoutProperties, ImageKernel):
 
 
 class MPSCNNDropout(_Dropout, MPSCNNKernel):
-    """Zeroes random values and scales the rest by 1 / keep_probability. For inference, do not encode it."""
+    """Zeroes random values and scales the rest by 1 / keep_probability. It has no eval mode: skip it for inference."""
 
     _state_batch = MPSCNNDropoutGradientStateBatch
 

@@ -1,4 +1,4 @@
-"""The calls of the C library behind every kernel's encodes, result states and sizes."""
+"""Calls the C library for every image kernel's encodes, result states and size queries."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
@@ -17,7 +17,7 @@ from .overloads import ARGUMENTS, HANDLES, Arguments, OverloadSet, handle_array
 
 Images: TypeAlias = Sequence[MPSImage]
 States: TypeAlias = Sequence[MPSState]
-# A new state, or a batch of them, of the class that goes with the kernel; None if the kernel has none.
+# A new state or batch of states, whose class depends on the kernel. None if the kernel needs no state.
 NewStates: TypeAlias = Any
 
 _METHODS = (
@@ -27,6 +27,8 @@ _METHODS = (
 
 
 class KernelEncoder(MPSKernel, HasPadding):
+    """Implements the overloaded methods that the kernel classes declare. See overloads.py."""
+
     _overload_sets: ClassVar[dict[str, OverloadSet]] = {}
     _state_batch: ClassVar[type[MPSStateBatch[Any]]] = MPSStateBatch
 
@@ -39,7 +41,7 @@ class KernelEncoder(MPSKernel, HasPadding):
             }
 
     def _call_with_hooks(self, arguments: Arguments, function: Callable[..., int], *others: object) -> None:
-        """Call a function that may ask the padding policy and the allocator."""
+        """Call a C function that may call the padding policy and the allocator."""
         hook = self._padding_hook
         if hook:
             outer = hook.current.source_states
@@ -52,7 +54,7 @@ class KernelEncoder(MPSKernel, HasPadding):
         check(status)
 
     def _wrap_states(self, handles: Any, is_batch: bool) -> NewStates:
-        """They keep the kernel, so that the one that they hand out is this object."""
+        """Wrap new states. They keep the kernel alive, so that a state's kernel property returns this wrapper."""
         if not handles[0]:
             return None
         batch = self._state_batch._owning(handles)
@@ -83,7 +85,7 @@ class KernelEncoder(MPSKernel, HasPadding):
         return result if states is None else (result, self._wrap_states(states, method.is_for_batches))
 
     def _run_fast(self, commands: Any, is_batch: bool, source: Any, destination: Any = None) -> Any:
-        """The commonest call, once its types have been accepted. It halves the cost of an encode."""
+        """The fast path for one source and at most one destination, whose types are checked. It halves the overhead."""
         sources = handle_array(source._handles if is_batch else [source._handle])
         count = len(sources)
         if destination is None:
@@ -103,13 +105,13 @@ class KernelEncoder(MPSKernel, HasPadding):
         return MPSImageBatch._owning(destinations) if is_batch else wrap(destinations[0])
 
     def _arguments_of(self, name: str, values: Sequence[object]) -> Arguments:
-        """For a method with one form."""
+        """Build the arguments of a method that has only one overload."""
         overload = self._overload_sets[name].overloads[0]
         given = {parameter.name: value for parameter, value in zip(overload.parameters, values, strict=True)}
         return Arguments(f"{self._name}.{name}", overload, given)
 
     def _run_single_overload(self, name: str, command_buffer: object, *values: object) -> None:
-        """An encode that makes nothing."""
+        """Run an encode that has only one overload, and creates no images or states."""
         commands, arguments = commands_handle(f"{self._name}.{name}", command_buffer), self._arguments_of(name, values)
         check(lib.mpsnn_image_kernel_encode(self._handle, commands, arguments.struct))
 
@@ -126,9 +128,7 @@ class KernelEncoder(MPSKernel, HasPadding):
         return uint_result(lib.mpsnn_image_kernel_storage_size, self._handle, arguments.struct)
 
     def _destination(self, *values: object) -> MPSImageDescriptor:
-        arguments, struct = (
-            self._arguments_of("destination_image_descriptor", values),
-            ffi.new("mpsnn_image_descriptor *"),
-        )
+        arguments = self._arguments_of("destination_image_descriptor", values)
+        struct = ffi.new("mpsnn_image_descriptor *")
         self._call_with_hooks(arguments, lib.mpsnn_image_kernel_destination, arguments.struct, struct)
         return MPSImageDescriptor._from_struct(struct)

@@ -1,4 +1,4 @@
-"""A loss as an ordinary image, and the kernels that differentiate it. They encode batches only."""
+"""Loss kernels whose result is the loss itself, and the kernels for their gradients. They encode only batches."""
 
 from typing import Any, overload
 
@@ -15,12 +15,10 @@ from .unary import MPSCNNKernel
 
 
 class _Loss(LossProperties, ImageKernel):
-    weight = Property(float, "A factor on each term, unless there is an image of weights.", writable=True)
-    label_smoothing = Property(
-        float, "How far the labels of a softmax or sigmoid cross-entropy are evened out.", writable=True
-    )
+    weight = Property(float, "A factor for each element's loss, unless a weights image is given.", writable=True)
+    label_smoothing = Property(float, "The label smoothing of a softmax or sigmoid cross-entropy.", writable=True)
     epsilon = Property(float, "What the log loss adds inside its logarithms.", writable=True)
-    delta = Property(float, "Where the Huber loss turns from square to linear.", writable=True)
+    delta = Property(float, "The error at which the Huber loss becomes linear.", writable=True)
 
     def __init__(self, device: MTLDevice, loss_descriptor: MPSCNNLossDescriptor) -> None:
         """Mirrors ``initWithDevice:lossDescriptor:``."""
@@ -28,7 +26,7 @@ class _Loss(LossProperties, ImageKernel):
 
 
 class MPSNNForwardLoss(_Loss, MPSCNNKernel):
-    """Compares a prediction with labels that are images too. The result is 1 x 1 x 1 unless it is not reduced."""
+    """Computes the loss between predictions and images of labels. A reduced loss is 1 x 1 x 1."""
 
     @overload  # type: ignore[override]
     def encode_batch(
@@ -54,7 +52,7 @@ class MPSNNForwardLoss(_Loss, MPSCNNKernel):
         destination_state_is_temporary: bool = ...,
     ) -> tuple[MPSImageBatch, NewStates]: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """Encode it into given images or new ones. Given `destination_state_is_temporary`, it returns (images, states).
+        """Encode into given images or new ones. With `destination_state_is_temporary`, it returns (images, states).
 
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:labels:weights:destinationStates:…``.
         """
@@ -66,7 +64,7 @@ class MPSNNLossGradient(_Loss, MPSCNNBinaryKernel):
 
     _is_gradient = True
 
-    compute_label_gradients = Property(bool, "Whether it is for the labels, and not the prediction.", writable=True)
+    compute_label_gradients = Property(bool, "True for the labels' gradient.", writable=True)
 
     @overload  # type: ignore[override]
     def encode_batch(
@@ -90,8 +88,9 @@ class MPSNNLossGradient(_Loss, MPSCNNBinaryKernel):
         destination_gradients: Images = ...,
     ) -> None: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """Encode it into given images or new ones. Given states, the forward weight, smoothing, epsilon and delta win.
+        """Encode the gradient into given images or new ones.
 
+        With states, the forward kernel's weight, label smoothing, epsilon and delta override this kernel's.
         Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:labels:weights:sourceStates:…``.
         """
         return self._run_encode("encode_batch", command_buffer, args, kwargs)

@@ -12,16 +12,12 @@ from .encoding import Images, States
 
 
 class MPSCNNGradientKernel(MPSCNNBinaryKernel):
-    """The backward half of a kernel. Its primary source is the incoming gradient, and its secondary a forward image."""
+    """A kernel's backward pass. The primary source is the incoming gradient, and the secondary is a forward image."""
 
     _is_gradient = True
 
-    kernel_offset_x = SignedProperty(
-        int, "How far the forward window was moved across. Each encode sets it from the state."
-    )
-    kernel_offset_y = SignedProperty(
-        int, "How far the forward window was moved down. Each encode sets it from the state."
-    )
+    kernel_offset_x = SignedProperty(int, "The forward window's x offset. Each encode sets it from the state.")
+    kernel_offset_y = SignedProperty(int, "The forward window's y offset. Each encode sets it from the state.")
 
     @overload  # type: ignore[override]
     def encode(
@@ -41,7 +37,7 @@ class MPSCNNGradientKernel(MPSCNNBinaryKernel):
         destination_gradient: MPSImage,
     ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """Differentiate the encode that filled the state, into a given image or a new one.
+        """Encode the gradient of the forward encode that filled the state, into a given image or a new one.
 
         Mirrors ``encodeToCommandBuffer:sourceGradient:sourceImage:gradientState:``, also with ``destinationGradient:``.
         """
@@ -61,5 +57,5 @@ class MPSCNNGradientKernel(MPSCNNBinaryKernel):
         destination_gradients: Images,
     ) -> None: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """For a batch. Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:gradientStates:…``."""
+        """Like encode(). Mirrors ``encodeBatchToCommandBuffer:sourceGradients:sourceImages:gradientStates:…``."""
         return self._run_encode("encode_batch", command_buffer, args, kwargs)

@@ -11,7 +11,7 @@ from .unary import MPSCNNKernel
 class _Gram(ImageKernel):
     _repr_names = ("alpha",)
 
-    alpha = Property(float, "The factor on each sum.", writable=True)
+    alpha = Property(float, "The factor by which the result is multiplied.", writable=True)
 
     def __init__(self, device: MTLDevice, alpha: float = 1.0) -> None:
         """Mirrors ``initWithDevice:alpha:`` and ``initWithDevice:``."""
@@ -19,8 +19,8 @@ class _Gram(ImageKernel):
 
 
 class MPSNNGramMatrixCalculation(_Gram, MPSCNNKernel):
-    """For C channels, C x 1 pixels of C channels: the sum over all pixels of each product of two channels."""
+    """The Gram matrix: the dot product of every pair of the C channels, as C x 1 pixels of C channels."""
 
 
 class MPSNNGramMatrixCalculationGradient(_Gram, MPSCNNGradientKernel):
-    """The gradient of a Gram matrix. The forward kernel's alpha comes with the state, and wins over its own."""
+    """The gradient of a Gram matrix. It uses the forward kernel's alpha, from the state, and ignores its own."""

@@ -17,7 +17,7 @@ from .unary import MPSCNNKernel
 
 
 class MPSNNReshape(MPSCNNKernel):
-    """Gives the values another shape, keeping their order by row, column, then channel."""
+    """Reshapes an image, keeping its values in HWC order. PyTorch's reshape keeps CHW order."""
 
     @overload  # type: ignore[override]
     def encode(self, command_buffer: MTLCommandBuffer, source_image: MPSImage, destination_image: MPSImage) -> None: ...
@@ -49,7 +49,7 @@ class MPSNNReshape(MPSCNNKernel):
         reshaped_feature_channels: int,
     ) -> tuple[MPSImage, NewStates]: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """As any kernel's, with the shape of the given destination, or that for a new one.
+        """Like MPSCNNKernel.encode(). Pass a destination of the new shape, or pass the shape to get a new image.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:…reshapedWidth:reshapedHeight:reshapedFeatureChannels:``.
         """
@@ -87,7 +87,7 @@ class MPSNNReshape(MPSCNNKernel):
         reshaped_feature_channels: int,
     ) -> tuple[MPSImageBatch, NewStates]: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """The same for a batch.
+        """Like encode(), for a batch.
 
         Mirrors ``encodeBatchToCommandBuffer:sourceImages:…reshapedWidth:reshapedHeight:reshapedFeatureChannels:``.
         """
@@ -95,17 +95,17 @@ class MPSNNReshape(MPSCNNKernel):
 
 
 class MPSNNReshapeGradient(MPSCNNGradientKernel):
-    """Gives the gradient the shape of the forward source."""
+    """Reshapes the gradient to the shape of the forward source."""
 
 
 class MPSNNPad(MPSCNNKernel):
-    """Makes its destination larger than the source, and fills what is added by `edge_mode`."""
+    """Pads an image's columns, rows and channels. `edge_mode` decides the values of the padding."""
 
     _repr_names = ("padding_size_before", "padding_size_after", "edge_mode")
 
-    padding_size_before = Property(MPSImageCoordinate, "Columns, rows and channels added in front.", writable=True)
-    padding_size_after = Property(MPSImageCoordinate, "Columns, rows and channels added behind.", writable=True)
-    fill_value = Property(float, "What the edge mode CONSTANT adds, unless there is an array of them.", writable=True)
+    padding_size_before = Property(MPSImageCoordinate, "Columns, rows and channels added before.", writable=True)
+    padding_size_after = Property(MPSImageCoordinate, "Columns, rows and channels added after.", writable=True)
+    fill_value = Property(float, "The padding for edge mode CONSTANT, if there is no fill_value_array.", writable=True)
 
     def __init__(
         self,
@@ -114,9 +114,9 @@ class MPSNNPad(MPSCNNKernel):
         padding_size_after: Coordinate = (0, 0, 0),
         fill_value_array: Bytes | None = None,
     ) -> None:
-        """The array has a float32 fill value for each channel of the destination.
+        """`fill_value_array` holds a float32 fill value for each channel of the destination.
 
-        Mirrors ``initWithDevice:paddingSizeBefore:paddingSizeAfter:fillValueArray:`` and the shorter forms.
+        Mirrors ``initWithDevice:paddingSizeBefore:paddingSizeAfter:fillValueArray:`` and the shorter overloads.
         """
         before = integers(self._name, "padding_size_before", padding_size_before, MPSImageCoordinate)
         after = integers(self._name, "padding_size_after", padding_size_after, MPSImageCoordinate)
@@ -124,8 +124,8 @@ class MPSNNPad(MPSCNNKernel):
 
 
 class MPSNNPadGradient(MPSCNNGradientKernel):
-    """Gives each source value the sum of the gradients of all its copies."""
+    """The gradient of padding: each source value gets the sum of the gradients of all its copies."""
 
 
 class MPSNNSlice(MPSCNNKernel):
-    """Copies the part of its source that the offsets and the clip select."""
+    """Copies the part of the source that the offsets and `clip_rect` select."""

@@ -1,6 +1,4 @@
-"""Kernels that divide each value by `(delta + alpha * s) ** beta`, where `s` comes from its neighbours."""
-
-from typing import ClassVar
+"""Local response normalization kernels: `x / (delta + alpha * s) ** beta`, where `s` depends on x's neighbours."""
 
 from .._ffi.arguments import integer
 from .._ffi.library import lib
@@ -12,7 +10,7 @@ from .unary import MPSCNNKernel
 
 
 class _Local(LocalNormalizationProperties, ImageKernel):
-    _repr_names: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
+    """The base of the local normalization kernels and their gradients."""
 
 
 class _Square(_Local):
@@ -25,7 +23,9 @@ class _Square(_Local):
 class _CrossChannel(_Local):
     _repr_names = ("kernel_size", *_Local._repr_names)
 
-    kernel_size = ParameterProperty[int](lambda node: node.parameters.local.kernel_width, "Channels in the window.")
+    kernel_size = ParameterProperty[int](
+        lambda node: node.parameters.local.kernel_width, "The window's size in channels."
+    )
 
     def __init__(self, device: MTLDevice, kernel_size: int) -> None:
         """Mirrors ``initWithDevice:kernelSize:``."""
@@ -34,7 +34,7 @@ class _CrossChannel(_Local):
 
 
 class MPSCNNCrossChannelNormalization(_CrossChannel, MPSCNNKernel):
-    """Here `s` is the mean square of the neighbouring channels. Beta starts at 5."""
+    """`x / (delta + alpha * s) ** beta`, where `s` is the mean square of nearby channels. Beta defaults to 5."""
 
 
 class MPSCNNCrossChannelNormalizationGradient(_CrossChannel, MPSCNNGradientKernel):
@@ -42,7 +42,7 @@ class MPSCNNCrossChannelNormalizationGradient(_CrossChannel, MPSCNNGradientKerne
 
 
 class MPSCNNSpatialNormalization(_Square, MPSCNNKernel):
-    """Here `s` is the mean square of the neighbouring pixels. Beta starts at 5."""
+    """`x / (delta + alpha * s) ** beta`, where `s` is the mean square of nearby pixels. Beta defaults to 5."""
 
 
 class MPSCNNSpatialNormalizationGradient(_Square, MPSCNNGradientKernel):
@@ -50,7 +50,7 @@ class MPSCNNSpatialNormalizationGradient(_Square, MPSCNNGradientKernel):
 
 
 class MPSCNNLocalContrastNormalization(LocalContrastProperties, _Square, MPSCNNKernel):
-    """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`. Alpha starts at 0, unlike the node's."""
+    """`pm + ps * (x - p0 * mean) / (delta + alpha * variance) ** beta`. Alpha defaults to 0, but to 1 in the node."""
 
 
 class MPSCNNLocalContrastNormalizationGradient(LocalContrastProperties, _Square, MPSCNNGradientKernel):

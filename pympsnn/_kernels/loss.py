@@ -1,4 +1,4 @@
-"""The losses whose labels are states, and whose result is the gradient."""
+"""The loss kernels that take their labels as states, and whose result image is the gradient."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar, overload
@@ -36,7 +36,7 @@ class _LossWithLabels(MPSCNNKernel):
         destination_image: MPSImage,
     ) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """Encode the gradient into a given image or a new one, and the loss into the labels' loss image.
+        """Encode the gradient into a given image or a new one, and the loss into `labels.loss_image()`.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:labels:``, also with ``destinationImage:``.
         """
@@ -55,14 +55,15 @@ class _LossWithLabels(MPSCNNKernel):
         destination_images: Images,
     ) -> None: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:labels:…``."""
+        """Like encode(), for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:labels:…``."""
         return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
 
 class MPSCNNLoss(LossProperties, _LossWithLabels):
-    """Compares its source with labels.
+    """Computes a loss and its gradient in one step. The result image is the gradient, not the loss.
 
-    The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
+    The reduction never divides the gradient, so for a mean over the batch, set the descriptor's `weight` to 1 / batch
+    size.
     """
 
     def __init__(self, device: MTLDevice, loss_descriptor: MPSCNNLossDescriptor) -> None:
@@ -71,7 +72,7 @@ class MPSCNNLoss(LossProperties, _LossWithLabels):
 
 
 class _SubLossProperty(TypedProperty[MPSCNNLoss]):
-    """One of a detector's four losses, as a new kernel."""
+    """One of the YOLO loss's four parts. Each read creates a new kernel."""
 
     def _read(self, instance: "MPSCNNYOLOLoss") -> MPSCNNLoss:
         description, part = instance._describe(), MPSCNNLoss.__new__(MPSCNNLoss)
@@ -90,35 +91,35 @@ def _anchors(node: Any) -> bytes:
 
 
 class MPSCNNYOLOLoss(_LossWithLabels):
-    """The same for a detector. Each anchor's labels are its object's x, y, width, height, 1 and classes, or zeros."""
+    """Like MPSCNNLoss, for YOLO. An anchor's labels are x, y, width, height, 1 and classes, or all zeros."""
 
     _repr_names = ("number_of_anchor_boxes", "reduction_type")
 
-    loss_xy = _SubLossProperty(MPSCNNLoss, "The term for a box's centre.", mirrors="lossXY")
-    loss_wh = _SubLossProperty(MPSCNNLoss, "The term for a box's size.", mirrors="lossWH")
-    loss_confidence = _SubLossProperty(MPSCNNLoss, "The term for the confidence.")
-    loss_classes = _SubLossProperty(MPSCNNLoss, "The term for the classes.")
-    scale_xy = _setting(float, "scale_xy", "A factor on the centre's term.", "scaleXY")
-    scale_wh = _setting(float, "scale_wh", "A factor on the size's term.", "scaleWH")
-    scale_no_object = _setting(float, "scale_no_object", "A factor on the confidence's term where there is no object.")
-    scale_object = _setting(float, "scale_object", "A factor on the confidence's term where there is one.")
-    scale_class = _setting(float, "scale_class", "A factor on the classes' term.")
+    loss_xy = _SubLossProperty(MPSCNNLoss, "The loss for a box's centre.", mirrors="lossXY")
+    loss_wh = _SubLossProperty(MPSCNNLoss, "The loss for a box's size.", mirrors="lossWH")
+    loss_confidence = _SubLossProperty(MPSCNNLoss, "The loss for the confidence.")
+    loss_classes = _SubLossProperty(MPSCNNLoss, "The loss for the classes.")
+    scale_xy = _setting(float, "scale_xy", "The weight of the centre's loss.", "scaleXY")
+    scale_wh = _setting(float, "scale_wh", "The weight of the size's loss.", "scaleWH")
+    scale_no_object = _setting(float, "scale_no_object", "The weight of the confidence loss without an object.")
+    scale_object = _setting(float, "scale_object", "The weight of the confidence loss with an object.")
+    scale_class = _setting(float, "scale_class", "The weight of the class loss.")
     min_iou_for_object_presence = _setting(
         float,
         "min_iou_for_object_presence",
-        "The overlap above which any anchor answers for its object.",
+        "The IoU above which any anchor counts as a match.",
         "minIOUForObjectPresence",
     )
     max_iou_for_object_absence = _setting(
         float,
         "max_iou_for_object_absence",
-        "The overlap below which another anchor counts as empty.",
+        "The IoU below which an unmatched anchor counts as empty.",
         "maxIOUForObjectAbsence",
     )
-    reduction_type = _setting(MPSCNNReductionType, "reduction", "How each image's terms become one value.")
+    reduction_type = _setting(MPSCNNReductionType, "reduction", "How each image's losses are reduced.")
     reduce_across_batch = _setting(bool, "reduce_across_batch", "Whether the first image gets the whole batch's loss.")
     number_of_anchor_boxes = ParameterProperty[int](
-        lambda node: node.arrays[0].count // 2, "How many anchors each cell has."
+        lambda node: node.arrays[0].count // 2, "The number of anchors per grid cell."
     )
     anchor_boxes = ParameterProperty(_anchors, "The float32 width and height of each anchor, in cells.")
 

@@ -1,5 +1,6 @@
 """MPSCNNMultiaryKernel."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -10,27 +11,18 @@ from .._ffi.library import lib
 from .._ffi.object import Property
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
+from .._nodes.pooling import WINDOW_FIELDS
 from ..enums import MPSImageEdgeMode
 from ..structs import MPSOffset
 from .base import ImageKernel
 from .encoding import Images, NewStates, States
 from .unary import MPSCNNKernel
 
-_PER_SOURCE = (
-    *("offset", "source_feature_channel_offset", "source_feature_channel_max_count", "edge_mode"),
-    *(
-        "kernel_width",
-        "kernel_height",
-        "stride_in_pixels_x",
-        "stride_in_pixels_y",
-        "dilation_rate_x",
-        "dilation_rate_y",
-    ),
-)
+_PER_SOURCE = ("offset", "source_feature_channel_offset", "source_feature_channel_max_count", "edge_mode")
 
 
 def _source_property(name: str, index: int) -> Property[Any]:
-    """An MPSCNNKernel's property, for another source."""
+    """Return one of MPSCNNKernel's properties, applied to the source at the index."""
     first = getattr(MPSCNNKernel, name)
     setting: Property[Any] = type(first)(first.kind, "", id=first._id + index * lib.MPSNN_PROPERTY_SECONDARY)
     setting.name = name
@@ -38,11 +30,11 @@ def _source_property(name: str, index: int) -> Property[Any]:
 
 
 class MPSCNNMultiaryKernel(ImageKernel):
-    """The settings of a kernel with any number of sources. Apple derives nothing from it, so it computes nothing."""
+    """Holds the settings of a kernel with any number of sources. Apple has no subclass of it, so it cannot compute."""
 
     _repr_names = ("source_count",)
 
-    source_count = Property(int, "How many sources it has.")
+    source_count = Property(int, "The number of sources.")
 
     def __init__(self, device: MTLDevice, source_count: int) -> None:
         """Mirrors ``initWithDevice:sourceCount:``."""
@@ -57,13 +49,11 @@ class MPSCNNMultiaryKernel(ImageKernel):
         _source_property(name, source)._write(self, value)
 
     def _writable_properties(self) -> dict[str, Property[Any]]:
-        sources = range(self.source_count)
-        return super()._writable_properties() | {
-            f"{name}[{i}]": _source_property(name, i) for name in _PER_SOURCE for i in sources
-        }
+        pairs = itertools.product((*_PER_SOURCE, *WINDOW_FIELDS), range(self.source_count))
+        return super()._writable_properties() | {f"{name}[{i}]": _source_property(name, i) for name, i in pairs}
 
     def offset(self, index: int) -> MPSOffset:
-        """Where reading starts in one source. Mirrors ``offsetAtIndex:``."""
+        """Return one source's read offset. Mirrors ``offsetAtIndex:``."""
         return MPSOffset(*self._get_at("offset", index))
 
     def set_offset(self, offset: MPSOffset | tuple[int, int, int], at_index: int) -> None:
@@ -71,7 +61,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("offset", offset, at_index)
 
     def source_feature_channel_offset(self, index: int) -> int:
-        """The first channel read of one source. Mirrors ``sourceFeatureChannelOffsetAtIndex:``."""
+        """Return the first channel read from one source. Mirrors ``sourceFeatureChannelOffsetAtIndex:``."""
         return int(self._get_at("source_feature_channel_offset", index))
 
     def set_source_feature_channel_offset(self, offset: int, at_index: int) -> None:
@@ -79,7 +69,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("source_feature_channel_offset", offset, at_index)
 
     def source_feature_channel_max_count(self, index: int) -> int:
-        """The most channels read of one source. Mirrors ``sourceFeatureChannelMaxCountAtIndex:``."""
+        """Return the most channels read from one source. Mirrors ``sourceFeatureChannelMaxCountAtIndex:``."""
         return int(self._get_at("source_feature_channel_max_count", index))
 
     def set_source_feature_channel_max_count(self, count: int, at_index: int) -> None:
@@ -87,7 +77,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("source_feature_channel_max_count", count, at_index)
 
     def edge_mode(self, index: int) -> MPSImageEdgeMode:
-        """What lies beyond one source's edge. Mirrors ``edgeModeAtIndex:``."""
+        """Return what is read beyond one source's edge. Mirrors ``edgeModeAtIndex:``."""
         return MPSImageEdgeMode(self._get_at("edge_mode", index))
 
     def set_edge_mode(self, edge_mode: MPSImageEdgeMode, at_index: int) -> None:
@@ -95,7 +85,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("edge_mode", edge_mode, at_index)
 
     def kernel_width(self, index: int) -> int:
-        """Taps across one source. Mirrors ``kernelWidthAtIndex:``."""
+        """Return the window's width for one source. Mirrors ``kernelWidthAtIndex:``."""
         return int(self._get_at("kernel_width", index))
 
     def set_kernel_width(self, width: int, at_index: int) -> None:
@@ -103,7 +93,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("kernel_width", width, at_index)
 
     def kernel_height(self, index: int) -> int:
-        """Taps down one source. Mirrors ``kernelHeightAtIndex:``."""
+        """Return the window's height for one source. Mirrors ``kernelHeightAtIndex:``."""
         return int(self._get_at("kernel_height", index))
 
     def set_kernel_height(self, height: int, at_index: int) -> None:
@@ -111,7 +101,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("kernel_height", height, at_index)
 
     def stride_in_pixels_x(self, index: int) -> int:
-        """Pixels between two results, across one source. Mirrors ``strideInPixelsXatIndex:``."""
+        """Return one source's horizontal stride. Mirrors ``strideInPixelsXatIndex:``."""
         return int(self._get_at("stride_in_pixels_x", index))
 
     def set_stride_in_pixels_x(self, stride: int, at_index: int) -> None:
@@ -119,7 +109,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("stride_in_pixels_x", stride, at_index)
 
     def stride_in_pixels_y(self, index: int) -> int:
-        """Pixels between two results, down one source. Mirrors ``strideInPixelsYatIndex:``."""
+        """Return one source's vertical stride. Mirrors ``strideInPixelsYatIndex:``."""
         return int(self._get_at("stride_in_pixels_y", index))
 
     def set_stride_in_pixels_y(self, stride: int, at_index: int) -> None:
@@ -127,7 +117,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("stride_in_pixels_y", stride, at_index)
 
     def dilation_rate_x(self, index: int) -> int:
-        """Pixels between two taps, across one source. Mirrors ``dilationRateXatIndex:``."""
+        """Return one source's horizontal dilation. Mirrors ``dilationRateXatIndex:``."""
         return int(self._get_at("dilation_rate_x", index))
 
     def set_dilation_rate_x(self, dilation_rate: int, at_index: int) -> None:
@@ -135,7 +125,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self._set_at("dilation_rate_x", dilation_rate, at_index)
 
     def dilation_rate_y(self, index: int) -> int:
-        """Pixels between two taps, down one source. Mirrors ``dilationRateYatIndex:``."""
+        """Return one source's vertical dilation. Mirrors ``dilationRateYatIndex:``."""
         return int(self._get_at("dilation_rate_y", index))
 
     def set_dilation_rate_y(self, dilation_rate: int, at_index: int) -> None:
@@ -151,9 +141,10 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self, command_buffer: MTLCommandBuffer, source_images: Images, destination_state_is_temporary: bool
     ) -> tuple[MPSImage, NewStates]: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """Fill the clip of a destination, reading from the offsets as set; or make one by `padding`, and return it.
+        """Encode the kernel into a given destination, or into a new image that is returned.
 
-        Given `destination_state_is_temporary`, it also makes the state for a gradient, and returns (image, state).
+        With a destination, the kernel writes `clip_rect` and uses your offsets. Without one, `padding` sets the size
+        and the offsets. With `destination_state_is_temporary`, it returns (image, state for the gradient).
         Mirrors ``encodeToCommandBuffer:sourceImages:…``.
         """
         return self._run_encode("encode", command_buffer, args, kwargs)
@@ -169,13 +160,13 @@ class MPSCNNMultiaryKernel(ImageKernel):
         self, command_buffer: MTLCommandBuffer, source_images: Sequence[Images], destination_state_is_temporary: bool
     ) -> tuple[MPSImageBatch, NewStates]: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:…``."""
+        """Like encode(), for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:…``."""
         return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
     def result_state(
         self, source_images: Images, source_states: States | None = None, destination_image: MPSImage | None = None
     ) -> NewStates:
-        """Make the permanent state that an encode into this destination fills for a gradient kernel, if it has one.
+        """Create the permanent state that an encode fills for the gradient kernel, or None if it needs none.
 
         Mirrors ``resultStateForSourceImages:sourceStates:destinationImage:``.
         """
@@ -187,7 +178,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
     ) -> NewStates:
-        """The same for a batch, in which a state that serves all the images is repeated.
+        """Like result_state(), for a batch. A state that serves the whole batch is repeated for each image.
 
         Mirrors ``resultStateBatchForSourceImages:sourceStates:destinationImage:``.
         """
@@ -200,7 +191,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
     ) -> NewStates:
-        """Make a temporary state.
+        """Like result_state(), but the state is temporary.
 
         Mirrors ``temporaryResultStateForCommandBuffer:sourceImages:sourceStates:destinationImage:``.
         """
@@ -215,7 +206,7 @@ class MPSCNNMultiaryKernel(ImageKernel):
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
     ) -> NewStates:
-        """Make temporary states for a batch.
+        """Like result_state_batch(), but the states are temporary.
 
         Mirrors ``temporaryResultStateBatchForCommandBuffer:sourceImages:sourceStates:destinationImage:``.
         """

@@ -1,14 +1,14 @@
-"""Neuron kernels. Apple deprecates the classes for one function, but its samples use them."""
+"""Activation kernels, which Apple calls neurons. Its samples use the deprecated single-function classes."""
 
 from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import Bytes, copy_to_numpy, floats, instance, integer, real
+from .._ffi.arguments import Bytes, copy_to_numpy, floats, instance, integer
 from .._ffi.library import ffi
 from .._ffi.object import Property
 from .._metal.device import MTLDevice
-from .._nn.neuron import MPSNNNeuronDescriptor, descriptor_of
+from .._nn.neuron import MPSNNNeuronDescriptor, descriptor_of, neuron_with
 from ..enums import MPSCNNNeuronType
 from .base import ImageKernel, ParameterProperty
 from .gradient import MPSCNNGradientKernel
@@ -22,7 +22,7 @@ def _slopes(node: Any) -> bytes | None:
 class _NeuronBase(ImageKernel):
     _repr_names = ("neuron_type", "a", "b", "c")
 
-    neuron_type = Property(MPSCNNNeuronType, "Which function it is.")
+    neuron_type = Property(MPSCNNNeuronType, "The activation function.")
     a = Property(float, "The function's first parameter.")
     b = Property(float, "The function's second parameter.")
     c = Property(float, "The function's third parameter.")
@@ -44,17 +44,16 @@ class _NeuronBase(ImageKernel):
 class MPSCNNNeuron(_NeuronBase, MPSCNNKernel):
     """Applies an activation function to each value."""
 
-    def _make_function(self, device: object, type: MPSCNNNeuronType, a: float = 0, b: float = 0, c: float = 0) -> None:
-        values = (real(self._name, name, value) for name, value in zip("abc", (a, b, c), strict=True))
-        self._make_neuron(device, MPSNNNeuronDescriptor(type, *values))
+    def _make_function(self, device: object, a: float = 0, b: float = 0, c: float = 0) -> None:
+        self._make_neuron(device, neuron_with(self._name, self._kind, a, b, c))
 
 
 class MPSCNNNeuronGradient(_NeuronBase, MPSCNNGradientKernel):
-    """The gradient of a neuron. It reads the forward source; at 0 a ReLU's slope is 1, unlike PyTorch's."""
+    """The gradient of a neuron. It reads the forward input. A ReLU's derivative at 0 is 1, where PyTorch's is 0."""
 
 
 class MPSCNNNeuronPReLU(MPSCNNNeuron):
-    """A ReLU with a slope for each channel."""
+    """A leaky ReLU with a slope for each channel."""
 
     def __init__(self, device: MTLDevice, a: Bytes, count: int | None = None) -> None:
         """Copies `count` float32 slopes, by default all. Mirrors ``initWithDevice:a:count:``."""
@@ -65,12 +64,14 @@ class MPSCNNNeuronPReLU(MPSCNNNeuron):
         )
 
 
-class MPSCNNNeuronAbsolute(MPSCNNNeuron):
-    """`abs(x)`."""
-
+class _WithoutParameters(MPSCNNNeuron):
     def __init__(self, device: MTLDevice) -> None:
         """Mirrors ``initWithDevice:``."""
-        self._make_function(device, MPSCNNNeuronType.ABSOLUTE)
+        self._make_function(device)
+
+
+class MPSCNNNeuronAbsolute(_WithoutParameters):
+    """`abs(x)`."""
 
 
 class MPSCNNNeuronELU(MPSCNNNeuron):
@@ -78,7 +79,7 @@ class MPSCNNNeuronELU(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 1.0) -> None:
         """Mirrors ``initWithDevice:a:``."""
-        self._make_function(device, MPSCNNNeuronType.ELU, a)
+        self._make_function(device, a)
 
 
 class MPSCNNNeuronReLU(MPSCNNNeuron):
@@ -86,7 +87,7 @@ class MPSCNNNeuronReLU(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 0.0) -> None:
         """Mirrors ``initWithDevice:a:``."""
-        self._make_function(device, MPSCNNNeuronType.RELU, a)
+        self._make_function(device, a)
 
 
 class MPSCNNNeuronReLUN(MPSCNNNeuron):
@@ -94,7 +95,7 @@ class MPSCNNNeuronReLUN(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 1.0, b: float = 6.0) -> None:
         """Mirrors ``initWithDevice:a:b:``."""
-        self._make_function(device, MPSCNNNeuronType.RELUN, a, b)
+        self._make_function(device, a, b)
 
 
 class MPSCNNNeuronLinear(MPSCNNNeuron):
@@ -102,15 +103,11 @@ class MPSCNNNeuronLinear(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 1.0, b: float = 0.0) -> None:
         """Mirrors ``initWithDevice:a:b:``."""
-        self._make_function(device, MPSCNNNeuronType.LINEAR, a, b)
+        self._make_function(device, a, b)
 
 
-class MPSCNNNeuronSigmoid(MPSCNNNeuron):
+class MPSCNNNeuronSigmoid(_WithoutParameters):
     """`1 / (1 + exp(-x))`."""
-
-    def __init__(self, device: MTLDevice) -> None:
-        """Mirrors ``initWithDevice:``."""
-        self._make_function(device, MPSCNNNeuronType.SIGMOID)
 
 
 class MPSCNNNeuronHardSigmoid(MPSCNNNeuron):
@@ -118,7 +115,7 @@ class MPSCNNNeuronHardSigmoid(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 0.2, b: float = 0.5) -> None:
         """Mirrors ``initWithDevice:a:b:``."""
-        self._make_function(device, MPSCNNNeuronType.HARD_SIGMOID, a, b)
+        self._make_function(device, a, b)
 
 
 class MPSCNNNeuronSoftPlus(MPSCNNNeuron):
@@ -126,15 +123,11 @@ class MPSCNNNeuronSoftPlus(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 1.0, b: float = 1.0) -> None:
         """Mirrors ``initWithDevice:a:b:``."""
-        self._make_function(device, MPSCNNNeuronType.SOFT_PLUS, a, b)
+        self._make_function(device, a, b)
 
 
-class MPSCNNNeuronSoftSign(MPSCNNNeuron):
+class MPSCNNNeuronSoftSign(_WithoutParameters):
     """`x / (1 + abs(x))`."""
-
-    def __init__(self, device: MTLDevice) -> None:
-        """Mirrors ``initWithDevice:``."""
-        self._make_function(device, MPSCNNNeuronType.SOFT_SIGN)
 
 
 class MPSCNNNeuronTanH(MPSCNNNeuron):
@@ -142,7 +135,7 @@ class MPSCNNNeuronTanH(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 1.0, b: float = 1.0) -> None:
         """Mirrors ``initWithDevice:a:b:``."""
-        self._make_function(device, MPSCNNNeuronType.TANH, a, b)
+        self._make_function(device, a, b)
 
 
 class MPSCNNNeuronPower(MPSCNNNeuron):
@@ -150,7 +143,7 @@ class MPSCNNNeuronPower(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 1.0, b: float = 0.0, c: float = 1.0) -> None:
         """Mirrors ``initWithDevice:a:b:c:``."""
-        self._make_function(device, MPSCNNNeuronType.POWER, a, b, c)
+        self._make_function(device, a, b, c)
 
 
 class MPSCNNNeuronExponential(MPSCNNNeuron):
@@ -158,7 +151,7 @@ class MPSCNNNeuronExponential(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 1.0, b: float = 0.0, c: float = -1.0) -> None:
         """Mirrors ``initWithDevice:a:b:c:``."""
-        self._make_function(device, MPSCNNNeuronType.EXPONENTIAL, a, b, c)
+        self._make_function(device, a, b, c)
 
 
 class MPSCNNNeuronLogarithm(MPSCNNNeuron):
@@ -166,4 +159,4 @@ class MPSCNNNeuronLogarithm(MPSCNNNeuron):
 
     def __init__(self, device: MTLDevice, a: float = 1.0, b: float = 0.0, c: float = -1.0) -> None:
         """Mirrors ``initWithDevice:a:b:c:``."""
-        self._make_function(device, MPSCNNNeuronType.LOGARITHM, a, b, c)
+        self._make_function(device, a, b, c)

@@ -25,7 +25,7 @@ from .weights import KernelWithWeights, SourceProperty
 class NormalizationKernel(KernelWithWeights, MPSCNNKernel):
     _repr_names: ClassVar[tuple[str, ...]] = ("epsilon",)
 
-    epsilon = Property(float, "What is added to the variance; at first the data source's.", writable=True)
+    epsilon = Property(float, "What is added to the variance; by default the data source's.", writable=True)
 
     def _make_normalization(
         self, device: object, source: object, protocol: type, extras: dict[str, object] | None = None
@@ -34,13 +34,13 @@ class NormalizationKernel(KernelWithWeights, MPSCNNKernel):
         self._make_kernel(device, extras=extras, weights=bridge._handle)
 
     def reload_gamma_and_beta_from_data_source(self) -> None:
-        """Wait for its committed work, then load both again. Mirrors ``reloadGammaAndBetaFromDataSource``."""
+        """Wait for committed work, then reload. Mirrors ``reloadGammaAndBetaFromDataSource``."""
         self._reload_pair(lib.MPSNN_GAMMA_AND_BETA)
 
     def reload_gamma_and_beta(
         self, command_buffer: MTLCommandBuffer, gamma_and_beta_state: MPSCNNNormalizationGammaAndBetaState
     ) -> None:
-        """Encode the copy of new values into it. Mirrors ``reloadGammaAndBetaWithCommandBuffer:gammaAndBetaState:``."""
+        """Encode a copy of new values. Mirrors ``reloadGammaAndBetaWithCommandBuffer:gammaAndBetaState:``."""
         state = ("gamma_and_beta_state", gamma_and_beta_state, MPSCNNNormalizationGammaAndBetaState)
         self._import_pair("reload_gamma_and_beta", lib.MPSNN_GAMMA_AND_BETA, command_buffer, *state)
 
@@ -53,7 +53,7 @@ class MPSCNNInstanceNormalization(NormalizationKernel):
     data_source: Property[MPSCNNInstanceNormalizationDataSource | None] = SourceProperty()
 
     def __init__(self, device: MTLDevice, data_source: MPSCNNInstanceNormalizationDataSource | AnyLayer) -> None:
-        """It loads the values now. Mirrors ``initWithDevice:dataSource:``."""
+        """Load the data source at once. Mirrors ``initWithDevice:dataSource:``."""
         self._make_normalization(device, data_source, MPSCNNInstanceNormalizationDataSource)
 
 
@@ -65,13 +65,13 @@ class MPSCNNGroupNormalization(NormalizationKernel):
     data_source: Property[MPSCNNGroupNormalizationDataSource | None] = SourceProperty()
 
     def __init__(self, device: MTLDevice, data_source: MPSCNNGroupNormalizationDataSource | AnyLayer) -> None:
-        """It loads the values now. Mirrors ``initWithDevice:dataSource:``."""
+        """Load the data source at once. Mirrors ``initWithDevice:dataSource:``."""
         self._make_normalization(device, data_source, MPSCNNGroupNormalizationDataSource)
 
 
 class MPSCNNInstanceNormalizationGradient(MPSCNNGradientKernel):
-    """Gives the gradient of the source, and writes each image's gradients of gamma and beta into its state."""
+    """Computes the source's gradient, and writes each image's gradients of gamma and beta into its state."""
 
 
 class MPSCNNGroupNormalizationGradient(MPSCNNGradientKernel):
-    """Gives the gradient of the source, and writes each image's gradients of gamma and beta into its state."""
+    """Computes the source's gradient, and writes each image's gradients of gamma and beta into its state."""

@@ -1,7 +1,7 @@
-"""From a call of one of a kernel's methods to an mpsnn_kernel_arguments.
+"""Picks the overload for a call of a kernel's method, and builds the mpsnn_kernel_arguments for it.
 
-The overloads of the method are the table of its forms. A parameter's annotation says whether it holds images or
-states, and its name whether they are read or written.
+The `@overload` declarations are read at run time. A parameter's annotation says whether it holds images or states. A
+parameter is written if its name starts with `destination_`, and is read otherwise.
 """
 
 import inspect
@@ -22,7 +22,7 @@ from ..errors import MPSTypeError, MPSValueError
 
 HANDLES, ARGUMENTS = ffi.typeof("mpsnn_handle[]"), ffi.typeof("mpsnn_kernel_arguments *")
 _SCALARS: dict[type, Any] = {bool: (bool, np.bool_), int: numbers.Integral}
-_ARRAYS = {  # by whether they are written, and whether they are images
+_ARRAYS = {  # the struct's fields, keyed by (is written, holds images)
     (False, True): ("sources", "source_count"),
     (False, False): ("source_states", "source_state_count"),
     (True, True): ("destinations", "destination_count"),
@@ -34,8 +34,8 @@ _AXES = {"reshaped_width": "width", "reshaped_height": "height", "reshaped_featu
 class Parameter(NamedTuple):
     name: str
     element: type
-    is_batch: bool  # if not, and the method is for batches, one object serves all the images
-    is_list: bool  # with an entry for each source
+    is_batch: bool  # if False in a batch method, one object serves all the images
+    is_list: bool  # whether the argument is a list with an entry for each source
     is_optional: bool
     array: tuple[str, str]  # the fields of the struct that take its handles and their count
 
@@ -48,7 +48,7 @@ class Overload(NamedTuple):
         return f"({', '.join(parameter.name for parameter in self.parameters)})"
 
     def has_fast_path(self, values: Sequence[object], names: Sequence[str]) -> bool:
-        """Whether the values are one source and then any destination, of types that hold their own handles."""
+        """Whether the call passes one source and at most one destination, each an MPSImage or an MPSImageBatch."""
         wanted = [_ARRAYS[False, True]] if self.returns else [_ARRAYS[False, True], _ARRAYS[True, True]]
         given = self.parameters[: len(values) - len(names)]
         given += tuple(each for name in names for each in self.parameters if each.name == name)
@@ -82,7 +82,7 @@ def _overload_of(function: Callable[..., object], is_for_batches: bool) -> Overl
 
 
 def _element_of(value: object) -> type:
-    """The class of an argument, or of its first entry."""
+    """Return the class of an argument, or of its first entry if the argument is a sequence."""
     if isinstance(value, (list, tuple)):
         first = value[0] if value else value
         return type(first) if isinstance(first, (list, tuple)) else _element_of(first)
@@ -92,7 +92,7 @@ def _element_of(value: object) -> type:
 
 
 def _mismatches(overload: Overload, kinds: Sequence[type], names: Sequence[str]) -> tuple[int, int]:
-    """How many arguments are missing or of the wrong class, and how many are the latter."""
+    """Count the arguments that are missing or have the wrong class, and then only those with the wrong class."""
     bound = [(each, kind) for each, kind in zip(overload.parameters, kinds, strict=False) if kind is not types.NoneType]
     wrong = sum(not issubclass(kind, _SCALARS.get(each.element, each.element)) for each, kind in bound)
     given = {*names, *(each.name for each, _ in bound)}
@@ -100,17 +100,17 @@ def _mismatches(overload: Overload, kinds: Sequence[type], names: Sequence[str])
 
 
 class OverloadSet:
-    """The forms of one method: a class's own, and then those that it inherits."""
+    """The overloads of one method: first a class's own, and then the inherited ones."""
 
     def __init__(self, function: Callable[..., object], inherited: "OverloadSet | None") -> None:
         self.is_for_batches = "batch" in function.__name__
         own = [_overload_of(each, self.is_for_batches) for each in typing.get_overloads(function) or [function]]
         self.overloads: list[Overload] = own + (inherited.overloads if inherited else [])
         self._chosen: dict[object, Overload] = {}
-        self.fast_calls: set[tuple[object, ...]] = set()  # by their arguments' types and names
+        self.fast_calls: set[tuple[object, ...]] = set()  # argument types and keywords that have a fast path
 
     def bind(self, where: str, args: Sequence[object], kwargs: dict[str, object]) -> tuple[Overload, dict[str, object]]:
-        """The form that a call means, and its arguments by name. A None counts as left out."""
+        """Return the overload that a call means, and its arguments by name. None counts as an omitted argument."""
         while args and args[-1] is None:
             args = args[:-1]
         given = {name: value for name, value in kwargs.items() if value is not None} if kwargs else {}
@@ -122,7 +122,7 @@ class OverloadSet:
         return overload, given
 
     def _choose(self, where: str, kinds: Sequence[type], names: Sequence[str]) -> Overload:
-        """If none is right, the nearest, whose arguments will then be refused by name."""
+        """Return the best match. If that match is not exact, converting its arguments raises and names the bad one."""
         count = len(kinds)
         possible = [
             overload
@@ -132,19 +132,19 @@ class OverloadSet:
         if not possible:
             keywords = f" and {', '.join(names)}" if names else ""
             raise MPSTypeError(
-                f"{where}: no form takes {count} positional arguments{keywords}; "
+                f"{where}: no overload takes {count} positional arguments{keywords}; "
                 f"after the command buffer it takes {' or '.join(dict.fromkeys(map(str, self.overloads)))}"
             )
         return min(possible, key=lambda overload: _mismatches(overload, kinds, names))
 
 
 class Arguments:
-    """An mpsnn_kernel_arguments, in `struct`, and everything that it refers to."""
+    """Builds an mpsnn_kernel_arguments in `struct`, and keeps alive everything that the struct refers to."""
 
     def __init__(self, where: str, overload: Overload, given: dict[str, object]) -> None:
         self.struct = struct = ffi.new(ARGUMENTS)
         self.size = 0
-        self.source_states: list[Any] = []  # of the first image, or whole batches
+        self.source_states: list[Any] = []  # for the padding policy: states, or batches of states
         self._keep_alive: list[object] = [given]
         self._arrays: dict[tuple[str, str], Any] = {}
         self._first: str | None = None
@@ -192,5 +192,5 @@ class Arguments:
         return handles
 
     def output_array(self, *, images: bool) -> Any:
-        """The array that will receive new destinations, or new states."""
+        """Add and return the array that will receive new destination images, or new states."""
         return self._point(_ARRAYS[True, images], ffi.new(HANDLES, self.size))

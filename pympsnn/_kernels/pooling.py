@@ -1,8 +1,8 @@
-"""Pooling kernels. Unlike the nodes, they start with zeros beyond the edge: set `edge_mode` to CLAMP to ignore it."""
+"""Pooling kernels."""
 
 from .._ffi.object import Property
 from .._metal.device import MTLDevice
-from .._nodes.pooling import window_of
+from .._nodes.pooling import WINDOW_FIELDS, pooling_parameters
 from ..structs import MTLSize
 from .base import ImageKernel
 from .gradient import MPSCNNGradientKernel
@@ -20,7 +20,7 @@ class _Window(ImageKernel):
     ) -> None:
         """Mirrors ``initWithDevice:kernelWidth:kernelHeight:strideInPixelsX:strideInPixelsY:`` and the shorter form."""
         sizes = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y)
-        self._make_kernel(device, {"pooling": window_of(self._name, sizes)})
+        self._make_kernel(device, pooling_parameters(self._name, sizes))
 
 
 class _Dilated(ImageKernel):
@@ -36,26 +36,26 @@ class _Dilated(ImageKernel):
     ) -> None:
         """Mirrors ``initWithDevice:kernelWidth:kernelHeight:dilationRateX:dilationRateY:…:strideInPixelsY:``."""
         sizes = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y, dilation_rate_x, dilation_rate_y)
-        self._make_kernel(device, {"pooling": window_of(self._name, sizes)})
+        self._make_kernel(device, pooling_parameters(self._name, sizes))
 
 
 class _ZeroPadded:
-    zero_pad_size_x = Property(int, "Columns of zeros on either side of the source, inside the edge.", writable=True)
-    zero_pad_size_y = Property(int, "Rows of zeros above and below the source, inside the edge.", writable=True)
+    zero_pad_size_x = Property(int, "Columns of zeros on each side that count as part of the source.", writable=True)
+    zero_pad_size_y = Property(int, "Rows of zeros on each side that count as part of the source.", writable=True)
 
 
 class MPSCNNPooling(_Window, MPSCNNKernel):
-    """Reduces each window of each channel to one value. Its subclasses say how."""
+    """The base of the pooling kernels. Unlike nodes, they read zeros beyond the edge unless `edge_mode` is CLAMP."""
 
-    _repr_names = ("kernel_width", "kernel_height", "stride_in_pixels_x", "stride_in_pixels_y", "edge_mode")
+    _repr_names = (*WINDOW_FIELDS[:4], "edge_mode")
 
 
 class MPSCNNPoolingMax(MPSCNNPooling):
-    """The largest value of each window."""
+    """Max pooling. Zeros beyond the edge take part in the maximum, unless you set `edge_mode` to CLAMP."""
 
 
 class MPSCNNPoolingAverage(_ZeroPadded, MPSCNNPooling):
-    """The mean of each window; with the edge mode CLAMP, of the part that lies inside the edge."""
+    """Average pooling. Zeros beyond the edge count in the mean, unless you set `edge_mode` to CLAMP."""
 
 
 class MPSCNNPoolingL2Norm(MPSCNNPooling):
@@ -63,26 +63,19 @@ class MPSCNNPoolingL2Norm(MPSCNNPooling):
 
 
 class MPSCNNDilatedPoolingMax(_Dilated, MPSCNNPooling):
-    """The largest value of each window, whose taps are spread out."""
+    """Max pooling with a dilated window."""
 
 
 class MPSCNNPoolingGradient(_Window, MPSCNNGradientKernel):
-    """The gradient of a pooling, whose sizes it must have. Its subclasses say of which."""
+    """The base of the pooling gradients. The window sizes must match the forward kernel's."""
 
-    _repr_names = (
-        "primary_kernel_width",
-        "primary_kernel_height",
-        "primary_stride_in_pixels_x",
-        "primary_stride_in_pixels_y",
-    )
+    _repr_names = tuple(f"primary_{name}" for name in WINDOW_FIELDS[:4])
 
-    source_size = Property(
-        MTLSize, "Beyond this size the incoming gradient counts as 0; at first no limit.", writable=True
-    )
+    source_size = Property(MTLSize, "The incoming gradient is 0 beyond this size; no limit by default.", writable=True)
 
 
 class MPSCNNPoolingMaxGradient(MPSCNNPoolingGradient):
-    """Gives each window's gradient to its maximum. Which of several equal ones gets it is up to the device."""
+    """Routes each window's gradient to its maximum. The device decides which of several equal maxima gets it."""
 
 
 class MPSCNNPoolingAverageGradient(_ZeroPadded, MPSCNNPoolingGradient):

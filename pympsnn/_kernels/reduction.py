@@ -13,9 +13,9 @@ _SOURCE_CLIP = lib.MPSNN_PROPERTY_CLIP_RECT_SOURCE
 
 
 class MPSNNReduceUnary(MPSCNNKernel):
-    """Reduces its source, and ignores `offset`. Its subclasses say how, and along what."""
+    """The base of the reductions of one source. They ignore `offset`, and have no gradient."""
 
-    clip_rect_source = RegionProperty("The columns and rows of the source that count; at first all.")
+    clip_rect_source = RegionProperty("The columns and rows of the source to reduce; all by default.")
 
     def __init__(self, device: MTLDevice) -> None:
         """Mirrors ``initWithDevice:``."""
@@ -71,23 +71,23 @@ class MPSNNReduceFeatureChannelsSum(MPSNNReduceUnary):
 
     _repr_names = ("weight",)
 
-    weight = Property(float, "A factor on the sum.", writable=True)
+    weight = Property(float, "The factor by which the sum is multiplied.", writable=True)
 
 
 class MPSNNReduceFeatureChannelsArgumentMin(MPSNNReduceUnary):
-    """The first channel that has each pixel's smallest value, as a number in the result's format."""
+    """Argmin over each pixel's channels. The first minimum wins, and its index is stored in the result's format."""
 
 
 class MPSNNReduceFeatureChannelsArgumentMax(MPSNNReduceUnary):
-    """The first channel that has each pixel's largest value, as a number in the result's format."""
+    """Argmax over each pixel's channels. The first maximum wins, and its index is stored in the result's format."""
 
 
 class MPSNNReduceBinary(MPSCNNBinaryKernel):
-    """Reduces the products of two sources of one size, and ignores both offsets. Its subclasses say how."""
+    """The base of the kernels that multiply two sources of one size and sum over the channels. Offsets are ignored."""
 
-    primary_source_clip_rect = RegionProperty("The part of the primary that counts; at first all.", id=_SOURCE_CLIP)
+    primary_source_clip_rect = RegionProperty("The part of the primary to read; by default all.", id=_SOURCE_CLIP)
     secondary_source_clip_rect = RegionProperty(
-        "The part of the secondary that counts; at first all.", id=lib.MPSNN_PROPERTY_SECONDARY + _SOURCE_CLIP
+        "The part of the secondary to read; by default all.", id=lib.MPSNN_PROPERTY_SECONDARY + _SOURCE_CLIP
     )
 
     def __init__(self, device: MTLDevice) -> None:
@@ -100,17 +100,17 @@ def _pair(window_x: int = 0, window_y: int = 0, stride_x: int = 1, stride_y: int
 
 
 class MPSNNReduceFeatureChannelsAndWeightsMean(MPSNNReduceBinary):
-    """The dot product of each two pixels, over the number of channels."""
+    """The dot product of each pair of corresponding pixels, divided by the number of channels."""
 
 
 class MPSNNReduceFeatureChannelsAndWeightsSum(MPSNNReduceBinary):
-    """The dot product of each two pixels."""
+    """The dot product of each pair of corresponding pixels."""
 
     _repr_names = ("do_weighted_sum_by_non_zero_weights",)
 
     do_weighted_sum_by_non_zero_weights = ParameterProperty(
         lambda node: bool(node.kind == lib.MPSNN_WEIGHTED_SUM_BY_NONZERO_WEIGHTS),
-        "Whether it divides by how many of the secondary's values are not 0.",
+        "Whether the sum is divided by the number of nonzero values in the secondary pixel.",
     )
 
     def __init__(self, device: MTLDevice, do_weighted_sum_by_non_zero_weights: bool = False) -> None:
@@ -122,14 +122,14 @@ class MPSNNReduceFeatureChannelsAndWeightsSum(MPSNNReduceBinary):
 
 
 class MPSNNLocalCorrelation(MPSNNReduceBinary):
-    """The dot product of each primary pixel with each secondary one of a window around it, as a channel."""
+    """A cost volume: each channel is the dot product of a primary pixel with one nearby secondary pixel."""
 
     _repr_names = ("window_in_x", "window_in_y", "stride_in_x", "stride_in_y")
 
-    window_in_x = Property(int, "Steps that the window reaches to the left, and to the right.", writable=True)
-    window_in_y = Property(int, "Steps that the window reaches up, and down.", writable=True)
-    stride_in_x = Property(int, "Pixels in a step across.", writable=True)
-    stride_in_y = Property(int, "Pixels in a step down.", writable=True)
+    window_in_x = Property(int, "The window's horizontal radius, in strides.", writable=True)
+    window_in_y = Property(int, "The window's vertical radius, in strides.", writable=True)
+    stride_in_x = Property(int, "The horizontal stride within the window.", writable=True)
+    stride_in_y = Property(int, "The vertical stride within the window.", writable=True)
 
     def __init__(
         self, device: MTLDevice, window_in_x: int = 0, window_in_y: int = 0, stride_in_x: int = 1, stride_in_y: int = 1

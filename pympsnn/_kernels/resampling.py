@@ -1,4 +1,4 @@
-"""Kernels that sample an image at other places: upsampling, resizing, cropping and grid sampling."""
+"""Kernels that resample an image: upsampling, resizing, cropping and grid sampling."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -26,17 +26,17 @@ class _Upsampling(UpsamplingProperties, ImageKernel):
 
 
 class MPSCNNUpsampling(_Upsampling, MPSCNNKernel):
-    """Enlarges its source by whole factors. Its subclasses say how."""
+    """The base of the kernels that enlarge an image by integer factors."""
 
-    align_corners = Property(bool, "Whether the corner pixels of source and result coincide, as in PyTorch.")
+    align_corners = Property(bool, "Whether the corner pixels coincide, like PyTorch's align_corners=True.")
 
 
 class MPSCNNUpsamplingNearest(MPSCNNUpsampling):
-    """Repeats each pixel."""
+    """Nearest-neighbour upsampling, which repeats each pixel."""
 
 
 class MPSCNNUpsamplingBilinear(MPSCNNUpsampling):
-    """Result pixel `i` samples position `i / factor`, unless the corners are aligned."""
+    """Bilinear upsampling. Result pixel `i` samples position `i / factor`, unless the corners are aligned."""
 
     def __init__(
         self, device: MTLDevice, integer_scale_factor_x: int, integer_scale_factor_y: int, align_corners: bool = False
@@ -48,11 +48,11 @@ class MPSCNNUpsamplingBilinear(MPSCNNUpsampling):
 
 
 class MPSCNNUpsamplingGradient(_Upsampling, MPSCNNGradientKernel):
-    """The gradient of an upsampling, whose factors it must have. Its subclasses say of which."""
+    """The base of the upsampling gradients. The factors must match the forward kernel's."""
 
 
 class MPSCNNUpsamplingNearestGradient(MPSCNNUpsamplingGradient):
-    """Sums the gradient over each block."""
+    """The gradient of nearest-neighbour upsampling: the sum over each block."""
 
 
 class MPSCNNUpsamplingBilinearGradient(MPSCNNUpsamplingGradient):
@@ -62,8 +62,8 @@ class MPSCNNUpsamplingBilinearGradient(MPSCNNUpsamplingGradient):
 class _Resize(MPSCNNKernel):
     _repr_names: ClassVar[tuple[str, ...]] = ("resize_width", "resize_height")
 
-    resize_width = ParameterProperty[int](lambda node: node.parameters.resize.width, "Pixels across the result.")
-    resize_height = ParameterProperty[int](lambda node: node.parameters.resize.height, "Pixels down the result.")
+    resize_width = ParameterProperty[int](lambda node: node.parameters.resize.width, "The width of the result.")
+    resize_height = ParameterProperty[int](lambda node: node.parameters.resize.height, "The height of the result.")
 
     def _resize(self, width: object, height: object, align_corners: object = False) -> dict[str, object]:
         size = integer(self._name, "resize_width", width), integer(self._name, "resize_height", height)
@@ -71,7 +71,7 @@ class _Resize(MPSCNNKernel):
 
 
 class MPSNNResizeBilinear(_Resize):
-    """Samples its source as a bilinear upsampling does, at any size. It has no gradient."""
+    """Resizes an image to any size, sampling as MPSCNNUpsamplingBilinear does. It has no gradient."""
 
     align_corners = ParameterProperty(
         lambda node: bool(node.parameters.resize.align_corners),
@@ -84,7 +84,7 @@ class MPSNNResizeBilinear(_Resize):
 
 
 def _box(where: str, name: str, region: object) -> list[float]:
-    """Its x, y, width and height."""
+    """Return a region's x, y, width and height."""
     origin, size = fields(where, name, region, MPSRegion)
     x, y, _ = fields(where, f"{name}.origin", origin, MPSOrigin)
     width, height, _ = fields(where, f"{name}.size", size, MPSSize)
@@ -98,14 +98,16 @@ def _regions(node: Any) -> list[MPSRegion]:
 
 
 class MPSNNCropAndResizeBilinear(_Resize):
-    """Resizes each of several regions of its source, into one MPSImage that holds them all. It has no gradient."""
+    """Crops several regions and resizes each, into one MPSImage that holds them all. It has no gradient."""
 
     _repr_names = (*_Resize._repr_names, "number_of_regions")
 
     number_of_regions = ParameterProperty[int](
         lambda node: node.arrays[0].count // 4, "How many images the result holds."
     )
-    regions = ParameterProperty(_regions, "Each as fractions of the source, in single precision, with z 0 and depth 1.")
+    regions = ParameterProperty(
+        _regions, "The regions, as float32 fractions of the source's size, with z 0 and depth 1."
+    )
 
     def __init__(
         self,
@@ -115,7 +117,7 @@ class MPSNNCropAndResizeBilinear(_Resize):
         number_of_regions: int | None = None,
         regions: Sequence[Region] | None = None,
     ) -> None:
-        """Takes that many of the regions, by default all. Their z and depth are ignored.
+        """Use the first `number_of_regions` regions, by default all. Their z and depth are ignored.
 
         Mirrors ``initWithDevice:resizeWidth:resizeHeight:numberOfRegions:regions:``.
         """
@@ -131,12 +133,12 @@ class MPSNNCropAndResizeBilinear(_Resize):
 
 
 class MPSNNGridSample(MPSCNNBinaryKernel):
-    """Samples the primary between its pixels, at the x and y in the secondary's first two channels."""
+    """Interpolates the primary source at the x and y that the secondary's first two channels hold."""
 
     _repr_names = ("use_grid_value_as_input_coordinate",)
 
     use_grid_value_as_input_coordinate = Property(
-        bool, "Whether the grid holds positions, as at first, or displacements.", writable=True
+        bool, "Whether the grid holds positions (the default) or displacements.", writable=True
     )
 
     def __init__(self, device: MTLDevice) -> None:

@@ -16,20 +16,20 @@ from .encoding import Images, NewStates, States
 
 
 class MPSCNNKernel(ImageKernel):
-    """A kernel with one source. Its subclasses say what it computes; by itself it has only settings."""
+    """The base of the image kernels with one source. A direct instance has settings, but computes nothing."""
 
     offset = SignedProperty(
-        MPSOffset, "The source pixel under the middle of the clip's first window.", id=lib.MPSNN_PROPERTY_KERNEL_OFFSET
+        MPSOffset, "The source pixel at the centre of the first window.", id=lib.MPSNN_PROPERTY_KERNEL_OFFSET
     )
-    source_feature_channel_offset = Property(int, "The first channel that it reads: a multiple of 4.", writable=True)
-    source_feature_channel_max_count = Property(int, "The most channels that it reads.", writable=True)
-    edge_mode = Property(MPSImageEdgeMode, "What lies beyond the source's edge.", writable=True)
-    kernel_width = Property(int, "Taps across.")
-    kernel_height = Property(int, "Taps down.")
-    stride_in_pixels_x = Property(int, "Source pixels between two results, across.")
-    stride_in_pixels_y = Property(int, "Source pixels between two results, down.")
-    dilation_rate_x = Property(int, "Source pixels between two taps, across.")
-    dilation_rate_y = Property(int, "Source pixels between two taps, down.")
+    source_feature_channel_offset = Property(int, "The first channel read: a multiple of 4.", writable=True)
+    source_feature_channel_max_count = Property(int, "The maximum number of channels read.", writable=True)
+    edge_mode = Property(MPSImageEdgeMode, "What is read beyond the source's edge.", writable=True)
+    kernel_width = Property(int, "The window's width.")
+    kernel_height = Property(int, "The window's height.")
+    stride_in_pixels_x = Property(int, "The horizontal stride.")
+    stride_in_pixels_y = Property(int, "The vertical stride.")
+    dilation_rate_x = Property(int, "The horizontal dilation.")
+    dilation_rate_y = Property(int, "The vertical dilation.")
 
     @overload
     def encode(self, command_buffer: MTLCommandBuffer, source_image: MPSImage) -> MPSImage: ...
@@ -48,9 +48,10 @@ class MPSCNNKernel(ImageKernel):
         self, command_buffer: MTLCommandBuffer, source_image: MPSImage, destination_state_is_temporary: bool
     ) -> tuple[MPSImage, NewStates]: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """Fill the clip of a destination, reading from the offsets as set; or make one by `padding`, and return it.
+        """Encode the kernel into a given destination, or into a new image that is returned.
 
-        Given `destination_state_is_temporary`, it also makes the state for a gradient, and returns (image, state).
+        With a destination, the kernel writes `clip_rect` and uses your offsets. Without one, `padding` sets the size
+        and the offsets. With `destination_state_is_temporary`, it returns (image, state for the gradient).
         Mirrors ``encodeToCommandBuffer:sourceImage:…``.
         """
         return self._run_encode("encode", command_buffer, args, kwargs)
@@ -74,13 +75,13 @@ class MPSCNNKernel(ImageKernel):
         self, command_buffer: MTLCommandBuffer, source_images: Images, destination_state_is_temporary: bool
     ) -> tuple[MPSImageBatch, NewStates]: ...
     def encode_batch(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> Any:
-        """The same for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:…``."""
+        """Like encode(), for a batch. Mirrors ``encodeBatchToCommandBuffer:sourceImages:…``."""
         return self._run_encode("encode_batch", command_buffer, args, kwargs)
 
     def result_state(
         self, source_image: MPSImage, source_states: States | None = None, destination_image: MPSImage | None = None
     ) -> NewStates:
-        """Make the permanent state that an encode into this destination fills for a gradient kernel, if it has one.
+        """Create the permanent state that an encode fills for the gradient kernel, or None if it needs none.
 
         Mirrors ``resultStateForSourceImage:sourceStates:destinationImage:``.
         """
@@ -92,7 +93,7 @@ class MPSCNNKernel(ImageKernel):
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
     ) -> NewStates:
-        """The same for a batch, in which a state that serves all the images is repeated.
+        """Like result_state(), for a batch. A state that serves the whole batch is repeated for each image.
 
         Mirrors ``resultStateBatchForSourceImage:sourceStates:destinationImage:``.
         """
@@ -105,7 +106,7 @@ class MPSCNNKernel(ImageKernel):
         source_states: States | None = None,
         destination_image: MPSImage | None = None,
     ) -> NewStates:
-        """Make a temporary state.
+        """Like result_state(), but the state is temporary.
 
         Mirrors ``temporaryResultStateForCommandBuffer:sourceImage:sourceStates:destinationImage:``.
         """
@@ -120,7 +121,7 @@ class MPSCNNKernel(ImageKernel):
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
     ) -> NewStates:
-        """Make temporary states for a batch.
+        """Like result_state_batch(), but the states are temporary.
 
         Mirrors ``temporaryResultStateBatchForCommandBuffer:sourceImage:sourceStates:destinationImage:``.
         """
@@ -131,7 +132,7 @@ class MPSCNNKernel(ImageKernel):
     def encoding_storage_size(
         self, source_image: MPSImage, source_states: States | None = None, destination_image: MPSImage | None = None
     ) -> int:
-        """An estimate of the bytes that an encode needs beside its images.
+        """Estimate the workspace that an encode needs besides its images, in bytes.
 
         Mirrors ``encodingStorageSizeForSourceImage:sourceStates:destinationImage:``.
         """
@@ -143,5 +144,8 @@ class MPSCNNKernel(ImageKernel):
         source_states: Sequence[States] | None = None,
         destination_image: Images | None = None,
     ) -> int:
-        """The same for a batch. Mirrors ``batchEncodingStorageSizeForSourceImage:sourceStates:destinationImage:``."""
+        """Estimate the workspace that encode_batch() needs, in bytes.
+
+        Mirrors ``batchEncodingStorageSizeForSourceImage:sourceStates:destinationImage:``.
+        """
         return self._storage_size("batch_encoding_storage_size", source_image, source_states, destination_image)

@@ -1,10 +1,10 @@
-"""The kernels that have weights: how they get new ones, and which ones a copy or an archive has."""
+"""The base classes of the kernels that have weights: reloading the weights, and carrying them into a copy."""
 
 from typing import Any, ClassVar, Self
 
 from .._ffi.arguments import Array, boolean
 from .._ffi.library import check, lib, wait
-from .._ffi.object import Property, commands_handle, handle_of, uint_result, wrap, wrap_result
+from .._ffi.object import Property, commands_handle, get_object, handle_of, wrap_result
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
 from .._nn.convolution import MPSCNNConvolutionWeightsAndBiasesState
@@ -22,20 +22,19 @@ def _bytes(values: Array | None) -> bytes | None:
 
 class SourceProperty(Property[Any]):
     def __init__(self) -> None:
-        super().__init__(None, "Its data source, or None if the values came as arrays, from an archive or from C.")
+        super().__init__(None, "The data source, or None if the weights came from arrays, an archive or C.")
 
     def _read(self, instance: "KernelWithWeights") -> Any:
         return instance._native_source._source
 
 
 class KernelWithWeights(ImageKernel):
-    """Unless it can export, its copies and archives have what the data source gives."""
+    """A kernel with a data source. Unless it can export its weights, copies and archives use the data source's."""
 
     def _attach(self, handle: int) -> None:
         super()._attach(handle)
-        source = uint_result(lib.mpsnn_get_object, handle, lib.MPSNN_PROPERTY_DATA_SOURCE)
-        self._native_source: NativeSource = wrap(source, NativeSource)
-        self._imports: dict[int, str] = {}  # for each pair that has come from a state, the method that took it
+        self._native_source: NativeSource = get_object(handle, lib.MPSNN_PROPERTY_DATA_SOURCE, NativeSource)
+        self._imports: dict[int, str] = {}  # for each pair of arrays imported from a state, the method
 
     def _reload_pair(self, pair: int) -> None:
         check(lib.mpsnn_image_kernel_reload(self._handle, pair))
@@ -49,12 +48,12 @@ class KernelWithWeights(ImageKernel):
         check(lib.mpsnn_image_kernel_import(self._handle, commands, values))
         source = self._native_source._source
         if self._native_source._is_shared and values in source._shared_states():
-            self._imports.pop(pair, None)  # the data source gives the same
+            self._imports.pop(pair, None)  # the state holds the data source's own values
         else:
             self._imports[pair] = method
 
     def _export_weights(self, where: str) -> dict[str, Array | None]:
-        """The weights and the biases that the kernel has now, if it can tell."""
+        """Return the kernel's current weights and biases, or nothing if the data source's values apply."""
         for method in self._imports.values():
             raise MPSUnsupportedError(
                 f"{where}: {method}() has given it values that Apple's class cannot give back; "
@@ -63,12 +62,14 @@ class KernelWithWeights(ImageKernel):
         return {}
 
     def _import_weights(self, values: dict[str, Array | None]) -> None:
-        """Import what another kernel's _current_values() gave."""
+        """Import the values that another kernel's _export_weights() returned."""
 
     def copy(self, device: MTLDevice | None = None) -> Self:
-        """An independent kernel with the same settings and weights. Mirrors ``copyWithZone:device:``.
+        """Return an independent kernel with the same settings and weights.
 
-        It shares the data source, the padding policy, the allocator, and the attributes of your subclass.
+        The copy shares the data source, the padding policy, the allocator, and the attributes of your subclass.
+        Mirrors ``copyWithZone:device:``. It shares the data source, the padding policy, the allocator, and the
+        attributes of your subclass.
         """
         self._refuse_in_a_graph()
         values = self._export_weights(f"{self._name}.copy")
@@ -88,13 +89,13 @@ class KernelWithWeights(ImageKernel):
 
 
 class ConvolutionBase(KernelWithWeights):
-    """A convolution of real weights, or its gradient."""
+    """A convolution whose weights are not binary, or its gradient."""
 
     data_source: Property[MPSCNNConvolutionDataSource | None] = SourceProperty()
-    groups = Property(int, "Its independent parts.")
+    groups = Property(int, "The number of groups.")
 
     def __init__(self, device: MTLDevice, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None:
-        """It loads the weights now, and keeps its own copy. Mirrors ``initWithDevice:weights:``."""
+        """Load the weights at once, into the kernel's own copy. Mirrors ``initWithDevice:weights:``."""
         bridge = bridge_to(self._name, "weights", weights)
         self._make_kernel(device, weights=bridge._handle)
         has_window = not self._is_gradient and self._kind != lib.MPSNN_CONVOLUTION_FULLY_CONNECTED
@@ -102,13 +103,13 @@ class ConvolutionBase(KernelWithWeights):
             self._set_policy("padding", weights._default_padding)
 
     def reload_weights_and_biases_from_data_source(self) -> None:
-        """Wait for its committed work, then load them again. Mirrors ``reloadWeightsAndBiasesFromDataSource``."""
+        """Wait for committed work, then reload. Mirrors ``reloadWeightsAndBiasesFromDataSource``."""
         self._reload_pair(lib.MPSNN_GAMMA_AND_BETA)
 
     def reload_weights_and_biases(
         self, command_buffer: MTLCommandBuffer, state: MPSCNNConvolutionWeightsAndBiasesState
     ) -> None:
-        """Encode the copy of new weights into it, as after an optimizer's step.
+        """Encode a copy of new weights into the kernel, for example after an optimizer step.
 
         Mirrors ``reloadWeightsAndBiasesWithCommandBuffer:state:``.
         """
@@ -126,11 +127,11 @@ class ForwardConvolution(ConvolutionBase):
         "output_feature_channels",
     )
 
-    input_feature_channels = Property(int, "Channels of the source.")
-    output_feature_channels = Property(int, "Channels that it computes.")
+    input_feature_channels = Property(int, "The number of input channels.")
+    output_feature_channels = Property(int, "The number of output channels.")
     accumulator_precision_option = Property(
         MPSNNConvolutionAccumulatorPrecisionOption,
-        "Whether sums may be kept in half precision. The portable engine never does.",
+        "Whether sums may accumulate in float16. On the portable engine they never do.",
         writable=True,
         id=lib.MPSNN_PROPERTY_ACCUMULATOR_PRECISION,
     )
@@ -138,7 +139,7 @@ class ForwardConvolution(ConvolutionBase):
     def export_weights_and_biases(
         self, command_buffer: MTLCommandBuffer, result_state_can_be_temporary: bool = False
     ) -> MPSCNNConvolutionWeightsAndBiasesState:
-        """Encode the copy of its weights and biases into a new state, which is always permanent.
+        """Encode a copy of the kernel's weights and biases into a new state. The state is always permanent.
 
         Mirrors ``exportWeightsAndBiasesWithCommandBuffer:resultStateCanBeTemporary:``.
         """
@@ -156,7 +157,7 @@ class ForwardConvolution(ConvolutionBase):
         return {"weights": state.weights.numpy(), "biases": None if state.biases is None else state.biases.numpy()}
 
     def _import_weights(self, values: dict[str, Array | None]) -> None:
-        # Quantized weights, and those with a fused normalization, load alike and take no import.
+        # Quantized weights and weights with a fused normalization cannot be imported, but they load identically.
         own = self._export_weights(self._name)
         if all(_bytes(own[name]) == _bytes(each) for name, each in values.items()):
             return

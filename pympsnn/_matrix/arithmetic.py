@@ -1,4 +1,4 @@
-"""Products and sums of matrices."""
+"""Matrix multiplication (GEMM) and sums of matrices."""
 
 from collections.abc import Sequence
 from typing import overload
@@ -16,13 +16,13 @@ from .base import MatrixKernel, WithNeuron, origin_property
 
 
 class MPSMatrixMultiplication(MatrixKernel):
-    """result = alpha * left @ right + beta * result, with either factor transposed."""
+    """GEMM: `result = alpha * left @ right + beta * result`. Either operand may be transposed."""
 
     left_matrix_origin = origin_property("the left matrix as it is stored")
     right_matrix_origin = origin_property("the right matrix as it is stored")
     result_matrix_origin = origin_property("the result")
-    batch_start = Property(int, "It must name one of the matrices, and is then ignored, as on a Mac.", writable=True)
-    batch_size = Property(int, "At 0 nothing is multiplied, and else every matrix is, as on a Mac.", writable=True)
+    batch_start = Property(int, "Must be a valid matrix index, but is then ignored, as in MPS.", writable=True)
+    batch_size = Property(int, "0 multiplies nothing; any other value, every matrix, as in MPS.", writable=True)
 
     @overload
     def __init__(
@@ -50,9 +50,9 @@ class MPSMatrixMultiplication(MatrixKernel):
         beta: float = 0.0,
     ) -> None: ...
     def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
-        """The sizes are those after any transposition.
+        """The sizes are those after any transposition. `interior_columns` is GEMM's K.
 
-        Mirrors ``initWithDevice:resultRows:resultColumns:interiorColumns:`` and its form with transpositions.
+        Mirrors ``initWithDevice:resultRows:resultColumns:interiorColumns:`` and its overload with transpositions.
         """
         where = self._name
         sizes, flags = ("result_rows", "result_columns", "interior_columns"), ("transpose_left", "transpose_right")
@@ -72,11 +72,8 @@ class MPSMatrixMultiplication(MatrixKernel):
     def _repr_values(self) -> dict[str, object]:
         settings = self._settings()
         own = {name: settings[name] for name in ("rows", "columns", "interior_columns", "alpha", "beta")}
-        own |= {
-            f"transpose_{side}": True
-            for side, is_on in zip(("left", "right"), settings["transposes"], strict=False)
-            if is_on
-        }
+        sides = zip(("left", "right"), settings["transposes"], strict=False)
+        own |= {f"transpose_{side}": True for side, is_transposed in sides if is_transposed}
         return own | super()._repr_values()
 
     def encode(
@@ -86,7 +83,7 @@ class MPSMatrixMultiplication(MatrixKernel):
         right_matrix: MPSMatrix,
         result_matrix: MPSMatrix,
     ) -> None:
-        """Encode the product. Mirrors ``encodeToCommandBuffer:leftMatrix:rightMatrix:resultMatrix:``."""
+        """Encode the multiplication. Mirrors ``encodeToCommandBuffer:leftMatrix:rightMatrix:resultMatrix:``."""
         self._encode(
             "encode",
             command_buffer,
@@ -97,18 +94,18 @@ class MPSMatrixMultiplication(MatrixKernel):
 
 
 class MPSMatrixSum(WithNeuron):
-    """result = neuron(the sum of scaled matrices + bias)."""
+    """`result = neuron(sum(scale[i] * source[i]) + bias)`."""
 
     _repr_names = ("count", "rows", "columns")
 
-    rows = Property(int, "Rows that it takes of each source.")
-    columns = Property(int, "Columns that it takes of each source.")
+    rows = Property(int, "How many rows of each source are used.")
+    columns = Property(int, "How many columns of each source are used.")
     count = Property(int, "How many sources there are.")
-    transpose = Property(bool, "Whether the sum is transposed before it gets the bias.")
+    transpose = Property(bool, "Whether the sum is transposed before the bias is added.")
     result_matrix_origin = origin_property("the result")
 
     def __init__(self, device: MTLDevice, count: int, rows: int, columns: int, transpose: bool = False) -> None:
-        """It needs at least two sources. Mirrors ``initWithDevice:count:rows:columns:transpose:``."""
+        """`count` must be at least 2. Mirrors ``initWithDevice:count:rows:columns:transpose:``."""
         where = self._name
         self._make(
             device,
@@ -143,8 +140,10 @@ class MPSMatrixSum(WithNeuron):
         bias_vector: MPSVector | None = None,
         start_index: int = 0,
     ) -> None:
-        """Encode the sum. Each source has a float32 scale, and a uint32 row and column, from `start_index` on.
+        """Encode the sum.
 
+        For each source, `scale_vector` holds a float32 scale, and `offset_vector` a uint32 row and column. Both are
+        read from `start_index` on.
         Mirrors ``encodeToCommandBuffer:sourceMatrices:resultMatrix:scaleVector:offsetVector:biasVector:startIndex:``.
         """
         where = f"{self._name}.encode"

@@ -1,4 +1,4 @@
-"""What the matrix kernels share."""
+"""The base classes of the matrix kernels."""
 
 from typing import Any
 
@@ -7,26 +7,26 @@ from .._ffi.arguments import Bytes, floats, member, real, with_explicit_zeros
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import NativeObject, Property, commands_handle, device_handle, handle_of, optional_handle
 from .._metal.device import MTLDevice
-from .._nn.neuron import fill_neuron, restore_neuron, save_neuron
+from .._nn.neuron import fill_neuron, fused_neuron_of, restore_neuron, save_neuron
 from ..enums import MPSCNNNeuronType
 from ..structs import MTLOrigin
 
-# The keyword of each field of mpsnn_matrix_operands, and its argument.
+# One field of mpsnn_matrix_operands: the argument's keyword, for error messages, and its value.
 Operand = tuple[str, object]
 
 
 def origin_property(matrix: str) -> Property[MTLOrigin]:
-    return Property(MTLOrigin, f"Where it starts in {matrix}: x is the row, y the column, and z is 0.", writable=True)
+    return Property(MTLOrigin, f"The start position in {matrix}: x is the row, y the column, z is 0.", writable=True)
 
 
 def limit_property(what: str) -> Property[int]:
-    return Property(int, f"At most this many {what} are used. By default, all that the sources have.", writable=True)
+    return Property(int, f"The maximum number of {what} to use. By default, all are used.", writable=True)
 
 
 def batch_properties() -> tuple[Property[int], Property[int]]:
     return (
-        Property(int, "The first matrix to use, where the operands hold several.", writable=True),
-        Property(int, "At most this many matrices are used. By default, all.", writable=True),
+        Property(int, "The first matrix to use, if the operands are batches.", writable=True),
+        Property(int, "The maximum number of matrices to use. By default, all are used.", writable=True),
     )
 
 
@@ -60,7 +60,7 @@ class MatrixKernel(MPSKernel):
 
 
 class MPSMatrixUnaryKernel(MatrixKernel):
-    """A kernel from one matrix to another."""
+    """The base of the kernels that read one matrix and write another."""
 
     __init__ = NativeObject.__init__
 
@@ -70,7 +70,7 @@ class MPSMatrixUnaryKernel(MatrixKernel):
 
 
 class MPSMatrixBinaryKernel(MatrixKernel):
-    """A kernel from two matrices to a third. The primary source is the one that an encode takes first."""
+    """The base of the kernels that read two matrices. The primary source is an encode's first matrix."""
 
     __init__ = NativeObject.__init__
 
@@ -81,6 +81,8 @@ class MPSMatrixBinaryKernel(MatrixKernel):
 
 
 class WithNeuron(MatrixKernel):
+    """A matrix kernel that can apply an activation function to its result."""
+
     def set_neuron_type(
         self,
         neuron_type: MPSCNNNeuronType,
@@ -88,7 +90,7 @@ class WithNeuron(MatrixKernel):
         parameter_b: float = 1.0,
         parameter_c: float = 1.0,
     ) -> None:
-        """Choose any neuron but PReLU. A ReLU needs `parameter_a=0`, or it changes nothing.
+        """Choose any activation but PReLU. A ReLU needs `parameter_a=0`, or it is the identity.
 
         Mirrors ``setNeuronType:parameterA:parameterB:parameterC:``.
         """
@@ -99,16 +101,14 @@ class WithNeuron(MatrixKernel):
         check(lib.mpsnn_kernel_set_neuron(self._handle, struct))
 
     def neuron_type(self) -> MPSCNNNeuronType:
-        """Which neuron it has; at first NONE. Mirrors ``neuronType``."""
+        """Return the activation function, which is NONE by default. Mirrors ``neuronType``."""
         return MPSCNNNeuronType(self._neuron().type)
 
     def _repr_values(self) -> dict[str, object]:
         return {"neuron_type": self.neuron_type()} | super()._repr_values()
 
     def _neuron(self) -> Any:
-        struct = ffi.new("mpsnn_neuron *")
-        check(lib.mpsnn_kernel_get_neuron(self._handle, struct))
-        return struct
+        return fused_neuron_of(self._handle)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"neuron": save_neuron(self._neuron())}
@@ -137,7 +137,7 @@ class WithNeuronGetters(WithNeuron):
 
 class WithPReLU(WithNeuronGetters):
     def set_neuron_to_prelu(self, parameters_a: Bytes) -> None:
-        """Choose a ReLU with a float32 slope for each column. Mirrors ``setNeuronToPReLUWithParametersA:``."""
+        """Choose a PReLU, with a float32 slope for each column. Mirrors ``setNeuronToPReLUWithParametersA:``."""
         struct = ffi.new("mpsnn_neuron *")
         slopes, struct.slope_count = floats(f"{self._name}.set_neuron_to_prelu", "parameters_a", parameters_a)
         struct.type, struct.slopes = MPSCNNNeuronType.PRELU, slopes

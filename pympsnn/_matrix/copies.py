@@ -22,7 +22,7 @@ _UINT32_MAX = 2**32 - 1
 
 
 class MPSMatrixCopyDescriptor(StrictAttributes):
-    """A list of copies. They run in any order, so no destination may overlap another window."""
+    """A list of block copies. They run in any order, so no destination block may overlap any other block."""
 
     @overload
     def __init__(
@@ -39,9 +39,9 @@ class MPSMatrixCopyDescriptor(StrictAttributes):
         offset: int = 0,
     ) -> None: ...
     def __init__(self, *args: object, **kwargs: object) -> None:
-        """Describe one copy; `count` copies to be set later; or copies whose offsets a uint32 vector holds, four for
-        each, from a byte offset on.
+        """Describe one copy, reserve `count` copies for set_copy_operation(), or describe a list of copies.
 
+        `offset_vector` holds four uint32 offsets for each copy, starting `offset` bytes in.
         Mirrors ``descriptorWithSourceMatrix:destinationMatrix:offsets:``, ``initWithDevice:count:`` and
         ``initWithSourceMatrices:destinationMatrices:offsetVector:offset:``.
         """
@@ -80,7 +80,7 @@ class MPSMatrixCopyDescriptor(StrictAttributes):
     def set_copy_operation(
         self, index: int, source_matrix: MPSMatrix, destination_matrix: MPSMatrix, offsets: Sequence[int] = _NO_OFFSETS
     ) -> None:
-        """The offsets count rows and columns of the matrices as they are stored.
+        """Set one copy. The offsets count rows and columns of the matrices as stored, before any transposition.
 
         Mirrors ``setCopyOperationAtIndex:sourceMatrix:destinationMatrix:offsets:``.
         """
@@ -105,14 +105,14 @@ class MPSMatrixCopyDescriptor(StrictAttributes):
 
 
 class MPSMatrixCopy(MatrixKernel):
-    """Copies windows of one size between float32 or between float16 matrices."""
+    """Copies equally sized blocks between float32 matrices, or between float16 matrices."""
 
     _repr_names = ("copy_rows", "copy_columns")
 
-    copy_rows = Property(int, "Rows of each window, before any transposition.")
-    copy_columns = Property(int, "Columns of each window, before any transposition.")
-    sources_are_transposed = Property(bool, "Whether the sources hold their windows transposed.")
-    destinations_are_transposed = Property(bool, "Whether the destinations get their windows transposed.")
+    copy_rows = Property(int, "The rows of each block, before any transposition.")
+    copy_columns = Property(int, "The columns of each block, before any transposition.")
+    sources_are_transposed = Property(bool, "Whether the source blocks are stored transposed.")
+    destinations_are_transposed = Property(bool, "Whether the destination blocks are written transposed.")
 
     def __init__(
         self,
@@ -143,9 +143,9 @@ class MPSMatrixCopy(MatrixKernel):
         column_permute_indices: MPSVector | None = None,
         column_permute_offset: int = 0,
     ) -> None:
-        """Encode the copies. With uint32 indices, row or column i goes to `indices[offset + i]` of the window.
+        """Encode the copies. With uint32 indices, row or column i goes to `indices[offset + i]` of the block.
 
-        Mirrors ``encodeToCommandBuffer:copyDescriptor:`` and its form with permutations.
+        Mirrors ``encodeToCommandBuffer:copyDescriptor:`` and its overload with permutations.
         """
         where = f"{self._name}.encode"
         descriptor = instance(where, "copy_descriptor", copy_descriptor, MPSMatrixCopyDescriptor)
@@ -168,12 +168,12 @@ class MPSMatrixCopy(MatrixKernel):
 class _ImageCopy(MatrixKernel):
     _repr_names = ("data_layout",)
 
-    data_layout = Property(MPSDataLayout, "The order of an image's elements in its row.")
+    data_layout = Property(MPSDataLayout, "The order of an image's elements in its matrix row.")
 
     def __init__(
         self, device: MTLDevice, data_layout: MPSDataLayout = MPSDataLayout.FEATURE_CHANNELS_X_HEIGHT_X_WIDTH
     ) -> None:
-        """By default channels come first, as Apple's do. Mirrors ``initWithDevice:dataLayout:``."""
+        """Channels come first by default, as in Apple's API. Mirrors ``initWithDevice:dataLayout:``."""
         self._make(device, data_layout=member(self._name, "data_layout", data_layout, MPSDataLayout))
 
     def _copy(self, where: str, command_buffer: object, images: Any, name: str, matrix: object) -> None:
@@ -182,13 +182,13 @@ class _ImageCopy(MatrixKernel):
 
 
 class MPSImageCopyToMatrix(_ImageCopy):
-    """Makes each image a row of a matrix of the same type."""
+    """Flattens each image into one row of a matrix of the same element type."""
 
     destination_matrix_origin = origin_property("the matrix")
-    destination_matrix_batch_index = Property(int, "Which matrix to write, of several.", writable=True)
+    destination_matrix_batch_index = Property(int, "Which matrix of a batch is written.", writable=True)
 
     def encode(self, command_buffer: MTLCommandBuffer, source_image: MPSImage, destination_matrix: MPSMatrix) -> None:
-        """Encode the copy of all that one MPSImage holds.
+        """Encode a copy of every image that one MPSImage holds.
 
         Mirrors ``encodeToCommandBuffer:sourceImage:destinationMatrix:``.
         """
@@ -206,13 +206,13 @@ class MPSImageCopyToMatrix(_ImageCopy):
 
 
 class MPSMatrixCopyToImage(_ImageCopy):
-    """Makes each row of a matrix an image of the same type."""
+    """Copies each row of a matrix into an image of the same element type."""
 
     source_matrix_origin = origin_property("the matrix")
-    source_matrix_batch_index = Property(int, "Which matrix to read, of several.", writable=True)
+    source_matrix_batch_index = Property(int, "Which matrix of a batch is read.", writable=True)
 
     def encode(self, command_buffer: MTLCommandBuffer, source_matrix: MPSMatrix, destination_image: MPSImage) -> None:
-        """Encode the copy into all that one MPSImage holds.
+        """Encode a copy into every image that one MPSImage holds.
 
         Mirrors ``encodeToCommandBuffer:sourceMatrix:destinationImage:``.
         """

@@ -13,7 +13,7 @@ def _from_device(self: MPSMatrixUnaryKernel | MPSMatrixBinaryKernel, device: MTL
 
 
 def _alpha_property() -> Property[float]:
-    return Property(float, "A factor on the input, but not on the bias; at first 1.", writable=True)
+    return Property(float, "The factor for the input, but not for the bias; 1 by default.", writable=True)
 
 
 class MPSMatrixSoftMax(MPSMatrixUnaryKernel):
@@ -24,7 +24,7 @@ class MPSMatrixSoftMax(MPSMatrixUnaryKernel):
     source_rows, source_columns = limit_property("rows"), limit_property("columns")
 
     def encode(self, command_buffer: MTLCommandBuffer, input_matrix: MPSMatrix, result_matrix: MPSMatrix) -> None:
-        """The result may replace the input. Mirrors ``encodeToCommandBuffer:inputMatrix:resultMatrix:``."""
+        """Encode the kernel, which may run in place. Mirrors ``encodeToCommandBuffer:inputMatrix:resultMatrix:``."""
         self._encode(
             "encode", command_buffer, primary=("input_matrix", input_matrix), result=("result_matrix", result_matrix)
         )
@@ -48,7 +48,7 @@ class MPSMatrixSoftMaxGradient(MPSMatrixBinaryKernel):
         forward_output_matrix: MPSMatrix,
         result_matrix: MPSMatrix,
     ) -> None:
-        """It takes the forward kernel's result, not its input.
+        """Encode the gradient. It needs the forward kernel's output, not its input.
 
         Mirrors ``encodeToCommandBuffer:gradientMatrix:forwardOutputMatrix:resultMatrix:``.
         """
@@ -81,7 +81,7 @@ class MPSMatrixNeuron(MPSMatrixUnaryKernel, WithPReLU):
         bias_vector: MPSVector | None = None,
         result_matrix: MPSMatrix | None = None,
     ) -> None:
-        """The result is required, and may replace the input.
+        """Encode the kernel. `result_matrix` is required, and may be the input.
 
         Mirrors ``encodeToCommandBuffer:inputMatrix:biasVector:resultMatrix:``.
         """
@@ -112,7 +112,7 @@ class MPSMatrixNeuronGradient(MPSMatrixBinaryKernel, WithPReLU):
         result_gradient_for_data_matrix: MPSMatrix | None = None,
         result_gradient_for_bias_vector: MPSVector | None = None,
     ) -> None:
-        """It takes the forward kernel's input and bias. Only the vectors are optional.
+        """Encode the gradient, given the forward kernel's input and bias. Only the vectors are optional.
 
         Mirrors ``encodeToCommandBuffer:gradientMatrix:inputMatrix:biasVector:…:resultGradientForBiasVector:``.
         """
@@ -128,7 +128,10 @@ class MPSMatrixNeuronGradient(MPSMatrixBinaryKernel, WithPReLU):
 
 
 class MPSMatrixFullyConnected(MPSMatrixBinaryKernel, WithNeuronGetters):
-    """result = neuron(alpha * input @ weights + bias). The weights are [input][output], unlike any others."""
+    """`result = neuron(alpha * input @ weights + bias)`.
+
+    The weights are [input][output]. That is the transpose of PyTorch's Linear, and of every other layer in pympsnn.
+    """
 
     __init__ = _from_device
 
@@ -145,7 +148,7 @@ class MPSMatrixFullyConnected(MPSMatrixBinaryKernel, WithNeuronGetters):
         bias_vector: MPSVector | None = None,
         result_matrix: MPSMatrix | None = None,
     ) -> None:
-        """The result is required.
+        """Encode the layer. `result_matrix` is required.
 
         Mirrors ``encodeToCommandBuffer:inputMatrix:weightMatrix:biasVector:resultMatrix:``.
         """
@@ -160,7 +163,7 @@ class MPSMatrixFullyConnected(MPSMatrixBinaryKernel, WithNeuronGetters):
 
 
 class MPSMatrixFullyConnectedGradient(MPSMatrixBinaryKernel):
-    """The gradients of an MPSMatrixFullyConnected without its neuron. Each overwrites its results."""
+    """The gradients of an MPSMatrixFullyConnected, without its neuron. Results are overwritten, not accumulated."""
 
     __init__ = _from_device
 

@@ -1,4 +1,4 @@
-"""The random kernels."""
+"""The random number generators."""
 
 import math
 from typing import Any, overload
@@ -15,13 +15,13 @@ from ..enums import MPSDataType, MPSMatrixRandomDistribution
 
 
 class MPSMatrixRandomDistributionDescriptor(Descriptor):
-    """The distribution that a random kernel draws from. The static methods make one."""
+    """The distribution that a generator draws from. Create one with a static method."""
 
     distribution_type = Field(MPSMatrixRandomDistribution, "Raw bits, uniform or normal.")
-    minimum = Field(float, "The lowest value.")
-    maximum = Field(float, "The bound above; a uniform value never reaches it.")
-    mean = Field(float, "The centre of a normal distribution.")
-    standard_deviation = Field(float, "The spread of a normal distribution, before it is cut.")
+    minimum = Field(float, "The lower bound.")
+    maximum = Field(float, "The upper bound, which a uniform distribution excludes.")
+    mean = Field(float, "The mean of a normal distribution.")
+    standard_deviation = Field(float, "The standard deviation of a normal distribution, before truncation.")
 
     def __init__(self) -> None:
         self._assign(
@@ -34,7 +34,7 @@ class MPSMatrixRandomDistributionDescriptor(Descriptor):
 
     @staticmethod
     def default_distribution_descriptor() -> "MPSMatrixRandomDistributionDescriptor":
-        """Raw bits, or as float32 uniform on [0, 1). Mirrors ``defaultDistributionDescriptor``."""
+        """Raw bits for UINT32, or uniform on [0, 1) for FLOAT32. Mirrors ``defaultDistributionDescriptor``."""
         return MPSMatrixRandomDistributionDescriptor()
 
     @staticmethod
@@ -50,9 +50,9 @@ class MPSMatrixRandomDistributionDescriptor(Descriptor):
     def normal_distribution_descriptor(
         mean: float, standard_deviation: float, minimum: float = -math.inf, maximum: float = math.inf
     ) -> "MPSMatrixRandomDistributionDescriptor":
-        """Normal, cut to a range if one is given.
+        """A normal distribution, truncated to the range if one is given.
 
-        Mirrors ``normalDistributionDescriptorWithMean:standardDeviation:`` and its form with a range.
+        Mirrors ``normalDistributionDescriptorWithMean:standardDeviation:`` and its overload with a range.
         """
         made = MPSMatrixRandomDistributionDescriptor()
         made._assign(distribution_type=MPSMatrixRandomDistribution.NORMAL, minimum=minimum, maximum=maximum)
@@ -61,15 +61,15 @@ class MPSMatrixRandomDistributionDescriptor(Descriptor):
 
 
 class MPSMatrixRandom(MPSKernel):
-    """Fills matrices and vectors with random values. Each encode carries on with the stream."""
+    """Fills matrices and vectors with random values. Each encode continues the same random stream."""
 
     _copied = (*MPSKernel._copied, "batch_start", "batch_size")
     _repr_names = ("destination_data_type", "distribution_type")
 
     destination_data_type = Property(MPSDataType, "UINT32 or FLOAT32.")
-    distribution_type = Property(MPSMatrixRandomDistribution, "What it draws.")
+    distribution_type = Property(MPSMatrixRandomDistribution, "The kind of distribution.")
     batch_start = Property(int, "The first of the destination's matrices or vectors to fill.", writable=True)
-    batch_size = Property(int, "How many of them to fill. Philox needs 1.", writable=True)
+    batch_size = Property(int, "How many matrices or vectors to fill. Philox requires 1.", writable=True)
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ class MPSMatrixRandom(MPSKernel):
     @overload
     def encode(self, command_buffer: MTLCommandBuffer, destination_matrix: MPSMatrix) -> None: ...
     def encode(self, command_buffer: MTLCommandBuffer, *args: object, **kwargs: object) -> None:
-        """Encode the filling of a vector or a matrix.
+        """Fill a vector or a matrix with random values.
 
         Mirrors ``encodeToCommandBuffer:destinationVector:`` and ``encodeToCommandBuffer:destinationMatrix:``.
         """
@@ -119,12 +119,14 @@ class MPSMatrixRandomMTGP32(MPSMatrixRandom):
     """Apple's Mersenne twister. The portable engine gives the same distribution from a different stream."""
 
     def synchronize_state(self, command_buffer: MTLCommandBuffer) -> None:
-        """Make its state ready for archive() and copy(). Mirrors ``synchronizeStateOnCommandBuffer:``.
+        """Prepare the generator's state for archive() and copy().
 
-        Here that state is a position that the CPU always knows, so there is nothing to encode.
+        In pympsnn the state is a stream position that the CPU always knows, so this encodes nothing.
+        Mirrors ``synchronizeStateOnCommandBuffer:``. Here that state is a position that the CPU always knows, so there
+        is nothing to encode.
         """
         check(lib.mpsnn_synchronize(commands_handle(f"{self._name}.synchronize_state", command_buffer), ffi.NULL, 0))
 
 
 class MPSMatrixRandomPhilox(MPSMatrixRandom):
-    """Philox4x32-10. It also fills the padding between rows."""
+    """The Philox4x32-10 generator. It also overwrites the padding between rows."""

@@ -39,23 +39,21 @@ if TYPE_CHECKING:
 
 
 class MPSCNNConvolutionDescriptor(Descriptor):
-    """The sizes of a convolution or a fully connected layer."""
+    """The shape of a convolution or a fully connected layer."""
 
     _is_depthwise: ClassVar[bool] = False
     _normalization: tuple[dict[str, bytes], float] | None = None
 
-    kernel_width = Field(int, "Taps across. A fully connected layer has its source's width.")
-    kernel_height = Field(int, "Taps down. A fully connected layer has its source's height.")
-    input_feature_channels = Field(int, "Channels of the source.")
-    output_feature_channels = Field(int, "Channels of the result.")
-    stride_in_pixels_x = Field(int, "Source pixels between two results, across.")
-    stride_in_pixels_y = Field(int, "Source pixels between two results, down.")
-    groups = Field(int, "Independent parts, each with a multiple of 4 input and output channels.")
-    dilation_rate_x = Field(int, "Source pixels between two taps, across.")
-    dilation_rate_y = Field(int, "Source pixels between two taps, down.")
-    fused_neuron_descriptor = Field(
-        MPSNNNeuronDescriptor, "Applied after the bias. A layer with one cannot be trained."
-    )
+    kernel_width = Field(int, "The kernel's width. In a fully connected layer it equals the source's width.")
+    kernel_height = Field(int, "The kernel's height. In a fully connected layer it equals the source's height.")
+    input_feature_channels = Field(int, "The number of input channels.")
+    output_feature_channels = Field(int, "The number of output channels.")
+    stride_in_pixels_x = Field(int, "The horizontal stride.")
+    stride_in_pixels_y = Field(int, "The vertical stride.")
+    groups = Field(int, "The number of groups. Each needs a multiple of 4 input and output channels.")
+    dilation_rate_x = Field(int, "The horizontal dilation.")
+    dilation_rate_y = Field(int, "The vertical dilation.")
+    fused_neuron_descriptor = Field(MPSNNNeuronDescriptor, "An activation after the bias. It prevents training.")
 
     def __init__(
         self,
@@ -65,7 +63,7 @@ class MPSCNNConvolutionDescriptor(Descriptor):
         output_feature_channels: int,
         neuron_filter: "MPSCNNNeuron | None" = None,
     ) -> None:
-        """A neuron kernel is the older way to give `fused_neuron_descriptor`.
+        """`neuron_filter` is an older alternative to setting `fused_neuron_descriptor`.
 
         Mirrors ``cnnConvolutionDescriptorWithKernelWidth:…:outputFeatureChannels:``, also with ``neuronFilter:``.
         """
@@ -94,10 +92,10 @@ class MPSCNNConvolutionDescriptor(Descriptor):
         beta: Bytes | None = None,
         epsilon: float = FLT_MIN,
     ) -> None:
-        """Fold a batch normalization into the layer, which then cannot be trained. Four Nones take it out again.
+        """Fold a batch normalization into the layer, which then cannot be trained. Pass no arrays to remove it.
 
-        Each array has a float32 for each output channel, and is copied. It acts after the bias and before the neuron.
-        Mirrors ``setBatchNormalizationParametersForInferenceWithMean:variance:gamma:beta:epsilon:``.
+        Each array holds one float32 per output channel, and is copied. The normalization is applied after the bias and
+        before the neuron. Mirrors ``setBatchNormalizationParametersForInferenceWithMean:variance:gamma:beta:epsilon:``.
         """
         where = f"{type(self).__name__}.set_batch_normalization_parameters_for_inference"
         given = {"mean": mean, "variance": variance, "gamma": gamma, "beta": beta}
@@ -106,7 +104,7 @@ class MPSCNNConvolutionDescriptor(Descriptor):
         self._normalization = (arrays, number) if arrays else None
 
     def _fill_normalization(self, weights: Any) -> object:
-        """Give an mpsnn_weights its fused normalization. Returns the memory that it then points to."""
+        """Set the fused normalization of an mpsnn_weights. The caller must keep the result alive."""
         if self._normalization is None:
             return None
         (arrays, epsilon), where = self._normalization, type(self).__name__
@@ -115,7 +113,7 @@ class MPSCNNConvolutionDescriptor(Descriptor):
         return struct, [fill_floats(where, name, values, getattr(struct, name)) for name, values in arrays.items()]
 
     def _fill(self, struct: Any, *, with_neuron: bool = False) -> Any:
-        """Fill an mpsnn_convolution. Returns the memory that it then points to."""
+        """Fill an mpsnn_convolution. The caller must keep the result alive, since the struct points into it."""
         struct.window = (
             self.kernel_width,
             self.kernel_height,
@@ -124,10 +122,7 @@ class MPSCNNConvolutionDescriptor(Descriptor):
             self.dilation_rate_x,
             self.dilation_rate_y,
         )
-        struct.input_channels, struct.output_channels = (
-            self.input_feature_channels,
-            self.output_feature_channels,
-        )
+        struct.input_channels, struct.output_channels = self.input_feature_channels, self.output_feature_channels
         struct.groups, struct.is_depthwise = self.groups, self._is_depthwise
         struct.sub_pixel_scale_factor = self._values.get("sub_pixel_scale_factor", 1)
         return self.fused_neuron_descriptor._fill(struct.neuron) if with_neuron else None
@@ -142,14 +137,15 @@ class MPSCNNConvolutionDescriptor(Descriptor):
 
 
 class MPSCNNSubPixelConvolutionDescriptor(MPSCNNConvolutionDescriptor):
-    """A convolution that spreads each pixel's channels over a block, row by row. It has no gradient.
+    """A convolution followed by depth-to-space: each pixel becomes a square block. It has no gradient.
 
-    Each pixel of the block takes a run of neighbouring channels, unlike in PyTorch's PixelShuffle.
+    The block's pixels, row by row, each take a run of consecutive channels. PyTorch's PixelShuffle interleaves the
+    channels instead.
     """
 
-    _values = {"sub_pixel_scale_factor": 1}  # noqa: RUF012 (never changed)
+    _values = {"sub_pixel_scale_factor": 1}  # noqa: RUF012 (never mutated)
 
-    sub_pixel_scale_factor = Field(int, "The side of the block, whose square must divide the output channels.")
+    sub_pixel_scale_factor = Field(int, "The side of the block. Its square must divide the output channels.")
 
     def _check(self) -> None:
         integer(type(self).__name__, "sub_pixel_scale_factor", self.sub_pixel_scale_factor, lowest=1)
@@ -157,13 +153,13 @@ class MPSCNNSubPixelConvolutionDescriptor(MPSCNNConvolutionDescriptor):
 
 
 class MPSCNNDepthWiseConvolutionDescriptor(MPSCNNConvolutionDescriptor):
-    """A convolution of each channel by itself, whose weights are [channel][row][column]."""
+    """A depthwise convolution, which filters each channel separately. Its weights are [channel][row][column]."""
 
     _is_depthwise = True
 
     @property
     def channel_multiplier(self) -> int:
-        """The outputs for each input, which must be 1. Mirrors ``channelMultiplier``."""
+        """Output channels per input channel, which must be 1. Mirrors ``channelMultiplier``."""
         return self.output_feature_channels // self.input_feature_channels
 
 
@@ -172,7 +168,7 @@ def _sizes_of(where: str, descriptor: object) -> Any:
 
 
 class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
-    """Buffers of float32 weights, [output][row][column][input], and of biases."""
+    """A convolution's float32 weights and biases in buffers. The weights are [output][row][column][input]."""
 
     weights: Property[MTLBuffer] = Property(None, "The buffer with the weights.")
     biases: Property[MTLBuffer | MaybeNone] = Property(None, "The buffer with the biases, if there are any.")
@@ -193,9 +189,10 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
         cnn_convolution_descriptor: MPSCNNConvolutionDescriptor,
     ) -> None: ...
     def __init__(self, *args: object, **kwargs: object) -> None:
-        """Use whole buffers, parts of them, or new ones of zeros.
+        """Use whole buffers, use parts of buffers, or create new buffers of zeros.
 
-        Mirrors ``initWithWeights:biases:``, its form with offsets, and ``initWithDevice:cnnConvolutionDescriptor:``.
+        Mirrors ``initWithWeights:biases:``, its overload with offsets, and
+        ``initWithDevice:cnnConvolutionDescriptor:``.
         """
         where, last = self._name, "cnn_convolution_descriptor"
         if kwargs.get("device") is not None or (args and isinstance(args[0], MTLDevice)):
@@ -224,7 +221,7 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
     def temporary_cnn_convolution_weights_and_biases_state(
         command_buffer: MTLCommandBuffer, cnn_convolution_descriptor: MPSCNNConvolutionDescriptor
     ) -> "MPSCNNConvolutionWeightsAndBiasesState":
-        """Make a temporary one.
+        """Create a temporary state.
 
         Mirrors ``temporaryCNNConvolutionWeightsAndBiasesStateWithCommandBuffer:cnnConvolutionDescriptor:``.
         """
@@ -235,23 +232,23 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
 
 
 class MPSImageSizeEncodingState:
-    """A state that remembers the size of its kernel's source."""
+    """A state that records the size of its kernel's source image."""
 
-    source_width = Property(int, "Pixels across the forward source.")
-    source_height = Property(int, "Pixels down the forward source.")
+    source_width = Property(int, "The width of the forward source.")
+    source_height = Property(int, "The height of the forward source.")
 
 
 class MPSCNNConvolutionGradientState(MPSNNGradientState, MPSImageSizeEncodingState):
     """The float32 gradients of a layer's weights and biases, summed over the batch."""
 
-    gradient_for_weights: Property[MTLBuffer] = Property(None, "One for each weight, in the same order.")
-    gradient_for_biases: Property[MTLBuffer] = Property(None, "One for each output channel.")
-    gradient_for_weights_layout = Property(MPSCNNConvolutionWeightsLayout, "The order of the weights.")
+    gradient_for_weights: Property[MTLBuffer] = Property(None, "The weights' gradient, in the weights' layout.")
+    gradient_for_biases: Property[MTLBuffer] = Property(None, "The biases' gradient: one per output channel.")
+    gradient_for_weights_layout = Property(MPSCNNConvolutionWeightsLayout, "The layout of the weights.")
     convolution: "Property[MPSCNNConvolution]" = Property(None, "The layer's kernel.", id=lib.MPSNN_PROPERTY_KERNEL)
 
 
 class MPSCNNConvolutionTransposeGradientState(MPSCNNConvolutionGradientState):
-    """The same for a transposed convolution, whose `convolution` is its `convolution_transpose`."""
+    """A transposed convolution's gradients. `convolution` and `convolution_transpose` are the same kernel."""
 
     convolution_transpose: "Property[MPSCNNConvolutionTranspose]" = Property(
         None, "The layer's kernel.", id=lib.MPSNN_PROPERTY_KERNEL
@@ -259,12 +256,12 @@ class MPSCNNConvolutionTransposeGradientState(MPSCNNConvolutionGradientState):
 
 
 class MPSCNNConvolutionGradientStateBatch(MPSStateBatch[MPSCNNConvolutionGradientState]):
-    """One state, listed for each image. Mirrors ``MPSCNNConvolutionGradientStateBatch``."""
+    """One shared state, repeated for each image. Mirrors ``MPSCNNConvolutionGradientStateBatch``."""
 
     _element = "MPSCNNConvolutionGradientState"
 
 
 class MPSCNNConvolutionTransposeGradientStateBatch(MPSStateBatch[MPSCNNConvolutionTransposeGradientState]):
-    """One state, listed for each image. Mirrors ``MPSCNNConvolutionTransposeGradientStateBatch``."""
+    """One shared state, repeated for each image. Mirrors ``MPSCNNConvolutionTransposeGradientStateBatch``."""
 
     _element = "MPSCNNConvolutionTransposeGradientState"

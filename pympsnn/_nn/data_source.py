@@ -26,69 +26,74 @@ if TYPE_CHECKING:
 
 
 class MPSCNNConvolutionDataSource(UserProtocol, abc.ABC):
-    """Gives a layer its weights, and trains them. Subclass it.
+    """Supplies a convolution's weights, and updates them during training. Subclass it.
 
-    A graph or a kernel calls load(), the getters and purge() when it is made or reloads, and keeps its own copy.
-    Only the ready-made sources of pympsnn.layers are followed without a reload.
+    A graph or kernel calls load(), the getters and purge() when it is created, and keeps its own copy of the weights.
+    If you change your arrays later, call its reload method. Only the layers of pympsnn.layers need no reload.
     """
 
-    _default_padding: "MPSNNPadding | None" = None  # with which a ready-made layer's nodes and kernels start
+    _default_padding: "MPSNNPadding | None" = None  # set by pympsnn.layers, for new nodes and kernels
 
     @abc.abstractmethod
     def data_type(self) -> MPSDataType:
-        """The type of weights(): FLOAT32, FLOAT16, quantized UINT8, or UINT32 for a binary convolution's bits.
+        """Return the type of weights(): FLOAT32, FLOAT16, UINT8 (quantized) or UINT32 (bits of binary weights).
 
         Mirrors ``dataType``.
         """
 
     @abc.abstractmethod
     def descriptor(self) -> MPSCNNConvolutionDescriptor:
-        """The layer's sizes. Mirrors ``descriptor``."""
+        """Return the layer's shape. Mirrors ``descriptor``."""
 
     @abc.abstractmethod
     def weights(self) -> Bytes:
-        """An array or buffer, [output][row][column][input of the group]. Mirrors ``weights``."""
+        """Return an array or buffer in OHWI order: [output][row][column][input channel within the group].
+
+        PyTorch's order is OIHW, so convert its weights with `.transpose(0, 2, 3, 1)`. Mirrors ``weights``.
+        """
 
     def bias_terms(self) -> Bytes | None:
-        """One float32 for each output channel, or None. Mirrors ``biasTerms``."""
+        """Return one float32 per output channel, or None. Mirrors ``biasTerms``."""
         return None
 
     def load(self) -> bool:
-        """Get the data ready. Returning False fails the call that wanted it. Mirrors ``load``."""
+        """Prepare the data. Returning False makes the call that needs the data fail. Mirrors ``load``."""
         return True
 
     def purge(self) -> None:
-        """Follows each load(), once the data has been copied. Mirrors ``purge``."""
+        """Called after each load(), once the data has been copied. Mirrors ``purge``."""
 
     def label(self) -> str | None:
-        """A name for messages, where the node has none. Mirrors ``label``."""
+        """Return a name for error messages, used if the node has no label. Mirrors ``label``."""
         return None
 
     def weights_layout(self) -> MPSCNNConvolutionWeightsLayout:
-        """The order of the weights, of which there is only one. Mirrors ``weightsLayout``."""
+        """Return the layout of the weights. OHWI is the only layout. Mirrors ``weightsLayout``."""
         return MPSCNNConvolutionWeightsLayout.OHWI
 
     def kernel_weights_data_type(self) -> MPSDataType:
-        """What the layer rounds its weights to: FLOAT16, unless you return FLOAT32.
+        """Return the type that the layer rounds its weights to.
 
+        The default is FLOAT16, even for float32 weights. Return FLOAT32 to keep full precision.
         Mirrors ``kernelWeightsDataType``.
         """
         return MPSDataType.FLOAT16
 
     def weights_quantization_type(self) -> MPSCNNWeightsQuantizationType:
-        """Which of the next two methods decodes UINT8 weights; by default the one that you override.
+        """Return how UINT8 weights are decoded. Quantized weights cannot be trained.
 
-        Quantized weights cannot be trained. Mirrors ``weightsQuantizationType``.
+        The default depends on whether you override ranges_for_uint8_kernel() or lookup_table_for_uint8_kernel().
+        Mirrors ``weightsQuantizationType``.
         """
         kinds = (kind for kind, method in _TABLES.items() if overrides(self, MPSCNNConvolutionDataSource, method))
         return next(kinds, MPSCNNWeightsQuantizationType.NONE)
 
     def ranges_for_uint8_kernel(self) -> Bytes | None:
-        """For each output channel, the float32 weights that 0 and 255 stand for. Mirrors ``rangesForUInt8Kernel``."""
+        """Return the float32 weights for 0 and 255, per output channel. Mirrors ``rangesForUInt8Kernel``."""
         return None
 
     def lookup_table_for_uint8_kernel(self) -> Bytes | None:
-        """The 256 float32 weights that the bytes stand for. Mirrors ``lookupTableForUInt8Kernel``."""
+        """Return the float32 weight for each of the 256 byte values. Mirrors ``lookupTableForUInt8Kernel``."""
         return None
 
     def update(
@@ -97,20 +102,22 @@ class MPSCNNConvolutionDataSource(UserProtocol, abc.ABC):
         gradient_state: MPSCNNConvolutionGradientState,
         source_state: MPSCNNConvolutionWeightsAndBiasesState,
     ) -> MPSCNNConvolutionWeightsAndBiasesState | None:
-        """Encode a training step, and return the state that will hold the new weights, or None to keep the old.
+        """Encode an optimizer step. Return the state that will hold the new weights, or None to keep the old ones.
 
-        It is called during the graph's encode, before anything is computed. Both states are temporaries that end
-        when it returns. Mirrors ``updateWithCommandBuffer:gradientState:sourceState:``.
+        This is called during the graph's encode, before anything is computed, so the gradients cannot be read here.
+        Both states are temporaries, and are valid only until this method returns.
+        Mirrors ``updateWithCommandBuffer:gradientState:sourceState:``.
         """
         return None
 
     def update_on_cpu(
         self, gradient_state: MPSCNNConvolutionGradientState, source_state: MPSCNNConvolutionWeightsAndBiasesState
     ) -> bool:
-        """For UPDATE_DEVICE_CPU: change your weights, and return True to have the graph's next encode load them.
+        """Update your weights on the CPU, and return True to make the graph's next encode load them.
 
-        It runs on another thread when the command buffer completes. Both states can be read, but nothing can be
-        waited for. wait_until_completed() raises what it raises. Mirrors ``updateWithGradientState:sourceState:``.
+        With the training style UPDATE_DEVICE_CPU, this is called on another thread when the command buffer completes.
+        It can read both states, but cannot wait for any work. If it raises, wait_until_completed() raises the
+        exception. Mirrors ``updateWithGradientState:sourceState:``.
         """
         return False
 
@@ -128,7 +135,7 @@ _TABLES = {
 
 
 def _refuse_pytorch_layout(where: str, name: str, values: object, sizes: MPSCNNConvolutionDescriptor) -> None:
-    """Such an array has the right length, so nothing else would notice."""
+    """Raise for weights in PyTorch's OIHW order. They have the right length, so no other check would notice."""
     outputs, inputs = sizes.output_feature_channels, sizes.input_feature_channels // sizes.groups
     taps = (sizes.kernel_height, sizes.kernel_width)
     theirs, ours = (outputs, inputs, *taps), (outputs, *taps, inputs)
@@ -136,27 +143,35 @@ def _refuse_pytorch_layout(where: str, name: str, values: object, sizes: MPSCNNC
         raise MPSValueError(f"{where}: {name} has shape {theirs}; it must be {ours}, as from .transpose(0, 2, 3, 1)")
 
 
-def fill_weights(where: str, struct: Any, descriptor: MPSCNNConvolutionDescriptor, arrays: dict[str, Any]) -> object:
-    """Fill an mpsnn_weights that has its data type, from the weights and the biases by the names that the user knows.
+def fill_weight_arrays(where: str, struct: Any, arrays: dict[str, Any]) -> object:
+    """Point an mpsnn_weights, whose data type is set, at the weights and the biases. The keys name them in errors.
 
-    Returns the memory that it then points to.
+    The caller must keep the result alive.
     """
     (name, values), (bias_name, biases) = arrays.items()
-    slopes = descriptor._fill(struct.convolution, with_neuron=True)
-    _refuse_pytorch_layout(where, name, values, descriptor)
     struct.weights = weights = memory(where, name, values, WEIGHT_TYPES.get(struct.data_type))
     struct.weights_length = len(weights)
     if biases is not None:
         biases, struct.bias_count = floats(where, bias_name, biases)
         struct.biases = biases
-    return slopes, weights, biases, descriptor._fill_normalization(struct)
+    return weights, biases
+
+
+def fill_weights(where: str, struct: Any, descriptor: MPSCNNConvolutionDescriptor, arrays: dict[str, Any]) -> object:
+    """Fill an mpsnn_weights, whose data type is set, from a descriptor and fill_weight_arrays()'s `arrays`.
+
+    The caller must keep the result alive.
+    """
+    slopes = descriptor._fill(struct.convolution, with_neuron=True)
+    _refuse_pytorch_layout(where, *next(iter(arrays.items())), descriptor)
+    return slopes, fill_weight_arrays(where, struct, arrays), descriptor._fill_normalization(struct)
 
 
 class update_callback:
-    """An mpsnn_data_source_callbacks, in `struct`, whose update calls a Python function on raw handles.
+    """For users of the C ABI: `struct` is an mpsnn_data_source_callbacks whose update calls a Python function.
 
-    `function(commands, gradient, source)` returns the state with the new weights, or 0. Keep this object alive for
-    as long as the data source is used. An exception comes back from check() of the encode.
+    `function(commands, gradient, source)` takes raw handles. It returns the state with the new weights, or 0. Keep this
+    object alive while the data source is in use. If the function raises, check() of the encode's status raises it.
     """
 
     def __init__(self, function: Callable[[int, int, int], int]) -> None:
@@ -170,9 +185,11 @@ class update_callback:
 
 
 class ConvolutionBridge(SourceBridge):
+    """The bridge to an MPSCNNConvolutionDataSource."""
+
     def __init__(self, source: MPSCNNConvolutionDataSource) -> None:
         callbacks = {"load": lib.pympsnn_load}
-        # A layer without an update has no use for the gradient of its weights.
+        # Only overridden updates are registered, so that a frozen layer's weight gradient is never computed.
         for method in ("update", "update_on_cpu"):
             if overrides(source, MPSCNNConvolutionDataSource, method):
                 callbacks[method] = getattr(lib, f"pympsnn_{method}")

@@ -9,12 +9,12 @@ from .._ffi.library import check, ffi, lib, wait
 
 
 class MPSCNNDropoutGradientState(MPSNNGradientState):
-    """The mask that one image got."""
+    """The dropout mask of one image."""
 
     def mask_data(self) -> Array:
-        """A flat float32 copy, channels last, with 1 for a kept value and without the axes that share the mask.
+        """Return a flat float32 copy of the mask, channels last, with 1 for each kept value.
 
-        Waits for the work that writes it. Mirrors ``maskData``.
+        Axes along which the mask is shared are left out. Waits for the work that writes the mask. Mirrors ``maskData``.
         """
         wait(lib.mpsnn_wait_readable, [self._handle], 1)
         length = ffi.new("size_t *")
@@ -25,7 +25,7 @@ class MPSCNNDropoutGradientState(MPSNNGradientState):
 
 
 class MPSCNNArithmeticGradientState(MPSNNBinaryGradientState):
-    """What an addition, a subtraction or a multiplication leaves for its gradients."""
+    """What an addition, a subtraction or a multiplication saves for its gradient kernels."""
 
 
 class MPSCNNDropoutGradientStateBatch(MPSStateBatch[MPSCNNDropoutGradientState]):

@@ -1,11 +1,11 @@
-"""A loss's descriptor, and its labels."""
+"""The descriptor and the labels of a loss."""
 
 from typing import Any, Self, overload
 
 import numpy as np
 
 from .._core.batches import MPSImageBatch, MPSStateBatch
-from .._core.image import CHANNELS_LAST, MPSImage
+from .._core.image import CHANNELS_LAST, MPSImage, Size
 from .._core.state import MPSState
 from .._ffi.arguments import Array, Bytes, array, bind, float_bytes, instance, integers
 from .._ffi.library import check, ffi, lib
@@ -16,23 +16,26 @@ from ..enums import MPSCNNLossType, MPSCNNReductionType, MPSDataLayout
 from ..errors import MPSTypeError, MPSValueError
 from ..structs import MTLSize
 
-Size = MTLSize | tuple[int, int, int]
 _TYPE_SPECIFIC_DEFAULTS = {"label_smoothing": 0.0, "number_of_classes": 1, "epsilon": 1e-7, "delta": 1.0}
 
 
 class MPSCNNLossDescriptor(Descriptor):
-    """Which loss to compute. The last four settings exist only for some types, and raise on the others."""
+    """Describes a loss function.
+
+    `label_smoothing`, `number_of_classes`, `epsilon` and `delta` each apply to only some loss types, and setting one
+    for another type raises. Changing `loss_type` resets all four.
+    """
 
     _given: frozenset[str] = frozenset()
 
-    loss_type = Field(MPSCNNLossType, "The term for each element. Changing it resets the last four settings.")
-    reduction_type = Field(MPSCNNReductionType, "How each image's terms become one value. The gradient ignores it.")
+    loss_type = Field(MPSCNNLossType, "The loss function. Changing it resets the type-specific settings.")
+    reduction_type = Field(MPSCNNReductionType, "How each image's losses are reduced. The gradient ignores this.")
     reduce_across_batch = Field(bool, "Whether the first image gets the whole batch's loss, and the others 0.")
-    weight = Field(float, "A factor on each term and on the gradient.")
-    label_smoothing = Field(float, "How far the labels of a softmax or sigmoid cross-entropy are evened out.")
-    number_of_classes = Field(int, "What softmax cross-entropy's smoothing is spread over. Smoothing needs it set.")
+    weight = Field(float, "A factor that multiplies each element's loss and the gradient.")
+    label_smoothing = Field(float, "The label smoothing of a softmax or sigmoid cross-entropy.")
+    number_of_classes = Field(int, "The class count for softmax label smoothing, which requires it.")
     epsilon = Field(float, "What the log loss adds inside its logarithms.")
-    delta = Field(float, "Where the Huber loss turns from square to linear.")
+    delta = Field(float, "The error at which the Huber loss becomes linear.")
 
     def __init__(self, type: MPSCNNLossType, reduction_type: MPSCNNReductionType) -> None:
         """Mirrors ``cnnLossDescriptorWithType:reductionType:``."""
@@ -67,20 +70,20 @@ def _c_size(where: str, name: str, size: object) -> Any:
 
 
 def _c_data(size: tuple[int, ...], layout: int, values: Any) -> Any:
-    """An mpsnn_loss_data over a C array, which the caller must keep alive."""
+    """Return an mpsnn_loss_data that points to a C array, which the caller must keep alive."""
     return ffi.new("mpsnn_loss_data *", (size, layout, values, len(values)))
 
 
 class MPSCNNLossDataDescriptor(Descriptor):
     """A copy of one image's float32 labels, or of their weights."""
 
-    layout = Field(MPSDataLayout, "The order of the values.", writable=False)
+    layout = Field(MPSDataLayout, "Whether channels come last or first.", writable=False)
     size = Field(MTLSize, "Width, height and channels.", writable=False)
-    bytes_per_row = Field(int, "The step between rows. The data is dense, so labels accept no other.")
-    bytes_per_image = Field(int, "The step between planes. The data is dense, so labels accept no other.")
+    bytes_per_row = Field(int, "The stride between rows. Labels accept only the default, dense stride.")
+    bytes_per_image = Field(int, "The stride between planes. Labels accept only the default, dense stride.")
 
     def __init__(self, data: Bytes, layout: MPSDataLayout = CHANNELS_LAST, size: Size | None = None) -> None:
-        """The data must be exactly as long as the size says. Mirrors ``cnnLossDataDescriptorWithData:layout:size:``."""
+        """The length of `data` must match `size` exactly. Mirrors ``cnnLossDataDescriptorWithData:layout:size:``."""
         where = "MPSCNNLossDataDescriptor"
         self._data = float_bytes(where, "data", data)
         self._assign(layout=layout, size=MTLSize(*integers(where, "size", size, MTLSize)))
@@ -103,7 +106,10 @@ def _data_of(where: str, name: str, descriptor: object) -> Any:
 
 
 class MPSCNNLossLabels(MPSState):
-    """The target of one image, as dense values and never a class index, and the image that receives its loss."""
+    """The target for one image, and the image into which a loss node writes that image's loss.
+
+    Labels are dense values, such as a one-hot vector, and never a class index. Read the loss with loss_image().
+    """
 
     @overload
     def __init__(self, device: MTLDevice, labels_descriptor: MPSCNNLossDataDescriptor) -> None: ...
@@ -124,9 +130,10 @@ class MPSCNNLossLabels(MPSState):
         weights_image: MPSImage | None = None,
     ) -> None: ...
     def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
-        """Copy the values of descriptors, or read images when the loss runs. The loss image is 1 x 1 x 1 by default.
+        """Create labels from descriptors, which are copied, or from images, which are read when the loss runs.
 
-        Mirrors ``initWithDevice:labelsDescriptor:`` and the two forms with ``lossImageSize:``.
+        The loss image is 1 x 1 x 1 by default.
+        Mirrors ``initWithDevice:labelsDescriptor:`` and the two overloads with ``lossImageSize:``.
         """
         where, owner = self._name, device_handle(self._name, device)
         if args and isinstance(args[0], MPSCNNLossDataDescriptor | MPSImage):
@@ -152,17 +159,17 @@ class MPSCNNLossLabels(MPSState):
         self._create(lambda out: int(lib.mpsnn_labels_create(owner, size, data, factors, out, 1)))
 
     def loss_image(self) -> MPSImage:
-        """The float32 image that a loss node writes. Mirrors ``lossImage``."""
+        """Return the float32 image into which the loss is written. Mirrors ``lossImage``."""
         image: MPSImage = get_object(self._handle, lib.MPSNN_PROPERTY_LOSS_IMAGE)
         return image
 
     def labels_image(self) -> MPSImage:
-        """The labels. Mirrors ``labelsImage``."""
+        """Return the labels as an image. Mirrors ``labelsImage``."""
         image: MPSImage = get_object(self._handle, lib.MPSNN_PROPERTY_LABELS_IMAGE)
         return image
 
     def weights_image(self) -> MPSImage | None:
-        """The weight of each label, if any were given. Mirrors ``weightsImage``."""
+        """Return the per-element weights as an image, or None. Mirrors ``weightsImage``."""
         image: MPSImage | None = get_object(self._handle, lib.MPSNN_PROPERTY_WEIGHTS_IMAGE)
         return image
 
@@ -181,11 +188,9 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
         *,
         loss_image_size: Size | None = None,
     ) -> Self:
-        """New labels from float32 (batch, classes) or (batch, height, width, channels), with weights of that shape."""
-        where, shapes = (
-            "MPSCNNLossLabelsBatch.from_numpy",
-            {2: "(batch, classes)", 4: "(batch, height, width, channels)"},
-        )
+        """Create labels from float32 (batch, classes) or (batch, height, width, channels). `weights` must match."""
+        where = "MPSCNNLossLabelsBatch.from_numpy"
+        shapes = {2: "(batch, classes)", 4: "(batch, height, width, channels)"}
 
         def data_of(name: str, given: Array) -> tuple[Any, Array]:
             values = array(where, name, given, shapes, [np.dtype(np.float32)])
@@ -199,15 +204,13 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
             )
         data, values = data_of("labels", labels)
         factors, _keep_alive = (ffi.NULL, None) if weights is None else data_of("weights", weights)
-        handles, size = (
-            ffi.new("mpsnn_handle[]", len(values)),
-            _c_size(where, "loss_image_size", loss_image_size),
-        )
+        handles = ffi.new("mpsnn_handle[]", len(values))
+        size = _c_size(where, "loss_image_size", loss_image_size)
         check(lib.mpsnn_labels_create(device_handle(where, device), size, data, factors, handles, len(handles)))
         return cls._owning(handles)
 
     def loss_images(self) -> MPSImageBatch:
-        """The loss image of each."""
+        """Return the images that receive each sample's loss. Call numpy() on the result to read the losses."""
         images = ffi.new("mpsnn_handle[]", len(self))
         check(lib.mpsnn_get_object_of_each(self._handles, len(self), lib.MPSNN_PROPERTY_LOSS_IMAGE, images))
         return MPSImageBatch._owning(images)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import EXPLICIT_ZERO, Bytes, copy_to_numpy, float_bytes, floats
+from .._ffi.arguments import EXPLICIT_ZERO, Bytes, copy_to_numpy, float_bytes, floats, real
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
 from ..enums import MPSCNNNeuronType
@@ -15,33 +15,37 @@ _CONSTANT_WITH_ZEROS = {
 }
 
 
-def fill_neuron(struct: Any, type: int, a: float, b: float, c: float) -> None:
-    """The C library would take three zeros for parameters that were forgotten."""
+def fill_neuron(struct: Any, type: int, a: float, b: float, c: float, slopes: Bytes | None = None) -> Any:
+    """Fill an mpsnn_neuron. The caller must keep the result alive, since the struct points into it."""
     struct.type, struct.a, struct.b, struct.c = type, a, b, c
     if a == b == c == 0 and type in _CONSTANT_WITH_ZEROS:
-        struct.c = EXPLICIT_ZERO
+        struct.c = EXPLICIT_ZERO  # the C library would take three zeros for parameters that were forgotten
+    if slopes is not None:
+        slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", slopes)
+        struct.slopes = slopes
+    return slopes
 
 
 class MPSNNNeuronDescriptor(Descriptor):
-    """An activation function and its parameters."""
+    """An activation function and its parameters. Apple calls an activation function a neuron."""
 
     _data: bytes | None = None
 
-    neuron_type = Field(MPSCNNNeuronType, "Which function it is.")
-    a = Field(float, "Its first parameter.")
-    b = Field(float, "Its second parameter.")
-    c = Field(float, "Its third parameter.")
+    neuron_type = Field(MPSCNNNeuronType, "The activation function.")
+    a = Field(float, "The function's first parameter.")
+    b = Field(float, "The function's second parameter.")
+    c = Field(float, "The function's third parameter.")
 
     def __init__(self, type: MPSCNNNeuronType, a: float = 1.0, b: float = 1.0, c: float = 1.0) -> None:
-        """Every parameter left out is 1, as Apple's are: a ReLU needs `a=0`, or it changes nothing.
+        """Omitted parameters are 1, as in Apple's API. So a ReLU needs `a=0`, or it is the identity.
 
-        Mirrors ``cnnNeuronDescriptorWithType:`` and its forms with a, b and c.
+        Mirrors ``cnnNeuronDescriptorWithType:`` and its overloads with a, b and c.
         """
         self._assign(neuron_type=type, a=a, b=b, c=c)
 
     @classmethod
     def cnn_neuron_prelu_descriptor(cls, data: Bytes, no_copy: bool = False) -> "MPSNNNeuronDescriptor":
-        """A ReLU with a float32 slope for each channel, always copied.
+        """Describe a PReLU, with a float32 negative slope for each channel. The slopes are always copied.
 
         Mirrors ``cnnNeuronPReLUDescriptorWithData:noCopy:``.
         """
@@ -60,13 +64,9 @@ class MPSNNNeuronDescriptor(Descriptor):
         self._data = None if value is None else float_bytes("MPSNNNeuronDescriptor", "data", value)
 
     def _fill(self, struct: Any) -> Any:
-        """Fill an mpsnn_neuron. Returns the memory that it then points to."""
-        fill_neuron(struct, self.neuron_type, self.a, self.b, self.c)
-        if self.neuron_type != MPSCNNNeuronType.PRELU or self._data is None:
-            return None
-        slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", self._data)
-        struct.slopes = slopes
-        return slopes
+        """Fill an mpsnn_neuron. The caller must keep the result alive, since the struct points into it."""
+        slopes = self._data if self.neuron_type == MPSCNNNeuronType.PRELU else None
+        return fill_neuron(struct, self.neuron_type, self.a, self.b, self.c, slopes)
 
     def _check(self) -> None:
         struct = ffi.new("mpsnn_neuron *")
@@ -74,8 +74,20 @@ class MPSNNNeuronDescriptor(Descriptor):
         check(lib.mpsnn_check_neuron(struct))
 
 
+def neuron_with(where: str, type: Any, a: object, b: object, c: object) -> MPSNNNeuronDescriptor:
+    """Return the descriptor for a node or kernel class that applies one fixed function."""
+    return MPSNNNeuronDescriptor(type, real(where, "a", a), real(where, "b", b), real(where, "c", c))
+
+
+def fused_neuron_of(kernel: int) -> Any:
+    """Return the mpsnn_neuron that a convolution or a matrix kernel applies to its result."""
+    struct = ffi.new("mpsnn_neuron *")
+    check(lib.mpsnn_kernel_get_neuron(kernel, struct))
+    return struct
+
+
 def descriptor_of(struct: Any) -> MPSNNNeuronDescriptor:
-    """The descriptor of an mpsnn_neuron."""
+    """Convert an mpsnn_neuron to a descriptor."""
     if struct.type == MPSCNNNeuronType.PRELU:
         return MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(
             copy_to_numpy(struct.slopes, struct.slope_count, np.float32)
@@ -84,16 +96,11 @@ def descriptor_of(struct: Any) -> MPSNNNeuronDescriptor:
 
 
 def save_neuron(struct: Any) -> dict[str, Any]:
-    """An mpsnn_neuron as plain values."""
+    """Convert an mpsnn_neuron to plain values."""
     slopes = copy_to_numpy(struct.slopes, struct.slope_count, np.float32) if struct.slope_count else None
     return {"type": struct.type, "a": struct.a, "b": struct.b, "c": struct.c, "slopes": slopes}
 
 
 def restore_neuron(saved: dict[str, Any], struct: Any) -> Any:
-    """Fill an mpsnn_neuron from save_neuron()'s values. Returns the memory that it then points to."""
-    fill_neuron(struct, saved["type"], saved["a"], saved["b"], saved["c"])
-    if saved["slopes"] is None:
-        return None
-    slopes, struct.slope_count = floats("MPSNNNeuronDescriptor", "data", saved["slopes"])
-    struct.slopes = slopes
-    return slopes
+    """Fill an mpsnn_neuron from save_neuron()'s values. The caller must keep the result alive."""
+    return fill_neuron(struct, *(saved[name] for name in ("type", "a", "b", "c", "slopes")))

@@ -18,6 +18,8 @@ _KERNEL = lib.MPSNN_PROPERTY_KERNEL
 
 
 class _BufferPair(MPSState):
+    """A state that holds two buffers: gamma and beta, or mean and variance."""
+
     _pair: ClassVar[int]
 
     def _make(self, **buffers: object) -> None:
@@ -28,7 +30,7 @@ class _BufferPair(MPSState):
 
     @classmethod
     def temporary_state(cls, command_buffer: MTLCommandBuffer, number_of_feature_channels: int) -> Self:  # type: ignore[override]
-        """Make a temporary one. Mirrors ``temporaryStateWithCommandBuffer:numberOfFeatureChannels:``."""
+        """Create a temporary state. Mirrors ``temporaryStateWithCommandBuffer:numberOfFeatureChannels:``."""
         where = f"{cls.__name__}.temporary_state"
         owner = commands_handle(where, command_buffer)
         channels = integer(where, "number_of_feature_channels", number_of_feature_channels)
@@ -37,7 +39,7 @@ class _BufferPair(MPSState):
 
 
 class MPSCNNNormalizationGammaAndBetaState(_BufferPair):
-    """The new scales and shifts that an update gives a normalization."""
+    """New values of gamma (the scale) and beta (the shift) for a normalization."""
 
     _pair = lib.MPSNN_GAMMA_AND_BETA
 
@@ -45,12 +47,12 @@ class MPSCNNNormalizationGammaAndBetaState(_BufferPair):
     beta: Property[MTLBuffer] = Property(None, "The shifts.")
 
     def __init__(self, gamma: MTLBuffer, beta: MTLBuffer) -> None:
-        """Use these buffers. Mirrors ``initWithGamma:beta:``."""
+        """Use the buffers without copying them. Mirrors ``initWithGamma:beta:``."""
         self._make(gamma=gamma, beta=beta)
 
 
 class MPSCNNNormalizationMeanAndVarianceState(_BufferPair):
-    """The new statistics that an update gives a batch normalization."""
+    """New stored statistics for a batch normalization."""
 
     _pair = lib.MPSNN_MEAN_AND_VARIANCE
 
@@ -58,22 +60,22 @@ class MPSCNNNormalizationMeanAndVarianceState(_BufferPair):
     variance: Property[MTLBuffer] = Property(None, "The variances.")
 
     def __init__(self, mean: MTLBuffer, variance: MTLBuffer) -> None:
-        """Use these buffers. Mirrors ``initWithMean:variance:``."""
+        """Use the buffers without copying them. Mirrors ``initWithMean:variance:``."""
         self._make(mean=mean, variance=variance)
 
 
 class MPSCNNBatchNormalizationState(MPSNNGradientState):
-    """A batch's statistics, and the gradients of gamma and beta summed over it."""
+    """A batch's statistics, and the gradients of gamma and beta summed over the batch."""
 
     batch_normalization: "Property[MPSCNNBatchNormalization]" = Property(None, "The layer's kernel.", id=_KERNEL)
-    _sample_count = Property(int, "How many values of each channel its statistics cover.")
+    _sample_count = Property(int, "How many values per channel the statistics cover.")
 
     def _buffer(self, property_id: int) -> MTLBuffer | None:
         buffer: MTLBuffer | None = get_object(self._handle, property_id, MTLBuffer)
         return buffer
 
     def reset(self) -> None:
-        """Forget the statistics and the gradients. Mirrors ``reset``."""
+        """Clear the statistics and the gradients. Mirrors ``reset``."""
         check(lib.mpsnn_normalization_state_reset(self._handle))
 
     def gamma(self) -> MTLBuffer | MaybeNone:
@@ -89,7 +91,7 @@ class MPSCNNBatchNormalizationState(MPSNNGradientState):
         return self._buffer(lib.MPSNN_PROPERTY_MEAN)
 
     def variance(self) -> MTLBuffer | MaybeNone:
-        """The variances that the layer used. A batch's divide by N, not N - 1. Mirrors ``variance``."""
+        """The variances that the layer used. A batch's variance divides by N, not N - 1. Mirrors ``variance``."""
         return self._buffer(lib.MPSNN_PROPERTY_VARIANCE)
 
     def gradient_for_gamma(self) -> MTLBuffer | MaybeNone:
@@ -104,18 +106,18 @@ class MPSCNNBatchNormalizationState(MPSNNGradientState):
 class _PerImageState(MPSNNGradientState):
     gamma: Property[MTLBuffer | MaybeNone] = Property(None, "The scales that the layer used.")
     beta: Property[MTLBuffer | MaybeNone] = Property(None, "The shifts that the layer used.")
-    gradient_for_gamma: Property[MTLBuffer] = Property(None, "This image's part of the gradient of the scales.")
-    gradient_for_beta: Property[MTLBuffer] = Property(None, "This image's part of the gradient of the shifts.")
+    gradient_for_gamma: Property[MTLBuffer] = Property(None, "This image's share of the gradient of gamma.")
+    gradient_for_beta: Property[MTLBuffer] = Property(None, "This image's share of the gradient of beta.")
 
 
 class MPSCNNInstanceNormalizationGradientState(_PerImageState):
-    """One image's gradients. An update adds up those of the batch itself."""
+    """One image's gradients. Your update must sum them over the batch."""
 
     instance_normalization: "Property[MPSCNNInstanceNormalization]" = Property(None, "The layer's kernel.", id=_KERNEL)
 
 
 class MPSCNNGroupNormalizationGradientState(_PerImageState):
-    """One image's gradients. An update adds up those of the batch itself."""
+    """One image's gradients. Your update must sum them over the batch."""
 
     group_normalization: "Property[MPSCNNGroupNormalization]" = Property(None, "The layer's kernel.", id=_KERNEL)
 

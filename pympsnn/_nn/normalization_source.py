@@ -24,55 +24,56 @@ from .source_bridge import SourceBridge, bridge_of
 
 class _NormalizationSource:
     def gamma(self) -> Bytes | None:
-        """A float32 scale for each channel, or None for ones. Mirrors ``gamma``."""
+        """Return a float32 scale for each channel, or None for ones. Mirrors ``gamma``."""
         return None
 
     def beta(self) -> Bytes | None:
-        """A float32 shift for each channel, or None for zeros. Mirrors ``beta``."""
+        """Return a float32 shift for each channel, or None for zeros. Mirrors ``beta``."""
         return None
 
     def epsilon(self) -> float:
-        """What is added to the variance. The default is 1.2e-38, where PyTorch has 1e-5. Mirrors ``epsilon``."""
+        """Return what is added to the variance: by default 1.2e-38, where PyTorch uses 1e-5. Mirrors ``epsilon``."""
         return FLT_MIN
 
     def label(self) -> str | None:
-        """A name for messages, where the node has none. Mirrors ``label``."""
+        """Return a name for error messages, used if the node has no label. Mirrors ``label``."""
         return None
 
 
 class _Loadable:
     def load(self) -> bool:
-        """Get the data ready. Returning False fails the call that wanted it. Mirrors ``load``."""
+        """Prepare the data. Returning False makes the call that needs the data fail. Mirrors ``load``."""
         return True
 
     def purge(self) -> None:
-        """Follows each load(), once the data has been copied. Mirrors ``purge``."""
+        """Called after each load(), once the data has been copied. Mirrors ``purge``."""
 
 
 class MPSCNNBatchNormalizationDataSource(_NormalizationSource, _Loadable, UserProtocol, abc.ABC):
-    """Gives a batch normalization its values, and trains them. Subclass it.
+    """Supplies a batch normalization's parameters and stored statistics, and updates them. Subclass it.
 
-    Nothing keeps a running average of the statistics for you: do that in one of the updates of mean and variance.
+    Unlike in PyTorch, nothing keeps running statistics for you. Do that in update_mean_and_variance() or its CPU
+    version, or use pympsnn.layers.BatchNormalization.
     """
 
     @abc.abstractmethod
     def number_of_feature_channels(self) -> int:
-        """The channels of the source. Mirrors ``numberOfFeatureChannels``."""
+        """The number of channels. Mirrors ``numberOfFeatureChannels``."""
 
     def mean(self) -> Bytes | None:
-        """A stored float32 mean for each channel, or None for zeros. Mirrors ``mean``."""
+        """Return the stored float32 mean of each channel, or None for zeros. Mirrors ``mean``."""
         return None
 
     def variance(self) -> Bytes | None:
-        """A stored float32 variance for each channel, or None for ones. Mirrors ``variance``."""
+        """Return the stored float32 variance of each channel, or None for ones. Mirrors ``variance``."""
         return None
 
     def update_gamma_and_beta(
         self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
     ) -> MPSCNNNormalizationGammaAndBetaState | None:
-        """Encode a training step, and return the state that will hold the new values, or None to keep the old.
+        """Encode an optimizer step. Return the state that will hold the new values, or None to keep the old ones.
 
-        It is called during the graph's encode, before anything is computed.
+        This is called during the graph's encode, before anything is computed.
         Mirrors ``updateGammaAndBetaWithCommandBuffer:batchNormalizationState:``.
         """
         return None
@@ -80,40 +81,43 @@ class MPSCNNBatchNormalizationDataSource(_NormalizationSource, _Loadable, UserPr
     def update_mean_and_variance(
         self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
     ) -> MPSCNNNormalizationMeanAndVarianceState | None:
-        """The same for the stored statistics, just afterwards.
+        """Like update_gamma_and_beta(), but for the stored statistics. It is called right after that method.
 
         Mirrors ``updateMeanAndVarianceWithCommandBuffer:batchNormalizationState:``.
         """
         return None
 
     def update_gamma_and_beta_on_cpu(self, batch_normalization_state: MPSCNNBatchNormalizationState) -> bool:
-        """For UPDATE_DEVICE_CPU: change your values once the batch is done, and return True to have them loaded.
+        """With UPDATE_DEVICE_CPU: update your values after the batch has run, and return True to have them loaded.
 
         Mirrors ``updateGammaAndBetaWithBatchNormalizationState:``.
         """
         return False
 
     def update_mean_and_variance_on_cpu(self, batch_normalization_state: MPSCNNBatchNormalizationState) -> bool:
-        """The same for the stored statistics. Mirrors ``updateMeanAndVarianceWithBatchNormalizationState:``."""
+        """Like update_gamma_and_beta_on_cpu(), but for the stored statistics.
+
+        Mirrors ``updateMeanAndVarianceWithBatchNormalizationState:``.
+        """
         return False
 
 
 class MPSCNNInstanceNormalizationDataSource(_NormalizationSource, _Loadable, UserProtocol, abc.ABC):
-    """Gives an instance normalization its values, and trains them. Subclass it."""
+    """Supplies an instance normalization's gamma and beta, and updates them during training. Subclass it."""
 
     @property
     @abc.abstractmethod
     def number_of_feature_channels(self) -> int:
-        """The channels of the source. Mirrors ``numberOfFeatureChannels``."""
+        """The number of channels. Mirrors ``numberOfFeatureChannels``."""
 
     def update_gamma_and_beta(
         self,
         command_buffer: MTLCommandBuffer,
         instance_normalization_state_batch: Sequence[MPSCNNInstanceNormalizationGradientState],
     ) -> MPSCNNNormalizationGammaAndBetaState | None:
-        """Encode a training step, and return the state that will hold the new values, or None to keep the old.
+        """Encode an optimizer step. Return the state that will hold the new values, or None to keep the old ones.
 
-        Each image has gradients of its own, for you to add up.
+        Each image has its own gradients, which you must sum.
         Mirrors ``updateGammaAndBetaWithCommandBuffer:instanceNormalizationStateBatch:``.
         """
         return None
@@ -121,7 +125,7 @@ class MPSCNNInstanceNormalizationDataSource(_NormalizationSource, _Loadable, Use
     def update_gamma_and_beta_on_cpu(
         self, instance_normalization_state_batch: Sequence[MPSCNNInstanceNormalizationGradientState]
     ) -> bool:
-        """For UPDATE_DEVICE_CPU: change your values once the batch is done, and return True to have them loaded.
+        """With UPDATE_DEVICE_CPU: update your values after the batch has run, and return True to have them loaded.
 
         Mirrors ``updateGammaAndBetaWithInstanceNormalizationStateBatch:``.
         """
@@ -129,18 +133,18 @@ class MPSCNNInstanceNormalizationDataSource(_NormalizationSource, _Loadable, Use
 
 
 class MPSCNNGroupNormalizationDataSource(_NormalizationSource, UserProtocol, abc.ABC):
-    """Gives a group normalization its values, and trains them. Subclass it. Like Apple's, it has no load()."""
+    """Supplies a group normalization's gamma and beta, and updates them. Subclass it. Apple gives it no load()."""
 
     _number_of_groups: int | None = None
 
     @property
     @abc.abstractmethod
     def number_of_feature_channels(self) -> int:
-        """The channels of the source. Mirrors ``numberOfFeatureChannels``."""
+        """The number of channels. Mirrors ``numberOfFeatureChannels``."""
 
     @property
     def number_of_groups(self) -> int:
-        """Into how many equal runs the channels fall. Set it, or override it. Mirrors ``numberOfGroups``."""
+        """How many equal groups the channels form. Set it or override it. Mirrors ``numberOfGroups``."""
         if self._number_of_groups is None:
             raise MPSAttributeError(f"{type(self).__name__}: number_of_groups has no value; set it, or override it")
         return self._number_of_groups
@@ -154,9 +158,9 @@ class MPSCNNGroupNormalizationDataSource(_NormalizationSource, UserProtocol, abc
         command_buffer: MTLCommandBuffer,
         group_normalization_state_batch: Sequence[MPSCNNGroupNormalizationGradientState],
     ) -> MPSCNNNormalizationGammaAndBetaState | None:
-        """Encode a training step, and return the state that will hold the new values, or None to keep the old.
+        """Encode an optimizer step. Return the state that will hold the new values, or None to keep the old ones.
 
-        Each image has gradients of its own, for you to add up.
+        Each image has its own gradients, which you must sum.
         Mirrors ``updateGammaAndBetaWithCommandBuffer:groupNormalizationStateBatch:``.
         """
         return None
@@ -164,14 +168,14 @@ class MPSCNNGroupNormalizationDataSource(_NormalizationSource, UserProtocol, abc
     def update_gamma_and_beta_on_cpu(
         self, group_normalization_state_batch: Sequence[MPSCNNGroupNormalizationGradientState]
     ) -> bool:
-        """For UPDATE_DEVICE_CPU: change your values once the batch is done, and return True to have them loaded.
+        """With UPDATE_DEVICE_CPU: update your values after the batch has run, and return True to have them loaded.
 
         Mirrors ``updateGammaAndBetaWithGroupNormalizationStateBatch:``.
         """
         return False
 
 
-# Each update, in the order of the C library's arrays, and what it returns.
+# The update methods, in the order of the C library's callback arrays, and the class that each returns.
 _UPDATES = {
     "update_gamma_and_beta": "MPSCNNNormalizationGammaAndBetaState",
     "update_mean_and_variance": "MPSCNNNormalizationMeanAndVarianceState",
@@ -179,6 +183,8 @@ _UPDATES = {
 
 
 class NormalizationBridge(SourceBridge):
+    """The bridge to the data source of a batch, instance or group normalization."""
+
     def __init__(self, source: object, protocol: type) -> None:
         self._is_batch = protocol is MPSCNNBatchNormalizationDataSource
         self._is_group = protocol is MPSCNNGroupNormalizationDataSource

@@ -25,14 +25,14 @@ _PRESETS = {
 
 
 class MPSNNPadding(UserProtocol, abc.ABC):
-    """A padding policy. docs/fidelity.md gives the sizes that each method leads to."""
+    """A padding policy, which decides the size of a result. docs/fidelity.md gives the sizes for each method."""
 
     @abc.abstractmethod
     def padding_method(self) -> MPSNNPaddingMethod:
-        """One size, one alignment and one place for an odd remainder. Mirrors ``paddingMethod``."""
+        """Return flags for the size, the alignment and the side of an odd remainder. Mirrors ``paddingMethod``."""
 
     def label(self) -> str:
-        """A description for people. Mirrors ``label``."""
+        """Return a readable description. Mirrors ``label``."""
         return type(self).__name__
 
     def destination_image_descriptor(
@@ -42,20 +42,21 @@ class MPSNNPadding(UserProtocol, abc.ABC):
         for_kernel: "MPSKernel",
         suggested_descriptor: MPSImageDescriptor,
     ) -> MPSImageDescriptor:
-        """Called in each encode if the method has the CUSTOM bit, with the size and offset that its other bits give.
+        """Choose the result's size and format. Each encode calls this if padding_method() has the CUSTOM flag.
 
-        It may change the size and the format, and set the kernel's `offset` and `edge_mode`. Of the images, only
-        the sizes can be read. Mirrors ``destinationImageDescriptorForSourceImages:…:suggestedDescriptor:``.
+        The suggested size and the kernel's offset come from the method's other flags. You may set the kernel's `offset`
+        and `edge_mode`. Only the sizes of the images can be read.
+        Mirrors ``destinationImageDescriptorForSourceImages:…:suggestedDescriptor:``.
         """
         return suggested_descriptor
 
     def inverse(self) -> "MPSNNPadding | None":
-        """A policy for the way back, if there is one. No graph asks for it. Mirrors ``inverse``."""
+        """Return the policy that undoes the change of size, or None. No graph calls this. Mirrors ``inverse``."""
         return None
 
 
 class MPSNNDefaultPadding(MPSNNPadding):
-    """The policies that MPS provides."""
+    """The built-in padding policies. For PyTorch's `padding=n`, use pympsnn.pytorch.padding(n)."""
 
     def __init__(self, method: MPSNNPaddingMethod | int) -> None:
         """Mirrors ``paddingWithMethod:``."""
@@ -79,11 +80,11 @@ class MPSNNDefaultPadding(MPSNNPadding):
         return cls._from_value(lib.MPSNN_PADDING_TENSORFLOW_VALID_ONLY)
 
     def padding_method(self) -> MPSNNPaddingMethod:
-        """Its method. A preset's has the CUSTOM bit. Mirrors ``paddingMethod``."""
+        """Return the flags. The TensorFlow presets have the CUSTOM flag. Mirrors ``paddingMethod``."""
         return self._method
 
     def label(self) -> str:
-        """A description for people. Mirrors ``label``."""
+        """Return a readable description. Mirrors ``label``."""
         if self._method in _PRESETS:
             return _PRESETS[self._method]
         size = ("SIZE_VALID_ONLY", "SIZE_SAME", "SIZE_FULL")[self._method >> 4 & 3]
@@ -99,7 +100,7 @@ class MPSNNDefaultPadding(MPSNNPadding):
         for_kernel: "MPSKernel",
         suggested_descriptor: MPSImageDescriptor,
     ) -> MPSImageDescriptor:
-        """Agrees with the suggestion. A preset also has the kernel repeat edge pixels.
+        """Return the suggestion. A TensorFlow preset also sets the kernel's `edge_mode` to CLAMP.
 
         Mirrors ``destinationImageDescriptorForSourceImages:…:suggestedDescriptor:``.
         """
@@ -109,7 +110,7 @@ class MPSNNDefaultPadding(MPSNNPadding):
         return suggested_descriptor
 
     def inverse(self) -> "MPSNNDefaultPadding | None":
-        """The same with SIZE_VALID_ONLY and SIZE_FULL exchanged, or None for a preset. Mirrors ``inverse``."""
+        """Swap SIZE_VALID_ONLY and SIZE_FULL. Returns None for a TensorFlow preset. Mirrors ``inverse``."""
         if self._method & MPSNNPaddingMethod.CUSTOM:
             return None
         is_same = self._method & MPSNNPaddingMethod.SIZE_SAME
@@ -120,14 +121,14 @@ class MPSNNDefaultPadding(MPSNNPadding):
 
 
 def padding_value(where: str, name: str, policy: object) -> int:
-    """What the C library takes for a policy."""
+    """Check a policy, and return its method as the C library takes it."""
     if not isinstance(policy, MPSNNPadding):
         raise wrong_type(where, name, policy, "an MPSNNPadding, such as MPSNNDefaultPadding(method)")
     return member(where, "the policy's padding_method", policy.padding_method(), MPSNNPaddingMethod)
 
 
 class _CurrentEncode(threading.local):
-    """What this thread's encode has for a policy, and the C library's callback does not pass on."""
+    """The source states of this thread's encode. A policy needs them, and the C callback does not pass them."""
 
     source_states: "Sequence[MPSState] | None" = None
 
@@ -139,7 +140,7 @@ class PaddingHook(Hook[MPSNNPadding]):
 
     @staticmethod
     def is_needed(policy: MPSNNPadding) -> bool:
-        """Whether it is custom. The presets have the bit too, but the C library knows them."""
+        """Whether the policy must be called. The presets have the CUSTOM flag, but the C library implements them."""
         return bool(policy.padding_method() & MPSNNPaddingMethod.CUSTOM) and (
             policy.padding_method() not in _PRESETS
             or overrides(policy, MPSNNDefaultPadding, "destination_image_descriptor")
@@ -156,7 +157,7 @@ route_callback("pympsnn_padding", "a padding policy", "_describe_destination")
 
 
 class HasPadding(NativeObject):
-    """A filter node or an image kernel."""
+    """The base of the classes that have a padding policy: filter nodes and image kernels."""
 
     _given_policy: MPSNNPadding | None = None
     _padding_value = Property(int, "The policy's method.", writable=True, id=lib.MPSNN_PROPERTY_PADDING)

@@ -1,7 +1,7 @@
-"""Operations and data sources as plain values, from which archives are made.
+"""Converts operations and data sources to and from the plain values that archives hold.
 
-An archive is not to be trusted. So the code here, and never the archive, says which fields of a struct are set, and
-every pointer, count and handle comes from an object that was made on the way.
+An archive is untrusted input. So this code, never the archive, decides which fields of a struct are set, and every
+pointer, count and handle comes from an object that was created during the load.
 """
 
 from collections.abc import Iterable
@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import copy_to_numpy, fill_floats, floats, memory
+from .._ffi.arguments import copy_to_numpy, fill_floats
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import get_string, set_string, wrap_result
 from .._ffi.operations import PARAMETERS_MEMBER
 from ..errors import MPSUnsupportedError
-from .data_source import WEIGHT_TYPES
+from .data_source import WEIGHT_TYPES, fill_weight_arrays
 from .neuron import restore_neuron, save_neuron
 from .source_bridge import NativeSource
 
@@ -50,7 +50,7 @@ def save_fields(struct: Any, names: Iterable[str]) -> dict[str, Any]:
 
 
 def restore_fields(where: str, saved: dict[str, Any], struct: Any, names: Iterable[str]) -> list[object]:
-    """Returns the memory that the struct then points to. Only the two types named here hold a pointer."""
+    """Set the named fields. The caller must keep the result alive: neurons and float arrays hold pointers."""
     owners: list[object] = []
     for name in names:
         field = getattr(struct, name)
@@ -66,7 +66,7 @@ def restore_fields(where: str, saved: dict[str, Any], struct: Any, names: Iterab
     return owners
 
 
-def save_source(source: NativeSource, family: int) -> dict[str, Any]:
+def save_source(source: NativeSource, family: int | None) -> dict[str, Any]:
     snapshot = wrap_result(lib.mpsnn_data_source_snapshot, source._handle, kind=NativeSource)
     saved: dict[str, Any] = {"label": get_string(source._handle, lib.MPSNN_PROPERTY_LABEL)}
     if family == lib.MPSNN_FAMILY_NORMALIZATION:
@@ -85,11 +85,7 @@ def restore_source(where: str, saved: dict[str, Any], callbacks: Any = ffi.NULL)
     if "convolution" in saved:
         struct, create = ffi.new("mpsnn_weights *"), lib.mpsnn_data_source_create
         _owners = restore_fields(where, saved, struct, _WEIGHTS)
-        struct.weights = weights = memory(where, "weights", saved["weights"], WEIGHT_TYPES[struct.data_type])
-        struct.weights_length = len(weights)
-        if saved["biases"] is not None:
-            biases, struct.bias_count = floats(where, "biases", saved["biases"])
-            struct.biases = biases
+        _arrays = fill_weight_arrays(where, struct, {"weights": saved["weights"], "biases": saved["biases"]})
     else:
         struct, create = ffi.new("mpsnn_normalization *"), lib.mpsnn_normalization_source_create
         _owners = restore_fields(where, saved, struct, _NORMALIZATION)
@@ -98,14 +94,19 @@ def restore_source(where: str, saved: dict[str, Any], callbacks: Any = ffi.NULL)
     return source
 
 
+def fill_arrays(where: str, arrays: dict[str, object] | None, node: Any) -> list[object]:
+    """Fill the arrays of an mpsnn_node, given by their arguments' names. The caller must keep the result alive."""
+    return [fill_floats(where, *entry, node.arrays[i]) for i, entry in enumerate((arrays or {}).items())]
+
+
 def save_operation(node: Any) -> dict[str, Any]:
-    """An mpsnn_node, but for its handles."""
+    """Convert an mpsnn_node to plain values, leaving out its handles."""
     parameters = save_fields(node.parameters, _member_of(node))
     return save_fields(node, _NODE) | {"parameters": parameters, "arrays": _save_value(node.arrays)}
 
 
 def restore_operation(where: str, saved: dict[str, Any], node: Any) -> list[object]:
-    """Returns the memory that the mpsnn_node then points to."""
+    """Fill an mpsnn_node from save_operation()'s values. The caller must keep the result alive."""
     owners = restore_fields(where, saved, node, _NODE)
     node.keeps_zeros = True
     owners += restore_fields(where, saved["parameters"], node.parameters, _member_of(node))

@@ -1,4 +1,4 @@
-"""What the data sources of convolutions and of normalizations share on their way to the C library."""
+"""Bridges: the C library's data sources whose callbacks read a Python data source."""
 
 import threading
 import weakref
@@ -14,7 +14,7 @@ from ..errors import MPSStateError
 
 
 class _LoadedArrays(threading.local):
-    """The memory that this thread's loads have lent, until their purges."""
+    """Keeps the arrays of this thread's loads alive, since the C library reads them until the matching purge."""
 
     def __init__(self) -> None:
         self.stack: list[object] = []
@@ -26,13 +26,13 @@ _loaded = _LoadedArrays()
 class NativeSource(NativeObject):
     """A data source of the C library."""
 
-    _source: Any = None  # the Python object that it reads, if any
-    _styles: frozenset[MPSNNTrainingStyle] = frozenset()  # in which that object trains
+    _source: Any = None  # the Python data source, if any
+    _styles: frozenset[MPSNNTrainingStyle] = frozenset()  # the training styles that the data source implements
     _is_shared = False  # see mpsnn_data_source_share()
 
 
 class SourceBridge(NativeSource):
-    """The C library's data source for a Python one."""
+    """A data source of the C library that forwards its load, purge and updates to a Python object."""
 
     _has_load = True
 
@@ -44,7 +44,7 @@ class SourceBridge(NativeSource):
         self._create(create, ffi.NULL, ffi.new(f"{struct} *", common | callbacks))
 
     def _fill(self, struct: Any) -> object:
-        """Fill the struct of a load. Returns the memory that it then points to."""
+        """Fill the struct of a load. The caller must keep the result alive, since the struct points into it."""
         raise NotImplementedError
 
     def _load(self, struct: Any) -> None:
@@ -67,12 +67,12 @@ class SourceBridge(NativeSource):
             self._source.purge()
 
     def _result_handle(self, method: str, state: object, class_name: str) -> int:
-        """The handle of what an update returned. The C library only borrows it, so it must outlive the call."""
+        """Return the handle of an update's result, and keep the state alive: the C library only borrows it."""
         self._returned = state
         return optional_handle(self._where, f"what {method}() returned", state, class_name)
 
     def _succeeded(self, method: str, answer: object) -> bool:
-        """As with load(), a method that returns nothing has succeeded."""
+        """Interpret a CPU update's return value. As with load(), None counts as success."""
         return answer is None or boolean(self._where, f"what {method}() returned", answer)
 
 
@@ -90,17 +90,17 @@ class AnyLayer(Protocol):
 
 
 class SharedSource:
-    """A data source with one set of values for all its nodes and kernels. See mpsnn_data_source_share()."""
+    """A data source whose nodes and kernels all share one set of values. See mpsnn_data_source_share()."""
 
     _bridge: "weakref.ref[Any] | None" = None  # the bridge keeps this object alive
 
     def _shared_states(self) -> tuple[int, int] | None:
-        """The handles for mpsnn_data_source_share(), or None if it must be treated like any other source."""
+        """Return the handles for mpsnn_data_source_share(), or None to act as an ordinary data source."""
         return 0, 0
 
 
 def bridge_of(source: object, make: Callable[[], Bridged]) -> Bridged:
-    """A new bridge, unless the source is shared: the C library knows such a source by its one bridge."""
+    """Return a new bridge. A shared source reuses its bridge, because the C library identifies it by that handle."""
     if not isinstance(source, SharedSource) or source._shared_states() is None:
         return make()
     bridge: Bridged | None = source._bridge() if source._bridge else None
@@ -108,7 +108,7 @@ def bridge_of(source: object, make: Callable[[], Bridged]) -> Bridged:
         made = make()
         made._is_shared = True
         check(lib.mpsnn_data_source_share(made._handle, *source._shared_states() or ()))
-        # Another thread may have been quicker.
+        # Another thread may have created a bridge in the meantime.
         bridge = (source._bridge() if source._bridge else None) or made
         source._bridge = weakref.ref(bridge)
     return bridge

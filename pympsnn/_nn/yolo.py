@@ -24,27 +24,27 @@ _DEFAULTS = {
 
 
 class MPSCNNYOLOLossDescriptor(Descriptor):
-    """The loss of a detector, whose anchors each have the channels x, y, width, height, confidence, then classes."""
+    """Describes the YOLO detection loss. Each anchor's channels are x, y, width, height, confidence and classes."""
 
-    xy_loss_descriptor = Field(MPSCNNLossDescriptor, "The term for a box's centre.", mirrors="XYLossDescriptor")
-    wh_loss_descriptor = Field(MPSCNNLossDescriptor, "The term for a box's size.", mirrors="WHLossDescriptor")
-    confidence_loss_descriptor = Field(MPSCNNLossDescriptor, "The term for the confidence.")
-    classes_loss_descriptor = Field(MPSCNNLossDescriptor, "The term for the classes.")
-    reduction_type = Field(MPSCNNReductionType, "How each image's terms become one value. The gradient ignores it.")
+    xy_loss_descriptor = Field(MPSCNNLossDescriptor, "The loss for a box's centre.", mirrors="XYLossDescriptor")
+    wh_loss_descriptor = Field(MPSCNNLossDescriptor, "The loss for a box's size.", mirrors="WHLossDescriptor")
+    confidence_loss_descriptor = Field(MPSCNNLossDescriptor, "The loss for the confidence.")
+    classes_loss_descriptor = Field(MPSCNNLossDescriptor, "The loss for the classes.")
+    reduction_type = Field(MPSCNNReductionType, "How each image's losses are reduced. The gradient ignores this.")
     reduce_across_batch = Field(bool, "Whether the first image gets the whole batch's loss, and the others 0.")
-    rescore = Field(bool, "Whether the confidence aims at the box's overlap with the label's, and not at 1.")
-    scale_xy = Field(float, "A factor on the centre's term.", mirrors="scaleXY")
-    scale_wh = Field(float, "A factor on the size's term.", mirrors="scaleWH")
-    scale_no_object = Field(float, "A factor on the confidence's term where there is no object.")
-    scale_object = Field(float, "A factor on the confidence's term where there is one.")
-    scale_class = Field(float, "A factor on the classes' term.")
+    rescore = Field(bool, "Whether the confidence's target is the IoU with the true box, instead of 1.")
+    scale_xy = Field(float, "The weight of the centre's loss.", mirrors="scaleXY")
+    scale_wh = Field(float, "The weight of the size's loss.", mirrors="scaleWH")
+    scale_no_object = Field(float, "The weight of the confidence loss without an object.")
+    scale_object = Field(float, "The weight of the confidence loss with an object.")
+    scale_class = Field(float, "The weight of the class loss.")
     min_iou_for_object_presence = Field(
-        float, "The overlap above which any anchor answers for its object.", mirrors="minIOUForObjectPresence"
+        float, "The IoU above which any anchor counts as a match.", mirrors="minIOUForObjectPresence"
     )
     max_iou_for_object_absence = Field(
-        float, "The overlap below which another anchor counts as empty.", mirrors="maxIOUForObjectAbsence"
+        float, "The IoU below which an unmatched anchor counts as empty.", mirrors="maxIOUForObjectAbsence"
     )
-    number_of_anchor_boxes = Field(int, "How many anchors each cell has.")
+    number_of_anchor_boxes = Field(int, "The number of anchors per grid cell.")
 
     def __init__(
         self,
@@ -58,9 +58,8 @@ class MPSCNNYOLOLossDescriptor(Descriptor):
     ) -> None:
         """Mirrors ``cnnLossDescriptorWithXYLossType:WHLossType:…:anchorBoxes:numberOfAnchorBoxes:``."""
         self._assign(reduction_type=reduction_type, number_of_anchor_boxes=number_of_anchor_boxes, **_DEFAULTS)
-        for part, kind in zip(
-            _PARTS, (xy_loss_type, wh_loss_type, confidence_loss_type, classes_loss_type), strict=True
-        ):
+        loss_types = (xy_loss_type, wh_loss_type, confidence_loss_type, classes_loss_type)
+        for part, kind in zip(_PARTS, loss_types, strict=True):
             self._assign(**{f"{part}_loss_descriptor": MPSCNNLossDescriptor(kind, reduction_type)})
         self.anchor_boxes = anchor_boxes
         self._anchors()
@@ -75,7 +74,7 @@ class MPSCNNYOLOLossDescriptor(Descriptor):
         self._boxes = float_bytes("MPSCNNYOLOLossDescriptor", "anchor_boxes", value)
 
     def _anchors(self) -> bytes:
-        """The boxes, once they agree with their number. The two are set apart, so neither setter can insist."""
+        """Return the boxes, after checking their count. The two are set separately, so no setter can check this."""
         count, number = len(self._boxes) // 4, self.number_of_anchor_boxes
         if count != 2 * number:
             raise MPSValueError(

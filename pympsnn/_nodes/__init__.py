@@ -1,1 +1,1 @@
-"""The nodes from which a graph is made, one module for each family. All are importable from `pympsnn`."""
+"""The nodes from which a graph is built, in one module for each family. All are importable from `pympsnn`."""

@@ -1,4 +1,4 @@
-"""Arithmetic and comparison nodes. An axis of size 1, or with a stride of 0, is repeated to fit the other source."""
+"""Arithmetic and comparison nodes. An axis of size 1, or with a stride of 0, is broadcast."""
 
 import math
 from collections.abc import Sequence
@@ -23,33 +23,31 @@ DEFAULTS = {
 
 
 class MPSNNArithmeticGradientStateNode(MPSNNBinaryGradientStateNode):
-    """What an arithmetic node leaves for its two gradient nodes."""
+    """What an arithmetic node saves for its two gradient nodes."""
 
 
 class ArithmeticProperties:
-    """What arithmetic nodes and kernels share with their gradients."""
+    """The properties that arithmetic nodes and kernels share with their gradients."""
 
-    primary_scale = Property(float, "A factor on the left source.", writable=True)
-    secondary_scale = Property(float, "A factor on the right source.", writable=True)
-    bias = Property(float, "What is added to the result.", writable=True)
-    secondary_stride_in_feature_channels = Property(
-        int, "1, or 0 to repeat the right source's first channel.", writable=True
-    )
+    primary_scale = Property(float, "The factor for the primary (left) source.", writable=True)
+    secondary_scale = Property(float, "The factor for the secondary (right) source.", writable=True)
+    bias = Property(float, "A constant that is added to the result.", writable=True)
+    secondary_stride_in_feature_channels = Property(int, "1, or 0 to broadcast the first channel.", writable=True)
     minimum_value = Property(float, "The result's lower bound, which gradients ignore.", writable=True)
     maximum_value = Property(float, "The result's upper bound, which gradients ignore.", writable=True)
 
 
 class _Arithmetic(ArithmeticProperties):
-    secondary_stride_in_pixels_x = Property(int, "1, or 0 to repeat the right source's first column.", writable=True)
-    secondary_stride_in_pixels_y = Property(int, "1, or 0 to repeat the right source's first row.", writable=True)
+    secondary_stride_in_pixels_x = Property(int, "1, or 0 to broadcast the first column.", writable=True)
+    secondary_stride_in_pixels_y = Property(int, "1, or 0 to broadcast the first row.", writable=True)
 
 
 class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
-    """The gradient for one source of an arithmetic node, summed over the axes on which that source is repeated."""
+    """The gradient for one source of an arithmetic node, summed over the axes along which that source is broadcast."""
 
     _repr_names = ("is_secondary_source_filter",)
 
-    is_secondary_source_filter = Property(bool, "Whether it is for the right source.", id=lib.MPSNN_PROPERTY_OPERAND)
+    is_secondary_source_filter = Property(bool, "True for the right source's gradient.", id=lib.MPSNN_PROPERTY_OPERAND)
 
     @overload
     def __init__(
@@ -67,7 +65,7 @@ class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
         is_secondary_source_filter: bool,
     ) -> None: ...
     def __init__(self, *args: object, **kwargs: object) -> None:
-        """Takes the incoming gradient and either source of the forward node, whose settings it starts with.
+        """Takes the incoming gradient and either source of the forward node. Its settings start as the forward node's.
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:isSecondarySourceFilter:`` and
         ``initWithGradientImages:forwardFilter:isSecondarySourceFilter:``.
@@ -95,27 +93,25 @@ class MPSNNArithmeticGradientNode(_Arithmetic, MPSNNGradientFilterNode):
 
 
 class MPSNNAdditionGradientNode(MPSNNArithmeticGradientNode):
-    """The gradient for one term of a sum."""
+    """The gradient for one source of an addition."""
 
 
 class MPSNNSubtractionGradientNode(MPSNNArithmeticGradientNode):
-    """The gradient for one side of a difference."""
+    """The gradient for one source of a subtraction."""
 
 
 class MPSNNMultiplicationGradientNode(MPSNNArithmeticGradientNode):
-    """The gradient for one factor of a product."""
+    """The gradient for one source of a multiplication."""
 
 
 class MPSNNBinaryArithmeticNode(_Arithmetic, MPSNNFilterNode):
-    """Scales two sources, combines them, adds the bias and clamps. Its subclasses say how it combines them."""
+    """The base of the elementwise nodes: `clamp(op(primary_scale * left, secondary_scale * right) + bias)`."""
 
     _gradient: ClassVar[type[MPSNNArithmeticGradientNode] | None] = None
 
-    primary_stride_in_pixels_x = Property(int, "1, or 0 to repeat the left source's first column.", writable=True)
-    primary_stride_in_pixels_y = Property(int, "1, or 0 to repeat the left source's first row.", writable=True)
-    primary_stride_in_feature_channels = Property(
-        int, "1, or 0 to repeat the left source's first channel.", writable=True
-    )
+    primary_stride_in_pixels_x = Property(int, "1, or 0 to broadcast the first column.", writable=True)
+    primary_stride_in_pixels_y = Property(int, "1, or 0 to broadcast the first row.", writable=True)
+    primary_stride_in_feature_channels = Property(int, "1, or 0 to broadcast the first channel.", writable=True)
 
     @overload
     def __init__(self, sources: Sequence[MPSNNImageNode]) -> None: ...
@@ -131,7 +127,7 @@ class MPSNNBinaryArithmeticNode(_Arithmetic, MPSNNFilterNode):
         self._make_node(images, {"arithmetic": DEFAULTS})
 
     def gradient_class(self) -> type[MPSNNArithmeticGradientNode]:
-        """The class of the two nodes that gradient_filters() makes. Mirrors ``gradientClass``."""
+        """Return the class of the two nodes that gradient_filters() creates. Mirrors ``gradientClass``."""
         if self._gradient is None:
             raise MPSValueError(f"{self._name} has no gradient node; only sums, differences and products have one")
         return self._gradient
@@ -160,8 +156,8 @@ class MPSNNDivisionNode(MPSNNBinaryArithmeticNode):
 
 
 class MPSNNComparisonNode(MPSNNBinaryArithmeticNode):
-    """1 where the comparison holds and else 0, whatever the scales and the bias. It has no gradient."""
+    """1 where the comparison holds, and 0 elsewhere. The scales and the bias are ignored. It has no gradient."""
 
     _repr_names = ("comparison_type",)
 
-    comparison_type = Property(MPSNNComparisonType, "Which comparison it is; at first EQUAL.", writable=True)
+    comparison_type = Property(MPSNNComparisonType, "The comparison; EQUAL by default.", writable=True)

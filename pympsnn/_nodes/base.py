@@ -1,13 +1,12 @@
-"""What all filter nodes share."""
+"""The base classes of filter nodes. A filter node is one operation in a graph."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, overload
 
 from .._core.batches import handles_of
-from .._ffi.arguments import MaybeNone, bind, fill_floats, wrong_type
-from .._ffi.callbacks import Hook
-from .._ffi.library import check, define_callback, ffi, lib
+from .._ffi.arguments import MaybeNone, bind, wrong_type
+from .._ffi.callbacks import Hook, route_callback
+from .._ffi.library import check, ffi, lib
 from .._ffi.object import (
     NativeObject,
     Property,
@@ -22,6 +21,7 @@ from .._ffi.object import (
     wrap_result,
 )
 from .._nn.padding import HasPadding, MPSNNPadding
+from .._nn.serialize import fill_arrays
 from .._nn.source_bridge import NativeSource
 from ..enums import MPSNNTrainingStyle
 from ..errors import MPSValueError
@@ -32,17 +32,17 @@ GradientHandler = Callable[["MPSNNFilterNode", "MPSNNFilterNode | None", "MPSNNI
 
 
 def named_images(where: str, name: str, images: Any) -> dict[str, object]:
-    """A list of image nodes as _make_node() takes them."""
+    """Key a list of image nodes by names for error messages, as _make_node() expects."""
     handles_of(where, name, images, "MPSNNImageNode")
     return {f"{name}[{i}]": image for i, image in enumerate(images)}
 
 
 class Description(NamedTuple):
-    """An mpsnn_node, which holds while its node lives, and the owners of its two handles."""
+    """A node's mpsnn_node, which is valid while the node lives, and the wrappers that own its two handles."""
 
     struct: Any
     weights: NativeSource | None
-    forward: "MPSNNFilterNode | None"  # the node whose state it reads
+    forward: "MPSNNFilterNode | None"  # the node whose gradient state this node reads
 
 
 class MPSNNTrainableNode:
@@ -50,15 +50,15 @@ class MPSNNTrainableNode:
 
     training_style = Property(
         MPSNNTrainingStyle,
-        "Which of the data source's updates is called, if any. A gradient node copies it when made.",
+        "Which of the data source's updates is called, if any. A new gradient node copies the forward node's style.",
         writable=True,
     )
 
 
 class MPSNNFilterNode(HasPadding):
-    """One operation of a graph. A graph copies its settings when the graph is made."""
+    """One operation of a graph. A graph copies the node's settings when the graph is created."""
 
-    _callback_name: ClassVar[str | None] = None  # what gives it a callback, in the classes that can have one
+    _callback_name: ClassVar[str | None] = None  # the setting that gives the node a callback, if it has one
     _callback_hook: Hook[Any] | None = None
 
     label = label_property()
@@ -67,9 +67,7 @@ class MPSNNFilterNode(HasPadding):
         super()._attach(handle)
         lists = (lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
         self._inputs = [attribute_owners(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
-        self._output_attributes: dict[
-            int, dict[str, Any]
-        ] = {}  # the attributes of its own image and state nodes, by handle
+        self._output_attributes: dict[int, dict[str, Any]] = {}  # the __dict__ of each output node, by handle
         if self._callback_name:
             self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)
 
@@ -80,15 +78,13 @@ class MPSNNFilterNode(HasPadding):
         arrays: dict[str, object] | None = None,
         **fields: int,
     ) -> None:
-        """The images and the arrays come by the names of their arguments, and the rest as an mpsnn_node has it."""
+        """Create the native node. `images` and `arrays` are keyed by argument name, and `fields` by struct field."""
         if self._kind is None:
             NativeObject.__init__(self)
         handles = [handle_of(self._name, name, image, "MPSNNImageNode") for name, image in images.items()]
-        struct = ffi.new("mpsnn_node *", fields | {"family": self._family, "kind": self._kind, "keeps_zeros": True})
+        struct = ffi.new("mpsnn_node *", {"family": self._family, "kind": self._kind, "keeps_zeros": True} | fields)
         struct.parameters, struct.is_gradient = parameters, isinstance(self, MPSNNGradientFilterNode)
-        _keep_alive = [
-            fill_floats(self._name, *given, struct.arrays[i]) for i, given in enumerate((arrays or {}).items())
-        ]
+        _keep_alive = fill_arrays(self._name, arrays, struct)
         self._create(lib.mpsnn_node_create, struct, handles, len(handles))
 
     def _describe(self) -> Description:
@@ -110,39 +106,38 @@ class MPSNNFilterNode(HasPadding):
         return own | super()._repr_values()
 
     def _source_images(self) -> list[MPSNNImageNode]:
-        return wrap_all(
-            list_handles(lib.mpsnn_get_list, self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES), MPSNNImageNode
-        )
+        handles = list_handles(lib.mpsnn_get_list, self._handle, lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES)
+        return wrap_all(handles, MPSNNImageNode)
 
     def _prepare_for_graph(self) -> None:
-        """Fix the settings that only Python knows, since the graph that is about to be made cannot copy them."""
+        """Capture any settings that only Python knows, since the native graph cannot copy those."""
 
     def _own_state(self) -> MPSNNStateNode | None:
         state: MPSNNStateNode | None = get_object(self._handle, lib.MPSNN_PROPERTY_RESULT_STATE)
         return state
 
-    def _source(self, source: object) -> int:
-        return handle_of(self._name, "source", source, "MPSNNImageNode")
-
     @property
     def result_image(self) -> MPSNNImageNode:
-        """The image that it produces. Mirrors ``resultImage``."""
+        """The image that the node produces. Mirrors ``resultImage``."""
         image: MPSNNImageNode = get_object(self._handle, lib.MPSNN_PROPERTY_RESULT_IMAGE, MPSNNImageNode)
         return image
 
     @property
     def result_state(self) -> Any:
-        """The state that it produces, if any. Mirrors ``resultState``."""
+        """The state that the node produces, or None. Mirrors ``resultState``."""
         return get_object(self._handle, lib.MPSNN_PROPERTY_RESULT_STATE)
 
     @property
     def result_states(self) -> list[MPSNNStateNode] | MaybeNone:
-        """The states that it produces, if any. Mirrors ``resultStates``."""
+        """The states that the node produces, or None. Mirrors ``resultStates``."""
         return None if (state := self.result_state) is None else [state]
 
     @property
     def padding_policy(self) -> MPSNNPadding:
-        """What decides its result's size. Even pooling defaults to SIZE_SAME. Mirrors ``paddingPolicy``."""
+        """The policy that sizes the result. Unlike PyTorch's, convolutions and poolings default to SIZE_SAME.
+
+        Mirrors ``paddingPolicy``.
+        """
         return self._get_policy()
 
     @padding_policy.setter
@@ -162,8 +157,9 @@ class MPSNNFilterNode(HasPadding):
     @overload
     def gradient_filter(self, sources: Sequence[MPSNNImageNode]) -> "MPSNNGradientFilterNode": ...
     def gradient_filter(self, source: object = None, *, sources: object = None) -> "MPSNNGradientFilterNode":  # type: ignore[misc]
-        """Make its gradient node, given the gradient of its result. Arithmetic and concatenation need the plural.
+        """Create this node's gradient node, given the gradient of its result.
 
+        Arithmetic and concatenation nodes have several gradient nodes, so they need gradient_filters().
         Mirrors ``gradientFilterWithSource:`` and ``gradientFilterWithSources:``.
         """
         incoming = self._incoming("gradient_filter", source, sources)
@@ -176,7 +172,7 @@ class MPSNNFilterNode(HasPadding):
         *,
         sources: Sequence[MPSNNImageNode] | None = None,
     ) -> "list[MPSNNGradientFilterNode]":
-        """Make a gradient node for each of its sources, but for a loss's weights.
+        """Create one gradient node for each source of this node, except for a loss's weights.
 
         Mirrors ``gradientFiltersWithSource:`` and ``gradientFiltersWithSources:``.
         """
@@ -186,58 +182,50 @@ class MPSNNFilterNode(HasPadding):
     def training_graph(
         self, source_gradient: MPSNNImageNode | None = None, node_handler: GradientHandler | None = None
     ) -> "list[MPSNNFilterNode] | MaybeNone":
-        """Build the backward pass from here to the inputs, and return its last nodes, or None if there are none.
+        """Build the backward pass from this node to the inputs. Returns its last nodes, or None if there are none.
 
-        `node_handler(gradient node, forward node, forward source, incoming gradient)` sees each new node before
-        the next is made. The forward node is None for an addition that joins the gradients of an image with several
-        readers. Without a handler, each gradient image gets the handle of its forward image.
+        `node_handler(gradient_node, forward_node, forward_source, incoming_gradient)` is called for each new node,
+        before the next node is created. `forward_node` is None for an addition that sums the gradients of an image with
+        several consumers. Without a handler, each gradient image gets the handle of its forward image.
         Mirrors ``trainingGraphWithSourceGradient:nodeHandler:``.
         """
         where = f"{self._name}.training_graph"
         if node_handler is not None and not callable(node_handler):
             raise wrong_type(where, "node_handler", node_handler, "a function or None")
         incoming = optional_handle(where, "source_gradient", source_gradient, "MPSNNImageNode")
-        token = next(_tokens)
-        _backward_passes[token] = (node_handler or _copy_handle, [])
-        try:
-            context = ffi.cast("void *", token)
-            ends = list_handles(
-                lib.mpsnn_node_training_graph, self._handle, incoming, lib.pympsnn_gradient_handler, context
-            )
-            return wrap_all(ends) or None
-        finally:
-            del _backward_passes[token]
+        hook = _GradientHook(node_handler or _copy_handle)
+        handler = (lib.pympsnn_gradient_handler, hook.context)
+        return wrap_all(list_handles(lib.mpsnn_node_training_graph, self._handle, incoming, *handler)) or None
 
 
 class MPSNNGradientFilterNode(MPSNNFilterNode):
-    """The backward half of a filter node. It takes its geometry from the forward node."""
-
-    def _gradient_inputs(self, source_gradient: object, source_image: object, state: object) -> tuple[int, Any]:
-        """The source and the mpsnn_gradient_inputs of a C constructor."""
-        incoming = handle_of(self._name, "source_gradient", source_gradient, "MPSNNImageNode")
-        inputs = ffi.new(
-            "mpsnn_gradient_inputs *",
-            (incoming, handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")),
-        )
-        return handle_of(self._name, "source_image", source_image, "MPSNNImageNode"), inputs
+    """The backward pass of a filter node. It takes its window and padding from the forward node."""
 
     def _make_gradient(
-        self, source_gradient: object, source_image: object, state: object, parameters: object = (), operand: int = 0
+        self, source_gradient: object, source_image: object, state: object, parameters: object = (), **fields: int
     ) -> None:
         images = {"source_gradient": source_gradient, "source_image": source_image}
         handle = handle_of(self._name, "gradient_state", state, "MPSNNGradientStateNode")
-        self._make_node(images, parameters, state=handle, operand=operand)
+        self._make_node(images, parameters, None, state=handle, **fields)
 
     def _forward_parameters(self, state: object, defaults: dict[str, Any]) -> Any:
-        """A copy of those of the state's node. A state of the wrong kind gives the defaults, and is refused later."""
+        """Copy the parameters of the state's node. A state of the wrong family gives `defaults`, and raises later."""
         forward = state._producer if isinstance(state, MPSNNStateNode) else None
         struct = forward._describe().struct if forward else None
         given = struct.parameters if struct and struct.family == self._family else defaults
         return ffi.new("mpsnn_node_parameters *", given)[0]
 
 
+class PlainFilterNode(MPSNNFilterNode):
+    """A node that has one source and no settings."""
+
+    def __init__(self, source: MPSNNImageNode) -> None:
+        """Mirrors ``initWithSource:``."""
+        self._make_node({"source": source})
+
+
 class PlainGradientNode(MPSNNGradientFilterNode):
-    """One that takes all its settings from the forward node."""
+    """A gradient node that takes all its settings from the forward node."""
 
     _operand: ClassVar[int] = 0
 
@@ -248,22 +236,22 @@ class PlainGradientNode(MPSNNGradientFilterNode):
         self._make_gradient(source_gradient, source_image, gradient_state, operand=self._operand)
 
 
-# The handler of each training_graph() in progress, and the nodes that it has seen, which must outlive the walk.
-_backward_passes: dict[int, tuple[GradientHandler, list[object]]] = {}
-_tokens = itertools.count(1)
-
-
 def _copy_handle(gradient: MPSNNFilterNode, _forward: object, source: MPSNNImageNode, _incoming: object) -> None:
     gradient.result_image.handle = source.handle
 
 
-def _visit(context: Any, *handles: int) -> int:
-    handler, seen = _backward_passes[int(ffi.cast("uintptr_t", context))]
-    kinds = (None, None, MPSNNImageNode, MPSNNImageNode)
-    nodes = [borrow(handle, kind) if handle else None for handle, kind in zip(handles, kinds, strict=True)]
-    seen.append(nodes[0])
-    handler(*nodes)  # type: ignore[arg-type]
-    return 0
+class _GradientHook(Hook[GradientHandler]):
+    """Passes each new node of one training_graph() call to the handler."""
+
+    def __init__(self, handler: GradientHandler) -> None:
+        super().__init__(handler)
+        self._new_nodes: list[object] = []  # the wrappers hold the handler's settings, so they must outlive the call
+
+    def _visit(self, *handles: int) -> None:
+        kinds = (None, None, MPSNNImageNode, MPSNNImageNode)
+        nodes: list[Any] = [borrow(each, kind) if each else None for each, kind in zip(handles, kinds, strict=True)]
+        self._new_nodes.append(nodes[0])
+        self.target(*nodes)
 
 
-define_callback("pympsnn_gradient_handler", _visit)
+route_callback("pympsnn_gradient_handler", "a node handler", "_visit")

@@ -21,7 +21,7 @@ _TERMS = ("output_bias_terms", "output_scale_terms", "input_bias_terms", "input_
 
 
 def binary_settings(where: str, args: Sequence[object], kwargs: dict[str, object]) -> tuple[object, dict[str, object]]:
-    """A binary convolution's parameters and arrays, from the arguments that follow its data source."""
+    """Return a binary convolution's parameters and arrays, given the arguments that follow its data source."""
     has_terms = bool(kwargs.keys() & _TERMS or (args and not isinstance(args[0], numbers.Real)))
     given = bind(where, args, (*(_TERMS if has_terms else ["scale_value"]), "type", "flags"), kwargs)
     kind, flags, scale = given["type"], given["flags"], given.get("scale_value")
@@ -35,26 +35,26 @@ def binary_settings(where: str, args: Sequence[object], kwargs: dict[str, object
 
 
 class MPSCNNConvolutionGradientStateNode(MPSNNGradientStateNode):
-    """What a convolution leaves for its gradient node."""
+    """What a convolution saves for its gradient node."""
 
 
 class MPSCNNConvolutionTransposeGradientStateNode(MPSCNNConvolutionGradientStateNode):
-    """What a transposed convolution leaves for its gradient node."""
+    """What a transposed convolution saves for its gradient node."""
 
 
 class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
-    """A cross-correlation with biases. Pixels beyond the edge are 0."""
+    """A 2D convolution (a cross-correlation, as in PyTorch) with biases. By default it pads with zeros: SIZE_SAME."""
 
     _bridge: ConvolutionBridge | None = None
 
     accumulator_precision = Property(
         MPSNNConvolutionAccumulatorPrecisionOption,
-        "Whether sums may be kept in half precision. The portable engine never does.",
+        "Whether sums may accumulate in float16. On the portable engine they never do.",
         writable=True,
     )
 
     def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None:
-        """The weights are read when a graph is made. Mirrors ``initWithSource:weights:``."""
+        """The weights are read when a graph is created. Mirrors ``initWithSource:weights:``."""
         self._bridge = bridge_to(self._name, "weights", weights)
         self._make_node({"source": source}, weights=self._bridge._handle)
         if self._kind == lib.MPSNN_CONVOLUTION_PLAIN:
@@ -66,16 +66,16 @@ class MPSCNNConvolutionNode(MPSNNFilterNode, MPSNNTrainableNode):
 
     @property
     def convolution_gradient_state(self) -> MPSCNNConvolutionGradientStateNode:
-        """The state for its gradient node; a binary convolution has None. Mirrors ``convolutionGradientState``."""
+        """The state for the gradient node; None in a binary convolution. Mirrors ``convolutionGradientState``."""
         return cast(MPSCNNConvolutionGradientStateNode, self.result_state)
 
 
 class MPSCNNFullyConnectedNode(MPSCNNConvolutionNode):
-    """A convolution whose kernel is as large as its source, so that it flattens rows, columns, then channels."""
+    """A linear layer: a convolution as large as its source. It flattens in HWC order, where PyTorch uses CHW."""
 
 
 class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
-    """Puts stride - 1 zeros between the pixels, and then correlates. Unlike PyTorch's, its weights are not flipped."""
+    """Inserts stride - 1 zeros between pixels, then convolves. Unlike PyTorch, it does not flip the weights."""
 
     @overload
     def __init__(self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource | AnyLayer) -> None: ...
@@ -87,7 +87,7 @@ class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
         weights: MPSCNNConvolutionDataSource | AnyLayer,
     ) -> None: ...
     def __init__(self, source: MPSNNImageNode, *args: object, **kwargs: object) -> None:
-        """Given a convolution's state, its result has the size of that convolution's source.
+        """Given a convolution's gradient state, the result has the size of that convolution's source.
 
         Mirrors ``initWithSource:convolutionGradientState:weights:`` and ``initWithSource:weights:``.
         """
@@ -101,7 +101,7 @@ class MPSCNNConvolutionTransposeNode(MPSCNNConvolutionNode):
 
 
 class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
-    """A convolution whose weights are bits: UINT32 words of 32 input channels, lowest first. It has no gradient."""
+    """A convolution with 1-bit weights: 32 input channels per UINT32, lowest bit first. It has no gradient."""
 
     @overload
     def __init__(
@@ -127,7 +127,7 @@ class MPSCNNBinaryConvolutionNode(MPSCNNConvolutionNode):
     def __init__(
         self, source: MPSNNImageNode, weights: MPSCNNConvolutionDataSource | AnyLayer, *args: object, **kwargs: object
     ) -> None:
-        """Give one scale, or float32 terms for each channel, which also replace the data source's biases.
+        """Give one scale, or per-channel float32 scales and biases, which replace the data source's biases.
 
         Mirrors ``initWithSource:weights:scaleValue:type:flags:`` and
         ``initWithSource:weights:outputBiasTerms:outputScaleTerms:inputBiasTerms:inputScaleTerms:type:flags:``.
@@ -143,7 +143,7 @@ class MPSCNNBinaryFullyConnectedNode(MPSCNNBinaryConvolutionNode):
 
 
 class MPSCNNConvolutionGradientNode(MPSNNGradientFilterNode, MPSNNTrainableNode):
-    """Gives the gradient of a convolution's source, and has its data source update the weights."""
+    """Computes the gradients of a convolution's source and weights, and calls the data source's update."""
 
     def __init__(
         self,

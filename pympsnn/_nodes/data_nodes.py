@@ -1,4 +1,4 @@
-"""Image and state nodes: what filter nodes read and produce."""
+"""Image nodes and state nodes, which stand for the data that flows between filter nodes."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 
 def attribute_owners(handles: list[int]) -> list[object]:
-    """What holds the Python attributes of these ports: an input's own wrapper, and else its filter node's.
+    """Return the wrappers that hold these data nodes' Python attributes: the producer's, or an input's own.
 
-    It releases the handles, and makes no wrapper, since a long chain of them would be too deep for recursion.
+    This releases the handles. It creates no wrapper, since that would recurse along a long chain of nodes.
     """
     producers = [uint_result(lib.mpsnn_get_object, node_handle, lib.MPSNN_PROPERTY_PRODUCER) for node_handle in handles]
     found = [
@@ -27,23 +27,24 @@ def attribute_owners(handles: list[int]) -> list[object]:
 
 
 class MPSHandle(UserProtocol):
-    """Names an input or an export of a graph. Any Python object will do as well."""
+    """Names an input or an exported value of a graph. Any other Python object can serve as a handle too."""
 
     def label(self) -> str | None:
-        """A description for people. Mirrors ``label``."""
+        """Return a readable description. Mirrors ``label``."""
         return None
 
 
 class _DataNode(NativeObject):
-    """A port keeps its filter node alive. The node keeps only the port's attributes, so that there is no cycle."""
+    """An image node or a state node.
+
+    It keeps its producer alive. The producer keeps only the data node's `__dict__`, so there is no reference cycle.
+    """
 
     __slots__ = ("_producer",)
     _producer: "MPSNNFilterNode | None"
     _user_handle: object = None
 
-    synchronize_resource = Property(
-        bool, "Whether an encode that exports it synchronizes it for the CPU.", writable=True
-    )
+    synchronize_resource = Property(bool, "Whether exporting also synchronizes the data for the CPU.", writable=True)
 
     def _attach(self, handle: int) -> None:
         self._producer = node = get_object(handle, lib.MPSNN_PROPERTY_PRODUCER)
@@ -60,7 +61,7 @@ class _DataNode(NativeObject):
 
     @property
     def handle(self) -> Any:
-        """Any object, by which a graph lists this node. Mirrors ``handle``."""
+        """Any object. A graph identifies its inputs and exports by their handles. Mirrors ``handle``."""
         return self._user_handle
 
     @handle.setter
@@ -69,31 +70,34 @@ class _DataNode(NativeObject):
 
 
 class MPSNNImageNode(_DataNode, HasAllocator):
-    """The place of an image in a graph: an input, or a filter's result."""
+    """A symbolic image in a graph: an input, or the result of a filter node."""
 
     format = Property(
         MPSImageFeatureChannelFormat,
-        "What it is rounded to; NONE takes the graph's. Later nodes copy it.",
+        "The format that the image is rounded to. NONE means the graph's format. Nodes created from it inherit it.",
         writable=True,
     )
-    export_from_graph = Property(bool, "Whether an encode adds it to `intermediate_images`.", writable=True)
-    stop_gradient = Property(bool, "Whether training_graph() stops short of its producer.", writable=True)
+    export_from_graph = Property(bool, "Whether an encode appends it to `intermediate_images`.", writable=True)
+    stop_gradient = Property(bool, "Whether training_graph() stops here, like detach().", writable=True)
 
     def __init__(self, handle: object = None) -> None:
-        """Make an input. Mirrors ``initWithHandle:`` and ``nodeWithHandle:``."""
+        """Create an input. Mirrors ``initWithHandle:`` and ``nodeWithHandle:``."""
         self._create(lib.mpsnn_image_node_create)
         self._user_handle = handle
 
     @classmethod
     def exported_node(cls, handle: object = None) -> "MPSNNImageNode":
-        """Make an input that is also exported. Mirrors ``exportedNodeWithHandle:``."""
+        """Create an input that is also exported. Mirrors ``exportedNodeWithHandle:``."""
         node = cls(handle)
         node.export_from_graph = True
         return node
 
     @property
     def image_allocator(self) -> MPSImageAllocator:
-        """What makes it when it is exported: temporaries, unless you set another. Mirrors ``imageAllocator``."""
+        """The allocator for an export. The default creates temporary images, which numpy() cannot read.
+
+        Mirrors ``imageAllocator``.
+        """
         return self._allocator()
 
     @image_allocator.setter
@@ -102,20 +106,20 @@ class MPSNNImageNode(_DataNode, HasAllocator):
 
 
 class MPSNNStateNode(_DataNode):
-    """The place of a state in a graph."""
+    """A symbolic state in a graph."""
 
     _how_to_get = "take a filter node's result_state"
 
-    export_from_graph = Property(bool, "Whether an encode adds it to `destination_states`.", writable=True)
+    export_from_graph = Property(bool, "Whether an encode appends it to `destination_states`.", writable=True)
 
 
 class MPSNNGradientStateNode(MPSNNStateNode):
-    """What a forward node leaves for its gradient node."""
+    """What a forward node saves for its gradient node."""
 
 
 class MPSNNBinaryGradientStateNode(MPSNNStateNode):
-    """What a forward node with two sources leaves for its gradient nodes."""
+    """What a forward node with two sources saves for its gradient nodes."""
 
 
 class MPSNNMultiaryGradientStateNode(MPSNNStateNode):
-    """What a forward node with any number of sources leaves for its gradient nodes."""
+    """What a forward node with any number of sources saves for its gradient nodes."""

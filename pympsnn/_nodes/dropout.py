@@ -2,6 +2,7 @@
 
 import secrets
 
+from .._core.image import Size
 from .._ffi.arguments import integer, integers, real
 from .._ffi.library import lib
 from .._ffi.object import NativeObject, Property, get_uint
@@ -9,14 +10,12 @@ from ..structs import MTLSize
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
-Size = MTLSize | tuple[int, int, int]
-
 
 class DropoutProperties(NativeObject):
     _repr_names = ("keep_probability",)
 
-    keep_probability = Property(float, "The chance that a value is kept, not that it is dropped.")
-    seed = Property(int, "Where its masks come from.")
+    keep_probability = Property(float, "The probability of keeping a value. PyTorch's p is 1 minus this.")
+    seed = Property(int, "The seed of the random masks.")
 
     @property
     def mask_stride_in_pixels(self) -> MTLSize:
@@ -29,7 +28,7 @@ class DropoutProperties(NativeObject):
         return MTLSize(*(get_uint(self._handle, axis) for axis in axes))
 
     def _dropout(self, keep: object, seed: object, stride: object) -> object:
-        """An mpsnn_dropout."""
+        """Return the fields of an mpsnn_dropout."""
         return (
             real(self._name, "keep_probability", keep),
             integer(self._name, "seed", seed),
@@ -42,7 +41,10 @@ class _Dropout(DropoutProperties):
 
 
 class MPSCNNDropoutNode(_Dropout, MPSNNFilterNode):
-    """Zeroes random values and scales the rest by 1 / keep_probability. For inference, leave the node out."""
+    """Zeroes random values, and scales the rest by 1 / keep_probability.
+
+    There is no eval mode: the node always drops values, so leave it out of a graph for inference.
+    """
 
     def __init__(
         self,

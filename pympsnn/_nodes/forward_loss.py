@@ -1,4 +1,4 @@
-"""A loss as an ordinary image, which further nodes can work on, and the nodes that differentiate it."""
+"""Loss nodes whose result is the loss itself, which further nodes can use, and the nodes for their gradients."""
 
 import abc
 from collections.abc import Sequence
@@ -11,17 +11,17 @@ from .._ffi.object import Property, optional_handle
 from .._ffi.repr import UserProtocol
 from .._nn.loss import MPSCNNLossDescriptor
 from ..enums import MPSCNNLossType, MPSCNNReductionType
-from .base import MPSNNFilterNode, MPSNNGradientFilterNode, named_images
+from .base import MPSNNFilterNode, MPSNNGradientFilterNode, PlainFilterNode, named_images
 from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 from .scalar_callback import CallbackProperty
 
 
 class MPSNNLossCallback(UserProtocol, abc.ABC):
-    """Chooses a loss's weight from the sizes at hand. Subclass it."""
+    """Computes a loss's weight from the image sizes of each encode. Subclass it."""
 
     @abc.abstractmethod
     def scalar_weight(self, source_image: MPSImage, destination_image: MPSImage) -> float:
-        """Called once in each encode, with images whose sizes alone can be read.
+        """Return the weight. This is called once per encode, and can read only the sizes of the images.
 
         Mirrors ``scalarWeightForSourceImage:destinationImage:``.
         """
@@ -32,36 +32,36 @@ def loss_of(where: str, descriptor: object) -> dict[str, object]:
 
 
 class LossProperties:
-    """What the nodes and the kernels of a loss tell of their descriptor."""
+    """The settings of the loss descriptor, as properties of loss nodes and kernels."""
 
     _repr_names: ClassVar[tuple[str, ...]] = ("loss_type", "reduction_type")
 
-    loss_type = Property(MPSCNNLossType, "The term for each element.")
-    reduction_type = Property(MPSCNNReductionType, "How each image's terms become one value.")
-    number_of_classes = Property(int, "What softmax cross-entropy's smoothing is spread over.")
+    loss_type = Property(MPSCNNLossType, "The loss function.")
+    reduction_type = Property(MPSCNNReductionType, "How each image's losses are reduced.")
+    number_of_classes = Property(int, "The class count for softmax label smoothing.")
     reduce_across_batch = Property(bool, "Whether the first image gets the whole batch's loss, and the others 0.")
-    weight = Property(float, "A factor on each term, unless there is an image of weights.")
-    label_smoothing = Property(float, "How far the labels of a softmax or sigmoid cross-entropy are evened out.")
+    weight = Property(float, "A factor for each element's loss, unless a weights image is given.")
+    label_smoothing = Property(float, "The label smoothing of a softmax or sigmoid cross-entropy.")
     epsilon = Property(float, "What the log loss adds inside its logarithms.")
-    delta = Property(float, "Where the Huber loss turns from square to linear.")
+    delta = Property(float, "The error at which the Huber loss becomes linear.")
 
 
 class _Loss(LossProperties, MPSNNFilterNode):
     _callback_name = "property_call_back"
 
     property_call_back = CallbackProperty[MPSNNLossCallback | None](
-        MPSNNLossCallback, "scalar_weight", "What replaces the weight at each encode, or None."
+        MPSNNLossCallback, "scalar_weight", "A callback that replaces `weight` in each encode, or None."
     )
 
     def _bind(
         self, args: Sequence[object], kwargs: dict[str, object], images: Sequence[str], others: Sequence[str]
     ) -> tuple[dict[str, object], dict[str, Any]]:
-        """The images and the other arguments, of the form with a list, or of that with or without weights."""
+        """Return the images and the other arguments. The overloads take a list, or images with or without weights."""
         if "sources" in kwargs or (args and isinstance(args[0], Sequence)):
             given = bind(self._name, args, ("sources", *others), kwargs)
             return named_images(self._name, "sources", given["sources"]), given
         rest = list(args[len(images) :])
-        # A None could stand for the weights or for a state, and then the descriptor's place tells.
+        # A None could be the weights or the state. The position of the descriptor tells which.
         lacks_weights = (rest and not isinstance(rest[0], MPSNNImageNode | None)) or any(
             isinstance(value, MPSCNNLossDescriptor) for value in rest[: others.index("loss_descriptor") + 1]
         )
@@ -71,9 +71,9 @@ class _Loss(LossProperties, MPSNNFilterNode):
 
 
 class MPSNNForwardLossNode(_Loss):
-    """Compares a prediction with labels that are an image too. The result is 1 x 1 x 1 unless it is not reduced.
+    """Computes the loss between a prediction and an image of labels. A reduced loss is 1 x 1 x 1.
 
-    gradient_filter() gives the prediction's gradient, and gradient_filters() also that of the labels.
+    gradient_filter() gives the gradient of the prediction. gradient_filters() also gives that of the labels.
     """
 
     @overload
@@ -91,9 +91,9 @@ class MPSNNForwardLossNode(_Loss):
     @overload
     def __init__(self, sources: Sequence[MPSNNImageNode], loss_descriptor: MPSCNNLossDescriptor) -> None: ...
     def __init__(self, *args: object, **kwargs: object) -> None:
-        """A list holds the same two or three images.
+        """`sources` is [source, labels] or [source, labels, weights].
 
-        Mirrors ``initWithSource:labels:weights:lossDescriptor:``, its form without weights, and
+        Mirrors ``initWithSource:labels:weights:lossDescriptor:``, its overload without weights, and
         ``initWithSources:lossDescriptor:``.
         """
         images, given = self._bind(args, kwargs, ("source", "labels"), ("loss_descriptor",))
@@ -103,9 +103,7 @@ class MPSNNForwardLossNode(_Loss):
 class MPSNNLossGradientNode(_Loss, MPSNNGradientFilterNode):
     """The derivative of a forward loss, its reduction included, times the incoming gradient."""
 
-    is_labels_gradient_filter = Property(
-        bool, "Whether it is for the labels, and not the prediction.", id=lib.MPSNN_PROPERTY_OPERAND
-    )
+    is_labels_gradient_filter = Property(bool, "True for the labels' gradient.", id=lib.MPSNN_PROPERTY_OPERAND)
 
     @overload
     def __init__(
@@ -137,10 +135,11 @@ class MPSNNLossGradientNode(_Loss, MPSNNGradientFilterNode):
         is_labels_gradient_filter: bool = False,
     ) -> None: ...
     def __init__(self, *args: object, **kwargs: object) -> None:
-        """A list starts with the gradient too. Given a state, the forward weight, smoothing, epsilon and delta win.
+        """`sources` is [source_gradient, source_image, labels], optionally followed by the weights.
 
-        Mirrors ``initWithSourceGradient:sourceImage:labels:weights:gradientState:…:isLabelsGradientFilter:``, its form
-        without weights, and ``initWithSources:gradientState:lossDescriptor:isLabelsGradientFilter:``.
+        With a state, the forward node's weight, label smoothing, epsilon and delta override the descriptor's.
+        Mirrors ``initWithSourceGradient:sourceImage:labels:weights:gradientState:…:isLabelsGradientFilter:``, its
+        overload without weights, and ``initWithSources:gradientState:lossDescriptor:isLabelsGradientFilter:``.
         """
         where, side = self._name, "is_labels_gradient_filter"
         images, given = self._bind(
@@ -154,9 +153,5 @@ class MPSNNLossGradientNode(_Loss, MPSNNGradientFilterNode):
         )
 
 
-class MPSNNInitialGradientNode(MPSNNFilterNode):
+class MPSNNInitialGradientNode(PlainFilterNode):
     """Ones in the shape of its source: the gradient from which training_graph() starts."""
-
-    def __init__(self, source: MPSNNImageNode) -> None:
-        """Mirrors ``initWithSource:``."""
-        self._make_node({"source": source})

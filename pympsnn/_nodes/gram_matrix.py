@@ -12,11 +12,11 @@ from .scalar_callback import CallbackProperty
 
 
 class MPSNNGramMatrixCallback(UserProtocol, abc.ABC):
-    """Chooses a Gram matrix's alpha from the sizes at hand. Subclass it."""
+    """Computes a Gram matrix's alpha from the image sizes of each encode. Subclass it."""
 
     @abc.abstractmethod
     def alpha(self, source_image: MPSImage, destination_image: MPSImage) -> float:
-        """Called once in each encode, with images whose sizes alone can be read.
+        """Return alpha. This is called once per encode, and can read only the sizes of the images.
 
         Mirrors ``alphaForSourceImage:destinationImage:``.
         """
@@ -26,14 +26,14 @@ class _Gram(MPSNNFilterNode):
     _callback_name = "property_call_back"
     _repr_names = ("alpha",)
 
-    alpha = Property(float, "The factor on each sum.")
+    alpha = Property(float, "The factor by which the result is multiplied.")
 
 
 class MPSNNGramMatrixCalculationNode(_Gram):
-    """For C channels, C x 1 pixels of C channels: the sum over all pixels of each product of two channels."""
+    """The Gram matrix: the dot product of every pair of the C channels, as C x 1 pixels of C channels."""
 
     property_call_back = CallbackProperty[MPSNNGramMatrixCallback | None](
-        MPSNNGramMatrixCallback, "alpha", "What replaces alpha at each encode, or None."
+        MPSNNGramMatrixCallback, "alpha", "A callback that replaces `alpha` in each encode, or None."
     )
 
     def __init__(self, source: MPSNNImageNode, alpha: float = 1.0) -> None:
@@ -51,9 +51,9 @@ class MPSNNGramMatrixCalculationGradientNode(_Gram, MPSNNGradientFilterNode):
         gradient_state: MPSNNGradientStateNode,
         alpha: float | None = None,
     ) -> None:
-        """The forward node's alpha comes with the state, and is used whatever `alpha` says.
+        """The gradient always uses the forward node's alpha, which comes with the state, and not `alpha`.
 
-        Mirrors ``initWithSourceGradient:sourceImage:gradientState:alpha:`` and the shorter form.
+        Mirrors ``initWithSourceGradient:sourceImage:gradientState:alpha:`` and the shorter overload.
         """
         parameters = self._forward_parameters(gradient_state, {"alpha": 1})
         if alpha is not None:

@@ -13,7 +13,10 @@ Coordinate = MPSImageCoordinate | tuple[int, int, int]
 
 
 class MPSNNConcatenationNode(MPSNNFilterNode):
-    """Joins channels. Each source takes a multiple of 4 of them, with zeros in the gaps: 1 and 1 make 8."""
+    """Concatenates images along the channels.
+
+    Unlike torch.cat, it pads each source with zeros to a multiple of 4 channels: two 1-channel images give 8 channels.
+    """
 
     def __init__(self, sources: Sequence[MPSNNImageNode]) -> None:
         """Mirrors ``initWithSources:``."""
@@ -21,13 +24,13 @@ class MPSNNConcatenationNode(MPSNNFilterNode):
 
 
 class MPSNNConcatenationGradientNode(PlainGradientNode):
-    """The gradient for one source of a concatenation: the first that is its `source_image`."""
+    """The gradient for `source_image` of a concatenation. If that image occurs twice, the first occurrence counts."""
 
-    _operand = 2**32 - 1
+    _operand = 2**32 - 1  # tells the C library to find the operand from `source_image`
 
 
 class MPSNNReshapeNode(MPSNNFilterNode):
-    """Gives the values another shape, keeping their order by row, column, then channel."""
+    """Reshapes an image, keeping its values in HWC order. PyTorch's reshape keeps CHW order."""
 
     def __init__(
         self, source: MPSNNImageNode, result_width: int, result_height: int, result_feature_channels: int
@@ -42,13 +45,13 @@ class MPSNNReshapeNode(MPSNNFilterNode):
 
 
 class MPSNNReshapeGradientNode(PlainGradientNode):
-    """Gives the gradient the shape of the forward source."""
+    """Reshapes the gradient to the shape of the forward source."""
 
 
 class MPSNNPadNode(MPSNNFilterNode):
-    """Adds columns, rows and channels on either side."""
+    """Pads an image's columns, rows and channels on both sides."""
 
-    fill_value = Property(float, "What the edge mode CONSTANT adds.", writable=True)
+    fill_value = Property(float, "The padding value for the edge mode CONSTANT.", writable=True)
 
     def __init__(
         self,
@@ -67,4 +70,4 @@ class MPSNNPadNode(MPSNNFilterNode):
 
 
 class MPSNNPadGradientNode(PlainGradientNode):
-    """Gives each source value the sum of the gradients of all its copies."""
+    """The gradient of padding: each source value gets the sum of the gradients of all its copies."""

@@ -1,4 +1,4 @@
-"""Nodes that normalize each value by its neighbours. A window is square, and has zeros beyond the edge."""
+"""Local response normalization nodes. A spatial window is square, and reads zeros beyond the edge."""
 
 from typing import ClassVar
 
@@ -8,7 +8,7 @@ from .._ffi.object import Property
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
-_KERNEL_SIZE = 5  # (graph question 12)
+_KERNEL_SIZE = 5  # assumed to be Apple's default; `conform --only graph-12` checks it on a Mac
 _WIDTH = lib.MPSNN_PROPERTY_KERNEL_WIDTH
 
 
@@ -21,15 +21,15 @@ def local_defaults(kind: int | None, width: int, height: int, alpha: float = 1) 
 class LocalNormalizationProperties:
     _repr_names: ClassVar[tuple[str, ...]] = ("alpha", "beta", "delta")
 
-    alpha = Property(float, "The factor on the window's statistic.", writable=True)
-    beta = Property(float, "The power of the divisor.", writable=True)
-    delta = Property(float, "What is added inside the divisor.", writable=True)
+    alpha = Property(float, "The factor for the window's mean square or variance.", writable=True)
+    beta = Property(float, "The exponent of the divisor.", writable=True)
+    delta = Property(float, "The constant inside the divisor; PyTorch's k.", writable=True)
 
 
 class LocalContrastProperties:
-    p0 = Property(float, "The factor on the mean that is subtracted.", writable=True)
-    pm = Property(float, "What is added to the result.", writable=True)
-    ps = Property(float, "The factor on the quotient.", writable=True)
+    p0 = Property(float, "The factor for the mean that is subtracted.", writable=True)
+    pm = Property(float, "A constant that is added to the result.", writable=True)
+    ps = Property(float, "The factor for the normalized value.", writable=True)
 
 
 class _Square:
@@ -39,12 +39,12 @@ class _Square:
         *LocalNormalizationProperties._repr_names,
     )
 
-    kernel_width = Property(int, "Pixels across the window.", writable=True)
-    kernel_height = Property(int, "Pixels down the window, which a graph needs to equal the width.", writable=True)
+    kernel_width = Property(int, "The window's width.", writable=True)
+    kernel_height = Property(int, "The window's height. A graph requires it to equal the width.", writable=True)
 
 
 class MPSCNNNormalizationNode(LocalNormalizationProperties, MPSNNFilterNode):
-    """Divides each value by `(delta + alpha * s) ** beta`. Its subclasses say what `s` is."""
+    """The base of the local normalizations: `x / (delta + alpha * s) ** beta`, where `s` depends on the subclass."""
 
     def __init__(self, source: MPSNNImageNode) -> None:
         """Mirrors ``initWithSource:``."""
@@ -62,15 +62,15 @@ class _Sized(MPSCNNNormalizationNode):
 
 
 class MPSCNNCrossChannelNormalizationNode(_Sized):
-    """Here `s` is the mean square of the neighbouring channels. Beta starts at 5."""
+    """`x / (delta + alpha * s) ** beta`, where `s` is the mean square of nearby channels. Beta defaults to 5."""
 
     _repr_names = ("kernel_size_in_feature_channels", *LocalNormalizationProperties._repr_names)
 
-    kernel_size_in_feature_channels = Property(int, "Channels in the window.", writable=True, id=_WIDTH)
+    kernel_size_in_feature_channels = Property(int, "The window's size in channels.", writable=True, id=_WIDTH)
 
 
 class MPSCNNSpatialNormalizationNode(_Square, _Sized):
-    """Here `s` is the mean square of the neighbouring pixels. Beta starts at 5."""
+    """`x / (delta + alpha * s) ** beta`, where `s` is the mean square of nearby pixels. Beta defaults to 5."""
 
 
 class MPSCNNLocalContrastNormalizationNode(_Square, LocalContrastProperties, _Sized):
@@ -92,7 +92,7 @@ class _SizedGradient(_Gradient):
         gradient_state: MPSNNGradientStateNode,
         kernel_size: int,
     ) -> None:
-        """Its other settings start as the forward node's.
+        """The other settings are copied from the forward node.
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:kernelSize:``.
         """
@@ -103,7 +103,7 @@ class _SizedGradient(_Gradient):
 class MPSCNNCrossChannelNormalizationGradientNode(_SizedGradient):
     """The gradient of a cross-channel normalization."""
 
-    kernel_size = Property(int, "Channels in the window.", id=_WIDTH)
+    kernel_size = Property(int, "The window's size in channels.", id=_WIDTH)
 
 
 class MPSCNNSpatialNormalizationGradientNode(_Square, LocalNormalizationProperties, _SizedGradient):
@@ -113,8 +113,8 @@ class MPSCNNSpatialNormalizationGradientNode(_Square, LocalNormalizationProperti
 class MPSCNNLocalContrastNormalizationGradientNode(LocalContrastProperties, LocalNormalizationProperties, _Gradient):
     """The gradient of a local contrast normalization."""
 
-    kernel_width = Property(int, "Pixels across the window.")
-    kernel_height = Property(int, "Pixels down the window.")
+    kernel_width = Property(int, "The window's width.")
+    kernel_height = Property(int, "The window's height.")
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class MPSCNNLocalContrastNormalizationGradientNode(LocalContrastProperties, Loca
         kernel_width: int,
         kernel_height: int,
     ) -> None:
-        """Its other settings start as the forward node's.
+        """The other settings are copied from the forward node.
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:kernelWidth:kernelHeight:``.
         """

@@ -1,4 +1,4 @@
-"""The loss nodes whose labels are states, and whose result is the gradient."""
+"""The loss nodes that take their labels as states, and whose result image is the gradient."""
 
 from .._ffi.arguments import instance
 from .._ffi.library import lib
@@ -11,7 +11,7 @@ from .data_nodes import MPSNNImageNode, MPSNNStateNode
 
 
 class MPSNNLabelsNode(MPSNNStateNode):
-    """The place of a loss's labels among a graph's source states."""
+    """Stands for a loss's labels among a graph's source states."""
 
     _how_to_get = "take a loss node's input_labels"
 
@@ -22,15 +22,16 @@ class _LossWithLabels(MPSNNFilterNode):
 
     @property
     def input_labels(self) -> MPSNNLabelsNode:
-        """The node of its labels, whose handle a graph lists. Mirrors ``inputLabels``."""
+        """The node for the labels. Its handle appears in `source_state_handles`. Mirrors ``inputLabels``."""
         labels: MPSNNLabelsNode = get_object(self._handle, lib.MPSNN_PROPERTY_INPUT_LABELS)
         return labels
 
 
 class MPSCNNLossNode(_LossWithLabels):
-    """Compares its source with labels. Its result image is the gradient; the loss goes to the labels' loss image.
+    """Computes a loss and its gradient in one step. The result image is the gradient, not the loss.
 
-    The gradient is never divided by the reduction, so for a mean over the batch set the descriptor's weight.
+    The node writes each image's loss into the labels object. Read it with `labels.loss_images()`. The reduction never
+    divides the gradient, so for a mean over the batch, set the descriptor's `weight` to 1 / batch size.
     """
 
     def __init__(self, source: MPSNNImageNode, loss_descriptor: MPSCNNLossDescriptor) -> None:
@@ -46,7 +47,7 @@ class MPSCNNLossNode(_LossWithLabels):
 
 
 class MPSCNNYOLOLossNode(_LossWithLabels):
-    """The same for a detector. Each anchor's labels are its object's x, y, width, height, 1 and classes, or zeros."""
+    """Like MPSCNNLossNode, for YOLO. An anchor's labels are x, y, width, height, 1 and classes, or all zeros."""
 
     def __init__(self, source: MPSNNImageNode, loss_descriptor: MPSCNNYOLOLossDescriptor) -> None:
         """Mirrors ``initWithSource:lossDescriptor:``."""

@@ -1,22 +1,23 @@
-"""Neuron nodes. Their gradients read the forward source; at 0 a ReLU's slope is 1, unlike PyTorch's."""
+"""Activation nodes, which Apple calls neurons."""
 
 from typing import Any
 
-from .._ffi.arguments import Bytes, instance, real
+from .._ffi.arguments import Bytes, instance
 from .._ffi.library import ffi, lib
 from .._ffi.object import Property, get_list, get_object
-from .._nn.neuron import MPSNNNeuronDescriptor
+from .._nn.neuron import MPSNNNeuronDescriptor, neuron_with
 from ..enums import MPSCNNNeuronType
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
 
-def _create(node: MPSNNFilterNode, source: int, descriptor: object, gradient: Any) -> MPSNNNeuronDescriptor:
-    settings = instance(node._name, "descriptor", descriptor, MPSNNNeuronDescriptor).copy()
-    struct = ffi.new("mpsnn_neuron *")
-    _slopes = settings._fill(struct)
-    node._create(lib.mpsnn_neuron_node_create, source, struct, gradient)
-    return settings
+def _copy_and_struct(where: str, descriptor: object) -> tuple[MPSNNNeuronDescriptor, Any, object]:
+    """Return a copy of the descriptor, its mpsnn_neuron, and memory that the caller must keep alive."""
+    settings, struct = (
+        instance(where, "descriptor", descriptor, MPSNNNeuronDescriptor).copy(),
+        ffi.new("mpsnn_neuron *"),
+    )
+    return settings, struct[0], settings._fill(struct)
 
 
 class MPSCNNNeuronNode(MPSNNFilterNode):
@@ -28,23 +29,26 @@ class MPSCNNNeuronNode(MPSNNFilterNode):
     a = Property(float, "The function's first parameter.")
     b = Property(float, "The function's second parameter.")
     c = Property(float, "The function's third parameter.")
-    _neuron_type = Property(MPSCNNNeuronType, "Which function it is.")
+    _neuron_type = Property(MPSCNNNeuronType, "The activation function.")
 
     def __init__(self, source: MPSNNImageNode, descriptor: MPSNNNeuronDescriptor) -> None:
         """Mirrors ``nodeWithSource:descriptor:``."""
-        self._descriptor = _create(self, self._source(source), descriptor, ffi.NULL)
+        settings, neuron, _slopes = _copy_and_struct(self._name, descriptor)
+        self._make_node({"source": source}, {"neuron": neuron}, kind=neuron.type)
+        self._descriptor = settings
 
-    def _make(self, source: MPSNNImageNode, type: MPSCNNNeuronType, a: float = 0, b: float = 0, c: float = 0) -> None:
-        values = (real(self._name, name, value) for name, value in zip("abc", (a, b, c), strict=True))
-        MPSCNNNeuronNode.__init__(self, source, MPSNNNeuronDescriptor(type, *values))
+    def _make(self, source: MPSNNImageNode, a: float = 0, b: float = 0, c: float = 0) -> None:
+        MPSCNNNeuronNode.__init__(self, source, neuron_with(self._name, self._kind, a, b, c))
 
 
-class MPSCNNNeuronAbsoluteNode(MPSCNNNeuronNode):
-    """`abs(x)`."""
-
+class _WithoutParameters(MPSCNNNeuronNode):
     def __init__(self, source: MPSNNImageNode) -> None:
         """Mirrors ``initWithSource:``."""
-        self._make(source, MPSCNNNeuronType.ABSOLUTE)
+        self._make(source)
+
+
+class MPSCNNNeuronAbsoluteNode(_WithoutParameters):
+    """`abs(x)`."""
 
 
 class MPSCNNNeuronELUNode(MPSCNNNeuronNode):
@@ -52,15 +56,15 @@ class MPSCNNNeuronELUNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0) -> None:
         """Mirrors ``initWithSource:a:``."""
-        self._make(source, MPSCNNNeuronType.ELU, a)
+        self._make(source, a)
 
 
 class MPSCNNNeuronReLUNode(MPSCNNNeuronNode):
-    """`x`, or `a * x` below 0."""
+    """ReLU: `x`, or `a * x` below 0. Its derivative at 0 is 1, where PyTorch's ReLU has 0."""
 
     def __init__(self, source: MPSNNImageNode, a: float = 0.0) -> None:
         """Mirrors ``initWithSource:a:``."""
-        self._make(source, MPSCNNNeuronType.RELU, a)
+        self._make(source, a)
 
 
 class MPSCNNNeuronReLUNNode(MPSCNNNeuronNode):
@@ -68,7 +72,7 @@ class MPSCNNNeuronReLUNNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0, b: float = 6.0) -> None:
         """Mirrors ``initWithSource:a:b:``."""
-        self._make(source, MPSCNNNeuronType.RELUN, a, b)
+        self._make(source, a, b)
 
 
 class MPSCNNNeuronLinearNode(MPSCNNNeuronNode):
@@ -76,15 +80,11 @@ class MPSCNNNeuronLinearNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0, b: float = 0.0) -> None:
         """Mirrors ``initWithSource:a:b:``."""
-        self._make(source, MPSCNNNeuronType.LINEAR, a, b)
+        self._make(source, a, b)
 
 
-class MPSCNNNeuronSigmoidNode(MPSCNNNeuronNode):
+class MPSCNNNeuronSigmoidNode(_WithoutParameters):
     """`1 / (1 + exp(-x))`."""
-
-    def __init__(self, source: MPSNNImageNode) -> None:
-        """Mirrors ``initWithSource:``."""
-        self._make(source, MPSCNNNeuronType.SIGMOID)
 
 
 class MPSCNNNeuronHardSigmoidNode(MPSCNNNeuronNode):
@@ -92,7 +92,7 @@ class MPSCNNNeuronHardSigmoidNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 0.2, b: float = 0.5) -> None:
         """Mirrors ``initWithSource:a:b:``."""
-        self._make(source, MPSCNNNeuronType.HARD_SIGMOID, a, b)
+        self._make(source, a, b)
 
 
 class MPSCNNNeuronSoftPlusNode(MPSCNNNeuronNode):
@@ -100,15 +100,11 @@ class MPSCNNNeuronSoftPlusNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0, b: float = 1.0) -> None:
         """Mirrors ``initWithSource:a:b:``."""
-        self._make(source, MPSCNNNeuronType.SOFT_PLUS, a, b)
+        self._make(source, a, b)
 
 
-class MPSCNNNeuronSoftSignNode(MPSCNNNeuronNode):
+class MPSCNNNeuronSoftSignNode(_WithoutParameters):
     """`x / (1 + abs(x))`."""
-
-    def __init__(self, source: MPSNNImageNode) -> None:
-        """Mirrors ``initWithSource:``."""
-        self._make(source, MPSCNNNeuronType.SOFT_SIGN)
 
 
 class MPSCNNNeuronTanHNode(MPSCNNNeuronNode):
@@ -116,7 +112,7 @@ class MPSCNNNeuronTanHNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0, b: float = 1.0) -> None:
         """Mirrors ``initWithSource:a:b:``."""
-        self._make(source, MPSCNNNeuronType.TANH, a, b)
+        self._make(source, a, b)
 
 
 class MPSCNNNeuronPowerNode(MPSCNNNeuronNode):
@@ -124,7 +120,7 @@ class MPSCNNNeuronPowerNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0, b: float = 0.0, c: float = 1.0) -> None:
         """Mirrors ``initWithSource:a:b:c:``."""
-        self._make(source, MPSCNNNeuronType.POWER, a, b, c)
+        self._make(source, a, b, c)
 
 
 class MPSCNNNeuronExponentialNode(MPSCNNNeuronNode):
@@ -132,7 +128,7 @@ class MPSCNNNeuronExponentialNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0, b: float = 0.0, c: float = -1.0) -> None:
         """Mirrors ``initWithSource:a:b:c:``."""
-        self._make(source, MPSCNNNeuronType.EXPONENTIAL, a, b, c)
+        self._make(source, a, b, c)
 
 
 class MPSCNNNeuronLogarithmNode(MPSCNNNeuronNode):
@@ -140,27 +136,23 @@ class MPSCNNNeuronLogarithmNode(MPSCNNNeuronNode):
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0, b: float = 0.0, c: float = -1.0) -> None:
         """Mirrors ``initWithSource:a:b:c:``."""
-        self._make(source, MPSCNNNeuronType.LOGARITHM, a, b, c)
+        self._make(source, a, b, c)
 
 
-class MPSCNNNeuronGeLUNode(MPSCNNNeuronNode):
+class MPSCNNNeuronGeLUNode(_WithoutParameters):
     """`x * (1 + erf(x / sqrt(2))) / 2`."""
-
-    def __init__(self, source: MPSNNImageNode) -> None:
-        """Mirrors ``initWithSource:``."""
-        self._make(source, MPSCNNNeuronType.GELU)
 
 
 class MPSCNNNeuronPReLUNode(MPSCNNNeuronNode):
-    """A ReLU with a slope for each channel. The slopes are not trained."""
+    """A leaky ReLU with a slope for each channel. Unlike in PyTorch, the slopes are not trained."""
 
     def __init__(self, source: MPSNNImageNode, a_data: Bytes) -> None:
-        """Takes float32 slopes. Mirrors ``initWithSource:aData:``."""
+        """`a_data` holds the float32 slopes. Mirrors ``initWithSource:aData:``."""
         super().__init__(source, MPSNNNeuronDescriptor.cnn_neuron_prelu_descriptor(a_data))
 
 
 class MPSCNNNeuronGradientNode(MPSNNGradientFilterNode):
-    """The gradient of a neuron node."""
+    """The gradient of a neuron node. `source_image` is the forward node's input."""
 
     _repr_names = ("descriptor",)
     _descriptor: MPSNNNeuronDescriptor | None = None
@@ -173,13 +165,14 @@ class MPSCNNNeuronGradientNode(MPSNNGradientFilterNode):
         descriptor: MPSNNNeuronDescriptor,
     ) -> None:
         """Mirrors ``initWithSourceGradient:sourceImage:gradientState:descriptor:``."""
-        source, inputs = self._gradient_inputs(source_gradient, source_image, gradient_state)
-        self._descriptor = _create(self, source, descriptor, inputs)
+        settings, neuron, _slopes = _copy_and_struct(self._name, descriptor)
+        self._make_gradient(source_gradient, source_image, gradient_state, {"neuron": neuron}, kind=neuron.type)
+        self._descriptor = settings
 
     @property
     def descriptor(self) -> MPSNNNeuronDescriptor:
-        """The function that it differentiates. Mirrors ``descriptor``."""
+        """The activation function that the node differentiates. Mirrors ``descriptor``."""
         (state,) = get_list(self._handle, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
         forward: MPSCNNNeuronNode = get_object(state._handle, lib.MPSNN_PROPERTY_PRODUCER)
-        known = self._descriptor or forward._descriptor  # neither has one if both were made through the C ABI
+        known = self._descriptor or forward._descriptor  # None if both nodes were created through the C ABI
         return known.copy() if known else MPSNNNeuronDescriptor(forward._neuron_type, forward.a, forward.b, forward.c)

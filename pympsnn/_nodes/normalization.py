@@ -24,19 +24,22 @@ class _Gradient(PlainGradientNode, MPSNNTrainableNode):
 
 
 class MPSCNNBatchNormalizationNode(_Forward):
-    """Normalizes each channel, by the statistics of the batch or by those of its data source."""
+    """Normalizes each channel by the batch's statistics, or by the stored statistics of its data source.
+
+    `flags` chooses between the two. By default, a layer of pympsnn.layers uses the batch's statistics in a graph that
+    trains it. Any other data source uses them as soon as the node has a gradient node, even in an inference graph.
+    """
 
     _repr_names = ("flags",)
 
     flags = Property(
         MPSCNNBatchNormalizationFlags,
-        "Which statistics it uses. By default a ready-made layer uses the batch's in a graph that trains it, and any "
-        "other data source does once the node has a gradient node, in whatever graph.",
+        "Which statistics the node uses.",
         writable=True,
     )
 
     def __init__(self, source: MPSNNImageNode, data_source: MPSCNNBatchNormalizationDataSource | AnyLayer) -> None:
-        """The values are read when a graph is made. Mirrors ``initWithSource:dataSource:``."""
+        """The data source is read when a graph is created. Mirrors ``initWithSource:dataSource:``."""
         self._make(source, data_source, MPSCNNBatchNormalizationDataSource)
 
 
@@ -44,7 +47,7 @@ class MPSCNNInstanceNormalizationNode(_Forward):
     """Normalizes each channel of each image by its own statistics."""
 
     def __init__(self, source: MPSNNImageNode, data_source: MPSCNNInstanceNormalizationDataSource | AnyLayer) -> None:
-        """The values are read when a graph is made. Mirrors ``initWithSource:dataSource:``."""
+        """The data source is read when a graph is created. Mirrors ``initWithSource:dataSource:``."""
         self._make(source, data_source, MPSCNNInstanceNormalizationDataSource)
 
 
@@ -52,17 +55,17 @@ class MPSCNNGroupNormalizationNode(_Forward):
     """Normalizes each group of channels of each image by its own statistics."""
 
     def __init__(self, source: MPSNNImageNode, data_source: MPSCNNGroupNormalizationDataSource | AnyLayer) -> None:
-        """The values are read when a graph is made. Mirrors ``initWithSource:dataSource:``."""
+        """The data source is read when a graph is created. Mirrors ``initWithSource:dataSource:``."""
         self._make(source, data_source, MPSCNNGroupNormalizationDataSource)
 
 
 class MPSCNNBatchNormalizationGradientNode(_Gradient):
-    """Gives the gradient of a batch normalization's source, and has its data source update the values."""
+    """Computes the gradients of a batch normalization, and calls the data source's updates."""
 
 
 class MPSCNNInstanceNormalizationGradientNode(_Gradient):
-    """Gives the gradient of an instance normalization's source, and has its data source update the values."""
+    """Computes the gradients of an instance normalization, and calls the data source's update."""
 
 
 class MPSCNNGroupNormalizationGradientNode(_Gradient):
-    """Gives the gradient of a group normalization's source, and has its data source update the values."""
+    """Computes the gradients of a group normalization, and calls the data source's update."""

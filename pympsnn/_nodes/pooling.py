@@ -1,16 +1,15 @@
-"""Pooling nodes. By default they keep SIZE_SAME padding, and never count a pixel beyond the edge as 0."""
+"""Pooling nodes. They never count a pixel beyond the edge as 0."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from .._ffi.arguments import integer
-from .._ffi.library import ffi, lib
-from .._ffi.object import NativeObject, Property
+from .._ffi.object import Property
 from .._nn.padding import MPSNNPadding, padding_value
 from ..errors import MPSTypeError
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
-_FIELDS = (
+WINDOW_FIELDS = (
     "kernel_width",
     "kernel_height",
     "stride_in_pixels_x",
@@ -20,25 +19,18 @@ _FIELDS = (
 )
 
 
-def window_of(where: str, sizes: tuple[object, ...]) -> list[int]:
-    """An mpsnn_window. `sizes` are those of _FIELDS, with or without the dilation."""
-    return [integer(where, name, size) for name, size in zip(_FIELDS, (*sizes, 1, 1), strict=False)]
-
-
-def _create(node: Any, source: int, sizes: tuple[object, ...], gradient: Any = ffi.NULL) -> None:
-    if node._kind is None:
-        NativeObject.__init__(node)
-    window = window_of(node._name, sizes)
-    node._create(lib.mpsnn_pooling_node_create, node._kind, source, ffi.new("mpsnn_window *", window), gradient)
+def pooling_parameters(where: str, sizes: tuple[object, ...]) -> dict[str, object]:
+    """Return a pooling's mpsnn_node_parameters. `sizes` follow WINDOW_FIELDS, and may omit the dilation."""
+    return {"pooling": [integer(where, name, size) for name, size in zip(WINDOW_FIELDS, (*sizes, 1, 1), strict=False)]}
 
 
 def _sizes(where: str, short: dict[str, int | None], long: tuple[int | None, ...]) -> tuple[object, ...]:
-    """The long form's sizes. In the short form, whatever is left out equals filter_size."""
+    """Return the per-axis sizes. In the short overload, an omitted stride or dilation equals filter_size."""
     if all(value is None for value in short.values()):
         return long
     if any(value is not None for value in long):
         raise MPSTypeError(
-            f"{where}: two forms are mixed; give ({', '.join(short)}) or ({', '.join(_FIELDS[: len(long)])})"
+            f"{where}: two overloads are mixed; give ({', '.join(short)}) or ({', '.join(WINDOW_FIELDS[: len(long)])})"
         )
     size = integer(where, "filter_size", short["filter_size"], lowest=1)
     each = [size if value is None else integer(where, name, value, lowest=1) for name, value in short.items()]
@@ -46,23 +38,23 @@ def _sizes(where: str, short: dict[str, int | None], long: tuple[int | None, ...
 
 
 class _Window:
-    _repr_names: ClassVar[tuple[str, ...]] = _FIELDS[:4]
+    _repr_names: ClassVar[tuple[str, ...]] = WINDOW_FIELDS[:4]
 
-    kernel_width = Property(int, "Pixels across the window.")
-    kernel_height = Property(int, "Pixels down the window.")
-    stride_in_pixels_x = Property(int, "Source pixels between two results, across.")
-    stride_in_pixels_y = Property(int, "Source pixels between two results, down.")
+    kernel_width = Property(int, "The window's width.")
+    kernel_height = Property(int, "The window's height.")
+    stride_in_pixels_x = Property(int, "The horizontal stride.")
+    stride_in_pixels_y = Property(int, "The vertical stride.")
 
 
 class _Dilation:
-    _repr_names: ClassVar[tuple[str, ...]] = _FIELDS[4:]
+    _repr_names: ClassVar[tuple[str, ...]] = WINDOW_FIELDS[4:]
 
-    dilation_rate_x = Property(int, "Source pixels between two taps, across.")
-    dilation_rate_y = Property(int, "Source pixels between two taps, down.")
+    dilation_rate_x = Property(int, "The horizontal dilation.")
+    dilation_rate_y = Property(int, "The vertical dilation.")
 
 
 class MPSCNNPoolingNode(_Window, MPSNNFilterNode):
-    """Reduces each window of each channel to one value. Its subclasses say how."""
+    """The base of the pooling nodes. Unlike PyTorch's, they default to SIZE_SAME: 2 x 2 pooling turns 7 into 4."""
 
     def __init__(
         self,
@@ -75,24 +67,21 @@ class MPSCNNPoolingNode(_Window, MPSNNFilterNode):
         stride_in_pixels_x: int | None = None,
         stride_in_pixels_y: int | None = None,
     ) -> None:
-        """Give a square's size, whose stride defaults to that size, or all four sizes.
+        """Give `filter_size` for a square window, whose stride defaults to that size, or give all four keywords.
 
-        Mirrors ``initWithSource:filterSize:stride:`` and the shorter and longer forms.
+        Mirrors ``initWithSource:filterSize:stride:`` and the shorter and longer overloads.
         """
         long = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y)
-        _create(
-            self,
-            self._source(source),
-            _sizes(self._name, {"filter_size": filter_size, "stride": stride}, long),
-        )
+        sizes = _sizes(self._name, {"filter_size": filter_size, "stride": stride}, long)
+        self._make_node({"source": source}, pooling_parameters(self._name, sizes))
 
 
 class MPSCNNPoolingMaxNode(MPSCNNPoolingNode):
-    """The largest value of each window."""
+    """Max pooling. The default padding is SIZE_SAME, so the result's size rounds up, where PyTorch's rounds down."""
 
 
 class MPSCNNPoolingAverageNode(MPSCNNPoolingNode):
-    """The mean of the pixels of each window that lie inside the image."""
+    """Average pooling over the pixels that lie inside the image. The default padding is SIZE_SAME."""
 
 
 class MPSCNNPoolingL2NormNode(MPSCNNPoolingNode):
@@ -100,7 +89,7 @@ class MPSCNNPoolingL2NormNode(MPSCNNPoolingNode):
 
 
 class MPSCNNDilatedPoolingMaxNode(_Dilation, MPSNNFilterNode):
-    """The largest value of each window, whose taps are spread out."""
+    """Max pooling with a dilated window."""
 
     def __init__(
         self,
@@ -116,9 +105,10 @@ class MPSCNNDilatedPoolingMaxNode(_Dilation, MPSNNFilterNode):
         dilation_rate_x: int | None = None,
         dilation_rate_y: int | None = None,
     ) -> None:
-        """Give a square's size, whose stride and dilation default to that size, or all six sizes.
+        """Give `filter_size` for a square window, or give all six keywords.
 
-        Mirrors ``initWithSource:filterSize:stride:dilationRate:`` and the shorter and longer forms.
+        Both the stride and the dilation default to `filter_size`, not to 1.
+        Mirrors ``initWithSource:filterSize:stride:dilationRate:`` and the shorter and longer overloads.
         """
         short = {"filter_size": filter_size, "stride": stride, "dilation_rate": dilation_rate}
         long = (
@@ -129,7 +119,7 @@ class MPSCNNDilatedPoolingMaxNode(_Dilation, MPSNNFilterNode):
             dilation_rate_x,
             dilation_rate_y,
         )
-        _create(self, self._source(source), _sizes(self._name, short, long))
+        self._make_node({"source": source}, pooling_parameters(self._name, _sizes(self._name, short, long)))
 
 
 class MPSCNNPoolingGradientNode(_Window, MPSNNGradientFilterNode):
@@ -146,18 +136,18 @@ class MPSCNNPoolingGradientNode(_Window, MPSNNGradientFilterNode):
         stride_in_pixels_y: int,
         padding_policy: MPSNNPadding | None = None,
     ) -> None:
-        """The sizes must be the forward node's, whose padding is used whatever the policy.
+        """The sizes must match the forward node's. Its padding is always used, and `padding_policy` is only checked.
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:kernelWidth:…:paddingPolicy:``.
         """
         if padding_policy is not None:
             padding_value(self._name, "padding_policy", padding_policy)
-        source, inputs = self._gradient_inputs(source_gradient, source_image, gradient_state)
-        _create(self, source, (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y), inputs)
+        sizes = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y)
+        self._make_gradient(source_gradient, source_image, gradient_state, pooling_parameters(self._name, sizes))
 
 
 class MPSCNNPoolingMaxGradientNode(MPSCNNPoolingGradientNode):
-    """Gives each window's gradient to its maximum. Which of several equal ones gets it is up to the device."""
+    """Routes each window's gradient to its maximum. The device decides which of several equal maxima gets it."""
 
 
 class MPSCNNPoolingAverageGradientNode(MPSCNNPoolingGradientNode):
@@ -183,11 +173,10 @@ class MPSCNNDilatedPoolingMaxGradientNode(_Dilation, MPSCNNPoolingGradientNode):
         dilation_rate_x: int,
         dilation_rate_y: int,
     ) -> None:
-        """The sizes must be the forward node's.
+        """The sizes must match the forward node's.
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:kernelWidth:…:dilationRateY:``.
         """
-        source, inputs = self._gradient_inputs(source_gradient, source_image, gradient_state)
         sizes = (
             kernel_width,
             kernel_height,
@@ -196,4 +185,4 @@ class MPSCNNDilatedPoolingMaxGradientNode(_Dilation, MPSCNNPoolingGradientNode):
             dilation_rate_x,
             dilation_rate_y,
         )
-        _create(self, source, sizes, inputs)
+        self._make_gradient(source_gradient, source_image, gradient_state, pooling_parameters(self._name, sizes))

@@ -8,9 +8,9 @@ NO_CLIP = (0, 0, 0, *[2**64 - 1] * 3)
 
 
 class MPSNNUnaryReductionNode(MPSNNFilterNode):
-    """Reduces its source. Its subclasses say how, and along what."""
+    """The base of the reductions. Only MPSNNReductionSpatialMeanNode has a gradient."""
 
-    clip_rect_source = RegionProperty("The columns and rows of the source that count; at first all.")
+    clip_rect_source = RegionProperty("The columns and rows of the source to reduce; all by default.")
 
     def __init__(self, source: MPSNNImageNode) -> None:
         """Mirrors ``initWithSource:``."""
@@ -64,20 +64,20 @@ class MPSNNReductionFeatureChannelsMeanNode(MPSNNUnaryReductionNode):
 class MPSNNReductionFeatureChannelsSumNode(MPSNNUnaryReductionNode):
     """The sum of each pixel's channels."""
 
-    weight = Property(float, "A factor on the sum.", writable=True)
+    weight = Property(float, "The factor by which the sum is multiplied.", writable=True)
 
 
 class MPSNNReductionFeatureChannelsArgumentMinNode(MPSNNUnaryReductionNode):
-    """The first channel that has each pixel's smallest value, as a number in the result's format."""
+    """Argmin over each pixel's channels. The first minimum wins, and its index is stored in the result's format."""
 
 
 class MPSNNReductionFeatureChannelsArgumentMaxNode(MPSNNUnaryReductionNode):
-    """The first channel that has each pixel's largest value, as a number in the result's format."""
+    """Argmax over each pixel's channels. The first maximum wins, and its index is stored in the result's format."""
 
 
 class MPSNNReductionSpatialMeanNode(MPSNNUnaryReductionNode):
-    """The mean of each channel, as one pixel."""
+    """Global average pooling: the mean of each channel, as one pixel."""
 
 
 class MPSNNReductionSpatialMeanGradientNode(PlainGradientNode):
-    """Spreads the gradient evenly over the pixels that counted."""
+    """Spreads the gradient evenly over the pixels that the forward node averaged."""

@@ -3,7 +3,7 @@
 import abc
 from typing import Any, ClassVar, overload
 
-from .._core.image import MPSImage
+from .._core.image import MPSImage, Size
 from .._ffi.arguments import bind, boolean, fields, instance, integer, integers, real
 from .._ffi.callbacks import Hook, route_callback
 from .._ffi.library import check, lib
@@ -14,11 +14,9 @@ from ..structs import MPSScaleTransform, MTLSize
 from .base import MPSNNFilterNode, MPSNNGradientFilterNode
 from .data_nodes import MPSNNGradientStateNode, MPSNNImageNode
 
-Size = MTLSize | tuple[int, int, int]
-
 
 class _Factor(Property[float]):
-    """Apple gives the whole number as a double."""
+    """An integer scale factor, which Apple's API exposes as a double."""
 
     def _read(self, instance: Any) -> float:
         return float(get_uint(instance._handle, self._id))
@@ -27,8 +25,8 @@ class _Factor(Property[float]):
 class UpsamplingProperties:
     _repr_names: ClassVar[tuple[str, ...]] = ("scale_factor_x", "scale_factor_y")
 
-    scale_factor_x = _Factor(float, "How many times wider the forward result is.")
-    scale_factor_y = _Factor(float, "How many times higher the forward result is.")
+    scale_factor_x = _Factor(float, "The horizontal scale factor of the forward pass.")
+    scale_factor_y = _Factor(float, "The vertical scale factor of the forward pass.")
 
 
 def upsampling_of(where: str, x: object, y: object, align_corners: object) -> dict[str, object]:
@@ -42,7 +40,7 @@ class _Upsampling(UpsamplingProperties, MPSNNFilterNode):
 
 
 class MPSCNNUpsamplingNearestNode(_Upsampling):
-    """Repeats each pixel."""
+    """Nearest-neighbour upsampling, which repeats each pixel."""
 
     def __init__(self, source: MPSNNImageNode, integer_scale_factor_x: int, integer_scale_factor_y: int) -> None:
         """Mirrors ``initWithSource:integerScaleFactorX:integerScaleFactorY:``."""
@@ -50,9 +48,9 @@ class MPSCNNUpsamplingNearestNode(_Upsampling):
 
 
 class MPSCNNUpsamplingBilinearNode(_Upsampling):
-    """Result pixel `i` samples position `i / factor`, with zeros beyond the edge, unlike PyTorch."""
+    """Bilinear upsampling. Unlike in PyTorch, pixel `i` samples position `i / factor`, with zeros beyond the edge."""
 
-    align_corners = Property(bool, "Whether the corner pixels of source and result coincide instead, as in PyTorch.")
+    align_corners = Property(bool, "Whether the corner pixels coincide, like PyTorch's align_corners=True.")
 
     def __init__(
         self,
@@ -89,7 +87,7 @@ class _UpsamplingGradient(UpsamplingProperties, MPSNNGradientFilterNode):
 
 
 class MPSCNNUpsamplingNearestGradientNode(_UpsamplingGradient):
-    """Sums the gradient over each block."""
+    """The gradient of nearest-neighbour upsampling: the sum over each block."""
 
 
 class MPSCNNUpsamplingBilinearGradientNode(_UpsamplingGradient):
@@ -97,13 +95,13 @@ class MPSCNNUpsamplingBilinearGradientNode(_UpsamplingGradient):
 
 
 class MPSImageTransformProvider(UserProtocol, abc.ABC):
-    """Says which part of each image a scale node takes. Subclass it."""
+    """Chooses which part of each image a scale node samples. Subclass it."""
 
     @abc.abstractmethod
     def transform(self, source_image: MPSImage, handle: Any) -> MPSScaleTransform | tuple[float, float, float, float]:
-        """What takes a point of the source to `scale * point + translate` in the result.
+        """Return the transform that maps a source point to `scale * point + translate` in the result.
 
-        It runs in each encode, with the handle that the node's source had when the graph was made.
+        This is called in each encode. `handle` is the handle that the node's source had when the graph was created.
         Mirrors ``transformForSourceImage:handle:``.
         """
 
@@ -124,10 +122,10 @@ route_callback("pympsnn_transform", "a transform provider", "_transform")
 
 
 class MPSNNScaleNode(MPSNNFilterNode):
-    """Stretches an image of at most 4 channels to a size. It has no gradient. Its subclasses say how it samples."""
+    """The base of the nodes that resize an image of at most 4 channels. They have no gradient."""
 
     _callback_name = "transform_provider"
-    _provider: MPSImageTransformProvider | None = None  # None in a graph's copy too, which keeps that graph's hook
+    _provider: MPSImageTransformProvider | None = None  # also None in a copied node, which keeps the hook
 
     @overload
     def __init__(self, source: MPSNNImageNode, output_size: Size) -> None: ...
@@ -136,7 +134,7 @@ class MPSNNScaleNode(MPSNNFilterNode):
         self, source: MPSNNImageNode, transform_provider: MPSImageTransformProvider | None, output_size: Size
     ) -> None: ...
     def __init__(self, source: MPSNNImageNode, *args: object, **kwargs: object) -> None:
-        """The size's depth is ignored.
+        """The depth of `output_size` is ignored.
 
         Mirrors ``initWithSource:outputSize:`` and ``initWithSource:transformProvider:outputSize:``.
         """
@@ -157,8 +155,8 @@ class MPSNNScaleNode(MPSNNFilterNode):
 
 
 class MPSNNBilinearScaleNode(MPSNNScaleNode):
-    """Samples between the four nearest pixels, however much it shrinks."""
+    """Resizes by bilinear interpolation of the four nearest pixels, with no antialiasing."""
 
 
 class MPSNNLanczosScaleNode(MPSNNScaleNode):
-    """Samples with a Lanczos filter of three lobes, which widens where it shrinks."""
+    """Resizes with a three-lobe Lanczos filter, which widens to antialias when the image shrinks."""

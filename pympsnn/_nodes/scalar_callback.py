@@ -26,7 +26,7 @@ route_callback("pympsnn_factor", "a node's callback", "_factor")
 
 
 class CallbackProperty(TypedProperty[T]):
-    """Holds None, or an object of the protocol, whose `method` gives the factor."""
+    """A property that holds None, or an instance of `protocol` whose `method` returns the scalar."""
 
     def __init__(self, protocol: type, method: str, doc: str) -> None:
         super().__init__(protocol, doc, writable=True)

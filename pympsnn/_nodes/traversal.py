@@ -1,4 +1,4 @@
-"""Finding the nodes that some images depend on."""
+"""Finds the nodes that a graph's results depend on."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +12,7 @@ def _producers(images: Iterable[MPSNNImageNode]) -> list[MPSNNFilterNode]:
 
 
 def topological_order(results: Sequence[MPSNNImageNode]) -> list[MPSNNFilterNode]:
-    """Each node once, after all those that it reads. A long chain would be too deep for recursion."""
+    """Return the nodes that the results depend on, producers first. A long chain is too deep for recursion."""
     ordered: list[MPSNNFilterNode] = []
     seen: set[MPSNNFilterNode] = set()
     stack = [(node, False) for node in reversed(_producers(results))]
@@ -28,12 +28,12 @@ def topological_order(results: Sequence[MPSNNImageNode]) -> list[MPSNNFilterNode
 
 
 def inputs_of(nodes: Iterable[MPSNNFilterNode]) -> list[MPSNNImageNode]:
-    """Each of their sources that no node produces."""
+    """Return the nodes' source images that have no producer."""
     return list({image: None for node in nodes for image in node._source_images() if image._producer is None})
 
 
 def update_style(node: MPSNNFilterNode) -> MPSNNTrainingStyle | None:
-    """How a graph with this node has a Python data source trained, if it does."""
+    """Return the training style in which this node updates a Python data source, or None if it updates none."""
     if not (isinstance(node, MPSNNGradientFilterNode) and isinstance(node, MPSNNTrainableNode)):
         return None
     weights, style = node._describe().weights, node.training_style

@@ -1,1 +1,1 @@
-"""The recurrent layers, their descriptors and their states."""
+"""The recurrent layers, their descriptors and their states. docs/recurrent.md is the guide."""

@@ -11,7 +11,7 @@ from .states import MPSRNNMatrixTrainingState, MPSRNNRecurrentMatrixState
 
 
 class EncodeArguments:
-    """Fills an mpsnn_rnn_arguments, and keeps what it points to. The sources come first."""
+    """Fills an mpsnn_rnn_arguments, and keeps its arrays alive. Set the source sequence first."""
 
     def __init__(self, where: str, layer: int, kind: int) -> None:
         self._where, self._layer = where, layer
@@ -39,7 +39,7 @@ class EncodeArguments:
             try:
                 struct.offsets, struct.offset_count = self._array(list(map(operator.index, given)))
             except (TypeError, OverflowError):
-                for t, each in enumerate(given):  # the slow way, to name the entry
+                for t, each in enumerate(given):  # find the bad entry, to name it in the error
                     integer(where, f"{offsets_name}[{t}]", each)
                 raise
 

@@ -22,7 +22,7 @@ def _source(doc: str) -> Source:
 
 def _input_and_recurrent(gate: str) -> tuple[Source, Source]:
     return (
-        _source(f"The weights on the input of {gate}. This source also gives its bias, and its neuron."),
+        _source(f"The weights on the input of {gate}. This data source also supplies the bias and the activation."),
         _source(f"The weights on the previous output, in {gate}."),
     )
 
@@ -32,20 +32,20 @@ def _peephole(gate: str) -> Source:
 
 
 class MPSRNNDescriptor(Descriptor):
-    """What all recurrent cells have. Their data sources are 1x1 convolutions, and are read when a layer is made."""
+    """The settings of any recurrent cell. Its data sources are 1x1 convolutions, read when a layer is created."""
 
     _cell: ClassVar[int | None] = None
     _gates: ClassVar[tuple[tuple[str, ...], ...]]  # the properties for each entry of mpsnn_rnn_descriptor.gates
     _defaults: ClassVar[dict[str, Any]] = {}
 
-    input_feature_channels = Field(int, "Columns of each step's input.")
-    output_feature_channels = Field(int, "Columns of each step's output.")
-    use_layer_input_unit_transform_mode = Field(bool, "Whether the input reaches each gate as it is, unweighted.")
+    input_feature_channels = Field(int, "The input size: the columns of each step's input.")
+    output_feature_channels = Field(int, "The hidden size: the columns of each step's output.")
+    use_layer_input_unit_transform_mode = Field(bool, "Whether the input reaches each gate without input weights.")
     use_float32_weights = Field(bool, "Unless this is set, weights are rounded to float16 and cannot be trained.")
-    layer_sequence_direction = Field(MPSRNNSequenceDirection, "Heeded by a bidirectional encode alone.")
+    layer_sequence_direction = Field(MPSRNNSequenceDirection, "Only a bidirectional encode uses this direction.")
 
     def __init__(self, input_feature_channels: int = 0, output_feature_channels: int = 0) -> None:
-        """A cell without weights, whose gates have no neurons until their input weights give them one.
+        """Describe a cell with no weights. A gate has no activation until its input weights supply a fused neuron.
 
         Mirrors ``create…DescriptorWithInputFeatureChannels:outputFeatureChannels:``.
         """
@@ -62,11 +62,11 @@ class MPSRNNDescriptor(Descriptor):
         )
 
     def copy(self) -> Self:
-        """A copy that shares the data sources."""
+        """Return a copy that shares the data sources."""
         return copy.copy(self)
 
     def _fill(self, struct: Any) -> list[ConvolutionBridge]:
-        """Fill an mpsnn_rnn_descriptor. Returns the owners of its handles."""
+        """Fill an mpsnn_rnn_descriptor. The caller must keep the returned bridges alive."""
         struct.cell, struct.direction = self._cell, self.layer_sequence_direction
         struct.input_channels, struct.output_channels = self.input_feature_channels, self.output_feature_channels
         struct.use_layer_input_unit_transform_mode = self.use_layer_input_unit_transform_mode
@@ -90,7 +90,7 @@ class MPSRNNSingleGateDescriptor(MPSRNNDescriptor):
 
 
 class MPSGRUDescriptor(MPSRNNDescriptor):
-    """A gated recurrent unit that resets its output before weighting it, unlike PyTorch's."""
+    """A GRU. The reset gate is applied before the recurrent weights, whereas PyTorch applies it after them."""
 
     _cell = lib.MPSNN_CELL_GRU
     _gates = (
@@ -105,7 +105,7 @@ class MPSGRUDescriptor(MPSRNNDescriptor):
     output_gate_input_weights, output_gate_recurrent_weights = _input_and_recurrent("the candidate")
     output_gate_input_gate_weights = _source("The weights on z * h in the candidate, which an ordinary GRU lacks.")
     gate_pnorm_value = Field(float, "The p in the complement of z, which is (1 - z**p) ** (1 / p).")
-    flip_output_gates = Field(bool, "Whether z weights the candidate, and not the previous output.")
+    flip_output_gates = Field(bool, "Whether z multiplies the candidate instead of the previous output.")
 
     def _fill(self, struct: Any) -> list[ConvolutionBridge]:
         struct.gate_pnorm_value, struct.flip_output_gates = self.gate_pnorm_value, self.flip_output_gates
@@ -113,7 +113,7 @@ class MPSGRUDescriptor(MPSRNNDescriptor):
 
 
 class MPSLSTMDescriptor(MPSRNNDescriptor):
-    """A long short-term memory, with optional peepholes on all four gates."""
+    """An LSTM, with optional peephole connections on all four gates."""
 
     _cell = lib.MPSNN_CELL_LSTM
     _gates = tuple(
@@ -125,7 +125,7 @@ class MPSLSTMDescriptor(MPSRNNDescriptor):
         **{f"cell_to_output_neuron_param_{letter}": 1 for letter in "abc"},
     }
 
-    memory_weights_are_diagonal = Field(bool, "Whether each peephole has one weight for each channel, not a matrix.")
+    memory_weights_are_diagonal = Field(bool, "Whether each peephole is one weight per channel, not a matrix.")
     input_gate_input_weights, input_gate_recurrent_weights = _input_and_recurrent("the input gate")
     input_gate_memory_weights = _peephole("the input gate")
     forget_gate_input_weights, forget_gate_recurrent_weights = _input_and_recurrent("the forget gate")
@@ -134,10 +134,10 @@ class MPSLSTMDescriptor(MPSRNNDescriptor):
     cell_gate_memory_weights = _peephole("the candidate")
     output_gate_input_weights, output_gate_recurrent_weights = _input_and_recurrent("the output gate")
     output_gate_memory_weights = _peephole("the output gate, which sees the new cell")
-    cell_to_output_neuron_type = Field(MPSCNNNeuronType, "The neuron between the cell and the output; at first TANH.")
-    cell_to_output_neuron_param_a = Field(float, "Its first parameter; at first 1, so a ReLU needs it set to 0.")
-    cell_to_output_neuron_param_b = Field(float, "Its second parameter; at first 1.")
-    cell_to_output_neuron_param_c = Field(float, "Its third parameter; at first 1.")
+    cell_to_output_neuron_type = Field(MPSCNNNeuronType, "The activation from cell to output; TANH by default.")
+    cell_to_output_neuron_param_a = Field(float, "That activation's a. It is 1 by default, so a ReLU needs 0.")
+    cell_to_output_neuron_param_b = Field(float, "That activation's b; 1 by default.")
+    cell_to_output_neuron_param_c = Field(float, "That activation's c; 1 by default.")
 
     def _fill(self, struct: Any) -> list[ConvolutionBridge]:
         struct.memory_weights_are_diagonal = self.memory_weights_are_diagonal

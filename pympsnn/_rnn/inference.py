@@ -18,13 +18,15 @@ from .states import MPSRNNRecurrentMatrixState
 
 
 class MPSRNNMatrixInferenceLayer(RecurrentLayer):
-    """A stack of recurrent cells that it does not train. A sequence is a float32 matrix for each step, with a row for
-    each sample, longest first.
+    """A stack of recurrent layers, for inference only.
+
+    A sequence is a list with one float32 matrix per time step. Each matrix has one row per sample, with the longest
+    samples first, as in PyTorch's PackedSequence.
     """
 
     _copied = (*RecurrentLayer._copied, "bidirectional_combine_mode")
 
-    number_of_layers = Property(int, "How many cells the stack has.")
+    number_of_layers = Property(int, "The number of layers in the stack.")
     bidirectional_combine_mode = Property(
         MPSRNNBidirectionalCombineMode, "How a bidirectional encode joins its two results.", writable=True
     )
@@ -34,8 +36,9 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
     @overload
     def __init__(self, device: MTLDevice, rnn_descriptors: Sequence[MPSRNNDescriptor]) -> None: ...
     def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
-        """Read the data sources; only ready-made layers are read again. The first descriptor gets the input.
+        """Load the weights. The first descriptor is the layer that reads the input.
 
+        Data sources are read only once, except for the layers of pympsnn.layers.
         Mirrors ``initWithDevice:rnnDescriptor:`` and ``initWithDevice:rnnDescriptors:``.
         """
         where, handle = self._name, device_handle(self._name, device)
@@ -72,8 +75,9 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
         source_offsets: Sequence[int] | None = None,
         destination_offsets: Sequence[int] | None = None,
     ) -> None:
-        """Encode the whole stack, forward in time, from a state or from zeros. Offsets are bytes, one for each step.
+        """Encode the whole stack, forward in time, starting from a state or from zeros.
 
+        The offsets are in bytes, one for each step.
         Mirrors ``encodeSequenceToCommandBuffer:sourceMatrices:…:recurrentInputState:recurrentOutputStates:``.
         """
         call = EncodeArguments(f"{self._name}.encode_sequence", self._handle, lib.MPSNN_RNN_FORWARD)
@@ -91,9 +95,10 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
         destination_forward_matrices: Sequence[MPSMatrix],
         destination_backward_matrices: Sequence[MPSMatrix] | None = None,
     ) -> None:
-        """Encode the forward and the backward cells as two stacks that both start from the source, and from zeros.
+        """Encode the forward layers and the backward layers as two separate stacks.
 
-        Both results are in the order of time. Added or concatenated, they go to the forward matrices.
+        Each stack reads the source and starts from zeros. Both results are in time order. If they are added or
+        concatenated, the combined result goes to the forward matrices.
         Mirrors ``encodeBidirectionalSequenceToCommandBuffer:sourceSequence:…:destinationBackwardMatrices:``.
         """
         call = EncodeArguments(f"{self._name}.encode_bidirectional_sequence", self._handle, lib.MPSNN_RNN_BIDIRECTIONAL)

@@ -1,12 +1,13 @@
-"""A layer's cells as plain values, from which copies and archives are made."""
+"""Converts a recurrent layer's cells to and from the plain values that copies and archives are built from."""
 
 from typing import Any
 
 import numpy as np
 
-from .._ffi.arguments import copy_to_numpy, floats, memory
+from .._ffi.arguments import copy_to_numpy
 from .._ffi.library import check, ffi, lib
 from .._ffi.object import NativeObject
+from .._nn.data_source import fill_weight_arrays
 from .._nn.neuron import restore_neuron, save_neuron
 from .descriptors import GATE_SOURCES
 
@@ -60,7 +61,7 @@ def save_cell(layer: int, index: int, *, with_values: bool) -> dict[str, Any]:
 
 
 class _SavedSource(NativeObject):
-    """Without saved values it has zeros."""
+    """A data source that holds saved weights, or zeros if no values were saved."""
 
     def __init__(self, where: str, saved: dict[str, Any]) -> None:
         struct = ffi.new("mpsnn_weights *", {"convolution": ((1,) * 6, saved["inputs"], saved["outputs"], 1)})
@@ -68,18 +69,13 @@ class _SavedSource(NativeObject):
         check(lib.mpsnn_check_convolution(ffi.addressof(struct, "convolution")))
         struct.data_type, dtype = saved["data_type"], _DTYPES[saved["data_type"]]
         values = saved["weights"] if "weights" in saved else np.zeros((saved["outputs"], saved["inputs"]), dtype)
-        struct.weights = weights = memory(where, "a saved matrix", values, dtype)
-        struct.weights_length = len(weights)
-        if saved["has_biases"]:
-            biases, struct.bias_count = floats(
-                where, "a saved bias", saved.get("biases", np.zeros(saved["outputs"], "f"))
-            )
-            struct.biases = biases
+        biases = saved.get("biases", np.zeros(saved["outputs"], np.float32)) if saved["has_biases"] else None
+        _arrays = fill_weight_arrays(where, struct, {"a saved matrix": values, "a saved bias": biases})
         self._create(lib.mpsnn_data_source_create, struct, ffi.NULL)
 
 
 def restore_cell(where: str, saved: dict[str, Any], struct: Any) -> list[object]:
-    """Fill an mpsnn_rnn_descriptor from save_cell()'s values. Returns the owners of what it then refers to."""
+    """Fill an mpsnn_rnn_descriptor from save_cell()'s values. The caller must keep the result alive."""
     for name in _SETTINGS:
         setattr(struct, name, saved[name])
     owners = [restore_neuron(saved["cell_to_output"], struct.cell_to_output)]

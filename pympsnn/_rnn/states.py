@@ -1,4 +1,4 @@
-"""What the recurrent layers leave for later encodes."""
+"""The states that the recurrent layers produce for later encodes."""
 
 from .._core.matrix import MPSMatrix
 from .._core.state import MPSState
@@ -9,36 +9,35 @@ from .._metal.resource import Resource
 
 
 class MPSRNNRecurrentMatrixState(MPSState):
-    """Carries a sequence from one encode to the next. It has the rows of its own step.
+    """The hidden state that carries a sequence from one encode to the next. It has as many rows as its step.
 
-    A forward pass leaves its output and memory cell in one. What a gradient pass leaves serves only to chain chunks.
+    A state from a forward pass holds the output and the memory cell. A state from a gradient pass is only good for the
+    gradient pass of the previous chunk of the sequence.
     """
 
     _how_to_get = "an encode appends it to recurrent_output_states"
     __init__ = Resource.__init__
 
     def _matrix(self, method: str, property_id: int, layer_index: int) -> MPSMatrix | None:
-        index, matrices = (
-            integer(f"{self._name}.{method}", "layer_index", layer_index),
-            get_list(self._handle, property_id),
-        )
+        index = integer(f"{self._name}.{method}", "layer_index", layer_index)
+        matrices = get_list(self._handle, property_id)
         matrix: MPSMatrix | None = matrices[index] if index < len(matrices) else None
         return matrix
 
     def get_recurrent_output_matrix(self, layer_index: int = 0) -> MPSMatrix | None:
-        """The output of that layer, or None if there is no such layer.
+        """Return a layer's output (PyTorch's h), or None if there is no such layer.
 
         Mirrors ``getRecurrentOutputMatrixForLayerIndex:``.
         """
         return self._matrix("get_recurrent_output_matrix", lib.MPSNN_PROPERTY_RECURRENT_OUTPUT_MATRICES, layer_index)
 
     def get_memory_cell_matrix(self, layer_index: int = 0) -> MPSMatrix | None:
-        """That layer's memory cell, or None unless it is an LSTM. Mirrors ``getMemoryCellMatrixForLayerIndex:``."""
+        """Return an LSTM layer's cell (PyTorch's c), or else None. Mirrors ``getMemoryCellMatrixForLayerIndex:``."""
         return self._matrix("get_memory_cell_matrix", lib.MPSNN_PROPERTY_MEMORY_CELL_MATRICES, layer_index)
 
 
 class MPSRNNMatrixTrainingState(MPSState):
-    """What one step of a forward pass leaves for its gradient. It is stale once an encode writes the weights."""
+    """What one forward step saves for its gradient. It becomes stale when an encode writes the weights."""
 
     _how_to_get = "encode_forward_sequence() appends it to training_states"
     __init__ = Resource.__init__

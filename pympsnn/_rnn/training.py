@@ -29,24 +29,26 @@ def _wrap_weight_list(outputs: tuple[Any, int, Any]) -> list[MPSMatrix]:
 
 
 class MPSRNNMatrixTrainingLayer(RecurrentLayer):
-    """One recurrent cell, forward in time, and its gradient. A sequence is a float32 matrix for each step, with a row
-    for each sample, longest first.
+    """One recurrent layer that runs forward in time, and its gradient.
 
-    The layer keeps no weights: each encode is given a set of them, whose layout is up to the back end. So neither a
-    copy nor an archive has any; encode_copy_weights() gets them out and in.
+    A sequence is a list with one float32 matrix per time step. Each matrix has one row per sample, with the longest
+    samples first, as in PyTorch's PackedSequence.
+
+    The layer holds no weights, so its copies and archives have none. Each encode takes a weight list: matrices whose
+    layout is up to the back end. Read and write them with encode_copy_weights().
     """
 
     _copied = (*RecurrentLayer._copied, "training_state_is_temporary", "accumulate_weight_gradients")
 
     training_state_is_temporary = Property(
-        bool, "Whether training states are temporaries. No encode lowers their read counts.", writable=True
+        bool, "Whether training states are temporaries. No encode decrements their read counts.", writable=True
     )
     accumulate_weight_gradients = Property(
         bool, "Whether a gradient pass adds to the weight gradients, or overwrites them.", writable=True
     )
 
     def __init__(self, device: MTLDevice, rnn_descriptor: MPSRNNDescriptor, trainable_weights: list[MPSMatrix]) -> None:
-        """Read the data sources, once, into a new set of weights, which is appended to `trainable_weights`.
+        """Read the data sources once, into a new weight list that is appended to `trainable_weights`.
 
         Mirrors ``initWithDevice:rnnDescriptor:trainableWeights:``.
         """
@@ -86,14 +88,14 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         return chosen
 
     def create_weight_matrices(self, matrices_out: list[MPSMatrix] | None = None) -> list[MPSMatrix]:
-        """Append a set of zeros with the types of the weights. Returns the list. Mirrors ``createWeightMatrices:``."""
+        """Append a weight list of zeros to `matrices_out`, and return it. Mirrors ``createWeightMatrices:``."""
         where = f"{self._name}.create_weight_matrices"
         return self._new_weight_list(where, matrices_out, device_handle(where, self.device), None)
 
     def create_weight_gradient_matrices(
         self, matrices_out: list[MPSMatrix] | None = None, data_type: MPSDataType = MPSDataType.FLOAT32
     ) -> list[MPSMatrix]:
-        """Append a set of zeros, for gradients or for an optimizer's moments. Returns the list.
+        """Append a weight list of zeros, for gradients or an optimizer's moments, to `matrices_out`, and return it.
 
         Mirrors ``createWeightGradientMatrices:dataType:``.
         """
@@ -108,7 +110,7 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         data_type: MPSDataType = MPSDataType.FLOAT32,
         command_buffer: MTLCommandBuffer | None = None,
     ) -> list[MPSMatrix]:
-        """Append a set of zeroed temporaries of the command buffer, which is required. Returns the list.
+        """Like create_weight_gradient_matrices(), but the matrices are temporary. `command_buffer` is required.
 
         Mirrors ``createTemporaryWeightGradientMatrices:dataType:commandBuffer:``.
         """
@@ -126,9 +128,9 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         copy_from_weights_to_matrix: bool,
         matrix_offset: Sequence[int] = (0, 0, 0),
     ) -> None:
-        """Encode a copy between a float32 set and a plain matrix, which is [output][input], or one row for a bias.
+        """Encode a copy between a float32 weight list and a plain matrix: [output][input], or one row for a bias.
 
-        The offset is a row and a column in `matrix`, and 0.
+        `matrix_offset` is (row, column, 0) in `matrix`.
         Mirrors ``encodeCopyWeightsToCommandBuffer:weights:matrixId:matrix:copyFromWeightsToMatrix:matrixOffset:``.
         """
         where = f"{self._name}.encode_copy_weights"
@@ -162,9 +164,9 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         recurrent_input_state: MPSRNNRecurrentMatrixState | None = None,
         recurrent_output_states: list[MPSRNNRecurrentMatrixState] | None = None,
     ) -> None:
-        """Encode the steps, from a state or from zeros, and append a training state for each.
+        """Encode the steps, starting from a state or from zeros, and append one training state for each step.
 
-        Offsets are bytes, one for each step.
+        The offsets are in bytes, one for each step.
         Mirrors ``encodeForwardSequenceToCommandBuffer:sourceMatrices:…:weights:``.
         """
         call = EncodeArguments(f"{self._name}.encode_forward_sequence", self._handle, lib.MPSNN_RNN_FORWARD)
@@ -193,11 +195,11 @@ class MPSRNNMatrixTrainingLayer(RecurrentLayer):
         recurrent_input_state: MPSRNNRecurrentMatrixState | None = None,
         recurrent_output_states: list[MPSRNNRecurrentMatrixState] | None = None,
     ) -> None:
-        """Encode the gradients of the inputs, and those of the weights as sums over all rows and steps.
+        """Encode the gradients of the inputs and of the weights. Weight gradients are summed over all rows and steps.
 
-        Every list is in the order of time. The training states and the weights are required. To chain chunks, encode
-        the later one first, give its first output state to the earlier one, and accumulate.
-        Mirrors ``encodeGradientSequenceToCommandBuffer:forwardSources:…:weights:``.
+        Every list is in time order. `training_states` and `weights` are required. To backpropagate through several
+        chunks, encode the later chunk first, pass its first output state to the earlier chunk, and set
+        `accumulate_weight_gradients`. Mirrors ``encodeGradientSequenceToCommandBuffer:forwardSources:…:weights:``.
         """
         call = EncodeArguments(f"{self._name}.encode_gradient_sequence", self._handle, lib.MPSNN_RNN_GRADIENT)
         call.sequence("sources", "forward_sources", forward_sources, "forward_source_offsets", forward_source_offsets)

@@ -53,7 +53,7 @@ BAD_NODES = [
         "MPSCNNPoolingMaxNode: kernel_width is 1099511627776",
     ),
     (lambda: mps.MPSCNNPoolingMaxNode(image(), 2.5), TypeError, "filter_size is 2.5"),
-    (lambda: mps.MPSCNNPoolingMaxNode(image(), 2, kernel_width=2), TypeError, "two forms are mixed"),
+    (lambda: mps.MPSCNNPoolingMaxNode(image(), 2, kernel_width=2), TypeError, "two overloads are mixed"),
     (lambda: mps.MPSCNNPoolingMaxNode(image(), kernel_width=2), TypeError, "kernel_height is None"),
     (lambda: mps.MPSCNNDropoutNode(image(), 0), ValueError, "keep_probability is 0; it must be above 0 and at most 1"),
     (lambda: mps.MPSCNNDropoutNode(image(), 1.5), ValueError, "keep_probability is 1.5"),
