@@ -19,32 +19,33 @@ mpsnn_status nothing_to_do(Arguments...) {
 
 mpsnn_status list_devices(mpsnn_device_properties *devices, size_t capacity, size_t *count) {
     return guarded([&] {
-        const Choice choice = choose_devices();
+        const DeviceList choice = choose_devices();
         std::vector<std::unique_ptr<Object>> objects;
         for (size_t i = 0; i < std::min(capacity, choice.devices.size()); i++) {
-            devices[i] = choice.devices[i]->facts();
+            devices[i] = choice.devices[i]->properties();
             objects.emplace_back(std::make_unique<Object>())->device = choice.devices[i];
         }
         std::snprintf(devices[0].default_reason, sizeof devices[0].default_reason, "%s",
                       choice.reason.c_str());
         for (*count = 0; *count < objects.size(); ++*count)
-            devices[*count].device = hand_over(std::move(objects[*count]));
+            devices[*count].device = to_handle(std::move(objects[*count]));
     });
 }
 
-void synchronize(void *commands, const std::shared_ptr<Memory> &memory) {
+void synchronize(void *command_buffer, const std::shared_ptr<Memory> &memory) {
     if (memory && memory->has_two_copies())
-        as<Commands>(commands).work.push_back({{"synchronize", {memory->length()}},
-                                               cost_of_copy(memory->float_count()),
-                                               [memory] { memory->synchronize(); }});
+        as<CommandBuffer>(command_buffer)
+            .commands.push_back({{"synchronize", {memory->length()}},
+                                 cost_of_copy(memory->float_count()),
+                                 [memory] { memory->synchronize(); }});
 }
 
-mpsnn_status commands_commit(void *commands, mpsnn_completion completion, void *context, void **next) {
-    return guarded(commands, [&] {
-        auto following = next ? std::make_unique<Commands>() : nullptr;
-        commit(as<Commands>(commands), completion, context);
+mpsnn_status commands_commit(void *command_buffer, mpsnn_completion completion, void *context, void **next) {
+    return guarded(command_buffer, [&] {
+        auto following = next ? std::make_unique<CommandBuffer>() : nullptr;
+        commit(as<CommandBuffer>(command_buffer), completion, context);
         if (next)
-            *next = hand_over(std::move(following));
+            *next = to_handle(std::move(following));
     });
 }
 
@@ -54,34 +55,34 @@ mpsnn_status buffer_create(void *device, uint64_t length, uint64_t options, void
         auto buffer = std::make_unique<Buffer>(
             std::make_shared<Memory>(length, Memory::When::Now, mode == MPSNN_RESOURCE_STORAGE_MODE_SHARED));
         *contents = mode == MPSNN_RESOURCE_STORAGE_MODE_PRIVATE ? nullptr : buffer->memory->host_bytes();
-        *out = hand_over(std::move(buffer));
+        *out = to_handle(std::move(buffer));
     });
 }
 
-mpsnn_status buffer_create_temporary(void *commands, uint64_t length, void **out, void **lease) {
-    return guarded(commands, [&] {
+mpsnn_status buffer_create_temporary(void *command_buffer, uint64_t length, void **out, void **temporary) {
+    return guarded(command_buffer, [&] {
         auto buffer = std::make_unique<Buffer>(std::make_shared<Memory>(length, Memory::When::Deferred));
-        *lease = hand_over(std::make_unique<BufferLease>(buffer.get()));
-        *out = hand_over(std::move(buffer));
+        *temporary = to_handle(std::make_unique<TemporaryBuffer>(buffer.get()));
+        *out = to_handle(std::move(buffer));
     });
 }
 
-void hand_over_all(std::vector<Image> images, void **out) {
+void to_handles(std::vector<Image> images, void **out) {
     std::vector<std::unique_ptr<Image>> made;
     for (Image &image : images)
         made.push_back(std::make_unique<Image>(std::move(image)));
     for (auto &image : made)
-        *out++ = hand_over(std::move(image));
+        *out++ = to_handle(std::move(image));
 }
 
 bool is_shared(const mpsnn_image_descriptor &d) { return d.storage_mode == MPSNN_STORAGE_MODE_SHARED; }
 
-mpsnn_status destinations_create(void *device, void *commands, const mpsnn_image_descriptor *d, size_t count,
-                                 void **out) {
+mpsnn_status destinations_create(void *device, void *command_buffer, const mpsnn_image_descriptor *d,
+                                 size_t count, void **out) {
     return guarded(device, [&] {
-        hand_over_all(
-            Image::batch(d->size, count, d->format, when_for(commands), d->number_of_images, is_shared(*d)),
-            out);
+        to_handles(Image::batch(d->size, count, d->format, when_for(command_buffer), d->number_of_images,
+                                is_shared(*d)),
+                   out);
     });
 }
 
@@ -90,8 +91,8 @@ mpsnn_status images_create(void *device, const mpsnn_image_descriptor *d, const 
     return guarded(device, [&] {
         std::vector<Image> images =
             Image::batch(d->size, count, d->format, Memory::When::Now, 1, is_shared(*d));
-        images[0].memory->fill_whole(bytes);
-        hand_over_all(std::move(images), out);
+        images[0].memory->fill_parent(bytes);
+        to_handles(std::move(images), out);
     });
 }
 
@@ -125,39 +126,43 @@ mpsnn_status labels_create(void *device, const mpsnn_labels_source *sources, siz
             made[i][0] = std::move(state);
         }
         for (auto &[state, loss, its_labels, its_weights] : made)
-            *objects++ = {hand_over(std::move(state)), hand_over(std::move(loss)),
-                          hand_over(std::move(its_labels)), hand_over(std::move(its_weights))};
+            *objects++ = {to_handle(std::move(state)), to_handle(std::move(loss)),
+                          to_handle(std::move(its_labels)), to_handle(std::move(its_weights))};
     });
 }
 
-mpsnn_status random_encode(void *, void *commands, const mpsnn_random *parameters, const mpsnn_rows *rows) {
-    return guarded(commands, [&] {
+mpsnn_status random_encode(void *, void *command_buffer, const mpsnn_random *parameters,
+                           const mpsnn_rows *rows) {
+    return guarded(command_buffer, [&] {
         const bool is_philox = parameters->kind == MPSNN_RANDOM_PHILOX;
-        as<Commands>(commands).work.push_back(
-            {{is_philox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", {rows->rows, rows->columns}},
-             cost_of_copy(rows->rows * rows->columns),
-             [settings = *parameters, destination = Rows::of(*rows)] {
-                 Device::current().fill_random(settings, destination);
-             }});
+        as<CommandBuffer>(command_buffer)
+            .commands.push_back(
+                {{is_philox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", {rows->rows, rows->columns}},
+                 cost_of_copy(rows->rows * rows->columns),
+                 [settings = *parameters, destination = MatrixView::of(*rows)] {
+                     Device::current().fill_random(settings, destination);
+                 }});
     });
 }
 
-mpsnn_status optimizer_encode(void *, void *commands, const mpsnn_optimizer *parameters,
+mpsnn_status optimizer_encode(void *, void *command_buffer, const mpsnn_optimizer *parameters,
                               const mpsnn_optimizer_operands *o) {
-    return guarded(commands, [&] {
-        as<Commands>(commands).work.push_back(
-            {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
-             cost_of(*parameters, o->result.rows * o->result.columns),
-             OptimizerWork(*parameters, *o)});
+    return guarded(command_buffer, [&] {
+        as<CommandBuffer>(command_buffer)
+            .commands.push_back(
+                {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
+                 cost_of(*parameters, o->result.rows * o->result.columns),
+                 OptimizerWork(*parameters, *o)});
     });
 }
 
-mpsnn_status buffer_clear(void *buffer, void *commands) {
-    return guarded(commands, [&] {
+mpsnn_status buffer_clear(void *buffer, void *command_buffer) {
+    return guarded(command_buffer, [&] {
         const auto memory = as<Buffer>(buffer).memory;
-        as<Commands>(commands).work.push_back({{"clear a buffer", {memory->length()}},
-                                               cost_of_copy(memory->float_count()),
-                                               [memory] { Device::current().clear(*memory); }});
+        as<CommandBuffer>(command_buffer)
+            .commands.push_back({{"clear a buffer", {memory->length()}},
+                                 cost_of_copy(memory->float_count()),
+                                 [memory] { Device::current().clear(*memory); }});
     });
 }
 
@@ -173,13 +178,14 @@ std::array<uint64_t, 4> shape_of(const MatrixWork &w) {
     return {w.rows, w.columns};
 }
 
-mpsnn_status matrix_kernel_encode(void *kernel, void *commands, const mpsnn_matrix_kernel *parameters,
+mpsnn_status matrix_kernel_encode(void *kernel, void *command_buffer, const mpsnn_matrix_kernel *parameters,
                                   const mpsnn_matrix_encoding *given) {
-    return guarded(commands, [&] {
+    return guarded(command_buffer, [&] {
         const auto work = std::make_shared<const MatrixWork>(*parameters, *given);
-        as<Commands>(commands).work.push_back({{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
-                                               cost_of(*work),
-                                               [work, run = as<MatrixKernel>(kernel).run] { run(*work); }});
+        as<CommandBuffer>(command_buffer)
+            .commands.push_back({{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
+                                 cost_of(*work),
+                                 [work, run = as<MatrixKernel>(kernel).run] { run(*work); }});
     });
 }
 
@@ -188,22 +194,23 @@ void add_recurrent_layers(mpsnn_backend_table &t) {
                       size_t *weight_count, void **out) {
         return create<RecurrentLayer>(owner, out, cells, count, weights, weight_count);
     };
-    t.rnn_copy_weights = [](void *layer, void *commands, const mpsnn_matrix_view *weights, size_t,
+    t.rnn_copy_weights = [](void *layer, void *command_buffer, const mpsnn_matrix_view *weights, size_t,
                             uint32_t matrix_id, const mpsnn_matrix_view *matrix, bool to_matrix) {
         return guarded(layer, [&] {
-            as<RecurrentLayer>(layer).copy_weights(as<Commands>(commands), weights, matrix_id, *matrix,
-                                                   to_matrix);
+            as<RecurrentLayer>(layer).copy_weights(as<CommandBuffer>(command_buffer), weights, matrix_id,
+                                                   *matrix, to_matrix);
         });
     };
-    t.rnn_encode = [](void *layer, void *commands, const mpsnn_rnn_encoding *encoding) {
-        return guarded(layer, [&] { as<RecurrentLayer>(layer).encode(as<Commands>(commands), *encoding); });
+    t.rnn_encode = [](void *layer, void *command_buffer, const mpsnn_rnn_encoding *encoding) {
+        return guarded(
+            layer, [&] { as<RecurrentLayer>(layer).encode(as<CommandBuffer>(command_buffer), *encoding); });
     };
     t.rnn_state_matrices = [](void *state, size_t layer, mpsnn_backend_matrix *output,
                               mpsnn_backend_matrix *cell) {
         return guarded(state, [&] {
-            const Carried &carried = as<RecurrentState>(state).layers[layer];
-            *output = hand_over(carried.output);
-            *cell = hand_over(carried.cell);
+            const HiddenState &carried = as<RecurrentState>(state).layers[layer];
+            *output = to_backend_matrix(carried.output);
+            *cell = to_backend_matrix(carried.cell);
         });
     };
 }
@@ -213,13 +220,13 @@ void add_states(mpsnn_backend_table &t) {
         return guarded(state, [&] { *length = as<Object>(state).state_bytes(); });
     };
     t.state_parts = [](void *state, const mpsnn_op *, mpsnn_state_parts *parts) {
-        return guarded(state, [&] { *parts = hand_over(std::vector{as<State>(state).parts})[0]; });
+        return guarded(state, [&] { *parts = to_state_parts(std::vector{as<State>(state).parts})[0]; });
     };
-    t.state_synchronize = [](void *state, void *commands) {
+    t.state_synchronize = [](void *state, void *command_buffer) {
         return guarded(state, [&] {
             for (const auto &memory : as<State>(state).parts)
-                synchronize(commands, memory);
-            synchronize(commands, as<State>(state).mask);
+                synchronize(command_buffer, memory);
+            synchronize(command_buffer, as<State>(state).mask);
         });
     };
     t.dropout_mask = [](void *state, void *bytes, size_t capacity, size_t *length) {
@@ -252,21 +259,21 @@ mpsnn_backend_table make_table() {
     };
     t.set_label = nothing_to_do;
     t.queue_create = [](void *owner, uint32_t, void **out) { return create<Object>(owner, out); };
-    t.commands_create = [](void *owner, void **out) { return create<Commands>(owner, out); };
+    t.commands_create = [](void *owner, void **out) { return create<CommandBuffer>(owner, out); };
     t.commands_prefetch = nothing_to_do;
     t.commands_commit = commands_commit;
-    t.commands_run_on_caller = lend_thread;
+    t.commands_run_on_caller = run_on_caller;
     t.buffer_create = buffer_create;
     t.buffer_create_temporary = buffer_create_temporary;
     t.buffer_clear = buffer_clear;
     t.buffer_did_modify = [](void *buffer, uint64_t offset, uint64_t length) {
         return guarded(buffer, [&] { as<Buffer>(buffer).memory->did_modify(offset, length); });
     };
-    t.buffer_synchronize = [](void *buffer, void *commands) {
-        return guarded(buffer, [&] { synchronize(commands, as<Buffer>(buffer).memory); });
+    t.buffer_synchronize = [](void *buffer, void *command_buffer) {
+        return guarded(buffer, [&] { synchronize(command_buffer, as<Buffer>(buffer).memory); });
     };
-    t.image_create = [](void *owner, void *commands, const mpsnn_image_descriptor *d, void **out) {
-        return create<Image>(owner, out, d->size, d->number_of_images, d->format, when_for(commands),
+    t.image_create = [](void *owner, void *command_buffer, const mpsnn_image_descriptor *d, void **out) {
+        return create<Image>(owner, out, d->size, d->number_of_images, d->format, when_for(command_buffer),
                              is_shared(*d));
     };
     t.images_create = images_create;
@@ -283,10 +290,12 @@ mpsnn_backend_table make_table() {
     t.image_write = [](void *image, const mpsnn_box *box, const void *bytes) {
         return guarded(image, [&] { as<Image>(image).write(*box, bytes); });
     };
-    t.image_synchronize = [](void *image, void *commands) {
-        return guarded(image, [&] { synchronize(commands, as<Image>(image).memory); });
+    t.image_synchronize = [](void *image, void *command_buffer) {
+        return guarded(image, [&] { synchronize(command_buffer, as<Image>(image).memory); });
     };
-    t.release_temporary = [](void *lease) { return guarded([&] { as<Object>(lease).release_temporary(); }); };
+    t.release_temporary = [](void *temporary) {
+        return guarded([&] { as<Object>(temporary).release_temporary(); });
+    };
     t.labels_create = [](void *device, const mpsnn_labels_source *source, mpsnn_labels_objects *objects) {
         return labels_create(device, source, 1, objects);
     };
@@ -305,8 +314,8 @@ mpsnn_backend_table make_table() {
     t.graph_reload = [](void *graph, const mpsnn_layer_weights *layers) {
         return guarded(graph, [&] { as<Graph>(graph).reload(layers); });
     };
-    t.graph_encode = [](void *graph, void *commands, const mpsnn_graph_encoding *encoding) {
-        return guarded(graph, [&] { as<Graph>(graph).encode(as<Commands>(commands), *encoding); });
+    t.graph_encode = [](void *graph, void *command_buffer, const mpsnn_graph_encoding *encoding) {
+        return guarded(graph, [&] { as<Graph>(graph).encode(as<CommandBuffer>(command_buffer), *encoding); });
     };
     t.matrix_kernel_create = [](void *owner, const mpsnn_matrix_kernel *, void **out) {
         return create<MatrixKernel>(owner, out);

@@ -28,7 +28,7 @@ mpsnn_status guarded(Body body) noexcept {
 template <class Body>
 mpsnn_status guarded(void *object, Body body) noexcept {
     return guarded([&] {
-        const Device::Use use(*as<Object>(object).device);
+        const Device::Scope scope(*as<Object>(object).device);
         Device::current().require_usable();
         body();
     });
@@ -36,11 +36,13 @@ mpsnn_status guarded(void *object, Body body) noexcept {
 
 template <class T, class... Arguments>
 mpsnn_status create(void *owner, void **out, const Arguments &...arguments) noexcept {
-    return guarded(owner, [&] { *out = hand_over(std::make_unique<T>(arguments...)); });
+    return guarded(owner, [&] { *out = to_handle(std::make_unique<T>(arguments...)); });
 }
 
 // Temporaries, which are made for a command buffer, are deferred.
-inline Memory::When when_for(void *commands) { return commands ? Memory::When::Deferred : Memory::When::Now; }
+inline Memory::When when_for(void *command_buffer) {
+    return command_buffer ? Memory::When::Deferred : Memory::When::Now;
+}
 
 void add_image_kernels(mpsnn_backend_table &t);
 

@@ -8,26 +8,32 @@ void add_image_kernels(mpsnn_backend_table &t) {
     t.kernel_create = [](void *device, const mpsnn_op *op, const mpsnn_layer_weights *layer, void **out) {
         return create<ImageKernel>(device, out, *op, layer);
     };
-    t.kernel_encode = [](void *kernel, void *commands, const mpsnn_kernel_encoding *encoding) {
-        return guarded(kernel, [&] { as<ImageKernel>(kernel).encode(as<Commands>(commands), *encoding); });
-    };
-    t.kernel_states = [](void *kernel, void *commands, const mpsnn_kernel_encoding *encoding, void **states) {
+    t.kernel_encode = [](void *kernel, void *command_buffer, const mpsnn_kernel_encoding *encoding) {
         return guarded(kernel,
-                       [&] { as<ImageKernel>(kernel).make_states(*encoding, when_for(commands), states); });
+                       [&] { as<ImageKernel>(kernel).encode(as<CommandBuffer>(command_buffer), *encoding); });
+    };
+    t.kernel_states = [](void *kernel, void *command_buffer, const mpsnn_kernel_encoding *encoding,
+                         void **states) {
+        return guarded(kernel, [&] {
+            as<ImageKernel>(kernel).make_states(*encoding, when_for(command_buffer), states);
+        });
     };
     t.kernel_storage_size = [](void *kernel, const mpsnn_kernel_encoding *encoding, uint64_t *length) {
         return guarded(kernel, [&] { *length = as<ImageKernel>(kernel).storage_bytes(*encoding); });
     };
-    t.kernel_reload = [](void *kernel, uint32_t what, const mpsnn_layer_weights *layer) {
-        return guarded(kernel, [&] { as<ImageKernel>(kernel).reload(what, *layer); });
+    t.kernel_reload = [](void *kernel, uint32_t update_kind, const mpsnn_layer_weights *layer) {
+        return guarded(kernel, [&] { as<ImageKernel>(kernel).reload(update_kind, *layer); });
     };
-    t.kernel_import = [](void *kernel, void *commands, uint32_t what, const mpsnn_weight_buffers *values) {
-        return guarded(kernel,
-                       [&] { as<ImageKernel>(kernel).import_values(as<Commands>(commands), what, *values); });
+    t.kernel_import = [](void *kernel, void *command_buffer, uint32_t update_kind,
+                         const mpsnn_weight_buffers *values) {
+        return guarded(kernel, [&] {
+            as<ImageKernel>(kernel).import_values(as<CommandBuffer>(command_buffer), update_kind, *values);
+        });
     };
-    t.kernel_export = [](void *kernel, void *commands, mpsnn_state_parts *parts) {
-        return guarded(kernel,
-                       [&] { *parts = as<ImageKernel>(kernel).export_values(as<Commands>(commands)); });
+    t.kernel_export = [](void *kernel, void *command_buffer, mpsnn_state_parts *parts) {
+        return guarded(kernel, [&] {
+            *parts = as<ImageKernel>(kernel).export_values(as<CommandBuffer>(command_buffer));
+        });
     };
 }
 

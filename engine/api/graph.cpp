@@ -7,11 +7,11 @@ namespace engine {
 namespace {
 
 // Enough for training, evaluation and a last short batch of each. Every program holds an arena.
-constexpr size_t kept_programs = 4;
+constexpr size_t max_cached_programs = 4;
 
 } // namespace
 
-Graph::Graph(const mpsnn_graph_description &description) : model_(std::make_shared<Model>(description)) {
+Graph::Graph(const mpsnn_graph_description &description) : ir_(std::make_shared<GraphIR>(description)) {
     for (const mpsnn_op *op = description.ops; op < description.ops + description.op_count; op++) {
         const bool inherits = !op->label && op->is_gradient && op->forward != MPSNN_NO_INDEX;
         const char *label = inherits ? description.ops[op->forward].label : op->label;
@@ -21,20 +21,20 @@ Graph::Graph(const mpsnn_graph_description &description) : model_(std::make_shar
 }
 
 void Graph::reload(const mpsnn_layer_weights *layers) {
-    for (Layer &layer : model_->layers)
+    for (LayerWeights &layer : ir_->layers)
         layer.load(*layers++, MPSNN_UPDATES_WEIGHTS | MPSNN_UPDATES_STATISTICS);
 }
 
 std::shared_ptr<Program> Graph::program_for(const mpsnn_graph_encoding &encoding) {
     auto found = std::find_if(programs_.begin(), programs_.end(),
-                              [&](const auto &program) { return program->plan().suits(encoding); });
+                              [&](const auto &program) { return program->plan().matches(encoding); });
     if (found == programs_.end()) {
-        if (programs_.size() == kept_programs)
+        if (programs_.size() == max_cached_programs)
             programs_.pop_back();
         const auto make = [&] {
-            return device->make_program(
-                model_, Plan(*model_, encoding.batch_size, encoding.shapes, encoding.geometries),
-                Program::Room::Own);
+            return device->make_program(ir_,
+                                        Plan(*ir_, encoding.batch_size, encoding.shapes, encoding.geometries),
+                                        Program::WorkspaceMode::Owned);
         };
         try {
             programs_.push_back(make());
@@ -50,160 +50,164 @@ std::shared_ptr<Program> Graph::program_for(const mpsnn_graph_encoding &encoding
     return programs_.front();
 }
 
-void Graph::take_inputs(Run &run, const mpsnn_graph_encoding &encoding) {
+void Graph::bind_inputs(RunArgs &run, const mpsnn_graph_encoding &encoding) {
     const size_t batch = encoding.batch_size;
     run.first_image = encoding.random_position;
-    for (size_t i = 0; i < model_->sources.size() * batch; i++)
+    for (size_t i = 0; i < ir_->sources.size() * batch; i++)
         run.sources.push_back(as<Image>(encoding.sources[i]));
-    for (size_t i = 0; i < model_->state_count * batch; i++)
+    for (size_t i = 0; i < ir_->state_count * batch; i++)
         run.labels.push_back(as<Labels>(encoding.states[i]));
-    run.factors.resize(model_->ops.size());
-    run.transforms.resize(model_->ops.size());
-    for (size_t op = 0; op < model_->ops.size(); op++) {
+    run.factors.resize(ir_->ops.size());
+    run.transforms.resize(ir_->ops.size());
+    for (size_t op = 0; op < ir_->ops.size(); op++) {
         run.factors[op] = encoding.inputs[op].factor;
         if (const mpsnn_transform *transforms = encoding.inputs[op].transforms)
             run.transforms[op].assign(transforms, transforms + batch);
     }
 }
 
-void Graph::make_outputs(Run &run, const mpsnn_graph_encoding &encoding, Deliveries &deliveries) const {
-    void **place = encoding.outputs;
-    for (uint32_t image : model_->outputs) {
-        const bool is_result = image == model_->first_result;
-        const bool is_given = is_result ? encoding.result_has_allocator : model_->images[image].has_allocator;
-        const bool temporary = is_result ? encoding.result_is_temporary : model_->images[image].is_temporary;
+void Graph::make_outputs(RunArgs &run, const mpsnn_graph_encoding &encoding, PendingHandles &pending) const {
+    void **handle = encoding.outputs;
+    for (uint32_t image : ir_->outputs) {
+        const bool is_result = image == ir_->first_result;
+        const bool is_given = is_result ? encoding.result_has_allocator : ir_->images[image].has_allocator;
+        const bool temporary = is_result ? encoding.result_is_temporary : ir_->images[image].is_temporary;
         for (size_t i = 0; is_given && i < encoding.batch_size; i++)
-            run.outputs.push_back(as<Image>(*place++));
+            run.outputs.push_back(as<Image>(*handle++));
         if (is_given)
             continue;
         for (Image &made :
              Image::batch(encoding.shapes[image].size, encoding.batch_size, encoding.shapes[image].format,
                           temporary ? Memory::When::Deferred : Memory::When::Now)) {
-            deliveries.emplace_back(place++, std::make_unique<Image>(made));
+            pending.emplace_back(handle++, std::make_unique<Image>(made));
             run.outputs.push_back(std::move(made));
         }
     }
 }
 
-void Graph::make_exports(Run &run, const Program &program, const mpsnn_graph_encoding &encoding,
-                         Deliveries &deliveries) const {
+void Graph::make_exports(RunArgs &run, const Program &program, const mpsnn_graph_encoding &encoding,
+                         PendingHandles &pending) const {
     const auto when = encoding.states_are_temporary ? Memory::When::Deferred : Memory::When::Now;
-    void **places = encoding.output_states;
-    for (uint32_t op = 0; op < model_->ops.size(); op++) {
-        if (!model_->ops[op].exports_state)
+    void **handles = encoding.output_states;
+    for (uint32_t op = 0; op < ir_->ops.size(); op++) {
+        if (!ir_->ops[op].exports_state)
             continue;
-        for (size_t i = 0; i < model_->ops[op].state_count(encoding.batch_size); i++) {
+        for (size_t i = 0; i < ir_->ops[op].state_count(encoding.batch_size); i++) {
             run.exports.push_back({op, i, program.make_export(op, i, when)});
-            deliveries.emplace_back(places + i, std::make_unique<State>(run.exports.back().state));
+            pending.emplace_back(handles + i, std::make_unique<State>(run.exports.back().state));
         }
-        places += encoding.batch_size;
+        handles += encoding.batch_size;
     }
 }
 
-Piece Graph::transfer(const char *name, const std::vector<Image> &images, size_t batch,
-                      std::function<void()> run) const {
+Command Graph::transfer(const char *name, const std::vector<Image> &images, size_t batch,
+                        std::function<void()> run) const {
     size_t count = 0;
     for (const Image &image : images)
         count += elements(image.size);
     return {{name, {count ? batch : 0, count / batch}, origin_}, cost_of_copy(count), std::move(run)};
 }
 
-Piece Graph::import_values(const mpsnn_weight_import &given) const {
-    Layer *layer = &model_->layers[given.layer];
+Command Graph::import_values(const mpsnn_weight_import &given) const {
+    LayerWeights *layer = &ir_->layers[given.layer];
     const size_t count = layer->weights->float_count();
     const mpsnn_weight_buffers &values = given.values;
     return {{name_of_update(given.update_kind), {count}, origin_},
             cost_of_copy(count),
-            [model = model_, layer, update_kind = given.update_kind,
-             first = Rows::of(mpsnn_rows{values.weights, values.weights_offset, 1, 0, 0}),
-             second = Rows::of(mpsnn_rows{values.biases, values.biases_offset, 1, 0, 0})] {
+            [ir = ir_, layer, update_kind = given.update_kind,
+             first = MatrixView::of(mpsnn_rows{values.weights, values.weights_offset, 1, 0, 0}),
+             second = MatrixView::of(mpsnn_rows{values.biases, values.biases_offset, 1, 0, 0})] {
                 layer->update(update_kind, first.at(0), second.at(0));
             }};
 }
 
-void Graph::encode_update(Commands &commands, const Program &program, uint32_t index, uint32_t update_kind,
-                          const mpsnn_graph_encoding &encoding) {
-    const Op &op = model_->ops[index];
-    const uint32_t forward = model_->ops[op.forward].layer;
-    std::vector<Parts> states = program.states(op.forward);
+void Graph::encode_update(CommandBuffer &command_buffer, const Program &program, uint32_t index,
+                          uint32_t update_kind, const mpsnn_graph_encoding &encoding) {
+    const Op &op = ir_->ops[index];
+    const uint32_t forward = ir_->ops[op.forward].layer;
+    std::vector<StateParts> states = program.states(op.forward);
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
         // The hook sees the weights in use themselves, which saves a copy in every step.
-        states[0][MPSNN_PART_WEIGHTS] = model_->layers[forward].weights;
-        states[0][MPSNN_PART_BIASES] = model_->layers[forward].biases;
+        states[0][MPSNN_PART_WEIGHTS] = ir_->layers[forward].weights;
+        states[0][MPSNN_PART_BIASES] = ir_->layers[forward].biases;
     }
-    const std::vector<mpsnn_state_parts> shown = hand_over(states, true);
+    const std::vector<mpsnn_state_parts> handles = to_state_parts(states, true);
     mpsnn_weight_buffers result{};
-    const size_t before = commands.work.size();
-    encoding.update(encoding.context, index, update_kind, shown.data(), shown.size(), &result);
-    for (size_t i = before; i < commands.work.size(); i++)
-        if (Title &title = commands.work[i].title; !title.origin)
-            title.origin = nodes_[index];
+    const size_t before = command_buffer.commands.size();
+    encoding.update(encoding.context, index, update_kind, handles.data(), handles.size(), &result);
+    for (size_t i = before; i < command_buffer.commands.size(); i++)
+        if (ProfileTag &tag = command_buffer.commands[i].tag; !tag.origin)
+            tag.origin = nodes_[index];
     if (result.weights)
-        commands.work.push_back(take_update(commands, before, index, update_kind, result));
+        command_buffer.commands.push_back(update_command(command_buffer, before, index, update_kind, result));
 }
 
-Piece Graph::take_update(Commands &commands, size_t first_of_hook, uint32_t index, uint32_t update_kind,
-                         const mpsnn_weight_buffers &result) const {
-    const Op &op = model_->ops[index];
-    std::vector<Layer *> layers{&model_->layers[op.layer]};
-    if (const uint32_t forward = model_->ops[op.forward].layer; forward != op.layer)
-        layers.push_back(&model_->layers[forward]);
+Command Graph::update_command(CommandBuffer &command_buffer, size_t first_of_callback, uint32_t index,
+                              uint32_t update_kind, const mpsnn_weight_buffers &result) const {
+    const Op &op = ir_->ops[index];
+    std::vector<LayerWeights *> layers{&ir_->layers[op.layer]};
+    if (const uint32_t forward = ir_->ops[op.forward].layer; forward != op.layer)
+        layers.push_back(&ir_->layers[forward]);
     // The values, unless the optimizer that writes them can make the copies itself.
-    const auto left_to_copy = [&](void *buffer, uint64_t offset, std::shared_ptr<Memory> Layer::*part) {
+    const auto left_to_copy = [&](void *buffer, uint64_t offset,
+                                  std::shared_ptr<Memory> LayerWeights::*part) {
         const size_t floats = layers[0]->*part ? (layers[0]->*part)->float_count() : 0;
-        const Rows values =
-            Rows::of(mpsnn_rows{floats ? buffer : nullptr, offset, 1, floats, floats * sizeof(float)});
+        const MatrixView values =
+            MatrixView::of(mpsnn_rows{floats ? buffer : nullptr, offset, 1, floats, floats * sizeof(float)});
         std::vector<OptimizerWork::Copy> copies;
-        for (const Layer *layer : layers)
+        for (const LayerWeights *layer : layers)
             if (layer->*part)
-                copies.push_back({layer->*part, part == &Layer::weights ? layer->rounding()
-                                                                        : uint32_t{MPSNN_FORMAT_FLOAT32}});
-        return values && copy_in_optimizer(commands.work, first_of_hook, values, copies) ? Rows{} : values;
+                copies.push_back({layer->*part, part == &LayerWeights::weights
+                                                    ? layer->rounding()
+                                                    : uint32_t{MPSNN_FORMAT_FLOAT32}});
+        return values && copy_in_optimizer(command_buffer.commands, first_of_callback, values, copies)
+                   ? MatrixView{}
+                   : values;
     };
     const bool is_weights = update_kind == MPSNN_UPDATES_WEIGHTS;
-    const Rows first =
-        left_to_copy(result.weights, result.weights_offset, is_weights ? &Layer::weights : &Layer::mean);
-    const Rows second =
-        left_to_copy(result.biases, result.biases_offset, is_weights ? &Layer::biases : &Layer::variance);
+    const MatrixView first = left_to_copy(result.weights, result.weights_offset,
+                                          is_weights ? &LayerWeights::weights : &LayerWeights::mean);
+    const MatrixView second = left_to_copy(result.biases, result.biases_offset,
+                                           is_weights ? &LayerWeights::biases : &LayerWeights::variance);
     const size_t count = layers[0]->weights->float_count();
     return {{name_of_update(update_kind), {count}, nodes_[index]},
             cost_of_copy(first ? count : 0),
-            [model = model_, layers = std::move(layers), update_kind, first, second] {
-                for (Layer *layer : layers)
+            [ir = ir_, layers = std::move(layers), update_kind, first, second] {
+                for (LayerWeights *layer : layers)
                     layer->update(update_kind, first.at(0), second.at(0));
             }};
 }
 
-void Graph::encode(Commands &commands, const mpsnn_graph_encoding &encoding) {
+void Graph::encode(CommandBuffer &command_buffer, const mpsnn_graph_encoding &encoding) {
     const auto program = program_for(encoding);
-    const auto run = std::make_shared<Run>();
-    Deliveries deliveries;
-    take_inputs(*run, encoding);
-    make_outputs(*run, encoding, deliveries);
-    make_exports(*run, *program, encoding, deliveries);
+    const auto run = std::make_shared<RunArgs>();
+    PendingHandles pending;
+    bind_inputs(*run, encoding);
+    make_outputs(*run, encoding, pending);
+    make_exports(*run, *program, encoding, pending);
 
     const Plan &plan = program->plan();
     const size_t batch = plan.batch_size;
     for (size_t i = 0; i < encoding.import_count; i++)
-        commands.work.push_back(import_values(encoding.imports[i]));
-    commands.work.push_back(
+        command_buffer.commands.push_back(import_values(encoding.imports[i]));
+    command_buffer.commands.push_back(
         transfer("load images", run->sources, batch, [program, run] { program->load(*run); }));
     for (size_t i = 0; i < plan.steps.size(); i++) {
         const Step &step = plan.steps[i];
         const mpsnn_size &size = plan.shapes[step.result].size;
         const auto &node = nodes_[step.op];
-        commands.work.push_back(
+        command_buffer.commands.push_back(
             {{node->class_name.c_str(), {batch, size.height, size.width, size.channels}, node},
-             cost_of(*model_, plan, step),
+             cost_of(*ir_, plan, step),
              [program, run, i] { program->compute(i, *run); }});
         for (uint32_t update_kind : {MPSNN_UPDATES_WEIGHTS, MPSNN_UPDATES_STATISTICS})
-            if (model_->ops[step.op].updates & update_kind)
-                encode_update(commands, *program, step.op, update_kind, encoding);
+            if (ir_->ops[step.op].updates & update_kind)
+                encode_update(command_buffer, *program, step.op, update_kind, encoding);
     }
-    commands.work.push_back(
+    command_buffer.commands.push_back(
         transfer("store images", run->outputs, batch, [program, run] { program->store(*run); }));
-    for (auto &[place, object] : deliveries)
-        *place = hand_over(std::move(object));
+    for (auto &[handle, object] : pending)
+        *handle = to_handle(std::move(object));
 }
 
 } // namespace engine

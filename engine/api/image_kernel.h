@@ -11,31 +11,32 @@ class ImageKernel final : public Object {
 public:
     ImageKernel(const mpsnn_op &op, const mpsnn_layer_weights *layer);
 
-    void encode(Commands &commands, const mpsnn_kernel_encoding &encoding);
+    void encode(CommandBuffer &command_buffer, const mpsnn_kernel_encoding &encoding);
     void make_states(const mpsnn_kernel_encoding &encoding, Memory::When when, void **states) const;
     size_t storage_bytes(const mpsnn_kernel_encoding &encoding);
 
-    void reload(uint32_t what, const mpsnn_layer_weights &given);
-    void import_values(Commands &commands, uint32_t what, const mpsnn_weight_buffers &values);
-    mpsnn_state_parts export_values(Commands &commands) const;
+    void reload(uint32_t update_kind, const mpsnn_layer_weights &given);
+    void import_values(CommandBuffer &command_buffer, uint32_t update_kind,
+                       const mpsnn_weight_buffers &values);
+    mpsnn_state_parts export_values(CommandBuffer &command_buffer) const;
 
 private:
-    struct Prepared {
+    struct CachedProgram {
         std::string key;
-        std::shared_ptr<Model> model;
+        std::shared_ptr<GraphIR> ir;
         std::shared_ptr<Program> program;
         Cost cost;
     };
 
-    const Layer *form() const { return live_ ? &form_ : nullptr; }
-    const Prepared &prepare(const Lowering &lowering, const mpsnn_kernel_encoding &encoding);
-    void take_name(const mpsnn_op &op);
+    const LayerWeights *encoded_layer() const { return running_layer_ ? &encoded_layer_ : nullptr; }
+    const CachedProgram &program_for(const Lowering &lowering, const mpsnn_kernel_encoding &encoding);
+    void update_origin(const mpsnn_op &op);
 
     // Both have the same values. Encodes look at the first, and running work counts versions in the second.
-    Layer form_;
-    std::shared_ptr<Layer> live_;
+    LayerWeights encoded_layer_;
+    std::shared_ptr<LayerWeights> running_layer_;
     std::shared_ptr<const Origin> origin_;
-    std::vector<Prepared> prepared_; // the most recently used first
+    std::vector<CachedProgram> cache_; // the most recently used first
 };
 
 } // namespace engine

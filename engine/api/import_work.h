@@ -13,17 +13,17 @@ namespace engine {
 class ImportWork {
 public:
     // It is to follow `earlier`.
-    ImportWork(std::shared_ptr<Layer> layer, uint32_t what, const mpsnn_weight_buffers &values,
-               std::vector<Piece> &earlier);
+    ImportWork(std::shared_ptr<LayerWeights> layer, uint32_t update_kind, const mpsnn_weight_buffers &values,
+               std::vector<Command> &earlier);
     void operator()() const;
     Cost cost() const { return cost_of_copy(is_filled_ ? 0 : first_.columns); }
 
 private:
-    bool fill_earlier(std::vector<Piece> &earlier);
+    bool reuse_earlier_command(std::vector<Command> &earlier);
 
-    std::shared_ptr<Layer> layer_;
+    std::shared_ptr<LayerWeights> layer_;
     uint32_t what_;
-    Rows first_, second_;
+    MatrixView first_, second_;
     std::shared_ptr<Memory> weights_; // of a convolution
     bool is_filled_ = false;          // by then
 };

@@ -13,7 +13,7 @@ bool normalizes(const mpsnn_op &op) {
 
 // The floats of each part of an operation's state, with 0 for those that it lacks.
 std::array<size_t, MPSNN_STATE_PART_COUNT> part_lengths(const mpsnn_op &op, size_t channels,
-                                                        const Layer *layer) {
+                                                        const LayerWeights *layer) {
     std::array<size_t, MPSNN_STATE_PART_COUNT> lengths{};
     if (op.family == MPSNN_FAMILY_CONVOLUTION && !is_binary_convolution(op)) {
         lengths[MPSNN_PART_WEIGHT_GRADIENT] = layer->weights->float_count();
@@ -40,11 +40,12 @@ void count_bytes(State &state) {
 
 } // namespace
 
-std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const Layer *layer, Memory::When when) {
-    const mpsnn_kernel_invocation &use = *encoding.invocation;
-    const size_t channels = use.source_regions[0].channels, mask = mask_length(use.op, use.clip.size);
-    const auto lengths = part_lengths(use.op, channels, layer);
-    std::vector<State> states(shares_its_state(use.op) ? 1 : encoding.batch_size);
+std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const LayerWeights *layer,
+                               Memory::When when) {
+    const mpsnn_kernel_invocation &call = *encoding.invocation;
+    const size_t channels = call.source_regions[0].channels, mask = mask_length(call.op, call.clip.size);
+    const auto lengths = part_lengths(call.op, channels, layer);
+    std::vector<State> states(shares_its_state(call.op) ? 1 : encoding.batch_size);
     for (State &state : states) {
         for (size_t part = 0; part < lengths.size(); part++)
             state.parts[part] = lengths[part] ? make_floats(lengths[part], when) : nullptr;
@@ -54,8 +55,8 @@ std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const Laye
     return states;
 }
 
-void take_states(Run &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op, const mpsnn_size &size,
-                 const Layer *layer) {
+void bind_states(RunArgs &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op,
+                 const mpsnn_size &size, const LayerWeights *layer) {
     if (op.family == MPSNN_FAMILY_LOSS || op.family == MPSNN_FAMILY_YOLO_LOSS) {
         for (size_t i = 0; i < encoding.batch_size; i++)
             run.labels.push_back(as<Labels>(encoding.source_states[i]));

@@ -6,10 +6,11 @@
 namespace engine {
 
 // For an encode of a forward kernel. Most are empty, since the core records the settings.
-std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const Layer *layer, Memory::When when);
+std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const LayerWeights *layer,
+                               Memory::When when);
 
 // Gives the run the labels, or the states that hold values, for an operation whose result has this size.
-void take_states(Run &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op, const mpsnn_size &size,
-                 const Layer *layer);
+void bind_states(RunArgs &run, const mpsnn_kernel_encoding &encoding, const mpsnn_op &op,
+                 const mpsnn_size &size, const LayerWeights *layer);
 
 } // namespace engine

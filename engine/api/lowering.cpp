@@ -1,6 +1,6 @@
 #include "api/lowering.h"
 
-#include "api/kernel_forms.h"
+#include "api/kernel_mapping.h"
 
 #include <utility>
 
@@ -8,12 +8,12 @@ namespace engine {
 namespace {
 
 // What a gradient without a state takes its forward encode to have been.
-mpsnn_kernel_invocation presumed_forward(const mpsnn_kernel_invocation &use) {
-    mpsnn_kernel_invocation forward = use;
+mpsnn_kernel_invocation presumed_forward(const mpsnn_kernel_invocation &call) {
+    mpsnn_kernel_invocation forward = call;
     forward.op.is_gradient = false;
     forward.op.source_count--;
-    std::copy(use.source_regions + 1, use.source_regions + use.op.source_count, forward.source_regions);
-    const mpsnn_source_region &incoming = use.source_regions[0];
+    std::copy(call.source_regions + 1, call.source_regions + call.op.source_count, forward.source_regions);
+    const mpsnn_source_region &incoming = call.source_regions[0];
     forward.clip = {0,
                     0,
                     0,
@@ -36,10 +36,10 @@ bool has_forward_image(const mpsnn_op &op) {
 }
 
 // Nothing beyond this size is read.
-void limit(Cutout &cutout, const mpsnn_size &size) {
-    cutout.across.extent = std::min(cutout.across.extent, size.width);
-    cutout.down.extent = std::min(cutout.down.extent, size.height);
-    cutout.deep.extent = std::min(cutout.deep.extent, size.channels);
+void limit(GatherMap &gather_map, const mpsnn_size &size) {
+    gather_map.across.extent = std::min(gather_map.across.extent, size.width);
+    gather_map.down.extent = std::min(gather_map.down.extent, size.height);
+    gather_map.deep.extent = std::min(gather_map.deep.extent, size.channels);
 }
 
 bool are_equal(const mpsnn_size &a, const mpsnn_size &b) {
@@ -64,62 +64,63 @@ void append_neuron(std::string &key, const mpsnn_neuron &neuron) {
 
 } // namespace
 
-Lowering::Lowering(const mpsnn_kernel_encoding &encoding, const Layer *layer)
+Lowering::Lowering(const mpsnn_kernel_encoding &encoding, const LayerWeights *layer)
     : op(encoding.invocation->op), batch(encoding.batch_size * encoding.images) {
-    const mpsnn_kernel_invocation &use = *encoding.invocation;
+    const mpsnn_kernel_invocation &call = *encoding.invocation;
     op.updates = 0;
     writes_result = op.family != MPSNN_FAMILY_STATISTICS;
-    result.format = writes_result ? use.destination.format : uint32_t{MPSNN_FORMAT_FLOAT32};
+    result.format = writes_result ? call.destination.format : uint32_t{MPSNN_FORMAT_FLOAT32};
     if (op.is_gradient)
-        lower_gradient(use, encoding.forward ? *encoding.forward : presumed_forward(use), layer);
+        lower_gradient(call, encoding.forward ? *encoding.forward : presumed_forward(call), layer);
     else
         lower_forward(encoding, layer);
     for (size_t i = 0; i < sources.size(); i++) {
-        const mpsnn_size &size = use.source_regions[i].shape.size;
-        limit(sources[i].cutout,
+        const mpsnn_size &size = call.source_regions[i].shape.size;
+        limit(sources[i].gather_map,
               {size.width, size.height, size.channels - std::min(size.channels, sources[i].first_channel)});
     }
     op.source_count = static_cast<uint32_t>(sources.size());
-    settle_parameters(encoding);
+    canonicalize(encoding);
 }
 
-void Lowering::lower_forward(const mpsnn_kernel_encoding &encoding, const Layer *layer) {
-    const mpsnn_kernel_invocation &use = *encoding.invocation;
-    Form form = form_of(use, layer);
-    geometry = form.geometry;
-    for (size_t i = 0; i < form.sources.size(); i++)
-        sources.push_back({use.source_regions[i].first_channel, std::move(form.sources[i]),
+void Lowering::lower_forward(const mpsnn_kernel_encoding &encoding, const LayerWeights *layer) {
+    const mpsnn_kernel_invocation &call = *encoding.invocation;
+    KernelMapping mapping = mapping_of(call, layer);
+    geometry = mapping.geometry;
+    for (size_t i = 0; i < mapping.sources.size(); i++)
+        sources.push_back({call.source_regions[i].first_channel, std::move(mapping.sources[i]),
                            op.family != MPSNN_FAMILY_INITIAL_GRADIENT});
-    result.size = form.result.extents();
-    if (!form.result.is_whole())
-        outgoing = form.result;
+    result.size = mapping.result.extents();
+    if (!mapping.result.is_whole())
+        outgoing = mapping.result;
     if (op.family == MPSNN_FAMILY_RESIZE && op.kind == MPSNN_RESIZE_REGIONS) {
         batch = encoding.batch_size;
         result.size.height *= encoding.images;
     }
 }
 
-void Lowering::lower_gradient(const mpsnn_kernel_invocation &use, const mpsnn_kernel_invocation &forward,
-                              const Layer *layer) {
-    mpsnn_kernel_invocation done = forward;
-    done.op.arrays[0] = {}; // no gradient depends on a pad's fill values
-    const Form form = form_of(done, layer);
-    geometry = form.geometry;
+void Lowering::lower_gradient(const mpsnn_kernel_invocation &call, const mpsnn_kernel_invocation &forward,
+                              const LayerWeights *layer) {
+    mpsnn_kernel_invocation original = forward;
+    original.op.arrays[0] = {}; // no gradient depends on a pad's fill values
+    const KernelMapping mapping = mapping_of(original, layer);
+    geometry = mapping.geometry;
 
-    sources.push_back({use.source_regions[0].first_channel, Cutout::whole(forward.clip.size)});
+    sources.push_back({call.source_regions[0].first_channel, GatherMap::whole(forward.clip.size)});
     if (op.family == MPSNN_FAMILY_POOLING)
-        limit(sources[0].cutout, {op.attributes.source_width, op.attributes.source_height, UINT64_MAX});
-    if (!form.result.is_whole())
-        incoming = form.result;
+        limit(sources[0].gather_map, {op.attributes.source_width, op.attributes.source_height, UINT64_MAX});
+    if (!mapping.result.is_whole())
+        incoming = mapping.result;
 
     if (op.family == MPSNN_FAMILY_SOFT_MAX)
-        sources.push_back({forward.clip.first_channel,
-                           Cutout::of(use.source_regions[1].shape.size, static_cast<int64_t>(forward.clip.x),
-                                      static_cast<int64_t>(forward.clip.y), forward.clip.size)});
+        sources.push_back(
+            {forward.clip.first_channel,
+             GatherMap::of(call.source_regions[1].shape.size, static_cast<int64_t>(forward.clip.x),
+                           static_cast<int64_t>(forward.clip.y), forward.clip.size)});
     else if (has_forward_image(op))
-        for (size_t i = 0; i < form.sources.size(); i++) {
+        for (size_t i = 0; i < mapping.sources.size(); i++) {
             if (op.family != MPSNN_FAMILY_ARITHMETIC || i != op.operand)
-                sources.push_back({forward.source_regions[i].first_channel, form.sources[i]});
+                sources.push_back({forward.source_regions[i].first_channel, mapping.sources[i]});
         }
     else if (op.family != MPSNN_FAMILY_ARITHMETIC)
         op.parameters = forward.op.parameters;
@@ -130,19 +131,19 @@ void Lowering::lower_gradient(const mpsnn_kernel_invocation &use, const mpsnn_ke
             op.attributes.gradient_option & MPSNN_CONVOLUTION_GRADIENT_OPTION_GRADIENT_WITH_WEIGHTS_AND_BIAS;
         op.updates = sources[1].is_read ? MPSNN_UPDATES_WEIGHTS : 0;
     }
-    const Cutout &own = form.sources[op.operand];
+    const GatherMap &own = mapping.sources[op.operand];
     result.size = own.size();
     // A pad's gradient has all the channels of the source, and not just those that were read.
     if (const mpsnn_source_region &read = forward.source_regions[0];
-        op.family == MPSNN_FAMILY_PAD && use.clip.size.channels > read.channels)
+        op.family == MPSNN_FAMILY_PAD && call.clip.size.channels > read.channels)
         skipped_channels = read.first_channel;
-    if (writes_result && (skipped_channels || !(own.is_whole() && are_equal(result.size, use.clip.size)))) {
+    if (writes_result && (skipped_channels || !(own.is_whole() && are_equal(result.size, call.clip.size)))) {
         outgoing = own;
         result.format = MPSNN_FORMAT_FLOAT32; // it is rounded once, after those sums
     }
 }
 
-void Lowering::settle_parameters(const mpsnn_kernel_encoding &encoding) {
+void Lowering::canonicalize(const mpsnn_kernel_encoding &encoding) {
     op.attributes.is_standalone = true;
     op.exports_state = false;
     switch (op.family) {
@@ -173,7 +174,7 @@ void Lowering::settle_parameters(const mpsnn_kernel_encoding &encoding) {
 std::vector<mpsnn_image_shape> Lowering::shapes() const {
     std::vector<mpsnn_image_shape> all;
     for (const Source &source : sources)
-        all.push_back({source.cutout.size(), MPSNN_FORMAT_FLOAT32});
+        all.push_back({source.gather_map.size(), MPSNN_FORMAT_FLOAT32});
     if (incoming)
         all[0].size = incoming->extents();
     all.push_back(result);

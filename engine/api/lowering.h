@@ -12,7 +12,7 @@ namespace engine {
 
 struct Lowering {
     // `layer` is the kernel's, if it has one.
-    Lowering(const mpsnn_kernel_encoding &encoding, const Layer *layer);
+    Lowering(const mpsnn_kernel_encoding &encoding, const LayerWeights *layer);
 
     // Of the operation's sources, and then of its result.
     std::vector<mpsnn_image_shape> shapes() const;
@@ -21,7 +21,7 @@ struct Lowering {
 
     struct Source {
         uint64_t first_channel; // where the cutout's channels are counted from
-        Cutout cutout;
+        GatherMap gather_map;
         bool is_read = true; // else only its size matters
     };
 
@@ -36,14 +36,14 @@ struct Lowering {
     // A forward kernel takes this from the result, for its clip. A gradient goes back through both of the
     // forward kernel's cutouts: `incoming` is that one, and `outgoing` that of the source. Whole ones are
     // left out.
-    std::optional<Cutout> incoming, outgoing;
+    std::optional<GatherMap> incoming, outgoing;
     uint64_t skipped_channels = 0; // of the clip, before those that `outgoing` counts
 
 private:
-    void lower_forward(const mpsnn_kernel_encoding &encoding, const Layer *layer);
-    void lower_gradient(const mpsnn_kernel_invocation &use, const mpsnn_kernel_invocation &forward,
-                        const Layer *layer);
-    void settle_parameters(const mpsnn_kernel_encoding &encoding);
+    void lower_forward(const mpsnn_kernel_encoding &encoding, const LayerWeights *layer);
+    void lower_gradient(const mpsnn_kernel_invocation &call, const mpsnn_kernel_invocation &forward,
+                        const LayerWeights *layer);
+    void canonicalize(const mpsnn_kernel_encoding &encoding);
 };
 
 } // namespace engine

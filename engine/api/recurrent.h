@@ -9,7 +9,7 @@ namespace engine {
 struct RecurrentState final : Object {
     void release_temporary() override { layers.clear(); }
     size_t state_bytes() const override;
-    std::vector<Carried> layers;
+    std::vector<HiddenState> layers;
 };
 
 struct TrainingState final : Object {
@@ -24,11 +24,11 @@ class RecurrentLayer final : public Object {
 public:
     RecurrentLayer(const mpsnn_rnn_cell *cells, size_t count, mpsnn_backend_matrix *weights,
                    size_t *weight_count);
-    void copy_weights(Commands &commands, const mpsnn_matrix_view *weights, uint32_t matrix_id,
+    void copy_weights(CommandBuffer &command_buffer, const mpsnn_matrix_view *weights, uint32_t matrix_id,
                       const mpsnn_matrix_view &matrix, bool to_matrix) const;
-    void encode(Commands &commands, const mpsnn_rnn_encoding &encoding) const;
+    void encode(CommandBuffer &command_buffer, const mpsnn_rnn_encoding &encoding) const;
 
-    struct Level;
+    struct StackedCell;
     struct Stack;
 
 private:
@@ -36,6 +36,6 @@ private:
 };
 
 // With a new buffer for the receiver.
-mpsnn_backend_matrix hand_over(const Rows &rows);
+mpsnn_backend_matrix to_backend_matrix(const MatrixView &rows);
 
 } // namespace engine

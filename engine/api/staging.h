@@ -17,6 +17,6 @@ struct HeldBatch {
 
 // Nothing here follows the pointers of the lowering's operation.
 void run_kernel(Program &program, const Lowering &lowering, const std::vector<HeldBatch> &sources,
-                const Batch &destinations, const mpsnn_box &clip, const Run &run);
+                const Batch &destinations, const mpsnn_box &clip, const RunArgs &run);
 
 } // namespace engine

@@ -8,66 +8,66 @@ namespace engine {
 namespace {
 
 // malloc reuses smaller blocks by itself.
-constexpr size_t shortest = 64 << 10, most_kept = 128 << 20;
+constexpr size_t min_length = 64 << 10, max_cached = 128 << 20;
 // Lengths are rounded up to one of four in each doubling, so that images of many sizes share blocks.
-constexpr size_t steps = 4, size_count = 11 * steps + 1, slots_of_a_size = 8;
+constexpr size_t steps = 4, class_count = 11 * steps + 1, blocks_per_class = 8;
 
-constexpr size_t length_of(size_t size) {
-    return (shortest / steps << size / steps) * (steps + size % steps);
+constexpr size_t length_of(size_t size_class) {
+    return (min_length / steps << size_class / steps) * (steps + size_class % steps);
 }
-static_assert(length_of(size_count - 1) == most_kept);
+static_assert(length_of(class_count - 1) == max_cached);
 
-std::atomic<void *> slots[size_count][slots_of_a_size];
-std::atomic<size_t> kept{0}, turn{0};
+std::atomic<void *> cache[class_count][blocks_per_class];
+std::atomic<size_t> cached_bytes{0}, next_victim{0};
 
-bool is_worth_keeping(size_t length) { return length >= shortest && length <= most_kept; }
+bool is_cacheable(size_t length) { return length >= min_length && length <= max_cached; }
 
-size_t size_for(size_t length) {
-    size_t size = 0;
-    while (length_of(size) < length)
-        size++;
-    return size;
+size_t class_for(size_t length) {
+    size_t size_class = 0;
+    while (length_of(size_class) < length)
+        size_class++;
+    return size_class;
 }
 
 // The last one in is the likeliest to be in a cache.
-void *take_spare(size_t size) {
-    for (size_t i = slots_of_a_size; i-- > 0;)
-        if (void *block = slots[size][i].load() ? slots[size][i].exchange(nullptr) : nullptr) {
-            kept -= length_of(size);
+void *take_cached(size_t size_class) {
+    for (size_t i = blocks_per_class; i-- > 0;)
+        if (void *block = cache[size_class][i].load() ? cache[size_class][i].exchange(nullptr) : nullptr) {
+            cached_bytes -= length_of(size_class);
             return block;
         }
     return nullptr;
 }
 
-void drop_spare(size_t size) { free_within_limit(take_spare(size), length_of(size)); }
+void evict(size_t size_class) { free_within_limit(take_cached(size_class), length_of(size_class)); }
 
 } // namespace
 
-void *take_block(size_t length) {
-    if (!is_worth_keeping(length))
+void *acquire_block(size_t length) {
+    if (!is_cacheable(length))
         return allocate_within_limit(length, false);
-    const size_t size = size_for(length);
-    void *spare = take_spare(size);
-    return spare ? spare : allocate_within_limit(length_of(size), false);
+    const size_t size_class = class_for(length);
+    void *cached = take_cached(size_class);
+    return cached ? cached : allocate_within_limit(length_of(size_class), false);
 }
 
-void give_back_block(void *block, size_t length) {
-    if (!is_worth_keeping(length))
+void release_block(void *block, size_t length) {
+    if (!is_cacheable(length))
         return free_within_limit(block, length);
-    const size_t size = size_for(length);
-    kept += length_of(size);
-    for (size_t i = 0; kept > most_kept && i < size_count * slots_of_a_size; i++)
-        drop_spare(turn++ % size_count);
-    for (auto &slot : slots[size])
-        if (void *none = nullptr; slot.compare_exchange_strong(none, block))
+    const size_t size_class = class_for(length);
+    cached_bytes += length_of(size_class);
+    for (size_t i = 0; cached_bytes > max_cached && i < class_count * blocks_per_class; i++)
+        evict(next_victim++ % class_count);
+    for (auto &entry : cache[size_class])
+        if (void *none = nullptr; entry.compare_exchange_strong(none, block))
             return;
-    kept -= length_of(size);
-    free_within_limit(block, length_of(size));
+    cached_bytes -= length_of(size_class);
+    free_within_limit(block, length_of(size_class));
 }
 
-void drop_spare_blocks() {
-    for (size_t i = 0; i < size_count * slots_of_a_size; i++)
-        drop_spare(i % size_count);
+void clear_block_cache() {
+    for (size_t i = 0; i < class_count * blocks_per_class; i++)
+        evict(i % class_count);
 }
 
 } // namespace engine

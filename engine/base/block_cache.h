@@ -8,8 +8,8 @@
 namespace engine {
 
 // As malloc and free, but the length must be given again.
-void *take_block(size_t length);
-void give_back_block(void *block, size_t length);
-void drop_spare_blocks();
+void *acquire_block(size_t length);
+void release_block(void *block, size_t length);
+void clear_block_cache();
 
 } // namespace engine

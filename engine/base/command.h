@@ -14,7 +14,7 @@ struct Origin {
     std::string class_name, label;
 };
 
-struct Title {
+struct ProfileTag {
     const char *name;              // a literal, or the origin's class name
     std::array<uint64_t, 4> shape; // of the result, up to the first 0
     std::shared_ptr<const Origin> origin = nullptr;
@@ -29,15 +29,15 @@ struct Cost {
 inline Cost cost_of_copy(size_t count) { return {0, 2.0 * static_cast<double>(count)}; }
 
 // Work throws this at a mistake that only shows when it runs. It fails the command buffer.
-struct Refusal {
+struct ValueError {
     const char *message; // a literal
 };
 
-struct Piece {
-    Piece(Title its_title, Cost its_cost, std::function<void()> work)
-        : title(std::move(its_title)), cost(its_cost), run(std::move(work)) {}
+struct Command {
+    Command(ProfileTag its_tag, Cost its_cost, std::function<void()> work)
+        : tag(std::move(its_tag)), cost(its_cost), run(std::move(work)) {}
 
-    Title title;
+    ProfileTag tag;
     Cost cost;
     std::function<void()> run;
 };

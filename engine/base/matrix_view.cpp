@@ -6,36 +6,37 @@
 namespace engine {
 namespace {
 
-std::byte *on_host(const Rows &r, size_t row) {
+std::byte *on_host(const MatrixView &r, size_t row) {
     return r.memory->host_bytes() + r.offset + row * r.row_bytes;
 }
 
 } // namespace
 
-Rows Rows::create(size_t rows, size_t columns, Memory::When when, uint32_t data_type, size_t row_bytes) {
-    Rows made{nullptr, 0, rows, columns, row_bytes, data_type};
+MatrixView MatrixView::create(size_t rows, size_t columns, Memory::When when, uint32_t data_type,
+                              size_t row_bytes) {
+    MatrixView made{nullptr, 0, rows, columns, row_bytes, data_type};
     made.row_bytes = std::max(row_bytes, columns * made.element_bytes());
     made.memory = std::make_shared<Memory>(rows * made.row_bytes, when);
     return made;
 }
 
-Rows Rows::of(const mpsnn_rows &r) {
+MatrixView MatrixView::of(const mpsnn_rows &r) {
     return {r.buffer ? as<Buffer>(r.buffer).memory : nullptr, r.offset, r.rows, r.columns, r.row_bytes};
 }
 
-Rows Rows::of(const mpsnn_matrix_view &view) {
+MatrixView MatrixView::of(const mpsnn_matrix_view &view) {
     const mpsnn_matrix_descriptor &shape = view.shape;
-    Rows whole = of(mpsnn_rows{view.buffer, view.offset, shape.rows, shape.columns, shape.row_bytes});
+    MatrixView whole = of(mpsnn_rows{view.buffer, view.offset, shape.rows, shape.columns, shape.row_bytes});
     whole.data_type = shape.data_type;
     return whole.part(view.row, view.column, shape.rows - view.row, shape.columns - view.column);
 }
 
-Rows Rows::part(size_t row, size_t column, size_t row_count, size_t column_count) const {
+MatrixView MatrixView::part(size_t row, size_t column, size_t row_count, size_t column_count) const {
     return {memory,   offset + row * row_bytes + column * element_bytes(), row_count, column_count, row_bytes,
             data_type};
 }
 
-void Rows::load(size_t row, float *values) const {
+void MatrixView::load(size_t row, float *values) const {
     const std::byte *from = on_host(*this, row);
     switch (data_type) {
     case MPSNN_DATA_TYPE_FLOAT16: {
@@ -49,7 +50,7 @@ void Rows::load(size_t row, float *values) const {
     }
 }
 
-void Rows::store(size_t row, const float *values) const {
+void MatrixView::store(size_t row, const float *values) const {
     if (data_type == MPSNN_DATA_TYPE_FLOAT16)
         std::transform(values, values + columns, reinterpret_cast<uint16_t *>(on_host(*this, row)),
                        [](float value) { return to_half(value); });
@@ -57,7 +58,7 @@ void Rows::store(size_t row, const float *values) const {
         std::memmove(on_host(*this, row), values, columns * sizeof(float));
 }
 
-void Rows::add(size_t row, const float *values) const {
+void MatrixView::add(size_t row, const float *values) const {
     if (data_type == MPSNN_DATA_TYPE_FLOAT16) {
         auto *halves = reinterpret_cast<uint16_t *>(on_host(*this, row));
         std::transform(halves, halves + columns, values, halves,

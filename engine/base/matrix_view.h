@@ -5,17 +5,17 @@
 
 namespace engine {
 
-struct Rows {
+struct MatrixView {
     std::shared_ptr<Memory> memory; // null for an absent operand
     size_t offset = 0, rows = 0, columns = 0, row_bytes = 0;
     uint32_t data_type = MPSNN_DATA_TYPE_FLOAT32;
 
     // Zeros, with tight rows unless a step is given.
-    static Rows create(size_t rows, size_t columns, Memory::When when = Memory::When::Now,
-                       uint32_t data_type = MPSNN_DATA_TYPE_FLOAT32, size_t row_bytes = 0);
-    static Rows of(const mpsnn_rows &rows);
+    static MatrixView create(size_t rows, size_t columns, Memory::When when = Memory::When::Now,
+                             uint32_t data_type = MPSNN_DATA_TYPE_FLOAT32, size_t row_bytes = 0);
+    static MatrixView of(const mpsnn_rows &rows);
     // From the view's origin to the end of its first matrix.
-    static Rows of(const mpsnn_matrix_view &view);
+    static MatrixView of(const mpsnn_matrix_view &view);
 
     explicit operator bool() const { return memory != nullptr; }
     size_t element_bytes() const { return (data_type & 0xFFFF) / 8; }
@@ -26,10 +26,12 @@ struct Rows {
     float *at(size_t row, size_t column = 0) const { return reinterpret_cast<float *>(address(row, column)); }
     // A temporary gets its memory here. Call it before threads share the rows, where a failure can be
     // reported.
-    const Rows &allocate() const { return address(0), *this; }
+    const MatrixView &allocate() const { return address(0), *this; }
 
-    Rows part(size_t row, size_t column, size_t row_count, size_t column_count) const;
-    Rows leading(size_t row_count, size_t column_count) const { return part(0, 0, row_count, column_count); }
+    MatrixView part(size_t row, size_t column, size_t row_count, size_t column_count) const;
+    MatrixView top_left(size_t row_count, size_t column_count) const {
+        return part(0, 0, row_count, column_count);
+    }
 
     // One row of the CPU's copy, converted. Integers can only be loaded.
     void load(size_t row, float *values) const;

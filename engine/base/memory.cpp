@@ -32,7 +32,7 @@ void prefer_huge_pages([[maybe_unused]] void *block, [[maybe_unused]] size_t len
 // Calls copy(stored, dense, count), in elements, for each stretch that is contiguous on both sides. Lanes of
 // a view that lie beyond the stored channels have no place, and are skipped.
 template <class Copy>
-void for_each_stretch(const Image &image, const mpsnn_box &box, Copy copy) {
+void for_each_run(const Image &image, const mpsnn_box &box, Copy copy) {
     const uint64_t depth = image.stored_channels, lanes = 4 * mpsnn_slices(depth), width = image.size.width;
     const uint64_t first = 4 * (image.first_slice + box.image * mpsnn_slices(image.size.channels));
     for (uint64_t done = 0; done < box.size.channels;) {
@@ -59,7 +59,7 @@ bool is_view(const Image &image) { return image.first_slice || image.size.channe
 template <class Stored, class Value, class Decode>
 void decode_all(const Image &image, const mpsnn_box &box, Value *values, Decode decode) {
     const auto *stored = reinterpret_cast<const Stored *>(image.memory->host_bytes());
-    for_each_stretch(image, box, [&](size_t from, size_t to, size_t count) {
+    for_each_run(image, box, [&](size_t from, size_t to, size_t count) {
         for (size_t i = 0; i < count; i++)
             values[to + i] = static_cast<Value>(decode(stored[from + i]));
     });
@@ -68,7 +68,7 @@ void decode_all(const Image &image, const mpsnn_box &box, Value *values, Decode 
 template <class Stored, class Value, class Encode>
 void encode_all(const Image &image, const mpsnn_box &box, const Value *values, Encode encode) {
     auto *stored = reinterpret_cast<Stored *>(image.memory->host_bytes());
-    for_each_stretch(image, box, [&](size_t to, size_t from, size_t count) {
+    for_each_run(image, box, [&](size_t to, size_t from, size_t count) {
         for (size_t i = 0; i < count; i++)
             stored[to + i] = static_cast<Stored>(encode(values[from + i]));
         image.memory->did_modify(to * sizeof(Stored), count * sizeof(Stored));
@@ -98,14 +98,14 @@ Memory::Memory(size_t length, When when, bool is_shared)
         allocate();
 }
 
-std::vector<std::shared_ptr<Memory>> Memory::side_by_side(size_t length, size_t count, When when,
-                                                          bool is_shared) {
-    const auto whole = std::make_shared<Memory>(checked_product({length, count}), When::Deferred, is_shared);
-    whole->is_zeroed_ = false;
+std::vector<std::shared_ptr<Memory>> Memory::contiguous_parts(size_t length, size_t count, When when,
+                                                              bool is_shared) {
+    const auto parent = std::make_shared<Memory>(checked_product({length, count}), When::Deferred, is_shared);
+    parent->is_zeroed_ = false;
     std::vector<std::shared_ptr<Memory>> parts(count);
     for (size_t i = 0; i < count; i++) {
         Memory &part = *(parts[i] = std::make_shared<Memory>(length, When::Deferred, is_shared));
-        part.whole_ = whole;
+        part.parent_ = parent;
         part.offset_ = i * length;
         if ((part.when_ = when) == When::Now)
             part.allocate();
@@ -113,30 +113,30 @@ std::vector<std::shared_ptr<Memory>> Memory::side_by_side(size_t length, size_t 
     return parts;
 }
 
-void Memory::fill_whole(const void *bytes) {
+void Memory::fill_parent(const void *bytes) {
     // In stretches, so that a GPU fetches one while the next is written, and one core's copy is slower than
     // the bus.
-    constexpr size_t stretch = 2 << 20;
-    constexpr size_t most_threads = 8;
-    const size_t length = whole_->length_;
-    const size_t wanted = has_two_copies() ? std::min(cpu::thread_count(), 1 + length / stretch / 2) : 1;
-    std::byte *to = whole_->host_bytes();
+    constexpr size_t chunk = 2 << 20;
+    constexpr size_t max_threads = 8;
+    const size_t length = parent_->length_;
+    const size_t wanted = has_two_copies() ? std::min(cpu::thread_count(), 1 + length / chunk / 2) : 1;
+    std::byte *to = parent_->host_bytes();
     std::atomic<size_t> next{0};
-    std::exception_ptr failures[most_threads];
+    std::exception_ptr failures[max_threads];
     const auto copy = [&](size_t thread) {
         try {
-            for (size_t at; (at = next.fetch_add(stretch)) < length;) {
+            for (size_t at; (at = next.fetch_add(chunk)) < length;) {
                 const std::byte *from = static_cast<const std::byte *>(bytes) + at;
-                std::memcpy(to + at, from, std::min(stretch, length - at));
-                whole_->did_modify(at, stretch);
+                std::memcpy(to + at, from, std::min(chunk, length - at));
+                parent_->did_modify(at, chunk);
             }
         } catch (...) {
             failures[thread] = std::current_exception();
         }
     };
-    std::thread helpers[most_threads];
+    std::thread helpers[max_threads];
     try {
-        for (size_t thread = 1; thread < std::min(wanted, most_threads); thread++)
+        for (size_t thread = 1; thread < std::min(wanted, max_threads); thread++)
             helpers[thread] = std::thread(copy, thread);
     } catch (const std::exception &) { // fewer threads will do
     }
@@ -152,41 +152,41 @@ void Memory::fill_whole(const void *bytes) {
 Memory::~Memory() { free(); }
 
 void Memory::free() {
-    if (allocation_ || remote_)
+    if (allocation_ || device_block_)
         device_.allocated -= length_;
     if (allocation_)
-        (is_zeroed_ ? free_within_limit : give_back_block)(allocation_, length_ + cache_line);
+        (is_zeroed_ ? free_within_limit : release_block)(allocation_, length_ + cache_line);
     allocation_ = nullptr;
-    remote_ = nullptr;
+    device_block_ = nullptr;
 }
 
 float *Memory::floats_to_overwrite() {
-    if (!start_ && !remote_)
+    if (!start_ && !device_block_)
         is_zeroed_ = false;
     return floats();
 }
 
-void Memory::become(std::shared_ptr<Memory> other) {
+void Memory::alias(std::shared_ptr<Memory> other) {
     other->allocate();
     start_ = other->start_;
-    whole_ = std::move(other);
+    parent_ = std::move(other);
     free();
 }
 
 bool Memory::has_two_copies() const { return device_.has_own_memory() && !is_shared_; }
 
 void Memory::allocate() {
-    if (start_ || remote_)
+    if (start_ || device_block_)
         return;
-    if (whole_) {
-        whole_->allocate();
-        start_ = whole_->start_ ? whole_->start_ + offset_ : nullptr;
+    if (parent_) {
+        parent_->allocate();
+        start_ = parent_->start_ ? parent_->start_ + offset_ : nullptr;
         return;
     }
-    if (!(remote_ = device_.allocate(length_, is_zeroed_, is_shared_))) {
+    if (!(device_block_ = device_.allocate(length_, is_zeroed_, is_shared_))) {
         // calloc leaves large blocks untouched until they are used, which an aligned allocator would not.
-        allocation_ =
-            is_zeroed_ ? allocate_within_limit(length_ + cache_line, true) : take_block(length_ + cache_line);
+        allocation_ = is_zeroed_ ? allocate_within_limit(length_ + cache_line, true)
+                                 : acquire_block(length_ + cache_line);
         if (!allocation_)
             throw std::bad_alloc();
         prefer_huge_pages(allocation_, length_);
@@ -196,20 +196,20 @@ void Memory::allocate() {
     device_.allocated += length_;
 }
 
-std::byte *Memory::locate(std::byte *(Remote::*side)()) {
+std::byte *Memory::resolve(std::byte *(DeviceBlock::*side)()) {
     allocate();
-    return start_ ? start_ : whole_ ? whole_->locate(side) + offset_ : (*remote_.*side)();
+    return start_ ? start_ : parent_ ? parent_->resolve(side) + offset_ : (*device_block_.*side)();
 }
 
-void Memory::pass_on(void (Remote::*call)(size_t, size_t), size_t offset, size_t length) {
+void Memory::call_device_block(void (DeviceBlock::*call)(size_t, size_t), size_t offset, size_t length) {
     if (start_)
         return;
     allocate();
     length = std::min(length, length_ - offset);
-    if (whole_)
-        whole_->pass_on(call, offset_ + offset, length);
-    else if (remote_)
-        (*remote_.*call)(offset, length);
+    if (parent_)
+        parent_->call_device_block(call, offset_ + offset, length);
+    else if (device_block_)
+        (*device_block_.*call)(offset, length);
 }
 
 size_t checked_product(std::initializer_list<size_t> factors) {
@@ -224,7 +224,7 @@ std::shared_ptr<Memory> make_floats(size_t count, Memory::When when) {
     return std::make_shared<Memory>(checked_product({count, sizeof(float)}), when);
 }
 
-std::shared_ptr<Memory> borrow_floats(size_t count) {
+std::shared_ptr<Memory> uninitialized_floats(size_t count) {
     auto block = make_floats(count, Memory::When::Deferred);
     block->floats_to_overwrite();
     return block;
@@ -250,7 +250,7 @@ Image::Image(mpsnn_size image_size, uint64_t images, uint32_t image_format, Memo
 std::vector<Image> Image::batch(mpsnn_size size, size_t count, uint32_t format, Memory::When when,
                                 uint64_t images_in_each, bool is_shared) {
     std::vector<Image> images(count, without_memory(size, format, when));
-    auto parts = Memory::side_by_side(bytes_of(images[0]) * images_in_each, count, when, is_shared);
+    auto parts = Memory::contiguous_parts(bytes_of(images[0]) * images_in_each, count, when, is_shared);
     for (size_t i = 0; i < count; i++)
         images[i].memory = std::move(parts[i]);
     return images;
@@ -274,7 +274,7 @@ void Image::read(const mpsnn_box &box, void *bytes) const {
         std::memset(bytes, 0, elements(box.size) * unit);
     if (is_widened)
         return decode_all<float>(*this, box, static_cast<uint16_t *>(bytes), to_half);
-    for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
+    for_each_run(*this, box, [&](size_t stored, size_t dense, size_t count) {
         std::memcpy(static_cast<std::byte *>(bytes) + dense * unit, memory->host_bytes() + stored * unit,
                     count * unit);
     });
@@ -284,7 +284,7 @@ void Image::write(const mpsnn_box &box, const void *bytes) const {
     if (is_widened)
         return encode_all<float>(*this, box, static_cast<const uint16_t *>(bytes), mpsnn_from_half);
     const size_t unit = mpsnn_element_bytes(format);
-    for_each_stretch(*this, box, [&](size_t stored, size_t dense, size_t count) {
+    for_each_run(*this, box, [&](size_t stored, size_t dense, size_t count) {
         std::memcpy(memory->host_bytes() + stored * unit,
                     static_cast<const std::byte *>(bytes) + dense * unit, count * unit);
         memory->did_modify(stored * unit, count * unit);

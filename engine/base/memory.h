@@ -25,11 +25,11 @@ struct Object {
 };
 
 // A block of a GPU's memory, and the CPU's copy of it, which is made when it is first asked for.
-class Remote {
+class DeviceBlock {
 public:
-    virtual ~Remote() = default;
-    virtual std::byte *reach() = 0; // work that asks is sure to find every change that was announced
-    virtual std::byte *host() = 0;
+    virtual ~DeviceBlock() = default;
+    virtual std::byte *device_bytes() = 0; // work that asks is sure to find every change that was announced
+    virtual std::byte *host_bytes() = 0;
     virtual void did_modify(size_t offset, size_t length) = 0;
     virtual void synchronize(size_t offset, size_t length) = 0; // in running work
 };
@@ -44,37 +44,37 @@ public:
     // A shared block is in the CPU's memory, whatever the device.
     explicit Memory(size_t length, When when = When::Now, bool is_shared = false);
     // `count` equal parts of one block, which lasts as long as any of them. They are not zeroed.
-    static std::vector<std::shared_ptr<Memory>> side_by_side(size_t length, size_t count, When when,
-                                                             bool is_shared);
+    static std::vector<std::shared_ptr<Memory>> contiguous_parts(size_t length, size_t count, When when,
+                                                                 bool is_shared);
     // Writes that whole block on the CPU's side, given one of its parts.
-    void fill_whole(const void *bytes);
+    void fill_parent(const void *bytes);
     Memory(const Memory &) = delete;
     Memory &operator=(const Memory &) = delete;
     ~Memory();
 
     // Where work finds them.
-    std::byte *bytes() { return start_ ? start_ : locate(&Remote::reach); }
+    std::byte *bytes() { return start_ ? start_ : resolve(&DeviceBlock::device_bytes); }
     float *floats(size_t byte_offset = 0) { return reinterpret_cast<float *>(bytes() + byte_offset); }
     // For work that writes all of it, which spares a deferred block its zeros.
     float *floats_to_overwrite();
     // From now on it has the bytes of this block, which is as long.
-    void become(std::shared_ptr<Memory> other);
+    void alias(std::shared_ptr<Memory> other);
     size_t length() const { return length_; }
     size_t float_count() const { return length_ / sizeof(float); }
     bool is_deferred() const { return when_ == When::Deferred; }
 
     // The CPU's side of managed storage. With one copy it is the same bytes, and the next two do nothing.
-    std::byte *host_bytes() { return start_ ? start_ : locate(&Remote::host); }
+    std::byte *host_bytes() { return start_ ? start_ : resolve(&DeviceBlock::host_bytes); }
     void did_modify(size_t offset = 0, size_t length = SIZE_MAX) {
-        pass_on(&Remote::did_modify, offset, length);
+        call_device_block(&DeviceBlock::did_modify, offset, length);
     }
-    void synchronize() { pass_on(&Remote::synchronize, 0, length_); } // in running work
+    void synchronize() { call_device_block(&DeviceBlock::synchronize, 0, length_); } // in running work
     bool has_two_copies() const;
 
 private:
     void allocate();
-    std::byte *locate(std::byte *(Remote::*side)());
-    void pass_on(void (Remote::*call)(size_t, size_t), size_t offset, size_t length);
+    std::byte *resolve(std::byte *(DeviceBlock::*side)());
+    void call_device_block(void (DeviceBlock::*call)(size_t, size_t), size_t offset, size_t length);
     void free();
 
     Device &device_;
@@ -82,9 +82,9 @@ private:
     When when_;
     void *allocation_ = nullptr;
     std::byte *start_ = nullptr; // stays null on a GPU
-    std::unique_ptr<Remote> remote_;
+    std::unique_ptr<DeviceBlock> device_block_;
     bool is_zeroed_ = true, is_shared_;
-    std::shared_ptr<Memory> whole_; // of which it is the part at `offset_`
+    std::shared_ptr<Memory> parent_; // of which it is the part at `offset_`
     size_t offset_ = 0;
 };
 
@@ -95,7 +95,7 @@ size_t checked_product(std::initializer_list<size_t> factors);
 
 std::shared_ptr<Memory> make_floats(size_t count, Memory::When when = Memory::When::Now);
 // Not zeroed, and likely to be memory that other work has just given back.
-std::shared_ptr<Memory> borrow_floats(size_t count);
+std::shared_ptr<Memory> uninitialized_floats(size_t count);
 
 // Keeps the last block that came back, so that work which repeats touches no fresh pages.
 class Recycler {
@@ -116,8 +116,8 @@ struct Buffer final : Object {
     std::shared_ptr<Memory> memory;
 };
 
-struct BufferLease final : Object {
-    explicit BufferLease(Buffer *leased) : buffer(leased) {}
+struct TemporaryBuffer final : Object {
+    explicit TemporaryBuffer(Buffer *temporary) : buffer(temporary) {}
     void release_temporary() override { buffer->memory.reset(); }
     Buffer *buffer;
 };
@@ -164,6 +164,6 @@ T &as(void *object) {
     return *static_cast<T *>(static_cast<Object *>(object));
 }
 
-inline void *hand_over(std::unique_ptr<Object> object) { return object.release(); }
+inline void *to_handle(std::unique_ptr<Object> object) { return object.release(); }
 
 } // namespace engine

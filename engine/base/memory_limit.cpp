@@ -84,17 +84,17 @@ bool fits(size_t length) {
 
 size_t memory_limit() { return limits().least; }
 
-bool has_room_for(size_t length) {
+bool can_allocate(size_t length) {
     const size_t limit = memory_limit();
     // A reading costs far less than the pages of this many bytes.
     const bool reads = (taken_since_reading += length) >= limit / 128;
-    const auto has_room = [&] { return held + length <= limit && (!reads || fits(length)); };
-    if (!has_room()) {
-        drop_spare_blocks();
+    const auto is_within_limit = [&] { return held + length <= limit && (!reads || fits(length)); };
+    if (!is_within_limit()) {
+        clear_block_cache();
 #if defined(__GLIBC__)
         malloc_trim(0);
 #endif
-        if (!has_room()) {
+        if (!is_within_limit()) {
             taken_since_reading -= std::min<size_t>(length, taken_since_reading);
             return false;
         }
@@ -105,7 +105,7 @@ bool has_room_for(size_t length) {
 }
 
 void *allocate_within_limit(size_t length, bool is_zeroed) {
-    if (!has_room_for(length))
+    if (!can_allocate(length))
         return nullptr;
     void *block = is_zeroed ? std::calloc(length, 1) : std::malloc(length);
     if (!block)

@@ -11,7 +11,7 @@ namespace engine {
 size_t memory_limit();
 
 // For memory that is about to be allocated elsewhere, and touched at once.
-bool has_room_for(size_t length);
+bool can_allocate(size_t length);
 
 // As calloc or malloc, and null if there is no room. The length must be given again.
 void *allocate_within_limit(size_t length, bool is_zeroed);

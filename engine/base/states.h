@@ -9,7 +9,7 @@
 namespace engine {
 
 // By MPSNN_PART_, and null for a part that the state lacks.
-using Parts = std::array<std::shared_ptr<Memory>, MPSNN_STATE_PART_COUNT>;
+using StateParts = std::array<std::shared_ptr<Memory>, MPSNN_STATE_PART_COUNT>;
 
 // What the passes of a normalization kernel leave for each other. Only running work touches it.
 struct Moments {
@@ -47,13 +47,14 @@ struct State final : Object {
     }
     size_t state_bytes() const override { return bytes; }
 
-    Parts parts;
+    StateParts parts;
     std::shared_ptr<Memory> mask; // a dropout's
     std::shared_ptr<Moments> moments;
     size_t bytes = 0;
 };
 
 // With new buffers for the receiver. The CPU cannot reach those that are only lent to an update.
-std::vector<mpsnn_state_parts> hand_over(const std::vector<Parts> &states, bool are_lent = false);
+std::vector<mpsnn_state_parts> to_state_parts(const std::vector<StateParts> &states,
+                                              bool are_borrowed = false);
 
 } // namespace engine

@@ -21,12 +21,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr long most_threads = 1024;
+constexpr long max_threads = 1024;
 // Long enough to bridge the gap between two kernels, or what Python does between two steps, and short enough
 // that an idle engine uses no CPU.
-constexpr std::chrono::microseconds patience{1000};
+constexpr std::chrono::microseconds spin_time{1000};
 // Long enough for Python to get from a commit to its wait.
-constexpr std::chrono::microseconds soon{50};
+constexpr std::chrono::microseconds call_delay{50};
 
 thread_local size_t own_index = 0;
 
@@ -34,10 +34,10 @@ size_t choose_thread_count() {
     if (const char *text = std::getenv("PYMPSNN_THREADS"); text && *text) {
         char *end = nullptr;
         const long count = std::strtol(text, &end, 10);
-        if (*end || count < 1 || count > most_threads)
+        if (*end || count < 1 || count > max_threads)
             throw std::invalid_argument("PYMPSNN_THREADS is '" + std::string(text) +
                                         "'; it must be a whole number from 1 to " +
-                                        std::to_string(most_threads));
+                                        std::to_string(max_threads));
         return static_cast<size_t>(count);
     }
 #if defined(__linux__)
@@ -66,16 +66,16 @@ bool spin(const Ready &is_ready) {
 
 // Each thread owns an even share of the tasks, so that it meets the same data in one kernel after another,
 // and takes from the others' shares when its own is done. Nobody waits for a thread that is still asleep.
-class Pool {
+class ThreadPool {
 public:
-    Pool()
-        : threads_(thread_count()), shares_(new Share[threads_]),
-          workspaces_(threads_ * workspace_floats * sizeof(float)) {}
+    ThreadPool()
+        : threads_(thread_count()), task_ranges_(new TaskRange[threads_]),
+          scratch_(threads_ * scratch_floats * sizeof(float)) {}
 
     void start() {
         try {
             for (size_t thread = 1; thread < threads_; thread++) {
-                std::thread(&Pool::serve, this, thread).detach();
+                std::thread(&ThreadPool::serve, this, thread).detach();
                 has_threads_ = true;
             }
         } catch (const std::exception &) {
@@ -86,15 +86,16 @@ public:
     void run(size_t count, Task task, const void *context) {
         if (count <= 1 || threads_ == 1) {
             for (size_t index = 0; index < count; index++)
-                task(context, index, workspaces_.floats());
+                task(context, index, scratch_.floats());
             return;
         }
         task_ = task;
         context_ = context;
         unfinished_.store(count, std::memory_order_relaxed);
         for (size_t thread = 0; thread < threads_; thread++)
-            shares_[thread].range.store((count * thread / threads_) << 32 | count * (thread + 1) / threads_,
-                                        std::memory_order_release);
+            task_ranges_[thread].range.store((count * thread / threads_) << 32 |
+                                                 count * (thread + 1) / threads_,
+                                             std::memory_order_release);
         start_round();
         work(0);
         while (!spin([&] { return unfinished_ == 0; })) {
@@ -103,15 +104,15 @@ public:
 
     bool call_soon(void (*function)()) {
         if (has_threads_) {
-            due_ = Clock::now() + soon;
-            errand_ = function;
+            due_ = Clock::now() + call_delay;
+            delayed_call_ = function;
             start_round();
         }
         return has_threads_;
     }
 
 private:
-    struct alignas(128) Share {
+    struct alignas(128) TaskRange {
         std::atomic<uint64_t> range{0}; // the first task left in the upper half, the end in the lower
     };
 
@@ -125,15 +126,15 @@ private:
     }
 
     void work(size_t thread) {
-        float *workspace = workspaces_.floats() + thread * workspace_floats;
+        float *scratch = scratch_.floats() + thread * scratch_floats;
         size_t finished = 0;
         for (size_t step = 0; step < threads_; step++) {
-            auto &range = shares_[(thread + step) % threads_].range;
+            auto &range = task_ranges_[(thread + step) % threads_].range;
             for (uint64_t seen = range; seen >> 32 < (seen & UINT32_MAX); seen = range) {
                 const bool own = step == 0;
                 if (!range.compare_exchange_weak(seen, own ? seen + (uint64_t{1} << 32) : seen - 1))
                     continue;
-                task_(context_, own ? seen >> 32 : (seen & UINT32_MAX) - 1, workspace);
+                task_(context_, own ? seen >> 32 : (seen & UINT32_MAX) - 1, scratch);
                 finished++;
             }
         }
@@ -153,12 +154,12 @@ private:
 
     void await_round(uint64_t seen) {
         const auto has_begun = [&] { return round_ != seen; };
-        for (const auto until = Clock::now() + patience; !spin(has_begun);) {
+        for (const auto until = Clock::now() + spin_time; !spin(has_begun);) {
             const auto now = Clock::now();
-            if (errand_ && now >= due_.load())
-                if (const auto errand = errand_.exchange(nullptr))
-                    errand();
-            if (now >= until && !errand_) {
+            if (delayed_call_ && now >= due_.load())
+                if (const auto call = delayed_call_.exchange(nullptr))
+                    call();
+            if (now >= until && !delayed_call_) {
                 std::unique_lock lock(mutex_);
                 sleepers_++;
                 wake_.wait(lock, has_begun);
@@ -168,14 +169,14 @@ private:
     }
 
     const size_t threads_;
-    std::unique_ptr<Share[]> shares_;
-    Memory workspaces_;
+    std::unique_ptr<TaskRange[]> task_ranges_;
+    Memory scratch_;
     bool has_threads_ = false;
     // What idle threads read, and what busy ones write, have cache lines of their own.
     alignas(128) std::atomic<uint64_t> round_{0};
     Task task_ = nullptr;
     const void *context_ = nullptr;
-    std::atomic<void (*)()> errand_{nullptr};
+    std::atomic<void (*)()> delayed_call_{nullptr};
     std::atomic<Clock::time_point> due_{Clock::time_point()};
     std::atomic<size_t> sleepers_{0};
     alignas(128) std::atomic<size_t> unfinished_{0};
@@ -183,14 +184,14 @@ private:
     std::condition_variable wake_;
 };
 
-Pool *pool = nullptr; // never destroyed: its threads run until the process ends
+ThreadPool *pool = nullptr; // never destroyed: its threads run until the process ends
 
 #if defined(__x86_64__)
-constexpr uint64_t own_mode = 0x1F80 | 0x8040; // the default, and the two bits that flush
+constexpr uint64_t engine_mode = 0x1F80 | 0x8040; // the default, and the two bits that flush
 uint64_t float_mode() { return _mm_getcsr(); }
 void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
 #elif defined(__aarch64__)
-constexpr uint64_t own_mode = uint64_t{1} << 24;
+constexpr uint64_t engine_mode = uint64_t{1} << 24;
 uint64_t float_mode() {
     uint64_t mode;
     asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -198,7 +199,7 @@ uint64_t float_mode() {
 }
 void set_float_mode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #else
-constexpr uint64_t own_mode = 0;
+constexpr uint64_t engine_mode = 0;
 uint64_t float_mode() { return 0; }
 void set_float_mode(uint64_t) {}
 #endif
@@ -216,12 +217,12 @@ void forget_threads() { pool = nullptr; }
 
 bool call_soon(void (*function)()) { return pool && pool->call_soon(function); }
 
-FloatMode::FloatMode() : saved_(float_mode()) { set_float_mode(own_mode); }
+FloatMode::FloatMode() : saved_(float_mode()) { set_float_mode(engine_mode); }
 FloatMode::~FloatMode() { set_float_mode(saved_); }
 
 void run_tasks(size_t count, Task task, const void *context) {
     if (!pool) {
-        pool = new Pool;
+        pool = new ThreadPool;
         pool->start();
     }
     pool->run(count, task, context);

@@ -32,9 +32,9 @@ private:
 };
 
 // Floats that belong to one thread for the length of one task.
-constexpr size_t workspace_floats = 96 * 1024;
+constexpr size_t scratch_floats = 96 * 1024;
 
-using Task = void (*)(const void *context, size_t index, float *workspace);
+using Task = void (*)(const void *context, size_t index, float *scratch);
 void run_tasks(size_t count, Task task, const void *context);
 
 // Calls body(index, workspace) for each index. The body must not throw.
@@ -42,16 +42,16 @@ template <class Body>
 void parallel_tasks(size_t count, const Body &body) {
     run_tasks(
         count,
-        [](const void *b, size_t index, float *space) { (*static_cast<const Body *>(b))(index, space); },
+        [](const void *b, size_t index, float *scratch) { (*static_cast<const Body *>(b))(index, scratch); },
         &body);
 }
 
 // Calls body(begin, end) on pieces of [0, count), where one item costs about `weight` simple operations.
 template <class Body>
 void parallel_ranges(size_t count, size_t weight, const Body &body) {
-    const size_t piece = std::max<size_t>(1, 16384 / std::max<size_t>(1, weight));
-    parallel_tasks(pieces(count, piece),
-                   [&](size_t index, float *) { body(index * piece, std::min(count, (index + 1) * piece)); });
+    const size_t chunk = std::max<size_t>(1, 16384 / std::max<size_t>(1, weight));
+    parallel_tasks(ceil_div(count, chunk),
+                   [&](size_t index, float *) { body(index * chunk, std::min(count, (index + 1) * chunk)); });
 }
 
 } // namespace engine::cpu

@@ -2,9 +2,9 @@
 #include "runtime/device.h"
 
 #include "base/memory_limit.h"
-#include "cpu/gemm/dense.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/gather.h"
+#include "cpu/ops/matrix_kernels.h"
 #include "cpu/rnn/sequence.h"
 #include "cpu/simd/isa.h"
 
@@ -14,9 +14,9 @@
 namespace engine::cpu {
 namespace {
 
-class CpuSequencer final : public Sequencer {
-    void forward(const Cell &cell, const CellWeights &weights, bool are_constant, const Carried &initial,
-                 const Rows *sources, const Rows *destinations, bool adds, Tape &tape) override {
+class CpuRnnExecutor final : public RnnExecutor {
+    void forward(const Cell &cell, const CellWeights &weights, bool are_constant, const HiddenState &initial,
+                 const MatrixView *sources, const MatrixView *destinations, bool adds, Tape &tape) override {
         if (!are_constant)
             return run_forward(cell, PackedCell(cell, weights, false, space_.packed), initial, sources,
                                destinations, adds, tape, space_);
@@ -24,9 +24,11 @@ class CpuSequencer final : public Sequencer {
         const PackedCell &packed = constant_.try_emplace(&cell, cell, weights, false, own).first->second;
         run_forward(cell, packed, initial, sources, destinations, adds, tape, space_);
     }
-    void gradient(const Cell &cell, const GradientPass &pass) override { run_gradient(cell, pass, space_); }
+    void gradient(const Cell &cell, const RnnBackwardArgs &args) override {
+        run_gradient(cell, args, space_);
+    }
 
-    RecurrentSpace space_;
+    RnnWorkspace space_;
     std::map<const Cell *, PackedCell> constant_;
 };
 
@@ -48,34 +50,34 @@ void for_each_band(const Batch &batch, const mpsnn_box &box, const Body &body) {
 }
 
 class Cpu final : public Device {
-    mpsnn_device_properties facts() const override {
-        mpsnn_device_properties facts{};
-        std::snprintf(facts.name, sizeof facts.name, "CPU (%s kernels, %zu thread%s)", isa().name,
+    mpsnn_device_properties properties() const override {
+        mpsnn_device_properties properties{};
+        std::snprintf(properties.name, sizeof properties.name, "CPU (%s kernels, %zu thread%s)", isa().name,
                       thread_count(), thread_count() == 1 ? "" : "s");
-        facts.working_set_size = facts.max_buffer_length = memory_limit();
-        facts.has_unified_memory = facts.allows_shared_images = facts.is_supported = true;
-        return facts;
+        properties.working_set_size = properties.max_buffer_length = memory_limit();
+        properties.has_unified_memory = properties.allows_shared_images = properties.is_supported = true;
+        return properties;
     }
     size_t lanes() const override { return isa().lanes; }
     // On one slow core.
-    double nominal_seconds(const Cost &cost) const override {
+    double estimated_seconds(const Cost &cost) const override {
         const double flops_per_second = isa().uses_reference ? 5e8 : 3e9 * static_cast<double>(isa().lanes);
         return cost.flops / flops_per_second + cost.values * 2e-9;
     }
 
-    std::shared_ptr<engine::Program> make_program(std::shared_ptr<Model> model, Plan plan,
-                                                  Program::Room room) override {
-        return std::make_shared<Program>(std::move(model), std::move(plan), room);
+    std::shared_ptr<engine::Program> make_program(std::shared_ptr<GraphIR> ir, Plan plan,
+                                                  Program::WorkspaceMode mode) override {
+        return std::make_shared<Program>(std::move(ir), std::move(plan), mode);
     }
-    std::unique_ptr<Sequencer> make_sequencer() override { return std::make_unique<CpuSequencer>(); }
+    std::unique_ptr<RnnExecutor> make_rnn_executor() override { return std::make_unique<CpuRnnExecutor>(); }
     std::function<void(const MatrixWork &)> make_matrix_kernel() override {
-        return [scratch = std::make_shared<Scratch>()](const MatrixWork &work) {
-            run_matrix_kernel(work, *scratch);
+        return [workspace = std::make_shared<Workspace>()](const MatrixWork &work) {
+            run_matrix_kernel(work, *workspace);
         };
     }
 
     void optimize(const OptimizerWork &work) override { cpu::optimize(work); }
-    void fill_random(const mpsnn_random &settings, const Rows &destination) override {
+    void fill_random(const mpsnn_random &settings, const MatrixView &destination) override {
         cpu::fill_random(settings, destination);
     }
     void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, Memory &mask) override {
@@ -85,7 +87,9 @@ class Cpu final : public Device {
     void copy_rounded(const float *from, float *to, size_t count, uint32_t format) override {
         copy_rounded_in_parallel(from, to, count, format);
     }
-    void copy_rows(const Rows &from, const Rows &to, bool adds) override { cpu::copy_rows(from, to, adds); }
+    void copy_rows(const MatrixView &from, const MatrixView &to, bool adds) override {
+        cpu::copy_rows(from, to, adds);
+    }
 
     void load(const Batch &batch, const mpsnn_box &box, float *values) override {
         for_each_band(batch, box, [&](const Image &image, const mpsnn_box &band, size_t at) {
@@ -97,13 +101,13 @@ class Cpu final : public Device {
             image.store(band, values + at);
         });
     }
-    void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box &held,
-              float *to) override {
-        Gather(cutout).pick(from, batch, held, to);
+    void gather(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_box &held,
+                float *to) override {
+        GatherIndices(gather_map).gather(from, batch, held, to);
     }
-    void spread(const Cutout &cutout, const float *from, size_t batch, const mpsnn_size &size, float *to,
-                size_t skipped) override {
-        Gather(cutout).spread(from, batch, size, to, skipped);
+    void scatter_add(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_size &size,
+                     float *to, size_t skipped) override {
+        GatherIndices(gather_map).scatter_add(from, batch, size, to, skipped);
     }
 };
 
@@ -111,8 +115,8 @@ class Cpu final : public Device {
 
 // Without the heap, so that it cannot fail, and never destroyed.
 Device &device() {
-    alignas(Cpu) static std::byte room[sizeof(Cpu)];
-    static Device &one = *new (room) Cpu;
+    alignas(Cpu) static std::byte storage[sizeof(Cpu)];
+    static Device &one = *new (storage) Cpu;
     return one;
 }
 

@@ -8,32 +8,32 @@
 namespace engine::cpu {
 
 // Each builds the forward pass or the gradient, as the operation says, and rounds its result.
-Kernel build_convolution(const Site &site);
-Kernel build_neuron(const Site &site);
-Kernel build_pooling(const Site &site);
-Kernel build_dropout(const Site &site);
-Kernel build_soft_max(const Site &site);
-Kernel build_loss(const Site &site);
-Kernel build_yolo_loss(const Site &site);
-Kernel build_forward_loss(const Site &site);
-Kernel build_initial_gradient(const Site &site);
-Kernel build_normalization(const Site &site);
-Kernel build_local_normalization(const Site &site);
-Kernel build_arithmetic(const Site &site);
-Kernel build_concatenation(const Site &site);
-Kernel build_reshape(const Site &site);
-Kernel build_pad(const Site &site);
-Kernel build_upsampling(const Site &site);
-Kernel build_scale(const Site &site);
-Kernel build_reduction(const Site &site);
-Kernel build_gram_matrix(const Site &site);
+Kernel build_convolution(const OpContext &context);
+Kernel build_neuron(const OpContext &context);
+Kernel build_pooling(const OpContext &context);
+Kernel build_dropout(const OpContext &context);
+Kernel build_soft_max(const OpContext &context);
+Kernel build_loss(const OpContext &context);
+Kernel build_yolo_loss(const OpContext &context);
+Kernel build_forward_loss(const OpContext &context);
+Kernel build_initial_gradient(const OpContext &context);
+Kernel build_normalization(const OpContext &context);
+Kernel build_local_normalization(const OpContext &context);
+Kernel build_arithmetic(const OpContext &context);
+Kernel build_concatenation(const OpContext &context);
+Kernel build_reshape(const OpContext &context);
+Kernel build_pad(const OpContext &context);
+Kernel build_upsampling(const OpContext &context);
+Kernel build_scale(const OpContext &context);
+Kernel build_reduction(const OpContext &context);
+Kernel build_gram_matrix(const OpContext &context);
 // These have no nodes. A crop's result has the images of its regions one below the other.
-Kernel build_crop(const Site &site);
-Kernel build_grid_sample(const Site &site);
-Kernel build_weighted_reduction(const Site &site);
-Kernel build_correlation(const Site &site);
+Kernel build_crop(const OpContext &context);
+Kernel build_grid_sample(const OpContext &context);
+Kernel build_weighted_reduction(const OpContext &context);
+Kernel build_correlation(const OpContext &context);
 // Whatever a normalization, its statistics or their gradients do with the states of a run.
-Kernel build_normalization_pass(const Site &site);
+Kernel build_normalization_pass(const OpContext &context);
 
 // It has 1 for a kept value.
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count);
@@ -58,6 +58,6 @@ void for_result_pixels(const Tensor &out, size_t cost, const Body &body) {
 }
 
 void optimize(const OptimizerWork &work);
-void fill_random(const mpsnn_random &settings, const Rows &destination);
+void fill_random(const mpsnn_random &settings, const MatrixView &destination);
 
 } // namespace engine::cpu

@@ -1,7 +1,7 @@
 // A plan made runnable on the CPU: a kernel for each step, which is built once.
 #pragma once
 
-#include "cpu/gemm/scratch.h"
+#include "cpu/workspace.h"
 #include "plan/op_context.h"
 
 #include <functional>
@@ -10,23 +10,23 @@ namespace engine::cpu {
 
 // Where a batch lies: in the arena, or in the caller's own images. Only a run knows, so a kernel keeps this
 // and not the pointer.
-class Place {
+class TensorPointer {
 public:
-    Place() = default;
-    explicit Place(float *fixed) : fixed_(fixed) {}
-    explicit Place(float *const *slot) : slot_(slot) {}
-    operator float *() const { return slot_ ? *slot_ : fixed_; }
+    TensorPointer() = default;
+    explicit TensorPointer(float *direct) : direct_(direct) {}
+    explicit TensorPointer(float *const *indirect) : indirect_(indirect) {}
+    operator float *() const { return indirect_ ? *indirect_ : direct_; }
 
 private:
-    float *const *slot_ = nullptr;
-    float *fixed_ = nullptr;
+    float *const *indirect_ = nullptr;
+    float *direct_ = nullptr;
 };
 
-using Tensor = TensorOf<Place>;
+using Tensor = BasicTensor<TensorPointer>;
 
 // What a forward operation and its gradient leave for each other, for updates and for exports.
-struct Record {
-    std::vector<Parts> states;
+struct SavedForBackward {
+    std::vector<StateParts> states;
     std::vector<double> means, variances; // of a normalization, by state and channel
     // What its forward pass mapped with, and the format that it rounded to.
     std::shared_ptr<Memory> terms;
@@ -34,22 +34,22 @@ struct Record {
 };
 
 // What a family needs to build the kernel of one step.
-struct Site : SiteOf<Place> {
-    Scratch &scratch;
-    Record *record; // the forward operation's, if there is one
+struct OpContext : BasicOpContext<TensorPointer> {
+    Workspace &workspace;
+    SavedForBackward *saved; // the forward operation's, if there is one
 };
 
-using Kernel = std::function<void(const Run &)>;
+using Kernel = std::function<void(const RunArgs &)>;
 
 class Program final : public engine::Program {
 public:
-    Program(std::shared_ptr<Model> model, Plan plan, Room room);
-    void compute(size_t step, const Run &run) override;
-    size_t borrowed_floats() const override { return scratch_.reserved(); }
+    Program(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode);
+    void compute(size_t step, const RunArgs &run) override;
+    size_t per_run_floats() const override { return workspace_.reserved(); }
 
 private:
-    Scratch scratch_;
-    std::vector<Record> records_; // by operation
+    Workspace workspace_;
+    std::vector<SavedForBackward> saved_; // by operation
     std::vector<Kernel> kernels_;
 };
 

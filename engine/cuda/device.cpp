@@ -10,53 +10,54 @@
 namespace engine::cuda {
 namespace {
 
-void run_step(const Site &site) {
-    switch (site.op.family) {
-    case MPSNN_FAMILY_CONVOLUTION: return run_convolution(site);
-    case MPSNN_FAMILY_NEURON: return run_neuron(site);
-    case MPSNN_FAMILY_POOLING: return run_pooling(site);
-    case MPSNN_FAMILY_DROPOUT: return run_dropout(site);
-    case MPSNN_FAMILY_SOFT_MAX: return run_soft_max(site);
-    case MPSNN_FAMILY_LOSS: return run_loss(site);
-    case MPSNN_FAMILY_YOLO_LOSS: return run_yolo_loss(site);
-    case MPSNN_FAMILY_FORWARD_LOSS: return run_forward_loss(site);
-    case MPSNN_FAMILY_INITIAL_GRADIENT: return run_initial_gradient(site);
+void run_step(const OpContext &context) {
+    switch (context.op.family) {
+    case MPSNN_FAMILY_CONVOLUTION: return run_convolution(context);
+    case MPSNN_FAMILY_NEURON: return run_neuron(context);
+    case MPSNN_FAMILY_POOLING: return run_pooling(context);
+    case MPSNN_FAMILY_DROPOUT: return run_dropout(context);
+    case MPSNN_FAMILY_SOFT_MAX: return run_soft_max(context);
+    case MPSNN_FAMILY_LOSS: return run_loss(context);
+    case MPSNN_FAMILY_YOLO_LOSS: return run_yolo_loss(context);
+    case MPSNN_FAMILY_FORWARD_LOSS: return run_forward_loss(context);
+    case MPSNN_FAMILY_INITIAL_GRADIENT: return run_initial_gradient(context);
     case MPSNN_FAMILY_NORMALIZATION:
-    case MPSNN_FAMILY_STATISTICS: return run_normalization(site);
-    case MPSNN_FAMILY_LOCAL_NORMALIZATION: return run_local_normalization(site);
-    case MPSNN_FAMILY_ARITHMETIC: return run_arithmetic(site);
-    case MPSNN_FAMILY_CONCATENATION: return run_concatenation(site);
+    case MPSNN_FAMILY_STATISTICS: return run_normalization(context);
+    case MPSNN_FAMILY_LOCAL_NORMALIZATION: return run_local_normalization(context);
+    case MPSNN_FAMILY_ARITHMETIC: return run_arithmetic(context);
+    case MPSNN_FAMILY_CONCATENATION: return run_concatenation(context);
     case MPSNN_FAMILY_RESHAPE:
-        return copy_rounded(site.sources[0].data, site.result.data, site.result.count(), site.result.format);
-    case MPSNN_FAMILY_PAD: return run_pad(site);
-    case MPSNN_FAMILY_UPSAMPLING: return run_upsampling(site);
-    case MPSNN_FAMILY_SCALE: return run_scale(site);
-    case MPSNN_FAMILY_REDUCTION: return run_reduction(site);
-    case MPSNN_FAMILY_GRAM_MATRIX: return run_gram_matrix(site);
-    case MPSNN_FAMILY_RESIZE: return run_crop(site);
-    case MPSNN_FAMILY_GRID_SAMPLE: return run_grid_sample(site);
-    case MPSNN_FAMILY_WEIGHTED_REDUCTION: return run_weighted_reduction(site);
-    case MPSNN_FAMILY_CORRELATION: return run_correlation(site);
+        return copy_rounded(context.sources[0].data, context.result.data, context.result.count(),
+                            context.result.format);
+    case MPSNN_FAMILY_PAD: return run_pad(context);
+    case MPSNN_FAMILY_UPSAMPLING: return run_upsampling(context);
+    case MPSNN_FAMILY_SCALE: return run_scale(context);
+    case MPSNN_FAMILY_REDUCTION: return run_reduction(context);
+    case MPSNN_FAMILY_GRAM_MATRIX: return run_gram_matrix(context);
+    case MPSNN_FAMILY_RESIZE: return run_crop(context);
+    case MPSNN_FAMILY_GRID_SAMPLE: return run_grid_sample(context);
+    case MPSNN_FAMILY_WEIGHTED_REDUCTION: return run_weighted_reduction(context);
+    case MPSNN_FAMILY_CORRELATION: return run_correlation(context);
     }
     throw std::invalid_argument("the engine does not know the family of an operation");
 }
 
 class GpuProgram final : public Program {
 public:
-    GpuProgram(std::shared_ptr<Model> model, Plan plan, Room room)
-        : Program(std::move(model), std::move(plan), room), records_(model_->ops.size()),
-          maps_(plan_.steps.size()) {}
+    GpuProgram(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode)
+        : Program(std::move(ir), std::move(plan), mode), saved_(ir_->ops.size()), maps_(plan_.steps.size()) {}
 
-    void compute(size_t step, const Run &run) override {
-        auto site = site_of<float *>(plan_.steps[step], [](float *const *slot) { return *slot; });
-        const uint32_t forward = site.forward;
+    void compute(size_t step, const RunArgs &run) override {
+        auto context =
+            context_of<float *>(plan_.steps[step], [](float *const *indirect) { return *indirect; });
+        const uint32_t forward = context.forward;
         const bool has_forward = forward != MPSNN_NO_INDEX;
-        run_step({std::move(site), run, has_forward ? &states(forward) : nullptr,
-                  has_forward ? &records_[forward] : nullptr, maps_[step]});
+        run_step({std::move(context), run, has_forward ? &states(forward) : nullptr,
+                  has_forward ? &saved_[forward] : nullptr, maps_[step]});
     }
 
 private:
-    std::vector<Record> records_; // by operation
+    std::vector<SavedForBackward> saved_; // by operation
     std::vector<std::optional<AxisMaps>> maps_;
 };
 
@@ -75,21 +76,21 @@ public:
     }
 
 private:
-    mpsnn_device_properties facts() const override {
-        mpsnn_device_properties facts{};
-        std::snprintf(facts.name, sizeof facts.name, "%.90s (cuda:%zu%s)", card_.name.c_str(), number_,
-                      settings().allows_tf32 ? ", TF32 allowed" : "");
-        facts.working_set_size = facts.max_buffer_length = card_.memory;
-        facts.has_separate_copies = facts.allows_shared_images = facts.is_supported = facts.is_lost_at_fork =
-            true;
-        return facts;
+    mpsnn_device_properties properties() const override {
+        mpsnn_device_properties properties{};
+        std::snprintf(properties.name, sizeof properties.name, "%.90s (cuda:%zu%s)", card_.name.c_str(),
+                      number_, settings().allows_tf32 ? ", TF32 allowed" : "");
+        properties.working_set_size = properties.max_buffer_length = card_.memory;
+        properties.has_separate_copies = properties.allows_shared_images = properties.is_supported =
+            properties.is_lost_at_fork = true;
+        return properties;
     }
     void require_usable() const override {
         if (is_forked_child())
             throw std::runtime_error(MPSNN_GPU_LOST_AT_FORK);
     }
 
-    std::unique_ptr<Remote> allocate(size_t length, bool is_zeroed, bool is_shared) override {
+    std::unique_ptr<DeviceBlock> allocate(size_t length, bool is_zeroed, bool is_shared) override {
         return make_block(opened(), length, is_zeroed, is_shared);
     }
     bool has_own_memory() const override { return true; }
@@ -104,17 +105,17 @@ private:
         return opened().finish(seconds);
     }
     // A piece only records, unless it is the first of its kind and is timed.
-    double nominal_seconds(const Cost &cost) const override { return cost.flops / 1e12; }
+    double estimated_seconds(const Cost &cost) const override { return cost.flops / 1e12; }
 
-    std::shared_ptr<Program> make_program(std::shared_ptr<Model> model, Plan plan,
-                                          Program::Room room) override {
-        return std::make_shared<GpuProgram>(std::move(model), std::move(plan), room);
+    std::shared_ptr<Program> make_program(std::shared_ptr<GraphIR> ir, Plan plan,
+                                          Program::WorkspaceMode mode) override {
+        return std::make_shared<GpuProgram>(std::move(ir), std::move(plan), mode);
     }
-    std::unique_ptr<Sequencer> make_sequencer() override { return cuda::make_sequencer(); }
+    std::unique_ptr<RnnExecutor> make_rnn_executor() override { return cuda::make_rnn_executor(); }
     std::function<void(const MatrixWork &)> make_matrix_kernel() override { return run_matrix_kernel; }
 
     void optimize(const OptimizerWork &work) override { cuda::optimize(work); }
-    void fill_random(const mpsnn_random &settings, const Rows &destination) override {
+    void fill_random(const mpsnn_random &settings, const MatrixView &destination) override {
         cuda::fill_random(settings, destination);
     }
     void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, Memory &mask) override {
@@ -126,20 +127,22 @@ private:
     void copy_rounded(const float *from, float *to, size_t count, uint32_t format) override {
         cuda::copy_rounded(from, to, count, format);
     }
-    void copy_rows(const Rows &from, const Rows &to, bool adds) override { cuda::copy_rows(from, to, adds); }
+    void copy_rows(const MatrixView &from, const MatrixView &to, bool adds) override {
+        cuda::copy_rows(from, to, adds);
+    }
     void load(const Batch &batch, const mpsnn_box &box, float *values) override {
         load_batch(batch, box, values);
     }
     void store(const Batch &batch, const mpsnn_box &box, const float *values) override {
         store_batch(batch, box, values);
     }
-    void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box &held,
-              float *to) override {
-        cuda::pick(cutout, from, batch, held, to, MPSNN_FORMAT_FLOAT32);
+    void gather(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_box &held,
+                float *to) override {
+        cuda::gather(gather_map, from, batch, held, to, MPSNN_FORMAT_FLOAT32);
     }
-    void spread(const Cutout &cutout, const float *from, size_t batch, const mpsnn_size &size, float *to,
-                size_t skipped) override {
-        cuda::spread(cutout, from, {to, batch, size, MPSNN_FORMAT_FLOAT32}, skipped);
+    void scatter_add(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_size &size,
+                     float *to, size_t skipped) override {
+        cuda::scatter_add(gather_map, from, {to, batch, size, MPSNN_FORMAT_FLOAT32}, skipped);
     }
 
     const Card card_;
@@ -152,10 +155,10 @@ private:
 
 Recorder &recorder() { return static_cast<Gpu &>(Device::current()).opened(); }
 
-Search find_devices() {
+GpuList find_devices() {
     settings();
-    Search search;
-    for (const Card &card : find_cards(search.trouble))
+    GpuList search;
+    for (const Card &card : find_cards(search.error))
         search.devices.push_back(new Gpu(card, search.devices.size()));
     return search;
 }

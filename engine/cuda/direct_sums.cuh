@@ -16,7 +16,7 @@ struct DirectSums {
         : x(its_x), w(its_w), y(its_y), source(s.source), result(s.result), batch(s.batch),
           inputs(s.inputs()), outputs(s.outputs()), side(s.geometry.window.kernel_width), taps(s.taps()),
           before_x(s.geometry.before_x), before_y(s.geometry.before_y), edge_mode(s.geometry.edge_mode),
-          is_mirror(s.is_mirror) {}
+          is_transposed(s.is_transposed) {}
 
     __device__ float gathered(const Position &at) const {
         const size_t group = at.channel / outputs, output = at.channel % outputs;
@@ -25,11 +25,12 @@ struct DirectSums {
         for (size_t tap = 0; tap < taps && sum == sum; tap++) {
             const float *pixel = read_by(at, tap);
             // See ConvolutionShape::weight_index.
-            const float *weight = w + (is_mirror ? (group * inputs * taps + taps - 1 - tap) * outputs + output
-                                                 : (at.channel * taps + tap) * inputs);
+            const float *weight =
+                w + (is_transposed ? (group * inputs * taps + taps - 1 - tap) * outputs + output
+                                   : (at.channel * taps + tap) * inputs);
 #pragma unroll 1
             for (size_t i = 0; pixel && i < inputs && sum == sum;
-                 i++, weight += is_mirror ? taps * outputs : 1)
+                 i++, weight += is_transposed ? taps * outputs : 1)
                 sum += pixel[group * inputs + i] * *weight;
         }
         return sum;
@@ -66,7 +67,7 @@ struct DirectSums {
     mpsnn_size source, result;
     size_t batch, inputs, outputs, side, taps;
     int64_t before_x, before_y;
-    uint32_t edge_mode, is_mirror;
+    uint32_t edge_mode, is_transposed;
 };
 
 } // namespace engine::cuda

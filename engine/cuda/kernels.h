@@ -9,49 +9,49 @@
 
 namespace engine::cuda {
 
-using Tensor = TensorOf<float *>;
+using Tensor = BasicTensor<float *>;
 
 // What a forward operation leaves for its gradient, or for its next run.
-struct Record {
+struct SavedForBackward {
     std::shared_ptr<Memory> moments, terms; // a normalization's, by set
     uint32_t format = 0;                    // to which it rounded
 };
 
-struct Site : SiteOf<float *> {
-    const Run &run;
-    const std::vector<Parts> *states; // these two are the forward operation's, if there is one
-    Record *record;
+struct OpContext : BasicOpContext<float *> {
+    const RunArgs &run;
+    const std::vector<StateParts> *states; // these two are the forward operation's, if there is one
+    SavedForBackward *saved;
     std::optional<AxisMaps> &maps; // the step's own, kept from run to run
 };
 
 // Each does the forward pass or the gradient, as the operation says, and rounds its result.
-void run_convolution(const Site &site);
-void run_neuron(const Site &site);
-void run_pooling(const Site &site);
-void run_dropout(const Site &site);
-void run_soft_max(const Site &site);
-void run_loss(const Site &site);
-void run_yolo_loss(const Site &site);
-void run_forward_loss(const Site &site);
-void run_initial_gradient(const Site &site);
-void run_normalization(const Site &site); // or its statistics
-void run_local_normalization(const Site &site);
-void run_arithmetic(const Site &site);
-void run_concatenation(const Site &site);
-void run_pad(const Site &site);
-void run_upsampling(const Site &site);
-void run_scale(const Site &site);
-void run_reduction(const Site &site);
-void run_gram_matrix(const Site &site);
-void run_crop(const Site &site);
-void run_grid_sample(const Site &site);
-void run_weighted_reduction(const Site &site);
-void run_correlation(const Site &site);
+void run_convolution(const OpContext &context);
+void run_neuron(const OpContext &context);
+void run_pooling(const OpContext &context);
+void run_dropout(const OpContext &context);
+void run_soft_max(const OpContext &context);
+void run_loss(const OpContext &context);
+void run_yolo_loss(const OpContext &context);
+void run_forward_loss(const OpContext &context);
+void run_initial_gradient(const OpContext &context);
+void run_normalization(const OpContext &context); // or its statistics
+void run_local_normalization(const OpContext &context);
+void run_arithmetic(const OpContext &context);
+void run_concatenation(const OpContext &context);
+void run_pad(const OpContext &context);
+void run_upsampling(const OpContext &context);
+void run_scale(const OpContext &context);
+void run_reduction(const OpContext &context);
+void run_gram_matrix(const OpContext &context);
+void run_crop(const OpContext &context);
+void run_grid_sample(const OpContext &context);
+void run_weighted_reduction(const OpContext &context);
+void run_correlation(const OpContext &context);
 
 // Floats for the launches that are recorded while it lives.
-class Scratch {
+class Workspace {
 public:
-    explicit Scratch(size_t count) : memory_(count ? borrow_floats(count) : nullptr) {}
+    explicit Workspace(size_t count) : memory_(count ? uninitialized_floats(count) : nullptr) {}
     operator float *() const { return floats_of(memory_); }
     double *doubles() const { return reinterpret_cast<double *>(floats_of(memory_)); }
 
@@ -65,23 +65,23 @@ void apply_maps(const AxisMaps &maps, const Tensor &from, const Tensor &to);
 
 // See Device for these.
 void optimize(const OptimizerWork &work);
-void fill_random(const mpsnn_random &settings, const Rows &destination);
+void fill_random(const mpsnn_random &settings, const MatrixView &destination);
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, Memory &mask);
 void copy_rounded(const float *from, float *to, size_t count, uint32_t format);
-void copy_rows(const Rows &from, const Rows &to, bool adds = false);
+void copy_rows(const MatrixView &from, const MatrixView &to, bool adds = false);
 void load_batch(const Batch &batch, const mpsnn_box &box, float *values);
 void store_batch(const Batch &batch, const mpsnn_box &box, const float *values);
-void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box &held, float *to,
-          uint32_t format);
-void spread(const Cutout &cutout, const float *from, const Tensor &to, size_t skipped);
+void gather(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_box &held, float *to,
+            uint32_t format);
+void scatter_add(const GatherMap &gather_map, const float *from, const Tensor &to, size_t skipped);
 void run_matrix_kernel(const MatrixWork &work);
-std::unique_ptr<Sequencer> make_sequencer();
+std::unique_ptr<RnnExecutor> make_rnn_executor();
 
 void copy_matrices(const MatrixWork &work);
 void copy_images(const MatrixWork &work);
 // Tight float32 rows whose contents are unspecified.
-Rows borrow_rows(size_t rows, size_t columns);
+MatrixView borrow_rows(size_t rows, size_t columns);
 // The sum of each column of `values`, times `factors` where there are any, into a row.
-void sum_rows(const Rows &values, const Rows &factors, const Rows &sums);
+void sum_rows(const MatrixView &values, const MatrixView &factors, const MatrixView &sums);
 
 } // namespace engine::cuda

@@ -45,14 +45,15 @@ arithmetic_value(uint32_t kind, const Arithmetic &settings, float x, float y) {
 
 // The slope of a sum or a difference for one operand. The scales count, and the clamp does not (graph
 // question 16).
-MPSNN_HOST_DEVICE inline float sum_slope(uint32_t kind, const mpsnn_arithmetic &settings, uint32_t operand) {
+MPSNN_HOST_DEVICE inline float sum_derivative(uint32_t kind, const mpsnn_arithmetic &settings,
+                                              uint32_t operand) {
     if (operand == 0)
         return settings.primary_scale;
     return kind == MPSNN_ARITHMETIC_SUBTRACT ? -settings.secondary_scale : settings.secondary_scale;
 }
 
 // The settings under which a product of the incoming gradient and the other factor is a product's gradient.
-inline Arithmetic product_gradient(Arithmetic settings) {
+inline Arithmetic multiply_gradient_settings(Arithmetic settings) {
     settings.bias = 0;
     settings.minimum_value = -INFINITY;
     settings.maximum_value = INFINITY;

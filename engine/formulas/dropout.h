@@ -14,9 +14,9 @@ MPSNN_HOST_DEVICE inline mpsnn_size mask_size(const mpsnn_dropout &dropout, cons
 
 // Each image of each node and encode has a stream of its own (graph question 13). The gradient and an export
 // draw the same one. `image` counts all of a graph's.
-class Mask {
+class DropoutMask {
 public:
-    MPSNN_HOST_DEVICE Mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image)
+    MPSNN_HOST_DEVICE DropoutMask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image)
         : seed_(dropout.seed), stream_(((uint64_t{op} + 1) << 44) + image), keep_(dropout.keep_probability) {}
 
     MPSNN_HOST_DEVICE bool keeps(size_t index) {
@@ -28,7 +28,7 @@ public:
 private:
     uint64_t seed_, stream_;
     float keep_;
-    Words words_{};
+    PhiloxBlock words_{};
     size_t drawn_ = SIZE_MAX;
 };
 

@@ -7,8 +7,8 @@
 namespace engine {
 
 // e^x = scale * (1 + rest). The two parts also give e^x - 1 without cancellation.
-struct Decay {
-    MPSNN_HOST_DEVICE explicit Decay(float x) {
+struct NegativeExp {
+    MPSNN_HOST_DEVICE explicit NegativeExp(float x) {
         // Adding this leaves a whole number in the low bits. At -88 the scale becomes exactly 0.
         constexpr float shifter = 0x1.8p23f;
         x = x < -88.0f ? -88.0f : x;

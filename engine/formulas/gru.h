@@ -8,7 +8,7 @@
 namespace engine {
 
 struct Complement {
-    float value, slope;
+    float value, derivative;
 };
 
 MPSNN_HOST_DEVICE inline Complement complement(float z, float p) {

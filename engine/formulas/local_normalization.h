@@ -26,9 +26,10 @@ struct LocalWindows {
     }
     // Around each element, the ones whose windows hold it.
     LocalWindows mirrored() const { return {size, is_spatial, after, before}; }
-    MPSNN_HOST_DEVICE Range around(size_t index, size_t extent, bool spreads) const {
-        return spreads ? Range{index > before ? index - before : 0, std::min(extent, index + after + 1)}
-                       : Range{index, index + 1};
+    MPSNN_HOST_DEVICE Range around(size_t index, size_t extent, bool is_window_axis) const {
+        return is_window_axis
+                   ? Range{index > before ? index - before : 0, std::min(extent, index + after + 1)}
+                   : Range{index, index + 1};
     }
 
     // Of the two numbers that `pair` gives for an element of the batch.
@@ -57,7 +58,7 @@ struct LocalWindows {
 };
 
 // The slopes of one result for its own element alone, and for each mean.
-struct LocalSlopes {
+struct LocalDerivatives {
     float own, for_values, for_squares;
 };
 
@@ -75,7 +76,7 @@ public:
         return s_.pm + centred(x, means) * gain(base(means));
     }
 
-    MPSNN_HOST_DEVICE LocalSlopes slopes(float x, WindowMeans means) const {
+    MPSNN_HOST_DEVICE LocalDerivatives derivatives(float x, WindowMeans means) const {
         const float b = base(means), own = gain(b);
         const float for_squares = -s_.alpha * s_.beta * own * centred(x, means) / b;
         const auto mean = static_cast<float>(means.of_values);
@@ -87,8 +88,8 @@ private:
         return is_contrast_ ? static_cast<float>(x - s_.p0 * means.of_values) : x;
     }
     MPSNN_HOST_DEVICE float base(WindowMeans means) const {
-        const double spread = means.of_squares - (is_contrast_ ? means.of_values * means.of_values : 0);
-        return static_cast<float>(s_.delta + s_.alpha * (spread < 0 ? 0 : spread));
+        const double variance = means.of_squares - (is_contrast_ ? means.of_values * means.of_values : 0);
+        return static_cast<float>(s_.delta + s_.alpha * (variance < 0 ? 0 : variance));
     }
     MPSNN_HOST_DEVICE float gain(float b) const { return s_.ps * std::pow(b, -s_.beta); }
 

@@ -9,7 +9,7 @@
 namespace engine {
 
 struct LossTerm {
-    float value, slope;
+    float value, derivative;
 };
 
 MPSNN_HOST_DEVICE inline float smoothed_label(const mpsnn_loss &loss, float t) {
@@ -44,7 +44,7 @@ MPSNN_HOST_DEVICE inline LossTerm loss_term(const mpsnn_loss &loss, float y, flo
 }
 
 // The same term's slope with respect to the label as it was given, where `t` is the smoothed one.
-MPSNN_HOST_DEVICE inline float label_slope(const mpsnn_loss &loss, float y, float t) {
+MPSNN_HOST_DEVICE inline float label_derivative(const mpsnn_loss &loss, float y, float t) {
     switch (loss.type) {
     case MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY:
     case MPSNN_LOSS_SIGMOID_CROSS_ENTROPY: return -y * (1 - loss.label_smoothing);
@@ -53,7 +53,7 @@ MPSNN_HOST_DEVICE inline float label_slope(const mpsnn_loss &loss, float y, floa
     case MPSNN_LOSS_COSINE_DISTANCE: return -y;
     case MPSNN_LOSS_LOG: return std::log(1 - y + loss.epsilon) - std::log(y + loss.epsilon);
     case MPSNN_LOSS_KULLBACK_LEIBLER_DIVERGENCE: return (t == 0 ? 0 : std::log(t) + 1) - y;
-    default: return -loss_term(loss, y, t, 0).slope; // the others depend on y - t alone
+    default: return -loss_term(loss, y, t, 0).derivative; // the others depend on y - t alone
     }
 }
 
@@ -86,18 +86,18 @@ struct LossOperands {
     }
 };
 
-enum class Slope { ForPrediction, ForLabels };
+enum class GradientOf { Prediction, Labels };
 
 // Writes the term of each element of the pixel that starts at `first` and, unless `slopes` is null, its
 // slope. Both are weighted.
 template <class Team>
 MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, const LossOperands &operands,
-                                      size_t first, float *terms, Slope slope, float *slopes) {
+                                      size_t first, float *terms, GradientOf operand, float *gradients) {
     const bool is_soft_max = loss.type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY;
     const size_t end = first + operands.channels;
     if (is_soft_max)
         soft_max(team, true, operands.y + first, terms + first, operands.channels);
-    if (is_soft_max && slopes && slope == Slope::ForPrediction) {
+    if (is_soft_max && gradients && operand == GradientOf::Prediction) {
         // The softmax couples the channels, so each slope has the weighted labels of them all.
         double sum = 0;
         for (size_t i = first + team.rank; i < end; i += team.size)
@@ -108,7 +108,7 @@ MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, 
             const float y = terms[i], weight = operands.weight(loss, i),
                         t = smoothed_label(loss, operands.labels[i]);
             terms[i] = weight * times_label(t, -y);
-            slopes[i] = std::exp(y) * (assumes_normalized ? weight : mass) - weight * t;
+            gradients[i] = std::exp(y) * (assumes_normalized ? weight : mass) - weight * t;
         }
         return;
     }
@@ -116,8 +116,9 @@ MPSNN_HOST_DEVICE void evaluate_pixel(const Team &team, const mpsnn_loss &loss, 
     for (size_t i = first + team.rank; i < end; i += team.size) {
         const float weight = operands.weight(loss, i), t = smoothed_label(loss, operands.labels[i]);
         const LossTerm term = loss_term(loss, y[i], t, share);
-        if (slopes)
-            slopes[i] = weight * (slope == Slope::ForLabels ? label_slope(loss, y[i], t) : term.slope);
+        if (gradients)
+            gradients[i] =
+                weight * (operand == GradientOf::Labels ? label_derivative(loss, y[i], t) : term.derivative);
         terms[i] = weight * term.value;
     }
 }

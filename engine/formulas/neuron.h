@@ -9,11 +9,11 @@
 namespace engine {
 
 [[gnu::always_inline]] MPSNN_HOST_DEVICE inline float sigmoid(float x) {
-    const float small = Decay(-std::fabs(x)).value();
+    const float small = NegativeExp(-std::fabs(x)).value();
     return (x < 0 ? small : 1) * (1 / (1 + small));
 }
 [[gnu::always_inline]] MPSNN_HOST_DEVICE inline float hyperbolic_tangent(float x) {
-    const float below_one = Decay(-2 * std::fabs(x)).minus_one();
+    const float below_one = NegativeExp(-2 * std::fabs(x)).minus_one();
     return std::copysign(below_one / (below_one + 2), x);
 }
 MPSNN_HOST_DEVICE inline float soft_plus(float x) {
@@ -53,8 +53,8 @@ MPSNN_HOST_DEVICE inline float log_of_base(float base) { return base == -1 ? 1.0
     }
 }
 
-[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float neuron_slope(uint32_t type, float a, float b, float c,
-                                                                   float x) {
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float neuron_derivative(uint32_t type, float a, float b,
+                                                                        float c, float x) {
     switch (type) {
     case MPSNN_NEURON_RELU:
     case MPSNN_NEURON_PRELU: return x < 0 ? a : 1;

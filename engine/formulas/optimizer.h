@@ -5,11 +5,11 @@
 
 namespace engine {
 
-enum class Rule { Plain, Momentum, Nesterov, RmsProp, Adam, AmsGrad };
+enum class OptimizerRule { Plain, Momentum, Nesterov, RmsProp, Adam, AmsGrad };
 
 // The settings of one encode, rounded to float as Apple's are.
 struct OptimizerStep {
-    Rule rule;
+    OptimizerRule rule;
     float rate, low, high, rescale, l1, l2, epsilon;
     float keep_momentum, take_momentum, keep_velocity, take_velocity;
 };
@@ -34,33 +34,34 @@ inline OptimizerStep optimizer_step(const mpsnn_optimizer &settings, bool has_mo
         const double t = static_cast<double>(settings.time_step) + 1;
         step.rate = static_cast<float>(settings.learning_rate * std::sqrt(1 - std::pow(settings.beta2, t)) /
                                        (1 - std::pow(settings.beta1, t)));
-        step.rule = has_maximum ? Rule::AmsGrad : Rule::Adam;
+        step.rule = has_maximum ? OptimizerRule::AmsGrad : OptimizerRule::Adam;
     } else if (settings.kind == MPSNN_OPTIMIZER_RMS_PROP)
-        step.rule = Rule::RmsProp;
+        step.rule = OptimizerRule::RmsProp;
     else
-        step.rule = !has_momentum                    ? Rule::Plain
-                    : settings.use_nesterov_momentum ? Rule::Nesterov
-                                                     : Rule::Momentum;
+        step.rule = !has_momentum                    ? OptimizerRule::Plain
+                    : settings.use_nesterov_momentum ? OptimizerRule::Nesterov
+                                                     : OptimizerRule::Momentum;
     return step;
 }
 
 // Returns the new value of element i, and updates the moments that the rule has.
-template <Rule rule>
-[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float
-optimized(const OptimizerStep &s, float gradient, float value, float *m, float *v, float *maximum, size_t i) {
+template <OptimizerRule rule>
+[[gnu::always_inline]] MPSNN_HOST_DEVICE inline float optimizer_update(const OptimizerStep &s, float gradient,
+                                                                       float value, float *m, float *v,
+                                                                       float *maximum, size_t i) {
     // Clip, rescale, regularize, in that order (recurrent question 14).
     const float g = clamp(gradient, s.low, s.high) * s.rescale + s.l1 * sign(value) + s.l2 * value;
-    if constexpr (rule == Rule::Plain)
+    if constexpr (rule == OptimizerRule::Plain)
         return value - s.rate * g;
-    else if constexpr (rule == Rule::Momentum)
+    else if constexpr (rule == OptimizerRule::Momentum)
         return value - (m[i] = s.keep_momentum * m[i] + s.rate * g);
-    else if constexpr (rule == Rule::Nesterov)
+    else if constexpr (rule == OptimizerRule::Nesterov)
         return value - s.rate * (g + s.keep_momentum * (m[i] = s.keep_momentum * m[i] + g));
     else {
         float square = v[i] = s.keep_velocity * v[i] + s.take_velocity * g * g, direction = g;
-        if constexpr (rule != Rule::RmsProp)
+        if constexpr (rule != OptimizerRule::RmsProp)
             direction = m[i] = s.keep_momentum * m[i] + s.take_momentum * g;
-        if constexpr (rule == Rule::AmsGrad)
+        if constexpr (rule == OptimizerRule::AmsGrad)
             square = maximum[i] = maximum[i] > square ? maximum[i] : square;
         return value - s.rate * direction / (std::sqrt(square) + s.epsilon);
     }

@@ -12,13 +12,13 @@ namespace engine {
 struct PoolingShape {
     bool has_long_sums() const {
         return (kind == MPSNN_POOLING_AVERAGE || kind == MPSNN_POOLING_L2_NORM) &&
-               geometry.window.kernel_width * geometry.window.kernel_height > 4 * short_sum;
+               geometry.window.kernel_width * geometry.window.kernel_height > 4 * float_sum_terms;
     }
 
     uint32_t kind;
     mpsnn_geometry geometry;
     mpsnn_size source, result;
-    bool rectifies; // the source passes a ReLU first
+    bool has_relu; // the source passes a ReLU first
 };
 
 // The taps of one window on one axis. Unless the edge is repeated, those outside the source are left out.
@@ -54,7 +54,7 @@ struct PoolingWindow {
           area(s.geometry.edge_mode == MPSNN_EDGE_ZERO
                    ? s.geometry.window.kernel_width * s.geometry.window.kernel_height
                    : static_cast<size_t>(across.count * down.count)),
-          floor(s.rectifies ? 0 : -INFINITY) {}
+          floor(s.has_relu ? 0 : -INFINITY) {}
     // With clamped edges the average leaves out what is outside, and the others repeat (graph question 4).
     MPSNN_HOST_DEVICE static bool repeats_edge(const PoolingShape &s) {
         return s.geometry.edge_mode != MPSNN_EDGE_ZERO && s.kind != MPSNN_POOLING_AVERAGE;

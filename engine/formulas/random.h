@@ -8,14 +8,14 @@
 
 namespace engine {
 
-using Words = std::array<uint32_t, 4>;
+using PhiloxBlock = std::array<uint32_t, 4>;
 
 // Four words of one stream of a seed. Stream 0 is Apple's Philox; its use of the upper halves of the seed and
 // the block is assumed (recurrent question 19).
-MPSNN_HOST_DEVICE inline Words philox(uint64_t seed, uint64_t stream, uint64_t block) {
+MPSNN_HOST_DEVICE inline PhiloxBlock philox(uint64_t seed, uint64_t stream, uint64_t block) {
     const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
     const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
-    Words x{high(stream), low(stream), high(block), low(block)};
+    PhiloxBlock x{high(stream), low(stream), high(block), low(block)};
     uint32_t key0 = low(seed), key1 = high(seed);
     for (int round = 0; round < 10; round++) {
         const uint64_t first = uint64_t{0xD2511F53} * x[0], second = uint64_t{0xCD9E8D57} * x[2];
@@ -44,7 +44,7 @@ MPSNN_HOST_DEVICE inline double normal_quantile(double p) {
 }
 
 // MTGP32's parameters are unpublished, so it gets another Philox stream: only the distribution is Apple's.
-MPSNN_HOST_DEVICE inline Words words_of(const mpsnn_random &settings, uint64_t index) {
+MPSNN_HOST_DEVICE inline PhiloxBlock words_of(const mpsnn_random &settings, uint64_t index) {
     return philox(settings.seed, settings.kind == MPSNN_RANDOM_MTGP32, settings.position + index / 4);
 }
 

@@ -8,7 +8,7 @@
 namespace engine {
 
 // The threads that share a pixel each take every `size`th channel from `rank` on. The CPU gives it one.
-struct Alone {
+struct SingleThread {
     static constexpr size_t rank = 0, size = 1;
     MPSNN_HOST_DEVICE double sum(double part) const { return part; }
     MPSNN_HOST_DEVICE float maximum(float part) const { return part; }

@@ -22,7 +22,7 @@ MPSNN_HOST_DEVICE inline double inverse_deviation(double variance, float epsilon
 }
 
 // Moments about the mean of a few pixels lose nothing to a large mean, and are 0 for a constant.
-MPSNN_HOST_DEVICE inline float guessed_mean(const float *channel, size_t pixels, size_t channels) {
+MPSNN_HOST_DEVICE inline float estimated_mean(const float *channel, size_t pixels, size_t channels) {
     constexpr size_t samples = 8;
     double total = 0;
     for (size_t i = 0; i < samples; i++)
@@ -32,12 +32,12 @@ MPSNN_HOST_DEVICE inline float guessed_mean(const float *channel, size_t pixels,
 
 // A ReLU after a normalization passes no gradient below this. Half precision rounds the smallest negative
 // numbers to a zero, which passes.
-inline float gate_limit(uint32_t format) { return format == MPSNN_FORMAT_FLOAT16 ? -0x1p-25f : 0; }
+inline float relu_threshold(uint32_t format) { return format == MPSNN_FORMAT_FLOAT16 ? -0x1p-25f : 0; }
 
 // Of some channels of one set of pixels. Every array starts at channel 0.
 struct Statistics {
     // The means hold the centres of the sums. The variance divides by the count (graph question 10).
-    MPSNN_HOST_DEVICE void take(Sums sums, size_t pixels) const {
+    MPSNN_HOST_DEVICE void from_sums(Sums sums, size_t pixels) const {
         const auto count = static_cast<double>(pixels);
         for (size_t c = channels.begin; c < channels.end; c++) {
             const double shift = sums.first[c] / count;
@@ -46,11 +46,11 @@ struct Statistics {
         }
         for (size_t start = channels.begin; group > 1 && start < channels.end; start += group) {
             const double centre = group_mean(start, [&](size_t c) { return means[c]; });
-            const double spread = group_mean(
+            const double variance = group_mean(
                 start, [&](size_t c) { return variances[c] + (means[c] - centre) * (means[c] - centre); });
             for (size_t c = start; c < start + group; c++) {
                 means[c] = centre;
-                variances[c] = spread;
+                variances[c] = variance;
             }
         }
     }
@@ -67,12 +67,12 @@ struct Statistics {
     }
 
     // The exact values stand, unless the user has written others where show() put them.
-    MPSNN_HOST_DEVICE void reconcile(const float *shown_means, const float *shown_variances) const {
-        for (size_t c = channels.begin; shown_means && c < channels.end; c++) {
-            if (static_cast<float>(means[c]) != shown_means[c])
-                means[c] = shown_means[c];
-            if (static_cast<float>(variances[c]) != shown_variances[c])
-                variances[c] = shown_variances[c];
+    MPSNN_HOST_DEVICE void reconcile(const float *state_means, const float *state_variances) const {
+        for (size_t c = channels.begin; state_means && c < channels.end; c++) {
+            if (static_cast<float>(means[c]) != state_means[c])
+                means[c] = state_means[c];
+            if (static_cast<float>(variances[c]) != state_variances[c])
+                variances[c] = state_variances[c];
         }
     }
 
@@ -94,27 +94,27 @@ struct Statistics {
             }
             if (count == 0)
                 continue;
-            const double level =
+            const double mean_g =
                 group_mean(start, [&](size_t c) { return gamma[c] * sums.first[c]; }) / count;
-            const double slope =
+            const double mean_gn =
                 group_mean(start, [&](size_t c) { return gamma[c] * sums.second[c]; }) / count;
             for (size_t c = start; c < start + group; c++) {
                 // Centring dy first keeps the cancellation exact where a tiny deviation would magnify it.
                 terms.dy_centre[c] = static_cast<float>(sums.first[c] / count);
-                set_terms(terms, c, -slope * inverse * inverse * inverse,
-                          (double{gamma[c]} * terms.dy_centre[c] - level) * inverse);
+                set_terms(terms, c, -mean_gn * inverse * inverse * inverse,
+                          (double{gamma[c]} * terms.dy_centre[c] - mean_g) * inverse);
             }
         }
     }
 
     // Each fills two parts of a state, unless they are null.
-    MPSNN_HOST_DEVICE void show(float *shown_means, float *shown_variances) const {
-        for (size_t c = channels.begin; shown_means && c < channels.end; c++) {
-            shown_means[c] = static_cast<float>(means[c]);
-            shown_variances[c] = static_cast<float>(variances[c]);
+    MPSNN_HOST_DEVICE void export_statistics(float *state_means, float *state_variances) const {
+        for (size_t c = channels.begin; state_means && c < channels.end; c++) {
+            state_means[c] = static_cast<float>(means[c]);
+            state_variances[c] = static_cast<float>(variances[c]);
         }
     }
-    MPSNN_HOST_DEVICE void show_gradients(float *for_gamma, float *for_beta, Sums sums) const {
+    MPSNN_HOST_DEVICE void export_gradients(float *for_gamma, float *for_beta, Sums sums) const {
         for (size_t c = channels.begin; for_gamma && c < channels.end; c++) {
             for_gamma[c] = static_cast<float>(sums.second[c] * inverse_deviation(variances[c], epsilon));
             for_beta[c] = static_cast<float>(sums.first[c]);

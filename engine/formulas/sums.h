@@ -6,7 +6,7 @@
 namespace engine {
 
 // This many terms are added in float32, and then their sum to a total in double precision.
-constexpr size_t short_sum = 64;
+constexpr size_t float_sum_terms = 64;
 
 // Of term(i) for each i below the count.
 template <class Term>
@@ -17,25 +17,25 @@ MPSNN_HOST_DEVICE float sum_of(size_t count, const Term &term) {
             sum += term(i);
         return sum;
     };
-    if (count <= short_sum)
+    if (count <= float_sum_terms)
         return part(0, count);
     double total = 0;
-    for (size_t begin = 0; begin < count; begin += short_sum)
-        total += part(begin, begin + short_sum < count ? begin + short_sum : count);
+    for (size_t begin = 0; begin < count; begin += float_sum_terms)
+        total += part(begin, begin + float_sum_terms < count ? begin + float_sum_terms : count);
     return static_cast<float>(total);
 }
 
-constexpr size_t widest_sum = 256;
+constexpr size_t max_sum_width = 256;
 
 // The same for `width` sums side by side. add(i, continues) writes them: term i, plus the sums so far if it
 // continues.
 template <class Add>
 void sum_vectors(size_t count, size_t width, float *sums, const Add &add) {
-    double totals[widest_sum];
-    for (size_t begin = 0; begin < count; begin += short_sum) {
-        for (size_t i = begin; i < std::min(count, begin + short_sum); i++)
+    double totals[max_sum_width];
+    for (size_t begin = 0; begin < count; begin += float_sum_terms) {
+        for (size_t i = begin; i < std::min(count, begin + float_sum_terms); i++)
             add(i, i > begin);
-        for (size_t k = 0; count > short_sum && k < width; k++)
+        for (size_t k = 0; count > float_sum_terms && k < width; k++)
             sums[k] = static_cast<float>(totals[k] = (begin > 0 ? totals[k] : 0) + sums[k]);
     }
 }

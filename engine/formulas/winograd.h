@@ -54,7 +54,7 @@ struct Winograd {
         float scales[pairs + 1] = {}, powers[pairs][points] = {};
     };
 
-    struct Spread {
+    struct InputTransform {
         static constexpr size_t from = points, to = points;
 
         // Every second value, weighed by the polynomial whose roots are the squares of all pairs but one.
@@ -118,7 +118,7 @@ struct Winograd {
 
     // Its transpose.
     template <size_t count, bool is_scaled>
-    struct Collect {
+    struct EvaluateTransposed {
         static constexpr size_t from = points, to = count;
 
         template <class T>

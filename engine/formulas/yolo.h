@@ -75,11 +75,11 @@ inline mpsnn_loss reduction_of(const mpsnn_yolo &yolo) {
 // The same channels of each array.
 struct YoloChannels {
     const float *raw, *labels, *given_weights; // the last may be null
-    float *weights, *terms, *slopes;
+    float *weights, *terms, *gradients;
 
     MPSNN_HOST_DEVICE YoloChannels operator+(size_t offset) const {
         return {raw + offset,     labels + offset, given_weights ? given_weights + offset : nullptr,
-                weights + offset, terms + offset,  slopes + offset};
+                weights + offset, terms + offset,  gradients + offset};
     }
 };
 
@@ -87,8 +87,8 @@ MPSNN_HOST_DEVICE inline void score(const mpsnn_loss &loss, float scale, const Y
                                     const float *y, const float *targets, size_t count) {
     for (size_t i = 0; i < count; i++)
         at.weights[i] = scale * loss.weight * (at.given_weights ? at.given_weights[i] : 1);
-    evaluate_pixel(Alone{}, loss, {y, targets, at.weights, count, count}, 0, at.terms, Slope::ForPrediction,
-                   at.slopes);
+    evaluate_pixel(SingleThread{}, loss, {y, targets, at.weights, count, count}, 0, at.terms,
+                   GradientOf::Prediction, at.gradients);
 }
 
 // One channel that passes through a sigmoid, unless the loss has its own.
@@ -98,7 +98,7 @@ MPSNN_HOST_DEVICE inline void score_squashed(const mpsnn_loss &loss, float scale
         return score(loss, scale, at, at.raw, &target, 1);
     const float y = sigmoid(*at.raw);
     score(loss, scale, at, &y, &target, 1);
-    *at.slopes *= y * sigmoid(-*at.raw);
+    *at.gradients *= y * sigmoid(-*at.raw);
 }
 
 // Terms and slopes start as zeros. `objects` counts the batch's responsible anchors, and is at least 1.

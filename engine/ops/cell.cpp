@@ -20,21 +20,21 @@ Cell::Cell(const mpsnn_rnn_cell &given)
     }
 }
 
-CellWeights Cell::weights_from(const mpsnn_matrix_view *set) const {
+CellWeights Cell::weights_from(const mpsnn_matrix_view *list) const {
     CellWeights weights;
-    if (set)
-        for_each_part([&](size_t gate, size_t part) { weights[gate][part] = Rows::of(*set++); });
+    if (list)
+        for_each_part([&](size_t gate, size_t part) { weights[gate][part] = MatrixView::of(*list++); });
     return weights;
 }
 
-CellWeights first_weights(const mpsnn_rnn_cell &given) {
+CellWeights initial_weights(const mpsnn_rnn_cell &given) {
     CellWeights weights;
     Cell(given).for_each_part([&](size_t gate, size_t part) {
         const mpsnn_cell_part source = mpsnn_cell_part_of(&given, gate, part);
         // Rows are padded to 16 bytes, as Apple's are. Half weights round to nearest (recurrent question 2).
         const size_t bytes = source.columns * (source.data_type == MPSNN_DATA_TYPE_FLOAT16 ? 2 : 4);
-        const Rows &made = weights[gate][part] = Rows::create(source.rows, source.columns, Memory::When::Now,
-                                                              source.data_type, (bytes + 15) / 16 * 16);
+        const MatrixView &made = weights[gate][part] = MatrixView::create(
+            source.rows, source.columns, Memory::When::Now, source.data_type, (bytes + 15) / 16 * 16);
         for (size_t row = 0; row < source.rows; row++)
             made.store(row, source.values + row * source.columns);
         made.memory->did_modify();

@@ -10,11 +10,11 @@
 namespace engine {
 
 // By gate and part, as in cells.h. An absent part has no memory.
-using CellWeights = std::array<std::array<Rows, MPSNN_GATE_PART_COUNT>, 4>;
+using CellWeights = std::array<std::array<MatrixView, MPSNN_GATE_PART_COUNT>, 4>;
 
 // What a recurrent state holds for one layer. Without memory it stands for zeros.
-struct Carried {
-    Rows output, cell;
+struct HiddenState {
+    MatrixView output, cell;
 };
 
 struct Cell {
@@ -30,7 +30,7 @@ struct Cell {
                 if (has[gate][part])
                     body(gate, part);
     }
-    CellWeights weights_from(const mpsnn_matrix_view *set) const;
+    CellWeights weights_from(const mpsnn_matrix_view *list) const;
     bool has_full_memory(size_t gate) const { return has[gate][MPSNN_MEMORY_WEIGHTS] && !is_diagonal; }
 
     uint32_t kind;
@@ -43,7 +43,7 @@ struct Cell {
 };
 
 // New matrices with the values of a cell's data sources.
-CellWeights first_weights(const mpsnn_rnn_cell &given);
+CellWeights initial_weights(const mpsnn_rnn_cell &given);
 
 // The gates of an LSTM and of a GRU.
 enum { InputGate, ForgetGate, CellGate, OutputGate };

@@ -10,7 +10,7 @@
 namespace engine {
 
 // The positions on one axis: stretches of `run` neighbours, which start `step` apart.
-struct Walk {
+struct GatherAxis {
     uint64_t extent; // of the image
     int64_t start;
     uint64_t count;
@@ -29,7 +29,7 @@ struct Walk {
         return all;
     }
     // It holds all of them, and is never empty.
-    Range hull() const {
+    Range bounds() const {
         Range all{SIZE_MAX, 0};
         for (size_t i = 0; i < count; i++)
             if (const int64_t at = position(i); at >= 0)
@@ -43,22 +43,22 @@ struct Walk {
     bool is_whole() const { return is_inside() && count == extent; }
 };
 
-struct Cutout {
+struct GatherMap {
     // With the first channels.
-    static Cutout of(const mpsnn_size &image, int64_t x, int64_t y, const mpsnn_size &size,
-                     uint32_t edge_mode = MPSNN_EDGE_ZERO) {
+    static GatherMap of(const mpsnn_size &image, int64_t x, int64_t y, const mpsnn_size &size,
+                        uint32_t edge_mode = MPSNN_EDGE_ZERO) {
         return {{image.width, x, size.width, edge_mode},
                 {image.height, y, size.height, edge_mode},
                 {image.channels, 0, size.channels}};
     }
-    static Cutout whole(const mpsnn_size &image) { return of(image, 0, 0, image); }
+    static GatherMap whole(const mpsnn_size &image) { return of(image, 0, 0, image); }
 
     // What a pad node, or its gradient, takes from an image.
-    static Cutout of(const mpsnn_pad &pad, const mpsnn_size &image, const mpsnn_size &padded) {
-        Cutout cutout = of(image, -static_cast<int64_t>(pad.before.width),
-                           -static_cast<int64_t>(pad.before.height), padded, pad.edge_mode);
-        cutout.pad_channels(pad, pad.edge_mode, {});
-        return cutout;
+    static GatherMap of(const mpsnn_pad &pad, const mpsnn_size &image, const mpsnn_size &padded) {
+        GatherMap gather_map = of(image, -static_cast<int64_t>(pad.before.width),
+                                  -static_cast<int64_t>(pad.before.height), padded, pad.edge_mode);
+        gather_map.pad_channels(pad, pad.edge_mode, {});
+        return gather_map;
     }
 
     // Only a pad reaches beyond the channels, or has fill values.
@@ -73,14 +73,14 @@ struct Cutout {
 
     mpsnn_size extents() const { return {across.extent, down.extent, deep.extent}; }
     mpsnn_size size() const { return {across.count, down.count, deep.count}; }
-    mpsnn_box hull() const {
-        const Range x = across.hull(), y = down.hull(), channels = deep.hull();
+    mpsnn_box bounds() const {
+        const Range x = across.bounds(), y = down.bounds(), channels = deep.bounds();
         return {0, x.begin, y.begin, channels.begin, {x.size(), y.size(), channels.size()}};
     }
     bool is_inside() const { return across.is_inside() && down.is_inside() && deep.is_inside(); }
     bool is_whole() const { return across.is_whole() && down.is_whole() && deep.is_whole(); }
 
-    Walk across, down, deep;
+    GatherAxis across, down, deep;
     std::vector<float> fills{}; // for each of its channels; zeros if empty
 };
 

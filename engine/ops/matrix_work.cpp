@@ -6,18 +6,18 @@ MatrixWork::MatrixWork(const mpsnn_matrix_kernel &parameters, const mpsnn_matrix
     : kernel(parameters), rows(given.rows), columns(given.columns), depth(given.depth),
       alpha(static_cast<float>(given.alpha)),
       slopes(given.neuron.slopes, given.neuron.slopes + given.neuron.slope_count), neuron(given.neuron),
-      for_weights(given.for_weights), bias(Rows::of(given.bias)),
-      bias_gradient(Rows::of(given.bias_gradient)), scales(Rows::of(given.scales)),
-      offsets(Rows::of(given.offsets)), row_order(Rows::of(given.row_order)),
-      column_order(Rows::of(given.column_order)) {
+      for_weights(given.for_weights), bias(MatrixView::of(given.bias)),
+      bias_gradient(MatrixView::of(given.bias_gradient)), scales(MatrixView::of(given.scales)),
+      offsets(MatrixView::of(given.offsets)), row_order(MatrixView::of(given.row_order)),
+      column_order(MatrixView::of(given.column_order)) {
     neuron.slopes = slopes.data();
     for (size_t i = 0; i < given.source_count; i++)
-        sources.push_back(Rows::of(given.sources[i]));
+        sources.push_back(MatrixView::of(given.sources[i]));
     const size_t result_count = kernel.kind == MPSNN_MATRIX_COPY       ? given.source_count
                                 : kernel.kind == MPSNN_MATRIX_TO_IMAGE ? 0
                                                                        : 1;
     for (size_t i = 0; i < result_count; i++)
-        results.push_back(Rows::of(given.results[i]));
+        results.push_back(MatrixView::of(given.results[i]));
     for (size_t i = 0; i < given.image_count; i++)
         images.push_back(as<Image>(given.images[i]));
     if (kernel.kind == MPSNN_MATRIX_MULTIPLICATION) {

@@ -23,8 +23,8 @@ struct MatrixWork {
     std::vector<float> slopes;
     mpsnn_neuron neuron;
     bool for_weights;
-    std::vector<Rows> sources, results;
-    Rows bias, bias_gradient, scales, offsets, row_order, column_order;
+    std::vector<MatrixView> sources, results;
+    MatrixView bias, bias_gradient, scales, offsets, row_order, column_order;
     std::vector<Image> images;
     // A multiplication's batch, and the bytes between its left, right and result matrices.
     size_t matrices = 1, steps[3] = {};

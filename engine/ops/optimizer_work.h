@@ -11,8 +11,8 @@ namespace engine {
 struct OptimizerWork {
     OptimizerWork(const mpsnn_optimizer &parameters, const mpsnn_optimizer_operands &operands);
     void operator()() const;
-    bool writes_exactly(const Rows &row) const;
-    bool touches(const Rows &rows) const;
+    bool writes_exactly(const MatrixView &row) const;
+    bool touches(const MatrixView &rows) const;
 
     // Room for as many floats as the result has, which receives them rounded to a format.
     struct Copy {
@@ -21,13 +21,13 @@ struct OptimizerWork {
     };
 
     mpsnn_optimizer settings;
-    Rows gradient, values, momentum, velocity, maximum_velocity, result;
+    MatrixView gradient, values, momentum, velocity, maximum_velocity, result;
     std::vector<Copy> copies;
 };
 
 // Has the step from `first` on that writes `weights` make the copies too, if that comes to the same as making
 // them after all the work. Returns whether it does.
-bool copy_in_optimizer(std::vector<Piece> &work, size_t first, const Rows &weights,
+bool copy_in_optimizer(std::vector<Command> &commands, size_t first, const MatrixView &weights,
                        const std::vector<OptimizerWork::Copy> &copies);
 
 } // namespace engine

@@ -7,7 +7,7 @@
 namespace engine {
 namespace {
 
-std::vector<size_t> tape_rows(const Carried &initial, const Rows *sources, size_t steps) {
+std::vector<size_t> tape_rows(const HiddenState &initial, const MatrixView *sources, size_t steps) {
     std::vector<size_t> rows{std::min(initial.output.rows, sources[0].rows)};
     for (size_t step = 0; step < steps; step++)
         rows.push_back(sources[step].rows);
@@ -16,7 +16,7 @@ std::vector<size_t> tape_rows(const Carried &initial, const Rows *sources, size_
 
 } // namespace
 
-Records::Records(const std::vector<size_t> &rows_of_each, size_t units, size_t planes)
+PlaneBuffer::PlaneBuffer(const std::vector<size_t> &rows_of_each, size_t units, size_t planes)
     : pitch(round_up(units, Device::current().lanes())), starts_(rows_of_each.size() + 1), units_(units),
       planes_(planes) {
     std::partial_sum(rows_of_each.begin(), rows_of_each.end(), starts_.begin() + 1);
@@ -24,16 +24,16 @@ Records::Records(const std::vector<size_t> &rows_of_each, size_t units, size_t p
     plane_floats = round_up(starts_.back() * pitch, 1024) + 80;
 }
 
-Rows Records::part(Range records, size_t plane) const {
+MatrixView PlaneBuffer::part(Range records, size_t plane) const {
     return {memory_, (plane * plane_floats + starts_[records.begin] * pitch) * sizeof(float),
             starts_[records.end] - starts_[records.begin], units_, pitch * sizeof(float)};
 }
 
-Tape::Tape(const Cell &cell, const Carried &initial, const Rows *sources, size_t steps)
-    : Records(tape_rows(initial, sources, steps), cell.units,
-              tape_planes(cell.kind, cell.has_full_memory(CandidateGate))) {}
+Tape::Tape(const Cell &cell, const HiddenState &initial, const MatrixView *sources, size_t steps)
+    : PlaneBuffer(tape_rows(initial, sources, steps), cell.units,
+                  tape_planes(cell.kind, cell.has_full_memory(CandidateGate))) {}
 
-void Tape::start(const Cell &cell, const Carried &initial, Recycler &recycler) {
+void Tape::start(const Cell &cell, const HiddenState &initial, Recycler &recycler) {
     allocate(recycler);
     // Whatever the state's matrices hold by now is the initial state (recurrent question 9).
     Device::current().copy_rows(initial.output, part(0, cell.gates));
@@ -41,8 +41,9 @@ void Tape::start(const Cell &cell, const Carried &initial, Recycler &recycler) {
         Device::current().copy_rows(initial.cell, part(0, lstm::Memory));
 }
 
-Carried Tape::after(const Cell &cell, size_t step) const {
-    return {part(step + 1, cell.gates), cell.kind == MPSNN_CELL_LSTM ? part(step + 1, lstm::Memory) : Rows{}};
+HiddenState Tape::after(const Cell &cell, size_t step) const {
+    return {part(step + 1, cell.gates),
+            cell.kind == MPSNN_CELL_LSTM ? part(step + 1, lstm::Memory) : MatrixView{}};
 }
 
 } // namespace engine

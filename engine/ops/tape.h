@@ -40,9 +40,9 @@ enum class Stage {
 };
 
 // Planes of units. Each has the rows of one record after another, padded to whole vectors.
-class Records {
+class PlaneBuffer {
 public:
-    Records(const std::vector<size_t> &rows_of_each, size_t units, size_t planes);
+    PlaneBuffer(const std::vector<size_t> &rows_of_each, size_t units, size_t planes);
     // The contents are unspecified.
     void allocate(Recycler &recycler) { memory_ = recycler.take(planes_ * plane_floats); }
     bool is_allocated() const { return memory_ != nullptr; }
@@ -55,8 +55,8 @@ public:
     float *at(size_t record, size_t plane, size_t row = 0) const {
         return memory_->floats() + plane * plane_floats + (starts_[record] + row) * pitch;
     }
-    Rows part(Range records, size_t plane) const;
-    Rows part(size_t record, size_t plane) const { return part({record, record + 1}, plane); }
+    MatrixView part(Range records, size_t plane) const;
+    MatrixView part(size_t record, size_t plane) const { return part({record, record + 1}, plane); }
 
     size_t pitch, plane_floats;
 
@@ -67,11 +67,11 @@ private:
 };
 
 // What a forward pass leaves. Record 0 has the state that it began with, and record t + 1 has step t.
-struct Tape : Records {
-    Tape(const Cell &cell, const Carried &initial, const Rows *sources, size_t steps);
+struct Tape : PlaneBuffer {
+    Tape(const Cell &cell, const HiddenState &initial, const MatrixView *sources, size_t steps);
     // In work. It takes its memory, and fills record 0.
-    void start(const Cell &cell, const Carried &initial, Recycler &recycler);
-    Carried after(const Cell &cell, size_t step) const;
+    void start(const Cell &cell, const HiddenState &initial, Recycler &recycler);
+    HiddenState after(const Cell &cell, size_t step) const;
 };
 
 struct TapeStep {

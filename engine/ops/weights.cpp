@@ -22,19 +22,19 @@ void update_part(const std::shared_ptr<Memory> &part, const float *values,
         Device::current().copy_rounded(values, part->floats(), part->float_count(), format);
 }
 
-void load_normalization(Layer &layer, const mpsnn_normalization &given, uint32_t what) {
-    if (what & MPSNN_UPDATES_WEIGHTS) {
+void load_normalization(LayerWeights &layer, const mpsnn_normalization &given, uint32_t update_kind) {
+    if (update_kind & MPSNN_UPDATES_WEIGHTS) {
         load_part(layer.weights, given.gamma.values);
         load_part(layer.biases, given.beta.values);
     }
-    if (what & MPSNN_UPDATES_STATISTICS) {
+    if (update_kind & MPSNN_UPDATES_STATISTICS) {
         load_part(layer.mean, given.mean.values);
         load_part(layer.variance, given.variance.values);
     }
     layer.epsilon = given.epsilon;
 }
 
-void load_convolution(Layer &layer, const mpsnn_layer_weights &given) {
+void load_convolution(LayerWeights &layer, const mpsnn_layer_weights &given) {
     std::vector<float> signs(layer.has_signs ? layer.weights->float_count() : 0);
     std::transform(given.weights, given.weights + signs.size(), signs.begin(),
                    [](float bit) { return 2 * bit - 1; });
@@ -44,7 +44,7 @@ void load_convolution(Layer &layer, const mpsnn_layer_weights &given) {
 
 } // namespace
 
-Layer::Layer(const mpsnn_layer_weights &given) {
+LayerWeights::LayerWeights(const mpsnn_layer_weights &given) {
     if (const size_t channels = given.normalization.channels) {
         for (auto *part : {&weights, &biases, &mean, &variance})
             *part = make_floats(channels);
@@ -61,13 +61,13 @@ Layer::Layer(const mpsnn_layer_weights &given) {
     biases = given.biases ? make_floats(given.convolution.output_channels) : nullptr;
 }
 
-void Layer::load(const mpsnn_layer_weights &given, uint32_t what) {
-    mean ? load_normalization(*this, given.normalization, what) : load_convolution(*this, given);
+void LayerWeights::load(const mpsnn_layer_weights &given, uint32_t update_kind) {
+    mean ? load_normalization(*this, given.normalization, update_kind) : load_convolution(*this, given);
     version++;
 }
 
-void Layer::update(uint32_t what, const float *first, const float *second) {
-    if (what == MPSNN_UPDATES_STATISTICS) {
+void LayerWeights::update(uint32_t update_kind, const float *first, const float *second) {
+    if (update_kind == MPSNN_UPDATES_STATISTICS) {
         update_part(mean, first);
         update_part(variance, second);
         return;

@@ -6,13 +6,13 @@
 namespace engine {
 
 // A normalization's weights and biases are gamma and beta. A copy shares the values, but not the version.
-struct Layer {
-    Layer() = default;
-    explicit Layer(const mpsnn_layer_weights &given); // its values are zeros until they are loaded
+struct LayerWeights {
+    LayerWeights() = default;
+    explicit LayerWeights(const mpsnn_layer_weights &given); // its values are zeros until they are loaded
 
     // In both, `what` has MPSNN_UPDATES_ bits. An update has one, and its null values stay as they are.
-    void load(const mpsnn_layer_weights &given, uint32_t what);
-    void update(uint32_t what, const float *first, const float *second);
+    void load(const mpsnn_layer_weights &given, uint32_t update_kind);
+    void update(uint32_t update_kind, const float *first, const float *second);
 
     uint32_t rounding() const { return keeps_float32 ? MPSNN_FORMAT_FLOAT32 : MPSNN_FORMAT_FLOAT16; }
     const float *bias_values() const { return biases ? biases->floats() : nullptr; }
@@ -31,8 +31,8 @@ struct Layer {
 };
 
 // For a profile.
-inline const char *name_of_update(uint32_t what) {
-    return what == MPSNN_UPDATES_WEIGHTS ? "update weights" : "update statistics";
+inline const char *name_of_update(uint32_t update_kind) {
+    return update_kind == MPSNN_UPDATES_WEIGHTS ? "update weights" : "update statistics";
 }
 
 } // namespace engine

@@ -2,22 +2,22 @@
 
 namespace engine {
 
-ConvolutionShape ConvolutionShape::mirrored() const {
+ConvolutionShape ConvolutionShape::transposed() const {
     ConvolutionShape other = *this;
     mpsnn_geometry &g = other.geometry;
     g.before_x = static_cast<int64_t>(extent(g.window.kernel_width, g.window.dilation_x) - 1) - g.before_x;
     g.before_y = static_cast<int64_t>(extent(g.window.kernel_height, g.window.dilation_y) - 1) - g.before_y;
     std::swap(other.source, other.result);
-    other.is_mirror = !is_mirror;
+    other.is_transposed = !is_transposed;
     return other;
 }
 
-ConvolutionShape ConvolutionShape::of(const Op &op, const Layer &layer, const mpsnn_geometry &geometry,
+ConvolutionShape ConvolutionShape::of(const Op &op, const LayerWeights &layer, const mpsnn_geometry &geometry,
                                       size_t batch, const mpsnn_size &x, const mpsnn_size &y) {
     const ConvolutionShape shape{
         batch, layer.convolution.is_depthwise ? x.channels : layer.convolution.groups, x, y, geometry};
     // A transposed convolution is the data gradient of this one, so its stuffed zeros are never multiplied.
-    return op.kind == MPSNN_CONVOLUTION_TRANSPOSE ? shape.mirrored() : shape;
+    return op.kind == MPSNN_CONVOLUTION_TRANSPOSE ? shape.transposed() : shape;
 }
 
 } // namespace engine

@@ -9,14 +9,15 @@ double product(Factors... factors) {
 }
 
 // Of the forward operation from x to y, for one image. Most do about one thing to each value.
-double forward_flops(const Model &model, const Op &op, const mpsnn_window &window, const mpsnn_size &x,
+double forward_flops(const GraphIR &ir, const Op &op, const mpsnn_window &window, const mpsnn_size &x,
                      const mpsnn_size &y) {
     switch (op.family) {
     case MPSNN_FAMILY_CONVOLUTION: {
-        const Layer &layer = model.layers[op.layer];
-        const mpsnn_size &places = op.kind == MPSNN_CONVOLUTION_TRANSPOSE ? x : y;
+        const LayerWeights &layer = ir.layers[op.layer];
+        const mpsnn_size &positions = op.kind == MPSNN_CONVOLUTION_TRANSPOSE ? x : y;
         const uint64_t side = layer.convolution.sub_pixel_scale_factor;
-        return product(2, places.width, places.height, layer.weights->float_count()) / product(side, side);
+        return product(2, positions.width, positions.height, layer.weights->float_count()) /
+               product(side, side);
     }
     case MPSNN_FAMILY_POOLING: return product(elements(y), window.kernel_width, window.kernel_height);
     case MPSNN_FAMILY_NORMALIZATION: return product(elements(y), op.uses_stored_statistics() ? 2 : 5);
@@ -37,16 +38,16 @@ double forward_flops(const Model &model, const Op &op, const mpsnn_window &windo
 
 } // namespace
 
-Cost cost_of(const Model &model, const Plan &plan, const Step &step) {
-    const Op &op = model.ops[step.op];
+Cost cost_of(const GraphIR &ir, const Plan &plan, const Step &step) {
+    const Op &op = ir.ops[step.op];
     const mpsnn_size &source = plan.shapes[op.sources[0]].size, &result = plan.shapes[op.result].size;
-    double flops = forward_flops(model, op, plan.geometries[step.op].window, op.is_gradient ? result : source,
+    double flops = forward_flops(ir, op, plan.geometries[step.op].window, op.is_gradient ? result : source,
                                  op.is_gradient ? source : result);
     double values = product(elements(result)), weights = 0;
     for (uint32_t i = 0; i < op.source_count; i++)
         values += product(elements(plan.shapes[op.sources[i]].size));
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
-        weights = product(model.layers[op.layer].weights->float_count());
+        weights = product(ir.layers[op.layer].weights->float_count());
         if (op.is_gradient)
             flops *= step.result_is_read + (op.updates != 0);
     }
@@ -77,7 +78,7 @@ Cost cost_of(const mpsnn_optimizer &settings, size_t count) {
     }
 }
 
-Cost cost_of(const Cell &cell, size_t rows, size_t products) {
+Cost cost_of(const Cell &cell, size_t rows, size_t gemms) {
     double weights = 0;
     cell.for_each_part([&](size_t gate, size_t part) {
         const bool is_square =
@@ -86,8 +87,7 @@ Cost cost_of(const Cell &cell, size_t rows, size_t products) {
                                        : is_square                 ? cell.units
                                                                    : 1);
     });
-    return {product(2, rows, weights, products),
-            weights + product(rows, cell.inputs + cell.gates * cell.units)};
+    return {product(2, rows, weights, gemms), weights + product(rows, cell.inputs + cell.gates * cell.units)};
 }
 
 } // namespace engine

@@ -22,19 +22,19 @@ bool is_plain_relu(const Op &op) {
 // Only the first fusion changes a result. The others keep every rounding, and save passes over memory.
 class Fusion {
 public:
-    Fusion(const Model &model, const std::vector<mpsnn_image_shape> &shapes,
+    Fusion(const GraphIR &ir, const std::vector<mpsnn_image_shape> &shapes,
            const std::vector<mpsnn_geometry> &geometries)
-        : model_(model), shapes_(shapes), geometries_(geometries), readers_(model.images.size()),
-          producers_(model.images.size(), none), state_readers_(model.ops.size()) {
+        : ir_(ir), shapes_(shapes), geometries_(geometries), readers_(ir.images.size()),
+          producers_(ir.images.size(), none), state_readers_(ir.ops.size()) {
         find_needed();
     }
 
     std::vector<Step> fuse() {
-        for (auto join :
-             {&Fusion::join_neuron, &Fusion::join_convolution, &Fusion::join_gate, &Fusion::join_pooling}) {
+        for (auto fusion : {&Fusion::fuse_neuron, &Fusion::fuse_epilogue, &Fusion::fuse_normalization_relu,
+                            &Fusion::fuse_pooling_relu}) {
             for (uint32_t index = 0; index < steps_.size(); index++)
                 if (steps_[index].op != none)
-                    (this->*join)(index);
+                    (this->*fusion)(index);
         }
         steps_.erase(
             std::remove_if(steps_.begin(), steps_.end(), [](const Step &step) { return step.op == none; }),
@@ -45,10 +45,10 @@ public:
 private:
     // The operations that an output or a side effect depends on. An output counts as a reader.
     void find_needed() {
-        for (uint32_t image : model_.outputs)
+        for (uint32_t image : ir_.outputs)
             readers_[image].push_back(none);
-        for (auto index = static_cast<uint32_t>(model_.ops.size()); index-- > 0;) {
-            const Op &op = model_.ops[index];
+        for (auto index = static_cast<uint32_t>(ir_.ops.size()); index-- > 0;) {
+            const Op &op = ir_.ops[index];
             const bool is_read = !readers_[op.result].empty();
             const bool writes_loss = op.family == MPSNN_FAMILY_LOSS || op.family == MPSNN_FAMILY_YOLO_LOSS;
             // No other state holds anything that its forward step computes.
@@ -73,10 +73,8 @@ private:
             producers_[steps_[index].result] = index;
     }
 
-    const mpsnn_convolution &convolution_of(const Op &op) const {
-        return model_.layers[op.layer].convolution;
-    }
-    const Op &op_of(const Step &step) const { return model_.ops[step.op]; }
+    const mpsnn_convolution &convolution_of(const Op &op) const { return ir_.layers[op.layer].convolution; }
+    const Op &op_of(const Step &step) const { return ir_.ops[step.op]; }
     // The other formats clamp, which is more than a rounding.
     bool is_float(uint32_t image) const { return shapes_[image].format >= MPSNN_FORMAT_FLOAT16; }
     bool have_one_format(uint32_t a, uint32_t b) const {
@@ -84,13 +82,13 @@ private:
     }
 
     // The step that makes an image with this many readers, if it has no neuron yet.
-    Step *open_producer(uint32_t image, size_t readers = 1) {
+    Step *fusable_producer(uint32_t image, size_t readers = 1) {
         Step *step = producers_[image] == none ? nullptr : &steps_[producers_[image]];
         return step && step->op != none && !step->neuron && readers_[image].size() == readers ? step
                                                                                               : nullptr;
     }
 
-    bool is_whole_convolution(const Op &op) const {
+    bool is_plain_convolution(const Op &op) const {
         return op.family == MPSNN_FAMILY_CONVOLUTION && !op.is_gradient &&
                convolution_of(op).sub_pixel_scale_factor == 1;
     }
@@ -103,14 +101,14 @@ private:
 
     // A neuron that is the only reader of a convolution, or of a batch normalization from stored statistics,
     // joins it, which skips one rounding (graph question 2).
-    void join_neuron(uint32_t index) {
+    void fuse_neuron(uint32_t index) {
         Step &step = steps_[index];
         const Op &op = op_of(step);
         Step *producer = op.family == MPSNN_FAMILY_NEURON && may_skip_rounding(op)
-                             ? open_producer(step.sources[0])
+                             ? fusable_producer(step.sources[0])
                              : nullptr;
         if (!producer || !is_float(producer->result) || !may_skip_rounding(op_of(*producer)) ||
-            !(is_whole_convolution(op_of(*producer)) || op_of(*producer).uses_stored_statistics()))
+            !(is_plain_convolution(op_of(*producer)) || op_of(*producer).uses_stored_statistics()))
             return;
         producer->neuron = op.parameters.neuron;
         absorb(*producer, step);
@@ -130,14 +128,14 @@ private:
     }
 
     // A normalization from stored statistics, a sum and a ReLU may each follow on a convolution's way out.
-    void join_convolution(uint32_t index) {
+    void fuse_epilogue(uint32_t index) {
         Step &step = steps_[index];
         const Op &op = op_of(step);
         const bool sums = is_plain_sum(step);
         // The other operand of a sum must exist by then. A source of the graph wraps round to 0.
         const size_t own = sums && producers_[step.sources[1]] + 1 > producers_[step.sources[0]] + 1;
-        Step *producer = op.is_gradient ? nullptr : open_producer(step.sources[own]);
-        if (!producer || !is_whole_convolution(op_of(*producer)) ||
+        Step *producer = op.is_gradient ? nullptr : fusable_producer(step.sources[own]);
+        if (!producer || !is_plain_convolution(op_of(*producer)) ||
             op_of(*producer).is_binary_convolution() || !have_one_format(producer->result, step.result))
             return;
         const bool has_addend = producer->addend != none;
@@ -156,52 +154,54 @@ private:
 
     // A ReLU joins the normalization before it, and so does its gradient, so that the image between never
     // exists.
-    void join_gate(uint32_t index) {
+    void fuse_normalization_relu(uint32_t index) {
         Step &step = steps_[index];
         const Op &op = op_of(step);
         if (op.family != MPSNN_FAMILY_NORMALIZATION || !op.is_gradient ||
-            step.sources[1] != model_.ops[op.forward].sources[0])
+            step.sources[1] != ir_.ops[op.forward].sources[0])
             return;
-        const uint32_t between = model_.ops[op.forward].result;
-        Step *gate = open_producer(step.sources[0]), *forward = open_producer(between, 2);
-        if (!gate || !forward || forward->op != op.forward || !is_plain_relu(op_of(*gate)) ||
-            !op_of(*gate).is_gradient || gate->sources[1] != between || gate->sources[0] == between ||
-            !have_one_format(gate->result, gate->sources[0]))
+        const uint32_t between = ir_.ops[op.forward].result;
+        Step *relu_gradient = fusable_producer(step.sources[0]), *forward = fusable_producer(between, 2);
+        if (!relu_gradient || !forward || forward->op != op.forward ||
+            !is_plain_relu(op_of(*relu_gradient)) || !op_of(*relu_gradient).is_gradient ||
+            relu_gradient->sources[1] != between || relu_gradient->sources[0] == between ||
+            !have_one_format(relu_gradient->result, relu_gradient->sources[0]))
             return;
-        const uint32_t other = readers_[between][readers_[between][0] == gate->op];
-        if (other == none || !is_plain_relu(model_.ops[other]) || model_.ops[other].is_gradient ||
-            !have_one_format(between, model_.ops[other].result))
+        const uint32_t other = readers_[between][readers_[between][0] == relu_gradient->op];
+        if (other == none || !is_plain_relu(ir_.ops[other]) || ir_.ops[other].is_gradient ||
+            !have_one_format(between, ir_.ops[other].result))
             return;
-        forward->neuron = model_.ops[other].parameters.neuron;
-        absorb(*forward, steps_[producers_[model_.ops[other].result]]);
-        step.sources[0] = gate->sources[0];
-        step.is_gated = true;
-        gate->op = none;
+        forward->neuron = ir_.ops[other].parameters.neuron;
+        absorb(*forward, steps_[producers_[ir_.ops[other].result]]);
+        step.sources[0] = relu_gradient->sources[0];
+        step.fuses_relu_gradient = true;
+        relu_gradient->op = none;
     }
 
     // The same for a ReLU that only a pooling and its gradient read.
-    void join_pooling(uint32_t index) {
-        Step &gate = steps_[index];
-        const Op &op = op_of(gate);
-        Step *gradient = is_plain_relu(op) && op.is_gradient ? open_producer(gate.sources[0]) : nullptr;
+    void fuse_pooling_relu(uint32_t index) {
+        Step &relu_gradient = steps_[index];
+        const Op &op = op_of(relu_gradient);
+        Step *gradient =
+            is_plain_relu(op) && op.is_gradient ? fusable_producer(relu_gradient.sources[0]) : nullptr;
         if (!gradient || op_of(*gradient).family != MPSNN_FAMILY_POOLING || !op_of(*gradient).is_gradient ||
-            !have_one_format(gate.result, gradient->result))
+            !have_one_format(relu_gradient.result, gradient->result))
             return;
-        const uint32_t source = gate.sources[1], between = gradient->sources[1];
-        const Op &pooling = model_.ops[op_of(*gradient).forward];
-        Step *relu = open_producer(between, 2);
+        const uint32_t source = relu_gradient.sources[1], between = gradient->sources[1];
+        const Op &pooling = ir_.ops[op_of(*gradient).forward];
+        Step *relu = fusable_producer(between, 2);
         if (!relu || !is_plain_relu(op_of(*relu)) || op_of(*relu).is_gradient || relu->sources[0] != source ||
             pooling.sources[0] != between || producers_[pooling.result] == none ||
             !have_one_format(source, between))
             return;
         Step &forward = steps_[producers_[pooling.result]];
         forward.sources[0] = gradient->sources[1] = source;
-        forward.rectifies_source = gradient->rectifies_source = true;
+        forward.fuses_source_relu = gradient->fuses_source_relu = true;
         relu->op = none;
-        absorb(*gradient, gate);
+        absorb(*gradient, relu_gradient);
     }
 
-    const Model &model_;
+    const GraphIR &ir_;
     const std::vector<mpsnn_image_shape> &shapes_;
     const std::vector<mpsnn_geometry> &geometries_;
     std::vector<Step> steps_;                    // one that has been absorbed has no operation
@@ -219,9 +219,9 @@ std::vector<uint32_t> Step::reads() const {
     return images;
 }
 
-std::vector<Step> choose_steps(const Model &model, const std::vector<mpsnn_image_shape> &shapes,
+std::vector<Step> choose_steps(const GraphIR &ir, const std::vector<mpsnn_image_shape> &shapes,
                                const std::vector<mpsnn_geometry> &geometries) {
-    return Fusion(model, shapes, geometries).fuse();
+    return Fusion(ir, shapes, geometries).fuse();
 }
 
 } // namespace engine

@@ -19,14 +19,14 @@ struct Step {
     // This may follow a normalization too. It comes before the result is rounded.
     std::optional<mpsnn_neuron> neuron{};
     // The gradient of a normalization starts with that of the ReLU after it, whose source it works out again.
-    bool is_gated = false;
+    bool fuses_relu_gradient = false;
     // A pooling, or its gradient, applies the ReLU before it, or that one's gradient, by itself.
-    bool rectifies_source = false;
+    bool fuses_source_relu = false;
 
     std::vector<uint32_t> reads() const;
 };
 
-std::vector<Step> choose_steps(const Model &model, const std::vector<mpsnn_image_shape> &shapes,
+std::vector<Step> choose_steps(const GraphIR &ir, const std::vector<mpsnn_image_shape> &shapes,
                                const std::vector<mpsnn_geometry> &geometries);
 
 } // namespace engine

@@ -4,7 +4,7 @@
 
 namespace engine {
 
-Model::Model(const mpsnn_graph_description &d)
+GraphIR::GraphIR(const mpsnn_graph_description &d)
     : images(d.images, d.images + d.image_count), sources(d.sources, d.sources + d.source_count),
       outputs(d.outputs, d.outputs + d.output_count),
       first_result(d.results_needed[0] ? d.results[0] : MPSNN_NO_INDEX), state_count(d.state_count) {
@@ -17,7 +17,7 @@ Model::Model(const mpsnn_graph_description &d)
     }
 }
 
-Model::Model(mpsnn_op op, const Layer *layer, bool result_is_read)
+GraphIR::GraphIR(mpsnn_op op, const LayerWeights *layer, bool result_is_read)
     : images(op.source_count + 1), sources(op.source_count), outputs(result_is_read, op.source_count),
       first_result(MPSNN_NO_INDEX), state_count(0) {
     std::iota(sources.begin(), sources.end(), 0);
@@ -31,11 +31,11 @@ Model::Model(mpsnn_op op, const Layer *layer, bool result_is_read)
     add_op(op);
 }
 
-const float *Model::keep(const float *values, size_t count) {
+const float *GraphIR::keep(const float *values, size_t count) {
     return values && count ? float_lists_.emplace_back(values, values + count).data() : nullptr;
 }
 
-void Model::add_op(const mpsnn_op &given) {
+void GraphIR::add_op(const mpsnn_op &given) {
     Op &op = ops.emplace_back(Op{given, nullptr, nullptr});
     op.sources = source_lists_.emplace_back(op.sources, op.sources + op.source_count).data();
     op.class_name = op.label = nullptr;
@@ -49,9 +49,9 @@ void Model::add_op(const mpsnn_op &given) {
         layers[op.layer].has_signs = keeps_signs(op);
 }
 
-void Model::prepare_updates(const Op &op) {
+void GraphIR::prepare_updates(const Op &op) {
     Op &forward = ops[op.forward];
-    Layer &layer = layers[op.layer];
+    LayerWeights &layer = layers[op.layer];
     layer.is_trained = layers[forward.layer].is_trained = forward.has_updates = true;
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
         forward.weight_gradient = make_floats(layer.weights->float_count());

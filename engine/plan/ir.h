@@ -41,17 +41,17 @@ struct Op : mpsnn_op {
     size_t state_count(size_t batch) const { return shares_its_state(*this) ? 1 : batch; }
 };
 
-class Model {
+class GraphIR {
 public:
-    explicit Model(const mpsnn_graph_description &description);
+    explicit GraphIR(const mpsnn_graph_description &description);
     // Its images are the sources and then the result, and a gradient stands for its own forward operation.
     // The layer, if any, shares its values with the one given.
-    Model(mpsnn_op op, const Layer *layer, bool result_is_read);
-    Model(const Model &) = delete;
-    Model &operator=(const Model &) = delete;
+    GraphIR(mpsnn_op op, const LayerWeights *layer, bool result_is_read);
+    GraphIR(const GraphIR &) = delete;
+    GraphIR &operator=(const GraphIR &) = delete;
 
     std::vector<Op> ops;
-    std::vector<Layer> layers;
+    std::vector<LayerWeights> layers;
     std::vector<mpsnn_graph_image> images;
     std::vector<uint32_t> sources, outputs;
     uint32_t first_result; // MPSNN_NO_INDEX if it is not needed

@@ -11,9 +11,9 @@ namespace {
 constexpr size_t skew = 80;
 
 // Hands out stretches of an arena that grows as needed, taking the smallest gap that fits.
-class Gaps {
+class ArenaAllocator {
 public:
-    size_t take(size_t length) {
+    size_t allocate(size_t length) {
         auto fit = by_length_.lower_bound({length, 0});
         if (fit == by_length_.end()) {
             size_t offset = end_;
@@ -29,7 +29,7 @@ public:
         return offset;
     }
 
-    void give_back(size_t offset, size_t length) {
+    void release(size_t offset, size_t length) {
         if (by_offset_.count(offset + length))
             length += remove(offset + length);
         auto before = by_offset_.lower_bound(offset);
@@ -74,40 +74,40 @@ auto key(const mpsnn_geometry &g) {
 
 } // namespace
 
-Plan::Plan(const Model &model, uint32_t batch, const mpsnn_image_shape *its_shapes,
+Plan::Plan(const GraphIR &ir, uint32_t batch, const mpsnn_image_shape *its_shapes,
            const mpsnn_geometry *its_geometries)
-    : batch_size(batch), shapes(its_shapes, its_shapes + model.images.size()),
-      geometries(its_geometries, its_geometries + model.ops.size()), offsets(model.images.size(), nowhere) {
-    std::vector<uint32_t> readers(model.images.size());
-    steps = choose_steps(model, shapes, geometries);
-    for (uint32_t image : model.outputs)
+    : batch_size(batch), shapes(its_shapes, its_shapes + ir.images.size()),
+      geometries(its_geometries, its_geometries + ir.ops.size()), offsets(ir.images.size(), no_offset) {
+    std::vector<uint32_t> readers(ir.images.size());
+    steps = choose_steps(ir, shapes, geometries);
+    for (uint32_t image : ir.outputs)
         readers[image]++;
     for (const Step &step : steps)
         for (uint32_t image : step.reads())
             readers[image]++;
 
-    Gaps gaps;
+    ArenaAllocator arena;
     const auto length = [&](uint32_t image) {
         const mpsnn_size &size = shapes[image].size;
         return (checked_product({batch_size, size.width, size.height, size.channels}) + 15) / 16 * 16 + skew;
     };
-    for (uint32_t image : model.sources)
+    for (uint32_t image : ir.sources)
         if (readers[image])
-            offsets[image] = gaps.take(length(image));
+            offsets[image] = arena.allocate(length(image));
     for (const Step &step : steps) {
         const uint32_t first = step.sources[0];
-        const bool replaces =
-            step.result_is_read && works_in_place(model.ops[step.op]) && readers[first] == 1;
+        const bool is_in_place =
+            step.result_is_read && works_in_place(ir.ops[step.op]) && readers[first] == 1;
         if (step.result_is_read)
-            offsets[step.result] = replaces ? offsets[first] : gaps.take(length(step.result));
+            offsets[step.result] = is_in_place ? offsets[first] : arena.allocate(length(step.result));
         for (uint32_t image : step.reads())
-            if (--readers[image] == 0 && !(replaces && image == first))
-                gaps.give_back(offsets[image], length(image));
+            if (--readers[image] == 0 && !(is_in_place && image == first))
+                arena.release(offsets[image], length(image));
     }
-    arena_floats = gaps.end();
+    arena_floats = arena.end();
 }
 
-bool Plan::suits(const mpsnn_graph_encoding &encoding) const {
+bool Plan::matches(const mpsnn_graph_encoding &encoding) const {
     const auto same = [](const auto &a, const auto &b) { return key(a) == key(b); };
     return batch_size == encoding.batch_size &&
            std::equal(shapes.begin(), shapes.end(), encoding.shapes, same) &&

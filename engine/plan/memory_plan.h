@@ -8,11 +8,11 @@ namespace engine {
 
 struct Plan {
     // There is a shape for each of the model's images, and a geometry for each operation.
-    Plan(const Model &model, uint32_t batch, const mpsnn_image_shape *its_shapes,
+    Plan(const GraphIR &ir, uint32_t batch, const mpsnn_image_shape *its_shapes,
          const mpsnn_geometry *its_geometries);
-    bool suits(const mpsnn_graph_encoding &encoding) const;
+    bool matches(const mpsnn_graph_encoding &encoding) const;
 
-    static constexpr size_t nowhere = SIZE_MAX;
+    static constexpr size_t no_offset = SIZE_MAX;
 
     uint32_t batch_size;
     std::vector<mpsnn_image_shape> shapes;

@@ -8,7 +8,7 @@ namespace engine {
 
 // A dense batch of float32 values.
 template <class Data>
-struct TensorOf {
+struct BasicTensor {
     Data data; // null for a result that nobody reads
     size_t batch;
     mpsnn_size size;
@@ -23,13 +23,13 @@ struct TensorOf {
 };
 
 template <class Data>
-struct SiteOf {
+struct BasicOpContext {
     const Op &op;
     const Step &step;
     const mpsnn_geometry &geometry;
-    Model &model;
-    std::vector<TensorOf<Data>> sources;
-    TensorOf<Data> result;
+    GraphIR &ir;
+    std::vector<BasicTensor<Data>> sources;
+    BasicTensor<Data> result;
     // The operation itself, or the one whose gradient it is. A loss gradient may have MPSNN_NO_INDEX.
     uint32_t forward;
     std::vector<mpsnn_size> forward_sizes; // of all that one's sources
@@ -37,26 +37,26 @@ struct SiteOf {
 };
 
 template <class Data, class Locate>
-SiteOf<Data> Program::site_of(const Step &step, const Locate &locate) const {
+BasicOpContext<Data> Program::context_of(const Step &step, const Locate &locate) const {
     const auto tensor = [&](uint32_t image) {
-        return TensorOf<Data>{plan_.offsets[image] == Plan::nowhere ? Data() : locate(&places_[image]),
-                              plan_.batch_size, plan_.shapes[image].size, plan_.shapes[image].format};
+        return BasicTensor<Data>{plan_.offsets[image] == Plan::no_offset ? Data() : locate(&pointers_[image]),
+                                 plan_.batch_size, plan_.shapes[image].size, plan_.shapes[image].format};
     };
-    const Op &op = model_->ops[step.op];
-    SiteOf<Data> site{op,
-                      step,
-                      plan_.geometries[step.op],
-                      *model_,
-                      {},
-                      tensor(step.result),
-                      op.is_gradient ? op.forward : step.op,
-                      {},
-                      step.addend == MPSNN_NO_INDEX ? Data() : tensor(step.addend).data};
+    const Op &op = ir_->ops[step.op];
+    BasicOpContext<Data> context{op,
+                                 step,
+                                 plan_.geometries[step.op],
+                                 *ir_,
+                                 {},
+                                 tensor(step.result),
+                                 op.is_gradient ? op.forward : step.op,
+                                 {},
+                                 step.addend == MPSNN_NO_INDEX ? Data() : tensor(step.addend).data};
     for (uint32_t image : step.sources)
-        site.sources.push_back(tensor(image));
-    for (uint32_t i = 0; site.forward != MPSNN_NO_INDEX && i < model_->ops[site.forward].source_count; i++)
-        site.forward_sizes.push_back(plan_.shapes[model_->ops[site.forward].sources[i]].size);
-    return site;
+        context.sources.push_back(tensor(image));
+    for (uint32_t i = 0; context.forward != MPSNN_NO_INDEX && i < ir_->ops[context.forward].source_count; i++)
+        context.forward_sizes.push_back(plan_.shapes[ir_->ops[context.forward].sources[i]].size);
+    return context;
 }
 
 } // namespace engine

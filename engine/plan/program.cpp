@@ -6,29 +6,29 @@
 namespace engine {
 namespace {
 
-std::vector<Parts> states_of(const Op &op, const Model &model, size_t batch) {
+std::vector<StateParts> states_of(const Op &op, const GraphIR &ir, size_t batch) {
     if (op.is_gradient || op.layer == MPSNN_NO_INDEX)
         return {};
-    Parts parts;
+    StateParts parts;
     if (op.family == MPSNN_FAMILY_CONVOLUTION) {
         parts[MPSNN_PART_WEIGHT_GRADIENT] = op.weight_gradient;
         parts[MPSNN_PART_BIAS_GRADIENT] = op.bias_gradient;
         if (op.exports_state && !op.has_updates) { // these stay zeros
-            const Layer &layer = model.layers[op.layer];
+            const LayerWeights &layer = ir.layers[op.layer];
             parts[MPSNN_PART_WEIGHT_GRADIENT] = make_floats(layer.weights->float_count());
             parts[MPSNN_PART_BIAS_GRADIENT] = make_floats(layer.convolution.output_channels);
         }
         return {parts};
     }
-    const size_t channels = model.layers[op.layer].weights->float_count(), count = op.state_count(batch);
+    const size_t channels = ir.layers[op.layer].weights->float_count(), count = op.state_count(batch);
     const bool is_batch = op.kind == MPSNN_NORMALIZATION_BATCH;
     if (!op.exports_state && !op.has_updates)
         return {};
     for (size_t part = 0; part <= (is_batch ? MPSNN_PART_VARIANCE : MPSNN_PART_BIASES); part++)
         parts[part] = make_floats(channels);
-    std::vector<Parts> states(count, parts);
+    std::vector<StateParts> states(count, parts);
     if (op.has_updates || !is_batch)
-        for (Parts &state : states)
+        for (StateParts &state : states)
             for (size_t part : {MPSNN_PART_WEIGHT_GRADIENT, MPSNN_PART_BIAS_GRADIENT})
                 state[part] = make_floats(channels);
     return states;
@@ -44,11 +44,12 @@ float *Batch::as_floats(const mpsnn_size &box) const {
     return images[0].as_floats(first);
 }
 
-Program::Program(std::shared_ptr<Model> model, Plan plan, Room room)
-    : model_(std::move(model)), plan_(std::move(plan)), room_(room),
-      arena_(room == Room::Own ? make_floats(plan_.arena_floats) : nullptr), places_(model_->images.size()) {
-    for (const Op &op : model_->ops)
-        states_.push_back(states_of(op, *model_, plan_.batch_size));
+Program::Program(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode)
+    : ir_(std::move(ir)), plan_(std::move(plan)), mode_(mode),
+      arena_(mode == WorkspaceMode::Owned ? make_floats(plan_.arena_floats) : nullptr),
+      pointers_(ir_->images.size()) {
+    for (const Op &op : ir_->ops)
+        states_.push_back(states_of(op, *ir_, plan_.batch_size));
 }
 
 State Program::make_export(uint32_t op, size_t index, Memory::When when) const {
@@ -60,55 +61,55 @@ State Program::make_export(uint32_t op, size_t index, Memory::When when) const {
     for (size_t part = 0; !states(op).empty() && part < state.parts.size(); part++)
         if (const auto &memory = states(op)[index][part])
             state.parts[part] = make(memory->float_count());
-    if (const Op &forward = model_->ops[op]; forward.family == MPSNN_FAMILY_DROPOUT)
+    if (const Op &forward = ir_->ops[op]; forward.family == MPSNN_FAMILY_DROPOUT)
         state.mask = make(elements(mask_size(forward.parameters.dropout, plan_.shapes[forward.result].size)));
     return state;
 }
 
 float *Program::in_arena(uint32_t image) const {
-    return plan_.offsets[image] == Plan::nowhere ? nullptr : arena_->floats() + plan_.offsets[image];
+    return plan_.offsets[image] == Plan::no_offset ? nullptr : arena_->floats() + plan_.offsets[image];
 }
 
 // Batches of float32 images are read and written where they lie.
-void Program::load(const Run &run) {
+void Program::load(const RunArgs &run) {
     const size_t count = plan_.batch_size;
-    for (uint32_t image = 0; image < places_.size(); image++)
-        places_[image] = in_arena(image);
-    for (size_t i = 0; i < model_->outputs.size(); i++)
-        if (const uint32_t image = model_->outputs[i];
+    for (uint32_t image = 0; image < pointers_.size(); image++)
+        pointers_[image] = in_arena(image);
+    for (size_t i = 0; i < ir_->outputs.size(); i++)
+        if (const uint32_t image = ir_->outputs[i];
             float *own = Batch{&run.outputs[i * count], count}.as_floats(plan_.shapes[image].size))
-            places_[image] = own;
-    for (size_t i = 0; i < model_->sources.size(); i++) {
-        const uint32_t image = model_->sources[i];
+            pointers_[image] = own;
+    for (size_t i = 0; i < ir_->sources.size(); i++) {
+        const uint32_t image = ir_->sources[i];
         const Batch batch{&run.sources[i * count], count};
-        if (!places_[image])
+        if (!pointers_[image])
             continue;
         if (float *own = batch.as_floats(plan_.shapes[image].size))
-            places_[image] = own;
+            pointers_[image] = own;
         else
-            Device::current().load(batch, {0, 0, 0, 0, plan_.shapes[image].size}, places_[image]);
+            Device::current().load(batch, {0, 0, 0, 0, plan_.shapes[image].size}, pointers_[image]);
     }
 }
 
-void Program::compute_at(const std::vector<float *> &places, const Run &run) {
-    std::copy(places.begin(), places.end(), places_.begin());
+void Program::compute_at(const std::vector<float *> &pointers, const RunArgs &run) {
+    std::copy(pointers.begin(), pointers.end(), pointers_.begin());
     compute(0, run);
 }
 
-void Program::store(const Run &run) const {
+void Program::store(const RunArgs &run) const {
     Device &device = Device::current();
     const size_t count = plan_.batch_size;
-    for (size_t i = 0; i < model_->outputs.size(); i++)
-        if (const uint32_t image = model_->outputs[i]; places_[image] == in_arena(image))
+    for (size_t i = 0; i < ir_->outputs.size(); i++)
+        if (const uint32_t image = ir_->outputs[i]; pointers_[image] == in_arena(image))
             device.store({&run.outputs[i * count], count}, {0, 0, 0, 0, plan_.shapes[image].size},
-                         places_[image]);
+                         pointers_[image]);
     for (const auto &[op, index, state] : run.exports) {
         for (size_t part = 0; part < state.parts.size(); part++)
             if (const auto &memory = state.parts[part])
                 device.copy_rounded(states(op)[index][part]->floats(), memory->floats(),
                                     memory->float_count(), MPSNN_FORMAT_FLOAT32);
         if (state.mask)
-            device.draw_mask(model_->ops[op].parameters.dropout, op, run.first_image + index, *state.mask);
+            device.draw_mask(ir_->ops[op].parameters.dropout, op, run.first_image + index, *state.mask);
     }
 }
 

@@ -13,7 +13,7 @@ struct Export {
 };
 
 // What differs from one encode to the next. Each list holds one batch after another.
-struct Run {
+struct RunArgs {
     std::vector<Image> sources, outputs;
     std::vector<Labels> labels;
     std::vector<Export> exports;
@@ -36,45 +36,45 @@ struct Batch {
 };
 
 template <class Data>
-struct SiteOf;
+struct BasicOpContext;
 
 class Program {
 public:
     // A network has hundreds of kernels' programs, so those borrow their memory for each run.
-    enum class Room { Own, Borrowed };
+    enum class WorkspaceMode { Owned, PerRun };
 
     virtual ~Program() = default;
     const Plan &plan() const { return plan_; }
 
     // Of a forward operation. Each run writes over their contents.
-    const std::vector<Parts> &states(uint32_t op) const { return states_[op]; }
+    const std::vector<StateParts> &states(uint32_t op) const { return states_[op]; }
     // Room for a copy of one of them, which store() fills.
     State make_export(uint32_t op, size_t index, Memory::When when) const;
 
-    void load(const Run &run);
-    virtual void compute(size_t step, const Run &run) = 0;
-    void store(const Run &run) const;
+    void load(const RunArgs &run);
+    virtual void compute(size_t step, const RunArgs &run) = 0;
+    void store(const RunArgs &run) const;
 
     // With borrowed room: the one step, on images that lie at these places.
-    void compute_at(const std::vector<float *> &places, const Run &run);
-    virtual size_t borrowed_floats() const { return 0; }
+    void compute_at(const std::vector<float *> &pointers, const RunArgs &run);
+    virtual size_t per_run_floats() const { return 0; }
 
 protected:
-    Program(std::shared_ptr<Model> model, Plan plan, Room room);
+    Program(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode);
     // locate(the slot that will hold an image's place) gives a tensor its data. See site.h.
     template <class Data, class Locate>
-    SiteOf<Data> site_of(const Step &step, const Locate &locate) const;
+    BasicOpContext<Data> context_of(const Step &step, const Locate &locate) const;
 
-    const std::shared_ptr<Model> model_;
+    const std::shared_ptr<GraphIR> ir_;
     const Plan plan_;
-    const Room room_;
+    const WorkspaceMode mode_;
 
 private:
     float *in_arena(uint32_t image) const;
 
     std::shared_ptr<Memory> arena_;
-    std::vector<float *> places_;            // by image; load() sets them
-    std::vector<std::vector<Parts>> states_; // by operation
+    std::vector<float *> pointers_;               // by image; load() sets them
+    std::vector<std::vector<StateParts>> states_; // by operation
 };
 
 } // namespace engine

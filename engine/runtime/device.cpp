@@ -6,7 +6,7 @@
 namespace engine {
 namespace {
 
-thread_local const Device::Use *innermost = nullptr;
+thread_local const Device::Scope *innermost = nullptr;
 
 // The number in "cuda:N", or nothing.
 std::optional<size_t> gpu_named(const std::string &name) {
@@ -21,18 +21,19 @@ std::optional<size_t> gpu_named(const std::string &name) {
 
 } // namespace
 
-Device::Use::Use(Device &device, bool runs_work) : outer_(innermost), device_(device), runs_work_(runs_work) {
+Device::Scope::Scope(Device &device, bool runs_work)
+    : outer_(innermost), device_(device), runs_work_(runs_work) {
     innermost = this;
 }
 
-Device::Use::~Use() { innermost = outer_; }
+Device::Scope::~Scope() { innermost = outer_; }
 
 Device &Device::current() { return innermost ? innermost->device_ : cpu::device(); }
 
 bool Device::is_running_work() { return innermost && innermost->runs_work_; }
 
 #if !MPSNN_HAS_CUDA
-cuda::Search cuda::find_devices() {
+cuda::GpuList cuda::find_devices() {
 #ifdef __APPLE__
     return {{}, "a build for macOS has no CUDA kernels"};
 #else
@@ -41,21 +42,21 @@ cuda::Search cuda::find_devices() {
 }
 #endif
 
-Choice choose_devices() {
+DeviceList choose_devices() {
     const char *variable = std::getenv("PYMPSNN_DEVICE");
     const std::string wanted = variable ? variable : "";
     const std::optional<size_t> gpu = gpu_named(wanted);
     if (!wanted.empty() && wanted != "cpu" && !gpu)
         throw std::invalid_argument("PYMPSNN_DEVICE is '" + wanted + "'; it must be cpu, cuda or cuda:N");
-    static const cuda::Search &found = *new cuda::Search(cuda::find_devices());
+    static const cuda::GpuList &found = *new cuda::GpuList(cuda::find_devices());
     const size_t gpus = found.devices.size();
     if (gpu && *gpu >= gpus)
         throw std::runtime_error("PYMPSNN_DEVICE asks for " + wanted + ", but " +
-                                 (gpus ? "the last GPU is cuda:" + std::to_string(gpus - 1) : found.trouble));
+                                 (gpus ? "the last GPU is cuda:" + std::to_string(gpus - 1) : found.error));
 
-    Choice choice{found.devices, !wanted.empty() ? "PYMPSNN_DEVICE asks for it"
-                                 : gpus          ? "it is the first CUDA GPU"
-                                                 : found.trouble};
+    DeviceList choice{found.devices, !wanted.empty() ? "PYMPSNN_DEVICE asks for it"
+                                     : gpus          ? "it is the first CUDA GPU"
+                                                     : found.error};
     choice.devices.push_back(&cpu::device());
     const auto first =
         choice.devices.begin() + static_cast<ptrdiff_t>(wanted == "cpu" ? gpus : gpu.value_or(0));

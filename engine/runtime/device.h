@@ -14,14 +14,14 @@ class Device {
 public:
     // Each entry of the table, and each command buffer, chooses the device of its thread for a scope. Objects
     // and memory that are made meanwhile belong to it.
-    class Use {
+    class Scope {
     public:
-        explicit Use(Device &device, bool runs_work = false);
-        Use(const Use &) = delete;
-        ~Use();
+        explicit Scope(Device &device, bool runs_work = false);
+        Scope(const Scope &) = delete;
+        ~Scope();
 
     private:
-        const Use *outer_;
+        const Scope *outer_;
         Device &device_;
         bool runs_work_;
         friend Device;
@@ -30,12 +30,12 @@ public:
     static bool is_running_work(); // on this thread
 
     virtual ~Device() = default;
-    virtual mpsnn_device_properties facts() const = 0; // without the object
+    virtual mpsnn_device_properties properties() const = 0; // without the object
     virtual void require_usable() const {}
 
     // Null if work uses the CPU's memory as it is.
-    virtual std::unique_ptr<Remote> allocate(size_t /* length */, bool /* is_zeroed */,
-                                             bool /* is_shared */) {
+    virtual std::unique_ptr<DeviceBlock> allocate(size_t /* length */, bool /* is_zeroed */,
+                                                  bool /* is_shared */) {
         return nullptr;
     }
     virtual bool has_own_memory() const { return false; }
@@ -46,34 +46,34 @@ public:
     // finish() starts them, and returns whether they have ended in about this time. It may be called again.
     virtual void begin() {}
     virtual bool finish(double /* seconds */) { return true; }
-    virtual double nominal_seconds(const Cost &cost) const = 0; // for which a piece holds its thread
+    virtual double estimated_seconds(const Cost &cost) const = 0; // for which a piece holds its thread
 
-    virtual std::shared_ptr<Program> make_program(std::shared_ptr<Model> model, Plan plan,
-                                                  Program::Room room) = 0;
-    virtual std::unique_ptr<Sequencer> make_sequencer() = 0;
+    virtual std::shared_ptr<Program> make_program(std::shared_ptr<GraphIR> ir, Plan plan,
+                                                  Program::WorkspaceMode mode) = 0;
+    virtual std::unique_ptr<RnnExecutor> make_rnn_executor() = 0;
     virtual std::function<void(const MatrixWork &)> make_matrix_kernel() = 0;
 
     // ---- The rest is for running work, and its pointers are those of Memory::bytes() ----
 
     virtual void optimize(const OptimizerWork &work) = 0;
-    virtual void fill_random(const mpsnn_random &settings, const Rows &destination) = 0;
+    virtual void fill_random(const mpsnn_random &settings, const MatrixView &destination) = 0;
     virtual void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, Memory &mask) = 0;
     virtual void clear(Memory &memory) = 0;
     // As an image format would store them. The two places may be the same.
     virtual void copy_rounded(const float *from, float *to, size_t count, uint32_t format) = 0;
     // Between windows of one size. It converts, so one of the two must be float32 unless both have one type.
-    virtual void copy_rows(const Rows &from, const Rows &to, bool adds = false) = 0;
+    virtual void copy_rows(const MatrixView &from, const MatrixView &to, bool adds = false) = 0;
 
     // Between a box of each image and a dense batch.
     virtual void load(const Batch &batch, const mpsnn_box &box, float *values) = 0;
     virtual void store(const Batch &batch, const mpsnn_box &box, const float *values) = 0;
     // Takes a cutout from each image of a dense batch, which holds a box with all that is read.
-    virtual void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box &held,
-                      float *to) = 0;
+    virtual void gather(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_box &held,
+                        float *to) = 0;
     // The adjoint. `to` has this much of each image from its first pixel on, and zeros beyond its edges and
     // in the channels that it skips.
-    virtual void spread(const Cutout &cutout, const float *from, size_t batch, const mpsnn_size &size,
-                        float *to, size_t skipped) = 0;
+    virtual void scatter_add(const GatherMap &gather_map, const float *from, size_t batch,
+                             const mpsnn_size &size, float *to, size_t skipped) = 0;
 };
 
 namespace cpu {
@@ -81,18 +81,18 @@ Device &device();
 }
 
 namespace cuda {
-struct Search {
+struct GpuList {
     std::vector<Device *> devices;
-    std::string trouble; // why there are none
+    std::string error; // why there are none
 };
-Search find_devices();
+GpuList find_devices();
 } // namespace cuda
 
 // Every device, the default first, and why that one. Throws if PYMPSNN_DEVICE names none of them.
-struct Choice {
+struct DeviceList {
     std::vector<Device *> devices;
     std::string reason;
 };
-Choice choose_devices();
+DeviceList choose_devices();
 
 } // namespace engine

@@ -13,7 +13,7 @@ namespace engine {
 
 class Profile {
 public:
-    void add(const Piece &piece, double seconds);
+    void add(const Command &command, double seconds);
     // In the order in which they first ran.
     const std::vector<mpsnn_profile_entry> &entries() const { return entries_; }
 
@@ -21,7 +21,7 @@ private:
     // It keeps the origin, so that no later one has the same address.
     using Key = std::tuple<std::shared_ptr<const Origin>, std::string_view, std::array<uint64_t, 4>>;
 
-    std::map<Key, size_t> places_;
+    std::map<Key, size_t> indices_;
     std::vector<mpsnn_profile_entry> entries_;
 };
 

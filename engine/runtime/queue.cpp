@@ -19,9 +19,9 @@ namespace {
 
 // A thread that waits takes no piece with a longer nominal time, so that Ctrl-C is heard within a second even
 // if that is several times too short.
-constexpr double longest_piece = 0.1;
+constexpr double max_command_seconds = 0.1;
 // A wait for a GPU goes in turns, between which a fork may happen.
-constexpr double turn_seconds = 0.01;
+constexpr double wait_slice_seconds = 0.01;
 constexpr double polling_seconds = 0.01;
 constexpr std::chrono::microseconds poll_interval{150};
 
@@ -30,7 +30,7 @@ double now() {
 }
 
 struct Job {
-    std::vector<Piece> work;
+    std::vector<Command> commands;
     mpsnn_completion completion;
     void *context;
     std::shared_ptr<Profile> profile; // null unless it is timed
@@ -49,7 +49,7 @@ struct Job {
         };
         try {
             body();
-        } catch (const Refusal &refusal) {
+        } catch (const ValueError &refusal) {
             fail(MPSNN_ERROR_VALUE, "", refusal.message);
         } catch (const std::bad_alloc &) {
             fail(MPSNN_ERROR_MEMORY, "", "the engine ran out of memory; use a smaller batch");
@@ -59,14 +59,14 @@ struct Job {
     }
 };
 
-struct Runner;
-thread_local const Runner *completes_here = nullptr;
+struct DeviceQueue;
+thread_local const DeviceQueue *completes_here = nullptr;
 
 // Never destroyed, so that a process can exit with work in flight.
 struct Queues {
     std::mutex mutex; // it covers every runner and every profile
     std::condition_variable paused;
-    std::list<Runner> runners;
+    std::list<DeviceQueue> by_device;
     std::atomic<int> forks{0}; // that wait for a pause
     std::shared_ptr<Profile> profile;
     bool is_recording = false;
@@ -74,13 +74,13 @@ struct Queues {
 Queues *queues = nullptr;
 
 // Of one device.
-struct Runner {
-    explicit Runner(Device &its_device) : device(its_device) {}
+struct DeviceQueue {
+    explicit DeviceQueue(Device &its_device) : device(its_device) {}
 
     Device &device;
     std::condition_variable has_work;
     std::list<Job> jobs;
-    bool is_taken = false;      // a thread is running the first job
+    bool is_running = false;    // a thread is running the first job
     bool is_completing = false; // and has done its work
     bool started = false;
     // For a while after a commit, a GPU's thread looks for work by itself. Waking it would cost a short step
@@ -88,25 +88,25 @@ struct Runner {
     double polls_until = 0;
     bool is_polling = false;
 
-    bool has_free_job() const { return !jobs.empty() && !is_taken && !queues->forks; }
+    bool has_free_job() const { return !jobs.empty() && !is_running && !queues->forks; }
 
     void start() {
         if (!started)
-            std::thread(&Runner::serve, this).detach();
+            std::thread(&DeviceQueue::serve, this).detach();
         started = true;
     }
 
-    void run(Piece &piece, Profile *timed) {
+    void run(Command &command, Profile *timed) {
         const double start = timed ? now() : 0;
-        piece.run();
-        piece.run = nullptr; // frees the temporaries that it was the last to use
+        command.run();
+        command.run = nullptr; // frees the temporaries that it was the last to use
         if (!timed)
             return;
         device.finish(INFINITY);
         device.begin();
         const double seconds = now() - start;
         const std::lock_guard lock(queues->mutex);
-        timed->add(piece, seconds);
+        timed->add(command, seconds);
     }
 
     // Goes on while may_spend(seconds) allows. Returns whether the job is ready to complete.
@@ -114,30 +114,31 @@ struct Runner {
     bool run(Job &job, const MaySpend &may_spend) {
         if (job.start == 0)
             job.start = now();
-        const Device::Use use(device, true);
+        const Device::Scope scope(device, true);
         bool is_paused = false;
         const auto pauses = [&](double seconds) { return is_paused = queues->forks || !may_spend(seconds); };
         job.attempt([&] {
             const cpu::FloatMode mode;
             device.begin();
-            for (; job.done < job.work.size() && !pauses(device.nominal_seconds(job.work[job.done].cost));
+            for (; job.done < job.commands.size() &&
+                   !pauses(device.estimated_seconds(job.commands[job.done].cost));
                  job.done++)
-                run(job.work[job.done], job.profile.get());
+                run(job.commands[job.done], job.profile.get());
         });
         if (is_paused)
             return false;
-        job.work.clear();
+        job.commands.clear();
         job.attempt([&] {
-            while (!device.finish(turn_seconds) && !pauses(0)) {
+            while (!device.finish(wait_slice_seconds) && !pauses(0)) {
             }
         });
         return !is_paused;
     }
 
     template <class MaySpend>
-    void take_first_job(std::unique_lock<std::mutex> &lock, const MaySpend &may_spend) {
+    void run_first_job(std::unique_lock<std::mutex> &lock, const MaySpend &may_spend) {
         Job &job = jobs.front();
-        is_taken = true;
+        is_running = true;
         lock.unlock();
         const bool is_done = run(job, may_spend);
         lock.lock();
@@ -153,13 +154,13 @@ struct Runner {
             completes_here = nullptr;
             jobs.pop_front();
         }
-        is_taken = false;
+        is_running = false;
     }
 
     [[noreturn]] void serve() {
         for (std::unique_lock lock(queues->mutex);;) {
             if (has_free_job())
-                take_first_job(lock, [](double) { return true; });
+                run_first_job(lock, [](double) { return true; });
             else if ((is_polling = now() < polls_until))
                 has_work.wait_for(lock, poll_interval);
             else
@@ -170,10 +171,10 @@ struct Runner {
 };
 
 void wake_if_needed(std::unique_lock<std::mutex> lock) {
-    Runner *last = nullptr; // which is nearly always the only one, and is spared a wait for the lock
-    for (Runner &runner : queues->runners)
-        if (Runner *other =
-                runner.has_free_job() && !runner.is_polling ? std::exchange(last, &runner) : nullptr)
+    DeviceQueue *last = nullptr; // which is nearly always the only one, and is spared a wait for the lock
+    for (DeviceQueue &queue : queues->by_device)
+        if (DeviceQueue *other =
+                queue.has_free_job() && !queue.is_polling ? std::exchange(last, &queue) : nullptr)
             other->has_work.notify_one();
     lock.unlock();
     if (last)
@@ -186,8 +187,8 @@ void pause_for_fork() {
     std::unique_lock lock(queues->mutex);
     queues->forks++;
     queues->paused.wait(lock, [] {
-        return std::all_of(queues->runners.begin(), queues->runners.end(),
-                           [](const Runner &runner) { return !runner.is_taken || runner.is_completing; });
+        return std::all_of(queues->by_device.begin(), queues->by_device.end(),
+                           [](const DeviceQueue &queue) { return !queue.is_running || queue.is_completing; });
     });
     lock.release();
 }
@@ -202,10 +203,10 @@ void resume_parent() {
 void resume_child() {
     new (&queues->paused) std::condition_variable;
     queues->forks = 0;
-    for (Runner &runner : queues->runners) {
-        new (&runner.has_work) std::condition_variable;
-        runner.is_polling = false;
-        runner.started = runner.is_taken = runner.is_completing = completes_here == &runner;
+    for (DeviceQueue &queue : queues->by_device) {
+        new (&queue.has_work) std::condition_variable;
+        queue.is_polling = false;
+        queue.started = queue.is_running = queue.is_completing = completes_here == &queue;
     }
     queues->mutex.unlock();
     cpu::forget_threads();
@@ -222,42 +223,42 @@ std::unique_lock<std::mutex> lock_queues() {
     return std::unique_lock(queues->mutex);
 }
 
-Runner &runner_of(Device &device) {
-    for (Runner &runner : queues->runners)
-        if (&runner.device == &device)
-            return runner;
-    return queues->runners.emplace_back(device);
+DeviceQueue &queue_of(Device &device) {
+    for (DeviceQueue &queue : queues->by_device)
+        if (&queue.device == &device)
+            return queue;
+    return queues->by_device.emplace_back(device);
 }
 
 } // namespace
 
-void commit(Commands &commands, mpsnn_completion completion, void *context) {
+void commit(CommandBuffer &command_buffer, mpsnn_completion completion, void *context) {
     auto lock = lock_queues();
-    Runner &runner = runner_of(*commands.device);
-    runner.start();
-    runner.jobs.push_back({{}, completion, context, queues->is_recording ? queues->profile : nullptr});
-    runner.jobs.back().work.swap(commands.work);
-    if (runner.device.has_own_memory())
-        runner.polls_until = now() + polling_seconds;
+    DeviceQueue &queue = queue_of(*command_buffer.device);
+    queue.start();
+    queue.jobs.push_back({{}, completion, context, queues->is_recording ? queues->profile : nullptr});
+    queue.jobs.back().commands.swap(command_buffer.commands);
+    if (queue.device.has_own_memory())
+        queue.polls_until = now() + polling_seconds;
     // Most commits are followed at once by a wait, which then does the work, so the runner sleeps a little
     // longer.
-    if (&runner.device == &cpu::device() && runner.jobs.size() == 1 &&
+    if (&queue.device == &cpu::device() && queue.jobs.size() == 1 &&
         cpu::call_soon([] { wake_if_needed(lock_queues()); }))
         return;
     wake_if_needed(std::move(lock));
 }
 
-void lend_thread(const void *context, double seconds) {
+void run_on_caller(const void *context, double seconds) {
     auto lock = lock_queues();
-    for (Runner &runner : queues->runners) {
+    for (DeviceQueue &queue : queues->by_device) {
         try {
-            runner.start(); // in the child of a fork
+            queue.start(); // in the child of a fork
         } catch (const std::exception &) {
             // The next wait tries again.
         }
-        if (seconds > 0 && runner.has_free_job() && runner.jobs.front().context == context)
-            runner.take_first_job(lock, [&, end = now() + seconds](double nominal) {
-                return nominal <= std::min(seconds, longest_piece) && now() < end;
+        if (seconds > 0 && queue.has_free_job() && queue.jobs.front().context == context)
+            queue.run_first_job(lock, [&, end = now() + seconds](double nominal) {
+                return nominal <= std::min(seconds, max_command_seconds) && now() < end;
             });
     }
     wake_if_needed(std::move(lock));

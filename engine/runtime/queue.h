@@ -9,14 +9,14 @@
 
 namespace engine {
 
-struct Commands final : Object {
-    std::vector<Piece> work;
+struct CommandBuffer final : Object {
+    std::vector<Command> commands;
 };
 
 // Takes the buffer's work.
-void commit(Commands &commands, mpsnn_completion completion, void *context);
+void commit(CommandBuffer &command_buffer, mpsnn_completion completion, void *context);
 // The table's `commands_run_on_caller`.
-void lend_thread(const void *context, double seconds);
+void run_on_caller(const void *context, double seconds);
 
 // Buffers that are committed while it is on add to the profile. Turning it on starts a new one. Returns
 // whether it was on.

@@ -6,108 +6,110 @@ namespace engine {
 namespace {
 
 // A gradient state has its step's planes side by side (recurrent question 10).
-Rows state_part(const Cell &cell, const Carried &state, size_t plane) {
+MatrixView state_part(const Cell &cell, const HiddenState &state, size_t plane) {
     const bool is_memory = cell.kind == MPSNN_CELL_LSTM && plane == cell.gates;
     return (is_memory ? state.cell : state.output)
         .part(0, is_memory ? 0 : plane * cell.units, state.output.rows, cell.units);
 }
 
-std::vector<size_t> record_rows(const GradientPass &pass) {
+std::vector<size_t> record_rows(const RnnBackwardArgs &args) {
     std::vector<size_t> rows;
-    for (const Rows &gradient : pass.source_gradients)
+    for (const MatrixView &gradient : args.source_gradients)
         rows.push_back(gradient.rows);
-    rows.push_back(pass.incoming.output.rows);
+    rows.push_back(args.incoming.output.rows);
     return rows;
 }
 
-void copy_rows(const Rows &from, const Rows &to, bool adds = false) {
+void copy_rows(const MatrixView &from, const MatrixView &to, bool adds = false) {
     Device::current().copy_rows(from, to, adds);
 }
 
 } // namespace
 
-Rows joined(const std::vector<Rows> &pieces, size_t columns) {
-    Rows whole = pieces.empty() ? Rows{} : pieces[0].leading(0, columns);
-    for (const Rows &piece : pieces)
-        if (piece.rows > 0 && (piece.memory != whole.memory || piece.row_bytes != whole.row_bytes ||
-                               piece.offset != whole.offset + whole.rows * whole.row_bytes))
+MatrixView contiguous_view(const std::vector<MatrixView> &chunks, size_t columns) {
+    MatrixView whole = chunks.empty() ? MatrixView{} : chunks[0].top_left(0, columns);
+    for (const MatrixView &chunk : chunks)
+        if (chunk.rows > 0 && (chunk.memory != whole.memory || chunk.row_bytes != whole.row_bytes ||
+                               chunk.offset != whole.offset + whole.rows * whole.row_bytes))
             return {};
         else
-            whole.rows += piece.rows;
+            whole.rows += chunk.rows;
     return whole;
 }
 
-SequenceGradient::SequenceGradient(const Cell &cell, const GradientPass &pass, Recycler &recycler)
-    : cell_(cell), pass_(pass), steps_(pass.steps.size()),
+RnnBackward::RnnBackward(const Cell &cell, const RnnBackwardArgs &args, Recycler &recycler)
+    : cell_(cell), args_(args), steps_(args.steps.size()),
       passed_(cell.gates + (cell.kind != MPSNN_CELL_SINGLE_GATE)),
-      sums_(record_rows(pass), cell.units,
+      sums_(record_rows(args), cell.units,
             passed_ + (cell.kind == MPSNN_CELL_GRU && cell.has_full_memory(CandidateGate))) {
-    for (const TapeStep &step : pass.steps)
+    for (const TapeStep &step : args.steps)
         if (!step.tape->is_allocated())
-            throw Refusal{"the forward pass of these training states has not run; its command buffer must "
-                          "succeed first"};
+            throw ValueError{"the forward pass of these training states has not run; its command buffer must "
+                             "succeed first"};
     sums_.allocate(recycler);
 }
 
-void SequenceGradient::run() const {
+void RnnBackward::run() const {
     for (size_t plane = 0; plane < passed_; plane++)
-        copy_rows(state_part(cell_, pass_.incoming, plane), sums_.part(steps_, plane));
-    go_back();
-    for (size_t step = 0; step < pass_.outgoing.size(); step++)
+        copy_rows(state_part(cell_, args_.incoming, plane), sums_.part(steps_, plane));
+    backward_steps();
+    for (size_t step = 0; step < args_.outgoing.size(); step++)
         for (size_t plane = 0; plane < passed_; plane++)
-            copy_rows(sums_.part(step, plane), state_part(cell_, pass_.outgoing[step], plane));
-    for_sources();
-    for_weights();
+            copy_rows(sums_.part(step, plane), state_part(cell_, args_.outgoing[step], plane));
+    backward_data();
+    backward_weights();
 }
 
-std::vector<Rows> SequenceGradient::kept_by(Range steps, size_t plane) const {
-    std::vector<Rows> all;
+std::vector<MatrixView> RnnBackward::saved_at(Range steps, size_t plane) const {
+    std::vector<MatrixView> all;
     for (size_t step = steps.begin; step < steps.end; step++)
-        all.push_back(pass_.steps[step].tape->part(pass_.steps[step].record, plane));
+        all.push_back(args_.steps[step].tape->part(args_.steps[step].record, plane));
     return all;
 }
 
-std::vector<Rows> SequenceGradient::kept_before(Range steps, size_t plane) const {
-    std::vector<Rows> all;
+std::vector<MatrixView> RnnBackward::saved_before(Range steps, size_t plane) const {
+    std::vector<MatrixView> all;
     for (size_t step = steps.begin; step < steps.end; step++) {
-        const auto &[tape, record] = pass_.steps[step];
+        const auto &[tape, record] = args_.steps[step];
         const size_t known = std::min(tape->rows(record - 1), tape->rows(record));
-        all.push_back(tape->part(record - 1, plane).leading(known, cell_.units));
+        all.push_back(tape->part(record - 1, plane).top_left(known, cell_.units));
         if (known < tape->rows(record))
             all.push_back({nullptr, 0, tape->rows(record) - known});
     }
     return all;
 }
 
-void SequenceGradient::for_weights() const {
+void RnnBackward::backward_weights() const {
     const Range all{0, cell_.gates}, these_steps{0, steps_};
-    correlate(all, MPSNN_INPUT_WEIGHTS, these_steps, pass_.sources);
+    weight_gradient(all, MPSNN_INPUT_WEIGHTS, these_steps, args_.sources);
     for (size_t gate = 0; gate < cell_.gates; gate++)
-        if (const Rows &result = pass_.weight_gradients[gate][MPSNN_BIAS_TERMS])
-            copy_rows(column_sums(sums_.part(these_steps, gate), {}), result, pass_.accumulates);
+        if (const MatrixView &result = args_.weight_gradients[gate][MPSNN_BIAS_TERMS])
+            copy_rows(column_sums(sums_.part(these_steps, gate), {}), result, args_.accumulates);
 
     // A chunk takes the terms of its own steps, so chunks sum to the whole. The first has none if it began
     // with zeros.
-    const auto &[tape, record] = pass_.steps[0];
+    const auto &[tape, record] = args_.steps[0];
     const Range carried{tape->rows(record - 1) == 0 ? 1u : 0u, steps_};
     const bool is_gru = cell_.kind == MPSNN_CELL_GRU;
-    correlate(is_gru ? Range{0, CandidateGate} : all, MPSNN_RECURRENT_WEIGHTS, carried,
-              kept_before(carried, cell_.gates));
+    weight_gradient(is_gru ? Range{0, CandidateGate} : all, MPSNN_RECURRENT_WEIGHTS, carried,
+                    saved_before(carried, cell_.gates));
     if (is_gru) {
         const Range candidate{CandidateGate, cell_.gates};
-        correlate(candidate, MPSNN_RECURRENT_WEIGHTS, carried, kept_by(carried, gru::ResetOutput));
-        correlate(candidate, MPSNN_MEMORY_WEIGHTS, these_steps, kept_by(these_steps, gru::UpdateOutput));
+        weight_gradient(candidate, MPSNN_RECURRENT_WEIGHTS, carried, saved_at(carried, gru::ResetOutput));
+        weight_gradient(candidate, MPSNN_MEMORY_WEIGHTS, these_steps,
+                        saved_at(these_steps, gru::UpdateOutput));
     } else if (cell_.kind == MPSNN_CELL_LSTM) {
-        correlate({0, OutputGate}, MPSNN_MEMORY_WEIGHTS, these_steps, kept_before(these_steps, lstm::Memory));
-        correlate({OutputGate, cell_.gates}, MPSNN_MEMORY_WEIGHTS, these_steps,
-                  kept_by(these_steps, lstm::Memory));
+        weight_gradient({0, OutputGate}, MPSNN_MEMORY_WEIGHTS, these_steps,
+                        saved_before(these_steps, lstm::Memory));
+        weight_gradient({OutputGate, cell_.gates}, MPSNN_MEMORY_WEIGHTS, these_steps,
+                        saved_at(these_steps, lstm::Memory));
     }
 }
 
 // The gradient of one part of some gates, which met the rows of `operands` in these records.
-void SequenceGradient::correlate(Range gates, size_t part, Range records,
-                                 const std::vector<Rows> &operands) const {
-    const auto result = [&](size_t gate) -> const Rows & { return pass_.weight_gradients[gate][part]; };
+void RnnBackward::weight_gradient(Range gates, size_t part, Range records,
+                                  const std::vector<MatrixView> &operands) const {
+    const auto result = [&](size_t gate) -> const MatrixView & { return args_.weight_gradients[gate][part]; };
     while (gates.size() > 0 && !result(gates.begin))
         gates.begin++;
     while (gates.size() > 0 && !result(gates.end - 1))
@@ -115,16 +117,16 @@ void SequenceGradient::correlate(Range gates, size_t part, Range records,
     if (gates.size() == 0)
         return;
     const size_t units = cell_.units, columns = result(gates.begin).columns;
-    const Rows x = gather(operands, columns);
+    const MatrixView x = concatenate_rows(operands, columns);
     const bool is_diagonal = part == MPSNN_MEMORY_WEIGHTS && cell_.is_diagonal;
-    const Rows all = is_diagonal   ? Rows{}
-                     : x.rows == 0 ? Rows::create(gates.size() * units, columns)
-                                   : multiply(gates, records, x);
+    const MatrixView all = is_diagonal   ? MatrixView{}
+                           : x.rows == 0 ? MatrixView::create(gates.size() * units, columns)
+                                         : multiply(gates, records, x);
     for (size_t gate = gates.begin; gate < gates.end; gate++)
         if (result(gate))
             copy_rows(is_diagonal ? column_sums(sums_.part(records, gate), x)
                                   : all.part((gate - gates.begin) * units, 0, units, columns),
-                      result(gate), pass_.accumulates);
+                      result(gate), args_.accumulates);
 }
 
 } // namespace engine

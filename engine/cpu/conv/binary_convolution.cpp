@@ -11,37 +11,37 @@ namespace {
 
 // The mean, over each window, of the mean magnitude of a pixel's channels.
 struct Beta {
-    Beta(ConvolutionShape shape, Scratch &scratch)
+    Beta(ConvolutionShape shape, Workspace &workspace)
         : magnitudes(shape.batch * shape.source.height * shape.source.width), values(shape.result_pixels()) {
         shape.source.channels = shape.result.channels = 1;
         box.weights = make_floats(shape.taps());
         std::fill_n(box.weights->floats(), shape.taps(), 1 / static_cast<float>(shape.taps()));
-        average = gathering(shape, box, {}, scratch);
+        average = convolution_forward(shape, box, {}, workspace);
     }
 
     std::vector<float> magnitudes, values;
-    Layer box;
-    Pass average;
+    LayerWeights box;
+    DataPass average;
 };
 
 class BinaryConvolution {
 public:
-    BinaryConvolution(const Site &site, const ConvolutionShape &shape)
-        : x_(site.sources[0]), y_(site.result), type_(site.op.parameters.binary.type), scratch_(site.scratch),
-          terms_(site.op, x_.size.channels, y_.size.channels) {
-        const mpsnn_binary_convolution &settings = site.op.parameters.binary;
-        const Layer &layer = site.model.layers[site.op.layer];
-        ending_ = {terms_.uses_layers_biases ? layer.bias_values()
-                                             : site.op.arrays[MPSNN_OUTPUT_BIASES].values,
-                   site.step.neuron, y_.format};
-        convolve_ = gathering(shape, layer, {}, site.scratch);
+    BinaryConvolution(const OpContext &context, const ConvolutionShape &shape)
+        : x_(context.sources[0]), y_(context.result), type_(context.op.parameters.binary.type),
+          workspace_(context.workspace), terms_(context.op, x_.size.channels, y_.size.channels) {
+        const mpsnn_binary_convolution &settings = context.op.parameters.binary;
+        const LayerWeights &layer = context.ir.layers[context.op.layer];
+        epilogue_ = {terms_.uses_layers_biases ? layer.bias_values()
+                                               : context.op.arrays[MPSNN_OUTPUT_BIASES].values,
+                     context.step.neuron, y_.format};
+        convolve_ = convolution_forward(shape, layer, {}, context.workspace);
         if (settings.flags & MPSNN_BINARY_CONVOLUTION_FLAGS_USE_BETA_SCALING)
-            beta_ = std::make_shared<Beta>(shape, site.scratch);
-        site.scratch.reserve(Scratch::Staged, x_.count());
+            beta_ = std::make_shared<Beta>(shape, context.workspace);
+        context.workspace.reserve(Workspace::Staged, x_.count());
     }
 
-    void operator()(const Run &) const {
-        float *staged = scratch_[Scratch::Staged];
+    void operator()(const RunArgs &) const {
+        float *staged = workspace_[Workspace::Staged];
         parallel_ranges(x_.pixels(), x_.size.channels, [&](size_t pixel, size_t end) {
             for (; pixel < end; pixel++)
                 stage(pixel, staged + pixel * x_.size.channels);
@@ -56,7 +56,7 @@ public:
                 for (size_t c = 0; c < channels; c++)
                     y_.data[pixel * channels + c] *= terms_.output_scales[c] * beta;
             }
-            ending_.apply(y_.data + begin * channels, end - begin, channels);
+            epilogue_.apply(y_.data + begin * channels, end - begin, channels);
         });
     }
 
@@ -78,17 +78,17 @@ private:
 
     Tensor x_, y_;
     uint32_t type_;
-    const Scratch &scratch_;
+    const Workspace &workspace_;
     BinaryTerms terms_;
-    Ending ending_;
-    Pass convolve_;
+    Epilogue epilogue_;
+    DataPass convolve_;
     std::shared_ptr<Beta> beta_;
 };
 
 } // namespace
 
-Kernel build_binary_convolution(const Site &site, const ConvolutionShape &shape) {
-    return BinaryConvolution(site, shape);
+Kernel build_binary_convolution(const OpContext &context, const ConvolutionShape &shape) {
+    return BinaryConvolution(context, shape);
 }
 
 } // namespace engine::cpu

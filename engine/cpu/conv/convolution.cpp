@@ -11,14 +11,14 @@ namespace {
 // Sums in blocks, which is both parallel and more exact than one long sum.
 class BiasGradient {
 public:
-    BiasGradient(const Tensor &dy, Scratch &scratch)
-        : dy_(dy), scratch_(scratch), blocks_(std::clamp<size_t>(dy.pixels() / 256, 1, 64)) {
-        scratch.reserve(Scratch::Partial, 2 * blocks_ * stride());
+    BiasGradient(const Tensor &dy, Workspace &workspace)
+        : dy_(dy), workspace_(workspace), blocks_(std::clamp<size_t>(dy.pixels() / 256, 1, 64)) {
+        workspace.reserve(Workspace::Partial, 2 * blocks_ * stride());
     }
 
     void operator()(float *db) const {
         const size_t channels = dy_.size.channels, pixels = dy_.pixels();
-        auto *partial = reinterpret_cast<double *>(scratch_[Scratch::Partial]);
+        auto *partial = reinterpret_cast<double *>(workspace_[Workspace::Partial]);
         parallel_tasks(blocks_, [&](size_t block, float *) {
             double *sums = partial + block * stride();
             std::fill_n(sums, channels, 0.0);
@@ -39,7 +39,7 @@ private:
     size_t stride() const { return (dy_.size.channels + 31) / 32 * 32; } // threads share no cache line
 
     Tensor dy_;
-    const Scratch &scratch_;
+    const Workspace &workspace_;
     size_t blocks_;
 };
 
@@ -47,7 +47,8 @@ private:
 // them.
 class StoredNormalization {
 public:
-    explicit StoredNormalization(const Layer &layer) : layer_(layer), scales_(layer.weights->float_count()) {
+    explicit StoredNormalization(const LayerWeights &layer)
+        : layer_(layer), scales_(layer.weights->float_count()) {
         terms = {layer.mean->floats(), scales_.data(), layer.biases->floats(), nullptr, nullptr};
     }
 
@@ -62,20 +63,22 @@ public:
     Affine terms;
 
 private:
-    const Layer &layer_;
+    const LayerWeights &layer_;
     std::vector<float> scales_;
     uint64_t version_ = 0;
 };
 
 // The channels of each pixel become a square of pixels, in row order.
-Kernel build_sub_pixel(const Site &site, ConvolutionShape s, const Layer &layer, const Ending &ending) {
-    const Tensor y = site.result;
+Kernel build_sub_pixel(const OpContext &context, ConvolutionShape s, const LayerWeights &layer,
+                       const Epilogue &epilogue) {
+    const Tensor y = context.result;
     const size_t side = layer.convolution.sub_pixel_scale_factor;
-    s.result = {pieces(y.size.width, side), pieces(y.size.height, side), layer.convolution.output_channels};
-    site.scratch.reserve(Scratch::Staged, s.batch * elements(s.result));
-    return [=, x = site.sources[0].data, &scratch = site.scratch,
-            convolve = gathering(s, layer, ending, site.scratch)](const Run &) {
-        float *staged = scratch[Scratch::Staged];
+    s.result = {ceil_div(y.size.width, side), ceil_div(y.size.height, side),
+                layer.convolution.output_channels};
+    context.workspace.reserve(Workspace::Staged, s.batch * elements(s.result));
+    return [=, x = context.sources[0].data, &workspace = context.workspace,
+            convolve = convolution_forward(s, layer, epilogue, context.workspace)](const RunArgs &) {
+        float *staged = workspace[Workspace::Staged];
         convolve(x, staged);
         const size_t row_floats = y.size.width * y.size.channels, run = side * y.size.channels;
         parallel_ranges(y.batch * y.size.height, row_floats, [&](size_t row, size_t end) {
@@ -91,52 +94,54 @@ Kernel build_sub_pixel(const Site &site, ConvolutionShape s, const Layer &layer,
     };
 }
 
-Kernel from_first_source(const Site &site, Pass pass) {
-    return [pass = std::move(pass), from = site.sources[0].data, to = site.result.data](const Run &) {
-        pass(from, to);
-    };
+Kernel from_first_source(const OpContext &context, DataPass pass) {
+    return [pass = std::move(pass), from = context.sources[0].data,
+            to = context.result.data](const RunArgs &) { pass(from, to); };
 }
 
-Kernel build_forward(const Site &site, const ConvolutionShape &shape, const Layer &layer) {
-    if (site.op.is_binary_convolution())
-        return build_binary_convolution(site, shape);
-    Ending ending{layer.bias_values(), site.step.neuron, site.result.format};
+Kernel build_forward(const OpContext &context, const ConvolutionShape &shape, const LayerWeights &layer) {
+    if (context.op.is_binary_convolution())
+        return build_binary_convolution(context, shape);
+    Epilogue epilogue{layer.bias_values(), context.step.neuron, context.result.format};
     if (layer.convolution.sub_pixel_scale_factor > 1)
-        return build_sub_pixel(site, shape, layer, ending);
-    ending.addend = site.addend;
-    ending.result = site.result.data;
-    const auto stored = site.step.normalization == MPSNN_NO_INDEX
+        return build_sub_pixel(context, shape, layer, epilogue);
+    epilogue.addend = context.addend;
+    epilogue.result = context.result.data;
+    const auto stored = context.step.normalization == MPSNN_NO_INDEX
                             ? nullptr
                             : std::make_shared<StoredNormalization>(
-                                  site.model.layers[site.model.ops[site.step.normalization].layer]);
-    ending.normalization = stored ? &stored->terms : nullptr;
-    return [stored,
-            convolve = from_first_source(site, (shape.is_mirror ? scattering : gathering)(
-                                                   shape, layer, ending, site.scratch))](const Run &run) {
+                                  context.ir.layers[context.ir.ops[context.step.normalization].layer]);
+    epilogue.normalization = stored ? &stored->terms : nullptr;
+    return [stored, convolve = from_first_source(
+                        context, (shape.is_transposed ? convolution_backward_data : convolution_forward)(
+                                     shape, layer, epilogue, context.workspace))](const RunArgs &run) {
         if (stored)
             stored->refresh();
         convolve(run);
     };
 }
 
-Kernel build_gradient(const Site &site, const ConvolutionShape &shape, const Layer &layer) {
+Kernel build_gradient(const OpContext &context, const ConvolutionShape &shape, const LayerWeights &layer) {
     std::vector<Kernel> parts;
-    if (site.step.result_is_read) {
-        const Ending ending{nullptr, std::nullopt, site.result.format};
+    if (context.step.result_is_read) {
+        const Epilogue epilogue{nullptr, std::nullopt, context.result.format};
         parts.push_back(from_first_source(
-            site, (shape.is_mirror ? gathering : scattering)(shape, layer, ending, site.scratch)));
+            context, (shape.is_transposed ? convolution_forward : convolution_backward_data)(
+                         shape, layer, epilogue, context.workspace)));
     }
-    if (site.op.updates) {
-        const Place result_side = site.sources[shape.is_mirror].data,
-                    source_side = site.sources[!shape.is_mirror].data;
-        parts.emplace_back([=, record = site.record, weigh = weighing(shape, site.scratch),
-                            sum = BiasGradient(site.sources[0], site.scratch)](const Run &run) {
-            const Parts &state = run.states.empty() ? record->states[0] : run.states[0].parts;
-            weigh(result_side, source_side, state[MPSNN_PART_WEIGHT_GRADIENT]->floats_to_overwrite());
+    if (context.op.updates) {
+        const TensorPointer result_side = context.sources[shape.is_transposed].data,
+                            source_side = context.sources[!shape.is_transposed].data;
+        parts.emplace_back([=, saved = context.saved,
+                            weight_gradient = convolution_backward_weights(shape, context.workspace),
+                            sum = BiasGradient(context.sources[0], context.workspace)](const RunArgs &run) {
+            const StateParts &state = run.states.empty() ? saved->states[0] : run.states[0].parts;
+            weight_gradient(result_side, source_side,
+                            state[MPSNN_PART_WEIGHT_GRADIENT]->floats_to_overwrite());
             sum(state[MPSNN_PART_BIAS_GRADIENT]->floats());
         });
     }
-    return [parts = std::move(parts)](const Run &run) {
+    return [parts = std::move(parts)](const RunArgs &run) {
         for (const Kernel &part : parts)
             part(run);
     };
@@ -144,11 +149,12 @@ Kernel build_gradient(const Site &site, const ConvolutionShape &shape, const Lay
 
 } // namespace
 
-Kernel build_convolution(const Site &site) {
-    const Layer &layer = site.model.layers[site.op.layer];
-    const Tensor &x = site.sources.back(), &y = site.op.is_gradient ? site.sources[0] : site.result;
-    const auto shape = ConvolutionShape::of(site.op, layer, site.geometry, x.batch, x.size, y.size);
-    return (site.op.is_gradient ? build_gradient : build_forward)(site, shape, layer);
+Kernel build_convolution(const OpContext &context) {
+    const LayerWeights &layer = context.ir.layers[context.op.layer];
+    const Tensor &x = context.sources.back(),
+                 &y = context.op.is_gradient ? context.sources[0] : context.result;
+    const auto shape = ConvolutionShape::of(context.op, layer, context.geometry, x.batch, x.size, y.size);
+    return (context.op.is_gradient ? build_gradient : build_forward)(context, shape, layer);
 }
 
 } // namespace engine::cpu

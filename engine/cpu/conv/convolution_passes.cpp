@@ -14,39 +14,38 @@ Layout results(const ConvolutionShape &s) {
     return {{{s.result_pixels(), s.result.channels}}, {{s.outputs(), 1}}};
 }
 
-std::vector<PackedCopy> copies_for(const Product &product, size_t groups) {
-    std::vector<PackedCopy> copies(groups);
-    std::generate(copies.begin(), copies.end(), [&] { return product.make_copy(); });
-    return copies;
+std::vector<PrepackedMatrix> prepacked_for(const Gemm &gemm, size_t groups) {
+    std::vector<PrepackedMatrix> prepacked(groups);
+    std::generate(prepacked.begin(), prepacked.end(), [&] { return gemm.make_prepacked(); });
+    return prepacked;
 }
 
-Pass scattered_sums(const ConvolutionShape &s, const Layer &layer, Scratch &scratch) {
+DataPass backward_data_by_col2im(const ConvolutionShape &s, const LayerWeights &layer, Workspace &workspace) {
     if (isa().uses_reference)
         return [=, &layer](const float *dy, float *dx) {
-            reference_data_gradient(s, dy, layer.weights->floats(), dx);
+            reference_backward_data(s, dy, layer.weights->floats(), dx);
         };
     if (is_depthwise(s))
-        return depthwise_scattering(s, layer, scratch);
+        return depthwise_backward_data(s, layer, workspace);
 
-    const Frame frame(s, scratch);
-    Product product(results(s), weights_of(s), frame.patches(), {!layer.is_trained, frame.overlap()},
-                    scratch);
-    std::vector<PackedCopy> copies = copies_for(product, s.groups);
-    return [=, &layer, product = std::move(product)](const float *dy, float *dx) mutable {
-        float *patches = frame.gradient_space(dx) + frame.origin();
-        Epilogue epilogue;
-        if (frame.overlap() > 0)
-            epilogue.addend = 0;
+    const PaddedInput padded(s, workspace);
+    Gemm gemm(results(s), weights_of(s), padded.patches(), {!layer.is_trained, padded.overlap()}, workspace);
+    std::vector<PrepackedMatrix> prepacked = prepacked_for(gemm, s.groups);
+    return [=, &layer, gemm = std::move(gemm)](const float *dy, float *dx) mutable {
+        float *patches = padded.gradient_buffer(dx) + padded.origin();
+        FusedEpilogue fused;
+        if (padded.overlap() > 0)
+            fused.addend = 0;
         for (size_t group = 0; group < s.groups; group++)
-            product.run(dy + group * s.outputs(), layer.weights->floats() + s.first_weight(group),
-                        patches + group * s.inputs(), epilogue, &copies[group], layer.version);
-        frame.fold(dx);
+            gemm.run(dy + group * s.outputs(), layer.weights->floats() + s.first_weight(group),
+                     patches + group * s.inputs(), fused, &prepacked[group], layer.version);
+        padded.unpad_gradient(dx);
     };
 }
 
 // Gathering needs no sums into memory, but it multiplies for every source pixel, and its vectors run over the
 // inputs.
-bool is_better_gathered(const ConvolutionShape &s) {
+bool prefers_forward_form(const ConvolutionShape &s) {
     const mpsnn_window &k = s.geometry.window;
     return !isa().uses_reference && k.stride_x * k.stride_y == 1 && s.geometry.edge_mode == MPSNN_EDGE_ZERO &&
            2 * s.source.width * s.source.height <= 3 * s.result.width * s.result.height &&
@@ -56,96 +55,97 @@ bool is_better_gathered(const ConvolutionShape &s) {
 } // namespace
 
 Layout weights_of(const ConvolutionShape &s) {
-    if (!s.is_mirror)
+    if (!s.is_transposed)
         return {{{s.outputs(), s.patch()}}, {{s.patch(), 1}}};
     return {{{s.outputs(), 1}}, {{s.taps(), -s.outputs()}, {s.inputs(), s.taps() * s.outputs()}}};
 }
 
-std::optional<Epilogue> Ending::epilogue() const {
+std::optional<FusedEpilogue> Epilogue::fused() const {
     if ((neuron && neuron->type != MPSNN_NEURON_RELU) || format < MPSNN_FORMAT_FLOAT16)
         return std::nullopt;
-    return Epilogue{biases,
-                    normalization,
-                    addend ? std::optional(addend - result) : std::nullopt,
-                    neuron.has_value(),
-                    neuron ? neuron->a : 0,
-                    format == MPSNN_FORMAT_FLOAT16};
+    return FusedEpilogue{biases,
+                         normalization,
+                         addend ? std::optional(addend - result) : std::nullopt,
+                         neuron.has_value(),
+                         neuron ? neuron->a : 0,
+                         format == MPSNN_FORMAT_FLOAT16};
 }
 
-void Ending::apply(float *values, size_t pixels, size_t channels) const {
+void Epilogue::apply(float *values, size_t pixels, size_t channels) const {
     const size_t count = pixels * channels;
-    if (const auto all = epilogue(); all && (all->needs_columns() || addend))
-        return isa().finish(values, pixels, channels, *all);
+    if (const auto all = fused(); all && (all->needs_columns() || addend))
+        return isa().apply_epilogue(values, pixels, channels, *all);
     if (biases)
-        isa().finish(values, pixels, channels, {biases});
+        isa().apply_epilogue(values, pixels, channels, {biases});
     if (neuron)
         isa().neuron(*neuron, values, values, count);
     round_in_place(values, count, format);
 }
 
-void Ending::apply_in_parallel(float *values, size_t pixels, size_t channels) const {
+void Epilogue::apply_in_parallel(float *values, size_t pixels, size_t channels) const {
     if (biases || neuron || normalization || addend || format != MPSNN_FORMAT_FLOAT32)
         parallel_ranges(pixels, channels, [&](size_t begin, size_t end) {
             apply(values + begin * channels, end - begin, channels);
         });
 }
 
-Pass gathering(const ConvolutionShape &s, const Layer &layer, const Ending &ending, Scratch &scratch) {
+DataPass convolution_forward(const ConvolutionShape &s, const LayerWeights &layer, const Epilogue &epilogue,
+                             Workspace &workspace) {
     if (isa().uses_reference)
         return [=, &layer](const float *x, float *y) {
-            reference_convolution(s, x, layer.weights->floats(), y);
-            ending.apply_in_parallel(y, s.result_pixels(), s.result.channels);
+            reference_forward(s, x, layer.weights->floats(), y);
+            epilogue.apply_in_parallel(y, s.result_pixels(), s.result.channels);
         };
     if (is_depthwise(s))
-        return depthwise_gathering(s, layer, ending, scratch);
-    if (Pass pass = winograd_gathering(s, layer, ending, scratch))
+        return depthwise_forward(s, layer, epilogue, workspace);
+    if (DataPass pass = winograd_forward(s, layer, epilogue, workspace))
         return pass;
 
-    const Frame frame(s, scratch);
-    Product product(frame.patches(), transposed(weights_of(s)), results(s), {!layer.is_trained, 0}, scratch);
-    std::vector<PackedCopy> copies = copies_for(product, s.groups);
-    return [=, &layer, product = std::move(product)](const float *x, float *y) mutable {
-        const float *patches = frame.surround(x) + frame.origin();
-        const auto epilogue = ending.epilogue();
-        const bool in_product = epilogue && (product.keeps_columns() || !epilogue->needs_columns());
+    const PaddedInput padded(s, workspace);
+    Gemm gemm(padded.patches(), transposed(weights_of(s)), results(s), {!layer.is_trained, 0}, workspace);
+    std::vector<PrepackedMatrix> prepacked = prepacked_for(gemm, s.groups);
+    return [=, &layer, gemm = std::move(gemm)](const float *x, float *y) mutable {
+        const float *patches = padded.pad(x) + padded.origin();
+        const auto fused = epilogue.fused();
+        const bool is_fused = fused && (gemm.keeps_columns() || !fused->needs_columns());
         for (size_t group = 0; group < s.groups; group++) {
             const size_t first = group * s.outputs();
-            product.run(patches + group * s.inputs(), layer.weights->floats() + s.first_weight(group),
-                        y + first, in_product ? epilogue->from_column(first) : Epilogue{}, &copies[group],
-                        layer.version);
+            gemm.run(patches + group * s.inputs(), layer.weights->floats() + s.first_weight(group), y + first,
+                     is_fused ? fused->from_column(first) : FusedEpilogue{}, &prepacked[group],
+                     layer.version);
         }
-        if (!in_product)
-            ending.apply_in_parallel(y, s.result_pixels(), s.result.channels);
+        if (!is_fused)
+            epilogue.apply_in_parallel(y, s.result_pixels(), s.result.channels);
     };
 }
 
-Pass scattering(const ConvolutionShape &s, const Layer &layer, const Ending &ending, Scratch &scratch) {
-    if (is_better_gathered(s))
-        return gathering(s.mirrored(), layer, ending, scratch);
-    return [=, sum = scattered_sums(s, layer, scratch)](const float *dy, float *dx) {
+DataPass convolution_backward_data(const ConvolutionShape &s, const LayerWeights &layer,
+                                   const Epilogue &epilogue, Workspace &workspace) {
+    if (prefers_forward_form(s))
+        return convolution_forward(s.transposed(), layer, epilogue, workspace);
+    return [=, sum = backward_data_by_col2im(s, layer, workspace)](const float *dy, float *dx) {
         sum(dy, dx);
-        ending.apply_in_parallel(dx, s.batch * s.source.height * s.source.width, s.source.channels);
+        epilogue.apply_in_parallel(dx, s.batch * s.source.height * s.source.width, s.source.channels);
     };
 }
 
-WeightPass weighing(const ConvolutionShape &s, Scratch &scratch) {
+BackwardWeightsPass convolution_backward_weights(const ConvolutionShape &s, Workspace &workspace) {
     if (isa().uses_reference)
-        return [=](const float *dy, const float *x, float *dw) { reference_weight_gradient(s, dy, x, dw); };
+        return [=](const float *dy, const float *x, float *dw) { reference_backward_weights(s, dy, x, dw); };
     if (is_depthwise(s))
-        return depthwise_weighing(s, scratch);
-    if (WeightPass pass = winograd_weighing(s, scratch))
+        return depthwise_backward_weights(s, workspace);
+    if (BackwardWeightsPass pass = winograd_backward_weights(s, workspace))
         return pass;
-    return direct_weighing(s, scratch);
+    return gemm_backward_weights(s, workspace);
 }
 
-WeightPass direct_weighing(const ConvolutionShape &s, Scratch &scratch) {
-    const Frame frame(s, scratch);
-    Product product(transposed(results(s)), frame.patches(), weights_of(s), {}, scratch);
-    return [=, product = std::move(product)](const float *dy, const float *x, float *dw) {
-        const float *patches = frame.surround(x) + frame.origin();
+BackwardWeightsPass gemm_backward_weights(const ConvolutionShape &s, Workspace &workspace) {
+    const PaddedInput padded(s, workspace);
+    Gemm gemm(transposed(results(s)), padded.patches(), weights_of(s), {}, workspace);
+    return [=, gemm = std::move(gemm)](const float *dy, const float *x, float *dw) {
+        const float *patches = padded.pad(x) + padded.origin();
         for (size_t group = 0; group < s.groups; group++)
-            product.run(dy + group * s.outputs(), patches + group * s.inputs(), dw + s.first_weight(group),
-                        {});
+            gemm.run(dy + group * s.outputs(), patches + group * s.inputs(), dw + s.first_weight(group), {});
     };
 }
 

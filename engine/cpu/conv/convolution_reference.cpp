@@ -41,17 +41,17 @@ void sum_terms(const ConvolutionShape &s, float *out, size_t out_count, Term ter
 
 } // namespace
 
-void reference_convolution(const ConvolutionShape &s, const float *x, const float *w, float *y) {
+void reference_forward(const ConvolutionShape &s, const float *x, const float *w, float *y) {
     sum_terms(s, y, s.batch * elements(s.result),
               [&](auto &sums, size_t xi, size_t wi, size_t yi) { sums[yi] += double{x[xi]} * w[wi]; });
 }
 
-void reference_data_gradient(const ConvolutionShape &s, const float *dy, const float *w, float *dx) {
+void reference_backward_data(const ConvolutionShape &s, const float *dy, const float *w, float *dx) {
     sum_terms(s, dx, s.batch * elements(s.source),
               [&](auto &sums, size_t xi, size_t wi, size_t yi) { sums[xi] += double{dy[yi]} * w[wi]; });
 }
 
-void reference_weight_gradient(const ConvolutionShape &s, const float *dy, const float *x, float *dw) {
+void reference_backward_weights(const ConvolutionShape &s, const float *dy, const float *x, float *dw) {
     sum_terms(s, dw, s.result.channels * s.patch(),
               [&](auto &sums, size_t xi, size_t wi, size_t yi) { sums[wi] += double{dy[yi]} * x[xi]; });
 }

@@ -7,21 +7,22 @@ namespace {
 // A task takes a band of one image's rows, and frames only what those read.
 class Bands {
 public:
-    Bands(const ConvolutionShape &shape, Scratch &scratch)
-        : s(shape), frame(shape, scratch), row_floats(s.result.width * s.result.channels), scratch_(scratch) {
+    Bands(const ConvolutionShape &shape, Workspace &workspace)
+        : s(shape), padded(shape, workspace), row_floats(s.result.width * s.result.channels),
+          workspace_(workspace) {
         const mpsnn_window &k = s.geometry.window;
-        taps_ = Axis{{k.kernel_height, k.dilation_y * frame.row_floats()},
+        taps_ = Axis{{k.kernel_height, k.dilation_y * padded.row_floats()},
                      {k.kernel_width, k.dilation_x * s.source.channels}}
                     .offsets;
         span_ = extent(k.kernel_height, k.dilation_y);
         // Enough rows to repay those that two bands share.
-        const size_t wanted = std::max<size_t>(2 * span_, 48 * 1024 / (frame.row_floats() * k.stride_y));
+        const size_t wanted = std::max<size_t>(2 * span_, 48 * 1024 / (padded.row_floats() * k.stride_y));
         per_image_ = std::min<size_t>(
-            s.result.height, std::max(pieces(s.result.height, wanted), pieces(thread_count(), s.batch)));
-        height_ = pieces(s.result.height, per_image_);
-        per_image_ = pieces(s.result.height, height_);
-        space_ = round_up(rows_read(height_) * frame.row_floats(), 32);
-        scratch.reserve(Scratch::Packed, thread_count() * space_);
+            s.result.height, std::max(ceil_div(s.result.height, wanted), ceil_div(thread_count(), s.batch)));
+        height_ = ceil_div(s.result.height, per_image_);
+        per_image_ = ceil_div(s.result.height, height_);
+        space_ = round_up(rows_read(height_) * padded.row_floats(), 32);
+        workspace.reserve(Workspace::Packed, thread_count() * space_);
     }
 
     size_t count() const { return s.batch * per_image_; }
@@ -36,10 +37,10 @@ public:
     template <class Body>
     void for_rows(size_t band, const float *x, const Body &body) const {
         const size_t image = band / per_image_, stride = s.geometry.window.stride_y;
-        const Range rows = piece_of(band % per_image_, height_, s.result.height);
-        const float *patches = frame.surround_rows(x, image, rows.begin * stride, rows_read(rows.size()),
-                                                   scratch_[Scratch::Packed] + this_thread() * space_);
-        for (size_t y = rows.begin; y < rows.end; y++, patches += stride * frame.row_floats())
+        const Range rows = chunk_range(band % per_image_, height_, s.result.height);
+        const float *patches = padded.pad_rows(x, image, rows.begin * stride, rows_read(rows.size()),
+                                               workspace_[Workspace::Packed] + this_thread() * space_);
+        for (size_t y = rows.begin; y < rows.end; y++, patches += stride * padded.row_floats())
             body(patches, (image * s.result.height + y) * row_floats);
     }
 
@@ -48,19 +49,20 @@ public:
     void for_weights(const Body &body) const {
         const size_t channels = s.source.channels, group = s.inputs();
         for (size_t first = 0, index = 0; first < s.patch(); first++)
-            for (size_t c = 0, tap = first / group, turn = first % group; c < channels; c++)
-                body(index++, group == 1 && !s.is_mirror ? c * s.taps() + tap
-                                                         : s.weight_index(c, tap, (c ^ turn) & (group - 1)));
+            for (size_t c = 0, tap = first / group, lane_xor = first % group; c < channels; c++)
+                body(index++, group == 1 && !s.is_transposed
+                                  ? c * s.taps() + tap
+                                  : s.weight_index(c, tap, (c ^ lane_xor) & (group - 1)));
     }
 
     const ConvolutionShape s;
-    const Frame frame;
+    const PaddedInput padded;
     const size_t row_floats; // of the result
 
 private:
     size_t rows_read(size_t rows) const { return (rows - 1) * s.geometry.window.stride_y + span_; }
 
-    const Scratch &scratch_;
+    const Workspace &workspace_;
     std::vector<ptrdiff_t> taps_;
     size_t span_, per_image_, height_, space_;
 };
@@ -68,75 +70,75 @@ private:
 // The weights in the kernels' order, which are kept until the layer changes.
 class TapWeights {
 public:
-    explicit TapWeights(const Layer &layer)
-        : layer_(layer), copy_{make_floats(layer.weights->float_count()), 0} {}
+    explicit TapWeights(const LayerWeights &layer)
+        : layer_(layer), prepacked_{make_floats(layer.weights->float_count()), 0} {}
 
     const float *get(const Bands &bands) {
-        float *own = copy_.memory->floats();
-        if (std::exchange(copy_.version, layer_.version) != layer_.version)
+        float *own = prepacked_.memory->floats();
+        if (std::exchange(prepacked_.version, layer_.version) != layer_.version)
             bands.for_weights(
                 [own, given = layer_.weights->floats()](size_t to, size_t from) { own[to] = given[from]; });
         return own;
     }
 
 private:
-    const Layer &layer_;
-    PackedCopy copy_;
+    const LayerWeights &layer_;
+    PrepackedMatrix prepacked_;
 };
 
 } // namespace
 
-Pass depthwise_gathering(const ConvolutionShape &s, const Layer &layer, const Ending &ending,
-                         Scratch &scratch) {
-    return [=, bands = Bands(s, scratch), weights = TapWeights(layer)](const float *x, float *y) mutable {
+DataPass depthwise_forward(const ConvolutionShape &s, const LayerWeights &layer, const Epilogue &epilogue,
+                           Workspace &workspace) {
+    return [=, bands = Bands(s, workspace), weights = TapWeights(layer)](const float *x, float *y) mutable {
         const float *factors = weights.get(bands);
-        const auto epilogue = ending.epilogue();
+        const auto fused = epilogue.fused();
         parallel_ranges(bands.count(), bands.cost(), [&](size_t band, size_t end) {
             for (; band < end; band++)
                 bands.for_rows(band, x, [&](const float *patches, size_t at) {
-                    isa().depthwise_gather(bands.row(), patches, factors, y + at,
-                                           epilogue.value_or(Epilogue{}));
-                    if (!epilogue)
-                        ending.apply(y + at, s.result.width, s.result.channels);
+                    isa().depthwise_forward_row(bands.row(), patches, factors, y + at,
+                                                fused.value_or(FusedEpilogue{}));
+                    if (!fused)
+                        epilogue.apply(y + at, s.result.width, s.result.channels);
                 });
         });
     };
 }
 
-Pass depthwise_scattering(const ConvolutionShape &s, const Layer &layer, Scratch &scratch) {
-    return [=, bands = Bands(s, scratch), weights = TapWeights(layer)](const float *dy, float *dx) mutable {
+DataPass depthwise_backward_data(const ConvolutionShape &s, const LayerWeights &layer, Workspace &workspace) {
+    return [=, bands = Bands(s, workspace), weights = TapWeights(layer)](const float *dy, float *dx) mutable {
         const float *factors = weights.get(bands);
-        const Frame &frame = bands.frame;
+        const PaddedInput &padded = bands.padded;
         // Patches may overlap, so a task takes a whole image.
         parallel_ranges(s.batch, bands.cost() * bands.count() / s.batch, [&](size_t image, size_t end) {
             for (; image < end; image++) {
-                float *patches = frame.clear_image(dx, image) + frame.origin();
+                float *patches = padded.clear_image(dx, image) + padded.origin();
                 for (size_t y = 0; y < s.result.height; y++)
-                    isa().depthwise_scatter(bands.row(),
-                                            dy + (image * s.result.height + y) * bands.row_floats, factors,
-                                            patches + y * s.geometry.window.stride_y * frame.row_floats());
-                frame.fold_image(dx, image);
+                    isa().depthwise_backward_data_row(
+                        bands.row(), dy + (image * s.result.height + y) * bands.row_floats, factors,
+                        patches + y * s.geometry.window.stride_y * padded.row_floats());
+                padded.unpad_image_gradient(dx, image);
             }
         });
     };
 }
 
-WeightPass depthwise_weighing(const ConvolutionShape &s, Scratch &scratch) {
-    constexpr size_t most_summed_pixels = 8 * longest_stretch; // eight are added at once
-    const Bands bands(s, scratch);
+BackwardWeightsPass depthwise_backward_weights(const ConvolutionShape &s, Workspace &workspace) {
+    constexpr size_t max_summed_pixels = 8 * max_summed_terms; // eight are added at once
+    const Bands bands(s, workspace);
     const size_t count = s.patch() * s.source.channels, stride = round_up(count, 32),
                  blocks = std::min(bands.count(),
-                                   std::max(4 * thread_count(), s.result_pixels() / most_summed_pixels));
-    scratch.reserve(Scratch::Partial, blocks * stride);
-    return [=, &scratch](const float *dy, const float *x, float *dw) {
-        float *partial = scratch[Scratch::Partial];
+                                   std::max(4 * thread_count(), s.result_pixels() / max_summed_pixels));
+    workspace.reserve(Workspace::Partial, blocks * stride);
+    return [=, &workspace](const float *dy, const float *x, float *dw) {
+        float *partial = workspace[Workspace::Partial];
         parallel_tasks(blocks, [&](size_t block, float *) {
             float *sums = partial + block * stride;
             std::fill_n(sums, count, 0.0f);
             for (size_t band = bands.count() * block / blocks; band < bands.count() * (block + 1) / blocks;
                  band++)
                 bands.for_rows(band, x, [&](const float *patches, size_t at) {
-                    isa().depthwise_weigh(bands.row(), dy + at, patches, sums);
+                    isa().depthwise_backward_weights_row(bands.row(), dy + at, patches, sums);
                 });
         });
         for (size_t block = 1; block < blocks; block++)

@@ -7,7 +7,7 @@ namespace {
 
 // The length of the frame on one axis. Windows that all lie beyond an edge read the same wherever they are,
 // so `before` moves them up to it.
-size_t framed_length(size_t source, size_t result, size_t stride, size_t span, int64_t &before) {
+size_t padded_length(size_t source, size_t result, size_t stride, size_t span, int64_t &before) {
     const auto covered = static_cast<int64_t>(checked_product({result - 1, stride}) + span);
     const auto length = static_cast<int64_t>(source);
     before = std::clamp(before, -length, covered);
@@ -21,22 +21,23 @@ size_t nearest(size_t position, size_t border, size_t length) {
 
 } // namespace
 
-Frame::Frame(const ConvolutionShape &shape, Scratch &scratch) : shape_(shape), scratch_(scratch) {
+PaddedInput::PaddedInput(const ConvolutionShape &shape, Workspace &workspace)
+    : shape_(shape), workspace_(workspace) {
     mpsnn_geometry &g = shape_.geometry;
     const mpsnn_window &k = g.window;
-    width_ = framed_length(shape.source.width, shape.result.width, k.stride_x,
+    width_ = padded_length(shape.source.width, shape.result.width, k.stride_x,
                            extent(k.kernel_width, k.dilation_x), g.before_x);
-    height_ = framed_length(shape.source.height, shape.result.height, k.stride_y,
+    height_ = padded_length(shape.source.height, shape.result.height, k.stride_y,
                             extent(k.kernel_height, k.dilation_y), g.before_y);
     left_ = static_cast<size_t>(std::max<int64_t>(g.before_x, 0));
     top_ = static_cast<size_t>(std::max<int64_t>(g.before_y, 0));
     is_padded_ = width_ != shape.source.width || height_ != shape.source.height;
     if (is_padded_)
-        scratch.reserve(Scratch::Padded,
-                        checked_product({shape.batch, height_, width_, shape.source.channels}));
+        workspace.reserve(Workspace::Padded,
+                          checked_product({shape.batch, height_, width_, shape.source.channels}));
 }
 
-Layout Frame::patches() const {
+Layout PaddedInput::patches() const {
     const mpsnn_window &k = shape_.geometry.window;
     const size_t row = row_floats(), pixel = shape_.source.channels;
     return {{{shape_.batch, height_ * row},
@@ -47,14 +48,14 @@ Layout Frame::patches() const {
              {shape_.inputs(), 1}}};
 }
 
-size_t Frame::origin() const {
+size_t PaddedInput::origin() const {
     // Negative padding skips pixels at the start.
     const auto skipped = [](int64_t before) { return static_cast<size_t>(std::max<int64_t>(-before, 0)); };
     return skipped(shape_.geometry.before_y) * row_floats() +
            skipped(shape_.geometry.before_x) * shape_.source.channels;
 }
 
-size_t Frame::overlap() const {
+size_t PaddedInput::overlap() const {
     const mpsnn_window &k = shape_.geometry.window;
     const auto sharing = [](size_t span, size_t stride, size_t result) {
         return std::min((span + stride - 1) / stride, result);
@@ -64,12 +65,12 @@ size_t Frame::overlap() const {
     return down * across == 1 ? 0 : (down - 1) * shape_.result.width + across;
 }
 
-bool Frame::is_covered() const {
+bool PaddedInput::is_covered() const {
     return !overlap() && shape_.result_pixels() * shape_.patch() * shape_.groups == floats();
 }
 
 // `row` counts through the frames of the whole batch.
-void Frame::copy_row(const float *x, size_t row, float *to) const {
+void PaddedInput::copy_row(const float *x, size_t row, float *to) const {
     const mpsnn_size &size = shape_.source;
     const size_t pixel = size.channels, inner = size.width * pixel,
                  y = nearest(row % height_, top_, size.height);
@@ -83,19 +84,19 @@ void Frame::copy_row(const float *x, size_t row, float *to) const {
         std::fill(std::copy_n(from, inner, std::fill_n(to, left_ * pixel, 0.0f)), to + row_floats(), 0.0f);
 }
 
-const float *Frame::surround(const float *x) const {
+const float *PaddedInput::pad(const float *x) const {
     if (!is_padded_)
         return x;
-    float *framed = scratch_[Scratch::Padded];
+    float *buffer = workspace_[Workspace::Padded];
     parallel_ranges(shape_.batch * height_, row_floats(), [&](size_t row, size_t end) {
         for (; row < end; row++)
-            copy_row(x, row, framed + row * row_floats());
+            copy_row(x, row, buffer + row * row_floats());
     });
-    return framed;
+    return buffer;
 }
 
-const float *Frame::surround_rows(const float *x, size_t image, size_t first, size_t count,
-                                  float *space) const {
+const float *PaddedInput::pad_rows(const float *x, size_t image, size_t first, size_t count,
+                                   float *space) const {
     const size_t top = image * height_ + origin() / row_floats() + first, left = origin() % row_floats();
     if (!is_padded_)
         return x + top * row_floats() + left;
@@ -104,26 +105,26 @@ const float *Frame::surround_rows(const float *x, size_t image, size_t first, si
     return space + left;
 }
 
-float *Frame::clear_image(float *dx, size_t image) const {
-    float *framed = (is_padded_ ? scratch_[Scratch::Padded] : dx) + image * height_ * row_floats();
-    std::fill_n(framed, height_ * row_floats(), 0.0f);
-    return framed;
+float *PaddedInput::clear_image(float *dx, size_t image) const {
+    float *buffer = (is_padded_ ? workspace_[Workspace::Padded] : dx) + image * height_ * row_floats();
+    std::fill_n(buffer, height_ * row_floats(), 0.0f);
+    return buffer;
 }
 
-float *Frame::gradient_space(float *dx) const {
-    float *framed = is_padded_ ? scratch_[Scratch::Padded] : dx;
+float *PaddedInput::gradient_buffer(float *dx) const {
+    float *buffer = is_padded_ ? workspace_[Workspace::Padded] : dx;
     if (!is_covered())
         parallel_ranges(floats(), 1,
-                        [&](size_t begin, size_t end) { std::fill(framed + begin, framed + end, 0.0f); });
-    return framed;
+                        [&](size_t begin, size_t end) { std::fill(buffer + begin, buffer + end, 0.0f); });
+    return buffer;
 }
 
-void Frame::fold_image(float *dx, size_t image) const {
+void PaddedInput::unpad_image_gradient(float *dx, size_t image) const {
     if (!is_padded_)
         return;
     const mpsnn_size &size = shape_.source;
     const size_t pixel = size.channels, inner = size.width * pixel;
-    const float *from = scratch_[Scratch::Padded] + image * height_ * row_floats();
+    const float *from = workspace_[Workspace::Padded] + image * height_ * row_floats();
     float *to = dx + image * size.height * inner;
     for (size_t y = 0; y < size.height; y++)
         std::copy_n(from + (y + top_) * row_floats() + left_ * pixel, inner, to + y * inner);
@@ -138,11 +139,11 @@ void Frame::fold_image(float *dx, size_t image) const {
         }
 }
 
-void Frame::fold(float *dx) const {
+void PaddedInput::unpad_gradient(float *dx) const {
     if (is_padded_)
         parallel_ranges(shape_.batch, height_ * row_floats(), [&](size_t image, size_t end) {
             for (; image < end; image++)
-                fold_image(dx, image);
+                unpad_image_gradient(dx, image);
         });
 }
 

@@ -22,45 +22,46 @@ double reading_cost(size_t floats) {
     return of_a_line * static_cast<double>(isa().lanes) / 16;
 }
 
-struct Tiled {
-    Tiled(const ConvolutionShape &shape, const WinogradForm &its_form)
-        : s(shape), form(&its_form), points(side() * side()),
+struct TiledConvolution {
+    TiledConvolution(const ConvolutionShape &shape, const WinogradTransforms &its_transforms)
+        : s(shape), transforms(&its_transforms), points(side() * side()),
           source{s.source,
-                 pieces(s.result.width, form->outputs),
-                 pieces(s.result.height, form->outputs),
-                 form->outputs,
+                 ceil_div(s.result.width, transforms->outputs),
+                 ceil_div(s.result.height, transforms->outputs),
+                 transforms->outputs,
                  s.geometry.before_x,
                  s.geometry.before_y,
                  s.geometry.edge_mode == MPSNN_EDGE_CLAMP},
-          result{s.result, source.across, source.down, form->outputs, 0, 0, false},
+          result{s.result, source.across, source.down, transforms->outputs, 0, 0, false},
           tiles(s.batch * source.across * source.down) {}
-    size_t side() const { return form->outputs + form->taps - 1; }
+    size_t side() const { return transforms->outputs + transforms->taps - 1; }
     // Costs are in multiplications of one vector.
-    double transforming(size_t channels) const {
+    double transform_cost(size_t channels) const {
         return 7.0 * static_cast<double>(points * tiles * vectors(channels));
     }
-    static size_t vectors(size_t channels) { return pieces(channels, isa().lanes); }
+    static size_t vectors(size_t channels) { return ceil_div(channels, isa().lanes); }
 
     ConvolutionShape s;
-    const WinogradForm *form;
+    const WinogradTransforms *transforms;
     size_t points;
     Tiling source, result;
     size_t tiles;
 };
 
-class Gathering : public Tiled {
+class WinogradForward : public TiledConvolution {
 public:
-    Gathering(const ConvolutionShape &shape, const WinogradForm &its_form, const Layer &layer)
-        : Tiled(shape, its_form), layer_(&layer), pitch_(round_up(s.inputs(), isa().lanes)),
-          panels_(pieces(s.outputs(), isa().panel)),
+    WinogradForward(const ConvolutionShape &shape, const WinogradTransforms &its_transforms,
+                    const LayerWeights &layer)
+        : TiledConvolution(shape, its_transforms), layer_(&layer), pitch_(round_up(s.inputs(), isa().lanes)),
+          panels_(ceil_div(s.outputs(), isa().panel)),
           group_floats_(points * s.inputs() * round_up(s.outputs(), isa().lanes)) {
         // Larger weights need more tiles to pay for each reading of them.
-        const size_t most = group_floats_ <= 96 * 1024 ? 2 * tile_rows : most_tiles, threads = thread_count();
-        blocks_ = pieces(tiles, most);
+        const size_t most = group_floats_ <= 96 * 1024 ? 2 * tile_rows : max_tiles, threads = thread_count();
+        blocks_ = ceil_div(tiles, most);
         if (blocks_ >= threads)
             blocks_ = std::min(tiles, round_up(blocks_, threads));
-        shares_ = std::min(panels_, pieces(threads, blocks_ * s.groups));
-        const size_t block = pieces(tiles, blocks_);
+        shares_ = std::min(panels_, ceil_div(threads, blocks_ * s.groups));
+        const size_t block = ceil_div(tiles, blocks_);
         source_step_ = skewed(block * pitch_);
         sums_step_ = skewed(block * isa().panel);
     }
@@ -69,45 +70,47 @@ public:
         const auto weights = static_cast<double>(group_floats_ / isa().lanes);
         return weights * std::max(static_cast<double>(tiles),
                                   reading_cost(group_floats_) * static_cast<double>(blocks_)) +
-               static_cast<double>(shares_) * transforming(s.inputs()) + transforming(s.outputs()) +
+               static_cast<double>(shares_) * transform_cost(s.inputs()) + transform_cost(s.outputs()) +
                (layer_->is_trained ? 12 * weights : 0);
     }
 
-    Pass prepare(const Ending &ending, Scratch &scratch) {
-        scratch.reserve(Scratch::Padded, thread_count() * space());
+    DataPass prepare(const Epilogue &epilogue, Workspace &workspace) {
+        workspace.reserve(Workspace::Padded, thread_count() * space());
         if (layer_->is_trained)
-            scratch.reserve(Scratch::Packed, s.groups * group_floats_);
-        return [self = *this, layout = weights_of(s), ending, &scratch,
-                copy = PackedCopy{layer_->is_trained ? nullptr : make_floats(s.groups * group_floats_), 0}](
-                   const float *x, float *y) mutable {
-            float *weights = copy.memory ? copy.memory->floats() : scratch[Scratch::Packed];
-            if (std::exchange(copy.version, self.layer_->version) != self.layer_->version || !copy.memory)
-                self.transform_weights(layout, weights);
-            const auto epilogue = ending.epilogue();
-            parallel_tasks(self.s.groups * self.blocks_ * self.shares_, [&](size_t task, float *spare) {
-                self.run(task, {x, y, layout, epilogue.value_or(Epilogue{})}, weights,
-                         scratch[Scratch::Padded] + this_thread() * self.space(), spare);
-            });
-            if (!epilogue)
-                ending.apply_in_parallel(y, self.s.result_pixels(), self.s.result.channels);
-        };
+            workspace.reserve(Workspace::Packed, s.groups * group_floats_);
+        return
+            [self = *this, layout = weights_of(s), epilogue, &workspace,
+             prepacked = PrepackedMatrix{layer_->is_trained ? nullptr : make_floats(s.groups * group_floats_),
+                                         0}](const float *x, float *y) mutable {
+                float *weights = prepacked.memory ? prepacked.memory->floats() : workspace[Workspace::Packed];
+                if (std::exchange(prepacked.version, self.layer_->version) != self.layer_->version ||
+                    !prepacked.memory)
+                    self.transform_weights(layout, weights);
+                const auto fused = epilogue.fused();
+                parallel_tasks(self.s.groups * self.blocks_ * self.shares_, [&](size_t task, float *scratch) {
+                    self.run(task, {x, y, layout, fused.value_or(FusedEpilogue{})}, weights,
+                             workspace[Workspace::Padded] + this_thread() * self.space(), scratch);
+                });
+                if (!fused)
+                    epilogue.apply_in_parallel(y, self.s.result_pixels(), self.s.result.channels);
+            };
     }
 
 private:
-    static constexpr size_t most_tiles = 5 * tile_rows, most_tile_pixels = 16;
-    static_assert(most_tiles <= 32); // see to_result
+    static constexpr size_t max_tiles = 5 * tile_rows, max_tile_pixels = 16;
+    static_assert(max_tiles <= 32); // see to_result
 
     struct Operands {
         const float *x;
         float *y;
         const Layout &layout; // of the weights
-        Epilogue epilogue;
+        FusedEpilogue fused;
     };
 
     size_t space() const { return points * (source_step_ + sums_step_); }
 
-    Window<const float> weights_at(const Layout &layout, size_t group, size_t tap, Range inputs,
-                                   Range outputs) const {
+    IndirectMatrix<const float> weights_at(const Layout &layout, size_t group, size_t tap, Range inputs,
+                                           Range outputs) const {
         return {layer_->weights->floats() + s.first_weight(group),
                 &layout.columns.offsets[tap * s.inputs() + inputs.begin],
                 &layout.rows.offsets[outputs.begin],
@@ -119,40 +122,41 @@ private:
 
     // To [group][panel][point][input][output].
     void transform_weights(const Layout &layout, float *all) const {
-        const size_t panel = isa().panel, band = 16, bands = pieces(s.inputs(), band);
+        const size_t panel = isa().panel, band = 16, bands = ceil_div(s.inputs(), band);
         parallel_tasks(s.groups * panels_ * bands, [&](size_t task, float *taps) {
             const size_t group = task / bands / panels_;
-            const Range outputs = piece_of(task / bands % panels_, panel, s.outputs()),
-                        inputs = piece_of(task % bands, band, s.inputs());
+            const Range outputs = chunk_range(task / bands % panels_, panel, s.outputs()),
+                        inputs = chunk_range(task % bands, band, s.inputs());
             const size_t width = round_up(outputs.size(), isa().lanes), plane = skewed(band * width);
             for (size_t tap = 0; tap < s.taps(); tap++)
                 isa().pack(weights_at(layout, group, tap, inputs, outputs), taps + tap * plane,
                            inputs.size());
-            form->from_weights(taps, plane,
-                               all + group * group_floats_ + outputs.begin * points * s.inputs() +
-                                   inputs.begin * width,
-                               s.inputs() * width, inputs.size() * width);
+            transforms->from_weights(taps, plane,
+                                     all + group * group_floats_ + outputs.begin * points * s.inputs() +
+                                         inputs.begin * width,
+                                     s.inputs() * width, inputs.size() * width);
         });
     }
 
-    void run(size_t task, const Operands &given, const float *weights, float *workspace, float *spare) const {
+    void run(size_t task, const Operands &given, const float *weights, float *buffer, float *scratch) const {
         const size_t group = task / blocks_ / shares_, panel = isa().panel;
         const Range block = share_of(task % blocks_, blocks_, tiles),
                     own = share_of(task / blocks_ % shares_, shares_, panels_);
-        const Points spread{workspace, block, s.inputs(), pitch_, source_step_};
-        form->from_source(source, given.x + group * s.inputs(), spread);
+        const TransformedTiles transformed{buffer, block, s.inputs(), pitch_, source_step_};
+        transforms->from_source(source, given.x + group * s.inputs(), transformed);
         const float *b = weights + group * group_floats_ + own.begin * panel * points * s.inputs();
         for (size_t index = own.begin; index < own.end; index++) {
-            const Range outputs = piece_of(index, panel, s.outputs());
+            const Range outputs = chunk_range(index, panel, s.outputs());
             const size_t width = round_up(outputs.size(), isa().lanes), plane = s.inputs() * width;
-            const Points sums{workspace + points * source_step_, block, outputs.size(), width, sums_step_};
+            const TransformedTiles sums{buffer + points * source_step_, block, outputs.size(), width,
+                                        sums_step_};
             for (size_t point = 0; point < points; point++, b += plane)
-                isa().multiply_dense({spread.at(point), b, sums.at(point), block.size(), s.inputs(), width,
-                                      pitch_, 1, width, width, false,
-                                      point + 1 < points || index + 1 < own.end ? b + plane : nullptr});
-            if (const uint32_t spoiled = form->to_result(result, sums, given.y,
-                                                         group * s.outputs() + outputs.begin, given.epilogue))
-                recompute(given, block.begin, spoiled, group, outputs, spare);
+                isa().small_gemm({transformed.at(point), b, sums.at(point), block.size(), s.inputs(), width,
+                                  pitch_, 1, width, width, false,
+                                  point + 1 < points || index + 1 < own.end ? b + plane : nullptr});
+            if (const uint32_t bad_tiles = transforms->to_result(
+                    result, sums, given.y, group * s.outputs() + outputs.begin, given.fused))
+                recompute(given, block.begin, bad_tiles, group, outputs, scratch);
         }
     }
 
@@ -163,8 +167,9 @@ private:
                                  static_cast<int64_t>(length));
         };
         const size_t line = pixel / s.result.width, image = line / s.result.height;
-        const int64_t x = on_axis(pixel % s.result.width + tap % form->taps, source.before_x, s.source.width),
-                      y = on_axis(line % s.result.height + tap / form->taps, source.before_y,
+        const int64_t x = on_axis(pixel % s.result.width + tap % transforms->taps, source.before_x,
+                                  s.source.width),
+                      y = on_axis(line % s.result.height + tap / transforms->taps, source.before_y,
                                   s.source.height);
         if (x < 0 || y < 0)
             return -1;
@@ -173,35 +178,36 @@ private:
     }
 
     // One panel of the tiles whose bits are set, by a product for each tap. The addend is never the result.
-    void recompute(const Operands &given, size_t first_tile, uint32_t spoiled, size_t group, Range outputs,
+    void recompute(const Operands &given, size_t first_tile, uint32_t bad_tiles, size_t group, Range outputs,
                    float *sums) const {
-        constexpr size_t most_pixels = most_tiles * most_tile_pixels, band = 256, widest_panel = 64;
-        static_assert((most_pixels + band) * widest_panel <= workspace_floats);
-        size_t pixels[most_pixels], count = 0;
-        for (size_t tile = first_tile; spoiled; tile++, spoiled >>= 1) {
+        constexpr size_t max_pixels = max_tiles * max_tile_pixels, band = 256, widest_panel = 64;
+        static_assert((max_pixels + band) * widest_panel <= scratch_floats);
+        size_t pixels[max_pixels], count = 0;
+        for (size_t tile = first_tile; bad_tiles; tile++, bad_tiles >>= 1) {
             const size_t step = result.step, line = tile / result.across, image = line / result.down;
-            const Range across = piece_of(tile % result.across, step, s.result.width),
-                        down = piece_of(line % result.down, step, s.result.height);
-            for (size_t y = down.begin; spoiled & 1 && y < down.end; y++)
+            const Range across = chunk_range(tile % result.across, step, s.result.width),
+                        down = chunk_range(line % result.down, step, s.result.height);
+            for (size_t y = down.begin; bad_tiles & 1 && y < down.end; y++)
                 for (size_t x = across.begin; x < across.end; x++)
                     pixels[count++] = (image * s.result.height + y) * s.result.width + x;
         }
         const size_t width = round_up(outputs.size(), isa().lanes);
         float *packed = std::fill_n(sums, count * width, 0.0f);
-        ptrdiff_t rows[most_pixels], columns[band];
+        ptrdiff_t rows[max_pixels], columns[band];
         std::iota(columns, columns + band, 0);
-        Errands none;
+        Prefetches none;
         for (size_t tap = 0; tap < s.taps(); tap++) {
             for (size_t i = 0; i < count; i++)
                 rows[i] = source_of(pixels[i], tap);
-            for (size_t index = 0; index < pieces(s.inputs(), band); index++) {
-                const Range inputs = piece_of(index, band, s.inputs());
+            for (size_t index = 0; index < ceil_div(s.inputs(), band); index++) {
+                const Range inputs = chunk_range(index, band, s.inputs());
                 const float *x = given.x + group * s.inputs() + inputs.begin;
                 isa().pack(weights_at(given.layout, group, tap, inputs, outputs), packed, inputs.size());
                 for (size_t first = 0, end; first < count; first = end + 1) {
                     end = static_cast<size_t>(std::find(rows + first, rows + count, -1) - rows);
-                    isa().multiply({x, rows + first, columns, end - first, inputs.size(), band, 0}, packed,
-                                   inputs.size(), 0, outputs.size(), sums + first * width, width, true, none);
+                    isa().gemm_packed({x, rows + first, columns, end - first, inputs.size(), band, 0}, packed,
+                                      inputs.size(), 0, outputs.size(), sums + first * width, width, true,
+                                      none);
                 }
             }
         }
@@ -209,53 +215,53 @@ private:
             rows[i] = static_cast<ptrdiff_t>(pixels[i] * s.result.channels);
         const size_t channel = group * s.outputs() + outputs.begin;
         isa().store(sums, width, {given.y + channel, rows, columns, count, outputs.size(), band, 0},
-                    given.epilogue.from_column(channel));
+                    given.fused.from_column(channel));
     }
 
-    const Layer *layer_;
+    const LayerWeights *layer_;
     size_t pitch_, panels_, group_floats_;
     size_t blocks_, shares_; // of the tiles, and of the panels
     size_t source_step_, sums_step_;
 };
 
 // A task sums one patch of the weights over some of the tiles.
-class Weighing : public Tiled {
+class WinogradBackwardWeights : public TiledConvolution {
 public:
-    Weighing(const ConvolutionShape &shape, const WinogradForm &its_form)
-        : Tiled(shape, its_form), down_(pieces(s.outputs(), patch_side)),
-          across_(pieces(s.inputs(), patch_side)), rows_(pieces(s.outputs(), down_)),
-          width_(round_up(pieces(s.inputs(), across_), isa().lanes)),
-          splits_(std::min(pieces(tiles, block_tiles), pieces(thread_count(), patches()))),
+    WinogradBackwardWeights(const ConvolutionShape &shape, const WinogradTransforms &its_transforms)
+        : TiledConvolution(shape, its_transforms), down_(ceil_div(s.outputs(), weight_block_side)),
+          across_(ceil_div(s.inputs(), weight_block_side)), rows_(ceil_div(s.outputs(), down_)),
+          width_(round_up(ceil_div(s.inputs(), across_), isa().lanes)),
+          splits_(std::min(ceil_div(tiles, block_tiles), ceil_div(thread_count(), weight_blocks()))),
           sums_step_(skewed(rows_ * width_)), source_step_(skewed(block_tiles * width_)),
           gradient_step_(skewed(block_tiles * round_up(rows_, isa().lanes))) {
-        across_ = pieces(s.inputs(), width_);
-        splits_ *= pieces(tiles, splits_ * most_summed_tiles);
+        across_ = ceil_div(s.inputs(), width_);
+        splits_ *= ceil_div(tiles, splits_ * max_summed_tiles);
     }
 
     double cost() const {
         return static_cast<double>(points * s.outputs() * vectors(s.inputs()) *
-                                   (tiles + 3 * pieces(tiles, block_tiles) + 12 * splits_)) +
-               static_cast<double>(down_) * transforming(s.inputs()) +
-               static_cast<double>(across_) * transforming(s.outputs());
+                                   (tiles + 3 * ceil_div(tiles, block_tiles) + 12 * splits_)) +
+               static_cast<double>(down_) * transform_cost(s.inputs()) +
+               static_cast<double>(across_) * transform_cost(s.outputs());
     }
 
-    WeightPass prepare(Scratch &scratch) const {
+    BackwardWeightsPass prepare(Workspace &workspace) const {
         const size_t count = s.result.channels * s.patch();
-        scratch.reserve(Scratch::Padded, thread_count() * space());
-        scratch.reserve(Scratch::Partial, (splits_ - 1) * count);
-        return [self = *this, layout = weights_of(s), count, &scratch](const float *dy, const float *x,
-                                                                       float *dw) {
-            float *partial = scratch[Scratch::Partial];
-            std::atomic<bool> is_spoiled{false};
-            parallel_tasks(self.splits_ * self.patches(), [&](size_t task, float *) {
-                const size_t split = task / self.patches();
+        workspace.reserve(Workspace::Padded, thread_count() * space());
+        workspace.reserve(Workspace::Partial, (splits_ - 1) * count);
+        return [self = *this, layout = weights_of(s), count, &workspace](const float *dy, const float *x,
+                                                                         float *dw) {
+            float *partial = workspace[Workspace::Partial];
+            std::atomic<bool> has_non_finite{false};
+            parallel_tasks(self.splits_ * self.weight_blocks(), [&](size_t task, float *) {
+                const size_t split = task / self.weight_blocks();
                 if (!self.run(task, dy, x, split ? partial + (split - 1) * count : dw, layout,
-                              scratch[Scratch::Padded] + this_thread() * self.space()))
-                    is_spoiled = true;
+                              workspace[Workspace::Padded] + this_thread() * self.space()))
+                    has_non_finite = true;
             });
-            if (is_spoiled) {
-                Scratch own;
-                const WeightPass direct = direct_weighing(self.s, own);
+            if (has_non_finite) {
+                Workspace own;
+                const BackwardWeightsPass direct = gemm_backward_weights(self.s, own);
                 own.allocate();
                 direct(dy, x, dw);
             } else if (self.splits_ > 1)
@@ -267,10 +273,10 @@ public:
     }
 
 private:
-    static constexpr size_t patch_side = 64, block_tiles = 32;
-    static constexpr size_t most_summed_tiles = 4096; // a longer sum in float32 would drift
+    static constexpr size_t weight_block_side = 64, block_tiles = 32;
+    static constexpr size_t max_summed_tiles = 4096; // a longer sum in float32 would drift
 
-    size_t patches() const { return s.groups * down_ * across_; }
+    size_t weight_blocks() const { return s.groups * down_ * across_; }
     size_t space() const { return points * (sums_step_ + source_step_ + gradient_step_); }
 
     // Returns whether its sums are finite.
@@ -278,24 +284,25 @@ private:
              float *sums) const {
         const size_t group = task / across_ / down_ % s.groups;
         const Range outputs = share_of(task / across_ % down_, down_, s.outputs()),
-                    inputs = piece_of(task % across_, width_, s.inputs()),
-                    own = share_of(task / patches(), splits_, tiles);
-        const size_t blocks = pieces(own.size(), block_tiles);
+                    inputs = chunk_range(task % across_, width_, s.inputs()),
+                    own = share_of(task / weight_blocks(), splits_, tiles);
+        const size_t blocks = ceil_div(own.size(), block_tiles);
         for (size_t index = 0; index < blocks; index++) {
             const Range part = share_of(index, blocks, own.size()),
                         block{own.begin + part.begin, own.begin + part.end};
-            const Points spread{sums + points * sums_step_, block, inputs.size(), width_, source_step_};
-            const Points gradient{spread.at(points), block, outputs.size(), round_up(rows_, isa().lanes),
-                                  gradient_step_};
-            form->from_source(source, x + group * s.inputs() + inputs.begin, spread);
-            form->from_gradient(result, dy + group * s.outputs() + outputs.begin, gradient);
+            const TransformedTiles transformed{sums + points * sums_step_, block, inputs.size(), width_,
+                                               source_step_};
+            const TransformedTiles gradient{transformed.at(points), block, outputs.size(),
+                                            round_up(rows_, isa().lanes), gradient_step_};
+            transforms->from_source(source, x + group * s.inputs() + inputs.begin, transformed);
+            transforms->from_gradient(result, dy + group * s.outputs() + outputs.begin, gradient);
             for (size_t point = 0; point < points; point++)
-                isa().multiply_dense({gradient.at(point), spread.at(point), sums + point * sums_step_,
-                                      outputs.size(), block.size(), inputs.size(), 1, gradient.tile_step,
-                                      width_, width_, index > 0, nullptr});
+                isa().small_gemm({gradient.at(point), transformed.at(point), sums + point * sums_step_,
+                                  outputs.size(), block.size(), inputs.size(), 1, gradient.tile_step, width_,
+                                  width_, index > 0, nullptr});
         }
         // A vector's points are all read before its taps are written, so they can share a place.
-        form->to_weights(sums, sums_step_, sums, sums_step_, outputs.size() * width_);
+        transforms->to_weights(sums, sums_step_, sums, sums_step_, outputs.size() * width_);
         for (size_t tap = 0; tap < s.taps(); tap++) {
             if (!isa().are_finite(sums + tap * sums_step_, width_, outputs.size(), inputs.size()))
                 return false;
@@ -312,34 +319,35 @@ private:
 };
 
 // The cheapest form, if it is clearly cheaper than the plain product.
-template <class Method, class... Arguments>
-std::optional<Method> cheapest(const ConvolutionShape &s, double plain, const Arguments &...arguments) {
+template <class Algorithm, class... Arguments>
+std::optional<Algorithm> cheapest(const ConvolutionShape &s, double gemm_cost,
+                                  const Arguments &...arguments) {
     const mpsnn_window &k = s.geometry.window;
-    std::optional<Method> best;
+    std::optional<Algorithm> best;
     if (k.kernel_width == k.kernel_height && k.stride_x * k.stride_y * k.dilation_x * k.dilation_y == 1)
-        for (const WinogradForm &form : isa().winograd)
-            if (form.taps == k.kernel_width)
-                if (const Method method(s, form, arguments...);
-                    method.cost() < (best ? best->cost() : 0.85 * plain))
-                    best = method;
+        for (const WinogradTransforms &transforms : isa().winograd)
+            if (transforms.taps == k.kernel_width)
+                if (const Algorithm algorithm(s, transforms, arguments...);
+                    algorithm.cost() < (best ? best->cost() : 0.85 * gemm_cost))
+                    best = algorithm;
     return best;
 }
 
 } // namespace
 
-Pass winograd_gathering(const ConvolutionShape &s, const Layer &layer, const Ending &ending,
-                        Scratch &scratch) {
-    const size_t weights = s.patch() * Tiled::vectors(s.outputs());
-    const double plain = static_cast<double>(weights) * std::max(static_cast<double>(s.result_pixels()),
-                                                                 reading_cost(weights * isa().lanes));
-    auto method = cheapest<Gathering>(s, plain, layer);
-    return method ? method->prepare(ending, scratch) : nullptr;
+DataPass winograd_forward(const ConvolutionShape &s, const LayerWeights &layer, const Epilogue &epilogue,
+                          Workspace &workspace) {
+    const size_t weights = s.patch() * TiledConvolution::vectors(s.outputs());
+    const double gemm_cost = static_cast<double>(weights) * std::max(static_cast<double>(s.result_pixels()),
+                                                                     reading_cost(weights * isa().lanes));
+    auto algorithm = cheapest<WinogradForward>(s, gemm_cost, layer);
+    return algorithm ? algorithm->prepare(epilogue, workspace) : nullptr;
 }
 
-WeightPass winograd_weighing(const ConvolutionShape &s, Scratch &scratch) {
-    const auto method = cheapest<Weighing>(
-        s, 1.2 * static_cast<double>(s.result_pixels() * s.outputs() * Tiled::vectors(s.patch())));
-    return method ? method->prepare(scratch) : nullptr;
+BackwardWeightsPass winograd_backward_weights(const ConvolutionShape &s, Workspace &workspace) {
+    const auto algorithm = cheapest<WinogradBackwardWeights>(
+        s, 1.2 * static_cast<double>(s.result_pixels() * s.outputs() * TiledConvolution::vectors(s.patch())));
+    return algorithm ? algorithm->prepare(workspace) : nullptr;
 }
 
 } // namespace engine::cpu

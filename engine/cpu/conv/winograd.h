@@ -8,8 +8,8 @@
 namespace engine::cpu {
 
 // Each gives an empty function where the plain product is likely to be faster.
-Pass winograd_gathering(const ConvolutionShape &shape, const Layer &layer, const Ending &ending,
-                        Scratch &scratch);
-WeightPass winograd_weighing(const ConvolutionShape &shape, Scratch &scratch);
+DataPass winograd_forward(const ConvolutionShape &shape, const LayerWeights &layer, const Epilogue &epilogue,
+                          Workspace &workspace);
+BackwardWeightsPass winograd_backward_weights(const ConvolutionShape &shape, Workspace &workspace);
 
 } // namespace engine::cpu

@@ -10,20 +10,20 @@ namespace {
 // and long stretches repay the loading and storing of its sums.
 constexpr size_t block_rows = 16 * tile_rows, block_columns = 256;
 constexpr size_t packed_depth = 384, packing_depth = 192;
-constexpr size_t longest_split = 512 * longest_stretch; // a sum of more stretches would drift
-static_assert((2 * block_rows + packing_depth) * block_columns <= workspace_floats);
+constexpr size_t longest_split = 512 * max_summed_terms; // a sum of more stretches would drift
+static_assert((2 * block_rows + packing_depth) * block_columns <= scratch_floats);
 
 // Rough cycles for a product whose A has `m` rows: the multiplications, reading A, packing B, and storing C.
 double cost(const Isa &set, size_t m, const Axis &a_columns, const Axis &b_columns, const Axis &c_columns,
             bool packs) {
-    const size_t k = a_columns.size(), n = b_columns.size(), vectors = pieces(n, set.lanes);
+    const size_t k = a_columns.size(), n = b_columns.size(), vectors = ceil_div(n, set.lanes);
     const auto moving = [&](const Axis &axis, size_t elements) {
         return (axis.run >= set.lanes ? 0.3 : 2.0) * static_cast<double>(elements);
     };
     // A narrow tile waits on the latency of its few sums.
     const double multiplying =
         std::max(0.5 * static_cast<double>(m * vectors),
-                 4.0 * static_cast<double>(pieces(m, tile_rows) * pieces(n, set.panel)));
+                 4.0 * static_cast<double>(ceil_div(m, tile_rows) * ceil_div(n, set.panel)));
     // No prefetcher follows a row of A that leaves its page with every step.
     const bool a_is_scattered = k > 1 && a_columns.offsets[1] >= 1024;
     return multiplying * static_cast<double>(k) + (a_is_scattered ? moving(a_columns, m * k) : 0) +
@@ -31,7 +31,7 @@ double cost(const Isa &set, size_t m, const Axis &a_columns, const Axis &b_colum
 }
 
 template <class Element>
-Window<Element> window(Element *data, const Layout &layout, Range rows, Range columns) {
+IndirectMatrix<Element> submatrix(Element *data, const Layout &layout, Range rows, Range columns) {
     return {data,
             layout.rows.offsets.data() + rows.begin,
             layout.columns.offsets.data() + columns.begin,
@@ -42,14 +42,15 @@ Window<Element> window(Element *data, const Layout &layout, Range rows, Range co
 }
 
 // An operand that is read or written once, and is too large for the second-level cache, is fetched ahead.
-constexpr size_t far_floats = 128 * 1024;
+constexpr size_t prefetch_threshold = 128 * 1024;
 
-void add_window(ErrandList &list, const float *data, const Layout &layout, Range rows, Range columns) {
-    const bool by_rows = layout.columns.run >= ErrandList::line_floats;
+void prefetch_submatrix(PrefetchList &list, const float *data, const Layout &layout, Range rows,
+                        Range columns) {
+    const bool by_rows = layout.columns.run >= PrefetchList::line_floats;
     const Axis &outer = by_rows ? layout.rows : layout.columns,
                &inner = by_rows ? layout.columns : layout.rows;
     const Range slow = by_rows ? rows : columns, fast = by_rows ? columns : rows;
-    if (inner.run < ErrandList::line_floats)
+    if (inner.run < PrefetchList::line_floats)
         return;
     for (size_t start = fast.begin, end; start < fast.end; start = end) {
         end = std::min(fast.end, (start / inner.run + 1) * inner.run);
@@ -58,7 +59,7 @@ void add_window(ErrandList &list, const float *data, const Layout &layout, Range
     }
 }
 
-bool has_stretches(size_t depth) { return depth > 4 * longest_stretch; }
+bool needs_partial_sums(size_t depth) { return depth > 4 * max_summed_terms; }
 
 } // namespace
 
@@ -67,7 +68,7 @@ Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
     for (auto loop = std::rbegin(loops); loop != std::rend(loops); ++loop) {
         const size_t inner = offsets.size();
         is_even = is_even && (inner == 1 || loop->count == 1);
-        if (!has_room_for(inner * loop->count * sizeof(ptrdiff_t))) // a convolution has one for each pixel
+        if (!can_allocate(inner * loop->count * sizeof(ptrdiff_t))) // a convolution has one for each pixel
             throw std::bad_alloc();
         offsets.resize(inner * loop->count);
         for (size_t i = inner; i < offsets.size(); i++)
@@ -77,48 +78,48 @@ Axis::Axis(std::initializer_list<Loop> loops) : offsets{0} {
     }
 }
 
-Product::Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch)
-    : a_(std::move(a)), b_(std::move(b)), c_(std::move(c)), traits_(traits), scratch_(scratch) {
-    if ((row_ = choose_row()) != Row::None) {
-        packs_ahead_ = row_ == Row::Packed;
-        scratch.reserve(Scratch::Partial, a_.columns.size() * sizeof(Term) / sizeof(float));
+Gemm::Gemm(Layout a, Layout b, Layout c, Traits traits, Workspace &workspace)
+    : a_(std::move(a)), b_(std::move(b)), c_(std::move(c)), traits_(traits), workspace_(workspace) {
+    if ((gemv_ = choose_gemv()) != GemvKind::None) {
+        packs_ahead_ = gemv_ == GemvKind::Packed;
+        workspace.reserve(Workspace::Partial, a_.columns.size() * sizeof(SparseEntry) / sizeof(float));
         return;
     }
     // Only B is packed, so a large B that is used once does better in A's place.
     transposed_ = !traits_.overlap &&
                   cost(isa_, b_.columns.size(), b_.rows, a_.rows, c_.rows, true) <
-                      cost(isa_, a_.rows.size(), a_.columns, b_.columns, c_.columns, !traits_.b_is_steady);
+                      cost(isa_, a_.rows.size(), a_.columns, b_.columns, c_.columns, !traits_.b_is_prepacked);
     if (transposed_) {
         std::swap(a_, b_);
         for (Layout *layout : {&a_, &b_, &c_})
             std::swap(layout->rows, layout->columns);
-        traits_.b_is_steady = false;
+        traits_.b_is_prepacked = false;
     }
     divide_work();
     // The patches of a convolution overlap, and so find most of their values in cache.
     const size_t values = a_.rows.size() * a_.columns.size();
-    fetches_a_ = values >= far_floats && a_.rows.reach() + a_.columns.reach() + 1 >= values;
-    if (packs_ahead_ && !traits_.b_is_steady)
-        scratch.reserve(Scratch::Packed, packed_floats());
+    prefetches_a_ = values >= prefetch_threshold && a_.rows.reach() + a_.columns.reach() + 1 >= values;
+    if (packs_ahead_ && !traits_.b_is_prepacked)
+        workspace.reserve(Workspace::Packed, packed_floats());
     if (splits_ > 1)
-        scratch.reserve(Scratch::Partial, (has_stretches(pieces(a_.columns.size(), splits_)) ? 2 : 1) *
-                                              splits_ * c_.rows.size() *
-                                              round_up(c_.columns.size(), isa_.lanes));
+        workspace.reserve(Workspace::Partial,
+                          (needs_partial_sums(ceil_div(a_.columns.size(), splits_)) ? 2 : 1) * splits_ *
+                              c_.rows.size() * round_up(c_.columns.size(), isa_.lanes));
 }
 
-Product::Row Product::choose_row() const {
+Gemm::GemvKind Gemm::choose_gemv() const {
     const size_t k = a_.columns.size(), n = b_.columns.size();
     if (a_.rows.size() != 1 || traits_.overlap || k < 2 || k > UINT32_MAX)
-        return Row::None;
-    if (traits_.b_is_steady)
-        return Row::Packed;
+        return GemvKind::None;
+    if (traits_.b_is_prepacked)
+        return GemvKind::Packed;
     if (a_.columns.run == k && b_.rows.run == k)
-        return Row::ByColumns;
+        return GemvKind::ByColumns;
     const bool has_even_rows = b_.rows.offsets[1] > 0 && b_.rows.is_even;
-    return has_even_rows && b_.columns.run == n && n % isa_.lanes == 0 ? Row::ByRows : Row::None;
+    return has_even_rows && b_.columns.run == n && n % isa_.lanes == 0 ? GemvKind::ByRows : GemvKind::None;
 }
 
-void Product::divide_work() {
+void Gemm::divide_work() {
     const size_t m = a_.rows.size(), k = a_.columns.size(), n = b_.columns.size();
     // Several tasks for each thread even out their speeds, but a task must be worth handing over.
     const size_t wanted =
@@ -131,9 +132,9 @@ void Product::divide_work() {
     } else if (k >= 2048 && k >= 4 * std::max(m, n) && m * n <= 64 * 1024) {
         // A small result with a long sum, as in a weight gradient: divide the sum.
         splits_ = std::min(wanted, k / 512);
-        splits_ *= pieces(k, splits_ * longest_split);
+        splits_ *= ceil_div(k, splits_ * longest_split);
     }
-    const auto tasks = [&] { return pieces(m, task_rows_) * pieces(n, task_columns_); };
+    const auto tasks = [&] { return ceil_div(m, task_rows_) * ceil_div(n, task_columns_); };
     if (splits_ == 1 && !traits_.overlap) {
         while (tasks() < wanted && m <= block_rows && task_columns_ > std::max<size_t>(isa_.panel, 128))
             task_columns_ /= 2;
@@ -142,104 +143,104 @@ void Product::divide_work() {
         while (tasks() < wanted && task_columns_ > isa_.panel)
             task_columns_ /= 2;
     }
-    packs_ahead_ = traits_.b_is_steady || (splits_ == 1 && m > std::min(task_rows_, block_rows));
+    packs_ahead_ = traits_.b_is_prepacked || (splits_ == 1 && m > std::min(task_rows_, block_rows));
 }
 
-size_t Product::packed_floats() const { return b_.rows.size() * round_up(b_.columns.size(), isa_.lanes); }
+size_t Gemm::packed_floats() const { return b_.rows.size() * round_up(b_.columns.size(), isa_.lanes); }
 
-PackedCopy Product::make_copy() const {
-    return {traits_.b_is_steady ? make_floats(packed_floats()) : nullptr, 0};
+PrepackedMatrix Gemm::make_prepacked() const {
+    return {traits_.b_is_prepacked ? make_floats(packed_floats()) : nullptr, 0};
 }
 
-void Product::pack_all(const float *b, float *packed) const {
-    const size_t k = b_.rows.size(), n = b_.columns.size(), bands = pieces(k, block_columns);
-    parallel_ranges(bands * pieces(n, isa_.panel), std::min(k, block_columns) * isa_.panel,
+void Gemm::pack_all(const float *b, float *packed) const {
+    const size_t k = b_.rows.size(), n = b_.columns.size(), bands = ceil_div(k, block_columns);
+    parallel_ranges(bands * ceil_div(n, isa_.panel), std::min(k, block_columns) * isa_.panel,
                     [&](size_t i, size_t end) {
                         for (; i < end; i++) {
                             const size_t top = i % bands * block_columns, left = i / bands * isa_.panel;
                             const Range rows{top, std::min(k, top + block_columns)},
                                 columns{left, std::min(n, left + isa_.panel)};
-                            isa_.pack(window(b, b_, rows, columns),
+                            isa_.pack(submatrix(b, b_, rows, columns),
                                       packed + left * k + top * round_up(columns.size(), isa_.lanes), k);
                         }
                     });
 }
 
 // Each stretch of a long sum but the first is taken in `later_sums`, which lie as the sums do.
-void Product::accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
-                         float *later_sums, size_t stride, float *packing_space) const {
+void Gemm::accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
+                      float *later_sums, size_t stride, float *packing_space) const {
     const size_t k = a_.columns.size();
     // With a single row of tiles no panel is used twice, so nothing is gained by short ones.
     const size_t longest = !operands.packed           ? packing_depth
-                           : rows.size() <= tile_rows ? longest_stretch
+                           : rows.size() <= tile_rows ? max_summed_terms
                                                       : packed_depth;
-    const size_t step = pieces(depth.size(), pieces(depth.size(), longest));
-    const size_t stretch = has_stretches(depth.size()) ? longest_stretch / step * step : depth.size();
+    const size_t step = ceil_div(depth.size(), ceil_div(depth.size(), longest));
+    const size_t span = needs_partial_sums(depth.size()) ? max_summed_terms / step * step : depth.size();
     const bool streams_b =
-        operands.packed && packed_floats() >= far_floats && a_.rows.size() <= 4 * block_rows;
+        operands.packed && packed_floats() >= prefetch_threshold && a_.rows.size() <= 4 * block_rows;
     for (size_t first = depth.begin; first < depth.end; first += step) {
         const Range part{first, std::min(depth.end, first + step)},
             next{part.end, std::min(depth.end, part.end + step)};
-        ErrandList list;
-        if (fetches_a_)
-            add_window(list, operands.a, a_, rows, next);
-        if (!operands.packed && b_.rows.size() * b_.columns.size() >= far_floats)
-            add_window(list, operands.b, b_, next, columns);
+        PrefetchList list;
+        if (prefetches_a_)
+            prefetch_submatrix(list, operands.a, a_, rows, next);
+        if (!operands.packed && b_.rows.size() * b_.columns.size() >= prefetch_threshold)
+            prefetch_submatrix(list, operands.b, b_, next, columns);
         for (size_t left = columns.begin; streams_b && left < columns.end; left += isa_.panel) {
             const size_t width = std::min(isa_.panel, round_up(columns.end - left, isa_.lanes));
             list.add(operands.packed + left * k + next.begin * width, next.size() * width);
         }
-        if (splits_ == 1 && next.size() == 0 && c_.rows.size() * c_.columns.size() >= far_floats)
-            add_window(list, operands.c, c_, rows, columns);
+        if (splits_ == 1 && next.size() == 0 && c_.rows.size() * c_.columns.size() >= prefetch_threshold)
+            prefetch_submatrix(list, operands.c, c_, rows, columns);
 
         const size_t done = first - depth.begin;
-        const bool continues = done % stretch > 0;
-        float *to = done < stretch ? sums : later_sums;
-        const auto a = window(operands.a, a_, rows, part);
+        const bool continues = done % span > 0;
+        float *to = done < span ? sums : later_sums;
+        const auto a = submatrix(operands.a, a_, rows, part);
         if (operands.packed)
-            isa_.multiply(a, operands.packed + columns.begin * k, k, first, columns.size(), to, stride,
-                          continues, list.errands);
+            isa_.gemm_packed(a, operands.packed + columns.begin * k, k, first, columns.size(), to, stride,
+                             continues, list.prefetches);
         else {
-            isa_.pack(window(operands.b, b_, part, columns), packing_space, part.size());
-            isa_.multiply(a, packing_space, part.size(), 0, columns.size(), to, stride, continues,
-                          list.errands);
+            isa_.pack(submatrix(operands.b, b_, part, columns), packing_space, part.size());
+            isa_.gemm_packed(a, packing_space, part.size(), 0, columns.size(), to, stride, continues,
+                             list.prefetches);
         }
-        if (to != sums && (next.size() == 0 || (done + step) % stretch == 0))
+        if (to != sums && (next.size() == 0 || (done + step) % span == 0))
             for (size_t row = 0; row < rows.size(); row++)
                 isa_.add(to + row * stride, sums + row * stride, round_up(columns.size(), isa_.lanes));
     }
 }
 
-void Product::store(const float *sums, size_t stride, Range rows, Range columns, float *c,
-                    const Epilogue &epilogue) const {
-    isa_.store(sums, stride, window(c, c_, rows, columns), epilogue);
+void Gemm::store(const float *sums, size_t stride, Range rows, Range columns, float *c,
+                 const FusedEpilogue &epilogue) const {
+    isa_.store(sums, stride, submatrix(c, c_, rows, columns), epilogue);
 }
 
-void Product::run_block(const Operands &operands, Range rows, Range columns, float *c,
-                        const Epilogue &epilogue, float *workspace) const {
+void Gemm::run_block(const Operands &operands, Range rows, Range columns, float *c,
+                     const FusedEpilogue &epilogue, float *scratch) const {
     for (size_t top = rows.begin; top < rows.end; top += block_rows)
         for (size_t left = columns.begin; left < columns.end; left += block_columns) {
             const Range down{top, std::min(rows.end, top + block_rows)};
             const Range across{left, std::min(columns.end, left + block_columns)};
             const size_t stride = round_up(across.size(), isa_.lanes);
-            accumulate(operands, down, across, {0, a_.columns.size()}, workspace,
-                       workspace + (block_rows + packing_depth) * block_columns, stride,
-                       workspace + block_rows * block_columns);
-            store(workspace, stride, down, across, c, epilogue);
+            accumulate(operands, down, across, {0, a_.columns.size()}, scratch,
+                       scratch + (block_rows + packing_depth) * block_columns, stride,
+                       scratch + block_rows * block_columns);
+            store(scratch, stride, down, across, c, epilogue);
         }
 }
 
-void Product::run_split(const Operands &operands, float *c, const Epilogue &epilogue) const {
+void Gemm::run_split(const Operands &operands, float *c, const FusedEpilogue &epilogue) const {
     const size_t m = a_.rows.size(), k = a_.columns.size(), n = b_.columns.size();
     const size_t stride = round_up(n, isa_.lanes);
-    float *partial = scratch_[Scratch::Partial];
-    parallel_tasks(splits_, [&](size_t split, float *workspace) {
+    float *partial = workspace_[Workspace::Partial];
+    parallel_tasks(splits_, [&](size_t split, float *scratch) {
         const Range depth{k * split / splits_, k * (split + 1) / splits_};
         for (size_t left = 0; left < n; left += block_columns) {
             float *sums = partial + split * m * stride + left;
             accumulate(operands, {0, m}, {left, std::min(n, left + block_columns)}, depth, sums,
-                       has_stretches(depth.size()) ? sums + splits_ * m * stride : nullptr, stride,
-                       workspace);
+                       needs_partial_sums(depth.size()) ? sums + splits_ * m * stride : nullptr, stride,
+                       scratch);
         }
     });
     parallel_ranges(m, splits_ * stride / 4, [&](size_t top, size_t bottom) {
@@ -250,25 +251,26 @@ void Product::run_split(const Operands &operands, float *c, const Epilogue &epil
 }
 
 // One row takes as long as B takes to read, and after a ReLU much of B meets only zeros.
-void Product::run_row(const Operands &operands, bool skips_zeros, float *c, const Epilogue &epilogue) const {
+void Gemm::run_gemv(const Operands &operands, bool skips_zeros, float *c,
+                    const FusedEpilogue &epilogue) const {
     const size_t k = a_.columns.size(), n = b_.columns.size();
-    auto *terms = reinterpret_cast<Term *>(scratch_[Scratch::Partial]);
+    auto *terms = reinterpret_cast<SparseEntry *>(workspace_[Workspace::Partial]);
     size_t count = 0;
-    for (uint32_t column = 0; row_ != Row::ByColumns && column < k; column++) {
+    for (uint32_t column = 0; gemv_ != GemvKind::ByColumns && column < k; column++) {
         const float value = operands.a[a_.rows.offsets[0] + a_.columns.offsets[column]];
         terms[count] = {column, value};
         count += value != 0 || !skips_zeros;
     }
-    const size_t together = pieces(32 * 1024, k * isa_.panel) * isa_.panel;
-    parallel_tasks(pieces(n, together), [&](size_t task, float *sums) {
+    const size_t together = ceil_div(32 * 1024, k * isa_.panel) * isa_.panel;
+    parallel_tasks(ceil_div(n, together), [&](size_t task, float *sums) {
         for (size_t left = task * together; left < std::min(n, (task + 1) * together); left += isa_.panel) {
             const Range columns{left, std::min(n, left + isa_.panel)};
             const size_t width = round_up(columns.size(), isa_.lanes);
-            if (row_ == Row::Packed)
-                isa_.multiply_row(terms, count, operands.packed + left * k, width, width, sums);
-            else if (row_ == Row::ByRows)
-                isa_.multiply_row(terms, count, operands.b + left, static_cast<size_t>(b_.rows.offsets[1]),
-                                  width, sums);
+            if (gemv_ == GemvKind::Packed)
+                isa_.gemv(terms, count, operands.packed + left * k, width, width, sums);
+            else if (gemv_ == GemvKind::ByRows)
+                isa_.gemv(terms, count, operands.b + left, static_cast<size_t>(b_.rows.offsets[1]), width,
+                          sums);
             else
                 for (size_t j = left; j < columns.end; j++)
                     sums[j - left] = isa_.dot(operands.a, operands.b + b_.columns.offsets[j], k);
@@ -277,35 +279,35 @@ void Product::run_row(const Operands &operands, bool skips_zeros, float *c, cons
     });
 }
 
-void Product::run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy,
-                  uint64_t b_version) const {
+void Gemm::run(const float *a, const float *b, float *c, const FusedEpilogue &epilogue, PrepackedMatrix *copy,
+               uint64_t b_version) const {
     Operands operands{transposed_ ? b : a, transposed_ ? a : b, nullptr, c};
     if (packs_ahead_) {
         const bool kept = copy && copy->memory;
-        float *packed = kept ? copy->memory->floats() : scratch_[Scratch::Packed];
+        float *packed = kept ? copy->memory->floats() : workspace_[Workspace::Packed];
         if (!kept || copy->version != b_version)
             pack_all(operands.b, packed);
-        if (kept && copy->version != b_version && row_ == Row::Packed)
+        if (kept && copy->version != b_version && gemv_ == GemvKind::Packed)
             copy->is_finite = std::all_of(packed, packed + packed_floats(),
                                           [](float value) { return std::isfinite(value); });
         if (kept)
             copy->version = b_version;
         operands.packed = packed;
     }
-    if (row_ != Row::None)
-        return run_row(operands, copy && copy->is_finite, c, epilogue);
+    if (gemv_ != GemvKind::None)
+        return run_gemv(operands, copy && copy->is_finite, c, epilogue);
     if (splits_ > 1)
         return run_split(operands, c, epilogue);
 
     // Where rows overlap, only neighbouring bands touch, so the even bands go first and then the odd ones.
     const size_t m = a_.rows.size(), n = b_.columns.size(), passes = traits_.overlap ? 2 : 1;
-    const size_t bands = pieces(m, task_rows_), across = pieces(n, task_columns_);
+    const size_t bands = ceil_div(m, task_rows_), across = ceil_div(n, task_columns_);
     for (size_t pass = 0; pass < passes; pass++)
-        parallel_tasks(pieces(bands - pass, passes) * across, [&](size_t task, float *workspace) {
+        parallel_tasks(ceil_div(bands - pass, passes) * across, [&](size_t task, float *scratch) {
             const size_t top = (task / across * passes + pass) * task_rows_,
                          left = task % across * task_columns_;
             run_block(operands, {top, std::min(m, top + task_rows_)},
-                      {left, std::min(n, left + task_columns_)}, c, epilogue, workspace);
+                      {left, std::min(n, left + task_columns_)}, c, epilogue, scratch);
         });
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "cpu/gemm/scratch.h"
 #include "cpu/simd/isa.h"
+#include "cpu/workspace.h"
 
 #include <cstdlib>
 #include <initializer_list>
@@ -31,29 +31,29 @@ struct Layout {
 };
 
 // A packed copy of B that is kept until B changes.
-struct PackedCopy {
+struct PrepackedMatrix {
     std::shared_ptr<Memory> memory;
     uint64_t version = 0;
     bool is_finite = false; // known only where that lets zeros of A be skipped
 };
 
-class Product {
+class Gemm {
 public:
     struct Traits {
-        bool b_is_steady = false; // it changes so rarely that a packed copy is worth keeping
+        bool b_is_prepacked = false; // it changes so rarely that a packed copy is worth keeping
         // If not 0, elements of C may coincide, though never those of rows this far apart. C is then added
         // to.
         size_t overlap = 0;
     };
 
-    Product(Layout a, Layout b, Layout c, Traits traits, Scratch &scratch);
+    Gemm(Layout a, Layout b, Layout c, Traits traits, Workspace &workspace);
 
     // A product may be computed as its transpose, and then an epilogue's arrays would run the wrong way.
     bool keeps_columns() const { return !transposed_; }
     // What to pass to run() for each different B.
-    PackedCopy make_copy() const;
-    void run(const float *a, const float *b, float *c, const Epilogue &epilogue, PackedCopy *copy = nullptr,
-             uint64_t b_version = 0) const;
+    PrepackedMatrix make_prepacked() const;
+    void run(const float *a, const float *b, float *c, const FusedEpilogue &epilogue,
+             PrepackedMatrix *copy = nullptr, uint64_t b_version = 0) const;
 
 private:
     struct Operands {
@@ -62,27 +62,27 @@ private:
     };
 
     // How a product with one row reads B, since it is too short to repay any packing of its own.
-    enum class Row { None, Packed, ByRows, ByColumns };
+    enum class GemvKind { None, Packed, ByRows, ByColumns };
 
-    Row choose_row() const;
+    GemvKind choose_gemv() const;
     void divide_work();
     size_t packed_floats() const;
     void pack_all(const float *b, float *packed) const;
     void accumulate(const Operands &operands, Range rows, Range columns, Range depth, float *sums,
                     float *later_sums, size_t stride, float *packing_space) const;
     void store(const float *sums, size_t stride, Range rows, Range columns, float *c,
-               const Epilogue &epilogue) const;
-    void run_block(const Operands &operands, Range rows, Range columns, float *c, const Epilogue &epilogue,
-                   float *workspace) const;
-    void run_row(const Operands &operands, bool skips_zeros, float *c, const Epilogue &epilogue) const;
-    void run_split(const Operands &operands, float *c, const Epilogue &epilogue) const;
+               const FusedEpilogue &epilogue) const;
+    void run_block(const Operands &operands, Range rows, Range columns, float *c,
+                   const FusedEpilogue &epilogue, float *scratch) const;
+    void run_gemv(const Operands &operands, bool skips_zeros, float *c, const FusedEpilogue &epilogue) const;
+    void run_split(const Operands &operands, float *c, const FusedEpilogue &epilogue) const;
 
     const Isa &isa_ = isa();
     Layout a_, b_, c_;
     Traits traits_;
-    const Scratch &scratch_;
-    Row row_ = Row::None;
-    bool transposed_ = false, packs_ahead_ = false, fetches_a_ = false;
+    const Workspace &workspace_;
+    GemvKind gemv_ = GemvKind::None;
+    bool transposed_ = false, packs_ahead_ = false, prefetches_a_ = false;
     size_t task_rows_ = 0, task_columns_ = 0, splits_ = 1;
 };
 

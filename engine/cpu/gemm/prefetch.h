@@ -7,23 +7,23 @@
 
 namespace engine::cpu {
 
-class ErrandList {
+class PrefetchList {
 public:
     static constexpr size_t line_floats = 16;
 
-    ErrandList() { errands.next = lines_.data(); }
-    ErrandList(const ErrandList &) = delete;
+    PrefetchList() { prefetches.next = lines_.data(); }
+    PrefetchList(const PrefetchList &) = delete;
 
     // Only before any product has run. What does not fit is left out.
     void add(const float *data, size_t floats) {
-        const size_t first = errands.count,
-                     count = std::min(pieces(floats, line_floats), lines_.size() - first);
+        const size_t first = prefetches.count,
+                     count = std::min(ceil_div(floats, line_floats), lines_.size() - first);
         for (size_t i = 0; i < count; i++)
             lines_[first + i] = data + i * line_floats;
-        errands.count += count;
+        prefetches.count += count;
     }
 
-    Errands errands; // those that are left
+    Prefetches prefetches; // those that are left
 
 private:
     std::array<const float *, 4096> lines_;

@@ -9,8 +9,8 @@
 namespace engine::cpu {
 namespace {
 
-constexpr size_t piece_floats = 16 * 1024;
-static_assert(2 * piece_floats <= workspace_floats);
+constexpr size_t chunk_floats = 16 * 1024;
+static_assert(2 * chunk_floats <= scratch_floats);
 
 // A source, seen at the size of the result.
 class Operand {
@@ -49,9 +49,9 @@ private:
 
 // Calls body(elements, workspace) on pieces of the result, and rounds each while it is in the cache.
 template <class Body>
-void for_pieces(const Tensor &out, const Body &body) {
-    parallel_tasks(pieces(out.count(), piece_floats), [&](size_t index, float *space) {
-        const Range range = piece_of(index, piece_floats, out.count());
+void for_chunks(const Tensor &out, const Body &body) {
+    parallel_tasks(ceil_div(out.count(), chunk_floats), [&](size_t index, float *space) {
+        const Range range = chunk_range(index, chunk_floats, out.count());
         body(range, space);
         round_in_place(out.data + range.begin, range.size(), out.format);
     });
@@ -59,54 +59,59 @@ void for_pieces(const Tensor &out, const Body &body) {
 
 void combine(uint32_t kind, const Arithmetic &settings, const Operand &x, const Operand &y,
              const Tensor &out) {
-    for_pieces(out, [&](Range range, float *space) {
-        isa().arithmetic(kind, settings, x.read(range, space), y.read(range, space + piece_floats),
+    for_chunks(out, [&](Range range, float *space) {
+        isa().arithmetic(kind, settings, x.read(range, space), y.read(range, space + chunk_floats),
                          out.data + range.begin, range.size());
     });
 }
 
 // Writes the gradient at the size of the forward result.
-std::function<void(const Tensor &)> unsummed_gradient(const Site &site) {
-    const Tensor &dy = site.sources[0];
-    const mpsnn_arithmetic &settings = site.op.parameters.arithmetic;
-    if (site.op.kind == MPSNN_ARITHMETIC_MULTIPLY)
-        return [product = product_gradient({settings}), incoming = Operand(dy, {1, 1, 1}, dy.size),
-                other = Operand(site.sources[1], site.geometry.strides[1 - site.op.operand], dy.size)](
-                   const Tensor &out) { combine(MPSNN_ARITHMETIC_MULTIPLY, product, incoming, other, out); };
+std::function<void(const Tensor &)> unsummed_gradient(const OpContext &context) {
+    const Tensor &dy = context.sources[0];
+    const mpsnn_arithmetic &settings = context.op.parameters.arithmetic;
+    if (context.op.kind == MPSNN_ARITHMETIC_MULTIPLY)
+        return
+            [gemm = multiply_gradient_settings({settings}), incoming = Operand(dy, {1, 1, 1}, dy.size),
+             other = Operand(context.sources[1], context.geometry.strides[1 - context.op.operand], dy.size)](
+                const Tensor &out) { combine(MPSNN_ARITHMETIC_MULTIPLY, gemm, incoming, other, out); };
     mpsnn_neuron scaling{};
     scaling.type = MPSNN_NEURON_LINEAR;
-    scaling.a = sum_slope(site.op.kind, settings, site.op.operand);
+    scaling.a = sum_derivative(context.op.kind, settings, context.op.operand);
     return [scaling, dy](const Tensor &out) {
-        for_pieces(out, [&](Range range, float *) {
+        for_chunks(out, [&](Range range, float *) {
             isa().neuron(scaling, dy.data + range.begin, out.data + range.begin, range.size());
         });
     };
 }
 
-Kernel build_gradient(const Site &site) {
-    const Tensor dy = site.sources[0], out = site.result;
+Kernel build_gradient(const OpContext &context) {
+    const Tensor dy = context.sources[0], out = context.result;
     if (dy.count() == out.count())
-        return [write = unsummed_gradient(site), out](const Run &) { write(out); };
+        return [write = unsummed_gradient(context), out](const RunArgs &) { write(out); };
 
     const SeparableMap sums{AxisMaps::summing(dy.size, out.size)};
-    site.scratch.reserve(Scratch::Padded, dy.count() + SeparableMap::space(dy, out));
-    return [write = unsummed_gradient(site), sums, dy, out, &scratch = site.scratch](const Run &) {
-        const Tensor unsummed{Place(scratch[Scratch::Padded]), dy.batch, dy.size, MPSNN_FORMAT_FLOAT32};
-        write(unsummed);
-        sums.run(unsummed, out, unsummed.data + unsummed.count());
-    };
+    context.workspace.reserve(Workspace::Padded, dy.count() + SeparableMap::space(dy, out));
+    return
+        [write = unsummed_gradient(context), sums, dy, out, &workspace = context.workspace](const RunArgs &) {
+            const Tensor unsummed{TensorPointer(workspace[Workspace::Padded]), dy.batch, dy.size,
+                                  MPSNN_FORMAT_FLOAT32};
+            write(unsummed);
+            sums.run(unsummed, out, unsummed.data + unsummed.count());
+        };
 }
 
 } // namespace
 
-Kernel build_arithmetic(const Site &site) {
-    if (site.op.is_gradient)
-        return build_gradient(site);
-    const Tensor out = site.result;
-    const Operand x(site.sources[0], site.geometry.strides[0], out.size),
-        y(site.sources[1], site.geometry.strides[1], out.size);
-    const Arithmetic settings = arithmetic_of(site.op);
-    return [kind = site.op.kind, settings, x, y, out](const Run &) { combine(kind, settings, x, y, out); };
+Kernel build_arithmetic(const OpContext &context) {
+    if (context.op.is_gradient)
+        return build_gradient(context);
+    const Tensor out = context.result;
+    const Operand x(context.sources[0], context.geometry.strides[0], out.size),
+        y(context.sources[1], context.geometry.strides[1], out.size);
+    const Arithmetic settings = arithmetic_of(context.op);
+    return [kind = context.op.kind, settings, x, y, out](const RunArgs &) {
+        combine(kind, settings, x, y, out);
+    };
 }
 
 } // namespace engine::cpu

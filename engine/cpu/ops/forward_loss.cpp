@@ -8,16 +8,17 @@ namespace {
 
 class ForwardLoss {
 public:
-    explicit ForwardLoss(const Site &site)
-        : op_(site.step.op), loss_(site.op.parameters.loss),
-          slope_(site.op.operand ? Slope::ForLabels : Slope::ForPrediction),
-          incoming_(site.op.is_gradient ? site.sources[0].data : Place()),
-          sources_(site.sources.begin() + site.op.is_gradient, site.sources.end()), out_(site.result),
-          each_(sources_[0].per_image()), totals_(loss_, sources_[0]), scratch_(site.scratch) {
-        site.scratch.reserve(Scratch::Padded, (site.op.is_gradient ? 2 : 1) * out_.batch * each_);
+    explicit ForwardLoss(const OpContext &context)
+        : op_(context.step.op), loss_(context.op.parameters.loss),
+          operand_(context.op.operand ? GradientOf::Labels : GradientOf::Prediction),
+          incoming_(context.op.is_gradient ? context.sources[0].data : TensorPointer()),
+          sources_(context.sources.begin() + context.op.is_gradient, context.sources.end()),
+          out_(context.result), each_(sources_[0].per_image()), totals_(loss_, sources_[0]),
+          workspace_(context.workspace) {
+        context.workspace.reserve(Workspace::Padded, (context.op.is_gradient ? 2 : 1) * out_.batch * each_);
     }
 
-    void operator()(const Run &run) {
+    void operator()(const RunArgs &run) {
         if (!out_.data)
             return;
         loss_.weight = run.factors[op_];
@@ -44,10 +45,10 @@ private:
     }
 
     void evaluate() {
-        float *all_terms = totals_.reduces() ? scratch_[Scratch::Padded] : out_.data;
+        float *all_terms = totals_.reduces() ? workspace_[Workspace::Padded] : out_.data;
         for_each_image(loss_cost, [&](size_t image, const LossOperands &given) {
             float *terms = all_terms + image * each_;
-            evaluate_loss(loss_, given, terms, Slope::ForPrediction, nullptr);
+            evaluate_loss(loss_, given, terms, GradientOf::Prediction, nullptr);
             if (totals_.reduces())
                 totals_.record(image, terms, given.non_zero_weights(loss_));
         });
@@ -65,35 +66,35 @@ private:
         });
         totals_.combine();
         for_each_image(loss_cost, [&](size_t image, LossOperands given) {
-            float *terms = scratch_[Scratch::Padded] + 2 * image * each_, *weights = terms + each_;
+            float *terms = workspace_[Workspace::Padded] + 2 * image * each_, *weights = terms + each_;
             const auto reduced =
                 static_cast<float>(incoming_[totals_.holder(image)] / totals_.divisor(image));
             for (size_t i = 0; i < each_; i++)
                 weights[i] =
                     given.weight(loss_, i) * (totals_.reduces() ? reduced : incoming_[image * each_ + i]);
             given.weights = weights;
-            evaluate_loss(loss_, given, terms, slope_, out_.data + image * each_);
+            evaluate_loss(loss_, given, terms, operand_, out_.data + image * each_);
         });
     }
 
     size_t op_;
     mpsnn_loss loss_;
-    Slope slope_;
-    Place incoming_;              // null in the forward pass
+    GradientOf operand_;
+    TensorPointer incoming_;      // null in the forward pass
     std::vector<Tensor> sources_; // the prediction, the labels and any weights
     Tensor out_;
     size_t each_;
     LossTotals totals_;
-    const Scratch &scratch_;
+    const Workspace &workspace_;
 };
 
 } // namespace
 
-Kernel build_forward_loss(const Site &site) { return ForwardLoss(site); }
+Kernel build_forward_loss(const OpContext &context) { return ForwardLoss(context); }
 
-Kernel build_initial_gradient(const Site &site) {
+Kernel build_initial_gradient(const OpContext &context) {
     // Every format holds 1 exactly.
-    return [out = site.result](const Run &) {
+    return [out = context.result](const RunArgs &) {
         parallel_ranges(out.count(), 1,
                         [&](size_t begin, size_t end) { std::fill(out.data + begin, out.data + end, 1.0f); });
     };

@@ -5,13 +5,14 @@
 
 namespace engine::cpu {
 
-Gather::Gather(const Cutout &cutout)
-    : across_(cutout.across.positions()), down_(cutout.down.positions()), deep_(cutout.deep.positions()),
-      fills_(cutout.fills), has_plain_channels_(cutout.deep.is_inside()) {
+GatherIndices::GatherIndices(const GatherMap &gather_map)
+    : across_(gather_map.across.positions()), down_(gather_map.down.positions()),
+      deep_(gather_map.deep.positions()), fills_(gather_map.fills),
+      has_plain_channels_(gather_map.deep.is_inside()) {
     fills_.resize(deep_.size());
 }
 
-void Gather::pick(const float *from, size_t batch, const mpsnn_box &held, float *to) const {
+void GatherIndices::gather(const float *from, size_t batch, const mpsnn_box &held, float *to) const {
     const size_t height = down_.size(), channels = deep_.size(), row_floats = across_.size() * channels;
     const auto within = [](int64_t position, size_t first) { return static_cast<size_t>(position) - first; };
     parallel_ranges(batch * height, row_floats, [&](size_t row, size_t end) {
@@ -33,12 +34,12 @@ void Gather::pick(const float *from, size_t batch, const mpsnn_box &held, float 
     });
 }
 
-void Gather::spread(const float *from, size_t batch, const mpsnn_size &size, float *to,
-                    size_t skipped) const {
+void GatherIndices::scatter_add(const float *from, size_t batch, const mpsnn_size &size, float *to,
+                                size_t skipped) const {
     const size_t channels = deep_.size(), row_floats = across_.size() * channels,
                  target_floats = size.width * size.channels;
-    const size_t room = size.channels - std::min<size_t>(size.channels, skipped);
-    const bool is_plain = has_plain_channels_ && deep_[0] == 0 && channels <= room;
+    const size_t available = size.channels - std::min<size_t>(size.channels, skipped);
+    const bool is_plain = has_plain_channels_ && deep_[0] == 0 && channels <= available;
     // Each row of the target has one thread, which finds the rows that came from it.
     std::vector<std::vector<size_t>> readers(size.height);
     for (size_t row = 0; row < down_.size(); row++)
@@ -49,11 +50,11 @@ void Gather::spread(const float *from, size_t batch, const mpsnn_size &size, flo
             const auto x = static_cast<size_t>(across_[i]);
             if (x >= size.width)
                 continue;
-            float *sums = target + (x + 1) * size.channels - room;
+            float *sums = target + (x + 1) * size.channels - available;
             for (size_t c = 0; is_plain && c < channels; c++)
                 sums[c] += pixel[c];
             for (size_t c = 0; !is_plain && c < channels; c++)
-                if (const auto channel = static_cast<size_t>(deep_[c]); channel < room)
+                if (const auto channel = static_cast<size_t>(deep_[c]); channel < available)
                     sums[channel] += pixel[c];
         }
     };

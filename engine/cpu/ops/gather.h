@@ -6,13 +6,14 @@
 
 namespace engine::cpu {
 
-class Gather {
+class GatherIndices {
 public:
-    explicit Gather(const Cutout &cutout);
+    explicit GatherIndices(const GatherMap &gather_map);
 
     // See Device for both.
-    void pick(const float *from, size_t batch, const mpsnn_box &held, float *to) const;
-    void spread(const float *from, size_t batch, const mpsnn_size &size, float *to, size_t skipped = 0) const;
+    void gather(const float *from, size_t batch, const mpsnn_box &held, float *to) const;
+    void scatter_add(const float *from, size_t batch, const mpsnn_size &size, float *to,
+                     size_t skipped = 0) const;
 
 private:
     std::vector<int64_t> across_, down_, deep_;

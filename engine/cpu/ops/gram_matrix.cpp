@@ -8,14 +8,14 @@ namespace {
 Layout dense(size_t rows, size_t columns) { return {Axis{{rows, columns}}, Axis{{columns, 1}}}; }
 
 // For an incoming gradient G it is X times alpha (G + G').
-Kernel build_gradient(const Site &site) {
-    const Tensor dy = site.sources[0], x = site.sources[1], out = site.result;
+Kernel build_gradient(const OpContext &context) {
+    const Tensor dy = context.sources[0], x = context.sources[1], out = context.result;
     const size_t channels = x.size.channels, pixels = x.size.width * x.size.height;
-    const Product product(dense(pixels, channels), dense(channels, channels), dense(pixels, channels), {},
-                          site.scratch);
-    site.scratch.reserve(Scratch::Padded, channels * channels);
-    return [=, op = site.step.op, &scratch = site.scratch](const Run &run) {
-        float *symmetric = scratch[Scratch::Padded];
+    const Gemm gemm(dense(pixels, channels), dense(channels, channels), dense(pixels, channels), {},
+                    context.workspace);
+    context.workspace.reserve(Workspace::Padded, channels * channels);
+    return [=, op = context.step.op, &workspace = context.workspace](const RunArgs &run) {
+        float *symmetric = workspace[Workspace::Padded];
         const float alpha = run.factors[op];
         for (size_t image = 0; image < x.batch; image++) {
             const float *g = dy.data + image * dy.per_image();
@@ -24,7 +24,7 @@ Kernel build_gradient(const Site &site) {
                     for (size_t j = 0; j < channels; j++)
                         symmetric[i * channels + j] = alpha * (g[i * channels + j] + g[j * channels + i]);
             });
-            product.run(x.data + image * x.per_image(), symmetric, out.data + image * x.per_image(), {});
+            gemm.run(x.data + image * x.per_image(), symmetric, out.data + image * x.per_image(), {});
         }
         copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
     };
@@ -32,17 +32,17 @@ Kernel build_gradient(const Site &site) {
 
 } // namespace
 
-Kernel build_gram_matrix(const Site &site) {
-    if (site.op.is_gradient)
-        return build_gradient(site);
-    const Tensor x = site.sources[0], out = site.result;
+Kernel build_gram_matrix(const OpContext &context) {
+    if (context.op.is_gradient)
+        return build_gradient(context);
+    const Tensor x = context.sources[0], out = context.result;
     const size_t channels = x.size.channels, pixels = x.size.width * x.size.height;
     const Layout matrix = dense(pixels, channels);
-    const Product product({matrix.columns, matrix.rows}, matrix, dense(channels, channels), {}, site.scratch);
-    return [=, op = site.step.op](const Run &run) {
+    const Gemm gemm({matrix.columns, matrix.rows}, matrix, dense(channels, channels), {}, context.workspace);
+    return [=, op = context.step.op](const RunArgs &run) {
         for (size_t image = 0; image < x.batch; image++) {
             const float *values = x.data + image * x.per_image();
-            product.run(values, values, out.data + image * out.per_image(), {});
+            gemm.run(values, values, out.data + image * out.per_image(), {});
         }
         parallel_ranges(out.count(), 1, [&, alpha = run.factors[op]](size_t begin, size_t end) {
             for (size_t i = begin; i < end; i++)

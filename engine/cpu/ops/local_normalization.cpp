@@ -24,28 +24,28 @@ void average(const LocalWindows &windows, size_t batch, const Pair &pair, const 
 
 } // namespace
 
-Kernel build_local_normalization(const Site &site) {
-    const Tensor out = site.result;
-    const LocalFormula formula(site.op.kind, site.op.parameters.local);
-    const LocalWindows windows = LocalWindows::of(site.op.kind, site.op.parameters.local, out.size);
-    const Place x = site.sources.back().data;
+Kernel build_local_normalization(const OpContext &context) {
+    const Tensor out = context.result;
+    const LocalFormula formula(context.op.kind, context.op.parameters.local);
+    const LocalWindows windows = LocalWindows::of(context.op.kind, context.op.parameters.local, out.size);
+    const TensorPointer x = context.sources.back().data;
     const auto powers = [x](size_t i) { return WindowMeans{x[i], double{x[i]} * x[i]}; };
-    if (!site.op.is_gradient)
-        return [=](const Run &) {
+    if (!context.op.is_gradient)
+        return [=](const RunArgs &) {
             average(windows, out.batch, powers,
                     [&](size_t i, WindowMeans means) { out.data[i] = formula.value(x[i], means); });
             copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
         };
 
-    site.scratch.reserve(Scratch::Padded, 2 * out.count());
-    return [=, dy = site.sources[0].data, &scratch = site.scratch](const Run &) {
+    context.workspace.reserve(Workspace::Padded, 2 * out.count());
+    return [=, dy = context.sources[0].data, &workspace = context.workspace](const RunArgs &) {
         // First each window's gradients for its two means, and then what each element gets from them.
-        float *for_means = scratch[Scratch::Padded];
+        float *for_means = workspace[Workspace::Padded];
         average(windows, out.batch, powers, [&](size_t i, WindowMeans means) {
-            const LocalSlopes slopes = formula.slopes(x[i], means);
-            out.data[i] = dy[i] * slopes.own;
-            for_means[2 * i] = dy[i] * slopes.for_values;
-            for_means[2 * i + 1] = dy[i] * slopes.for_squares;
+            const LocalDerivatives derivatives = formula.derivatives(x[i], means);
+            out.data[i] = dy[i] * derivatives.own;
+            for_means[2 * i] = dy[i] * derivatives.for_values;
+            for_means[2 * i + 1] = dy[i] * derivatives.for_squares;
         });
         average(
             windows.mirrored(), out.batch,

@@ -10,10 +10,10 @@
 
 namespace engine::cpu {
 
-void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, Slope slope,
-                   float *slopes) {
+void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, GradientOf operand,
+                   float *gradients) {
     for (size_t first = 0; first < operands.count; first += operands.channels)
-        evaluate_pixel(Alone{}, loss, operands, first, terms, slope, slopes);
+        evaluate_pixel(SingleThread{}, loss, operands, first, terms, operand, gradients);
 }
 
 void LossTotals::record(size_t image, const float *terms, size_t non_zero_weights) {
@@ -31,7 +31,7 @@ void LossTotals::combine() {
 
 double LossTotals::divisor(size_t image) const { return final_divisor(loss_, divisors_[holder(image)]); }
 
-void LabelsBatch::load(const Run &run) {
+void LabelsBatch::load(const RunArgs &run) {
     labels_ = &run.labels[state_ * y_.batch];
     // Labels may have more channels than the prediction, so their size is only known now.
     each_ = 0;
@@ -45,9 +45,9 @@ void LabelsBatch::load(const Run &run) {
     space_.resize(PartCount * each_ * y_.batch);
     parallel_ranges(y_.batch, each_, [&](size_t image, size_t end) {
         for (; image < end; image++) {
-            load_channels(labels_[image].labels, &space_[place(image, Values)]);
+            load_channels(labels_[image].labels, &space_[offset(image, Values)]);
             if (labels_[image].weights.memory)
-                load_channels(labels_[image].weights, &space_[place(image, Weights)]);
+                load_channels(labels_[image].weights, &space_[offset(image, Weights)]);
         }
     });
 }
@@ -62,8 +62,8 @@ void LabelsBatch::load_channels(const Image &image, float *values) const {
 }
 
 LossOperands LabelsBatch::operands(size_t image) const {
-    return {y_.data + image * y_.per_image(), &space_[place(image, Values)],
-            labels_[image].weights.memory ? &space_[place(image, Weights)] : nullptr, y_.per_image(),
+    return {y_.data + image * y_.per_image(), &space_[offset(image, Values)],
+            labels_[image].weights.memory ? &space_[offset(image, Weights)] : nullptr, y_.per_image(),
             y_.size.channels};
 }
 
@@ -72,7 +72,7 @@ void LabelsBatch::publish(const LossTotals &totals) {
     // Backwards, so that a state listed twice ends with the first image's loss.
     for (size_t image = y_.batch; image-- > 0;) {
         const Image &destination = labels_[image].loss;
-        float *values = &space_[place(image, Values)];
+        float *values = &space_[offset(image, Values)];
         std::fill_n(values, elements(destination.size), 0.0f);
         if (totals.reduces())
             values[0] = totals.value(image);
@@ -86,17 +86,17 @@ void LabelsBatch::publish(const LossTotals &totals) {
 
 // The loss goes to the labels' loss image. The result is the gradient, without the reduction's divisor (graph
 // question 23).
-Kernel build_loss(const Site &site) {
-    const mpsnn_loss &loss = site.op.parameters.loss;
-    return [loss, labels = LabelsBatch(site), totals = LossTotals(loss, site.sources[0]),
-            out = site.result](const Run &run) mutable {
+Kernel build_loss(const OpContext &context) {
+    const mpsnn_loss &loss = context.op.parameters.loss;
+    return [loss, labels = LabelsBatch(context), totals = LossTotals(loss, context.sources[0]),
+            out = context.result](const RunArgs &run) mutable {
         labels.load(run);
         const size_t each = out.per_image();
         parallel_ranges(out.batch, loss_cost * each, [&](size_t image, size_t end) {
             for (; image < end; image++) {
                 const LossOperands operands = labels.operands(image);
                 float *gradient = out.data ? out.data + image * each : nullptr;
-                evaluate_loss(loss, operands, labels.terms(image), Slope::ForPrediction, gradient);
+                evaluate_loss(loss, operands, labels.terms(image), GradientOf::Prediction, gradient);
                 if (gradient)
                     round_in_place(gradient, each, out.format);
                 totals.record(image, labels.terms(image), operands.non_zero_weights(loss));

@@ -9,8 +9,8 @@ namespace engine::cpu {
 constexpr size_t loss_cost = 16; // of one element, for parallel_ranges()
 
 // Of each pixel in turn. See evaluate_pixel().
-void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, Slope slope,
-                   float *slopes);
+void evaluate_loss(const mpsnn_loss &loss, const LossOperands &operands, float *terms, GradientOf operand,
+                   float *gradients);
 
 // The sums of a batch's terms, and what the reduction makes of them.
 class LossTotals {
@@ -38,17 +38,17 @@ private:
 // The labels states of one operation: where its labels come from, and where its loss goes.
 class LabelsBatch {
 public:
-    explicit LabelsBatch(const Site &site) : state_(site.op.labels), y_(site.sources[0]) {}
+    explicit LabelsBatch(const OpContext &context) : state_(context.op.labels), y_(context.sources[0]) {}
 
     // The rest holds for this run.
-    void load(const Run &run);
+    void load(const RunArgs &run);
     LossOperands operands(size_t image) const;
-    float *terms(size_t image) { return &space_[place(image, Terms)]; }
+    float *terms(size_t image) { return &space_[offset(image, Terms)]; }
     void publish(const LossTotals &totals);
 
 private:
     enum Part { Values, Weights, Terms, PartCount };
-    size_t place(size_t image, Part part) const { return (image * PartCount + part) * each_; }
+    size_t offset(size_t image, Part part) const { return (image * PartCount + part) * each_; }
     void load_channels(const Image &image, float *values) const;
 
     size_t state_;

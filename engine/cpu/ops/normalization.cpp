@@ -1,85 +1,86 @@
 // Batch, instance and group normalization, where both directions share a record.
-#include "cpu/ops/sweeps.h"
+#include "cpu/ops/normalization_loops.h"
 
 namespace engine::cpu {
 namespace {
 
 class Normalization {
 public:
-    explicit Normalization(const Site &site)
-        : op_(site.op), layer_(site.model.layers[op_.layer]),
-          forward_layer_(op_.is_gradient ? site.model.layers[site.model.ops[op_.forward].layer] : layer_),
-          record_(*site.record), x_(site.sources.back()), result_(site.result), neuron_(site.step.neuron),
-          sweeps_(x_, op_.is_gradient ? site.sources[0].data : Place(), op_.state_count(x_.batch),
-                  site.step.is_gated ? &record_ : nullptr),
+    explicit Normalization(const OpContext &context)
+        : op_(context.op), layer_(context.ir.layers[op_.layer]),
+          forward_layer_(op_.is_gradient ? context.ir.layers[context.ir.ops[op_.forward].layer] : layer_),
+          saved_(*context.saved), x_(context.sources.back()), result_(context.result),
+          neuron_(context.step.neuron),
+          loops_(x_, op_.is_gradient ? context.sources[0].data : TensorPointer(), op_.state_count(x_.batch),
+                 context.step.fuses_relu_gradient ? &saved_ : nullptr),
           channels_(x_.size.channels),
           group_(op_.kind == MPSNN_NORMALIZATION_GROUP ? channels_ / forward_layer_.groups : 1) {
         if (!op_.is_gradient) {
-            record_.terms = sweeps_.terms();
-            record_.format = result_.format;
+            saved_.terms = loops_.terms();
+            saved_.format = result_.format;
         }
     }
 
-    void operator()(const Run &) const { op_.is_gradient ? backward() : forward(); }
+    void operator()(const RunArgs &) const { op_.is_gradient ? backward() : forward(); }
 
 private:
     void forward() const {
         const bool is_stored = op_.uses_stored_statistics();
         if (is_stored) {
-            std::copy_n(layer_.mean->floats(), channels_, record_.means.data());
-            std::copy_n(layer_.variance->floats(), channels_, record_.variances.data());
+            std::copy_n(layer_.mean->floats(), channels_, saved_.means.data());
+            std::copy_n(layer_.variance->floats(), channels_, saved_.variances.data());
         } else {
-            sweeps_.guess(record_.means.data());
-            sweeps_.sum(record_.means.data());
+            loops_.estimate_means(saved_.means.data());
+            loops_.sum(saved_.means.data());
         }
-        sweeps_.map(result_, neuron_, [&](size_t set, const Affine &terms) {
+        loops_.map(result_, neuron_, [&](size_t set, const Affine &terms) {
             if (!is_stored)
-                statistics(set).take(sweeps_.collect(set), sweeps_.pixels);
+                statistics(set).from_sums(loops_.collect(set), loops_.pixels);
             statistics(set).set_forward_terms(terms, layer_.weights->floats(), layer_.biases->floats());
         });
-        if (record_.states.empty())
+        if (saved_.states.empty())
             return;
         // The states of a batch share these parts.
-        show_gamma_and_beta(layer_, record_.states[0]);
-        show(statistics(0), record_.states[0]);
+        export_gamma_and_beta(layer_, saved_.states[0]);
+        export_statistics(statistics(0), saved_.states[0]);
     }
 
     void backward() const {
         const bool is_stored = op_.uses_stored_statistics();
         if (!is_stored || op_.updates)
-            sweeps_.sum(record_.means.data());
-        sweeps_.map(result_, std::nullopt, [&](size_t set, const Affine &terms) {
-            const Sums sums = sweeps_.collect(set);
+            loops_.sum(saved_.means.data());
+        loops_.map(result_, std::nullopt, [&](size_t set, const Affine &terms) {
+            const Sums sums = loops_.collect(set);
             if (op_.updates)
-                show_gradients(statistics(set), record_.states[set], sums);
+                export_gradients(statistics(set), saved_.states[set], sums);
             statistics(set).set_gradient_terms(terms, layer_.weights->floats(), sums,
-                                               is_stored ? 0 : static_cast<double>(sweeps_.pixels));
+                                               is_stored ? 0 : static_cast<double>(loops_.pixels));
         });
     }
 
     Statistics statistics(size_t set) const {
-        return {record_.means.data() + set * channels_,
-                record_.variances.data() + set * channels_,
+        return {saved_.means.data() + set * channels_,
+                saved_.variances.data() + set * channels_,
                 {0, channels_},
                 group_,
                 forward_layer_.epsilon};
     }
 
     const Op &op_;
-    const Layer &layer_, &forward_layer_;
-    Record &record_;
+    const LayerWeights &layer_, &forward_layer_;
+    SavedForBackward &saved_;
     Tensor x_, result_;
     std::optional<mpsnn_neuron> neuron_;
-    Sweeps sweeps_;
+    NormalizationLoops loops_;
     size_t channels_, group_;
 };
 
 } // namespace
 
-Kernel build_normalization(const Site &site) {
+Kernel build_normalization(const OpContext &context) {
     const bool has_states =
-        site.op.attributes.is_standalone && (site.op.is_gradient || site.op.exports_state);
-    return has_states ? build_normalization_pass(site) : Normalization(site);
+        context.op.attributes.is_standalone && (context.op.is_gradient || context.op.exports_state);
+    return has_states ? build_normalization_pass(context) : Normalization(context);
 }
 
 } // namespace engine::cpu

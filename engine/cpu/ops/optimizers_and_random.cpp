@@ -9,7 +9,7 @@ namespace {
 
 // Calls body(row, column, count) on stretches that cover the matrix.
 template <class Body>
-void for_stretches(const Rows &shape, size_t cost, const Body &body) {
+void for_runs(const MatrixView &shape, size_t cost, const Body &body) {
     parallel_ranges(shape.rows * shape.columns, cost, [&](size_t at, size_t end) {
         for (size_t count = 0; at < end; at += count) {
             count = std::min(end - at, shape.columns - at % shape.columns);
@@ -21,13 +21,13 @@ void for_stretches(const Rows &shape, size_t cost, const Body &body) {
 } // namespace
 
 void optimize(const OptimizerWork &r) {
-    for (const Rows *rows :
+    for (const MatrixView *rows :
          {&r.gradient, &r.values, &r.momentum, &r.velocity, &r.maximum_velocity, &r.result})
         rows->allocate();
     for (const auto &copy : r.copies)
         copy.memory->floats_to_overwrite();
     const OptimizerStep step = optimizer_step(r.settings, !!r.momentum.memory, !!r.maximum_velocity.memory);
-    for_stretches(r.gradient, 1, [&](size_t row, size_t column, size_t count) {
+    for_runs(r.gradient, 1, [&](size_t row, size_t column, size_t count) {
         isa().optimize(step, r.gradient.at(row, column), r.values.at(row, column), r.momentum.at(row, column),
                        r.velocity.at(row, column), r.maximum_velocity.at(row, column),
                        r.result.at(row, column), count);
@@ -37,12 +37,12 @@ void optimize(const OptimizerWork &r) {
     });
 }
 
-void fill_random(const mpsnn_random &settings, const Rows &destination) {
+void fill_random(const mpsnn_random &settings, const MatrixView &destination) {
     destination.allocate();
     const Distribution draw(settings);
-    for_stretches(destination, 8, [&](size_t row, size_t column, size_t count) {
+    for_runs(destination, 8, [&](size_t row, size_t column, size_t count) {
         float *out = destination.at(row, column);
-        Words words{};
+        PhiloxBlock words{};
         for (size_t i = 0, index = row * destination.columns + column; i < count; i++, index++) {
             if (i == 0 || index % 4 == 0)
                 words = words_of(settings, index);

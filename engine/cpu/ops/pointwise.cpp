@@ -42,7 +42,7 @@ void apply_mask(const mpsnn_dropout &dropout, AnyMask mask, const mpsnn_size &si
 } // namespace
 
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count) {
-    Mask mask(dropout, op, image);
+    DropoutMask mask(dropout, op, image);
     for (size_t i = 0; i < count; i++)
         values[i] = mask.keeps(i);
 }
@@ -63,9 +63,10 @@ void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32
         });
 }
 
-Kernel build_neuron(const Site &site) {
-    const Place x = site.sources.back().data, dy = site.op.is_gradient ? site.sources[0].data : Place();
-    return [neuron = site.op.parameters.neuron, x, dy, y = site.result](const Run &) {
+Kernel build_neuron(const OpContext &context) {
+    const TensorPointer x = context.sources.back().data,
+                        dy = context.op.is_gradient ? context.sources[0].data : TensorPointer();
+    return [neuron = context.op.parameters.neuron, x, dy, y = context.result](const RunArgs &) {
         for_pixels(y, 1, [&](size_t first, size_t count) {
             if (dy)
                 isa().neuron_gradient(neuron, x + first, dy + first, y.data + first, count);
@@ -75,10 +76,10 @@ Kernel build_neuron(const Site &site) {
     };
 }
 
-Kernel build_dropout(const Site &site) {
-    const uint32_t node = site.op.is_gradient ? site.op.forward : site.step.op;
-    return [dropout = site.op.parameters.dropout, node, draws = !site.op.is_gradient,
-            x = site.sources[0].data, y = site.result](const Run &run) {
+Kernel build_dropout(const OpContext &context) {
+    const uint32_t node = context.op.is_gradient ? context.op.forward : context.step.op;
+    return [dropout = context.op.parameters.dropout, node, draws = !context.op.is_gradient,
+            x = context.sources[0].data, y = context.result](const RunArgs &run) {
         // A kernel's states may reach the gradient in any order, so each holds its mask.
         for (const State &state : run.states)
             state.mask->bytes();
@@ -88,7 +89,8 @@ Kernel build_dropout(const Site &site) {
                 const float *from = x + image * each;
                 float *to = y.data + image * each;
                 if (run.states.empty())
-                    apply_mask(dropout, Mask(dropout, node, run.first_image + image), y.size, from, to);
+                    apply_mask(dropout, DropoutMask(dropout, node, run.first_image + image), y.size, from,
+                               to);
                 else {
                     Memory &mask = *run.states[image].mask;
                     if (draws)
@@ -101,16 +103,17 @@ Kernel build_dropout(const Site &site) {
     };
 }
 
-Kernel build_soft_max(const Site &site) {
-    const Place x = site.sources.back().data, dy = site.op.is_gradient ? site.sources[0].data : Place();
-    return [is_log = site.op.kind == MPSNN_SOFT_MAX_LOG, x, dy, y = site.result](const Run &) {
+Kernel build_soft_max(const OpContext &context) {
+    const TensorPointer x = context.sources.back().data,
+                        dy = context.op.is_gradient ? context.sources[0].data : TensorPointer();
+    return [is_log = context.op.kind == MPSNN_SOFT_MAX_LOG, x, dy, y = context.result](const RunArgs &) {
         const size_t channels = y.size.channels;
         for_pixels(y, 16, [&](size_t first, size_t count) {
             for (size_t at = first; at < first + count; at += channels)
                 if (dy)
-                    soft_max_gradient(Alone{}, is_log, x + at, dy + at, y.data + at, channels);
+                    soft_max_gradient(SingleThread{}, is_log, x + at, dy + at, y.data + at, channels);
                 else
-                    soft_max(Alone{}, is_log, x + at, y.data + at, channels);
+                    soft_max(SingleThread{}, is_log, x + at, y.data + at, channels);
         });
     };
 }

@@ -4,14 +4,15 @@
 
 namespace engine::cpu {
 
-Kernel build_pooling(const Site &site) {
-    const Tensor x = site.sources.back(), out = site.result;
-    const Tensor pooled = site.op.is_gradient ? site.sources[0] : out;
-    const PoolingShape shape{site.op.kind, site.geometry, x.size, pooled.size, site.step.rectifies_source};
+Kernel build_pooling(const OpContext &context) {
+    const Tensor x = context.sources.back(), out = context.result;
+    const Tensor pooled = context.op.is_gradient ? context.sources[0] : out;
+    const PoolingShape shape{context.op.kind, context.geometry, x.size, pooled.size,
+                             context.step.fuses_source_relu};
     const size_t rows = pooled.size.height, row = pooled.size.width * pooled.size.channels;
     const size_t row_cost = row * shape.geometry.window.kernel_width * shape.geometry.window.kernel_height;
-    if (!site.op.is_gradient)
-        return [=](const Run &) {
+    if (!context.op.is_gradient)
+        return [=](const RunArgs &) {
             parallel_ranges(x.batch * rows, row_cost, [&](size_t begin, size_t end) {
                 for (size_t i = begin; i < end; i++)
                     isa().pool_row(shape, x.data + i / rows * x.per_image(), i % rows, out.data + i * row);
@@ -29,13 +30,13 @@ Kernel build_pooling(const Site &site) {
     // A window that lies wholly outside repeats the edge row, which is another's.
     const bool are_apart =
         span <= k.stride_y && start_of(0, span) > 0 && start_of(rows - 1, 0) < x.size.height;
-    const size_t band = are_apart ? std::min(rows, pieces(16384, row_cost)) : rows,
-                 bands = pieces(rows, band);
-    return [=](const Run &) {
+    const size_t band = are_apart ? std::min(rows, ceil_div(16384, row_cost)) : rows,
+                 bands = ceil_div(rows, band);
+    return [=](const RunArgs &) {
         parallel_ranges(x.batch * bands, band * row_cost, [&](size_t task, size_t end) {
             for (; task < end; task++) {
                 const size_t image = task / bands;
-                const Range own = piece_of(task % bands, band, rows);
+                const Range own = chunk_range(task % bands, band, rows);
                 const size_t top = own.begin == 0 ? 0 : start_of(own.begin, 0),
                              bottom = own.end == rows ? x.size.height : start_of(own.end, 0);
                 float *gradient = out.data + image * x.per_image();

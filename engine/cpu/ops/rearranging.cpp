@@ -22,11 +22,11 @@ const float *row_of(const Tensor &tensor, size_t image, size_t y) {
 }
 
 // It has its source's own channels (graph question 17), and zeros where the source was cut.
-Kernel build_concatenation_gradient(const Site &site) {
+Kernel build_concatenation_gradient(const OpContext &context) {
     size_t first = 0;
-    for (size_t i = 0; i < site.op.operand; i++)
-        first += padded_channels(site.forward_sizes[i]);
-    return [first, dy = site.sources[0], out = site.result](const Run &) {
+    for (size_t i = 0; i < context.op.operand; i++)
+        first += padded_channels(context.forward_sizes[i]);
+    return [first, dy = context.sources[0], out = context.result](const RunArgs &) {
         const size_t channels = out.size.channels;
         for_rows(out, [&](size_t image, size_t y, float *to) {
             const size_t kept = y < dy.size.height ? dy.size.width : 0;
@@ -39,10 +39,10 @@ Kernel build_concatenation_gradient(const Site &site) {
 
 } // namespace
 
-Kernel build_concatenation(const Site &site) {
-    if (site.op.is_gradient)
-        return build_concatenation_gradient(site);
-    return [sources = site.sources, out = site.result](const Run &) {
+Kernel build_concatenation(const OpContext &context) {
+    if (context.op.is_gradient)
+        return build_concatenation_gradient(context);
+    return [sources = context.sources, out = context.result](const RunArgs &) {
         for_rows(out, [&](size_t image, size_t y, float *row) {
             for (const Tensor &source : sources) {
                 const size_t channels = source.size.channels, padded = padded_channels(source.size);
@@ -58,20 +58,21 @@ Kernel build_concatenation(const Site &site) {
 }
 
 // Images are stored in the order that a reshape keeps (graph question 18).
-Kernel build_reshape(const Site &site) {
-    return [from = site.sources[0].data, out = site.result](const Run &) {
+Kernel build_reshape(const OpContext &context) {
+    return [from = context.sources[0].data, out = context.result](const RunArgs &) {
         copy_rounded_in_parallel(from, out.data, out.count(), out.format);
     };
 }
 
-Kernel build_pad(const Site &site) {
-    const mpsnn_pad &pad = site.op.parameters.pad;
-    const Tensor in = site.sources[0], out = site.result;
-    const bool is_gradient = site.op.is_gradient;
-    const Cutout cutout = Cutout::of(pad, (is_gradient ? out : in).size, (is_gradient ? in : out).size);
-    return [gather = Gather(cutout), in, out, is_gradient](const Run &) {
-        is_gradient ? gather.spread(in.data, out.batch, out.size, out.data)
-                    : gather.pick(in.data, out.batch, {0, 0, 0, 0, in.size}, out.data);
+Kernel build_pad(const OpContext &context) {
+    const mpsnn_pad &pad = context.op.parameters.pad;
+    const Tensor in = context.sources[0], out = context.result;
+    const bool is_gradient = context.op.is_gradient;
+    const GatherMap gather_map =
+        GatherMap::of(pad, (is_gradient ? out : in).size, (is_gradient ? in : out).size);
+    return [indices = GatherIndices(gather_map), in, out, is_gradient](const RunArgs &) {
+        is_gradient ? indices.scatter_add(in.data, out.batch, out.size, out.data)
+                    : indices.gather(in.data, out.batch, {0, 0, 0, 0, in.size}, out.data);
         copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
     };
 }

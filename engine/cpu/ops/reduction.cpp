@@ -12,15 +12,15 @@ namespace {
 
 class Reduction {
 public:
-    explicit Reduction(const Site &site)
-        : axis_(site.op.kind & MPSNN_REDUCE_AXIS_MASK), operation_(site.op.kind - axis_),
-          weight_(site.op.parameters.reduction.weight), x_(site.sources[0]), out_(site.result),
-          part_(site.op.parameters.reduction, x_.size),
+    explicit Reduction(const OpContext &context)
+        : axis_(context.op.kind & MPSNN_REDUCE_AXIS_MASK), operation_(context.op.kind - axis_),
+          weight_(context.op.parameters.reduction.weight), x_(context.sources[0]), out_(context.result),
+          part_(context.op.parameters.reduction, x_.size),
           columns_(axis_ == MPSNN_REDUCE_ROW || axis_ == MPSNN_REDUCE_SPATIAL ? part_.across.size() : 1),
           rows_(axis_ == MPSNN_REDUCE_COLUMN || axis_ == MPSNN_REDUCE_SPATIAL ? part_.down.size() : 1) {}
 
-    void operator()(const Run &) const {
-        const size_t channels = x_.size.channels, bands = pieces(channels, band);
+    void operator()(const RunArgs &) const {
+        const size_t channels = x_.size.channels, bands = ceil_div(channels, band);
         if (axis_ == MPSNN_REDUCE_CHANNELS)
             parallel_ranges(out_.pixels(), 4 * channels, [&](size_t pixel, size_t end) {
                 for (; pixel < end; pixel++)
@@ -30,7 +30,7 @@ public:
             parallel_ranges(out_.pixels() * bands, rows_ * columns_ * std::min(channels, band),
                             [&](size_t i, size_t end) {
                                 for (; i < end; i++) {
-                                    const Range deep = piece_of(i % bands, band, channels);
+                                    const Range deep = chunk_range(i % bands, band, channels);
                                     reduce_pixels(corner(i / bands) + deep.begin,
                                                   out_.data + i / bands * channels + deep.begin, deep.size());
                                 }
@@ -93,10 +93,10 @@ private:
     size_t columns_, rows_; // of the pixels that become one
 };
 
-Kernel build_spatial_mean_gradient(const Site &site) {
-    const Tensor out = site.result;
-    return [part = ReducedPart(site.op.parameters.reduction, out.size), dy = site.sources[0].data,
-            out](const Run &) {
+Kernel build_spatial_mean_gradient(const OpContext &context) {
+    const Tensor out = context.result;
+    return [part = ReducedPart(context.op.parameters.reduction, out.size), dy = context.sources[0].data,
+            out](const RunArgs &) {
         const size_t channels = out.size.channels, row = out.size.width * channels;
         const auto area = static_cast<float>(part.across.size() * part.down.size());
         parallel_ranges(out.batch * out.size.height, row, [&](size_t i, size_t end) {
@@ -118,8 +118,8 @@ Kernel build_spatial_mean_gradient(const Site &site) {
 
 } // namespace
 
-Kernel build_reduction(const Site &site) {
-    return site.op.is_gradient ? build_spatial_mean_gradient(site) : Reduction(site);
+Kernel build_reduction(const OpContext &context) {
+    return context.op.is_gradient ? build_spatial_mean_gradient(context) : Reduction(context);
 }
 
 } // namespace engine::cpu

@@ -33,8 +33,8 @@ inline void add(const float *__restrict x, float weight, bool continues, float *
 }
 
 void add_many(const AxisMap::Tap *taps, size_t count, const float *block, size_t inner, float *sums) {
-    for (size_t at = 0; at < inner; at += widest_sum) {
-        const size_t width = std::min(widest_sum, inner - at);
+    for (size_t at = 0; at < inner; at += max_sum_width) {
+        const size_t width = std::min(max_sum_width, inner - at);
         sum_vectors(count, width, sums + at, [&](size_t i, bool continues) {
             add(block + taps[i].position * inner + at, taps[i].weight, continues, sums + at, width);
         });
@@ -45,14 +45,14 @@ void add_many(const AxisMap::Tap *taps, size_t count, const float *block, size_t
 void apply(const AxisMap &map, const float *from, size_t outer, size_t extent, size_t inner, float *to,
            uint32_t format) {
     const size_t size = map.size();
-    parallel_ranges(outer * size, (inner + 4) * pieces(extent, size), [&](size_t begin, size_t end) {
+    parallel_ranges(outer * size, (inner + 4) * ceil_div(extent, size), [&](size_t begin, size_t end) {
         const float *block = from + begin / size * extent * inner;
         for (size_t i = begin, index = begin % size; i < end; i++) {
             float *sums = to + i * inner;
             const AxisMap::Tap *first = map.begin(index), *last = map.end(index);
             if (first == last)
                 std::fill_n(sums, inner, 0.0f);
-            else if (const auto count = static_cast<size_t>(last - first); count > short_sum)
+            else if (const auto count = static_cast<size_t>(last - first); count > float_sum_terms)
                 add_many(first, count, block, inner, sums);
             else
                 for (const AxisMap::Tap *tap = first; tap != last; tap++)

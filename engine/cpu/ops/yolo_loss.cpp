@@ -11,16 +11,17 @@ namespace {
 
 class YoloLoss {
 public:
-    explicit YoloLoss(const Site &site)
-        : yolo_(site.op.parameters.yolo),
-          anchors_(site.op.arrays[0].values, site.op.arrays[0].values + site.op.arrays[0].count),
-          out_(site.result), anchor_count_(anchors_.size() / 2),
-          per_anchor_(out_.size.channels / anchor_count_), labels_(site),
-          totals_(reduction_of(yolo_), site.sources[0]), responsible_(out_.batch), scratch_(site.scratch) {
-        site.scratch.reserve(Scratch::Padded, 2 * out_.count());
+    explicit YoloLoss(const OpContext &context)
+        : yolo_(context.op.parameters.yolo),
+          anchors_(context.op.arrays[0].values, context.op.arrays[0].values + context.op.arrays[0].count),
+          out_(context.result), anchor_count_(anchors_.size() / 2),
+          per_anchor_(out_.size.channels / anchor_count_), labels_(context),
+          totals_(reduction_of(yolo_), context.sources[0]), responsible_(out_.batch),
+          workspace_(context.workspace) {
+        context.workspace.reserve(Workspace::Padded, 2 * out_.count());
     }
 
-    void operator()(const Run &run) {
+    void operator()(const RunArgs &run) {
         labels_.load(run);
         parallel_ranges(out_.batch, out_.per_image(), [&](size_t image, size_t end) {
             for (; image < end; image++) {
@@ -56,16 +57,16 @@ private:
 
     void evaluate(size_t image, float objects) {
         const LossOperands given = labels_.operands(image);
-        float *space = scratch_[Scratch::Padded] + 2 * image * given.count;
-        float *slopes = out_.data ? out_.data + image * given.count : space + given.count;
-        const YoloChannels all{given.y, given.labels, given.weights, space, labels_.terms(image), slopes};
+        float *space = workspace_[Workspace::Padded] + 2 * image * given.count;
+        float *gradients = out_.data ? out_.data + image * given.count : space + given.count;
+        const YoloChannels all{given.y, given.labels, given.weights, space, labels_.terms(image), gradients};
         std::fill_n(all.terms, given.count, 0.0f);
-        std::fill_n(slopes, given.count, 0.0f);
+        std::fill_n(gradients, given.count, 0.0f);
         const auto cells = static_cast<float>(out_.size.width * out_.size.height);
         for_each_anchor(given, [&](size_t first, const float *anchor, YoloRole role, float iou) {
             score_anchor(yolo_, all + first, anchor, per_anchor_, role, iou, objects, cells);
         });
-        round_in_place(slopes, given.count, out_.format);
+        round_in_place(gradients, given.count, out_.format);
         totals_.record(image, all.terms, given.non_zero_weights(reduction_of(yolo_)));
     }
 
@@ -76,11 +77,11 @@ private:
     LabelsBatch labels_;
     LossTotals totals_;
     std::vector<size_t> responsible_; // anchors, in each image
-    const Scratch &scratch_;
+    const Workspace &workspace_;
 };
 
 } // namespace
 
-Kernel build_yolo_loss(const Site &site) { return YoloLoss(site); }
+Kernel build_yolo_loss(const OpContext &context) { return YoloLoss(context); }
 
 } // namespace engine::cpu

@@ -9,11 +9,11 @@ namespace {
 
 // Where `count` bands of sequences start, so that each has about as many steps to do.
 std::vector<size_t> even_bands(const std::vector<size_t> &rows, size_t most, size_t total, size_t count) {
-    std::vector<size_t> ending(most + 1), starts{0};
+    std::vector<size_t> ending_at(most + 1), starts{0};
     for (size_t each : rows)
-        ending[each]++;
+        ending_at[each]++;
     for (size_t row = 0, done = 0, length = rows.size(); row < most; row++) {
-        done += length -= ending[row];
+        done += length -= ending_at[row];
         if (done * count >= total * starts.size())
             starts.push_back(row + 1);
     }
@@ -22,7 +22,8 @@ std::vector<size_t> even_bands(const std::vector<size_t> &rows, size_t most, siz
 
 } // namespace
 
-void foresee(const Records &records, size_t record, Range some_rows, Range units, ErrandList &list) {
+void prefetch_record(const PlaneBuffer &records, size_t record, Range some_rows, Range units,
+                     PrefetchList &list) {
     // Smaller ones stay in cache.
     if (records.planes() * records.plane_floats < 256 * 1024 || record >= records.count())
         return;
@@ -31,15 +32,16 @@ void foresee(const Records &records, size_t record, Range some_rows, Range units
             list.add(records.at(record, plane, row) + units.begin, units.size());
 }
 
-Rows gather(const std::vector<Rows> &pieces, size_t columns, Recycler &recycler) {
-    if (const Rows whole = joined(pieces, columns))
+MatrixView concatenate_rows(const std::vector<MatrixView> &chunks, size_t columns, Recycler &recycler) {
+    if (const MatrixView whole = contiguous_view(chunks, columns))
         return whole.allocate();
 
     std::vector<const float *> rows;
-    for (const Rows &piece : pieces)
-        for (size_t row = 0; row < piece.rows; row++)
-            rows.push_back(piece.at(row));
-    const Rows all{recycler.take(rows.size() * columns), 0, rows.size(), columns, columns * sizeof(float)};
+    for (const MatrixView &chunk : chunks)
+        for (size_t row = 0; row < chunk.rows; row++)
+            rows.push_back(chunk.at(row));
+    const MatrixView all{recycler.take(rows.size() * columns), 0, rows.size(), columns,
+                         columns * sizeof(float)};
     parallel_ranges(all.rows, columns / 4, [&](size_t row, size_t end) {
         for (; row < end; row++)
             rows[row] ? std::copy_n(rows[row], columns, all.at(row))
@@ -48,30 +50,31 @@ Rows gather(const std::vector<Rows> &pieces, size_t columns, Recycler &recycler)
     return all;
 }
 
-void run_stages(const Cell &cell, const std::vector<size_t> &rows, size_t stages, bool joined,
+void run_stages(const Cell &cell, const std::vector<size_t> &rows, size_t stages, bool fuses_stages,
                 const StageBody &body) {
     const size_t most = *std::max_element(rows.begin(), rows.end()), threads = thread_count();
     const size_t total = std::accumulate(rows.begin(), rows.end(), size_t{0});
-    const size_t work_of_a_row = cell.gates * cell.units * (cell.units + 32), worth_a_task = 100'000;
+    const size_t work_per_row = cell.gates * cell.units * (cell.units + 32), min_task_work = 100'000;
 
     // With few sequences and large matrices, threads share the units and meet after every stage.
-    const size_t sharers = std::min(threads, std::max<size_t>(most, 4) * work_of_a_row / worth_a_task);
-    if (most < tile_rows * sharers && sharers > 1) {
-        const size_t width = round_up(pieces(cell.units, sharers), isa().panel),
-                     together = joined ? stages : 1;
+    const size_t cooperating_threads =
+        std::min(threads, std::max<size_t>(most, 4) * work_per_row / min_task_work);
+    if (most < tile_rows * cooperating_threads && cooperating_threads > 1) {
+        const size_t width = round_up(ceil_div(cell.units, cooperating_threads), isa().panel),
+                     together = fuses_stages ? stages : 1;
         for (size_t step = 0; step < rows.size(); step++)
             for (size_t first = 0; first < stages; first += together)
-                parallel_tasks(pieces(cell.units, width), [&](size_t task, float *) {
+                parallel_tasks(ceil_div(cell.units, width), [&](size_t task, float *) {
                     for (size_t stage = first; stage < first + together; stage++)
-                        body(step, stage, {0, rows[step]}, piece_of(task, width, cell.units));
+                        body(step, stage, {0, rows[step]}, chunk_range(task, width, cell.units));
                 });
         return;
     }
 
     // Otherwise each takes some sequences from start to end, and they never meet.
-    const size_t wanted = threads * std::max<size_t>(1, most / (piece_rows * threads));
+    const size_t wanted = threads * std::max<size_t>(1, most / (chunk_rows * threads));
     const auto starts =
-        even_bands(rows, most, total, std::clamp<size_t>(total * work_of_a_row / worth_a_task, 1, wanted));
+        even_bands(rows, most, total, std::clamp<size_t>(total * work_per_row / min_task_work, 1, wanted));
     parallel_tasks(starts.size() - 1, [&](size_t band, float *) {
         for (size_t step = 0; step < rows.size(); step++)
             for (size_t stage = 0; stage < stages && starts[band] < rows[step]; stage++)

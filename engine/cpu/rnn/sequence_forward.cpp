@@ -1,5 +1,5 @@
 // The forward pass over a recurrent sequence.
-#include "cpu/gemm/dense.h"
+#include "cpu/ops/matrix_kernels.h"
 #include "cpu/rnn/sequence.h"
 #include "cpu/simd/isa.h"
 
@@ -7,13 +7,13 @@ namespace engine::cpu {
 namespace {
 
 // Starts every gate's sum with its bias and its input product, for all steps at once.
-void take_inputs(const Cell &cell, const PackedCell &weights, const Rows &x, const Tape &tape) {
-    const size_t across = pieces(cell.units, piece_columns), per_band = cell.gates * across;
-    const size_t work = std::min(x.rows, piece_rows) * std::min(cell.units, piece_columns) * x.columns / 8;
-    parallel_ranges(pieces(x.rows, piece_rows) * per_band, work, [&](size_t task, size_t end) {
+void project_inputs(const Cell &cell, const PackedCell &weights, const MatrixView &x, const Tape &tape) {
+    const size_t across = ceil_div(cell.units, chunk_columns), per_band = cell.gates * across;
+    const size_t work = std::min(x.rows, chunk_rows) * std::min(cell.units, chunk_columns) * x.columns / 8;
+    parallel_ranges(ceil_div(x.rows, chunk_rows) * per_band, work, [&](size_t task, size_t end) {
         for (; task < end; task++) {
-            const Range rows = piece_of(task / per_band, piece_rows, x.rows),
-                        units = piece_of(task % across, piece_columns, cell.units);
+            const Range rows = chunk_range(task / per_band, chunk_rows, x.rows),
+                        units = chunk_range(task % across, chunk_columns, cell.units);
             const size_t gate = task % per_band / across;
             for (size_t row = rows.begin; row < rows.end; row++) {
                 float *sums = tape.at(1, gate, row) + units.begin;
@@ -24,16 +24,16 @@ void take_inputs(const Cell &cell, const PackedCell &weights, const Rows &x, con
                 if (cell.passes_input)
                     isa().add(x.at(row, units.begin), sums, units.size());
             }
-            ErrandList next;
-            if (const size_t following = task + 1; following / per_band * piece_rows < x.rows) {
-                const Range its_rows = piece_of(following / per_band, piece_rows, x.rows),
-                            its_units = piece_of(following % across, piece_columns, cell.units);
+            PrefetchList next;
+            if (const size_t following = task + 1; following / per_band * chunk_rows < x.rows) {
+                const Range its_rows = chunk_range(following / per_band, chunk_rows, x.rows),
+                            its_units = chunk_range(following % across, chunk_columns, cell.units);
                 for (size_t row = its_rows.begin; row < its_rows.end; row++)
                     next.add(tape.at(1, following % per_band / across, row) + its_units.begin,
                              its_units.size());
             }
-            weights.add_product(gate, MPSNN_INPUT_WEIGHTS, x.at(rows.begin), x.stride(), rows.size(), units,
-                                tape.at(1, gate, rows.begin) + units.begin, tape.pitch, next.errands);
+            weights.add_gemm(gate, MPSNN_INPUT_WEIGHTS, x.at(rows.begin), x.stride(), rows.size(), units,
+                             tape.at(1, gate, rows.begin) + units.begin, tape.pitch, next.prefetches);
         }
     });
 }
@@ -46,16 +46,14 @@ struct Block {
     const float *zeros;
     size_t record;
     Range rows, units;
-    Errands &errands;
+    Prefetches &prefetches;
 
-    void add_product(size_t gate, size_t part, size_t from, size_t plane) const {
+    void add_gemm(size_t gate, size_t part, size_t from, size_t plane) const {
         if (const size_t end = std::min(rows.end, tape.rows(from)); rows.begin < end)
-            weights.add_product(gate, part, tape.at(from, plane, rows.begin), tape.pitch, end - rows.begin,
-                                units, tape.at(record, gate, rows.begin) + units.begin, tape.pitch, errands);
+            weights.add_gemm(gate, part, tape.at(from, plane, rows.begin), tape.pitch, end - rows.begin,
+                             units, tape.at(record, gate, rows.begin) + units.begin, tape.pitch, prefetches);
     }
-    void add_recurrent(size_t gate) const {
-        add_product(gate, MPSNN_RECURRENT_WEIGHTS, record - 1, cell.gates);
-    }
+    void add_recurrent(size_t gate) const { add_gemm(gate, MPSNN_RECURRENT_WEIGHTS, record - 1, cell.gates); }
 
     void run(Stage stage) const {
         CellRow each{&cell, units.begin, units.size(), nullptr, tape.plane_floats, nullptr, 0, nullptr, {}};
@@ -77,12 +75,12 @@ struct Block {
         if (stage == 0) {
             for (size_t gate : {InputGate, ForgetGate, CellGate}) {
                 add_recurrent(gate);
-                add_product(gate, MPSNN_MEMORY_WEIGHTS, record - 1, lstm::Memory);
+                add_gemm(gate, MPSNN_MEMORY_WEIGHTS, record - 1, lstm::Memory);
             }
             return run(Stage::LstmMemory);
         }
         add_recurrent(OutputGate);
-        add_product(OutputGate, MPSNN_MEMORY_WEIGHTS, record, lstm::Memory); // this one sees the new memory
+        add_gemm(OutputGate, MPSNN_MEMORY_WEIGHTS, record, lstm::Memory); // this one sees the new memory
         run(Stage::LstmOutput);
     }
 
@@ -92,32 +90,34 @@ struct Block {
             add_recurrent(ResetGate);
             return run(Stage::GruGates);
         }
-        add_product(CandidateGate, MPSNN_RECURRENT_WEIGHTS, record, gru::ResetOutput);
+        add_gemm(CandidateGate, MPSNN_RECURRENT_WEIGHTS, record, gru::ResetOutput);
         if (cell.has_full_memory(CandidateGate))
-            add_product(CandidateGate, MPSNN_MEMORY_WEIGHTS, record, gru::UpdateOutput);
+            add_gemm(CandidateGate, MPSNN_MEMORY_WEIGHTS, record, gru::UpdateOutput);
         run(Stage::GruOutput);
     }
 };
 
 } // namespace
 
-void run_forward(const Cell &cell, const PackedCell &weights, const Carried &initial, const Rows *sources,
-                 const Rows *destinations, bool adds, Tape &tape, RecurrentSpace &space) {
+void run_forward(const Cell &cell, const PackedCell &weights, const HiddenState &initial,
+                 const MatrixView *sources, const MatrixView *destinations, bool adds, Tape &tape,
+                 RnnWorkspace &space) {
     const size_t steps = tape.count() - 1;
     tape.start(cell, initial, space.tapes);
-    take_inputs(cell, weights, gather({sources, sources + steps}, cell.inputs, space.gathered), tape);
+    project_inputs(cell, weights,
+                   concatenate_rows({sources, sources + steps}, cell.inputs, space.concatenated), tape);
 
     std::vector<size_t> rows(steps);
     for (size_t step = 0; step < steps; step++)
         rows[step] = (destinations ? destinations : sources)[step].allocate().rows;
     const std::vector<float> zeros(cell.units);
     const size_t stages = cell.kind == MPSNN_CELL_SINGLE_GATE ? 1 : 2;
-    const bool joined = cell.kind == MPSNN_CELL_LSTM && !cell.has_full_memory(OutputGate);
-    run_stages(cell, rows, stages, joined, [&](size_t step, size_t stage, Range band, Range units) {
-        ErrandList next;
+    const bool fuses_stages = cell.kind == MPSNN_CELL_LSTM && !cell.has_full_memory(OutputGate);
+    run_stages(cell, rows, stages, fuses_stages, [&](size_t step, size_t stage, Range band, Range units) {
+        PrefetchList next;
         if (stage == 0)
-            foresee(tape, step + 2, band, units, next);
-        const Block block{cell, weights, tape, zeros.data(), step + 1, band, units, next.errands};
+            prefetch_record(tape, step + 2, band, units, next);
+        const Block block{cell, weights, tape, zeros.data(), step + 1, band, units, next.prefetches};
         cell.kind == MPSNN_CELL_LSTM  ? block.lstm(stage)
         : cell.kind == MPSNN_CELL_GRU ? block.gru(stage)
                                       : block.single_gate();

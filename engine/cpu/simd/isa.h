@@ -22,12 +22,12 @@ namespace engine::cpu {
 
 constexpr size_t tile_rows = 6;
 // The most terms of a product that are added one after another. Longer sums are made of such stretches.
-constexpr size_t longest_stretch = 1024;
+constexpr size_t max_summed_terms = 1024;
 
 // Element (i, j) is data[rows[i] + columns[j]]. That covers a plain matrix, its transpose, and the patches of
 // a convolution without unfolding them. Columns are contiguous in stretches of `run`.
 template <class Element>
-struct Window {
+struct IndirectMatrix {
     Element *data;
     const ptrdiff_t *rows, *columns;
     size_t row_count, column_count;
@@ -35,37 +35,37 @@ struct Window {
 };
 
 // What happens to a product on its way out, in this order. The arrays go by column.
-struct Epilogue {
+struct FusedEpilogue {
     const float *biases = nullptr;
     const Affine *normalization = nullptr;
     std::optional<ptrdiff_t> addend{}; // how far from each result the value to add lies
-    bool rectifies = false;
+    bool has_relu = false;
     float slope = 0;
     bool rounds_to_half = false; // the result, and whatever would have been an image on the way
     size_t first_column = 0;     // where column 0 lies in the arrays
 
     bool needs_columns() const { return biases || normalization; }
-    Epilogue from_column(size_t column) const {
-        Epilogue later = *this;
+    FusedEpilogue from_column(size_t column) const {
+        FusedEpilogue later = *this;
         later.first_column += column;
         return later;
     }
 };
 
 // Cache lines for a product to fetch while it multiplies, one with each step of a tile.
-struct Errands {
+struct Prefetches {
     const float *const *next = nullptr;
     size_t count = 0;
 };
 
 // A value of a row of A that is not 0.
-struct Term {
+struct SparseEntry {
     uint32_t column;
     float value;
 };
 
 // c (+)= a b. The rows of b and c have room for whole vectors.
-struct DenseProduct {
+struct SmallGemm {
     const float *a, *b;
     float *c;
     size_t rows, depth, columns;
@@ -83,7 +83,7 @@ struct Tiling {
 };
 
 // Some channels of some tiles at each of Winograd's points, with room for whole vectors.
-struct Points {
+struct TransformedTiles {
     float *data;
     Range tiles;
     size_t channels, tile_step, point_step;
@@ -92,13 +92,13 @@ struct Points {
 };
 
 // The transforms for square tiles of results, and a square kernel.
-struct WinogradForm {
+struct WinogradTransforms {
     size_t outputs, taps;
-    void (*from_source)(const Tiling &tiling, const float *x, const Points &points);
-    void (*from_gradient)(const Tiling &tiling, const float *dy, const Points &points);
+    void (*from_source)(const Tiling &tiling, const float *x, const TransformedTiles &points);
+    void (*from_gradient)(const Tiling &tiling, const float *dy, const TransformedTiles &points);
     // Returns a bit for each tile, which is set if one of its sums is not finite.
-    uint32_t (*to_result)(const Tiling &tiling, const Points &points, float *y, size_t first_channel,
-                          const Epilogue &epilogue);
+    uint32_t (*to_result)(const Tiling &tiling, const TransformedTiles &points, float *y,
+                          size_t first_channel, const FusedEpilogue &epilogue);
     // Between a plane of `count` floats for each tap and one for each point.
     void (*from_weights)(const float *taps, size_t tap_step, float *points, size_t point_step, size_t count);
     void (*to_weights)(const float *points, size_t point_step, float *taps, size_t tap_step, size_t count);
@@ -110,7 +110,7 @@ struct PixelRows {
     const float *x, *dy; // `dy` is null in a forward pass
     size_t count, width;
     // If these terms map `x` to less than the limit, `dy` counts as 0.
-    const Affine *gate;
+    const Affine *relu_terms;
     float limit;
 };
 
@@ -129,18 +129,21 @@ struct Isa {
     size_t lanes, panel; // floats in a vector, and columns in a packed panel
 
     // Writes panels of [depth][panel] floats; the last is as narrow as whole vectors allow.
-    void (*pack)(const Window<const float> &b, float *packed, size_t depth);
+    void (*pack)(const IndirectMatrix<const float> &b, float *packed, size_t depth);
     // sums (+)= a times the rows from `first` on of a packed matrix with `depth` rows and `columns` columns.
-    void (*multiply)(const Window<const float> &a, const float *packed, size_t depth, size_t first,
-                     size_t columns, float *sums, size_t sums_stride, bool continues, Errands &errands);
+    void (*gemm_packed)(const IndirectMatrix<const float> &a, const float *packed, size_t depth, size_t first,
+                        size_t columns, float *sums, size_t sums_stride, bool continues,
+                        Prefetches &prefetches);
     // sums = some terms of one row, times `width` columns, which are whole vectors and at most a panel.
-    void (*multiply_row)(const Term *terms, size_t count, const float *b, size_t stride, size_t width,
-                         float *sums);
+    void (*gemv)(const SparseEntry *terms, size_t count, const float *b, size_t stride, size_t width,
+                 float *sums);
     float (*dot)(const float *a, const float *b, size_t count);
-    void (*store)(const float *sums, size_t sums_stride, const Window<float> &c, const Epilogue &epilogue);
-    void (*finish)(float *values, size_t rows, size_t columns, const Epilogue &epilogue); // in place
-    void (*multiply_dense)(const DenseProduct &product);
-    WinogradForm winograd[4];
+    void (*store)(const float *sums, size_t sums_stride, const IndirectMatrix<float> &c,
+                  const FusedEpilogue &epilogue);
+    void (*apply_epilogue)(float *values, size_t rows, size_t columns,
+                           const FusedEpilogue &epilogue); // in place
+    void (*small_gemm)(const SmallGemm &gemm);
+    WinogradTransforms winograd[4];
 
     void (*round_to_half)(const float *from, float *to, size_t count);
     void (*add)(const float *from, float *to, size_t count);
@@ -161,14 +164,16 @@ struct Isa {
 
     // With d = x - centre, adds d and d * d to the sums; or with a gradient, dy and dy * d.
     void (*sum_moments)(const PixelRows &rows, const float *centre, double *first, double *second);
-    void (*affine)(const PixelRows &rows, const Affine &terms, bool rectifies,
+    void (*affine)(const PixelRows &rows, const Affine &terms, bool has_relu,
                    float *result); // maybe in place
     // Weights are [tap][turn][channel]. In turn t, output c meets input c ^ t. The last two add to what is
     // there.
-    void (*depthwise_gather)(const DepthwiseRow &row, const float *x, const float *weights, float *y,
-                             const Epilogue &epilogue);
-    void (*depthwise_scatter)(const DepthwiseRow &row, const float *dy, const float *weights, float *dx);
-    void (*depthwise_weigh)(const DepthwiseRow &row, const float *dy, const float *x, float *dw);
+    void (*depthwise_forward_row)(const DepthwiseRow &row, const float *x, const float *weights, float *y,
+                                  const FusedEpilogue &epilogue);
+    void (*depthwise_backward_data_row)(const DepthwiseRow &row, const float *dy, const float *weights,
+                                        float *dx);
+    void (*depthwise_backward_weights_row)(const DepthwiseRow &row, const float *dy, const float *x,
+                                           float *dw);
     // The result is apart from both operands.
     void (*arithmetic)(uint32_t kind, const Arithmetic &settings, const float *x, const float *y,
                        float *result, size_t count);

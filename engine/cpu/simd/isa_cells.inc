@@ -1,6 +1,6 @@
 // The stages of a cell. Each works on a piece of a row that stays in the first-level cache.
 
-constexpr size_t piece_units = 256;
+constexpr size_t segment_units = 256;
 
 // Gives the neuron's values, and replaces its inputs with its slopes.
 template <uint32_t type>
@@ -10,7 +10,7 @@ void activate_as(const mpsnn_neuron &neuron, size_t first, float *__restrict x, 
     for (size_t i = 0; i < count; i++) {
         const float a = type == MPSNN_NEURON_PRELU ? slopes[first + i] : shared, input = x[i];
         values[i] = neuron_value(type, a, b, c, input);
-        x[i] = neuron_slope(type, a, b, c, input);
+        x[i] = neuron_derivative(type, a, b, c, input);
     }
 }
 
@@ -20,15 +20,17 @@ auto activation_of(uint32_t type, std::integer_sequence<uint32_t, types...>) {
     return loops[type];
 }
 
-struct Piece : CellRow {
-    float *kept(size_t plane) const { return tape + plane * tape_plane + first; }
+struct CellSegment : CellRow {
+    float *saved(size_t plane) const { return tape + plane * tape_plane + first; }
     float *gradient(size_t plane) const { return gradients + plane * gradient_plane + first; }
     void activate(const mpsnn_neuron &settings, float *x, float *values) const {
         activation_of(settings.type, NeuronTypes{})(settings, first, x, values, count);
     }
-    void open(size_t gate, float *values) const { activate(cell->neurons[gate], kept(gate), values); }
+    void activate_gate(size_t gate, float *values) const {
+        activate(cell->neurons[gate], saved(gate), values);
+    }
     // sum += values * the gate's diagonal peephole
-    void peep(size_t gate, const float *__restrict values, float *__restrict sum) const {
+    void add_peephole(size_t gate, const float *__restrict values, float *__restrict sum) const {
         if (const float *diagonal = diagonals[gate])
             for (size_t i = 0; i < count; i++)
                 sum[i] += values[i] * diagonal[first + i];
@@ -49,12 +51,12 @@ struct Piece : CellRow {
 #undef FOR_EACH_UNIT
 
 void cell_stage(Stage stage, const CellRow &row) {
-    static constexpr void (*stages[])(const Piece &) = {
+    static constexpr void (*stages[])(const CellSegment &) = {
         single_gate,         lstm_memory,          lstm_output,          gru_gates,
         gru_output,          single_gate_gradient, lstm_output_gradient, lstm_memory_gradient,
         gru_output_gradient, gru_gates_gradient};
-    for (Piece piece{row}; piece.first < row.first + row.count; piece.first += piece_units) {
-        piece.count = std::min(piece_units, row.first + row.count - piece.first);
-        stages[static_cast<size_t>(stage)](piece);
+    for (CellSegment segment{row}; segment.first < row.first + row.count; segment.first += segment_units) {
+        segment.count = std::min(segment_units, row.first + row.count - segment.first);
+        stages[static_cast<size_t>(stage)](segment);
     }
 }

@@ -1,14 +1,14 @@
 // Convolution across the channels of a few pixels at a time, for groups of 1, 4 or 8 channels.
 
-template <size_t turn, size_t... lane>
-MPSNN_INLINE Lanes turned(Lanes value, std::index_sequence<lane...>) {
-    return __builtin_shufflevector(value, value, (lane ^ turn) % lanes...);
+template <size_t lane_xor, size_t... lane>
+MPSNN_INLINE Lanes permuted(Lanes value, std::index_sequence<lane...>) {
+    return __builtin_shufflevector(value, value, (lane ^ lane_xor) % lanes...);
 }
 
 // One vector of the channels of a row.
-template <bool is_whole, size_t... turn>
+template <bool is_whole, size_t... lane_xor>
 struct DepthwiseColumn {
-    static constexpr size_t group = sizeof...(turn);
+    static constexpr size_t group = sizeof...(lane_xor);
     static constexpr std::make_index_sequence<lanes> each{};
 
     MPSNN_INLINE Lanes at(const float *pixel) const { return load_some<is_whole>(pixel + channel, count); }
@@ -17,39 +17,40 @@ struct DepthwiseColumn {
     }
 
     template <size_t pixels>
-    MPSNN_INLINE void gather(const float *x, const float *weights, float *y, const Epilogue &epilogue) const {
+    MPSNN_INLINE void forward(const float *x, const float *weights, float *y,
+                              const FusedEpilogue &epilogue) const {
         Lanes sums[pixels] = {};
         for (size_t tap = 0; tap < row.tap_count; tap++, weights += group * row.channels) {
-            const Lanes factors[] = {at(weights + turn * row.channels)...};
+            const Lanes factors[] = {at(weights + lane_xor * row.channels)...};
 #pragma GCC unroll 8
             for (size_t i = 0; i < pixels; i++) {
                 const Lanes value = at(x + row.taps[tap] + i * row.step);
-                ((sums[i] += turned<turn>(value, each) * factors[turn]), ...);
+                ((sums[i] += permuted<lane_xor>(value, each) * factors[lane_xor]), ...);
             }
         }
-        const Finish<is_whole> finish(epilogue, channel, count);
+        const VectorEpilogue<is_whole> finish(epilogue, channel, count);
 #pragma GCC unroll 8
         for (size_t i = 0; i < pixels; i++)
             finish.store(y + i * row.channels + channel, sums[i]);
     }
 
     template <size_t pixels>
-    MPSNN_INLINE void scatter(const float *dy, const float *weights, float *dx) const {
+    MPSNN_INLINE void backward_data(const float *dy, const float *weights, float *dx) const {
         Lanes values[pixels];
 #pragma GCC unroll 8
         for (size_t i = 0; i < pixels; i++)
             values[i] = at(dy + i * row.channels);
         for (size_t tap = 0; tap < row.tap_count; tap++, weights += group * row.channels) {
-            const Lanes factors[] = {at(weights + turn * row.channels)...};
+            const Lanes factors[] = {at(weights + lane_xor * row.channels)...};
 #pragma GCC unroll 8
             for (size_t i = 0; i < pixels; i++)
                 add_to(dx + row.taps[tap] + i * row.step,
-                       (turned<turn>(values[i] * factors[turn], each) + ...));
+                       (permuted<lane_xor>(values[i] * factors[lane_xor], each) + ...));
         }
     }
 
     template <size_t pixels>
-    MPSNN_INLINE void weigh(const float *dy, const float *x, float *dw) const {
+    MPSNN_INLINE void backward_weights(const float *dy, const float *x, float *dw) const {
         Lanes values[pixels];
 #pragma GCC unroll 8
         for (size_t i = 0; i < pixels; i++)
@@ -59,9 +60,9 @@ struct DepthwiseColumn {
 #pragma GCC unroll 8
             for (size_t i = 0; i < pixels; i++) {
                 const Lanes value = at(x + row.taps[tap] + i * row.step);
-                ((sums[turn] += turned<turn>(value, each) * values[i]), ...);
+                ((sums[lane_xor] += permuted<lane_xor>(value, each) * values[i]), ...);
             }
-            (add_to(dw + turn * row.channels, sums[turn]), ...);
+            (add_to(dw + lane_xor * row.channels, sums[lane_xor]), ...);
         }
     }
 
@@ -70,70 +71,72 @@ struct DepthwiseColumn {
 };
 
 // Each of the three passes, for the pixels from `first` on.
-struct DepthwiseGather {
+struct DepthwiseForward {
     template <size_t pixels, class Column>
     MPSNN_INLINE void run(const Column &c, size_t first) const {
-        c.template gather<pixels>(x + first * c.row.step, weights, y + first * c.row.channels, epilogue);
+        c.template forward<pixels>(x + first * c.row.step, weights, y + first * c.row.channels, epilogue);
     }
 
     const float *x, *weights;
     float *y;
-    const Epilogue &epilogue;
+    const FusedEpilogue &epilogue;
 };
 
-struct DepthwiseScatter {
+struct DepthwiseBackwardData {
     template <size_t pixels, class Column>
     MPSNN_INLINE void run(const Column &c, size_t first) const {
-        c.template scatter<pixels>(dy + first * c.row.channels, weights, dx + first * c.row.step);
+        c.template backward_data<pixels>(dy + first * c.row.channels, weights, dx + first * c.row.step);
     }
 
     const float *dy, *weights;
     float *dx;
 };
 
-struct DepthwiseWeigh {
+struct DepthwiseBackwardWeights {
     template <size_t pixels, class Column>
     MPSNN_INLINE void run(const Column &c, size_t first) const {
-        c.template weigh<pixels>(dy + first * c.row.channels, x + first * c.row.step, dw);
+        c.template backward_weights<pixels>(dy + first * c.row.channels, x + first * c.row.step, dw);
     }
 
     const float *dy, *x;
     float *dw;
 };
 
-template <size_t pixels, class Pass, size_t... turn>
-void along_row(const DepthwiseRow row, const Pass pass, size_t first, std::index_sequence<turn...> turns) {
+template <size_t pixels, class Body, size_t... lane_xor>
+void along_row(const DepthwiseRow row, const Body body, size_t first,
+               std::index_sequence<lane_xor...> lane_xors) {
     for (; first + pixels <= row.pixels; first += pixels)
         for (size_t c = 0; c < row.channels; c += lanes)
             if (c + lanes <= row.channels)
-                pass.template run<pixels>(DepthwiseColumn<true, turn...>{row, c, lanes}, first);
+                body.template run<pixels>(DepthwiseColumn<true, lane_xor...>{row, c, lanes}, first);
             else
-                pass.template run<pixels>(DepthwiseColumn<false, turn...>{row, c, row.channels - c}, first);
+                body.template run<pixels>(DepthwiseColumn<false, lane_xor...>{row, c, row.channels - c},
+                                          first);
     if constexpr (pixels > 1)
-        along_row<pixels / 2>(row, pass, first, turns);
+        along_row<pixels / 2>(row, body, first, lane_xors);
 }
 
-template <class Pass>
-void along_row(const DepthwiseRow &row, const Pass &pass) {
+template <class Body>
+void along_row(const DepthwiseRow &row, const Body &body) {
     if (row.group == 1)
-        along_row<8>(row, pass, 0, std::make_index_sequence<1>());
+        along_row<8>(row, body, 0, std::make_index_sequence<1>());
     if constexpr (lanes > 4)
         if (row.group == 4)
-            along_row<8>(row, pass, 0, std::make_index_sequence<4>());
+            along_row<8>(row, body, 0, std::make_index_sequence<4>());
     if constexpr (lanes > 8)
         if (row.group == 8)
-            along_row<8>(row, pass, 0, std::make_index_sequence<8>());
+            along_row<8>(row, body, 0, std::make_index_sequence<8>());
 }
 
-void depthwise_gather(const DepthwiseRow &row, const float *x, const float *weights, float *y,
-                      const Epilogue &epilogue) {
-    along_row(row, DepthwiseGather{x, weights, y, epilogue});
+void depthwise_forward_row(const DepthwiseRow &row, const float *x, const float *weights, float *y,
+                           const FusedEpilogue &epilogue) {
+    along_row(row, DepthwiseForward{x, weights, y, epilogue});
 }
 
-void depthwise_scatter(const DepthwiseRow &row, const float *dy, const float *weights, float *dx) {
-    along_row(row, DepthwiseScatter{dy, weights, dx});
+void depthwise_backward_data_row(const DepthwiseRow &row, const float *dy, const float *weights, float *dx) {
+    along_row(row, DepthwiseBackwardData{dy, weights, dx});
 }
 
-void depthwise_weigh(const DepthwiseRow &row, const float *dy, const float *x, float *dw) {
-    along_row(row, DepthwiseWeigh{dy, x, dw});
+void depthwise_backward_weights_row(const DepthwiseRow &row, const float *dy, const float *x, float *dw) {
+    along_row(row, DepthwiseBackwardWeights{dy, x, dw});
 }

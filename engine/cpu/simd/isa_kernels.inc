@@ -9,27 +9,28 @@ typedef float Vector __attribute__((vector_size(sizeof(Lanes)), aligned(alignof(
 
 #include "cpu/simd/isa_arithmetic.inc"
 #include "cpu/simd/isa_depthwise.inc"
-#include "cpu/simd/isa_matrix.inc"
+#include "cpu/simd/isa_gemm.inc"
 #include "cpu/simd/isa_normalization.inc"
 #include "cpu/simd/isa_pointwise.inc"
 #include "cpu/simd/isa_pooling.inc"
 #include "cpu/simd/isa_winograd.inc"
 // These use the neurons and the panels.
 #include "cpu/simd/isa_cells.inc"
-#include "cpu/simd/isa_dense.inc"
+#include "cpu/simd/isa_small_gemm.inc"
 
 constexpr Isa kernels = {name,
                          false,
                          lanes,
                          panel,
                          pack,
-                         multiply,
-                         multiply_row,
+                         gemm_packed,
+                         gemv,
                          dot,
                          store,
-                         finish_rows,
-                         multiply_dense,
-                         {winograd_form<4, 3>, winograd_form<2, 3>, winograd_form<4, 5>, winograd_form<2, 5>},
+                         apply_epilogue,
+                         small_gemm,
+                         {winograd_transforms<4, 3>, winograd_transforms<2, 3>, winograd_transforms<4, 5>,
+                          winograd_transforms<2, 5>},
                          round_all,
                          add,
                          add_rows,
@@ -42,7 +43,7 @@ constexpr Isa kernels = {name,
                          cell_stage,
                          sum_moments,
                          affine,
-                         depthwise_gather,
-                         depthwise_scatter,
-                         depthwise_weigh,
+                         depthwise_forward_row,
+                         depthwise_backward_data_row,
+                         depthwise_backward_weights_row,
                          arithmetic};

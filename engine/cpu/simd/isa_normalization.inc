@@ -1,31 +1,33 @@
 // The sweeps of a normalization, in which each channel has terms of its own.
 
 constexpr size_t band_rows = 16;
-enum class Sweep { Forward, Gradient, Gated };
+enum class NormalizationMode { Forward, Gradient, ReluGradient };
 
 // One vector of the columns of PixelRows.
-template <Sweep sweep, bool is_whole>
+template <NormalizationMode mode, bool is_whole>
 struct Column {
     MPSNN_INLINE Column(const PixelRows &given, size_t its_column, size_t its_count)
         : rows(given), column(its_column), count(its_count) {
-        if constexpr (sweep == Sweep::Gated)
-            gate[0] = of(rows.gate->centre), gate[1] = of(rows.gate->scale), gate[2] = of(rows.gate->offset);
+        if constexpr (mode == NormalizationMode::ReluGradient)
+            relu_terms[0] = of(rows.relu_terms->centre), relu_terms[1] = of(rows.relu_terms->scale),
+            relu_terms[2] = of(rows.relu_terms->offset);
     }
     MPSNN_INLINE Vector of(const float *row) const { return load_some<is_whole>(row + column, count); }
     MPSNN_INLINE Vector dy(size_t start, Vector x) const {
         const Vector given = of(rows.dy + start);
-        if constexpr (sweep == Sweep::Gated) // a product, as in the ReLU's own gradient, so that NaN passes
-            return (x - gate[0]) * gate[1] + gate[2] < rows.limit ? given * 0 : given;
+        if constexpr (mode == NormalizationMode::ReluGradient) // a product, as in the ReLU's own gradient, so
+                                                               // that NaN passes
+            return (x - relu_terms[0]) * relu_terms[1] + relu_terms[2] < rows.limit ? given * 0 : given;
         return given;
     }
 
     // No prefetcher foresees a walk down the columns.
     MPSNN_INLINE void fetch(size_t start, float *result) const {
-        fetch_beyond(rows.x, start + column);
-        if (sweep != Sweep::Forward)
-            fetch_beyond(rows.dy, start + column);
+        prefetch_l2(rows.x, start + column);
+        if (mode != NormalizationMode::Forward)
+            prefetch_l2(rows.dy, start + column);
         if (result)
-            fetch_beyond(result, start + column);
+            prefetch_l2(result, start + column);
     }
 
     MPSNN_INLINE void add_moments(Range starts, const float *centres, double *first, double *second) const {
@@ -34,7 +36,7 @@ struct Column {
         for (size_t start = starts.begin; start < starts.end; start += rows.width) {
             fetch(start + ahead, nullptr);
             const Vector x = of(rows.x + start), deviation = x - centre,
-                         term = sweep == Sweep::Forward ? deviation : dy(start, x);
+                         term = mode == NormalizationMode::Forward ? deviation : dy(start, x);
             sums[0] += term;
             sums[1] += term * deviation;
         }
@@ -46,17 +48,22 @@ struct Column {
             second[column + lane] += values[1][lane];
     }
 
-    MPSNN_INLINE void map(Range starts, const Affine &terms, bool rectifies, float *result) const {
+    MPSNN_INLINE void map(Range starts, const Affine &terms, bool has_relu, float *result) const {
         const Vector centre = of(terms.centre), scale = of(terms.scale), offset = of(terms.offset);
         const Vector dy_centre = of(terms.dy_centre), dy_scale = of(terms.dy_scale);
         const Bits counts = scale != 0; // a gradient under stored statistics must not see an infinite source
         for (size_t start = starts.begin; start < starts.end; start += rows.width) {
             fetch(start + ahead, result);
             const Vector x = of(rows.x + start);
-            Vector value = ((sweep == Sweep::Forward ? x : counts ? x : Vector{}) - centre) * scale + offset;
-            if constexpr (sweep != Sweep::Forward)
+            Vector value = ((mode == NormalizationMode::Forward ? x
+                             : counts                           ? x
+                                                                : Vector{}) -
+                            centre) *
+                               scale +
+                           offset;
+            if constexpr (mode != NormalizationMode::Forward)
                 value += (dy(start, x) - dy_centre) * dy_scale;
-            else if (rectifies)
+            else if (has_relu)
                 value = value < 0 ? Vector{} : value;
             store_some<is_whole>(result + start + column, value, count);
         }
@@ -64,7 +71,7 @@ struct Column {
 
     const PixelRows rows;
     const size_t column, count, ahead = band_rows * rows.width;
-    Vector gate[3] = {};
+    Vector relu_terms[3] = {};
 };
 
 struct Summing {
@@ -80,40 +87,40 @@ struct Summing {
 struct Mapping {
     template <class Column>
     MPSNN_INLINE void operator()(const Column &column, Range starts) const {
-        column.map(starts, terms, rectifies, result);
+        column.map(starts, terms, has_relu, result);
     }
 
     const Affine &terms;
-    bool rectifies;
+    bool has_relu;
     float *result;
 };
 
 // Goes down a few rows at a time, so that sums in float32 stay short, and the terms in registers.
-template <Sweep sweep, class Body>
-void sweep_as(const PixelRows &rows, const Body &body) {
+template <NormalizationMode mode, class Body>
+void for_columns_as(const PixelRows &rows, const Body &body) {
     const size_t whole = rows.count / rows.width * rows.width, band = band_rows * rows.width;
     for (size_t start = 0, end; start < rows.count; start = end) {
         end = start < whole ? std::min(whole, start + band) : rows.count;
         const size_t width = std::min(rows.width, end - start);
         for (size_t c = 0; c < width; c += lanes)
             if (c + lanes <= width)
-                body(Column<sweep, true>(rows, c, lanes), {start, end});
+                body(Column<mode, true>(rows, c, lanes), {start, end});
             else
-                body(Column<sweep, false>(rows, c, width - c), {start, end});
+                body(Column<mode, false>(rows, c, width - c), {start, end});
     }
 }
 
 template <class Body>
-void sweep_rows(const PixelRows &rows, const Body &body) {
-    (rows.gate ? sweep_as<Sweep::Gated, Body>
-     : rows.dy ? sweep_as<Sweep::Gradient, Body>
-               : sweep_as<Sweep::Forward, Body>)(rows, body);
+void for_columns(const PixelRows &rows, const Body &body) {
+    (rows.relu_terms ? for_columns_as<NormalizationMode::ReluGradient, Body>
+     : rows.dy       ? for_columns_as<NormalizationMode::Gradient, Body>
+                     : for_columns_as<NormalizationMode::Forward, Body>)(rows, body);
 }
 
 void sum_moments(const PixelRows &rows, const float *centre, double *first, double *second) {
-    sweep_rows(rows, Summing{centre, first, second});
+    for_columns(rows, Summing{centre, first, second});
 }
 
-void affine(const PixelRows &rows, const Affine &terms, bool rectifies, float *result) {
-    sweep_rows(rows, Mapping{terms, rectifies, result});
+void affine(const PixelRows &rows, const Affine &terms, bool has_relu, float *result) {
+    for_columns(rows, Mapping{terms, has_relu, result});
 }

@@ -56,7 +56,7 @@ void neuron_loop(const mpsnn_neuron &neuron, const float *x, const float *dy, fl
         for (size_t i = 0; i < run; i++)
             if constexpr (is_gradient)
                 y[start + i] =
-                    dy[start + i] * neuron_slope(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
+                    dy[start + i] * neuron_derivative(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
             else
                 y[start + i] = neuron_value(type, by_channel ? slopes[i] : a, b, c, x[start + i]);
 }
@@ -79,13 +79,13 @@ void neuron_gradient(const mpsnn_neuron &settings, const float *x, const float *
     neuron_loop_of<true>(settings.type, NeuronTypes{})(settings, x, dy, dx, count);
 }
 
-template <Rule rule = Rule::AmsGrad>
+template <OptimizerRule rule = OptimizerRule::AmsGrad>
 void optimize_by(const OptimizerStep step, const float *gradient, const float *values,
                  float *__restrict momentum, float *__restrict velocity, float *__restrict maximum,
                  float *result, size_t count) {
-    if constexpr (rule != Rule::Plain)
+    if constexpr (rule != OptimizerRule::Plain)
         if (step.rule != rule)
-            return optimize_by<static_cast<Rule>(static_cast<int>(rule) - 1)>(
+            return optimize_by<static_cast<OptimizerRule>(static_cast<int>(rule) - 1)>(
                 step, gradient, values, momentum, velocity, maximum, result, count);
             // The result is either apart from a source or exactly on it, so no element depends on another.
 #if defined(__clang__)
@@ -94,7 +94,7 @@ void optimize_by(const OptimizerStep step, const float *gradient, const float *v
 #pragma GCC ivdep
 #endif
     for (size_t i = 0; i < count; i++)
-        result[i] = optimized<rule>(step, gradient[i], values[i], momentum, velocity, maximum, i);
+        result[i] = optimizer_update<rule>(step, gradient[i], values[i], momentum, velocity, maximum, i);
 }
 
 void optimize(const OptimizerStep &step, const float *gradient, const float *values, float *momentum,

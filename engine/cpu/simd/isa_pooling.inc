@@ -22,24 +22,24 @@ struct InnerWindow {
 
 // The results on one axis whose windows lie inside the source.
 Range inner_results(uint64_t kernel, uint64_t stride, uint64_t dilation, int64_t before, uint64_t extent) {
-    const int64_t room =
+    const int64_t slack =
         static_cast<int64_t>(extent) - 1 - static_cast<int64_t>((kernel - 1) * dilation) + before;
-    return {pieces(static_cast<size_t>(std::max<int64_t>(0, before)), stride),
-            room < 0 ? 0 : static_cast<size_t>(room) / stride + 1};
+    return {ceil_div(static_cast<size_t>(std::max<int64_t>(0, before)), stride),
+            slack < 0 ? 0 : static_cast<size_t>(slack) / stride + 1};
 }
 
 // `count` vectors of one window, or else the first `channels` lanes of one.
-template <uint32_t kind, bool is_long, size_t count, bool is_whole, class Taken>
+template <uint32_t kind, bool is_long, size_t count, bool is_whole, class Window>
 struct Pooled {
     static constexpr size_t ahead = 512; // the processor's own prefetcher loses track of several rows
 
-    MPSNN_INLINE Pooled(const Taken &its_window, const float *its_source, size_t its_channels)
+    MPSNN_INLINE Pooled(const Window &its_window, const float *its_source, size_t its_channels)
         : window(its_window), source(its_source), channels(its_channels) {}
     MPSNN_INLINE Vector at(const float *pixel, size_t v) const {
         return load_some<is_whole>(pixel + v * lanes, channels);
     }
 
-    MPSNN_INLINE Vector raised(Vector x) const { return x < window.floor ? Vector{} + window.floor : x; }
+    MPSNN_INLINE Vector rectified(Vector x) const { return x < window.floor ? Vector{} + window.floor : x; }
 
     MPSNN_INLINE static void carry(Vector *sums, double *totals) {
         float values[count * lanes];
@@ -61,15 +61,15 @@ struct Pooled {
             for (int64_t j = 0; j < window.columns(); j++) {
 #pragma GCC unroll 4
                 for (size_t v = 0; v < count; v++) {
-                    fetch_beyond(source, window.at(i, j) + v * lanes + ahead);
-                    const Vector x = raised(at(source + window.at(i, j), v));
+                    prefetch_l2(source, window.at(i, j) + v * lanes + ahead);
+                    const Vector x = rectified(at(source + window.at(i, j), v));
                     if constexpr (kind == MPSNN_POOLING_MAX) // a NaN wins, so that it shows in the loss
                         out[v] = x != x ? x : x > out[v] ? x : out[v];
                     else
                         out[v] += kind == MPSNN_POOLING_AVERAGE ? x : x * x;
                 }
                 if constexpr (is_long)
-                    if (++taken % short_sum == 0)
+                    if (++taken % float_sum_terms == 0)
                         carry(out, totals);
             }
         if constexpr (is_long) {
@@ -95,54 +95,55 @@ struct Pooled {
     // The first maximum or NaN in row order takes the whole gradient, even if it is a zero outside the
     // source, and an L2 window of zeros takes none (graph question 7).
     MPSNN_INLINE void run(const float *dy, float *gradient, std::true_type) const {
-        Vector pooled[count] = {}, owed[count];
+        Vector pooled[count] = {}, remaining[count];
         if constexpr (kind != MPSNN_POOLING_AVERAGE)
             compute(pooled);
         for (size_t v = 0; v < count; v++)
-            owed[v] = kind == MPSNN_POOLING_MAX       ? at(dy, v)
-                      : kind == MPSNN_POOLING_AVERAGE ? at(dy, v) * window.share()
-                                                      : (pooled[v] == 0 ? Vector{} : at(dy, v) / pooled[v]);
+            remaining[v] = kind == MPSNN_POOLING_MAX ? at(dy, v)
+                           : kind == MPSNN_POOLING_AVERAGE
+                               ? at(dy, v) * window.share()
+                               : (pooled[v] == 0 ? Vector{} : at(dy, v) / pooled[v]);
         for (int64_t i = 0; i < window.rows(); i++) {
             for (size_t v = 0; kind == MPSNN_POOLING_MAX && v < count && window.has_zero_before(i); v++)
-                owed[v] = pooled[v] == 0 ? Vector{} : owed[v];
+                remaining[v] = pooled[v] == 0 ? Vector{} : remaining[v];
             for (int64_t j = 0; j < window.columns(); j++) {
-                const size_t place = window.at(i, j);
+                const size_t offset = window.at(i, j);
 #pragma GCC unroll 4
                 for (size_t v = 0; v < count; v++) {
-                    const Vector given = at(source + place, v), x = raised(given);
-                    Vector term = owed[v];
+                    const Vector given = at(source + offset, v), x = rectified(given);
+                    Vector term = remaining[v];
                     if constexpr (kind == MPSNN_POOLING_MAX) {
                         const Bits wins = (x == pooled[v]) | (x != x);
-                        term = wins ? owed[v] : Vector{};
-                        owed[v] = wins ? Vector{} : owed[v];
+                        term = wins ? remaining[v] : Vector{};
+                        remaining[v] = wins ? Vector{} : remaining[v];
                     } else if constexpr (kind == MPSNN_POOLING_L2_NORM)
                         term *= x;
                     term = given < window.floor ? term * 0 : term;
-                    store_some<is_whole>(gradient + place + v * lanes, at(gradient + place, v) + term,
+                    store_some<is_whole>(gradient + offset + v * lanes, at(gradient + offset, v) + term,
                                          channels);
                 }
             }
         }
     }
 
-    const Taken window;
+    const Window window;
     const float *source;
     size_t channels;
 };
 
-template <uint32_t kind, bool is_gradient, bool is_long, class Taken>
-MPSNN_INLINE void pool_pixel(const Taken &window, size_t channels, const float *source, size_t x,
+template <uint32_t kind, bool is_gradient, bool is_long, class Window>
+MPSNN_INLINE void pool_pixel(const Window &window, size_t channels, const float *source, size_t x,
                              const float *dy, float *out) {
     constexpr std::bool_constant<is_gradient> direction;
     const float *from = is_gradient ? dy + x * channels : source;
     float *to = is_gradient ? out : out + x * channels;
     size_t c = 0;
     for (; c + 4 * lanes <= channels; c += 4 * lanes)
-        Pooled<kind, is_long, 4, true, Taken>(window, source + c, lanes).run(from + c, to + c, direction);
+        Pooled<kind, is_long, 4, true, Window>(window, source + c, lanes).run(from + c, to + c, direction);
     for (; c + 2 * lanes <= channels; c += 2 * lanes)
-        Pooled<kind, is_long, 2, true, Taken>(window, source + c, lanes).run(from + c, to + c, direction);
+        Pooled<kind, is_long, 2, true, Window>(window, source + c, lanes).run(from + c, to + c, direction);
     for (; c < channels; c += lanes)
-        Pooled<kind, is_long, 1, false, Taken>(window, source + c, std::min(lanes, channels - c))
+        Pooled<kind, is_long, 1, false, Window>(window, source + c, std::min(lanes, channels - c))
             .run(from + c, to + c, direction);
 }
 

@@ -4,11 +4,11 @@
 #define MPSNN_INLINE [[gnu::always_inline]] inline
 
 // Not through a reference, which clang takes to be aligned whatever the typedef says.
-MPSNN_INLINE void store_vector(float *place, Vector value) { *reinterpret_cast<Vector *>(place) = value; }
-MPSNN_INLINE Vector vector_at(const float *place) { return *reinterpret_cast<const Vector *>(place); }
+MPSNN_INLINE void store_vector(float *address, Vector value) { *reinterpret_cast<Vector *>(address) = value; }
+MPSNN_INLINE Vector vector_at(const float *address) { return *reinterpret_cast<const Vector *>(address); }
 
 // Into the second-level cache. The place may lie past the end of the array.
-MPSNN_INLINE void fetch_beyond(const float *array, size_t index) {
+MPSNN_INLINE void prefetch_l2(const float *array, size_t index) {
     __builtin_prefetch(
         reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(array) + index * sizeof(float)), 0, 2);
 }
@@ -41,8 +41,8 @@ MPSNN_INLINE bool has_any(Bits bits) {
 
 // An epilogue for one vector of channels.
 template <bool is_whole>
-struct Finish {
-    MPSNN_INLINE Finish(const Epilogue &given, size_t channel, size_t its_count)
+struct VectorEpilogue {
+    MPSNN_INLINE VectorEpilogue(const FusedEpilogue &given, size_t channel, size_t its_count)
         : e(given), count(its_count) {
         channel += e.first_column;
         if (e.biases)
@@ -64,28 +64,30 @@ struct Finish {
             value = (stored(value) - centres) * scales + offsets;
         if (e.addend)
             value = stored(stored(value) + load_some<is_whole>(to + *e.addend, count));
-        if (e.rectifies) // as rectify() does
+        if (e.has_relu) // as rectify() does
             value = value < 0 ? (e.slope == 0 ? Vector{} : e.slope * value) : value;
         store_some<is_whole>(to, stored(value), count);
     }
 
-    const Epilogue e;
+    const FusedEpilogue e;
     const size_t count;
     Vector biases{}, centres{}, scales{}, offsets{};
 };
 
 template <bool is_whole>
-MPSNN_INLINE void finish_column(float *place, size_t rows, size_t stride, const Finish<is_whole> finish) {
-    for (; rows > 0; rows--, place += stride)
-        finish.store(place, load_some<is_whole>(place, finish.count));
+MPSNN_INLINE void apply_to_column(float *address, size_t rows, size_t stride,
+                                  const VectorEpilogue<is_whole> finish) {
+    for (; rows > 0; rows--, address += stride)
+        finish.store(address, load_some<is_whole>(address, finish.count));
 }
 
-void finish_rows(float *values, size_t rows, size_t columns, const Epilogue &epilogue) {
+void apply_epilogue(float *values, size_t rows, size_t columns, const FusedEpilogue &epilogue) {
     constexpr size_t band = 8;
     for (size_t top = 0; top < rows; top += band)
         for (size_t c = 0, height = std::min(band, rows - top); c < columns; c += lanes)
             if (c + lanes <= columns)
-                finish_column<true>(values + top * columns + c, height, columns, {epilogue, c, lanes});
+                apply_to_column<true>(values + top * columns + c, height, columns, {epilogue, c, lanes});
             else
-                finish_column<false>(values + top * columns + c, height, columns, {epilogue, c, columns - c});
+                apply_to_column<false>(values + top * columns + c, height, columns,
+                                       {epilogue, c, columns - c});
 }

@@ -38,8 +38,8 @@ struct Grid {
 };
 
 // Counts through the tiles of a batch.
-struct TilePlace {
-    TilePlace(const Tiling &its_tiling, size_t index)
+struct TileCursor {
+    TileCursor(const Tiling &its_tiling, size_t index)
         : t(its_tiling), column(index % t.across), row(index / t.across % t.down),
           image(index / t.across / t.down) {}
     void next() {
@@ -69,11 +69,11 @@ MPSNN_INLINE void find_lines(int64_t first, size_t length, size_t stride, size_t
 
 template <size_t side>
 struct TilePixels {
-    MPSNN_INLINE explicit TilePixels(const TilePlace &place) {
-        const mpsnn_size &size = place.t.size;
-        find_lines<side>(place.top(), size.height, size.width * size.channels, place.image * elements(size),
-                         place.t.clamps, rows);
-        find_lines<side>(place.left(), size.width, size.channels, 0, place.t.clamps, columns);
+    MPSNN_INLINE explicit TilePixels(const TileCursor &cursor) {
+        const mpsnn_size &size = cursor.t.size;
+        find_lines<side>(cursor.top(), size.height, size.width * size.channels, cursor.image * elements(size),
+                         cursor.t.clamps, rows);
+        find_lines<side>(cursor.left(), size.width, size.channels, 0, cursor.t.clamps, columns);
     }
     MPSNN_INLINE bool has(size_t i, size_t j) const { return (rows[i] | columns[j]) >= 0; }
     MPSNN_INLINE bool has_all() const { return has(0, 0) && has(side - 1, side - 1); }
@@ -106,15 +106,15 @@ struct PixelWriter {
     const TilePixels<side> &pixels;
     float *data;
     Lanes &total; // of the tile's corners; every point enters one, so it is finite only if all are
-    Finish<is_whole> finish;
+    VectorEpilogue<is_whole> finish;
 };
 
 template <class Line>
-void from_pixels(const Tiling &tiling, const float *data, const Points &out) {
+void from_pixels(const Tiling &tiling, const float *data, const TransformedTiles &out) {
     constexpr size_t side = Line::from;
-    TilePlace place(tiling, out.tiles.begin);
-    for (size_t tile = 0; tile < out.tiles.size(); tile++, place.next()) {
-        const TilePixels<side> pixels(place);
+    TileCursor cursor(tiling, out.tiles.begin);
+    for (size_t tile = 0; tile < out.tiles.size(); tile++, cursor.next()) {
+        const TilePixels<side> pixels(cursor);
         for (size_t c = 0; c < out.channels; c += lanes) {
             const Grid<Line::to, float> to{out.data + tile * out.tile_step + c, out.point_step};
             if (c + lanes > out.channels)
@@ -128,13 +128,13 @@ void from_pixels(const Tiling &tiling, const float *data, const Points &out) {
 }
 
 template <class Line>
-uint32_t to_pixels(const Tiling &tiling, const Points &in, float *data, size_t first_channel,
-                   const Epilogue &epilogue) {
+uint32_t to_pixels(const Tiling &tiling, const TransformedTiles &in, float *data, size_t first_channel,
+                   const FusedEpilogue &epilogue) {
     constexpr size_t side = Line::to;
-    TilePlace place(tiling, in.tiles.begin);
-    uint32_t spoiled = 0;
-    for (size_t tile = 0; tile < in.tiles.size(); tile++, place.next()) {
-        const TilePixels<side> pixels(place);
+    TileCursor cursor(tiling, in.tiles.begin);
+    uint32_t bad_tiles = 0;
+    for (size_t tile = 0; tile < in.tiles.size(); tile++, cursor.next()) {
+        const TilePixels<side> pixels(cursor);
         Lanes total{};
         for (size_t c = 0; c < in.channels; c += lanes) {
             const Grid<Line::from, const float> from{in.data + tile * in.tile_step + c, in.point_step};
@@ -147,9 +147,9 @@ uint32_t to_pixels(const Tiling &tiling, const Points &in, float *data, size_t f
                 on_both_axes<Line>(
                     from, PixelWriter<side, true>{pixels, data + channel, total, {epilogue, channel, lanes}});
         }
-        spoiled |= uint32_t{has_any(non_finite(total))} << tile;
+        bad_tiles |= uint32_t{has_any(non_finite(total))} << tile;
     }
-    return spoiled;
+    return bad_tiles;
 }
 
 template <class Line>
@@ -160,10 +160,11 @@ void between_planes(const float *from, size_t from_step, float *to, size_t to_st
 }
 
 template <size_t outputs, size_t taps, class W = Winograd<outputs, taps>>
-constexpr WinogradForm winograd_form = {outputs,
-                                        taps,
-                                        from_pixels<typename W::Spread>,
-                                        from_pixels<typename W::template Evaluate<outputs, false>>,
-                                        to_pixels<typename W::template Collect<outputs, false>>,
-                                        between_planes<typename W::template Evaluate<taps, true>>,
-                                        between_planes<typename W::template Collect<taps, true>>};
+constexpr WinogradTransforms winograd_transforms = {
+    outputs,
+    taps,
+    from_pixels<typename W::InputTransform>,
+    from_pixels<typename W::template Evaluate<outputs, false>>,
+    to_pixels<typename W::template EvaluateTransposed<outputs, false>>,
+    between_planes<typename W::template Evaluate<taps, true>>,
+    between_planes<typename W::template EvaluateTransposed<taps, true>>};

@@ -7,15 +7,15 @@ namespace engine::cuda {
 namespace {
 
 // The channels of each pixel become a square of pixels, in row order.
-void run_sub_pixel(const Site &site, ConvolutionShape s, const Layer &layer) {
-    const Tensor &y = site.result;
+void run_sub_pixel(const OpContext &context, ConvolutionShape s, const LayerWeights &layer) {
+    const Tensor &y = context.result;
     const Divisor side(layer.convolution.sub_pixel_scale_factor);
-    s.result = {pieces(y.size.width, side.value), pieces(y.size.height, side.value),
+    s.result = {ceil_div(y.size.width, side.value), ceil_div(y.size.height, side.value),
                 layer.convolution.output_channels};
-    const Scratch space(s.batch * elements(s.result));
+    const Workspace space(s.batch * elements(s.result));
     const Tensor staged{space, s.batch, s.result, y.format};
-    with_neuron(site.step.neuron, {layer.bias_values()}, staged, [&](const Ending &ending) {
-        gather(s, site.sources[0].data, layer.weights->floats(), space, ending);
+    with_neuron(context.step.neuron, {layer.bias_values()}, staged, [&](const Epilogue &epilogue) {
+        convolution_forward(s, context.sources[0].data, layer.weights->floats(), space, epilogue);
     });
     const size_t channels = y.size.channels;
     fill(y, [=] __device__(Position at) {
@@ -28,7 +28,7 @@ void run_sub_pixel(const Site &site, ConvolutionShape s, const Layer &layer) {
 void find_beta(ConvolutionShape s, const float *x, const float *biases, const float *scales, float *beta) {
     const size_t channels = s.source.channels;
     s.source.channels = s.result.channels = s.groups = 1;
-    const Scratch magnitudes(s.batch * elements(s.source));
+    const Workspace magnitudes(s.batch * elements(s.source));
     float *to = magnitudes;
     for_each(s.batch * elements(s.source), [=] __device__(size_t pixel) {
         double total = 0;
@@ -36,33 +36,34 @@ void find_beta(ConvolutionShape s, const float *x, const float *biases, const fl
             total += std::fabs((x[pixel * channels + c] + biases[c]) * scales[c]);
         to[pixel] = float(total / double(channels));
     });
-    gather(s, magnitudes, recorder().constants(std::vector<float>(s.taps(), 1 / float(s.taps()))), beta, {});
+    convolution_forward(s, magnitudes,
+                        recorder().constants(std::vector<float>(s.taps(), 1 / float(s.taps()))), beta, {});
 }
 
 // An ordinary convolution over signs or bits.
-void run_binary(const Site &site, const ConvolutionShape &s, const Layer &layer) {
-    const Tensor x = site.sources[0], y = site.result;
-    const mpsnn_binary_convolution settings = site.op.parameters.binary;
-    const BinaryTerms terms(site.op, x.size.channels, y.size.channels);
+void run_binary(const OpContext &context, const ConvolutionShape &s, const LayerWeights &layer) {
+    const Tensor x = context.sources[0], y = context.result;
+    const mpsnn_binary_convolution settings = context.op.parameters.binary;
+    const BinaryTerms terms(context.op, x.size.channels, y.size.channels);
     const float *input_biases = recorder().constants(terms.input_biases),
                 *input_scales = recorder().constants(terms.input_scales),
                 *scales = recorder().constants(terms.output_scales);
     const float *biases =
         terms.uses_layers_biases
             ? layer.bias_values()
-            : recorder().constants(site.op.arrays[MPSNN_OUTPUT_BIASES].values, y.size.channels);
-    const Scratch staged(x.count()),
+            : recorder().constants(context.op.arrays[MPSNN_OUTPUT_BIASES].values, y.size.channels);
+    const Workspace staged(x.count()),
         betas(settings.flags & MPSNN_BINARY_CONVOLUTION_FLAGS_USE_BETA_SCALING ? y.pixels() : 0);
     fill({staged, x.batch, x.size, MPSNN_FORMAT_FLOAT32}, [=] __device__(const Position &at) {
         return binarized(settings.type,
                          (x.pixel(at.image, at.x, at.y)[at.channel] + input_biases[at.channel]) *
                              input_scales[at.channel]);
     });
-    gather(s, staged, layer.weights->floats(), y.data, {});
+    convolution_forward(s, staged, layer.weights->floats(), y.data, {});
     const float *beta = betas;
     if (beta)
         find_beta(s, x.data, input_biases, input_scales, betas);
-    const Neuron neuron = site.step.neuron ? Neuron(*site.step.neuron) : Neuron();
+    const Neuron neuron = context.step.neuron ? Neuron(*context.step.neuron) : Neuron();
     fill(y, [=] __device__(const Position &at) {
         const size_t pixel = (at.image * y.size.height + at.y) * y.size.width + at.x, c = at.channel;
         return neuron(y.data[pixel * y.size.channels + c] * (scales[c] * (beta ? beta[pixel] : 1)) +
@@ -72,15 +73,15 @@ void run_binary(const Site &site, const ConvolutionShape &s, const Layer &layer)
     });
 }
 
-void run_forward(const Site &site, const ConvolutionShape &s, const Layer &layer) {
-    if (site.op.is_binary_convolution())
-        return run_binary(site, s, layer);
+void run_forward(const OpContext &context, const ConvolutionShape &s, const LayerWeights &layer) {
+    if (context.op.is_binary_convolution())
+        return run_binary(context, s, layer);
     if (layer.convolution.sub_pixel_scale_factor > 1)
-        return run_sub_pixel(site, s, layer);
-    Ending given{layer.bias_values()};
-    given.addend = site.addend;
-    if (site.step.normalization != MPSNN_NO_INDEX) {
-        const Layer &stored = site.model.layers[site.model.ops[site.step.normalization].layer];
+        return run_sub_pixel(context, s, layer);
+    Epilogue given{layer.bias_values()};
+    given.addend = context.addend;
+    if (context.step.normalization != MPSNN_NO_INDEX) {
+        const LayerWeights &stored = context.ir.layers[context.ir.ops[context.step.normalization].layer];
         given = {given.biases,
                  stored.mean->floats(),
                  stored.variance->floats(),
@@ -90,9 +91,9 @@ void run_forward(const Site &site, const ConvolutionShape &s, const Layer &layer
                  1,
                  stored.epsilon};
     }
-    with_neuron(site.step.neuron, given, site.result, [&](const Ending &ending) {
-        (s.is_mirror ? scatter : gather)(s, site.sources[0].data, layer.weights->floats(), site.result.data,
-                                         ending);
+    with_neuron(context.step.neuron, given, context.result, [&](const Epilogue &epilogue) {
+        (s.is_transposed ? convolution_backward_data : convolution_forward)(
+            s, context.sources[0].data, layer.weights->floats(), context.result.data, epilogue);
     });
 }
 
@@ -106,27 +107,29 @@ void sum_for_biases(const Tensor dy, float *sums) {
         [=] __device__(size_t, size_t channel, double sum, double) { sums[channel] = float(sum); });
 }
 
-void run_gradient(const Site &site, const ConvolutionShape &s, const Layer &layer) {
-    if (site.step.result_is_read)
-        with_neuron(std::nullopt, {}, site.result, [&](const Ending &ending) {
-            (s.is_mirror ? gather : scatter)(s, site.sources[0].data, layer.weights->floats(),
-                                             site.result.data, ending);
+void run_gradient(const OpContext &context, const ConvolutionShape &s, const LayerWeights &layer) {
+    if (context.step.result_is_read)
+        with_neuron(std::nullopt, {}, context.result, [&](const Epilogue &epilogue) {
+            (s.is_transposed ? convolution_forward : convolution_backward_data)(
+                s, context.sources[0].data, layer.weights->floats(), context.result.data, epilogue);
         });
-    if (!site.op.updates)
+    if (!context.op.updates)
         return;
-    const Parts &state = site.run.states.empty() ? (*site.states)[0] : site.run.states[0].parts;
-    weigh(s, site.sources[s.is_mirror].data, site.sources[!s.is_mirror].data,
-          state[MPSNN_PART_WEIGHT_GRADIENT]->floats_to_overwrite());
-    sum_for_biases(site.sources[0], state[MPSNN_PART_BIAS_GRADIENT]->floats_to_overwrite());
+    const StateParts &state = context.run.states.empty() ? (*context.states)[0] : context.run.states[0].parts;
+    convolution_backward_weights(s, context.sources[s.is_transposed].data,
+                                 context.sources[!s.is_transposed].data,
+                                 state[MPSNN_PART_WEIGHT_GRADIENT]->floats_to_overwrite());
+    sum_for_biases(context.sources[0], state[MPSNN_PART_BIAS_GRADIENT]->floats_to_overwrite());
 }
 
 } // namespace
 
-void run_convolution(const Site &site) {
-    const Layer &layer = site.model.layers[site.op.layer];
-    const Tensor &x = site.sources.back(), &y = site.op.is_gradient ? site.sources[0] : site.result;
-    (site.op.is_gradient ? run_gradient : run_forward)(
-        site, ConvolutionShape::of(site.op, layer, site.geometry, x.batch, x.size, y.size), layer);
+void run_convolution(const OpContext &context) {
+    const LayerWeights &layer = context.ir.layers[context.op.layer];
+    const Tensor &x = context.sources.back(),
+                 &y = context.op.is_gradient ? context.sources[0] : context.result;
+    (context.op.is_gradient ? run_gradient : run_forward)(
+        context, ConvolutionShape::of(context.op, layer, context.geometry, x.batch, x.size, y.size), layer);
 }
 
 } // namespace engine::cuda

@@ -58,9 +58,9 @@ Patches readers_of(const ConvolutionShape &s, const float *dy) {
 // As they are stored, the weights have a row for each output, or in a mirror for each input. Along a row go
 // the taps and the other channels.
 Strided weight_rows(const ConvolutionShape &s, const float *w) {
-    const size_t length = s.is_mirror ? s.outputs() : s.inputs();
+    const size_t length = s.is_transposed ? s.outputs() : s.inputs();
     Strided rows = Strided::plain(w + s.first_weight(0), s.taps() * length, s.outputs() * s.patch());
-    if (s.is_mirror) {
+    if (s.is_transposed) {
         rows.inner_run = length;
         rows.inner_leap = -ptrdiff_t(length);
     }
@@ -69,10 +69,10 @@ Strided weight_rows(const ConvolutionShape &s, const float *w) {
 
 // The same with the taps and the rows along the outer index.
 Strided weight_columns(const ConvolutionShape &s, const float *w) {
-    const size_t length = s.is_mirror ? s.outputs() : s.inputs();
+    const size_t length = s.is_transposed ? s.outputs() : s.inputs();
     Strided columns = Strided::plain(w + s.first_weight(0), s.taps() * length, s.outputs() * s.patch());
-    columns.outer_run = s.is_mirror ? s.inputs() : s.outputs();
-    columns.outer_leap = s.is_mirror ? -ptrdiff_t(length) : ptrdiff_t(length);
+    columns.outer_run = s.is_transposed ? s.inputs() : s.outputs();
+    columns.outer_leap = s.is_transposed ? -ptrdiff_t(length) : ptrdiff_t(length);
     return columns;
 }
 
@@ -89,103 +89,106 @@ bool is_plain(const ConvolutionShape &s) {
                         : result == source && kernel == 1 && stride == 1;
     };
     const mpsnn_window &k = g.window;
-    return !s.is_mirror && s.groups == 1 && g.before_x == 0 && g.before_y == 0 &&
+    return !s.is_transposed && s.groups == 1 && g.before_x == 0 && g.before_y == 0 &&
            fits(s.source.width, s.result.width, k.kernel_width, k.stride_x, k.dilation_x,
                 s.result_pixels() == s.batch) &&
            fits(s.source.height, s.result.height, k.kernel_height, k.stride_y, k.dilation_y,
                 s.result_pixels() == s.batch);
 }
 
-bool with_cudnn(Pass pass, size_t way, const ConvolutionShape &s, const Product &product, const float *x,
+bool with_cudnn(Direction pass, size_t way, const ConvolutionShape &s, const Gemm &gemm, const float *x,
                 const float *w, const float *y) {
     const mpsnn_window &k = s.geometry.window;
     const bool is_winograd = way >= cudnn_direct_ways;
     if ((is_winograd && std::max({k.stride_x, k.stride_y, k.dilation_x, k.dilation_y}) > 1) ||
         !convolve_with_cudnn(pass, way, s, x, w, y))
         return false;
-    is_winograd ? finish_after_winograd(pass, s, x, w, y, product.ending) : apply_ending(product);
+    is_winograd ? finish_after_winograd(pass, s, x, w, y, gemm.epilogue) : apply_epilogue(gemm);
     return true;
 }
 
 // own(product) is the direct way.
 template <class Own>
-void with_the_fastest(Pass pass, const ConvolutionShape &s, const Product &product, const float *x,
+void with_the_fastest(Direction pass, const ConvolutionShape &s, const Gemm &gemm, const float *x,
                       const float *w, const float *y, const Own &own) {
     if (!Recorder::is_worth_timing(2.0 * double(s.result_pixels()) * double(s.result.channels * s.patch())))
-        return own(product);
-    recorder().choose(key_of_pass(pass, s) + key_of(product.ending.is_empty()),
-                      Product::cuts + 1 + cudnn_ways, [&](size_t way) {
-                          if (way < Product::cuts)
-                              return own(product.cut_in(way)), true;
-                          if (way == Product::cuts)
-                              return convolve_with_winograd(pass, s, x, w, y, product.ending);
-                          return with_cudnn(pass, way - Product::cuts - 1, s, product, x, w, y);
+        return own(gemm);
+    recorder().choose(key_of_pass(pass, s) + key_of(gemm.epilogue.is_empty()), Gemm::cuts + 1 + cudnn_ways,
+                      [&](size_t way) {
+                          if (way < Gemm::cuts)
+                              return own(gemm.cut_in(way)), true;
+                          if (way == Gemm::cuts)
+                              return convolve_with_winograd(pass, s, x, w, y, gemm.epilogue);
+                          return with_cudnn(pass, way - Gemm::cuts - 1, s, gemm, x, w, y);
                       });
 }
 
 // A repeated edge pixel gets the gradients of all its copies.
-void scatter_to_clamped(const ConvolutionShape &s, const float *dy, const float *w, const Tensor &dx) {
+void backward_data_clamped(const ConvolutionShape &s, const float *dy, const float *w, const Tensor &dx) {
     const mpsnn_window &k = s.geometry.window;
     const Patches forward = patches_of(s, nullptr);
     ConvolutionShape framed = s;
     framed.source.width = covered(s.result.width, k.kernel_width, k.stride_x, k.dilation_x);
     framed.source.height = covered(s.result.height, k.kernel_height, k.stride_y, k.dilation_y);
     framed.geometry = {k, 0, 0, MPSNN_EDGE_ZERO, {}};
-    const Scratch frame(
+    const Workspace frame(
         checked_product({s.batch, framed.source.width, framed.source.height, s.source.channels}));
-    scatter(framed, dy, w, frame, {});
-    spread(
-        Cutout::of(s.source, -forward.across.before, -forward.down.before, framed.source, MPSNN_EDGE_CLAMP),
-        frame, dx, 0);
+    convolution_backward_data(framed, dy, w, frame, {});
+    scatter_add(GatherMap::of(s.source, -forward.across.before, -forward.down.before, framed.source,
+                              MPSNN_EDGE_CLAMP),
+                frame, dx, 0);
 }
 
 } // namespace
 
-std::string key_of_pass(Pass pass, const ConvolutionShape &s) {
+std::string key_of_pass(Direction pass, const ConvolutionShape &s) {
     const mpsnn_geometry &g = s.geometry;
     return key_of(pass, s.batch, s.groups, s.source, s.result, g.window, g.before_x, g.before_y, g.edge_mode,
-                  s.is_mirror);
+                  s.is_transposed);
 }
 
-void gather(const ConvolutionShape &s, const float *x, const float *w, float *y, const Ending &ending) {
-    const Product product(s.groups, s.result_pixels(), s.outputs(), s.patch(),
-                          pixels_of(y, s.result.channels, s.groups), ending);
+void convolution_forward(const ConvolutionShape &s, const float *x, const float *w, float *y,
+                         const Epilogue &epilogue) {
+    const Gemm gemm(s.groups, s.result_pixels(), s.outputs(), s.patch(),
+                    pixels_of(y, s.result.channels, s.groups), epilogue);
     if (is_plain(s))
-        return multiply(product, Strided::plain(x, s.patch()), false, weight_rows(s, w), true);
+        return multiply(gemm, Strided::plain(x, s.patch()), false, weight_rows(s, w), true);
     const AlongInner<Patches> patches{patches_of(s, x)};
-    with_the_fastest(Pass::Gathering, s, product, x, w, y, [&](const Product &cut) {
-        s.is_mirror ? multiply(cut, patches, AlongOuter<Strided>{weight_columns(s, w)})
-                    : multiply(cut, patches, AlongInner<Strided>{weight_rows(s, w)});
+    with_the_fastest(Direction::Forward, s, gemm, x, w, y, [&](const Gemm &cut) {
+        s.is_transposed ? multiply(cut, patches, AlongOuter<Strided>{weight_columns(s, w)})
+                        : multiply(cut, patches, AlongInner<Strided>{weight_rows(s, w)});
     });
 }
 
-void scatter(const ConvolutionShape &s, const float *dy, const float *w, float *dx, const Ending &ending) {
+void convolution_backward_data(const ConvolutionShape &s, const float *dy, const float *w, float *dx,
+                               const Epilogue &epilogue) {
     if (is_plain(s))
-        return multiply({1, s.result_pixels(), s.patch(), s.outputs(), Strided::plain(dx, s.patch()), ending},
-                        Strided::plain(dy, s.outputs()), false, weight_rows(s, w), false);
+        return multiply(
+            {1, s.result_pixels(), s.patch(), s.outputs(), Strided::plain(dx, s.patch()), epilogue},
+            Strided::plain(dy, s.outputs()), false, weight_rows(s, w), false);
     if (s.geometry.edge_mode == MPSNN_EDGE_CLAMP) // only in a gradient, whose ending just rounds
-        return scatter_to_clamped(s, dy, w, {dx, s.batch, s.source, ending.format});
-    const Product product(s.groups, s.batch * s.source.height * s.source.width, s.inputs(),
-                          s.taps() * s.outputs(), pixels_of(dx, s.source.channels, s.groups), ending);
+        return backward_data_clamped(s, dy, w, {dx, s.batch, s.source, epilogue.format});
+    const Gemm gemm(s.groups, s.batch * s.source.height * s.source.width, s.inputs(), s.taps() * s.outputs(),
+                    pixels_of(dx, s.source.channels, s.groups), epilogue);
     const AlongInner<Patches> readers{readers_of(s, dy)};
-    with_the_fastest(Pass::Scattering, s, product, dx, w, dy, [&](const Product &cut) {
-        s.is_mirror ? multiply(cut, readers, AlongInner<Strided>{weight_rows(s, w)})
-                    : multiply(cut, readers, AlongOuter<Strided>{weight_columns(s, w)});
+    with_the_fastest(Direction::BackwardData, s, gemm, dx, w, dy, [&](const Gemm &cut) {
+        s.is_transposed ? multiply(cut, readers, AlongInner<Strided>{weight_rows(s, w)})
+                        : multiply(cut, readers, AlongOuter<Strided>{weight_columns(s, w)});
     });
 }
 
-void weigh(const ConvolutionShape &s, const float *dy, const float *x, float *dw) {
-    if (s.is_mirror) { // its rows of weights go by input, so the two sides change places
-        const Product product(s.groups, s.inputs(), s.taps() * s.outputs(),
-                              s.batch * s.source.height * s.source.width, weight_rows(s, dw));
-        return multiply(product, AlongOuter<Strided>{pixels_of(x, s.source.channels, s.groups)},
+void convolution_backward_weights(const ConvolutionShape &s, const float *dy, const float *x, float *dw) {
+    if (s.is_transposed) { // its rows of weights go by input, so the two sides change places
+        const Gemm gemm(s.groups, s.inputs(), s.taps() * s.outputs(),
+                        s.batch * s.source.height * s.source.width, weight_rows(s, dw));
+        return multiply(gemm, AlongOuter<Strided>{pixels_of(x, s.source.channels, s.groups)},
                         AlongOuter<Patches>{readers_of(s, dy)});
     }
-    const Product product(s.groups, s.outputs(), s.patch(), s.result_pixels(), weight_rows(s, dw));
+    const Gemm gemm(s.groups, s.outputs(), s.patch(), s.result_pixels(), weight_rows(s, dw));
     const Strided results = pixels_of(dy, s.result.channels, s.groups);
     if (is_plain(s))
-        return multiply(product, results, true, Strided::plain(x, s.patch()), false);
-    with_the_fastest(Pass::Weighing, s, product, x, dw, dy, [&](const Product &cut) {
+        return multiply(gemm, results, true, Strided::plain(x, s.patch()), false);
+    with_the_fastest(Direction::BackwardWeights, s, gemm, x, dw, dy, [&](const Gemm &cut) {
         multiply(cut, AlongOuter<Strided>{results}, AlongOuter<Patches>{patches_of(s, x)});
     });
 }

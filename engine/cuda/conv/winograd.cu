@@ -38,7 +38,7 @@ struct Tiled {
     Tiled(const ConvolutionShape &s, const float *its_data, const mpsnn_size &size, int64_t left, int64_t top,
           bool its_clamps)
         : data(const_cast<float *>(its_data)),
-          tiles({pieces(s.result.width, tile_side), pieces(s.result.height, tile_side), size.channels}),
+          tiles({ceil_div(s.result.width, tile_side), ceil_div(s.result.height, tile_side), size.channels}),
           count(s.batch * tiles.width.value * tiles.height.value * size.channels),
           image_floats(elements(size)), across{tile_side, int(left), 1, int(size.width), {}},
           down{tile_side, int(top), 1, int(size.height), {}}, clamps(its_clamps) {}
@@ -90,13 +90,13 @@ void to_points(const Tiled image, float *points) {
 }
 
 template <class Transform>
-void to_image(const float *points, const Tiled image, const Ending ending, const DirectSums direct) {
+void to_image(const float *points, const Tiled image, const Epilogue epilogue, const DirectSums direct) {
     for_each(image.count, [=] __device__(size_t i) {
         const Position tile = image.tiles[i];
-        const Ending::Channel channel = ending.of(tile.channel);
+        const Epilogue::Channel channel = epilogue.of(tile.channel);
         const auto store = [&](unsigned row, unsigned column, float sum) {
             if (float *to = image.address(tile, row, column))
-                *to = ending(channel, sum, ending.addend ? ending.addend[to - image.data] : 0);
+                *to = epilogue(channel, sum, epilogue.addend ? epilogue.addend[to - image.data] : 0);
         };
         float total = 0; // it is finite only if every sum is
         transform<Transform>(
@@ -122,8 +122,9 @@ void to_image(const float *points, const Tiled image, const Ending ending, const
 // The weights as they are stored: by row, tap and channel.
 struct Weights {
     Weights(const ConvolutionShape &s, const float *w)
-        : data(const_cast<float *>(w)), length(s.is_mirror ? s.outputs() : s.inputs()),
-          count(s.outputs() * s.inputs()), side(s.geometry.window.kernel_width), are_reversed(s.is_mirror) {}
+        : data(const_cast<float *>(w)), length(s.is_transposed ? s.outputs() : s.inputs()),
+          count(s.outputs() * s.inputs()), side(s.geometry.window.kernel_width),
+          are_reversed(s.is_transposed) {}
     __device__ float &at(size_t index, unsigned row, unsigned column) const {
         const size_t channel = length.take(index), taps = side * side, tap = row * side + column;
         return data[(index * taps + (are_reversed ? taps - 1 - tap : tap)) * length.value + channel];
@@ -164,40 +165,42 @@ void to_weights(const float *points, const Weights w, const DirectSums direct) {
 }
 
 // The transforms would magnify the rounding of TF32 many times.
-Product exact(Product product) {
-    product.refuses_tf32 = true;
-    return product;
+Gemm exact(Gemm gemm) {
+    gemm.refuses_tf32 = true;
+    return gemm;
 }
 
 template <size_t taps>
 void convolve(bool weighs, const ConvolutionShape &s, const float *x, const float *w, const float *y,
-              const Ending &ending) {
-    using Form = Winograd<tile_side, taps>;
-    constexpr size_t points = Form::points * Form::points;
+              const Epilogue &epilogue) {
+    using Transforms = Winograd<tile_side, taps>;
+    constexpr size_t points = Transforms::points * Transforms::points;
     const Tiled source = Tiled::source(s, x), result = Tiled::result(s, y);
     const Weights weights(s, w);
     const DirectSums direct(s, x, w, y);
-    const Scratch of_source(points * source.count), of_result(points * result.count),
+    const Workspace of_source(points * source.count), of_result(points * result.count),
         of_weights(points * weights.count);
     const Strided u = Strided::plain(of_source, s.inputs(), source.count),
                   m = Strided::plain(of_result, s.outputs(), result.count),
                   v = Strided::plain(of_weights, weights.length.value, weights.count);
-    to_points<typename Form::Spread>(source, of_source);
+    to_points<typename Transforms::InputTransform>(source, of_source);
     if (weighs) {
-        to_points<typename Form::template Evaluate<tile_side, false>>(result, of_result);
+        to_points<typename Transforms::template Evaluate<tile_side, false>>(result, of_result);
         multiply(exact({points, s.outputs(), s.inputs(), source.tile_count(), v}), m, true, u, false);
-        return to_weights<typename Form::template Collect<taps, true>>(of_weights, weights, direct);
+        return to_weights<typename Transforms::template EvaluateTransposed<taps, true>>(of_weights, weights,
+                                                                                        direct);
     }
-    from_weights<typename Form::template Evaluate<taps, true>>(weights, of_weights);
-    multiply(exact({points, source.tile_count(), s.outputs(), s.inputs(), m}), u, false, v, !s.is_mirror);
-    to_image<typename Form::template Collect<tile_side, false>>(of_result, result, ending, direct);
+    from_weights<typename Transforms::template Evaluate<taps, true>>(weights, of_weights);
+    multiply(exact({points, source.tile_count(), s.outputs(), s.inputs(), m}), u, false, v, !s.is_transposed);
+    to_image<typename Transforms::template EvaluateTransposed<tile_side, false>>(of_result, result, epilogue,
+                                                                                 direct);
 }
 
-void finish_results(const ConvolutionShape &s, const DirectSums direct, const Ending ending) {
+void finish_results(const ConvolutionShape &s, const DirectSums direct, const Epilogue epilogue) {
     float *y = const_cast<float *>(direct.y);
     const Positions positions(s.result);
-    const bool is_final = ending.is_empty();
-    for_each_pack(s.batch * elements(s.result), has_quads(s.result.channels, y, ending.addend),
+    const bool is_final = epilogue.is_empty();
+    for_each_pack(s.batch * elements(s.result), has_quads(s.result.channels, y, epilogue.addend),
                   [=] __device__(size_t i, auto pack) {
                       pack = pack.at(y + i);
                       float total = 0;
@@ -212,9 +215,9 @@ void finish_results(const ConvolutionShape &s, const DirectSums direct, const En
                               y[i + lane] = direct.gathered({at.image, at.y, at.x, at.channel + lane});
                           pack = pack.at(y + i);
                       }
-                      const auto added = ending.addend ? pack.at(ending.addend + i) : pack;
+                      const auto added = epilogue.addend ? pack.at(epilogue.addend + i) : pack;
                       for (size_t lane = 0; lane < pack.size; lane++)
-                          pack[lane] = ending(ending.of(at.channel + lane), pack[lane], added[lane]);
+                          pack[lane] = epilogue(epilogue.of(at.channel + lane), pack[lane], added[lane]);
                       pack.put(y + i);
                   });
 }
@@ -232,8 +235,8 @@ void finish_weights(const ConvolutionShape &s, const DirectSums direct) {
 
 } // namespace
 
-bool convolve_with_winograd(Pass pass, const ConvolutionShape &s, const float *x, const float *w,
-                            const float *y, const Ending &ending) {
+bool convolve_with_winograd(Direction pass, const ConvolutionShape &s, const float *x, const float *w,
+                            const float *y, const Epilogue &epilogue) {
     const mpsnn_geometry &g = s.geometry;
     const mpsnn_window &k = g.window;
     if (s.groups > 1 || std::min(s.inputs(), s.outputs()) < 16 || k.kernel_height != k.kernel_width ||
@@ -242,19 +245,19 @@ bool convolve_with_winograd(Pass pass, const ConvolutionShape &s, const float *x
         std::max(std::abs(g.before_x), std::abs(g.before_y)) > 1 << 20)
         return false;
     const auto run = k.kernel_width == 3 ? convolve<3> : convolve<5>;
-    pass == Pass::Scattering ? run(false, s.mirrored(), y, w, x, ending)
-                             : run(pass == Pass::Weighing, s, x, w, y, ending);
+    pass == Direction::BackwardData ? run(false, s.transposed(), y, w, x, epilogue)
+                                    : run(pass == Direction::BackwardWeights, s, x, w, y, epilogue);
     return true;
 }
 
-void finish_after_winograd(Pass pass, const ConvolutionShape &s, const float *x, const float *w,
-                           const float *y, const Ending &ending) {
-    if (pass == Pass::Weighing)
+void finish_after_winograd(Direction pass, const ConvolutionShape &s, const float *x, const float *w,
+                           const float *y, const Epilogue &epilogue) {
+    if (pass == Direction::BackwardWeights)
         finish_weights(s, {s, x, w, y});
-    else if (pass == Pass::Gathering)
-        finish_results(s, {s, x, w, y}, ending);
+    else if (pass == Direction::Forward)
+        finish_results(s, {s, x, w, y}, epilogue);
     else
-        finish_results(s.mirrored(), {s.mirrored(), y, w, x}, ending);
+        finish_results(s.transposed(), {s.transposed(), y, w, x}, epilogue);
 }
 
 } // namespace engine::cuda

@@ -7,18 +7,18 @@ namespace engine::cuda {
 namespace {
 
 // The rows themselves if they are float32, and else a copy that is.
-Rows as_floats(const Rows &rows) {
+MatrixView as_floats(const MatrixView &rows) {
     if (!rows || rows.data_type == MPSNN_DATA_TYPE_FLOAT32)
         return rows;
-    const Rows floats = borrow_rows(rows.rows, rows.columns);
+    const MatrixView floats = borrow_rows(rows.rows, rows.columns);
     copy_rows(rows, floats);
     return floats;
 }
 
 // Calls body(floats), which become the result.
 template <class Body>
-void produce(const Rows &result, const Body &body) {
-    const Rows floats =
+void produce(const MatrixView &result, const Body &body) {
+    const MatrixView floats =
         result.data_type == MPSNN_DATA_TYPE_FLOAT32 ? result : borrow_rows(result.rows, result.columns);
     body(floats);
     if (floats.memory != result.memory)
@@ -31,15 +31,15 @@ struct Entries {
         const size_t column = columns.take(row);
         out.store(row, column, body(row, column));
     }
-    MatrixView out;
+    DeviceMatrix out;
     Divisor columns;
     Body body;
 };
 
 // Each entry becomes body(row, column).
 template <class Body>
-void fill_rows(const Rows &result, const Body &body) {
-    for_each(result.rows * result.columns, Entries<Body>{MatrixView(result), result.columns, body});
+void fill_rows(const MatrixView &result, const Body &body) {
+    for_each(result.rows * result.columns, Entries<Body>{DeviceMatrix(result), result.columns, body});
 }
 
 // neuron(alpha * x + bias)
@@ -50,49 +50,50 @@ struct Activation {
     }
 
     Neuron neuron;
-    MatrixView bias;
+    DeviceMatrix bias;
     double alpha;
 };
 
-void activate(const MatrixWork &w, const Rows &source, const Rows &result) {
+void activate(const MatrixWork &w, const MatrixView &source, const MatrixView &result) {
     const Activation activation(w, w.alpha);
-    const MatrixView x(source);
+    const DeviceMatrix x(source);
     fill_rows(result, [=] __device__(size_t row, size_t column) {
         return activation(x.load(row, column), column).first;
     });
 }
 
 // The sizes of the factors follow from the result's and the depth.
-void multiply_rows(const Rows &left, bool turns_left, const Rows &right, bool turns_right, size_t depth,
-                   const Rows &c, const Ending &ending) {
-    const Rows a = as_floats(turns_left ? left.leading(depth, c.rows) : left.leading(c.rows, depth)),
-               b = as_floats(turns_right ? right.leading(c.columns, depth) : right.leading(depth, c.columns));
-    multiply({1, c.rows, c.columns, depth, Strided::plain(c.at(0), c.stride()), ending},
+void multiply_rows(const MatrixView &left, bool turns_left, const MatrixView &right, bool turns_right,
+                   size_t depth, const MatrixView &c, const Epilogue &epilogue) {
+    const MatrixView a = as_floats(turns_left ? left.top_left(depth, c.rows) : left.top_left(c.rows, depth)),
+                     b = as_floats(turns_right ? right.top_left(c.columns, depth)
+                                               : right.top_left(depth, c.columns));
+    multiply({1, c.rows, c.columns, depth, Strided::plain(c.at(0), c.stride()), epilogue},
              Strided::plain(a.at(0), a.stride()), turns_left, Strided::plain(b.at(0), b.stride()),
              turns_right);
 }
 
 void multiplication(const MatrixWork &w) {
-    Ending ending;
-    ending.alpha = float(w.kernel.alpha);
-    ending.addend_scale = float(w.kernel.beta);
-    Rows left = w.sources[0], right = w.sources[1], result = w.results[0].leading(w.rows, w.columns);
-    const auto is_float = [](const Rows &r) { return r.data_type == MPSNN_DATA_TYPE_FLOAT32; };
+    Epilogue epilogue;
+    epilogue.alpha = float(w.kernel.alpha);
+    epilogue.addend_scale = float(w.kernel.beta);
+    MatrixView left = w.sources[0], right = w.sources[1], result = w.results[0].top_left(w.rows, w.columns);
+    const auto is_float = [](const MatrixView &r) { return r.data_type == MPSNN_DATA_TYPE_FLOAT32; };
     if (is_float(left) && is_float(right) && is_float(result)) { // the whole batch at once
-        const auto all = [](const Rows &r, size_t step) {
+        const auto all = [](const MatrixView &r, size_t step) {
             return Strided::plain(r.at(0), r.stride(), step / sizeof(float));
         };
-        ending.addend = w.kernel.beta != 0 ? result.at(0) : nullptr;
-        return multiply({w.matrices, w.rows, w.columns, w.depth, all(result, w.steps[2]), ending},
+        epilogue.addend = w.kernel.beta != 0 ? result.at(0) : nullptr;
+        return multiply({w.matrices, w.rows, w.columns, w.depth, all(result, w.steps[2]), epilogue},
                         all(left, w.steps[0]), w.kernel.transposes[0], all(right, w.steps[1]),
                         w.kernel.transposes[1]);
     }
     for (size_t n = 0; n < w.matrices; n++) {
-        produce(result, [&](const Rows &c) {
+        produce(result, [&](const MatrixView &c) {
             if (w.kernel.beta != 0 && !is_float(result))
                 copy_rows(result, c);
-            ending.addend = w.kernel.beta != 0 ? c.at(0) : nullptr;
-            multiply_rows(left, w.kernel.transposes[0], right, w.kernel.transposes[1], w.depth, c, ending);
+            epilogue.addend = w.kernel.beta != 0 ? c.at(0) : nullptr;
+            multiply_rows(left, w.kernel.transposes[0], right, w.kernel.transposes[1], w.depth, c, epilogue);
         });
         left.offset += w.steps[0];
         right.offset += w.steps[1];
@@ -101,43 +102,45 @@ void multiplication(const MatrixWork &w) {
 }
 
 // result = neuron(alpha * left right + bias)
-void connect(const MatrixWork &w, const Rows &left, bool turns_left, const Rows &right, bool turns_right,
-             size_t depth, const Rows &result) {
-    const Rows bias = as_floats(w.bias.leading(1, result.columns));
+void connect(const MatrixWork &w, const MatrixView &left, bool turns_left, const MatrixView &right,
+             bool turns_right, size_t depth, const MatrixView &result) {
+    const MatrixView bias = as_floats(w.bias.top_left(1, result.columns));
     const bool has_neuron = w.neuron.type != MPSNN_NEURON_NONE;
-    produce(result, [&](const Rows &y) {
-        Ending ending;
+    produce(result, [&](const MatrixView &y) {
+        Epilogue epilogue;
         if (!has_neuron) {
-            ending.alpha = w.alpha;
-            ending.biases = bias.at(0);
+            epilogue.alpha = w.alpha;
+            epilogue.biases = bias.at(0);
         }
-        multiply_rows(left, turns_left, right, turns_right, depth, y, ending);
+        multiply_rows(left, turns_left, right, turns_right, depth, y, epilogue);
         if (has_neuron)
             activate(w, y, y);
     });
 }
 
-Rows window(const MatrixWork &w, const Rows &matrix) { return matrix.leading(w.rows, w.columns); }
+MatrixView window(const MatrixWork &w, const MatrixView &matrix) {
+    return matrix.top_left(w.rows, w.columns);
+}
 
-void sum_for_biases(const MatrixWork &w, const Rows &gradient) {
+void sum_for_biases(const MatrixWork &w, const MatrixView &gradient) {
     if (w.bias_gradient)
         sum_rows(gradient, {}, w.bias_gradient);
 }
 
 // Every gradient overwrites its results (recurrent question 16).
 void fully_connected_gradient(const MatrixWork &w) {
-    const Rows dy = as_floats(window(w, w.sources[0]));
+    const MatrixView dy = as_floats(window(w, w.sources[0]));
     if (w.for_weights)
-        connect(w, w.sources[1], true, dy, false, w.rows, w.results[0].leading(w.depth, w.columns));
+        connect(w, w.sources[1], true, dy, false, w.rows, w.results[0].top_left(w.depth, w.columns));
     else
-        connect(w, dy, false, w.sources[1], true, w.columns, w.results[0].leading(w.rows, w.depth));
+        connect(w, dy, false, w.sources[1], true, w.columns, w.results[0].top_left(w.rows, w.depth));
     sum_for_biases(w, dy);
 }
 
 void neuron_gradient(const MatrixWork &w) {
     const Activation activation(w, w.alpha);
-    const Rows unscaled = borrow_rows(w.rows, w.columns);
-    const MatrixView dy(w.sources[0]), x(w.sources[1]), inner(unscaled);
+    const MatrixView unscaled = borrow_rows(w.rows, w.columns);
+    const DeviceMatrix dy(w.sources[0]), x(w.sources[1]), inner(unscaled);
     fill_rows(window(w, w.results[0]), [=] __device__(size_t row, size_t column) {
         const float gradient = dy.load(row, column) * activation(x.load(row, column), column).second;
         inner.element<float>(row, column) = gradient;
@@ -146,7 +149,7 @@ void neuron_gradient(const MatrixWork &w) {
     sum_for_biases(w, unscaled);
 }
 
-void soft_max_of_floats(bool is_log, const MatrixView x, const MatrixView dy, const MatrixView y) {
+void soft_max_of_floats(bool is_log, const DeviceMatrix x, const DeviceMatrix dy, const DeviceMatrix y) {
     for_each_in_teams(y.rows, [=] __device__(const Team &team, size_t row) {
         if (dy.data)
             soft_max_gradient(team, is_log, &x.element<float>(row, 0), &dy.element<float>(row, 0),
@@ -157,20 +160,21 @@ void soft_max_of_floats(bool is_log, const MatrixView x, const MatrixView dy, co
 }
 
 void soft_max_rows(const MatrixWork &w, bool is_log) {
-    const Rows x = as_floats(window(w, w.sources.back())),
-               dy = w.sources.size() == 2 ? as_floats(window(w, w.sources[0])) : Rows{};
-    produce(window(w, w.results[0]),
-            [&](const Rows &y) { soft_max_of_floats(is_log, MatrixView(x), MatrixView(dy), MatrixView(y)); });
+    const MatrixView x = as_floats(window(w, w.sources.back())),
+                     dy = w.sources.size() == 2 ? as_floats(window(w, w.sources[0])) : MatrixView{};
+    produce(window(w, w.results[0]), [&](const MatrixView &y) {
+        soft_max_of_floats(is_log, DeviceMatrix(x), DeviceMatrix(dy), DeviceMatrix(y));
+    });
 }
 
 void sum(const MatrixWork &w) {
-    const MatrixView *terms =
-        recorder().constants(std::vector<MatrixView>(w.sources.begin(), w.sources.end()));
+    const DeviceMatrix *terms =
+        recorder().constants(std::vector<DeviceMatrix>(w.sources.begin(), w.sources.end()));
     const size_t count = w.sources.size(), rows = w.rows, columns = w.columns, turns = w.kernel.transposes[0];
     const float *scales = w.scales.at(0);
     const IndexVector offsets(w.offsets);
     const Activation activation(w, 1);
-    fill_rows(turns ? w.results[0].leading(columns, rows) : window(w, w.results[0]),
+    fill_rows(turns ? w.results[0].top_left(columns, rows) : window(w, w.results[0]),
               [=] __device__(size_t down, size_t across) {
                   const float total = sum_of(count, [&](size_t i) {
                       return (scales ? scales[i] : 1) *
@@ -184,8 +188,8 @@ void sum(const MatrixWork &w) {
 
 } // namespace
 
-void sum_rows(const Rows &values, const Rows &factors, const Rows &sums) {
-    const MatrixView x(values), by(factors), out(sums);
+void sum_rows(const MatrixView &values, const MatrixView &factors, const MatrixView &sums) {
+    const DeviceMatrix x(values), by(factors), out(sums);
     sum_columns(
         1, x.rows, x.columns, [] __device__(size_t, size_t column) { return column; },
         [=] __device__(size_t column, size_t row) {

@@ -96,12 +96,12 @@ struct Patches {
 };
 
 // What happens to sums before they are stored, in this order. See Step. The arrays go by channel.
-struct Ending {
+struct Epilogue {
     struct Channel {
         float bias, centre, scale, offset;
     };
     bool is_empty() const {
-        return alpha == 1 && !biases && !means && !addend && !rectifies && format == MPSNN_FORMAT_FLOAT32;
+        return alpha == 1 && !biases && !means && !addend && !has_relu && format == MPSNN_FORMAT_FLOAT32;
     }
 
     __device__ __noinline__ static float scale_of(float gamma, float variance, float epsilon) {
@@ -122,25 +122,26 @@ struct Ending {
             value = (stored(value) - channel.centre) * channel.scale + channel.offset;
         if (addend)
             value = stored(stored(value) + addend_scale * added);
-        return stored(rectifies ? rectify(value, slope) : value);
+        return stored(has_relu ? rectify(value, slope) : value);
     }
 
     const float *biases = nullptr, *means = nullptr, *variances = nullptr, *gamma = nullptr, *beta = nullptr;
     const float *addend = nullptr; // laid out as the result is, which it may be
     float alpha = 1, epsilon = 0, addend_scale = 1, slope = 0;
-    uint32_t rectifies = false, format = MPSNN_FORMAT_FLOAT32; // one of the two floats
+    uint32_t has_relu = false, format = MPSNN_FORMAT_FLOAT32; // one of the two floats
 };
 
 // The result's outer index is the row, and has one level. Its channels count the columns of one group after
 // another.
-struct Product {
-    Product(size_t its_groups, size_t its_rows, size_t its_columns, size_t its_depth,
-            const Strided &its_result, const Ending &its_ending = {})
+struct Gemm {
+    Gemm(size_t its_groups, size_t its_rows, size_t its_columns, size_t its_depth, const Strided &its_result,
+         const Epilogue &its_epilogue = {})
         : groups(uint32_t(its_groups)), rows(uint32_t(its_rows)), columns(uint32_t(its_columns)),
-          depth(uint32_t(its_depth)), result(its_result), ending(its_ending) {
+          depth(uint32_t(its_depth)), result(its_result), epilogue(its_epilogue) {
         if (std::max({its_groups, its_rows, its_columns, its_depth}) > Strided::whole - 1024)
-            throw Refusal{"a product has more than 2^31 rows, columns or terms, which is a GPU's limit; use "
-                          "a smaller batch"};
+            throw ValueError{
+                "a product has more than 2^31 rows, columns or terms, which is a GPU's limit; use "
+                "a smaller batch"};
     }
     double flops() const { return 2.0 * groups * rows * columns * depth; }
 
@@ -151,17 +152,18 @@ struct Product {
     template <class Floats>
     __device__ void store(uint32_t group, uint32_t row, uint32_t column, Floats sums) const {
         float *to = result.address(result.outer(group, row), result.inner(column));
-        const Floats added = ending.addend ? sums.at(ending.addend + (to - result.data)) : sums;
+        const Floats added = epilogue.addend ? sums.at(epilogue.addend + (to - result.data)) : sums;
         for (size_t lane = 0; lane < sums.size; lane++)
-            sums[lane] = ending(ending.of(size_t{group} * columns + column + lane), sums[lane], added[lane]);
+            sums[lane] =
+                epilogue(epilogue.of(size_t{group} * columns + column + lane), sums[lane], added[lane]);
         sums.put(to);
     }
-    bool result_has_quads() const { return result.has_quads(columns) && has_quads(0, ending.addend); }
+    bool result_has_quads() const { return result.has_quads(columns) && has_quads(0, epilogue.addend); }
 
     // Our kernels can cut a product up in a few ways, which only a timing can choose among.
     static constexpr size_t cuts = 4;
-    Product cut_in(size_t way) const {
-        Product other = *this;
+    Gemm cut_in(size_t way) const {
+        Gemm other = *this;
         other.cut = uint32_t(way);
         return other;
     }
@@ -169,7 +171,7 @@ struct Product {
     uint32_t groups, rows, columns, depth;
     uint32_t cut = 0, refuses_tf32 = false;
     Strided result;
-    Ending ending;
+    Epilogue epilogue;
 };
 
 // A factor, and which of its indices the product sums over.
@@ -190,27 +192,27 @@ template <class Rule>
 using AlongOuter = Factor<Rule, false>;
 
 // With our own kernels.
-void multiply(const Product &product, const AlongInner<Patches> &a, const AlongInner<Strided> &b);
-void multiply(const Product &product, const AlongInner<Patches> &a, const AlongOuter<Strided> &b);
-void multiply(const Product &product, const AlongOuter<Strided> &a, const AlongOuter<Patches> &b);
+void multiply(const Gemm &gemm, const AlongInner<Patches> &a, const AlongInner<Strided> &b);
+void multiply(const Gemm &gemm, const AlongInner<Patches> &a, const AlongOuter<Strided> &b);
+void multiply(const Gemm &gemm, const AlongOuter<Strided> &a, const AlongOuter<Patches> &b);
 
 // With those or with cuBLAS. A factor that is not turned has its rows along the outer index.
-void multiply(const Product &product, const Strided &a, bool is_a_turned, const Strided &b, bool is_b_turned);
+void multiply(const Gemm &gemm, const Strided &a, bool is_a_turned, const Strided &b, bool is_b_turned);
 
 // Calls multiply_with(ending). Any neuron but a ReLU takes a pass of its own, as does a format that clamps.
 template <class Multiply>
-void with_neuron(const std::optional<mpsnn_neuron> &neuron, Ending ending, const Tensor &out,
+void with_neuron(const std::optional<mpsnn_neuron> &neuron, Epilogue epilogue, const Tensor &out,
                  const Multiply &multiply_with) {
     const bool is_apart = (neuron && neuron->type != MPSNN_NEURON_RELU) || out.format < MPSNN_FORMAT_FLOAT16;
-    ending.rectifies = neuron && !is_apart;
-    ending.slope = ending.rectifies ? neuron->a : 0;
-    ending.format = is_apart ? uint32_t{MPSNN_FORMAT_FLOAT32} : out.format;
-    multiply_with(ending);
+    epilogue.has_relu = neuron && !is_apart;
+    epilogue.slope = epilogue.has_relu ? neuron->a : 0;
+    epilogue.format = is_apart ? uint32_t{MPSNN_FORMAT_FLOAT32} : out.format;
+    multiply_with(epilogue);
     if (is_apart)
         apply_neuron(neuron.value_or(mpsnn_neuron{}), out.data, nullptr, out);
 }
 
 // For sums that a library has left in the result. The addend must lie elsewhere.
-void apply_ending(const Product &product);
+void apply_epilogue(const Gemm &gemm);
 
 } // namespace engine::cuda

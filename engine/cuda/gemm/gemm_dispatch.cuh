@@ -10,7 +10,7 @@ namespace engine::cuda {
 constexpr size_t widest_narrow_group = 4;
 
 template <class A, class B>
-void multiply_one_by_one(const Product p, const A a, const B b) {
+void multiply_one_by_one(const Gemm p, const A a, const B b) {
     const Divisor columns(p.columns), groups(p.groups);
     for_each(size_t{p.rows} * p.groups * p.columns, [=] __device__(size_t row) {
         const auto column = uint32_t(columns.take(row)), group = uint32_t(groups.take(row));
@@ -35,7 +35,7 @@ struct Entries {
 
 // The same for few entries with many terms.
 template <class A, class B>
-void multiply_as_sums(const Product p, const A a, const B b) {
+void multiply_as_sums(const Gemm p, const A a, const B b) {
     const Entries entries{p.rows, p.groups};
     sum_columns(
         1, p.depth, size_t{p.rows} * p.groups * p.columns, entries,
@@ -49,7 +49,7 @@ void multiply_as_sums(const Product p, const A a, const B b) {
 }
 
 template <class A, class B>
-void multiply_any(const Product &p, const A &a, const B &b) {
+void multiply_any(const Gemm &p, const A &a, const B &b) {
     if constexpr (A::inner_is_summed) {
         if (p.groups > 1 && p.columns <= widest_narrow_group)
             return multiply_one_by_one(p, a, b);

@@ -3,14 +3,14 @@
 
 namespace engine::cuda {
 
-void multiply(const Product &product, const AlongInner<Patches> &a, const AlongInner<Strided> &b) {
-    multiply_any(product, a, b);
+void multiply(const Gemm &gemm, const AlongInner<Patches> &a, const AlongInner<Strided> &b) {
+    multiply_any(gemm, a, b);
 }
-void multiply(const Product &product, const AlongInner<Patches> &a, const AlongOuter<Strided> &b) {
-    multiply_any(product, a, b);
+void multiply(const Gemm &gemm, const AlongInner<Patches> &a, const AlongOuter<Strided> &b) {
+    multiply_any(gemm, a, b);
 }
-void multiply(const Product &product, const AlongOuter<Strided> &a, const AlongOuter<Patches> &b) {
-    multiply_any(product, a, b);
+void multiply(const Gemm &gemm, const AlongOuter<Strided> &a, const AlongOuter<Patches> &b) {
+    multiply_any(gemm, a, b);
 }
 
 } // namespace engine::cuda

@@ -37,7 +37,7 @@ struct Each {
 // Calls body(index) for each index.
 template <class Body>
 void for_each(size_t count, const Body &body) {
-    launch(pieces(count, block_threads), Each<Body>{count, body});
+    launch(ceil_div(count, block_threads), Each<Body>{count, body});
 }
 
 // A warp, as the formulas want it. See Alone.
@@ -158,13 +158,13 @@ void sum_columns(size_t sets, size_t rows, size_t columns, const Prepare &prepar
     unsigned width = 1;
     while (width < std::min(columns, widest))
         width *= 2;
-    const size_t tiles = pieces(columns, width), strips = sets * tiles, round = 8 * block_threads / width;
+    const size_t tiles = ceil_div(columns, width), strips = sets * tiles, round = 8 * block_threads / width;
     const size_t most_blocks = std::min(6 * recorder().card.processors, Recorder::counter_count);
     const size_t band_rows =
-        round * std::max<size_t>(2, pieces(pieces(rows, round),
-                                           std::max<size_t>(1, most_blocks / std::max<size_t>(1, strips))));
-    const size_t bands = std::max<size_t>(1, pieces(rows, band_rows));
-    const Scratch partial(bands > 1 ? strips * bands * width * 4 : 0);
+        round * std::max<size_t>(2, ceil_div(ceil_div(rows, round),
+                                             std::max<size_t>(1, most_blocks / std::max<size_t>(1, strips))));
+    const size_t bands = std::max<size_t>(1, ceil_div(rows, band_rows));
+    const Workspace partial(bands > 1 ? strips * bands * width * 4 : 0);
     launch(strips * bands, ColumnSums<Prepare, Term, Finish>{
                                rows, columns, band_rows, reinterpret_cast<double2 *>(partial.doubles()),
                                recorder().counters(), width, unsigned(tiles), unsigned(bands),

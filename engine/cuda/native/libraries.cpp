@@ -95,14 +95,14 @@ bool suits_cudnn(const ConvolutionShape &s) {
                (padded - span) / stride + 1 == result;
     };
     const mpsnn_window &k = g.window;
-    return !s.is_mirror && g.edge_mode == MPSNN_EDGE_ZERO &&
+    return !s.is_transposed && g.edge_mode == MPSNN_EDGE_ZERO &&
            std::max({s.batch * elements(s.source), s.batch * elements(s.result),
                      s.result.channels * s.patch()}) < INT_MAX &&
            fits(s.source.width, s.result.width, g.before_x, k.kernel_width, k.stride_x, k.dilation_x) &&
            fits(s.source.height, s.result.height, g.before_y, k.kernel_height, k.stride_y, k.dilation_y);
 }
 
-Described describe(Handle dnn, Pass pass, const ConvolutionShape &s) {
+Described describe(Handle dnn, Direction pass, const ConvolutionShape &s) {
     constexpr int float32 = 0, channels_last = 1, correlation = 1, tf32_allowed = 0, float32_only = 3;
     const mpsnn_window &k = s.geometry.window;
     Described d;
@@ -128,8 +128,8 @@ Described describe(Handle dnn, Pass pass, const ConvolutionShape &s) {
             return succeeds(cudnn(), name, dnn, a, b, d.convolution, c, algorithm, &room);
         };
         if (algorithm >= 0 &&
-            (pass == Pass::Gathering ? asks("cudnnGetConvolutionForwardWorkspaceSize", d.x, d.w, d.y)
-             : pass == Pass::Scattering
+            (pass == Direction::Forward ? asks("cudnnGetConvolutionForwardWorkspaceSize", d.x, d.w, d.y)
+             : pass == Direction::BackwardData
                  ? asks("cudnnGetConvolutionBackwardDataWorkspaceSize", d.w, d.y, d.x)
                  : asks("cudnnGetConvolutionBackwardFilterWorkspaceSize", d.x, d.y, d.w)) &&
             room <= most_room)
@@ -140,15 +140,15 @@ Described describe(Handle dnn, Pass pass, const ConvolutionShape &s) {
 
 } // namespace
 
-bool multiply_with_cublas(const PlainProduct &p, const float *a, const float *b, float *c) {
+bool multiply_with_cublas(const PlainGemm &p, const float *a, const float *b, float *c) {
     constexpr int float32_only = 0, tf32_allowed = 3;
     constexpr size_t room = 32 << 20; // what NVIDIA advises for its largest cards
     Handle &blas = handles().blas;
     if (std::max({p.rows, p.columns, p.depth, p.a.row, p.b.row, p.c.row}) >= INT_MAX ||
         !open(cublas(), "cublasCreate_v2", blas))
         return false;
-    const Scratch scratch(room / sizeof(float));
-    float *space = scratch;
+    const Workspace workspace(room / sizeof(float));
+    float *space = workspace;
     recorder().call(key_of(p, a, b, c, space), [=](void *stream) {
         call(cublas(), "cublasSetStream_v2", blas, stream);
         call(cublas(), "cublasSetWorkspace_v2", blas, space, room);
@@ -165,8 +165,8 @@ bool multiply_with_cublas(const PlainProduct &p, const float *a, const float *b,
     return true;
 }
 
-bool convolve_with_cudnn(Pass pass, size_t way, const ConvolutionShape &shape, const float *x, const float *w,
-                         const float *y) {
+bool convolve_with_cudnn(Direction pass, size_t way, const ConvolutionShape &shape, const float *x,
+                         const float *w, const float *y) {
     Handles &own = handles();
     if (!suits_cudnn(shape) || !open(cudnn(), "cudnnCreate", own.dnn))
         return false;
@@ -179,8 +179,8 @@ bool convolve_with_cudnn(Pass pass, size_t way, const ConvolutionShape &shape, c
     if (!d->room[way])
         return false;
     const size_t room = *d->room[way];
-    const Scratch scratch(pieces(room, sizeof(float)));
-    float *space = scratch;
+    const Workspace workspace(ceil_div(room, sizeof(float)));
+    float *space = workspace;
     const int algorithm = algorithms[size_t(pass)][way];
     recorder().call(key_of(d, way, x, w, y, space), [=, dnn = own.dnn](void *stream) {
         const auto run = [&](const char *name, Handle a, const float *first, Handle b, const float *second,
@@ -189,9 +189,9 @@ bool convolve_with_cudnn(Pass pass, size_t way, const ConvolutionShape &shape, c
                  c, result);
         };
         call(cudnn(), "cudnnSetStream", dnn, stream);
-        pass == Pass::Gathering    ? run("cudnnConvolutionForward", d->x, x, d->w, w, d->y, y)
-        : pass == Pass::Scattering ? run("cudnnConvolutionBackwardData", d->w, w, d->y, y, d->x, x)
-                                   : run("cudnnConvolutionBackwardFilter", d->x, x, d->y, y, d->w, w);
+        pass == Direction::Forward        ? run("cudnnConvolutionForward", d->x, x, d->w, w, d->y, y)
+        : pass == Direction::BackwardData ? run("cudnnConvolutionBackwardData", d->w, w, d->y, y, d->x, x)
+                                          : run("cudnnConvolutionBackwardFilter", d->x, x, d->y, y, d->w, w);
     });
     return true;
 }

@@ -161,7 +161,7 @@ void run_phases(const CellForm &form, const SequencePass<is_gradient> &pass) {
     if (fits_a_cluster &&
         (run_if_usual<MPSNN_CELL_LSTM>(form, pass) || run_if_usual<MPSNN_CELL_GRU>(form, pass)))
         return;
-    const size_t blocks = pieces(pass.most_rows, rows) * pass.slices(),
+    const size_t blocks = ceil_div(pass.most_rows, rows) * pass.slices(),
                  bytes = (All::operand_floats + All::part_floats) * sizeof(float);
     const size_t with_weights = bytes + pass.schedule.matrix_count * pass.slice_floats() * sizeof(float);
     if (fits_a_cluster && with_weights <= recorder().card.most_shared_bytes)

@@ -101,8 +101,8 @@ struct Stager {
     float4 held[turns];
 };
 
-__device__ __noinline__ inline void store_singly(const Product &p, uint32_t group, uint32_t row,
-                                                 uint32_t column, Quad sums) {
+__device__ __noinline__ inline void store_singly(const Gemm &p, uint32_t group, uint32_t row, uint32_t column,
+                                                 Quad sums) {
     for (unsigned lane = 0; lane < 4 && column + lane < p.columns; lane++)
         p.store(group, row, column + lane, sums[lane]);
 }
@@ -111,7 +111,7 @@ struct Tiling {
     Divisor across, down, groups;
     float *parts; // null unless the terms are shared. By share, group, row and column
     uint32_t terms_of_a_share;
-    uint8_t a_has_quads, b_has_quads, result_has_quads, has_no_ending;
+    uint8_t a_has_quads, b_has_quads, result_has_quads, has_no_epilogue;
 };
 
 // A thread has four columns, and `bands` times four rows.
@@ -179,24 +179,25 @@ struct Tiles {
                 [&](uint32_t row, const Quad &values) { store_singly(p, group, row, column, values); });
         float *first =
             p.result.address(p.result.outer(group, 0), p.result.inner(column)); // its rows are evenly spaced
-        if (tiling.has_no_ending)
+        if (tiling.has_no_epilogue)
             return for_each_row(
                 [&](uint32_t row, const Quad &values) { values.put(first + row * p.result.outer_step); });
-        Ending::Channel channels[4];
+        Epilogue::Channel channels[4];
 #pragma unroll
         for (unsigned lane = 0; lane < 4; lane++)
-            channels[lane] = p.ending.of(size_t{group} * p.columns + column + lane);
+            channels[lane] = p.epilogue.of(size_t{group} * p.columns + column + lane);
         for_each_row([&](uint32_t row, Quad values) {
             float *to = first + row * p.result.outer_step;
-            const Quad added = p.ending.addend ? Quad::at(p.ending.addend + (to - p.result.data)) : Quad{};
+            const Quad added =
+                p.epilogue.addend ? Quad::at(p.epilogue.addend + (to - p.result.data)) : Quad{};
 #pragma unroll
             for (unsigned lane = 0; lane < 4; lane++)
-                values[lane] = p.ending(channels[lane], values[lane], added[lane]);
+                values[lane] = p.epilogue(channels[lane], values[lane], added[lane]);
             values.put(to);
         });
     }
 
-    Product p;
+    Gemm p;
     A a;
     B b;
     Tiling tiling;
@@ -234,7 +235,7 @@ struct AddedParts {
     }
 
     static constexpr unsigned few = 8;
-    Product p;
+    Gemm p;
     const float *parts;
     size_t count; // of one share
     Divisor pitch, rows;
@@ -243,17 +244,17 @@ struct AddedParts {
 };
 
 template <unsigned height, unsigned width, class A, class B>
-void launch_tiles(const Product &p, const A &a, const B &b) {
-    const size_t across = pieces(p.columns, width), down = pieces(p.rows, height),
+void launch_tiles(const Gemm &p, const A &a, const B &b) {
+    const size_t across = ceil_div(p.columns, width), down = ceil_div(p.rows, height),
                  tiles = across * down * p.groups;
     const size_t processors = recorder().card.processors;
     const size_t blocks = (p.cut & 2 ? 4 : 2) * processors,
                  wanted =
                      std::max<size_t>(1, std::min<size_t>(p.depth / 48, blocks / std::max<size_t>(tiles, 1)));
-    const size_t terms = round_up(std::max<size_t>(1, pieces(p.depth, wanted)), tile_depth),
-                 shares = std::max<size_t>(1, pieces(p.depth, terms));
+    const size_t terms = round_up(std::max<size_t>(1, ceil_div(p.depth, wanted)), tile_depth),
+                 shares = std::max<size_t>(1, ceil_div(p.depth, terms));
     const size_t pitch = round_up(p.columns, 4), count = size_t{p.groups} * p.rows * pitch;
-    const Scratch parts(shares > 1 ? shares * count : 0);
+    const Workspace parts(shares > 1 ? shares * count : 0);
     const Tiling tiling{across,
                         down,
                         p.groups,
@@ -262,19 +263,19 @@ void launch_tiles(const Product &p, const A &a, const B &b) {
                         a.rule.has_quads(A::inner_is_summed ? p.depth : p.rows),
                         b.rule.has_quads(B::inner_is_summed ? p.depth : p.columns),
                         p.result_has_quads(),
-                        p.ending.is_empty()};
+                        p.epilogue.is_empty()};
     launch(tiles * shares, Tiles<A, B, height, width>{p, a, b, tiling});
     if (shares == 1)
         return;
     uint16_t helpers = 1;
     while (helpers < 32 && helpers * AddedParts::few < shares)
         helpers *= 2;
-    launch(pieces(count / 4, block_threads / helpers),
+    launch(ceil_div(count / 4, block_threads / helpers),
            AddedParts{p, parts, count, pitch, p.rows, unsigned(shares), helpers, p.result_has_quads()});
 }
 
 template <class A, class B>
-void multiply_in_tiles(const Product &p, const A &a, const B &b) {
+void multiply_in_tiles(const Gemm &p, const A &a, const B &b) {
     // The larger tile is the faster one, if there are enough of them.
     const bool is_large =
         p.rows >= 128 && p.flops() > 2.0 * 128 * 64 * 256 * double(recorder().card.processors);

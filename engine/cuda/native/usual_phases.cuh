@@ -177,7 +177,7 @@ bool run_if_usual(const CellForm &form, const SequencePass<is_gradient> &pass) {
             is_usual && pass.cell.neurons[gate].type == usual_neuron(gate) && !pass.cell.diagonals[gate];
     using Work = UsualPass<kind, is_gradient>;
     if (is_usual)
-        launch(pieces(pass.most_rows, Work::rows) * pass.slices(), Work{pass}, 0, pass.slices());
+        launch(ceil_div(pass.most_rows, Work::rows) * pass.slices(), Work{pass}, 0, pass.slices());
     return is_usual;
 }
 

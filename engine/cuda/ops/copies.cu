@@ -5,7 +5,7 @@ namespace engine::cuda {
 namespace {
 
 // The bits, whatever they stand for.
-__device__ void copy_element(const MatrixView &from, size_t row, size_t column, const MatrixView &to,
+__device__ void copy_element(const DeviceMatrix &from, size_t row, size_t column, const DeviceMatrix &to,
                              size_t down, size_t across) {
     if ((to.type & 0xFFFF) == 32)
         to.element<uint32_t>(down, across) = from.element<uint32_t>(row, column);
@@ -15,12 +15,13 @@ __device__ void copy_element(const MatrixView &from, size_t row, size_t column, 
 
 } // namespace
 
-Rows borrow_rows(size_t rows, size_t columns) {
-    return {borrow_floats(checked_product({rows, columns})), 0, rows, columns, columns * sizeof(float)};
+MatrixView borrow_rows(size_t rows, size_t columns) {
+    return {uninitialized_floats(checked_product({rows, columns})), 0, rows, columns,
+            columns * sizeof(float)};
 }
 
-void copy_rows(const Rows &source, const Rows &destination, bool adding) {
-    const MatrixView from(source), to(destination);
+void copy_rows(const MatrixView &source, const MatrixView &destination, bool adding) {
+    const DeviceMatrix from(source), to(destination);
     const Divisor columns(to.columns);
     const size_t adds = adding;
     for_each(to.rows * to.columns, [=] __device__(size_t row) {
@@ -41,7 +42,7 @@ void copy_matrices(const MatrixWork &w) {
     const IndexVector offsets(w.offsets), row_order(w.row_order), column_order(w.column_order);
     const Divisor across(columns);
     for (size_t n = 0; n < w.sources.size(); n++) {
-        const MatrixView from(w.sources[n]), to(w.results[n]);
+        const DeviceMatrix from(w.sources[n]), to(w.results[n]);
         for_each(rows * columns, [=] __device__(size_t i) {
             const size_t j = across.take(i);
             const size_t top = offsets.at(4 * n + 2, to.rows - (row_order.entries ? 1 : rows)),
@@ -57,7 +58,7 @@ void copy_matrices(const MatrixWork &w) {
 void copy_images(const MatrixWork &w) {
     const bool to_images = w.kernel.kind == MPSNN_MATRIX_TO_IMAGE, is_one = w.images.size() == 1;
     const bool channels_last = w.kernel.data_layout == MPSNN_DATA_LAYOUT_HEIGHT_X_WIDTH_X_FEATURE_CHANNELS;
-    const MatrixView matrix((to_images ? w.sources : w.results)[0]);
+    const DeviceMatrix matrix((to_images ? w.sources : w.results)[0]);
     const ImageView *views = views_of({w.images.data(), is_one ? 1 : w.rows, 0, is_one ? w.rows : 1});
     const mpsnn_size size = w.images[0].size;
     const Positions positions(size);

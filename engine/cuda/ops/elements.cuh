@@ -38,7 +38,7 @@ void fill(const Tensor &out, const Body &body) {
 
 // The value and the slope of any neuron. One copy serves a kernel, since most of the code is seldom run.
 __device__ __noinline__ inline Pair any_neuron(uint32_t type, float a, float b, float c, float x) {
-    return {neuron_value(type, a, b, c, x), neuron_slope(type, a, b, c, x)};
+    return {neuron_value(type, a, b, c, x), neuron_derivative(type, a, b, c, x)};
 }
 
 struct Neuron {
@@ -59,7 +59,7 @@ struct Neuron {
     }
     template <uint32_t known>
     __device__ Pair as(float x) const {
-        return {neuron_value(known, a, b, c, x), neuron_slope(known, a, b, c, x)};
+        return {neuron_value(known, a, b, c, x), neuron_derivative(known, a, b, c, x)};
     }
 
     uint32_t type = MPSNN_NEURON_NONE;

@@ -11,8 +11,8 @@ constexpr size_t longest_stretch = 2048, most_pixels_at_once = 8 * longest_stret
 
 void gram_in_stretches(const Tensor &x, float alpha, const Tensor out) {
     const size_t channels = x.size.channels, pixels = x.size.width * x.size.height, square = out.per_image();
-    const size_t count = pieces(pixels, longest_stretch), whole = pixels / longest_stretch;
-    const Scratch space(checked_product({x.batch, count, square}));
+    const size_t count = ceil_div(pixels, longest_stretch), whole = pixels / longest_stretch;
+    const Workspace space(checked_product({x.batch, count, square}));
     float *parts = space;
     const auto take = [&](size_t image, size_t first, size_t groups, size_t length) {
         const Strided factor =
@@ -40,27 +40,27 @@ void gram_in_stretches(const Tensor &x, float alpha, const Tensor out) {
 
 } // namespace
 
-void run_gram_matrix(const Site &site) {
-    const Tensor &x = site.sources.back(), &out = site.result;
+void run_gram_matrix(const OpContext &context) {
+    const Tensor &x = context.sources.back(), &out = context.result;
     const size_t channels = x.size.channels, pixels = x.size.width * x.size.height;
     const Strided images = Strided::plain(x.data, channels, x.per_image()),
                   result = Strided::plain(out.data, channels, out.per_image());
-    Ending ending;
-    ending.alpha = site.run.factors[site.step.op];
-    if (!site.op.is_gradient && pixels > most_pixels_at_once)
-        return gram_in_stretches(x, ending.alpha, out);
-    if (!site.op.is_gradient)
-        return with_neuron(std::nullopt, ending, out, [&](const Ending &all) {
+    Epilogue epilogue;
+    epilogue.alpha = context.run.factors[context.step.op];
+    if (!context.op.is_gradient && pixels > most_pixels_at_once)
+        return gram_in_stretches(x, epilogue.alpha, out);
+    if (!context.op.is_gradient)
+        return with_neuron(std::nullopt, epilogue, out, [&](const Epilogue &all) {
             multiply({x.batch, channels, channels, pixels, result, all}, images, true, images, false);
         });
-    const float *g = site.sources[0].data;
-    const Scratch symmetric(x.batch * channels * channels);
+    const float *g = context.sources[0].data;
+    const Workspace symmetric(x.batch * channels * channels);
     fill({symmetric, x.batch, {channels, 1, channels}, MPSNN_FORMAT_FLOAT32},
          [=] __device__(const Position &at) {
              const float *own = g + at.image * channels * channels;
              return own[at.x * channels + at.channel] + own[at.channel * channels + at.x];
          });
-    with_neuron(std::nullopt, ending, out, [&](const Ending &all) {
+    with_neuron(std::nullopt, epilogue, out, [&](const Epilogue &all) {
         multiply({x.batch, pixels, channels, channels, result, all}, images, false,
                  Strided::plain(symmetric, channels, channels * channels), false);
     });

@@ -45,16 +45,16 @@ void add_up(const Totals totals, const Tensor y, const float *terms, const float
 
 // Slopes are rounded to the format, and terms are not.
 void evaluate(const mpsnn_loss loss, const Tensor y, const float *labels, const float *weights, float *terms,
-              Slope slope, float *slopes, uint32_t format) {
+              GradientOf operand, float *gradients, uint32_t format) {
     const Divisor pixels(y.size.width * y.size.height);
     for_each_in_teams(y.pixels(), [=] __device__(const Team &team, size_t image) {
         const size_t channels = y.size.channels, first = pixels.take(image) * channels,
                      at = image * y.per_image();
         evaluate_pixel(team, loss,
                        {y.data + at, labels + at, weights ? weights + at : nullptr, y.per_image(), channels},
-                       first, terms + at, slope, slopes ? slopes + at : nullptr);
-        for (size_t c = team.rank; slopes && c < channels; c += team.size)
-            slopes[at + first + c] = stored_as(format, slopes[at + first + c]);
+                       first, terms + at, operand, gradients ? gradients + at : nullptr);
+        for (size_t c = team.rank; gradients && c < channels; c += team.size)
+            gradients[at + first + c] = stored_as(format, gradients[at + first + c]);
     });
 }
 
@@ -62,8 +62,8 @@ void evaluate(const mpsnn_loss loss, const Tensor y, const float *labels, const 
 class LabelsBatch {
 public:
     // An image without weights has this one, if another has any.
-    LabelsBatch(const Site &site, float weight)
-        : y_(site.sources[0]), states_(&site.run.labels[site.op.labels * y_.batch]),
+    LabelsBatch(const OpContext &context, float weight)
+        : y_(context.sources[0]), states_(&context.run.labels[context.op.labels * y_.batch]),
           has_weights_(std::any_of(states_, states_ + y_.batch,
                                    [](const Labels &state) { return !!state.weights.memory; })),
           values_((has_weights_ ? 2 : 1) * y_.count()) {
@@ -120,7 +120,7 @@ private:
     Tensor y_;
     const Labels *states_;
     bool has_weights_;
-    Scratch values_;
+    Workspace values_;
 };
 
 struct Anchor {
@@ -148,23 +148,23 @@ struct Anchors {
 } // namespace
 
 // The result is the gradient, without the reduction's divisor (graph question 23).
-void run_loss(const Site &site) {
-    const mpsnn_loss &loss = site.op.parameters.loss;
-    const Tensor &y = site.sources[0];
-    const LabelsBatch given(site, loss.weight);
-    const Scratch terms(y.count()), sums(4 * y.batch);
+void run_loss(const OpContext &context) {
+    const mpsnn_loss &loss = context.op.parameters.loss;
+    const Tensor &y = context.sources[0];
+    const LabelsBatch given(context, loss.weight);
+    const Workspace terms(y.count()), sums(4 * y.batch);
     const Totals totals{sums.doubles(), y.batch, loss};
-    evaluate(loss, y, given.labels(), given.weights(), terms, Slope::ForPrediction, site.result.data,
-             site.result.format);
+    evaluate(loss, y, given.labels(), given.weights(), terms, GradientOf::Prediction, context.result.data,
+             context.result.format);
     add_up(totals, y, terms, given.weights());
     given.publish(totals, terms);
 }
 
-void run_yolo_loss(const Site &site) {
-    const Tensor &y = site.sources[0], &out = site.result;
-    const mpsnn_floats &sizes = site.op.arrays[0];
-    const LabelsBatch given(site, 1);
-    const Anchors anchors{recorder().constants(&site.op.parameters.yolo, 1),
+void run_yolo_loss(const OpContext &context) {
+    const Tensor &y = context.sources[0], &out = context.result;
+    const mpsnn_floats &sizes = context.op.arrays[0];
+    const LabelsBatch given(context, 1);
+    const Anchors anchors{recorder().constants(&context.op.parameters.yolo, 1),
                           recorder().constants(sizes.values, sizes.count),
                           y.data,
                           given.labels(),
@@ -172,7 +172,7 @@ void run_yolo_loss(const Site &site) {
                           y.size.channels,
                           y.size.channels / (sizes.count / 2)};
     const size_t count = y.pixels() * anchors.count.value;
-    const Scratch space(3 * y.count()), sums(4 * y.batch), counted(1);
+    const Workspace space(3 * y.count()), sums(4 * y.batch), counted(1);
     float *objects = counted;
     sum_columns(
         1, count, 1, [] __device__(size_t, size_t) { return 0; },
@@ -190,23 +190,24 @@ void run_yolo_loss(const Site &site) {
                      anchor.iou, *objects, cells);
     });
     if (out.data)
-        copy_rounded(all.slopes, out.data, out.count(), out.format);
-    const Totals totals{sums.doubles(), y.batch, reduction_of(site.op.parameters.yolo)};
+        copy_rounded(all.gradients, out.data, out.count(), out.format);
+    const Totals totals{sums.doubles(), y.batch, reduction_of(context.op.parameters.yolo)};
     add_up(totals, y, all.terms, given.weights());
     given.publish(totals, all.terms);
 }
 
-void run_forward_loss(const Site &site) {
-    const Tensor &out = site.result, *sources = &site.sources[site.op.is_gradient], &y = sources[0];
+void run_forward_loss(const OpContext &context) {
+    const Tensor &out = context.result, *sources = &context.sources[context.op.is_gradient], &y = sources[0];
     if (!out.data)
         return;
-    mpsnn_loss loss = site.op.parameters.loss;
-    loss.weight = site.run.factors[site.step.op];
-    const float *weights = site.sources.size() > size_t{2} + site.op.is_gradient ? sources[2].data : nullptr;
-    const Scratch terms(y.count()), sums(4 * y.batch);
+    mpsnn_loss loss = context.op.parameters.loss;
+    loss.weight = context.run.factors[context.step.op];
+    const float *weights =
+        context.sources.size() > size_t{2} + context.op.is_gradient ? sources[2].data : nullptr;
+    const Workspace terms(y.count()), sums(4 * y.batch);
     const Totals totals{sums.doubles(), y.batch, loss};
-    if (!site.op.is_gradient) {
-        evaluate(loss, y, sources[1].data, weights, terms, Slope::ForPrediction, nullptr, 0);
+    if (!context.op.is_gradient) {
+        evaluate(loss, y, sources[1].data, weights, terms, GradientOf::Prediction, nullptr, 0);
         add_up(totals, y, terms, weights);
         if (!totals.reduces())
             return copy_rounded(terms, out.data, out.count(), out.format);
@@ -214,9 +215,9 @@ void run_forward_loss(const Site &site) {
     }
     // The incoming gradient and the reduction's divisor (graph question 23) join each element's weight.
     add_up(totals, y, nullptr, weights);
-    const Scratch space(y.count());
+    const Workspace space(y.count());
     float *joined = space;
-    const float *incoming = site.sources[0].data;
+    const float *incoming = context.sources[0].data;
     const Divisor each(y.per_image());
     for_each(y.count(), [=] __device__(size_t i) {
         size_t image = i;
@@ -228,7 +229,7 @@ void run_forward_loss(const Site &site) {
         joined[i] = (weights ? weights[i] : totals.loss.weight) * factor;
     });
     evaluate(loss, y, sources[1].data, joined, terms,
-             site.op.operand ? Slope::ForLabels : Slope::ForPrediction, out.data, out.format);
+             context.op.operand ? GradientOf::Labels : GradientOf::Prediction, out.data, out.format);
 }
 
 } // namespace engine::cuda

@@ -48,7 +48,7 @@ struct Settling {
                                             const Group &all, const Group &own) const {
         const Statistics total = all.statistics(size, set.epsilon);
         if (sums) {
-            own.statistics(size, 0).take(own.sums(), pixels);
+            own.statistics(size, 0).from_sums(own.sums(), pixels);
             total.merge(set.before, own.statistics(size, 0), double(pixels));
         }
         for (size_t c = 0; c < size; c++) {
@@ -66,7 +66,7 @@ struct Settling {
             set.parts[MPSNN_PART_WEIGHTS][c] = gamma[c];
             set.parts[MPSNN_PART_BIASES][c] = beta[c];
         }
-        total.show(part(set, MPSNN_PART_MEAN, first), part(set, MPSNN_PART_VARIANCE, first));
+        total.export_statistics(part(set, MPSNN_PART_MEAN, first), part(set, MPSNN_PART_VARIANCE, first));
     }
 
     __device__ __forceinline__ void backward(size_t index, const Set &set, size_t first, size_t size,
@@ -77,8 +77,8 @@ struct Settling {
                                      (gamma ? gamma : set.parts[MPSNN_PART_WEIGHTS]) + first, all.sums(),
                                      set.count);
         if (shows_gradients)
-            total.show_gradients(part(set, MPSNN_PART_WEIGHT_GRADIENT, first),
-                                 part(set, MPSNN_PART_BIAS_GRADIENT, first), all.sums());
+            total.export_gradients(part(set, MPSNN_PART_WEIGHT_GRADIENT, first),
+                                   part(set, MPSNN_PART_BIAS_GRADIENT, first), all.sums());
     }
 
     __device__ void operator()(size_t index, size_t first) const {
@@ -132,7 +132,7 @@ void sum_moments(const Settling s, const float *x, const float *dy, const Gate g
             const size_t start = set * s.pixels * s.channels + c;
             Channel channel{start,
                             is_gradient ? float(s.sets[set].moments[c])
-                                        : guessed_mean(x + start, s.pixels, s.channels),
+                                        : estimated_mean(x + start, s.pixels, s.channels),
                             {}};
             if (is_gradient && gate.terms.data) {
                 const Affine terms = gate.terms.of(set);
@@ -152,8 +152,8 @@ void sum_moments(const Settling s, const float *x, const float *dy, const Gate g
         [=] __device__(size_t index, size_t c, double first, double second) {
             const Set set = s.sets[index];
             double all[4], own[4] = {is_gradient ? 0
-                                                 : guessed_mean(x + index * s.pixels * s.channels + c,
-                                                                s.pixels, s.channels),
+                                                 : estimated_mean(x + index * s.pixels * s.channels + c,
+                                                                  s.pixels, s.channels),
                                      0, first, second};
             for (size_t i = 0; i < 4; i++)
                 all[i] = set.moments[i * s.channels + c];
@@ -209,26 +209,26 @@ void map_values(const Settling &s, const float *x, const float *dy, const Gate g
     });
 }
 
-void sweep(Settling s, const Site &site, const float *dy, const Gate &gate) {
-    const float *x = site.sources.back().data;
-    const Scratch fresh(s.sums && !dy ? 8 * s.set_count * s.channels : 0);
+void sweep(Settling s, const OpContext &context, const float *dy, const Gate &gate) {
+    const float *x = context.sources.back().data;
+    const Workspace fresh(s.sums && !dy ? 8 * s.set_count * s.channels : 0);
     s.fresh = fresh.doubles();
     if (s.sums)
-        (dy ? sum_moments<true> : sum_moments<false>)(s, x, dy, gate, site.run.continues);
+        (dy ? sum_moments<true> : sum_moments<false>)(s, x, dy, gate, context.run.continues);
     if (!s.sums || s.group > 1)
         for_each_group(s, s);
-    if (s.maps && site.result.data)
-        map_values(s, x, dy, gate, site.step.neuron && !dy ? Neuron(*site.step.neuron) : Neuron(),
-                   site.result);
+    if (s.maps && context.result.data)
+        map_values(s, x, dy, gate, context.step.neuron && !dy ? Neuron(*context.step.neuron) : Neuron(),
+                   context.result);
 }
 
-Set set_of(double *moments, const Parts &parts, double before, double count, float epsilon) {
+Set set_of(double *moments, const StateParts &parts, double before, double count, float epsilon) {
     Set set{moments, {}, before, count, epsilon};
     std::transform(parts.begin(), parts.end(), set.parts, floats_of);
     return set;
 }
 
-void take_layer(Settling &s, const Layer &layer) {
+void take_layer(Settling &s, const LayerWeights &layer) {
     s.gamma = layer.weights->floats();
     s.beta = layer.biases->floats();
     s.means = layer.mean->floats();
@@ -236,32 +236,33 @@ void take_layer(Settling &s, const Layer &layer) {
 }
 
 // Both directions share the forward operation's record.
-void run_with_record(const Site &site, Settling s) {
-    const Layer &forward = site.model.layers[site.model.ops[site.forward].layer];
-    Record &record = *site.record;
-    if (!record.terms) {
-        record.moments = make_floats(8 * s.set_count * s.channels);
-        record.terms = make_floats(Terms::floats(s.set_count, s.channels));
+void run_with_record(const OpContext &context, Settling s) {
+    const LayerWeights &forward = context.ir.layers[context.ir.ops[context.forward].layer];
+    SavedForBackward &saved = *context.saved;
+    if (!saved.terms) {
+        saved.moments = make_floats(8 * s.set_count * s.channels);
+        saved.terms = make_floats(Terms::floats(s.set_count, s.channels));
     }
     if (!s.is_gradient)
-        record.format = site.result.format;
-    const bool is_stored = site.op.uses_stored_statistics();
+        saved.format = context.result.format;
+    const bool is_stored = context.op.uses_stored_statistics();
     std::vector<Set> sets;
     for (size_t i = 0; i < s.set_count; i++)
-        sets.push_back(set_of(reinterpret_cast<double *>(record.moments->bytes()) + 4 * i * s.channels,
-                              site.states->empty() ? Parts{} : (*site.states)[i], 0,
+        sets.push_back(set_of(reinterpret_cast<double *>(saved.moments->bytes()) + 4 * i * s.channels,
+                              context.states->empty() ? StateParts{} : (*context.states)[i], 0,
                               is_stored ? 0 : double(s.pixels), forward.epsilon));
     s.sets = recorder().constants(sets);
-    s.group = site.op.kind == MPSNN_NORMALIZATION_GROUP ? s.channels / forward.groups : 1;
+    s.group = context.op.kind == MPSNN_NORMALIZATION_GROUP ? s.channels / forward.groups : 1;
     s.maps = true;
-    s.shows_gradients = site.op.updates != 0;
+    s.shows_gradients = context.op.updates != 0;
     s.sums = !is_stored || s.shows_gradients;
-    take_layer(s, site.model.layers[site.op.layer]);
-    const Scratch own_terms(s.is_gradient ? Terms::floats(s.set_count, s.channels) : 0);
-    s.terms.data = s.is_gradient ? own_terms : record.terms->floats();
-    sweep(s, site, s.is_gradient ? site.sources[0].data : nullptr,
-          site.step.is_gated ? Gate{{record.terms->floats(), s.channels}, gate_limit(record.format)}
-                             : Gate{});
+    take_layer(s, context.ir.layers[context.op.layer]);
+    const Workspace own_terms(s.is_gradient ? Terms::floats(s.set_count, s.channels) : 0);
+    s.terms.data = s.is_gradient ? own_terms : saved.terms->floats();
+    sweep(s, context, s.is_gradient ? context.sources[0].data : nullptr,
+          context.step.fuses_relu_gradient
+              ? Gate{{saved.terms->floats(), s.channels}, relu_threshold(saved.format)}
+              : Gate{});
 }
 
 void reconcile(const Settling s) {
@@ -274,7 +275,7 @@ void reconcile(const Settling s) {
 }
 
 // The gradient before the fused neuron, whose source is worked out again.
-void pass_neuron(const Site &site, const Settling s, float *to) {
+void pass_neuron(const OpContext &context, const Settling s, float *to) {
     for_each_group(s, [=] __device__(size_t index, size_t first) {
         const Set &set = s.sets[index];
         s.group_in(set.moments, first)
@@ -282,25 +283,25 @@ void pass_neuron(const Site &site, const Settling s, float *to) {
             .set_forward_terms(s.terms.of(index, first), s.part(set, MPSNN_PART_WEIGHTS, first),
                                s.part(set, MPSNN_PART_BIASES, first));
     });
-    const Tensor &x = site.sources.back(), values{to, x.batch, x.size, MPSNN_FORMAT_FLOAT32};
+    const Tensor &x = context.sources.back(), values{to, x.batch, x.size, MPSNN_FORMAT_FLOAT32};
     map_values(s, x.data, nullptr, {}, {}, values);
-    apply_neuron(*site.step.neuron, to, site.sources[0].data, values);
+    apply_neuron(*context.step.neuron, to, context.sources[0].data, values);
 }
 
 // An instance or a group normalization measures and maps in one encode, and a batch normalization has a
 // kernel for each, in both directions.
-void run_with_states(const Site &site, Settling s) {
-    const Layer *layer =
-        s.is_gradient || site.op.layer == MPSNN_NO_INDEX ? nullptr : &site.model.layers[site.op.layer];
-    s.maps = site.op.family == MPSNN_FAMILY_NORMALIZATION;
-    s.shows_gradients = s.sums = !s.maps || site.op.kind != MPSNN_NORMALIZATION_BATCH;
+void run_with_states(const OpContext &context, Settling s) {
+    const LayerWeights *layer =
+        s.is_gradient || context.op.layer == MPSNN_NO_INDEX ? nullptr : &context.ir.layers[context.op.layer];
+    s.maps = context.op.family == MPSNN_FAMILY_NORMALIZATION;
+    s.shows_gradients = s.sums = !s.maps || context.op.kind != MPSNN_NORMALIZATION_BATCH;
     const bool measures = s.sums && !s.is_gradient;
     std::vector<Set> sets;
-    for (const State &state : site.run.states) {
+    for (const State &state : context.run.states) {
         Moments &m = *state.moments;
         const size_t group =
-            layer && site.op.kind == MPSNN_NORMALIZATION_GROUP ? s.channels / layer->groups : 1;
-        const double before = measures ? m.add_pixels(s.pixels, site.run.continues, group) : m.count;
+            layer && context.op.kind == MPSNN_NORMALIZATION_GROUP ? s.channels / layer->groups : 1;
+        const double before = measures ? m.add_pixels(s.pixels, context.run.continues, group) : m.count;
         if (s.maps && layer)
             m.epsilon = layer->epsilon;
         sets.push_back(set_of(m.means(), state.parts, before, m.count, m.epsilon));
@@ -309,27 +310,27 @@ void run_with_states(const Site &site, Settling s) {
     s.sets = recorder().constants(sets);
     if (s.maps && layer)
         take_layer(s, *layer);
-    const bool has_neuron = s.is_gradient && site.step.neuron;
-    const Scratch terms(Terms::floats(s.set_count, s.channels)),
-        passed(has_neuron ? site.sources[0].count() : 0);
+    const bool has_neuron = s.is_gradient && context.step.neuron;
+    const Workspace terms(Terms::floats(s.set_count, s.channels)),
+        passed(has_neuron ? context.sources[0].count() : 0);
     s.terms.data = terms;
-    if (sets[0].parts[MPSNN_PART_MEAN] && (!measures || site.run.continues))
+    if (sets[0].parts[MPSNN_PART_MEAN] && (!measures || context.run.continues))
         reconcile(s);
     if (has_neuron)
-        pass_neuron(site, s, passed);
-    sweep(s, site, has_neuron ? passed : s.is_gradient ? site.sources[0].data : nullptr, {});
+        pass_neuron(context, s, passed);
+    sweep(s, context, has_neuron ? passed : s.is_gradient ? context.sources[0].data : nullptr, {});
 }
 
 } // namespace
 
-void run_normalization(const Site &site) {
-    const Tensor &x = site.sources.back();
+void run_normalization(const OpContext &context) {
+    const Tensor &x = context.sources.back();
     Settling s{};
-    s.set_count = site.op.state_count(x.batch);
+    s.set_count = context.op.state_count(x.batch);
     s.channels = s.terms.channels = x.size.channels;
     s.pixels = x.pixels() / s.set_count;
-    s.is_gradient = site.op.is_gradient;
-    site.run.states.empty() ? run_with_record(site, s) : run_with_states(site, s);
+    s.is_gradient = context.op.is_gradient;
+    context.run.states.empty() ? run_with_record(context, s) : run_with_states(context, s);
 }
 
 } // namespace engine::cuda

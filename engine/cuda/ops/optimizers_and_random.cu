@@ -7,7 +7,7 @@ namespace engine::cuda {
 namespace {
 
 struct Operand {
-    explicit Operand(const Rows &rows) : data(rows.at(0)), stride(rows.rows > 1 ? rows.stride() : 0) {}
+    explicit Operand(const MatrixView &rows) : data(rows.at(0)), stride(rows.rows > 1 ? rows.stride() : 0) {}
     template <class Floats>
     __device__ Floats load(size_t row, size_t column) const {
         return data ? Floats::at(data + row * stride + column) : Floats{};
@@ -30,12 +30,17 @@ struct Copy {
 __device__ float optimized_by_rule(const OptimizerStep &step, float gradient, float value, float *m, float *v,
                                    float *maximum) {
     switch (step.rule) {
-    case Rule::Plain: return optimized<Rule::Plain>(step, gradient, value, m, v, maximum, 0);
-    case Rule::Momentum: return optimized<Rule::Momentum>(step, gradient, value, m, v, maximum, 0);
-    case Rule::Nesterov: return optimized<Rule::Nesterov>(step, gradient, value, m, v, maximum, 0);
-    case Rule::RmsProp: return optimized<Rule::RmsProp>(step, gradient, value, m, v, maximum, 0);
-    case Rule::Adam: return optimized<Rule::Adam>(step, gradient, value, m, v, maximum, 0);
-    default: return optimized<Rule::AmsGrad>(step, gradient, value, m, v, maximum, 0);
+    case OptimizerRule::Plain:
+        return optimizer_update<OptimizerRule::Plain>(step, gradient, value, m, v, maximum, 0);
+    case OptimizerRule::Momentum:
+        return optimizer_update<OptimizerRule::Momentum>(step, gradient, value, m, v, maximum, 0);
+    case OptimizerRule::Nesterov:
+        return optimizer_update<OptimizerRule::Nesterov>(step, gradient, value, m, v, maximum, 0);
+    case OptimizerRule::RmsProp:
+        return optimizer_update<OptimizerRule::RmsProp>(step, gradient, value, m, v, maximum, 0);
+    case OptimizerRule::Adam:
+        return optimizer_update<OptimizerRule::Adam>(step, gradient, value, m, v, maximum, 0);
+    default: return optimizer_update<OptimizerRule::AmsGrad>(step, gradient, value, m, v, maximum, 0);
     }
 }
 
@@ -79,7 +84,8 @@ public:
         entry.first.first_chunk = owners_.size();
         held_.push_back(std::move(entry.second));
         updates_.push_back(entry.first);
-        owners_.resize(owners_.size() + pieces(entry.first.threads(), chunk), uint32_t(updates_.size() - 1));
+        owners_.resize(owners_.size() + ceil_div(entry.first.threads(), chunk),
+                       uint32_t(updates_.size() - 1));
     }
 
     void launch() override {
@@ -124,10 +130,10 @@ void optimize(const OptimizerWork &work) {
     });
 }
 
-void fill_random(const mpsnn_random &given, const Rows &destination) {
+void fill_random(const mpsnn_random &given, const MatrixView &destination) {
     const mpsnn_random settings = given;
     const Distribution draw(settings);
-    const MatrixView out(destination);
+    const DeviceMatrix out(destination);
     const Divisor columns(out.columns);
     for_each(out.rows * out.columns, [=] __device__(size_t i) {
         const uint32_t word = words_of(settings, i)[i % 4];

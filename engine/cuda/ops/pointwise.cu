@@ -42,14 +42,14 @@ void combine(uint32_t kind, const Arithmetic settings, const Operand x, const Op
 }
 
 // At the size of the forward result.
-void unsummed_gradient(const Site &site, const Tensor &out) {
-    const Tensor &dy = site.sources[0];
-    const mpsnn_arithmetic &settings = site.op.parameters.arithmetic;
-    if (site.op.kind == MPSNN_ARITHMETIC_MULTIPLY)
-        return combine(MPSNN_ARITHMETIC_MULTIPLY, product_gradient({settings}), {dy, {1, 1, 1}},
-                       {site.sources[1], site.geometry.strides[1 - site.op.operand]}, out);
+void unsummed_gradient(const OpContext &context, const Tensor &out) {
+    const Tensor &dy = context.sources[0];
+    const mpsnn_arithmetic &settings = context.op.parameters.arithmetic;
+    if (context.op.kind == MPSNN_ARITHMETIC_MULTIPLY)
+        return combine(MPSNN_ARITHMETIC_MULTIPLY, multiply_gradient_settings({settings}), {dy, {1, 1, 1}},
+                       {context.sources[1], context.geometry.strides[1 - context.op.operand]}, out);
     mpsnn_neuron scaling{};
-    scaling.a = sum_slope(site.op.kind, settings, site.op.operand);
+    scaling.a = sum_derivative(context.op.kind, settings, context.op.operand);
     scaling.type = scaling.a == 1 ? MPSNN_NEURON_NONE : MPSNN_NEURON_LINEAR;
     apply_neuron(scaling, dy.data, nullptr, out);
 }
@@ -85,45 +85,46 @@ void apply_neuron(const mpsnn_neuron &given, const float *x, const float *dy, co
     });
 }
 
-void run_neuron(const Site &site) {
-    apply_neuron(site.op.parameters.neuron, site.sources.back().data,
-                 site.op.is_gradient ? site.sources[0].data : nullptr, site.result);
+void run_neuron(const OpContext &context) {
+    apply_neuron(context.op.parameters.neuron, context.sources.back().data,
+                 context.op.is_gradient ? context.sources[0].data : nullptr, context.result);
 }
 
 void draw_mask(const mpsnn_dropout &given, uint32_t op, uint64_t image, Memory &mask) {
-    const Mask drawn(given, op, image);
+    const DropoutMask drawn(given, op, image);
     float *values = mask.floats_to_overwrite();
-    for_each(mask.float_count(), [=] __device__(size_t i) { values[i] = Mask(drawn).keeps(i); });
+    for_each(mask.float_count(), [=] __device__(size_t i) { values[i] = DropoutMask(drawn).keeps(i); });
 }
 
-void run_dropout(const Site &site) {
-    const mpsnn_dropout dropout = site.op.parameters.dropout;
-    const Tensor x = site.sources[0];
+void run_dropout(const OpContext &context) {
+    const mpsnn_dropout dropout = context.op.parameters.dropout;
+    const Tensor x = context.sources[0];
     const mpsnn_size own = mask_size(dropout, x.size), stride = dropout.mask_stride;
-    const uint32_t node = site.forward;
-    const bool draws = !site.op.is_gradient;
-    const uint64_t *first_image = recorder().constants(&site.run.first_image, 1);
+    const uint32_t node = context.forward;
+    const bool draws = !context.op.is_gradient;
+    const uint64_t *first_image = recorder().constants(&context.run.first_image, 1);
     // A kernel's states may reach the gradient in any order, so each holds its mask.
     std::vector<float *> held;
-    for (const State &state : site.run.states)
+    for (const State &state : context.run.states)
         held.push_back(draws ? state.mask->floats_to_overwrite() : state.mask->floats());
     float *const *masks = recorder().constants(held);
     const float scale = 1 / dropout.keep_probability;
-    fill(site.result, [=] __device__(const Position &at) {
+    fill(context.result, [=] __device__(const Position &at) {
         const size_t index = (at.y * stride.height * own.width + at.x * stride.width) * own.channels +
                              at.channel * stride.channels;
         const bool keeps = masks && !draws ? masks[at.image][index] != 0
-                                           : Mask(dropout, node, *first_image + at.image).keeps(index);
+                                           : DropoutMask(dropout, node, *first_image + at.image).keeps(index);
         if (masks && draws) // the elements that share it all write the same
             masks[at.image][index] = keeps;
         return keeps ? x.pixel(at.image, at.x, at.y)[at.channel] * scale : 0.0f;
     });
 }
 
-void run_soft_max(const Site &site) {
-    const float *x = site.sources.back().data, *dy = site.op.is_gradient ? site.sources[0].data : nullptr;
-    const Tensor y = site.result;
-    const bool is_log = site.op.kind == MPSNN_SOFT_MAX_LOG;
+void run_soft_max(const OpContext &context) {
+    const float *x = context.sources.back().data,
+                *dy = context.op.is_gradient ? context.sources[0].data : nullptr;
+    const Tensor y = context.result;
+    const bool is_log = context.op.kind == MPSNN_SOFT_MAX_LOG;
     for_each_in_teams(y.pixels(), [=] __device__(const Team &team, size_t pixel) {
         const size_t channels = y.size.channels, at = pixel * channels;
         if (dy)
@@ -135,23 +136,23 @@ void run_soft_max(const Site &site) {
     });
 }
 
-void run_arithmetic(const Site &site) {
-    const Tensor &first = site.sources[0], &out = site.result;
-    if (!site.op.is_gradient)
-        return combine(site.op.kind, arithmetic_of(site.op), {first, site.geometry.strides[0]},
-                       {site.sources[1], site.geometry.strides[1]}, out);
+void run_arithmetic(const OpContext &context) {
+    const Tensor &first = context.sources[0], &out = context.result;
+    if (!context.op.is_gradient)
+        return combine(context.op.kind, arithmetic_of(context.op), {first, context.geometry.strides[0]},
+                       {context.sources[1], context.geometry.strides[1]}, out);
     if (first.count() == out.count())
-        return unsummed_gradient(site, out);
-    const Scratch space(first.count());
+        return unsummed_gradient(context, out);
+    const Workspace space(first.count());
     const Tensor unsummed{space, first.batch, first.size, MPSNN_FORMAT_FLOAT32};
-    unsummed_gradient(site, unsummed);
-    if (!site.maps)
-        site.maps = AxisMaps::summing(first.size, out.size);
-    apply_maps(*site.maps, unsummed, out);
+    unsummed_gradient(context, unsummed);
+    if (!context.maps)
+        context.maps = AxisMaps::summing(first.size, out.size);
+    apply_maps(*context.maps, unsummed, out);
 }
 
-void run_initial_gradient(const Site &site) {
-    fill(site.result, [] __device__(const Position &) { return 1.0f; });
+void run_initial_gradient(const OpContext &context) {
+    fill(context.result, [] __device__(const Position &) { return 1.0f; });
 }
 
 } // namespace engine::cuda

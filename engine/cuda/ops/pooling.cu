@@ -29,7 +29,7 @@ __device__ Floats pool(uint32_t kind, const PoolingWindow &window, const float *
                     out[lane] += kind == MPSNN_POOLING_AVERAGE ? x[lane] : x[lane] * x[lane];
                 else if (x[lane] != x[lane] || x[lane] > out[lane]) // a NaN wins
                     out[lane] = x[lane];
-            if (is_long && ++taken % short_sum == 0)
+            if (is_long && ++taken % float_sum_terms == 0)
                 for (size_t lane = 0; lane < out.size; lane++) {
                     totals[lane] += out[lane];
                     out[lane] = 0;
@@ -93,12 +93,12 @@ struct Readers {
 };
 
 template <bool is_long>
-void pooling_gradient(const Site &site, const PoolingShape shape) {
-    const Tensor dy = site.sources[0], x = site.sources[1], out = site.result;
+void pooling_gradient(const OpContext &context, const PoolingShape shape) {
+    const Tensor dy = context.sources[0], x = context.sources[1], out = context.result;
     const size_t channels = x.size.channels;
     const bool in_quads = has_quads(channels, dy.data, x.data, out.data),
                is_max = shape.kind == MPSNN_POOLING_MAX;
-    const Scratch space(dy.count());
+    const Workspace space(dy.count());
     float *owed = space;
     const Positions windows(dy.size), pixels(x.size);
     for_each_pack(dy.count(), in_quads, [=] __device__(size_t i, auto pack) {
@@ -117,10 +117,10 @@ void pooling_gradient(const Site &site, const PoolingShape shape) {
         pack.put(owed + i);
     });
 
-    if (!site.maps)
-        site.maps = AxisMaps{{windows_of(shape, true), windows_of(shape, false), {}}};
-    const Readers down(site.maps->axes[AxisMaps::Down]), across(site.maps->axes[AxisMaps::Across]);
-    const bool reads_source = shape.rectifies || shape.kind == MPSNN_POOLING_L2_NORM;
+    if (!context.maps)
+        context.maps = AxisMaps{{windows_of(shape, true), windows_of(shape, false), {}}};
+    const Readers down(context.maps->axes[AxisMaps::Down]), across(context.maps->axes[AxisMaps::Across]);
+    const bool reads_source = shape.has_relu || shape.kind == MPSNN_POOLING_L2_NORM;
     for_each_pack(x.count(), in_quads, [=] __device__(size_t i, auto sums) {
         const Position at = pixels[i];
         const auto given = reads_source ? sums.at(x.data + i) : sums;
@@ -136,7 +136,7 @@ void pooling_gradient(const Site &site, const PoolingShape shape) {
                                                                   : 0;
             }
         for (size_t lane = 0; lane < sums.size; lane++) {
-            const float factor = shape.rectifies && given[lane] < 0    ? 0
+            const float factor = shape.has_relu && given[lane] < 0     ? 0
                                  : shape.kind == MPSNN_POOLING_L2_NORM ? given[lane]
                                                                        : 1;
             sums[lane] = stored_as(out.format, sums[lane] * factor);
@@ -146,10 +146,10 @@ void pooling_gradient(const Site &site, const PoolingShape shape) {
 }
 
 template <bool is_long>
-void pooling(const Site &site, const PoolingShape shape) {
-    if (site.op.is_gradient)
-        return pooling_gradient<is_long>(site, shape);
-    const Tensor x = site.sources.back(), out = site.result;
+void pooling(const OpContext &context, const PoolingShape shape) {
+    if (context.op.is_gradient)
+        return pooling_gradient<is_long>(context, shape);
+    const Tensor x = context.sources.back(), out = context.result;
     const Positions positions(out.size);
     for_each_pack(out.count(), has_quads(x.size.channels, x.data, out.data),
                   [=] __device__(size_t i, auto pack) {
@@ -164,13 +164,14 @@ void pooling(const Site &site, const PoolingShape shape) {
 
 } // namespace
 
-void run_pooling(const Site &site) {
-    const Tensor x = site.sources.back(), out = site.result;
+void run_pooling(const OpContext &context) {
+    const Tensor x = context.sources.back(), out = context.result;
     const uint32_t kind =
-        site.op.kind == MPSNN_POOLING_DILATED_MAX ? uint32_t{MPSNN_POOLING_MAX} : site.op.kind;
-    const PoolingShape shape{kind, site.geometry, x.size, (site.op.is_gradient ? site.sources[0] : out).size,
-                             site.step.rectifies_source};
-    (shape.has_long_sums() ? pooling<true> : pooling<false>)(site, shape);
+        context.op.kind == MPSNN_POOLING_DILATED_MAX ? uint32_t{MPSNN_POOLING_MAX} : context.op.kind;
+    const PoolingShape shape{kind, context.geometry, x.size,
+                             (context.op.is_gradient ? context.sources[0] : out).size,
+                             context.step.fuses_source_relu};
+    (shape.has_long_sums() ? pooling<true> : pooling<false>)(context, shape);
 }
 
 } // namespace engine::cuda

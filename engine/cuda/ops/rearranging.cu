@@ -5,11 +5,11 @@ namespace engine::cuda {
 namespace {
 
 // For each position of the image, the positions of the walk that read it. The first `skipped` have none.
-AxisMap readers_of(const Walk &walk, size_t extent, size_t skipped = 0) {
+AxisMap readers_of(const GatherAxis &indices, size_t extent, size_t skipped = 0) {
     AxisMap map;
-    if (walk.is_whole() && walk.count == extent && skipped == 0)
+    if (indices.is_whole() && indices.count == extent && skipped == 0)
         return map;
-    for (const int64_t position : walk.positions()) {
+    for (const int64_t position : indices.positions()) {
         if (position >= 0 && size_t(position) + skipped < extent)
             map.add(size_t(position) + skipped, 1);
         map.next();
@@ -36,12 +36,12 @@ void store_batch(const Batch &batch, const mpsnn_box &box, const float *values) 
     });
 }
 
-void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box &given, float *to,
-          uint32_t format) {
-    const Walk across = cutout.across, down = cutout.down, deep = cutout.deep;
-    const float *fills = recorder().constants(cutout.fills);
+void gather(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_box &given, float *to,
+            uint32_t format) {
+    const GatherAxis across = gather_map.across, down = gather_map.down, deep = gather_map.deep;
+    const float *fills = recorder().constants(gather_map.fills);
     const mpsnn_box held = given;
-    fill({to, batch, cutout.size(), format}, [=] __device__(const Position &at) {
+    fill({to, batch, gather_map.size(), format}, [=] __device__(const Position &at) {
         const int64_t x = across.position(at.x), y = down.position(at.y), channel = deep.position(at.channel);
         if (x < 0 || y < 0 || channel < 0)
             return fills ? fills[at.channel] : 0.0f;
@@ -51,32 +51,33 @@ void pick(const Cutout &cutout, const float *from, size_t batch, const mpsnn_box
     });
 }
 
-void spread(const Cutout &cutout, const float *from, const Tensor &to, size_t skipped) {
-    apply_maps({{readers_of(cutout.down, to.size.height), readers_of(cutout.across, to.size.width),
-                 readers_of(cutout.deep, to.size.channels, skipped)}},
-               {const_cast<float *>(from), to.batch, cutout.size(), MPSNN_FORMAT_FLOAT32}, to);
+void scatter_add(const GatherMap &gather_map, const float *from, const Tensor &to, size_t skipped) {
+    apply_maps({{readers_of(gather_map.down, to.size.height), readers_of(gather_map.across, to.size.width),
+                 readers_of(gather_map.deep, to.size.channels, skipped)}},
+               {const_cast<float *>(from), to.batch, gather_map.size(), MPSNN_FORMAT_FLOAT32}, to);
 }
 
-void run_pad(const Site &site) {
-    const mpsnn_pad &pad = site.op.parameters.pad;
-    const Tensor &in = site.sources[0], &out = site.result;
-    if (site.op.is_gradient)
-        return spread(Cutout::of(pad, out.size, in.size), in.data, out, 0);
-    pick(Cutout::of(pad, in.size, out.size), in.data, out.batch, {0, 0, 0, 0, in.size}, out.data, out.format);
+void run_pad(const OpContext &context) {
+    const mpsnn_pad &pad = context.op.parameters.pad;
+    const Tensor &in = context.sources[0], &out = context.result;
+    if (context.op.is_gradient)
+        return scatter_add(GatherMap::of(pad, out.size, in.size), in.data, out, 0);
+    gather(GatherMap::of(pad, in.size, out.size), in.data, out.batch, {0, 0, 0, 0, in.size}, out.data,
+           out.format);
 }
 
-void run_concatenation(const Site &site) {
-    const Tensor out = site.result;
+void run_concatenation(const OpContext &context) {
+    const Tensor out = context.result;
     size_t first = 0;
-    if (site.op.is_gradient) { // it has zeros where the source was cut
-        const Tensor &dy = site.sources[0];
-        for (size_t i = 0; i < site.op.operand; i++)
-            first += padded_channels(site.forward_sizes[i]);
-        Cutout cutout = Cutout::of(dy.size, 0, 0, out.size);
-        cutout.deep.start = int64_t(first);
-        return pick(cutout, dy.data, out.batch, {0, 0, 0, 0, dy.size}, out.data, out.format);
+    if (context.op.is_gradient) { // it has zeros where the source was cut
+        const Tensor &dy = context.sources[0];
+        for (size_t i = 0; i < context.op.operand; i++)
+            first += padded_channels(context.forward_sizes[i]);
+        GatherMap gather_map = GatherMap::of(dy.size, 0, 0, out.size);
+        gather_map.deep.start = int64_t(first);
+        return gather(gather_map, dy.data, out.batch, {0, 0, 0, 0, dy.size}, out.data, out.format);
     }
-    for (const Tensor &each : site.sources) {
+    for (const Tensor &each : context.sources) {
         const Tensor source = each;
         const size_t padded = padded_channels(source.size);
         const Positions positions({out.size.width, out.size.height, padded});

@@ -50,13 +50,13 @@ struct Pairs {
 
 } // namespace
 
-void run_reduction(const Site &site) {
-    const Tensor x = site.sources[0], &out = site.result;
-    const mpsnn_reduction &settings = site.op.parameters.reduction;
-    if (site.op.is_gradient)
+void run_reduction(const OpContext &context) {
+    const Tensor x = context.sources[0], &out = context.result;
+    const mpsnn_reduction &settings = context.op.parameters.reduction;
+    if (context.op.is_gradient)
         return spatial_mean_gradient(x.data, {settings, out.size}, out);
     const ReducedPart part(settings, x.size);
-    const uint32_t axis = site.op.kind & MPSNN_REDUCE_AXIS_MASK, operation = site.op.kind - axis;
+    const uint32_t axis = context.op.kind & MPSNN_REDUCE_AXIS_MASK, operation = context.op.kind - axis;
     if (axis == MPSNN_REDUCE_SPATIAL)
         return spatial_mean(x, part, out);
     const size_t count = axis == MPSNN_REDUCE_ROW      ? part.across.size()
@@ -73,22 +73,22 @@ void run_reduction(const Site &site) {
     });
 }
 
-void run_weighted_reduction(const Site &site) {
-    const Tensor a = site.sources[0], b = site.sources[1];
-    const uint32_t kind = site.op.kind;
-    fill(site.result, [=] __device__(const Position &at) {
+void run_weighted_reduction(const OpContext &context) {
+    const Tensor a = context.sources[0], b = context.sources[1];
+    const uint32_t kind = context.op.kind;
+    fill(context.result, [=] __device__(const Position &at) {
         const float *weights = b.pixel(at.image, at.x, at.y);
         return weighted_reduction(kind, dot(a.pixel(at.image, at.x, at.y), weights, a.size.channels), weights,
                                   a.size.channels);
     });
 }
 
-void run_correlation(const Site &site) {
-    const Tensor a = site.sources[0], b = site.sources[1];
-    const mpsnn_pair pair = site.op.parameters.pair;
-    const uint32_t edge_mode = site.geometry.edge_mode;
+void run_correlation(const OpContext &context) {
+    const Tensor a = context.sources[0], b = context.sources[1];
+    const mpsnn_pair pair = context.op.parameters.pair;
+    const uint32_t edge_mode = context.geometry.edge_mode;
     const Divisor taps(2 * pair.window_x + 1);
-    fill(site.result, [=] __device__(const Position &at) {
+    fill(context.result, [=] __device__(const Position &at) {
         size_t down = at.channel;
         const size_t across = taps.take(down);
         const int64_t x = correlated_position(edge_mode, at.x, across, pair.window_x, pair.stride_x,
@@ -101,28 +101,28 @@ void run_correlation(const Site &site) {
     });
 }
 
-void run_local_normalization(const Site &site) {
-    const Tensor x = site.sources.back(), out = site.result;
-    const LocalFormula formula(site.op.kind, site.op.parameters.local);
-    const LocalWindows windows = LocalWindows::of(site.op.kind, site.op.parameters.local, out.size),
+void run_local_normalization(const OpContext &context) {
+    const Tensor x = context.sources.back(), out = context.result;
+    const LocalFormula formula(context.op.kind, context.op.parameters.local);
+    const LocalWindows windows = LocalWindows::of(context.op.kind, context.op.parameters.local, out.size),
                        mirrored = windows.mirrored();
-    if (!site.op.is_gradient)
+    if (!context.op.is_gradient)
         return fill(out, [=] __device__(const Position &at) {
             return formula.value(x.pixel(at.image, at.x, at.y)[at.channel],
                                  windows.means(at.image, at.x, at.y, at.channel, Powers{x.data}));
         });
     // First each window's gradients for its two means, and then what each element gets from them.
-    const Scratch space(2 * out.count());
+    const Workspace space(2 * out.count());
     float *for_means = space;
-    const float *dy = site.sources[0].data;
+    const float *dy = context.sources[0].data;
     const Positions positions(out.size);
     for_each(out.count(), [=] __device__(size_t i) {
         const Position at = positions[i];
-        const LocalSlopes slopes =
-            formula.slopes(x.data[i], windows.means(at.image, at.x, at.y, at.channel, Powers{x.data}));
-        out.data[i] = dy[i] * slopes.own;
-        for_means[2 * i] = dy[i] * slopes.for_values;
-        for_means[2 * i + 1] = dy[i] * slopes.for_squares;
+        const LocalDerivatives derivatives =
+            formula.derivatives(x.data[i], windows.means(at.image, at.x, at.y, at.channel, Powers{x.data}));
+        out.data[i] = dy[i] * derivatives.own;
+        for_means[2 * i] = dy[i] * derivatives.for_values;
+        for_means[2 * i + 1] = dy[i] * derivatives.for_squares;
     });
     for_each(out.count(), [=] __device__(size_t i) {
         const Position at = positions[i];

@@ -1,6 +1,6 @@
 // Upsampling, scaling, and samples at any places.
 #include "cuda/ops/elements.cuh"
-#include "formulas/samples.h"
+#include "formulas/bilinear.h"
 
 namespace engine::cuda {
 namespace {
@@ -33,14 +33,14 @@ void apply_maps(const AxisMaps &maps, const Tensor &from, const Tensor &to) {
             axes.insert(maps.axes[axis].size() < now[axis] ? axes.begin() : axes.end(), axis);
     if (axes.empty())
         return copy_rounded(from.data, to.data, to.count(), to.format);
-    Scratch held(0);
+    Workspace held(0);
     for (const size_t axis : axes) {
         size_t outer = from.batch, inner = 1;
         for (size_t other = 0; other < AxisMaps::AxisCount; other++)
             (other < axis ? outer : inner) *= other == axis ? 1 : now[other];
         const AxisMap &map = maps.axes[axis];
         const bool is_last = axis == axes.back();
-        const Scratch next(is_last ? 0 : checked_product({outer, map.size(), inner}));
+        const Workspace next(is_last ? 0 : checked_product({outer, map.size(), inner}));
         apply_map(map, axis == axes[0] ? from.data : held, outer, now[axis], inner, is_last ? to.data : next,
                   is_last ? to.format : uint32_t{MPSNN_FORMAT_FLOAT32});
         now[axis] = map.size();
@@ -48,30 +48,30 @@ void apply_maps(const AxisMaps &maps, const Tensor &from, const Tensor &to) {
     }
 }
 
-void run_upsampling(const Site &site) {
-    if (!site.maps)
-        site.maps = AxisMaps::upsampling(site.op, site.sources[0].size, site.result.size);
-    apply_maps(*site.maps, site.sources[0], site.result);
+void run_upsampling(const OpContext &context) {
+    if (!context.maps)
+        context.maps = AxisMaps::upsampling(context.op, context.sources[0].size, context.result.size);
+    apply_maps(*context.maps, context.sources[0], context.result);
 }
 
-void run_scale(const Site &site) {
-    const Tensor &in = site.sources[0], &out = site.result;
-    const std::vector<mpsnn_transform> &transforms = site.run.transforms[site.step.op];
+void run_scale(const OpContext &context) {
+    const Tensor &in = context.sources[0], &out = context.result;
+    const std::vector<mpsnn_transform> &transforms = context.run.transforms[context.step.op];
     for (size_t image = 0; image < transforms.size(); image++)
-        apply_maps(AxisMaps::scaling(site.op.kind, &transforms[image], in.size, out.size),
+        apply_maps(AxisMaps::scaling(context.op.kind, &transforms[image], in.size, out.size),
                    one_image(in, image), one_image(out, image));
     if (!transforms.empty())
         return;
-    if (!site.maps)
-        site.maps = AxisMaps::scaling(site.op.kind, nullptr, in.size, out.size);
-    apply_maps(*site.maps, in, out);
+    if (!context.maps)
+        context.maps = AxisMaps::scaling(context.op.kind, nullptr, in.size, out.size);
+    apply_maps(*context.maps, in, out);
 }
 
-void run_crop(const Site &site) {
-    const float *regions = recorder().constants(site.op.arrays[0].values, site.op.arrays[0].count);
-    const Tensor in = site.sources[0];
-    const size_t width = site.result.size.width, height = site.op.parameters.resize.height;
-    fill(site.result, [=] __device__(const Position &at) {
+void run_crop(const OpContext &context) {
+    const float *regions = recorder().constants(context.op.arrays[0].values, context.op.arrays[0].count);
+    const Tensor in = context.sources[0];
+    const size_t width = context.result.size.width, height = context.op.parameters.resize.height;
+    fill(context.result, [=] __device__(const Position &at) {
         float value = 0;
         crop_pixel(in.pixel(at.image, 0, 0), in.size, regions, width, height, at.x, at.y,
                    {at.channel, at.channel + 1}, &value);
@@ -79,11 +79,11 @@ void run_crop(const Site &site) {
     });
 }
 
-void run_grid_sample(const Site &site) {
-    const Tensor in = site.sources[0], grid = site.sources[1];
-    const mpsnn_geometry geometry = site.geometry;
-    const bool displaces = site.op.parameters.flags == MPSNN_GRID_DISPLACEMENTS;
-    fill(site.result, [=] __device__(const Position &at) {
+void run_grid_sample(const OpContext &context) {
+    const Tensor in = context.sources[0], grid = context.sources[1];
+    const mpsnn_geometry geometry = context.geometry;
+    const bool displaces = context.op.parameters.flags == MPSNN_GRID_DISPLACEMENTS;
+    fill(context.result, [=] __device__(const Position &at) {
         float value = 0;
         grid_pixel(in.pixel(at.image, 0, 0), in.size, geometry, displaces, grid.pixel(at.image, at.x, at.y),
                    at.x, at.y, {at.channel, at.channel + 1}, &value);

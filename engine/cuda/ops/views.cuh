@@ -65,9 +65,9 @@ inline const ImageView *views_of(const Batch &batch, size_t first_channel = 0) {
     return recorder().constants(views);
 }
 
-struct MatrixView {
-    MatrixView() = default;
-    explicit MatrixView(const Rows &r)
+struct DeviceMatrix {
+    DeviceMatrix() = default;
+    explicit DeviceMatrix(const MatrixView &r)
         : data(r.address(0)), rows(r.rows), columns(r.columns), row_bytes(r.row_bytes), type(r.data_type) {}
 
     template <class T>
@@ -95,7 +95,7 @@ struct MatrixView {
 
 // A vector of rows or columns, which the core cannot always check.
 struct IndexVector {
-    explicit IndexVector(const Rows &vector)
+    explicit IndexVector(const MatrixView &vector)
         : entries(reinterpret_cast<const uint32_t *>(vector.address(0))), refusal(recorder().refusal()) {}
 
     // An entry above the highest fails the command buffer, and counts as 0. Without a vector it is

@@ -40,9 +40,9 @@ constexpr uint32_t usual_neuron(size_t gate) {
 static_assert(size_t{CellGate} == CandidateGate);
 
 // One unit of one sequence, in registers.
-constexpr size_t piece_units = 1;
-struct Piece {
-    __device__ float *kept(size_t plane) const { return tape + plane; }
+constexpr size_t segment_units = 1;
+struct CellSegment {
+    __device__ float *saved(size_t plane) const { return tape + plane; }
     __device__ float *gradient(size_t plane) const { return gradients + plane; }
     __device__ void activate(const Neuron &neuron, float *x, float *value,
                              uint32_t usual = MPSNN_NEURON_TANH) const {
@@ -52,10 +52,10 @@ struct Piece {
         *value = result.first;
         *x = result.second;
     }
-    __device__ void open(size_t gate, float *value) const {
-        activate(cell->neurons[gate], kept(gate), value, usual_neuron(gate));
+    __device__ void activate_gate(size_t gate, float *value) const {
+        activate(cell->neurons[gate], saved(gate), value, usual_neuron(gate));
     }
-    __device__ void peep(size_t gate, const float *value, float *sum) const {
+    __device__ void add_peephole(size_t gate, const float *value, float *sum) const {
         if (const float *diagonal = is_usual ? nullptr : cell->diagonals[gate])
             *sum += *value * diagonal[unit];
     }
@@ -69,7 +69,7 @@ struct Piece {
 };
 
 #define CELL_STAGE __device__ __forceinline__
-#define FOR_EACH_UNIT for (size_t u = 0; u < piece_units; u++)
+#define FOR_EACH_UNIT for (size_t u = 0; u < segment_units; u++)
 #include "formulas/cell_stages.inc"
 #undef FOR_EACH_UNIT
 #undef CELL_STAGE
@@ -128,7 +128,7 @@ struct SequencePass {
         }
     }
 
-    __device__ __forceinline__ static void go_forward(const Phase &phase, const Piece &p) {
+    __device__ __forceinline__ static void go_forward(const Phase &phase, const CellSegment &p) {
         if (phase.has(Stage::SingleGate))
             single_gate(p);
         if (phase.has(Stage::LstmMemory))
@@ -140,7 +140,7 @@ struct SequencePass {
         if (phase.has(Stage::GruOutput))
             gru_output(p);
     }
-    __device__ __forceinline__ static void go_back(const Phase &phase, const Piece &p) {
+    __device__ __forceinline__ static void go_back(const Phase &phase, const CellSegment &p) {
         if (phase.has(Stage::SingleGateGradient))
             single_gate_gradient(p);
         if (phase.has(Stage::LstmOutputGradient))

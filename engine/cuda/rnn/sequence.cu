@@ -13,16 +13,16 @@ struct Stretch {
 };
 
 // Between the pieces and the rows of `all`, in either direction.
-void exchange(const std::vector<Rows> &pieces, const Rows &all, size_t gathers) {
+void exchange(const std::vector<MatrixView> &chunks, const MatrixView &all, size_t gathers) {
     std::vector<Stretch> list;
     size_t first = 0, most = 0;
-    for (const Rows &piece : pieces) {
-        list.push_back({piece.at(0), piece.stride(), first, piece.rows});
-        first += piece.rows;
-        most = std::max(most, piece.rows);
+    for (const MatrixView &chunk : chunks) {
+        list.push_back({chunk.at(0), chunk.stride(), first, chunk.rows});
+        first += chunk.rows;
+        most = std::max(most, chunk.rows);
     }
     const Stretch *stretches = recorder().constants(list);
-    const MatrixView whole(all);
+    const DeviceMatrix whole(all);
     const Positions positions({most, 1, all.columns});
     for_each(list.size() * most * all.columns, [=] __device__(size_t i) {
         const Position at = positions[i];
@@ -37,18 +37,18 @@ void exchange(const std::vector<Rows> &pieces, const Rows &all, size_t gathers) 
     });
 }
 
-size_t rows_of(const std::vector<Rows> &pieces) {
+size_t rows_of(const std::vector<MatrixView> &chunks) {
     size_t rows = 0;
-    for (const Rows &piece : pieces)
-        rows += piece.rows;
+    for (const MatrixView &chunk : chunks)
+        rows += chunk.rows;
     return rows;
 }
 
-Rows gather_rows(const std::vector<Rows> &pieces, size_t columns) {
-    if (const Rows whole = joined(pieces, columns))
+MatrixView gather_rows(const std::vector<MatrixView> &chunks, size_t columns) {
+    if (const MatrixView whole = contiguous_view(chunks, columns))
         return whole;
-    const Rows all = borrow_rows(rows_of(pieces), columns);
-    exchange(pieces, all, true);
+    const MatrixView all = borrow_rows(rows_of(chunks), columns);
+    exchange(chunks, all, true);
     return all;
 }
 
@@ -65,23 +65,23 @@ struct PackedCell {
 
     void pack(const Cell &cell, const CellWeights &weights, bool for_gradient) {
         const size_t count = form.matrix_count();
-        std::vector<MatrixView> list(count + 2 * cell.gates);
+        std::vector<DeviceMatrix> list(count + 2 * cell.gates);
         for (size_t gate = 0; gate < cell.gates; gate++) {
             for (size_t part = 0; part < MPSNN_GATE_SOURCE_COUNT; part++)
                 if (form.has[gate][part])
-                    list[form.number_of(gate, part)] = MatrixView(weights[gate][part]);
-            list[count + gate] = MatrixView(weights[gate][MPSNN_INPUT_WEIGHTS]);
-            list[count + cell.gates + gate] = MatrixView(weights[gate][MPSNN_BIAS_TERMS]);
+                    list[form.number_of(gate, part)] = DeviceMatrix(weights[gate][part]);
+            list[count + gate] = DeviceMatrix(weights[gate][MPSNN_INPUT_WEIGHTS]);
+            list[count + cell.gates + gate] = DeviceMatrix(weights[gate][MPSNN_BIAS_TERMS]);
         }
         const size_t units = cell.units, padded = round_up(units, slice_units), matrices = count,
                      gates = cell.gates, turns = !for_gradient;
         const size_t squares = count * padded * padded,
                      inputs = cell.passes_input ? 0 : gates * units * cell.inputs;
-        memory = borrow_floats(squares + inputs + gates * units);
+        memory = uninitialized_floats(squares + inputs + gates * units);
         float *to = memory->floats();
         input_weights = to + squares;
         biases = input_weights + inputs;
-        const MatrixView *given = recorder().constants(list);
+        const DeviceMatrix *given = recorder().constants(list);
         const Positions in_squares({padded, std::max<size_t>(count, 1), slice_units}),
             in_inputs({units, 1, cell.inputs}), in_biases({1, 1, units});
         for_each(squares + inputs + gates * units, [=] __device__(size_t i) {
@@ -95,7 +95,7 @@ struct PackedCell {
             }
             const bool is_bias = i >= squares + inputs;
             const Position at = is_bias ? in_biases[i - squares - inputs] : in_inputs[i - squares];
-            const MatrixView &matrix = given[matrices + (is_bias ? gates : 0) + at.image];
+            const DeviceMatrix &matrix = given[matrices + (is_bias ? gates : 0) + at.image];
             to[i] = matrix.data ? matrix.load(at.x, at.channel) : 0;
         });
     }
@@ -107,8 +107,8 @@ struct PackedCell {
 
 // `steps` are in the order of the pass, after what it starts from.
 template <bool is_gradient>
-void run_steps(const Cell &cell, const CellWeights &weights, const PackedCell &packed, const Records &records,
-               const std::vector<StepRows> &steps, bool adds) {
+void run_steps(const Cell &cell, const CellWeights &weights, const PackedCell &packed,
+               const PlaneBuffer &records, const std::vector<StepRows> &steps, bool adds) {
     SequencePass<is_gradient> pass{};
     pass.steps = recorder().constants(steps);
     pass.matrices = packed.memory->floats();
@@ -132,7 +132,7 @@ void run_steps(const Cell &cell, const CellWeights &weights, const PackedCell &p
 }
 
 // Starts every gate's sum with its bias and its input product, for all steps at once.
-void take_inputs(const Cell &cell, const PackedCell &packed, const Rows &x, const Tape &tape) {
+void project_inputs(const Cell &cell, const PackedCell &packed, const MatrixView &x, const Tape &tape) {
     const Strided sums = Strided::plain(tape.at(1, 0), tape.pitch, tape.plane_floats),
                   inputs = Strided::plain(x.at(0), x.stride());
     if (!cell.passes_input)
@@ -148,8 +148,8 @@ void take_inputs(const Cell &cell, const PackedCell &packed, const Rows &x, cons
     });
 }
 
-void add_gates(const Strided sums, size_t gates, const Rows &result) {
-    const MatrixView out(result);
+void add_gates(const Strided sums, size_t gates, const MatrixView &result) {
+    const DeviceMatrix out(result);
     const Divisor columns(out.columns);
     for_each(out.rows * out.columns, [=] __device__(size_t row) {
         const size_t unit = columns.take(row);
@@ -160,22 +160,22 @@ void add_gates(const Strided sums, size_t gates, const Rows &result) {
     });
 }
 
-class Gradient final : public SequenceGradient {
+class Backward final : public RnnBackward {
 public:
-    Gradient(const Cell &cell, const GradientPass &pass, Recycler &recycler)
-        : SequenceGradient(cell, pass, recycler), packed_(cell, pass.weights, true) {}
+    Backward(const Cell &cell, const RnnBackwardArgs &pass, Recycler &recycler)
+        : RnnBackward(cell, pass, recycler), packed_(cell, pass.weights, true) {}
 
 private:
-    void go_back() const override {
+    void backward_steps() const override {
         std::vector<StepRows> steps{
             {sums_.at(steps_, 0), nullptr, nullptr, sums_.plane_floats, 0, 0, sums_.rows(steps_)}};
         for (size_t step = steps_; step-- > 0;) {
-            const auto &[tape, record] = pass_.steps[step];
-            const Rows &incoming = pass_.source_gradients[step];
+            const auto &[tape, record] = args_.steps[step];
+            const MatrixView &incoming = args_.source_gradients[step];
             steps.push_back({sums_.at(step, 0), tape->at(record, 0), incoming.at(0), sums_.plane_floats,
                              tape->plane_floats, incoming.stride(), incoming.rows});
         }
-        run_steps<true>(cell_, pass_.weights, packed_, sums_, steps, false);
+        run_steps<true>(cell_, args_.weights, packed_, sums_, steps, false);
     }
 
     // The planes of some gates side by side.
@@ -186,11 +186,11 @@ private:
         return gates;
     }
 
-    void for_sources() const override {
-        if (pass_.destinations.empty())
+    void backward_data() const override {
+        if (args_.destinations.empty())
             return;
-        const Rows in_place = joined(pass_.destinations, cell_.inputs);
-        const Rows dx = in_place ? in_place : borrow_rows(rows_of(pass_.destinations), cell_.inputs);
+        const MatrixView in_place = contiguous_view(args_.destinations, cell_.inputs);
+        const MatrixView dx = in_place ? in_place : borrow_rows(rows_of(args_.destinations), cell_.inputs);
         if (cell_.passes_input)
             add_gates(Strided::plain(sums_.at(0, 0), sums_.pitch, sums_.plane_floats), cell_.gates, dx);
         else
@@ -198,21 +198,21 @@ private:
                 {1, dx.rows, dx.columns, cell_.gates * cell_.units, Strided::plain(dx.at(0), dx.stride())},
                 gates_of(0, 0), false, Strided::plain(packed_.input_weights, cell_.inputs), false);
         if (!in_place)
-            exchange(pass_.destinations, dx, false);
+            exchange(args_.destinations, dx, false);
     }
 
-    Rows gather(const std::vector<Rows> &operands, size_t columns) const override {
+    MatrixView concatenate_rows(const std::vector<MatrixView> &operands, size_t columns) const override {
         return gather_rows(operands, columns);
     }
 
-    Rows column_sums(const Rows &values, const Rows &factors) const override {
-        const Rows sums = borrow_rows(1, values.columns);
+    MatrixView column_sums(const MatrixView &values, const MatrixView &factors) const override {
+        const MatrixView sums = borrow_rows(1, values.columns);
         sum_rows(values, factors, sums);
         return sums;
     }
 
-    Rows multiply(Range gates, Range records, const Rows &x) const override {
-        const Rows all = borrow_rows(gates.size() * cell_.units, x.columns);
+    MatrixView multiply(Range gates, Range records, const MatrixView &x) const override {
+        const MatrixView all = borrow_rows(gates.size() * cell_.units, x.columns);
         cuda::multiply({1, all.rows, all.columns, x.rows, Strided::plain(all.at(0), all.stride())},
                        gates_of(records.begin, gates.begin), true, Strided::plain(x.at(0), x.stride()),
                        false);
@@ -222,25 +222,26 @@ private:
     const PackedCell packed_;
 };
 
-class GpuSequencer final : public Sequencer {
+class GpuRnnExecutor final : public RnnExecutor {
     // Packing takes one short launch, so even constant weights are packed anew.
-    void forward(const Cell &cell, const CellWeights &weights, bool, const Carried &initial,
-                 const Rows *sources, const Rows *destinations, bool adds, Tape &tape) override {
+    void forward(const Cell &cell, const CellWeights &weights, bool, const HiddenState &initial,
+                 const MatrixView *sources, const MatrixView *destinations, bool adds, Tape &tape) override {
         const size_t count = tape.count() - 1;
         tape.start(cell, initial, tapes_);
         const PackedCell packed(cell, weights, false);
-        take_inputs(cell, packed, gather_rows({sources, sources + count}, cell.inputs), tape);
+        project_inputs(cell, packed, gather_rows({sources, sources + count}, cell.inputs), tape);
         std::vector<StepRows> steps;
         for (size_t record = 0; record <= count; record++) {
-            const Rows &destination = record > 0 && destinations ? destinations[record - 1] : Rows{};
+            const MatrixView &destination =
+                record > 0 && destinations ? destinations[record - 1] : MatrixView{};
             steps.push_back({tape.at(record, 0), nullptr, destination.at(0), tape.plane_floats, 0,
                              destination.stride(), tape.rows(record)});
         }
         run_steps<false>(cell, weights, packed, tape, steps, adds && destinations);
     }
 
-    void gradient(const Cell &cell, const GradientPass &pass) override {
-        Gradient(cell, pass, gradients_).run();
+    void gradient(const Cell &cell, const RnnBackwardArgs &pass) override {
+        Backward(cell, pass, gradients_).run();
     }
 
     Recycler tapes_, gradients_;
@@ -248,6 +249,6 @@ class GpuSequencer final : public Sequencer {
 
 } // namespace
 
-std::unique_ptr<Sequencer> make_sequencer() { return std::make_unique<GpuSequencer>(); }
+std::unique_ptr<RnnExecutor> make_rnn_executor() { return std::make_unique<GpuRnnExecutor>(); }
 
 } // namespace engine::cuda

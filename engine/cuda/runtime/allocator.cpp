@@ -45,7 +45,7 @@ std::byte *Pool::take(size_t length, bool follows_launches) {
     if (!settings().keeps_blocks)
         free_idle(0, 0);
     const auto allocate = [&] {
-        return is_pinned_ && !has_room_for(size) ? nullptr : stream_.allocate(size, is_pinned_);
+        return is_pinned_ && !can_allocate(size) ? nullptr : stream_.allocate(size, is_pinned_);
     };
     void *block = allocate();
     if (!block) {

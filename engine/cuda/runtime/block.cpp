@@ -11,7 +11,7 @@ namespace {
 constexpr size_t longest_deferred = 32 << 10;
 
 // Shared storage is pinned memory, which the GPU reaches over the bus.
-class SharedBlock final : public Remote {
+class SharedBlock final : public DeviceBlock {
 public:
     SharedBlock(Recorder &recorder, size_t length, bool is_zeroed)
         : recorder_(recorder), length_(length), bytes_(recorder.pinned.take(length, false)) {
@@ -20,12 +20,12 @@ public:
     }
     ~SharedBlock() override { recorder_.pinned.give_back(bytes_, length_); }
 
-    std::byte *reach() override {
+    std::byte *device_bytes() override {
         if (Device::is_running_work())
             recorder_.note_reach(mark_);
         return bytes_;
     }
-    std::byte *host() override { return bytes_; }
+    std::byte *host_bytes() override { return bytes_; }
     void did_modify(size_t, size_t) override {}
     void synchronize(size_t, size_t) override {}
 
@@ -37,7 +37,7 @@ private:
 };
 
 // Managed storage, or private storage as long as nobody asks for the CPU's copy.
-class Block final : public Remote {
+class Block final : public DeviceBlock {
 public:
     Block(Recorder &recorder, size_t length, bool is_zeroed)
         : recorder_(recorder), length_(length), is_zeroed_(is_zeroed),
@@ -49,7 +49,7 @@ public:
         recorder_.pinned.give_back(host_, length_);
     }
 
-    std::byte *reach() override {
+    std::byte *device_bytes() override {
         if (!Device::is_running_work())
             return own_;
         recorder_.note_reach(mark_);
@@ -58,7 +58,7 @@ public:
         return own_;
     }
 
-    std::byte *host() override {
+    std::byte *host_bytes() override {
         const std::lock_guard lock(mutex_);
         if (!host_) {
             host_ = recorder_.pinned.take(length_, false);
@@ -69,7 +69,7 @@ public:
     }
 
     void did_modify(size_t offset, size_t length) override {
-        const std::byte *from = host();
+        const std::byte *from = host_bytes();
         const std::lock_guard lock(mutex_);
         if (owes_zeros_ && length_ <= longest_deferred)
             note(0, length_); // the CPU's copy has them
@@ -83,7 +83,7 @@ public:
     }
 
     void synchronize(size_t offset, size_t length) override {
-        recorder_.download({host() + offset, reach() + offset, length});
+        recorder_.download({host_bytes() + offset, device_bytes() + offset, length});
     }
 
 private:
@@ -128,7 +128,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<Remote> make_block(Recorder &recorder, size_t length, bool is_zeroed, bool is_shared) {
+std::unique_ptr<DeviceBlock> make_block(Recorder &recorder, size_t length, bool is_zeroed, bool is_shared) {
     if (is_shared)
         return std::make_unique<SharedBlock>(recorder, length, is_zeroed);
     return std::make_unique<Block>(recorder, length, is_zeroed);

@@ -7,7 +7,7 @@
 namespace engine::cuda {
 
 // c = a b, for each of a few groups. A turned factor is stored transposed.
-struct PlainProduct {
+struct PlainGemm {
     struct Steps {
         size_t row, group; // in floats
     };
@@ -15,16 +15,16 @@ struct PlainProduct {
     Steps a, b, c;
     size_t is_a_turned, is_b_turned, allows_tf32;
 };
-bool multiply_with_cublas(const PlainProduct &product, const float *a, const float *b, float *c);
+bool multiply_with_cublas(const PlainGemm &product, const float *a, const float *b, float *c);
 
 // Of the source, the weights and the result, a pass writes one and reads the other two.
-enum class Pass : size_t { Gathering, Scattering, Weighing };
+enum class Direction : size_t { Forward, BackwardData, BackwardWeights };
 // cuDNN's last two ways are Winograd's.
 constexpr size_t cudnn_ways = 5, cudnn_direct_ways = 3;
-bool convolve_with_cudnn(Pass pass, size_t way, const ConvolutionShape &shape, const float *x, const float *w,
-                         const float *y);
+bool convolve_with_cudnn(Direction pass, size_t way, const ConvolutionShape &shape, const float *x,
+                         const float *w, const float *y);
 
 // All that the time of a pass depends on.
-std::string key_of_pass(Pass pass, const ConvolutionShape &shape);
+std::string key_of_pass(Direction pass, const ConvolutionShape &shape);
 
 } // namespace engine::cuda

@@ -57,7 +57,7 @@ bool Recorder::finish(double seconds) {
     if (failure_)
         std::rethrow_exception(std::exchange(failure_, nullptr));
     if (is_refused)
-        throw Refusal{index_outside};
+        throw ValueError{index_outside};
     return true;
 }
 

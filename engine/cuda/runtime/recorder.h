@@ -143,6 +143,6 @@ struct Transfers {
 Launch transfer_launch(size_t count);
 void fill_with_zeros(std::byte *to, size_t length);
 
-std::unique_ptr<Remote> make_block(Recorder &recorder, size_t length, bool is_zeroed, bool is_shared);
+std::unique_ptr<DeviceBlock> make_block(Recorder &recorder, size_t length, bool is_zeroed, bool is_shared);
 
 } // namespace engine::cuda

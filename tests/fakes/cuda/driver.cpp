@@ -123,8 +123,8 @@ bool is_forked_child() { return forked; }
 std::unique_ptr<Stream> Stream::open(const Card &) { return std::make_unique<StandinStream>(); }
 Launch transfer_launch(size_t) { return {reinterpret_cast<const void *>(transfer_all), 1, 1}; }
 
-bool multiply_with_cublas(const PlainProduct &, const float *, const float *, float *) { return false; }
-bool convolve_with_cudnn(Pass, size_t, const ConvolutionShape &, const float *, const float *,
+bool multiply_with_cublas(const PlainGemm &, const float *, const float *, float *) { return false; }
+bool convolve_with_cudnn(Direction, size_t, const ConvolutionShape &, const float *, const float *,
                          const float *) {
     return false;
 }

@@ -24,7 +24,8 @@ void launch(size_t count, const Work &work) {
         (*reinterpret_cast<const Work *>(aligned))();
     };
     if (count > 0)
-        recorder().launch({reinterpret_cast<const void *>(kernel), unsigned(pieces(count, 256)), 256}, work);
+        recorder().launch({reinterpret_cast<const void *>(kernel), unsigned(ceil_div(count, 256)), 256},
+                          work);
 }
 
 // Backwards, so that a kernel which leans on the order of its threads shows.
@@ -36,7 +37,7 @@ void for_each(size_t count, const Body &body) {
     });
 }
 
-using Team = Alone;
+using Team = SingleThread;
 
 template <class Body>
 void for_each_in_teams(size_t count, const Body &body) {

@@ -24,7 +24,7 @@ inline float dot_product(const float *a, const float *b, size_t count) {
 }
 
 template <class A, class B>
-void multiply_in_tiles(const Product &p, const A &a, const B &b) {
+void multiply_in_tiles(const Gemm &p, const A &a, const B &b) {
     for_each(p.groups, [=](size_t index) {
         const auto group = uint32_t(index);
         std::vector<float> left(p.depth), right(size_t{p.columns} * p.depth);

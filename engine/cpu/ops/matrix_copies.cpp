@@ -1,7 +1,7 @@
 // Copies between matrices, and between matrices and images.
 #include "base/command.h"
 #include "base/thread_pool.h"
-#include "cpu/gemm/dense.h"
+#include "cpu/ops/matrix_kernels.h"
 
 #include <cstring>
 #include <numeric>
@@ -14,11 +14,11 @@ void copy_element(const std::byte *from, std::byte *to, size_t bytes) {
     bytes == 4 ? std::memmove(to, from, 4) : std::memmove(to, from, 2);
 }
 
-std::vector<size_t> order_of(const Rows &vector, size_t count, size_t room) {
+std::vector<size_t> order_of(const MatrixView &vector, size_t count, size_t available) {
     std::vector<size_t> order(count);
     std::iota(order.begin(), order.end(), 0);
     for (size_t i = 0; vector && i < count; i++)
-        order[i] = index_at(vector, i, room - 1);
+        order[i] = index_at(vector, i, available - 1);
     return order;
 }
 
@@ -31,14 +31,15 @@ void transpose(const std::byte *from, std::byte *to, size_t rows, size_t columns
 
 } // namespace
 
-size_t index_at(const Rows &vector, size_t index, size_t highest) {
+size_t index_at(const MatrixView &vector, size_t index, size_t highest) {
     const size_t value = reinterpret_cast<const uint32_t *>(vector.address(0))[index];
     if (value > highest)
-        throw Refusal{index_outside};
+        throw ValueError{index_outside};
     return value;
 }
 
-Rows window_at(const Rows &matrix, const Rows &vector, size_t index, size_t rows, size_t columns) {
+MatrixView window_at(const MatrixView &matrix, const MatrixView &vector, size_t index, size_t rows,
+                     size_t columns) {
     if (!vector)
         return matrix;
     const size_t row = index_at(vector, index, matrix.rows - rows),
@@ -46,7 +47,7 @@ Rows window_at(const Rows &matrix, const Rows &vector, size_t index, size_t rows
     return matrix.part(row, column, matrix.rows - row, matrix.columns - column);
 }
 
-void copy_rows(const Rows &from, const Rows &to, bool adds) {
+void copy_rows(const MatrixView &from, const MatrixView &to, bool adds) {
     from.allocate();
     to.allocate();
     parallel_ranges(to.rows, to.columns / 4, [&](size_t row, size_t end) {
@@ -62,34 +63,35 @@ void copy_rows(const Rows &from, const Rows &to, bool adds) {
     });
 }
 
-Rows as_floats(const Rows &rows) {
+MatrixView as_floats(const MatrixView &rows) {
     if (!rows || rows.data_type == MPSNN_DATA_TYPE_FLOAT32)
         return rows.allocate();
-    const Rows floats = Rows::create(rows.rows, rows.columns);
+    const MatrixView floats = MatrixView::create(rows.rows, rows.columns);
     copy_rows(rows, floats);
     return floats;
 }
 
 // Offsets and orders index the matrices as they are stored, and an order scatters (recurrent question 18).
 void copy_matrices(const MatrixWork &w) {
-    const bool turns_source = w.kernel.transposes[0], turns_result = w.kernel.transposes[1];
-    const bool turns = turns_source != turns_result;
-    const size_t rows = turns_result ? w.columns : w.rows, columns = turns_result ? w.rows : w.columns;
+    const bool transposes_source = w.kernel.transposes[0], transposes_result = w.kernel.transposes[1];
+    const bool transposes = transposes_source != transposes_result;
+    const size_t rows = transposes_result ? w.columns : w.rows,
+                 columns = transposes_result ? w.rows : w.columns;
     for (size_t n = 0; n < w.sources.size(); n++) {
-        const Rows from =
-            window_at(w.sources[n], w.offsets, 4 * n, turns ? columns : rows, turns ? rows : columns)
-                .allocate();
-        const Rows to = window_at(w.results[n], w.offsets, 4 * n + 2, w.row_order ? 1 : rows,
-                                  w.column_order ? 1 : columns)
-                            .allocate();
+        const MatrixView from = window_at(w.sources[n], w.offsets, 4 * n, transposes ? columns : rows,
+                                          transposes ? rows : columns)
+                                    .allocate();
+        const MatrixView to = window_at(w.results[n], w.offsets, 4 * n + 2, w.row_order ? 1 : rows,
+                                        w.column_order ? 1 : columns)
+                                  .allocate();
         const auto down = order_of(w.row_order, rows, to.rows),
                    across = order_of(w.column_order, columns, to.columns);
-        const size_t bytes = to.element_bytes(), step = turns ? from.row_bytes : bytes;
+        const size_t bytes = to.element_bytes(), step = transposes ? from.row_bytes : bytes;
         const auto copy = [&](size_t i, size_t end) {
             for (; i < end; i++) {
-                const std::byte *source = turns ? from.address(0, i) : from.address(i);
+                const std::byte *source = transposes ? from.address(0, i) : from.address(i);
                 std::byte *result = to.address(down[i]);
-                if (!turns && !w.column_order)
+                if (!transposes && !w.column_order)
                     std::memmove(result, source, columns * bytes);
                 else
                     for (size_t j = 0; j < columns; j++)
@@ -103,15 +105,15 @@ void copy_matrices(const MatrixWork &w) {
 
 void copy_images(const MatrixWork &w) {
     const bool to_images = w.kernel.kind == MPSNN_MATRIX_TO_IMAGE;
-    const Rows &matrix = (to_images ? w.sources : w.results)[0].allocate();
+    const MatrixView &matrix = (to_images ? w.sources : w.results)[0].allocate();
     const mpsnn_size size = w.images[0].size;
     const size_t pixels = size.width * size.height, bytes = matrix.element_bytes();
     const bool channels_last = w.kernel.data_layout == MPSNN_DATA_LAYOUT_HEIGHT_X_WIDTH_X_FEATURE_CHANNELS;
-    std::vector<std::byte> turned(channels_last ? 0 : w.columns * bytes);
+    std::vector<std::byte> transposed(channels_last ? 0 : w.columns * bytes);
     for (size_t row = 0; row < w.rows; row++) {
         const Image &image = w.images[w.images.size() == 1 ? 0 : row];
         const mpsnn_box box{w.images.size() == 1 ? row : 0, 0, 0, 0, size};
-        std::byte *dense = channels_last ? matrix.address(row) : turned.data();
+        std::byte *dense = channels_last ? matrix.address(row) : transposed.data();
         if (to_images && !channels_last)
             transpose(matrix.address(row), dense, size.channels, pixels, bytes);
         to_images ? image.write(box, dense) : image.read(box, dense);

@@ -6,13 +6,13 @@
 
 namespace engine {
 
-struct Form {
-    std::vector<Cutout> sources; // of the channels that are read
+struct KernelMapping {
+    std::vector<GatherMap> sources; // of the channels that are read
     mpsnn_geometry geometry{};
-    Cutout result{}; // from the operation's result to the clip
+    GatherMap result{}; // from the operation's result to the clip
 };
 
 // `layer` is needed for a convolution.
-Form form_of(const mpsnn_kernel_invocation &use, const Layer *layer);
+KernelMapping mapping_of(const mpsnn_kernel_invocation &call, const LayerWeights *layer);
 
 } // namespace engine

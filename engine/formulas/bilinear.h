@@ -57,13 +57,13 @@ MPSNN_HOST_DEVICE inline void crop_pixel(const float *image, const mpsnn_size &s
 
 // The geometry has the primary's offset, negated, and its edge mode. `place` is the grid's pixel.
 MPSNN_HOST_DEVICE inline void grid_pixel(const float *image, const mpsnn_size &size, const mpsnn_geometry &g,
-                                         bool displaces, const float *place, size_t column, size_t row,
+                                         bool displaces, const float *coordinates, size_t column, size_t row,
                                          Range channels, float *out) {
     const auto moved = [&](float coordinate, size_t own, int64_t before) {
         return coordinate + static_cast<double>(static_cast<int64_t>(displaces ? own : 0) - before);
     };
-    sample(image, size, g.edge_mode, moved(place[0], column, g.before_x), moved(place[1], row, g.before_y),
-           channels, out);
+    sample(image, size, g.edge_mode, moved(coordinates[0], column, g.before_x),
+           moved(coordinates[1], row, g.before_y), channels, out);
 }
 
 } // namespace engine

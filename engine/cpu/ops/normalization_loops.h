@@ -12,38 +12,40 @@
 namespace engine::cpu {
 
 // Copies, because an update replaces the layer's values.
-inline void show_gamma_and_beta(const Layer &layer, const Parts &state) {
+inline void export_gamma_and_beta(const LayerWeights &layer, const StateParts &state) {
     const size_t channels = layer.weights->float_count();
     std::copy_n(layer.weights->floats(), channels, state[MPSNN_PART_WEIGHTS]->floats());
     std::copy_n(layer.biases->floats(), channels, state[MPSNN_PART_BIASES]->floats());
 }
 
-inline void show(const Statistics &statistics, const Parts &state) {
-    statistics.show(floats_of(state[MPSNN_PART_MEAN]), floats_of(state[MPSNN_PART_VARIANCE]));
+inline void export_statistics(const Statistics &statistics, const StateParts &state) {
+    statistics.export_statistics(floats_of(state[MPSNN_PART_MEAN]), floats_of(state[MPSNN_PART_VARIANCE]));
 }
 
-inline void show_gradients(const Statistics &statistics, const Parts &state, Sums sums) {
-    statistics.show_gradients(floats_of(state[MPSNN_PART_WEIGHT_GRADIENT]),
-                              floats_of(state[MPSNN_PART_BIAS_GRADIENT]), sums);
+inline void export_gradients(const Statistics &statistics, const StateParts &state, Sums sums) {
+    statistics.export_gradients(floats_of(state[MPSNN_PART_WEIGHT_GRADIENT]),
+                                floats_of(state[MPSNN_PART_BIAS_GRADIENT]), sums);
 }
 
 // The two sweeps over a batch. Each set is cut into blocks, whose sums are added in a fixed order.
-class Sweeps {
+class NormalizationLoops {
 public:
     // `gate` is the forward pass's record, if the gradient passes a ReLU first.
-    Sweeps(const Tensor &x, Place dy, size_t set_count, const Record *gate)
+    NormalizationLoops(const Tensor &x, TensorPointer dy, size_t set_count,
+                       const SavedForBackward *relu_terms)
         : sets(set_count), channels(x.size.channels), pixels(x.pixels() / sets), x_(x.data), dy_(dy),
-          gate_(gate), width_(row_width()), rows_(pieces(pixels * channels, width_)),
+          before_relu_(relu_terms), width_(row_width()), rows_(ceil_div(pixels * channels, width_)),
           blocks_(std::clamp<size_t>(pixels * channels / 16384, 1,
-                                     std::min(rows_, pieces(8 * thread_count(), sets)))),
+                                     std::min(rows_, ceil_div(8 * thread_count(), sets)))),
           sums_stride_(round_up(3 * width_, 16)), terms_stride_(round_up(width_, 16)),
           sums_(std::make_shared<Memory>(checked_product({sets, blocks_, sums_stride_, sizeof(double)}))),
           terms_(make_floats(checked_product({sets, 5, terms_stride_}))) {}
 
     // Centres for a forward pass, by set and channel.
-    void guess(double *centres) const {
+    void estimate_means(double *centres) const {
         for (size_t i = 0; i < sets * channels; i++)
-            centres[i] = guessed_mean(x_ + i / channels * pixels * channels + i % channels, pixels, channels);
+            centres[i] =
+                estimated_mean(x_ + i / channels * pixels * channels + i % channels, pixels, channels);
     }
 
     // Takes the moments (see Isa) about a centre for each set and channel. Without a gradient it must fit a
@@ -56,8 +58,8 @@ public:
                 std::fill_n(first, 2 * width_, 0.0);
                 std::copy_n(centres + task / blocks_ * channels, channels, centre);
                 repeat(centre);
-                Affine gate;
-                isa().sum_moments(rows_in(range_of(task), task / blocks_, gate), centre, first, second);
+                Affine relu_terms;
+                isa().sum_moments(rows_in(range_of(task), task / blocks_, relu_terms), centre, first, second);
                 // From the centres as float32 has them to the true ones.
                 for (size_t c = 0; dy_ && c < width_; c++)
                     second[c] += (centre[c] - centres[task / blocks_ * channels + c % channels]) * first[c];
@@ -89,18 +91,18 @@ public:
         if (!result.data)
             return;
         // The neuron and the rounding find each piece still in cache.
-        const size_t piece = std::max<size_t>(4, 2048 / width_) * width_;
-        const bool rectifies = neuron && neuron->type == MPSNN_NEURON_RELU && neuron->a == 0;
+        const size_t chunk = std::max<size_t>(4, 2048 / width_) * width_;
+        const bool has_relu = neuron && neuron->type == MPSNN_NEURON_RELU && neuron->a == 0;
         parallel_ranges(sets * blocks_, rows_ / blocks_ * width_, [&](size_t task, size_t end) {
             for (; task < end; task++) {
                 const Range block = range_of(task);
-                for (size_t at = block.begin; at < block.end; at += piece) {
-                    const Range range{at, std::min(block.end, at + piece)};
+                for (size_t at = block.begin; at < block.end; at += chunk) {
+                    const Range range{at, std::min(block.end, at + chunk)};
                     float *values = result.data + at;
-                    Affine gate;
-                    isa().affine(rows_in(range, task / blocks_, gate), terms_of(*terms_, task / blocks_),
-                                 rectifies, values);
-                    if (neuron && !rectifies)
+                    Affine relu_terms;
+                    isa().affine(rows_in(range, task / blocks_, relu_terms),
+                                 terms_of(*terms_, task / blocks_), has_relu, values);
+                    if (neuron && !has_relu)
                         isa().neuron(*neuron, values, values, range.size());
                     round_in_place(values, range.size(), result.format);
                 }
@@ -124,11 +126,15 @@ private:
         return {start + rows_ * block / blocks_ * width_,
                 start + std::min(length, rows_ * (block + 1) / blocks_ * width_)};
     }
-    PixelRows rows_in(Range r, size_t set, Affine &gate) const {
-        if (gate_)
-            gate = terms_of(*gate_->terms, set);
-        return {x_ + r.begin, dy_ ? dy_ + r.begin : nullptr, r.size(),
-                width_,       gate_ ? &gate : nullptr,       gate_ ? gate_limit(gate_->format) : 0};
+    PixelRows rows_in(Range r, size_t set, Affine &relu_terms) const {
+        if (before_relu_)
+            relu_terms = terms_of(*before_relu_->terms, set);
+        return {x_ + r.begin,
+                dy_ ? dy_ + r.begin : nullptr,
+                r.size(),
+                width_,
+                before_relu_ ? &relu_terms : nullptr,
+                before_relu_ ? relu_threshold(before_relu_->format) : 0};
     }
     double *sums_of(size_t task) const {
         return reinterpret_cast<double *>(sums_->bytes()) + task * sums_stride_;
@@ -149,8 +155,8 @@ private:
                 to[c] += from[c];
     }
 
-    Place x_, dy_;
-    const Record *gate_;
+    TensorPointer x_, dy_;
+    const SavedForBackward *before_relu_;
     size_t width_, rows_, blocks_, sums_stride_, terms_stride_;
     std::shared_ptr<Memory> sums_, terms_;
 };

@@ -1,26 +1,26 @@
 // The normalization kernels that meet in their states. An instance or a group normalization measures and maps
 // in one encode, and a batch normalization has a kernel for each, in both directions.
-#include "cpu/ops/sweeps.h"
+#include "cpu/ops/normalization_loops.h"
 
 namespace engine::cpu {
 namespace {
 
-class Pass {
+class StandaloneNormalization {
 public:
-    explicit Pass(const Site &site)
-        : op_(site.op), layer_(op_.layer == MPSNN_NO_INDEX ? nullptr : &site.model.layers[op_.layer]),
-          x_(site.sources.back()), result_(site.result),
-          given_dy_(op_.is_gradient ? site.sources[0].data : Place()), neuron_(site.step.neuron),
-          scratch_(site.scratch), channels_(x_.size.channels),
-          sweeps_(x_, Place(dy_.get()), op_.state_count(x_.batch), nullptr), means_(sweeps_.sets * channels_),
-          variances_(means_.size()) {
+    explicit StandaloneNormalization(const OpContext &context)
+        : op_(context.op), layer_(op_.layer == MPSNN_NO_INDEX ? nullptr : &context.ir.layers[op_.layer]),
+          x_(context.sources.back()), result_(context.result),
+          given_dy_(op_.is_gradient ? context.sources[0].data : TensorPointer()),
+          neuron_(context.step.neuron), workspace_(context.workspace), channels_(x_.size.channels),
+          loops_(x_, TensorPointer(dy_.get()), op_.state_count(x_.batch), nullptr),
+          means_(loops_.sets * channels_), variances_(means_.size()) {
         if (op_.is_gradient && neuron_) {
-            forward_sweeps_.emplace(x_, Place(), sweeps_.sets, nullptr);
-            site.scratch.reserve(Scratch::Staged, x_.count());
+            forward_loops_.emplace(x_, TensorPointer(), loops_.sets, nullptr);
+            context.workspace.reserve(Workspace::Staged, x_.count());
         }
     }
 
-    void operator()(const Run &run) {
+    void operator()(const RunArgs &run) {
         for (const State &state : run.states) {
             // A temporary is allocated here, where a failure can be reported.
             for (const auto &part : state.parts)
@@ -46,54 +46,54 @@ private:
     }
     static Sums sums_of(const State &state) { return {state.moments->first(), state.moments->second()}; }
 
-    void measure(const Run &run) {
+    void measure(const RunArgs &run) {
         const size_t group = layer_ && op_.kind == MPSNN_NORMALIZATION_GROUP ? channels_ / layer_->groups : 1;
         const auto own = [&](size_t set) {
             return Statistics{
                 &means_[set * channels_], &variances_[set * channels_], {0, channels_}, group, 0};
         };
-        sweeps_.guess(means_.data());
-        sweeps_.sum(means_.data());
-        for (size_t set = 0; set < sweeps_.sets; set++) {
+        loops_.estimate_means(means_.data());
+        loops_.sum(means_.data());
+        for (size_t set = 0; set < loops_.sets; set++) {
             const State &state = run.states[set];
             Moments &moments = *state.moments;
-            const double before = moments.add_pixels(sweeps_.pixels, run.continues, group);
+            const double before = moments.add_pixels(loops_.pixels, run.continues, group);
             if (before == 0)
                 std::fill_n(moments.first(), 2 * channels_, 0.0);
-            own(set).take(sweeps_.collect(set), sweeps_.pixels);
-            statistics_of(state).merge(before, own(set), static_cast<double>(sweeps_.pixels));
-            show(statistics_of(state), state.parts);
+            own(set).from_sums(loops_.collect(set), loops_.pixels);
+            statistics_of(state).merge(before, own(set), static_cast<double>(loops_.pixels));
+            export_statistics(statistics_of(state), state.parts);
         }
     }
 
-    void map_forward(const Run &run, const Sweeps &sweeps, const Tensor &result,
+    void map_forward(const RunArgs &run, const NormalizationLoops &loops, const Tensor &result,
                      const std::optional<mpsnn_neuron> &neuron) const {
-        sweeps.map(result, neuron, [&](size_t set, const Affine &terms) {
-            const Parts &parts = run.states[set].parts;
+        loops.map(result, neuron, [&](size_t set, const Affine &terms) {
+            const StateParts &parts = run.states[set].parts;
             statistics_of(run.states[set])
                 .set_forward_terms(terms, parts[MPSNN_PART_WEIGHTS]->floats(),
                                    parts[MPSNN_PART_BIASES]->floats());
         });
     }
 
-    void normalize(const Run &run) const {
+    void normalize(const RunArgs &run) const {
         for (const State &state : run.states) {
             Moments &moments = *state.moments;
             moments.epsilon = layer_->epsilon;
-            show_gamma_and_beta(*layer_, state.parts);
+            export_gamma_and_beta(*layer_, state.parts);
             if (moments.count > 0)
                 continue;
             std::copy_n(layer_->mean->floats(), channels_, moments.means());
             std::copy_n(layer_->variance->floats(), channels_, moments.variances());
-            show(statistics_of(state), state.parts);
+            export_statistics(statistics_of(state), state.parts);
         }
-        map_forward(run, sweeps_, result_, neuron_);
+        map_forward(run, loops_, result_, neuron_);
     }
 
     // The gradient before the fused neuron, whose source is worked out again.
-    float *through_neuron(const Run &run) const {
-        float *values = scratch_[Scratch::Staged];
-        map_forward(run, *forward_sweeps_, {Place(values), x_.batch, x_.size, MPSNN_FORMAT_FLOAT32},
+    float *through_neuron(const RunArgs &run) const {
+        float *values = workspace_[Workspace::Staged];
+        map_forward(run, *forward_loops_, {TensorPointer(values), x_.batch, x_.size, MPSNN_FORMAT_FLOAT32},
                     std::nullopt);
         parallel_ranges(x_.pixels(), channels_, [&](size_t begin, size_t end) {
             const size_t at = begin * channels_;
@@ -103,24 +103,24 @@ private:
         return values;
     }
 
-    void sum_gradients(const Run &run) {
-        for (size_t set = 0; set < sweeps_.sets; set++)
+    void sum_gradients(const RunArgs &run) {
+        for (size_t set = 0; set < loops_.sets; set++)
             std::copy_n(run.states[set].moments->means(), channels_, &means_[set * channels_]);
-        sweeps_.sum(means_.data());
-        for (size_t set = 0; set < sweeps_.sets; set++) {
+        loops_.sum(means_.data());
+        for (size_t set = 0; set < loops_.sets; set++) {
             const State &state = run.states[set];
-            const Sums sums = sweeps_.collect(set);
+            const Sums sums = loops_.collect(set);
             Moments &total = *state.moments;
             for (size_t c = 0; c < channels_; c++) {
                 total.first()[c] = sums.first[c] + (run.continues ? total.first()[c] : 0);
                 total.second()[c] = sums.second[c] + (run.continues ? total.second()[c] : 0);
             }
-            show_gradients(statistics_of(state), state.parts, sums_of(state));
+            export_gradients(statistics_of(state), state.parts, sums_of(state));
         }
     }
 
-    void map_gradients(const Run &run) const {
-        sweeps_.map(result_, std::nullopt, [&](size_t set, const Affine &terms) {
+    void map_gradients(const RunArgs &run) const {
+        loops_.map(result_, std::nullopt, [&](size_t set, const Affine &terms) {
             const State &state = run.states[set];
             statistics_of(state).set_gradient_terms(terms, state.parts[MPSNN_PART_WEIGHTS]->floats(),
                                                     sums_of(state), state.moments->count);
@@ -128,20 +128,20 @@ private:
     }
 
     const Op &op_;
-    const Layer *layer_; // only a forward normalization has one
+    const LayerWeights *layer_; // only a forward normalization has one
     Tensor x_, result_;
-    Place given_dy_;
+    TensorPointer given_dy_;
     std::shared_ptr<float *> dy_ = std::make_shared<float *>(); // what the sweeps read; null going forward
     std::optional<mpsnn_neuron> neuron_;
-    const Scratch &scratch_;
+    const Workspace &workspace_;
     size_t channels_;
-    Sweeps sweeps_;
-    std::optional<Sweeps> forward_sweeps_;
+    NormalizationLoops loops_;
+    std::optional<NormalizationLoops> forward_loops_;
     std::vector<double> means_, variances_; // of this encode alone, by set and channel
 };
 
 } // namespace
 
-Kernel build_normalization_pass(const Site &site) { return Pass(site); }
+Kernel build_normalization_pass(const OpContext &context) { return StandaloneNormalization(context); }
 
 } // namespace engine::cpu

@@ -46,7 +46,8 @@ void transpose(const float *from, const ptrdiff_t *offsets, float *to, size_t st
 }
 
 // Both pack some rows of one panel. Its spare lanes get zeros or copies, which nobody stores.
-void pack_turned(const Window<const float> &b, Range rows, Range columns, float *to, size_t width) {
+void pack_transposed(const IndirectMatrix<const float> &b, Range rows, Range columns, float *to,
+                     size_t width) {
     for (size_t n = 0; n < width; n += lanes) {
         ptrdiff_t offsets[lanes];
         for (size_t i = 0; i < lanes; i++)
@@ -56,7 +57,7 @@ void pack_turned(const Window<const float> &b, Range rows, Range columns, float 
     }
 }
 
-void pack_stretches(const Window<const float> &b, Range rows, Range columns, float *to, size_t width) {
+void pack_runs(const IndirectMatrix<const float> &b, Range rows, Range columns, float *to, size_t width) {
     const ptrdiff_t *const offsets = b.rows;
     for (size_t k = rows.begin; columns.size() < width && k < rows.end; k++)
         store_vector(to + (k + 1) * width - lanes, Vector{});
@@ -75,7 +76,7 @@ void pack_stretches(const Window<const float> &b, Range rows, Range columns, flo
     }
 }
 
-void pack(const Window<const float> &b, float *packed, size_t depth) {
+void pack(const IndirectMatrix<const float> &b, float *packed, size_t depth) {
     // A few rows at a time across all panels, so that neither a row-major nor a transposed source is read
     // against its grain.
     constexpr size_t band = 16;
@@ -94,9 +95,9 @@ void pack(const Window<const float> &b, float *packed, size_t depth) {
                 continue;
             }
             if (is_transposed)
-                pack_turned(b, {top, bottom}, {j, j + real}, to, width);
+                pack_transposed(b, {top, bottom}, {j, j + real}, to, width);
             else
-                pack_stretches(b, {top, bottom}, {j, j + real}, to, width);
+                pack_runs(b, {top, bottom}, {j, j + real}, to, width);
         }
     }
 }
@@ -114,8 +115,8 @@ MPSNN_INLINE void add_outer_product(const float *const (&row)[rows], ptrdiff_t o
 }
 
 template <size_t rows, size_t vectors>
-void tile(const Window<const float> &a, size_t top, const float *b, float *sums, size_t stride,
-          bool continues, Errands &errands) {
+void microkernel(const IndirectMatrix<const float> &a, size_t top, const float *b, float *sums, size_t stride,
+                 bool continues, Prefetches &prefetches) {
     const float *row[rows];
     Lanes sum[rows][vectors];
 #pragma GCC unroll 8
@@ -126,11 +127,11 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
             sum[i][v] = continues ? reinterpret_cast<const Vector *>(sums + i * stride)[v] : Vector{};
     }
     const ptrdiff_t *column = a.columns, *const end = column + a.column_count;
-    if (const size_t taken = std::min(errands.count, a.column_count)) {
-        const float *const *line = errands.next;
-        errands = {line + taken, errands.count - taken};
-        for (const auto *last = errands.next; line != last; line++, column++, b += vectors * lanes) {
-            fetch_beyond(*line, 0);
+    if (const size_t taken = std::min(prefetches.count, a.column_count)) {
+        const float *const *line = prefetches.next;
+        prefetches = {line + taken, prefetches.count - taken};
+        for (const auto *last = prefetches.next; line != last; line++, column++, b += vectors * lanes) {
+            prefetch_l2(*line, 0);
             add_outer_product(row, *column, b, sum);
         }
     }
@@ -145,41 +146,42 @@ void tile(const Window<const float> &a, size_t top, const float *b, float *sums,
             reinterpret_cast<Vector *>(sums + i * stride)[v] = sum[i][v];
 }
 
-using Tile = void (*)(const Window<const float> &, size_t, const float *, float *, size_t, bool, Errands &);
+using Microkernel = void (*)(const IndirectMatrix<const float> &, size_t, const float *, float *, size_t,
+                             bool, Prefetches &);
 
 template <size_t rows = tile_rows, size_t vectors = panel_vectors>
-Tile tile_of(size_t wanted_rows, size_t wanted_vectors) {
+Microkernel microkernel_of(size_t wanted_rows, size_t wanted_vectors) {
     if constexpr (rows > 1)
         if (wanted_rows < rows)
-            return tile_of<rows - 1, vectors>(wanted_rows, wanted_vectors);
+            return microkernel_of<rows - 1, vectors>(wanted_rows, wanted_vectors);
     if constexpr (vectors > 1)
         if (wanted_vectors < vectors)
-            return tile_of<rows, vectors - 1>(wanted_rows, wanted_vectors);
-    return tile<rows, vectors>;
+            return microkernel_of<rows, vectors - 1>(wanted_rows, wanted_vectors);
+    return microkernel<rows, vectors>;
 }
 
-void multiply(const Window<const float> &a, const float *packed, size_t depth, size_t first, size_t columns,
-              float *sums, size_t stride, bool continues, Errands &errands) {
+void gemm_packed(const IndirectMatrix<const float> &a, const float *packed, size_t depth, size_t first,
+                 size_t columns, float *sums, size_t stride, bool continues, Prefetches &prefetches) {
     for (size_t j = 0; j < columns; j += panel) {
         const size_t width = panel_width(columns - j);
         const float *b = packed + j * depth + first * width;
         for (size_t top = 0, rows; top < a.row_count; top += rows)
-            tile_of(rows = even_rows(a.row_count - top), width / lanes)(a, top, b, sums + top * stride + j,
-                                                                        stride, continues, errands);
+            microkernel_of(rows = even_rows(a.row_count - top),
+                           width / lanes)(a, top, b, sums + top * stride + j, stride, continues, prefetches);
     }
 }
 
 template <size_t vectors = panel_vectors>
-void multiply_row_as(const Term *terms, size_t count, const float *b, size_t stride, size_t width,
-                     float *sums) {
+void gemv_as(const SparseEntry *terms, size_t count, const float *b, size_t stride, size_t width,
+             float *sums) {
     if constexpr (vectors > 1)
         if (width < vectors * lanes)
-            return multiply_row_as<vectors - 1>(terms, count, b, stride, width, sums);
+            return gemv_as<vectors - 1>(terms, count, b, stride, width, sums);
     constexpr size_t row = vectors * lanes, ahead = 3072 / row;
     Lanes total[vectors] = {};
     for (size_t i = 0; i < count;) {
         Lanes sum[vectors] = {};
-        for (const size_t end = std::min(count, i + longest_stretch); i < end; i++) {
+        for (const size_t end = std::min(count, i + max_summed_terms); i < end; i++) {
 #pragma GCC unroll 4
             for (size_t line = 0; line < row; line += 16)
                 __builtin_prefetch(b + terms[std::min(i + ahead, count - 1)].column * stride + line);
@@ -194,10 +196,10 @@ void multiply_row_as(const Term *terms, size_t count, const float *b, size_t str
         store_vector(sums + v * lanes, total[v]);
 }
 
-constexpr auto multiply_row = multiply_row_as<>;
+constexpr auto gemv = gemv_as<>;
 
 float dot(const float *a, const float *b, size_t count) {
-    if (count > longest_stretch * lanes) {
+    if (count > max_summed_terms * lanes) {
         const size_t half = count / 2 / lanes * lanes;
         return dot(a, b, half) + dot(a + half, b + half, count - half);
     }
@@ -218,9 +220,9 @@ float dot(const float *a, const float *b, size_t count) {
 }
 
 template <bool is_whole>
-MPSNN_INLINE void store_column(const float *sums, size_t stride, const Window<float> &c, size_t j,
-                               size_t count, const Epilogue &epilogue, Range rows) {
-    const Finish<is_whole> finish(epilogue, c.first_column + j, count);
+MPSNN_INLINE void store_column(const float *sums, size_t stride, const IndirectMatrix<float> &c, size_t j,
+                               size_t count, const FusedEpilogue &epilogue, Range rows) {
+    const VectorEpilogue<is_whole> finish(epilogue, c.first_column + j, count);
     float *const first = c.data + c.columns[j];
     const ptrdiff_t *const offsets = c.rows;
     for (size_t i = rows.begin; i < rows.end; i++)
@@ -228,9 +230,9 @@ MPSNN_INLINE void store_column(const float *sums, size_t stride, const Window<fl
 }
 
 // Rows that lie side by side, while columns do not, are turned a square at a time.
-void store_turned(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue,
-                  Range rows) {
-    const Finish<false> finish(epilogue, 0, rows.size());
+void store_transposed(const float *sums, size_t stride, const IndirectMatrix<float> &c,
+                      const FusedEpilogue &epilogue, Range rows) {
+    const VectorEpilogue<false> finish(epilogue, 0, rows.size());
     ptrdiff_t offsets[lanes];
     for (size_t i = 0; i < lanes; i++)
         offsets[i] = static_cast<ptrdiff_t>(std::min(rows.begin + i, rows.end - 1) * stride);
@@ -242,11 +244,11 @@ void store_turned(const float *sums, size_t stride, const Window<float> &c, cons
     }
 }
 
-void store(const float *sums, size_t stride, const Window<float> &c, const Epilogue &epilogue) {
+void store(const float *sums, size_t stride, const IndirectMatrix<float> &c, const FusedEpilogue &epilogue) {
     for (size_t top = 0; top < c.row_count; top += lanes) {
         const Range rows{top, std::min(c.row_count, top + lanes)};
         if (c.run == 1 && c.column_count > 1 && !epilogue.needs_columns() && are_consecutive(c.rows, rows)) {
-            store_turned(sums, stride, c, epilogue, rows);
+            store_transposed(sums, stride, c, epilogue, rows);
             continue;
         }
         for (size_t j = 0, left = c.run - c.first_column % c.run, count; j < c.column_count; j += count) {

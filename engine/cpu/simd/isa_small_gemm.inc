@@ -1,8 +1,8 @@
 // A product of small matrices that are all read in place.
 
 template <size_t rows, size_t vectors>
-void dense_tile(const DenseProduct &p, const float *a, const float *b, float *c, const float *ahead,
-                size_t ahead_step) {
+void small_gemm_tile(const SmallGemm &p, const float *a, const float *b, float *c, const float *ahead,
+                     size_t ahead_step) {
     Vector sum[rows][vectors];
 #pragma GCC unroll 8
     for (size_t i = 0; i < rows; i++)
@@ -13,7 +13,7 @@ void dense_tile(const DenseProduct &p, const float *a, const float *b, float *c,
     for (size_t left = p.depth; left > 0; left--, a += a_column, b += b_row, ahead += ahead_step) {
 #pragma GCC unroll 2
         for (size_t line = 0; line < vectors * lanes; line += 32)
-            fetch_beyond(ahead, line / 2);
+            prefetch_l2(ahead, line / 2);
 #pragma GCC unroll 8
         for (size_t i = 0; i < rows; i++) {
             const float scalar = a[i * a_row];
@@ -31,19 +31,19 @@ void dense_tile(const DenseProduct &p, const float *a, const float *b, float *c,
 }
 
 template <size_t... index>
-auto dense_tile_of(size_t rows, size_t vectors, std::index_sequence<index...>) {
-    static constexpr decltype(&dense_tile<1, 1>) tiles[] = {
-        dense_tile<index / panel_vectors + 1, index % panel_vectors + 1>...};
+auto small_gemm_tile_of(size_t rows, size_t vectors, std::index_sequence<index...>) {
+    static constexpr decltype(&small_gemm_tile<1, 1>) tiles[] = {
+        small_gemm_tile<index / panel_vectors + 1, index % panel_vectors + 1>...};
     return tiles[(rows - 1) * panel_vectors + vectors - 1];
 }
 
-void multiply_dense(const DenseProduct &p) {
-    const size_t bands = pieces(p.rows, tile_rows), ahead_step = p.ahead ? p.b_row / bands : 0;
+void small_gemm(const SmallGemm &p) {
+    const size_t bands = ceil_div(p.rows, tile_rows), ahead_step = p.ahead ? p.b_row / bands : 0;
     for (size_t j = 0; j < p.columns; j += panel)
         for (size_t band = 0, top = 0; band < bands; band++) {
             const size_t rows = even_rows(p.rows - top);
-            dense_tile_of(rows, panel_width(p.columns - j) / lanes,
-                          std::make_index_sequence<tile_rows * panel_vectors>())(
+            small_gemm_tile_of(rows, panel_width(p.columns - j) / lanes,
+                               std::make_index_sequence<tile_rows * panel_vectors>())(
                 p, p.a + top * p.a_row, p.b + j, p.c + top * p.c_row + j,
                 p.ahead ? p.ahead + band * ahead_step * p.depth : p.b, ahead_step);
             top += rows;

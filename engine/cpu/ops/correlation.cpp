@@ -6,8 +6,9 @@
 
 namespace engine::cpu {
 
-Kernel build_weighted_reduction(const Site &site) {
-    return [kind = site.op.kind, a = site.sources[0], b = site.sources[1], out = site.result](const Run &) {
+Kernel build_weighted_reduction(const OpContext &context) {
+    return [kind = context.op.kind, a = context.sources[0], b = context.sources[1],
+            out = context.result](const RunArgs &) {
         const size_t channels = a.size.channels;
         for_result_pixels(out, channels, [&](size_t image, size_t x, size_t y, float *result) {
             const float *weights = b.pixel(image, x, y);
@@ -18,9 +19,9 @@ Kernel build_weighted_reduction(const Site &site) {
 }
 
 // The geometry has the secondary's edge mode.
-Kernel build_correlation(const Site &site) {
-    return [pair = site.op.parameters.pair, edge_mode = site.geometry.edge_mode, a = site.sources[0],
-            b = site.sources[1], out = site.result](const Run &) {
+Kernel build_correlation(const OpContext &context) {
+    return [pair = context.op.parameters.pair, edge_mode = context.geometry.edge_mode, a = context.sources[0],
+            b = context.sources[1], out = context.result](const RunArgs &) {
         const size_t channels = a.size.channels;
         for_result_pixels(out, channels, [&](size_t image, size_t x, size_t y, float *result) {
             for (size_t n = 0; n <= 2 * pair.window_y; n++)

@@ -7,7 +7,7 @@
 namespace engine::cpu {
 
 // Pieces of rows and columns that keep a product in cache. Columns start on a panel of any instruction set.
-constexpr size_t piece_rows = 48, piece_columns = 256;
+constexpr size_t chunk_rows = 48, chunk_columns = 256;
 
 class PackedCell {
 public:
@@ -16,8 +16,8 @@ public:
 
     // sums += a times one of the matrices, unless that is absent. `sums` is the first of the columns, and has
     // room for whole vectors. The columns start on a panel, and end on one or at the matrix's edge.
-    void add_product(size_t gate, size_t part, const float *a, size_t a_stride, size_t rows, Range columns,
-                     float *sums, size_t stride, Errands &errands) const;
+    void add_gemm(size_t gate, size_t part, const float *a, size_t a_stride, size_t rows, Range columns,
+                  float *sums, size_t stride, Prefetches &prefetches) const;
 
     const float *biases[4] = {}, *diagonals[4] = {};
 
