@@ -3,6 +3,7 @@
 
 #include "api/graph.h"
 #include "api/recurrent.h"
+#include "api/weight_updates.h"
 #include "class_names.h"
 #include "plan/costs.h"
 
@@ -152,7 +153,7 @@ mpsnn_status optimizer_encode(void *, void *command_buffer, const mpsnn_optimize
             .commands.push_back(
                 {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
                  cost_of(*parameters, o->result.rows * o->result.columns),
-                 OptimizerWork(*parameters, *o)});
+                 OptimizerCommand(*parameters, *o)});
     });
 }
 

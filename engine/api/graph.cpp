@@ -1,5 +1,6 @@
 #include "api/graph.h"
 
+#include "api/weight_updates.h"
 #include "plan/costs.h"
 #include "runtime/device.h"
 

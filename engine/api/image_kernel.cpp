@@ -1,8 +1,8 @@
 #include "api/image_kernel.h"
 
-#include "api/import_work.h"
 #include "api/kernel_states.h"
 #include "api/staging.h"
+#include "api/weight_updates.h"
 #include "plan/costs.h"
 #include "runtime/device.h"
 
@@ -132,7 +132,7 @@ void ImageKernel::reload(uint32_t update_kind, const mpsnn_layer_weights &given)
 
 void ImageKernel::import_values(CommandBuffer &command_buffer, uint32_t update_kind,
                                 const mpsnn_weight_buffers &values) {
-    ImportWork work(running_layer_, update_kind, values, command_buffer.commands);
+    ImportCommand work(running_layer_, update_kind, values, command_buffer.commands);
     const Cost cost = work.cost();
     command_buffer.commands.push_back(
         {{name_of_update(update_kind), {encoded_layer_.weights->float_count()}, origin_},

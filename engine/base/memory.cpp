@@ -1,11 +1,11 @@
 #include "base/memory.h"
 
 #include "base/block_cache.h"
+#include "base/memory_device.h"
 #include "base/memory_limit.h"
 #include "base/thread_pool.h"
 #include "formats.h"
 #include "formulas/storage.h"
-#include "runtime/device.h"
 
 #include <cstring>
 #include <exception>
@@ -90,10 +90,8 @@ size_t bytes_of(const Image &image) {
 
 } // namespace
 
-Device *current_device() { return &Device::current(); }
-
 Memory::Memory(size_t length, When when, bool is_shared)
-    : device_(Device::current()), length_(length), when_(when), is_shared_(is_shared) {
+    : device_(MemoryDevice::current()), length_(length), when_(when), is_shared_(is_shared) {
     if (when == When::Now)
         allocate();
 }
@@ -317,6 +315,14 @@ void Image::store(const mpsnn_box &box, const float *values) const {
         return encode_all<uint16_t>(*this, box, values, [](float x) { return to_half(x); });
     default: return encode_all<float>(*this, box, values, [](float value) { return value; });
     }
+}
+
+float *Batch::as_floats(const mpsnn_size &box) const {
+    for (size_t i = 0; i < size; i++)
+        if (elements(images[i].size) != elements(box) || !images[i].as_floats(first) ||
+            (i > 0 && images[i].as_floats(first) != images[i - 1].as_floats(first + each)))
+            return nullptr;
+    return images[0].as_floats(first);
 }
 
 } // namespace engine

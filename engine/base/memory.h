@@ -13,6 +13,7 @@
 namespace engine {
 
 class Device;
+class MemoryDevice;
 Device *current_device();
 
 // Everything that crosses the table. Encoded work copies what it needs, so an object can go at any time.
@@ -77,7 +78,7 @@ private:
     void call_device_block(void (DeviceBlock::*call)(size_t, size_t), size_t offset, size_t length);
     void free();
 
-    Device &device_;
+    MemoryDevice &device_;
     size_t length_;
     When when_;
     void *allocation_ = nullptr;
@@ -153,6 +154,16 @@ struct Image final : Object {
     uint64_t stored_channels = 0, first_slice = 0;
     // A temporary in half precision keeps its rounded values as float32, so that no kernel converts them.
     bool is_widened = false;
+};
+
+// The same few images of each of some MPSImages, which it does not own.
+struct Batch {
+    const Image *images;
+    size_t size, first = 0, each = 1;
+
+    size_t count() const { return size * each; }
+    // Their values, if these are the whole box, as float32 and side by side. Else null.
+    float *as_floats(const mpsnn_size &box) const;
 };
 
 struct Labels final : Object {

@@ -85,7 +85,8 @@ class Cpu final : public Device {
     }
     void clear(Memory &memory) override { std::memset(memory.bytes(), 0, memory.length()); }
     void copy_rounded(const float *from, float *to, size_t count, uint32_t format) override {
-        copy_rounded_in_parallel(from, to, count, format);
+        // Only the thread that runs a command buffer may use the thread pool.
+        (is_running_work() ? copy_rounded_in_parallel : cpu::copy_rounded)(from, to, count, format);
     }
     void copy_rows(const MatrixView &from, const MatrixView &to, bool adds) override {
         cpu::copy_rows(from, to, adds);

@@ -1,6 +1,6 @@
 #include "ops/tape.h"
 
-#include "runtime/device.h"
+#include "base/memory_device.h"
 
 #include <numeric>
 
@@ -17,8 +17,8 @@ std::vector<size_t> tape_rows(const HiddenState &initial, const MatrixView *sour
 } // namespace
 
 PlaneBuffer::PlaneBuffer(const std::vector<size_t> &rows_of_each, size_t units, size_t planes)
-    : pitch(round_up(units, Device::current().lanes())), starts_(rows_of_each.size() + 1), units_(units),
-      planes_(planes) {
+    : pitch(round_up(units, MemoryDevice::current().lanes())), starts_(rows_of_each.size() + 1),
+      units_(units), planes_(planes) {
     std::partial_sum(rows_of_each.begin(), rows_of_each.end(), starts_.begin() + 1);
     // The skew keeps the same row of different planes out of the same set of a cache.
     plane_floats = round_up(starts_.back() * pitch, 1024) + 80;
@@ -36,9 +36,9 @@ Tape::Tape(const Cell &cell, const HiddenState &initial, const MatrixView *sourc
 void Tape::start(const Cell &cell, const HiddenState &initial, Recycler &recycler) {
     allocate(recycler);
     // Whatever the state's matrices hold by now is the initial state (recurrent question 9).
-    Device::current().copy_rows(initial.output, part(0, cell.gates));
+    MemoryDevice::current().copy_rows(initial.output, part(0, cell.gates));
     if (initial.cell)
-        Device::current().copy_rows(initial.cell, part(0, lstm::Memory));
+        MemoryDevice::current().copy_rows(initial.cell, part(0, lstm::Memory));
 }
 
 HiddenState Tape::after(const Cell &cell, size_t step) const {

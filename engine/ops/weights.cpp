@@ -1,7 +1,6 @@
 #include "ops/weights.h"
 
-#include "cpu/kernels.h"
-#include "runtime/device.h"
+#include "base/memory_device.h"
 
 namespace engine {
 namespace {
@@ -11,7 +10,8 @@ void load_part(const std::shared_ptr<Memory> &part, const float *values,
                uint32_t format = MPSNN_FORMAT_FLOAT32) {
     if (!part || !values)
         return;
-    cpu::copy_rounded(values, reinterpret_cast<float *>(part->host_bytes()), part->float_count(), format);
+    MemoryDevice::host().copy_rounded(values, reinterpret_cast<float *>(part->host_bytes()),
+                                      part->float_count(), format);
     part->did_modify();
 }
 
@@ -19,7 +19,7 @@ void load_part(const std::shared_ptr<Memory> &part, const float *values,
 void update_part(const std::shared_ptr<Memory> &part, const float *values,
                  uint32_t format = MPSNN_FORMAT_FLOAT32) {
     if (part && values)
-        Device::current().copy_rounded(values, part->floats(), part->float_count(), format);
+        MemoryDevice::current().copy_rounded(values, part->floats(), part->float_count(), format);
 }
 
 void load_normalization(LayerWeights &layer, const mpsnn_normalization &given, uint32_t update_kind) {

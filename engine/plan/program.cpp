@@ -1,7 +1,7 @@
 #include "plan/program.h"
 
+#include "base/memory_device.h"
 #include "formulas/dropout.h"
-#include "runtime/device.h"
 
 namespace engine {
 namespace {
@@ -35,14 +35,6 @@ std::vector<StateParts> states_of(const Op &op, const GraphIR &ir, size_t batch)
 }
 
 } // namespace
-
-float *Batch::as_floats(const mpsnn_size &box) const {
-    for (size_t i = 0; i < size; i++)
-        if (elements(images[i].size) != elements(box) || !images[i].as_floats(first) ||
-            (i > 0 && images[i].as_floats(first) != images[i - 1].as_floats(first + each)))
-            return nullptr;
-    return images[0].as_floats(first);
-}
 
 Program::Program(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode)
     : ir_(std::move(ir)), plan_(std::move(plan)), mode_(mode),
@@ -87,7 +79,7 @@ void Program::load(const RunArgs &run) {
         if (float *own = batch.as_floats(plan_.shapes[image].size))
             pointers_[image] = own;
         else
-            Device::current().load(batch, {0, 0, 0, 0, plan_.shapes[image].size}, pointers_[image]);
+            MemoryDevice::current().load(batch, {0, 0, 0, 0, plan_.shapes[image].size}, pointers_[image]);
     }
 }
 
@@ -97,7 +89,7 @@ void Program::compute_at(const std::vector<float *> &pointers, const RunArgs &ru
 }
 
 void Program::store(const RunArgs &run) const {
-    Device &device = Device::current();
+    MemoryDevice &device = MemoryDevice::current();
     const size_t count = plan_.batch_size;
     for (size_t i = 0; i < ir_->outputs.size(); i++)
         if (const uint32_t image = ir_->outputs[i]; pointers_[image] == in_arena(image))

@@ -25,16 +25,6 @@ struct RunArgs {
     std::vector<std::vector<mpsnn_transform>> transforms;
 };
 
-// The same few images of each of some MPSImages, which it does not own.
-struct Batch {
-    const Image *images;
-    size_t size, first = 0, each = 1;
-
-    size_t count() const { return size * each; }
-    // Their values, if these are the whole box, as float32 and side by side. Else null.
-    float *as_floats(const mpsnn_size &box) const;
-};
-
 template <class Data>
 struct BasicOpContext;
 

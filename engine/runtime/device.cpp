@@ -30,6 +30,10 @@ Device::Scope::~Scope() { innermost = outer_; }
 
 Device &Device::current() { return innermost ? innermost->device_ : cpu::device(); }
 
+Device *current_device() { return &Device::current(); }
+MemoryDevice &MemoryDevice::current() { return Device::current(); }
+MemoryDevice &MemoryDevice::host() { return cpu::device(); }
+
 bool Device::is_running_work() { return innermost && innermost->runs_work_; }
 
 #if !MPSNN_HAS_CUDA

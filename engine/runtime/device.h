@@ -1,6 +1,8 @@
 // What the engine asks of the CPU, or of a GPU. Everything outside cpu/ and cuda/ serves both.
 #pragma once
 
+#include "base/command.h"
+#include "base/memory_device.h"
 #include "ops/gather_map.h"
 #include "ops/matrix_work.h"
 #include "ops/optimizer_work.h"
@@ -10,7 +12,7 @@
 namespace engine {
 
 // Devices last as long as the process.
-class Device {
+class Device : public MemoryDevice {
 public:
     // Each entry of the table, and each command buffer, chooses the device of its thread for a scope. Objects
     // and memory that are made meanwhile belong to it.
@@ -29,18 +31,8 @@ public:
     static Device &current();
     static bool is_running_work(); // on this thread
 
-    virtual ~Device() = default;
     virtual mpsnn_device_properties properties() const = 0; // without the object
     virtual void require_usable() const {}
-
-    // Null if work uses the CPU's memory as it is.
-    virtual std::unique_ptr<DeviceBlock> allocate(size_t /* length */, bool /* is_zeroed */,
-                                                  bool /* is_shared */) {
-        return nullptr;
-    }
-    virtual bool has_own_memory() const { return false; }
-    virtual size_t lanes() const = 0; // the rows of a tape are padded to this many floats
-    std::atomic<uint64_t> allocated{0};
 
     // A command buffer runs its pieces between these two. On a GPU the pieces only record launches, and
     // finish() starts them, and returns whether they have ended in about this time. It may be called again.
@@ -57,16 +49,6 @@ public:
 
     virtual void optimize(const OptimizerWork &work) = 0;
     virtual void fill_random(const mpsnn_random &settings, const MatrixView &destination) = 0;
-    virtual void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, Memory &mask) = 0;
-    virtual void clear(Memory &memory) = 0;
-    // As an image format would store them. The two places may be the same.
-    virtual void copy_rounded(const float *from, float *to, size_t count, uint32_t format) = 0;
-    // Between windows of one size. It converts, so one of the two must be float32 unless both have one type.
-    virtual void copy_rows(const MatrixView &from, const MatrixView &to, bool adds = false) = 0;
-
-    // Between a box of each image and a dense batch.
-    virtual void load(const Batch &batch, const mpsnn_box &box, float *values) = 0;
-    virtual void store(const Batch &batch, const mpsnn_box &box, const float *values) = 0;
     // Takes a cutout from each image of a dense batch, which holds a box with all that is read.
     virtual void gather(const GatherMap &gather_map, const float *from, size_t batch, const mpsnn_box &held,
                         float *to) = 0;
