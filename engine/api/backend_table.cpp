@@ -33,12 +33,15 @@ mpsnn_status list_devices(mpsnn_device_properties *devices, size_t capacity, siz
     });
 }
 
+void encode(void *command_buffer, Command command) {
+    as<CommandBuffer>(command_buffer).commands.push_back(std::move(command));
+}
+
 void synchronize(void *command_buffer, const std::shared_ptr<Memory> &memory) {
     if (memory && memory->has_two_copies())
-        as<CommandBuffer>(command_buffer)
-            .commands.push_back({{"synchronize", {memory->length()}},
-                                 cost_of_copy(memory->float_count()),
-                                 [memory] { memory->synchronize(); }});
+        encode(command_buffer, {{"synchronize", {memory->length()}},
+                                cost_of_copy(memory->float_count()),
+                                [memory] { memory->synchronize(); }});
 }
 
 mpsnn_status commands_commit(void *command_buffer, mpsnn_completion completion, void *context, void **next) {
@@ -136,34 +139,31 @@ mpsnn_status random_encode(void *, void *command_buffer, const mpsnn_random *par
                            const mpsnn_rows *rows) {
     return guarded(command_buffer, [&] {
         const bool is_philox = parameters->kind == MPSNN_RANDOM_PHILOX;
-        as<CommandBuffer>(command_buffer)
-            .commands.push_back(
-                {{is_philox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", {rows->rows, rows->columns}},
-                 cost_of_copy(rows->rows * rows->columns),
-                 [settings = *parameters, destination = MatrixView::of(*rows)] {
-                     Device::current().fill_random(settings, destination);
-                 }});
+        encode(command_buffer,
+               {{is_philox ? "MPSMatrixRandomPhilox" : "MPSMatrixRandomMTGP32", {rows->rows, rows->columns}},
+                cost_of_copy(rows->rows * rows->columns),
+                [settings = *parameters, destination = MatrixView::of(*rows)] {
+                    Device::current().fill_random(settings, destination);
+                }});
     });
 }
 
 mpsnn_status optimizer_encode(void *, void *command_buffer, const mpsnn_optimizer *parameters,
                               const mpsnn_optimizer_operands *o) {
     return guarded(command_buffer, [&] {
-        as<CommandBuffer>(command_buffer)
-            .commands.push_back(
-                {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
-                 cost_of(*parameters, o->result.rows * o->result.columns),
-                 OptimizerCommand(*parameters, *o)});
+        encode(command_buffer,
+               {{mpsnn_optimizer_class(parameters->kind), {o->result.rows, o->result.columns}},
+                cost_of(*parameters, o->result.rows * o->result.columns),
+                OptimizerCommand(*parameters, *o)});
     });
 }
 
 mpsnn_status buffer_clear(void *buffer, void *command_buffer) {
     return guarded(command_buffer, [&] {
         const auto memory = as<Buffer>(buffer).memory;
-        as<CommandBuffer>(command_buffer)
-            .commands.push_back({{"clear a buffer", {memory->length()}},
-                                 cost_of_copy(memory->float_count()),
-                                 [memory] { Device::current().clear(*memory); }});
+        encode(command_buffer, {{"clear a buffer", {memory->length()}},
+                                cost_of_copy(memory->float_count()),
+                                [memory] { Device::current().clear(*memory); }});
     });
 }
 
@@ -183,10 +183,9 @@ mpsnn_status matrix_kernel_encode(void *kernel, void *command_buffer, const mpsn
                                   const mpsnn_matrix_encoding *given) {
     return guarded(command_buffer, [&] {
         const auto work = std::make_shared<const MatrixWork>(*parameters, *given);
-        as<CommandBuffer>(command_buffer)
-            .commands.push_back({{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
-                                 cost_of(*work),
-                                 [work, run = as<MatrixKernel>(kernel).run] { run(*work); }});
+        encode(command_buffer, {{mpsnn_matrix_kernel_class(parameters->kind), shape_of(*work)},
+                                cost_of(*work),
+                                [work, run = as<MatrixKernel>(kernel).run] { run(*work); }});
     });
 }
 

@@ -93,7 +93,7 @@ void Graph::make_exports(RunArgs &run, const Program &program, const mpsnn_graph
     for (uint32_t op = 0; op < ir_->ops.size(); op++) {
         if (!ir_->ops[op].exports_state)
             continue;
-        for (size_t i = 0; i < ir_->ops[op].state_count(encoding.batch_size); i++) {
+        for (size_t i = 0; i < state_count(ir_->ops[op], encoding.batch_size); i++) {
             run.exports.push_back({op, i, program.make_export(op, i, when)});
             pending.emplace_back(handles + i, std::make_unique<State>(run.exports.back().state));
         }
@@ -116,8 +116,8 @@ Command Graph::import_values(const mpsnn_weight_import &given) const {
     return {{name_of_update(given.update_kind), {count}, origin_},
             cost_of_copy(count),
             [ir = ir_, layer, update_kind = given.update_kind,
-             first = MatrixView::of(mpsnn_rows{values.weights, values.weights_offset, 1, 0, 0}),
-             second = MatrixView::of(mpsnn_rows{values.biases, values.biases_offset, 1, 0, 0})] {
+             first = MatrixView::of_floats(values.weights, values.weights_offset),
+             second = MatrixView::of_floats(values.biases, values.biases_offset)] {
                 layer->update(update_kind, first.at(0), second.at(0));
             }};
 }
@@ -153,8 +153,7 @@ Command Graph::update_command(CommandBuffer &command_buffer, size_t first_of_cal
     const auto left_to_copy = [&](void *buffer, uint64_t offset,
                                   std::shared_ptr<Memory> LayerWeights::*part) {
         const size_t floats = layers[0]->*part ? (layers[0]->*part)->float_count() : 0;
-        const MatrixView values =
-            MatrixView::of(mpsnn_rows{floats ? buffer : nullptr, offset, 1, floats, floats * sizeof(float)});
+        const MatrixView values = MatrixView::of_floats(floats ? buffer : nullptr, offset, floats);
         std::vector<OptimizerWork::Copy> copies;
         for (const LayerWeights *layer : layers)
             if (layer->*part)

@@ -71,9 +71,9 @@ KernelMapping with_window(const mpsnn_kernel_invocation &call, const mpsnn_windo
     KernelMapping mapping = on_whole_source(call.clip.size, call);
     const auto fit_axis = [&](GatherAxis &indices, uint64_t clip, uint64_t kernel, uint64_t dilation,
                               int64_t offset, uint64_t &stride, bool is_down) {
-        const int64_t span = as_signed((kernel - 1) * dilation + 1);
+        const int64_t span = as_signed(mpsnn_window_extent(kernel, dilation));
         WindowAxis axis{as_signed(indices.extent), as_signed((clip - 1) / sub_pixel_factor + 1), span,
-                        as_signed(stride), span / 2 - bounded(offset)};
+                        as_signed(stride), mpsnn_window_centre(kernel, dilation) - bounded(offset)};
         adjust(axis, indices, is_down);
         stride = static_cast<uint64_t>(axis.stride);
         return axis.before;
@@ -98,7 +98,7 @@ KernelMapping transposed_convolution(const mpsnn_kernel_invocation &call, const 
     const mpsnn_source_region &r = call.source_regions[0];
     KernelMapping mapping =
         with_window(call, window, 1, [&](WindowAxis &a, GatherAxis &indices, bool is_down) {
-            a.before = a.span / 2 - bounded(is_down ? r.y : r.x) * a.stride -
+            a.before = mpsnn_window_centre(a.span, 1) - bounded(is_down ? r.y : r.x) * a.stride -
                        bounded(is_down ? call.kernel_offset_y : call.kernel_offset_x);
             const int64_t reach = a.results + a.span - 1,
                           after = reach - a.before - ((a.length - 1) * a.stride + 1);
@@ -115,12 +115,11 @@ KernelMapping transposed_convolution(const mpsnn_kernel_invocation &call, const 
 }
 
 KernelMapping convolution(const mpsnn_kernel_invocation &call, const mpsnn_convolution &c) {
-    const uint32_t kind = call.op.kind;
-    if (kind == MPSNN_CONVOLUTION_TRANSPOSE)
+    if (call.op.kind == MPSNN_CONVOLUTION_TRANSPOSE)
         return transposed_convolution(call, c.window);
     return with_window(
         call, c.window, c.sub_pixel_scale_factor, [&](WindowAxis &a, GatherAxis &indices, bool) {
-            if (kind == MPSNN_CONVOLUTION_FULLY_CONNECTED || kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED)
+            if (mpsnn_is_fully_connected(call.op.family, call.op.kind))
                 a.before = 0;
             // A zero in a cutout would have a sign, which one beyond the edge has not.
             if (is_binary_convolution(call.op) ||

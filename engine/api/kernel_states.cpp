@@ -20,7 +20,7 @@ std::array<size_t, MPSNN_STATE_PART_COUNT> part_lengths(const mpsnn_op &op, size
         lengths[MPSNN_PART_BIAS_GRADIENT] = layer->convolution.output_channels;
     } else if (normalizes(op)) {
         lengths.fill(channels);
-        if (!shares_its_state(op))
+        if (!mpsnn_has_batch_state(op.family, op.kind))
             lengths[MPSNN_PART_MEAN] = lengths[MPSNN_PART_VARIANCE] = 0;
     }
     return lengths;
@@ -45,7 +45,7 @@ std::vector<State> make_states(const mpsnn_kernel_encoding &encoding, const Laye
     const mpsnn_kernel_invocation &call = *encoding.invocation;
     const size_t channels = call.source_regions[0].channels, mask = mask_length(call.op, call.clip.size);
     const auto lengths = part_lengths(call.op, channels, layer);
-    std::vector<State> states(shares_its_state(call.op) ? 1 : encoding.batch_size);
+    std::vector<State> states(state_count(call.op, encoding.batch_size));
     for (State &state : states) {
         for (size_t part = 0; part < lengths.size(); part++)
             state.parts[part] = lengths[part] ? make_floats(lengths[part], when) : nullptr;
@@ -69,7 +69,7 @@ void bind_states(RunArgs &run, const mpsnn_kernel_encoding &encoding, const mpsn
     if (!given && (op.is_gradient || op.family == MPSNN_FAMILY_STATISTICS))
         throw std::invalid_argument("the kernel needs a state");
     const auto lengths = part_lengths(op, size.channels, layer);
-    for (size_t i = 0; given && i < (shares_its_state(op) ? 1 : encoding.batch_size); i++) {
+    for (size_t i = 0; given && i < state_count(op, encoding.batch_size); i++) {
         State &state = as<State>(given[i]);
         if (!op.is_gradient && mask && length_of(state.mask) != mask) { // this encode has another clip
             state.mask = make_floats(mask);

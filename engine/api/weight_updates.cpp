@@ -65,9 +65,8 @@ ImportCommand::ImportCommand(std::shared_ptr<LayerWeights> layer, uint32_t updat
                              const mpsnn_weight_buffers &values, std::vector<Command> &earlier)
     : layer_(std::move(layer)), update_kind_(update_kind) {
     const size_t count = layer_->weights->float_count();
-    first_ =
-        MatrixView::of(mpsnn_rows{values.weights, values.weights_offset, 1, count, count * sizeof(float)});
-    second_ = MatrixView::of(mpsnn_rows{values.biases, values.biases_offset, 1, 0, 0});
+    first_ = MatrixView::of_floats(values.weights, values.weights_offset, count);
+    second_ = MatrixView::of_floats(values.biases, values.biases_offset);
     // A normalization's few values are copied in place. So are a GPU's, where a launch may yet fail.
     if (layer_->mean || !first_ || layer_->weights->has_two_copies())
         return;

@@ -1,6 +1,5 @@
 #include "base/matrix_view.h"
 
-#include "formats.h"
 #include "formulas/storage.h"
 
 namespace engine {

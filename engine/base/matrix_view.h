@@ -14,6 +14,9 @@ struct MatrixView {
     static MatrixView create(size_t rows, size_t columns, Memory::When when = Memory::When::Now,
                              uint32_t data_type = MPSNN_DATA_TYPE_FLOAT32, size_t row_bytes = 0);
     static MatrixView of(const mpsnn_rows &rows);
+    static MatrixView of_floats(void *buffer, size_t offset, size_t count = 0) {
+        return of(mpsnn_rows{buffer, offset, 1, count, count * sizeof(float)});
+    }
     // From the view's origin to the end of its first matrix.
     static MatrixView of(const mpsnn_matrix_view &view);
 

@@ -4,7 +4,6 @@
 #include "base/memory_device.h"
 #include "base/memory_limit.h"
 #include "base/thread_pool.h"
-#include "formats.h"
 #include "formulas/storage.h"
 
 #include <cstring>
@@ -33,7 +32,8 @@ void prefer_huge_pages([[maybe_unused]] void *block, [[maybe_unused]] size_t len
 // a view that lie beyond the stored channels have no place, and are skipped.
 template <class Copy>
 void for_each_run(const Image &image, const mpsnn_box &box, Copy copy) {
-    const uint64_t depth = image.stored_channels, lanes = 4 * mpsnn_slices(depth), width = image.size.width;
+    const uint64_t depth = image.stored_channels, lanes = mpsnn_padded_channels(depth),
+                   width = image.size.width;
     const uint64_t first = 4 * (image.first_slice + box.image * mpsnn_slices(image.size.channels));
     for (uint64_t done = 0; done < box.size.channels;) {
         const uint64_t lane = first + box.first_channel + done, channel = lane % lanes;

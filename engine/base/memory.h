@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend.h"
+#include "rules.h"
 
 #include <algorithm>
 #include <atomic>

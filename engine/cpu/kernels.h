@@ -44,6 +44,9 @@ void copy_rounded_in_parallel(const float *from, float *to, size_t count, uint32
 inline void round_in_place(float *values, size_t count, uint32_t format) {
     copy_rounded(values, values, count, format);
 }
+inline void round_in_parallel(const Tensor &t) {
+    copy_rounded_in_parallel(t.data, t.data, t.count(), t.format);
+}
 
 // Calls body(image, x, y, its values) for each pixel, one value of which costs so much, and rounds them.
 template <class Body>

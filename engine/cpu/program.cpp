@@ -45,7 +45,7 @@ Program::Program(std::shared_ptr<GraphIR> ir, Plan plan, WorkspaceMode mode)
         SavedForBackward &saved = saved_[index];
         saved.states = states(index);
         if (const Op &op = ir_->ops[index]; op.family == MPSNN_FAMILY_NORMALIZATION && !op.is_gradient) {
-            saved.means.resize(op.state_count(plan_.batch_size) *
+            saved.means.resize(state_count(op, plan_.batch_size) *
                                ir_->layers[op.layer].weights->float_count());
             saved.variances.resize(saved.means.size());
         }

@@ -5,8 +5,10 @@ namespace engine {
 ConvolutionShape ConvolutionShape::transposed() const {
     ConvolutionShape other = *this;
     mpsnn_geometry &g = other.geometry;
-    g.before_x = static_cast<int64_t>(extent(g.window.kernel_width, g.window.dilation_x) - 1) - g.before_x;
-    g.before_y = static_cast<int64_t>(extent(g.window.kernel_height, g.window.dilation_y) - 1) - g.before_y;
+    g.before_x = static_cast<int64_t>(mpsnn_window_extent(g.window.kernel_width, g.window.dilation_x) - 1) -
+                 g.before_x;
+    g.before_y = static_cast<int64_t>(mpsnn_window_extent(g.window.kernel_height, g.window.dilation_y) - 1) -
+                 g.before_y;
     std::swap(other.source, other.result);
     other.is_transposed = !is_transposed;
     return other;

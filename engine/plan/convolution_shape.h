@@ -5,8 +5,6 @@
 
 namespace engine {
 
-inline size_t extent(size_t kernel, size_t dilation) { return checked_product({kernel - 1, dilation}) + 1; }
-
 struct ConvolutionShape {
     size_t batch, groups;
     mpsnn_size source, result;

@@ -16,13 +16,9 @@ inline bool keeps_signs(const mpsnn_op &op) {
     return is_binary_convolution(op) && op.parameters.binary.type != MPSNN_BINARY_CONVOLUTION_TYPE_AND;
 }
 
-// Each source of a concatenation takes whole slices of four channels.
-inline size_t padded_channels(const mpsnn_size &size) { return (size.channels + 3) / 4 * 4; }
-
-// One state serves the whole batch.
-inline bool shares_its_state(const mpsnn_op &op) {
-    return op.family == MPSNN_FAMILY_CONVOLUTION || op.family == MPSNN_FAMILY_STATISTICS ||
-           (op.family == MPSNN_FAMILY_NORMALIZATION && op.kind == MPSNN_NORMALIZATION_BATCH);
+// How many different gradient states an operation has for a batch.
+inline size_t state_count(const mpsnn_op &op, size_t batch) {
+    return mpsnn_has_batch_state(op.family, op.kind) ? 1 : batch;
 }
 
 struct Op : mpsnn_op {
@@ -37,8 +33,6 @@ struct Op : mpsnn_op {
                (parameters.flags & MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_MASK) ==
                    MPSNN_BATCH_NORMALIZATION_FLAGS_CALCULATE_STATISTICS_NEVER;
     }
-    // How many different states a batch has.
-    size_t state_count(size_t batch) const { return shares_its_state(*this) ? 1 : batch; }
 };
 
 class GraphIR {

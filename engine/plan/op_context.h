@@ -1,7 +1,6 @@
 // What a family is told about one step of a program.
 #pragma once
 
-#include "formats.h"
 #include "plan/program.h"
 
 namespace engine {

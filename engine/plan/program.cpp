@@ -20,7 +20,7 @@ std::vector<StateParts> states_of(const Op &op, const GraphIR &ir, size_t batch)
         }
         return {parts};
     }
-    const size_t channels = ir.layers[op.layer].weights->float_count(), count = op.state_count(batch);
+    const size_t channels = ir.layers[op.layer].weights->float_count(), count = state_count(op, batch);
     const bool is_batch = op.kind == MPSNN_NORMALIZATION_BATCH;
     if (!op.exports_state && !op.has_updates)
         return {};

@@ -36,7 +36,7 @@ public:
 private:
     static constexpr size_t band = 32;
 
-    size_t stride() const { return (dy_.size.channels + 31) / 32 * 32; } // threads share no cache line
+    size_t stride() const { return round_up(dy_.size.channels, 32); } // threads share no cache line
 
     Tensor dy_;
     const Workspace &workspace_;

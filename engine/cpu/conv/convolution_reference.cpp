@@ -1,17 +1,8 @@
 #include "cpu/conv/convolution.h"
-
-#include <vector>
+#include "formulas/sampling.h"
 
 namespace engine::cpu {
 namespace {
-
-// Where a tap reads on one axis, or -1 if it reads a zero beyond the edge.
-int64_t source_position(size_t scaled, int64_t before, size_t extent, uint32_t edge_mode) {
-    const int64_t position = static_cast<int64_t>(scaled) - before, last = static_cast<int64_t>(extent) - 1;
-    if (edge_mode == MPSNN_EDGE_CLAMP)
-        return std::clamp<int64_t>(position, 0, last);
-    return position < 0 || position > last ? -1 : position;
-}
 
 // Calls term(sums, x index, w index, y index) for every product, and writes out the sums.
 template <class Term>
@@ -23,10 +14,12 @@ void sum_terms(const ConvolutionShape &s, float *out, size_t out_count, Term ter
         const size_t column = pixel % s.result.width, row = pixel / s.result.width % s.result.height;
         const size_t image = pixel / s.result.width / s.result.height;
         for (size_t tap = 0; tap < s.taps(); tap++) {
-            const int64_t y = source_position(row * k.stride_y + tap / k.kernel_width * k.dilation_y,
-                                              g.before_y, s.source.height, g.edge_mode);
-            const int64_t x = source_position(column * k.stride_x + tap % k.kernel_width * k.dilation_x,
-                                              g.before_x, s.source.width, g.edge_mode);
+            const int64_t y = edge_position(
+                g.edge_mode, int64_t(row * k.stride_y + tap / k.kernel_width * k.dilation_y) - g.before_y,
+                int64_t(s.source.height));
+            const int64_t x = edge_position(
+                g.edge_mode, int64_t(column * k.stride_x + tap % k.kernel_width * k.dilation_x) - g.before_x,
+                int64_t(s.source.width));
             if (x < 0 || y < 0)
                 continue;
             const size_t from = (image * s.source.height + size_t(y)) * s.source.width + size_t(x);

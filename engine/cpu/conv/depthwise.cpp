@@ -14,7 +14,7 @@ public:
         taps_ = Axis{{k.kernel_height, k.dilation_y * padded.row_floats()},
                      {k.kernel_width, k.dilation_x * s.source.channels}}
                     .offsets;
-        span_ = extent(k.kernel_height, k.dilation_y);
+        span_ = mpsnn_window_extent(k.kernel_height, k.dilation_y);
         // Enough rows to repay those that two bands share.
         const size_t wanted = std::max<size_t>(2 * span_, 48 * 1024 / (padded.row_floats() * k.stride_y));
         per_image_ = std::min<size_t>(

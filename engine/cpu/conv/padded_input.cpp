@@ -26,9 +26,9 @@ PaddedInput::PaddedInput(const ConvolutionShape &shape, Workspace &workspace)
     mpsnn_geometry &g = shape_.geometry;
     const mpsnn_window &k = g.window;
     width_ = padded_length(shape.source.width, shape.result.width, k.stride_x,
-                           extent(k.kernel_width, k.dilation_x), g.before_x);
+                           mpsnn_window_extent(k.kernel_width, k.dilation_x), g.before_x);
     height_ = padded_length(shape.source.height, shape.result.height, k.stride_y,
-                            extent(k.kernel_height, k.dilation_y), g.before_y);
+                            mpsnn_window_extent(k.kernel_height, k.dilation_y), g.before_y);
     left_ = static_cast<size_t>(std::max<int64_t>(g.before_x, 0));
     top_ = static_cast<size_t>(std::max<int64_t>(g.before_y, 0));
     is_padded_ = width_ != shape.source.width || height_ != shape.source.height;
@@ -60,8 +60,10 @@ size_t PaddedInput::overlap() const {
     const auto sharing = [](size_t span, size_t stride, size_t result) {
         return std::min((span + stride - 1) / stride, result);
     };
-    const size_t down = sharing(extent(k.kernel_height, k.dilation_y), k.stride_y, shape_.result.height);
-    const size_t across = sharing(extent(k.kernel_width, k.dilation_x), k.stride_x, shape_.result.width);
+    const size_t down =
+        sharing(mpsnn_window_extent(k.kernel_height, k.dilation_y), k.stride_y, shape_.result.height);
+    const size_t across =
+        sharing(mpsnn_window_extent(k.kernel_width, k.dilation_x), k.stride_x, shape_.result.width);
     return down * across == 1 ? 0 : (down - 1) * shape_.result.width + across;
 }
 

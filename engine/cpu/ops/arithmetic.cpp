@@ -33,8 +33,7 @@ public:
             const size_t row = pixel / result_.width, image = row / result_.height;
             const size_t y = row % result_.height * strides_.height,
                          x = pixel % result_.width * strides_.width;
-            const float *from = source_.data + ((image * source_.size.height + y) * source_.size.width + x) *
-                                                   source_.size.channels;
+            const float *from = source_.pixel(image, x, y);
             const size_t count = std::min<size_t>(result_.channels - channel, static_cast<size_t>(end - to));
             to = strides_.channels ? std::copy_n(from + channel, count, to) : std::fill_n(to, count, *from);
         }

@@ -26,7 +26,7 @@ public:
             differentiate();
         else
             evaluate();
-        copy_rounded_in_parallel(out_.data, out_.data, out_.count(), out_.format);
+        round_in_parallel(out_);
     }
 
 private:

@@ -26,7 +26,7 @@ Kernel build_gradient(const OpContext &context) {
             });
             gemm.run(x.data + image * x.per_image(), symmetric, out.data + image * x.per_image(), {});
         }
-        copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
+        round_in_parallel(out);
     };
 }
 

@@ -34,7 +34,7 @@ Kernel build_local_normalization(const OpContext &context) {
         return [=](const RunArgs &) {
             average(windows, out.batch, powers,
                     [&](size_t i, WindowMeans means) { out.data[i] = formula.value(x[i], means); });
-            copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
+            round_in_parallel(out);
         };
 
     context.workspace.reserve(Workspace::Padded, 2 * out.count());
@@ -55,7 +55,7 @@ Kernel build_local_normalization(const OpContext &context) {
             [&](size_t i, WindowMeans given) {
                 out.data[i] = static_cast<float>(out.data[i] + given.of_values + 2 * x[i] * given.of_squares);
             });
-        copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
+        round_in_parallel(out);
     };
 }
 

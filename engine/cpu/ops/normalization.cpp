@@ -11,7 +11,7 @@ public:
           forward_layer_(op_.is_gradient ? context.ir.layers[context.ir.ops[op_.forward].layer] : layer_),
           saved_(*context.saved), x_(context.sources.back()), result_(context.result),
           neuron_(context.step.neuron),
-          loops_(x_, op_.is_gradient ? context.sources[0].data : TensorPointer(), op_.state_count(x_.batch),
+          loops_(x_, op_.is_gradient ? context.sources[0].data : TensorPointer(), state_count(op_, x_.batch),
                  context.step.fuses_relu_gradient ? &saved_ : nullptr),
           channels_(x_.size.channels),
           group_(op_.kind == MPSNN_NORMALIZATION_GROUP ? channels_ / forward_layer_.groups : 1) {

@@ -12,7 +12,7 @@ public:
           x_(context.sources.back()), result_(context.result),
           given_dy_(op_.is_gradient ? context.sources[0].data : TensorPointer()),
           neuron_(context.step.neuron), workspace_(context.workspace), channels_(x_.size.channels),
-          loops_(x_, TensorPointer(dy_.get()), op_.state_count(x_.batch), nullptr),
+          loops_(x_, TensorPointer(dy_.get()), state_count(op_, x_.batch), nullptr),
           means_(loops_.sets * channels_), variances_(means_.size()) {
         if (op_.is_gradient && neuron_) {
             forward_loops_.emplace(x_, TensorPointer(), loops_.sets, nullptr);

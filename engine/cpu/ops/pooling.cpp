@@ -22,7 +22,8 @@ Kernel build_pooling(const OpContext &context) {
     // Where windows share rows, one thread takes a whole image. Each row is cleared just before its first
     // window.
     const mpsnn_window &k = shape.geometry.window;
-    const size_t span = (k.kernel_height - 1) * k.dilation_y + 1, source_row = x.size.width * x.size.channels;
+    const size_t span = mpsnn_window_extent(k.kernel_height, k.dilation_y),
+                 source_row = x.size.width * x.size.channels;
     const auto start_of = [=](size_t y, size_t further) {
         const int64_t top = static_cast<int64_t>(y * k.stride_y + further) - shape.geometry.before_y;
         return static_cast<size_t>(std::clamp<int64_t>(top, 0, static_cast<int64_t>(x.size.height)));

@@ -17,21 +17,17 @@ void for_rows(const Tensor &out, const Body &body) {
     });
 }
 
-const float *row_of(const Tensor &tensor, size_t image, size_t y) {
-    return tensor.data + (image * tensor.size.height + y) * tensor.size.width * tensor.size.channels;
-}
-
 // It has its source's own channels (graph question 17), and zeros where the source was cut.
 Kernel build_concatenation_gradient(const OpContext &context) {
     size_t first = 0;
     for (size_t i = 0; i < context.op.operand; i++)
-        first += padded_channels(context.forward_sizes[i]);
+        first += mpsnn_padded_channels(context.forward_sizes[i].channels);
     return [first, dy = context.sources[0], out = context.result](const RunArgs &) {
         const size_t channels = out.size.channels;
         for_rows(out, [&](size_t image, size_t y, float *to) {
             const size_t kept = y < dy.size.height ? dy.size.width : 0;
             for (size_t x = 0; x < kept; x++)
-                to = std::copy_n(row_of(dy, image, y) + x * dy.size.channels + first, channels, to);
+                to = std::copy_n(dy.pixel(image, x, y) + first, channels, to);
             std::fill_n(to, (out.size.width - kept) * channels, 0.0f);
         });
     };
@@ -45,8 +41,9 @@ Kernel build_concatenation(const OpContext &context) {
     return [sources = context.sources, out = context.result](const RunArgs &) {
         for_rows(out, [&](size_t image, size_t y, float *row) {
             for (const Tensor &source : sources) {
-                const size_t channels = source.size.channels, padded = padded_channels(source.size);
-                const float *from = row_of(source, image, y);
+                const size_t channels = source.size.channels,
+                             padded = mpsnn_padded_channels(source.size.channels);
+                const float *from = source.pixel(image, 0, y);
                 for (size_t x = 0; x < out.size.width; x++) {
                     float *gap = std::copy_n(from + x * channels, channels, row + x * out.size.channels);
                     std::fill_n(gap, padded - channels, 0.0f);
@@ -73,7 +70,7 @@ Kernel build_pad(const OpContext &context) {
     return [indices = GatherIndices(gather_map), in, out, is_gradient](const RunArgs &) {
         is_gradient ? indices.scatter_add(in.data, out.batch, out.size, out.data)
                     : indices.gather(in.data, out.batch, {0, 0, 0, 0, in.size}, out.data);
-        copy_rounded_in_parallel(out.data, out.data, out.count(), out.format);
+        round_in_parallel(out);
     };
 }
 

@@ -35,7 +35,7 @@ public:
                                                   out_.data + i / bands * channels + deep.begin, deep.size());
                                 }
                             });
-        copy_rounded_in_parallel(out_.data, out_.data, out_.count(), out_.format);
+        round_in_parallel(out_);
     }
 
 private:
@@ -51,7 +51,7 @@ private:
         const size_t row = pixel / out_.size.width, image = row / out_.size.height;
         const size_t y = part_.down.begin + row % out_.size.height,
                      x = part_.across.begin + pixel % out_.size.width;
-        return x_.data + ((image * x_.size.height + y) * x_.size.width + x) * x_.size.channels;
+        return x_.pixel(image, x, y);
     }
 
     template <class Body>

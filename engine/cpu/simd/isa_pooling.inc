@@ -23,7 +23,7 @@ struct InnerWindow {
 // The results on one axis whose windows lie inside the source.
 Range inner_results(uint64_t kernel, uint64_t stride, uint64_t dilation, int64_t before, uint64_t extent) {
     const int64_t slack =
-        static_cast<int64_t>(extent) - 1 - static_cast<int64_t>((kernel - 1) * dilation) + before;
+        static_cast<int64_t>(extent) - static_cast<int64_t>(mpsnn_window_extent(kernel, dilation)) + before;
     return {ceil_div(static_cast<size_t>(std::max<int64_t>(0, before)), stride),
             slack < 0 ? 0 : static_cast<size_t>(slack) / stride + 1};
 }

@@ -7,7 +7,7 @@ namespace {
 
 // The positions that the windows of one axis cover.
 size_t covered(size_t results, size_t kernel, size_t stride, size_t dilation) {
-    return checked_product({results - 1, stride}) + extent(kernel, dilation);
+    return checked_product({results - 1, stride}) + mpsnn_window_extent(kernel, dilation);
 }
 
 // Windows that all lie beyond an edge read the same wherever they are, so `before` moves them up to it.

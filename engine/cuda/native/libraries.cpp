@@ -90,7 +90,8 @@ bool suits_cudnn(const ConvolutionShape &s) {
     const mpsnn_geometry &g = s.geometry;
     const auto fits = [](size_t source, size_t result, int64_t before, size_t kernel, size_t stride,
                          size_t dilation) {
-        const size_t padded = source + 2 * static_cast<size_t>(before), span = extent(kernel, dilation);
+        const size_t padded = source + 2 * static_cast<size_t>(before),
+                     span = mpsnn_window_extent(kernel, dilation);
         return before >= 0 && padded < INT_MAX && stride < INT_MAX && padded >= span &&
                (padded - span) / stride + 1 == result;
     };

@@ -326,7 +326,7 @@ void run_with_states(const OpContext &context, Settling s) {
 void run_normalization(const OpContext &context) {
     const Tensor &x = context.sources.back();
     Settling s{};
-    s.set_count = context.op.state_count(x.batch);
+    s.set_count = state_count(context.op, x.batch);
     s.channels = s.terms.channels = x.size.channels;
     s.pixels = x.pixels() / s.set_count;
     s.is_gradient = context.op.is_gradient;

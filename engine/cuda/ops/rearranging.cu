@@ -72,14 +72,14 @@ void run_concatenation(const OpContext &context) {
     if (context.op.is_gradient) { // it has zeros where the source was cut
         const Tensor &dy = context.sources[0];
         for (size_t i = 0; i < context.op.operand; i++)
-            first += padded_channels(context.forward_sizes[i]);
+            first += mpsnn_padded_channels(context.forward_sizes[i].channels);
         GatherMap gather_map = GatherMap::of(dy.size, 0, 0, out.size);
         gather_map.deep.start = int64_t(first);
         return gather(gather_map, dy.data, out.batch, {0, 0, 0, 0, dy.size}, out.data, out.format);
     }
     for (const Tensor &each : context.sources) {
         const Tensor source = each;
-        const size_t padded = padded_channels(source.size);
+        const size_t padded = mpsnn_padded_channels(source.size.channels);
         const Positions positions({out.size.width, out.size.height, padded});
         for_each(out.pixels() * padded, [=] __device__(size_t i) {
             const Position at = positions[i];

@@ -9,7 +9,7 @@ namespace engine::cuda {
 struct ImageView {
     ImageView() = default;
     ImageView(const Image &image, size_t index, size_t first_channel = 0)
-        : size(image.size), depth(image.stored_channels), lanes(4 * mpsnn_slices(depth)),
+        : size(image.size), depth(image.stored_channels), lanes(mpsnn_padded_channels(depth)),
           first_lane(4 * (image.first_slice + index * mpsnn_slices(size.channels)) + first_channel),
           format(image.format), stored_format(image.stored_format()) {
         data = image.memory->bytes() +
