@@ -6,7 +6,20 @@ import pytest
 from support import ROOT, run_code
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-FOLDERS = (".ci", ".github", "benchmarks", "docs", "engine", "examples", "pympsnn", "pytest_pympsnn", "shim", "spec", "tests", "tools")
+FOLDERS = (
+    ".ci",
+    ".github",
+    "benchmarks",
+    "docs",
+    "engine",
+    "examples",
+    "pympsnn",
+    "pytest_pympsnn",
+    "shim",
+    "spec",
+    "tests",
+    "tools",
+)
 PATH = re.compile(rf"(?<![\w./-])(?:{'|'.join(map(re.escape, FOLDERS))})/[\w./*-]*(?<!\.)")
 
 
@@ -55,3 +68,9 @@ def test_cited_paths_exist(page):
 
 def test_the_readme_links_to_every_page():
     assert set(PAGES[1:]) <= {target for target, _ in links_of(PAGES[0])}
+
+
+def test_the_functions_that_the_architecture_page_locates_are_there():
+    cited = re.findall(r"`(\w+)` in `(\S+)`", (ROOT / "docs/architecture.md").read_text())
+    assert cited
+    assert [name for name, path in cited if not re.search(rf"\b{name}\(", (ROOT / path).read_text())] == []
