@@ -140,11 +140,7 @@ class MPSNNOptimizer(MPSKernel):
     def _create_from(self, device: int, settings: dict[str, Any]) -> None:
         common = ("learning_rate", "gradient_rescale", "gradient_clip_max")
         settings = with_explicit_zeros(settings, *common, "epsilon", "decay", "beta1", "beta2")
-        self._create(
-            lib.mpsnn_optimizer_create,
-            device,
-            ffi.new("mpsnn_optimizer *", settings | {"kind": self._kind}),
-        )
+        self._create(lib.mpsnn_optimizer_create, device, ffi.new("mpsnn_optimizer *", settings | {"kind": self._kind}))
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*MPSNNOptimizerDescriptor()._values, *self._own_settings)}

@@ -42,17 +42,11 @@ class MPSNNOptimizerStochasticGradientDescent(MPSNNOptimizer):
         use_nestrov_momentum: bool = False,
         optimizer_descriptor: MPSNNOptimizerDescriptor | None = None,
     ) -> None:
-        """Mirrors ``initWithDevice:learningRate:`` and the forms with a momentum and a descriptor."""
+        """Mirrors ``initWithDevice:learningRate:`` and the overloads with a momentum and a descriptor."""
         is_nesterov = boolean(self._name, "use_nesterov_momentum", use_nesterov_momentum)
         is_nesterov |= boolean(self._name, "use_nestrov_momentum", use_nestrov_momentum)
         scale = real(self._name, "momentum_scale", momentum_scale)
-        self._make(
-            device,
-            learning_rate,
-            optimizer_descriptor,
-            momentum_scale=scale,
-            use_nesterov_momentum=is_nesterov,
-        )
+        self._make(device, learning_rate, optimizer_descriptor, momentum_scale=scale, use_nesterov_momentum=is_nesterov)
 
     @property
     def use_nestrov_momentum(self) -> bool:
@@ -217,7 +211,7 @@ class MPSNNOptimizerAdam(MPSNNOptimizer):
         time_step: int = 0,
         optimizer_descriptor: MPSNNOptimizerDescriptor | None = None,
     ) -> None:
-        """Mirrors ``initWithDevice:learningRate:`` and the form with betas and a descriptor."""
+        """Mirrors ``initWithDevice:learningRate:`` and the overload with betas and a descriptor."""
         where = self._name
         self._make(
             device,

@@ -29,11 +29,7 @@ class MPSImageAllocator(UserProtocol, abc.ABC):
         """Create one image. Mirrors ``imageForCommandBuffer:imageDescriptor:kernel:``."""
 
     def image_batch(
-        self,
-        command_buffer: MTLCommandBuffer,
-        image_descriptor: MPSImageDescriptor,
-        kernel: "MPSKernel",
-        count: int,
+        self, command_buffer: MTLCommandBuffer, image_descriptor: MPSImageDescriptor, kernel: "MPSKernel", count: int
     ) -> MPSImageBatch:
         """Create `count` images. By default this calls image() for each.
 
@@ -84,8 +80,8 @@ allocated = _Allocated()
 class _AllocatorHook(Hook[MPSImageAllocator]):
     def _allocate(self, commands: int, struct: Any, kernel: int, images: Any, count: int) -> None:
         descriptor, name = MPSImageDescriptor._from_struct(struct), "what image_batch() returned"
-        allocated.images = made = self.target.image_batch(borrow(commands), descriptor, borrow(kernel), count)
-        handles = handles_of(self.where, name, made, "MPSImage")
+        allocated.images = batch = self.target.image_batch(borrow(commands), descriptor, borrow(kernel), count)
+        handles = handles_of(self.where, name, batch, "MPSImage")
         if len(handles) != count:
             raise MPSValueError(f"{self.where}: {name} has {len(handles)} images; it must have {count}")
         images[0:count] = list(handles)

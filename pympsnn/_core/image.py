@@ -147,8 +147,7 @@ class MPSImage(Resource):
         return default_allocator(is_temporary=issubclass(cls, MPSTemporaryImage))
 
     def _view(self, first_slice: int, slices: int, channels: int) -> "MPSImage":
-        view: MPSImage = wrap_result(lib.mpsnn_image_view, self._handle, first_slice, slices, channels)
-        return view
+        return wrap_result(lib.mpsnn_image_view, self._handle, first_slice, slices, channels)
 
     def batch_representation(self, sub_range: Range | None = None) -> "MPSImageBatch":
         """Return a view of each image that shares this storage, or of those in the range.

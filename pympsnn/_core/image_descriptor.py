@@ -56,7 +56,7 @@ class MPSImageDescriptor(Descriptor):
         number_of_images: int = 1,
         usage: MTLTextureUsage = READ_WRITE,
     ) -> None:
-        """Mirrors ``imageDescriptorWithChannelFormat:width:height:featureChannels:`` and its longer form."""
+        """Mirrors ``imageDescriptorWithChannelFormat:width:height:featureChannels:`` and its longer overload."""
         self._assign(
             channel_format=channel_format,
             width=width,
@@ -81,12 +81,7 @@ class MPSImageDescriptor(Descriptor):
     def _struct(self) -> Any:
         size = (self.width, self.height, self.feature_channels)
         return c_descriptor(
-            self.channel_format,
-            size,
-            self.number_of_images,
-            self.storage_mode,
-            self.cpu_cache_mode,
-            self.usage,
+            self.channel_format, size, self.number_of_images, self.storage_mode, self.cpu_cache_mode, self.usage
         )
 
     def _bytes(self) -> int:

@@ -29,9 +29,7 @@ class MPSState(Resource):
     def __init__(self, device: MTLDevice, buffer_size: int) -> None:
         """Create a permanent state with one buffer. Mirrors ``initWithDevice:bufferSize:``."""
         self._create(
-            lib.mpsnn_state_create,
-            device_handle(self._name, device),
-            integer(self._name, "buffer_size", buffer_size),
+            lib.mpsnn_state_create, device_handle(self._name, device), integer(self._name, "buffer_size", buffer_size)
         )
 
     @staticmethod
@@ -42,8 +40,7 @@ class MPSState(Resource):
         """
         where = "MPSState.temporary_state"
         size = integer(where, "buffer_size", buffer_size)
-        state: MPSState = wrap_result(lib.mpsnn_state_create, commands_handle(where, command_buffer), size)
-        return state
+        return wrap_result(lib.mpsnn_state_create, commands_handle(where, command_buffer), size)
 
     def buffer_size(self, index: int) -> int:
         """Return the size of the resource at the index, or 0 if it is not a buffer. Mirrors ``bufferSizeAtIndex:``."""

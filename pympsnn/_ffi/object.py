@@ -16,6 +16,7 @@ from .operations import FAMILY_AND_KIND
 from .repr import DEFAULT_VALUES, short_repr
 
 T = TypeVar("T")
+Wrapper = TypeVar("Wrapper", bound="NativeObject")
 
 # Each handle has one wrapper, so that `node.result_image is node.result_image`.
 # A WeakValueDictionary would double the cost of creating a wrapper.
@@ -110,9 +111,10 @@ def uint_result(function: Callable[..., int], *arguments: object) -> int:
     return value
 
 
-def wrap_result(function: Callable[..., int], *arguments: object, kind: type[NativeObject] | None = None) -> Any:
+def wrap_result(function: Callable[..., int], *arguments: object, kind: type[Wrapper] | None = None) -> Wrapper:
     """Call a C function whose last parameter receives a handle, and return the handle's wrapper."""
-    return wrapper_of(new_reference(function, *arguments), kind)
+    wrapper: Wrapper = wrapper_of(new_reference(function, *arguments), kind)
+    return wrapper
 
 
 def new_reference(function: Callable[..., int], *arguments: object) -> Any:
@@ -148,9 +150,9 @@ def wrapper_of(reference: Any, kind: type[NativeObject] | None = None) -> Any:
     if (known := existing_wrapper(handle)) is not None:
         return known
     kind = kind or _class_of(handle)
-    made = kind.__new__(kind)
-    made._take_reference(reference)
-    return made
+    wrapper = kind.__new__(kind)
+    wrapper._take_reference(reference)
+    return wrapper
 
 
 def wrap_all(handles: Iterable[int], kind: type[NativeObject] | None = None) -> list[Any]:

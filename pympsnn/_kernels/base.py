@@ -206,7 +206,9 @@ class ImageKernel(KernelEncoder, HasAllocator):
         )
         struct.operation.weights = weights
         self._create(lib.mpsnn_image_kernel_create, device, struct)
-        made = get_string(self._handle, lib.MPSNN_PROPERTY_CLASS_NAME)
-        if made != self._apple_class().__name__:
-            raise MPSValueError(f"{where}: data has the settings of an {made}; it must be the result of archive()")
+        class_name = get_string(self._handle, lib.MPSNN_PROPERTY_CLASS_NAME)
+        if class_name != self._apple_class().__name__:
+            raise MPSValueError(
+                f"{where}: data has the settings of an {class_name}; it must be the result of archive()"
+            )
         self._set_property_values(settings["changes"])

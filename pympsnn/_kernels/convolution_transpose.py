@@ -1,4 +1,4 @@
-"""The transposed convolution and its gradient."""
+"""The transposed convolution kernel and its gradient."""
 
 from collections.abc import Sequence
 from typing import Any, overload

@@ -75,7 +75,7 @@ class MPSCNNNeuronAbsolute(_WithoutParameters):
 
 
 class MPSCNNNeuronELU(MPSCNNNeuron):
-    """`x`, or `a * (exp(x) - 1)` below 0."""
+    """ELU: `x`, or `a * (exp(x) - 1)` below 0."""
 
     def __init__(self, device: MTLDevice, a: float = 1.0) -> None:
         """Mirrors ``initWithDevice:a:``."""
@@ -83,7 +83,7 @@ class MPSCNNNeuronELU(MPSCNNNeuron):
 
 
 class MPSCNNNeuronReLU(MPSCNNNeuron):
-    """`x`, or `a * x` below 0."""
+    """ReLU: `x`, or `a * x` below 0."""
 
     def __init__(self, device: MTLDevice, a: float = 0.0) -> None:
         """Mirrors ``initWithDevice:a:``."""
@@ -91,7 +91,7 @@ class MPSCNNNeuronReLU(MPSCNNNeuron):
 
 
 class MPSCNNNeuronReLUN(MPSCNNNeuron):
-    """A ReLU capped at `b`. By default `a` is 1, so ReLU6 needs `a=0`."""
+    """A leaky ReLU capped at `b`. The negative slope `a` defaults to 1, so ReLU6 needs `a=0`."""
 
     def __init__(self, device: MTLDevice, a: float = 1.0, b: float = 6.0) -> None:
         """Mirrors ``initWithDevice:a:b:``."""

@@ -41,7 +41,7 @@ class MPSCNNUpsamplingBilinear(MPSCNNUpsampling):
     def __init__(
         self, device: MTLDevice, integer_scale_factor_x: int, integer_scale_factor_y: int, align_corners: bool = False
     ) -> None:
-        """Mirrors ``initWithDevice:integerScaleFactorX:integerScaleFactorY:alignCorners:`` and the shorter form."""
+        """Mirrors ``initWithDevice:integerScaleFactorX:integerScaleFactorY:alignCorners:`` and the shorter overload."""
         self._make_kernel(
             device, upsampling_of(self._name, integer_scale_factor_x, integer_scale_factor_y, align_corners)
         )

@@ -1,4 +1,4 @@
-"""Softmax kernels, over the channels of each pixel. The source image of their gradients is the forward result."""
+"""Softmax kernels, which work across the channels of each pixel."""
 
 from .gradient import MPSCNNGradientKernel
 from .unary import MPSCNNKernel
@@ -13,8 +13,8 @@ class MPSCNNLogSoftMax(MPSCNNKernel):
 
 
 class MPSCNNSoftMaxGradient(MPSCNNGradientKernel):
-    """The gradient of a softmax. Its source image is the forward result."""
+    """The gradient of a softmax. `source_image` must be the forward kernel's result, not its input."""
 
 
 class MPSCNNLogSoftMaxGradient(MPSCNNGradientKernel):
-    """The gradient of a logarithmic softmax. Its source image is the forward result."""
+    """The gradient of a log-softmax. `source_image` must be the forward kernel's result, not its input."""

@@ -145,10 +145,7 @@ class ForwardConvolution(ConvolutionBase):
         """
         where = f"{self._name}.export_weights_and_biases"
         boolean(where, "result_state_can_be_temporary", result_state_can_be_temporary)
-        state: MPSCNNConvolutionWeightsAndBiasesState = wrap_result(
-            lib.mpsnn_image_kernel_export, self._handle, commands_handle(where, command_buffer)
-        )
-        return state
+        return wrap_result(lib.mpsnn_image_kernel_export, self._handle, commands_handle(where, command_buffer))
 
     def _export_weights(self, where: str) -> dict[str, Array | None]:
         wait(lib.mpsnn_image_kernel_wait, self._handle)

@@ -40,11 +40,11 @@ class MPSMatrixRandomDistributionDescriptor(Descriptor):
     @staticmethod
     def uniform_distribution_descriptor(minimum: float, maximum: float) -> "MPSMatrixRandomDistributionDescriptor":
         """Uniform on [minimum, maximum). Mirrors ``uniformDistributionDescriptorWithMinimum:maximum:``."""
-        made = MPSMatrixRandomDistributionDescriptor()
-        made._assign(distribution_type=MPSMatrixRandomDistribution.UNIFORM, minimum=minimum, maximum=maximum)
-        low, high = made.minimum, made.maximum
-        made._assign(mean=(low + high) / 2, standard_deviation=(high - low) / math.sqrt(12))
-        return made
+        descriptor = MPSMatrixRandomDistributionDescriptor()
+        descriptor._assign(distribution_type=MPSMatrixRandomDistribution.UNIFORM, minimum=minimum, maximum=maximum)
+        low, high = descriptor.minimum, descriptor.maximum
+        descriptor._assign(mean=(low + high) / 2, standard_deviation=(high - low) / math.sqrt(12))
+        return descriptor
 
     @staticmethod
     def normal_distribution_descriptor(
@@ -54,10 +54,10 @@ class MPSMatrixRandomDistributionDescriptor(Descriptor):
 
         Mirrors ``normalDistributionDescriptorWithMean:standardDeviation:`` and its overload with a range.
         """
-        made = MPSMatrixRandomDistributionDescriptor()
-        made._assign(distribution_type=MPSMatrixRandomDistribution.NORMAL, minimum=minimum, maximum=maximum)
-        made._assign(mean=mean, standard_deviation=standard_deviation)
-        return made
+        descriptor = MPSMatrixRandomDistributionDescriptor()
+        descriptor._assign(distribution_type=MPSMatrixRandomDistribution.NORMAL, minimum=minimum, maximum=maximum)
+        descriptor._assign(mean=mean, standard_deviation=standard_deviation)
+        return descriptor
 
 
 class MPSMatrixRandom(MPSKernel):
@@ -78,7 +78,7 @@ class MPSMatrixRandom(MPSKernel):
         seed: int = 0,
         distribution_descriptor: MPSMatrixRandomDistributionDescriptor | None = None,
     ) -> None:
-        """Mirrors ``initWithDevice:destinationDataType:seed:distributionDescriptor:`` and its shorter forms."""
+        """Mirrors ``initWithDevice:destinationDataType:seed:distributionDescriptor:`` and its shorter overloads."""
         where = self._name
         if self._kind is None:
             NativeObject.__init__(self)

@@ -27,8 +27,7 @@ class MTLCommandQueue(NativeObject):
 
     def command_buffer(self) -> "MTLCommandBuffer":
         """Create an empty command buffer. Blocks while 64 are in flight. Mirrors ``commandBuffer``."""
-        commands: MTLCommandBuffer = wrap_result(lib.mpsnn_command_buffer_create, self._handle, kind=MTLCommandBuffer)
-        return commands
+        return wrap_result(lib.mpsnn_command_buffer_create, self._handle, kind=MTLCommandBuffer)
 
 
 class MTLCommandBuffer(NativeObject):

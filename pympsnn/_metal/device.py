@@ -7,15 +7,7 @@ from typing import NamedTuple, overload
 
 from .._ffi.arguments import Bytes, bind, integer, member, memory, unsupported_dtype
 from .._ffi.library import check, ffi, lib
-from .._ffi.object import (
-    NativeObject,
-    Property,
-    device_handle,
-    get_uint,
-    list_handles,
-    wrap_all,
-    wrap_result,
-)
+from .._ffi.object import NativeObject, Property, device_handle, get_uint, list_handles, wrap_all, wrap_result
 from ..enums import MPSDeviceOptions, MTLResourceOptions
 from ..errors import MPSFallbackWarning, MPSValueError
 from .buffer import MTLBuffer
@@ -63,8 +55,7 @@ class MTLDevice(NativeObject):
 
     def new_command_queue(self) -> MTLCommandQueue:
         """Create a command queue. Mirrors ``newCommandQueue``."""
-        queue: MTLCommandQueue = wrap_result(lib.mpsnn_queue_create, self._handle)
-        return queue
+        return wrap_result(lib.mpsnn_queue_create, self._handle)
 
     @overload
     def new_buffer(self, length: int, options: MTLResourceOptions | int = ...) -> MTLBuffer: ...
@@ -96,8 +87,7 @@ class MTLDevice(NativeObject):
 
 def _preferred(options: int) -> MTLDevice:
     backend()
-    device: MTLDevice = wrap_result(lib.mpsnn_device_preferred, options)
-    return device
+    return wrap_result(lib.mpsnn_device_preferred, options)
 
 
 def MTLCreateSystemDefaultDevice() -> MTLDevice:

@@ -18,14 +18,7 @@ from .._ffi.arguments import (
 )
 from .._ffi.library import check, ffi, lib
 from .._ffi.members import Descriptor, Field
-from .._ffi.object import (
-    Property,
-    commands_handle,
-    device_handle,
-    handle_of,
-    optional_handle,
-    wrap_result,
-)
+from .._ffi.object import Property, commands_handle, device_handle, handle_of, optional_handle, wrap_result
 from .._metal.buffer import MTLBuffer
 from .._metal.commands import MTLCommandBuffer
 from .._metal.device import MTLDevice
@@ -198,9 +191,7 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
         if kwargs.get("device") is not None or (args and isinstance(args[0], MTLDevice)):
             given = bind(where, args, ("device", last), kwargs)
             self._create(
-                lib.mpsnn_weights_state_create,
-                device_handle(where, given["device"]),
-                _sizes_of(where, given[last]),
+                lib.mpsnn_weights_state_create, device_handle(where, given["device"]), _sizes_of(where, given[last])
             )
             return
         has_offset = len(args) > 1 and not isinstance(args[1], MTLBuffer | None)
@@ -227,8 +218,7 @@ class MPSCNNConvolutionWeightsAndBiasesState(MPSState):
         """
         where = "MPSCNNConvolutionWeightsAndBiasesState"
         owner, sizes = commands_handle(where, command_buffer), _sizes_of(where, cnn_convolution_descriptor)
-        state: MPSCNNConvolutionWeightsAndBiasesState = wrap_result(lib.mpsnn_weights_state_create, owner, sizes)
-        return state
+        return wrap_result(lib.mpsnn_weights_state_create, owner, sizes)
 
 
 class MPSImageSizeEncodingState:

@@ -57,8 +57,7 @@ class MPSCNNLossDescriptor(Descriptor):
         settings = {name: self._values[name] for name in (*_TYPE_SPECIFIC_DEFAULTS, "weight", "reduce_across_batch")}
         given = sum(getattr(lib, f"MPSNN_GIVEN_{name.upper()}") for name in self._given)
         return ffi.new(
-            "mpsnn_loss *",
-            settings | {"type": self.loss_type, "reduction": self.reduction_type, "given": given},
+            "mpsnn_loss *", settings | {"type": self.loss_type, "reduction": self.reduction_type, "given": given}
         )
 
     def _check(self) -> None:
@@ -123,11 +122,7 @@ class MPSCNNLossLabels(MPSState):
     ) -> None: ...
     @overload
     def __init__(
-        self,
-        device: MTLDevice,
-        loss_image_size: Size,
-        labels_image: MPSImage,
-        weights_image: MPSImage | None = None,
+        self, device: MTLDevice, loss_image_size: Size, labels_image: MPSImage, weights_image: MPSImage | None = None
     ) -> None: ...
     def __init__(self, device: MTLDevice, *args: object, **kwargs: object) -> None:
         """Create labels from descriptors, which are copied, or from images, which are read when the loss runs.
@@ -138,16 +133,11 @@ class MPSCNNLossLabels(MPSState):
         where, owner = self._name, device_handle(self._name, device)
         if args and isinstance(args[0], MPSCNNLossDataDescriptor | MPSImage):
             args = (kwargs.pop("loss_image_size", None), *args)
-        form = (
-            "image"
-            if kwargs.get("labels_image") is not None or any(isinstance(x, MPSImage) for x in args)
-            else "descriptor"
-        )
-        size, labels, weights = bind(
-            where, args, ("loss_image_size", f"labels_{form}", f"weights_{form}"), kwargs
-        ).values()
+        has_images = kwargs.get("labels_image") is not None or any(isinstance(each, MPSImage) for each in args)
+        names = ("labels_image", "weights_image") if has_images else ("labels_descriptor", "weights_descriptor")
+        size, labels, weights = bind(where, args, ("loss_image_size", *names), kwargs).values()
         size = _c_size(where, "loss_image_size", size)
-        if form == "image":
+        if has_images:
             images = (
                 handle_of(where, "labels_image", labels, "MPSImage"),
                 optional_handle(where, "weights_image", weights, "MPSImage"),
@@ -181,12 +171,7 @@ class MPSCNNLossLabelsBatch(MPSStateBatch[MPSCNNLossLabels]):
 
     @classmethod
     def from_numpy(
-        cls,
-        device: MTLDevice,
-        labels: Array,
-        weights: Array | None = None,
-        *,
-        loss_image_size: Size | None = None,
+        cls, device: MTLDevice, labels: Array, weights: Array | None = None, *, loss_image_size: Size | None = None
     ) -> Self:
         """Create labels from float32 (batch, classes) or (batch, height, width, channels). `weights` must match."""
         where = "MPSCNNLossLabelsBatch.from_numpy"

@@ -34,8 +34,7 @@ class _BufferPair(MPSState):
         where = f"{cls.__name__}.temporary_state"
         owner = commands_handle(where, command_buffer)
         channels = integer(where, "number_of_feature_channels", number_of_feature_channels)
-        state: Self = wrap_result(lib.mpsnn_normalization_state_create, cls._pair, owner, channels, kind=cls)
-        return state
+        return wrap_result(lib.mpsnn_normalization_state_create, cls._pair, owner, channels, kind=cls)
 
 
 class MPSCNNNormalizationGammaAndBetaState(_BufferPair):

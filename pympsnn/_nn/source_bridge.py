@@ -105,11 +105,11 @@ def bridge_of(source: object, make: Callable[[], Bridged]) -> Bridged:
         return make()
     bridge: Bridged | None = source._bridge() if source._bridge else None
     if bridge is None:
-        made = make()
-        made._is_shared = True
-        check(lib.mpsnn_data_source_share(made._handle, *source._shared_states() or ()))
+        new = make()
+        new._is_shared = True
+        check(lib.mpsnn_data_source_share(new._handle, *source._shared_states() or ()))
         # Another thread may have created a bridge in the meantime.
-        bridge = (source._bridge() if source._bridge else None) or made
+        bridge = (source._bridge() if source._bridge else None) or new
         source._bridge = weakref.ref(bridge)
     return bridge
 

@@ -66,17 +66,14 @@ class MPSNNFilterNode(HasPadding):
     def _attach(self, handle: int) -> None:
         super()._attach(handle)
         lists = (lib.MPSNN_PROPERTY_SOURCE_IMAGE_NODES, lib.MPSNN_PROPERTY_SOURCE_STATE_NODES)
+        # This keeps every upstream wrapper alive, along with its data source, callbacks and handles.
         self._inputs = [attribute_owners(list_handles(lib.mpsnn_get_list, handle, which)) for which in lists]
         self._output_attributes: dict[int, dict[str, Any]] = {}  # the __dict__ of each output node, by handle
         if self._callback_name:
             self._callback_hook = Hook.of(handle, lib.MPSNN_PROPERTY_CALLBACK_CONTEXT)
 
     def _make_node(
-        self,
-        images: dict[str, object],
-        parameters: object = (),
-        arrays: dict[str, object] | None = None,
-        **fields: int,
+        self, images: dict[str, object], parameters: object = (), arrays: dict[str, object] | None = None, **fields: int
     ) -> None:
         """Create the native node. `images` and `arrays` are keyed by argument name, and `fields` by struct field."""
         if self._kind is None:
@@ -163,8 +160,7 @@ class MPSNNFilterNode(HasPadding):
         Mirrors ``gradientFilterWithSource:`` and ``gradientFilterWithSources:``.
         """
         incoming = self._incoming("gradient_filter", source, sources)
-        node: MPSNNGradientFilterNode = wrap_result(lib.mpsnn_node_gradient, self._handle, incoming)
-        return node
+        return wrap_result(lib.mpsnn_node_gradient, self._handle, incoming)
 
     def gradient_filters(
         self,

@@ -19,7 +19,10 @@ class DropoutProperties(NativeObject):
 
     @property
     def mask_stride_in_pixels(self) -> MTLSize:
-        """For width, height and channels: 1, or 0 to share the mask along that axis. Mirrors ``maskStrideInPixels``."""
+        """For width, height and channels: 1, or 0 to share the mask along that axis. (0, 0, 1) is Dropout2d.
+
+        Mirrors ``maskStrideInPixels``.
+        """
         axes = (
             lib.MPSNN_PROPERTY_MASK_STRIDE_X,
             lib.MPSNN_PROPERTY_MASK_STRIDE_Y,

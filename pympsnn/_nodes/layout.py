@@ -60,7 +60,10 @@ class MPSNNPadNode(MPSNNFilterNode):
         padding_size_after: Coordinate,
         edge_mode: MPSImageEdgeMode = MPSImageEdgeMode.ZERO,
     ) -> None:
-        """MIRROR is PyTorch's "reflect". Mirrors ``initWithSource:paddingSizeBefore:paddingSizeAfter:edgeMode:``."""
+        """The edge mode MIRROR is PyTorch's "reflect".
+
+        Mirrors ``initWithSource:paddingSizeBefore:paddingSizeAfter:edgeMode:``.
+        """
         pad = (
             integers(self._name, "padding_size_before", padding_size_before, MPSImageCoordinate),
             integers(self._name, "padding_size_after", padding_size_after, MPSImageCoordinate),

@@ -52,7 +52,7 @@ class MPSCNNNeuronAbsoluteNode(_WithoutParameters):
 
 
 class MPSCNNNeuronELUNode(MPSCNNNeuronNode):
-    """`x`, or `a * (exp(x) - 1)` below 0."""
+    """ELU: `x`, or `a * (exp(x) - 1)` below 0."""
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0) -> None:
         """Mirrors ``initWithSource:a:``."""
@@ -68,7 +68,7 @@ class MPSCNNNeuronReLUNode(MPSCNNNeuronNode):
 
 
 class MPSCNNNeuronReLUNNode(MPSCNNNeuronNode):
-    """A ReLU capped at `b`. By default `a` is 1, so ReLU6 needs `a=0`."""
+    """A leaky ReLU capped at `b`. The negative slope `a` defaults to 1, so ReLU6 needs `a=0`."""
 
     def __init__(self, source: MPSNNImageNode, a: float = 1.0, b: float = 6.0) -> None:
         """Mirrors ``initWithSource:a:b:``."""

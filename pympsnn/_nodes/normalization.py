@@ -32,11 +32,7 @@ class MPSCNNBatchNormalizationNode(_Forward):
 
     _repr_names = ("flags",)
 
-    flags = Property(
-        MPSCNNBatchNormalizationFlags,
-        "Which statistics the node uses.",
-        writable=True,
-    )
+    flags = Property(MPSCNNBatchNormalizationFlags, "Which statistics the node uses.", writable=True)
 
     def __init__(self, source: MPSNNImageNode, data_source: MPSCNNBatchNormalizationDataSource | AnyLayer) -> None:
         """The data source is read when a graph is created. Mirrors ``initWithSource:dataSource:``."""

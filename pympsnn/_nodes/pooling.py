@@ -24,16 +24,15 @@ def pooling_parameters(where: str, sizes: tuple[object, ...]) -> dict[str, objec
     return {"pooling": [integer(where, name, size) for name, size in zip(WINDOW_FIELDS, (*sizes, 1, 1), strict=False)]}
 
 
-def _sizes(where: str, short: dict[str, int | None], long: tuple[int | None, ...]) -> tuple[object, ...]:
-    """Return the per-axis sizes. In the short overload, an omitted stride or dilation equals filter_size."""
-    if all(value is None for value in short.values()):
-        return long
-    if any(value is not None for value in long):
-        raise MPSTypeError(
-            f"{where}: two overloads are mixed; give ({', '.join(short)}) or ({', '.join(WINDOW_FIELDS[: len(long)])})"
-        )
-    size = integer(where, "filter_size", short["filter_size"], lowest=1)
-    each = [size if value is None else integer(where, name, value, lowest=1) for name, value in short.items()]
+def _sizes(where: str, square: dict[str, int | None], per_axis: tuple[int | None, ...]) -> tuple[object, ...]:
+    """Return the per-axis sizes. For a square window, an omitted stride or dilation equals filter_size."""
+    if all(value is None for value in square.values()):
+        return per_axis
+    if any(value is not None for value in per_axis):
+        first, second = ", ".join(square), ", ".join(WINDOW_FIELDS[: len(per_axis)])
+        raise MPSTypeError(f"{where}: two overloads are mixed; give ({first}) or ({second})")
+    size = integer(where, "filter_size", square["filter_size"], lowest=1)
+    each = [size if value is None else integer(where, name, value, lowest=1) for name, value in square.items()]
     return tuple(value for value in each for _ in "xy")
 
 
@@ -71,8 +70,8 @@ class MPSCNNPoolingNode(_Window, MPSNNFilterNode):
 
         Mirrors ``initWithSource:filterSize:stride:`` and the shorter and longer overloads.
         """
-        long = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y)
-        sizes = _sizes(self._name, {"filter_size": filter_size, "stride": stride}, long)
+        per_axis = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y)
+        sizes = _sizes(self._name, {"filter_size": filter_size, "stride": stride}, per_axis)
         self._make_node({"source": source}, pooling_parameters(self._name, sizes))
 
 
@@ -110,8 +109,8 @@ class MPSCNNDilatedPoolingMaxNode(_Dilation, MPSNNFilterNode):
         Both the stride and the dilation default to `filter_size`, not to 1.
         Mirrors ``initWithSource:filterSize:stride:dilationRate:`` and the shorter and longer overloads.
         """
-        short = {"filter_size": filter_size, "stride": stride, "dilation_rate": dilation_rate}
-        long = (
+        square = {"filter_size": filter_size, "stride": stride, "dilation_rate": dilation_rate}
+        per_axis = (
             kernel_width,
             kernel_height,
             stride_in_pixels_x,
@@ -119,7 +118,7 @@ class MPSCNNDilatedPoolingMaxNode(_Dilation, MPSNNFilterNode):
             dilation_rate_x,
             dilation_rate_y,
         )
-        self._make_node({"source": source}, pooling_parameters(self._name, _sizes(self._name, short, long)))
+        self._make_node({"source": source}, pooling_parameters(self._name, _sizes(self._name, square, per_axis)))
 
 
 class MPSCNNPoolingGradientNode(_Window, MPSNNGradientFilterNode):
@@ -177,12 +176,5 @@ class MPSCNNDilatedPoolingMaxGradientNode(_Dilation, MPSCNNPoolingGradientNode):
 
         Mirrors ``initWithSourceGradient:sourceImage:gradientState:kernelWidth:…:dilationRateY:``.
         """
-        sizes = (
-            kernel_width,
-            kernel_height,
-            stride_in_pixels_x,
-            stride_in_pixels_y,
-            dilation_rate_x,
-            dilation_rate_y,
-        )
+        sizes = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y, dilation_rate_x, dilation_rate_y)
         self._make_gradient(source_gradient, source_image, gradient_state, pooling_parameters(self._name, sizes))

@@ -59,7 +59,7 @@ class MPSCNNUpsamplingBilinearNode(_Upsampling):
         integer_scale_factor_y: int,
         align_corners: bool = False,
     ) -> None:
-        """Mirrors ``initWithSource:integerScaleFactorX:integerScaleFactorY:alignCorners:`` and the shorter form."""
+        """Mirrors ``initWithSource:integerScaleFactorX:integerScaleFactorY:alignCorners:`` and the shorter overload."""
         self._make(source, integer_scale_factor_x, integer_scale_factor_y, align_corners)
 
 

@@ -11,9 +11,7 @@ class RecurrentLayer(MPSKernel):
     input_feature_channels = Property(int, "The input size: the columns of each step's input.")
     output_feature_channels = Property(int, "The hidden size: the columns of each step's output.")
     store_all_intermediate_states = Property(
-        bool,
-        "Whether an encode appends a state per step, in time order, or just one.",
-        writable=True,
+        bool, "Whether an encode appends a state per step, in time order, or just one.", writable=True
     )
     recurrent_output_is_temporary = Property(
         bool, "Whether recurrent states are temporaries. No encode decrements their read counts.", writable=True

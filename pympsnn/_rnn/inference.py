@@ -54,6 +54,7 @@ class MPSRNNMatrixInferenceLayer(RecurrentLayer):
             each for descriptor, struct in zip(descriptors, structs, strict=True) for each in descriptor._fill(struct)
         ]
         self._create(lib.mpsnn_rnn_inference_create, handle, structs, len(structs))
+        # The native layer keeps reading shared data sources, so their bridges must stay alive.
         self._shared_bridges = [bridge for bridge in bridges if bridge._is_shared]
 
     def _settings(self) -> dict[str, Any]:
