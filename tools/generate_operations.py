@@ -87,9 +87,9 @@ def core_classes(table: Table) -> str:
 def engine_dispatch(table: Table, device: str, result: str, verb: str) -> str:
     names = served_by(table, "engine")
     lines = [f'#include "{device}/kernels.h"', "", "#include <stdexcept>", "", f"namespace engine::{device} {{", ""]
-    lines += [f"{result} {verb}_{name}(const Site &context);" for name in names]
+    lines += [f"{result} {verb}_{name}(const OpContext &context);" for name in names]
     lines += switch(
-        f"inline {result} {verb}_op(const Site &context)",
+        f"inline {result} {verb}_op(const OpContext &context)",
         "context.op.family",
         {family_constant(name): f"{verb}_{name}(context)" for name in names},
         'throw std::invalid_argument("the engine does not know the family of an operation")',
@@ -148,6 +148,8 @@ def generated_files(root: Path) -> dict[str, str]:
     return {
         "shim/backend/class_names.h": class_names(table),
         "shim/core/ops/class_tables.h": core_classes(table),
+        "engine/cpu/dispatch.h": engine_dispatch(table, "cpu", "Kernel", "build"),
+        "engine/cuda/dispatch.h": engine_dispatch(table, "cuda", "void", "run"),
         "shim/metal/nodes/dispatch.h": metal_dispatch(table, "nodes"),
         "shim/metal/image_kernels/dispatch.h": metal_dispatch(table, "kernels"),
         "pympsnn/_ffi/operations.py": python_operations(table),

@@ -1,4 +1,4 @@
-// The CPU's kernels: one builder for each family of operations, and the few that run outside a graph.
+// What the CPU's kernels share. dispatch.h declares the builder of each family of operations.
 #pragma once
 
 #include "base/thread_pool.h"
@@ -7,33 +7,8 @@
 
 namespace engine::cpu {
 
-// Each builds the forward pass or the gradient, as the operation says, and rounds its result.
-Kernel build_convolution(const OpContext &context);
-Kernel build_neuron(const OpContext &context);
-Kernel build_pooling(const OpContext &context);
-Kernel build_dropout(const OpContext &context);
-Kernel build_soft_max(const OpContext &context);
-Kernel build_loss(const OpContext &context);
-Kernel build_yolo_loss(const OpContext &context);
-Kernel build_forward_loss(const OpContext &context);
-Kernel build_initial_gradient(const OpContext &context);
-Kernel build_normalization(const OpContext &context);
-Kernel build_local_normalization(const OpContext &context);
-Kernel build_arithmetic(const OpContext &context);
-Kernel build_concatenation(const OpContext &context);
-Kernel build_reshape(const OpContext &context);
-Kernel build_pad(const OpContext &context);
-Kernel build_upsampling(const OpContext &context);
-Kernel build_scale(const OpContext &context);
-Kernel build_reduction(const OpContext &context);
-Kernel build_gram_matrix(const OpContext &context);
-// These have no nodes. A crop's result has the images of its regions one below the other.
-Kernel build_crop(const OpContext &context);
-Kernel build_grid_sample(const OpContext &context);
-Kernel build_weighted_reduction(const OpContext &context);
-Kernel build_correlation(const OpContext &context);
-// Whatever a normalization, its statistics or their gradients do with the states of a run.
-Kernel build_normalization_pass(const OpContext &context);
+// For a stand-alone normalization, its statistics or their gradients, which work through the states of a run.
+Kernel build_standalone_normalization(const OpContext &context);
 
 // It has 1 for a kept value.
 void draw_mask(const mpsnn_dropout &dropout, uint32_t op, uint64_t image, float *values, size_t count);

@@ -1,7 +1,7 @@
 // A GPU as a device.
 #include "runtime/device.h"
 
-#include "cuda/kernels.h"
+#include "cuda/dispatch.h"
 #include "cuda/runtime/settings.h"
 
 #include <cstdio>
@@ -9,38 +9,6 @@
 
 namespace engine::cuda {
 namespace {
-
-void run_step(const OpContext &context) {
-    switch (context.op.family) {
-    case MPSNN_FAMILY_CONVOLUTION: return run_convolution(context);
-    case MPSNN_FAMILY_NEURON: return run_neuron(context);
-    case MPSNN_FAMILY_POOLING: return run_pooling(context);
-    case MPSNN_FAMILY_DROPOUT: return run_dropout(context);
-    case MPSNN_FAMILY_SOFT_MAX: return run_soft_max(context);
-    case MPSNN_FAMILY_LOSS: return run_loss(context);
-    case MPSNN_FAMILY_YOLO_LOSS: return run_yolo_loss(context);
-    case MPSNN_FAMILY_FORWARD_LOSS: return run_forward_loss(context);
-    case MPSNN_FAMILY_INITIAL_GRADIENT: return run_initial_gradient(context);
-    case MPSNN_FAMILY_NORMALIZATION:
-    case MPSNN_FAMILY_STATISTICS: return run_normalization(context);
-    case MPSNN_FAMILY_LOCAL_NORMALIZATION: return run_local_normalization(context);
-    case MPSNN_FAMILY_ARITHMETIC: return run_arithmetic(context);
-    case MPSNN_FAMILY_CONCATENATION: return run_concatenation(context);
-    case MPSNN_FAMILY_RESHAPE:
-        return copy_rounded(context.sources[0].data, context.result.data, context.result.count(),
-                            context.result.format);
-    case MPSNN_FAMILY_PAD: return run_pad(context);
-    case MPSNN_FAMILY_UPSAMPLING: return run_upsampling(context);
-    case MPSNN_FAMILY_SCALE: return run_scale(context);
-    case MPSNN_FAMILY_REDUCTION: return run_reduction(context);
-    case MPSNN_FAMILY_GRAM_MATRIX: return run_gram_matrix(context);
-    case MPSNN_FAMILY_RESIZE: return run_crop(context);
-    case MPSNN_FAMILY_GRID_SAMPLE: return run_grid_sample(context);
-    case MPSNN_FAMILY_WEIGHTED_REDUCTION: return run_weighted_reduction(context);
-    case MPSNN_FAMILY_CORRELATION: return run_correlation(context);
-    }
-    throw std::invalid_argument("the engine does not know the family of an operation");
-}
 
 class GpuProgram final : public Program {
 public:
@@ -52,8 +20,8 @@ public:
             context_of<float *>(plan_.steps[step], [](float *const *indirect) { return *indirect; });
         const uint32_t forward = context.forward;
         const bool has_forward = forward != MPSNN_NO_INDEX;
-        run_step({std::move(context), run, has_forward ? &states(forward) : nullptr,
-                  has_forward ? &saved_[forward] : nullptr, maps_[step]});
+        run_op({std::move(context), run, has_forward ? &states(forward) : nullptr,
+                has_forward ? &saved_[forward] : nullptr, maps_[step]});
     }
 
 private:

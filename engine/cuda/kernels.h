@@ -24,30 +24,6 @@ struct OpContext : BasicOpContext<float *> {
     std::optional<AxisMaps> &maps; // the step's own, kept from run to run
 };
 
-// Each does the forward pass or the gradient, as the operation says, and rounds its result.
-void run_convolution(const OpContext &context);
-void run_neuron(const OpContext &context);
-void run_pooling(const OpContext &context);
-void run_dropout(const OpContext &context);
-void run_soft_max(const OpContext &context);
-void run_loss(const OpContext &context);
-void run_yolo_loss(const OpContext &context);
-void run_forward_loss(const OpContext &context);
-void run_initial_gradient(const OpContext &context);
-void run_normalization(const OpContext &context); // or its statistics
-void run_local_normalization(const OpContext &context);
-void run_arithmetic(const OpContext &context);
-void run_concatenation(const OpContext &context);
-void run_pad(const OpContext &context);
-void run_upsampling(const OpContext &context);
-void run_scale(const OpContext &context);
-void run_reduction(const OpContext &context);
-void run_gram_matrix(const OpContext &context);
-void run_crop(const OpContext &context);
-void run_grid_sample(const OpContext &context);
-void run_weighted_reduction(const OpContext &context);
-void run_correlation(const OpContext &context);
-
 // Floats for the launches that are recorded while it lives.
 class Workspace {
 public:

@@ -5,7 +5,8 @@
 
 namespace engine::cpu {
 
-Kernel build_crop(const OpContext &context) {
+// Only a resize of regions comes here. The result has the images of the regions one below the other.
+Kernel build_resize(const OpContext &context) {
     return [regions = context.op.arrays[0].values, height = context.op.parameters.resize.height,
             in = context.sources[0], out = context.result](const RunArgs &) {
         for_result_pixels(out, 4, [&](size_t image, size_t column, size_t row, float *pixel) {

@@ -80,7 +80,7 @@ private:
 Kernel build_normalization(const OpContext &context) {
     const bool has_states =
         context.op.attributes.is_standalone && (context.op.is_gradient || context.op.exports_state);
-    return has_states ? build_normalization_pass(context) : Normalization(context);
+    return has_states ? build_standalone_normalization(context) : Normalization(context);
 }
 
 } // namespace engine::cpu

@@ -142,6 +142,8 @@ private:
 
 } // namespace
 
-Kernel build_normalization_pass(const OpContext &context) { return StandaloneNormalization(context); }
+Kernel build_standalone_normalization(const OpContext &context) { return StandaloneNormalization(context); }
+
+Kernel build_statistics(const OpContext &context) { return StandaloneNormalization(context); }
 
 } // namespace engine::cpu

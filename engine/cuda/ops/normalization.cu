@@ -333,4 +333,6 @@ void run_normalization(const OpContext &context) {
     context.run.states.empty() ? run_with_record(context, s) : run_with_states(context, s);
 }
 
+void run_statistics(const OpContext &context) { run_normalization(context); }
+
 } // namespace engine::cuda

@@ -57,6 +57,10 @@ void scatter_add(const GatherMap &gather_map, const float *from, const Tensor &t
                {const_cast<float *>(from), to.batch, gather_map.size(), MPSNN_FORMAT_FLOAT32}, to);
 }
 
+void run_reshape(const OpContext &context) {
+    copy_rounded(context.sources[0].data, context.result.data, context.result.count(), context.result.format);
+}
+
 void run_pad(const OpContext &context) {
     const mpsnn_pad &pad = context.op.parameters.pad;
     const Tensor &in = context.sources[0], &out = context.result;

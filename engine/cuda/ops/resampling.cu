@@ -67,7 +67,7 @@ void run_scale(const OpContext &context) {
     apply_maps(*context.maps, in, out);
 }
 
-void run_crop(const OpContext &context) {
+void run_resize(const OpContext &context) {
     const float *regions = recorder().constants(context.op.arrays[0].values, context.op.arrays[0].count);
     const Tensor in = context.sources[0];
     const size_t width = context.result.size.width, height = context.op.parameters.resize.height;
