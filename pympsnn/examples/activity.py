@@ -1,7 +1,7 @@
-"""Learns to name activities, such as walking, from the readings of motion sensors.
+"""Learns to recognize activities, such as walking, from the readings of motion sensors.
 
-It has the network and the sequence of calls of Turi Create's activity classifier: a convolution, an LSTM, a batch
-normalization and a loss, trained kernel by kernel without a graph. With no file it runs on data that it generates.
+This port follows the network and the sequence of calls of Turi Create's activity classifier: a convolution, an LSTM, a
+batch normalization and a loss, trained kernel by kernel without a graph. With no file, it runs on generated data.
 """
 
 import argparse
@@ -13,13 +13,21 @@ import numpy as np
 
 from pympsnn.examples._activity import recordings
 from pympsnn.examples._activity.model import NO_LABEL, ActivityClassifier, Labels
-from pympsnn.examples._activity.recordings import LABEL_NAMES, RECORDING_NAMES, CsvOptions, Dataset, Recording
-from pympsnn.examples._activity.table import MARKS
+from pympsnn.examples._activity.recordings import LABEL_NAMES, RECORDING_NAMES, ColumnNames, Dataset, Recording
+from pympsnn.examples._activity.table import CsvFormat
 from pympsnn.examples._common.aliases import Floats
-from pympsnn.examples._common.cli import InputError, announced_device, run_command, user_path
-from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
+from pympsnn.examples._common.cli import (
+    DEFAULT,
+    InputError,
+    add_training_options,
+    announced_device,
+    run_command,
+    user_path,
+)
+from pympsnn.examples._common.loss_plot import LossPlot
+from pympsnn.examples._common.text import ENCODING_HELP
 
-BATCH_SIZE, SEQUENCE_LENGTH = 32, 20  # sequences, and the most windows in each
+BATCH_SIZE, SEQUENCE_LENGTH = 32, 20  # the sequences in a batch, and the most windows in each
 STEPS_PER_REPORT = 20
 MAX_WINDOW, MAX_CLASSES = 500, 1000
 
@@ -27,29 +35,28 @@ MAX_WINDOW, MAX_CLASSES = 500, 1000
 class LabelledSequences(NamedTuple):
     readings: Floats  # count, windows, readings in a window, sensors
     labels: Labels  # count, windows
-    recording_ids: Labels  # the recording of each
+    recording_ids: Labels  # the recording that each sequence came from
 
 
 class Windower:
-    """Cuts recordings into sequences of windows, in which the training's readings have mean 0 and variance 1."""
+    """Cuts recordings into sequences of windows, and standardizes each sensor by the training set's statistics."""
 
     def __init__(self, training: list[Recording], window: int) -> None:
         readings = np.concatenate([recording.readings for recording in training])
         self.mean, self.std = readings.mean(0), np.where(np.ptp(readings, axis=0) > 0, readings.std(0), 1)
-        # The typical length, since what fills a sequence up takes part in the batch's statistics.
+        # Use the median length, since padding would distort the statistics of the batch normalization.
         windows = math.ceil(np.median([len(recording.labels) for recording in training]) / window)
         self.shape = (min(SEQUENCE_LENGTH, windows), window, readings.shape[1])
 
     def cut(self, recordings: list[Recording]) -> LabelledSequences:
-        """Zeros fill each recording up. A window has the commonest label of its readings."""
+        """Each recording is padded with zeros. A window gets the commonest label of its readings."""
         (length, window, _), parts = self.shape, []
         for recording_id, (readings, labels) in enumerate(recordings):
             scaled = np.pad((readings - self.mean) / self.std, [(0, -len(labels) % (length * window)), (0, 0)])
             commonest = [np.bincount(labels[i : i + window]).argmax() for i in range(0, len(labels), window)]
             targets = np.append(commonest, np.full(-len(commonest) % length, NO_LABEL)).reshape(-1, length)
-            parts.append(
-                (scaled.astype(np.float32).reshape(-1, *self.shape), targets, np.full(len(targets), recording_id))
-            )
+            windows = scaled.astype(np.float32).reshape(-1, *self.shape)
+            parts.append((windows, targets, np.full(len(targets), recording_id)))
         return LabelledSequences(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -69,33 +76,29 @@ def train(
 
 
 def report(probabilities: Floats, sequences: LabelledSequences, classes: list[str]) -> None:
-    def accuracy(hits: object) -> str:
-        right = np.asarray(hits)
+    def accuracy(right: np.ndarray) -> str:
         return f"{right.mean():.1%} ({right.sum()} of {right.size})"
 
     is_real = sequences.labels != NO_LABEL
-    probabilities, labels, recording_ids = (
-        probabilities[is_real],
-        sequences.labels[is_real],
-        sequences.recording_ids.repeat(is_real.sum(1)),
-    )
+    probabilities, labels = probabilities[is_real], sequences.labels[is_real]
+    recording_ids = sequences.recording_ids.repeat(is_real.sum(1))
     right = probabilities.argmax(1) == labels
     for label in np.unique(labels):
         print(f"  {classes[label]:<{max(map(len, classes))}}  {accuracy(right[labels == label])}")
     commonest = np.bincount(labels).max() / len(labels)
     print(f"test accuracy by window: {accuracy(right)}; one answer for all gets {commonest:.1%}")
     starts = np.flatnonzero(np.diff(recording_ids, prepend=-1))
-    if np.array_equal(labels, labels[starts][recording_ids]):  # only a recording of one activity has one right answer
-        print(
-            f"test accuracy by recording: {accuracy(np.add.reduceat(probabilities, starts).argmax(1) == labels[starts])}"
-        )
+    if np.array_equal(labels, labels[starts][recording_ids]):  # only if each recording has a single activity
+        predictions = np.add.reduceat(probabilities, starts).argmax(1)
+        print(f"test accuracy by recording: {accuracy(predictions == labels[starts])}")
 
 
 def load(options: argparse.Namespace, rng: np.random.Generator) -> tuple[Dataset, list[Recording], list[Recording]]:
-    """Also returns the recordings to train on, and those to test."""
-    layout = CsvOptions(*(getattr(options, name) for name in CsvOptions._fields))
+    """Returns the data set, its training recordings and the test recordings."""
+    format = CsvFormat(options.encoding, options.separator, options.skip_rows, options.decimal)
+    names = ColumnNames(options.recording, options.label, options.sensors)
     if options.file:
-        data = recordings.read(options.file, layout)
+        data = recordings.read(options.file, format, names)
     else:
         print("no CSV_FILE, so this runs on generated data")
         data = recordings.generate(rng)
@@ -106,7 +109,7 @@ def load(options: argparse.Namespace, rng: np.random.Generator) -> tuple[Dataset
         advice = "choose a smaller --window, or another column with --recording"
         raise InputError(f"a typical recording has {typical:.0f} readings, and a window {options.window}; {advice}")
     if options.test:
-        return data, data.recordings, recordings.read(options.test, layout, like=data).recordings
+        return data, data.recordings, recordings.read(options.test, format, names, like=data).recordings
     training, testing = recordings.split(data.recordings)
     if not testing:
         raise InputError(f"{options.file} has no two recordings of one activity, so none can be held out; give --test")
@@ -137,26 +140,27 @@ def parse_options() -> argparse.Namespace:
         return [name for name in text.split(",") if name.strip()]
 
     parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.activity", description=__doc__)
-    add, default = parser.add_argument, "default: %(default)s"
+    add = parser.add_argument
     add("file", nargs="?", type=user_path, metavar="CSV_FILE", help="a header, then a row for each reading, in order")
-    add("--window", type=int, default=10, metavar="READINGS", help=f"that get one answer ({default})")
-    add("--steps", type=int, default=200, help=default)
-    add("--learning-rate", type=float, default=0.001, metavar="RATE", help=default)
-    add("--seed", type=int, default=0, help=default)
-    add_plot_option(parser)
+    add("--window", type=int, default=10, metavar="READINGS", help=f"how many readings get one prediction {DEFAULT}")
+    add_training_options(parser, steps=200, learning_rate=0.001)
     add = parser.add_argument_group("the files").add_argument
     add("--test", type=user_path, metavar="CSV_FILE", help="recordings to test on (default: a fifth are held out)")
-    add("--recording", metavar="NAME", help=f"of the recording column (default: {', '.join(RECORDING_NAMES)})")
-    add("--label", metavar="NAME", help=f"of the label column (default: {', '.join(LABEL_NAMES)})")
-    add("--sensors", type=names, metavar="NAME,NAME", help="default: those with numbers, but times, counters and ids")
-    add("--decimal", choices=list(MARKS), help="the decimal mark, where the numbers leave it open")
-    add("--encoding", help="such as cp1252 (default: UTF-8, UTF-16 or UTF-32, by the first bytes)")
+    add("--recording", metavar="NAME", help=f"the column of recording names (default: {' or '.join(RECORDING_NAMES)})")
+    add("--label", metavar="NAME", help=f"the column of labels (default: {' or '.join(LABEL_NAMES)})")
+    add("--sensors", type=names, metavar="A,B", help="the sensor columns (default: all numeric ones but times and ids)")
+    add("--separator", metavar="CHARACTER", help="the character between columns (default: found from the header)")
+    add("--skip-rows", type=int, metavar="COUNT", help="how many lines, such as a title, come before the header")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark (default: point)")
+    add("--encoding", help=ENCODING_HELP)
     options = parser.parse_args()
-    for name in ("test", *CsvOptions._fields):
+    for name in ("test", *ColumnNames._fields, *CsvFormat._fields):
         if getattr(options, name) is not None and not options.file:
-            parser.error(f"--{name} needs a CSV_FILE to train on")
+            parser.error(f"--{name.replace('_', '-')} needs a CSV_FILE to train on")
     if options.steps < 1 or options.seed < 0 or not 1 <= options.window <= MAX_WINDOW:
         parser.error(f"--steps must be at least 1, --seed at least 0, and --window from 1 to {MAX_WINDOW}")
+    if (options.skip_rows or 0) < 0:
+        parser.error("--skip-rows must be at least 0")
     if not 0 < options.learning_rate <= 1:
         parser.error("--learning-rate must be above 0, and at most 1")
     return options

@@ -1,4 +1,4 @@
-"""Trains an LSTM or a GRU to predict the next character, scores it beside a bigram model, and lets it write."""
+"""Trains an LSTM or a GRU to predict the next character, compares it with a bigram model, and samples text."""
 
 import argparse
 import math
@@ -11,15 +11,15 @@ import numpy as np
 
 import pympsnn as mps
 from pympsnn.examples._char_rnn.bigram import Bigram
-from pympsnn.examples._char_rnn.corpus import Corpus
+from pympsnn.examples._char_rnn.corpus import MAX_CHARACTERS, Corpus, python_manual, read_file
 from pympsnn.examples._char_rnn.model import Trainer, Weights, sample, score
-from pympsnn.examples._char_rnn.text import MAX_CHARACTERS, python_manual, read_text
-from pympsnn.examples._common.cli import announced_device, run_command
-from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
+from pympsnn.examples._common.cli import DEFAULT, add_training_options, announced_device, run_command
+from pympsnn.examples._common.loss_plot import LossPlot
+from pympsnn.examples._common.text import ENCODING_HELP
 
-ROWS, TRUNCATION = 32, 32  # a batch's places in the text, and the characters that it reads at each
+ROWS, TRUNCATION = 32, 32  # the sequences in a batch, and the characters in each
 STEPS_PER_REPORT = 100
-PATIENCE = 4  # reports without a better validation figure, after which training stops
+PATIENCE = 4  # for early stopping: the number of reports without a better validation loss
 MAX_HIDDEN = 2048
 
 
@@ -28,11 +28,11 @@ def train(
 ) -> Weights:
     """Returns the weights that did best on the validation text."""
     trainer, start = Trainer(queue, weights, TRUNCATION, ROWS), time.perf_counter()
-    # A short text is learnt by heart in a few passes, so look after each.
+    # The model memorizes a short text in a few epochs, so validate after each epoch.
     steps_per_report = min(STEPS_PER_REPORT, max(5, len(corpus.training) // (ROWS * TRUNCATION)))
     best, best_bits, best_step, losses = weights, math.inf, 0, []
     for step, batch in zip(range(1, steps + 1), corpus.batches(TRUNCATION, ROWS), strict=False):
-        # Full speed for half of the run, then down towards 0.
+        # The learning rate is constant for half of the run, and then falls linearly towards 0.
         losses.append(trainer.step(batch, learning_rate * min(1, 2 * (steps + 1 - step) / steps)))
         plot.training.append(losses[-1])
         if step % steps_per_report and step < steps:
@@ -54,7 +54,7 @@ def train(
 
 
 def run(options: argparse.Namespace) -> None:
-    text = read_text(options.text_file, options.encoding) if options.text_file else python_manual()
+    text = read_file(options.text_file, options.encoding) if options.text_file else python_manual()
     corpus, rng = Corpus(text), np.random.default_rng(options.seed)
     vocabulary, held_out, name = corpus.vocabulary, corpus.held_out, options.cell.upper()
     device = announced_device()
@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> None:
     if options.length:
         prompt = unicodedata.normalize("NFC", options.prompt)
         symbols = sample(queue, weights, vocabulary.encode(prompt or "\n"), options.length, options.temperature, rng)
-        # A model that has learnt control characters must not drive the terminal with them.
+        # The sample may hold control characters, which must not reach the terminal.
         written = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", prompt + vocabulary.decode(symbols, rng))
         print(f"\n{written}\n")
 
@@ -87,24 +87,16 @@ def run(options: argparse.Namespace) -> None:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.char_rnn", description=__doc__)
-    add, default = parser.add_argument, "default: %(default)s"
-    add(
-        "text_file",
-        nargs="?",
-        type=Path,
-        metavar="TEXT_FILE",
-        help=f"its first {MAX_CHARACTERS:,} characters are read (default: the topics of Python's help)",
-    )
-    add("--encoding", help="of the file, such as cp1252 (default: UTF-8, UTF-16 or UTF-32, by its first bytes)")
-    add("--cell", choices=["lstm", "gru"], default="lstm", help=default)
-    add("--hidden", type=int, default=160, metavar="UNITS", help=default)
-    add("--steps", type=int, default=1200, help=default)
-    add("--learning-rate", type=float, default=0.01, metavar="RATE", help=default)
-    add("--seed", type=int, default=0, help=default)
-    add("--prompt", default="", metavar="TEXT", help="how the sample begins")
-    add("--length", type=int, default=400, metavar="CHARACTERS", help=f"of the sample ({default})")
-    add("--temperature", type=float, default=0.7, help=f"0 always takes the likeliest character ({default})")
-    add_plot_option(parser)
+    add = parser.add_argument
+    text_help = f"the text to learn, up to its first {MAX_CHARACTERS:,} characters (default: Python's help topics)"
+    add("text_file", nargs="?", type=Path, metavar="TEXT_FILE", help=text_help)
+    add("--encoding", help=ENCODING_HELP)
+    add("--cell", choices=["lstm", "gru"], default="lstm", help=f"the recurrent cell {DEFAULT}")
+    add("--hidden", type=int, default=160, metavar="UNITS", help=f"the size of the cell's state {DEFAULT}")
+    add_training_options(parser, steps=1200, learning_rate=0.01)
+    add("--prompt", default="", metavar="TEXT", help="the start of the sampled text")
+    add("--length", type=int, default=400, metavar="CHARACTERS", help=f"the length of the sampled text {DEFAULT}")
+    add("--temperature", type=float, default=0.7, help=f"0 always samples the likeliest character {DEFAULT}")
     options = parser.parse_args()
     for name in ("steps", "seed", "length", "temperature"):
         if not 0 <= getattr(options, name) < math.inf:

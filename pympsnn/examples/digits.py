@@ -1,8 +1,8 @@
 """Trains a classifier of handwritten digits.
 
-It has the network and the sequence of calls of Apple's sample "Training a Neural Network with Metal Performance
-Shaders": one graph to train and one to classify, data sources that own their optimizers, and two command buffers
-in flight.
+This port follows the network and the sequence of calls of Apple's sample "Training a Neural Network with Metal
+Performance Shaders": one graph to train and one to classify, data sources that own their optimizers, and two command
+buffers in flight. For a shorter program, use the ready-made data sources of pympsnn.layers.
 """
 
 import argparse
@@ -16,8 +16,9 @@ import numpy as np
 
 import pympsnn as mps
 from pympsnn.examples._common import dat_files
-from pympsnn.examples._common.cli import announced_device, run_command, user_path
-from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
+from pympsnn.examples._common.aliases import CHANNELS_LAST, Format
+from pympsnn.examples._common.cli import add_training_options, announced_device, run_command, user_path
+from pympsnn.examples._common.loss_plot import LossPlot
 from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, Examples, read_examples
 
 # Each layer's weights, as (outputs, height, width, inputs).
@@ -28,27 +29,25 @@ SHAPES = {
     "fc2": (CLASSES, 1, 1, 1024),
 }
 BATCH_SIZE, STEPS, LEARNING_RATE = 40, 300, 0.001
-DATA_HELP = "four IDX files (default: 5,000 MNIST digits)"
+DATA_HELP = "a folder with the four IDX files of an MNIST-style data set (default: 5,000 bundled MNIST digits)"
 STEPS_PER_REPORT, STEPS_PER_TEST = 20, 100
 FLOAT32 = mps.MPSDataType.FLOAT32
-CHANNELS_LAST = mps.MPSDataLayout.HEIGHT_X_WIDTH_X_FEATURE_CHANNELS
-Format = mps.MPSImageFeatureChannelFormat
 
 
 class TrainedWeights(mps.MPSCNNConvolutionDataSource):
-    """One layer's weights and biases, which live on the device, and the Adam that updates them there."""
+    """A data source that keeps one layer's weights and biases on the device, and updates them there with Adam."""
 
     def __init__(
         self, queue: mps.MTLCommandQueue, name: str, kernel: int, inputs: int, outputs: int, rate: float, seed: int
     ) -> None:
         device = queue.device
         self.queue, self.name = queue, name
-        self.sizes = mps.MPSCNNConvolutionDescriptor(kernel, kernel, inputs, outputs)
+        self.convolution_descriptor = mps.MPSCNNConvolutionDescriptor(kernel, kernel, inputs, outputs)
         self.optimizer = mps.MPSNNOptimizerAdam(
             device, beta1=0.9, beta2=0.999, epsilon=1e-8, optimizer_descriptor=mps.MPSNNOptimizerDescriptor(rate)
         )
 
-        # Each is a pair, for the weights and for the biases. A new vector holds zeros.
+        # Each list has two vectors, one for the weights and one for the biases. A new vector holds zeros.
         lengths = (outputs * kernel * kernel * inputs, outputs)
         self.values, self.momenta, self.velocities = (
             [mps.MPSVector(device, mps.MPSVectorDescriptor(length, FLOAT32)) for length in lengths] for _ in range(3)
@@ -66,7 +65,7 @@ class TrainedWeights(mps.MPSCNNConvolutionDataSource):
         return FLOAT32
 
     def descriptor(self) -> mps.MPSCNNConvolutionDescriptor:
-        return self.sizes
+        return self.convolution_descriptor
 
     def weights(self) -> memoryview:
         return self.values[0].data.contents()
@@ -78,7 +77,7 @@ class TrainedWeights(mps.MPSCNNConvolutionDataSource):
         return self.name
 
     def load(self) -> bool:
-        """A graph is about to read the CPU's side of the weights, so bring the device's there."""
+        """A graph calls this before it reads weights() on the CPU, so copy the trained values back from the device."""
         with mps.MPSCommandBuffer(self.queue) as commands:
             self.state.synchronize(commands)
         return True
@@ -89,6 +88,7 @@ class TrainedWeights(mps.MPSCNNConvolutionDataSource):
         gradient_state: mps.MPSCNNConvolutionGradientState,
         source_state: mps.MPSCNNConvolutionWeightsAndBiasesState,
     ) -> mps.MPSCNNConvolutionWeightsAndBiasesState:
+        """The training graph calls this in each encode, and takes its new weights from the returned state."""
         self.optimizer.encode(
             command_buffer,
             convolution_gradient_state=gradient_state,
@@ -123,7 +123,7 @@ class Classifier:
         self.training_graph.format = self.inference_graph.format = self.format
 
     def make_nodes(self, *, is_training: bool) -> mps.MPSNNFilterNode:
-        """A fresh set of nodes. Returns the last."""
+        """Build a new set of nodes, and return the last one: the loss in training, and the softmax otherwise."""
         conv1, conv2, fc1, fc2 = self.sources
         image = mps.MPSNNImageNode(handle="digit")
         for weights in (conv1, conv2):
@@ -135,9 +135,8 @@ class Classifier:
             image = pooling.result_image
         image = mps.MPSCNNNeuronReLUNode(mps.MPSCNNFullyConnectedNode(image, fc1).result_image, a=0).result_image
         if is_training:
-            image = mps.MPSCNNDropoutNode(
-                image, keep_probability=self.keep_probability, seed=self.seed + 1
-            ).result_image
+            dropout = mps.MPSCNNDropoutNode(image, keep_probability=self.keep_probability, seed=self.seed + 1)
+            image = dropout.result_image
         logits = mps.MPSCNNFullyConnectedNode(image, fc2).result_image
         if not is_training:
             return mps.MPSCNNSoftMaxNode(logits)
@@ -150,7 +149,7 @@ class Classifier:
         return loss
 
     def parameters(self) -> dict[str, dat_files.Parameters]:
-        """Each layer's weights and biases, as they are now."""
+        """A copy of each layer's current weights and biases."""
         return {
             source.name: (source.values[0].numpy().reshape(SHAPES[source.name]), source.values[1].numpy())
             for source in self.sources
@@ -158,7 +157,7 @@ class Classifier:
 
 
 class DoubleBuffer:
-    """Lets the CPU encode one command buffer while the device runs another, and no more."""
+    """Lets the CPU encode one command buffer while the device runs another. At most two are ever in flight."""
 
     def __init__(self, queue: mps.MTLCommandQueue) -> None:
         self.queue = queue
@@ -182,18 +181,18 @@ class DoubleBuffer:
         self.in_flight.append(commands)
 
     def finish(self, leaving: int = 0) -> None:
-        """Wait for the older buffers, which raises what their handlers raised."""
+        """Wait for all but the newest `leaving` command buffers. A wait raises any exception from a handler."""
         while len(self.in_flight) > leaving:
             self.in_flight.pop(0).wait_until_completed()
 
 
 def train_step(classifier: Classifier, buffers: DoubleBuffer, batch: Examples, losses: list[float]) -> None:
-    """Encode and commit one step. Its loss joins `losses` when it is done."""
+    """Encode and commit one step. Its loss is appended to `losses` when the device has finished."""
     device = buffers.queue.device
     images = mps.MPSImageBatch.from_numpy(device, batch.images)  # bytes become Unorm8, which reads as 0 to 1
     targets = [
         mps.MPSCNNLossLabels(device, mps.MPSCNNLossDataDescriptor(one_hot, CHANNELS_LAST, (1, 1, 12)))
-        for one_hot in np.eye(12, dtype=np.float32)[batch.labels]  # whole slices of four channels
+        for one_hot in np.eye(12, dtype=np.float32)[batch.labels]  # 10 classes, padded to a multiple of 4 channels
     ]
     commands = buffers.begin()
     classifier.training_graph.encode_batch(commands, source_images=[images], source_states=[targets])
@@ -204,7 +203,7 @@ def train_step(classifier: Classifier, buffers: DoubleBuffer, batch: Examples, l
 
 def measure_accuracy(classifier: Classifier, buffers: DoubleBuffer, examples: Examples) -> float:
     buffers.finish()
-    classifier.inference_graph.reload_from_data_sources()
+    classifier.inference_graph.reload_from_data_sources()  # or the graph would keep its old copy of the weights
     correct: list[int] = []
 
     def classify(batch: Examples) -> None:
@@ -267,13 +266,10 @@ def run(options: argparse.Namespace) -> None:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.digits", description=__doc__)
-    add, default = parser.add_argument, "default: %(default)s"
+    add = parser.add_argument
     add("--data", type=user_path, default=BUNDLED, metavar="FOLDER", help=DATA_HELP)
-    add("--steps", type=int, default=STEPS, help=default)
-    add("--learning-rate", type=float, default=LEARNING_RATE, metavar="RATE", help=default)
-    add("--seed", type=int, default=0, help=default)
-    add("--save", type=user_path, metavar="FOLDER", help="keeps the weights as .dat files, for the hello_world example")
-    add_plot_option(parser)
+    add_training_options(parser, STEPS, LEARNING_RATE)
+    add("--save", type=user_path, metavar="FOLDER", help="save the weights as .dat files, for the hello_world example")
     options = parser.parse_args()
     if options.steps < 0 or not 0 <= options.seed < 2**32 or not 0 < options.learning_rate < math.inf:
         parser.error("--steps must be at least 0, --seed from 0 to 4294967295, and --learning-rate above 0")

@@ -1,14 +1,14 @@
 """Classifies handwritten digits with kernels alone.
 
-It has the network and the sequence of calls of Apple's sample MPSCNNHelloWorld: every image is made once, and each
-kernel is encoded into its own. It adds the ReLU that the digits example has after the first fully connected layer.
-pympsnn has no textures, so write_bytes and read_bytes carry the pixels and the result.
+This port follows the network and the sequence of calls of Apple's sample MPSCNNHelloWorld: each kernel writes into its
+own image, which is allocated once. The port adds the ReLU that the digits example has after the first fully connected
+layer. pympsnn has no textures, so write_bytes and read_bytes carry the pixels and the result.
 """
 
 import argparse
+import math
 import tempfile
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,26 +18,24 @@ import pympsnn as mps
 from pympsnn.examples import digits
 from pympsnn.examples._common import dat_files
 from pympsnn.examples._common.aliases import Format
-from pympsnn.examples._common.cli import announced_device, run_command, user_path
-from pympsnn.examples._common.dat_files import Shape, Weights, make_kernel
+from pympsnn.examples._common.cli import DEFAULT, announced_device, run_command, user_path
+from pympsnn.examples._common.dat_files import WeightSource, make_kernel
 from pympsnn.examples.idx import BUNDLED, CLASSES, SIDE, read_examples
 
 REPORTS = 5
 
 
 class Network:
-    def __init__(
-        self, queue: mps.MTLCommandQueue, weights: Weights, shapes: Mapping[str, Shape] = digits.SHAPES
-    ) -> None:
-        self.queue, device = queue, queue.device
+    def __init__(self, queue: mps.MTLCommandQueue, weights: WeightSource) -> None:
+        self.queue, device, shapes = queue, queue.device, digits.SHAPES
         relu = mps.MPSCNNNeuronReLU(device, a=0)
         pool = mps.MPSCNNPoolingMax(device, 2, 2, 2, 2)
         pool.offset = mps.MPSOffset(1, 1, 0)  # the offset is a window's centre, which for two pixels is the second
         pool.edge_mode = mps.MPSImageEdgeMode.CLAMP
 
-        # At its offset of 0, a convolution into an image of its source's size pads all sides alike.
+        # With the default offset of 0 and a destination of the source's size, a convolution has "same" padding.
         conv1, conv2, fc1, fc2 = (weights(name, shape) for name, shape in shapes.items())
-        layers: list[tuple[mps.MPSCNNKernel, int, int]] = [  # with the side and the channels of the result
+        layers: list[tuple[mps.MPSCNNKernel, int, int]] = [  # each kernel, with its result's side and channels
             (make_kernel(mps.MPSCNNConvolution, device, conv1, relu), SIDE, shapes["conv1"][0]),
             (pool, SIDE // 2, shapes["conv1"][0]),
             (make_kernel(mps.MPSCNNConvolution, device, conv2, relu), SIDE // 2, shapes["conv2"][0]),
@@ -53,7 +51,7 @@ class Network:
         ]
 
     def probabilities(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
-        """Those of the ten digits, for one image."""
+        """The probabilities of the ten digits, for one image."""
         image, probabilities = self.source, np.empty(CLASSES, np.float16)
         image.write_bytes(pixels)
         with mps.MPSCommandBuffer(self.queue) as commands:
@@ -83,7 +81,7 @@ def run(options: argparse.Namespace) -> None:
     right, start = 0, time.perf_counter()
     for done, (pixels, label) in enumerate(zip(images, labels, strict=True), 1):
         right += int(network.probabilities(pixels).argmax() == label)
-        if done % -(-len(labels) // REPORTS) == 0 or done == len(labels):
+        if done % math.ceil(len(labels) / REPORTS) == 0 or done == len(labels):
             milliseconds = 1000 * (time.perf_counter() - start) / done
             print(f"image {done:>5}  {right:>5} right  {milliseconds:.2f} ms each", flush=True)
     print(f"test accuracy of the kernels: {right / len(labels):.1%}")
@@ -92,9 +90,14 @@ def run(options: argparse.Namespace) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.hello_world", description=__doc__)
     add = parser.add_argument
-    add("--weights", type=user_path, metavar="FOLDER", help="of .dat files; if it has none, they are trained into it")
+    add(
+        "--weights",
+        type=user_path,
+        metavar="FOLDER",
+        help="a folder of .dat files; if it has none, train and save them",
+    )
     add("--data", type=user_path, default=BUNDLED, metavar="FOLDER", help=digits.DATA_HELP)
-    add("--steps", type=int, default=digits.STEPS, help="of any training (default: %(default)s)")
+    add("--steps", type=int, default=digits.STEPS, help=f"how many steps to train, if there are no weights {DEFAULT}")
     options = parser.parse_args()
     if options.steps < 1:
         parser.error("--steps must be at least 1")

@@ -1,9 +1,8 @@
-"""Names what pictures show with ResNet-18, or fine-tunes it on classes of your own."""
+"""Classifies pictures with ResNet-18, or fine-tunes the network on your own classes."""
 
 import argparse
 import itertools
 import math
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -12,8 +11,18 @@ import numpy as np
 
 import pympsnn as mps
 from pympsnn.examples._common.aliases import Format
-from pympsnn.examples._common.cli import InputError, check_writable, require, run_command, user_path
-from pympsnn.examples._common.loss_plot import LossPlot, add_plot_option
+from pympsnn.examples._common.cli import (
+    DEFAULT,
+    InputError,
+    add_training_options,
+    announced_device,
+    check_writable,
+    for_each_file,
+    require,
+    run_command,
+    user_path,
+)
+from pympsnn.examples._common.loss_plot import LossPlot
 from pympsnn.examples._common.pictures import ImageFolder, normalized, read_picture
 from pympsnn.examples._resnet import weights as checkpoint
 from pympsnn.examples._resnet.model import Predictor, ResNet, Trainer, one_hot, tensor_shapes
@@ -22,11 +31,19 @@ from pympsnn.examples._resnet.weights import Checkpoint
 STEPS_PER_REPORT = 5
 MAX_BATCH_SIZE = 128
 HEAD_RATE_FACTOR = 50  # the last layer has the most to learn, so its rate is this much higher
-TRAINING_DEFAULTS = {"save": None, "plot": None, "steps": 60, "batch_size": 16, "learning_rate": 0.0002, "seed": 0}
+STEPS, BATCH_SIZE, RATE = 60, 16, 0.0002
+TRAINING_DEFAULTS = {
+    "save": None,
+    "plot": None,
+    "steps": STEPS,
+    "batch_size": BATCH_SIZE,
+    "learning_rate": RATE,
+    "seed": 0,
+}
 
 
 def with_classes(start: Checkpoint, classes: list[str]) -> Checkpoint:
-    """Other classes need another last layer, which begins with no opinion."""
+    """Replace the last layer by one of zeros, unless the checkpoint already has these classes."""
     if classes == start.classes:
         return start
     shapes = tensor_shapes(len(classes))
@@ -84,71 +101,48 @@ def classify(predictor: Predictor, classes: list[str], path: Path, top: int) -> 
     odds = np.exp(logits - logits.max())
     print(path)
     for index in np.argsort(-logits, kind="stable")[:top]:
-        print(f"  {odds[index] / odds.sum():6.1%}  {index:>3}  {classes[index]}")
-    sys.stdout.flush()
+        print(f"  {odds[index] / odds.sum():6.1%}  {index:>3}  {classes[index]}", flush=True)
 
 
 def run(options: argparse.Namespace) -> None:
-    require("PIL", "safetensors", *([] if options.weights else ["huggingface_hub"]))
+    require("resnet", "PIL", "safetensors", *([] if options.weights else ["huggingface_hub"]))
     if options.save:
         check_writable(options.save)
     folder = ImageFolder(options.fine_tune) if options.fine_tune else None
     model = checkpoint.load(options.weights or checkpoint.download())
-    device = mps.MTLCreateSystemDefaultDevice()
-    precision = "float32" if options.format == Format.FLOAT32 else "half precision"
-    print(f"back end: {mps.backend().name}, on {device.name}; {precision}", flush=True)
+    device = announced_device("; float32" if options.float32 else "; half precision")
     if folder:
         if not options.save:
             print("the result will not be kept; --save FILE would keep it")
         with LossPlot(options.plot, "ResNet-18: cross-entropy") as plot:
             model = train(device, model, folder, options, plot)
-            if options.save:  # first, so that a failure to plot cannot lose it
+            if options.save:  # before the plot is written, so that a failure there cannot lose the weights
                 checkpoint.save(options.save, model)
                 print(f"saved {options.save}; give it to --weights to use it")
 
-    predictor, all_succeeded = Predictor(ResNet(device, model.tensors, options.format)), True
+    predictor = Predictor(ResNet(device, model.tensors, options.format))
     if folder:
         report_held_out(predictor, folder, options.batch_size)
-    for path in options.images:
-        try:
-            classify(predictor, model.classes, path, options.top)
-        except InputError as error:
-            print(f"resnet: {error}", file=sys.stderr)
-            all_succeeded = False
-    if not all_succeeded:
-        sys.exit(1)
+    for_each_file("resnet", options.images, lambda path: classify(predictor, model.classes, path, options.top))
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m pympsnn.examples.resnet", description=__doc__)
     add = parser.add_argument
     add("images", nargs="*", type=user_path, metavar="IMAGE", help="a picture, such as a JPEG or a PNG")
-    add(
-        "--weights",
-        type=user_path,
-        metavar="FILE",
-        help=f"safetensors (default: {checkpoint.REPOSITORY}, downloaded once)",
-    )
-    add("--top", type=int, default=5, metavar="COUNT", help="of classes to show (default: %(default)s)")
-    add(
-        "--float32",
-        dest="format",
-        action="store_const",
-        const=Format.FLOAT32,
-        default=Format.FLOAT16,
-        help="for images and weights (default: half precision, as in MPS)",
-    )
+    pretrained = f"(default: {checkpoint.REPOSITORY}, downloaded once)"
+    add("--weights", type=user_path, metavar="FILE", help=f"a safetensors file {pretrained}")
+    add("--top", type=int, default=5, metavar="COUNT", help=f"how many classes to show {DEFAULT}")
+    add("--float32", action="store_true", help="use float32 images and weights (default: half precision, as in MPS)")
     tuning = parser.add_argument_group("fine-tuning")
     add = tuning.add_argument
-    default = {name: f"default: {value}" for name, value in TRAINING_DEFAULTS.items()}
-    add("--fine-tune", type=user_path, metavar="FOLDER", help="has one subfolder of pictures for each class")
-    add("--save", type=user_path, metavar="FILE", help="keeps the new weights and class names, for --weights")
-    add("--steps", type=int, help=default["steps"])
-    add("--batch-size", type=int, metavar="PICTURES", help=default["batch_size"])
-    add("--learning-rate", type=float, metavar="RATE", help=default["learning_rate"])
-    add("--seed", type=int, help=default["seed"])
-    add_plot_option(tuning)
+    add("--fine-tune", type=user_path, metavar="FOLDER", help="a folder with one subfolder of pictures for each class")
+    add("--save", type=user_path, metavar="FILE", help="save the new weights and class names, for use with --weights")
+    add("--batch-size", type=int, metavar="PICTURES", help=f"the pictures in each step (default: {BATCH_SIZE})")
+    add_training_options(tuning, STEPS, RATE)
+    parser.set_defaults(**dict.fromkeys(TRAINING_DEFAULTS))  # None shows that an option was not given
     options = parser.parse_intermixed_args()
+    options.format = Format.FLOAT32 if options.float32 else Format.FLOAT16
     if not options.images and not options.fine_tune:
         parser.error("give an IMAGE, or --fine-tune FOLDER")
     for name, value in TRAINING_DEFAULTS.items():

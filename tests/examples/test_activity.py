@@ -1,10 +1,10 @@
 """The activity classifier: its gradients and updates against PyTorch's, and its command."""
 
 import re
-import sys
 
 import numpy as np
 import pytest
+from commands import output_of, run_main
 from support import assert_close
 
 import pympsnn as mps
@@ -110,33 +110,27 @@ def test_whole_recordings_of_each_activity_are_held_out(rng):
     assert sorted(map(id, training + testing)) == sorted(map(id, everything))
 
 
-def run(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["activity", *map(str, arguments)])
-    activity.main()
-
-
 def write_csv(path, rows):
+    pytest.importorskip("pandas")
     path.write_text("\n".join(",".join(map(str, row)) for row in [("recording", "x", "label"), *rows]))
     return path
 
 
-def test_it_learns_from_one_file_and_is_tested_on_another(tmp_path, rng, monkeypatch, capsys):
+def test_it_learns_from_one_file_and_is_tested_on_another(tmp_path, rng):
     def rows(count):
         """In units that would swamp the network, were they not scaled."""
         return [(i, 1e5 + 1e3 * (i % 2) + rng.normal(0, 100), "ab"[i % 2]) for i in range(count) for _ in range(5)]
 
     files = write_csv(tmp_path / "train.csv", rows(4)), write_csv(tmp_path / "test.csv", rows(6))
-    run(monkeypatch, files[0], "--test", files[1], "--window", 3, "--steps", 25)
-    output = capsys.readouterr().out
+    output = output_of(activity, files[0], "--test", files[1], "--window", 3, "--steps", 25)
     assert "4 training and 6 test recordings; 25 steps of 4 x 2 windows of 3 readings" in output
     first, *_, last = map(float, re.findall(r"loss +(\S+)", output))
     assert last < first / 4
     assert output.endswith("test accuracy by recording: 100.0% (6 of 6)\n")
 
 
-def test_without_a_file_it_says_that_the_data_is_generated(monkeypatch, capsys):
-    run(monkeypatch, "--steps", 1, "--window", 100)
-    output = capsys.readouterr().out
+def test_without_a_file_it_says_that_the_data_is_generated():
+    output = output_of(activity, "--steps", 1, "--window", 100)
     assert "generated data" in output
     assert "128 training and 32 test recordings" in output
 
@@ -149,6 +143,13 @@ def test_without_a_file_it_says_that_the_data_is_generated(monkeypatch, capsys):
         ([(i, i, "ab"[i % 2]) for i in range(4)] * 9, "a typical recording has 9 readings, and a window 10"),
     ],
 )
-def test_data_that_cannot_teach_is_refused(tmp_path, monkeypatch, rows, cause):
-    with pytest.raises(SystemExit, match=f"activity: .*{cause}"):
-        run(monkeypatch, write_csv(tmp_path / "data.csv", rows))
+def test_data_that_cannot_be_trained_on_is_refused(tmp_path, rows, cause):
+    assert re.match(f"activity: .*{cause}", run_main(activity, write_csv(tmp_path / "data.csv", rows)).status)
+
+
+def test_the_format_options_reach_the_reader(tmp_path):
+    pytest.importorskip("pandas")
+    rows = "".join(f"{i} | {i},5 | {'ab'[i % 2]}\n" * 2 for i in range(4))
+    (path := tmp_path / "data.csv").write_text(f"A title\nrun | x | kind\n{rows}", "utf-16")
+    options = "--encoding=utf-16 --separator=| --skip-rows=1 --decimal=comma --recording=run --label=kind --sensors=x"
+    assert "sensors: x\nactivities: a, b\n" in output_of(activity, path, "--window=2", "--steps=1", *options.split())

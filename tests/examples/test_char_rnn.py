@@ -18,9 +18,8 @@ from benchmarks.recurrent import gate_arrays
 from pympsnn import layers
 from pympsnn.examples import char_rnn
 from pympsnn.examples._char_rnn import model as char_model
-from pympsnn.examples._char_rnn import text
 from pympsnn.examples._char_rnn.bigram import Bigram
-from pympsnn.examples._char_rnn.corpus import MAX_SYMBOLS, RARE, Corpus, Vocabulary
+from pympsnn.examples._char_rnn.corpus import MAX_SYMBOLS, RARE, Corpus, Vocabulary, python_manual, read_file
 from pympsnn.examples._char_rnn.model import Predictor, Trainer, Weights
 
 each_cell = pytest.mark.parametrize("cell", ["lstm", "gru"])
@@ -64,7 +63,7 @@ def arrays(queue, weights):
 
 
 def reference_logs(cell, values, symbols):
-    """The model from its formulas, in float64: the log of each symbol's chance after each of (steps, rows)."""
+    """The model from its formulas, in float64: the log-probabilities of the next symbol, for each of (steps, rows)."""
     embedding, dense, biases, w, u, b = (np.float64(array) for array in values)
     h = c = np.zeros((symbols.shape[1], len(dense)))
     logits = []
@@ -117,7 +116,7 @@ def test_the_inference_layer_agrees_with_the_trained_layer_across_batches(queue,
 
 
 @pytest.mark.parametrize("length", [1, 100, 333])
-def test_the_score_pays_for_each_symbol_once(queue, rng, length):
+def test_the_score_counts_each_symbol_once(queue, rng, length):
     weights, symbols = Weights.random("gru", 7, 5, rng), rng.integers(7, size=400, dtype=np.uint8)
     nats = reference_nats("gru", arrays(queue, weights), symbols[:, None])[-length:].sum()
     bits = char_model.score(queue, weights, symbols, range(400 - length, 400), steps=24)
@@ -132,7 +131,7 @@ def test_a_cold_sample_is_the_likeliest_continuation(queue, rng):
     assert (len(symbols), symbols[3:].tolist()) == (15, likeliest[2:].tolist())
 
 
-def test_temperature_is_a_power_of_the_chances(queue, rng):
+def test_temperature_is_a_power_of_the_probabilities(queue, rng):
     weights = Weights.random("gru", 2, 1, rng)._replace(
         dense=np.zeros((1, 2), "f"), biases=np.log(np.float32([[1, 2]]))
     )
@@ -151,13 +150,13 @@ def test_a_small_run_beats_the_bigram_and_writes_words(command, tmp_path, cell):
     assert np.mean([word.rstrip(".") in ["A", *WORDS] for word in written.split()]) > 0.7
 
 
-def test_a_text_that_can_only_be_learnt_by_heart_stops_early_and_says_so(command, tmp_path, rng):
+def test_a_text_that_can_only_be_memorized_stops_early_and_says_so(command, tmp_path, rng):
     output = command(saved(tmp_path, "".join(rng.choice(list("abcdefgh"), 1000))), "--learning-rate=0.05")
     validation = {int(step): bits for step, bits in re.findall(r"step +(\d+) .* validation (\S+)", output)}
     assert "stopping early" in output
     assert f"keeping the weights of step {min(validation, key=validation.get)}\n" in output
     assert max(validation) < 100
-    assert figures(output)[0] < 3.2  # chance is 3
+    assert figures(output)[0] < 3.2  # guessing takes 3 bits
 
 
 def test_losing_to_the_bigram_is_said(command, tmp_path):
@@ -184,18 +183,18 @@ def test_the_bigram_figure_is_kneser_neys(command, tmp_path):
     assert figures(command(saved(tmp_path, whole), "--steps=0"))[1] == pytest.approx(bits / tenth, abs=6e-4)
 
 
-def test_the_bigram_gives_every_symbol_a_chance_after_every_other():
+def test_the_bigram_gives_every_symbol_some_probability_after_every_other():
     probabilities = Bigram(np.uint8([1, 2, 1, 1, 3]), 5).probabilities
     assert probabilities.min() > 0
     assert_close(probabilities.sum(1), np.ones(5))
 
 
-def test_a_large_alphabet_is_capped_and_its_rare_characters_are_paid_for(rng):
+def test_a_large_alphabet_is_capped_and_its_rare_characters_are_counted(rng):
     characters = [chr(0x4E00 + i) for i in range(2048)]
     corpus = Corpus("".join(rng.choice(characters, 100_000)))
     assert len(corpus.vocabulary) == MAX_SYMBOLS
     bits = Bigram(corpus.training, MAX_SYMBOLS).bits(corpus.symbols, corpus.held_out)
-    assert 11 < corpus.bits_per_character(corpus.held_out, bits) < 11.3  # chance is 11
+    assert 11 < corpus.bits_per_character(corpus.held_out, bits) < 11.3  # guessing takes 11 bits
     assert set(corpus.vocabulary.decode([RARE] * 50, rng)) <= set(corpus.vocabulary.rare)
 
 
@@ -214,7 +213,7 @@ def test_each_row_carries_on_and_stays_in_the_training_text():
 
 
 def test_the_default_text_does_not_repeat_itself():
-    corpus = Corpus(text.python_manual())
+    corpus = Corpus(python_manual())
     training = corpus.text[: len(corpus.training)]
     passages = [corpus.text[start : start + 120] for start in corpus.held_out[:-120:120]]
     assert len(training) > 200_000
@@ -223,10 +222,10 @@ def test_the_default_text_does_not_repeat_itself():
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("encoding", [None, "utf-16-be"])
 def test_saved_forms_read_as_the_clean_text(tmp_path, encoding, mark, line_end):
-    path = saved(tmp_path, (mark + STORY + "\n").replace("\n", line_end).encode(encoding))
-    assert text.read_text(path) == text.read_text(path, encoding) == STORY
+    path = saved(tmp_path, (mark + STORY + "\n").replace("\n", line_end).encode(encoding or "utf-8"))
+    assert read_file(path, encoding) == STORY
 
 
 def test_another_encoding_or_form_gives_the_same_run(command, tmp_path):
@@ -240,8 +239,8 @@ def test_another_encoding_or_form_gives_the_same_run(command, tmp_path):
 
 
 def test_only_the_start_of_a_huge_file_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "MAX_CHARACTERS", 1500)
-    assert text.read_text(saved(tmp_path, STORY.encode("utf-16"))) == STORY[:1500].strip()
+    monkeypatch.setattr("pympsnn.examples._char_rnn.corpus.MAX_CHARACTERS", 1500)
+    assert read_file(saved(tmp_path, STORY)) == STORY[:1500].strip()
 
 
 BAD_FILES = {
@@ -249,9 +248,10 @@ BAD_FILES = {
     "blank": (b"\xef\xbb\xbf \r\n", "is empty"),
     "short": (b"Hello", "is too short: it has 5 of the 1,000"),
     "cp1252": (STORY.encode("cp1252", "ignore"), "is not utf-8 text; .* --encoding cp1252"),
-    "cut": (STORY.encode("utf-16")[:-1], "is not utf-16 text"),
+    "utf_16": (STORY.encode("utf-16"), "is not utf-8 text; .* --encoding utf-16"),
+    "utf_16_without_a_mark": (("plain text " * 200).encode("utf-16-le"), "is not utf-8 text"),
     "picture": (b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 9, "is not utf-8 text"),
-    "zeros": (bytes(8000), "full of control characters"),
+    "zeros": (bytes(8000), "is not utf-8 text"),
     "numbers": (np.arange(100).repeat(20).tobytes(), "is not .* text"),
 }
 
@@ -264,9 +264,9 @@ def test_a_bad_file_is_named_with_the_cause(command, tmp_path, data, cause):
 
 
 def test_a_bad_path_or_encoding_is_named(command, tmp_path):
-    with pytest.raises(SystemExit, match="is a folder"):
+    with pytest.raises(SystemExit, match=r"cannot read .*: Is a directory"):
         command(tmp_path)
-    with pytest.raises(SystemExit, match="cannot be read"):
+    with pytest.raises(SystemExit, match=r"cannot read .*: Not a directory"):
         command(saved(tmp_path, STORY) / "below")
     for encoding in ("klingon", "hex"):
         with pytest.raises(SystemExit, match=f"{encoding} is no text encoding"):
@@ -282,7 +282,8 @@ def test_a_bad_option_is_named(command, capsys, option):
 
 def test_a_missing_file_gets_one_line(tmp_path):
     child = run_python("-m", "pympsnn.examples.char_rnn", tmp_path / "none")
-    assert (child.returncode, child.stdout, child.stderr) == (1, "", f"char_rnn: {tmp_path / 'none'} does not exist\n")
+    message = f"char_rnn: cannot read {tmp_path / 'none'}: No such file or directory\n"
+    assert (child.returncode, child.stdout, child.stderr) == (1, "", message)
 
 
 def test_the_sample_prints_in_ascii(tmp_path):
@@ -292,14 +293,14 @@ def test_the_sample_prints_in_ascii(tmp_path):
     assert "\nth? ?" in child.stdout
 
 
-@pytest.mark.parametrize(("ending", "status"), [("interrupt", 130), ("closed pipe", 141)])
-def test_it_ends_quietly(ending, status):
+@pytest.mark.parametrize(("cause", "status"), [("interrupt", 130), ("closed pipe", 141)])
+def test_it_ends_quietly(tmp_path, cause, status):
     # A shell's background job inherits an ignored SIGINT.
     code = "import signal as s, pympsnn.examples.char_rnn as c; s.signal(s.SIGINT, s.default_int_handler); c.main()"
-    command = [sys.executable, "-c", code, "--hidden=4"]
+    command = [sys.executable, "-c", code, "--hidden=4", "--steps=100000", saved(tmp_path, STORY * 100)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
         assert any("steps of" in line for line in child.stdout)
-        if ending == "interrupt":
+        if cause == "interrupt":
             child.send_signal(signal.SIGINT)
         else:
             child.stdout.close()

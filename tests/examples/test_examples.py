@@ -7,19 +7,16 @@ import re
 import runpy
 import shlex
 import shutil
-import struct
 import subprocess
 
 import numpy as np
 import pytest
+from commands import idx_bytes
 from support import ROOT, run_python
 
 from pympsnn import capi
 from pympsnn.examples import idx
-
-
-def idx_bytes(values):
-    return struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape) + values.astype(np.uint8).tobytes()
+from pympsnn.examples._common.cli import InputError
 
 
 def test_the_digit_classifier_learns(tmp_path):
@@ -78,7 +75,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, name, change, cause):
         path.write_bytes(change(path.read_bytes()))
     else:
         path.unlink()
-    with pytest.raises(idx.DataError, match=f"{re.escape(str(path).removesuffix('.gz'))}.*{cause}"):
+    with pytest.raises(InputError, match=f"{re.escape(str(path).removesuffix('.gz'))}.*{cause}"):
         idx.read_examples(path.parent, "t10k")
 
 

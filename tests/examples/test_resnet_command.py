@@ -1,5 +1,6 @@
 """The ResNet example as its user meets it: pictures, weights, folders, and the messages about them."""
 
+import functools
 import http.server
 import io
 import re
@@ -9,12 +10,12 @@ import threading
 
 import numpy as np
 import pytest
-from resnets import random_tensors
+from commands import run_main
+from resnets import narrow_resnet, random_tensors
 from support import ROOT, run_python
 
 from pympsnn.examples import resnet
-from pympsnn.examples._common import cli as helpers
-from pympsnn.examples._common import pictures
+from pympsnn.examples._common import cli, pictures
 from pympsnn.examples._common.cli import InputError
 from pympsnn.examples._resnet import weights as checkpoint
 
@@ -39,12 +40,6 @@ def assert_quarters(path, expected, tolerance=0):
     np.testing.assert_allclose(pixels[56::112, 56::112].astype(int), wanted, rtol=0, atol=tolerance)
 
 
-def with_one_pixel(values, value):
-    picture = quarters(values)
-    picture.putpixel((0, 0), value)
-    return picture
-
-
 def in_palette():
     picture = quarters(np.arange(4, dtype=np.uint8).reshape(2, 2))
     picture.putpalette(COLOURS.tobytes())
@@ -58,14 +53,7 @@ FORMS = {
     "16-bit.png": (lambda: quarters(GREYS * np.uint16(257)), {}, GREYS),
     "16-bit.pgm": (lambda: quarters(GREYS * np.int32(257)), {}, GREYS),
     "16-bit-transparent.png": (lambda: quarters(GREYS * np.uint16(257)), {"transparency": 0}, [[255, 85], [170, 255]]),
-    "float.tiff": (lambda: quarters(GREYS / np.float32(255)), {}, GREYS),
-    "float-overshoot.tiff": (lambda: with_one_pixel(GREYS / np.float32(255), 1.01), {}, GREYS),
-    "float-overshoot-255.tiff": (lambda: quarters(np.float32([[0, 85], [170, 260]])), {}, GREYS),
-    "float-hot-pixel.tiff": (lambda: with_one_pixel(GREYS / np.float32(255), 1e6), {}, GREYS),
-    "float-up-to-3.tiff": (lambda: quarters(GREYS / np.float32(85)), {}, GREYS),
-    "float-dim.tiff": (lambda: quarters(GREYS / np.float32(255 * 17)), {}, GREYS // 17),
-    "32-bit-hot-pixel.tiff": (lambda: with_one_pixel(np.int32(GREYS), 256), {}, GREYS),
-    "12-bit-in-32.tiff": (lambda: quarters(GREYS * np.int32(16)), {}, GREYS),
+    "16-bit.tiff": (lambda: quarters(GREYS * np.uint16(257)), {}, GREYS),
     "cmyk.tiff": (lambda: quarters(COLOURS).convert("CMYK"), {}, COLOURS),
     "palette.png": (in_palette, {}, COLOURS),
     "palette-transparent.gif": (in_palette, {"transparency": 3}, WITH_WHITE_CORNER),
@@ -84,7 +72,7 @@ def test_each_form_of_picture(tmp_path, name):
 
 
 @pytest.mark.parametrize(("orientation", "stored"), [(2, np.fliplr), (3, lambda x: x[::-1, ::-1]), (6, np.rot90)])
-def test_a_photograph_is_turned_upright(tmp_path, orientation, stored):
+def test_a_photograph_is_rotated_upright(tmp_path, orientation, stored):
     exif = Image.Exif()
     exif[0x0112] = orientation
     quarters(stored(COLOURS)).resize((1500, 1000), 0).save(tmp_path / "photo.jpg", exif=exif, quality=95)
@@ -115,6 +103,8 @@ def noise(kind):
         (lambda path: path.write_bytes(noise("PNG")[:5000]), "{} is cut short or damaged"),
         (lambda path: path.write_bytes(noise("JPEG")[:1500]), "{} is cut short or damaged"),
         (lambda path: path.write_bytes(b"P5 90000 90000 255 "), "{} has too many pixels"),
+        (lambda path: quarters(np.float32(GREYS)).save(path, "TIFF"), "{} has signed or 32-bit samples"),
+        (lambda path: quarters(np.int32(GREYS)).save(path, "TIFF"), "{} has signed or 32-bit samples"),
     ],
 )
 def test_a_bad_picture_is_named_with_the_cause(tmp_path, make, words):
@@ -125,7 +115,9 @@ def test_a_bad_picture_is_named_with_the_cause(tmp_path, make, words):
 
 @pytest.fixture(scope="module")
 def tensors():
-    return random_tensors(np.random.default_rng(0), 3)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        narrow_resnet(monkeypatch)
+        yield random_tensors(np.random.default_rng(0), 3)
 
 
 @pytest.fixture(scope="module")
@@ -139,9 +131,9 @@ def weights(tmp_path_factory, tensors):
     ("change", "words"),
     [
         ({"layer3.1.bn2.running_var": None}, "has no tensor layer3.1.bn2.running_var; it must be a ResNet-18"),
-        ({"fc.weight": np.zeros((3, 2048), "f")}, "has fc.weight of shape (3, 2048), not (3, 512); it must be"),
+        ({"fc.weight": np.zeros((3, 2048), "f")}, "has fc.weight of shape (3, 2048), not (3, 128); it must be"),
         ({"layer1.2.bn1.bias": np.zeros(64, "f")}, "has a spare tensor, layer1.2.bn1.bias; it must be"),
-        ({"bn1.bias": np.full(64, np.nan, "f")}, "has NaN or infinity in bn1.bias"),
+        ({"bn1.bias": np.full(16, np.nan, "f")}, "has NaN or infinity in bn1.bias"),
         ({"bn1.bias": np.zeros(64, "b")}, "has bn1.bias as I8; F32, F16 or F64 would do"),
         ({}, "has wrong classes in its metadata; they must be a JSON list of 3 names"),
     ],
@@ -149,11 +141,8 @@ def weights(tmp_path_factory, tensors):
 def test_wrong_weights_are_named_with_the_cause(tmp_path, tensors, change, words):
     changed = {name: values for name, values in (tensors | change).items() if values is not None}
     safetensors.save_file(changed, path := tmp_path / "model.safetensors", {"classes": '["one", "two"]'})
-    try:
-        with pytest.raises(InputError, match=re.escape(f"{path} {words}")):
-            checkpoint.load(path)
-    finally:
-        path.unlink()
+    with pytest.raises(InputError, match=re.escape(f"{path} {words}")):
+        checkpoint.load(path)
 
 
 @pytest.mark.parametrize("keep", [0, 5, 100_000])
@@ -179,7 +168,7 @@ def make_folder(folder, rng, **counts):
     return folder
 
 
-def test_a_folder_is_split_and_its_litter_skipped(tmp_path, rng, capsys):
+def test_a_folder_is_split_and_other_files_are_skipped(tmp_path, rng, capsys):
     path = make_folder(tmp_path / "data", rng, red=11, green=2, **{".thumbnails": 3})
     for name in ("notes.txt", "red/notes.txt", "red/.DS_Store"):
         (path / name).write_text("no picture")
@@ -211,36 +200,26 @@ def test_an_odd_folder(tmp_path, rng, counts, words):
 
 
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs it in this process, and returns its exit status or last message, its output and its errors."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["resnet", *map(str, arguments)])
-        try:
-            ending = resnet.main()
-        except SystemExit as exit:
-            ending = exit.code
-        return ending or 0, *capsys.readouterr()
-
+def command(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(pictures, "SIDE", 48)  # for speed
-    return run
+    return functools.partial(run_main, resnet)
 
 
 def test_fine_tuning_learns_and_its_result_can_be_used(command, weights, tmp_path, rng):
     make_folder(tmp_path / "data", rng, red=10, grün=10)
     options = "--steps", 20, "--batch-size", 8, "--save", "tuned", "--plot", "loss.svg"
-    options += "--learning-rate", 5e-5  # the default suits the real weights, whose features are smaller
-    ending, output, errors = command("--weights", weights, "--fine-tune", "data", "data/red/0.png", *options)
-    assert (ending, errors) == (0, "")
+    options += "--learning-rate", 1e-4  # the default suits the real weights, whose features are smaller
+    status, output, errors = command("--weights", weights, "--fine-tune", "data", "data/red/0.png", *options)
+    assert (status, errors) == (0, "")
     assert "2 classes; 16 training and 4 held-out pictures; 20 steps of 8" in output
     losses = [float(loss) for loss in re.findall(r"^step +\d+  loss +(\S+)", output, re.MULTILINE)]
     assert losses[0] == pytest.approx(np.log(2), abs=1e-3)
     assert losses[-1] < losses[0] / 2
     assert "held-out accuracy: 100.0% (4 of 4); one answer for all gets 50.0%" in output
 
-    ending, again, _ = command("--weights", "tuned", "data/red/0.png")
-    assert (ending, again.splitlines()[1:]) == (0, output.splitlines()[-3:])
+    status, again, _ = command("--weights", "tuned", "data/red/0.png")
+    assert (status, again.splitlines()[1:]) == (0, output.splitlines()[-3:])
     assert [line.split()[-1] for line in again.splitlines()[-2:]] == ["red", "grün"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "loss.svg", "tuned"]
     assert re.search(r'<polyline points="(\S+ ){19}\S+"', (tmp_path / "loss.svg").read_text())
@@ -251,18 +230,18 @@ def test_values_too_large_for_half_precision(command, tensors, tmp_path, rng):
         tmp_path / "large", checkpoint.Checkpoint(tensors | {"fc.weight": 1e8 * tensors["fc.weight"]}, [*"abc"])
     )
     make_folder(tmp_path / "data", rng, a=2, b=2, c=2)
-    ending, _, errors = command("--weights", "large", "data/a/0.png")
-    assert (ending, errors) == (1, "resnet: these weights give NaN or infinity for data/a/0.png; try --float32\n")
+    status, _, errors = command("--weights", "large", "data/a/0.png")
+    assert (status, errors) == (1, "resnet: these weights give NaN or infinity for data/a/0.png; try --float32\n")
     assert command("--weights", "large", "data/a/0.png", "--float32")[0] == 0
-    ending, *_ = command("--weights", "large", "--fine-tune", "data", "--save", "tuned")
-    assert ending.startswith("resnet: the training has diverged; try")
+    status, *_ = command("--weights", "large", "--fine-tune", "data", "--save", "tuned")
+    assert status.startswith("resnet: the training has diverged; try")
     assert not (tmp_path / "tuned").exists()
 
 
 def test_a_bad_picture_does_not_stop_the_others(command, weights, tmp_path):
     quarters(COLOURS).save(tmp_path / "good.png")
-    ending, output, errors = command("gone.png", "--weights", weights, "good.png", "--top", 2)
-    assert (ending, errors) == (1, "resnet: cannot read gone.png: No such file or directory\n")
+    status, output, errors = command("gone.png", "--weights", weights, "good.png", "--top", 2)
+    assert (status, errors) == (1, "resnet: cannot read gone.png: No such file or directory\n")
     assert re.search(r"\ngood.png\n( +\d+\.\d% +(\d)  class \2\n){2}\Z", output)
 
 
@@ -281,19 +260,19 @@ def test_a_bad_picture_does_not_stop_the_others(command, weights, tmp_path):
     ],
 )
 def test_a_mistake_in_the_arguments(command, arguments, words):
-    ending, output, errors = command(*arguments.split())
-    assert ending
+    status, output, errors = command(*arguments.split())
+    assert status
     assert not output
-    assert words in (errors or ending)
+    assert words in (errors or status)
 
 
-def test_missing_helpers_are_named_with_their_command(command, monkeypatch):
+def test_missing_packages_are_named_with_their_command(command, monkeypatch):
     for module in ("PIL", "huggingface_hub"):
         monkeypatch.setitem(sys.modules, module, None)
     names, _, line = command("a.png")[0].partition("; run: ")
     assert names == "resnet: Pillow and huggingface_hub are missing"
     assert shlex.split(line) == [sys.executable, "-m", "pip", "install", f"{ROOT}[resnet]"]
-    monkeypatch.setattr(helpers, "project_folder", lambda: None)
+    monkeypatch.setattr(cli, "project_folder", lambda: None)
     assert re.fullmatch("resnet: Pillow is missing; run: .* pip install Pillow", command("a.png", "--weights", "w")[0])
 
 

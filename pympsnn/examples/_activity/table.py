@@ -1,191 +1,146 @@
-"""Reads a CSV file as people save it. What is missing or ambiguous gets a message with its row and column."""
+"""Reads a CSV file with pandas. A bad cell is reported with its row and column, counted as in a spreadsheet."""
 
 import csv
 import io
 import itertools
-import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pympsnn.examples._char_rnn.text import decoded
-from pympsnn.examples._common.cli import InputError
+from pympsnn.examples._common.cli import InputError, require
+from pympsnn.examples._common.text import read_text
 
-SEPARATORS = ",;\t| "
-MAX_HEADER_ROW = 100
-MISSING = {"", "na", "n/a", "#n/a", "nan", "?", "-"}
-MARKS = {"point": ".", "comma": ","}
-# By decimal mark. Groups of three digits may be parted by the other mark, an apostrophe or a space.
-NUMBERS = {
-    mark: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}' ]\d{{3}})+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d+)?"
-    )
-    for mark, other in (".,", ",.")
-}
-INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u2060\ufeff]")
-# What two spellings of one name may differ in: markup, punctuation at the ends, a joint between words, or ".0".
-DRESSING = re.compile(r"</?\w+>|&nbsp;|^[*_'`]+|[*_'`,;:!]+$|\.0*$|(?<=[^\W\d])[-_ ]")
-PLAIN_SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
-TO_PYTHON = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+MISSING = ["", "na", "n/a", "#n/a", "nan", "?", "-"]
+# Two names that differ only in this are probably one name, as "walking." and "walking" are. "-1" and "1" are two.
+SPELLING = r"[-_ .,;:!*'`\0\u200b](?!\d)|\.0+$"
+INTEGER = r"[-+]?(?:\d+|[1-9]\d{0,2}\.\d{3})"  # perhaps with a point between thousands
 
 
-def tidy(cell: str) -> str:
-    """With plain single spaces, and without what cannot be seen."""
-    return " ".join(INVISIBLE.sub("", cell).split())
+class CsvFormat(NamedTuple):
+    """The command's options of the same names."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    skip_rows: int | None = None
+    decimal: str | None = None
 
 
-def key(name: str) -> str:
-    """The same for the spellings of one column's name."""
-    return re.sub(r"[ _]+", "_", tidy(name).casefold().lstrip("# "))
+def column_key(name: str) -> str:
+    """Column names match whatever their letter case, and whether spaces or underscores join their words."""
+    return "_".join(name.casefold().lstrip("#").replace("_", " ").split())
 
 
 class Table:
-    """The rows below the header, which is the first row with a name for each of `roles`. Blank rows are left out."""
+    """`cells` is a DataFrame of strings. Its index holds the file's row numbers, and its columns count from 0."""
 
-    def __init__(self, path: Path, roles: Mapping[str, Sequence[str]], encoding: str | None = None) -> None:
+    def __init__(self, path: Path, format: CsvFormat) -> None:
+        require("activity", "pandas")
+        import pandas
+
         if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
             raise InputError(f"{path} is a spreadsheet; save it as CSV")
-        self.path, text = path, decoded(path, encoding)
-        self.separator, self.header_row, self.names = self._find_header(text, roles)
-        self.keys = [key(name) for name in self.names]
-        self.roles = {role: self.column(names, f"--{role}") for role, names in roles.items()}
-        self.rows: list[tuple[int, list[str]]] = []
-        width, folded = len(self.names), [name.casefold() for name in self.names]
-        for row, cells in self._read(text, self.separator, self.header_row - 1):
-            is_comment = len(cells) == 1 and cells[0].startswith("#")
-            if not cells or is_comment or [cell.casefold() for cell in cells] == folded:  # joined files repeat it
-                continue
-            if len(cells) > width:
-                advice = "; put quotes round numbers with decimal commas" if self.separator == "," else ""
-                raise self.error(row, width, f"{cells[-1]!r} lies beyond the header's {width} columns{advice}")
-            self.rows.append((row, cells + [""] * (width - len(cells))))
-        if not self.rows:
-            raise InputError(f"{path} has nothing below its header in row {self.header_row}")
-
-    def _read(self, text: str, separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
-        """Each row's first line, and its cells up to the last that holds anything."""
-        lines = itertools.islice(io.StringIO(text), skipped, None)
-        reader, row = csv.reader(lines, delimiter=separator, skipinitialspace=True), skipped + 1
+        self.path, self.decimal = path, format.decimal
+        lines = read_text(path, format.encoding).split("\n")
+        body = list(itertools.dropwhile(lambda line: not line.strip(), lines[format.skip_rows :]))
+        self.header_row = len(lines) - len(body) + 1
+        self.has_commas = "," in "".join(body[:1])
         try:
-            for raw in reader:
-                if any(cell.count("\n") and cell.count(separator) > 1 for cell in raw):
-                    raise csv.Error("it swallows the next rows")
-                yield row, _trimmed(raw)
-                row = skipped + reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"{self.path}, row {row}: a quote is not closed ({error})") from None
-
-    def _find_header(self, text: str, roles: Mapping[str, Sequence[str]]) -> tuple[str, int, list[str]]:
-        def lacking(cells: list[str]) -> list[str]:
-            keys = set(map(key, cells))
-            return [role for role, names in roles.items() if keys.isdisjoint(map(key, names))]
-
-        tries = [
-            (separator, row, _trimmed(next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))))
-            for row, line in enumerate(text.split("\n", MAX_HEADER_ROW)[:MAX_HEADER_ROW], 1)
-            for separator in SEPARATORS
-        ]
-        # A title may have the same words, so spaces part the columns only where nothing else does.
-        best = min(tries, key=lambda it: (len(lacking(it[2])), it[0] == " ", len(it[2]) < 2, it[1], -len(it[2])))
-        _, row, cells = best
-        if missing := lacking(cells):
-            role, found = missing[0], ", ".join(cells[:12])[:200]
-            raise InputError(
-                f"{self.path}, row {row}: no column is named {' or '.join(roles[role])}, among {found}; "
-                f"the file needs a header, and --{role} NAME says which column holds the {role}"
+            cells = pandas.read_csv(
+                io.StringIO(
+                    "\n" * (self.header_row - 1) + "\n".join(body)
+                ),  # so that pandas counts lines as the file does
+                sep=format.separator or None,  # None lets pandas find the separator in the header
+                engine="python",
+                header=None,
+                skiprows=self.header_row - 1,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                dtype=str,
+                keep_default_na=False,
             )
-        return best
+        except (ValueError, csv.Error, re.error) as error:
+            raise InputError(
+                f"{path} is not a table with its header in row {self.header_row} ({error}); skip any title with "
+                "--skip-rows COUNT, name the separator with --separator, and check the quotes"
+            ) from None
+        cells = cells.fillna("").map(lambda cell: " ".join(cell.split()))
+        cells.index += self.header_row
+        self.names: list[str] = list(cells.iloc[0])
+        self.keys = [column_key(name) for name in self.names]
 
-    def error(self, row: int, column: int, trouble: str) -> InputError:
-        return InputError(f"{self.path}, {self._place(row, column)}: {trouble}")
+        is_header = (cells == self.names).all(axis=1)  # concatenated files repeat the header
+        is_blank_or_comment = (cells.iloc[:, 1:] == "").all(axis=1) & cells[0].str.match("#|$")
+        self.cells = cells[~(is_header | is_blank_or_comment)]
 
-    def _place(self, row: int, column: int) -> str:
-        name = self.names[column] if column < len(self.names) else ""
-        return f"row {row}, column {column + 1}" + (f" ({name})" if name else "")
+    def error(self, row: int, column: int, problem: str) -> InputError:
+        name = f" ({self.names[column]})" if self.names[column] else ""
+        return InputError(f"{self.path}, row {row}, column {column + 1}{name}: {problem}")
+
+    def refuse(self, column: int, is_bad: Any, problem: str) -> None:
+        """Raise for the first cell of a column that the mask `is_bad` selects. `problem` follows the cell's text."""
+        for row, cell in self.cells[column][is_bad].items():
+            raise self.error(row, column, f"{cell[:40]!r} {problem}")
 
     def column(self, names: Sequence[str], option: str) -> int:
-        """The only one with any of these names."""
-        found = [column for column, name in enumerate(self.keys) if name in map(key, names)]
+        """Find the one column that has any of these names."""
+        found = [column for column, key in enumerate(self.keys) if key in map(column_key, names)]
         if not found:
             raise InputError(
-                f"{self.path}, row {self.header_row}: no column is named {names[0]}, among {', '.join(self.names)}"
+                f"{self.path}, row {self.header_row}: no column is named {' or '.join(names)}, among "
+                f"{str(self.names)[:200]}; name the column with {option}, skip any title with --skip-rows COUNT, "
+                "or name the separator with --separator"
             )
-        if found[1:]:
+        if len(found) > 1:
             first, second = found[:2]
             advice = "rename one" if self.keys[first] == self.keys[second] else f"choose with {option} NAME"
             raise self.error(self.header_row, second, f"column {first + 1} is named {self.names[first]} too; {advice}")
         return found[0]
 
-    def _words(self, column: int) -> list[str]:
-        """A column in which nothing is missing."""
-        for row, cells in self.rows:
-            if cells[column].casefold() in MISSING:
-                found = f" (it says {cells[column]!r})" if cells[column] else ""
-                raise self.error(row, column, f"the value is missing{found}; fill it in, or delete the row")
-        return [cells[column] for _, cells in self.rows]
+    def _filled(self, column: int) -> Any:
+        cells = self.cells[column]
+        self.refuse(column, cells.str.casefold().isin(MISSING), "is a missing value; fill it in, or delete the row")
+        return cells
 
-    def categories(self, column: int) -> list[str]:
-        """A column of names, each in the letter case in which it first came."""
-        firsts: dict[str, tuple[int, str]] = {}
-        names = []
-        for (row, _), word in zip(self.rows, self._words(column), strict=True):
-            bare = DRESSING.sub("", unicodedata.normalize("NFKC", word).casefold())
-            first_row, name = firsts.setdefault(bare, (row, word))
-            if name.casefold() != word.casefold():
-                advice = "spell them alike, or more differently"
-                raise self.error(row, column, f"{word!r} may or may not be the {name!r} of row {first_row}; {advice}")
-            names.append(name)
+    def categories(self, column: int) -> Any:
+        """A column of names. Letter case does not matter: each name is returned as it was first written."""
+        cells = self._filled(column)
+        stems = cells.map(lambda cell: re.sub(SPELLING, "", unicodedata.normalize("NFKC", cell).casefold()))
+        names = cells.groupby(stems).transform("first")
+        is_unlike = names.str.casefold() != cells.str.casefold()
+        for name in names[is_unlike]:
+            self.refuse(column, is_unlike, f"may or may not mean {name!r}; spell them alike, or more differently")
         return names
 
     def has_numbers(self, column: int) -> bool:
-        return any(re.match(r"\W*\d", cells[column]) for _, cells in self.rows)
+        """Whether any cell starts like a number, so that a badly written sensor column is reported and not ignored."""
+        return bool(self.cells[column].str.match(r"\W*\d").any())
 
-    def numbers(self, columns: Sequence[int], decimal: str | None, advice: str = "") -> NDArray[np.float64]:
-        """As (rows, columns). Without a name from MARKS, the cells must show which is their decimal mark."""
-        texts = [[word.translate(PLAIN_SIGNS) for word in self._words(column)] for column in columns]
-        cells = [
-            (row, column, text)
-            for (row, _), row_texts in zip(self.rows, zip(*texts, strict=True), strict=True)
-            for column, text in zip(columns, row_texts, strict=True)
-        ]
-        mark = MARKS[decimal] if decimal else self._decimal_mark(cells)
-        values = []
-        for row, column, text in cells:
-            if not NUMBERS[mark].fullmatch(text):
-                if any(pattern.fullmatch(text) for pattern in NUMBERS.values()):
-                    raise self.error(row, column, f"{text!r} does not have the decimal {decimal} of --decimal")
-                raise self.error(row, column, f"{text[:40]!r} is no number{advice}")
-            values.append(float(text.translate(TO_PYTHON[mark])))
-            if not math.isfinite(values[-1] * values[-1]):
-                raise self.error(row, column, f"{text[:40]!r} is too large")
-        return np.reshape(values, (len(self.rows), len(columns)))
+    def parse_numbers(self, column: int) -> NDArray[np.float64]:
+        """A column's values, with NaN for each cell that is not a number."""
+        import pandas
 
-    def _decimal_mark(self, cells: list[tuple[int, int, str]]) -> str:
-        # For each mark, the first cell where only it can be the decimal one, and the first where it may part thousands.
-        proofs: dict[str, tuple[int, int, str]] = {}
-        doubts: dict[str, tuple[int, int, str]] = {}
-        for cell in cells:
-            text = cell[2]
-            for mark, other in (".,", ",."):
-                if mark not in proofs and mark in text and NUMBERS[mark].fullmatch(text):
-                    (doubts if NUMBERS[other].fullmatch(text) else proofs).setdefault(mark, cell)
-        if len(proofs) == 2:
-            (*first, other_text), (row, column, text) = sorted(proofs.values())
-            clash = f"{other_text!r} in {self._place(*first)}"
-            raise self.error(row, column, f"{text!r} has another decimal mark than {clash}; use one of them throughout")
-        mark = next(iter(proofs), "." if self.separator == "," else "")
-        for row, column, text in sorted(cell for doubted, cell in doubts.items() if doubted != mark):
-            advice = "say which mark is the decimal one, with --decimal point or --decimal comma"
-            raise self.error(row, column, f"{text!r} may be thousands or a fraction; {advice}")
-        return mark or "."
+        cells = self.cells[column]
+        if self.decimal == "comma":  # pandas' own `thousands` option would read a stray 0.5 as 5
+            cells = cells.str.translate(str.maketrans(",.", ".,"))
+        return np.asarray(pandas.to_numeric(cells, errors="coerce"), np.float64)
 
-
-def _trimmed(raw: list[str]) -> list[str]:
-    cells = [tidy(cell) for cell in raw]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+    def numbers(self, columns: Sequence[int], advice: str) -> NDArray[np.float64]:
+        """The values of these columns, as (rows, columns). Every cell must be a number."""
+        mark, other = ("comma", "point") if self.decimal == "comma" else ("point", "comma")
+        hint = f"use a plain minus and no units or thousands separators, give --decimal {other} for a decimal {other}"
+        values = [self.parse_numbers(column) for column in columns]
+        for column, numbers in zip(columns, values, strict=True):
+            self._filled(column)
+            self.refuse(column, np.isnan(numbers), f"is not a number with a decimal {mark}; {hint}, {advice}")
+            self.refuse(column, np.abs(numbers) > 1e150, "is too large")  # the variance would overflow
+        # Semicolons are usual in the countries that write 1125 as 1.125.
+        if not (self.decimal or self.has_commas) and self.cells[columns].stack().str.fullmatch(INTEGER).all():
+            for column in columns:
+                problem = "may be thousands or a fraction; give --decimal point, or remove the thousands separators"
+                self.refuse(column, self.cells[column].str.contains(".", regex=False), problem)
+        return np.stack(values, axis=1)

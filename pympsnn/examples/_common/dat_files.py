@@ -1,6 +1,7 @@
-"""The weight files of Apple's two kernel samples, and the kernels that those samples make of them.
+"""Reads and writes the weight files of Apple's two kernel samples, and makes kernels from them as the samples do.
 
-A layer NAME has weights_NAME.dat, as (outputs, height, width, inputs), and bias_NAME.dat: bare little-endian float32.
+A layer NAME has weights_NAME.dat, as (outputs, height, width, inputs), and bias_NAME.dat. Both are raw little-endian
+float32.
 """
 
 import math
@@ -18,7 +19,7 @@ from pympsnn.examples._common.cli import InputError
 
 Shape = tuple[int, int, int, int]  # outputs, height, width, inputs
 Parameters = tuple[Floats, Floats]  # weights and biases
-Weights = Callable[[str, Shape], Parameters]  # by the layer's name
+WeightSource = Callable[[str, Shape], Parameters]  # gives a layer's parameters, from its name and shape
 LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
@@ -45,8 +46,8 @@ def _read(folder: Path, name: str, shape: Shape) -> Parameters:
     return _read_file(weights, shape), _read_file(biases, shape[:1])
 
 
-def reader(folder: Path, names: Iterable[str]) -> Weights:
-    """Reads from a folder, which must have the files of all these layers."""
+def reader(folder: Path, names: Iterable[str]) -> WeightSource:
+    """Check that a folder has the files of all these layers, and return a function that reads them."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; name the one that holds the .dat files")
     wanted = [path for name in names for path in paths(folder, name)]
@@ -57,7 +58,7 @@ def reader(folder: Path, names: Iterable[str]) -> Weights:
 
 
 def make_folder(folder: Path) -> None:
-    """So that a mistake shows before the training, and not after it."""
+    """Call this before training, so that a bad output folder does not waste the run."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -68,7 +69,7 @@ def make_folder(folder: Path) -> None:
 
 
 def save(folder: Path, layers: dict[str, Parameters]) -> None:
-    """Any older files stay until all the new ones are whole."""
+    """Older files are replaced only after all the new ones have been written."""
     files = {path: values for name in layers for path, values in zip(paths(folder, name), layers[name], strict=True)}
     if not all(np.abs(values).max() <= LARGEST_HALF for values in files.values()):
         raise InputError("the training has diverged, so nothing is saved; try a lower --learning-rate")
@@ -89,7 +90,7 @@ def make_kernel(
     neuron: mps.MPSCNNNeuron | None,
     stride: int = 1,
 ) -> mps.MPSCNNConvolution:
-    """By the deprecated constructors that the samples call, which take the weights without a data source."""
+    """Use the deprecated constructors, as the samples do. They take the weights directly, without a data source."""
     weights, biases = parameters
     outputs, height, width, inputs = weights.shape
     descriptor = mps.MPSCNNConvolutionDescriptor(width, height, inputs, outputs, neuron_filter=neuron)

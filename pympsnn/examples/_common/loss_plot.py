@@ -1,6 +1,5 @@
 """The training examples' --plot: the loss of each step, as SVG."""
 
-import argparse
 import math
 from collections.abc import Iterator
 from html import escape
@@ -9,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from pympsnn.examples._common.cli import InputError, check_writable, user_path
+from pympsnn.examples._common.cli import InputError, check_writable
 
 WIDTH, HEIGHT = 720, 420
 LEFT, RIGHT, TOP, BOTTOM = 70, 690, 50, 365
@@ -18,19 +17,15 @@ LOGARITHMIC_FROM = 30  # the ratio of the largest loss to the smallest
 COLOURS = {"training": "#1f66b8", "validation": "#c2480f"}
 
 
-def add_plot_option(parser: "argparse.ArgumentParser | argparse._ArgumentGroup") -> None:
-    parser.add_argument("--plot", type=user_path, metavar="FILE.svg", help="draws the loss of each step")
-
-
 def round_ticks(high: float) -> list[float]:
-    """From 0 to at least `high`, in at most six steps of 1, 2 or 5 times a power of ten."""
+    """Axis ticks from 0 to at least `high`, in at most six steps of 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(high / 6))
     step = next(factor * power for factor in (1, 2, 5, 10, 20) if 6 * factor * power >= high)
     return [i * step for i in range(math.ceil(high / step) + 1)]
 
 
 class LossPlot:
-    """Writes its file when the block ends, even by an error. Without a path it does nothing."""
+    """A context manager that writes the plot on exit, even after an error. Without a path it writes nothing."""
 
     def __init__(self, path: Path | None = None, title: str = "") -> None:
         self.path, self.title = path, title
@@ -53,7 +48,7 @@ class LossPlot:
             print(f"plotted the loss in {self.path}")
 
     def curves(self) -> dict[str, np.ndarray]:
-        """Each has a row of step and loss for every finite point."""
+        """The curves by name. Each is an array with a row of (step, loss) for every finite loss."""
         training = np.array([*enumerate(self.training, 1)], float).reshape(-1, 2)
         training = training[np.isfinite(training[:, 1])]
         if len(training) > MAX_POINTS:
@@ -97,12 +92,8 @@ class LossPlot:
             yield text(RIGHT - 80 * (len(curves) - 1 - i), TOP - 14, name, "end", COLOURS[name])
         yield text(LEFT, TOP - 14, self.title + ", on a logarithmic scale" * is_logarithmic, "start")
         first_non_finite = next((step for step, loss in enumerate(self.training, 1) if not math.isfinite(loss)), None)
-        yield text(
-            (LEFT + RIGHT) / 2,
-            BOTTOM + 42,
-            f"step; not finite at step {first_non_finite}" if first_non_finite else "step",
-            "middle",
-        )
+        x_label = f"step; not finite at step {first_non_finite}" if first_non_finite else "step"
+        yield text((LEFT + RIGHT) / 2, BOTTOM + 42, x_label, "middle")
 
     def svg(self) -> str:
         size = f'width="{WIDTH}" height="{HEIGHT}"'

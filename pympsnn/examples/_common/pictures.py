@@ -1,4 +1,4 @@
-"""Turns picture files, and folders of them, into what an ImageNet classifier takes."""
+"""Reads picture files, and folders of them, as the input of an ImageNet classifier."""
 
 import functools
 import sys
@@ -15,78 +15,68 @@ from pympsnn.examples._common.cli import InputError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# As the weights were trained: the side in pixels, the share of the shorter side that is kept, and the colours' spread.
+# The preprocessing that the weights were trained with. CROP is the fraction of the shorter side that is kept.
 SIDE, CROP = 224, 0.95
 MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 HOLD_OUT_EVERY = 5  # one picture in this many
 Pixels = NDArray[np.uint8]
 
 
-def _white_of(values: NDArray[np.float64]) -> float:
-    """For the modes that do not say: the usual white that suits the bright parts, or else their own value.
-
-    Resampling overshoots white a little, and a few hot pixels may lie far beyond it.
-    """
-    lit = values[np.isfinite(values) & (values > 0)]
-    bright = float(np.quantile(lit, 0.99, method="lower")) if lit.size else 0
-    suitable = (white for white in (1, 255, 65535) if bright <= 1.25 * white and (white == 1 or bright >= white / 8))
-    return next(suitable, bright)
-
-
-def _in_eight_bits(picture: "Image") -> "Image":
-    """Pillow's own conversion clips deeper greys, which leaves a white page."""
+def _to_eight_bits(picture: "Image") -> "Image":
+    """Scale a 16-bit grey picture down. Pillow's own conversion would clip it, which leaves a white page."""
     from PIL import Image
 
-    values = np.asarray(picture, np.float64)
-    white = 65535 if picture.mode.startswith("I;16") else _white_of(values)
-    grey = np.nan_to_num(values / white).clip(0, 1)
-    if "transparency" in picture.info:
-        grey[values == picture.info["transparency"]] = 1
-    return Image.fromarray(np.rint(255 * grey).astype(np.uint8))
+    values = np.asarray(picture)
+    grey = np.where(values == picture.info.get("transparency", -1), 255, values / 257)
+    return Image.fromarray(np.rint(grey).astype(np.uint8))
 
 
 def _as_seen(picture: "Image") -> "Image":
-    """Upright, in RGB, and on white where it is transparent."""
+    """Convert a picture to what a viewer shows: upright, in RGB, and white where it is transparent."""
     from PIL import Image, ImageOps
 
     picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith(("I", "F")):
-        picture = _in_eight_bits(picture)
+    if picture.mode.startswith("I"):
+        picture = _to_eight_bits(picture)
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture.convert("RGB")
 
 
 def open_picture(path: Path, side: int) -> "Image":
-    """All of it, in enough detail to be shrunk to `side`. An animation gives its first frame."""
+    """Decode a whole picture, in enough detail to be resized to `side`. An animation gives its first frame."""
     from PIL import Image, UnidentifiedImageError
 
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as file:  # they are about odd metadata
-            file.draft(None, (2 * side, 2 * side))  # a large JPEG is decoded at a fraction of its size
-            return _as_seen(file)
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as file:  # Pillow warns of odd metadata
+            if file.mode not in ("I", "F") or (file.mode == "I" and file.format in ("PNG", "PPM")):  # those are 16-bit
+                file.draft(None, (2 * side, 2 * side))  # a large JPEG is decoded at a fraction of its size
+                return _as_seen(file)
     except UnidentifiedImageError:
         raise InputError(f"{path} is no picture that Pillow can read; JPEG, PNG, WebP and TIFF would do") from None
     except Image.DecompressionBombError:
         raise InputError(f"{path} has too many pixels; make it smaller") from None
-    except Exception as error:  # each of Pillow's decoders has its own ways to fail
+    except Exception as error:  # each of Pillow's decoders raises its own exceptions
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         raise InputError(f"{path} is cut short or damaged: {error}") from None
+    raise InputError(
+        f"{path} has signed or 32-bit samples, which do not define white; save it with 8 or 16 unsigned bits"
+    )
 
 
 def read_picture(path: Path) -> Pixels:
-    """The square at its centre, as (SIDE, SIDE, 3)."""
+    """A picture's centre crop, as (SIDE, SIDE, 3)."""
     from PIL import Image
 
     picture = open_picture(path, SIDE)
-    x, y, reach = picture.width / 2, picture.height / 2, CROP * min(picture.size) / 2
-    square = (x - reach, y - reach, x + reach, y + reach)
+    x, y, half = picture.width / 2, picture.height / 2, CROP * min(picture.size) / 2
+    square = (x - half, y - half, x + half, y + half)
     return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BICUBIC, square))
 
 
 def normalized(pictures: Iterable[Pixels]) -> NDArray[np.float32]:
-    """A batch for the network."""
+    """Stack pictures into a batch, and normalize each colour channel."""
     return np.asarray((np.stack(list(pictures)) / np.float32(255) - MEAN) / STD, np.float32)
 
 
@@ -96,7 +86,7 @@ class Example(NamedTuple):
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Without the hidden ones, such as the Finder's .DS_Store."""
+    """List a folder without its hidden files, such as the Finder's .DS_Store."""
     try:
         return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
@@ -104,7 +94,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 class ImageFolder:
-    """One subfolder of pictures for each class. The same files always split the same way."""
+    """A folder with one subfolder of pictures for each class. The same files always give the same held-out set."""
 
     def __init__(self, folder: Path) -> None:
         self.read = functools.lru_cache(2048)(read_picture)  # 300 MB at most

@@ -1,6 +1,6 @@
-"""Inception v3 (Szegedy and others, 2015) from kernels, on temporary images.
+"""Inception v3 (Szegedy and others, 2015), built from kernels that run on temporary images.
 
-Nothing concatenates: the branches of a block write side by side into one image, each from its own channel on.
+There is no concatenation kernel. The branches of a block write into one image, each at its own channel offset.
 """
 
 import itertools
@@ -14,13 +14,17 @@ import numpy as np
 
 import pympsnn as mps
 from pympsnn.examples._common.aliases import Floats, Format
-from pympsnn.examples._common.dat_files import Parameters, Shape, Weights, make_kernel
+from pympsnn.examples._common.dat_files import Parameters, Shape, WeightSource, make_kernel
 from pympsnn.examples._common.pictures import Pixels
 
 SIDE, FEATURES, OUTPUTS = 299, 2048, 1008
 
-# A layer is a convolution with a ReLU, as WIDTHxHEIGHT:CHANNELS, or a 3 x 3 pooling. It keeps its source's size, unless
-# it has a /STRIDE, and then no padding. Layers joined by + read the same image. A | parts the branches of a block.
+# The blocks are written in this notation:
+#   WIDTHxHEIGHT:CHANNELS  a convolution with a ReLU
+#   max, mean              a 3 x 3 pooling
+#   /STRIDE                the layer has this stride and no padding; without it, the layer keeps its source's size
+#   +                      joins layers that read the same image
+#   |                      separates the branches of a block
 STEM = "3x3:32/2 3x3:32/1 3x3:64 max/2 1x1:80 3x3:192/1 max/2"
 AT_35 = "1x1:64 | 1x1:48 5x5:64 | 1x1:64 3x3:96 3x3:96 | mean 1x1:{0}"
 TO_17 = "3x3:384/2 | 1x1:64 3x3:96 3x3:96/2 | max/2"
@@ -34,13 +38,13 @@ MIXED = [
     TO_8,
     *map(AT_8.format, ("mean", "max")),
 ]
-BRANCH_NAMES = ("", "tower_", "tower_1_", "tower_2_")  # in the names of the files
+BRANCH_NAMES = ("", "tower_", "tower_1_", "tower_2_")  # as in the names of the .dat files
 LAYER = re.compile(r"(?:(max|mean)|(\d)x(\d):(\d+))(?:/(\d))?")
 POOLINGS = {"max": mps.MPSCNNPoolingMax, "mean": mps.MPSCNNPoolingAverage}
 
 
 class ImageSpec:
-    """Stands for an image. Its channels grow as layers are given their part of it."""
+    """The size of a planned image. `channels` grows with each layer that writes into the image."""
 
     def __init__(self, side: int = 0, channels: int = 0) -> None:
         self.side, self.channels = side, channels
@@ -50,7 +54,7 @@ class ImageSpec:
 
 
 class LayerSpec(NamedTuple):
-    name: str  # of its files, or in POOLINGS
+    name: str  # the name of its .dat files, or a key of POOLINGS
     shape: Shape
     stride: int
     offset: mps.MPSOffset
@@ -70,13 +74,15 @@ def _layer(text: str, name: str, source: ImageSpec, destination: ImageSpec) -> L
     stride, first_channel = int(match[5] or 1), destination.channels
     destination.side = (source.side - width) // stride + 1 if match[5] else source.side
     destination.channels += outputs
-    offset = mps.MPSOffset(width // 2, height // 2, 0) if match[5] else mps.MPSOffset(0, 0, 0)  # the first centre
+    offset = (
+        mps.MPSOffset(width // 2, height // 2, 0) if match[5] else mps.MPSOffset(0, 0, 0)
+    )  # the first window's centre
     shape = (outputs, height, width, source.channels)
     return LayerSpec(match[1] or name, shape, stride, offset, source, destination, first_channel)
 
 
 def plan(side: int = SIDE) -> list[LayerSpec]:
-    """The layers before the head, in the order of their encodes."""
+    """The layers before the head, in the order in which they are encoded."""
     layers, result = [], ImageSpec(side, 3)
     for prefix, block in [("", STEM), *((_numbered("mixed", i) + "_", block) for i, block in enumerate(MIXED))]:
         block_source, result = result, ImageSpec()
@@ -97,14 +103,14 @@ SHAPES["softmax"] = (OUTPUTS, 1, 1, FEATURES)
 
 
 def seeded_weights(name: str, shape: Shape) -> Parameters:
-    """Random ones, whose spread keeps the values' size from layer to layer."""
+    """Random weights with He initialization, seeded by the layer's name."""
     rng, limit = np.random.default_rng(zlib.crc32(name.encode())), math.sqrt(6 / math.prod(shape[1:]))
     return (2 * rng.random(shape, np.float32) - 1) * np.float32(limit), np.zeros(shape[0], np.float32)
 
 
 class Inception:
     def __init__(
-        self, queue: mps.MTLCommandQueue, weights: Weights, format: Format = Format.FLOAT16, side: int = SIDE
+        self, queue: mps.MTLCommandQueue, weights: WeightSource, format: Format = Format.FLOAT16, side: int = SIDE
     ) -> None:
         self.queue, self.format, self.layers, device = queue, format, plan(side), queue.device
         self.read_counts = Counter(layer.source for layer in self.layers)
@@ -127,7 +133,7 @@ class Inception:
         self.source = mps.MPSImage(device, self.layers[0].source.descriptor(format))
         self.result = mps.MPSImage(device, ImageSpec(1, OUTPUTS).descriptor(format))
 
-    def make_kernel(self, layer: LayerSpec, weights: Weights) -> mps.MPSCNNKernel:
+    def make_kernel(self, layer: LayerSpec, weights: WeightSource) -> mps.MPSCNNKernel:
         kernel: mps.MPSCNNKernel
         if layer.name in POOLINGS:
             kernel = POOLINGS[layer.name](self.queue.device, 3, 3, layer.stride, layer.stride)
@@ -163,7 +169,7 @@ class Inception:
         self.result.synchronize(commands)
 
     def probabilities(self, pixels: Pixels) -> Floats:
-        """Those of all the outputs, for a picture of any size as (height, width, 3)."""
+        """The probabilities of all the outputs, for a picture of (height, width, 3) of any size."""
         height, width, channels = pixels.shape
         picture = mps.MPSImage(self.queue.device, mps.MPSImageDescriptor(Format.UNORM8, width, height, channels))
         picture.write_bytes(np.ascontiguousarray(pixels))

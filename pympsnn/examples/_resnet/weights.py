@@ -23,16 +23,16 @@ class Checkpoint(NamedTuple):
 
 
 def download() -> Path:
-    """The pretrained weights. Only the first call needs the network."""
+    """Return the path of the pretrained weights. They are downloaded once, and then come from the cache."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it would narrate each retry
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # or it would log each retry
     try:
         if isinstance(cached := try_to_load_from_cache(REPOSITORY, FILE), str):
             return Path(cached)
         print(f"downloading {REPOSITORY} (47 MB) from Hugging Face", file=sys.stderr, flush=True)
         return Path(hf_hub_download(REPOSITORY, FILE))
-    except Exception as error:  # the client passes on those of whichever HTTP library it uses
+    except Exception as error:  # the client lets the exceptions of its HTTP library through
         cause = (str(error.__cause__ or error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         advice = f"check the network, or fetch https://huggingface.co/{REPOSITORY}/resolve/main/{FILE} for --weights"
         raise InputError(f"cannot download {REPOSITORY} ({cause}); {advice}") from None
@@ -42,7 +42,7 @@ def _read(path: Path) -> tuple[Tensors, dict[str, str]]:
     from safetensors import SafetensorError, safe_open
 
     try:
-        path.open("rb").close()  # for the system's own reason
+        path.open("rb").close()  # safetensors would hide the operating system's error
         with safe_open(path, "numpy") as file:
             tensors, names = {}, file.keys()
             for name in (name for name in names if not name.endswith(".num_batches_tracked")):
@@ -74,7 +74,7 @@ def _class_names(path: Path, metadata: dict[str, str], count: int) -> list[str]:
 
 
 def load(path: Path) -> Checkpoint:
-    """A file without names for its classes is taken to have ImageNet's, if it has as many."""
+    """A file with 1,000 classes and no class names in its metadata gets ImageNet's names."""
     tensors, metadata = _read(path)
     count = max(1, np.size(tensors.get("fc.bias", ())))
     shapes = tensor_shapes(count)
@@ -85,13 +85,13 @@ def load(path: Path) -> Checkpoint:
             raise InputError(f"{path} has {name} of shape {tensors[name].shape}, not {shape}; {_WANTED}")
         if not np.isfinite(tensors[name]).all():
             raise InputError(f"{path} has NaN or infinity in {name}")
-    if spare := sorted(tensors.keys() - shapes.keys()):  # a ResNet-34 has all of ours, and would answer nonsense
+    if spare := sorted(tensors.keys() - shapes.keys()):  # a ResNet-34 has all of ResNet-18's tensors too
         raise InputError(f"{path} has a spare tensor, {spare[0]}; {_WANTED}")
     return Checkpoint(tensors, _class_names(path, metadata, count))
 
 
 def save(path: Path, checkpoint: Checkpoint) -> None:
-    """Any older file stays until the new one is whole."""
+    """An older file is replaced only after the new one has been written."""
     import safetensors.numpy
 
     tensors = {name: np.ascontiguousarray(values) for name, values in checkpoint.tensors.items()}
