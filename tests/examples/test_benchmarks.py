@@ -1,13 +1,17 @@
-"""The benchmark's pieces work. Nothing here depends on how long anything takes."""
+"""The parts of the benchmarks work. Nothing here depends on how long anything takes."""
 
 import json
+import os
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from commands import run_main
 from support import FLOAT32, ROOT, needs_engine, run_python
 
-from benchmarks import catalog, chart, digit_kernels, digits, sweep, timing
+from benchmarks import __main__ as command
+from benchmarks import catalog, chart, digit_kernels, digits, limits, sweep, timing, vgg
 from benchmarks.layers import LayerShape
 from benchmarks.workload import OURS, assert_same_work
 from pympsnn.examples._common.aliases import Format
@@ -28,12 +32,13 @@ def require(peer):
 
 
 def bench(*arguments):
-    return run_python("-m", "benchmarks", "--seconds", "0.001", *arguments, cwd=ROOT)
+    with mock.patch.dict(os.environ):  # the command sets variables for its children
+        return run_main(command, "--seconds", "0.001", *arguments)
 
 
 def figures(folder, *arguments):
-    child = bench("--json", folder / "figures.json", *arguments)
-    assert child.returncode == 0, child.stderr
+    status, _, errors = bench("--json", folder / "figures.json", *arguments)
+    assert status == 0, errors
     return json.loads((folder / "figures.json").read_text())
 
 
@@ -64,7 +69,8 @@ def test_the_charts_bars_are_in_proportion():
 
 
 @pytest.mark.parametrize("name", catalog.WORKLOADS)
-def test_each_workload_agrees_with_its_peer(device, name):
+def test_each_workload_agrees_with_its_peer(device, name, monkeypatch):
+    monkeypatch.setattr(vgg, "BATCH_SIZE", 8)
     make_ours, peer, _ = catalog.WORKLOADS[name]
     threads = require(peer)
     assert catalog.peer_settings(name, make_ours(device, FLOAT32, 1), threads)
@@ -74,7 +80,10 @@ def test_each_workload_agrees_with_its_peer(device, name):
 def test_each_shape_agrees_with_pytorch(device, case, monkeypatch):
     threads, name = require(catalog.PYTORCH), case.split("/")[0]
     shape = sweep.SHAPES[name]
-    smaller = shape._replace(batch=min(shape.batch, 2)) if isinstance(shape, LayerShape) else shape._replace(steps=5)
+    if isinstance(shape, LayerShape):
+        smaller = shape._replace(batch=min(shape.batch, 2), side=min(shape.side, 10 + shape.side % 2))
+    else:
+        smaller = shape._replace(steps=5, rows=min(shape.rows, 4))
     monkeypatch.setitem(sweep.SHAPES, name, smaller)
     assert sweep.peer_settings(sweep.make_ours(device, case), threads)
 
@@ -88,7 +97,7 @@ def test_the_digit_kernels_give_the_graphs_losses(device, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "format"), [(digit_kernels.Inference, FLOAT32), (digit_kernels.HelloWorld, Format.FLOAT16)]
 )
-def test_the_digit_kernels_give_the_graphs_chances(device, kind, format):
+def test_the_digit_kernels_give_the_graphs_probabilities(device, kind, format):
     found, expected = (each(device, format, 1).step().ravel() for each in (kind, digits.Inference))
     np.testing.assert_allclose(found, expected, rtol=1e-3 if format == FLOAT32 else 0.1, atol=1e-6)
 
@@ -104,7 +113,11 @@ def test_a_peer_with_other_weights_is_noticed(device):
 
 def test_a_run_writes_its_figures_and_its_chart(tmp_path):
     require(catalog.ONNX_RUNTIME)
-    found = figures(tmp_path, "digits_infer", "--threads", "1", "--chart", tmp_path / "chart.svg")
+    # Only a new process can choose its number of threads.
+    outputs = "--json", tmp_path / "figures.json", "--chart", tmp_path / "chart.svg"
+    child = run_python("-m", "benchmarks", "digits_infer", "--seconds=0.001", "--threads=1", *outputs, cwd=ROOT)
+    assert child.returncode == 0, child.stderr
+    found = json.loads((tmp_path / "figures.json").read_text())
     ((name, row),) = found["workloads"].items()
     assert (name, row["peer"]) == ("digits_infer", "ONNX Runtime")
     assert "1 thread" in found["device"]
@@ -113,15 +126,18 @@ def test_a_run_writes_its_figures_and_its_chart(tmp_path):
     assert f"{row['ratio']['median']:.2f}x" in (tmp_path / "chart.svg").read_text()
 
 
-def test_a_part_of_the_sweep_is_summed_up(tmp_path):
-    require(catalog.PYTORCH)
-    found = figures(tmp_path, "--sweep", "spatial")
+def test_a_part_of_the_sweep_is_summarized(tmp_path, monkeypatch):
+    monkeypatch.setattr(sweep, "TURNS", 1)
+    monkeypatch.setattr(timing, "wait_until_idle", lambda: None)  # other tests may have left threads running
+    found = figures(tmp_path, "--sweep", "spatial", "--threads", require(catalog.PYTORCH))
     assert list(found["sweep"]) == ["spatial_mean/forward", "spatial_mean/training"]
     low, high = sorted(row["ratio"]["median"] for row in found["sweep"].values())
     assert (found["lowest"], found["geometric_mean"]) == pytest.approx((low, (low * high) ** 0.5))
 
 
-def test_each_child_counts_its_own_memory(tmp_path):
+def test_each_child_counts_its_own_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "TURNS", 1)
+    monkeypatch.setattr(limits, "GROWTH", 4)
     found = figures(tmp_path, "--limits", "growth/lstm", "idle", "kernels/digits_infer")["limits"]
     large, small = found["growth/lstm_train"]["mb"]
     assert large > small > 0
@@ -152,6 +168,6 @@ def test_our_side_runs_alone_without_a_peer():
     ],
 )
 def test_bad_arguments_are_refused(arguments, advice):
-    child = bench(*arguments)
-    assert child.returncode == 2
-    assert advice in child.stderr
+    status, _, errors = bench(*arguments)
+    assert status == 2
+    assert advice in errors

@@ -1,12 +1,10 @@
 """The digit classifier as kernels, and the .dat files that carry its weights."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
-from support import run_python
-from test_examples import idx_bytes
+from commands import output_of, run_main, write_few_digits
 
 import pympsnn as mps
 from pympsnn.examples import digits, hello_world, idx
@@ -16,28 +14,13 @@ from pympsnn.examples._common.cli import InputError
 SAMPLE_SIZES = {"conv1": (3200, 128), "conv2": (204800, 256), "fc1": (12845056, 4096), "fc2": (40960, 40)}
 
 
-def command(name, *arguments):
-    return run_python("-m", f"pympsnn.examples.{name}", *arguments, timeout=600)
-
-
-def accuracy(child):
-    assert child.returncode == 0, child.stderr
-    return [float(figure) for figure in re.findall(r"^test accuracy.*: (\S+)%$", child.stdout, re.MULTILINE)]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    """The bundled digits, with only a few to test."""
-    folder = shutil.copytree(idx.BUNDLED, tmp_path_factory.mktemp("digits") / "data")
-    images, labels = (part[::49] for part in idx.read_examples(folder, "t10k"))
-    (folder / "t10k-images-idx3-ubyte").write_bytes(idx_bytes(images[..., 0]))
-    (folder / "t10k-labels-idx1-ubyte").write_bytes(idx_bytes(labels))
-    return folder
+def accuracy(output):
+    return [float(figure) for figure in re.findall(r"^test accuracy.*: (\S+)%$", output, re.MULTILINE)]
 
 
 def test_the_kernels_give_the_graphs_answers(queue, tmp_path, rng):
     classifier = digits.Classifier(queue, 0.001, 0)
-    for source in classifier.sources:  # small enough that no chance is 0 or 1, with biases that differ
+    for source in classifier.sources:  # small enough that no probability is 0 or 1, with biases that differ
         for vector in source.values:
             spread = 2 / (source.values[0].length / source.values[1].length) ** 0.5
             np.frombuffer(vector.data.contents(), np.float32)[:] = spread * rng.standard_normal(vector.length)
@@ -57,13 +40,13 @@ def test_the_kernels_give_the_graphs_answers(queue, tmp_path, rng):
     np.testing.assert_allclose([network.probabilities(image) for image in images], expected, atol=4e-3)
 
 
-def test_it_reads_what_digits_saves_or_trains_the_same(data, tmp_path):
-    saved, trained = tmp_path / "new" / "saved", tmp_path / "trained"
-    (of_graph,) = accuracy(command("digits", "--data", data, "--steps", 2, "--save", saved))
-    assert accuracy(command("hello_world", "--data", data, "--weights", saved)) == [of_graph]
-    child = command("hello_world", "--data", data, "--weights", trained, "--steps", 2)
-    assert accuracy(child) == [of_graph, of_graph]
-    assert "has no .dat files" in child.stdout
+def test_it_reads_what_digits_saves_or_trains_the_same(tmp_path):
+    data, saved, trained = write_few_digits(tmp_path), tmp_path / "new" / "saved", tmp_path / "trained"
+    (of_graph,) = accuracy(output_of(digits, "--data", data, "--steps", 2, "--save", saved))
+    assert accuracy(output_of(hello_world, "--data", data, "--weights", saved)) == [of_graph]
+    output = output_of(hello_world, "--data", data, "--weights", trained, "--steps", 2)
+    assert accuracy(output) == [of_graph, of_graph]
+    assert "has no .dat files" in output
     assert sorted(path.name for path in trained.iterdir()) == sorted(path.name for path in saved.iterdir())
 
 
@@ -95,12 +78,13 @@ def test_weights_that_diverged_leave_the_older_files(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "option", "target", "cause"),
-    [("digits", "--save", "bias_fc2.dat", "it is no folder"), ("hello_world", "--weights", "", "lacks 7 of")],
+    ("example", "option", "target", "cause"),
+    [(digits, "--save", "bias_fc2.dat", "it is no folder"), (hello_world, "--weights", "", "lacks 7 of")],
+    ids=["digits", "hello_world"],
 )
-def test_a_wrong_folder_is_refused_before_any_training(tmp_path, name, option, target, cause):
+def test_a_wrong_folder_is_refused_before_any_training(tmp_path, example, option, target, cause):
     (tmp_path / "bias_fc2.dat").write_text("mine")
-    child = command(name, option, tmp_path / target)
-    assert (child.returncode, child.stderr.count("\n"), "step" in child.stdout) == (1, 1, False)
-    assert cause in child.stderr
+    message, output, _ = run_main(example, option, tmp_path / target)
+    assert cause in message
+    assert "step" not in output
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

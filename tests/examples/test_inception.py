@@ -1,18 +1,18 @@
-"""Inception v3 against the same network in PyTorch. The weights are seeded, as the sample's cannot be had whole."""
+"""Inception v3 against the same network in PyTorch. The weights are random, not the sample's."""
 
 import functools
-import sys
 
 import numpy as np
 import pytest
-from support import FLOAT32, STANDIN
+from commands import run_main
+from support import FLOAT32, LONG
 
 from pympsnn.examples import inception
 from pympsnn.examples._common import dat_files
 from pympsnn.examples._inception import model as inception_model
 from pympsnn.examples._inception.model import Inception
 
-SIDE = 107 if STANDIN else 299  # the last blocks then have 2 x 2 pixels
+SIDE = 299 if LONG else 107  # at 107, the last blocks have 2 x 2 pixels
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def test_it_matches_pytorch(queue, weights, rng):
     pixels[: SIDE // 2, : SIDE // 3] //= 4
     expected = reference(weights, pixels)
     assert np.ptp(expected) > 3
-    # In logarithms, since nearly all chances are below the tolerance.
+    # In logarithms, since nearly all probabilities are below the tolerance.
     found = np.log(Inception(queue, weights, FLOAT32, SIDE).probabilities(pixels))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
 
@@ -103,21 +103,14 @@ def test_each_class_has_one_output():
     assert (names[1], names[449], names[1000]) == ("kit fox", "tench", "dumbbell")
 
 
-def run(monkeypatch, *arguments):
-    monkeypatch.setattr(sys, "argv", ["inception", *map(str, arguments)])
-    with pytest.raises(SystemExit) as end:
-        inception.main()
-    return end.value.code
-
-
-def test_the_command_scales_pictures_and_carries_on_after_a_bad_one(weights, tmp_path, monkeypatch, capsys):
+def test_the_command_scales_pictures_and_carries_on_after_a_bad_one(weights, tmp_path, monkeypatch):
     pytest.importorskip("PIL.Image").new("RGB", (40, 5000), (250, 120, 10)).save(tmp_path / "tall.png")
     (tmp_path / "bad.png").write_text("no picture")
     dat_files.save(tmp_path, {name: weights(name, shape) for name, shape in inception_model.SHAPES.items()})
     monkeypatch.setattr(inception, "Inception", functools.partial(Inception, side=75))  # for speed
-    assert run(monkeypatch, tmp_path / "bad.png", tmp_path / "tall.png", "--weights", tmp_path, "--top", 3) == 1
-
-    output, errors = capsys.readouterr()
+    pictures = tmp_path / "bad.png", tmp_path / "tall.png"
+    status, output, errors = run_main(inception, *pictures, "--weights", tmp_path, "--top", 3)
+    assert status == 1
     assert errors.startswith(f"inception: {tmp_path / 'bad.png'} is no picture")
     expected = np.exp(reference(weights, np.full((75, 75, 3), (250, 120, 10), np.uint8)))
     shown = {int(line.split()[1]): float(line.split("%")[0]) / 100 for line in output.splitlines()[-3:]}
@@ -125,7 +118,7 @@ def test_the_command_scales_pictures_and_carries_on_after_a_bad_one(weights, tmp
     np.testing.assert_allclose(list(shown.values()), expected[list(shown)], atol=3e-3)
 
 
-def test_a_folder_without_the_weights_is_named(tmp_path, monkeypatch):
+def test_a_folder_without_the_weights_is_named(tmp_path):
     pytest.importorskip("PIL")
-    message = run(monkeypatch, "picture.png", "--weights", tmp_path)
+    message = run_main(inception, "picture.png", "--weights", tmp_path).status
     assert message.startswith(f"inception: {tmp_path} lacks 190 of the network's 190 files: weights_conv.dat, ")

@@ -6,8 +6,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support import run_python
+from commands import output_of, write_few_digits
 
+from pympsnn.examples import activity, char_rnn, digits
 from pympsnn.examples._common.cli import InputError
 from pympsnn.examples._common.loss_plot import MAX_POINTS, LossPlot
 
@@ -59,17 +60,17 @@ def test_a_bad_name_is_refused_before_the_training(tmp_path, name, cause):
         pytest.fail("the training began")
 
 
-@pytest.mark.parametrize(
-    ("example", "options"), [("digits", []), ("activity", []), ("char_rnn", ["--hidden", "4", "--length", "0"])]
-)
-def test_an_example_plots_what_it_prints(tmp_path, rng, example, options):
-    if example == "char_rnn":
-        (tmp_path / "text").write_text("".join(rng.choice(list("abc \n"), 20_000)))
-        options = [*options, tmp_path / "text"]
-    path = tmp_path / "loss.svg"
-    child = run_python("-m", f"pympsnn.examples.{example}", "--steps", 2, "--plot", path, *options, timeout=600)
-    assert child.returncode == 0, child.stderr
-    printed = [float(each) for each in re.findall(r"^step .*?(?:loss|training) +([\d.]+)", child.stdout, re.MULTILINE)]
+@pytest.mark.parametrize("example", [digits, activity, char_rnn], ids=lambda module: module.__name__)
+def test_an_example_plots_what_it_prints(tmp_path, rng, example):
+    path, text = tmp_path / "loss.svg", tmp_path / "text"
+    text.write_text("".join(rng.choice(list("abc \n"), 20_000)))
+    options = {
+        digits: ["--data", write_few_digits(tmp_path)],
+        activity: [],
+        char_rnn: [text, "--hidden=4", "--length=0"],
+    }
+    output = output_of(example, "--steps", 2, "--plot", path, *options[example])
+    printed = [float(each) for each in re.findall(r"^step .*?(?:loss|training) +([\d.]+)", output, re.MULTILINE)]
     (steps, losses), *others = read_plot(path)[0]
     np.testing.assert_allclose([*steps, np.mean(losses)], [1, 2, np.mean(printed)], rtol=0.01)
-    assert len(others) == (example == "char_rnn")
+    assert len(others) == (example is char_rnn)

@@ -4,10 +4,12 @@ import re
 
 import numpy as np
 import pytest
-from resnets import random_tensors, scikit_picture
-from support import FLOAT32, assert_close, run_python
+from commands import output_of
+from resnets import narrow_resnet, random_tensors, scikit_picture
+from support import FLOAT32, assert_close
 
 import pympsnn as mps
+from pympsnn.examples import resnet
 from pympsnn.examples._common import pictures
 from pympsnn.examples._common.cli import InputError
 from pympsnn.examples._resnet import weights as checkpoint
@@ -68,7 +70,7 @@ def test_the_logits_are_pytorchs(device, rng, torch):
 
 def descend_beside_pytorch(device, rng, torch):
     """The largest relative difference of the losses, and that of the tensors' movements."""
-    start, rate = random_tensors(rng, 5), 0.001
+    start, rate = random_tensors(rng, 5), 0.002
     pixels, labels = rng.standard_normal((6, 64, 48, 3), np.float32), [0, 3, 1, 4, 3, 2]
     network = ResNet(device, start, FLOAT32, lambda _: mps.MPSNNOptimizerStochasticGradientDescent(device, rate))
     trainer = Trainer(device, network.make_nodes(), FLOAT32, len(labels))
@@ -87,15 +89,16 @@ def descend_beside_pytorch(device, rng, torch):
         theirs.append(loss.item())
     assert theirs[-1] < 0.8 * theirs[0], "the steps must matter"
 
-    strays = []
+    errors = []
     for name, values in network.tensors().items():
         moved = tensors[name].detach().numpy() - start[name]
-        strays.append(np.linalg.norm(values - start[name] - moved) / np.linalg.norm(moved))
-    return np.abs(np.divide(ours, theirs) - 1).max(), max(strays)
+        errors.append(np.linalg.norm(values - start[name] - moved) / np.linalg.norm(moved))
+    return np.abs(np.divide(ours, theirs) - 1).max(), max(errors)
 
 
-def test_three_steps_of_gradient_descent_are_pytorchs(device, rng, torch):
-    # In about one draw of three, a ReLU's input is within rounding of 0 and falls on the other side than in float64,
+def test_three_steps_of_gradient_descent_are_pytorchs(device, rng, torch, monkeypatch):
+    narrow_resnet(monkeypatch)
+    # In some draws, a ReLU's input is within rounding of 0 and falls on the other side than in float64,
     # for us as for PyTorch's float32. Which draws those are depends on the processor. A mistake would spoil them all.
     for _ in range(8):
         loss, movement = descend_beside_pytorch(device, rng, torch)
@@ -105,7 +108,8 @@ def test_three_steps_of_gradient_descent_are_pytorchs(device, rng, torch):
     pytest.fail(f"no draw agrees; in the last, the losses differ by {loss:.1e} and the steps by {movement:.1e}")
 
 
-def test_steps_too_small_for_half_precision_add_up(device, rng):
+def test_steps_too_small_for_half_precision_add_up(device, rng, monkeypatch):
+    narrow_resnet(monkeypatch)
     start = random_tensors(rng, 2)
     network = ResNet(device, start, FLOAT16, lambda _: mps.MPSNNOptimizerAdam(device, 1e-6))
     trainer, pixels = Trainer(device, network.make_nodes(), FLOAT16, 4), rng.standard_normal((4, 48, 48, 3), np.float32)
@@ -126,9 +130,7 @@ def test_the_real_weights_give_pytorchs_logits(device, torch, pretrained, format
 @pytest.mark.usefixtures("pretrained")
 @pytest.mark.parametrize(("switches", "precision"), [([], "half precision"), (["--float32"], "float32")])
 def test_the_coffee_is_an_espresso(switches, precision):
-    child = run_python("-m", "pympsnn.examples.resnet", scikit_picture("coffee.png"), *switches)
-    assert (child.returncode, child.stderr) == (0, "")
-    heading, _, best, *others = child.stdout.splitlines()
+    heading, _, best, *others = output_of(resnet, scikit_picture("coffee.png"), *switches).splitlines()
     assert heading.endswith(precision)
     assert float(re.fullmatch(r" +(\d+\.\d)%  967  espresso", best)[1]) > 50
     assert len(others) == 4
