@@ -18,7 +18,7 @@ class _Window(ImageKernel):
         stride_in_pixels_x: int = 1,
         stride_in_pixels_y: int = 1,
     ) -> None:
-        """Mirrors ``initWithDevice:kernelWidth:kernelHeight:strideInPixelsX:strideInPixelsY:``, also without strides."""
+        """Mirrors ``initWithDevice:kernelWidth:kernelHeight:strideInPixelsX:strideInPixelsY:``, or without strides."""
         sizes = (kernel_width, kernel_height, stride_in_pixels_x, stride_in_pixels_y)
         self._make_kernel(device, pooling_parameters(self._name, sizes))
 
