@@ -1,3 +1,5 @@
+"""The command line of the benchmarks."""
+
 import argparse
 import json
 import math
@@ -8,7 +10,7 @@ from pathlib import Path
 
 from .timing import Quartiles, time_steps
 
-# Each library reads its own variable as it loads. ONNX Runtime has none.
+# Each library reads its variable when it is imported. ONNX Runtime has no such variable.
 AVX2_ONLY = {
     "PYMPSNN_KERNELS": "avx2",
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -24,20 +26,20 @@ def make_parser() -> argparse.ArgumentParser:
     add, parts = parser.add_argument, parser.add_mutually_exclusive_group()
     add("names", nargs="*", help="only the cases whose names contain one of these (default: all)")
     add_part = partial(parts.add_argument, dest="part", action="store_const", default="workloads")
-    add_part("--sweep", const="sweep", help="time single layers of many shapes, and not the workloads")
+    add_part("--sweep", const="sweep", help="time single layers of many shapes instead of the workloads")
     add_part("--limits", const="limits", help="measure memory, half precision, threads, idleness, growth and kernels")
-    add_part("--cuda", const="cuda", help="time the workloads of a GPU, beside PyTorch on the same one")
+    add_part("--cuda", const="cuda", help="time the workloads on an NVIDIA GPU, beside PyTorch on the same GPU")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    add("--threads", type=int, default=cores, help="for both sides (default: %(default)s)")
+    add("--threads", type=int, default=cores, help="the number of threads on each side (default: %(default)s)")
     defaults = ", ".join(f"{seconds} for the {part}" for part, seconds in SECONDS.items())
-    add("--seconds", type=float, help=f"for each contender (default: {defaults})")
-    add("--avx2", action="store_true", help="limit us and PyTorch to AVX2; ONNX Runtime has no such setting")
-    add("--tf32", action="store_true", help="with --cuda: allow both sides TF32")
-    add("--alone", action="store_true", help="run only our side, without a pause, as for a profiler")
-    add("--half", action="store_true", help="with --alone: give a workload's graph its default, half precision")
-    add("--numpy", action="store_true", help="with --sweep: each step of a layer goes from NumPy to NumPy")
-    add("--json", type=Path, metavar="FILE", help="write the figures there too")
-    add("--chart", type=Path, metavar="FILE", help="draw the workloads' speed-ups there, as SVG")
+    add("--seconds", type=float, help=f"how long to time each side of a case (default: {defaults})")
+    add("--avx2", action="store_true", help="limit pympsnn and PyTorch to AVX2; ONNX Runtime has no such setting")
+    add("--tf32", action="store_true", help="with --cuda: let both sides use TF32")
+    add("--alone", action="store_true", help="run only pympsnn, without pauses, for use under a profiler")
+    add("--half", action="store_true", help="with --alone: run the graphs in half precision, which is their default")
+    add("--numpy", action="store_true", help="with --sweep: include the copies from and to NumPy in each step")
+    add("--json", type=Path, metavar="FILE", help="also write the results to this file")
+    add("--chart", type=Path, metavar="FILE", help="draw the workloads' speed-ups in this SVG file")
     return parser
 
 
@@ -48,7 +50,7 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     if options.threads < 1 or not 0 < options.seconds < math.inf:
         parser.error("--threads and --seconds must be above 0")
     if options.numpy and (options.part != "sweep" or options.alone):
-        parser.error("--numpy needs --sweep, without --alone; the workloads always pay for NumPy")
+        parser.error("--numpy needs --sweep, without --alone; the workloads always include NumPy's copies")
     if options.tf32 and options.part != "cuda":
         parser.error("--tf32 needs --cuda")
     if options.half and not options.alone:
@@ -73,6 +75,7 @@ def main() -> None:
     elif sys.platform != "darwin":
         os.environ.update(PYMPSNN_DEVICE="cpu")
 
+    # The engine reads the variables above when it loads, so these imports must come after them.
     import pympsnn as mps
     from pympsnn.examples._common.aliases import Format
 

@@ -1,4 +1,4 @@
-"""The workloads."""
+"""The list of whole-network workloads, each with its peer."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,10 +13,10 @@ PYTORCH, ONNX_RUNTIME = "PyTorch", "ONNX Runtime"
 
 
 class Workload(NamedTuple):
-    # Makes what has our `step()`. The number multiplies the batch, or a sequence's length.
+    # Makes pympsnn's side, which has a step() method. The integer multiplies the batch size or the sequence length.
     make_ours: Callable[[mps.MTLDevice, Format, int], Any]
     peer: str
-    gigaflop: float  # of the direct algorithms
+    gigaflop: float  # in one step, counted for the direct algorithms
 
 
 WORKLOADS = {
@@ -30,7 +30,7 @@ WORKLOADS = {
 
 
 def peer_settings(name: str, ours: Any, threads: int) -> PeerSteps:
-    """The peer's steps, from the weights of ours, which must be new. They are checked to give the same results."""
+    """Build the peer's steps from the weights of `ours`, which must not have run yet, and check that both agree."""
     if WORKLOADS[name].peer == ONNX_RUNTIME:
         from . import onnx_runtime
 

@@ -1,4 +1,4 @@
-"""Draws each workload's speed-up as an SVG. Its colours read on light and on dark pages, so it has no background."""
+"""Draws each workload's speed-up as an SVG. The chart has no background, and suits both light and dark pages."""
 
 import math
 from html import escape
@@ -15,7 +15,7 @@ def text(x: float, y: float, words: str, attributes: str = "") -> str:
 
 
 def draw(workloads: dict[str, dict[str, Any]], caption: str) -> str:
-    """For each workload a bar for us and one for the peer, whose lengths are speeds, the peer's being 1."""
+    """Each workload gets a bar for pympsnn and one for the peer. A bar's length is the speed relative to the peer."""
     unit = (WIDTH - LEFT - RIGHT) / math.ceil(max(1, *(row["ratio"]["median"] for row in workloads.values())))
     title, height = "Speed beside the peer (longer is faster)", TOP + ROW * len(workloads)
     parts = [f"<title>{title}</title>", text(0, 16, title, 'font-size="15" font-weight="bold"'), text(0, 36, caption)]

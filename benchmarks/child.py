@@ -1,4 +1,4 @@
-"""One side of a workload in a process of its own, which has its own memory and threads."""
+"""Runs one side of a workload in a child process, so that its memory and threads can be measured alone."""
 
 import json
 import os
@@ -22,12 +22,12 @@ class Job(NamedTuple):
     threads: int
     scale: int = 1
     is_half: bool = False
-    pytorch_layout: str | None = None  # for PyTorch's side
-    kernels: str | None = None  # which of FORMS takes the graph's place
+    pytorch_layout: str | None = None  # if given, the child runs PyTorch's side
+    kernels: str | None = None  # if given, this entry of KERNEL_VARIANTS replaces the graph
 
 
 class Child:
-    """It works only when asked to, so that several can take turns."""
+    """A child process that runs only on request, so that several children can take turns."""
 
     def __init__(self, job: Job) -> None:
         self.job, pipe = job, subprocess.PIPE
@@ -44,7 +44,7 @@ class Child:
         self.process.communicate()
 
     def ask(self, question: str, seconds: float = 0) -> Any:
-        """serve() lists the questions."""
+        """Send one of the questions that serve() lists, and wait for the answer."""
         assert self.process.stdin
         assert self.process.stdout
         print(question, seconds, file=self.process.stdin, flush=True)
@@ -54,14 +54,14 @@ class Child:
 
 
 def peak_megabytes() -> float:
-    """The most that has been resident. On Linux getrusage() would also count the parent, from before exec."""
+    """The peak resident memory. On Linux, getrusage() would include the parent's memory from before exec."""
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def make_step(job: Job) -> tuple[Step, float]:
-    """Also returns the memory that the imports alone have taken."""
+    """Returns the job's step, and the megabytes that the imports alone have taken."""
     if job.pytorch_layout:
         import torch
 

@@ -1,4 +1,4 @@
-"""The digit classifier's two workloads without a graph, from the same weights and batches."""
+"""The digit classifier's two workloads as stand-alone kernels, with the same weights and batches as the graphs."""
 
 from typing import Any
 
@@ -21,14 +21,13 @@ from . import digits
 
 
 def as_kernels(network: digits.Network) -> KernelClassifier:
-    """A kernel for each of the graph's nodes. Each encode makes its own destination, a temporary."""
+    """Make a kernel for each of the graph's nodes. Each encode allocates a temporary image for its result."""
     device, classifier = network.device, network.classifier
     conv1, conv2, fc1, fc2 = classifier.sources
     layers: list[Trainable] = []
     for source in (conv1, conv2):
-        pooling = KernelLayer(
-            mps.MPSCNNPoolingMax(device, 2, 2, 2, 2), mps.MPSCNNPoolingMaxGradient(device, 2, 2, 2, 2)
-        )
+        window = (device, 2, 2, 2, 2)
+        pooling = KernelLayer(mps.MPSCNNPoolingMax(*window), mps.MPSCNNPoolingMaxGradient(*window))
         pooling.kernel.padding = mps.MPSNNDefaultPadding.padding_for_tensorflow_average_pooling()
         layers += [Convolution(device, source, mps.MPSNNPaddingMethod.SIZE_SAME, source.state), ReLU(device), pooling]
     dropout = Dropout(device, classifier.keep_probability, classifier.seed + 1)
@@ -57,7 +56,7 @@ class Inference(digits.Inference):
 
 
 class HelloWorld(digits.Network):
-    """The example's way: half precision, neurons inside the convolutions, and images that are made once."""
+    """As in the hello_world example: half precision, fused neurons, and images that are allocated once."""
 
     def __init__(self, device: mps.MTLDevice, format: Format, scale: int) -> None:
         super().__init__(device, format)

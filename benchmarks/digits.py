@@ -1,18 +1,15 @@
-"""Our side of the digit classifier's two workloads."""
+"""pympsnn's side of the digit classifier's two workloads."""
 
 import itertools
-from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 import pympsnn as mps
 from pympsnn.examples import digits
 from pympsnn.examples._common.aliases import Floats, Format
 from pympsnn.examples.idx import BUNDLED, CLASSES, read_examples
 
-RATE = 0.001
-Batches = Iterator[tuple[Floats, NDArray[np.int64]]]
+from .workload import RATE, Batches
 
 
 class Float32Weights(digits.TrainedWeights):
@@ -26,7 +23,7 @@ class Float32Classifier(digits.Classifier):
 
 
 def batches(size: int) -> Batches:
-    """Real digits without end, so that training keeps its usual values."""
+    """Endless batches of real digits, so that the values in training are realistic."""
     images, labels = read_examples(BUNDLED, "train")
     pixels, starts = np.divide(images, 255, dtype=np.float32), range(0, len(images) - size + 1, size)
     return itertools.cycle([(pixels[i : i + size], labels[i : i + size].astype(np.int64)) for i in starts])
@@ -38,7 +35,7 @@ class Network:
         self.classifier = (Float32Classifier if format == Format.FLOAT32 else digits.Classifier)(self.queue, RATE, 0)
 
     def layers(self) -> list[tuple[Floats, Floats]]:
-        """The weights as the peers order them, (outputs, inputs, height, width), and the biases."""
+        """Each layer's weights and biases. The weights have the peers' layout, (outputs, inputs, height, width)."""
         return [
             (weights.transpose(0, 3, 1, 2).copy(), biases) for weights, biases in self.classifier.parameters().values()
         ]
@@ -51,7 +48,7 @@ class Network:
 
 
 def log_probabilities(probabilities: Floats) -> Floats:
-    """For comparing: nearly all chances are so close to 0 that any two networks would agree on them."""
+    """Compare logarithms, since most probabilities are so close to 0 that any two networks would agree on them."""
     return np.log(np.maximum(probabilities, 1e-30))
 
 

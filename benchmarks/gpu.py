@@ -1,4 +1,4 @@
-"""The table of the workloads on a GPU, beside eager PyTorch and PyTorch's CUDA graphs."""
+"""Times the workloads on a GPU, beside eager PyTorch and PyTorch's CUDA graphs."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""Our side of one layer of a graph: its forward pass alone, or with its gradients and a step of descent."""
+"""pympsnn's side of a graph of one layer: the forward pass alone, or with the backward pass and an SGD update."""
 
 import math
 from typing import Any, Literal, NamedTuple
@@ -14,7 +14,7 @@ Kind = Literal["convolution", "transposed", "fully connected", "max pool", "aver
 
 
 class LayerShape(NamedTuple):
-    """Its images are square. A window is padded to keep their size, before the stride; a transposed one is not."""
+    """A layer on square images. A transposed convolution has no padding, and the other layers have "same" padding."""
 
     kind: Kind
     batch: int
@@ -25,7 +25,7 @@ class LayerShape(NamedTuple):
     stride: int = 1
     dilation: int = 1
     groups: int = 1
-    has_denormals: bool = False  # as half of the source and of the incoming gradient
+    has_denormals: bool = False  # half of the source and of the output gradient is denormal
 
     @property
     def weights_shape(self) -> tuple[int, ...]:
@@ -39,9 +39,10 @@ class LayerShape(NamedTuple):
 
 
 class LayerBenchmark:
-    """What both passes have: random data, the data source if there is one, and the forward node.
+    """The base of Inference and Training: random data, the forward node, and its data source if it has one.
 
-    Inside a network a layer finds its source in place, and leaves its result there. With `copies` it pays for NumPy.
+    As inside a network, the source and the result stay on the device. With `copies`, each step copies them from and to
+    NumPy.
     """
 
     source: Any = None  # a layer of pympsnn.layers, if the node has weights
@@ -75,7 +76,7 @@ class LayerBenchmark:
             values[self.rng.random(values.shape) < 0.5] *= DENORMAL
         return values
 
-    def _terms(self) -> Floats:
+    def _random_vector(self) -> Floats:
         return self.rng.uniform(0.5, 1, self.shape.outputs).astype(np.float32)
 
     def _convolution(self, optimizer: mps.MPSNNOptimizer) -> mps.MPSCNNConvolutionDataSource:
@@ -83,7 +84,7 @@ class LayerBenchmark:
         weights = self.rng.standard_normal(shape.weights_shape, np.float32)
         weights /= math.sqrt(weights[0].size)
         options: Any = {"stride": shape.stride, "dilation": shape.dilation, "optimizer": optimizer}
-        options["biases"] = self._terms()
+        options["biases"] = self._random_vector()
         if shape.groups == shape.inputs > 1:
             return layers.DepthwiseConvolution(shape.inputs, shape.kernel, weights=weights[..., 0], **options)
         return layers.Convolution(
@@ -101,15 +102,15 @@ class LayerBenchmark:
                 return mps.MPSNNReductionSpatialMeanNode(image)
             case "batch norm":
                 self.source = layers.BatchNormalization(shape.outputs, optimizer=optimizer)
-                self.source.assign(**{name: self._terms() for name in ("gamma", "beta", "mean", "variance")})
+                self.source.assign(**{name: self._random_vector() for name in ("gamma", "beta", "mean", "variance")})
                 return mps.MPSCNNBatchNormalizationNode(image, self.source)
         self.source = weights = self._convolution(optimizer)
         if shape.kind == "transposed":
             node = mps.MPSCNNConvolutionTransposeNode(image, weights)
             node.padding_policy = mps.MPSNNDefaultPadding(mps.MPSNNPaddingMethod.SIZE_FULL)
             return node
-        is_whole = shape.kind == "fully connected"
-        return (mps.MPSCNNFullyConnectedNode if is_whole else mps.MPSCNNConvolutionNode)(image, weights)
+        is_dense = shape.kind == "fully connected"
+        return (mps.MPSCNNFullyConnectedNode if is_dense else mps.MPSCNNConvolutionNode)(image, weights)
 
 
 class Inference(LayerBenchmark):
@@ -129,16 +130,14 @@ class Training(LayerBenchmark):
     def __init__(self, device: mps.MTLDevice, shape: LayerShape, *, copies: bool) -> None:
         super().__init__(device, shape, copies=copies)
         self.output_gradient = self._images(shape.result_side, shape.outputs)
-        gradient = self.node.gradient_filter(mps.MPSNNImageNode("incoming")).result_image
+        gradient = self.node.gradient_filter(mps.MPSNNImageNode("dy")).result_image
         gradient.image_allocator = mps.MPSImage.default_allocator()
         self.graph = mps.MPSNNGraph(device, [self.node.result_image, gradient])
         self.graph.format = Format.FLOAT32
-        self.arrays = [
-            {"x": self.x, "incoming": self.output_gradient}[name] for name in self.graph.source_image_handles
-        ]
+        self.arrays = [self.x if name == "x" else self.output_gradient for name in self.graph.source_image_handles]
 
     def step(self) -> list[Any]:
-        """Returns the result and the source's gradient. Both are read, so that neither can be skipped."""
+        """Returns the result and the source's gradient. Both are outputs, so the engine cannot skip either."""
         images = [self._batch(array) for array in self.arrays]
         gradients: list[mps.MPSImageBatch] = []
         with mps.MPSCommandBuffer(self.queue) as commands:

@@ -1,4 +1,7 @@
-"""Memory, half precision, threads, idleness, growth and kernels. Every contender runs in a process of its own."""
+"""Measures memory, half precision, thread scaling, idle CPU use, growth with the batch, and stand-alone kernels.
+
+Each side of a comparison runs in its own process.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -27,8 +30,8 @@ def run_in_turns(jobs: list[Job], seconds: float) -> list[Measurement]:
         return [Measurement(times[name], **child.ask("memory")) for name, child in children.items()]
 
 
-def compare_times(above: Measurement, below: Measurement) -> tuple[str, Results]:
-    slow, fast, factor = pooled(above.turns), pooled(below.turns), ratio(above.turns, below.turns)
+def compare_times(case: Measurement, baseline: Measurement) -> tuple[str, Results]:
+    slow, fast, factor = pooled(case.turns), pooled(baseline.turns), ratio(case.turns, baseline.turns)
     results = {"ms": [slow._asdict(), fast._asdict()], "time_ratio": factor._asdict()}
     return f"{factor} times, {slow.median:.4g} ms against {fast.median:.4g}", results
 
@@ -60,15 +63,11 @@ def idle(job: Job, seconds: float) -> tuple[str, Results]:
 
 
 def growth(job: Job, seconds: float) -> tuple[str, Results]:
-    """Memory is counted without the imports, which would flatter it."""
+    """The memory of the imports is subtracted, since a constant would make the growth look smaller."""
     measurements = run_in_turns([job._replace(scale=GROWTH), job], seconds)
-    (summary, results), (large, small) = (
-        compare_times(*measurements),
-        (each.peak_mb - each.imports_mb for each in measurements),
-    )
-    summary = (
-        f"{GROWTH} times the data: {summary}; memory {large / small:.1f} times, {large:.0f} MB against {small:.0f}"
-    )
+    times, results = compare_times(*measurements)
+    large, small = (each.peak_mb - each.imports_mb for each in measurements)
+    summary = f"{GROWTH} times the data: {times}; memory {large / small:.1f} times, {large:.0f} MB against {small:.0f}"
     return summary, results | {"mb": [large, small], "memory_ratio": large / small}
 
 

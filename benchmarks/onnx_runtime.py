@@ -12,7 +12,7 @@ from pympsnn.examples._resnet import model as resnet_model
 from . import digits, resnet
 from .workload import PeerSteps, assert_same_work
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as it loads; a benchmark reports to nobody
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this when it is imported
 
 import onnx
 import onnxruntime
@@ -22,14 +22,14 @@ SESSIONS = {"even shares": {}, "dynamic shares": {"session.dynamic_block_base": 
 
 
 class Model:
-    """Its last node gives the result."""
+    """Builds an ONNX model, whose output is that of the last node added."""
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
     def add(self, operator: str, *inputs: str | Floats, **attributes: object) -> str:
-        """Each input is the name of a result, or a constant. Returns the name of this one's."""
+        """Add a node, and return the name of its output. Each input is the name of an output, or a constant."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         result = f"result{len(self.nodes)}"
         self.nodes.append(onnx.helper.make_node(operator, names, [result], **attributes))
@@ -93,7 +93,7 @@ def start(model: bytes, pixels: Floats, threads: int, entries: dict[str, str]) -
 
 
 def settings(name: str, ours: Any, threads: int) -> PeerSteps:
-    """It gets the picture in its own layout, at no cost."""
+    """ONNX Runtime gets the picture as NCHW, and the conversion is not timed."""
     pixels = ours.pixels.transpose(0, 3, 1, 2).copy()
     is_digits = name == "digits_infer"
     model = (digits_model if is_digits else resnet_18_model)(ours).serialized(pixels.shape)

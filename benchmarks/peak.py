@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# The lanes of a vector, as many chains as the registers hold, and the compiler's options.
+# For each instruction set: the lanes of a vector, how many accumulators fit in registers, and the compiler's options.
 INSTRUCTIONS: dict[str, tuple[int, int, list[str]]] = {
     "avx512": (16, 24, ["-mavx512f"]),
     "avx2": (8, 14, ["-mavx2", "-mfma"]),
@@ -26,7 +26,7 @@ def kernel_set(device_name: str) -> str | None:
 
 
 def measure(kernels: str, threads: int) -> float:
-    """In GFLOP/s: the best of several tries, with all the threads at once."""
+    """The peak in GFLOP/s: the best of several tries, with all the threads running at once."""
     lanes, chains, options = INSTRUCTIONS[kernels]
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_suffix(".c"), Path(folder, "peak.so")

@@ -9,7 +9,7 @@ from pympsnn.examples._common.aliases import Floats
 from pympsnn.examples.digits import BATCH_SIZE
 
 from . import digits, pytorch_recurrent, vgg
-from .workload import LAYOUT_NAMES, PeerSteps, assert_same_work
+from .workload import LAYOUT_NAMES, RATE, Batches, PeerSteps, assert_same_work
 
 nn = torch.nn
 LAYOUTS = dict(zip(LAYOUT_NAMES, (torch.contiguous_format, torch.channels_last), strict=True))
@@ -24,9 +24,9 @@ def load(parameter: Any, values: Floats) -> None:
 
 
 class Training:
-    def __init__(self, layers: list[Any], layout: Any, feed: digits.Batches) -> None:
+    def __init__(self, layers: list[Any], layout: Any, feed: Batches) -> None:
         self.network, self.layout, self.feed = nn.Sequential(*layers).to(memory_format=layout), layout, feed
-        self.optimizer = torch.optim.Adam(self.network.parameters(), digits.RATE, fused=True)
+        self.optimizer = torch.optim.Adam(self.network.parameters(), RATE, fused=True)
 
     def step(self) -> float:
         pixels, classes = next(self.feed)
@@ -63,21 +63,20 @@ TRAININGS: dict[str, Callable[[Any], Training]] = {"digits_train": digits_traini
 
 
 def match_digits(ours: digits.Training, trainings: list[Training], tolerance: float = 1e-3) -> None:
-    """The two sides drop different units, so they are compared without dropout."""
+    """Copy the weights to PyTorch, and compare the predictions. The losses would differ, as the dropout masks do."""
     pixels, _ = next(digits.batches(BATCH_SIZE))
+    expected = digits.log_probabilities(ours.probabilities(pixels))
     for theirs in trainings:
         arrays = (values for layer in ours.layers() for values in layer)
         for parameter, values in zip(theirs.network.parameters(), arrays, strict=True):
             load(parameter, values)
         probabilities = theirs.network.eval()(images(pixels, theirs.layout)).softmax(1).detach().numpy()
-        assert_same_work(
-            digits.log_probabilities(ours.probabilities(pixels)), digits.log_probabilities(probabilities), tolerance
-        )
+        assert_same_work(expected, digits.log_probabilities(probabilities), tolerance)
         theirs.network.train()
 
 
 def match_vgg(ours: vgg.Training, trainings: list[Training]) -> None:
-    losses = [ours.step(), ours.step()]  # the second has been through an update
+    losses = [ours.step(), ours.step()]  # the second loss also checks the update
     for theirs in trainings:
         assert_same_work(losses, [theirs.step(), theirs.step()])
 

@@ -1,4 +1,4 @@
-"""PyTorch's side on a GPU. Like ours, a step uploads its NumPy batch and waits for a result."""
+"""PyTorch's side on a GPU. As on pympsnn's side, a step uploads its NumPy batch and waits for a result."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
@@ -8,22 +8,22 @@ import torch
 
 from pympsnn.examples._resnet import model as resnet_model
 
-from . import digits, pytorch, pytorch_recurrent, resnet
-from .workload import PeerSteps, Step, assert_same_work
+from . import pytorch, pytorch_recurrent, resnet
+from .workload import RATE, Batches, PeerSteps, Step, assert_same_work
 
 nn = torch.nn
 
 
 class GpuStep(NamedTuple):
-    feed: Iterator[Sequence[Any]]  # the arrays of each step
-    compute: Callable[..., Any]  # from their tensors to the one that is read
+    feed: Iterator[Sequence[Any]]  # the input arrays of each step
+    compute: Callable[..., Any]  # maps the input tensors to the tensor that the step reads back
 
     def eager(self) -> Any:
         return self.compute(*(torch.from_numpy(array).cuda() for array in next(self.feed))).cpu().numpy()
 
     def as_graph(self) -> Step:
         static_inputs = [torch.from_numpy(array).cuda() for array in next(self.feed)]
-        with torch.cuda.stream(torch.cuda.Stream()):  # as capture wants its warm-up
+        with torch.cuda.stream(torch.cuda.Stream()):  # capture needs a warm-up on a side stream
             for _ in range(3):
                 self.compute(*static_inputs)
         torch.cuda.synchronize()
@@ -68,9 +68,9 @@ def arranged(pixels: Any, layout: Any) -> Any:
     return pixels.permute(0, 3, 1, 2).contiguous(memory_format=layout)
 
 
-def training(network: Any, feed: digits.Batches, layout: Any, *, is_captured: bool) -> GpuStep:
+def training(network: Any, feed: Batches, layout: Any, *, is_captured: bool) -> GpuStep:
     network = network.to("cuda", memory_format=layout)
-    optimizer = torch.optim.Adam(network.parameters(), digits.RATE, fused=True, capturable=is_captured)
+    optimizer = torch.optim.Adam(network.parameters(), RATE, fused=True, capturable=is_captured)
 
     def compute(pixels: Any, classes: Any) -> Any:
         optimizer.zero_grad()
@@ -105,11 +105,11 @@ def recurrent_job(ours: Any) -> GpuStep:
 
 
 def settings(name: str, ours: Any, *, allows_tf32: bool) -> tuple[PeerSteps, PeerSteps]:
-    """The eager steps and those of CUDA graphs. Ours, which must be new, is checked to give the same results."""
+    """Returns the eager steps and the CUDA graphs' steps. `ours` must not have run yet; its results are checked."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allows_tf32
     torch.backends.cudnn.benchmark = True
     if name in ("lstm_train", "gru_train"):
-        pytorch_recurrent.settings(ours)  # for its check
+        pytorch_recurrent.settings(ours)  # only to check that the results agree
         return {"eager": recurrent_job(ours).eager}, {"graph": recurrent_job(ours).as_graph()}
     jobs = {setting: image_job(name, ours, layout, is_captured=False) for setting, layout in pytorch.LAYOUTS.items()}
     tolerance = 1e-2 if allows_tf32 else 1e-3

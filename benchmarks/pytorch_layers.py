@@ -14,7 +14,7 @@ functional = torch.nn.functional
 
 
 class TorchLayer:
-    """It starts from our values. Its results stay in its own layout, as views."""
+    """The same layer in PyTorch, with the same initial values. Its results are views, so no layout change is timed."""
 
     def __init__(self, ours: layers.LayerBenchmark, layout: Any) -> None:
         self.shape, self.x, self.layout = ours.shape, ours.x, layout
@@ -25,7 +25,7 @@ class TorchLayer:
             self.statistics = torch.tensor(ours.source.mean()), torch.tensor(ours.source.variance())
 
     def arrange(self, parameter: Floats) -> Any:
-        """A copy of one of ours, in PyTorch's order."""
+        """Copy one of pympsnn's parameters into PyTorch's layout."""
         values = torch.tensor(parameter)
         if values.ndim == 1:
             return values

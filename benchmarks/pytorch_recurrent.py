@@ -9,7 +9,7 @@ from .workload import PeerSteps, assert_same_work
 
 
 class TorchRecurrent:
-    """Our weights in PyTorch. It reads the arrays in place, time first, and trains one bias a gate as we do."""
+    """The same layer in PyTorch. It reads the NumPy arrays without a copy, and trains one bias per gate as MPS does."""
 
     def __init__(self, ours: recurrent.RecurrentBenchmark, *, uses_onednn: bool) -> None:
         kind, _, _, inputs, outputs = ours.shape
@@ -26,7 +26,7 @@ class TorchRecurrent:
         return self.layer(x)[0]
 
     def step(self) -> list[Any]:
-        """Returns what our `results()` does."""
+        """Returns the same arrays as results() on pympsnn's side."""
         before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, self.uses_onednn
         with torch.inference_mode(not self.is_training):
             x = torch.from_numpy(self.batch).requires_grad_(self.is_training)
@@ -38,7 +38,10 @@ class TorchRecurrent:
 
 
 class ApplesGRU(TorchRecurrent):
-    """It checks ours and is never timed. PyTorch's own GRU resets after the product, at the same cost."""
+    """The reference for pympsnn's GRU, which is never timed.
+
+    Apple's GRU applies the reset gate before the recurrent GEMM. PyTorch's applies it after, at the same cost.
+    """
 
     def forward(self, x: Any) -> Any:
         input_weights, recurrent_weights, biases = self.weights

@@ -1,4 +1,4 @@
-"""Our side of one recurrent layer: its forward pass, and its gradients for the inputs and the weights."""
+"""pympsnn's side of one recurrent layer: the forward pass, and the gradients for the inputs and the weights."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class RecurrentShape(NamedTuple):
     outputs: int
 
     def training(self, device: mps.MTLDevice, format: Format, scale: int) -> "Training":
-        """A training layer has only float32, whatever the format."""
+        """`format` is ignored, since a recurrent layer trains only in float32."""
         return Training(device, self._replace(steps=scale * self.steps))
 
 

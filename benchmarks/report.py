@@ -1,4 +1,4 @@
-"""The table of the workloads, and what every report says about the run."""
+"""Times the workloads on the CPU and prints their table. Also describes the machine for every report."""
 
 import platform
 from importlib import metadata
@@ -46,10 +46,11 @@ def run(device: mps.MTLDevice, names: list[str], threads: int, seconds: float) -
         rate = 1000 * gigaflop / result.ours.median
         share = rate / best if best else None
         rows[name] = record(result) | {"peer": peer, "gigaflops": rate, "share_of_peak": share}
-        times = f"{result.ours!s:>22}{result.theirs!s:>22}{result.ratio!s:>20}"
-        print(
-            f"{name:<15}{times}{rate:>9.0f}{f'{share:.0%}' if share else '-':>9}  {peer}, {result.setting}", flush=True
+        times, of_peak = (
+            f"{result.ours!s:>22}{result.theirs!s:>22}{result.ratio!s:>20}",
+            f"{share:.0%}" if share else "-",
         )
+        print(f"{name:<15}{times}{rate:>9.0f}{of_peak:>9}  {peer}, {result.setting}", flush=True)
     print("Medians, with the quartiles of the steps' times and of the rounds' speed-ups.")
     print("GFLOP/s counts the operations of the direct algorithms, so one that needs fewer can pass the peak.")
     return {"peak_gigaflops": best, "workloads": rows}

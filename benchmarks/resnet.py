@@ -1,6 +1,4 @@
-"""Our side of ResNet-18, which classifies or trains."""
-
-import itertools
+"""pympsnn's side of the two ResNet-18 workloads, inference and training."""
 
 import numpy as np
 
@@ -8,7 +6,7 @@ import pympsnn as mps
 from pympsnn.examples._common.aliases import Floats, Format
 from pympsnn.examples._resnet import model as resnet_model
 
-from .digits import RATE, Batches
+from .workload import RATE, Batches, random_batches
 
 TRAINING_BATCH, CLASSES = 64, 1000
 
@@ -34,9 +32,7 @@ class Inference:
 
 
 def batches(size: int) -> Batches:
-    rng = np.random.default_rng(0)
-    pictures = rng.standard_normal((2, size, 224, 224, 3), np.float32)
-    return zip(itertools.cycle(pictures), itertools.cycle(rng.integers(CLASSES, size=(509, size))))
+    return random_batches(size, 224, CLASSES, count=2)
 
 
 class Training:

@@ -1,4 +1,4 @@
-"""Many single layers beside PyTorch, to find the shapes at which the engine is slow."""
+"""Times many single layers beside PyTorch, to find the shapes at which the engine is slow."""
 
 import statistics
 from typing import Any
@@ -73,9 +73,9 @@ def peer_settings(ours: Ours, threads: int) -> PeerSteps:
     from . import pytorch_layers, pytorch_recurrent
 
     torch.set_num_threads(threads)
-    return (
-        pytorch_layers.settings(ours) if isinstance(ours, layers.LayerBenchmark) else pytorch_recurrent.settings(ours)
-    )
+    if isinstance(ours, layers.LayerBenchmark):
+        return pytorch_layers.settings(ours)
+    return pytorch_recurrent.settings(ours)
 
 
 def run(

@@ -1,4 +1,4 @@
-"""Timing contenders in turns, and summing up their times, which are in milliseconds."""
+"""Times several contenders in turns, and summarizes their times. All times are in milliseconds."""
 
 import statistics
 import time
@@ -20,7 +20,7 @@ class Quartiles(NamedTuple):
 
     @staticmethod
     def of(values: Iterable[float]) -> "Quartiles":
-        return Quartiles(*statistics.quantiles([*values] * 2, n=4))  # twice, since one value alone is refused
+        return Quartiles(*statistics.quantiles([*values] * 2, n=4))  # doubled, since quantiles() needs two values
 
     def __str__(self) -> str:
         return f"{format_number(self.median)} ({format_number(self.low)}-{format_number(self.high)})"
@@ -29,7 +29,7 @@ class Quartiles(NamedTuple):
 class Comparison(NamedTuple):
     ours: Quartiles
     theirs: Quartiles
-    setting: str  # the peer's fastest
+    setting: str  # the peer's fastest setting
     ratio: Quartiles
 
 
@@ -73,10 +73,10 @@ def pooled(turns: Turns) -> Quartiles:
     return Quartiles.of(step for turn in turns for step in turn)
 
 
-def ratio(above: Turns, below: Turns) -> Quartiles:
-    """That of the two medians, with the quartiles of the rounds' own ratios, which need not enclose it."""
-    rounds = Quartiles.of(statistics.median(a) / statistics.median(b) for a, b in zip(above, below, strict=True))
-    return rounds._replace(median=pooled(above).median / pooled(below).median)
+def ratio(case: Turns, baseline: Turns) -> Quartiles:
+    """The ratio of the two medians. The quartiles are those of each round's ratio, so they need not enclose it."""
+    rounds = Quartiles.of(statistics.median(a) / statistics.median(b) for a, b in zip(case, baseline, strict=True))
+    return rounds._replace(median=pooled(case).median / pooled(baseline).median)
 
 
 def summarize(times: dict[str, Turns]) -> Comparison:

@@ -1,4 +1,4 @@
-"""Our side of a small VGG with batch normalization, which trains."""
+"""pympsnn's side of training a small VGG with batch normalization."""
 
 import itertools
 
@@ -9,13 +9,13 @@ from pympsnn import layers
 from pympsnn.examples._common.aliases import Floats, Format
 from pympsnn.examples._resnet import model as resnet_model
 
-from .digits import RATE, Batches
+from .workload import RATE, Batches, random_batches
 
 BATCH_SIZE, SIDE, CLASSES, STAGES = 32, 32, 10, (32, 64, 128)
 
 
 def initial_weights() -> list[Floats]:
-    """Two convolutions a stage, then the last layer, as (outputs, inputs, height, width). Any biases start at 0."""
+    """The weights of two convolutions per stage and of the last layer, as (outputs, inputs, height, width)."""
     channels, side = [3, *(outputs for outputs in STAGES for _ in range(2))], SIDE >> len(STAGES)
     shapes = [(outputs, inputs, 3, 3) for inputs, outputs in itertools.pairwise(channels)]
     rng = np.random.default_rng(0)
@@ -26,10 +26,7 @@ def initial_weights() -> list[Floats]:
 
 
 def batches(size: int) -> Batches:
-    """The two cycles differ in length, so nothing is learnt by heart, which would make the gradients denormal."""
-    rng = np.random.default_rng(0)
-    pictures = rng.standard_normal((8, size, SIDE, SIDE, 3), np.float32)
-    return zip(itertools.cycle(pictures), itertools.cycle(rng.integers(CLASSES, size=(509, size))))
+    return random_batches(size, SIDE, CLASSES, count=8)
 
 
 def make_nodes(device: mps.MTLDevice, format: Format) -> mps.MPSNNImageNode:

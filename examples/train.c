@@ -1,4 +1,4 @@
-/* Teaches a network of two fully connected layers the exclusive or, through the C ABI alone.
+/* Trains a network of two fully connected layers to compute XOR, through the C ABI alone.
  * docs/c-abi.md says how to compile it. */
 #include <mpsnn.h>
 
@@ -20,7 +20,7 @@ static mpsnn_handle object_of(mpsnn_handle handle, mpsnn_property property) {
     return value;
 }
 
-/* Trades a filter node for its result image, which keeps the filter alive. */
+/* Releases a filter node and returns its result image. The image keeps the node alive. */
 static mpsnn_image_node result_of(mpsnn_filter_node filter) {
     const mpsnn_image_node image = object_of(filter, MPSNN_PROPERTY_RESULT_IMAGE);
     check(mpsnn_release(filter));
@@ -32,7 +32,8 @@ typedef struct {
     mpsnn_state state; /* receives the new weights */
 } Trainer;
 
-/* The graph calls this for each layer while it encodes. */
+/* The graph calls this for each layer while it encodes a step, and takes the layer's new weights from
+ * *result. */
 static int32_t update(void *context, mpsnn_command_buffer commands, mpsnn_state gradient, mpsnn_state source,
                       mpsnn_state *result) {
     const Trainer *trainer = context;
@@ -57,8 +58,8 @@ static mpsnn_filter_node dense(mpsnn_device device, mpsnn_image_node source, siz
         .biases = biases,
         .bias_count = outputs,
     };
-    const mpsnn_optimizer descent = {.kind = MPSNN_OPTIMIZER_GRADIENT_DESCENT, .learning_rate = 0.1f};
-    check(mpsnn_optimizer_create(device, &descent, &trainer->optimizer));
+    const mpsnn_optimizer sgd = {.kind = MPSNN_OPTIMIZER_GRADIENT_DESCENT, .learning_rate = 0.1f};
+    check(mpsnn_optimizer_create(device, &sgd, &trainer->optimizer));
     check(mpsnn_weights_state_create(device, &weights.convolution, &trainer->state));
 
     const mpsnn_data_source_callbacks callbacks = {.context = trainer, .update = update};
@@ -71,22 +72,22 @@ static mpsnn_filter_node dense(mpsnn_device device, mpsnn_image_node source, siz
 }
 
 static mpsnn_kernel make_graph(mpsnn_device device, Trainer trainers[2]) {
-    const mpsnn_neuron tanh_of = {.type = MPSNN_NEURON_TANH, .a = 1, .b = 1};
-    const mpsnn_loss squares = {
+    const mpsnn_neuron tanh_neuron = {.type = MPSNN_NEURON_TANH, .a = 1, .b = 1};
+    const mpsnn_loss squared_error = {
         .type = MPSNN_LOSS_MEAN_SQUARED_ERROR, .reduction = MPSNN_REDUCTION_SUM, .weight = 1.0f / BATCH};
     mpsnn_image_node images[5];
     mpsnn_filter_node neuron, loss, last;
     size_t count;
     check(mpsnn_image_node_create(&images[0]));
     images[1] = result_of(dense(device, images[0], 2, HIDDEN, &trainers[0]));
-    check(mpsnn_neuron_node_create(images[1], &tanh_of, NULL, &neuron));
+    check(mpsnn_neuron_node_create(images[1], &tanh_neuron, NULL, &neuron));
     images[2] = result_of(neuron);
     images[3] = result_of(dense(device, images[2], HIDDEN, 1, &trainers[1]));
-    check(mpsnn_loss_node_create(images[3], &squares, &loss));
+    check(mpsnn_loss_node_create(images[3], &squared_error, &loss));
     check(mpsnn_node_training_graph(loss, 0, NULL, NULL, &last, 1, &count));
     images[4] = result_of(last);
 
-    const uint8_t is_needed = 0;
+    const uint8_t is_needed = 0; /* nothing reads the gradient of the input */
     mpsnn_kernel graph;
     check(mpsnn_graph_create(device, &images[4], &is_needed, 1, &graph));
     check(mpsnn_release_all(images, 5));

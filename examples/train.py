@@ -1,4 +1,4 @@
-"""Trains a dense layer and a recurrent one through Apple's API alone, annotated for mypy --strict."""
+"""Trains a dense layer and a recurrent layer with Apple's API alone. The program passes mypy --strict."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +9,14 @@ Floats = NDArray[np.float32]
 rng = np.random.default_rng(0)
 device = mps.MTLCreateSystemDefaultDevice()
 queue = device.new_command_queue()
-descent = mps.MPSNNOptimizerStochasticGradientDescent(device, learning_rate=0.005)
+sgd = mps.MPSNNOptimizerStochasticGradientDescent(device, learning_rate=0.005)
 
 
 class Dense(mps.MPSCNNConvolutionDataSource):
+    """A data source that keeps its weights on the device. A training graph calls update() in each encode."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
-        self.sizes = mps.MPSCNNConvolutionDescriptor(1, 1, inputs, outputs)
+        self.convolution_descriptor = mps.MPSCNNConvolutionDescriptor(1, 1, inputs, outputs)
         self.values = mps.MPSVector.from_numpy(device, np.zeros(inputs * outputs, np.float32))
         self.state = mps.MPSCNNConvolutionWeightsAndBiasesState(self.values.data)
 
@@ -22,7 +24,7 @@ class Dense(mps.MPSCNNConvolutionDataSource):
         return mps.MPSDataType.FLOAT32
 
     def descriptor(self) -> mps.MPSCNNConvolutionDescriptor:
-        return self.sizes
+        return self.convolution_descriptor
 
     def weights(self) -> Floats:
         return self.values.numpy()
@@ -33,16 +35,16 @@ class Dense(mps.MPSCNNConvolutionDataSource):
         gradient_state: mps.MPSCNNConvolutionGradientState,
         source_state: mps.MPSCNNConvolutionWeightsAndBiasesState,
     ) -> mps.MPSCNNConvolutionWeightsAndBiasesState:
-        descent.encode(command_buffer, gradient_state, source_state, result_state=self.state)
+        sgd.encode(command_buffer, gradient_state, source_state, result_state=self.state)
         return self.state
 
 
 def fit_a_graph(x: Floats, y: Floats) -> Floats:
-    """Returns its predictions."""
+    """Fit a fully connected node to the data, and return its predictions."""
     dense = Dense(x.shape[-1], 1)
     node = mps.MPSCNNFullyConnectedNode(mps.MPSNNImageNode(), dense)
-    squares = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)
-    (last,) = mps.MPSCNNLossNode(node.result_image, squares).training_graph()
+    squared_error = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)
+    (last,) = mps.MPSCNNLossNode(node.result_image, squared_error).training_graph()
     training = mps.MPSNNGraph(device, last.result_image, result_image_is_needed=False)
 
     images = mps.MPSImageBatch.from_numpy(device, x[:, None, None])
@@ -56,7 +58,7 @@ def fit_a_graph(x: Floats, y: Floats) -> Floats:
 
 
 def fit_a_recurrent_layer(x: Floats, y: Floats) -> Floats:
-    """The same, as a sequence of one step."""
+    """Fit a recurrent layer to the data, as a sequence of one step, and return its predictions."""
     cell = mps.MPSRNNSingleGateDescriptor(x.shape[-1], 1)
     cell.use_float32_weights, cell.input_weights = True, Dense(x.shape[-1], 1)
     weights: list[mps.MPSMatrix] = []
@@ -71,7 +73,7 @@ def fit_a_recurrent_layer(x: Floats, y: Floats) -> Floats:
         with mps.MPSCommandBuffer(queue) as commands:
             layer.encode_gradient_sequence(commands, sources, loss_gradients, None, gradients, states, weights)
             for gradient, values in zip(gradients, weights, strict=True):
-                descent.encode(commands, gradient, values, result_values_matrix=values)
+                sgd.encode(commands, gradient, values, result_values_matrix=values)
     return results[0].numpy()
 
 

@@ -11,7 +11,7 @@ owned: list[int] = []
 
 
 def new(function: Callable[..., int], *arguments: object) -> int:
-    """Call a function whose last parameter receives a handle."""
+    """Call a function whose last parameter receives a handle, and return the handle. It is released at the end."""
     out = ffi.new("mpsnn_handle *")
     check(function(*arguments, out))
     owned.append(out[0])
@@ -25,6 +25,7 @@ def result_of(node: int) -> int:
 device = new(lib.mpsnn_device_preferred, 0)
 queue = new(lib.mpsnn_queue_create, device)
 
+# The layer's initial weights, its optimizer, and a state that receives the trained weights.
 start, bias = ffi.new("float[]", INPUTS), ffi.new("float[]", 1)
 weights = ffi.new("mpsnn_weights *", {"weights": start, "weights_length": 4 * INPUTS, "biases": bias, "bias_count": 1})
 weights.convolution = {"window": [1] * 6, "input_channels": INPUTS, "output_channels": 1, "groups": 1}
@@ -39,16 +40,18 @@ def update(commands: int, gradient: int, source: int) -> int:
     return trained
 
 
-callback = update_callback(update)  # ffi.callback() would do, but some Pythons on Apple silicon refuse it
+# The training graph: the layer, the loss, and the layer's gradient.
+callback = update_callback(update)  # ffi.callback() fails in some builds of Python on Apple silicon
 data_source = new(lib.mpsnn_data_source_create, weights, callback.struct)
 inputs = new(lib.mpsnn_image_node_create)
 layer = new(lib.mpsnn_convolution_node_create, lib.MPSNN_CONVOLUTION_FULLY_CONNECTED, inputs, data_source, ffi.NULL)
-squares = {"type": lib.MPSNN_LOSS_MEAN_SQUARED_ERROR, "reduction": lib.MPSNN_REDUCTION_SUM, "weight": 1 / BATCH}
-loss = new(lib.mpsnn_loss_node_create, result_of(layer), ffi.new("mpsnn_loss *", squares))
+squared_error = {"type": lib.MPSNN_LOSS_MEAN_SQUARED_ERROR, "reduction": lib.MPSNN_REDUCTION_SUM, "weight": 1 / BATCH}
+loss = new(lib.mpsnn_loss_node_create, result_of(layer), ffi.new("mpsnn_loss *", squared_error))
 gradient = new(lib.mpsnn_node_gradient, layer, result_of(loss))
 graph = new(lib.mpsnn_graph_create, device, [result_of(gradient)], [False], 1)
 check(lib.mpsnn_set_uint(graph, lib.MPSNN_PROPERTY_FORMAT, lib.MPSNN_FORMAT_FLOAT32))
 
+# One batch of images and labels.
 x = np.random.default_rng(0).normal(size=(BATCH, INPUTS)).astype(np.float32)
 y = ffi.from_buffer("float[]", x @ np.array([2, -3, 0.5], np.float32) + 1)
 images, labels = ffi.new("mpsnn_handle[]", BATCH), ffi.new("mpsnn_handle[]", BATCH)

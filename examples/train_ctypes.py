@@ -148,8 +148,8 @@ def training_graph(lib: Library, device: Handle, convolution: Convolution, updat
 
     image = lib.make("image_node_create")
     layer = lib.make("convolution_node_create", CONVOLUTION_FULLY_CONNECTED, image, source, None)
-    squares = Loss(LOSS_MEAN_SQUARED_ERROR, REDUCTION_SUM, weight=1 / BATCH)
-    loss = lib.make("loss_node_create", lib.make("get_object", layer, PROPERTY_RESULT_IMAGE), byref(squares))
+    squared_error = Loss(LOSS_MEAN_SQUARED_ERROR, REDUCTION_SUM, weight=1 / BATCH)
+    loss = lib.make("loss_node_create", lib.make("get_object", layer, PROPERTY_RESULT_IMAGE), byref(squared_error))
     last, count = Handle(), c_size_t()
     lib.call("node_training_graph", loss, Handle(0), None, None, byref(last), c_size_t(1), byref(count))
     lib.handles.append(last)

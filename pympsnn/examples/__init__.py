@@ -1,4 +1,4 @@
-"""Runnable examples, as in `python -m pympsnn.examples.digits`.
+"""Runnable examples. Run one as `python -m pympsnn.examples.digits`; each has --help.
 
-With graphs: digits and resnet. With matrices: char_rnn. With image kernels: hello_world, inception and activity.
+digits and resnet use graphs, char_rnn uses matrix kernels, and hello_world, inception and activity use image kernels.
 """

@@ -144,7 +144,7 @@ def parse_options() -> argparse.Namespace:
     add("file", nargs="?", type=user_path, metavar="CSV_FILE", help="a header, then a row for each reading, in order")
     add("--window", type=int, default=10, metavar="READINGS", help=f"how many readings get one prediction {DEFAULT}")
     add_training_options(parser, steps=200, learning_rate=0.001)
-    add = parser.add_argument_group("the files").add_argument
+    add = parser.add_argument_group("reading CSV files").add_argument
     add("--test", type=user_path, metavar="CSV_FILE", help="recordings to test on (default: a fifth are held out)")
     add("--recording", metavar="NAME", help=f"the column of recording names (default: {' or '.join(RECORDING_NAMES)})")
     add("--label", metavar="NAME", help=f"the column of labels (default: {' or '.join(LABEL_NAMES)})")

@@ -60,7 +60,13 @@ def user_path(text: str) -> Path:
 def add_training_options(parser: "argparse._ActionsContainer", steps: int, learning_rate: float) -> None:
     add = parser.add_argument
     add("--steps", type=int, default=steps, help=f"how many batches to train on (default: {steps})")
-    add("--learning-rate", type=float, default=learning_rate, metavar="RATE", help=f"Adam's (default: {learning_rate})")
+    add(
+        "--learning-rate",
+        type=float,
+        default=learning_rate,
+        metavar="RATE",
+        help=f"Adam's step size (default: {learning_rate})",
+    )
     add("--seed", type=int, default=0, help="the seed of all random choices (default: 0)")
     add("--plot", type=user_path, metavar="FILE.svg", help="plot the loss of each step")
 

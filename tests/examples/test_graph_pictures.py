@@ -1,4 +1,4 @@
-"""A graph's summary and picture."""
+"""The summary and the picture that pympsnn.debug makes of a graph."""
 
 import itertools
 import re
