@@ -3,8 +3,20 @@
 
 #include "base/interrupts.h"
 
-// A shared library on macOS cannot refer to `environ` directly.
-#include <cerrno> #include <chrono> #include <csignal> #include <cstdlib> #include <cstring> #include <fcntl.h> #include <poll.h> #include <spawn.h> #include <sys/wait.h> #include <unistd.h> #include <vector> #if defined(__APPLE__) #include <crt_externs.h> #define environ (*_NSGetEnviron())
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <vector>
+#if defined(__APPLE__)
+#include <crt_externs.h>
+#define environ (*_NSGetEnviron()) // a shared library on macOS cannot refer to `environ` directly
 #endif
 
 namespace core {
@@ -41,7 +53,7 @@ struct Pipe {
     int ends[2] = {-1, -1};
 };
 
-// Returns 0 or an errno. The child writes to the pipe, and the parent's write end is closed here.
+// Returns 0 or an errno. The child writes to the pipe, and the parent closes its own write end.
 int start(std::string program, size_t index, Pipe &output, pid_t &child) {
     std::string settings[] = {"PYMPSNN_BACKEND=metal", text(trial_variable, "=", index)};
     std::vector<char *> variables{settings[0].data(), settings[1].data()};
