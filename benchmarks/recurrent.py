@@ -7,7 +7,7 @@ import numpy as np
 import pympsnn as mps
 from pympsnn import layers
 from pympsnn.examples._common.aliases import Floats, Format
-from pympsnn.examples._common.sequences import SequenceBuffer
+from pympsnn.examples._common.sequences import SequenceBuffer, encode_backward, encode_forward
 
 
 class RecurrentShape(NamedTuple):
@@ -73,40 +73,18 @@ class Inference(RecurrentBenchmark):
 class Training(RecurrentBenchmark):
     def __init__(self, device: mps.MTLDevice, shape: RecurrentShape) -> None:
         super().__init__(device, shape)
-        self.kernel, self.weights, self.gradients = self.layer.kernel, self.layer.weights, self.layer.gradients
-        self.kernel.training_state_is_temporary = True
+        self.layer.kernel.training_state_is_temporary = True
 
     def step(self) -> Floats:
         """Returns the gradient for the batch."""
-        x, dx, h, dh = self.x, self.dx, self.h, self.dh
-        x.fill(self.batch)
-        dh.fill(self.output_gradient)
-        states: list[mps.MPSRNNMatrixTrainingState] = []
+        self.x.fill(self.batch)
+        self.dh.fill(self.output_gradient)
         with mps.MPSCommandBuffer(self.queue) as commands:
-            self.kernel.encode_forward_sequence(
-                commands,
-                x.matrices,
-                h.matrices,
-                states,
-                self.weights,
-                source_offsets=x.offsets,
-                destination_offsets=h.offsets,
-            )
-            self.kernel.encode_gradient_sequence(
-                commands,
-                x.matrices,
-                dh.matrices,
-                dx.matrices,
-                self.gradients,
-                states,
-                self.weights,
-                forward_source_offsets=x.offsets,
-                source_gradient_offsets=dh.offsets,
-                destination_offsets=dx.offsets,
-            )
-        return dx.numpy()
+            states = encode_forward(commands, self.layer, self.x, self.h)
+            encode_backward(commands, self.layer, states, self.x, self.dh, self.dx)
+        return self.dx.numpy()
 
     def results(self) -> list[Floats]:
         """The layer's output, the gradient for the batch, and the gradients for the weights and biases."""
         dx = self.step()
-        return [self.h.numpy(), dx, *gate_arrays(self.queue, self.layer, self.gradients)]
+        return [self.h.numpy(), dx, *gate_arrays(self.queue, self.layer, self.layer.gradients)]

@@ -20,6 +20,7 @@ from pympsnn.examples._activity.kernel_layers import (
     Trainable,
 )
 from pympsnn.examples._common.aliases import CHANNELS_LAST, Floats, Format
+from pympsnn.examples._common.sequences import Steps, TrainingStates, encode_backward, encode_forward
 
 FILTERS, HIDDEN, DENSE_UNITS = 64, 200, 128
 EPSILON = 0.001
@@ -27,7 +28,7 @@ NO_LABEL = -1  # the label of a window that is only padding
 Labels = NDArray[np.int64]
 
 
-class BatchFirstBuffer:
+class BatchFirstBuffer(Steps):
     """A batch in one buffer, with a sequence in each row. Each step is a strided view, so nothing is transposed."""
 
     def __init__(self, device: mps.MTLDevice, rows: int, steps: int, channels: int) -> None:
@@ -42,7 +43,7 @@ class LSTM:
 
     def __init__(self, device: mps.MTLDevice, layer: layers.Recurrent, rows: int, steps: int) -> None:
         self.layer = layer
-        self.states: list[mps.MPSRNNMatrixTrainingState] = []
+        self.states: TrainingStates = []
         inputs, outputs = layer.kernel.input_feature_channels, layer.kernel.output_feature_channels
         self.x, self.dx, self.h, self.dh = (
             BatchFirstBuffer(device, rows, steps, n) for n in (inputs, inputs, outputs, outputs)
@@ -57,35 +58,15 @@ class LSTM:
         return images
 
     def forward(self, commands: mps.MTLCommandBuffer, images: Images) -> Images:
-        x, h, self.states = self.x, self.h, []
-        self.to_matrix.encode_batch(commands, images, x.whole)
-        self.layer.kernel.encode_forward_sequence(
-            commands,
-            x.matrices,
-            h.matrices,
-            self.states,
-            self.layer.weights,
-            source_offsets=x.offsets,
-            destination_offsets=h.offsets,
-        )
-        return self.images_of(commands, h)
+        self.to_matrix.encode_batch(commands, images, self.x.whole)
+        self.states = encode_forward(commands, self.layer, self.x, self.h)
+        return self.images_of(commands, self.h)
 
     predict = forward
 
     def backward(self, commands: mps.MTLCommandBuffer, gradients: Images) -> Images:
         self.to_matrix.encode_batch(commands, gradients, self.dh.whole)
-        self.layer.kernel.encode_gradient_sequence(
-            commands,
-            self.x.matrices,
-            self.dh.matrices,
-            self.dx.matrices,
-            self.layer.gradients,
-            self.states,
-            self.layer.weights,
-            forward_source_offsets=self.x.offsets,
-            source_gradient_offsets=self.dh.offsets,
-            destination_offsets=self.dx.offsets,
-        )
+        encode_backward(commands, self.layer, self.states, self.x, self.dh, self.dx)
         return self.images_of(commands, self.dx)
 
     def update(self, commands: mps.MTLCommandBuffer) -> None:

@@ -49,11 +49,10 @@ class Table:
         body = list(itertools.dropwhile(lambda line: not line.strip(), lines[format.skip_rows :]))
         self.header_row = len(lines) - len(body) + 1
         self.has_commas = "," in "".join(body[:1])
+        text = "\n" * (self.header_row - 1) + "\n".join(body)  # the blank lines keep pandas' line numbers right
         try:
             cells = pandas.read_csv(
-                io.StringIO(
-                    "\n" * (self.header_row - 1) + "\n".join(body)
-                ),  # so that pandas counts lines as the file does
+                io.StringIO(text),
                 sep=format.separator or None,  # None lets pandas find the separator in the header
                 engine="python",
                 header=None,

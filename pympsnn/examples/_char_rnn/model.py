@@ -9,7 +9,7 @@ import pympsnn as mps
 from pympsnn import layers
 from pympsnn.examples._char_rnn.corpus import Symbols
 from pympsnn.examples._common.aliases import Floats
-from pympsnn.examples._common.sequences import SequenceBuffer
+from pympsnn.examples._common.sequences import SequenceBuffer, TrainingStates, encode_backward, encode_forward
 
 EMBEDDING_SIZE = 32
 
@@ -99,21 +99,10 @@ class Trainer(Network):
     def step(self, batch: Symbols, learning_rate: float) -> float:
         """Train on a batch of (steps + 1, rows) symbols. Returns the mean cross-entropy in bits."""
         self.adam.learning_rate = learning_rate
-        training_states: list[mps.MPSRNNMatrixTrainingState] = []
         last_states: list[mps.MPSRNNRecurrentMatrixState] = []
         with mps.MPSCommandBuffer(self.queue) as commands:
             self.encode_embedding(commands, batch[:-1])
-            self.layer.kernel.encode_forward_sequence(
-                commands,
-                self.x.matrices,
-                self.h.matrices,
-                training_states,
-                self.layer.weights,
-                source_offsets=self.x.offsets,
-                destination_offsets=self.h.offsets,
-                recurrent_input_state=self.state,
-                recurrent_output_states=last_states,
-            )
+            training_states = encode_forward(commands, self.layer, self.x, self.h, self.state, last_states)
             self.encode_head(commands, self.soft_max)
             self.encode_gradients(commands, batch[1:], training_states)
             self.layer.update(commands)
@@ -123,9 +112,7 @@ class Trainer(Network):
         probabilities = np.take_along_axis(self.predictions.numpy(), batch[1:, :, None], axis=2)
         return float(-np.log2(np.maximum(probabilities, np.finfo(np.float32).tiny)).mean())
 
-    def encode_gradients(
-        self, commands: mps.MTLCommandBuffer, targets: Symbols, training_states: list[mps.MPSRNNMatrixTrainingState]
-    ) -> None:
+    def encode_gradients(self, commands: mps.MTLCommandBuffer, targets: Symbols, states: TrainingStates) -> None:
         # MPS has no loss kernel for matrices. The gradient of softmax with cross-entropy is predictions - targets.
         self.targets.fill(self.one_hot[targets])
         dlogits, dense = self.dlogits.whole, self.fully_connected_gradient
@@ -134,18 +121,7 @@ class Trainer(Network):
             commands, dlogits, self.h.whole, self.dense_gradient, self.bias_gradient
         )
         dense.encode_gradient_for_data(commands, dlogits, self.dense, self.dh.whole)
-        self.layer.kernel.encode_gradient_sequence(
-            commands,
-            self.x.matrices,
-            self.dh.matrices,
-            self.dx.matrices,
-            self.layer.gradients,
-            training_states,
-            self.layer.weights,
-            forward_source_offsets=self.x.offsets,
-            source_gradient_offsets=self.dh.offsets,
-            destination_offsets=self.dx.offsets,
-        )
+        encode_backward(commands, self.layer, states, self.x, self.dh, self.dx)
         dense.encode_gradient_for_weights_and_bias(commands, self.dx.whole, self.inputs.whole, self.embedding_gradient)
 
     def weights(self) -> Weights:
