@@ -1,7 +1,7 @@
 """The pytest plugin of pympsnn. See docs/testing.md.
 
-pytest loads it in every project of an environment. So it lies outside `pympsnn`, and imports that only once a test or
-an option asks for it.
+pytest loads the plugin in every project of an environment. The plugin therefore lies outside `pympsnn`, and imports
+`pympsnn` only when a test or an option needs it.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _MARKERS = (
 
 
 class _Backend(NamedTuple):
-    name: str | None  # None if the one that was asked for is missing
+    name: str | None  # None if the requested back end is missing
     description: str
 
 
@@ -57,7 +57,7 @@ def _header() -> list[str]:
 
 
 def _lacks_metal(item: pytest.Item) -> str | None:
-    """Why the test cannot run, if so."""
+    """Return the reason if the test needs Metal and cannot have it."""
     if item.get_closest_marker("needs_metal") and _backend().name != "metal":
         return f"needs Metal, and the back end is {_backend().description}"
     return None
@@ -84,7 +84,7 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 
 
 def pytest_report_collectionfinish(config: pytest.Config, items: Sequence[pytest.Item]) -> list[str]:
-    """Without a switch, only the tests can tell whether the project uses the plugin."""
+    """Without an option, only the collected tests show whether the project uses the plugin and wants its header."""
     if _has_any_option(config) or config.getoption("verbose", 0) < 0 or config.getoption("no_header", False):
         return []
     is_used = any(
@@ -119,7 +119,7 @@ def mps_device() -> MTLDevice:
 
 @pytest.fixture
 def mps_queue(mps_device: MTLDevice) -> Iterator[MTLCommandQueue]:
-    """A new command queue. The test ends when the work that it committed there has finished."""
+    """A new command queue. The fixture's teardown waits for the work that the test committed to the queue."""
     queue = mps_device.new_command_queue()
     yield queue
     with queue.command_buffer():

@@ -1,4 +1,4 @@
-"""The leak check, which counts the native objects around each test."""
+"""The leak check, which counts the live native objects before and after each test."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any
 import pytest
 
 _PREFIX = "MPSNN_KIND_"
-_IGNORED_KINDS = ("ANY", "DEVICE", "INBOX")  # the total, and what lasts as long as the process
-_GRACE_PERIOD = 1.0  # seconds for a back end's thread to let go of finished work
+_IGNORED_KINDS = ("ANY", "DEVICE", "INBOX")  # the total, and the kinds that live as long as the process
+_GRACE_PERIOD = 1.0  # seconds for a back end's thread to release the objects of finished work
 
 
 def _count() -> Counter[str]:
@@ -39,11 +39,11 @@ def _leaked_objects(expected: Counter[str]) -> Counter[str]:
 
 
 class LeakCheck:
-    """Registered only on request, since its fixture joins every test."""
+    """A plugin that is registered only on request, because its fixture is added to every test."""
 
     def __init__(self) -> None:
         self._expected: Counter[str] | None = None  # None unless a test that is being checked has passed so far
-        self._wide_fixtures = 0  # how many are being set up, one inside another
+        self._wide_fixtures = 0  # the depth of nested setups of wider-scoped fixtures
 
     @pytest.fixture(autouse=True)
     def _mps_check_leaks(self, request: pytest.FixtureRequest) -> Iterator[None]:
@@ -66,7 +66,7 @@ class LeakCheck:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
-        """What a wider fixture makes is not the test's, even if the test asks for it midway."""
+        """Do not blame the test for objects that a wider-scoped fixture creates, even in the middle of the test."""
         if self._expected is None or fixturedef.scope == "function" or self._wide_fixtures:
             yield
             return
@@ -77,5 +77,5 @@ class LeakCheck:
         self._expected += _count_reachable() - before
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not report.passed:  # its traceback holds objects
+        if not report.passed:  # the failure's traceback keeps objects alive
             self._expected = None

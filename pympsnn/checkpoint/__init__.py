@@ -1,6 +1,6 @@
-"""Saves training to a file, and resumes it on any back end. See docs/training.md."""
+"""Saves the state of a training run to a file, and restores it on any back end. See docs/training.md."""
 
 from ._file import Contents, read, restore, save
-from ._traversal import RecurrentSet
+from ._recurrent import RecurrentSet
 
 __all__ = ["Contents", "RecurrentSet", "read", "restore", "save"]

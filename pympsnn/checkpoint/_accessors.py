@@ -1,14 +1,20 @@
-"""Places whose contents can be read and replaced. A checkpoint is made of these."""
+"""Reading and replacing the state of each kind of object that a checkpoint can hold."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.kernel import MPSKernel
 from .._core.matrix import DTYPES, MPSMatrix, MPSVector
-from .._ffi.arguments import Array
+from .._ffi.arguments import Array, integer
+from .._ffi.library import check, lib
+from .._ffi.object import get_tuple, get_uint
+from .._graph.graph import MPSNNGraph
 from .._metal.buffer import MTLBuffer
+from .._nodes.dropout import MPSCNNDropoutNode
 from ..errors import MPSValueError
 from ..optimizer_base import MPSNNOptimizer
 from ..optimizers import MPSNNOptimizerAdam, MPSNNOptimizerRMSProp, MPSNNOptimizerStochasticGradientDescent
@@ -17,11 +23,11 @@ OPTIMIZERS = (MPSNNOptimizerStochasticGradientDescent, MPSNNOptimizerRMSProp, MP
 
 
 class Accessor(NamedTuple):
-    """It holds an array, or else a dict of plain values."""
+    """The getter and setter of one checkpoint entry, whose value is an array or a dict of JSON values."""
 
-    spec: str  # in words. What is written must have been read from a slot of the same form.
-    read: Callable[[], Any]  # waits for the work that writes it
-    write: Callable[[Any], None]  # does not wait, so read first
+    spec: str  # the type and shape, in words. It is saved, and a restore requires the same text.
+    read: Callable[[], Any]  # waits for the GPU work that writes the value
+    write: Callable[[Any], None]  # does not wait, so call read() first
 
 
 def array_spec(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
@@ -33,19 +39,19 @@ def array_accessor(values: Array) -> Accessor:
 
 
 def matrix_accessor(target: MPSVector | MPSMatrix, shape: tuple[int, ...] | None = None) -> Accessor:
-    """Its own elements and no others of the buffer, as numpy() gives them or in another shape."""
+    """Access a matrix or a vector, and leave the rest of its buffer alone. `shape` defaults to that of numpy()."""
     dtype = DTYPES[target.data_type]
     sizes: tuple[int, ...]
-    steps: tuple[int, ...]
+    byte_strides: tuple[int, ...]
     if isinstance(target, MPSMatrix):
-        sizes, steps = (target.matrices, target.rows, target.columns), (target.matrix_bytes, target.row_bytes)
+        sizes, byte_strides = (target.matrices, target.rows, target.columns), (target.matrix_bytes, target.row_bytes)
     else:
-        sizes, steps = (target.vectors, target.length), (target.vector_bytes,)
-    shown = shape or (sizes[1:] if sizes[0] == 1 else sizes)
+        sizes, byte_strides = (target.vectors, target.length), (target.vector_bytes,)
+    array_shape = shape or (sizes[1:] if sizes[0] == 1 else sizes)
 
     def write(new: Array) -> None:
         buffer = target.data
-        strides = (*steps, dtype.itemsize)
+        strides = (*byte_strides, dtype.itemsize)
         length = sum((size - 1) * step for size, step in zip(sizes, strides, strict=True)) + dtype.itemsize
         if length == new.size * dtype.itemsize:
             buffer._write(target.offset, np.asarray(new, dtype).reshape(sizes))
@@ -53,11 +59,11 @@ def matrix_accessor(target: MPSVector | MPSMatrix, shape: tuple[int, ...] | None
         np.ndarray(sizes, dtype, buffer.contents(), target.offset, strides)[...] = new.reshape(sizes)
         buffer.did_modify_range((target.offset, length))
 
-    return Accessor(array_spec(dtype, shown), lambda: target.numpy().reshape(shown), write)
+    return Accessor(array_spec(dtype, array_shape), lambda: target.numpy().reshape(array_shape), write)
 
 
 def buffer_accessor(buffer: MTLBuffer) -> Accessor:
-    """As MTLBuffer.numpy() takes it, or as bytes if it is no whole number of floats."""
+    """Access a buffer as float32, or as bytes if its length is not a multiple of 4."""
     dtype = np.dtype(np.uint8 if buffer.length % 4 else np.float32)
 
     def write(new: Array) -> None:
@@ -67,7 +73,7 @@ def buffer_accessor(buffer: MTLBuffer) -> Accessor:
 
 
 def optimizer_accessor(where: str, optimizers: Sequence[MPSNNOptimizer]) -> Accessor:
-    """What can change in optimizers that step together."""
+    """Access the mutable settings of optimizers that step together, and so must have the same settings."""
 
     def state_of(optimizer: MPSNNOptimizer) -> tuple[str, dict[str, Any]]:
         kind = next(kind for kind in OPTIMIZERS if isinstance(optimizer, kind))
@@ -78,8 +84,8 @@ def optimizer_accessor(where: str, optimizers: Sequence[MPSNNOptimizer]) -> Acce
 
     def read() -> dict[str, Any]:
         first, *others = map(state_of, optimizers)
-        if odd := [other for other in others if other != first]:
-            raise MPSValueError(f"{where}: one optimizer is {first} and another {odd[0]}; they must be alike")
+        if different := [other for other in others if other != first]:
+            raise MPSValueError(f"{where}: one optimizer is {first} and another {different[0]}; they must be alike")
         return first[1]
 
     def write(new: dict[str, Any]) -> None:
@@ -88,3 +94,32 @@ def optimizer_accessor(where: str, optimizers: Sequence[MPSNNOptimizer]) -> Acce
                 setattr(optimizer, name, new[name])
 
     return Accessor(spec, read, write)
+
+
+def random_accessor(kernel: MPSKernel) -> Accessor:
+    """Access a graph's or a kernel's stream position and its seeds, which a dropout node draws at random by default."""
+    spec, count = f"the random state of an {kernel._apple_class().__name__}", 1
+    if isinstance(kernel, MPSNNGraph):
+        count = sum(isinstance(node, MPSCNNDropoutNode) for node in kernel._nodes()[0])
+        spec += f" with {count} dropout nodes"
+
+    def read() -> dict[str, Any]:
+        position = get_uint(kernel._handle, lib.MPSNN_PROPERTY_RANDOM_POSITION)
+        return {"seeds": get_tuple(kernel._handle, lib.MPSNN_PROPERTY_RANDOM_SEEDS, count), "position": position}
+
+    def write(new: dict[str, Any]) -> None:
+        seeds = [integer(kernel._name, "a seed", seed) for seed in new["seeds"]]
+        position = integer(kernel._name, "position", new["position"], highest=2**60)
+        check(lib.mpsnn_set_uint(kernel._handle, lib.MPSNN_PROPERTY_RANDOM_POSITION, position))
+        check(lib.mpsnn_set_tuple(kernel._handle, lib.MPSNN_PROPERTY_RANDOM_SEEDS, seeds, len(seeds)))
+
+    return Accessor(spec, read, write)
+
+
+def generator_accessor(generator: np.random.Generator) -> Accessor:
+    bits = generator.bit_generator
+    return Accessor(
+        f"a generator on {type(bits).__name__}",
+        lambda: json.loads(json.dumps(bits.state, default=np.ndarray.tolist)),
+        lambda state: setattr(bits, "state", state),
+    )

@@ -1,4 +1,4 @@
-"""Writing a checkpoint, reading one, and putting it back."""
+"""Saving, reading and restoring a checkpoint file."""
 
 import contextlib
 import errno
@@ -30,7 +30,7 @@ _RELOADS = (
 
 
 class Contents(NamedTuple):
-    """What a file has: every array by its name, and the values that save() was given."""
+    """The contents of a checkpoint: every array by name, and the `values` that were passed to save()."""
 
     arrays: dict[str, Array]
     values: dict[str, Any]
@@ -42,7 +42,7 @@ class _Entry(NamedTuple):
 
 
 def _checked_path(where: str, path: object) -> str:
-    """It names an ordinary file, or nothing yet. A write would replace a device, and a read could hang on one."""
+    """Accept only a regular file or a new name. Saving would replace a device node, and reading one could hang."""
     if not isinstance(path, (str, bytes, os.PathLike)) or not (name := os.fsdecode(path)) or "\0" in name:
         raise wrong_type(where, "path", path, "the name of a file")
     if name.endswith(os.sep) or os.path.isdir(name):
@@ -52,29 +52,29 @@ def _checked_path(where: str, path: object) -> str:
     return name
 
 
-def _plain(where: str, name: str, value: object) -> object:
-    """JSON would quietly turn other keys into strings."""
+def _json_value(where: str, name: str, value: object) -> object:
+    """Convert to JSON's types. Keys that are not strings are refused, because JSON would silently change them."""
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: _plain(where, f"{name}[{key!r}]", each) for key, each in value.items()}
+        return {key: _json_value(where, f"{name}[{key!r}]", each) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_plain(where, f"{name}[{i}]", each) for i, each in enumerate(value)]
+        return [_json_value(where, f"{name}[{i}]", each) for i, each in enumerate(value)]
     value = value.item() if isinstance(value, np.generic) else value
     if not isinstance(value, (int, float, str, type(None))):
-        wanted = "a number, a string, None, or a list or a dict by strings of them, and arrays go among the objects"
+        wanted = "a number, a string, None, or a list or string-keyed dict of those; arrays go among the objects"
         raise wrong_type(where, name, value, wanted)
     return value
 
 
-def _as_text(where: str, values: object) -> str:
+def _to_json(where: str, values: object) -> str:
     if not isinstance(values, Mapping):
         raise wrong_type(where, "values", values, "a dict, or None")
     try:
-        return json.dumps(_plain(where, "values", values))
+        return json.dumps(_json_value(where, "values", values))
     except (RecursionError, ValueError):
         raise MPSValueError(f"{where}: values is too deep, or has a vast integer; it must fit in JSON") from None
 
 
-def _current(where: str, name: str, accessor: Accessor) -> Any:
+def _read_entry(where: str, name: str, accessor: Accessor) -> Any:
     try:
         return accessor.read()
     except MPSError as error:
@@ -82,17 +82,15 @@ def _current(where: str, name: str, accessor: Accessor) -> Any:
 
 
 def save(path: Path, objects: object, values: Mapping[str, Any] | None = None) -> None:
-    """Write the objects' state as of the last committed step, and small values of your own, such as an epoch.
+    """Save the state of `objects` as of the last committed step, with small `values` such as the epoch.
 
-    `objects` is a dict by name, or anything with checkpoint_parts(). Any older file stays until the new one is whole
-    and on the disk. A failure of the file system is an OSError.
+    `objects` is a dict of layers, graphs, optimizers and the like by name, or any object with checkpoint_parts(). An
+    existing file is replaced only once the new file is complete and on the disk. File system failures raise OSError.
     """
     where = "checkpoint.save"
-    file, text = _checked_path(where, path), _as_text(where, {} if values is None else values)
-    accessors = collect(where, objects, is_written=False).accessors
-    contents = with_commits_paused(
-        lambda: {name: _current(where, name, accessor) for name, accessor in accessors.items()}
-    )
+    file, text = _checked_path(where, path), _to_json(where, {} if values is None else values)
+    accessors, _ = collect(where, objects, is_written=False)
+    contents = with_commits_paused(lambda: {name: _read_entry(where, name, each) for name, each in accessors.items()})
     entries = [
         [name, accessors[name].spec, _archive.Named(name, each) if isinstance(each, np.ndarray) else each]
         for name, each in contents.items()
@@ -122,35 +120,35 @@ def _open(where: str, path: object) -> tuple[str, dict[str, _Entry], dict[str, A
 
 
 def read(path: Path) -> Contents:
-    """Check a file and return what it has, without a network to restore it into."""
+    """Validate a checkpoint and return its contents, without restoring them into anything."""
     _, entries, values = _open("checkpoint.read", path)
     return Contents({name: each.copy() for name, (_, each) in entries.items() if isinstance(each, np.ndarray)}, values)
 
 
-def _listed(names: list[str]) -> str:
+def _first_names(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def _require_match(
     where: str, file: str, entries: dict[str, _Entry], accessors: dict[str, Accessor], *, strict: bool
 ) -> None:
-    missing, extra = (
-        [name for name in accessors if name not in entries],
-        [name for name in entries if name not in accessors],
-    )
+    missing = [name for name in accessors if name not in entries]
+    extra = [name for name in entries if name not in accessors]
     if missing:
-        instead = f", but has {_listed(extra)}" if extra else ""
+        instead = f", but has {_first_names(extra)}" if extra else ""
         raise MPSValueError(
-            f"{where}: {file} lacks {_listed(missing)}{instead}; give the objects that it was saved from"
+            f"{where}: {file} lacks {_first_names(missing)}{instead}; give the objects that it was saved from"
         )
     for name, accessor in accessors.items():
         if (spec := entries[name].spec) != accessor.spec:
             raise MPSValueError(f"{where}: {file} has {name} as {spec}; to be restored here it must be {accessor.spec}")
     if extra and strict:
-        raise MPSValueError(f"{where}: {file} also has {_listed(extra)}; give objects for them, or allow_extra=True")
+        raise MPSValueError(
+            f"{where}: {file} also has {_first_names(extra)}; give objects for them, or allow_extra=True"
+        )
 
 
-def _reloads(where: str, kernels: object) -> list[Callable[[], None]]:
+def _reload_methods(where: str, kernels: object) -> list[Callable[[], None]]:
     calls: list[Callable[[], None]] = []
     for kernel in [kernels] if isinstance(kernels, MPSKernel) else items(where, "reload", kernels):
         if not (methods := [getattr(kernel, name) for name in _RELOADS if hasattr(kernel, name)]):
@@ -159,7 +157,7 @@ def _reloads(where: str, kernels: object) -> list[Callable[[], None]]:
     return calls
 
 
-def _write(where: str, file: str, name: str, accessor: Accessor, content: object) -> None:
+def _write_entry(where: str, file: str, name: str, accessor: Accessor, content: object) -> None:
     try:
         accessor.write(content)
     except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:
@@ -171,27 +169,27 @@ def _write(where: str, file: str, name: str, accessor: Accessor, content: object
 def restore(
     path: Path, objects: object, *, reload: MPSKernel | Iterable[MPSKernel] = (), allow_extra: bool = False
 ) -> dict[str, Any]:
-    """Put a file's state back into objects like those that it was saved from, and return the saved values.
+    """Load a checkpoint into objects like those that it was saved from, and return the saved `values`.
 
-    The graphs among the objects, and the graphs and kernels in `reload`, then read their data sources again, which
-    only those of your own need. If anything fails, all stays as it was. With `allow_extra` the file may have more
-    than the objects need, as when frozen layers take trained weights.
+    The graphs among `objects`, and the graphs and kernels in `reload`, then reload their data sources. Only your own
+    data sources need that reload. If anything fails, every object keeps its old state. With `allow_extra` the file may
+    hold more than the objects need, as when frozen layers load trained weights.
     """
     where = "checkpoint.restore"
     accessors, graphs = collect(where, objects, is_written=True)
-    reloads = list(dict.fromkeys([*_reloads(where, reload), *_reloads(where, graphs)]))
+    reloads = list(dict.fromkeys([*_reload_methods(where, reload), *_reload_methods(where, graphs)]))
     file, entries, values = _open(where, path)
     _require_match(where, file, entries, accessors, strict=not boolean(where, "allow_extra", allow_extra))
     before, written = {}, []
 
     def write() -> None:
         for name, accessor in accessors.items():
-            with contextlib.suppress(MPSBackendError, MPSMemoryError):  # failed work leaves nothing to go back to
-                before[name] = _current(where, name, accessor)
-        # Arrays last: their form says all about them, so only the other entries can still turn out to be bad.
+            with contextlib.suppress(MPSBackendError, MPSMemoryError):  # a failed step leaves no value to roll back to
+                before[name] = _read_entry(where, name, accessor)
+        # Arrays are written last. Their spec has been checked, so only the other entries can still be refused.
         for name in sorted(accessors, key=lambda name: isinstance(entries[name].content, np.ndarray)):
             written.append(name)
-            _write(where, file, name, accessors[name], entries[name].content)
+            _write_entry(where, file, name, accessors[name], entries[name].content)
 
     def undo() -> None:
         for name in reversed(written):
@@ -205,7 +203,7 @@ def restore(
     except BaseException:
         with_commits_paused(undo)
         for call in reloads if any(isinstance(before.get(name), np.ndarray) for name in written) else ():
-            with contextlib.suppress(Exception):  # the one that failed may fail again
+            with contextlib.suppress(Exception):  # the reload that raised may raise again
                 call()
         raise
     return values

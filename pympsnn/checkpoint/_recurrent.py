@@ -1,5 +1,6 @@
-"""A recurrent training layer's set of weights, whose layout is up to the back end, as one plain matrix for each id."""
+"""Accessing a recurrent training layer's weight list, whose layout depends on the back end, by matrix id."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,12 +10,8 @@ from .._ffi.arguments import Array, instance, items
 from .._ffi.library import check, ffi, lib
 from .._rnn.training import MPSRNNMatrixTrainingLayer
 from ..enums import MPSRNNMatrixId
-from ._accessors import Accessor, array_spec
-
-
-def _plain(layer: MPSRNNMatrixTrainingLayer, shape: tuple[int, ...]) -> MPSMatrix:
-    rows, columns = (1, *shape)[-2:]
-    return MPSMatrix(layer.device, MPSMatrixDescriptor(rows, columns))
+from ..optimizer_base import MPSNNOptimizer
+from ._accessors import Accessor, array_spec, optimizer_accessor
 
 
 def matrix_shapes(layer: MPSRNNMatrixTrainingLayer) -> dict[MPSRNNMatrixId, tuple[int, ...]]:
@@ -30,29 +27,54 @@ def matrix_shapes(layer: MPSRNNMatrixTrainingLayer) -> dict[MPSRNNMatrixId, tupl
 
 
 def weight_list_accessors(
-    where: str,
-    layer: MPSRNNMatrixTrainingLayer,
-    matrices: Sequence[MPSMatrix],
-    shapes: dict[MPSRNNMatrixId, tuple[int, ...]] | None = None,
+    where: str, layer: MPSRNNMatrixTrainingLayer, matrices: Sequence[MPSMatrix]
 ) -> dict[str, Accessor]:
-    """By the name of the id, in lower case. A bias and a diagonal peephole have one axis."""
+    """An accessor for each matrix in a weight list, by the lower-case name of its matrix id."""
     queue = instance(where, "layer", layer, MPSRNNMatrixTrainingLayer).device.new_command_queue()
-    matrices = [instance(where, "an entry of the set", each, MPSMatrix) for each in items(where, "the set", matrices)]
+    matrices = [
+        instance(where, "an entry of the weight list", each, MPSMatrix)
+        for each in items(where, "the weight list", matrices)
+    ]
 
-    def copy(matrix_id: MPSRNNMatrixId, plain: MPSMatrix, is_outward: bool) -> MPSMatrix:
+    def copy(matrix_id: MPSRNNMatrixId, plain: MPSMatrix, from_weights: bool) -> MPSMatrix:
         with queue.command_buffer() as commands:
-            layer.encode_copy_weights(commands, matrices, matrix_id, plain, is_outward)
+            layer.encode_copy_weights(commands, matrices, matrix_id, plain, from_weights)
         return plain
 
     def accessor(matrix_id: MPSRNNMatrixId, shape: tuple[int, ...]) -> Accessor:
         def read() -> Array:
-            for matrix in matrices:  # our queue does not wait for the one that trains them, but numpy() does
+            for matrix in matrices:  # numpy() waits for the training queue, which this queue would not
                 MPSVector(matrix.data, MPSVectorDescriptor(1, matrix.data_type)).numpy()
-            return copy(matrix_id, _plain(layer, shape), True).numpy().reshape(shape)
+            plain = MPSMatrix(layer.device, MPSMatrixDescriptor(math.prod(shape[:-1]), shape[-1]))
+            return copy(matrix_id, plain, True).numpy().reshape(shape)
 
         def write(values: Array) -> None:
             copy(matrix_id, MPSMatrix.from_numpy(layer.device, values.reshape(-1, shape[-1])), False)
 
         return Accessor(array_spec(np.dtype(np.float32), shape), read, write)
 
-    return {each.name.lower(): accessor(each, shape) for each, shape in (shapes or matrix_shapes(layer)).items()}
+    return {each.name.lower(): accessor(each, shape) for each, shape in matrix_shapes(layer).items()}
+
+
+class RecurrentSet:
+    """Wraps a recurrent training layer's list of weights, or of optimizer moments, for a checkpoint.
+
+    The number and layout of the matrices depend on the back end, so they are saved by matrix id. If each matrix has its
+    own optimizer, pass those too: they are saved as one entry.
+    """
+
+    def __init__(
+        self,
+        layer: MPSRNNMatrixTrainingLayer,
+        matrices: Sequence[MPSMatrix],
+        optimizers: Sequence[MPSNNOptimizer] = (),
+    ) -> None:
+        where = type(self).__name__
+        self._parts: dict[str, object] = dict(weight_list_accessors(where, layer, matrices))
+        given = items(where, "optimizers", optimizers)
+        if checked := [instance(where, "an entry of optimizers", each, MPSNNOptimizer) for each in given]:
+            self._parts["optimizer"] = optimizer_accessor(where, checked)
+
+    def checkpoint_parts(self) -> dict[str, object]:
+        """Return the entries that a checkpoint saves."""
+        return dict(self._parts)

@@ -1,15 +1,14 @@
-"""From the objects that a user names to the slots that a checkpoint keeps."""
+"""Flattening the nested objects that a user passes into named accessors."""
 
 import itertools
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from .._core.kernel import MPSKernel
 from .._core.matrix import DTYPES, MPSMatrix, MPSVector
-from .._ffi.arguments import instance, items, safe_repr, wrong_type
+from .._ffi.arguments import safe_repr, wrong_type
 from .._graph.graph import MPSNNGraph
 from .._io import archive as _archive
 from .._kernels.dropout import MPSCNNDropout, MPSCNNDropoutGradient
@@ -20,10 +19,8 @@ from .._nn.normalization import MPSCNNNormalizationGammaAndBetaState, MPSCNNNorm
 from .._rnn.states import MPSRNNRecurrentMatrixState
 from .._rnn.training import MPSRNNMatrixTrainingLayer
 from ..errors import MPSTypeError, MPSValueError
-from ..optimizer_base import MPSNNOptimizer
-from ._accessors import OPTIMIZERS, Accessor, array_accessor, buffer_accessor, matrix_accessor, optimizer_accessor
-from ._kernels import random_accessor, trained_sources
-from ._recurrent import weight_list_accessors
+from . import _accessors
+from ._accessors import OPTIMIZERS, Accessor
 
 _MAX_DEPTH = 32
 _STATE_BUFFERS = {
@@ -33,46 +30,15 @@ _STATE_BUFFERS = {
 }
 
 
-class RecurrentSet:
-    """A training layer's set of weights or of moments, to be kept by matrix id, since its layout is the back end's.
-
-    So is the number of its matrices. If each has an optimizer, give those too: they are kept as one.
-    """
-
-    def __init__(
-        self,
-        layer: MPSRNNMatrixTrainingLayer,
-        matrices: Sequence[MPSMatrix],
-        optimizers: Sequence[MPSNNOptimizer] = (),
-    ) -> None:
-        where = type(self).__name__
-        self._parts: dict[str, object] = dict(weight_list_accessors(where, layer, matrices))
-        given = items(where, "optimizers", optimizers)
-        if checked := [instance(where, "an entry of optimizers", each, MPSNNOptimizer) for each in given]:
-            self._parts["optimizer"] = optimizer_accessor(where, checked)
-
-    def checkpoint_parts(self) -> dict[str, object]:
-        """What a checkpoint keeps of it."""
-        return dict(self._parts)
-
-
-def generator_accessor(generator: np.random.Generator) -> Accessor:
-    bits = generator.bit_generator
-    return Accessor(
-        f"a generator on {type(bits).__name__}",
-        lambda: json.loads(json.dumps(bits.state, default=np.ndarray.tolist)),
-        lambda state: setattr(bits, "state", state),
-    )
-
-
 def _children(item: Any) -> Mapping[Any, object] | None:
+    """The members of a container by key, or None for a leaf."""
     if isinstance(item, Mapping):
         return item
     if isinstance(item, (list, tuple)):
         return dict(enumerate(item))
     if isinstance(item, (MPSNNGraph, MPSCNNDropout, MPSMatrixRandom)):
-        return {"random": random_accessor(item)}
-    if isinstance(item, MPSCNNDropoutGradient):  # it takes its mask from a state
+        return {"random": _accessors.random_accessor(item)}
+    if isinstance(item, MPSCNNDropoutGradient):  # the kernel draws nothing; its mask comes from a state
         return {}
     if isinstance(item, MPSRNNRecurrentMatrixState):
         outputs = itertools.takewhile(bool, map(item.get_recurrent_output_matrix, itertools.count()))
@@ -83,22 +49,22 @@ def _children(item: Any) -> Mapping[Any, object] | None:
     return None
 
 
-def _accessor(where: str, name: str, item: object, is_written: bool) -> Accessor:
+def _accessor_of(where: str, name: str, item: object, is_written: bool) -> Accessor:
     if isinstance(item, (MPSVector, MPSMatrix, np.ndarray)):
         dtype = item.dtype if isinstance(item, np.ndarray) else DTYPES.get(item.data_type)
         if dtype is None or _archive.dtype_name(dtype) is None:
             raise MPSTypeError(f"{where}: {name} holds {dtype}; it must hold floats, integers or booleans")
         if not isinstance(item, np.ndarray):
-            return matrix_accessor(item)
+            return _accessors.matrix_accessor(item)
         if not item.size or (is_written and not item.flags.writeable):
             raise MPSValueError(f"{where}: {name} is {'read-only' if item.size else 'empty'}; it must not be")
-        return array_accessor(item)
+        return _accessors.array_accessor(item)
     if isinstance(item, MTLBuffer):
-        return buffer_accessor(item)
+        return _accessors.buffer_accessor(item)
     if isinstance(item, OPTIMIZERS):
-        return optimizer_accessor(where, [item])
+        return _accessors.optimizer_accessor(where, [item])
     if isinstance(item, np.random.Generator):
-        return generator_accessor(item)
+        return _accessors.generator_accessor(item)
     if isinstance(item, MPSRNNMatrixTrainingLayer):
         wanted = "a checkpoint.RecurrentSet, since the layer itself keeps no weights"
     elif isinstance(item, MPSKernel):
@@ -116,7 +82,7 @@ def _accessor(where: str, name: str, item: object, is_written: bool) -> Accessor
 def _leaves(
     where: str, path: tuple[str, ...], item: Any, seen: dict[int, tuple[tuple[str, ...], object]]
 ) -> Iterator[tuple[str, object]]:
-    """`seen` gets each object on the way, with its path, by its id."""
+    """Yield each leaf with its dotted name. `seen` maps the id of each visited object to its path and the object."""
     name = ".".join(path)
     seen.setdefault(id(item), (path, item))
     if len(path) > _MAX_DEPTH:
@@ -137,19 +103,21 @@ def _leaves(
             yield from _leaves(where, (*path, str(key)), child, seen)
 
 
-class Parts(NamedTuple):
-    accessors: dict[str, Accessor]  # each by the keys that lead to it, joined with dots
-    graphs: list[MPSNNGraph]
+def _trained_sources(graph: MPSNNGraph) -> list[object]:
+    """The graph's Python data sources that have an update method, without duplicates."""
+    bridges = (node._describe().weights for node in graph._nodes()[0])
+    return list({id(each._source): each._source for each in bridges if each and each._styles}.values())
 
 
-def collect(where: str, objects: object, *, is_written: bool) -> Parts:
+def collect(where: str, objects: object, *, is_written: bool) -> tuple[dict[str, Accessor], list[MPSNNGraph]]:
+    """Return an accessor for each leaf by its dotted name, and the graphs. `is_written` is true for a restore."""
     seen: dict[int, tuple[tuple[str, ...], object]] = {}
     leaves = list(_leaves(where, (), objects, seen))
     graphs = {path: item for path, item in seen.values() if isinstance(item, MPSNNGraph)}
     unsaved = []
-    # Whoever saves a graph expects its training to be kept, so its layers come along unless they are listed.
+    # A user who saves a graph expects its weights to be saved, so trained layers that are not listed are added.
     for path, graph in graphs.items():
-        for index, source in enumerate(trained_sources(graph)):
+        for index, source in enumerate(_trained_sources(graph)):
             if not hasattr(source, "checkpoint_parts"):
                 unsaved.append((".".join(path), source))
             elif id(source) not in seen:
@@ -158,11 +126,11 @@ def collect(where: str, objects: object, *, is_written: bool) -> Parts:
     for name, item in leaves:
         if name in accessors or name == "__metadata__":
             raise MPSValueError(f"{where}: the name {safe_repr(name)} is taken; each object needs one of its own")
-        accessors[name] = item if isinstance(item, Accessor) else _accessor(where, name, item, is_written)
+        accessors[name] = item if isinstance(item, Accessor) else _accessor_of(where, name, item, is_written)
     if unsaved and all(isinstance(item, (Accessor, MPSKernel, np.random.Generator)) for _, item in leaves):
         name, source = unsaved[0]
         raise MPSTypeError(
             f"{where}: {name or 'the graph'} has the data source {type(source).__name__}, whose weights would be lost; "
             "list its vectors among the objects, or give it a method checkpoint_parts()"
         )
-    return Parts(accessors, list(graphs.values()))
+    return accessors, list(graphs.values())

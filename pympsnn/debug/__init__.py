@@ -1,6 +1,6 @@
-"""Seeing what a graph is, and what it does. See docs/debugging.md.
+"""Tools that show what a graph contains and find where it goes wrong. See docs/debugging.md.
 
-Each function works on a replica with the weights that the data sources give at that time, so nothing is trained.
+No function trains the graph. Those that run it use a copy, with the weights that the data sources currently return.
 """
 
 from ._gradcheck import GradientCheck, GradientChecks, gradcheck

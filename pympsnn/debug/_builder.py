@@ -1,4 +1,4 @@
-"""New nodes for some steps of a network, whose data sources are fixed values that nothing updates."""
+"""Building and running a new graph from some ops, with copies of their weights, so that nothing is trained."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from .._core.batches import MPSImageBatch
-from .._core.image import MPSImage, MPSTemporaryImage
+from .._core.image import MPSImage
 from .._core.image_descriptor import MPSImageDescriptor
 from .._ffi.arguments import Array
 from .._ffi.library import check, lib
 from .._ffi.object import get_uint, wrap_result
 from .._graph.graph import MPSNNGraph
-from .._metal.commands import MTLCommandBuffer
 from .._nn.loss import MPSCNNLossLabelsBatch
 from .._nn.padding import MPSNNPadding
 from .._nn.serialize import restore_source
@@ -29,21 +28,21 @@ FLOAT32 = MPSImageFeatureChannelFormat.FLOAT32
 
 
 def as_floats(values: Array) -> Array:
-    """What a graph reads in an image's array, as float32."""
+    """Convert an image's array to the float32 values that a graph reads. Unorm integers become 0 to 1."""
     if values.dtype.kind == "u":
         return values / np.float32(np.iinfo(values.dtype).max)
     return values.astype(np.float32, copy=False)
 
 
 def _in_float32(layer: LayerData) -> LayerData:
-    if layer.get("data_type", MPSDataType.UINT32) == MPSDataType.UINT32:  # a normalization, or bits
+    if layer.get("data_type", MPSDataType.UINT32) == MPSDataType.UINT32:  # a normalization, or binary weights
         return layer
     types = dict.fromkeys(("data_type", "kernel_data_type"), MPSDataType.FLOAT32)
     return layer | types | {"weights": as_floats(layer["weights"])}
 
 
 class _Float32Padding(MPSNNPadding):
-    """A user's policy, without its say in the format."""
+    """Wraps a user's padding policy, and overrides the format that the policy chooses."""
 
     def __init__(self, policy: MPSNNPadding) -> None:
         self._policy = policy
@@ -58,7 +57,7 @@ class _Float32Padding(MPSNNPadding):
 
 
 class GraphBuilder:
-    """An image that it is asked to read, and has no node for, is an input. Subclasses may vary the nodes."""
+    """Creates new nodes for ops. A source whose op has not been added by add_all() becomes an input."""
 
     def __init__(self, ir: GraphIR, *, in_float32: bool) -> None:
         self.ir, self.in_float32 = ir, in_float32
@@ -67,7 +66,7 @@ class GraphBuilder:
         self._recorders: dict[Op, GradientRecorder] = {}
 
     def record_gradients(self, ops: Sequence[Op]) -> GradientRecorder:
-        """Have the nodes of these steps, which are yet to be made, update one source."""
+        """Make these ops share one recording data source. Call this before the ops are added."""
         recorder = GradientRecorder(self.ir.where, ops[0], _in_float32(ops[0].layer or {}))
         self._recorders |= dict.fromkeys(ops, recorder)
         return recorder
@@ -83,7 +82,7 @@ class GraphBuilder:
                 self.images[op] = self.add(op).result_image
 
     def add(self, op: Op, struct: Any = None, layer: LayerData | None = None) -> MPSNNFilterNode:
-        """Make its node, with these in place of its own mpsnn_node and layer. Later nodes do not read the result."""
+        """Create the op's node, optionally with another mpsnn_node or other weights. Later nodes do not read it."""
         struct, layer = struct or op.node._describe().struct, layer or op.layer
         weights = recorder.data_source if (recorder := self._recorders.get(op)) else None
         if layer and not weights:
@@ -96,7 +95,7 @@ class GraphBuilder:
         node: MPSNNFilterNode = wrap_result(lib.mpsnn_node_create, struct, sources, len(sources))
         self._copy_settings(op, node)
         if recorder and isinstance(node, MPSNNTrainableNode):
-            node.training_style = GradientRecorder.STYLE  # which its gradient node takes over
+            node.training_style = GradientRecorder.STYLE  # the gradient node inherits the style
         self.nodes[op] = node
         return node
 
@@ -109,7 +108,7 @@ class GraphBuilder:
         node.label = model.label
         node.result_image.format = FLOAT32 if self.in_float32 else model.result_image.format
         node.result_image.handle = op
-        if not op.is_gradient:  # which takes its geometry from the forward node
+        if not op.is_gradient:  # a gradient node takes its padding from the forward node
             policy = model.padding_policy
             node.padding_policy = _Float32Padding(policy) if self.in_float32 and model._padding_hook else policy
         if isinstance(node, MPSCNNConvolutionNode) and isinstance(model, MPSCNNConvolutionNode):
@@ -123,40 +122,32 @@ class GraphBuilder:
 
 
 class CompiledGraph:
-    """A graph of a replica's nodes, which gives the images of the wanted steps, and the states of others."""
+    """An MPSNNGraph of a builder's nodes, which returns the images of `wanted` and the states of `states`."""
 
-    def __init__(
-        self, builder: GraphBuilder, wanted: Sequence[Op], states: Collection[Op] = (), *, is_read: bool = True
-    ) -> None:
-        ir, allocator = builder.ir, (MPSImage if is_read else MPSTemporaryImage).default_allocator()
+    def __init__(self, builder: GraphBuilder, wanted: Sequence[Op], states: Collection[Op] = ()) -> None:
+        ir, allocator = builder.ir, MPSImage.default_allocator()
         for op, node in builder.nodes.items():
             node.result_image.image_allocator = allocator
-            if port := node._own_state():
-                port.handle, port.export_from_graph = op, op in states
+            if state := node._own_state():
+                state.handle, state.export_from_graph = op, op in states
         self._graph = MPSNNGraph(ir.device, [builder.nodes[op].result_image for op in wanted])
         self._graph.format = FLOAT32 if builder.in_float32 else ir.format
         self._graph.destination_image_allocator = allocator
         self._convert = as_floats if builder.in_float32 else np.asarray
         self.inputs: list[Op] = self._graph.source_image_handles
 
-    def encode(
-        self, commands: MTLCommandBuffer, images: Sequence[Sequence[MPSImage]], labels: Mapping[Op, Any]
+    def run(
+        self, values: Mapping[Op, Array], labels: Mapping[Op, MPSCNNLossLabelsBatch]
     ) -> tuple[dict[Op, MPSImageBatch], dict[Op, Sequence[Any]]]:
         graph = self._graph
+        images = [MPSImageBatch.from_numpy(graph.device, self._convert(values[op])) for op in self.inputs]
         others: list[Any] = []
         states: list[Any] = []
         given = [labels[op] for op in graph.source_state_handles or ()]
-        first = graph.encode_batch(commands, images, given, others, states)
+        with graph.device.new_command_queue().command_buffer() as commands:
+            first = graph.encode_batch(commands, images, given, others, states)
         ops = [graph.result_handle, *(graph.intermediate_image_handles or ())]
         return (
             dict(zip(ops, [first, *others], strict=True)),
             dict(zip(graph.result_state_handles or (), states, strict=True)),
         )
-
-    def run(
-        self, values: Mapping[Op, Array], labels: Mapping[Op, MPSCNNLossLabelsBatch]
-    ) -> tuple[dict[Op, MPSImageBatch], dict[Op, Sequence[Any]]]:
-        device = self._graph.device
-        images = [MPSImageBatch.from_numpy(device, self._convert(values[op])) for op in self.inputs]
-        with device.new_command_queue().command_buffer() as commands:
-            return self.encode(commands, images, labels)

@@ -1,6 +1,7 @@
-"""How a node's result changes along a direction, by finite differences of its forward pass alone.
+"""The directional derivative of one node, by finite differences of its forward pass.
 
-Differences of a whole network in float32 drown in rounding or step over kinks. Those of one node need not.
+In float32, finite differences of a whole network are lost in rounding errors, or cross kinks such as ReLU's.
+Differences of a single node can avoid both, so gradcheck() combines those by the chain rule.
 """
 
 import math
@@ -16,10 +17,11 @@ from ._ir import GraphIR, LayerData, Op
 from ._runs import Labels
 
 _EPSILON = float(np.finfo(np.float32).eps)
-_LONG_STEP, _FIRST_STEP, _NEURON_STEP = 16, 1 / 16, 1 / 1024  # as shares of the values' size
+_LONG_STEP, _FIRST_STEP, _NEURON_STEP = 16, 1 / 16, 1 / 1024  # relative to the values' magnitude
 _SHRINK, _MAX_ITERATIONS, _TOLERANCE = 4, 14, 3e-4
-_CONFIDENCE = 4  # its place among the channels of a YOLO anchor
+_CONFIDENCE = 4  # the index of the confidence among the channels of a YOLO anchor
 _MAX_POOLINGS = (lib.MPSNN_POOLING_MAX, lib.MPSNN_POOLING_DILATED_MAX)
+_CROSS_CHANNEL_LOSSES = (lib.MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY, lib.MPSNN_LOSS_COSINE_DISTANCE)
 _LINEAR = (
     *(lib.MPSNN_FAMILY_CONCATENATION, lib.MPSNN_FAMILY_RESHAPE, lib.MPSNN_FAMILY_PAD),
     *(lib.MPSNN_FAMILY_UPSAMPLING, lib.MPSNN_FAMILY_SCALE),
@@ -31,19 +33,18 @@ def rms(values: Array) -> float:
 
 
 class _Estimate(NamedTuple):
-    """From one step to either side, for each element of a result."""
+    """A central difference with one step size, for each element of a result."""
 
     derivative: Array
-    curvature: Array  # how far the two sides' slopes differ: it shrinks with the step, unless that crosses a kink
+    curvature: Array  # the gap between the one-sided derivatives; it shrinks with the step, except across a kink
     rounding: Array  # the error that float32 may have caused
 
 
 def _adaptive_difference(estimate: Callable[[float], _Estimate], step_size: float, result: Array) -> Array:
-    """For each element, the slope with the least error from curvature, kinks and rounding together."""
+    """Shrink the step, and keep for each element the estimate with the least curvature, kink and rounding error."""
     last = estimate(step_size)
-    if (
-        rms(last.derivative) * step_size < _FIRST_STEP * rms(result) / _SHRINK
-    ):  # the result hardly moves, so begin further out
+    # If the result hardly moves, start from a larger step.
+    if rms(last.derivative) * step_size < _FIRST_STEP * rms(result) / _SHRINK:
         step_size *= _SHRINK**3
         last = estimate(step_size)
     best, errors = last.derivative, np.full(result.shape, np.inf)
@@ -62,12 +63,12 @@ def _adaptive_difference(estimate: Callable[[float], _Estimate], step_size: floa
 
 
 class NodeDerivatives:
-    """Of one forward step, at the values of a run in float32. The result of a loss node is here its terms."""
+    """Differentiates one forward op at the values of a float32 run. A loss's result here is its unreduced terms."""
 
     def __init__(
         self, ir: GraphIR, op: Op, values: Mapping[Op, Array], labels: Labels | None, analytic: Array | None
     ) -> None:
-        """`claimed` are the slopes by a neuron's or a dropout's own gradient, where the forward pass cannot tell."""
+        """`analytic` is a neuron's or a dropout's own derivative, used where finite differences cannot determine it."""
         self._ir, self._op, self._values = ir, op, values
         self._struct = struct = op.node._describe().struct
         self._labels = {op: labels.with_channels(values[op].shape[3]).batch(ir)} if labels else {}
@@ -75,12 +76,10 @@ class NodeDerivatives:
         self._reduces = self._reduces_batch = False
         if op.family == lib.MPSNN_FAMILY_FORWARD_LOSS and settings.reduction != lib.MPSNN_REDUCTION_NONE:
             self._reduces, self._reduces_batch = True, bool(settings.reduce_across_batch)
-        self._is_elementwise = op.family in (
-            lib.MPSNN_FAMILY_LOSS,
-            lib.MPSNN_FAMILY_FORWARD_LOSS,
-        ) and settings.type not in (lib.MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY, lib.MPSNN_LOSS_COSINE_DISTANCE)
+        is_loss = op.family in (lib.MPSNN_FAMILY_LOSS, lib.MPSNN_FAMILY_FORWARD_LOSS)
+        self._is_elementwise = is_loss and settings.type not in _CROSS_CHANNEL_LOSSES
         if labels or self._reduces:
-            # A sum would round the changes of its terms away. And a loss node's gradient is that of their plain sum.
+            # A reduction would round small changes away, and a loss node's gradient ignores the reduction's divisor.
             is_cosine = op.family != lib.MPSNN_FAMILY_YOLO_LOSS and settings.type == lib.MPSNN_LOSS_COSINE_DISTANCE
             settings.reduction = lib.MPSNN_REDUCTION_SUM if is_cosine else lib.MPSNN_REDUCTION_NONE
             settings.reduce_across_batch = False
@@ -89,9 +88,8 @@ class NodeDerivatives:
         self._factors: Array | None = None
         self._argmax_indices: Array | None = None
         if analytic is not None:
-            self._factors = (self._mask if op.family == lib.MPSNN_FAMILY_DROPOUT else self._neuron_derivatives)(
-                analytic
-            )
+            is_dropout = op.family == lib.MPSNN_FAMILY_DROPOUT
+            self._factors = self._mask(analytic) if is_dropout else self._neuron_derivatives(analytic)
         elif op.family == lib.MPSNN_FAMILY_POOLING and op.kind in _MAX_POOLINGS:
             self._argmax_indices = self._argmax()
 
@@ -107,12 +105,12 @@ class NodeDerivatives:
         return (self._labels[op].loss_images() if self._labels else images[op]).numpy().astype(np.float64)
 
     def _mask(self, analytic: Array) -> Array:
-        """That of the run, since another encode would draw another."""
+        """Recover the scaled dropout mask of the run, since another encode would draw another mask."""
         source = self._values[self._op.sources[0]]
         return np.where(np.abs(source) > 1e-30, self._result / source, analytic)
 
     def _neuron_derivatives(self, analytic: Array) -> Array:
-        """At a kink, any slope between the left and the right one is true."""
+        """Clamp the analytic derivative between the two one-sided ones. At a kink, any value between them is valid."""
         (source,) = self._op.sources
         x, y = self._values[source], self._evaluate({})
         step_size = _NEURON_STEP * np.maximum(np.abs(x), np.float32(1e-20))
@@ -122,9 +120,10 @@ class NodeDerivatives:
         return derivatives
 
     def _argmax(self) -> Array:
-        """The pixel that each window takes, or one past the last for a zero beyond the edge.
+        """The index of the pixel that each window selects. A zero beyond the edge has the index after the last pixel.
 
-        Pooling the ranks tells that, for any window and padding. The first of equals wins (graph question 7).
+        Pooling the pixels' ranks gives the indices for any window and padding. The first of equal values wins, as in
+        the engine's max pooling gradient.
         """
         (source,) = self._op.sources
         x = self._values[source]
@@ -137,7 +136,7 @@ class NodeDerivatives:
         return np.take_along_axis(order, of_zero - pooled.reshape(batch, -1, channels).astype(np.int64), 1)
 
     def _is_linear(self) -> bool:
-        """In each source and each parameter by itself."""
+        """Whether the op is linear in each source and in each parameter, while the others are constant."""
         op, parameters = self._op, self._struct.parameters
         if op.family == lib.MPSNN_FAMILY_CONVOLUTION and op.layer:
             is_plain = op.layer["convolution"]["neuron"]["type"] == lib.MPSNN_NEURON_NONE
@@ -151,11 +150,11 @@ class NodeDerivatives:
         result, length = self._result, rms(direction)
         if not length:
             return np.zeros(result.shape)
-        span = (rms(at) or 1) / length  # the step that is as long as the values are large
+        span = (rms(at) or 1) / length  # the step size that moves the values by their own magnitude
 
         def estimate(step_size: float) -> _Estimate:
             move, scale = step_size * direction, np.asarray(1 / step_size)
-            if self._is_elementwise:  # so the move can be just what float32 makes of it
+            if self._is_elementwise:  # each element can then move by an amount that float32 represents exactly
                 move = np.maximum((np.abs(at) + np.abs(move)).astype(np.float32) - np.abs(at), np.spacing(np.abs(at)))
                 scale = direction / move
             above, below = function(at + move), function(at - move)
@@ -169,7 +168,7 @@ class NodeDerivatives:
         return _adaptive_difference(estimate, _FIRST_STEP * span, result)
 
     def _reduced(self, changes: Array) -> Array:
-        """The change of a forward loss from those of its terms. The run shows what its reduction divides by."""
+        """Reduce the changes of a forward loss's terms. The ratio of the run's loss to their sum gives the divisor."""
         axes, loss = (0, 1, 2, 3)[not self._reduces_batch :], self._values[self._op]
         total = self._result.sum(axes, keepdims=True)
         return np.where(total == 0, 0, changes.sum(axes, keepdims=True) * loss / total)
@@ -181,7 +180,7 @@ class NodeDerivatives:
             pixels = np.pad(direction.reshape(len(direction), -1, direction.shape[-1]), [(0, 0), (0, 1), (0, 0)])
             return np.take_along_axis(pixels, self._argmax_indices, 1).reshape(self._result.shape)
         if self._op.family == lib.MPSNN_FAMILY_YOLO_LOSS and self._struct.parameters.yolo.rescore:
-            # The overlap is the confidence's target, and so a constant: the box does not move that term.
+            # The IoU is the confidence's target and counts as a constant, so the box must not move that term.
             channels, anchors = direction.shape[3], self._struct.arrays[0].count // 2
             is_confidence = np.arange(channels) % (channels // anchors) == _CONFIDENCE
             own, others = (self._changes(source, direction * part) for part in (is_confidence, ~is_confidence))

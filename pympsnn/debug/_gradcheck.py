@@ -19,32 +19,32 @@ from ._shapes import infer_shapes
 from ._text import Table, Tabular
 
 _WHERE = "debug.gradcheck"
-_CANCELLATION = 0.1  # a gradient below this share of the terms that it sums is measured against those
+_CANCELLATION = 0.1  # the error of a gradient smaller than this fraction of its terms is relative to that fraction
 
 
 @dataclass(frozen=True)
 class GradientCheck:
-    """The gradient of one input, or of one array of a layer."""
+    """The result of checking the gradient of one input, or of one array of a layer."""
 
     number: int
-    """As in summary()."""
+    """The node's number in summary()."""
     node: Node
-    """Your own object: the input, or the layer's first forward node."""
+    """Your own node object: the input, or the layer's first forward node."""
     title: str
     name: str
     """One of "values", "weights", "biases", "gamma" and "beta"."""
     analytic: tuple[float, ...]
-    """The slope along each random direction, by the backward pass."""
+    """The derivative along each random direction, from the backward pass."""
     numeric: tuple[float, ...]
-    """The same by finite differences."""
+    """The same derivatives, from finite differences."""
     error: float
-    """An estimate of the norm of the gradient's error, as a share of the gradient's norm."""
+    """An estimate of the norm of the gradient's error, relative to the gradient's norm."""
     passed: bool
 
 
 @dataclass(frozen=True, repr=False)
 class GradientChecks(Tabular):
-    """What gradcheck() found. It is true if all checks passed, and prints as a table."""
+    """The result of gradcheck(). It is true if all checks passed, and prints as a table."""
 
     checks: tuple[GradientCheck, ...]
     unchecked: tuple[str, ...]
@@ -73,7 +73,8 @@ class GradientChecks(Tabular):
         notes = [f"the graph computes no gradient for {title}" for title in self.unchecked]
         notes += [f"a possible cause: {cause}" for cause in self.known_causes]
         notes.append(f"{len(self.checks) - len(self.failures)} of {len(self.checks)} gradients are right")
-        return Table(("node", "gradient of", "backward pass", "differences", "error", "verdict"), "<<>>><", rows, notes)
+        headings = ("node", "gradient of", "backward pass", "finite differences", "error", "verdict")
+        return Table(headings, "<<>>><", rows, notes)
 
 
 def _total(parts: Iterable[Array]) -> Array:
@@ -81,7 +82,7 @@ def _total(parts: Iterable[Array]) -> Array:
 
 
 def _known_causes(ir: GraphIR, values: Mapping[Op, Array]) -> Iterator[str]:
-    """Where Apple's gradient is not the derivative, however the graph is put together."""
+    """Describe the nodes whose gradient in MPS is not the true derivative, even in a correctly built graph."""
     for op in ir.ops:
         if not op.is_input and not op.is_backward and op.family == lib.MPSNN_FAMILY_ARITHMETIC:
             arithmetic = op.node._describe().struct.parameters.arithmetic
@@ -106,7 +107,7 @@ class _Checker:
     def __init__(self, ir: GraphIR, inputs: Mapping[Op, Array], labels: Mapping[Op, Labels]) -> None:
         own = list(ir.ops)
         self._objective = Objective(ir)
-        self._ancestors = set(self._objective.forward_ops)
+        self.objective_ops = set(self._objective.forward_ops)
         analytic_ops = add_elementwise_gradients(ir)
         trained = [group for group in ir.layers() if len(group) > 1 and group[0].is_trained]
         self._run = run = Run(ir, inputs, labels, in_float32=True, recorded=trained)
@@ -125,7 +126,7 @@ class _Checker:
         }
 
     def gradients(self, ops: Sequence[Op]) -> Iterator[tuple[str, Array]]:
-        """What the backward pass gives for an input, or for each array of the layer that these steps share."""
+        """Yield the backward pass's gradient for an input, or for each array of the layer that these ops share."""
         op = ops[0]
         if parts := self._objective.gradients.get(op):
             if any(self._values[part].shape != self._values[op].shape for part in parts):
@@ -138,10 +139,10 @@ class _Checker:
             yield name, _total(arrays[name] for arrays in found)
 
     def derivative(self, starts: Sequence[Op], name: str, direction: Array) -> tuple[float, float]:
-        """That of the objective, by the chain rule on each node's differences, and the norm of the terms in it."""
+        """Return the objective's numeric derivative along the direction, and the norm of the terms that it sums."""
         changes = {start: direction for start in starts if start.is_input}
         for op, derivatives in self._derivatives.items():
-            # The sources that the backward pass treats as constants are held still.
+            # A source with stop_gradient is a constant in the backward pass, so it does not move here either.
             moved = [each for each in dict.fromkeys(op.sources) if each in changes and self._passes_gradient(each)]
             parts = [derivatives.along_source(source, changes[source]) for source in moved]
             if op in starts:
@@ -161,9 +162,6 @@ class _Checker:
         size = max((float(np.linalg.norm(each)) for each in (*ends, *intermediate)), default=0)
         return float(sum(each.sum() for each in ends)), size
 
-    def affects_objective(self, op: Op) -> bool:
-        return op in self._ancestors
-
     @staticmethod
     def _passes_gradient(op: Op) -> bool:
         return op.is_input or not op.image.stop_gradient
@@ -178,10 +176,10 @@ def gradcheck(
     directions: int = 3,
     seed: int = 0,
 ) -> GradientChecks:
-    """Compare the gradient of each input and of each layer's arrays with finite differences, along random directions.
+    """Compare the gradients of the inputs and of the layers' arrays with finite differences, along random directions.
 
-    It works in float32 whatever the formats, and trains nothing. A graph without a backward pass gets that of
-    training_graph(), with random incoming gradients. The first three arguments are as for trace().
+    The check runs in float32 whatever the graph's formats, and trains nothing. A graph without a backward pass gets one
+    from training_graph(), with random incoming gradients. The first three arguments are those of trace().
     """
     if not 0 < real(_WHERE, "tolerance", tolerance) < math.inf:
         raise MPSValueError(f"{_WHERE}: tolerance is {tolerance}; it must be above 0, and finite")
@@ -197,7 +195,7 @@ def gradcheck(
 
     checks: list[GradientCheck] = []
     unchecked = []
-    with np.errstate(all="ignore"):  # a step may leave a function's domain
+    with np.errstate(all="ignore"):  # a finite difference may leave a function's domain
         checker = _Checker(ir, inputs, labels)
         for ops in subjects:
             op, title, before = ops[0], _title(ops), len(checks)
@@ -211,7 +209,7 @@ def gradcheck(
                 error = rms(analytic - numeric) / (scale or 1)
                 figures = tuple(analytic.tolist()), tuple(numeric.tolist()), error
                 checks.append(GradientCheck(op.number, op.original, title, name, *figures, error <= tolerance))
-            if len(checks) == before and any(map(checker.affects_objective, ops)):
+            if len(checks) == before and not checker.objective_ops.isdisjoint(ops):
                 unchecked.append(title)
     if not checks:
         raise MPSValueError(
@@ -219,5 +217,5 @@ def gradcheck(
         )
     causes = () if all(check.passed for check in checks) else checker.known_causes
     if any(math.isnan(check.error) for check in checks):
-        causes += ("an error of nan comes from a value at the edge of a function's domain, where it has no slope",)
+        causes += ("an error of nan comes from a value at the edge of a function's domain, where it has no derivative",)
     return GradientChecks(tuple(checks), tuple(unchecked), causes)

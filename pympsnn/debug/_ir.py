@@ -1,4 +1,4 @@
-"""A graph as a list of steps, with the settings that it was made with and the weights that its sources give now."""
+"""A graph as a flat list of ops, with the settings that it was made with and its data sources' current weights."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from .._nodes.data_nodes import MPSHandle, MPSNNImageNode
 from .._nodes.traversal import topological_order, update_style
 from ._text import printable
 
-LayerData = dict[str, Any]  # a data source, as save_source() gives it
+LayerData = dict[str, Any]  # a data source's settings and arrays, from save_source()
 Node = MPSNNFilterNode | MPSNNImageNode
 
 LABEL_COLUMNS = 48
@@ -21,19 +21,19 @@ _LOSSES = (lib.MPSNN_FAMILY_LOSS, lib.MPSNN_FAMILY_YOLO_LOSS)
 
 
 class Op:
-    """An image of the graph, and the node that computes it unless it is an input."""
+    """One image of the graph: an input, or a filter node with its result."""
 
     family = kind = -1
     operand = 0
     is_gradient = False
-    is_backward = False  # whether its image is a gradient, or is computed from one
+    is_backward = False  # whether the op's image is a gradient, or is computed from a gradient
     is_trained = False
     sources: "Sequence[Op]" = ()
-    forward: "Op | None" = None  # whose state it reads
-    layer: LayerData | None = None  # None in a gradient that shares that of its forward step
-    data_source: NativeSource | None = None  # which gave that layer
+    forward: "Op | None" = None  # the op whose state this op reads
+    layer: LayerData | None = None  # None for a gradient op that shares its forward op's layer
+    data_source: NativeSource | None = None  # where `layer` was read from
     label: str | None = None
-    node: MPSNNFilterNode  # has the settings; an input has none
+    node: MPSNNFilterNode  # a copy of the node, with the graph's settings; an input has no node
 
     def __init__(self, number: int, original: Node) -> None:
         self.number, self.original = number, original
@@ -48,17 +48,17 @@ class Op:
 
     @property
     def starts_backward(self) -> bool:
-        """Whether it turns a forward image into the first gradient."""
+        """Whether the op turns a forward image into the first gradient."""
         return self.takes_labels or self.family == lib.MPSNN_FAMILY_INITIAL_GRADIENT
 
     @property
     def image(self) -> MPSNNImageNode:
-        """The user's node of its image."""
+        """The user's own node for the op's image."""
         return self.original if isinstance(self.original, MPSNNImageNode) else self.original.result_image
 
     @property
     def class_name(self) -> str:
-        """Apple's, even for a subclass."""
+        """Apple's class name, even if the user's node is a subclass."""
         return "input" if self.is_input else type(self.node).__name__
 
     @property
@@ -71,7 +71,7 @@ class Op:
         return f"#{self.number} {self.class_name}{label}"
 
     def parameters(self) -> dict[str, Any]:
-        """The arrays of its own layer that training could change."""
+        """The trainable arrays of the op's own layer."""
         layer = self.layer or {}
         return {name: layer[name] for name in ("weights", "biases", "gamma", "beta") if layer.get(name) is not None}
 
@@ -84,7 +84,7 @@ def _label_of(handle: object) -> str | None:
 
 
 class GraphIR:
-    """Inputs come first, in the order of an encode, then the forward pass, and then the backward pass."""
+    """`ops` has the inputs in the order that an encode takes them, then the forward pass, then the backward pass."""
 
     def __init__(self, where: str, graph: object) -> None:
         given = instance(where, "graph", graph, MPSNNGraph)
@@ -95,15 +95,15 @@ class GraphIR:
             op.label = _label_of(op.image.handle)
         self.ops = list(self.inputs)
 
-        # The user's nodes may have changed since, so they give only the names, and copies give the settings.
+        # The user may have changed the original nodes since the graph was made, so the settings come from copies.
         results, _ = given._copy_results()
         nodes = topological_order(results)
-        places = {op.image: op for op in self.inputs}
+        input_ops = {op.image: op for op in self.inputs}
         ops = {
-            image: places[its_original]
+            image: input_ops[its_original]
             for node, original in zip(nodes, originals, strict=True)
             for image, its_original in zip(node._source_images(), original._source_images(), strict=True)
-            if its_original in places
+            if its_original in input_ops
         }
         # In the graph's own order, which is also that of mpsnn_graph_shapes().
         self.computed = [self.add(node, ops, original) for node, original in zip(nodes, originals, strict=True)]
@@ -118,7 +118,7 @@ class GraphIR:
         return ops[image]
 
     def add(self, node: MPSNNFilterNode, ops: dict[MPSNNImageNode, Op], original: Node | None = None) -> Op:
-        """`steps` has the step of each image that the node reads, and gets that of its result."""
+        """Append an op for the node. `ops` maps image nodes to ops; it must have the sources, and gains the result."""
         op = self.add_input(node.result_image, ops)
         struct, weights, forward = node._describe()
         op.node, op.original = node, original or node
@@ -137,9 +137,9 @@ class GraphIR:
         return op
 
     def layers(self) -> list[list[Op]]:
-        """The forward steps that have parameters, grouped by the data source that gives them.
+        """Group the forward ops that have parameters by their data source.
 
-        A node that does not train a source that others train stands apart, since its values are constants there.
+        Ops that use a data source without training it form a separate group, because its values are constants for them.
         """
         groups: dict[object, list[Op]] = {}
         for op in self.ops:
@@ -150,7 +150,7 @@ class GraphIR:
 
 
 def with_ancestors(ends: Iterable[Op]) -> list[Op]:
-    """The steps that these depend on, and themselves, in order."""
+    """Return these ops and every op that they depend on, in order."""
     found, stack = set(), list(ends)
     while stack:
         if (op := stack.pop()) not in found:

@@ -1,8 +1,8 @@
-"""Where a picture's boxes and arrows go.
+"""Placing the boxes and arrows of a picture.
 
-The forward pass runs down the left. The backward pass runs up the right, each gradient level with its forward node.
-Arrows go across in the gaps between rows, and up or down through empty cells or the gutters between columns, so that
-none crosses a box.
+The forward pass runs down the left side. The backward pass runs up the right side, with each gradient node beside its
+forward node. No arrow crosses a box: arrows run sideways in the gaps between rows, and up or down through empty cells
+or in the gutters between columns.
 """
 
 import heapq
@@ -38,21 +38,21 @@ class Layout(NamedTuple):
     height: float
 
 
-def in_backward_column(op: Op) -> bool:
-    """A loss is the foot of the forward pass, though its result is a gradient."""
+def is_backward_side(op: Op) -> bool:
+    """A loss is drawn at the bottom of the forward pass, although its result is a gradient."""
     return op.is_gradient or any(source.is_backward for source in op.sources)
 
 
 def _drawn_sources(op: Op) -> list[Op]:
-    """The forward images of a gradient node are left out: being level with its forward node says that."""
+    """A gradient node's forward images get no arrows, since its place beside its forward node implies them."""
     return [source for i, source in enumerate(op.sources) if i == 0 or source.is_backward or not op.is_gradient]
 
 
 def _rows(ops: Sequence[Op]) -> dict[Op, int]:
-    # A level is a forward row, and how far above it.
+    # A level is a row of the forward pass and an offset from it. Backward ops with no forward op go between rows.
     levels: dict[Op, tuple[int, int]] = {}
     for op in ops:
-        if not in_backward_column(op):
+        if not is_backward_side(op):
             levels[op] = (max((levels[source][0] + 1 for source in op.sources), default=0), 0)
     readers: dict[Op, list[int]] = defaultdict(list)
     for op, (row, _) in levels.items():
@@ -62,8 +62,8 @@ def _rows(ops: Sequence[Op]) -> dict[Op, int]:
     for op in ops:
         if op.is_input:
             levels[op] = (min(readers[op], default=bottom + 1) - 1, 0)
-        elif in_backward_column(op):
-            below = [levels[source] for source in op.sources if in_backward_column(source)]
+        elif is_backward_side(op):
+            below = [levels[source] for source in op.sources if is_backward_side(source)]
             limits = [(row, height - 1) for row, height in below]
             if op.is_gradient and op.forward:
                 limits.append(levels[op.forward])
@@ -73,7 +73,7 @@ def _rows(ops: Sequence[Op]) -> dict[Op, int]:
 
 
 def _columns(ops: Sequence[Op], rows: Mapping[Op, int], first: int) -> dict[Op, int]:
-    """For the steps of one pass. Each keeps the column of its leftmost source, or takes the next free one."""
+    """Place the ops of one pass. Each op takes the column of its leftmost source, or the next free column."""
     columns: dict[Op, int] = {}
     by_row = defaultdict(list)
     for op in ops:
@@ -94,8 +94,8 @@ def _columns(ops: Sequence[Op], rows: Mapping[Op, int], first: int) -> dict[Op, 
 class _Route(NamedTuple):
     source: Op
     target: Op
-    gaps: tuple[int, int]  # that it leaves into and arrives from; gap i lies above row i
-    column: int | None  # whose empty cells it runs through, or else it takes the gutter
+    gaps: tuple[int, int]  # the gaps where the arrow starts and ends; gap i lies above row i
+    column: int | None  # the column whose empty cells the arrow runs through, or None if it takes the gutter
     gutter: int  # gutter i lies left of column i
 
 
@@ -104,7 +104,7 @@ def _routes(ops: Sequence[Op], rows: Mapping[Op, int], columns: Mapping[Op, int]
     routes = []
     for target in ops:
         for source in dict.fromkeys(_drawn_sources(target)):
-            gaps = (rows[source] + (not in_backward_column(source)), rows[target] + in_backward_column(target))
+            gaps = (rows[source] + (not is_backward_side(source)), rows[target] + is_backward_side(target))
             crossed, column = range(min(gaps), max(gaps)), None
             for choice in (columns[source], columns[target]) if len(crossed) <= _LONGEST_STRAIGHT else ():
                 if column is None and all(taken.get((row, choice), source) is source for row in crossed):
@@ -115,7 +115,7 @@ def _routes(ops: Sequence[Op], rows: Mapping[Op, int], columns: Mapping[Op, int]
 
 
 def _lanes(routes: Sequence[_Route]) -> dict[tuple[int, Op], int]:
-    """By gutter and source, since the arrows of one image may share a lane."""
+    """Assign the lanes within each gutter, by gutter and source. The arrows from one image share a lane."""
     spans: dict[tuple[int, Op], list[int]] = defaultdict(list)
     for route in routes:
         if route.column is None:
@@ -131,8 +131,8 @@ def _lanes(routes: Sequence[_Route]) -> dict[tuple[int, Op], int]:
 
 def lay_out(ops: Sequence[Op], widths: Mapping[Op, float]) -> Layout:
     rows = _rows(ops)
-    columns = _columns([op for op in ops if not in_backward_column(op)], rows, 0)
-    columns |= _columns([op for op in ops if in_backward_column(op)], rows, max(columns.values()) + 1)
+    columns = _columns([op for op in ops if not is_backward_side(op)], rows, 0)
+    columns |= _columns([op for op in ops if is_backward_side(op)], rows, max(columns.values()) + 1)
     routes = _routes(ops, rows, columns)
     lanes = _lanes(routes)
 
@@ -151,26 +151,22 @@ def lay_out(ops: Sequence[Op], widths: Mapping[Op, float]) -> Layout:
     def track(route: _Route) -> float:
         if route.column is not None:
             return middle(route.column)
-        return (
-            lefts[route.gutter]
-            - gutters[route.gutter]
-            + _GUTTER / 2
-            + _LANE * (lanes[route.gutter, route.source] + 0.5)
-        )
+        gutter_left = lefts[route.gutter] - gutters[route.gutter]
+        return gutter_left + _GUTTER / 2 + _LANE * (lanes[route.gutter, route.source] + 0.5)
 
     arriving = defaultdict(list)
     for route in routes:
         arriving[route.target].append(route)
     arrows = []
     for target, group in arriving.items():
-        # Each arrow has a place of its own on the box, in the order in which they come.
+        # Each arrow ends at its own point on the box. The points are sorted as the arrows are, so that none cross.
         group.sort(key=track)
         centre, pitch = middle(columns[target]), min(24, boxes[target].width / 2 / len(group))
         straight = next((i for i, route in enumerate(group) if track(route) >= centre), len(group) - 1)
         for i, route in enumerate(group):
             start, across, end = middle(columns[route.source]), track(route), centre + pitch * (i - straight)
             # Leaving and arriving arrows cross a gap at different heights.
-            out, into = (-1 if in_backward_column(op) else 1 for op in (route.source, target))
+            out, into = (-1 if is_backward_side(op) else 1 for op in (route.source, target))
             first, last = (gap * (BOX_HEIGHT + GAP) + GAP / 2 for gap in route.gaps)
             turns = [(start, first - 5 * out), (across, first - 5 * out), (across, last + into), (end, last + into)]
             if first == last:

@@ -1,4 +1,4 @@
-"""Which sum a backward pass differentiates, and where each of its gradients ends."""
+"""Working out which scalar a backward pass differentiates, and which ops give the gradient of each input."""
 
 from collections import defaultdict
 
@@ -17,7 +17,7 @@ def _rebuild(ir: GraphIR) -> tuple[GraphBuilder, dict[MPSNNImageNode, Op]]:
 
 
 def add_backward_passes(ir: GraphIR) -> dict[Op, Op]:
-    """Have training_graph() differentiate each result. Returns the result that each new input is the gradient of."""
+    """Add the backward pass of each result. Returns a map from each new gradient input to its result."""
     builder, ops = _rebuild(ir)
     for op, image in builder.images.items():
         image.stop_gradient = op.image.stop_gradient
@@ -31,7 +31,7 @@ def add_backward_passes(ir: GraphIR) -> dict[Op, Op]:
 
 
 def add_elementwise_gradients(ir: GraphIR) -> dict[Op, Op]:
-    """For each neuron and dropout, a step whose image is the slope that its automatic gradient node gives."""
+    """For each neuron and dropout, add an op whose image is the derivative that its own gradient node computes."""
     builder, ops = _rebuild(ir)
     analytic_ops = {}
     for op, node in builder.nodes.items():
@@ -43,15 +43,15 @@ def add_elementwise_gradients(ir: GraphIR) -> dict[Op, Op]:
 
 
 class Objective:
-    """The sum of each loss's terms, of each initial gradient's source, and of each image times a given gradient."""
+    """The sum of every loss's terms, every initial gradient's source, and every image times a given gradient."""
 
     def __init__(self, ir: GraphIR) -> None:
-        # Each is a forward step, and the step of its factors, or None for ones.
+        # An ordered set. Each term is a forward op, and the op that multiplies it or None for ones.
         terms: dict[tuple[Op, Op | None], None] = {}
-        # The forward step whose gradient each backward step gives.
+        # Maps each backward op to the forward op whose gradient it computes.
         owners: dict[Op, Op] = {}
         summed: set[Op] = set()
-        # Each forward step that has a gradient node, and the gradient that arrives there.
+        # Each forward op that has a gradient node, with that node's incoming gradient.
         self.incoming = [(op.forward, op.sources[0]) for op in ir.ops if op.is_gradient and op.forward]
         for op in ir.ops:
             if op.starts_backward:
@@ -65,10 +65,7 @@ class Objective:
                         advice = "give it the gradient_state of its forward loss"
                         raise MPSUnsupportedError(f"{ir.where}: {op.title} has no forward node; {advice}")
                     terms[forward, incoming] = None
-            elif op.is_backward and (op.family, op.kind) == (
-                lib.MPSNN_FAMILY_ARITHMETIC,
-                lib.MPSNN_ARITHMETIC_ADD,
-            ):
+            elif op.is_backward and op.family == lib.MPSNN_FAMILY_ARITHMETIC and op.kind == lib.MPSNN_ARITHMETIC_ADD:
                 found = {owners.get(source) for source in op.sources if source.is_backward}
                 given = [source for source in op.sources if not source.is_backward]
                 if len(found) == 1 and (owner := found.pop()):
@@ -78,11 +75,11 @@ class Objective:
         self.terms = list(terms)
         self.forward_ops = with_ancestors(op for op, _ in terms)
 
-        self.gradients: dict[Op, list[Op]] = defaultdict(list)  # what adds up to the gradient of an input
+        self.gradients: dict[Op, list[Op]] = defaultdict(list)  # the ops whose sum is each input's gradient
         for op, owner in owners.items():
             if owner.is_input and op not in summed:
                 self.gradients[owner].append(op)
-        # A gradient that is worked out by hand says whose it is as training_graph()'s do: by its handle.
+        # A gradient that the user computes from other nodes names its input by having the same handle.
         for result in ir.results:
             if result.is_backward and result not in owners and (handle := result.image.handle) is not None:
                 for op in ir.inputs:

@@ -1,4 +1,4 @@
-"""A graph as SVG. It has no style sheet and no ids, so that several can stand in one page."""
+"""Drawing a graph as SVG. The SVG has no style sheet and no ids, so several drawings can share a page."""
 
 import math
 import os
@@ -12,14 +12,14 @@ from .._ffi.library import lib
 from .._graph.graph import MPSNNGraph
 from ..errors import MPSValueError
 from ._ir import GraphIR, Op
-from ._layout import BOX_HEIGHT, Arrow, Box, in_backward_column, lay_out
+from ._layout import BOX_HEIGHT, Arrow, Box, is_backward_side, lay_out
 from ._shapes import ImageInfo, SourceOrShape, infer_shapes
 from ._summary import Row, summarize
 from ._text import format_shape, no_mathjax, printable, width
 
 _FONT = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 _SIZE, _SMALL_SIZE = 12, 11
-_ADVANCE = 0.61  # of a column, in units of the size, in the widest of those fonts
+_ADVANCE = 0.61  # a character's width relative to the font size, in the widest of those fonts
 _MARGIN, _LINE = 8, 16
 _LABEL_COLUMNS, _TOOLTIP_COLUMNS = 28, 400
 _INK, _FAINT, _BACKWARD = "#1f2328", "#4d5660", "#b4401c"
@@ -40,12 +40,12 @@ _FILLS = {
 
 @dataclass(frozen=True, repr=False)
 class Picture:
-    """What picture() drew. A notebook shows it."""
+    """The result of picture(). A notebook shows it inline."""
 
     svg: str
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it to a file whose name ends in .svg."""
+        """Write the drawing to a file, whose name must end in .svg."""
         if not isinstance(path, str | os.PathLike):
             raise wrong_type("Picture.save", "path", path, "a file's name")
         if Path(path).suffix.lower() != ".svg":
@@ -64,7 +64,7 @@ def _text(x: float, y: float, text: str, attributes: str) -> str:
 
 
 class _Caption:
-    """The four corners of a box."""
+    """The text in the four corners of a node's box."""
 
     def __init__(self, row: Row) -> None:
         self.name = f"{row.number} {row.kind}"
@@ -78,12 +78,10 @@ class _Caption:
         self.width = 2 * math.ceil(_MARGIN + _ADVANCE * max(upper, lower) / 2)
 
     def draw(self, op: Op, box: Box, *, is_result: bool) -> str:
-        line = f'stroke="{_BACKWARD if in_backward_column(op) else _FAINT}" stroke-width="{2.5 if is_result else 1}"'
-        fill, small = (
-            "#ffffff" if op.is_input else _FILLS.get(op.family, "#eef0f2"),
-            f'font-size="{_SMALL_SIZE}" fill="{_FAINT}"',
-        )
-        # The label has a viewport of its own, which cuts it if a script's font is wider than reckoned.
+        line = f'stroke="{_BACKWARD if is_backward_side(op) else _FAINT}" stroke-width="{2.5 if is_result else 1}"'
+        fill = "#ffffff" if op.is_input else _FILLS.get(op.family, "#eef0f2")
+        small = f'font-size="{_SMALL_SIZE}" fill="{_FAINT}"'
+        # The label gets its own viewport, which clips it if its script's font is wider than estimated.
         start, right = _MARGIN + _ADVANCE * _SIZE * (width(self.name) + 1), box.width - _MARGIN
         label = _text(right - start, 15, self.label, 'text-anchor="end"')
         return "".join(
@@ -112,7 +110,7 @@ def _arrow(arrow: Arrow) -> str:
 
 
 def _forward_links(boxes: Mapping[Op, Box]) -> Iterator[str]:
-    """Between each gradient node and the forward node beside it."""
+    """Yield a dotted line from each gradient node to the forward node beside it."""
     for op, box in boxes.items():
         if op.is_gradient and op.forward and (other := boxes[op.forward]).y == box.y:
             path = f"M{other.x + other.width:.1f} {box.y + BOX_HEIGHT / 2:.1f}H{box.x:.1f}"
@@ -121,12 +119,12 @@ def _forward_links(boxes: Mapping[Op, Box]) -> Iterator[str]:
 
 def draw(ir: GraphIR, infos: Mapping[Op, ImageInfo], *, backward: bool) -> Picture:
     summary, results = summarize(ir, infos), set(ir.results)
-    ops = [op for op in ir.ops if backward or not in_backward_column(op)]
+    ops = [op for op in ir.ops if backward or not is_backward_side(op)]
     captions = {op: _Caption(summary.rows[op.number]) for op in ops}
     layout = lay_out(ops, {op: caption.width for op, caption in captions.items()})
     left, notes = min(box.x for box in layout.boxes.values()), summary._totals()
     parts = [_text(left, 4, "forward", f'fill="{_FAINT}" font-weight="bold"')]
-    if lefts := [box.x for op, box in layout.boxes.items() if in_backward_column(op)]:
+    if lefts := [box.x for op, box in layout.boxes.items() if is_backward_side(op)]:
         parts.append(_text(min(lefts), 4, "backward", f'fill="{_BACKWARD}" font-weight="bold"'))
     parts += [*_forward_links(layout.boxes), *map(_arrow, layout.arrows)]
     parts += [captions[op].draw(op, box, is_result=op in results) for op, box in layout.boxes.items()]

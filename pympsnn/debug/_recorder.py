@@ -1,4 +1,4 @@
-"""A data source that several nodes of a replica share, and that records the gradients which its update is given."""
+"""Reading the gradients of a layer's parameters, from exported states or from a call of its update method."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from ._ir import LayerData, Op
 
 
 def parameter_gradients(forward: Op, states: Sequence[Any]) -> dict[str, Array]:
-    """The sums over a batch of the states of a step."""
+    """Return the gradient of each of the op's parameters, summed over a batch of its states."""
 
     def gradient(name: str) -> Array:
         if forward.family == lib.MPSNN_FAMILY_CONVOLUTION:
@@ -31,13 +31,16 @@ def parameter_gradients(forward: Op, states: Sequence[Any]) -> dict[str, Array]:
 
 
 class GradientRecorder:
-    """It is shared if the step's own source is, so its update gets what that source's would."""
+    """A data source that records the gradients passed to its update.
+
+    It is shared only if the op's own data source is shared, so that it receives the same gradients.
+    """
 
     STYLE = MPSNNTrainingStyle.UPDATE_DEVICE_CPU
 
     def __init__(self, where: str, op: Op, layer: LayerData) -> None:
         self._op = op
-        self.gradients: dict[str, Array] = {}  # of the latest update
+        self.gradients: dict[str, Array] = {}  # from the latest update
         if op.family == lib.MPSNN_FAMILY_CONVOLUTION:
             kind, update = "mpsnn_data_source_callbacks *", lib.pympsnn_update_on_cpu
         else:
@@ -50,7 +53,7 @@ class GradientRecorder:
             check(lib.mpsnn_data_source_share(self.data_source._handle, 0, 0))
 
     def _update_on_cpu(self, *arguments: Any) -> None:
-        """It takes the arguments of a convolution's bridge, or those of a normalization's."""
+        """The callback of both a convolution and a normalization, whose arguments differ."""
         is_convolution = self._op.family == lib.MPSNN_FAMILY_CONVOLUTION
         handles = arguments[:1] if is_convolution else arguments[1][0 : arguments[2]]
         self.gradients = parameter_gradients(self._op, [borrow(handle) for handle in handles])

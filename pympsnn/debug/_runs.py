@@ -1,4 +1,4 @@
-"""Running a whole network once, for every image and every gradient of its weights."""
+"""Running a whole graph once, and keeping every image and every parameter gradient."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ States = Array | MPSCNNLossLabels | Sequence[MPSCNNLossLabels]
 
 
 class Labels(NamedTuple):
-    """The values of a batch of labels. The user's own would have their loss images overwritten."""
+    """A copy of a batch of labels. A run would overwrite the loss images of the user's own labels."""
 
     values: Array
     weights: Array | None
@@ -35,7 +35,7 @@ class Labels(NamedTuple):
         return MTLSize(width, height, channels)
 
     def with_channels(self, channels: int) -> "Labels":
-        """With just the channels of a prediction, and room for each term of its loss."""
+        """Keep only the prediction's channels, and make the loss image large enough for every unreduced term."""
         weights = None if self.weights is None else self.weights[..., :channels]
         return Labels(self.values[..., :channels], weights, self.size._replace(depth=channels))
 
@@ -88,7 +88,7 @@ def _labels(ir: GraphIR, name: str, given: Any, op: Op) -> Labels:
 def read_arguments(
     ir: GraphIR, source_images: object, source_states: object
 ) -> tuple[dict[Op, Array], dict[Op, Labels]]:
-    """The arguments of an encode, as arrays."""
+    """Check the arguments of an encode, and convert them to arrays."""
     where = ir.where
     images = one_for_each(ir, "source_images", source_images, ir.inputs)
     states = one_for_each(ir, "source_states", source_states, ir.losses)
@@ -104,9 +104,10 @@ def read_arguments(
 
 
 class Run:
-    """Every image in its own type, each loss, and by gradient node the gradients of a layer's parameters.
+    """The results of one run.
 
-    `updates` has, by the first step of each group in `probed`, the gradients that their data source is given.
+    `values` has every image in its own format, and `losses` has each loss. `gradients` has the parameter gradients by
+    gradient op. `updates` has the gradients that each `recorded` group's data source received, by its first op.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The size and format of every image, as the core infers them."""
+"""The shape and format of every image of a graph, as the core infers them."""
 
 import numbers
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def _image_info(image: MPSImage, batch: int) -> ImageInfo:
 
 def _source_info(where: str, name: str, given: Any) -> ImageInfo:
     first = given[0] if isinstance(given, Sequence) and given else given
-    if isinstance(first, MPSImage):  # whose values may not be there yet
+    if isinstance(first, MPSImage):  # an image may have no values yet, so it is not read
         return _image_info(first, 1 if first is given else len(given))
     if isinstance(first, numbers.Real) and first is not given:
         if len(given) not in (3, 4):
@@ -43,7 +43,7 @@ def _source_info(where: str, name: str, given: Any) -> ImageInfo:
 
 
 def infer_shapes(ir: GraphIR, source_images: object) -> dict[Op, ImageInfo]:
-    """Empty without the sources, since a graph has no sizes of its own."""
+    """Return each op's image info. Without source images the result is empty, since a graph has no sizes of its own."""
     if source_images is None:
         return {}
     where, given = ir.where, one_for_each(ir, "source_images", source_images, ir.inputs)

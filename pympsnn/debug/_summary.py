@@ -20,36 +20,36 @@ _MAX_SOURCES = 6
 
 @dataclass(frozen=True)
 class Row:
-    """An input, or a node and its result."""
+    """One line of a summary: an input, or a node and its result."""
 
     number: int
-    """Its place, by which pictures and findings name it too."""
+    """The row's index. Pictures, traces and gradient checks use the same numbers."""
     node: Node
-    """Your own object."""
+    """Your own node object."""
     kind: str
-    """Its class in short, or "input"."""
+    """The node's class name without prefix and suffix, or "input"."""
     label: str | None
-    """Of the node, else of its data source or forward node. An input has its handle."""
+    """The label of the node, or else of its data source or forward node. An input shows its handle."""
     settings: str
     sources: tuple[int, ...]
-    """The numbers of the rows that it reads."""
+    """The numbers of the rows that the node reads."""
     is_backward: bool
     shape: tuple[int, int, int, int] | None
     """Batch, height, width and channels."""
     format: MPSImageFeatureChannelFormat | None
     parameters: int
-    """Weights and biases, or gamma and beta."""
+    """The number of weights and biases, or of gammas and betas."""
     is_trained: bool
-    """Whether an encode calls an update of its data source."""
+    """Whether an encode calls an update method of the node's data source."""
     weight_bytes: int
-    """In the precision that the layer keeps, with any stored statistics."""
+    """The size of the parameters and any stored statistics, in the precision that the layer keeps."""
     image_bytes: int | None
-    """Of the whole batch, if it were dense."""
+    """The size of the result for the whole batch, without padding."""
 
 
 @dataclass(frozen=True, repr=False)
 class Summary(Tabular):
-    """What summary() found. It prints as a table."""
+    """The result of summary(). It prints as a table."""
 
     rows: tuple[Row, ...]
 
@@ -67,7 +67,7 @@ class Summary(Tabular):
 
     @property
     def image_bytes(self) -> int | None:
-        """Of all images at once. A back end needs less, since it fuses nodes and reuses memory."""
+        """The size of all images together. A back end needs less, since it fuses nodes and reuses memory."""
         return sum(row.image_bytes or 0 for row in self.rows) or None
 
     def _totals(self) -> list[str]:
@@ -154,7 +154,7 @@ def _settings(op: Op) -> list[str]:
 
 
 def _weights(op: Op) -> tuple[int, int]:
-    """The count of its parameters, and the bytes of its layer."""
+    """Return the op's number of parameters, and the bytes that its layer stores."""
     layer, arrays = op.layer, op.parameters()
     if not layer or op.is_gradient:
         return 0, 0
@@ -194,10 +194,10 @@ def summarize(ir: GraphIR, infos: Mapping[Op, ImageInfo]) -> Summary:
 
 
 def summary(graph: MPSNNGraph, source_images: Sequence[SourceOrShape] | None = None) -> Summary:
-    """A row for each input and node. Nothing is computed.
+    """Return a table with a row for each input and node. The graph is not run.
 
-    Shapes and the memory of images need `source_images`: for each input a batch, an image, an array, or just the shape
-    of a float32 one, as (batch, height, width, channels) or the last three.
+    Shapes and image sizes need `source_images`. For each input, pass a batch, an image, an array, or only the shape of
+    a float32 batch, as (batch, height, width, channels) or (height, width, channels).
     """
     ir = GraphIR("debug.summary", graph)
     return summarize(ir, infer_shapes(ir, source_images))

@@ -1,11 +1,11 @@
-"""Labels that stay text whatever they hold, and tables for terminals and notebooks."""
+"""Escaping labels, and formatting tables for terminals and notebooks."""
 
 import html
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-_JOINERS = "\u200c\u200d"  # invisible, but Persian, Indic scripts and emoji are spelt with them
+_JOINERS = "\u200c\u200d"  # invisible, but Persian, Indic scripts and emoji need them
 _MARKS_PER_COLUMN = 3
 
 
@@ -16,12 +16,12 @@ def _columns(character: str) -> int:
 
 
 def width(text: str) -> int:
-    """Its columns in a font of fixed width."""
+    """The number of columns that the text takes in a monospaced font."""
     return len(text) if text.isascii() else sum(map(_columns, text))
 
 
 def printable(text: str, columns: int) -> str:
-    """One line of at most that width, with escapes for what could break or reorder it, or that XML forbids."""
+    """Cut the text to one line of `columns`, escaping characters that break or reorder a line or that XML forbids."""
     characters, used = [], 0
     for character in text[: _MARKS_PER_COLUMN * columns]:
         is_plain = character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
@@ -39,7 +39,7 @@ def format_shape(shape: Iterable[int] | None) -> str:
 
 
 class Table(NamedTuple):
-    """Cells and notes are printable already."""
+    """The cells and notes must already be printable()."""
 
     headings: Sequence[str]
     alignments: str  # "<" or ">" for each column
@@ -47,7 +47,7 @@ class Table(NamedTuple):
     notes: Sequence[str]
 
     def _filled(self) -> tuple[list[str], list[list[str]]]:
-        """The sides, and the rows from the headings on, without empty columns."""
+        """Return the alignments and the rows, headings first, without the empty columns."""
         kept = [i for i in range(len(self.alignments)) if any(row[i] for row in self.rows)]
         return [self.alignments[i] for i in kept], [[row[i] for i in kept] for row in (self.headings, *self.rows)]
 
@@ -77,7 +77,7 @@ class Table(NamedTuple):
 
 
 def no_mathjax(markup: str) -> str:
-    """Without these classes a notebook would typeset what lies between two dollar signs."""
+    """Wrap HTML so that a notebook does not typeset the text between two dollar signs as a formula."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
 
 

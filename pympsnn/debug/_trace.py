@@ -1,4 +1,4 @@
-"""A run that looks at every image, and names the nodes where something goes wrong."""
+"""Running a graph and checking every image for NaN, infinity and vanished gradients."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,19 +14,19 @@ from ._ir import GraphIR, Node, Op
 from ._runs import Labels, Run, Source, States, read_arguments
 from ._text import Table, Tabular, format_shape
 
-_VANISHED_FRACTION = 0.5  # of a gradient's magnitude, from which it has vanished
+_VANISHED_FRACTION = 0.5  # a gradient has vanished once it loses this much of its magnitude
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A node where trouble begins. Those that merely pass it on have none."""
+    """A node where a problem begins. A node that only passes a problem on has no finding."""
 
     kind: Literal["nan", "infinity", "vanished"]
     number: int
-    """As in summary()."""
+    """The node's number in summary()."""
     node: Node
-    """Your own object."""
+    """Your own node object."""
     message: str
 
     def __str__(self) -> str:
@@ -35,14 +35,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class Reading:
-    """The values of an input, or of a node's result."""
+    """Statistics of the values of an input, or of a node's result."""
 
     number: int
     node: Node
     title: str
     shape: tuple[int, ...]
     minimum: float
-    """Of the finite values, as is the maximum. Both are NaN if there are none."""
+    """The minimum and the maximum cover only finite values, and are NaN if there are none."""
     maximum: float
     zeros: int
     nans: int
@@ -51,7 +51,7 @@ class Reading:
 
 @dataclass(frozen=True, repr=False)
 class Trace(Tabular):
-    """What trace() found, in the order of summary(). It prints as a table."""
+    """The result of trace(), in the order of summary(). It prints as a table."""
 
     findings: tuple[Finding, ...]
     readings: tuple[Reading, ...]
@@ -152,10 +152,10 @@ def _vanished(op: Op, what: str, stored: Array, exact: Array) -> Finding | None:
 
 
 def trace(graph: MPSNNGraph, source_images: Sequence[Source], source_states: Sequence[States] | None = None) -> Trace:
-    """Run one batch without training, and name each node that is the first to give NaN or infinity, or to lose half of
-    a gradient's magnitude to zeros that a run in float32 does not have.
+    """Run one batch without training, and report each node where NaN, infinity or a vanished gradient begins.
 
-    The arguments are those of an encode. An array serves in place of a batch of images or of labels.
+    A gradient has vanished if it loses half of its magnitude to zeros that a float32 run does not have. The arguments
+    are those of an encode, and an array may replace a batch of images or of labels.
     """
     ir = GraphIR("debug.trace", graph)
     inputs, labels = read_arguments(ir, source_images, source_states)
@@ -163,8 +163,8 @@ def trace(graph: MPSNNGraph, source_images: Sequence[Source], source_states: Seq
         run, exact = (Run(ir, inputs, labels, in_float32=choice) for choice in (False, True))
     readings = {op: _reading(op, run.values[op]) for op in ir.ops}
     findings: list[Finding] = []
-    non_finite: set[Op] = set()  # by NaN or infinity, there or before
-    vanished: set[Op] = set()  # whose gradient has vanished, there or before
+    non_finite: set[Op] = set()  # the ops with NaN or infinity, of their own or from an earlier op
+    vanished: set[Op] = set()  # the ops whose gradient has vanished, there or in an earlier op
     for op in ir.ops:
         found = list(_check_parameters_and_labels(op, labels))
         outputs, references = _outputs(op, run), _outputs(op, exact)

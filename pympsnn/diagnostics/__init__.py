@@ -1,1 +1,1 @@
-"""What `python -m pympsnn` runs. Only child processes open a back end, so that their deaths can be reported."""
+"""The commands `doctor` and `conform`. Only child processes open a back end, so that a crash can be reported."""

@@ -1,4 +1,4 @@
-"""When two back ends agree on a case, and when an observation agrees with its assumption."""
+"""Deciding whether two back ends agree on a case, and whether an observation matches its assumption."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from .subprocesses import Outcome
 
 
 def _difference(values: object, expected: object) -> float:
-    """The largest, as a share of the largest expected value. No case should give a NaN, so none ever agrees."""
+    """The largest difference, relative to the largest expected value. NaN and infinity never agree."""
     ours, theirs = np.asarray(values, np.float64), np.asarray(expected, np.float64)
     if ours.shape != theirs.shape or not (np.isfinite(ours).all() and np.isfinite(theirs).all()):
         return math.inf
@@ -17,7 +17,7 @@ def _difference(values: object, expected: object) -> float:
 
 
 def judge_case(outcomes: dict[str, Outcome], tolerance: float) -> dict[str, Any]:
-    """A case's entry in the report. `outcomes` has the tested side, then the one that it is measured against."""
+    """Return a case's entry in the report. `outcomes` has the tested side first, and then the reference side."""
     if troubles := [f"{side}: {outcome.trouble}" for side, outcome in outcomes.items() if outcome.trouble]:
         return {"verdict": "failed", "trouble": "; ".join(troubles)}
     tested, expected = (outcome.value for outcome in outcomes.values())

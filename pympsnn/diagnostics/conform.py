@@ -1,4 +1,4 @@
-"""`python -m pympsnn conform`: every case on two back ends, then the experiments, and one file with the results."""
+"""`python -m pympsnn conform`: runs every case on two back ends, then the experiments, and writes a report."""
 
 import json
 import math
@@ -21,7 +21,7 @@ _CPU: Variables = {**_FAST, "PYMPSNN_DEVICE": "cpu"}
 _REFERENCE: Variables = {**_CPU, "PYMPSNN_KERNELS": "reference"}
 _WITHOUT_METAL = (
     "Nothing was settled about Apple's framework: without Metal the engine was compared with itself.\n"
-    "Only convolution has separate reference loops; for the rest, the widest instruction set met the baseline build."
+    "Only convolution has a separate reference. Elsewhere, the fastest kernels were checked against the baseline ones."
 )
 _ON_CUDA = "Nothing was settled about Apple's framework: the engine's CUDA device was compared with its CPU."
 _SHOWN = {"agrees": "same", "differs": "DIFFERS", "failed": "FAILED", "not run": "not run"}
@@ -101,7 +101,7 @@ def _run_experiments(names: list[str], chosen: Variables, metal_device: str | No
 
 
 def _publishable(value: Any) -> Any:
-    """Without folders, and without the numbers that JSON lacks."""
+    """Remove folder names from the report, and turn NaN and infinity, which JSON lacks, into strings."""
     if isinstance(value, dict):
         return {key: _publishable(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -126,7 +126,7 @@ def _tally(entries: Entries, words: dict[str, str]) -> str:
 
 def run(cases: list[str], experiments: list[str], output: Path, timeout: float) -> bool:
     """Print and write the results. Returns whether all cases agree and nothing failed to run."""
-    _write(output, "a", "")  # to fail now, and not after a long run
+    _write(output, "a", "")  # an unwritable file must fail before the long run
     backends = {"metal": machine.open_backend(machine.METAL, timeout)}
     metal_device = backends["metal"].get("device")
     if metal_device:
@@ -162,7 +162,7 @@ def run(cases: list[str], experiments: list[str], output: Path, timeout: float) 
     passed = (
         all(backend["status"] != "failed" for backend in backends.values())
         and all(entry["verdict"] == "agrees" for entry in case_entries.values())
-        # An experiment that differs has done its job.
+        # An experiment that differs is a finding, not a failure.
         and all(entry["verdict"] != "failed" for entry in experiment_entries.values())
     )
     report = {

@@ -1,4 +1,4 @@
-"""Short ways to run nodes through the public API, for the cases and the experiments."""
+"""Helpers that run nodes through the public API, for the cases and the experiments."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -43,7 +43,7 @@ def configured(target: T, **settings: object) -> T:
 
 
 class ConvolutionSource(mps.MPSCNNConvolutionDataSource):
-    """Weights shaped (out, height, width, in per group), which gradient descent trains. Settings are a descriptor's."""
+    """Weights of shape (outputs, height, width, inputs // groups), trained by SGD. `settings` go to the descriptor."""
 
     def __init__(
         self,
@@ -93,11 +93,11 @@ class ConvolutionSource(mps.MPSCNNConvolutionDataSource):
         return self.state
 
     def trained(self) -> list[Array]:
-        """The weights, flat, and any biases."""
+        """The current weights, flattened, and the biases if there are any."""
         return [each.numpy() for each in self.vectors]
 
     def changes(self, prefix: str = "") -> dict[str, Array]:
-        """How far each value has come down. After one step at the default rate, that is its gradient."""
+        """The initial values minus the current ones. After one step at the default rate, these are the gradients."""
         named = zip(("weights", "biases"), self.parts, self.trained(), strict=False)
         return {f"{prefix}change of {name}": before - after for name, before, after in named}
 
@@ -135,7 +135,7 @@ def sources_for(graph: mps.MPSNNGraph, inputs: dict[str, ArrayLike]) -> list[mps
 def run(
     target: mps.MPSNNFilterNode | mps.MPSNNGraph, labels: mps.MPSCNNLossLabelsBatch | None = None, **inputs: ArrayLike
 ) -> Array:
-    """One encode of a graph, or of a node in float32. Each input is a batch, named by its node's handle."""
+    """Encode a graph once, or a node in float32. Each input is a batch, named by its node's handle."""
     graph = target if isinstance(target, mps.MPSNNGraph) else graph_of(target)
     with commands() as buffer:
         result = graph.encode_batch(buffer, sources_for(graph, inputs), None if labels is None else [labels])

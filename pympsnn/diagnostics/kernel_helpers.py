@@ -1,4 +1,4 @@
-"""Short ways to encode stand-alone kernels through the public API, for the cases and the experiments."""
+"""Helpers that encode stand-alone kernels through the public API, for the cases and the experiments."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,12 +11,12 @@ import pympsnn as mps
 from .graph_helpers import Array, commands, configured, device, floats
 
 Edge = mps.MPSImageEdgeMode
-PREFILL = -9  # what a given destination holds before the encode
+PREFILL = -9  # the value in a prefilled destination before the encode
 MakeKernel = Callable[[], Any]
 
 
 def factory(kind: Callable[..., Any], *arguments: object, **settings: object) -> MakeKernel:
-    """What makes a kernel from its constructor's arguments after the device, and then properties."""
+    """Return a function that makes a kernel. `arguments` follow the device, and `settings` are properties."""
     return lambda: configured(kind(device(), *arguments), **settings)
 
 
@@ -37,7 +37,7 @@ def readable(kernel: Any) -> Any:
 
 
 def encoded(kernel: Any, *sources: ArrayLike, into: Sequence[int] | None = None, **named: object) -> Array:
-    """The result for batches of values, in a new destination, or in a given one of the shape `into`."""
+    """Run the kernel on batches of values. `into` is the shape of a prefilled destination, if it is to have one."""
     given: dict[str, Any] = {} if into is None else {"destination_images": prefilled(into)}
     with commands() as buffer:
         made = readable(kernel).encode_batch(buffer, *map(batch, sources), **given, **named)
@@ -47,7 +47,7 @@ def encoded(kernel: Any, *sources: ArrayLike, into: Sequence[int] | None = None,
 def with_states(
     kernel: Any, *sources: ArrayLike, into: Sequence[int] | None = None, **named: object
 ) -> tuple[Array, Any]:
-    """The same, and the states for a gradient."""
+    """Like encoded(), and also return the states for the gradient kernel."""
     images = [batch(values) for values in sources]
     with commands() as buffer:
         if into is None:
@@ -72,7 +72,7 @@ def batch_normalized(
     state: Any = None,
     neuron: mps.MPSNNNeuronDescriptor | None = None,
 ) -> tuple[dict[str, Array], Any]:
-    """What the four passes of training give for a batch in parts, and their state."""
+    """Run the four passes of training on a batch that comes in parts. Returns their outputs and their state."""
     sources, gradients = [batch(part) for part in parts], [batch(part) for part in incoming]
     results, returned = ([prefilled(np.shape(part)) for part in parts] for _ in range(2))
     if state is None:

@@ -1,4 +1,4 @@
-"""What both commands say about this machine and its back ends."""
+"""The information about this machine and its back ends that both commands report."""
 
 import os
 import platform
@@ -49,7 +49,7 @@ def without_home(text: str) -> str:
 
 
 def without_folders(text: str) -> str:
-    """The text with each absolute path cut to its last part, since folders name people and their projects."""
+    """Cut each absolute path in the text to its last component, since folders name people and their projects."""
     return re.sub(r"(?<![\w.*])~?(?:/[^\s/'\"]+(?: [^\s/'\":]+)?)+/", "", without_home(text))
 
 
@@ -59,11 +59,11 @@ def open_backend(chosen: Variables, timeout: float) -> dict[str, Any]:
 
 
 def judge_backend(chosen: Variables, outcome: Outcome) -> dict[str, Any]:
-    """What the job `open` found. The `status` is usable, absent (only Metal may be) or failed."""
+    """Summarize the outcome of the job `open`. The status is usable, failed, or absent, which only Metal can be."""
     if outcome.trouble is None:
         is_standin = outcome.value["name"] == "metal" and sys.platform != "darwin"
         return {"status": "usable", **outcome.value, "standin": is_standin}
     if chosen == METAL and outcome.exception == pympsnn.MPSBackendError.__name__:
-        # The variable was ours, so the part of the message that blames it would mislead.
+        # This command set PYMPSNN_BACKEND itself, so the part of the message that blames it is dropped.
         return {"status": "absent", "trouble": outcome.trouble.split("unusable: ", 1)[-1]}
     return {"status": "failed", "trouble": outcome.trouble}

@@ -1,4 +1,4 @@
-"""Child processes, whose deaths and hangs become text."""
+"""Running child processes, and describing their crashes and hangs."""
 
 import json
 import os
@@ -14,12 +14,12 @@ from typing import Any, NamedTuple, Self
 # Changes to the environment. None removes a variable.
 Variables = Mapping[str, str | None]
 
-# Starts each line that is meant for the parent, since libraries print too. shim/probe/ uses the same.
+# Marks the lines that are meant for the parent, since libraries print too. shim/probe/ uses the same prefix.
 LINE_PREFIX = "pympsnn> "
 
 
 class Outcome(NamedTuple):
-    """A job's value, or why there is none. `exception` is the class of what it raised, if it did."""
+    """A job's value, or in `trouble` the reason that it has none. `exception` names the class that the job raised."""
 
     value: Any = None
     trouble: str | None = None
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
 
 
 class Child:
-    """A process that has `timeout` seconds for each line. As a context manager it leaves nothing running."""
+    """A process that may take `timeout` seconds for each line of output. Leaving the context kills it."""
 
     def __init__(self, command: Sequence[str], variables: Variables, timeout: float) -> None:
         self._timeout, self._unread, self.has_hung = timeout, b"", False
@@ -38,7 +38,7 @@ class Child:
             stdout=subprocess.PIPE,
             stderr=self._errors,
             env={name: value for name, value in {**os.environ, **variables}.items() if value is not None},
-            start_new_session=True,  # so that a device's trial can be ended with it
+            start_new_session=True,  # so that killpg() also ends any device trial that the child started
         )
 
     def __enter__(self) -> Self:
@@ -65,7 +65,7 @@ class Child:
             self._unread += more
 
     def wait_for_exit(self) -> str | None:
-        """Wait for the end, and say what was wrong with it, if anything."""
+        """Wait for the process to exit, and describe a crash or a hang. Returns None after a clean exit."""
         try:
             status = self.process.wait(0 if self.has_hung else self._timeout)
         except subprocess.TimeoutExpired:
@@ -81,14 +81,14 @@ class Child:
 
 
 def run_jobs(jobs: Sequence[str], variables: Variables, timeout: float) -> Generator[Outcome, None, None]:
-    """The outcome of each of worker.py's jobs. A death or a hang costs one job; a new child does the rest."""
+    """Yield the outcome of each job of worker.py. After a crash or a hang, a new child runs the remaining jobs."""
     left = list(jobs)
     while left:
         with Child([sys.executable, "-m", f"{__package__}.worker", *left], variables, timeout) as child:
             while left:
                 left.pop(0)
                 line = child.read()
-                # The last job answers for the exit too.
+                # A crash at exit is reported against the last job.
                 trouble = child.wait_for_exit() if line is None or not left else None
                 if line is None or trouble:
                     break

@@ -1,4 +1,4 @@
-"""The child process: does each job named in its arguments, and prints a line of JSON for it."""
+"""The child process. It runs each job named in its arguments, and prints the outcome as a line of JSON."""
 
 import json
 import resource

@@ -1,6 +1,6 @@
-"""Ready-made data sources, for nodes and for stand-alone kernels. See docs/training.md.
+"""Ready-made data sources, for nodes and for stand-alone kernels. See docs/layers.md.
 
-A layer is frozen unless it is given an optimizer, and one optimizer may serve any number of layers.
+A layer is frozen unless it is given an optimizer. Any number of layers may share one optimizer.
 """
 
 from ._base import Layer

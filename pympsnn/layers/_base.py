@@ -1,4 +1,4 @@
-"""What all ready-made layers share: named float32 arrays, and the state of an optimizer."""
+"""The base class of the ready-made layers: named float32 arrays, checkpointing, copying and pickling."""
 
 import abc
 import copy
@@ -19,7 +19,7 @@ from ..optimizer_base import MPSNNOptimizer
 from ._optimizer import LayerOptimizer, checked_optimizer
 
 Floats = NDArray[np.float32]
-State = tuple[dict[str, Any], dict[str, Floats], list[Any]]  # attributes, arrays, and what the optimizer has
+State = tuple[dict[str, Any], dict[str, Floats], list[Any]]  # a pickle's attributes, arrays and optimizer state
 Result = TypeVar("Result")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -27,10 +27,10 @@ _FIRST_RELEASE_DEFAULTS = {"_trained": (), "_is_affine": True}  # attributes tha
 
 
 def as_floats(where: str, name: str, value: object, shape: tuple[int, ...] | None = None) -> Floats:
-    """A float32 copy of real numbers, which must have any shape that is given."""
+    """Return a float32 copy of an array of real numbers. If `shape` is given, the array must have that shape."""
     try:
         values = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError):  # ragged lists, and tensors that refuse
+    except (ValueError, TypeError, RuntimeError):  # a ragged list, or a tensor that needs detach() or cpu()
         raise wrong_type(where, name, value, "an array of real numbers") from None
     if values.dtype.kind not in "fiu":
         raise wrong_type(where, name, value, "an array of real numbers")
@@ -57,7 +57,10 @@ class _OnlyIf:
 
 
 def only_if(condition: str) -> Callable[[Method], Method]:
-    """Unless that attribute is true, a layer shows its protocol's default, and a graph spends nothing on the update."""
+    """Decorate an update method, so that a layer overrides the inherited one only if its `condition` attribute is true.
+
+    A graph computes no weight gradients for a data source that does not override its update method.
+    """
     wrap: Any = partial(_OnlyIf, condition)
     return cast("Callable[[Method], Method]", wrap)
 
@@ -68,10 +71,10 @@ def _flattened(parts: Mapping[str, Any]) -> Iterator[Accessor]:
 
 
 class Layer:
-    """The base of the ready-made layers. Copying or pickling one gives an independent layer."""
+    """The base class of the ready-made layers. Copying or pickling a layer gives an independent layer."""
 
     _layer_optimizer: LayerOptimizer  # only in a layer that has arrays to train
-    _not_copied: ClassVar[tuple[str, ...]]  # the attributes that a copy makes anew
+    _not_copied: ClassVar[tuple[str, ...]]  # the attributes that a copy or a pickle creates again
     _shapes: dict[str, tuple[int, ...]]
 
     if TYPE_CHECKING:
@@ -91,45 +94,46 @@ class Layer:
 
     @abc.abstractmethod
     def _read(self, name: str) -> Floats:
-        """A copy of one array."""
+        """Return a copy of one array."""
 
     @abc.abstractmethod
     def _write(self, arrays: dict[str, Floats]) -> None:
-        """Replace those arrays with these, which it may keep."""
+        """Replace the named arrays. The layer may keep the given arrays without copying them."""
 
     @abc.abstractmethod
     def _accessors_of(self, moments: Any) -> dict[str, Accessor]:
-        """For one of the optimizer's moments."""
+        """Return an accessor for each trained array's part of one optimizer moment."""
 
     @abc.abstractmethod
     def _allocate(self, arrays: dict[str, Floats]) -> None:
-        """Make the attributes that `_rebuilt` names."""
+        """Create the attributes that `_not_copied` names, with these initial arrays."""
 
     @property
     def optimizer(self) -> MPSNNOptimizer | None:
-        """The one that it was given, if any. A change of its learning rate applies from the next step on."""
+        """The layer's optimizer, or None if it is frozen. A new learning rate applies from the next step on."""
         return self._optimizer
 
     def label(self) -> str | None:
-        """Its name in messages."""
+        """Return the layer's name in error messages."""
         return self._label
 
     def numpy(self) -> dict[str, Floats]:
-        """A copy of each of its arrays, by name, as of the last committed step. It waits for that step."""
+        """Wait for the last committed training step, and return a copy of each array by name."""
         return self._atomically(lambda: {name: self._read(name) for name in self._shapes})
 
     def _atomically(self, function: Callable[[], Result]) -> Result:
+        """Call the function while no other thread can commit a training step."""
         return function() if self._optimizer is None else with_commits_paused(function)
 
     def assign(self, **arrays: ArrayLike) -> None:
-        """Replace some of the arrays that numpy() names. Its graphs and kernels use them from their next encode on."""
+        """Replace some of the arrays that numpy() names. Graphs and kernels use them from their next encode."""
         where = f"{type(self).__name__}.assign"
         if unknown := [name for name in arrays if name not in self._shapes]:
             raise MPSTypeError(f"{where}: {unknown[0]} is unexpected; this layer has {', '.join(self._shapes)}")
         self._write({name: as_floats(where, name, values, self._shapes[name]) for name, values in arrays.items()})
 
     def checkpoint_parts(self) -> dict[str, object]:
-        """What pympsnn.checkpoint keeps of it: its arrays, and any optimizer's moments, rate and count of steps."""
+        """Return what a checkpoint saves: the arrays, and any optimizer's moments, learning rate and step count."""
         return {name: self._accessor(name) for name in self._shapes} | self._optimizer_parts()
 
     def _accessor(self, name: str) -> Accessor:
@@ -171,14 +175,11 @@ class Layer:
         return duplicate
 
     def __setattr__(self, name: str, value: object) -> None:
-        # In PyTorch such an assignment would change the layer, so here it must not pass unnoticed.
+        # In PyTorch `layer.weight = …` changes the layer. Here it would do nothing, so it raises.
         kind = type(self)
         is_array = name in vars(self).get("_shapes", ()) and not callable(value)
-        if (
-            name[0] != "_"
-            and is_library_class(kind)
-            and (is_array or not (hasattr(kind, name) or name in self._not_copied))
-        ):
+        is_unknown = not hasattr(kind, name) and name not in self._not_copied
+        if name[0] != "_" and is_library_class(kind) and (is_array or is_unknown):
             advice = f"call assign({name}=…)" if is_array else "give its settings and its optimizer when you make it"
             raise MPSAttributeError(f"{kind.__name__}: {name} cannot be set; {advice}")
         super().__setattr__(name, value)

@@ -1,7 +1,8 @@
-"""The descriptors of the usual recurrent cells."""
+"""The usual recurrent cells: their gates, and descriptors with random weights."""
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .._ffi.arguments import integer
 from .._nn.neuron import MPSNNNeuronDescriptor
@@ -12,12 +13,19 @@ from ._base import Floats
 from ._convolution import FullyConnected, Seed, generator_of
 
 _SIGMOID, _TANH, _RELU = (MPSCNNNeuronType.SIGMOID,), (MPSCNNNeuronType.TANH,), (MPSCNNNeuronType.RELU, 0)
-# How each gate's properties start, and its neuron, in PyTorch's order.
-CELLS: dict[str, tuple[type[MPSRNNDescriptor], dict[str, tuple[MPSCNNNeuronType, *tuple[float, ...]]]]] = {
-    "tanh": (MPSRNNSingleGateDescriptor, {"": _TANH}),
-    "relu": (MPSRNNSingleGateDescriptor, {"": _RELU}),
-    "gru": (MPSGRUDescriptor, {"recurrent_gate_": _SIGMOID, "input_gate_": _SIGMOID, "output_gate_": _TANH}),
-    "lstm": (
+
+
+class CellKind(NamedTuple):
+    descriptor: type[MPSRNNDescriptor]
+    # In PyTorch's order: the prefix of each gate's properties in the descriptor, and the gate's activation.
+    gates: dict[str, tuple[MPSCNNNeuronType, *tuple[float, ...]]]
+
+
+CELLS = {
+    "tanh": CellKind(MPSRNNSingleGateDescriptor, {"": _TANH}),
+    "relu": CellKind(MPSRNNSingleGateDescriptor, {"": _RELU}),
+    "gru": CellKind(MPSGRUDescriptor, {"recurrent_gate_": _SIGMOID, "input_gate_": _SIGMOID, "output_gate_": _TANH}),
+    "lstm": CellKind(
         MPSLSTMDescriptor,
         {"input_gate_": _SIGMOID, "forget_gate_": _SIGMOID, "cell_gate_": _TANH, "output_gate_": _SIGMOID},
     ),
@@ -25,7 +33,7 @@ CELLS: dict[str, tuple[type[MPSRNNDescriptor], dict[str, tuple[MPSCNNNeuronType,
 
 
 def id_name(kind: type[MPSRNNDescriptor], name: str) -> str:
-    """How the matrix ids, in lower case, spell a property of that descriptor, or its start."""
+    """Translate a descriptor's property name, or a gate's prefix, to its spelling in lower-case matrix ids."""
     if issubclass(kind, MPSLSTMDescriptor):
         return "lstm_" + name.replace("cell_gate", "memory_gate")
     return ("gru_" if issubclass(kind, MPSGRUDescriptor) else "single_gate_") + name
@@ -34,10 +42,10 @@ def id_name(kind: type[MPSRNNDescriptor], name: str) -> str:
 def cell_of(
     kind: str, inputs: int, outputs: int, gate: Callable[[int], tuple[Floats, Floats, Floats | None]]
 ) -> MPSRNNDescriptor:
-    """`gate(index)` gives a gate's input weights, recurrent weights and biases."""
-    descriptor = CELLS[kind][0](inputs, outputs)
+    """Build a descriptor. `gate(index)` returns one gate's input weights, recurrent weights and biases."""
+    descriptor = CELLS[kind].descriptor(inputs, outputs)
     descriptor.use_float32_weights = True
-    for index, (name, neuron) in enumerate(CELLS[kind][1].items()):
+    for index, (name, neuron) in enumerate(CELLS[kind].gates.items()):
         w, u, biases = gate(index)
         first = FullyConnected(inputs, outputs, weights=w, biases=biases, neuron=MPSNNNeuronDescriptor(*neuron))
         setattr(descriptor, f"{name}input_weights", first)
@@ -46,9 +54,9 @@ def cell_of(
 
 
 def cell(kind: str, inputs: int, outputs: int, *, seed: Seed = None) -> MPSRNNDescriptor:
-    """The descriptor of an "lstm", of Apple's "gru", or of a single gate with "tanh" or "relu".
+    """Return the descriptor of an "lstm", of Apple's "gru", or of a plain RNN with "tanh" or "relu".
 
-    It has the usual neurons, and weights and biases that are uniform within 1 / sqrt(outputs).
+    The gates have the usual activations. As in PyTorch, weights and biases are uniform within 1 / sqrt(outputs).
     """
     where = "layers.cell"
     if not isinstance(kind, str) or kind not in CELLS:

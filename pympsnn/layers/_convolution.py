@@ -1,4 +1,4 @@
-"""The layers that have weights and biases."""
+"""The layers that have weights and biases: convolutions and the fully connected layer."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from ._data_source import DataSourceLayer
 Pair = int | Sequence[int]
 Seed = int | np.random.Generator | None
 
-# Layers without a seed draw from it in turn, so they differ from each other, and a program does not from run to run.
+# Layers without a seed draw from this generator in turn. They differ from each other, and every run is reproducible.
 _shared_generator = np.random.default_rng(0)
 
 
@@ -41,7 +41,7 @@ def generator_of(where: str, seed: Seed) -> np.random.Generator:
 
 
 def _he_uniform(where: str, rng: np.random.Generator, shape: tuple[int, ...], fan_in: float) -> Floats:
-    """Uniform with a variance of 2 / fan_in, which keeps the scale of a signal through ReLUs (He and others, 2015)."""
+    """Draw uniform weights with a variance of 2 / fan_in, which suits ReLUs (He and others, 2015)."""
     try:
         values = rng.random(shape, np.float32)
     except (MemoryError, ValueError):
@@ -65,7 +65,7 @@ class _WeightedLayer(DataSourceLayer, MPSCNNConvolutionDataSource):
         dilation: Pair = 1,
         padding: MPSNNPadding | None = None,
     ) -> tuple[int, ...]:
-        """Returns the kernel's height and width."""
+        """Create the convolution descriptor, and return the kernel's height and width."""
         where = type(self).__name__
         height, width = sizes(where, "kernel_size", kernel_size)
         channels = integer(where, "inputs", inputs, 1), integer(where, "outputs", outputs, 1)
@@ -131,15 +131,18 @@ class _WeightedLayer(DataSourceLayer, MPSCNNConvolutionDataSource):
         gradient_state: MPSCNNConvolutionGradientState,
         source_state: MPSCNNConvolutionWeightsAndBiasesState | None = None,
     ) -> MPSCNNConvolutionWeightsAndBiasesState:
-        """Encode a step, and return the state that will hold the new values. A graph calls it; with kernels, you do."""
+        """Encode an optimizer step, and return the state that will hold the new values.
+
+        A graph calls this method. With stand-alone kernels, call it yourself.
+        """
         state: MPSCNNConvolutionWeightsAndBiasesState = self._values.states[0]
-        # From our own copy: `source_state` may be rounded to half precision, which would swallow a small step.
+        # The step starts from the layer's float32 weights. `source_state` may be float16, which loses small steps.
         self._layer_optimizer.step_states(command_buffer, gradient_state, state, state)
         return state
 
 
 class Convolution(_WeightedLayer):
-    """Its weights are (outputs, height, width, inputs // groups). A pair of sizes is (height, width)."""
+    """A 2-D convolution with weights of shape (outputs, height, width, inputs // groups)."""
 
     def __init__(
         self,
@@ -159,10 +162,11 @@ class Convolution(_WeightedLayer):
         half_precision: bool = False,
         label: str | None = None,
     ) -> None:
-        """The weights are drawn unless they are given. `biases` is an array, True for zeros, or False for none.
+        """A pair of sizes is (height, width). The weights are random unless they are given.
 
-        With `half_precision`, graphs and kernels round their copy of the weights, as Apple's do by default.
-        Its nodes and kernels start with the policy `padding`, or else with Apple's default.
+        `biases` is an array, True for zeros, or False for no biases. `padding` is the policy that the layer's nodes and
+        kernels start with, in place of Apple's default. With `half_precision`, graphs and kernels round their copy of
+        the weights to float16, as Apple's do by default.
         """
         taps = self._init_descriptor(
             MPSCNNConvolutionDescriptor, inputs, outputs, kernel_size, stride, dilation, padding
@@ -173,16 +177,16 @@ class Convolution(_WeightedLayer):
 
 
 class ConvolutionTranspose(Convolution):
-    """For the transposed node or kernel. Its arguments and its layout are those of a Convolution."""
+    """A transposed convolution. Its arguments and its weight layout are those of a Convolution."""
 
     def _fan_in(self, shape: tuple[int, ...]) -> float:
-        """Most taps meet the zeros between the source's pixels."""
+        """With a stride, most taps fall on the zeros that are inserted between the source's pixels."""
         strides = self._descriptor.stride_in_pixels_y, self._descriptor.stride_in_pixels_x
         return shape[3] * math.prod(max(1, taps / stride) for taps, stride in zip(shape[1:3], strides, strict=True))
 
 
 class DepthwiseConvolution(_WeightedLayer):
-    """A convolution of each channel by itself. Its weights are (channels, height, width)."""
+    """A convolution that filters each channel separately. Its weights have shape (channels, height, width)."""
 
     def __init__(
         self,
@@ -209,7 +213,7 @@ class DepthwiseConvolution(_WeightedLayer):
 
 
 class FullyConnected(_WeightedLayer):
-    """For the fully connected node or kernel, or for one matrix of a recurrent gate."""
+    """A linear layer, for the fully connected node or kernel, or for one matrix of a recurrent gate."""
 
     def __init__(
         self,
@@ -224,9 +228,9 @@ class FullyConnected(_WeightedLayer):
         half_precision: bool = False,
         label: str | None = None,
     ) -> None:
-        """`inputs` is the source's (height, width, channels), or just the channels of one pixel.
+        """`inputs` is a number of features, or the source image's (height, width, channels).
 
-        The weights are (outputs, *inputs). The keywords are those of a Convolution.
+        The weights have shape (outputs, *inputs). The keywords are those of a Convolution.
         """
         axes = sizes(type(self).__name__, "inputs", inputs, ("height", "width", "channels"))
         axes = axes if np.ndim(inputs) else axes[:1]

@@ -1,4 +1,4 @@
-"""The ready-made layers that are data sources, with one set of values for all their graphs and kernels."""
+"""The base class of the layers that are data sources. All their graphs and kernels share one set of values."""
 
 import abc
 from typing import Any, ClassVar, NamedTuple
@@ -15,7 +15,7 @@ from ._optimizer import LayerOptimizer
 
 
 class Values(NamedTuple):
-    """NumPy arrays in a frozen layer. In a trained one they are vectors, with the states over their buffers."""
+    """A frozen layer has NumPy arrays. A trained layer has MPSVectors, and states that wrap the vectors' buffers."""
 
     arrays: dict[str, Any]
     states: tuple[Any, ...] = ()
@@ -27,12 +27,12 @@ class Values(NamedTuple):
 
 class DataSourceLayer(Layer, SharedSource):
     _not_copied: ClassVar[tuple[str, ...]] = ("_values", "_layer_optimizer", "_bridge")
-    _getters: ClassVar[tuple[str, ...]]  # the data source's methods that give its arrays
+    _getters: ClassVar[tuple[str, ...]]  # the data source methods that return the arrays
 
     def _init_layer(
         self, arrays: dict[str, Floats], trained: tuple[str, ...], optimizer: MPSNNOptimizer | None, label: str | None
     ) -> None:
-        """`trained` names the arrays that an optimizer changes."""
+        """`trained` names the arrays that the optimizer changes."""
         self._set_optimizer_and_label(optimizer, label)
         self._shapes = {name: values.shape for name, values in arrays.items()}
         self._trained = () if optimizer is None else trained
@@ -49,7 +49,7 @@ class DataSourceLayer(Layer, SharedSource):
 
     @abc.abstractmethod
     def _make_states(self, vectors: dict[str, MPSVector]) -> tuple[MPSState, ...]:
-        """What its updates return."""
+        """Wrap the vectors in the states that the update methods return."""
 
     def _read(self, name: str) -> Floats:
         stored = self._values.arrays[name]
@@ -57,7 +57,7 @@ class DataSourceLayer(Layer, SharedSource):
         return values
 
     def _write(self, arrays: dict[str, Floats]) -> None:
-        # Work that is encoded already keeps the old memory, so nothing has to wait and nothing is overwritten.
+        # The new values get new memory. Encoded work keeps the old memory, so there is no need to wait for it.
         if self._optimizer is None:
             values = Values(self._values.arrays | arrays)
         else:
@@ -66,13 +66,13 @@ class DataSourceLayer(Layer, SharedSource):
             values = Values(self._values.arrays | new, self._make_states(self._values.arrays | new))
         bridge, (first, second) = self._bridge and self._bridge(), values.handles()
         handle = bridge._handle if bridge else 0
-        # No Python function is called between these two, so Ctrl-C cannot part them.
+        # No Python function is called between the next two updates, so Ctrl-C cannot leave only one of them done.
         self._values = values
         if handle:
             check(lib.mpsnn_data_source_share(handle, first, second))
 
     def _shared_states(self) -> tuple[int, int] | None:
-        # A subclass that gives other values than those in its vectors must be asked for them.
+        # A subclass that overrides a getter may return other values than its vectors hold, so it cannot share them.
         overriding = (kind for kind in type(self).__mro__ if any(name in vars(kind) for name in self._getters))
         return self._values.handles() if self._optimizer is None or all(map(is_library_class, overriding)) else None
 

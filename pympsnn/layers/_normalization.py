@@ -1,4 +1,4 @@
-"""The layers that have gamma and beta."""
+"""The normalization layers. Gamma is the learned scale, and beta is the learned shift."""
 
 import math
 from collections.abc import Sequence
@@ -32,9 +32,9 @@ from ..optimizers import MPSNNOptimizerStochasticGradientDescent
 from ._base import Floats, as_floats, only_if
 from ._data_source import DataSourceLayer
 
-EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's
-_MAX_CHANNELS = 2**24  # far above what an image may have, which is checked at the load
-_MAX_AVERAGERS = 16  # each size of batch needs its own for an unbiased variance
+EPSILON, MOMENTUM = 1e-5, 0.1  # PyTorch's defaults
+_MAX_CHANNELS = 2**24  # bounds the allocation; a graph or a kernel checks the real limit when it loads the layer
+_MAX_AVERAGERS = 16  # an unbiased variance needs one averaging optimizer for each batch size
 _INITIAL = {"gamma": 1, "beta": 0, "mean": 0, "variance": 1}
 
 PerImageState = MPSCNNInstanceNormalizationGradientState | MPSCNNGroupNormalizationGradientState
@@ -78,9 +78,9 @@ class _Normalization(DataSourceLayer):
 
 
 class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
-    """Gamma and beta, and running averages of the batches' statistics.
+    """A batch normalization: gamma, beta, and running averages of the mean and the variance.
 
-    A graph that trains it normalizes by the batch's statistics. Any other graph uses the stored ones.
+    A graph that trains the layer normalizes with the batch's statistics. Any other graph uses the running averages.
     """
 
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
@@ -101,10 +101,11 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
         optimizer: MPSNNOptimizer | None = None,
         label: str | None = None,
     ) -> None:
-        """Gamma and the variance default to ones, and the others to zeros. `momentum` is each batch's share.
+        """Gamma and the variance default to ones, and beta and the mean to zeros.
 
-        With `unbiased_variance` the running variance divides by N - 1, as PyTorch's does, and else by N.
-        Without `affine`, gamma and beta are never trained; given an optimizer, it still tracks the statistics.
+        `momentum` is the weight of each new batch in the running averages. The running variance divides by N, or with
+        `unbiased_variance` by N - 1, as in PyTorch. With `affine=False` gamma and beta are never trained, but a layer
+        with an optimizer still updates the running averages.
         """
         where = type(self).__name__
         if not 0 <= real(where, "momentum", momentum) <= 1:
@@ -123,7 +124,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
         if (averager := self._averagers.get(factor)) is None:
             if len(self._averagers) == _MAX_AVERAGERS:
                 self._averagers.clear()
-            # Given the value as its gradient, this descent is `average -= momentum * (average - factor * value)`.
+            # With `value` as the gradient, this SGD step computes `average -= momentum * (average - factor * value)`.
             blend = MPSNNOptimizerDescriptor(self._momentum, -factor, MPSNNRegularizationType.L2, 1)
             averager = MPSNNOptimizerStochasticGradientDescent(average.device, optimizer_descriptor=blend)
             self._averagers[factor] = averager
@@ -146,7 +147,10 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     def update_gamma_and_beta(
         self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
     ) -> MPSCNNNormalizationGammaAndBetaState:
-        """Encode a step, and return the state that will hold the new values. A graph calls it; with kernels, you do."""
+        """Encode an optimizer step, and return the state that will hold the new values.
+
+        A graph calls this method. With stand-alone kernels, call it yourself.
+        """
         state: MPSCNNNormalizationGammaAndBetaState = self._values.states[0]
         self._layer_optimizer.step_states(command_buffer, batch_normalization_state, state)
         return state
@@ -155,7 +159,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
     def update_mean_and_variance(
         self, command_buffer: MTLCommandBuffer, batch_normalization_state: MPSCNNBatchNormalizationState
     ) -> MPSCNNNormalizationMeanAndVarianceState:
-        """The same for the running averages."""
+        """Encode an update of the running averages, and return the state that will hold them."""
         state = batch_normalization_state
         buffers = (state.mean(), state.variance()) if isinstance(state, MPSCNNBatchNormalizationState) else (None,)
         values = [MPSVector(buffer, self._length) for buffer in buffers if buffer is not None]
@@ -171,7 +175,7 @@ class BatchNormalization(_Normalization, MPSCNNBatchNormalizationDataSource):
 
 
 class _PerImageNormalization(_Normalization):
-    """Its gradients come image by image, and Apple's optimizers have no form for them."""
+    """Each image has its own gradient state, which Apple's optimizers do not accept, so this class sums them first."""
 
     _not_copied = (*_Normalization._not_copied, "_sum")
     _sum: MPSMatrixSum | None = None
@@ -208,7 +212,7 @@ class _PerImageNormalization(_Normalization):
 
 
 class InstanceNormalization(_PerImageNormalization, MPSCNNInstanceNormalizationDataSource):
-    """Gamma and beta for a normalization of each channel of each image."""
+    """An instance normalization, which normalizes each channel of each image separately."""
 
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
 
@@ -223,7 +227,7 @@ class InstanceNormalization(_PerImageNormalization, MPSCNNInstanceNormalizationD
         optimizer: MPSNNOptimizer | None = None,
         label: str | None = None,
     ) -> None:
-        """Gamma defaults to ones, and beta to zeros. Without `affine` they are never trained."""
+        """Gamma defaults to ones, and beta to zeros. With `affine=False` they are never trained."""
         self._init_arrays(channels, epsilon, affine, optimizer, label, gamma=gamma, beta=beta)
 
     @only_if("_trained")
@@ -232,12 +236,12 @@ class InstanceNormalization(_PerImageNormalization, MPSCNNInstanceNormalizationD
         command_buffer: MTLCommandBuffer,
         instance_normalization_state_batch: Sequence[MPSCNNInstanceNormalizationGradientState],
     ) -> MPSCNNNormalizationGammaAndBetaState:
-        """Encode a step by the sum of the images' gradients, and return the state that will hold the new values."""
+        """Encode a step with the sum of the images' gradients, and return the state that will hold the new values."""
         return self._step(command_buffer, instance_normalization_state_batch)
 
 
 class GroupNormalization(_PerImageNormalization, MPSCNNGroupNormalizationDataSource):
-    """Gamma and beta for a normalization of each group of channels of each image."""
+    """A group normalization, which normalizes each group of channels of each image separately."""
 
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
 
@@ -253,10 +257,7 @@ class GroupNormalization(_PerImageNormalization, MPSCNNGroupNormalizationDataSou
         optimizer: MPSNNOptimizer | None = None,
         label: str | None = None,
     ) -> None:
-        """Gamma defaults to ones, and beta to zeros. Each has a value for every channel.
-
-        Without `affine` they are never trained.
-        """
+        """Gamma defaults to ones and beta to zeros, one per channel. With `affine=False` they are never trained."""
         where = type(self).__name__
         self.number_of_groups = integer(where, "groups", groups, 1)
         if integer(where, "channels", channels) % groups:
@@ -269,5 +270,5 @@ class GroupNormalization(_PerImageNormalization, MPSCNNGroupNormalizationDataSou
         command_buffer: MTLCommandBuffer,
         group_normalization_state_batch: Sequence[MPSCNNGroupNormalizationGradientState],
     ) -> MPSCNNNormalizationGammaAndBetaState:
-        """Encode a step by the sum of the images' gradients, and return the state that will hold the new values."""
+        """Encode a step with the sum of the images' gradients, and return the state that will hold the new values."""
         return self._step(command_buffer, group_normalization_state_batch)

@@ -1,4 +1,4 @@
-"""What one layer keeps for an optimizer that others may share."""
+"""One layer's share of an optimizer: its moments and its step count."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,14 +20,17 @@ def checked_optimizer(where: str, optimizer: object) -> MPSNNOptimizer:
 
 
 def _moment_names(optimizer: MPSNNOptimizer) -> tuple[str, ...]:
-    """In the order that encode() takes them."""
+    """The optimizer's moments, in the order that its encode() takes them."""
     if isinstance(optimizer, MPSNNOptimizerStochasticGradientDescent):
         return ("momentum",) if optimizer.momentum_scale else ()
     return ("sum_of_squares",) if isinstance(optimizer, MPSNNOptimizerRMSProp) else ("momentum", "velocity")
 
 
 class LayerOptimizer:
-    """An Adam counts every encode as a step, so this encodes with a copy, which follows the shared one's rate."""
+    """Steps one layer with a private copy of a shared optimizer, because Adam counts every encode as a step.
+
+    The copy follows the shared optimizer's learning rate and gradient clipping.
+    """
 
     def __init__(self, shared: MPSNNOptimizer, zeros: Callable[[], Tensors]) -> None:
         self._shared = shared
@@ -43,12 +46,12 @@ class LayerOptimizer:
             self._own.learning_rate, self._own.apply_gradient_clipping = self._settings = settings
 
     def step_states(self, commands: MTLCommandBuffer, *states: object) -> None:
-        """The last state is the result."""
+        """Encode one step from the states that the optimizer's encode() takes. The last state receives the result."""
         self._sync_settings()
         self._own.encode(commands, *states[:-1], *self.moments.values(), result_state=states[-1])
 
     def step_tensors(self, commands: MTLCommandBuffer, gradients: Tensors, values: Tensors) -> None:
-        """Update all the values in place, as one step."""
+        """Encode one step that updates all the values in place."""
         self._sync_settings()
         time = self._own.time_step if isinstance(self._own, MPSNNOptimizerAdam) else None
         for operands in zip(gradients, values, *self.moments.values(), strict=True):
@@ -57,7 +60,7 @@ class LayerOptimizer:
             self._own.encode(commands, *operands, operands[1])
 
     def accessor(self, where: str) -> Accessor:
-        """The shared optimizer's settings, with this layer's count of steps."""
+        """Access the shared optimizer's settings together with this layer's step count."""
         own = optimizer_accessor(where, [self._own])
 
         def read() -> Any:

@@ -1,4 +1,4 @@
-"""A recurrent training layer together with what it is trained with."""
+"""A recurrent training layer, together with its weights, gradients and optimizer."""
 
 import contextlib
 from typing import Any, ClassVar
@@ -22,9 +22,9 @@ from ._optimizer import LayerOptimizer, checked_optimizer
 
 
 class Recurrent(Layer):
-    """Give `weights` and `gradients` to the encodes of `kernel`, and then call update().
+    """Trains one recurrent cell. Pass `weights` and `gradients` to the encodes of `kernel`, and then call update().
 
-    Its arrays have the names of the matrix ids, in lower case.
+    numpy() and assign() name the arrays after Apple's matrix ids, in lower case.
     """
 
     __getattr__: ClassVar[None]  # type: ignore[assignment, misc]
@@ -35,7 +35,7 @@ class Recurrent(Layer):
     _not_copied = ("kernel", "weights", "gradients", "_layer_optimizer", "_accessors")
 
     def __init__(self, descriptor: MPSRNNDescriptor, *, optimizer: MPSNNOptimizer, label: str | None = None) -> None:
-        """It starts from the descriptor's data sources, and always keeps float32 weights."""
+        """The initial weights come from the descriptor's data sources. The weights are always float32."""
         where = type(self).__name__
         self._set_optimizer_and_label(checked_optimizer(where, optimizer), label)
         descriptor = instance(where, "descriptor", descriptor, MPSRNNDescriptor).copy()
@@ -56,9 +56,8 @@ class Recurrent(Layer):
             raise MPSValueError(f"{where}: descriptor has a FLOAT16 data source; all must be FLOAT32 to be trained")
         self.gradients = self.kernel.create_weight_gradient_matrices()
         self._layer_optimizer = LayerOptimizer(self._optimizer, self.kernel.create_weight_gradient_matrices)
-        self._ids = matrix_shapes(self.kernel)
-        self._shapes = {matrix_id.name.lower(): shape for matrix_id, shape in self._ids.items()}
-        if not self._ids:
+        self._shapes = {matrix_id.name.lower(): shape for matrix_id, shape in matrix_shapes(self.kernel).items()}
+        if not self._shapes:
             raise MPSValueError(
                 f"{where}: descriptor has no data source to train; give its gates some, or make it with layers.cell()"
             )
@@ -72,8 +71,8 @@ class Recurrent(Layer):
     def _write(self, arrays: dict[str, Floats]) -> None:
         def write() -> None:
             for name, values in arrays.items():
-                with contextlib.suppress(MPSBackendError, MPSMemoryError):  # a failed step is over too
-                    self._read(name)  # it waits for training, which would overwrite the new values
+                with contextlib.suppress(MPSBackendError, MPSMemoryError):  # a step that failed has finished too
+                    self._read(name)  # waits for the last step, which would overwrite the new values
                 self._accessors[name].write(values)
 
         self._atomically(write)
@@ -89,9 +88,9 @@ class Recurrent(Layer):
             setattr(self.kernel, name, value)
 
     def descriptor(self) -> MPSRNNDescriptor:
-        """The cell with a copy of the weights that it has now, for an MPSRNNMatrixInferenceLayer."""
+        """Return a descriptor with a copy of the current weights, for an MPSRNNMatrixInferenceLayer."""
         made, arrays = self._descriptor.copy(), self.numpy()
-        unused = np.zeros((made.output_feature_channels, made.input_feature_channels))  # in unit transform mode
+        unused = np.zeros((made.output_feature_channels, made.input_feature_channels))  # for unit transform mode
         for name in (name for gate in made._gates for name in gate if getattr(made, name) is not None):
             key = id_name(type(made), name)
             weights = arrays.get(key, unused).reshape(made.output_feature_channels, -1)
@@ -102,8 +101,8 @@ class Recurrent(Layer):
         return made
 
     def _accessors_of(self, moments: Any) -> dict[str, Accessor]:
-        return weight_list_accessors(type(self).__name__, self.kernel, moments, self._ids)
+        return weight_list_accessors(type(self).__name__, self.kernel, moments)
 
     def update(self, command_buffer: MTLCommandBuffer) -> None:
-        """Encode a step of the weights, by the gradients."""
+        """Encode one optimizer step on `weights`, using `gradients`."""
         self._layer_optimizer.step_tensors(command_buffer, self.gradients, self.weights)

@@ -1,4 +1,4 @@
-"""Carries weights and padding between PyTorch and pympsnn. It never imports torch. See docs/pytorch.md."""
+"""Converts weights and padding between PyTorch and pympsnn, without importing torch. See docs/pytorch.md."""
 
 from ._layouts import (
     convolution_from_torch,

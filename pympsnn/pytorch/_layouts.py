@@ -1,4 +1,4 @@
-"""The order of the weights on either side. Each function takes an array or a tensor, and returns a float32 copy."""
+"""Weight layout conversions. Each function takes an array or a tensor, and returns a float32 copy."""
 
 import math
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ _MPS_AXES = ("outputs", "height", "width", "inputs")
 
 
 def convolution_from_torch(weight: ArrayLike) -> Floats:
-    """From a Conv2d's (outputs, inputs, height, width) to (outputs, height, width, inputs), whatever its groups."""
+    """Convert a Conv2d's (outputs, inputs, height, width) to (outputs, height, width, inputs), for any groups."""
     torch_values = floats_of("pytorch.convolution_from_torch", "weight", weight, "outputs", "inputs", "height", "width")
     return np.ascontiguousarray(torch_values.transpose(0, 2, 3, 1))
 
 
 def convolution_to_torch(weights: ArrayLike) -> Floats:
-    """The other way. Depthwise weights may lack the last axis."""
+    """The inverse of convolution_from_torch(). Depthwise weights may lack the last axis."""
     where = "pytorch.convolution_to_torch"
     mps_values = floats_of(where, "weights", weights)
     mps_values = mps_values[..., None] if mps_values.ndim == 3 else floats_of(where, "weights", mps_values, *_MPS_AXES)
@@ -29,7 +29,7 @@ def convolution_to_torch(weights: ArrayLike) -> Floats:
 
 
 def _swap_and_flip(where: str, values: Floats, groups: int) -> Floats:
-    """Exchange the two channel axes within each group, and flip the window. Its own inverse."""
+    """Swap the two channel axes within each group, and flip the window. The function is its own inverse."""
     first, second, height, width = values.shape
     if first % integer(where, "groups", groups, 1):
         raise MPSValueError(f"{where}: groups is {groups}; it must divide the first axis, of {first}")
@@ -38,22 +38,23 @@ def _swap_and_flip(where: str, values: Floats, groups: int) -> Floats:
 
 
 def transposed_from_torch(weight: ArrayLike, groups: int = 1) -> Floats:
-    """From a ConvTranspose2d's (inputs, outputs, height, width) to (outputs, height, width, inputs), flipped."""
+    """Flip a ConvTranspose2d's (inputs, outputs, height, width), and convert to (outputs, height, width, inputs)."""
     where = "pytorch.transposed_from_torch"
     torch_values = floats_of(where, "weight", weight, "inputs", "outputs", "height", "width")
     return convolution_from_torch(_swap_and_flip(where, torch_values, groups))
 
 
 def transposed_to_torch(weights: ArrayLike, groups: int = 1) -> Floats:
-    """The other way."""
+    """The inverse of transposed_from_torch()."""
     where = "pytorch.transposed_to_torch"
     return _swap_and_flip(where, convolution_to_torch(floats_of(where, "weights", weights, *_MPS_AXES)), groups).copy()
 
 
 def linear_from_torch(weight: ArrayLike, source_shape: Sequence[int] | None = None) -> Floats:
-    """A Linear's (outputs, inputs). After a flatten, give our (height, width, channels) of the flattened image.
+    """Convert a Linear's (outputs, inputs). After a flatten, pass the flattened image's (height, width, channels).
 
-    PyTorch flattens channels first, so the result is then reordered, as (outputs, height, width, channels).
+    PyTorch flattens channels first, so with `source_shape` the result is reordered to (outputs, height, width,
+    channels).
     """
     where = "pytorch.linear_from_torch"
     torch_values = floats_of(where, "weight", weight, "outputs", "inputs")
@@ -69,7 +70,7 @@ def linear_from_torch(weight: ArrayLike, source_shape: Sequence[int] | None = No
 
 
 def linear_to_torch(weights: ArrayLike) -> Floats:
-    """The other way, from either shape."""
+    """The inverse of linear_from_torch(), for weights with two axes or four."""
     where = "pytorch.linear_to_torch"
     mps_values = floats_of(where, "weights", weights)
     if mps_values.ndim == 2:

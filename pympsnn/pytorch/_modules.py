@@ -1,4 +1,4 @@
-"""Ready-made layers from PyTorch's modules, and their arrays under PyTorch's names."""
+"""Creating ready-made layers from PyTorch's modules, and exchanging state dicts with them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -51,13 +51,13 @@ def _by_prefix(where: str, network: object) -> dict[str, layers.Layer]:
 
 
 def _arrays_of(layer: layers.Layer) -> dict[str, Floats]:
-    """Those that its module has too."""
+    """The layer's arrays that its PyTorch module has too."""
     absent = () if getattr(layer, "_is_affine", True) else ("gamma", "beta")
     return {name: values for name, values in layer.numpy().items() if name not in absent}
 
 
 def state_dict(network: layers.Layer | Mapping[str, layers.Layer]) -> dict[str, Floats]:
-    """The arrays of a layer, or of layers by the names of their modules, with PyTorch's names and layouts."""
+    """Return the arrays of a layer, or of a dict of layers by module name, with PyTorch's keys and layouts."""
     return {
         prefix + _TORCH_NAMES[name]: _to_torch(layer, values) if name == "weights" else values
         for prefix, layer in _by_prefix("pytorch.state_dict", network).items()
@@ -84,7 +84,10 @@ def _arrays_for(where: str, prefix: str, layer: layers.Layer, state: Mapping[str
 
 
 def load_state_dict(network: layers.Layer | Mapping[str, layers.Layer], state: Mapping[str, Any]) -> None:
-    """The other way, from tensors or arrays. All the layers change or none does. Other modules' keys are ignored."""
+    """Load a PyTorch state dict of tensors or arrays into a layer, or into a dict of layers by module name.
+
+    Either all the layers change or none does. The keys of other modules are ignored.
+    """
     where = "pytorch.load_state_dict"
     if not isinstance(state, Mapping):
         raise wrong_type(where, "state", state, "a dict, as from a module's state_dict()")
@@ -140,10 +143,10 @@ def layer_of(
     optimizer: MPSNNOptimizer | None = None,
     label: str | None = None,
 ) -> Any:
-    """The one of pympsnn.layers that has the module's settings, its padding and a copy of its values.
+    """Return the layer from pympsnn.layers that has a module's settings, its padding and a copy of its values.
 
-    For a Linear after a flatten, `source_shape` is our (height, width, channels) of the flattened image.
-    A module whose parameters have requires_grad False gives a frozen layer, whatever the optimizer.
+    For a Linear after a flatten, `source_shape` is the flattened image's (height, width, channels). A module whose
+    parameters have requires_grad False gives a frozen layer, even if an optimizer is passed.
     """
     where = "pytorch.layer_of"
     if is_module(module, "GRU", "GRUCell"):
@@ -155,7 +158,7 @@ def layer_of(
     if is_module(module, "BatchNorm1d", "BatchNorm2d", "InstanceNorm2d", "GroupNorm"):
         layer = _normalization(where, module, optimizer, label=label)
     elif is_module(module, "Conv2d", "ConvTranspose2d", "Linear"):
-        # The seed keeps these throwaway weights from changing what later layers draw.
+        # The random weights are replaced below. With a seed, they leave the shared generator untouched.
         common: dict[str, Any] = {"biases": module.bias is not None, "optimizer": optimizer, "label": label, "seed": 0}
         if is_module(module, "Linear"):
             outputs, *inputs = _layouts.linear_from_torch(module.weight, source_shape).shape
@@ -164,7 +167,7 @@ def layer_of(
             layer = _convolution(module, **common)
     else:
         raise wrong_type(where, "module", module, f"{_SUPPORTED}, and an RNN or an LSTM has recurrent_from_torch()")
-    # Attributes, and not state_dict(): with a parametrization, such as weight_norm, only they have the real weights.
+    # Under a parametrization such as weight_norm, the attributes have the real weights and state_dict() does not.
     found = {key: value for key in _TORCH_NAMES.values() if (value := getattr(module, key, None)) is not None}
     layer.assign(**_arrays_for(where, "", layer, state_dict(layer) | found))
     return layer

@@ -1,4 +1,4 @@
-"""PyTorch's padding, which is a count of pixels, as a policy."""
+"""Padding policies that reproduce PyTorch's padding, which is a number of pixels on each side."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -25,6 +25,7 @@ _METHODS = {
 
 
 def _extent(taps: int, dilation: int) -> int:
+    """The width of a dilated window, as in mpsnn_window_extent() of shim/backend/rules.h."""
     return (taps - 1) * dilation + 1
 
 
@@ -34,17 +35,25 @@ class _Axis(NamedTuple):
     stride: int
     pad: int
 
+    def offset(self, before: int) -> int:
+        """Apple's offset is the first window's centre (mpsnn_window_centre()), for `before` pixels of padding."""
+        return self.extent // 2 - before
+
     def count(self, rounds_up: bool) -> int:
-        """How many windows there are. One that would start beyond the source is dropped."""
+        """The number of windows. With ceil_mode, PyTorch drops a window that would start beyond the source."""
         count = (self.source + 2 * self.pad - self.extent + rounds_up * (self.stride - 1)) // self.stride + 1
         return count - (rounds_up and (count - 1) * self.stride >= self.source + self.pad)
 
     def overhangs(self, count: int) -> bool:
+        """Whether the last window reaches beyond the padding."""
         return (count - 1) * self.stride + self.extent > self.source + 2 * self.pad
 
 
 class _Pixels(MPSNNPadding):
+    """Pads by a number of pixels. Pickles name this class and its attributes, so those names must stay."""
+
     def __init__(self, pads: tuple[int, ...], extra: tuple[int, ...], rounds_up: bool, has_zeros: bool | None) -> None:
+        # These are PyTorch's padding, output_padding, ceil_mode and count_include_pad.
         self._pads, self._extra, self._rounds_up, self._has_zeros = pads, extra, rounds_up, has_zeros
 
     def padding_method(self) -> MPSNNPaddingMethod:
@@ -89,8 +98,8 @@ class _Pixels(MPSNNPadding):
         return suggested_descriptor
 
     def _set_transposed_window(self, kernel: MPSCNNConvolutionTranspose, axes: Sequence[_Axis]) -> list[int]:
-        # Among the inserted zeros, the first window starts span - 1 - pad before the source.
-        (y, rest_y), (x, rest_x) = (divmod(a.extent // 2 - (a.extent - 1 - a.pad), a.stride) for a in axes)
+        # In the source with zeros inserted, the first window starts extent - 1 - pad pixels before the edge.
+        (y, rest_y), (x, rest_x) = (divmod(a.offset(a.extent - 1 - a.pad), a.stride) for a in axes)
         kernel.offset = kernel.offset._replace(x=x, y=y)
         kernel.kernel_offset_x, kernel.kernel_offset_y = rest_x, rest_y
         return [(a.source - 1) * a.stride + a.extent - 2 * a.pad + n for a, n in zip(axes, self._extra, strict=True)]
@@ -114,7 +123,7 @@ class _Pixels(MPSNNPadding):
             )
         if has_zeros is not None or isinstance(kernel, MPSCNNPoolingMax):
             kernel.edge_mode = MPSImageEdgeMode.ZERO if has_zeros and not overhangs else MPSImageEdgeMode.CLAMP
-        y, x = (axis.extent // 2 - axis.pad for axis in axes)
+        y, x = (axis.offset(axis.pad) for axis in axes)
         kernel.offset = kernel.offset._replace(x=x, y=y)
         return counts
 
@@ -126,14 +135,12 @@ def padding(
     ceil_mode: bool = False,
     count_include_pad: bool | None = None,
 ) -> MPSNNPadding:
-    """The policy for a convolution, a transposed convolution or a pooling with these arguments in PyTorch.
+    """Return the policy for a convolution, a transposed convolution or a pooling with these PyTorch arguments.
 
-    `count_include_pad` is for an average pooling alone, and is True by default, as in PyTorch.
+    `count_include_pad` applies only to average pooling, and defaults to True, as in PyTorch.
     """
-    extra, rounds_up = (
-        sizes(_WHERE, "output_padding", output_padding, lowest=0),
-        boolean(_WHERE, "ceil_mode", ceil_mode),
-    )
+    extra = sizes(_WHERE, "output_padding", output_padding, lowest=0)
+    rounds_up = boolean(_WHERE, "ceil_mode", ceil_mode)
     has_zeros = None if count_include_pad is None else boolean(_WHERE, "count_include_pad", count_include_pad)
     if not isinstance(padding, str):
         return _Pixels(sizes(_WHERE, "padding", padding, lowest=0), extra, rounds_up, has_zeros)
@@ -143,9 +150,10 @@ def padding(
 
 
 def padding_of(module: Any) -> MPSNNPadding:
-    """The policy for a Conv2d, ConvTranspose2d, MaxPool2d or AvgPool2d.
+    """Return the padding policy for a Conv2d, ConvTranspose2d, MaxPool2d or AvgPool2d.
 
-    It is one of Apple's wherever that agrees at every size, since those need no callback, and can be archived.
+    If one of Apple's built-in policies matches PyTorch at every image size, that policy is returned, because it needs
+    no callback and can be archived.
     """
     where = "pytorch.padding_of"
     if not is_module(module, "Conv2d", "ConvTranspose2d", "MaxPool2d", "AvgPool2d"):
@@ -172,7 +180,7 @@ def padding_of(module: Any) -> MPSNNPadding:
 
 
 class _Inexpressible(MPSNNPadding):
-    """It fails an encode, unless the user has replaced it, as after padding the source with an MPSNNPadNode."""
+    """Stands for a padding_mode that MPS lacks. An encode raises unless the user has replaced this policy."""
 
     def __init__(self, mode: str) -> None:
         self._mode = mode
@@ -188,7 +196,7 @@ class _Inexpressible(MPSNNPadding):
 
 
 def default_padding_of(convolution: Any) -> MPSNNPadding:
-    """The policy that the layer of a Conv2d or a ConvTranspose2d brings."""
+    """The default policy for the layer that layer_of() makes from a Conv2d or a ConvTranspose2d."""
     try:
         return padding_of(convolution)
     except MPSUnsupportedError:

@@ -1,4 +1,4 @@
-"""PyTorch's RNN and LSTM, whose gates are blocks of rows, and which has two biases where Apple has one."""
+"""Converting PyTorch's RNN and LSTM, which stack their gates as blocks of rows and have two biases for Apple's one."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -47,9 +47,10 @@ def _descriptor(where: str, state: Mapping[str, Any], suffix: str, nonlinearity:
 
 
 def recurrent_from_torch(module: Any, *, nonlinearity: str | None = None) -> list[MPSRNNDescriptor]:
-    """A descriptor for each level of an RNN, an LSTM or one of their cells, with any reverse one after its level's.
+    """Return a descriptor for each layer of an RNN, an LSTM or one of their cells.
 
-    `module` may also be its state_dict(). That does not show an RNN's `nonlinearity`, which is "tanh" unless given.
+    In a bidirectional module, each layer's reverse descriptor follows its forward one. `module` may also be a
+    state_dict(). A state dict does not record an RNN's `nonlinearity`, which then defaults to "tanh".
     """
     where = "pytorch.recurrent_from_torch"
     if is_module(module, "RNNBase", "RNNCellBase"):
@@ -73,7 +74,7 @@ def recurrent_from_torch(module: Any, *, nonlinearity: str | None = None) -> lis
 
 
 def _neuron_name(neuron: dict[str, Any]) -> str:
-    """With the parameters, unless they are those of PyTorch's function of that name."""
+    """The neuron's type, with its parameters if they differ from those of PyTorch's function of that name."""
     name = MPSCNNNeuronType(neuron["type"]).name
     given, usual = (neuron["a"], neuron["b"]), {"TANH": (1, 1), "RELU": (0, neuron["b"])}.get(name)
     return name if usual in (None, given) else f"{name}{given}"
@@ -91,7 +92,7 @@ def _require_neurons(where: str, layer: MPSRNNMatrixTrainingLayer, is_lstm: bool
 def recurrent_to_torch(
     layer: MPSRNNMatrixTrainingLayer, weights: Sequence[MPSMatrix], suffix: str = "_l0"
 ) -> dict[str, Floats]:
-    """A set of the layer's weights or gradients, as the entries of one level of a state_dict(). `bias_hh` is zeros."""
+    """Convert a list of weights or gradients to the state_dict() entries of one layer. `bias_hh` is all zeros."""
     where = "pytorch.recurrent_to_torch"
     accessors = weight_list_accessors(where, layer, weights)
     if any(name.startswith("gru_") for name in accessors):

@@ -1,4 +1,4 @@
-"""Taking PyTorch's objects without importing it: whoever has one has imported it already."""
+"""Recognizing PyTorch's objects without importing torch. A caller who has such an object has imported it."""
 
 import sys
 from typing import Any
@@ -13,7 +13,7 @@ def is_module(value: object, *kinds: str) -> bool:
 
 
 def floats_of(where: str, name: str, value: Any, *axes: str) -> Floats:
-    """A float32 copy of an array, or of a tensor on any device. It must have these axes, if any are named."""
+    """Return a float32 copy of an array, or of a tensor on any device. `axes` names the required axes, if any."""
     values = as_floats(where, name, value.detach().cpu().float().numpy() if hasattr(value, "detach") else value)
     if not values.size or (axes and values.ndim != len(axes)):
         raise MPSValueError(f"{where}: {name} has shape {values.shape}; it must be ({', '.join(axes)}), and not empty")
@@ -22,6 +22,6 @@ def floats_of(where: str, name: str, value: Any, *axes: str) -> Floats:
 
 def no_gru(where: str) -> MPSUnsupportedError:
     return MPSUnsupportedError(
-        f"{where}: a GRU cannot be converted, because PyTorch's resets after the recurrent product, r * (U h + b), and "
+        f"{where}: a GRU cannot be converted, because PyTorch's resets after the recurrent matmul, r * (U h + b), and "
         "Apple's before it, U (r * h), so no weights make them agree; train it here, or use an LSTM"
     )

@@ -1,6 +1,6 @@
 """The operations that `conform` runs on both back ends. Importing a family's module adds its cases to the table."""
 
-from . import (
+from . import (  # noqa: F401
     arithmetic,
     callbacks,
     convolution,
@@ -22,24 +22,4 @@ from . import (
 )
 from .table import CASES
 
-__all__ = [
-    "CASES",
-    "arithmetic",
-    "callbacks",
-    "convolution",
-    "convolution_kinds",
-    "images",
-    "kernel_layers",
-    "kernel_settings",
-    "kernels",
-    "losses",
-    "matrices",
-    "normalization",
-    "optimizers",
-    "pointwise",
-    "pooling",
-    "random",
-    "recurrent",
-    "shapes",
-    "states",
-]
+__all__ = ["CASES"]

@@ -17,7 +17,7 @@ SCALES = {"primary_scale": 1.5, "secondary_scale": -0.7, "bias": 0.3}
 
 
 def result_and_gradients(rng: Rng, node: Any, gradients: list[Any], inputs: dict[str, Any], format: Format) -> Outputs:
-    """The result, and the gradient of each input in turn. The incoming gradient's handle is "g"."""
+    """The node's result, and the gradient of each input. The incoming gradient's handle must be "g"."""
     result = run(graph_of(node, format), **inputs)
     incoming = rng.normal(size=result.shape)
     return {"result": result} | {

@@ -1,4 +1,4 @@
-"""What a graph asks of its user at each encode: custom padding, factors, transforms and allocators."""
+"""The callbacks that a graph makes at each encode: custom padding, scale factors, transforms and allocators."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,7 +20,7 @@ STRIDES: dict[str, Any] = {"stride_in_pixels_x": 2, "stride_in_pixels_y": 2}
 
 
 class RecordingPadding(mps.MPSNNPadding):
-    """Sets properties of the kernel and of the result's descriptor, and notes what was suggested."""
+    """Sets properties of the kernel and of the result's descriptor, and records the suggested sizes and offset."""
 
     def __init__(self, result: dict[str, object], **kernel: object) -> None:
         self.result, self.kernel, self.suggested = result, kernel, list[int]()
@@ -45,8 +45,7 @@ class RecordingPadding(mps.MPSNNPadding):
 
 def padded(rng: Rng, make: Callable[[Rng], MakeNode], result: dict[str, object], **kernel: object) -> Outputs:
     policy, forward = RecordingPadding(result, **kernel), make(rng)
-    # The pools get no ties.
-    values = rng.permutation(np.linspace(-2, 2, np.prod(WIDE))).reshape(WIDE)
+    values = rng.permutation(np.linspace(-2, 2, np.prod(WIDE))).reshape(WIDE)  # without ties, for the poolings
     found = both_ways(rng, lambda x: configured(forward(x), padding_policy=policy), values)
     return found | {"suggested": floats(policy.suggested)}
 
@@ -90,20 +89,21 @@ def transformed(rng: Rng, kind: Any) -> Outputs:
     return {"result": run(kind(mps.MPSNNImageNode("x"), Zoom(), (12, 9, 1)), x=rng.normal(size=(2, 7, 10, 3)))}
 
 
-class CountingAllocator(mps.MPSImageAllocator):
-    made = 0
+class RecordingAllocator(mps.MPSImageAllocator):
+    def __init__(self) -> None:
+        self.images: list[mps.MPSImage] = []
 
     def image(
         self, command_buffer: mps.MTLCommandBuffer, image_descriptor: mps.MPSImageDescriptor, kernel: mps.MPSKernel
     ) -> mps.MPSImage:
-        self.made += 1
-        return mps.MPSImage(command_buffer.device, image_descriptor)
+        self.images.append(mps.MPSImage(command_buffer.device, image_descriptor))
+        return self.images[-1]
 
 
 def allocated(rng: Rng) -> Outputs:
-    allocator = CountingAllocator()
+    allocator = RecordingAllocator()
     graph = configured(graph_of(mps.MPSCNNSoftMaxNode(mps.MPSNNImageNode("x"))), destination_image_allocator=allocator)
-    return {"result": run(graph, x=rng.normal(size=SHAPE)), "images made": floats(allocator.made)}
+    return {"result": run(graph, x=rng.normal(size=SHAPE)), "images made": floats(len(allocator.images))}
 
 
 convolution, transpose = weighted(mps.MPSCNNConvolutionNode), weighted(transpose_node)

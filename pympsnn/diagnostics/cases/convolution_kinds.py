@@ -18,7 +18,7 @@ STRIDES: dict[str, Any] = {"stride_in_pixels_x": 3, "stride_in_pixels_y": 2}
 
 
 class QuantizedSource(mps.MPSCNNConvolutionDataSource):
-    """Weights as bytes that stand for values, or as words of bits."""
+    """Quantized weights as bytes, or binary weights as 32-bit words."""
 
     def __init__(self, rng: Rng, codes: Array, inputs: int, quantization: Quantization = Quantization.NONE) -> None:
         self.codes, self.quantization, self.biases = codes, quantization, floats(rng.normal(size=OUTPUTS))
@@ -93,7 +93,7 @@ def fused_normalization(rng: Rng) -> Outputs:
 def binary(
     rng: Rng, kind: Binary, flags: BinaryFlags, *, is_dense: bool = False, has_terms: bool = False, **settings: Any
 ) -> Outputs:
-    """37 inputs take two words for each tap, and leave most of the second spare."""
+    """With 37 input channels each tap takes two words, and most bits of the second word are unused."""
     shape = (2, 4, 5, 37)
     words = rng.integers(2**32, size=(OUTPUTS, *(shape[1:3] if is_dense else (3, 2)), 2), dtype=np.uint32)
     layer = QuantizedSource(rng, words, shape[3])
@@ -123,7 +123,7 @@ add("transpose/gradient-by-hand", transposed, by_hand=from_state(mps.MPSCNNConvo
 add("transpose/size-from-a-state", sized_by_state)
 add("half/transpose", transposed, half=True, format=Format.FLOAT16, tolerance=HALF, **STRIDES)
 
-# Their weights are halves, and a device may round before or after it scales a byte.
+# Quantized weights become float16, and a device may round before or after it scales a byte.
 for how in (Quantization.LINEAR, Quantization.LOOKUP_TABLE):
     add(f"quantized/{slug(how)}", quantized, how, tolerance=HALF)
 add("convolution/fused-normalization", fused_normalization)

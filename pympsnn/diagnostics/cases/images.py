@@ -23,7 +23,7 @@ def doubling() -> mps.MPSNNGraph:
 
 
 def doubled(image: mps.MPSImage) -> Array:
-    """The image as a kernel sees it, which a write and a read with the same mistake would not show."""
+    """Read the image through a kernel. A write and a read with the same layout mistake would cancel out."""
     with commands() as buffer:
         result = doubling().encode(buffer, [image])
     assert result is not None

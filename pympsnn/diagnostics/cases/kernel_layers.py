@@ -43,7 +43,7 @@ def convolution(rng: Rng, kinds: tuple[Any, Any], *shape: int, option: Option = 
 
 
 def from_arrays(rng: Rng, kind: Any, *window: int) -> Outputs:
-    """As Apple's samples make them."""
+    """Use the deprecated constructor that takes arrays, as Apple's sample code does."""
     layer = random_layer(rng, OUTPUTS, *window, SHAPE[3])
     relu = mps.MPSCNNNeuronReLU(device(), 0.1)
     descriptor = mps.MPSCNNConvolutionDescriptor(window[1], window[0], SHAPE[3], OUTPUTS, neuron_filter=relu)

@@ -1,4 +1,4 @@
-"""Offsets, clips, channel offsets and edge modes, in a given destination that is compared whole."""
+"""Offsets, clip rectangles, channel offsets and edge modes. The whole prefilled destination is compared."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ from .kernel_layers import weight_gradients
 from .kernels import PAIRS, distinct
 from .table import Outputs, Rng, add
 
-# Every kernel here reads and writes whole groups of four channels. Kernels question 2 asks about the others.
+# Every kernel here uses whole slices of four channels, because Apple's handling of a partial slice is unknown.
 SOURCE, DESTINATION = (2, 5, 6, 12), (2, 4, 5, 16)
 CHANNELS = {"source_feature_channel_offset": 4, "source_feature_channel_max_count": 4}
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -107,7 +107,7 @@ for kernel_name, maker in KERNELS.items():
             )
 for kernel_name in ("convolution", "max-pooling", "average-pooling", "tanh"):
     for setting in ("offset", "clamp", "clip"):
-        # Beyond the edge a maximum would tie.
+        # Beyond the edge, a max pooling would have ties, whose gradient depends on the device.
         if kernel_name != "max-pooling" or setting == "clip":
             add(f"kernel-setting/{kernel_name}-gradient-{setting}", gradient, kernel_name, **SETTINGS[setting])
 

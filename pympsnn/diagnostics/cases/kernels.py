@@ -1,4 +1,4 @@
-"""Every stand-alone kernel without weights or labels, in a destination that it makes, with its gradient."""
+"""Every stand-alone kernel that has no weights or labels, with its gradient. Each allocates its destination."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ SHAPE = (2, 4, 6, 5)
 
 
 def distinct(rng: Rng, shape: tuple[int, ...] = SHAPE) -> Array:
-    """Without ties, whose gradient is up to the device, and where the powers and logarithms below are defined."""
+    """Values without ties, whose gradient depends on the device, and within the domain of every neuron below."""
     return rng.permutation(np.linspace(-2, 2.1, np.prod(shape))).reshape(shape)
 
 
@@ -35,7 +35,7 @@ def both_ways(rng: Rng, make: MakeKernel, back: MakeKernel, *, reads_result: boo
 def factory_pair(
     kind: Callable[..., Any], gradient: Callable[..., Any], *arguments: object, **settings: object
 ) -> tuple[MakeKernel, MakeKernel]:
-    """A kernel and its gradient, with the same parameters."""
+    """The factories of a kernel and of its gradient kernel, with the same parameters."""
     return factory(kind, *arguments, **settings), factory(gradient, *arguments, **settings)
 
 
@@ -66,7 +66,7 @@ def dropout(_: Rng) -> Outputs:
 
 def grid_sample(rng: Rng, is_absolute: bool, edge_mode: Edge) -> Outputs:
     settings = {"use_grid_value_as_input_coordinate": is_absolute, "primary_edge_mode": edge_mode}
-    # Eighths, which a GPU's sampler holds exactly.
+    # The coordinates are multiples of 1/8, which a GPU's sampler represents exactly.
     grid = rng.integers(-12, 44 if is_absolute else 12, (*SHAPE[:3], 2)) / 8
     return {"result": encoded(factory(mps.MPSNNGridSample, **settings)(), distinct(rng), grid)}
 

@@ -1,4 +1,4 @@
-"""Each loss with each reduction, and the settings of some, as a loss node and as a forward loss. Then YOLO."""
+"""Each loss with each reduction and setting, as a loss node and as a forward loss, and the YOLO loss."""
 
 from typing import Any
 

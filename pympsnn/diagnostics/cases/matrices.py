@@ -1,4 +1,4 @@
-"""The matrix kernels. All of each result's buffer is compared, so that a stray write shows."""
+"""The matrix kernels. Each result's whole buffer is compared, to catch writes outside the result."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,10 +17,10 @@ _PRIMARY, _SECONDARY, _RESULT = (1, 2, 0), (2, 1, 0), (3, 1, 0)
 
 
 class Storage(NamedTuple):
-    """How a case's operands lie in memory."""
+    """The data type and the memory layout of a case's operands."""
 
     dtype: Any = np.float32
-    is_window: bool = False  # inside a larger matrix with padded rows, which starts inside its buffer
+    is_window: bool = False  # part of a larger matrix, which has padded rows and an offset in its buffer
     matrices: int = 1
 
     def data_type(self) -> mps.MPSDataType:
@@ -37,7 +37,7 @@ class Storage(NamedTuple):
         return mps.MPSVector.from_numpy(device(), rng.uniform(-1, 1, length).astype(self.dtype))
 
     def configure(self, kernel: Any, **settings: object) -> Any:
-        """Give the kernel these origins and limits if the operands are windows, and part of any batch."""
+        """Set these origins and limits if the operands are windows, and select part of the batch if there is one."""
         if self.matrices > 1:
             configured(kernel, batch_start=1, batch_size=self.matrices - 2)
         return configured(kernel, **settings) if self.is_window else kernel
@@ -92,7 +92,7 @@ def soft_max(rng: Rng, storage: Storage, forward: Any, backward: Any, *, in_plac
 
 
 def set_neuron(kernel: Any, kind: Type) -> Any:
-    """With these, the power and the logarithm are defined for every input of the neuron's cases."""
+    """With these parameters, the power and the logarithm are defined for every input of the cases."""
     if kind == Type.PRELU:
         kernel.set_neuron_to_prelu(np.linspace(-0.5, 0.7, OUTPUTS, dtype=np.float32))
     else:
@@ -157,8 +157,8 @@ def copy(
         descriptor = mps.MPSMatrixCopyDescriptor(sources, results, indices([(0, 0, 0, 0), *offsets]), 16)
     else:
         descriptor = mps.MPSMatrixCopyDescriptor(device(), 2)
-        for index, places in enumerate(offsets):
-            descriptor.set_copy_operation(index, sources[index], results[index], places)
+        for index, origins in enumerate(offsets):
+            descriptor.set_copy_operation(index, sources[index], results[index], origins)
     orders: dict[str, Any] = {}
     for side, count, start in zip(("row", "column"), written, (1, 2), strict=True) if permutes else ():
         orders[f"{side}_permute_indices"] = indices([*[0] * start, *rng.permutation(count)])

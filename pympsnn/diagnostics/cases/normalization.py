@@ -15,7 +15,7 @@ RATE = 0.02
 
 
 class GammaAndBeta:
-    """What the three data sources share: gamma and beta, which gradient descent trains on the device or on the CPU."""
+    """The base of the three data sources: gamma and beta, which SGD trains on the device or on the CPU."""
 
     def __init__(self, rng: Rng, channels: int = SHAPE[3]) -> None:
         self.start = floats(rng.uniform(0.5, 2, (2, channels)))
@@ -41,13 +41,13 @@ class GammaAndBeta:
 
 
 class BatchNormalization(GammaAndBeta, mps.MPSCNNBatchNormalizationDataSource):
-    """Its stored statistics become those of the last batch."""
+    """Each update replaces the stored statistics with those of the batch."""
 
     def __init__(self, rng: Rng, channels: int = SHAPE[3]) -> None:
         super().__init__(rng, channels)
         self.statistics = [vector(part) for part in rng.uniform(0.5, 2, (2, channels))]
         self.moments: dict[str, list[mps.MPSVector]] = {}
-        self.states_per_update = 1  # or 2, for the optimizers' form with a gradient state and a source state
+        self.states_per_update = 1  # 2 selects the optimizers' overload with a gradient state and a source state
 
     def number_of_feature_channels(self) -> int:
         return self.vectors[0].length
@@ -91,7 +91,7 @@ class BatchNormalization(GammaAndBeta, mps.MPSCNNBatchNormalizationDataSource):
 
 
 class PerImage(GammaAndBeta):
-    """Each image has a state, and its own share of the gradients."""
+    """Each image has its own state, which holds that image's part of the gradients."""
 
     @property
     def number_of_feature_channels(self) -> int:
@@ -129,7 +129,7 @@ KINDS: dict[str, tuple[Any, Any, Any]] = {
     ),
     "group": (GroupNormalization, mps.MPSCNNGroupNormalizationNode, mps.MPSCNNGroupNormalizationGradientNode),
 }
-WIDE = (*SHAPE[:3], 10)  # each group of five shares a slice with the other
+WIDE = (*SHAPE[:3], 10)  # the two groups of five channels share one slice of four
 
 
 def normalization(
@@ -142,7 +142,7 @@ def normalization(
 
 
 def updates(rng: Rng, kind: str, style: Style) -> Outputs:
-    """The result is its own incoming gradient, so each step shows the values that the last one left in the graph."""
+    """Train for three steps. The gradient depends on the result, so each step checks the previous step's update."""
     source, forward, _ = KINDS[kind]
     layer = source(rng, WIDE[3])
     node = configured(forward(mps.MPSNNImageNode("x"), layer), training_style=style)
@@ -167,7 +167,7 @@ def local_node(kind: Any, size: int, settings: dict[str, float], source: mps.MPS
 
 
 POWER = {"alpha": 0.6, "beta": 0.8, "delta": 1.3}
-LOCAL: dict[str, tuple[Any, Any, int, dict[str, float]]] = {  # with how many sizes the gradient node takes
+LOCAL: dict[str, tuple[Any, Any, int, dict[str, float]]] = {  # the int counts the gradient node's size arguments
     "cross-channel": (mps.MPSCNNCrossChannelNormalizationNode, mps.MPSCNNCrossChannelNormalizationGradientNode, 1, {}),
     "spatial": (mps.MPSCNNSpatialNormalizationNode, mps.MPSCNNSpatialNormalizationGradientNode, 1, POWER),
     "contrast": (

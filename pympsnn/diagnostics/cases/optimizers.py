@@ -38,7 +38,7 @@ OPTIMIZERS: dict[str, tuple[Make, list[str]]] = {
 
 
 def on_buffers(rng: Rng, make: Make, moments: list[str], suffix: str, view: Callable[[mps.MTLBuffer], Any]) -> Outputs:
-    """The operands are parts of longer buffers, all of which is compared, so that a stray write shows."""
+    """The operands are parts of longer buffers, which are compared whole to catch writes outside the operands."""
 
     def operand(values: Array) -> Any:
         return view(vector(values).data)

@@ -11,7 +11,7 @@ from .table import HALF, SHAPE, Outputs, Rng, add, both_ways, slug
 
 Type = mps.MPSCNNNeuronType
 
-# No parameter has its default, so that a lost or swapped one shows.
+# No parameter has its default, so that a lost or swapped parameter changes the result.
 NEURONS: dict[Type, MakeNode] = {
     Type.NONE: partial(mps.MPSCNNNeuronNode, descriptor=mps.MPSNNNeuronDescriptor(Type.NONE)),
     Type.RELU: partial(mps.MPSCNNNeuronReLUNode, a=0.1),

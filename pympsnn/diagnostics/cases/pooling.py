@@ -1,4 +1,4 @@
-"""The four pools. Their inputs have no ties, whose gradient is up to the device."""
+"""The four poolings. The inputs have no ties, because the gradient at a tie depends on the device."""
 
 from typing import Any
 

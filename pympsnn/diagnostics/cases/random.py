@@ -44,9 +44,9 @@ def dropout(rng: Rng, stride: tuple[int, int, int], *, is_by_hand: bool = False)
         else node.gradient_filter(incoming)
     )
     ones = np.ones((12, 41, 43, 37))
-    result, derivatives = run(node, x=ones), rng.uniform(1, 2, ones.shape)
-    # By hand, the result is its own incoming gradient, so the share kept holds only if the mask is reused.
-    passed = run(gradient, x=ones, g=derivatives) / (1 if is_by_hand else derivatives)
+    result, incoming_values = run(node, x=ones), rng.uniform(1, 2, ones.shape)
+    # The by-hand node takes the result as its incoming gradient. A new mask would lower the fraction that is kept.
+    passed = run(gradient, x=ones, g=incoming_values) / (1 if is_by_hand else incoming_values)
     return {
         "share kept": np.array([np.mean(result != 0), np.mean(passed != 0)]),
         "scales": np.array([each(values[values != 0]) for values in (result, passed) for each in (np.min, np.max)]),

@@ -8,15 +8,14 @@ import numpy as np
 import pympsnn as mps
 
 from ..graph_helpers import Array, commands, configured, device, matrix
-from ..rnn_helpers import KINDS, Cell, Id, State, Trainer, joined, like, matrices_of, source
+from ..rnn_helpers import KINDS, Cell, Id, State, Trainer, joined, like, make_cell, matrices_of, source
 from .table import EXACT, HALF, Outputs, Rng, add
 
 Type = mps.MPSCNNNeuronType
 Mode = mps.MPSRNNBidirectionalCombineMode
 MakeCell = Callable[..., Cell]
 INPUTS, OUTPUTS = 3, 5
-RAGGED = (4, 4, 3, 3, 1)  # the rows of each step
-_CANDIDATES = {"single": "", "gru": "output_gate_", "lstm": "cell_gate_"}
+RAGGED = (4, 4, 3, 3, 1)  # the number of rows at each time step
 _PEEPHOLES = [f"{gate}memory_weights" for gate in KINDS["lstm"].gates]
 
 
@@ -32,10 +31,10 @@ def random_cell(
     candidate: Type = Type.TANH,
     **settings: object,
 ) -> Cell:
-    """Sigmoid gates with input and recurrent weights. `extra` and `without` name sources."""
+    """A cell with random input and recurrent weights. `extra` and `without` name data sources to add and to omit."""
     sources = {}
-    for gate in KINDS[kind].gates:
-        neuron = mps.MPSNNNeuronDescriptor(candidate if gate == _CANDIDATES[kind] else Type.SIGMOID, a=0.9, b=1.1)
+    for gate, (activation, *_) in KINDS[kind].gates.items():
+        neuron = mps.MPSNNNeuronDescriptor(candidate if activation == Type.TANH else activation, a=0.9, b=1.1)
         biases = rng.normal(0, 0.5, outputs) if has_biases else None
         sources[f"{gate}input_weights"] = source(rng.normal(0, 0.5, (outputs, inputs)), biases, neuron)
         sources[f"{gate}recurrent_weights"] = source(rng.normal(0, 0.4, (outputs, outputs)))
@@ -43,7 +42,8 @@ def random_cell(
         sources[name] = source(
             rng.normal(0, 0.4, (outputs, 1 if settings.get("memory_weights_are_diagonal") else outputs))
         )
-    return Cell(kind, inputs, outputs, **{name: sources[name] for name in sources if name not in without}, **settings)
+    kept = {name: sources[name] for name in sources if name not in without}
+    return make_cell(kind, inputs, outputs, **kept, **settings)
 
 
 PLAIN: dict[str, MakeCell] = {kind: partial(random_cell, kind) for kind in KINDS}
@@ -59,7 +59,7 @@ VARIANTS: dict[str, MakeCell] = (
         "gru-minimal": partial(
             gru, extra=["output_gate_input_gate_weights"], without=["output_gate_recurrent_weights"]
         ),
-        "lstm-eight-wide": partial(lstm, outputs=8),  # Apple is thought to fuse more for a multiple of 4
+        "lstm-eight-wide": partial(lstm, outputs=8),  # Apple may use a fused kernel for a multiple of 4
         "lstm-peepholes": partial(lstm, extra=_PEEPHOLES),
         "lstm-diagonal-peepholes": partial(lstm, extra=_PEEPHOLES, memory_weights_are_diagonal=True),
         "lstm-one-peephole": partial(lstm, extra=_PEEPHOLES[3:]),
@@ -88,18 +88,20 @@ def contents(states: Sequence[State], layers: int = 1) -> Array:
 
 
 def training(rng: Rng, make: MakeCell, lengths: Sequence[int] = (len(RAGGED),), **settings: object) -> Outputs:
-    """Both passes, in chunks of these lengths that are joined by their states."""
+    """Run both passes in chunks of these lengths, carrying the recurrent state from chunk to chunk."""
     trainer = Trainer(make(rng), accumulate_weight_gradients=len(lengths) > 1, **settings)
     chunks = [rows.tolist() for rows in np.split(np.array(RAGGED), np.cumsum(lengths)[:-1])]
     forward, backward = [], []
     with commands() as buffer:
         carried = None
         for rows in chunks:
-            forward.append(trainer.forward(buffer, steps(rng, trainer.cell.inputs, rows), carried))
+            forward.append(trainer.forward(buffer, steps(rng, INPUTS, rows), carried))
             carried = forward[-1].states[-1]
         carried = None
         for rows, done in zip(chunks[::-1], forward[::-1], strict=True):
-            backward.append(trainer.backward(buffer, done, steps(rng, trainer.cell.outputs, rows), carried))
+            backward.append(
+                trainer.backward(buffer, done, steps(rng, trainer.layer.output_feature_channels, rows), carried)
+            )
             carried = backward[-1].states[0]
     outputs = {
         "result": joined([each for done in forward for each in done.results]),
@@ -111,7 +113,7 @@ def training(rng: Rng, make: MakeCell, lengths: Sequence[int] = (len(RAGGED),), 
 
 
 def temporary_gradients(rng: Rng, make: MakeCell) -> Outputs:
-    """They are added to, so they must start as zeros."""
+    """The layer accumulates into the temporary gradients, so they must start as zeros."""
     trainer = Trainer(make(rng), accumulate_weight_gradients=True)
     with commands() as buffer:
         trainer.gradients = trainer.layer.create_temporary_weight_gradient_matrices(command_buffer=buffer)
@@ -121,7 +123,7 @@ def temporary_gradients(rng: Rng, make: MakeCell) -> Outputs:
 
 
 def interleaved(rng: Rng, make: MakeCell) -> Outputs:
-    """Each row of a buffer is a whole sequence, and one matrix with an offset of its own is listed at every step."""
+    """Each row of a buffer holds a whole sequence. Every time step lists the same matrix, with another offset."""
     trainer, count, rows = Trainer(make(rng)), 4, 3
 
     def views(columns: int) -> tuple[mps.MPSMatrix, list[mps.MPSMatrix], list[int]]:
@@ -151,11 +153,11 @@ def interleaved(rng: Rng, make: MakeCell) -> Outputs:
 
 
 def copy_weights(rng: Rng, make: MakeCell) -> Outputs:
-    """Into a new set and out again, at offsets in larger matrices."""
+    """Copy weights into a new weight list and out again, at offsets in larger matrices."""
     trainer = Trainer(make(rng))
     weights, results = trainer.layer.create_weight_matrices(), {}
     with commands() as buffer:
-        for matrix_id, (rows, columns) in trainer.cell.shapes.items():
+        for matrix_id, (rows, columns) in trainer.shapes.items():
             given, results[matrix_id] = (matrix(rng.normal(size=(rows + 2, columns + 3))) for _ in range(2))
             trainer.layer.encode_copy_weights(buffer, weights, matrix_id, given, False, (1, 2, 0))
         for matrix_id, result in results.items():
@@ -169,11 +171,11 @@ def half_weights(rng: Rng, make: MakeCell) -> Outputs:
 
 
 def inference(rng: Rng, *makers: MakeCell, **settings: object) -> Outputs:
-    """A stack, over two chunks."""
+    """Run a stack of layers over a sequence in two chunks."""
     cells = [make(rng, OUTPUTS if index else INPUTS, **settings) for index, make in enumerate(makers)]
-    layer = mps.MPSRNNMatrixInferenceLayer(device(), [cell.descriptor for cell in cells])
+    layer = mps.MPSRNNMatrixInferenceLayer(device(), cells)
     sources = [matrix(each) for each in steps(rng, INPUTS)]
-    results = like(sources, cells[-1].outputs)
+    results = like(sources, cells[-1].output_feature_channels)
     states: list[State] = []
     with commands() as buffer:
         layer.encode_sequence(buffer, sources[:2], results[:2], recurrent_output_states=states)
@@ -191,9 +193,7 @@ def bidirectional(rng: Rng, mode: Mode) -> Outputs:
         gru(rng, layer_sequence_direction=backward),
         single(rng, OUTPUTS, layer_sequence_direction=backward),
     ]
-    layer = configured(
-        mps.MPSRNNMatrixInferenceLayer(device(), [cell.descriptor for cell in cells]), bidirectional_combine_mode=mode
-    )
+    layer = configured(mps.MPSRNNMatrixInferenceLayer(device(), cells), bidirectional_combine_mode=mode)
     sources = [matrix(each) for each in steps(rng, INPUTS)]
     first, second = like(sources, OUTPUTS * (2 if mode == Mode.CONCATENATE else 1)), like(sources, OUTPUTS)
     with commands() as buffer:

@@ -12,7 +12,7 @@ Edge = mps.MPSImageEdgeMode
 
 
 def node_of(kind: Any, *arguments: object, **settings: object) -> MakeNode:
-    """Makes the node from its source and those arguments, then sets its properties."""
+    """Return a function that makes the node from its source and `arguments`, and sets its properties."""
     return lambda source: configured(kind(source, *arguments), **settings)
 
 
@@ -36,7 +36,7 @@ with_gradients("upsampling/bilinear", bilinear, mps.MPSCNNUpsamplingBilinearGrad
 add("upsampling/align-corners", both_ways, node_of(mps.MPSCNNUpsamplingBilinearNode, 2, 3, True))
 add("half/upsampling", both_ways, bilinear, format=Format.FLOAT16, tolerance=HALF)
 
-# A GPU's sampler places a point between two pixels to only about eight bits.
+# A GPU's sampler interpolates between two pixels with only about eight bits of precision.
 for name, scale in (("bilinear", mps.MPSNNBilinearScaleNode), ("lanczos", mps.MPSNNLanczosScaleNode)):
     for direction, size in (("up", (23, 11, 1)), ("down", (4, 5, 1))):
         add(f"scale/{name}-{direction}", forward_only, partial(scale, output_size=size), (2, 7, 10, 3), tolerance=HALF)

@@ -1,4 +1,4 @@
-"""What a graph hands out, and whole graphs: exported states and images, branches, updates on the CPU and archives."""
+"""Whole graphs: exported states and images, branches, updates on the CPU, copies and archives."""
 
 from typing import Any
 
@@ -26,10 +26,10 @@ from .table import SHAPE, STATISTICAL, Outputs, Rng, add
 Style = mps.MPSNNTrainingStyle
 
 
-def exported(node: Any, last: mps.MPSNNFilterNode, **inputs: Any) -> tuple[Array, Any]:
-    """The last node's result, and the batch of the other's states."""
+def exported_states(node: Any, last: mps.MPSNNFilterNode | None = None, **inputs: Any) -> tuple[Array, Any]:
+    """Run the graph that ends in `last`, or in the node itself. Returns the result and the node's states."""
     configured(node.result_state, export_from_graph=True, synchronize_resource=True, handle="state")
-    graph, states = graph_of(last), list[Any]()
+    graph, states = graph_of(last or node), list[Any]()
     with commands() as buffer:
         result = graph.encode_batch(buffer, sources_for(graph, inputs), destination_states=states)
     return np.asarray(result), states[0]
@@ -39,7 +39,7 @@ def convolution_state(rng: Rng, make: Any) -> Outputs:
     node = make(mps.MPSNNImageNode("x"), random_layer(rng, 7, 3, 2, SHAPE[3]))
     node.training_style = Style.UPDATE_DEVICE_NONE
     last = node.gradient_filter(mps.MPSNNImageNode("g"))
-    gradient, (state, *_) = exported(node, last, x=rng.normal(size=SHAPE), g=rng.normal(size=(*SHAPE[:3], 7)))
+    gradient, (state, *_) = exported_states(node, last, x=rng.normal(size=SHAPE), g=rng.normal(size=(*SHAPE[:3], 7)))
     return {
         "gradient": gradient,
         "weights' gradient": state.gradient_for_weights.numpy(),
@@ -52,7 +52,7 @@ def normalization_state(rng: Rng, kind: str) -> Outputs:
     source, forward, _ = KINDS[kind]
     node = configured(forward(mps.MPSNNImageNode("x"), source(rng, WIDE[3])), training_style=Style.UPDATE_DEVICE_NONE)
     last = node.gradient_filter(mps.MPSNNImageNode("g"))
-    gradient, states = exported(node, last, x=rng.normal(1, 2, WIDE), g=rng.normal(size=WIDE))
+    gradient, states = exported_states(node, last, x=rng.normal(1, 2, WIDE), g=rng.normal(size=WIDE))
     names = ["gamma", "beta", "gradient_for_gamma", "gradient_for_beta"]
     if kind == "batch":
         found = {name: getattr(states[0], name)().numpy() for name in (*names, "mean", "variance")}
@@ -62,9 +62,9 @@ def normalization_state(rng: Rng, kind: str) -> Outputs:
 
 
 def dropout_state(rng: Rng) -> Outputs:
-    """The masks differ between back ends, but each must be the one that made its result."""
+    """The masks differ between back ends, but each exported mask must match its own result."""
     node = mps.MPSCNNDropoutNode(mps.MPSNNImageNode("x"), 0.8, int(rng.integers(2**31)), (1, 1, 1))
-    result, states = exported(node, node, x=np.ones((3, 41, 43, 8)))
+    result, states = exported_states(node, x=np.ones((3, 41, 43, 8)))
     masks = np.concatenate([state.mask_data() for state in states]) != 0
     return {"share kept": floats(masks.mean()), "share that fits": floats(np.mean(masks == (result.ravel() != 0)))}
 

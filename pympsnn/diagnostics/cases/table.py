@@ -1,4 +1,4 @@
-"""The table of cases, and what most of them do."""
+"""The table of cases, and the helpers that most cases use."""
 
 import enum
 import zlib
@@ -14,13 +14,13 @@ from ..graph_helpers import Array, Format, MakeNode, configured, graph_of, run
 
 Rng = np.random.Generator
 Outputs = dict[str, Array]
-# Makes a gradient node by hand, from the incoming gradient, the forward source and the forward node.
+# "By hand" means by constructor, not by gradient_filter(). It takes the incoming gradient, source and forward node.
 MakeGradient = Callable[[mps.MPSNNImageNode, mps.MPSNNImageNode, Any], mps.MPSNNFilterNode]
 
-# Tolerances: the largest difference allowed in an output, as a share of its largest value.
+# Tolerances: the largest difference allowed in an output, relative to the output's largest value.
 EXACT, SINGLE, HALF, STATISTICAL = 0.0, 1e-4, 4e-3, 0.03
 
-# Batch, height, width and channels. They all differ, and the channels do not fill their last slice.
+# Batch, height, width and channels. They all differ, and the channels do not fill their last slice of four.
 SHAPE = (3, 7, 10, 5)
 
 
@@ -29,7 +29,7 @@ class Case(NamedTuple):
     tolerance: float
 
     def run(self, name: str) -> Outputs:
-        """Seeded by its name, so that both back ends get the same inputs."""
+        """The case's name seeds the generator, so that both back ends get the same inputs."""
         return self.body(np.random.default_rng(zlib.crc32(name.encode())))
 
 
@@ -54,7 +54,7 @@ def both_ways(
     format: Format = Format.FLOAT32,
     by_hand: MakeGradient | None = None,
 ) -> Outputs:
-    """A node's result, and its source's gradient for a random incoming one."""
+    """Run a node forward, and then backward with a random incoming gradient."""
     x, incoming = mps.MPSNNImageNode("x"), mps.MPSNNImageNode("g")
     node, values = make(x), rng.normal(size=SHAPE) if values is None else values
     result = run(graph_of(node, format), x=values)
@@ -70,7 +70,7 @@ def forward_only(
 
 
 def from_state(kind: Callable[..., mps.MPSNNFilterNode], *arguments: object, **settings: object) -> MakeGradient:
-    """The usual constructor of a gradient node, with any further arguments, and then properties."""
+    """Call a gradient node's usual constructor, with any further `arguments`, and set the properties in `settings`."""
     return lambda g, x, node: configured(kind(g, x, node.result_state, *arguments), **settings)
 
 

@@ -1,6 +1,10 @@
-"""The experiments on what pympsnn assumes about Apple's framework. Importing a module adds its own to the table."""
+"""Experiments that test pympsnn's assumptions about Apple's framework. Importing a module registers its experiments.
 
-from . import (
+An id that starts with graph-N, kernels-N or recurrent-N belongs to that question in docs/fidelity.md. slip/ marks a bug
+in Apple's framework, and shim/ marks undocumented behaviour that a back end or the core relies on.
+"""
+
+from . import (  # noqa: F401
     callbacks,
     graph,
     image_kernels,
@@ -18,22 +22,4 @@ from . import (
 )
 from .table import EXPERIMENTS, Experiment, Probe
 
-__all__ = [
-    "EXPERIMENTS",
-    "Experiment",
-    "Probe",
-    "callbacks",
-    "graph",
-    "image_kernels",
-    "kernel_gradients",
-    "optimizers_and_random",
-    "losses",
-    "matrices",
-    "misuse",
-    "normalization",
-    "native_probes",
-    "recurrent",
-    "shapes",
-    "sharing",
-    "states",
-]
+__all__ = ["EXPERIMENTS", "Experiment", "Probe"]

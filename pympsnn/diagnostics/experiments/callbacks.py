@@ -1,12 +1,12 @@
-"""What the Metal back end relies on when it repeats the results of users' callbacks to Apple's graph."""
+"""What the Metal back end relies on when it replays the results of users' callbacks to Apple's graph."""
 
-from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
 
 import pympsnn as mps
 
+from ..cases.callbacks import RecordingAllocator, RecordingPadding
 from ..graph_helpers import Array, ConvolutionSource, Format, MakeNode, configured, graph_of, run
 from .graph import gradient_of, result_of, row
 from .table import experiment
@@ -14,27 +14,7 @@ from .table import experiment
 Node = mps.MPSNNImageNode
 
 
-class Policy(mps.MPSNNPadding):
-    """Sets properties of the result's descriptor, and of the kernel."""
-
-    def __init__(self, result: dict[str, object], **kernel: object) -> None:
-        self.result, self.kernel = result, kernel
-
-    def padding_method(self) -> mps.MPSNNPaddingMethod:
-        return mps.MPSNNPaddingMethod.CUSTOM | mps.MPSNNPaddingMethod.SIZE_SAME
-
-    def destination_image_descriptor(
-        self,
-        source_images: Sequence[mps.MPSImage],
-        source_states: Sequence[mps.MPSState] | None,
-        for_kernel: mps.MPSKernel,
-        suggested_descriptor: mps.MPSImageDescriptor,
-    ) -> mps.MPSImageDescriptor:
-        configured(for_kernel, **self.kernel)
-        return configured(suggested_descriptor, **self.result)
-
-
-def both_ways(make: MakeNode, policy: Policy, values: list[float]) -> dict[str, Array]:
+def both_ways(make: MakeNode, policy: RecordingPadding, values: list[float]) -> dict[str, Array]:
     def padded(source: Node) -> mps.MPSNNFilterNode:
         return configured(make(source), padding_policy=policy)
 
@@ -43,11 +23,11 @@ def both_ways(make: MakeNode, policy: Policy, values: list[float]) -> dict[str, 
 
 @experiment(
     "shim/custom-offset",
-    "What does one tap read of 1, 2, 3, 4 from an offset of 1 to a width of 2, and where do ones go back?",
+    "What does one tap read of 1, 2, 3, 4 from an offset of 1 to a width of 2, and what is the gradient of ones?",
     {"result": [2, 3], "gradient": [0, 1, 1, 0]},
 )
 def custom_offset() -> dict[str, Array]:
-    policy = Policy({"width": 2}, offset=(1, 0, 0))
+    policy = RecordingPadding({"width": 2}, offset=(1, 0, 0))
     return both_ways(
         lambda x: mps.MPSCNNConvolutionNode(x, ConvolutionSource([[[[1]]]], None, rate=0)), policy, [1, 2, 3, 4]
     )
@@ -60,7 +40,7 @@ def custom_offset() -> dict[str, Array]:
 )
 def transposed_offset() -> dict[str, Array]:
     layer = ConvolutionSource([[[[1]]]], None, rate=0, stride_in_pixels_x=2)
-    policy = Policy({"width": 4}, offset=(-1, 0, 0), kernel_offset_x=1)
+    policy = RecordingPadding({"width": 4}, offset=(-1, 0, 0), kernel_offset_x=1)
     return both_ways(lambda x: mps.MPSCNNConvolutionTransposeNode(x, weights=layer), policy, [1, 2])
 
 
@@ -71,7 +51,7 @@ def transposed_offset() -> dict[str, Array]:
 )
 def zero_edge_maximum() -> dict[str, Array]:
     window = {"kernel_width": 2, "kernel_height": 1, "stride_in_pixels_x": 1, "stride_in_pixels_y": 1}
-    policy = Policy({}, edge_mode=mps.MPSImageEdgeMode.ZERO)
+    policy = RecordingPadding({}, edge_mode=mps.MPSImageEdgeMode.ZERO)
     return both_ways(lambda x: mps.MPSCNNPoolingMaxNode(x, **window), policy, [-1, -2])
 
 
@@ -79,7 +59,7 @@ def zero_edge_maximum() -> dict[str, Array]:
 def custom_format() -> Array:
     def make(source: Node) -> mps.MPSNNFilterNode:
         inner = mps.MPSNNReshapeNode(source, 1, 1, 1)
-        inner.padding_policy = Policy({"channel_format": Format.FLOAT16})
+        inner.padding_policy = RecordingPadding({"channel_format": Format.FLOAT16})
         return mps.MPSCNNNeuronAbsoluteNode(inner.result_image)
 
     return result_of(make, [0.1])
@@ -94,7 +74,7 @@ class DoublingCallback(mps.MPSNNLossCallback, mps.MPSNNGramMatrixCallback):
 
 
 @experiment(
-    "shim/gradient-factors", "What is the slope of x * x at 3 if a callback doubles it?", {"gram": 12, "loss": 12}
+    "shim/gradient-factors", "What is the derivative of x * x at 3 if a callback doubles it?", {"gram": 12, "loss": 12}
 )
 def gradient_factors() -> dict[str, float]:
     squares = mps.MPSCNNLossDescriptor(mps.MPSCNNLossType.MEAN_SQUARED_ERROR, mps.MPSCNNReductionType.SUM)
@@ -121,17 +101,6 @@ class ShiftingTransform(mps.MPSImageTransformProvider):
 
     def transform(self, source_image: mps.MPSImage, handle: object = None) -> mps.MPSScaleTransform:
         return mps.MPSScaleTransform(1, 1, -next(self.shifts), 0)
-
-
-class RecordingAllocator(mps.MPSImageAllocator):
-    def __init__(self) -> None:
-        self.images: list[mps.MPSImage] = []
-
-    def image(
-        self, command_buffer: mps.MTLCommandBuffer, image_descriptor: mps.MPSImageDescriptor, kernel: mps.MPSKernel
-    ) -> mps.MPSImage:
-        self.images.append(mps.MPSImage(command_buffer.device, image_descriptor))
-        return self.images[-1]
 
 
 @experiment(

@@ -1,4 +1,4 @@
-"""The graph questions on formats, windows, neurons and dropout, and short ways to ask them."""
+"""Experiments on a graph's formats, windows, neurons and dropout, and helpers that other experiments share."""
 
 import math
 from functools import partial
@@ -29,7 +29,7 @@ def result_of(make: MakeNode, values: ArrayLike, format: Format = Format.FLOAT32
 
 
 def gradient_of(make: MakeNode, values: ArrayLike) -> Array:
-    """For an incoming gradient of ones."""
+    """The gradient of the node's source, for an incoming gradient of ones."""
     node = make(mps.MPSNNImageNode("x"))
     ones = np.ones_like(run(node, x=row(values)))
     return run(node.gradient_filter(mps.MPSNNImageNode("g")), x=row(values), g=ones).ravel()
@@ -39,7 +39,7 @@ def padded(make: MakeNode, method: Method) -> MakeNode:
     return lambda x: configured(make(x), padding_policy=mps.MPSNNDefaultPadding(method))
 
 
-@experiment("graph-1/half", "What do 2049, 2051, 1e-7 and 70000 become as halves?", [2048, 2052, 2**-23, math.inf])
+@experiment("graph-1/half", "What do 2049, 2051, 1e-7 and 70000 become in float16?", [2048, 2052, 2**-23, math.inf])
 def store_half() -> Array:
     return result_of(mps.MPSCNNNeuronLinearNode, [2049, 2051, 1e-7, 7e4], Format.FLOAT16)
 
@@ -60,7 +60,7 @@ def fusion() -> dict[str, int]:
             return mps.MPSCNNNeuronTanHNode(configured(middle, export_from_graph=is_exported))
 
         found = result_of(make, values, Format.FLOAT16)
-        # A GPU's tanh may differ in the last place, so the nearer prediction wins.
+        # A GPU's tanh may differ in the last bit, so the closer prediction is chosen.
         return min(rounded, key=lambda count: int(np.sum(np.tanh(rounded[count]).astype(np.float16) != found)))
 
     return {"plain": roundings(is_exported=False), "exported": roundings(is_exported=True)}
@@ -110,17 +110,17 @@ def l2_of_zeros() -> Array:
     return gradient_of(partial(mps.MPSCNNPoolingL2NormNode, filter_size=2), np.zeros((2, 2)))
 
 
-@experiment("graph-9/relun", "What is ReLU6's slope at 5, 6 and 7?", [1, 0, 0])
+@experiment("graph-9/relun", "What is ReLU6's derivative at 5, 6 and 7?", [1, 0, 0])
 def relun_derivative() -> Array:
     return gradient_of(partial(mps.MPSCNNNeuronReLUNNode, a=0), [5, 6, 7])
 
 
-@experiment("graph-9/gelu", "What is GeLU's slope at 1?", [1.083315])
+@experiment("graph-9/gelu", "What is GeLU's derivative at 1?", [1.083315])
 def gelu_derivative() -> Array:
     return gradient_of(mps.MPSCNNNeuronGeLUNode, [1])
 
 
-@experiment("graph-9/kinks", "What is each slope at 0?", {"relu": 1, "elu": 1, "abs": 0, "hard sigmoid": 0.25})
+@experiment("graph-9/kinks", "What is each derivative at 0?", {"relu": 1, "elu": 1, "abs": 0, "hard sigmoid": 0.25})
 def kinks() -> dict[str, float]:
     neurons: dict[str, MakeNode] = {
         "relu": mps.MPSCNNNeuronReLUNode,

@@ -1,4 +1,4 @@
-"""The kernels questions on where a forward kernel reads and writes, and on the kernels that have no node."""
+"""Experiments on where a forward kernel reads and writes, and on the kernels that have no node."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def ask(
     into: Sequence[int] | None = None,
     part: tuple[int, ...] = (),
 ) -> None:
-    """Add an experiment that observes one encode, or that index of its result."""
+    """Register an experiment that observes the result of one encode, or the index `part` of that result."""
     experiment(f"kernels-{name}", question, assumed)(lambda: encoded(make(), *sources, into=into)[part].ravel())
 
 
@@ -192,7 +192,7 @@ ask(
 ask("8/smaller", "What is 10, 20, 30, 40 resized to 2?", [10, 30], factory(mps.MPSNNResizeBilinear, 2, 1, False), RAMP)
 ask(
     "8/aligned",
-    "What is it resized to 3, with corners aligned?",
+    "What is 10, 20, 30, 40 resized to 3, with corners aligned?",
     [10, 25, 40],
     factory(mps.MPSNNResizeBilinear, 3, 1, True),
     RAMP,
@@ -219,7 +219,7 @@ ask(
 )
 ask(
     "10/displacements",
-    "What is sampled if those are added to each pixel's place?",
+    "What is sampled from 10, 20, 30, 40 with displacements of 0, 0.5, 1 and -0.5?",
     [10, 25, 40, 35],
     factory(mps.MPSNNGridSample, use_grid_value_as_input_coordinate=False),
     *(RAMP, GRID),
@@ -252,22 +252,22 @@ ask(
 )
 ask(
     "12/by-non-zero",
-    "What is their sum by the weights that are not 0?",
+    "What is the sum of 1 to 4 per non-zero weight, with weights of 3, 0, 0, 3, and with zeros?",
     [7.5, 0],
     factory(mps.MPSNNReduceFeatureChannelsAndWeightsSum, True),
     *WEIGHTED,
 )
 ask(
     "12/one-pixel",
-    "What is the first of those means, in an image of one pixel?",
+    "What is the mean of 1 to 4 with weights of 3, 0, 0, 3, in an image of one pixel?",
     [3.75],
     factory(mps.MPSNNReduceFeatureChannelsAndWeightsMean),
     *(each[:, :, :1] for each in WEIGHTED),
 )
 
 probe("kernels-17/image-read-twice", "How many reads does a sum take from a temporary that is both sources?", "1")
-probe("kernels-17/state-reads", "How many do a forward encode and its gradient take from their state?", "0 1")
-probe("kernels-17/pass-reads", "How many does each of a batch norm's four passes take from its state?", "0 1 1 1")
+probe("kernels-17/state-reads", "How many reads do a forward encode and its gradient take from a state?", "0 1")
+probe("kernels-17/pass-reads", "How many reads does each of a batch norm's four passes take from a state?", "0 1 1 1")
 
 MISTAKES = {
     "odd-channel-offset": "a destination channel offset of 2",

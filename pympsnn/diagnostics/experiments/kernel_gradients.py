@@ -1,4 +1,4 @@
-"""The kernels questions on gradients and their states, and what the Metal back end relies on in them."""
+"""Experiments on gradient kernels and their states."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def convolutions(*taps: float, **settings: object) -> tuple[Any, Any]:
 
 
 def gradient_of_clip(forward: Any, backward: Any, incoming: list[float]) -> Array:
-    """The forward kernel writes as many pixels as come back, from the second pixel of its destination on."""
+    """The forward kernel writes one pixel for each incoming gradient, starting at its destination's second pixel."""
     configured(forward, clip_rect=rectangle(1, 0, len(incoming), 1))
     _, states = with_states(forward, RAMP, into=wide(len(incoming) + 2))
     return gradient_from(backward, row(incoming), RAMP, states).ravel()
@@ -32,7 +32,7 @@ def pooling() -> Array:
     return gradient_of_clip(forward, mps.MPSCNNPoolingMaxGradient(device(), 2, 1, 1, 1), [1, 2])
 
 
-@experiment("kernels-13/neuron", "Which get them from a neuron with an offset of 1?", [0, 1, 2, 0])
+@experiment("kernels-13/neuron", "Which pixels get 1 and 2 from a neuron with an offset of 1?", [0, 1, 2, 0])
 def neuron() -> Array:
     descriptor = mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType.RELU, 0)
     forward = factory(mps.MPSCNNNeuron, descriptor, offset=(1, 0, 0))()
@@ -62,7 +62,7 @@ def scales() -> list[float]:
 probe("kernels-15/second-gradient", "What is a weight's gradient of 3 after two encodes with one state?", "6")
 
 
-@experiment("kernels-15/own-weights", "What is the slope once only the forward weight has gone from 2 to 5?", [2])
+@experiment("kernels-15/own-weights", "What is the gradient if only the forward weight goes from 2 to 5?", [2])
 def own_weights() -> Array:
     forward, backward = convolutions(2)
     with commands() as buffer:
@@ -70,7 +70,7 @@ def own_weights() -> Array:
     return gradient_from(backward, row([1]), row([3]), with_states(forward, row([3]))[1]).ravel()
 
 
-@experiment("kernels-15/early-import", "What is it if both go from 2 to 5 before their first encodes?", [5])
+@experiment("kernels-15/early-import", "What is the gradient if both weights go from 2 to 5 before any encode?", [5])
 def early_import() -> Array:
     forward, backward = convolutions(2)
     with commands() as buffer:
@@ -112,7 +112,7 @@ def second_sums() -> Array:
     return np.asarray(state.gradient_for_beta().numpy())
 
 
-@experiment("shim/second-instance-gradient", "What is it after two gradients of an instance normalization?", [2])
+@experiment("shim/second-instance-gradient", "What is beta's gradient of 2 after two instance norm gradients?", [2])
 def second_instance_gradient() -> Array:
     _, states = with_states(mps.MPSCNNInstanceNormalization(device(), UnitGamma()), row([0, 2]))
     for _ in range(2):

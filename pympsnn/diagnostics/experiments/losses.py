@@ -1,4 +1,4 @@
-"""The graph questions on losses."""
+"""Experiments on loss nodes."""
 
 import math
 from functools import partial
@@ -95,7 +95,7 @@ def yolo(objects: int, batch: int, width: float, *, rescore: bool) -> Observatio
     return Observation({"small": small, "large": large}, {"gradient": gradient, "loss": states.loss_images().numpy()})
 
 
-# The small anchor overlaps too little, so it is only told that it has no object: 5 / 4 * 2 * 0.5 * 0.25.
+# The small anchor overlaps too little, so it gets only the no-object term: 5 / 4 * 2 * 0.5 * 0.25.
 _NO_OBJECT = [0, 0, 0, 0, 0.3125, 0]
 for _objects in (1, 2):
     for _batch in (1, 2):
@@ -107,6 +107,6 @@ for _objects in (1, 2):
         )(partial(yolo, _objects, _batch, 3, rescore=False))
 experiment(
     "graph-24/rescore",
-    "What are they when an overlap of 0.8 becomes the confidence's target?",
+    "What are two anchors' gradients when an IoU of 0.8 becomes the confidence's target?",
     {"small": _NO_OBJECT, "large": [0, 0, -20 * math.log(1.25), 0, -3.75, -4]},
 )(partial(yolo, 1, 1, 2.5, rescore=True))

@@ -1,4 +1,4 @@
-"""The questions about matrix kernels that can be asked through the public API."""
+"""Experiments on matrix kernels."""
 
 import numpy as np
 

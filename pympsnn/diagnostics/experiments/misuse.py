@@ -1,4 +1,4 @@
-"""Graph question 29: which mistakes end the process. The core refuses or absorbs each one, so all count as fatal."""
+"""Which mistakes make Apple's framework abort. The core refuses or absorbs each one, so all are assumed fatal."""
 
 from .table import FATAL, probe
 

@@ -1,4 +1,4 @@
-"""What is assumed of the probe's observations. Their code is in shim/probe/."""
+"""The question and the assumed answer of each probe. The probes' code is in shim/probe/."""
 
 from .table import FATAL, SURVIVED, probe
 
@@ -39,7 +39,7 @@ probe(
     "sources: a b c; others: right left B; exported states: right left; result: A",
 )
 probe("graph-28/nil-handle", "Does a nil handle before another break the list of handles?", FATAL)
-probe("recurrent-3/temporary-gradients", "What does a new temporary gradient set hold?", "garbage")
+probe("recurrent-3/temporary-gradients", "What does a new temporary gradient list hold?", "garbage")
 probe("recurrent-5/short-form", "What is a bias gradient of 1 after the short form has run twice?", "1")
 probe(
     "recurrent-6/state-read-counts",
@@ -47,15 +47,15 @@ probe(
     "training: 1 1; recurrent: 1 1",
 )
 probe("recurrent-7/copied-layer", "Does a copied single gate, GRU or LSTM keep its weights' layout?", "kept lost lost")
-probe("recurrent-7/decoded-layer", "Does a decoded single gate, GRU or LSTM keep it?", "lost lost lost")
+probe("recurrent-7/decoded-layer", "Does a decoded single gate, GRU or LSTM keep its layout?", "lost lost lost")
 probe("recurrent-12/last-state-only", "Does a lone LSTM gradient state link two chunks?", "even: wrong; odd: right")
-probe("recurrent-12/all-states", "Does the first of all its gradient states link them?", "even: right; odd: right")
+probe("recurrent-12/all-states", "Does the first of all gradient states link two chunks?", "even: right; odd: right")
 probe("recurrent-13/image-read-count", "What is a temporary's count after a copy to a matrix, then less one?", "0 0")
 probe("recurrent-15/no-momentum", "Without momentum vectors, which weight and bias are written over 9 and 9?", "-1 -2")
 probe("recurrent-15/one-momentum", "With one momentum vector, which weight and bias are written over 9 and 9?", "-1 9")
 probe("recurrent-20/wide-source", "Is a source with one column too many fatal?", SURVIVED, also_validated=True)
 
-# Slips of Apple's that the Metal back end steers round.
+# Bugs in Apple's framework that the Metal back end works around.
 probe("slip/vector-offset", "Which of 1 to 8 does an optimizer read from a vector that starts at 5?", "1 2 3 4")
 probe("slip/past-the-end", "How many values does an optimizer write after a vector of 5?", "3")
 probe("slip/copied-adam", "Is it fatal to give states to a copy of an Adam optimizer?", FATAL)
@@ -76,7 +76,7 @@ probe("shim/source-state", "What is an update's source state, for a half weight 
 probe("shim/unneeded-loss", "What loss does a graph write for an error of 3 if its result is not needed?", "9")
 probe("shim/exported-state", "What is a convolution's temporary state in a batch of two?", "shared; count 1")
 probe("shim/normalization-reads", "How many reads has a batch norm's state left after both updates count one?", "0")
-probe("shim/gram-gradient-alpha", "What is the slope at 1 of a Gram matrix of alpha 2, if its gradient has 3?", "4")
+probe("shim/gram-gradient-alpha", "What is a Gram matrix's derivative at 1, with alphas of 2 forward and 3 back?", "4")
 probe("shim/plain-command-buffer", "Does a graph leave Metal's own command buffer uncommitted?", "uncommitted")
 probe(
     "shim/graph-kernels",
@@ -86,8 +86,8 @@ probe(
 probe("shim/foreign-dropout-state", "Which mask does a dropout kernel draw into another's state?", "its own")
 probe("shim/sum-in-place", "What is 1, 2 plus 10, 20 without scales, written over the first?", "11 22")
 probe("shim/product-default-batch", "Which of the squares of 2 and 3 does a new multiplication write over -1s?", "4 9")
-probe("shim/product-batch-start", "Which does it write with a batch start and size of 1?", "4 9")
-probe("shim/product-empty-batch", "Which does it write with a batch size of 0?", "-1 -1")
+probe("shim/product-batch-start", "Which of 4 and 9 does a GEMM write with a batch start and size of 1?", "4 9")
+probe("shim/product-empty-batch", "Which of 4 and 9 does a GEMM write with a batch size of 0?", "-1 -1")
 probe("shim/neuron-batch-start", "Which of 2 and 3 does a neuron write with a batch start and size of 1?", "-1 3")
 probe("shim/neuron-defaults", "What are a, b and c of a new matrix neuron?", "1 1 1")
 probe("shim/cleared-temporary", "What does a temporary matrix hold once a blit has filled its buffer with 0?", "0")

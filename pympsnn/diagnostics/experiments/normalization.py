@@ -1,4 +1,4 @@
-"""The graph questions on normalization."""
+"""Experiments on normalization nodes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,9 +8,9 @@ import numpy as np
 
 import pympsnn as mps
 
+from ..cases.states import exported_states
 from ..graph_helpers import Array, configured, floats, graph_of, run
 from .graph import gradient_of, pixel, result_of, row
-from .states import exported_states
 from .table import Observation, experiment
 
 
@@ -40,11 +40,11 @@ def batch_normalization(source: mps.MPSNNImageNode) -> mps.MPSCNNBatchNormalizat
 @experiment("graph-10/variance", "What are the statistics of a batch of 0 and 2?", {"mean": [1], "variance": [1]})
 def variance() -> dict[str, Array]:
     node = batch_normalization(mps.MPSNNImageNode("x"))
-    _, states = exported_states(node, np.reshape([0, 2], (2, 1, 1, 1)))
+    _, states = exported_states(node, x=np.reshape([0, 2], (2, 1, 1, 1)))
     return {"mean": states[0].mean().numpy(), "variance": states[0].variance().numpy()}
 
 
-@experiment("graph-11/never", "What do ones become on the way back through stored statistics?", [1.5, 1.5])
+@experiment("graph-11/never", "What is the gradient of ones through stored statistics?", [1.5, 1.5])
 def stored_statistics() -> Array:
     never = mps.MPSCNNBatchNormalizationFlags.CALCULATE_STATISTICS_NEVER
     return gradient_of(lambda x: configured(batch_normalization(x), flags=never), [0, 2])
@@ -100,7 +100,7 @@ def against_differences(name: str) -> Observation:
 
 
 for _name in LOCAL:
-    experiment(f"graph-12/{_name}-gradient", "Is its gradient that of finite differences?", "yes")(
+    experiment(f"graph-12/{_name}-gradient", "Does the gradient match finite differences?", "yes")(
         partial(against_differences, _name)
     )
 
@@ -121,12 +121,12 @@ def even_window() -> Array:
 
 @experiment(
     "shim/cross-channel-by-hand",
-    "What is the slope of x / (1 + x * x) at 2, from a gradient node that cannot be told the beta of 1?",
+    "What is the derivative of x / (1 + x * x) at 2, from a gradient node that cannot be told the beta of 1?",
     [-0.12],
 )
 def cross_channel_by_hand() -> Array:
     node: Any = local("cross-channel", 1, mps.MPSNNImageNode("x"))
-    # Another image than the forward node's own keeps that node from making the gradient.
+    # With a source other than the forward node's, the back end cannot use that node's gradient_filter().
     g, again = mps.MPSNNImageNode("g"), mps.MPSNNImageNode("again")
     gradient = mps.MPSCNNCrossChannelNormalizationGradientNode(g, again, node.result_state, 1)
     return run(gradient, x=pixel(2), again=pixel(2), g=pixel(1)).ravel()

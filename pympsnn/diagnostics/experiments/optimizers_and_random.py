@@ -1,4 +1,4 @@
-"""The questions about optimizers and random kernels that can be asked through the public API."""
+"""Experiments on optimizers and random kernels."""
 
 from statistics import NormalDist
 
@@ -46,7 +46,7 @@ def vector_order() -> Observation:
     return leading_words(1, 4096)
 
 
-@experiment("recurrent-19/matrix", "How many come in that order in a 400 x 400 matrix?", 160000)
+@experiment("recurrent-19/matrix", "How many words of a 400 x 400 matrix come in the counter's order?", 160000)
 def matrix_order() -> Observation:
     return leading_words(1, 400, 400)
 

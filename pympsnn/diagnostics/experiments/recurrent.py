@@ -1,4 +1,4 @@
-"""The questions about recurrent layers that can be asked through the public API. Every gate here is linear."""
+"""Experiments on recurrent layers. Every gate here has a linear activation."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 import pympsnn as mps
 
 from ..graph_helpers import Array, commands, device, matrix
-from ..rnn_helpers import KINDS, Cell, Id, Trainer, joined, matrices_of, source
+from ..rnn_helpers import KINDS, Cell, Id, Trainer, joined, make_cell, matrices_of, source
 from .table import Observation, experiment
 
 
@@ -18,7 +18,7 @@ def uniform(kind: str, width: int = 1, *, has_inputs: bool = True, **settings: o
     sources = {f"{gate}recurrent_weights": source(weights) for gate in KINDS[kind].gates}
     if has_inputs:
         sources |= {f"{gate}input_weights": source(weights, biases) for gate in KINDS[kind].gates}
-    return Cell(kind, width, width, **sources | settings)
+    return make_cell(kind, width, width, **sources | settings)
 
 
 _TWO_BY_TWO: list[ArrayLike] = [[[0.25], [-0.5]], [[0.5], [0.25]]]
@@ -65,17 +65,17 @@ for _kind in KINDS:
 
 @experiment(
     "recurrent-2/half-weights",
-    "By how many 2048ths do weights 1 and 3 of them above 1 exceed it as halves, and a sum with a bias of 1 of them?",
+    "With e = 1/2048, how many e above 1 are the float16 weights 1 + e and 1 + 3e, and 1 plus a bias of e?",
     [0, 4, 1],
 )
 def half_weights() -> ArrayLike:
     step = 1 / 2048
     layer = source([[1 + step], [1 + 3 * step], [1.0]], [0, 0, step])
-    outputs = Trainer(Cell("single", 1, 3, input_weights=layer, use_float32_weights=False)).outputs([[[1]]])
+    outputs = Trainer(make_cell("single", 1, 3, input_weights=layer, use_float32_weights=False)).outputs([[[1]]])
     return [(float(value) - 1) / step for value in outputs.ravel()]
 
 
-@experiment("recurrent-4/gradient-set", "Does a copy out of a gradient set match finite differences?", "yes")
+@experiment("recurrent-4/gradient-set", "Does a copy out of the gradient list match finite differences?", "yes")
 def gradient_set() -> Observation:
     def total(weight: float) -> float:
         return float(
@@ -113,13 +113,13 @@ def overwritten_state() -> float:
 
 
 def gradient_state(cell: Cell) -> list[Array]:
-    trainer, ones = Trainer(cell), np.ones((1, cell.outputs))
+    trainer, ones = Trainer(cell), np.ones((1, cell.output_feature_channels))
     with commands() as buffer:
         (state,) = trainer.backward(buffer, trainer.forward(buffer, [ones]), [ones]).states
     return [each.numpy().ravel() for each in matrices_of(state)]
 
 
-@experiment("recurrent-10/delta", "What does a gradient state hold for a gradient of 1 at a gate of slope 3?", [3])
+@experiment("recurrent-10/delta", "What does a gradient state hold for a gradient of 1 at a gate that is 3x?", [3])
 def delta() -> Array:
     steep = source([[0.5]], None, mps.MPSNNNeuronDescriptor(mps.MPSCNNNeuronType.LINEAR, a=3, b=0))
     return gradient_state(uniform("single", input_weights=steep))[0]
@@ -154,7 +154,7 @@ def diagonal_peephole() -> Array:
     sources = {f"{gate}_gate_input_weights": one for gate in ("input", "cell", "output")}
     sources["forget_gate_input_weights"] = source(np.zeros((2, 1)), [0, 0])
     sources["forget_gate_memory_weights"] = source([[2], [3]])
-    return last_cell(Cell("lstm", 1, 2, memory_weights_are_diagonal=True, **sources), [[[0]], [[0]]])
+    return last_cell(make_cell("lstm", 1, 2, memory_weights_are_diagonal=True, **sources), [[[0]], [[0]]])
 
 
 @experiment(
@@ -162,7 +162,7 @@ def diagonal_peephole() -> Array:
 )
 def own_weight_set() -> Array:
     trainer = Trainer(uniform("single"))
-    trainer.weights = trainer.layer.create_weight_matrices()  # which the core allocates
+    trainer.weights = trainer.layer.create_weight_matrices()  # the core allocates these, not Apple's layer
     with commands() as buffer:
         trainer.layer.encode_copy_weights(buffer, trainer.weights, Id.SINGLE_GATE_INPUT_WEIGHTS, matrix([[3]]), False)
         done = trainer.forward(buffer, [[[1]]])

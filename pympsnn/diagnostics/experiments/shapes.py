@@ -1,4 +1,4 @@
-"""The graph questions on arithmetic, and on nodes that move or gather values."""
+"""Experiments on arithmetic nodes, and on nodes that move, resample or reduce values."""
 
 import math
 from functools import partial
@@ -52,7 +52,7 @@ def summed_gradient() -> Array:
     {"sum": [1, 1], "difference": [-1, -1], "product": [2, 3]},
 )
 def arithmetic_by_hand() -> dict[str, Array]:
-    """Each gradient node gets an image that is not the forward node's own, so that node cannot make it."""
+    """The source differs from the forward node's, so the back end cannot use that node's gradient_filter()."""
     kinds: dict[str, tuple[Any, Any, list[int]]] = {
         "sum": (mps.MPSNNAdditionNode, mps.MPSNNAdditionGradientNode, [5, 7]),
         "difference": (mps.MPSNNSubtractionNode, mps.MPSNNSubtractionGradientNode, [5, 7]),
@@ -86,7 +86,7 @@ def reshape_order() -> Array:
 
 
 def doubled(make: MakeNode, channels: int) -> Array:
-    """To one decimal, since a GPU's sampler is not exact. Any channel that differs from the first is shown too."""
+    """Round to one decimal, since a GPU's sampler is inexact. Channels that differ from each other are all returned."""
     result = run(make(Node("x")), x=np.repeat(row([4, 8]), channels, axis=3))
     return np.unique(result.astype(np.float64).reshape(4, -1).T.round(1), axis=0).ravel()
 

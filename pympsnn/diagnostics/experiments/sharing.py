@@ -1,4 +1,4 @@
-"""What a layer that several graphs share relies on."""
+"""Experiments on reloading a graph's weights, which a layer that several graphs share relies on."""
 
 import numpy as np
 

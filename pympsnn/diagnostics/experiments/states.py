@@ -1,30 +1,21 @@
-"""What the core relies on in exported states and in a reload."""
+"""Experiments on exported states, and on binary convolutions."""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 import pympsnn as mps
 
-from ..graph_helpers import Array, ConvolutionSource, commands, configured, graph_of, run, sources_for
+from ..cases.states import exported_states
+from ..graph_helpers import Array, ConvolutionSource, graph_of, run
 from .graph import row
 from .table import experiment
-
-
-def exported_states(node: Any, values: ArrayLike) -> tuple[Array, Any]:
-    """The node's result, and the batch of its states."""
-    configured(node.result_state, export_from_graph=True, synchronize_resource=True)
-    graph, states = graph_of(node), list[Any]()
-    with commands() as buffer:
-        result = graph.encode_batch(buffer, sources_for(graph, {"x": values}), destination_states=states)
-    return np.asarray(result), states[0]
 
 
 @experiment("shim/unused-gradients", "What does a convolution's state hold without a gradient node?", [0, 0])
 def unused_gradients() -> Array:
     _, states = exported_states(
-        mps.MPSCNNConvolutionNode(mps.MPSNNImageNode("x"), ConvolutionSource([[[[2]]]], [3])), row([1])
+        mps.MPSCNNConvolutionNode(mps.MPSNNImageNode("x"), ConvolutionSource([[[[2]]]], [3])), x=row([1])
     )
     return np.concatenate([states[0].gradient_for_weights.numpy(), states[0].gradient_for_biases.numpy()])
 
@@ -35,7 +26,7 @@ def unused_gradients() -> Array:
     {"length": 90, "values": [0, 1], "order": "channels last"},
 )
 def mask_layout() -> dict[str, object]:
-    result, states = exported_states(mps.MPSCNNDropoutNode(mps.MPSNNImageNode("x"), 0.5, 1), np.ones((1, 3, 5, 6)))
+    result, states = exported_states(mps.MPSCNNDropoutNode(mps.MPSNNImageNode("x"), 0.5, 1), x=np.ones((1, 3, 5, 6)))
     mask = states[0].mask_data()
     order = "channels last" if np.array_equal(mask != 0, result.ravel() != 0) else "another"
     return {"length": mask.size, "values": np.unique(mask), "order": order}
@@ -51,7 +42,7 @@ def mask_from_state() -> str:
 
 
 class BinarySource(mps.MPSCNNConvolutionDataSource):
-    """Three taps across, on one channel, which all have this bit."""
+    """A window of three taps on one channel. Every tap's weight is `bit`."""
 
     bit = 1
 
@@ -80,7 +71,7 @@ def binary_edges() -> dict[str, Array]:
     return {name: run(binary_graph(BinarySource(), each), x=row([3, 3, 3])).ravel() for name, each in flags.items()}
 
 
-@experiment("shim/binary-reload", "What is the middle of those sums once the bits are cleared and reloaded?", -3)
+@experiment("shim/binary-reload", "What do three XNOR taps make of 3, 3, 3 once their bits are reloaded as 0?", -3)
 def binary_reload() -> float:
     bits = BinarySource()
     graph = binary_graph(bits, mps.MPSCNNBinaryConvolutionFlags.NONE)

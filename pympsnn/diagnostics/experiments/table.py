@@ -1,4 +1,4 @@
-"""The table of experiments, and their two kinds."""
+"""The table of experiments. An Experiment uses the public API, and a Probe calls Apple's classes directly."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -15,14 +15,14 @@ Body = TypeVar("Body", bound=Callable[[], object])
 
 
 class Observation(NamedTuple):
-    """An observation, with raw data for the report in case it differs from the assumption."""
+    """What an experiment observed, with raw data for the report in case that differs from the assumption."""
 
     observed: object
     notes: object = None
 
 
 class Experiment(NamedTuple):
-    """Goes through the public API, in a worker."""
+    """An experiment that uses the public API, in a worker process."""
 
     question: str
     assumed: object
@@ -34,7 +34,7 @@ class Experiment(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """Calls Apple's classes from shim/probe/, since the public API would refuse, count or correct it."""
+    """An experiment in shim/probe/, for calls that the public API would refuse, count or correct."""
 
     question: str
     assumed: str
@@ -77,7 +77,7 @@ def experiment(name: str, question: str, assumed: object) -> Callable[[Body], Bo
 
 
 def probe(name: str, question: str, assumed: str, *, also_validated: bool = False) -> None:
-    """Add the probe's function that the part after the slash names, with underscores for its hyphens."""
+    """Register a function of the probe. Its name is the part after the slash, with underscores for hyphens."""
     function = name.partition("/")[2].replace("-", "_")
     _add(name, Probe(question, assumed, function, validates=False))
     if also_validated:
