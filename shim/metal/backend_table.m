@@ -10,6 +10,7 @@ static void fillTable(void) {
     table.release = PMNRelease;
     PMNRegisterDevices(&table);
     PMNRegisterResources(&table);
+    PMNRegisterRandomKernels(&table);
     PMNRegisterOptimizers(&table);
     PMNRegisterMatrixKernels(&table);
     PMNRegisterRecurrentLayers(&table);

@@ -8,6 +8,7 @@
 #import <MetalPerformanceShaders/MetalPerformanceShaders.h>
 
 #include "backend.h"
+#include "rules.h"
 
 // ---- guard.m ----
 
@@ -36,6 +37,7 @@ void PMNRelease(void *object);
 
 void PMNRegisterDevices(mpsnn_backend_table *table);
 void PMNRegisterResources(mpsnn_backend_table *table);
+void PMNRegisterRandomKernels(mpsnn_backend_table *table);
 void PMNRegisterOptimizers(mpsnn_backend_table *table);
 void PMNRegisterMatrixKernels(mpsnn_backend_table *table);
 void PMNRegisterRecurrentLayers(mpsnn_backend_table *table);
@@ -59,4 +61,8 @@ void PMNClear(id<MTLBuffer> buffer, id<MTLCommandBuffer> commands);
 static inline MTLSize PMNSize(mpsnn_size size) { return MTLSizeMake(size.width, size.height, size.channels); }
 static inline NSString *PMNString(const char *text) {
     return text ? [NSString stringWithUTF8String:text] : nil;
+}
+// Wraps a C array of the core's objects. A null array gives nil.
+static inline NSArray *PMNArray(void *const *objects, NSUInteger count) {
+    return objects ? [NSArray arrayWithObjects:(const id *)objects count:count] : nil;
 }

@@ -2,11 +2,7 @@
 // that the core loaded, so Apple may ask for them at any time and on any thread, and no user's code runs
 // except for an update.
 #import "graph_callbacks.h"
-
-MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron);
-NSData *PMNPReLUSlopes(const mpsnn_neuron *neuron);
-// A copy, or nil for an absent array.
-NSData *PMNFloatData(mpsnn_floats array);
+#import "op_parameters.h"
 
 // ---- data_source.m ----
 

@@ -4,10 +4,6 @@
 
 #include <stdio.h>
 
-NSData *PMNFloatData(mpsnn_floats array) {
-    return array.values ? [NSData dataWithBytes:array.values length:array.count * sizeof(float)] : nil;
-}
-
 void PMNCountOneRead(MPSState *state) {
     if (state.isTemporary && state.readCount > 0)
         state.readCount -= 1;

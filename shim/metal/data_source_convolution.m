@@ -1,17 +1,5 @@
 #import "data_source.h"
 
-NSData *PMNPReLUSlopes(const mpsnn_neuron *neuron) {
-    return [NSData dataWithBytes:neuron->slopes length:neuron->slope_count * sizeof(float)];
-}
-
-MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron) {
-    if (neuron->type == MPSNN_NEURON_PRELU)
-        return [MPSNNNeuronDescriptor cnnNeuronPReLUDescriptorWithData:PMNPReLUSlopes(neuron) noCopy:false];
-    return [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:(MPSCNNNeuronType)neuron->type a:neuron->a
-                                                            b:neuron->b
-                                                            c:neuron->c];
-}
-
 static MPSCNNConvolutionDescriptor *descriptorOf(const mpsnn_convolution *c, id<MTLDevice> device) {
     const bool isSubPixel = c->sub_pixel_scale_factor > 1;
     Class kind = c->is_depthwise ? [MPSCNNDepthWiseConvolutionDescriptor class]

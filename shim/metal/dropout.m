@@ -37,7 +37,7 @@ MPSCNNDropout *PMNSeededDropout(const mpsnn_dropout *d, uint32_t op, uint64_t po
     id<MTLDevice> device = commands.device;
     const mpsnn_size size = e->shapes[_result].size;
     if (_ones.width != size.width || _ones.height != size.height || _ones.featureChannels != size.channels)
-        _ones = [self keep:PMNOnes(size, device) as:@"ones"];
+        _ones = [self keep:PMNConstantImage(size, 1, device) as:@"ones"];
     for (uint32_t i = 0; i < e->batch_size; i++) {
         MPSCNNDropout *kernel = PMNSeededDropout(&_dropout, _op, e->random_position + i, device);
         MPSImage *mask = PMNScratchImage(size, commands);

@@ -35,7 +35,7 @@ static id dataSourceOf(PMNGraph *wrapper, const mpsnn_graph_description *d, cons
 
 static void exportState(PMNGraph *wrapper, MPSNNFilterNode *filter, const PMNNodeSpec *spec) {
     MPSNNStateNode *state = PMNRequire(filter.resultState, "MPSNNStateNode", spec->device);
-    if (PMNSharesState(spec->op))
+    if (mpsnn_has_batch_state(spec->op->family, spec->op->kind))
         [wrapper->batchStates addIndex:wrapper->stateCount];
     state.handle = handleFor(wrapper->stateCount++);
     state.exportFromGraph = YES;

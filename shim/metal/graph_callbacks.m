@@ -59,11 +59,6 @@
 
 @end
 
-// Apple's offset is that of the window's centre.
-static NSInteger centreOf(uint64_t kernel, uint64_t dilation, int64_t before) {
-    return (NSInteger)(((kernel - 1) * dilation + 1) / 2) - before;
-}
-
 static NSInteger floorRemainder(NSInteger value, uint64_t divisor) {
     const NSInteger d = (NSInteger)divisor;
     return (value % d + d) % d;
@@ -71,8 +66,8 @@ static NSInteger floorRemainder(NSInteger value, uint64_t divisor) {
 
 static void setWindowOffset(MPSCNNKernel *kernel, const mpsnn_geometry *g, bool isTransposed) {
     const mpsnn_window *w = &g->window;
-    MPSOffset offset = {centreOf(w->kernel_width, w->dilation_x, g->before_x),
-                        centreOf(w->kernel_height, w->dilation_y, g->before_y), 0};
+    MPSOffset offset = {mpsnn_window_centre(w->kernel_width, w->dilation_x) - g->before_x,
+                        mpsnn_window_centre(w->kernel_height, w->dilation_y) - g->before_y, 0};
     if (isTransposed) { // whole source pixels go to the offset, and the rest to the kernel's
         const NSInteger x = floorRemainder(offset.x, w->stride_x), y = floorRemainder(offset.y, w->stride_y);
         ((MPSCNNConvolutionTranspose *)kernel).kernelOffsetX = x;

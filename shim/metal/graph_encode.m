@@ -12,10 +12,8 @@ static NSArray *batchesFor(NSArray *handles, void *const *objects, NSUInteger ba
                            NSArray *more) {
     NSMutableArray *batches = [NSMutableArray array];
     for (PMNHandle *handle in handles)
-        [batches addObject:handle->index < count
-                               ? [NSArray arrayWithObjects:(const id *)objects + handle->index * batchSize
-                                                     count:batchSize]
-                               : [more objectAtIndex:handle->index - count]];
+        [batches addObject:handle->index < count ? PMNArray(objects + handle->index * batchSize, batchSize)
+                                                 : [more objectAtIndex:handle->index - count]];
     return batches.count > 0 ? batches : nil;
 }
 
@@ -46,7 +44,7 @@ static MPSImageBatch *givenImages(PMNGraph *wrapper, NSUInteger index) {
     if (index == wrapper->resultIndex ? !e->result_has_allocator
                                       : ![wrapper->givenOutputs containsIndex:index])
         return nil;
-    return [NSArray arrayWithObjects:(const id *)e->outputs + index * e->batch_size count:e->batch_size];
+    return PMNArray(e->outputs + index * e->batch_size, e->batch_size);
 }
 
 static void returnImages(PMNGraph *wrapper, NSArray<MPSImageBatch *> *outputs) {

@@ -1,6 +1,6 @@
 // The matrix kernels. The core holds their settings, so each encode sets all that it uses.
-#import "data_source.h"
 #import "matrix_views.h"
+#import "op_parameters.h"
 
 static MPSKernel *makeMatrixKernel(id<MTLDevice> device, const mpsnn_matrix_kernel *p) {
     const bool first = p->transposes[0] != 0, second = p->transposes[1] != 0;
@@ -200,17 +200,13 @@ static void copy(MPSMatrixCopy *kernel, PMNCommands commands, PMNEncoding e) {
         [kernel encodeToCommandBuffer:commands copyDescriptor:copies];
 }
 
-static MPSImageBatch *imagesOf(PMNEncoding e) {
-    return [NSArray arrayWithObjects:(const id *)e->images count:e->image_count];
-}
-
 static void fromImages(MPSImageCopyToMatrix *kernel, PMNCommands commands, PMNEncoding e) {
     kernel.destinationMatrixOrigin = PMNOrigin(e->results[0]);
     if (e->image_count == 1)
         [kernel encodeToCommandBuffer:commands sourceImage:e->images[0]
                     destinationMatrix:PMNMatrix(e->results[0])];
     else
-        [kernel encodeBatchToCommandBuffer:commands sourceImages:imagesOf(e)
+        [kernel encodeBatchToCommandBuffer:commands sourceImages:PMNArray(e->images, e->image_count)
                          destinationMatrix:PMNMatrix(e->results[0])];
 }
 
@@ -221,7 +217,7 @@ static void toImages(MPSMatrixCopyToImage *kernel, PMNCommands commands, PMNEnco
                      destinationImage:e->images[0]];
     else
         [kernel encodeBatchToCommandBuffer:commands sourceMatrix:PMNMatrix(e->sources[0])
-                         destinationImages:imagesOf(e)];
+                         destinationImages:PMNArray(e->images, e->image_count)];
 }
 
 static mpsnn_status kernelEncode(void *kernel, void *commands, const mpsnn_matrix_kernel *p, PMNEncoding e) {

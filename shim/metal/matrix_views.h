@@ -3,6 +3,7 @@
 
 // The whole matrix. The view's origin goes to the kernel.
 MPSMatrix *PMNMatrix(mpsnn_matrix_view view);
+MPSMatrix *PMNMatrixOverRows(mpsnn_rows rows, MPSDataType type);
 NSArray<MPSMatrix *> *PMNMatrices(const mpsnn_matrix_view *views, size_t count);
 MPSVector *PMNVector(mpsnn_matrix_view view);
 // With a reference to its buffer for the core.

@@ -1,4 +1,5 @@
 #import "op_builder.h"
+#import "image_kernels/image_kernel.h"
 #import "scratch.h"
 
 // Apple zeroes the stride of an axis of size 1 and never restores it (graph question 14). The place is the
@@ -119,19 +120,14 @@ id PMNChannelSum(PMNOpBuilder *builder, id x) {
 }
 
 id PMNArithmetic(PMNOpBuilder *builder, uint32_t kind, id left, id right, bool hasOneChannel) {
-    Class classes[][2] = {
-        [MPSNN_ARITHMETIC_ADD] = {[MPSNNAdditionNode class], [MPSCNNAdd class]},
-        [MPSNN_ARITHMETIC_SUBTRACT] = {[MPSNNSubtractionNode class], [MPSCNNSubtract class]},
-        [MPSNN_ARITHMETIC_MULTIPLY] = {[MPSNNMultiplicationNode class], [MPSCNNMultiply class]},
-        [MPSNN_ARITHMETIC_DIVIDE] = {[MPSNNDivisionNode class], [MPSCNNDivide class]},
-    };
+    const mpsnn_op op = {.family = MPSNN_FAMILY_ARITHMETIC, .kind = kind};
     if (builder->spec) {
-        MPSNNBinaryArithmeticNode *node = [classes[kind][0] nodeWithLeftSource:left rightSource:right];
+        MPSNNBinaryArithmeticNode *node = [PMNNodeClass(&op) nodeWithLeftSource:left rightSource:right];
         node.secondaryStrideInFeatureChannels = !hasOneChannel;
         node.paddingPolicy = [PMNStridePolicy handleWithIndex:!hasOneChannel context:nil];
         return resultOf(builder, node);
     }
-    MPSCNNArithmetic *kernel = kernelOf(builder, classes[kind][1]);
+    MPSCNNArithmetic *kernel = kernelOf(builder, PMNKernelClass(&op));
     MPSImageBatch *result = imagesLike(builder, left, 0);
     kernel.secondaryStrideInFeatureChannels = !hasOneChannel;
     [kernel encodeBatchToCommandBuffer:builder->commands primaryImages:left secondaryImages:right

@@ -1,6 +1,10 @@
 // An operation's parameters in Apple's terms, for nodes and image kernels alike.
 #import "common.h"
 
+// Returns a copy, or nil for an absent array.
+NSData *PMNFloatData(mpsnn_floats array);
+NSData *PMNPReLUSlopes(const mpsnn_neuron *neuron);
+MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron);
 MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *loss, id<MTLDevice> device);
 MPSCNNYOLOLossDescriptor *PMNYoloDescriptor(const mpsnn_op *op, id<MTLDevice> device);
 
@@ -17,16 +21,6 @@ static inline MPSImageCoordinate PMNCoordinate(mpsnn_size size) {
     return (MPSImageCoordinate){size.width, size.height, size.channels};
 }
 
-static inline bool PMNIsFullyConnected(const mpsnn_op *op) {
-    return op->family == MPSNN_FAMILY_CONVOLUTION && (op->kind == MPSNN_CONVOLUTION_FULLY_CONNECTED ||
-                                                      op->kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED);
-}
-
 static inline bool PMNIsBatchNormalization(const mpsnn_op *op) {
     return op->family == MPSNN_FAMILY_NORMALIZATION && op->kind == MPSNN_NORMALIZATION_BATCH;
-}
-
-// Whether one state serves a whole batch.
-static inline bool PMNSharesState(const mpsnn_op *op) {
-    return op->family == MPSNN_FAMILY_CONVOLUTION || PMNIsBatchNormalization(op);
 }

@@ -1,5 +1,20 @@
 #import "op_parameters.h"
-#import "data_source.h"
+
+NSData *PMNFloatData(mpsnn_floats array) {
+    return array.values ? [NSData dataWithBytes:array.values length:array.count * sizeof(float)] : nil;
+}
+
+NSData *PMNPReLUSlopes(const mpsnn_neuron *neuron) {
+    return [NSData dataWithBytes:neuron->slopes length:neuron->slope_count * sizeof(float)];
+}
+
+MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron) {
+    if (neuron->type == MPSNN_NEURON_PRELU)
+        return [MPSNNNeuronDescriptor cnnNeuronPReLUDescriptorWithData:PMNPReLUSlopes(neuron) noCopy:false];
+    return [MPSNNNeuronDescriptor cnnNeuronDescriptorWithType:(MPSCNNNeuronType)neuron->type a:neuron->a
+                                                            b:neuron->b
+                                                            c:neuron->c];
+}
 
 MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *l, id<MTLDevice> device) {
     MPSCNNLossDescriptor *descriptor =

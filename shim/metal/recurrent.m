@@ -1,6 +1,7 @@
 // The recurrent layers. The core holds their flags, so each encode sets them.
 #import "data_source.h"
 #import "matrix_views.h"
+#import "scratch.h"
 
 // ---- Making a layer ----
 
@@ -91,7 +92,7 @@ static mpsnn_status rnnCreate(void *handle, const mpsnn_rnn_cell *cells, size_t 
                                                                               trainableWeights:weightList]),
                               "MPSRNNMatrixTrainingLayer", device);
         if (weightList.count > MPSNN_RNN_MOST_WEIGHTS)
-            PMNFail(MPSNN_ERROR_BACKEND, "Apple's layer has %zu weight matrices; at most %d were foreseen",
+            PMNFail(MPSNN_ERROR_BACKEND, "Apple's layer has %zu weight matrices; at most %d are supported",
                     (size_t)weightList.count, MPSNN_RNN_MOST_WEIGHTS);
         for (*weightCount = 0; *weightCount < weightList.count; ++*weightCount)
             weights[*weightCount] = PMNRetainMatrixForCore([weightList objectAtIndex:*weightCount]);
@@ -121,7 +122,7 @@ typedef struct {
 // Matrices at the start of their buffers, with byte offsets beside them: the form that Turi Create uses.
 static PMNSequence sequenceOf(const mpsnn_matrix_view *views, size_t steps) {
     NSMutableArray<MPSMatrix *> *matrices = [NSMutableArray arrayWithCapacity:steps];
-    NSUInteger *offsets = [[NSMutableData dataWithLength:steps * sizeof *offsets] mutableBytes];
+    NSUInteger *offsets = PMNScratchMemory(steps, sizeof *offsets);
     for (size_t t = 0; t < steps; t++) {
         mpsnn_matrix_view view = views[t];
         offsets[t] = view.offset;
@@ -183,8 +184,7 @@ static void encodeTraining(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer
                             destinationGradients:dx.matrices
                               destinationOffsets:dx.offsets
                                  weightGradients:PMNMatrices(e->weight_gradients, e->weight_count)
-                                  trainingStates:[NSArray arrayWithObjects:(const id *)e->training_states
-                                                                     count:e->steps]
+                                  trainingStates:PMNArray(e->training_states, e->steps)
                              recurrentInputState:e->input_state
                            recurrentOutputStates:outputStates
                                          weights:weights];

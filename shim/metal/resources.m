@@ -1,8 +1,6 @@
 // Buffers, images, temporaries and loss labels.
 #import "common.h"
 
-#include "formats.h"
-
 static const MPSDataLayout PMNChannelsLast = MPSDataLayoutHeightxWidthxFeatureChannels;
 
 // ---- Buffers ----

@@ -1,11 +1,10 @@
-// Images and memory that the core never sees.
+// Images and memory for the back end's own use. The core never sees them.
 #import "common.h"
 
-// A Float32 temporary with a read count of 1.
+// Returns a temporary Float32 image with a read count of 1.
 MPSImage *PMNScratchImage(mpsnn_size size, id<MTLCommandBuffer> commands);
-// A permanent Float32 image.
-MPSImage *PMNOnes(mpsnn_size size, id<MTLDevice> device);
-// They last as long as the pool.
-void *PMNScratchMemory(size_t count, size_t size);
-// A permanent float32 image.
+// These two return a permanent Float32 image, either unwritten or filled with `value`.
 MPSImage *PMNFloatImage(mpsnn_size size, id<MTLDevice> device);
+MPSImage *PMNConstantImage(mpsnn_size size, float value, id<MTLDevice> device);
+// Returns zeroed memory that lasts as long as the current autorelease pool.
+void *PMNScratchMemory(size_t count, size_t size);

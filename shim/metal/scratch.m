@@ -25,12 +25,12 @@ MPSImage *PMNFloatImage(mpsnn_size size, id<MTLDevice> device) {
                       "MPSImage", device);
 }
 
-MPSImage *PMNOnes(mpsnn_size size, id<MTLDevice> device) {
+MPSImage *PMNConstantImage(mpsnn_size size, float value, id<MTLDevice> device) {
     MPSImage *image = PMNFloatImage(size, device);
     const size_t count = size.width * size.height * size.channels;
     float *values = PMNScratchMemory(count, sizeof *values);
     for (size_t i = 0; i < count; i++)
-        values[i] = 1;
+        values[i] = value;
     [image writeBytes:values dataLayout:MPSDataLayoutHeightxWidthxFeatureChannels imageIndex:0];
     return image;
 }

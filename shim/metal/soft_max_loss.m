@@ -1,6 +1,7 @@
 // With a = weights * smoothed labels, the derivative is softmax * sum(a) - a. Apple's squared error, whose
 // slope is certain, finds `a`, so that labels and weights are read exactly as any loss of Apple's reads them.
 #import "soft_max_loss.h"
+#import "scratch.h"
 
 // Too small to change a sum of labels, yet it can be divided by.
 static const float PMNTiny = 0x1p-80f;
@@ -47,17 +48,9 @@ MPSCNNLossDescriptor *PMNLabelledLossDescriptor(const mpsnn_loss *loss, id<MTLDe
     return PMNLossDescriptor(&given, device);
 }
 
-static NSArray<MPSCNNLossLabels *> *batchOf(void *const *states, const mpsnn_softmax_labels *invocation) {
-    return [NSArray arrayWithObjects:(const id *)states count:invocation->count];
-}
-
 // Of the prediction's size.
 static MPSImageBatch *zerosFor(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation) {
-    const mpsnn_size size = invocation->prediction;
-    PMNOpBuilder permanent = {.commands = builder->commands, .makesPermanentImages = true};
-    MPSImage *image = [PMNNewImages(&permanent, size, 1) objectAtIndex:0];
-    NSData *bytes = [NSMutableData dataWithLength:size.width * size.height * size.channels * sizeof(float)];
-    [image writeBytes:bytes.bytes dataLayout:MPSDataLayoutHeightxWidthxFeatureChannels imageIndex:0];
+    MPSImage *image = PMNConstantImage(invocation->prediction, 0, builder->commands.device);
     NSMutableArray<MPSImage *> *batch = [NSMutableArray arrayWithCapacity:invocation->count];
     while (batch.count < invocation->count)
         [batch addObject:image];
@@ -130,7 +123,8 @@ static mpsnn_status labelsNormalize(void *commands, const mpsnn_softmax_labels *
     return PMNGuard(^{
         PMNEncodeOps(commands, ^(PMNOpBuilder *builder) {
             void **next = out;
-            for (MPSCNNLossLabels *state in substitutesOf(builder, invocation, batchOf(states, invocation)))
+            for (MPSCNNLossLabels *state in substitutesOf(builder, invocation,
+                                                          PMNArray(states, invocation->count)))
                 *next++ = PMNRetainForCore(state);
         });
     });
@@ -188,9 +182,9 @@ static mpsnn_status labelsTakeLoss(void *commands, const mpsnn_softmax_labels *i
             }
             MPSImageBatch *losses = found;
             if (invocation->loss.reduction == MPSNN_REDUCTION_SUM_BY_NON_ZERO_WEIGHTS)
-                losses =
-                    PMNArithmetic(builder, MPSNN_ARITHMETIC_DIVIDE, found,
-                                  nonZeroFraction(builder, invocation, batchOf(states, invocation)), false);
+                losses = PMNArithmetic(
+                    builder, MPSNN_ARITHMETIC_DIVIDE, found,
+                    nonZeroFraction(builder, invocation, PMNArray(states, invocation->count)), false);
             // Backwards, so that a state listed twice ends with the first image's loss.
             MPSCNNNeuron *copy = PMNLinearKernel(device, 1, 0);
             const NSUInteger step = areDistinctAndAlike(own) ? own.count : 1;

@@ -1,7 +1,6 @@
 // Apple's stand-alone image kernels. image_kernel.m has the table's entries, image_kernel_settings.m and
 // image_kernel_encode.m what all classes share, and the other files what is particular to each family.
 #import "data_source.h"
-#import "op_parameters.h"
 
 // What the core holds.
 @interface PMNImageKernel : PMNOwner {

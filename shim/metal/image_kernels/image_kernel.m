@@ -7,13 +7,9 @@
 }
 @end
 
-static NSArray *batchOf(void *const *objects, NSUInteger count) {
-    return objects ? [NSArray arrayWithObjects:(const id *)objects count:count] : nil;
-}
-
 MPSImageBatch *PMNSources(PMNKernelCall call, uint32_t index) {
     const NSUInteger count = call.encoding->batch_size;
-    return index < call.op->source_count ? batchOf(call.encoding->sources + index * count, count) : nil;
+    return index < call.op->source_count ? PMNArray(call.encoding->sources + index * count, count) : nil;
 }
 
 PMNKernelCall PMNCallOf(PMNImageKernel *wrapper, id<MTLCommandBuffer> commands,
@@ -23,10 +19,10 @@ PMNKernelCall PMNCallOf(PMNImageKernel *wrapper, id<MTLCommandBuffer> commands,
                            &e->invocation->op,
                            e,
                            commands,
-                           batchOf(e->sources, e->batch_size),
-                           batchOf(e->destinations, e->batch_size),
-                           batchOf(e->source_states, e->batch_size),
-                           batchOf(e->destination_states, e->batch_size)};
+                           PMNArray(e->sources, e->batch_size),
+                           PMNArray(e->destinations, e->batch_size),
+                           PMNArray(e->source_states, e->batch_size),
+                           PMNArray(e->destination_states, e->batch_size)};
 }
 
 id PMNPlainKernel(PMNKernelSpec in) {

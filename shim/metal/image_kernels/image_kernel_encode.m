@@ -128,7 +128,8 @@ mpsnn_status PMNKernelStates(void *kernel, void *commands, const mpsnn_kernel_en
         MPSImageBatch *secondaries = PMNHasTwoSources(call) ? PMNSources(call, 1) : nil;
         const bool isPerImage = PMNEncodesPerImage(call) || PMNIsBatchNormalization(call.op);
         MPSStateBatch *batch = isPerImage ? nil : statesOfBatch(call, secondaries);
-        const NSUInteger count = PMNSharesState(call.op) ? 1 : encoding->batch_size;
+        const NSUInteger count =
+            mpsnn_has_batch_state(call.op->family, call.op->kind) ? 1 : encoding->batch_size;
         NSMutableArray<MPSState *> *states = [NSMutableArray arrayWithCapacity:count];
         @try {
             for (NSUInteger i = 0; i < count; i++)

@@ -4,16 +4,12 @@
 #import "op_builder.h"
 #import "scratch.h"
 
-static id neuronOf(Class kind, id<MTLDevice> device, const mpsnn_neuron *neuron) {
-    MPSNNNeuronDescriptor *descriptor =
-        PMNRequire(PMNNeuronDescriptor(neuron), "MPSNNNeuronDescriptor", device);
-    return PMNAutorelease([(MPSCNNNeuron *)[kind alloc] initWithDevice:device neuronDescriptor:descriptor]);
-}
-
-// A kernel that multiplies by `scale`.
-// The deprecated subclasses add nothing but their constructors.
+// Apple's deprecated neuron subclasses differ only in their initializers, so the base class serves for all.
 static id makeNeuron(PMNKernelSpec in) {
-    return neuronOf(PMNKernelClass(in.op), in.device, &in.op->parameters.neuron);
+    MPSNNNeuronDescriptor *descriptor = PMNNeuronDescriptor(&in.op->parameters.neuron);
+    PMNRequire(descriptor, "MPSNNNeuronDescriptor", in.device);
+    return PMNAutorelease([(MPSCNNNeuron *)[PMNKernelClass(in.op) alloc] initWithDevice:in.device
+                                                                       neuronDescriptor:descriptor]);
 }
 
 const PMNKernelFamily PMNNeuronKernels = {makeNeuron, NULL, NULL};

@@ -29,7 +29,7 @@ static MTLRegion clipOf(PMNKernelCall call) {
 static MPSOffset offsetOf(PMNKernelCall call, const mpsnn_source_region *region) {
     const mpsnn_size size = region->shape.size;
     // A fully connected kernel ignores it, but its state may pass it on to the gradient.
-    if (PMNIsFullyConnected(call.op) && !call.op->is_gradient)
+    if (mpsnn_is_fully_connected(call.op->family, call.op->kind) && !call.op->is_gradient)
         return (MPSOffset){(NSInteger)size.width / 2, (NSInteger)size.height / 2,
                            (NSInteger)region->first_image};
     return (MPSOffset){region->x, region->y, (NSInteger)region->first_image};

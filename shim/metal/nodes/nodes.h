@@ -1,6 +1,5 @@
 // Makes Apple's node for one operation.
 #import "data_source.h"
-#import "op_parameters.h"
 
 typedef struct {
     const mpsnn_graph_description *graph;

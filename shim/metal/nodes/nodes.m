@@ -59,7 +59,8 @@ static void setPadding(MPSNNFilterNode *node, const PMNNodeSpec *spec) {
     const bool hasStrides = op->family == MPSNN_FAMILY_ARITHMETIC || op->family == MPSNN_FAMILY_DROPOUT;
     if (op->has_custom_padding || hasStrides || isPresetTranspose || PMNIsClipped(op))
         [PMNPaddingPolicy installOn:node op:op index:spec->opIndex context:spec->context];
-    else if (op->family == MPSNN_FAMILY_POOLING || (isConvolution && !PMNIsFullyConnected(op)))
+    else if (op->family == MPSNN_FAMILY_POOLING ||
+             (isConvolution && !mpsnn_is_fully_connected(op->family, op->kind)))
         node.paddingPolicy = PMNBuiltInPadding(op);
 }
 
