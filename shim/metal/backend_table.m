@@ -1,3 +1,4 @@
+// Fills in the table of functions through which the core calls the Metal back end.
 #import "common.h"
 
 #include <pthread.h>

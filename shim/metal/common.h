@@ -1,8 +1,9 @@
-// What the Objective-C files share. They translate the back-end table into messages, and hold no policy.
+// Declarations that all files of the Metal back end share. The back end translates the calls of backend.h
+// into messages to Apple's framework. The core has already checked the arguments and inferred the shapes.
 //
-// Reference counts are manual and live in guard.m. Everything else holds only autoreleased objects, so an
-// exception leaks nothing. Instance variables sit in @interface, and blocks are never treated as objects, so
-// that the same source also builds with GCC's runtime.
+// Reference counting is manual, and only guard.m retains or releases. Other files hold only autoreleased
+// objects, so an exception leaks nothing. Instance variables are declared in @interface, and blocks are never
+// treated as objects, so that the same source also builds with GCC's runtime for the tests.
 #import <Foundation/Foundation.h>
 #import <Metal/Metal.h>
 #import <MetalPerformanceShaders/MetalPerformanceShaders.h>
@@ -16,16 +17,17 @@
 mpsnn_status PMNGuard(void (^body)(void));
 const char *PMNLastError(void);
 __attribute__((noreturn, format(printf, 2, 3))) void PMNFail(mpsnn_status status, const char *format, ...);
-// Returns the object, or fails because Apple's `what` came back nil.
+// Returns the object. If it is nil, fails with a message that Apple could not make a `className`.
 id PMNRequire(id object, const char *className, id<MTLDevice> device);
 
-// Takes the reference that alloc, new or copy gave, and leaves it to the pool.
+// Autoreleases an object that alloc, new or copy returned.
 id PMNAutorelease(__attribute__((ns_consumed)) id object);
-// A reference for the core, which gives it back to PMNRelease(). Nil stays null.
+// Retains the object for the core, which later passes it to PMNRelease(). Nil gives null.
 void *PMNRetainForCore(id object);
 void PMNRelease(void *object);
 
-// Whatever keeps objects beyond one call keeps them here, and its instance variables only point to them.
+// The base class of objects that own other objects. A subclass stores each one with -keep:as:, and its
+// instance variables are plain pointers to them.
 @interface PMNOwner : NSObject <NSCopying> {
     NSMutableDictionary *_kept;
 }
@@ -48,13 +50,14 @@ void PMNRegisterSoftMaxLoss(mpsnn_backend_table *table);
 
 // ---- resources.m ----
 
-// The core does the counting, so a temporary gets more reads than it will ever see, until its lease ends.
+// The core tracks read counts itself. So a temporary is pinned: it gets more reads than it will ever use, and
+// stays valid until the core calls release_temporary.
 static const NSUInteger PMNPinnedReadCount = 1 << 30;
 MPSImage *PMNPinned(MPSImage *image);
 MPSState *PMNPinnedState(MPSState *state);
-// A temporary that the core never gets must not be released with reads left.
+// Sets an unpinned temporary's read count to 0. Apple forbids releasing a temporary that has reads left.
 void PMNDropUnlessPinned(MPSImage *image);
-// A temporary vector of this many 32-bit elements. Its read count is 1.
+// Returns a temporary vector of `length` 32-bit elements, with a read count of 1.
 MPSTemporaryVector *PMNTemporaryVector(id<MTLCommandBuffer> commands, NSUInteger length, MPSDataType type);
 void PMNClear(id<MTLBuffer> buffer, id<MTLCommandBuffer> commands);
 

@@ -1,6 +1,6 @@
-// The data sources that Apple's nodes, kernels and recurrent layers read. Each keeps a copy of the values
-// that the core loaded, so Apple may ask for them at any time and on any thread, and no user's code runs
-// except for an update.
+// The data sources from which Apple's nodes, kernels and recurrent layers read their weights. Each holds a
+// copy of the values that the core loaded, so Apple may read them at any time and on any thread. The user's
+// code runs only for an update.
 #import "graph_callbacks.h"
 #import "op_parameters.h"
 
@@ -10,10 +10,10 @@
     PMNGraphContext *_context;
     uint32_t _op, _updates;
 }
-// From now on Apple's update messages go to the core's hook for this gradient operation.
+// Forwards Apple's update messages to the core's update hook, on behalf of the gradient operation `op`.
 - (void)enableUpdates:(uint32_t)updates at:(uint32_t)op context:(PMNGraphContext *)context;
-// Calls the hook, if the operation has that update, and returns the state that `wrap` makes of the new
-// values, or nil. It counts the one read that Apple expects of each of the states.
+// Calls the core's update hook, if this kind of update is enabled. Returns the state that `wrap` makes from
+// the new values, or nil to keep the old values. Also counts the one read of each state that Apple expects.
 - (id)update:(uint32_t)updateKind
       states:(NSArray<MPSState *> *)states
        parts:(mpsnn_state_parts (^)(id state))parts
@@ -23,10 +23,10 @@
 - (NSString *)label;
 @end
 
-// A data source of the class that suits the layer.
+// Returns a convolution's or a normalization's data source, whichever suits the layer.
 id PMNMakeDataSource(const mpsnn_layer_weights *layer, id<MTLDevice> device);
 
-// Encodes a reload of a convolution, its gradient or a normalization, whose data source is `layer`.
+// Encodes a reload of the weights of a convolution, a convolution gradient or a normalization kernel.
 void PMNEncodeReload(id kernel, id dataSource, id<MTLCommandBuffer> commands, uint32_t updateKind,
                      const mpsnn_weight_buffers *values);
 
@@ -34,7 +34,8 @@ void PMNEncodeReload(id kernel, id dataSource, id<MTLCommandBuffer> commands, ui
 - (void)loadValuesFrom:(const mpsnn_layer_weights *)layer;
 @end
 
-// The hook only ever sees a state's buffers, so no kernel counts a read of it, and that falls to us.
+// Lowers a temporary state's read count by one. The update hook sees only a state's buffers, so none of
+// Apple's kernels counts that read.
 void PMNCountOneRead(MPSState *state);
 
 // ---- data_source_convolution.m ----
@@ -46,17 +47,17 @@ void PMNCountOneRead(MPSState *state);
     bool _keepsFloat32;
 }
 + (instancetype)weightsWithLayer:(const mpsnn_layer_weights *)layer device:(id<MTLDevice>)device;
-// A recurrent layer keeps the type that its source gives.
+// For a gate of a recurrent layer, which keeps the data type that the user's data source gave.
 + (instancetype)gateWithLayer:(const mpsnn_layer_weights *)layer device:(id<MTLDevice>)device;
 - (bool)hasValuesOf:(const mpsnn_layer_weights *)layer;
 - (MPSCNNConvolutionWeightsAndBiasesState *)stateOver:(const mpsnn_weight_buffers *)buffers;
-// Hands over the buffers of a state that Apple made for these weights.
+// Retains for the core the buffers of a state that Apple exported from these weights.
 - (mpsnn_state_parts)partsOf:(MPSCNNConvolutionWeightsAndBiasesState *)state;
 @end
 
 // ---- data_source_normalization.m ----
 
-// Gamma and beta, or for MPSNN_UPDATES_STATISTICS a mean and a variance.
+// Returns a state of gamma and beta, or of a mean and a variance for MPSNN_UPDATES_STATISTICS.
 id PMNNormalizationState(uint32_t updateKind, const mpsnn_weight_buffers *values);
 
 @interface PMNNormalizationDataSource
@@ -71,7 +72,7 @@ id PMNNormalizationState(uint32_t updateKind, const mpsnn_weight_buffers *values
 
 // ---- gradient_states.m ----
 
-// These hand their buffers over to the core.
+// These three retain the buffers for the core.
 mpsnn_state_part PMNStatePart(id<MTLBuffer> buffer, NSUInteger offset);
 mpsnn_state_parts PMNConvolutionParts(MPSCNNConvolutionGradientState *state);
 mpsnn_state_parts PMNNormalizationParts(id state, bool isBatch);

@@ -1,4 +1,4 @@
-// What all data sources have in common, which is mostly the way to the core's update hook.
+// The base class of the data sources, which forwards Apple's update messages to the core's update hook.
 #import "data_source.h"
 #import "scratch.h"
 
@@ -14,7 +14,7 @@ id PMNMakeDataSource(const mpsnn_layer_weights *layer, id<MTLDevice> device) {
                                          : [PMNConvolutionDataSource weightsWithLayer:layer device:device];
 }
 
-// The other classes declare their methods as these two do.
+// The casts only choose a method signature. The other kernel classes declare the same methods.
 void PMNEncodeReload(id kernel, id dataSource, id<MTLCommandBuffer> commands, uint32_t updateKind,
                      const mpsnn_weight_buffers *values) {
     if ([dataSource isKindOfClass:[PMNConvolutionDataSource class]])
@@ -33,7 +33,7 @@ void PMNEncodeReload(id kernel, id dataSource, id<MTLCommandBuffer> commands, ui
 @implementation PMNDataSource
 
 - (void)enableUpdates:(uint32_t)updates at:(uint32_t)op context:(PMNGraphContext *)context {
-    _context = [self keep:context as:@"run"];
+    _context = [self keep:context as:@"context"];
     _op = op;
     _updates = updates;
 }

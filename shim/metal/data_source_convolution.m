@@ -1,3 +1,4 @@
+// The data source of a convolution or a recurrent gate. It passes the weight gradient to the core.
 #import "data_source.h"
 
 static MPSCNNConvolutionDescriptor *descriptorOf(const mpsnn_convolution *c, id<MTLDevice> device) {
@@ -91,7 +92,7 @@ static NSData *biasesOf(const mpsnn_layer_weights *layer) {
 
 - (MPSCNNConvolutionWeightsAndBiasesState *)stateOver:(const mpsnn_weight_buffers *)buffers {
     id<MTLBuffer> weights = buffers->weights, biases = buffers->biases;
-    // The short form, which Apple's sample uses, takes buffers of exactly the right length.
+    // Apple's sample code uses the short initializer, which needs buffers of exactly the right length.
     MPSCNNConvolutionWeightsAndBiasesState *state =
         weights.length == _weights.length && biases.length == _biases.length
             ? PMNAutorelease([[MPSCNNConvolutionWeightsAndBiasesState alloc] initWithWeights:weights
@@ -105,7 +106,8 @@ static NSData *biasesOf(const mpsnn_layer_weights *layer) {
     return PMNRequire(state, "MPSCNNConvolutionWeightsAndBiasesState for an update", weights.device);
 }
 
-// The header promises floats, whatever the kernel's precision. Halves would have the core read past the end.
+// Apple's header promises float32, whatever the kernel's precision. The lengths are checked because the core
+// would read past the end of float16 buffers.
 - (mpsnn_state_parts)partsOf:(MPSCNNConvolutionWeightsAndBiasesState *)state {
     id<MTLBuffer> weights = state.weights, biases = _biases ? state.biases : nil;
     if (weights.length < state.weightsOffset + _weights.length ||
@@ -118,11 +120,12 @@ static NSData *biasesOf(const mpsnn_layer_weights *layer) {
                                 [MPSNN_PART_BIASES] = PMNStatePart(biases, state.biasesOffset)}};
 }
 
+// Apple's graph calls this after it encodes the gradient node. The weight gradient is in `gradientState`.
 - (MPSCNNConvolutionWeightsAndBiasesState *)
     updateWithCommandBuffer:(id<MTLCommandBuffer>)commandBuffer
               gradientState:(MPSCNNConvolutionGradientState *)gradientState
                 sourceState:(MPSCNNConvolutionWeightsAndBiasesState *)sourceState {
-    (void)commandBuffer; // the one that the core is encoding into
+    (void)commandBuffer; // the core already has this command buffer
     mpsnn_state_parts (^parts)(id) = ^(id state) {
         mpsnn_state_parts all = PMNConvolutionParts(state);
         all.parts[MPSNN_PART_WEIGHTS] = PMNStatePart(sourceState.weights, sourceState.weightsOffset);
@@ -134,7 +137,7 @@ static NSData *biasesOf(const mpsnn_layer_weights *layer) {
     };
     id updated = [self update:MPSNN_UPDATES_WEIGHTS states:[NSArray arrayWithObject:gradientState] parts:parts
                          wrap:wrap];
-    if (updated != sourceState) // else the graph's own read of it is the last
+    if (updated != sourceState) // if it is returned, the graph counts its last read
         PMNCountOneRead(sourceState);
     return updated;
 }

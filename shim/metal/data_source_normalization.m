@@ -1,4 +1,4 @@
-// One data source for batch, instance and group normalization. It has only the updates on the GPU.
+// The data source of a batch, instance or group normalization. It implements only the updates on the GPU.
 #import "data_source.h"
 
 id PMNNormalizationState(uint32_t updateKind, const mpsnn_weight_buffers *values) {
@@ -65,7 +65,8 @@ id PMNNormalizationState(uint32_t updateKind, const mpsnn_weight_buffers *values
     return [self update:updateKind states:states parts:parts wrap:wrap];
 }
 
-// Apple is taken to send these two after the gradient, in this order (shim/normalization-update-order).
+// Apple's graph is assumed to send these two messages after the gradient, and in this order. The conform
+// experiment shim/normalization-update-order checks that.
 - (MPSCNNNormalizationGammaAndBetaState *)updateGammaAndBetaWithCommandBuffer:(id<MTLCommandBuffer>)commands
                                                       batchNormalizationState:
                                                           (MPSCNNBatchNormalizationState *)state {

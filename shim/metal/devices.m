@@ -10,10 +10,10 @@ static mpsnn_device_properties propertiesOf(id<MTLDevice> device) {
     properties.max_buffer_length = device.maxBufferLength;
     properties.has_unified_memory = device.hasUnifiedMemory;
     properties.allows_shared_images =
-        [device supportsFamily:MTLGPUFamilyApple7]; // not Intel's, though it is unified
+        [device supportsFamily:MTLGPUFamilyApple7]; // Intel GPUs have unified memory but no shared textures
     properties.is_low_power = device.isLowPower;
     properties.is_removable = device.isRemovable;
-    properties.has_separate_copies = true; // Metal asks for the same care where memory is unified
+    properties.has_separate_copies = true; // Metal requires synchronization even on unified memory
     properties.is_supported = MPSSupportsMTLDevice(device);
     properties.looks_virtual =
         ![device supportsFamily:MTLGPUFamilyMac2] ||
@@ -22,7 +22,7 @@ static mpsnn_device_properties propertiesOf(id<MTLDevice> device) {
     return properties;
 }
 
-// Either the default device or the list can be empty while the other is not, so both are asked.
+// The default device can be nil while the list has entries, or the reverse, so both are queried.
 static mpsnn_status listDevices(mpsnn_device_properties *devices, size_t capacity, size_t *count) {
     return PMNGuard(^{
         id<MTLDevice> preferred = PMNAutorelease(MTLCreateSystemDefaultDevice());
@@ -44,7 +44,7 @@ static mpsnn_status allocatedSize(void *device, uint64_t *length) {
 
 static mpsnn_status setLabel(void *object, const char *label) {
     return PMNGuard(^{
-        // Command buffers and kernels have the same setter. Some of Metal's refuse nil.
+        // Command buffers and kernels have the same setter. Some of Metal's objects refuse a nil label.
         [(id<MTLCommandQueue>)object setLabel:PMNString(label) ?: @""];
     });
 }
@@ -58,8 +58,8 @@ static mpsnn_status queueCreate(void *handle, uint32_t capacity, void **out) {
     });
 }
 
-// Graphs get Metal's own buffer, never an MPSCommandBuffer: they would commit pieces of that one by
-// themselves, and the failure of such a piece would reach nobody.
+// Returns a plain MTLCommandBuffer. Given an MPSCommandBuffer, Apple's graph may commit parts of the work by
+// itself, and a failure in such a part would go unreported.
 static mpsnn_status commandsCreate(void *handle, void **out) {
     return PMNGuard(^{
         id<MTLCommandQueue> queue = handle;

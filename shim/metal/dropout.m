@@ -1,7 +1,8 @@
+// Makes seeded dropout kernels, and draws the masks of a graph's dropout nodes.
 #import "dropout.h"
 #import "scratch.h"
 
-// SplitMix64's finalizer, so that near seeds and positions give unrelated seeds, in their low half too.
+// SplitMix64's finalizer. Nearby seeds and positions give unrelated results, even in the low 32 bits.
 static uint64_t mixBits(uint64_t x) {
     x += 0x9E3779B97F4A7C15;
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;

@@ -1,4 +1,4 @@
-// The buffers of gradient states.
+// Gives the core the buffers inside Apple's gradient states.
 #import "data_source.h"
 
 #include <string.h>
@@ -11,6 +11,7 @@ mpsnn_state_part PMNStatePart(id<MTLBuffer> buffer, NSUInteger offset) {
     return (mpsnn_state_part){PMNRetainForCore(buffer), offset, (uint32_t)mode, contents};
 }
 
+// A convolution's weight gradient and bias gradient, summed over the batch by Apple's gradient kernel.
 mpsnn_state_parts PMNConvolutionParts(MPSCNNConvolutionGradientState *state) {
     return (mpsnn_state_parts){{[MPSNN_PART_WEIGHT_GRADIENT] = PMNStatePart(state.gradientForWeights, 0),
                                 [MPSNN_PART_BIAS_GRADIENT] = PMNStatePart(state.gradientForBiases, 0)}};

@@ -1,4 +1,4 @@
-// What the core holds of a graph. graph.m builds it, and graph_encode.m encodes it.
+// The object behind the core's handle to a graph. graph.m builds it, and graph_encode.m encodes it.
 #import "dropout.h"
 #import "weight_imports.h"
 
@@ -8,14 +8,14 @@
     PMNGraphContext *context;
     NSArray<id<PMNReloadable>> *dataSources;
     PMNWeightImports *imports;
-    NSMutableArray<PMNDropoutMasks *> *masks; // their places among the sources follow the core's
+    NSMutableArray<PMNDropoutMasks *> *masks; // their images follow the core's sources
     NSArray<MPSNNImageNode *> *results;
     NSData *resultsNeeded;
-    MPSKernelOptions defaultOptions; // what Apple's graph chose for itself
+    MPSKernelOptions defaultOptions; // as Apple's graph had them when it was made
     NSUInteger sourceCount, outputCount, stateCount;
-    NSUInteger resultIndex;          // NSNotFound if the result is not returned
-    NSMutableIndexSet *givenOutputs; // the places of the exports whose images the core gives
-    NSMutableIndexSet *batchStates;  // the places of the exported states that serve a whole batch
+    NSUInteger resultIndex;          // among the outputs, or NSNotFound
+    NSMutableIndexSet *givenOutputs; // the exports whose images the core allocates
+    NSMutableIndexSet *batchStates;  // the exported states that serve a whole batch
 }
 @end
 

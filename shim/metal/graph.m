@@ -23,7 +23,7 @@ static void makeDataSources(PMNGraph *wrapper, id<MTLDevice> device, const mpsnn
     NSMutableArray *dataSources = [NSMutableArray array];
     for (uint32_t i = 0; i < d->layer_count; i++)
         [dataSources addObject:PMNMakeDataSource(&given[i], device)];
-    wrapper->dataSources = [wrapper keep:dataSources as:@"layers"];
+    wrapper->dataSources = [wrapper keep:dataSources as:@"data sources"];
 }
 
 static id dataSourceOf(PMNGraph *wrapper, const mpsnn_graph_description *d, const mpsnn_op *op) {
@@ -45,7 +45,7 @@ static MPSNNImageNode *sourceAt(NSUInteger index, id<MTLDevice> device) {
     return PMNRequire([MPSNNImageNode nodeWithHandle:handleFor(index)], "MPSNNImageNode", device);
 }
 
-// Returns the source that they are given as.
+// Adds a dropout's masks to the graph, and returns the source node through which they enter.
 static MPSNNImageNode *addMasks(PMNGraph *wrapper, id<MTLDevice> device, const mpsnn_op *op, uint32_t index) {
     PMNDropoutMasks *masks = [PMNDropoutMasks masksOf:op at:index];
     if (op->exports_state)
@@ -54,7 +54,7 @@ static MPSNNImageNode *addMasks(PMNGraph *wrapper, id<MTLDevice> device, const m
     return sourceAt(wrapper->sourceCount + wrapper->masks.count - 1, device);
 }
 
-// Returns the node of each operation, and fills in that of each image.
+// Returns the filter node of each operation, and fills `images` with the node of each image.
 static NSArray<MPSNNFilterNode *> *makeNodes(PMNGraph *wrapper, id<MTLDevice> device,
                                              const mpsnn_graph_description *d, const uint32_t *fused,
                                              MPSNNImageNode **images) {
@@ -79,7 +79,7 @@ static NSArray<MPSNNFilterNode *> *makeNodes(PMNGraph *wrapper, id<MTLDevice> de
         [filters addObject:filter];
         if (op->exports_state && !hasMasks)
             exportState(wrapper, filter, &spec);
-        // Set even when it is None, since a new node copies the format of its source.
+        // The format is set even when it is None, because a new node inherits the format of its source.
         images[op->result] = filter.resultImage;
         images[op->result].format = (MPSImageFeatureChannelFormat)d->images[op->result].format;
     }
@@ -89,7 +89,7 @@ static NSArray<MPSNNFilterNode *> *makeNodes(PMNGraph *wrapper, id<MTLDevice> de
 static void exportImages(PMNGraph *wrapper, const mpsnn_graph_description *d, MPSNNImageNode **images) {
     wrapper->outputCount = d->output_count;
     wrapper->resultIndex = NSNotFound;
-    // Apple may return an unneeded result all the same, and a gap among the handles raises.
+    // Apple may return even an unneeded result, and listing the handles raises if one of them is nil.
     for (uint32_t i = 1; i < d->result_count; i++)
         images[d->results[i]].handle = handleFor(NSNotFound);
     for (uint32_t index = 0; index < d->output_count; index++) {
@@ -108,8 +108,9 @@ static void exportImages(PMNGraph *wrapper, const mpsnn_graph_description *d, MP
     }
 }
 
-// A dropout's gradient does not read its source image here, so one that is not the forward node's might leave
-// the graph, with all that its producers export.
+// Here a dropout's gradient is a multiplication by the mask, which does not read the gradient's source image.
+// If that image is not the forward node's source, Apple would prune it from the graph, along with whatever
+// its producers export. listResults() keeps such an image as an extra result.
 static bool hasUnreadSource(const mpsnn_graph_description *d, const mpsnn_op *op) {
     return op->family == MPSNN_FAMILY_DROPOUT && op->is_gradient &&
            op->sources[1] != d->ops[op->forward].sources[0];
@@ -155,9 +156,9 @@ static void makeGraph(PMNGraph *wrapper, id<MTLDevice> device) {
 static mpsnn_status graphCreate(void *device, const mpsnn_graph_description *d, void **out) {
     return PMNGuard(^{
         PMNGraph *wrapper = PMNAutorelease([PMNGraph new]);
-        wrapper->context = [wrapper keep:PMNAutorelease([PMNGraphContext new]) as:@"run"];
-        wrapper->givenOutputs = [wrapper keep:[NSMutableIndexSet indexSet] as:@"allocated"];
-        wrapper->batchStates = [wrapper keep:[NSMutableIndexSet indexSet] as:@"shared states"];
+        wrapper->context = [wrapper keep:PMNAutorelease([PMNGraphContext new]) as:@"context"];
+        wrapper->givenOutputs = [wrapper keep:[NSMutableIndexSet indexSet] as:@"given outputs"];
+        wrapper->batchStates = [wrapper keep:[NSMutableIndexSet indexSet] as:@"batch states"];
         wrapper->masks = [wrapper keep:[NSMutableArray array] as:@"masks"];
         const uint32_t *fused = PMNFusedNeurons(d);
         makeDataSources(wrapper, device, d, fused);
@@ -183,7 +184,7 @@ static mpsnn_status graphReload(void *handle, const mpsnn_layer_weights *layers)
             hasNewBits = hasNewBits || (layers[i].bits && ![dataSource hasValuesOf:&layers[i]]);
             [dataSource loadValuesFrom:&layers[i]];
         }
-        // Apple's binary kernels have no way to reload.
+        // Apple's binary convolutions have no reload method, so new binary weights need a new graph.
         if (hasNewBits)
             makeGraph(wrapper, wrapper->graph.device);
         else

@@ -1,15 +1,15 @@
-// The objects that Apple's graph calls while it encodes. The core has already run the user's callbacks, so
-// these only repeat what it worked out.
+// The objects that Apple's graph calls back while it encodes. The core has already run the user's callbacks,
+// so these objects only return the answers that the core recorded.
 #import "common.h"
 
-// What all the objects of one graph share.
+// The state that all callbacks of one graph share.
 @interface PMNGraphContext : PMNOwner {
     NSMutableArray *_held;
 @public
-    const mpsnn_graph_encoding *encoding; // only while the graph is being encoded
-    bool isDryRun;                        // whose results are dropped, and which updates nothing
-    NSUInteger encodeCount;               // of that encode
-    char failure[512];                    // the first one inside a callback, where nothing may be raised
+    const mpsnn_graph_encoding *encoding; // null except during an encode
+    bool isDryRun;                        // the results are dropped, and no update runs
+    NSUInteger encodeCount;
+    char failure[512]; // the first error in a callback, which must not raise
 }
 - (void)begin:(const mpsnn_graph_encoding *)given;
 // Keeps the object until the encode ends, and returns it.
@@ -17,8 +17,9 @@
 - (void)end;
 @end
 
-// A number in one of the core's lists. Apple orders inputs and exports as it likes, so each has one as its
-// handle. Apple's protocols demand coding, but its graph is never archived here.
+// An index into one of the core's lists. Apple orders a graph's inputs and exports as it likes, so each gets
+// its index as its handle. The callback classes below inherit the index and the context. Apple's protocols
+// require NSSecureCoding, although Apple's graph is never archived here.
 @interface PMNHandle : PMNOwner <MPSHandle> {
     NSUInteger _lastEncode, _calls;
 @public
@@ -28,14 +29,14 @@
 + (instancetype)handleWithIndex:(NSUInteger)index context:(PMNGraphContext *)context;
 @end
 
-// The place is an operation's, here and in the next two.
+// The index of this class and of the next two is an operation's index.
 @interface PMNPaddingPolicy : PMNHandle <MPSNNPadding> {
-    id<MPSNNPadding> _nodePolicy; // the node's policy, where it is still needed
+    id<MPSNNPadding> _nodePolicy; // the node's original policy, if it must still run
     MPSNNPaddingMethod _method;
     mpsnn_family _family;
     uint32_t _kind, _result;
 }
-// Makes a forward node follow the size, format and geometry of each encode.
+// Makes a forward node take its size, format and window offset from the core at each encode.
 + (void)installOn:(MPSNNFilterNode *)node
                op:(const mpsnn_op *)op
             index:(NSUInteger)index
@@ -48,7 +49,7 @@
 @interface PMNTransformProvider : PMNHandle <MPSImageTransformProvider>
 @end
 
-// The place is an output's.
+// Gives Apple's graph the images that the core allocated for the output with this index.
 @interface PMNAllocator : PMNHandle <MPSImageAllocator>
 @end
 

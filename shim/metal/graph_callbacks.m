@@ -1,3 +1,4 @@
+// Implements the padding policy, allocator and other callbacks that Apple's graph calls while it encodes.
 #import "graph_callbacks.h"
 #import "op_parameters.h"
 
@@ -26,12 +27,13 @@
 
 + (instancetype)handleWithIndex:(NSUInteger)index context:(PMNGraphContext *)owner {
     PMNHandle *handle = PMNAutorelease([self new]);
-    handle->context = [handle keep:owner as:@"run"];
+    handle->context = [handle keep:owner as:@"context"];
     handle->index = index;
     return handle;
 }
 
-// Apple does not say which image a call is for, so they are taken in order (shim/callbacks-in-batch-order).
+// Apple does not say which image a call is for, so the calls are assumed to come in batch order. The conform
+// experiment shim/callbacks-in-batch-order checks that.
 - (NSUInteger)nextImage {
     if (_lastEncode != context->encodeCount)
         _calls = 0;
@@ -68,7 +70,7 @@ static void setWindowOffset(MPSCNNKernel *kernel, const mpsnn_geometry *g, bool 
     const mpsnn_window *w = &g->window;
     MPSOffset offset = {mpsnn_window_centre(w->kernel_width, w->dilation_x) - g->before_x,
                         mpsnn_window_centre(w->kernel_height, w->dilation_y) - g->before_y, 0};
-    if (isTransposed) { // whole source pixels go to the offset, and the rest to the kernel's
+    if (isTransposed) { // whole strides go into `offset`, and the rest into `kernelOffset`
         const NSInteger x = floorRemainder(offset.x, w->stride_x), y = floorRemainder(offset.y, w->stride_y);
         ((MPSCNNConvolutionTranspose *)kernel).kernelOffsetX = x;
         ((MPSCNNConvolutionTranspose *)kernel).kernelOffsetY = y;
@@ -79,7 +81,8 @@ static void setWindowOffset(MPSCNNKernel *kernel, const mpsnn_geometry *g, bool 
     kernel.edgeMode = (MPSImageEdgeMode)g->edge_mode;
 }
 
-// Apple zeroes the stride of an axis of size 1 and never restores it (graph question 14).
+// Works around a bug in Apple's framework: broadcasting sets the stride of an axis of size 1 to 0, and the
+// stride stays 0 in later encodes.
 static void resetOperands(MPSCNNArithmetic *kernel, const mpsnn_size strides[2]) {
     PMNSetStrides(kernel, strides[0], strides[1]);
     kernel.primaryOffset = kernel.secondaryOffset = (MPSOffset){0, 0, 0};
@@ -99,11 +102,12 @@ static bool hasWindow(mpsnn_family family) {
     padding->_family = op->family;
     padding->_kind = op->kind;
     padding->_result = op->result;
-    // The node's default method never suggests an empty result, and it has no fusion bit to upset a gradient.
+    // The node's default method is kept, because it never suggests an empty result. It also lacks the fusion
+    // bit, with which a node cannot have a gradient.
     id<MPSNNPadding> own = node.paddingPolicy;
     padding->_method = [own paddingMethod] | MPSNNPaddingMethodCustom;
     if (!hasWindow(op->family) && ([own paddingMethod] & MPSNNPaddingMethodCustom))
-        padding->_nodePolicy = [padding keep:own as:@"own"];
+        padding->_nodePolicy = [padding keep:own as:@"node policy"];
     node.paddingPolicy = padding;
 }
 
@@ -132,7 +136,7 @@ static bool hasWindow(mpsnn_family family) {
                         _family == MPSNN_FAMILY_CONVOLUTION && _kind == MPSNN_CONVOLUTION_TRANSPOSE);
     else if (_family == MPSNN_FAMILY_ARITHMETIC)
         resetOperands((MPSCNNArithmetic *)kernel, geometry->strides);
-    else if (_family == MPSNN_FAMILY_DROPOUT) // a product with a mask of its source's size
+    else if (_family == MPSNN_FAMILY_DROPOUT) // a multiplication by a mask of the source's size
         resetOperands((MPSCNNArithmetic *)kernel, (mpsnn_size[]){{1, 1, 1}, {1, 1, 1}});
     const mpsnn_image_shape shape = context->encoding->shapes[_result];
     descriptor.width = shape.size.width;
@@ -171,7 +175,8 @@ static bool hasWindow(mpsnn_family family) {
 
 @implementation PMNAllocator
 
-// An image of another shape gets new memory, so that no kernel writes outside ours. The encode then fails.
+// If Apple asks for another shape, it gets a new image, so that no kernel writes outside the core's image.
+// The encode then fails.
 - (MPSImage *)imageForCommandBuffer:(id<MTLCommandBuffer>)commands
                     imageDescriptor:(MPSImageDescriptor *)descriptor
                              kernel:(MPSKernel *)kernel {

@@ -1,13 +1,14 @@
-// Encodes a graph, and sorts what it returns into the core's order.
+// Encodes an MPSNNGraph, and returns its images and states in the core's order.
 #import "graph.h"
 
-// What one encode of Apple's graph is given and returns, apart from the core's objects.
+// The batches that one encode creates: the dropout masks, and the images and states that Apple returns.
 typedef struct {
     NSMutableArray<MPSImageBatch *> *masks, *images;
     NSMutableArray<MPSStateBatch *> *maskStates, *states;
 } PMNBatches;
 
-// The batches in the order of Apple's handles. The core has the first `count`, and `more` the rest.
+// Returns the batches in the order of Apple's handles. Indices below `count` are in `objects`, and the rest
+// are in `more`.
 static NSArray *batchesFor(NSArray *handles, void *const *objects, NSUInteger batchSize, NSUInteger count,
                            NSArray *more) {
     NSMutableArray *batches = [NSMutableArray array];
@@ -17,7 +18,7 @@ static NSArray *batchesFor(NSArray *handles, void *const *objects, NSUInteger ba
     return batches.count > 0 ? batches : nil;
 }
 
-// Apple's batches in the core's order. Those that it left out are empty.
+// Returns Apple's batches in the core's order. A batch that Apple left out is empty.
 static NSMutableArray<NSArray *> *inCoreOrder(NSArray *batches, NSArray *handles, NSUInteger count) {
     NSMutableArray<NSArray *> *list = [NSMutableArray array];
     while (list.count < count)
@@ -38,7 +39,7 @@ static void requireFullBatches(PMNGraph *wrapper, NSArray<NSArray *> *batches, c
                     wrapper->graph.device.name.UTF8String, (unsigned long)batch.count, noun, expected);
 }
 
-// The images that the core gave for an output, or nil if Apple allocates them.
+// Returns the images that the core allocated for an output, or nil if Apple allocates them.
 static MPSImageBatch *givenImages(PMNGraph *wrapper, NSUInteger index) {
     const mpsnn_graph_encoding *e = wrapper->context->encoding;
     if (index == wrapper->resultIndex ? !e->result_has_allocator
@@ -124,8 +125,8 @@ static void encodeGraph(PMNGraph *wrapper, id<MTLCommandBuffer> commands, PMNBat
     returnStates(wrapper, exportedStates);
 }
 
-// A temporary that the core never gets must not be released with reads left, and one of its own must outlast
-// whatever count the graph gave it.
+// Pins the core's images again, since the graph may have changed their read counts. Temporaries that the core
+// never receives get a read count of 0, as Apple requires before they are released.
 static void settleReadCounts(PMNGraph *wrapper, NSArray<MPSImageBatch *> *images,
                              NSArray<MPSStateBatch *> *states) {
     for (NSUInteger index = 0; index < wrapper->outputCount; index++)
@@ -157,8 +158,9 @@ static void encodeOnce(PMNGraph *wrapper, id<MTLCommandBuffer> commands, const m
     }
 }
 
-// Only an encode shows the kernels, and nothing says that a callback may encode. So imports that come with a
-// graph's first encode follow a rehearsal, by which Apple has also read whatever it loads late.
+// Imported weights are loaded into the graph's kernels, and only an encode reveals those kernels. Apple does
+// not promise that a callback may encode a reload. So if the first encode has imports, a dry run comes first.
+// The dry run also lets Apple finish any lazy loading, which could otherwise overwrite the imports.
 mpsnn_status PMNGraphEncode(void *handle, void *commands, const mpsnn_graph_encoding *encoding) {
     return PMNGuard(^{
         PMNGraph *wrapper = handle;

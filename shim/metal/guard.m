@@ -1,4 +1,4 @@
-// The entry guard, and the only file that retains and releases.
+// Turns exceptions into statuses at the entry points. This is also the only file that retains and releases.
 #import "common.h"
 
 #include <stdarg.h>
@@ -69,7 +69,7 @@ void PMNRelease(void *object) {
 
 - (id)copyWithZone:(NSZone *)zone {
     (void)zone;
-    return [self retain]; // a copy of a data source must see its reloads
+    return [self retain]; // a copy of a data source must see later reloads
 }
 
 - (void)dealloc {

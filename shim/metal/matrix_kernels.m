@@ -1,4 +1,4 @@
-// The matrix kernels. The core holds their settings, so each encode sets all that it uses.
+// The matrix kernels. The core holds their settings, so each encode sets every property that it depends on.
 #import "matrix_views.h"
 #import "op_parameters.h"
 
@@ -53,7 +53,7 @@ static mpsnn_status kernelCreate(void *device, const mpsnn_matrix_kernel *parame
 typedef id<MTLCommandBuffer> PMNCommands;
 typedef const mpsnn_matrix_encoding *PMNEncoding;
 
-// Four classes have these methods, and no parent in common that declares them.
+// Four classes have these methods, but no common superclass declares them.
 static void setNeuron(id kernel, const mpsnn_neuron *neuron) {
     MPSMatrixNeuron *any = kernel;
     if (neuron->type == MPSNN_NEURON_PRELU)

@@ -1,3 +1,4 @@
+// Wraps the core's buffers in Apple's matrices and vectors.
 #import "matrix_views.h"
 
 MPSMatrix *PMNMatrix(mpsnn_matrix_view view) {

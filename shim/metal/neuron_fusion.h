@@ -1,6 +1,8 @@
-// Apple's graph fuses a neuron into the convolution before it, but not past a custom padding policy, which a
-// layer that takes imports has. There the neuron goes into the convolution's descriptor instead.
+// Fuses a neuron into the convolution before it. Apple's graph does that by itself, but not across a custom
+// padding policy, and every layer that takes weight imports has such a policy. For those layers, the neuron
+// goes into the convolution's descriptor.
 #import "common.h"
 
-// For each operation, the convolution that does its work, else MPSNN_NO_INDEX. It lasts as long as the pool.
+// Returns, for each operation, the index of the convolution that it is fused into, or MPSNN_NO_INDEX. The
+// array lasts as long as the current autorelease pool.
 const uint32_t *PMNFusedNeurons(const mpsnn_graph_description *description);

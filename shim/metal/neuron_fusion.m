@@ -1,3 +1,4 @@
+// Finds the neurons that can move into a convolution's descriptor.
 #import "neuron_fusion.h"
 #import "scratch.h"
 #import "weight_imports.h"
@@ -17,7 +18,8 @@ static bool takesNeuron(const mpsnn_graph_description *d, const mpsnn_op *op) {
     return !clamps && c->neuron.type == MPSNN_NEURON_NONE && c->sub_pixel_scale_factor == 1;
 }
 
-// The headers do not say that a reload keeps a PReLU's slopes, and GeLU's descriptor has a slip.
+// Apple's headers do not promise that a reload keeps a PReLU's slopes. GeLU is left out because a bug in
+// Apple's framework can turn a GeLU descriptor into a logarithm.
 static bool fitsDescriptor(const mpsnn_op *op) {
     return isPlain(op, MPSNN_FAMILY_NEURON) && op->parameters.neuron.type != MPSNN_NEURON_PRELU &&
            op->parameters.neuron.type != MPSNN_NEURON_GELU;
@@ -36,8 +38,7 @@ const uint32_t *PMNFusedNeurons(const mpsnn_graph_description *d) {
         if (op->forward != MPSNN_NO_INDEX)
             isStateRead[op->forward] = true;
     }
-    const mpsnn_op **fusibleProducers =
-        PMNScratchMemory(d->image_count, sizeof(void *)); // only those that could take one
+    const mpsnn_op **fusibleProducers = PMNScratchMemory(d->image_count, sizeof(void *));
     uint32_t *fused = PMNScratchMemory(d->op_count, sizeof *fused);
     for (uint32_t index = 0; index < d->op_count; index++) {
         const mpsnn_op *op = &d->ops[index];

@@ -1,9 +1,10 @@
+// Implements each operation of op_builder.h twice: as a node, and as a kernel's encode.
 #import "op_builder.h"
 #import "image_kernels/image_kernel.h"
 #import "scratch.h"
 
-// Apple zeroes the stride of an axis of size 1 and never restores it (graph question 14). The place is the
-// right operand's stride in channels.
+// Resets an arithmetic kernel's strides before each encode. This works around a bug in Apple's framework:
+// broadcasting sets a stride to 0, and the stride stays 0. `index` holds the right operand's channel stride.
 @interface PMNStridePolicy : PMNHandle <MPSNNPadding>
 @end
 
@@ -77,7 +78,7 @@ static id kernelOf(PMNOpBuilder *builder, Class kind) {
                       NSStringFromClass(kind).UTF8String, device);
 }
 
-// With that many channels, or 0 for the same.
+// Returns new images of the batch's size. A `channels` of 0 keeps the number of channels.
 static MPSImageBatch *imagesLike(PMNOpBuilder *builder, MPSImageBatch *batch, NSUInteger channels) {
     MPSImage *first = [batch objectAtIndex:0];
     return PMNNewImages(builder, (mpsnn_size){first.width, first.height, channels ?: first.featureChannels},

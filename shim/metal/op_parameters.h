@@ -1,4 +1,4 @@
-// An operation's parameters in Apple's terms, for nodes and image kernels alike.
+// Converts an operation's parameters to Apple's types, for both nodes and image kernels.
 #import "common.h"
 
 // Returns a copy, or nil for an absent array.
@@ -8,12 +8,13 @@ MPSNNNeuronDescriptor *PMNNeuronDescriptor(const mpsnn_neuron *neuron);
 MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *loss, id<MTLDevice> device);
 MPSCNNYOLOLossDescriptor *PMNYoloDescriptor(const mpsnn_op *op, id<MTLDevice> device);
 
-// A reduction's source clip, over all images, and whether it leaves anything out.
+// These return a reduction's source clip over all images, and whether the clip leaves out any pixels.
 MTLRegion PMNSourceClip(const uint64_t clip[6]);
 bool PMNClipsSource(const uint64_t clip[6]);
 
 void PMNSetStrides(MPSCNNArithmetic *kernel, mpsnn_size primary, mpsnn_size secondary);
-// For an arithmetic gradient: the forward source that it is given, and what the scales multiply it by.
+// For an arithmetic gradient, these return the index of the forward source that it reads, and the factor that
+// the forward scales contribute.
 uint32_t PMNOperandRead(const mpsnn_op *op);
 float PMNGradientScale(const mpsnn_op *op);
 

@@ -1,3 +1,4 @@
+// Makes Apple's descriptors, clips and strides from an operation's parameters.
 #import "op_parameters.h"
 
 NSData *PMNFloatData(mpsnn_floats array) {
@@ -23,7 +24,7 @@ MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *l, id<MTLDevice> devic
     PMNRequire(descriptor, "MPSCNNLossDescriptor", device);
     descriptor.weight = l->weight;
     descriptor.reduceAcrossBatch = l->reduce_across_batch != 0;
-    // These setters abort on a loss type that has no use for them.
+    // Each of these setters aborts if the loss type does not use it.
     if (l->given & MPSNN_GIVEN_LABEL_SMOOTHING)
         descriptor.labelSmoothing = l->label_smoothing;
     if (l->given & MPSNN_GIVEN_NUMBER_OF_CLASSES)
@@ -35,7 +36,7 @@ MPSCNNLossDescriptor *PMNLossDescriptor(const mpsnn_loss *l, id<MTLDevice> devic
     return descriptor;
 }
 
-// All four parts must be reduced alike.
+// All four terms of a YOLO loss must have the same reduction.
 static MPSCNNLossDescriptor *yoloTermDescriptor(const mpsnn_yolo *yolo, mpsnn_loss term,
                                                 id<MTLDevice> device) {
     term.reduction = yolo->reduction;
@@ -70,7 +71,7 @@ MPSCNNYOLOLossDescriptor *PMNYoloDescriptor(const mpsnn_op *op, id<MTLDevice> de
     return descriptor;
 }
 
-// More than any image has, yet small enough for Apple to add to an origin.
+// Larger than any image, but small enough that Apple can add it to an origin without overflow.
 static const uint64_t PMNWholeAxis = 1 << 20;
 
 MTLRegion PMNSourceClip(const uint64_t clip[6]) {

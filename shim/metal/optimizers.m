@@ -1,4 +1,4 @@
-// The random kernels and the optimizers.
+// The optimizers: stochastic gradient descent, RMSProp and Adam.
 #import "matrix_views.h"
 
 static MPSNNOptimizer *optimizerOf(id<MTLDevice> device, const mpsnn_optimizer *p) {
@@ -39,7 +39,7 @@ static mpsnn_status optimizerCreate(void *device, const mpsnn_optimizer *paramet
 
 enum { PMNGradient, PMNValues, PMNMomentum, PMNVelocity, PMNMaximum, PMNResult, PMNOperandCount };
 
-// Always the matrix forms, because the vector forms ignore offsets.
+// Always uses the matrix encodes. Because of a bug in Apple's framework, the vector encodes ignore offsets.
 static void encodeStep(MPSNNOptimizer *optimizer, id<MTLCommandBuffer> commands, const mpsnn_optimizer *p,
                        const mpsnn_rows *operands) {
     MPSMatrix *m[PMNOperandCount];
@@ -47,7 +47,7 @@ static void encodeStep(MPSNNOptimizer *optimizer, id<MTLCommandBuffer> commands,
         m[i] = PMNMatrixOverRows(operands[i], MPSDataTypeFloat32);
     if (p->kind == MPSNN_OPTIMIZER_ADAM) {
         MPSNNOptimizerAdam *adam = (MPSNNOptimizerAdam *)optimizer;
-        adam.timeStep = p->time_step; // each encode adds one, and one step may take several
+        adam.timeStep = p->time_step; // Apple adds 1 for each encode, and a step may need several
         [adam encodeToCommandBuffer:commands inputGradientMatrix:m[PMNGradient] inputValuesMatrix:m[PMNValues]
                 inputMomentumMatrix:m[PMNMomentum]
                 inputVelocityMatrix:m[PMNVelocity]
@@ -66,8 +66,9 @@ static void encodeStep(MPSNNOptimizer *optimizer, id<MTLCommandBuffer> commands,
                                                                  resultValuesMatrix:m[PMNResult]];
 }
 
-// When every row stride is a multiple of 16 bytes, Apple's optimizers work in fours, past the end of a row.
-// Where that would do harm, each row goes by itself, with a stride that is no such multiple.
+// Works around a bug in Apple's framework: if every row stride is a multiple of 16 bytes, the optimizers
+// process four elements at a time and run past the end of a row. Where that would do harm, each row is
+// encoded separately, with a stride that is not a multiple of 16.
 static mpsnn_status optimizerEncode(void *handle, void *commands, const mpsnn_optimizer *p,
                                     const mpsnn_optimizer_operands *given) {
     return PMNGuard(^{

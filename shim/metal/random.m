@@ -59,7 +59,8 @@ static mpsnn_status randomCreate(void *handle, const mpsnn_random *p, void **out
     });
 }
 
-// Apple's kernels cannot seek, so a copy draws and drops what its original had drawn.
+// Apple's kernels cannot seek. To reach a position in the stream, a kernel draws the earlier values and
+// discards them.
 static void skipBlocks(MPSMatrixRandom *kernel, id<MTLCommandBuffer> commands, uint64_t blocks) {
     for (uint64_t chunk = 0; blocks > 0; blocks -= chunk) {
         chunk = blocks < 1 << 22 ? blocks : 1 << 22;
@@ -81,7 +82,7 @@ static mpsnn_status randomEncode(void *handle, void *commands, const mpsnn_rando
             [random->kernel encodeToCommandBuffer:commands destinationMatrix:PMNMatrixOverRows(*rows, type)];
             return;
         }
-        // The form that Apple's sample uses.
+        // Apple's sample code uses the vector encode, so that encode is preferred where it fits.
         MPSVectorDescriptor *descriptor = [MPSVectorDescriptor vectorDescriptorWithLength:rows->columns
                                                                                   vectors:1
                                                                               vectorBytes:4 * rows->columns

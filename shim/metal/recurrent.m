@@ -1,4 +1,4 @@
-// The recurrent layers. The core holds their flags, so each encode sets them.
+// The recurrent layers. The core holds their flags, so each encode sets them again.
 #import "data_source.h"
 #import "matrix_views.h"
 #import "scratch.h"
@@ -119,7 +119,8 @@ typedef struct {
     NSUInteger *offsets;
 } PMNSequence;
 
-// Matrices at the start of their buffers, with byte offsets beside them: the form that Turi Create uses.
+// Returns matrices that start at the start of their buffers, with separate byte offsets. Turi Create passes
+// sequences in the same form.
 static PMNSequence sequenceOf(const mpsnn_matrix_view *views, size_t steps) {
     NSMutableArray<MPSMatrix *> *matrices = [NSMutableArray arrayWithCapacity:steps];
     NSUInteger *offsets = PMNScratchMemory(steps, sizeof *offsets);
@@ -156,8 +157,8 @@ static void encodeTraining(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer
                            const mpsnn_rnn_encoding *e, NSMutableArray *trainingStates,
                            NSMutableArray *outputStates) {
     const bool isGradient = e->pass == MPSNN_RNN_GRADIENT;
-    // A lone gradient state is wrong after an even number of steps (recurrent question 12). The first of all
-    // is right.
+    // Works around a bug in Apple's framework: after an even number of steps, the gradient state is wrong
+    // unless all states are stored. So a gradient pass stores all of them, and the core gets the first.
     layer.storeAllIntermediateStates = e->output_state_count > (isGradient ? 0 : 1);
     layer.recurrentOutputIsTemporary = e->output_states_are_temporary;
     layer.trainingStateIsTemporary = e->training_states_are_temporary;
@@ -190,7 +191,8 @@ static void encodeTraining(MPSRNNMatrixTrainingLayer *layer, id<MTLCommandBuffer
                                          weights:weights];
 }
 
-// The first `count` stay usable until their leases end. A temporary must not be released with reads left.
+// Pins the first `count` states for the core. The other temporaries get a read count of 0, as Apple requires
+// before they are released.
 static void pinFirst(NSArray<MPSState *> *states, size_t count) {
     for (NSUInteger i = 0; i < states.count; i++) {
         MPSState *state = [states objectAtIndex:i];

@@ -25,7 +25,7 @@ MPSTemporaryVector *PMNTemporaryVector(id<MTLCommandBuffer> commands, NSUInteger
                       "MPSTemporaryVector", commands.device);
 }
 
-// No kernel is ever given the vector itself, so its count stays at 1 until the lease ends.
+// Kernels get only the vector's buffer, so the vector's read count stays 1 until the core releases it.
 static mpsnn_status bufferCreateTemporary(void *handle, uint64_t length, void **out, void **temporary) {
     return PMNGuard(^{
         id<MTLCommandBuffer> commands = handle;
@@ -132,7 +132,7 @@ static mpsnn_status imageShape(void *handle, mpsnn_image_shape *shape) {
     });
 }
 
-// A box in the terms of the long forms of readBytes and writeBytes.
+// A box, as the arguments of the long forms of readBytes and writeBytes.
 typedef struct {
     bool isWhole;
     NSUInteger bytesPerRow;

@@ -1,3 +1,4 @@
+// Allocates the images and memory that scratch.h declares.
 #import "scratch.h"
 
 void *PMNScratchMemory(size_t count, size_t size) {

@@ -1,9 +1,11 @@
-// With a = weights * smoothed labels, the derivative is softmax * sum(a) - a. Apple's squared error, whose
-// slope is certain, finds `a`, so that labels and weights are read exactly as any loss of Apple's reads them.
+// Computes the true gradient of a softmax cross-entropy from operations whose meaning is certain.
+//
+// With a = weights * smoothed labels, the derivative is softmax * sum(a) - a. The gradient of Apple's squared
+// error is used to find `a`, so that labels and weights are read exactly as Apple's other losses read them.
 #import "soft_max_loss.h"
 #import "scratch.h"
 
-// Too small to change a sum of labels, yet it can be divided by.
+// Too small to change a sum of labels, but large enough to divide by.
 static const float PMNTiny = 0x1p-80f;
 
 static float smoothingPerClass(const mpsnn_loss *loss) {
@@ -21,12 +23,13 @@ static mpsnn_loss squaredErrorLike(const mpsnn_loss *loss) {
 
 id PMNSoftMaxLossGradient(PMNOpBuilder *builder, const mpsnn_loss *loss, id incoming, id prediction,
                           id labels, id weights) {
-    // The error is half the smoothed label. The incoming gradient and the divisor join the weights.
+    // shiftedLabels - labels is half the smoothed label, so the squared error's gradient is `a`, already
+    // scaled by the incoming gradient and the reduction's divisor.
     const mpsnn_loss squaredError = squaredErrorLike(loss);
     id shiftedLabels =
         PMNLinear(builder, labels, 1 + (1 - loss->label_smoothing) / 2, smoothingPerClass(loss) / 2);
     id a = PMNLossGradient(builder, &squaredError, incoming, shiftedLabels, labels, weights);
-    if (loss->reduction == MPSNN_REDUCTION_MEAN) // a softmax's does not divide by the channels
+    if (loss->reduction == MPSNN_REDUCTION_MEAN) // a softmax's mean does not divide by the channels
         a = PMNArithmetic(builder, MPSNN_ARITHMETIC_MULTIPLY, a,
                           PMNChannelSum(builder, PMNLinear(builder, labels, 0, 1)), true);
     id scaledSoftMax = PMNArithmetic(builder, MPSNN_ARITHMETIC_MULTIPLY, PMNSoftMax(builder, prediction),
@@ -48,7 +51,7 @@ MPSCNNLossDescriptor *PMNLabelledLossDescriptor(const mpsnn_loss *loss, id<MTLDe
     return PMNLossDescriptor(&given, device);
 }
 
-// Of the prediction's size.
+// Returns a batch of zeros with the prediction's size.
 static MPSImageBatch *zerosFor(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation) {
     MPSImage *image = PMNConstantImage(invocation->prediction, 0, builder->commands.device);
     NSMutableArray<MPSImage *> *batch = [NSMutableArray arrayWithCapacity:invocation->count];
@@ -57,13 +60,14 @@ static MPSImageBatch *zerosFor(PMNOpBuilder *builder, const mpsnn_softmax_labels
     return batch;
 }
 
-// 2 * weights * (y - labels), without any padded channels. It overwrites the loss images.
+// Returns 2 * weights * (y - labels), without padded channels. This overwrites the states' loss images.
 static MPSImageBatch *squaredErrorGradient(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation,
                                            NSArray<MPSCNNLossLabels *> *states, MPSImageBatch *y) {
     id<MTLDevice> device = builder->commands.device;
     mpsnn_loss squaredError = squaredErrorLike(&invocation->loss);
     if (squaredError.reduction != MPSNN_REDUCTION_NONE)
-        squaredError.reduction = MPSNN_REDUCTION_SUM; // which divides no slope (graph question 23)
+        // MPSCNNLoss may divide a mean's gradient, but never a sum's.
+        squaredError.reduction = MPSNN_REDUCTION_SUM;
     MPSCNNLoss *kernel =
         PMNAutorelease([[MPSCNNLoss alloc] initWithDevice:device
                                            lossDescriptor:PMNLossDescriptor(&squaredError, device)]);
@@ -74,7 +78,7 @@ static MPSImageBatch *squaredErrorGradient(PMNOpBuilder *builder, const mpsnn_so
     return gradient;
 }
 
-// The slope grows by the weights when the prediction goes from 0 to a half.
+// Recovers the weights: the gradient grows by exactly the weights when the prediction goes from 0 to 0.5.
 static MPSImageBatch *weightsOf(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation,
                                 NSArray<MPSCNNLossLabels *> *states, MPSImageBatch *zeros,
                                 MPSImageBatch *atZero) {
@@ -83,7 +87,8 @@ static MPSImageBatch *weightsOf(PMNOpBuilder *builder, const mpsnn_softmax_label
     return PMNArithmetic(builder, MPSNN_ARITHMETIC_SUBTRACT, atHalf, atZero, false);
 }
 
-// Each pixel gets the weight sum(a) and the labels a / sum(a), less the smoothing that Apple will apply.
+// Makes labels for which Apple's formula is the true derivative. Each pixel gets the weight sum(a) and the
+// labels a / sum(a). The smoothing that Apple will apply is inverted in advance.
 static NSArray<MPSCNNLossLabels *> *substitutesOf(PMNOpBuilder *builder,
                                                   const mpsnn_softmax_labels *invocation,
                                                   NSArray<MPSCNNLossLabels *> *states) {
@@ -130,7 +135,8 @@ static mpsnn_status labelsNormalize(void *commands, const mpsnn_softmax_labels *
     });
 }
 
-// No weight of a substitute is 0, so its loss lacks this divisor: the share of the true weights that are not.
+// Returns the fraction of the original weights that are not 0. The substitutes have no weights of 0, so their
+// loss must still be divided by this fraction.
 static MPSImageBatch *nonZeroFraction(PMNOpBuilder *builder, const mpsnn_softmax_labels *invocation,
                                       NSArray<MPSCNNLossLabels *> *states) {
     id<MTLDevice> device = builder->commands.device;
@@ -156,7 +162,7 @@ static MPSImageBatch *nonZeroFraction(PMNOpBuilder *builder, const mpsnn_softmax
     [kernel encodeBatchToCommandBuffer:builder->commands sourceImages:flags labels:zeros weights:nil
                      destinationStates:nil
                      destinationImages:fraction];
-    return PMNLinear(builder, fraction, 1, 0x1p-60f); // where all weights are 0, so is the loss
+    return PMNLinear(builder, fraction, 1, 0x1p-60f); // avoids 0 / 0 if all weights are 0
 }
 
 static bool areDistinctAndAlike(MPSImageBatch *images) {
@@ -185,7 +191,7 @@ static mpsnn_status labelsTakeLoss(void *commands, const mpsnn_softmax_labels *i
                 losses = PMNArithmetic(
                     builder, MPSNN_ARITHMETIC_DIVIDE, found,
                     nonZeroFraction(builder, invocation, PMNArray(states, invocation->count)), false);
-            // Backwards, so that a state listed twice ends with the first image's loss.
+            // Copies in reverse order, so that a state that is listed twice ends with its first image's loss.
             MPSCNNNeuron *copy = PMNLinearKernel(device, 1, 0);
             const NSUInteger step = areDistinctAndAlike(own) ? own.count : 1;
             for (NSUInteger end = own.count; end > 0; end -= step) {

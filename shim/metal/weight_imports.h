@@ -1,6 +1,6 @@
-// Brings new values to the layers of a graph. MPSNNGraph has no call for that, but its kernels have. So this
-// learns them while the graph is encoded, and reloads them between encodes, as Turi Create's style transfer
-// does.
+// Loads new weights into a graph's layers on the GPU, for layers that several graphs share. MPSNNGraph has no
+// method for that, but its kernels do. So the kernels are captured during an encode and reloaded between
+// encodes, as in Turi Create's style transfer.
 #import "data_source.h"
 
 @class PMNKernelObserver;
@@ -11,22 +11,22 @@
     PMNKernelObserver *_resultObserver;
     bool _hasSeenEncode;
 }
-// Call it when all nodes are made and set, and before the graph is. There is one for each operation.
+// Call this after the nodes are configured and before the graph is made. `nodes` is indexed by operation.
 + (instancetype)importsFor:(const mpsnn_graph_description *)description
                      nodes:(NSArray<MPSNNFilterNode *> *)nodes
                dataSources:(NSArray *)dataSources
                    context:(PMNGraphContext *)context;
-// The graph's destination allocator, which does what `own` does.
+// Returns the allocator to set as the graph's destination allocator. It allocates as `own` does.
 - (id<MPSImageAllocator>)resultAllocator:(id<MPSImageAllocator>)own;
 // False until the graph has been encoded, and again after -forgetKernels.
 - (bool)knowsKernels;
 - (void)forgetKernels;
-// Keeps the kernels that an encode has shown. Call it while the run lasts, even if the encode failed.
+// Retains the captured kernels. Call this before the context's -end, even if the encode failed.
 - (void)keepKernels;
-// After a whole encode. Fails if the graph has replaced a kernel that had imported values.
+// Call this after a successful encode. Fails if the graph has replaced a kernel that held imported weights.
 - (void)didEncode;
 - (void)encode:(const mpsnn_weight_import *)import to:(id<MTLCommandBuffer>)commands;
 @end
 
-// Whether the operation's kernel has a copy of values that may be imported.
+// Whether the operation's kernel holds a copy of weights that may be imported.
 bool PMNTakesImports(const mpsnn_graph_description *description, const mpsnn_op *op);

@@ -1,17 +1,19 @@
+// Captures the kernels inside Apple's graph, and reloads their weights.
 #import "weight_imports.h"
 #import "scratch.h"
 
-// Stands before a node's padding policy, and a gradient's allocator too, changes nothing that they do, and
-// notes the kernel that they are shown (shim/graph-kernels). The place is the layer's.
+// Wraps a node's padding policy, and a gradient node's allocator too. It forwards every call, and records the
+// kernel that Apple passes. The conform experiment shim/graph-kernels checks that Apple passes the node's
+// real kernel. `index` is the layer's index.
 @interface PMNKernelObserver : PMNHandle <MPSNNPadding, MPSImageAllocator> {
 @public
     id<MPSNNPadding> policy;
     id<MPSImageAllocator> allocator;
     NSString *nodeClass;
     Class kernelClass;
-    id kernel; // PMNImports keeps it, since a kernel keeps its policy
+    id kernel; // owned by PMNWeightImports, to avoid a cycle through the kernel's policy
     bool isNew, hasImported;
-    bool isNeeded; // else the graph may leave the kernel out
+    bool isNeeded; // if false, the graph may prune the kernel
 }
 @end
 
@@ -65,13 +67,13 @@
 
 @end
 
-// A normalization's gradient has no values of its own: it reads them from the state.
+// A normalization's gradient kernel has no weights of its own. It reads them from the state.
 bool PMNTakesImports(const mpsnn_graph_description *d, const mpsnn_op *op) {
     return op->layer != MPSNN_NO_INDEX && d->layers[op->layer].takes_imports && !d->layers[op->layer].bits &&
            (!op->is_gradient || op->family == MPSNN_FAMILY_CONVOLUTION);
 }
 
-// The fully connected classes descend from the plain ones.
+// The fully connected kernels are subclasses of the convolution kernels.
 static Class kernelClassOf(const mpsnn_op *op) {
     if (op->family == MPSNN_FAMILY_NORMALIZATION)
         return op->kind == MPSNN_NORMALIZATION_BATCH      ? [MPSCNNBatchNormalization class]
@@ -83,8 +85,8 @@ static Class kernelClassOf(const mpsnn_op *op) {
     return op->is_gradient ? [MPSCNNConvolutionGradient class] : [MPSCNNConvolution class];
 }
 
-// For each operation, whether its layer's values can show in what an encode does. A gradient uses them only
-// for its image.
+// Returns, for each operation, whether its weights can affect the results of an encode. A gradient operation
+// uses its weights only for the data gradient.
 static const bool *findNeeded(const mpsnn_graph_description *d) {
     bool *isRead = PMNScratchMemory(d->image_count, sizeof(bool)),
          *isNeeded = PMNScratchMemory(d->op_count, sizeof(bool));
@@ -111,8 +113,8 @@ static const bool *findNeeded(const mpsnn_graph_description *d) {
                dataSources:(NSArray *)dataSources
                    context:(PMNGraphContext *)context {
     PMNWeightImports *imports = PMNAutorelease([PMNWeightImports new]);
-    imports->_dataSources = [imports keep:dataSources as:@"layers"];
-    imports->_observers = [imports keep:[NSMutableArray array] as:@"watchers"];
+    imports->_dataSources = [imports keep:dataSources as:@"data sources"];
+    imports->_observers = [imports keep:[NSMutableArray array] as:@"observers"];
     const bool *isNeeded = findNeeded(d);
     for (uint32_t index = 0; index < d->op_count; index++) {
         const mpsnn_op *op = &d->ops[index];
@@ -128,7 +130,7 @@ static const bool *findNeeded(const mpsnn_graph_description *d) {
         [imports->_observers addObject:observer];
         if (!op->is_gradient)
             continue;
-        // A gradient has its geometry from the state, so its policy may never be asked.
+        // A gradient node takes its geometry from the state, so Apple may never call its padding policy.
         observer->allocator = [observer keep:node.resultImage.imageAllocator as:@"allocator"];
         node.resultImage.imageAllocator = observer;
         if (op->result == d->results[0] && d->results_needed[0])

@@ -1,6 +1,5 @@
-// The probe is a program that calls Apple's classes directly, in ways that the core would refuse or correct.
-// Each run performs one experiment. pympsnn/diagnostics/experiments/ holds each question and its assumed
-// answer.
+// The probe is a program that calls Apple's classes in ways that the core would refuse or correct. Each run
+// performs one experiment. pympsnn/diagnostics/experiments/ holds each question and its assumed answer.
 //
 // Reference counting is manual, and every function here returns autoreleased objects. Like shim/metal, the
 // source uses only features that GCC's Objective-C runtime has.

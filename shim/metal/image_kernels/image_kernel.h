@@ -1,22 +1,22 @@
-// Apple's stand-alone image kernels. image_kernel.m has the table's entries, image_kernel_settings.m and
-// image_kernel_encode.m what all classes share, and the other files what is particular to each family.
+// Declares what the stand-alone image kernels share. image_kernel.m makes a kernel, image_kernel_settings.m
+// configures it, and image_kernel_encode.m encodes it. The other files hold the code of each family.
 #import "data_source.h"
 
-// What the core holds.
+// The object behind the core's handle to a kernel.
 @interface PMNImageKernel : PMNOwner {
 @public
     id kernel;     // an MPSCNNKernel or an MPSCNNBinaryKernel
-    id dataSource; // the data source of a convolution or a normalization
+    id dataSource; // of a convolution or a normalization
     mpsnn_family family;
-    MPSKernelOptions defaultOptions; // what Apple's kernel chose for itself, as is the next
+    MPSKernelOptions defaultOptions; // these two are as Apple's kernel had them when it was made
     MTLRegion defaultClip;
 }
 @end
 
-// One encode, or a question about one.
+// The arguments of one encode, or of a request for its states or storage size.
 typedef struct {
     PMNImageKernel *wrapper;
-    id kernel; // that of `made`, unless another does the work
+    id kernel; // the wrapper's kernel, unless a substitute does the work
     const mpsnn_op *op;
     const mpsnn_kernel_encoding *encoding;
     id<MTLCommandBuffer> commands;
@@ -27,22 +27,22 @@ typedef struct {
 typedef struct {
     id<MTLDevice> device;
     const mpsnn_op *op;
-    PMNImageKernel *wrapper; // with its layer, but without a kernel yet
+    PMNImageKernel *wrapper; // has its data source, but no kernel yet
 } PMNKernelSpec;
 
 typedef struct {
-    id (*make)(PMNKernelSpec in);       // returns what init gave, in the pool
-    void (*set)(PMNKernelCall call);    // the properties of its own; may be null
-    void (*encode)(PMNKernelCall call); // null for PMNEncode()
+    id (*make)(PMNKernelSpec in);       // returns an autoreleased kernel, or nil
+    void (*set)(PMNKernelCall call);    // sets the family's own properties; may be null
+    void (*encode)(PMNKernelCall call); // null means PMNEncode()
 } PMNKernelFamily;
 
 // ---- image_kernel.m ----
 
 PMNKernelCall PMNCallOf(PMNImageKernel *wrapper, id<MTLCommandBuffer> commands,
                         const mpsnn_kernel_encoding *encoding);
-// The batch of that source, or nil if the operation has fewer.
+// Returns the batch of source `index`, or nil if the operation has no such source.
 MPSImageBatch *PMNSources(PMNKernelCall call, uint32_t index);
-// For the classes whose only argument is the device.
+// Makes a kernel whose initializer takes only the device.
 id PMNPlainKernel(PMNKernelSpec in);
 
 static inline bool PMNHasTwoSources(PMNKernelCall call) {
@@ -51,9 +51,9 @@ static inline bool PMNHasTwoSources(PMNKernelCall call) {
 
 // ---- image_kernel_settings.m ----
 
-// Sets every property, since Apple's own calls change them and the last encode has left its own.
+// Sets every property, because Apple's methods and earlier encodes may have changed any of them.
 void PMNConfigure(PMNKernelCall call);
-// Whether the call is made of Apple's forms for single images.
+// Whether the call uses Apple's methods for single images, in place of the methods for batches.
 bool PMNEncodesPerImage(PMNKernelCall call);
 
 // ---- image_kernel_encode.m ----

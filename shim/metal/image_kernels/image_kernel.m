@@ -1,4 +1,4 @@
-// Picks an image kernel's family, makes the kernel, and gathers the objects of a call.
+// Makes an image kernel through its family's function, and collects the objects of a call.
 #import "image_kernels/image_kernel.h"
 
 @implementation PMNImageKernel
@@ -34,8 +34,8 @@ static mpsnn_status kernelCreate(void *device, const mpsnn_op *op, const mpsnn_l
     return PMNGuard(^{
         PMNImageKernel *wrapper = PMNAutorelease([PMNImageKernel new]);
         wrapper->family = op->family;
-        wrapper->dataSource = [wrapper keep:layer ? PMNMakeDataSource(layer, device) : nil as:@"layer"];
-        // A binary kernel has the same two getters.
+        wrapper->dataSource = [wrapper keep:layer ? PMNMakeDataSource(layer, device) : nil as:@"data source"];
+        // MPSCNNBinaryKernel has the same `options` and `clipRect` properties.
         MPSCNNKernel *kernel =
             PMNRequire(PMNKernelFamilyOf(op->family)->make((PMNKernelSpec){device, op, wrapper}),
                        op->class_name, device);

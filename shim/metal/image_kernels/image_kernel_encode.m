@@ -1,9 +1,9 @@
-// The encodes of Apple's base classes, always into the core's images, and the questions that go with them.
+// Encodes an image kernel into the core's images, makes its states, and reports its storage size.
 #import "image_kernels/image_kernel.h"
 
 // ---- Encodes ----
 
-// Of the binary kernels only arithmetic writes a state.
+// Among the kernels with two sources, only the arithmetic kernels write a state.
 static void encodeImage(PMNKernelCall call, MPSImageBatch *secondaries, NSUInteger i) {
     id<MTLCommandBuffer> commands = call.commands;
     MPSImage *source = [call.primaries objectAtIndex:i], *destination = [call.destinations objectAtIndex:i];
@@ -118,8 +118,8 @@ static MPSStateBatch *statesOfBatch(PMNKernelCall call, MPSImageBatch *secondari
                                                   destinationImage:call.destinations];
 }
 
-// The header asks for the kernel to be configured first. A batch normalization's state is made as Turi Create
-// makes it, from one image.
+// Apple's header requires the kernel to be configured before it makes a state. A batch normalization's state
+// is made from one image, as in Turi Create.
 mpsnn_status PMNKernelStates(void *kernel, void *commands, const mpsnn_kernel_encoding *encoding,
                              void **out) {
     return PMNGuard(^{

@@ -1,4 +1,4 @@
-// Convolutions and normalizations, and the ways in and out for their values.
+// The convolution and normalization kernels, and the reloading and export of their weights.
 #import "image_kernels/image_kernel.h"
 
 // ---- Convolutions ----
@@ -28,7 +28,7 @@ static bool hasBinaryWeights(const mpsnn_op *op) {
     return op->kind == MPSNN_CONVOLUTION_BINARY || op->kind == MPSNN_CONVOLUTION_BINARY_FULLY_CONNECTED;
 }
 
-// These six classes have no common parent with their methods, but they declare them alike.
+// The six convolution and gradient classes declare the same methods, but no common superclass does.
 static id makeConvolution(PMNKernelSpec in) {
     if (hasBinaryWeights(in.op))
         return binaryConvolution(in.device, in.op, in.wrapper->dataSource);
@@ -52,8 +52,12 @@ static void setConvolution(PMNKernelCall call) {
     }
 }
 
-// Apple's gradient may add to a state that it has met before, even in a command buffer that was then dropped.
-// A temporary state has only one buffer's life, and the header warns against blits on it.
+// Outside a graph, MPSCNNConvolutionGradient (or its fully connected or transposed counterpart) computes a
+// convolution's weight gradient into the state, if its gradientOption asks for that.
+//
+// That kernel may add to what an earlier encode left in the state, even an encode that was never committed,
+// so a permanent state is cleared first. A temporary state lives for only one command buffer, and Apple's
+// header warns against blits on it.
 static void encodeConvolution(PMNKernelCall call) {
     MPSCNNConvolutionGradientState *state = (id)[call.sourceStates objectAtIndex:0];
     if (state && !state.isTemporary &&
@@ -98,7 +102,7 @@ static void setNormalization(PMNKernelCall call) {
         ((MPSCNNBatchNormalization *)call.kernel).epsilon = call.op->attributes.epsilon;
 }
 
-// A batch normalization refuses the base classes' forms with a state.
+// With a state, a batch normalization needs its own encode methods. It refuses those of the base classes.
 static void encodeNormalization(PMNKernelCall call) {
     if (call.op->kind != MPSNN_NORMALIZATION_BATCH || !call.sourceStates) {
         PMNEncode(call);
@@ -129,7 +133,8 @@ static id makeStatistics(PMNKernelSpec in) {
         fusedNeuronDescriptor:fusedNeuron(in.op)]);
 }
 
-// The gradient's sums are taken to start again with the statistics, since a reset would lose those too.
+// The gradient's sums are assumed to restart with each new set of statistics. The state cannot be reset for
+// the gradient, because a reset would erase the statistics too.
 static void encodeStatistics(PMNKernelCall call) {
     PMNConfigure(call);
     MPSCNNBatchNormalizationState *state = (id)[call.sourceStates objectAtIndex:0];
@@ -166,7 +171,7 @@ static id makeLocal(PMNKernelSpec in) {
 
 static void setLocal(PMNKernelCall call) {
     const mpsnn_local_normalization *l = &call.op->parameters.local;
-    MPSCNNLocalContrastNormalization *kernel = call.kernel; // all six classes have the first three
+    MPSCNNLocalContrastNormalization *kernel = call.kernel; // all six classes have alpha, beta and delta
     kernel.alpha = l->alpha;
     kernel.beta = l->beta;
     kernel.delta = l->delta;
@@ -179,7 +184,7 @@ static void setLocal(PMNKernelCall call) {
 
 const PMNKernelFamily PMNLocalNormalizationKernels = {makeLocal, setLocal, NULL};
 
-// ---- Values. Instance and group normalization declare their methods as batch normalization does ----
+// ---- Weights. Instance and group normalization declare the same methods as batch normalization ----
 
 mpsnn_status PMNKernelReload(void *handle, uint32_t updateKind, const mpsnn_layer_weights *layer) {
     return PMNGuard(^{

@@ -1,4 +1,4 @@
-// Losses, and the kernels that go with them.
+// The loss kernels, the initial gradient kernel and the Gram matrix kernel.
 #import "image_kernels/image_kernel.h"
 #import "soft_max_loss.h"
 
@@ -32,10 +32,10 @@ static id makeForwardLoss(PMNKernelSpec in) {
     return lossOf(PMNKernelClass(in.op), in.device, PMNLossDescriptor(&in.op->parameters.loss, in.device));
 }
 
-// Only what the type has a use for, since a descriptor's setters abort on the rest.
+// Sets only the properties that the loss type uses, because a loss descriptor's setters abort on the others.
 static void setForwardLoss(PMNKernelCall call) {
     const mpsnn_loss *l = &call.op->parameters.loss;
-    MPSNNForwardLoss *kernel = call.kernel; // its gradient has the same four
+    MPSNNForwardLoss *kernel = call.kernel; // MPSNNLossGradient has the same four properties
     kernel.weight = l->weight;
     if (l->type == MPSNN_LOSS_SOFT_MAX_CROSS_ENTROPY || l->type == MPSNN_LOSS_SIGMOID_CROSS_ENTROPY)
         kernel.labelSmoothing = l->label_smoothing;

@@ -1,4 +1,4 @@
-// Kernels that treat each pixel by itself.
+// The kernels that work on each pixel separately: neurons, dropout, softmax, slice and arithmetic.
 #import "dropout.h"
 #import "image_kernels/image_kernel.h"
 #import "op_builder.h"
@@ -23,7 +23,8 @@ static id makeDropout(PMNKernelSpec in) {
                                                      maskStrideInPixels:PMNSize(d->mask_stride)]);
 }
 
-// The forward kernel of `made` only makes the states, which others fill (shim/foreign-dropout-state).
+// Each image gets a new seeded kernel (see dropout.h), and the wrapper's kernel only makes the states. The
+// conform experiment shim/foreign-dropout-state checks that one kernel can fill another's state.
 static void encodeDropout(PMNKernelCall call) {
     if (call.op->is_gradient) {
         PMNEncode(call);
@@ -56,7 +57,7 @@ const PMNKernelFamily PMNDropoutKernels = {makeDropout, NULL, encodeDropout};
 
 const PMNKernelFamily PMNSoftMaxKernels = {PMNPlainKernel, NULL, NULL};
 
-// The header says that a slice writes from channel 0, so a neuron copies to any other.
+// Apple's header says that a slice writes from channel 0, so an identity neuron copies to other channels.
 static void encodeSlice(PMNKernelCall call) {
     if (call.encoding->invocation->clip.first_channel > 0)
         call.kernel = PMNLinearKernel(call.commands.device, 1, 0);
@@ -89,7 +90,7 @@ static void setForwardArithmetic(MPSCNNArithmetic *kernel, const mpsnn_op *op) {
     }
 }
 
-// A gradient's own scales hold only the sign that the header demands of a difference.
+// A gradient kernel's scales hold only the sign that Apple's header requires for a subtraction.
 static void setArithmetic(PMNKernelCall call) {
     const mpsnn_op *op = call.op;
     if (!op->is_gradient) {
@@ -101,7 +102,8 @@ static void setArithmetic(PMNKernelCall call) {
     kernel.secondaryScale = 1;
 }
 
-// Float32, so that only the result is rounded. The caller ends their leases.
+// Scales the incoming gradients into Float32 temporaries, so that only the result is rounded. The caller must
+// set their read counts to 0.
 static void addScaled(PMNKernelCall call, float scale, NSMutableArray<MPSImage *> *scaled) {
     while (scaled.count < call.primaries.count)
         [scaled addObject:PMNScratchImage(call.encoding->invocation->source_regions[0].shape.size,
@@ -111,7 +113,7 @@ static void addScaled(PMNKernelCall call, float scale, NSMutableArray<MPSImage *
                                                               destinationImages:scaled];
 }
 
-// As in a graph, the strides are set before the state has its say, and a linear neuron applies the scales.
+// As in a graph, the strides are set before the state is applied, and a linear neuron applies the scales.
 static void encodeArithmeticGradient(PMNKernelCall call) {
     const mpsnn_arithmetic *forward = &call.encoding->forward->op.parameters.arithmetic;
     const mpsnn_size stride =

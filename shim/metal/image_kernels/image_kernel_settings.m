@@ -1,13 +1,13 @@
-// Where a kernel reads and writes. What an encode has no use for gets Apple's default, which clients have
-// tried.
+// Sets the offsets, channels and clip that say where a kernel reads and writes. A setting that an encode does
+// not need gets Apple's default, because shipped programs have tested the defaults.
 #import "image_kernels/image_kernel.h"
 
 bool PMNEncodesPerImage(PMNKernelCall call) {
     const mpsnn_op *op = call.op;
-    if (op->family == MPSNN_FAMILY_FORWARD_LOSS) // it has no other forms
+    if (op->family == MPSNN_FAMILY_FORWARD_LOSS) // it has only batch methods
         return false;
-    // A crop's destination holds several images, which no batch may. Dropout's forms for a batch of states
-    // disagree on whether there is one state or many.
+    // A crop's destination holds several images, which an image in a batch may not. Dropout's batch methods
+    // disagree on whether they take one state or many.
     return call.encoding->batch_size == 1 || op->family == MPSNN_FAMILY_DROPOUT ||
            (op->family == MPSNN_FAMILY_RESIZE && op->kind == MPSNN_RESIZE_REGIONS);
 }
@@ -28,7 +28,7 @@ static MTLRegion clipOf(PMNKernelCall call) {
 
 static MPSOffset offsetOf(PMNKernelCall call, const mpsnn_source_region *region) {
     const mpsnn_size size = region->shape.size;
-    // A fully connected kernel ignores it, but its state may pass it on to the gradient.
+    // A fully connected kernel ignores the offset, but its state may pass the offset on to the gradient.
     if (mpsnn_is_fully_connected(call.op->family, call.op->kind) && !call.op->is_gradient)
         return (MPSOffset){(NSInteger)size.width / 2, (NSInteger)size.height / 2,
                            (NSInteger)region->first_image};
@@ -44,7 +44,8 @@ static void configureUnary(PMNKernelCall call) {
     MPSCNNKernel *kernel = call.kernel;
     const mpsnn_kernel_invocation *invocation = call.encoding->invocation;
     const mpsnn_source_region *source = &invocation->source_regions[0];
-    if (call.op->family != MPSNN_FAMILY_REDUCTION) // there it is deprecated, as for the two below
+    // Reductions use a source clip; their offsets are deprecated.
+    if (call.op->family != MPSNN_FAMILY_REDUCTION)
         kernel.offset = offsetOf(call, source);
     kernel.edgeMode = (MPSImageEdgeMode)source->edge_mode;
     kernel.sourceFeatureChannelOffset = source->first_channel;
@@ -69,7 +70,8 @@ static void setBinaryChannelsAndClip(PMNKernelCall call) {
     const mpsnn_kernel_invocation *invocation = call.encoding->invocation;
     kernel.primarySourceFeatureChannelOffset = invocation->source_regions[0].first_channel;
     kernel.primarySourceFeatureChannelMaxCount = maxChannelCount(&invocation->source_regions[0]);
-    // Only a pad's gradient has another offset. The setter may refuse that, so it is left to the state.
+    // Only a pad's gradient can have an offset that is not a multiple of 4. Apple's setter may refuse such an
+    // offset, so the state is left to supply it.
     if (invocation->source_regions[1].first_channel % 4 == 0) {
         kernel.secondarySourceFeatureChannelOffset = invocation->source_regions[1].first_channel;
         kernel.secondarySourceFeatureChannelMaxCount = maxChannelCount(&invocation->source_regions[1]);
@@ -78,13 +80,14 @@ static void setBinaryChannelsAndClip(PMNKernelCall call) {
     kernel.destinationFeatureChannelOffset = invocation->clip.first_channel;
 }
 
-// Apple's states configure a gradient kernel when it is asked for a descriptor. How they share the forward
-// offset among its three is left to them, since the headers give several formulas.
+// Asking a gradient kernel for a destination descriptor makes it copy its settings from the state. Apple's
+// headers give several formulas for splitting the forward offset among the gradient kernel's three offsets,
+// so that split is left to Apple.
 static void configureFromState(PMNKernelCall call) {
     MPSCNNGradientKernel *kernel = call.kernel;
     const mpsnn_kernel_encoding *e = call.encoding;
     kernel.kernelOffsetX = kernel.kernelOffsetY = 0;
-    // Turi Create asks a batch normalization's state for nothing.
+    // Turi Create skips this step for a batch normalization, so it is skipped unless there is an offset.
     const mpsnn_source_region *read = &e->forward->source_regions[0];
     if (PMNIsBatchNormalization(&e->forward->op) && read->x == 0 && read->y == 0)
         return;
@@ -96,7 +99,7 @@ static void configureFromState(PMNKernelCall call) {
     // A state may expect the incoming gradient where the forward clip was.
     if (e->forward->clip.x > 0 || e->forward->clip.y > 0)
         kernel.primaryOffset = offsetOf(call, &e->invocation->source_regions[0]);
-    // A state has the place of the forward source, and this one reads the forward result.
+    // The state holds the forward source's offset, but a softmax's gradient reads the forward result.
     if (call.op->family == MPSNN_FAMILY_SOFT_MAX)
         kernel.secondaryOffset = offsetOf(call, &e->invocation->source_regions[1]);
     setBinaryChannelsAndClip(call);

@@ -1,7 +1,7 @@
-// Kernels without weights that change the size of an image.
+// The kernels without weights that change an image's size, such as pooling, resizing and the reductions.
 #import "image_kernels/image_kernel.h"
 
-// ---- Pooling. A gradient declares its constructor, and its zero padding, as the forward class does ----
+// ---- Pooling. A gradient class declares the same initializer and zero padding as its forward class ----
 
 static id makePooling(PMNKernelSpec in) {
     Class kind = PMNKernelClass(in.op);
@@ -62,7 +62,7 @@ const PMNKernelFamily PMNPadKernels = {makePad, setPad, NULL};
 
 // ---- Sampling ----
 
-// A gradient has no alignCorners, and is taken to find it in the state.
+// A gradient kernel has no alignCorners property, and is assumed to take that setting from the state.
 static id makeUpsampling(PMNKernelSpec in) {
     const mpsnn_upsampling *u = &in.op->parameters.upsampling;
     const bool isNearest = in.op->kind == MPSNN_UPSAMPLING_NEAREST;
@@ -85,7 +85,7 @@ static id makeResize(PMNKernelSpec in) {
         return PMNAutorelease([[MPSNNResizeBilinear alloc] initWithDevice:in.device resizeWidth:r->width
                                                              resizeHeight:r->height
                                                              alignCorners:r->align_corners != 0]);
-    // They are kept, since the header does not promise a copy.
+    // The wrapper keeps the regions, because Apple's header does not promise to copy them.
     const NSUInteger count = in.op->arrays[0].count / 4;
     NSMutableData *data = [in.wrapper keep:[NSMutableData dataWithLength:count * sizeof(MPSRegion)]
                                         as:@"regions"];
@@ -111,7 +111,7 @@ const PMNKernelFamily PMNGridSampleKernels = {PMNPlainKernel, setGridSample, NUL
 
 // ---- Reductions ----
 
-// It replaces the offset, and so picks the first image too.
+// A source clip replaces the offset, so it also selects the first image.
 static MTLRegion sourceClip(PMNKernelCall call, uint32_t source, const uint64_t clip[6]) {
     const uint64_t first = call.encoding->invocation->source_regions[source].first_image;
     if (first == 0 && !PMNClipsSource(clip))

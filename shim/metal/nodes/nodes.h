@@ -1,4 +1,4 @@
-// Makes Apple's node for one operation.
+// Declares how Apple's node is made for one operation of a graph.
 #import "data_source.h"
 
 typedef struct {
@@ -8,16 +8,16 @@ typedef struct {
     id<MTLDevice> device;
     PMNGraphContext *context;
     NSArray<MPSNNImageNode *> *sources;
-    MPSNNFilterNode *forward; // the node whose state it reads
-    id dataSource;            // the data source of a convolution or a normalization
-    NSMutableArray *kept;     // for whatever must last as long as the graph
+    MPSNNFilterNode *forward; // the node whose state this node reads, or nil
+    id dataSource;            // of a convolution or a normalization
+    NSMutableArray *kept;     // objects that must last as long as the graph
 } PMNNodeSpec;
 
-// Returns the node whose result is the operation's, and keeps it.
+// Makes and keeps the node that produces the operation's result.
 MPSNNFilterNode *PMNNode(const PMNNodeSpec *spec);
 
-// Each family has one function, which makes a forward node, or a gradient node from its explicit arguments.
-// There `source` is the forward image, and `gradient` and `state` are nil for a forward node.
+// The arguments of a family's function, which makes a forward node or an explicit gradient node. For a
+// gradient, `source` is the forward image. For a forward node, `gradient` and `state` are nil.
 typedef struct {
     const PMNNodeSpec *spec;
     const mpsnn_op *op;
@@ -25,13 +25,13 @@ typedef struct {
     MPSNNGradientStateNode *state;
 } PMNInputs;
 
-// Fails if the node is nil, and keeps it, since an image node does not keep its producer alive.
+// Keeps the node alive with the graph, because an image node does not retain its producer. Fails on nil.
 id PMNKeepNode(const PMNNodeSpec *spec, id node);
-// For the gradient classes whose only arguments are those three.
+// Makes a gradient node whose only arguments are the gradient, the source and the state.
 MPSNNFilterNode *PMNPlainGradient(PMNInputs in);
-// The one for the operation's operand, of those that the forward node makes together.
+// Has the forward node make a gradient node for each source, and returns the one for `op->operand`.
 MPSNNFilterNode *PMNOperandGradient(PMNInputs in);
-// The operation's method or preset, without any callback.
+// Returns the operation's padding method or preset as one of Apple's own policies.
 id<MPSNNPadding> PMNBuiltInPadding(const mpsnn_op *op);
 // Whether a reduction reads only part of its source.
 bool PMNIsClipped(const mpsnn_op *op);

@@ -1,4 +1,4 @@
-// Picks the family's function, and sets what all nodes have.
+// Makes an operation's node through its family's function, and sets the properties that all nodes have.
 #import "nodes/nodes.h"
 
 id PMNKeepNode(const PMNNodeSpec *spec, id node) {
@@ -11,7 +11,7 @@ MPSNNFilterNode *PMNPlainGradient(PMNInputs in) {
                                          gradientState:in.state];
 }
 
-// The others are in no graph, as when a client leaves out an end of the training graph.
+// The other gradient nodes stay unused, as when a client leaves out an end of the training graph.
 MPSNNFilterNode *PMNOperandGradient(PMNInputs in) {
     NSArray<MPSNNGradientFilterNode *> *all =
         [in.spec->forward gradientFiltersWithSources:[NSArray arrayWithObject:in.gradient]];
@@ -31,7 +31,8 @@ id<MPSNNPadding> PMNBuiltInPadding(const mpsnn_op *op) {
     }
 }
 
-// Most derived gradients are left to the forward node, as Apple's clients do. These families need more.
+// A derived gradient is the one that the forward node would make by itself. Most families ask the forward
+// node for it, as Apple's clients do. These families need their own code.
 static bool makesDerivedGradient(mpsnn_family family) {
     return family == MPSNN_FAMILY_DROPOUT || family == MPSNN_FAMILY_FORWARD_LOSS ||
            family == MPSNN_FAMILY_LOCAL_NORMALIZATION || family == MPSNN_FAMILY_ARITHMETIC ||
@@ -53,7 +54,7 @@ static MPSNNFilterNode *makeNode(const PMNNodeSpec *spec) {
 static void setPadding(MPSNNFilterNode *node, const PMNNodeSpec *spec) {
     const mpsnn_op *op = spec->op;
     const bool isConvolution = op->family == MPSNN_FAMILY_CONVOLUTION;
-    // A preset would give a transposed convolution the wrong edge mode.
+    // A TensorFlow padding preset would give a transposed convolution the wrong edge mode.
     const bool isPresetTranspose =
         isConvolution && op->kind == MPSNN_CONVOLUTION_TRANSPOSE && (op->padding & MPSNN_PADDING_CUSTOM);
     const bool hasStrides = op->family == MPSNN_FAMILY_ARITHMETIC || op->family == MPSNN_FAMILY_DROPOUT;

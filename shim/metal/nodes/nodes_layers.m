@@ -1,7 +1,7 @@
-// Convolutions and normalizations.
+// The nodes of convolutions and normalizations, and their gradients.
 #import "nodes/nodes.h"
 
-// A node may only note where its terms are, and read them when a graph is made.
+// Returns a copy that lasts as long as the graph, because Apple's node may keep only the pointer.
 static const float *termsOf(PMNInputs in, size_t index) {
     NSData *terms = PMNFloatData(in.op->arrays[index]);
     if (terms)
@@ -26,6 +26,10 @@ static MPSNNFilterNode *binaryConvolution(PMNInputs in) {
                           flags:flags];
 }
 
+// In a graph, MPSCNNConvolutionGradientNode (or its fully connected or transposed subclass) computes a
+// convolution's weight gradient, bias gradient and data gradient. This function makes that node from explicit
+// arguments. More often, makeNode() in nodes.m has the forward node make it. Apple passes the weight gradient
+// to the update method in data_source_convolution.m, inside an MPSCNNConvolutionGradientState.
 static MPSNNFilterNode *convolutionGradient(PMNInputs in) {
     if (in.op->kind == MPSNN_CONVOLUTION_TRANSPOSE)
         return [MPSCNNConvolutionTransposeGradientNode
@@ -72,7 +76,7 @@ MPSNNFilterNode *PMNNormalizationNode(PMNInputs in) {
         return PMNPlainGradient(in);
     MPSCNNBatchNormalizationNode *node = [MPSCNNBatchNormalizationNode nodeWithSource:in.source
                                                                            dataSource:dataSource];
-    // Never Automatic, which would depend on the nodes that happen to have been made.
+    // The core never passes Automatic, whose meaning depends on which other nodes have been made.
     node.flags = (MPSCNNBatchNormalizationFlags)in.op->parameters.flags;
     return node;
 }
@@ -101,12 +105,12 @@ static MPSNNFilterNode *localGradient(PMNInputs in, NSUInteger size) {
                                             kernelSize:size];
 }
 
-// The header does not promise that a derived gradient copies the parameters, so they are set there too.
+// Apple's header does not promise that a derived gradient copies the parameters, so they are set on it too.
 MPSNNFilterNode *PMNLocalNormalizationNode(PMNInputs in) {
     const mpsnn_local_normalization *l = &in.op->parameters.local;
     MPSNNFilterNode *filter =
         in.gradient ? localGradient(in, l->kernel_width) : localForward(in, l->kernel_width);
-    if (in.gradient && in.op->kind == MPSNN_LOCAL_CROSS_CHANNEL) // the one class without these properties
+    if (in.gradient && in.op->kind == MPSNN_LOCAL_CROSS_CHANNEL) // this class lacks the properties
         return filter;
     MPSCNNLocalContrastNormalizationNode *node = (id)filter;
     node.alpha = l->alpha;

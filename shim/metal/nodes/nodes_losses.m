@@ -1,4 +1,4 @@
-// Losses, and the nodes that go with them.
+// The loss nodes, the initial gradient node and the Gram matrix node.
 #import "soft_max_loss.h"
 
 static PMNHandle *labelsHandle(PMNInputs in) { return [PMNHandle handleWithIndex:in.op->labels context:nil]; }
@@ -23,7 +23,8 @@ static PMNScalarCallback *scalarCallbackOf(PMNInputs in) {
                                : nil;
 }
 
-// The forms with named images, because the header disagrees with itself about the order in a list.
+// Uses the initializer with named images, because Apple's header contradicts itself about the order of an
+// array of sources.
 static MPSNNFilterNode *lossGradient(PMNInputs in, MPSCNNLossDescriptor *descriptor) {
     if (in.op->is_derived && !in.op->has_callback)
         return PMNOperandGradient(in);
@@ -44,7 +45,8 @@ static MPSNNFilterNode *softMaxGradient(PMNInputs in) {
     PMNOpBuilder builder = {.spec = in.spec};
     NSArray<MPSNNImageNode *> *sources = in.spec->sources;
     MPSNNImageNode *incoming = in.gradient;
-    // No state is read, so a product with ones keeps the forward node in the graph, for its exports.
+    // This gradient reads no state, so Apple could prune the forward node and its exports. Multiplying by
+    // ones that depend on the forward node keeps that node in the graph.
     if (in.spec->forward) {
         MPSNNFilterNode *ones =
             PMNKeepNode(in.spec, [MPSNNInitialGradientNode nodeWithSource:in.spec->forward.resultImage]);
@@ -71,7 +73,8 @@ MPSNNFilterNode *PMNInitialGradientNode(PMNInputs in) {
     return [MPSNNInitialGradientNode nodeWithSource:in.source];
 }
 
-// A gradient takes its alpha from the state, and so from any callback (shim/gram-gradient-alpha).
+// The gradient node is assumed to take its alpha from the state, and so from any callback. The conform
+// experiment shim/gram-gradient-alpha checks that.
 MPSNNFilterNode *PMNGramMatrixNode(PMNInputs in) {
     const float alpha = in.op->parameters.alpha;
     if (in.gradient)

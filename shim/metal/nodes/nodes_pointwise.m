@@ -1,7 +1,8 @@
-// Nodes that treat each pixel by itself.
+// The nodes that work on each pixel separately: neurons, dropout, softmax and arithmetic.
 #import "nodes/nodes.h"
 
-// By class, because the factory that takes a descriptor turns GeLU into a logarithm (graph question 8).
+// Uses each neuron's own class. Because of a bug in Apple's framework, the factory that takes a descriptor
+// turns GeLU into a logarithm.
 MPSNNFilterNode *PMNNeuronNode(PMNInputs in) {
     const mpsnn_neuron *n = &in.op->parameters.neuron;
     MPSNNImageNode *x = in.source;
@@ -29,7 +30,7 @@ MPSNNFilterNode *PMNNeuronNode(PMNInputs in) {
     }
 }
 
-// The second source of a forward node is its mask; see masks.h.
+// A dropout is a multiplication by its second source, the mask. See dropout.h.
 MPSNNFilterNode *PMNDropoutNode(PMNInputs in) {
     if (in.gradient)
         return PMNOperandGradient(in);
@@ -63,7 +64,8 @@ static MPSNNFilterNode *forwardArithmetic(PMNInputs in) {
     return node;
 }
 
-// Leaves out the scales. The forward node makes it, unless the image is not one of that node's own.
+// Returns the gradient node without the scales. The forward node makes it, unless the gradient reads an image
+// that is not the forward node's source.
 static MPSNNFilterNode *unscaledGradient(PMNInputs in) {
     const mpsnn_op *forward = &in.spec->graph->ops[in.op->forward];
     const uint32_t read = PMNOperandRead(in.op);
@@ -81,8 +83,8 @@ static MPSNNFilterNode *unscaledGradient(PMNInputs in) {
     return node;
 }
 
-// Apple's gradients lack the scales (graph question 16). The header does not say which of a gradient node's
-// own scales would go where, so a linear neuron applies them.
+// Works around a bug in Apple's framework: arithmetic gradient nodes ignore the forward scales. The header
+// does not say how a gradient node's own scales apply, so a linear neuron applies the factor.
 MPSNNFilterNode *PMNArithmeticNode(PMNInputs in) {
     if (!in.gradient)
         return forwardArithmetic(in);

@@ -1,4 +1,4 @@
-// Nodes without weights that change the size of an image.
+// The nodes without weights that change an image's size, such as pooling, reshape and the reductions.
 #import "nodes/nodes.h"
 
 static MPSNNFilterNode *dilatedPooling(PMNInputs in, const mpsnn_window *w) {
@@ -43,7 +43,8 @@ MPSNNFilterNode *PMNPoolingNode(PMNInputs in) {
     return in.op->kind == MPSNN_POOLING_DILATED_MAX ? dilatedPooling(in, window) : plainPooling(in, window);
 }
 
-// Apple's explicit gradient node is told only the image, which may be more than one of the sources.
+// The forward node makes the gradient. Apple's explicit gradient node identifies a source by its image, which
+// is ambiguous if an image is concatenated twice.
 MPSNNFilterNode *PMNConcatenationNode(PMNInputs in) {
     return in.gradient ? PMNOperandGradient(in) : [MPSNNConcatenationNode nodeWithSources:in.spec->sources];
 }

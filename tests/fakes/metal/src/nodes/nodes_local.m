@@ -1,7 +1,7 @@
 /* The local normalization nodes (cross-channel, spatial and local contrast), and their gradients. */
 #import "nodes/nodes.h"
 
-static const NSUInteger defaultSize = 5; /* assumed, since Apple documents no default */
+static const NSUInteger defaultSize = 5; /* an assumed default */
 static const mpsnn_local_normalization responseDefaults = {.alpha = 1, .beta = 5, .delta = 1};
 static const mpsnn_local_normalization contrastDefaults = {
     .alpha = 1, .beta = 0.5f, .delta = 1.f / 1024, .p0 = 1, .ps = 1};
