@@ -21,7 +21,7 @@ _CPU: Variables = {**_FAST, "PYMPSNN_DEVICE": "cpu"}
 _REFERENCE: Variables = {**_CPU, "PYMPSNN_KERNELS": "reference"}
 _WITHOUT_METAL = (
     "Nothing was settled about Apple's framework: without Metal the engine was compared with itself.\n"
-    "Only convolution has a separate reference. Elsewhere, the fastest kernels were checked against the baseline ones."
+    "Only convolution has separate reference loops. Elsewhere the fastest build was compared with the baseline build."
 )
 _ON_CUDA = "Nothing was settled about Apple's framework: the engine's CUDA device was compared with its CPU."
 _SHOWN = {"agrees": "same", "differs": "DIFFERS", "failed": "FAILED", "not run": "not run"}

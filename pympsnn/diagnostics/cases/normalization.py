@@ -33,8 +33,8 @@ class GammaAndBeta:
         return 0.01
 
     def descend_on_cpu(self, *gradients: Any) -> None:
-        steps = zip(self.vectors, gradients, strict=True)
-        self.vectors = [vector(values.numpy() - RATE * gradient.numpy()) for values, gradient in steps]
+        pairs = zip(self.vectors, gradients, strict=True)
+        self.vectors = [vector(values.numpy() - RATE * gradient.numpy()) for values, gradient in pairs]
 
     def changes(self) -> Outputs:
         return {"change of gamma": self.start[0] - self.gamma(), "change of beta": self.start[1] - self.beta()}

@@ -123,8 +123,8 @@ class CpuUpdatedSource(ConvolutionSource):
         gradient_state: mps.MPSCNNConvolutionGradientState,
         source_state: mps.MPSCNNConvolutionWeightsAndBiasesState,
     ) -> bool:
-        steps = source_state.weights.numpy() - 0.01 * gradient_state.gradient_for_weights.numpy()
-        self.values = floats(steps).reshape(self.values.shape)
+        updated = source_state.weights.numpy() - 0.01 * gradient_state.gradient_for_weights.numpy()
+        self.values = floats(updated).reshape(self.values.shape)
         return True
 
 
